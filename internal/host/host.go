@@ -1,0 +1,99 @@
+// Package host describes the user and the environment that paddock was started with.
+// Other packages take a Host in place of reading the process's own state.
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/hint"
+)
+
+// Host is the user's side of the wall.
+type Host struct {
+	UID, GID int
+	// Home is $HOME as the user spells it, and RealHome the same with links resolved.
+	Home, RealHome string
+	// Environ holds NAME=VALUE entries, real secrets among them.
+	Environ []string
+	// Untrusted lists the real paths of the trees that a sandbox can write.
+	// The host runs nothing from them and follows no link in them.
+	Untrusted []string
+}
+
+// Current describes this process.
+func Current() (Host, error) {
+	h := Host{UID: os.Geteuid(), GID: os.Getegid(), Environ: os.Environ()}
+	home := h.Getenv("HOME")
+	if !filepath.IsAbs(home) {
+		return Host{}, hint.With(errors.New("HOME is not an absolute path"), "set HOME to your home directory")
+	}
+	h.Home = filepath.Clean(home)
+	h.RealHome = h.Home
+	// Service accounts often have a home that does not exist. The sandbox still gets one there.
+	if resolved, err := filepath.EvalSymlinks(h.Home); err == nil {
+		h.RealHome = resolved
+	}
+	return h, nil
+}
+
+// LookupEnv returns a variable's value and whether it is set.
+func (h Host) LookupEnv(name string) (string, bool) {
+	for _, entry := range slices.Backward(h.Environ) {
+		if key, value, _ := strings.Cut(entry, "="); key == name {
+			return value, true
+		}
+	}
+	return "", false
+}
+
+// Getenv returns a variable's value, or "" if it is not set.
+func (h Host) Getenv(name string) string {
+	value, _ := h.LookupEnv(name)
+	return value
+}
+
+// Trusts reports whether path lies outside every untrusted tree. It resolves no links.
+func (h Host) Trusts(path string) bool {
+	return !slices.ContainsFunc(h.Untrusted, func(dir string) bool { return Within(dir, path) })
+}
+
+// LookPath finds a program on PATH, passing over any that a sandbox could have put there.
+func (h Host) LookPath(name string) (string, error) {
+	for _, dir := range filepath.SplitList(h.Getenv("PATH")) {
+		path := filepath.Join(dir, name)
+		if !filepath.IsAbs(path) {
+			continue
+		}
+		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Mode()&0o111 == 0 {
+			continue
+		}
+		if _, _, err := h.Resolve(path); err == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("%s: %w", name, exec.ErrNotFound)
+}
+
+// Command prepares a host program. It runs in /, so that it reads no project's settings.
+func (h Host) Command(ctx context.Context, name string, args ...string) (*exec.Cmd, error) {
+	path, err := h.LookPath(name)
+	if err != nil {
+		return nil, err
+	}
+	// Shims and "#!/usr/bin/env" lines search PATH again.
+	dirs := slices.DeleteFunc(filepath.SplitList(h.Getenv("PATH")), func(dir string) bool {
+		_, _, err := h.Resolve(dir)
+		return err != nil
+	})
+	cmd := exec.CommandContext(ctx, path, args...)
+	cmd.Dir = "/"
+	cmd.Env = append(slices.Clone(h.Environ), "PATH="+strings.Join(dirs, string(filepath.ListSeparator)))
+	return cmd, nil
+}

@@ -1,0 +1,63 @@
+// Package layout describes the file tree inside a sandbox. The host decides it and the guest builds it.
+package layout
+
+import "io/fs"
+
+// Places inside every sandbox.
+const (
+	// RunDir holds the files that paddock itself provides.
+	RunDir = "/run/paddock"
+	// Self is the paddock binary, read-only.
+	Self = RunDir + "/paddock"
+)
+
+// Kind says what a Mount puts at its target.
+type Kind string
+
+// The kinds of Mount.
+const (
+	Bind    Kind = "bind"    // the host's file or directory at Source
+	Tmpfs   Kind = "tmpfs"   // an empty directory in memory, always writable
+	File    Kind = "file"    // a read-only file that holds Data
+	Symlink Kind = "symlink" // a link that says Source
+)
+
+// A Mount is one entry of the tree. Parents are placed before what they hold, whatever the order given,
+// and of two entries with one target the later wins. /proc, /sys and /dev need no entry.
+type Mount struct {
+	Kind Kind `json:"kind"`
+	// Target is absolute, and no link among its parents is followed. Missing parents are made.
+	// A File or a Bind of a file replaces a link at Target itself.
+	Target string `json:"target"`
+	// Source, for a Bind, is a real path: a link anywhere in it fails the start.
+	Source   string `json:"source,omitempty"`
+	Writable bool   `json:"writable,omitempty"`
+	// Private marks a Bind that belongs to the sandbox alone. What stands in the way of a
+	// later entry inside it is renamed aside, where anywhere else it fails the start.
+	Private bool `json:"private,omitempty"`
+	// Optional lets the start go on without the entry if Source is gone or Target cannot be made.
+	Optional bool        `json:"optional,omitempty"`
+	Data     []byte      `json:"data,omitempty"`
+	Mode     fs.FileMode `json:"mode,omitempty"` // of a File or a Tmpfs; 0 means 0644 or 0755
+	Size     int64       `json:"size,omitempty"` // of a Tmpfs, in bytes; 0 means half of memory
+	Covers   []Cover     `json:"covers,omitempty"`
+}
+
+// Guard says what a Cover does to its path.
+type Guard string
+
+// The guards.
+const (
+	Protect Guard = "protect" // read-only
+	Mask    Guard = "mask"    // read-only and empty
+	Pin     Guard = "pin"     // a directory that stays writable, but cannot be renamed or removed
+)
+
+// A Cover guards one existing path in a Bind. In a writable Bind it also pins every directory above the path.
+// A cover that cannot be placed fails the start.
+type Cover struct {
+	// Path is relative to the Bind, with no link among its parents. If it names a link,
+	// the link is held in place and what it points to needs a cover of its own.
+	Path  string `json:"path"`
+	Guard Guard  `json:"guard"`
+}

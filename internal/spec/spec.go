@@ -1,0 +1,63 @@
+// Package spec holds the resolved description of a sandbox.
+// A Spec is made once, by package config, and never changed.
+package spec
+
+import (
+	"net/url"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/policy"
+)
+
+// Spec says what one sandbox may see and reach. It holds no secret's value.
+type Spec struct {
+	Name string
+	// Workspace and Dir are real paths: the project, and where in it commands start.
+	Workspace, Dir string
+	Shares         []Share
+	// Env holds what was asked for, in order. It is laid over the clean environment.
+	Env []Var
+
+	// Layers holds the network rules, lowest first.
+	Layers  []policy.Layer
+	Secrets []Secret
+	Routes  []Route
+
+	// Timeout ends a command that runs longer. Zero means no limit.
+	Timeout time.Duration
+}
+
+// A Share shows a host path inside.
+type Share struct {
+	Host     string // a real path
+	Guest    string
+	Writable bool
+}
+
+// A Var is an environment variable inside.
+type Var struct {
+	Name, Value string
+}
+
+// A Secret is a variable that holds a stand-in inside, which the gateway swaps for the value.
+type Secret struct {
+	Name string
+	// From names the host's variable that holds the value.
+	From string
+	// Hosts are the only places that get the value, each a rule's host with an optional port (443 without).
+	Hosts []string
+	// Shared lets requests to those hosts carry other credentials as well.
+	Shared bool
+}
+
+// A Route gives a server that the user named a TLS name inside, for when its own address would not do:
+// it is on the host's loopback, or speaks plain HTTP.
+type Route struct {
+	// Name ends in RouteSuffix, and is reached on port 443.
+	Name string
+	// Upstream holds only a scheme and a host. Paths pass through unchanged.
+	Upstream *url.URL
+}
+
+// RouteSuffix ends the name of every Route. ICANN keeps .internal out of the public DNS.
+const RouteSuffix = ".paddock.internal"
