@@ -1,5 +1,20 @@
 // Package policy decides which connections a sandbox may make. It does no I/O.
+//
+// Start with ParseRule, put the rules in layers, and ask the Policy that New returns.
 package policy
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"golang.org/x/net/publicsuffix"
+
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/text"
+)
 
 // Action is what a rule does to the connections that it matches.
 type Action uint8
@@ -10,13 +25,202 @@ const (
 	Allow
 )
 
+func (a Action) String() string {
+	if a == Allow {
+		return "allow"
+	}
+	return "deny"
+}
+
 // A Rule allows or denies a name, a wildcard, an address or a range, on one port or all.
+// The zero Rule matches nothing.
 type Rule struct {
+	// Reason says what the rule is for. It is optional.
+	Reason string
 	Action Action
+	// Private lets an allowed name resolve to a private address with no address rule.
+	// It is for servers from the user's own settings. An address deny still applies.
+	Private bool
+
+	wildcard bool   // the names below name; with no name, everything
+	port     uint16 // 0 is any
+	name     string
+	prefix   netip.Prefix
 }
 
 // A Layer is a set of rules from one source.
 type Layer struct {
 	Name  string
 	Rules []Rule
+}
+
+const (
+	// maxRuleLength leaves room for the longest name, written in Unicode.
+	maxRuleLength = 1024
+	httpsPort     = 443
+	ruleForms     = "write a rule as example.com, *.example.com, example.com:443, 10.0.0.0/8 or [2001:db8::1]:443"
+)
+
+// ParseRule reads a name, `*.name`, `*`, an address or a range, with an optional `:port`.
+// An address or range may follow the word `ip`.
+func ParseRule(action Action, s string) (Rule, error) {
+	if len(s) > maxRuleLength {
+		return Rule{}, hint.With(fmt.Errorf("a rule is longer than %d bytes", maxRuleLength), ruleForms)
+	}
+	r, err := parseTarget(strings.TrimSpace(s))
+	if err != nil {
+		next := ruleForms
+		if meant, ok := hostOfURL(s); ok {
+			err, next = errors.New("a rule names a host, not a URL"), "write "+text.Quote(meant.String())
+		}
+		return Rule{}, hint.With(fmt.Errorf(`bad rule "%s": %w`, text.Escape(s), err), next)
+	}
+	r.Action = action
+	return r, nil
+}
+
+// ParseSecretHost reads a place that a secret is bound to: a name or `*.name`, on port 443 unless one is given.
+func ParseSecretHost(s string) (Rule, error) {
+	r, err := ParseRule(Allow, s)
+	if err != nil {
+		return Rule{}, err
+	}
+	if r.name == "" || r.Open() {
+		return Rule{}, hint.With(fmt.Errorf(`a secret cannot be bound to "%s"`, text.Escape(s)),
+			"name the host that needs it, such as api.example.com or *.example.com")
+	}
+	if r.port == 0 {
+		r.port = httpsPort
+	}
+	return r, nil
+}
+
+// hostOfURL finds the rule that someone meant who pasted a URL.
+func hostOfURL(s string) (Rule, bool) {
+	_, rest, ok := strings.Cut(s, "://")
+	if !ok {
+		rest = s
+	}
+	if i := strings.IndexAny(rest, "/?#"); i >= 0 {
+		rest = rest[:i]
+	}
+	r, err := parseTarget(rest[strings.LastIndexByte(rest, '@')+1:])
+	return r, err == nil && (ok || r.name != "")
+}
+
+func parseTarget(s string) (Rule, error) {
+	var r Rule
+	s, addressOnly := strings.CutPrefix(s, "ip ")
+	host, port, hasPort := splitPort(strings.TrimSpace(s))
+	if hasPort {
+		n, err := strconv.ParseUint(port, 10, 16)
+		if err != nil || n == 0 {
+			return r, errors.New("a port is a number from 1 to 65535")
+		}
+		r.port = uint16(n)
+	}
+	if inner, ok := strings.CutPrefix(host, "["); ok && strings.HasSuffix(inner, "]") {
+		host, addressOnly = strings.TrimSuffix(inner, "]"), true
+	}
+	var err error
+	_, notAddress := netip.ParseAddr(host)
+	switch {
+	case notAddress == nil || addressOnly || strings.ContainsAny(host, ":/"):
+		r.prefix, err = parseRange(host)
+	case host == "*":
+		r.wildcard = true
+	default:
+		host, r.wildcard = strings.CutPrefix(host, "*.")
+		r.name, err = unicodeName(host)
+	}
+	return r, err
+}
+
+// splitPort leaves a bare IPv6 address whole: it needs brackets to have a port.
+func splitPort(s string) (host, port string, ok bool) {
+	i := strings.LastIndexByte(s, ':')
+	if i < 0 || strings.Contains(s[:i], ":") && !strings.HasSuffix(s[:i], "]") {
+		return s, "", false
+	}
+	return s[:i], s[i+1:], true
+}
+
+func parseRange(s string) (netip.Prefix, error) {
+	p, err := netip.ParsePrefix(s)
+	if a, addrErr := netip.ParseAddr(s); addrErr == nil && a.Zone() == "" {
+		p, err = a.Prefix(a.BitLen())
+	}
+	if err != nil {
+		return p, errors.New("it is not an address or a range")
+	}
+	const embeddedAt = 128 - 32
+	if a := plain(p.Addr()); a != p.Addr() && p.Bits() >= embeddedAt {
+		p = netip.PrefixFrom(a, p.Bits()-embeddedAt)
+	}
+	return p.Masked(), nil
+}
+
+// String returns what the rule applies to, without its action, in a form that ParseRule reads.
+func (r Rule) String() string {
+	s := r.name
+	switch {
+	case r.prefix.IsSingleIP():
+		s = r.prefix.Addr().String()
+	case r.prefix.IsValid():
+		s = r.prefix.String()
+	case r.wildcard:
+		s = strings.TrimSuffix("*."+s, ".")
+	}
+	if r.port == 0 {
+		return s
+	}
+	if r.prefix.Addr().Is6() {
+		s = "[" + s + "]"
+	}
+	return s + ":" + strconv.Itoa(int(r.port))
+}
+
+// Open reports whether the rule amounts to an open network: it allows every name, a whole
+// public suffix, or a range wider than any one organisation holds.
+func (r Rule) Open() bool {
+	const widest4, widest6 = 8, 16
+	switch a := r.prefix.Addr(); {
+	case r.Action != Allow:
+		return false
+	case a.Is4():
+		return r.prefix.Bits() < widest4
+	case a.Is6():
+		local := (a.IsPrivate() || a.IsLinkLocalUnicast()) && r.prefix.Bits() >= 7
+		return r.prefix.Bits() < widest6 && !local
+	case !r.wildcard:
+		return false
+	case r.name == "":
+		return true
+	}
+	suffix, icann := publicsuffix.PublicSuffix("x." + r.name)
+	return icann && len(suffix) >= len(r.name)
+}
+
+// Matches reports whether the rule applies to a name, as ParseName returns it, on a port.
+func (r Rule) Matches(name string, port uint16) bool {
+	if !r.onPort(port) {
+		return false
+	}
+	if r.name == "" {
+		return r.wildcard
+	}
+	rest, ok := strings.CutSuffix(name, r.name)
+	return ok && (rest == "" || strings.HasSuffix(rest, ".")) && r.reaches(rest == "")
+}
+
+func (r Rule) onPort(port uint16) bool {
+	return r.port == 0 || r.port == port
+}
+
+// reaches reports whether the rule covers its own name (exact) or the names below it.
+func (r Rule) reaches(exact bool) bool {
+	if exact {
+		return !r.wildcard
+	}
+	return r.wildcard || r.Action == Deny
 }

@@ -1,0 +1,67 @@
+package policy
+
+import (
+	"errors"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/net/idna"
+)
+
+// The limits of the DNS.
+const (
+	maxName  = 253
+	maxLabel = 63
+)
+
+// ParseName checks a host name as it is sent on the network, in ASCII, and returns the one form
+// in which it is compared and dialled: lower case, with no trailing dot.
+func ParseName(s string) (string, error) {
+	s = strings.TrimSuffix(s, ".")
+	if s == "" {
+		return "", errors.New("the name is empty")
+	}
+	if len(s) > maxName {
+		return "", errors.New("the name is longer than 253 characters")
+	}
+	for label := range strings.SplitSeq(s, ".") {
+		if label == "" || len(label) > maxLabel {
+			return "", errors.New("each part of a name has 1 to 63 characters")
+		}
+		if strings.ContainsFunc(label, notInName) {
+			return "", errors.New("a name has only letters, digits, hyphens and underscores")
+		}
+	}
+	s = strings.ToLower(s)
+	if numeric(s[strings.LastIndexByte(s, '.')+1:]) {
+		return "", errors.New("it is neither a name nor an address in the usual form")
+	}
+	return s, nil
+}
+
+func notInName(r rune) bool {
+	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '-' && r != '_'
+}
+
+// numeric reports whether inet_aton would take label for a number, as in 0x7f.1 or 2130706433.
+func numeric(label string) bool {
+	if digits, ok := strings.CutPrefix(label, "0x"); ok {
+		return strings.Trim(digits, "0123456789abcdef") == ""
+	}
+	return strings.Trim(label, "0123456789") == ""
+}
+
+// unicodeName is ParseName for a name that a person typed.
+func unicodeName(s string) (string, error) {
+	if strings.Contains(s, "*") {
+		return "", errors.New("a * can only stand for the whole start of a name")
+	}
+	if strings.ContainsFunc(s, func(r rune) bool { return r >= utf8.RuneSelf }) {
+		ascii, err := idna.Lookup.ToASCII(s)
+		if err != nil || !utf8.ValidString(s) {
+			return "", errors.New("it is not a valid international name")
+		}
+		s = ascii
+	}
+	return ParseName(s)
+}
