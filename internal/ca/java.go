@@ -1,0 +1,124 @@
+package ca
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha1" //nolint:gosec // the format's checksum
+	"encoding/asn1"
+	"encoding/binary"
+	"strconv"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/host"
+)
+
+// JKS is the one truststore format that every version of Java reads.
+const (
+	jksHeader = "\xfe\xed\xfe\xed\x00\x00\x00\x02"
+	// The tags of its entries.
+	jksKey  = 1
+	jksCert = 2
+	// jksPassword is the customary one, and no secret.
+	jksPassword = "changeit"
+	jksSalt     = "Mighty Aphrodite"
+
+	// certBag is the DER of the identifier that comes before each certificate in PKCS #12.
+	certBag = "\x06\x0a\x2a\x86\x48\x86\xf7\x0d\x01\x09\x16\x01"
+
+	keytoolTimeout = 20 * time.Second
+)
+
+// readJavaStore returns what a truststore trusts. If it cannot be read, the system's roots stand in.
+func readJavaStore(h host.Host, path string) ([][]byte, error) {
+	data, err := readTrusted(h, path)
+	if err != nil {
+		return nil, err
+	}
+	if certs := decodeJavaStore(data); len(certs) > 0 {
+		return certs, nil
+	}
+	// A store that keytool made afresh is encrypted.
+	ctx, cancel := context.WithTimeout(context.Background(), keytoolTimeout)
+	defer cancel()
+	if cmd, err := h.Command(ctx, "keytool", "-list", "-rfc", "-storepass", jksPassword, "-keystore", path); err == nil {
+		if out, err := cmd.Output(); err == nil {
+			return decodePEM(out), nil
+		}
+	}
+	return readRoots(h, systemBundles[:])
+}
+
+// decodeJavaStore reads JKS, and the PKCS #12 without a password that JDKs ship from 18 on.
+func decodeJavaStore(data []byte) (certs [][]byte) {
+	if body, ok := bytes.CutPrefix(data, []byte(jksHeader)); ok {
+		return decodeJKS(body)
+	}
+	for {
+		var found bool
+		if _, data, found = bytes.Cut(data, []byte(certBag)); !found {
+			return certs
+		}
+		var cert []byte
+		if _, err := asn1.UnmarshalWithParams(data, &cert, "explicit,tag:0"); err == nil && isCertificate(cert) {
+			certs = append(certs, cert)
+		}
+	}
+}
+
+func decodeJKS(data []byte) (certs [][]byte) {
+	take := func(n uint64) []byte {
+		n = min(n, uint64(len(data)))
+		field := data[:n]
+		data = data[n:]
+		return field
+	}
+	number := func(size uint64) (n uint64) {
+		for _, b := range take(size) {
+			n = n<<8 | uint64(b)
+		}
+		return n
+	}
+	certificate := func() []byte {
+		take(number(2)) // its type
+		return take(number(4))
+	}
+	for entries := number(4); entries > 0 && len(data) > 0; entries-- {
+		tag := number(4)
+		take(number(2)) // the alias
+		take(8)         // the date
+		switch tag {
+		case jksCert:
+			if cert := certificate(); isCertificate(cert) {
+				certs = append(certs, cert)
+			}
+		case jksKey:
+			take(number(4))
+			for chain := number(4); chain > 0 && len(data) > 0; chain-- {
+				certificate()
+			}
+		default:
+			return certs
+		}
+	}
+	return certs
+}
+
+func encodeJKS(certs [][]byte) []byte {
+	be := binary.BigEndian
+	data := be.AppendUint32([]byte(jksHeader), uint32(len(certs)))
+	text := func(s string) { data = append(be.AppendUint16(data, uint16(len(s))), s...) }
+	for i, cert := range certs {
+		data = be.AppendUint32(data, jksCert)
+		text("root-" + strconv.Itoa(i))
+		data = be.AppendUint64(data, 0)
+		text("X.509")
+		data = append(be.AppendUint32(data, uint32(len(cert))), cert...)
+	}
+	sum := sha1.New() //nolint:gosec // the format's checksum
+	for _, c := range []byte(jksPassword) {
+		sum.Write([]byte{0, c})
+	}
+	sum.Write([]byte(jksSalt))
+	sum.Write(data)
+	return sum.Sum(data)
+}

@@ -1,0 +1,99 @@
+package ca
+
+import (
+	"encoding/asn1"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/host"
+)
+
+// maxRootsFile is some fifty times the size of a distribution's bundle.
+const maxRootsFile = 16 << 20
+
+// readRoots returns the certificates in PEM files, and in directories of them.
+func readRoots(h host.Host, paths []string) ([][]byte, error) {
+	var files []string
+	for _, path := range paths {
+		entries, err := os.ReadDir(path)
+		if err != nil {
+			files = append(files, path)
+		}
+		for _, entry := range entries {
+			files = append(files, filepath.Join(path, entry.Name()))
+		}
+	}
+	var certs [][]byte
+	for _, path := range files {
+		data, err := readTrusted(h, path)
+		if err != nil {
+			return nil, err
+		}
+		certs = append(certs, decodePEM(data)...)
+	}
+	return certs, nil
+}
+
+// readTrusted returns nothing for what is not a regular file that the user can read and no sandbox can write.
+func readTrusted(h host.Host, path string) ([]byte, error) {
+	var info fs.FileInfo
+	resolved, _, err := h.Resolve(path)
+	if err == nil {
+		info, err = os.Stat(resolved)
+	}
+	switch {
+	case err != nil || !info.Mode().IsRegular():
+		return nil, nil //nolint:nilerr // the host's own programs pass over such a file too
+	case info.Size() > maxRootsFile:
+		return nil, hint.With(fmt.Errorf("%s is over %d MiB", path, maxRootsFile>>20),
+			"point SSL_CERT_FILE and its like at a file of certificates")
+	}
+	data, err := os.ReadFile(resolved)
+	if errors.Is(err, fs.ErrPermission) {
+		return nil, nil
+	}
+	return data, err
+}
+
+// decodePEM returns the certificates alone: a key often shares their file.
+func decodePEM(data []byte) (certs [][]byte) {
+	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == certType && isCertificate(block.Bytes) {
+			certs = append(certs, block.Bytes)
+		}
+	}
+	return certs
+}
+
+// isCertificate checks the outer shape only. crypto/x509 refuses some old roots that other programs accept.
+func isCertificate(der []byte) bool {
+	var cert struct {
+		Body, Algorithm asn1.RawValue
+		Signature       asn1.BitString
+	}
+	rest, err := asn1.Unmarshal(der, &cert)
+	return err == nil && len(rest) == 0 && cert.Body.Tag == asn1.TagSequence
+}
+
+func encodePEM(certs [][]byte) (data []byte) {
+	for _, cert := range certs {
+		data = append(data, pem.EncodeToMemory(&pem.Block{Type: certType, Bytes: cert})...)
+	}
+	return data
+}
+
+// union joins lists in order, without repeats.
+func union(lists ...[][]byte) [][]byte {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(slices.Concat(lists...), func(cert []byte) bool {
+		repeat := seen[string(cert)]
+		seen[string(cert)] = true
+		return repeat
+	})
+}

@@ -1,0 +1,225 @@
+package ca
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/spec"
+)
+
+const (
+	// bundleFile holds every root, and extraFile only those that Node lacks: it parses them at each start.
+	bundleFile = "ca-bundle.pem"
+	extraFile  = "ca-extra.pem"
+	nodeVar    = "NODE_EXTRA_CA_CERTS"
+
+	cachePrefix = "trust-"
+	// keepCaches lets starts with different environments run side by side.
+	keepCaches = 4
+)
+
+// bundleVars each name a file of roots, on the host and inside.
+var bundleVars = [...]string{
+	"SSL_CERT_FILE", // OpenSSL, Go, Python, Ruby, rustls
+	"CURL_CA_BUNDLE",
+	"GIT_SSL_CAINFO",
+	"REQUESTS_CA_BUNDLE",
+	"PIP_CERT",
+	"HTTPLIB2_CA_CERTS",
+	"CARGO_HTTP_CAINFO",
+	"DENO_CERT",
+	"AWS_CA_BUNDLE",
+	"NIX_SSL_CERT_FILE",
+	"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+	"CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
+}
+
+// systemBundles are where distributions keep their roots.
+var systemBundles = [...]string{
+	"/etc/ssl/certs/ca-certificates.crt",                // Debian, Arch, Alpine, NixOS
+	"/etc/pki/tls/certs/ca-bundle.crt",                  // Fedora
+	"/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", // RHEL
+	"/etc/ssl/ca-bundle.pem",                            // SUSE
+	"/etc/ssl/cert.pem",                                 // Alpine, macOS
+}
+
+// anchorDirs are where an administrator adds roots to the system's bundle.
+var anchorDirs = [...]string{
+	"/usr/local/share/ca-certificates",
+	"/etc/pki/ca-trust/source/anchors",
+	"/etc/ca-certificates/trust-source/anchors",
+	"/etc/pki/trust/anchors",
+}
+
+// javaStores are a JDK's truststores. Java reads jssecacerts in place of cacerts where it exists.
+var javaStores = [...]string{
+	"lib/security/cacerts", "lib/security/jssecacerts",
+	"jre/lib/security/cacerts", "jre/lib/security/jssecacerts",
+}
+
+// sources holds the real paths of the host's roots.
+type sources struct {
+	system, company, node, java []string
+	// stamp changes whenever one of them does.
+	stamp []byte
+}
+
+// Trust returns what makes programs inside trust both this authority and the roots that the host trusts.
+// The mounts must come after those of the system and of the JDKs in javaHomes.
+func (a *Authority) Trust(h host.Host, javaHomes []string) ([]layout.Mount, []spec.Var, error) {
+	src := findSources(h, javaHomes)
+	sum := sha256.Sum256(slices.Concat(a.cert, src.stamp))
+	cache := filepath.Join(a.dir, fmt.Sprintf("%s%x", cachePrefix, sum[:12]))
+	if info, err := os.Stat(filepath.Join(cache, bundleFile)); err != nil || info.Size() == 0 {
+		if err == nil {
+			// A power cut came before the data reached the disk. If this fails, so does generate.
+			_ = os.RemoveAll(cache)
+		}
+		if err := a.generate(h, src, cache); err != nil {
+			return nil, nil, fmt.Errorf("preparing the sandbox's trusted certificates: %w", err)
+		}
+	}
+
+	bind := func(name, target string, optional bool) layout.Mount {
+		return layout.Mount{Kind: layout.Bind, Source: filepath.Join(cache, name), Target: target, Optional: optional}
+	}
+	const bundle, extra = layout.RunDir + "/" + bundleFile, layout.RunDir + "/" + extraFile
+	mounts := []layout.Mount{bind(bundleFile, bundle, false), bind(extraFile, extra, false)}
+	for _, path := range src.system {
+		mounts = append(mounts, bind(bundleFile, path, true))
+	}
+	for i, path := range src.java {
+		mounts = append(mounts, bind(javaFile(i), path, true))
+	}
+	env := []spec.Var{{Name: nodeVar, Value: extra}}
+	for _, name := range bundleVars {
+		env = append(env, spec.Var{Name: name, Value: bundle})
+	}
+	return mounts, env, nil
+}
+
+func javaFile(i int) string { return "cacerts-" + strconv.Itoa(i) }
+
+// findSources passes over what is missing, as the host's programs do, and what a sandbox could have written.
+func findSources(h host.Host, javaHomes []string) sources {
+	var src sources
+	add := func(list *[]string, paths ...string) {
+		src.stamp = append(src.stamp, '\n')
+		for i, path := range paths {
+			if slices.Contains(paths[:i], path) {
+				continue
+			}
+			// Most candidates do not exist, and one call says so.
+			info, err := os.Stat(path)
+			if err != nil {
+				continue
+			}
+			resolved, _, err := h.Resolve(path)
+			if err != nil || slices.Contains(*list, resolved) {
+				continue
+			}
+			*list = append(*list, resolved)
+			src.stamp = append(src.stamp, host.Stamp(resolved, info)...)
+		}
+	}
+	add(&src.system, systemBundles[:]...)
+	add(&src.node, h.Getenv(nodeVar))
+	paths := filepath.SplitList(h.Getenv("SSL_CERT_DIR"))
+	for _, name := range bundleVars {
+		paths = append(paths, h.Getenv(name))
+	}
+	add(&src.company, paths...)
+	for _, home := range javaHomes {
+		paths = paths[:0]
+		for _, store := range javaStores {
+			paths = append(paths, filepath.Join(home, store))
+		}
+		add(&src.java, paths...)
+	}
+	return src
+}
+
+func (a *Authority) generate(h host.Host, src sources, cache string) error {
+	system, err := readRoots(h, src.system)
+	if err != nil {
+		return err
+	}
+	company, err := readRoots(h, src.company)
+	if err != nil {
+		return err
+	}
+	node, err := readRoots(h, src.node)
+	if err != nil {
+		return err
+	}
+	anchors, err := readRoots(h, anchorDirs[:])
+	if err != nil {
+		return err
+	}
+	inSystem := map[string]bool{}
+	for _, cert := range system {
+		inSystem[string(cert)] = true
+	}
+	company = slices.DeleteFunc(company, func(cert []byte) bool { return inSystem[string(cert)] })
+	anchors = slices.DeleteFunc(anchors, func(cert []byte) bool { return !inSystem[string(cert)] })
+	extra := union([][]byte{a.cert}, company, anchors, node)
+
+	files := map[string][]byte{extraFile: encodePEM(extra), bundleFile: encodePEM(union(extra, system))}
+	for i, path := range src.java {
+		own, err := readJavaStore(h, path)
+		if err != nil {
+			return err
+		}
+		files[javaFile(i)] = encodeJKS(union(extra, own))
+	}
+	if err := publish(cache, files); err != nil {
+		return hint.With(err, "check that "+a.dir+" is yours, and that its disk has room")
+	}
+	prune(a.dir)
+	return nil
+}
+
+// publish makes the directory whole or not at all. Another start may make the same one first.
+func publish(dir string, files map[string][]byte) error {
+	tmp, err := os.MkdirTemp(filepath.Dir(dir), cachePrefix+"new-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(tmp)
+	for name, data := range files {
+		if err := os.WriteFile(filepath.Join(tmp, name), data, 0o644); err != nil {
+			return err
+		}
+	}
+	if err := os.Rename(tmp, dir); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}
+
+// prune removes old caches, as far as it can. A running sandbox keeps the files that it has mounted.
+func prune(dir string) {
+	entries, _ := os.ReadDir(dir)
+	var old []fs.FileInfo
+	for _, entry := range entries {
+		info, err := entry.Info()
+		if err == nil && strings.HasPrefix(entry.Name(), cachePrefix) && time.Since(info.ModTime()) > time.Minute {
+			old = append(old, info)
+		}
+	}
+	slices.SortFunc(old, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
+	for _, info := range old[min(len(old), keepCaches):] {
+		_ = os.RemoveAll(filepath.Join(dir, info.Name()))
+	}
+}
