@@ -1,0 +1,71 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - bidichk
+    - bodyclose
+    - copyloopvar
+    - durationcheck
+    - errorlint
+    - gocheckcompilerdirectives
+    - gochecknoinits
+    - intrange
+    - makezero
+    - misspell
+    - modernize
+    - nilnesserr
+    - nolintlint
+    - reassign
+    - revive
+    - unconvert
+    - unparam
+    - usestdlibvars
+    - wastedassign
+  settings:
+    errcheck:
+      exclude-functions:
+        - (net/http.ResponseWriter).Write
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      rules:
+        - name: context-as-argument
+          arguments:
+            - allowTypesBefore: "*testing.T,testing.TB"
+        - name: dot-imports
+        - name: error-naming
+        - name: error-return
+        - name: errorf
+        - name: exported
+          arguments: [disableStutteringCheck, disableChecksOnMethods]
+        - name: increment-decrement
+        - name: indent-error-flow
+        - name: package-comments
+        - name: range
+        - name: receiver-naming
+        - name: superfluous-else
+        - name: unreachable-code
+        - name: var-declaration
+  exclusions:
+    presets:
+      - std-error-handling
+    rules:
+      # A test's server finds out about a failed write from the client's assertion.
+      - path: _test\.go
+        linters: [errcheck]
+        text: (io\.(Copy|CopyN|WriteString)|\.Write|\.Serve|\.ServeTLS|Deadline)` is not checked
+
+formatters:
+  enable:
+    - gofmt
+    - goimports
+  settings:
+    goimports:
+      local-prefixes:
+        - github.com/paddock-sandbox/paddock
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

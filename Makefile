@@ -1,0 +1,41 @@
+PREFIX ?= $(HOME)/.local
+FUZZTIME ?= 10s
+ONLY ?= .
+
+export CGO_ENABLED := 0
+# Where .ci/run puts the linter, the agents and srt. The user's own come first.
+export PATH := $(PATH):/opt/paddock-ci/bin:/opt/paddock-ci/npm/bin
+
+.PHONY: build test lint bench fuzz install clean
+
+build:
+	go build -trimpath -o bin/paddock ./cmd/paddock
+
+# Go's test cache cannot see that the end-to-end tests build paddock, hence -count.
+# They mostly wait for other processes, so more of them run at once than there are cores.
+test:
+	go test -trimpath -count=1 -parallel=4 ./...
+
+lint:
+	env golangci-lint run ./...
+	GOOS=linux go vet -trimpath ./...
+	GOOS=darwin go vet -trimpath ./...
+
+# One part: make bench ONLY=Start
+bench:
+	@cd bench && go test -trimpath -run='^$$' -bench='$(ONLY)' -benchtime=1x
+
+# Go fuzzes one target at a time. Some of them: make fuzz ONLY=Rule FUZZTIME=1m
+fuzz:
+	@git grep -E '^func Fuzz' -- '*_test.go' | sed -E 's|^(.*)/[^/]*:func ([A-Za-z0-9_]+).*|\1 \2|' | grep -E '$(ONLY)' | \
+	while read -r dir target; do \
+		echo "$$dir: $$target"; \
+		go test -trimpath -run='^$$' -fuzz="^$$target\$$" -fuzztime=$(FUZZTIME) "./$$dir" || exit; \
+	done
+
+install: build
+	install -d '$(DESTDIR)$(PREFIX)/bin'
+	install -m 755 bin/paddock '$(DESTDIR)$(PREFIX)/bin/paddock'
+
+clean:
+	rm -rf bin
