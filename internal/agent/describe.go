@@ -1,0 +1,133 @@
+package agent
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/policy"
+	"github.com/paddock-sandbox/paddock/internal/text"
+)
+
+const skillName = "paddock-sandbox"
+
+// maxListed limits each list in the skill, which the agent pays for in tokens.
+const maxListed = 80
+
+// prompt is the part of the description that is in every conversation.
+func prompt(s Setup, skillPath string) string {
+	return fmt.Sprintf(`# Your sandbox
+
+You are running in a paddock sandbox. You can edit the project at %s, and use a private home and /tmp.
+The user's other files are not here, the network reaches only allowed hosts, and API keys are stand-ins.
+An HTTP 403 from paddock, a reset connection, or a read-only or empty project file is usually the sandbox's doing.
+Do not retry or look for a way round: tell the user what you need and why. The %s skill (%s)
+lists what is allowed and what to ask for.
+`, code(s.Spec.Workspace), skillName, code(skillPath))
+}
+
+// skill is the whole description, which the agent reads when it needs to.
+func skill(s Setup) string {
+	var b strings.Builder
+	b.WriteString(`---
+name: ` + skillName + `
+description: What this paddock sandbox lets you write and reach, and what to ask the user for. Read it when a request gets a 403 or is reset, a file is missing, empty or read-only, or a key looks wrong.
+---
+
+# This sandbox
+
+The limits below are enforced from outside. Nothing that you run can change them, and there is no sudo.
+`)
+	describeFiles(&b, s)
+	describeNetwork(&b, s)
+	if s.Spec.Timeout > 0 {
+		fmt.Fprintf(&b, "\n## Time\n\nThis run is ended %s after it started.\n", s.Spec.Timeout)
+	}
+	b.WriteString(`
+## What to ask the user for
+
+Say what you need and why, and carry on with what you can. The user has to restart paddock with one more flag.
+The project and the home are kept, so the conversation can be resumed.
+
+| You need | Flag |
+| --- | --- |
+| a host | --allow HOST, or --allow HOST:PORT |
+| to read a path outside the project | --share PATH |
+| to write one | --share PATH:rw |
+| a token for a service | --secret NAME@HOST |
+| an ordinary variable | --env NAME |
+
+For a change to a guarded file, give the user the exact edit to make. Never ask for a secret's value.
+`)
+	return b.String()
+}
+
+func describeFiles(b *strings.Builder, s Setup) {
+	writable := []string{
+		code(s.Spec.Workspace) + ": the project; the user sees your changes at once",
+		code(s.Host.RealHome) + ": a private home that lasts between runs, not the user's own",
+		"`/tmp`: private, and emptied when the sandbox stops",
+	}
+	readable := []string{"the system and its toolchains; install tools into the home or the project", "the user's own instructions, skills and commands"}
+	for _, share := range s.Spec.Shares {
+		if share.Writable {
+			writable = append(writable, code(share.Guest)+": shared by the user")
+		} else {
+			readable = append(readable, code(share.Guest)+": shared by the user")
+		}
+	}
+	guarded := map[layout.Guard][]string{}
+	for _, cover := range s.Covers {
+		guarded[cover.Guard] = append(guarded[cover.Guard], code(cover.Path))
+	}
+	b.WriteString("\n## Files\n")
+	list(b, "Writable:", writable)
+	list(b, "Read-only:", readable)
+	list(b, "Read-only in the project, because the user's machine acts on them:", guarded[layout.Protect])
+	list(b, "Shown empty in the project, because they may hold secrets. The real files are intact:", guarded[layout.Mask])
+}
+
+func describeNetwork(b *strings.Builder, s Setup) {
+	b.WriteString(`
+## Network
+
+Connect as usual, with no proxy. Every name resolves, to a made-up address, so a look-up proves nothing.
+Whatever no rule allows is refused: HTTP and HTTPS get a 403 whose text names paddock, the host and the rule, and
+other connections are reset. A 403 without that text came from the server. There is no UDP or ping.
+localhost is the sandbox's own: servers that you start work there, and the user's are out of reach.
+`)
+	// The highest layer decides, so it comes first.
+	for _, layer := range slices.Backward(s.Spec.Layers) {
+		rules := map[policy.Action][]string{}
+		for _, rule := range layer.Rules {
+			rules[rule.Action] = append(rules[rule.Action], code(rule.String()))
+		}
+		list(b, "Denied by "+code(layer.Name)+", whatever is allowed further down:", rules[policy.Deny])
+		list(b, "Allowed by "+code(layer.Name)+":", rules[policy.Allow])
+	}
+	var secrets []string
+	for _, secret := range s.Spec.Secrets {
+		secrets = append(secrets, code(secret.Name)+" for "+code(strings.Join(secret.Hosts, ", ")))
+	}
+	list(b, "These variables hold stand-ins. Use one in an HTTPS request header as you would the real key, "+
+		"and paddock swaps it on the way out. It is worthless anywhere else:", secrets)
+}
+
+func list(b *strings.Builder, title string, items []string) {
+	if len(items) == 0 {
+		return
+	}
+	fmt.Fprintf(b, "\n%s\n", title)
+	for _, item := range items[:min(len(items), maxListed)] {
+		fmt.Fprintf(b, "- %s\n", item)
+	}
+	if len(items) > maxListed {
+		fmt.Fprintf(b, "- and %d more\n", len(items)-maxListed)
+	}
+}
+
+// code sets a name off from the text. A repository chooses its file names, and must not write the prompt with them.
+func code(name string) string {
+	return "`" + strings.ReplaceAll(text.Escape(name), "`", `\x60`) + "`"
+}

@@ -1,0 +1,189 @@
+package agent
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/spec"
+)
+
+// Setup is the sandbox that an agent is about to start in.
+type Setup struct {
+	Spec *spec.Spec
+	Host host.Host
+	// Home is the private home, mounted at Host.RealHome. The sandbox can write it, so it is hostile.
+	Home *os.Root
+	// StandIns holds each secret's stand-in by its name.
+	StandIns map[string]string
+	// Covers lists the guards in the workspace, for the agent to read.
+	Covers []layout.Cover
+	// Safe leaves the agent's prompts on.
+	Safe bool
+	Args []string
+}
+
+// Launch is the command that starts an agent, and what it adds to the sandbox.
+type Launch struct {
+	Argv    []string
+	Env     []spec.Var
+	Mounts  []layout.Mount
+	Notices []string
+}
+
+// facts is a set of things that are true of one start.
+type facts uint8
+
+const (
+	safe    facts = 1 << iota // prompts stay on
+	keyed                     // a key is set
+	rebased                   // a base URL is set
+)
+
+// A setting is something that an agent is told when it starts. In its flags, variables and seeds,
+// <dir>, <workspace>, <url> and <key-tail> stand for those values, each quoted as a JSON or TOML string.
+type setting struct {
+	// It applies if all of when and none of unless are true,
+	when, unless facts
+	// and the user gave none of these flags.
+	yieldsTo []string
+
+	flags []string
+	env   []spec.Var
+	seeds []seed
+}
+
+// keyTail is how many of a key's last characters Claude Code keeps to know that it is approved.
+const keyTail = 20
+
+// Prepare seeds the private home and returns the command.
+func (p Profile) Prepare(s Setup) (Launch, error) {
+	program, err := p.program(s.Host)
+	if err != nil {
+		return Launch{}, err
+	}
+	endpoints, err := p.endpoints(s.Host)
+	if err != nil {
+		return Launch{}, err
+	}
+	chosen := p.choose(s, endpoints)
+	l := Launch{Argv: append([]string{program}, p.arguments(chosen.flags, s.Args)...), Env: chosen.env}
+	l.Notices = plant(s.Home, chosen.seeds)
+
+	b := bringer{host: s.Host, home: s.Home}
+	for _, dir := range p.brought {
+		b.directory(dir)
+	}
+	own := b.instructions(p.instructions, p.promptFile)
+	skillFile := filepath.Join(p.skillDir, skillName, "SKILL.md")
+	b.file(p.promptFile, own+prompt(s, filepath.Join(s.Host.RealHome, skillFile)))
+	b.file(skillFile, skill(s))
+	for _, dir := range p.brought {
+		b.tidy(dir.inside())
+	}
+	l.Mounts = b.mounts
+	l.Notices = append(l.Notices, b.notices...)
+	return l, nil
+}
+
+// choose joins the settings that apply, with their values filled in.
+func (p Profile) choose(s Setup, endpoints []endpoint) setting {
+	var mode facts
+	if s.Safe {
+		mode = safe
+	}
+	var chosen setting
+	all := mode
+	for _, e := range endpoints {
+		own := mode
+		if len(e.secrets) > 0 {
+			own |= keyed
+		}
+		if e.url != "" {
+			own |= rebased
+		}
+		chosen.take(e.settings, own, s.Args, values(s, e))
+		all |= own
+	}
+	chosen.take(p.settings, all, s.Args, values(s, endpoint{}))
+	return chosen
+}
+
+func values(s Setup, e endpoint) *strings.Replacer {
+	var standIn string
+	if len(e.secrets) > 0 {
+		standIn = s.StandIns[e.secrets[0].Name]
+	}
+	return strings.NewReplacer(
+		"<dir>", quote(s.Spec.Dir),
+		"<workspace>", quote(s.Spec.Workspace),
+		"<url>", quote(e.url),
+		"<key-tail>", quote(standIn[max(0, len(standIn)-keyTail):]))
+}
+
+// quote spells s so that JSON and TOML both read it.
+func quote(s string) string {
+	quoted, _ := json.Marshal(s) // a string cannot fail
+	return strings.ReplaceAll(string(quoted), "\x7f", `\u007f`)
+}
+
+func (to *setting) take(settings []setting, known facts, args []string, fill *strings.Replacer) {
+	for _, s := range settings {
+		if known&s.when != s.when || known&s.unless != 0 || hasFlag(args, s.yieldsTo) {
+			continue
+		}
+		for _, flag := range s.flags {
+			to.flags = append(to.flags, fill.Replace(flag))
+		}
+		for _, v := range s.env {
+			to.env = append(to.env, spec.Var{Name: v.Name, Value: fill.Replace(v.Value)})
+		}
+		for _, sd := range s.seeds {
+			sd.value = fill.Replace(sd.value)
+			sd.at = slices.Clone(sd.at)
+			for i, name := range sd.at {
+				// A name is kept unquoted, so only a filled-in one parses.
+				_ = json.Unmarshal([]byte(fill.Replace(name)), &sd.at[i])
+			}
+			to.seeds = append(to.seeds, sd)
+		}
+	}
+}
+
+// options returns the arguments that come before "--".
+func options(args []string) []string {
+	if end := slices.Index(args, "--"); end >= 0 {
+		return args[:end]
+	}
+	return args
+}
+
+func hasFlag(args, names []string) bool {
+	return slices.ContainsFunc(options(args), func(arg string) bool {
+		name, _, _ := strings.Cut(arg, "=")
+		return slices.Contains(names, name)
+	})
+}
+
+// arguments puts flags where the agent's parser takes them.
+func (p Profile) arguments(flags, args []string) []string {
+	for i, arg := range options(args) {
+		// After a flag, the word may be that flag's value, as in "-p update".
+		if i > 0 && slices.Contains(p.valued, args[i-1]) {
+			continue
+		}
+		switch {
+		case slices.Contains(p.flagsAfter, arg):
+			return slices.Concat(args[:i+1], flags, args[i+1:])
+		case slices.Contains(p.flagless, arg):
+			return args
+		case !strings.HasPrefix(arg, "-"):
+			return slices.Concat(flags, args)
+		}
+	}
+	return slices.Concat(flags, args)
+}
