@@ -1,0 +1,59 @@
+// Package view decides what of the host appears inside a sandbox that runs on the host's own files:
+// the system, the toolchains on PATH, a few generated files and a clean environment.
+// It only reads the host, and runs no program. Start at Build; docs/inside.md gives the rules in prose.
+//
+// Known holes: secrets are found by name and, for root, by mode, so one under an unusual name in a visible
+// directory stays readable. So does a secret or a socket that appears there after the start.
+package view
+
+import (
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/spec"
+)
+
+// View is the host's part of a sandbox. The caller adds a private home at the host's RealHome,
+// and private /tmp, /var/tmp and /run.
+type View struct {
+	Mounts []layout.Mount
+	Env    []spec.Var
+	// JavaHomes holds the real paths of the JDKs that are visible inside.
+	JavaHomes []string
+}
+
+// Options adjusts a View.
+type Options struct {
+	// CacheDir is paddock's own, and is hidden if it lies in a visible directory.
+	CacheDir string
+	// Programs are host paths, as found on PATH, that must run inside.
+	Programs []string
+}
+
+// Build looks at the host and returns the view of it.
+func Build(h host.Host, opts Options) (View, error) {
+	return build(h, opts, "/")
+}
+
+// build takes the system's directories from below root, which lets a test make up a system.
+func build(h host.Host, opts Options, root string) (View, error) {
+	t := newTree(h)
+	sys := system{t, root}
+	if err := sys.show(); err != nil {
+		return View{}, err
+	}
+	tools := newFinder(t)
+	path := tools.searchPath()
+	for _, program := range opts.Programs {
+		tools.program(program)
+	}
+	user := sys.account(tools.shell())
+	sys.generate(user)
+	env := environment(t, user, path, tools.roots)
+	env = append(env, installs(t)...)
+
+	t.hide(opts.CacheDir)
+	if err := hideSockets(t); err != nil {
+		return View{}, err
+	}
+	return View{Mounts: t.mounts(), Env: env, JavaHomes: tools.javaHomes()}, nil
+}
