@@ -10,6 +10,10 @@ const secretNames = `.env .env.* *.env .envrc .npmrc .yarnrc .yarnrc.yml .netrc 
 	.git .ssh .aws .kube .gnupg credentials credentials.* secrets secrets.* *.key id_rsa id_ecdsa id_ed25519`
 
 func secretName(name string) bool {
+	// Go keeps its defaults there.
+	if name == "go.env" {
+		return false
+	}
 	for pattern := range strings.FieldsSeq(secretNames) {
 		if before, after, wild := strings.Cut(pattern, "*"); name == pattern ||
 			wild && strings.HasPrefix(name, before) && strings.HasSuffix(name, after) {
