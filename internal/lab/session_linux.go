@@ -1,0 +1,75 @@
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
+
+// A thread runs functions on one thread of the process, which has namespaces or credentials of its own.
+// Closing it ends the thread.
+type thread chan func()
+
+func newThread(setUp func() error) (thread, error) {
+	t := make(thread)
+	go func() {
+		runtime.LockOSThread()
+		for f := range t {
+			f()
+		}
+	}()
+	if err := t.do(setUp); err != nil {
+		close(t)
+		return nil, err
+	}
+	return t, nil
+}
+
+func (t thread) do(f func() error) error {
+	result := make(chan error)
+	t <- func() { result <- f() }
+	return <-result
+}
+
+// A session is the thread that starts a user's programs. They inherit its mount namespace and none of its privileges.
+type session struct {
+	thread
+	mounts string // the namespace, as /proc names it
+}
+
+func newSession(uid, gid int, etc map[string]string) (s *session, err error) {
+	s = &session{}
+	s.thread, err = newThread(func() (err error) {
+		if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+			return fmt.Errorf("new mount namespace: %w", err)
+		}
+		if s.mounts, err = os.Readlink("/proc/thread-self/ns/mnt"); err != nil {
+			return err
+		}
+		if err := replaceFiles(etc); err != nil {
+			return err
+		}
+		// The ambient set, through which the tests got their capabilities, goes with the inheritable one.
+		header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+		var sets [2]unix.CapUserData
+		if err := unix.Capget(&header, &sets[0]); err != nil {
+			return err
+		}
+		sets[0].Inheritable, sets[1].Inheritable = 0, 0
+		return errors.Join(unix.Capset(&header, &sets[0]), unix.Setfsgid(gid), unix.Setfsuid(uid))
+	})
+	return s, err
+}
+
+// close kills what is left of the programs that the session started.
+func (s *session) close() {
+	for _, pid := range pids() {
+		if mounts, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", pid)); mounts == s.mounts && pid != os.Getpid() {
+			_ = unix.Kill(pid, unix.SIGKILL) // it may have ended since
+		}
+	}
+	close(s.thread)
+}
