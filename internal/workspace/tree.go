@@ -1,0 +1,256 @@
+package workspace
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/layout"
+)
+
+const (
+	// maxFile bounds a config file, or any other that is read whole.
+	maxFile = 4 << 20
+	// maxLinks and maxPath are the kernel's own limits on a path.
+	maxLinks = 40
+	maxPath  = 4096
+)
+
+var (
+	errNotRegular = errors.New("not a regular file")
+	errTooLarge   = errors.New("too large")
+)
+
+// A tree is a directory that the sandbox can write.
+type tree struct {
+	path   string
+	root   *os.Root
+	covers map[string]layout.Guard
+}
+
+// A node is a file that exists, at a real path. The zero node is one that does not.
+type node struct {
+	path string
+	info fs.FileInfo
+}
+
+func (n node) exists() bool { return n.info != nil }
+func (n node) isDir() bool  { return n.exists() && n.info.IsDir() }
+func (n node) isFile() bool { return n.exists() && n.info.Mode().IsRegular() }
+
+// locate returns the tree that holds a clean path, and the path within it.
+// Outside every tree it returns nil and the path itself.
+func (p *planner) locate(path string) (*tree, string) {
+	for _, t := range p.trees {
+		if path == t.path {
+			return t, "."
+		} else if host.Within(t.path, path) {
+			return t, path[len(t.path)+1:]
+		}
+	}
+	return nil, path
+}
+
+func (p *planner) writable(path string) bool {
+	t, _ := p.locate(path)
+	return t != nil
+}
+
+// lstat describes a path that has no link among its parents.
+func (p *planner) lstat(path string) node {
+	if n, ok := p.nodes[path]; ok {
+		return n
+	}
+	t, name := p.locate(path)
+	lstat := os.Lstat
+	if t != nil {
+		lstat = t.root.Lstat
+	}
+	var n node
+	if info, err := lstat(name); err == nil {
+		n = node{path, info}
+	} else if t != nil {
+		p.unreadable(filepath.Dir(path), err)
+	}
+	p.nodes[path] = n
+	return n
+}
+
+// resolve follows an absolute path as the kernel would. It also covers whatever the sandbox
+// could swap to make that path lead elsewhere: each link on the way, and each directory left by "..".
+func (p *planner) resolve(path string) node {
+	at, links := "/", 0
+	if t, rest := p.locate(path); t != nil {
+		at, path = t.path, rest
+	}
+	for path != "" && p.step() {
+		var name string
+		name, path, _ = strings.Cut(path, "/")
+		if name == ".." {
+			p.cover(at, layout.Pin)
+		}
+		next := filepath.Join(at, name)
+		n := p.lstat(next)
+		if !n.exists() {
+			return node{}
+		}
+		if n.info.Mode()&fs.ModeSymlink == 0 {
+			at = next
+			continue
+		}
+		p.cover(next, layout.Protect)
+		target, err := p.readlink(next)
+		if links++; err != nil || links > maxLinks {
+			return node{}
+		}
+		if filepath.IsAbs(target) {
+			at = "/"
+		}
+		path = target + "/" + path
+	}
+	return p.lstat(at)
+}
+
+func (p *planner) readlink(path string) (string, error) {
+	if t, name := p.locate(path); t != nil {
+		return t.root.Readlink(name)
+	}
+	return os.Readlink(path)
+}
+
+func (p *planner) openFile(path string, flag int, perm fs.FileMode) (*os.File, error) {
+	if t, name := p.locate(path); t != nil {
+		return t.root.OpenFile(name, flag, perm)
+	}
+	return os.OpenFile(path, flag, perm)
+}
+
+// read returns the content of a file that decides what is guarded, or "" if n is not a file.
+func (p *planner) read(n node) string {
+	if !n.isFile() || !p.step() {
+		return ""
+	}
+	data, err := readRegular(p.openFile, n.path, maxFile)
+	if p.bytesRead += len(data); p.bytesRead > maxBytesRead {
+		err = errTooLarge
+	}
+	// git, run by the same user, cannot read someone else's closed file either.
+	if err != nil && (!errors.Is(err, fs.ErrPermission) || p.owns(n)) {
+		p.fail(n.path, err)
+		return ""
+	}
+	return string(data)
+}
+
+// list returns up to limit entries of a directory, and whether it has more.
+func (p *planner) list(dir string, limit int) (entries []fs.DirEntry, more bool) {
+	entries, err := p.readDir(dir, limit+1)
+	if err != nil && !errors.Is(err, io.EOF) {
+		p.unreadable(dir, err)
+		return nil, false
+	}
+	return entries[:min(len(entries), limit)], len(entries) > limit
+}
+
+func (p *planner) readDir(dir string, n int) ([]fs.DirEntry, error) {
+	f, err := p.openFile(dir, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	// A file from an os.Root stats every entry that it lists, and a copy of it does not.
+	// Opening "." also fails on a directory that can be listed but not entered.
+	fd, err := unix.Openat(int(f.Fd()), ".", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	plain := os.NewFile(uintptr(fd), dir)
+	defer plain.Close()
+	return plain.ReadDir(n)
+}
+
+// unreadable deals with a directory in a tree that could not be searched.
+// A sandbox can close a directory to hide a secret from the scan, and open it again once it runs.
+func (p *planner) unreadable(dir string, err error) {
+	t, name := p.locate(dir)
+	switch {
+	case t == nil, errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR):
+	case errors.Is(err, fs.ErrPermission) && name != ".":
+		if n := p.lstat(dir); n.isDir() {
+			p.cover(dir, layout.Mask)
+			if p.owns(n) {
+				p.notice("%s is masked, since it cannot be checked for secrets: `chmod u+rx` brings it back", p.show(dir))
+			}
+		}
+	default:
+		p.fail(dir, err)
+	}
+}
+
+func (p *planner) owns(n node) bool {
+	st, ok := n.info.Sys().(*syscall.Stat_t)
+	return ok && int(st.Uid) == p.host.UID
+}
+
+type opener func(name string, flag int, perm fs.FileMode) (*os.File, error)
+
+// openRegular returns a regular file and its size. It does not block on a FIFO.
+func openRegular(open opener, name string, limit int64) (*os.File, int64, error) {
+	f, err := open(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return nil, 0, err
+	}
+	info, err := f.Stat()
+	switch {
+	case err != nil:
+	case !info.Mode().IsRegular():
+		err = errNotRegular
+	case info.Size() > limit:
+		err = fmt.Errorf("%w: over %d MiB", errTooLarge, limit>>20)
+	default:
+		return f, info.Size(), nil
+	}
+	f.Close()
+	return nil, 0, err
+}
+
+func readRegular(open opener, name string, limit int64) ([]byte, error) {
+	f, size, err := openRegular(open, name, limit)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data := make([]byte, size)
+	n, err := io.ReadFull(f, data)
+	if errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return data[:n], err
+}
+
+// replaceFile writes a file of paddock's own, whole or not at all.
+func replaceFile(path, content string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	f, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".new-")
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteString(content)
+	if err = errors.Join(err, f.Close()); err == nil {
+		err = os.Rename(f.Name(), path)
+	}
+	if err != nil {
+		_ = os.Remove(f.Name())
+	}
+	return err
+}
