@@ -9,6 +9,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/mirror"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
@@ -16,7 +17,7 @@ import (
 const plainVars = `TERM COLORTERM COLORFGBG TERM_PROGRAM TERM_PROGRAM_VERSION NO_COLOR FORCE_COLOR CLICOLOR CLICOLOR_FORCE
 	TZ LANG LANGUAGE LC_ALL LC_ADDRESS LC_COLLATE LC_CTYPE LC_IDENTIFICATION LC_MEASUREMENT LC_MESSAGES LC_MONETARY
 	LC_NAME LC_NUMERIC LC_PAPER LC_TELEPHONE LC_TIME
-	PYENV_VERSION RBENV_VERSION NODENV_VERSION RUSTUP_TOOLCHAIN GOTOOLCHAIN`
+	PYENV_VERSION RBENV_VERSION NODENV_VERSION RUSTUP_TOOLCHAIN`
 
 // pathVars hold a path or a list of them. Those that exist inside are passed.
 const pathVars = `TERMINFO_DIRS TZDIR LOCALE_ARCHIVE LOCPATH GOROOT JAVA_HOME VIRTUAL_ENV CONDA_PREFIX
@@ -29,7 +30,10 @@ const installPrefix = ".local/sandbox"
 const installVars = `GOPATH=. CARGO_INSTALL_ROOT=. PYTHONUSERBASE=. BUN_INSTALL=. DENO_INSTALL_ROOT=. PNPM_HOME=bin
 	XDG_BIN_HOME=bin PIPX_BIN_DIR=bin PIPX_HOME=pipx UV_TOOL_DIR=uv`
 
-const npmrc = layout.RunDir + "/npmrc"
+const (
+	npmrc   = layout.RunDir + "/npmrc"
+	condarc = layout.RunDir + "/condarc"
+)
 
 func environment(t *tree, user account, path []string, roots []spec.Var) []spec.Var {
 	env := []spec.Var{
@@ -59,7 +63,7 @@ func environment(t *tree, user account, path []string, roots []spec.Var) []spec.
 
 // absent reports whether there will be nothing at path inside.
 func (t *tree) absent(path string) bool {
-	resolved, links, err := t.Resolve(path)
+	resolved, links, err := t.resolve(path)
 	if err != nil {
 		return !errors.Is(err, host.ErrUntrusted)
 	}
@@ -114,7 +118,13 @@ func installs(t *tree) []spec.Var {
 		name, part, _ := strings.Cut(word, "=")
 		env = append(env, spec.Var{Name: name, Value: filepath.Join(prefix, part)})
 	}
-	t.files[npmrc] = []byte("prefix=" + strconv.Quote(prefix) + "\n")
+	sources := mirror.Inside(t.Host)
+	env = append(env, sources.Env...)
+	t.files[npmrc] = []byte("prefix=" + strconv.Quote(prefix) + "\n" + sources.Npmrc)
+	if sources.Condarc != "" {
+		t.files[condarc] = []byte(sources.Condarc)
+		env = append(env, spec.Var{Name: "CONDARC", Value: condarc})
+	}
 
 	// What the host's "pip install --user" put in ~/.local/bin needs its packages, behind those installed inside.
 	if t.leadsToVisible(t.RealHome + "/.local/bin") {

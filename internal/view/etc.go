@@ -84,7 +84,7 @@ func systemEntries(text, name string, id, width int) string {
 
 // generate replaces the files in /etc that describe the host, or that would not work inside.
 func (s system) generate(user account) {
-	etc, _, err := s.Resolve(s.path("etc"))
+	etc, _, err := s.resolve(s.path("etc"))
 	if err != nil {
 		etc = s.path("etc")
 	}

@@ -1,7 +1,6 @@
 package view
 
 import (
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -20,48 +19,37 @@ func exists(path string) bool {
 	return syscall.Access(path, 0) == nil
 }
 
-// open never waits on a FIFO, and spares the calls with which os.Open tries to poll a file.
-func open(path string, flags int) (*os.File, error) {
-	fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_CLOEXEC|syscall.O_NONBLOCK|flags, 0)
-	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
-	}
-	return os.NewFile(uintptr(fd), path), nil
-}
-
 // list returns a directory's entries, and whether those are all of them.
 func list(dir string) ([]fs.DirEntry, bool) {
-	f, err := open(dir, syscall.O_DIRECTORY)
+	fd, err := syscall.Open(dir, syscall.O_RDONLY|syscall.O_CLOEXEC|syscall.O_DIRECTORY, 0)
 	if err != nil {
 		return nil, false
 	}
+	f := os.NewFile(uintptr(fd), dir)
 	defer f.Close()
 	entries, _ := f.ReadDir(maxEntries)
 	return entries, len(entries) < maxEntries
 }
 
-// head returns up to limit bytes of a regular file, and its mode.
+// head returns up to limit bytes of a regular file, and its mode. An os.File would cost twice the system calls.
 func head(path string, limit int64) ([]byte, fs.FileMode, bool) {
 	info, err := os.Stat(path)
 	if err != nil || !info.Mode().IsRegular() {
 		return nil, 0, false
 	}
-	f, err := open(path, 0)
+	fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_CLOEXEC|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, 0, false
 	}
-	defer f.Close()
+	defer syscall.Close(fd)
 	data := make([]byte, min(limit, info.Size()))
-	_, err = io.ReadFull(f, data)
-	return data, info.Mode(), err == nil
+	n, err := syscall.Read(fd, data)
+	return data, info.Mode(), err == nil && n == len(data)
 }
 
 // read returns the text and the real path of a trusted settings file. One that is too large is hidden.
 func (t *tree) read(path string) (text, resolved string, ok bool) {
-	if !exists(path) {
-		return "", "", false
-	}
-	resolved, _, err := t.Resolve(path)
+	resolved, _, err := t.resolve(path)
 	if err != nil {
 		return "", "", false
 	}

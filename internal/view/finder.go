@@ -93,7 +93,7 @@ func (f *finder) directory(dir string) bool {
 	if ok, _ := filepath.Match("/mnt/?/", dir[:min(len(dir), len("/mnt/c/"))]); ok && f.Getenv("WSL_DISTRO_NAME") != "" {
 		return false
 	}
-	resolved, links, err := f.Resolve(dir)
+	resolved, links, err := f.resolve(dir)
 	if err != nil || kernelPath(resolved) {
 		return errors.Is(err, host.ErrUntrusted)
 	}
@@ -148,7 +148,7 @@ func (f *finder) follows(path string, asked bool) bool {
 	if f.programs[path] {
 		return true
 	}
-	resolved, links, err := f.Resolve(path)
+	resolved, links, err := f.resolve(path)
 	if err != nil {
 		return false
 	}
@@ -211,7 +211,7 @@ func (f *finder) holds(root, resolved string) bool {
 	if host.Within(root, resolved) {
 		return true
 	}
-	root, _, err := f.Resolve(root)
+	root, _, err := f.resolve(root)
 	return err == nil && host.Within(root, resolved)
 }
 
@@ -219,7 +219,7 @@ func (f *finder) showPlace(p *place) bool {
 	if p.shown {
 		return true
 	}
-	root, links, err := f.Resolve(p.root)
+	root, links, err := f.resolve(p.root)
 	if err != nil || f.wide(root) {
 		return false
 	}
@@ -284,7 +284,7 @@ func (f *finder) shell() string {
 func (f *finder) javaHomes() (homes []string) {
 	candidates := slices.Concat(f.jdks, expand("/usr/lib/jvm", "*"), []string{f.Getenv("JAVA_HOME")})
 	for _, dir := range candidates {
-		resolved, _, err := f.Resolve(dir)
+		resolved, _, err := f.resolve(dir)
 		if err == nil && !slices.Contains(homes, resolved) && f.visible(resolved) && exists(resolved+"/bin/java") {
 			homes = append(homes, resolved)
 		}

@@ -33,7 +33,7 @@ func (f *finder) showInstallation(dir string) bool {
 		return false
 	}
 	if exists(dir + "/java") {
-		if java, _, err := f.Resolve(dir + "/java"); err == nil {
+		if java, _, err := f.resolve(dir + "/java"); err == nil {
 			f.jdks = append(f.jdks, parent(parent(java)))
 		}
 	}
@@ -65,7 +65,7 @@ func (f *finder) showInstallation(dir string) bool {
 }
 
 func (f *finder) staysIn(dir, path string) bool {
-	resolved, _, err := f.Resolve(path)
+	resolved, _, err := f.resolve(path)
 	return err == nil && host.Within(dir, resolved)
 }
 

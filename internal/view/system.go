@@ -73,7 +73,7 @@ func (s system) show() error {
 	}
 	budget := maxConfigFiles
 	for _, dir := range expandAll(s.root, "etc usr/local/etc") {
-		if resolved, _, err := s.Resolve(dir); err == nil {
+		if resolved, _, err := s.resolve(dir); err == nil {
 			s.hidePrivate(resolved, &budget)
 		}
 	}
@@ -133,7 +133,7 @@ func hideSockets(t *tree) error {
 		if host.Within("/run", path) && !t.visible(path) {
 			continue
 		}
-		if resolved, _, err := t.Resolve(path); err == nil && t.visible(resolved) {
+		if resolved, _, err := t.resolve(path); err == nil && t.visible(resolved) {
 			if info, err := os.Lstat(resolved); err == nil && info.Mode().Type() == fs.ModeSocket {
 				t.hidden[resolved] = true
 			}

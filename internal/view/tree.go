@@ -1,6 +1,8 @@
 package view
 
 import (
+	"errors"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -20,15 +22,51 @@ type tree struct {
 	links  map[string]string
 	files  map[string][]byte
 	hidden map[string]bool
+	// plain holds the trusted paths that are known to exist with no link in them.
+	plain map[string]bool
 }
 
 func newTree(h host.Host) *tree {
-	return &tree{h, map[string]bool{}, map[string]string{}, map[string][]byte{}, map[string]bool{}}
+	return &tree{
+		Host: h, binds: map[string]bool{}, links: map[string]string{}, files: map[string][]byte{},
+		hidden: map[string]bool{}, plain: map[string]bool{"/": true},
+	}
+}
+
+// resolve is Host.Resolve, at one system call for the usual path: it has no link, and its parent was seen before.
+func (t *tree) resolve(path string) (string, []host.Link, error) {
+	if filepath.IsAbs(path) && filepath.Clean(path) == path && t.Trusts(path) {
+		switch err := t.checkPlain(path); {
+		case err == nil:
+			return path, nil, nil
+		case errors.Is(err, fs.ErrNotExist):
+			return "", nil, err
+		}
+	}
+	return t.Resolve(path)
+}
+
+func (t *tree) checkPlain(path string) error {
+	if t.plain[path] {
+		return nil
+	}
+	if err := t.checkPlain(parent(path)); err != nil {
+		return err
+	}
+	var text [1]byte
+	switch _, err := syscall.Readlink(path, text[:]); {
+	case err == nil:
+		return syscall.ELOOP
+	case !errors.Is(err, syscall.EINVAL):
+		return err
+	}
+	t.plain[path] = true
+	return nil
 }
 
 // follow resolves path and keeps the links on the way, so that the same spelling works inside.
 func (t *tree) follow(path string) (string, bool) {
-	resolved, links, err := t.Resolve(path)
+	resolved, links, err := t.resolve(path)
 	t.keep(links)
 	return resolved, err == nil
 }
@@ -41,10 +79,7 @@ func (t *tree) keep(links []host.Link) {
 
 // show makes path and all below it visible, unless it is missing, untrusted or too wide.
 func (t *tree) show(path string) (string, bool) {
-	if !exists(path) {
-		return "", false
-	}
-	resolved, links, err := t.Resolve(path)
+	resolved, links, err := t.resolve(path)
 	if err != nil || t.wide(resolved) {
 		return "", false
 	}
@@ -69,7 +104,7 @@ func (t *tree) hide(path string) {
 	if err != nil {
 		return
 	}
-	if resolved, _, err := t.Resolve(path); err == nil {
+	if resolved, _, err := t.resolve(path); err == nil {
 		t.hidden[resolved] = true
 	}
 }
@@ -151,14 +186,14 @@ func (t *tree) mounts() []layout.Mount {
 }
 
 func (t *tree) leadsToVisible(path string) bool {
-	resolved, _, err := t.Resolve(path)
+	resolved, _, err := t.resolve(path)
 	return err == nil && t.visible(resolved)
 }
 
 // inPlaceOf repeats, below a link in the home, the mounts below its destination. With ~/.cargo a link to another
 // disk, ~/.cargo must still be a directory of the private home, or cargo would have nowhere to write.
 func (t *tree) inPlaceOf(link string, mounts []layout.Mount) (copies []layout.Mount) {
-	dest, _, err := t.Resolve(link)
+	dest, _, err := t.resolve(link)
 	if err != nil {
 		return nil
 	}
