@@ -92,12 +92,11 @@ func (p *Policy) Resolved(name string, to netip.AddrPort, own bool) Verdict {
 	if !v.Allowed() {
 		return v
 	}
-	a := plain(to.Addr())
-	byAddress := p.byAddress(a, to.Port())
+	byAddress := p.AddressRule(to)
 	if byAddress.Outcome == Denied {
 		return byAddress
 	}
-	if byAddress.Allowed() || public(a) && !own {
+	if byAddress.Allowed() || public(plain(to.Addr())) && !own {
 		return v
 	}
 	// A broader rule in a higher layer does not take away what a Private rule grants.
@@ -124,18 +123,20 @@ func (p *Policy) Address(to netip.AddrPort, own bool) Verdict {
 	return Verdict{}
 }
 
-func (p *Policy) byName(name string, keep func(*Rule) bool) Verdict {
+// AddressRule returns what the rules for addresses and ranges say, leaving out `*`.
+func (p *Policy) AddressRule(to netip.AddrPort) Verdict {
+	a := plain(to.Addr())
 	for i := range p.layers {
-		if r := p.layers[i].byName(name, keep); r != nil {
+		if r := p.layers[i].byAddress(a, to.Port()); r != nil {
 			return p.layers[i].verdict(r)
 		}
 	}
 	return Verdict{}
 }
 
-func (p *Policy) byAddress(a netip.Addr, port uint16) Verdict {
+func (p *Policy) byName(name string, keep func(*Rule) bool) Verdict {
 	for i := range p.layers {
-		if r := p.layers[i].byAddress(a, port); r != nil {
+		if r := p.layers[i].byName(name, keep); r != nil {
 			return p.layers[i].verdict(r)
 		}
 	}

@@ -1,0 +1,215 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/gateway/dns"
+	"github.com/paddock-sandbox/paddock/internal/gateway/screen"
+	"github.com/paddock-sandbox/paddock/internal/policy"
+	"github.com/paddock-sandbox/paddock/internal/spec"
+)
+
+// resolverAddress is where the sandbox sends its DNS queries.
+const resolverAddress = "198.18.0.2:53"
+
+// A destination is where a client wants to go.
+type destination struct {
+	name string     // as policy.ParseName returns it; empty for a bare address
+	addr netip.Addr // the bare address, or the name's stand-in
+	port uint16
+}
+
+func (d destination) host() string {
+	if d.name != "" {
+		return d.name
+	}
+	return d.addr.String()
+}
+
+func (d destination) String() string {
+	return net.JoinHostPort(d.host(), strconv.Itoa(int(d.port)))
+}
+
+// parseHost reads a TLS server name or an HTTP authority. The port in it is checked for form and
+// then set aside: the port that counts is the connection's.
+func parseHost(s string, port uint16) (destination, bool) {
+	if host, digits, err := net.SplitHostPort(s); err == nil && strings.Trim(digits, "0123456789") == "" {
+		s = host
+	} else if strings.HasPrefix(s, "[") && strings.HasSuffix(s, "]") {
+		s = s[1 : len(s)-1]
+	}
+	if a, err := netip.ParseAddr(s); err == nil {
+		return destination{addr: a.Unmap(), port: port}, a.Zone() == ""
+	}
+	name, err := policy.ParseName(s)
+	return destination{name: name, port: port}, err == nil
+}
+
+// parseAddress reads host:port.
+func parseAddress(s string) (destination, bool) {
+	port, err := strconv.ParseUint(s[strings.LastIndexByte(s, ':')+1:], 10, 16)
+	d, ok := parseHost(s, uint16(port))
+	return d, ok && err == nil
+}
+
+// is reports whether other, which a client named, is d itself.
+func (d destination) is(other destination) bool {
+	return other.name != "" && other.name == d.name || other.name == "" && other.addr == d.addr
+}
+
+// A client is one connection from inside.
+type client struct {
+	conn   net.Conn
+	stream *screen.Stream
+	dest   destination
+}
+
+func (g *Gateway) accept(c net.Conn) {
+	if !g.connections.take() {
+		g.report(Event{Kind: Refused, Host: "a connection", Reason: fmt.Sprintf("%d are open already", maxConnections)})
+		reset(c)
+		return
+	}
+	g.tasks.Go(func() {
+		defer g.connections.give()
+		defer func() { _ = c.Close() }()
+		defer context.AfterFunc(g.ctx, func() { reset(c) })()
+		g.captured(c)
+	})
+}
+
+// captured finds out from a connection's local address where it was going.
+func (g *Gateway) captured(c net.Conn) {
+	to, err := netip.ParseAddrPort(c.LocalAddr().String())
+	if err != nil {
+		reset(c)
+		return
+	}
+	d := destination{addr: to.Addr().Unmap(), port: to.Port()}
+	if dns.Reserved(d.addr) {
+		if d.String() == resolverAddress {
+			g.resolver.ServeTCP(g.ctx, c)
+			return
+		}
+		var known bool
+		if d.name, known = g.names.Name(d.addr); !known {
+			g.turnAway(newClient(c, d), refusal(d, "that address stands for no name", "look the name up again"))
+			return
+		}
+	}
+	g.handle(newClient(c, d))
+}
+
+func newClient(c net.Conn, d destination) client {
+	return client{conn: c, stream: screen.New(c), dest: d}
+}
+
+// handle serves a connection whose destination is known.
+func (g *Gateway) handle(c client) {
+	if f := g.judge(c.dest); f != nil {
+		g.turnAway(c, f)
+		return
+	}
+	g.names.Keep(c.dest.name)
+	if !g.inspected(c.dest) {
+		g.relay(c)
+		return
+	}
+	switch c.sniff(screen.HeadTimeout) {
+	case screen.TLS:
+		g.inspect(c)
+	case screen.HTTP, screen.HTTP2:
+		if g.routes[c.dest.name] != nil {
+			g.turnAway(c, refusal(c.dest, "it is only served over TLS", "use https://"))
+			return
+		}
+		g.relay(c)
+	case screen.Other:
+		// Unread bytes could carry a stranger's credential past the gateway.
+		if c.stream.Buffered() > 0 {
+			g.report(refusal(c.dest, "it has a secret, and the client spoke neither TLS nor HTTP", "").Event)
+		}
+		reset(c.conn)
+	}
+}
+
+// sniff takes a client that says too little in time for one that speaks another protocol.
+func (c client) sniff(patience time.Duration) screen.Protocol {
+	// A deadline fails only on a closed connection, which the read reports.
+	_ = c.conn.SetReadDeadline(time.Now().Add(patience))
+	protocol, _ := c.stream.Sniff()
+	_ = c.conn.SetReadDeadline(time.Time{})
+	return protocol
+}
+
+// judge applies the rules to a destination, before any look-up.
+func (g *Gateway) judge(d destination) *failure {
+	var v policy.Verdict
+	if d.name != "" {
+		v = g.policy().Name(d.name, d.port)
+	} else {
+		v = g.policy().Address(netip.AddrPortFrom(d.addr, d.port), g.upstream.own(d.addr))
+	}
+	switch {
+	case strings.HasSuffix(d.name, spec.RouteSuffix) && (g.routes[d.name] == nil || d.port != httpsPort):
+		return refusal(d, "paddock serves nothing there", "")
+	case !v.Allowed():
+		return ruledOut(d, v, d)
+	default:
+		return nil
+	}
+}
+
+func (g *Gateway) inspected(d destination) bool {
+	return g.routes[d.name] != nil || !g.secrets.For(d.name, d.port).Empty()
+}
+
+// judgeClaim applies the rules to a host that a hello or request names on a connection to d.
+// One address may serve many hosts, so the name is as much a destination as d is.
+func (g *Gateway) judgeClaim(d destination, host string) *failure {
+	named, ok := parseHost(host, d.port)
+	switch {
+	case host == "" || ok && d.is(named):
+		return nil
+	case !ok:
+		return refusal(d, fmt.Sprintf(`the client asked it for "%s", which is not a host name`, clip(host)), "")
+	case g.inspected(d) || g.guarded(named):
+		return refusal(d, "the client asked it for "+named.host()+", and a host with a secret is only reached under its own name", "")
+	}
+	f := g.judge(named)
+	if f != nil {
+		f.Reason += " (it was named on a connection to " + d.host() + ")"
+	}
+	return f
+}
+
+// guarded is inspected, counting the plain-HTTP side of an inspected host too.
+func (g *Gateway) guarded(d destination) bool {
+	return g.inspected(d) || d.port == httpPort && g.inspected(destination{name: d.name, port: httpsPort})
+}
+
+func (g *Gateway) mayRelay(name string) bool {
+	if strings.HasSuffix(name, spec.RouteSuffix) {
+		return false
+	}
+	v := g.policy().AnyPort(name)
+	if !v.Allowed() {
+		d := destination{name: name}
+		g.report(ruledOut(d, v, d).Event)
+	}
+	return v.Allowed()
+}
+
+// reset closes c so that its peer sees an error and not an end.
+func reset(c net.Conn) {
+	if l, ok := c.(interface{ SetLinger(int) error }); ok {
+		_ = l.SetLinger(0)
+	}
+	_ = c.Close()
+}

@@ -1,0 +1,165 @@
+package gateway
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/gateway/screen"
+	"github.com/paddock-sandbox/paddock/internal/policy"
+	"github.com/paddock-sandbox/paddock/internal/text"
+)
+
+const (
+	// A client that is turned away gets this long to show that it would understand an explanation.
+	// On ports other than the web's it may be waiting for the server to speak.
+	webPatience   = 10 * time.Second
+	otherPatience = time.Second
+	// maxClip bounds a client's own words in a message.
+	maxClip = 80
+)
+
+// A failure is why a connection or request goes no further.
+type failure struct {
+	Event
+	byRule bool
+}
+
+func (f *failure) Error() string { return f.headline() }
+
+func refusal(d destination, reason, remedy string) *failure {
+	return &failure{Event: Event{Kind: Refused, Host: d.host(), Port: d.port, Reason: reason, Remedy: remedy}}
+}
+
+// ruledOut is a refusal by the rules. What they judged is d itself, or an address of d.
+func ruledOut(d destination, v policy.Verdict, judged destination) *failure {
+	f := refusal(d, v.String(), remedy(v, judged))
+	if judged.name != d.name {
+		f.Reason = "it resolves to " + judged.host() + ": " + f.Reason
+	}
+	f.byRule = true
+	return f
+}
+
+// remedy tells the user how to allow d.
+func remedy(v policy.Verdict, d destination) string {
+	rule := d.String()
+	if d.port == 0 || v.Outcome == policy.Unmatched && (d.port == httpPort || d.port == httpsPort) {
+		rule = d.host()
+	}
+	allow := "restart paddock with --allow " + text.Quote(rule)
+	if v.Outcome == policy.Denied {
+		return "remove that rule, or " + allow
+	}
+	return allow
+}
+
+// unreachable names the kind of error and never quotes it: it may hold what the server sent, and so a secret.
+func unreachable(d destination, err error) *failure {
+	if f, ok := errors.AsType[*failure](err); ok {
+		return f
+	}
+	f := &failure{Event: Event{Kind: Unreachable, Host: d.host(), Port: d.port, Reason: "the connection failed"}}
+	lookup, isLookup := errors.AsType[*net.DNSError](err)
+	cert, isCert := errors.AsType[*tls.CertificateVerificationError](err)
+	errno, isErrno := errors.AsType[syscall.Errno](err)
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	switch {
+	case isLookup && lookup.IsNotFound:
+		f.Reason = "there is no such host"
+	case isLookup:
+		f.Reason = "the name could not be looked up"
+	case isCert: // from before any request was sent
+		f.Reason = "its certificate is not trusted: " + clip(cert.Err.Error())
+	case notTLS:
+		f.Reason = "it does not speak TLS"
+	case isErrno:
+		f.Reason = errno.Error()
+	case errors.Is(err, context.DeadlineExceeded):
+		f.Reason = "it did not answer in time"
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		f.Reason = "it closed the connection"
+	}
+	return f
+}
+
+// clip makes untrusted text fit for a message.
+func clip(s string) string {
+	if len(s) > maxClip {
+		s = s[:maxClip] + "..."
+	}
+	return text.Escape(s)
+}
+
+// ServeHTTP explains the failure to the client, which is often an agent that can pass it on.
+func (f *failure) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
+	status, body := http.StatusForbidden, "paddock "+f.headline()+".\n"
+	if f.Kind == Unreachable {
+		status = http.StatusBadGateway
+	}
+	if f.Remedy != "" {
+		body += "To get through: " + f.Remedy + "\n"
+	}
+	if f.byRule {
+		body += "Only the user can do that, from outside the sandbox.\n"
+	}
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	w.Header().Set("Cache-Control", "no-store")
+	w.WriteHeader(status)
+	_, _ = io.WriteString(w, body)
+}
+
+// turnAway ends a connection of which nothing was passed on.
+func (g *Gateway) turnAway(c client, f *failure) {
+	g.report(f.Event)
+	patience := otherPatience
+	if c.dest.port == httpPort || c.dest.port == httpsPort {
+		patience = webPatience
+	}
+	g.explain(c, c.sniff(patience), f)
+}
+
+// explain answers one HTTP request with f, and resets a client that speaks anything else.
+func (g *Gateway) explain(c client, protocol screen.Protocol, f *failure) {
+	defer time.AfterFunc(screen.HeadTimeout, func() { reset(c.conn) }).Stop()
+	web := newWebConn(c, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Connection", "close")
+		f.ServeHTTP(w, r)
+	}))
+	switch protocol {
+	case screen.HTTP:
+		g.web().serve(web, web)
+		return
+	case screen.TLS:
+		hello, err := c.stream.Hello()
+		if err != nil || !wantsHTTP(hello, c.dest.port) {
+			break
+		}
+		cert, err := g.certificate(c.dest, hello)
+		if err != nil {
+			break
+		}
+		if t, err := g.handshake(web, cert, "http/1.1", "h2"); err == nil {
+			g.web().serve(t, web)
+			return
+		}
+	case screen.HTTP2, screen.Other:
+	}
+	reset(c.conn)
+}
+
+func wantsHTTP(hello screen.Hello, port uint16) bool {
+	const otherHTTPSPort = 8443
+	if len(hello.Protocols) == 0 {
+		return port == httpsPort || port == otherHTTPSPort
+	}
+	return slices.Contains(hello.Protocols, "http/1.1") || slices.Contains(hello.Protocols, "h2")
+}

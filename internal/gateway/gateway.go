@@ -1,0 +1,192 @@
+// Package gateway is a sandbox's only way out: its resolver, and the far end of every TCP connection.
+//
+// A connection is judged by its destination (connection.go), then either relayed while the hosts
+// that it names are checked (relay.go), or inspected so that secrets can be swapped in (inspect.go).
+// Only upstream.go touches the real network. Everything that a client sends is untrusted.
+package gateway
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/url"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/gateway/dns"
+	"github.com/paddock-sandbox/paddock/internal/gateway/secret"
+	"github.com/paddock-sandbox/paddock/internal/policy"
+	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/text"
+)
+
+const (
+	maxConnections = 8192 // open at once
+	maxRequests    = 8192 // in flight on inspected hosts; HTTP/2 has many to a connection
+	acceptPause    = 50 * time.Millisecond
+
+	httpPort  = 80
+	httpsPort = 443
+)
+
+// Config describes the gateway of one sandbox.
+type Config struct {
+	// Policy is called for each decision, from many goroutines.
+	Policy  func() *policy.Policy
+	Secrets []Secret
+	// Routes are always inspected. Policy must allow their names.
+	Routes    []spec.Route
+	Authority Authority
+	// Observe, if set, is told of each Event, from many goroutines. The connection waits for it.
+	Observe func(Event)
+}
+
+// An Authority issues the certificates that the sandbox trusts, for names and IP addresses.
+type Authority interface {
+	Certificate(name string) (*tls.Certificate, error)
+}
+
+// A Secret is a value that stays outside, and the stand-in that the sandbox holds for it.
+type Secret = secret.Secret
+
+// A Gateway serves one sandbox.
+type Gateway struct {
+	policy    func() *policy.Policy
+	secrets   *secret.Set
+	routes    map[string]*url.URL
+	authority Authority
+	observe   func(Event)
+
+	names    dns.Table
+	resolver dns.Server
+	upstream *upstream
+	ledger   ledger
+	web      func() *webServer
+	buffers  bufferPool
+
+	connections, requests, splices slots
+
+	// ctx ends at Close, and takes every listener and connection with it.
+	ctx    context.Context
+	cancel context.CancelFunc
+	mu     sync.Mutex // orders enter before the wait in Close
+	tasks  sync.WaitGroup
+}
+
+// New returns a gateway. It does no I/O.
+func New(c Config) (*Gateway, error) {
+	if c.Policy == nil || c.Authority == nil {
+		return nil, errors.New("a gateway needs a policy and a certificate authority")
+	}
+	secrets, err := secret.NewSet(c.Secrets)
+	if err != nil {
+		return nil, err
+	}
+	g := &Gateway{
+		policy: c.Policy, secrets: secrets, authority: c.Authority, observe: c.Observe,
+		routes:      map[string]*url.URL{},
+		connections: make(slots, maxConnections), requests: make(slots, maxRequests), splices: make(slots, maxSplices),
+	}
+	for _, r := range c.Routes {
+		name, err := policy.ParseName(r.Name)
+		u := r.Upstream
+		if err != nil || !strings.HasSuffix(name, spec.RouteSuffix) || u == nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+			return nil, fmt.Errorf("route %s needs a name under %s and an http or https upstream", text.Escape(r.Name), spec.RouteSuffix)
+		}
+		g.routes[name] = u
+	}
+	g.ctx, g.cancel = context.WithCancel(context.Background())
+	resolver := hostResolver()
+	g.upstream = newUpstream(g.ctx, c.Policy, resolver)
+	g.resolver = dns.Server{Names: &g.names, Upstream: resolver, MayRelay: g.mayRelay}
+	g.web = sync.OnceValue(g.startWeb)
+	return g, nil
+}
+
+// ServeCaptured serves connections whose local address is where they were going. It closes l, and returns nil after Close.
+func (g *Gateway) ServeCaptured(l net.Listener) error {
+	return g.serve(l, func() error {
+		for {
+			c, err := l.Accept()
+			if exhausted(err) {
+				time.Sleep(acceptPause)
+				continue
+			}
+			if err != nil {
+				return err
+			}
+			g.accept(c)
+		}
+	})
+}
+
+func exhausted(err error) bool {
+	errno, ok := errors.AsType[syscall.Errno](err)
+	return ok && (errno.Temporary() || errno == syscall.ENOBUFS || errno == syscall.ENOMEM)
+}
+
+// ServeDNS answers the sandbox's UDP queries. It closes pc, and returns nil after Close.
+func (g *Gateway) ServeDNS(pc net.PacketConn) error {
+	return g.serve(pc, func() error { return g.resolver.ServeUDP(g.ctx, pc) })
+}
+
+func (g *Gateway) serve(socket io.Closer, loop func() error) error {
+	if !g.enter() {
+		_ = socket.Close()
+		return nil
+	}
+	defer g.tasks.Done()
+	defer closeWith(g.ctx, socket)()
+	if err := loop(); g.ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+// Close ends every listener and connection, and waits for them. Summary still works afterwards.
+func (g *Gateway) Close() error {
+	g.mu.Lock()
+	g.cancel()
+	g.mu.Unlock()
+	g.tasks.Wait()
+	return nil
+}
+
+// enter adds a task for Close to wait for, unless it is too late.
+func (g *Gateway) enter() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.ctx.Err() != nil {
+		return false
+	}
+	g.tasks.Add(1)
+	return true
+}
+
+// closeWith closes c when ctx ends, or when the result is called.
+func closeWith(ctx context.Context, c io.Closer) func() {
+	stop := context.AfterFunc(ctx, func() { _ = c.Close() })
+	return func() {
+		stop()
+		_ = c.Close()
+	}
+}
+
+// slots bounds how many of something there are at once.
+type slots chan struct{}
+
+func (s slots) take() bool {
+	select {
+	case s <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+func (s slots) give() { <-s }

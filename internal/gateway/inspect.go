@@ -1,0 +1,210 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/gateway/screen"
+	"github.com/paddock-sandbox/paddock/internal/gateway/secret"
+)
+
+// flushDelay is the longest that a body of known length waits in a buffer. Streams do not wait at all.
+const flushDelay = 5 * time.Millisecond
+
+// inspect ends a client's TLS at the gateway and forwards its requests one by one.
+func (g *Gateway) inspect(c client) {
+	hello, err := c.stream.Hello()
+	if err != nil {
+		if errors.Is(err, screen.ErrMalformed) {
+			g.report(refusal(c.dest, err.Error(), "").Event)
+		}
+		reset(c.conn)
+		return
+	}
+	if f := g.judgeClaim(c.dest, hello.ServerName); f != nil {
+		g.turnAway(c, f)
+		return
+	}
+	cert, err := g.certificate(c.dest, hello)
+	if err != nil {
+		g.report(refusal(c.dest, "no certificate could be made for it: "+clip(err.Error()), "").Event)
+		reset(c.conn)
+		return
+	}
+	var used atomic.Bool
+	web := newWebConn(c, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !used.Swap(true) {
+			g.report(Event{Kind: Inspected, Host: c.dest.name, Port: c.dest.port})
+		}
+		g.forward(w, r, c.dest)
+	}))
+	t, err := g.handshake(web, cert, "h2", "http/1.1")
+	if err == nil {
+		g.web().serve(t, web)
+	}
+	if used.Load() || g.ctx.Err() != nil {
+		return
+	}
+	// Some clients object with an alert. Others just leave, as do those that connected ahead of need.
+	e := Event{Kind: Distrusted, Host: c.dest.name, Port: c.dest.port, Reason: "the TLS handshake failed: it may pin certificates, or not trust the sandbox's CA",
+		Remedy: "make it trust the certificates in $SSL_CERT_FILE, or bind no secret to this host"}
+	if err == nil || errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
+		e.Kind, e.Reason = Abandoned, "it left without a request: it may pin certificates, or not trust the sandbox's CA"
+	}
+	g.report(e)
+}
+
+func (g *Gateway) judgeRequest(d destination, bound secret.Binding, r *http.Request) *failure {
+	if f := g.judge(d); f != nil {
+		return f
+	}
+	// HTTP/2 can carry a Host header beside its :authority.
+	for _, host := range append(r.Header.Values("Host"), r.Host) {
+		if f := g.judgeClaim(d, host); f != nil {
+			return f
+		}
+	}
+	switch method := strings.ToUpper(r.Method); {
+	case method == http.MethodTrace, method == "TRACK", method == http.MethodConnect:
+		return refusal(d, method+" is not forwarded to a host with a secret", "")
+	case r.URL.Opaque != "":
+		return refusal(d, "the request's target is not a path", "")
+	}
+	return judgeCredentials(d, bound, r.Header, r.RequestURI)
+}
+
+func judgeCredentials(d destination, bound secret.Binding, h http.Header, target string) *failure {
+	where, found := bound.Foreign(h, target)
+	if !found {
+		return nil
+	}
+	return refusal(d, clip(where)+" holds a credential that is not this sandbox's",
+		"send the value of $"+clip(strings.Join(bound.Names(), " or $"))+" as it is inside")
+}
+
+// forward passes one request to d, and no other host: a redirect goes back to the client.
+func (g *Gateway) forward(w http.ResponseWriter, r *http.Request, d destination) {
+	fail := func(f *failure) {
+		g.report(f.Event)
+		f.ServeHTTP(w, r)
+	}
+	bound := g.secrets.For(d.name, d.port)
+	if f := g.judgeRequest(d, bound, r); f != nil {
+		fail(f)
+		return
+	}
+	if !g.requests.take() {
+		fail(refusal(d, fmt.Sprintf("%d requests are in flight already", maxRequests), ""))
+		return
+	}
+	defer g.requests.give()
+
+	// Both bodies flow at once. HTTP/2 always lets them, and HTTP/1 then needs the request's closed in time.
+	_ = http.NewResponseController(w).EnableFullDuplex()
+	defer func() { _ = r.Body.Close() }()
+
+	route, transport := g.routes[d.name], g.upstream.hosts
+	if route != nil {
+		transport = g.upstream.routes
+	}
+	out := &echoWriter{ResponseWriter: w}
+	proxy := httputil.ReverseProxy{
+		Transport:     transport(),
+		FlushInterval: flushDelay,
+		BufferPool:    &g.buffers,
+		ErrorLog:      silent(),
+		Rewrite: func(p *httputil.ProxyRequest) {
+			aim(p, d, route)
+			out.echo = bound.Swap(p.Out.Header)
+		},
+		ModifyResponse: func(resp *http.Response) error {
+			if route != nil {
+				keepOnRoute(resp.Header, route, d.name)
+			}
+			return out.echo.Response(resp)
+		},
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
+			if r.Context().Err() != nil {
+				panic(http.ErrAbortHandler)
+			}
+			fail(unreachable(d, err))
+		},
+	}
+	proxy.ServeHTTP(out, r)
+	if out.echo != nil {
+		out.echo.Header(w.Header()) // the trailers
+	}
+}
+
+// aim points a request at its server, and undoes what ReverseProxy tidies, so that it stays the client's own.
+func aim(p *httputil.ProxyRequest, d destination, route *url.URL) {
+	u := p.Out.URL
+	u.Scheme, u.Host, u.User, u.RawQuery = "https", d.String(), nil, p.In.URL.RawQuery
+	if path, _, _ := strings.Cut(p.In.RequestURI, "?"); strings.HasPrefix(path, "/") && !strings.HasPrefix(path, "//") {
+		u.Opaque = path
+	}
+	if named, _ := parseHost(p.In.Host, d.port); named.name != d.name {
+		p.Out.Host = strings.TrimSuffix(d.String(), ":443")
+	}
+	if route != nil {
+		u.Scheme, u.Host, p.Out.Host = route.Scheme, route.Host, route.Host
+	}
+	for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
+		if values, ok := p.In.Header[name]; ok {
+			p.Out.Header[name] = values
+		}
+	}
+	// The values of the request's trailers arrive in this map, after the body.
+	p.Out.Trailer = p.In.Trailer
+	// After any other upgrade, such as to h2c, requests would pass unread.
+	if !strings.EqualFold(p.Out.Header.Get("Upgrade"), "websocket") {
+		p.Out.Header.Del("Upgrade")
+		p.Out.Header.Del("Connection")
+	}
+}
+
+// keepOnRoute rewrites a redirect to a route's own server, whose address means something else inside.
+func keepOnRoute(h http.Header, route *url.URL, name string) {
+	if u, err := url.Parse(h.Get("Location")); err == nil && u.Scheme == route.Scheme && u.Host == route.Host {
+		u.Scheme, u.Host = "https", name
+		h.Set("Location", u.String())
+	}
+}
+
+// An echoWriter swaps values back in interim responses, which ReverseProxy shows to no hook.
+type echoWriter struct {
+	http.ResponseWriter
+	echo *secret.Echo
+}
+
+func (w *echoWriter) WriteHeader(status int) {
+	h := w.Header()
+	if status < http.StatusOK {
+		w.echo.Header(h)
+	} else if _, ok := h["Content-Type"]; !ok {
+		h["Content-Type"] = nil // or net/http would guess one
+	}
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *echoWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+type bufferPool struct{ pool sync.Pool }
+
+func (p *bufferPool) Get() []byte {
+	if b, ok := p.pool.Get().(*[]byte); ok {
+		return *b
+	}
+	return make([]byte, largeBuffer)
+}
+
+func (p *bufferPool) Put(b []byte) { p.pool.Put(&b) }

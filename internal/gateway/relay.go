@@ -1,0 +1,171 @@
+package gateway
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/gateway/screen"
+)
+
+const (
+	// An idle connection costs two small buffers. A busy one gets a large buffer, or a pipe to splice through.
+	smallBuffer = 4 << 10
+	largeBuffer = 64 << 10
+	// maxSplices bounds the pipes, of 1 MiB each. At 64 MiB Linux shrinks every new pipe of the same user.
+	maxSplices = 16
+	spliceTurn = time.Second
+	// drainTimeout is how long earlier responses get to finish before a refusal follows them.
+	drainTimeout = 2 * time.Second
+)
+
+// relay joins a client to its destination. The server is heard at once; the client is screened.
+func (g *Gateway) relay(c client) {
+	server, err := g.upstream.dial(g.ctx, c.dest)
+	if err != nil {
+		g.turnAway(c, unreachable(c.dest, err))
+		return
+	}
+	defer closeWith(g.ctx, server)()
+	g.report(Event{Kind: Connected, Host: c.dest.host(), Port: c.dest.port})
+
+	finish := func(dst net.Conn, err error) {
+		if err == nil || errors.Is(err, io.EOF) {
+			closeWrite(dst)
+			return
+		}
+		reset(c.conn)
+		reset(server)
+	}
+	var refusing atomic.Bool
+	heard := make(chan error, 1)
+	go func() {
+		err := g.pump(c.conn, server)
+		if !refusing.Load() {
+			finish(c.conn, err)
+		}
+		heard <- err
+	}()
+
+	err = c.stream.Forward(server, func(claim screen.Claim) error {
+		if f := g.judgeRelayed(c.dest, claim); f != nil {
+			return f
+		}
+		return nil
+	})
+	if err == nil {
+		err = g.pump(server, c.conn)
+	}
+	if errors.Is(err, screen.ErrMalformed) {
+		g.report(refusal(c.dest, err.Error(), "").Event)
+	}
+	f, refused := errors.AsType[*failure](err)
+	if !refused {
+		// A server that stops reading may have sent its reason first. That is still delivered.
+		if op, ok := errors.AsType[*net.OpError](err); ok && op.Op != "read" {
+			awaitOrClose(heard, server, c.conn)
+			reset(c.conn)
+			return
+		}
+		finish(server, err)
+		<-heard
+		return
+	}
+
+	g.report(f.Event)
+	refusing.Store(true)
+	owed := c.stream.Requests() > 0
+	if owed {
+		closeWrite(server)
+	} else {
+		reset(server)
+	}
+	if err := awaitOrClose(heard, server, c.conn); err != nil && owed {
+		reset(c.conn)
+		return
+	}
+	g.explain(c, c.stream.Protocol(), f)
+}
+
+// awaitOrClose gives a copy drainTimeout to end by itself.
+func awaitOrClose(done <-chan error, a, b net.Conn) error {
+	timer := time.AfterFunc(drainTimeout, func() {
+		reset(a)
+		reset(b)
+	})
+	defer timer.Stop()
+	return <-done
+}
+
+func (g *Gateway) judgeRelayed(d destination, claim screen.Claim) *failure {
+	// The rules may have changed since the connection was made.
+	if f := g.judge(d); f != nil {
+		return f
+	}
+	for _, host := range claim.Hosts {
+		if f := g.judgeClaim(d, host); f != nil {
+			return f
+		}
+	}
+	bound := g.secrets.For(d.name, d.port)
+	if bound.Empty() && d.port == httpPort {
+		bound = g.secrets.For(d.name, httpsPort)
+	}
+	return judgeCredentials(d, bound, claim.Header, claim.Target)
+}
+
+// closeWrite passes on the end of one direction. Where that cannot be said, it ends both.
+func closeWrite(c net.Conn) {
+	if half, ok := c.(interface{ CloseWrite() error }); ok {
+		_ = half.CloseWrite()
+		return
+	}
+	_ = c.Close()
+}
+
+// pump copies until src ends, which is no error.
+func (g *Gateway) pump(dst, src net.Conn) error {
+	_, dstTCP := dst.(*net.TCPConn)
+	_, srcTCP := src.(*net.TCPConn)
+	buf := make([]byte, smallBuffer)
+	for {
+		n, err := src.Read(buf)
+		if n > 0 {
+			if _, err := dst.Write(buf[:n]); err != nil {
+				return err
+			}
+		}
+		switch {
+		case err != nil || n < len(buf):
+		case dstTCP && srcTCP && g.splices.take():
+			err = splice(dst, src)
+			g.splices.give()
+		case len(buf) < largeBuffer:
+			buf = make([]byte, largeBuffer)
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// splice has the kernel copy for one turn, so that a connection which goes quiet gives its pipe back.
+func splice(dst, src net.Conn) error {
+	if err := src.SetReadDeadline(time.Now().Add(spliceTurn)); err != nil {
+		return err
+	}
+	switch _, err := io.Copy(dst, src); {
+	case err == nil:
+		return io.EOF
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return src.SetReadDeadline(time.Time{})
+	default:
+		return err
+	}
+}

@@ -1,0 +1,148 @@
+// Package secret swaps stand-ins for their values on the way to the hosts that they are bound to,
+// swaps echoes back, and spots credentials that are not the sandbox's own.
+package secret
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/policy"
+	"github.com/paddock-sandbox/paddock/internal/text"
+)
+
+// A Secret is a value that stays outside, and the stand-in that the sandbox holds for it.
+type Secret struct {
+	Name, StandIn, Value string
+	// Hosts are the only places that get the value, as policy.ParseSecretHost reads them.
+	Hosts []string
+	// Shared lets requests to those hosts carry other credentials as well.
+	Shared bool
+}
+
+// A Set holds the secrets of one sandbox.
+type Set struct {
+	secrets []Secret
+	hosts   [][]policy.Rule // of each secret
+	cookies cookieJar
+}
+
+// NewSet checks the secrets. No error holds a value.
+func NewSet(secrets []Secret) (*Set, error) {
+	set := &Set{secrets: slices.Clone(secrets)}
+	for _, s := range secrets {
+		rules, err := s.check()
+		if err != nil {
+			return nil, fmt.Errorf("secret %s: %w", text.Escape(s.Name), err)
+		}
+		set.hosts = append(set.hosts, rules)
+	}
+	return set, nil
+}
+
+func (s Secret) check() ([]policy.Rule, error) {
+	switch {
+	case s.StandIn == "":
+		return nil, errors.New("it has no stand-in")
+	case s.Value == "":
+		return nil, hint.With(errors.New("its value is empty"), "set the variable on the host")
+	case strings.ContainsFunc(s.Value, func(r rune) bool { return r < ' ' || r == 0x7f }):
+		return nil, hint.With(errors.New("its value has a line break or control character, which an HTTP header cannot carry"),
+			"look for a stray newline at the end of the value")
+	}
+	rules := make([]policy.Rule, len(s.Hosts))
+	for i, host := range s.Hosts {
+		var err error
+		if rules[i], err = policy.ParseSecretHost(host); err != nil {
+			return nil, err
+		}
+	}
+	return rules, nil
+}
+
+// A Binding is the secrets of one host. The zero Binding has none, and changes nothing.
+type Binding struct {
+	set     *Set
+	host    string
+	secrets []Secret
+}
+
+// For returns the secrets that are bound to a name and port.
+func (s *Set) For(name string, port uint16) Binding {
+	b := Binding{set: s, host: name}
+	for i, rules := range s.hosts {
+		if slices.ContainsFunc(rules, func(r policy.Rule) bool { return r.Matches(name, port) }) {
+			b.secrets = append(b.secrets, s.secrets[i])
+		}
+	}
+	return b
+}
+
+// Names returns the names of the secrets.
+func (b Binding) Names() []string {
+	var names []string
+	for _, s := range b.secrets {
+		names = append(names, s.Name)
+	}
+	return names
+}
+
+// Empty reports whether the host has no secret.
+func (b Binding) Empty() bool { return len(b.secrets) == 0 }
+
+// exclusive reports whether other credentials are kept from the host.
+func (b Binding) exclusive() bool {
+	return !b.Empty() && !slices.ContainsFunc(b.secrets, func(s Secret) bool { return s.Shared })
+}
+
+// Swap puts the values in a request's headers, and returns what takes them out of the response.
+func (b Binding) Swap(h http.Header) *Echo {
+	echo := &Echo{binding: b}
+	if b.Empty() {
+		return echo
+	}
+	if b.exclusive() {
+		b.dropForeignCookies(h)
+	}
+	for name, values := range h {
+		for i, v := range values {
+			values[i] = b.swap(v)
+			if pair, encoded, ok := basic(v); ok && name == "Authorization" && b.swap(pair) != pair {
+				swapped := base64.StdEncoding.EncodeToString([]byte(b.swap(pair)))
+				values[i] = "Basic " + swapped
+				echo.watch(swapped, encoded)
+			}
+		}
+	}
+	for _, s := range b.secrets {
+		echo.watch(s.Value, s.StandIn)
+		if escaped := url.QueryEscape(s.Value); escaped != s.Value {
+			echo.watch(escaped, url.QueryEscape(s.StandIn))
+		}
+	}
+	keepReadableCodings(h)
+	return echo
+}
+
+func (b Binding) swap(v string) string {
+	for _, s := range b.secrets {
+		v = strings.ReplaceAll(v, s.StandIn, s.Value)
+	}
+	return v
+}
+
+// basic returns the user:password of a Basic credential, and its encoded form.
+func basic(v string) (pair, encoded string, ok bool) {
+	scheme, encoded, _ := strings.Cut(v, " ")
+	if !strings.EqualFold(scheme, "Basic") {
+		return "", "", false
+	}
+	encoded = strings.TrimSpace(encoded)
+	decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "="))
+	return string(decoded), encoded, err == nil
+}
