@@ -21,6 +21,7 @@ func (l *Lab) InitGit() {
 }
 
 // A GitServer is git's own HTTP server, as a handler. Anyone can fetch from it and push to it.
+// Serve large pushes over HTTP/1.1: over HTTP/2, Debian 12's git now and then corrupts one of more than 1 MiB.
 type GitServer struct {
 	lab     *Lab
 	backend cgi.Handler
