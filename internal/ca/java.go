@@ -3,7 +3,7 @@ package ca
 import (
 	"bytes"
 	"context"
-	"crypto/sha1" //nolint:gosec // the format's checksum
+	"crypto/sha1"
 	"encoding/asn1"
 	"encoding/binary"
 	"strconv"
@@ -114,7 +114,7 @@ func encodeJKS(certs [][]byte) []byte {
 		text("X.509")
 		data = append(be.AppendUint32(data, uint32(len(cert))), cert...)
 	}
-	sum := sha1.New() //nolint:gosec // the format's checksum
+	sum := sha1.New()
 	for _, c := range []byte(jksPassword) {
 		sum.Write([]byte{0, c})
 	}

@@ -49,7 +49,7 @@ func readTrusted(h host.Host, path string) ([]byte, error) {
 	}
 	switch {
 	case err != nil || !info.Mode().IsRegular():
-		return nil, nil //nolint:nilerr // the host's own programs pass over such a file too
+		return nil, nil // the host's own programs pass over such a file too
 	case info.Size() > maxRootsFile:
 		return nil, hint.With(fmt.Errorf("%s is over %d MiB", path, maxRootsFile>>20),
 			"point SSL_CERT_FILE and its like at a file of certificates")

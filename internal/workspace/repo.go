@@ -96,7 +96,7 @@ func (p *planner) guardGitDir(dir, top string) repo {
 			// Hooks run in the top level, but those of a push run in the git directory.
 			for _, base := range []string{top, dir} {
 				if base != "" {
-					p.protectHooks(from(base, expandHome(p.host, s.value)))
+					p.protectHooks(base, from(base, expandHome(p.host, s.value)))
 				}
 			}
 		}
@@ -135,9 +135,10 @@ func (p *planner) readConfig(c *config, path string, depth int) {
 	}
 }
 
-func (p *planner) protectHooks(path string) {
+// protectHooks protects a hooks directory, or only the hooks in it where it is a whole worktree or git directory.
+func (p *planner) protectHooks(base, path string) {
 	n := p.resolve(path)
-	if n.path != p.Root {
+	if n.path != base && n.path != p.Root {
 		p.protect(path)
 		// husky's hooks, in .husky/_, only hand over to the scripts beside that directory.
 		if parent, ok := strings.CutSuffix(filepath.Clean(path), "/_"); ok {
@@ -199,20 +200,24 @@ func (p *planner) guardModules(dir node, depth int) {
 	if depth > maxModuleDepth {
 		p.fail(dir.path, errors.New("nested too deeply"))
 	}
-	// A submodule is known by its config, which is protected. Its HEAD could be moved aside for one start.
-	if config := p.resolve(dir.path + "/config"); config.exists() && !config.isDir() {
+	isModule := p.isModule(dir.path)
+	if isModule {
 		p.guardGitDir(dir.path, "")
-		// A config planted further up must not hide the submodules below it.
-		for _, entry := range p.listAll(dir.path) {
-			if name := entry.Name(); entry.IsDir() && (depth == 0 || !slices.Contains(gitsOwnDirs[:], name) || p.lstat(dir.path+"/"+name+"/config").isFile()) {
-				p.guardModules(p.lstat(dir.path+"/"+name), depth+1)
-			}
-		}
-		return
 	}
+	// The search goes on below a submodule, or a config planted further up would hide the real ones.
 	for _, entry := range p.listAll(dir.path) {
-		p.guardModules(p.resolve(dir.path+"/"+entry.Name()), depth+1)
+		path := dir.path + "/" + entry.Name()
+		own := isModule && depth > 0 && slices.Contains(gitsOwnDirs[:], entry.Name())
+		if !entry.Type().IsRegular() && (!own || p.isModule(path)) {
+			p.guardModules(p.resolve(path), depth+1)
+		}
 	}
+}
+
+// isModule knows a submodule's git directory by its config, which is protected. Its HEAD could be moved aside for one start.
+func (p *planner) isModule(dir string) bool {
+	config := p.resolve(dir + "/config")
+	return config.exists() && !config.isDir()
 }
 
 // gitsOwnDirs are the large directories in a git directory.

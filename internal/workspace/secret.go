@@ -2,7 +2,7 @@ package workspace
 
 import (
 	"context"
-	"crypto/sha1" //nolint:gosec // git's names for blobs
+	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -128,7 +128,7 @@ func (r repo) hashSize() int {
 }
 
 func (r repo) blobHash(data []byte) string {
-	h := sha1.New() //nolint:gosec // git's names for blobs
+	h := sha1.New()
 	if r.hashSize() == sha256.Size {
 		h = sha256.New()
 	}

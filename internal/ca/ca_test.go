@@ -1,0 +1,246 @@
+package ca
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/layout"
+)
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func write(t testing.TB, path string, data []byte) string {
+	t.Helper()
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(path, data, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func tempDir(t testing.TB) string { return must(filepath.EvalSymlinks(t.TempDir())) }
+
+func verify(a *Authority, cert *tls.Certificate, name string, now time.Time) error {
+	roots := x509.NewCertPool()
+	roots.AddCert(must(x509.ParseCertificate(a.cert)))
+	_, err := cert.Leaf.Verify(x509.VerifyOptions{Roots: roots, DNSName: name, CurrentTime: now})
+	return err
+}
+
+// mounted returns the file that Trust puts at target.
+func mounted(t *testing.T, a *Authority, h host.Host, target string, javaHomes ...string) string {
+	t.Helper()
+	mounts, _, err := a.Trust(h, javaHomes)
+	if err != nil {
+		t.Fatal(err)
+	}
+	i := slices.IndexFunc(mounts, func(m layout.Mount) bool { return m.Target == target })
+	if i < 0 {
+		t.Fatalf("nothing at %s in %v", target, mounts)
+	}
+	return mounts[i].Source
+}
+
+func has(certs [][]byte, a *Authority) bool {
+	return slices.ContainsFunc(certs, func(c []byte) bool { return bytes.Equal(c, a.cert) })
+}
+
+func TestStartsAtOnceShareOneAuthority(t *testing.T) {
+	t.Parallel()
+	dir := filepath.Join(t.TempDir(), "ca")
+	got := make([]*Authority, 8)
+	var wg sync.WaitGroup
+	for i := range got {
+		wg.Go(func() {
+			got[i] = must(Open(dir))
+			if _, _, err := got[i].Trust(host.Host{}, nil); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	wg.Wait()
+	for _, a := range got {
+		if err := verify(got[0], must(a.Certificate("example.com")), "example.com", time.Now()); err != nil {
+			t.Error(err)
+		}
+	}
+	if mode := must(os.Stat(filepath.Join(dir, authorityFile))).Mode(); mode != 0o600 {
+		t.Errorf("the key's mode is %v", mode)
+	}
+}
+
+func TestRenewal(t *testing.T) {
+	t.Parallel()
+	now := time.Now()
+	for age, kept := range map[time.Duration]bool{day: true, renewAfter - day: true, renewAfter + day: false, -2 * day: false} {
+		dir := t.TempDir()
+		old, later := must(open(dir, now)), must(open(dir, now.Add(age)))
+		if bytes.Equal(old.cert, later.cert) != kept {
+			t.Errorf("at age %v: kept is %v", age, !kept)
+		}
+	}
+	dir := t.TempDir()
+	write(t, filepath.Join(dir, authorityFile), []byte("-----BEGIN CERT"))
+	a := must(Open(dir))
+	for _, at := range []time.Time{now, now.Add(leafLifetime + day)} {
+		if err := verify(a, must(a.certificate("example.com", at)), "example.com", at); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+func TestNames(t *testing.T) {
+	t.Parallel()
+	a := must(Open(t.TempDir()))
+	for _, name := range []string{"Example.COM.", "a_b.test", "203.0.113.7", "2001:db8::1", strings.Repeat("long.", 30) + "test"} {
+		cert := must(a.Certificate(name))
+		if err := verify(a, cert, name, time.Now()); err != nil {
+			t.Error(err)
+		}
+		if verify(a, cert, "other.test", time.Now()) == nil {
+			t.Errorf("the certificate for %s serves another name", name)
+		}
+	}
+	for _, name := range []string{"", "*.example.com", "a\x00b.test", "a..b", "é.test", strings.Repeat("a.", 200)} {
+		if _, err := a.Certificate(name); err == nil {
+			t.Errorf("%q got a certificate", name)
+		}
+	}
+	for i := range maxLeaves + 1 {
+		must(a.Certificate(fmt.Sprint(i, ".test")))
+	}
+	if len(a.leaves) > maxLeaves {
+		t.Errorf("the cache holds %d", len(a.leaves))
+	}
+}
+
+func TestCompanyRoots(t *testing.T) {
+	t.Parallel()
+	a, company, planted, later := must(Open(t.TempDir())), must(Open(t.TempDir())), must(Open(t.TempDir())), must(Open(t.TempDir()))
+	workspace, link := tempDir(t), filepath.Join(t.TempDir(), "link.pem")
+	if err := os.Symlink(write(t, workspace+"/ca.pem", encodePEM([][]byte{planted.cert})), link); err != nil {
+		t.Fatal(err)
+	}
+	withKey := filepath.Join(company.dir, authorityFile)
+	h := host.Host{Untrusted: []string{workspace}, Environ: []string{
+		"SSL_CERT_FILE=" + withKey, "NODE_EXTRA_CA_CERTS=" + link, "SSL_CERT_DIR=" + workspace, "PIP_CERT=/missing",
+	}}
+	for _, name := range []string{bundleFile, extraFile} {
+		data := must(os.ReadFile(mounted(t, a, h, layout.RunDir+"/"+name)))
+		if certs := decodePEM(data); !has(certs, a) || !has(certs, company) || has(certs, planted) || bytes.Contains(data, []byte(keyType)) {
+			t.Errorf("%s holds the wrong things", name)
+		}
+	}
+	write(t, withKey, encodePEM([][]byte{later.cert}))
+	certs := decodePEM(must(os.ReadFile(mounted(t, a, h, layout.RunDir+"/"+bundleFile))))
+	if !has(certs, later) || has(certs, company) {
+		t.Error("the bundle did not follow its source")
+	}
+	if system := must(readRoots(h, systemBundles[:])); len(union(certs, system)) != len(certs) {
+		t.Error("the bundle lacks some of the system's roots")
+	}
+}
+
+func TestJavaStoreKeepsItsRoots(t *testing.T) {
+	t.Parallel()
+	if _, err := exec.LookPath("keytool"); err != nil {
+		t.Skip(err)
+	}
+	for name, flags := range map[string][]string{
+		"jks":       {"-storetype", "jks"},
+		"encrypted": {"-storetype", "pkcs12"},
+		"open":      {"-storetype", "pkcs12", "-J-Dkeystore.pkcs12.certProtectionAlgorithm=NONE", "-J-Dkeystore.pkcs12.macAlgorithm=NONE"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			a, company, home := must(Open(t.TempDir())), must(Open(t.TempDir())), tempDir(t)
+			store := home + "/lib/security/cacerts"
+			cmd := exec.CommandContext(t.Context(), "keytool", append(flags, "-importcert", "-noprompt", "-storepass", jksPassword,
+				"-keystore", store, "-file", write(t, home+"/lib/security/company.der", company.cert))...)
+			if out, err := cmd.CombinedOutput(); err != nil {
+				t.Fatalf("%v: %s", err, out)
+			}
+			var h host.Host
+			if name == "encrypted" {
+				h.Environ = []string{"PATH=" + os.Getenv("PATH")}
+			}
+			if certs := decodeJavaStore(must(os.ReadFile(mounted(t, a, h, store, home)))); !has(certs, a) || !has(certs, company) {
+				t.Errorf("the store has %d certificates, and not both of ours", len(certs))
+			}
+		})
+	}
+}
+
+func TestClientsAcceptTheChain(t *testing.T) {
+	t.Parallel()
+	a := must(Open(t.TempDir()))
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{*must(a.Certificate("127.0.0.1"))}}
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	roots := mounted(t, a, host.Host{}, layout.RunDir+"/"+extraFile)
+	leaf := write(t, t.TempDir()+"/leaf.pem", encodePEM(must(a.Certificate("example.com")).Certificate))
+	store := write(t, t.TempDir()+"/cacerts", encodeJKS([][]byte{a.cert}))
+	for _, argv := range [][]string{
+		{"openssl", "verify", "-x509_strict", "-purpose", "sslserver", "-verify_hostname", "example.com", "-CAfile", roots, leaf},
+		{"node", "-e", "fetch(process.argv[1])", server.URL},
+		{"python3", "-c", `import ssl, sys, urllib.request
+c = ssl.create_default_context(); c.verify_flags |= ssl.VERIFY_X509_STRICT
+urllib.request.urlopen(sys.argv[1], context=c)`, server.URL},
+		{"keytool", "-list", "-alias", "root-0", "-storepass", jksPassword, "-keystore", store},
+	} {
+		t.Run(argv[0], func(t *testing.T) {
+			t.Parallel()
+			if _, err := exec.LookPath(argv[0]); err != nil {
+				t.Skip(err)
+			}
+			cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
+			cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "SSL_CERT_FILE=" + roots, nodeVar + "=" + roots}
+			if out, err := cmd.CombinedOutput(); err != nil {
+				t.Errorf("%v: %s", err, out)
+			}
+		})
+	}
+}
+
+func FuzzJavaStore(f *testing.F) {
+	cert := must(Open(f.TempDir())).cert
+	f.Add(encodeJKS([][]byte{cert, cert}))
+	f.Add(append([]byte(certBag+"\xa0\x82"), cert...))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		certs := decodeJavaStore(data)
+		if again := decodeJavaStore(encodeJKS(certs)); !slices.EqualFunc(certs, again, bytes.Equal) {
+			t.Errorf("%d certificates came back as %d", len(certs), len(again))
+		}
+	})
+}
+
+func BenchmarkWarmStart(b *testing.B) {
+	dir, h := b.TempDir(), must(host.Current())
+	homes, _ := filepath.Glob("/usr/lib/jvm/*")
+	for b.Loop() {
+		if _, _, err := must(Open(dir)).Trust(h, homes[:min(1, len(homes))]); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
