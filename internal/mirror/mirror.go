@@ -138,7 +138,7 @@ func public(address string) string {
 	}
 	rest, _, _ = strings.Cut(rest, "?")
 	// Conda's tokens follow /t/.
-	if before, token, ok := strings.Cut(rest, "/t/"); ok {
+	if before, token, ok := strings.Cut(rest, "/t/"); ok && scheme != "" {
 		_, after, _ := strings.Cut(token, "/")
 		rest = before + "/" + after
 	}
@@ -172,7 +172,7 @@ func wordEnd(text string) int {
 	authority := text[start : start+strings.IndexAny(text[start:]+" ", "/ \t\r\n")]
 	start += strings.LastIndexByte(authority, '@') + 1
 	if strings.HasPrefix(text[start:], "[") {
-		start += strings.IndexByte(text[start:], ']') + 1
+		start += strings.IndexByte(authority[strings.LastIndexByte(authority, '@')+1:], ']') + 1
 	}
 	return start + strings.IndexAny(text[start:]+" ", separators)
 }

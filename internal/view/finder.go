@@ -281,8 +281,8 @@ func (f *finder) shell() string {
 	return shell
 }
 
-func (f *finder) javaHomes() (homes []string) {
-	candidates := slices.Concat(f.jdks, expand("/usr/lib/jvm", "*"), []string{f.Getenv("JAVA_HOME")})
+func (f *finder) javaHomes(systemDir string) (homes []string) {
+	candidates := slices.Concat(f.jdks, expand(systemDir, "*"), []string{f.Getenv("JAVA_HOME")})
 	for _, dir := range candidates {
 		resolved, _, err := f.resolve(dir)
 		if err == nil && !slices.Contains(homes, resolved) && f.visible(resolved) && exists(resolved+"/bin/java") {

@@ -2,25 +2,22 @@ package view
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
-// secretNames match files that hold credentials or a project's history, wherever they turn up.
-const secretNames = `.env .env.* *.env .envrc .npmrc .yarnrc .yarnrc.yml .netrc .pypirc .pgpass .git-credentials
-	.git .ssh .aws .kube .gnupg credentials credentials.* secrets secrets.* *.key id_rsa id_ecdsa id_ed25519`
-
+// secretName reports whether a file of this name holds credentials or a project's history, wherever it turns up.
 func secretName(name string) bool {
-	// Go keeps its defaults there.
-	if name == "go.env" {
+	switch name {
+	case ".envrc", ".npmrc", ".yarnrc", ".yarnrc.yml", ".netrc", ".pypirc", ".pgpass", ".git-credentials",
+		".git", ".ssh", ".aws", ".kube", ".gnupg", "id_rsa", "id_ecdsa", "id_ed25519":
+		return true
+	case "go.env": // Go's built-in defaults
 		return false
 	}
-	for pattern := range strings.FieldsSeq(secretNames) {
-		if before, after, wild := strings.Cut(pattern, "*"); name == pattern ||
-			wild && strings.HasPrefix(name, before) && strings.HasSuffix(name, after) {
-			return true
-		}
-	}
-	return false
+	stem, _, _ := strings.Cut(name, ".")
+	return stem == "credentials" || stem == "secrets" ||
+		strings.HasPrefix(name, ".env.") || strings.HasSuffix(name, ".env") || strings.HasSuffix(name, ".key")
 }
 
 // scrub replaces a visible settings file with a copy, if it has credentials to leave out.
@@ -29,30 +26,38 @@ func (t *tree) scrub(path string) {
 	if !ok || !t.visible(resolved) {
 		return
 	}
-	switch clean := scrub(text); {
-	case clean == text:
-	case filepath.Ext(path) == ".xml":
-		// An element can span lines, so the file is not safe with some of them gone.
-		t.files[resolved] = []byte("<settings/>\n")
-	default:
+	if filepath.Ext(path) == ".xml" {
+		if mavenSecret(text) {
+			t.files[resolved] = []byte("<settings/>\n")
+		}
+	} else if clean := scrub(text); clean != text {
 		t.files[resolved] = []byte(clean)
 	}
+}
+
+// mavenSecret reports whether Maven's settings hold a credential. The stock file shows made-up ones in comments.
+func mavenSecret(text string) bool {
+	for text != "" {
+		var live string
+		live, text, _ = strings.Cut(text, "<!--")
+		_, text, _ = strings.Cut(text, "-->")
+		if namesSecret(live) || strings.Contains(live, "<httpHeaders") || cleanURLs(live) != live {
+			return true
+		}
+	}
+	return false
 }
 
 // scrub takes the credentials out of a file of settings, one a line, in any of the usual syntaxes.
 func scrub(text string) string {
 	var clean strings.Builder
 	clean.Grow(len(text))
-	inComment := false
 	for line := range strings.Lines(text) {
-		// Maven's stock settings show made-up passwords in comments.
-		trimmed := strings.TrimSpace(line)
-		inComment = (inComment || strings.HasPrefix(trimmed, "<!--")) && !strings.Contains(line, "-->")
-		line = withoutUserinfo(line)
+		line = cleanURLs(line)
 		switch {
-		case inComment || !setsSecret(line):
+		case !setsSecret(line):
 			clean.WriteString(line)
-		case strings.HasPrefix(trimmed, "export "):
+		case strings.HasPrefix(strings.TrimSpace(line), "export "):
 			// It may be the only command in its branch of a script.
 			clean.WriteString(":\n")
 		}
@@ -62,42 +67,45 @@ func scrub(text string) string {
 
 // setsSecret reports whether a line gives a value to a setting whose name suggests a credential.
 func setsSecret(line string) bool {
-	line = strings.TrimSpace(line)
-	end := strings.IndexAny(line, "=>")
-	if colon := strings.Index(line, ": "); colon >= 0 && (end < 0 || colon < end) {
-		end = colon
+	name, _, ok := strings.Cut(line, "=")
+	if !ok {
+		name, _, ok = strings.Cut(line, ": ")
 	}
-	if end < 0 {
-		return false
-	}
-	name := strings.ToLower(line[:end])
-	if strings.HasPrefix(name, "<") || strings.Contains(line, "password=") {
-		name = strings.ToLower(line)
-	}
-	for word := range strings.FieldsSeq("token password passphrase secret _auth api_key apikey access_key extraheader") {
-		if strings.Contains(name, word) {
-			return true
-		}
-	}
-	return false
+	// The second form is an option of a mount.
+	return ok && (namesSecret(name) || strings.Contains(line, "password="))
 }
 
-// withoutUserinfo drops "name:password@" from each URL in a line.
-func withoutUserinfo(line string) string {
-	var done string
+func namesSecret(text string) bool {
+	text = strings.ToLower(text)
+	words := [...]string{"token", "password", "passphrase", "secret", "_auth", "api_key", "apikey", "access_key", "extraheader"}
+	return slices.ContainsFunc(words[:], func(word string) bool { return strings.Contains(text, word) })
+}
+
+// cleanURLs drops "name:password@", and conda's "/t/TOKEN", from each URL in a text.
+func cleanURLs(text string) string {
+	if !strings.Contains(text, "://") {
+		return text
+	}
+	var clean strings.Builder
 	for {
-		before, rest, ok := strings.Cut(line, "://")
+		before, rest, ok := strings.Cut(text, "://")
+		clean.WriteString(before)
 		if !ok {
-			return done + line
+			return clean.String()
 		}
-		end := strings.IndexAny(rest, "/ \t\r\n\"'")
+		end := strings.IndexAny(rest, "/ \t\r\n\"")
 		if end < 0 {
 			end = len(rest)
 		}
+		server := rest[:end]
 		// The name in ssh://git@host is no secret, and is needed.
-		if at := strings.LastIndexByte(rest[:end], '@'); at >= 0 && (!strings.HasSuffix(before, "ssh") || strings.Contains(rest[:at], ":")) {
-			rest = rest[at+1:]
+		if at := strings.LastIndexByte(server, '@'); at >= 0 && (!strings.HasSuffix(before, "ssh") || strings.Contains(server[:at], ":")) {
+			server = server[at+1:]
 		}
-		done, line = done+before+"://", rest
+		clean.WriteString("://" + server)
+		text = rest[end:]
+		if token, ok := strings.CutPrefix(text, "/t/"); ok {
+			text = strings.TrimLeftFunc(token, func(r rune) bool { return !strings.ContainsRune("/ \t\r\n\"'", r) })
+		}
 	}
 }

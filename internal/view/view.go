@@ -55,5 +55,5 @@ func build(h host.Host, opts Options, root string) (View, error) {
 	if err := hideSockets(t); err != nil {
 		return View{}, err
 	}
-	return View{Mounts: t.mounts(), Env: env, JavaHomes: tools.javaHomes()}, nil
+	return View{Mounts: t.mounts(), Env: env, JavaHomes: tools.javaHomes(sys.path("usr/lib/jvm"))}, nil
 }
