@@ -35,6 +35,8 @@ type Mount struct {
 	// Private marks a Bind that belongs to the sandbox alone. What stands in the way of a
 	// later entry inside it is renamed aside, where anywhere else it fails the start.
 	Private bool `json:"private,omitempty"`
+	// Sockets lets programs inside connect to the host's Unix sockets in a Bind.
+	Sockets bool `json:"sockets,omitempty"`
 	// Optional lets the start go on without the entry if Source is gone or Target cannot be made.
 	Optional bool        `json:"optional,omitempty"`
 	Data     []byte      `json:"data,omitempty"`

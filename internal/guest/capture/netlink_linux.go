@@ -1,0 +1,105 @@
+package capture
+
+import (
+	"encoding/binary"
+	"net/netip"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// loopbackIndex is the index of lo in every network namespace.
+const loopbackIndex = 1
+
+// routeLocally does what these commands do:
+//
+//	ip link set lo up
+//	ip address add SELF/32 dev lo
+//	ip route add local default dev lo src SELF table main
+//
+// glibc resolves no IPv4 name under AI_ADDRCONFIG unless there is an address besides 127.0.0.1.
+func routeLocally(self netip.Addr) error {
+	conn, err := netlink.Dial(unix.NETLINK_ROUTE, nil)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+
+	u32 := binary.NativeEndian.AppendUint32
+	ifinfomsg := u32(u32(u32([]byte{unix.AF_UNSPEC, 0, 0, 0}, loopbackIndex), unix.IFF_UP), unix.IFF_UP)
+	ifaddrmsg := u32([]byte{unix.AF_INET, 32, 0, unix.RT_SCOPE_UNIVERSE}, loopbackIndex)
+	rtmsg := u32([]byte{unix.AF_INET, 0, 0, 0, unix.RT_TABLE_MAIN, unix.RTPROT_BOOT, unix.RT_SCOPE_HOST, unix.RTN_LOCAL}, 0)
+	for _, step := range []struct {
+		kind   netlink.HeaderType
+		header []byte
+		attrs  []netlink.Attribute
+	}{
+		{unix.RTM_NEWLINK, ifinfomsg, nil},
+		{unix.RTM_NEWADDR, ifaddrmsg, []netlink.Attribute{{Type: unix.IFA_LOCAL, Data: self.AsSlice()}}},
+		{unix.RTM_NEWROUTE, rtmsg, []netlink.Attribute{
+			{Type: unix.RTA_OIF, Data: u32(nil, loopbackIndex)},
+			{Type: unix.RTA_PREFSRC, Data: self.AsSlice()},
+		}},
+	} {
+		attrs, err := netlink.MarshalAttributes(step.attrs)
+		if err != nil {
+			return err
+		}
+		if _, err := conn.Execute(netlink.Message{
+			Header: netlink.Header{Type: step.kind, Flags: netlink.Request | netlink.Acknowledge | netlink.Create},
+			Data:   append(step.header, attrs...),
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// divert adds this rule to a prerouting chain:
+//
+//	ip daddr != 127.0.0.0/8 ip daddr != SELF meta l4proto tcp tproxy to SINK
+//
+// Replies go to SELF, so they pass untouched.
+func divert(self netip.Addr, sink netip.AddrPort) error {
+	// The socket stays open for the guest's life: closing it waits out an RCU grace period,
+	// which takes longer than the whole start.
+	conn, err := nftables.New(nftables.AsLasting(), nftables.WithSockOptions(holdOpen))
+	if err != nil {
+		return err
+	}
+	const (
+		addrRegister, portRegister = 1, 2
+		destinationOffset          = 16 // in an IPv4 header
+	)
+	destination := func(bytes uint32) expr.Any {
+		return &expr.Payload{DestRegister: addrRegister, Base: expr.PayloadBaseNetworkHeader, Offset: destinationOffset, Len: bytes}
+	}
+	table := conn.AddTable(&nftables.Table{Name: "paddock", Family: nftables.TableFamilyIPv4})
+	chain := conn.AddChain(&nftables.Chain{
+		Name: "capture", Table: table, Type: nftables.ChainTypeFilter,
+		Hooknum: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityMangle,
+	})
+	conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{
+		destination(1),
+		&expr.Cmp{Register: addrRegister, Op: expr.CmpOpNeq, Data: []byte{127}},
+		destination(4),
+		&expr.Cmp{Register: addrRegister, Op: expr.CmpOpNeq, Data: self.AsSlice()},
+		&expr.Meta{Register: addrRegister, Key: expr.MetaKeyL4PROTO},
+		&expr.Cmp{Register: addrRegister, Op: expr.CmpOpEq, Data: []byte{unix.IPPROTO_TCP}},
+		&expr.Immediate{Register: addrRegister, Data: sink.Addr().AsSlice()},
+		&expr.Immediate{Register: portRegister, Data: binary.BigEndian.AppendUint16(nil, sink.Port())},
+		&expr.TProxy{Family: unix.NFPROTO_IPV4, RegAddr: addrRegister, RegPort: portRegister},
+	}})
+	return conn.Flush()
+}
+
+// holdOpen keeps the socket from being closed when the collector finds conn unused.
+func holdOpen(conn *netlink.Conn) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return raw.Control(func(fd uintptr) { _, _ = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+}

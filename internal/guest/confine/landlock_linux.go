@@ -1,0 +1,113 @@
+package confine
+
+import (
+	"fmt"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/layout"
+)
+
+// The Landlock ABI that brought each thing used here.
+const (
+	// Before this one, a ruleset forbids every rename between directories, so none is made.
+	abiRefer    = 2
+	abiTruncate = 3
+	abiScopes   = 6
+	abiSockets  = 9
+)
+
+const (
+	accessRead = unix.LANDLOCK_ACCESS_FS_EXECUTE | unix.LANDLOCK_ACCESS_FS_READ_FILE | unix.LANDLOCK_ACCESS_FS_READ_DIR
+
+	accessWrite = unix.LANDLOCK_ACCESS_FS_WRITE_FILE | unix.LANDLOCK_ACCESS_FS_TRUNCATE | unix.LANDLOCK_ACCESS_FS_REFER |
+		unix.LANDLOCK_ACCESS_FS_REMOVE_DIR | unix.LANDLOCK_ACCESS_FS_REMOVE_FILE | unix.LANDLOCK_ACCESS_FS_MAKE_DIR |
+		unix.LANDLOCK_ACCESS_FS_MAKE_REG | unix.LANDLOCK_ACCESS_FS_MAKE_SOCK | unix.LANDLOCK_ACCESS_FS_MAKE_FIFO |
+		unix.LANDLOCK_ACCESS_FS_MAKE_SYM
+
+	// accessSockets concerns only sockets that were bound outside the sandbox.
+	accessSockets = unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX
+
+	accessDevices = unix.LANDLOCK_ACCESS_FS_MAKE_CHAR | unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK
+
+	// accessOfFiles is all that a rule may grant on something other than a directory.
+	accessOfFiles = unix.LANDLOCK_ACCESS_FS_EXECUTE | unix.LANDLOCK_ACCESS_FS_READ_FILE |
+		unix.LANDLOCK_ACCESS_FS_WRITE_FILE | unix.LANDLOCK_ACCESS_FS_TRUNCATE | accessSockets
+)
+
+// LandlockABI returns the kernel's Landlock version, or 0 if it has none.
+func LandlockABI() int {
+	abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
+	if errno != 0 {
+		return 0
+	}
+	return int(abi)
+}
+
+// restrictFiles repeats in Landlock what the mounts say, for the calling thread. go-landlock
+// restricts all threads, which would leave the guest unable to mount.
+func restrictFiles(mounts []layout.Mount) error {
+	abi := LandlockABI()
+	if abi < abiRefer {
+		return nil
+	}
+	attr := unix.LandlockRulesetAttr{Handled_access_fs: accessRead | accessWrite | accessDevices | accessSockets}
+	if abi < abiTruncate {
+		attr.Handled_access_fs &^= unix.LANDLOCK_ACCESS_FS_TRUNCATE
+	}
+	if abi < abiSockets {
+		attr.Handled_access_fs &^= accessSockets
+	}
+	if abi >= abiScopes {
+		attr.Scoped = unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET | unix.LANDLOCK_SCOPE_SIGNAL
+	}
+	ruleset, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0)
+	if errno != 0 {
+		return fmt.Errorf("making a Landlock ruleset: %w", errno)
+	}
+	defer unix.Close(int(ruleset))
+
+	grants := map[string]uint64{"/": accessRead, "/dev": accessWrite, "/proc": accessWrite}
+	for _, m := range mounts {
+		if m.Writable || m.Kind == layout.Tmpfs {
+			grants[m.Target] |= accessWrite
+		}
+		if m.Sockets {
+			grants[m.Target] |= accessSockets
+		}
+	}
+	for path, access := range grants {
+		if err := grant(ruleset, path, access&attr.Handled_access_fs); err != nil {
+			return fmt.Errorf("adding %s to the Landlock ruleset: %w", path, err)
+		}
+	}
+	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0); errno != 0 {
+		return fmt.Errorf("enforcing the Landlock ruleset: %w", errno)
+	}
+	return nil
+}
+
+func grant(ruleset uintptr, path string, access uint64) error {
+	if access == 0 {
+		return nil
+	}
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil {
+		return err
+	}
+	if stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+		access &= accessOfFiles
+	}
+	rule := unix.LandlockPathBeneathAttr{Allowed_access: access, Parent_fd: int32(fd)}
+	if _, _, errno := unix.Syscall6(unix.SYS_LANDLOCK_ADD_RULE, ruleset, unix.LANDLOCK_RULE_PATH_BENEATH,
+		uintptr(unsafe.Pointer(&rule)), 0, 0, 0); errno != 0 {
+		return errno
+	}
+	return nil
+}

@@ -1,0 +1,85 @@
+package confine
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/layout"
+)
+
+// Thread is an operating-system thread with no privileges.
+type Thread struct {
+	jobs chan func()
+	err  error // touched by the thread alone
+}
+
+// Start makes the thread, which drops its capabilities and filters its system calls in the background.
+// It runs nothing until Restrict has succeeded.
+func Start() *Thread {
+	t := &Thread{jobs: make(chan func())}
+	go func() {
+		runtime.LockOSThread() // never unlocked, so no other goroutine runs here
+		if t.err = dropPrivileges(); t.err == nil {
+			t.err = filterSyscalls()
+		}
+		if t.err == nil {
+			t.err = errUnrestricted
+		}
+		for job := range t.jobs {
+			job()
+		}
+	}()
+	return t
+}
+
+var errUnrestricted = errors.New("the sandbox is not set up")
+
+// Restrict confines the thread to the finished tree.
+func (t *Thread) Restrict(mounts []layout.Mount) error {
+	return t.run(func() error {
+		if errors.Is(t.err, errUnrestricted) {
+			t.err = restrictFiles(mounts)
+		}
+		return t.err
+	})
+}
+
+// Do calls f on the thread.
+func (t *Thread) Do(f func() error) error {
+	return t.run(func() error {
+		if t.err != nil {
+			return t.err
+		}
+		return f()
+	})
+}
+
+func (t *Thread) run(f func() error) error {
+	result := make(chan error, 1)
+	t.jobs <- func() { result <- f() }
+	return <-result
+}
+
+func dropPrivileges() error {
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return fmt.Errorf("setting no_new_privs: %w", err)
+	}
+	// With an empty bounding set, not even uid 0 regains anything by exec.
+	for capability := uintptr(0); ; capability++ {
+		err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0)
+		if errors.Is(err, unix.EINVAL) && capability > 0 {
+			break // past the kernel's last
+		} else if err != nil {
+			return fmt.Errorf("dropping capability %d: %w", capability, err)
+		}
+	}
+	// Emptying the permitted and inheritable sets empties the ambient one too.
+	var none [2]unix.CapUserData
+	if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]); err != nil {
+		return fmt.Errorf("dropping capabilities: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,6 @@
+//go:build !linux
+
+package guest
+
+// Main does nothing: a guest runs only on Linux.
+func Main() {}

@@ -1,0 +1,116 @@
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/link"
+)
+
+// A process is a command, or the leader of a command that has a terminal.
+type process struct {
+	pid      int
+	terminal *terminal
+	stopped  chan struct{}
+	exited   chan uint8
+}
+
+func (g *guest) Start(cmd link.Command, pipes []*os.File) (link.Running, error) {
+	if len(cmd.Argv) == 0 {
+		return nil, errors.New("no command was given")
+	}
+	p := &process{stopped: make(chan struct{}, 1), exited: make(chan uint8, 1)}
+	tty := -1
+	if cmd.Terminal != nil {
+		var err error
+		if p.terminal, tty, err = openTerminal(*cmd.Terminal); err != nil {
+			return nil, fmt.Errorf("opening a terminal: %w", err)
+		}
+	}
+	err := g.start(p, cmd, pipes, tty)
+	if err != nil && p.terminal != nil {
+		p.terminal.close()
+	}
+	return p, err
+}
+
+func (g *guest) start(p *process, cmd link.Command, pipes []*os.File, tty int) error {
+	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(null)
+	attr := &syscall.ProcAttr{Dir: cmd.Dir, Env: cmd.Env, Sys: &syscall.SysProcAttr{Setsid: true}}
+	for _, stream := range cmd.Stdio {
+		switch {
+		case stream == link.Null:
+			attr.Files = append(attr.Files, uintptr(null))
+		case stream == link.TTY && tty >= 0:
+			attr.Files = append(attr.Files, uintptr(tty))
+		case stream == link.Pipe && len(pipes) > 0:
+			attr.Files, pipes = append(attr.Files, pipes[0].Fd()), pipes[1:]
+		default:
+			return fmt.Errorf("there is nothing to serve as a stream of kind %q", stream)
+		}
+	}
+	return g.fork(p, func() (int, error) {
+		path, err := locate(cmd)
+		if err != nil {
+			return 0, err
+		}
+		if tty >= 0 {
+			return startLeader(path, cmd.Argv, attr, tty)
+		}
+		return execute(path, cmd.Argv, attr)
+	})
+}
+
+func (p *process) Write(keys []byte) (int, error) {
+	if p.terminal == nil {
+		return 0, os.ErrClosed
+	}
+	return p.terminal.master.Write(keys)
+}
+
+func (p *process) Resize(size link.Size) error {
+	if p.terminal != nil {
+		_ = p.terminal.resize(size) // fails only once the process has ended
+	}
+	return nil
+}
+
+func (p *process) Signal(signal syscall.Signal) error {
+	target := p.pid
+	if p.terminal == nil && forJob(signal) {
+		target = -p.pid
+	}
+	if err := unix.Kill(target, signal); !errors.Is(err, unix.ESRCH) {
+		return err
+	}
+	return nil
+}
+
+// forJob reports whether a terminal would send the signal, and so to a whole process group.
+func forJob(signal syscall.Signal) bool {
+	return signal == unix.SIGINT || signal == unix.SIGQUIT || signal == unix.SIGTSTP || signal == unix.SIGHUP
+}
+
+func (p *process) Follow(report func(link.Event)) {
+	if p.terminal != nil {
+		defer p.terminal.close()
+		report = p.terminal.interleave(report)
+	}
+	for {
+		select {
+		case <-p.stopped:
+			report(link.Event{Stopped: true})
+		case status := <-p.exited:
+			report(link.Event{Exit: &status})
+			return
+		}
+	}
+}

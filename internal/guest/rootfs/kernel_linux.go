@@ -1,0 +1,112 @@
+package rootfs
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/hint"
+)
+
+// addKernel places /proc, /sys and /dev.
+func (t *Tree) addKernel() error {
+	const inert = plain | unix.MOUNT_ATTR_NOEXEC
+	err := t.addFileSystem("/proc", "proc", inert)
+	if err == nil {
+		err = t.addFileSystem("/sys", "sysfs", inert|unix.MOUNT_ATTR_RDONLY)
+	}
+	if errors.Is(err, unix.EPERM) {
+		return hint.With(fmt.Errorf("parts of /proc or /sys are hidden here, so the kernel refuses new ones: %w", err),
+			"in a container, start it with --security-opt systempaths=unconfined (Podman: unmask=ALL)")
+	} else if err != nil {
+		return err
+	}
+	if os.Geteuid() == 0 {
+		if err := t.restrainRoot(); err != nil {
+			return fmt.Errorf("hiding the kernel's settings from root: %w", err)
+		}
+	}
+	if err := t.addDevices(); err != nil {
+		return fmt.Errorf("making /dev: %w", err)
+	}
+	return nil
+}
+
+// restrainRoot covers what uid 0 may do as the owner of the kernel's files, with no capability:
+// write machine-wide settings, change the mode of an entry for all of /proc's users, and read about the host.
+func (t *Tree) restrainRoot() error {
+	proc, err := t.root.open("proc")
+	if err != nil {
+		return err
+	}
+	defer proc.close()
+	fd, err := unix.Openat(int(proc), ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	dir := os.NewFile(uintptr(fd), "/proc")
+	defer dir.Close()
+	names, err := dir.Readdirnames(0)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		var stat unix.Stat_t
+		if err := unix.Fstatat(fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+			return err
+		}
+		_, notProcess := strconv.Atoi(name)
+		switch {
+		case notProcess == nil || stat.Mode&unix.S_IFMT == unix.S_IFLNK:
+		case stat.Mode&unix.S_IROTH == 0 || name == "keys":
+			err = t.mask(proc, name)
+		default:
+			err = freeze(proc, name)
+		}
+		if err != nil {
+			return fmt.Errorf("/proc/%s: %w", name, err)
+		}
+	}
+	for _, name := range []string{"sys/firmware", "sys/devices/virtual/dmi", "sys/devices/virtual/powercap"} {
+		if err := t.mask(t.root, name); err != nil && !errors.Is(err, unix.ENOENT) {
+			return fmt.Errorf("/%s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func (t *Tree) addDevices() error {
+	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
+		if err := t.addDevice("/dev/" + name); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	for _, link := range [][2]string{
+		{"/dev/fd", "/proc/self/fd"}, {"/dev/ptmx", "pts/ptmx"},
+		{"/dev/stdin", "/proc/self/fd/0"}, {"/dev/stdout", "/proc/self/fd/1"}, {"/dev/stderr", "/proc/self/fd/2"},
+	} {
+		if err := t.symlink(link[0], link[1]); err != nil {
+			return err
+		}
+	}
+	// The machine has 4096 ptys in all, unless it was told otherwise.
+	return t.addFileSystem("/dev/pts", "devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "mode=620", "ptmxmode=666", "max=512")
+}
+
+func (t *Tree) addDevice(path string) error {
+	source, err := openHost(path)
+	if err != nil {
+		return err
+	}
+	defer source.close()
+	target, err := t.mountPoint(path, false)
+	if err != nil {
+		return err
+	}
+	defer target.close()
+	// A read-only mount leaves a device writable, and keeps its mode and owner from being changed.
+	return source.bind(target, unix.MOUNT_ATTR_RDONLY|unix.MOUNT_ATTR_NOSUID)
+}

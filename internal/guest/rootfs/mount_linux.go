@@ -1,0 +1,91 @@
+package rootfs
+
+import (
+	"fmt"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	plain    = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+	readOnly = plain | unix.MOUNT_ATTR_RDONLY
+)
+
+// A node is a descriptor of a place in a tree, or of a mount that is not attached yet.
+type node int
+
+func (n node) close() { unix.Close(int(n)) }
+
+// open returns what is at path below n. A link there is returned as it is; one on the way is an error.
+func (n node) open(path string) (node, error) {
+	fd, err := unix.Openat2(int(n), strings.TrimPrefix(path, "/"), &unix.OpenHow{
+		Flags:   unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC,
+		Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS,
+	})
+	return node(fd), err
+}
+
+// openHost returns what is at a real path of the host.
+func openHost(path string) (node, error) {
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	return node(fd), err
+}
+
+// kind returns one of the S_IF constants.
+func (n node) kind() (uint32, error) {
+	var stat unix.Stat_t
+	err := unix.Fstat(int(n), &stat)
+	return stat.Mode & unix.S_IFMT, err
+}
+
+// clone returns a new mount of n and of all that is mounted below it, with attrs added to each.
+func (n node) clone(attrs uint64) (node, error) {
+	fd, err := unix.OpenTree(int(n), "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
+	if err != nil {
+		return -1, err
+	}
+	if err := unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attrs}); err != nil {
+		unix.Close(fd)
+		return -1, err
+	}
+	return node(fd), nil
+}
+
+// attach puts the mount n on top of whatever is at target.
+func (n node) attach(target node) error {
+	return unix.MoveMount(int(n), "", int(target), "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+}
+
+// bind shows n at target.
+func (n node) bind(target node, attrs uint64) error {
+	mount, err := n.clone(attrs)
+	if err != nil {
+		return err
+	}
+	defer mount.close()
+	return mount.attach(target)
+}
+
+// newMount makes a file system. Each option is KEY=VALUE.
+func newMount(fsType string, attrs int, options ...string) (node, error) {
+	context, err := unix.Fsopen(fsType, unix.FSOPEN_CLOEXEC)
+	if err != nil {
+		return -1, fmt.Errorf("opening %s: %w", fsType, err)
+	}
+	defer unix.Close(context)
+	for _, option := range append(options, "source="+fsType) {
+		key, value, _ := strings.Cut(option, "=")
+		if err := unix.FsconfigSetString(context, key, value); err != nil {
+			return -1, fmt.Errorf("setting %s on %s: %w", option, fsType, err)
+		}
+	}
+	if err := unix.FsconfigCreate(context); err != nil {
+		return -1, fmt.Errorf("making %s: %w", fsType, err)
+	}
+	fd, err := unix.Fsmount(context, unix.FSMOUNT_CLOEXEC, attrs)
+	if err != nil {
+		return -1, fmt.Errorf("mounting %s: %w", fsType, err)
+	}
+	return node(fd), nil
+}

@@ -1,0 +1,202 @@
+package rootfs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/link"
+)
+
+// Tree is a sandbox's file tree.
+type Tree struct {
+	root node
+	// scratch holds the sources of generated files and of masks. It is the directory under the /proc mount.
+	scratch             node
+	emptyFile, emptyDir node
+	// placed lists the entries so far, parents first.
+	placed []layout.Mount
+}
+
+// Build makes the tree.
+func Build(mounts []layout.Mount) (*Tree, error) {
+	defer unix.Umask(unix.Umask(0))
+	t, err := newTree()
+	if err != nil {
+		return nil, err
+	}
+	if err := t.addKernel(); err != nil {
+		return nil, err
+	}
+	for _, m := range ordered(mounts) {
+		err := t.add(m)
+		if err == nil {
+			t.placed = append(t.placed, m)
+		} else if _, uncovered := errors.AsType[coverError](err); uncovered || !m.Optional {
+			return nil, fmt.Errorf("placing %s in the sandbox: %w", m.Target, err)
+		}
+	}
+	return t, nil
+}
+
+// Placed lists the entries that are in the tree.
+func (t *Tree) Placed() []layout.Mount { return t.placed }
+
+// ordered puts parents first, and keeps the last of the entries for each target.
+func ordered(mounts []layout.Mount) []layout.Mount {
+	mounts = slices.Clone(mounts)
+	slices.Reverse(mounts)
+	slices.SortStableFunc(mounts, func(a, b layout.Mount) int { return strings.Compare(a.Target, b.Target) })
+	return slices.CompactFunc(mounts, func(a, b layout.Mount) bool { return a.Target == b.Target })
+}
+
+func newTree() (*Tree, error) {
+	// Mounts that the host makes later would arrive without the read-only flag.
+	err := unix.MountSetattr(unix.AT_FDCWD, "/", unix.AT_RECURSIVE, &unix.MountAttr{Propagation: unix.MS_PRIVATE})
+	if errors.Is(err, unix.ENOSYS) {
+		return nil, hint.With(errors.New("this kernel has no mount_setattr"), "paddock needs Linux 5.12 or later")
+	} else if err != nil {
+		return nil, fmt.Errorf("%w: making the mounts private: %w", link.ErrPowerless, err)
+	}
+	t := new(Tree)
+	if t.root, err = newMount("tmpfs", plain, "mode=755"); err != nil {
+		return nil, err
+	}
+	// Absolute paths go on starting below this mount, so the host's tree stays in reach until Enter.
+	if err := unix.MoveMount(int(t.root), "", unix.AT_FDCWD, "/", unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+		return nil, fmt.Errorf("attaching the sandbox's root: %w", err)
+	}
+	if t.scratch, err = t.mountPoint("/proc", true); err != nil {
+		return nil, err
+	}
+	if t.emptyDir, err = t.mountPoint("/proc/empty", true); err != nil {
+		return nil, err
+	}
+	t.emptyFile, err = t.write("nothing", nil, 0o644)
+	return t, err
+}
+
+// Enter moves the process into the tree. The host's own is gone afterwards.
+func (t *Tree) Enter() error {
+	if err := unix.MountSetattr(int(t.root), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: readOnly}); err != nil {
+		return err
+	}
+	if err := unix.Fchdir(int(t.root)); err != nil {
+		return err
+	}
+	// This stacks the old root on the new one, from where it is taken away.
+	if err := unix.PivotRoot(".", "."); err != nil {
+		return err
+	}
+	if err := unix.Unmount(".", unix.MNT_DETACH); err != nil {
+		return err
+	}
+	return unix.Chdir("/")
+}
+
+func (t *Tree) add(m layout.Mount) error {
+	switch m.Kind {
+	case layout.Symlink:
+		return t.symlink(m.Target, m.Source)
+	case layout.Tmpfs:
+		options := []string{"mode=" + strconv.FormatUint(uint64(permissions(m.Mode, 0o755)), 8)}
+		if m.Size > 0 {
+			options = append(options, "size="+strconv.FormatInt(m.Size, 10))
+		}
+		return t.addFileSystem(m.Target, "tmpfs", plain, options...)
+	case layout.File:
+		source, err := t.write(strconv.Itoa(len(t.placed)), m.Data, permissions(m.Mode, 0o644))
+		if err != nil {
+			return err
+		}
+		defer source.close()
+		return t.addBind(source, layout.Mount{Target: m.Target})
+	case layout.Bind:
+		source, err := openHost(m.Source)
+		if err != nil {
+			return &fs.PathError{Op: "open", Path: m.Source, Err: err}
+		}
+		defer source.close()
+		return t.addBind(source, m)
+	}
+	return fmt.Errorf("unknown kind %q", m.Kind)
+}
+
+func (t *Tree) addFileSystem(path, fsType string, attrs int, options ...string) error {
+	mount, err := newMount(fsType, attrs, options...)
+	if err != nil {
+		return err
+	}
+	defer mount.close()
+	target, err := t.mountPoint(path, true)
+	if err != nil {
+		return err
+	}
+	defer target.close()
+	return mount.attach(target)
+}
+
+func (t *Tree) addBind(source node, m layout.Mount) error {
+	kind, err := source.kind()
+	if err != nil {
+		return err
+	}
+	target, err := t.mountPoint(m.Target, kind == unix.S_IFDIR)
+	if err != nil {
+		return err
+	}
+	defer target.close()
+
+	attrs := uint64(readOnly)
+	if m.Writable {
+		attrs = plain
+	}
+	mount, err := source.clone(attrs)
+	if err != nil {
+		return err
+	}
+	defer mount.close()
+	if m.Writable && len(m.Covers) > 0 {
+		if err := pin(source, target, m.Covers); err != nil {
+			return coverError{err}
+		}
+	}
+	if err := mount.attach(target); err != nil {
+		return err
+	}
+	if err := t.cover(mount, m.Covers); err != nil {
+		return coverError{err}
+	}
+	return nil
+}
+
+// write makes a file in the scratch directory.
+func (t *Tree) write(name string, data []byte, mode uint32) (node, error) {
+	fd, err := unix.Openat(int(t.scratch), name, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC|unix.O_CLOEXEC, mode)
+	if err != nil {
+		return -1, err
+	}
+	file := os.NewFile(uintptr(fd), name)
+	_, err = file.Write(data)
+	if err := errors.Join(err, file.Close()); err != nil {
+		return -1, err
+	}
+	return t.scratch.open(name)
+}
+
+func permissions(mode, fallback fs.FileMode) uint32 {
+	mode = cmp.Or(mode, fallback)
+	if mode&fs.ModeSticky != 0 {
+		return uint32(mode.Perm()) | unix.S_ISVTX
+	}
+	return uint32(mode &^ fs.ModeType & 0o1777)
+}

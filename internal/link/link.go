@@ -1,0 +1,66 @@
+// Package link is the protocol between a supervisor and the guest inside its wall.
+//
+// The host opens one yamux stream for each request and reads one reply from it. The stream of a
+// started process stays open, with keys going in and events coming out. The guest asks for nothing.
+// All that it sends is hostile: frames are bounded, and its text is escaped on arrival.
+package link
+
+import (
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/yamux"
+)
+
+// Version changes whenever a host and a guest of different builds could misread each other.
+const Version = 1
+
+// Addresses inside every sandbox. The gateway's stand-ins come from the rest of 198.18.0.0/15.
+const (
+	GuestAddr    = "198.18.0.1"
+	ResolverAddr = "198.18.0.2"
+)
+
+// Conn is what a wall provides.
+type Conn struct {
+	Stream io.ReadWriteCloser
+	// Files is a packet socket that carries descriptors, so that the kernel moves a
+	// command's streams and connections with no copy through the guest.
+	Files *net.UnixConn
+}
+
+// FromSockets takes over the descriptors of two Unix sockets.
+func FromSockets(stream, files int) (Conn, error) {
+	if err := syscall.SetNonblock(stream, true); err != nil {
+		return Conn{}, err
+	}
+	file := os.NewFile(uintptr(files), "link")
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	if err != nil {
+		return Conn{}, err
+	}
+	packets, ok := conn.(*net.UnixConn)
+	if !ok {
+		conn.Close()
+		return Conn{}, syscall.EPROTOTYPE
+	}
+	return Conn{os.NewFile(uintptr(stream), "link"), packets}, nil
+}
+
+func muxConfig() *yamux.Config {
+	config := yamux.DefaultConfig()
+	config.LogOutput = io.Discard
+	// Bounds the streams that a guest can open unasked, each with a window of 256 KiB.
+	config.AcceptBacklog = 32
+	// Either side may stand still for long, after Ctrl-Z or while a laptop sleeps.
+	// A side that is gone shows as the end of the stream.
+	config.EnableKeepAlive = false
+	config.StreamOpenTimeout = 0
+	config.StreamCloseTimeout = 0
+	config.ConnectionWriteTimeout = 365 * 24 * time.Hour
+	return config
+}

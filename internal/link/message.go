@@ -1,0 +1,165 @@
+package link
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/paddock-sandbox/paddock/internal/layout"
+)
+
+// Setup tells the guest what to build before anything runs.
+type Setup struct {
+	Hostname string         `json:"hostname"`
+	Mounts   []layout.Mount `json:"mounts"`
+}
+
+// Command is a program to start inside.
+type Command struct {
+	Argv []string `json:"argv"`
+	Env  []string `json:"env"`
+	Dir  string   `json:"dir"`
+	// Stdio says what descriptors 0, 1 and 2 are.
+	Stdio [3]Stream `json:"stdio"`
+	// Terminal, if set, gives the command a private pty as its controlling terminal.
+	Terminal *Terminal `json:"terminal,omitempty"`
+}
+
+// Stream is the kind of one standard descriptor.
+type Stream string
+
+// The kinds of Stream.
+const (
+	Null Stream = "" // the sandbox's /dev/null
+	Pipe Stream = "pipe"
+	TTY  Stream = "tty"
+)
+
+// Terminal describes a new pty.
+type Terminal struct {
+	Size  Size `json:"size"`
+	Erase byte `json:"erase"`
+	// Shared leaves echo and line editing to the user's terminal, which other programs are
+	// using too. The guest reports the Modes that the command sets.
+	Shared bool `json:"shared,omitempty"`
+}
+
+// Size is a terminal's size in cells and in pixels.
+type Size struct {
+	Rows   uint16 `json:"rows"`
+	Cols   uint16 `json:"cols"`
+	Width  uint16 `json:"width,omitempty"`
+	Height uint16 `json:"height,omitempty"`
+}
+
+// Modes lists what a command has switched off in its terminal. The zero value is a plain terminal.
+type Modes struct {
+	NoLines   bool `json:"no_lines,omitempty"`
+	NoEcho    bool `json:"no_echo,omitempty"`
+	NoSignals bool `json:"no_signals,omitempty"`
+	NoReturn  bool `json:"no_return,omitempty"` // the return key is not read as a newline
+}
+
+// An Event is one thing that a process did. Exactly one field is set.
+type Event struct {
+	Output  []byte `json:"-"` // from its terminal
+	Modes   *Modes `json:"modes,omitempty"`
+	Stopped bool   `json:"stopped,omitempty"`
+	// Exit is the status as a shell gives it. It is the last event.
+	Exit *uint8 `json:"exit,omitempty"`
+}
+
+// Signal names a signal. The numbers differ between a macOS host and its guest.
+type Signal string
+
+// Signals lists those that are passed on to a command.
+func Signals() map[Signal]syscall.Signal {
+	return map[Signal]syscall.Signal{
+		"HUP": syscall.SIGHUP, "INT": syscall.SIGINT, "QUIT": syscall.SIGQUIT, "TERM": syscall.SIGTERM,
+		"USR1": syscall.SIGUSR1, "USR2": syscall.SIGUSR2, "TSTP": syscall.SIGTSTP,
+	}
+}
+
+// The guest's failures that keep their identity over the link.
+var (
+	ErrNotFound      = errors.New("command not found")
+	ErrNotExecutable = errors.New("cannot be run")
+	ErrPowerless     = errors.New("the kernel denies the sandbox's namespaces their privileges")
+)
+
+func failures() map[string]error {
+	return map[string]error{"not_found": ErrNotFound, "not_executable": ErrNotExecutable, "powerless": ErrPowerless}
+}
+
+type operation string
+
+const (
+	opSetup    operation = "setup"
+	opStart    operation = "start"
+	opSignal   operation = "signal"
+	opResize   operation = "resize"
+	opPause    operation = "pause"
+	opResume   operation = "resume"
+	opShutdown operation = "shutdown"
+)
+
+type request struct {
+	Version int       `json:"version"`
+	Op      operation `json:"op"`
+	// Files counts the descriptors that were sent ahead of this request.
+	Files   int     `json:"files,omitempty"`
+	Setup   Setup   `json:"setup,omitzero"`
+	Command Command `json:"command,omitzero"`
+	// Process is the stream on which that process was started.
+	Process uint32 `json:"process,omitempty"`
+	Signal  Signal `json:"signal,omitempty"`
+	Size    Size   `json:"size,omitzero"`
+}
+
+type reply struct {
+	Error string `json:"error,omitempty"`
+	Hint  string `json:"hint,omitempty"`
+	Kind  string `json:"kind,omitempty"` // a key of failures
+	Files int    `json:"files,omitempty"`
+}
+
+// recode returns r with f applied to every path and argument. Those are bytes, whereas JSON would
+// replace whatever is not UTF-8, so each byte travels as the code point of the same number.
+func (r request) recode(f func(string) string) request {
+	each := func(list []string) []string {
+		list = slices.Clone(list)
+		for i, s := range list {
+			list[i] = f(s)
+		}
+		return list
+	}
+	r.Command.Argv, r.Command.Env, r.Command.Dir = each(r.Command.Argv), each(r.Command.Env), f(r.Command.Dir)
+	r.Setup.Mounts = slices.Clone(r.Setup.Mounts)
+	for i := range r.Setup.Mounts {
+		m := &r.Setup.Mounts[i]
+		m.Source, m.Target, m.Covers = f(m.Source), f(m.Target), slices.Clone(m.Covers)
+		for j := range m.Covers {
+			m.Covers[j].Path = f(m.Covers[j].Path)
+		}
+	}
+	return r
+}
+
+func widen(s string) string {
+	var b strings.Builder
+	b.Grow(len(s))
+	for i := range len(s) {
+		b.WriteRune(rune(s[i]))
+	}
+	return b.String()
+}
+
+func narrow(s string) string {
+	var b strings.Builder
+	b.Grow(len(s))
+	for _, r := range s {
+		b.WriteByte(byte(r))
+	}
+	return b.String()
+}
