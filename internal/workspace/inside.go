@@ -153,8 +153,8 @@ func (p *planner) carries(s setting, origin string) bool {
 		// A mirror's address is needed to fetch, unless it holds a token or takes an ssh key.
 		base, ok = strings.CutSuffix(base, ".insteadof")
 		u, err := url.Parse(base)
-		return ok && err == nil && (u.Scheme == "https" || u.Scheme == "http") && !strings.ContainsAny(base, "@?") &&
-			!(strings.Contains(s.value, "://") && strings.Contains(s.value, "@") && !strings.HasPrefix(s.value, "ssh://"))
+		token := strings.ContainsAny(base, "@?") || strings.HasPrefix(s.value, "http") && strings.Contains(s.value, "@")
+		return ok && err == nil && (u.Scheme == "https" || u.Scheme == "http") && !token
 	}
 	switch {
 	case s.key == "core.excludesfile":

@@ -207,13 +207,19 @@ func BenchmarkPlan(b *testing.B) {
 	for _, c := range []struct {
 		name        string
 		dirs, files int
-	}{{"small", 5, 10}, {"wide", 3000, 100}} {
+	}{{"small", 5, 10}, {"300000 files", 3000, 100}, {"many directories", 3000, 1}} {
 		b.Run(c.name, func(b *testing.B) {
 			w := newWorld(b)
 			w.sh("repo .; git config --global user.name a; touch .env; ln -s . loop")
 			for i := range c.dirs {
 				dir := filepath.Join(w.host.Home, "p", fmt.Sprint(i%50), fmt.Sprint(i))
-				w.sh(fmt.Sprintf("mkdir -p %[1]s; cd %[1]s; touch $(seq %d)", dir, c.files))
+				err := os.MkdirAll(dir, 0o700)
+				for j := 0; j < c.files && err == nil; j++ {
+					err = os.WriteFile(fmt.Sprintf("%s/file-%d.go", dir, j), nil, 0o600)
+				}
+				if err != nil {
+					b.Fatal(err)
+				}
 			}
 			for b.Loop() {
 				w.plan(".")

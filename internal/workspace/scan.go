@@ -17,8 +17,8 @@ import (
 // The scan's limits. It goes level by level, so the deepest directories are the first to be left out.
 const (
 	scanDepth     = 3
-	maxScanDirs   = 1500
-	maxScanNames  = 30_000
+	maxScanDirs   = 1000
+	maxScanNames  = 20_000
 	maxNamesInDir = 5000
 )
 

@@ -161,7 +161,7 @@ func (p *planner) list(dir string, limit int) (entries []fs.DirEntry, more bool)
 }
 
 func (p *planner) readDir(dir string, n int) ([]fs.DirEntry, error) {
-	f, err := p.openFile(dir, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NONBLOCK, 0)
+	f, err := p.openFile(dir, os.O_RDONLY|syscall.O_DIRECTORY, 0)
 	if err != nil {
 		return nil, err
 	}
