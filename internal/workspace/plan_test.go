@@ -24,7 +24,7 @@ func TestGuards(t *testing.T) {
 			masked:    ".env .env.local .aws a/b/c/.npmrc",
 			free:      ".env.example .claude/notes a/b/c/d/.env node_modules/x/.env .envrc",
 		},
-		"virtualenv": {script: "mkdir -p .env a/.env; touch .env/pyvenv.cfg", free: ".env", masked: "a/.env"},
+		"virtualenv": {script: "mkdir -p .env a/.env .aws; touch .env/pyvenv.cfg .aws/pyvenv.cfg", free: ".env", masked: "a/.env .aws"},
 		"links": {
 			script: `repo .; mkdir s conf; touch s/hook s/other conf/settings.json key; ln -s ../../s/hook .git/hooks/pre-push
 				ln -s conf .claude; ln -s hop .env; ln -s key hop; ln -s .envrc .envrc; ln -s . loop`,
@@ -109,7 +109,7 @@ func TestFloodHidesNothingThatWasGuarded(t *testing.T) {
 	w := newWorld(t)
 	w.sh("mkdir -p z/z; touch z/z/.env.local")
 	w.wantNotice(w.plan("."), "")
-	w.sh(fmt.Sprintf("seq %d | xargs mkdir", maxScanDirs))
+	w.sh(fmt.Sprintf("seq %d | xargs mkdir; touch x; for i in $(seq %d); do ln x .env.$i; done", maxScanDirs, maxNotices))
 	for range 2 {
 		plan := w.plan(".")
 		w.want(plan, layout.Mask, "z/z/.env.local")

@@ -47,7 +47,9 @@ func (p *planner) scan() {
 				p.visit(filepath.Join(p.Root, name))
 			}
 		}
-		p.notice("the scan for secrets and settings reached its limit in %s: new ones there or further on may be unguarded", p.show(cut))
+		// This notice goes first, where no number of others can crowd it out.
+		p.notices = slices.Insert(p.notices, 0, "the scan for secrets and settings reached its limit in "+p.show(cut)+
+			": new ones there or further on may be unguarded")
 	}
 	slices.Sort(p.found)
 	if now := strings.Join(slices.Compact(p.found), "\x00"); err == nil && p.err == nil && now != string(last) {
@@ -130,7 +132,7 @@ func (p *planner) guard(path string) {
 		p.protect(path)
 	case layout.Mask:
 		n := p.resolve(path)
-		if !n.exists() || !p.writable(n.path) || p.isEnvironment(n) || !p.first("secret", n.path) {
+		if !n.exists() || !p.writable(n.path) || p.isEnvironment(path, n) || !p.first("secret", n.path) {
 			return
 		}
 		if host.Within(n.path, p.Root) {
@@ -142,10 +144,11 @@ func (p *planner) guard(path string) {
 	}
 }
 
-// isEnvironment reports whether n is a Python environment, which is often called .env.
+// isEnvironment reports whether n, which path leads to, is a Python environment: those are often called .env.
 // A sandbox cannot put these markers in a directory that is masked.
-func (p *planner) isEnvironment(n node) bool {
-	return n.isDir() && (p.lstat(n.path+"/pyvenv.cfg").isFile() || p.lstat(n.path+"/conda-meta").isDir())
+func (p *planner) isEnvironment(path string, n node) bool {
+	return n.isDir() && strings.HasPrefix(filepath.Base(path), ".env") &&
+		(p.lstat(n.path+"/pyvenv.cfg").isFile() || p.lstat(n.path+"/conda-meta").isDir())
 }
 
 // protect makes a path read-only, along with what the links in it lead to.

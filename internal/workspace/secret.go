@@ -68,7 +68,9 @@ func (p *planner) guardSecrets(ctx context.Context) (standIns []layout.Mount) {
 					continue
 				}
 				p.notice("%s differs from what git has staged: the sandbox sees the staged content", p.show(n.path))
-				standIns = append(standIns, layout.Mount{Kind: layout.File, Target: n.path, Data: data, Mode: n.info.Mode().Perm()})
+				// It lies over the mask, so without it the file is only empty.
+				standIns = append(standIns,
+					layout.Mount{Kind: layout.File, Target: n.path, Data: data, Mode: n.info.Mode().Perm(), Optional: true})
 			}
 		}
 	}
