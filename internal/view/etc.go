@@ -110,7 +110,7 @@ func (s system) generate(user account) {
 	}
 	// Debian's profile sets PATH afresh, which would take every toolchain from "bash -l".
 	if text, resolved, ok := s.read(filepath.Join(etc, "profile")); ok && s.visible(resolved) {
-		s.files[resolved] = []byte("paddock_path=$PATH\n" + scrub(text) + "\nPATH=$paddock_path\nunset paddock_path\n")
+		s.files[resolved] = []byte("paddock_path=$PATH\n" + scrubScript(text) + "\nPATH=$paddock_path\nunset paddock_path\n")
 	}
 	if s.UID != 0 {
 		text, _, _ := s.read(filepath.Join(etc, "ssh/ssh_config"))

@@ -241,6 +241,10 @@ func (f *finder) showPlace(p *place) bool {
 	if p.variable != "" && !p.private {
 		f.roots = append(f.roots, spec.Var{Name: p.variable, Value: p.root})
 	}
+	for word := range strings.FieldsSeq(p.env) {
+		name, value, _ := strings.Cut(word, "=")
+		f.roots = append(f.roots, spec.Var{Name: name, Value: value})
+	}
 	// Every shim is a link to the one program, which may be installed anywhere.
 	for _, shim := range expandAll(root, p.shims) {
 		if f.program(shim) {

@@ -189,6 +189,15 @@ func TestLinkedDirectoryInHomeStaysWritable(t *testing.T) {
 	w.equal(w.mountAt(w.abs("~/.cargo/registry")).Target, "~")
 }
 
+func TestPlantedMarker(t *testing.T) {
+	w := newWorld(t)
+	w.make("~/src/bin/run*", "~/src/other/main.c", "~/src/pkg/tool")
+	w.host.Untrusted = []string{w.abs("~/src/pkg")}
+	w.build("PATH=~/src/bin")
+	w.has("~/src/bin/run")
+	w.lacks("~/src/other/main.c")
+}
+
 func TestMiseKeepsOnlyVersions(t *testing.T) {
 	w := newWorld(t)
 	w.make("~/.local/share/mise/shims/node*", "~/.config/mise/config.toml = [env]\nDB='hunter2'\n[tools]\nnode='22'\n[settings]\nx=1\n")

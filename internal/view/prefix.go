@@ -32,15 +32,13 @@ func (f *finder) showInstallation(dir string) bool {
 	if f.wide(prefix) {
 		return false
 	}
-	if exists(dir + "/java") {
-		if java, _, err := f.resolve(dir + "/java"); err == nil {
-			f.jdks = append(f.jdks, parent(parent(java)))
-		}
+	if java, _, err := f.resolve(dir + "/java"); err == nil {
+		f.jdks = append(f.jdks, parent(parent(java)))
 	}
 	if prefix == "/usr" || prefix == "/usr/local" {
 		return false
 	}
-	at := slices.IndexFunc(bundles[:], func(b bundle) bool { return exists(prefix + "/" + b.marker) })
+	at := slices.IndexFunc(bundles[:], func(b bundle) bool { return f.vouches(prefix + "/" + b.marker) })
 	switch {
 	case at >= 0 && !isProject(prefix):
 		f.bind(prefix)
@@ -49,10 +47,10 @@ func (f *finder) showInstallation(dir string) bool {
 			f.hide(path)
 		}
 	case f.visible(prefix):
-	case exists(prefix+"/pyvenv.cfg") || !f.inProject(prefix):
+	case f.vouches(prefix+"/pyvenv.cfg") || !f.inProject(prefix):
 		for _, part := range expandAll(prefix, parts) {
 			// A part that is a link out of the prefix could lead anywhere.
-			if exists(part) && f.staysIn(prefix, part) {
+			if f.staysIn(prefix, part) {
 				resolved, _ := f.show(part)
 				f.hideSecrets(resolved, 1)
 			}
@@ -62,6 +60,12 @@ func (f *finder) showInstallation(dir string) bool {
 		f.scrub(path)
 	}
 	return at >= 0 && f.visible(prefix)
+}
+
+// vouches reports whether a marker is there, and no sandbox could have made it.
+func (f *finder) vouches(marker string) bool {
+	_, _, err := f.resolve(marker)
+	return err == nil
 }
 
 func (f *finder) staysIn(dir, path string) bool {

@@ -26,11 +26,18 @@ func (t *tree) scrub(path string) {
 	if !ok || !t.visible(resolved) {
 		return
 	}
-	if filepath.Ext(path) == ".xml" {
+	clean := text
+	switch filepath.Ext(path) {
+	case ".xml":
 		if mavenSecret(text) {
-			t.files[resolved] = []byte("<settings/>\n")
+			clean = "<settings/>\n"
 		}
-	} else if clean := scrub(text); clean != text {
+	case ".sh":
+		clean = scrubScript(text)
+	default:
+		clean = scrub(text)
+	}
+	if clean != text {
 		t.files[resolved] = []byte(clean)
 	}
 }
@@ -53,14 +60,24 @@ func scrub(text string) string {
 	var clean strings.Builder
 	clean.Grow(len(text))
 	for line := range strings.Lines(text) {
-		line = cleanURLs(line)
-		switch {
-		case !setsSecret(line):
+		if line = cleanURLs(line); !setsSecret(line) {
 			clean.WriteString(line)
-		case strings.HasPrefix(strings.TrimSpace(line), "export "):
-			// It may be the only command in its branch of a script.
-			clean.WriteString(":\n")
 		}
+	}
+	return clean.String()
+}
+
+// scrubScript is scrub for a shell script, which must still parse: a line that only sets a credential sets it to nothing.
+func scrubScript(text string) string {
+	var clean strings.Builder
+	clean.Grow(len(text))
+	for line := range strings.Lines(cleanURLs(text)) {
+		name, value, ok := strings.Cut(line, "=")
+		if ok && namesSecret(name) && !strings.ContainsAny(name, "$[(;\"'-") && !strings.ContainsAny(value, "(`\\") &&
+			strings.Count(value, `"`)%2 == 0 && strings.Count(value, "'")%2 == 0 {
+			line = name + "=\n"
+		}
+		clean.WriteString(line)
 	}
 	return clean.String()
 }

@@ -35,7 +35,7 @@ const systemSettings = `etc/npmrc usr/etc/npmrc usr/local/etc/npmrc etc/pip.conf
 	etc/conda/.condarc etc/conda/condarc etc/conda/condarc.d/* etc/gemrc etc/maven/settings.xml etc/nix/nix.conf
 	etc/apt/sources.list etc/apt/sources.list.d/* etc/apt/apt.conf etc/apt/apt.conf.d/*
 	etc/yum.conf etc/dnf/dnf.conf etc/yum.repos.d/* etc/zypp/repos.d/* etc/apk/repositories etc/pacman.conf
-	etc/gitconfig etc/wgetrc etc/fstab etc/profile.d/*`
+	etc/gitconfig etc/wgetrc etc/fstab etc/profile.d/*.sh`
 
 // maxConfigFiles bounds the search for root's secrets. A desktop has about 4,000.
 const maxConfigFiles = 100_000

@@ -104,7 +104,7 @@ func TestSettingsLoseCredentials(t *testing.T) {
 		"pip.conf":                     {"index-url = https://me:hun@ter2@p.example/simple\n", "index-url = https://p.example/simple\n"},
 		"apt/sources.list.d/a.sources": {"URIs: http://me:hunter2@a.example/x http://b.example\n", "URIs: http://a.example/x http://b.example\n"},
 		"gitconfig":                    {"[url \"ssh://git@g.example\"]\n\textraHeader = Authorization: hunter2\n", "[url \"ssh://git@g.example\"]\n"},
-		"profile.d/corp.sh":            {"if true; then\n  export API_TOKEN=hunter2\nfi\n", "if true; then\n:\nfi\n"},
+		"profile.d/corp.sh":            {"if [ $token = 1 ]; then\n  export API_TOKEN='hunter2'\nfi\n", "if [ $token = 1 ]; then\n  export API_TOKEN=\nfi\n"},
 		"conda/.condarc":               {"channels:\n  - https://c.example/t/hunter2/main\n", "channels:\n  - https://c.example/main\n"},
 		"maven/settings.xml":           {"<settings>\n<password>\nhunter2\n</password>\n</settings>\n", "<settings/>\n"},
 		"yum.repos.d/a.repo":           {"gpgcheck=1\n<!-- x\npassword=hunter2\n", "gpgcheck=1\n<!-- x\n"},
@@ -144,7 +144,11 @@ func FuzzScrub(f *testing.F) {
 		if strings.Contains(text, "hunter2") {
 			return
 		}
-		clean := scrub(text + "\nurl = https://me:hunter2@x.example/\n_authToken=hunter2\n" + text)
+		text += "\nurl = https://me:hunter2@x.example/\n_authToken=hunter2\n" + text
+		clean := scrub(text) + scrubScript(text)
+		if !mavenSecret("<password>" + text) {
+			t.Error("missed Maven's password")
+		}
 		if strings.Contains(clean, "hunter2") {
 			t.Errorf("left in %q", clean)
 		}

@@ -14,6 +14,8 @@ type toolchain struct {
 	jdks, shims string
 	// versions is a TOML file below XDG_CONFIG_HOME whose [tools] table says what the shims run.
 	versions string
+	// env holds more variables to set inside.
+	env string
 }
 
 var toolchains = [...]toolchain{
@@ -40,6 +42,8 @@ var toolchains = [...]toolchain{
 	{
 		variable: "MISE_DATA_DIR", roots: "data/mise", show: "shims installs plugins ~/.tool-versions",
 		hide: "installs/*/*/etc/npmrc", jdks: "installs/java/*", shims: "shims/*", versions: "mise/config.toml",
+		// The host's record of trusted projects stays outside, and inside there is nothing for it to protect.
+		env: "MISE_TRUSTED_CONFIG_PATHS=/",
 	},
 	{variable: "SDKMAN_DIR", roots: ".sdkman", show: "candidates", hide: "candidates/gradle/*/init.d", jdks: "candidates/java/*"},
 	{variable: "DOTNET_ROOT", roots: ".dotnet", show: "dotnet host sdk sdk-manifests shared packs templates tools"},
