@@ -138,14 +138,8 @@ func (n *Needs) add(e endpoint) error {
 		n.Routes = append(n.Routes, *e.route)
 		return nil
 	}
-	if e.reached == e.host {
-		return n.allow(e.reached, false)
-	}
-	// The user named this server, so it may be on their own network.
-	if err := n.allow(e.reached, true); err != nil {
-		return badURL(e.urlVar)
-	}
-	return nil
+	// A server that the user named may be on their own network.
+	return n.allow(e.reached, e.reached != e.host)
 }
 
 func (n *Needs) allowLogin(p Profile, endpoints []endpoint) error {

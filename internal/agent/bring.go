@@ -3,7 +3,6 @@ package agent
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -23,6 +22,7 @@ const (
 	maxDepth        = 12      // levels below a directory of skills or commands
 	maxEntries      = 20000   // names looked at, in all
 	maxMounts       = 2000
+	maxNotices      = 5
 )
 
 var errOffLimits = errors.New("links to something other than a skill, a command or instructions")
@@ -88,6 +88,25 @@ func (b *bringer) leave(path string, err error) {
 		err = pathErr.Err
 	}
 	b.notices = append(b.notices, fmt.Sprintf("%s stays outside: %v", text.Escape(path), err))
+}
+
+func (b *bringer) summary() []string {
+	if more := len(b.notices) - maxNotices; more > 0 {
+		return append(b.notices[:maxNotices], fmt.Sprintf("%d more of the agent's files stay outside", more))
+	}
+	return b.notices
+}
+
+// keepOutOf drops the mounts in a tree of the host's that is shown where the agent keeps its files.
+// Their mount points would be left behind in it, or could not be made.
+func (b *bringer) keepOutOf(tree string) {
+	b.mounts = slices.DeleteFunc(b.mounts, func(m layout.Mount) bool {
+		if m.Kind == layout.File && host.Within(tree, m.Target) {
+			b.notices = slices.Insert(b.notices, 0, fmt.Sprintf("the agent is not told about its sandbox in %s, since %s is the host's",
+				text.Escape(m.Target), text.Escape(tree)))
+		}
+		return host.Within(tree, m.Target)
+	})
 }
 
 // directory brings the entries of one directory each by itself. The directory stays writable that way,
@@ -175,13 +194,21 @@ func (b *bringer) follow(p place, link, rel string) []layout.Mount {
 	}
 	// Dotfile managers link each file to its twin in a tree of the same shape.
 	twin := strings.HasSuffix(source, "/"+filepath.Join(p.name, rel)) || host.Within("/nix/store", source)
-	fits := twin || isMarkdown(source) || (info.IsDir() && !strings.Contains(rel, "/") && holdsMarkdown(source))
+	fits := twin || staysInSkill(link, rel, source) || isMarkdown(source) ||
+		(info.IsDir() && !strings.Contains(rel, "/") && holdsMarkdown(source))
 	if !fits || b.tooWide(p, source) || host.Within(source, link) {
 		b.leave(link, errOffLimits)
 		return nil
 	}
 	mounts, _ := b.entry(p, source, rel, info.Mode().Type())
 	return mounts
+}
+
+// staysInSkill reports whether the link at rel leads to something visible in the same top directory.
+func staysInSkill(link, rel, source string) bool {
+	_, below, nested := strings.Cut(rel, "/")
+	top, found := strings.CutSuffix(link, "/"+below)
+	return nested && found && host.Within(top, source) && !strings.Contains(source[len(top):], "/.")
 }
 
 func isMarkdown(name string) bool { return strings.EqualFold(filepath.Ext(name), ".md") }
@@ -270,15 +297,13 @@ func (b *bringer) tidy(dir string) {
 	if err != nil {
 		return
 	}
-	names, err := f.Readdirnames(maxMounts)
+	names, _ := f.Readdirnames(maxMounts) // what cannot be listed is left
 	_ = f.Close()
-	if err != nil && !errors.Is(err, io.EOF) {
-		return
-	}
 	b.entries += len(names)
 	for _, name := range names {
 		path := filepath.Join(dir, name)
-		if b.shown(filepath.Join(b.host.RealHome, path)) {
+		// Another agent may be running with its own sandbox skill mounted here.
+		if name == skillName || b.shown(filepath.Join(b.host.RealHome, path)) {
 			continue
 		}
 		switch info, err := b.home.Lstat(path); {

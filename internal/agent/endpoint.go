@@ -10,6 +10,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
@@ -89,8 +90,8 @@ func (e *endpoint) move(raw string) error {
 	name := strings.ToLower(strings.TrimSuffix(u.Hostname(), "."))
 	port, err := strconv.ParseUint(cmp.Or(u.Port(), "443"), 10, 16)
 	_, notAddress := netip.ParseAddr(name)
-	// A rule would read * as a wildcard, and so bind the key to more than one host.
-	if err != nil || port == 0 || name == "" || strings.Contains(name, "*") || (notAddress != nil && strings.Contains(name, ":")) {
+	_, notName := policy.ParseName(name)
+	if err != nil || port == 0 || (notAddress != nil && notName != nil) {
 		return badURL(e.urlVar)
 	}
 	// Inside, localhost and the machine's own short name mean the sandbox.

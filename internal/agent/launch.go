@@ -55,6 +55,7 @@ type setting struct {
 	flags []string
 	env   []spec.Var
 	seeds []seed
+	note  string // added to the sandbox's prompt
 }
 
 // keyTail is how many of a key's last characters Claude Code keeps to know that it is approved.
@@ -80,13 +81,17 @@ func (p Profile) Prepare(s Setup) (Launch, error) {
 	}
 	own := b.instructions(p.instructions, p.promptFile)
 	skillFile := filepath.Join(p.skillDir, skillName, "SKILL.md")
-	b.file(p.promptFile, own+prompt(s, filepath.Join(s.Host.RealHome, skillFile)))
+	b.file(p.promptFile, own+prompt(s, filepath.Join(s.Host.RealHome, skillFile))+chosen.note)
 	b.file(skillFile, skill(s))
 	for _, dir := range p.brought {
 		b.tidy(dir.inside())
 	}
+	b.keepOutOf(s.Spec.Workspace)
+	for _, share := range s.Spec.Shares {
+		b.keepOutOf(share.Guest)
+	}
 	l.Mounts = b.mounts
-	l.Notices = append(l.Notices, b.notices...)
+	l.Notices = append(l.Notices, b.summary()...)
 	return l, nil
 }
 
@@ -136,6 +141,7 @@ func (to *setting) take(settings []setting, known facts, args []string, fill *st
 		if known&s.when != s.when || known&s.unless != 0 || hasFlag(args, s.yieldsTo) {
 			continue
 		}
+		to.note += s.note
 		for _, flag := range s.flags {
 			to.flags = append(to.flags, fill.Replace(flag))
 		}

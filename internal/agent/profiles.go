@@ -100,7 +100,7 @@ func profiles() []Profile {
 			flags: []string{"-ccheck_for_update_on_startup=false", "-cfeatures.daemon_auto_start=false", "-canalytics.enabled=false"},
 		}, {
 			when:  keyed,
-			flags: []string{"-cfeatures.api_key_model_discovery=false"},
+			flags: []string{"-cfeatures.api_key_model_discovery=false", "-cfeatures.plugins=false"},
 		}, {
 			// Unlike the flag that means the same, these give way to the user's own -a and -s.
 			unless: safe,
@@ -111,6 +111,7 @@ func profiles() []Profile {
 		}, {
 			when:  safe,
 			flags: []string{`-capproval_policy="on-request"`, `-csandbox_mode="read-only"`},
+			note:  "Codex's own sandbox cannot start in here, so ask for escalated permissions with every command.\n",
 		}},
 		instructions: codexDir.places("AGENTS.override.md", "AGENTS.md"),
 		promptFile:   ".codex/AGENTS.md",
