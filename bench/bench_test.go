@@ -1,0 +1,115 @@
+// Package bench times paddock beside bubblewrap, srt and no sandbox at all. See docs/performance.md.
+package bench
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/paddock-sandbox/paddock/internal/lab"
+)
+
+func TestMain(m *testing.M) {
+	flag.Parse()
+	if flag.Lookup("test.bench").Value.String() != "" {
+		lab.Main(m, "../cmd/paddock", "./load")
+	}
+}
+
+func BenchmarkPaddock(b *testing.B) {
+	var rows []row
+	for _, part := range []struct {
+		name    string
+		measure func(*rig) []row
+	}{
+		{"Start", start}, {"Download", downloads}, {"Connections", connections}, {"Latency", latency}, {"Memory", memory},
+	} {
+		b.Run(part.name, func(b *testing.B) { rows = append(rows, part.measure(newRig(b))...) })
+	}
+	fmt.Print(table(rows))
+}
+
+func start(r *rig) []row {
+	const rounds = 41
+	lab.Need(r.b, "bwrap")
+	bubblewrap := []string{
+		"bwrap", "--unshare-all", "--die-with-parent", "--new-session", "--ro-bind", "/", "/",
+		"--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp", "--tmpfs", r.Home, "--bind", r.Project, r.Project, "--",
+	}
+	f := r.compare(rounds, sandboxes{bubblewrap, r.paddock(), r.srt(false)}, func(sandbox []string) float64 {
+		result := r.command(sandbox, "true").Run()
+		result.OK()
+		return result.Took.Seconds() * 1000
+	})
+	return []row{
+		{"Start, against bubblewrap", "%.1f ms", f, f.paddock / f.baseline, "%.2f times its time", atMost(4)},
+		{"Start, against srt", "%.1f ms", f, f.srt / f.paddock, "%.1f times as quick", atLeast(12)},
+	}
+}
+
+func downloads(r *rig) (rows []row) {
+	const rounds = 5
+	for _, d := range []struct {
+		name, url string
+		inspected bool
+		target    target
+	}{
+		{"Plain download", "http://" + openHost, false, atLeast(0.5)},
+		{"TLS download", "https://" + openHost, false, atLeast(0.5)},
+		{"Inspected download", "https://" + secretHost, true, target{}},
+		{"Inspected download, HTTP/2", "https://" + secretHostHTTP2, true, target{}},
+	} {
+		f := r.compare(rounds, sandboxes{nil, r.paddock(), r.srt(d.inspected)}, func(sandbox []string) float64 {
+			return r.figure(sandbox, "./download", d.url) / 1e6
+		})
+		rows = append(rows, row{d.name, "%.0f MB/s", f, f.paddock / f.baseline, "%.2f of direct", d.target})
+	}
+	return rows
+}
+
+func connections(r *rig) []row {
+	const rounds, count = 5, "300"
+	f := r.compare(rounds, sandboxes{nil, r.paddock(), r.srt(false)}, func(sandbox []string) float64 {
+		return r.figure(sandbox, "load", "connections", count, "http://"+openHost)
+	})
+	return []row{{"New connections", "%.0f/s", f, f.paddock / f.baseline, "%.2f of direct", target{}}}
+}
+
+func latency(r *rig) []row {
+	const rounds, count = 5, "300"
+	f := r.compare(rounds, sandboxes{nil, r.paddock(), r.srt(true)}, func(sandbox []string) float64 {
+		return r.figure(sandbox, "load", "latency", count, "https://"+secretHost)
+	})
+	return []row{{"Inspected request", "%.3f ms", f, f.paddock - f.baseline, "%.3f ms added", target{}}}
+}
+
+func memory(r *rig) []row {
+	r.WriteFile("hold", "#!/bin/sh\n./download https://"+secretHost+" && exec sleep 60\n")
+	resident := func(sandbox []string) (mebibytes float64) {
+		cmd := r.command(sandbox, "./hold").Start()
+		r.Eventually("the download to end", func() bool {
+			var holding bool
+			mebibytes = 0
+			for _, pid := range append(lab.Descendants(cmd.Process.Pid), cmd.Process.Pid) {
+				status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+				if strings.HasPrefix(string(status), "Name:\tsleep\n") {
+					holding = true
+				} else if match := regexp.MustCompile(`VmRSS:\s*(\d+) kB`).FindSubmatch(status); match != nil {
+					kibibytes, _ := strconv.ParseFloat(string(match[1]), 64)
+					mebibytes += kibibytes / 1024
+				}
+			}
+			return holding
+		})
+		return mebibytes
+	}
+	f := figures{paddock: resident(r.paddock())}
+	if srt := r.srt(true); srt != nil {
+		f.srt = resident(srt)
+	}
+	return []row{{"Resident memory", "%.1f MiB", f, f.paddock, "%.1f MiB", atMost(50)}}
+}
