@@ -14,7 +14,11 @@ type Spec struct {
 	Name string
 	// Workspace and Dir are real paths: the project, and where in it commands start.
 	Workspace, Dir string
-	Shares         []Share
+	// GitDirs are the workspace's git directories that lie outside it.
+	GitDirs []string
+	Shares  []Share
+	// Programs are the host's programs that must run inside, wherever they are installed.
+	Programs []string
 	// Env holds what was asked for, in order. It is laid over the clean environment.
 	Env []Var
 
@@ -25,6 +29,17 @@ type Spec struct {
 
 	// Timeout ends a command that runs longer. Zero means no limit.
 	Timeout time.Duration
+}
+
+// Writable lists the user's trees that the sandbox can change.
+func (s *Spec) Writable() []string {
+	trees := append([]string{s.Workspace}, s.GitDirs...)
+	for _, share := range s.Shares {
+		if share.Writable {
+			trees = append(trees, share.Host)
+		}
+	}
+	return trees
 }
 
 // A Share shows a host path inside.

@@ -1,0 +1,92 @@
+// Package store keeps what lasts from one run to the next. No sandbox can see it, but for its own home.
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/host"
+)
+
+const homeHint = "set PADDOCK_HOME to a directory of your own, where paddock can keep its state"
+
+// Store names paddock's directories, by their real paths.
+type Store struct {
+	State, Config, Cache string
+	// Notice, if set, tells the user that the state is not in its usual place.
+	Notice string
+}
+
+// Open finds the directories and makes them. They exist from then on, so no sandbox can make its own there.
+func Open(h host.Host) (Store, error) {
+	var s Store
+	base := h.Getenv("PADDOCK_HOME")
+	if base != "" && !filepath.IsAbs(base) {
+		return Store{}, hint.With(fmt.Errorf("PADDOCK_HOME is %q, which is not an absolute path", base), homeHint)
+	}
+	for _, d := range []struct {
+		path                *string
+		name, variable, xdg string
+	}{
+		{&s.State, "state", "XDG_STATE_HOME", ".local/state"},
+		{&s.Config, "config", "XDG_CONFIG_HOME", ".config"},
+		{&s.Cache, "cache", "XDG_CACHE_HOME", ".cache"},
+	} {
+		dir := filepath.Join(h.Home, d.xdg, "paddock")
+		if base != "" {
+			dir = filepath.Join(base, d.name)
+		} else if set := h.Getenv(d.variable); filepath.IsAbs(set) {
+			dir = filepath.Join(set, "paddock")
+		}
+		resolved, err := prepare(dir)
+		switch readOnly := errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS); {
+		case readOnly && d.path == &s.Config:
+			if resolved, err = filepath.EvalSymlinks(dir); err != nil {
+				resolved, err = dir, nil
+			}
+		case readOnly && base == "":
+			if resolved, err = spare(h, d.name); d.path == &s.State {
+				s.Notice = fmt.Sprintf("%s cannot be written, so sandboxes are kept in %s; set PADDOCK_HOME to choose the place", dir, resolved)
+			}
+		}
+		if err != nil {
+			return Store{}, hint.With(fmt.Errorf("opening paddock's %s directory: %w", d.name, err), homeHint)
+		}
+		*d.path = resolved
+	}
+	return s, nil
+}
+
+// Dirs lists the directories.
+func (s Store) Dirs() []string { return []string{s.State, s.Config, s.Cache} }
+
+func prepare(dir string) (string, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", err
+	}
+	if err := unix.Access(dir, unix.W_OK); err != nil {
+		return "", &fs.PathError{Op: "write", Path: dir, Err: err}
+	}
+	return filepath.EvalSymlinks(dir)
+}
+
+// spare is the place for a user whose home is read-only. Anyone could have made it first.
+func spare(h host.Host, name string) (string, error) {
+	base := "/var/tmp/paddock-" + strconv.Itoa(h.UID)
+	if err := os.Mkdir(base, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return "", err
+	}
+	var stat unix.Stat_t
+	if err := unix.Lstat(base, &stat); err != nil || stat.Mode != unix.S_IFDIR|0o700 || int(stat.Uid) != h.UID {
+		return "", fmt.Errorf("your home is read-only, and %s is not a directory that is yours alone", base)
+	}
+	return prepare(filepath.Join(base, name))
+}
