@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os/exec"
 	"slices"
+	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
@@ -95,7 +96,7 @@ func (p Profile) Needs(h host.Host) (Needs, error) {
 		}
 	}
 	if len(n.Secrets) == 0 {
-		if err := n.allowLogin(p, endpoints); err != nil {
+		if err := n.allowLogin(p); err != nil {
 			return Needs{}, err
 		}
 	}
@@ -142,21 +143,24 @@ func (n *Needs) add(e endpoint) error {
 	return n.allow(e.reached, e.reached != e.host)
 }
 
-func (n *Needs) allowLogin(p Profile, endpoints []endpoint) error {
+func (n *Needs) allowLogin(p Profile) error {
 	hosts := slices.Clone(p.login)
-	for _, e := range endpoints {
-		if e.url == "" {
-			hosts = append(hosts, e.host)
-		}
+	// A login goes through the provider's own host, whatever the base URL.
+	for _, a := range p.apis {
+		hosts = append(hosts, a.host)
 	}
 	for _, name := range hosts {
 		if err := n.allow(name, false); err != nil {
 			return err
 		}
 	}
+	var keys []string
+	for _, k := range p.apis[0].keys {
+		keys = append(keys, k.name)
+	}
 	n.Notices = append(n.Notices, fmt.Sprintf(
 		"%s has no key: a login made inside lives in the sandbox's home, where the agent can read it; set %s to keep the credential outside",
-		p.Title, p.apis[0].keys[0].name))
+		p.Title, strings.Join(keys, " or ")))
 	return nil
 }
 
