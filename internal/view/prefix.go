@@ -35,7 +35,8 @@ func (f *finder) showInstallation(dir string) bool {
 	if java, _, err := f.resolve(dir + "/java"); err == nil {
 		f.jdks = append(f.jdks, parent(parent(java)))
 	}
-	if prefix == "/usr" || prefix == "/usr/local" {
+	// The distribution's own packages are visible, and keep their settings in /etc.
+	if prefix == "/usr" || prefix == "/usr/local" || host.Within("/usr/lib", prefix) {
 		return false
 	}
 	at := slices.IndexFunc(bundles[:], func(b bundle) bool { return f.vouches(prefix + "/" + b.marker) })

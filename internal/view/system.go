@@ -27,13 +27,13 @@ const systemSecrets = `etc/shadow etc/shadow- etc/gshadow etc/gshadow- etc/secur
 	etc/krb5.keytab etc/sssd etc/ldap.secret etc/nslcd.conf etc/credstore etc/credstore.encrypted
 	etc/NetworkManager/system-connections etc/netplan etc/wpa_supplicant etc/wireguard etc/openvpn etc/ipsec.secrets etc/ppp
 	etc/kubernetes etc/rancher etc/docker etc/mysql/debian.cnf etc/boto.cfg
-	etc/apt/auth.conf etc/apt/auth.conf.d etc/nix/netrc etc/environment etc/environment.d
+	etc/apt/auth.conf etc/apt/auth.conf.d etc/apt/apt.conf.d etc/nix/netrc etc/environment etc/environment.d
 	usr/local/var home/linuxbrew/.linuxbrew/var`
 
 // systemSettings are needed inside but can hold credentials, so a copy without them is shown.
 const systemSettings = `etc/npmrc usr/etc/npmrc usr/local/etc/npmrc etc/pip.conf etc/xdg/pip/pip.conf etc/uv/uv.toml
 	etc/conda/.condarc etc/conda/condarc etc/conda/condarc.d/* etc/gemrc etc/maven/settings.xml etc/nix/nix.conf
-	etc/apt/sources.list etc/apt/sources.list.d/* etc/apt/apt.conf etc/apt/apt.conf.d/*
+	etc/apt/sources.list etc/apt/sources.list.d/* etc/apt/apt.conf
 	etc/yum.conf etc/dnf/dnf.conf etc/yum.repos.d/* etc/zypp/repos.d/* etc/apk/repositories etc/pacman.conf
 	etc/gitconfig etc/wgetrc etc/fstab etc/profile.d/*.sh`
 
