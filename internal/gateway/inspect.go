@@ -130,6 +130,10 @@ func (g *Gateway) forward(w http.ResponseWriter, r *http.Request, d destination)
 			if route != nil {
 				keepOnRoute(resp.Header, route, d.name)
 			}
+			if len(resp.Trailer) > 0 { // HTTP/1 carries them only after a chunked body
+				resp.ContentLength = -1
+				resp.Header.Del("Content-Length")
+			}
 			return out.echo.Response(resp)
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {

@@ -41,8 +41,10 @@ func (s *Stream) sniff(early io.Writer) (Protocol, error) {
 			s.protocol, known = line.scan(s.buf[seen:])
 			seen = len(s.buf)
 		}
+		// Some servers act on a request line that the end of the stream cuts short.
+		hold := early == nil || line.version
 		switch {
-		case known && overlong && s.protocol != Other, !known && early == nil && len(s.buf) > MaxHead:
+		case known && overlong && s.protocol != Other, !known && hold && len(s.buf) > MaxHead:
 			s.protocol = Other
 			return Other, ErrMalformed
 		case known:
@@ -50,7 +52,7 @@ func (s *Stream) sniff(early io.Writer) (Protocol, error) {
 				s.protocol = HTTP2
 			}
 			return s.protocol, nil
-		case early != nil && len(s.buf) > s.sent:
+		case !hold && len(s.buf) > s.sent:
 			if _, err := early.Write(s.buf[s.sent:]); err != nil {
 				return Other, err
 			}

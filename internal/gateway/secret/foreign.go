@@ -80,7 +80,7 @@ func (s *Set) foreign(v string) bool {
 	if v == "" || strings.EqualFold(v, "Bearer") {
 		return false
 	}
-	if scheme, rest, ok := strings.Cut(v, " "); ok && len(scheme) <= maxScheme {
+	if scheme, rest, ok := strings.Cut(v, " "); ok && len(scheme) <= maxScheme && !strings.ContainsAny(scheme, ",;") {
 		v = strings.TrimSpace(rest)
 	}
 	return !s.standIn(strings.Trim(strings.TrimPrefix(v, "token="), `"`))
