@@ -56,6 +56,12 @@ func (t *Terminal) Resize(columns, rows int) {
 	t.tmux("resize-window", "-x", strconv.Itoa(columns), "-y", strconv.Itoa(rows))
 }
 
+// Close closes the window, as a user who drops a connection does.
+func (t *Terminal) Close() {
+	t.lab.t.Helper()
+	t.tmux("kill-server")
+}
+
 // Screen returns the text in the window, with wrapped lines joined.
 func (t *Terminal) Screen() string {
 	t.lab.t.Helper()
