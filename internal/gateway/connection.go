@@ -68,6 +68,7 @@ type client struct {
 	conn   net.Conn
 	stream *screen.Stream
 	dest   destination
+	sent   func() // says that all the client sent has been passed on
 }
 
 func (g *Gateway) accept(c net.Conn) {
@@ -76,38 +77,36 @@ func (g *Gateway) accept(c net.Conn) {
 		reset(c)
 		return
 	}
+	sent := g.senders.add()
 	g.tasks.Go(func() {
 		defer g.connections.give()
+		defer sent()
 		defer func() { _ = c.Close() }()
 		defer context.AfterFunc(g.ctx, func() { reset(c) })()
-		g.captured(c)
+		g.captured(client{conn: c, stream: screen.New(c), sent: sent})
 	})
 }
 
 // captured finds out from a connection's local address where it was going.
-func (g *Gateway) captured(c net.Conn) {
-	to, err := netip.ParseAddrPort(c.LocalAddr().String())
+func (g *Gateway) captured(c client) {
+	to, err := netip.ParseAddrPort(c.conn.LocalAddr().String())
 	if err != nil {
-		reset(c)
+		reset(c.conn)
 		return
 	}
-	d := destination{addr: to.Addr().Unmap(), port: to.Port()}
-	if dns.Reserved(d.addr) {
-		if d.String() == resolverAddress {
-			g.resolver.ServeTCP(g.ctx, c)
+	c.dest = destination{addr: to.Addr().Unmap(), port: to.Port()}
+	if dns.Reserved(c.dest.addr) {
+		if c.dest.String() == resolverAddress {
+			g.resolver.ServeTCP(g.ctx, c.conn)
 			return
 		}
 		var known bool
-		if d.name, known = g.names.Name(d.addr); !known {
-			g.turnAway(newClient(c, d), refusal(d, "that address stands for no name", "look the name up again"))
+		if c.dest.name, known = g.names.Name(c.dest.addr); !known {
+			g.turnAway(c, refusal(c.dest, "that address stands for no name", "look the name up again"))
 			return
 		}
 	}
-	g.handle(newClient(c, d))
-}
-
-func newClient(c net.Conn, d destination) client {
-	return client{conn: c, stream: screen.New(c), dest: d}
+	g.handle(c)
 }
 
 // handle serves a connection whose destination is known.

@@ -29,6 +29,8 @@ const (
 	maxConnections = 8192 // open at once
 	maxRequests    = 8192 // in flight on inspected hosts; HTTP/2 has many to a connection
 	acceptPause    = 50 * time.Millisecond
+	// closeGrace is for what a program sent just before it ended: it took the data for delivered.
+	closeGrace = 500 * time.Millisecond
 
 	httpPort  = 80
 	httpsPort = 443
@@ -70,6 +72,7 @@ type Gateway struct {
 	buffers  bufferPool
 
 	connections, requests, splices slots
+	senders                        senders
 
 	// ctx ends at Close, and takes every listener and connection with it.
 	ctx    context.Context
@@ -148,8 +151,10 @@ func (g *Gateway) serve(socket io.Closer, loop func() error) error {
 	return nil
 }
 
-// Close ends every listener and connection, and waits for them. Summary still works afterwards.
+// Close ends every listener and connection, and waits for them. Clients that have not finished
+// sending get closeGrace to do so. Summary still works afterwards.
 func (g *Gateway) Close() error {
+	g.senders.wait(closeGrace)
 	g.mu.Lock()
 	g.cancel()
 	g.mu.Unlock()
@@ -174,6 +179,43 @@ func closeWith(ctx context.Context, c io.Closer) func() {
 	return func() {
 		stop()
 		_ = c.Close()
+	}
+}
+
+// senders counts the clients that have more to say, or whose words are still on their way.
+type senders struct {
+	mu    sync.Mutex
+	count int
+	idle  chan struct{} // closed when count returns to zero
+}
+
+// add returns what takes the client off again, which may be called twice.
+func (s *senders) add() func() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.count++; s.count == 1 {
+		s.idle = make(chan struct{})
+	}
+	return sync.OnceFunc(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.count--; s.count == 0 {
+			close(s.idle)
+		}
+	})
+}
+
+// wait returns when there are none, or after limit.
+func (s *senders) wait(limit time.Duration) {
+	s.mu.Lock()
+	idle := s.idle
+	s.mu.Unlock()
+	if idle == nil {
+		return
+	}
+	select {
+	case <-idle:
+	case <-time.After(limit):
 	}
 }
 

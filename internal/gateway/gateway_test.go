@@ -221,7 +221,10 @@ func TestHostIsCheckedOnEveryRequest(t *testing.T) {
 		replies := bufio.NewReader(c)
 		exchange := func(request string) int {
 			send(c, request)
-			r := must(http.ReadResponse(replies, nil))
+			r, err := http.ReadResponse(replies, nil)
+			if err != nil {
+				t.Fatal(err)
+			}
 			must(io.ReadAll(r.Body))
 			_ = r.Body.Close()
 			return r.StatusCode
@@ -307,6 +310,25 @@ func TestSummaryIsBoundedAndEscaped(t *testing.T) {
 	}
 }
 
+func TestLastWordsOutliveClose(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, Config{}, "db.test")
+	dialling, got := make(chan bool), make(chan string)
+	w.serveTCP(publicAddr+":7", func(c *net.TCPConn) { got <- string(must(io.ReadAll(c))) })
+	w.upstream.connect = func(ctx context.Context, network, address string) (net.Conn, error) {
+		close(dialling)
+		return w.connect(ctx, network, address)
+	}
+	c := w.dial("db.test:7")
+	send(c, "bye")
+	_ = c.Close()
+	<-dialling
+	_ = w.Close()
+	if words := <-got; words != "bye" {
+		t.Errorf("got %q", words)
+	}
+}
+
 // Not parallel: it counts the goroutines of the process.
 func TestCloseLeavesNothing(t *testing.T) {
 	before := runtime.NumGoroutine()
@@ -319,8 +341,7 @@ func TestCloseLeavesNothing(t *testing.T) {
 		open := []io.Reader{w.dial("other.test:443"), w.dial("api.test:443"), w.dial(resolverAddress)}
 		for _, h2 := range []bool{false, true} {
 			for _, url := range []string{"https://ok.test", "https://api.test"} {
-				r := must(w.client(h2).Do(get(url)))
-				defer func() { _ = r.Body.Close() }()
+				r := w.start(w.client(h2), get(url))
 				open = append(open, r.Body)
 			}
 		}

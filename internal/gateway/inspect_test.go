@@ -137,8 +137,7 @@ func TestEventsArriveOneByOneAndAnAbortIsAnError(t *testing.T) {
 			}
 			panic(http.ErrAbortHandler)
 		})
-		r := must(c.Do(get("https://api.test/", "X-Api-Key", standIn)))
-		defer func() { _ = r.Body.Close() }()
+		r := w.start(c, get("https://api.test/", "X-Api-Key", standIn))
 		for _, step := range [][2]string{{"data: 1\n\n", "data: 1\n\n"}, {"data: " + value[:9], "data: "}, {value[9:] + "\n\n", standIn + "\n\n"}} {
 			next <- step[0]
 			if got := receive(r.Body, len(step[1])); got != step[1] {
@@ -169,7 +168,10 @@ func TestTwoWayStreamWithTrailers(t *testing.T) {
 		req := request("POST", "https://api.test/", body, "Te", "trailers")
 		req.Trailer = http.Header{"Sum": {"7"}}
 		go send(talk, "asks") // it ends as the value starts
-		r := must(c.Do(req))
+		r, err := c.Do(req)
+		if err != nil {
+			w.Fatal(err)
+		}
 		defer func() { _ = r.Body.Close() }()
 		got := receive(r.Body, 4)
 		send(talk, "more")
@@ -196,7 +198,7 @@ func TestWebSocket(t *testing.T) {
 	w.serveHTTPS(true, echo, "api.test")
 	w.serveHTTP(publicAddr+":80", echo)
 	for url, want := range map[string]string{"wss://api.test/": "swapped true", "ws://ok.test/": "swapped false"} {
-		c, _, err := websocket.Dial(t.Context(), url, &websocket.DialOptions{HTTPClient: w.client(true), HTTPHeader: http.Header{"X-Api-Key": {standIn}}})
+		c, _, err := websocket.Dial(t.Context(), url, &websocket.DialOptions{HTTPClient: w.client(true), HTTPHeader: http.Header{"X-Api-Key": {standIn}}}) //nolint:bodyclose // Dial closes it
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -286,9 +288,7 @@ func BenchmarkRequest(b *testing.B) {
 				c := w.client(false)
 				b.SetBytes(int64(size))
 				for b.Loop() {
-					r := must(c.Do(get("https://"+host, "X-Api-Key", standIn)))
-					must(io.Copy(io.Discard, r.Body))
-					_ = r.Body.Close()
+					must(io.Copy(io.Discard, w.start(c, get("https://"+host, "X-Api-Key", standIn)).Body))
 				}
 			})
 		}

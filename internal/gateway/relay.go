@@ -59,24 +59,29 @@ func (g *Gateway) relay(c client) {
 	if err == nil {
 		err = g.pump(server, c.conn)
 	}
+	if f, ok := errors.AsType[*failure](err); ok {
+		refusing.Store(true)
+		g.interrupt(c, server, heard, f)
+		return
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op != "read" {
+		// A server that stops reading may have sent its reason first. That is still delivered.
+		c.sent()
+		_ = awaitOrClose(heard, server, c.conn)
+		reset(c.conn)
+		return
+	}
 	if errors.Is(err, screen.ErrMalformed) {
 		g.report(refusal(c.dest, err.Error(), "").Event)
 	}
-	f, refused := errors.AsType[*failure](err)
-	if !refused {
-		// A server that stops reading may have sent its reason first. That is still delivered.
-		if op, ok := errors.AsType[*net.OpError](err); ok && op.Op != "read" {
-			awaitOrClose(heard, server, c.conn)
-			reset(c.conn)
-			return
-		}
-		finish(server, err)
-		<-heard
-		return
-	}
+	finish(server, err)
+	c.sent()
+	<-heard
+}
 
+// interrupt takes a relayed connection from its server to explain a refusal, after any responses that are owed.
+func (g *Gateway) interrupt(c client, server net.Conn, heard <-chan error, f *failure) {
 	g.report(f.Event)
-	refusing.Store(true)
 	owed := c.stream.Requests() > 0
 	if owed {
 		closeWrite(server)

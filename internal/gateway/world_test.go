@@ -232,7 +232,7 @@ func (w *world) client(h2 bool) *http.Client {
 	return &http.Client{Transport: t}
 }
 
-func (w *world) issuedBy(a *ca.Authority, r *http.Response) bool {
+func (w *world) issuedBy(a *ca.Authority, r http.Response) bool {
 	return slices.Equal(r.TLS.PeerCertificates[0].Raw, must(a.Certificate(r.Request.URL.Hostname())).Certificate[0])
 }
 
@@ -249,14 +249,21 @@ func request(method, url string, body io.Reader, headers ...string) *http.Reques
 	return r
 }
 
-// expect sends r, and wants a status and a body that holds each of the parts.
-func (w *world) expect(c *http.Client, r *http.Request, status int, parts ...string) (*http.Response, string) {
+// start sends r, and leaves the body open until the test ends.
+func (w *world) start(c *http.Client, r *http.Request) http.Response {
 	w.Helper()
 	resp, err := c.Do(r)
 	if err != nil {
 		w.Fatal(err)
 	}
-	defer func() { _ = resp.Body.Close() }()
+	w.Cleanup(func() { _ = resp.Body.Close() })
+	return *resp
+}
+
+// expect sends r, and wants a status and a body that holds each of the parts.
+func (w *world) expect(c *http.Client, r *http.Request, status int, parts ...string) (http.Response, string) {
+	w.Helper()
+	resp := w.start(c, r)
 	body, err := io.ReadAll(resp.Body)
 	if err != nil || resp.StatusCode != status {
 		w.Errorf("%s %v: got %d, %.200q, %v; want %d", r.URL, r.Header, resp.StatusCode, body, err, status)
@@ -274,13 +281,13 @@ func (w *world) contains(s string, parts ...string) {
 	}
 }
 
-func (w *world) await(kind EventKind) Event {
+func (w *world) await(kind EventKind) {
 	w.Helper()
 	for timeout := time.After(patience); ; {
 		select {
 		case e := <-w.events:
 			if e.Kind == kind {
-				return e
+				return
 			}
 		case <-timeout:
 			w.Fatalf("no event of kind %d", kind)
