@@ -38,7 +38,7 @@ type seed struct {
 type seeding uint8
 
 const (
-	ifAbsent seeding = iota
+	_ seeding = iota // the usual way, which fills a gap and no more
 	// overFalse also replaces false, for a mark that the agent writes by itself to mean "not asked yet".
 	overFalse
 	// member adds the value to a list.
