@@ -107,7 +107,7 @@ func terminfo(t *tree) (string, bool) {
 }
 
 // installs makes the package managers work inside, and returns their variables.
-func installs(t *tree) []spec.Var {
+func installs(t *tree, sources mirror.Settings) []spec.Var {
 	prefix := filepath.Join(t.Home, installPrefix)
 	env := []spec.Var{
 		{Name: "GOMODCACHE", Value: filepath.Join(t.Home, "go/pkg/mod")},
@@ -118,7 +118,6 @@ func installs(t *tree) []spec.Var {
 		name, part, _ := strings.Cut(word, "=")
 		env = append(env, spec.Var{Name: name, Value: filepath.Join(prefix, part)})
 	}
-	sources := mirror.Inside(t.Host)
 	env = append(env, sources.Env...)
 	t.files[npmrc] = []byte("prefix=" + strconv.Quote(prefix) + "\n" + sources.Npmrc)
 	if sources.Condarc != "" {

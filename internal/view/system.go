@@ -1,17 +1,6 @@
 package view
 
-import (
-	"bufio"
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
-	"strings"
-
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
-)
+import "path/filepath"
 
 // systemDirs are shown read-only. That does not stop connect(), so none is a place meant for sockets:
 // hence the parts of /nix, /gnu and /var, and not the whole. Those below /usr are links elsewhere on some systems.
@@ -37,9 +26,6 @@ const systemSettings = `etc/npmrc usr/etc/npmrc usr/local/etc/npmrc etc/pip.conf
 	etc/yum.conf etc/dnf/dnf.conf etc/yum.repos.d/* etc/zypp/repos.d/* etc/apk/repositories etc/pacman.conf
 	etc/gitconfig etc/wgetrc etc/fstab etc/profile.d/*.sh`
 
-// maxConfigFiles bounds the search for root's secrets. A desktop has about 4,000.
-const maxConfigFiles = 100_000
-
 // A system is the operating system's part of a tree.
 type system struct {
 	*tree
@@ -48,7 +34,7 @@ type system struct {
 
 func (s system) path(name string) string { return filepath.Join(s.root, name) }
 
-func (s system) show() error {
+func (s system) show() {
 	for _, dir := range expandAll(s.root, systemDirs) {
 		if !exists(dir) {
 			continue
@@ -68,79 +54,4 @@ func (s system) show() error {
 	for _, path := range expandAll(s.root, systemSettings) {
 		s.scrub(path)
 	}
-	if s.UID != 0 {
-		return nil
-	}
-	budget := maxConfigFiles
-	for _, dir := range expandAll(s.root, "etc usr/local/etc") {
-		if resolved, _, err := s.resolve(dir); err == nil {
-			s.hidePrivate(resolved, &budget)
-		}
-	}
-	if budget < 0 {
-		err := fmt.Errorf("cannot check /etc for root's secrets: it holds over %d files", maxConfigFiles)
-		return hint.With(err, "run paddock as an ordinary user")
-	}
-	return nil
-}
-
-// hidePrivate hides all below dir that is not for everyone to read. Root has no capabilities inside, but still owns it.
-// The result is not cached: a chmod leaves no mark on the directory.
-func (s system) hidePrivate(dir string, budget *int) {
-	entries, complete := list(dir)
-	if !complete {
-		s.hide(dir)
-		return
-	}
-	for _, entry := range entries {
-		if *budget--; *budget < 0 {
-			return
-		}
-		path := dir + "/" + entry.Name()
-		if entry.Type() == fs.ModeSymlink || s.hidden[path] || !s.Trusts(path) || path == s.RealHome {
-			continue
-		}
-		info, err := os.Lstat(path)
-		switch {
-		case err != nil:
-		case info.Mode()&0o004 == 0, info.IsDir() && info.Mode()&0o001 == 0:
-			s.hidden[path] = true
-		case info.IsDir():
-			s.hidePrivate(path, budget)
-		}
-	}
-}
-
-// hideSockets hides the sockets that the host's servers have bound in visible directories, as under /opt.
-func hideSockets(t *tree) error {
-	f, err := os.Open("/proc/net/unix")
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return fmt.Errorf("list the host's sockets: %w", err)
-	}
-	defer f.Close()
-	seen := map[string]bool{}
-	lines := bufio.NewScanner(f)
-	for lines.Scan() {
-		_, name, ok := strings.Cut(lines.Text(), " /")
-		if !ok || seen[name] {
-			continue
-		}
-		seen[name] = true
-		path := filepath.Clean("/" + name)
-		// Most are in /run, of which no directory is shown.
-		if host.Within("/run", path) && !t.visible(path) {
-			continue
-		}
-		if resolved, _, err := t.resolve(path); err == nil && t.visible(resolved) {
-			if info, err := os.Lstat(resolved); err == nil && info.Mode().Type() == fs.ModeSocket {
-				t.hidden[resolved] = true
-			}
-		}
-	}
-	if err := lines.Err(); err != nil {
-		return fmt.Errorf("list the host's sockets: %w", err)
-	}
-	return nil
 }

@@ -7,8 +7,13 @@
 package view
 
 import (
+	"cmp"
+	"slices"
+	"sync"
+
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/mirror"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
@@ -36,24 +41,42 @@ func Build(h host.Host, opts Options) (View, error) {
 
 // build takes the system's directories from below root, which lets a test make up a system.
 func build(h host.Host, opts Options, root string) (View, error) {
+	// These need nothing from the tree, so they are read beside it.
+	var (
+		wg                     sync.WaitGroup
+		sources                mirror.Settings
+		private, sockets       []string
+		privateErr, socketsErr error
+	)
+	wg.Go(func() {
+		sources = mirror.Inside(h)
+		sockets, socketsErr = boundSockets(h)
+	})
+	if h.UID == 0 {
+		wg.Go(func() { private, privateErr = privateFiles(h, root) })
+	}
+
 	t := newTree(h)
 	sys := system{t, root}
-	if err := sys.show(); err != nil {
-		return View{}, err
-	}
+	sys.show()
 	tools := newFinder(t)
 	path := tools.searchPath()
 	for _, program := range opts.Programs {
 		tools.program(program)
 	}
 	user := sys.account(tools.shell())
-	sys.generate(user)
 	env := environment(t, user, path, tools.roots)
-	env = append(env, installs(t)...)
-
+	javaHomes := tools.javaHomes(sys.path("usr/lib/jvm"))
 	t.hide(opts.CacheDir)
-	if err := hideSockets(t); err != nil {
+
+	wg.Wait()
+	if err := cmp.Or(privateErr, socketsErr); err != nil {
 		return View{}, err
 	}
-	return View{Mounts: t.mounts(), Env: env, JavaHomes: tools.javaHomes(sys.path("usr/lib/jvm"))}, nil
+	for _, path := range slices.Concat(private, sockets) {
+		t.hidden[path] = true
+	}
+	sys.generate(user)
+	env = append(env, installs(t, sources)...)
+	return View{Mounts: t.mounts(), Env: env, JavaHomes: javaHomes}, nil
 }
