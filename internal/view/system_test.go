@@ -47,6 +47,15 @@ func TestHomeInSystemDirectory(t *testing.T) {
 	w.equal(w.getenv("HOME"), "^/users/ann")
 }
 
+func TestWorkspaceInHiddenDirectory(t *testing.T) {
+	w := newWorld(t)
+	w.make("^/usr/local/var/www/site/index.html", "^/usr/local/var/www/other/index.html", "^/usr/local/var/db/data")
+	w.host.Untrusted = []string{w.abs("^/usr/local/var/www/site")}
+	w.build()
+	w.has("^/usr/local/var/www/site/index.html")
+	w.lacks("^/usr/local/var/www/other/index.html", "^/usr/local/var/db/data")
+}
+
 func TestSocketsAreHidden(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("needs /proc/net/unix")

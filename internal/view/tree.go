@@ -151,7 +151,36 @@ func (t *tree) masked(path string) bool {
 	return false
 }
 
+// clearWay moves any mask above dir onto the neighbours of the way down to it: nothing can be mounted in a mask.
+func (t *tree) clearWay(dir string) {
+	above := parent(dir)
+	if above == dir {
+		return
+	}
+	t.clearWay(above)
+	if !t.hidden[above] {
+		return
+	}
+	entries, complete := list(above)
+	if !complete {
+		return
+	}
+	delete(t.hidden, above)
+	for _, entry := range entries {
+		if entry.Type() != fs.ModeSymlink {
+			t.hidden[filepath.Join(above, entry.Name())] = true
+		}
+	}
+}
+
 func (t *tree) mounts() []layout.Mount {
+	for _, dir := range append([]string{t.RealHome}, t.Untrusted...) {
+		if t.masked(parent(dir)) {
+			t.clearWay(dir)
+			// An untrusted tree is either mounted on top or covered by the caller.
+			delete(t.hidden, dir)
+		}
+	}
 	maps.DeleteFunc(t.binds, func(path string, _ bool) bool { return t.hidden[path] || t.visible(parent(path)) })
 	covers := map[string][]layout.Cover{}
 	for _, path := range slices.Sorted(maps.Keys(t.hidden)) {
