@@ -74,3 +74,16 @@ func notify(lines string) {
 		fmt.Fprintln(os.Stderr, strings.TrimSuffix(line, "\n"))
 	}
 }
+
+// addCompletion adds cobra's own verb, which on its own answers an unknown shell with help and status 0.
+func addCompletion(root *cobra.Command) {
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		if cmd.Name() == "completion" {
+			cmd.Args = cobra.ArbitraryArgs
+			cmd.RunE = func(*cobra.Command, []string) error {
+				return hint.With(errors.New("completion needs a shell that it knows"), "write paddock completion bash, zsh, fish or powershell")
+			}
+		}
+	}
+}

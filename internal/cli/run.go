@@ -57,6 +57,7 @@ With no verb, it starts the first agent that is installed.`
 		cmd.GroupID = groupRun
 	}
 	root.AddCommand(append(verbs, versionCommand())...)
+	addCompletion(root)
 	return root
 }
 

@@ -43,19 +43,13 @@ func (t *Tree) restrainRoot() error {
 		return err
 	}
 	defer proc.close()
-	fd, err := unix.Openat(int(proc), ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	dir := os.NewFile(uintptr(fd), "/proc")
-	defer dir.Close()
-	names, err := dir.Readdirnames(0)
+	names, err := proc.names()
 	if err != nil {
 		return err
 	}
 	for _, name := range names {
 		var stat unix.Stat_t
-		if err := unix.Fstatat(fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+		if err := unix.Fstatat(int(proc), name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 			return err
 		}
 		_, notProcess := strconv.Atoi(name)

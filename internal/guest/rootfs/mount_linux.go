@@ -2,6 +2,7 @@ package rootfs
 
 import (
 	"fmt"
+	"os"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -37,6 +38,17 @@ func (n node) kind() (uint32, error) {
 	var stat unix.Stat_t
 	err := unix.Fstat(int(n), &stat)
 	return stat.Mode & unix.S_IFMT, err
+}
+
+// names lists a directory.
+func (n node) names() ([]string, error) {
+	fd, err := unix.Openat(int(n), ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	dir := os.NewFile(uintptr(fd), ".")
+	defer dir.Close()
+	return dir.Readdirnames(0)
 }
 
 // clone returns a new mount of n and of all that is mounted below it, with attrs added to each.

@@ -19,22 +19,16 @@ func (t *Tree) mountPoint(target string, dir bool) (node, error) {
 	if target == "/" {
 		return t.root.open(".")
 	}
-	if found, err := t.root.open(target); err == nil {
-		if kind, err := found.kind(); err == nil && (kind == unix.S_IFDIR) == dir {
-			return found, nil
-		}
-		found.close()
-	}
-	err := t.create(target, func(parent node, name string) error {
-		if dir {
-			return unix.Mkdirat(int(parent), name, 0o755)
-		}
-		return unix.Mknodat(int(parent), name, unix.S_IFREG|0o644, 0)
-	}, func(found node) bool {
+	fits := func(found node) bool {
 		kind, err := found.kind()
 		return err == nil && (kind == unix.S_IFDIR) == dir
-	})
-	if err != nil {
+	}
+	if found, err := t.root.open(target); err == nil && fits(found) {
+		return found, nil
+	} else if err == nil {
+		found.close()
+	}
+	if err := t.create(target, func(parent node, name string) error { return makeEmpty(parent, name, dir) }, fits); err != nil {
 		return -1, err
 	}
 	return t.root.open(target)
@@ -65,7 +59,7 @@ func (t *Tree) holds(target string, fits func(node) bool) bool {
 // so that a run leaves no trace in the user's directories.
 func (t *Tree) create(target string, build func(parent node, name string) error, fits func(node) bool) error {
 	holder := t.holder(target)
-	if holder.Kind == layout.Bind && !holder.Private {
+	if holder.Kind == layout.Bind && !holder.Private && (holder.Writable || t.optional) {
 		return hint.With(fmt.Errorf("%s, which is the host's %s, has no such place for it", holder.Target, holder.Source),
 			"make an empty file or directory there first, or choose another path")
 	}
@@ -76,6 +70,12 @@ func (t *Tree) create(target string, build func(parent node, name string) error,
 	defer parent.close()
 	name := path.Base(target)
 	err = build(parent, name)
+	if errors.Is(err, unix.EROFS) && !t.optional {
+		if parent, err = t.unfold(parent); err != nil {
+			return fmt.Errorf("making room in %s: %w", path.Dir(target), err)
+		}
+		err = build(parent, name)
+	}
 	if !errors.Is(err, unix.EEXIST) {
 		return err
 	}
@@ -100,4 +100,55 @@ func (t *Tree) holder(target string) layout.Mount {
 		}
 	}
 	return layout.Mount{}
+}
+
+// unfold makes room in a read-only directory, by covering it with one of our own that shows each of its entries.
+// Entries that the host adds later do not appear. The new directory is made read-only by Enter.
+func (t *Tree) unfold(dir node) (node, error) {
+	names, err := dir.names()
+	if err != nil {
+		return -1, err
+	}
+	mount, err := newMount("tmpfs", plain, "mode=755")
+	if err != nil {
+		return -1, err
+	}
+	t.unfolded = append(t.unfolded, mount)
+	if err := mount.attach(dir); err != nil {
+		return -1, err
+	}
+	for _, name := range names {
+		if err := reveal(dir, mount, name); err != nil {
+			return -1, fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return mount, nil
+}
+
+func reveal(from, to node, name string) error {
+	source, err := from.open(name)
+	if err != nil {
+		return err
+	}
+	defer source.close()
+	kind, err := source.kind()
+	if err == nil {
+		err = makeEmpty(to, name, kind == unix.S_IFDIR)
+	}
+	if err != nil {
+		return err
+	}
+	target, err := to.open(name)
+	if err != nil {
+		return err
+	}
+	defer target.close()
+	return source.bind(target, readOnly)
+}
+
+func makeEmpty(parent node, name string, dir bool) error {
+	if dir {
+		return unix.Mkdirat(int(parent), name, 0o755)
+	}
+	return unix.Mknodat(int(parent), name, unix.S_IFREG|0o644, 0)
 }

@@ -25,6 +25,9 @@ type Tree struct {
 	emptyFile, emptyDir node
 	// placed lists the entries so far, parents first.
 	placed []layout.Mount
+	// optional holds for the entry that is being placed.
+	optional bool
+	unfolded []node
 }
 
 // Build makes the tree.
@@ -38,6 +41,7 @@ func Build(mounts []layout.Mount) (*Tree, error) {
 		return nil, err
 	}
 	for _, m := range ordered(mounts) {
+		t.optional = m.Optional
 		err := t.add(m)
 		if err == nil {
 			t.placed = append(t.placed, m)
@@ -87,8 +91,10 @@ func newTree() (*Tree, error) {
 
 // Enter moves the process into the tree. The host's own is gone afterwards.
 func (t *Tree) Enter() error {
-	if err := unix.MountSetattr(int(t.root), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: readOnly}); err != nil {
-		return err
+	for _, mount := range append(t.unfolded, t.root) {
+		if err := unix.MountSetattr(int(mount), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: readOnly}); err != nil {
+			return err
+		}
 	}
 	if err := unix.Fchdir(int(t.root)); err != nil {
 		return err
