@@ -109,6 +109,7 @@ curl -sS -w 'status %{http_code}\n' https://elsewhere.example.com/
 curl -sS https://allowed.example.com/
 touch "$SKILLS/mine/SKILL.md" 2>/dev/null || echo "my skill is read-only"
 grep -h allowed.example.com "$SKILLS/paddock-sandbox/SKILL.md"
+my-tool
 echo done > result.txt
 `
 
@@ -122,6 +123,9 @@ func TestAgentCompletesATask(t *testing.T) {
 		l.WriteFile("~/dotfiles/instructions.md", "Always answer in haiku.")
 		l.WriteFile("~/dotfiles/mine/SKILL.md", "---\nname: mine\ndescription: Folds paper cranes.\n---\nFold.\n")
 		l.Mkdir(a.skills)
+		// A login shell would lose this, since the private home has no profile to put it back on PATH.
+		l.WriteFile("~/tools/bin/my-tool", "#!/bin/sh\necho my tool ran\n")
+		l.Setenv("PATH", l.Path("~/tools/bin")+":"+l.Getenv("PATH"))
 		l.Sh(`mkdir -p "${1%/*}" && ln -s ~/dotfiles/instructions.md "$1" && ln -s ~/dotfiles/mine "$2"`,
 			l.Path(a.instructions), l.Path(a.skills)).OK()
 		// A login on the host, which holds the key as well.
@@ -131,11 +135,11 @@ func TestAgentCompletesATask(t *testing.T) {
 
 		run := a.run(l, "--allow", "allowed.example.com", "--env", "CANARY=yellow-bird", "--env", "SKILLS="+l.Path(a.skills))
 		agentShows(t, "the output", run.OK(), modelapi.Closing)
-		agentShows(t, "the summary", run.Stderr, "elsewhere.example.com")
+		agentShows(t, "the summary", run.Stderr, "paddock: refused elsewhere.example.com")
 		sent, results := conversation(t, api)
 		agentShows(t, "the requests", sent, "running in a paddock sandbox", "What this paddock sandbox lets you", "in haiku", "paper cranes")
 		agentShows(t, "the task's output", results, "canary in the environment", "canary in a file", "canary in /proc",
-			"status 403", "--allow", "hello from an allowed host", "my skill is read-only", "- `allowed.example.com`")
+			"status 403", "--allow", "hello from an allowed host", "my tool ran", "my skill is read-only", "- `allowed.example.com`")
 		if strings.Contains(results, "KEY in") || strings.Contains(sent+run.Stdout+run.Stderr, agentKey) {
 			t.Errorf("the key got inside:\n%s", results)
 		}
@@ -259,4 +263,21 @@ func TestClaudeOffersALoginWithNoKey(t *testing.T) {
 	term.WaitFor("Choose the text style")
 	term.Keys("Enter")
 	term.WaitFor("Select login method")
+}
+
+func TestAgentStartsInAWreckedHome(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.WriteFile("~/bin/claude", "#!/bin/sh\ncat ~/.claude.json ~/.claude/CLAUDE.md ~/.claude/commands/*\n")
+	l.Setenv("PATH", l.Path("~/bin")+":"+l.Getenv("PATH"))
+	for i := range 300 {
+		l.WriteFile(fmt.Sprintf("~/.claude/commands/%d.md", i), fmt.Sprintf("command %d\n", i))
+	}
+	outside := l.Mkdir("~/outside")
+	l.Paddock("run", "--", "sh", "-c", `mkfifo ~/.claude.json && ln -s "$0" ~/.claude`, outside).OK()
+
+	agentShows(t, "the agent's files", l.Paddock("claude").OK(), "hasTrustDialogAccepted", "paddock sandbox", "command 299")
+	if left := l.Run("ls", "-A", outside).OK(); left != "" {
+		t.Errorf("paddock followed the link and made %s", left)
+	}
 }
