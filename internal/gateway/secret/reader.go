@@ -31,6 +31,8 @@ func (r *swapReader) Read(p []byte) (int, error) {
 		if len(r.tail) > 0 {
 			r.tail = append(r.tail, data...)
 			data = r.tail
+		} else if at, _ := r.first(data); at < 0 && r.partial(data) == 0 {
+			return n, r.err // nearly always, and with no copy
 		}
 		r.scan(data)
 	}
