@@ -41,13 +41,13 @@ func (g *Gateway) relay(c client) {
 		reset(server)
 	}
 	var refusing atomic.Bool
-	heard := make(chan error, 1)
+	heard := make(chan bool, 1) // whether the server was heard to the end
 	go func() {
 		err := g.pump(c.conn, server)
 		if !refusing.Load() {
 			finish(c.conn, err)
 		}
-		heard <- err
+		heard <- err == nil
 	}()
 
 	err = c.stream.Forward(server, func(claim screen.Claim) error {
@@ -67,7 +67,7 @@ func (g *Gateway) relay(c client) {
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op != "read" {
 		// A server that stops reading may have sent its reason first. That is still delivered.
 		c.sent()
-		_ = awaitOrClose(heard, server, c.conn)
+		awaitOrClose(heard, server, c.conn)
 		reset(c.conn)
 		return
 	}
@@ -80,7 +80,7 @@ func (g *Gateway) relay(c client) {
 }
 
 // interrupt takes a relayed connection from its server to explain a refusal, after any responses that are owed.
-func (g *Gateway) interrupt(c client, server net.Conn, heard <-chan error, f *failure) {
+func (g *Gateway) interrupt(c client, server net.Conn, heard <-chan bool, f *failure) {
 	g.report(f.Event)
 	owed := c.stream.Requests() > 0
 	if owed {
@@ -88,7 +88,7 @@ func (g *Gateway) interrupt(c client, server net.Conn, heard <-chan error, f *fa
 	} else {
 		reset(server)
 	}
-	if err := awaitOrClose(heard, server, c.conn); err != nil && owed {
+	if whole := awaitOrClose(heard, server, c.conn); owed && !whole {
 		reset(c.conn)
 		return
 	}
@@ -96,7 +96,7 @@ func (g *Gateway) interrupt(c client, server net.Conn, heard <-chan error, f *fa
 }
 
 // awaitOrClose gives a copy drainTimeout to end by itself.
-func awaitOrClose(done <-chan error, a, b net.Conn) error {
+func awaitOrClose(done <-chan bool, a, b net.Conn) bool {
 	timer := time.AfterFunc(drainTimeout, func() {
 		reset(a)
 		reset(b)
