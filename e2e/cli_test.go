@@ -100,6 +100,7 @@ func TestShareFlag(t *testing.T) {
 		{"relative", "../data", "HOME/data/file", true, false},
 		{"one file", "HOME/data/file", "HOME/data/file", true, false},
 		{"one writable file", "HOME/data/file:/data/app.conf:rw", "/data/app.conf", true, true},
+		{"at a new place in /etc", "HOME/data/file:/etc/app.conf", "/etc/app.conf", true, false},
 		{"the file beside it", "HOME/data/beside", "HOME/data/file", false, false},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -198,6 +199,7 @@ func TestBadInputRunsNothing(t *testing.T) {
 		{"run --no-such-flag -- touch ran", "no-such-flag"},
 		{"run", "command"},
 		{"no-such-verb -- touch ran", "no-such-verb"},
+		{"completion no-such-shell", "needs a shell"},
 	} {
 		wantOwnFailure(t, l, l.Sh("paddock "+c.args), c.cause)
 	}
