@@ -3,7 +3,6 @@ package config
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -19,10 +18,18 @@ import (
 
 // Flags are the command line's settings, as typed.
 type Flags struct {
-	Allow, Deny          []string
-	NoNetwork            bool
-	Secrets, Env, Shares []string
-	Timeout              time.Duration
+	Allow, Deny           []string
+	NoNetwork             bool
+	Secrets, Env, Shares  []string
+	Protect, Mask, Expose []string
+	Git                   string
+	HostPorts, Publish    []string
+	SSHAgent              bool
+	Level                 string
+	BestEffort, Nested    bool
+	Memory, CPUs, PIDs    string
+	TmpSize               string
+	Timeout               time.Duration
 }
 
 // Request is what a Spec is made from.
@@ -37,18 +44,8 @@ type Request struct {
 
 // Resolve checks a request, and returns its Spec and any notices for the user.
 func Resolve(h host.Host, st store.Store, r Request) (*spec.Spec, []string, error) {
-	if r.Flags.Timeout < 0 {
-		return nil, nil, hint.With(errors.New("--timeout is negative"), "give a duration such as 90s or 1h30m")
-	}
-	ws, err := workspace.Find(h, r.Dir)
+	s, err := resolvePlace(h, st, r)
 	if err != nil {
-		return nil, nil, err
-	}
-	s := &spec.Spec{Name: store.NameFor(ws.Root), Workspace: ws.Root, Dir: ws.Dir, GitDirs: ws.GitDirs, Timeout: r.Flags.Timeout}
-	if s.Shares, err = parseShares(h, s, r.Flags.Shares); err != nil {
-		return nil, nil, err
-	}
-	if err := checkShares(h, st, s); err != nil {
 		return nil, nil, err
 	}
 	h.Untrusted = append(s.Writable(), st.State)
@@ -72,6 +69,9 @@ func Resolve(h host.Host, st store.Store, r Request) (*spec.Spec, []string, erro
 	if err != nil {
 		return nil, nil, err
 	}
+	for i := range needs.Env {
+		needs.Env[i].Walled = true
+	}
 	s.Secrets, s.Env = joinSecrets(slices.Concat(needs.Secrets, asked)), slices.Concat(needs.Env, env)
 	if err := checkSecretsStayOut(h, s, r.Args); err != nil {
 		return nil, nil, err
@@ -79,7 +79,38 @@ func Resolve(h host.Host, st store.Store, r Request) (*spec.Spec, []string, erro
 	if s.Layers, err = layers(r.Flags, needs, asked); err != nil {
 		return nil, nil, err
 	}
+	if s.Level == spec.None {
+		return s, nil, nil
+	}
 	return s, needs.Notices, nil
+}
+
+// resolvePlace settles all that does not depend on what will run.
+func resolvePlace(h host.Host, st store.Store, r Request) (*spec.Spec, error) {
+	s := new(spec.Spec)
+	if err := resolveMachine(r.Flags, s); err != nil {
+		return nil, err
+	}
+	if s.Level == spec.None {
+		if err := checkUnwalled(r.Flags); err != nil {
+			return nil, err
+		}
+	}
+	ws, err := workspace.Find(h, r.Dir)
+	if err != nil {
+		return nil, err
+	}
+	s.Name, s.Workspace, s.Dir, s.GitDirs = store.NameFor(ws.Root), ws.Root, ws.Dir, ws.GitDirs
+	if s.Shares, err = parseShares(h, s, r.Flags.Shares); err != nil {
+		return nil, err
+	}
+	if err := checkShares(h, st, s); err != nil {
+		return nil, err
+	}
+	if err := resolveGuards(h, r.Flags, s); err != nil {
+		return nil, err
+	}
+	return s, resolvePorts(h, r.Flags, s)
 }
 
 func parseEach[T spec.Secret | spec.Var | spec.Share](texts []string, parse func(string) (T, error)) ([]T, error) {

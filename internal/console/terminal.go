@@ -244,3 +244,13 @@ func (t *terminal) ours() bool {
 	const plain = unix.ICANON | unix.ECHO
 	return t.saved != nil || err != nil || t.shared && settings.Lflag&plain == plain
 }
+
+// HasKeyboard reports whether this process's job is the one that Ctrl-C goes to.
+func HasKeyboard() bool {
+	tty, err := os.Open("/dev/tty")
+	if err != nil {
+		return false
+	}
+	defer tty.Close()
+	return (&terminal{keys: tty}).inForeground()
+}

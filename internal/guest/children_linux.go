@@ -15,8 +15,6 @@ import (
 
 // children keeps track of the sandbox's processes. As process 1, the guest also reaps every orphan.
 type children struct {
-	thread *confine.Thread
-
 	mu sync.Mutex
 	// changed is signalled when alive changes.
 	changed sync.Cond
@@ -28,18 +26,18 @@ type children struct {
 	asleep []int
 }
 
-func newChildren(thread *confine.Thread) *children {
-	c := &children{thread: thread, byPID: map[int]*process{}}
+func newChildren() *children {
+	c := &children{byPID: map[int]*process{}}
 	c.changed.L = &c.mu
 	go c.reap()
 	return c
 }
 
 // fork calls start on the confined thread, and follows the process whose id it returns.
-func (c *children) fork(p *process, start func() (int, error)) error {
+func (c *children) fork(thread *confine.Thread, p *process, start func() (int, error)) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	err := c.thread.Do(func() (err error) {
+	err := thread.Do(func() (err error) {
 		p.pid, err = start()
 		return err
 	})

@@ -15,15 +15,13 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
 const shareHint = "check the name; a program that is not on PATH or in the workspace needs --share"
 
 // locate finds a command's program as a shell would, by the command's own PATH and directory.
 func locate(cmd link.Command) (string, error) {
-	if info, err := os.Stat(cmd.Dir); err != nil || !info.IsDir() {
-		return "", hint.With(fmt.Errorf("the directory %s is not there inside the sandbox", cmd.Dir), "start from another directory")
-	}
 	name := cmd.Argv[0]
 	candidates := []string{name}
 	if !strings.Contains(name, "/") {
@@ -60,11 +58,18 @@ func getenv(env []string, name string) string {
 	return ""
 }
 
-// execute starts the program at path, and takes a script with no #! line for a shell's.
-func execute(path string, argv []string, attr *syscall.ProcAttr) (int, error) {
-	pid, err := syscall.ForkExec(path, argv, attr)
+func (l launch) fork(dir string, sys *syscall.SysProcAttr) (int, error) {
+	return l.execute(func(path string, argv []string) (int, error) {
+		return syscall.ForkExec(path, argv, &syscall.ProcAttr{Dir: dir, Env: l.env, Files: l.files, Sys: sys})
+	})
+}
+
+// execute starts the program by exec, and takes a script with no #! line for a shell's.
+func (l launch) execute(exec func(path string, argv []string) (int, error)) (int, error) {
+	path := l.path
+	pid, err := exec(path, l.argv)
 	if errors.Is(err, unix.ENOEXEC) {
-		pid, err = syscall.ForkExec("/bin/sh", slices.Concat([]string{"sh", path}, argv[1:]), attr)
+		pid, err = exec("/bin/sh", slices.Concat([]string{"sh", path}, l.argv[1:]))
 	}
 	switch {
 	case err == nil:
@@ -74,4 +79,16 @@ func execute(path string, argv []string, attr *syscall.ProcAttr) (int, error) {
 	default:
 		return 0, hint.With(fmt.Errorf("%s %w: %w", path, link.ErrNotExecutable, err), "check that it runs outside the sandbox")
 	}
+}
+
+// complain is how our programs inside fail. It returns their exit status.
+func complain(err error) int {
+	fmt.Fprintln(os.Stderr, "paddock:", text.Escape(err.Error()))
+	switch {
+	case errors.Is(err, link.ErrNotFound):
+		return 127
+	case errors.Is(err, link.ErrNotExecutable):
+		return 126
+	}
+	return 125
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/capture"
 	"github.com/paddock-sandbox/paddock/internal/guest/confine"
 	"github.com/paddock-sandbox/paddock/internal/guest/rootfs"
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/link"
 )
 
@@ -25,8 +27,15 @@ func Main() {
 			os.Exit(1)
 		}
 		os.Exit(0)
-	case leaderName:
-		os.Exit(lead(os.Args[1:], os.Environ()))
+	case leaderName, enterName:
+		l, extra, ok := unwrap(os.Args, os.Environ())
+		switch {
+		case !ok:
+			os.Exit(complain(errors.New(os.Args[0] + " is started only by the guest")))
+		case os.Args[0] == leaderName:
+			os.Exit(lead(l, extra[0]))
+		}
+		os.Exit(enter(l, extra))
 	}
 }
 
@@ -34,6 +43,11 @@ type guest struct {
 	*children
 	network func() (capture.Sockets, error)
 	shield  func()
+
+	// These are set by Setup, which the host waits for.
+	tree   *rootfs.Tree
+	thread *confine.Thread
+	groups []*os.File
 }
 
 func serve() error {
@@ -44,15 +58,11 @@ func serve() error {
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return fmt.Errorf("shutting debuggers out of the guest: %w", err)
 	}
-	// This covers the link, and whatever the user's shell left open in paddock.
-	if err := unix.CloseRange(streamFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
-		return fmt.Errorf("closing inherited descriptors (paddock needs Linux 5.12 or later): %w", err)
-	}
 	conn, err := link.FromSockets(streamFD, filesFD)
 	if err != nil {
 		return err
 	}
-	g := &guest{children: newChildren(confine.Start()), network: sync.OnceValues(capture.Start), shield: sync.OnceFunc(shield)}
+	g := &guest{children: newChildren(), network: sync.OnceValues(capture.Start), shield: sync.OnceFunc(shield)}
 	// Neither needs the host's word, so they overlap its work.
 	go g.network() //nolint:errcheck // Setup reports it
 	go g.shield()
@@ -65,25 +75,41 @@ func shield() {
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT)
 }
 
-func (g *guest) Setup(setup link.Setup) ([]*os.File, error) {
-	if err := unix.Sethostname([]byte(setup.Hostname)); err != nil {
-		return nil, fmt.Errorf("%w: setting the host name: %w", link.ErrPowerless, err)
+func (g *guest) Setup(setup link.Setup, groups []*os.File) ([]*os.File, link.Abilities, error) {
+	g.thread, g.groups = confine.Start(setup.Nested), groups
+	sockets, err := g.build(setup)
+	abilities := link.Abilities{Landlock: confine.LandlockABI()}
+	if sockets.Uncaptured != nil {
+		abilities.Uncaptured = sockets.Uncaptured.Error()
 	}
-	tree, err := rootfs.Build(setup.Mounts)
-	if err != nil {
-		return nil, err
+	return []*os.File{sockets.TCP, sockets.DNS}, abilities, err
+}
+
+func (g *guest) build(setup link.Setup) (sockets capture.Sockets, err error) {
+	// This covers the link, and whatever the user's shell left open in paddock.
+	if err := unix.CloseRange(streamFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
+		return sockets, hint.With(fmt.Errorf("%w: close_range: %w", link.ErrUnsupported, err), "paddock needs Linux 5.12 or later")
+	}
+	if err := unix.Sethostname([]byte(setup.Hostname)); err != nil {
+		return sockets, fmt.Errorf("%w: setting the host name: %w", link.ErrPowerless, err)
+	}
+	if g.tree, err = rootfs.Build(setup.Mounts); err != nil {
+		return sockets, err
 	}
 	// The network's settings are written through the host's /proc, which Enter takes away.
-	sockets, err := g.network()
-	if err != nil {
-		return nil, err
+	if sockets, err = g.network(); err != nil {
+		return sockets, err
 	}
-	if err := tree.Enter(); err != nil {
-		return nil, fmt.Errorf("entering the sandbox's tree: %w", err)
+	if err := g.tree.Enter(); err != nil {
+		return sockets, fmt.Errorf("entering the sandbox's tree: %w", err)
 	}
-	if err := g.thread.Restrict(tree.Placed()); err != nil {
-		return nil, err
+	if err := g.tree.Maintain(); err != nil {
+		return sockets, err
 	}
 	g.shield()
-	return []*os.File{sockets.Captured, sockets.DNS}, nil
+	return sockets, g.thread.Restrict(g.tree.Placed())
+}
+
+func (g *guest) Cover(target string, covers []layout.Cover) error {
+	return g.tree.Cover(target, covers)
 }

@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
 )
 
@@ -44,28 +46,40 @@ func (g *guest) start(p *process, cmd link.Command, pipes []*os.File, tty int) e
 		return err
 	}
 	defer unix.Close(null)
-	attr := &syscall.ProcAttr{Dir: cmd.Dir, Env: cmd.Env, Sys: &syscall.SysProcAttr{Setsid: true}}
+	l := launch{argv: cmd.Argv, env: cmd.Env}
 	for _, stream := range cmd.Stdio {
 		switch {
 		case stream == link.Null:
-			attr.Files = append(attr.Files, uintptr(null))
+			l.files = append(l.files, uintptr(null))
 		case stream == link.TTY && tty >= 0:
-			attr.Files = append(attr.Files, uintptr(tty))
+			l.files = append(l.files, uintptr(tty))
 		case stream == link.Pipe && len(pipes) > 0:
-			attr.Files, pipes = append(attr.Files, pipes[0].Fd()), pipes[1:]
+			l.files, pipes = append(l.files, pipes[0].Fd()), pipes[1:]
 		default:
 			return fmt.Errorf("there is nothing to serve as a stream of kind %q", stream)
 		}
 	}
-	return g.fork(p, func() (int, error) {
-		path, err := locate(cmd)
+	return g.fork(g.thread, p, func() (int, error) {
+		// A link on the way could lead through /proc/self/fd to one of the guest's own descriptors.
+		dir, err := unix.Openat2(unix.AT_FDCWD, cmd.Dir, &unix.OpenHow{
+			Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_MAGICLINKS,
+		})
 		if err != nil {
+			return 0, hint.With(fmt.Errorf("entering %s inside the sandbox: %w", cmd.Dir, err), "start from another directory")
+		}
+		defer unix.Close(dir)
+		if l.path, err = locate(cmd); err != nil {
 			return 0, err
 		}
-		if tty >= 0 {
-			return startLeader(path, cmd.Argv, attr, tty)
+		sys := &syscall.SysProcAttr{Setsid: true}
+		if len(g.groups) > 0 {
+			l = l.under(enterName, descriptors(g.groups)...)
 		}
-		return execute(path, cmd.Argv, attr)
+		if tty >= 0 {
+			sys.Setctty, sys.Ctty = true, len(l.files)
+			l = l.under(leaderName, uintptr(tty))
+		}
+		return l.fork("/proc/self/fd/"+strconv.Itoa(dir), sys)
 	})
 }
 

@@ -37,6 +37,8 @@ type Mount struct {
 	Private bool `json:"private,omitempty"`
 	// Sockets lets programs inside connect to the host's Unix sockets in a Bind.
 	Sockets bool `json:"sockets,omitempty"`
+	// Watched lets a Bind take more covers while the sandbox runs.
+	Watched bool `json:"watched,omitempty"`
 	// Optional lets the start go on without the entry if Source is gone or Target cannot be made.
 	Optional bool        `json:"optional,omitempty"`
 	Data     []byte      `json:"data,omitempty"`

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/yamux"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
@@ -39,42 +40,65 @@ func (c *Client) Close() error {
 
 // Network is where a sandbox's traffic arrives.
 type Network struct {
-	// Captured accepts every outbound TCP connection. Its local address is where it was going.
-	Captured net.Listener
-	DNS      net.PacketConn
+	// TCP accepts every outbound connection, whose local address is where it was going.
+	// Where traffic is Uncaptured, it listens at ProxyAddr instead.
+	TCP net.Listener
+	DNS net.PacketConn
+	Abilities
 }
 
-// Setup builds the sandbox. It must be the first request.
-func (c *Client) Setup(ctx context.Context, setup Setup) (Network, error) {
-	stream, files, err := c.open(ctx, request{Op: opSetup, Setup: setup}, nil)
+// Setup builds the sandbox. It must be the first request. Each of groups is the cgroup.procs
+// of a control group that every command joins, and stays the caller's to close.
+func (c *Client) Setup(ctx context.Context, setup Setup, groups []*os.File) (Network, error) {
+	a, err := c.open(ctx, request{Op: opSetup, Setup: setup}, groups, 2)
 	if err != nil {
 		return Network{}, err
 	}
-	defer stream.Close()
-	defer closeFiles(files)
-	if len(files) != 2 {
-		return Network{}, lost(errors.New("no sockets came with the set-up"))
-	}
-	captured, err := net.FileListener(files[0])
-	if err != nil {
+	defer a.close()
+	network := Network{Abilities: Abilities{text.Escape(a.Abilities.Uncaptured), a.Abilities.Landlock}}
+	if network.TCP, err = net.FileListener(a.files[0]); err != nil {
 		return Network{}, lost(err)
 	}
-	dns, err := net.FilePacketConn(files[1])
-	if err != nil {
-		captured.Close()
+	if network.DNS, err = net.FilePacketConn(a.files[1]); err != nil {
+		network.TCP.Close()
 		return Network{}, lost(err)
 	}
-	return Network{captured, dns}, nil
+	return network, nil
 }
 
 // Start runs a command. pipes holds one file for each Pipe in its Stdio, and stays the caller's to close.
 func (c *Client) Start(ctx context.Context, cmd Command, pipes []*os.File) (*Process, error) {
-	stream, files, err := c.open(ctx, request{Op: opStart, Command: cmd}, pipes)
+	a, err := c.open(ctx, request{Op: opStart, Command: cmd}, pipes, 0)
 	if err != nil {
 		return nil, err
 	}
-	closeFiles(files)
-	return &Process{c, stream}, nil
+	return &Process{c, a.stream}, nil
+}
+
+// Listen listens inside. The sandbox has the socket's address until the listener is closed.
+func (c *Client) Listen(ctx context.Context, address Address) (net.Listener, error) {
+	a, err := c.open(ctx, request{Op: opListen, Address: address}, nil, 1)
+	if err != nil {
+		return nil, err
+	}
+	defer a.close()
+	return net.FileListener(a.files[0])
+}
+
+// Dial connects to a port inside, whichever of the sandbox's own addresses its server is bound to.
+func (c *Client) Dial(ctx context.Context, port uint16) (net.Conn, error) {
+	a, err := c.open(ctx, request{Op: opDial, Port: port}, nil, 1)
+	if err != nil {
+		return nil, err
+	}
+	defer a.close()
+	return net.FileConn(a.files[0])
+}
+
+// Cover adds covers to the Watched mount at target, and puts back those of them that the host has displaced.
+// A path that is gone is passed over.
+func (c *Client) Cover(ctx context.Context, target string, covers []layout.Cover) error {
+	return c.call(ctx, request{Op: opCover, Covered: layout.Mount{Target: target, Covers: covers}})
 }
 
 // Pause stops every process inside.
@@ -87,41 +111,49 @@ func (c *Client) Resume(ctx context.Context) error { return c.call(ctx, request{
 func (c *Client) Shutdown(ctx context.Context) error { return c.call(ctx, request{Op: opShutdown}) }
 
 func (c *Client) call(ctx context.Context, req request) error {
-	stream, files, err := c.open(ctx, req, nil)
-	if err != nil {
-		return err
+	a, err := c.open(ctx, req, nil, 0)
+	if err == nil {
+		a.close()
 	}
-	closeFiles(files)
-	stream.Close()
-	return nil
+	return err
 }
 
-// open makes a request, and on success returns its stream and the descriptors of the reply.
-func (c *Client) open(ctx context.Context, req request, files []*os.File) (*yamux.Stream, []*os.File, error) {
+// An answer is a reply that is no error, with its stream and its descriptors.
+type answer struct {
+	reply
+	stream *yamux.Stream
+	files  []*os.File
+}
+
+func (a answer) close() {
+	a.stream.Close()
+	closeFiles(a.files)
+}
+
+// open makes a request that sends files, and whose answer brings as many as want says.
+func (c *Client) open(ctx context.Context, req request, files []*os.File, want int) (a answer, err error) {
 	defer context.AfterFunc(ctx, func() { c.Close() })()
-	movesFiles := req.Op == opSetup || req.Op == opStart
-	if movesFiles {
+	if len(files)+want > 0 {
 		c.moving.Lock()
 		defer c.moving.Unlock()
 	}
-	stream, err := c.mux.OpenStream()
-	if err != nil {
-		return nil, nil, lost(err)
+	if a.stream, err = c.mux.OpenStream(); err != nil {
+		return answer{}, lost(err)
 	}
 	req.Version, req.Files = Version, len(files)
-	rep, err := c.exchange(stream, req, files)
-	if err == nil && rep.Error != "" {
-		stream.Close()
-		return nil, nil, rep.err()
+	a.reply, err = c.exchange(a.stream, req, files)
+	if err == nil && a.Error != "" {
+		a.close()
+		return answer{}, a.err()
 	}
-	if files = nil; err == nil && movesFiles {
-		files, err = receiveFiles(c.files, rep.Files)
+	if err == nil {
+		a.files, err = receiveFiles(c.files, want)
 	}
 	if err != nil {
 		c.Close()
-		return nil, nil, lost(err)
+		return answer{}, lost(err)
 	}
-	return stream, files, nil
+	return a, nil
 }
 
 func (c *Client) exchange(stream *yamux.Stream, req request, files []*os.File) (reply, error) {

@@ -22,6 +22,8 @@ const Version = 1
 const (
 	GuestAddr    = "198.18.0.1"
 	ResolverAddr = "198.18.0.2"
+	// ProxyAddr listens only where the kernel cannot capture traffic.
+	ProxyAddr = ResolverAddr + ":3128"
 )
 
 // Conn is what a wall provides.

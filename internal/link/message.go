@@ -13,6 +13,22 @@ import (
 type Setup struct {
 	Hostname string         `json:"hostname"`
 	Mounts   []layout.Mount `json:"mounts"`
+	// Nested lets commands make user namespaces, and mount in them.
+	Nested bool `json:"nested,omitempty"`
+}
+
+// Address is a place to listen inside: a "tcp" address and port, or a "unix" path.
+type Address struct {
+	Network string `json:"network"`
+	Address string `json:"address"`
+}
+
+// Abilities says what the guest found its kernel able to do.
+type Abilities struct {
+	// Uncaptured, if set, says why traffic cannot be captured.
+	Uncaptured string `json:"uncaptured,omitempty"`
+	// Landlock is the version of its ABI, or 0.
+	Landlock int `json:"landlock,omitempty"`
 }
 
 // Command is a program to start inside.
@@ -86,10 +102,13 @@ var (
 	ErrNotFound      = errors.New("command not found")
 	ErrNotExecutable = errors.New("cannot be run")
 	ErrPowerless     = errors.New("the kernel denies the sandbox's namespaces their privileges")
+	ErrUnsupported   = errors.New("the kernel does not offer what is needed")
 )
 
 func failures() map[string]error {
-	return map[string]error{"not_found": ErrNotFound, "not_executable": ErrNotExecutable, "powerless": ErrPowerless}
+	return map[string]error{
+		"not_found": ErrNotFound, "not_executable": ErrNotExecutable, "powerless": ErrPowerless, "unsupported": ErrUnsupported,
+	}
 }
 
 type operation string
@@ -97,6 +116,9 @@ type operation string
 const (
 	opSetup    operation = "setup"
 	opStart    operation = "start"
+	opCover    operation = "cover"
+	opListen   operation = "listen"
+	opDial     operation = "dial"
 	opSignal   operation = "signal"
 	opResize   operation = "resize"
 	opPause    operation = "pause"
@@ -109,8 +131,12 @@ type request struct {
 	Op      operation `json:"op"`
 	// Files counts the descriptors that were sent ahead of this request.
 	Files   int     `json:"files,omitempty"`
-	Setup   Setup   `json:"setup,omitzero"`
-	Command Command `json:"command,omitzero"`
+	Address Address `json:"address,omitzero"`
+	Port    uint16  `json:"port,omitempty"`
+	// Covered has a Target and Covers.
+	Covered layout.Mount `json:"covered,omitzero"`
+	Setup   Setup        `json:"setup,omitzero"`
+	Command Command      `json:"command,omitzero"`
 	// Process is the stream on which that process was started.
 	Process uint32 `json:"process,omitempty"`
 	Signal  Signal `json:"signal,omitempty"`
@@ -118,10 +144,10 @@ type request struct {
 }
 
 type reply struct {
-	Error string `json:"error,omitempty"`
-	Hint  string `json:"hint,omitempty"`
-	Kind  string `json:"kind,omitempty"` // a key of failures
-	Files int    `json:"files,omitempty"`
+	Error     string    `json:"error,omitempty"`
+	Hint      string    `json:"hint,omitempty"`
+	Kind      string    `json:"kind,omitempty"` // a key of failures
+	Abilities Abilities `json:"abilities,omitzero"`
 }
 
 // recode returns r with f applied to every path and argument. Those are bytes, whereas JSON would
@@ -135,13 +161,16 @@ func (r request) recode(f func(string) string) request {
 		return list
 	}
 	r.Command.Argv, r.Command.Env, r.Command.Dir = each(r.Command.Argv), each(r.Command.Env), f(r.Command.Dir)
+	mount := func(m *layout.Mount) {
+		m.Source, m.Target, m.Covers = f(m.Source), f(m.Target), slices.Clone(m.Covers)
+		for i := range m.Covers {
+			m.Covers[i].Path = f(m.Covers[i].Path)
+		}
+	}
+	mount(&r.Covered)
 	r.Setup.Mounts = slices.Clone(r.Setup.Mounts)
 	for i := range r.Setup.Mounts {
-		m := &r.Setup.Mounts[i]
-		m.Source, m.Target, m.Covers = f(m.Source), f(m.Target), slices.Clone(m.Covers)
-		for j := range m.Covers {
-			m.Covers[j].Path = f(m.Covers[j].Path)
-		}
+		mount(&r.Setup.Mounts[i])
 	}
 	return r
 }

@@ -12,13 +12,17 @@ import (
 	"github.com/hashicorp/yamux"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/layout"
 )
 
 // Guest is what Serve drives. Its methods mirror those of Client.
 type Guest interface {
-	// Setup returns the sockets of a Network, in the order of its fields.
-	Setup(Setup) ([]*os.File, error)
+	// Setup returns the sockets of a Network, in the order of its fields. It may keep groups.
+	Setup(setup Setup, groups []*os.File) ([]*os.File, Abilities, error)
 	Start(cmd Command, pipes []*os.File) (Running, error)
+	Listen(Address) (*os.File, error)
+	Dial(port uint16) (*os.File, error)
+	Cover(target string, covers []layout.Cover) error
 	Pause() error
 	Resume() error
 	Shutdown() error
@@ -60,14 +64,21 @@ func Serve(conn Conn, guest Guest) error {
 	}
 }
 
+// A result is what a request yields.
+type result struct {
+	process   Running
+	files     []*os.File
+	abilities Abilities
+}
+
 func (s *server) serve(stream *yamux.Stream) {
 	defer stream.Close()
-	process, files, err := s.perform(stream)
+	res, err := s.perform(stream)
 	if err == nil {
-		err = sendFiles(s.files, files)
+		err = sendFiles(s.files, res.files)
+		closeFiles(res.files)
 	}
-	closeFiles(files)
-	rep := reply{Files: len(files)}
+	rep := reply{Abilities: res.abilities}
 	if err != nil {
 		rep = reply{Error: shorten(err.Error()), Hint: shorten(hint.Of(err))}
 		for kind, failure := range failures() {
@@ -78,11 +89,11 @@ func (s *server) serve(stream *yamux.Stream) {
 	}
 	// A write fails only when the link is gone, and then Serve returns.
 	_ = send(stream, rep)
-	if process == nil {
+	if err != nil || res.process == nil {
 		return
 	}
-	go func() { _, _ = io.Copy(process, stream) }()
-	process.Follow(func(event Event) { _ = sendEvent(stream, event) })
+	go func() { _, _ = io.Copy(res.process, stream) }()
+	res.process.Follow(func(event Event) { _ = sendEvent(stream, event) })
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.running, stream.StreamID())
@@ -93,46 +104,51 @@ func shorten(s string) string {
 	return s[:min(len(s), MaxOutput/16)]
 }
 
-func (s *server) perform(stream *yamux.Stream) (Running, []*os.File, error) {
+func (s *server) perform(stream *yamux.Stream) (res result, err error) {
 	req, err := receive[request](stream, maxRequest)
 	if err != nil {
-		return nil, nil, err
+		return res, err
 	}
 	if req.Version != Version {
-		return nil, nil, hint.With(
+		return res, hint.With(
 			fmt.Errorf("the guest speaks version %d of the link, and the host version %d", Version, req.Version),
 			"use the same build of paddock on both sides")
 	}
 	req = req.recode(narrow)
-	pipes, err := receiveFiles(s.files, req.Files)
+	files, err := receiveFiles(s.files, req.Files)
 	if err != nil {
-		return nil, nil, err
+		return res, err
 	}
-	defer closeFiles(pipes)
-
 	switch req.Op {
 	case opSetup:
-		files, err := s.guest.Setup(req.Setup)
-		return nil, files, err
+		res.files, res.abilities, err = s.guest.Setup(req.Setup, files)
 	case opStart:
-		process, err := s.guest.Start(req.Command, pipes)
-		if err != nil {
-			return nil, nil, err
+		defer closeFiles(files)
+		if res.process, err = s.guest.Start(req.Command, files); err == nil {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.running[stream.StreamID()] = res.process
 		}
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.running[stream.StreamID()] = process
-		return process, nil, nil
+	case opListen:
+		res.files = make([]*os.File, 1)
+		res.files[0], err = s.guest.Listen(req.Address)
+	case opDial:
+		res.files = make([]*os.File, 1)
+		res.files[0], err = s.guest.Dial(req.Port)
+	case opCover:
+		err = s.guest.Cover(req.Covered.Target, req.Covered.Covers)
 	case opSignal, opResize:
-		return nil, nil, s.control(req)
+		err = s.control(req)
 	case opPause:
-		return nil, nil, s.guest.Pause()
+		err = s.guest.Pause()
 	case opResume:
-		return nil, nil, s.guest.Resume()
+		err = s.guest.Resume()
 	case opShutdown:
-		return nil, nil, s.guest.Shutdown()
+		err = s.guest.Shutdown()
+	default:
+		err = fmt.Errorf("unknown request %q", req.Op)
 	}
-	return nil, nil, fmt.Errorf("unknown request %q", req.Op)
+	return res, err
 }
 
 func (s *server) control(req request) error {

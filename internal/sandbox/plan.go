@@ -5,99 +5,100 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/paddock-sandbox/paddock/internal/agent"
-	"github.com/paddock-sandbox/paddock/internal/ca"
 	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/view"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
 )
 
 // A plan is all that the guest is told.
 type plan struct {
-	mounts  []layout.Mount
-	command link.Command
-	notices []string
+	mounts []layout.Mount
+	argv   []string
+	// env is in order: the last value of a variable counts.
+	env       []spec.Var
+	notices   []string
+	workspace workspace.Plan
 }
 
-func makePlan(ctx context.Context, o Options, box store.Sandbox, authority *ca.Authority) (plan, error) {
-	s := o.Spec
-	system, err := view.Build(o.Host, view.Options{CacheDir: o.Store.Cache, Programs: s.Programs})
-	if err != nil {
-		return plan{}, err
-	}
-	trust, trustEnv, err := authority.Trust(o.Host, system.JavaHomes)
-	if err != nil {
-		return plan{}, err
-	}
-	work, err := workspace.Workspace{Root: s.Workspace, Dir: s.Dir, GitDirs: s.GitDirs}.Plan(ctx, o.Host, box.Dir)
-	if err != nil {
+func (in *instance) makePlan(ctx context.Context) (plan, error) {
+	s := in.Spec
+	var (
+		system view.View
+		work   workspace.Plan
+		parts  errgroup.Group
+	)
+	parts.Go(func() (err error) { work, err = in.planWorkspace(ctx); return err })
+	parts.Go(func() (err error) { system, err = in.planSystem(); return err })
+	if err := parts.Wait(); err != nil {
 		return plan{}, err
 	}
 	shares, err := shareMounts(s.Shares, work.Mounts)
 	if err != nil {
 		return plan{}, err
 	}
-	own, err := ownMounts(o.Host.RealHome, box)
-	if err != nil {
-		return plan{}, err
-	}
 	standIns := map[string]string{}
 	var secretEnv []spec.Var
 	for _, secret := range s.Secrets {
-		standIns[secret.Name] = box.StandIn(secret.Name)
+		standIns[secret.Name] = in.box.StandIn(secret.Name)
 		secretEnv = append(secretEnv, spec.Var{Name: secret.Name, Value: standIns[secret.Name]})
 	}
-	launch := agent.Launch{Argv: o.Args}
-	if o.Agent != nil {
-		if launch, err = prepareAgent(o, box, standIns, work.Mounts[0].Covers); err != nil {
+	launch := agent.Launch{Argv: in.Args}
+	if in.Shell {
+		launch.Argv = append([]string{lookUp(system.Env, "SHELL")}, in.Args...)
+	} else if in.Agent != nil {
+		if launch, err = in.planAgent(standIns, work.Mounts[0].Covers); err != nil {
 			return plan{}, err
 		}
 	}
-
-	mounts := slices.Concat(system.Mounts, own, trust, launch.Mounts, shares, work.Mounts)
-	env := slices.Concat(system.Env, trustEnv, work.Env, launch.Env, []spec.Var{{Name: "PWD", Value: s.Dir}}, s.Env, secretEnv)
-	if o.Shell {
-		launch.Argv = append([]string{lookUp(system.Env, "SHELL")}, o.Args...)
-	}
 	return plan{
-		mounts:  coverAliases(mounts, o.Store.Dirs(), work.Mounts),
-		command: link.Command{Argv: launch.Argv, Env: environ(env), Dir: s.Dir},
-		notices: slices.Concat(work.Notices, launch.Notices),
+		mounts:    coverAliases(slices.Concat(system.Mounts, launch.Mounts, shares, work.Mounts), in.Store.Dirs(), work.Mounts),
+		argv:      launch.Argv,
+		env:       slices.Concat(system.Env, work.Env, launch.Env, []spec.Var{{Name: "PWD", Value: s.Dir}}, s.Env, secretEnv),
+		notices:   slices.Concat(work.Notices, launch.Notices),
+		workspace: work,
 	}, nil
 }
 
-// ownMounts are the places that belong to the sandbox alone.
-func ownMounts(home string, box store.Sandbox) ([]layout.Mount, error) {
+// planSystem returns the view of the host, the places that are the sandbox's own, and the trust in its CA.
+func (in *instance) planSystem() (view.View, error) {
+	system, err := view.Build(in.Host, view.Options{CacheDir: in.Store.Cache, Programs: in.Spec.Programs})
+	if err != nil {
+		return view.View{}, err
+	}
+	trust, trustEnv, err := in.authority.Trust(in.Host, system.JavaHomes)
+	if err != nil {
+		return view.View{}, err
+	}
 	self, err := os.Executable()
 	if err != nil {
-		return nil, fmt.Errorf("finding paddock's own binary: %w", err)
-	}
-	mounts := []layout.Mount{
-		{Kind: layout.Bind, Source: box.Home(), Target: home, Writable: true, Private: true},
-		{Kind: layout.Tmpfs, Target: "/run"},
-		{Kind: layout.Symlink, Source: "/run", Target: "/var/run", Optional: true},
-		{Kind: layout.Bind, Source: filepath.Clean(self), Target: layout.Self},
+		return view.View{}, fmt.Errorf("finding paddock's own binary: %w", err)
 	}
 	for _, dir := range []string{"/tmp", "/var/tmp", "/dev/shm"} {
-		mounts = append([]layout.Mount{{Kind: layout.Tmpfs, Target: dir, Mode: fs.ModeSticky | 0o777}}, mounts...)
+		system.Mounts = append(system.Mounts, layout.Mount{Kind: layout.Tmpfs, Target: dir, Mode: fs.ModeSticky | 0o777, Size: in.Spec.TmpSize})
 	}
-	return mounts, nil
+	system.Mounts = slices.Concat(system.Mounts, trust, []layout.Mount{
+		{Kind: layout.Bind, Source: in.box.Home(), Target: in.Host.RealHome, Writable: true, Private: true},
+		{Kind: layout.Tmpfs, Target: "/run", Size: in.Spec.TmpSize, Sockets: true},
+		{Kind: layout.Bind, Source: self, Target: layout.Self},
+	})
+	system.Env = append(system.Env, trustEnv...)
+	return system, nil
 }
 
-func prepareAgent(o Options, box store.Sandbox, standIns map[string]string, covers []layout.Cover) (agent.Launch, error) {
-	home, err := os.OpenRoot(box.Home())
+func (in *instance) planAgent(standIns map[string]string, covers []layout.Cover) (agent.Launch, error) {
+	home, err := os.OpenRoot(in.box.Home())
 	if err != nil {
 		return agent.Launch{}, fmt.Errorf("opening the sandbox's home: %w", err)
 	}
 	defer home.Close()
-	return o.Agent.Prepare(agent.Setup{
-		Spec: o.Spec, Host: o.Host, Home: home, StandIns: standIns, Covers: covers, Safe: o.Safe, Args: o.Args,
+	return in.Agent.Prepare(agent.Setup{
+		Spec: in.Spec, Host: in.Host, Home: home, StandIns: standIns, Covers: covers, Safe: in.Safe, Args: in.Args,
 	})
 }
 

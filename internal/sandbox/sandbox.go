@@ -5,19 +5,14 @@ package sandbox
 import (
 	"context"
 	"errors"
-	"fmt"
 	"path/filepath"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/ca"
-	"github.com/paddock-sandbox/paddock/internal/gateway"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/link"
-	"github.com/paddock-sandbox/paddock/internal/mirror"
-	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/wall"
@@ -43,112 +38,91 @@ type Options struct {
 	Safe bool
 	// Notify shows the user one or more lines, which are already escaped.
 	Notify func(string)
+	// Started, if set, is told what the kernel could do, before the command starts.
+	Started func(link.Abilities)
 }
 
 // instance is one running sandbox.
 type instance struct {
+	Options
+	box       store.Sandbox
+	authority *ca.Authority
 	enclosure wall.Enclosure
 	client    *link.Client
-	gateway   *gateway.Gateway
-	serving   sync.WaitGroup
-	cancel    context.CancelFunc
 	plan      plan
+	// cancel ends the context of the start. It is called once no process is left.
+	cancel context.CancelFunc
+	// cleanups run after that, the last one first.
+	cleanups []func() error
+	// reports are for the user, once the command's own output is through. Only cleanups add to them.
+	reports []string
 }
 
 // start brings a sandbox up, with nothing running in it. Its caller must stop it, even after an error.
-func (in *instance) start(ctx context.Context, o Options) error {
+func (in *instance) start(ctx context.Context) error {
 	ctx, in.cancel = context.WithCancel(ctx)
-	o.Host.Untrusted = append(o.Spec.Writable(), o.Store.State)
+	in.Host.Untrusted = append(in.Spec.Writable(), in.Store.State)
 
 	// The guest takes about as long to start as its plan takes to make.
 	walled := make(chan error, 1)
-	go func() { walled <- in.enclose(ctx, o.Spec) }()
-	err := in.prepare(ctx, o)
-	if wallErr := <-walled; wallErr != nil {
-		return wallErr
-	} else if err != nil {
+	go func() { walled <- in.enclose(ctx) }()
+	err := in.prepare(ctx)
+	if wallErr := <-walled; err != nil {
 		return err
+	} else if wallErr != nil {
+		return wallErr
 	}
 
-	network, err := in.client.Setup(ctx, link.Setup{Hostname: hostname, Mounts: in.plan.mounts})
+	groups, err := in.limit(ctx)
+	if err != nil {
+		return err
+	}
+	network, err := in.client.Setup(ctx, link.Setup{Hostname: hostname, Mounts: in.plan.mounts, Nested: in.Spec.Nested}, groups)
 	if err != nil {
 		return in.enclosure.Explain(err)
 	}
-	// A gateway that fails closes its socket, which leaves the sandbox with no network.
-	report := func(err error) {
-		if err != nil {
-			o.Notify(fmt.Sprintf("the gateway has stopped: %v", err))
-		}
+	if in.Started != nil {
+		in.Started(network.Abilities)
 	}
-	in.serving.Go(func() { report(in.gateway.ServeCaptured(network.Captured)) })
-	in.serving.Go(func() { report(in.gateway.ServeDNS(network.DNS)) })
-	return nil
+	if err := in.connect(ctx, network); err != nil {
+		return err
+	}
+	return in.guard(ctx)
 }
 
-func (in *instance) enclose(ctx context.Context, s *spec.Spec) (err error) {
-	if in.enclosure, err = (native.Wall{}).Start(ctx, s); err != nil {
+func (in *instance) enclose(ctx context.Context) (err error) {
+	if in.enclosure, err = (native.Wall{}).Start(ctx, in.Spec); err != nil {
 		return err
 	}
 	in.client, err = link.NewClient(in.enclosure.Link())
 	return err
 }
 
-func (in *instance) prepare(ctx context.Context, o Options) error {
-	box, err := o.Store.Sandbox(o.Spec.Name, o.Spec.Workspace)
-	if err != nil {
+func (in *instance) prepare(ctx context.Context) (err error) {
+	if in.box, err = in.Store.Sandbox(in.Spec.Name, in.Spec.Workspace); err != nil {
 		return err
 	}
-	authority, err := ca.Open(filepath.Join(box.Dir, "ca"))
-	if err != nil {
+	if in.authority, err = ca.Open(filepath.Join(in.box.Dir, "ca")); err != nil {
 		return err
 	}
-	if in.plan, err = makePlan(ctx, o, box, authority); err != nil {
-		return err
-	}
-	config := gateway.Config{
-		Policy:    sync.OnceValue(func() *policy.Policy { return compile(ctx, o) }),
-		Routes:    o.Spec.Routes,
-		Authority: authority,
-	}
-	for _, secret := range o.Spec.Secrets {
-		config.Secrets = append(config.Secrets, gateway.Secret{
-			Name: secret.Name, StandIn: box.StandIn(secret.Name), Value: o.Host.Getenv(secret.From),
-			Hosts: secret.Hosts, Shared: secret.Shared,
-		})
-	}
-	in.gateway, err = gateway.New(config)
+	in.plan, err = in.makePlan(ctx)
 	return err
 }
 
-// compile adds the host's package sources to the default policy. Finding them can take
-// a moment, so it waits for the first connection.
-func compile(ctx context.Context, o Options) *policy.Policy {
-	layers := slices.Clone(o.Spec.Layers)
-	for i, layer := range layers {
-		if layer.Name == policy.Default().Name {
-			layers[i].Rules = slices.Concat(layer.Rules, mirror.Rules(ctx, o.Host, o.Store.Cache))
-		}
-	}
-	return policy.New(layers...)
-}
-
-// stop ends every process, and then the guest and the gateway.
+// stop ends every process, and then all that served them.
 func (in *instance) stop() error {
-	var err error
+	var errs []error
 	if in.client != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), shutdownPatience)
 		defer cancel()
-		// If the guest does not answer, destroying it ends them too, only without waiting.
-		_ = in.client.Shutdown(ctx)
+		// If the guest does not answer, destroying it ends them too.
+		err := in.client.Shutdown(ctx)
 		in.client.Close()
-	}
-	if in.enclosure != nil {
-		err = in.enclosure.Destroy()
+		errs = append(errs, in.enclosure.Destroy(err != nil))
 	}
 	in.cancel()
-	if in.gateway != nil {
-		err = errors.Join(err, in.gateway.Close())
+	for _, cleanup := range slices.Backward(in.cleanups) {
+		errs = append(errs, cleanup())
 	}
-	in.serving.Wait()
-	return err
+	return errors.Join(errs...)
 }

@@ -11,11 +11,16 @@ import (
 
 // Spec says what one sandbox may see and reach. It holds no secret's value.
 type Spec struct {
-	Name string
+	Name  string
+	Level Level
+	// BestEffort lets Standard fall back to None where no wall can be built.
+	BestEffort bool
+
 	// Workspace and Dir are real paths: the project, and where in it commands start.
 	Workspace, Dir string
 	// GitDirs are the workspace's git directories that lie outside it.
 	GitDirs []string
+	Guards  Guards
 	Shares  []Share
 	// Programs are the host's programs that must run inside, wherever they are installed.
 	Programs []string
@@ -26,9 +31,57 @@ type Spec struct {
 	Layers  []policy.Layer
 	Secrets []Secret
 	Routes  []Route
+	// HostPorts are ports on the host's loopback that appear on the sandbox's.
+	HostPorts []uint16
+	Forwards  []Forward
+	// SSHAgent is the socket of the user's agent, if the sandbox may use it.
+	SSHAgent string
 
+	// Nested lets programs inside make user namespaces.
+	Nested bool
+	Limits Limits
+	// TmpSize bounds each temporary directory, in bytes. Zero means half of memory.
+	TmpSize int64
 	// Timeout ends a command that runs longer. Zero means no limit.
 	Timeout time.Duration
+}
+
+// Level is how much of a wall there is.
+type Level string
+
+// The levels.
+const (
+	Strict   Level = "strict" // the workspace is read-only
+	Standard Level = "standard"
+	None     Level = "none" // no wall
+)
+
+// Guards adjusts the guards in the workspace. Each list holds patterns, as package workspace reads them.
+type Guards struct {
+	Protect, Mask, Expose []string
+	Git                   GitMode
+}
+
+// GitMode says what becomes of the workspace's repository.
+type GitMode string
+
+// The git modes.
+const (
+	GitGuarded GitMode = "guarded"
+	GitHidden  GitMode = "hidden"
+	GitOpen    GitMode = "open"
+)
+
+// A Forward publishes a port of the sandbox's on the host's loopback.
+type Forward struct {
+	Host, Guest uint16
+}
+
+// Limits bound all of a sandbox's commands together. Zero means no limit.
+type Limits struct {
+	Memory int64 // in bytes
+	CPUs   float64
+	PIDs   int
 }
 
 // Writable lists the user's trees that the sandbox can change.
@@ -52,6 +105,8 @@ type Share struct {
 // A Var is an environment variable inside.
 type Var struct {
 	Name, Value string
+	// Walled marks one that makes sense only inside, such as the address of a Route.
+	Walled bool
 }
 
 // A Secret is a variable that holds a stand-in inside, which the gateway swaps for the value.

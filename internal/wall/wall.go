@@ -4,10 +4,14 @@ package wall
 
 import (
 	"context"
+	"errors"
 
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 )
+
+// ErrUnavailable marks a wall that this machine cannot build, whatever the Spec.
+var ErrUnavailable = errors.New("no sandbox can be built here")
 
 // A Wall starts guests.
 type Wall interface {
@@ -19,6 +23,6 @@ type Enclosure interface {
 	Link() link.Conn
 	// Explain adds what the wall knows to an error from the link.
 	Explain(err error) error
-	// Destroy kills the guest and all that it started.
-	Destroy() error
+	// Destroy kills the guest and all that it started. With wait, it returns only when they are gone.
+	Destroy(wait bool) error
 }

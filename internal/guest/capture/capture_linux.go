@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
 )
 
@@ -20,7 +19,9 @@ const (
 
 // Sockets are the two ends at which traffic arrives.
 type Sockets struct {
-	Captured, DNS *os.File
+	TCP, DNS *os.File
+	// Uncaptured, if set, says why the kernel diverts nothing. TCP then listens at link.ProxyAddr.
+	Uncaptured error
 }
 
 // Start sets up the calling process's network namespace.
@@ -38,14 +39,19 @@ func Start() (Sockets, error) {
 	}
 	sink := netip.AddrPortFrom(resolver, capturePort)
 	captured, err := bind(unix.SOCK_STREAM, sink)
-	if err == nil {
-		err = divert(self, sink)
-	}
 	if err != nil {
-		return Sockets{}, hint.With(fmt.Errorf("the kernel cannot capture the sandbox's traffic: %w", err),
-			"load its modules with: sudo modprobe -a nf_tables nft_tproxy")
+		return Sockets{}, fmt.Errorf("opening the sandbox's way out: %w", err)
 	}
-	return Sockets{captured, dns}, nil
+	uncaptured := divert(self, sink)
+	if uncaptured == nil {
+		return Sockets{TCP: captured, DNS: dns}, nil
+	}
+	captured.Close()
+	proxy, err := bind(unix.SOCK_STREAM, netip.MustParseAddrPort(link.ProxyAddr))
+	if err != nil {
+		return Sockets{}, fmt.Errorf("opening the sandbox's proxy: %w", err)
+	}
+	return Sockets{TCP: proxy, DNS: dns, Uncaptured: uncaptured}, nil
 }
 
 func bind(kind int, addr netip.AddrPort) (*os.File, error) {

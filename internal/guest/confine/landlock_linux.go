@@ -47,9 +47,11 @@ func LandlockABI() int {
 
 // restrictFiles repeats in Landlock what the mounts say, for the calling thread. go-landlock
 // restricts all threads, which would leave the guest unable to mount.
-func restrictFiles(mounts []layout.Mount) error {
+//
+// A process with any Landlock rule on files cannot mount, so nested gets only the scopes.
+func restrictFiles(mounts []layout.Mount, nested bool) error {
 	abi := LandlockABI()
-	if abi < abiRefer {
+	if abi < abiRefer || nested && abi < abiScopes {
 		return nil
 	}
 	attr := unix.LandlockRulesetAttr{Handled_access_fs: accessRead | accessWrite | accessDevices | accessSockets}
@@ -58,6 +60,9 @@ func restrictFiles(mounts []layout.Mount) error {
 	}
 	if abi < abiSockets {
 		attr.Handled_access_fs &^= accessSockets
+	}
+	if nested {
+		attr.Handled_access_fs = 0
 	}
 	if abi >= abiScopes {
 		attr.Scoped = unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET | unix.LANDLOCK_SCOPE_SIGNAL

@@ -33,11 +33,11 @@ type refusal struct {
 	noneOf []uint32
 }
 
-func refusals() []refusal {
-	return []refusal{
-		// ENOSYS makes a library fall back to the older call. The flags of clone3 are out of a filter's sight.
+func refusals(nested bool) []refusal {
+	always := []refusal{
+		// ENOSYS makes a library fall back to the older call.
 		{errno: unix.ENOSYS, calls: []uint32{
-			unix.SYS_CLONE3, unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER,
+			unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER,
 		}},
 		// Keyrings are not namespaced. The rest are the usual ways into the kernel.
 		{errno: unix.EPERM, calls: []uint32{
@@ -47,12 +47,6 @@ func refusals() []refusal {
 			unix.SYS_KEXEC_LOAD, unix.SYS_KEXEC_FILE_LOAD,
 			unix.SYS_INIT_MODULE, unix.SYS_FINIT_MODULE, unix.SYS_DELETE_MODULE,
 		}},
-		// In a user namespace of its own, a program has every capability again.
-		{errno: unix.EPERM, calls: []uint32{unix.SYS_CLONE, unix.SYS_UNSHARE}, anyBit: unix.CLONE_NEWUSER},
-		{errno: unix.EPERM, calls: []uint32{
-			unix.SYS_SETNS, unix.SYS_MOUNT, unix.SYS_UMOUNT2, unix.SYS_PIVOT_ROOT, unix.SYS_OPEN_TREE, unix.SYS_OPEN_TREE_ATTR,
-			unix.SYS_MOVE_MOUNT, unix.SYS_MOUNT_SETATTR, unix.SYS_FSOPEN, unix.SYS_FSCONFIG, unix.SYS_FSMOUNT, unix.SYS_FSPICK,
-		}},
 		// Typing into a terminal, and loading line disciplines.
 		{errno: unix.EPERM, calls: []uint32{unix.SYS_IOCTL}, arg: 1, oneOf: []uint32{unix.TIOCSTI, unix.TIOCLINUX, unix.TIOCSETD}},
 		// Other families, vsock among them, can reach past a network namespace.
@@ -60,11 +54,23 @@ func refusals() []refusal {
 			unix.AF_UNIX, unix.AF_INET, unix.AF_INET6, unix.AF_NETLINK,
 		}},
 	}
+	if nested {
+		return always
+	}
+	// In a user namespace of its own, a program has every capability again.
+	return append(always,
+		refusal{errno: unix.EPERM, calls: []uint32{unix.SYS_CLONE, unix.SYS_UNSHARE}, anyBit: unix.CLONE_NEWUSER},
+		refusal{errno: unix.ENOSYS, calls: []uint32{unix.SYS_CLONE3}}, // its flags are out of a filter's sight
+		refusal{errno: unix.EPERM, calls: []uint32{
+			unix.SYS_SETNS, unix.SYS_MOUNT, unix.SYS_UMOUNT2, unix.SYS_PIVOT_ROOT, unix.SYS_OPEN_TREE, unix.SYS_OPEN_TREE_ATTR,
+			unix.SYS_MOVE_MOUNT, unix.SYS_MOUNT_SETATTR, unix.SYS_FSOPEN, unix.SYS_FSCONFIG, unix.SYS_FSMOUNT, unix.SYS_FSPICK,
+		}},
+	)
 }
 
 // program returns the filter. It allows most calls on their number alone,
 // which lets the kernel cache the answer and skip the filter for them.
-func program() []bpf.Instruction {
+func program(nested bool) []bpf.Instruction {
 	allow := bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}
 	prog := []bpf.Instruction{
 		// Another ABI has other numbers, and would pass every test below.
@@ -75,7 +81,7 @@ func program() []bpf.Instruction {
 		bpf.JumpIf{Cond: bpf.JumpLessThan, Val: foreignNumbers, SkipTrue: 1},
 		fail(unix.ENOSYS),
 	}
-	for _, r := range refusals() {
+	for _, r := range refusals(nested) {
 		arg := []bpf.Instruction{bpf.LoadAbsolute{Off: offsetArgs + 8*r.arg, Size: 4}}
 		refuse := fail(r.errno)
 		body := []bpf.Instruction{refuse}
@@ -110,8 +116,8 @@ func ifOneOf(values []uint32, body ...bpf.Instruction) []bpf.Instruction {
 }
 
 // filterSyscalls installs the filter on the calling thread.
-func filterSyscalls() error {
-	raw, err := bpf.Assemble(program())
+func filterSyscalls(nested bool) error {
+	raw, err := bpf.Assemble(program(nested))
 	if err != nil {
 		return err
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 func TestFilter(t *testing.T) {
-	vm, err := bpf.NewVM(program())
+	vm, err := bpf.NewVM(program(false))
 	if err != nil {
 		t.Fatal(err)
 	}

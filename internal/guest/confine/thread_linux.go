@@ -12,18 +12,19 @@ import (
 
 // Thread is an operating-system thread with no privileges.
 type Thread struct {
-	jobs chan func()
-	err  error // touched by the thread alone
+	jobs   chan func()
+	nested bool
+	err    error // touched by the thread alone
 }
 
 // Start makes the thread, which drops its capabilities and filters its system calls in the background.
-// It runs nothing until Restrict has succeeded.
-func Start() *Thread {
-	t := &Thread{jobs: make(chan func())}
+// It runs nothing until Restrict has succeeded. With nested, commands may make sandboxes of their own.
+func Start(nested bool) *Thread {
+	t := &Thread{jobs: make(chan func()), nested: nested}
 	go func() {
 		runtime.LockOSThread() // never unlocked, so no other goroutine runs here
 		if t.err = dropPrivileges(); t.err == nil {
-			t.err = filterSyscalls()
+			t.err = filterSyscalls(nested)
 		}
 		if t.err == nil {
 			t.err = errUnrestricted
@@ -41,7 +42,7 @@ var errUnrestricted = errors.New("the sandbox is not set up")
 func (t *Thread) Restrict(mounts []layout.Mount) error {
 	return t.run(func() error {
 		if errors.Is(t.err, errUnrestricted) {
-			t.err = restrictFiles(mounts)
+			t.err = restrictFiles(mounts, t.nested)
 		}
 		return t.err
 	})

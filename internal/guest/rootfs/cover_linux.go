@@ -1,6 +1,7 @@
 package rootfs
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"path"
@@ -19,70 +20,101 @@ func (e coverError) Unwrap() error {
 	return hint.With(e.error, "if the path was being changed just now, run the command again")
 }
 
-// pin keeps the directories above each cover from being renamed or removed.
-//
-// The kernel refuses that for a directory that is a mount point anywhere in the namespace. Mounting on
-// the visible directory would do, but a rename across a mount fails too, which breaks `git mv`.
-// So the mounts go on a second copy of the tree at target, which the visible one then hides.
-func pin(source, target node, covers []layout.Cover) error {
-	dirs := map[string]bool{}
-	for _, c := range covers {
-		if c.Guard == layout.Pin {
-			dirs[c.Path] = true
+// guarded is a Bind and its covers.
+type guarded struct {
+	mount node
+	// hidden is a second copy of a writable mount, which lies under it. It is -1 for a read-only one.
+	//
+	// The kernel refuses to rename or remove a directory that is a mount point anywhere in the namespace.
+	// A mount on the visible directory would pin it, but a rename across a mount fails too, which breaks
+	// `git mv`. So the pins go on this copy.
+	hidden node
+	guards map[string]layout.Guard
+}
+
+// add records covers, keeps the stronger of two on one path, and returns the paths, parents first.
+func (g *guarded) add(covers []layout.Cover) []string {
+	strength := []layout.Guard{layout.Pin, layout.Protect, layout.Mask}
+	names := make([]string, len(covers))
+	for i, c := range covers {
+		names[i] = c.Path
+		if slices.Index(strength, c.Guard) > slices.Index(strength, g.guards[c.Path]) {
+			g.guards[c.Path] = c.Guard
 		}
-		for dir := path.Dir(c.Path); dir != "." && dir != "/"; dir = path.Dir(dir) {
-			dirs[dir] = true
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// place puts the guard of one path in force, if it is not.
+func (t *Tree) place(g *guarded, name string) error {
+	var dirs []string
+	for dir := path.Dir(name); dir != "." && dir != "/"; dir = path.Dir(dir) {
+		if g.guards[dir] == layout.Mask {
+			return nil
 		}
+		dirs = append(dirs, dir)
 	}
-	if len(dirs) == 0 {
-		return nil
+	slices.Reverse(dirs)
+	guard := g.guards[name]
+	if guard == layout.Pin {
+		dirs = append(dirs, name)
 	}
-	hidden, err := source.clone(readOnly)
-	if err != nil {
-		return err
-	}
-	defer hidden.close()
-	if err := hidden.attach(target); err != nil {
-		return err
-	}
-	for _, dir := range slices.Sorted(maps.Keys(dirs)) {
-		if err := freeze(hidden, dir); err != nil {
+	for _, dir := range dirs {
+		if g.hidden < 0 {
+			break
+		}
+		if err := freeze(g.hidden, dir); err != nil {
 			return fmt.Errorf("pinning %s: %w", dir, err)
 		}
+	}
+	var err error
+	switch guard {
+	case layout.Pin:
+	case layout.Protect:
+		err = freeze(g.mount, name)
+	case layout.Mask:
+		err = t.mask(g.mount, name)
+	default:
+		err = errors.New("unknown guard")
+	}
+	if err != nil {
+		return fmt.Errorf("guarding %s: %w", name, err)
 	}
 	return nil
 }
 
-// cover guards paths in an attached mount.
-func (t *Tree) cover(mount node, covers []layout.Cover) error {
-	guards := map[string]layout.Guard{}
-	for _, c := range covers {
-		if c.Guard != layout.Pin && guards[c.Path] != layout.Mask {
-			guards[c.Path] = c.Guard
+// Cover adds covers to the Bind at target, and puts back those of them that the host has displaced.
+// A path that is gone is passed over.
+func (t *Tree) Cover(target string, covers []layout.Cover) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	g := t.guarded[target]
+	if g == nil {
+		return fmt.Errorf("%s takes no covers", target)
+	}
+	var errs []error
+	for _, name := range g.add(covers) {
+		if err := t.place(g, name); !isGone(err) {
+			errs = append(errs, err)
 		}
 	}
-	masked := func(name string) bool {
-		for dir := path.Dir(name); dir != "." && dir != "/"; dir = path.Dir(dir) {
-			if guards[dir] == layout.Mask {
-				return true
-			}
-		}
-		return false
-	}
-	for _, name := range slices.Sorted(maps.Keys(guards)) {
-		var err error
-		switch {
-		case masked(name):
-		case guards[name] == layout.Mask:
-			err = t.mask(mount, name)
-		default:
-			err = freeze(mount, name)
-		}
-		if err != nil {
-			return fmt.Errorf("guarding %s: %w", name, err)
+	return errors.Join(errs...)
+}
+
+func isGone(err error) bool {
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR)
+}
+
+// repair puts back the covers that are missing, and reports whether it could place them all.
+func (t *Tree) repair(g *guarded) (whole bool) {
+	whole = true
+	for _, name := range slices.Sorted(maps.Keys(g.guards)) {
+		if !g.mount.holds(name, node.isMount) && t.place(g, name) != nil {
+			whole = false
 		}
 	}
-	return nil
+	return whole
 }
 
 // freeze makes name read-only, by mounting it on itself.
@@ -92,6 +124,9 @@ func freeze(mount node, name string) error {
 		return err
 	}
 	defer found.close()
+	if found.isMount() && found.isReadOnly() {
+		return nil
+	}
 	return found.bind(found, readOnly)
 }
 
@@ -104,6 +139,8 @@ func (t *Tree) mask(mount node, name string) error {
 	switch kind, err := found.kind(); {
 	case err != nil:
 		return err
+	case found.sameAs(t.emptyDir) || found.sameAs(t.emptyFile):
+		return nil
 	case kind == unix.S_IFDIR:
 		return t.emptyDir.bind(found, readOnly)
 	default:

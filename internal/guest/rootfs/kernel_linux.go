@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/link"
 )
 
 // addKernel places /proc, /sys and /dev.
@@ -19,7 +20,7 @@ func (t *Tree) addKernel() error {
 		err = t.addFileSystem("/sys", "sysfs", inert|unix.MOUNT_ATTR_RDONLY)
 	}
 	if errors.Is(err, unix.EPERM) {
-		return hint.With(fmt.Errorf("parts of /proc or /sys are hidden here, so the kernel refuses new ones: %w", err),
+		return hint.With(fmt.Errorf("%w: a whole /proc and /sys, without which it refuses new ones: %w", link.ErrUnsupported, err),
 			"in a container, start it with --security-opt systempaths=unconfined (Podman: unmask=ALL)")
 	} else if err != nil {
 		return err

@@ -40,6 +40,33 @@ func (n node) kind() (uint32, error) {
 	return stat.Mode & unix.S_IFMT, err
 }
 
+// holds reports whether there is something at path that fits.
+func (n node) holds(path string, fits func(node) bool) bool {
+	found, err := n.open(path)
+	if err != nil {
+		return false
+	}
+	defer found.close()
+	return fits(found)
+}
+
+// isMount reports whether n is the root of a mount.
+func (n node) isMount() bool {
+	var stat unix.Statx_t
+	err := unix.Statx(int(n), "", unix.AT_EMPTY_PATH, 0, &stat)
+	return err == nil && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
+}
+
+func (n node) isReadOnly() bool {
+	var stat unix.Statfs_t
+	return unix.Fstatfs(int(n), &stat) == nil && stat.Flags&unix.ST_RDONLY != 0
+}
+
+func (n node) sameAs(other node) bool {
+	var a, b unix.Stat_t
+	return unix.Fstat(int(n), &a) == nil && unix.Fstat(int(other), &b) == nil && a.Dev == b.Dev && a.Ino == b.Ino
+}
+
 // names lists a directory.
 func (n node) names() ([]string, error) {
 	fd, err := unix.Openat(int(n), ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)

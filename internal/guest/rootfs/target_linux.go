@@ -40,19 +40,10 @@ func (t *Tree) symlink(target, text string) error {
 		size, err := unix.Readlinkat(int(found), "", buf)
 		return err == nil && string(buf[:size]) == text
 	}
-	if t.holds(target, saysText) {
+	if t.root.holds(target, saysText) {
 		return nil
 	}
 	return t.create(target, func(parent node, name string) error { return unix.Symlinkat(text, int(parent), name) }, saysText)
-}
-
-func (t *Tree) holds(target string, fits func(node) bool) bool {
-	found, err := t.root.open(target)
-	if err != nil {
-		return false
-	}
-	defer found.close()
-	return fits(found)
 }
 
 // create makes target and its parents. It writes only to the sandbox's own file systems,
@@ -79,7 +70,7 @@ func (t *Tree) create(target string, build func(parent node, name string) error,
 	if !errors.Is(err, unix.EEXIST) {
 		return err
 	}
-	if t.holds(target, fits) {
+	if t.root.holds(target, fits) {
 		return nil // another start of the same sandbox made it just now
 	}
 	if !holder.Private {

@@ -2,6 +2,7 @@ package rootfs
 
 import (
 	"cmp"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -28,6 +30,10 @@ type Tree struct {
 	// optional holds for the entry that is being placed.
 	optional bool
 	unfolded []node
+
+	mu          sync.Mutex
+	guarded     map[string]*guarded // by target
+	substitutes []substitute
 }
 
 // Build makes the tree.
@@ -67,11 +73,11 @@ func newTree() (*Tree, error) {
 	// Mounts that the host makes later would arrive without the read-only flag.
 	err := unix.MountSetattr(unix.AT_FDCWD, "/", unix.AT_RECURSIVE, &unix.MountAttr{Propagation: unix.MS_PRIVATE})
 	if errors.Is(err, unix.ENOSYS) {
-		return nil, hint.With(errors.New("this kernel has no mount_setattr"), "paddock needs Linux 5.12 or later")
+		return nil, hint.With(fmt.Errorf("%w: mount_setattr", link.ErrUnsupported), "paddock needs Linux 5.12 or later")
 	} else if err != nil {
 		return nil, fmt.Errorf("%w: making the mounts private: %w", link.ErrPowerless, err)
 	}
-	t := new(Tree)
+	t := &Tree{guarded: map[string]*guarded{}}
 	if t.root, err = newMount("tmpfs", plain, "mode=755"); err != nil {
 		return nil, err
 	}
@@ -120,12 +126,14 @@ func (t *Tree) add(m layout.Mount) error {
 		}
 		return t.addFileSystem(m.Target, "tmpfs", plain, options...)
 	case layout.File:
-		source, err := t.write(strconv.Itoa(len(t.placed)), m.Data, permissions(m.Mode, 0o644))
+		source, err := t.write("file-"+rand.Text()[:8], m.Data, permissions(m.Mode, 0o644))
 		if err != nil {
 			return err
 		}
-		defer source.close()
-		return t.addBind(source, layout.Mount{Target: m.Target})
+		if t.holder(m.Target).Kind == layout.Bind {
+			t.substitutes = append(t.substitutes, substitute{source, m.Target})
+		}
+		return t.addBind(source, m)
 	case layout.Bind:
 		source, err := openHost(m.Source)
 		if err != nil {
@@ -162,25 +170,45 @@ func (t *Tree) addBind(source node, m layout.Mount) error {
 	}
 	defer target.close()
 
-	attrs := uint64(readOnly)
-	if m.Writable {
-		attrs = plain
-	}
-	mount, err := source.clone(attrs)
-	if err != nil {
-		return err
-	}
-	defer mount.close()
-	if m.Writable && len(m.Covers) > 0 {
-		if err := pin(source, target, m.Covers); err != nil {
-			return coverError{err}
+	if holder := t.holder(m.Target); m.Kind == layout.Bind && kind != unix.S_IFDIR && !m.Writable && holder.Kind == layout.Bind && !holder.Private {
+		if err := t.keep(source, m.Target); err != nil {
+			return err
 		}
 	}
-	if err := mount.attach(target); err != nil {
+	if len(m.Covers) > 0 || m.Watched {
+		return t.addGuarded(source, target, m)
+	}
+	return source.bind(target, attributes(m))
+}
+
+func attributes(m layout.Mount) uint64 {
+	if m.Kind == layout.Bind && m.Writable {
+		return plain
+	}
+	return readOnly
+}
+
+func (t *Tree) addGuarded(source, target node, m layout.Mount) (err error) {
+	g := &guarded{hidden: -1, guards: map[string]layout.Guard{}}
+	if g.mount, err = source.clone(attributes(m)); err != nil {
 		return err
 	}
-	if err := t.cover(mount, m.Covers); err != nil {
+	if m.Writable {
+		if g.hidden, err = source.clone(readOnly); err != nil {
+			return err
+		}
+		if err := g.hidden.attach(target); err != nil {
+			return err
+		}
+	}
+	if err := g.mount.attach(target); err != nil {
 		return coverError{err}
+	}
+	t.guarded[m.Target] = g
+	for _, name := range g.add(m.Covers) {
+		if err := t.place(g, name); err != nil {
+			return coverError{err}
+		}
 	}
 	return nil
 }

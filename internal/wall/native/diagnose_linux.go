@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
 // diagnose adds the likely cause and its fix to a refusal of namespaces.
@@ -17,7 +18,10 @@ func diagnose(err error) error {
 		content, _ := os.ReadFile(path)
 		return strings.TrimSpace(string(content))
 	})
-	return hint.With(fmt.Errorf("%w (%s)", err, cause), fix)
+	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOMEM) {
+		return hint.With(err, "the machine is out of processes or memory: free some and try again")
+	}
+	return hint.With(fmt.Errorf("%w: %w (%s)", wall.ErrUnavailable, err, cause), fix)
 }
 
 // restriction works from the error and from read, which returns a file's content, or "" if there is none.
@@ -30,8 +34,6 @@ func restriction(err error, read func(path string) string) (cause, fix string) {
 	switch {
 	case errors.Is(err, unix.ENOSPC):
 		return "a limit on their number is reached", "end other sandboxes, or raise user.max_user_namespaces with sysctl"
-	case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.ENOMEM):
-		return "the machine is out of processes or memory", "free some and try again"
 	case errors.Is(err, unix.EINVAL):
 		return "it was built without them", "use a kernel with CONFIG_USER_NS"
 	case read("/proc/sys/kernel/unprivileged_userns_clone") == "0":

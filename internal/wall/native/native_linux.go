@@ -61,11 +61,11 @@ func (Wall) Start(context.Context, *spec.Spec) (wall.Enclosure, error) {
 	})
 	if err != nil {
 		closeAll(ours[:])
-		return nil, diagnose(fmt.Errorf("the kernel refuses to make the sandbox's namespaces: %w", err))
+		return nil, diagnose(fmt.Errorf("the kernel refuses new namespaces: %w", err))
 	}
 	e := &enclosure{pid: pid, stderr: os.NewFile(uintptr(ours[0]), "guest")}
 	if e.conn, err = link.FromSockets(ours[1], ours[2]); err != nil {
-		return nil, errors.Join(err, e.Destroy())
+		return nil, errors.Join(err, e.Destroy(true))
 	}
 	return e, nil
 }
@@ -82,6 +82,8 @@ func (e *enclosure) Explain(err error) error {
 	switch {
 	case errors.Is(err, link.ErrPowerless):
 		return diagnose(err)
+	case errors.Is(err, link.ErrUnsupported):
+		return fmt.Errorf("%w: %w", wall.ErrUnavailable, err)
 	case errors.Is(err, link.ErrLost):
 		_ = e.stderr.SetReadDeadline(time.Now().Add(100 * time.Millisecond))
 		words, _ := io.ReadAll(io.LimitReader(e.stderr, maxLastWords))
@@ -93,17 +95,22 @@ func (e *enclosure) Explain(err error) error {
 	return err
 }
 
-// Destroy does not wait for the guest's end, which includes the kernel's slow clearing of the namespaces.
-// The id cannot pass to another process before the guest is reaped, here.
-func (e *enclosure) Destroy() error {
+// Destroy kills by id, which cannot pass to another process before the guest is reaped, here.
+// Waiting takes long, as the guest's end includes the kernel's clearing of the namespaces.
+func (e *enclosure) Destroy(wait bool) error {
 	e.stderr.Close()
 	err := unix.Kill(e.pid, unix.SIGKILL)
-	go func() {
+	reap := func() {
 		for {
 			if _, err := unix.Wait4(e.pid, nil, 0, nil); !errors.Is(err, unix.EINTR) {
 				return
 			}
 		}
-	}()
+	}
+	if wait {
+		reap()
+	} else {
+		go reap()
+	}
 	return err
 }

@@ -4,7 +4,7 @@ package native
 
 import (
 	"context"
-	"errors"
+	"fmt"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/spec"
@@ -13,5 +13,5 @@ import (
 
 // Start fails: only Linux has namespaces.
 func (Wall) Start(context.Context, *spec.Spec) (wall.Enclosure, error) {
-	return nil, hint.With(errors.New("the native wall needs Linux"), "run paddock in a Linux virtual machine")
+	return nil, hint.With(fmt.Errorf("%w: the native wall needs Linux", wall.ErrUnavailable), "run paddock in a Linux virtual machine")
 }
