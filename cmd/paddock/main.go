@@ -2,6 +2,8 @@
 package main
 
 import (
+	"io"
+	"log"
 	"os"
 
 	"github.com/paddock-sandbox/paddock/internal/cli"
@@ -10,5 +12,7 @@ import (
 
 func main() {
 	guest.Main()
+	// net/http logs what a server sends unasked, which could hold an echoed secret.
+	log.SetOutput(io.Discard)
 	os.Exit(cli.Main(os.Args[1:]))
 }

@@ -69,10 +69,7 @@ func Resolve(h host.Host, st store.Store, r Request) (*spec.Spec, []string, erro
 	if err != nil {
 		return nil, nil, err
 	}
-	for i := range needs.Env {
-		needs.Env[i].Walled = true
-	}
-	s.Secrets, s.Env = joinSecrets(slices.Concat(needs.Secrets, asked)), slices.Concat(needs.Env, env)
+	s.Secrets, s.AgentEnv, s.Env = joinSecrets(slices.Concat(needs.Secrets, asked)), needs.Env, env
 	if err := checkSecretsStayOut(h, s, r.Args); err != nil {
 		return nil, nil, err
 	}

@@ -79,7 +79,7 @@ func checkSecretsStayOut(h host.Host, s *spec.Spec, args []string) error {
 	for _, secret := range s.Secrets {
 		value := h.Getenv(secret.From)
 		holds := func(text string) bool { return len(value) >= minDistinctive && strings.Contains(text, value) }
-		for _, v := range s.Env {
+		for _, v := range slices.Concat(s.AgentEnv, s.Env) {
 			if v.Name == secret.Name || v.Name == secret.From || holds(v.Value) {
 				return hint.With(fmt.Errorf("--env %s clashes with the secret %s, whose value must stay outside", v.Name, secret.Name),
 					"leave that --env out: inside, $"+secret.Name+" holds a stand-in that works in its place")

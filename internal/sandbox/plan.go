@@ -59,7 +59,7 @@ func (in *instance) makePlan(ctx context.Context) (plan, error) {
 	return plan{
 		mounts:    coverAliases(slices.Concat(system.Mounts, launch.Mounts, shares, work.Mounts), in.Store.Dirs(), work.Mounts),
 		argv:      launch.Argv,
-		env:       slices.Concat(system.Env, work.Env, launch.Env, []spec.Var{{Name: "PWD", Value: s.Dir}}, s.Env, secretEnv),
+		env:       slices.Concat(system.Env, work.Env, launch.Env, []spec.Var{{Name: "PWD", Value: s.Dir}}, s.AgentEnv, s.Env, secretEnv),
 		notices:   slices.Concat(work.Notices, launch.Notices),
 		workspace: work,
 	}, nil

@@ -15,7 +15,6 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/console"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
-	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
 // runUnwalled runs the command as the user would have without paddock. An agent gets none of its
@@ -36,7 +35,7 @@ func runUnwalled(ctx context.Context, o Options, streams console.Streams) (int, 
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = o.Spec.Dir, streams[0], streams[1], streams[2]
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, gracePeriod
-	cmd.Env = slices.Concat(o.Host.Environ, environ(slices.DeleteFunc(slices.Clone(o.Spec.Env), func(v spec.Var) bool { return v.Walled })))
+	cmd.Env = slices.Concat(o.Host.Environ, environ(o.Spec.Env))
 
 	// The terminal sends Ctrl-C to the command itself, which is in our process group.
 	signals := make(chan os.Signal, 4)

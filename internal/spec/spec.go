@@ -24,8 +24,8 @@ type Spec struct {
 	Shares  []Share
 	// Programs are the host's programs that must run inside, wherever they are installed.
 	Programs []string
-	// Env holds what was asked for, in order. It is laid over the clean environment.
-	Env []Var
+	// AgentEnv is laid over the clean environment, and then Env, which holds what the user asked for, in order.
+	AgentEnv, Env []Var
 
 	// Layers holds the network rules, lowest first.
 	Layers  []policy.Layer
@@ -105,8 +105,6 @@ type Share struct {
 // A Var is an environment variable inside.
 type Var struct {
 	Name, Value string
-	// Walled marks one that makes sense only inside, such as the address of a Route.
-	Walled bool
 }
 
 // A Secret is a variable that holds a stand-in inside, which the gateway swaps for the value.
