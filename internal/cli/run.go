@@ -17,8 +17,6 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
-const groupRun = "run"
-
 func (a *app) rootCommand() *cobra.Command {
 	root := a.agentCommand(agent.Default)
 	root.Use = "paddock [flags] [-- ARGS]"
@@ -45,20 +43,19 @@ With no verb, it starts the first agent that is installed.`
 		return hint.With(fmt.Errorf("unknown verb %q", args[0]), next)
 	}
 
-	root.AddGroup(&cobra.Group{ID: groupRun, Title: "Run something in this directory's sandbox:"})
-	verbs := []*cobra.Command{a.runCommand(), a.shellCommand()}
+	a.addVerbs(root)
+	return root
+}
+
+func (a *app) agentCommands() []*cobra.Command {
+	var verbs []*cobra.Command
 	for _, profile := range agent.All() {
 		cmd := a.agentCommand(func(host.Host) agent.Profile { return profile })
 		cmd.Use = profile.Name + " [flags] [-- ARGS]"
 		cmd.Short = "Run " + profile.Title + ", with its prompts off and its key outside"
 		verbs = append(verbs, cmd)
 	}
-	for _, cmd := range verbs {
-		cmd.GroupID = groupRun
-	}
-	root.AddCommand(append(verbs, versionCommand())...)
-	addCompletion(root)
-	return root
+	return verbs
 }
 
 func (a *app) runCommand() *cobra.Command {

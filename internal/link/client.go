@@ -101,6 +101,16 @@ func (c *Client) Cover(ctx context.Context, target string, covers []layout.Cover
 	return c.call(ctx, request{Op: opCover, Covered: layout.Mount{Target: target, Covers: covers}})
 }
 
+// Hold has the guest keep a copy of a descriptor until it ends, out of every command's reach. The last
+// close of some descriptors takes the kernel many milliseconds, and nobody waits for the guest's end.
+func (c *Client) Hold(ctx context.Context, file *os.File) error {
+	a, err := c.open(ctx, request{Op: opHold}, []*os.File{file}, 0)
+	if err == nil {
+		a.close()
+	}
+	return err
+}
+
 // Pause stops every process inside.
 func (c *Client) Pause(ctx context.Context) error { return c.call(ctx, request{Op: opPause}) }
 

@@ -117,6 +117,7 @@ const (
 	opSetup    operation = "setup"
 	opStart    operation = "start"
 	opCover    operation = "cover"
+	opHold     operation = "hold"
 	opListen   operation = "listen"
 	opDial     operation = "dial"
 	opSignal   operation = "signal"

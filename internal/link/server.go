@@ -43,6 +43,7 @@ type server struct {
 
 	mu      sync.Mutex
 	running map[uint32]Running
+	held    []*os.File
 }
 
 // Serve answers the host until the link ends.
@@ -129,6 +130,10 @@ func (s *server) perform(stream *yamux.Stream) (res result, err error) {
 			defer s.mu.Unlock()
 			s.running[stream.StreamID()] = res.process
 		}
+	case opHold:
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.held = append(s.held, files...)
 	case opListen:
 		res.files = make([]*os.File, 1)
 		res.files[0], err = s.guest.Listen(req.Address)

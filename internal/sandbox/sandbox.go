@@ -50,6 +50,8 @@ type instance struct {
 	enclosure wall.Enclosure
 	client    *link.Client
 	plan      plan
+	// beforeDestroy runs when the commands have been killed, while the guest is still there.
+	beforeDestroy []func()
 	// cancel ends the context of the start. It is called once no process is left.
 	cancel context.CancelFunc
 	// cleanups run after that, the last one first.
@@ -117,6 +119,9 @@ func (in *instance) stop() error {
 		defer cancel()
 		// If the guest does not answer, destroying it ends them too.
 		err := in.client.Shutdown(ctx)
+		for _, f := range in.beforeDestroy {
+			f()
+		}
 		in.client.Close()
 		errs = append(errs, in.enclosure.Destroy(err != nil))
 	}

@@ -1,0 +1,26 @@
+package cli
+
+import "github.com/spf13/cobra"
+
+// addVerbs lists every verb, under the heading that it has in the help.
+func (a *app) addVerbs(root *cobra.Command) {
+	group := func(title string, verbs ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, verb := range verbs {
+			verb.GroupID = title
+		}
+		root.AddCommand(verbs...)
+	}
+	group("Run something in this directory's sandbox:", append(a.agentCommands(),
+		a.runCommand(),
+		a.shellCommand(),
+	)...)
+
+	// Verbs that review a run.
+
+	// Verbs about this machine.
+	root.AddCommand(
+		versionCommand(),
+	)
+	addCompletion(root)
+}
