@@ -116,7 +116,10 @@ func build(packages []string) error {
 	cmd := exec.Command("go", append([]string{"build", "-trimpath", "-buildvcs=false", "-o", binDir}, packages...)...)
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOTMPDIR="+filepath.Dir(binDir))
 	cmd.Stderr = os.Stderr
-	return cmd.Run()
+	if err := cmd.Run(); err != nil {
+		return err
+	}
+	return world.wall.install(binDir)
 }
 
 // furnish sets up the user's machine and the internet.

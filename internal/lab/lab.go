@@ -30,10 +30,11 @@
 // The user's PATH is the one that the tests were started with, less the directories that the user cannot enter.
 // The system's CA bundle, [Bundle], includes the lab's CA; Node and Java have lists of their own and must be told.
 //
-// Two variables change a whole run:
+// These variables change a whole run:
 //
 //	PADDOCK_LAB_NO_SKIP=1  fail, where a test would be skipped for something that the machine lacks
 //	PADDOCK_LAB_ROOT=1     make every user root
+//	PADDOCK_LAB_WALL=NAME  start every sandbox behind that wall; native by default. See [NeedWall].
 package lab
 
 import (
@@ -61,6 +62,7 @@ const (
 // world is what all the tests of a process share. Namespaces belong to the process, so there is only one.
 var world struct {
 	missing  error // why there is no lab
+	wall     wall
 	internet *internet
 	ca       *authority
 	path     []string
@@ -70,6 +72,11 @@ var world struct {
 // Main builds the given main packages without cgo, runs the tests in the lab and exits.
 // Where the machine cannot make a lab it runs them outside, and [New] skips.
 func Main(m *testing.M, packages ...string) {
+	var err error
+	if world.wall, err = chosenWall(); err != nil {
+		fmt.Fprintln(os.Stderr, "lab:", err)
+		os.Exit(1)
+	}
 	world.missing = enter(packages)
 	os.Exit(m.Run())
 }

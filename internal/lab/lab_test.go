@@ -31,10 +31,11 @@ func TestUserIsOrdinary(t *testing.T) {
 	})
 	t.Run("capabilities", func(t *testing.T) {
 		l := lab.New(t)
+		empty := "4"
 		if l.UID == 0 {
-			t.Skip("this run is as root")
+			empty = "2" // root has its permitted and effective sets
 		}
-		equal(t, l.Sh("grep -cE '^Cap(Inh|Prm|Eff|Amb):.0+$' /proc/self/status").OK(), "4")
+		equal(t, l.Sh("grep -cE '^Cap(Inh|Prm|Eff|Amb):.0+$' /proc/self/status").OK(), empty)
 	})
 }
 
