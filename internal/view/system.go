@@ -1,6 +1,10 @@
 package view
 
-import "path/filepath"
+import (
+	"path/filepath"
+
+	"github.com/paddock-sandbox/paddock/internal/layout"
+)
 
 // systemDirs are shown read-only. That does not stop connect(), so none is a place meant for sockets:
 // hence the parts of /nix, /gnu and /var, and not the whole. Those below /usr are links elsewhere on some systems.
@@ -8,7 +12,7 @@ const systemDirs = `usr etc bin sbin lib lib32 lib64 libx32 opt usr/local
 	nix/store nix/var/nix/profiles run/current-system run/opengl-driver gnu/store var/guix/profiles
 	snap home/linuxbrew/.linuxbrew
 	var/lib/dpkg var/lib/rpm var/lib/pacman/local var/lib/alternatives var/lib/ca-certificates
-	var/lib/gems var/lib/ghc var/lib/texmf var/cache/fontconfig`
+	var/lib/gems var/lib/ghc var/lib/texmf var/cache/fontconfig var/cache/man`
 
 // systemSecrets are hidden from every user who could read them, by ownership or through a group.
 const systemSecrets = `etc/shadow etc/shadow- etc/gshadow etc/gshadow- etc/security/opasswd etc/sudoers etc/sudoers.d
@@ -46,6 +50,7 @@ func (s system) show() {
 	}
 	s.follow(s.Home)
 	s.links[s.path("var/run")] = "../run"
+	s.links[s.path("var/lock")] = "../run/lock"
 	s.tree.show(s.path("etc/localtime"))
 
 	for _, path := range expandAll(s.root, systemSecrets) {
@@ -54,4 +59,21 @@ func (s system) show() {
 	for _, path := range expandAll(s.root, systemSettings) {
 		s.scrub(path)
 	}
+}
+
+// runDirSize is ample for sockets, locks and process ids.
+const runDirSize = 1 << 20
+
+// runDirs returns empty directories in /run that a system makes at boot, and that its programs do not make for themselves.
+func (s system) runDirs() (mounts []layout.Mount) {
+	for _, dir := range []struct{ name, installed string }{
+		{"lock", "."},
+		{"postgresql", "usr/bin/psql"},
+		{"mysqld", "usr/sbin/mysqld"},
+	} {
+		if exists(s.path(dir.installed)) {
+			mounts = append(mounts, layout.Mount{Kind: layout.Tmpfs, Target: s.path("run/" + dir.name), Size: runDirSize})
+		}
+	}
+	return mounts
 }

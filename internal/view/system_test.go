@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/paddock-sandbox/paddock/internal/lab"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 )
 
@@ -58,7 +59,7 @@ func TestWorkspaceInHiddenDirectory(t *testing.T) {
 
 func TestSocketsAreHidden(t *testing.T) {
 	if runtime.GOOS != "linux" {
-		t.Skip("needs /proc/net/unix")
+		lab.Skip(t, "needs /proc/net/unix")
 	}
 	w := newWorld(t)
 	w.make("^/opt/db/bin/db*")

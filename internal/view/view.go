@@ -78,5 +78,5 @@ func build(h host.Host, opts Options, root string) (View, error) {
 	}
 	sys.generate(user)
 	env = append(env, installs(t, sources)...)
-	return View{Mounts: t.mounts(), Env: env, JavaHomes: javaHomes}, nil
+	return View{Mounts: append(t.mounts(), sys.runDirs()...), Env: env, JavaHomes: javaHomes}, nil
 }
