@@ -2,11 +2,14 @@ package agent
 
 import (
 	"fmt"
+	"math"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/policy"
+	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
@@ -17,14 +20,18 @@ const maxListed = 80
 
 // prompt is the part of the description that is in every conversation.
 func prompt(s Setup, skillPath string) string {
+	access := "edit"
+	if s.Spec.Level == spec.Strict {
+		access = "read but not change"
+	}
 	return fmt.Sprintf(`# Your sandbox
 
-You are running in a paddock sandbox. You can edit the project at %s, and use a private home and /tmp.
+You are running in a paddock sandbox. You can %s the project at %s, and use a private home and /tmp.
 The user's other files are not here, the network reaches only allowed hosts, and API keys are stand-ins.
 An HTTP 403 from paddock, a reset connection, or a read-only or empty project file is usually the sandbox's doing.
 Do not retry or look for a way round: tell the user what you need and why. The %s skill (%s)
 lists what is allowed and what to ask for.
-`, code(s.Spec.Workspace), skillName, code(skillPath))
+`, access, code(s.Spec.Workspace), skillName, code(skillPath))
 }
 
 // skill is the whole description, which the agent reads when it needs to.
@@ -40,10 +47,10 @@ description: What this paddock sandbox lets you write and reach, and what to ask
 The limits below are enforced from outside. Nothing that you run can change them, and there is no sudo.
 `)
 	describeFiles(&b, s)
+	describeGit(&b, s.Spec)
 	describeNetwork(&b, s)
-	if s.Spec.Timeout > 0 {
-		fmt.Fprintf(&b, "\n## Time\n\nThis run is ended %s after it started.\n", s.Spec.Timeout)
-	}
+	describePorts(&b, s.Spec)
+	describeLimits(&b, s.Spec)
 	b.WriteString(`
 ## What to ask the user for
 
@@ -57,6 +64,10 @@ The project and the home are kept, so the conversation can be resumed.
 | to write one | --share PATH:rw |
 | a token for a service | --secret NAME@HOST |
 | an ordinary variable | --env NAME |
+| a server on the user's localhost | --host-port PORT |
+| the user to reach a server of yours | -p PORT |
+| to sign with the user's ssh keys | --ssh-agent |
+| namespaces, for a program with a sandbox of its own | --nested; Chromium also runs with its --no-sandbox |
 
 For a change to a guarded file, give the user the exact edit to make. Never ask for a secret's value.
 `)
@@ -65,11 +76,15 @@ For a change to a guarded file, give the user the exact edit to make. Never ask 
 
 func describeFiles(b *strings.Builder, s Setup) {
 	writable := []string{
-		code(s.Spec.Workspace) + ": the project; the user sees your changes at once",
 		code(s.Host.RealHome) + ": a private home that lasts between runs, not the user's own",
 		"`/tmp`: private, and emptied when the sandbox stops",
 	}
 	readable := []string{"the system and its toolchains; install tools into the home or the project", "the user's own instructions, skills and commands"}
+	if project := code(s.Spec.Workspace) + ": the project"; s.Spec.Level == spec.Strict {
+		readable = slices.Insert(readable, 0, project+"; build in a copy under /tmp, and give the user your changes as a patch")
+	} else {
+		writable = slices.Insert(writable, 0, project+"; the user sees your changes at once")
+	}
 	for _, share := range s.Spec.Shares {
 		if share.Writable {
 			writable = append(writable, code(share.Guest)+": shared by the user")
@@ -86,6 +101,61 @@ func describeFiles(b *strings.Builder, s Setup) {
 	list(b, "Read-only:", readable)
 	list(b, "Read-only in the project, because the user's machine acts on them:", guarded[layout.Protect])
 	list(b, "Shown empty in the project, because they may hold secrets. The real files are intact:", guarded[layout.Mask])
+	if s.Spec.Level != spec.Strict {
+		b.WriteString(`
+Do not add files that the user's machine acts on by itself, such as git hooks, .envrc, .mcp.json or an agent's project
+settings. A new one is moved to quarantine, so it vanishes. The user can bring it back with: paddock restore PATH
+`)
+	}
+}
+
+func describeGit(b *strings.Builder, s *spec.Spec) {
+	b.WriteString("\n## Git\n\n")
+	switch {
+	case s.Guards.Git == spec.GitHidden:
+		b.WriteString("The project's repository is hidden from you. Do not make a new one: the user commits your changes.\n")
+	case s.Level == spec.Strict:
+		b.WriteString("You can read the history, but not commit, switch or fetch.\n")
+	case s.Guards.Git == spec.GitOpen:
+		b.WriteString("The repository is not guarded in this run. Its config and hooks also run on the user's machine: change them only if asked.\n")
+	default:
+		b.WriteString("Commit, branch, stash, rebase, fetch and push work. The repository's config and hooks are read-only: use git -c NAME=VALUE.\n")
+	}
+	if s.SSHAgent != "" {
+		b.WriteString("ssh can sign with the user's ssh agent. The keys stay outside.\n")
+	}
+}
+
+func describePorts(b *strings.Builder, s *spec.Spec) {
+	var in, out []string
+	for _, port := range s.HostPorts {
+		in = append(in, fmt.Sprint("localhost:", port))
+	}
+	for _, forward := range s.Forwards {
+		out = append(out, fmt.Sprintf("your port %d, at their localhost:%d", forward.Guest, forward.Host))
+	}
+	list(b, "These lead to the user's own servers on the same port:", in)
+	list(b, "The user can reach a server that you start on:", out)
+}
+
+func describeLimits(b *strings.Builder, s *spec.Spec) {
+	const mebibyte = 1 << 20
+	var limits []string
+	for _, limit := range []struct {
+		format string
+		value  float64
+	}{
+		{"%s MiB of memory, past which a process is killed (--memory)", float64(s.Limits.Memory) / mebibyte},
+		{"the time of %s CPUs, however many you see (--cpus)", s.Limits.CPUs},
+		{"%s processes and threads (--pids)", float64(s.Limits.PIDs)},
+		{"%s MiB in each temporary directory (--tmp-size)", float64(s.TmpSize) / mebibyte},
+		{"%s seconds from the start, when this run is ended (--timeout)", s.Timeout.Seconds()},
+	} {
+		if limit.value > 0 {
+			limits = append(limits, fmt.Sprintf(limit.format, strconv.FormatFloat(math.Round(limit.value*100)/100, 'f', -1, 64)))
+		}
+	}
+	list(b, "## Limits\n\nFor all your commands together, with the flag that changes each:", limits)
 }
 
 func describeNetwork(b *strings.Builder, s Setup) {
@@ -95,7 +165,7 @@ func describeNetwork(b *strings.Builder, s Setup) {
 Connect as usual, with no proxy. Every name resolves, to a made-up address, so a look-up proves nothing.
 Whatever no rule allows is refused: HTTP and HTTPS get a 403 whose text names paddock, the host and the rule, and
 other connections are reset. A 403 without that text came from the server. There is no UDP or ping.
-localhost is the sandbox's own: servers that you start work there, and the user's are out of reach.
+localhost is the sandbox's own: servers that you start work there, and the user's are out of reach unless listed below.
 `)
 	// The highest layer decides, so it comes first.
 	for _, layer := range slices.Backward(s.Spec.Layers) {
