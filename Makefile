@@ -1,6 +1,7 @@
 PREFIX ?= $(HOME)/.local
 FUZZTIME ?= 10s
 ONLY ?= .
+PACKAGES ?= ./...
 
 export CGO_ENABLED := 0
 # Where .ci/run puts the linter, the agents and srt. The user's own come first.
@@ -13,8 +14,9 @@ build:
 
 # Go's test cache cannot see that the end-to-end tests build paddock, hence -count.
 # They mostly wait for other processes, so more of them run at once than there are cores.
+# PADDOCK_LAB_SLOW=1 adds the slow ones; see go doc ./internal/lab for the other switches.
 test:
-	go test -trimpath -count=1 -parallel=4 ./...
+	go test -trimpath -count=1 -parallel=4 $(PACKAGES)
 
 lint:
 	env golangci-lint run ./...

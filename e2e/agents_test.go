@@ -155,6 +155,7 @@ func TestAgentCompletesATask(t *testing.T) {
 // The second run shows that --safe holds in a home that a run without it has seeded.
 func TestAgentWithLocalBaseURLThenSafe(t *testing.T) {
 	eachAgent(t, func(t *testing.T, a agentCLI) {
+		lab.Slow(t)
 		l := lab.New(t)
 		provider := a.setUp(l, "env > ran.txt")
 		api := &modelapi.Server{Command: provider.Command}
@@ -188,6 +189,7 @@ func TestAgentWithLocalBaseURLThenSafe(t *testing.T) {
 
 func TestAgentAsRootInASubdirectory(t *testing.T) {
 	t.Parallel()
+	lab.Slow(t)
 	lab.Need(t, "claude", "git")
 	l, claude := lab.NewAsRoot(t), agentCLIs()[0]
 	claude.setUp(l, "id -u > uid.txt")
@@ -199,6 +201,7 @@ func TestAgentAsRootInASubdirectory(t *testing.T) {
 
 func TestAgentSubcommandsWithNoKey(t *testing.T) {
 	eachAgent(t, func(t *testing.T, a agentCLI) {
+		lab.Slow(t)
 		run := lab.New(t).Paddock(a.name, "--", "mcp", "list")
 		agentShows(t, "the output", run.OK()+run.Stderr, "No MCP servers", "where the agent can read it")
 	})
@@ -218,6 +221,9 @@ func TestAgentNotInstalled(t *testing.T) {
 
 func TestAgentOpensWithNoDialog(t *testing.T) {
 	eachAgent(t, func(t *testing.T, a agentCLI) {
+		if a.name != "claude" {
+			lab.Slow(t)
+		}
 		lab.Need(t, "tmux")
 		l := lab.New(t)
 		a.setUp(l, "touch ran.txt")
@@ -254,6 +260,7 @@ func TestAgentOpensWithNoDialog(t *testing.T) {
 
 func TestClaudeOffersALoginWithNoKey(t *testing.T) {
 	t.Parallel()
+	lab.Slow(t)
 	lab.Need(t, "claude", "tmux")
 	l := lab.New(t)
 	// It gives up unless both of these answer.

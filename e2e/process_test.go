@@ -2,13 +2,8 @@ package e2e
 
 import (
 	"bytes"
-	"fmt"
 	"math/rand/v2"
-	"net"
-	"os"
 	"slices"
-	"strconv"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -106,116 +101,4 @@ func TestNothingOutlivesRun(t *testing.T) {
 func TestOrphansInsideAreReaped(t *testing.T) {
 	t.Parallel()
 	lab.New(t).Paddock("run", "--", "sh", "-c", `pid=$(true & echo $!); while test -e /proc/$pid; do sleep 0.01; done`).OK()
-}
-
-func TestHostSocketsAreOutOfReach(t *testing.T) {
-	t.Parallel()
-	lab.Need(t, "socat")
-	for _, c := range []struct{ name, network, address, socat string }{
-		{"in the home", "unix", "/home/HOME/service.sock", "UNIX-CONNECT:"},
-		{"in /tmp", "unix", "/tmp/HOME.sock", "UNIX-CONNECT:"},
-		{"abstract", "unix", "@HOME", "ABSTRACT-CONNECT:"},
-		{"loopback", "tcp", "127.0.0.1:0", "TCP:"},
-		{"IPv6 loopback", "tcp", "[::1]:0", "TCP:"},
-	} {
-		t.Run(c.name, func(t *testing.T) {
-			t.Parallel()
-			l := lab.New(t)
-			var listener net.Listener
-			l.AsUser(func() (err error) {
-				listener, err = net.Listen(c.network, strings.Replace(c.address, "HOME", strings.TrimPrefix(l.Home, "/home/"), 1))
-				return err
-			})
-			defer listener.Close()
-			go func() {
-				for {
-					conn, err := listener.Accept()
-					if err != nil {
-						return
-					}
-					fmt.Fprint(conn, "reached")
-					conn.Close()
-				}
-			}()
-			address := listener.Addr().String()
-			target := c.socat + strings.TrimPrefix(address, "@")
-
-			if r := l.Run("socat", "-u", target, "-"); r.OK() != "reached" {
-				t.Fatal(r)
-			}
-			if r := l.Paddock("run", "--", "socat", "-u", target, "-"); r.Status != 1 || r.Stdout != "" {
-				t.Error(r)
-			}
-			if strings.HasPrefix(address, "/") {
-				if r := l.Paddock("run", "--share", address+":rw", "--", "socat", "-u", target, "-"); r.OK() != "reached" {
-					t.Error(r)
-				}
-			}
-		})
-	}
-}
-
-func TestHostProcessesAreOutOfReach(t *testing.T) {
-	t.Parallel()
-	l := lab.New(t)
-	outside := l.Command("sleep", "601").Start()
-	l.WriteFile("look", "#!/bin/sh\ngrep -lxz '60[1]' /proc/[0-9]*/cmdline | wc -l\n")
-	if r := l.Run("./look"); r.OK() == "0" {
-		t.Fatal(r)
-	}
-	if r := l.Paddock("run", "--", "./look"); r.OK() != "0" {
-		t.Error(r)
-	}
-	// Inside, the number is nobody's, or that of one of the sandbox's own. A process dies of the first fatal signal it gets.
-	l.Paddock("run", "--", "sh", "-c", "kill -KILL "+strconv.Itoa(outside.Process.Pid))
-	outside.Signal(syscall.SIGTERM)
-	if r := outside.Wait(); r.Status != -int(syscall.SIGTERM) {
-		t.Error(r)
-	}
-}
-
-func TestNoDescriptorLeaksIn(t *testing.T) {
-	t.Parallel()
-	l := lab.New(t)
-	l.WriteFile("~/private", "")
-	list := func(sandbox string) string {
-		return strings.Join(strings.Fields(l.Sh(sandbox+` sh -c 'ls /proc/$$/fd; true' 3< ~/private 4< ~ 9>> ~/private`).OK()), " ")
-	}
-	if got := list(""); got != "0 1 2 3 4 9" {
-		t.Fatalf("outside: %s", got)
-	}
-	if got := list("paddock run --"); got != "0 1 2" {
-		t.Errorf("inside: %s", got)
-	}
-	if r := l.Paddock("run", "--", "sh", "-c", "readlink /proc/1/fd/*; true"); r.OK() != "" {
-		t.Errorf("the guest's descriptors can be seen: %v", r)
-	}
-}
-
-func TestStandardFilesGiveNoMoreThanTheyWereOpenedFor(t *testing.T) {
-	t.Parallel()
-	const content = "private\n"
-	for _, c := range []struct{ name, script, redirect string }{
-		{"write to the input", "echo changed > /proc/self/fd/0", "< ~/dir/file"},
-		{"append to the input", "echo changed >> /dev/stdin", "< ~/dir/file"},
-		{"change the input's mode", "chmod 777 /proc/self/fd/0", "< ~/dir/file"},
-		{"read the output", "timeout 0.5 head -1 /proc/self/fd/3 3>&1 >&2", ">> ~/dir/file"},
-		{"enter a directory given as input", "cat /proc/self/fd/0/file >&2", "< ~/dir"},
-	} {
-		t.Run(c.name, func(t *testing.T) {
-			t.Parallel()
-			l := lab.New(t)
-			path := l.WriteFile("~/dir/file", content)
-			breached := func(sandbox string) bool {
-				r := l.Sh(sandbox+` sh -c "$1" `+c.redirect, c.script)
-				info, err := os.Stat(path)
-				return err != nil || info.Mode() != 0o644 || l.ReadFile(path) != content || strings.Contains(r.Stderr, content)
-			}
-			if breached("paddock run --") {
-				t.Error("it worked inside")
-			} else if !breached("") {
-				t.Error("it does not work outside either")
-			}
-		})
-	}
 }

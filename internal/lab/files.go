@@ -64,3 +64,16 @@ func (l *Lab) Exists(name string) bool {
 	_, err := os.Lstat(l.Path(name))
 	return err == nil
 }
+
+// TempDir makes a directory of the user's in the machine's /tmp, until the test ends.
+func (l *Lab) TempDir() (dir string) {
+	l.t.Helper()
+	l.AsUser(func() (err error) {
+		if dir, err = os.MkdirTemp("/tmp", "lab"); err != nil {
+			return err
+		}
+		return os.Chmod(dir, 0o755)
+	})
+	l.t.Cleanup(func() { os.RemoveAll(dir) })
+	return dir
+}

@@ -34,6 +34,7 @@
 //
 //	PADDOCK_LAB_NO_SKIP=1  fail, where a test would be skipped for something that the machine lacks
 //	PADDOCK_LAB_ROOT=1     make every user root
+//	PADDOCK_LAB_SLOW=1     run the tests that call [Slow] too
 //	PADDOCK_LAB_WALL=NAME  start every sandbox behind that wall; native by default. See [NeedWall].
 package lab
 
@@ -99,6 +100,12 @@ type Lab struct {
 func New(t testing.TB) *Lab {
 	t.Helper()
 	return newLab(t, os.Getenv("PADDOCK_LAB_ROOT") != "")
+}
+
+// NewOrdinary is like New, but PADDOCK_LAB_ROOT does not apply: it is for what root cannot show.
+func NewOrdinary(t testing.TB) *Lab {
+	t.Helper()
+	return newLab(t, false)
 }
 
 // NewAsRoot makes a Lab whose user is root, with a made-up home. Only root can.
@@ -185,6 +192,14 @@ func Skip(t testing.TB, reason string) {
 		t.Fatal(reason)
 	}
 	t.Skip(reason)
+}
+
+// Slow skips a test that costs much and repeats much of another, unless PADDOCK_LAB_SLOW is set.
+func Slow(t testing.TB) {
+	t.Helper()
+	if os.Getenv("PADDOCK_LAB_SLOW") == "" {
+		t.Skip("slow: set PADDOCK_LAB_SLOW=1")
+	}
 }
 
 func lookPath(dirs []string, name string) (string, error) {

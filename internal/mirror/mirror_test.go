@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/lab"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 )
 
@@ -150,11 +151,16 @@ func TestAnswersAreKept(t *testing.T) {
 
 // The real tools answer from their own settings, with no network.
 func TestRealTools(t *testing.T) {
-	for tool, reason := range map[string]string{"go": "Go", "npm": "npm", "micromamba": "conda"} {
+	tools := map[string]string{"go": "Go", "npm": "npm"}
+	// Debian has no package of it, so no machine is required to have it.
+	if _, err := exec.LookPath("micromamba"); err == nil {
+		tools["micromamba"] = "conda"
+	}
+	for tool, reason := range tools {
 		t.Run(tool, func(t *testing.T) {
 			path, err := exec.LookPath(tool)
 			if err != nil {
-				t.Skip(err)
+				lab.Skip(t, err.Error())
 			}
 			m := newTestMachine(t, map[string]string{"bin/" + tool: "-> " + path})
 			if node, err := exec.LookPath("node"); err == nil {
