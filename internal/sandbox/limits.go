@@ -1,17 +1,45 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 
+	"github.com/paddock-sandbox/paddock/internal/cgroup"
+	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
 // limit returns the lists of processes of the control groups that every command must join.
-func (in *instance) limit(context.Context) ([]*os.File, error) {
-	if in.Spec.Limits != (spec.Limits{}) {
-		return nil, errors.New("limits cannot be enforced")
+func (in *instance) limit(ctx context.Context) ([]*os.File, error) {
+	limits := in.Spec.Limits
+	if limits == (spec.Limits{}) {
+		return nil, nil
 	}
-	return nil, nil
+	const without = "leave out --memory, --cpus and --pids"
+	guest, ok := in.enclosure.(interface{ PID() int })
+	if !ok {
+		return nil, hint.With(errors.New("this wall cannot enforce limits"), without)
+	}
+	groups, err := cgroup.New(ctx, in.Host, limits, guest.PID())
+	if err != nil {
+		return nil, hint.With(fmt.Errorf("the limits cannot be enforced: %w", err), cmp.Or(hint.Of(err), without))
+	}
+	// Under systemd, the groups and their counts go with the guest.
+	var hits cgroup.Hits
+	in.beforeDestroy = append(in.beforeDestroy, func() { hits = groups.Hits() })
+	in.cleanups = append(in.cleanups, func() error {
+		if hits.Killed > 0 && limits.Memory > 0 {
+			in.reports = append(in.reports, fmt.Sprintf("out of memory: the kernel killed %d of the sandbox's processes, under --memory %.6gMiB\n"+
+				"  raise --memory; files in /tmp count too", hits.Killed, float64(limits.Memory)/(1<<20)))
+		}
+		if hits.Refused > 0 && limits.PIDs > 0 {
+			in.reports = append(in.reports, fmt.Sprintf("out of processes: the kernel refused to start %d more, under --pids %d\n"+
+				"  raise --pids; threads count too", hits.Refused, limits.PIDs))
+		}
+		return groups.Remove()
+	})
+	return groups.Procs, nil
 }
