@@ -7,11 +7,15 @@ import (
 	"os"
 
 	"github.com/paddock-sandbox/paddock/internal/cli"
+	"github.com/paddock-sandbox/paddock/internal/doctor"
 	"github.com/paddock-sandbox/paddock/internal/guest"
+	"github.com/paddock-sandbox/paddock/internal/verify"
 )
 
 func main() {
 	guest.Main()
+	doctor.Main()
+	verify.Main()
 	// net/http logs what a server sends unasked, which could hold an echoed secret.
 	log.SetOutput(io.Discard)
 	os.Exit(cli.Main(os.Args[1:]))

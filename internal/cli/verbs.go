@@ -20,6 +20,8 @@ func (a *app) addVerbs(root *cobra.Command) {
 
 	// Verbs about this machine.
 	root.AddCommand(
+		a.doctorCommand(),
+		a.verifyCommand(),
 		versionCommand(),
 	)
 	addCompletion(root)

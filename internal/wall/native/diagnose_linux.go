@@ -9,41 +9,44 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
 // diagnose adds the likely cause and its fix to a refusal of namespaces.
 func diagnose(err error) error {
-	cause, fix := restriction(err, func(path string) string {
+	fix, cause := restriction(err, func(path string) string {
 		content, _ := os.ReadFile(path)
 		return strings.TrimSpace(string(content))
 	})
 	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOMEM) {
 		return hint.With(err, "the machine is out of processes or memory: free some and try again")
 	}
-	return hint.With(fmt.Errorf("%w: %w (%s)", wall.ErrUnavailable, err, cause), fix)
+	return hint.With(fmt.Errorf("%w: %w (%w)", wall.ErrUnavailable, err, cause), fix)
 }
 
 // restriction works from the error and from read, which returns a file's content, or "" if there is none.
-func restriction(err error, read func(path string) string) (cause, fix string) {
+func restriction(err error, read func(path string) string) (fix string, cause error) {
 	for _, kind := range []string{"user", "mnt", "pid", "net", "ipc", "uts", "cgroup"} {
 		if setting := "max_" + kind + "_namespaces"; read("/proc/sys/user/"+setting) == "0" {
-			return "user." + setting + " is 0", "allow them with: sudo sysctl user." + setting + "=15000"
+			return "allow them with: sudo sysctl user." + setting + "=15000", errors.New("user." + setting + " is 0")
 		}
 	}
+	filtered := strings.Contains(read("/proc/self/status"), "Seccomp:\t2")
 	switch {
 	case errors.Is(err, unix.ENOSPC):
-		return "a limit on their number is reached", "end other sandboxes, or raise user.max_user_namespaces with sysctl"
+		return "end other sandboxes, or raise user.max_user_namespaces with sysctl", errors.New("a limit on their number is reached")
 	case errors.Is(err, unix.EINVAL):
-		return "it was built without them", "use a kernel with CONFIG_USER_NS"
+		return "use a kernel with CONFIG_USER_NS", errors.New("it was built without them")
 	case read("/proc/sys/kernel/unprivileged_userns_clone") == "0":
-		return "kernel.unprivileged_userns_clone is 0", "allow them with: sudo sysctl kernel.unprivileged_userns_clone=1"
-	case strings.Contains(read("/proc/self/status"), "Seccomp:\t2"):
-		return "a seccomp filter forbids them, as in a container or another sandbox",
-			"run paddock outside it, or start the container with --security-opt seccomp=unconfined " +
-				"--security-opt apparmor=unconfined --security-opt systempaths=unconfined"
-	case read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1":
-		return "AppArmor restricts user namespaces", "give paddock an AppArmor profile that allows userns"
+		return "allow them with: sudo sysctl kernel.unprivileged_userns_clone=1", errors.New("kernel.unprivileged_userns_clone is 0")
+	// A container sees its host's setting. Its filter refuses the namespaces, whereas AppArmor leaves them powerless.
+	case read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1" && (!filtered || errors.Is(err, link.ErrPowerless)):
+		return "run paddock doctor, which prints the AppArmor profile to install", ErrAppArmor
+	case filtered:
+		return "run paddock outside it, or start the container with --security-opt seccomp=unconfined " +
+				"--security-opt apparmor=unconfined --security-opt systempaths=unconfined",
+			errors.New("a seccomp filter forbids them, as in a container or another sandbox")
 	}
-	return "a security policy or a chroot forbids them", "ask the machine's administrator to allow user namespaces for paddock"
+	return "ask the machine's administrator to allow user namespaces for paddock", errors.New("a security policy or a chroot forbids them")
 }

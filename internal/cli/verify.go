@@ -1,0 +1,38 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/verify"
+)
+
+func (a *app) verifyCommand() *cobra.Command {
+	var level string
+	run := func(ctx context.Context, h host.Host) (verify.Report, error) { return verify.Run(ctx, h, level) }
+	cmd := selfCheckCommand(a, run, func(w io.Writer, r verify.Report) bool {
+		for _, p := range r.Promises {
+			var failed []string
+			for _, c := range p.Checks {
+				if !c.OK {
+					failed = append(failed, c.Name)
+				}
+			}
+			if p.OK {
+				fmt.Fprintf(w, "ok      %-16s %s (%d checks)\n", p.Name, p.Statement, len(p.Checks))
+			} else {
+				fmt.Fprintf(w, "FAILED  %-16s not true: %s\n", p.Name, strings.Join(failed, "; "))
+			}
+		}
+		return r.OK
+	})
+	cmd.Use = "verify"
+	cmd.Short = "Test each of paddock's promises on this machine, with decoys"
+	cmd.Flags().StringVar(&level, "level", "", "the `LEVEL` to test: strict, standard (the default) or none, which must fail")
+	return cmd
+}

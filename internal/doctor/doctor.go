@@ -1,0 +1,163 @@
+// Package doctor finds out what this machine can do, by starting real sandboxes.
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/config"
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/trial"
+	"github.com/paddock-sandbox/paddock/internal/wall/native"
+)
+
+// patience is how long one trial may run.
+const patience = 30 * time.Second
+
+// Status is the result of a Check.
+type Status string
+
+// The statuses.
+const (
+	OK     Status = "ok"
+	Gap    Status = "gap"    // sandboxes work, but without this
+	Absent Status = "absent" // an agent that is not installed
+	Failed Status = "failed" // no sandbox can be built
+)
+
+// A Check is one finding. Its texts are not escaped.
+type Check struct {
+	Name   string `json:"name"`
+	Status Status `json:"status"`
+	Detail string `json:"detail"`
+	// Fix may have several lines.
+	Fix string `json:"fix,omitempty"`
+}
+
+// Report is all that was found. OK says whether a sandbox can be built.
+type Report struct {
+	OK     bool    `json:"ok"`
+	Checks []Check `json:"checks"`
+}
+
+// Examine makes a Report, and leaves nothing behind.
+func Examine(ctx context.Context, h host.Host) (r Report, err error) {
+	ground, err := trial.New(h)
+	if err != nil {
+		return r, err
+	}
+	defer func() { err = errors.Join(err, ground.Remove()) }()
+
+	abilities, err := try(ctx, ground, config.Flags{}, "version")
+	if r.OK = err == nil; r.OK {
+		r.Checks = []Check{
+			{Name: "sandbox", Status: OK, Detail: "a command ran in new namespaces"},
+			{Name: "seccomp", Status: OK, Detail: "system calls are filtered"}, // or nothing would have run
+			landlock(abilities.Landlock),
+			capture(abilities.Uncaptured),
+		}
+		r.Checks = append(r.Checks, options(ctx, ground)...)
+	} else {
+		r.Checks = []Check{refusal(err)}
+	}
+	r.Checks = append(r.Checks, state(h), git(ctx, h))
+	r.Checks = append(r.Checks, agents(h)...)
+	return r, nil
+}
+
+func try(ctx context.Context, ground *trial.Ground, flags config.Flags, args ...string) (*link.Abilities, error) {
+	flags.Timeout = patience
+	s, err := ground.Resolve(flags)
+	if err != nil {
+		return nil, err
+	}
+	out, err := ground.Run(ctx, s, args...)
+	if err == nil && out.Status != 0 {
+		said, _, _ := strings.Cut(out.Output, "\n")
+		err = fmt.Errorf("the command inside ended with status %d: %s", out.Status, said)
+	}
+	return out.Abilities, err
+}
+
+func refusal(err error) Check {
+	c := Check{Name: "sandbox", Status: Failed, Detail: err.Error(), Fix: hint.Of(err)}
+	if errors.Is(err, native.ErrAppArmor) {
+		if self, err := os.Executable(); err == nil {
+			c.Fix = appArmorFix(self)
+		}
+	}
+	return c
+}
+
+// appArmorFix returns the commands that exempt the binary at a real path from AppArmor's rule, and from nothing else.
+func appArmorFix(path string) string {
+	var pattern strings.Builder
+	for _, b := range []byte(path) {
+		if b < ' ' || b > '~' || strings.IndexByte(`\"*?[]{}^@,#`, b) >= 0 {
+			fmt.Fprintf(&pattern, `\%03o`, b)
+		} else {
+			pattern.WriteByte(b)
+		}
+	}
+	return `install this profile; whoever can replace that file gets user namespaces, so keep it where only root can:
+printf '%s\n' 'abi <abi/4.0>,' \
+  'profile paddock "` + strings.ReplaceAll(pattern.String(), "'", `'\''`) + `" flags=(unconfined) {' \
+  '  userns,' '}' | sudo tee /etc/apparmor.d/paddock
+sudo apparmor_parser -r /etc/apparmor.d/paddock`
+}
+
+func landlock(abi int) Check {
+	c := Check{Name: "landlock", Status: Gap, Detail: fmt.Sprintf("version %d", abi), Fix: "use a newer kernel"}
+	const sockets = "a program inside can connect to a host's Unix socket that lies in the workspace or a share"
+	switch {
+	case abi == 0:
+		c.Detail = "not available: the mounts alone guard the files, and " + sockets
+		c.Fix = "use Linux 5.19 or later, with landlock in its lsm= list; a container's seccomp filter must allow it"
+	case abi < 2:
+		c.Detail += " is too old to use: the mounts alone guard the files, and " + sockets
+	case abi < 9:
+		c.Detail += " backs up the mounts, but before version 9 " + sockets
+		c.Fix = "keep the sockets of host programs out of those places, or use a newer kernel"
+	default:
+		c.Status, c.Fix = OK, ""
+	}
+	return c
+}
+
+func capture(uncaptured string) Check {
+	if uncaptured == "" {
+		return Check{Name: "capture", Status: OK, Detail: "programs reach the gateway with no proxy settings"}
+	}
+	return Check{
+		Name: "capture", Status: Gap, Detail: "only programs that honour the proxy variables reach the network: " + uncaptured,
+		Fix: "load the kernel's modules with: sudo modprobe -a nf_tables nft_tproxy",
+	}
+}
+
+// options tries each flag that needs more of the machine.
+func options(ctx context.Context, ground *trial.Ground) (checks []Check) {
+	for _, o := range []struct {
+		name, verb, fix string
+		flags           config.Flags
+	}{
+		{name: "memory", verb: "version", flags: config.Flags{Memory: "1GiB"}},
+		{name: "cpus", verb: "version", flags: config.Flags{CPUs: "1"}},
+		{name: "pids", verb: "version", flags: config.Flags{PIDs: "1024"}},
+		{name: "nested", verb: nestVerb, flags: config.Flags{Nested: true}, fix: "raise user.max_user_namespaces with sysctl, or lift the security policy that forbids them"},
+	} {
+		c := Check{Name: o.name, Status: OK, Detail: "--" + o.name + " works"}
+		if _, err := try(ctx, ground, o.flags, o.verb); err != nil {
+			if c.Status, c.Detail, c.Fix = Gap, err.Error(), hint.Of(err); c.Fix == "" {
+				c.Fix = o.fix
+			}
+		}
+		checks = append(checks, c)
+	}
+	return checks
+}

@@ -1,0 +1,131 @@
+// Package trial starts real sandboxes for paddock's checks of itself, around a made-up user in a temporary directory.
+package trial
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/paddock-sandbox/paddock/internal/config"
+	"github.com/paddock-sandbox/paddock/internal/console"
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/sandbox"
+	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/store"
+)
+
+// These bound what is kept of a command's output, and of paddock's own.
+const (
+	maxOutput  = 1 << 20
+	maxNotices = 256
+)
+
+// Ground is a temporary directory that holds a home, a workspace and a store.
+type Ground struct {
+	Dir, Workspace string
+	// Host has none of the user's keys, proxies or settings.
+	Host  host.Host
+	Store store.Store
+}
+
+// New makes a Ground, which its caller must remove.
+func New(user host.Host) (*Ground, error) {
+	dir, err := os.MkdirTemp("", "paddock-")
+	if err != nil {
+		return nil, hint.With(fmt.Errorf("making a temporary directory: %w", err), "set TMPDIR to a directory that you can write")
+	}
+	g := &Ground{Dir: dir}
+	if err := g.furnish(user); err != nil {
+		return nil, errors.Join(err, g.Remove())
+	}
+	return g, nil
+}
+
+func (g *Ground) furnish(user host.Host) error {
+	dir, err := filepath.Abs(g.Dir)
+	if err == nil {
+		dir, err = filepath.EvalSymlinks(dir)
+	}
+	if err != nil {
+		return err
+	}
+	home := filepath.Join(dir, "home")
+	g.Dir, g.Workspace = dir, filepath.Join(home, "project")
+	g.Host = host.Host{UID: user.UID, GID: user.GID, Home: home, RealHome: home, Environ: []string{"HOME=" + home}}
+	// All but PATH lead to the user's systemd, which limits may need.
+	for _, name := range []string{"PATH", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"} {
+		if value, ok := user.LookupEnv(name); ok {
+			g.Host.Environ = append(g.Host.Environ, name+"="+value)
+		}
+	}
+	if err := os.MkdirAll(g.Workspace, 0o700); err != nil {
+		return err
+	}
+	g.Store, err = store.Open(g.Host)
+	return err
+}
+
+// Remove removes all of it.
+func (g *Ground) Remove() error { return os.RemoveAll(g.Dir) }
+
+// Resolve returns the Spec that the flags give, with no host allowed.
+func (g *Ground) Resolve(flags config.Flags) (spec.Spec, error) {
+	s, _, err := config.Resolve(g.Host, g.Store, config.Request{Dir: g.Workspace, Flags: flags})
+	if err != nil {
+		return spec.Spec{}, err
+	}
+	s.Layers = nil
+	return *s, nil
+}
+
+// Outcome is what became of one command.
+type Outcome struct {
+	// Abilities is nil unless a wall was built.
+	Abilities *link.Abilities
+	Status    int
+	// Output is the command's stdout and stderr, and then what paddock would have told the user.
+	Output string
+}
+
+// Run runs the paddock binary with args in a sandbox.
+func (g *Ground) Run(ctx context.Context, s spec.Spec, args ...string) (out Outcome, err error) {
+	self := layout.Self
+	if s.Level == spec.None {
+		if self, err = os.Executable(); err != nil {
+			return out, err
+		}
+	}
+	null, err := os.Open(os.DevNull)
+	if err != nil {
+		return out, err
+	}
+	defer null.Close()
+	output, err := os.CreateTemp(g.Dir, "output-")
+	if err != nil {
+		return out, err
+	}
+	defer output.Close()
+	notices := make(chan string, maxNotices)
+	out.Status, err = sandbox.Run(ctx, sandbox.Options{
+		Host: g.Host, Store: g.Store, Spec: &s, Args: append([]string{self}, args...),
+		Started: func(a link.Abilities) { out.Abilities = &a },
+		Notify: func(notice string) {
+			select {
+			case notices <- notice:
+			default:
+			}
+		},
+	}, console.Streams{null, output, output})
+	printed, readErr := io.ReadAll(io.NewSectionReader(output, 0, maxOutput))
+	for len(notices) > 0 {
+		printed = append(printed, "\n"+<-notices...)
+	}
+	out.Output = string(printed)
+	return out, errors.Join(err, readErr)
+}
