@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/user"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
@@ -31,6 +33,11 @@ type Host struct {
 func Current() (Host, error) {
 	h := Host{UID: os.Geteuid(), GID: os.Getegid(), Environ: os.Environ()}
 	home := h.Getenv("HOME")
+	if home == "" {
+		if account, err := user.LookupId(strconv.Itoa(h.UID)); err == nil {
+			home = account.HomeDir
+		}
+	}
 	if !filepath.IsAbs(home) {
 		return Host{}, hint.With(errors.New("HOME is not an absolute path"), "set HOME to your home directory")
 	}
