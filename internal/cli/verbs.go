@@ -17,6 +17,7 @@ func (a *app) addVerbs(root *cobra.Command) {
 	)...)
 
 	// Verbs that review a run.
+	group("Review a run:", restoreCommand())
 
 	// Verbs about this machine.
 	root.AddCommand(

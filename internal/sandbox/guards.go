@@ -2,15 +2,39 @@ package sandbox
 
 import (
 	"context"
+	"slices"
 
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
 )
 
 // planWorkspace runs beside the rest of the plan.
 func (in *instance) planWorkspace(ctx context.Context) (workspace.Plan, error) {
 	s := in.Spec
-	return workspace.Workspace{Root: s.Workspace, Dir: s.Dir, GitDirs: s.GitDirs}.Plan(ctx, in.Host, in.box.Dir)
+	w := workspace.Workspace{
+		Root: s.Workspace, Dir: s.Dir, GitDirs: s.GitDirs, Guards: s.Guards, ReadOnly: s.Level == spec.Strict, Nested: s.Nested,
+	}
+	w.Frozen = w.ReadOnly && !slices.ContainsFunc(s.Shares, func(share spec.Share) bool {
+		return share.Writable && host.Within(s.Workspace, share.Host)
+	})
+	plan, err := w.Guard(ctx, in.Host, in.box.Dir)
+	in.cleanups = append(in.cleanups, func() (err error) {
+		// With no guard the start has failed, but it may have swept up after a crash.
+		reports := plan.Notices
+		if plan.Guard != nil {
+			reports, err = plan.Guard.Close()
+		}
+		in.reports = append(in.reports, reports...)
+		return err
+	})
+	return plan, err
 }
 
 // guard keeps the guards in force until the sandbox stops.
-func (in *instance) guard(context.Context) error { return nil }
+func (in *instance) guard(ctx context.Context) error {
+	g := in.plan.workspace.Guard
+	g.Watch(ctx, in.client)
+	in.beforeDestroy = append(in.beforeDestroy, g.Stop)
+	return nil
+}

@@ -44,7 +44,7 @@ func coverAliases(mounts []layout.Mount, own []string, guarded []layout.Mount) [
 		return err != nil
 	})
 	for _, m := range guarded {
-		if m.Kind == layout.Bind && m.Writable {
+		if m.Kind == layout.Bind {
 			hidden = append(hidden, m.Source)
 		}
 	}

@@ -58,7 +58,7 @@ func (w *world) find(dir string) Workspace {
 
 func (w *world) plan(dir string) Plan {
 	w.Helper()
-	plan, err := w.find(dir).Plan(w.Context(), w.host, w.state)
+	plan, _, err := w.find(dir).plan(w.Context(), w.host, w.state)
 	if err != nil {
 		w.Fatal(err)
 	}

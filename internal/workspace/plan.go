@@ -35,6 +35,8 @@ type Plan struct {
 	Env    []spec.Var
 	// Notices are lines for the user, already escaped.
 	Notices []string
+	// Guard keeps the covers in force.
+	Guard *Guard
 }
 
 // A planner collects one Plan. Its first error stops all further work.
@@ -56,49 +58,99 @@ type planner struct {
 	found   []string        // what the scan met, relative to Root
 	secrets []node          // masked, unless git tracks them
 	notices []string
+
+	// baseline is what this look has met. sought holds every path in a tree that it asked for, watched every
+	// directory that it depends on, and globbed those in which any new name may matter.
+	baseline
+	sought, watched, globbed set
+	passed                   []string // directories that the scan did not enter
+	lifted                   set      // the rules of Guards.Expose that have lifted a guard
+	standIns                 set
+	earlier                  []snapshot
+
+	// run is set for a look during a run, and final too for the sweep after it.
+	run   *Guard
+	final bool
+	// These say what is being followed: git's own files, a path whose new links are only covered, or what lies below the scan.
+	inGit, lenient, deep bool
+	stuck                error // why a plant could not be moved
+	undo                 []func()
 }
 
-// Plan decides the guards for the paths that exist now, and sets git up for use inside.
-// It changes nothing in the workspace. stateDir is this sandbox's own, lasting, and out of its reach.
-func (w Workspace) Plan(ctx context.Context, h host.Host, stateDir string) (Plan, error) {
+// newPlanner opens the trees. The caller must close it, even if it has an error.
+func (w Workspace) newPlanner(h host.Host, stateDir string) *planner {
 	dirs := append([]string{w.Root}, w.GitDirs...)
 	h.Untrusted = slices.Concat(h.Untrusted, dirs)
 	p := &planner{
-		Workspace: w, host: h, stateDir: stateDir,
+		Workspace: w, host: h, stateDir: stateDir, baseline: newBaseline(),
 		nodes: map[string]node{}, done: map[string]bool{}, repos: map[string]repo{},
+		sought: set{}, watched: set{}, globbed: set{}, lifted: set{}, standIns: set{},
 	}
 	for _, dir := range dirs {
 		if host.Within(dir, stateDir) {
-			return Plan{}, hint.With(fmt.Errorf("%s holds paddock's own state", text.Escape(dir)),
+			p.err = hint.With(fmt.Errorf("%s holds paddock's own state", text.Escape(dir)),
 				"cd to a project, or set PADDOCK_HOME to a directory outside this one")
+			break
 		}
 		root, err := os.OpenRoot(dir)
 		if err != nil {
 			p.fail(dir, err)
-			return Plan{}, p.err
+			break
 		}
-		defer root.Close()
 		p.trees = append(p.trees, &tree{dir, root, map[string]layout.Guard{}})
 	}
+	return p
+}
 
+func (p *planner) close() {
+	for _, undo := range slices.Backward(p.undo) {
+		undo()
+	}
+	for _, t := range p.trees {
+		t.root.Close()
+	}
+}
+
+func (p *planner) guardAll() {
 	p.guardGit()
+	p.guardAsked()
 	p.scan()
-	standIns := p.guardSecrets(ctx)
+}
+
+// mounts reports whether a tree is there inside.
+func (p *planner) mounts(t *tree) bool { return t.path == p.Root || p.Guards.Git != spec.GitHidden }
+
+// plan decides the guards for the paths that exist now, and sets git up for use inside.
+// It changes nothing in the workspace. stateDir is this sandbox's own, lasting, and out of its reach.
+func (w Workspace) plan(ctx context.Context, h host.Host, stateDir string) (Plan, *planner, error) {
+	p := w.newPlanner(h, stateDir)
+	defer p.close()
 	if p.err != nil {
-		return Plan{}, p.err
+		return Plan{}, nil, p.err
+	}
+	p.guardAll()
+	standIns := p.guardSecrets(ctx)
+	if p.checkExposed(); p.err != nil {
+		return Plan{}, nil, p.err
+	}
+	if w.Nested {
+		p.takeSnapshots()
 	}
 	files, env := p.gitInside(ctx)
 
 	plan := Plan{Env: env}
 	for _, t := range p.trees {
-		plan.Mounts = append(plan.Mounts,
-			layout.Mount{Kind: layout.Bind, Source: t.path, Target: t.path, Writable: true, Covers: fewest(t.covers)})
+		if p.mounts(t) {
+			plan.Mounts = append(plan.Mounts, layout.Mount{
+				Kind: layout.Bind, Source: t.path, Target: t.path, Writable: !w.ReadOnly, Watched: true, Covers: fewest(t.covers),
+			})
+		}
 	}
 	plan.Mounts = slices.Concat(plan.Mounts, standIns, files)
 	if plan.Notices = p.notices; len(p.notices) > maxNotices {
 		plan.Notices = append(p.notices[:maxNotices:maxNotices], fmt.Sprintf("and %d more about the workspace", len(p.notices)-maxNotices))
 	}
-	return plan, errors.Join(p.err, ctx.Err())
+	return plan, p, errors.Join(p.err, ctx.Err())
 }
 
 func strength(g layout.Guard) int {
@@ -108,7 +160,7 @@ func strength(g layout.Guard) int {
 // cover guards a real path, if the sandbox can write there. Of two guards on one path the stronger holds.
 func (p *planner) cover(path string, guard layout.Guard) {
 	t, name := p.locate(path)
-	if t == nil || name == "." || strength(guard) <= strength(t.covers[name]) {
+	if t == nil || name == "." || strength(guard) <= strength(t.covers[name]) || p.unguarded(path) {
 		return
 	}
 	n := p.lstat(path)
@@ -118,7 +170,7 @@ func (p *planner) cover(path string, guard layout.Guard) {
 	if len(path) >= maxPath {
 		p.fail(p.Root, syscall.ENAMETOOLONG)
 	}
-	if t.covers[name] = guard; len(t.covers) > maxCovers {
+	if t.covers[name] = guard; len(t.covers) > maxCovers && p.run == nil {
 		p.fail(path, fmt.Errorf("over %d paths need a guard", maxCovers))
 	}
 	p.checkNames(n)

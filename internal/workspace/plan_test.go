@@ -129,7 +129,7 @@ func TestTooManyGuardsFailTheStart(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
 	w.sh(fmt.Sprintf("seq -f .env.%%g %d | xargs touch", maxCovers+1))
-	if _, err := w.find(".").Plan(t.Context(), w.host, w.state); err == nil || !strings.Contains(err.Error(), "need a guard") {
+	if _, _, err := w.find(".").plan(t.Context(), w.host, w.state); err == nil || !strings.Contains(err.Error(), "need a guard") {
 		t.Errorf("got %v", err)
 	}
 }

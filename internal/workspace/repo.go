@@ -8,6 +8,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
 const (
@@ -36,6 +37,7 @@ type config struct {
 
 // guardGit protects the files by which git on the host finds config and hooks for the workspace.
 func (p *planner) guardGit() {
+	defer turnOn(&p.inGit)()
 	for _, path := range userConfigFiles(p.host) {
 		p.readConfig(&p.user, path, 0)
 	}
@@ -47,13 +49,18 @@ func (p *planner) guardGit() {
 		p.guardGitDir(dir, "")
 	}
 	switch r, ok := p.repos[p.Root]; {
-	case !ok:
+	case !ok || p.Guards.Git == spec.GitHidden:
 	case !p.writable(r.gitDir):
 		p.notice("git will not work inside: .git leads to %s, which is not known to belong to this workspace; if it does, add it with --share",
 			p.show(r.gitDir))
-	case p.writable(r.common) && !p.lstat(r.common+"/hooks").exists():
-		p.notice("%s does not exist, so it is not protected: make it with mkdir", p.show(r.common+"/hooks"))
 	}
+}
+
+// turnOn sets a flag, and returns the function that sets it back.
+func turnOn(flag *bool) (back func()) {
+	was := *flag
+	*flag = true
+	return func() { *flag = was }
 }
 
 // guardRepo guards the repository whose top level is top, if there is one.
@@ -61,9 +68,17 @@ func (p *planner) guardRepo(top string) {
 	if !p.first("repo", top) {
 		return
 	}
+	defer turnOn(&p.inGit)()
 	dir := p.resolve(top + "/.git")
+	if dir.exists() && p.isNewRepo(dir.path) && !p.run.base.known[dir.path] {
+		p.disarmRepo(top)
+		return
+	}
+	if dir.exists() && p.Guards.Git == spec.GitHidden {
+		p.cover(dir.path, layout.Mask)
+	}
 	if dir.exists() && !dir.isDir() {
-		p.cover(dir.path, layout.Protect)
+		p.hold(dir)
 		pointer, ok := strings.CutPrefix(trimLine(p.read(dir)), gitFilePrefix)
 		if !ok {
 			return
@@ -78,6 +93,11 @@ func (p *planner) guardRepo(top string) {
 // guardGitDir guards a git directory. top is its worktree, or "" if that is not known.
 func (p *planner) guardGitDir(dir, top string) repo {
 	r := repo{gitDir: dir, common: dir}
+	if p.isNewRepo(dir) {
+		p.disarm(dir)
+		return r
+	}
+	p.baseline.repos[dir] = true
 	p.cover(dir, layout.Pin)
 	if pointer := trimLine(p.read(p.protect(dir + "/commondir"))); pointer != "" {
 		if common := p.resolve(from(dir, pointer)); common.isDir() {
@@ -115,8 +135,8 @@ func (p *planner) guardGitDir(dir, top string) repo {
 
 func (p *planner) readConfig(c *config, path string, depth int) {
 	n := p.resolve(path)
-	if n.exists() && !n.isDir() {
-		p.cover(n.path, layout.Protect)
+	if n.exists() && !n.isDir() && !p.hold(n) {
+		return
 	}
 	if !n.isFile() || depth > maxIncludeDepth {
 		return
@@ -184,6 +204,14 @@ func (p *planner) guardWorktrees(gitDir string) {
 		if !dir.isDir() {
 			continue
 		}
+		if p.isNewRepo(dir.path) {
+			p.disarm(dir.path)
+			back, _ := readRegular(p.openFile, dir.path+"/gitdir", maxPath)
+			if top := p.plainDir(filepath.Dir(from(dir.path, trimLine(string(back))))); top != "" {
+				p.disarmRepo(top)
+			}
+			continue
+		}
 		back := trimLine(p.read(p.protect(dir.path + "/gitdir")))
 		if back != "" && !p.guardWorktree(from(dir.path, strings.TrimSuffix(back, "/.git"))) {
 			// Inside, this worktree seems to be gone, and git would prune its index and HEAD.
@@ -201,7 +229,7 @@ func (p *planner) guardModules(dir node, depth int) {
 		p.fail(dir.path, errors.New("nested too deeply"))
 	}
 	isModule := p.isModule(dir.path)
-	if isModule {
+	if isModule || p.isNewRepo(dir.path) && p.lstat(dir.path+"/HEAD").exists() {
 		p.guardGitDir(dir.path, "")
 	}
 	// The search goes on below a submodule, or a config planted further up would hide the real ones.

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,6 +13,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
 )
 
 // The scan's limits. It goes level by level, so the deepest directories are the first to be left out.
@@ -20,6 +22,8 @@ const (
 	maxScanDirs   = 1000
 	maxScanNames  = 20_000
 	maxNamesInDir = 5000
+	// laterScanScale is how much further a scan goes during and after a run.
+	laterScanScale = 10
 )
 
 // foundFile, in the state directory, lists what the last scan met.
@@ -33,7 +37,13 @@ func (p *planner) scan() {
 			p.guard(filepath.Join(p.Root, pat.below))
 		}
 	}
-	cut := p.walk()
+	cut := p.walk([]string{p.Root})
+	if p.cut = cut != ""; p.run != nil {
+		if p.cut && !p.run.base.cut {
+			p.run.report("the scan for new secrets and settings reached its limit in %s: check what the run left there", p.show(cut))
+		}
+		return
+	}
 
 	path := filepath.Join(p.stateDir, foundFile)
 	last, err := os.ReadFile(path)
@@ -43,7 +53,7 @@ func (p *planner) scan() {
 	if cut != "" {
 		// What was guarded stays so, however many files a sandbox has piled in front of it.
 		for name := range strings.SplitSeq(string(last), "\x00") {
-			if filepath.IsLocal(name) {
+			if filepath.IsLocal(name) && p.plainDir(filepath.Dir(filepath.Join(p.Root, name))) != "" {
 				p.visit(filepath.Join(p.Root, name))
 			}
 		}
@@ -61,39 +71,73 @@ func (p *planner) scan() {
 	}
 }
 
+// depth counts the directories from the top down to dir.
+func (w Workspace) depth(dir string) int { return strings.Count(dir[len(w.Root):], "/") }
+
 // walk follows no link. It returns the first directory that it could not read to the end, if any.
-func (p *planner) walk() (cut string) {
+func (p *planner) walk(level []string) (cut string) {
 	dirs, names := 0, 0
-	level := []string{p.Root}
-	for depth := 0; depth <= scanDepth; depth++ {
+	// A run may add directories, but no number of them can crowd out those that the start has scanned.
+	scale := 1
+	if p.run != nil && !p.run.base.cut {
+		scale = laterScanScale
+	}
+	for len(level) > 0 && p.err == nil {
 		var next []string
 		for _, dir := range level {
-			if dirs++; dirs > maxScanDirs || names > maxScanNames || p.err != nil {
-				return dir
+			if dirs++; (dirs > scale*maxScanDirs || names > scale*maxScanNames) && (p.run == nil || !p.run.base.dirs[dir]) {
+				cut, p.passed = cmp.Or(cut, dir), append(p.passed, dir)
+				continue
 			}
+			p.dirs[dir] = true
 			entries, more := p.list(dir, maxNamesInDir)
 			names += len(entries)
-			for _, entry := range entries {
-				name := entry.Name()
-				if notable(name) && p.visit(dir+"/"+name) {
-					continue
-				}
-				if entry.IsDir() && depth < scanDepth && !slices.Contains(dependencyDirs[:], name) {
-					next = append(next, dir+"/"+name)
-				}
-			}
+			next = append(next, p.visitAll(dir, entries)...)
 			if more {
 				cut = dir
 				p.visit(dir + "/.git")
 				for _, pat := range patterns {
 					p.visit(dir + "/" + pat.name)
 				}
+				next = append(next, p.scannedIn(dir)...)
 			}
 		}
 		slices.Sort(next)
-		level = next
+		level = slices.Compact(next)
 	}
 	return cut
+}
+
+// scannedIn returns the directories in dir that the start has scanned.
+func (p *planner) scannedIn(dir string) (dirs []string) {
+	if p.run != nil {
+		for old := range p.run.base.dirs {
+			if filepath.Dir(old) == dir && p.lstat(old).isDir() {
+				dirs = append(dirs, old)
+			}
+		}
+	}
+	return dirs
+}
+
+// visitAll guards a directory's entries, and returns those that the scan is to enter.
+func (p *planner) visitAll(dir string, entries []fs.DirEntry) (below []string) {
+	rules := len(p.Guards.Mask)+len(p.Guards.Protect) > 0
+	for _, entry := range entries {
+		name := entry.Name()
+		if name == "HEAD" {
+			p.noteBare(dir)
+		}
+		switch {
+		case (notable(name) || rules && p.asked(dir+"/"+name) != "") && p.visit(dir+"/"+name):
+		case !entry.IsDir() || slices.Contains(dependencyDirs[:], name) || strings.HasPrefix(name, quarantine.AsidePrefix):
+		case p.depth(dir) < scanDepth:
+			below = append(below, dir+"/"+name)
+		default:
+			p.passed = append(p.passed, dir+"/"+name)
+		}
+	}
+	return below
 }
 
 func notable(name string) bool {
@@ -107,7 +151,7 @@ func notable(name string) bool {
 
 // visit guards a directory entry. It reports whether the scan has no need to look inside.
 func (p *planner) visit(path string) (whole bool) {
-	if !p.resolve(path).exists() {
+	if !p.lstat(path).exists() {
 		return true
 	}
 	p.found = append(p.found, path[len(p.Root)+1:])
@@ -122,24 +166,41 @@ func (p *planner) visit(path string) (whole bool) {
 		}
 	}
 	p.guard(path)
-	return classify(path) == layout.Mask
+	return (classify(path) == layout.Mask || p.asked(path) == layout.Mask) && !p.exposed(path)
 }
 
 // guard gives a path what the patterns ask for.
 func (p *planner) guard(path string) {
-	switch classify(path) {
+	asked := p.asked(path)
+	guard := classify(path)
+	if strength(asked) > strength(guard) {
+		guard = asked
+	}
+	if guard == "" || p.exposed(path) {
+		return
+	}
+	if guard == layout.Mask || isEditorDir(path) {
+		defer turnOn(&p.lenient)()
+	}
+	switch guard {
 	case layout.Protect:
-		p.protect(path)
+		if p.protect(path).exists() && p.lenient && p.moves() && !p.run.base.known.holds(path) && (!p.run.base.cut || p.changed(p.lstat(path))) {
+			p.run.report("%s appeared during the run, and was left in place: check it before your editor opens it", p.show(path))
+		}
 	case layout.Mask:
 		n := p.resolve(path)
-		if !n.exists() || !p.writable(n.path) || p.isEnvironment(path, n) || !p.first("secret", n.path) {
+		if !n.exists() || !p.writable(n.path) || asked == "" && p.isEnvironment(path, n) || !p.first("secret", n.path, string(asked)) {
 			return
 		}
 		if host.Within(n.path, p.Root) {
 			p.notice("%s leads to the whole workspace, which cannot be masked", p.show(path))
 			return
 		}
-		p.secrets = append(p.secrets, n)
+		if asked == layout.Mask {
+			p.cover(n.path, layout.Mask) // even if git tracks it
+		} else {
+			p.secrets = append(p.secrets, n)
+		}
 	case layout.Pin:
 	}
 }
@@ -154,15 +215,17 @@ func (p *planner) isEnvironment(path string, n node) bool {
 // protect makes a path read-only, along with what the links in it lead to.
 func (p *planner) protect(path string) node {
 	n := p.resolve(path)
-	if !n.exists() || !p.first("protect", n.path) {
+	if !n.exists() {
 		return n
 	}
 	if t, name := p.locate(n.path); t != nil && name == "." {
 		p.notice("%s leads to the whole workspace, which stays writable", p.show(path))
 		return n
 	}
-	p.cover(n.path, layout.Protect)
-	if n.isDir() {
+	if !p.hold(n) {
+		return node{}
+	}
+	if n.isDir() && p.first("protect", n.path) {
 		// Of a directory outside, such as the user's own hooks, only the first level is worth a look.
 		depth := 0
 		if p.writable(n.path) {

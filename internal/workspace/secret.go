@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
 const (
@@ -49,7 +50,7 @@ func (p *planner) guardSecrets(ctx context.Context) (standIns []layout.Mount) {
 				p.cover(n.path, layout.Protect)
 				for _, entry := range p.listAll(n.path) {
 					child := p.resolve(n.path + "/" + entry.Name())
-					if child.exists() && p.writable(child.path) && p.first("secret", child.path) {
+					if child.exists() && p.writable(child.path) && p.first("secret", child.path, "") {
 						queue = append(queue, child)
 					}
 				}
@@ -60,7 +61,7 @@ func (p *planner) guardSecrets(ctx context.Context) (standIns []layout.Mount) {
 			default:
 				p.cover(n.path, layout.Mask)
 				data, err := []byte(nil), errTooLarge
-				if fetched++; fetched <= maxStandIns {
+				if fetched++; fetched <= maxStandIns && p.run == nil {
 					data, err = p.blob(ctx, r, hash)
 				}
 				if err != nil {
@@ -68,6 +69,7 @@ func (p *planner) guardSecrets(ctx context.Context) (standIns []layout.Mount) {
 					continue
 				}
 				p.notice("%s differs from what git has staged: the sandbox sees the staged content", p.show(n.path))
+				p.standIns[n.path] = true
 				// It lies over the mask, so without it the file is only empty.
 				standIns = append(standIns,
 					layout.Mount{Kind: layout.File, Target: n.path, Data: data, Mode: n.info.Mode().Perm(), Optional: true})
@@ -81,7 +83,7 @@ func (p *planner) guardSecrets(ctx context.Context) (standIns []layout.Mount) {
 // A directory that holds such a file is listed with no hash.
 func (p *planner) staged(top string, secrets []node) map[string]string {
 	r := p.repos[top]
-	if !p.writable(r.gitDir) {
+	if !p.writable(r.gitDir) || p.Guards.Git == spec.GitHidden {
 		return nil
 	}
 	wanted, end := map[string]bool{}, ""

@@ -73,15 +73,32 @@ func (p *planner) lstat(path string) node {
 	lstat := os.Lstat
 	if t != nil {
 		lstat = t.root.Lstat
+		if p.sought[path] = true; name != "." {
+			p.watch(filepath.Dir(path))
+		}
+	}
+	info, err := lstat(name)
+	if errors.Is(err, fs.ErrPermission) && p.reopen(filepath.Dir(path)) {
+		info, err = lstat(name)
 	}
 	var n node
-	if info, err := lstat(name); err == nil {
+	if err == nil {
 		n = node{path, info}
 	} else if t != nil {
 		p.unreadable(filepath.Dir(path), err)
 	}
 	p.nodes[path] = n
 	return n
+}
+
+// watch is called before each look into a directory, so that no later change there is missed.
+func (p *planner) watch(dir string) {
+	if p.final || p.watched[dir] || !p.writable(dir) {
+		return
+	}
+	if p.watched[dir] = true; p.run != nil {
+		p.run.watcher.watch(dir)
+	}
 }
 
 // resolve follows an absolute path as the kernel would. It also covers whatever the sandbox
@@ -100,13 +117,18 @@ func (p *planner) resolve(path string) node {
 		next := filepath.Join(at, name)
 		n := p.lstat(next)
 		if !n.exists() {
+			if p.writable(next) && !p.lenient {
+				p.absent[next] = true
+			}
 			return node{}
 		}
 		if n.info.Mode()&fs.ModeSymlink == 0 {
 			at = next
 			continue
 		}
-		p.cover(next, layout.Protect)
+		if !p.hold(n) {
+			return node{}
+		}
 		target, err := p.readlink(next)
 		if links++; err != nil || links > maxLinks {
 			return node{}
@@ -152,7 +174,11 @@ func (p *planner) read(n node) string {
 
 // list returns up to limit entries of a directory, and whether it has more.
 func (p *planner) list(dir string, limit int) (entries []fs.DirEntry, more bool) {
+	p.watch(dir)
 	entries, err := p.readDir(dir, limit+1)
+	if errors.Is(err, fs.ErrPermission) && p.reopen(dir) {
+		entries, err = p.readDir(dir, limit+1)
+	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		p.unreadable(dir, err)
 		return nil, false
@@ -184,7 +210,7 @@ func (p *planner) unreadable(dir string, err error) {
 	switch {
 	case t == nil, errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR):
 	case errors.Is(err, fs.ErrPermission) && name != ".":
-		if n := p.lstat(dir); n.isDir() {
+		if n := p.lstat(dir); n.isDir() && p.run == nil {
 			p.cover(dir, layout.Mask)
 			if p.owns(n) {
 				p.notice("%s is masked, since it cannot be checked for secrets: `chmod u+rx` brings it back", p.show(dir))

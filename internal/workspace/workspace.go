@@ -14,6 +14,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
@@ -23,6 +24,12 @@ type Workspace struct {
 	Root, Dir string
 	// GitDirs are the git directories outside Root that come along, writable.
 	GitDirs []string
+
+	Guards spec.Guards
+	// ReadOnly mounts all of it read-only. Frozen adds that no share lets the sandbox write to any part of it.
+	ReadOnly, Frozen bool
+	// Nested says that programs inside can make namespaces, and shed their covers there.
+	Nested bool
 }
 
 // Find returns the workspace around dir. It does not run git.

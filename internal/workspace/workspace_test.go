@@ -64,7 +64,7 @@ func TestUnfit(t *testing.T) {
 func TestStateStaysOutside(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	if _, err := w.find(".").Plan(t.Context(), w.host, w.host.Home+"/p/state"); err == nil {
+	if _, _, err := w.find(".").plan(t.Context(), w.host, w.host.Home+"/p/state"); err == nil {
 		t.Error("a workspace may hold the state")
 	}
 }

@@ -1,0 +1,182 @@
+package workspace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
+)
+
+const (
+	// runningFile, in the state directory, is locked by every run that relies on the baseline.
+	runningFile = "running"
+	maxReports  = 20
+	// clockSlack is how far a file's time stamps can lag behind the clock.
+	clockSlack = 10 * time.Millisecond
+)
+
+// A Guard keeps a workspace's guards in force for one run.
+type Guard struct {
+	Workspace
+	host     host.Host
+	stateDir string
+	// running is nil where the sandbox cannot write the workspace. Then nothing is moved.
+	running *os.File
+	base    baseline
+	first   *planner
+
+	watcher *watcher
+
+	reports  []string
+	more     bool
+	replaced []string
+}
+
+// Guard sweeps up after a run that crashed, and then plans this one. The caller must close the plan's Guard.
+func (w Workspace) Guard(ctx context.Context, h host.Host, stateDir string) (plan Plan, err error) {
+	g := &Guard{Workspace: w, host: h, stateDir: stateDir}
+	if g.running, err = os.OpenFile(filepath.Join(stateDir, runningFile), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+		return Plan{}, err
+	}
+	if err := inTurn(stateDir, func() (err error) { plan, err = g.open(ctx); return err }); err != nil {
+		g.running.Close()
+		return Plan{Notices: plan.Notices}, err
+	}
+	if w.Frozen {
+		g.running.Close()
+		g.running = nil
+	}
+	plan.Guard = g
+	return plan, nil
+}
+
+func (g *Guard) open(ctx context.Context) (Plan, error) {
+	since := time.Now().Add(-clockSlack)
+	before, unswept, err := loadBaseline(g.stateDir)
+	if err != nil {
+		return Plan{}, err
+	}
+	alone := flock(g.running, unix.LOCK_EX|unix.LOCK_NB) == nil
+	var swept []string
+	if unswept && alone {
+		crashed := &Guard{Workspace: g.Workspace, host: g.host, stateDir: g.stateDir, running: g.running, base: before}
+		crashed.Guards = before.guards
+		err := crashed.sweep(true)
+		if swept = crashed.summary(); len(swept) > 0 {
+			swept = slices.Insert(swept, 0, "the last run here did not end cleanly")
+		}
+		if err != nil {
+			return Plan{Notices: swept}, err
+		}
+	}
+	plan, p, err := g.plan(ctx, g.host, g.stateDir)
+	if plan.Notices = append(swept, plan.Notices...); err != nil {
+		return plan, err
+	}
+	g.first, g.base = p, p.baseline
+	g.base.since, g.base.guards = since, g.Guards
+	if g.Frozen {
+		return plan, flock(g.running, unix.LOCK_UN)
+	}
+	if unswept && !alone {
+		// What the other run has made is not the user's. Only this run's own rules can add to what is known.
+		other := Workspace{Root: g.Root, Guards: before.guards}
+		for path := range p.known {
+			if g.asked(path) == layout.Protect && other.asked(path) == "" && classify(path) == "" && !before.absent.holds(path) {
+				before.known[path] = true
+			}
+		}
+		g.base = before
+	}
+	return plan, errors.Join(flock(g.running, unix.LOCK_SH), g.base.save(g.stateDir))
+}
+
+// Close sweeps the workspace, in which no process of this run may be left. It returns lines for the user, already escaped.
+func (g *Guard) Close() (reports []string, err error) {
+	if g.watcher != nil {
+		g.Stop()
+		err = g.watcher.err
+	}
+	if g.running == nil {
+		return g.summary(), err
+	}
+	defer g.running.Close()
+	sweepErr := inTurn(g.stateDir, func() error {
+		if err := g.refresh(); err != nil {
+			return err
+		}
+		g.compare()
+		last := flock(g.running, unix.LOCK_EX|unix.LOCK_NB) == nil
+		return errors.Join(g.sweep(last), flock(g.running, unix.LOCK_UN))
+	})
+	if sweepErr != nil {
+		err = sweepErr
+	}
+	return g.summary(), err
+}
+
+// refresh learns what has been restored, and what other runs have added.
+func (g *Guard) refresh() error {
+	b, ok, err := loadBaseline(g.stateDir)
+	if ok {
+		maps.Copy(g.base.known, b.known)
+	}
+	return err
+}
+
+// sweep takes out all that was planted. If it fails the baseline stays, and the next start tries again.
+func (g *Guard) sweep(last bool) error {
+	_, err := g.survey(true, func(p *planner) {
+		p.guardAll()
+		p.searchDeep()
+	})
+	if err != nil || !last {
+		return err
+	}
+	quarantine.In(g.stateDir).Settle()
+	if err := os.Remove(filepath.Join(g.stateDir, baselineFile)); !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// survey runs look on a planner that takes out what is not in the baseline.
+func (g *Guard) survey(final bool, look func(*planner)) (*planner, error) {
+	p := g.newPlanner(g.host, g.stateDir)
+	defer p.close()
+	if p.run, p.final = g, final; p.err == nil {
+		look(p)
+	}
+	if p.err == nil && p.stuck != nil {
+		p.err = hint.With(p.stuck, "remove that path before you run git or an agent there")
+	}
+	return p, p.err
+}
+
+func (g *Guard) report(format string, args ...any) {
+	switch line := fmt.Sprintf(format, args...); {
+	case slices.Contains(g.reports, line):
+	case len(g.reports) < maxReports:
+		g.reports = append(g.reports, line)
+	default:
+		g.more = true
+	}
+}
+
+func (g *Guard) summary() []string {
+	if g.more {
+		return slices.Concat(g.replaced, g.reports, []string{"and more about the workspace: `paddock restore` lists all that is in quarantine"})
+	}
+	return slices.Concat(g.replaced, g.reports)
+}
