@@ -89,7 +89,8 @@ func TestOneRunCannotUnmaskTheNext(t *testing.T) {
 	l.WriteFile(".env", "hidden")
 	l.WriteFile("a/.env", "hidden")
 	l.WriteFile(".env.development", "hidden")
-	shInside(l, ".", "git add -f .env; echo bait >.env.local; git add -f .env.local; git commit -qam bait; chmod 000 a").OK()
+	shInside(l, ".", "git add -f .env; git commit -qam bait; "+
+		"git update-index --add --cacheinfo 100644,$(echo bait | git hash-object -w --stdin),.env.local; chmod 000 a").OK()
 	l.WriteFile(".env.local", "hidden")
 
 	r := shInside(l, ".", "chmod 700 a || true; cat .env a/.env .env.local .env.development .npmrc || true")

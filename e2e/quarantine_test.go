@@ -47,7 +47,7 @@ func TestPlantsGoToQuarantine(t *testing.T) {
 		mkdir .vscode; await '! touch .vscode/probe'
 		echo secret >.env.local; await '! test -s .env.local'
 		mkdir .env; touch ordinary .env/pyvenv.cfg
-		mkdir node_modules/z; touch node_modules/z/.envrc; chmod 100 node_modules/z; mv node_modules/z z`)
+		mkdir node_modules/z; touch node_modules/z/.envrc; chmod 300 node_modules/z; mv node_modules/z z`)
 	r.OK()
 	l.Sh("chmod 700 z x/y").OK()
 	const want = ".git/commondir .git/hooks .envrc .envrc .claude .claude/settings.json x/y/paddock.mod z/.envrc"
@@ -99,9 +99,10 @@ func TestRepositoriesMadeInside(t *testing.T) {
 	t.Parallel()
 	lab.Need(t, "git")
 	l := lab.New(t)
+	l.WriteFile(".envrc", "mine")
 	l.Sh("git init -q a/b/c/d/mine; touch a/b/c/d/mine/.git/hooks/pre-push; git config --global user.name a; git config --global user.email a@b").OK()
 	shInside(l, ".", "true").OK()
-	r := shInside(l, ".", `git init -q; git commit -qm x --allow-empty; git remote add origin https://example.com/x
+	r := shInside(l, ".", `git init -q; git add .envrc; git commit -qm x; git remote add origin https://example.com/x
 		git worktree add -q tree; git clone -q . 1/2/3/4/5; git init -q --bare bare; git clone -q . clean
 		git -c protocol.file.allow=always submodule -q add "$PWD/clean" module
 		touch .git/hooks/pre-commit 1/2/3/4/5/.git/hooks/post-merge .git/modules/module/hooks/pre-push
@@ -146,6 +147,17 @@ func TestGuardFlags(t *testing.T) {
 			t.Errorf("%s: %v", flags, r)
 		}
 	}
+}
+
+func TestQuarantineOnAnotherFileSystem(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	state := l.Sh("mktemp -d -p /dev/shm").OK()
+	defer l.Sh(`rm -r "$1"`, state)
+	l.Setenv("PADDOCK_HOME", state)
+	shInside(l, ".", `mkdir d; echo text >d/file; ln -s /etc/passwd d/link; mv d .devcontainer; head -c 2000000 /dev/zero >.envrc`).OK()
+	l.Sh(`set -e; test "$(ls -A | cut -c-26)" = .paddock-quarantine-.envrc; paddock restore .devcontainer; paddock restore .envrc
+		grep text .devcontainer/file; test -L .devcontainer/link -a $(wc -c <.envrc) = 2000000 -a $(ls -A | wc -l) = 2`).OK()
 }
 
 func TestNestedKeepsWhatWasReplaced(t *testing.T) {

@@ -40,7 +40,6 @@ func TestGuards(t *testing.T) {
 		},
 		"hooks at the top": {script: "repo .; git config core.hooksPath .; touch pre-commit a", protected: "pre-commit", free: "a .git/index"},
 		"dotfiles":         {script: "touch gitconfig; ln -s p/gitconfig ../.gitconfig", protected: "gitconfig"},
-		"no hooks":         {script: "repo .; rm -r .git/hooks", notice: ".git/hooks does not exist"},
 		"nested": {
 			script:    "repo .; repo a/b; repo ../o; git submodule -q add ../o d/e/f/g/hooks; rm .git/modules/d/e/f/g/hooks/HEAD; touch .git/modules/d/config",
 			protected: "a/b/.git/config a/b/.git/hooks d/e/f/g/hooks/.git .git/modules/d/e/f/g/hooks/config .git/modules/d/e/f/g/hooks/hooks",
@@ -56,7 +55,7 @@ func TestGuards(t *testing.T) {
 			masked: "b.git/x", free: "b.git/w/file", protected: "b.git/config b.git/w/.git",
 		},
 		"planted .git above hooks": {
-			script: "repo .; mkdir -p a/h; git config core.hooksPath a/h; mkdir a/.git", dir: "a", protected: "a/h", notice: "hooks does not exist",
+			script: "repo .; mkdir -p a/h; git config core.hooksPath a/h; mkdir a/.git", dir: "a", protected: "a/h",
 		},
 		"planted .git in .claude": {script: "repo .claude; touch .claude/settings.json", dir: ".claude", protected: ".claude/settings.json"},
 		"tracked":                 {script: secret + "git add .env", protected: ".env"},

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -35,7 +36,7 @@ func (p *planner) hold(n node) bool {
 		return true
 	}
 	if p.moves() && !p.lenient && !p.unguarded(n.path) && p.planted(n) {
-		if p.final || !p.inNewRepo(n.path) {
+		if top := p.newRepoOf(n.path); top == "" || p.final && !p.isCheckedOut(top, n) {
 			p.take(n.path, nil, "appeared during the run")
 		}
 		return false
@@ -64,14 +65,25 @@ func (p *planner) changed(n node) bool {
 	return n.exists() && changeTime(n.info).After(p.run.base.since)
 }
 
-// inNewRepo reports whether path lies in a new directory that is a repository. A checkout there is left whole until the sweep.
-func (p *planner) inNewRepo(path string) bool {
+// newRepoOf returns the top of the repository in a new directory that holds path, or "". A checkout there is left whole until the sweep.
+func (p *planner) newRepoOf(path string) string {
 	for dir := filepath.Dir(path); p.writable(dir) && !p.run.base.dirs[dir]; dir = filepath.Dir(dir) {
 		if git := dir + "/.git"; p.lstat(git).exists() && !p.run.base.repos[git] && !p.run.base.known[git] {
-			return true
+			return dir
 		}
 	}
-	return false
+	return ""
+}
+
+// isCheckedOut reports whether a file in a new worktree is the same as the workspace's own protected one.
+func (p *planner) isCheckedOut(top string, n node) bool {
+	original := p.Root + n.path[len(top):]
+	if !n.isFile() || !p.run.base.known[original] {
+		return false
+	}
+	want, wantErr := readRegular(p.openFile, original, maxSnapshot)
+	got, err := readRegular(p.openFile, n.path, maxSnapshot)
+	return wantErr == nil && err == nil && bytes.Equal(got, want)
 }
 
 // take moves a path to quarantine. A failure does not stop the search for others.

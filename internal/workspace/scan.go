@@ -179,6 +179,9 @@ func (p *planner) guard(path string) {
 	if guard == "" || p.exposed(path) {
 		return
 	}
+	if p.run != nil && !p.final && p.newRepoOf(path) != "" && asked != layout.Mask {
+		return
+	}
 	if guard == layout.Mask || isEditorDir(path) {
 		defer turnOn(&p.lenient)()
 	}

@@ -25,7 +25,7 @@ const (
 	batchPause = time.Millisecond
 	// maxTries is how often a look may fail in a row, as it can when a path changes under it.
 	maxTries = 5
-	// checkoutPatience is how long a new mask waits for git to say whether it tracks the file.
+	// checkoutPatience is how long a new cover waits for git to finish a checkout, and say whether it tracks the file.
 	checkoutPatience = 100 * time.Millisecond
 )
 
@@ -209,9 +209,10 @@ func (w *watcher) look(ctx context.Context, p *planner, named []event, dirs []st
 	}
 	p.secrets = slices.DeleteFunc(p.secrets, func(n node) bool {
 		// A directory by this name starts out empty, and is nearly always a Python environment.
-		return w.covers[n.path] != "" || n.isDir() && strings.HasPrefix(filepath.Base(n.path), ".env") || p.inNewRepo(n.path)
+		return w.covers[n.path] != "" || n.isDir() && strings.HasPrefix(filepath.Base(n.path), ".env")
 	})
-	if gitDir := p.repos[p.Root].gitDir; len(p.secrets) > 0 && gitDir != "" {
+	editor := slices.ContainsFunc(named, func(e event) bool { return isEditorDir(e.path) && w.covers[e.path] == "" })
+	if gitDir := p.repos[p.Root].gitDir; (len(p.secrets) > 0 || editor) && gitDir != "" {
 		for end := time.Now().Add(checkoutPatience); time.Now().Before(end); time.Sleep(batchPause) {
 			if _, err := os.Lstat(gitDir + "/index.lock"); err != nil {
 				break

@@ -1,0 +1,47 @@
+package workspace
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+)
+
+// A baseline that was cut short must not pass for one in which the user's files are missing.
+func FuzzBaseline(f *testing.F) {
+	f.Add("/p/a b\n\xff", uint(0))
+	f.Add("since 1", uint(3))
+	f.Fuzz(func(t *testing.T, path string, lost uint) {
+		dir, b := t.TempDir(), newBaseline()
+		path = strings.ReplaceAll(path, "\x00", "")
+		b.known[path], b.since = true, time.Unix(1, 0)
+		if err := b.save(dir); err != nil {
+			t.Fatal(err)
+		}
+		file := filepath.Join(dir, baselineFile)
+		data, err := os.ReadFile(file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		lost %= uint(len(data))
+		if err := os.WriteFile(file, data[:uint(len(data))-lost], 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if got, ok, err := loadBaseline(dir); err != nil || ok != (lost == 0) || ok && !got.known[path] {
+			t.Errorf("less %d bytes: %v, %v, %v", lost, got, ok, err)
+		}
+	})
+}
+
+func TestHarmlessSettings(t *testing.T) {
+	for s, want := range map[setting]bool{
+		{"remote.a.b.url", "https://[::1]/x"}: true, {"branch.main.merge", "refs/heads/main"}: true,
+		{"remote.a.url", "ext::sh"}: false, {"remote.a.uploadpack", "x"}: false, {"core.fsmonitor", "x"}: false,
+		{"submodule.a.update", "!x"}: false, {"includeif.a.path", "x"}: false, {"filter.a.clean", "x"}: false,
+	} {
+		if s.isHarmless() != want {
+			t.Errorf("%v: want %v", s, want)
+		}
+	}
+}
