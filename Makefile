@@ -25,7 +25,7 @@ lint:
 
 # One part: make bench ONLY=Start
 bench:
-	@cd bench && go test -trimpath -run='^$$' -bench='/$(ONLY)' -benchtime=1x
+	@cd bench && go test -trimpath -run='^$$' -bench='/($(ONLY))' -benchtime=1x
 
 # Go fuzzes one target at a time. Some of them: make fuzz ONLY=Rule FUZZTIME=1m
 fuzz:

@@ -30,7 +30,7 @@ func (r *rig) expect(script, want string) {
 }
 
 func goBuild(r *rig) []row {
-	const packages, files, functions = 100, 5, 40
+	const packages, files, functions = 80, 4, 20
 	lab.Need(r.b, "go")
 	var imports strings.Builder
 	for p := range packages {
