@@ -10,6 +10,8 @@ import (
 // work times a command outside and inside. Before each run, reset gives it its work to do; afterwards, done proves that it did.
 func (r *rig) work(name string, reset, done func(), command ...string) []row {
 	const rounds = 7
+	// Only srt needs it, and it would slow every Node process outside.
+	r.Unsetenv("NODE_EXTRA_CA_CERTS")
 	measure := func(sandbox []string) float64 {
 		reset()
 		result := r.command(sandbox, command...).Run()
@@ -54,7 +56,7 @@ func goBuild(r *rig) []row {
 }
 
 func npmTest(r *rig) []row {
-	const packages, tests, loaded = 2000, 40, 100
+	const packages, tests, loaded = 2000, 20, 100
 	lab.Need(r.b, "npm", "node")
 	for p := range packages {
 		r.WriteFile(fmt.Sprintf("node_modules/p%d/package.json", p), `{"main": "lib/main.js"}`)
