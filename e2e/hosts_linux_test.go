@@ -37,6 +37,7 @@ func TestUnusualHosts(t *testing.T) {
 		"a workspace in /var/tmp":         shell("cd $(mktemp -dp /var/tmp)"),
 		"a home that does not exist":      shell("export HOME=/nonexistent"),
 		"no entry in passwd":              func(l *lab.Lab) string { l.Graft(l.TempDir(), "/etc"); return "unset USER LOGNAME" },
+		"no HOME":                         shell("unset HOME USER LOGNAME SHELL"),
 		"umask 077":                       shell("umask 077"),
 		"umask 000":                       shell("umask 000"),
 		"a huge environment":              shell(`big=$(printf %0100000d 0); for i in $(seq 10); do export BIG$i=$big; done`),
@@ -125,6 +126,7 @@ func TestBestEffort(t *testing.T) {
 			"--level strict":      "strict",
 			"--share ~/absent":    "absent",
 			"--allow 'exa mple'":  "exa mple",
+			"--mask .":            "mask",
 			"--tmp-size 1":        "unit",
 			"--secret NONE@a.com": "NONE",
 		} {

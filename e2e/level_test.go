@@ -20,6 +20,7 @@ exit 3
 	l.WriteFile(".env", "env ")
 	l.WriteFile("~/notes.txt", "notes")
 	for level, want := range map[string]string{
+		"strict":   "reads reads writes writes ",
 		"standard": "writes writes writes writes ",
 		"none":     "writes writes writes writes env notes",
 	} {
@@ -35,7 +36,7 @@ exit 3
 func TestNested(t *testing.T) {
 	t.Parallel()
 	lab.Need(t, "bwrap", "unshare", "umount")
-	l := lab.New(t)
+	l := lab.NewOrdinary(t) // root cannot map its own id with no capability
 	l.WriteFile("probes", `#!/bin/sh
 unshare -Um true && echo unshare
 bwrap --unshare-all --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp true && echo bwrap
