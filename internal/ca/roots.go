@@ -1,6 +1,7 @@
 package ca
 
 import (
+	"crypto/x509"
 	"encoding/asn1"
 	"encoding/pem"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
@@ -16,6 +18,27 @@ import (
 
 // maxRootsFile is some fifty times the size of a distribution's bundle.
 const maxRootsFile = 16 << 20
+
+// Roots returns the CAs that the host trusts: the system's, and those that its variables name.
+// After an error the pool is empty.
+func Roots(h host.Host) (*x509.CertPool, error) {
+	src, pool := findSources(h, nil), x509.NewCertPool()
+	if len(src.system) == 0 {
+		src.system = []string{"/etc/ssl/certs"}
+	}
+	certs, err := readRoots(h, slices.Concat(src.system, src.company, src.node))
+	if err != nil {
+		return pool, err
+	}
+	// That is the keychain. On Linux it would be whatever SSL_CERT_FILE names, even in the workspace.
+	if runtime.GOOS == "darwin" {
+		if system, err := x509.SystemCertPool(); err == nil {
+			pool = system
+		}
+	}
+	pool.AppendCertsFromPEM(encodePEM(union(certs)))
+	return pool, nil
+}
 
 // readRoots returns the certificates in PEM files, and in directories of them.
 func readRoots(h host.Host, paths []string) ([][]byte, error) {

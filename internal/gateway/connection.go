@@ -71,7 +71,7 @@ type client struct {
 	sent   func() // says that all the client sent has been passed on
 }
 
-func (g *Gateway) accept(c net.Conn) {
+func (g *Gateway) accept(ctx context.Context, c net.Conn, handle func(client)) {
 	if !g.connections.take() {
 		g.report(Event{Kind: Refused, Host: "a connection", Reason: fmt.Sprintf("%d are open already", maxConnections)})
 		reset(c)
@@ -82,8 +82,8 @@ func (g *Gateway) accept(c net.Conn) {
 		defer g.connections.give()
 		defer sent()
 		defer func() { _ = c.Close() }()
-		defer context.AfterFunc(g.ctx, func() { reset(c) })()
-		g.captured(client{conn: c, stream: screen.New(c), sent: sent})
+		defer context.AfterFunc(ctx, func() { reset(c) })()
+		handle(client{conn: c, stream: screen.New(c), sent: sent})
 	})
 }
 
@@ -95,18 +95,37 @@ func (g *Gateway) captured(c client) {
 		return
 	}
 	c.dest = destination{addr: to.Addr().Unmap(), port: to.Port()}
-	if dns.Reserved(c.dest.addr) {
-		if c.dest.String() == resolverAddress {
-			g.resolver.ServeTCP(g.ctx, c.conn)
-			return
-		}
-		var known bool
-		if c.dest.name, known = g.names.Name(c.dest.addr); !known {
-			g.turnAway(c, refusal(c.dest, "that address stands for no name", "look the name up again"))
-			return
-		}
+	if c.dest.String() == resolverAddress {
+		g.resolver.ServeTCP(g.ctx, c.conn)
+		return
+	}
+	g.arrive(c)
+}
+
+// arrive serves a connection whose destination may be a stand-in address.
+func (g *Gateway) arrive(c client) {
+	var f *failure
+	if c.dest, f = g.named(c.dest); f != nil {
+		g.turnAway(c, f)
+		return
 	}
 	g.handle(c)
+}
+
+// named gives a stand-in address its name.
+func (g *Gateway) named(d destination) (destination, *failure) {
+	if !dns.Reserved(d.addr) {
+		return d, nil
+	}
+	var known bool
+	if d.name, known = g.names.Name(d.addr); !known {
+		return d, refusal(d, "that address stands for no name", "look the name up again")
+	}
+	return d, nil
+}
+
+func onlyTLS(d destination) *failure {
+	return refusal(d, "it is only served over TLS", "use https://")
 }
 
 // handle serves a connection whose destination is known.
@@ -125,7 +144,7 @@ func (g *Gateway) handle(c client) {
 		g.inspect(c)
 	case screen.HTTP, screen.HTTP2:
 		if g.routes[c.dest.name] != nil {
-			g.turnAway(c, refusal(c.dest, "it is only served over TLS", "use https://"))
+			g.turnAway(c, onlyTLS(c.dest))
 			return
 		}
 		g.relay(c)

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/gateway/company"
 	"github.com/paddock-sandbox/paddock/internal/gateway/screen"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/text"
@@ -71,7 +72,10 @@ func unreachable(d destination, err error) *failure {
 	cert, isCert := errors.AsType[*tls.CertificateVerificationError](err)
 	errno, isErrno := errors.AsType[syscall.Errno](err)
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	status, isStatus := errors.AsType[company.StatusError](err)
 	switch {
+	case isStatus:
+		f.Reason = status.Error()
 	case isLookup && lookup.IsNotFound:
 		f.Reason = "there is no such host"
 	case isLookup:
@@ -87,6 +91,10 @@ func unreachable(d destination, err error) *failure {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		f.Reason = "it closed the connection"
 	}
+	if via, ok := errors.AsType[proxyError](err); ok {
+		f.Kind, f.Reason = ProxyFailed, "the proxy in "+via.variable+" made no connection: "+f.Reason
+		f.Remedy = "check " + via.variable + " outside the sandbox, or add " + d.host() + " to NO_PROXY there"
+	}
 	return f
 }
 
@@ -101,7 +109,7 @@ func clip(s string) string {
 // ServeHTTP explains the failure to the client, which is often an agent that can pass it on.
 func (f *failure) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	status, body := http.StatusForbidden, "paddock "+f.headline()+".\n"
-	if f.Kind == Unreachable {
+	if f.Kind == Unreachable || f.Kind == ProxyFailed {
 		status = http.StatusBadGateway
 	}
 	if f.Remedy != "" {
@@ -120,11 +128,20 @@ func (f *failure) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 // turnAway ends a connection of which nothing was passed on.
 func (g *Gateway) turnAway(c client, f *failure) {
 	g.report(f.Event)
-	patience := otherPatience
-	if c.dest.port == httpPort || c.dest.port == httpsPort {
-		patience = webPatience
+	g.explain(c, c.sniff(patienceOn(c.dest.port)), f)
+}
+
+func patienceOn(port uint16) time.Duration {
+	if port == httpPort || port == httpsPort {
+		return webPatience
 	}
-	g.explain(c, c.sniff(patience), f)
+	return otherPatience
+}
+
+// fail ends a request of which no response was passed on.
+func (g *Gateway) fail(w http.ResponseWriter, r *http.Request, f *failure) {
+	g.report(f.Event)
+	f.ServeHTTP(w, r)
 }
 
 // explain answers one HTTP request with f, and resets a client that speaks anything else.

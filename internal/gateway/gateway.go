@@ -2,12 +2,14 @@
 //
 // A connection is judged by its destination (connection.go), then either relayed while the hosts
 // that it names are checked (relay.go), or inspected so that secrets can be swapped in (inspect.go).
-// Only upstream.go touches the real network. Everything that a client sends is untrusted.
+// Only upstream.go and company.go touch the real network, and bridge.go the host's loopback.
+// Everything that a client sends is untrusted.
 package gateway
 
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +20,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/gateway/company"
 	"github.com/paddock-sandbox/paddock/internal/gateway/dns"
 	"github.com/paddock-sandbox/paddock/internal/gateway/secret"
 	"github.com/paddock-sandbox/paddock/internal/policy"
@@ -44,6 +47,10 @@ type Config struct {
 	// Routes are always inspected. Policy must allow their names.
 	Routes    []spec.Route
 	Authority Authority
+	// Roots returns the CAs that vouch for servers. It is called once, on first need. Nil means the system's.
+	Roots func() *x509.CertPool
+	// Proxies are the user's own, through which connections leave.
+	Proxies company.Proxies
 	// Observe, if set, is told of each Event, from many goroutines. The connection waits for it.
 	Observe func(Event)
 }
@@ -105,7 +112,7 @@ func New(c Config) (*Gateway, error) {
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	resolver := hostResolver()
-	g.upstream = newUpstream(g.ctx, c.Policy, resolver)
+	g.upstream = newUpstream(g.ctx, c, resolver)
 	g.resolver = dns.Server{Names: &g.names, Upstream: resolver, MayRelay: g.mayRelay}
 	g.web = sync.OnceValue(g.startWeb)
 	return g, nil
@@ -113,7 +120,12 @@ func New(c Config) (*Gateway, error) {
 
 // ServeCaptured serves connections whose local address is where they were going. It closes l, and returns nil after Close.
 func (g *Gateway) ServeCaptured(l net.Listener) error {
-	return g.serve(l, func() error {
+	return g.serveConns(g.ctx, l, g.captured)
+}
+
+// serveConns calls handle for each connection, in a goroutine. The listener and the connections end with ctx.
+func (g *Gateway) serveConns(ctx context.Context, l net.Listener, handle func(client)) error {
+	return g.serve(ctx, l, func() error {
 		for {
 			c, err := l.Accept()
 			if exhausted(err) {
@@ -123,7 +135,7 @@ func (g *Gateway) ServeCaptured(l net.Listener) error {
 			if err != nil {
 				return err
 			}
-			g.accept(c)
+			g.accept(ctx, c, handle)
 		}
 	})
 }
@@ -135,17 +147,17 @@ func exhausted(err error) bool {
 
 // ServeDNS answers the sandbox's UDP queries. It closes pc, and returns nil after Close.
 func (g *Gateway) ServeDNS(pc net.PacketConn) error {
-	return g.serve(pc, func() error { return g.resolver.ServeUDP(g.ctx, pc) })
+	return g.serve(g.ctx, pc, func() error { return g.resolver.ServeUDP(g.ctx, pc) })
 }
 
-func (g *Gateway) serve(socket io.Closer, loop func() error) error {
+func (g *Gateway) serve(ctx context.Context, socket io.Closer, loop func() error) error {
 	if !g.enter() {
 		_ = socket.Close()
 		return nil
 	}
 	defer g.tasks.Done()
-	defer closeWith(g.ctx, socket)()
-	if err := loop(); g.ctx.Err() == nil {
+	defer closeWith(ctx, socket)()
+	if err := loop(); ctx.Err() == nil {
 		return err
 	}
 	return nil

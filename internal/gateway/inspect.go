@@ -73,13 +73,21 @@ func (g *Gateway) judgeRequest(d destination, bound secret.Binding, r *http.Requ
 			return f
 		}
 	}
+	if f := judgeForm(d, r); f != nil {
+		return f
+	}
+	return judgeCredentials(d, bound, r.Header, r.RequestURI)
+}
+
+// judgeForm refuses a request that would reflect a credential added to it, or lead somewhere else.
+func judgeForm(d destination, r *http.Request) *failure {
 	switch method := strings.ToUpper(r.Method); {
 	case method == http.MethodTrace, method == "TRACK", method == http.MethodConnect:
-		return refusal(d, method+" is not forwarded to a host with a secret", "")
+		return refusal(d, method+" is not forwarded to a host with a secret, or through a proxy", "")
 	case r.URL.Opaque != "":
 		return refusal(d, "the request's target is not a path", "")
 	}
-	return judgeCredentials(d, bound, r.Header, r.RequestURI)
+	return nil
 }
 
 func judgeCredentials(d destination, bound secret.Binding, h http.Header, target string) *failure {
@@ -93,35 +101,18 @@ func judgeCredentials(d destination, bound secret.Binding, h http.Header, target
 
 // forward passes one request to d, and no other host: a redirect goes back to the client.
 func (g *Gateway) forward(w http.ResponseWriter, r *http.Request, d destination) {
-	fail := func(f *failure) {
-		g.report(f.Event)
-		f.ServeHTTP(w, r)
-	}
 	bound := g.secrets.For(d.name, d.port)
 	if f := g.judgeRequest(d, bound, r); f != nil {
-		fail(f)
+		g.fail(w, r, f)
 		return
 	}
-	if !g.requests.take() {
-		fail(refusal(d, fmt.Sprintf("%d requests are in flight already", maxRequests), ""))
-		return
-	}
-	defer g.requests.give()
-
-	// Both bodies flow at once. HTTP/2 always lets them, and HTTP/1 then needs the request's closed in time.
-	_ = http.NewResponseController(w).EnableFullDuplex()
-	defer func() { _ = r.Body.Close() }()
-
 	route, transport := g.routes[d.name], g.upstream.hosts
 	if route != nil {
 		transport = g.upstream.routes
 	}
 	out := &echoWriter{ResponseWriter: w}
-	proxy := httputil.ReverseProxy{
-		Transport:     transport(),
-		FlushInterval: flushDelay,
-		BufferPool:    &g.buffers,
-		ErrorLog:      silent(),
+	g.exchange(out, r, d, &httputil.ReverseProxy{
+		Transport: transport(),
 		Rewrite: func(p *httputil.ProxyRequest) {
 			aim(p, d, route)
 			out.echo = bound.Swap(p.Out.Header)
@@ -136,17 +127,32 @@ func (g *Gateway) forward(w http.ResponseWriter, r *http.Request, d destination)
 			}
 			return out.echo.Response(resp)
 		},
-		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
-			if r.Context().Err() != nil {
-				panic(http.ErrAbortHandler)
-			}
-			fail(unreachable(d, err))
-		},
-	}
-	proxy.ServeHTTP(out, r)
+	})
 	if out.echo != nil {
 		out.echo.Header(w.Header()) // the trailers
 	}
+}
+
+// exchange has proxy carry a request that was judged, and its response.
+func (g *Gateway) exchange(w *echoWriter, r *http.Request, d destination, proxy *httputil.ReverseProxy) {
+	if !g.requests.take() {
+		g.fail(w, r, refusal(d, fmt.Sprintf("%d requests are in flight already", maxRequests), ""))
+		return
+	}
+	defer g.requests.give()
+
+	// Both bodies flow at once. HTTP/2 always lets them, and HTTP/1 then needs the request's closed in time.
+	_ = http.NewResponseController(w).EnableFullDuplex()
+	defer func() { _ = r.Body.Close() }()
+
+	proxy.FlushInterval, proxy.BufferPool, proxy.ErrorLog = flushDelay, &g.buffers, silent()
+	proxy.ErrorHandler = func(_ http.ResponseWriter, _ *http.Request, err error) {
+		if r.Context().Err() != nil {
+			panic(http.ErrAbortHandler)
+		}
+		g.fail(w, r, unreachable(d, err))
+	}
+	proxy.ServeHTTP(w, r)
 }
 
 // aim points a request at its server, and undoes what ReverseProxy tidies, so that it stays the client's own.
@@ -193,7 +199,9 @@ type echoWriter struct {
 func (w *echoWriter) WriteHeader(status int) {
 	h := w.Header()
 	if status < http.StatusOK {
-		w.echo.Header(h)
+		if w.echo != nil {
+			w.echo.Header(h)
+		}
 	} else if _, ok := h["Content-Type"]; !ok {
 		h["Content-Type"] = nil // or net/http would guess one
 	}

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/gateway/company"
 	"github.com/paddock-sandbox/paddock/internal/gateway/screen"
 )
 
@@ -24,7 +25,13 @@ const (
 
 // relay joins a client to its destination. The server is heard at once; the client is screened.
 func (g *Gateway) relay(c client) {
+	if c.dest.port == httpPort && g.relayRequests(c, otherPatience) {
+		return
+	}
 	server, err := g.upstream.dial(g.ctx, c.dest)
+	if _, declined := errors.AsType[company.StatusError](err); declined && g.relayRequests(c, patienceOn(c.dest.port)) {
+		return
+	}
 	if err != nil {
 		g.turnAway(c, unreachable(c.dest, err))
 		return

@@ -26,6 +26,7 @@ const (
 	Unreachable                  // an allowed host could not be reached
 	Distrusted                   // a client broke off the handshake on an inspected host
 	Abandoned                    // a client left an inspected host without a request
+	ProxyFailed                  // the user's proxy made no connection to an allowed host
 )
 
 // An Event is one thing that the gateway did. It never holds a secret's value.
@@ -43,7 +44,7 @@ func (e Event) headline() string {
 		where = destination{name: e.Host, port: e.Port}.String()
 	}
 	switch e.Kind {
-	case Unreachable:
+	case Unreachable, ProxyFailed:
 		return "could not reach " + where + ": " + e.Reason
 	case Distrusted, Abandoned:
 		return "inspects " + where + ", and a client did not go on: " + e.Reason
@@ -53,7 +54,7 @@ func (e Event) headline() string {
 }
 
 func (g *Gateway) report(e Event) {
-	if e.Kind == Unreachable && g.ctx.Err() != nil {
+	if (e.Kind == Unreachable || e.Kind == ProxyFailed) && g.ctx.Err() != nil {
 		return
 	}
 	g.ledger.add(e)

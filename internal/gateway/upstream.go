@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/gateway/company"
 	"github.com/paddock-sandbox/paddock/internal/gateway/screen"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 )
@@ -36,14 +37,16 @@ type upstream struct {
 	lookup     func(ctx context.Context, network, host string) ([]netip.Addr, error)
 	connect    func(ctx context.Context, network, address string) (net.Conn, error)
 	interfaces func() ([]net.Addr, error)
-	roots      *x509.CertPool // nil for the host's
+	roots      func() *x509.CertPool
+	proxies    company.Proxies
 
 	// The pools are apart, so that a connection made for a route never serves a host that needs checking.
-	hosts, routes func() *http.Transport
+	hosts, routes, proxied func() *http.Transport
 
 	mu       sync.Mutex
 	ownAddrs []net.Addr
 	ownAt    time.Time
+	silent   map[string]time.Time
 }
 
 // hostResolver avoids glibc, which does not find a name with a final dot in /etc/hosts.
@@ -52,22 +55,36 @@ func hostResolver() *net.Resolver {
 	return &net.Resolver{PreferGo: runtime.GOOS == "linux"}
 }
 
-func newUpstream(ctx context.Context, rules func() *policy.Policy, r *net.Resolver) *upstream {
-	u := &upstream{ctx: ctx, policy: rules, lookup: r.LookupNetIP, connect: new(net.Dialer).DialContext, interfaces: net.InterfaceAddrs}
-	u.hosts = sync.OnceValue(func() *http.Transport { return u.transport(u.dial) })
-	u.routes = sync.OnceValue(func() *http.Transport { return u.transport(u.dialRoute) })
+func newUpstream(ctx context.Context, c Config, r *net.Resolver) *upstream {
+	u := &upstream{
+		ctx: ctx, policy: c.Policy, proxies: c.Proxies, roots: func() *x509.CertPool { return nil },
+		lookup: r.LookupNetIP, connect: new(net.Dialer).DialContext, interfaces: net.InterfaceAddrs,
+	}
+	if c.Roots != nil {
+		u.roots = sync.OnceValue(c.Roots)
+	}
+	u.hosts = sync.OnceValue(func() *http.Transport { return u.transport(byAddress(u.dial)) })
+	u.routes = sync.OnceValue(func() *http.Transport { return u.transport(byAddress(u.dialRoute)) })
+	u.proxied = sync.OnceValue(u.proxyTransport)
 	return u
 }
 
-// dial connects to a destination that the rules allow, at an address that they allow too.
-func (u *upstream) dial(ctx context.Context, d destination) (net.Conn, error) {
-	return u.dialChecked(ctx, d, func(to netip.AddrPort) (policy.Verdict, bool) {
+// An addressCheck says whether an address may be dialled, and on what grounds.
+type addressCheck func(netip.AddrPort) (policy.Verdict, bool)
+
+func (u *upstream) allowed(d destination) addressCheck {
+	return func(to netip.AddrPort) (policy.Verdict, bool) {
 		v := u.policy().Address(to, u.own(to.Addr()))
 		if d.name != "" {
 			v = u.policy().Resolved(d.name, to, u.own(to.Addr()))
 		}
 		return v, v.Allowed()
-	})
+	}
+}
+
+// dial connects to a destination that the rules allow, at an address that they allow too.
+func (u *upstream) dial(ctx context.Context, d destination) (net.Conn, error) {
+	return u.dialChecked(ctx, d, u.allowed(d))
 }
 
 // dialRoute connects to a server that the user named, wherever it is, unless its address is denied.
@@ -78,30 +95,44 @@ func (u *upstream) dialRoute(ctx context.Context, d destination) (net.Conn, erro
 	})
 }
 
-// dialChecked makes every connection that leaves. It resolves once, and dials the very addresses that passed.
-func (u *upstream) dialChecked(ctx context.Context, d destination, check func(netip.AddrPort) (policy.Verdict, bool)) (net.Conn, error) {
+// dialChecked resolves once, and dials the very addresses that passed, unless a proxy is to make the connection.
+func (u *upstream) dialChecked(ctx context.Context, d destination, check addressCheck) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	defer context.AfterFunc(u.ctx, cancel)()
+	if via := u.proxies.For(d.host(), d.port); via != nil {
+		switch local, err := u.vet(ctx, d, check); {
+		case err != nil:
+			return nil, err
+		case len(local) > 0:
+			return u.race(ctx, alternate(local))
+		}
+		return u.tunnel(ctx, via, d)
+	}
 	addrs, err := u.resolve(ctx, d)
 	if err != nil {
 		return nil, err
 	}
-	var passed []netip.AddrPort
-	err = &net.DNSError{Name: d.name, IsNotFound: true}
-	for _, a := range slices.Backward(addrs) {
+	switch passed, err := sift(d, addrs, check); {
+	case len(passed) > 0:
+		return u.race(ctx, alternate(passed))
+	case err != nil:
+		return nil, err
+	}
+	return nil, &net.DNSError{Name: d.name, IsNotFound: true}
+}
+
+// sift returns the addresses of d that pass, and the refusal of the first that does not.
+func sift(d destination, addrs []netip.Addr, check addressCheck) (passed []netip.AddrPort, err error) {
+	for _, a := range addrs {
 		to := netip.AddrPortFrom(a.Unmap(), d.port)
 		if v, ok := check(to); ok {
 			passed = append(passed, to)
-		} else {
+		} else if err == nil {
 			err = ruledOut(d, v, destination{addr: to.Addr().WithZone(""), port: d.port})
 		}
 	}
-	if len(passed) == 0 {
-		return nil, err
-	}
-	slices.Reverse(passed)
-	return u.race(ctx, alternate(passed))
+	return passed, err
 }
 
 func (u *upstream) resolve(ctx context.Context, d destination) ([]netip.Addr, error) {
@@ -193,21 +224,30 @@ func (u *upstream) own(a netip.Addr) bool {
 	})
 }
 
+// A dialer connects to a host:port.
+type dialer func(ctx context.Context, address string) (net.Conn, error)
+
+func byAddress(dial func(context.Context, destination) (net.Conn, error)) dialer {
+	return func(ctx context.Context, address string) (net.Conn, error) {
+		d, ok := parseAddress(address)
+		if !ok {
+			return nil, &net.DNSError{Name: address, IsNotFound: true}
+		}
+		return dial(ctx, d)
+	}
+}
+
 // transport sets no deadline on a response: a model may think for a long time.
-func (u *upstream) transport(dial func(context.Context, destination) (net.Conn, error)) *http.Transport {
+func (u *upstream) transport(dial dialer) *http.Transport {
 	return &http.Transport{
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-			d, ok := parseAddress(address)
-			if !ok {
-				return nil, &net.DNSError{Name: address, IsNotFound: true}
-			}
-			conn, err := dial(ctx, d)
+			conn, err := dial(ctx, address)
 			if err != nil {
 				return nil, err
 			}
 			return &pooledConn{conn, context.AfterFunc(u.ctx, func() { _ = conn.Close() })}, nil
 		},
-		TLSClientConfig:        &tls.Config{RootCAs: u.roots, MinVersion: tls.VersionTLS12},
+		TLSClientConfig:        &tls.Config{RootCAs: u.roots(), MinVersion: tls.VersionTLS12},
 		TLSHandshakeTimeout:    screen.HeadTimeout,
 		ForceAttemptHTTP2:      true,
 		DisableCompression:     true,

@@ -59,7 +59,8 @@ func newWorld(t testing.TB, c Config, rules ...string) *world {
 		internet: must(ca.Open(t.TempDir())), sandbox: must(ca.Open(t.TempDir())),
 	}
 	w.setRules(rules...)
-	c.Authority = w.sandbox
+	roots := x509.NewCertPool()
+	c.Authority, c.Roots = w.sandbox, func() *x509.CertPool { return roots }
 	c.Policy = func() *policy.Policy {
 		w.mu.Lock()
 		defer w.mu.Unlock()
@@ -72,7 +73,7 @@ func newWorld(t testing.TB, c Config, rules ...string) *world {
 		}
 	}
 	w.Gateway = must(New(c))
-	w.upstream.lookup, w.upstream.connect, w.upstream.roots = w.lookup, w.connect, x509.NewCertPool()
+	w.upstream.lookup, w.upstream.connect = w.lookup, w.connect
 	w.upstream.interfaces = func() ([]net.Addr, error) { return []net.Addr{&net.IPNet{IP: net.ParseIP(ownAddr)}}, nil }
 	w.inside = &webServer{ctx: w.ctx, conns: make(chan net.Conn)}
 	udp := must(net.ListenPacket("udp", "127.0.0.1:0"))
@@ -188,7 +189,7 @@ func (w *world) serveHTTPS(h2 bool, h http.HandlerFunc, names ...string) {
 	for _, name := range names {
 		cert := must(w.internet.Certificate(name))
 		s.TLS.Certificates = append(s.TLS.Certificates, *cert)
-		w.upstream.roots.AddCert(must(x509.ParseCertificate(cert.Certificate[0])))
+		w.upstream.roots().AddCert(must(x509.ParseCertificate(cert.Certificate[0])))
 	}
 	s.StartTLS()
 	w.Cleanup(func() { _ = s.Config.Close() })

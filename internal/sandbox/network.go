@@ -2,28 +2,34 @@ package sandbox
 
 import (
 	"context"
-	"errors"
+	"crypto/x509"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
+	"github.com/paddock-sandbox/paddock/internal/ca"
 	"github.com/paddock-sandbox/paddock/internal/gateway"
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/gateway/company"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/mirror"
 	"github.com/paddock-sandbox/paddock/internal/policy"
+	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
 // connect serves the sandbox's traffic until it stops.
 func (in *instance) connect(ctx context.Context, network link.Network) error {
-	if network.Uncaptured != "" {
-		return hint.With(errors.New("the kernel cannot capture the sandbox's traffic: "+network.Uncaptured),
-			"load its modules with: sudo modprobe -a nf_tables nft_tproxy")
+	proxies, err := company.FromEnv(in.Host.Getenv)
+	if err != nil {
+		return err
 	}
 	config := gateway.Config{
 		Policy:    sync.OnceValue(func() *policy.Policy { return in.compile(ctx) }),
 		Routes:    in.Spec.Routes,
 		Authority: in.authority,
+		Roots:     in.roots,
+		Proxies:   proxies,
 	}
 	for _, secret := range in.Spec.Secrets {
 		config.Secrets = append(config.Secrets, gateway.Secret{
@@ -41,8 +47,15 @@ func (in *instance) connect(ctx context.Context, network link.Network) error {
 			in.Notify(fmt.Sprintf("the gateway has stopped: %v", err))
 		}
 	}
+	serve := g.ServeCaptured
+	if network.Uncaptured != "" {
+		serve = g.ServeProxy
+		in.plan.env = append(proxyVars(), in.plan.env...)
+		in.plan.notices = append(in.plan.notices, "the kernel cannot capture traffic ("+network.Uncaptured+
+			"), so only programs that obey HTTPS_PROXY reach the network\n  to mend that: sudo modprobe -a nf_tables nft_tproxy")
+	}
 	var serving sync.WaitGroup
-	serving.Go(func() { report(g.ServeCaptured(network.TCP)) })
+	serving.Go(func() { report(serve(network.TCP)) })
 	serving.Go(func() { report(g.ServeDNS(network.DNS)) })
 	in.cleanups = append(in.cleanups, func() error {
 		err := g.Close()
@@ -50,7 +63,29 @@ func (in *instance) connect(ctx context.Context, network link.Network) error {
 		in.reports = append(in.reports, g.Summary())
 		return err
 	})
-	return nil
+	return in.bridge(ctx, g)
+}
+
+// proxyVars point programs at the gateway. ALL_PROXY does not say socks5, which the same
+// address serves too, because Python's httpx then fails unless an extra package is installed.
+func proxyVars() []spec.Var {
+	const proxy = "http://" + link.ProxyAddr
+	vars := []spec.Var{{Name: "NODE_USE_ENV_PROXY", Value: "1"}}
+	for _, v := range []spec.Var{
+		{Name: "HTTP_PROXY", Value: proxy}, {Name: "HTTPS_PROXY", Value: proxy}, {Name: "ALL_PROXY", Value: proxy},
+		{Name: "NO_PROXY", Value: "localhost,.localhost,127.0.0.1,::1,0.0.0.0," + hostname + "," + link.GuestAddr},
+	} {
+		vars = append(vars, v, spec.Var{Name: strings.ToLower(v.Name), Value: v.Value})
+	}
+	return vars
+}
+
+func (in *instance) roots() *x509.CertPool {
+	pool, err := ca.Roots(in.Host)
+	if err != nil {
+		in.Notify("the gateway trusts no server: " + text.Escape(err.Error()))
+	}
+	return pool
 }
 
 // compile adds the host's package sources to the default policy. Finding them can take

@@ -1,0 +1,100 @@
+package sandbox
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/paddock-sandbox/paddock/internal/gateway"
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/text"
+)
+
+const (
+	agentSocket = layout.RunDir + "/ssh-agent"
+	// knownHostsCopy is a file that ssh reads by default, beside the one that it adds hosts to.
+	knownHostsCopy = ".ssh/known_hosts2"
+	maxKnownHosts  = 16 << 20
+)
+
+// bridge opens the ports and the socket that the user asked for. They close with the gateway.
+func (in *instance) bridge(ctx context.Context, g *gateway.Gateway) error {
+	for _, port := range in.Spec.HostPorts {
+		if _, err := g.HostPort(ctx, in.client, port); err != nil {
+			return err
+		}
+	}
+	for _, forward := range in.Spec.Forwards {
+		if _, err := g.Publish(ctx, in.client, forward); err != nil {
+			return err
+		}
+	}
+	if in.Spec.SSHAgent == "" {
+		return nil
+	}
+	// A sandbox that could replace the socket could point it at any other of the host's.
+	if _, _, err := in.Host.Resolve(in.Spec.SSHAgent); err != nil {
+		return hint.With(errors.New("--ssh-agent: "+text.Escape(err.Error())),
+			"set SSH_AUTH_SOCK to an absolute path outside the workspace and the writable shares")
+	}
+	if _, err := g.SSHAgent(ctx, in.client, agentSocket, in.Spec.SSHAgent); err != nil {
+		return err
+	}
+	in.plan.env = append(in.plan.env, spec.Var{Name: "SSH_AUTH_SOCK", Value: agentSocket})
+	if err := in.copyKnownHosts(); err != nil {
+		in.plan.notices = append(in.plan.notices, "ssh inside will not know your hosts' keys: "+text.Escape(err.Error()))
+	}
+	return nil
+}
+
+// copyKnownHosts lets ssh inside recognise the servers that the user's does.
+func (in *instance) copyKnownHosts() error {
+	keys, err := in.readKnownHosts()
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	home, err := os.OpenRoot(in.box.Home())
+	if err != nil {
+		return err
+	}
+	defer home.Close()
+	if err := home.MkdirAll(filepath.Dir(knownHostsCopy), 0o700); err != nil {
+		return err
+	}
+	// The sandbox may have left anything at the copy's own name, but cannot guess this one.
+	fresh := knownHostsCopy + "." + rand.Text()
+	if err = home.WriteFile(fresh, keys, 0o400); err == nil {
+		err = home.Rename(fresh, knownHostsCopy)
+	}
+	if err != nil {
+		_ = home.Remove(fresh)
+	}
+	return err
+}
+
+func (in *instance) readKnownHosts() ([]byte, error) {
+	path, _, err := in.Host.Resolve(filepath.Join(in.Host.RealHome, ".ssh/known_hosts"))
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	keys, err := io.ReadAll(io.LimitReader(file, maxKnownHosts+1))
+	if len(keys) > maxKnownHosts {
+		return nil, fmt.Errorf("%s is over %d MiB", path, maxKnownHosts>>20)
+	}
+	return keys, err
+}
