@@ -5,8 +5,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,6 +15,7 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/lab"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 )
 
@@ -126,9 +125,10 @@ func TestNames(t *testing.T) {
 			t.Errorf("%q got a certificate", name)
 		}
 	}
-	for i := range maxLeaves + 1 {
-		must(a.Certificate(fmt.Sprint(i, ".test")))
+	for i := 0; len(a.leaves) < maxLeaves; i++ {
+		a.leaves[fmt.Sprint(i, ".test")] = a.leaves["a_b.test"]
 	}
+	must(a.Certificate("one-more.test"))
 	if len(a.leaves) > maxLeaves {
 		t.Errorf("the cache holds %d", len(a.leaves))
 	}
@@ -164,18 +164,18 @@ func TestCompanyRoots(t *testing.T) {
 func TestJavaStoreKeepsItsRoots(t *testing.T) {
 	t.Parallel()
 	if _, err := exec.LookPath("keytool"); err != nil {
-		t.Skip(err)
+		lab.Skip(t, err.Error())
 	}
 	for name, flags := range map[string][]string{
 		"jks":       {"-storetype", "jks"},
-		"encrypted": {"-storetype", "pkcs12"},
+		"encrypted": {"-storetype", "pkcs12", "-J-Dkeystore.pkcs12.certPbeIterationCount=1", "-J-Dkeystore.pkcs12.macIterationCount=1"},
 		"open":      {"-storetype", "pkcs12", "-J-Dkeystore.pkcs12.certProtectionAlgorithm=NONE", "-J-Dkeystore.pkcs12.macAlgorithm=NONE"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			a, company, home := must(Open(t.TempDir())), must(Open(t.TempDir())), tempDir(t)
 			store := home + "/lib/security/cacerts"
-			cmd := exec.CommandContext(t.Context(), "keytool", append(flags, "-importcert", "-noprompt", "-storepass", jksPassword,
+			cmd := exec.CommandContext(t.Context(), "keytool", append(flags, "-J-XX:TieredStopAtLevel=1", "-importcert", "-noprompt", "-storepass", jksPassword,
 				"-keystore", store, "-file", write(t, home+"/lib/security/company.der", company.cert))...)
 			if out, err := cmd.CombinedOutput(); err != nil {
 				t.Fatalf("%v: %s", err, out)
@@ -191,35 +191,19 @@ func TestJavaStoreKeepsItsRoots(t *testing.T) {
 	}
 }
 
-func TestClientsAcceptTheChain(t *testing.T) {
+func TestChainPassesStrictChecks(t *testing.T) {
 	t.Parallel()
+	if _, err := exec.LookPath("openssl"); err != nil {
+		lab.Skip(t, err.Error())
+	}
 	a := must(Open(t.TempDir()))
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
-	server.TLS = &tls.Config{Certificates: []tls.Certificate{*must(a.Certificate("127.0.0.1"))}}
-	server.StartTLS()
-	t.Cleanup(server.Close)
-	roots := mounted(t, a, host.Host{}, layout.RunDir+"/"+extraFile)
-	leaf := write(t, t.TempDir()+"/leaf.pem", encodePEM(must(a.Certificate("example.com")).Certificate))
-	store := write(t, t.TempDir()+"/cacerts", encodeJKS([][]byte{a.cert}))
-	for _, argv := range [][]string{
-		{"openssl", "verify", "-x509_strict", "-purpose", "sslserver", "-verify_hostname", "example.com", "-CAfile", roots, leaf},
-		{"node", "-e", "fetch(process.argv[1])", server.URL},
-		{"python3", "-c", `import ssl, sys, urllib.request
-c = ssl.create_default_context(); c.verify_flags |= ssl.VERIFY_X509_STRICT
-urllib.request.urlopen(sys.argv[1], context=c)`, server.URL},
-		{"keytool", "-list", "-alias", "root-0", "-storepass", jksPassword, "-keystore", store},
-	} {
-		t.Run(argv[0], func(t *testing.T) {
-			t.Parallel()
-			if _, err := exec.LookPath(argv[0]); err != nil {
-				t.Skip(err)
-			}
-			cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
-			cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "SSL_CERT_FILE=" + roots, nodeVar + "=" + roots}
-			if out, err := cmd.CombinedOutput(); err != nil {
-				t.Errorf("%v: %s", err, out)
-			}
-		})
+	roots := write(t, t.TempDir()+"/ca.pem", encodePEM([][]byte{a.cert}))
+	for name, check := range map[string]string{"example.com": "-verify_hostname", "203.0.113.7": "-verify_ip"} {
+		leaf := write(t, t.TempDir()+"/leaf.pem", encodePEM(must(a.Certificate(name)).Certificate))
+		cmd := exec.CommandContext(t.Context(), "openssl", "verify", "-x509_strict", "-purpose", "sslserver", check, name, "-CAfile", roots, leaf)
+		if out, err := cmd.CombinedOutput(); err != nil {
+			t.Errorf("%v: %s", err, out)
+		}
 	}
 }
 

@@ -1,11 +1,13 @@
 package gateway
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"net"
 	"os"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/gateway/company"
@@ -13,9 +15,10 @@ import (
 )
 
 const (
-	// An idle connection costs two small buffers. A busy one gets a large buffer, or a pipe to splice through.
-	smallBuffer = 4 << 10
+	// An idle connection holds no buffer. A busy one borrows one, or a pipe to splice through.
 	largeBuffer = 64 << 10
+	// spliceFrom is the size of a read that marks a connection as busy.
+	spliceFrom = 4 << 10
 	// maxSplices bounds the pipes, of 1 MiB each. At 64 MiB Linux shrinks every new pipe of the same user.
 	maxSplices = 16
 	spliceTurn = time.Second
@@ -142,21 +145,20 @@ func closeWrite(c net.Conn) {
 func (g *Gateway) pump(dst, src net.Conn) error {
 	_, dstTCP := dst.(*net.TCPConn)
 	_, srcTCP := src.(*net.TCPConn)
-	buf := make([]byte, smallBuffer)
+	read := g.borrower(src)
 	for {
-		n, err := src.Read(buf)
+		buf, n, err := read()
 		if n > 0 {
-			if _, err := dst.Write(buf[:n]); err != nil {
-				return err
+			if _, writeErr := dst.Write(buf[:n]); writeErr != nil {
+				err = writeErr
 			}
 		}
-		switch {
-		case err != nil || n < len(buf):
-		case dstTCP && srcTCP && g.splices.take():
+		if buf != nil {
+			g.buffers.Put(buf)
+		}
+		if err == nil && n >= spliceFrom && dstTCP && srcTCP && g.splices.take() {
 			err = splice(dst, src)
 			g.splices.give()
-		case len(buf) < largeBuffer:
-			buf = make([]byte, largeBuffer)
 		}
 		if errors.Is(err, io.EOF) {
 			return nil
@@ -164,6 +166,40 @@ func (g *Gateway) pump(dst, src net.Conn) error {
 		if err != nil {
 			return err
 		}
+	}
+}
+
+// borrower returns what reads from c into a buffer of the pool. For a socket, it takes the buffer only once there is data.
+func (g *Gateway) borrower(c net.Conn) func() (buf []byte, n int, err error) {
+	var raw syscall.RawConn
+	if socket, ok := c.(syscall.Conn); ok {
+		raw, _ = socket.SyscallConn() // if it fails, so does Read
+	}
+	if raw == nil {
+		return func() ([]byte, int, error) {
+			buf := g.buffers.Get()
+			n, err := c.Read(buf)
+			return buf, n, err
+		}
+	}
+	return func() (buf []byte, n int, err error) {
+		waitErr := raw.Read(func(fd uintptr) bool {
+			buf = g.buffers.Get()
+			for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
+				n, err = syscall.Read(int(fd), buf)
+			}
+			if n <= 0 {
+				g.buffers.Put(buf)
+				buf, n = nil, 0
+			}
+			return !errors.Is(err, syscall.EAGAIN)
+		})
+		if err = cmp.Or(waitErr, err); err != nil {
+			return nil, 0, &net.OpError{Op: "read", Net: "tcp", Err: err}
+		} else if n == 0 {
+			return nil, 0, io.EOF
+		}
+		return buf, n, nil
 	}
 }
 
