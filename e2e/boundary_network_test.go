@@ -187,7 +187,7 @@ while (s := socket.socket()).connect_ex(("ok.example", 80)) or status(s, head(b"
 	open, err := os.ReadDir(proc + "/fd")
 	var peakKiB int
 	_, peak, _ := strings.Cut(l.ReadFile(proc+"/status"), "VmHWM:")
-	fmt.Sscan(peak, &peakKiB)
+	_, _ = fmt.Sscan(peak, &peakKiB)
 	if t.Logf("%d descriptors, %d MiB", len(open), peakKiB>>10); err != nil || len(open) > connectionLimit+64 || peakKiB == 0 || peakKiB>>10 > maxMiB {
 		t.Error("that is too much, or unknown:", err)
 	}

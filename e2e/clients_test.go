@@ -51,7 +51,7 @@ func TestStreamsOnAnInspectedHost(t *testing.T) {
 	})
 	mux.HandleFunc("/socket", func(w http.ResponseWriter, r *http.Request) {
 		if c, err := websocket.Accept(w, r, nil); err == nil {
-			defer c.CloseNow()
+			defer func() { _ = c.CloseNow() }()
 			kind, message, _ := c.Read(r.Context())
 			c.Write(r.Context(), kind, message)
 		}

@@ -103,7 +103,7 @@ sys.stdin.read()`
 		}
 		defer c.Close()
 		c.Write(make([]byte, 1000000))
-		c.(*net.TCPConn).CloseWrite()
+		_ = c.(*net.TCPConn).CloseWrite()
 		reply, _ := io.ReadAll(c)
 		return string(reply)
 	}

@@ -47,7 +47,7 @@ func (p *companyProxy) tunnel(c net.Conn, port, granted string) {
 	io.WriteString(c, granted)
 	go func() {
 		io.Copy(server, c)
-		server.(*net.TCPConn).CloseWrite()
+		_ = server.(*net.TCPConn).CloseWrite()
 	}()
 	io.Copy(c, server)
 }
@@ -72,10 +72,10 @@ func (p *companyProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (p *companyProxy) serveSOCKS(c *net.TCPConn) {
 	in := bufio.NewReader(c)
 	field := func(skip int) string {
-		in.Discard(skip)
+		_, _ = in.Discard(skip)
 		n, _ := in.ReadByte()
 		b := make([]byte, n)
-		io.ReadFull(in, b)
+		_, _ = io.ReadFull(in, b)
 		return string(b)
 	}
 	field(1)
@@ -86,7 +86,7 @@ func (p *companyProxy) serveSOCKS(c *net.TCPConn) {
 	io.WriteString(c, "\x01\x00")
 	var port uint16
 	name := field(4)
-	binary.Read(in, binary.BigEndian, &port)
+	_ = binary.Read(in, binary.BigEndian, &port)
 	p.note(fmt.Sprintf("SOCKS %s:%d", name, port))
 	p.tunnel(c, fmt.Sprint(port), "\x05\x00\x00\x01\x00\x00\x00\x00\x00\x00")
 }

@@ -102,3 +102,21 @@ func (u *upstream) proxyTransport() *http.Transport {
 	}
 	return t
 }
+
+// throughProxy blames failures on the proxy, and keeps back its demand for a login, which may quote the one that it got.
+type throughProxy struct {
+	transport *http.Transport
+	variable  string
+}
+
+func (t throughProxy) RoundTrip(r *http.Request) (*http.Response, error) {
+	resp, err := t.transport.RoundTrip(r)
+	if err == nil && resp.StatusCode == http.StatusProxyAuthRequired {
+		_ = resp.Body.Close()
+		err = company.StatusError(resp.StatusCode)
+	}
+	if err != nil {
+		return nil, proxyError{err, t.variable}
+	}
+	return resp, nil
+}

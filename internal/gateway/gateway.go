@@ -187,10 +187,11 @@ func (g *Gateway) enter() bool {
 
 // closeWith closes c when ctx ends, or when the result is called.
 func closeWith(ctx context.Context, c io.Closer) func() {
-	stop := context.AfterFunc(ctx, func() { _ = c.Close() })
+	shut := sync.OnceFunc(func() { _ = c.Close() })
+	stop := context.AfterFunc(ctx, shut)
 	return func() {
 		stop()
-		_ = c.Close()
+		shut() // waits for one that is under way
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/gateway/company"
 	"github.com/paddock-sandbox/paddock/internal/gateway/screen"
 )
 
@@ -40,12 +39,12 @@ func (g *Gateway) forwardPlain(w http.ResponseWriter, r *http.Request, d destina
 		return
 	}
 	g.report(Event{Kind: Connected, Host: d.host(), Port: d.port})
-	transport := g.upstream.hosts
+	var transport http.RoundTripper = g.upstream.hosts()
 	if via != nil {
-		transport = g.upstream.proxied
+		transport = throughProxy{g.upstream.proxied(), via.Variable}
 	}
 	g.exchange(&echoWriter{ResponseWriter: w}, r, d, &httputil.ReverseProxy{
-		Transport: transport(),
+		Transport: transport,
 		Rewrite: func(p *httputil.ProxyRequest) {
 			aim(p, d, nil)
 			// A proxy goes where the request says, so it must say d and nothing of the client's choice.
@@ -53,12 +52,6 @@ func (g *Gateway) forwardPlain(w http.ResponseWriter, r *http.Request, d destina
 			if via != nil && p.Out.URL.Opaque != "" {
 				p.Out.URL.Opaque = "//" + p.Out.Host + p.Out.URL.Opaque
 			}
-		},
-		ModifyResponse: func(resp *http.Response) error {
-			if via != nil && resp.StatusCode == http.StatusProxyAuthRequired {
-				return proxyError{company.StatusError(resp.StatusCode), via.Variable}
-			}
-			return nil
 		},
 	})
 }

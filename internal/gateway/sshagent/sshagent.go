@@ -66,7 +66,8 @@ func read(r io.Reader) ([]byte, error) {
 	if size == 0 || size > maxMessage {
 		return nil, errSize
 	}
-	message := append(head, make([]byte, size)...)
+	message := make([]byte, sizeBytes+size)
+	copy(message, head)
 	_, err := io.ReadFull(r, message[sizeBytes:])
 	return message, err
 }
