@@ -101,6 +101,10 @@ func TestRepositoriesMadeInside(t *testing.T) {
 	l := lab.New(t)
 	l.WriteFile(".envrc", "mine")
 	l.Sh("git init -q a/b/c/d/mine; touch a/b/c/d/mine/.git/hooks/pre-push; git config --global user.name a; git config --global user.email a@b").OK()
+	shInside(l, "a/b/c/d", "git init -q new; touch new/.git/hooks/pre-push").OK()
+	l.Sh("cd a/b/c/d; test -e mine/.git/hooks/pre-push; paddock restore new/.git/hooks/pre-push").OK()
+	shInside(l, ".", "cd a/b/c/d; touch new/.git/hooks/pre-commit").OK()
+	l.Sh("paddock restore a/b/c/d/new/.git/hooks/pre-commit").OK()
 	shInside(l, ".", "true").OK()
 	r := shInside(l, ".", `git init -q; git add .envrc; git commit -qm x; git remote add origin https://example.com/x
 		git worktree add -q tree; git clone -q . 1/2/3/4/5; git init -q --bare bare; git clone -q . clean

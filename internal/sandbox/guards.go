@@ -35,6 +35,11 @@ func (in *instance) planWorkspace(ctx context.Context) (workspace.Plan, error) {
 func (in *instance) guard(ctx context.Context) error {
 	g := in.plan.workspace.Guard
 	g.Watch(ctx, in.client)
-	in.beforeDestroy = append(in.beforeDestroy, g.Stop)
+	in.beforeDestroy = append(in.beforeDestroy, func() {
+		// After a shutdown that failed the link is closed, and this fails at once.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownPatience)
+		defer cancel()
+		g.Stop(in.client.Shutdown(ctx) == nil)
+	})
 	return nil
 }

@@ -45,3 +45,26 @@ func TestHarmlessSettings(t *testing.T) {
 		}
 	}
 }
+
+// BenchmarkGuard shows what the baseline and the sweep add to a plan.
+func BenchmarkGuard(b *testing.B) {
+	w := newWorld(b)
+	w.sh("repo .; mkdir -p a/x b/x c/x")
+	ws := w.find(".")
+	b.Run("plan", func(b *testing.B) {
+		for b.Loop() {
+			w.plan(".")
+		}
+	})
+	b.Run("plan and sweep", func(b *testing.B) {
+		for b.Loop() {
+			plan, err := ws.Guard(b.Context(), w.host, w.state)
+			if err == nil {
+				_, err = plan.Guard.Close()
+			}
+			if err != nil {
+				b.Fatal(err)
+			}
+		}
+	})
+}

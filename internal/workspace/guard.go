@@ -21,7 +21,8 @@ import (
 const (
 	// runningFile, in the state directory, is locked by every run that relies on the baseline.
 	runningFile = "running"
-	maxReports  = 20
+	// maxReports bounds the lines of each kind, so that a flood of one kind hides no other.
+	maxReports = 10
 	// clockSlack is how far a file's time stamps can lag behind the clock.
 	clockSlack = 10 * time.Millisecond
 )
@@ -38,6 +39,12 @@ type Guard struct {
 
 	watcher *watcher
 
+	// quiet is set if no name can have appeared in any directory that the start looked at.
+	quiet bool
+	// joined is set if another run was there first.
+	joined bool
+
+	kinds    map[string]int
 	reports  []string
 	more     bool
 	replaced []string
@@ -89,7 +96,7 @@ func (g *Guard) open(ctx context.Context) (Plan, error) {
 	if g.Frozen {
 		return plan, flock(g.running, unix.LOCK_UN)
 	}
-	if unswept && !alone {
+	if g.joined = unswept && !alone; g.joined {
 		// What the other run has made is not the user's. Only this run's own rules can add to what is known.
 		other := Workspace{Root: g.Root, Guards: before.guards}
 		for path := range p.known {
@@ -105,7 +112,7 @@ func (g *Guard) open(ctx context.Context) (Plan, error) {
 // Close sweeps the workspace, in which no process of this run may be left. It returns lines for the user, already escaped.
 func (g *Guard) Close() (reports []string, err error) {
 	if g.watcher != nil {
-		g.Stop()
+		g.Stop(false)
 		err = g.watcher.err
 	}
 	if g.running == nil {
@@ -138,7 +145,11 @@ func (g *Guard) refresh() error {
 // sweep takes out all that was planted. If it fails the baseline stays, and the next start tries again.
 func (g *Guard) sweep(last bool) error {
 	_, err := g.survey(true, func(p *planner) {
-		p.guardAll()
+		if g.quiet {
+			p.passed = g.first.passed
+		} else {
+			p.guardAll()
+		}
 		p.searchDeep()
 	})
 	if err != nil || !last {
@@ -165,9 +176,13 @@ func (g *Guard) survey(final bool, look func(*planner)) (*planner, error) {
 }
 
 func (g *Guard) report(format string, args ...any) {
+	if g.kinds == nil {
+		g.kinds = map[string]int{}
+	}
 	switch line := fmt.Sprintf(format, args...); {
 	case slices.Contains(g.reports, line):
-	case len(g.reports) < maxReports:
+	case g.kinds[format] < maxReports:
+		g.kinds[format]++
 		g.reports = append(g.reports, line)
 	default:
 		g.more = true

@@ -38,7 +38,7 @@ func (p *planner) takeSnapshots() {
 		}
 		p.earlier = append(p.earlier, s)
 		if s.isDir() && guard == layout.Protect {
-			entries, _ := p.list(path, maxNamesInDir)
+			entries, _ := p.list(path)
 			for _, entry := range entries {
 				add(path+"/"+entry.Name(), guard)
 			}

@@ -109,7 +109,7 @@ func (p *planner) disarm(dir string) {
 		p.disarmConfig(p.lstat(dir + "/" + name))
 	}
 	if hooks := p.lstat(dir + "/hooks"); hooks.isDir() {
-		entries, more := p.list(hooks.path, maxNamesInDir)
+		entries, more := p.list(hooks.path)
 		if more {
 			p.take(hooks.path, nil, why)
 		}
@@ -208,7 +208,7 @@ func (p *planner) searchDeep() {
 		}
 		dir := (*queue)[0]
 		*queue = (*queue)[1:]
-		entries, _ := p.list(dir, maxNamesInDir)
+		entries, _ := p.list(dir)
 		*budget -= dirCost + len(entries)
 		var below []string
 		for _, entry := range entries {

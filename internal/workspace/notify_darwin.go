@@ -14,6 +14,7 @@ type notifier struct{ file *os.File }
 func newNotifier() (*notifier, error)    { return nil, errors.ErrUnsupported }
 func (*notifier) watch(string) error     { return errors.ErrUnsupported }
 func (*notifier) read() ([]event, error) { return nil, errors.ErrUnsupported }
+func (*notifier) silent() bool           { return false }
 func (*notifier) interrupt()             {}
 
 func changeTime(info fs.FileInfo) time.Time {

@@ -18,6 +18,7 @@ type notifier struct {
 	file   *os.File
 	dirs   map[int]string
 	buffer []byte
+	heard  bool
 }
 
 func newNotifier() (*notifier, error) {
@@ -25,7 +26,7 @@ func newNotifier() (*notifier, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &notifier{fd, os.NewFile(uintptr(fd), "inotify"), map[int]string{}, make([]byte, 16<<10)}, nil
+	return &notifier{fd, os.NewFile(uintptr(fd), "inotify"), map[int]string{}, make([]byte, 16<<10), false}, nil
 }
 
 // watch adds a directory, or learns its new name. One that is gone or closed is left to the sweep.
@@ -45,6 +46,7 @@ func (n *notifier) watch(dir string) error {
 // read waits for events, in the format of inotify(7).
 func (n *notifier) read() (events []event, err error) {
 	size, err := n.file.Read(n.buffer)
+	n.heard = n.heard || size > 0
 	for rest := n.buffer[:size]; len(rest) >= unix.SizeofInotifyEvent; {
 		id, mask := int(binary.NativeEndian.Uint32(rest)), binary.NativeEndian.Uint32(rest[4:])
 		end := unix.SizeofInotifyEvent + int(binary.NativeEndian.Uint32(rest[12:]))
@@ -59,6 +61,12 @@ func (n *notifier) read() (events []event, err error) {
 		}
 	}
 	return events, err
+}
+
+// silent reports whether there has been no event, read or not.
+func (n *notifier) silent() bool {
+	pending, err := unix.IoctlGetInt(n.fd, unix.TIOCINQ)
+	return !n.heard && err == nil && pending == 0
 }
 
 // interrupt makes read fail, now and from now on.

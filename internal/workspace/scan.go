@@ -90,7 +90,7 @@ func (p *planner) walk(level []string) (cut string) {
 				continue
 			}
 			p.dirs[dir] = true
-			entries, more := p.list(dir, maxNamesInDir)
+			entries, more := p.list(dir)
 			names += len(entries)
 			next = append(next, p.visitAll(dir, entries)...)
 			if more {
@@ -262,7 +262,7 @@ func (p *planner) listAll(dir string) []fs.DirEntry {
 	if !p.step() {
 		return nil
 	}
-	entries, more := p.list(dir, maxNamesInDir)
+	entries, more := p.list(dir)
 	if p.steps += len(entries); more && p.writable(dir) {
 		p.fail(dir, fmt.Errorf("over %d entries", maxNamesInDir))
 	}

@@ -172,8 +172,9 @@ func (p *planner) read(n node) string {
 	return string(data)
 }
 
-// list returns up to limit entries of a directory, and whether it has more.
-func (p *planner) list(dir string, limit int) (entries []fs.DirEntry, more bool) {
+// list returns up to maxNamesInDir entries of a directory, and whether it has more.
+func (p *planner) list(dir string) (entries []fs.DirEntry, more bool) {
+	const limit = maxNamesInDir
 	p.watch(dir)
 	entries, err := p.readDir(dir, limit+1)
 	if errors.Is(err, fs.ErrPermission) && p.reopen(dir) {

@@ -87,15 +87,19 @@ func (g *Guard) Watch(ctx context.Context, box Sandbox) {
 }
 
 // Stop ends the watch. It is quick only while the guest is still there.
-func (g *Guard) Stop() {
-	if w := g.watcher; w != nil && !w.stopped() {
-		close(w.stop)
-		if w.events != nil {
-			w.events.interrupt()
-			defer w.events.file.Close()
-		}
-		<-w.done
+// ended says that no process is left inside, so that the sweep can rely on what the watch has seen.
+func (g *Guard) Stop(ended bool) {
+	w := g.watcher
+	if w == nil || w.stopped() {
+		return
 	}
+	close(w.stop)
+	if w.events != nil {
+		w.events.interrupt()
+		defer w.events.file.Close()
+	}
+	<-w.done
+	g.quiet = ended && !g.joined && !w.blind && w.events.silent()
 }
 
 func (w *watcher) stopped() bool {
