@@ -46,7 +46,9 @@ func TestPackagesComeFromTheHostsSources(t *testing.T) {
 	zipped.Close()
 	compressed := gzip.NewWriter(&tarball)
 	archive := tar.NewWriter(compressed)
-	archive.WriteHeader(&tar.Header{Name: "package/package.json", Mode: 0o644, Size: int64(len(manifest))})
+	if err := archive.WriteHeader(&tar.Header{Name: "package/package.json", Mode: 0o644, Size: int64(len(manifest))}); err != nil {
+		t.Fatal(err)
+	}
 	io.WriteString(archive, manifest)
 	archive.Close()
 	compressed.Close()

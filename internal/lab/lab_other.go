@@ -22,3 +22,18 @@ func newSession(int, int, map[string]string) (*session, error) { return nil, err
 
 func (*session) do(func() error) error { return errNotLinux }
 func (*session) close()                {}
+
+// A Refusal fails a system call, on Linux. Here no Lab can be made, and these only let its tests compile.
+type Refusal struct{}
+
+// NoLandlock is a kernel built without Landlock.
+func NoLandlock() []Refusal { return nil }
+
+// NoNetfilter is a kernel built without nftables.
+func NoNetfilter() []Refusal { return nil }
+
+// NoUserNamespaces is a container under Docker's default filter.
+func NoUserNamespaces() []Refusal { return nil }
+
+// Refuse fails the test.
+func (l *Lab) Refuse(...Refusal) { l.check(errNotLinux) }
