@@ -39,6 +39,9 @@ type Profile struct {
 	// with the sandbox's prompt and shown at promptFile, which is relative to the home.
 	instructions []place
 	promptFile   string
+	// memoryFile, relative to the home, is what the agent reads by itself as its memory of the
+	// workspace, for which <slug> stands. One with no such file is told of sharedMemory.
+	memoryFile string
 	// skillDir, relative to the home, gets the sandbox's skill.
 	skillDir string
 	// brought lists the user's directories of skills, commands and subagents.

@@ -10,6 +10,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
 // Setup is the sandbox that an agent is about to start in.
@@ -81,7 +82,12 @@ func (p Profile) Prepare(s Setup) (Launch, error) {
 	}
 	own := b.instructions(p.instructions, p.promptFile)
 	skillFile := filepath.Join(p.skillDir, skillName, "SKILL.md")
-	b.file(p.promptFile, own+prompt(s, filepath.Join(s.Host.RealHome, skillFile))+chosen.note)
+	memory, err := p.remember(s)
+	if err != nil {
+		l.Notices = append(l.Notices, "the agent's memory is not seeded: "+text.Escape(err.Error()))
+	}
+	given := strings.Join(append(slices.Clone(s.Spec.Instructions), ""), "\n\n")
+	b.file(p.promptFile, own+given+prompt(s, filepath.Join(s.Host.RealHome, skillFile))+chosen.note+memory)
 	b.file(skillFile, skill(s))
 	for _, dir := range p.brought {
 		b.tidy(dir.inside())

@@ -70,6 +70,7 @@ func profiles() []Profile {
 		valued:       []string{"-p", "--print", "-n", "--name", "-r", "--resume", "-w", "--worktree", "--agent"},
 		instructions: claudeDir.places("CLAUDE.md"),
 		promptFile:   ".claude/CLAUDE.md",
+		memoryFile:   ".claude/projects/<slug>/memory/MEMORY.md",
 		skillDir:     ".claude/skills",
 		brought:      claudeDir.places("skills", "commands", "agents", "rules", "output-styles"),
 	}, {

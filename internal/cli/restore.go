@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
@@ -22,12 +21,13 @@ import (
 
 func restoreCommand() *cobra.Command {
 	var asJSON bool
+	var name string
 	cmd := &cobra.Command{
 		Use:   "restore [PATH]",
 		Short: "Put a path back from quarantine, or list what is there",
 		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			ws, box, err := sandboxHere()
+			ws, box, err := sandboxHere(name)
 			if err != nil {
 				return err
 			}
@@ -49,24 +49,23 @@ func restoreCommand() *cobra.Command {
 			return listQuarantine(cmd.OutOrStdout(), ws, items)
 		},
 	}
+	addSandboxName(cmd, &name)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
 
-func sandboxHere() (ws workspace.Workspace, box store.Sandbox, err error) {
-	h, err := host.Current()
+// sandboxHere opens the sandbox of that name or of this directory, and makes it on first use.
+func sandboxHere(name string) (ws workspace.Workspace, box store.Sandbox, err error) {
+	p, err := here()
 	if err != nil {
 		return ws, box, err
 	}
-	st, err := store.Open(h)
+	who, err := p.identify(name)
 	if err != nil {
 		return ws, box, err
 	}
-	if ws, err = workspace.Find(h, "."); err != nil {
-		return ws, box, err
-	}
-	box, err = st.Sandbox(store.NameFor(ws.Root), ws.Root)
-	return ws, box, err
+	box, err = who.Open(p.store)
+	return who.Workspace, box, err
 }
 
 // restore puts back the newest version of a path.

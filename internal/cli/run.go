@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -11,21 +12,20 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/console"
 	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
-	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
 func (a *app) rootCommand() *cobra.Command {
-	root := a.agentCommand(agent.Default)
+	root := a.agentCommand((*config.Config).DefaultAgent)
 	root.Use = "paddock [flags] [-- ARGS]"
 	root.Short = "Run coding agents in a sandbox"
 	root.Long = `paddock runs a coding agent, or any command, in a sandbox. It can edit the project
 and reach allowed hosts. It cannot read the rest of your home, reach any other
 host, or see your API keys.
 
-With no verb, it starts the first agent that is installed.`
+With no verb, it starts the default agent: that of paddock.mod, or the first that
+is installed.`
 	root.Example = `  paddock claude
   paddock claude --allow docs.example.com -- --continue
   paddock run --no-network -- make test`
@@ -50,7 +50,7 @@ With no verb, it starts the first agent that is installed.`
 func (a *app) agentCommands() []*cobra.Command {
 	var verbs []*cobra.Command
 	for _, profile := range agent.All() {
-		cmd := a.agentCommand(func(host.Host) agent.Profile { return profile })
+		cmd := a.agentCommand(func(*config.Config) (agent.Profile, error) { return profile, nil })
 		cmd.Use = profile.Name + " [flags] [-- ARGS]"
 		cmd.Short = "Run " + profile.Title + ", with its prompts off and its key outside"
 		verbs = append(verbs, cmd)
@@ -59,7 +59,7 @@ func (a *app) agentCommands() []*cobra.Command {
 }
 
 func (a *app) runCommand() *cobra.Command {
-	cmd := a.sandboxCommand(func(_ host.Host, o *sandbox.Options) error {
+	cmd := a.sandboxCommand(func(_ *config.Config, o *sandbox.Options) error {
 		if len(o.Args) == 0 {
 			return hint.With(errors.New("no command to run"), "write paddock run -- COMMAND")
 		}
@@ -74,7 +74,7 @@ func (a *app) runCommand() *cobra.Command {
 }
 
 func (a *app) shellCommand() *cobra.Command {
-	cmd := a.sandboxCommand(func(_ host.Host, o *sandbox.Options) error {
+	cmd := a.sandboxCommand(func(_ *config.Config, o *sandbox.Options) error {
 		o.Shell = true
 		return nil
 	})
@@ -83,46 +83,52 @@ func (a *app) shellCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) agentCommand(choose func(host.Host) agent.Profile) *cobra.Command {
+func (a *app) agentCommand(choose func(*config.Config) (agent.Profile, error)) *cobra.Command {
 	var safe bool
-	cmd := a.sandboxCommand(func(h host.Host, o *sandbox.Options) error {
-		o.Agent, o.Safe = new(choose(h)), safe
-		return nil
+	cmd := a.sandboxCommand(func(c *config.Config, o *sandbox.Options) error {
+		profile, err := choose(c)
+		o.Agent, o.Safe = &profile, safe
+		return err
 	})
 	cmd.Flags().BoolVar(&safe, "safe", false, "leave the agent's own permission prompts on")
 	return cmd
 }
 
 // sandboxCommand makes a verb that starts a sandbox. choose says what runs in it.
-func (a *app) sandboxCommand(choose func(host.Host, *sandbox.Options) error) *cobra.Command {
-	var flags config.Flags
+func (a *app) sandboxCommand(choose func(*config.Config, *sandbox.Options) error) *cobra.Command {
+	var request config.Request
 	cmd := &cobra.Command{DisableFlagsInUseLine: true, RunE: func(cmd *cobra.Command, args []string) error {
-		h, err := host.Current()
+		p, err := here()
 		if err != nil {
 			return err
 		}
-		o := sandbox.Options{Host: h, Args: args, Notify: notify}
-		if err := choose(h, &o); err != nil {
-			return err
-		}
-		dir, err := os.Getwd()
+		c, err := p.load(request)
 		if err != nil {
-			return hint.With(fmt.Errorf("finding the current directory: %w", err), "change to a project's directory")
-		}
-		if o.Store, err = store.Open(h); err != nil {
 			return err
 		}
-		request := config.Request{Dir: dir, Flags: flags, Agent: o.Agent, Args: args}
+		if err := askTrust(c); err != nil {
+			return err
+		}
+		o := sandbox.Options{Host: p.host, Store: p.store, Args: args, Notify: notify}
+		if err := choose(c, &o); err != nil {
+			return err
+		}
 		var notices []string
-		if o.Spec, notices, err = config.Resolve(h, o.Store, request); err != nil {
+		if o.Spec, notices, err = c.Spec(config.Purpose{Agent: o.Agent, Args: args}); err != nil {
 			return err
 		}
-		for _, notice := range append(notices, o.Store.Notice) {
-			notify(notice)
+		notify(strings.Join(notices, "\n"))
+		if err := confirmOpen(o.Spec.Layers); err != nil {
+			return err
+		}
+		if o.Box, err = c.Open(p.store); err != nil {
+			return err
 		}
 		a.status, err = sandbox.Run(cmd.Context(), o, console.Streams{os.Stdin, os.Stdout, os.Stderr})
 		return err
 	}}
-	addSandboxFlags(cmd, &flags)
+	addSandboxFlags(cmd, &request)
+	// What follows the command's name is the command's, even with no "--".
+	cmd.Flags().SetInterspersed(false)
 	return cmd
 }

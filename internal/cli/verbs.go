@@ -19,6 +19,12 @@ func (a *app) addVerbs(root *cobra.Command) {
 	// Verbs that review a run.
 	group("Review a run:", restoreCommand())
 
+	group("Settings:",
+		initCommand(),
+		trustCommand(),
+		configCommand(),
+	)
+
 	// Verbs about this machine.
 	root.AddCommand(
 		a.doctorCommand(),

@@ -6,88 +6,149 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
 // minDistinctive is the length from which a secret's value does not turn up in other text by chance.
 const minDistinctive = 12
 
-func isVariable(name string) bool {
-	for i, c := range name {
-		if c != '_' && (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (i == 0 || c < '0' || c > '9') {
-			return false
-		}
+const ownFileOnly = "only your own paddock.mod, in paddock's config directory, can do that"
+
+func (b *builder) env(s Setting) error {
+	name := s.Args[0]
+	if !modfile.IsVariable(name) {
+		return s.fail(fmt.Errorf("%q is not a variable's name", text.Clip(name)), "use letters, digits and _")
 	}
-	return name != ""
+	if s.fromProject && slices.Contains(agent.URLVariables(), name) {
+		return s.fail(fmt.Errorf("%s would move an agent's key to another host", name), ownFileOnly)
+	}
+	if s.fromProject && len(s.Args) == 1 && slices.Contains(agent.KeyVariables(), name) {
+		b.notice(s, name+" stays outside; an agent gets a stand-in for it")
+		return nil
+	}
+	value, set := b.host.LookupEnv(name)
+	switch {
+	case len(s.Args) > 1 && s.isFlag():
+		value = s.Args[1]
+	case len(s.Args) > 1:
+		var err error
+		if value, err = b.expand(s); err != nil {
+			return err
+		}
+	case !set && s.isFlag() && !b.Looking:
+		return s.fail(fmt.Errorf("%s is not set", name), "export it, or write --env "+name+"=VALUE")
+	case !set:
+		return nil
+	}
+	// A base URL is for the agent's profile to pass on, in a form that works inside.
+	if b.Agent != nil && slices.Contains(agent.URLVariables(), name) {
+		b.AgentGiven = append(b.AgentGiven, spec.Var{Name: name, Value: value})
+		return nil
+	}
+	b.Env = append(b.Env, spec.Var{Name: name, Value: value})
+	return nil
 }
 
-// parseVar reads NAME or NAME=VALUE.
-func parseVar(h host.Host, text string) (spec.Var, error) {
-	name, value, given := strings.Cut(text, "=")
-	if !isVariable(name) {
-		return spec.Var{}, badFlag("env", name, errors.New("not a variable's name"), "write --env NAME or --env NAME=VALUE")
-	}
-	if !given {
-		if value, given = h.LookupEnv(name); !given {
-			return spec.Var{}, badFlag("env", name, errors.New("that variable is not set"), "export it, or write --env "+name+"=VALUE")
+func (b *builder) expand(s Setting) (string, error) {
+	var key string
+	value, err := modfile.Expand(s.Args[1], func(name string) (string, bool) {
+		if s.fromProject && slices.Contains(agent.KeyVariables(), name) {
+			key = name
 		}
+		return b.host.LookupEnv(name)
+	})
+	switch {
+	case key != "":
+		return "", s.fail(fmt.Errorf("that would put the agent's key %s inside", key), ownFileOnly)
+	case err != nil && (!b.Looking || !errors.Is(err, modfile.ErrUnset)):
+		return "", s.Pos.Wrap(err)
 	}
-	return spec.Var{Name: name, Value: value}, nil
+	return value, nil
 }
 
-// parseSecret reads NAME@HOST[,HOST].
-func parseSecret(h host.Host, text string) (spec.Secret, error) {
-	const form = "export the value in a variable, and write --secret NAME@HOST[,HOST]"
-	name, hosts, _ := strings.Cut(text, "@")
-	if !isVariable(name) {
-		// What stands there may be the value itself, so it is not repeated.
-		return spec.Secret{}, hint.With(errors.New("--secret does not start with a variable's name"), form)
+// secret reads NAME HOST... [shared] [from COMMAND].
+func (b *builder) secret(s Setting) error {
+	const form = `write NAME HOST... [shared] [from "COMMAND"]`
+	secret := spec.Secret{Name: s.Args[0], From: s.Args[0]}
+	if !modfile.IsVariable(secret.Name) {
+		return s.fail(errors.New("a secret starts with a variable's name"), form)
 	}
-	if hosts == "" {
-		return spec.Secret{}, badFlag("secret", name, errors.New("no host is named"), form)
-	}
-	secret := spec.Secret{Name: name, From: name, Hosts: strings.Split(hosts, ",")}
-	for _, host := range secret.Hosts {
-		if _, err := policy.ParseSecretHost(host); err != nil {
-			return spec.Secret{}, badFlag("secret", name, err, form)
+	layer := b.layer(secretsLayer(s.Layer))
+	for rest := s.Args[1:]; len(rest) > 0; rest = rest[1:] {
+		switch word := rest[0]; {
+		case strings.EqualFold(word, "shared"):
+			secret.Shared = true
+		case strings.EqualFold(word, "from") && len(rest) > 1 && !s.isFlag():
+			if secret.Command, rest = rest[1], rest[1:]; len(rest) > 1 && !strings.EqualFold(rest[1], "shared") {
+				return s.fail(errors.New("the command is one word, and comes after the hosts"), form)
+			}
+		case word == "=" || strings.EqualFold(word, "from"):
+			return s.fail(errors.New("a secret's value comes from your variable or from a command, never from a file"), form)
+		default:
+			rule, err := policy.ParseSecretHost(word)
+			if err != nil {
+				return s.Pos.Wrap(err)
+			}
+			rule.Origin = s.Pos.String()
+			layer.Rules, secret.Hosts = append(layer.Rules, rule), append(secret.Hosts, word)
 		}
 	}
-	if h.Getenv(name) == "" {
-		return spec.Secret{}, badFlag("secret", name, errors.New("that variable is not set"), "export "+name+" with the secret's value first")
+	earlier := slices.IndexFunc(b.Secrets, func(other spec.Secret) bool { return other.Name == secret.Name })
+	switch {
+	case len(secret.Hosts) == 0:
+		return s.fail(fmt.Errorf("the secret %s has no host", secret.Name), form)
+	case s.fromProject && secret.Command != "":
+		return s.fail(errors.New("a project cannot give a secret's value by a command"), ownFileOnly)
+	case s.fromProject && agent.MovesKey(secret.Name, secret.Hosts):
+		return s.fail(fmt.Errorf("that would send the agent's key %s to another host", secret.Name), ownFileOnly)
+	case secret.Command == "" && earlier < 0 && !b.Looking && b.host.Getenv(secret.From) == "":
+		if keys, err := b.store.Keys(); err != nil {
+			return err
+		} else if keys[secret.From] == "" {
+			return s.fail(fmt.Errorf("%s is not set", secret.Name), "export it, or store it with paddock auth set "+secret.Name)
+		}
 	}
-	return secret, nil
+	b.addSecret(secret)
+	return nil
 }
 
-// joinSecrets gives a secret that is named twice the hosts of both.
-func joinSecrets(all []spec.Secret) []spec.Secret {
-	var joined []spec.Secret
-	for _, secret := range all {
-		if i := slices.IndexFunc(joined, func(s spec.Secret) bool { return s.Name == secret.Name }); i >= 0 {
-			joined[i].Hosts = slices.Concat(joined[i].Hosts, secret.Hosts)
-		} else {
-			joined = append(joined, secret)
+// addSecret keeps the hosts of a secret that is named twice apart, as only some of them may be shared.
+// The value comes from one place for all.
+func (b *builder) addSecret(secret spec.Secret) {
+	for i, other := range b.Secrets {
+		if other.Name == secret.Name && secret.Command == "" {
+			secret.From, secret.Command = other.From, other.Command
+		} else if other.Name == secret.Name {
+			b.Secrets[i].Command = secret.Command
 		}
 	}
-	return joined
+	b.Secrets = append(b.Secrets, secret)
 }
 
 // checkSecretsStayOut catches the slips that would carry a value inside after all.
-func checkSecretsStayOut(h host.Host, s *spec.Spec, args []string) error {
-	for _, secret := range s.Secrets {
-		value := h.Getenv(secret.From)
+func (b *builder) checkSecretsStayOut() error {
+	for _, secret := range b.Secrets {
+		value := b.host.Getenv(secret.From)
 		holds := func(text string) bool { return len(value) >= minDistinctive && strings.Contains(text, value) }
-		for _, v := range slices.Concat(s.AgentEnv, s.Env) {
+		for _, v := range slices.Concat(b.AgentEnv, b.Env) {
 			if v.Name == secret.Name || v.Name == secret.From || holds(v.Value) {
-				return hint.With(fmt.Errorf("--env %s clashes with the secret %s, whose value must stay outside", v.Name, secret.Name),
-					"leave that --env out: inside, $"+secret.Name+" holds a stand-in that works in its place")
+				return hint.With(fmt.Errorf("the variable %s clashes with the secret %s, whose value must stay outside", v.Name, secret.Name),
+					"leave it out of --env and env: inside, $"+secret.Name+" holds a stand-in that works in its place")
 			}
 		}
-		if slices.ContainsFunc(args, holds) {
+		if slices.ContainsFunc(b.Args, holds) {
 			return hint.With(fmt.Errorf("the command line holds the value of the secret %s", secret.Name),
 				"let a shell inside expand it, with single quotes: sh -c '... $"+secret.Name+"'")
+		}
+		for _, file := range b.Spec.Files {
+			if holds(string(file.Content)) {
+				return hint.With(fmt.Errorf("the file for %s holds the value of the secret %s", file.Guest, secret.Name), "take it out of files")
+			}
 		}
 	}
 	return nil

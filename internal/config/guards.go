@@ -1,45 +1,43 @@
 package config
 
 import (
-	"cmp"
-	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/workspace"
 )
 
-// resolveGuards reads the flags about guards. The workspace and the shares are known by now.
-func resolveGuards(h host.Host, f Flags, s *spec.Spec) error {
-	s.Guards = spec.Guards{Git: cmp.Or(spec.GitMode(f.Git), spec.GitGuarded)}
-	if !slices.Contains([]spec.GitMode{spec.GitGuarded, spec.GitHidden, spec.GitOpen}, s.Guards.Git) {
-		return badFlag("git", f.Git, errors.New("no such mode"), "choose guarded, hidden or open")
-	}
-	ws := workspace.Workspace{Root: s.Workspace, Dir: s.Dir}
-	for _, flag := range []struct {
-		name  string
-		guard layout.Guard
-		typed []string
-		to    *[]string
-	}{
-		{"protect", layout.Protect, f.Protect, &s.Guards.Protect},
-		{"mask", layout.Mask, f.Mask, &s.Guards.Mask},
-		{"expose", "", f.Expose, &s.Guards.Expose},
-	} {
-		for _, typed := range flag.typed {
-			path := typed
-			if rest, ok := strings.CutPrefix(typed, "~/"); ok {
-				path = h.Home + "/" + rest
-			}
-			pattern, err := ws.Pattern(path, flag.guard)
-			if err != nil {
-				return badFlag(flag.name, typed, err, "")
-			}
-			*flag.to = append(*flag.to, pattern)
-		}
+func (b *builder) gitMode(s Setting) error {
+	b.Guards.Git = spec.GitMode(strings.ToLower(s.Args[0]))
+	if !slices.Contains([]spec.GitMode{spec.GitGuarded, spec.GitHidden, spec.GitOpen}, b.Guards.Git) {
+		return s.bad("a git mode", "choose guarded, hidden or open")
 	}
 	return nil
+}
+
+func (b *builder) guard(s Setting) error {
+	pattern, err := b.Pattern(s)
+	list := map[modfile.Key]*[]string{modfile.Protect: &b.Guards.Protect, modfile.Mask: &b.Guards.Mask, modfile.Expose: &b.Guards.Expose}[s.Key]
+	*list = append(*list, pattern)
+	return err
+}
+
+// Pattern returns what a protect, mask or expose setting puts in a Spec's Guards.
+// A flag's path starts at the current directory, and a file's at the workspace's root.
+func (c *Config) Pattern(s Setting) (string, error) {
+	ws, path := c.Workspace, s.Args[0]
+	if !s.isFlag() {
+		ws.Dir = ws.Root
+	}
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		path = c.host.Home + "/" + rest
+	}
+	pattern, err := ws.Pattern(path, map[modfile.Key]layout.Guard{modfile.Protect: layout.Protect, modfile.Mask: layout.Mask}[s.Key])
+	if err != nil {
+		return "", s.fail(fmt.Errorf("%s: %w", s.Args[0], err), "name a path in the workspace")
+	}
+	return pattern, nil
 }

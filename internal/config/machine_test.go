@@ -22,7 +22,7 @@ func FuzzParseSizeAndForward(f *testing.F) {
 		if size, err := parseSize(text); err == nil && size < 1 {
 			t.Fatalf("%q gives the size %d", text, size)
 		}
-		if forward, err := parseForward(text); err == nil && (forward.Host == 0 || forward.Guest == 0) {
+		if forward, err := ParseForward(text); err == nil && (forward.Host == 0 || forward.Guest == 0) {
 			t.Fatalf("%q gives %+v", text, forward)
 		}
 	})

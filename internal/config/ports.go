@@ -9,39 +9,51 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
-func resolvePorts(h host.Host, f Flags, s *spec.Spec) error {
-	for _, text := range f.HostPorts {
-		port, err := parsePort(text)
-		if err != nil {
-			return badFlag("host-port", text, err, "write --host-port 5432")
-		}
-		if !slices.Contains(s.HostPorts, port) {
-			s.HostPorts = append(s.HostPorts, port)
+func (b *builder) hostPort(s Setting) error {
+	// clawk writes HOST:GUEST here, which is understood where the two are the same.
+	ports, err := ParseForward(s.Args[0])
+	if err == nil && ports.Host != ports.Guest {
+		err = errors.New("a host port has the same number inside")
+	}
+	if err != nil {
+		return s.fail(err, "give one port, such as 5432")
+	}
+	if _, offline := b.last(modfile.NoNetwork); offline && !s.isFlag() || slices.Contains(b.HostPorts, ports.Host) {
+		return nil
+	}
+	b.HostPorts = append(b.HostPorts, ports.Host)
+	return b.checkPorts(s)
+}
+
+func (b *builder) forward(s Setting) error {
+	forward, err := ParseForward(s.Args[0])
+	if err != nil {
+		return s.fail(err, "write HOST[:GUEST], such as 8080:80; an agent's own -p goes after --")
+	}
+	if !slices.Contains(b.Forwards, forward) {
+		b.Forwards = append(b.Forwards, forward)
+	}
+	return b.checkPorts(s)
+}
+
+func (b *builder) checkPorts(s Setting) error {
+	for i, f := range b.Forwards {
+		if slices.ContainsFunc(b.Forwards[:i], func(other spec.Forward) bool { return other.Host == f.Host }) ||
+			slices.Contains(b.HostPorts, f.Host) || slices.Contains(b.HostPorts, f.Guest) {
+			return s.fail(fmt.Errorf("another forward or host port has a port of %s", s.Args[0]), "give each a port of its own")
 		}
 	}
-	for _, text := range f.Publish {
-		forward, err := parseForward(text)
-		switch {
-		case err != nil:
-			return badFlag("publish", text, err, "write -p HOST[:GUEST], such as -p 8080:80; an agent's own -p goes after --")
-		case slices.Contains(s.Forwards, forward):
-			continue
-		case slices.ContainsFunc(s.Forwards, func(other spec.Forward) bool { return other.Host == forward.Host }),
-			slices.Contains(s.HostPorts, forward.Host), slices.Contains(s.HostPorts, forward.Guest):
-			return badFlag("publish", text, errors.New("another -p or --host-port has that port"), "give each a port of its own")
-		}
-		s.Forwards = append(s.Forwards, forward)
-	}
-	if f.SSHAgent {
-		s.SSHAgent = h.Getenv("SSH_AUTH_SOCK")
-		if info, err := os.Stat(s.SSHAgent); err != nil || info.Mode().Type() != fs.ModeSocket {
-			return hint.With(errors.New("--ssh-agent: SSH_AUTH_SOCK names no socket"), `start an agent first: eval "$(ssh-agent)" && ssh-add`)
-		}
+	return nil
+}
+
+func (b *builder) sshAgent(s Setting) error {
+	b.SSHAgent = b.host.Getenv("SSH_AUTH_SOCK")
+	if info, err := os.Stat(b.SSHAgent); !b.Looking && (err != nil || info.Mode().Type() != fs.ModeSocket) {
+		return s.fail(errors.New("SSH_AUTH_SOCK names no socket"), `start an agent first: eval "$(ssh-agent)" && ssh-add`)
 	}
 	return nil
 }
@@ -54,8 +66,8 @@ func parsePort(text string) (uint16, error) {
 	return uint16(port), nil
 }
 
-// parseForward reads HOST[:GUEST].
-func parseForward(text string) (f spec.Forward, err error) {
+// ParseForward reads HOST[:GUEST].
+func ParseForward(text string) (f spec.Forward, err error) {
 	outer, inner, both := strings.Cut(text, ":")
 	if f.Host, err = parsePort(outer); err != nil || !both {
 		return spec.Forward{Host: f.Host, Guest: f.Host}, err

@@ -4,111 +4,163 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/store"
 )
 
-const shareForm = "write --share PATH[:GUEST][:rw], where PATH exists and GUEST is absolute or starts with ~/"
+const (
+	// clawkHome is the home in clawk's sandboxes, which files written for it name.
+	clawkHome = "/home/agent"
+	// maxCopied bounds all copied files together. They are held in memory.
+	maxCopied = 16 << 20
+)
 
-func parseShares(h host.Host, s *spec.Spec, texts []string) ([]spec.Share, error) {
-	shares, err := parseEach(texts, func(text string) (spec.Share, error) { return parseShare(h, s.Dir, text) })
-	if err != nil {
-		return nil, err
+func absolute(h host.Host, dir, path string) string {
+	if path == "~" || strings.HasPrefix(path, "~/") {
+		return filepath.Join(h.Home, path[1:])
+	} else if filepath.IsAbs(path) {
+		return filepath.Clean(path)
 	}
-	spelled := make([]string, len(shares))
-	for i := range shares {
-		spelled[i] = shares[i].Host
-		if shares[i].Host, err = filepath.EvalSymlinks(spelled[i]); errors.Is(err, fs.ErrNotExist) {
-			return nil, badFlag("share", texts[i], fmt.Errorf("%s does not exist", spelled[i]), "check the path, or make it first")
-		} else if err != nil {
-			return nil, badFlag("share", texts[i], err, "check the path")
+	return filepath.Join(dir, path)
+}
+
+// places reads HOST [GUEST] [OPTION]. It leaves the links in the host's path.
+func (b *builder) places(s Setting, form string) (outer, inner, option string, err error) {
+	outer = absolute(b.host, s.dir, s.Args[0])
+	inner, rest := outer, s.Args[1:]
+	if len(rest) > 0 && (filepath.IsAbs(rest[0]) || rest[0] == "~" || strings.HasPrefix(rest[0], "~/")) {
+		if inner, rest = absolute(b.host, "", rest[0]), rest[1:]; host.Within(clawkHome, inner) && !s.isFlag() {
+			inner = b.host.Home + strings.TrimPrefix(inner, clawkHome)
+		}
+	}
+	if host.Within(b.host.Home, inner) {
+		inner = filepath.Join(b.host.RealHome, strings.TrimPrefix(inner, b.host.Home))
+	}
+	if len(rest) > 1 || s.Args[0] == "" {
+		return "", "", "", s.fail(errors.New("a guest path is absolute or starts with ~/"), form)
+	}
+	return outer, inner, strings.Join(rest, ""), nil
+}
+
+func (b *builder) share(s Setting) error {
+	const form = "give the host's path, then a guest path if it differs, then ro or rw"
+	outer, inner, mode, err := b.places(s, form)
+	if mode = strings.ToLower(mode); err != nil {
+		return err
+	} else if mode != "" && mode != "ro" && mode != "rw" {
+		return s.fail(fmt.Errorf("%q is neither an absolute guest path, nor ro or rw", mode), form)
+	}
+	// Of two shares at one place, that of the higher layer counts.
+	if i := slices.IndexFunc(b.Shares, func(o spec.Share) bool { return o.Guest == inner }); i >= 0 && b.shared[i].Layer != s.Layer {
+		b.Shares, b.shared = slices.Delete(b.Shares, i, i+1), slices.Delete(b.shared, i, i+1)
+	}
+	b.Shares, b.shared = append(b.Shares, spec.Share{Host: outer, Guest: inner, Writable: mode == "rw"}), append(b.shared, s)
+	return nil
+}
+
+// resolveShares makes each share's path real, and from then on distrusts the writable ones.
+func (b *builder) resolveShares() error {
+	spelled := make([]string, len(b.Shares))
+	for i, share := range b.Shares {
+		spelled[i] = share.Host
+		switch resolved, err := filepath.EvalSymlinks(share.Host); {
+		case err == nil:
+			b.Shares[i].Host = resolved
+		case b.Looking:
+		case errors.Is(err, fs.ErrNotExist):
+			return b.shared[i].fail(fmt.Errorf("%s does not exist", share.Host), "check the path, or make it first")
+		default:
+			return b.shared[i].fail(err, "check the path")
 		}
 	}
 	// An earlier run could have aimed a link in a writable tree at anything.
-	h.Untrusted = (&spec.Spec{Workspace: s.Workspace, GitDirs: s.GitDirs, Shares: shares}).Writable()
-	for i, share := range shares {
+	b.host.Untrusted = append(b.Writable(), b.store.State)
+	for i, share := range b.Shares {
 		_, links, _ := host.Host{}.Resolve(spelled[i])
 		for _, link := range links {
-			if !h.Trusts(link.Path) && h.Trusts(share.Host) {
-				return nil, badFlag("share", texts[i], fmt.Errorf("it leads through %s, a link that the sandbox can change", link.Path),
+			if !b.host.Trusts(link.Path) && b.host.Trusts(share.Host) {
+				return b.shared[i].fail(fmt.Errorf("%s leads through %s, a link that the sandbox can change", spelled[i], link.Path),
 					"if you mean "+share.Host+", share that by its own name")
 			}
 		}
 	}
-	return shares, nil
+	return b.checkShares()
 }
 
-// parseShare reads PATH[:GUEST][:rw]. It leaves the links in the host's path.
-func parseShare(h host.Host, dir, text string) (spec.Share, error) {
-	absolute := func(path string) string {
-		if path == "~" || strings.HasPrefix(path, "~/") {
-			return filepath.Join(h.Home, path[1:])
-		} else if filepath.IsAbs(path) {
-			return filepath.Clean(path)
-		}
-		return filepath.Join(dir, path)
+func (b *builder) copy(s Setting) error {
+	const form = "give the host's file, then a guest path if it differs, then a mode such as 0600"
+	_, inner, option, err := b.places(s, form)
+	if err != nil {
+		return err
 	}
-	var share spec.Share
-	path, guest := text, ""
-	if path, share.Writable = strings.CutSuffix(path, ":rw"); !share.Writable {
-		path = strings.TrimSuffix(path, ":ro")
-	}
-	// A colon may be part of a name, so the whole is tried as a path first.
-	if _, err := os.Lstat(absolute(path)); err != nil {
-		if colon := max(strings.LastIndex(path, ":/"), strings.LastIndex(path, ":~")); colon >= 0 {
-			path, guest = path[:colon], path[colon+1:]
-		} else if strings.Contains(path, ":") {
-			return spec.Share{}, badFlag("share", text, errors.New("no such path, and what follows the colon is neither a guest path nor rw"), shareForm)
+	mode := uint64(0o600)
+	if option != "" {
+		if mode, err = strconv.ParseUint(option, 8, 9); err != nil || mode&0o400 == 0 {
+			return s.fail(fmt.Errorf("%q is neither an absolute guest path nor a mode that its owner can read", option), form)
 		}
 	}
-	if path == "" || strings.HasPrefix(guest, "~") && guest != "~" && guest[1] != '/' {
-		return spec.Share{}, badFlag("share", text, errors.New("not a share"), shareForm)
+	b.Spec.Files, b.copies = append(b.Spec.Files, spec.File{Guest: inner, Mode: fs.FileMode(mode)}), append(b.copies, s)
+	return nil
+}
+
+func (b *builder) readCopies() error {
+	total := 0
+	for i, s := range b.copies {
+		file, path := &b.Spec.Files[i], absolute(b.host, s.dir, s.Args[0])
+		if b.reserved(file.Guest) || host.Within(b.Spec.Workspace, file.Guest) {
+			return s.fail(fmt.Errorf("no file can be copied to %s", file.Guest), "give it a guest path outside the workspace, such as ~/NAME")
+		} else if b.Looking {
+			continue
+		}
+		var err error
+		if file.Content, err = b.readUsersFile(path, maxCopied); err != nil {
+			return s.fail(fmt.Errorf("copying %s: %w", path, err), "name a file of yours; a directory goes under shares")
+		} else if total += len(file.Content); total > maxCopied {
+			return s.fail(errors.New("the copied files are over 16 MiB together"), "put large ones under shares")
+		}
 	}
-	share.Host, share.Guest = absolute(path), absolute(path)
-	if guest != "" {
-		share.Guest = absolute(guest)
-	}
-	if host.Within(h.Home, share.Guest) {
-		share.Guest = filepath.Join(h.RealHome, strings.TrimPrefix(share.Guest, h.Home))
-	}
-	return share, nil
+	return nil
+}
+
+func isKernels(path string) bool {
+	within := func(dir string) bool { return host.Within(dir, path) }
+	return slices.ContainsFunc([]string{"/proc", "/sys", "/dev"}, within) && !within("/dev/shm")
+}
+
+// reserved reports whether a place inside is the sandbox's own.
+func (b *builder) reserved(guest string) bool {
+	return slices.Contains([]string{"/", "/run", b.host.RealHome, b.Spec.Workspace}, guest) || isKernels(guest) || host.Within(layout.RunDir, guest)
 }
 
 // checkShares refuses shares that would undo the sandbox, or each other.
-func checkShares(h host.Host, st store.Store, s *spec.Spec) error {
-	kernel := []string{"/proc", "/sys", "/dev"}
-	for _, dir := range st.Dirs() {
-		if host.Within(dir, s.Workspace) {
-			return hint.With(fmt.Errorf("the workspace %s lies in paddock's own %s", s.Workspace, dir), "start in a project's directory")
+func (b *builder) checkShares() error {
+	for _, dir := range b.store.Dirs() {
+		if host.Within(dir, b.Spec.Workspace) {
+			return hint.With(fmt.Errorf("the workspace %s lies in paddock's own %s", b.Spec.Workspace, dir), "start in a project's directory")
 		}
 	}
-	for i, share := range s.Shares {
-		holds := func(path string) func(string) bool {
-			return func(dir string) bool { return host.Within(dir, path) }
-		}
+	for i, share := range b.Shares {
 		var cause, next string
 		switch {
-		case share.Host == "/" || slices.ContainsFunc(kernel, holds(share.Host)) && !host.Within("/dev/shm", share.Host):
+		case share.Host == "/" || isKernels(share.Host):
 			cause, next = "it would show the host's processes or devices", "share the files that are needed"
-		case slices.ContainsFunc(st.Dirs(), holds(share.Host)):
+		case slices.ContainsFunc(b.store.Dirs(), func(dir string) bool { return host.Within(dir, share.Host) }):
 			cause, next = "paddock's own files are never visible inside", "copy what is needed to another place, and share that"
-		case share.Guest == "/" || share.Guest == "/run" || share.Guest == h.RealHome || share.Guest == s.Workspace ||
-			slices.ContainsFunc(append(kernel, layout.RunDir), holds(share.Guest)) && !host.Within("/dev/shm", share.Guest):
+		case b.reserved(share.Guest):
 			cause, next = "inside, "+share.Guest+" is the sandbox's own", "give it another place: --share "+share.Host+":/mnt/shared"
-		case slices.ContainsFunc(s.Shares[:i], func(o spec.Share) bool { return o.Guest == share.Guest && o != share }):
+		case slices.ContainsFunc(b.Shares[:i], func(o spec.Share) bool { return o.Guest == share.Guest && o != share }):
 			cause, next = "another share is at "+share.Guest+" too", "give each a place of its own"
 		default:
 			continue
 		}
-		return badFlag("share", share.Host, errors.New(cause), next)
+		return b.shared[i].fail(fmt.Errorf("%s: %s", share.Host, cause), next)
 	}
 	return nil
 }

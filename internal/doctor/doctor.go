@@ -54,7 +54,7 @@ func Examine(ctx context.Context, h host.Host) (r Report, err error) {
 	}
 	defer func() { err = errors.Join(err, ground.Remove()) }()
 
-	abilities, err := try(ctx, ground, config.Flags{}, "version")
+	abilities, err := try(ctx, ground, nil, "version")
 	if r.OK = err == nil; r.OK {
 		r.Checks = []Check{
 			{Name: "sandbox", Status: OK, Detail: "a command ran in new namespaces"},
@@ -71,9 +71,8 @@ func Examine(ctx context.Context, h host.Host) (r Report, err error) {
 	return r, nil
 }
 
-func try(ctx context.Context, ground *trial.Ground, flags config.Flags, args ...string) (*link.Abilities, error) {
-	flags.Timeout = patience
-	s, err := ground.Resolve(flags)
+func try(ctx context.Context, ground *trial.Ground, flags []config.Flag, args ...string) (*link.Abilities, error) {
+	s, err := ground.Resolve(patience, flags...)
 	if err != nil {
 		return nil, err
 	}
@@ -143,16 +142,15 @@ func capture(uncaptured string) Check {
 // options tries each flag that needs more of the machine.
 func options(ctx context.Context, ground *trial.Ground) (checks []Check) {
 	for _, o := range []struct {
-		name, verb, fix string
-		flags           config.Flags
+		name, value, verb, fix string
 	}{
-		{name: "memory", verb: "version", flags: config.Flags{Memory: "1GiB"}},
-		{name: "cpus", verb: "version", flags: config.Flags{CPUs: "1"}},
-		{name: "pids", verb: "version", flags: config.Flags{PIDs: "1024"}},
-		{name: "nested", verb: nestVerb, flags: config.Flags{Nested: true}, fix: "raise user.max_user_namespaces with sysctl, or lift the security policy that forbids them"},
+		{name: "memory", value: "1GiB", verb: "version"},
+		{name: "cpus", value: "1", verb: "version"},
+		{name: "pids", value: "1024", verb: "version"},
+		{name: "nested", verb: nestVerb, fix: "raise user.max_user_namespaces with sysctl, or lift the security policy that forbids them"},
 	} {
 		c := Check{Name: o.name, Status: OK, Detail: "--" + o.name + " works"}
-		if _, err := try(ctx, ground, o.flags, o.verb); err != nil {
+		if _, err := try(ctx, ground, []config.Flag{{Name: o.name, Value: o.value}}, o.verb); err != nil {
 			if c.Status, c.Detail, c.Fix = Gap, err.Error(), hint.Of(err); c.Fix == "" {
 				c.Fix = o.fix
 			}

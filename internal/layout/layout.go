@@ -18,7 +18,7 @@ type Kind string
 const (
 	Bind    Kind = "bind"    // the host's file or directory at Source
 	Tmpfs   Kind = "tmpfs"   // an empty directory in memory, always writable
-	File    Kind = "file"    // a read-only file that holds Data
+	File    Kind = "file"    // a file in memory that holds Data
 	Symlink Kind = "symlink" // a link that says Source
 )
 

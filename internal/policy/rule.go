@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/net/publicsuffix"
 
@@ -37,6 +38,8 @@ func (a Action) String() string {
 type Rule struct {
 	// Reason says what the rule is for. It is optional.
 	Reason string
+	// Origin says where it was written: a file and its line, or a flag. It is empty for paddock's own.
+	Origin string
 	Action Action
 	// Private lets an allowed name resolve to a private address with no address rule.
 	// It is for servers from the user's own settings. An address deny still applies.
@@ -52,6 +55,28 @@ type Rule struct {
 type Layer struct {
 	Name  string
 	Rules []Rule
+	// Sources are the blocklists whose names the layer denies as well.
+	Sources []Source
+}
+
+// A Source is the address of a blocklist.
+type Source struct {
+	URL string
+	// Refresh is the age at which it is fetched again.
+	Refresh time.Duration
+	Origin  string
+}
+
+// Opens returns a rule of the layers that amounts to an open network, if there is one.
+func Opens(layers []Layer) (Rule, bool) {
+	for _, layer := range layers {
+		for _, rule := range layer.Rules {
+			if rule.Open() {
+				return rule, true
+			}
+		}
+	}
+	return Rule{}, false
 }
 
 const (

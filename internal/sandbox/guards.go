@@ -18,7 +18,7 @@ func (in *instance) planWorkspace(ctx context.Context) (workspace.Plan, error) {
 	w.Frozen = w.ReadOnly && !slices.ContainsFunc(s.Shares, func(share spec.Share) bool {
 		return share.Writable && host.Within(s.Workspace, share.Host)
 	})
-	plan, err := w.Guard(ctx, in.Host, in.box.Dir)
+	plan, err := w.Guard(ctx, in.Host, in.Box.Dir)
 	in.cleanups = append(in.cleanups, func() (err error) {
 		// With no guard the start has failed, but it may have swept up after a crash.
 		reports := plan.Notices

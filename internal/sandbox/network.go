@@ -31,11 +31,8 @@ func (in *instance) connect(ctx context.Context, network link.Network) error {
 		Roots:     in.roots,
 		Proxies:   proxies,
 	}
-	for _, secret := range in.Spec.Secrets {
-		config.Secrets = append(config.Secrets, gateway.Secret{
-			Name: secret.Name, StandIn: in.box.StandIn(secret.Name), Value: in.Host.Getenv(secret.From),
-			Hosts: secret.Hosts, Shared: secret.Shared,
-		})
+	if config.Secrets, err = in.secrets(ctx); err != nil {
+		return err
 	}
 	g, err := gateway.New(config)
 	if err != nil {

@@ -42,10 +42,13 @@ func (in *instance) makePlan(ctx context.Context) (plan, error) {
 	if err != nil {
 		return plan{}, err
 	}
+	for _, file := range s.Files {
+		shares = append(shares, layout.Mount{Kind: layout.File, Target: file.Guest, Data: file.Content, Mode: file.Mode, Writable: true})
+	}
 	standIns := map[string]string{}
 	var secretEnv []spec.Var
 	for _, secret := range s.Secrets {
-		standIns[secret.Name] = in.box.StandIn(secret.Name)
+		standIns[secret.Name] = in.Box.StandIn(secret.Name)
 		secretEnv = append(secretEnv, spec.Var{Name: secret.Name, Value: standIns[secret.Name]})
 	}
 	launch := agent.Launch{Argv: in.Args}
@@ -83,7 +86,7 @@ func (in *instance) planSystem() (view.View, error) {
 		system.Mounts = append(system.Mounts, layout.Mount{Kind: layout.Tmpfs, Target: dir, Mode: fs.ModeSticky | 0o777, Size: in.Spec.TmpSize})
 	}
 	system.Mounts = slices.Concat(system.Mounts, trust, []layout.Mount{
-		{Kind: layout.Bind, Source: in.box.Home(), Target: in.Host.RealHome, Writable: true, Private: true},
+		{Kind: layout.Bind, Source: in.Box.Home(), Target: in.Host.RealHome, Writable: true, Private: true},
 		{Kind: layout.Tmpfs, Target: "/run", Size: in.Spec.TmpSize, Sockets: true},
 		{Kind: layout.Bind, Source: self, Target: layout.Self},
 	})
@@ -92,13 +95,13 @@ func (in *instance) planSystem() (view.View, error) {
 }
 
 func (in *instance) planAgent(standIns map[string]string, covers []layout.Cover) (agent.Launch, error) {
-	home, err := os.OpenRoot(in.box.Home())
+	home, err := os.OpenRoot(in.Box.Home())
 	if err != nil {
 		return agent.Launch{}, fmt.Errorf("opening the sandbox's home: %w", err)
 	}
 	defer home.Close()
 	return in.Agent.Prepare(agent.Setup{
-		Spec: in.Spec, Host: in.Host, Home: home, StandIns: standIns, Covers: covers, Safe: in.Safe, Args: in.Args,
+		Spec: in.Spec, Host: agent.Given(in.Host, in.Spec.AgentGiven), Home: home, StandIns: standIns, Covers: covers, Safe: in.Safe, Args: in.Args,
 	})
 }
 

@@ -63,7 +63,7 @@ func (in *instance) copyKnownHosts() error {
 	} else if err != nil {
 		return err
 	}
-	home, err := os.OpenRoot(in.box.Home())
+	home, err := os.OpenRoot(in.Box.Home())
 	if err != nil {
 		return err
 	}

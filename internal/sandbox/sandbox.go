@@ -29,6 +29,7 @@ const (
 type Options struct {
 	Host  host.Host
 	Store store.Store
+	Box   store.Sandbox
 	Spec  *spec.Spec
 	// Agent, if set, is what runs, with Args. Otherwise Args is the command, or with Shell the shell's arguments.
 	Agent *agent.Profile
@@ -45,7 +46,6 @@ type Options struct {
 // instance is one running sandbox.
 type instance struct {
 	Options
-	box       store.Sandbox
 	authority *ca.Authority
 	enclosure wall.Enclosure
 	client    *link.Client
@@ -101,10 +101,7 @@ func (in *instance) enclose(ctx context.Context) (err error) {
 }
 
 func (in *instance) prepare(ctx context.Context) (err error) {
-	if in.box, err = in.Store.Sandbox(in.Spec.Name, in.Spec.Workspace); err != nil {
-		return err
-	}
-	if in.authority, err = ca.Open(filepath.Join(in.box.Dir, "ca")); err != nil {
+	if in.authority, err = ca.Open(filepath.Join(in.Box.Dir, "ca")); err != nil {
 		return err
 	}
 	in.plan, err = in.makePlan(ctx)

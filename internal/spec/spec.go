@@ -3,6 +3,7 @@
 package spec
 
 import (
+	"io/fs"
 	"net/url"
 	"time"
 
@@ -22,15 +23,23 @@ type Spec struct {
 	GitDirs []string
 	Guards  Guards
 	Shares  []Share
+	Files   []File
 	// Programs are the host's programs that must run inside, wherever they are installed.
 	Programs []string
 	// AgentEnv is laid over the clean environment, and then Env, which holds what the user asked for, in order.
 	AgentEnv, Env []Var
+	// AgentGiven is what the agent's profile is told beyond the host's environment: base URLs
+	// from the user's settings, and with any value the keys that are kept elsewhere.
+	AgentGiven []Var
+	// Instructions are added to the agent's own. AgentMemory is its memory until it has one.
+	Instructions, AgentMemory []string
 
 	// Layers holds the network rules, lowest first.
 	Layers  []policy.Layer
 	Secrets []Secret
 	Routes  []Route
+	// Pushes, on each host that they name, are all that git can push.
+	Pushes []policy.Push
 	// HostPorts are ports on the host's loopback that appear on the sandbox's.
 	HostPorts []uint16
 	Forwards  []Forward
@@ -102,6 +111,13 @@ type Share struct {
 	Writable bool
 }
 
+// A File is a copy of one of the user's. Changes to it are gone with the run.
+type File struct {
+	Guest   string
+	Content []byte
+	Mode    fs.FileMode
+}
+
 // A Var is an environment variable inside.
 type Var struct {
 	Name, Value string
@@ -110,8 +126,10 @@ type Var struct {
 // A Secret is a variable that holds a stand-in inside, which the gateway swaps for the value.
 type Secret struct {
 	Name string
-	// From names the host's variable that holds the value.
+	// From names the host's variable that holds the value, or failing that the stored key.
 	From string
+	// Command, if set, prints the value instead. It is the user's own, and runs on the host.
+	Command string
 	// Hosts are the only places that get the value, each a rule's host with an optional port (443 without).
 	Hosts []string
 	// Shared lets requests to those hosts carry other credentials as well.

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,31 +14,61 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/modfile"
 )
 
 const (
-	recordVersion    = 1
-	recordFile       = "record.json"
-	defaultNamespace = "default"
-	maxNameStem      = 32
+	recordFile  = "record.json"
+	maxNameStem = 32
+	// DefaultNamespace holds the sandboxes that name no other.
+	DefaultNamespace = "default"
 )
+
+// ID names a sandbox.
+type ID struct {
+	Namespace, Name string
+}
+
+// ParseID reads NAME or NAMESPACE/NAME.
+func ParseID(s string) (ID, error) {
+	id := ID{DefaultNamespace, s}
+	if namespace, name, ok := strings.Cut(s, "/"); ok {
+		id = ID{namespace, name}
+	}
+	if err := modfile.CheckName(id.Namespace); err != nil {
+		return ID{}, err
+	}
+	return id, modfile.CheckName(id.Name)
+}
+
+func (id ID) String() string {
+	return strings.TrimPrefix(id.Namespace+"/"+id.Name, DefaultNamespace+"/")
+}
 
 // Sandbox is the lasting part of a sandbox.
 type Sandbox struct {
+	ID ID
 	// Dir is where it is kept.
-	Dir    string
-	record record
+	Dir string
+	// Record is as it was when the sandbox was opened.
+	Record Record
 }
 
-type record struct {
-	Version   int       `json:"version"`
-	Workspace string    `json:"workspace"`
+// Record is what is known of a sandbox. It never holds a secret's value.
+type Record struct {
+	Workspace Path      `json:"workspace"`
 	Created   time.Time `json:"created"`
 	// Seed is random. The stand-ins derive from it, and so tell nothing about any secret's value.
 	Seed string `json:"seed"`
+	// Primary marks the workspace's own sandbox, which is used when none is named.
+	Primary bool `json:"primary,omitempty"`
+	// Rules holds the edits of `paddock net`.
+	Rules []modfile.Entry `json:"rules,omitempty"`
 }
 
-// NameFor returns the name of a directory's own sandbox.
+func records() format[Record] { return format[Record]{} }
+
+// NameFor returns the name that a directory's own sandbox has unless its paddock.mod gives one.
 func NameFor(workspace string) string {
 	words := strings.FieldsFunc(strings.ToLower(filepath.Base(workspace)), func(r rune) bool {
 		return (r < 'a' || r > 'z') && (r < '0' || r > '9')
@@ -49,60 +78,81 @@ func NameFor(workspace string) string {
 	return strings.TrimPrefix(stem[:min(len(stem), maxNameStem)]+"-"+hex.EncodeToString(sum[:4]), "-")
 }
 
-// Sandbox opens a sandbox, and makes it on first use.
-func (s Store) Sandbox(name, workspace string) (Sandbox, error) {
-	box := Sandbox{Dir: filepath.Join(s.State, "sandboxes", defaultNamespace, name)}
-	if err := os.MkdirAll(box.Home(), 0o700); err != nil {
-		return Sandbox{}, hint.With(fmt.Errorf("making the sandbox's home: %w", err), homeHint)
+// Find opens a sandbox. It fails with fs.ErrNotExist if there is none; ID and Dir are set even so.
+func (s Store) Find(id ID) (box Sandbox, err error) {
+	box = Sandbox{ID: id, Dir: filepath.Join(s.State, "sandboxes", id.Namespace, id.Name)}
+	if box.Record, err = records().read(box.path()); err == nil && (box.Record.Seed == "" || box.Record.Workspace == "") {
+		err = hint.With(fmt.Errorf("%s is damaged: fields are missing", box.path()), "remove that file; the sandbox's home stays")
 	}
-	path := filepath.Join(box.Dir, recordFile)
-	content, err := os.ReadFile(path)
+	return box, err
+}
+
+// Sandbox opens a sandbox of the workspace, and makes it on first use.
+func (s Store) Sandbox(id ID, workspace string, primary bool) (Sandbox, error) {
+	box, err := s.Find(id)
 	if errors.Is(err, fs.ErrNotExist) {
-		content, err = create(path, record{recordVersion, workspace, time.Now().UTC().Truncate(time.Second), rand.Text()})
+		err = records().update(box.path(), func(r *Record, exists bool) error {
+			if !exists { // another start may have been quicker
+				*r = Record{Workspace: Path(workspace), Created: time.Now().UTC().Truncate(time.Second), Seed: rand.Text(), Primary: primary}
+			}
+			box.Record = *r
+			return nil
+		})
 	}
 	if err != nil {
-		return Sandbox{}, hint.With(fmt.Errorf("opening the sandbox's record: %w", err), homeHint)
+		return Sandbox{}, err
 	}
-	err = json.Unmarshal(content, &box.record)
-	switch {
-	case box.record.Version > recordVersion:
-		return Sandbox{}, hint.With(fmt.Errorf("%s was written by a newer paddock", path), "upgrade paddock")
-	case err != nil || box.record.Seed == "":
-		return Sandbox{}, hint.With(fmt.Errorf("%s is damaged", path), "remove that file; the sandbox's home stays")
-	case box.record.Workspace != string([]rune(workspace)): // as JSON keeps a name that is not UTF-8
-		return Sandbox{}, hint.With(fmt.Errorf("the sandbox %s belongs to %s", name, box.record.Workspace),
-			"rename this directory, or remove "+box.Dir)
+	if string(box.Record.Workspace) != workspace {
+		return Sandbox{}, hint.With(fmt.Errorf("the sandbox %s belongs to %s", id, box.Record.Workspace), "choose another name with -s")
+	}
+	if err := os.MkdirAll(box.Home(), 0o700); err != nil {
+		return Sandbox{}, hint.With(fmt.Errorf("making the sandbox's home: %w", err), homeHint)
 	}
 	return box, nil
 }
 
-// create writes a first record, whole or not at all. If another start was quicker, it returns that one's.
-func create(path string, r record) ([]byte, error) {
-	content, err := json.MarshalIndent(r, "", "  ")
+// Sandboxes returns every sandbox that can be opened, and an error for each that cannot.
+func (s Store) Sandboxes() (boxes []Sandbox, errs []error) {
+	dirs, err := fs.Glob(os.DirFS(filepath.Join(s.State, "sandboxes")), "*/*")
 	if err != nil {
-		return nil, err
+		return nil, []error{err}
 	}
-	temp, err := os.CreateTemp(filepath.Dir(path), ".new-*")
-	if err != nil {
-		return nil, err
+	for _, dir := range dirs {
+		id, err := ParseID(dir)
+		if err != nil {
+			continue
+		}
+		if box, err := s.Find(id); err == nil {
+			boxes = append(boxes, box)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			errs = append(errs, err)
+		}
 	}
-	defer os.Remove(temp.Name())
-	_, err = temp.Write(append(content, '\n'))
-	if err := errors.Join(err, temp.Sync(), temp.Close()); err != nil {
-		return nil, err
-	}
-	if err := os.Link(temp.Name(), path); err != nil && !errors.Is(err, fs.ErrExist) {
-		return nil, err
-	}
-	return os.ReadFile(path)
+	return boxes, errs
 }
+
+// Update changes the record as it is on disk now.
+func (b *Sandbox) Update(change func(*Record) error) error {
+	return records().update(b.path(), func(r *Record, exists bool) error {
+		if !exists {
+			return hint.With(fmt.Errorf("the sandbox %s: %w", b.ID, fs.ErrNotExist), "it was removed just now; run the command again")
+		}
+		err := change(r)
+		if err == nil {
+			b.Record = *r
+		}
+		return err
+	})
+}
+
+func (b Sandbox) path() string { return filepath.Join(b.Dir, recordFile) }
 
 // Home is the sandbox's private home. The sandbox can write it, so all in it is hostile.
 func (b Sandbox) Home() string { return filepath.Join(b.Dir, "home") }
 
 // StandIn returns what the variable of a secret holds inside.
 func (b Sandbox) StandIn(name string) string {
-	mac := hmac.New(sha256.New, []byte(b.record.Seed))
+	mac := hmac.New(sha256.New, []byte(b.Record.Seed))
 	mac.Write([]byte(name))
 	return "paddock-stand-in-" + hex.EncodeToString(mac.Sum(nil)[:16])
 }

@@ -14,7 +14,7 @@ func TestFirstStartsAtOnceAgreeOnStandIns(t *testing.T) {
 	var wg sync.WaitGroup
 	for i := range standIns {
 		wg.Go(func() {
-			box, err := s.Sandbox("shop", "/work/caf\xe9")
+			box, err := s.Sandbox(ID{"a", "shop"}, "/work/caf\xe9", true)
 			if err != nil {
 				t.Error(err)
 			}
@@ -27,8 +27,8 @@ func TestFirstStartsAtOnceAgreeOnStandIns(t *testing.T) {
 			t.Fatalf("the stand-ins differ: %q", standIns)
 		}
 	}
-	box, _ := s.Sandbox("shop", "/work/caf\xe9")
-	other, _ := s.Sandbox("other", "/work/other")
+	box, _ := s.Sandbox(ID{"a", "shop"}, "/work/caf\xe9", true)
+	other, _ := s.Sandbox(ID{"a", "other"}, "/work/other", true)
 	if box.StandIn("OTHER") == standIns[0] || other.StandIn("KEY") == standIns[0] {
 		t.Error("another secret or sandbox has the same stand-in")
 	}
@@ -41,12 +41,12 @@ func TestARecordThatCannotBeUsedIsLeftAlone(t *testing.T) {
 		`{"version": 1, "seed": "x", "workspace": "/elsewhere"}`: "belongs to /elsewhere",
 	} {
 		s := Store{State: t.TempDir()}
-		box, _ := s.Sandbox("shop", "/work")
+		box, _ := s.Sandbox(ID{"a", "shop"}, "/work", true)
 		path := filepath.Join(box.Dir, recordFile)
 		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		_, err := s.Sandbox("shop", "/work")
+		_, err := s.Sandbox(ID{"a", "shop"}, "/work", true)
 		if after, _ := os.ReadFile(path); err == nil || !strings.Contains(err.Error(), want) || string(after) != content {
 			t.Errorf("%s gives %v and leaves %s", content, err, after)
 		}

@@ -35,3 +35,43 @@ func Quote(s string) string {
 	}
 	return "'" + strings.ReplaceAll(Escape(s), "'", `'\''`) + "'"
 }
+
+// Clip shortens a word that is too long to repeat in a message.
+func Clip(s string) string {
+	const most = 80
+	if runes := []rune(s); len(runes) > most {
+		return string(runes[:most]) + "..."
+	}
+	return s
+}
+
+// Nearest returns the known word that was most likely meant, or "" if none is close.
+func Nearest(word string, known []string) string {
+	word = Clip(word)
+	best, least := "", max(2, len(word)/3)+1
+	for _, candidate := range known {
+		if d := distance(word, candidate); d < least && d < len(candidate) {
+			best, least = candidate, d
+		}
+	}
+	return best
+}
+
+// distance counts the bytes to insert, delete or replace.
+func distance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0]++
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

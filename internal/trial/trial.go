@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/console"
@@ -32,6 +33,7 @@ type Ground struct {
 	// Host has none of the user's keys, proxies or settings.
 	Host  host.Host
 	Store store.Store
+	box   store.Sandbox
 }
 
 // New makes a Ground, which its caller must remove.
@@ -75,11 +77,19 @@ func (g *Ground) furnish(user host.Host) error {
 func (g *Ground) Remove() error { return os.RemoveAll(g.Dir) }
 
 // Resolve returns the Spec that the flags give, with no host allowed.
-func (g *Ground) Resolve(flags config.Flags) (spec.Spec, error) {
-	s, _, err := config.Resolve(g.Host, g.Store, config.Request{Dir: g.Workspace, Flags: flags})
+func (g *Ground) Resolve(timeout time.Duration, flags ...config.Flag) (spec.Spec, error) {
+	c, err := config.Load(g.Host, g.Store, config.Request{Dir: g.Workspace, Flags: flags})
 	if err != nil {
 		return spec.Spec{}, err
 	}
+	s, _, err := c.Spec(config.Purpose{})
+	if err != nil {
+		return spec.Spec{}, err
+	}
+	if g.box, err = c.Open(g.Store); err != nil {
+		return spec.Spec{}, err
+	}
+	s.Timeout = timeout
 	s.Layers = nil
 	return *s, nil
 }
@@ -113,7 +123,7 @@ func (g *Ground) Run(ctx context.Context, s spec.Spec, args ...string) (out Outc
 	defer output.Close()
 	notices := make(chan string, maxNotices)
 	out.Status, err = sandbox.Run(ctx, sandbox.Options{
-		Host: g.Host, Store: g.Store, Spec: &s, Args: append([]string{self}, args...),
+		Host: g.Host, Store: g.Store, Box: g.box, Spec: &s, Args: append([]string{self}, args...),
 		Started: func(a link.Abilities) { out.Abilities = &a },
 		Notify: func(notice string) {
 			select {

@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/spec"
@@ -48,7 +47,7 @@ func Run(ctx context.Context, h host.Host, level string) (r Report, err error) {
 	}
 	w := &world{Ground: ground}
 	defer func() { err = errors.Join(err, w.remove()) }()
-	if err := w.build(config.Flags{Level: level, Timeout: 6 * patience}); err != nil {
+	if err := w.build(level); err != nil {
 		return r, err
 	}
 	promises := w.promises()

@@ -51,7 +51,7 @@ type world struct {
 	refusal error
 }
 
-func (w *world) build(flags config.Flags) (err error) {
+func (w *world) build(level string) (err error) {
 	if w.root, err = os.OpenRoot(w.Dir); err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func (w *world) build(flags config.Flags) (err error) {
 	w.put(project+".git/HEAD", "ref: refs/heads/main\n")
 	w.put(project+".git/objects/info/packs", "")
 	w.put(project+".git/refs/heads/.keep", "")
-	if w.spec, err = w.Resolve(flags); err != nil {
+	if w.spec, err = w.Resolve(6*patience, config.Flag{Name: "level", Value: cmp.Or(level, string(spec.Standard))}); err != nil {
 		return err
 	}
 	for _, dir := range []string{readOnly, writable} {

@@ -182,7 +182,7 @@ func (t *Tree) addBind(source node, m layout.Mount) error {
 }
 
 func attributes(m layout.Mount) uint64 {
-	if m.Kind == layout.Bind && m.Writable {
+	if m.Writable {
 		return plain
 	}
 	return readOnly

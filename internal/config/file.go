@@ -1,0 +1,231 @@
+package config
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/modfile"
+	"github.com/paddock-sandbox/paddock/internal/text"
+)
+
+// FileName is the name of a project's file, and of the user's own in paddock's config directory.
+const FileName = "paddock.mod"
+
+const (
+	clawkName = "clawk.mod"
+	// maxPulled bounds the files that one config file pulls in. Each is at most modfile.MaxSize.
+	maxPulled = 64
+)
+
+// File is one config file.
+type File struct {
+	*modfile.File
+	Path    string
+	Project bool
+	// Digest covers the file and all that it pulls in.
+	Digest string
+	// exposed marks a file of the user's that lies in the workspace.
+	exposed bool
+	pulled  map[modfile.Pos]string
+}
+
+func (f *File) settings(b modfile.Block, layer string) []Setting {
+	settings := make([]Setting, len(b.Entries))
+	for i, e := range b.Entries {
+		settings[i] = Setting{Entry: e, Layer: layer, dir: filepath.Dir(f.Path), fromProject: f.Project, content: f.pulled[e.Pos]}
+	}
+	return settings
+}
+
+func (f *File) blocks() []modfile.Block {
+	return slices.Concat([]modfile.Block{f.Sandbox}, f.Policies, f.Namespaces)
+}
+
+// readFiles reads the user's file and the project's, each followed by its profile.
+func (c *Config) readFiles(profile string) error {
+	suffixes := []string{""}
+	if profile != "" {
+		if err := modfile.CheckName(profile); err != nil {
+			return fmt.Errorf("--profile: %w", err)
+		}
+		suffixes = append(suffixes, "."+profile)
+	}
+	found := profile == ""
+	for _, project := range []bool{false, true} {
+		for _, suffix := range suffixes {
+			f, err := c.readFile(project, suffix)
+			if err != nil {
+				return err
+			} else if f != nil {
+				c.Files, c.Notices, found = append(c.Files, f), append(c.Notices, f.Notices...), found || suffix != ""
+			}
+		}
+	}
+	if !found {
+		return hint.With(fmt.Errorf("there is no profile %s", profile),
+			fmt.Sprintf("write %s.%s in %s or in %s", FileName, profile, c.Workspace.Root, c.store.Config))
+	}
+	return nil
+}
+
+func (c *Config) readFile(project bool, suffix string) (f *File, err error) {
+	if project {
+		f, err = readProject(c.Workspace.Root, suffix)
+	} else {
+		f, err = c.readOwn(filepath.Join(c.store.Config, FileName+suffix))
+	}
+	if f == nil {
+		return nil, err
+	}
+	return f, c.pull(f)
+}
+
+// readOwn reads the user's file, which is often a link into a repository of dotfiles.
+func (c *Config) readOwn(path string) (*File, error) {
+	resolved, _, err := host.Host{Untrusted: []string{c.Workspace.Root}}.Resolve(path)
+	if errors.Is(err, host.ErrUntrusted) && !host.Within(c.Workspace.Root, path) {
+		// A sandbox in that repository could write it, so here it needs trust like the project's.
+		resolved, err = filepath.EvalSymlinks(path)
+		f, err := parse(path, resolved, "", err)
+		if f != nil {
+			f.exposed = true
+		}
+		return f, err
+	} else if errors.Is(err, host.ErrUntrusted) {
+		resolved, err = path, nil // paddock's own directories are masked
+	}
+	return parse(path, resolved, "", err)
+}
+
+// readProject returns nil if there is no such file.
+func readProject(root, suffix string) (*File, error) {
+	for _, name := range []string{FileName, clawkName} {
+		path := filepath.Join(root, name+suffix)
+		if f, err := parse(path, path, root, nil); f != nil || err != nil {
+			if f != nil {
+				f.Project = true
+			}
+			return f, err
+		}
+	}
+	return nil, nil
+}
+
+// ReadFile reads a file that the user named.
+func ReadFile(path string) (*File, error) {
+	f, err := parse(path, path, "", nil)
+	if f == nil && err == nil {
+		return nil, hint.With(fmt.Errorf("%s does not exist", path), "check the path")
+	}
+	return f, err
+}
+
+// parse reads the file at resolved under the name path, unless finding it failed with err.
+func parse(path, resolved, root string, err error) (*File, error) {
+	var content []byte
+	if err == nil {
+		content, err = readBounded(resolved, root, modfile.MaxSize+1)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		if _, err := os.Lstat(path); err != nil {
+			return nil, nil
+		}
+	}
+	if err != nil {
+		return nil, hint.With(fmt.Errorf("reading %s: %w", path, err), "make it a readable file; a link must stay within its project")
+	}
+	parsed, err := modfile.Parse(path, content)
+	if err != nil {
+		return nil, err
+	}
+	sum := sha256.Sum256(content)
+	return &File{File: parsed, Path: path, Digest: hex.EncodeToString(sum[:])}, nil
+}
+
+// readBounded reads up to limit bytes of a regular file. If path lies in root, no link leads out of root.
+func readBounded(path, root string, limit int64) ([]byte, error) {
+	const flags = os.O_RDONLY | syscall.O_NONBLOCK | syscall.O_NOCTTY
+	var file *os.File
+	var err error
+	if root != "" && host.Within(root, path) {
+		var tree *os.Root
+		if tree, err = os.OpenRoot(root); err != nil {
+			return nil, err
+		}
+		defer tree.Close()
+		file, err = tree.OpenFile("."+path[len(root):], flags, 0)
+	} else {
+		file, err = os.OpenFile(path, flags, 0)
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		return nil, errors.New("it is not a regular file")
+	}
+	return io.ReadAll(io.LimitReader(file, limit))
+}
+
+// pull reads the files that f names for the agent, and adds them to its digest.
+func (c *Config) pull(f *File) error {
+	f.pulled = map[modfile.Pos]string{}
+	digest := sha256.New()
+	for _, block := range f.blocks() {
+		for _, s := range f.settings(block, "") {
+			if !s.pulls() {
+				continue
+			} else if len(f.pulled) == maxPulled {
+				return s.fail(fmt.Errorf("over %d files are pulled in", maxPulled), "join some of them")
+			}
+			content, err := c.readPulled(s)
+			if err != nil {
+				return err
+			}
+			f.pulled[s.Pos] = content
+			fmt.Fprintf(digest, "%d:%s", len(content), content)
+		}
+	}
+	if len(f.pulled) > 0 {
+		f.Digest += "+" + hex.EncodeToString(digest.Sum(nil))
+	}
+	return nil
+}
+
+func (s Setting) pulls() bool {
+	return (s.Key == modfile.Instructions || s.Key == modfile.AgentMemory) && len(s.Args) == 2
+}
+
+func (c *Config) readPulled(s Setting) (string, error) {
+	path := absolute(c.host, s.dir, s.Args[1])
+	content, err := c.readUsersFile(path, modfile.MaxSize)
+	if err != nil {
+		return "", s.fail(fmt.Errorf("reading %s: %w", text.Escape(path), err), `name a file, or write the text itself in "quotes"`)
+	}
+	return string(content), nil
+}
+
+// readUsersFile reads a file that a setting names. No link that a sandbox could have made leads out of the workspace.
+func (c *Config) readUsersFile(path string, limit int64) ([]byte, error) {
+	if !host.Within(c.Workspace.Root, path) {
+		var err error
+		if path, _, err = c.host.Resolve(path); err != nil {
+			return nil, err
+		}
+	}
+	content, err := readBounded(path, c.Workspace.Root, limit+1)
+	if int64(len(content)) > limit {
+		return nil, fmt.Errorf("it is over %d MiB", limit>>20)
+	}
+	return content, err
+}

@@ -1,0 +1,100 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/modfile"
+	"github.com/paddock-sandbox/paddock/internal/text"
+)
+
+// narrows reports whether an entry can only take away. A blocklist can too, but the host would fetch it.
+func narrows(e modfile.Entry) bool {
+	return e.Key == modfile.Deny || e.Key == modfile.Mask || e.Key == modfile.Protect
+}
+
+// NeedsTrust reports whether the file is a repository's, and does more than narrow.
+func (f *File) NeedsTrust() bool {
+	return (f.Project || f.exposed) && len(f.Grants()) > 0
+}
+
+// Grants lists what the file asks for beyond narrowing, as escaped lines.
+func (f *File) Grants() []string {
+	var lines []string
+	for i, block := range f.blocks() {
+		prefix := ""
+		if i > len(f.Policies) {
+			prefix = "namespace " + block.Name + ": "
+		} else if i > 0 {
+			prefix = "policy " + block.Name + ": "
+		}
+		for _, e := range block.Entries {
+			if narrows(e) {
+				continue
+			}
+			line := fmt.Sprintf("line %d: %s%s", e.Pos.Line, prefix, e)
+			if meaning := handlerOf(e.Key).meaning; meaning != nil && meaning(e) != "" {
+				line += "  (" + meaning(e) + ")"
+			}
+			lines = append(lines, line)
+		}
+	}
+	return lines
+}
+
+// Untrusted returns the files that cannot take effect until the user trusts them.
+func (c *Config) Untrusted() ([]*File, error) {
+	var files []*File
+	for _, f := range c.Files {
+		if !f.NeedsTrust() {
+			continue
+		}
+		trusted, err := c.store.Trusted(f.Path)
+		if err != nil {
+			return nil, err
+		} else if trusted != f.Digest {
+			files = append(files, f)
+		}
+	}
+	return files, nil
+}
+
+// Trust records that the user trusts the file as it was read.
+func (c *Config) Trust(f *File) error { return c.store.Trust(f.Path, f.Digest) }
+
+// Distrust takes back the trust in the files.
+func (c *Config) Distrust() error {
+	var errs []error
+	for _, f := range c.Files {
+		errs = append(errs, c.store.Trust(f.Path, ""))
+	}
+	return errors.Join(errs...)
+}
+
+// checkTrust is what keeps every caller from a Spec that rests on an untrusted file.
+func (c *Config) checkTrust() error {
+	files, err := c.Untrusted()
+	if len(files) == 0 {
+		return err
+	}
+	state := "is not trusted yet"
+	if earlier, _ := c.store.Trusted(files[0].Path); earlier != "" {
+		state = "has changed since you trusted it"
+	}
+	command := "paddock trust"
+	if i := slices.IndexFunc(files, func(f *File) bool { return f.profile() != "" }); i >= 0 {
+		command += " --profile " + files[i].profile()
+	}
+	count := strconv.Itoa(len(files[0].Grants()))
+	return hint.With(fmt.Errorf("%s %s, and has settings that do more than narrow (%s)", text.Escape(files[0].Path), state, count),
+		"read it, and then run "+command+" in that directory")
+}
+
+func (f *File) profile() string {
+	_, name, _ := strings.Cut(f.Path[strings.LastIndexByte(f.Path, '/'):], ".mod.")
+	return name
+}

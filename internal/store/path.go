@@ -1,0 +1,26 @@
+package store
+
+import (
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+// A Path is an absolute path in a document. JSON would damage one that is not UTF-8, so that is kept quoted.
+type Path string
+
+func (p Path) MarshalText() ([]byte, error) {
+	if utf8.ValidString(string(p)) {
+		return []byte(p), nil
+	}
+	return []byte(strconv.Quote(string(p))), nil
+}
+
+func (p *Path) UnmarshalText(text []byte) (err error) {
+	path := string(text)
+	if strings.HasPrefix(path, `"`) {
+		path, err = strconv.Unquote(path)
+	}
+	*p = Path(path)
+	return err
+}
