@@ -16,8 +16,11 @@ func (a *app) addVerbs(root *cobra.Command) {
 		a.shellCommand(),
 	)...)
 
-	// Verbs that review a run.
-	group("Review a run:", restoreCommand())
+	group("Review a run:",
+		restoreCommand(),
+	)
+
+	group("Change and explain the rules:")
 
 	group("Settings:",
 		initCommand(),

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/x509"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 
@@ -12,8 +11,6 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/gateway"
 	"github.com/paddock-sandbox/paddock/internal/gateway/company"
 	"github.com/paddock-sandbox/paddock/internal/link"
-	"github.com/paddock-sandbox/paddock/internal/mirror"
-	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
@@ -24,8 +21,13 @@ func (in *instance) connect(ctx context.Context, network link.Network) error {
 	if err != nil {
 		return err
 	}
+	rules, err := in.rules(ctx)
+	if err != nil {
+		return err
+	}
 	config := gateway.Config{
-		Policy:    sync.OnceValue(func() *policy.Policy { return in.compile(ctx) }),
+		Policy:    rules,
+		Observe:   in.observe,
 		Routes:    in.Spec.Routes,
 		Authority: in.authority,
 		Roots:     in.roots,
@@ -83,16 +85,4 @@ func (in *instance) roots() *x509.CertPool {
 		in.Notify("the gateway trusts no server: " + text.Escape(err.Error()))
 	}
 	return pool
-}
-
-// compile adds the host's package sources to the default policy. Finding them can take
-// a moment, so it waits for the first connection.
-func (in *instance) compile(ctx context.Context) *policy.Policy {
-	layers := slices.Clone(in.Spec.Layers)
-	for i, layer := range layers {
-		if layer.Name == policy.Default().Name {
-			layers[i].Rules = slices.Concat(layer.Rules, mirror.Rules(ctx, in.Host, in.Store.Cache))
-		}
-	}
-	return policy.New(layers...)
 }

@@ -50,7 +50,9 @@ func runWalled(ctx context.Context, o Options, streams console.Streams) (status 
 		for _, notice := range in.plan.notices {
 			o.Notify(notice)
 		}
+		exited := in.recordCommand(in.plan.argv)
 		status, err = in.run(ctx, user, o.Spec.Timeout)
+		exited(status, err)
 	}
 	err = cmp.Or(err, in.stop(), user.Close())
 	for _, report := range in.reports {

@@ -46,6 +46,7 @@ type Options struct {
 // instance is one running sandbox.
 type instance struct {
 	Options
+	journal
 	authority *ca.Authority
 	enclosure wall.Enclosure
 	client    *link.Client
@@ -101,6 +102,9 @@ func (in *instance) enclose(ctx context.Context) (err error) {
 }
 
 func (in *instance) prepare(ctx context.Context) (err error) {
+	if err := in.record(); err != nil {
+		return err
+	}
 	if in.authority, err = ca.Open(filepath.Join(in.Box.Dir, "ca")); err != nil {
 		return err
 	}
