@@ -15,7 +15,7 @@ import (
 const (
 	deepBudget = 200_000
 	dirCost    = 20
-	oldCost    = 10
+	oldCost    = 25
 )
 
 // harmless lists the settings that run no command and lead to no other config. A * stands for a subsection.

@@ -97,7 +97,7 @@ func (w Workspace) newPlanner(h host.Host, stateDir string) *planner {
 			p.fail(dir, err)
 			break
 		}
-		p.trees = append(p.trees, &tree{dir, root, map[string]layout.Guard{}})
+		p.trees = append(p.trees, &tree{path: dir, root: root, covers: map[string]layout.Guard{}})
 	}
 	return p
 }
@@ -107,6 +107,7 @@ func (p *planner) close() {
 		undo()
 	}
 	for _, t := range p.trees {
+		t.forget()
 		t.root.Close()
 	}
 }

@@ -94,6 +94,7 @@ func (p *planner) take(path string, substitute []byte, why string) {
 	}
 	recorded, err := quarantine.In(p.stateDir).Take(t.root, name, substitute)
 	p.nodes[path] = node{}
+	t.forget()
 	switch shown := p.show(path); {
 	case errors.Is(err, fs.ErrNotExist):
 	case err != nil:

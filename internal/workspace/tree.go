@@ -34,6 +34,32 @@ type tree struct {
 	path   string
 	root   *os.Root
 	covers map[string]layout.Guard
+	// recent is the directory at recentName. A scan goes from sibling to sibling, and a Root opens every parent each time.
+	recent     *os.Root
+	recentName string
+}
+
+// near returns the closest root to a clean name, and the name within that.
+func (t *tree) near(name string) (*os.Root, string) {
+	dir, base := filepath.Split(name)
+	if dir != "" && dir != t.recentName {
+		t.forget()
+		// The suffix makes the open fail on a FIFO, where it would block.
+		if root, err := t.root.OpenRoot(dir + "."); err == nil {
+			t.recent, t.recentName = root, dir
+		}
+	}
+	if dir == "" || t.recent == nil {
+		return t.root, name
+	}
+	return t.recent, base
+}
+
+func (t *tree) forget() {
+	if t.recent != nil {
+		t.recent.Close()
+	}
+	t.recent, t.recentName = nil, ""
 }
 
 // A node is a file that exists, at a real path. The zero node is one that does not.
@@ -72,10 +98,12 @@ func (p *planner) lstat(path string) node {
 	t, name := p.locate(path)
 	lstat := os.Lstat
 	if t != nil {
-		lstat = t.root.Lstat
 		if p.sought[path] = true; name != "." {
 			p.watch(filepath.Dir(path))
 		}
+		var root *os.Root
+		root, name = t.near(name)
+		lstat = root.Lstat
 	}
 	info, err := lstat(name)
 	if errors.Is(err, fs.ErrPermission) && p.reopen(filepath.Dir(path)) {
@@ -188,7 +216,14 @@ func (p *planner) list(dir string) (entries []fs.DirEntry, more bool) {
 }
 
 func (p *planner) readDir(dir string, n int) ([]fs.DirEntry, error) {
-	f, err := p.openFile(dir, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	open, name := opener(os.OpenFile), dir
+	if t, rest := p.locate(dir); t != nil {
+		var root *os.Root
+		root, name = t.near(filepath.Clean(rest))
+		open = root.OpenFile
+	}
+	// Without O_NONBLOCK, package os spends system calls on setting that flag and clearing it again.
+	f, err := open(name, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
 	}
