@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/paddock-sandbox/paddock/internal/gateway/sshagent"
@@ -65,13 +66,15 @@ func (g *Gateway) HostPort(ctx context.Context, guest Guest, port uint16) (*Brid
 	return g.bridge(listeners, func(ctx context.Context, c client) {
 		server, err := g.upstream.race(ctx, addrs)
 		if err != nil {
-			g.report(unreachable(destination{name: "localhost", port: port}, err).Event)
+			f := unreachable(destination{name: "localhost", port: port}, err)
+			f.Via = ViaHostPort
+			g.report(f.Event)
 			reset(c.conn)
 			return
 		}
-		g.report(Event{Kind: Connected, Host: "localhost", Port: port})
+		defer g.open(Event{Kind: Connected, Via: ViaHostPort, Host: "localhost", Port: port}, c.meter)()
 		defer closeWith(ctx, server)()
-		g.join(c.conn, server, c.sent)
+		g.join(c.conn, server, c)
 	}), nil
 }
 
@@ -88,8 +91,9 @@ func (g *Gateway) Publish(ctx context.Context, guest Guest, f spec.Forward) (*Br
 			reset(c.conn)
 			return
 		}
+		defer g.open(Event{Kind: Connected, Via: ViaForward, Host: "localhost", Port: f.Host}, c.meter)()
 		defer closeWith(open, server)()
-		g.join(server, c.conn, c.sent)
+		g.join(server, c.conn, c)
 	}), nil
 }
 
@@ -100,7 +104,7 @@ func (g *Gateway) SSHAgent(ctx context.Context, guest Guest, inside, socket stri
 		return nil, fmt.Errorf("--ssh-agent: %w", err)
 	}
 	refuse := func(reason, remedy string) {
-		g.report(Event{Kind: Refused, Host: "a request to your ssh agent", Reason: reason, Remedy: remedy})
+		g.report(Event{Kind: Refused, Via: ViaSSHAgent, Host: "a request to your ssh agent", Reason: reason, Remedy: remedy})
 	}
 	clients := make(slots, maxAgentClients)
 	return g.bridge([]net.Listener{l}, func(ctx context.Context, c client) {
@@ -117,7 +121,7 @@ func (g *Gateway) SSHAgent(ctx context.Context, guest Guest, inside, socket stri
 		}
 		defer closeWith(ctx, agent)()
 		// The client learns of an error from the end of its connection.
-		_ = sshagent.Filter(c.conn, agent, func() {
+		_ = sshagent.Filter(c.conn, agent, func() { g.report(Event{Kind: Signed, Via: ViaSSHAgent}) }, func() {
 			refuse("only listing keys and signing are passed on", "manage keys outside the sandbox")
 		})
 	}), nil
@@ -150,10 +154,10 @@ func listenOnLoopback(ctx context.Context, port uint16) ([]net.Listener, error) 
 	return listeners, nil
 }
 
-// join copies both ways until both have ended. It calls sent when the inside has no more to say.
-func (g *Gateway) join(inside, outside net.Conn, sent func()) {
-	carry := func(dst, src net.Conn, back <-chan bool, done chan<- bool) {
-		err := g.pump(dst, src)
+// join copies both ways until both have ended. One of the two is the connection of c.
+func (g *Gateway) join(inside, outside net.Conn, c client) {
+	carry := func(dst, src net.Conn, count *atomic.Int64, back <-chan bool, done chan<- bool) {
+		err := g.pump(dst, src, count)
 		close(done)
 		if err == nil {
 			closeWrite(dst)
@@ -168,8 +172,8 @@ func (g *Gateway) join(inside, outside net.Conn, sent func()) {
 	}
 	in, out := make(chan bool), make(chan bool)
 	var inward sync.WaitGroup
-	inward.Go(func() { carry(inside, outside, out, in) })
-	carry(outside, inside, in, out)
-	sent()
+	inward.Go(func() { carry(inside, outside, &c.meter.received, out, in) })
+	carry(outside, inside, &c.meter.sent, in, out)
+	c.sent()
 	inward.Wait()
 }

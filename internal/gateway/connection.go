@@ -68,6 +68,7 @@ type client struct {
 	conn   net.Conn
 	stream *screen.Stream
 	dest   destination
+	meter  *meter
 	sent   func() // says that all the client sent has been passed on
 }
 
@@ -83,7 +84,7 @@ func (g *Gateway) accept(ctx context.Context, c net.Conn, handle func(client)) {
 		defer sent()
 		defer func() { _ = c.Close() }()
 		defer context.AfterFunc(ctx, func() { reset(c) })()
-		handle(client{conn: c, stream: screen.New(c), sent: sent})
+		handle(client{conn: c, stream: screen.New(c), meter: new(meter), sent: sent})
 	})
 }
 
@@ -166,14 +167,16 @@ func (c client) sniff(patience time.Duration) screen.Protocol {
 	return protocol
 }
 
+func (g *Gateway) verdict(d destination) policy.Verdict {
+	if d.name != "" {
+		return g.policy().Name(d.name, d.port)
+	}
+	return g.policy().Address(netip.AddrPortFrom(d.addr, d.port), g.upstream.own(d.addr))
+}
+
 // judge applies the rules to a destination, before any look-up.
 func (g *Gateway) judge(d destination) *failure {
-	var v policy.Verdict
-	if d.name != "" {
-		v = g.policy().Name(d.name, d.port)
-	} else {
-		v = g.policy().Address(netip.AddrPortFrom(d.addr, d.port), g.upstream.own(d.addr))
-	}
+	v := g.verdict(d)
 	switch {
 	case strings.HasSuffix(d.name, spec.RouteSuffix) && (g.routes[d.name] == nil || d.port != httpsPort):
 		return refusal(d, "paddock serves nothing there", "")

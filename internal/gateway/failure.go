@@ -28,10 +28,7 @@ const (
 )
 
 // A failure is why a connection or request goes no further.
-type failure struct {
-	Event
-	byRule bool
-}
+type failure struct{ Event }
 
 func (f *failure) Error() string { return f.headline() }
 
@@ -45,17 +42,22 @@ func ruledOut(d destination, v policy.Verdict, judged destination) *failure {
 	if judged.name != d.name {
 		f.Reason = "it resolves to " + judged.host() + ": " + f.Reason
 	}
-	f.byRule = true
+	f.Event = f.by(v)
+	f.Allow = []string{allowing(v, judged)}
 	return f
+}
+
+// allowing returns the rule that would allow d.
+func allowing(v policy.Verdict, d destination) string {
+	if d.port == 0 || v.Outcome == policy.Unmatched && (d.port == httpPort || d.port == httpsPort) {
+		return d.host()
+	}
+	return d.String()
 }
 
 // remedy tells the user how to allow d.
 func remedy(v policy.Verdict, d destination) string {
-	rule := d.String()
-	if d.port == 0 || v.Outcome == policy.Unmatched && (d.port == httpPort || d.port == httpsPort) {
-		rule = d.host()
-	}
-	allow := "restart paddock with --allow " + text.Quote(rule)
+	allow := "restart paddock with --allow " + text.Quote(allowing(v, d))
 	if v.Outcome == policy.Denied {
 		return "remove that rule, or " + allow
 	}
@@ -115,7 +117,7 @@ func (f *failure) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	if f.Remedy != "" {
 		body += "To get through: " + f.Remedy + "\n"
 	}
-	if f.byRule {
+	if f.Allow != nil {
 		body += "Only the user can do that, from outside the sandbox.\n"
 	}
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
@@ -140,7 +142,7 @@ func patienceOn(port uint16) time.Duration {
 
 // fail ends a request of which no response was passed on.
 func (g *Gateway) fail(w http.ResponseWriter, r *http.Request, f *failure) {
-	g.report(f.Event)
+	g.report(f.about(r))
 	f.ServeHTTP(w, r)
 }
 

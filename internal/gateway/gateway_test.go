@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -137,7 +138,7 @@ func TestSpliceIsExactAndGivesItsPipeBack(t *testing.T) {
 	data := make([]byte, 4<<20)
 	must(rand.Read(data))
 	done := make(chan error)
-	go func() { done <- w.pump(dst, src) }()
+	go func() { done <- w.pump(dst, src, new(atomic.Int64)) }()
 	for range 2 {
 		go send(in, string(data))
 		if receive(out, len(data)) != string(data) {

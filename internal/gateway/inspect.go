@@ -9,7 +9,6 @@ import (
 	"net/url"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -40,18 +39,16 @@ func (g *Gateway) inspect(c client) {
 		reset(c.conn)
 		return
 	}
-	var used atomic.Bool
+	visit := &visit{gateway: g, meter: c.meter}
 	web := newWebConn(c, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !used.Swap(true) {
-			g.report(Event{Kind: Inspected, Host: c.dest.name, Port: c.dest.port})
-		}
+		visit.to(Inspected, c.dest)
 		g.forward(w, r, c.dest)
 	}))
 	t, err := g.handshake(web, cert, "h2", "http/1.1")
 	if err == nil {
 		g.web().serve(t, web)
 	}
-	if used.Load() || g.ctx.Err() != nil {
+	if visit.leave() || g.ctx.Err() != nil {
 		return
 	}
 	// Some clients object with an alert. Others just leave, as do those that connected ahead of need.
@@ -145,6 +142,21 @@ func (g *Gateway) exchange(w *echoWriter, r *http.Request, d destination, proxy 
 	_ = http.NewResponseController(w).EnableFullDuplex()
 	defer func() { _ = r.Body.Close() }()
 
+	transport := proxy.Transport
+	proxy.Transport = roundTripper(func(out *http.Request) (*http.Response, error) {
+		resp, err := transport.RoundTrip(out)
+		if _, refused := errors.AsType[*failure](err); !refused {
+			e := eventAt(Requested, d).by(g.verdict(d)).about(r)
+			if err == nil {
+				e.Status = resp.StatusCode
+			}
+			if w.echo != nil {
+				e.Secrets = w.echo.Used()
+			}
+			g.report(e)
+		}
+		return resp, err
+	})
 	proxy.FlushInterval, proxy.BufferPool, proxy.ErrorLog = flushDelay, &g.buffers, silent()
 	proxy.ErrorHandler = func(_ http.ResponseWriter, _ *http.Request, err error) {
 		if r.Context().Err() != nil {
@@ -154,6 +166,10 @@ func (g *Gateway) exchange(w *echoWriter, r *http.Request, d destination, proxy 
 	}
 	proxy.ServeHTTP(w, r)
 }
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
 // aim points a request at its server, and undoes what ReverseProxy tidies, so that it stays the client's own.
 func aim(p *httputil.ProxyRequest, d destination, route *url.URL) {

@@ -14,6 +14,7 @@ func (g *Gateway) relayRequests(c client, patience time.Duration) bool {
 	if g.upstream.httpProxy(c.dest) == nil || c.sniff(patience) != screen.HTTP {
 		return false
 	}
+	defer g.open(eventAt(Connected, c.dest).by(g.verdict(c.dest)), c.meter)()
 	web := newWebConn(c, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.forwardPlain(w, r, c.dest) }))
 	g.web().serve(web, web)
 	return true
@@ -38,7 +39,6 @@ func (g *Gateway) forwardPlain(w http.ResponseWriter, r *http.Request, d destina
 		g.fail(w, r, f)
 		return
 	}
-	g.report(Event{Kind: Connected, Host: d.host(), Port: d.port})
 	var transport http.RoundTripper = g.upstream.hosts()
 	if via != nil {
 		transport = throughProxy{g.upstream.proxied(), via.Variable}

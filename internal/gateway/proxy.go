@@ -20,7 +20,9 @@ func (g *Gateway) proxied(c client) {
 	case err != nil:
 		reset(c.conn)
 	case target == "":
-		web := newWebConn(c, http.HandlerFunc(g.proxyRequest))
+		visit := &visit{gateway: g, meter: c.meter}
+		defer visit.leave()
+		web := newWebConn(c, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.proxyRequest(w, r, visit) }))
 		g.web().serve(web, web)
 	default:
 		var ok bool
@@ -34,7 +36,7 @@ func (g *Gateway) proxied(c client) {
 }
 
 // proxyRequest serves a request with an absolute URL.
-func (g *Gateway) proxyRequest(w http.ResponseWriter, r *http.Request) {
+func (g *Gateway) proxyRequest(w http.ResponseWriter, r *http.Request, visit *visit) {
 	port, forward := httpPort, g.forwardPlain
 	if r.URL.Scheme == "https" {
 		port, forward = httpsPort, g.forward
@@ -52,6 +54,7 @@ func (g *Gateway) proxyRequest(w http.ResponseWriter, r *http.Request) {
 		g.fail(w, r, f)
 		return
 	}
+	visit.to(Connected, d)
 	forward(w, r, d)
 }
 

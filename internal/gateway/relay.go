@@ -40,7 +40,7 @@ func (g *Gateway) relay(c client) {
 		return
 	}
 	defer closeWith(g.ctx, server)()
-	g.report(Event{Kind: Connected, Host: c.dest.host(), Port: c.dest.port})
+	defer g.open(eventAt(Connected, c.dest).by(g.verdict(c.dest)), c.meter)()
 
 	finish := func(dst net.Conn, err error) {
 		if err == nil || errors.Is(err, io.EOF) {
@@ -53,21 +53,21 @@ func (g *Gateway) relay(c client) {
 	var refusing atomic.Bool
 	heard := make(chan bool, 1) // whether the server was heard to the end
 	go func() {
-		err := g.pump(c.conn, server)
+		err := g.pump(c.conn, server, &c.meter.received)
 		if !refusing.Load() {
 			finish(c.conn, err)
 		}
 		heard <- err == nil
 	}()
 
-	err = c.stream.Forward(server, func(claim screen.Claim) error {
+	err = c.stream.Forward(countingWriter{server, &c.meter.sent}, func(claim screen.Claim) error {
 		if f := g.judgeRelayed(c.dest, claim); f != nil {
 			return f
 		}
 		return nil
 	})
 	if err == nil {
-		err = g.pump(server, c.conn)
+		err = g.pump(server, c.conn, &c.meter.sent)
 	}
 	if f, ok := errors.AsType[*failure](err); ok {
 		refusing.Store(true)
@@ -142,14 +142,14 @@ func closeWrite(c net.Conn) {
 }
 
 // pump copies until src ends, which is no error.
-func (g *Gateway) pump(dst, src net.Conn) error {
+func (g *Gateway) pump(dst, src net.Conn, count *atomic.Int64) error {
 	_, dstTCP := dst.(*net.TCPConn)
 	_, srcTCP := src.(*net.TCPConn)
 	read := g.borrower(src)
 	for {
 		buf, n, err := read()
 		if n > 0 {
-			if _, writeErr := dst.Write(buf[:n]); writeErr != nil {
+			if _, writeErr := (countingWriter{dst, count}).Write(buf[:n]); writeErr != nil {
 				err = writeErr
 			}
 		}
@@ -157,7 +157,7 @@ func (g *Gateway) pump(dst, src net.Conn) error {
 			g.buffers.Put(buf)
 		}
 		if err == nil && n >= spliceFrom && dstTCP && srcTCP && g.splices.take() {
-			err = splice(dst, src)
+			err = splice(dst, src, count)
 			g.splices.give()
 		}
 		if errors.Is(err, io.EOF) {
@@ -204,11 +204,13 @@ func (g *Gateway) borrower(c net.Conn) func() (buf []byte, n int, err error) {
 }
 
 // splice has the kernel copy for one turn, so that a connection which goes quiet gives its pipe back.
-func splice(dst, src net.Conn) error {
+func splice(dst, src net.Conn, count *atomic.Int64) error {
 	if err := src.SetReadDeadline(time.Now().Add(spliceTurn)); err != nil {
 		return err
 	}
-	switch _, err := io.Copy(dst, src); {
+	n, err := io.Copy(dst, src)
+	count.Add(n)
+	switch {
 	case err == nil:
 		return io.EOF
 	case errors.Is(err, os.ErrDeadlineExceeded):

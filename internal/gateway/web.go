@@ -26,6 +26,7 @@ type webServer struct {
 type webConn struct {
 	net.Conn
 	stream  *screen.Stream
+	meter   *meter
 	handler http.Handler
 	closed  chan struct{}
 	once    sync.Once
@@ -34,10 +35,18 @@ type webConn struct {
 type handlerKey struct{}
 
 func newWebConn(c client, h http.Handler) *webConn {
-	return &webConn{Conn: c.conn, stream: c.stream, handler: h, closed: make(chan struct{})}
+	return &webConn{Conn: c.conn, stream: c.stream, meter: c.meter, handler: h, closed: make(chan struct{})}
 }
 
-func (c *webConn) Read(p []byte) (int, error) { return c.stream.Read(p) }
+func (c *webConn) Read(p []byte) (int, error) {
+	n, err := c.stream.Read(p)
+	c.meter.sent.Add(int64(n))
+	return n, err
+}
+
+func (c *webConn) Write(p []byte) (int, error) {
+	return countingWriter{c.Conn, &c.meter.received}.Write(p)
+}
 
 func (c *webConn) Close() error {
 	c.once.Do(func() { close(c.closed) })

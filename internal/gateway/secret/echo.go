@@ -21,6 +21,7 @@ const (
 type Echo struct {
 	binding Binding
 	swaps   []swap
+	used    []string
 }
 
 type swap struct{ from, to []byte }

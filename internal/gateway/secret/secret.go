@@ -111,9 +111,9 @@ func (b Binding) Swap(h http.Header) *Echo {
 	}
 	for name, values := range h {
 		for i, v := range values {
-			values[i] = b.swap(v)
-			if pair, encoded, ok := basic(v); ok && name == "Authorization" && b.swap(pair) != pair {
-				swapped := base64.StdEncoding.EncodeToString([]byte(b.swap(pair)))
+			values[i] = echo.swap(v)
+			if pair, encoded, ok := basic(v); ok && name == "Authorization" && echo.swap(pair) != pair {
+				swapped := base64.StdEncoding.EncodeToString([]byte(echo.swap(pair)))
 				values[i] = "Basic " + swapped
 				echo.watch(swapped, encoded)
 			}
@@ -129,12 +129,20 @@ func (b Binding) Swap(h http.Header) *Echo {
 	return echo
 }
 
-func (b Binding) swap(v string) string {
-	for _, s := range b.secrets {
-		v = strings.ReplaceAll(v, s.StandIn, s.Value)
+func (e *Echo) swap(v string) string {
+	for _, s := range e.binding.secrets {
+		if !strings.Contains(v, s.StandIn) {
+			continue
+		}
+		if v = strings.ReplaceAll(v, s.StandIn, s.Value); !slices.Contains(e.used, s.Name) {
+			e.used = append(e.used, s.Name)
+		}
 	}
 	return v
 }
+
+// Used returns the names of the secrets whose values were put in the request.
+func (e *Echo) Used() []string { return slices.Sorted(slices.Values(e.used)) }
 
 // basic returns the user:password of a Basic credential, and its encoded form.
 func basic(v string) (pair, encoded string, ok bool) {

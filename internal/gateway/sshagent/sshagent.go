@@ -25,13 +25,17 @@ var errSize = errors.New("an agent message is empty or too long")
 
 // Filter passes a client's requests to the agent one at a time, until either fails or the client ends.
 // It answers any other than listing, signing and session-bind with a failure, after calling refused.
-func Filter(client, agent io.ReadWriter, refused func()) error {
+// It calls signing before it passes on a request for a signature.
+func Filter(client, agent io.ReadWriter, signing, refused func()) error {
 	for {
 		request, err := read(client)
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
+		}
+		if request[sizeBytes] == sign {
+			signing()
 		}
 		reply := []byte(failure)
 		if !permitted(request[sizeBytes:]) {

@@ -23,7 +23,7 @@ func filter(input string) (passed, replies string, err error) {
 	}
 	var toAgent, toClient bytes.Buffer
 	agent := duplex{strings.NewReader(strings.Repeat(success, len(input))), &toAgent}
-	err = Filter(duplex{strings.NewReader(input), &toClient}, agent, func() {})
+	err = Filter(duplex{strings.NewReader(input), &toClient}, agent, func() {}, func() {})
 	return toAgent.String(), toClient.String(), err
 }
 
