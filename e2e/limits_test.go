@@ -41,6 +41,7 @@ func delegate(t *testing.T, l *lab.Lab) (dirs map[string]string, join string) {
 
 func TestLimits(t *testing.T) {
 	t.Parallel()
+	lab.Need(t, "unshare", "mount")
 	l := lab.New(t)
 	dirs, join := delegate(t, l)
 	groups := func(controller string) []string {
@@ -54,9 +55,13 @@ func TestLimits(t *testing.T) {
 	}{
 		{"--memory 24M -- " + hog, "out of memory: the kernel killed 1 of the sandbox's processes, under --memory 24MiB", 137},
 		{"--pids 12 -- " + forks, "under --pids 12", 2},
+		{`--pids 12 --nested -- unshare -UrmC sh -c 'mount -t cgroup -o pids none /tmp && echo max >/tmp/pids.max && "$@"' - ` + forks, "under --pids 12", 2},
 		{"--memory 128M -- " + hog, "", 0},
 		{"--pids 64 -- " + forks, "", 0},
 	} {
+		if l.UID == 0 && strings.Contains(c.args, "--nested") {
+			continue // without capabilities, root cannot map itself in a user namespace
+		}
 		r := l.Sh(join + "paddock run " + c.args)
 		if r.Status != c.status || !strings.Contains(r.Stderr, c.report) || c.report == "" && r.Stderr != "" {
 			t.Errorf("%s: want status %d and %q, got %v", c.args, c.status, c.report, r)

@@ -103,7 +103,7 @@ func TestVerify(t *testing.T) {
 		}
 	}
 
-	l.Refuse(lab.NoLandlock()...)
+	l.Refuse(append(lab.NoLandlock(), lab.NoNetfilter()...)...)
 	passes()
 }
 
