@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -25,7 +26,12 @@ func delegate(t *testing.T, l *lab.Lab) (dirs map[string]string, join string) {
 		if err != nil {
 			lab.Skip(t, "no control group can be made: "+err.Error())
 		}
-		t.Cleanup(func() { l.Eventually("removing "+dir, func() bool { return os.Remove(dir) == nil }) })
+		t.Cleanup(func() {
+			// A failed test leaves groups in it.
+			l.Eventually("removing "+dir, func() bool {
+				return exec.Command("find", dir, "-type", "d", "-delete").Run() == nil
+			})
+		})
 		for _, path := range []string{dir, dir + "/cgroup.procs"} {
 			if err := os.Chown(path, l.UID, l.GID); err != nil {
 				t.Fatal(err)
