@@ -1,17 +1,19 @@
 package policy
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
 )
 
 // An index finds a layer's rules in a time that does not grow with their number.
-// The rules for one name or range form a chain, which spares a blocklist an allocation for each name.
+// The rules for one name or range form a chain.
 // A link is a position in rules plus one; zero ends the chain.
 type index struct {
 	layer   string
 	rules   []Rule
+	lists   []List
 	next    []int
 	names   map[string]int // `*` is under ""
 	ranges  map[netip.Prefix]int
@@ -22,6 +24,7 @@ func newIndex(l Layer) index {
 	x := index{
 		layer:  l.Name,
 		rules:  slices.Clone(l.Rules),
+		lists:  slices.Clone(l.Lists),
 		next:   make([]int, len(l.Rules)),
 		names:  make(map[string]int, len(l.Rules)),
 		ranges: map[netip.Prefix]int{},
@@ -44,13 +47,33 @@ func newIndex(l Layer) index {
 
 // byName returns the most specific rule for name among those that pass keep, or nil.
 func (x *index) byName(name string, keep func(*Rule) bool) *Rule {
+	listed := x.listed(name)
+	if listed != nil && !keep(listed) {
+		listed = nil
+	}
 	for exact := name != ""; ; exact = false {
-		r := x.best(x.names[name], func(r *Rule) bool { return r.reaches(exact) && keep(r) })
+		var entry *Rule
+		if listed != nil && listed.name == name {
+			entry = listed
+		}
+		r := x.best(x.names[name], entry, func(r *Rule) bool { return r.reaches(exact) && keep(r) })
 		if r != nil || name == "" {
 			return r
 		}
 		_, name, _ = strings.Cut(name, ".")
 	}
+}
+
+// listed returns the longest entry for name in the layer's lists, or nil.
+func (x *index) listed(name string) *Rule {
+	var longest *Rule
+	for _, list := range x.lists {
+		if r, ok := list.Match(name); ok && (longest == nil || len(r.name) > len(longest.name)) {
+			entry := r // so that only a match is put on the heap
+			longest = &entry
+		}
+	}
+	return longest
 }
 
 // byAddress returns the most specific address rule for a plain address, or nil.
@@ -60,28 +83,47 @@ func (x *index) byAddress(a netip.Addr, port uint16) *Rule {
 		if err != nil {
 			continue // a length from the other family
 		}
-		if r := x.best(x.ranges[p], func(r *Rule) bool { return r.onPort(port) }); r != nil {
+		if r := x.best(x.ranges[p], nil, func(r *Rule) bool { return r.onPort(port) }); r != nil {
 			return r
 		}
 	}
 	return nil
 }
 
-// best picks from a chain: a rule with a port over one without, then a deny over an allow.
-func (x *index) best(link int, keep func(*Rule) bool) *Rule {
-	var best *Rule
+// best picks from a chain and a list's entry, which may be nil: an allow if it beats every deny, else a deny.
+func (x *index) best(link int, entry *Rule, keep func(*Rule) bool) *Rule {
+	allows, denies := make([]*Rule, 0, 8), make([]*Rule, 0, 8)
 	for ; link != 0; link = x.next[link-1] {
-		r := &x.rules[link-1]
-		if keep(r) && (best == nil || outranks(r, best)) {
-			best = r
+		switch r := &x.rules[link-1]; {
+		case !keep(r):
+		case r.Action == Allow:
+			allows = append(allows, r)
+		default:
+			denies = append(denies, r)
 		}
 	}
-	return best
+	if entry != nil {
+		denies = append(denies, entry)
+	}
+	winners := slices.DeleteFunc(allows, func(allow *Rule) bool {
+		return slices.ContainsFunc(denies, func(deny *Rule) bool { return !beats(allow, deny) })
+	})
+	if len(winners) == 0 {
+		winners = denies
+	}
+	if len(winners) == 0 {
+		return nil
+	}
+	return slices.MaxFunc(winners, func(a, b *Rule) int { return cmp.Or(compare(a, b)) })
 }
 
-func outranks(a, b *Rule) bool {
-	if (a.port == 0) != (b.port == 0) {
-		return a.port != 0
-	}
-	return a.Action == Deny && b.Action == Allow
+// beats reports whether a is the more specific. Where one has the port and the other the longer path,
+// neither is: `allow x.com:443` must not undo `deny x.com/admin/**`.
+func beats(a, b *Rule) bool {
+	port, path := compare(a, b)
+	return port >= 0 && path >= 0 && port+path > 0
+}
+
+func compare(a, b *Rule) (port, path int) {
+	return cmp.Compare(min(a.port, 1), min(b.port, 1)), cmp.Compare(a.pathLength(), b.pathLength())
 }

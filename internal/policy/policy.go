@@ -43,7 +43,14 @@ func (v Verdict) Allowed() bool { return v.Outcome == Allowed }
 
 // String gives the grounds, as a clause.
 func (v Verdict) String() string {
-	rule := fmt.Sprintf(`"%s %s" (%s)`, v.Rule.Action, v.Rule, v.Layer)
+	where := v.Layer
+	if v.Rule.Origin != "" {
+		where += ", " + v.Rule.Origin
+	}
+	rule := fmt.Sprintf(`"%s %s" (%s)`, v.Rule.Action, v.Rule, where)
+	if v.Rule.List != "" {
+		rule += " in the list " + v.Rule.List
+	}
 	switch v.Outcome {
 	case Allowed:
 		return "allowed by " + rule
@@ -65,9 +72,10 @@ func (x *index) verdict(r *Rule) Verdict {
 }
 
 // Name decides on a name, as ParseName returns it, before it is looked up.
-// Each address that it resolves to must then pass Resolved.
+// Each address that it resolves to must then pass Resolved. A name is allowed if some request
+// to it may be: Inspects says whether that is so for all.
 func (p *Policy) Name(name string, port uint16) Verdict {
-	return p.byName(name, func(r *Rule) bool { return r.onPort(port) })
+	return p.byName(name, func(r *Rule) bool { return r.onPort(port) && (!r.ForRequests() || r.Action == Allow) })
 }
 
 // AnyPort decides whether a name may be looked up: it may if it is allowed on some port.
@@ -115,7 +123,11 @@ func (p *Policy) Address(to netip.AddrPort, own bool) Verdict {
 		if r := x.byAddress(a, to.Port()); r != nil {
 			return x.verdict(r)
 		}
-		if x.byName("", func(r *Rule) bool { return r.onPort(to.Port()) }) != nil {
+		if x.byName("", func(r *Rule) bool { return r.onPort(to.Port()) && (!r.ForRequests() || r.Action == Deny) }) != nil {
+			// Requests to an address are not read, so `*` must allow them all.
+			if v := p.whole("", to.Port()); !v.Allowed() {
+				return v
+			}
 			// `*` treats an address as it would a name that resolves to it.
 			return p.Resolved("", to, own)
 		}

@@ -34,12 +34,15 @@ func (a Action) String() string {
 }
 
 // A Rule allows or denies a name, a wildcard, an address or a range, on one port or all.
+// A rule for names may be for some requests only.
 // The zero Rule matches nothing.
 type Rule struct {
 	// Reason says what the rule is for. It is optional.
 	Reason string
 	// Origin says where it was written: a file and its line, or a flag. It is empty for paddock's own.
 	Origin string
+	// List names the blocklist that the rule is an entry of. Origin is then where that list was asked for.
+	List   string
 	Action Action
 	// Private lets an allowed name resolve to a private address with no address rule.
 	// It is for servers from the user's own settings. An address deny still applies.
@@ -49,6 +52,8 @@ type Rule struct {
 	port     uint16 // 0 is any
 	name     string
 	prefix   netip.Prefix
+	path     string // a canonical pattern, which every request rule has
+	methods  string // sorted, with spaces between; none is any
 }
 
 // A Layer is a set of rules from one source.
@@ -57,6 +62,19 @@ type Layer struct {
 	Rules []Rule
 	// Sources are the blocklists whose names the layer denies as well.
 	Sources []Source
+	// Lists are the Sources once they are loaded. New looks only at these.
+	Lists []List
+}
+
+// A List is a set of names to deny, too many to hold as rules.
+type List interface {
+	// Match returns the deny for the longest entry that covers a name.
+	Match(name string) (Rule, bool)
+}
+
+// Entry returns the rule for an entry of a List: `deny name`, or `deny *.name` if it is only for what is below.
+func Entry(name string, onlyBelow bool) Rule {
+	return Rule{name: name, wildcard: onlyBelow}
 }
 
 // A Source is the address of a blocklist.
@@ -83,16 +101,16 @@ const (
 	// maxRuleLength leaves room for the longest name, written in Unicode.
 	maxRuleLength = 1024
 	httpsPort     = 443
-	ruleForms     = "write a rule as example.com, *.example.com, example.com:443, 10.0.0.0/8 or [2001:db8::1]:443"
+	ruleForms     = "write a rule as example.com, *.example.com, example.com:443, example.com/v1/** GET, 10.0.0.0/8 or [2001:db8::1]:443"
 )
 
 // ParseRule reads a name, `*.name`, `*`, an address or a range, with an optional `:port`.
-// An address or range may follow the word `ip`.
+// An address or range may follow the word `ip`. The others may go on with a path, methods or both.
 func ParseRule(action Action, s string) (Rule, error) {
-	if len(s) > maxRuleLength {
+	r, err := parseWords(strings.Fields(s[:min(len(s), maxRuleLength)]))
+	if len(s) > maxRuleLength || len(r.String()) > maxRuleLength {
 		return Rule{}, hint.With(fmt.Errorf("a rule is longer than %d bytes", maxRuleLength), ruleForms)
 	}
-	r, err := parseTarget(strings.TrimSpace(s))
 	if err != nil {
 		next := ruleForms
 		if meant, ok := hostOfURL(s); ok {
@@ -110,7 +128,7 @@ func ParseSecretHost(s string) (Rule, error) {
 	if err != nil {
 		return Rule{}, err
 	}
-	if r.name == "" || r.Open() {
+	if r.name == "" || r.Open() || r.ForRequests() {
 		return Rule{}, hint.With(fmt.Errorf(`a secret cannot be bound to "%s"`, text.Escape(s)),
 			"name the host that needs it, such as api.example.com or *.example.com")
 	}
@@ -120,17 +138,49 @@ func ParseSecretHost(s string) (Rule, error) {
 	return r, nil
 }
 
-// hostOfURL finds the rule that someone meant who pasted a URL.
+// hostOfURL finds the rule that someone meant who pasted a URL. A path with a * in it was meant as a pattern.
 func hostOfURL(s string) (Rule, bool) {
-	_, rest, ok := strings.Cut(s, "://")
-	if !ok {
+	_, rest, hasScheme := strings.Cut(s, "://")
+	if !hasScheme {
 		rest = s
 	}
+	host, path := rest, ""
 	if i := strings.IndexAny(rest, "/?#"); i >= 0 {
-		rest = rest[:i]
+		host, path = rest[:i], rest[i:]
 	}
-	r, err := parseTarget(rest[strings.LastIndexByte(rest, '@')+1:])
-	return r, err == nil && (ok || r.name != "")
+	host = host[strings.LastIndexByte(host, '@')+1:]
+	if r, err := parseWords(strings.Fields(host + path)); err == nil && strings.ContainsAny(path, "* ") {
+		return r, true
+	}
+	r, err := parseTarget(host)
+	return r, err == nil && (hasScheme || r.name != "" && len(path) <= 1)
+}
+
+func parseWords(words []string) (Rule, error) {
+	if len(words) == 0 || words[0] == "ip" {
+		return parseTarget(strings.Join(words, " "))
+	}
+	r, err := parseTarget(words[0])
+	host, path, hasPath := strings.Cut(words[0], "/")
+	switch {
+	case err != nil && hasPath:
+		var hostErr error
+		if r, hostErr = parseTarget(host); hostErr != nil {
+			return r, hostErr
+		} else if r.prefix.IsValid() && strings.Trim(path, "0123456789:") == "" {
+			return r, err
+		}
+		r.path, err = parsePattern("/" + path)
+	case len(words) > 1:
+		r.path = everyPath
+	}
+	if err != nil {
+		return r, err
+	}
+	if r.methods, err = parseMethods(words[1:], hasPath); err == nil && r.ForRequests() && r.prefix.IsValid() {
+		err = errors.New("a path or a method needs a name, not an address")
+	}
+	return r, err
 }
 
 func parseTarget(s string) (Rule, error) {
@@ -196,13 +246,13 @@ func (r Rule) String() string {
 	case r.wildcard:
 		s = strings.TrimSuffix("*."+s, ".")
 	}
-	if r.port == 0 {
-		return s
+	if r.port != 0 {
+		if r.prefix.Addr().Is6() {
+			s = "[" + s + "]"
+		}
+		s += ":" + strconv.Itoa(int(r.port))
 	}
-	if r.prefix.Addr().Is6() {
-		s = "[" + s + "]"
-	}
-	return s + ":" + strconv.Itoa(int(r.port))
+	return strings.TrimSpace(s + r.path + " " + r.methods)
 }
 
 // Open reports whether the rule amounts to an open network: it allows every name, a whole
@@ -226,7 +276,7 @@ func (r Rule) Open() bool {
 	return icann && len(suffix) >= len(r.name)
 }
 
-// Matches reports whether the rule applies to a name, as ParseName returns it, on a port.
+// Matches reports whether the rule applies to a name, as ParseName returns it, on a port, for some request.
 func (r Rule) Matches(name string, port uint16) bool {
 	if !r.onPort(port) {
 		return false

@@ -1,0 +1,132 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/text/unicode/norm"
+)
+
+// maxPath is what common servers allow for a whole request line.
+const maxPath = 8 << 10
+
+// CanonicalPath returns the path of a request's target, without its query, in the one form that rules
+// are matched against. It changes only how characters are escaped, and refuses any path that two
+// servers could take for different places, so the request may be sent on as it came.
+func CanonicalPath(rawTarget string) (string, error) {
+	raw, _, _ := strings.Cut(rawTarget, "?")
+	if !strings.HasPrefix(raw, "/") {
+		return "", errors.New("the path does not start with /")
+	}
+	segments := strings.Split(raw[1:], "/")
+	for i, escaped := range segments {
+		if escaped == "" && i == len(segments)-1 {
+			break
+		}
+		segment, err := url.PathUnescape(escaped)
+		if err != nil {
+			return "", errors.New("the path has a % that starts no escape")
+		}
+		if fault := ambiguity(segment); fault != "" {
+			return "", errors.New("the path has " + fault)
+		}
+		segments[i] = escapeSegment(segment)
+	}
+	path := "/" + strings.Join(segments, "/")
+	if len(path) > maxPath {
+		return "", fmt.Errorf("the path is longer than %d bytes", maxPath)
+	}
+	return path, nil
+}
+
+// ambiguity names what servers disagree on in an unescaped segment, if anything.
+func ambiguity(segment string) string {
+	if !utf8.ValidString(segment) {
+		return "bytes that are not UTF-8"
+	}
+	// Some servers read a full-width slash or dot as the plain one.
+	segment = norm.NFKC.String(segment)
+	switch {
+	case segment == "":
+		return "an empty segment"
+	case strings.Trim(segment, ". ") == "":
+		return "a dot segment"
+	case strings.ContainsAny(segment, `/\`):
+		return "a backslash or an escaped slash"
+	case strings.ContainsAny(segment, ";?#"):
+		return "a ;, a # or an escaped ?"
+	case strings.ContainsFunc(segment, unicode.IsControl):
+		return "a control character"
+	}
+	for _, after := range strings.Split(strings.ToLower(segment), "%")[1:] {
+		if strings.HasPrefix(after, "u") || len(after) >= 2 && strings.Trim(after[:2], "0123456789abcdef") == "" {
+			return "an escape inside an escape"
+		}
+	}
+	return ""
+}
+
+// escapeSegment escapes all that RFC 3986 does not allow in a segment, and nothing else.
+func escapeSegment(segment string) string {
+	var b strings.Builder
+	for _, c := range []byte(segment) {
+		if notInName(rune(c)) && !strings.ContainsRune(".~!$&'()*+,=:@", rune(c)) {
+			fmt.Fprintf(&b, "%%%02X", c)
+		} else {
+			b.WriteByte(c)
+		}
+	}
+	return b.String()
+}
+
+// split returns the unescaped segments of a canonical path or pattern. A final slash makes no difference.
+// Loose ones also lose what a server may ignore: case, Unicode form, final dots and spaces.
+func split(path string, loose bool) []string {
+	if unescaped, err := url.PathUnescape(path); err == nil {
+		path = unescaped
+	}
+	if loose {
+		path = strings.ToLower(strings.ToUpper(norm.NFKC.String(path)))
+	}
+	segments := strings.FieldsFunc(path, func(r rune) bool { return r == '/' })
+	if loose {
+		for i := range segments {
+			segments[i] = strings.TrimRight(segments[i], ". ")
+		}
+	}
+	return segments
+}
+
+func matchPath(pattern, path []string) bool {
+	return glob(pattern, path, "**", func(p, s string) bool {
+		return glob([]byte(p), []byte(s), '*', func(a, b byte) bool { return a == b })
+	})
+}
+
+// glob matches items to a pattern in which star stands for any run of them. It goes back only to the
+// latest star, so its time is at most the product of the lengths.
+func glob[T comparable](pattern, items []T, star T, match func(p, item T) bool) bool {
+	p, afterStar, resume := 0, -1, 0
+	for i := 0; i < len(items); {
+		switch {
+		case p < len(pattern) && pattern[p] == star:
+			p++
+			afterStar, resume = p, i
+		case p < len(pattern) && match(pattern[p], items[i]):
+			p, i = p+1, i+1
+		case afterStar >= 0:
+			resume++
+			p, i = afterStar, resume
+		default:
+			return false
+		}
+	}
+	for p < len(pattern) && pattern[p] == star {
+		p++
+	}
+	return p == len(pattern)
+}
