@@ -45,7 +45,7 @@ type tally struct {
 }
 
 func (l *ledger) add(e Event) {
-	if e.Kind != Inspected && (e.Reason == "" || e.Kind == Unreachable) {
+	if !slices.Contains([]EventKind{Refused, Inspected, Distrusted, Abandoned, ProxyFailed}, e.Kind) && (e.Kind != Renewed || e.Reason == "") {
 		return
 	}
 	l.mu.Lock()
