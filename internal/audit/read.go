@@ -1,0 +1,131 @@
+package audit
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+)
+
+// pollInterval is how often Follow looks for more.
+const pollInterval = 50 * time.Millisecond
+
+// A Line is one line of a log. Nothing in it is checked or escaped: the file may have been edited.
+type Line struct {
+	// Record is zero if the line is Damaged.
+	Record
+	Damaged bool
+	// Text is the line without its newline. It is valid until the next line is read.
+	Text []byte
+}
+
+// A Reader reads a log from line to line and from file to file, while others write and rotate it.
+// It holds one file open, and one buffer. A log that does not exist yet is empty.
+type Reader struct {
+	chain  chain
+	number int64
+	file   *os.File
+	lines  scanner
+}
+
+// NewReader returns a reader at the start of the log of the sandbox that is kept in dir.
+func NewReader(dir string) *Reader { return &Reader{chain: chainIn(dir)} }
+
+// Close releases the file.
+func (r *Reader) Close() {
+	if r.file != nil {
+		r.file.Close()
+	}
+}
+
+// enter moves to the start of a file. One that has been rotated away is skipped.
+func (r *Reader) enter(number int64) error {
+	r.Close()
+	var err error
+	r.file, err = open(r.chain.path(number), os.O_RDONLY)
+	r.number, r.lines = number, scanner{file: r.file, buffer: r.lines.buffer}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+// SeekLast moves to where the last n lines begin. It reads only the files that hold them.
+func (r *Reader) SeekLast(n int) error {
+	files, err := r.chain.files()
+	if err != nil {
+		return err
+	}
+	for _, number := range slices.Backward(files) {
+		if err := r.enter(number); err != nil || r.file == nil {
+			return err
+		}
+		starts := []int64{0}
+		for range r.lines.all() {
+			starts = append(starts, r.lines.offset)
+			starts = starts[max(0, len(starts)-1-n):]
+		}
+		r.lines.offset = starts[0]
+		if n -= len(starts) - 1; n <= 0 || r.lines.err != nil {
+			break
+		}
+	}
+	return r.lines.err
+}
+
+// Each calls visit for every line from here to the present end, or until it fails.
+func (r *Reader) Each(visit func(Line) error) error {
+	for {
+		// Listed first: once a later file exists, this one has all its lines.
+		files, err := r.chain.files()
+		if err != nil {
+			return err
+		}
+		if err := r.rest(visit); err != nil {
+			return err
+		}
+		next, _ := slices.BinarySearch(files, r.number+1)
+		if next == len(files) {
+			return nil
+		}
+		if err := r.enter(files[next]); err != nil {
+			return err
+		}
+	}
+}
+
+func (r *Reader) rest(visit func(Line) error) error {
+	if r.file == nil {
+		return nil
+	}
+	for raw := range r.lines.all() {
+		line := Line{Text: raw[:len(raw)-1]}
+		err := json.Unmarshal(raw, &line.Record)
+		if line.Version > version {
+			return newer()
+		} else if err != nil || line.Version < 1 {
+			line.Record, line.Damaged = Record{}, true
+		}
+		if err := visit(line); err != nil {
+			return err
+		}
+	}
+	return r.lines.err
+}
+
+// Follow is like Each, but waits for more lines until ctx ends. Then it returns nil.
+func (r *Reader) Follow(ctx context.Context, visit func(Line) error) error {
+	for {
+		if err := r.Each(visit); err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(pollInterval):
+		}
+	}
+}
