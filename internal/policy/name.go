@@ -51,8 +51,8 @@ func numeric(label string) bool {
 	return strings.Trim(label, "0123456789") == ""
 }
 
-// unicodeName is ParseName for a name that a person typed.
-func unicodeName(s string) (string, error) {
+// ParseTypedName is ParseName for a name that a person typed, which may be in Unicode.
+func ParseTypedName(s string) (string, error) {
 	if strings.Contains(s, "*") {
 		return "", errors.New("a * can only stand for the whole start of a name")
 	}

@@ -206,7 +206,7 @@ func parseTarget(s string) (Rule, error) {
 		r.wildcard = true
 	default:
 		host, r.wildcard = strings.CutPrefix(host, "*.")
-		r.name, err = unicodeName(host)
+		r.name, err = ParseTypedName(host)
 	}
 	return r, err
 }
