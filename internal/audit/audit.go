@@ -22,6 +22,8 @@ const (
 	Close      Kind = "close"      // of a connection, with its bytes
 	Request    Kind = "request"
 	Push       Kind = "push"
+	Sign       Kind = "sign"  // by the user's ssh agent
+	Renew      Kind = "renew" // of a secret
 	Guard      Kind = "guard"
 	Rules      Kind = "rules"
 	Lost       Kind = "lost"   // Count events could not be written
@@ -49,23 +51,29 @@ type Event struct {
 	Agent string   `json:"agent,omitempty"`
 	Argv  []string `json:"argv,omitempty"`
 
-	Verdict Verdict  `json:"verdict,omitempty"`
-	Host    string   `json:"host,omitempty"`
-	Port    uint16   `json:"port,omitempty"`
-	Method  string   `json:"method,omitempty"`
-	Action  string   `json:"action,omitempty"`
-	Path    string   `json:"path,omitempty"`
-	Refs    []string `json:"refs,omitempty"`
+	Verdict Verdict `json:"verdict,omitempty"`
+	// Via names the bridge, for traffic that is not the network's.
+	Via        string   `json:"via,omitempty"`
+	Host       string   `json:"host,omitempty"`
+	Port       uint16   `json:"port,omitempty"`
+	Method     string   `json:"method,omitempty"`
+	Action     string   `json:"action,omitempty"`
+	Path       string   `json:"path,omitempty"`
+	Repository string   `json:"repository,omitempty"`
+	Refs       []string `json:"refs,omitempty"`
 	// Status is a command's or a response's.
-	Status   *int     `json:"status,omitempty"`
-	Sent     int64    `json:"sent,omitempty"`
-	Received int64    `json:"received,omitempty"`
-	Secrets  []string `json:"secrets,omitempty"`
+	Status       *int     `json:"status,omitempty"`
+	Sent         int64    `json:"sent,omitempty"`
+	Received     int64    `json:"received,omitempty"`
+	Milliseconds int64    `json:"duration_ms,omitempty"`
+	Secrets      []string `json:"secrets,omitempty"`
 
 	Rule   string `json:"rule,omitempty"`
 	Layer  string `json:"layer,omitempty"`
 	Origin string `json:"origin,omitempty"`
 	Reason string `json:"reason,omitempty"`
+	// Remedy is the next step, where no rule would help.
+	Remedy string `json:"remedy,omitempty"`
 	// Allow is the rule, word by word, that would let refused traffic through.
 	Allow []string `json:"allow,omitempty"`
 

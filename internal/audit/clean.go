@@ -41,8 +41,9 @@ func (c cleaner) event(e Event) Event {
 	}
 	e.Argv = c.command(e.Argv)
 	e.Reason, e.Rule = hideInURLs(c.hide(e.Reason)), hideInURLs(c.hide(e.Rule))
-	e.Layer, e.Origin = hideInURLs(e.Layer), hideInURLs(e.Origin) // a blocklist's address may hold a token
-	for _, s := range []*string{&e.Agent, &e.Host, &e.Method, &e.Action, &e.Path, &e.Rule, &e.Layer, &e.Origin, &e.Reason} {
+	// A blocklist's address may hold a token, and a proxy's client can send any URL in place of a host.
+	e.Layer, e.Origin, e.Host = hideInURLs(e.Layer), hideInURLs(e.Origin), hideInURLs(c.hide(e.Host))
+	for _, s := range []*string{&e.Agent, &e.Host, &e.Method, &e.Action, &e.Path, &e.Repository, &e.Rule, &e.Layer, &e.Origin, &e.Reason, &e.Remedy} {
 		*s = c.text(*s)
 	}
 	// A rule that was altered would allow something else.

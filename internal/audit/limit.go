@@ -105,7 +105,8 @@ func (l *limiter) takeSums(now time.Time) (sums []Event) {
 
 // cost is no less than what an event takes in the log, and in memory until then.
 func cost(e Event) int {
-	return lineCost + size(e.Host, e.Method, e.Path, e.Rule, e.Layer, e.Origin, e.Reason) + size(e.Refs...) + size(e.Secrets...) + size(e.Allow...) +
+	return lineCost + size(e.Host, e.Method, e.Path, e.Repository, e.Rule, e.Layer, e.Origin, e.Reason, e.Remedy) +
+		size(e.Refs...) + size(e.Secrets...) + size(e.Allow...) +
 		len(`"",`)*(len(e.Refs)+len(e.Secrets)+len(e.Allow))
 }
 

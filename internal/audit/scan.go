@@ -7,7 +7,7 @@ import (
 	"iter"
 )
 
-// maxLine is over twice the longest line that cleaning lets through.
+// maxLine is well over the longest line that cleaning lets through.
 const maxLine = 512 << 10
 
 // A scanner reads the whole lines of a file that may be growing. It keeps no part of an

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/paddock-sandbox/paddock/internal/audit"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/text"
@@ -85,7 +86,7 @@ func restore(ws workspace.Workspace, box store.Sandbox, items []quarantine.Item,
 		} else if err != nil {
 			return item, hint.With(fmt.Errorf("restoring %s: %w", typed, err), "its content is at "+item.Kept)
 		}
-		return item, nil
+		return item, audit.Append(box.Dir, audit.Event{Kind: audit.Guard, Action: "restored", Path: item.Path})
 	}
 	return quarantine.Item{}, hint.With(fmt.Errorf("%s is not in quarantine", typed), "paddock restore lists what is, in the directory where the run started")
 }

@@ -17,6 +17,7 @@ func (a *app) addVerbs(root *cobra.Command) {
 	)...)
 
 	group("Review a run:",
+		a.logCommand(),
 		restoreCommand(),
 	)
 

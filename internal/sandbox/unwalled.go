@@ -15,11 +15,16 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/console"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
 // runUnwalled runs the command as the user would have without paddock. An agent gets none of its
 // profile: with no wall, its own prompts are all that guards the machine.
 func runUnwalled(ctx context.Context, o Options, streams console.Streams) (int, error) {
+	j, err := openJournal(o, spec.None)
+	if err != nil {
+		return 0, err
+	}
 	argv := o.Args
 	switch {
 	case o.Agent != nil:
@@ -27,6 +32,14 @@ func runUnwalled(ctx context.Context, o Options, streams console.Streams) (int, 
 	case o.Shell:
 		argv = append([]string{cmp.Or(o.Host.Getenv("SHELL"), "/bin/sh")}, argv...)
 	}
+	exited := j.recordCommand(argv)
+	j.log.Flush() // this command can kill paddock
+	status, err := execute(ctx, o, argv, streams)
+	exited(status, err)
+	return status, cmp.Or(err, j.close())
+}
+
+func execute(ctx context.Context, o Options, argv []string, streams console.Streams) (int, error) {
 	if o.Spec.Timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, o.Spec.Timeout)

@@ -95,6 +95,9 @@ func (p *planner) take(path string, substitute []byte, why string) {
 	recorded, err := quarantine.In(p.stateDir).Take(t.root, name, substitute)
 	p.nodes[path] = node{}
 	t.forget()
+	if err == nil {
+		p.observe("quarantined", path, why)
+	}
 	switch shown := p.show(path); {
 	case errors.Is(err, fs.ErrNotExist):
 	case err != nil:

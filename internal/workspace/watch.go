@@ -257,7 +257,16 @@ func (w *watcher) place(ctx context.Context, p *planner, named []event) error {
 			}
 		}
 		if len(due) > 0 && p.mounts(t) {
-			errs = append(errs, w.box.Cover(ctx, t.path, fewest(due)))
+			covers := fewest(due)
+			err := w.box.Cover(ctx, t.path, covers)
+			errs = append(errs, err)
+			for _, c := range covers {
+				if err == nil && c.Guard == layout.Mask {
+					w.observe("masked", t.path+"/"+c.Path, "")
+				} else if err == nil && c.Guard == layout.Protect {
+					w.observe("covered", t.path+"/"+c.Path, "")
+				}
+			}
 		}
 	}
 	return errors.Join(errs...)

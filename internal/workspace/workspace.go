@@ -30,6 +30,14 @@ type Workspace struct {
 	ReadOnly, Frozen bool
 	// Nested says that programs inside can make namespaces, and shed their covers there.
 	Nested bool
+	// Observe, if set, is told of each path that is "quarantined", "masked" or "covered" once a run has begun.
+	Observe func(action, path, why string)
+}
+
+func (w Workspace) observe(action, path, why string) {
+	if w.Observe != nil {
+		w.Observe(action, path, why)
+	}
 }
 
 // Find returns the workspace around dir. It does not run git.

@@ -1,0 +1,68 @@
+package audit
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/text"
+)
+
+// Label is the one word that says most about an event.
+func (e Event) Label() string {
+	if e.Verdict != "" && (e.Verdict != Allowed || e.Kind == Connection) {
+		return text.Escape(string(e.Verdict))
+	}
+	return text.Escape(string(e.Kind))
+}
+
+// Detail says the rest, in one line that is already escaped.
+func (e Event) Detail() string {
+	var parts []string
+	add := func(when bool, words ...string) {
+		if when {
+			parts = append(parts, words...)
+		}
+	}
+	add(e.Level != "", "level", e.Level)
+	add(e.Agent != "", "agent", e.Agent)
+	add(e.Kind == Start, "in")
+	for _, arg := range e.Argv {
+		add(true, text.Quote(arg))
+	}
+	add(e.Action != "", e.Action)
+	add(e.Method != "", e.Method)
+	add(e.Kind == Push && e.Verdict != Allowed, "push")
+	target := cmp.Or(e.Repository, e.where()+e.Path)
+	add(target != "", target)
+	add(true, e.Refs...)
+	add(e.Via != "", "via", e.Via)
+	if e.Status != nil {
+		add(true, "status", strconv.Itoa(*e.Status))
+	}
+	add(e.Kind == Close, fmt.Sprintf("sent %d, received %d bytes", e.Sent, e.Received))
+	add(e.Milliseconds > 0, "after", (time.Duration(e.Milliseconds) * time.Millisecond).String())
+	add(len(e.Secrets) > 0, "secret", strings.Join(e.Secrets, ","))
+	add(e.Kind == Rules && e.Rule != "", e.Rule)
+	add(e.Kind != Rules && e.Rule != "" && e.Reason == "", "by", `"`+e.Rule+`"`)
+	add(e.Layer != "" && e.Reason == "", "("+e.Layer+")")
+	add(e.Count > 0, fmt.Sprintf("[%d not logged one by one]", e.Count))
+	detail := strings.Join(parts, " ")
+	if e.Reason != "" {
+		detail = strings.TrimPrefix(detail+": "+e.Reason, ": ")
+	}
+	if e.Remedy != "" {
+		detail += "; " + e.Remedy
+	}
+	return text.Escape(detail)
+}
+
+func (e Event) where() string {
+	if e.Port == 0 {
+		return e.Host
+	}
+	return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port)))
+}
