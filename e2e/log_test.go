@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -104,7 +105,7 @@ func TestLogTellsOfARun(t *testing.T) {
 }
 
 func TestLogFollowsAndSurvivesAKill(t *testing.T) {
-	l, dir := logLab(t, "curl")
+	l, dir := logLab(t, "curl", "prlimit")
 	if r := l.Paddock("log", "box"); r.Status != 125 || !strings.Contains(r.Stderr, "no sandbox box") {
 		t.Error(r)
 	}
@@ -130,6 +131,14 @@ func TestLogFollowsAndSurvivesAKill(t *testing.T) {
 	logHas(t, l.Paddock("log", "box", "--verify").OK(), []string{"intact"}, []string{"unfinished"})
 	l.Paddock("run", "-s", "box", "--level", "none", "--", "true").OK()
 	logHas(t, l.Sh("paddock log box && paddock log box --verify").OK(), []string{"repair", "removed 10 bytes"}, []string{"intact"})
+
+	// A limit on the size of files cuts a write short as a full disk does. This leaves room for the start alone.
+	room := strconv.Itoa(len(l.ReadFile(file)) + 400)
+	full := l.Run("prlimit", "--fsize="+room, "paddock", "run", "-s", "box", "--level", "none", "--", "echo", strings.Repeat("long", 100))
+	if full.Status != 125 || full.Stdout == "" || !strings.Contains(full.Stderr, "the audit log lacks ") {
+		t.Errorf("a run that fills the disk: %v", full)
+	}
+	l.Sh("paddock run -s box --level none -- true && paddock log box --verify").OK()
 
 	l.Sh(`rm -r "$1" && touch "$1"`, dir).OK()
 	for _, level := range []string{"standard", "none"} {

@@ -176,17 +176,17 @@ func (v *logView) printDenials(denials []audit.Denial) error {
 }
 
 func (v *logView) printAllow(rule []string) {
-	line := "  paddock net allow"
+	fmt.Fprint(v.out, "  paddock net allow")
 	if v.name != "" {
-		line += " -s " + text.Quote(v.name)
+		fmt.Fprint(v.out, " -s ", text.Quote(v.name))
 	}
 	if strings.HasPrefix(rule[0], "-") {
-		line += " --" // the sandbox chose this name, and it must not pass for a flag
+		fmt.Fprint(v.out, " --") // the sandbox chose this name, and it must not pass for a flag
 	}
 	for _, word := range rule {
-		line += " " + text.Quote(word)
+		fmt.Fprint(v.out, " ", text.Quote(word))
 	}
-	fmt.Fprintln(v.out, line)
+	fmt.Fprintln(v.out)
 }
 
 func (v *logView) check(box store.Sandbox) (status int, err error) {

@@ -31,12 +31,12 @@ func openJournal(o Options, level spec.Level) (journal, error) {
 	return journal{log}, nil
 }
 
-func (j journal) close() error { return j.log.Close(audit.Event{Kind: audit.Stop}) }
+func (j journal) closeLog() error { return j.log.Close(audit.Event{Kind: audit.Stop}) }
 
 // record opens the log, and has the end of the sandbox logged.
 func (in *instance) record() (err error) {
 	if in.journal, err = openJournal(in.Options, in.Spec.Level); err == nil {
-		in.cleanups = append(in.cleanups, in.journal.close)
+		in.cleanups = append(in.cleanups, in.closeLog)
 	}
 	return err
 }

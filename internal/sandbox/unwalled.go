@@ -36,7 +36,7 @@ func runUnwalled(ctx context.Context, o Options, streams console.Streams) (int, 
 	j.log.Flush() // this command can kill paddock
 	status, err := execute(ctx, o, argv, streams)
 	exited(status, err)
-	return status, cmp.Or(err, j.close())
+	return status, cmp.Or(err, j.closeLog())
 }
 
 func execute(ctx context.Context, o Options, argv []string, streams console.Streams) (int, error) {
