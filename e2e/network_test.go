@@ -51,8 +51,8 @@ func TestClientsReachOnlyAllowedHosts(t *testing.T) {
 				if r.Status == 0 {
 					t.Error(r)
 				}
-				mentions(t, r.Stdout, "no rule allows it", "--allow other.example")
-				mentions(t, r.Stderr, "refused other.example", "--allow other.example")
+				mentions(t, r.Stdout, "no rule allows it", "paddock net allow other.example")
+				mentions(t, r.Stderr, "refused other.example", "paddock net allow other.example")
 			}
 			for _, q := range l.Queries() {
 				if q.Name != "ok.example" {
@@ -94,7 +94,7 @@ print(s.makefile().read())`
 		t.Errorf("got %q", got)
 	}
 	r := l.Paddock("run", "--allow", "db.example:25", "--", "python3", "-c", talk, "26")
-	mentions(t, r.Stderr, "ConnectionResetError", "--allow db.example:26")
+	mentions(t, r.Stderr, "ConnectionResetError", "paddock net allow db.example:26")
 }
 
 func TestAddressesNeedTheirOwnRule(t *testing.T) {

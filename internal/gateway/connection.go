@@ -140,18 +140,29 @@ func (g *Gateway) handle(c client) {
 		g.relay(c)
 		return
 	}
-	switch c.sniff(screen.HeadTimeout) {
-	case screen.TLS:
+	judged := g.judgesRequests(c.dest)
+	web := c.dest.port == httpPort || c.dest.port == httpsPort
+	patience := screen.HeadTimeout
+	switch {
+	case judged && (c.dest.port == sshPort || c.dest.port == gitPort):
+		patience = otherPatience
+	case judged && !web:
+		patience = webPatience
+	}
+	switch protocol := c.sniff(patience); {
+	case protocol == screen.TLS:
 		g.inspect(c)
-	case screen.HTTP, screen.HTTP2:
-		if g.routes[c.dest.name] != nil {
-			g.turnAway(c, onlyTLS(c.dest))
-			return
-		}
+	case protocol != screen.Other && g.routes[c.dest.name] != nil:
+		g.turnAway(c, onlyTLS(c.dest))
+	case protocol == screen.HTTP && judged:
+		g.servePlain(c)
+	case protocol != screen.Other && !judged:
 		g.relay(c)
-	case screen.Other:
-		// Unread bytes could carry a stranger's credential past the gateway.
-		if c.stream.Buffered() > 0 {
+	default:
+		// Unread bytes could carry a push, a request or a stranger's credential past the gateway.
+		if spoke := c.stream.Buffered() > 0; judged && (spoke || !web) {
+			g.report(g.unread(c.dest).Event)
+		} else if spoke {
 			g.report(refusal(c.dest, "it has a secret, and the client spoke neither TLS nor HTTP", "").Event)
 		}
 		reset(c.conn)
@@ -188,7 +199,7 @@ func (g *Gateway) judge(d destination) *failure {
 }
 
 func (g *Gateway) inspected(d destination) bool {
-	return g.routes[d.name] != nil || !g.secrets.For(d.name, d.port).Empty()
+	return g.routes[d.name] != nil || !g.secrets.For(d.name, d.port).Empty() || g.judgesRequests(d)
 }
 
 // judgeClaim applies the rules to a host that a hello or request names on a connection to d.
@@ -201,7 +212,7 @@ func (g *Gateway) judgeClaim(d destination, host string) *failure {
 	case !ok:
 		return refusal(d, fmt.Sprintf(`the client asked it for "%s", which is not a host name`, clip(host)), "")
 	case g.inspected(d) || g.guarded(named):
-		return refusal(d, "the client asked it for "+named.host()+", and a host with a secret is only reached under its own name", "")
+		return refusal(d, "the client asked it for "+named.host()+", and a host with a secret, a request rule or a push line is only reached under its own name", "")
 	}
 	f := g.judge(named)
 	if f != nil {

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -38,7 +39,7 @@ func refusal(d destination, reason, remedy string) *failure {
 
 // ruledOut is a refusal by the rules. What they judged is d itself, or an address of d.
 func ruledOut(d destination, v policy.Verdict, judged destination) *failure {
-	f := refusal(d, v.String(), remedy(v, judged))
+	f := refusal(d, v.String(), "")
 	if judged.name != d.name {
 		f.Reason = "it resolves to " + judged.host() + ": " + f.Reason
 	}
@@ -55,13 +56,22 @@ func allowing(v policy.Verdict, d destination) string {
 	return d.String()
 }
 
-// remedy tells the user how to allow d.
-func remedy(v policy.Verdict, d destination) string {
-	allow := "restart paddock with --allow " + text.Quote(allowing(v, d))
-	if v.Outcome == policy.Denied {
-		return "remove that rule, or " + allow
+// advised tells the user how to lift a refusal by the rules.
+func (g *Gateway) advised(e Event) Event {
+	if e.Allow == nil {
+		return e
 	}
-	return allow
+	rule := text.Quote(strings.Join(e.Allow, " "))
+	command := "paddock net allow "
+	if g.sandbox != "" {
+		command += "-s " + text.Quote(g.sandbox) + " "
+	}
+	e.Remedy = command + rule + ", and start again (for one run: --allow)"
+	// No saved rule outranks a flag.
+	if strings.HasPrefix(e.Origin, "--deny") {
+		e.Remedy = "start again without that --deny"
+	}
+	return e
 }
 
 // unreachable names the kind of error and never quotes it: it may hold what the server sent, and so a secret.
@@ -108,17 +118,22 @@ func clip(s string) string {
 	return text.Escape(s)
 }
 
-// ServeHTTP explains the failure to the client, which is often an agent that can pass it on.
+// explanation is for the client, which is often an agent that can pass it on.
+func (f *failure) explanation() string {
+	s := "paddock " + f.headline() + ".\n"
+	if f.Remedy != "" {
+		s += "To get through: " + f.Remedy + "\n"
+	}
+	if f.Allow != nil || f.Repository != "" && f.Remedy != "" {
+		s += "Only the user can do that, from outside the sandbox.\n"
+	}
+	return s
+}
+
 func (f *failure) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
-	status, body := http.StatusForbidden, "paddock "+f.headline()+".\n"
+	status, body := http.StatusForbidden, f.explanation()
 	if f.Kind == Unreachable || f.Kind == ProxyFailed {
 		status = http.StatusBadGateway
-	}
-	if f.Remedy != "" {
-		body += "To get through: " + f.Remedy + "\n"
-	}
-	if f.Allow != nil {
-		body += "Only the user can do that, from outside the sandbox.\n"
 	}
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
@@ -143,7 +158,11 @@ func patienceOn(port uint16) time.Duration {
 // fail ends a request of which no response was passed on.
 func (g *Gateway) fail(w http.ResponseWriter, r *http.Request, f *failure) {
 	g.report(f.about(r))
-	f.ServeHTTP(w, r)
+	g.answer(w, r, f)
+}
+
+func (g *Gateway) answer(w http.ResponseWriter, r *http.Request, f *failure) {
+	(&failure{g.advised(f.Event)}).ServeHTTP(w, r)
 }
 
 // explain answers one HTTP request with f, and resets a client that speaks anything else.
@@ -151,7 +170,7 @@ func (g *Gateway) explain(c client, protocol screen.Protocol, f *failure) {
 	defer time.AfterFunc(screen.HeadTimeout, func() { reset(c.conn) }).Stop()
 	web := newWebConn(c, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Connection", "close")
-		f.ServeHTTP(w, r)
+		g.answer(w, r, f)
 	}))
 	switch protocol {
 	case screen.HTTP:

@@ -1,7 +1,8 @@
 // Package gateway is a sandbox's only way out: its resolver, and the far end of every TCP connection.
 //
 // A connection is judged by its destination (connection.go), then either relayed while the hosts
-// that it names are checked (relay.go), or inspected so that secrets can be swapped in (inspect.go).
+// that it names are checked (relay.go), or inspected (inspect.go), so that each request
+// can be judged (request.go, push.go) and have its secrets swapped in (swap.go).
 // Only upstream.go and company.go touch the real network, and bridge.go the host's loopback.
 // Everything that a client sends is untrusted.
 package gateway
@@ -17,6 +18,7 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -45,7 +47,11 @@ type Config struct {
 	Policy  func() *policy.Policy
 	Secrets []Secret
 	// Routes are always inspected. Policy must allow their names.
-	Routes    []spec.Route
+	Routes []spec.Route
+	// Pushes are all that git can push to the hosts that they name.
+	Pushes policy.Pushes
+	// Sandbox is the name that the user must give to change its rules. It is empty for a directory's own.
+	Sandbox   string
 	Authority Authority
 	// Roots returns the CAs that vouch for servers. It is called once, on first need. Nil means the system's.
 	Roots func() *x509.CertPool
@@ -68,6 +74,8 @@ type Gateway struct {
 	policy    func() *policy.Policy
 	secrets   *secret.Set
 	routes    map[string]*url.URL
+	pushes    policy.Pushes
+	sandbox   string
 	authority Authority
 	observe   func(Event)
 
@@ -78,8 +86,9 @@ type Gateway struct {
 	web      func() *webServer
 	buffers  bufferPool
 
-	connections, requests, splices slots
-	senders                        senders
+	connections, requests, splices, pushing slots
+	kept                                    atomic.Int64 // bytes of bodies that may be sent again
+	senders                                 senders
 
 	// ctx ends at Close, and takes every listener and connection with it.
 	ctx    context.Context
@@ -99,6 +108,7 @@ func New(c Config) (*Gateway, error) {
 	}
 	g := &Gateway{
 		policy: c.Policy, secrets: secrets, authority: c.Authority, observe: c.Observe,
+		pushes: c.Pushes, sandbox: c.Sandbox, pushing: make(slots, maxPushes),
 		routes:      map[string]*url.URL{},
 		connections: make(slots, maxConnections), requests: make(slots, maxRequests), splices: make(slots, maxSplices),
 	}

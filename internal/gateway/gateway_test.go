@@ -14,8 +14,8 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"syscall"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -33,16 +33,16 @@ func TestAllowedAndRefusedNames(t *testing.T) {
 	if s := w.Summary(); s != "" {
 		t.Errorf("summary with no refusal: %s", s)
 	}
-	w.expect(c, get("http://other.test/"), 403, "other.test:80", "no rule allows it", "--allow other.test\n")
-	w.expect(c, get("http://other.test:8080/"), 403, "--allow other.test:8080\n")
-	w.expect(c, get("http://"+publicAddr+"/"), 403, "--allow "+publicAddr)
+	w.expect(c, get("http://other.test/"), 403, "other.test:80", "no rule allows it", "paddock net allow other.test,")
+	w.expect(c, get("http://other.test:8080/"), 403, "paddock net allow other.test:8080,")
+	w.expect(c, get("http://"+publicAddr+"/"), 403, "paddock net allow "+publicAddr)
 	w.expect(c, get("http://198.19.0.9/"), 403, "stands for no name")
 	for range 2 {
 		if r, _ := w.expect(c, get("https://bad.ok.test/"), 403, `"deny bad.ok.test" (flags)`); !w.issuedBy(w.sandbox, r) {
 			t.Error("the refusal is not under the sandbox's CA")
 		}
 	}
-	w.contains(w.Summary(), "paddock: refused bad.ok.test:443", "(2 times)", "--allow other.test\n")
+	w.contains(w.Summary(), "paddock: refused bad.ok.test:443", "(2 times)", "paddock net allow other.test,")
 	if got := w.lookedUp(); !slices.Equal(got, []string{"a.ok.test.", "a.ok.test."}) {
 		t.Errorf("looked up %q", got)
 	}
@@ -60,7 +60,7 @@ func TestResolvedAddressIsCheckedEachTime(t *testing.T) {
 		says   string
 	}{
 		{publicAddr, 200, "served"},
-		{"127.0.0.1", 403, "--allow 127.0.0.1:80"},
+		{"127.0.0.1", 403, "paddock net allow 127.0.0.1:80"},
 		{"::ffff:10.0.0.1", 403, "resolves to 10.0.0.1"},
 		{ownAddr, 403, "machine's own"},
 		{"203.0.113.66", 403, "deny 203.0.113.66"},
@@ -188,7 +188,7 @@ func TestServerNameIsChecked(t *testing.T) {
 		{"ok.test", "ok.test", "served"},
 		{"ok.test", "", "served"},
 		{"ok.test", "also.test", "served"},
-		{"ok.test", "other.test", "--allow other.test"},
+		{"ok.test", "other.test", "paddock net allow other.test"},
 		{"ok.test", "ok.test\x00.other.test", "not a host name"},
 		{"ok.test", "api.test", "only reached under its own name"},
 		{"api.test", "ok.test", "only reached under its own name"},

@@ -44,8 +44,17 @@ func (g *Gateway) inspect(c client) {
 		visit.to(Inspected, c.dest)
 		g.forward(w, r, c.dest)
 	}))
-	t, err := g.handshake(web, cert, "h2", "http/1.1")
-	if err == nil {
+	protocols := []string{"h2", "http/1.1"}
+	if g.guardsPushes(c.dest) {
+		// Over HTTP/2, Debian 12's git now and then garbles a push of more than 1 MiB.
+		protocols = protocols[1:]
+	}
+	t, err := g.handshake(web, cert, protocols...)
+	switch {
+	case err != nil:
+	case g.judgesRequests(c.dest) && t.ConnectionState().NegotiatedProtocol != "h2":
+		g.serveFramed(t, web, eventAt(Refused, c.dest))
+	default:
 		g.web().serve(t, web)
 	}
 	if visit.leave() || g.ctx.Err() != nil {
@@ -53,7 +62,7 @@ func (g *Gateway) inspect(c client) {
 	}
 	// Some clients object with an alert. Others just leave, as do those that connected ahead of need.
 	e := Event{Kind: Distrusted, Host: c.dest.name, Port: c.dest.port, Reason: "the TLS handshake failed: it may pin certificates, or not trust the sandbox's CA",
-		Remedy: "make it trust the certificates in $SSL_CERT_FILE, or bind no secret to this host"}
+		Remedy: "make it trust the certificates in $SSL_CERT_FILE, or bind no secret, request rule or push line to this host"}
 	if err == nil || errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
 		e.Kind, e.Reason = Abandoned, "it left without a request: it may pin certificates, or not trust the sandbox's CA"
 	}
@@ -80,7 +89,7 @@ func (g *Gateway) judgeRequest(d destination, bound secret.Binding, r *http.Requ
 func judgeForm(d destination, r *http.Request) *failure {
 	switch method := strings.ToUpper(r.Method); {
 	case method == http.MethodTrace, method == "TRACK", method == http.MethodConnect:
-		return refusal(d, method+" is not forwarded to a host with a secret, or through a proxy", "")
+		return refusal(d, method+" is not forwarded to an inspected host, or through a proxy", "")
 	case r.URL.Opaque != "":
 		return refusal(d, "the request's target is not a path", "")
 	}
@@ -103,16 +112,22 @@ func (g *Gateway) forward(w http.ResponseWriter, r *http.Request, d destination)
 		g.fail(w, r, f)
 		return
 	}
+	g.pass(w, r, d, func(r *http.Request, e Event) { g.forwardJudged(w, r, d, e) })
+}
+
+func (g *Gateway) forwardJudged(w http.ResponseWriter, r *http.Request, d destination, e Event) {
 	route, transport := g.routes[d.name], g.upstream.hosts
 	if route != nil {
 		transport = g.upstream.routes
 	}
 	out := &echoWriter{ResponseWriter: w}
 	g.exchange(out, r, d, &httputil.ReverseProxy{
-		Transport: transport(),
+		Transport: roundTripper(func(r *http.Request) (*http.Response, error) { return g.sendWithSecrets(transport(), out, r, d, e) }),
 		Rewrite: func(p *httputil.ProxyRequest) {
-			aim(p, d, route)
-			out.echo = bound.Swap(p.Out.Header)
+			if aim(p, d, route); route == nil && g.judgesRequests(d) {
+				// Under another spelling or port, a server could take it for another site.
+				p.Out.Host = strings.TrimSuffix(d.String(), ":443")
+			}
 		},
 		ModifyResponse: func(resp *http.Response) error {
 			if route != nil {
@@ -142,21 +157,6 @@ func (g *Gateway) exchange(w *echoWriter, r *http.Request, d destination, proxy 
 	_ = http.NewResponseController(w).EnableFullDuplex()
 	defer func() { _ = r.Body.Close() }()
 
-	transport := proxy.Transport
-	proxy.Transport = roundTripper(func(out *http.Request) (*http.Response, error) {
-		resp, err := transport.RoundTrip(out)
-		if _, refused := errors.AsType[*failure](err); !refused {
-			e := eventAt(Requested, d).by(g.verdict(d)).about(r)
-			if err == nil {
-				e.Status = resp.StatusCode
-			}
-			if w.echo != nil {
-				e.Secrets = w.echo.Used()
-			}
-			g.report(e)
-		}
-		return resp, err
-	})
 	proxy.FlushInterval, proxy.BufferPool, proxy.ErrorLog = flushDelay, &g.buffers, silent()
 	proxy.ErrorHandler = func(_ http.ResponseWriter, _ *http.Request, err error) {
 		if r.Context().Err() != nil {
@@ -167,17 +167,11 @@ func (g *Gateway) exchange(w *echoWriter, r *http.Request, d destination, proxy 
 	proxy.ServeHTTP(w, r)
 }
 
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
-
 // aim points a request at its server, and undoes what ReverseProxy tidies, so that it stays the client's own.
 func aim(p *httputil.ProxyRequest, d destination, route *url.URL) {
 	u := p.Out.URL
 	u.Scheme, u.Host, u.User, u.RawQuery = "https", d.String(), nil, p.In.URL.RawQuery
-	if path, _, _ := strings.Cut(p.In.RequestURI, "?"); strings.HasPrefix(path, "/") && !strings.HasPrefix(path, "//") {
-		u.Opaque = path
-	}
+	keepPath(u, p.In)
 	if named, _ := parseHost(p.In.Host, d.port); named.name != d.name {
 		p.Out.Host = strings.TrimSuffix(d.String(), ":443")
 	}

@@ -23,7 +23,7 @@ func (g *Gateway) proxied(c client) {
 		visit := &visit{gateway: g, meter: c.meter}
 		defer visit.leave()
 		web := newWebConn(c, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.proxyRequest(w, r, visit) }))
-		g.web().serve(web, web)
+		g.serveFramed(web, web, Event{Kind: Refused, Host: "a request to the proxy"})
 	default:
 		var ok bool
 		if c.dest, ok = parseAddress(target); ok && c.dest.port != 0 {

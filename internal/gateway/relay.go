@@ -64,6 +64,9 @@ func (g *Gateway) relay(c client) {
 		if f := g.judgeRelayed(c.dest, claim); f != nil {
 			return f
 		}
+		if g.judgesRequests(c.dest) {
+			return refusal(c.dest, "its rules have changed since this connection was made", "connect again")
+		}
 		return nil
 	})
 	if err == nil {

@@ -19,6 +19,7 @@ func (g *Gateway) report(e Event) {
 	if (e.Kind == Unreachable || e.Kind == ProxyFailed) && g.ctx.Err() != nil {
 		return
 	}
+	e = g.advised(e)
 	g.ledger.add(e)
 	if g.observe != nil {
 		g.observe(e)

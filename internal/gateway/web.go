@@ -72,10 +72,7 @@ func (g *Gateway) startWeb() *webServer {
 		ErrorLog:                     silent(),
 		BaseContext:                  func(net.Listener) context.Context { return g.ctx },
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
-			if t, ok := c.(*tls.Conn); ok {
-				c = t.NetConn()
-			}
-			return context.WithValue(ctx, handlerKey{}, c)
+			return context.WithValue(ctx, handlerKey{}, innermost(c))
 		},
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			c, ok := r.Context().Value(handlerKey{}).(*webConn)
@@ -91,7 +88,14 @@ func (g *Gateway) startWeb() *webServer {
 	return web
 }
 
-// serve hands over conn, which is c or TLS over c, and waits until it is closed.
+func innermost(c net.Conn) net.Conn {
+	if outer, ok := c.(interface{ NetConn() net.Conn }); ok {
+		return innermost(outer.NetConn())
+	}
+	return c
+}
+
+// serve hands over conn, which is c or a layer over c, and waits until it is closed.
 func (s *webServer) serve(conn net.Conn, c *webConn) {
 	select {
 	case s.conns <- conn:

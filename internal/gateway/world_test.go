@@ -282,13 +282,13 @@ func (w *world) contains(s string, parts ...string) {
 	}
 }
 
-func (w *world) await(kind EventKind) {
+func (w *world) await(kind EventKind) Event {
 	w.Helper()
 	for timeout := time.After(patience); ; {
 		select {
 		case e := <-w.events:
 			if e.Kind == kind {
-				return
+				return e
 			}
 		case <-timeout:
 			w.Fatalf("no event of kind %d", kind)

@@ -29,9 +29,13 @@ func (in *instance) connect(ctx context.Context, network link.Network) error {
 		Policy:    rules,
 		Observe:   in.observe,
 		Routes:    in.Spec.Routes,
+		Pushes:    in.Spec.Pushes,
 		Authority: in.authority,
 		Roots:     in.roots,
 		Proxies:   proxies,
+	}
+	if !in.Box.Record.Primary {
+		config.Sandbox = in.Box.ID.String()
 	}
 	if config.Secrets, err = in.secrets(ctx); err != nil {
 		return err

@@ -22,15 +22,22 @@ const (
 // secrets fetches the values, each one once.
 func (in *instance) secrets(ctx context.Context) ([]gateway.Secret, error) {
 	var all []gateway.Secret
-	values := map[string]string{}
+	byName := map[string]gateway.Secret{}
 	for _, s := range in.Spec.Secrets {
-		if _, known := values[s.Name]; !known {
-			var err error
-			if values[s.Name], err = in.secretValue(ctx, s); err != nil {
+		secret, known := byName[s.Name]
+		if !known {
+			value, err := in.secretValue(ctx, s)
+			if err != nil {
 				return nil, fmt.Errorf("the secret %s: %w", s.Name, err)
 			}
+			secret = gateway.Secret{Name: s.Name, StandIn: in.Box.StandIn(s.Name), Value: value}
+			if s.Command != "" {
+				secret.Renew = func(ctx context.Context) (string, error) { return in.ask(ctx, s.Command) }
+			}
+			byName[s.Name] = secret
 		}
-		all = append(all, gateway.Secret{Name: s.Name, StandIn: in.Box.StandIn(s.Name), Value: values[s.Name], Hosts: s.Hosts, Shared: s.Shared})
+		secret.Hosts, secret.Shared = s.Hosts, s.Shared
+		all = append(all, secret)
 	}
 	return all, nil
 }

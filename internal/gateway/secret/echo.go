@@ -21,7 +21,7 @@ const (
 type Echo struct {
 	binding Binding
 	swaps   []swap
-	used    []string
+	used    []Secret
 }
 
 type swap struct{ from, to []byte }

@@ -3,6 +3,7 @@
 package secret
 
 import (
+	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -17,43 +18,58 @@ import (
 )
 
 // A Secret is a value that stays outside, and the stand-in that the sandbox holds for it.
+// Secrets of one name have one value: that of the first.
 type Secret struct {
 	Name, StandIn, Value string
 	// Hosts are the only places that get the value, as policy.ParseSecretHost reads them.
 	Hosts []string
 	// Shared lets requests to those hosts carry other credentials as well.
 	Shared bool
+	// Renew, if set, fetches the value again. Its error must not hold one.
+	Renew func(context.Context) (string, error)
 }
 
 // A Set holds the secrets of one sandbox.
 type Set struct {
 	secrets []Secret
-	hosts   [][]policy.Rule // of each secret
+	hosts   [][]policy.Rule    // of each secret
+	sources map[string]*source // by name
 	cookies cookieJar
 }
 
 // NewSet checks the secrets. No error holds a value.
 func NewSet(secrets []Secret) (*Set, error) {
-	set := &Set{secrets: slices.Clone(secrets)}
+	set := &Set{secrets: slices.Clone(secrets), sources: map[string]*source{}}
 	for _, s := range secrets {
 		rules, err := s.check()
 		if err != nil {
 			return nil, fmt.Errorf("secret %s: %w", text.Escape(s.Name), err)
 		}
 		set.hosts = append(set.hosts, rules)
+		if set.sources[s.Name] == nil {
+			set.sources[s.Name] = newSource(s)
+		}
 	}
 	return set, nil
 }
 
-func (s Secret) check() ([]policy.Rule, error) {
+func checkValue(value string) error {
 	switch {
-	case s.StandIn == "":
-		return nil, errors.New("it has no stand-in")
-	case s.Value == "":
-		return nil, hint.With(errors.New("its value is empty"), "set the variable on the host")
-	case strings.ContainsFunc(s.Value, func(r rune) bool { return r < ' ' || r == 0x7f }):
-		return nil, hint.With(errors.New("its value has a line break or control character, which an HTTP header cannot carry"),
+	case value == "":
+		return hint.With(errors.New("its value is empty"), "set the variable on the host")
+	case strings.ContainsFunc(value, func(r rune) bool { return r < ' ' || r == 0x7f }):
+		return hint.With(errors.New("its value has a line break or control character, which an HTTP header cannot carry"),
 			"look for a stray newline at the end of the value")
+	}
+	return nil
+}
+
+func (s Secret) check() ([]policy.Rule, error) {
+	if s.StandIn == "" {
+		return nil, errors.New("it has no stand-in")
+	}
+	if err := checkValue(s.Value); err != nil {
+		return nil, err
 	}
 	rules := make([]policy.Rule, len(s.Hosts))
 	for i, host := range s.Hosts {
@@ -72,24 +88,29 @@ type Binding struct {
 	secrets []Secret
 }
 
-// For returns the secrets that are bound to a name and port.
+// For returns the secrets that are bound to a name and port, with their current values.
 func (s *Set) For(name string, port uint16) Binding {
 	b := Binding{set: s, host: name}
 	for i, rules := range s.hosts {
 		if slices.ContainsFunc(rules, func(r policy.Rule) bool { return r.Matches(name, port) }) {
-			b.secrets = append(b.secrets, s.secrets[i])
+			bound := s.secrets[i]
+			bound.Value = (*s.sources[bound.Name].values.Load())[0]
+			b.secrets = append(b.secrets, bound)
 		}
 	}
 	return b
 }
 
 // Names returns the names of the secrets.
-func (b Binding) Names() []string {
-	var names []string
-	for _, s := range b.secrets {
-		names = append(names, s.Name)
+func (b Binding) Names() []string { return names(b.secrets) }
+
+func names(secrets []Secret) []string {
+	var all []string
+	for _, s := range secrets {
+		all = append(all, s.Name)
 	}
-	return names
+	slices.Sort(all)
+	return slices.Compact(all)
 }
 
 // Empty reports whether the host has no secret.
@@ -120,9 +141,11 @@ func (b Binding) Swap(h http.Header) *Echo {
 		}
 	}
 	for _, s := range b.secrets {
-		echo.watch(s.Value, s.StandIn)
-		if escaped := url.QueryEscape(s.Value); escaped != s.Value {
-			echo.watch(escaped, url.QueryEscape(s.StandIn))
+		for _, value := range *b.set.sources[s.Name].values.Load() {
+			echo.watch(value, s.StandIn)
+			if escaped := url.QueryEscape(value); escaped != value {
+				echo.watch(escaped, url.QueryEscape(s.StandIn))
+			}
 		}
 	}
 	keepReadableCodings(h)
@@ -134,15 +157,16 @@ func (e *Echo) swap(v string) string {
 		if !strings.Contains(v, s.StandIn) {
 			continue
 		}
-		if v = strings.ReplaceAll(v, s.StandIn, s.Value); !slices.Contains(e.used, s.Name) {
-			e.used = append(e.used, s.Name)
+		v = strings.ReplaceAll(v, s.StandIn, s.Value)
+		if !slices.ContainsFunc(e.used, func(used Secret) bool { return used.Name == s.Name }) {
+			e.used = append(e.used, s)
 		}
 	}
 	return v
 }
 
 // Used returns the names of the secrets whose values were put in the request.
-func (e *Echo) Used() []string { return slices.Sorted(slices.Values(e.used)) }
+func (e *Echo) Used() []string { return names(e.used) }
 
 // basic returns the user:password of a Basic credential, and its encoded form.
 func basic(v string) (pair, encoded string, ok bool) {

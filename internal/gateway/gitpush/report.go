@@ -1,0 +1,41 @@
+package gitpush
+
+import (
+	"fmt"
+	"slices"
+)
+
+// ResultType is the media type of a report.
+const ResultType = "application/x-git-receive-pack-result"
+
+// The channels of side-band-64k.
+const (
+	bandReport  = "\x01"
+	bandMessage = "\x02"
+)
+
+// Refuse returns a report that declines each command, for the reason at the same index. Git shows
+// message after "remote:". It returns nil if the client asked for no report.
+func (r *Request) Refuse(reasons []string, message string) []byte {
+	if !r.has("report-status") && !r.has("report-status-v2") {
+		return nil
+	}
+	report := appendPacket(nil, "unpack ok\n")
+	for i, c := range r.Commands {
+		report = appendPacket(report, "ng "+c.Ref+" "+reasons[i]+"\n")
+	}
+	report = append(report, flush...)
+	if !r.has("side-band-64k") {
+		return report
+	}
+	banded := appendPacket(nil, bandMessage+message)
+	for part := range slices.Chunk(report, maxPacket-sizeBytes-len(bandReport)) {
+		banded = appendPacket(banded, bandReport+string(part))
+	}
+	return append(banded, flush...)
+}
+
+func appendPacket(b []byte, data string) []byte {
+	data = data[:min(len(data), maxPacket-sizeBytes)]
+	return fmt.Appendf(b, "%04x%s", len(data)+sizeBytes, data)
+}
