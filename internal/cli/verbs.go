@@ -21,7 +21,9 @@ func (a *app) addVerbs(root *cobra.Command) {
 		restoreCommand(),
 	)
 
-	group("Change and explain the rules:")
+	group("Change and explain the rules:",
+		whyCommand(),
+	)
 
 	group("Settings:",
 		initCommand(),

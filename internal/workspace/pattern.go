@@ -80,11 +80,16 @@ func (p pattern) matchesName(name string) bool {
 
 // classify returns the guard that the patterns give to a clean path, or "". It looks at no file.
 func classify(file string) layout.Guard {
+	p, _ := patternFor(file)
+	return p.guard
+}
+
+func patternFor(file string) (pattern, bool) {
 	name, parent := path.Base(file), path.Base(path.Dir(file))
 	for _, p := range patterns {
 		if p.below == "" && p.matchesName(name) || p.below != "" && p.matchesName(parent) && strings.EqualFold(name, p.below) {
-			return p.guard
+			return p, true
 		}
 	}
-	return ""
+	return pattern{}, false
 }
