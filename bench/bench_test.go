@@ -27,7 +27,7 @@ func BenchmarkPaddock(b *testing.B) {
 		measure func(*rig) []row
 	}{
 		{"Start", start}, {"Download", downloads}, {"Connections", connections}, {"Latency", latency}, {"Memory", memory},
-		{"GoBuild", goBuild}, {"NpmTest", npmTest}, {"GitRebase", gitRebase},
+		{"GoBuild", goBuild}, {"NpmTest", npmTest}, {"GitRebase", gitRebase}, {"Blocklist", blocklist},
 	} {
 		b.Run(part.name, func(b *testing.B) { rows = append(rows, part.measure(newRig(b))...) })
 	}

@@ -151,7 +151,9 @@ func (in *inquiry) lift(why workspace.Grounds, covered string) {
 	switch {
 	case why.Asked != "":
 		key := map[layout.Guard]modfile.Key{layout.Mask: modfile.Mask, layout.Protect: modfile.Protect}[why.Guard]
-		in.cite(key, func(s *spec.Spec) bool { return slices.Contains(slices.Concat(s.Guards.Mask, s.Guards.Protect), why.Asked) })
+		in.cite(key, func(s *spec.Spec) bool {
+			return slices.Contains(slices.Concat(s.Guards.Mask, s.Guards.Protect), why.Asked)
+		})
 		in.undoCited()
 	case why.BuiltIn != "":
 		in.Rule, in.Layer = fmt.Sprint(why.Guard, " ", why.BuiltIn), builtIn

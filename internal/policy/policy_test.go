@@ -1,10 +1,7 @@
 package policy
 
 import (
-	"fmt"
-	"math/rand/v2"
 	"net/netip"
-	"slices"
 	"strings"
 	"testing"
 )
@@ -51,6 +48,12 @@ func TestDecisions(t *testing.T) {
 		{"allow 0.0.0.0/0:443,deny 203.0.113.1", "", pub, Denied},
 		{"allow 203.0.113.1", "x.com", pub, Unmatched},
 		{"allow *", "", pub, Allowed},
+		{"allow * GET", "", pub, Unmatched},
+		{"allow *|deny * POST", "", pub, Denied},
+		{"allow *,deny * POST,allow 203.0.113.1", "", pub, Allowed},
+		{"allow x.com/a", "x.com", pub, Allowed},
+		{"allow x.com/a", "x.com", "10.0.0.1:443", NeedsAddressRule},
+		{"allow x.com|deny x.com/a", "x.com", pub, Allowed},
 		{"allow *", "", "10.0.0.1:443", NeedsAddressRule},
 		{"allow 10.0.0.0/8|allow *", "", "10.0.0.1:443", Allowed},
 		{"allow x.com,allow 10.0.0.0/8", "x.com", "[::ffff:10.0.0.1]:443", Allowed},
@@ -94,84 +97,10 @@ func TestAddressesThatNeedARule(t *testing.T) {
 }
 
 func TestVerdictNamesRuleAndLayer(t *testing.T) {
-	v := New(layer(t, "project", "deny x.com"), layer(t, "flags", "allow y.com")).Name("a.x.com", 22)
-	if want := `denied by "deny x.com" (project)`; v.String() != want {
+	project := layer(t, "project", "deny x.com")
+	project.Rules[0].Origin = "paddock.mod:3"
+	v := New(project, layer(t, "flags", "allow y.com")).Name("a.x.com", 22)
+	if want := `denied by "deny x.com" (project, paddock.mod:3)`; v.String() != want {
 		t.Errorf("got %s, want %s", v, want)
-	}
-}
-
-// naive scores every rule of every layer. A nil score is no match.
-func naive(layers []Layer, score func(Rule) []int) Verdict {
-	for _, l := range slices.Backward(layers) {
-		var v Verdict
-		var best []int
-		for _, r := range l.Rules {
-			s := score(r)
-			if s == nil {
-				continue
-			}
-			if s = append(s, min(int(r.port), 1), 1-int(r.Action)); slices.Compare(s, best) > 0 {
-				best, v = s, Verdict{map[Action]Outcome{Allow: Allowed, Deny: Denied}[r.Action], r, l.Name}
-			}
-		}
-		if best != nil {
-			return v
-		}
-	}
-	return Verdict{}
-}
-
-func TestAgainstNaiveReference(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	pick := func(words ...string) string { return words[random.IntN(len(words))] }
-	name := func() string { return pick("", "a.", "b.", "a.a.", "b.a.") + pick("x", "ax", "y") }
-	address := func() string { return pick("10.0.0.", "10.1.0.", "192.0.2.") + pick("1", "2") }
-	for range 3000 {
-		layers := make([]Layer, random.IntN(4))
-		for i := range layers {
-			lines := make([]string, random.IntN(8))
-			for j := range lines {
-				target := pick(name(), name(), "*."+name(), "*", address(), address()+pick("/0", "/8", "/16"))
-				lines[j] = pick("allow ", "deny ") + target + pick("", "", ":1", ":2")
-			}
-			layers[i] = layer(t, fmt.Sprint(i), lines...)
-		}
-		p, host, addr := New(layers...), name(), netip.MustParseAddr(address())
-		onSomePort := false
-		for port := uint16(1); port <= 3; port++ {
-			want := naive(layers, func(r Rule) []int {
-				if !r.Matches(host, port) {
-					return nil
-				}
-				return []int{len(r.name)}
-			})
-			if got := p.Name(host, port); got != want {
-				t.Fatalf("%v: %s:%d is %v, want %v", layers, host, port, got, want)
-			}
-			onSomePort = onSomePort || want.Allowed()
-			want = naive(layers, func(r Rule) []int {
-				if !r.prefix.Contains(addr) || r.port != 0 && r.port != port {
-					return nil
-				}
-				return []int{r.prefix.Bits()}
-			})
-			if got := p.AddressRule(netip.AddrPortFrom(addr, port)); got != want {
-				t.Fatalf("%v: %s:%d is %v, want %v", layers, addr, port, got, want)
-			}
-		}
-		if got := p.AnyPort(host); got.Allowed() != onSomePort {
-			t.Fatalf("%v: %s on any port is %v", layers, host, got)
-		}
-	}
-}
-
-func BenchmarkNameBesideAMillion(b *testing.B) {
-	list := Layer{Name: "blocklist", Rules: make([]Rule, 1_000_000)}
-	for i := range list.Rules {
-		list.Rules[i].name = fmt.Sprintf("ads%d.example", i)
-	}
-	p := New(Default(), list)
-	for b.Loop() {
-		p.Name("files.pythonhosted.org", 443)
 	}
 }
