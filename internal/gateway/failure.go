@@ -66,6 +66,9 @@ func (g *Gateway) advised(e Event) Event {
 	if g.sandbox != "" {
 		command += "-s " + text.Quote(g.sandbox) + " "
 	}
+	if strings.HasPrefix(e.Allow[0], "-") {
+		command += "-- " // the client chose this name, and it must not pass for a flag
+	}
 	e.Remedy = command + rule + ", and start again (for one run: --allow)"
 	// No saved rule outranks a flag.
 	if strings.HasPrefix(e.Origin, "--deny") {

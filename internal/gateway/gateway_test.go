@@ -36,6 +36,7 @@ func TestAllowedAndRefusedNames(t *testing.T) {
 	w.expect(c, get("http://other.test/"), 403, "other.test:80", "no rule allows it", "paddock net allow other.test,")
 	w.expect(c, get("http://other.test:8080/"), 403, "paddock net allow other.test:8080,")
 	w.expect(c, get("http://"+publicAddr+"/"), 403, "paddock net allow "+publicAddr)
+	w.contains(w.advised(Event{Allow: []string{"-s.test"}}).Remedy, "paddock net allow -- -s.test,")
 	w.expect(c, get("http://198.19.0.9/"), 403, "stands for no name")
 	for range 2 {
 		if r, _ := w.expect(c, get("https://bad.ok.test/"), 403, `"deny bad.ok.test" (flags)`); !w.issuedBy(w.sandbox, r) {

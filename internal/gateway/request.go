@@ -9,6 +9,9 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/policy"
 )
 
+// maxMethods counts a request's own, and those in its overrides.
+const maxMethods = 4
+
 func (g *Gateway) hasRequestRules(d destination) bool {
 	return d.name != "" && g.policy().Inspects(d.name, d.port)
 }
@@ -74,16 +77,16 @@ func (g *Gateway) judgeByRules(d destination, r *http.Request) (policy.Verdict, 
 			return v, refusal(d, "the "+name+" header asks the server for another path than the one that is judged", "")
 		}
 	}
+	asked := methods(r)
+	if len(asked) > maxMethods {
+		return v, refusal(d, "the request names too many methods", "")
+	}
 	if !g.hasRequestRules(d) {
 		return v, nil
 	}
 	path, err := policy.CanonicalPath(rawPath(r))
 	if err != nil {
 		return v, refusal(d, err.Error()+", and the rules for this host go by path", "")
-	}
-	asked := methods(r)
-	if len(asked) > maxMethods {
-		return v, refusal(d, "the request names too many methods", "")
 	}
 	for _, method := range asked {
 		if v = g.policy().Request(d.name, d.port, method, path); !v.Allowed() {
@@ -92,9 +95,6 @@ func (g *Gateway) judgeByRules(d destination, r *http.Request) (policy.Verdict, 
 	}
 	return v, nil
 }
-
-// maxMethods counts a request's own, and those in its overrides.
-const maxMethods = 4
 
 // requestRuledOut is the refusal of a request by v, on a connection that nearest let through.
 func requestRuledOut(d destination, v, nearest policy.Verdict, method, path string) *failure {
