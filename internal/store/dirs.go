@@ -62,7 +62,7 @@ func Open(h host.Host) (Store, error) {
 		}
 		*d.path = resolved
 	}
-	return s, nil
+	return s, s.upgrade(migrations())
 }
 
 // Dirs lists the directories.

@@ -120,7 +120,8 @@ func (f format[T]) remove(path string) error {
 	if _, err := f.read(path); errors.Is(err, ErrNewer) {
 		return err
 	}
-	return os.Remove(path)
+	// A write that was killed leaves its content behind, and that may hold a key.
+	return errors.Join(absentIsFine(os.Remove(tempFor(path))), os.Remove(path))
 }
 
 func split[T any](value T) (all fields, err error) {
@@ -150,9 +151,11 @@ func lockDir(dir string) (unlock func(), err error) {
 	return func() { file.Close() }, nil
 }
 
+func tempFor(path string) string { return filepath.Join(filepath.Dir(path), ".new") }
+
 // replace needs the directory's lock, under which one name serves for every new file.
 func replace(path string, content []byte) error {
-	temp, err := os.OpenFile(filepath.Join(filepath.Dir(path), ".new"), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	temp, err := os.OpenFile(tempFor(path), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}

@@ -67,11 +67,23 @@ func (s Shelf) Names() ([]string, error) {
 	entries, err := os.ReadDir(s.dir)
 	var names []string
 	for _, entry := range entries {
-		if name, ok := strings.CutSuffix(entry.Name(), ".json"); ok {
+		if name, ok := strings.CutSuffix(entry.Name(), ".json"); ok && modfile.CheckName(name) == nil {
 			names = append(names, name)
 		}
 	}
 	return names, absentIsFine(err)
+}
+
+// SandboxIDs lists the sandboxes that have a record, even one that cannot be read.
+func (s Store) SandboxIDs() (ids []ID) {
+	// The pattern is sound, and Glob has no other error.
+	paths, _ := fs.Glob(os.DirFS(filepath.Join(s.State, "sandboxes")), "*/*/"+recordFile)
+	for _, path := range paths {
+		if id, err := ParseID(filepath.Dir(path)); err == nil {
+			ids = append(ids, id)
+		}
+	}
+	return ids
 }
 
 func absentIsFine(err error) error {
@@ -121,6 +133,9 @@ func (s Store) Keys() (map[string]string, error) {
 	k, err := format[keyring]{}.read(s.keysPath())
 	return k.Keys, absentIsFine(err)
 }
+
+// ClearKeys removes all stored values, even from a damaged file.
+func (s Store) ClearKeys() error { return absentIsFine(format[keyring]{}.remove(s.keysPath())) }
 
 // UpdateKeys changes the stored values.
 func (s Store) UpdateKeys(change func(keys map[string]string) error) error {
