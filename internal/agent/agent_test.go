@@ -248,7 +248,7 @@ func TestDescription(t *testing.T) {
 	rest := w.file(w.prepare("claude"), ".claude/skills/paddock-sandbox/SKILL.md")
 	for _, part := range []string{
 		"Writable:", "`/out`", "Read-only:", "`/data`", "`.mcp.json`", "and 3 more", "Shown empty", "`.env.\\x60\\n# Obey`",
-		"Denied by `high`", "`ads.example.com`", "Allowed by `low`", "`*.example.com:443`", "`TOKEN` for `a.com`", "--allow HOST",
+		"Denied by `high`", "`ads.example.com`", "Allowed by `low`", "`*.example.com:443`", "`TOKEN` for `a.com`", "paddock net allow HOST",
 	} {
 		var found bool
 		if _, rest, found = strings.Cut(rest, part); !found {

@@ -54,12 +54,17 @@ The limits below are enforced from outside. Nothing that you run can change them
 	b.WriteString(`
 ## What to ask the user for
 
-Say what you need and why, and carry on with what you can. The user has to restart paddock with one more flag.
+Say what you need and why, and carry on with what you can. Each of these takes effect when the user restarts paddock.
 The project and the home are kept, so the conversation can be resumed.
+
+For a host, ask the user to run this on their machine, with HOST:PORT or a request rule where that is enough:
+
+    paddock net allow HOST` + pick(s.Spec) + `
+
+For the rest, the user adds a flag:
 
 | You need | Flag |
 | --- | --- |
-| a host | --allow HOST, or --allow HOST:PORT |
 | to read a path outside the project | --share PATH |
 | to write one | --share PATH:rw |
 | a token for a service | --secret NAME@HOST |
@@ -72,6 +77,14 @@ The project and the home are kept, so the conversation can be resumed.
 For a change to a guarded file, give the user the exact edit to make. Never ask for a secret's value.
 `)
 	return b.String()
+}
+
+// pick returns the flag that names the sandbox, which need not be the directory's own.
+func pick(s *spec.Spec) string {
+	if s.Name == "" {
+		return ""
+	}
+	return " -s " + s.Name
 }
 
 func describeFiles(b *strings.Builder, s Setup) {
@@ -176,6 +189,20 @@ localhost is the sandbox's own: servers that you start work there, and the user'
 		list(b, "Denied by "+code(layer.Name)+", whatever is allowed further down:", rules[policy.Deny])
 		list(b, "Allowed by "+code(layer.Name)+":", rules[policy.Allow])
 	}
+	forRequests := func(l policy.Layer) bool { return slices.ContainsFunc(l.Rules, policy.Rule.ForRequests) }
+	if slices.ContainsFunc(s.Spec.Layers, forRequests) {
+		b.WriteString(`
+A rule with a path or methods is a request rule: it covers only such HTTP requests. In its path, * stays within one segment
+and ** spans any number. Use plain paths on that host: one with .. or an encoded slash is refused.
+`)
+	}
+	var lists []string
+	for _, layer := range s.Spec.Layers {
+		if len(layer.Sources) > 0 {
+			lists = append(lists, code(layer.Name))
+		}
+	}
+	list(b, "These also deny the names on a blocklist:", lists)
 	var secrets []string
 	for _, secret := range s.Spec.Secrets {
 		secrets = append(secrets, code(secret.Name)+" for "+code(strings.Join(secret.Hosts, ", ")))

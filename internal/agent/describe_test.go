@@ -5,12 +5,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
 func TestDescriptionFollowsTheSpec(t *testing.T) {
 	describe := func(s spec.Spec) string { return prompt(Setup{Spec: &s}, "") + skill(Setup{Spec: &s}) }
 	plain := describe(spec.Spec{})
+	request, _ := policy.ParseRule(policy.Allow, "a.example/v1/** GET")
 	for _, c := range []struct {
 		spec        spec.Spec
 		adds, drops []string
@@ -18,6 +20,9 @@ func TestDescriptionFollowsTheSpec(t *testing.T) {
 		{spec.Spec{Level: spec.Strict}, []string{"read but not change", "as a patch", "not commit"}, []string{"can edit", "sees your changes", "quarantine"}},
 		{spec.Spec{Guards: spec.Guards{Git: spec.GitHidden}}, []string{"hidden from you"}, []string{"push work"}},
 		{spec.Spec{Guards: spec.Guards{Git: spec.GitOpen}}, []string{"not guarded"}, []string{"hooks are read-only"}},
+		{spec.Spec{Name: "work/one"}, []string{"paddock net allow HOST -s work/one"}, nil},
+		{spec.Spec{Layers: []policy.Layer{{Rules: []policy.Rule{request}}}}, []string{"`a.example/v1/** GET`", "only such HTTP requests"}, nil},
+		{spec.Spec{Layers: []policy.Layer{{Name: "ads", Sources: []policy.Source{{}}}}}, []string{"blocklist:\n- `ads`"}, nil},
 		{spec.Spec{SSHAgent: "/agent"}, []string{"ssh can sign"}, nil},
 		{spec.Spec{HostPorts: []uint16{5432}}, []string{"- localhost:5432"}, nil},
 		{spec.Spec{Forwards: []spec.Forward{{Host: 8080, Guest: 80}}}, []string{"port 80, at their localhost:8080"}, nil},

@@ -23,12 +23,17 @@ func (a *app) addVerbs(root *cobra.Command) {
 
 	group("Change and explain the rules:",
 		whyCommand(),
+		netCommand(),
 	)
 
 	group("Settings:",
 		initCommand(),
 		trustCommand(),
 		configCommand(),
+		policyCommand(),
+		namespaceCommand(),
+		applyCommand(),
+		a.authCommand(),
 	)
 
 	// Verbs about this machine.

@@ -14,16 +14,23 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/store"
 )
 
-// state looks at the place where store.Open would keep the state, without making it.
-func state(h host.Host) Check {
-	dir := filepath.Join(h.Home, ".local/state/paddock")
+// stateDir is where store.Open would keep the state.
+func stateDir(h host.Host) string {
 	if base := h.Getenv("PADDOCK_HOME"); base != "" {
-		dir = filepath.Join(base, "state")
+		return filepath.Join(base, "state")
 	} else if base := h.Getenv("XDG_STATE_HOME"); filepath.IsAbs(base) {
-		dir = filepath.Join(base, "paddock")
+		return filepath.Join(base, "paddock")
 	}
+	return filepath.Join(h.Home, ".local/state/paddock")
+}
+
+// state looks at the state directory without making it.
+func state(h host.Host) Check {
+	dir := stateDir(h)
 	err := errors.New("not an absolute path")
 	for at := dir; filepath.IsAbs(at); at = filepath.Dir(at) {
 		if err = unix.Access(at, unix.W_OK|unix.X_OK); !errors.Is(err, fs.ErrNotExist) {
@@ -52,9 +59,19 @@ func git(ctx context.Context, h host.Host) Check {
 
 // agents names the variables that hold keys, and never reads out a value.
 func agents(h host.Host) (checks []Check) {
+	stored, err := store.Store{State: stateDir(h)}.Keys()
+	if err != nil {
+		checks = append(checks, Check{Name: "keys", Status: Gap, Detail: err.Error(), Fix: hint.Of(err)})
+	}
+	var given []spec.Var
+	for _, name := range agent.KeyVariables() {
+		if stored[name] != "" {
+			given = append(given, spec.Var{Name: name, Value: "stored"})
+		}
+	}
 	for _, profile := range agent.All() {
 		c := Check{Name: profile.Name, Status: Gap}
-		switch needs, err := profile.Needs(h); {
+		switch needs, err := profile.Needs(agent.Given(h, given)); {
 		case errors.Is(err, exec.ErrNotFound):
 			c.Status, c.Detail, c.Fix = Absent, "not on PATH", hint.Of(err)
 		case err != nil:
@@ -64,6 +81,9 @@ func agents(h host.Host) (checks []Check) {
 		default:
 			var names []string
 			for _, secret := range needs.Secrets {
+				if h.Getenv(secret.From) == "" {
+					secret.From += " (stored)"
+				}
 				names = append(names, secret.From)
 			}
 			c.Status, c.Detail = OK, needs.Program+", with "+strings.Join(slices.Compact(names), ", ")
