@@ -80,7 +80,7 @@ func TestNetEditsAreSavedAndDecide(t *testing.T) {
 	}
 	mustHave(t, got, "default {allow github.com:22  git over ssh}",
 		"\nuser {allow b.example "+own+":1 } b.example\npaddock net {deny c.example paddock net deny } a.example/v1/** GET HEAD\n")
-	wantStatuses(t, l, "x", "200 200 403", "a.example/v1/x", "b.example", "c.example")
+	wantStatuses(t, l, "x", "200 403 200 403", "a.example/v1/x", "a.example/v2", "b.example", "c.example")
 }
 
 func TestFiftyNetEditsAtOnceLoseNothing(t *testing.T) {

@@ -134,8 +134,13 @@ func describeGit(b *strings.Builder, s *spec.Spec) {
 	default:
 		b.WriteString("Commit, branch, stash, rebase, fetch and push work. The repository's config and hooks are read-only: use git -c NAME=VALUE.\n")
 	}
+	var pushes []string
+	for _, push := range s.Pushes {
+		pushes = append(pushes, code(push.String()))
+	}
+	list(b, "On these hosts you can push only to the repositories and branches named here, over HTTPS and not ssh, and delete no branch:", pushes)
 	if s.SSHAgent != "" {
-		b.WriteString("ssh can sign with the user's ssh agent. The keys stay outside.\n")
+		b.WriteString("\nssh can sign with the user's ssh agent. The keys stay outside.\n")
 	}
 }
 

@@ -13,6 +13,7 @@ func TestDescriptionFollowsTheSpec(t *testing.T) {
 	describe := func(s spec.Spec) string { return prompt(Setup{Spec: &s}, "") + skill(Setup{Spec: &s}) }
 	plain := describe(spec.Spec{})
 	request, _ := policy.ParseRule(policy.Allow, "a.example/v1/** GET")
+	push, _ := policy.ParsePush("git.example/acme/shop", []string{"agent/*"})
 	for _, c := range []struct {
 		spec        spec.Spec
 		adds, drops []string
@@ -23,6 +24,7 @@ func TestDescriptionFollowsTheSpec(t *testing.T) {
 		{spec.Spec{Name: "work/one"}, []string{"paddock net allow HOST -s work/one"}, nil},
 		{spec.Spec{Layers: []policy.Layer{{Rules: []policy.Rule{request}}}}, []string{"`a.example/v1/** GET`", "only such HTTP requests"}, nil},
 		{spec.Spec{Layers: []policy.Layer{{Name: "ads", Sources: []policy.Source{{}}}}}, []string{"blocklist:\n- `ads`"}, nil},
+		{spec.Spec{Pushes: []policy.Push{push}}, []string{"push only to", "`git.example/acme/shop agent/*`"}, nil},
 		{spec.Spec{SSHAgent: "/agent"}, []string{"ssh can sign"}, nil},
 		{spec.Spec{HostPorts: []uint16{5432}}, []string{"- localhost:5432"}, nil},
 		{spec.Spec{Forwards: []spec.Forward{{Host: 8080, Guest: 80}}}, []string{"port 80, at their localhost:8080"}, nil},
