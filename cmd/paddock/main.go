@@ -9,6 +9,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/cli"
 	"github.com/paddock-sandbox/paddock/internal/doctor"
 	"github.com/paddock-sandbox/paddock/internal/guest"
+	"github.com/paddock-sandbox/paddock/internal/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/verify"
 )
 
@@ -18,5 +19,6 @@ func main() {
 	verify.Main()
 	// net/http logs what a server sends unasked, which could hold an echoed secret.
 	log.SetOutput(io.Discard)
+	supervisor.Main()
 	os.Exit(cli.Main(os.Args[1:]))
 }

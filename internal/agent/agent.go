@@ -1,7 +1,7 @@
 // Package agent knows how to start each coding agent in a sandbox.
 //
 // An agent is a row of the table in profiles.go. Profile.Needs says what it adds to a Spec, and
-// Profile.Prepare turns the finished Spec into a command. Neither knows one agent from another.
+// Furnish and Command turn the finished Spec into mounts and a command. None knows one agent from another.
 package agent
 
 import (

@@ -271,3 +271,13 @@ func TestDocsNameEveryVariableAndHost(t *testing.T) {
 		}
 	}
 }
+
+// Prepare is all that a start asks of a profile.
+func (p Profile) Prepare(s Setup) (Launch, error) {
+	l, err := p.Command(s)
+	if err == nil {
+		furnished := p.Furnish(s)
+		l.Mounts, l.Notices = furnished.Mounts, append(l.Notices, furnished.Notices...)
+	}
+	return l, err
+}

@@ -62,8 +62,8 @@ type setting struct {
 // keyTail is how many of a key's last characters Claude Code keeps to know that it is approved.
 const keyTail = 20
 
-// Prepare seeds the private home and returns the command.
-func (p Profile) Prepare(s Setup) (Launch, error) {
+// Command seeds the private home and returns the command, with no mounts.
+func (p Profile) Command(s Setup) (Launch, error) {
 	program, err := p.program(s.Host)
 	if err != nil {
 		return Launch{}, err
@@ -75,7 +75,14 @@ func (p Profile) Prepare(s Setup) (Launch, error) {
 	chosen := p.choose(s, endpoints)
 	l := Launch{Argv: append([]string{program}, p.arguments(chosen.flags, s.Args)...), Env: chosen.env}
 	l.Notices = plant(s.Home, chosen.seeds)
+	return l, nil
+}
 
+// Furnish returns the mounts that show the agent its instructions and skills, with no command.
+func (p Profile) Furnish(s Setup) (l Launch) {
+	// A base URL that is bad fails Command, and is no reason to keep others out of the sandbox.
+	endpoints, _ := p.endpoints(s.Host)
+	chosen := p.choose(s, endpoints)
 	b := bringer{host: s.Host, home: s.Home}
 	for _, dir := range p.brought {
 		b.directory(dir)
@@ -98,7 +105,7 @@ func (p Profile) Prepare(s Setup) (Launch, error) {
 	}
 	l.Mounts = b.mounts
 	l.Notices = append(l.Notices, b.summary()...)
-	return l, nil
+	return l
 }
 
 // choose joins the settings that apply, with their values filled in.

@@ -24,12 +24,15 @@ func addProfile(cmd *cobra.Command, name *string) {
 	cmd.Flags().StringVar(name, "profile", "", "lay paddock.mod.`NAME` over paddock.mod")
 }
 
-// addSandboxFlags gives a verb the flags that pick and shape a sandbox.
-func addSandboxFlags(cmd *cobra.Command, to *config.Request) {
+// addSandboxFlags gives a verb the flags that pick and shape a sandbox, but for those that would do nothing there.
+func addSandboxFlags(cmd *cobra.Command, to *config.Request, without ...string) {
 	cmd.Flags().SortFlags = false
 	addSandboxName(cmd, &to.Sandbox)
 	addProfile(cmd, &to.Profile)
 	for _, kind := range config.FlagKinds() {
+		if slices.Contains(without, kind.Name) {
+			continue
+		}
 		flag := cmd.Flags().VarPF(shaping{kind, &to.Flags}, kind.Name, kind.Short, kind.Usage)
 		if kind.IsSwitch() {
 			flag.NoOptDefVal = "true"

@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,11 +15,13 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/console"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
+	"github.com/paddock-sandbox/paddock/internal/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
 func (a *app) rootCommand() *cobra.Command {
-	root := a.agentCommand((*config.Config).DefaultAgent)
+	root := a.agentCommand(supervisor.DefaultAgent)
 	root.Use = "paddock [flags] [-- ARGS]"
 	root.Short = "Run coding agents in a sandbox"
 	root.Long = `paddock runs a coding agent, or any command, in a sandbox. It can edit the project
@@ -50,7 +54,7 @@ is installed.`
 func (a *app) agentCommands() []*cobra.Command {
 	var verbs []*cobra.Command
 	for _, profile := range agent.All() {
-		cmd := a.agentCommand(func(*config.Config) (agent.Profile, error) { return profile, nil })
+		cmd := a.agentCommand(profile.Name)
 		cmd.Use = profile.Name + " [flags] [-- ARGS]"
 		cmd.Short = "Run " + profile.Title + ", with its prompts off and its key outside"
 		verbs = append(verbs, cmd)
@@ -58,77 +62,107 @@ func (a *app) agentCommands() []*cobra.Command {
 	return verbs
 }
 
+func (a *app) agentCommand(name string) *cobra.Command {
+	use := &supervisor.Use{Agent: name}
+	cmd := a.sandboxCommand(use, a.exec)
+	cmd.Flags().BoolVar(&use.Safe, "safe", false, "leave the agent's own permission prompts on")
+	return cmd
+}
+
 func (a *app) runCommand() *cobra.Command {
-	cmd := a.sandboxCommand(func(_ *config.Config, o *sandbox.Options) error {
-		if len(o.Args) == 0 {
-			return hint.With(errors.New("no command to run"), "write paddock run -- COMMAND")
-		}
-		return nil
-	})
+	cmd := a.sandboxCommand(&supervisor.Use{}, a.run, "idle-timeout")
 	cmd.Use = "run [flags] -- COMMAND [ARGS]"
-	cmd.Short = "Run one command; nothing that it starts outlives it"
+	cmd.Short = "Run one command in a fresh instance; nothing that it starts outlives it"
 	cmd.Example = `  paddock run -- npm test
   paddock run --secret API_KEY@api.example.com -- ./report.sh
   paddock run --share ~/datasets:/data --timeout 10m -- python3 train.py`
 	return cmd
 }
 
+func (a *app) execCommand() *cobra.Command {
+	cmd := a.sandboxCommand(&supervisor.Use{}, a.exec)
+	cmd.Use = "exec [NAME] [flags] -- COMMAND [ARGS]"
+	cmd.Short = "Run a command beside whatever runs in the sandbox"
+	run := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		// Flags end at the first word, so a name before "--" leaves them unread.
+		if dash := slices.Index(args, "--"); cmd.ArgsLenAtDash() < 0 && dash > 0 && (dash == 1 || strings.HasPrefix(args[1], "-")) {
+			if err := cmd.Flags().Parse(append([]string{"--sandbox", args[0]}, args[1:]...)); err != nil {
+				return usageError(cmd, err)
+			}
+			args = cmd.Flags().Args()
+		}
+		return run(cmd, args)
+	}
+	return cmd
+}
+
 func (a *app) shellCommand() *cobra.Command {
-	cmd := a.sandboxCommand(func(_ *config.Config, o *sandbox.Options) error {
-		o.Shell = true
-		return nil
-	})
+	cmd := a.sandboxCommand(&supervisor.Use{Shell: true}, a.exec)
 	cmd.Use = "shell [flags] [-- ARGS]"
 	cmd.Short = "Open your shell"
 	return cmd
 }
 
-func (a *app) agentCommand(choose func(*config.Config) (agent.Profile, error)) *cobra.Command {
-	var safe bool
-	cmd := a.sandboxCommand(func(c *config.Config, o *sandbox.Options) error {
-		profile, err := choose(c)
-		o.Agent, o.Safe = &profile, safe
-		return err
-	})
-	cmd.Flags().BoolVar(&safe, "safe", false, "leave the agent's own permission prompts on")
-	return cmd
-}
+type runner func(context.Context, place, config.Request, supervisor.Use) error
 
-// sandboxCommand makes a verb that starts a sandbox. choose says what runs in it.
-func (a *app) sandboxCommand(choose func(*config.Config, *sandbox.Options) error) *cobra.Command {
+// sandboxCommand makes a verb that runs something in a sandbox.
+func (a *app) sandboxCommand(use *supervisor.Use, run runner, without ...string) *cobra.Command {
 	var request config.Request
 	cmd := &cobra.Command{DisableFlagsInUseLine: true, RunE: func(cmd *cobra.Command, args []string) error {
+		if use.Args = args; len(args) == 0 && use.Agent == "" && !use.Shell {
+			return hint.With(errors.New("no command to run"), "write "+cmd.CommandPath()+" -- COMMAND")
+		}
 		p, err := here()
 		if err != nil {
 			return err
 		}
-		c, err := p.load(request)
-		if err != nil {
-			return err
-		}
-		if err := askTrust(c); err != nil {
-			return err
-		}
-		o := sandbox.Options{Host: p.host, Store: p.store, Args: args, Notify: notify}
-		if err := choose(c, &o); err != nil {
-			return err
-		}
-		var notices []string
-		if o.Spec, notices, err = c.Spec(config.Purpose{Agent: o.Agent, Args: args}); err != nil {
-			return err
-		}
-		notify(strings.Join(notices, "\n"))
-		if err := confirmOpen(o.Spec.Layers); err != nil {
-			return err
-		}
-		if o.Box, err = c.Open(p.store); err != nil {
-			return err
-		}
-		a.status, err = sandbox.Run(cmd.Context(), o, console.Streams{os.Stdin, os.Stdout, os.Stderr})
-		return err
+		return run(cmd.Context(), p, request, *use)
 	}}
-	addSandboxFlags(cmd, &request)
+	addSandboxFlags(cmd, &request, without...)
 	// What follows the command's name is the command's, even with no "--".
 	cmd.Flags().SetInterspersed(false)
 	return cmd
+}
+
+// exec runs something in the lasting sandbox, unless it must have an instance to itself.
+func (a *app) exec(ctx context.Context, p place, request config.Request, use supervisor.Use) error {
+	v, err := p.visit(request, use)
+	if err != nil {
+		return err
+	}
+	if err = v.check(); err == nil {
+		a.status, err = v.client.Exec(ctx, v.use, v.prepare, console.Streams{os.Stdin, os.Stdout, os.Stderr})
+	}
+	bestEffort := slices.ContainsFunc(request.Flags, func(f config.Flag) bool { return f.Name == "best-effort" })
+	if errors.Is(err, errAlone) || bestEffort && errors.Is(err, wall.ErrUnavailable) {
+		return a.run(ctx, p, request, use)
+	}
+	return err
+}
+
+// run runs something in a fresh instance, of which this process is the supervisor.
+func (a *app) run(ctx context.Context, p place, request config.Request, use supervisor.Use) error {
+	c, err := p.load(request)
+	if err != nil {
+		return err
+	}
+	if err := askTrust(c); err != nil {
+		return err
+	}
+	use.Host = p.host
+	o, notices, err := use.Resolve(c)
+	if err != nil {
+		return err
+	}
+	notify(strings.Join(append(c.Notices, notices...), "\n"))
+	if err := confirmOpen(o.Spec.Layers); err != nil {
+		return err
+	}
+	o.Store, o.Notify = p.store, notify
+	if o.Box, err = c.Open(p.store); err != nil {
+		return err
+	}
+	a.status, err = sandbox.Run(ctx, o, console.Streams{os.Stdin, os.Stdout, os.Stderr})
+	return err
 }

@@ -14,7 +14,18 @@ func (a *app) addVerbs(root *cobra.Command) {
 	group("Run something in this directory's sandbox:", append(a.agentCommands(),
 		a.runCommand(),
 		a.shellCommand(),
+		a.execCommand(),
 	)...)
+
+	group("Keep a sandbox running:",
+		upCommand(),
+		a.attachCommand(),
+		downCommand(),
+		pauseCommand(),
+		resumeCommand(),
+		listCommand(),
+		statusCommand(),
+	)
 
 	group("Review a run:",
 		a.logCommand(),

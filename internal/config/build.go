@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
@@ -67,7 +66,7 @@ func (c *Config) build(p Purpose) (*spec.Spec, []string, error) {
 	if b.Level == spec.None {
 		b.notices = nil
 	}
-	return &b.Spec, slices.Concat(c.Notices, b.notices), nil
+	return &b.Spec, b.notices, nil
 }
 
 func (c *Config) newBuilder(p Purpose) *builder {

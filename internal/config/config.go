@@ -17,8 +17,6 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
-	"github.com/paddock-sandbox/paddock/internal/workspace"
 )
 
 // Request is what the command line adds to the files.
@@ -28,7 +26,9 @@ type Request struct {
 	// Sandbox is NAME or NAMESPACE/NAME, or empty for the directory's own.
 	Sandbox string
 	Profile string
-	Flags   []Flag
+	// Flags were given in Dir, and lie over those that are Kept from elsewhere.
+	Flags []Flag
+	Kept  []store.Flag
 }
 
 // The layers that have a fixed name.
@@ -62,8 +62,11 @@ type Config struct {
 	// Notices are for the user, and are escaped.
 	Notices []string
 
-	host  host.Host
-	store store.Store
+	host    host.Host
+	store   store.Store
+	profile string
+	// started is set where the files are those of a sandbox that runs.
+	started bool
 }
 
 // Load reads the settings. It asks for no trust: see Untrusted.
@@ -72,25 +75,30 @@ func Load(h host.Host, st store.Store, r Request) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Config{Identity: who, host: h, store: st}
+	c := &Config{Identity: who, host: h, store: st, profile: r.Profile}
 	c.host.Untrusted = append([]string{who.Workspace.Root, st.State}, who.Workspace.GitDirs...)
 	if err := c.readFiles(r.Profile); err != nil {
 		return nil, err
 	}
+	return c, c.gather(slices.Concat(r.Kept, Keep(r.Flags, r.Dir)))
+}
+
+// gather lists the settings of all sources.
+func (c *Config) gather(flags []store.Flag) error {
 	c.addFiles(false)
 	if err := c.addNamespace(); err != nil {
-		return nil, err
+		return err
 	}
 	c.addFiles(true)
-	c.add(who.Rules, Setting{Layer: LayerEdits})
-	for _, flag := range r.Flags {
-		entry, err := flag.entry(h, r.Dir)
+	c.add(c.Rules, Setting{Layer: LayerEdits})
+	for _, flag := range flags {
+		entry, err := Flag{flag.Name, flag.Value}.entry(c.host, string(flag.Dir))
 		if err != nil {
-			return nil, err
+			return err
 		}
-		c.add([]modfile.Entry{entry}, Setting{Layer: LayerFlags, dir: r.Dir})
+		c.add([]modfile.Entry{entry}, Setting{Layer: LayerFlags, dir: string(flag.Dir)})
 	}
-	return c, nil
+	return nil
 }
 
 func (c *Config) add(entries []modfile.Entry, from Setting) {
@@ -176,82 +184,4 @@ func (c *Config) last(key modfile.Key) (Setting, bool) {
 		}
 	}
 	return Setting{}, false
-}
-
-// Identity says which sandbox is meant.
-type Identity struct {
-	ID        store.ID
-	Workspace workspace.Workspace
-	// Exists is false until the sandbox is first used.
-	Exists bool
-	// Rules holds the edits of `paddock net`.
-	Rules   []modfile.Entry
-	primary bool
-}
-
-// Open opens the sandbox, and makes it on first use.
-func (i Identity) Open(st store.Store) (store.Sandbox, error) {
-	return st.Sandbox(i.ID, i.Workspace.Root, i.primary)
-}
-
-// Identify finds the sandbox of that name, or with none the one of the workspace around dir.
-// A named sandbox keeps the workspace that it was made for.
-func Identify(h host.Host, st store.Store, dir, name string) (Identity, error) {
-	here, hereErr := workspace.Find(h, dir)
-	if name == "" {
-		if hereErr != nil {
-			return Identity{}, hereErr
-		}
-		return primary(st, here)
-	}
-	id, err := store.ParseID(name)
-	if err != nil {
-		return Identity{}, err
-	}
-	box, err := st.Find(id)
-	if errors.Is(err, fs.ErrNotExist) {
-		return Identity{ID: id, Workspace: here}, hereErr
-	} else if err != nil {
-		return Identity{}, err
-	}
-	if root := string(box.Record.Workspace); hereErr != nil || here.Root != root {
-		if here, err = workspace.Find(h, root); err != nil || here.Root != root {
-			return Identity{}, hint.With(fmt.Errorf("the sandbox %s was made for %s, which is no workspace now", id, text.Escape(root)),
-				"put that directory back, or choose another name")
-		}
-	}
-	return existing(box, here), nil
-}
-
-func existing(box store.Sandbox, ws workspace.Workspace) Identity {
-	return Identity{ID: box.ID, Workspace: ws, Exists: true, Rules: box.Record.Rules, primary: box.Record.Primary}
-}
-
-// primary finds a workspace's own sandbox. The name in its file counts only when the sandbox is made,
-// and only if it is free, so an edit loses no home and no repository can claim another's.
-func primary(st store.Store, ws workspace.Workspace) (Identity, error) {
-	fresh := Identity{ID: store.ID{Namespace: store.DefaultNamespace, Name: store.NameFor(ws.Root)}, Workspace: ws, primary: true}
-	if box, err := st.Find(fresh.ID); !errors.Is(err, fs.ErrNotExist) {
-		return existing(box, ws), err
-	}
-	ours := func(box store.Sandbox) bool { return box.Record.Primary && string(box.Record.Workspace) == ws.Root }
-	wanted := fresh.ID
-	// A file that cannot be read is reported by Load.
-	if f, err := readProject(ws.Root, ""); err == nil && f != nil && f.Sandbox.Name != "" {
-		wanted.Name = f.Sandbox.Name
-	}
-	box, err := st.Find(wanted)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		fresh.ID = wanted
-	case err != nil:
-		return Identity{}, err
-	case ours(box):
-		return existing(box, ws), nil
-	}
-	all, _ := st.Sandboxes()
-	if i := slices.IndexFunc(all, ours); i >= 0 {
-		return existing(all[i], ws), nil
-	}
-	return fresh, nil
 }

@@ -36,7 +36,9 @@ type File struct {
 	Digest string
 	// exposed marks a file of the user's that lies in the workspace.
 	exposed bool
-	pulled  map[modfile.Pos]string
+	// suffix is that of a profile.
+	suffix string
+	pulled map[modfile.Pos]string
 }
 
 func (f *File) settings(b modfile.Block, layer string) []Setting {
@@ -51,18 +53,23 @@ func (f *File) blocks() []modfile.Block {
 	return slices.Concat([]modfile.Block{f.Sandbox}, f.Policies, f.Namespaces)
 }
 
+func suffixes(profile string) []string {
+	if profile == "" {
+		return []string{""}
+	}
+	return []string{"", "." + profile}
+}
+
 // readFiles reads the user's file and the project's, each followed by its profile.
 func (c *Config) readFiles(profile string) error {
-	suffixes := []string{""}
 	if profile != "" {
 		if err := modfile.CheckName(profile); err != nil {
 			return fmt.Errorf("--profile: %w", err)
 		}
-		suffixes = append(suffixes, "."+profile)
 	}
 	found := profile == ""
 	for _, project := range []bool{false, true} {
-		for _, suffix := range suffixes {
+		for _, suffix := range suffixes(profile) {
 			f, err := c.readFile(project, suffix)
 			if err != nil {
 				return err
@@ -87,6 +94,7 @@ func (c *Config) readFile(project bool, suffix string) (f *File, err error) {
 	if f == nil {
 		return nil, err
 	}
+	f.suffix = suffix
 	return f, c.pull(f)
 }
 

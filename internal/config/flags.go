@@ -10,13 +10,17 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
+	"github.com/paddock-sandbox/paddock/internal/policy"
+	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/store"
 )
 
-// A Flag is one flag that shapes a sandbox, as it was typed. Flags are stored, so the fields never change.
+// A Flag is one flag that shapes a sandbox, as it was typed.
 type Flag struct {
-	Name  string `json:"name"`
-	Value string `json:"value,omitempty"`
+	Name, Value string
 }
+
+func (f Flag) String() string { return strings.TrimSpace("--" + f.Name + " " + f.Value) }
 
 // A FlagKind describes a flag.
 type FlagKind struct {
@@ -24,6 +28,9 @@ type FlagKind struct {
 	// Usage has the value's name in backquotes, unless the flag is a switch.
 	Usage string
 	key   modfile.Key
+	reach reach
+	// differs is set for a flag that is fixed.
+	differs difference
 	// split turns the value into the arguments that a file would have. Without it, it is the one argument.
 	split func(h host.Host, dir, value string) ([]string, error)
 }
@@ -34,44 +41,79 @@ func (k FlagKind) IsSwitch() bool { return !strings.Contains(k.Usage, "`") }
 // FlagKinds lists the flags that shape a sandbox.
 func FlagKinds() []FlagKind {
 	return []FlagKind{
-		{Name: "allow", key: modfile.Allow, Usage: "allow a `RULE`: NAME, *.NAME, an address or a range, with an optional :PORT"},
-		{Name: "deny", key: modfile.Deny, Usage: "deny a `RULE`; a name covers all below it"},
-		{Name: "no-network", key: modfile.NoNetwork, Usage: "allow no host but the agent's own"},
-		{Name: "open-network", key: modfile.Open, Usage: "allow every public host, once you have confirmed it on a terminal"},
-		{Name: "secret", key: modfile.Secret, split: splitSecret, Usage: "keep a variable's value outside, and send it only to these hosts: `NAME@HOST[,HOST]`"},
-		{Name: "env", key: modfile.Env, split: splitVar, Usage: "set a variable inside, by default to your value: `NAME[=VALUE]`"},
-		{Name: "share", key: modfile.Share, split: splitShare, Usage: "show a path inside, read-only unless :rw: `PATH[:GUEST][:rw]`"},
-		{Name: "protect", key: modfile.Protect, Usage: "make a `PATH` or pattern in the workspace read-only"},
-		{Name: "mask", key: modfile.Mask, Usage: "make a `PATH` or pattern in the workspace look empty"},
-		{Name: "expose", key: modfile.Expose, Usage: "lift the guard from a `PATH` or pattern"},
-		{Name: "git", key: modfile.GitMode, Usage: "the repository's `MODE`: guarded (the default), hidden or open"},
-		{Name: "host-port", key: modfile.HostPort, Usage: "make this `PORT` of your localhost appear inside"},
-		{Name: "publish", Short: "p", key: modfile.Forward, Usage: "publish a port of the sandbox on your localhost: `HOST[:GUEST]`"},
-		{Name: "ssh-agent", key: modfile.SSHAgent, Usage: "let it sign with your ssh agent; the keys stay outside"},
-		{Name: "level", key: modfile.Level, Usage: "a `LEVEL`: strict (the workspace is read-only), standard (the default) or none (no sandbox)"},
-		{Name: "best-effort", key: modfile.BestEffort, Usage: "run with no sandbox where this machine cannot build one"},
-		{Name: "nested", key: modfile.Nested, Usage: "let programs build sandboxes of their own, which weakens the guards"},
-		{Name: "memory", key: modfile.MemoryMax, Usage: "limit memory to a `SIZE` such as 4GiB"},
-		{Name: "cpus", key: modfile.CPU, Usage: "limit CPU time to that of `N` cores"},
-		{Name: "pids", key: modfile.PIDs, Usage: "limit processes and threads to `N`"},
-		{Name: "tmp-size", key: modfile.TmpSize, Usage: "limit each temporary directory to a `SIZE` (default: half of memory)"},
-		{Name: "timeout", key: modfile.Timeout, Usage: "end the command after a `DURATION` such as 90s, with status 124"},
+		{Name: "allow", key: modfile.Allow, reach: live, Usage: "allow a `RULE`: NAME, *.NAME, an address or a range, with an optional :PORT"},
+		{Name: "deny", key: modfile.Deny, reach: live, Usage: "deny a `RULE`; a name covers all below it"},
+		{Name: "no-network", key: modfile.NoNetwork, reach: live, Usage: "allow no host but the agent's own"},
+		{Name: "open-network", key: modfile.Open, reach: live, Usage: "allow every public host, once you have confirmed it on a terminal"},
+		{Name: "secret", key: modfile.Secret, reach: live, split: splitSecret, Usage: "keep a variable's value outside, and send it only to these hosts: `NAME@HOST[,HOST]`"},
+		{Name: "env", key: modfile.Env, reach: own, split: splitVar, Usage: "set a variable inside, by default to your value: `NAME[=VALUE]`"},
+		{Name: "share", key: modfile.Share, split: splitShare, Usage: "show a path inside, read-only unless :rw: `PATH[:GUEST][:rw]`",
+			differs: inList("share", func(s *spec.Spec) []spec.Share { return s.Shares })},
+		{Name: "protect", key: modfile.Protect, Usage: "make a `PATH` or pattern in the workspace read-only",
+			differs: inList("guard", func(s *spec.Spec) []string { return s.Guards.Protect })},
+		{Name: "mask", key: modfile.Mask, Usage: "make a `PATH` or pattern in the workspace look empty",
+			differs: inList("mask", func(s *spec.Spec) []string { return s.Guards.Mask })},
+		{Name: "expose", key: modfile.Expose, Usage: "lift the guard from a `PATH` or pattern",
+			differs: inList("exception", func(s *spec.Spec) []string { return s.Guards.Expose })},
+		{Name: "git", key: modfile.GitMode, Usage: "the repository's `MODE`: guarded (the default), hidden or open",
+			differs: inValue("the mode %s", func(s *spec.Spec) spec.GitMode { return s.Guards.Git })},
+		{Name: "host-port", key: modfile.HostPort, reach: live, Usage: "make this `PORT` of your localhost appear inside"},
+		{Name: "publish", Short: "p", key: modfile.Forward, reach: live, Usage: "publish a port of the sandbox on your localhost: `HOST[:GUEST]`"},
+		{Name: "ssh-agent", key: modfile.SSHAgent, Usage: "let it sign with your ssh agent; the keys stay outside",
+			differs: inValue("the agent at %s", func(s *spec.Spec) string { return s.SSHAgent })},
+		{Name: "level", key: modfile.Level, Usage: "a `LEVEL`: strict (the workspace is read-only), standard (the default) or none (no sandbox)",
+			differs: inValue("the level %s", func(s *spec.Spec) spec.Level { return s.Level })},
+		{Name: "best-effort", key: modfile.BestEffort, reach: own, Usage: "run with no sandbox where this machine cannot build one"},
+		{Name: "nested", key: modfile.Nested, Usage: "let programs build sandboxes of their own, which weakens the guards",
+			differs: inValue("%v", func(s *spec.Spec) bool { return s.Nested })},
+		{Name: "memory", key: modfile.MemoryMax, Usage: "limit memory to a `SIZE` such as 4GiB",
+			differs: inValue("%vMiB", func(s *spec.Spec) float64 { return float64(s.Limits.Memory) / (1 << 20) })},
+		{Name: "cpus", key: modfile.CPU, Usage: "limit CPU time to that of `N` cores",
+			differs: inValue("%v", func(s *spec.Spec) float64 { return s.Limits.CPUs })},
+		{Name: "pids", key: modfile.PIDs, Usage: "limit processes and threads to `N`",
+			differs: inValue("%v", func(s *spec.Spec) int { return s.Limits.PIDs })},
+		{Name: "tmp-size", key: modfile.TmpSize, Usage: "limit each temporary directory to a `SIZE` (default: half of memory)",
+			differs: inValue("%vMiB", func(s *spec.Spec) float64 { return float64(s.TmpSize) / (1 << 20) })},
+		{Name: "timeout", key: modfile.Timeout, reach: own, Usage: "end the command after a `DURATION` such as 90s, with status 124"},
 	}
 }
 
-func (f Flag) entry(h host.Host, dir string) (modfile.Entry, error) {
+func flagKind(name string) (FlagKind, bool) {
 	kinds := FlagKinds()
-	i := slices.IndexFunc(kinds, func(k FlagKind) bool { return k.Name == f.Name })
-	if i < 0 {
+	if i := slices.IndexFunc(kinds, func(k FlagKind) bool { return k.Name == name }); i >= 0 {
+		return kinds[i], true
+	}
+	return FlagKind{}, false
+}
+
+// Weakens looks at flags before anything else is known. It reports whether their command must have
+// an instance to itself, as no other is to run so weakly, and returns their rules that open the network.
+func Weakens(flags []store.Flag) (alone bool, open []policy.Layer) {
+	for _, f := range flags {
+		value, layer := strings.ToLower(f.Value), policy.Layer{}
+		alone = alone || f.Name == "git" && value == string(spec.GitOpen) || f.Name == "level" && value == string(spec.None)
+		if kind, _ := flagKind(f.Name); kind.key == modfile.Allow || kind.key == modfile.Open {
+			entry := modfile.Entry{Key: kind.key, Args: []string{f.Value}, Pos: modfile.Pos{File: "--" + f.Name}}
+			if addRule(&layer, Setting{Entry: entry}) == nil && layer.Rules[0].Open() { // a bad rule fails the Spec
+				open = append(open, layer)
+			}
+		}
+	}
+	return alone, open
+}
+
+func (f Flag) entry(h host.Host, dir string) (modfile.Entry, error) {
+	kind, ok := flagKind(f.Name)
+	if !ok {
 		return modfile.Entry{}, hint.With(fmt.Errorf("--%s is not known", f.Name), "upgrade paddock")
 	}
-	e := modfile.Entry{Key: kinds[i].key, Pos: modfile.Pos{File: "--" + f.Name}}
+	e := modfile.Entry{Key: kind.key, Pos: modfile.Pos{File: "--" + f.Name}}
 	var err error
-	if kinds[i].split != nil {
-		if e.Args, err = kinds[i].split(h, dir, f.Value); err != nil {
+	if kind.split != nil {
+		if e.Args, err = kind.split(h, dir, f.Value); err != nil {
 			err = e.Pos.Wrap(err)
 		}
-	} else if !kinds[i].IsSwitch() {
+	} else if !kind.IsSwitch() {
 		e.Args = []string{f.Value}
 	}
 	return e, err

@@ -2,9 +2,11 @@ package config
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/spec"
@@ -29,7 +31,9 @@ func (b *builder) guard(s Setting) error {
 // A flag's path starts at the current directory, and a file's at the workspace's root.
 func (c *Config) Pattern(s Setting) (string, error) {
 	ws, path := c.Workspace, s.Args[0]
-	if !s.isFlag() {
+	if dir, err := filepath.EvalSymlinks(s.dir); s.isFlag() && err == nil && host.Within(ws.Root, dir) {
+		ws.Dir = dir
+	} else {
 		ws.Dir = ws.Root
 	}
 	if rest, ok := strings.CutPrefix(path, "~/"); ok {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
@@ -50,7 +49,7 @@ func (f *File) Grants() []string {
 func (c *Config) Untrusted() ([]*File, error) {
 	var files []*File
 	for _, f := range c.Files {
-		if !f.NeedsTrust() {
+		if c.started || !f.NeedsTrust() {
 			continue
 		}
 		trusted, err := c.store.Trusted(f.Path)
@@ -86,15 +85,10 @@ func (c *Config) checkTrust() error {
 		state = "has changed since you trusted it"
 	}
 	command := "paddock trust"
-	if i := slices.IndexFunc(files, func(f *File) bool { return f.profile() != "" }); i >= 0 {
-		command += " --profile " + files[i].profile()
+	if slices.ContainsFunc(files, func(f *File) bool { return f.suffix != "" }) {
+		command += " --profile " + c.profile
 	}
 	count := strconv.Itoa(len(files[0].Grants()))
 	return hint.With(fmt.Errorf("%s %s, and has settings that do more than narrow (%s)", text.Escape(files[0].Path), state, count),
 		"read it, and then run "+command+" in that directory")
-}
-
-func (f *File) profile() string {
-	_, name, _ := strings.Cut(f.Path[strings.LastIndexByte(f.Path, '/'):], ".mod.")
-	return name
 }

@@ -26,7 +26,8 @@ type Job interface {
 	Resume(context.Context) error
 }
 
-func (c *Console) catchSignals() {
+// CatchSignals keeps signals for the command from here on. It comes before Attend.
+func (c *Console) CatchSignals() {
 	c.signals = make(chan os.Signal, 16)
 	var caught []os.Signal
 	if c.terminal != nil {
@@ -61,9 +62,14 @@ func (c *Console) Attend(ctx context.Context, process Process, job Job) (int, er
 			retry = time.After(retryInterval)
 		}
 	}
+	var typing io.Writer = process
+	detached := make(chan struct{})
+	if c.Detachable {
+		typing = detacher{process, detached}
+	}
 	if take(); c.terminal != nil {
-		defer c.terminal.giveBack()
-		if err := c.terminal.sendKeys(process); err != nil {
+		defer c.terminal.leave()
+		if err := c.terminal.sendKeys(typing); err != nil {
 			return 0, err
 		}
 	}
@@ -75,6 +81,8 @@ func (c *Console) Attend(ctx context.Context, process Process, job Job) (int, er
 		var err error
 		select {
 		case err = <-failed:
+		case <-detached:
+			return 0, ErrDetached
 		case <-retry:
 			take()
 		case s := <-c.signals:
@@ -131,6 +139,8 @@ func (c *Console) follow(process Process, done <-chan struct{}) (<-chan link.Eve
 
 func (c *Console) pass(ctx context.Context, s os.Signal, process Process, job Job) error {
 	switch {
+	case s == unix.SIGHUP && c.Detachable:
+		return ErrDetached
 	case s == unix.SIGWINCH:
 		return process.Resize(ctx, c.terminal.size())
 	case s == unix.SIGTSTP && c.terminal == nil:
@@ -145,7 +155,6 @@ func (c *Console) pass(ctx context.Context, s os.Signal, process Process, job Jo
 }
 
 // suspend hands control to the user's shell, and returns after `fg` or `bg`.
-// The sandbox does not run on while its supervisor stands still.
 func suspend(ctx context.Context, job Job, continued func()) error {
 	if err := job.Pause(ctx); err != nil {
 		return err

@@ -25,10 +25,15 @@ type Streams [3]*os.File
 
 // Console is the user's side of one command.
 type Console struct {
+	// Detachable lets the detach key or a hangup end Attend, with the command still running.
+	Detachable bool
+
 	stdio [3]link.Stream
 	pipes []*os.File
 	// made lists the ends of our own pipes that go inside.
-	made     []*os.File
+	made []*os.File
+	// relayed has, for each output that is copied, our end of the pipe and then the destination.
+	relayed  []*os.File
 	terminal *terminal
 	signals  chan os.Signal
 
@@ -86,10 +91,11 @@ func (c *Console) relay(i int, file *os.File) error {
 	}
 	write.Fd()
 	c.pipes, c.made = append(c.pipes, write), append(c.made, write)
+	c.relayed = append(c.relayed, read, file)
 	c.copying.Go(func() {
 		// If the destination fails, closing the pipe passes that on to the command.
 		defer read.Close()
-		if _, err := io.Copy(descriptor{file}, struct{ io.Reader }{read}); err != nil && !errors.Is(err, syscall.EPIPE) {
+		if _, err := io.Copy(descriptor{file}, Tail(read)); err != nil && !errors.Is(err, syscall.EPIPE) {
 			c.failed[i] = fmt.Errorf("writing the command's output: %w", err)
 		}
 	})
@@ -97,15 +103,16 @@ func (c *Console) relay(i int, file *os.File) error {
 }
 
 // Describe fills in a command's streams and terminal, and returns the pipes to start it with.
-// From here on, signals are kept for the command.
 func (c *Console) Describe(cmd *link.Command) []*os.File {
-	c.catchSignals()
 	cmd.Stdio = c.stdio
 	if c.terminal != nil {
 		cmd.Terminal = c.terminal.describe()
 	}
 	return c.pipes
 }
+
+// Leftovers returns pairs of a pipe and its destination, for whoever is to copy on after Close.
+func (c *Console) Leftovers() []*os.File { return c.relayed }
 
 func (c *Console) release() {
 	for _, file := range c.made {
@@ -114,7 +121,7 @@ func (c *Console) release() {
 	c.made = nil
 }
 
-// Close waits for the last output, so every process inside must have ended.
+// Close waits until all that the command has written is delivered.
 func (c *Console) Close() error {
 	c.releaseSignals()
 	c.release()
@@ -123,6 +130,9 @@ func (c *Console) Close() error {
 	}
 	if c.terminal != nil {
 		c.terminal.close()
+	}
+	for i := 0; i < len(c.relayed); i += 2 {
+		EndTail(c.relayed[i])
 	}
 	c.copying.Wait()
 	return errors.Join(c.failed[:]...)

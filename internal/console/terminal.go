@@ -36,7 +36,7 @@ type terminal struct {
 	// saved holds the user's settings while others are in force.
 	saved *unix.Termios
 	// away is set while the job is suspended, and for good at the end.
-	away bool
+	away, closed bool
 }
 
 // findTerminal returns nil if no stream is a terminal.
@@ -172,6 +172,14 @@ func (t *terminal) setModes(modes link.Modes) {
 	t.want = modes
 }
 
+// leave is giveBack for good.
+func (t *terminal) leave() {
+	t.mu.Lock()
+	t.closed = true
+	t.mu.Unlock()
+	t.giveBack()
+}
+
 // giveBack returns the terminal to the state in which the user had it.
 func (t *terminal) giveBack() {
 	t.mu.Lock()
@@ -198,6 +206,10 @@ func (t *terminal) close() {
 
 func (t *terminal) show(output []byte) {
 	t.mu.Lock()
+	if t.closed { // the terminal is the user's again
+		t.mu.Unlock()
+		return
+	}
 	t.modes.scan(output)
 	if t.shared || t.saved == nil {
 		// The pty inside has added the carriage returns that this terminal will add again.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -87,10 +88,15 @@ func exitStatus(status unix.WaitStatus) uint8 {
 	return uint8(status.ExitStatus())
 }
 
-func (c *children) Shutdown() error {
+func (c *children) Shutdown(grace time.Duration) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := signalAll(unix.SIGKILL); err != nil {
+	first := unix.SIGKILL
+	if grace > 0 {
+		first = unix.SIGTERM
+		defer time.AfterFunc(grace, func() { _ = signalAll(unix.SIGKILL) }).Stop()
+	}
+	if err := errors.Join(signalAll(first), signalAll(unix.SIGCONT)); err != nil {
 		return err
 	}
 	for c.alive {
@@ -152,8 +158,32 @@ func processes() ([]int, error) {
 	return pids, err
 }
 
-func isStopped(pid int) bool {
+// The fields of /proc/PID/stat, counted from after the command's name.
+const (
+	stateField   = 0
+	sessionField = 3
+)
+
+// statField returns "" for a process that is gone.
+func statField(pid, field int) string {
 	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-	// The state follows the command's name, which may itself hold a parenthesis.
-	return bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" T"))
+	// The name may itself hold a parenthesis.
+	if fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]); field < len(fields) {
+		return string(fields[field])
+	}
+	return ""
+}
+
+func isStopped(pid int) bool { return statField(pid, stateField) == "T" }
+
+// killSession kills the processes of a session, its leader last. One that has left the session stays.
+func killSession(leader int) error {
+	pids, err := processes()
+	for _, pid := range pids {
+		if pid != leader && statField(pid, sessionField) == strconv.Itoa(leader) {
+			_ = unix.Kill(pid, unix.SIGKILL) // it may have ended
+		}
+	}
+	_ = unix.Kill(-leader, unix.SIGKILL)
+	return err
 }

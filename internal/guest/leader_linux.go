@@ -40,6 +40,9 @@ func lead(l launch, tty int) int {
 			_ = unix.Tgkill(os.Getpid(), unix.Gettid(), unix.SIGSTOP)
 			_ = unix.Kill(-pid, unix.SIGCONT)
 		default:
+			// A leader's exit sends SIGHUP to the foreground, where what the command left running is.
+			signal.Ignore(unix.SIGTTOU)
+			_ = unix.IoctlSetPointerInt(tty, unix.TIOCSPGRP, os.Getpid())
 			return int(exitStatus(status))
 		}
 	}

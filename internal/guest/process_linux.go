@@ -99,8 +99,18 @@ func (p *process) Resize(size link.Size) error {
 
 func (p *process) Signal(signal syscall.Signal) error {
 	target := p.pid
-	if p.terminal == nil && forJob(signal) {
+	switch {
+	case signal == unix.SIGKILL:
+		return killSession(p.pid)
+	case p.terminal != nil && signal == unix.SIGSTOP:
+		return nil // it is suspended only after it has stopped by itself
+	case p.terminal != nil && signal == unix.SIGWINCH:
+		target = -p.terminal.foreground()
+	case p.terminal == nil && (forJob(signal) || signal == unix.SIGSTOP || signal == unix.SIGCONT):
 		target = -p.pid
+	}
+	if target == 0 || target == -1 {
+		return nil
 	}
 	if err := unix.Kill(target, signal); !errors.Is(err, unix.ESRCH) {
 		return err
@@ -115,7 +125,7 @@ func forJob(signal syscall.Signal) bool {
 
 func (p *process) Follow(report func(link.Event)) {
 	if p.terminal != nil {
-		defer p.terminal.close()
+		defer p.terminal.abandon()
 		report = p.terminal.interleave(report)
 	}
 	for {

@@ -22,9 +22,10 @@ type terminal struct {
 	slave  int
 	shared bool
 
-	mu    sync.Mutex // held from a read to its report, which keeps events in order
-	buf   [1 + 16<<10]byte
-	modes link.Modes
+	mu                sync.Mutex // held from a read to its report, which keeps events in order
+	buf               [1 + 16<<10]byte
+	modes             link.Modes
+	abandoned, closed bool
 }
 
 // openTerminal returns a pty and its slave's descriptor, which close releases.
@@ -75,6 +76,24 @@ func (t *terminal) close() {
 	unix.Close(t.slave)
 }
 
+// abandon leaves the terminal to what its command left running, whose output goes nowhere. It is closed after the last of them.
+func (t *terminal) abandon() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.abandoned = true
+	unix.Close(t.slave)
+}
+
+// foreground returns the process group that has the terminal, or 0.
+func (t *terminal) foreground() (group int) {
+	_ = t.raw.Control(func(fd uintptr) {
+		if id, err := unix.IoctlGetUint32(int(fd), unix.TIOCGPGRP); err == nil {
+			group = int(id)
+		}
+	})
+	return group
+}
+
 func (t *terminal) resize(size link.Size) (err error) {
 	window := &unix.Winsize{Row: size.Rows, Col: size.Cols, Xpixel: size.Width, Ypixel: size.Height}
 	closed := t.raw.Control(func(fd uintptr) { err = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, window) })
@@ -85,12 +104,17 @@ func (t *terminal) resize(size link.Size) (err error) {
 // another event, after all the output that came before it.
 func (t *terminal) interleave(report func(link.Event)) func(link.Event) {
 	go func() {
-		// Read waits for the descriptor whenever the function returns false, and fails once it is closed.
-		for t.raw.Read(func(fd uintptr) bool {
-			t.mu.Lock()
-			defer t.mu.Unlock()
-			return t.pass(int(fd), report)
-		}) == nil {
+		defer t.master.Close()
+		// Read waits for the descriptor whenever the function returns false.
+		for over := false; !over; {
+			err := t.raw.Read(func(fd uintptr) bool {
+				t.mu.Lock()
+				defer t.mu.Unlock()
+				passed := t.pass(int(fd), report)
+				over = t.closed
+				return passed || over
+			})
+			over = over || err != nil
 		}
 	}()
 	return func(event link.Event) {
@@ -110,7 +134,9 @@ func (t *terminal) pass(master int, report func(link.Event)) bool {
 	switch {
 	case errors.Is(err, unix.EINTR):
 	case err != nil || size == 0:
+		t.closed = t.abandoned && errors.Is(err, unix.EIO)
 		return false
+	case t.abandoned:
 	case t.buf[0] == unix.TIOCPKT_DATA:
 		report(link.Event{Output: t.buf[1:size]})
 	case t.buf[0]&unix.TIOCPKT_IOCTL != 0 && t.shared:

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/yamux"
 
@@ -120,6 +121,14 @@ func (c *Client) Resume(ctx context.Context) error { return c.call(ctx, request{
 // Shutdown kills every process inside, and returns when they are gone.
 func (c *Client) Shutdown(ctx context.Context) error { return c.call(ctx, request{Op: opShutdown}) }
 
+// Terminate is Shutdown, after SIGTERM and up to grace for the processes to end by themselves.
+func (c *Client) Terminate(ctx context.Context, grace time.Duration) error {
+	return c.call(ctx, request{Op: opShutdown, Grace: grace})
+}
+
+// Done is closed when the link ends.
+func (c *Client) Done() <-chan struct{} { return c.mux.CloseChan() }
+
 func (c *Client) call(ctx context.Context, req request) error {
 	a, err := c.open(ctx, req, nil, 0)
 	if err == nil {
@@ -137,7 +146,7 @@ type answer struct {
 
 func (a answer) close() {
 	a.stream.Close()
-	closeFiles(a.files)
+	CloseFiles(a.files)
 }
 
 // open makes a request that sends files, and whose answer brings as many as want says.
@@ -157,7 +166,7 @@ func (c *Client) open(ctx context.Context, req request, files []*os.File, want i
 		return answer{}, a.err()
 	}
 	if err == nil {
-		a.files, err = receiveFiles(c.files, want)
+		a.files, err = ReceiveFiles(c.files, want)
 	}
 	if err != nil {
 		c.Close()
@@ -167,7 +176,7 @@ func (c *Client) open(ctx context.Context, req request, files []*os.File, want i
 }
 
 func (c *Client) exchange(stream *yamux.Stream, req request, files []*os.File) (reply, error) {
-	if err := sendFiles(c.files, files); err != nil {
+	if err := SendFiles(c.files, files); err != nil {
 		return reply{}, err
 	}
 	if err := send(stream, req.recode(widen)); err != nil {

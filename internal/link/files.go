@@ -11,7 +11,8 @@ import (
 // maxFiles bounds the descriptors of one message. The kernel drops any beyond it.
 const maxFiles = 8
 
-func sendFiles(conn *net.UnixConn, files []*os.File) error {
+// SendFiles sends descriptors, if there are any, with one byte.
+func SendFiles(conn *net.UnixConn, files []*os.File) error {
 	if len(files) == 0 {
 		return nil
 	}
@@ -31,7 +32,8 @@ func sendFiles(conn *net.UnixConn, files []*os.File) error {
 	return err
 }
 
-func receiveFiles(conn *net.UnixConn, count int) ([]*os.File, error) {
+// ReceiveFiles receives what SendFiles sent, which must be count descriptors.
+func ReceiveFiles(conn *net.UnixConn, count int) ([]*os.File, error) {
 	if count == 0 {
 		return nil, nil
 	}
@@ -52,13 +54,14 @@ func receiveFiles(conn *net.UnixConn, count int) ([]*os.File, error) {
 		}
 	}
 	if len(files) != count {
-		closeFiles(files)
+		CloseFiles(files)
 		return nil, fmt.Errorf("%d descriptors came where %d were announced", len(files), count)
 	}
 	return files, nil
 }
 
-func closeFiles(files []*os.File) {
+// CloseFiles closes each.
+func CloseFiles(files []*os.File) {
 	for _, file := range files {
 		file.Close()
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/layout"
 )
@@ -89,6 +90,24 @@ type Event struct {
 // Signal names a signal. The numbers differ between a macOS host and its guest.
 type Signal string
 
+// The signals that paddock sends by itself.
+const (
+	// Kill ends every process in the command's session.
+	Kill Signal = "KILL"
+	// Stop and Continue are for a job that the user suspends.
+	Stop     Signal = "STOP"
+	Continue Signal = "CONT"
+	// Redraw tells a program that its terminal's size may have changed.
+	Redraw Signal = "WINCH"
+)
+
+func (s Signal) number() (syscall.Signal, bool) {
+	all := Signals()
+	all[Kill], all[Stop], all[Continue], all[Redraw] = syscall.SIGKILL, syscall.SIGSTOP, syscall.SIGCONT, syscall.SIGWINCH
+	number, ok := all[s]
+	return number, ok
+}
+
 // Signals lists those that are passed on to a command.
 func Signals() map[Signal]syscall.Signal {
 	return map[Signal]syscall.Signal{
@@ -139,9 +158,10 @@ type request struct {
 	Setup   Setup        `json:"setup,omitzero"`
 	Command Command      `json:"command,omitzero"`
 	// Process is the stream on which that process was started.
-	Process uint32 `json:"process,omitempty"`
-	Signal  Signal `json:"signal,omitempty"`
-	Size    Size   `json:"size,omitzero"`
+	Process uint32        `json:"process,omitempty"`
+	Signal  Signal        `json:"signal,omitempty"`
+	Grace   time.Duration `json:"grace,omitempty"`
+	Size    Size          `json:"size,omitzero"`
 }
 
 type reply struct {

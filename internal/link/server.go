@@ -8,6 +8,7 @@ import (
 	"os"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/hashicorp/yamux"
 
@@ -25,7 +26,7 @@ type Guest interface {
 	Cover(target string, covers []layout.Cover) error
 	Pause() error
 	Resume() error
-	Shutdown() error
+	Shutdown(grace time.Duration) error
 }
 
 // Running is the guest's side of a Process.
@@ -76,8 +77,8 @@ func (s *server) serve(stream *yamux.Stream) {
 	defer stream.Close()
 	res, err := s.perform(stream)
 	if err == nil {
-		err = sendFiles(s.files, res.files)
-		closeFiles(res.files)
+		err = SendFiles(s.files, res.files)
+		CloseFiles(res.files)
 	}
 	rep := reply{Abilities: res.abilities}
 	if err != nil {
@@ -116,7 +117,7 @@ func (s *server) perform(stream *yamux.Stream) (res result, err error) {
 			"use the same build of paddock on both sides")
 	}
 	req = req.recode(narrow)
-	files, err := receiveFiles(s.files, req.Files)
+	files, err := ReceiveFiles(s.files, req.Files)
 	if err != nil {
 		return res, err
 	}
@@ -124,7 +125,7 @@ func (s *server) perform(stream *yamux.Stream) (res result, err error) {
 	case opSetup:
 		res.files, res.abilities, err = s.guest.Setup(req.Setup, files)
 	case opStart:
-		defer closeFiles(files)
+		defer CloseFiles(files)
 		if res.process, err = s.guest.Start(req.Command, files); err == nil {
 			s.mu.Lock()
 			defer s.mu.Unlock()
@@ -149,7 +150,7 @@ func (s *server) perform(stream *yamux.Stream) (res result, err error) {
 	case opResume:
 		err = s.guest.Resume()
 	case opShutdown:
-		err = s.guest.Shutdown()
+		err = s.guest.Shutdown(req.Grace)
 	default:
 		err = fmt.Errorf("unknown request %q", req.Op)
 	}
@@ -166,7 +167,7 @@ func (s *server) control(req request) error {
 	if req.Op == opResize {
 		return process.Resize(req.Size)
 	}
-	signal, ok := Signals()[req.Signal]
+	signal, ok := req.Signal.number()
 	if !ok {
 		return fmt.Errorf("unknown signal %q", req.Signal)
 	}

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
+	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/view"
@@ -19,7 +20,6 @@ import (
 // A plan is all that the guest is told.
 type plan struct {
 	mounts []layout.Mount
-	argv   []string
 	// env is in order: the last value of a variable counts.
 	env       []spec.Var
 	notices   []string
@@ -45,32 +45,41 @@ func (in *instance) makePlan(ctx context.Context) (plan, error) {
 	for _, file := range s.Files {
 		shares = append(shares, layout.Mount{Kind: layout.File, Target: file.Guest, Data: file.Content, Mode: file.Mode, Writable: true})
 	}
-	standIns := map[string]string{}
-	var secretEnv []spec.Var
-	for _, secret := range s.Secrets {
-		standIns[secret.Name] = in.Box.StandIn(secret.Name)
-		secretEnv = append(secretEnv, spec.Var{Name: secret.Name, Value: standIns[secret.Name]})
-	}
-	launch := agent.Launch{Argv: in.Args}
-	if in.Shell {
-		launch.Argv = append([]string{lookUp(system.Env, "SHELL")}, in.Args...)
-	} else if in.Agent != nil {
-		if launch, err = in.planAgent(standIns, work.Mounts[0].Covers); err != nil {
+	var furniture []layout.Mount
+	notices := work.Notices
+	for _, profile := range in.agents {
+		o, wanted := in.Options, in.Agent != nil && in.Agent.Name == profile.Name
+		o.Safe = o.Safe && wanted
+		err := in.withSetup(o, work.Mounts[0].Covers, func(s agent.Setup) error {
+			furnished := profile.Furnish(s)
+			if furniture = append(furniture, furnished.Mounts...); wanted {
+				notices = append(notices, furnished.Notices...)
+			}
+			return nil
+		})
+		if err != nil {
 			return plan{}, err
 		}
 	}
 	return plan{
-		mounts:    coverAliases(slices.Concat(system.Mounts, launch.Mounts, shares, work.Mounts), in.Store.Dirs(), work.Mounts),
-		argv:      launch.Argv,
-		env:       slices.Concat(system.Env, work.Env, launch.Env, []spec.Var{{Name: "PWD", Value: s.Dir}}, s.AgentEnv, s.Env, secretEnv),
-		notices:   slices.Concat(work.Notices, launch.Notices),
+		mounts:    coverAliases(slices.Concat(system.Mounts, furniture, shares, work.Mounts), in.Store.Dirs(), work.Mounts),
+		env:       slices.Concat(system.Env, work.Env),
+		notices:   notices,
 		workspace: work,
 	}, nil
 }
 
+func (in *instance) furnishedFor(wanted *agent.Profile) bool {
+	return slices.ContainsFunc(in.agents, func(p agent.Profile) bool { return p.Name == wanted.Name })
+}
+
+func errNotFurnished(wanted *agent.Profile) error {
+	return hint.With(fmt.Errorf("%s was not on PATH when this sandbox started", wanted.Title), "stop it with paddock down, and start again")
+}
+
 // planSystem returns the view of the host, the places that are the sandbox's own, and the trust in its CA.
 func (in *instance) planSystem() (view.View, error) {
-	system, err := view.Build(in.Host, view.Options{CacheDir: in.Store.Cache, Programs: in.Spec.Programs})
+	system, err := view.Build(in.Host, view.Options{CacheDir: in.Store.Cache, Programs: slices.Concat(in.Spec.Programs, in.programs)})
 	if err != nil {
 		return view.View{}, err
 	}
@@ -92,17 +101,6 @@ func (in *instance) planSystem() (view.View, error) {
 	})
 	system.Env = append(system.Env, trustEnv...)
 	return system, nil
-}
-
-func (in *instance) planAgent(standIns map[string]string, covers []layout.Cover) (agent.Launch, error) {
-	home, err := os.OpenRoot(in.Box.Home())
-	if err != nil {
-		return agent.Launch{}, fmt.Errorf("opening the sandbox's home: %w", err)
-	}
-	defer home.Close()
-	return in.Agent.Prepare(agent.Setup{
-		Spec: in.Spec, Host: agent.Given(in.Host, in.Spec.AgentGiven), Home: home, StandIns: standIns, Covers: covers, Safe: in.Safe, Args: in.Args,
-	})
 }
 
 // environ keeps the last value of each variable.

@@ -5,21 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/console"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
-
-// gracePeriod is how long a command that timed out has between SIGTERM and SIGKILL.
-const gracePeriod = 2 * time.Second
-
-// ErrTimeout reports a command that was ended for running too long.
-var ErrTimeout = errors.New("the command timed out")
 
 // Run runs one command in a fresh instance of a sandbox, and returns its exit status. Nothing outlives it.
 func Run(ctx context.Context, o Options, streams console.Streams) (int, error) {
@@ -46,57 +38,33 @@ func runWalled(ctx context.Context, o Options, streams console.Streams) (status 
 		return 0, err
 	}
 	in := &instance{Options: o}
-	if err = in.start(ctx); err == nil {
-		for _, notice := range in.plan.notices {
-			o.Notify(notice)
-		}
-		exited := in.recordCommand(in.plan.argv)
-		status, err = in.run(ctx, user, o.Spec.Timeout)
-		exited(status, err)
+	if o.Agent != nil {
+		in.agents = []agent.Profile{*o.Agent}
 	}
-	err = cmp.Or(err, in.stop(), user.Close())
+	if err = in.start(ctx); err == nil {
+		status, err = in.run(ctx, user)
+	}
+	err = cmp.Or(err, in.stop(0), user.Close())
 	for _, report := range in.reports {
 		o.Notify(report)
 	}
 	return status, err
 }
 
-func timedOut(timeout time.Duration) error {
-	return hint.With(fmt.Errorf("%w after %v", ErrTimeout, timeout), "give it longer with --timeout")
-}
-
-func (in *instance) run(ctx context.Context, user *console.Console, timeout time.Duration) (int, error) {
-	cmd := link.Command{Argv: in.plan.argv, Env: environ(in.plan.env), Dir: in.Spec.Dir}
-	pipes := user.Describe(&cmd)
-	process, err := in.client.Start(ctx, cmd, pipes)
+func (in *instance) run(ctx context.Context, user *console.Console) (int, error) {
+	cmd, notices, err := in.command(in.Options)
 	if err != nil {
-		return 0, in.enclosure.Explain(err)
+		return 0, err
 	}
-	defer process.Close()
-
-	inTime := func() bool { return true }
-	if timeout > 0 {
-		ended := make(chan struct{})
-		defer close(ended)
-		inTime = time.AfterFunc(timeout, func() { in.terminate(ctx, process, ended) }).Stop
+	for _, notice := range append(in.plan.notices, notices...) {
+		in.Notify(notice)
 	}
-	status, err := user.Attend(ctx, process, in.client)
-	if !inTime() {
-		return 0, timedOut(timeout)
-	} else if err != nil {
-		return 0, in.enclosure.Explain(err)
+	pipes := user.Describe(&cmd)
+	user.CatchSignals()
+	process, err := in.launch(ctx, cmd, pipes, in.Spec.Timeout)
+	if err != nil {
+		return 0, err
 	}
-	return status, nil
-}
-
-// terminate asks the command to end, and then makes it. A link that fails here fails Attend too.
-func (in *instance) terminate(ctx context.Context, process *link.Process, ended <-chan struct{}) {
-	ctx, cancel := context.WithTimeout(ctx, gracePeriod+shutdownPatience)
-	defer cancel()
-	_ = process.Signal(ctx, "TERM")
-	select {
-	case <-ended:
-	case <-time.After(gracePeriod):
-		_ = in.client.Shutdown(ctx)
-	}
+	// Ctrl-Z stops the supervisor too, so the whole sandbox stands still with it.
+	return process.Finish(user.Attend(ctx, process, in.client))
 }

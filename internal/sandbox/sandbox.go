@@ -46,6 +46,13 @@ type Options struct {
 // instance is one running sandbox.
 type instance struct {
 	Options
+	// lasting is set for a Live.
+	lasting bool
+	// agents are those that can run in it, and programs their paths.
+	agents   []agent.Profile
+	programs []string
+	// thorough has stop wait for the kernel.
+	thorough bool
 	journal
 	authority *ca.Authority
 	enclosure wall.Enclosure
@@ -112,19 +119,19 @@ func (in *instance) prepare(ctx context.Context) (err error) {
 	return err
 }
 
-// stop ends every process, and then all that served them.
-func (in *instance) stop() error {
+// stop ends every process, at once or within grace, and then all that served them.
+func (in *instance) stop(grace time.Duration) error {
 	var errs []error
 	if in.client != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), shutdownPatience)
 		defer cancel()
 		// If the guest does not answer, destroying it ends them too.
-		err := in.client.Shutdown(ctx)
+		err := in.client.Terminate(ctx, grace)
 		for _, f := range in.beforeDestroy {
 			f()
 		}
 		in.client.Close()
-		errs = append(errs, in.enclosure.Destroy(err != nil))
+		errs = append(errs, in.enclosure.Destroy(err != nil || in.thorough))
 	}
 	in.cancel()
 	for _, cleanup := range slices.Backward(in.cleanups) {

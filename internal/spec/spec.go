@@ -51,6 +51,8 @@ type Spec struct {
 	Limits Limits
 	// TmpSize bounds each temporary directory, in bytes. Zero means half of memory.
 	TmpSize int64
+	// OnCreate run until each has succeeded once, and OnUp at each start, in a sandbox that lasts.
+	OnCreate, OnUp []string
 	// Timeout ends a command that runs longer. Zero means no limit.
 	Timeout time.Duration
 }

@@ -64,6 +64,13 @@ type Record struct {
 	Primary bool `json:"primary,omitempty"`
 	// Rules holds the edits of `paddock net`.
 	Rules []modfile.Entry `json:"rules,omitempty"`
+
+	Wanted   Wanted   `json:"wanted,omitzero"`
+	Observed Observed `json:"observed,omitzero"`
+	// SetUp lists the `on create` commands that have succeeded.
+	SetUp []string `json:"set_up,omitempty"`
+	// LastAgent is the agent that was started last.
+	LastAgent string `json:"last_agent,omitempty"`
 }
 
 func records() format[Record] { return format[Record]{} }

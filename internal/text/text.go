@@ -75,3 +75,17 @@ func distance(a, b string) int {
 	}
 	return row[len(b)]
 }
+
+// Plain takes the colours out of a line of a program's output, and turns its tabs into spaces.
+func Plain(line string) string {
+	var b strings.Builder
+	for {
+		before, after, found := strings.Cut(line, "\x1b[")
+		b.WriteString(before)
+		end := strings.IndexFunc(after, func(c rune) bool { return c >= '@' })
+		if !found || end < 0 {
+			return strings.ReplaceAll(b.String(), "\t", "    ")
+		}
+		line = after[end+1:]
+	}
+}

@@ -45,11 +45,7 @@ func environment(t *tree, user account, path []string, roots []spec.Var) []spec.
 		{Name: "PADDOCK", Value: "1"},
 		{Name: "PATH", Value: strings.Join(completePath(t, path), ":")},
 	}
-	for name := range strings.FieldsSeq(plainVars) {
-		if value, ok := t.LookupEnv(name); ok {
-			env = append(env, spec.Var{Name: name, Value: value})
-		}
-	}
+	env = Personal(env, t.Host)
 	for name := range strings.FieldsSeq(pathVars) {
 		if paths := slices.DeleteFunc(filepath.SplitList(t.Getenv(name)), t.absent); len(paths) > 0 {
 			env = append(env, spec.Var{Name: name, Value: strings.Join(paths, ":")})
@@ -59,6 +55,18 @@ func environment(t *tree, user account, path []string, roots []spec.Var) []spec.
 		env = append(env, spec.Var{Name: "TERMINFO", Value: dir})
 	}
 	return append(env, roots...)
+}
+
+// Personal returns env with the terminal and the locale of h, who may be a later user than the one that env was made for.
+func Personal(env []spec.Var, h host.Host) []spec.Var {
+	names := strings.Fields(plainVars)
+	env = slices.DeleteFunc(slices.Clone(env), func(v spec.Var) bool { return slices.Contains(names, v.Name) })
+	for _, name := range names {
+		if value, ok := h.LookupEnv(name); ok {
+			env = append(env, spec.Var{Name: name, Value: value})
+		}
+	}
+	return env
 }
 
 // absent reports whether there will be nothing at path inside.

@@ -1,0 +1,200 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/paddock-sandbox/paddock/internal/config"
+	"github.com/paddock-sandbox/paddock/internal/console"
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/supervisor"
+)
+
+// lifeCommand makes a verb that takes a sandbox's name as an argument or by -s.
+func lifeCommand(use, short string, name *string, run func(*cobra.Command, place) error) *cobra.Command {
+	return &cobra.Command{
+		Use: use + " [NAME]", Short: short, Args: cobra.MaximumNArgs(1), ValidArgsFunction: completeSandboxes,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 1 && *name != "" && *name != args[0] {
+				return hint.With(fmt.Errorf("two sandboxes are named, %s and %s", *name, args[0]), "name one")
+			} else if len(args) == 1 {
+				*name = args[0]
+			}
+			p, err := here()
+			if err != nil {
+				return err
+			}
+			return run(cmd, p)
+		},
+	}
+}
+
+// existingCommand makes a verb about a sandbox that has been used.
+func existingCommand(use, short string, run func(*cobra.Command, place, supervisor.Client) error) *cobra.Command {
+	var name string
+	cmd := lifeCommand(use, short, &name, func(cmd *cobra.Command, p place) error {
+		box, err := config.Existing(p.host, p.store, p.dir, name)
+		if err != nil {
+			return err
+		}
+		return run(cmd, p, supervisor.Client{Store: p.store, Box: box, Notify: notify})
+	})
+	addSandboxName(cmd, &name)
+	return cmd
+}
+
+func completeSandboxes(*cobra.Command, []string, string) (names []string, _ cobra.ShellCompDirective) {
+	if p, err := here(); err == nil {
+		boxes, _ := p.store.Sandboxes()
+		for _, box := range boxes {
+			names = append(names, box.ID.String())
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+func upCommand() *cobra.Command {
+	var request config.Request
+	cmd := lifeCommand("up [flags]", "Start the sandbox, and keep it running until down", &request.Sandbox, func(_ *cobra.Command, p place) error {
+		return up(p, request)
+	})
+	cmd.DisableFlagsInUseLine = true
+	addSandboxFlags(cmd, &request, "timeout", "best-effort")
+	return cmd
+}
+
+func up(p place, request config.Request) error {
+	v, err := p.visit(request, supervisor.Use{})
+	if err != nil {
+		return err
+	}
+	// A hook that failed may have been mended in its file, which only a start takes up.
+	if status := v.client.Status(true); status.FailedHook != "" && len(status.Changed) > 0 && len(status.Sessions) == 0 {
+		if err := v.client.Restart(); err != nil {
+			return err
+		}
+	}
+	err = v.check()
+	if err == nil {
+		err = v.client.Up(v.use, v.prepare)
+	}
+	if errors.Is(err, errAlone) {
+		return hint.With(errors.New("--git open and level none are for one command, not for a sandbox that stays up"), "use paddock run")
+	} else if err == nil {
+		notify(v.client.Box.ID.String() + " is up")
+	}
+	return err
+}
+
+func (a *app) attachCommand() *cobra.Command {
+	var session int
+	cmd := existingCommand("attach", "Return to an agent or a shell that was left running", func(cmd *cobra.Command, p place, c supervisor.Client) (err error) {
+		streams := console.Streams{os.Stdin, os.Stdout, os.Stderr}
+		a.status, err = c.Attach(cmd.Context(), session, streams)
+		if session != 0 || !errors.Is(err, supervisor.ErrNotRunning) && !errors.Is(err, supervisor.ErrNoSession) {
+			return err
+		}
+		use := supervisor.Use{Agent: c.Box.Record.LastAgent, Shell: c.Box.Record.LastAgent == ""}
+		notify("nothing was left running there, so this starts " + use.Title())
+		return a.exec(cmd.Context(), p, config.Request{Sandbox: c.Box.ID.String()}, use)
+	})
+	cmd.Long = cmd.Short + ".\n\nCtrl-\\ leaves it running again, and so does closing the terminal. Where nothing was left,\nthis starts the agent that ran there last, or else a shell."
+	cmd.Flags().IntVar(&session, "session", 0, "return to the session `ID` that status shows, not to the latest")
+	return cmd
+}
+
+func downCommand() *cobra.Command {
+	return existingCommand("down", "Stop the sandbox and all that runs in it; its home stays", func(_ *cobra.Command, _ place, c supervisor.Client) error {
+		was, err := c.Down()
+		if err == nil {
+			notify(c.Box.ID.String() + map[bool]string{true: " is down", false: " was not running"}[was])
+		}
+		return err
+	})
+}
+
+func pauseCommand() *cobra.Command {
+	return existingCommand("pause", "Stop every process in the sandbox, until resume", func(_ *cobra.Command, _ place, c supervisor.Client) error {
+		return c.Pause()
+	})
+}
+
+func resumeCommand() *cobra.Command {
+	return existingCommand("resume", "Continue a sandbox that is paused or parked", func(_ *cobra.Command, p place, c supervisor.Client) error {
+		err := c.Resume()
+		if errors.Is(err, supervisor.ErrNotRunning) && c.Box.Record.Wanted.Up {
+			return up(p, config.Request{Sandbox: c.Box.ID.String()})
+		}
+		return err
+	})
+}
+
+// errAlone stops a visit whose command must have an instance to itself.
+var errAlone = errors.New("this cannot share a sandbox")
+
+// A visit is one use of a lasting sandbox.
+type visit struct {
+	place
+	client supervisor.Client
+	use    supervisor.Use
+}
+
+func (p place) visit(request config.Request, use supervisor.Use) (*visit, error) {
+	who, err := p.identify(request.Sandbox)
+	if err != nil {
+		return nil, err
+	}
+	if !who.Exists {
+		// A mistake in the settings makes no sandbox.
+		c, err := p.load(request)
+		if err == nil {
+			err = c.Check()
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	box, err := who.Open(p.store)
+	use.Host, use.Dir, use.Profile, use.Flags = p.host, who.Workspace.Dir, request.Profile, config.Keep(request.Flags, p.dir)
+	return &visit{p, supervisor.Client{Store: p.store, Box: box, Notify: notify}, use}, err
+}
+
+// check looks at the flags alone, which count whether or not the sandbox is running.
+func (v *visit) check() error {
+	alone, open := config.Weakens(v.use.Flags)
+	if alone {
+		return errAlone
+	}
+	v.use.OpenConfirmed = len(open) > 0
+	return confirmOpen(open)
+}
+
+// prepare asks what the supervisor cannot, before a start.
+func (v *visit) prepare(use *supervisor.Use) error {
+	box, err := v.store.Find(v.client.Box.ID)
+	if err != nil {
+		return err
+	}
+	c, err := config.Load(v.host, v.store, supervisor.Request(box, *use))
+	if err != nil {
+		return err
+	}
+	if err := askTrust(c); err != nil {
+		return err
+	}
+	s, _, err := c.Spec(config.Purpose{Looking: true})
+	switch {
+	case err != nil:
+		return err
+	case s.Level == spec.None:
+		return errAlone
+	case use.OpenConfirmed:
+		return nil
+	}
+	use.OpenConfirmed = true
+	return confirmOpen(s.Layers)
+}

@@ -1,0 +1,81 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/paddock-sandbox/paddock/internal/supervisor"
+	"github.com/paddock-sandbox/paddock/internal/text"
+)
+
+func listCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the sandboxes", Args: cobra.NoArgs}
+	asJSON := addJSON(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		p, err := here()
+		if err != nil {
+			return err
+		}
+		all, errs := supervisor.List(p.store, false)
+		for _, err := range errs {
+			notify(text.Escape(err.Error()))
+		}
+		if *asJSON {
+			return printJSON(cmd.OutOrStdout(), all)
+		}
+		rows := [][]string{{"NAME", "STATE", "RUNNING", "WORKSPACE"}}
+		for _, s := range all {
+			var titles []string
+			for _, session := range s.Sessions {
+				titles = append(titles, session.Title)
+			}
+			rows = append(rows, []string{s.Name, s.Label(), text.Clip(strings.Join(titles, ", ")), s.Workspace})
+		}
+		return printTable(cmd.OutOrStdout(), rows)
+	}
+	return cmd
+}
+
+func statusCommand() *cobra.Command {
+	var asJSON *bool
+	cmd := existingCommand("status", "Show the sandbox's state, sessions and ports", func(cmd *cobra.Command, _ place, c supervisor.Client) error {
+		s := c.Status(true)
+		notify(strings.Join(c.Unread(), ""))
+		if *asJSON {
+			return printJSON(cmd.OutOrStdout(), s)
+		}
+		return printTable(cmd.OutOrStdout(), statusRows(s))
+	})
+	asJSON = addJSON(cmd)
+	return cmd
+}
+
+func statusRows(s supervisor.Status) [][]string {
+	state := s.Label()
+	if !s.Since.IsZero() {
+		state += " since " + s.Since.Local().Format(time.DateTime)
+	}
+	switch {
+	case s.Reason == "incompatible":
+		state += "; another build of paddock started it, and paddock down stops it"
+	case s.Wanted == "up" && s.State == supervisor.Stopped:
+		state += "; any use starts it again"
+	case s.Wanted == "up":
+		state += ", until paddock down"
+	}
+	rows := [][]string{{"sandbox", s.Name}, {"workspace", s.Workspace}, {"state", state}}
+	for _, session := range s.Sessions {
+		seen := map[bool]string{true: "attached", false: "detached"}[session.Attached]
+		rows = append(rows, []string{fmt.Sprint("session ", session.ID), session.Title + ", " + seen})
+	}
+	if s.FailedHook != "" {
+		rows = append(rows, []string{"on create", fmt.Sprintf("%q failed; paddock up tries it again", s.FailedHook)})
+	}
+	for _, path := range s.Changed {
+		rows = append(rows, []string{"config", path + " has changed since the start; the next start takes it up"})
+	}
+	return rows
+}

@@ -1,0 +1,112 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/modfile"
+	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/workspace"
+)
+
+// Identity says which sandbox is meant.
+type Identity struct {
+	ID        store.ID
+	Workspace workspace.Workspace
+	// Exists is false until the sandbox is first used.
+	Exists bool
+	// Rules holds the edits of `paddock net`.
+	Rules   []modfile.Entry
+	primary bool
+}
+
+// Open opens the sandbox, and makes it on first use.
+func (i Identity) Open(st store.Store) (store.Sandbox, error) {
+	return st.Sandbox(i.ID, i.Workspace.Root, i.primary)
+}
+
+// Identify finds the sandbox of that name, or with none the one of the workspace around dir.
+// A named sandbox keeps the workspace that it was made for.
+func Identify(h host.Host, st store.Store, dir, name string) (Identity, error) {
+	here, hereErr := workspace.Find(h, dir)
+	if name == "" {
+		if hereErr != nil {
+			return Identity{}, hereErr
+		}
+		return primary(st, here)
+	}
+	id, err := store.ParseID(name)
+	if err != nil {
+		return Identity{}, err
+	}
+	box, err := st.Find(id)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Identity{ID: id, Workspace: here}, hereErr
+	} else if err != nil {
+		return Identity{}, err
+	}
+	if root := string(box.Record.Workspace); hereErr != nil || here.Root != root {
+		if here, err = workspace.Find(h, root); err != nil || here.Root != root {
+			return Identity{}, hint.With(fmt.Errorf("the sandbox %s was made for %s, which is no workspace now", id, text.Escape(root)),
+				"put that directory back, or choose another name")
+		}
+	}
+	return existing(box, here), nil
+}
+
+func existing(box store.Sandbox, ws workspace.Workspace) Identity {
+	return Identity{ID: box.ID, Workspace: ws, Exists: true, Rules: box.Record.Rules, primary: box.Record.Primary}
+}
+
+// primary finds a workspace's own sandbox. The name in its file counts only when the sandbox is made,
+// and only if it is free, so an edit loses no home and no repository can claim another's.
+func primary(st store.Store, ws workspace.Workspace) (Identity, error) {
+	fresh := Identity{ID: store.ID{Namespace: store.DefaultNamespace, Name: store.NameFor(ws.Root)}, Workspace: ws, primary: true}
+	if box, err := st.Find(fresh.ID); !errors.Is(err, fs.ErrNotExist) {
+		return existing(box, ws), err
+	}
+	ours := func(box store.Sandbox) bool { return box.Record.Primary && string(box.Record.Workspace) == ws.Root }
+	wanted := fresh.ID
+	// A file that cannot be read is reported by Load.
+	if f, err := readProject(ws.Root, ""); err == nil && f != nil && f.Sandbox.Name != "" {
+		wanted.Name = f.Sandbox.Name
+	}
+	box, err := st.Find(wanted)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		fresh.ID = wanted
+	case err != nil:
+		return Identity{}, err
+	case ours(box):
+		return existing(box, ws), nil
+	}
+	all, _ := st.Sandboxes()
+	if i := slices.IndexFunc(all, ours); i >= 0 {
+		return existing(all[i], ws), nil
+	}
+	return fresh, nil
+}
+
+// Existing opens a sandbox that has been used. A named one is found even if its workspace is gone.
+func Existing(h host.Host, st store.Store, dir, name string) (store.Sandbox, error) {
+	id, err := store.ParseID(name)
+	missing := hint.With(fmt.Errorf("there is no sandbox %s", name), "paddock list shows them all")
+	if name == "" {
+		var who Identity
+		who, err = Identify(h, st, dir, "")
+		id, missing = who.ID, hint.With(fmt.Errorf("%s has no sandbox yet", who.Workspace.Root), "start one with paddock up, or name one from paddock list")
+	}
+	if err != nil {
+		return store.Sandbox{}, err
+	}
+	box, err := st.Find(id)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = missing
+	}
+	return box, err
+}

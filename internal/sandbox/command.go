@@ -1,0 +1,115 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/agent"
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/view"
+)
+
+// gracePeriod is how long a process that must end has between being asked and being killed.
+const gracePeriod = 2 * time.Second
+
+// ErrTimeout reports a command that was ended for running too long.
+var ErrTimeout = errors.New("the command timed out")
+
+func timedOut(timeout time.Duration) error {
+	return hint.With(fmt.Errorf("%w after %v", ErrTimeout, timeout), "give it longer with --timeout")
+}
+
+// command works out the program and the environment that o asks for. o may be a later user's.
+func (in *instance) command(o Options) (link.Command, []string, error) {
+	launch := agent.Launch{Argv: o.Args}
+	if o.Shell {
+		launch.Argv = append([]string{lookUp(in.plan.env, "SHELL")}, o.Args...)
+	} else if o.Agent != nil {
+		err := in.withSetup(o, in.plan.workspace.Mounts[0].Covers, func(s agent.Setup) (err error) {
+			launch, err = o.Agent.Command(s)
+			return err
+		})
+		if err != nil {
+			return link.Command{}, nil, err
+		}
+	}
+	s := o.Spec
+	env := slices.Concat(view.Personal(in.plan.env, o.Host), launch.Env, []spec.Var{{Name: "PWD", Value: s.Dir}}, s.AgentEnv, s.Env)
+	for _, secret := range s.Secrets {
+		env = append(env, spec.Var{Name: secret.Name, Value: in.Box.StandIn(secret.Name)})
+	}
+	return link.Command{Argv: launch.Argv, Env: environ(env), Dir: s.Dir}, launch.Notices, nil
+}
+
+func (in *instance) withSetup(o Options, covers []layout.Cover, use func(agent.Setup) error) error {
+	home, err := os.OpenRoot(in.Box.Home())
+	if err != nil {
+		return fmt.Errorf("opening the sandbox's home: %w", err)
+	}
+	defer home.Close()
+	standIns := map[string]string{}
+	for _, secret := range o.Spec.Secrets {
+		standIns[secret.Name] = in.Box.StandIn(secret.Name)
+	}
+	o.Host.Untrusted = in.Host.Untrusted
+	return use(agent.Setup{
+		Spec: o.Spec, Host: agent.Given(o.Host, o.Spec.AgentGiven), Home: home, StandIns: standIns, Covers: covers, Safe: o.Safe, Args: o.Args,
+	})
+}
+
+// A Process is a command that has been started.
+type Process struct {
+	*link.Process
+	in      *instance
+	timeout time.Duration
+	timer   *time.Timer
+	ended   chan struct{}
+	logExit func(int, error)
+}
+
+func (in *instance) launch(ctx context.Context, cmd link.Command, pipes []*os.File, timeout time.Duration) (*Process, error) {
+	p := &Process{in: in, timeout: timeout, ended: make(chan struct{}), logExit: in.recordCommand(cmd.Argv)}
+	var err error
+	if p.Process, err = in.client.Start(ctx, cmd, pipes); err != nil {
+		err = in.enclosure.Explain(err)
+		p.logExit(0, err)
+		return nil, err
+	}
+	if timeout > 0 {
+		p.timer = time.AfterFunc(timeout, func() { p.End(ctx, "TERM") })
+	}
+	return p, nil
+}
+
+// End asks the command to end, and then kills it with all else in its session.
+// A link that fails here fails Next too.
+func (p *Process) End(ctx context.Context, ask link.Signal) {
+	ctx, cancel := context.WithTimeout(ctx, gracePeriod+shutdownPatience)
+	defer cancel()
+	_ = p.Signal(ctx, ask)
+	select {
+	case <-p.ended:
+	case <-time.After(gracePeriod):
+		_ = p.Signal(ctx, link.Kill)
+	}
+}
+
+// Finish takes the command's status, or the error that came in its place, and returns what the user is told.
+func (p *Process) Finish(status int, err error) (int, error) {
+	close(p.ended)
+	p.Close()
+	if p.timer != nil && !p.timer.Stop() {
+		status, err = 0, timedOut(p.timeout)
+	} else if err != nil {
+		err = p.in.enclosure.Explain(err)
+	}
+	p.logExit(status, err)
+	return status, err
+}

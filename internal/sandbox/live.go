@@ -1,0 +1,56 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/agent"
+	"github.com/paddock-sandbox/paddock/internal/link"
+)
+
+// Live is a sandbox that runs until it is stopped, for any number of commands.
+type Live struct {
+	in *instance
+}
+
+// Start starts a sandbox with nothing running in it. No mount can be added later, so it is furnished for every
+// agent that is installed. It returns notices for the user; after an error, those of the clearing up.
+func Start(ctx context.Context, o Options) (*Live, []string, error) {
+	in := &instance{Options: o, lasting: true}
+	for _, profile := range agent.All() {
+		if program, err := o.Host.LookPath(profile.Name); err == nil {
+			in.agents, in.programs = append(in.agents, profile), append(in.programs, program)
+		}
+	}
+	if err := in.start(ctx); err != nil {
+		err = cmp.Or(err, in.stop(0))
+		return nil, in.reports, err
+	}
+	return &Live{in}, in.plan.notices, nil
+}
+
+// Command returns the command that o asks for, and notices for the user. The sandbox must have been given o by Apply.
+func (l *Live) Command(o Options) (link.Command, []string, error) {
+	if o.Agent != nil && !l.in.furnishedFor(o.Agent) {
+		return link.Command{}, nil, errNotFurnished(o.Agent)
+	}
+	return l.in.command(o)
+}
+
+// Launch starts a command, which is ended after timeout unless that is zero. The caller must Finish it.
+func (l *Live) Launch(ctx context.Context, cmd link.Command, pipes []*os.File, timeout time.Duration) (*Process, error) {
+	return l.in.launch(ctx, cmd, pipes, timeout)
+}
+
+// Guest is the link to the sandbox.
+func (l *Live) Guest() *link.Client { return l.in.client }
+
+// Stop asks every process to end, kills what is left after a moment, and returns the last reports for the user.
+// With thorough it returns only when the kernel has cleared the namespaces too.
+func (l *Live) Stop(thorough bool) ([]string, error) {
+	l.in.thorough = thorough
+	err := l.in.stop(gracePeriod)
+	return l.in.reports, err
+}

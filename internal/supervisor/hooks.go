@@ -1,0 +1,166 @@
+package supervisor
+
+import (
+	"bufio"
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/paddock-sandbox/paddock/internal/console"
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/sandbox"
+	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/text"
+)
+
+const (
+	maxHookLine = 4096
+	// loginShell prefers bash, which hooks are mostly written for.
+	loginShell = `command -v bash >/dev/null && exec bash -lc "$1"; exec sh -lc "$1"`
+)
+
+type hooks struct {
+	// mu is held while they run, so that every user waits for them.
+	mu sync.Mutex
+	// create and up are those that have yet to run.
+	create, up []string
+	// failed is the `on create` command that failed last, if it has not succeeded since.
+	failed atomic.Pointer[hookFailure]
+}
+
+type hookFailure struct {
+	command string
+	status  int
+}
+
+func (h *hooks) set(s *spec.Spec, done []string) {
+	h.create = slices.DeleteFunc(slices.Clone(s.OnCreate), func(command string) bool { return slices.Contains(done, command) })
+	h.up = s.OnUp
+}
+
+func (h *hooks) failure() *hookFailure { return h.failed.Load() }
+
+func (f *hookFailure) err() error {
+	return hint.With(fmt.Errorf("on create %q failed with status %d", f.command, f.status),
+		"look into it with paddock shell; paddock up tries it again")
+}
+
+// runHooks runs those that are due, and returns the failure of an `on create`. It tries again only the failure retry.
+func (s *server) runHooks(retry *hookFailure) error {
+	h := &s.hooks
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	defer s.settle()
+	if failed := h.failure(); failed != nil && failed != retry {
+		return failed.err()
+	}
+	for ; len(h.create) > 0; h.create = h.create[1:] {
+		command := h.create[0]
+		status, err := s.runHook("on create", command)
+		if err != nil {
+			return err
+		} else if status != 0 {
+			h.failed.Store(&hookFailure{command, status})
+			// The sandbox stays as the command left it, for the user to look at.
+			s.mu.Lock()
+			s.pinned = true
+			s.mu.Unlock()
+			return h.failure().err()
+		}
+		if err := s.update(func(r *store.Record) { r.SetUp = append(r.SetUp, command) }); err != nil {
+			return err
+		}
+	}
+	h.failed.Store(nil)
+	for ; len(h.up) > 0; h.up = h.up[1:] {
+		if status, err := s.runHook("on up", h.up[0]); err != nil {
+			return err
+		} else if status != 0 {
+			s.announce(text.Escape(fmt.Sprintf("warning: on up %q failed with status %d", h.up[0], status)))
+		}
+	}
+	return nil
+}
+
+func (s *server) runHook(event, command string) (int, error) {
+	live, cmd, err := s.hookCommand(command)
+	if err != nil {
+		return 0, err
+	}
+	read, write, err := os.Pipe()
+	if err != nil {
+		return 0, err
+	}
+	write.Fd() // makes it blocking, as programs expect
+	s.announce(text.Escape(event + ": " + command))
+	process, err := live.Launch(s.ctx, cmd, []*os.File{write, write}, 0)
+	write.Close()
+	if err != nil {
+		read.Close()
+		return 0, err
+	}
+	shown := make(chan struct{})
+	go func() {
+		defer read.Close()
+		s.show(console.Tail(read))
+		close(shown)
+		// What the hook left running must not die of a closed pipe.
+		_, _ = io.Copy(io.Discard, read)
+	}()
+	status, err := process.Finish(wait(process))
+	console.EndTail(read)
+	<-shown
+	if _, stopping := s.running(); stopping != nil {
+		return 0, hint.With(fmt.Errorf("the sandbox was stopped during %s %q", event, command), "it runs again at the next start")
+	}
+	return status, err
+}
+
+func (s *server) hookCommand(command string) (*sandbox.Live, link.Command, error) {
+	s.change.Lock()
+	defer s.change.Unlock()
+	live, err := s.running()
+	if err != nil {
+		return nil, link.Command{}, err
+	}
+	// A hook gets what every command does, and nothing of the one that happened to start the sandbox.
+	c, err := s.config.Again(s.host, s.first.Workspace, s.flags)
+	if err != nil {
+		return nil, link.Command{}, err
+	}
+	o, _, err := s.options(c, s.host, Use{Args: []string{"sh", "-c", loginShell, "sh", command}})
+	if err != nil {
+		return nil, link.Command{}, err
+	}
+	cmd, _, err := live.Command(o)
+	cmd.Stdio = [3]link.Stream{link.Null, link.Pipe, link.Pipe}
+	return live, cmd, err
+}
+
+func wait(process *sandbox.Process) (int, error) {
+	for {
+		if event, err := process.Next(); err != nil {
+			return 0, err
+		} else if event.Exit != nil {
+			return int(*event.Exit), nil
+		}
+	}
+}
+
+// show passes a hook's output on, line by line. A carriage return, as in a progress bar, leaves the last state of its line.
+func (s *server) show(output io.Reader) {
+	lines := bufio.NewReaderSize(output, maxHookLine)
+	for {
+		line, _, err := lines.ReadLine()
+		if err != nil {
+			return
+		}
+		s.announce("  " + text.Escape(text.Plain(string(line[bytes.LastIndexByte(line, '\r')+1:]))))
+	}
+}

@@ -1,0 +1,217 @@
+// Package supervisor keeps a sandbox running, in one detached process for each, and is that process's client.
+//
+// A supervisor holds its sandbox's lock for as long as it lives, so the kernel says whether one is there.
+// It listens on a socket in the sandbox's state directory, which only its user can enter and no sandbox
+// can see. Whoever takes the lock starts it, and the first request starts the sandbox.
+//
+// A sandbox stops when its last user leaves, unless `up` has pinned it. A user is a request that is being
+// served, or an agent that has been left running.
+package supervisor
+
+import (
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"sync"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/sandbox"
+	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/wall"
+)
+
+// protocol changes whenever two builds could misread each other. It is the first byte that each side sends.
+// Nothing else about a supervisor can change: the lock, the record's Observed, and that SIGTERM stops it.
+const protocol = 1
+
+type operation string
+
+const (
+	opUp     operation = "up"
+	opExec   operation = "exec"
+	opAttach operation = "attach"
+	opPause  operation = "pause"
+	opResume operation = "resume"
+	opReload operation = "reload"
+	opStatus operation = "status"
+	// These concern a session, and come on connections of their own, so that they never wait behind keys.
+	opSignal operation = "signal"
+	opResize operation = "resize"
+)
+
+// Use is what a user brings to a sandbox, whether that starts it or joins it.
+type Use struct {
+	Host host.Host
+	// Dir is where in the workspace a command starts.
+	Dir     string
+	Profile string
+	Flags   []store.Flag
+	// OpenConfirmed says that the user has just agreed to an open network.
+	OpenConfirmed bool
+
+	// Agent names the agent to run with Args. Otherwise Args is the command, or with Shell the shell's arguments.
+	Agent       string
+	Shell, Safe bool
+	Args        []string
+}
+
+// Title names what is to run.
+func (u Use) Title() string {
+	if u.Shell {
+		return "a shell"
+	}
+	return u.Agent
+}
+
+type request struct {
+	Op  operation
+	Use Use
+	// Stdio and Terminal describe the command's streams. Its pipes come first among the files, and then the leftovers.
+	Stdio    [3]link.Stream
+	Terminal *link.Terminal
+
+	Session int
+	Signal  link.Signal
+	Size    link.Size
+	// Detailed asks for the parts of a Status that take a look inside.
+	Detailed bool
+}
+
+// A message goes from the supervisor to a client. The one that is Done is the last.
+type message struct {
+	// Notes are escaped lines for the user.
+	Notes []string
+	// Session, if set, says that the command runs, and that keys can be sent.
+	Session    int
+	Detachable bool
+
+	Output  []byte
+	Modes   *link.Modes
+	Stopped bool
+
+	Done    bool
+	Exit    int
+	Failure *failure
+	Status  *Status
+	// Last says that the supervisor ends with this request.
+	Last bool
+}
+
+// keys is all that a client sends after its request.
+type keys []byte
+
+var (
+	// ErrNotRunning reports a sandbox that has no supervisor, or one that is on its way out.
+	ErrNotRunning = errors.New("is not running")
+	// ErrIncompatible reports a supervisor that another build of paddock started.
+	ErrIncompatible = errors.New("was started by an incompatible build of paddock")
+	// ErrNoSession reports that there is nothing to attach to.
+	ErrNoSession = errors.New("has no agent or shell to attach to")
+	// ErrTakenOver ends the attachment of a terminal when another attaches.
+	ErrTakenOver = errors.New("another terminal has attached")
+)
+
+// A failure is an error on its way to a client.
+type failure struct {
+	Text, Hint string
+	// Kind counts from 1 in kinds, if the error is one of those.
+	Kind int
+}
+
+func kinds() []error {
+	return []error{
+		ErrNotRunning, ErrNoSession, ErrTakenOver,
+		sandbox.ErrTimeout, link.ErrNotFound, link.ErrNotExecutable, exec.ErrNotFound, wall.ErrUnavailable,
+	}
+}
+
+func failureOf(err error) *failure {
+	if err == nil {
+		return nil
+	}
+	f := &failure{Text: err.Error(), Hint: hint.Of(err)}
+	for i, kind := range kinds() {
+		if errors.Is(err, kind) {
+			f.Kind = i + 1
+		}
+	}
+	return f
+}
+
+func (f *failure) Error() string { return f.Text }
+
+func (f *failure) Is(target error) bool { return f.Kind > 0 && kinds()[f.Kind-1] == target }
+
+func (f *failure) err() error {
+	if f == nil {
+		return nil
+	}
+	return hint.With(f, f.Hint)
+}
+
+// conn is one request's connection, from either side. Both sides are the user's own.
+type conn struct {
+	socket *net.UnixConn
+	in     *gob.Decoder
+
+	mu  sync.Mutex
+	out *gob.Encoder
+}
+
+func newConn(socket *net.UnixConn) *conn {
+	return &conn{socket: socket, in: gob.NewDecoder(socket), out: gob.NewEncoder(socket)}
+}
+
+func send[T request | message | keys](c *conn, value T) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.out.Encode(value)
+}
+
+func receive[T request | message | keys](c *conn) (value T, err error) {
+	err = c.in.Decode(&value)
+	return value, err
+}
+
+// greet is the client's opening. It returns the supervisor's version of the protocol.
+func (c *conn) greet(req request, files []*os.File) (byte, error) {
+	// A supervisor that refuses the version may close before all this is written.
+	if _, err := c.socket.Write([]byte{protocol, byte(len(files))}); err == nil && link.SendFiles(c.socket, files) == nil {
+		_ = send(c, req)
+	}
+	var version [1]byte
+	_, err := io.ReadFull(c.socket, version[:])
+	return version[0], err
+}
+
+// greetPatience is how long a client has to say what it wants.
+const greetPatience = time.Minute
+
+// welcome is the supervisor's opening.
+func (c *conn) welcome() (req request, files []*os.File, err error) {
+	if _, err := c.socket.Write([]byte{protocol}); err != nil {
+		return req, nil, err
+	}
+	_ = c.socket.SetReadDeadline(time.Now().Add(greetPatience))
+	defer func() { _ = c.socket.SetReadDeadline(time.Time{}) }()
+	var opening [2]byte
+	if _, err := io.ReadFull(c.socket, opening[:]); err != nil {
+		return req, nil, err
+	} else if opening[0] != protocol {
+		return req, nil, fmt.Errorf("a client speaks version %d", opening[0])
+	}
+	if files, err = link.ReceiveFiles(c.socket, int(opening[1])); err != nil {
+		return req, nil, err
+	}
+	if req, err = receive[request](c); err != nil {
+		link.CloseFiles(files)
+	}
+	return req, files, err
+}

@@ -1,0 +1,103 @@
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/paddock-sandbox/paddock/internal/console"
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/link"
+)
+
+// Exec runs a command in the sandbox, which it starts if need be, and returns its status.
+// prepare is called only if the sandbox is not running.
+func (c Client) Exec(ctx context.Context, use Use, prepare func(*Use) error, streams console.Streams) (int, error) {
+	return c.attend(ctx, streams, func(cmd link.Command, files []*os.File) (*conn, message, error) {
+		return c.call(request{Op: opExec, Use: use, Stdio: cmd.Stdio, Terminal: cmd.Terminal}, files, prepare)
+	})
+}
+
+// Attach returns to a session, or with 0 to the latest, and returns its status.
+func (c Client) Attach(ctx context.Context, session int, streams console.Streams) (int, error) {
+	return c.attend(ctx, streams, func(cmd link.Command, _ []*os.File) (*conn, message, error) {
+		if cmd.Terminal == nil || cmd.Terminal.Shared {
+			return nil, message{}, hint.With(errors.New("attach needs a terminal of its own"), "to run a command without one, use paddock exec")
+		}
+		return c.call(request{Op: opAttach, Session: session, Size: cmd.Terminal.Size}, nil, nil)
+	})
+}
+
+func (c Client) attend(ctx context.Context, streams console.Streams, begin func(link.Command, []*os.File) (*conn, message, error)) (int, error) {
+	user, err := console.Open(streams)
+	if err != nil {
+		return 0, err
+	}
+	var cmd link.Command
+	pipes := user.Describe(&cmd)
+	conn, started, err := begin(cmd, slices.Concat(pipes, user.Leftovers()))
+	if err != nil {
+		return 0, cmp.Or(err, user.Close())
+	}
+	defer conn.socket.Close()
+	r := &remote{client: c, conn: conn, session: started.Session, last: make(chan []string, 1)}
+	user.CatchSignals()
+	user.Detachable = started.Detachable
+	status, err := user.Attend(ctx, r, r)
+	err = cmp.Or(err, user.Close())
+	if errors.Is(err, console.ErrDetached) || errors.Is(err, ErrTakenOver) {
+		c.show([]string{fmt.Sprintf("%v; it runs on, and paddock attach %s returns to it", err, c.Box.ID)})
+		return 0, nil
+	}
+	select {
+	case notes := <-r.last:
+		c.show(notes)
+	default:
+	}
+	return status, err
+}
+
+// remote is a session as a console sees it.
+type remote struct {
+	client  Client
+	conn    *conn
+	session int
+	// last has the notes of the last message, which are shown when the terminal is the user's again.
+	last chan []string
+}
+
+func (r *remote) Next() (link.Event, error) {
+	m, err := r.client.next(r.conn)
+	if m.Done {
+		r.last <- m.Notes
+		return link.Event{Exit: new(uint8(m.Exit))}, err
+	}
+	return link.Event{Output: m.Output, Modes: m.Modes, Stopped: m.Stopped}, err
+}
+
+func (r *remote) Write(typed []byte) (int, error) { return len(typed), send(r.conn, keys(typed)) }
+
+func (r *remote) control(req request) error {
+	req.Session = r.session
+	// If the sandbox is on its way down, Next says so.
+	if _, err := r.client.ask(req); !errors.Is(err, ErrNotRunning) {
+		return err
+	}
+	return nil
+}
+
+func (r *remote) Signal(_ context.Context, signal link.Signal) error {
+	return r.control(request{Op: opSignal, Signal: signal})
+}
+
+func (r *remote) Resize(_ context.Context, size link.Size) error {
+	return r.control(request{Op: opResize, Size: size})
+}
+
+// Pause stops this command alone: others may be at work in the sandbox, and its supervisor runs on.
+func (r *remote) Pause(ctx context.Context) error { return r.Signal(ctx, link.Stop) }
+
+func (r *remote) Resume(ctx context.Context) error { return r.Signal(ctx, link.Continue) }

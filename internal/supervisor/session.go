@@ -1,0 +1,355 @@
+package supervisor
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/sandbox"
+	"github.com/paddock-sandbox/paddock/internal/screen"
+	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/text"
+)
+
+// stallPatience is how long a terminal that takes no output, as behind a dead ssh connection, can hold up an agent.
+const stallPatience = 30 * time.Second
+
+// A session is one command that runs, and counts as a user until it ends.
+type session struct {
+	id      int
+	title   string
+	started time.Time
+	process *sandbox.Process
+	// screen is set for one that outlives its terminal.
+	screen *screen.Screen
+
+	// showing orders what goes to the screen and to the viewer.
+	showing sync.Mutex
+	size    link.Size
+
+	mu     sync.Mutex
+	viewer *viewer // nil while detached
+	over   bool
+	// active is when it last printed something.
+	active time.Time
+}
+
+// A viewer is a client that is attached to a session.
+type viewer struct {
+	*conn
+	gone chan struct{}
+	// typing is closed when there is a session to take the client's keys.
+	typing  chan struct{}
+	session *session
+	end     chan ending
+}
+
+type ending struct {
+	final message
+	err   error
+}
+
+func newViewer(c *conn) *viewer {
+	v := &viewer{conn: c, gone: make(chan struct{}), typing: make(chan struct{}), end: make(chan ending, 1)}
+	// A command that reads no keys must not hide that its client has gone.
+	queue := make(chan keys, 256)
+	go func() {
+		defer close(v.gone)
+		defer close(queue)
+		for {
+			typed, err := receive[keys](c)
+			if err != nil {
+				return
+			}
+			queue <- typed
+		}
+	}()
+	go func() {
+		for typed := range queue {
+			select {
+			case <-v.typing:
+				_, _ = v.session.process.Write(typed) // it may have ended
+			default:
+			}
+		}
+	}()
+	return v
+}
+
+func (s *server) exec(c *conn, req request, files []*os.File) (final message, err error) {
+	count := 0
+	for _, stream := range req.Stdio {
+		if stream == link.Pipe {
+			count = min(count+1, len(files))
+		}
+	}
+	pipes, leftovers := files[:count], files[count:]
+	v := newViewer(c)
+	defer adopt(leftovers, v.gone)
+	if err := s.enter(); err != nil {
+		link.CloseFiles(pipes)
+		return final, err
+	}
+	se, err := s.open(v, req, pipes)
+	link.CloseFiles(pipes)
+	if err != nil {
+		final.Notes, final.Last = s.leave()
+		return final, err
+	}
+	se.attach(v, se.size, false)
+	go s.follow(se)
+	return s.view(v)
+}
+
+// adopt carries on a client's copying once it has gone, for what its command left running. files are pairs of a pipe and its destination.
+func adopt(files []*os.File, gone <-chan struct{}) {
+	for pair := range slices.Chunk(files, 2) {
+		go func() {
+			defer link.CloseFiles(pair)
+			if <-gone; len(pair) == 2 {
+				_, _ = io.Copy(struct{ io.Writer }{pair[1]}, struct{ io.Reader }{pair[0]})
+			}
+		}()
+	}
+}
+
+func (s *server) open(v *viewer, req request, pipes []*os.File) (*session, error) {
+	var o sandbox.Options
+	err := s.await(v.conn, v.gone, func() (err error) {
+		if o, err = s.join(req.Use, false); err != nil {
+			return err
+		}
+		// A shell or a command is how one looks into a failed hook.
+		if err = s.runHooks(nil); o.Agent == nil && s.hooks.failure() != nil {
+			return send(v.conn, message{Notes: []string{"warning: " + text.Escape(err.Error())}})
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	live, err := s.running()
+	if err != nil {
+		return nil, err
+	} else if s.status(false).State == Paused {
+		return nil, hint.With(fmt.Errorf("the sandbox %s is paused", s.box.ID), "continue it with paddock resume "+s.box.ID.String())
+	}
+	cmd, notes, err := live.Command(o)
+	if err != nil {
+		return nil, err
+	}
+	cmd.Stdio, cmd.Terminal = req.Stdio, req.Terminal
+	se := &session{title: cmd.Argv[0], started: time.Now()}
+	if o.Agent != nil {
+		se.title = o.Agent.Name
+		if err := s.update(func(r *store.Record) { r.LastAgent = o.Agent.Name }); err != nil {
+			return nil, err
+		}
+	} else if o.Shell {
+		se.title = "shell"
+	}
+	if t := req.Terminal; (o.Agent != nil || o.Shell) && t != nil && !t.Shared && !slices.Contains(req.Stdio[:], link.Pipe) {
+		se.screen, se.size = screen.New(t.Size), t.Size
+		if waiting := s.latest(0); waiting != nil && !waiting.attached() {
+			notes = append(notes, text.Escape(waiting.title)+" is still running here too; paddock attach returns to it")
+		}
+	}
+	if len(notes) > 0 {
+		_ = send(v.conn, message{Notes: notes})
+	}
+	if se.process, err = live.Launch(s.ctx, cmd, pipes, o.Spec.Timeout); err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lastSession++
+	se.id, s.sessions = s.lastSession, append(s.sessions, se)
+	return se, nil
+}
+
+// latest returns the session of that id, or with 0 the one to attach to: the newest that is detached, or else the newest.
+func (s *server) latest(id int) (found *session) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, se := range s.sessions {
+		if se.id == id || id == 0 && se.screen != nil && (found == nil || !se.attached() || found.attached()) {
+			found = se
+		}
+	}
+	return found
+}
+
+func (s *server) attach(c *conn, req request) (message, error) {
+	if _, err := s.running(); err != nil {
+		return message{}, err
+	}
+	v := newViewer(c)
+	if se := s.latest(req.Session); se == nil || se.screen == nil || !se.attach(v, req.Size, true) {
+		return message{}, hint.With(fmt.Errorf("the sandbox %s %w", s.box.ID, ErrNoSession), "paddock status lists what runs there")
+	}
+	s.nudge(v.session, req.Size)
+	return s.view(v)
+}
+
+// nudge has a program draw itself anew. The kernel tells it only of a size that differs.
+func (s *server) nudge(se *session, size link.Size) {
+	_ = se.process.Signal(s.ctx, link.Redraw)
+	_ = se.process.Resize(s.ctx, size)
+}
+
+// view serves a client until the command ends or the client goes.
+func (s *server) view(v *viewer) (message, error) {
+	select {
+	case e := <-v.end:
+		return e.final, e.err
+	case <-v.gone:
+	}
+	se := v.session
+	if !se.replace(v, nil) { // the end is on its way
+		e := <-v.end
+		return e.final, e.err
+	}
+	s.mu.Lock()
+	s.lastUse = time.Now()
+	paused := s.state == Paused
+	s.mu.Unlock()
+	// The client may have been suspended, and the command with it.
+	if !paused {
+		_ = se.process.Signal(s.ctx, link.Continue)
+	}
+	if se.screen == nil {
+		se.process.End(s.ctx, "HUP")
+	}
+	return message{}, nil
+}
+
+func (se *session) attached() bool {
+	se.mu.Lock()
+	defer se.mu.Unlock()
+	return se.viewer != nil
+}
+
+// replace changes the viewer if it is still old.
+func (se *session) replace(old, v *viewer) bool {
+	se.mu.Lock()
+	defer se.mu.Unlock()
+	if se.viewer != old || se.over {
+		return false
+	}
+	se.viewer = v
+	return true
+}
+
+// attach makes v the viewer, in place of any other. It returns false if the command has ended.
+func (se *session) attach(v *viewer, size link.Size, redraw bool) bool {
+	se.mu.Lock()
+	old, over := se.viewer, se.over
+	if !over {
+		se.viewer = nil
+	}
+	se.mu.Unlock()
+	if over {
+		return false
+	} else if old != nil {
+		// It may be stalled, with output waiting on it.
+		_ = old.socket.SetWriteDeadline(time.Now().Add(time.Second))
+		old.end <- ending{err: ErrTakenOver}
+	}
+	se.showing.Lock()
+	defer se.showing.Unlock()
+	if !se.replace(nil, v) {
+		return false
+	}
+	v.session = se
+	close(v.typing)
+	_ = send(v.conn, message{Session: se.id, Detachable: se.screen != nil})
+	if redraw {
+		se.screen.Resize(size)
+		se.send(v, message{Output: se.screen.Redraw()})
+	}
+	return true
+}
+
+// send fails only by closing the viewer's connection, which view notices.
+func (se *session) send(v *viewer, m message) {
+	if se.screen != nil {
+		defer time.AfterFunc(stallPatience, func() { v.socket.Close() }).Stop()
+	}
+	if send(v.conn, m) != nil {
+		v.socket.Close()
+	}
+}
+
+// follow passes a command's events on until it ends, and then leaves the sandbox for it.
+func (s *server) follow(se *session) {
+	status, err := se.process.Finish(s.pump(se))
+	se.mu.Lock()
+	v := se.viewer
+	se.over = true
+	se.mu.Unlock()
+
+	s.mu.Lock()
+	s.sessions = slices.DeleteFunc(s.sessions, func(other *session) bool { return other == se })
+	stopping := s.state == Stopping
+	s.mu.Unlock()
+	final := message{Exit: status}
+	if errors.Is(err, link.ErrLost) {
+		s.stop(crashed)
+	}
+	if final.Notes, final.Last = s.leave(); stopping && err == nil {
+		final.Notes = append(final.Notes, "the sandbox was stopped")
+	}
+	if v != nil {
+		v.end <- ending{final, err}
+	} else if se.screen != nil && !stopping {
+		s.leaveNotes(append(final.Notes, fmt.Sprintf("%s ended with status %d while it was detached", text.Escape(se.title), status)))
+	} else {
+		s.leaveNotes(final.Notes)
+	}
+}
+
+func (s *server) pump(se *session) (int, error) {
+	for {
+		event, err := se.process.Next()
+		if err != nil {
+			return 0, err
+		} else if event.Exit != nil {
+			return int(*event.Exit), nil
+		}
+		se.showing.Lock()
+		se.mu.Lock()
+		v := se.viewer
+		se.active = time.Now()
+		se.mu.Unlock()
+		if se.screen != nil {
+			se.screen.Write(event.Output)
+		}
+		if v != nil {
+			se.send(v, message{Output: event.Output, Modes: event.Modes, Stopped: event.Stopped})
+		} else if event.Stopped { // there is no shell to return to
+			_ = se.process.Signal(s.ctx, link.Continue)
+		}
+		se.showing.Unlock()
+	}
+}
+
+func (s *server) control(req request) error {
+	se := s.latest(req.Session)
+	switch {
+	case se == nil: // it has just ended
+		return nil
+	case req.Op == opSignal:
+		return se.process.Signal(s.ctx, req.Signal)
+	case se.screen != nil:
+		se.showing.Lock()
+		se.screen.Resize(req.Size)
+		se.showing.Unlock()
+	}
+	return se.process.Resize(s.ctx, req.Size)
+}

@@ -1,0 +1,131 @@
+package supervisor
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/store"
+)
+
+// State is what a sandbox is doing.
+type State string
+
+// The states.
+const (
+	Stopped  State = "stopped"
+	Starting State = "starting"
+	Running  State = "running"
+	Paused   State = "paused"
+	Stopping State = "stopping"
+)
+
+// Status describes a sandbox. Its JSON fields are only ever added to.
+type Status struct {
+	Name      string `json:"name"`
+	Workspace string `json:"workspace"`
+	State     State  `json:"state"`
+	// Reason qualifies the state: idle, crashed, incompatible or unresponsive.
+	Reason string `json:"reason,omitempty"`
+	// Wanted is "up" from `up` until `down`, and otherwise "down".
+	Wanted string    `json:"wanted"`
+	Since  time.Time `json:"since,omitzero"`
+	// PID is the supervisor's.
+	PID      int       `json:"pid,omitempty"`
+	Sessions []Session `json:"sessions"`
+	// FailedHook is the `on create` command that keeps agents out.
+	FailedHook string `json:"failed_hook,omitempty"`
+	// Changed lists the config files that differ from what the sandbox was started with. Only a detailed Status has it.
+	Changed []string `json:"config_changed,omitempty"`
+}
+
+// Session describes a command that runs in a sandbox.
+type Session struct {
+	ID int `json:"id"`
+	// Title is the agent's name, "shell", or the command's first word.
+	Title    string    `json:"title"`
+	Attached bool      `json:"attached"`
+	Since    time.Time `json:"since"`
+}
+
+// Label gives the state and its reason, such as "stopped (idle)".
+func (s Status) Label() string {
+	if s.Reason == "" {
+		return string(s.State)
+	}
+	return string(s.State) + " (" + s.Reason + ")"
+}
+
+func (s *server) status(detailed bool) Status {
+	s.mu.Lock()
+	status := Status{State: s.state, Since: s.since}
+	for _, se := range s.sessions {
+		status.Sessions = append(status.Sessions, Session{se.id, se.title, se.attached(), se.started})
+	}
+	up := s.live != nil
+	s.mu.Unlock()
+	if status.State == Stopped {
+		status.State = Starting
+	}
+	if failed := s.hooks.failure(); failed != nil {
+		status.FailedHook = failed.command
+	}
+	if detailed && up {
+		s.change.Lock()
+		started := s.config
+		s.change.Unlock()
+		status.Changed = started.Changed()
+	}
+	return status
+}
+
+// Status asks the supervisor, if there is one. The record alone is never believed.
+func (c Client) Status(detailed bool) Status {
+	record := c.Box.Record
+	status := Status{State: Stopped, Reason: record.Observed.Reason, Since: record.Observed.Since}
+	final, err := c.ask(request{Op: opStatus, Detailed: detailed})
+	if errors.Is(err, ErrNotRunning) {
+		// The record that was read may be from before a clean stop.
+		alive := held(c.Box)
+		if fresh, err := c.Store.Find(c.Box.ID); err == nil {
+			record = fresh.Record
+		}
+		status.Reason, status.Since = record.Observed.Reason, record.Observed.Since
+		if alive && record.Observed.Running {
+			status.State = Stopping
+		} else if record.Observed.Running {
+			status.Reason, status.Since = crashed.reason, time.Time{}
+		}
+	} else {
+		if status.State, status.Reason = Running, "unresponsive"; err == nil {
+			status = *final.Status
+		} else if errors.Is(err, ErrIncompatible) {
+			status.Reason = "incompatible"
+		}
+		status.PID = record.Observed.PID
+	}
+	status.Name, status.Workspace, status.Wanted = c.Box.ID.String(), string(record.Workspace), "down"
+	if record.Wanted.Up {
+		status.Wanted = "up"
+	}
+	status.Sessions = append([]Session{}, status.Sessions...)
+	return status
+}
+
+// List describes every sandbox, and returns an error for each whose record cannot be read.
+func List(st store.Store, detailed bool) ([]Status, []error) {
+	const atOnce = 32
+	boxes, errs := st.Sandboxes()
+	all := make([]Status, len(boxes))
+	slots := make(chan struct{}, atOnce)
+	var asking sync.WaitGroup
+	for i, box := range boxes {
+		slots <- struct{}{}
+		asking.Go(func() {
+			all[i] = Client{Store: st, Box: box}.Status(detailed)
+			<-slots
+		})
+	}
+	asking.Wait()
+	return all, errs
+}
