@@ -127,7 +127,7 @@ func TestGuardFlags(t *testing.T) {
 	t.Parallel()
 	lab.Need(t, "git")
 	l := lab.New(t)
-	for _, name := range []string{"deploy/run", "a/key.pem", "a/b/c/d/e/[x]", ".env", ".vscode/x"} {
+	for _, name := range []string{"deploy/run", "a/key.pem", "a/*.pem", "a/b/c/d/e/[x]", ".env", ".vscode/x"} {
 		l.WriteFile(name, "text")
 	}
 	l.Sh("git init -q").OK()

@@ -21,15 +21,15 @@ func (b *builder) gitMode(s Setting) error {
 }
 
 func (b *builder) guard(s Setting) error {
-	pattern, err := b.Pattern(s)
+	patterns, err := b.patterns(s)
 	list := map[modfile.Key]*[]string{modfile.Protect: &b.Guards.Protect, modfile.Mask: &b.Guards.Mask, modfile.Expose: &b.Guards.Expose}[s.Key]
-	*list = append(*list, pattern)
+	*list = append(*list, patterns...)
 	return err
 }
 
-// Pattern returns what a protect, mask or expose setting puts in a Spec's Guards.
+// patterns returns what a protect, mask or expose setting puts in a Spec's Guards.
 // A flag's path starts at the current directory, and a file's at the workspace's root.
-func (c *Config) Pattern(s Setting) (string, error) {
+func (c *Config) patterns(s Setting) ([]string, error) {
 	ws, path := c.Workspace, s.Args[0]
 	if dir, err := filepath.EvalSymlinks(s.dir); s.isFlag() && err == nil && host.Within(ws.Root, dir) {
 		ws.Dir = dir
@@ -39,9 +39,9 @@ func (c *Config) Pattern(s Setting) (string, error) {
 	if rest, ok := strings.CutPrefix(path, "~/"); ok {
 		path = c.host.Home + "/" + rest
 	}
-	pattern, err := ws.Pattern(path, map[modfile.Key]layout.Guard{modfile.Protect: layout.Protect, modfile.Mask: layout.Mask}[s.Key])
+	patterns, err := ws.Patterns(path, map[modfile.Key]layout.Guard{modfile.Protect: layout.Protect, modfile.Mask: layout.Mask}[s.Key])
 	if err != nil {
-		return "", s.fail(fmt.Errorf("%s: %w", s.Args[0], err), "name a path in the workspace")
+		return nil, s.fail(fmt.Errorf("%s: %w", s.Args[0], err), "name a path in the workspace")
 	}
-	return pattern, nil
+	return patterns, nil
 }

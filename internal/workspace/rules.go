@@ -32,14 +32,24 @@ func (r rule) matches(name string) bool {
 	return ok
 }
 
-// Pattern turns what the user typed in Dir into a pattern for spec.Guards.
-func (w Workspace) Pattern(typed string, guard layout.Guard) (string, error) {
+// Patterns turns what the user typed in Dir into patterns for spec.Guards.
+//
+// The name of a file that exists means that file, even with a wildcard in it. For a guard it stays
+// a pattern too, or a sandbox could lift the mask *.pem by making a file of that name.
+func (w Workspace) Patterns(typed string, guard layout.Guard) ([]string, error) {
+	_, err := os.Lstat(from(w.Dir, typed))
+	first, err := w.pattern(typed, guard, err == nil)
+	if second, bad := w.pattern(typed, guard, false); guard != "" && bad == nil && second != first {
+		return []string{first, second}, err
+	}
+	return []string{first}, err
+}
+
+func (w Workspace) pattern(typed string, guard layout.Guard, exists bool) (string, error) {
 	if typed == "" {
 		return "", hint.With(errors.New("no path"), "name a path in the workspace, or a pattern such as '*.pem'")
 	}
 	path := filepath.Clean(from(w.Dir, typed))
-	_, err := os.Lstat(path)
-	exists := err == nil
 	if _, err := filepath.Match(typed, ""); !exists && (err != nil || strings.Contains(typed, "**")) {
 		return "", hint.With(errors.New("not a pattern"), "use *, ? and [a-z]; a pattern with no slash, such as '*.pem', applies in each directory")
 	}
