@@ -75,6 +75,7 @@ func TestWhy(t *testing.T) {
 			expose .vscode
 		)
 		shares ( ~/data /data )
+		git ( push gitlab.com/acme/shop main )
 	)`)
 	mustHave(t, l.Paddock("why", "api.example.com").OK(), "untrusted", "paddock trust")
 	l.Paddock("trust").OK()
@@ -90,6 +91,8 @@ func TestWhy(t *testing.T) {
 		{"https://api.example.com/v1/../a", "refused", "dot segment", ""},
 		{"PyPI.org.", "refused", "paddock.mod:4", ""},
 		{"--deny github.com github.com:22", "refused", "leave out the --deny", ""},
+		{"ssh://git@gitlab.com/acme/shop", "refused", "paddock.mod:12", ""},
+		{"gitlab.com", "allowed", "pushes are limited", ""},
 		{"api.anthropic.com", "refused", "under paddock claude", ""},
 		{"--open-network 10.1.2.3:22", "refused", "paddock net allow 10.1.2.3:22", ""},
 		{"--host-port 5432 localhost:5432", "allowed", "--host-port", ""},

@@ -20,6 +20,8 @@ const (
 	targetForms = "write a host as example.com:443, a URL as https://example.com/v1, or a path as ./name"
 	httpPort    = 80
 	httpsPort   = 443
+	sshPort     = 22
+	gitPort     = 9418
 )
 
 // A destination is a name or an address, a port, and for a URL the request.

@@ -160,7 +160,7 @@ func (in *inquiry) cite(key modfile.Key, made func(*spec.Spec) bool) {
 		alone := *in.config
 		alone.Settings = []config.Setting{s}
 		if result, _, err := alone.Spec(config.Purpose{Looking: true}); err == nil && made(result) {
-			in.Rule, in.Layer, in.From = s.Entry.String(), s.Layer, s.Pos.String()
+			in.Rule, in.Layer, in.From = s.String(), s.Layer, s.Pos.String()
 			return
 		}
 	}

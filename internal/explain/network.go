@@ -35,6 +35,15 @@ func (in *inquiry) network(ctx context.Context, d destination) error {
 	if v.Outcome != policy.Unmatched {
 		in.Rule, in.Layer, in.From, in.List = fmt.Sprint(v.Rule.Action, " ", v.Rule), v.Layer, v.Rule.Origin, v.Rule.List
 	}
+	if line, guarded := policy.Pushes(in.Spec.Pushes).Guard(d.name); guarded && v.Allowed() {
+		if d.port == sshPort || d.port == gitPort {
+			in.Reason = "ssh and git's own protocol are closed where pushes are limited; use an https:// address"
+			in.Rule, in.Layer, in.From = "push "+line.String(), "", line.Origin
+			in.undoCited()
+			return nil
+		}
+		in.note("only HTTP and HTTPS pass, and pushes are limited by " + line.Origin)
+	}
 	inspected := d.name != "" && p.Inspects(d.name, d.port)
 	switch {
 	case inspected && d.method == "":
