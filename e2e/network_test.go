@@ -116,7 +116,7 @@ func TestAddressesNeedTheirOwnRule(t *testing.T) {
 		"http://loop.example:" + port: "127.0.0.1:" + port,
 		"http://own.example:" + port:  lab.MachineV4 + ":" + port,
 	} {
-		mentions(t, l.Paddock("run", "--allow", "*.example", "--", "curl", "-sS", url).OK(), "refused", "--allow "+address)
+		mentions(t, l.Paddock("run", "--allow", "*.example", "--", "curl", "-sS", url).OK(), "refused", "paddock net allow "+address)
 		mentions(t, l.Paddock("run", "--allow", "*.example", "--allow", address, "--", "curl", "-sS", url).OK(), "hello")
 	}
 	mentions(t, l.Paddock("run", "--allow", "ok.example", "--deny", direct, "--", "curl", "-sS", "http://ok.example").OK(), "deny "+direct)

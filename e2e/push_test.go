@@ -117,4 +117,7 @@ func TestRequestRulesAndRenewedSecret(t *testing.T) {
 	if strings.Contains(r.Stdout+r.Stderr, "made-up-value") {
 		t.Errorf("a value was seen: %v", r)
 	}
+	l.Sh("paddock net allow -s second 'api.example/admin/keys GET'").OK()
+	r = l.Paddock("run", "-s", "second", "--", "sh", "-c", `curl -sS -H "x-api-key: $KEY" https://api.example/admin/keys https://api.example/admin/more`)
+	mentions(t, r.OK(), "got  and ", "GET /admin/more: denied")
 }

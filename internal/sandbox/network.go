@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/x509"
 	"fmt"
+	"os"
 	"strings"
 	"sync"
 
@@ -30,12 +31,10 @@ func (in *instance) connect(ctx context.Context, network link.Network) error {
 		Observe:   in.observe,
 		Routes:    in.Spec.Routes,
 		Pushes:    in.Spec.Pushes,
+		Sandbox:   in.nameToGive(),
 		Authority: in.authority,
 		Roots:     in.roots,
 		Proxies:   proxies,
-	}
-	if !in.Box.Record.Primary {
-		config.Sandbox = in.Box.ID.String()
 	}
 	if config.Secrets, err = in.secrets(ctx); err != nil {
 		return err
@@ -67,6 +66,16 @@ func (in *instance) connect(ctx context.Context, network link.Network) error {
 		return err
 	})
 	return in.bridge(ctx, g)
+}
+
+// nameToGive is what must follow -s to reach this sandbox from where paddock was started, if anything must.
+func (in *instance) nameToGive() string {
+	here, hereErr := os.Stat(".")
+	dir, dirErr := os.Stat(in.Spec.Dir)
+	if in.Box.Record.Primary && hereErr == nil && dirErr == nil && os.SameFile(here, dir) {
+		return ""
+	}
+	return in.Box.ID.String()
 }
 
 // proxyVars point programs at the gateway. ALL_PROXY does not say socks5, which the same

@@ -1,6 +1,7 @@
 package sshagent
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/binary"
 	"errors"
@@ -44,6 +45,16 @@ func TestOnlyListingAndSigningPass(t *testing.T) {
 		if passed, reply, err := filter(frame(body)); err != nil || passed != wantPassed || reply != wantReply {
 			t.Errorf("%q: passed %q, replied %q, %v", body, passed, reply, err)
 		}
+	}
+}
+
+func TestOnlySigningIsAnnounced(t *testing.T) {
+	requests := bytes.NewBufferString(frame("\x0b") + frame("\x0dkey") + frame("\x13"))
+	signed := 0
+	err := Filter(bufio.NewReadWriter(bufio.NewReader(requests), bufio.NewWriter(io.Discard)),
+		bytes.NewBufferString(success+success), func() { signed++ }, func() {})
+	if err != nil || signed != 1 {
+		t.Errorf("%d signatures, %v", signed, err)
 	}
 }
 
