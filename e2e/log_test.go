@@ -83,9 +83,18 @@ func TestLogTellsOfARun(t *testing.T) {
 		[]string{"  paddock net allow -s box 10.1.2.3:80"},
 	)
 	var groups []struct{ Host string }
-	if err := json.Unmarshal([]byte(l.Paddock("log", "box", "--denied", "--json").OK()), &groups); err != nil || len(groups) < 2 {
+	if err := json.Unmarshal([]byte(l.Paddock("log", "box", "--denied", "--json").OK()), &groups); err != nil || len(groups) != 3 {
 		t.Errorf("groups: %v, %v\n%s", groups, err, denied)
 	}
+	for line := range strings.Lines(denied) {
+		if strings.HasPrefix(line, "  paddock net allow") {
+			l.Sh(line).OK()
+		}
+	}
+	if got := l.Paddock("run", "-s", "box", "--", "curl", "-s", "https://docs.example/private").OK(); got != "hello" {
+		t.Errorf("the pasted rule does not allow the request: %s", got)
+	}
+	logHas(t, l.Paddock("log", "box").OK(), []string{"rules", "no.example"}, []string{"rules", "docs.example/private GET"})
 
 	// The script in the manual must agree with --verify.
 	page, err := os.ReadFile("../docs/log.md")
@@ -147,4 +156,16 @@ func TestLogFollowsAndSurvivesAKill(t *testing.T) {
 			t.Errorf("a start with no log: %v", r)
 		}
 	}
+}
+
+func TestLogTellsOfPushes(t *testing.T) {
+	l, _ := logLab(t, "git")
+	l.Serve("forge.example", l.GitServer("acme/shop.git"))
+	l.WriteFile("paddock.mod", "sandbox (\nnetwork ( allow forge.example )\ngit ( push forge.example/acme/shop agent/* )\n)\n")
+	l.InitGit()
+	l.Sh(`paddock trust && paddock run -- sh -c 'git push $0 main:agent/x && ! git push $0 main' https://forge.example/acme/shop.git`).OK()
+	logHas(t, l.Paddock("log").OK(),
+		[]string{" push  ", "forge.example/acme/shop refs/heads/agent/x"},
+		[]string{" refused ", "push forge.example/acme/shop refs/heads/main"},
+	)
 }
