@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,6 +16,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
 )
 
@@ -39,6 +41,8 @@ type Guard struct {
 
 	watcher *watcher
 
+	// mu is held for each look at the workspace while the watcher runs. It covers base and all below.
+	mu sync.Mutex
 	// quiet is set if no name can have appeared in any directory that the start looked at.
 	quiet bool
 	// joined is set if another run was there first.
@@ -48,6 +52,8 @@ type Guard struct {
 	reports  []string
 	more     bool
 	replaced []string
+	// told holds the lasting conditions that have been reported.
+	told set
 }
 
 // Guard sweeps up after a run that crashed, and then plans this one. The caller must close the plan's Guard.
@@ -79,7 +85,7 @@ func (g *Guard) open(ctx context.Context) (Plan, error) {
 	if unswept && alone {
 		crashed := &Guard{Workspace: g.Workspace, host: g.host, stateDir: g.stateDir, running: g.running, base: before}
 		crashed.Guards = before.guards
-		err := crashed.sweep(true)
+		err := crashed.sweep(false, true)
 		if swept = crashed.summary(); len(swept) > 0 {
 			swept = slices.Insert(swept, 0, "the last run here did not end cleanly")
 		}
@@ -109,23 +115,51 @@ func (g *Guard) open(ctx context.Context) (Plan, error) {
 	return plan, errors.Join(flock(g.running, unix.LOCK_SH), g.base.save(g.stateDir))
 }
 
+// Report sweeps the workspace while the sandbox goes on, and returns the lines that no earlier call has, already escaped.
+// It may be called from any goroutine, between Watch and Close.
+func (g *Guard) Report() []string {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.running == nil {
+		return g.summary()
+	}
+	err := inTurn(g.stateDir, func() (err error) {
+		if err := g.refresh(); err != nil {
+			return err
+		}
+		g.compare()
+		for range maxTries {
+			if err = g.sweep(g.watcher.silent(), false); err == nil {
+				break
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return append(g.summary(), "the sweep failed, so run no git command or agent here outside the sandbox: "+text.Escape(err.Error()))
+	}
+	return g.summary()
+}
+
 // Close sweeps the workspace, in which no process of this run may be left. It returns lines for the user, already escaped.
 func (g *Guard) Close() (reports []string, err error) {
 	if g.watcher != nil {
 		g.Stop(false)
 		err = g.watcher.err
 	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	if g.running == nil {
 		return g.summary(), err
 	}
-	defer g.running.Close()
+	defer func() { g.running.Close(); g.running = nil }()
 	sweepErr := inTurn(g.stateDir, func() error {
 		if err := g.refresh(); err != nil {
 			return err
 		}
 		g.compare()
 		last := flock(g.running, unix.LOCK_EX|unix.LOCK_NB) == nil
-		return errors.Join(g.sweep(last), flock(g.running, unix.LOCK_UN))
+		return errors.Join(g.sweep(g.quiet, last), flock(g.running, unix.LOCK_UN))
 	})
 	if sweepErr != nil {
 		err = sweepErr
@@ -143,9 +177,9 @@ func (g *Guard) refresh() error {
 }
 
 // sweep takes out all that was planted. If it fails the baseline stays, and the next start tries again.
-func (g *Guard) sweep(last bool) error {
+func (g *Guard) sweep(quiet, last bool) error {
 	_, err := g.survey(true, func(p *planner) {
-		if g.quiet {
+		if quiet {
 			p.passed = g.first.passed
 		} else {
 			p.guardAll()
@@ -189,9 +223,25 @@ func (g *Guard) report(format string, args ...any) {
 	}
 }
 
-func (g *Guard) summary() []string {
-	if g.more {
-		return slices.Concat(g.replaced, g.reports, []string{"and more about the workspace: `paddock restore` lists all that is in quarantine"})
+// reportOnce is for what every later look would find again.
+func (g *Guard) reportOnce(format string, args ...any) {
+	line := fmt.Sprintf(format, args...)
+	if g.told[line] {
+		return
 	}
-	return slices.Concat(g.replaced, g.reports)
+	if g.told == nil || len(g.told) >= maxScanNames {
+		g.told = set{}
+	}
+	g.told[line] = true
+	g.report(format, args...)
+}
+
+// summary returns the lines since its last call.
+func (g *Guard) summary() []string {
+	lines := slices.Concat(g.replaced, g.reports)
+	if g.more {
+		lines = append(lines, "and more about the workspace: `paddock restore` lists all that is in quarantine")
+	}
+	g.kinds, g.reports, g.more, g.replaced = nil, nil, false, nil
+	return lines
 }

@@ -51,20 +51,24 @@ func (p *planner) takeSnapshots() {
 	}
 }
 
-// compare reports each guarded path that is no longer what it was.
+// compare reports each guarded path that is no longer what it was at the start, or at its last report.
 func (g *Guard) compare() {
 	if len(g.first.earlier) == 0 {
 		return
 	}
 	p := g.newPlanner(g.host, g.stateDir)
 	defer p.close()
-	for _, was := range g.first.earlier {
-		now := p.lstat(was.path)
-		same := now.exists() && os.SameFile(was.info, now.info)
+	for i, was := range g.first.earlier {
+		now := snapshot{node: node{was.path, p.lstat(was.path).info}}
+		same := now.exists() == was.exists() && (!now.exists() || os.SameFile(was.info, now.info))
 		if was.data != nil {
-			data, err := readRegular(p.openFile, was.path, maxSnapshot)
-			same = now.isFile() && err == nil && bytes.Equal(data, was.data) && now.info.Mode() == was.info.Mode()
+			now.data, _ = readRegular(p.openFile, was.path, maxSnapshot)
+			same = now.isFile() && now.data != nil && bytes.Equal(now.data, was.data) && now.info.Mode() == was.info.Mode()
 		}
+		if !now.isFile() || len(now.data) > len(was.data) {
+			now.data = nil // the snapshots must not grow
+		}
+		g.first.earlier[i] = now
 		t, name := p.locate(was.path)
 		if same || t == nil || !p.first("compared", was.path) {
 			continue

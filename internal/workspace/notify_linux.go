@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -18,7 +19,7 @@ type notifier struct {
 	file   *os.File
 	dirs   map[int]string
 	buffer []byte
-	heard  bool
+	heard  atomic.Bool
 }
 
 func newNotifier() (*notifier, error) {
@@ -26,7 +27,7 @@ func newNotifier() (*notifier, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &notifier{fd, os.NewFile(uintptr(fd), "inotify"), map[int]string{}, make([]byte, 16<<10), false}, nil
+	return &notifier{fd: fd, file: os.NewFile(uintptr(fd), "inotify"), dirs: map[int]string{}, buffer: make([]byte, 16<<10)}, nil
 }
 
 // watch adds a directory, or learns its new name. One that is gone or closed is left to the sweep.
@@ -45,8 +46,18 @@ func (n *notifier) watch(dir string) error {
 
 // read waits for events, in the format of inotify(7).
 func (n *notifier) read() (events []event, err error) {
+	if !n.heard.Load() {
+		// The first event stays in the queue until heard is set, so that silent finds one or the other.
+		conn, err := n.file.SyscallConn()
+		if err == nil {
+			err = conn.Read(func(uintptr) bool { return !n.empty() })
+		}
+		if err != nil {
+			return nil, err
+		}
+		n.heard.Store(true)
+	}
 	size, err := n.file.Read(n.buffer)
-	n.heard = n.heard || size > 0
 	for rest := n.buffer[:size]; len(rest) >= unix.SizeofInotifyEvent; {
 		id, mask := int(binary.NativeEndian.Uint32(rest)), binary.NativeEndian.Uint32(rest[4:])
 		end := unix.SizeofInotifyEvent + int(binary.NativeEndian.Uint32(rest[12:]))
@@ -64,9 +75,11 @@ func (n *notifier) read() (events []event, err error) {
 }
 
 // silent reports whether there has been no event, read or not.
-func (n *notifier) silent() bool {
+func (n *notifier) silent() bool { return n.empty() && !n.heard.Load() }
+
+func (n *notifier) empty() bool {
 	pending, err := unix.IoctlGetInt(n.fd, unix.TIOCINQ)
-	return !n.heard && err == nil && pending == 0
+	return err == nil && pending == 0
 }
 
 // interrupt makes read fail, now and from now on.

@@ -40,7 +40,7 @@ func (p *planner) scan() {
 	cut := p.walk([]string{p.Root})
 	if p.cut = cut != ""; p.run != nil {
 		if p.cut && !p.run.base.cut {
-			p.run.report("the scan for new secrets and settings reached its limit in %s: check what the run left there", p.show(cut))
+			p.run.reportOnce("the scan for new secrets and settings reached its limit in %s: check what the run left there", p.show(cut))
 		}
 		return
 	}
@@ -188,7 +188,7 @@ func (p *planner) guard(path string) {
 	switch guard {
 	case layout.Protect:
 		if p.protect(path).exists() && p.lenient && p.moves() && !p.run.base.known.holds(path) && (!p.run.base.cut || p.changed(p.lstat(path))) {
-			p.run.report("%s appeared during the run, and was left in place: check it before your editor opens it", p.show(path))
+			p.run.reportOnce("%s appeared during the run, and was left in place: check it before your editor opens it", p.show(path))
 		}
 	case layout.Mask:
 		n := p.resolve(path)

@@ -99,8 +99,15 @@ func (g *Guard) Stop(ended bool) {
 		defer w.events.file.Close()
 	}
 	<-w.done
-	g.quiet = ended && !g.joined && !w.blind && w.events.silent()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.quiet = ended && w.heardNothing()
 }
+
+func (w *watcher) heardNothing() bool { return !w.joined && !w.blind && w.events.silent() }
+
+// silent reports whether there is a watch, and no name has appeared under it.
+func (w *watcher) silent() bool { return w != nil && !w.stopped() && w.heardNothing() }
 
 func (w *watcher) stopped() bool {
 	select {
@@ -130,20 +137,26 @@ func (w *watcher) goBlind(err error) {
 func (w *watcher) loop(ctx context.Context) error {
 	for !w.stopped() {
 		events := []event{{}}
+		var err error
 		if w.blind {
 			select {
 			case <-w.stop:
 			case <-time.After(pollInterval):
 			}
 		} else {
-			var err error
-			if events, err = w.events.read(); err != nil && !w.stopped() {
-				w.goBlind(err)
-			}
+			events, err = w.events.read()
 		}
-		err := w.handle(ctx, events)
+		w.mu.Lock()
+		if err != nil && !w.stopped() {
+			w.goBlind(err)
+		}
+		idle, err := w.handle(ctx, events)
 		for try := 1; err != nil && try < maxTries; try++ {
-			err = w.handle(ctx, []event{{}})
+			_, err = w.handle(ctx, []event{{}})
+		}
+		w.mu.Unlock()
+		if idle && !w.stopped() {
+			time.Sleep(batchPause)
 		}
 		if err != nil && !w.stopped() {
 			return err
@@ -152,7 +165,8 @@ func (w *watcher) loop(ctx context.Context) error {
 	return nil
 }
 
-func (w *watcher) handle(ctx context.Context, events []event) error {
+// handle reports whether none of the events mattered.
+func (w *watcher) handle(ctx context.Context, events []event) (idle bool, err error) {
 	var named []event
 	var dirs []string
 	for _, e := range events {
@@ -165,13 +179,10 @@ func (w *watcher) handle(ctx context.Context, events []event) error {
 		}
 	}
 	if len(named) == 0 && len(dirs) == 0 {
-		if len(events) > 0 && !w.stopped() {
-			time.Sleep(batchPause)
-		}
-		return nil
+		return true, nil
 	}
 	var p *planner
-	err := inTurn(w.stateDir, func() (err error) {
+	err = inTurn(w.stateDir, func() (err error) {
 		if err := w.refresh(); err != nil {
 			return err
 		}
@@ -179,7 +190,7 @@ func (w *watcher) handle(ctx context.Context, events []event) error {
 		return err
 	})
 	if err != nil {
-		return err
+		return false, err
 	}
 	if len(named) > 0 {
 		w.sought, w.globbed, w.scanned = p.sought, p.globbed, p.dirs
@@ -190,7 +201,7 @@ func (w *watcher) handle(ctx context.Context, events []event) error {
 		maps.Copy(w.sought, p.sought)
 		maps.Copy(w.scanned, p.dirs)
 	}
-	return w.place(ctx, p, named)
+	return false, w.place(ctx, p, named)
 }
 
 // look scans the new directories, or everything if a path that matters has appeared.
@@ -247,7 +258,7 @@ func (w *watcher) place(ctx context.Context, p *planner, named []event) error {
 				continue
 			}
 			if w.late >= maxLateCovers {
-				w.report("over %d paths needed a new guard during the run, and the rest got none", maxLateCovers)
+				w.reportOnce("over %d paths needed a new guard during the run, and the rest got none", maxLateCovers)
 				break
 			}
 			w.late++
