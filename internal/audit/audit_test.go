@@ -185,8 +185,8 @@ func TestWritersShareOneChainAndAFollowerMissesNothing(t *testing.T) {
 func TestAFloodIsCountedAndHidesNothingElse(t *testing.T) {
 	const flood = 100_000
 	dir := t.TempDir()
-	l, err := Open(dir, Event{Kind: Start}, func(err error) { t.Error(err) })
-	must(t, err)
+	l := Open(dir, Event{Kind: Start}, func(err error) { t.Error(err) })
+	must(t, l.Opened())
 	// An allowance that is all but spent keeps the test short.
 	l.limiter.refused = allowance{spent: burst - 10_000, at: time.Now()}
 	for i := range flood {
@@ -213,8 +213,8 @@ func TestAFloodIsCountedAndHidesNothingElse(t *testing.T) {
 
 func TestLostEventsAreCounted(t *testing.T) {
 	dir, warnings := t.TempDir(), 0
-	l, err := Open(dir, Event{Kind: Start}, func(error) { warnings++ })
-	must(t, err)
+	l := Open(dir, Event{Kind: Start}, func(error) { warnings++ })
+	must(t, l.Opened())
 	file := l.chain.path(1)
 	must(t, errors.Join(os.Rename(file, file+".aside"), os.Mkdir(file, 0o700)))
 	for range 3 {
@@ -222,7 +222,7 @@ func TestLostEventsAreCounted(t *testing.T) {
 		l.Flush()
 	}
 	must(t, errors.Join(os.Remove(file), os.Rename(file+".aside", file)))
-	err = l.Close(Event{Kind: Stop})
+	err := l.Close(Event{Kind: Stop})
 	all := records(t, NewReader(dir))
 	if err == nil || !strings.Contains(err.Error(), "lacks 3 ") || warnings != 1 || len(all) != 3 || all[1].Kind != Lost || all[1].Count != 3 {
 		t.Errorf("%v, %d warnings, %+v", err, warnings, all)
@@ -298,8 +298,8 @@ func FuzzRead(f *testing.F) {
 func BenchmarkRun(b *testing.B) {
 	dir := b.TempDir()
 	for b.Loop() {
-		l, err := Open(dir, Event{Kind: Start}, nil)
-		must(b, err)
+		l := Open(dir, Event{Kind: Start}, nil)
+		must(b, l.Opened())
 		l.Add(Event{Kind: Command, Argv: []string{"true"}})
 		l.Add(Event{Kind: Exit})
 		must(b, l.Close(Event{Kind: Stop}))

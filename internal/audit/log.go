@@ -13,9 +13,10 @@ const batchPause = 10 * time.Millisecond
 
 // A Log takes the events of one run. It is safe for concurrent use.
 type Log struct {
-	chain chain
-	run   string
-	warn  func(error)
+	chain  chain
+	run    string
+	warn   func(error)
+	opened func() error
 
 	// mu is never held during I/O.
 	mu         sync.Mutex
@@ -31,13 +32,18 @@ type Log struct {
 	err          error
 }
 
-// Open writes the first event of a run to the log of the sandbox that is kept in dir.
-// warn is told of the first later write that fails.
-func Open(dir string, first Event, warn func(error)) (*Log, error) {
+// Open writes the first event of a run to the log of the sandbox that is kept in dir, beside the rest of the start.
+// Nothing may run before Opened has passed. warn is told of the first later write that fails.
+func Open(dir string, first Event, warn func(error)) *Log {
 	l := &Log{chain: chainIn(dir), run: fmt.Sprintf("%08x", rand.Uint32()), warn: warn}
 	first.Run = l.run
-	return l, Append(dir, first)
+	l.opened = sync.OnceValue(func() error { return Append(dir, first) })
+	go l.opened() //nolint:errcheck // Opened returns it
+	return l
 }
+
+// Opened waits for the first event to be written.
+func (l *Log) Opened() error { return l.opened() }
 
 // Hide keeps a value out of all that is written from now on.
 func (l *Log) Hide(value string) {
@@ -77,7 +83,7 @@ func (l *Log) Close(last Event) error {
 	if l.lost > 0 {
 		return fmt.Errorf("the audit log lacks %d of this run's events: %w", l.lost, l.err)
 	}
-	return nil
+	return l.opened()
 }
 
 func (l *Log) takeSums() []Event {
@@ -103,7 +109,7 @@ func (l *Log) write(withSums bool) {
 	l.queue = nil
 	stop(&l.batch)
 	l.mu.Unlock()
-	if len(events) == 0 {
+	if len(events) == 0 || l.opened() != nil {
 		return
 	}
 

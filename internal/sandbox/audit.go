@@ -14,31 +14,30 @@ type journal struct {
 	log *audit.Log
 }
 
-func openJournal(o Options, level spec.Level) (journal, error) {
+func openJournal(o Options, level spec.Level) journal {
 	start := audit.Event{Kind: audit.Start, Level: string(level), Path: o.Spec.Dir}
 	if o.Agent != nil {
 		start.Agent = o.Agent.Name
 	}
-	log, err := audit.Open(o.Box.Dir, start, func(err error) { o.Notify(text.Escape(err.Error())) })
-	if err != nil || len(o.Spec.Secrets) == 0 {
-		return journal{log}, err
+	log := audit.Open(o.Box.Dir, start, func(err error) { o.Notify(text.Escape(err.Error())) })
+	if len(o.Spec.Secrets) == 0 {
+		return journal{log}
 	}
 	keys, _ := o.Store.Keys() // a start that needs them fails with the reason
 	for _, s := range o.Spec.Secrets {
 		log.Hide(o.Host.Getenv(s.From))
 		log.Hide(keys[s.From])
 	}
-	return journal{log}, nil
+	return journal{log}
 }
 
 func (j journal) closeLog() error { return j.log.Close(audit.Event{Kind: audit.Stop}) }
 
-// record opens the log, and has the end of the sandbox logged.
-func (in *instance) record() (err error) {
-	if in.journal, err = openJournal(in.Options, in.Spec.Level); err == nil {
-		in.cleanups = append(in.cleanups, in.closeLog)
-	}
-	return err
+// record opens the log, and has the end of the sandbox logged. The start's last step waits for it.
+func (in *instance) record() error {
+	in.journal = openJournal(in.Options, in.Spec.Level)
+	in.cleanups = append(in.cleanups, in.closeLog)
+	return nil
 }
 
 // recordCommand logs a command, and returns what logs its exit.

@@ -42,5 +42,5 @@ func (in *instance) guard(ctx context.Context) error {
 		defer cancel()
 		g.Stop(in.client.Shutdown(ctx) == nil)
 	})
-	return nil
+	return in.log.Opened()
 }

@@ -21,8 +21,8 @@ import (
 // runUnwalled runs the command as the user would have without paddock. An agent gets none of its
 // profile: with no wall, its own prompts are all that guards the machine.
 func runUnwalled(ctx context.Context, o Options, streams console.Streams) (int, error) {
-	j, err := openJournal(o, spec.None)
-	if err != nil {
+	j := openJournal(o, spec.None)
+	if err := j.log.Opened(); err != nil {
 		return 0, err
 	}
 	argv := o.Args
