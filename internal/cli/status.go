@@ -71,6 +71,13 @@ func statusRows(s supervisor.Status) [][]string {
 		seen := map[bool]string{true: "attached", false: "detached"}[session.Attached]
 		rows = append(rows, []string{fmt.Sprint("session ", session.ID), session.Title + ", " + seen})
 	}
+	if s.Memory > 0 {
+		rows = append(rows, []string{"memory", fmt.Sprintf("%d MiB", s.Memory>>20)}, []string{"processes", fmt.Sprint(s.Processes)})
+	}
+	for _, f := range s.Forwards {
+		auto := map[bool]string{true: " (auto)"}[f.Auto]
+		rows = append(rows, []string{fmt.Sprint("port ", f.Guest), fmt.Sprintf("localhost:%d%s", f.Host, auto)})
+	}
 	if s.FailedHook != "" {
 		rows = append(rows, []string{"on create", fmt.Sprintf("%q failed; paddock up tries it again", s.FailedHook)})
 	}

@@ -41,6 +41,7 @@ func Main() {
 
 type guest struct {
 	*children
+	listeners
 	network func() (capture.Sockets, error)
 	shield  func()
 

@@ -13,7 +13,13 @@ import (
 // dialPatience is for a server whose queue is full. Any other answers or refuses at once.
 const dialPatience = 2 * time.Second
 
+func ownAddresses() []string { return []string{"127.0.0.1", "::1", link.GuestAddr} }
+
 func (g *guest) Listen(address link.Address) (*os.File, error) {
+	return g.listenFor(address.Address, func() (*os.File, error) { return listen(address) })
+}
+
+func listen(address link.Address) (*os.File, error) {
 	listener, err := net.Listen(address.Network, address.Address)
 	if err != nil {
 		return nil, err
@@ -29,7 +35,7 @@ func (g *guest) Listen(address link.Address) (*os.File, error) {
 func (g *guest) Dial(port uint16) (*os.File, error) {
 	dialer := net.Dialer{Timeout: dialPatience, KeepAlive: -1}
 	var errs []error
-	for _, ip := range []string{"127.0.0.1", "::1", link.GuestAddr} {
+	for _, ip := range ownAddresses() {
 		conn, err := dialer.Dial("tcp", netip.AddrPortFrom(netip.MustParseAddr(ip), port).String())
 		if err == nil {
 			defer conn.Close()

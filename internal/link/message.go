@@ -144,15 +144,18 @@ const (
 	opPause    operation = "pause"
 	opResume   operation = "resume"
 	opShutdown operation = "shutdown"
+	opUsage    operation = "usage"
+	opPorts    operation = "ports"
 )
 
 type request struct {
 	Version int       `json:"version"`
 	Op      operation `json:"op"`
 	// Files counts the descriptors that were sent ahead of this request.
-	Files   int     `json:"files,omitempty"`
-	Address Address `json:"address,omitzero"`
-	Port    uint16  `json:"port,omitempty"`
+	Files   int      `json:"files,omitempty"`
+	Address Address  `json:"address,omitzero"`
+	Port    uint16   `json:"port,omitempty"`
+	Ports   []uint16 `json:"ports,omitempty"`
 	// Covered has a Target and Covers.
 	Covered layout.Mount `json:"covered,omitzero"`
 	Setup   Setup        `json:"setup,omitzero"`
@@ -169,6 +172,8 @@ type reply struct {
 	Hint      string    `json:"hint,omitempty"`
 	Kind      string    `json:"kind,omitempty"` // a key of failures
 	Abilities Abilities `json:"abilities,omitzero"`
+	Usage     Usage     `json:"usage,omitzero"`
+	Ports     []uint16  `json:"ports,omitempty"`
 }
 
 // recode returns r with f applied to every path and argument. Those are bytes, whereas JSON would

@@ -24,6 +24,8 @@ type Guest interface {
 	Listen(Address) (*os.File, error)
 	Dial(port uint16) (*os.File, error)
 	Cover(target string, covers []layout.Cover) error
+	Usage() (Usage, error)
+	AwaitPorts(known []uint16) ([]uint16, error)
 	Pause() error
 	Resume() error
 	Shutdown(grace time.Duration) error
@@ -71,6 +73,8 @@ type result struct {
 	process   Running
 	files     []*os.File
 	abilities Abilities
+	usage     Usage
+	ports     []uint16
 }
 
 func (s *server) serve(stream *yamux.Stream) {
@@ -80,7 +84,7 @@ func (s *server) serve(stream *yamux.Stream) {
 		err = SendFiles(s.files, res.files)
 		CloseFiles(res.files)
 	}
-	rep := reply{Abilities: res.abilities}
+	rep := reply{Abilities: res.abilities, Usage: res.usage, Ports: res.ports}
 	if err != nil {
 		rep = reply{Error: shorten(err.Error()), Hint: shorten(hint.Of(err))}
 		for kind, failure := range failures() {
@@ -145,6 +149,10 @@ func (s *server) perform(stream *yamux.Stream) (res result, err error) {
 		err = s.guest.Cover(req.Covered.Target, req.Covered.Covers)
 	case opSignal, opResize:
 		err = s.control(req)
+	case opUsage:
+		res.usage, err = s.guest.Usage()
+	case opPorts:
+		res.ports, err = s.guest.AwaitPorts(req.Ports)
 	case opPause:
 		err = s.guest.Pause()
 	case opResume:

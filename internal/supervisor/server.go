@@ -64,6 +64,9 @@ type server struct {
 	// abort ends a start that is under way.
 	abort context.CancelFunc
 
+	// looking is full while the guest is asked for its usage.
+	looking chan struct{}
+
 	serving sync.WaitGroup
 	// stopped is closed when all is cleared up.
 	stopped chan struct{}
@@ -79,6 +82,7 @@ func supervise(args []string) error {
 	s := &server{
 		store: store.Store{State: args[1], Config: args[2], Cache: args[3]}, lock: os.NewFile(lockFD, lockFile),
 		ctx: context.Background(), state: Stopped, audience: map[*conn]bool{}, stopped: make(chan struct{}),
+		looking: make(chan struct{}, 1),
 	}
 	id, err := store.ParseID(args[0])
 	if err != nil {

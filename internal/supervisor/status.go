@@ -37,6 +37,10 @@ type Status struct {
 	FailedHook string `json:"failed_hook,omitempty"`
 	// Changed lists the config files that differ from what the sandbox was started with. Only a detailed Status has it.
 	Changed []string `json:"config_changed,omitempty"`
+	// Only a detailed Status has these too. Memory, in bytes, and Processes are the guest's word.
+	Memory    int64     `json:"memory,omitempty"`
+	Processes int       `json:"processes,omitempty"`
+	Forwards  []Forward `json:"forwards,omitempty"`
 }
 
 // Session describes a command that runs in a sandbox.
@@ -75,6 +79,7 @@ func (s *server) status(detailed bool) Status {
 		started := s.config
 		s.change.Unlock()
 		status.Changed = started.Changed()
+		s.inspect(&status)
 	}
 	return status
 }
