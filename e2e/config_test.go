@@ -174,3 +174,26 @@ func TestDocsExamplesAreValid(t *testing.T) {
 		t.Errorf("only %d examples were found", found)
 	}
 }
+
+func TestSecurityPageNamesRealTests(t *testing.T) {
+	t.Parallel()
+	page, err := os.ReadFile("../SECURITY.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	files, _ := filepath.Glob("*_test.go")
+	var source strings.Builder
+	for _, file := range files {
+		content, _ := os.ReadFile(file)
+		source.Write(content)
+	}
+	names := regexp.MustCompile("`(Test\\w+)`").FindAllStringSubmatch(string(page), -1)
+	for _, name := range names {
+		if !strings.Contains(source.String(), "func "+name[1]+"(") {
+			t.Errorf("there is no %s", name[1])
+		}
+	}
+	if len(names) == 0 {
+		t.Error("it names no test")
+	}
+}
