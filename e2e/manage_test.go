@@ -108,7 +108,7 @@ func TestAppliedSettingsReachEveryMember(t *testing.T) {
 	l.WriteFile("team/1.mod", "namespace work (\nnetwork ( use corp )\nshares ( ./data /data )\n)\nsandbox ( env X )")
 	l.WriteFile("team/2.mod", "policy corp (\nallow a.example\nsource https://lists.example/ads\n)")
 	l.WriteFile("team/data/x", "shared")
-	says(t, l, "paddock apply -f team --dry-run", "policy corp: created (dry run)", "sandbox block is not stored")
+	says(t, l, `paddock apply -f team --dry-run && test -z "$(find ~/.local ~/.cache -type f)"`, "policy corp: created (dry run)", "sandbox block is not stored")
 	for more, cause := range map[string]string{
 		"policy corp ( allow b.example )":                "also defined at " + l.Path("team/2.mod"),
 		"namespace other ( network ( use crop ) )":       "no policy crop",

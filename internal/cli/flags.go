@@ -74,14 +74,16 @@ type place struct {
 	dir   string
 }
 
-func here() (p place, err error) {
+func here() (place, error) { return hereWith(store.Open) }
+
+func hereWith(open func(host.Host) (store.Store, error)) (p place, err error) {
 	if p.host, err = host.Current(); err != nil {
 		return p, err
 	}
 	if p.dir, err = os.Getwd(); err != nil {
 		return p, hint.With(fmt.Errorf("finding the current directory: %w", err), "change to a project's directory")
 	}
-	if p.store, err = store.Open(p.host); err == nil {
+	if p.store, err = open(p.host); err == nil {
 		notify(p.store.Notice)
 	}
 	return p, err

@@ -37,6 +37,7 @@ func family(name, short string, verbs ...*cobra.Command) *cobra.Command {
 type managing struct {
 	*cobra.Command
 	request config.Request
+	dryRun  bool
 }
 
 const anyNumber = -1
@@ -57,7 +58,11 @@ func newManaging(use, short string, least, most int) *managing {
 }
 
 func (v *managing) manager() (manage.Manager, error) {
-	p, err := here()
+	open := store.Open
+	if v.dryRun {
+		open = store.Look
+	}
+	p, err := hereWith(open)
 	v.request.Dir = p.dir
 	return manage.Manager{Host: p.host, Store: p.store, Request: v.request, Notify: notify}, err
 }

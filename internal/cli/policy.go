@@ -95,12 +95,12 @@ func applyCommand() *cobra.Command {
 or of stdin. From then on they count as your own, and need no trust: read a file first,
 or look at it with --dry-run. Nothing is stored unless all of it is sound.`
 	paths := v.Flags().StringArrayP("file", "f", nil, "read `PATH`, a file or a directory, or - for stdin; may repeat")
-	dryRun := v.Flags().Bool("dry-run", false, "show what would change, and fetch and store nothing")
+	v.Flags().BoolVar(&v.dryRun, "dry-run", false, "show what would change, and fetch and store nothing")
 	return shows(v, func(m manage.Manager, _ []string) ([]*manage.Applied, error) {
 		if len(*paths) == 0 {
 			return nil, hint.With(errors.New("no file to apply"), "write paddock apply -f FILE")
 		}
-		return m.Apply(v.Context(), *paths, v.InOrStdin(), *dryRun)
+		return m.Apply(v.Context(), *paths, v.InOrStdin(), v.dryRun)
 	}, func(all []*manage.Applied) (rows [][]string) {
 		add := func(prefix string, lines ...string) {
 			for _, line := range lines {
@@ -108,13 +108,13 @@ or look at it with --dry-run. Nothing is stored unless all of it is sound.`
 			}
 		}
 		for _, a := range all {
-			if *dryRun {
+			if v.dryRun {
 				a.Result += " (dry run)"
 			}
 			add(a.Block+" "+a.Name+": ", a.Result)
 			add("  - ", a.Removed...)
 			add("  + ", a.Added...)
-			add("  ! as your own file could, and no project's: ", a.Warnings...)
+			add("  ! ", a.Warnings...)
 		}
 		return rows
 	})

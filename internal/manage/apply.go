@@ -211,7 +211,7 @@ func (a *Applied) checkNamespace(usable []string) (lists modfile.Block, err erro
 			if e.Key == modfile.Secret && slices.ContainsFunc(e.Args[1:], func(word string) bool { return strings.EqualFold(word, "from") }) {
 				does = "runs that command on your machine at every start, and sends what it prints to those hosts"
 			}
-			a.Warnings = append(a.Warnings, fmt.Sprintf("%s: %s", e, does))
+			a.Warnings = append(a.Warnings, fmt.Sprintf("%s: this %s. No project's file may do that", e, does))
 		}
 	}
 	return lists, config.CheckNamespace(a.definition.Block)

@@ -27,6 +27,23 @@ type Store struct {
 
 // Open finds the directories and makes them. They exist from then on, so no sandbox can make its own there.
 func Open(h host.Host) (Store, error) {
+	s, err := find(h)
+	if err != nil {
+		return Store{}, err
+	}
+	return s, s.upgrade(migrations())
+}
+
+// Look is Open for a dry run: it writes no file, and so refuses a store that needs an upgrade.
+func Look(h host.Host) (Store, error) {
+	s, err := find(h)
+	if err != nil {
+		return Store{}, err
+	}
+	return s, s.checkCurrent(migrations())
+}
+
+func find(h host.Host) (Store, error) {
 	var s Store
 	base := h.Getenv("PADDOCK_HOME")
 	if base != "" && !filepath.IsAbs(base) {
@@ -62,7 +79,7 @@ func Open(h host.Host) (Store, error) {
 		}
 		*d.path = resolved
 	}
-	return s, s.upgrade(migrations())
+	return s, nil
 }
 
 // Dirs lists the directories.

@@ -49,6 +49,14 @@ func (s Store) upgrade(steps []migration) error {
 	return nil
 }
 
+func (s Store) checkCurrent(steps []migration) error {
+	version, marked, err := s.version(len(steps) + 1)
+	if entries, _ := os.ReadDir(s.State); err == nil && version <= len(steps) && (marked || len(entries) > 0) {
+		return hint.With(fmt.Errorf("%s needs an upgrade, which a dry run does not make", s.State), "run paddock policy list first")
+	}
+	return err
+}
+
 // version reads the store's version, which is 1 if it is not marked.
 func (s Store) version(highest int) (version int, marked bool, err error) {
 	path := filepath.Join(s.State, versionFile)

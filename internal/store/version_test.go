@@ -86,6 +86,9 @@ func TestStoreIsMigratedOnceAndInOrder(t *testing.T) {
 	if err := s.upgrade(nil); err != nil || contentOf(mark) != `{"version":1}` {
 		t.Fatalf("a new store: %v, %s", err, contentOf(mark))
 	}
+	if s.checkCurrent(nil) != nil || s.checkCurrent([]migration{step(1, nil)}) == nil {
+		t.Error("a dry run must accept a current store, and no older one")
+	}
 	broken := errors.New("broken")
 	if err := s.upgrade([]migration{step(1, nil), step(2, broken), step(3, nil)}); !errors.Is(err, broken) || contentOf(mark) != `{"version":2}` {
 		t.Fatalf("a failing step: %v, %s", err, contentOf(mark))
