@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -96,9 +97,7 @@ func (f format[T]) update(path string, change func(value *T, exists bool) error)
 	if known, err = split(value); err != nil {
 		return err
 	}
-	for name, field := range known {
-		all[name] = field
-	}
+	maps.Copy(all, known)
 	all["version"] = json.RawMessage(strconv.Itoa(f.version()))
 	content, err := json.MarshalIndent(all, "", "  ")
 	if err != nil {
