@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"os/signal"
 	"sync"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -43,7 +43,6 @@ type guest struct {
 	*children
 	listeners
 	network func() (capture.Sockets, error)
-	shield  func()
 
 	// These are set by Setup, which the host waits for.
 	tree   *rootfs.Tree
@@ -59,21 +58,24 @@ func serve() error {
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return fmt.Errorf("shutting debuggers out of the guest: %w", err)
 	}
+	shield()
 	conn, err := link.FromSockets(streamFD, filesFD)
 	if err != nil {
 		return err
 	}
-	g := &guest{children: newChildren(), network: sync.OnceValues(capture.Start), shield: sync.OnceFunc(shield)}
-	// Neither needs the host's word, so they overlap its work.
+	g := &guest{children: newChildren(), network: sync.OnceValues(capture.Start)}
+	// This does not need the host's word, so it overlaps the host's work.
 	go g.network() //nolint:errcheck // Setup reports it
-	go g.shield()
 	return link.Serve(conn, g)
 }
 
-// shield keeps a stray `pkill` inside from ending the sandbox. The kernel spares process 1
-// only the signals that it has no handler for, and Go has one for each of these.
+// shield keeps a stray `pkill` inside from ending the sandbox. The kernel spares process 1 the signals
+// that it has no handler for, so Go's are taken away. Package signal cannot do that.
 func shield() {
-	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT)
+	var byDefault struct{ handler, flags, restorer, mask uint64 }
+	for _, s := range []unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT} {
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(s), uintptr(unsafe.Pointer(&byDefault)), 0, unsafe.Sizeof(byDefault.mask), 0, 0)
+	}
 }
 
 func (g *guest) Setup(setup link.Setup, groups []*os.File) ([]*os.File, link.Abilities, error) {
@@ -107,7 +109,6 @@ func (g *guest) build(setup link.Setup) (sockets capture.Sockets, err error) {
 	if err := g.tree.Maintain(); err != nil {
 		return sockets, err
 	}
-	g.shield()
 	return sockets, g.thread.Restrict(g.tree.Placed())
 }
 

@@ -46,9 +46,10 @@ func (Wall) Start(context.Context, *spec.Spec) (wall.Enclosure, error) {
 	}
 	uid, gid := os.Geteuid(), os.Getegid()
 	stderr := uintptr(theirs[0])
-	// The guest gets no environment, and none of the user's streams.
+	// The guest gets none of the user's environment or streams, and needs few threads on any machine.
 	pid, err := syscall.ForkExec("/proc/self/exe", []string{guest.Name}, &syscall.ProcAttr{
 		Dir:   "/",
+		Env:   []string{"GOMAXPROCS=2"},
 		Files: []uintptr{stderr, stderr, stderr, uintptr(theirs[1]), uintptr(theirs[2])},
 		Sys: &syscall.SysProcAttr{
 			Cloneflags:  namespaces,
