@@ -77,16 +77,18 @@ func reason(v policy.Verdict) string {
 	return v.String()
 }
 
-// judge asks what the gateway asks. Its error is for a path that is refused unread.
+// judge asks what the gateway asks, and for a request finds the rule that covers that very one. Its error is for a path that is refused unread.
 func judge(p *policy.Policy, d destination) (policy.Verdict, error) {
 	if d.addr.IsValid() {
 		return p.Address(netip.AddrPortFrom(d.addr, d.port), isOwn(d.addr)), nil
-	} else if d.method == "" || !p.Inspects(d.name, d.port) {
+	} else if d.method == "" {
 		return p.Name(d.name, d.port), nil
 	}
 	path, err := policy.CanonicalPath(d.target)
-	if err != nil {
+	if err != nil && p.Inspects(d.name, d.port) {
 		return policy.Verdict{}, err
+	} else if err != nil {
+		return p.Name(d.name, d.port), nil
 	}
 	return p.Request(d.name, d.port, d.method, path), nil
 }
