@@ -12,6 +12,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
@@ -246,7 +247,7 @@ func (b *bringer) read(path string) (source, content string, err error) {
 	if source, _, err = b.host.Resolve(path); err != nil {
 		return "", "", err
 	}
-	data, err := readPlain(os.OpenFile, source, maxInstructions)
+	data, err := regular.Read(os.OpenFile, source, maxInstructions)
 	return source, strings.TrimSpace(string(data)), err
 }
 

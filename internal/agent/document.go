@@ -7,7 +7,7 @@ import (
 	"slices"
 )
 
-var errDamaged = errors.New("is not a JSON object")
+var errDamaged = errors.New("not a JSON object")
 
 // A document is a JSON object that may have comments. It is edited by splicing,
 // so that whatever is not seeded stays byte for byte as it was.

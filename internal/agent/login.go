@@ -11,6 +11,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/regular"
 )
 
 // maxLogin bounds a file of credentials, which holds a few tokens.
@@ -51,7 +52,7 @@ func ReadCodexLogin(h host.Host) (Login, error) {
 	path, _, err := h.Resolve(login.Path)
 	var content []byte
 	if err == nil {
-		content, err = readPlain(os.OpenFile, path, maxLogin)
+		content, err = regular.Read(os.OpenFile, path, maxLogin)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return login, hint.With(fmt.Errorf("there is no login at %s", login.Path), next)
@@ -74,7 +75,7 @@ func ReadCodexLogin(h host.Host) (Login, error) {
 // CopyTo writes the tokens to a private home, in place of any login there.
 func (l Login) CopyTo(home *os.Root) error {
 	name := codexLogin().inside()
-	if err := replace(home, name, l.content); err != nil {
+	if err := regular.Replace(home, name, l.content); err != nil {
 		return hint.With(fmt.Errorf("writing ~/%s in the sandbox: %w", name, err), "in paddock shell, move away what is in its place")
 	}
 	return nil

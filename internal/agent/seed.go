@@ -5,25 +5,20 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path"
 	"slices"
 	"strings"
-	"syscall"
 
+	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
 // maxSettings limits a settings file that is read for seeding. Claude Code's reaches a few megabytes.
 const maxSettings = 32 << 20
 
-var (
-	errNotRegular = errors.New("is not a plain file")
-	errTooBig     = errors.New("is too big")
-	errLinked     = errors.New("is behind a link")
-)
+var errLinked = errors.New("behind a link")
 
 // A seed is a value that a JSON file in the private home gets if it has none of its own.
 type seed struct {
@@ -58,7 +53,7 @@ func plant(home *os.Root, seeds []seed) (notices []string) {
 		said, err := plantFile(home, file, own)
 		notices = append(notices, said...)
 		if err != nil {
-			notices = append(notices, fmt.Sprintf("the agent may ask its first-run questions: ~/%s in the sandbox %s", file, text.Escape(err.Error())))
+			notices = append(notices, fmt.Sprintf("the agent may ask its first-run questions: ~/%s in the sandbox: %s", file, text.Escape(err.Error())))
 		}
 	}
 	return notices
@@ -72,12 +67,12 @@ func plantFile(home *os.Root, file string, seeds []seed) (notices []string, err 
 	}
 	switch {
 	// The agent could not start with these either. A link or a big file may be what the user wants.
-	case errors.Is(err, errNotRegular), errors.Is(err, errDamaged):
+	case errors.Is(err, regular.ErrIrregular), errors.Is(err, errDamaged):
 		aside := file + ".damaged-" + rand.Text()[:8]
 		if err := home.Rename(file, aside); err != nil {
 			return nil, fmt.Errorf("cannot be moved aside: %w", err)
 		}
-		notices = append(notices, fmt.Sprintf("~/%s in the sandbox %v; it is kept as ~/%s", file, err, aside))
+		notices = append(notices, fmt.Sprintf("~/%s in the sandbox is %v; it is kept as ~/%s", file, err, aside))
 		doc = emptyDocument()
 	case err != nil:
 		return nil, err
@@ -90,7 +85,7 @@ func plantFile(home *os.Root, file string, seeds []seed) (notices []string, err 
 	if bytes.Equal(doc.text, old) {
 		return notices, nil
 	}
-	if err := replace(home, file, doc.text); err != nil {
+	if err := regular.Replace(home, file, doc.text); err != nil {
 		return notices, fmt.Errorf("cannot be written: %w", err)
 	}
 	return notices, nil
@@ -118,50 +113,7 @@ func readPrivate(home *os.Root, name string, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	if !info.Mode().IsRegular() {
-		return nil, errNotRegular
+		return nil, regular.ErrIrregular
 	}
-	return readPlain(home.OpenFile, name, limit)
-}
-
-// readPlain reads a regular file, and does not wait on a FIFO that has taken its place.
-func readPlain(open func(string, int, fs.FileMode) (*os.File, error), name string, limit int64) ([]byte, error) {
-	f, err := open(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	info, err := f.Stat()
-	switch {
-	case err != nil:
-		return nil, err
-	case !info.Mode().IsRegular():
-		return nil, errNotRegular
-	case info.Size() > limit:
-		return nil, errTooBig
-	}
-	data, err := io.ReadAll(io.LimitReader(f, limit+1))
-	if int64(len(data)) > limit {
-		return nil, errTooBig
-	}
-	return data, err
-}
-
-// replace writes a file whole or not at all.
-func replace(home *os.Root, name string, data []byte) error {
-	if err := home.MkdirAll(path.Dir(name), 0o700); err != nil {
-		return err
-	}
-	temp := name + ".new-" + rand.Text()[:8]
-	f, err := home.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(data)
-	if err = errors.Join(err, f.Sync(), f.Close()); err == nil {
-		err = home.Rename(temp, name)
-	}
-	if err != nil {
-		_ = home.Remove(temp) // the first error is the one to report
-	}
-	return err
+	return regular.Read(home.OpenFile, name, limit)
 }

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/regular"
 )
 
 const (
@@ -130,9 +131,5 @@ func (a *Authority) create(now time.Time) error {
 		Headers: map[string]string{madeHeader: now.UTC().Format(time.RFC3339)},
 		Bytes:   a.key,
 	})...)
-	path := filepath.Join(a.dir, authorityFile)
-	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return regular.Cache(filepath.Join(a.dir, authorityFile), data)
 }

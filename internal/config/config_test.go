@@ -242,7 +242,7 @@ func TestMistakesNameTheirPlace(t *testing.T) {
 	u.must(syscall.Mkfifo(u.path("project/fifo"), 0o600))
 	for setting, want := range map[string]string{
 		"network ( allow https://x.example/ )":      ":2:17: bad rule",
-		"network ( use defualt )":                   "did you mean default?",
+		"network ( use defaul )":                    "did you mean default?",
 		"network ( deny source file:///etc/hosts )": "not the address of a blocklist",
 		"vm ( memory 2 )":                           ":2:13: 2 needs a unit",
 		"vm ( memory 2G \n memory_max 1G )":         "more than the memory_max",

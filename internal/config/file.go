@@ -5,16 +5,15 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
+	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
@@ -142,7 +141,7 @@ func ReadFile(path string) (*File, error) {
 func parse(path, resolved, root string, err error) (*File, error) {
 	var content []byte
 	if err == nil {
-		content, err = readBounded(resolved, root, modfile.MaxSize+1)
+		content, err = readBounded(resolved, root, modfile.MaxSize)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		if _, err := os.Lstat(path); err != nil {
@@ -150,7 +149,7 @@ func parse(path, resolved, root string, err error) (*File, error) {
 		}
 	}
 	if err != nil {
-		return nil, hint.With(fmt.Errorf("reading %s: %w", path, err), "make it a readable file; a link must stay within its project")
+		return nil, hint.With(fmt.Errorf("reading %s: %w", path, err), "make it a readable file of at most 1 MiB; a link must stay within its project")
 	}
 	parsed, err := modfile.Parse(path, content)
 	if err != nil {
@@ -160,29 +159,17 @@ func parse(path, resolved, root string, err error) (*File, error) {
 	return &File{File: parsed, Path: path, Digest: hex.EncodeToString(sum[:])}, nil
 }
 
-// readBounded reads up to limit bytes of a regular file. If path lies in root, no link leads out of root.
+// readBounded reads a file of at most limit bytes. If path lies in root, no link leads out of root.
 func readBounded(path, root string, limit int64) ([]byte, error) {
-	const flags = os.O_RDONLY | syscall.O_NONBLOCK | syscall.O_NOCTTY
-	var file *os.File
-	var err error
-	if root != "" && host.Within(root, path) {
-		var tree *os.Root
-		if tree, err = os.OpenRoot(root); err != nil {
-			return nil, err
-		}
-		defer tree.Close()
-		file, err = tree.OpenFile("."+path[len(root):], flags, 0)
-	} else {
-		file, err = os.OpenFile(path, flags, 0)
+	if root == "" || !host.Within(root, path) {
+		return regular.Read(os.OpenFile, path, limit)
 	}
+	tree, err := os.OpenRoot(root)
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return nil, errors.New("it is not a regular file")
-	}
-	return io.ReadAll(io.LimitReader(file, limit))
+	defer tree.Close()
+	return regular.Read(tree.OpenFile, "."+path[len(root):], limit)
 }
 
 // pull reads the files that f names for the agent, and adds them to its digest.
@@ -231,9 +218,5 @@ func (c *Config) readUsersFile(path string, limit int64) ([]byte, error) {
 			return nil, err
 		}
 	}
-	content, err := readBounded(path, c.Workspace.Root, limit+1)
-	if int64(len(content)) > limit {
-		return nil, fmt.Errorf("it is over %d MiB", limit>>20)
-	}
-	return content, err
+	return readBounded(path, c.Workspace.Root, limit)
 }

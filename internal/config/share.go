@@ -114,7 +114,7 @@ func (b *builder) readCopies() error {
 	total := 0
 	for i, s := range b.copies {
 		file, path := &b.Spec.Files[i], absolute(b.host, s.dir, s.Args[0])
-		if b.reserved(file.Guest) || host.Within(b.Spec.Workspace, file.Guest) {
+		if b.reserved(file.Guest) || host.Within(b.Workspace, file.Guest) {
 			return s.fail(fmt.Errorf("no file can be copied to %s", file.Guest), "give it a guest path outside the workspace, such as ~/NAME")
 		} else if b.Looking {
 			continue
@@ -136,14 +136,14 @@ func isKernels(path string) bool {
 
 // reserved reports whether a place inside is the sandbox's own.
 func (b *builder) reserved(guest string) bool {
-	return slices.Contains([]string{"/", "/run", b.host.RealHome, b.Spec.Workspace}, guest) || isKernels(guest) || host.Within(layout.RunDir, guest)
+	return slices.Contains([]string{"/", "/run", b.host.RealHome, b.Workspace}, guest) || isKernels(guest) || host.Within(layout.RunDir, guest)
 }
 
 // checkShares refuses shares that would undo the sandbox, or each other.
 func (b *builder) checkShares() error {
 	for _, dir := range b.store.Dirs() {
-		if host.Within(dir, b.Spec.Workspace) {
-			return hint.With(fmt.Errorf("the workspace %s lies in paddock's own %s", b.Spec.Workspace, dir), "start in a project's directory")
+		if host.Within(dir, b.Workspace) {
+			return hint.With(fmt.Errorf("the workspace %s lies in paddock's own %s", b.Workspace, dir), "start in a project's directory")
 		}
 	}
 	for i, share := range b.Shares {

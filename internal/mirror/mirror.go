@@ -7,7 +7,6 @@ package mirror
 
 import (
 	"context"
-	"io"
 	"net"
 	"net/netip"
 	"net/url"
@@ -15,10 +14,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/policy"
+	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
@@ -206,15 +205,7 @@ func (m machine) read(path string) string {
 	if err != nil {
 		return ""
 	}
-	f, err := os.OpenFile(resolved, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return ""
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxFile))
-	if err != nil {
-		return ""
-	}
+	data, _ := regular.Read(os.OpenFile, resolved, maxFile) // one that cannot be read names no source
 	return strings.TrimPrefix(string(data), "\ufeff")
 }
 

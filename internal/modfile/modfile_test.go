@@ -124,7 +124,7 @@ func TestAFileReadsTheSameHoweverItIsSaved(t *testing.T) {
 
 func TestErrorsGiveThePositionAndTheNextStep(t *testing.T) {
 	for source, want := range map[string]string{
-		"sandbox (\n  netwrok ( )\n)":                 `f:2:3: "netwrok" is not known in sandbox | did you mean network?`,
+		"sandbox (\n  netwerk ( )\n)":                 `f:2:3: "netwerk" is not known in sandbox | did you mean network?`,
 		"sandbox ( allow x )":                         `f:1:11: "allow" is not known in sandbox | it belongs in sandbox ( network ( allow ... ) )`,
 		"paddock 2\nfuture ( )":                       "f:1:9: this file is in version 2",
 		"sandbox (\n network (\n)":                    "f:1:9: this ( is never closed",

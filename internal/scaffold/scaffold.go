@@ -7,16 +7,15 @@ package scaffold
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
+	"github.com/paddock-sandbox/paddock/internal/regular"
 )
 
 const (
@@ -78,12 +77,8 @@ func (p project) has(pattern string) bool {
 func (p project) read(names ...string) string {
 	var all strings.Builder
 	for _, name := range names {
-		if file, err := p.root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0); err == nil {
-			if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
-				_, _ = io.Copy(&all, io.LimitReader(file, maxRead))
-			}
-			file.Close()
-		}
+		content, _ := regular.Read(p.root.OpenFile, name, maxRead) // a file that cannot be read suggests nothing
+		all.Write(content)
 	}
 	return all.String()
 }
