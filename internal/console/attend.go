@@ -48,7 +48,7 @@ func (c *Console) releaseSignals() {
 }
 
 // Attend serves a started command until it exits, and returns its status.
-func (c *Console) Attend(ctx context.Context, process Process, job Job) (int, error) {
+func (c *Console) Attend(ctx context.Context, process Process, job Job) (_ int, err error) {
 	c.release()
 	if c.input != nil {
 		if err := c.input.start(); err != nil {
@@ -68,7 +68,7 @@ func (c *Console) Attend(ctx context.Context, process Process, job Job) (int, er
 		typing = detacher{process, detached}
 	}
 	if take(); c.terminal != nil {
-		defer c.terminal.leave()
+		defer func() { c.terminal.leave(c.Detachable && err != nil) }()
 		if err := c.terminal.sendKeys(typing); err != nil {
 			return 0, err
 		}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/screen"
 )
 
 // retryInterval is how often a job that does not have the terminal looks whether it has it now.
@@ -29,7 +30,9 @@ type terminal struct {
 	opened       []*os.File
 	shared       bool
 	reader       reader
-	modes        screenModes
+	modes        screen.Modes
+	// showing is held while output is on its way to the screen.
+	showing sync.Mutex
 
 	mu   sync.Mutex
 	want link.Modes
@@ -172,10 +175,15 @@ func (t *terminal) setModes(modes link.Modes) {
 	t.want = modes
 }
 
-// leave is giveBack for good.
-func (t *terminal) leave() {
+// leave is giveBack for good. With midway, the cursor may be anywhere in what the command has drawn.
+func (t *terminal) leave(midway bool) {
+	t.showing.Lock()
+	defer t.showing.Unlock()
 	t.mu.Lock()
 	t.closed = true
+	if midway && !t.modes.Alternate() && t.inForeground() {
+		_, _ = descriptor{t.screen}.Write([]byte("\x1b[m\r\n\x1b[J"))
+	}
 	t.mu.Unlock()
 	t.giveBack()
 }
@@ -189,7 +197,7 @@ func (t *terminal) giveBack() {
 		t.saved = nil
 		return
 	}
-	_, _ = descriptor{t.screen}.Write(t.modes.undo())
+	_, _ = descriptor{t.screen}.Write(t.modes.Undo())
 	if t.saved != nil {
 		// The flush drops the terminal's answers to the command's queries, which the shell would take for typing.
 		t.set(flushAndSetSettings, t.saved)
@@ -205,12 +213,14 @@ func (t *terminal) close() {
 }
 
 func (t *terminal) show(output []byte) {
+	t.showing.Lock()
+	defer t.showing.Unlock()
 	t.mu.Lock()
 	if t.closed { // the terminal is the user's again
 		t.mu.Unlock()
 		return
 	}
-	t.modes.scan(output)
+	t.modes.Write(output)
 	if t.shared || t.saved == nil {
 		// The pty inside has added the carriage returns that this terminal will add again.
 		output = bytes.ReplaceAll(output, []byte("\r\n"), []byte("\n"))

@@ -213,6 +213,13 @@ func State(pid int) string {
 	return ""
 }
 
+// Name returns the first of a process's arguments, or "" if it has ended.
+func Name(pid int) string {
+	arguments, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+	name, _, _ := strings.Cut(string(arguments), "\x00")
+	return name
+}
+
 // procStat returns the fields of /proc/PID/stat that follow the name.
 func procStat(pid int) []string {
 	data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))

@@ -37,3 +37,6 @@ func NoUserNamespaces() []Refusal { return nil }
 
 // Refuse fails the test.
 func (l *Lab) Refuse(...Refusal) { l.check(errNotLinux) }
+
+// Processes returns nothing here, where there is no lab.
+func (l *Lab) Processes() []int { return nil }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -64,12 +66,40 @@ func newSession(uid, gid int, etc map[string]string) (s *session, err error) {
 	return s, err
 }
 
-// close kills what is left of the programs that the session started.
+func (s *session) has(pid int) bool {
+	mounts, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", pid))
+	return mounts == s.mounts && pid != os.Getpid()
+}
+
+// close stops the sandboxes that the session started, and kills what is left of its programs.
 func (s *session) close() {
+	var supervisors []int
 	for _, pid := range pids() {
-		if mounts, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", pid)); mounts == s.mounts && pid != os.Getpid() {
-			_ = unix.Kill(pid, unix.SIGKILL) // it may have ended since
+		if s.has(pid) && Name(pid) == "paddock-supervisor" {
+			supervisors = append(supervisors, pid)
+			_ = errors.Join(unix.Kill(pid, unix.SIGTERM), unix.Kill(pid, unix.SIGCONT)) // it may have ended since
+		}
+	}
+	poll(func() bool { return !slices.ContainsFunc(supervisors, s.has) })
+	for _, pid := range pids() {
+		if s.has(pid) {
+			_ = unix.Kill(pid, unix.SIGKILL)
 		}
 	}
 	close(s.thread)
+}
+
+// Processes returns the ids of the user's live processes, in a sandbox or not, whoever their parent is.
+func (l *Lab) Processes() []int {
+	return slices.DeleteFunc(pids(), func(pid int) bool {
+		var stat unix.Stat_t
+		dir := fmt.Sprint("/proc/", pid)
+		if State(pid) == "" || pid == os.Getpid() || unix.Stat(dir, &stat) != nil {
+			return true
+		} else if l.UID != os.Getuid() {
+			return int(stat.Uid) != l.UID
+		}
+		mounts, _ := os.ReadFile(dir + "/mountinfo")
+		return !l.session.has(pid) && !strings.Contains(string(mounts), l.Home+"/")
+	})
 }

@@ -97,13 +97,11 @@ const (
 	// Stop and Continue are for a job that the user suspends.
 	Stop     Signal = "STOP"
 	Continue Signal = "CONT"
-	// Redraw tells a program that its terminal's size may have changed.
-	Redraw Signal = "WINCH"
 )
 
 func (s Signal) number() (syscall.Signal, bool) {
 	all := Signals()
-	all[Kill], all[Stop], all[Continue], all[Redraw] = syscall.SIGKILL, syscall.SIGSTOP, syscall.SIGCONT, syscall.SIGWINCH
+	all[Kill], all[Stop], all[Continue] = syscall.SIGKILL, syscall.SIGSTOP, syscall.SIGCONT
 	number, ok := all[s]
 	return number, ok
 }

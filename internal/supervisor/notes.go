@@ -1,9 +1,12 @@
 package supervisor
 
 import (
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/store"
 )
@@ -24,15 +27,21 @@ func (s *server) leaveNotes(notes []string) {
 		return
 	}
 	defer file.Close()
+	_ = unix.Flock(int(file.Fd()), unix.LOCK_EX) // against a reader that empties it
 	if info, err := file.Stat(); err == nil && info.Size() < maxNotes {
 		_, _ = file.WriteString(joined + "\n")
 	}
 }
 
 func takeNotes(box store.Sandbox) []string {
-	path := filepath.Join(box.Dir, notesFile)
-	content, err := os.ReadFile(path)
-	if err != nil || os.Remove(path) != nil {
+	file, err := os.OpenFile(filepath.Join(box.Dir, notesFile), os.O_RDWR, 0)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	_ = unix.Flock(int(file.Fd()), unix.LOCK_EX)
+	content, err := io.ReadAll(file)
+	if err != nil || len(content) == 0 || file.Truncate(0) != nil {
 		return nil
 	}
 	return []string{string(content)}

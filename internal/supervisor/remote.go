@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync/atomic"
 
 	"github.com/paddock-sandbox/paddock/internal/console"
 	"github.com/paddock-sandbox/paddock/internal/hint"
@@ -17,7 +18,11 @@ import (
 // prepare is called only if the sandbox is not running.
 func (c Client) Exec(ctx context.Context, use Use, prepare func(*Use) error, streams console.Streams) (int, error) {
 	return c.attend(ctx, streams, func(cmd link.Command, files []*os.File) (*conn, message, error) {
-		return c.call(request{Op: opExec, Use: use, Stdio: cmd.Stdio, Terminal: cmd.Terminal}, files, prepare)
+		conn, started, err := c.call(request{Op: opExec, Use: use, Stdio: cmd.Stdio, Terminal: cmd.Terminal}, files, prepare)
+		if started.Detachable { // none of the command's output has been read yet
+			c.show([]string{`Ctrl-\ leaves this running, and paddock attach returns to it`})
+		}
+		return conn, started, err
 	})
 }
 
@@ -48,6 +53,9 @@ func (c Client) attend(ctx context.Context, streams console.Streams, begin func(
 	user.Detachable = started.Detachable
 	status, err := user.Attend(ctx, r, r)
 	err = cmp.Or(err, user.Close())
+	if err != nil && started.Detachable && r.cut.Load() && c.has(r.session) {
+		err = fmt.Errorf("%w, as this terminal took no output for %v", console.ErrDetached, stallPatience)
+	}
 	if errors.Is(err, console.ErrDetached) || errors.Is(err, ErrTakenOver) {
 		c.show([]string{fmt.Sprintf("%v; it runs on, and paddock attach %s returns to it", err, c.Box.ID)})
 		return 0, nil
@@ -60,6 +68,10 @@ func (c Client) attend(ctx context.Context, streams console.Streams, begin func(
 	return status, err
 }
 
+func (c Client) has(session int) bool {
+	return slices.ContainsFunc(c.Status(false).Sessions, func(s Session) bool { return s.ID == session })
+}
+
 // remote is a session as a console sees it.
 type remote struct {
 	client  Client
@@ -67,6 +79,8 @@ type remote struct {
 	session int
 	// last has the notes of the last message, which are shown when the terminal is the user's again.
 	last chan []string
+	// cut says that the connection ended without a last message.
+	cut atomic.Bool
 }
 
 func (r *remote) Next() (link.Event, error) {
@@ -75,6 +89,7 @@ func (r *remote) Next() (link.Event, error) {
 		r.last <- m.Notes
 		return link.Event{Exit: new(uint8(m.Exit))}, err
 	}
+	r.cut.Store(err != nil)
 	return link.Event{Output: m.Output, Modes: m.Modes, Stopped: m.Stopped}, err
 }
 

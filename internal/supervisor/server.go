@@ -131,11 +131,8 @@ func (s *server) accept() {
 			s.serve(newConn(socket.(*net.UnixConn)))
 			s.mu.Lock()
 			s.visitors--
-			unwanted := s.visitors == 0 && s.state == Stopped
 			s.mu.Unlock()
-			if unwanted {
-				s.stop(unused)
-			}
+			s.stopIf(unused, func() bool { return s.visitors == 0 && s.state == Stopped })
 		})
 	}
 }

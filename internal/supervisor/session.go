@@ -17,8 +17,12 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
-// stallPatience is how long a terminal that takes no output, as behind a dead ssh connection, can hold up an agent.
-const stallPatience = 30 * time.Second
+const (
+	// stallPatience is how long a terminal that takes no output, as behind a dead ssh connection, can hold up an agent.
+	stallPatience = 30 * time.Second
+	// nudgePause is how long a program has to notice a size before it gets the next.
+	nudgePause = 150 * time.Millisecond
+)
 
 // A session is one command that runs, and counts as a user until it ends.
 type session struct {
@@ -29,6 +33,8 @@ type session struct {
 	// screen is set for one that outlives its terminal.
 	screen *screen.Screen
 
+	// attaching has those who attach take turns.
+	attaching sync.Mutex
 	// showing orders what goes to the screen and to the viewer.
 	showing sync.Mutex
 	size    link.Size
@@ -38,48 +44,6 @@ type session struct {
 	over   bool
 	// active is when it last printed something.
 	active time.Time
-}
-
-// A viewer is a client that is attached to a session.
-type viewer struct {
-	*conn
-	gone chan struct{}
-	// typing is closed when there is a session to take the client's keys.
-	typing  chan struct{}
-	session *session
-	end     chan ending
-}
-
-type ending struct {
-	final message
-	err   error
-}
-
-func newViewer(c *conn) *viewer {
-	v := &viewer{conn: c, gone: make(chan struct{}), typing: make(chan struct{}), end: make(chan ending, 1)}
-	// A command that reads no keys must not hide that its client has gone.
-	queue := make(chan keys, 256)
-	go func() {
-		defer close(v.gone)
-		defer close(queue)
-		for {
-			typed, err := receive[keys](c)
-			if err != nil {
-				return
-			}
-			queue <- typed
-		}
-	}()
-	go func() {
-		for typed := range queue {
-			select {
-			case <-v.typing:
-				_, _ = v.session.process.Write(typed) // it may have ended
-			default:
-			}
-		}
-	}()
-	return v
 }
 
 func (s *server) exec(c *conn, req request, files []*os.File) (final message, err error) {
@@ -102,8 +66,9 @@ func (s *server) exec(c *conn, req request, files []*os.File) (final message, er
 		final.Notes, final.Last = s.leave()
 		return final, err
 	}
-	se.attach(v, se.size, false)
-	go s.follow(se)
+	se.attach(v, nil)
+	// The process must not end before the last reports are written down.
+	s.serving.Go(func() { s.follow(se) })
 	return s.view(v)
 }
 
@@ -126,7 +91,7 @@ func (s *server) open(v *viewer, req request, pipes []*os.File) (*session, error
 			return err
 		}
 		// A shell or a command is how one looks into a failed hook.
-		if err = s.runHooks(nil); o.Agent == nil && s.hooks.failure() != nil {
+		if err = s.runHooks(nil); err != nil && o.Agent == nil && s.hooks.failure() != nil {
 			return send(v.conn, message{Notes: []string{"warning: " + text.Escape(err.Error())}})
 		}
 		return err
@@ -190,17 +155,26 @@ func (s *server) attach(c *conn, req request) (message, error) {
 		return message{}, err
 	}
 	v := newViewer(c)
-	if se := s.latest(req.Session); se == nil || se.screen == nil || !se.attach(v, req.Size, true) {
+	se, exact := s.latest(req.Session), false
+	redraw := func() []byte {
+		exact, se.size = se.screen.Exact(req.Size), req.Size
+		se.screen.Resize(req.Size)
+		return se.screen.Redraw()
+	}
+	if se == nil || se.screen == nil || !se.attach(v, redraw) {
 		return message{}, hint.With(fmt.Errorf("the sandbox %s %w", s.box.ID, ErrNoSession), "paddock status lists what runs there")
 	}
-	s.nudge(v.session, req.Size)
+	if !exact {
+		// Many programs draw themselves anew only for a width that differs from the last they saw.
+		narrower := req.Size
+		narrower.Cols = max(narrower.Cols, 1) - 1
+		_ = se.process.Resize(s.ctx, narrower)
+		time.Sleep(nudgePause)
+	}
+	se.showing.Lock()
+	_ = se.process.Resize(s.ctx, se.size)
+	se.showing.Unlock()
 	return s.view(v)
-}
-
-// nudge has a program draw itself anew. The kernel tells it only of a size that differs.
-func (s *server) nudge(se *session, size link.Size) {
-	_ = se.process.Signal(s.ctx, link.Redraw)
-	_ = se.process.Resize(s.ctx, size)
 }
 
 // view serves a client until the command ends or the client goes.
@@ -247,7 +221,10 @@ func (se *session) replace(old, v *viewer) bool {
 }
 
 // attach makes v the viewer, in place of any other. It returns false if the command has ended.
-func (se *session) attach(v *viewer, size link.Size, redraw bool) bool {
+// redraw, if there is one, gives v's first output, and is called while there can be no other.
+func (se *session) attach(v *viewer, redraw func() []byte) bool {
+	se.attaching.Lock()
+	defer se.attaching.Unlock()
 	se.mu.Lock()
 	old, over := se.viewer, se.over
 	if !over {
@@ -269,9 +246,8 @@ func (se *session) attach(v *viewer, size link.Size, redraw bool) bool {
 	v.session = se
 	close(v.typing)
 	_ = send(v.conn, message{Session: se.id, Detachable: se.screen != nil})
-	if redraw {
-		se.screen.Resize(size)
-		se.send(v, message{Output: se.screen.Redraw()})
+	if redraw != nil {
+		se.send(v, message{Output: redraw()})
 	}
 	return true
 }
@@ -348,8 +324,9 @@ func (s *server) control(req request) error {
 		return se.process.Signal(s.ctx, req.Signal)
 	case se.screen != nil:
 		se.showing.Lock()
+		defer se.showing.Unlock()
+		se.size = req.Size
 		se.screen.Resize(req.Size)
-		se.showing.Unlock()
 	}
 	return se.process.Resize(s.ctx, req.Size)
 }

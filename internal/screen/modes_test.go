@@ -1,4 +1,4 @@
-package console
+package screen
 
 import "testing"
 
@@ -13,32 +13,32 @@ func TestUndoResetsOnlyWhatIsLeftSwitched(t *testing.T) {
 		"\x1b[?2004h\x1bc":                 "",
 		"\x1b[?20\x1b[?2004h and \x1b[?10": "\x1b[?2004l\x1b[m",
 	} {
-		var m screenModes
-		m.scan([]byte(output))
-		if got := string(m.undo()); got != want {
+		var m Modes
+		m.Write([]byte(output))
+		if got := string(m.Undo()); got != want {
 			t.Errorf("after %q, undo gives %q, want %q", output, got, want)
 		}
 	}
 }
 
-func FuzzScreenModes(f *testing.F) {
+func FuzzModes(f *testing.F) {
 	f.Add([]byte("\x1b[?1049h\x1b[>1u\x1b[>4;2m\x1b="), uint8(3))
 	f.Fuzz(func(t *testing.T, output []byte, cut uint8) {
-		var whole, split, undone screenModes
-		whole.scan(output)
+		var whole, split, undone Modes
+		whole.Write(output)
 		at := min(int(cut), len(output))
-		split.scan(output[:at])
-		split.scan(output[at:])
-		if len(whole.pending) > maxSequence {
-			t.Fatalf("%d bytes are pending", len(whole.pending))
+		split.Write(output[:at])
+		split.Write(output[at:])
+		if len(whole.parser.pending) > maxSequence {
+			t.Fatalf("%d bytes are pending", len(whole.parser.pending))
 		}
-		undo := whole.undo()
-		if other := split.undo(); string(other) != string(undo) {
+		undo := whole.Undo()
+		if other := split.Undo(); string(other) != string(undo) {
 			t.Fatalf("whole gives %q, split %q", undo, other)
 		}
-		undone.scan(output)
-		undone.scan(undo)
-		if left := undone.undo(); left != nil {
+		undone.Write(output)
+		undone.Write(undo)
+		if left := undone.Undo(); left != nil {
 			t.Fatalf("after %q, %q is still to undo", undo, left)
 		}
 	})
