@@ -29,9 +29,8 @@ type builder struct {
 	notices []string
 
 	// uses and layers hold the rules: those of named policies, and those of the sources, by the layer's name.
-	uses    []policy.Layer
-	layers  map[string]*policy.Layer
-	offline bool
+	uses   []policy.Layer
+	layers map[string]*policy.Layer
 	// shared has the setting of each of Shares, and copies those of the files to read once the shares are known.
 	shared, copies []Setting
 }

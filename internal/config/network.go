@@ -120,7 +120,7 @@ func (b *builder) usePolicy(block modfile.Block) error {
 }
 
 func (b *builder) noNetwork(s Setting) error {
-	b.offline = true
+	b.NoNetwork = true
 	for _, other := range b.Settings {
 		if other.isFlag() && slices.Contains([]modfile.Key{modfile.Allow, modfile.Open, modfile.Secret}, other.Key) {
 			return s.fail(fmt.Errorf("it contradicts %s", other.Pos), "leave one of them out")
@@ -146,7 +146,7 @@ func (b *builder) stack(agentRules []policy.Rule) {
 			}
 		}
 	}
-	if b.offline {
+	if b.NoNetwork {
 		layers = slices.DeleteFunc(layers, func(l policy.Layer) bool { return l.Name == policy.Default().Name })
 		for i := range layers {
 			layers[i].Rules = slices.DeleteFunc(layers[i].Rules, func(r policy.Rule) bool { return r.Action == policy.Allow })

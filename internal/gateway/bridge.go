@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/netip"
 	"sync"
-	"sync/atomic"
 	"syscall"
 
 	"github.com/paddock-sandbox/paddock/internal/gateway/sshagent"
@@ -64,7 +63,7 @@ func (g *Gateway) HostPort(ctx context.Context, guest Guest, port uint16) (*Brid
 		listeners = append(listeners, v6)
 	}
 	return g.bridge(listeners, func(ctx context.Context, c client) {
-		server, err := g.upstream.race(ctx, addrs)
+		server, _, err := g.upstream.race(ctx, addrs)
 		if err != nil {
 			f := unreachable(destination{name: "localhost", port: port}, err)
 			f.Via = ViaHostPort
@@ -121,7 +120,7 @@ func (g *Gateway) SSHAgent(ctx context.Context, guest Guest, inside, socket stri
 		}
 		defer closeWith(ctx, agent)()
 		// The client learns of an error from the end of its connection.
-		_ = sshagent.Filter(c.conn, agent, func() { g.report(Event{Kind: Signed, Via: ViaSSHAgent}) }, func() {
+		_ = sshagent.Filter(newWebConn(c, nil), agent, func() { g.report(Event{Kind: Signed, Via: ViaSSHAgent}) }, func() {
 			refuse("only listing keys and signing are passed on", "manage keys outside the sandbox")
 		})
 	}), nil
@@ -156,7 +155,7 @@ func listenOnLoopback(ctx context.Context, port uint16) ([]net.Listener, error) 
 
 // join copies both ways until both have ended. One of the two is the connection of c.
 func (g *Gateway) join(inside, outside net.Conn, c client) {
-	carry := func(dst, src net.Conn, count *atomic.Int64, back <-chan bool, done chan<- bool) {
+	carry := func(dst, src net.Conn, count *counter, back <-chan bool, done chan<- bool) {
 		err := g.pump(dst, src, count)
 		close(done)
 		if err == nil {

@@ -42,15 +42,15 @@ func (u *upstream) tunnel(ctx context.Context, via *company.Proxy, d destination
 }
 
 // vet checks the addresses of a destination that a proxy is to reach, if the host can learn them.
-// The proxy picks among them, so all must pass. It returns them only if they are on the host's
+// The proxy picks among them, so all must pass. They are local if they are on the host's
 // loopback, where a proxy would reach its own.
-func (u *upstream) vet(ctx context.Context, d destination, check addressCheck) (local []netip.AddrPort, err error) {
-	addrs := u.tryResolve(ctx, d)
-	passed, err := sift(d, addrs, check)
-	if err != nil || slices.ContainsFunc(passed, func(a netip.AddrPort) bool { return !a.Addr().IsLoopback() }) {
-		return nil, err
+func (u *upstream) vet(ctx context.Context, d destination, check addressCheck) (way path, local bool, err error) {
+	passed, err := sift(d, u.tryResolve(ctx, d), check)
+	local = len(passed) > 0 && !slices.ContainsFunc(passed, func(a netip.AddrPort) bool { return !a.Addr().IsLoopback() })
+	if len(passed) == 0 {
+		passed = []netip.AddrPort{{}}
 	}
-	return passed, nil
+	return path{d, passed, check}, local, err
 }
 
 func (u *upstream) tryResolve(ctx context.Context, d destination) []netip.Addr {
@@ -86,10 +86,11 @@ func (u *upstream) httpProxy(d destination) *company.Proxy {
 // proxyTransport sends plain requests to the user's proxies, which often allow CONNECT only to port 443.
 // It checks no address, and reaches nothing but a proxy.
 func (u *upstream) proxyTransport() *http.Transport {
-	t := u.transport(func(ctx context.Context, address string) (net.Conn, error) {
+	t := u.transport(func(ctx context.Context, address string) (net.Conn, path, error) {
 		ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 		defer cancel()
-		return u.connect(ctx, "tcp", address)
+		conn, err := u.connect(ctx, "tcp", address)
+		return conn, path{}, err
 	})
 	t.ForceAttemptHTTP2 = false
 	t.Proxy = func(r *http.Request) (*url.URL, error) {

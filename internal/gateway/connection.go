@@ -23,6 +23,8 @@ type destination struct {
 	name string     // as policy.ParseName returns it; empty for a bare address
 	addr netip.Addr // the bare address, or the name's stand-in
 	port uint16
+	// approved says that the user let this one connection through.
+	approved bool
 }
 
 func (d destination) host() string {
@@ -84,7 +86,7 @@ func (g *Gateway) accept(ctx context.Context, c net.Conn, handle func(client)) {
 		defer sent()
 		defer func() { _ = c.Close() }()
 		defer context.AfterFunc(ctx, func() { reset(c) })()
-		handle(client{conn: c, stream: screen.New(c), meter: new(meter), sent: sent})
+		handle(client{conn: c, stream: screen.New(c), meter: newMeter(&g.traffic), sent: sent})
 	})
 }
 
@@ -131,13 +133,14 @@ func onlyTLS(d destination) *failure {
 
 // handle serves a connection whose destination is known.
 func (g *Gateway) handle(c client) {
+	c.dest.approved = g.undecided(c.dest) && g.hold(c)
 	if f := g.judge(c.dest); f != nil {
 		g.turnAway(c, f)
 		return
 	}
 	g.names.Keep(c.dest.name)
 	if !g.inspected(c.dest) {
-		g.relay(c)
+		g.relay(c, false)
 		return
 	}
 	judged := g.judgesRequests(c.dest)
@@ -152,12 +155,12 @@ func (g *Gateway) handle(c client) {
 	switch protocol := c.sniff(patience); {
 	case protocol == screen.TLS:
 		g.inspect(c)
-	case protocol != screen.Other && g.routes[c.dest.name] != nil:
+	case protocol != screen.Other && g.route(c.dest) != nil:
 		g.turnAway(c, onlyTLS(c.dest))
 	case protocol == screen.HTTP && judged:
 		g.servePlain(c)
 	case protocol != screen.Other && !judged:
-		g.relay(c)
+		g.relay(c, true)
 	default:
 		// Unread bytes could carry a push, a request or a stranger's credential past the gateway.
 		if spoke := c.stream.Buffered() > 0; judged && (spoke || !web) {
@@ -180,16 +183,16 @@ func (c client) sniff(patience time.Duration) screen.Protocol {
 
 func (g *Gateway) verdict(d destination) policy.Verdict {
 	if d.name != "" {
-		return g.policy().Name(d.name, d.port)
+		return g.upstream.policyFor(d).Name(d.name, d.port)
 	}
-	return g.policy().Address(netip.AddrPortFrom(d.addr, d.port), g.upstream.own(d.addr))
+	return g.upstream.addressVerdict(d, netip.AddrPortFrom(d.addr, d.port))
 }
 
 // judge applies the rules to a destination, before any look-up.
 func (g *Gateway) judge(d destination) *failure {
 	v := g.verdict(d)
 	switch {
-	case strings.HasSuffix(d.name, spec.RouteSuffix) && (g.routes[d.name] == nil || d.port != httpsPort):
+	case strings.HasSuffix(d.name, spec.RouteSuffix) && (g.route(d) == nil || d.port != httpsPort):
 		return refusal(d, "paddock serves nothing there", "")
 	case !v.Allowed():
 		return ruledOut(d, v, d)
@@ -199,7 +202,7 @@ func (g *Gateway) judge(d destination) *failure {
 }
 
 func (g *Gateway) inspected(d destination) bool {
-	return g.routes[d.name] != nil || !g.secrets.For(d.name, d.port).Empty() || g.judgesRequests(d)
+	return g.route(d) != nil || !g.bound(d).Empty() || g.judgesRequests(d)
 }
 
 // judgeClaim applies the rules to a host that a hello or request names on a connection to d.
@@ -230,7 +233,7 @@ func (g *Gateway) mayRelay(name string) bool {
 	if strings.HasSuffix(name, spec.RouteSuffix) {
 		return false
 	}
-	v := g.policy().AnyPort(name)
+	v := g.now().policy().AnyPort(name)
 	if !v.Allowed() {
 		d := destination{name: name}
 		g.report(ruledOut(d, v, d).Event)

@@ -31,6 +31,7 @@ const (
 	Pushed                       // a git push was passed on; the server may still decline it
 	Signed                       // the ssh agent was asked for a signature
 	Renewed                      // a secret's command was run again; Reason is set if that failed
+	Cut                          // a connection or request was ended, because the rules changed
 )
 
 // Via names a way out that the user opened, to which no rule applies. It is empty for the network.
@@ -85,6 +86,8 @@ func (e Event) headline() string {
 		return "inspects " + where + ", and a client did not go on: " + e.Reason
 	case e.Kind == Renewed:
 		return "could not renew the secret " + strings.Join(e.Secrets, ", ") + ", which " + where + " refused: " + e.Reason
+	case e.Kind == Cut:
+		return "cut a connection to " + where + ": " + e.Reason
 	case e.Repository != "":
 		return "refused a push to " + clip(e.Repository) + ": " + e.Reason
 	default:
@@ -113,14 +116,29 @@ func (e Event) about(r *http.Request) Event {
 func bounded(s string) string { return strings.Clone(s[:min(len(s), maxEventText)]) }
 
 // A meter counts the bytes of one connection, as the sandbox sees them.
-type meter struct{ sent, received atomic.Int64 }
+type meter struct{ sent, received counter }
+
+func newMeter(total *atomic.Uint64) *meter {
+	return &meter{counter{total: total}, counter{total: total}}
+}
+
+// A counter adds to the gateway's total too.
+type counter struct {
+	bytes atomic.Int64
+	total *atomic.Uint64
+}
+
+func (c *counter) add(n int64) {
+	c.bytes.Add(n)
+	c.total.Add(uint64(max(n, 0)))
+}
 
 // open reports the start of a connection, and returns what reports its end.
 func (g *Gateway) open(e Event, m *meter) (end func()) {
 	start := time.Now()
 	g.report(e)
 	return func() {
-		e.Kind, e.Sent, e.Received, e.Duration = Closed, m.sent.Swap(0), m.received.Swap(0), time.Since(start)
+		e.Kind, e.Sent, e.Received, e.Duration = Closed, m.sent.bytes.Swap(0), m.received.bytes.Swap(0), time.Since(start)
 		g.report(e)
 	}
 }
@@ -129,7 +147,7 @@ func (g *Gateway) open(e Event, m *meter) (end func()) {
 // A proxy's client may go on to another one, which counts as a new connection.
 type visit struct {
 	gateway *Gateway
-	meter   *meter
+	client  client
 
 	mu         sync.Mutex
 	at         destination
@@ -140,7 +158,7 @@ type visit struct {
 func (v *visit) to(kind EventKind, d destination) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.left || v.used && v.at == d {
+	if v.left || v.end != nil && v.at == d {
 		return
 	}
 	if v.end != nil {
@@ -148,8 +166,18 @@ func (v *visit) to(kind EventKind, d destination) {
 	}
 	v.at, v.end, v.used = d, nil, true
 	if verdict := v.gateway.verdict(d); verdict.Allowed() {
-		v.end = v.gateway.open(eventAt(kind, d).by(verdict), v.meter)
+		closed, untie := v.gateway.open(eventAt(kind, d).by(verdict), v.client.meter), v.gateway.tieClient(v.client.conn, d)
+		v.end = func() {
+			untie()
+			closed()
+		}
 	}
+}
+
+func (v *visit) isAt(d destination) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.at == d
 }
 
 // leave reports whether there was any request.
@@ -164,11 +192,11 @@ func (v *visit) leave() bool {
 
 type countingWriter struct {
 	io.Writer
-	count *atomic.Int64
+	count *counter
 }
 
 func (w countingWriter) Write(p []byte) (int, error) {
 	n, err := w.Writer.Write(p)
-	w.count.Add(int64(n))
+	w.count.add(int64(n))
 	return n, err
 }

@@ -63,8 +63,8 @@ func (g *Gateway) advised(e Event) Event {
 	}
 	rule := text.Quote(strings.Join(e.Allow, " "))
 	command := "paddock net allow "
-	if g.sandbox != "" {
-		command += "-s " + text.Quote(g.sandbox) + " "
+	if name := g.now().sandbox; name != "" {
+		command += "-s " + text.Quote(name) + " "
 	}
 	if strings.HasPrefix(e.Allow[0], "-") {
 		command += "-- " // the client chose this name, and it must not pass for a flag

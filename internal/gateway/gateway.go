@@ -3,6 +3,7 @@
 // A connection is judged by its destination (connection.go), then either relayed while the hosts
 // that it names are checked (relay.go), or inspected (inspect.go), so that each request
 // can be judged (request.go, push.go) and have its secrets swapped in (swap.go).
+// The user may be asked about a destination (ask.go), and a change of the rules cuts what they forbid (change.go).
 // Only upstream.go and company.go touch the real network, and bridge.go the host's loopback.
 // Everything that a client sends is untrusted.
 package gateway
@@ -12,11 +13,8 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"fmt"
 	"io"
 	"net"
-	"net/url"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -27,7 +25,6 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/gateway/secret"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
 const (
@@ -44,7 +41,10 @@ const (
 // Config describes the gateway of one sandbox.
 type Config struct {
 	// Policy is called for each decision, from many goroutines.
-	Policy  func() *policy.Policy
+	Policy func() *policy.Policy
+	// Ask, if set, decides on a connection to a destination that no rule covers. It is called under no lock, from many
+	// goroutines, and before any look-up. Its context ends when the client goes or the gateway closes.
+	Ask     func(ctx context.Context, host string, port uint16) bool
 	Secrets []Secret
 	// Routes are always inspected. Policy must allow their names.
 	Routes []spec.Route
@@ -71,11 +71,8 @@ type Secret = secret.Secret
 
 // A Gateway serves one sandbox.
 type Gateway struct {
-	policy    func() *policy.Policy
-	secrets   *secret.Set
-	routes    map[string]*url.URL
+	settings  atomic.Pointer[settings]
 	pushes    policy.Pushes
-	sandbox   string
 	authority Authority
 	observe   func(Event)
 
@@ -83,12 +80,15 @@ type Gateway struct {
 	resolver dns.Server
 	upstream *upstream
 	ledger   ledger
+	ties     ties
 	web      func() *webServer
 	buffers  bufferPool
 
 	connections, requests, splices, pushing slots
 	kept                                    atomic.Int64 // bytes of bodies that may be sent again
 	senders                                 senders
+	traffic                                 atomic.Uint64
+	inFlight                                atomic.Int64
 
 	// ctx ends at Close, and takes every listener and connection with it.
 	ctx    context.Context
@@ -99,33 +99,31 @@ type Gateway struct {
 
 // New returns a gateway. It does no I/O.
 func New(c Config) (*Gateway, error) {
-	if c.Policy == nil || c.Authority == nil {
-		return nil, errors.New("a gateway needs a policy and a certificate authority")
-	}
-	secrets, err := secret.NewSet(c.Secrets)
-	if err != nil {
-		return nil, err
+	if c.Authority == nil {
+		return nil, errors.New("a gateway needs a certificate authority")
 	}
 	g := &Gateway{
-		policy: c.Policy, secrets: secrets, authority: c.Authority, observe: c.Observe,
-		pushes: c.Pushes, sandbox: c.Sandbox, pushing: make(slots, maxPushes),
-		routes:      map[string]*url.URL{},
+		authority: c.Authority, observe: c.Observe, pushes: c.Pushes, pushing: make(slots, maxPushes),
 		connections: make(slots, maxConnections), requests: make(slots, maxRequests), splices: make(slots, maxSplices),
 	}
-	for _, r := range c.Routes {
-		name, err := policy.ParseName(r.Name)
-		u := r.Upstream
-		if err != nil || !strings.HasSuffix(name, spec.RouteSuffix) || u == nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-			return nil, fmt.Errorf("route %s needs a name under %s and an http or https upstream", text.Escape(r.Name), spec.RouteSuffix)
-		}
-		g.routes[name] = u
+	g.ties = ties{report: g.report, all: map[*tie]bool{}}
+	g.settings.Store(&settings{secrets: new(secret.Set)})
+	if err := g.Change(c); err != nil {
+		return nil, err
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	resolver := hostResolver()
 	g.upstream = newUpstream(g.ctx, c, resolver)
+	g.upstream.policy, g.upstream.ties = func() *policy.Policy { return g.now().policy() }, &g.ties
 	g.resolver = dns.Server{Names: &g.names, Upstream: resolver, MayRelay: g.mayRelay}
 	g.web = sync.OnceValue(g.startWeb)
 	return g, nil
+}
+
+// Traffic returns the bytes that have passed either way, bridges included, up to a second ago at worst,
+// and the number of inspected requests that await or stream their response. A WebSocket is not one of those.
+func (g *Gateway) Traffic() (bytes uint64, inFlight int) {
+	return g.traffic.Load(), int(g.inFlight.Load())
 }
 
 // ServeCaptured serves connections whose local address is where they were going. It closes l, and returns nil after Close.

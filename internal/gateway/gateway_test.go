@@ -139,7 +139,7 @@ func TestSpliceIsExactAndGivesItsPipeBack(t *testing.T) {
 	data := make([]byte, 4<<20)
 	must(rand.Read(data))
 	done := make(chan error)
-	go func() { done <- w.pump(dst, src, new(atomic.Int64)) }()
+	go func() { done <- w.pump(dst, src, &newMeter(new(atomic.Uint64)).sent) }()
 	for range 2 {
 		go send(in, string(data))
 		if receive(out, len(data)) != string(data) {

@@ -39,7 +39,7 @@ func (g *Gateway) inspect(c client) {
 		reset(c.conn)
 		return
 	}
-	visit := &visit{gateway: g, meter: c.meter}
+	visit := &visit{gateway: g, client: c}
 	web := newWebConn(c, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		visit.to(Inspected, c.dest)
 		g.forward(w, r, c.dest)
@@ -107,7 +107,7 @@ func judgeCredentials(d destination, bound secret.Binding, h http.Header, target
 
 // forward passes one request to d, and no other host: a redirect goes back to the client.
 func (g *Gateway) forward(w http.ResponseWriter, r *http.Request, d destination) {
-	bound := g.secrets.For(d.name, d.port)
+	bound := g.bound(d)
 	if f := g.judgeRequest(d, bound, r); f != nil {
 		g.fail(w, r, f)
 		return
@@ -116,7 +116,7 @@ func (g *Gateway) forward(w http.ResponseWriter, r *http.Request, d destination)
 }
 
 func (g *Gateway) forwardJudged(w http.ResponseWriter, r *http.Request, d destination, e Event) {
-	route, transport := g.routes[d.name], g.upstream.hosts
+	route, transport := g.route(d), g.upstream.pool(d)
 	if route != nil {
 		transport = g.upstream.routes
 	}
@@ -152,6 +152,19 @@ func (g *Gateway) exchange(w *echoWriter, r *http.Request, d destination, proxy 
 		return
 	}
 	defer g.requests.give()
+	g.inFlight.Add(1)
+	landed := sync.OnceFunc(func() { g.inFlight.Add(-1) })
+	defer landed()
+	modify := proxy.ModifyResponse
+	proxy.ModifyResponse = func(resp *http.Response) error {
+		if resp.StatusCode == http.StatusSwitchingProtocols {
+			landed()
+		}
+		if modify == nil {
+			return nil
+		}
+		return modify(resp)
+	}
 
 	// Both bodies flow at once. HTTP/2 always lets them, and HTTP/1 then needs the request's closed in time.
 	_ = http.NewResponseController(w).EnableFullDuplex()

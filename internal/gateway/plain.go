@@ -21,6 +21,7 @@ func (g *Gateway) relayRequests(c client, patience time.Duration) bool {
 // servePlain serves a client that speaks HTTP/1 in the clear, request by request.
 func (g *Gateway) servePlain(c client) {
 	defer g.open(eventAt(Connected, c.dest).by(g.verdict(c.dest)), c.meter)()
+	defer g.tieClient(c.conn, c.dest)()
 	web := newWebConn(c, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.forwardPlain(w, r, c.dest) }))
 	g.serveFramed(web, web, eventAt(Refused, c.dest))
 }
@@ -42,16 +43,21 @@ func (g *Gateway) forwardPlain(w http.ResponseWriter, r *http.Request, d destina
 func (g *Gateway) forwardJudgedPlain(w http.ResponseWriter, r *http.Request, d destination, e Event) {
 	via := g.upstream.httpProxy(d)
 	if via != nil {
-		local, err := g.upstream.vet(r.Context(), d, g.upstream.allowed(d))
+		way, local, err := g.upstream.vet(r.Context(), d, g.upstream.allowed(d))
 		if err != nil {
 			g.fail(w, r, unreachable(d, err))
 			return
 		}
-		if len(local) > 0 {
+		if local {
 			via = nil
+		} else {
+			// The pool's connections go to the proxy, and say nothing of d.
+			var untie func()
+			r, untie = g.tieRequest(r, way.judge)
+			defer untie()
 		}
 	}
-	var transport http.RoundTripper = g.upstream.hosts()
+	var transport http.RoundTripper = g.upstream.pool(d)()
 	if via != nil {
 		transport = throughProxy{g.upstream.proxied(), via.Variable}
 	}

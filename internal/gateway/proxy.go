@@ -20,7 +20,7 @@ func (g *Gateway) proxied(c client) {
 	case err != nil:
 		reset(c.conn)
 	case target == "":
-		visit := &visit{gateway: g, meter: c.meter}
+		visit := &visit{gateway: g, client: c}
 		defer visit.leave()
 		web := newWebConn(c, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.proxyRequest(w, r, visit) }))
 		g.serveFramed(web, web, Event{Kind: Refused, Host: "a request to the proxy"})
@@ -47,8 +47,11 @@ func (g *Gateway) proxyRequest(w http.ResponseWriter, r *http.Request, visit *vi
 		return
 	}
 	d, f := g.named(d)
-	if f == nil && r.URL.Scheme == "http" && g.routes[d.name] != nil {
+	if f == nil && r.URL.Scheme == "http" && g.route(d) != nil {
 		f = onlyTLS(d)
+	}
+	if f == nil {
+		d, f = g.holdRequest(r, d, visit)
 	}
 	if f != nil {
 		g.fail(w, r, f)

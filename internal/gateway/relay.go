@@ -27,11 +27,12 @@ const (
 )
 
 // relay joins a client to its destination. The server is heard at once; the client is screened.
-func (g *Gateway) relay(c client) {
+// A host that is inspected is relayed only in the clear.
+func (g *Gateway) relay(c client, inspected bool) {
 	if c.dest.port == httpPort && g.relayRequests(c, otherPatience) {
 		return
 	}
-	server, err := g.upstream.dial(g.ctx, c.dest)
+	server, way, err := g.upstream.dial(g.ctx, c.dest, g.upstream.allowed(c.dest))
 	if _, declined := errors.AsType[company.StatusError](err); declined && g.relayRequests(c, patienceOn(c.dest.port)) {
 		return
 	}
@@ -42,13 +43,19 @@ func (g *Gateway) relay(c client) {
 	defer closeWith(g.ctx, server)()
 	defer g.open(eventAt(Connected, c.dest).by(g.verdict(c.dest)), c.meter)()
 
+	cut := func() {
+		reset(c.conn)
+		reset(server)
+	}
+	var named claims
+	defer g.ties.add(func() *failure { return g.judgeAgain(c.dest, inspected, &named, way) }, cut)()
+
 	finish := func(dst net.Conn, err error) {
 		if err == nil || errors.Is(err, io.EOF) {
 			closeWrite(dst)
 			return
 		}
-		reset(c.conn)
-		reset(server)
+		cut()
 	}
 	var refusing atomic.Bool
 	heard := make(chan bool, 1) // whether the server was heard to the end
@@ -61,6 +68,7 @@ func (g *Gateway) relay(c client) {
 	}()
 
 	err = c.stream.Forward(countingWriter{server, &c.meter.sent}, func(claim screen.Claim) error {
+		named.add(c.dest, claim.Hosts)
 		if f := g.judgeRelayed(c.dest, claim); f != nil {
 			return f
 		}
@@ -128,9 +136,9 @@ func (g *Gateway) judgeRelayed(d destination, claim screen.Claim) *failure {
 			return f
 		}
 	}
-	bound := g.secrets.For(d.name, d.port)
+	bound := g.bound(d)
 	if bound.Empty() && d.port == httpPort {
-		bound = g.secrets.For(d.name, httpsPort)
+		bound = g.bound(destination{name: d.name, port: httpsPort})
 	}
 	return judgeCredentials(d, bound, claim.Header, claim.Target)
 }
@@ -145,7 +153,7 @@ func closeWrite(c net.Conn) {
 }
 
 // pump copies until src ends, which is no error.
-func (g *Gateway) pump(dst, src net.Conn, count *atomic.Int64) error {
+func (g *Gateway) pump(dst, src net.Conn, count *counter) error {
 	_, dstTCP := dst.(*net.TCPConn)
 	_, srcTCP := src.(*net.TCPConn)
 	read := g.borrower(src)
@@ -207,12 +215,12 @@ func (g *Gateway) borrower(c net.Conn) func() (buf []byte, n int, err error) {
 }
 
 // splice has the kernel copy for one turn, so that a connection which goes quiet gives its pipe back.
-func splice(dst, src net.Conn, count *atomic.Int64) error {
+func splice(dst, src net.Conn, count *counter) error {
 	if err := src.SetReadDeadline(time.Now().Add(spliceTurn)); err != nil {
 		return err
 	}
 	n, err := io.Copy(dst, src)
-	count.Add(n)
+	count.add(n)
 	switch {
 	case err == nil:
 		return io.EOF

@@ -46,7 +46,7 @@ type tally struct {
 }
 
 func (l *ledger) add(e Event) {
-	if !slices.Contains([]EventKind{Refused, Inspected, Distrusted, Abandoned, ProxyFailed}, e.Kind) && (e.Kind != Renewed || e.Reason == "") {
+	if !slices.Contains([]EventKind{Refused, Cut, Inspected, Distrusted, Abandoned, ProxyFailed}, e.Kind) && (e.Kind != Renewed || e.Reason == "") {
 		return
 	}
 	l.mu.Lock()

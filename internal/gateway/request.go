@@ -13,7 +13,7 @@ import (
 const maxMethods = 4
 
 func (g *Gateway) hasRequestRules(d destination) bool {
-	return d.name != "" && g.policy().Inspects(d.name, d.port)
+	return d.name != "" && g.upstream.policyFor(d).Inspects(d.name, d.port)
 }
 
 // judgesRequests reports whether no byte may reach d but as part of a request that was read and judged.
@@ -89,7 +89,7 @@ func (g *Gateway) judgeByRules(d destination, r *http.Request) (policy.Verdict, 
 		return v, refusal(d, err.Error()+", and the rules for this host go by path", "")
 	}
 	for _, method := range asked {
-		if v = g.policy().Request(d.name, d.port, method, path); !v.Allowed() {
+		if v = g.upstream.policyFor(d).Request(d.name, d.port, method, path); !v.Allowed() {
 			return v, requestRuledOut(d, v, g.verdict(d), method, path)
 		}
 	}
@@ -118,6 +118,16 @@ func (g *Gateway) pass(w http.ResponseWriter, r *http.Request, d destination, se
 		g.fail(w, r, f)
 		return
 	}
+	// Passing a request on changes it, so a copy is what is judged again.
+	asked := r.Clone(r.Context())
+	r, untie := g.tieRequest(r, func() *failure {
+		// A destination that is refused takes the whole connection with it.
+		if _, f := g.judgeByRules(d, asked); f != nil && g.judge(d) == nil {
+			return &failure{f.about(asked)}
+		}
+		return nil
+	})
+	defer untie()
 	g.guardPush(w, r, d, func(r *http.Request) { send(r, eventAt(Requested, d).by(v).about(r)) })
 }
 

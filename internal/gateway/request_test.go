@@ -277,9 +277,9 @@ func TestEventsCarryBytesAndNames(t *testing.T) {
 	in, out := tcpPair()
 	go func() { _, _ = near.Write(make([]byte, size)); _ = near.Close() }()
 	go func() { _, _ = io.Copy(io.Discard, out); _ = out.Close() }()
-	var spliced atomic.Int64
-	if err := errors.Join(w.pump(in, far, &spliced), in.Close(), far.Close()); err != nil || spliced.Load() != size {
-		t.Errorf("spliced %d bytes: %v", spliced.Load(), err)
+	spliced := counter{total: new(atomic.Uint64)}
+	if err := errors.Join(w.pump(in, far, &spliced), in.Close(), far.Close()); err != nil || spliced.bytes.Load() != size {
+		t.Errorf("spliced %d bytes: %v", spliced.bytes.Load(), err)
 	}
 
 	w.serveHTTPS(false, sayHost, "a.test")

@@ -36,7 +36,7 @@ func (g *Gateway) sendWithSecrets(transport http.RoundTripper, w *echoWriter, r 
 	swapped := func() *http.Request {
 		out := r.WithContext(r.Context()) // a deep copy would miss the trailers, which come later
 		out.Header = r.Header.Clone()
-		w.echo = g.secrets.For(d.name, d.port).Swap(out.Header)
+		w.echo = g.bound(d).Swap(out.Header)
 		e.Secrets = w.echo.Used()
 		return out
 	}

@@ -33,6 +33,7 @@ const (
 type upstream struct {
 	ctx    context.Context
 	policy func() *policy.Policy
+	ties   *ties
 
 	lookup     func(ctx context.Context, network, host string) ([]netip.Addr, error)
 	connect    func(ctx context.Context, network, address string) (net.Conn, error)
@@ -40,8 +41,8 @@ type upstream struct {
 	roots      func() *x509.CertPool
 	proxies    company.Proxies
 
-	// The pools are apart, so that a connection made for a route never serves a host that needs checking.
-	hosts, routes, proxied func() *http.Transport
+	// The pools are apart, so that a connection made for a route or on an approval never serves a host that needs checking.
+	hosts, approved, routes, proxied func() *http.Transport
 
 	mu       sync.Mutex
 	ownAddrs []net.Addr
@@ -57,69 +58,106 @@ func hostResolver() *net.Resolver {
 
 func newUpstream(ctx context.Context, c Config, r *net.Resolver) *upstream {
 	u := &upstream{
-		ctx: ctx, policy: c.Policy, proxies: c.Proxies, roots: func() *x509.CertPool { return nil },
+		ctx: ctx, proxies: c.Proxies, roots: func() *x509.CertPool { return nil },
 		lookup: r.LookupNetIP, connect: new(net.Dialer).DialContext, interfaces: net.InterfaceAddrs,
 	}
 	if c.Roots != nil {
 		u.roots = sync.OnceValue(c.Roots)
 	}
-	u.hosts = sync.OnceValue(func() *http.Transport { return u.transport(byAddress(u.dial)) })
-	u.routes = sync.OnceValue(func() *http.Transport { return u.transport(byAddress(u.dialRoute)) })
+	u.hosts = sync.OnceValue(func() *http.Transport { return u.checkedTransport(u.allowed) })
+	u.approved = sync.OnceValue(func() *http.Transport {
+		return u.checkedTransport(func(d destination) addressCheck {
+			d.approved = true
+			return u.allowed(d)
+		})
+	})
+	u.routes = sync.OnceValue(func() *http.Transport { return u.checkedTransport(u.notDenied) })
 	u.proxied = sync.OnceValue(u.proxyTransport)
 	return u
 }
 
-// An addressCheck says whether an address may be dialled, and on what grounds.
+// An addressCheck says whether an address may be dialled, and on what grounds. The zero address is one that only a proxy knows.
 type addressCheck func(netip.AddrPort) (policy.Verdict, bool)
 
 func (u *upstream) allowed(d destination) addressCheck {
 	return func(to netip.AddrPort) (policy.Verdict, bool) {
-		v := u.policy().Address(to, u.own(to.Addr()))
-		if d.name != "" {
-			v = u.policy().Resolved(d.name, to, u.own(to.Addr()))
+		var v policy.Verdict
+		switch {
+		case d.name == "":
+			v = u.addressVerdict(d, to)
+		case to.IsValid():
+			v = u.policyFor(d).Resolved(d.name, to, u.own(to.Addr()))
+		default:
+			v = u.policyFor(d).Name(d.name, d.port)
 		}
 		return v, v.Allowed()
 	}
 }
 
-// dial connects to a destination that the rules allow, at an address that they allow too.
-func (u *upstream) dial(ctx context.Context, d destination) (net.Conn, error) {
-	return u.dialChecked(ctx, d, u.allowed(d))
-}
-
-// dialRoute connects to a server that the user named, wherever it is, unless its address is denied.
-func (u *upstream) dialRoute(ctx context.Context, d destination) (net.Conn, error) {
-	return u.dialChecked(ctx, d, func(to netip.AddrPort) (policy.Verdict, bool) {
+// notDenied is for a server that the user named, which may be anywhere unless its address is denied.
+func (u *upstream) notDenied(destination) addressCheck {
+	return func(to netip.AddrPort) (policy.Verdict, bool) {
 		v := u.policy().AddressRule(to)
-		return v, v.Outcome != policy.Denied
-	})
+		return v, v.Outcome != policy.Denied || !to.IsValid()
+	}
 }
 
-// dialChecked resolves once, and dials the very addresses that passed, unless a proxy is to make the connection.
-func (u *upstream) dialChecked(ctx context.Context, d destination, check addressCheck) (net.Conn, error) {
+// A path is where a connection went, as far as that is known, and the check that let it.
+type path struct {
+	dest  destination
+	addrs []netip.AddrPort
+	check addressCheck
+}
+
+// judge makes the check again.
+func (p path) judge() *failure {
+	for _, to := range p.addrs {
+		if v, ok := p.check(to); !ok {
+			return addressRuledOut(p.dest, v, to)
+		}
+	}
+	return nil
+}
+
+// addressRuledOut blames the address only if it was the address that v was about.
+func addressRuledOut(d destination, v policy.Verdict, to netip.AddrPort) *failure {
+	if v.Outcome == policy.Unmatched || v.Outcome == policy.Denied && v.Rule.Matches(d.name, d.port) {
+		return ruledOut(d, v, d)
+	}
+	return ruledOut(d, v, destination{addr: to.Addr().WithZone(""), port: d.port})
+}
+
+// dial resolves once, and dials the very addresses that passed, unless a proxy is to make the connection.
+func (u *upstream) dial(ctx context.Context, d destination, check addressCheck) (net.Conn, path, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	defer context.AfterFunc(u.ctx, cancel)()
+	direct := func(addrs []netip.AddrPort) (net.Conn, path, error) {
+		conn, to, err := u.race(ctx, alternate(addrs))
+		return conn, path{d, []netip.AddrPort{to}, check}, err
+	}
 	if via := u.proxies.For(d.host(), d.port); via != nil {
-		switch local, err := u.vet(ctx, d, check); {
+		way, local, err := u.vet(ctx, d, check)
+		switch {
 		case err != nil:
-			return nil, err
-		case len(local) > 0:
-			return u.race(ctx, alternate(local))
+			return nil, way, err
+		case local:
+			return direct(way.addrs)
 		}
-		return u.tunnel(ctx, via, d)
+		conn, err := u.tunnel(ctx, via, d)
+		return conn, way, err
 	}
 	addrs, err := u.resolve(ctx, d)
 	if err != nil {
-		return nil, err
+		return nil, path{}, err
 	}
 	switch passed, err := sift(d, addrs, check); {
 	case len(passed) > 0:
-		return u.race(ctx, alternate(passed))
+		return direct(passed)
 	case err != nil:
-		return nil, err
+		return nil, path{}, err
 	}
-	return nil, &net.DNSError{Name: d.name, IsNotFound: true}
+	return nil, path{}, &net.DNSError{Name: d.name, IsNotFound: true}
 }
 
 // sift returns the addresses of d that pass, and the refusal of the first that does not.
@@ -129,7 +167,7 @@ func sift(d destination, addrs []netip.Addr, check addressCheck) (passed []netip
 		if v, ok := check(to); ok {
 			passed = append(passed, to)
 		} else if err == nil {
-			err = ruledOut(d, v, destination{addr: to.Addr().WithZone(""), port: d.port})
+			err = addressRuledOut(d, v, to)
 		}
 	}
 	return passed, err
@@ -166,13 +204,15 @@ func alternate(addrs []netip.AddrPort) []netip.AddrPort {
 	return out
 }
 
-// race returns the first connection made. Each address starts when one before it fails or is slow.
-func (u *upstream) race(ctx context.Context, addrs []netip.AddrPort) (net.Conn, error) {
+// race returns the first connection made, and its address. Each address starts when one before it fails or is slow.
+func (u *upstream) race(ctx context.Context, addrs []netip.AddrPort) (net.Conn, netip.AddrPort, error) {
 	if len(addrs) == 1 {
-		return u.connect(ctx, "tcp", addrs[0].String())
+		conn, err := u.connect(ctx, "tcp", addrs[0].String())
+		return conn, addrs[0], err
 	}
 	type attempt struct {
 		conn net.Conn
+		to   netip.AddrPort
 		err  error
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -192,19 +232,19 @@ func (u *upstream) race(ctx context.Context, addrs []netip.AddrPort) (net.Conn, 
 			addrs, running, slow = addrs[1:], running+1, time.After(attemptDelay)
 			go func() {
 				conn, err := u.connect(ctx, "tcp", to.String())
-				results <- attempt{conn, err}
+				results <- attempt{conn, to, err}
 			}()
 		}
 		select {
 		case r := <-results:
 			if running--; r.err == nil {
-				return r.conn, nil
+				return r.conn, r.to, nil
 			}
 			errs = append(errs, r.err)
 		case <-slow:
 		}
 	}
-	return nil, errors.Join(errs...)
+	return nil, netip.AddrPort{}, errors.Join(errs...)
 }
 
 // own reports whether a is an address of this machine. If that cannot be known, every address is.
@@ -225,27 +265,35 @@ func (u *upstream) own(a netip.Addr) bool {
 }
 
 // A dialer connects to a host:port.
-type dialer func(ctx context.Context, address string) (net.Conn, error)
+type dialer func(ctx context.Context, address string) (net.Conn, path, error)
 
-func byAddress(dial func(context.Context, destination) (net.Conn, error)) dialer {
-	return func(ctx context.Context, address string) (net.Conn, error) {
+func (u *upstream) checkedTransport(check func(destination) addressCheck) *http.Transport {
+	return u.transport(func(ctx context.Context, address string) (net.Conn, path, error) {
 		d, ok := parseAddress(address)
 		if !ok {
-			return nil, &net.DNSError{Name: address, IsNotFound: true}
+			return nil, path{}, &net.DNSError{Name: address, IsNotFound: true}
 		}
-		return dial(ctx, d)
+		return u.dial(ctx, d, check(d))
+	})
+}
+
+// pool returns the transport for a host that is no route.
+func (u *upstream) pool(d destination) func() *http.Transport {
+	if d.approved {
+		return u.approved
 	}
+	return u.hosts
 }
 
 // transport sets no deadline on a response: a model may think for a long time.
 func (u *upstream) transport(dial dialer) *http.Transport {
 	return &http.Transport{
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-			conn, err := dial(ctx, address)
+			conn, way, err := dial(ctx, address)
 			if err != nil {
 				return nil, err
 			}
-			return &pooledConn{conn, context.AfterFunc(u.ctx, func() { _ = conn.Close() })}, nil
+			return &pooledConn{conn, context.AfterFunc(u.ctx, func() { _ = conn.Close() }), u.ties.add(way.judge, func() { reset(conn) })}, nil
 		},
 		TLSClientConfig:        &tls.Config{RootCAs: u.roots(), MinVersion: tls.VersionTLS12},
 		TLSHandshakeTimeout:    screen.HeadTimeout,
@@ -259,13 +307,15 @@ func (u *upstream) transport(dial dialer) *http.Transport {
 	}
 }
 
-// A pooledConn ends with the gateway, whatever its transport is doing.
+// A pooledConn ends with the gateway or with its rule, whatever its transport is doing.
 type pooledConn struct {
 	net.Conn
 	forget func() bool
+	untie  func()
 }
 
 func (c *pooledConn) Close() error {
 	c.forget()
+	c.untie()
 	return c.Conn.Close()
 }

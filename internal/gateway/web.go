@@ -40,7 +40,7 @@ func newWebConn(c client, h http.Handler) *webConn {
 
 func (c *webConn) Read(p []byte) (int, error) {
 	n, err := c.stream.Read(p)
-	c.meter.sent.Add(int64(n))
+	c.meter.sent.add(int64(n))
 	return n, err
 }
 

@@ -74,7 +74,7 @@ func (j journal) observe(g gateway.Event) {
 	}
 	switch g.Kind {
 	case gateway.Connected, gateway.Inspected, gateway.Requested, gateway.Pushed:
-	case gateway.Refused:
+	case gateway.Refused, gateway.Cut:
 		e.Verdict = audit.Refused
 	case gateway.Unreachable, gateway.ProxyFailed, gateway.Distrusted, gateway.Abandoned:
 		e.Verdict = audit.Failed

@@ -16,6 +16,15 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
+// network is a sandbox's way out.
+type network struct {
+	gateway *gateway.Gateway
+}
+
+// Traffic returns a total that grows with any traffic, within a second, and the number of
+// inspected requests that await or stream their response.
+func (l *Live) Traffic() (bytes uint64, inFlight int) { return l.in.gateway.Traffic() }
+
 // connect serves the sandbox's traffic until it stops.
 func (in *instance) connect(ctx context.Context, network link.Network) error {
 	proxies, err := company.FromEnv(in.Host.Getenv)
@@ -36,6 +45,9 @@ func (in *instance) connect(ctx context.Context, network link.Network) error {
 		Roots:     in.roots,
 		Proxies:   proxies,
 	}
+	if !in.Spec.NoNetwork {
+		config.Ask = in.Ask
+	}
 	if config.Secrets, err = in.secrets(ctx); err != nil {
 		return err
 	}
@@ -43,6 +55,7 @@ func (in *instance) connect(ctx context.Context, network link.Network) error {
 	if err != nil {
 		return err
 	}
+	in.gateway = g
 	// A gateway that fails closes its socket, which leaves the sandbox with no network.
 	report := func(err error) {
 		if err != nil {

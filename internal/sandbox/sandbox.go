@@ -39,6 +39,9 @@ type Options struct {
 	Safe bool
 	// Notify shows the user one or more lines, which are already escaped.
 	Notify func(string)
+	// Ask, if set, decides on one connection to a destination that no rule covers; the host may be an address, and is the
+	// sandbox's choice. It is called under no lock, from many goroutines. ctx ends when the client goes or the sandbox stops.
+	Ask func(ctx context.Context, host string, port uint16) bool
 	// Started, if set, is told what the kernel could do, before the command starts.
 	Started func(link.Abilities)
 }
@@ -57,7 +60,8 @@ type instance struct {
 	authority *ca.Authority
 	enclosure wall.Enclosure
 	client    *link.Client
-	plan      plan
+	network
+	plan plan
 	// beforeDestroy runs when the commands have been killed, while the guest is still there.
 	beforeDestroy []func()
 	// cancel ends the context of the start. It is called once no process is left.

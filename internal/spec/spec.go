@@ -35,9 +35,11 @@ type Spec struct {
 	Instructions, AgentMemory []string
 
 	// Layers holds the network rules, lowest first.
-	Layers  []policy.Layer
-	Secrets []Secret
-	Routes  []Route
+	Layers []policy.Layer
+	// NoNetwork says that the user is not to be asked about what the rules leave open.
+	NoNetwork bool
+	Secrets   []Secret
+	Routes    []Route
 	// Pushes, on each host that they name, are all that git can push.
 	Pushes []policy.Push
 	// HostPorts are ports on the host's loopback that appear on the sandbox's.

@@ -64,6 +64,9 @@ func (s *Stream) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+// ReadAhead reads until the connection fails or ends, which is an error, or until it holds as much as it should.
+func (s *Stream) ReadAhead() error { return s.need(maxRead) }
+
 // Protocol returns what the client was last seen to speak.
 func (s *Stream) Protocol() Protocol { return s.protocol }
 

@@ -20,28 +20,41 @@ const (
 // A source holds the values of all the secrets of one name.
 type source struct {
 	values atomic.Pointer[[]string] // newest first
-	fetch  func(context.Context) (string, error)
+	given  string
 
 	mu    sync.Mutex // held for a whole renewal
 	last  time.Time
 	pause time.Duration
 }
 
-func newSource(s Secret) *source {
-	src := &source{fetch: s.Renew}
-	src.values.Store(&[]string{s.Value})
-	return src
+// next returns the source for a value that the user gave. s may be nil.
+func (s *source) next(given string) *source {
+	var former []string
+	if s != nil {
+		if s.given == given {
+			return s
+		}
+		former = *s.values.Load()
+	}
+	next := &source{given: given}
+	next.push(given, former)
+	return next
+}
+
+func (s *source) push(value string, former []string) {
+	former = slices.DeleteFunc(slices.Clone(former), func(v string) bool { return v == value })
+	s.values.Store(new(append([]string{value}, former[:min(len(former), maxValues-1)]...)))
 }
 
 // renew reports whether there is now a value other than the refused one. It calls ran if it fetched.
-func (s *source) renew(ctx context.Context, refused string, ran func(error)) bool {
+func (s *source) renew(ctx context.Context, refused string, fetch func(context.Context) (string, error), ran func(error)) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	values := *s.values.Load()
 	if values[0] != refused || time.Since(s.last) < s.pause {
 		return values[0] != refused
 	}
-	value, err := s.fetch(ctx)
+	value, err := fetch(ctx)
 	if err == nil {
 		err = checkValue(value)
 	}
@@ -50,9 +63,7 @@ func (s *source) renew(ctx context.Context, refused string, ran func(error)) boo
 	if err != nil || value == refused {
 		return false
 	}
-	former := slices.DeleteFunc(slices.Clone(values), func(v string) bool { return v == value })
-	values = append([]string{value}, former[:min(len(former), maxValues-1)]...)
-	s.values.Store(&values)
+	s.push(value, values)
 	s.pause = minPause
 	return true
 }
@@ -67,7 +78,7 @@ func (e *Echo) Renewable() bool {
 func (e *Echo) Renew(ctx context.Context, ran func(name string, err error)) (changed bool) {
 	for _, s := range e.used {
 		src := e.binding.set.sources[s.Name]
-		if src.fetch != nil && src.renew(ctx, s.Value, func(err error) { ran(s.Name, err) }) {
+		if s.Renew != nil && src.renew(ctx, s.Value, s.Renew, func(err error) { ran(s.Name, err) }) {
 			changed = true
 		}
 	}

@@ -3,6 +3,7 @@
 package secret
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
@@ -34,20 +35,24 @@ type Set struct {
 	secrets []Secret
 	hosts   [][]policy.Rule    // of each secret
 	sources map[string]*source // by name
-	cookies cookieJar
+	cookies *cookieJar
 }
 
 // NewSet checks the secrets. No error holds a value.
-func NewSet(secrets []Secret) (*Set, error) {
-	set := &Set{secrets: slices.Clone(secrets), sources: map[string]*source{}}
-	for _, s := range secrets {
-		rules, err := s.check()
+func NewSet(secrets []Secret) (*Set, error) { return new(Set).Next(secrets) }
+
+// Next is NewSet for the set that takes over from s. A secret that is given as before keeps its renewed value,
+// and a value that is replaced is still swapped back.
+func (s *Set) Next(secrets []Secret) (*Set, error) {
+	set := &Set{secrets: slices.Clone(secrets), sources: map[string]*source{}, cookies: cmp.Or(s.cookies, new(cookieJar))}
+	for _, secret := range secrets {
+		rules, err := secret.check()
 		if err != nil {
-			return nil, fmt.Errorf("secret %s: %w", text.Escape(s.Name), err)
+			return nil, fmt.Errorf("secret %s: %w", text.Escape(secret.Name), err)
 		}
 		set.hosts = append(set.hosts, rules)
-		if set.sources[s.Name] == nil {
-			set.sources[s.Name] = newSource(s)
+		if set.sources[secret.Name] == nil {
+			set.sources[secret.Name] = s.sources[secret.Name].next(secret.Value)
 		}
 	}
 	return set, nil
