@@ -1,0 +1,173 @@
+package e2e
+
+import (
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/paddock-sandbox/paddock/internal/lab"
+)
+
+// shellInside opens a terminal with paddock shell in it.
+func shellInside(l *lab.Lab) *lab.Terminal {
+	l.Setenv("SHELL", "/bin/bash")
+	l.WriteFile("rc", "PS1='inside$? '\n")
+	term := l.Terminal()
+	term.Type("paddock shell -- --rcfile rc")
+	term.WaitFor("inside0")
+	return term
+}
+
+func detach(term *lab.Terminal) {
+	term.Keys(`C-\`)
+	term.WaitFor("detached")
+	term.WaitForPrompt()
+}
+
+func waitDetached(t *testing.T, l *lab.Lab) {
+	t.Helper()
+	l.Eventually("the session to be detached", func() bool {
+		s := lifeOf(t, l)
+		return len(s.Sessions) == 1 && !s.Sessions[0].Attached
+	})
+}
+
+func TestAttachOutlivesItsTerminal(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.WriteFile("echoer", lineEchoer)
+	term := shellInside(l)
+	if screen := term.Screen(); strings.Count(screen, `Ctrl-\`) != 1 {
+		t.Errorf("want one word of the key:\n%s", screen)
+	}
+	term.Type("./echoer")
+	term.WaitFor("ready")
+	term.Keys("C-z")
+	term.WaitFor("inside148")
+	term.Type("fg")
+	answers := func(term *lab.Terminal, word string) {
+		t.Helper()
+		term.Type(word)
+		term.WaitFor("got " + word)
+	}
+	attach := func(term *lab.Terminal, last string) {
+		t.Helper()
+		term.Type("clear; paddock attach")
+		term.WaitFor("got " + last)
+	}
+	answers(term, "one")
+	term.Keys(`C-\`)
+	wantShellStatus(t, term, 0)
+	wantRefusal(t, l.Paddock("attach"), "needs a terminal")
+
+	second := l.Terminal()
+	attach(second, "one")
+	answers(second, "two")
+	attach(term, "two")
+	second.WaitFor("another terminal has attached")
+	answers(term, "three")
+	term.Close()
+	waitDetached(t, l)
+
+	attach(second, "three")
+	answers(second, "four")
+	for _, client := range processesNamed(l, "paddock") {
+		_ = syscall.Kill(client, syscall.SIGKILL)
+	}
+	waitDetached(t, l)
+
+	third := l.Terminal()
+	attach(third, "four")
+	third.Keys("C-c")
+	third.WaitFor("inside130")
+	third.Type("exit 7")
+	wantShellStatus(t, third, 7)
+	wantLife(t, l, "stopped")
+}
+
+func TestAttachRedrawsAFullScreenProgram(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "vim")
+	const state = "#{alternate_on} #{cursor_x},#{cursor_y} #{mouse_any_flag} #{mouse_sgr_flag} #{keypad_cursor_flag}"
+	l := lab.New(t)
+	l.WriteFile("text", "first line\nsecond line\n")
+	term := shellInside(l)
+	term.Type("echo before$((6*7)); vim -u NONE -N -c 'set mouse=a ttymouse=sgr ruler laststatus=2' text")
+	term.WaitFor("second line")
+	term.Keys("j", "w")
+	term.WaitFor("2,8")
+	const editing = "1 7,1 1 1 1"
+	l.Eventually("vim to settle", func() bool { return term.Show(state) == editing })
+	drawn := term.Screen()
+	detach(term)
+	if got := term.Show(state); got[0] != '0' || !strings.HasSuffix(got, " 0 0 0") {
+		t.Errorf("after detaching, the terminal is %q", got)
+	}
+	term.Type("paddock attach")
+	l.Eventually("the same screen", func() bool { return term.Screen() == drawn && term.Show(state) == editing })
+
+	detach(term)
+	term.Resize(60, 12)
+	term.Type("paddock attach")
+	l.Eventually("the screen at its new size", func() bool {
+		lines := strings.Split(term.Screen(), "\n")
+		return len(lines) == 11 && strings.HasPrefix(lines[0], "first line") && strings.Contains(lines[10], "2,8") && term.Show(state) == editing
+	})
+	term.Type(":q")
+	term.WaitFor("before42")
+}
+
+func TestAttachAsksNothingAgainAndReportsAnEnd(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	// It draws itself only for a new width, and its heading is long gone from any replay.
+	l.WriteFile("program", `#!/bin/bash
+draw() { set -- $(stty size); [ "$2" = "$width" ] || printf '\033[H\033[Jheading %s\n' "$2"; width=$2; }
+stty -echo; draw; trap draw WINCH
+printf '\033[K%.0s' {1..200000}
+printf '\033[5n'; read -rd n; echo answered
+until [ -e end ]; do read -rt 0.02 -n 1 && touch typed; done
+exit 5
+`)
+	term := l.Terminal()
+	term.Type("paddock shell -- -c ./program")
+	term.WaitFor("answered")
+	detach(term)
+	term.Type("clear; paddock attach")
+	l.Eventually("the heading alone", func() bool { return term.Screen() == "heading 100" })
+	detach(term)
+	l.WriteFile("end", "")
+	l.Eventually("the supervisor to end", func() bool { return len(processesNamed(l, "paddock-supervisor")) == 0 })
+	says(t, l, "paddock status", "shell ended with status 5", "stopped")
+	if l.Exists("typed") {
+		t.Error("the terminal answered a query again")
+	}
+}
+
+func TestAttachRedrawsEachAgent(t *testing.T) {
+	lab.Slow(t)
+	eachAgent(t, func(t *testing.T, a agentCLI) {
+		l := lab.New(t)
+		a.setUp(l, "true")
+		term := l.Terminal()
+		term.Type("paddock " + a.name)
+		term.WaitFor(a.ready)
+		term.Keys("h", "a", "l", "f")
+		term.WaitFor("half")
+		for _, size := range [][2]int{{100, 30}, {80, 24}, {120, 40}} {
+			detach(term)
+			t.Log("detached:\n" + term.Screen())
+			term.Resize(size[0], size[1])
+			term.Type("clear; paddock attach")
+			term.WaitFor("half")
+			term.Keys("x")
+			term.WaitFor("halfx")
+			term.Keys("BSpace")
+			l.Eventually("one picture of the agent", func() bool {
+				screen := term.Screen()
+				return strings.Count(screen, "half") == 1 && !strings.Contains(screen, "halfx")
+			})
+			t.Log("attached:\n" + term.Screen())
+		}
+	})
+}
