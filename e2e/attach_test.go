@@ -123,10 +123,11 @@ func TestAttachAsksNothingAgainAndReportsAnEnd(t *testing.T) {
 	// It draws itself only for a new width, and its heading is long gone from any replay.
 	l.WriteFile("program", `#!/bin/bash
 draw() { set -- $(stty size); [ "$2" = "$width" ] || printf '\033[H\033[Jheading %s\n' "$2"; width=$2; }
-stty -echo; draw; trap draw WINCH
+stty -echo -icanon; draw; trap draw WINCH
 printf '\033[K%.0s' {1..200000}
 printf '\033[5n'; read -rd n; echo answered
-until [ -e end ]; do read -rt 0.02 -n 1 && touch typed; done
+cat <&0 > typed &
+until [ -e end ]; do sleep 0.02; done
 exit 5
 `)
 	term := l.Terminal()
@@ -134,12 +135,12 @@ exit 5
 	term.WaitFor("answered")
 	detach(term)
 	term.Type("clear; paddock attach")
-	l.Eventually("the heading alone", func() bool { return term.Screen() == "heading 100" })
+	term.WaitFor("heading 100")
 	detach(term)
 	l.WriteFile("end", "")
 	l.Eventually("the supervisor to end", func() bool { return len(processesNamed(l, "paddock-supervisor")) == 0 })
 	says(t, l, "paddock status", "shell ended with status 5", "stopped")
-	if l.Exists("typed") {
+	if l.ReadFile("typed") != "" {
 		t.Error("the terminal answered a query again")
 	}
 }
@@ -150,7 +151,8 @@ func TestAttachRedrawsEachAgent(t *testing.T) {
 		l := lab.New(t)
 		a.setUp(l, "true")
 		term := l.Terminal()
-		term.Type("paddock " + a.name)
+		// The others take no notice of this variable, by which Claude Code draws inline.
+		term.Type("paddock " + a.name + " --env CLAUDE_CODE_DISABLE_ALTERNATE_SCREEN=1")
 		term.WaitFor(a.ready)
 		term.Keys("h", "a", "l", "f")
 		term.WaitFor("half")

@@ -20,8 +20,8 @@ import (
 const (
 	// stallPatience is how long a terminal that takes no output, as behind a dead ssh connection, can hold up an agent.
 	stallPatience = 30 * time.Second
-	// nudgePause is how long a program has to notice a size before it gets the next.
-	nudgePause = 150 * time.Millisecond
+	// A program has nudgePause to notice a size before it gets the next, or nudgePatience if it prints nothing.
+	nudgePause, nudgePatience = 150 * time.Millisecond, time.Second
 )
 
 // A session is one command that runs, and counts as a user until it ends.
@@ -165,16 +165,25 @@ func (s *server) attach(c *conn, req request) (message, error) {
 		return message{}, hint.With(fmt.Errorf("the sandbox %s %w", s.box.ID, ErrNoSession), "paddock status lists what runs there")
 	}
 	if !exact {
-		// Many programs draw themselves anew only for a width that differs from the last they saw.
-		narrower := req.Size
-		narrower.Cols = max(narrower.Cols, 1) - 1
-		_ = se.process.Resize(s.ctx, narrower)
-		time.Sleep(nudgePause)
+		s.nudge(v, req.Size)
 	}
 	se.showing.Lock()
 	_ = se.process.Resize(s.ctx, se.size)
 	se.showing.Unlock()
 	return s.view(v)
+}
+
+// nudge has a program see another width for a moment, as many draw themselves anew for nothing less.
+func (s *server) nudge(v *viewer, size link.Size) {
+	se, began := v.session, time.Now()
+	size.Cols = max(size.Cols, 1) - 1
+	_ = se.process.Resize(s.ctx, size)
+	for answered := false; !answered && time.Since(began) < nudgePatience; {
+		time.Sleep(nudgePause)
+		se.mu.Lock()
+		answered = se.active.After(began) || se.over || se.viewer != v
+		se.mu.Unlock()
+	}
 }
 
 // view serves a client until the command ends or the client goes.
