@@ -77,6 +77,9 @@ func Load(h host.Host, st store.Store, r Request) (*Config, error) {
 	}
 	c := &Config{Identity: who, host: h, store: st, profile: r.Profile}
 	c.host.Untrusted = append([]string{who.Workspace.Root, st.State}, who.Workspace.GitDirs...)
+	if who.notice != "" {
+		c.Notices = []string{who.notice}
+	}
 	if err := c.readFiles(r.Profile); err != nil {
 		return nil, err
 	}

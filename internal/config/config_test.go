@@ -283,6 +283,9 @@ func TestAFilesNameClaimsOnlyAFreeSandbox(t *testing.T) {
 	if want := []string{"shop", store.NameFor(u.path("clone")), "shop", "shop"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
+	if squatted := store.NameFor(u.path("later")); open("stranger", "sandbox "+squatted+" ( )") == squatted {
+		t.Error("a file has taken the name of another directory's sandbox")
+	}
 	if who, err := Identify(u.host, u.store, u.path("clone"), "shop"); err != nil || who.Workspace.Root != u.path("project") {
 		t.Errorf("by name from elsewhere, shop is %+v, %v", who, err)
 	}

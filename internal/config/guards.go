@@ -12,6 +12,9 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
+// maxPatterns bounds each kind of guard, which a file can add untrusted. Each is matched against every name in the scan.
+const maxPatterns = 500
+
 func (b *builder) gitMode(s Setting) error {
 	b.Guards.Git = spec.GitMode(strings.ToLower(s.Args[0]))
 	if !slices.Contains([]spec.GitMode{spec.GitGuarded, spec.GitHidden, spec.GitOpen}, b.Guards.Git) {
@@ -23,7 +26,9 @@ func (b *builder) gitMode(s Setting) error {
 func (b *builder) guard(s Setting) error {
 	patterns, err := b.patterns(s)
 	list := map[modfile.Key]*[]string{modfile.Protect: &b.Guards.Protect, modfile.Mask: &b.Guards.Mask, modfile.Expose: &b.Guards.Expose}[s.Key]
-	*list = append(*list, patterns...)
+	if *list = append(*list, patterns...); len(*list) > maxPatterns {
+		return s.fail(fmt.Errorf("there are over %d such lines", maxPatterns), "join them with wildcards")
+	}
 	return err
 }
 

@@ -23,6 +23,7 @@ type Identity struct {
 	// Rules holds the edits of `paddock net`.
 	Rules   []modfile.Entry
 	primary bool
+	notice  string
 }
 
 // Open opens the sandbox, and makes it on first use.
@@ -55,6 +56,12 @@ func Identify(h host.Host, st store.Store, dir, name string) (Identity, error) {
 			return Identity{}, hint.With(fmt.Errorf("the sandbox %s was made for %s, which is no workspace now", id, text.Escape(root)),
 				"put that directory back, or choose another name")
 		}
+		who := existing(box, here)
+		// A repository chose this name, not the user.
+		if box.Record.Primary && !store.IsMadeName(id.Name) {
+			who.notice = text.Escape(fmt.Sprintf("the sandbox %s works in %s", id, root))
+		}
+		return who, nil
 	}
 	return existing(box, here), nil
 }
@@ -67,13 +74,16 @@ func existing(box store.Sandbox, ws workspace.Workspace) Identity {
 // and only if it is free, so an edit loses no home and no repository can claim another's.
 func primary(st store.Store, ws workspace.Workspace) (Identity, error) {
 	fresh := Identity{ID: store.ID{Namespace: store.DefaultNamespace, Name: store.NameFor(ws.Root)}, Workspace: ws, primary: true}
-	if box, err := st.Find(fresh.ID); !errors.Is(err, fs.ErrNotExist) {
+	if box, err := st.Find(fresh.ID); err == nil && string(box.Record.Workspace) != ws.Root {
+		return Identity{}, hint.With(fmt.Errorf("this directory's sandbox would be %s, but one of that name belongs to %s", box.ID, box.Record.Workspace),
+			"remove that one with paddock destroy "+box.ID.String()+", or name another with -s")
+	} else if !errors.Is(err, fs.ErrNotExist) {
 		return existing(box, ws), err
 	}
 	ours := func(box store.Sandbox) bool { return box.Record.Primary && string(box.Record.Workspace) == ws.Root }
 	wanted := fresh.ID
 	// A file that cannot be read is reported by Load.
-	if f, err := readProject(ws.Root, ""); err == nil && f != nil && f.Sandbox.Name != "" {
+	if f, err := readProject(ws.Root, ""); err == nil && f != nil && f.Sandbox.Name != "" && !store.IsMadeName(f.Sandbox.Name) {
 		wanted.Name = f.Sandbox.Name
 	}
 	box, err := st.Find(wanted)

@@ -85,6 +85,12 @@ func NameFor(workspace string) string {
 	return strings.TrimPrefix(stem[:min(len(stem), maxNameStem)]+"-"+hex.EncodeToString(sum[:4]), "-")
 }
 
+// IsMadeName reports whether NameFor could have returned name.
+func IsMadeName(name string) bool {
+	digits, err := hex.DecodeString(name[strings.LastIndexByte(name, '-')+1:])
+	return err == nil && len(digits) == 4
+}
+
 // Find opens a sandbox. It fails with fs.ErrNotExist if there is none; ID and Dir are set even so.
 func (s Store) Find(id ID) (box Sandbox, err error) {
 	box = Sandbox{ID: id, Dir: filepath.Join(s.State, "sandboxes", id.Namespace, id.Name)}
