@@ -25,8 +25,8 @@ type baseline struct {
 	// cut is set if the scan reached its limit, so that an old file may be missing here.
 	cut bool
 	// known holds the protected paths, repos the git directories, dirs what was scanned,
-	// and absent the paths that were looked for in vain.
-	known, repos, dirs, absent set
+	// absent the paths that were looked for in vain, and masked those that were to be masked.
+	known, repos, dirs, absent, masked set
 }
 
 type set map[string]bool
@@ -41,10 +41,12 @@ func (s set) holds(path string) bool {
 	return false
 }
 
-func newBaseline() baseline { return baseline{known: set{}, repos: set{}, dirs: set{}, absent: set{}} }
+func newBaseline() baseline {
+	return baseline{known: set{}, repos: set{}, dirs: set{}, absent: set{}, masked: set{}}
+}
 
 func (b *baseline) sets() map[string]set {
-	return map[string]set{"known": b.known, "repo": b.repos, "dir": b.dirs, "absent": b.absent}
+	return map[string]set{"known": b.known, "repo": b.repos, "dir": b.dirs, "absent": b.absent, "masked": b.masked}
 }
 
 func (b *baseline) rules() map[string]*[]string {

@@ -120,6 +120,10 @@ func (g *Guard) open(ctx context.Context) (Plan, error) {
 func (g *Guard) Report() []string {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if w := g.watcher; w != nil && w.err != nil {
+		g.replaced = append(g.replaced, "every process in the sandbox was ended: "+text.Escape(w.err.Error()))
+		w.err = nil
+	}
 	if g.running == nil {
 		return g.summary()
 	}
@@ -143,12 +147,12 @@ func (g *Guard) Report() []string {
 
 // Close sweeps the workspace, in which no process of this run may be left. It returns lines for the user, already escaped.
 func (g *Guard) Close() (reports []string, err error) {
-	if g.watcher != nil {
-		g.Stop(false)
-		err = g.watcher.err
-	}
+	g.Stop(false)
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if g.watcher != nil {
+		err = g.watcher.err
+	}
 	if g.running == nil {
 		return g.summary(), err
 	}
@@ -181,6 +185,13 @@ func (g *Guard) sweep(quiet, last bool) error {
 	_, err := g.survey(true, func(p *planner) {
 		if quiet {
 			p.passed = g.first.passed
+			// The watch does not hear of a write to an index, nor of a link deep in a git directory.
+			for top := range g.first.repos {
+				p.guardRepo(top)
+			}
+			for dir := range g.base.repos {
+				p.takeLinks(dir)
+			}
 		} else {
 			p.guardAll()
 		}

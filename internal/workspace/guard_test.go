@@ -5,24 +5,32 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/layout"
 )
 
 // noSandbox takes every request. The test's scripts stand for the processes inside.
-type noSandbox struct{}
+type noSandbox struct{ ended chan struct{} }
 
 func (noSandbox) Cover(context.Context, string, []layout.Cover) error { return nil }
 func (noSandbox) Hold(context.Context, *os.File) error                { return nil }
-func (noSandbox) Shutdown(context.Context) error                      { return nil }
 
-func (w *world) watch(ws Workspace) *Guard {
+func (s noSandbox) Shutdown(context.Context) error {
+	select {
+	case s.ended <- struct{}{}:
+	default:
+	}
+	return nil
+}
+
+func (w *world) watch(ws Workspace, box Sandbox) *Guard {
 	w.Helper()
 	plan, err := ws.Guard(w.Context(), w.host, w.state)
 	if err != nil {
 		w.Fatal(err)
 	}
-	plan.Guard.Watch(w.Context(), noSandbox{})
+	plan.Guard.Watch(w.Context(), box)
 	return plan.Guard
 }
 
@@ -32,7 +40,7 @@ func TestReportTellsEachThingOnce(t *testing.T) {
 	w.sh("mkdir -p a/b/c/d/e; echo old >.mcp.json")
 	ws := w.find(".")
 	ws.Nested = true
-	g := w.watch(ws)
+	g := w.watch(ws, noSandbox{})
 	for _, step := range []struct{ script, want string }{
 		{"true", ""},
 		{"cd a/b/c/d/e; git init -q; touch .git/hooks/pre-push", "e/.git/hooks/pre-push is a hook"},
@@ -50,5 +58,41 @@ func TestReportTellsEachThingOnce(t *testing.T) {
 	}
 	if got, err := g.Close(); len(got) > 0 || err != nil || len(g.Report()) > 0 {
 		t.Errorf("at the end: %q, %v", got, err)
+	}
+}
+
+func TestNothingRunsWhileTheWatchFails(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sh("repo .")
+	box := noSandbox{make(chan struct{}, 1)}
+	g := w.watch(w.find("."), box)
+	w.sh("cp .git/config saved; truncate -s 5M .git/config; touch .env")
+	<-box.ended
+	<-box.ended
+	w.sh("cat saved >.git/config")
+	if got := strings.Join(g.Report(), "\n"); !strings.Contains(got, "every process in the sandbox was ended") {
+		t.Errorf("the report is %q", got)
+	}
+	_, _ = g.Close()
+}
+
+func TestAnIndexHidesNoGitlink(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sh(`repo .; repo vendor/x; seq -f "100644 $(git hash-object -w /dev/null)	%g" 5000 | git update-index --index-info`)
+	for range 2 {
+		for info, err := os.Stat(w.host.Home + "/p/.git/index"); err == nil && time.Since(changeTime(info)) <= 2*clockSlack; {
+			time.Sleep(time.Millisecond)
+		}
+		w.plan(".") // fills the cache
+		w.sh("git add vendor/x")
+		w.want(w.plan("."), layout.Protect, "vendor/x/.git/config")
+	}
+	g := w.watch(w.find("."), noSandbox{})
+	// This is the size of the first entry's name.
+	w.sh("printf z | dd of=.git/index bs=1 seek=73 conv=notrunc")
+	if got, err := g.Close(); err != nil || len(got) != 1 || !strings.Contains(got[0], ".git/index cannot be checked") {
+		t.Errorf("%q, %v", got, err)
 	}
 }

@@ -52,7 +52,7 @@ func (p *planner) isNewRepo(dir string) bool {
 // suspect reports whether the sweep must check a file in a repository that had no guards.
 // Where no scan has been, only its time tells the run's work from the user's.
 func (p *planner) suspect(n node) bool {
-	return n.exists() && !p.run.base.known.holds(n.path) && (!p.deep && !p.run.base.cut || p.changed(n))
+	return n.exists() && !p.run.base.known.holds(n.path) && (p.linked || !p.deep && !p.run.base.cut || p.changed(n))
 }
 
 // disarmRepo checks a .git that had no guards. It may be a directory, or a file that names one.
@@ -62,15 +62,16 @@ func (p *planner) disarmRepo(top string) {
 	case !p.final || !n.exists():
 	case n.isDir():
 		p.disarm(n.path)
+		p.guardGitlinks(n.path, top)
 	default:
-		p.disarmPointer(n, gitFilePrefix)
+		p.guardGitlinks(p.disarmPointer(n, gitFilePrefix), top)
 	}
 }
 
-// disarmPointer checks a file that names a git directory, and that directory in turn.
-func (p *planner) disarmPointer(n node, prefix string) {
+// disarmPointer checks a file that names a git directory, and that directory in turn. It returns that one, or "".
+func (p *planner) disarmPointer(n node, prefix string) string {
 	if !n.exists() || p.Guards.Git == spec.GitOpen {
-		return
+		return ""
 	}
 	data, _ := readRegular(p.openFile, n.path, maxPath)
 	pointer, ok := strings.CutPrefix(trimLine(string(data)), prefix)
@@ -79,9 +80,11 @@ func (p *planner) disarmPointer(n node, prefix string) {
 		p.deep = deep && !p.changed(n)
 		p.disarm(dir)
 		p.deep = deep
+		return dir
 	} else if p.suspect(n) {
 		p.take(n.path, nil, "leads git to a directory that paddock cannot check")
 	}
+	return ""
 }
 
 // plainDir cleans the path of a directory in a tree. It returns "" for any other, or if a link is on the way.
@@ -124,6 +127,7 @@ func (p *planner) disarm(dir string) {
 	}
 	p.disarmBelow(dir+"/worktrees", maxModuleDepth)
 	p.disarmBelow(dir+"/modules", 0)
+	p.takeLinks(dir)
 }
 
 func (p *planner) disarmBelow(dir string, depth int) {
@@ -161,7 +165,12 @@ func (p *planner) disarmConfig(n node) {
 	}
 	for _, s := range parseConfig(string(data)) {
 		// A submodule names its worktree. One elsewhere would have a checkout write there.
-		if s.isHarmless() || s.key == "core.worktree" && p.plainDir(from(filepath.Dir(n.path), s.value)) != "" {
+		top := ""
+		if s.key == "core.worktree" {
+			top = p.plainDir(from(filepath.Dir(n.path), s.value))
+			p.guardGitlinks(filepath.Dir(n.path), top)
+		}
+		if s.isHarmless() || top != "" {
 			kept = append(kept, s)
 		} else if why == "" {
 			why = "set " + text.Escape(s.key) + ", so it was replaced by a copy with only harmless settings"
@@ -177,9 +186,8 @@ func (p *planner) noteBare(dir string) {
 	if !p.lstat(dir+"/commondir").exists() && (!p.lstat(dir+"/objects").exists() || !p.lstat(dir+"/refs").exists()) {
 		return
 	}
-	if p.baseline.repos[dir] = true; p.moves() {
-		p.disarm(dir)
-	}
+	defer turnOn(&p.inGit)()
+	p.guardGitDir(dir, "")
 }
 
 // searchDeep looks for repositories in the directories that the scan passed over.

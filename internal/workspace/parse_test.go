@@ -56,7 +56,8 @@ func TestIndexIsReadAsGitReadsIt(t *testing.T) {
 	files, want := indexes(t)
 	for _, file := range files {
 		var got strings.Builder
-		readIndex(bytes.NewReader(file), sha1.Size, func(name, hash []byte) bool {
+		readIndex(bytes.NewReader(file), sha1.Size, func(e indexEntry) bool {
+			name, hash := e.name, e.hash
 			fmt.Fprintf(&got, "%x 0\t%s\n", hash, name)
 			return true
 		})
@@ -72,7 +73,8 @@ func FuzzIndex(f *testing.F) {
 		f.Add(file)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		readIndex(bytes.NewReader(data), sha1.Size, func(name, hash []byte) bool {
+		readIndex(bytes.NewReader(data), sha1.Size, func(e indexEntry) bool {
+			name, hash := e.name, e.hash
 			if len(name) > maxPath || bytes.IndexByte(name, 0) >= 0 || !bytes.Contains(data, hash) {
 				t.Errorf("entry %q, %x", name, hash)
 			}

@@ -50,8 +50,9 @@ type planner struct {
 	done      map[string]bool
 	steps     int
 	bytesRead int
-	indexRead int64
-	err       error
+	// indexRead counts the bytes of indexes that were read for secrets, and gitlinksRead those read for gitlinks.
+	indexRead, gitlinksRead int64
+	err                     error
 
 	user    config          // the user's and the system's git settings
 	repos   map[string]repo // by top level
@@ -71,10 +72,11 @@ type planner struct {
 	// run is set for a look during a run, and final too for the sweep after it.
 	run   *Guard
 	final bool
-	// These say what is being followed: git's own files, a path whose new links are only covered, or what lies below the scan.
-	inGit, lenient, deep bool
-	stuck                error // why a plant could not be moved
-	undo                 []func()
+	// These say what is being followed: git's own files, a path whose new links are only covered, what lies below the scan,
+	// or a gitlink of a repository that the start has guarded.
+	inGit, lenient, deep, linked bool
+	stuck                        error // why a plant could not be moved
+	undo                         []func()
 }
 
 // newPlanner opens the trees. The caller must close it, even if it has an error.

@@ -71,6 +71,7 @@ func (p *planner) guardRepo(top string) {
 	defer turnOn(&p.inGit)()
 	dir := p.resolve(top + "/.git")
 	if dir.exists() && p.isNewRepo(dir.path) && !p.run.base.known[dir.path] {
+		p.checkSplit(top)
 		p.disarmRepo(top)
 		return
 	}
@@ -87,6 +88,7 @@ func (p *planner) guardRepo(top string) {
 	}
 	if dir.isDir() {
 		p.repos[top] = p.guardGitDir(dir.path, top)
+		p.guardGitlinks(dir.path, top)
 	}
 }
 
@@ -99,6 +101,7 @@ func (p *planner) guardGitDir(dir, top string) repo {
 	}
 	p.baseline.repos[dir] = true
 	p.cover(dir, layout.Pin)
+	defer p.takeLinks(dir)
 	if pointer := trimLine(p.read(p.protect(dir + "/commondir"))); pointer != "" {
 		if common := p.resolve(from(dir, pointer)); common.isDir() {
 			r.common = common.path

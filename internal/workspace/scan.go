@@ -166,7 +166,12 @@ func (p *planner) visit(path string) (whole bool) {
 		}
 	}
 	p.guard(path)
-	return (classify(path) == layout.Mask || p.asked(path) == layout.Mask) && !p.exposed(path)
+	if classify(path) != layout.Mask && p.asked(path) != layout.Mask || p.exposed(path) {
+		return false
+	}
+	// A directory that came with the run was filled before it was masked.
+	p.masked[path] = true
+	return !p.moves() || p.run.base.masked[path]
 }
 
 // guard gives a path what the patterns ask for.
@@ -182,29 +187,42 @@ func (p *planner) guard(path string) {
 	if p.run != nil && !p.final && p.newRepoOf(path) != "" && asked != layout.Mask {
 		return
 	}
-	if guard == layout.Mask || isEditorDir(path) {
+	// A mask needs no trust, and leaves a new file where it is. So it comes on top of this guard, never in its place.
+	if classify(path) == layout.Protect || guard == layout.Protect || p.matching(p.Guards.Protect, path) != "" && asked == layout.Mask {
+		p.guardSetting(path)
+	}
+	if guard == layout.Mask {
+		p.guardSecret(path, asked)
+	}
+}
+
+func (p *planner) guardSetting(path string) {
+	if isEditorDir(path) {
 		defer turnOn(&p.lenient)()
 	}
-	switch guard {
-	case layout.Protect:
-		if p.protect(path).exists() && p.lenient && p.moves() && !p.run.base.known.holds(path) && (!p.run.base.cut || p.changed(p.lstat(path))) {
-			p.run.reportOnce("%s appeared during the run, and was left in place: check it before your editor opens it", p.show(path))
+	if p.protect(path).exists() && p.lenient && p.moves() && !p.run.base.known.holds(path) && (!p.run.base.cut || p.changed(p.lstat(path))) {
+		p.run.reportOnce("%s appeared during the run, and was left in place: check it before your editor opens it", p.show(path))
+	}
+}
+
+func (p *planner) guardSecret(path string, asked layout.Guard) {
+	back := turnOn(&p.lenient)
+	n := p.resolve(path)
+	back()
+	switch {
+	case !n.exists() || !p.writable(n.path) || asked == "" && p.isEnvironment(path, n) || !p.first("secret", n.path, string(asked)):
+	case host.Within(n.path, p.Root):
+		p.notice("%s leads to the whole workspace, which cannot be masked", p.show(path))
+	case asked == layout.Mask:
+		p.cover(n.path, layout.Mask) // even if git tracks it
+		p.masked[path] = true
+		for dir := filepath.Dir(path); host.Within(p.Root, dir); dir = filepath.Dir(dir) {
+			if p.plainDir(dir) != "" {
+				p.guardRepo(dir) // see checkSplit
+			}
 		}
-	case layout.Mask:
-		n := p.resolve(path)
-		if !n.exists() || !p.writable(n.path) || asked == "" && p.isEnvironment(path, n) || !p.first("secret", n.path, string(asked)) {
-			return
-		}
-		if host.Within(n.path, p.Root) {
-			p.notice("%s leads to the whole workspace, which cannot be masked", p.show(path))
-			return
-		}
-		if asked == layout.Mask {
-			p.cover(n.path, layout.Mask) // even if git tracks it
-		} else {
-			p.secrets = append(p.secrets, n)
-		}
-	case layout.Pin:
+	default:
+		p.secrets = append(p.secrets, n)
 	}
 }
 

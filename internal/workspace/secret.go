@@ -12,7 +12,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/spec"
@@ -91,24 +90,19 @@ func (p *planner) staged(top string, secrets []node) map[string]string {
 		name := n.path[len(top)+1:]
 		wanted[name], end = true, max(end, name+"0") // "0" sorts just after "/"
 	}
-	// A split index keeps most of its entries in a second file. The later entry wins.
-	var files []string
-	for _, entry := range p.listAll(r.gitDir) {
-		if strings.HasPrefix(entry.Name(), "sharedindex.") {
-			files = append(files, entry.Name())
-		}
-	}
 	staged := map[string]string{}
-	for _, file := range append(files, "index") {
+	// Of a split index's two entries, the later wins.
+	for _, file := range append(p.sharedIndexes(r.gitDir), "index") {
 		f, size, err := openRegular(p.openFile, r.gitDir+"/"+file, maxIndex-p.indexRead)
 		if err != nil {
 			continue
 		}
 		p.indexRead += size
-		readIndex(f, r.hashSize(), func(name, hash []byte) bool {
+		readIndex(f, r.hashSize(), func(e indexEntry) bool {
+			name := e.name
 			for i := range len(name) + 1 {
 				if (i == len(name) || name[i] == '/') && wanted[string(name[:i])] {
-					staged[top+"/"+string(name)] = hex.EncodeToString(hash)
+					staged[top+"/"+string(name)] = hex.EncodeToString(e.hash)
 					for ; i < len(name); i++ {
 						if name[i] == '/' {
 							staged[top+"/"+string(name[:i])] = ""

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -57,7 +58,7 @@ type watcher struct {
 	late                     int
 }
 
-// Watch keeps the guards in force until Stop. If it cannot, it ends every process in the sandbox, and Close says why.
+// Watch keeps the guards in force until Stop. While it cannot, it ends every process in the sandbox, and Report or Close says why.
 func (g *Guard) Watch(ctx context.Context, box Sandbox) {
 	w := &watcher{Guard: g, box: box, stop: make(chan struct{}), done: make(chan struct{}), covers: map[string]layout.Guard{}}
 	g.watcher = w
@@ -80,9 +81,7 @@ func (g *Guard) Watch(ctx context.Context, box Sandbox) {
 			// The last close takes the kernel some 10 ms. If this fails, the exit is only that much slower.
 			_ = box.Hold(ctx, w.events.file)
 		}
-		if w.err = w.loop(ctx); w.err != nil {
-			_ = box.Shutdown(ctx)
-		}
+		w.loop(ctx)
 	}()
 }
 
@@ -134,11 +133,12 @@ func (w *watcher) goBlind(err error) {
 	w.blind = true
 }
 
-func (w *watcher) loop(ctx context.Context) error {
+func (w *watcher) loop(ctx context.Context) {
+	failing := false
 	for !w.stopped() {
 		events := []event{{}}
 		var err error
-		if w.blind {
+		if w.blind || failing {
 			select {
 			case <-w.stop:
 			case <-time.After(pollInterval):
@@ -154,15 +154,18 @@ func (w *watcher) loop(ctx context.Context) error {
 		for try := 1; err != nil && try < maxTries; try++ {
 			_, err = w.handle(ctx, []event{{}})
 		}
+		if failing = err != nil && !w.stopped(); failing {
+			w.err = cmp.Or(w.err, err)
+		}
 		w.mu.Unlock()
 		if idle && !w.stopped() {
 			time.Sleep(batchPause)
 		}
-		if err != nil && !w.stopped() {
-			return err
+		// A lasting sandbox can be given new commands, so this repeats until a look succeeds.
+		if failing {
+			_ = w.box.Shutdown(ctx)
 		}
 	}
-	return nil
 }
 
 // handle reports whether none of the events mattered.
