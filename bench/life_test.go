@@ -55,7 +55,7 @@ func idle(r *rig) []row {
 	nanoseconds := func() float64 { return r.sum("task/*/schedstat", `^(\d+)`) }
 	before := nanoseconds()
 	time.Sleep(period)
-	cpu := 100 * (nanoseconds() - before) / float64(period)
+	cpu := 100 * max(nanoseconds()-before, 1) / float64(period) // the table takes 0 for not measured
 	resident := r.sum("status", `VmRSS:\s*(\d+) kB`) / 1024
 	return []row{
 		{"Idle sandbox, resident memory", "%.1f MiB", figures{paddock: resident}, resident, "%.1f MiB", atMost(40)},

@@ -145,6 +145,24 @@ exit 5
 	}
 }
 
+func TestAttachDropsATerminalThatTakesNoOutput(t *testing.T) {
+	lab.Slow(t)
+	t.Parallel()
+	l := lab.New(t)
+	term := shellInside(l)
+	term.Type("until test -e go; do sleep 0.05; done; seq 500000; touch through")
+	term.WaitFor("through")
+	for _, client := range processesNamed(l, "paddock") {
+		_ = syscall.Kill(client, syscall.SIGSTOP)
+	}
+	l.WriteFile("go", "")
+	l.Eventually("the command to get through", func() bool { return l.Exists("through") })
+	term.Type("fg")
+	term.WaitFor("took no output")
+	term.Type("paddock attach")
+	term.WaitFor("500000")
+}
+
 func TestAttachRedrawsEachAgent(t *testing.T) {
 	lab.Slow(t)
 	eachAgent(t, func(t *testing.T, a agentCLI) {
@@ -158,7 +176,6 @@ func TestAttachRedrawsEachAgent(t *testing.T) {
 		term.WaitFor("half")
 		for _, size := range [][2]int{{100, 30}, {80, 24}, {120, 40}} {
 			detach(term)
-			t.Log("detached:\n" + term.Screen())
 			term.Resize(size[0], size[1])
 			term.Type("clear; paddock attach")
 			term.WaitFor("half")

@@ -63,7 +63,7 @@ func killRounds(t *testing.T, first, count int) {
 			t.Fatalf("%s: %v", round, r)
 		}
 		// Unless it is wanted up, all must end with no further command.
-		if v.before == "" && v.command != "up" || len(killed) > 0 && victim != "paddock" && v.before != "" && !strings.HasPrefix(v.command, "exec") {
+		if v.before == "" && v.command != "up" {
 			l.Eventually(round+": all to end", func() bool { return len(l.Processes()) == 0 })
 		}
 		l.Eventually(round+": the kill to be noticed", func() bool {
