@@ -54,14 +54,15 @@ The limits below are enforced from outside. Nothing that you run can change them
 	b.WriteString(`
 ## What to ask the user for
 
-Say what you need and why, and carry on with what you can. Each of these takes effect when the user restarts paddock.
-The project and the home are kept, so the conversation can be resumed.
+Say what you need and why, and carry on with what you can.
 
 For a host, ask the user to run this on their machine, with HOST:PORT or a request rule where that is enough:
 
     paddock net allow HOST` + pick(s.Spec) + `
 
-For the rest, the user adds a flag:
+` + whenAllowed(s.Spec) + `
+
+For the rest, the user restarts paddock with a flag. The project and the home are kept, so the conversation can be resumed.
 
 | You need | Flag |
 | --- | --- |
@@ -77,6 +78,14 @@ For the rest, the user adds a flag:
 For a change to a guarded file, give the user the exact edit to make. Never ask for a secret's value.
 `)
 	return b.String()
+}
+
+// whenAllowed tells an instance of its own, which follows no edit, from a sandbox that lasts.
+func whenAllowed(s *spec.Spec) string {
+	if s.Guards.Git == spec.GitOpen {
+		return "That takes effect when the user restarts paddock."
+	}
+	return "That takes effect at once, so try again when the user has done it."
 }
 
 // pick returns the flag that names the sandbox, which need not be the directory's own.

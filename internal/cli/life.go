@@ -160,6 +160,7 @@ func (p place) visit(request config.Request, use supervisor.Use) (*visit, error)
 	}
 	box, err := who.Open(p.store)
 	use.Host, use.Dir, use.Profile, use.Flags = p.host, who.Workspace.Dir, request.Profile, config.Keep(request.Flags, p.dir)
+	use.Here = p.dir
 	return &visit{p, supervisor.Client{Store: p.store, Box: box, Notify: notify}, use}, err
 }
 

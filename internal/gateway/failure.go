@@ -69,7 +69,9 @@ func (g *Gateway) advised(e Event) Event {
 	if strings.HasPrefix(e.Allow[0], "-") {
 		command += "-- " // the client chose this name, and it must not pass for a flag
 	}
-	e.Remedy = command + rule + ", and start again (for one run: --allow)"
+	if e.Remedy = command + rule; !g.lasting {
+		e.Remedy += ", and start again (for one run: --allow)"
+	}
 	// No saved rule outranks a flag.
 	if strings.HasPrefix(e.Origin, "--deny") {
 		e.Remedy = "start again without that --deny"

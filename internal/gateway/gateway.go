@@ -51,7 +51,9 @@ type Config struct {
 	// Pushes are all that git can push to the hosts that they name.
 	Pushes policy.Pushes
 	// Sandbox is the name that the user must give to change its rules. It is empty for a directory's own.
-	Sandbox   string
+	Sandbox string
+	// Lasting says that a saved rule takes effect with no new start.
+	Lasting   bool
 	Authority Authority
 	// Roots returns the CAs that vouch for servers. It is called once, on first need. Nil means the system's.
 	Roots func() *x509.CertPool
@@ -73,6 +75,7 @@ type Secret = secret.Secret
 type Gateway struct {
 	settings  atomic.Pointer[settings]
 	pushes    policy.Pushes
+	lasting   bool
 	authority Authority
 	observe   func(Event)
 
@@ -103,7 +106,7 @@ func New(c Config) (*Gateway, error) {
 		return nil, errors.New("a gateway needs a certificate authority")
 	}
 	g := &Gateway{
-		authority: c.Authority, observe: c.Observe, pushes: c.Pushes, pushing: make(slots, maxPushes),
+		lasting: c.Lasting, authority: c.Authority, observe: c.Observe, pushes: c.Pushes, pushing: make(slots, maxPushes),
 		connections: make(slots, maxConnections), requests: make(slots, maxRequests), splices: make(slots, maxSplices),
 	}
 	g.ties = ties{report: g.report, all: map[*tie]bool{}}

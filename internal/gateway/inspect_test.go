@@ -236,10 +236,14 @@ func TestPinningIsReported(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, Config{Secrets: secrets}, "api.test")
 	w.serveHTTPS(false, sayHost, "api.test")
-	quiet := tls.Client(w.dial("api.test:443"), &tls.Config{InsecureSkipVerify: true})
-	_, _ = quiet.Handshake(), quiet.Close()
-	w.await(Abandoned)
+	abandon := func() {
+		quiet := tls.Client(w.dial("api.test:443"), &tls.Config{InsecureSkipVerify: true})
+		_, _ = quiet.Handshake(), quiet.Close()
+		w.await(Abandoned)
+	}
+	abandon()
 	w.contains(w.Summary(), "api.test:443", "pin certificates")
+	abandon()
 	w.expect(w.client(false), get("https://api.test/"), 200)
 	if s := w.Summary(); s != "" {
 		t.Errorf("a spare connection to a host that works was reported: %s", s)

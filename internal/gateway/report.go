@@ -71,7 +71,7 @@ func (l *ledger) add(e Event) {
 	}
 }
 
-// Summary returns the lines that tell the user what was refused and what to do about it, or "".
+// Summary returns the lines that tell the user what was refused since the last call and what to do about it, or "".
 func (g *Gateway) Summary() string {
 	l := &g.ledger
 	l.mu.Lock()
@@ -80,6 +80,8 @@ func (g *Gateway) Summary() string {
 	slices.SortStableFunc(tallies, func(a, b tally) int { return cmp.Compare(b.count, a.count) })
 	var b strings.Builder
 	more := l.uncounted
+	l.tallies, l.uncounted = nil, 0
+	clear(l.index)
 	for i, t := range tallies {
 		if i >= maxSummaryItems {
 			more += t.count

@@ -12,14 +12,20 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/paddock-sandbox/paddock/internal/audit"
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
+
+// maxReloads bounds the sandboxes that are told of a change at one time.
+const maxReloads = 64
 
 // A Manager acts for the user.
 type Manager struct {
@@ -39,6 +45,8 @@ type change struct {
 	box *store.Sandbox
 	// events say what was done, and to which layer. A refreshed blocklist has none.
 	events []audit.Event
+	// openConfirmed says that the user has just agreed to an open rule.
+	openConfirmed bool
 }
 
 // changeOf describes what was done to a stored policy or namespace.
@@ -65,6 +73,28 @@ func (m Manager) changed(c change) {
 		if err := audit.Append(box.Dir, events...); err != nil {
 			m.say("the change is saved, but is not in the log of %s: %v", box.ID, err)
 		}
+	}
+	m.reload(boxes, c.openConfirmed)
+}
+
+// reload has those that run follow the saved rules, all at once, and tells of each that could not.
+func (m Manager) reload(boxes []store.Sandbox, openConfirmed bool) {
+	notes := make([][]string, len(boxes))
+	var all errgroup.Group
+	all.SetLimit(maxReloads)
+	for i, box := range boxes {
+		all.Go(func() error {
+			note := func(line string) { notes[i] = append(notes[i], line) }
+			if err := (supervisor.Client{Store: m.Store, Box: box, Notify: note}).Reload(openConfirmed); err != nil {
+				note(text.Escape(fmt.Sprintf("the sandbox %s is running, and could not follow this change: %v", box.ID, err)) +
+					"\n  mend that, or stop it with paddock down " + box.ID.String())
+			}
+			return nil
+		})
+	}
+	_ = all.Wait()
+	for _, line := range slices.Concat(notes...) {
+		m.Notify(line)
 	}
 }
 

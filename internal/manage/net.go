@@ -96,7 +96,7 @@ func (m Manager) AddRules(rules []policy.Rule) error {
 	if err != nil {
 		return err
 	}
-	m.changed(change{&box, events})
+	m.changed(change{&box, events, slices.ContainsFunc(rules, policy.Rule.Open)})
 	for _, line := range done {
 		m.say("%s: %s", box.ID, line)
 	}
@@ -146,7 +146,7 @@ func (m Manager) RemoveRules(ctx context.Context, rules []policy.Rule) error {
 	if err != nil {
 		return err
 	}
-	m.changed(change{&box, events})
+	m.changed(change{box: &box, events: events})
 	for _, e := range events {
 		m.say("%s: removed the rule for %s", box.ID, e.Rule)
 	}

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/audit"
 	"github.com/paddock-sandbox/paddock/internal/gateway"
 	"github.com/paddock-sandbox/paddock/internal/spec"
@@ -41,8 +42,12 @@ func (in *instance) record() error {
 }
 
 // recordCommand logs a command, and returns what logs its exit.
-func (j journal) recordCommand(argv []string) func(status int, err error) {
-	j.log.Add(audit.Event{Kind: audit.Command, Argv: argv})
+func (j journal) recordCommand(argv []string, of *agent.Profile) func(status int, err error) {
+	command := audit.Event{Kind: audit.Command, Argv: argv}
+	if of != nil {
+		command.Agent = of.Name
+	}
+	j.log.Add(command)
 	start := time.Now()
 	return func(status int, err error) {
 		exit := audit.Event{Kind: audit.Exit, Status: &status, Milliseconds: time.Since(start).Milliseconds()}

@@ -74,8 +74,8 @@ type Process struct {
 	logExit func(int, error)
 }
 
-func (in *instance) launch(ctx context.Context, cmd link.Command, pipes []*os.File, timeout time.Duration) (*Process, error) {
-	p := &Process{in: in, timeout: timeout, ended: make(chan struct{}), logExit: in.recordCommand(cmd.Argv)}
+func (in *instance) launch(ctx context.Context, cmd link.Command, pipes []*os.File, timeout time.Duration, of *agent.Profile) (*Process, error) {
+	p := &Process{in: in, timeout: timeout, ended: make(chan struct{}), logExit: in.recordCommand(cmd.Argv, of)}
 	var err error
 	if p.Process, err = in.client.Start(ctx, cmd, pipes); err != nil {
 		err = in.enclosure.Explain(err)

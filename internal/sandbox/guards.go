@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
 )
@@ -32,10 +33,19 @@ func (in *instance) planWorkspace(ctx context.Context) (workspace.Plan, error) {
 	return plan, err
 }
 
+// closing ends the whole sandbox when its guards fail, or it would take the next command unguarded.
+type closing struct{ *link.Client }
+
+func (c closing) Shutdown(context.Context) error { return c.Close() }
+
 // guard keeps the guards in force until the sandbox stops.
 func (in *instance) guard(ctx context.Context) error {
 	g := in.plan.workspace.Guard
-	g.Watch(ctx, in.client)
+	if in.lasting {
+		g.Watch(ctx, closing{in.client})
+	} else {
+		g.Watch(ctx, in.client)
+	}
 	in.beforeDestroy = append(in.beforeDestroy, func() {
 		// After a shutdown that failed the link is closed, and this fails at once.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownPatience)

@@ -39,9 +39,9 @@ func (l *Live) Command(o Options) (link.Command, []string, error) {
 	return l.in.command(o)
 }
 
-// Launch starts a command, which is ended after timeout unless that is zero. The caller must Finish it.
-func (l *Live) Launch(ctx context.Context, cmd link.Command, pipes []*os.File, timeout time.Duration) (*Process, error) {
-	return l.in.launch(ctx, cmd, pipes, timeout)
+// Launch starts a command, which is ended after timeout unless that is zero. of is its agent, if any. The caller must Finish it.
+func (l *Live) Launch(ctx context.Context, cmd link.Command, pipes []*os.File, timeout time.Duration, of *agent.Profile) (*Process, error) {
+	return l.in.launch(ctx, cmd, pipes, timeout, of)
 }
 
 // Guest is the link to the sandbox.

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/gateway"
 	"github.com/paddock-sandbox/paddock/internal/gateway/company"
 	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
@@ -19,6 +21,14 @@ import (
 // network is a sandbox's way out.
 type network struct {
 	gateway *gateway.Gateway
+	// fixed is the part of the gateway's settings that no change touches.
+	fixed       gateway.Config
+	mirrorRules func() []policy.Rule
+
+	// changing guards access, and changed tells of a new one.
+	changing sync.Mutex
+	access   access
+	changed  chan struct{}
 }
 
 // Traffic returns a total that grows with any traffic, within a second, and the number of
@@ -31,27 +41,19 @@ func (in *instance) connect(ctx context.Context, network link.Network) error {
 	if err != nil {
 		return err
 	}
-	rules, err := in.rules(ctx)
+	in.fixed = gateway.Config{
+		Ask: in.Ask, Observe: in.observe, Pushes: in.Spec.Pushes, Lasting: in.lasting,
+		Authority: in.authority, Roots: in.roots, Proxies: proxies,
+	}
+	in.mirrorRules, in.changed = in.mirrors(ctx), make(chan struct{}, 1)
+	first, err := in.withRules(ctx, in.Spec, func(policy.Source) policy.List { return nil })
 	if err != nil {
 		return err
 	}
-	config := gateway.Config{
-		Policy:    rules,
-		Observe:   in.observe,
-		Routes:    in.Spec.Routes,
-		Pushes:    in.Spec.Pushes,
-		Sandbox:   in.nameToGive(),
-		Authority: in.authority,
-		Roots:     in.roots,
-		Proxies:   proxies,
-	}
-	if !in.Spec.NoNetwork {
-		config.Ask = in.Ask
-	}
-	if config.Secrets, err = in.secrets(ctx); err != nil {
+	if in.access, err = in.withUser(ctx, first, in.Options); err != nil {
 		return err
 	}
-	g, err := gateway.New(config)
+	g, err := gateway.New(in.gatewayConfig(in.access))
 	if err != nil {
 		return err
 	}
@@ -72,6 +74,9 @@ func (in *instance) connect(ctx context.Context, network link.Network) error {
 	var serving sync.WaitGroup
 	serving.Go(func() { report(serve(network.TCP)) })
 	serving.Go(func() { report(g.ServeDNS(network.DNS)) })
+	if in.lasting {
+		serving.Go(func() { in.keepListsFresh(ctx) })
+	}
 	in.cleanups = append(in.cleanups, func() error {
 		err := g.Close()
 		serving.Wait()
@@ -81,14 +86,23 @@ func (in *instance) connect(ctx context.Context, network link.Network) error {
 	return in.bridge(ctx, g)
 }
 
-// nameToGive is what must follow -s to reach this sandbox from where paddock was started, if anything must.
-func (in *instance) nameToGive() string {
-	here, hereErr := os.Stat(".")
-	dir, dirErr := os.Stat(in.Spec.Dir)
-	if in.Box.Record.Primary && hereErr == nil && dirErr == nil && os.SameFile(here, dir) {
+func (in *instance) gatewayConfig(a access) gateway.Config {
+	c := in.fixed
+	c.Policy, c.Secrets, c.Routes, c.Sandbox = compose(a.layers, a.lists, in.mirrorRules), in.secrets(a.secrets), a.routes, a.name
+	if a.noNetwork {
+		c.Ask = nil
+	}
+	return c
+}
+
+// nameToGive is what must follow -s to reach this sandbox from where its user is, if anything must.
+func (o Options) nameToGive() string {
+	here, hereErr := os.Stat(cmp.Or(o.Here, "."))
+	dir, dirErr := os.Stat(o.Spec.Dir)
+	if o.Box.Record.Primary && hereErr == nil && dirErr == nil && os.SameFile(here, dir) {
 		return ""
 	}
-	return in.Box.ID.String()
+	return o.Box.ID.String()
 }
 
 // proxyVars point programs at the gateway. ALL_PROXY does not say socks5, which the same

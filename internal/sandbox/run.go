@@ -61,7 +61,7 @@ func (in *instance) run(ctx context.Context, user *console.Console) (int, error)
 	}
 	pipes := user.Describe(&cmd)
 	user.CatchSignals()
-	process, err := in.launch(ctx, cmd, pipes, in.Spec.Timeout)
+	process, err := in.launch(ctx, cmd, pipes, in.Spec.Timeout, in.Agent)
 	if err != nil {
 		return 0, err
 	}

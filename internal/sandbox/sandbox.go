@@ -31,6 +31,8 @@ type Options struct {
 	Store store.Store
 	Box   store.Sandbox
 	Spec  *spec.Spec
+	// Here is the directory that the user is in, if that is not this process's.
+	Here string
 	// Agent, if set, is what runs, with Args. Otherwise Args is the command, or with Shell the shell's arguments.
 	Agent *agent.Profile
 	Shell bool

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,38 +20,57 @@ const (
 	maxSecret       = 16 << 10
 )
 
-// secrets fetches the values, each one once.
-func (in *instance) secrets(ctx context.Context) ([]gateway.Secret, error) {
-	var all []gateway.Secret
-	byName := map[string]gateway.Secret{}
-	for _, s := range in.Spec.Secrets {
-		secret, known := byName[s.Name]
-		if !known {
-			value, err := in.secretValue(ctx, s)
-			if err != nil {
-				return nil, fmt.Errorf("the secret %s: %w", s.Name, err)
-			}
-			secret = gateway.Secret{Name: s.Name, StandIn: in.Box.StandIn(s.Name), Value: value}
-			if s.Command != "" {
-				secret.Renew = func(ctx context.Context) (string, error) { return in.ask(ctx, s.Command) }
-			}
-			byName[s.Name] = secret
-		}
-		secret.Hosts, secret.Shared = s.Hosts, s.Shared
-		all = append(all, secret)
-	}
-	return all, nil
+// A binding gives one host a value. So when two users bring different values under one name, neither goes to the other's hosts.
+type binding struct {
+	name, host, value, command string
+	shared                     bool
 }
 
-func (in *instance) secretValue(ctx context.Context, s spec.Secret) (string, error) {
+// bind adds a user's secrets to those that are held. A command that has given its value is not run again.
+func (in *instance) bind(ctx context.Context, held []binding, o Options) ([]binding, error) {
+	var more []binding
+	for _, s := range o.Spec.Secrets {
+		value, err := in.secretValue(ctx, s, o, slices.Concat(held, more))
+		if err != nil {
+			return nil, fmt.Errorf("the secret %s: %w", s.Name, err)
+		}
+		in.log.Hide(value)
+		for _, host := range s.Hosts {
+			b := binding{s.Name, host, value, s.Command, s.Shared}
+			b.shared = b.shared || slices.ContainsFunc(more, func(other binding) bool { return other.shared && b.replaces(other) })
+			more = append(more, b)
+		}
+	}
+	return added(held, more, binding.replaces), nil
+}
+
+func (b binding) replaces(other binding) bool { return b.name == other.name && b.host == other.host }
+
+func (in *instance) secretValue(ctx context.Context, s spec.Secret, o Options, known []binding) (string, error) {
 	if s.Command != "" {
+		if i := slices.IndexFunc(known, func(b binding) bool { return b.name == s.Name && b.command == s.Command }); i >= 0 {
+			return known[i].value, nil
+		}
 		return in.ask(ctx, s.Command)
 	}
-	if value := in.Host.Getenv(s.From); value != "" {
+	if value := o.Host.Getenv(s.From); value != "" {
 		return value, nil
 	}
 	keys, err := in.Store.Keys()
 	return keys[s.From], err
+}
+
+// secrets returns the newest first, which is the one that counts where two cover a host.
+func (in *instance) secrets(held []binding) []gateway.Secret {
+	var all []gateway.Secret
+	for _, b := range slices.Backward(held) {
+		secret := gateway.Secret{Name: b.name, StandIn: in.Box.StandIn(b.name), Value: b.value, Hosts: []string{b.host}, Shared: b.shared}
+		if b.command != "" {
+			secret.Renew = func(ctx context.Context) (string, error) { return in.ask(ctx, b.command) }
+		}
+		all = append(all, secret)
+	}
+	return all
 }
 
 // ask runs a command of the user's own on the host. No error repeats what it printed, which may hold the value.

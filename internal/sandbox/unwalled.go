@@ -32,7 +32,7 @@ func runUnwalled(ctx context.Context, o Options, streams console.Streams) (int, 
 	case o.Shell:
 		argv = append([]string{cmp.Or(o.Host.Getenv("SHELL"), "/bin/sh")}, argv...)
 	}
-	exited := j.recordCommand(argv)
+	exited := j.recordCommand(argv, o.Agent)
 	j.log.Flush() // this command can kill paddock
 	status, err := execute(ctx, o, argv, streams)
 	exited(status, err)

@@ -99,7 +99,7 @@ func (s *server) runHook(event, command string) (int, error) {
 	}
 	write.Fd() // makes it blocking, as programs expect
 	s.announce(text.Escape(event + ": " + command))
-	process, err := live.Launch(s.ctx, cmd, []*os.File{write, write}, 0)
+	process, err := live.Launch(s.ctx, cmd, []*os.File{write, write}, 0, nil)
 	write.Close()
 	if err != nil {
 		read.Close()

@@ -49,10 +49,10 @@ const (
 // Use is what a user brings to a sandbox, whether that starts it or joins it.
 type Use struct {
 	Host host.Host
-	// Dir is where in the workspace a command starts.
-	Dir     string
-	Profile string
-	Flags   []store.Flag
+	// Here is where the user is, and Dir where in the workspace a command starts.
+	Here, Dir string
+	Profile   string
+	Flags     []store.Flag
 	// OpenConfirmed says that the user has just agreed to an open network.
 	OpenConfirmed bool
 

@@ -128,7 +128,7 @@ func (s *server) open(v *viewer, req request, pipes []*os.File) (*session, error
 	if len(notes) > 0 {
 		_ = send(v.conn, message{Notes: notes})
 	}
-	if se.process, err = live.Launch(s.ctx, cmd, pipes, o.Spec.Timeout); err != nil {
+	if se.process, err = live.Launch(s.ctx, cmd, pipes, o.Spec.Timeout, o.Agent); err != nil {
 		return nil, err
 	}
 	s.mu.Lock()

@@ -13,6 +13,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
 // shape is the settings of the running sandbox.
@@ -69,10 +70,7 @@ func (s *server) join(use Use, forAll bool) (sandbox.Options, error) {
 	if err := s.checkOpen(o.Spec, use.OpenConfirmed); err != nil {
 		return o, err
 	}
-	if err := live.Apply(s.ctx, h, o.Spec); err != nil {
-		return o, err
-	}
-	if err := s.adjust(o.Spec); err != nil {
+	if err := live.Apply(s.ctx, o, func() error { return s.adjust(o.Spec) }); err != nil {
 		return o, err
 	}
 	s.announce(notes...)
@@ -140,7 +138,7 @@ func Request(box store.Sandbox, use Use) config.Request {
 
 // Resolve returns what a Use comes to under the settings, and notices for the user.
 func (u Use) Resolve(c *config.Config) (o sandbox.Options, notes []string, err error) {
-	o = sandbox.Options{Host: u.Host, Shell: u.Shell, Safe: u.Safe, Args: u.Args}
+	o = sandbox.Options{Host: u.Host, Here: u.Here, Shell: u.Shell, Safe: u.Safe, Args: u.Args}
 	if u.Agent != "" {
 		profile, ok := agent.Lookup(u.Agent)
 		if u.Agent == DefaultAgent {
@@ -173,15 +171,22 @@ const DefaultAgent = "default"
 func (s *server) checkOpen(wanted *spec.Spec, confirmed bool) error {
 	for _, layer := range wanted.Layers {
 		for _, rule := range layer.Rules {
-			switch {
-			case rule.Action != policy.Allow || !rule.Open() || slices.Contains(s.confirmed, rule.String()):
-			case confirmed:
-				s.confirmed = append(s.confirmed, rule.String())
-			default:
-				return hint.With(fmt.Errorf("%s (allow %s) amounts to an open network, which nobody has confirmed for the sandbox %s", rule.Origin, rule, s.box.ID),
-					"stop it with paddock down, and start it from a terminal")
+			if err := s.checkRule(rule, confirmed); err != nil {
+				return err
 			}
 		}
+	}
+	return nil
+}
+
+func (s *server) checkRule(rule policy.Rule, confirmed bool) error {
+	switch {
+	case rule.Action != policy.Allow || !rule.Open() || slices.Contains(s.confirmed, rule.String()):
+	case confirmed:
+		s.confirmed = append(s.confirmed, rule.String())
+	default:
+		return hint.With(fmt.Errorf("%s (allow %s) amounts to an open network, which nobody has confirmed for the sandbox %s", rule.Origin, rule, s.box.ID),
+			"stop it with paddock down, and start it from a terminal")
 	}
 	return nil
 }
@@ -202,11 +207,26 @@ func (s *server) reload(use Use) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.checkOpen(wanted, use.OpenConfirmed); err != nil {
-		return nil, err
-	}
+	wanted, notes := s.withoutOpen(wanted, use.OpenConfirmed)
 	if err := live.ApplyRules(s.ctx, wanted); err != nil {
 		return nil, err
 	}
-	return nil, s.adjust(wanted)
+	return notes, s.adjust(wanted)
+}
+
+// withoutOpen leaves out the open rules that nobody has confirmed, so that none of them holds up a deny.
+// What the user has just confirmed is an edit of paddock net, and nothing in a policy or a namespace.
+func (s *server) withoutOpen(wanted *spec.Spec, confirmed bool) (_ *spec.Spec, notes []string) {
+	narrowed := *wanted
+	narrowed.Layers = slices.Clone(wanted.Layers)
+	for i, layer := range wanted.Layers {
+		narrowed.Layers[i].Rules = slices.DeleteFunc(slices.Clone(layer.Rules), func(rule policy.Rule) bool {
+			err := s.checkRule(rule, confirmed && layer.Name == config.LayerEdits)
+			if err != nil {
+				notes = append(notes, text.Escape(err.Error())+", so it is left out\n  "+hint.Of(err))
+			}
+			return err != nil
+		})
+	}
+	return &narrowed, notes
 }

@@ -17,33 +17,38 @@ const (
 	maxValues = 16
 )
 
-// A source holds the values of all the secrets of one name.
+// A source holds the values that a secret has had.
 type source struct {
 	values atomic.Pointer[[]string] // newest first
-	given  string
 
 	mu    sync.Mutex // held for a whole renewal
 	last  time.Time
 	pause time.Duration
 }
 
-// next returns the source for a value that the user gave. s may be nil.
-func (s *source) next(given string) *source {
+// sourceFor returns the source of one among others that was given the same value, or else a new one.
+func sourceFor(s Secret, others []Secret) *source {
 	var former []string
-	if s != nil {
-		if s.given == given {
-			return s
+	for _, other := range others {
+		if other.Name == s.Name && other.Value == s.Value {
+			return other.source
+		} else if other.Name == s.Name {
+			former = append(former, *other.source.values.Load()...)
 		}
-		former = *s.values.Load()
 	}
-	next := &source{given: given}
-	next.push(given, former)
-	return next
+	src := new(source)
+	src.push(s.Value, former)
+	return src
 }
 
 func (s *source) push(value string, former []string) {
-	former = slices.DeleteFunc(slices.Clone(former), func(v string) bool { return v == value })
-	s.values.Store(new(append([]string{value}, former[:min(len(former), maxValues-1)]...)))
+	values := []string{value}
+	for _, v := range former {
+		if len(values) < maxValues && !slices.Contains(values, v) {
+			values = append(values, v)
+		}
+	}
+	s.values.Store(&values)
 }
 
 // renew reports whether there is now a value other than the refused one. It calls ran if it fetched.
@@ -77,8 +82,7 @@ func (e *Echo) Renewable() bool {
 // done a moment ago, tells ran of each fetch, and reports whether any value is now a different one.
 func (e *Echo) Renew(ctx context.Context, ran func(name string, err error)) (changed bool) {
 	for _, s := range e.used {
-		src := e.binding.set.sources[s.Name]
-		if s.Renew != nil && src.renew(ctx, s.Value, s.Renew, func(err error) { ran(s.Name, err) }) {
+		if s.Renew != nil && s.source.renew(ctx, s.Value, s.Renew, func(err error) { ran(s.Name, err) }) {
 			changed = true
 		}
 	}

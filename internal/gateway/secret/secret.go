@@ -19,7 +19,7 @@ import (
 )
 
 // A Secret is a value that stays outside, and the stand-in that the sandbox holds for it.
-// Secrets of one name have one value: that of the first.
+// Secrets of one name and value are renewed together.
 type Secret struct {
 	Name, StandIn, Value string
 	// Hosts are the only places that get the value, as policy.ParseSecretHost reads them.
@@ -28,13 +28,14 @@ type Secret struct {
 	Shared bool
 	// Renew, if set, fetches the value again. Its error must not hold one.
 	Renew func(context.Context) (string, error)
+
+	source *source
 }
 
 // A Set holds the secrets of one sandbox.
 type Set struct {
 	secrets []Secret
-	hosts   [][]policy.Rule    // of each secret
-	sources map[string]*source // by name
+	hosts   [][]policy.Rule // of each secret
 	cookies *cookieJar
 }
 
@@ -44,16 +45,14 @@ func NewSet(secrets []Secret) (*Set, error) { return new(Set).Next(secrets) }
 // Next is NewSet for the set that takes over from s. A secret that is given as before keeps its renewed value,
 // and a value that is replaced is still swapped back.
 func (s *Set) Next(secrets []Secret) (*Set, error) {
-	set := &Set{secrets: slices.Clone(secrets), sources: map[string]*source{}, cookies: cmp.Or(s.cookies, new(cookieJar))}
+	set := &Set{cookies: cmp.Or(s.cookies, new(cookieJar))}
 	for _, secret := range secrets {
 		rules, err := secret.check()
 		if err != nil {
 			return nil, fmt.Errorf("secret %s: %w", text.Escape(secret.Name), err)
 		}
-		set.hosts = append(set.hosts, rules)
-		if set.sources[secret.Name] == nil {
-			set.sources[secret.Name] = s.sources[secret.Name].next(secret.Value)
-		}
+		secret.source = sourceFor(secret, slices.Concat(set.secrets, s.secrets))
+		set.secrets, set.hosts = append(set.secrets, secret), append(set.hosts, rules)
 	}
 	return set, nil
 }
@@ -99,7 +98,7 @@ func (s *Set) For(name string, port uint16) Binding {
 	for i, rules := range s.hosts {
 		if slices.ContainsFunc(rules, func(r policy.Rule) bool { return r.Matches(name, port) }) {
 			bound := s.secrets[i]
-			bound.Value = (*s.sources[bound.Name].values.Load())[0]
+			bound.Value = (*bound.source.values.Load())[0]
 			b.secrets = append(b.secrets, bound)
 		}
 	}
@@ -146,7 +145,7 @@ func (b Binding) Swap(h http.Header) *Echo {
 		}
 	}
 	for _, s := range b.secrets {
-		for _, value := range *b.set.sources[s.Name].values.Load() {
+		for _, value := range *s.source.values.Load() {
 			echo.watch(value, s.StandIn)
 			if escaped := url.QueryEscape(value); escaped != value {
 				echo.watch(escaped, url.QueryEscape(s.StandIn))
