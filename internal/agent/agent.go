@@ -42,6 +42,8 @@ type Profile struct {
 	// memoryFile, relative to the home, is what the agent reads by itself as its memory of the
 	// workspace, for which <slug> stands. One with no such file is told of sharedMemory.
 	memoryFile string
+	// conversations has patterns, relative to the home, for what outlasts the sandbox.
+	conversations []string
 	// skillDir, relative to the home, gets the sandbox's skill.
 	skillDir string
 	// brought lists the user's directories of skills, commands and subagents.

@@ -161,6 +161,9 @@ func describePorts(b *strings.Builder, s *spec.Spec) {
 	for _, forward := range s.Forwards {
 		out = append(out, fmt.Sprintf("your port %d, at their localhost:%d", forward.Guest, forward.Host))
 	}
+	if s.Auto == spec.AutoOn || s.Auto == spec.AutoByAgent {
+		out = append(out, "any port, at the same port of their localhost if that is free; `paddock status` shows them where")
+	}
 	list(b, "These lead to the user's own servers on the same port:", in)
 	list(b, "The user can reach a server that you start on:", out)
 }

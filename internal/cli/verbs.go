@@ -23,6 +23,7 @@ func (a *app) addVerbs(root *cobra.Command) {
 		downCommand(),
 		pauseCommand(),
 		resumeCommand(),
+		destroyCommand(),
 		listCommand(),
 		statusCommand(),
 	)
@@ -35,6 +36,7 @@ func (a *app) addVerbs(root *cobra.Command) {
 	group("Change and explain the rules:",
 		whyCommand(),
 		netCommand(),
+		forwardCommand(),
 	)
 
 	group("Settings:",

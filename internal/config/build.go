@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -73,7 +74,7 @@ func (c *Config) newBuilder(p Purpose) *builder {
 	return &builder{
 		Spec: spec.Spec{
 			Name: c.ID.String(), Level: spec.Standard, Guards: spec.Guards{Git: spec.GitGuarded},
-			Workspace: ws.Root, Dir: ws.Dir, GitDirs: ws.GitDirs,
+			Workspace: ws.Root, Dir: ws.Dir, GitDirs: ws.GitDirs, IdleTimeout: defaultIdleTimeout,
 		},
 		Config: new(*c), Purpose: p, layers: map[string]*policy.Layer{},
 	}
@@ -108,6 +109,7 @@ func (b *builder) checkLevel() error {
 // addProgram adds what the agent or the command needs, and completes the rules.
 func (b *builder) addProgram() error {
 	if b.Agent != nil {
+		b.Auto = cmp.Or(b.Auto, spec.AutoByAgent)
 		return b.addAgent()
 	}
 	if len(b.Args) > 0 && !strings.Contains(b.Args[0], "/") {

@@ -33,11 +33,12 @@ type Request struct {
 
 // The layers that have a fixed name.
 const (
-	LayerAgent   = "agent"
-	LayerUser    = "user"
-	LayerProject = "project"
-	LayerEdits   = "paddock net"
-	LayerFlags   = "flags"
+	LayerAgent    = "agent"
+	LayerUser     = "user"
+	LayerProject  = "project"
+	LayerEdits    = "paddock net"
+	LayerForwards = "paddock forward"
+	LayerFlags    = "flags"
 )
 
 // A Setting is an entry and where it came from.
@@ -94,6 +95,7 @@ func (c *Config) gather(flags []store.Flag) error {
 	}
 	c.addFiles(true)
 	c.add(c.Rules, Setting{Layer: LayerEdits})
+	c.add(forwardEntries(c.SavedForwards), Setting{Layer: LayerForwards})
 	for _, flag := range flags {
 		entry, err := Flag{flag.Name, flag.Value}.entry(c.host, string(flag.Dir))
 		if err != nil {

@@ -58,7 +58,7 @@ func FlagKinds() []FlagKind {
 		{Name: "git", key: modfile.GitMode, Usage: "the repository's `MODE`: guarded (the default), hidden or open",
 			differs: inValue("the mode %s", func(s *spec.Spec) spec.GitMode { return s.Guards.Git })},
 		{Name: "host-port", key: modfile.HostPort, reach: live, Usage: "make this `PORT` of your localhost appear inside"},
-		{Name: "publish", Short: "p", key: modfile.Forward, reach: live, Usage: "publish a port of the sandbox on your localhost: `HOST[:GUEST]`"},
+		{Name: "publish", Short: "p", key: modfile.Forward, reach: live, Usage: "publish a port of the sandbox on your localhost: `HOST[:GUEST]`; or auto for every server, as with an agent, or no-auto"},
 		{Name: "ssh-agent", key: modfile.SSHAgent, Usage: "let it sign with your ssh agent; the keys stay outside",
 			differs: inValue("the agent at %s", func(s *spec.Spec) string { return s.SSHAgent })},
 		{Name: "level", key: modfile.Level, Usage: "a `LEVEL`: strict (the workspace is read-only), standard (the default) or none (no sandbox)",
@@ -75,6 +75,7 @@ func FlagKinds() []FlagKind {
 		{Name: "tmp-size", key: modfile.TmpSize, Usage: "limit each temporary directory to a `SIZE` (default: half of memory)",
 			differs: inValue("%vMiB", func(s *spec.Spec) float64 { return float64(s.TmpSize) / (1 << 20) })},
 		{Name: "timeout", key: modfile.Timeout, reach: own, Usage: "end the command after a `DURATION` such as 90s, with status 124"},
+		{Name: "idle-timeout", key: modfile.IdleTimeout, reach: live, Usage: "stop the sandbox when it has been idle for a `DURATION` (default: 30m), or off"},
 	}
 }
 

@@ -21,9 +21,11 @@ type Identity struct {
 	// Exists is false until the sandbox is first used.
 	Exists bool
 	// Rules holds the edits of `paddock net`.
-	Rules   []modfile.Entry
-	primary bool
-	notice  string
+	Rules []modfile.Entry
+	// SavedForwards holds those of `paddock forward`.
+	SavedForwards []string
+	primary       bool
+	notice        string
 }
 
 // Open opens the sandbox, and makes it on first use.
@@ -67,7 +69,7 @@ func Identify(h host.Host, st store.Store, dir, name string) (Identity, error) {
 }
 
 func existing(box store.Sandbox, ws workspace.Workspace) Identity {
-	return Identity{ID: box.ID, Workspace: ws, Exists: true, Rules: box.Record.Rules, primary: box.Record.Primary}
+	return Identity{ID: box.ID, Workspace: ws, Exists: true, Rules: box.Record.Rules, SavedForwards: box.Record.Forwards, primary: box.Record.Primary}
 }
 
 // primary finds a workspace's own sandbox. The name in its file counts only when the sandbox is made,

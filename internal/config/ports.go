@@ -30,9 +30,13 @@ func (b *builder) hostPort(s Setting) error {
 }
 
 func (b *builder) forward(s Setting) error {
+	if auto, ok := ParseAuto(s.Args[0]); ok {
+		b.Auto = auto
+		return nil
+	}
 	forward, err := ParseForward(s.Args[0])
 	if err != nil {
-		return s.fail(err, "write HOST[:GUEST], such as 8080:80; an agent's own -p goes after --")
+		return s.fail(err, "write HOST[:GUEST], such as 8080:80, or auto or no-auto; an agent's own -p goes after --")
 	}
 	if !slices.Contains(b.Forwards, forward) {
 		b.Forwards = append(b.Forwards, forward)
@@ -74,4 +78,25 @@ func ParseForward(text string) (f spec.Forward, err error) {
 	}
 	f.Guest, err = parsePort(inner)
 	return f, err
+}
+
+// ParseAuto reads the two words that can stand in place of a forward.
+func ParseAuto(word string) (spec.Auto, bool) {
+	auto, ok := map[string]spec.Auto{"auto": spec.AutoOn, "no-auto": spec.AutoOff}[strings.ToLower(word)]
+	return auto, ok
+}
+
+func forwardEntries(words []string) (entries []modfile.Entry) {
+	for _, word := range words {
+		entries = append(entries, modfile.Entry{Key: modfile.Forward, Args: []string{word}, Pos: modfile.Pos{File: LayerForwards}})
+	}
+	return entries
+}
+
+// CheckForwards reports a mistake in the settings as they would be with other edits of `paddock forward`.
+func (c *Config) CheckForwards(saved []string) error {
+	edited := *c
+	edited.Settings = slices.DeleteFunc(slices.Clone(c.Settings), func(s Setting) bool { return s.Layer == LayerForwards })
+	edited.add(forwardEntries(saved), Setting{Layer: LayerForwards})
+	return edited.Check()
 }

@@ -58,6 +58,8 @@ func handlerOf(key modfile.Key) handler {
 		return handler{apply: (*builder).tmpSize, args: 1, single: true}
 	case modfile.Timeout:
 		return handler{apply: (*builder).timeout, args: 1, single: true, unwalled: true}
+	case modfile.IdleTimeout:
+		return handler{apply: (*builder).idleTimeout, args: 1, single: true}
 
 	case modfile.Use:
 		return handler{apply: (*builder).use, args: 1}
@@ -70,7 +72,7 @@ func handlerOf(key modfile.Key) handler {
 	case modfile.HostPort:
 		return handler{apply: (*builder).hostPort, args: 1, meaning: says("reaches that port on your machine")}
 	case modfile.Forward:
-		return handler{apply: (*builder).forward, args: 1}
+		return handler{apply: (*builder).forward, args: 1, meaning: saysFor("auto", "takes any free port on your localhost")}
 	case modfile.SSHAgent:
 		return handler{apply: (*builder).sshAgent, single: true}
 	case modfile.Secret:
@@ -108,7 +110,7 @@ func handlerOf(key modfile.Key) handler {
 	case modfile.Instructions, modfile.AgentMemory:
 		return handler{apply: (*builder).prose, args: 1}
 
-	case modfile.Image, modfile.Kernel, modfile.Disk, modfile.IdleTimeout, modfile.Include:
+	case modfile.Image, modfile.Kernel, modfile.Disk, modfile.Include:
 		return handler{apply: func(_ *builder, s Setting) error { return s.unsupported() }}
 	}
 	return handler{apply: func(_ *builder, s Setting) error {

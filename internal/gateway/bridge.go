@@ -28,7 +28,10 @@ type Guest interface {
 // It lasts until it or its gateway is closed.
 type Bridge struct {
 	cancel    context.CancelFunc
+	listeners []net.Listener
 	accepting sync.WaitGroup
+	// serving is read-locked by each connection.
+	serving sync.RWMutex
 }
 
 // Close frees the bridge's addresses and resets its connections.
@@ -37,12 +40,33 @@ func (b *Bridge) Close() {
 	b.accepting.Wait()
 }
 
+// Retire frees the bridge's addresses, and leaves its connections to end by themselves or with the gateway.
+func (b *Bridge) Retire() {
+	for _, l := range b.listeners {
+		_ = l.Close()
+	}
+	go func() {
+		b.serving.Lock()
+		defer b.serving.Unlock()
+		b.cancel()
+	}()
+}
+
 func (g *Gateway) bridge(listeners []net.Listener, serve func(context.Context, client)) *Bridge {
 	ctx, cancel := context.WithCancel(g.ctx)
-	b := &Bridge{cancel: cancel}
+	b := &Bridge{cancel: cancel, listeners: listeners}
+	handle := func(c client) {
+		// This fails only once the bridge is retired.
+		if !b.serving.TryRLock() {
+			reset(c.conn)
+			return
+		}
+		defer b.serving.RUnlock()
+		serve(ctx, c)
+	}
 	for _, l := range listeners {
 		b.accepting.Go(func() {
-			if err := g.serveConns(ctx, l, func(c client) { serve(ctx, c) }); err != nil {
+			if err := g.serveConns(ctx, l, handle); err != nil && !errors.Is(err, net.ErrClosed) {
 				g.report(Event{Kind: Refused, Host: "connections to " + l.Addr().String(), Reason: err.Error()})
 			}
 		})

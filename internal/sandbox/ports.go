@@ -27,15 +27,10 @@ const (
 
 // bridge opens the ports and the socket that the user asked for. They close with the gateway.
 func (in *instance) bridge(ctx context.Context, g *gateway.Gateway) error {
-	for _, port := range in.Spec.HostPorts {
-		if _, err := g.HostPort(ctx, in.client, port); err != nil {
-			return err
-		}
-	}
-	for _, forward := range in.Spec.Forwards {
-		if _, err := g.Publish(ctx, in.client, forward); err != nil {
-			return err
-		}
+	in.ports = newPorts(ctx, in, g)
+	in.cleanups = append(in.cleanups, in.ports.close)
+	if err := in.ports.apply(in.Spec); err != nil {
+		return err
 	}
 	if in.Spec.SSHAgent == "" {
 		return nil

@@ -15,6 +15,11 @@ import (
 
 // Run runs one command in a fresh instance of a sandbox, and returns its exit status. Nothing outlives it.
 func Run(ctx context.Context, o Options, streams console.Streams) (int, error) {
+	hold, err := o.Box.Hold()
+	if err != nil {
+		return 0, err
+	}
+	defer hold.Close()
 	const exposed = "it can read your files and keys and reach any host, and an agent keeps its own prompts"
 	if o.Spec.Level == spec.None {
 		o.Notify("--level none: running with no sandbox; " + exposed)

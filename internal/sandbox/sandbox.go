@@ -63,7 +63,8 @@ type instance struct {
 	enclosure wall.Enclosure
 	client    *link.Client
 	network
-	plan plan
+	plan  plan
+	ports *ports
 	// beforeDestroy runs when the commands have been killed, while the guest is still there.
 	beforeDestroy []func()
 	// cancel ends the context of the start. It is called once no process is left.

@@ -45,6 +45,7 @@ type Spec struct {
 	// HostPorts are ports on the host's loopback that appear on the sandbox's.
 	HostPorts []uint16
 	Forwards  []Forward
+	Auto      Auto
 	// SSHAgent is the socket of the user's agent, if the sandbox may use it.
 	SSHAgent string
 
@@ -57,6 +58,8 @@ type Spec struct {
 	OnCreate, OnUp []string
 	// Timeout ends a command that runs longer. Zero means no limit.
 	Timeout time.Duration
+	// IdleTimeout stops a lasting sandbox in which nothing has happened for so long. Zero means never.
+	IdleTimeout time.Duration
 }
 
 // Level is how much of a wall there is.
@@ -89,6 +92,16 @@ const (
 type Forward struct {
 	Host, Guest uint16
 }
+
+// Auto says whether each server that listens inside is published.
+type Auto uint8
+
+// The zero Auto says nothing, so an agent that has come before decides.
+const (
+	AutoByAgent Auto = iota + 1 // nothing is set, and this Spec is an agent's
+	AutoOn
+	AutoOff
+)
 
 // Limits bound all of a sandbox's commands together. Zero means no limit.
 type Limits struct {

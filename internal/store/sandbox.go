@@ -20,6 +20,8 @@ import (
 const (
 	recordFile  = "record.json"
 	maxNameStem = 32
+	// HomeName is the name of the private home in a sandbox's directory.
+	HomeName = "home"
 	// DefaultNamespace holds the sandboxes that name no other.
 	DefaultNamespace = "default"
 )
@@ -64,6 +66,8 @@ type Record struct {
 	Primary bool `json:"primary,omitempty"`
 	// Rules holds the edits of `paddock net`.
 	Rules []modfile.Entry `json:"rules,omitempty"`
+	// Forwards holds those of `paddock forward`: each HOST:GUEST, auto or no-auto.
+	Forwards []string `json:"forwards,omitempty"`
 
 	Wanted   Wanted   `json:"wanted,omitzero"`
 	Observed Observed `json:"observed,omitzero"`
@@ -121,7 +125,7 @@ func (s Store) Sandbox(id ID, workspace string, primary bool) (Sandbox, error) {
 	if err := os.MkdirAll(box.Home(), 0o700); err != nil {
 		return Sandbox{}, hint.With(fmt.Errorf("making the sandbox's home: %w", err), homeHint)
 	}
-	return box, nil
+	return box, s.bringBack(box)
 }
 
 // Sandboxes returns every sandbox that can be opened, and an error for each that cannot.
@@ -148,7 +152,7 @@ func (s Store) Sandboxes() (boxes []Sandbox, errs []error) {
 func (b *Sandbox) Update(change func(*Record) error) error {
 	return records().update(b.path(), func(r *Record, exists bool) error {
 		if !exists {
-			return hint.With(fmt.Errorf("the sandbox %s: %w", b.ID, fs.ErrNotExist), "it was removed just now; run the command again")
+			return b.removed()
 		}
 		err := change(r)
 		if err == nil {
@@ -161,7 +165,7 @@ func (b *Sandbox) Update(change func(*Record) error) error {
 func (b Sandbox) path() string { return filepath.Join(b.Dir, recordFile) }
 
 // Home is the sandbox's private home. The sandbox can write it, so all in it is hostile.
-func (b Sandbox) Home() string { return filepath.Join(b.Dir, "home") }
+func (b Sandbox) Home() string { return filepath.Join(b.Dir, HomeName) }
 
 // StandIn returns what the variable of a secret holds inside.
 func (b Sandbox) StandIn(name string) string {

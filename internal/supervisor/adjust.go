@@ -4,4 +4,18 @@ import "github.com/paddock-sandbox/paddock/internal/spec"
 
 // adjust follows the ports and the idle timeout of a Spec: at the start, and after each join and reload.
 // It needs the change lock.
-func (s *server) adjust(*spec.Spec) error { return nil }
+func (s *server) adjust(wanted *spec.Spec) error {
+	live, err := s.running()
+	if err != nil {
+		return err
+	}
+	if err := live.ApplyPorts(wanted); err != nil {
+		return err
+	}
+	if s.idleTimeout == nil {
+		s.idleTimeout = make(latest, 1)
+		go s.parkWhenIdle(live, s.idleTimeout)
+	}
+	s.idleTimeout.set(wanted.IdleTimeout)
+	return nil
+}

@@ -41,6 +41,8 @@ const (
 	opResume operation = "resume"
 	opReload operation = "reload"
 	opStatus operation = "status"
+	// opStop is for a sandbox whose record is damaged. Any other is stopped by a signal.
+	opStop operation = "stop"
 	// These concern a session, and come on connections of their own, so that they never wait behind keys.
 	opSignal operation = "signal"
 	opResize operation = "resize"

@@ -46,7 +46,8 @@ type server struct {
 	// change is held while the sandbox starts, changes or stops, and guards shape.
 	change sync.Mutex
 	shape
-	hooks hooks
+	hooks       hooks
+	idleTimeout latest
 
 	mu       sync.Mutex
 	state    State
@@ -185,11 +186,16 @@ func (s *server) perform(c *conn, req request, files []*os.File) (final message,
 	switch req.Op {
 	case opUp:
 		return s.up(c, req.Use)
+	case opStop:
+		go s.stop(byRequest)
+		return final, nil
 	case opAttach:
+		s.touch()
 		return s.attach(c, req)
 	case opSignal, opResize:
 		return final, s.control(req)
 	case opPause, opResume:
+		s.touch()
 		return final, s.pause(req.Op == opPause)
 	case opReload:
 		final.Notes, err = s.reload(req.Use)

@@ -50,7 +50,7 @@ func (s *server) inspect(status *Status) {
 	}
 	usage, _ := s.usage(live)
 	status.Memory, status.Processes = usage.Memory, usage.Processes
-	for _, f := range s.first.Forwards {
-		status.Forwards = append(status.Forwards, Forward{Host: f.Host, Guest: f.Guest})
+	for _, f := range live.Published() {
+		status.Forwards = append(status.Forwards, Forward{f.Host, f.Guest, f.Auto})
 	}
 }

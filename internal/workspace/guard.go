@@ -83,13 +83,7 @@ func (g *Guard) open(ctx context.Context) (Plan, error) {
 	alone := flock(g.running, unix.LOCK_EX|unix.LOCK_NB) == nil
 	var swept []string
 	if unswept && alone {
-		crashed := &Guard{Workspace: g.Workspace, host: g.host, stateDir: g.stateDir, running: g.running, base: before}
-		crashed.Guards = before.guards
-		err := crashed.sweep(false, true)
-		if swept = crashed.summary(); len(swept) > 0 {
-			swept = slices.Insert(swept, 0, "the last run here did not end cleanly")
-		}
-		if err != nil {
+		if swept, err = g.sweepCrashed(before); err != nil {
 			return Plan{Notices: swept}, err
 		}
 	}
@@ -113,6 +107,17 @@ func (g *Guard) open(ctx context.Context) (Plan, error) {
 		g.base = before
 	}
 	return plan, errors.Join(flock(g.running, unix.LOCK_SH), g.base.save(g.stateDir))
+}
+
+// sweepCrashed sweeps by the baseline that another run has left.
+func (g *Guard) sweepCrashed(before baseline) (swept []string, _ error) {
+	crashed := &Guard{Workspace: g.Workspace, host: g.host, stateDir: g.stateDir, running: g.running, base: before}
+	crashed.Guards = before.guards
+	err := crashed.sweep(false, true)
+	if swept = crashed.summary(); len(swept) > 0 {
+		swept = slices.Insert(swept, 0, "the last run here did not end cleanly")
+	}
+	return swept, err
 }
 
 // Report sweeps the workspace while the sandbox goes on, and returns the lines that no earlier call has, already escaped.

@@ -22,6 +22,8 @@ const (
 	MaxItems = 1000
 	// AsidePrefix starts the name of content that stays in the workspace.
 	AsidePrefix = ".paddock-quarantine-"
+	// DirName is the name of the quarantine in a state directory.
+	DirName = "quarantine"
 
 	recordFile  = "record"
 	contentFile = "content"
@@ -33,7 +35,7 @@ const (
 type Store struct{ dir string }
 
 // In returns the quarantine in a sandbox's state directory.
-func In(stateDir string) Store { return Store{filepath.Join(stateDir, "quarantine")} }
+func In(stateDir string) Store { return Store{filepath.Join(stateDir, DirName)} }
 
 // An Item is one version of one path.
 type Item struct {

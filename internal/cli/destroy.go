@@ -1,0 +1,18 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/paddock-sandbox/paddock/internal/supervisor"
+)
+
+func destroyCommand() *cobra.Command {
+	d := &supervisor.Destruction{Notify: notify}
+	cmd := lifeCommand("destroy", "Remove the sandbox with its home and its log; the project and the conversations stay", &d.Name, func(_ *cobra.Command, p place) error {
+		d.Host, d.Store, d.Dir = p.host, p.store, p.dir
+		return d.Do()
+	})
+	addSandboxName(cmd, &d.Name)
+	cmd.Flags().BoolVar(&d.Purge, "purge", false, "remove the agents' conversations and memory, and what is in quarantine, too")
+	return cmd
+}

@@ -1,0 +1,193 @@
+package supervisor
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/agent"
+	"github.com/paddock-sandbox/paddock/internal/config"
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/workspace"
+	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
+)
+
+// A Destruction removes a sandbox, but never its workspace.
+type Destruction struct {
+	Host  host.Host
+	Store store.Store
+	// Dir is where the user is, and Name the sandbox, or empty for that directory's own.
+	Dir, Name string
+	// Purge removes the conversations and the quarantine too.
+	Purge bool
+	// Notify shows the user escaped lines.
+	Notify func(string)
+}
+
+func (d Destruction) say(format string, args ...any) {
+	d.Notify(text.Escape(fmt.Sprintf(format, args...)))
+}
+
+// Do can be run again after any interruption.
+func (d Destruction) Do() error {
+	id, here, err := d.identify()
+	if err != nil {
+		return err
+	}
+	box, err := d.Store.Find(id)
+	if errors.Is(err, store.ErrNewer) {
+		return err
+	}
+	root := string(box.Record.Workspace)
+	if root == "" && (d.Name == "" || here != "" && id.Name == store.NameFor(here)) {
+		root = here
+	}
+	// Without a record there may still be a home.
+	if _, absent := os.Lstat(box.Dir); errors.Is(absent, fs.ErrNotExist) {
+		return d.finish(id, d.Store.Kept(cmp.Or(root, here), id))
+	}
+	// What belongs to no known workspace is given to none.
+	kept := d.Store.Kept(cmp.Or(root, rand.Text()), id)
+	if err := d.retire(box, root, kept, err != nil); err != nil {
+		return err
+	}
+	if _, err := d.Store.EmptyTrash(id); err != nil {
+		return unfinished(id, err)
+	}
+	d.say("%s is destroyed; its workspace stays", id)
+	d.tellKept(kept, root != "")
+	return nil
+}
+
+// identify returns the sandbox's name, even if its record is damaged, and the workspace that the user is in, if any.
+func (d Destruction) identify() (store.ID, string, error) {
+	if d.Name != "" {
+		here, _ := workspace.Find(d.Host, d.Dir) // a named sandbox can be destroyed from anywhere
+		id, err := store.ParseID(d.Name)
+		return id, here.Root, err
+	}
+	who, err := config.Identify(d.Host, d.Store, d.Dir, "")
+	if who.ID != (store.ID{}) {
+		err = nil
+	}
+	return who.ID, who.Workspace.Root, err
+}
+
+func unfinished(id store.ID, cause error) error {
+	return hint.With(fmt.Errorf("destroying %s: %s", id, text.Escape(cause.Error())), "mend that, and run the command again")
+}
+
+// finish deals with what an earlier destruction left.
+func (d Destruction) finish(id store.ID, kept string) error {
+	trashed, err := d.Store.EmptyTrash(id)
+	purged := false
+	if d.Purge && err == nil {
+		purged, err = d.Store.Discard(kept)
+	}
+	switch others := d.Store.KeptAnywhere(id); {
+	case err != nil:
+		return unfinished(id, err)
+	case purged:
+		d.say("removed what was kept of %s", id)
+	case trashed || exists(kept):
+		d.say("%s is destroyed; its workspace stays", id)
+		d.tellKept(kept, true)
+	case len(others) > 0:
+		return hint.With(fmt.Errorf("there is no sandbox %s, and what was kept of one belongs to another workspace", id),
+			"run paddock destroy --purge "+id.String()+" there, or remove "+text.Quote(others[0]))
+	default:
+		return hint.With(fmt.Errorf("there is no sandbox %s", id), "paddock list shows them all")
+	}
+	return nil
+}
+
+// retire stops the sandbox and takes it away. It holds both locks, so that nothing starts meanwhile.
+func (d Destruction) retire(box store.Sandbox, root, kept string, damaged bool) error {
+	claim, err := box.Claim()
+	if err != nil {
+		return err
+	}
+	defer claim.Close()
+	c := Client{Store: d.Store, Box: box, Notify: d.Notify}
+	if damaged {
+		// No record says which process to signal.
+		_, _ = c.ask(request{Op: opStop})
+		for began := time.Now(); held(box) && time.Since(began) < turnPatience; {
+			time.Sleep(pollInterval)
+		}
+	}
+	lock, _, err := c.halt()
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+
+	before, _ := quarantine.In(box.Dir).List()
+	if err := d.sweep(box, root); err != nil {
+		return err
+	}
+	after, err := quarantine.In(box.Dir).List()
+	var patterns []string
+	// What this very sweep took may be the user's, who has had no chance to look at it.
+	if err != nil || len(after) > len(before) || len(after) > 0 && !d.Purge {
+		patterns = append(patterns, quarantine.DirName)
+	}
+	if !d.Purge {
+		for _, pattern := range agent.Conversations() {
+			patterns = append(patterns, store.HomeName+"/"+pattern)
+		}
+	} else if _, err := d.Store.Discard(kept); err != nil {
+		return unfinished(box.ID, err)
+	}
+	if err := d.Store.Retire(box, patterns, kept); err != nil {
+		return unfinished(box.ID, err)
+	}
+	return nil
+}
+
+// sweep takes out of the workspace what a run planted before it crashed. No later start would know of it.
+func (d Destruction) sweep(box store.Sandbox, root string) error {
+	switch {
+	case !workspace.Unswept(box.Dir):
+		return nil
+	case root == "":
+		d.say("its last run did not end cleanly, and its record names no workspace to sweep: check the git hooks and the agents' settings there")
+		return nil
+	case !exists(root):
+		return nil
+	}
+	w, err := workspace.Find(d.Host, root)
+	if err != nil || w.Root != root {
+		w = workspace.Workspace{Root: root, Dir: root}
+	}
+	d.Host.Untrusted = append([]string{root, d.Store.State}, w.GitDirs...)
+	reports, err := w.SweepUp(d.Host, box.Dir)
+	for _, line := range reports {
+		d.Notify(line)
+	}
+	return err
+}
+
+func (d Destruction) tellKept(kept string, returns bool) {
+	for _, part := range [][2]string{{store.HomeName, "the agents' conversations and memory"}, {quarantine.DirName, "what was in quarantine"}} {
+		if dir := filepath.Join(kept, part[0]); exists(dir) {
+			d.say("kept %s in %s", part[1], dir)
+		}
+	}
+	if returns && exists(kept) {
+		d.say("the next sandbox of that name in that workspace has them back; paddock destroy --purge there removes them")
+	}
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}

@@ -1,0 +1,126 @@
+package supervisor
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/sandbox"
+	"github.com/paddock-sandbox/paddock/internal/text"
+)
+
+const (
+	// A sandbox is looked at looksPerTimeout times in a timeout, and at least once in maxLookPause.
+	looksPerTimeout = 4
+	maxLookPause    = 30 * time.Second
+	// idleCPUPercent, of one core, is above what an agent at its prompt or a development server burns.
+	idleCPUPercent = 5
+	// maxJobWait is how long a job that only waits counts as work. Some never end, such as an editor or a language server.
+	maxJobWait = time.Hour
+)
+
+// latest carries a timeout from one sender to one receiver, who gets only the last.
+type latest chan time.Duration
+
+func (l latest) set(timeout time.Duration) {
+	select {
+	case <-l:
+	default:
+	}
+	l <- timeout
+}
+
+// A look is what was seen of a sandbox's activity at one time.
+type look struct {
+	at time.Time
+	link.Usage
+	traffic uint64
+	// busy is set for work that shows in no counter.
+	busy bool
+}
+
+// workSince reports whether anything was done between an earlier look and this one.
+func (l look) workSince(earlier look) bool {
+	return l.busy || earlier.busy || l.traffic != earlier.traffic || l.Turnover != earlier.Turnover ||
+		l.CPU-earlier.CPU > l.at.Sub(earlier.at)/100*idleCPUPercent
+}
+
+func (s *server) look(live *sandbox.Live) look {
+	usage, answered := s.usage(live)
+	traffic, inFlight := live.Traffic()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return look{time.Now(), usage, traffic, !answered || inFlight > 0 || usage.Job > 0 && usage.Job < maxJobWait || !s.unattended()}
+}
+
+// parkWhenIdle stops the sandbox once nothing has happened for a whole timeout. With zero it waits for another.
+func (s *server) parkWhenIdle(live *sandbox.Live, timeouts latest) {
+	var timeout time.Duration
+	var last look
+	var worked time.Time
+	ticker := time.NewTicker(maxLookPause)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-s.stopped:
+			return
+		case wanted := <-timeouts:
+			if wanted == 0 {
+				ticker.Stop()
+			} else if wanted != timeout {
+				ticker.Reset(min(wanted/looksPerTimeout, maxLookPause))
+				last = look{busy: true}
+			}
+			timeout = wanted
+			continue
+		case <-ticker.C:
+		}
+		now := s.look(live)
+		if now.workSince(last) {
+			worked = now.at
+		}
+		if last = now; timeout > 0 && now.at.Sub(worked) >= timeout {
+			s.stopIf(parked, func() bool { return len(timeouts) == 0 && s.mayPark(timeout) })
+		}
+	}
+}
+
+// unattended reports whether all that uses the sandbox is detached sessions. It needs the lock that users enter by.
+func (s *server) unattended() bool {
+	if s.state != Running || s.users != len(s.sessions) || !s.hooks.mu.TryLock() {
+		return false
+	}
+	defer s.hooks.mu.Unlock()
+	for _, se := range s.sessions {
+		if se.screen == nil || se.attached() {
+			return false
+		}
+	}
+	return true
+}
+
+// mayPark has the last word, under that same lock. If it says yes, it has left word of the sessions that will end.
+func (s *server) mayPark(timeout time.Duration) bool {
+	if !s.unattended() || time.Since(s.lastUse) < timeout {
+		return false
+	}
+	var notes []string
+	for _, se := range s.sessions {
+		se.mu.Lock()
+		quiet := time.Since(se.active)
+		se.mu.Unlock()
+		if quiet < timeout {
+			return false
+		}
+		notes = append(notes, fmt.Sprintf("%s was ended when the sandbox had been idle for %v; --idle-timeout changes that", text.Escape(se.title), timeout))
+	}
+	s.leaveNotes(notes)
+	return true
+}
+
+// touch puts off the parking for a request that does not count as a user.
+func (s *server) touch() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lastUse = time.Now()
+}
