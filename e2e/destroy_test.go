@@ -8,8 +8,6 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/lab"
 )
 
-const stateDir = "~/.local/state/paddock"
-
 func TestDestroyKeepsConversationsForItsWorkspace(t *testing.T) {
 	t.Parallel()
 	l := lab.NewOrdinary(t)
@@ -21,7 +19,7 @@ func TestDestroyKeepsConversationsForItsWorkspace(t *testing.T) {
 		touch .claude/projects/p/talk .gemini/tmp/p/chats/talk .gemini/tmp/bin/rg .claude/settings.json .claude/.credentials.json go/pkg/closed/f
 		ln -s "$HOME/outside" .codex; ln -s "$HOME/outside" go/pkg/link; ln -s "$OLDPWD" project
 		chmod 0 go/pkg/closed .claude/projects .claude; chmod 555 go/pkg`).OK()
-	mentions(t, l.Paddock("destroy", "box").Stderr, "box is destroyed", "conversations and memory in "+l.Path(stateDir+"/kept/"))
+	mentions(t, l.Paddock("destroy", "box").Stderr, "box is destroyed", "conversations and memory in "+l.Path(stateDir+"kept/"))
 	if left := l.Sh(`cd "$1"; find sandboxes trash -mindepth 2`, l.Path(stateDir)).OK(); left != "" || !l.Exists("main.go") || !l.Exists("~/outside/sessions/mine") {
 		t.Errorf("left: %s\n%s", left, l.Sh("find . ~/outside"))
 	}
@@ -38,15 +36,15 @@ func TestDestroyKeepsConversationsForItsWorkspace(t *testing.T) {
 		t.Errorf("the next sandbox has:\n%s", got)
 	}
 
-	l.WriteFile(stateDir+"/sandboxes/default/box/record.json", `{"version": 99}`)
+	l.WriteFile(stateDir+"sandboxes/default/box/record.json", `{"version": 99}`)
 	mentions(t, l.Paddock("destroy", "box").Stderr, "newer paddock")
-	l.WriteFile(stateDir+"/sandboxes/default/box/record.json", `{"version": 1, "workspace": "`+l.Project+`"}`)
+	l.WriteFile(stateDir+"sandboxes/default/box/record.json", `{"version": 1, "workspace": "`+l.Project+`"}`)
 	l.Paddock("destroy", "box").OK()
 	// This is what a kill during the removal leaves.
-	l.WriteFile(stateDir+"/trash/default/box/x/home/f", "")
+	l.WriteFile(stateDir+"trash/default/box/x/home/f", "")
 	mentions(t, l.Paddock("destroy", "box", "--purge").Stderr, "removed what was kept")
 	mentions(t, l.Paddock("destroy", "box").Stderr, "there is no sandbox box")
-	if got := home("."); got != "" || l.Exists(stateDir+"/trash/default") {
+	if got := home("."); got != "" || l.Exists(stateDir+"trash/default") {
 		t.Errorf("after the purge there is %s", got)
 	}
 

@@ -36,11 +36,11 @@ func TestOnlyAnIdleSandboxParks(t *testing.T) {
 			l.Serve("slow.example.com", http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(2500 * time.Millisecond) }))
 			l.WriteFile("work", "echo ready-$((1+1))\n"+work)
 			term := l.Terminal()
-			term.Type("paddock shell --allow slow.example.com --idle-timeout 1s -- work")
+			term.Type("KEY=made-up-key paddock shell --secret KEY@slow.example.com --idle-timeout 1s -- work")
 			term.WaitFor("ready-2")
 			term.Close()
 			if awaitParking(l); !l.Exists("done") {
-				t.Error("it was parked at work")
+				t.Errorf("it was parked at work:\n%s", l.Paddock("log").OK())
 			}
 			mentions(t, l.Paddock("status").Stderr, "shell was ended", "idle for 1s")
 		})

@@ -28,7 +28,7 @@ type sample struct {
 	reapedFaults int64
 	started      time.Duration // since the boot
 	memory       int64
-	zombie       bool
+	state        string
 }
 
 func sampleOf(pid int) (s sample, ok bool) {
@@ -46,7 +46,7 @@ func sampleOf(pid int) (s sample, ok bool) {
 	}
 	at := func(n int) int64 { return number(fields[n-first]) }
 	return sample{
-		parent: int(at(4)), group: int(at(5)), reapedFaults: at(11), zombie: string(fields[stateField]) == "Z",
+		parent: int(at(4)), group: int(at(5)), reapedFaults: at(11), state: string(fields[stateField]),
 		own: time.Duration(at(14)+at(15)) * tick, reaped: time.Duration(at(16)+at(17)) * tick, started: time.Duration(at(22)) * tick,
 		memory: (number(pages[1]) - number(pages[2])) * int64(os.Getpagesize()),
 	}, true
@@ -66,6 +66,9 @@ func (g *guest) Usage() (link.Usage, error) {
 			all[pid] = s
 			u.CPU += s.own + s.reaped
 			u.Memory += s.memory
+			if s.state == "R" || s.state == "D" {
+				u.Running++
+			}
 			u.Turnover += uint64(s.reapedFaults) + uint64(pid)<<32
 		}
 	}
@@ -103,7 +106,7 @@ func (g *guest) youngestJob(all map[int]sample) (started time.Duration, found bo
 	for _, command := range commands {
 		for _, pid := range family(command) {
 			s := all[pid]
-			if s.group != all[command].group && s.group != all[s.parent].group && !s.zombie && s.started >= started && !serves(family(pid), servers) {
+			if s.group != all[command].group && s.group != all[s.parent].group && s.state != "Z" && s.started >= started && !serves(family(pid), servers) {
 				started, found = s.started, true
 			}
 		}

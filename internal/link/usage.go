@@ -16,6 +16,8 @@ type Usage struct {
 	// Memory is what the processes hold beyond mapped files, in bytes.
 	Memory    int64 `json:"memory"`
 	Processes int   `json:"processes"`
+	// Running counts the processes that are on a CPU, or wait for one or for a disk.
+	Running int `json:"running"`
 	// Turnover changes when a process starts or ends. The last process id would change with each thread too.
 	Turnover uint64 `json:"turnover"`
 	// Job is the age of the youngest job, or zero without one. A job is a process group that a

@@ -15,6 +15,8 @@ const (
 	maxLookPause    = 30 * time.Second
 	// idleCPUPercent, of one core, is above what an agent at its prompt or a development server burns.
 	idleCPUPercent = 5
+	// trafficLag is how long the gateway can take to count the next bytes of a connection.
+	trafficLag = time.Second
 	// maxJobWait is how long a job that only waits counts as work. Some never end, such as an editor or a language server.
 	maxJobWait = time.Hour
 )
@@ -39,9 +41,10 @@ type look struct {
 	busy bool
 }
 
-// workSince reports whether anything was done between an earlier look and this one.
+// workSince reports whether any process did something between an earlier look and this one.
 func (l look) workSince(earlier look) bool {
-	return l.busy || earlier.busy || l.traffic != earlier.traffic || l.Turnover != earlier.Turnover ||
+	return l.busy || earlier.busy || l.Turnover != earlier.Turnover ||
+		l.Running > 0 && earlier.Running > 0 || // on a busy machine, work may get little time
 		l.CPU-earlier.CPU > l.at.Sub(earlier.at)/100*idleCPUPercent
 }
 
@@ -69,14 +72,16 @@ func (s *server) parkWhenIdle(live *sandbox.Live, timeouts latest) {
 				ticker.Stop()
 			} else if wanted != timeout {
 				ticker.Reset(min(wanted/looksPerTimeout, maxLookPause))
-				last = look{busy: true}
+				last.busy = true
 			}
 			timeout = wanted
 			continue
 		case <-ticker.C:
 		}
 		now := s.look(live)
-		if now.workSince(last) {
+		if now.traffic != last.traffic {
+			worked = now.at.Add(trafficLag)
+		} else if now.workSince(last) && now.at.After(worked) {
 			worked = now.at
 		}
 		if last = now; timeout > 0 && now.at.Sub(worked) >= timeout {
