@@ -26,8 +26,9 @@ const (
 	Renew      Kind = "renew" // of a secret
 	Guard      Kind = "guard"
 	Rules      Kind = "rules"
-	Lost       Kind = "lost"   // Count events could not be written
-	Repair     Kind = "repair" // of the log itself
+	Approval   Kind = "approval" // what became of a held connection
+	Lost       Kind = "lost"     // Count events could not be written
+	Repair     Kind = "repair"   // of the log itself
 )
 
 // Verdict says what became of traffic.

@@ -26,6 +26,7 @@ func (a *app) addVerbs(root *cobra.Command) {
 		destroyCommand(),
 		listCommand(),
 		statusCommand(),
+		watchCommand(),
 	)
 
 	group("Review a run:",

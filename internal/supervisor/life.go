@@ -165,6 +165,7 @@ func (s *server) start(o sandbox.Options) error {
 		return notRunning(s.box.ID)
 	}
 	o.Notify = func(note string) { s.leaveNotes([]string{note}) }
+	o.Ask = s.approvals.ask
 	live, notes, err := sandbox.Start(ctx, o)
 	s.announce(notes...)
 	if err != nil {

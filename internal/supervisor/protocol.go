@@ -41,6 +41,8 @@ const (
 	opResume operation = "resume"
 	opReload operation = "reload"
 	opStatus operation = "status"
+	opWatch  operation = "watch"
+	opAnswer operation = "answer"
 	// opStop is for a sandbox whose record is damaged. Any other is stopped by a signal.
 	opStop operation = "stop"
 	// These concern a session, and come on connections of their own, so that they never wait behind keys.
@@ -84,6 +86,8 @@ type request struct {
 	Size    link.Size
 	// Detailed asks for the parts of a Status that take a look inside.
 	Detailed bool
+	Question uint64
+	Answer   Answer
 }
 
 // A message goes from the supervisor to a client. The one that is Done is the last.
@@ -97,6 +101,8 @@ type message struct {
 	Output  []byte
 	Modes   *link.Modes
 	Stopped bool
+	// Questions are all that are open, for a watcher.
+	Questions []Question
 
 	Done    bool
 	Exit    int

@@ -49,6 +49,8 @@ type server struct {
 	hooks       hooks
 	idleTimeout latest
 
+	approvals *approvals
+
 	mu       sync.Mutex
 	state    State
 	since    time.Time
@@ -85,6 +87,7 @@ func supervise(args []string) error {
 		ctx: context.Background(), state: Stopped, audience: map[*conn]bool{}, stopped: make(chan struct{}),
 		looking: make(chan struct{}, 1),
 	}
+	s.approvals = newApprovals(s.watchAnnounced, s.recordApproval)
 	id, err := store.ParseID(args[0])
 	if err != nil {
 		return err
@@ -200,6 +203,10 @@ func (s *server) perform(c *conn, req request, files []*os.File) (final message,
 	case opReload:
 		final.Notes, err = s.reload(req.Use)
 		return final, err
+	case opWatch:
+		return final, s.watch(c)
+	case opAnswer:
+		return final, s.answer(c, req)
 	case opStatus:
 		final.Status = new(s.status(req.Detailed))
 		return final, nil

@@ -1,0 +1,21 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/paddock-sandbox/paddock/internal/watch"
+)
+
+func watchCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "watch", Short: "Show all sandboxes and their traffic, and decide on connections that no rule covers",
+		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			p, err := here()
+			if err != nil {
+				return err
+			}
+			return watch.Run(cmd.Context(), p.host, p.store)
+		},
+	}
+}
