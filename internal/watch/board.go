@@ -131,6 +131,8 @@ func (b *board) press(p press) (q question, answer supervisor.Answer, quit bool)
 	for _, c := range choices() {
 		if armed && p.keys == c.key {
 			return b.questions[0], c.answer, false
+		} else if p.keys == c.key && b.shown != 0 {
+			b.say(yellow.of("Too soon: a key answers when it has its brackets, after a quiet second."), p.at)
 		}
 	}
 	return question{}, "", p.keys == "q" || strings.Contains(p.keys, "\x03")

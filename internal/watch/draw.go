@@ -99,7 +99,7 @@ func (b *board) table(columns, most int, now time.Time) (lines []line) {
 	for _, r := range shown {
 		grid = append(grid, b.cellsOf(r, now))
 	}
-	lines = make([]line, len(grid))
+	lines = slices.Repeat([]line{nil}, len(grid))
 	// A column that finds no room is left out, with those after it.
 	for column, limit := range []int{maxName + 2, 24, 8, max(11, columns/6), beats, max(14, columns/6), columns} {
 		used, wide := lines[0].width(), 0
@@ -137,7 +137,7 @@ func (b *board) cellsOf(r *row, now time.Time) []line {
 	if s.Memory > 0 {
 		memory = plain.of(fmt.Sprintf("%7s", size(s.Memory)))
 	}
-	if r.active() || len(r.entries) > 0 && now.Sub(r.entries[len(r.entries)-1].at) < beats*beatSeconds*time.Second {
+	if r.active() || r.pulse.beating(now) {
 		pulse = r.pulse.draw(now)
 	}
 	var titles []string

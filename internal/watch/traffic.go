@@ -41,7 +41,7 @@ func entryOf(sandbox string, e audit.Event) entry {
 	case e.Verdict == audit.Failed, e.Kind == audit.Guard:
 		n.style = yellow
 	case e.Kind == audit.Connection:
-		n.style, n.opened, n.note = green, fmt.Sprint(e.Host, ":", e.Port), e.Layer
+		n.style, n.opened = green, fmt.Sprint(e.Host, ":", e.Port)
 	case e.Verdict == audit.Allowed:
 		n.style = cyan
 	case e.Kind == audit.Approval, e.Kind == audit.Rules:
@@ -109,7 +109,10 @@ func (n entry) draw(nameWidth, columns int, now time.Time) line {
 	if n.sent+n.received > 0 {
 		right = faint.of(fmt.Sprintf(" ↑ %7s  ↓ %7s", size(n.sent), size(n.received)))
 	}
-	return spread(join(left, faint.of("  "+n.note)), right, columns, plain, " ")
+	if n.note != "" {
+		left = join(left, faint.of("  "+n.note))
+	}
+	return spread(left, right, columns, plain, " ")
 }
 
 func size(bytes int64) string {
@@ -140,6 +143,10 @@ func (p *pulse) add(at time.Time, count int64, refused bool) {
 	if b.number == number {
 		b.count, b.refused = b.count+count, b.refused || refused
 	}
+}
+
+func (p *pulse) beating(now time.Time) bool {
+	return slices.ContainsFunc(p[:], func(b beat) bool { return b.number > now.Unix()/beatSeconds-beats })
 }
 
 // draw gives a bar for each beat, which is a step higher for twice as many.

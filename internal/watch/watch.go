@@ -90,7 +90,7 @@ func (w *watcher) loop(ctx context.Context, signals <-chan os.Signal) error {
 			if err := w.terminal.enter(); err != nil {
 				return err
 			}
-			b.shown = 0
+			b.calm = time.Now()
 		case p, open := <-presses:
 			if !open {
 				return nil
@@ -104,7 +104,7 @@ func (w *watcher) loop(ctx context.Context, signals <-chan os.Signal) error {
 		}
 		drawn, stale = time.Now(), false
 		lines, visible := b.draw(w.terminal.columns, w.terminal.rows, drawn)
-		ring := visible != 0 && visible != b.shown && drawn.Sub(rung) > bellPause
+		ring := visible != 0 && b.shown == 0 && drawn.Sub(rung) > bellPause
 		if ring {
 			rung = drawn
 		}
