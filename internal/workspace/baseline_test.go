@@ -1,9 +1,13 @@
 package workspace
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -67,4 +71,66 @@ func BenchmarkGuard(b *testing.B) {
 			}
 		}
 	})
+}
+
+// BenchmarkLargeTree is a whole run, in trees of 300,000 files: one of 3,000 directories, and one of 10,000.
+func BenchmarkLargeTree(b *testing.B) {
+	for _, shape := range [][]int{{30, 100, 100}, {10, 10, 10, 10, 30}} {
+		w := newWorld(b)
+		fill(b, w.host.Home+"/p", shape)
+		for _, creates := range []bool{false, true} {
+			b.Run(fmt.Sprint(shape, " creates=", creates), func(b *testing.B) {
+				for b.Loop() {
+					box := &holdingSandbox{}
+					g := w.watch(w.find("."), box)
+					if creates {
+						if err := errors.Join(os.WriteFile(g.Root+"/new", nil, 0o600), os.Remove(g.Root+"/new")); err != nil {
+							b.Fatal(err)
+						}
+					}
+					g.Stop(true)
+					if _, err := g.Close(); err != nil {
+						b.Fatal(err)
+					}
+					b.StopTimer()
+					syscall.Close(box.fd)
+					b.StartTimer()
+				}
+			})
+		}
+	}
+}
+
+// holdingSandbox keeps the watch open as the guest does, which spares the exit its slow last close.
+type holdingSandbox struct {
+	noSandbox
+	fd int
+}
+
+func (s *holdingSandbox) Hold(_ context.Context, file *os.File) error {
+	conn, err := file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return conn.Control(func(fd uintptr) { s.fd, _ = syscall.Dup(int(fd)) })
+}
+
+// fill makes as many directories at each level as shape says, and as many files in the last.
+func fill(b *testing.B, dir string, shape []int) {
+	for i := range shape[0] {
+		path := fmt.Sprint(dir, "/name", i)
+		var err error
+		switch {
+		case len(shape) > 1:
+			err = os.Mkdir(path, 0o700)
+			fill(b, path, shape[1:])
+		case i == 0:
+			err = os.WriteFile(path, nil, 0o600)
+		default:
+			err = os.Link(dir+"/name0", path)
+		}
+		if err != nil {
+			b.Fatal(err)
+		}
+	}
 }

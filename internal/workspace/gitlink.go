@@ -79,7 +79,7 @@ func (p *planner) readNames(index string, all bool) (names []string, err error) 
 	}
 	defer f.Close()
 	cache, stamp := "", ""
-	if info, err := f.Stat(); err == nil && size > largeIndex && !all && settled(info) {
+	if info, err := f.Stat(); err == nil && size > largeIndex && !all && settled(changeTime(info)) {
 		cache = filepath.Join(p.stateDir, fmt.Sprint(gitlinkCache, sha256.Sum256([]byte(index))[0]%cacheSlots))
 		stamp = fmt.Sprint(host.Stamp(index, info), changeTime(info).UnixNano(), "\x00")
 		data, _ := os.ReadFile(cache)

@@ -216,6 +216,9 @@ func (g *Guard) sweep(quiet, last bool) error {
 func (g *Guard) survey(final bool, look func(*planner)) (*planner, error) {
 	p := g.newPlanner(g.host, g.stateDir)
 	defer p.close()
+	if g.first != nil {
+		p.listings = g.first.listings
+	}
 	if p.run, p.final = g, final; p.err == nil {
 		look(p)
 	}

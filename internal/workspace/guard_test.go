@@ -61,6 +61,30 @@ func TestReportTellsEachThingOnce(t *testing.T) {
 	}
 }
 
+func TestRememberedListingsHideNothing(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sh("mkdir -p $(seq -f %g/x 80); touch 70/x/.env")
+	w.settle("70/x")
+	w.want(w.plan("."), layout.Mask, "70/x/.env")
+	// With no watch, only the sweep can find this.
+	plan, err := w.find(".").Guard(t.Context(), w.host, w.state)
+	if err != nil {
+		t.Fatal(err)
+	}
+	w.sh("touch -r 40/x time; touch 40/x/.envrc; touch -r time 40/x")
+	if got, err := plan.Guard.Close(); err != nil || len(got) != 1 || !strings.Contains(got[0], "40/x/.envrc appeared") {
+		t.Errorf("%q, %v", got, err)
+	}
+}
+
+// settle waits until a path is old enough to be remembered.
+func (w *world) settle(name string) {
+	if info, err := os.Stat(w.host.Home + "/p/" + name); err == nil {
+		time.Sleep(time.Until(changeTime(info).Add(2*clockSlack + time.Millisecond)))
+	}
+}
+
 func TestNothingRunsWhileTheWatchFails(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
@@ -82,9 +106,7 @@ func TestAnIndexHidesNoGitlink(t *testing.T) {
 	w := newWorld(t)
 	w.sh(`repo .; repo vendor/x; seq -f "100644 $(git hash-object -w /dev/null)	%g" 5000 | git update-index --index-info`)
 	for range 2 {
-		for info, err := os.Stat(w.host.Home + "/p/.git/index"); err == nil && time.Since(changeTime(info)) <= 2*clockSlack; {
-			time.Sleep(time.Millisecond)
-		}
+		w.settle(".git/index")
 		w.plan(".") // fills the cache
 		w.sh("git add vendor/x")
 		w.want(w.plan("."), layout.Protect, "vendor/x/.git/config")

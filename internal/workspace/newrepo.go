@@ -214,6 +214,7 @@ func (p *planner) searchDeep() {
 				return
 			}
 		}
+		p.readAhead(*queue)
 		dir := (*queue)[0]
 		*queue = (*queue)[1:]
 		entries, _ := p.list(dir)

@@ -46,6 +46,8 @@ type planner struct {
 	stateDir string
 	trees    []*tree
 
+	ahead     map[string]listing
+	listings  *listings
 	nodes     map[string]node
 	done      map[string]bool
 	steps     int
@@ -84,7 +86,7 @@ func (w Workspace) newPlanner(h host.Host, stateDir string) *planner {
 	dirs := append([]string{w.Root}, w.GitDirs...)
 	h.Untrusted = slices.Concat(h.Untrusted, dirs)
 	p := &planner{
-		Workspace: w, host: h, stateDir: stateDir, baseline: newBaseline(),
+		Workspace: w, host: h, stateDir: stateDir, baseline: newBaseline(), listings: &listings{byPath: map[string]listing{}},
 		nodes: map[string]node{}, done: map[string]bool{}, repos: map[string]repo{},
 		sought: set{}, watched: set{}, globbed: set{}, lifted: set{}, standIns: set{},
 	}

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/spec"
@@ -64,12 +63,6 @@ func (p *planner) planted(n node) bool {
 // changed reports whether a file was made, moved or written since the baseline. No program can set that time back.
 func (p *planner) changed(n node) bool {
 	return n.exists() && changeTime(n.info).After(p.run.base.since)
-}
-
-// settled reports whether the next change to a file is sure to show in its change time, which some file systems keep coarsely or not at all.
-func settled(info fs.FileInfo) bool {
-	changed := changeTime(info)
-	return changed.Nanosecond()%int(clockSlack) != 0 && time.Since(changed) > 2*clockSlack
 }
 
 // newRepoOf returns the top of the repository in a new directory that holds path, or "". A checkout there is left whole until the sweep.

@@ -84,12 +84,13 @@ func (p *planner) walk(level []string) (cut string) {
 	}
 	for len(level) > 0 && p.err == nil {
 		var next []string
-		for _, dir := range level {
+		for i, dir := range level {
 			if dirs++; (dirs > scale*maxScanDirs || names > scale*maxScanNames) && (p.run == nil || !p.run.base.dirs[dir]) {
 				cut, p.passed = cmp.Or(cut, dir), append(p.passed, dir)
 				continue
 			}
 			p.dirs[dir] = true
+			p.readAhead(level[i:])
 			entries, more := p.list(dir)
 			names += len(entries)
 			next = append(next, p.visitAll(dir, entries)...)
@@ -123,13 +124,17 @@ func (p *planner) scannedIn(dir string) (dirs []string) {
 // visitAll guards a directory's entries, and returns those that the scan is to enter.
 func (p *planner) visitAll(dir string, entries []fs.DirEntry) (below []string) {
 	rules := len(p.Guards.Mask)+len(p.Guards.Protect) > 0
+	var initials [256]bool // spares most names the patterns
+	for i := range patterns {
+		initials[patterns[i].name[0]|0x20] = true
+	}
 	for _, entry := range entries {
 		name := entry.Name()
 		if name == "HEAD" {
 			p.noteBare(dir)
 		}
 		switch {
-		case (notable(name) || rules && p.asked(dir+"/"+name) != "") && p.visit(dir+"/"+name):
+		case (initials[name[0]|0x20] && notable(name) || rules && p.asked(dir+"/"+name) != "") && p.visit(dir+"/"+name):
 		case !entry.IsDir() || slices.Contains(dependencyDirs[:], name) || strings.HasPrefix(name, quarantine.AsidePrefix):
 		case p.depth(dir) < scanDepth:
 			below = append(below, dir+"/"+name)

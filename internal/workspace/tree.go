@@ -10,8 +10,6 @@ import (
 	"strings"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 )
@@ -37,6 +35,9 @@ type tree struct {
 	// recent is the directory at recentName. A scan goes from sibling to sibling, and a Root opens every parent each time.
 	recent     *os.Root
 	recentName string
+	// parent is the same for listings.
+	parent     *os.File
+	parentName string
 }
 
 // near returns the closest root to a clean name, and the name within that.
@@ -59,7 +60,10 @@ func (t *tree) forget() {
 	if t.recent != nil {
 		t.recent.Close()
 	}
-	t.recent, t.recentName = nil, ""
+	if t.parent != nil {
+		t.parent.Close()
+	}
+	t.recent, t.recentName, t.parent = nil, "", nil
 }
 
 // A node is a file that exists, at a real path. The zero node is one that does not.
@@ -198,45 +202,6 @@ func (p *planner) read(n node) string {
 		return ""
 	}
 	return string(data)
-}
-
-// list returns up to maxNamesInDir entries of a directory, and whether it has more.
-func (p *planner) list(dir string) (entries []fs.DirEntry, more bool) {
-	const limit = maxNamesInDir
-	p.watch(dir)
-	entries, err := p.readDir(dir, limit+1)
-	if errors.Is(err, fs.ErrPermission) && p.reopen(dir) {
-		entries, err = p.readDir(dir, limit+1)
-	}
-	if err != nil && !errors.Is(err, io.EOF) {
-		p.unreadable(dir, err)
-		return nil, false
-	}
-	return entries[:min(len(entries), limit)], len(entries) > limit
-}
-
-func (p *planner) readDir(dir string, n int) ([]fs.DirEntry, error) {
-	open, name := opener(os.OpenFile), dir
-	if t, rest := p.locate(dir); t != nil {
-		var root *os.Root
-		root, name = t.near(filepath.Clean(rest))
-		open = root.OpenFile
-	}
-	// Without O_NONBLOCK, package os spends system calls on setting that flag and clearing it again.
-	f, err := open(name, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	// A file from an os.Root stats every entry that it lists, and a copy of it does not.
-	// Opening "." also fails on a directory that can be listed but not entered.
-	fd, err := unix.Openat(int(f.Fd()), ".", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	plain := os.NewFile(uintptr(fd), dir)
-	defer plain.Close()
-	return plain.ReadDir(n)
 }
 
 // unreadable deals with a directory in a tree that could not be searched.

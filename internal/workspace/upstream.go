@@ -18,7 +18,8 @@ func (p *planner) upstreams(r repo) (settings []setting) {
 	var names []string
 	budget := maxUpstreams
 	for dirs := []string{""}; len(dirs) > 0 && budget > 0; dirs = dirs[1:] {
-		entries, _ := p.readDir(r.common+"/"+prefix+dirs[0], budget)
+		entries, _ := p.readDir(r.common + "/" + prefix + dirs[0])
+		entries = entries[:min(len(entries), budget)]
 		budget -= len(entries)
 		for _, entry := range entries {
 			if name := dirs[0] + entry.Name(); entry.IsDir() {
