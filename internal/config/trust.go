@@ -13,7 +13,8 @@ import (
 
 // narrows reports whether an entry can only take away. A blocklist can too, but the host would fetch it.
 func narrows(e modfile.Entry) bool {
-	return e.Key == modfile.Deny || e.Key == modfile.Mask || e.Key == modfile.Protect
+	return e.Key == modfile.Deny || e.Key == modfile.Mask || e.Key == modfile.Protect ||
+		e.Key == modfile.Forward && slices.Equal(e.Args, []string{"no-auto"})
 }
 
 // NeedsTrust reports whether the file is a repository's, and does more than narrow.
