@@ -77,11 +77,21 @@ func hundred(r *rig) []row {
 		took = append(took, result.Took.Seconds()*1000)
 	}
 	each := r.sum("smaps_rollup", `Pss:\s*(\d+) kB`) / 1024 / count
+	var watchers float64
+	for _, pid := range r.Processes() {
+		open, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+		for _, path := range open {
+			if kind, _ := os.Readlink(path); kind == "anon_inode:inotify" {
+				watchers++
+			}
+		}
+	}
 	for i := range count {
 		r.Paddock("exec", "-s", fmt.Sprint("box", i), "--", "true").OK()
 	}
 	return []row{
 		{"list, with 100 running", "%.1f ms", figures{paddock: median(took)}, median(took), "%.1f ms", atMost(200)},
 		{"Memory of each of the 100", "%.1f MiB", figures{paddock: each}, each, "%.1f MiB", target{}},
+		{"inotify instances of the 100", "%.0f", figures{paddock: watchers}, watchers, "%.0f", atMost(128)},
 	}
 }
