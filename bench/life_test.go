@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/lab"
 )
 
 // up starts a lasting sandbox with the flags that run gets.
@@ -81,7 +83,8 @@ func hundred(r *rig) []row {
 	for _, pid := range r.Processes() {
 		open, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
 		for _, path := range open {
-			if kind, _ := os.Readlink(path); kind == "anon_inode:inotify" {
+			// A guest only holds a copy of its supervisor's.
+			if kind, _ := os.Readlink(path); kind == "anon_inode:inotify" && lab.Name(pid) == "paddock-supervisor" {
 				watchers++
 			}
 		}

@@ -20,6 +20,7 @@ func killedVerbs() []killedVerb {
 	return []killedVerb{
 		{"", "up"}, {"", "exec -- sleep 0.01"}, {"paddock up", "exec -- sleep 0.01"}, {"", "shell -- -c true"},
 		{"paddock up", "down"}, {"paddock up", "pause"}, {"paddock up && paddock pause", "resume"}, {"", "run -- sleep 0.01"},
+		{"paddock up", "destroy"},
 	}
 }
 
@@ -47,7 +48,7 @@ func killRounds(t *testing.T, first, count int) {
 		v, random := verbs[seed%len(verbs)], rand.New(rand.NewPCG(uint64(seed), 0))
 		if took[v] == 0 {
 			took[v] = begin(v).Wait().Took
-			l.Paddock("down").OK()
+			l.Paddock("down") // after destroy there is nothing to stop
 		}
 		victim := []string{"paddock", "paddock-supervisor", "paddock-guest"}[random.IntN(3)]
 		share := random.Float64()
