@@ -79,8 +79,10 @@ func (j journal) observe(g gateway.Event) {
 	}
 	switch g.Kind {
 	case gateway.Connected, gateway.Inspected, gateway.Requested, gateway.Pushed:
-	case gateway.Refused, gateway.Cut:
+	case gateway.Refused:
 		e.Verdict = audit.Refused
+	case gateway.Cut:
+		e.Verdict, e.Reason = audit.Refused, "cut: "+g.Reason
 	case gateway.Unreachable, gateway.ProxyFailed, gateway.Distrusted, gateway.Abandoned:
 		e.Verdict = audit.Failed
 	case gateway.Closed:
