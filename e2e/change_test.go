@@ -55,7 +55,7 @@ func TestChangeAgentsJoinWithTheirKeys(t *testing.T) {
 	t.Parallel()
 	lab.Need(t, "curl")
 	l := lab.New(t)
-	// The answer is reversed in part, so that it is not swapped back.
+	// Only the end of a value is repeated, so that it is not swapped back.
 	tell := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, "got ", strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer made-up-71c3-"))
 	})
@@ -93,7 +93,7 @@ func TestChangeAgentsJoinWithTheirKeys(t *testing.T) {
 	l.Paddock("net", "deny", "unrelated.example").OK()
 	calls(claude, "ANTHROPIC_API_KEY", "https://api.anthropic.com", "got first")
 	calls(codex, "OPENAI_API_KEY", "https://api.openai.com", "got second")
-	calls(claude, "ANTHROPIC_API_KEY", "https://api.openai.com", "not this sandbox's")
+	calls(claude, "ANTHROPIC_API_KEY", "https://api.openai.com", "got Bearer paddock-stand-in")
 	calls(codex, "TOKEN", "https://api.example", "got commanded")
 
 	join("claude", "ANTHROPIC_API_KEY", "made-up-71c3-newer").leave()
@@ -165,6 +165,7 @@ func TestChangeEditsReachRunningSandboxes(t *testing.T) {
 	l.Eventually("the list to be fetched when it is due", func() bool { return one.statuses("a.example b.example") == "403 200" })
 
 	says(t, l, "paddock policy delete --force base", "work/one is running, and could not follow", "work/two is running", "no policy base")
+	says(t, l, "paddock namespace delete --force work", "work/one is running, and could not follow", "no namespace work")
 	mustHave(t, one.statuses("b.example c.example"), "200 403")
 	one.leave().OK()
 	two.leave().OK()
@@ -206,7 +207,7 @@ func TestChangeCutsOpenConnections(t *testing.T) {
 	for name := range fetches {
 		has(name, "begun")
 	}
-	l.Paddock("net", "deny", "denied.example", "keyed.example:443", "claimed.example", hosts["address"].Addr.String(), hosts["keyed-address"].Addr.String()).OK()
+	l.Paddock("net", "deny", "denied.example", "claimed.example", hosts["address"].Addr.String(), hosts["keyed-address"].Addr.String()).OK()
 	l.Paddock("net", "remove", "removed.example").OK()
 	// Nobody has left since the cuts, so this user is the one who is told of them.
 	told := l.Paddock("exec", "--secret", "TOKEN@bound.example", "--", "true")
@@ -236,4 +237,21 @@ func TestChangeCutsOpenConnections(t *testing.T) {
 			t.Errorf("%s: %q, and the log has a cut: %v\n%s", name, l.ReadFile(name), cut, log)
 		}
 	}
+}
+
+func TestChangeFailedGuardStopsTheSandbox(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "git")
+	l := lab.New(t)
+	l.InitGit()
+	l.Paddock("up").OK()
+	defer l.Paddock("down")
+	mustHave(t, l.Paddock("exec", "--", "sh", "-c", "echo planted >.mcp.json").Stderr, ".mcp.json")
+	if r := l.Paddock("exec", "--", "true"); r.Stderr != "" {
+		t.Errorf("the next user was told again: %v", r)
+	}
+	wantLife(t, l, "running")
+	l.Sh(`(cat .git/config; yes "#" | head -c 5000000) >~/large && mv ~/large .git/config`).OK()
+	l.Eventually("the sandbox to stop", func() bool { return len(l.Processes()) == 0 })
+	mustHave(t, l.Paddock("status").Stderr, ".git/config")
 }
