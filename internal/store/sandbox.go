@@ -75,6 +75,8 @@ type Record struct {
 	SetUp []string `json:"set_up,omitempty"`
 	// LastAgent is the agent that was started last.
 	LastAgent string `json:"last_agent,omitempty"`
+	// Ticket is set for a sandbox that `paddock work` made.
+	Ticket *Ticket `json:"ticket,omitempty"`
 }
 
 func records() format[Record] { return format[Record]{} }
@@ -98,7 +100,7 @@ func IsMadeName(name string) bool {
 // Find opens a sandbox. It fails with fs.ErrNotExist if there is none; ID and Dir are set even so.
 func (s Store) Find(id ID) (box Sandbox, err error) {
 	box = Sandbox{ID: id, Dir: filepath.Join(s.State, "sandboxes", id.Namespace, id.Name)}
-	if box.Record, err = records().read(box.path()); err == nil && (box.Record.Seed == "" || box.Record.Workspace == "") {
+	if box.Record, err = records().read(box.path()); err == nil && (box.Record.Seed == "" || box.Record.Workspace == "" || box.Record.Ticket != nil && len(box.Record.Ticket.Repos) == 0) {
 		err = hint.With(fmt.Errorf("%s is damaged: fields are missing", box.path()), "remove that file; the sandbox's home stays")
 	}
 	return box, err
@@ -106,11 +108,20 @@ func (s Store) Find(id ID) (box Sandbox, err error) {
 
 // Sandbox opens a sandbox of the workspace, and makes it on first use.
 func (s Store) Sandbox(id ID, workspace string, primary bool) (Sandbox, error) {
+	return s.open(id, workspace, primary, nil)
+}
+
+// TicketSandbox is Sandbox for a ticket. One that exists keeps the ticket that it has.
+func (s Store) TicketSandbox(id ID, t *Ticket) (Sandbox, error) {
+	return s.open(id, t.Workspace(), false, t)
+}
+
+func (s Store) open(id ID, workspace string, primary bool, t *Ticket) (Sandbox, error) {
 	box, err := s.Find(id)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = records().update(box.path(), func(r *Record, exists bool) error {
 			if !exists { // another start may have been quicker
-				*r = Record{Workspace: Path(workspace), Created: time.Now().UTC().Truncate(time.Second), Seed: rand.Text(), Primary: primary}
+				*r = Record{Workspace: Path(workspace), Created: time.Now().UTC().Truncate(time.Second), Seed: rand.Text(), Primary: primary, Ticket: t}
 			}
 			box.Record = *r
 			return nil

@@ -1,0 +1,226 @@
+package ticket
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/text"
+)
+
+const (
+	heads = "refs/heads/"
+	// maxRef bounds a file that holds one ref or one path.
+	maxRef = 8192
+)
+
+// A turn is the sole right to change a ticket's folders, and its branches in the user's repositories.
+type turn struct {
+	host host.Host
+	box  *store.Sandbox
+	lock *os.File
+}
+
+// take waits for the turn, and reads the record anew. A sandbox with no ticket has none to take.
+func take(h host.Host, box *store.Sandbox) (*turn, error) {
+	lock, err := os.OpenFile(filepath.Join(box.Dir, "ticket.lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		err = unix.Flock(int(lock.Fd()), unix.LOCK_EX)
+	}
+	if err == nil {
+		err = Update(box, func(*Ticket) error { return nil })
+	}
+	if err != nil {
+		lock.Close()
+		return nil, err
+	}
+	return &turn{Distrusting(h, *box.Record.Ticket), box, lock}, nil
+}
+
+// Distrusting returns a Host that runs no program from a ticket's folders, or from its checkouts.
+func Distrusting(h host.Host, t Ticket) host.Host {
+	h.Untrusted = append([]string{}, h.Untrusted...)
+	for _, r := range t.Repos {
+		h.Untrusted = append(h.Untrusted, filepath.Dir(r.Worktree), r.Origin)
+	}
+	return h
+}
+
+func (t *turn) repos() []Repo { return t.box.Record.Ticket.Repos }
+
+func (t *turn) scratch() string { return filepath.Join(t.box.Dir, "ticket.git") }
+
+func (t *turn) end() {
+	_ = os.RemoveAll(t.scratch()) // the next turn tries again
+	t.lock.Close()
+}
+
+// mirror returns a copy of a folder's repository, which lasts until the next.
+func (t *turn) mirror(ctx context.Context, r Repo) (git, error) {
+	if err := os.RemoveAll(t.scratch()); err != nil {
+		return git{}, err
+	}
+	return mirror(ctx, t.host, r, t.scratch())
+}
+
+func (t *turn) setTip(r Repo, tip string) error {
+	return Update(t.box, func(now *Ticket) error {
+		for i := range now.Repos {
+			if now.Repos[i].Name == r.Name {
+				now.Repos[i].Tip = tip
+			}
+		}
+		return nil
+	})
+}
+
+// Sync brings the ticket's branch from each folder to the user's repository. The sandbox may be running.
+func Sync(ctx context.Context, h host.Host, box *store.Sandbox) error {
+	if box.Record.Ticket == nil {
+		return nil
+	}
+	t, err := take(h, box)
+	if err != nil {
+		return err
+	}
+	defer t.end()
+	var errs []error
+	for _, r := range t.repos() {
+		if r.Tip == "" || !exists(r.Worktree) {
+			continue
+		}
+		err := register(t.box.ID, r)
+		if err == nil && looseTip(r) != r.Tip {
+			var m git
+			if m, err = t.mirror(ctx, r); err == nil {
+				err = t.sync(ctx, r, m)
+			}
+		}
+		errs = append(errs, about(r, err))
+	}
+	return errors.Join(errs...)
+}
+
+func about(r Repo, err error) error {
+	if err == nil {
+		return nil
+	}
+	return hint.With(fmt.Errorf("%s: %s", text.Escape(r.Name), text.Escape(err.Error())),
+		cmp.Or(hint.Of(err), "mend that, and run the command again; the ticket's folder is "+text.Quote(r.Worktree)))
+}
+
+// looseTip returns what the branch's own file in the folder says, if it has one.
+func looseTip(r Repo) string {
+	dir, err := openGitDir(r)
+	if err != nil {
+		return ""
+	}
+	defer dir.Close()
+	content, _ := regular.Read(dir.OpenFile, heads+r.Branch, maxRef)
+	return strings.TrimSpace(string(content))
+}
+
+func (t *turn) sync(ctx context.Context, r Repo, m git) error {
+	own, ref := users(t.host, r), heads+r.Branch
+	tip, was := m.commit(ctx, ref), own.commit(ctx, ref)
+	if tip == "" {
+		return nil // a sandbox cannot delete the user's branch
+	}
+	if tip != was {
+		if _, err := m.run(ctx, "merge-base", "--is-ancestor", was, tip); was != "" && was != r.Tip && err != nil {
+			return hint.With(fmt.Errorf("the branch %s has moved in %s, and is left as it is there", r.Branch, r.Origin),
+				"take that in with git merge "+was+" in the ticket's folder")
+		}
+		if err := checkFree(ctx, t.host, r); err != nil {
+			return err
+		}
+		if err := bring(ctx, own, m, ref, ref, tip, was); err != nil {
+			return err
+		}
+	}
+	return t.setTip(r, tip)
+}
+
+// bring moves the user's ref from was to tip, which the mirror has as from. git checks every object on the way.
+func bring(ctx context.Context, own, m git, from, ref, tip, was string) error {
+	_, err := own.run(ctx, "-c", "fetch.fsckObjects=true", "-c", "protocol.file.allow=always",
+		"fetch", "--quiet", "--no-tags", "--no-prune", "--no-write-fetch-head", m.dir, from)
+	if err == nil {
+		_, err = own.run(ctx, "update-ref", "--no-deref", "--create-reflog", "-m", "paddock: from the ticket", ref, tip, was)
+	}
+	return err
+}
+
+// checkFree refuses a branch that any worktree but the ticket's has checked out.
+func checkFree(ctx context.Context, h host.Host, r Repo) error {
+	list, err := Git(ctx, h, r, "worktree", "list", "--porcelain")
+	path := ""
+	for line := range strings.SplitSeq(list, "\n") {
+		if rest, ok := strings.CutPrefix(line, "worktree "); ok {
+			path = rest
+		} else if line == "branch "+heads+r.Branch && path != r.Worktree {
+			return hint.With(fmt.Errorf("the branch %s is checked out in %s", r.Branch, text.Escape(path)),
+				"switch to another branch there, or choose another name for the ticket")
+		}
+	}
+	return err
+}
+
+func recordOf(id store.ID) string {
+	return "worktrees/paddock-" + strings.Replace(id.String(), "/", "+", 1)
+}
+
+// register lists the folder among the user's worktrees, so that git keeps its branch from being checked out or deleted.
+// Nothing leads back: the folder's .git does not name this record.
+func register(id store.ID, r Repo) error {
+	root, err := os.OpenRoot(r.GitDir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	dir := recordOf(id)
+	if err := root.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	// git passes over a record until it has its gitdir.
+	for _, file := range [][2]string{
+		{"locked", "paddock destroy " + id.String() + " removes it"}, {"commondir", "../.."},
+		{"HEAD", "ref: " + heads + r.Branch}, {"gitdir", r.Worktree + "/.git"},
+	} {
+		name, content := dir+"/"+file[0], file[1]+"\n"
+		if has, _ := regular.Read(root.OpenFile, name, maxRef); string(has) == content {
+			continue
+		}
+		_ = root.Remove(name + ".new") // the open reports one that stays
+		f, err := root.OpenFile(name+".new", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+		if err != nil {
+			return err
+		}
+		_, err = f.WriteString(content)
+		if err := cmp.Or(err, f.Close()); err != nil {
+			return err
+		}
+		if err := root.Rename(name+".new", name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
