@@ -42,8 +42,15 @@ func TestWatchView(t *testing.T) {
 	l.Paddock("up", "-s", "shop", "--allow", "example.com", "--deny", "example.org", "-p", "28517:3000").OK()
 	l.Paddock("exec", "-s", "shop", "--", "sh", "-c", "curl -s https://example.com http://example.org # \x1b]2;forged\a").OK()
 	term.WaitFor("refused   example.org:80")
-	mustHave(t, term.WaitFor("28517→3000"), "allowed   example.com:443", "MiB", `\x1b]2;forged`)
+	mustHave(t, term.WaitFor("28517→3000"), "allowed   example.com:443", `\x1b]2;forged`)
+	term.WaitFor("MiB")
 	term.WaitFor("running (unresponsive)")
+	coloured := func() bool {
+		return strings.Contains(l.Run("tmux", "-S", term.Show("#{socket_path}"), "capture-pane", "-p", "-e").OK(), "\x1b[36m")
+	}
+	if !coloured() {
+		t.Error("there is no colour")
+	}
 	term.Resize(60, 12)
 	l.Eventually("the footer on the last row", func() bool {
 		rows := strings.Split(term.Screen(), "\n")
@@ -51,10 +58,18 @@ func TestWatchView(t *testing.T) {
 	})
 	l.Paddock("down", "shop").OK()
 	term.WaitFor("○ shop")
+	l.Paddock("up", "-s", "shop", "--idle-timeout", "1s").OK()
+	term.WaitFor("stopped (idle)")
+	l.Setenv("NO_COLOR", "1")
 
 	for _, end := range []func(){
 		func() { term.Keys("q") },
-		func() { term = openWatch(l); term.Keys("C-c") },
+		func() {
+			if term = openWatch(l); coloured() {
+				t.Error("there is colour under NO_COLOR")
+			}
+			term.Keys("C-c")
+		},
 		func() { term = openWatch(l); l.Sh("kill $(cat ~/watch.pid)").OK() },
 	} {
 		end()

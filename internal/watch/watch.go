@@ -52,14 +52,14 @@ func Run(ctx context.Context, h host.Host, st store.Store) error {
 		return err
 	}
 	defer t.close()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	announced, err := supervisor.AnnounceWatch(st)
 	if err != nil {
 		return hint.With(fmt.Errorf("opening the watch: %w", err), "check that "+st.State+" is yours, and on a disk with room")
 	}
 	defer announced.Close()
 
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	w := &watcher{host: h, store: st, terminal: t, updates: make(chan func(*board))}
 	w.spawn(func() { w.discover(ctx) })
 	defer w.awaitAnswers()
