@@ -152,7 +152,10 @@ func TestAskDecidesOneConnection(t *testing.T) {
 		status       int
 	}{{"/admin", "", 403}, {"/", "part.test:80", 200}, {"/again", "", 200}} {
 		send(near, "GET http://part.test"+c.path+" HTTP/1.1\r\nHost: part.test\r\n\r\n")
-		resp := must(http.ReadResponse(answers, nil))
+		resp, err := http.ReadResponse(answers, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
 		if _ = resp.Body.Close(); resp.StatusCode != c.status {
 			t.Errorf("%s through the proxy: %s", c.path, resp.Status)
 		}
@@ -219,7 +222,10 @@ func TestLongSilenceIsNotCut(t *testing.T) {
 					inside.conns <- far
 					return near, nil
 				}}
-			resp := must(transport.RoundTrip(get("https://api.test/")))
+			resp, err := transport.RoundTrip(get("https://api.test/"))
+			if err != nil {
+				t.Fatal(err)
+			}
 			defer func() { _ = resp.Body.Close() }()
 			if body, err := io.ReadAll(resp.Body); string(body) != "before after" || err != nil || resp.ProtoAtLeast(2, 0) != h2 {
 				t.Errorf("over %s: %q, %v", resp.Proto, body, err)

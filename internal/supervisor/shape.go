@@ -164,7 +164,7 @@ func (s *server) options(c *config.Config, h host.Host, use Use) (sandbox.Option
 	return o, notes, err
 }
 
-// DefaultAgent, as a Use's Agent, stands for the one that the settings name.
+// DefaultAgent stands, as a Use's Agent, for the one that the settings name.
 const DefaultAgent = "default"
 
 // checkOpen refuses an open rule that nobody has confirmed.
