@@ -81,8 +81,8 @@ func TestUseThatRacesWithTheParkingWakesIt(t *testing.T) {
 	})
 	l.Paddock("exec", "--", "true").OK()
 	// The parking comes between one timeout and one and a half after the last use.
-	for _, wait := range []time.Duration{1150, 1250, 1350} {
-		time.Sleep(wait * time.Millisecond)
+	for _, wait := range []int{1150, 1250, 1350} {
+		time.Sleep(time.Duration(wait) * time.Millisecond)
 		mentions(t, l.Paddock("exec", "--", "echo", "awake").OK(), "awake")
 	}
 }
