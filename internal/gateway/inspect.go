@@ -33,7 +33,9 @@ func (g *Gateway) inspect(c client) {
 		g.turnAway(c, f)
 		return
 	}
+	g.inFlight.Add(1) // the client waits in silence meanwhile
 	cert, err := g.certificate(c.dest, hello)
+	g.inFlight.Add(-1)
 	if err != nil {
 		g.report(refusal(c.dest, "no certificate could be made for it: "+clip(err.Error()), "").Event)
 		reset(c.conn)
