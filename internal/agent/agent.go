@@ -40,10 +40,12 @@ type Profile struct {
 	instructions []place
 	promptFile   string
 	// memoryFile, relative to the home, is what the agent reads by itself as its memory of the
-	// workspace, for which <slug> stands. One with no such file is told of sharedMemory.
+	// workspace, as a Filing spells it. One with no such file is told of sharedMemory.
 	memoryFile string
 	// conversations has patterns, relative to the home, for what outlasts the sandbox.
 	conversations []string
+	// shared has patterns for those of them that stand alone, so that another sandbox can use a copy. See Filing.
+	shared []string
 	// skillDir, relative to the home, gets the sandbox's skill.
 	skillDir string
 	// brought lists the user's directories of skills, commands and subagents.

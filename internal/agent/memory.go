@@ -18,13 +18,11 @@ func (p Profile) remember(s Setup) (note string, err error) {
 	if len(s.Spec.AgentMemory) == 0 {
 		return "", nil
 	}
-	slug := strings.Map(func(c rune) rune {
-		if c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9' {
-			return c
-		}
-		return '-'
-	}, s.Spec.Workspace)
-	file := strings.Replace(cmp.Or(p.memoryFile, sharedMemory), "<slug>", slug, 1)
+	filing := Filing{Workspace: s.Spec.Workspace}
+	if len(s.Spec.GitDirs) > 0 {
+		filing.GitDir = s.Spec.GitDirs[0]
+	}
+	file := filing.Fill(cmp.Or(p.memoryFile, sharedMemory))
 	if p.memoryFile == "" {
 		note = fmt.Sprintf("\nYour notes on this project are in %s. Read them first, and keep them up to date.\n", code(filepath.Join(s.Host.RealHome, file)))
 	}

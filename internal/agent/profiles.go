@@ -70,10 +70,14 @@ func profiles() []Profile {
 		valued:        []string{"-p", "--print", "-n", "--name", "-r", "--resume", "-w", "--worktree", "--agent"},
 		instructions:  claudeDir.places("CLAUDE.md"),
 		promptFile:    ".claude/CLAUDE.md",
-		memoryFile:    ".claude/projects/<slug>/memory/MEMORY.md",
+		memoryFile:    ".claude/projects/<checkout>/memory/MEMORY.md",
 		skillDir:      ".claude/skills",
 		brought:       claudeDir.places("skills", "commands", "agents", "rules", "output-styles"),
 		conversations: []string{".claude/projects", ".claude/history.jsonl", ".claude/file-history", ".claude/plans", ".claude/agent-memory"},
+		shared: []string{
+			".claude/projects/<slug>*/*.jsonl", ".claude/projects/<slug>*/*/subagents/*.jsonl", ".claude/projects/<slug>*/*/tool-results/*.txt",
+			".claude/projects/<checkout>/memory/*.md", ".claude/plans/*.md", ".claude/agent-memory/*/*.md",
+		},
 	}, {
 		Name: "codex", Title: "Codex",
 		install: "npm install -g @openai/codex",
@@ -123,6 +127,7 @@ func profiles() []Profile {
 			".codex/sessions", ".codex/archived_sessions", ".codex/session_index.jsonl", ".codex/history.jsonl",
 			".codex/thread_history_*.sqlite*", ".codex/memories", ".codex/memories_*.sqlite*",
 		},
+		shared: []string{".codex/sessions/*/*/*/rollout-*.jsonl", ".codex/memories/*.md"},
 	}, {
 		Name: "opencode", Title: "OpenCode",
 		install: "npm install -g opencode-ai",
@@ -220,6 +225,10 @@ func profiles() []Profile {
 		conversations: []string{
 			".gemini/projects.json", ".gemini/tmp/*/.project_root", ".gemini/tmp/*/chats", ".gemini/tmp/*/logs.json",
 			".gemini/tmp/*/checkpoint-*.json", ".gemini/tmp/*/memory",
+		},
+		shared: []string{
+			".gemini/tmp/<name>/chats/session-*.json", ".gemini/tmp/<name>/chats/session-*.jsonl",
+			".gemini/tmp/<name>/checkpoint-*.json", ".gemini/tmp/<name>/memory/*.md",
 		},
 	}}
 }

@@ -41,6 +41,7 @@ func (in *instance) command(o Options) (link.Command, []string, error) {
 		}
 	}
 	s := o.Spec
+	launch.Notices = append(launch.Notices, in.borrow(o)...)
 	env := slices.Concat(view.Personal(in.plan.env, o.Host), launch.Env, []spec.Var{{Name: "PWD", Value: s.Dir}}, s.AgentEnv, s.Env)
 	for _, secret := range s.Secrets {
 		env = append(env, spec.Var{Name: secret.Name, Value: in.Box.StandIn(secret.Name)})

@@ -12,6 +12,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/config"
+	"github.com/paddock-sandbox/paddock/internal/conversation"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/store"
@@ -90,7 +91,7 @@ func (d Destruction) finish(id store.ID, kept string) error {
 	trashed, err := d.Store.EmptyTrash(id)
 	purged := false
 	if d.Purge && err == nil {
-		purged, err = d.Store.Discard(kept)
+		purged, err = d.purge(kept)
 	}
 	switch others := d.Store.KeptAnywhere(id); {
 	case err != nil:
@@ -107,6 +108,14 @@ func (d Destruction) finish(id store.ID, kept string) error {
 		return hint.With(fmt.Errorf("there is no sandbox %s", id), "paddock list shows them all")
 	}
 	return nil
+}
+
+// purge removes what was kept, and the copies that other sandboxes have of it. It reports whether anything was kept.
+func (d Destruction) purge(kept string) (bool, error) {
+	if err := conversation.Recall(d.Store, kept); err != nil {
+		return false, err
+	}
+	return d.Store.Discard(kept)
 }
 
 // retire stops the sandbox and takes it away. It holds both locks, so that nothing starts meanwhile.
@@ -144,7 +153,11 @@ func (d Destruction) retire(box store.Sandbox, root, kept string, damaged bool) 
 		for _, pattern := range agent.Conversations() {
 			patterns = append(patterns, store.HomeName+"/"+pattern)
 		}
-	} else if _, err := d.Store.Discard(kept); err != nil {
+		patterns, err = append(patterns, conversation.LedgerName), conversation.GiveBack(box)
+	} else {
+		_, err = d.purge(kept)
+	}
+	if err != nil {
 		return unfinished(box.ID, err)
 	}
 	if err := d.Store.Retire(box, patterns, kept); err != nil {
