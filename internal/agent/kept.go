@@ -30,7 +30,7 @@ func (p Profile) Shared() []string {
 // with <slug> for the workspace's path, <checkout> for that of its repository's main worktree, or <name> for its last part.
 type Filing struct {
 	Workspace string
-	// GitDir is the repository's common git directory, if that is known.
+	// GitDir is the repository's common git directory, if that lies outside the workspace.
 	GitDir string
 }
 

@@ -34,7 +34,10 @@ var errFull = fmt.Errorf("one start copies %d MiB, and the next brings more", ma
 func Borrow(st store.Store, box store.Sandbox, gitDirs, patterns []string) error {
 	return edit(box.Dir, func(home *os.Root, l *ledger) error {
 		l.Workspace = box.Record.Workspace
-		l.Owner, l.Project = store.Path(st.Kept(string(l.Workspace), box.ID)), project(string(l.Workspace), gitDirs)
+		l.Owner, l.Project = store.Path(st.Kept(string(l.Workspace), box.ID)), project(box.Record, gitDirs)
+		if l.GitDir = ""; len(gitDirs) > 0 {
+			l.GitDir = store.Path(gitDirs[0])
+		}
 		b := borrower{party: party{home, l}, room: maxBytes}
 		for _, dir := range append(holders(st, "sandboxes/*/*"), holders(st, "kept/*/*/*")...) {
 			other, err := readLedger(dir)
@@ -64,7 +67,7 @@ type party struct {
 }
 
 func (p party) filing() agent.Filing {
-	return agent.Filing{Workspace: string(p.Workspace), GitDir: string(p.Project[0])}
+	return agent.Filing{Workspace: string(p.Workspace), GitDir: string(p.GitDir)}
 }
 
 // own lists the party's files that it has not merely borrowed, the newest first.

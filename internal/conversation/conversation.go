@@ -34,6 +34,8 @@ type ledger struct {
 	Owner     store.Path   `json:"owner"` // where the sandbox is kept once it is destroyed, which names it for good
 	Workspace store.Path   `json:"workspace"`
 	Project   []store.Path `json:"project"`
+	// GitDir is set for a linked worktree.
+	GitDir store.Path `json:"git_dir,omitempty"`
 	// Loans is by the copy's path in the home.
 	Loans map[string]loan `json:"loans,omitempty"`
 	// Seen has, by lender and path, the files that need no second look.
@@ -63,12 +65,19 @@ func (l *ledger) borrowed(f file) bool {
 
 // project names the repositories of a workspace by their common git directories. One that is no repository
 // is named by where its own would be, so git init changes nothing.
-func project(workspace string, gitDirs []string) (dirs []store.Path) {
+func project(r store.Record, gitDirs []string) (dirs []store.Path) {
+	// A ticket's folders have git directories of their own, which stand for the user's.
+	if r.Ticket != nil {
+		gitDirs = nil
+		for _, repo := range r.Ticket.Repos {
+			gitDirs = append(gitDirs, repo.GitDir)
+		}
+	}
 	for _, dir := range gitDirs {
 		dirs = append(dirs, store.Path(dir))
 	}
 	if slices.Sort(dirs); len(dirs) == 0 {
-		return []store.Path{store.Path(filepath.Join(workspace, ".git"))}
+		return []store.Path{store.Path(filepath.Join(string(r.Workspace), ".git"))}
 	}
 	return slices.Compact(dirs)
 }
