@@ -1,0 +1,284 @@
+package checkpoint
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/workspace"
+)
+
+const (
+	maxPackedRefs = 64 << 20
+	maxRefSize    = 1024
+	maxIndex      = 256 << 20
+	// maxGitNames bounds the names that are searched for worktrees and shared indexes.
+	maxGitNames = 10_000
+)
+
+// pointer reads a file that holds a path, which may be relative to the file's directory, and returns an absolute one.
+func (sc *scan) pointer(file, prefix string) string {
+	target, ok := strings.CutPrefix(strings.TrimSpace(sc.trees.text(file)), prefix)
+	if !ok || target == "" {
+		return ""
+	} else if filepath.IsAbs(target) {
+		return filepath.Clean(target)
+	}
+	return filepath.Join(sc.trees.absolute(file), "..", target)
+}
+
+// gitDirOf returns where a worktree has its index, and where its config. Neither can be opened if it lies outside the trees.
+func (sc *scan) gitDirOf(top string) (gitDir, common string) {
+	gitDir = join(top, ".git")
+	if target := sc.pointer(gitDir, "gitdir: "); target != "" {
+		gitDir = sc.trees.name(target)
+	}
+	if target := sc.pointer(gitDir+"/commondir", ""); target != "" {
+		return gitDir, sc.trees.name(target)
+	}
+	return gitDir, gitDir
+}
+
+// tracker reads the index only once it is asked about an ignored path.
+func (sc *scan) tracker(top, gitDir, common string) func(string) bool {
+	names := sync.OnceValue(func() (names []string) {
+		for _, name := range sc.trees.names(gitDir, maxGitNames) {
+			if name != "index" && !strings.HasPrefix(name, "sharedindex.") {
+				continue
+			}
+			if file, _, err := regular.Open(sc.trees.open, gitDir+"/"+name, maxIndex); err == nil {
+				size := 0
+				workspace.Tracked(file, sc.trees.text(common+"/config"), func(name []byte) {
+					if size += len(name); size < maxIndex && len(names) < sc.limits.entries {
+						names = append(names, string(name))
+					}
+				})
+				file.Close()
+			}
+		}
+		slices.Sort(names)
+		return names
+	})
+	return func(path string) bool {
+		name, all := strings.TrimPrefix(path[len(top):], "/"), names()
+		_, found := slices.BinarySearch(all, name)
+		i, _ := slices.BinarySearch(all, name+"/")
+		return found || i < len(all) && under(name, all[i])
+	}
+}
+
+// branchOf returns the ref that a git directory's HEAD names, or "".
+func (sc *scan) branchOf(gitDir string) string {
+	name, ok := strings.CutPrefix(strings.TrimSpace(sc.trees.text(gitDir+"/HEAD")), "ref: ")
+	if !ok || !validRefName(name) {
+		return ""
+	}
+	return name
+}
+
+// ownParts returns what belongs to this workspace in a git directory outside it.
+func (sc *scan) ownParts(common string) []store.Path {
+	if real, _ := filepath.EvalSymlinks(sc.pointer(".git", "gitdir: ")); real == common {
+		return []store.Path{store.Path(common)} // the workspace is a submodule
+	}
+	own := []store.Path{store.Path(common + "/objects"), store.Path(common + "/lfs/objects")}
+	for _, name := range sc.trees.names(common+"/worktrees", maxGitNames) {
+		dir := common + "/worktrees/" + name
+		if !under(sc.ws.Root, sc.pointer(dir+"/gitdir", "")) {
+			continue
+		}
+		own = append(own, store.Path(dir))
+		if branch := sc.branchOf(dir); branch != "" {
+			own = append(own, store.Path(common+"/"+branch), store.Path(common+"/logs/"+branch))
+		}
+	}
+	return own
+}
+
+// owns reports whether a path is this workspace's, or with orAbove leads to such a one.
+func (sc *scan) owns(path string, orAbove bool) bool {
+	return under("", path) || slices.ContainsFunc(sc.Own, func(own store.Path) bool {
+		return under(string(own), path) || orAbove && under(path, string(own))
+	})
+}
+
+// elsewhere reports whether dir is the record of a worktree outside the workspace. That worktree must name it in turn,
+// or a sandbox could keep a branch from an undo by making up a record.
+func (sc *scan) elsewhere(dir string) bool {
+	file := sc.pointer(dir+"/gitdir", "")
+	if filepath.Base(file) != ".git" || under(sc.ws.Root, file) {
+		return false
+	}
+	data, _ := regular.Read(os.OpenFile, file, maxPath)
+	back := strings.TrimPrefix(strings.TrimSpace(string(data)), "gitdir: ")
+	if !filepath.IsAbs(back) {
+		back = filepath.Join(file, "..", back)
+	}
+	real, _ := filepath.EvalSymlinks(back)
+	return real == sc.trees.absolute(dir)
+}
+
+// enterGit notices the git directories of submodules and worktrees, and the branches that others have checked out.
+func (sc *scan) enterGit(self *entry, names []string, at place) place {
+	rest := self.path[len(at.git):]
+	if was := sc.held.find(self.path); was != nil && was.role == gitTop ||
+		(strings.HasPrefix(rest, "/modules/") || strings.HasPrefix(rest, "/worktrees/")) && slices.Contains(names, "HEAD") {
+		self.role, at.git = gitTop, self.path
+	}
+	if self.role != gitTop {
+		return at
+	}
+	note := func(dir string) {
+		if branch := sc.branchOf(dir); branch != "" {
+			sc.foreign.Store(at.git+"/"+branch, true)
+			sc.foreign.Store(at.git+"/logs/"+branch, true)
+		}
+	}
+	if !sc.owns(at.git, false) && !strings.Contains(strings.Join(strings.Fields(sc.trees.text(at.git+"/config")), ""), "bare=true") {
+		note(at.git)
+	}
+	for _, name := range sc.trees.names(at.git+"/worktrees", maxGitNames) {
+		if dir := at.git + "/worktrees/" + name; sc.elsewhere(dir) {
+			sc.foreign.Store(dir, true)
+			note(dir)
+		}
+	}
+	return at
+}
+
+// gitRole returns the role of a path in a git directory, and reports whether the look covers it.
+func (sc *scan) gitRole(gitDir, path string) (role, bool) {
+	rest := path[len(gitDir)+1:]
+	first, _, _ := strings.Cut(rest, "/")
+	_, foreign := sc.foreign.Load(path)
+	switch {
+	case !sc.owns(path, true):
+		return 0, false
+	case foreign:
+		return gitForeign, first != "worktrees"
+	// A lock that a checkpoint brought back would stop git. One that a run has left is removed like any new file.
+	case sc.base == nil && (strings.HasSuffix(rest, ".lock") || rest == "gc.pid"):
+		return 0, false
+	case first == "hooks" || rest == "config" || rest == "config.worktree" || rest == "commondir" || rest == "objects/info/alternates":
+		return gitControl, true
+	// These are made from the objects, and would be wrong about another set of packs.
+	case strings.HasPrefix(rest, "objects/info/") || strings.HasPrefix(rest, "objects/pack/multi-pack-index") ||
+		strings.HasPrefix(rest, "objects/pack/tmp_") || rest == "info/refs":
+		return 0, false
+	case first == "objects" || first == "lfs" || first == "annex":
+		return gitObject, true
+	}
+	return gitState, true
+}
+
+func validRefName(name string) bool {
+	return strings.HasPrefix(name, "refs/") && len(name) < maxRefSize && filepath.Clean(name) == name && !strings.HasSuffix(name, ".lock") &&
+		!strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' })
+}
+
+func isHash(s string) bool {
+	return (len(s) == 40 || len(s) == 64) && strings.Trim(s, "0123456789abcdef") == ""
+}
+
+// parsePacked returns the values in a packed-refs file by name, and reports whether all of it made sense.
+func parsePacked(data string) (map[string]string, bool) {
+	refs := map[string]string{}
+	for line := range strings.Lines(data) {
+		line, whole := strings.CutSuffix(line, "\n")
+		switch hash, name, _ := strings.Cut(line, " "); {
+		case !whole:
+			return nil, false
+		case isHash(hash) && validRefName(name):
+			refs[name] = hash
+		case len(refs) == 0 && strings.HasPrefix(line, "# pack-refs with:"):
+		case len(refs) == 0 || !strings.HasPrefix(line, "^") || !isHash(line[1:]):
+			return nil, false
+		}
+	}
+	return refs, true
+}
+
+// withoutPacked returns a packed-refs file less the refs that drop picks.
+func withoutPacked(data string, drop func(name string) bool) string {
+	var out strings.Builder
+	dropping := false
+	for line := range strings.Lines(data) {
+		if line[0] != '^' {
+			_, name, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " ")
+			dropping = drop(name)
+		}
+		if !dropping {
+			out.WriteString(line)
+		}
+	}
+	return out.String()
+}
+
+// readRefs turns HEAD, loose refs and packed ones into references, so that packing them changes nothing.
+// A file that is no ref stays a file.
+func (sc *scan) readRefs() {
+	var tops []string
+	var packed listing
+	for i := range sc.entries {
+		e := &sc.entries[i]
+		if e.role == gitTop && e.kind == Directory {
+			tops = append(tops, e.path)
+			packed = append(packed, sc.readPacked(e.path)...)
+		}
+		if e.role != gitState && e.role != gitForeign {
+			continue
+		}
+		for !under(tops[len(tops)-1], e.path) {
+			tops = tops[:len(tops)-1]
+		}
+		name := e.path[len(tops[len(tops)-1])+1:]
+		switch {
+		// git makes and removes these as it needs them.
+		case e.kind == Directory && (strings.HasPrefix(name, "refs/") || strings.HasPrefix(name, "logs/")):
+			e.kind = Absent
+		case e.kind == Regular && e.size < maxRefSize && (name == "HEAD" || validRefName(name)):
+			value := strings.TrimSpace(sc.trees.text(e.path))
+			if target, ok := strings.CutPrefix(value, "ref: "); isHash(value) || ok && validRefName(target) {
+				*e = entry{path: e.path, kind: reference, role: e.role, text: value}
+			}
+		}
+	}
+	packed = slices.DeleteFunc(packed, func(e entry) bool { loose := sc.entries.find(e.path); return loose != nil && loose.kind != Absent })
+	packed.sort()
+	sc.entries = merge(slices.DeleteFunc(sc.entries, func(e entry) bool { return e.kind == Absent }), packed)
+}
+
+func (sc *scan) readPacked(gitDir string) (entries listing) {
+	data, err := regular.Read(sc.trees.open, gitDir+"/packed-refs", maxPackedRefs)
+	refs, ok := parsePacked(string(data))
+	if err != nil || !ok || sc.count.Add(int64(len(refs))) > 4*int64(sc.limits.entries) {
+		return nil
+	}
+	if file := sc.entries.find(gitDir + "/packed-refs"); file != nil {
+		file.kind = Absent
+	}
+	for name, value := range refs {
+		if role, ok := sc.gitRole(gitDir, gitDir+"/"+name); ok {
+			entries = append(entries, entry{path: gitDir + "/" + name, kind: reference, role: role, text: value})
+		}
+	}
+	return entries
+}
+
+// merge adds a few entries to many.
+func merge(many, few listing) listing {
+	i, j := len(many)-1, len(few)-1
+	many = append(many, few...)
+	for j >= 0 {
+		if i >= 0 && comparePaths(many[i].path, few[j].path) > 0 {
+			many[i+j+1], i = many[i], i-1
+		} else {
+			many[i+j+1], j = few[j], j-1
+		}
+	}
+	return many
+}
