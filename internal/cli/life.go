@@ -94,6 +94,7 @@ func (a *app) attachCommand() *cobra.Command {
 	var session int
 	cmd := existingCommand("attach", "Return to an agent or a shell that was left running", func(cmd *cobra.Command, p place, c supervisor.Client) (err error) {
 		streams := console.Streams{os.Stdin, os.Stdout, os.Stderr}
+		defer p.syncTicket(cmd.Context(), c.Box)
 		a.status, err = c.Attach(cmd.Context(), session, streams)
 		if session != 0 || !errors.Is(err, supervisor.ErrNotRunning) && !errors.Is(err, supervisor.ErrNoSession) {
 			return err
@@ -108,7 +109,8 @@ func (a *app) attachCommand() *cobra.Command {
 }
 
 func downCommand() *cobra.Command {
-	return existingCommand("down", "Stop the sandbox and all that runs in it; its home stays", func(_ *cobra.Command, _ place, c supervisor.Client) error {
+	return existingCommand("down", "Stop the sandbox and all that runs in it; its home stays", func(cmd *cobra.Command, p place, c supervisor.Client) error {
+		defer p.syncTicket(cmd.Context(), c.Box)
 		was, err := c.Down()
 		if err == nil {
 			notify(c.Box.ID.String() + map[bool]string{true: " is down", false: " was not running"}[was])

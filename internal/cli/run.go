@@ -132,6 +132,7 @@ func (a *app) exec(ctx context.Context, p place, request config.Request, use sup
 		return err
 	}
 	if err = v.check(); err == nil {
+		defer p.syncTicket(ctx, v.client.Box)
 		a.status, err = v.client.Exec(ctx, v.use, v.prepare, console.Streams{os.Stdin, os.Stdout, os.Stderr})
 	}
 	bestEffort := slices.ContainsFunc(request.Flags, func(f config.Flag) bool { return f.Name == "best-effort" })
@@ -163,6 +164,7 @@ func (a *app) run(ctx context.Context, p place, request config.Request, use supe
 	if o.Box, err = c.Open(p.store); err != nil {
 		return err
 	}
+	defer p.syncTicket(ctx, o.Box)
 	a.status, err = sandbox.Run(ctx, o, console.Streams{os.Stdin, os.Stdout, os.Stderr})
 	return err
 }

@@ -29,6 +29,11 @@ func (a *app) addVerbs(root *cobra.Command) {
 		watchCommand(),
 	)
 
+	group("Work on a ticket:",
+		a.workCommand(),
+		a.worktreeCommand(),
+	)
+
 	group("Review a run:",
 		a.logCommand(),
 		restoreCommand(),

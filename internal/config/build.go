@@ -58,7 +58,7 @@ func (c *Config) build(p Purpose) (*spec.Spec, []string, error) {
 			return nil, nil, err
 		}
 	}
-	for _, step := range []func() error{b.checkLevel, b.resolveShares, b.readCopies, b.addProgram, b.checkSecretsStayOut} {
+	for _, step := range []func() error{b.checkLevel, b.resolveShares, b.keepOut, b.readCopies, b.addProgram, b.checkSecretsStayOut} {
 		if err := step(); err != nil {
 			return nil, nil, err
 		}
@@ -74,7 +74,7 @@ func (c *Config) newBuilder(p Purpose) *builder {
 	return &builder{
 		Spec: spec.Spec{
 			Name: c.ID.String(), Level: spec.Standard, Guards: spec.Guards{Git: spec.GitGuarded},
-			Workspace: ws.Root, Dir: ws.Dir, GitDirs: ws.GitDirs, IdleTimeout: defaultIdleTimeout,
+			Workspace: ws.Root, Dir: ws.Dir, GitDirs: ws.GitDirs, Folders: ws.Folders, IdleTimeout: defaultIdleTimeout,
 		},
 		Config: new(*c), Purpose: p, layers: map[string]*policy.Layer{},
 	}

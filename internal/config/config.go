@@ -49,6 +49,8 @@ type Setting struct {
 	dir string
 	// fromProject holds for all that a repository says, whichever layer it is in.
 	fromProject bool
+	// part is that of its file.
+	part part
 	// content is the file that the entry pulls in, read once so that what is trusted is what is used.
 	content string
 }
@@ -66,6 +68,8 @@ type Config struct {
 	host    host.Host
 	store   store.Store
 	profile string
+	// parts are where files were looked for.
+	parts []part
 	// started is set where the files are those of a sandbox that runs.
 	started bool
 }
@@ -76,8 +80,17 @@ func Load(h host.Host, st store.Store, r Request) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	return load(h, st, who, r)
+}
+
+// LoadTicket reads the settings that a ticket's sandbox will have, before it or its folders are made.
+func LoadTicket(h host.Host, st store.Store, id store.ID, t *store.Ticket, r Request) (*Config, error) {
+	return load(h, st, Identity{ID: id, Ticket: t, Workspace: ticketWorkspace(t, "")}, r)
+}
+
+func load(h host.Host, st store.Store, who Identity, r Request) (*Config, error) {
 	c := &Config{Identity: who, host: h, store: st, profile: r.Profile}
-	c.host.Untrusted = append([]string{who.Workspace.Root, st.State}, who.Workspace.GitDirs...)
+	c.host.Untrusted = slices.Concat([]string{who.Workspace.Root, st.State}, who.Workspace.GitDirs, who.checkouts())
 	if who.notice != "" {
 		c.Notices = []string{who.notice}
 	}
@@ -89,11 +102,17 @@ func Load(h host.Host, st store.Store, r Request) (*Config, error) {
 
 // gather lists the settings of all sources.
 func (c *Config) gather(flags []store.Flag) error {
-	c.addFiles(false)
+	for _, f := range c.Files {
+		if !f.Project {
+			c.Settings = append(c.Settings, f.settings(f.Sandbox, LayerUser)...)
+		}
+	}
 	if err := c.addNamespace(); err != nil {
 		return err
 	}
-	c.addFiles(true)
+	if err := c.addProjects(); err != nil {
+		return err
+	}
 	c.add(c.Rules, Setting{Layer: LayerEdits})
 	c.add(forwardEntries(c.SavedForwards), Setting{Layer: LayerForwards})
 	for _, flag := range flags {
@@ -109,15 +128,6 @@ func (c *Config) gather(flags []store.Flag) error {
 func (c *Config) add(entries []modfile.Entry, from Setting) {
 	for _, from.Entry = range entries {
 		c.Settings = append(c.Settings, from)
-	}
-}
-
-func (c *Config) addFiles(project bool) {
-	for _, f := range c.Files {
-		if f.Project == project {
-			layer := map[bool]string{false: LayerUser, true: LayerProject}[project]
-			c.Settings = append(c.Settings, f.settings(f.Sandbox, layer)...)
-		}
 	}
 }
 
@@ -146,14 +156,15 @@ func (c *Config) addNamespace() error {
 func (c *Config) Effective() []Setting {
 	var kept []Setting
 	for i, s := range c.Settings {
-		replaces := func(later Setting) bool {
-			return later.Key == s.Key && (handlerOf(s.Key).single || s.Key == modfile.Env && later.Args[0] == s.Args[0])
-		}
-		if !handlerOf(s.Key).single && s.Key != modfile.Env || !slices.ContainsFunc(c.Settings[i+1:], replaces) {
+		if !handlerOf(s.Key).single && s.Key != modfile.Env || !slices.ContainsFunc(c.Settings[i+1:], func(later Setting) bool { return replaces(later, s) }) {
 			kept = append(kept, s)
 		}
 	}
 	return kept
+}
+
+func replaces(later, s Setting) bool {
+	return later.Key == s.Key && (handlerOf(s.Key).single || s.Key == modfile.Env && later.Args[0] == s.Args[0])
 }
 
 // Defaults returns the values that hold because nothing sets them.

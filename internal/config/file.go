@@ -37,13 +37,14 @@ type File struct {
 	exposed bool
 	// suffix is that of a profile.
 	suffix string
+	part   part
 	pulled map[modfile.Pos]string
 }
 
 func (f *File) settings(b modfile.Block, layer string) []Setting {
 	settings := make([]Setting, len(b.Entries))
 	for i, e := range b.Entries {
-		settings[i] = Setting{Entry: e, Layer: layer, dir: filepath.Dir(f.Path), fromProject: f.Project, content: f.pulled[e.Pos]}
+		settings[i] = Setting{Entry: e, Layer: layer, dir: filepath.Dir(f.Path), fromProject: f.Project, part: f.part, content: f.pulled[e.Pos]}
 	}
 	return settings
 }
@@ -67,33 +68,41 @@ func (c *Config) readFiles(profile string) error {
 		}
 	}
 	found := profile == ""
-	for _, project := range []bool{false, true} {
+	c.parts = []part{{}, c.rootPart()}
+	for i := 0; i < len(c.parts); i++ {
 		for _, suffix := range suffixes(profile) {
-			f, err := c.readFile(project, suffix)
+			f, err := c.readFile(c.parts[i], suffix)
 			if err != nil {
 				return err
 			} else if f != nil {
 				c.Files, c.Notices, found = append(c.Files, f), append(c.Notices, f.Notices...), found || suffix != ""
 			}
 		}
+		if c.parts[i] == c.rootPart() {
+			included, err := c.includedParts()
+			if err != nil {
+				return err
+			}
+			c.parts = append(c.parts, included...)
+		}
 	}
 	if !found {
 		return hint.With(fmt.Errorf("there is no profile %s", profile),
-			fmt.Sprintf("write %s.%s in %s or in %s", FileName, profile, c.Workspace.Root, c.store.Config))
+			fmt.Sprintf("write %s.%s in %s or in %s", FileName, profile, c.rootPart().source, c.store.Config))
 	}
 	return nil
 }
 
-func (c *Config) readFile(project bool, suffix string) (f *File, err error) {
-	if project {
-		f, err = readProject(c.Workspace.Root, suffix)
+func (c *Config) readFile(p part, suffix string) (f *File, err error) {
+	if p.source != "" {
+		f, err = readProject(p.source, p.tree, suffix)
 	} else {
 		f, err = c.readOwn(filepath.Join(c.store.Config, FileName+suffix))
 	}
 	if f == nil {
 		return nil, err
 	}
-	f.suffix = suffix
+	f.suffix, f.part = suffix, p
 	return f, c.pull(f)
 }
 
@@ -115,9 +124,9 @@ func (c *Config) readOwn(path string) (*File, error) {
 }
 
 // readProject returns nil if there is no such file.
-func readProject(root, suffix string) (*File, error) {
+func readProject(dir, root, suffix string) (*File, error) {
 	for _, name := range []string{FileName, clawkName} {
-		path := filepath.Join(root, name+suffix)
+		path := filepath.Join(dir, name+suffix)
 		if f, err := parse(path, path, root, nil); f != nil || err != nil {
 			if f != nil {
 				f.Project = true
@@ -212,11 +221,19 @@ func (c *Config) readPulled(s Setting) (string, error) {
 
 // readUsersFile reads a file that a setting names. No link that a sandbox could have made leads out of the workspace.
 func (c *Config) readUsersFile(path string, limit int64) ([]byte, error) {
-	if !host.Within(c.Workspace.Root, path) {
-		var err error
-		if path, _, err = c.host.Resolve(path); err != nil {
-			return nil, err
+	for _, root := range append(c.checkouts(), c.Workspace.Root) {
+		if host.Within(root, path) {
+			return readBounded(path, root, limit)
 		}
 	}
+	path, _, err := c.host.Resolve(path)
+	if err != nil {
+		return nil, err
+	}
 	return readBounded(path, c.Workspace.Root, limit)
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
 }

@@ -44,6 +44,13 @@ func (c *Config) patterns(s Setting) ([]string, error) {
 	if rest, ok := strings.CutPrefix(path, "~/"); ok {
 		path = c.host.Home + "/" + rest
 	}
+	if s.fromProject && (s.part.included || c.Ticket != nil) {
+		ws.Dir = s.part.folder
+		// A name with a wildcard guards every repository, but lifts a guard only in its own.
+		if strings.Contains(strings.TrimSuffix(path, "/"), "/") || s.Key == modfile.Expose && s.part.included || !strings.ContainsAny(path, "*?[") {
+			path = c.inFolder(absolute(c.host, s.dir, path))
+		}
+	}
 	patterns, err := ws.Patterns(path, map[modfile.Key]layout.Guard{modfile.Protect: layout.Protect, modfile.Mask: layout.Mask}[s.Key])
 	if err != nil {
 		return nil, s.fail(fmt.Errorf("%s: %w", s.Args[0], err), "name a path in the workspace")

@@ -24,8 +24,10 @@ type Identity struct {
 	Rules []modfile.Entry
 	// SavedForwards holds those of `paddock forward`.
 	SavedForwards []string
-	primary       bool
-	notice        string
+	// Ticket is set for a sandbox that `paddock work` made.
+	Ticket  *store.Ticket
+	primary bool
+	notice  string
 }
 
 // Open opens the sandbox, and makes it on first use.
@@ -41,6 +43,13 @@ func Identify(h host.Host, st store.Store, dir, name string) (Identity, error) {
 		if hereErr != nil {
 			return Identity{}, hereErr
 		}
+		if id, ok := store.TicketAt(h, here.Dir); ok {
+			if box, err := st.Find(id); err == nil && box.Record.Ticket != nil {
+				return ofTicket(box, here.Dir)
+			} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return Identity{ID: id}, err
+			}
+		}
 		return primary(st, here)
 	}
 	id, err := store.ParseID(name)
@@ -52,6 +61,9 @@ func Identify(h host.Host, st store.Store, dir, name string) (Identity, error) {
 		return Identity{ID: id, Workspace: here}, hereErr
 	} else if err != nil {
 		return Identity{}, err
+	}
+	if box.Record.Ticket != nil {
+		return ofTicket(box, here.Dir)
 	}
 	if root := string(box.Record.Workspace); hereErr != nil || here.Root != root {
 		if here, err = workspace.Find(h, root); err != nil || here.Root != root {
@@ -68,8 +80,29 @@ func Identify(h host.Host, st store.Store, dir, name string) (Identity, error) {
 	return existing(box, here), nil
 }
 
+func ofTicket(box store.Sandbox, dir string) (Identity, error) {
+	t := box.Record.Ticket
+	who := existing(box, ticketWorkspace(t, dir))
+	for _, r := range t.Repos {
+		if r.Tip == "" || !exists(r.Worktree) {
+			return who, hint.With(fmt.Errorf("the ticket %s lacks its folder for %s", text.Escape(t.Name), text.Escape(r.Name)),
+				"run paddock work "+text.Quote(t.Name)+" in "+text.Quote(t.Root))
+		}
+	}
+	return who, nil
+}
+
+// ticketWorkspace rests on the record alone: no .git in a ticket's folders can move or split its workspace.
+func ticketWorkspace(t *store.Ticket, dir string) workspace.Workspace {
+	root := t.Workspace()
+	if !host.Within(root, dir) {
+		dir = root
+	}
+	return workspace.Workspace{Root: root, Dir: dir, Folders: len(t.Repos) > 1}
+}
+
 func existing(box store.Sandbox, ws workspace.Workspace) Identity {
-	return Identity{ID: box.ID, Workspace: ws, Exists: true, Rules: box.Record.Rules, SavedForwards: box.Record.Forwards, primary: box.Record.Primary}
+	return Identity{ID: box.ID, Workspace: ws, Exists: true, Rules: box.Record.Rules, SavedForwards: box.Record.Forwards, primary: box.Record.Primary, Ticket: box.Record.Ticket}
 }
 
 // primary finds a workspace's own sandbox. The name in its file counts only when the sandbox is made,
@@ -85,7 +118,7 @@ func primary(st store.Store, ws workspace.Workspace) (Identity, error) {
 	ours := func(box store.Sandbox) bool { return box.Record.Primary && string(box.Record.Workspace) == ws.Root }
 	wanted := fresh.ID
 	// A file that cannot be read is reported by Load.
-	if f, err := readProject(ws.Root, ""); err == nil && f != nil && f.Sandbox.Name != "" && !store.IsMadeName(f.Sandbox.Name) {
+	if f, err := readProject(ws.Root, ws.Root, ""); err == nil && f != nil && f.Sandbox.Name != "" && !store.IsMadeName(f.Sandbox.Name) {
 		wanted.Name = f.Sandbox.Name
 	}
 	box, err := st.Find(wanted)

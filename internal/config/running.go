@@ -48,7 +48,8 @@ func (c *Config) Again(h host.Host, dir string, flags []store.Flag) (*Config, er
 	if err != nil {
 		return nil, err
 	}
-	again := &Config{Identity: existing(box, c.Workspace), Files: c.Files, host: h, store: c.store, profile: c.profile, started: true}
+	again := &Config{Identity: existing(box, c.Workspace), Files: c.Files, parts: c.parts, host: h, store: c.store, profile: c.profile, started: true}
+	again.Ticket = c.Ticket
 	again.host.Untrusted, again.Workspace.Dir = c.host.Untrusted, dir
 	return again, again.gather(flags)
 }
@@ -56,10 +57,10 @@ func (c *Config) Again(h host.Host, dir string, flags []store.Flag) (*Config, er
 // Changed lists the config files that are not as they were read, or that have come or gone since.
 func (c *Config) Changed() []string {
 	var changed []string
-	for _, project := range []bool{false, true} {
+	for _, p := range c.parts {
 		for _, suffix := range suffixes(c.profile) {
-			now, err := c.readFile(project, suffix)
-			i := slices.IndexFunc(c.Files, func(f *File) bool { return f.Project == project && f.suffix == suffix })
+			now, err := c.readFile(p, suffix)
+			i := slices.IndexFunc(c.Files, func(f *File) bool { return f.part == p && f.suffix == suffix })
 			switch {
 			case i >= 0 && (now == nil || err != nil || now.Digest != c.Files[i].Digest || now.Path != c.Files[i].Path):
 				changed = append(changed, c.Files[i].Path)

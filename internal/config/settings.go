@@ -100,17 +100,17 @@ func handlerOf(key modfile.Key) handler {
 			return ""
 		}}
 
-	case modfile.OnCreate:
-		return handler{apply: func(b *builder, s Setting) error { b.OnCreate = append(b.OnCreate, s.Args[0]); return nil }, args: 1, meaning: says("runs inside")}
-	case modfile.OnUp:
-		return handler{apply: func(b *builder, s Setting) error { b.OnUp = append(b.OnUp, s.Args[0]); return nil }, args: 1, meaning: says("runs inside")}
+	case modfile.OnCreate, modfile.OnUp:
+		return handler{apply: (*builder).hook, args: 1, meaning: says("runs inside")}
+	case modfile.Include:
+		return handler{apply: (*builder).include, args: 1, unwalled: true, meaning: says("a ticket gets that repository")}
 
 	case modfile.DefaultAgent:
 		return handler{apply: (*builder).defaultAgent, args: 1, single: true, unwalled: true}
 	case modfile.Instructions, modfile.AgentMemory:
 		return handler{apply: (*builder).prose, args: 1}
 
-	case modfile.Image, modfile.Kernel, modfile.Disk, modfile.Include:
+	case modfile.Image, modfile.Kernel, modfile.Disk:
 		return handler{apply: func(_ *builder, s Setting) error { return s.unsupported() }}
 	}
 	return handler{apply: func(_ *builder, s Setting) error {

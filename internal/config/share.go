@@ -57,6 +57,13 @@ func (b *builder) share(s Setting) error {
 	} else if mode != "" && mode != "ro" && mode != "rw" {
 		return s.fail(fmt.Errorf("%q is neither an absolute guest path, nor ro or rw", mode), form)
 	}
+	// What a ticket's repository wants to write of its own files is in the ticket's folder.
+	if mapped := b.inFolder(outer); mode == "rw" && s.fromProject && host.Within(s.part.source, outer) && mapped != outer {
+		if outer == inner {
+			inner = mapped
+		}
+		outer = mapped
+	}
 	// Of two shares at one place, that of the higher layer counts.
 	if i := slices.IndexFunc(b.Shares, func(o spec.Share) bool { return o.Guest == inner }); i >= 0 && b.shared[i].Layer != s.Layer {
 		b.Shares, b.shared = slices.Delete(b.Shares, i, i+1), slices.Delete(b.shared, i, i+1)
@@ -81,7 +88,7 @@ func (b *builder) resolveShares() error {
 		}
 	}
 	// An earlier run could have aimed a link in a writable tree at anything.
-	b.host.Untrusted = append(b.Writable(), b.store.State)
+	b.host.Untrusted = slices.Concat(b.Writable(), b.checkouts(), []string{b.store.State})
 	for i, share := range b.Shares {
 		_, links, _ := host.Host{}.Resolve(spelled[i])
 		for _, link := range links {

@@ -14,7 +14,7 @@ import (
 func (in *instance) planWorkspace(ctx context.Context) (workspace.Plan, error) {
 	s := in.Spec
 	w := workspace.Workspace{
-		Root: s.Workspace, Dir: s.Dir, GitDirs: s.GitDirs, Guards: s.Guards, ReadOnly: s.Level == spec.Strict, Nested: s.Nested,
+		Root: s.Workspace, Dir: s.Dir, GitDirs: s.GitDirs, Folders: s.Folders, Guards: s.Guards, ReadOnly: s.Level == spec.Strict, Nested: s.Nested,
 		Observe: in.observeGuard,
 	}
 	w.Frozen = w.ReadOnly && !slices.ContainsFunc(s.Shares, func(share spec.Share) bool {

@@ -21,6 +21,8 @@ type Spec struct {
 	Workspace, Dir string
 	// GitDirs are the workspace's git directories that lie outside it.
 	GitDirs []string
+	// Folders says that the workspace holds one repository in each of its folders.
+	Folders bool
 	Guards  Guards
 	Shares  []Share
 	Files   []File
@@ -55,11 +57,18 @@ type Spec struct {
 	// TmpSize bounds each temporary directory, in bytes. Zero means half of memory.
 	TmpSize int64
 	// OnCreate run until each has succeeded once, and OnUp at each start, in a sandbox that lasts.
-	OnCreate, OnUp []string
+	OnCreate, OnUp []Hook
 	// Timeout ends a command that runs longer. Zero means no limit.
 	Timeout time.Duration
 	// IdleTimeout stops a lasting sandbox in which nothing has happened for so long. Zero means never.
 	IdleTimeout time.Duration
+}
+
+// A Hook is a shell command, which runs inside.
+type Hook struct {
+	Command string
+	// Dir is the folder of the repository that it belongs to, if there may be several. Otherwise it runs in the workspace.
+	Dir string
 }
 
 // Level is how much of a wall there is.

@@ -68,3 +68,6 @@ func (t *Ticket) Workspace() string {
 	}
 	return filepath.Dir(t.Repos[0].Worktree)
 }
+
+// RemoveFolder removes a tree that a sandbox has had, whatever its modes and depth.
+func RemoveFolder(dir string) error { return removeTree(dir) }

@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -17,11 +18,12 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/ticket"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
 )
 
-// A Destruction removes a sandbox, but never its workspace.
+// A Destruction removes a sandbox, but never its workspace, unless that is a ticket's.
 type Destruction struct {
 	Host  host.Host
 	Store store.Store
@@ -29,6 +31,8 @@ type Destruction struct {
 	Dir, Name string
 	// Purge removes the conversations and the quarantine too.
 	Purge bool
+	// Force removes a ticket's folders even with work in them that would be lost.
+	Force bool
 	// Notify shows the user escaped lines.
 	Notify func(string)
 }
@@ -63,7 +67,7 @@ func (d Destruction) Do() error {
 	if _, err := d.Store.EmptyTrash(id); err != nil {
 		return unfinished(id, err)
 	}
-	d.say("%s is destroyed; its workspace stays", id)
+	d.say("%s is destroyed; its %s", id, map[bool]string{false: "workspace stays", true: "branches stay"}[box.Record.Ticket != nil])
 	d.tellKept(kept, root != "")
 	return nil
 }
@@ -125,6 +129,10 @@ func (d Destruction) retire(box store.Sandbox, root, kept string, damaged bool) 
 		return err
 	}
 	defer claim.Close()
+	// The first look spares a sandbox that is at work. Only the second, once it has stopped, is sure.
+	if err := ticket.CheckSaved(context.Background(), d.Host, &box); err != nil && !d.Force {
+		return err
+	}
 	c := Client{Store: d.Store, Box: box, Notify: d.Notify}
 	if damaged {
 		// No record says which process to signal.
@@ -141,6 +149,9 @@ func (d Destruction) retire(box store.Sandbox, root, kept string, damaged bool) 
 
 	before, _ := quarantine.In(box.Dir).List()
 	if err := d.sweep(box, root); err != nil {
+		return err
+	}
+	if err := ticket.Remove(context.Background(), d.Host, &box, d.Force, d.Notify); err != nil {
 		return err
 	}
 	after, err := quarantine.In(box.Dir).List()
@@ -181,6 +192,7 @@ func (d Destruction) sweep(box store.Sandbox, root string) error {
 	if err != nil || w.Root != root {
 		w = workspace.Workspace{Root: root, Dir: root}
 	}
+	w.Folders = box.Record.Ticket != nil && len(box.Record.Ticket.Repos) > 1
 	d.Host.Untrusted = append([]string{root, d.Store.State}, w.GitDirs...)
 	reports, err := w.SweepUp(d.Host, box.Dir)
 	for _, line := range reports {

@@ -3,9 +3,11 @@ package supervisor
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -29,7 +31,7 @@ type hooks struct {
 	// mu is held while they run, so that every user waits for them.
 	mu sync.Mutex
 	// create and up are those that have yet to run.
-	create, up []string
+	create, up []spec.Hook
 	// failed is the `on create` command that failed last, if it has not succeeded since.
 	failed atomic.Pointer[hookFailure]
 }
@@ -40,8 +42,16 @@ type hookFailure struct {
 }
 
 func (h *hooks) set(s *spec.Spec, done []string) {
-	h.create = slices.DeleteFunc(slices.Clone(s.OnCreate), func(command string) bool { return slices.Contains(done, command) })
+	h.create = slices.DeleteFunc(slices.Clone(s.OnCreate), func(hook spec.Hook) bool { return slices.Contains(done, title(hook)) })
 	h.up = s.OnUp
+}
+
+// title tells a hook from the same command in another repository.
+func title(hook spec.Hook) string {
+	if hook.Dir == "" {
+		return hook.Command
+	}
+	return filepath.Base(hook.Dir) + ": " + hook.Command
 }
 
 func (h *hooks) failure() *hookFailure { return h.failed.Load() }
@@ -61,8 +71,8 @@ func (s *server) runHooks(retry *hookFailure) error {
 		return failed.err()
 	}
 	for ; len(h.create) > 0; h.create = h.create[1:] {
-		command := h.create[0]
-		status, err := s.runHook("on create", command)
+		command := title(h.create[0])
+		status, err := s.runHook("on create", h.create[0])
 		if err != nil {
 			return err
 		} else if status != 0 {
@@ -82,14 +92,15 @@ func (s *server) runHooks(retry *hookFailure) error {
 		if status, err := s.runHook("on up", h.up[0]); err != nil {
 			return err
 		} else if status != 0 {
-			s.announce(text.Escape(fmt.Sprintf("warning: on up %q failed with status %d", h.up[0], status)))
+			s.announce(text.Escape(fmt.Sprintf("warning: on up %q failed with status %d", title(h.up[0]), status)))
 		}
 	}
 	return nil
 }
 
-func (s *server) runHook(event, command string) (int, error) {
-	live, cmd, err := s.hookCommand(command)
+func (s *server) runHook(event string, hook spec.Hook) (int, error) {
+	command := title(hook)
+	live, cmd, err := s.hookCommand(hook)
 	if err != nil {
 		return 0, err
 	}
@@ -122,7 +133,7 @@ func (s *server) runHook(event, command string) (int, error) {
 	return status, err
 }
 
-func (s *server) hookCommand(command string) (*sandbox.Live, link.Command, error) {
+func (s *server) hookCommand(hook spec.Hook) (*sandbox.Live, link.Command, error) {
 	s.change.Lock()
 	defer s.change.Unlock()
 	live, err := s.running()
@@ -130,11 +141,11 @@ func (s *server) hookCommand(command string) (*sandbox.Live, link.Command, error
 		return nil, link.Command{}, err
 	}
 	// A hook gets what every command does, and nothing of the one that happened to start the sandbox.
-	c, err := s.config.Again(s.host, s.first.Workspace, s.flags)
+	c, err := s.config.Again(s.host, cmp.Or(hook.Dir, s.first.Workspace), s.flags)
 	if err != nil {
 		return nil, link.Command{}, err
 	}
-	o, _, err := s.options(c, s.host, Use{Args: []string{"sh", "-c", loginShell, "sh", command}})
+	o, _, err := s.options(c, s.host, Use{Args: []string{"sh", "-c", loginShell, "sh", hook.Command}})
 	if err != nil {
 		return nil, link.Command{}, err
 	}

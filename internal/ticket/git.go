@@ -19,8 +19,10 @@ import (
 const (
 	// maxOutput bounds what one git command may print, on each stream.
 	maxOutput = 64 << 20
-	// gitPatience ends a git that hangs, as on a FIFO named .gitignore.
+	// gitPatience is enough for a large fetch or checkout.
 	gitPatience = 30 * time.Minute
+	// lookPatience ends a look at a folder that hangs, as on a FIFO named .gitignore.
+	lookPatience = 2 * time.Minute
 )
 
 // Git runs git in the user's repository, with the user's credentials, ssh and proxies, and returns what it printed.
@@ -36,7 +38,6 @@ type git struct {
 	// users is set for the user's own repository. In any other, git reads no config but what paddock
 	// wrote there, so no attribute in the tree can name a filter or a driver.
 	users bool
-	input string
 }
 
 // keeps reports whether one of the user's variables is passed on. Most of git's own would redirect it.
@@ -74,7 +75,7 @@ func (g git) run(ctx context.Context, args ...string) (string, error) {
 		cmd.Dir = g.tree
 	}
 	var stdout, stderr bounded
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = strings.NewReader(g.input), &stdout, &stderr, time.Second
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &stdout, &stderr, time.Second
 	if err := cmd.Run(); err != nil {
 		return "", &gitError{cause: cmp.Or(ctx.Err(), err), said: stderr.held.String()}
 	}

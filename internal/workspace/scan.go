@@ -72,7 +72,12 @@ func (p *planner) scan() {
 }
 
 // depth counts the directories from the top down to dir.
-func (w Workspace) depth(dir string) int { return strings.Count(dir[len(w.Root):], "/") }
+func (w Workspace) depth(dir string) int {
+	if w.Folders {
+		return strings.Count(dir[len(w.Root):], "/") - 1
+	}
+	return strings.Count(dir[len(w.Root):], "/")
+}
 
 // walk follows no link. It returns the first directory that it could not read to the end, if any.
 func (p *planner) walk(level []string) (cut string) {

@@ -24,6 +24,8 @@ type Workspace struct {
 	Root, Dir string
 	// GitDirs are the git directories outside Root that come along, writable.
 	GitDirs []string
+	// Folders says that each directory in Root is a project, and is scanned as deep as a workspace.
+	Folders bool
 
 	Guards spec.Guards
 	// ReadOnly mounts all of it read-only. Frozen adds that no share lets the sandbox write to any part of it.

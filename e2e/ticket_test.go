@@ -1,0 +1,151 @@
+package e2e
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/paddock-sandbox/paddock/internal/lab"
+)
+
+const workDir = "~/.local/share/paddock/work/"
+
+func ticketRefuses(t *testing.T, r lab.Result, words ...string) {
+	t.Helper()
+	if r.Status == 0 {
+		t.Errorf("not refused: %v", r)
+	}
+	mentions(t, r.Stderr, words...)
+}
+
+func TestTicketLeavesTheCheckoutAlone(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.WriteFile("a", "one\n")
+	l.WriteFile("paddock.mod", `sandbox ( env ( FROM = checkout ) )`)
+	l.InitGit()
+	l.Sh(`git clone -q --bare . ~/remote.git && git remote add origin ~/remote.git && git branch mine && echo wip >> a && git stash -q`).OK()
+	ticketRefuses(t, l.Paddock("work", "feature/x", "--bare"), "not trusted")
+	l.Paddock("trust").OK()
+	ticketRefuses(t, l.Paddock("work", "main", "--bare"), "checked out in "+l.Project)
+	ticketRefuses(t, l.Paddock("work", "a..b", "--bare"), "name of a branch")
+	ticketRefuses(t, l.Paddock("work", "feature/x", "--bare", "--share", ".:rw"), "would let the ticket write")
+	if l.Exists(workDir+"feature-x") || l.Sh("git branch --list 'feature/*'").OK() != "" {
+		t.Error("a refusal left something")
+	}
+	dir := l.Paddock("work", "feature/x", "--bare").OK()
+	ticketRefuses(t, l.Paddock("work", "feature-x", "--bare"), "belongs to the ticket feature/x")
+	ticketRefuses(t, l.Sh("git switch feature/x"), dir)
+	l.WriteFile(dir+"/paddock.mod", `sandbox ( env ( FROM = copy ) )`)
+	l.Paddock("down", "feature-x").OK()
+
+	inside := func(script string) lab.Result {
+		return l.Sh(`cd "$1" && paddock exec -- sh -ec "$2" sh "$3"`, dir, script, l.Project)
+	}
+	const users = `git rev-parse HEAD mine stash; git fsck --no-dangling 2>&1; git status --short; cat .git/config; ls .git/hooks`
+	before := l.Sh(users).OK()
+	if got := inside(`echo $FROM $(git branch --show-current) $(ls -A "$1" "$1/.git" | grep -v :)
+		if touch "$1/.git/objects/x" || echo >> .git/config; then exit 1; fi
+		echo two > b; git add -A; git commit -qm Second; git branch -D main >/dev/null; git gc -q --prune=now
+		git switch -qc mine; git commit -q --allow-empty -m Aside; git switch -q feature/x`).OK(); got != "checkout feature/x .git objects" {
+		t.Errorf("inside: %q", got)
+	}
+	if after := l.Sh(users).OK(); after != before || l.Sh("git log -1 --format=%s feature/x").OK() != "Second" {
+		t.Errorf("before:\n%s\nafter:\n%s", before, after)
+	}
+
+	l.Sh(`echo theirs > c; git add c; git commit -qm Theirs; git push -q origin main; git update-ref -d refs/remotes/origin/main`).OK()
+	l.Paddock("worktree", "rebase", "-s", "feature-x").OK()
+	if got := l.Sh("git log --format=%s feature/x").OK(); got != "Second\nTheirs\nFirst" {
+		t.Errorf("after the rebase: %s", got)
+	}
+	l.Sh(`echo clash > b; git add b; git commit -qm Clash; git push -q origin main`).OK()
+	ticketRefuses(t, l.Paddock("worktree", "rebase", "-s", "feature-x"), "git rebase --continue")
+	ticketRefuses(t, l.Paddock("destroy", "feature-x"), "uncommitted changes", "unfinished rebase")
+	inside(`git rebase --abort; echo x > new; git stash -qu; git switch -q --detach; git commit -q --allow-empty -m Loose`).OK()
+	ticketRefuses(t, l.Paddock("destroy", "feature-x"), "commits on no branch", "a stash", "--force")
+	inside(`git switch -q feature/x; git stash drop`).OK()
+	mentions(t, l.Paddock("destroy", "feature-x").Stderr, "branches stay")
+	if got := l.Sh("git branch --format='%(refname:short) %(subject)'; git worktree list | wc -l; ls -A " + workDir).OK(); got !=
+		"feature/x Second\nmain Clash\nmine First\npaddock/feature-x/mine Aside\n1" {
+		t.Errorf("after the destroy: %s", got)
+	}
+}
+
+func TestTicketAcrossRepositories(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.WriteFile("paddock.mod", "sandbox (\nincludes ( ./api ./web ./lib )\non create \"echo root >> ~/order\"\n)")
+	l.WriteFile("api/paddock.mod", "sandbox (\non create \"basename $PWD >> ~/order\"\npaths ( mask key )\nenv ( A = 1 )\n)")
+	l.WriteFile("web/paddock.mod", "sandbox (\non create \"basename $PWD >> ~/order\"\n)")
+	l.WriteFile("lib/paddock.mod", "sandbox ( env ( A = 2 ) )")
+	l.Sh(`git config --global user.name Tester; git config --global user.email tester@example.com
+		for r in api web lib; do (cd $r; echo $r > key; mkdir -p a/b/c; touch a/b/c/.envrc; git init -qb main; git add -A; git commit -qm First); done
+		cd web; git clone -q --bare . ~/web.git; git remote add origin ~/web.git
+		git push -q ~/web.git $(git commit-tree -p HEAD -m Theirs HEAD^{tree}):refs/heads/T-1`).OK()
+	ticketRefuses(t, l.Paddock("work", "T-1", "--bare"), "api/paddock.mod:4", "lib/paddock.mod:1")
+	ticketRefuses(t, l.Paddock("work", "T-1", "--only", "wep"), "api, web, lib")
+	l.WriteFile("lib/paddock.mod", "sandbox ( env ( B = 2 ) )")
+	l.Paddock("trust").OK()
+	if got := l.Paddock("run", "--", "sh", "-c", "echo $A$B; cat */key").OK(); got != "12\nlib\nweb" {
+		t.Errorf("in the root: %q", got)
+	}
+
+	// A branch in the way stops it after the first repository.
+	l.Sh("git -C web branch T-1/x").OK()
+	ticketRefuses(t, l.Sh("cd api/a && paddock work T-1 --only api,web --bare"), "web: ")
+	ticketRefuses(t, l.Paddock("exec", "T-1", "--", "true"), "lacks its folder for web")
+	l.WriteFile(workDir+".T-1/half", "as a kill leaves it")
+	dir := l.Sh("git -C web branch -qD T-1/x && paddock work T-1 --bare").OK()
+	if got := l.Sh(`cd "$1/web" && paddock exec -- sh -c 'git log -1 --format=%s; cd ..; ls; cat ~/order */key
+		for f in api/a/b/c/.envrc web/.git/config web/paddock.mod; do echo >> $f && echo wrote $f; done; ! mv api moved'`, dir).OK(); got != "Theirs\napi\nweb\nroot\napi\nweb\nweb" {
+		t.Errorf("inside: %q", got)
+	}
+	l.Sh(`cd "$1" && paddock worktree add lib && paddock exec -- sh -ec 'test $B = 2; git -C lib commit -q --allow-empty -m Lib; touch web/new notes'`, dir).OK()
+	var list []struct {
+		Name    string
+		Ahead   int
+		Unsaved []string
+	}
+	if err := json.Unmarshal([]byte(l.Paddock("worktree", "list", "--json").OK()), &list); err != nil || len(list) != 3 ||
+		len(list[0].Unsaved) != 0 || !slices.Equal(list[1].Unsaved, []string{"uncommitted changes"}) || list[2].Name != "lib" || list[2].Ahead != 1 {
+		t.Errorf("%+v, %v", list, err)
+	}
+	ticketRefuses(t, l.Paddock("destroy", "T-1"), "web has uncommitted changes", "notes is in no repository")
+	l.Paddock("destroy", "T-1", "--force").OK()
+	if l.Exists(dir) || l.Sh("git -C lib log -1 --format=%s T-1").OK() != "Lib" {
+		t.Error("the folders are to go, and the branches to stay")
+	}
+}
+
+// The test writes the folder itself, as a sandbox with no guards could.
+func TestTicketPlantsNeitherRunNorLeadOutside(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.WriteFile(".gitattributes", "* filter=own diff=own\n")
+	l.WriteFile("a", "one")
+	l.InitGit()
+	l.Sh(`printf '#!/bin/sh\necho "$0 $*" >> ~/ran; cat\n' > ~/plant; chmod +x ~/plant; echo kept > ~/victim
+		git init -qb main ~/private; git -C ~/private commit -q --allow-empty -m Private
+		for hook in reference-transaction post-checkout post-index-change; do cp ~/plant .git/hooks/$hook; done
+		git config --global filter.own.clean ~/plant; git config --global filter.own.smudge ~/plant`).OK()
+	dir := l.Paddock("work", "T", "--bare").OK()
+	l.Paddock("down", "T").OK()
+	l.Sh(`cd "$1"; git -c core.hooksPath=/dev/null update-ref HEAD $(git commit-tree -p HEAD -m Work HEAD^{tree})
+		for key in core.fsmonitor core.pager core.alternateRefsCommand uploadpack.packObjectsHook filter.own.clean diff.own.textconv; do git config $key ~/plant; done
+		git config core.worktree ~; echo two > a
+		echo ~/private/.git/objects >> .git/objects/info/alternates; git -C ~/private rev-parse HEAD > .git/refs/heads/stolen
+		ln -s ~/private/.git/refs/heads/main .git/refs/heads/linked; mkfifo .git/refs/heads/fifo
+		for f in logs/HEAD FETCH_HEAD index.lock; do ln -sf ~/victim .git/$f; done; ln -s ~/private out`, dir).OK()
+	mentions(t, l.Paddock("worktree", "list").OK(), "uncommitted changes")
+	ticketRefuses(t, l.Paddock("destroy", "T"), "uncommitted changes")
+	l.Paddock("destroy", "T", "--force").OK()
+	if l.Exists("~/ran") {
+		t.Error("ran:", l.Sh("cat ~/ran").OK())
+	}
+	got := l.Sh(`cat ~/victim; git -C ~/private log --format=%s; git log --all --format=%s; ! git cat-file -e $(git -C ~/private rev-parse HEAD)`).OK()
+	if strings.Join(strings.Fields(got), " ") != "kept Private Work First" {
+		t.Errorf("got %q", got)
+	}
+}

@@ -1,0 +1,99 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/paddock-sandbox/paddock/internal/config"
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/supervisor"
+	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/ticket"
+)
+
+func (a *app) workCommand() *cobra.Command {
+	var (
+		request config.Request
+		only    []string
+		bare    bool
+	)
+	use := supervisor.Use{Agent: supervisor.DefaultAgent}
+	cmd := &cobra.Command{
+		Use: "work TICKET [flags] [-- ARGS]", DisableFlagsInUseLine: true,
+		Short: "Start or resume a ticket: a branch, a folder and a sandbox of its own",
+		Long: `Gives the ticket a folder on the branch TICKET for this repository, or for each one in
+the includes of paddock.mod, and starts the default agent there. Your own checkout is
+out of its reach. The path of the ticket is printed; verbs typed there find its sandbox.`,
+		Example: "  paddock work SHOP-12\n  paddock work feature/search --only api,web -- --continue\n  cd \"$(paddock work SHOP-13 --bare)\"",
+		Args: func(cmd *cobra.Command, args []string) error {
+			if dash := cmd.ArgsLenAtDash(); dash != 1 && (dash >= 0 || len(args) != 1) {
+				return hint.With(errors.New("name one ticket"), "write paddock work TICKET, and the agent's arguments after --")
+			} else if bare && (len(args) > 1 || use.Safe) {
+				return hint.With(errors.New("--bare starts no agent, so --safe and arguments have no use"), "leave them out")
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			p, err := here()
+			if err != nil {
+				return err
+			}
+			id, t, err := ticket.Request{Host: p.host, Store: p.store, Dir: p.dir, Name: args[0], Sandbox: request.Sandbox, Only: only}.Plan(cmd.Context())
+			if err != nil {
+				return err
+			}
+			if err := p.makeTicket(cmd.Context(), id, t, request); err != nil {
+				return err
+			}
+			if request.Sandbox, use.Args = id.String(), args[1:]; !bare {
+				notify(text.Escape(fmt.Sprintf("%s is in %s", id, t.Workspace())))
+				return a.exec(cmd.Context(), p, request, use)
+			}
+			fmt.Fprintln(cmd.OutOrStdout(), t.Workspace())
+			return up(p, request)
+		},
+	}
+	cmd.Flags().StringSliceVar(&only, "only", nil, "take only the included repositories `A,B`")
+	cmd.Flags().BoolVar(&bare, "bare", false, "bring the sandbox up and print its path, but start no agent")
+	cmd.Flags().BoolVar(&use.Safe, "safe", false, "leave the agent's own permission prompts on")
+	addSandboxFlags(cmd, &request, "timeout", "best-effort")
+	return cmd
+}
+
+// makeTicket makes what a ticket lacks. A mistake in the settings, or a file that is not trusted, makes nothing.
+func (p place) makeTicket(ctx context.Context, id store.ID, t *ticket.Ticket, request config.Request) error {
+	if ticket.Ready(t) {
+		return nil
+	}
+	request.Dir = p.dir
+	c, err := config.LoadTicket(p.host, p.store, id, t, request)
+	if err != nil {
+		return err
+	}
+	if err := askTrust(c); err != nil {
+		return err
+	}
+	if _, _, err := c.Spec(config.Purpose{Looking: true}); err != nil {
+		return err
+	}
+	box, err := p.store.Find(id)
+	if err != nil {
+		if box, err = p.store.TicketSandbox(id, t); err != nil {
+			return err
+		}
+	}
+	return supervisor.Client{Store: p.store, Box: box, Notify: notify}.WhileStopped(func() error {
+		return ticket.Make(ctx, p.host, &box, t, notify)
+	})
+}
+
+// syncTicket brings what a command has committed in a ticket to the user's repositories.
+func (p place) syncTicket(ctx context.Context, box store.Sandbox) {
+	if err := ticket.Sync(context.WithoutCancel(ctx), p.host, &box); err != nil {
+		notify("warning: " + err.Error() + "\n  " + hint.Of(err))
+	}
+}

@@ -1,0 +1,48 @@
+package ticket
+
+import (
+	"context"
+	"slices"
+
+	"github.com/paddock-sandbox/paddock/internal/host"
+)
+
+// rebaseScript takes a folder, its branch, the ref that names the base, and the base's commit, for each repository.
+const rebaseScript = `failed=0
+one() {
+	name=${1##*/}
+	cd "$1" || return
+	if [ "$(git symbolic-ref -q HEAD)" != "refs/heads/$2" ]; then
+		echo "$name: left as it is: it is not on the branch $2, or is in the middle of a rebase"; return 1
+	elif [ -n "$(git status --porcelain --untracked-files=no)" ]; then
+		echo "$name: left as it is: it has uncommitted changes; commit or stash them first"; return 1
+	fi
+	[ "$3" = "refs/heads/$2" ] || git update-ref "$3" "$4" || return
+	if git rebase --quiet --no-autostash "$4" </dev/null; then
+		echo "$name: $2 is on top of ${3#refs/*/}"
+	elif git symbolic-ref -q HEAD >/dev/null; then
+		echo "$name: left as it is: git could not start the rebase"; return 1
+	else
+		echo "$name: stopped half way; in $1, resolve the conflict and run git rebase --continue, or git rebase --abort"; return 1
+	fi
+}
+while [ $# -gt 0 ]; do one "$@" >&2 || failed=1; shift 4; done
+exit $failed`
+
+// Rebase fetches each base with the user's credentials, and returns the command that rebases the folders onto them.
+// That runs hooks and filters, and so is for the sandbox to run.
+func Rebase(ctx context.Context, h host.Host, t Ticket) ([]string, error) {
+	command := []string{"sh", "-c", rebaseScript, "sh"}
+	for _, r := range t.Repos {
+		base, err := FetchBase(ctx, Distrusting(h, t), r)
+		if err != nil {
+			return nil, about(r, err)
+		}
+		ref := heads + r.Base
+		if r.Remote != "" {
+			ref = tracking(r, r.Base)
+		}
+		command = slices.Concat(command, []string{r.Worktree, r.Branch, ref, base})
+	}
+	return command, nil
+}
