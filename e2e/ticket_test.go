@@ -47,7 +47,7 @@ func TestTicketLeavesTheCheckoutAlone(t *testing.T) {
 	before := l.Sh(users).OK()
 	if got := inside(`echo $FROM $(git branch --show-current) $(ls -A "$1" "$1/.git" | grep -v :)
 		if touch "$1/.git/objects/x" || echo >> .git/config; then exit 1; fi
-		echo two > b; git add -A; git commit -qm Second; git branch -D main >/dev/null; git gc -q --prune=now
+		echo two > b; git add b; git commit -qm Second; git branch -D main >/dev/null; git gc -q --prune=now
 		git switch -qc mine; git commit -q --allow-empty -m Aside; git switch -q feature/x`).OK(); got != "checkout feature/x .git objects" {
 		t.Errorf("inside: %q", got)
 	}
@@ -56,6 +56,8 @@ func TestTicketLeavesTheCheckoutAlone(t *testing.T) {
 	}
 
 	l.Sh(`echo theirs > c; git add c; git commit -qm Theirs; git push -q origin main; git update-ref -d refs/remotes/origin/main`).OK()
+	ticketRefuses(t, l.Paddock("worktree", "rebase", "-s", "feature-x"), "uncommitted changes")
+	l.Sh(`git -C "$1" checkout -q paddock.mod`, dir).OK()
 	l.Paddock("worktree", "rebase", "-s", "feature-x").OK()
 	if got := l.Sh("git log --format=%s feature/x").OK(); got != "Second\nTheirs\nFirst" {
 		t.Errorf("after the rebase: %s", got)
@@ -66,6 +68,8 @@ func TestTicketLeavesTheCheckoutAlone(t *testing.T) {
 	inside(`git rebase --abort; echo x > new; git stash -qu; git switch -q --detach; git commit -q --allow-empty -m Loose`).OK()
 	ticketRefuses(t, l.Paddock("destroy", "feature-x"), "commits on no branch", "a stash", "--force")
 	inside(`git switch -q feature/x; git stash drop`).OK()
+	l.Sh(`echo '#' >> paddock.mod; git commit -qa --amend -m Clash; git push -qf origin main`).OK()
+	ticketRefuses(t, l.Paddock("worktree", "rebase", "-s", "feature-x"), "paddock.mod would change")
 	mentions(t, l.Paddock("destroy", "feature-x").Stderr, "branches stay")
 	if got := l.Sh("git branch --format='%(refname:short) %(subject)'; git worktree list | wc -l; ls -A " + workDir).OK(); got !=
 		"feature/x Second\nmain Clash\nmine First\npaddock/feature-x/mine Aside\n1" {

@@ -248,7 +248,6 @@ func TestMistakesNameTheirPlace(t *testing.T) {
 		"vm ( memory 2G \n memory_max 1G )":         "more than the memory_max",
 		"vm ( provider vz )":                        "machine wall vm is not supported",
 		"vm ( image golang:1.26 )":                  "not supported",
-		"includes ./a":                              "not supported",
 		"vm ( level none ) network ( deny x.org )":  "needs a wall",
 		"env A = ${NO:?ask the team}":               "NO is not set | ask the team",
 		"secrets ( NO x.example )":                  "NO is not set",

@@ -18,10 +18,14 @@ one() {
 		echo "$name: left as it is: it has uncommitted changes; commit or stash them first"; return 1
 	fi
 	[ "$3" = "refs/heads/$2" ] || git update-ref "$3" "$4" || return
-	if git rebase --quiet --no-autostash "$4" </dev/null; then
+	guarded=$(git merge-base --is-ancestor "$4" HEAD || git -c core.quotePath=false diff --no-renames --name-only HEAD "$4" |
+		while read -r file; do [ -w "$file" ] || [ ! -e "$file" ] || { echo "$file"; break; }; done)
+	if [ -n "$guarded" ]; then
+		echo "$name: left as it is: $guarded would change, and is read-only inside; run git rebase ${3#refs/*/} yourself in $1"; return 1
+	elif git rebase --quiet --no-autostash "$4" </dev/null; then
 		echo "$name: $2 is on top of ${3#refs/*/}"
 	elif git symbolic-ref -q HEAD >/dev/null; then
-		echo "$name: left as it is: git could not start the rebase"; return 1
+		echo "$name: git could not start the rebase; git status in $1 shows how it stands"; return 1
 	else
 		echo "$name: stopped half way; in $1, resolve the conflict and run git rebase --continue, or git rebase --abort"; return 1
 	fi
