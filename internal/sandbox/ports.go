@@ -2,18 +2,15 @@ package sandbox
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
-	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"github.com/paddock-sandbox/paddock/internal/gateway"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
@@ -52,10 +49,14 @@ func (in *instance) bridge(ctx context.Context, g *gateway.Gateway) error {
 
 // copyKnownHosts lets ssh inside recognise the servers that the user's does.
 func (in *instance) copyKnownHosts() error {
-	keys, err := in.readKnownHosts()
+	path, _, err := in.Host.Resolve(filepath.Join(in.Host.RealHome, ".ssh/known_hosts"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
+		return err
+	}
+	keys, err := regular.Read(os.OpenFile, path, maxKnownHosts)
+	if err != nil {
 		return err
 	}
 	home, err := os.OpenRoot(in.Box.Home())
@@ -63,33 +64,5 @@ func (in *instance) copyKnownHosts() error {
 		return err
 	}
 	defer home.Close()
-	if err := home.MkdirAll(filepath.Dir(knownHostsCopy), 0o700); err != nil {
-		return err
-	}
-	// The sandbox may have left anything at the copy's own name, but cannot guess this one.
-	fresh := knownHostsCopy + "." + rand.Text()
-	if err = home.WriteFile(fresh, keys, 0o400); err == nil {
-		err = home.Rename(fresh, knownHostsCopy)
-	}
-	if err != nil {
-		_ = home.Remove(fresh)
-	}
-	return err
-}
-
-func (in *instance) readKnownHosts() ([]byte, error) {
-	path, _, err := in.Host.Resolve(filepath.Join(in.Host.RealHome, ".ssh/known_hosts"))
-	if err != nil {
-		return nil, err
-	}
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	keys, err := io.ReadAll(io.LimitReader(file, maxKnownHosts+1))
-	if len(keys) > maxKnownHosts {
-		return nil, fmt.Errorf("%s is over %d MiB", path, maxKnownHosts>>20)
-	}
-	return keys, err
+	return regular.Replace(home, knownHostsCopy, keys)
 }
