@@ -66,11 +66,14 @@ func (a *app) agentCommand(name string) *cobra.Command {
 	use := &supervisor.Use{Agent: name}
 	cmd := a.sandboxCommand(use, a.exec)
 	cmd.Flags().BoolVar(&use.Safe, "safe", false, "leave the agent's own permission prompts on")
+	cmd.Flags().BoolVar(&use.NoCheckpoint, "no-checkpoint", false, "take no checkpoint first, so paddock diff and undo know nothing of this start")
 	return cmd
 }
 
 func (a *app) runCommand() *cobra.Command {
-	cmd := a.sandboxCommand(&supervisor.Use{}, a.run, "idle-timeout")
+	use := &supervisor.Use{}
+	cmd := a.sandboxCommand(use, a.run, "idle-timeout")
+	cmd.Flags().BoolVar(&use.Checkpoint, "checkpoint", false, "take a checkpoint first, for paddock diff and undo")
 	cmd.Use = "run [flags] -- COMMAND [ARGS]"
 	cmd.Short = "Run one command in a fresh instance; nothing that it starts outlives it"
 	cmd.Example = `  paddock run -- npm test

@@ -35,6 +35,7 @@ func (a *app) addVerbs(root *cobra.Command) {
 	)
 
 	group("Review a run:",
+		diffCommand(),
 		a.logCommand(),
 		restoreCommand(),
 	)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/console"
+	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/wall"
@@ -20,6 +21,17 @@ func Run(ctx context.Context, o Options, streams console.Streams) (int, error) {
 		return 0, err
 	}
 	defer hold.Close()
+	if err := o.TakeCheckpoint(ctx, o.notifyAll); err != nil {
+		return 0, err
+	}
+	status, err := runAtLevel(ctx, o, streams)
+	if err == nil || errors.Is(err, ErrTimeout) || errors.Is(err, link.ErrLost) {
+		o.notifyAll(o.Review.Summary(ctx)...)
+	}
+	return status, err
+}
+
+func runAtLevel(ctx context.Context, o Options, streams console.Streams) (int, error) {
 	const exposed = "it can read your files and keys and reach any host, and an agent keeps its own prompts"
 	if o.Spec.Level == spec.None {
 		o.Notify("--level none: running with no sandbox; " + exposed)

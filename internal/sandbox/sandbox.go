@@ -13,6 +13,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/ca"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/review"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/wall"
@@ -39,6 +40,9 @@ type Options struct {
 	Args  []string
 	// Safe leaves the agent's own prompts on.
 	Safe bool
+	// Checkpoint asks for one before the command. Review is set once it is taken.
+	Checkpoint bool
+	Review     *review.Run
 	// Notify shows the user one or more lines, which are already escaped.
 	Notify func(string)
 	// Ask, if set, decides on one connection to a destination that no rule covers; the host may be an address, and is the

@@ -29,7 +29,7 @@ import (
 
 // protocol changes whenever two builds could misread each other. It is the first byte that each side sends.
 // Nothing else about a supervisor can change: the lock, the record's Observed, and that SIGTERM stops it.
-const protocol = 1
+const protocol = 2
 
 type operation string
 
@@ -64,6 +64,8 @@ type Use struct {
 	Agent       string
 	Shell, Safe bool
 	Args        []string
+	// An agent gets a checkpoint unless NoCheckpoint is set, and anything else only with Checkpoint.
+	Checkpoint, NoCheckpoint bool
 }
 
 // Title names what is to run.

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/review"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/screen"
 	"github.com/paddock-sandbox/paddock/internal/store"
@@ -30,6 +32,7 @@ type session struct {
 	title   string
 	started time.Time
 	process *sandbox.Process
+	review  *review.Run
 	// screen is set for one that outlives its terminal.
 	screen *screen.Screen
 
@@ -90,6 +93,9 @@ func (s *server) open(v *viewer, req request, pipes []*os.File) (*session, error
 		if o, err = s.join(req.Use, false); err != nil {
 			return err
 		}
+		if err := o.TakeCheckpoint(s.ctx, s.announce); err != nil {
+			return err
+		}
 		// A shell or a command is how one looks into a failed hook.
 		if err = s.runHooks(nil); err != nil && o.Agent == nil && s.hooks.failure() != nil {
 			return send(v.conn, message{Notes: []string{"warning: " + text.Escape(err.Error())}})
@@ -110,7 +116,7 @@ func (s *server) open(v *viewer, req request, pipes []*os.File) (*session, error
 		return nil, err
 	}
 	cmd.Stdio, cmd.Terminal = req.Stdio, req.Terminal
-	se := &session{title: cmd.Argv[0], started: time.Now()}
+	se := &session{title: cmd.Argv[0], started: time.Now(), review: o.Review}
 	if o.Agent != nil {
 		se.title = o.Agent.Name
 		if err := s.update(func(r *store.Record) { r.LastAgent = o.Agent.Name }); err != nil {
@@ -289,6 +295,9 @@ func (s *server) follow(se *session) {
 	}
 	if final.Notes, final.Last = s.leave(); stopping && err == nil {
 		final.Notes = append(final.Notes, "the sandbox was stopped")
+	}
+	if v != nil || !stopping {
+		final.Notes = append(final.Notes, se.review.Summary(context.WithoutCancel(s.ctx))...)
 	}
 	if v != nil {
 		v.end <- ending{final, err}

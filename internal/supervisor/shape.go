@@ -115,6 +115,10 @@ func (s *server) begin(use Use, forAll bool) (sandbox.Options, error) {
 		return o, err
 	}
 	s.announce(slices.Concat(takeNotes(s.box), c.Notices, notes)...)
+	// An undo puts git's config and hooks back only from a checkpoint that was taken with nothing running.
+	if err := o.TakeCheckpoint(s.ctx, s.announce); err != nil {
+		return o, err
+	}
 	if err := s.start(o); err != nil {
 		return o, err
 	}
@@ -139,6 +143,7 @@ func Request(box store.Sandbox, use Use) config.Request {
 // Resolve returns what a Use comes to under the settings, and notices for the user.
 func (u Use) Resolve(c *config.Config) (o sandbox.Options, notes []string, err error) {
 	o = sandbox.Options{Host: u.Host, Here: u.Here, Shell: u.Shell, Safe: u.Safe, Args: u.Args}
+	o.Checkpoint = u.Checkpoint || u.Agent != "" && !u.NoCheckpoint
 	if u.Agent != "" {
 		profile, ok := agent.Lookup(u.Agent)
 		if u.Agent == DefaultAgent {

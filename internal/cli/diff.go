@@ -1,0 +1,103 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/paddock-sandbox/paddock/internal/checkpoint"
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/review"
+	"github.com/paddock-sandbox/paddock/internal/workspace"
+)
+
+func diffCommand() *cobra.Command {
+	var (
+		name          string
+		stat, noPager bool
+	)
+	cmd := &cobra.Command{
+		Use:   "diff [CHECKPOINT] [flags] [-- PATH...]",
+		Short: "Show what has changed since a checkpoint, and first what will run on your machine",
+		Example: `  paddock diff
+  paddock diff --stat
+  paddock diff 3 -- src > src.patch`,
+		DisableFlagsInUseLine: true,
+	}
+	addSandboxName(cmd, &name)
+	cmd.Flags().BoolVar(&stat, "stat", false, "print one line for each file")
+	cmd.Flags().BoolVar(&noPager, "no-pager", false, "print straight to the terminal")
+	asJSON := addJSON(cmd)
+	cmd.MarkFlagsMutuallyExclusive("stat", "json")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		p, err := here()
+		if err != nil {
+			return err
+		}
+		who, err := p.identify(name)
+		if err != nil {
+			return err
+		}
+		report, err := p.changesSince(cmd, who.Workspace, args)
+		if err != nil {
+			return err
+		}
+		terminal := term.IsTerminal(int(os.Stdout.Fd()))
+		style := review.Style{Terminal: terminal, Colour: terminal && p.host.Getenv("NO_COLOR") == "" && p.host.Getenv("TERM") != "dumb"}
+		write := func(w io.Writer) error { return report.Patch(w, style) }
+		switch {
+		case *asJSON:
+			return report.JSON(os.Stdout)
+		case report.Empty():
+			notify("nothing has changed since " + report.Checkpoint.String())
+			return nil
+		case stat:
+			write = func(w io.Writer) error { return report.Stat(w, style) }
+		}
+		notify("since " + report.Checkpoint.String())
+		if !terminal || noPager {
+			return write(os.Stdout)
+		}
+		p.host.Untrusted = append([]string{who.Workspace.Root, p.store.State}, who.Workspace.GitDirs...)
+		return review.Page(cmd.Context(), p.host, os.Stdout, write)
+	}
+	return cmd
+}
+
+func (p place) changesSince(cmd *cobra.Command, ws workspace.Workspace, args []string) (*review.Report, error) {
+	var paths []string
+	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
+		args, paths = args[:dash], args[dash:]
+	}
+	if len(args) > 1 {
+		return nil, hint.With(errors.New("diff takes one checkpoint"), "paths go after --")
+	}
+	for i, path := range paths {
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(ws.Dir, path)
+		}
+		rel, err := filepath.Rel(ws.Root, path)
+		if err != nil || !filepath.IsLocal(rel) {
+			return nil, hint.With(fmt.Errorf("%s is outside the workspace", path), "name a path in "+ws.Root)
+		} else if paths[i] = rel; rel == "." {
+			paths[i] = ""
+		}
+	}
+	checkpoints, err := checkpoint.Open(p.host, p.store, ws)
+	if err != nil {
+		return nil, err
+	}
+	from, err := checkpoints.Find(append(args[:len(args):len(args)], "")[0])
+	if err != nil {
+		return nil, err
+	}
+	for _, line := range from.Notices() {
+		notify(line)
+	}
+	return review.Since(cmd.Context(), checkpoints, ws.Root, from, paths)
+}
