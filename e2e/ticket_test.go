@@ -68,7 +68,7 @@ func TestTicketLeavesTheCheckoutAlone(t *testing.T) {
 	inside(`git rebase --abort; echo x > new; git stash -qu; git switch -q --detach; git commit -q --allow-empty -m Loose`).OK()
 	ticketRefuses(t, l.Paddock("destroy", "feature-x"), "commits on no branch", "a stash", "--force")
 	inside(`git switch -q feature/x; git stash drop`).OK()
-	l.Sh(`echo '#' >> paddock.mod; git commit -qa --amend -m Clash; git push -qf origin main`).OK()
+	l.Sh(`echo '#' >> paddock.mod; git commit -qa --amend -m Clash; git push -qf origin main; paddock trust`).OK()
 	ticketRefuses(t, l.Paddock("worktree", "rebase", "-s", "feature-x"), "paddock.mod would change")
 	mentions(t, l.Paddock("destroy", "feature-x").Stderr, "branches stay")
 	if got := l.Sh("git branch --format='%(refname:short) %(subject)'; git worktree list | wc -l; ls -A " + workDir).OK(); got !=

@@ -130,8 +130,12 @@ func (d Destruction) retire(box store.Sandbox, root, kept string, damaged bool) 
 	}
 	defer claim.Close()
 	// The first look spares a sandbox that is at work. Only the second, once it has stopped, is sure.
-	if err := ticket.CheckSaved(context.Background(), d.Host, &box); err != nil && !d.Force {
-		return err
+	if damaged {
+		box.Record.Ticket = nil // its folders stay
+	} else if !d.Force {
+		if err := ticket.CheckSaved(context.Background(), d.Host, &box); err != nil {
+			return err
+		}
 	}
 	c := Client{Store: d.Store, Box: box, Notify: d.Notify}
 	if damaged {

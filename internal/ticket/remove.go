@@ -88,6 +88,10 @@ func (t *turn) examine(ctx context.Context, r Repo) (m git, unsaved []string) {
 			unsaved = append(unsaved, check.what)
 		}
 	}
+	// git removes this directory with the last of them.
+	if exists(r.Worktree + "/.git/worktrees") {
+		unsaved = append(unsaved, "worktrees of its own")
+	}
 	for _, sign := range []string{"rebase-merge", "rebase-apply", "MERGE_HEAD"} {
 		if exists(r.Worktree + "/.git/" + sign) {
 			return m, append(unsaved, "an unfinished rebase or merge")
@@ -160,7 +164,9 @@ func Remove(ctx context.Context, h host.Host, box *store.Sandbox, force bool, no
 	if box.Record.Ticket == nil {
 		return nil
 	}
-	if err := CheckSaved(ctx, h, box); err != nil && !force {
+	if force {
+		_ = Sync(ctx, h, box) // a branch that this cannot move is saved with the others
+	} else if err := CheckSaved(ctx, h, box); err != nil {
 		return err
 	}
 	t, err := take(h, box)
