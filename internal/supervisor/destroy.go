@@ -68,7 +68,7 @@ func (d Destruction) Do() error {
 		return unfinished(id, err)
 	}
 	d.say("%s is destroyed; its %s", id, map[bool]string{false: "workspace stays", true: "branches stay"}[box.Record.Ticket != nil])
-	d.tellKept(kept, root != "")
+	d.tellKept(kept, root != "" && box.Record.Ticket == nil)
 	return nil
 }
 
