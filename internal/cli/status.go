@@ -41,9 +41,12 @@ func listCommand() *cobra.Command {
 
 func statusCommand() *cobra.Command {
 	var asJSON *bool
-	cmd := existingCommand("status", "Show the sandbox's state, sessions and ports", func(cmd *cobra.Command, _ place, c supervisor.Client) error {
+	cmd := existingCommand("status", "Show the sandbox's state, sessions and ports", func(cmd *cobra.Command, p place, c supervisor.Client) error {
 		s := c.Status(true)
 		notify(strings.Join(c.Unread(), ""))
+		if c.Box.Record.Ticket != nil {
+			return p.printTicketStatus(cmd, s, &c.Box, *asJSON)
+		}
 		if *asJSON {
 			return printJSON(cmd.OutOrStdout(), s)
 		}

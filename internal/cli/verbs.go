@@ -32,6 +32,7 @@ func (a *app) addVerbs(root *cobra.Command) {
 	group("Work on a ticket:",
 		a.workCommand(),
 		a.worktreeCommand(),
+		prCommand(),
 	)
 
 	group("Review a run:",

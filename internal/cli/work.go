@@ -49,6 +49,9 @@ out of its reach. The path of the ticket is printed; verbs typed there find its 
 			if err := p.makeTicket(cmd.Context(), id, t, request); err != nil {
 				return err
 			}
+			if box, err := p.store.Find(id); err == nil {
+				p.desk(&box, request).FollowUp(cmd.Context())
+			}
 			if request.Sandbox, use.Args = id.String(), args[1:]; !bare {
 				notify(text.Escape(fmt.Sprintf("%s is in %s", id, t.Workspace())))
 				return a.exec(cmd.Context(), p, request, use)

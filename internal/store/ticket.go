@@ -30,6 +30,8 @@ type Repo struct {
 	Remote string `json:"remote,omitempty"`
 	// Tip is the commit at which paddock last left Branch in GitDir. It is empty until the Worktree is there.
 	Tip string `json:"tip,omitempty"`
+	// Pushed is the commit that paddock last pushed as Branch.
+	Pushed string `json:"pushed,omitempty"`
 }
 
 // workDir holds the tickets' folders. It is none of the Store's directories, as those are never visible inside.

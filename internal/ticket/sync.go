@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -88,7 +89,8 @@ func (t *turn) setTip(r Repo, tip string) error {
 }
 
 // Sync brings the ticket's branch from each folder to the user's repository. The sandbox may be running.
-func Sync(ctx context.Context, h host.Host, box *store.Sandbox) error {
+// With only, it is for the repositories of those names.
+func Sync(ctx context.Context, h host.Host, box *store.Sandbox, only ...string) error {
 	if box.Record.Ticket == nil {
 		return nil
 	}
@@ -99,7 +101,7 @@ func Sync(ctx context.Context, h host.Host, box *store.Sandbox) error {
 	defer t.end()
 	var errs []error
 	for _, r := range t.repos() {
-		if r.Tip == "" || !exists(r.Worktree) {
+		if r.Tip == "" || !exists(r.Worktree) || len(only) > 0 && !slices.Contains(only, r.Name) {
 			continue
 		}
 		err := register(t.box.ID, r)

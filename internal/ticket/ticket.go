@@ -42,3 +42,9 @@ func Update(box *store.Sandbox, change func(*Ticket) error) error {
 		return err
 	})
 }
+
+// Named returns the sandboxes of the tickets with a name, which need not be one that a sandbox can have.
+func Named(st store.Store, name string) []store.Sandbox {
+	boxes, _ := st.Sandboxes() // one that is damaged has no name to match
+	return slices.DeleteFunc(boxes, func(b store.Sandbox) bool { return b.Record.Ticket == nil || b.Record.Ticket.Name != name })
+}
