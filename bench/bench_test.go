@@ -90,10 +90,13 @@ func latency(r *rig) []row {
 }
 
 func memory(r *rig) []row {
-	r.WriteFile("hold", "#!/bin/sh\n./download https://"+secretHost+" && exec sleep 60\n")
+	r.WriteFile("hold", "#!/bin/sh\n./download https://"+secretHost+"; echo \" ended with $?.\"; exec sleep 60\n")
 	resident := func(sandbox []string) (mebibytes float64) {
 		cmd := r.command(sandbox, "./hold").Start()
-		r.Eventually("the download to end", func() bool {
+		if cmd.WaitFor("ended with"); !strings.Contains(cmd.Output(), "ended with 0.") {
+			r.b.Fatalf("under %s: %s", sandbox[0], cmd.Output())
+		}
+		r.Eventually("the shell to give way", func() bool {
 			var holding bool
 			mebibytes = 0
 			for _, pid := range append(lab.Descendants(cmd.Process.Pid), cmd.Process.Pid) {

@@ -206,12 +206,14 @@ func (d Destruction) sweep(box store.Sandbox, root string) error {
 }
 
 func (d Destruction) tellKept(kept string, returns bool) {
+	told := false
 	for _, part := range [][2]string{{store.HomeName, "the agents' conversations and memory"}, {quarantine.DirName, "what was in quarantine"}} {
 		if dir := filepath.Join(kept, part[0]); exists(dir) {
 			d.say("kept %s in %s", part[1], dir)
+			told = true
 		}
 	}
-	if returns && exists(kept) {
+	if returns && told {
 		d.say("the next sandbox of that name in that workspace has them back; paddock destroy --purge there removes them")
 	}
 }
