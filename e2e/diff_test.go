@@ -12,7 +12,7 @@ import (
 const manyChanges = `
 echo more >> main.go; printf 'no newline' > tail.txt; rm old.txt; : > empty; printf 'a\0b' > blob; chmod 600 private
 printf 'crlf\r\n\033[2Khidden \342\200\256bidi\n' > "$(printf 'odd "\033[1m\342\200\256\nname')"; echo x > 'a b'
-chmod +x tool; rm became; ln -s main.go became; rm dir; mkdir dir; echo x > dir/f; yes | head -c 5000000 > huge
+chmod +x tool; rm became; ln -s main.go became; rm dir; mkdir dir; echo x > dir/f; yes | head -c 5000000 > huge; seq 200001 > long
 mkdir -p .github/workflows sub; echo x > .github/workflows/ci.yml; echo x > sub/AGENTS.md; echo x > Makefile; echo secret >> .gitignore; echo x > secret
 ln -s /etc/passwd out; ln -s .. sub/top; ln -s sub/top/.. round
 echo '{"version":"2","scripts":{"a":"b"}}' > package.json; echo '{"scripts":{"postinstall":"x"}}' > sub/package.json
@@ -57,12 +57,12 @@ func TestDiff(t *testing.T) {
 		t.Errorf("listed first: %v", reasons)
 	}
 	stat := l.Paddock("diff", "--stat").OK()
-	mentions(t, stat, "# Look closely", "refs/heads/side: new", "refs/stash: new", "added, binary, 0 to 3 bytes", "over 4 MiB", "to 0600", "modified, +1 -2", "\nsecret ")
+	mentions(t, stat, "# Look closely", "refs/heads/side: new", "refs/stash: new", "added, binary, 0 to 3 bytes", "over 4 MiB", "over 200000 lines", "to 0600", "modified, +1 -2", "\nsecret ")
 	if got := l.Sh("cd sub; paddock diff 1 --stat -- top ../main.go").OK(); !strings.HasSuffix(got, "2 files changed, +2 -0") {
 		t.Errorf("for two paths: %s", got)
 	}
 	mentions(t, l.Paddock("diff", "--", "..").Stderr, "outside the workspace")
-	if got := l.Sh(`paddock diff > ~/patch && git -C ~/copy apply ~/patch && test -x ~/copy/tool && diff -rq --no-dereference -x .git . ~/copy`).Stdout; got != "Only in .: blob\nOnly in .: huge\n" {
+	if got := l.Sh(`paddock diff > ~/patch && git -C ~/copy apply ~/patch && test -x ~/copy/tool && diff -rq --no-dereference -x .git . ~/copy`).Stdout; got != "Only in .: blob\nOnly in .: huge\nOnly in .: long\n" {
 		t.Errorf("after git apply: %q\n%s", got, l.Sh("git -C ~/copy apply --check ~/patch; cat ~/patch"))
 	}
 

@@ -15,8 +15,11 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/checkpoint"
 )
 
-// maxText is the size above which a file is summed up and not compared.
-const maxText = 4 << 20
+// Past either of these, a file is summed up and not compared.
+const (
+	maxText  = 4 << 20
+	maxLines = 200000
+)
 
 // The statuses of a File.
 const (
@@ -213,6 +216,8 @@ func (f *File) sides() (before, after []byte, omitted string) {
 			return nil, nil, fmt.Sprintf("over %d MiB", maxText>>20)
 		case bytes.IndexByte(content, 0) >= 0:
 			return nil, nil, "binary"
+		case bytes.Count(content, []byte("\n")) > maxLines:
+			return nil, nil, fmt.Sprintf("over %d lines", maxLines)
 		}
 		texts[i] = content
 	}

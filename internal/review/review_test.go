@@ -109,8 +109,8 @@ func TestLeaves(t *testing.T) {
 // BenchmarkHostile compares the largest texts, with every line moved.
 func BenchmarkHostile(b *testing.B) {
 	var before, after []byte
-	for i := 0; len(before) < maxText; i++ {
-		before, after = fmt.Appendf(before, "%x\n\n", i), fmt.Appendf(after, "%x\n\n", i*7919%600011)
+	for i := range maxLines / 2 {
+		before, after = fmt.Appendf(before, "%x\n\n", i), fmt.Appendf(after, "%x\n\n", i*7919%(maxLines/2))
 	}
 	for b.Loop() {
 		hunks(before, after)
