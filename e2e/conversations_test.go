@@ -51,6 +51,10 @@ func TestConversationsBelongToTheProject(t *testing.T) {
 		t.Errorf("the purge left %v", r)
 	}
 	in(".", "a", "ls *.jsonl", "both.jsonl one.jsonl own.jsonl")
+
+	ticket := l.Paddock("work", "T-1", "--", "-p", `touch new; cd "$talks"; ls; cat memory/MEMORY.md`)
+	mentions(t, ticket.OK(), "own.jsonl", "of-b")
+	mentions(t, ticket.Stderr, "1 file changed; see paddock diff 1 -s ")
 }
 
 func TestAgentResumesInAnotherWorktree(t *testing.T) {

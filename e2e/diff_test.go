@@ -79,6 +79,18 @@ func TestDiff(t *testing.T) {
 	}
 }
 
+func TestDiffInLess(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "less", "tmux")
+	l := lab.New(t)
+	l.Paddock("run", "--checkpoint", "--", "sh", "-c", `printf '%300s\n' far-right > a; seq 50000 >> a`).OK()
+	term := l.Terminal()
+	term.Type(`LESS=S paddock diff; echo "done $?"`)
+	term.WaitFor("far-right")
+	term.Keys("q")
+	term.WaitFor("done 0")
+}
+
 func TestAgentGetsACheckpointAndASummary(t *testing.T) {
 	t.Parallel()
 	lab.Need(t, "tmux")

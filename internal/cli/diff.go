@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -92,7 +93,7 @@ func (p place) changesSince(cmd *cobra.Command, ws workspace.Workspace, args []s
 	if err != nil {
 		return nil, err
 	}
-	from, err := checkpoints.Find(append(args[:len(args):len(args)], "")[0])
+	from, err := checkpoints.Find(strings.Join(args, ""))
 	if err != nil {
 		return nil, err
 	}

@@ -65,9 +65,14 @@ func (a *app) agentCommands() []*cobra.Command {
 func (a *app) agentCommand(name string) *cobra.Command {
 	use := &supervisor.Use{Agent: name}
 	cmd := a.sandboxCommand(use, a.exec)
+	addAgentFlags(cmd, use)
+	return cmd
+}
+
+// addAgentFlags gives a verb the flags for starting an agent.
+func addAgentFlags(cmd *cobra.Command, use *supervisor.Use) {
 	cmd.Flags().BoolVar(&use.Safe, "safe", false, "leave the agent's own permission prompts on")
 	cmd.Flags().BoolVar(&use.NoCheckpoint, "no-checkpoint", false, "take no checkpoint first, so paddock diff and undo know nothing of this start")
-	return cmd
 }
 
 func (a *app) runCommand() *cobra.Command {

@@ -32,8 +32,8 @@ out of its reach. The path of the ticket is printed; verbs typed there find its 
 		Args: func(cmd *cobra.Command, args []string) error {
 			if dash := cmd.ArgsLenAtDash(); dash != 1 && (dash >= 0 || len(args) != 1) {
 				return hint.With(errors.New("name one ticket"), "write paddock work TICKET, and the agent's arguments after --")
-			} else if bare && (len(args) > 1 || use.Safe) {
-				return hint.With(errors.New("--bare starts no agent, so --safe and arguments have no use"), "leave them out")
+			} else if bare && (len(args) > 1 || use.Safe || use.NoCheckpoint) {
+				return hint.With(errors.New("--bare starts no agent, so --safe, --no-checkpoint and arguments have no use"), "leave them out")
 			}
 			return nil
 		},
@@ -62,7 +62,7 @@ out of its reach. The path of the ticket is printed; verbs typed there find its 
 	}
 	cmd.Flags().StringSliceVar(&only, "only", nil, "take only the included repositories `A,B`")
 	cmd.Flags().BoolVar(&bare, "bare", false, "bring the sandbox up and print its path, but start no agent")
-	cmd.Flags().BoolVar(&use.Safe, "safe", false, "leave the agent's own permission prompts on")
+	addAgentFlags(cmd, &use)
 	addSandboxFlags(cmd, &request, "timeout", "best-effort")
 	return cmd
 }

@@ -27,8 +27,6 @@ const (
 	maxBytes = 1 << 30
 )
 
-var errFull = fmt.Errorf("one start copies %d MiB, and the next brings more", maxBytes>>20)
-
 // Borrow joins a sandbox to its project, and gives it the others' files that match the patterns of
 // [agent.Profile.Shared]. After an error, it has all that could be had.
 func Borrow(st store.Store, box store.Sandbox, gitDirs, patterns []string) error {
@@ -119,7 +117,7 @@ func sum(content []byte) string {
 func (b *borrower) take(from party, f file, target string, latest int64) error {
 	if f.Size <= maxFile {
 		if f.Size > b.room {
-			return errFull
+			return fmt.Errorf("one start copies %d MiB, and the next brings more", maxBytes>>20)
 		}
 		b.room -= f.Size
 	}
