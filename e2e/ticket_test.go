@@ -141,15 +141,17 @@ func TestTicketPlantsNeitherRunNorLeadOutside(t *testing.T) {
 		git config core.worktree ~; echo two > a
 		echo ~/private/.git/objects >> .git/objects/info/alternates; git -C ~/private rev-parse HEAD > .git/refs/heads/stolen
 		ln -s ~/private/.git/refs/heads/main .git/refs/heads/linked; mkfifo .git/refs/heads/fifo
-		for f in logs/HEAD FETCH_HEAD index.lock; do ln -sf ~/victim .git/$f; done; ln -s ~/private out`, dir).OK()
+		for f in logs/HEAD FETCH_HEAD index.lock; do ln -sf ~/victim .git/$f; done; ln -s ~/private out
+		sum=$(echo large | sha256sum | cut -c1-64); lfs=.git/lfs/objects/$(echo $sum | cut -c1-2)/$(echo $sum | cut -c3-4)
+		mkdir -p $lfs; echo large > $lfs/$sum; echo forged > $lfs/other; ln -s ~/victim $lfs/link`, dir).OK()
 	mentions(t, l.Paddock("worktree", "list").OK(), "uncommitted changes")
 	ticketRefuses(t, l.Paddock("destroy", "T"), "uncommitted changes")
 	l.Paddock("destroy", "T", "--force").OK()
 	if l.Exists("~/ran") {
 		t.Error("ran:", l.Sh("cat ~/ran").OK())
 	}
-	got := l.Sh(`cat ~/victim; git -C ~/private log --format=%s; git log --all --format=%s; ! git cat-file -e $(git -C ~/private rev-parse HEAD)`).OK()
-	if strings.Join(strings.Fields(got), " ") != "kept Private Work First" {
+	got := l.Sh(`cat ~/victim .git/lfs/objects/*/*/*; git -C ~/private log --format=%s; git log --all --format=%s; ! git cat-file -e $(git -C ~/private rev-parse HEAD)`).OK()
+	if strings.Join(strings.Fields(got), " ") != "kept large Private Work First" {
 		t.Errorf("got %q", got)
 	}
 }

@@ -41,7 +41,7 @@ func List(ctx context.Context, h host.Host, box *store.Sandbox) ([]State, error)
 	var states []State
 	for _, r := range t.repos() {
 		s := State{Name: r.Name, Path: r.Worktree, Origin: r.Origin, Branch: r.Branch, Base: r.Base}
-		_, s.Unsaved = t.examine(ctx, r)
+		s.Unsaved = t.examine(ctx, r)
 		own := users(t.host, r)
 		// Without one of the branches there is nothing to count.
 		counts, _ := own.run(ctx, "rev-list", "--left-right", "--count", baseCommit(ctx, own, r)+"..."+heads+r.Branch, "--")
@@ -51,15 +51,15 @@ func List(ctx context.Context, h host.Host, box *store.Sandbox) ([]State, error)
 	return states, nil
 }
 
-// examine syncs a folder, and returns its mirror, if it has one, and what no branch holds. What cannot be checked counts.
-func (t *turn) examine(ctx context.Context, r Repo) (m git, unsaved []string) {
-	unsaved = []string{}
+// examine syncs a folder, and returns what no branch holds. What cannot be checked counts.
+func (t *turn) examine(ctx context.Context, r Repo) []string {
+	unsaved := []string{}
 	if !exists(r.Worktree) {
-		return m, unsaved
+		return unsaved
 	}
 	m, err := t.mirror(ctx, r)
 	if err != nil {
-		return git{}, append(unsaved, "work that cannot be checked ("+err.Error()+")")
+		return append(unsaved, "work that cannot be checked ("+err.Error()+")")
 	}
 	if err := t.sync(ctx, r, m); err != nil {
 		unsaved = append(unsaved, "commits that your repository lacks ("+err.Error()+")")
@@ -83,7 +83,7 @@ func (t *turn) examine(ctx context.Context, r Repo) (m git, unsaved []string) {
 		{"a submodule that cannot be checked", []string{"ls-files", "--stage", "-z"}, func(out string) bool { return hasSubmodule(r, out) }},
 	} {
 		if out, err := m.run(ctx, check.args...); err != nil {
-			return m, append(unsaved, "work that cannot be checked ("+err.Error()+")")
+			return append(unsaved, "work that cannot be checked ("+err.Error()+")")
 		} else if check.found(out) {
 			unsaved = append(unsaved, check.what)
 		}
@@ -94,10 +94,10 @@ func (t *turn) examine(ctx context.Context, r Repo) (m git, unsaved []string) {
 	}
 	for _, sign := range []string{"rebase-merge", "rebase-apply", "MERGE_HEAD"} {
 		if exists(r.Worktree + "/.git/" + sign) {
-			return m, append(unsaved, "an unfinished rebase or merge")
+			return append(unsaved, "an unfinished rebase or merge")
 		}
 	}
-	return m, unsaved
+	return unsaved
 }
 
 // hasSubmodule reports whether one of an index's gitlinks is checked out. git would have to run in it to tell more.
@@ -122,7 +122,7 @@ func CheckSaved(ctx context.Context, h host.Host, box *store.Sandbox) error {
 	defer t.end()
 	var found []string
 	for _, r := range t.repos() {
-		if _, unsaved := t.examine(ctx, r); len(unsaved) > 0 {
+		if unsaved := t.examine(ctx, r); len(unsaved) > 0 {
 			found = append(found, r.Worktree+" has "+strings.Join(unsaved, ", and "))
 		}
 	}

@@ -137,6 +137,9 @@ func looseTip(r Repo) string {
 
 func (t *turn) sync(ctx context.Context, r Repo, m git) error {
 	own, ref := users(t.host, r), heads+r.Branch
+	if err := bringLarge(r, m.dir); err != nil {
+		return err
+	}
 	tip, was := m.commit(ctx, ref), own.commit(ctx, ref)
 	if tip == "" {
 		return nil // a sandbox cannot delete the user's branch

@@ -16,7 +16,7 @@ func Unsaved(ctx context.Context, h host.Host, box *store.Sandbox, name string) 
 	defer t.end()
 	for _, r := range t.repos() {
 		if r.Name == name {
-			_, unsaved = t.examine(ctx, r)
+			unsaved = t.examine(ctx, r)
 		}
 	}
 	return unsaved, nil
