@@ -32,19 +32,19 @@ func TestConversationsBelongToTheProject(t *testing.T) {
 			t.Errorf("%s in %s: got %q, want %q\n%s", script, name, got, want, r.Stderr)
 		}
 	}
-	in(".", "a", `echo "\"cwd\":\"$OLDPWD\"" > one.jsonl; echo a > both.jsonl; echo private > gone.jsonl; mkdir memory; echo old > memory/MEMORY.md
+	in(".", "a", `echo "\"cwd\":\"$OLDPWD\"" > one.jsonl; echo a | tee both.jsonl > wiped.jsonl; echo private > gone.jsonl; mkdir memory; echo old > memory/MEMORY.md
 		echo LOGIN | tee ~/.claude/.credentials.json ~/.claude/settings.json ~/.claude/x.md hook.sh > /dev/null
 		ln -s ../../.credentials.json link.jsonl; ln ~/.claude/settings.json hard.jsonl; ln -s . ~/.claude/plans; mkfifo fifo.jsonl`, "")
 	in("~/other", "stranger", "ls", "")
-	in("~/tree", "b", `ls; cat one.jsonl $notes/*; grep -rl LOGIN ~; echo more >> one.jsonl; echo b >> both.jsonl; echo new > $notes/MEMORY.md`,
-		`both.jsonl gone.jsonl one.jsonl "cwd":"`+l.Path("~/tree")+`" old`)
+	in("~/tree", "b", `ls; cat one.jsonl $notes/*; grep -rl LOGIN ~; echo more >> one.jsonl; echo b >> both.jsonl; echo x > wiped.jsonl; echo new > $notes/MEMORY.md`,
+		`both.jsonl gone.jsonl one.jsonl wiped.jsonl "cwd":"`+l.Path("~/tree")+`" old`)
 	l.Paddock("run", "-s", "a", "--", "sh", "-c", "cd ~/.claude/projects/*; echo again >> both.jsonl; rm hard.jsonl").OK()
-	in(".", "a", "cat one.jsonl both.jsonl $notes/*; echo of-a > $notes/MEMORY.md", `"cwd":"`+l.Project+`" more a again new`)
+	in(".", "a", "cat one.jsonl both.jsonl wiped.jsonl $notes/*; echo of-a > $notes/MEMORY.md", `"cwd":"`+l.Project+`" more a again a new`)
 	l.Sh(`cd ~/tree; paddock run -s b -- sh -c 'cd ~/.claude/projects/*project; echo of-b > memory/MEMORY.md'`).OK()
-	in("~/tree", "b", "cat both.jsonl $notes/MEMORY.md $notes/MEMORY.from-a.md; touch own.jsonl", "a b of-b of-a")
+	in("~/tree", "b", "cat both.jsonl $notes/MEMORY.md $notes/MEMORY.from-a.md; touch own.jsonl; rm wiped.jsonl", "a b of-b of-a")
 
 	l.Paddock("destroy", "a").OK()
-	in(".", "c", "ls *.jsonl", "both.jsonl gone.jsonl one.jsonl own.jsonl")
+	in(".", "c", "ls *.jsonl", "both.jsonl gone.jsonl one.jsonl own.jsonl wiped.jsonl")
 	l.Paddock("destroy", "c").OK()
 	l.Paddock("destroy", "a", "--purge").OK()
 	if r := l.Sh(`grep -rlx -D skip -e private -e of-a "$1"`, l.Path(stateDir)); r.Status != 1 {

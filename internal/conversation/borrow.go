@@ -145,6 +145,7 @@ func (b *borrower) take(from party, f file, target string, latest int64) error {
 	if mine {
 		next.From, when = "", here.Time
 	}
+	notes := filepath.Ext(target) == ".md"
 	switch last := b.Loans[target]; {
 	case absent:
 		err = write(b.home, target, content)
@@ -152,10 +153,10 @@ func (b *borrower) take(from party, f file, target string, latest int64) error {
 		return nil
 	case bytes.HasPrefix(content, present):
 		err = extend(b.home, target, content[len(present):])
-	case from.Loans[f.path].Sum == sum(present), // theirs is an edit of this very file
+	case notes && from.Loans[f.path].Sum == sum(present), // theirs is an edit of this very file
 		!mine && (last.From == from.Owner || from.Loans[f.path].Sum == last.Sum):
 		err = write(b.home, target, content)
-	case last.Sum == next.Sum, bytes.HasPrefix(present, content), filepath.Ext(target) != ".md", strings.Contains(target, besideMark):
+	case last.Sum == next.Sum, bytes.HasPrefix(present, content), !notes, strings.Contains(target, besideMark):
 		return nil // this one is ahead, or they are two sequels of one conversation
 	default:
 		return b.take(from, f, strings.TrimSuffix(target, ".md")+besideMark+filepath.Base(string(from.Owner))+".md", latest)
