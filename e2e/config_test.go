@@ -151,7 +151,7 @@ func TestNamedSandboxesHaveTheirOwnHomes(t *testing.T) {
 	}
 }
 
-// Each block of the docs that is marked paddock.mod must be a valid file of the user's.
+// Each block of the docs that is marked paddock.mod must be a valid file of the user's, or with includes of a project.
 func TestDocsExamplesAreValid(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
@@ -164,7 +164,12 @@ func TestDocsExamplesAreValid(t *testing.T) {
 		}
 		for _, block := range regexp.MustCompile("(?s)```paddock.mod\n(.*?)```").FindAllStringSubmatch(string(content), -1) {
 			found++
-			l.WriteFile("~/.config/paddock/paddock.mod", block[1])
+			own, project := block[1], ""
+			if strings.Contains(own, "includes (") {
+				own, project = project, own
+			}
+			l.WriteFile("~/.config/paddock/paddock.mod", own)
+			l.WriteFile("paddock.mod", project)
 			if r := l.Paddock("config"); r.Status != 0 {
 				t.Errorf("%s:\n%s\n%v", page, block[1], r)
 			}
