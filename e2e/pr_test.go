@@ -38,6 +38,12 @@ func inTicket(l *lab.Lab, script string) string {
 		`+script).OK()
 }
 
+// forgeCommit makes a commit on top of T-1 on the server, and moves no branch.
+func forgeCommit(f *forge.Forge, dir, author, subject string) string {
+	return f.Git(dir, "-c", "user.name="+author, "-c", "user.email="+author+"@example.com", "commit-tree", "T-1^{tree}", "-p", "T-1", "-m", subject)
+}
+
+// forgetPulls makes the cached answers old.
 func forgetPulls(l *lab.Lab) {
 	l.Sh(`find ~ -name pulls.json -exec sed -i 's/"checked":"2[0-9]*/"checked":"2001/g' {} +`).OK()
 }
@@ -49,12 +55,12 @@ func TestPullRequestsAcrossRepositories(t *testing.T) {
 	l.WriteFile("paddock.mod", "sandbox (\n\tincludes ( ./api ./web ./idle )\n)\n")
 	l.Sh(`set -e; for url in github.com/acme/api git.corp.example/acme/web github.com/acme/idle; do
 		git init -q -b main ${url##*/}; cd ${url##*/}; git commit -qm First --allow-empty
-		git remote add origin https://$url.git; git push -q origin main main:next; cd ..
+		git remote add origin https://$url.git; git push -q origin main main:next; git tag -am private v0; cd ..
 	done; git config --global push.followTags true
 	paddock trust --yes; paddock work T-1 --bare`).OK()
 
 	ran := l.Path("~/ran")
-	inTicket(l, `cd web; add page; add style; echo draft >notes
+	inTicket(l, `cd web; add page early; add page; echo draft >notes
 		cd ../api; git commit -q --allow-empty -m "--repo=evil/api $(printf '\033')[2J" -m '@/etc/passwd <!-- paddock:links -->'
 		git tag -am tag v1; git branch other
 		mkdir -p .git/hooks; printf '#!/bin/sh\necho >>`+ran+`\n' >plant; chmod +x plant
@@ -86,7 +92,7 @@ func TestPullRequestsAcrossRepositories(t *testing.T) {
 	if got := l.Paddock("pr", "T-1", "--title", "--web", "--base", "next").OK(); got != api+"\n"+web {
 		t.Fatal(got)
 	}
-	for repo, words := range map[string][]string{"acme/api": {"A reviewer's words.", web}, "acme/web": {"- Add page\n- Add style", api}} {
+	for repo, words := range map[string][]string{"acme/api": {"A reviewer's words.", web}, "acme/web": {"- Add page\n- Add page", api}} {
 		all := f.Pulls(repo)
 		if mentions(t, all[0].Body, words...); len(all) != 1 || all[0].Title != "--web" || all[0].Base.Ref != "next" {
 			t.Errorf("%+v", all)
@@ -98,6 +104,8 @@ func TestPullRequestsAcrossRepositories(t *testing.T) {
 		t.Error("status asked again within the minute")
 	}
 
+	// The merged head is a reviewer's commit, which this machine has never seen.
+	f.Git("acme/web.git", "update-ref", "refs/heads/T-1", forgeCommit(f, "acme/web.git", "other", "Reviewed"))
 	f.Merge("acme/web", 1, true)
 	inTicket(l, "cd web; add later; cd ../idle; add forked")
 	l.Sh("cd idle; git remote add mine https://github.com/me/idle.git; git config remote.pushDefault mine").OK()
@@ -140,8 +148,7 @@ func TestPullRequestOfOneRepository(t *testing.T) {
 	// Rewritten history goes up over the last push, and over nothing else.
 	inTicket(l, "git commit -q --amend -m Reworded")
 	l.Paddock("pr", "T-1").OK()
-	theirs := f.Git("acme/shop.git", "-c", "user.name=Other", "-c", "user.email=other@example.com", "commit-tree", "T-1^{tree}", "-p", "T-1", "-m", "Theirs")
-	own := f.Git("acme/shop.git", "-c", "user.name=Tester", "-c", "user.email=tester@example.com", "commit-tree", "T-1^{tree}", "-p", "T-1", "-m", "Elsewhere")
+	theirs, own := forgeCommit(f, "acme/shop.git", "other", "Theirs"), forgeCommit(f, "acme/shop.git", "tester", "Elsewhere")
 	f.Git("acme/shop.git", "update-ref", "refs/heads/T-1", own)
 	inTicket(l, "add two")
 	prFails(t, l.Paddock("pr", "T-1"), "someone else's commits", "git merge "+own)
