@@ -131,9 +131,6 @@ func Open(h host.Host, st store.Store, ws workspace.Workspace) (*Store, error) {
 	return &Store{host: h, state: st, ws: ws, limits: standardLimits(), dir: filepath.Join(st.State, "checkpoints", hex.EncodeToString(key[:16]))}, nil
 }
 
-// Seen counts the paths that have been read or written so far. It may be called from any goroutine.
-func (s *Store) Seen() int64 { return s.seen.Load() }
-
 // lock waits until no other process uses the store.
 func (s *Store) lock(ctx context.Context) (unlock func(), err error) {
 	if err := os.MkdirAll(s.dir+"/records", 0o700); err != nil {

@@ -65,7 +65,7 @@ type entry struct {
 type stamp struct{ inode, mtime, ctime uint64 }
 
 func (e *entry) same(o *entry) bool {
-	return e.kind == o.kind && e.mode == o.mode && e.sum == o.sum && (e.kind == Directory || e.text == o.text)
+	return e.kind == o.kind && e.mode == o.mode && e.sum == o.sum && (e.kind == Directory || e.kind == Absent || e.text == o.text)
 }
 
 func (e *entry) append(to []byte, stamped bool) []byte {

@@ -161,14 +161,13 @@ func (sc *scan) gitRole(gitDir, path string) (role, bool) {
 	case foreign:
 		return gitForeign, first != "worktrees"
 	// A lock that a checkpoint brought back would stop git. One that a run has left is removed like any new file.
-	case sc.base == nil && (strings.HasSuffix(rest, ".lock") || rest == "gc.pid"):
+	case sc.base == nil && (strings.HasSuffix(rest, ".lock") || rest == "gc.pid" || strings.HasPrefix(rest, "objects/pack/tmp_")):
 		return 0, false
 	case first == "hooks" || rest == "config" || rest == "config.worktree" || rest == "commondir" || rest == "objects/info/alternates":
 		return gitControl, true
-	// These are made from the objects, and would be wrong about another set of packs.
-	case strings.HasPrefix(rest, "objects/info/") || strings.HasPrefix(rest, "objects/pack/multi-pack-index") ||
-		strings.HasPrefix(rest, "objects/pack/tmp_") || rest == "info/refs":
-		return 0, false
+	// These are made from the objects, and must match them.
+	case strings.HasPrefix(rest, "objects/info/") || strings.HasPrefix(rest, "objects/pack/multi-pack-index"):
+		return gitState, sc.owns(gitDir, false)
 	case first == "objects" || first == "lfs" || first == "annex":
 		return gitObject, true
 	}

@@ -245,7 +245,7 @@ func (sc *scan) descend(ctx context.Context, wait *sync.WaitGroup, parent int, n
 // enterWork takes up a directory's ignore rules, and notes them in its entry.
 func (sc *scan) enterWork(self *entry, names []string, at place) place {
 	if sc.base != nil {
-		if was := sc.held.find(self.path); was != nil && was.kind == Directory {
+		if was := sc.held.find(self.path); was != nil && (was.kind == Directory || was.kind == Absent) {
 			self.role, self.text = was.role, was.text
 		}
 	} else {

@@ -89,6 +89,17 @@ func (s *Store) Undo(ctx context.Context, u Undo) (Outcome, error) {
 	if u.Default {
 		r.Toward = u.To.ID
 	}
+	// What is missing now stays in view, so that taking this undo back removes even a tracked file that is ignored.
+	var missing listing
+	for _, st := range steps {
+		if e := (entry{path: st.old.path, role: st.old.role}); st.now.kind == Absent && st.repo == "" {
+			if st.old.kind == Directory {
+				e.text = st.old.text
+			}
+			missing = append(missing, e)
+		}
+	}
+	sc.entries = merge(slices.Clone(sc.entries), missing) // the steps point into the original
 	if r, err = s.commit(sc, all, r); err != nil {
 		return Outcome{}, err
 	}
@@ -237,14 +248,10 @@ func (w *writer) unpack(steps []step) {
 			w.note(path, w.in(path, false, func(dir int, name string) error { return replaceText(dir, name, rest) }))
 		}
 	}
-	// What a look lists nowhere would keep a new git directory from being removed.
+	// No look lists this file, and it would keep a new git directory from being removed.
 	for _, st := range steps {
-		if st.now.role == gitTop && st.old.kind != Directory {
-			for _, name := range [...]string{"packed-refs", "info/refs", "objects/info/packs", "objects/info/commit-graph"} {
-				if e := w.entries.find(st.now.path + "/" + name); e == nil {
-					_ = w.in(st.now.path+"/"+name, false, func(dir int, name string) error { return unix.Unlinkat(dir, name, 0) }) // most are not there
-				}
-			}
+		if path := st.now.path + "/packed-refs"; st.now.role == gitTop && st.old.kind != Directory && w.entries.find(path) == nil {
+			_ = w.in(path, false, func(dir int, name string) error { return unix.Unlinkat(dir, name, 0) }) // it need not be there
 		}
 	}
 }

@@ -38,6 +38,8 @@ func (a *app) addVerbs(root *cobra.Command) {
 	group("Review a run:",
 		diffCommand(),
 		a.logCommand(),
+		checkpointCommand(),
+		undoCommand(),
 		restoreCommand(),
 	)
 

@@ -1,0 +1,34 @@
+package checkpoint
+
+import (
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+)
+
+// ShowProgress counts the paths on a terminal, from the first second until stop is called.
+func (s *Store) ShowProgress(doing string) (stop func()) {
+	if !term.IsTerminal(int(os.Stderr.Fd())) {
+		return func() {}
+	}
+	const erase = "\r\x1b[K"
+	done, before := make(chan struct{}), s.seen.Load()
+	var showing sync.WaitGroup
+	showing.Go(func() {
+		for wait := time.Second; ; wait = time.Second / 4 {
+			select {
+			case <-time.After(wait):
+				fmt.Fprintf(os.Stderr, "%spaddock: %s (%d steps)", erase, doing, s.seen.Load()-before)
+			case <-done:
+				if wait < time.Second {
+					fmt.Fprint(os.Stderr, erase)
+				}
+				return
+			}
+		}
+	})
+	return func() { close(done); showing.Wait() }
+}
