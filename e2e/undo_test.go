@@ -49,10 +49,11 @@ func TestUndo(t *testing.T) {
 	if plan := l.Paddock("undo", "--yes").OK(); !strings.Contains(plan, "restore  src/main.c") || !strings.Contains(plan, "refs/heads/topic") {
 		t.Errorf("the plan:\n%s", plan)
 	}
+	if r := l.Paddock("undo", "--yes"); r.OK() != "" || !strings.Contains(r.Stderr, "nothing to undo since checkpoint 1") {
+		t.Errorf("the same undo again: %v", r)
+	}
 	l.Paddock("run", "--", "true").OK()
 	same("after rm -rf")
-	l.Paddock("undo", "--yes").OK()
-	same("after the same undo again")
 
 	l.Paddock("run", "--", "sh", "-c", "echo bad >src/main.c; mkdir -p ro/x; touch ro/x/f; chmod 0 src/main.c src; chmod -R a-w ro").OK()
 	term := l.Terminal()
