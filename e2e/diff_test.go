@@ -61,7 +61,7 @@ func TestDiff(t *testing.T) {
 	if got := l.Sh("cd sub; paddock diff 1 --stat -- top ../main.go").OK(); !strings.HasSuffix(got, "2 files changed, +2 -0") {
 		t.Errorf("for two paths: %s", got)
 	}
-	mentions(t, l.Paddock("diff", "--", "..").Stderr, "outside the workspace")
+	mentions(t, l.Paddock("diff", "--", "..").Stderr, "not in the workspace")
 	if got := l.Sh(`paddock diff > ~/patch && git -C ~/copy apply ~/patch && test -x ~/copy/tool && diff -rq --no-dereference -x .git . ~/copy`).Stdout; got != "Only in .: blob\nOnly in .: huge\nOnly in .: long\n" {
 		t.Errorf("after git apply: %q\n%s", got, l.Sh("git -C ~/copy apply --check ~/patch; cat ~/patch"))
 	}
@@ -116,6 +116,9 @@ func TestAgentGetsACheckpointAndASummary(t *testing.T) {
 	mentions(t, l.Sh("cd; paddock diff 3 -s box").OK(), "deleted file mode")
 	mentions(t, claude("true", "-s", "box").Stderr, "no files changed")
 	l.Paddock("down", "box").OK()
+	if l.Sh("cd; paddock undo 3 -s box --yes").OK(); !l.Exists("a") {
+		t.Error("the summary's undo did not bring the file back")
+	}
 
 	term := l.Terminal()
 	term.Type(`paddock claude -- -p 'touch c; echo at"" work; read line'`)

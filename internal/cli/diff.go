@@ -2,10 +2,8 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -48,6 +46,7 @@ func diffCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		notify(strings.Join(report.Checkpoint.Notices(), "\n"))
 		terminal := term.IsTerminal(int(os.Stdout.Fd()))
 		style := review.Style{Terminal: terminal, Colour: terminal && p.host.Getenv("NO_COLOR") == "" && p.host.Getenv("TERM") != "dumb"}
 		write := func(w io.Writer) error { return report.Patch(w, style) }
@@ -78,27 +77,18 @@ func (p place) changesSince(cmd *cobra.Command, ws workspace.Workspace, args []s
 	if len(args) > 1 {
 		return nil, hint.With(errors.New("diff takes one checkpoint"), "paths go after --")
 	}
-	for i, path := range paths {
-		if !filepath.IsAbs(path) {
-			path = filepath.Join(ws.Dir, path)
-		}
-		rel, err := filepath.Rel(ws.Root, path)
-		if err != nil || !filepath.IsLocal(rel) {
-			return nil, hint.With(fmt.Errorf("%s is outside the workspace", path), "name a path in "+ws.Root)
-		} else if paths[i] = rel; rel == "." {
-			paths[i] = ""
-		}
+	paths, err := fromTop(ws, paths)
+	if err != nil {
+		return nil, err
 	}
 	checkpoints, err := checkpoint.Open(p.host, p.store, ws)
 	if err != nil {
 		return nil, err
 	}
+	defer checkpoints.ShowProgress("comparing")()
 	from, err := checkpoints.Find(strings.Join(args, ""))
 	if err != nil {
 		return nil, err
-	}
-	for _, line := range from.Notices() {
-		notify(line)
 	}
 	return review.Since(cmd.Context(), checkpoints, ws.Root, from, paths)
 }
