@@ -139,7 +139,7 @@ func TestAgentCompletesATask(t *testing.T) {
 		sent, results := conversation(t, api)
 		agentShows(t, "the requests", sent, "running in a paddock sandbox", "What this paddock sandbox lets you", "in haiku", "paper cranes")
 		agentShows(t, "the task's output", results, "canary in the environment", "canary in a file", "canary in /proc",
-			"status 403", "--allow", "hello from an allowed host", "my tool ran", "my skill is read-only", "- `allowed.example.com`")
+			"status 403", "paddock net allow elsewhere.example.com", "hello from an allowed host", "my tool ran", "my skill is read-only", "- `allowed.example.com`")
 		if strings.Contains(results, "KEY in") || strings.Contains(sent+run.Stdout+run.Stderr, agentKey) {
 			t.Errorf("the key got inside:\n%s", results)
 		}

@@ -35,7 +35,7 @@ func TestUnusualHosts(t *testing.T) {
 		"a workspace in /opt":             workspaceAt("/opt/shop"),
 		"a workspace in /mnt":             workspaceAt("/mnt/disk/shop"),
 		"a workspace in /var/tmp":         shell("cd $(mktemp -dp /var/tmp)"),
-		"a home that does not exist":      shell("export HOME=/nonexistent"),
+		"a home that does not exist":      shell("export HOME=$HOME-gone"),
 		"no entry in passwd":              func(l *lab.Lab) string { l.Graft(l.TempDir(), "/etc"); return "unset USER LOGNAME" },
 		"no HOME":                         shell("unset HOME USER LOGNAME SHELL"),
 		"umask 077":                       shell("umask 077"),
