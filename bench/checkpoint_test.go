@@ -33,7 +33,9 @@ func checkpoints(r *rig) []row {
 		}
 		return result.Took.Seconds() * 1000
 	}
-	disk := func() float64 { return r.figure(nil, "sh", "-c", "du -sk ~/.local/state/paddock/checkpoints | cut -f1") }
+	disk := func() float64 {
+		return r.figure(nil, "sh", "-c", "du -sk ~/.local/state/paddock/checkpoints | cut -f1")
+	}
 	r.compare(2, s, measure)
 	before := disk()
 	f := r.compare(rounds, s, measure)

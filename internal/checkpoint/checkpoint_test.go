@@ -140,7 +140,8 @@ func TestPlantsLeadNowhere(t *testing.T) {
 	f := newFixture(t, repo+`mkdir -p dir/sub ../outside/sub; echo in >dir/sub/f; echo in >c; echo OUTSIDE | tee ../outside/f >../outside/sub/f`)
 	files, outside, c := f.picture("project"), f.picture("outside"), f.take()
 	f.sh(`rm -r a b c dir .gitignore .git/logs .git/packed-refs .git/info/exclude .git/index; ln -s ../outside dir; ln -s ../outside/f a
-		ln -s ../../outside .git/logs; ln -s ../outside/f .paddock-undo; mkfifo b .gitignore .git/packed-refs .git/info/exclude .git/index
+		ln -s ../../outside .git/logs; ln -s ../outside/f .paddock-undo; mkdir new; ln -s ../../outside/f new/.gitignore
+		mkfifo b .gitignore .git/packed-refs .git/info/exclude .git/index
 		echo '* filter=x' >.gitattributes; printf '[core]\nfsmonitor=touch ../outside/ran\n[filter "x"]\nclean=touch ../outside/ran\n' >>.git/config`)
 	f.take()
 	f.sh(`! grep -r OUTSIDE ../state; ln ../outside/f c`)

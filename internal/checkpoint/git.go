@@ -46,7 +46,7 @@ func (sc *scan) gitDirOf(top string) (gitDir, common string) {
 // tracker reads the index only once it is asked about an ignored path.
 func (sc *scan) tracker(top, gitDir, common string) func(string) bool {
 	names := sync.OnceValue(func() (names []string) {
-		for _, name := range sc.trees.names(gitDir, maxGitNames) {
+		for _, name := range sc.trees.names(gitDir) {
 			if name != "index" && !strings.HasPrefix(name, "sharedindex.") {
 				continue
 			}
@@ -86,7 +86,7 @@ func (sc *scan) ownParts(common string) []store.Path {
 		return []store.Path{store.Path(common)} // the workspace is a submodule
 	}
 	own := []store.Path{store.Path(common + "/objects"), store.Path(common + "/lfs/objects")}
-	for _, name := range sc.trees.names(common+"/worktrees", maxGitNames) {
+	for _, name := range sc.trees.names(common + "/worktrees") {
 		dir := common + "/worktrees/" + name
 		if !under(sc.ws.Root, sc.pointer(dir+"/gitdir", "")) {
 			continue
@@ -141,7 +141,7 @@ func (sc *scan) enterGit(self *entry, names []string, at place) place {
 	if !sc.owns(at.git, false) && !strings.Contains(strings.Join(strings.Fields(sc.trees.text(at.git+"/config")), ""), "bare=true") {
 		note(at.git)
 	}
-	for _, name := range sc.trees.names(at.git+"/worktrees", maxGitNames) {
+	for _, name := range sc.trees.names(at.git + "/worktrees") {
 		if dir := at.git + "/worktrees/" + name; sc.elsewhere(dir) {
 			sc.foreign.Store(dir, true)
 			note(dir)

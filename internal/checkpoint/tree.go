@@ -71,15 +71,15 @@ func (t trees) text(path string) string {
 	return string(data)
 }
 
-// names lists a directory, or as much of it as the limit allows.
-func (t trees) names(path string, limit int) []string {
+// names lists up to maxGitNames of a directory.
+func (t trees) names(path string) []string {
 	fd, err := t.openDir(path, false)
 	if err != nil {
 		return nil
 	}
 	dir := os.NewFile(uintptr(fd), path)
 	defer dir.Close()
-	names, _ := dir.Readdirnames(limit)
+	names, _ := dir.Readdirnames(maxGitNames)
 	return names
 }
 

@@ -189,9 +189,12 @@ func (w *writer) in(path string, create bool, do func(dir int, name string) erro
 	}
 	defer unix.Close(dir)
 	var st unix.Stat_t
-	if unix.Fstat(dir, &st) == nil && st.Mode&0o200 == 0 && unix.Fchmod(dir, uint32(st.Mode&0o7777|0o200)) == nil {
+	if err := unix.Fstat(dir, &st); err != nil {
+		return err
+	}
+	if mode := uint16(st.Mode & 0o7777); mode&0o200 == 0 && unix.Fchmod(dir, uint32(mode|0o200)) == nil {
 		if _, ok := w.modes[parent]; !ok {
-			w.modes[parent] = uint16(st.Mode & 0o7777)
+			w.modes[parent] = mode
 		}
 	}
 	return do(dir, name)
@@ -258,7 +261,7 @@ func (w *writer) unpack(steps []step) {
 
 // clear removes the empty directories at and below a path in a git directory, where a look does not list them.
 func (w *writer) clear(path string) {
-	for _, name := range w.trees.names(path, maxGitNames) {
+	for _, name := range w.trees.names(path) {
 		if len(path) < maxPath {
 			w.clear(path + "/" + name)
 		}
