@@ -213,11 +213,11 @@ func TestLifeBackgroundAndPause(t *testing.T) {
 	finish := holdSandbox(t, l, "true")
 	l.Eventually("cat to start", func() bool { return len(processesNamed(l, "cat")) == 1 })
 	cat := processesNamed(l, "cat")[0]
-	l.Paddock("pause").OK()
+	says(t, l, "paddock pause", "is paused")
 	wantLife(t, l, "paused")
 	l.Eventually("cat to stand still", func() bool { return lab.State(cat) == "T" })
 	wantRefusal(t, l.Paddock("exec", "--", "true"), "paused", "paddock resume")
-	l.Paddock("resume").OK()
+	says(t, l, "paddock resume", "is running")
 	mustHave(t, finish().OK(), "finished")
 	says(t, l, "paddock pause && paddock down", "is down")
 	wantRefusal(t, l.Paddock("pause"), "not running")

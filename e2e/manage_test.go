@@ -39,6 +39,25 @@ func wantStatuses(t *testing.T, l *lab.Lab, sandbox, want string, urls ...string
 	}
 }
 
+func TestSlipsGetTheRightNextStep(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	for script, next := range map[string]string{
+		"paddock stop":     "paddock down?",
+		"paddock ps":       "paddock list?",
+		"paddock config x": "-s NAME",
+		"paddock run --allow a.example,b.example -- true": "no comma",
+		"paddock net allow localhost:4000":                "--host-port",
+		"echo made-up | paddock auth set claud":           "paddock auth set claude",
+	} {
+		mustHave(t, l.Sh(script).Stderr, next)
+	}
+	r := l.Sh("paddock net allow localhost.example && echo made-up | paddock auth set claude && echo made-up | paddock auth set TOKEN")
+	if r.OK(); strings.Count(r.Stderr, "\n") != 3 {
+		t.Errorf("want one line from each, and no advice: %v", r)
+	}
+}
+
 func TestNetEditsAreSavedAndDecide(t *testing.T) {
 	t.Parallel()
 	lab.Need(t, "curl")
@@ -57,6 +76,8 @@ func TestNetEditsAreSavedAndDecide(t *testing.T) {
 		"net remove -s x pypi.org":                    "the policy default",
 		"net remove b.example":                        own + ":1 (user)",
 		"net allow":                                   "missing",
+		"why":                                         "missing",
+		"down x y":                                    "too many",
 		"net alow a.example":                          "unknown verb",
 		"net":                                         "needs a verb",
 		"policy x":                                    "unknown verb",

@@ -37,7 +37,7 @@ func configCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "config [flags]",
 		Short: "Print the settings that a sandbox here would get, and where each comes from",
-		Args:  cobra.NoArgs,
+		Args:  takes(0, 0),
 	}
 	asJSON := addJSON(cmd)
 	addSandboxFlags(cmd, &request)
@@ -82,7 +82,7 @@ func initCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "init",
 		Short: "Write a short paddock.mod that fits this project",
-		Args:  cobra.NoArgs,
+		Args:  takes(0, 0),
 		RunE: func(*cobra.Command, []string) error {
 			p, err := here()
 			if err != nil {

@@ -36,7 +36,7 @@ func (a *app) doctorCommand() *cobra.Command {
 // selfCheckCommand makes a verb that prints a report. show writes it as text, and returns whether it is a pass.
 func selfCheckCommand[R doctor.Report | verify.Report](a *app, check func(context.Context, host.Host) (R, error), show func(io.Writer, R) bool) *cobra.Command {
 	var asJSON bool
-	cmd := &cobra.Command{Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
+	cmd := &cobra.Command{Args: takes(0, 0), RunE: func(cmd *cobra.Command, _ []string) error {
 		h, err := host.Current()
 		if err != nil {
 			return err

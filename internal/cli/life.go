@@ -17,7 +17,7 @@ import (
 // lifeCommand makes a verb that takes a sandbox's name as an argument or by -s.
 func lifeCommand(use, short string, name *string, run func(*cobra.Command, place) error) *cobra.Command {
 	return &cobra.Command{
-		Use: use + " [NAME]", Short: short, Args: cobra.MaximumNArgs(1), ValidArgsFunction: completeSandboxes,
+		Use: use + " [NAME]", Short: short, Args: takes(0, 1), ValidArgsFunction: completeSandboxes,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 && *name != "" && *name != args[0] {
 				return hint.With(fmt.Errorf("two sandboxes are named, %s and %s", *name, args[0]), "name one")
@@ -121,7 +121,11 @@ func downCommand() *cobra.Command {
 
 func pauseCommand() *cobra.Command {
 	return existingCommand("pause", "Stop every process in the sandbox, until resume", func(_ *cobra.Command, _ place, c supervisor.Client) error {
-		return c.Pause()
+		err := c.Pause()
+		if err == nil {
+			notify(c.Box.ID.String() + " is paused")
+		}
+		return err
 	})
 }
 
@@ -130,6 +134,8 @@ func resumeCommand() *cobra.Command {
 		err := c.Resume()
 		if errors.Is(err, supervisor.ErrNotRunning) && c.Box.Record.Wanted.Up {
 			return up(p, config.Request{Sandbox: c.Box.ID.String()})
+		} else if err == nil {
+			notify(c.Box.ID.String() + " is running")
 		}
 		return err
 	})

@@ -38,7 +38,7 @@ func (a *app) logCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "log [flags] [NAME]",
 		Short: "Show what a sandbox ran, reached and was refused",
-		Args:  cobra.MaximumNArgs(1),
+		Args:  takes(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 && v.name != "" {
 				return hint.With(errors.New("the sandbox is named twice"), "give NAME or -s NAME")

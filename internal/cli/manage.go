@@ -42,18 +42,26 @@ type managing struct {
 
 const anyNumber = -1
 
-// newManaging makes a verb that takes from least to most arguments. No error repeats them, as one may be a key.
+// takes lets a verb have from least to most arguments. No error repeats them, as one may be a key.
+func takes(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		next := "write " + cmd.UseLine()
+		if len(args) < least {
+			return hint.With(errors.New("an argument is missing"), next)
+		} else if most == anyNumber || len(args) <= most {
+			return nil
+		}
+		if most == 0 && cmd.Flags().Lookup("sandbox") != nil {
+			next += "; to name a sandbox, add -s NAME"
+		}
+		return hint.With(errors.New("there are too many arguments"), next)
+	}
+}
+
+// newManaging makes a verb that takes from least to most arguments.
 func newManaging(use, short string, least, most int) *managing {
 	return &managing{Command: &cobra.Command{
-		Use: use, Short: short, ValidArgsFunction: cobra.NoFileCompletions,
-		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) < least {
-				return hint.With(errors.New("an argument is missing"), "write "+cmd.UseLine())
-			} else if most != anyNumber && len(args) > most {
-				return hint.With(errors.New("there are too many arguments"), "write "+cmd.UseLine())
-			}
-			return nil
-		},
+		Use: use, Short: short, ValidArgsFunction: cobra.NoFileCompletions, Args: takes(least, most),
 	}}
 }
 

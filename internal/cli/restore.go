@@ -26,7 +26,7 @@ func restoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore [PATH]",
 		Short: "Put a path back from quarantine, or list what is there",
-		Args:  cobra.MaximumNArgs(1),
+		Args:  takes(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ws, box, err := sandboxHere(name)
 			if err != nil {

@@ -76,7 +76,7 @@ func trustCommand() *cobra.Command {
 		Long: `A project's paddock.mod that does more than deny, mask and protect takes effect only
 once you have trusted it. This shows what it asks for, and on a terminal asks you.
 After any change to the file, or to one that it pulls in, it needs trust again.`,
-		Args: cobra.NoArgs,
+		Args: takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			p, err := here()
 			if err != nil {

@@ -7,7 +7,7 @@ func (a *app) addVerbs(root *cobra.Command) {
 	group := func(title string, verbs ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title})
 		for _, verb := range verbs {
-			verb.GroupID = title
+			verb.GroupID, verb.SuggestFor = title, otherWords(verb.Name())
 		}
 		root.AddCommand(verbs...)
 	}
@@ -66,4 +66,23 @@ func (a *app) addVerbs(root *cobra.Command) {
 		versionCommand(),
 	)
 	addCompletion(root)
+}
+
+// otherWords lists what people try for a verb, from other tools. They are answered with the verb's name, and run nothing.
+func otherWords(verb string) []string {
+	switch verb {
+	case "up":
+		return []string{"start", "create"}
+	case "down":
+		return []string{"stop", "kill"}
+	case "destroy":
+		return []string{"rm", "remove", "delete"}
+	case "list":
+		return []string{"ps"}
+	case "net":
+		return []string{"allow", "deny", "network"}
+	case "forward":
+		return []string{"ports", "publish"}
+	}
+	return nil
 }

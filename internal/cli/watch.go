@@ -9,7 +9,7 @@ import (
 func watchCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "watch", Short: "Show all sandboxes and their traffic, and decide on connections that no rule covers",
-		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		Args: takes(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			p, err := here()
 			if err != nil {

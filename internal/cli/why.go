@@ -19,7 +19,7 @@ func whyCommand() *cobra.Command {
 		Example: `  paddock why db.example.com:5432
   paddock why --method POST https://api.github.com/repos/acme/shop/issues
   paddock why .env`,
-		Args: cobra.ExactArgs(1),
+		Args: takes(1, 1),
 	}
 	asJSON := addJSON(cmd)
 	method := cmd.Flags().String("method", "", "ask about a request with this `METHOD`, in place of GET")

@@ -14,6 +14,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
+	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
 // maxKey bounds a stored value, in bytes. It has to fit in a request's header.
@@ -61,6 +62,13 @@ func (m Manager) SetKey(name string, from io.Reader) error {
 		return err
 	}
 	m.say("stored %s", variable)
+	var agents []string
+	for _, profile := range agent.All() {
+		agents = append(agents, profile.Name)
+	}
+	if meant := text.Nearest(variable, agents); meant != "" {
+		m.say("no agent reads that variable; if you meant %s: paddock auth clear %s && paddock auth set %s", meant, variable, meant)
+	}
 	if m.Host.Getenv(variable) != "" {
 		m.say("%s is also set in your environment, and that value is the one that is used", variable)
 	}

@@ -103,6 +103,9 @@ func (m Manager) AddRules(rules []policy.Rule) error {
 	// Of the saved layers the edits are the highest, so only another edit can outrank one.
 	edits, err := config.PolicyLayer(modfile.Block{Entries: box.Record.Rules})
 	for _, rule := range rules {
+		if name, _, _ := strings.Cut(rule.String(), ":"); name == "localhost" && rule.Action == policy.Allow {
+			m.say("localhost inside is the sandbox's own, whatever the rules: to reach a port of yours, use --host-port PORT")
+		}
 		for _, other := range outranking(rule, edits.Rules) {
 			m.say("%s still decides where both match; to end that: paddock net remove %s", spell(other), m.arguments(other))
 		}

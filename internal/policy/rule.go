@@ -115,6 +115,8 @@ func ParseRule(action Action, s string) (Rule, error) {
 		next := ruleForms
 		if meant, ok := hostOfURL(s); ok {
 			err, next = errors.New("a rule names a host, not a URL"), "write "+text.Quote(meant.String())
+		} else if strings.Contains(s, ",") {
+			next = "give each rule by itself, with no comma: repeat the flag, or in a list put spaces between them"
 		}
 		return Rule{}, hint.With(fmt.Errorf(`bad rule "%s": %w`, text.Escape(s), err), next)
 	}
