@@ -144,7 +144,7 @@ func TestPlantsLeadNowhere(t *testing.T) {
 		mkfifo b .gitignore .git/packed-refs .git/info/exclude .git/index
 		echo '* filter=x' >.gitattributes; printf '[core]\nfsmonitor=touch ../outside/ran\n[filter "x"]\nclean=touch ../outside/ran\n' >>.git/config`)
 	f.take()
-	f.sh(`! grep -r OUTSIDE ../state; ln ../outside/f c`)
+	f.sh(`ln ../outside/f c; ! grep -r OUTSIDE ../state`)
 	f.undo(c)
 	f.equal(f.picture("project")+f.picture("outside"), files+outside)
 	f.sh(`git fsck; ! grep fsmonitor .git/config`)
