@@ -2,6 +2,7 @@
 package regular
 
 import (
+	"bytes"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -43,16 +44,16 @@ func Open(open Opener, name string, limit int64) (*os.File, int64, error) {
 
 // Read returns the content of a file of at most limit bytes.
 func Read(open Opener, name string, limit int64) ([]byte, error) {
-	file, _, err := Open(open, name, limit)
+	file, size, err := Open(open, name, limit)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, limit+1))
-	if int64(len(content)) > limit { // it has grown
+	content := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
+	if size, err = content.ReadFrom(io.LimitReader(file, limit+1)); size > limit { // it has grown
 		return nil, tooLarge(limit)
 	}
-	return content, err
+	return content.Bytes(), err
 }
 
 func tooLarge(limit int64) error {
@@ -65,7 +66,7 @@ func Replace(root *os.Root, name string, content []byte) error {
 }
 
 // Cache is Replace for a file of paddock's own that can be made again, so it does not wait for the disk.
-func Cache(path string, content []byte) error {
+func Cache[T string | []byte](path string, content T) error {
 	dir, name := filepath.Split(path)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
@@ -75,7 +76,7 @@ func Cache(path string, content []byte) error {
 		return err
 	}
 	defer root.Close()
-	return replace(root, name, content, func(*os.File) error { return nil })
+	return replace(root, name, []byte(content), func(*os.File) error { return nil })
 }
 
 func replace(root *os.Root, name string, content []byte, settle func(*os.File) error) error {

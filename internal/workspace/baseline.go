@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
 )
@@ -70,7 +71,7 @@ func (b *baseline) save(stateDir string) error {
 	add("git", string(b.guards.Git))
 	add("cut", strconv.FormatBool(b.cut))
 	add("since", strconv.FormatInt(b.since.UnixNano(), 10))
-	return replaceFile(filepath.Join(stateDir, baselineFile), out.String())
+	return regular.Cache(filepath.Join(stateDir, baselineFile), out.String())
 }
 
 // loadBaseline reports whether there is a whole one.

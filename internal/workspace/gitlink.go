@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
@@ -73,7 +74,7 @@ func (p *planner) namesIn(index string, all bool) []string {
 }
 
 func (p *planner) readNames(index string, all bool) (names []string, err error) {
-	f, size, err := openRegular(p.openFile, index, maxIndex)
+	f, size, err := regular.Open(p.openFile, index, maxIndex)
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +90,7 @@ func (p *planner) readNames(index string, all bool) (names []string, err error) 
 		}
 	}
 	if p.gitlinksRead += size; p.gitlinksRead > maxIndex {
-		return nil, errTooLarge
+		return nil, regular.ErrTooLarge
 	}
 	// The wrong size of hash fails at the first entry, and costs less than the config of a new repository would to trust.
 	err = errBadIndex
@@ -107,7 +108,7 @@ func (p *planner) readNames(index string, all bool) (names []string, err error) 
 	}
 	if err == nil && cache != "" {
 		// Without the cache the next look is only slower.
-		_ = replaceFile(cache, stamp+strings.Join(append(names, "\n"), "\x00"))
+		_ = regular.Cache(cache, stamp+strings.Join(append(names, "\n"), "\x00"))
 	}
 	return names, err
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/regular"
 )
 
 // Masks reports whether the patterns ask for a mask on name, a path from Root, at whatever depth.
@@ -47,7 +48,7 @@ func UserIgnores(h host.Host) string {
 		if err != nil {
 			return ""
 		}
-		data, _ := readRegular(os.OpenFile, path, maxFile)
+		data, _ := regular.Read(os.OpenFile, path, maxFile)
 		return string(data)
 	}
 	dir := cmp.Or(h.Getenv("XDG_CONFIG_HOME"), h.Home+"/.config") + "/git"

@@ -17,6 +17,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
@@ -69,7 +70,7 @@ func (p *planner) gitInside(ctx context.Context) (files []layout.Mount, env []sp
 	}
 	settings := slices.Concat(defaults[:], user, p.upstreams(r))
 	if path, _, err := p.host.Resolve(ignore); err == nil {
-		if data, err := readRegular(os.OpenFile, path, maxFile); err == nil {
+		if data, err := regular.Read(os.OpenFile, path, maxFile); err == nil {
 			files = append(files, layout.Mount{Kind: layout.File, Target: insideIgnore, Data: data})
 			settings = append(settings, setting{"core.excludesfile", insideIgnore})
 		}
@@ -143,7 +144,7 @@ func (p *planner) userSettings(ctx context.Context, r repo) ([]setting, error) {
 		}
 	}
 	// Without the cache the next start is only slower.
-	_ = replaceFile(cache, stamp+formatConfig(settings))
+	_ = regular.Cache(cache, stamp+formatConfig(settings))
 	return settings, nil
 }
 
@@ -185,7 +186,7 @@ func (p *planner) git(ctx context.Context, limit int64, env []string, args ...st
 	}
 	out, err := io.ReadAll(io.LimitReader(stdout, limit+1))
 	if int64(len(out)) > limit {
-		err = errTooLarge
+		err = regular.ErrTooLarge
 		cancel()
 	}
 	if waitErr := cmd.Wait(); err == nil {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
 )
@@ -33,7 +34,7 @@ func (p *planner) takeSnapshots() {
 			return
 		}
 		if s.isFile() && guard == layout.Protect {
-			s.data, _ = readRegular(p.openFile, path, min(maxSnapshot, budget))
+			s.data, _ = regular.Read(p.openFile, path, min(maxSnapshot, budget))
 			budget -= int64(len(s.data))
 		}
 		p.earlier = append(p.earlier, s)
@@ -62,7 +63,7 @@ func (g *Guard) compare() {
 		now := snapshot{node: node{was.path, p.lstat(was.path).info}}
 		same := now.exists() == was.exists() && (!now.exists() || os.SameFile(was.info, now.info))
 		if was.data != nil {
-			now.data, _ = readRegular(p.openFile, was.path, maxSnapshot)
+			now.data, _ = regular.Read(p.openFile, was.path, maxSnapshot)
 			same = now.isFile() && now.data != nil && bytes.Equal(now.data, was.data) && now.info.Mode() == was.info.Mode()
 		}
 		if !now.isFile() || len(now.data) > len(was.data) {

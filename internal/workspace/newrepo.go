@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
@@ -73,7 +74,7 @@ func (p *planner) disarmPointer(n node, prefix string) string {
 	if !n.exists() || p.Guards.Git == spec.GitOpen {
 		return ""
 	}
-	data, _ := readRegular(p.openFile, n.path, maxPath)
+	data, _ := regular.Read(p.openFile, n.path, maxPath)
 	pointer, ok := strings.CutPrefix(trimLine(string(data)), prefix)
 	if dir := p.plainDir(from(filepath.Dir(n.path), pointer)); ok && n.isFile() && dir != "" {
 		deep := p.deep
@@ -157,7 +158,7 @@ func (p *planner) disarmConfig(n node) {
 	if n.isDir() || !p.suspect(n) {
 		return
 	}
-	data, err := readRegular(p.openFile, n.path, maxFile)
+	data, err := regular.Read(p.openFile, n.path, maxFile)
 	var kept []setting
 	why := ""
 	if err != nil || !n.isFile() || slices.Contains(data, 0) {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
@@ -81,8 +82,8 @@ func (p *planner) isCheckedOut(top string, n node) bool {
 	if !n.isFile() || !p.run.base.known[original] {
 		return false
 	}
-	want, wantErr := readRegular(p.openFile, original, maxSnapshot)
-	got, err := readRegular(p.openFile, n.path, maxSnapshot)
+	want, wantErr := regular.Read(p.openFile, original, maxSnapshot)
+	got, err := regular.Read(p.openFile, n.path, maxSnapshot)
 	return wantErr == nil && err == nil && bytes.Equal(got, want)
 }
 

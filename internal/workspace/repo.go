@@ -8,6 +8,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
@@ -209,7 +210,7 @@ func (p *planner) guardWorktrees(gitDir string) {
 		}
 		if p.isNewRepo(dir.path) {
 			p.disarm(dir.path)
-			back, _ := readRegular(p.openFile, dir.path+"/gitdir", maxPath)
+			back, _ := regular.Read(p.openFile, dir.path+"/gitdir", maxPath)
 			if top := p.plainDir(filepath.Dir(from(dir.path, trimLine(string(back))))); top != "" {
 				p.disarmRepo(top)
 			}

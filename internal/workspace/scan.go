@@ -13,6 +13,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
 )
 
@@ -63,7 +64,7 @@ func (p *planner) scan() {
 	}
 	slices.Sort(p.found)
 	if now := strings.Join(slices.Compact(p.found), "\x00"); err == nil && p.err == nil && now != string(last) {
-		err = replaceFile(path, now)
+		err = regular.Cache(path, now)
 	}
 	if err != nil && p.err == nil {
 		p.err = hint.With(fmt.Errorf("recording the workspace's guards: %w", err),

@@ -14,6 +14,7 @@ import (
 	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
@@ -59,7 +60,7 @@ func (p *planner) guardSecrets(ctx context.Context) (standIns []layout.Mount) {
 				p.cover(n.path, layout.Protect)
 			default:
 				p.cover(n.path, layout.Mask)
-				data, err := []byte(nil), errTooLarge
+				data, err := []byte(nil), regular.ErrTooLarge
 				if fetched++; fetched <= maxStandIns && p.run == nil {
 					data, err = p.blob(ctx, r, hash)
 				}
@@ -93,7 +94,7 @@ func (p *planner) staged(top string, secrets []node) map[string]string {
 	staged := map[string]string{}
 	// Of a split index's two entries, the later wins.
 	for _, file := range append(p.sharedIndexes(r.gitDir), "index") {
-		f, size, err := openRegular(p.openFile, r.gitDir+"/"+file, maxIndex-p.indexRead)
+		f, size, err := regular.Open(p.openFile, r.gitDir+"/"+file, maxIndex-p.indexRead)
 		if err != nil {
 			continue
 		}
@@ -136,7 +137,7 @@ func (r repo) blobHash(data []byte) string {
 
 // holds reports whether a file's content is the blob with this hash.
 func (p *planner) holds(n node, r repo, hash string) bool {
-	data, err := readRegular(p.openFile, n.path, min(maxFile, int64(maxBytesRead-p.bytesRead)))
+	data, err := regular.Read(p.openFile, n.path, min(maxFile, int64(maxBytesRead-p.bytesRead)))
 	p.bytesRead += len(data)
 	return err == nil && r.blobHash(data) == hash
 }
@@ -145,7 +146,7 @@ func (p *planner) holds(n node, r repo, hash string) bool {
 // its config could make a missing object run a command.
 func (p *planner) blob(ctx context.Context, r repo, hash string) ([]byte, error) {
 	if hash == "" {
-		return nil, errNotRegular
+		return nil, regular.ErrIrregular
 	} else if hash == r.blobHash(nil) {
 		return nil, nil
 	}
@@ -160,7 +161,7 @@ func (p *planner) blob(ctx context.Context, r repo, hash string) ([]byte, error)
 	}
 	if _, err := os.Stat(scratch + "/HEAD"); err != nil {
 		err = errors.Join(os.MkdirAll(scratch+"/refs", 0o700),
-			replaceFile(scratch+"/config", config), replaceFile(scratch+"/HEAD", "ref: refs/heads/none\n"))
+			regular.Cache(scratch+"/config", config), regular.Cache(scratch+"/HEAD", "ref: refs/heads/none\n"))
 		if err != nil {
 			return nil, err
 		}

@@ -2,8 +2,6 @@ package workspace
 
 import (
 	"errors"
-	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -12,6 +10,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/regular"
 )
 
 const (
@@ -20,11 +19,6 @@ const (
 	// maxLinks and maxPath are the kernel's own limits on a path.
 	maxLinks = 40
 	maxPath  = 4096
-)
-
-var (
-	errNotRegular = errors.New("not a regular file")
-	errTooLarge   = errors.New("too large")
 )
 
 // A tree is a directory that the sandbox can write.
@@ -192,9 +186,9 @@ func (p *planner) read(n node) string {
 	if !n.isFile() || !p.step() {
 		return ""
 	}
-	data, err := readRegular(p.openFile, n.path, maxFile)
+	data, err := regular.Read(p.openFile, n.path, maxFile)
 	if p.bytesRead += len(data); p.bytesRead > maxBytesRead {
-		err = errTooLarge
+		err = regular.ErrTooLarge
 	}
 	// git, run by the same user, cannot read someone else's closed file either.
 	if err != nil && (!errors.Is(err, fs.ErrPermission) || p.owns(n)) {
@@ -225,59 +219,4 @@ func (p *planner) unreadable(dir string, err error) {
 func (p *planner) owns(n node) bool {
 	st, ok := n.info.Sys().(*syscall.Stat_t)
 	return ok && int(st.Uid) == p.host.UID
-}
-
-type opener func(name string, flag int, perm fs.FileMode) (*os.File, error)
-
-// openRegular returns a regular file and its size. It does not block on a FIFO.
-func openRegular(open opener, name string, limit int64) (*os.File, int64, error) {
-	f, err := open(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
-	if err != nil {
-		return nil, 0, err
-	}
-	info, err := f.Stat()
-	switch {
-	case err != nil:
-	case !info.Mode().IsRegular():
-		err = errNotRegular
-	case info.Size() > limit:
-		err = fmt.Errorf("%w: over %d MiB", errTooLarge, limit>>20)
-	default:
-		return f, info.Size(), nil
-	}
-	f.Close()
-	return nil, 0, err
-}
-
-func readRegular(open opener, name string, limit int64) ([]byte, error) {
-	f, size, err := openRegular(open, name, limit)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	data := make([]byte, size)
-	n, err := io.ReadFull(f, data)
-	if errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) {
-		err = nil
-	}
-	return data[:n], err
-}
-
-// replaceFile writes a file of paddock's own, whole or not at all.
-func replaceFile(path, content string) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	f, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".new-")
-	if err != nil {
-		return err
-	}
-	_, err = f.WriteString(content)
-	if err = errors.Join(err, f.Close()); err == nil {
-		err = os.Rename(f.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(f.Name())
-	}
-	return err
 }

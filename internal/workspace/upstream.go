@@ -3,6 +3,8 @@ package workspace
 import (
 	"slices"
 	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/regular"
 )
 
 // maxUpstreams bounds the refs that are looked at for upstreams.
@@ -29,7 +31,7 @@ func (p *planner) upstreams(r repo) (settings []setting) {
 			}
 		}
 	}
-	packed, _ := readRegular(p.openFile, r.common+"/packed-refs", maxFile)
+	packed, _ := regular.Read(p.openFile, r.common+"/packed-refs", maxFile)
 	for rest := string(packed); len(names) < maxUpstreams; {
 		var name string
 		var found bool

@@ -14,6 +14,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
@@ -164,7 +165,7 @@ func fileIn(dir, name string) string {
 		return ""
 	}
 	defer root.Close()
-	data, _ := readRegular(root.OpenFile, name, maxFile)
+	data, _ := regular.Read(root.OpenFile, name, maxFile)
 	return string(data)
 }
 
