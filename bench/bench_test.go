@@ -54,7 +54,7 @@ func start(r *rig) []row {
 }
 
 func downloads(r *rig) (rows []row) {
-	const rounds = 5
+	const rounds = 11
 	for _, d := range []struct {
 		name, url string
 		inspected bool
@@ -90,7 +90,7 @@ func latency(r *rig) []row {
 }
 
 func memory(r *rig) []row {
-	r.WriteFile("hold", "#!/bin/sh\n./download https://"+secretHost+"; echo \" ended with $?.\"; exec sleep 60\n")
+	r.WriteFile("hold", "#!/bin/sh\n"+settle+"./download https://"+secretHost+"; echo \" ended with $?.\"; exec sleep 60\n")
 	resident := func(sandbox []string) (mebibytes float64) {
 		cmd := r.command(sandbox, "./hold").Start()
 		if cmd.WaitFor("ended with"); !strings.Contains(cmd.Output(), "ended with 0.") {

@@ -19,6 +19,8 @@ const (
 
 	key          = "made-up-key-for-the-benchmark"
 	downloadSize = 128 << 20
+	// settle comes before a command that times itself. srt starts one before its proxy listens.
+	settle = "sleep 0.2; "
 )
 
 // A rig is a user with a git project and a key, and the servers that the measurements talk to.
@@ -96,6 +98,7 @@ func (r *rig) command(sandbox []string, command ...string) *lab.Cmd {
 
 // figure runs a command that prints one number.
 func (r *rig) figure(sandbox []string, command ...string) float64 {
+	command = append([]string{"sh", "-c", settle + `exec "$@"`, "sh"}, command...)
 	figure, err := strconv.ParseFloat(r.command(sandbox, command...).Run().OK(), 64)
 	if err != nil {
 		r.b.Fatal(err)

@@ -10,8 +10,6 @@ import (
 // work times a command outside and inside. Before each run, reset gives it its work to do; afterwards, done proves that it did.
 func (r *rig) work(name string, reset, done func(), command ...string) []row {
 	const rounds = 7
-	// Only srt needs it, and it would slow every Node process outside.
-	r.Unsetenv("NODE_EXTRA_CA_CERTS")
 	measure := func(sandbox []string) float64 {
 		reset()
 		result := r.command(sandbox, command...).Run()
@@ -74,7 +72,13 @@ func npmTest(r *rig) []row {
 	}
 	r.WriteFile("package.json", `{"scripts": {"test": "node --test"}}`)
 	reset := func() { r.Sh("rm -rf passed && mkdir passed").OK() }
-	return r.work("npm test", reset, func() { r.expect("ls passed | wc -l", fmt.Sprint(tests)) }, "npm", "--no-update-notifier", "test")
+	done := func() { r.expect("ls passed | wc -l", fmt.Sprint(tests)) }
+	command := []string{"npm", "--no-update-notifier", "test"}
+	// The rig sets this variable for srt. It slows the start of Node 20, and is always set inside.
+	both := r.work("npm test, with NODE_EXTRA_CA_CERTS outside too", reset, done, command...)
+	both[0].target = target{}
+	r.Unsetenv("NODE_EXTRA_CA_CERTS")
+	return append(r.work("npm test", reset, done, command...), both...)
 }
 
 func gitRebase(r *rig) []row {

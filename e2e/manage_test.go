@@ -46,9 +46,12 @@ func TestSlipsGetTheRightNextStep(t *testing.T) {
 		"paddock stop":     "paddock down?",
 		"paddock ps":       "paddock list?",
 		"paddock config x": "-s NAME",
-		"paddock run --allow a.example,b.example -- true": "no comma",
-		"paddock net allow localhost:4000":                "--host-port",
-		"echo made-up | paddock auth set claud":           "paddock auth set claude",
+		"paddock run --allow a.example,b.example -- true":                                "no comma",
+		"paddock run 'ls -l'":                                                            "sh -c 'ls -l'",
+		"paddock run -s box true; paddock shell box":                                     "paddock shell -s box",
+		"paddock up a --allow a.example; paddock why -s a a.example >&2; paddock down a": "a.example:443: allowed",
+		"paddock net allow localhost:4000":                                               "--host-port",
+		"echo made-up | paddock auth set claud":                                          "paddock auth set claude",
 	} {
 		mustHave(t, l.Sh(script).Stderr, next)
 	}

@@ -166,8 +166,8 @@ func (n *Needs) allowLogin(p Profile) error {
 		keys = append(keys, k.name)
 	}
 	n.Notices = append(n.Notices, fmt.Sprintf(
-		"%s has no key: a login made inside lives in the sandbox's home, where the agent can read it; set %s to keep the credential outside",
-		p.Title, strings.Join(keys, " or ")))
+		"%s has no key: a login made inside lives in the sandbox's home, where the agent can read it; to keep the credential outside, set %s, or run paddock auth set %s",
+		p.Title, strings.Join(keys, " or "), p.Name))
 	return nil
 }
 

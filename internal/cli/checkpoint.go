@@ -24,7 +24,7 @@ func checkpointCommand() *cobra.Command {
 		Short: "Record the project's files and git state, so that undo can bring them back",
 		Long: "Record the project's files and git state, so that undo can bring them back.\n" +
 			"Ignored and masked files are not recorded. A checkpoint with a NAME stays until it is removed.",
-		Args: cobra.MaximumNArgs(1),
+		Args: takes(0, 1),
 	}
 	addSandboxName(cmd, &sandbox)
 	cmd.Flags().BoolVar(&list, "list", false, "show the checkpoints")
@@ -84,11 +84,9 @@ func (p place) checkpoints(sandbox string) (*checkpoint.Store, workspace.Workspa
 	if err != nil {
 		return nil, ws, err
 	}
-	s, _, err := c.Spec(config.Purpose{Looking: true})
-	if err != nil {
+	if ws.Guards, err = c.GuardsAlone(); err != nil {
 		return nil, ws, err
 	}
-	ws.Guards = s.Guards
 	points, err := checkpoint.Open(p.host, p.store, ws)
 	return points, ws, err
 }

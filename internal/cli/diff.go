@@ -38,11 +38,11 @@ func diffCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		who, err := p.identify(name)
+		checkpoints, ws, err := p.checkpoints(name)
 		if err != nil {
 			return err
 		}
-		report, err := p.changesSince(cmd, who.Workspace, args)
+		report, err := changesSince(cmd, checkpoints, ws, args)
 		if err != nil {
 			return err
 		}
@@ -63,13 +63,13 @@ func diffCommand() *cobra.Command {
 		if !terminal || noPager {
 			return write(os.Stdout)
 		}
-		p.host.Untrusted = append([]string{who.Workspace.Root, p.store.State}, who.Workspace.GitDirs...)
+		p.host.Untrusted = append([]string{ws.Root, p.store.State}, ws.GitDirs...)
 		return review.Page(cmd.Context(), p.host, os.Stdout, write)
 	}
 	return cmd
 }
 
-func (p place) changesSince(cmd *cobra.Command, ws workspace.Workspace, args []string) (*review.Report, error) {
+func changesSince(cmd *cobra.Command, checkpoints *checkpoint.Store, ws workspace.Workspace, args []string) (*review.Report, error) {
 	var paths []string
 	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
 		args, paths = args[:dash], args[dash:]
@@ -78,10 +78,6 @@ func (p place) changesSince(cmd *cobra.Command, ws workspace.Workspace, args []s
 		return nil, hint.With(errors.New("diff takes one checkpoint"), "paths go after --")
 	}
 	paths, err := fromTop(ws, paths)
-	if err != nil {
-		return nil, err
-	}
-	checkpoints, err := checkpoint.Open(p.host, p.store, ws)
 	if err != nil {
 		return nil, err
 	}

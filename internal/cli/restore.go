@@ -38,8 +38,11 @@ func restoreCommand() *cobra.Command {
 			}
 			if len(args) == 1 {
 				item, err := restore(ws, box, items, args[0])
-				if err != nil || !asJSON {
+				if err != nil {
 					return err
+				} else if !asJSON {
+					notify("restored " + text.Escape(item.Path))
+					return nil
 				}
 				item.Kept = item.Path
 				items = []quarantine.Item{item}

@@ -15,6 +15,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/console"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
+	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/wall"
@@ -124,6 +125,12 @@ func (a *app) sandboxCommand(use *supervisor.Use, run runner, without ...string)
 		p, err := here()
 		if err != nil {
 			return err
+		}
+		// An agent would take a sandbox's name for a prompt, and start in another.
+		if id, err := store.ParseID(strings.Join(args, " ")); err == nil && cmd.ArgsLenAtDash() < 0 && (use.Agent != "" || use.Shell) {
+			if _, err := p.store.Find(id); err == nil {
+				return hint.With(fmt.Errorf("%s is the name of a sandbox", id), fmt.Sprintf("write %s -s %s, or to pass that word on, put -- before it", cmd.CommandPath(), id))
+			}
 		}
 		return run(cmd.Context(), p, request, *use)
 	}}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
@@ -70,6 +71,9 @@ func statusRows(s supervisor.Status) [][]string {
 		state += ", until paddock down"
 	}
 	rows := [][]string{{"sandbox", s.Name}, {"workspace", s.Workspace}, {"state", state}}
+	for _, flag := range s.Flags {
+		rows = append(rows, []string{"flag", config.Flag{Name: flag.Name, Value: flag.Value}.String()})
+	}
 	for _, session := range s.Sessions {
 		seen := map[bool]string{true: "attached", false: "detached"}[session.Attached]
 		rows = append(rows, []string{fmt.Sprint("session ", session.ID), session.Title + ", " + seen})

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -8,6 +9,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/explain"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
+	"github.com/paddock-sandbox/paddock/internal/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
@@ -28,6 +30,11 @@ func whyCommand() *cobra.Command {
 		p, err := here()
 		if err != nil {
 			return err
+		}
+		// A sandbox that has never been used has no flags of its own, and load reports any other failure.
+		if box, err := config.Existing(p.host, p.store, p.dir, request.Sandbox); err == nil {
+			status := supervisor.Client{Store: p.store, Box: box}.Status(true)
+			request.Kept, request.Profile = status.Flags, cmp.Or(request.Profile, status.Profile)
 		}
 		c, err := p.load(request)
 		if err != nil {

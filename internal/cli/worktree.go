@@ -41,7 +41,7 @@ type worktreeReport struct {
 
 func worktreeListCommand() *cobra.Command {
 	var name string
-	cmd := &cobra.Command{Use: "list", Short: "Show this ticket's folders, or outside a ticket those of all", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "list", Short: "Show this ticket's folders, or outside a ticket those of all", Args: takes(0, 0)}
 	asJSON := addJSON(cmd)
 	addSandboxName(cmd, &name)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -83,7 +83,7 @@ func worktreeListCommand() *cobra.Command {
 func worktreeAddCommand() *cobra.Command {
 	var name string
 	cmd := &cobra.Command{
-		Use: "add REPO", Short: "Add a repository to the ticket: one of the includes by name, or a path", Args: cobra.ExactArgs(1),
+		Use: "add REPO", Short: "Add a repository to the ticket: one of the includes by name, or a path", Args: takes(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			p, err := here()
 			if err != nil {
@@ -110,7 +110,7 @@ func worktreeAddCommand() *cobra.Command {
 func (a *app) worktreeRebaseCommand() *cobra.Command {
 	var name string
 	cmd := &cobra.Command{
-		Use: "rebase", Short: "Fetch each repository's base, and rebase the ticket's branch onto it", Args: cobra.NoArgs,
+		Use: "rebase", Short: "Fetch each repository's base, and rebase the ticket's branch onto it", Args: takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			p, err := here()
 			if err != nil {

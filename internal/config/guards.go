@@ -32,6 +32,20 @@ func (b *builder) guard(s Setting) error {
 	return err
 }
 
+// GuardsAlone returns the guards, and needs no trust: where a file lacks it, nothing is lifted.
+func (c *Config) GuardsAlone() (spec.Guards, error) {
+	b := c.newBuilder(Purpose{Looking: true})
+	trusted := c.checkTrust() == nil
+	for _, s := range c.Effective() {
+		if s.Key == modfile.Mask || s.Key == modfile.Protect || trusted && (s.Key == modfile.Expose || s.Key == modfile.GitMode) {
+			if err := b.apply(s); err != nil {
+				return spec.Guards{}, err
+			}
+		}
+	}
+	return b.Guards, nil
+}
+
 // patterns returns what a protect, mask or expose setting puts in a Spec's Guards.
 // A flag's path starts at the current directory, and a file's at the workspace's root.
 func (c *Config) patterns(s Setting) ([]string, error) {

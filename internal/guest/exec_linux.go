@@ -31,6 +31,9 @@ func locate(cmd link.Command) (string, error) {
 		}
 	}
 	failure := hint.With(fmt.Errorf("%s: %w", name, link.ErrNotFound), shareHint)
+	if strings.Contains(name, " ") {
+		failure = hint.With(failure, "give the program and its arguments as separate words, or write: sh -c "+text.Quote(name))
+	}
 	for _, path := range candidates {
 		full := path
 		if !filepath.IsAbs(path) {

@@ -33,6 +33,9 @@ type Status struct {
 	// PID is the supervisor's.
 	PID      int       `json:"pid,omitempty"`
 	Sessions []Session `json:"sessions"`
+	// Profile and Flags are those in force. Only a detailed Status has them.
+	Profile string       `json:"profile,omitempty"`
+	Flags   []store.Flag `json:"flags,omitempty"`
 	// FailedHook is the `on create` command that keeps agents out.
 	FailedHook string `json:"failed_hook,omitempty"`
 	// Changed lists the config files that differ from what the sandbox was started with. Only a detailed Status has it.
@@ -77,6 +80,7 @@ func (s *server) status(detailed bool) Status {
 	if detailed && up {
 		s.change.Lock()
 		started := s.config
+		status.Profile, status.Flags = s.profile, s.flags
 		s.change.Unlock()
 		status.Changed = started.Changed()
 		s.inspect(&status)
@@ -110,6 +114,9 @@ func (c Client) Status(detailed bool) Status {
 		status.PID = record.Observed.PID
 	}
 	status.Name, status.Workspace, status.Wanted = c.Box.ID.String(), string(record.Workspace), "down"
+	if status.State == Stopped {
+		status.Profile, status.Flags = record.Wanted.Profile, record.Wanted.Flags
+	}
 	if record.Wanted.Up {
 		status.Wanted = "up"
 	}
