@@ -180,6 +180,31 @@ func TestDocsExamplesAreValid(t *testing.T) {
 	}
 }
 
+// The commands on these pages must work as they stand, here with stand-ins for the programs that they run.
+func TestDocsCommandsRun(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "ssh-agent")
+	l := lab.New(t)
+	for _, program := range []string{"~/bin/npm", "~/bin/git", "sync"} {
+		l.WriteFile(program, "#!/bin/sh\n")
+	}
+	l.Setenv("PATH", l.Path("~/bin")+":"+l.Getenv("PATH"))
+	l.Setenv("STRIPE_KEY", "made-up")
+	for _, page := range []string{"network.md", "config.md"} {
+		content, err := os.ReadFile("../docs/" + page)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var commands []string
+		for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(content), -1) {
+			commands = append(commands, regexp.MustCompile(`(?m)^paddock .*`).FindAllString(block[1], -1)...)
+		}
+		if r := l.Run("ssh-agent", "sh", "-ec", strings.Join(commands, "\n")); r.Status != 0 || len(commands) < 3 {
+			t.Errorf("%s: %v", page, r)
+		}
+	}
+}
+
 func TestSecurityPageNamesRealTests(t *testing.T) {
 	t.Parallel()
 	page, err := os.ReadFile("../SECURITY.md")

@@ -38,6 +38,8 @@ func TestUndo(t *testing.T) {
 	refused("add --yes", "undo")
 	refused("is not in the workspace", "undo", "--yes", "--", "../elsewhere")
 	l.Paddock("up").OK()
+	refused("add --yes", "undo") // it is empty, so it is no obstacle
+	l.Paddock("exec", "--", "sh", "-c", "sleep 600 >/dev/null 2>&1 &").OK()
 	refused("paddock down", "undo", "--yes")
 	l.Paddock("destroy").OK()
 	if l.Exists("src") {

@@ -10,7 +10,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/store"
 )
 
-// Still fails if any sandbox is running in a workspace, or in one that overlaps it, and otherwise keeps `run` out until
+// Still fails if anything runs in a sandbox of a workspace, or of one that overlaps it, and otherwise keeps `run` out until
 // release is called. It does the sweeps that crashed runs owe, so that none takes what the caller then writes for a plant.
 func Still(h host.Host, st store.Store, root string, notify func(string)) (release func(), err error) {
 	var claims []*os.File
@@ -30,8 +30,8 @@ func Still(h host.Host, st store.Store, root string, notify func(string)) (relea
 		if !host.Within(root, theirs) && !host.Within(theirs, root) {
 			continue
 		}
-		if held(box) {
-			return nil, hint.With(fmt.Errorf("the sandbox %s is running in this workspace", box.ID), "stop it first: paddock down "+box.ID.String())
+		if err := (Client{Store: st, Box: box, Notify: notify}).stopIfEmpty(); err != nil {
+			return nil, err
 		}
 		claim, err := box.Claim()
 		if errors.Is(err, store.ErrInUse) {
@@ -45,4 +45,17 @@ func Still(h host.Host, st store.Store, root string, notify func(string)) (relea
 		}
 	}
 	return letGo, nil
+}
+
+// stopIfEmpty stops a sandbox that is up with no process in it, and fails if it has any.
+func (c Client) stopIfEmpty() error {
+	if !held(c.Box) {
+		return nil
+	}
+	// With no memory at all, the guest has not answered.
+	if s := c.Status(true); s.State != Running || s.Reason != "" || len(s.Sessions) > 0 || s.Processes > 0 || s.Memory == 0 {
+		return hint.With(fmt.Errorf("the sandbox %s is running in this workspace", c.Box.ID), "stop it first: paddock down "+c.Box.ID.String())
+	}
+	c.Notify(c.Box.ID.String() + " had nothing running, and is stopped until its next use")
+	return c.Restart()
 }
