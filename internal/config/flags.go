@@ -61,6 +61,8 @@ func FlagKinds() []FlagKind {
 		{Name: "publish", Short: "p", key: modfile.Forward, reach: live, Usage: "publish a port of the sandbox on your localhost: `HOST[:GUEST]`; or auto for every server, as with an agent, or no-auto"},
 		{Name: "ssh-agent", key: modfile.SSHAgent, Usage: "let it sign with your ssh agent; the keys stay outside",
 			differs: inValue("the agent at %s", func(s *spec.Spec) string { return s.SSHAgent })},
+		{Name: "wall", key: modfile.Wall, Usage: "the `WALL`: native, bwrap, docker, vm or kubernetes (default: the first of native, bwrap and docker that works)",
+			differs: inValue("the wall %s", func(s *spec.Spec) spec.Wall { return s.Wall })},
 		{Name: "level", key: modfile.Level, Usage: "a `LEVEL`: strict (the workspace is read-only), standard (the default) or none (no sandbox)",
 			differs: inValue("the level %s", func(s *spec.Spec) spec.Level { return s.Level })},
 		{Name: "best-effort", key: modfile.BestEffort, reach: own, Usage: "run with no sandbox where this machine cannot build one"},

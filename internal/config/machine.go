@@ -26,13 +26,10 @@ func (s Setting) bad(what, next string) error {
 }
 
 func (b *builder) wall(s Setting) error {
-	switch name := strings.ToLower(s.Args[0]); {
-	case name == "native":
-		return nil
-	case slices.Contains([]string{"bwrap", "docker", "vm", "kubernetes"}, name):
-		return s.unsupported()
+	if b.Wall = spec.Wall(strings.ToLower(s.Args[0])); !slices.Contains(spec.Walls(), b.Wall) {
+		return s.bad("a wall", "choose native, bwrap, docker, vm or kubernetes")
 	}
-	return s.bad("a wall", "write wall native")
+	return nil
 }
 
 func (b *builder) level(s Setting) error {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
@@ -17,7 +18,6 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/wall"
-	"github.com/paddock-sandbox/paddock/internal/wall/native"
 )
 
 const (
@@ -85,9 +85,10 @@ func (in *instance) start(ctx context.Context) error {
 	in.Host.Untrusted = append(in.Spec.Writable(), in.Store.State)
 
 	// The guest takes about as long to start as its plan takes to make.
+	planned := sync.OnceValues(func() (link.Setup, error) { return in.prepare(ctx) })
 	walled := make(chan error, 1)
-	go func() { walled <- in.enclose(ctx) }()
-	err := in.prepare(ctx)
+	go func() { walled <- in.enclose(ctx, planned) }()
+	setup, err := planned()
 	if wallErr := <-walled; err != nil {
 		return err
 	} else if wallErr != nil {
@@ -98,7 +99,12 @@ func (in *instance) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	network, err := in.client.Setup(ctx, link.Setup{Hostname: hostname, Mounts: in.plan.mounts, Nested: in.Spec.Nested}, groups)
+	if adapter, ok := in.enclosure.(wall.Adapter); ok {
+		if setup, err = adapter.Adapt(setup); err != nil {
+			return err
+		}
+	}
+	network, err := in.client.Setup(ctx, setup, groups)
 	if err != nil {
 		return in.enclosure.Explain(err)
 	}
@@ -111,23 +117,15 @@ func (in *instance) start(ctx context.Context) error {
 	return in.guard(ctx)
 }
 
-func (in *instance) enclose(ctx context.Context) (err error) {
-	if in.enclosure, err = (native.Wall{}).Start(ctx, in.Spec); err != nil {
-		return err
-	}
-	in.client, err = link.NewClient(in.enclosure.Link())
-	return err
-}
-
-func (in *instance) prepare(ctx context.Context) (err error) {
+func (in *instance) prepare(ctx context.Context) (setup link.Setup, err error) {
 	if err := in.record(); err != nil {
-		return err
+		return setup, err
 	}
 	if in.authority, err = ca.Open(filepath.Join(in.Box.Dir, "ca")); err != nil {
-		return err
+		return setup, err
 	}
 	in.plan, err = in.makePlan(ctx)
-	return err
+	return link.Setup{Hostname: hostname, Mounts: in.plan.mounts, Nested: in.Spec.Nested}, err
 }
 
 // stop ends every process, at once or within grace, and then all that served them.

@@ -16,6 +16,10 @@ type Spec struct {
 	Level Level
 	// BestEffort lets Standard fall back to None where no wall can be built.
 	BestEffort bool
+	// Wall is empty for the first that works here.
+	Wall Wall
+	// Image, if set, is the root filesystem: a reference, or the absolute path of a tarball or an OCI layout.
+	Image string
 
 	// Workspace and Dir are real paths: the project, and where in it commands start.
 	Workspace, Dir string
@@ -70,6 +74,21 @@ type Hook struct {
 	// Dir is the folder of the repository that it belongs to, if there may be several. Otherwise it runs in the workspace.
 	Dir string
 }
+
+// Wall names a kind of boundary.
+type Wall string
+
+// The walls.
+const (
+	Native     Wall = "native"
+	Bwrap      Wall = "bwrap"
+	Docker     Wall = "docker"
+	VM         Wall = "vm"
+	Kubernetes Wall = "kubernetes"
+)
+
+// Walls lists them all.
+func Walls() []Wall { return []Wall{Native, Bwrap, Docker, VM, Kubernetes} }
 
 // Level is how much of a wall there is.
 type Level string

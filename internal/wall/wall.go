@@ -6,8 +6,10 @@ import (
 	"context"
 	"errors"
 
+	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/store"
 )
 
 // ErrUnavailable marks a wall that this machine cannot build, whatever the Spec.
@@ -15,7 +17,19 @@ var ErrUnavailable = errors.New("no sandbox can be built here")
 
 // A Wall starts guests.
 type Wall interface {
-	Start(ctx context.Context, s *spec.Spec) (Enclosure, error)
+	Start(ctx context.Context, site Site) (Enclosure, error)
+}
+
+// A Site is what a wall is built for.
+type Site struct {
+	Spec  *spec.Spec
+	Host  host.Host
+	Store store.Store
+	Box   store.Sandbox
+	// Notify shows the user escaped lines.
+	Notify func(string)
+	// Setup waits for what the guest is to be told, which is worked out while the wall starts.
+	Setup func() (link.Setup, error)
 }
 
 // An Enclosure holds one guest, which ends when its link is closed.
@@ -25,4 +39,10 @@ type Enclosure interface {
 	Explain(err error) error
 	// Destroy kills the guest and all that it started. With wait, it returns only when they are gone.
 	Destroy(wait bool) error
+}
+
+// An Adapter is an Enclosure whose guest finds the host's files somewhere else than at their own paths.
+type Adapter interface {
+	// Adapt returns the same Setup in the guest's terms.
+	Adapt(link.Setup) (link.Setup, error)
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
-	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
@@ -33,7 +32,7 @@ type enclosure struct {
 }
 
 // Start starts a guest.
-func (Wall) Start(context.Context, *spec.Spec) (wall.Enclosure, error) {
+func (Wall) Start(context.Context, wall.Site) (wall.Enclosure, error) {
 	var ours, theirs [3]int // the guest's stderr, and the two parts of the link
 	for i, kind := range []int{unix.SOCK_STREAM, unix.SOCK_STREAM, unix.SOCK_SEQPACKET} {
 		pair, err := unix.Socketpair(unix.AF_UNIX, kind|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)

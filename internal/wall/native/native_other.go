@@ -7,11 +7,10 @@ import (
 	"fmt"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
 // Start fails: only Linux has namespaces.
-func (Wall) Start(context.Context, *spec.Spec) (wall.Enclosure, error) {
+func (Wall) Start(context.Context, wall.Site) (wall.Enclosure, error) {
 	return nil, hint.With(fmt.Errorf("%w: the native wall needs Linux", wall.ErrUnavailable), "run paddock in a Linux virtual machine")
 }

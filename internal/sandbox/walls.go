@@ -1,0 +1,32 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/wall"
+	"github.com/paddock-sandbox/paddock/internal/wall/native"
+)
+
+func walls() map[spec.Wall]wall.Wall {
+	return map[spec.Wall]wall.Wall{
+		spec.Native: native.Wall{},
+	}
+}
+
+func (in *instance) enclose(ctx context.Context, planned func() (link.Setup, error)) (err error) {
+	w, ok := walls()[cmp.Or(in.Spec.Wall, spec.Native)]
+	if !ok {
+		return hint.With(fmt.Errorf("the %s wall is not supported by this paddock", in.Spec.Wall), "choose another wall")
+	}
+	site := wall.Site{Spec: in.Spec, Host: in.Host, Store: in.Store, Box: in.Box, Notify: in.Notify, Setup: planned}
+	if in.enclosure, err = w.Start(ctx, site); err != nil {
+		return err
+	}
+	in.client, err = link.NewClient(in.enclosure.Link())
+	return err
+}
