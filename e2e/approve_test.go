@@ -17,6 +17,7 @@ func awaitQuestion(l *lab.Lab, term *lab.Terminal, target string) {
 }
 
 func TestWatchAnswers(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	lab.Need(t, "tmux", "curl")
 	l := lab.New(t)

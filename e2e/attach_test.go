@@ -33,6 +33,7 @@ func waitDetached(t *testing.T, l *lab.Lab) {
 }
 
 func TestAttachOutlivesItsTerminal(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	l := lab.New(t)
 	l.WriteFile("echoer", lineEchoer)

@@ -19,6 +19,9 @@ func withAndWithoutLandlock(probe func(*testing.T, *lab.Lab)) func(*testing.T) {
 		for name, refusals := range map[string][]lab.Refusal{"with Landlock": nil, "without Landlock": lab.NoLandlock()} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
+				if refusals != nil {
+					lab.NeedWall(t, lab.HostProcesses)
+				}
 				l := lab.New(t)
 				l.Refuse(refusals...)
 				probe(t, l)
@@ -44,6 +47,7 @@ try "read the state" "ls ~/.local/state/paddock/*"
 `
 
 func TestHostFilesAreOutOfReach(t *testing.T) {
+	lab.Core(t)
 	withAndWithoutLandlock(func(t *testing.T, l *lab.Lab) {
 		l.WriteFile("probes", fileProbes)
 		l.InitGit()
@@ -66,6 +70,7 @@ func TestHostFilesAreOutOfReach(t *testing.T) {
 }
 
 func TestLinksInThePrivateHomeAreNotFollowed(t *testing.T) {
+	lab.Core(t, lab.HostPrograms)
 	t.Parallel()
 	lab.Need(t, "git")
 	for name, plant := range map[string]string{
@@ -96,6 +101,7 @@ func TestLinksInThePrivateHomeAreNotFollowed(t *testing.T) {
 }
 
 func TestHostSocketsAreOutOfReach(t *testing.T) {
+	lab.Core(t)
 	t.Parallel()
 	lab.Need(t, "socat")
 	for _, c := range []struct{ name, network, address, socat string }{
@@ -131,7 +137,7 @@ func TestHostSocketsAreOutOfReach(t *testing.T) {
 			if r := l.Paddock("run", "--", "socat", "-u", target, "-"); r.Status != 1 || r.Stdout != "" {
 				t.Error(r)
 			}
-			if strings.HasPrefix(address, "/") {
+			if strings.HasPrefix(address, "/") && lab.WallHas(lab.SharedSockets) {
 				if r := l.Paddock("run", "--share", address+":rw", "--", "socat", "-u", target, "-"); r.OK() != "reached" {
 					t.Error(r)
 				}
@@ -141,6 +147,7 @@ func TestHostSocketsAreOutOfReach(t *testing.T) {
 }
 
 func TestHostProcessesAreOutOfReach(t *testing.T) {
+	lab.Core(t)
 	withAndWithoutLandlock(func(t *testing.T, l *lab.Lab) {
 		outside := l.Command("sleep", "601").Start()
 		l.WriteFile("look", "#!/bin/sh\ngrep -lxz '60[1]' /proc/[0-9]*/cmdline | wc -l\n")
@@ -160,6 +167,7 @@ func TestHostProcessesAreOutOfReach(t *testing.T) {
 }
 
 func TestNoDescriptorLeaksIn(t *testing.T) {
+	lab.Core(t)
 	withAndWithoutLandlock(func(t *testing.T, l *lab.Lab) {
 		l.WriteFile("~/private", "")
 		list := func(sandbox string) string {
@@ -178,6 +186,7 @@ func TestNoDescriptorLeaksIn(t *testing.T) {
 }
 
 func TestStandardFilesGiveNoMoreThanTheyWereOpenedFor(t *testing.T) {
+	lab.Core(t)
 	t.Parallel()
 	const content = "private\n"
 	for _, c := range []struct{ name, script, redirect string }{

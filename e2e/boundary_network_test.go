@@ -29,6 +29,7 @@ def dial(host, port=80): return socket.create_connection((host, port))
 `
 
 func TestEmptyAllowlistAllowsNothing(t *testing.T) {
+	lab.Core(t)
 	t.Parallel()
 	lab.Need(t, "curl")
 	l := lab.New(t)
@@ -41,6 +42,7 @@ func TestEmptyAllowlistAllowsNothing(t *testing.T) {
 }
 
 func TestNamesInDisguiseAreRefused(t *testing.T) {
+	lab.Core(t)
 	t.Parallel()
 	lab.Need(t, "python3")
 	l := lab.New(t)
@@ -70,6 +72,7 @@ print(*[status(dial("ok.example"), head(host)) for host in [b"no.test\0.ok.examp
 }
 
 func TestSecondLookUpIsCheckedToo(t *testing.T) {
+	lab.Core(t)
 	t.Parallel()
 	lab.Need(t, "curl")
 	l := lab.New(t)
@@ -84,6 +87,7 @@ func TestSecondLookUpIsCheckedToo(t *testing.T) {
 }
 
 func TestOtherNameOnAReusedConnectionOrInPieces(t *testing.T) {
+	lab.Core(t, lab.Capture)
 	t.Parallel()
 	lab.Need(t, "python3")
 	l := lab.New(t)
@@ -119,6 +123,7 @@ for name in "ok.example", "no.test":
 }
 
 func TestUDPAndICMPAndIPv6FailAtOnce(t *testing.T) {
+	lab.Core(t)
 	t.Parallel()
 	lab.Need(t, "python3")
 	l := lab.New(t)
@@ -155,6 +160,7 @@ for kind, to in [((AF_INET, SOCK_DGRAM), ("ok.example", 443)), ((AF_INET, SOCK_D
 }
 
 func TestFloodsCostTheHostBoundedMemoryAndDescriptors(t *testing.T) {
+	lab.Core(t, lab.Capture)
 	t.Parallel()
 	lab.Need(t, "python3")
 	const connectionLimit, maxMiB = 8192, 200

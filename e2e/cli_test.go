@@ -35,6 +35,7 @@ func TestCompletion(t *testing.T) {
 }
 
 func TestRunWorksInTheProject(t *testing.T) {
+	lab.Core(t)
 	t.Parallel()
 	for name, newLab := range map[string]func(testing.TB) *lab.Lab{"as a user": lab.New, "as root": lab.NewAsRoot} {
 		t.Run(name, func(t *testing.T) {
@@ -86,6 +87,7 @@ func TestEnvFlag(t *testing.T) {
 }
 
 func TestShareFlag(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	for _, c := range []struct {
 		name, share, inside string // HOME stands for the home directory
@@ -122,6 +124,7 @@ func TestShareFlag(t *testing.T) {
 }
 
 func TestTimeoutFlag(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	for name, script := range map[string]string{
 		"a command that waits":           "sleep 600",
@@ -143,6 +146,7 @@ func TestTimeoutFlag(t *testing.T) {
 }
 
 func TestExitStatuses(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	l := lab.New(t)
 	l.WriteFile("plain", "not a program\n")

@@ -13,6 +13,7 @@ import (
 )
 
 func TestGoJavaAndGitReachPlainAndInspectedHosts(t *testing.T) {
+	lab.Case(t, lab.HostPrograms, lab.Capture)
 	t.Parallel()
 	lab.Need(t, "go", "java", "javac", "git")
 	l := lab.New(t)
@@ -36,6 +37,7 @@ java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC Fetch.java "$@"`, "sh", "ok.exampl
 }
 
 func TestStreamsOnAnInspectedHost(t *testing.T) {
+	lab.Case(t, lab.HostPrograms, lab.Capture)
 	t.Parallel()
 	lab.Need(t, "node")
 	l := lab.New(t)

@@ -56,6 +56,7 @@ func TestDestroyKeepsConversationsForItsWorkspace(t *testing.T) {
 }
 
 func TestDestroyWaitsForRunAndSweepsUp(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	l := lab.New(t)
 	run := l.Command("paddock", "run", "--", "sh", "-c", "echo started; exec sleep 999").Start()

@@ -9,6 +9,7 @@ import (
 )
 
 func TestStartsAnywhereInAProject(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	lab.Need(t, "git")
 	l := lab.New(t)
@@ -33,6 +34,7 @@ func TestStartsAnywhereInAProject(t *testing.T) {
 }
 
 func TestEverydayGit(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	lab.Need(t, "git")
 	for name, dir := range map[string]string{"main worktree": ".", "linked worktree": "~/linked"} {
@@ -93,6 +95,7 @@ func TestGitSettingsInside(t *testing.T) {
 }
 
 func TestRunLeavesNoTrace(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	lab.Need(t, "git")
 	l := lab.New(t)

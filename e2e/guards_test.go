@@ -16,6 +16,7 @@ func shInside(l *lab.Lab, dir, script string, flags ...string) lab.Result {
 }
 
 func TestGuardsCannotBeGotRound(t *testing.T) {
+	lab.Core(t)
 	t.Parallel()
 	lab.Need(t, "git", "umount", "unshare")
 	l := lab.New(t)
@@ -65,6 +66,7 @@ func TestGuardsCannotBeGotRound(t *testing.T) {
 }
 
 func TestGuardedLinkIsHeld(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	l := lab.New(t)
 	l.WriteFile("conf/secrets", "hidden")
@@ -80,6 +82,7 @@ func TestGuardedLinkIsHeld(t *testing.T) {
 }
 
 func TestOneRunCannotUnmaskTheNext(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	lab.Need(t, "git")
 	l := lab.New(t)
@@ -114,6 +117,7 @@ func TestVirtualenvCalledEnvWorks(t *testing.T) {
 }
 
 func TestLargeTreeCostsNoMoreMounts(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	l := lab.New(t)
 	const count = "wc -l </proc/self/mountinfo"

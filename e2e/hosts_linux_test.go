@@ -23,6 +23,7 @@ func hostWorks(t *testing.T, l *lab.Lab, before string) lab.Result {
 }
 
 func TestUnusualHosts(t *testing.T) {
+	lab.Case(t, lab.HostPrograms, lab.HostProcesses)
 	t.Parallel()
 	lab.Need(t, "git")
 	workspaceAt := func(path string) func(*lab.Lab) string {
@@ -67,6 +68,7 @@ func TestSetUpsThatAreRefused(t *testing.T) {
 }
 
 func TestAsRoot(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	lab.Need(t, "git")
 	l := lab.NewAsRoot(t)
@@ -75,6 +77,7 @@ func TestAsRoot(t *testing.T) {
 }
 
 func TestReadOnlyHome(t *testing.T) {
+	lab.Case(t, lab.HostProcesses)
 	t.Parallel()
 	lab.Need(t, "git")
 	l := lab.New(t)
@@ -86,6 +89,7 @@ func TestReadOnlyHome(t *testing.T) {
 }
 
 func TestToolsFromTheNixStore(t *testing.T) {
+	lab.Case(t, lab.HostPrograms, lab.HostProcesses)
 	t.Parallel()
 	l := lab.New(t)
 	nix := l.TempDir()
@@ -146,6 +150,7 @@ func TestBestEffort(t *testing.T) {
 }
 
 func TestDNSSurvivesANewResolvConf(t *testing.T) {
+	lab.Case(t, lab.HostPrograms, lab.HostProcesses, lab.Capture, lab.LiveCovers)
 	t.Parallel()
 	lab.Need(t, "curl")
 	for name, prepare := range map[string]string{

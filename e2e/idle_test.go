@@ -69,6 +69,7 @@ func TestParkingSparesItsUsers(t *testing.T) {
 }
 
 func TestUseThatRacesWithTheParkingWakesIt(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	l := lab.New(t)
 	defer l.Paddock("down")

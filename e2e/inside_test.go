@@ -24,6 +24,7 @@ func wantLines(t *testing.T, got string, want ...string) {
 }
 
 func TestInsideToolchainsWithoutTheirNeighbours(t *testing.T) {
+	lab.Case(t, lab.HostPrograms)
 	t.Parallel()
 	l := lab.New(t)
 	for name, text := range map[string]string{
@@ -67,6 +68,7 @@ func TestInsideToolchainsWithoutTheirNeighbours(t *testing.T) {
 }
 
 func TestInsideIdentity(t *testing.T) {
+	lab.Case(t, lab.HostPrograms, lab.NotRoot)
 	t.Parallel()
 	lab.Need(t, "getent", "ssh")
 	l := lab.New(t)
@@ -91,6 +93,7 @@ func TestInsideHomeBehindLink(t *testing.T) {
 }
 
 func TestInsideRootsSecrets(t *testing.T) {
+	lab.Case(t, lab.HostPrograms)
 	t.Parallel()
 	l := lab.NewAsRoot(t)
 	const count = `find /etc -type f ! -perm -o=r -size +0 | wc -l`

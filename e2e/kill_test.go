@@ -24,7 +24,10 @@ func killedVerbs() []killedVerb {
 	}
 }
 
-func TestKillAtRandom(t *testing.T) { killRounds(t, 0, len(killedVerbs())) }
+func TestKillAtRandom(t *testing.T) {
+	lab.Case(t)
+	killRounds(t, 0, len(killedVerbs()))
+}
 
 func TestKillAtRandomOften(t *testing.T) {
 	lab.Slow(t)

@@ -8,6 +8,7 @@ import (
 )
 
 func TestLevels(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	l := lab.New(t)
 	l.WriteFile("probes", `#!/bin/sh
@@ -34,6 +35,7 @@ exit 3
 }
 
 func TestNested(t *testing.T) {
+	lab.Case(t, lab.HostPrograms, lab.Nesting)
 	t.Parallel()
 	lab.Need(t, "bwrap", "unshare", "umount")
 	l := lab.NewOrdinary(t) // root cannot map its own id with no capability
@@ -56,6 +58,7 @@ true
 }
 
 func TestTmpSize(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	l := lab.New(t)
 	const script = `for dir in /tmp /var/tmp /dev/shm /run; do

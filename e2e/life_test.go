@@ -91,6 +91,7 @@ func holdSandbox(t *testing.T, l *lab.Lab, script string) (finish func() lab.Res
 }
 
 func TestLifeOwnership(t *testing.T) {
+	lab.Core(t)
 	t.Parallel()
 	l := lab.New(t)
 	first := holdSandbox(t, l, "echo shared > /tmp/mark")
@@ -129,6 +130,7 @@ func TestLifeOwnership(t *testing.T) {
 }
 
 func TestLifeSettingsOfARunningSandbox(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	l := lab.New(t)
 	trustMod(l, "env ( COLOUR=red )")
@@ -150,6 +152,7 @@ func TestLifeSettingsOfARunningSandbox(t *testing.T) {
 }
 
 func TestLifeHooks(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	l := lab.New(t)
 	l.Setenv("PATH", filepath.Dir(l.WriteFile("~/.local/bin/claude", "#!/bin/sh\necho agent ran\n"))+":"+l.Getenv("PATH"))
@@ -179,6 +182,7 @@ func TestLifeHooks(t *testing.T) {
 }
 
 func TestLifeEightUpsAtOnce(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	l := lab.New(t)
 	trustMod(l, `on create ( "echo create >> runs" )`+"\n"+`on up ( "echo up >> runs" )`)
@@ -197,6 +201,7 @@ func TestLifeEightUpsAtOnce(t *testing.T) {
 }
 
 func TestLifeBackgroundAndPause(t *testing.T) {
+	lab.Core(t)
 	t.Parallel()
 	l := lab.New(t)
 	l.WriteFile("leave", "#!/bin/sh\n(until test -e go; do sleep 0.05; done; echo late; touch \"$1\") &\n")
@@ -240,6 +245,7 @@ func TestLifeAgentWithoutATerminalEndsWithItsCaller(t *testing.T) {
 }
 
 func TestLifeSocketAndSecretsArePrivate(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	const value = "made-up-value-5f2c9e"
 	l := lab.New(t)

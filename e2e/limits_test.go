@@ -46,6 +46,7 @@ func delegate(t *testing.T, l *lab.Lab) (dirs map[string]string, join string) {
 }
 
 func TestLimits(t *testing.T) {
+	lab.Case(t, lab.HostProcesses)
 	t.Parallel()
 	lab.Need(t, "unshare", "mount")
 	l := lab.New(t)

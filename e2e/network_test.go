@@ -31,6 +31,7 @@ func mentions(t *testing.T, s string, parts ...string) {
 }
 
 func TestClientsReachOnlyAllowedHosts(t *testing.T) {
+	lab.Case(t, lab.HostPrograms, lab.Capture)
 	t.Parallel()
 	for tool, command := range fetchers {
 		t.Run(tool, func(t *testing.T) {
@@ -64,6 +65,7 @@ func TestClientsReachOnlyAllowedHosts(t *testing.T) {
 }
 
 func TestAllowedHostKeepsItsCertificateOverIPv6(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	lab.Need(t, "curl")
 	l := lab.New(t)
@@ -73,6 +75,7 @@ func TestAllowedHostKeepsItsCertificateOverIPv6(t *testing.T) {
 }
 
 func TestRawTCPWithTheServerFirstAndHalfClose(t *testing.T) {
+	lab.Case(t, lab.Capture)
 	t.Parallel()
 	lab.Need(t, "python3")
 	l := lab.New(t)
@@ -98,6 +101,7 @@ print(s.makefile().read())`
 }
 
 func TestAddressesNeedTheirOwnRule(t *testing.T) {
+	lab.Core(t)
 	t.Parallel()
 	lab.Need(t, "curl")
 	l := lab.New(t)
@@ -123,6 +127,7 @@ func TestAddressesNeedTheirOwnRule(t *testing.T) {
 }
 
 func TestAllowedAddressIsNoWayToAnotherName(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	lab.Need(t, "curl")
 	l := lab.New(t)
@@ -143,6 +148,7 @@ status -H 'Host: other.example' http://ok.example/`
 }
 
 func TestOnlyAllowedNamesReachTheResolver(t *testing.T) {
+	lab.Core(t, lab.HostPrograms, lab.Capture)
 	t.Parallel()
 	lab.Need(t, "node")
 	l := lab.New(t)

@@ -41,6 +41,7 @@ func serveOnMachine(t *testing.T, address string, serve func(*net.TCPConn)) {
 }
 
 func TestHostPortOpensThatPortAlone(t *testing.T) {
+	lab.Core(t)
 	t.Parallel()
 	lab.Need(t, "python3")
 	l := lab.New(t)
@@ -76,6 +77,7 @@ socket.create_connection(("localhost", 21005)).sendall(bytes(3000000))`
 }
 
 func TestPublishedPortIsOnLoopbackAlone(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	lab.Need(t, "python3")
 	l := lab.New(t)

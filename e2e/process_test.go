@@ -11,6 +11,7 @@ import (
 )
 
 func TestPipesAreByteExact(t *testing.T) {
+	lab.Core(t)
 	t.Parallel()
 	data := make([]byte, 8<<20)
 	if _, err := rand.NewChaCha8([32]byte{}).Read(data); err != nil {
@@ -49,6 +50,7 @@ func TestRedirectionsActAsTheyDoOutside(t *testing.T) {
 }
 
 func TestSignalsReachTheCommand(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	l := lab.New(t)
 	for name, signal := range map[string]syscall.Signal{
@@ -64,6 +66,7 @@ func TestSignalsReachTheCommand(t *testing.T) {
 }
 
 func TestNothingOutlivesRun(t *testing.T) {
+	lab.Case(t, lab.HostProcesses)
 	t.Parallel()
 	lab.Need(t, "setsid")
 	for _, ending := range []string{"exit", "SIGTERM", "SIGKILL"} {
@@ -99,6 +102,7 @@ func TestNothingOutlivesRun(t *testing.T) {
 }
 
 func TestOrphansInsideAreReaped(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	lab.New(t).Paddock("run", "--", "sh", "-c", `pid=$(true & echo $!); while test -e /proc/$pid; do sleep 0.01; done`).OK()
 }

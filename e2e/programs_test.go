@@ -14,6 +14,7 @@ import (
 )
 
 func TestHomeAndTemporaryDirectories(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	l := lab.New(t)
 	hostTmp := l.TempDir()
@@ -26,6 +27,7 @@ func TestHomeAndTemporaryDirectories(t *testing.T) {
 }
 
 func TestTwoRunsAtOnce(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	l := lab.New(t)
 	// Each waits for the other, in a sandbox that neither has made yet.
@@ -36,6 +38,7 @@ func TestTwoRunsAtOnce(t *testing.T) {
 }
 
 func TestPackagesComeFromTheHostsSources(t *testing.T) {
+	lab.Case(t, lab.HostPrograms)
 	t.Parallel()
 	lab.Need(t, "go", "npm", "node")
 	var module, tarball bytes.Buffer
@@ -79,6 +82,7 @@ func TestPackagesComeFromTheHostsSources(t *testing.T) {
 }
 
 func TestChromiumRendersAPageServedInside(t *testing.T) {
+	lab.Case(t, lab.HostPrograms)
 	t.Parallel()
 	lab.Need(t, "chromium", "python3")
 	for name, c := range map[string]struct{ paddock, chromium string }{
@@ -100,6 +104,7 @@ subprocess.run(["chromium", "--headless", "--disable-gpu", "--dump-dom", *sys.ar
 }
 
 func TestDebuggersWorkOnAChildButNotOnTheGuest(t *testing.T) {
+	lab.Case(t, lab.HostPrograms)
 	t.Parallel()
 	lab.Need(t, "gdb", "strace")
 	got := offline(lab.New(t), `exec 2>&1

@@ -92,6 +92,7 @@ func (p *companyProxy) serveSOCKS(c *net.TCPConn) {
 }
 
 func TestCompanyProxy(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	for scheme, c := range map[string]struct{ variables, seen []string }{
 		"http":   {[]string{"HTTP_PROXY", "HTTPS_PROXY"}, []string{"CONNECT far.example:443", "CONNECT far.example:25", "GET http://far.example/a%2fb?c", "GET http://far.example:8080/"}},
@@ -159,6 +160,7 @@ curl -sS -o /dev/null -w '%{http_code}' -H 'Host: no.test' http://far.example`)
 }
 
 func TestCompanyCAIsTrustedByTheGatewayAndInside(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	lab.Need(t, "curl", "openssl")
 	l := lab.New(t)
@@ -186,6 +188,7 @@ func TestCompanyCAIsTrustedByTheGatewayAndInside(t *testing.T) {
 }
 
 func TestProxyVariablesWhereTrafficCannotBeCaptured(t *testing.T) {
+	lab.Case(t, lab.HostPrograms, lab.HostProcesses)
 	t.Parallel()
 	lab.Need(t, "curl", "node", "python3", "git", "socat")
 	l := lab.New(t)

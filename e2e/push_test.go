@@ -96,6 +96,7 @@ func TestPushGuard(t *testing.T) {
 }
 
 func TestRequestRulesAndRenewedSecret(t *testing.T) {
+	lab.Core(t)
 	t.Parallel()
 	lab.Need(t, "curl")
 	l := lab.New(t)

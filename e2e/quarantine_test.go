@@ -33,6 +33,7 @@ func startScript(l *lab.Lab, script string, flags ...string) *lab.Cmd {
 }
 
 func TestPlantsGoToQuarantine(t *testing.T) {
+	lab.Core(t, lab.LiveWorkspace)
 	t.Parallel()
 	lab.Need(t, "git")
 	l := lab.New(t)
@@ -67,6 +68,7 @@ func TestPlantsGoToQuarantine(t *testing.T) {
 }
 
 func TestHostChangesDuringARun(t *testing.T) {
+	lab.Case(t, lab.LiveWorkspace, lab.LiveCovers)
 	t.Parallel()
 	l := lab.New(t)
 	l.WriteFile(".envrc", "old")
@@ -80,6 +82,7 @@ func TestHostChangesDuringARun(t *testing.T) {
 }
 
 func TestSweepAfterACrash(t *testing.T) {
+	lab.Case(t, lab.LiveWorkspace)
 	t.Parallel()
 	l := lab.New(t)
 	l.WriteFile(".mcp.json", "{}")
@@ -96,6 +99,7 @@ func TestSweepAfterACrash(t *testing.T) {
 }
 
 func TestRepositoriesMadeInside(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	lab.Need(t, "git")
 	l := lab.New(t)

@@ -43,6 +43,7 @@ func secretLab(t *testing.T, tools ...string) (l *lab.Lab, run func(command ...s
 }
 
 func TestSecretReachesOnlyItsHost(t *testing.T) {
+	lab.Core(t)
 	_, run := secretLab(t, "curl")
 	standIn := run("printenv", "KEY").OK()
 	for arguments, want := range map[string]bool{
@@ -68,6 +69,7 @@ print(u.urlopen(u.Request("https://api.example/", headers={"x-api-key": os.envir
 }
 
 func TestStrangersCredentialIsRefused(t *testing.T) {
+	lab.Case(t)
 	_, run := secretLab(t, "curl")
 	r := run("curl", "-sS", "-H", "x-api-key: stranger", "https://api.example/")
 	mentions(t, r.OK(), "not this sandbox's", "$KEY")
@@ -77,6 +79,7 @@ func TestStrangersCredentialIsRefused(t *testing.T) {
 }
 
 func TestClientThatDistrustsTheCAIsReported(t *testing.T) {
+	lab.Case(t)
 	l, run := secretLab(t, "curl")
 	only := l.WriteFile("lab-ca.pem", l.CAPEM())
 	fetch := func(url string) lab.Result {
@@ -91,6 +94,7 @@ func TestClientThatDistrustsTheCAIsReported(t *testing.T) {
 }
 
 func TestSecretIsNowhereToBeFound(t *testing.T) {
+	lab.Core(t)
 	l, run := secretLab(t, "curl")
 	standIn := run("printenv", "KEY").OK()
 	seen := run("sh", "-c", `curl -sS -H "x-api-key: $KEY" https://api.example/ >reply

@@ -75,6 +75,7 @@ func TestDoctor(t *testing.T) {
 }
 
 func TestVerify(t *testing.T) {
+	lab.Core(t)
 	t.Parallel()
 	l := selfCheckLab(t)
 	l.Setenv("HTTPS_PROXY", "http://proxy.example.com:3128") // which would show as a query
@@ -103,8 +104,10 @@ func TestVerify(t *testing.T) {
 		}
 	}
 
-	l.Refuse(append(lab.NoLandlock(), lab.NoNetfilter()...)...)
-	passes()
+	if lab.WallHas(lab.HostProcesses) {
+		l.Refuse(append(lab.NoLandlock(), lab.NoNetfilter()...)...)
+		passes()
+	}
 }
 
 func TestVerifyClearsUpWhenInterrupted(t *testing.T) {

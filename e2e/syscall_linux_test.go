@@ -19,6 +19,7 @@ for call in sys.argv[1:]:
 `
 
 func TestKernelInterfacesAreRefused(t *testing.T) {
+	lab.Core(t)
 	t.Parallel()
 	lab.Need(t, "python3")
 	// The arguments of the refused calls are invalid, so that with no filter they fail too, with another errno.
@@ -56,6 +57,7 @@ func TestKernelInterfacesAreRefused(t *testing.T) {
 }
 
 func TestCommandHasNoPrivileges(t *testing.T) {
+	lab.Core(t, lab.NotRoot)
 	t.Parallel()
 	for name, newLab := range map[string]func(testing.TB) *lab.Lab{"as a user": lab.New, "as root": lab.NewAsRoot} {
 		t.Run(name, func(t *testing.T) {

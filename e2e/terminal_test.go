@@ -27,6 +27,7 @@ func wantShellStatus(t *testing.T, term *lab.Terminal, status int) {
 }
 
 func TestTerminalInsideIsPrivate(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	l := lab.New(t)
 	l.WriteFile("devices", "#!/bin/sh\ntest -t 0 && test -t 1 && test -t 2 && stat -L -c %d:%i /proc/$$/fd/[012] | cat > \"$1\"\n")
@@ -40,6 +41,7 @@ func TestTerminalInsideIsPrivate(t *testing.T) {
 }
 
 func TestResizeReachesTheProgram(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	l := lab.New(t)
 	l.WriteFile("watch", "#!/bin/sh\ntrap 'stty size' WINCH; sleep 600 & stty size; while :; do wait; done\n")
@@ -51,6 +53,7 @@ func TestResizeReachesTheProgram(t *testing.T) {
 }
 
 func TestCtrlCEndsTheCommand(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	for name, line := range map[string]string{
 		"alone":            "paddock run -- ./wait",
@@ -92,6 +95,7 @@ func TestJobControlInAShellInside(t *testing.T) {
 }
 
 func TestCtrlZAndFg(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	l := lab.New(t)
 	l.WriteFile("echoer", lineEchoer)
@@ -174,6 +178,7 @@ func TestLastOutputReachesTheTerminal(t *testing.T) {
 }
 
 func TestTerminalModesAreRestored(t *testing.T) {
+	lab.Case(t)
 	t.Parallel()
 	for _, c := range []struct {
 		name, flags, ending string
@@ -286,6 +291,7 @@ func TestBackgroundRunIsNotStopped(t *testing.T) {
 }
 
 func TestKeystrokesCannotBePushed(t *testing.T) {
+	lab.Core(t)
 	t.Parallel()
 	lab.Need(t, "python3")
 	l := lab.New(t)

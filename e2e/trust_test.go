@@ -8,6 +8,7 @@ import (
 )
 
 func TestProgramsTrustTheGateway(t *testing.T) {
+	lab.Case(t, lab.HostPrograms, lab.Capture)
 	t.Parallel()
 	for tool, script := range map[string]string{
 		"curl": "curl -fsS $URL",

@@ -38,6 +38,7 @@ const (
 	LayerProject  = "project"
 	LayerEdits    = "paddock net"
 	LayerForwards = "paddock forward"
+	LayerEnviron  = "environment"
 	LayerFlags    = "flags"
 )
 
@@ -115,6 +116,7 @@ func (c *Config) gather(flags []store.Flag) error {
 	}
 	c.add(c.Rules, Setting{Layer: LayerEdits})
 	c.add(forwardEntries(c.SavedForwards), Setting{Layer: LayerForwards})
+	c.add(environEntries(c.host), Setting{Layer: LayerEnviron, dir: c.Workspace.Dir})
 	for _, flag := range flags {
 		entry, err := Flag{flag.Name, flag.Value}.entry(c.host, string(flag.Dir))
 		if err != nil {

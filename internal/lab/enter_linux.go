@@ -116,10 +116,7 @@ func build(packages []string) error {
 	cmd := exec.Command("go", append([]string{"build", "-trimpath", "-buildvcs=false", "-o", binDir}, packages...)...)
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOTMPDIR="+filepath.Dir(binDir))
 	cmd.Stderr = os.Stderr
-	if err := cmd.Run(); err != nil {
-		return err
-	}
-	return world.wall.install(binDir)
+	return cmd.Run()
 }
 
 // furnish sets up the user's machine and the internet.

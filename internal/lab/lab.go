@@ -35,7 +35,7 @@
 //	PADDOCK_LAB_NO_SKIP=1  fail, where a test would be skipped for something that the machine lacks
 //	PADDOCK_LAB_ROOT=1     make every user root
 //	PADDOCK_LAB_SLOW=1     run the tests that call [Slow] too
-//	PADDOCK_LAB_WALL=NAME  start every sandbox behind that wall; native by default. See [NeedWall].
+//	PADDOCK_LAB_WALL=NAME  start every sandbox behind that wall, and run only the tests that call [Core], [Case] or [OnlyOn]
 package lab
 
 import (
@@ -45,6 +45,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -68,6 +69,8 @@ var world struct {
 	ca       *authority
 	path     []string
 	users    atomic.Int32
+	// aboutWalls has the names of the tests that called Core.
+	aboutWalls sync.Map
 }
 
 // Main builds the given main packages without cgo, runs the tests in the lab and exits.
@@ -78,8 +81,13 @@ func Main(m *testing.M, packages ...string) {
 		fmt.Fprintln(os.Stderr, "lab:", err)
 		os.Exit(1)
 	}
-	world.missing = enter(packages)
-	os.Exit(m.Run())
+	stop := func() {}
+	if world.missing = enter(packages); world.missing == nil {
+		stop, world.missing = world.wall.raise()
+	}
+	status := m.Run()
+	stop()
+	os.Exit(status)
 }
 
 // A Lab is one test's part of the world: a user, a resolver, and hosts on the internet.
@@ -134,6 +142,7 @@ func newLab(t testing.TB, root bool) *Lab {
 		"HOME=" + l.Home, "USER=" + l.User, "LOGNAME=" + l.User, "SHELL=/bin/sh", "LANG=C.UTF-8",
 		"PATH=" + strings.Join(world.path, ":"),
 	}
+	l.env = append(l.env, world.wall.env...)
 	l.check(os.Mkdir(l.Home, 0o750))
 	t.Cleanup(func() { os.RemoveAll(l.Home) })
 	l.check(os.Chown(l.Home, l.UID, l.GID))
@@ -144,6 +153,9 @@ func newLab(t testing.TB, root bool) *Lab {
 	l.check(err)
 	t.Cleanup(l.session.close)
 	l.Mkdir(l.Project)
+	if world.wall.prepare != nil {
+		world.wall.prepare(l)
+	}
 	return l
 }
 
@@ -172,6 +184,7 @@ func (l *Lab) check(err error) {
 // Need skips the test unless there is a lab and its users can run each of the tools.
 func Need(t testing.TB, tools ...string) {
 	t.Helper()
+	needMark(t)
 	if world.missing != nil {
 		Skip(t, "this machine cannot make the lab: "+world.missing.Error())
 	}

@@ -2,39 +2,70 @@ package lab
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 )
 
-// An Ability is something that a test relies on, and that not every wall has.
+// An Ability is something that a test relies on, and that not every wall has. Each is a column of the table in docs/walls.md.
 type Ability string
 
 // The abilities.
 const (
-	HostPrograms Ability = "the host's programs inside"
-	HostKernel   Ability = "the host's kernel inside"
+	// HostPrograms: the system inside is the host's. Without it a test can count on a shell, coreutils, util-linux,
+	// procps, curl, git, less, openssl, python3, socat and ssh.
+	HostPrograms Ability = "host's programs"
+	// HostKernel: the sandbox runs on the host's kernel.
+	HostKernel Ability = "host's kernel"
+	// HostProcesses: the sandbox descends from paddock, so it is in [Descendants] and inherits [Lab.Refuse] and [Lab.Graft].
+	HostProcesses Ability = "paddock's children"
+	// LiveWorkspace: what one side writes in the workspace, the other sees at once.
+	LiveWorkspace Ability = "live workspace"
+	// LiveCovers: a path that the host makes or replaces during a run is covered while the sandbox goes on.
+	LiveCovers Ability = "live guards"
+	// NotRoot: commands have the user's own id and no capability.
+	NotRoot Ability = "not root"
+	// Capture: programs need no proxy variables.
+	Capture Ability = "capture"
+	// SharedSockets: a Unix socket of the host can be shared.
+	SharedSockets Ability = "shared sockets"
+	// Nesting: --nested works.
+	Nesting Ability = "nesting"
 )
 
+func abilities() []Ability {
+	return []Ability{HostPrograms, HostKernel, HostProcesses, LiveWorkspace, LiveCovers, NotRoot, Capture, SharedSockets, Nesting}
+}
+
+// A wall is one way to run the suite.
 type wall struct {
 	name  string
-	flags []string // plain words that select it
 	lacks []Ability
+	// slow walls run only the tests that call Core or OnlyOn.
+	slow bool
+	// env selects the wall for every verb: PADDOCK_WALL, PADDOCK_IMAGE and the like. Each user gets it.
+	env []string
+	// start, if set, runs once in the finished lab, before any test. It returns more of env, and what is to be
+	// done after the last test, or nil. Its error is the reason for which every test is skipped.
+	start func() (env []string, stop func(), err error)
+	// prepare, if set, is the last step of making each user.
+	prepare func(*Lab)
+}
+
+// walls has a row for each line of the table in docs/walls.md, and for each run in .ci/run. The first runs every test.
+func walls() []wall {
+	return []wall{
+		{name: "native"},
+	}
 }
 
 // chosenWall returns the wall that the run is about.
 func chosenWall() (wall, error) {
-	walls := []wall{
-		{name: "native"},
-	}
-	name := cmp.Or(os.Getenv("PADDOCK_LAB_WALL"), "native")
+	name := cmp.Or(os.Getenv("PADDOCK_LAB_WALL"), walls()[0].name)
 	var names []string
-	for _, w := range walls {
+	for _, w := range walls() {
 		if w.name == name {
 			return w, nil
 		}
@@ -43,33 +74,76 @@ func chosenWall() (wall, error) {
 	return wall{}, fmt.Errorf("PADDOCK_LAB_WALL is %q, and the walls are: %s", name, strings.Join(names, ", "))
 }
 
-// NeedWall skips a test that does not apply to this run's wall. That is no gap in the machine, so it never fails.
-func NeedWall(t testing.TB, abilities ...Ability) {
+// raise starts what the wall needs, and returns what ends it.
+func (w *wall) raise() (stop func(), err error) {
+	if w.start != nil {
+		var env []string
+		env, stop, err = w.start()
+		w.env = append(w.env, env...)
+	}
+	if stop == nil {
+		stop = func() {}
+	}
+	return stop, err
+}
+
+// Wall returns the name of this run's wall, as PADDOCK_LAB_WALL has it.
+func Wall() string { return world.wall.name }
+
+// WallHas reports whether this run's wall has the ability.
+func WallHas(ability Ability) bool { return !slices.Contains(world.wall.lacks, ability) }
+
+// NeedWall skips a test or a subtest that does not apply to this run's wall. That is no gap in the machine, so it never fails.
+func NeedWall(t testing.TB, needs ...Ability) {
 	t.Helper()
-	for _, ability := range abilities {
-		if slices.Contains(world.wall.lacks, ability) {
-			t.Skipf("the %s wall does not have %s", world.wall.name, ability)
+	for _, ability := range needs {
+		if !WallHas(ability) {
+			t.Skipf("the %s wall lacks this: %s", Wall(), ability)
 		}
 	}
 }
 
-// install makes dir's paddock start its sandboxes behind this wall. Tests, scripts and terminals all find
-// paddock on PATH, so a launcher in the binary's place reaches every one.
-func (w wall) install(dir string) error {
-	if len(w.flags) == 0 {
-		return nil
+// Core, as the first line of a test, runs it on every wall that has what it needs.
+// It is for the boundary, the main steps of a sandbox's life, and verify.
+func Core(t testing.TB, needs ...Ability) {
+	t.Helper()
+	world.aboutWalls.Store(topName(t), true)
+	NeedWall(t, needs...)
+}
+
+// Case is like Core, but leaves out the slow walls. It is for everyday work.
+func Case(t testing.TB, needs ...Ability) {
+	t.Helper()
+	if world.wall.slow {
+		t.Skipf("the %s wall is slow, and runs only the core tests", Wall())
 	}
-	launcher := filepath.Join(dir, "paddock")
-	if err := os.Rename(launcher, launcher+".real"); errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
+	Core(t, needs...)
+}
+
+// OnlyOn is like Core, for a test of what is peculiar to the named walls.
+func OnlyOn(t testing.TB, names ...string) {
+	t.Helper()
+	for _, name := range names {
+		if !slices.ContainsFunc(walls(), func(w wall) bool { return w.name == name }) {
+			t.Fatalf("lab: there is no wall %q", name)
+		}
 	}
-	return os.WriteFile(launcher, fmt.Appendf(nil, `#!/bin/sh
-case $1 in
-run | shell | claude | codex | opencode | gemini | verify) verb=$1; shift; set -- "$verb" %[1]s "$@" ;;
-"" | --) set -- %[1]s "$@" ;;
-esac
-exec %[2]s.real "$@"
-`, strings.Join(w.flags, " "), launcher), 0o755)
+	if !slices.Contains(names, Wall()) {
+		t.Skip("only with PADDOCK_LAB_WALL=" + strings.Join(names, " or "))
+	}
+	Core(t)
+}
+
+// needMark skips, on all walls but the first, a test that has not said that it is about walls.
+func needMark(t testing.TB) {
+	t.Helper()
+	_, isTest := t.(*testing.T)
+	if _, marked := world.aboutWalls.Load(topName(t)); isTest && !marked && Wall() != walls()[0].name {
+		t.Skip("not about the wall")
+	}
+}
+
+func topName(t testing.TB) string {
+	name, _, _ := strings.Cut(t.Name(), "/")
+	return name
 }

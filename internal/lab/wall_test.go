@@ -2,34 +2,58 @@ package lab
 
 import (
 	"os"
-	"os/exec"
-	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 )
 
 func TestUnknownWall(t *testing.T) {
 	t.Setenv("PADDOCK_LAB_WALL", "hedge")
 	if w, err := chosenWall(); err == nil {
-		t.Errorf("chose %v", w)
+		t.Errorf("chose %v", w.name)
 	}
 }
 
-func TestWallFlagsReachSandboxVerbs(t *testing.T) {
-	dir := t.TempDir()
-	paddock := filepath.Join(dir, "paddock")
-	if err := os.WriteFile(paddock, []byte("#!/bin/sh\nprintf '%s|' \"$@\"\n"), 0o755); err != nil {
+func lines(t *testing.T, path, prefix string) (found []string) {
+	t.Helper()
+	content, err := os.ReadFile(path)
+	if err != nil {
 		t.Fatal(err)
 	}
-	if err := (wall{flags: []string{"--wall", "hedge"}}).install(dir); err != nil {
-		t.Fatal(err)
+	for line := range strings.Lines(string(content)) {
+		if rest, ok := strings.CutPrefix(strings.TrimSpace(line), prefix); ok {
+			found = append(found, rest)
+		}
 	}
-	for want, args := range map[string][]string{
-		"run|--wall|hedge|--|a b|": {"run", "--", "a b"},
-		"--wall|hedge|":            nil,
-		"version|":                 {"version"},
-	} {
-		if got, err := exec.Command(paddock, args...).Output(); err != nil || string(got) != want {
-			t.Errorf("%q: got %q, %v; want %q", args, got, err, want)
+	return found
+}
+
+func TestDocsTableMatchesWhatIsSkipped(t *testing.T) {
+	want := []string{"wall"}
+	rule := "---"
+	for _, ability := range abilities() {
+		want[0] += " | " + string(ability)
+		rule += " | ---"
+	}
+	want = append(want, rule)
+	for _, w := range walls() {
+		row := w.name
+		for _, ability := range abilities() {
+			row += map[bool]string{false: " | yes", true: " | no"}[slices.Contains(w.lacks, ability)]
+		}
+		want = append(want, row)
+	}
+	table := strings.Join(want, " |\n| ") + " |"
+	if got := strings.Join(lines(t, "../../docs/walls.md", "| "), "\n| "); got != table {
+		t.Errorf("the one table of docs/walls.md must be:\n| %s", table)
+	}
+}
+
+func TestCIRunsEveryWall(t *testing.T) {
+	runs := lines(t, "../../.ci/run", "wall ")
+	for _, w := range walls()[1:] {
+		if !slices.ContainsFunc(runs, func(run string) bool { return strings.Fields(run)[0] == w.name }) {
+			t.Errorf(".ci/run has no line: wall %s", w.name)
 		}
 	}
 }

@@ -60,8 +60,8 @@ func (g *Ground) furnish(user host.Host) error {
 	home := filepath.Join(dir, "home")
 	g.Dir, g.Workspace = dir, filepath.Join(home, "project")
 	g.Host = host.Host{UID: user.UID, GID: user.GID, Home: home, RealHome: home, Environ: []string{"HOME=" + home}}
-	// All but PATH lead to the user's systemd, which limits may need.
-	for _, name := range []string{"PATH", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"} {
+	// These choose the wall, and lead to its programs and to the user's systemd, which limits may need.
+	for _, name := range []string{"PADDOCK_WALL", "PADDOCK_IMAGE", "PADDOCK_KERNEL", "PATH", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"} {
 		if value, ok := user.LookupEnv(name); ok {
 			g.Host.Environ = append(g.Host.Environ, name+"="+value)
 		}
