@@ -1,0 +1,167 @@
+package engine
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/text"
+)
+
+// maxReport bounds one message of a pull, a load or a build.
+const maxReport = 1 << 20
+
+// An Image is one that the engine has.
+type Image struct {
+	// ID is "sha256:" and a digest: of the config, or where Docker keeps its images in containerd, of the manifest.
+	ID                    string
+	RepoTags, RepoDigests []string
+	OS, Architecture      string
+	Config                struct {
+		Env     []string
+		Volumes map[string]struct{}
+	}
+}
+
+// Image looks at an image, by a reference or its ID. It fails with ErrNotFound, and never pulls.
+func (c *Client) Image(ctx context.Context, name string) (Image, error) {
+	if err := checkName(name); err != nil {
+		return Image{}, err
+	}
+	return ask[Image](ctx, c, request{method: http.MethodGet, path: "/images/" + name + "/json"})
+}
+
+// checkName keeps a name, which may be a repository's choice, from leading to another part of the API.
+func checkName(name string) error {
+	if slices.ContainsFunc(strings.Split(name, "/"), func(part string) bool { return strings.Trim(part, ".") == "" }) {
+		return fmt.Errorf("%q is not the name of an image", text.Clip(name))
+	}
+	return nil
+}
+
+// Save returns an image as `docker save` writes it.
+func (c *Client) Save(ctx context.Context, name string) (io.ReadCloser, error) {
+	if err := checkName(name); err != nil {
+		return nil, err
+	}
+	answer, err := c.send(ctx, request{method: http.MethodGet, path: "/images/" + name + "/get"})
+	if err != nil {
+		return nil, err
+	}
+	return answer.Body, nil
+}
+
+// Progress is one step of a long job. Its text is escaped, and is one line.
+type Progress struct {
+	// Layer is empty for a line of a build's output, or a remark on the whole.
+	Layer, Text string
+	// Total is 0 where the size is not known.
+	Done, Total int64
+}
+
+// Load gives the engine an archive like those of Save, and returns the names of its images. Progress may be nil.
+func (c *Client) Load(ctx context.Context, archive io.Reader, progress func(Progress)) (names []string, err error) {
+	r := request{http.MethodPost, "/images/load", nil, http.Header{"Content-Type": {"application/x-tar"}}, archive}
+	err = c.follow(ctx, r, func(p Progress) {
+		if what, list, _ := strings.Cut(p.Text, ": "); strings.HasPrefix(what, "Loaded image") {
+			names = append(names, strings.Split(list, ",")...)
+		}
+		if progress != nil {
+			progress(p)
+		}
+	})
+	return names, err
+}
+
+// A Login is for a registry. The zero value is none.
+type Login struct {
+	Username      string `json:"username,omitempty"`
+	Password      string `json:"password,omitempty"`
+	IdentityToken string `json:"identitytoken,omitempty"`
+	RegistryToken string `json:"registrytoken,omitempty"`
+}
+
+// Pull has the engine fetch an image. Progress may be nil.
+func (c *Client) Pull(ctx context.Context, reference string, login Login, progress func(Progress)) error {
+	// With neither a tag nor a digest, Docker would fetch every tag.
+	if !strings.Contains(reference[strings.LastIndex(reference, "/")+1:], ":") {
+		reference += ":latest"
+	}
+	content, err := json.Marshal(login)
+	if err != nil {
+		return err
+	}
+	header := http.Header{"X-Registry-Auth": {base64.URLEncoding.EncodeToString(content)}}
+	return c.follow(ctx, request{http.MethodPost, "/images/create", url.Values{"fromImage": {reference}}, header, nil}, progress)
+}
+
+// A Recipe says how to build an image.
+type Recipe struct {
+	// Context is a tar archive with a Dockerfile at its top.
+	Context io.Reader
+	Tag     string
+	Args    map[string]string
+	// Network is that of the build's steps, such as "host". Empty is the engine's default.
+	Network string
+	NoCache bool
+}
+
+// Build builds an image, with the engine's classic builder. Progress may be nil.
+func (c *Client) Build(ctx context.Context, recipe Recipe, progress func(Progress)) error {
+	query := url.Values{"t": {recipe.Tag}, "forcerm": {"1"}, "nocache": {fmt.Sprint(recipe.NoCache)}}
+	if len(recipe.Args) > 0 {
+		args, err := json.Marshal(recipe.Args)
+		if err != nil {
+			return err
+		}
+		query.Set("buildargs", string(args))
+	}
+	if recipe.Network != "" {
+		query.Set("networkmode", recipe.Network)
+	}
+	return c.follow(ctx, request{http.MethodPost, "/build", query, http.Header{"Content-Type": {"application/x-tar"}}, recipe.Context}, progress)
+}
+
+// follow reads the messages of a job, which has answered with a success before it can fail.
+func (c *Client) follow(ctx context.Context, r request, progress func(Progress)) error {
+	answer, err := c.send(ctx, r)
+	if err != nil {
+		return err
+	}
+	defer answer.Body.Close()
+	return c.readReports(answer.Body, progress)
+}
+
+func (c *Client) readReports(from io.Reader, progress func(Progress)) error {
+	lines := bufio.NewScanner(from)
+	lines.Buffer(nil, maxReport)
+	for lines.Scan() {
+		var report struct {
+			ID, Status, Stream, Error string
+			ErrorDetail               struct{ Message string }
+			ProgressDetail            struct{ Current, Total int64 }
+		}
+		if strings.TrimSpace(lines.Text()) == "" {
+			continue
+		} else if err := json.Unmarshal(lines.Bytes(), &report); err != nil {
+			return fmt.Errorf("reading %s's answer: %w", c.Name(), err)
+		}
+		if message := cmp.Or(report.ErrorDetail.Message, report.Error); message != "" {
+			return c.refuse(message, 0)
+		}
+		for line := range strings.Lines(report.Status + report.Stream) {
+			if line = strings.TrimSpace(text.Plain(line)); line != "" && progress != nil {
+				progress(Progress{text.Escape(report.ID), text.Escape(line), report.ProgressDetail.Current, report.ProgressDetail.Total})
+			}
+		}
+	}
+	return lines.Err()
+}
