@@ -49,6 +49,7 @@ type Event struct {
 	Kind Kind   `json:"event"`
 
 	Level string   `json:"level,omitempty"`
+	Wall  string   `json:"wall,omitempty"`
 	Agent string   `json:"agent,omitempty"`
 	Argv  []string `json:"argv,omitempty"`
 

@@ -28,6 +28,7 @@ func (e Event) Detail() string {
 		}
 	}
 	add(e.Level != "", "level", e.Level)
+	add(e.Wall != "", "wall", e.Wall)
 	add(e.Agent != "", "agent", e.Agent)
 	add(e.Kind == Start, "in")
 	for _, arg := range e.Argv {

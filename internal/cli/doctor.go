@@ -21,9 +21,9 @@ import (
 func (a *app) doctorCommand() *cobra.Command {
 	cmd := selfCheckCommand(a, doctor.Examine, func(w io.Writer, r doctor.Report) bool {
 		for _, c := range r.Checks {
-			fmt.Fprintf(w, "%-7s %-9s %s\n", c.Status, c.Name, text.Escape(c.Detail))
+			fmt.Fprintf(w, "%-7s %-10s %s\n", c.Status, c.Name, text.Escape(c.Detail))
 			for line := range strings.Lines(c.Fix) {
-				fmt.Fprintf(w, "%18s%s\n", "", text.Escape(strings.TrimSuffix(line, "\n")))
+				fmt.Fprintf(w, "%19s%s\n", "", text.Escape(strings.TrimSuffix(line, "\n")))
 			}
 		}
 		return r.OK

@@ -71,6 +71,9 @@ func statusRows(s supervisor.Status) [][]string {
 		state += ", until paddock down"
 	}
 	rows := [][]string{{"sandbox", s.Name}, {"workspace", s.Workspace}, {"state", state}}
+	if s.Wall != "" {
+		rows = append(rows, []string{"wall", s.Wall})
+	}
 	for _, flag := range s.Flags {
 		rows = append(rows, []string{"flag", config.Flag{Name: flag.Name, Value: flag.Value}.String()})
 	}

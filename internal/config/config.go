@@ -173,7 +173,6 @@ func replaces(later, s Setting) bool {
 func (c *Config) Defaults() []Setting {
 	var defaults []Setting
 	for _, e := range []modfile.Entry{
-		{Key: modfile.Wall, Args: []string{"native"}},
 		{Key: modfile.Level, Args: []string{string(spec.Standard)}},
 		{Key: modfile.GitMode, Args: []string{string(spec.GitGuarded)}},
 		{Key: modfile.Use, Args: []string{policy.Default().Name}},

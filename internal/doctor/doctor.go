@@ -12,7 +12,6 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/trial"
 	"github.com/paddock-sandbox/paddock/internal/wall/native"
 )
@@ -27,7 +26,7 @@ type Status string
 const (
 	OK     Status = "ok"
 	Gap    Status = "gap"    // sandboxes work, but without this
-	Absent Status = "absent" // an agent that is not installed
+	Absent Status = "absent" // a wall that cannot be built, or an agent that is not installed
 	Failed Status = "failed" // no sandbox can be built
 )
 
@@ -54,44 +53,52 @@ func Examine(ctx context.Context, h host.Host) (r Report, err error) {
 	}
 	defer func() { err = errors.Join(err, ground.Remove()) }()
 
-	abilities, err := try(ctx, ground, nil, "version")
+	walls := make(chan []Wall, 1)
+	go func() { walls <- Walls(ctx, h) }()
+	out, err := try(ctx, ground, nil, "version")
 	if r.OK = err == nil; r.OK {
 		r.Checks = []Check{
-			{Name: "sandbox", Status: OK, Detail: "a command ran in new namespaces"},
+			{Name: "sandbox", Status: OK, Detail: "a command ran behind the " + string(out.Wall) + " wall"},
 			{Name: "seccomp", Status: OK, Detail: "system calls are filtered"}, // or nothing would have run
-			landlock(abilities.Landlock),
-			capture(abilities.Uncaptured),
+			landlock(out.Abilities.Landlock),
+			capture(out.Abilities.Uncaptured),
 		}
 		r.Checks = append(r.Checks, options(ctx, ground)...)
 	} else {
-		r.Checks = []Check{refusal(err)}
+		r.Checks = []Check{{Name: "sandbox", Status: Failed, Detail: err.Error(), Fix: fix(err)}}
+	}
+	for _, w := range <-walls {
+		c := Check{Name: string(w.Name), Status: Absent, Detail: w.Detail, Fix: w.Fix}
+		if w.Available {
+			c.Status = OK
+		}
+		r.Checks = append(r.Checks, c)
 	}
 	r.Checks = append(r.Checks, state(h), git(ctx, h))
 	r.Checks = append(r.Checks, agents(h)...)
 	return r, nil
 }
 
-func try(ctx context.Context, ground *trial.Ground, flags []config.Flag, args ...string) (*link.Abilities, error) {
+func try(ctx context.Context, ground *trial.Ground, flags []config.Flag, args ...string) (trial.Outcome, error) {
 	s, err := ground.Resolve(patience, flags...)
 	if err != nil {
-		return nil, err
+		return trial.Outcome{}, err
 	}
 	out, err := ground.Run(ctx, s, args...)
 	if err == nil && out.Status != 0 {
 		said, _, _ := strings.Cut(out.Output, "\n")
 		err = fmt.Errorf("the command inside ended with status %d: %s", out.Status, said)
 	}
-	return out.Abilities, err
+	return out, err
 }
 
-func refusal(err error) Check {
-	c := Check{Name: "sandbox", Status: Failed, Detail: err.Error(), Fix: hint.Of(err)}
+func fix(err error) string {
 	if errors.Is(err, native.ErrAppArmor) {
 		if self, err := os.Executable(); err == nil {
-			c.Fix = appArmorFix(self)
+			return appArmorFix(self)
 		}
 	}
-	return c
+	return hint.Of(err)
 }
 
 // appArmorFix returns the commands that exempt the binary at a real path from AppArmor's rule, and from nothing else.

@@ -12,7 +12,7 @@ import (
 
 func TestAppArmorProfileNamesThisBinary(t *testing.T) {
 	self, _ := os.Executable()
-	if c := refusal(fmt.Errorf("refused (%w)", native.ErrAppArmor)); c.Status != Failed || !strings.Contains(c.Fix, self) {
+	if c := fix(fmt.Errorf("refused (%w)", native.ErrAppArmor)); !strings.Contains(c, self) {
 		t.Errorf("got %+v", c)
 	}
 	_, commands, _ := strings.Cut(appArmorFix(`/opt/it's a "b"*/paddock`), "\n")

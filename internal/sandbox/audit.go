@@ -17,6 +17,9 @@ type journal struct {
 
 func openJournal(o Options, level spec.Level) journal {
 	start := audit.Event{Kind: audit.Start, Level: string(level), Path: o.Spec.Dir}
+	if level != spec.None {
+		start.Wall = string(o.Spec.Wall)
+	}
 	if o.Agent != nil {
 		start.Agent = o.Agent.Name
 	}

@@ -18,13 +18,19 @@ type Live struct {
 // Start starts a sandbox with nothing running in it. No mount can be added later, so it is furnished for every
 // agent that is installed. It returns notices for the user; after an error, those of the clearing up.
 func Start(ctx context.Context, o Options) (*Live, []string, error) {
-	in := &instance{Options: o, lasting: true}
+	var (
+		agents   []agent.Profile
+		programs []string
+	)
 	for _, profile := range agent.All() {
 		if program, err := o.Host.LookPath(profile.Name); err == nil {
-			in.agents, in.programs = append(in.agents, profile), append(in.programs, program)
+			agents, programs = append(agents, profile), append(programs, program)
 		}
 	}
-	if err := in.start(ctx); err != nil {
+	in, err := open(ctx, o, func(o Options) *instance {
+		return &instance{Options: o, lasting: true, agents: agents, programs: programs}
+	})
+	if err != nil {
 		err = cmp.Or(err, in.stop(0))
 		return nil, in.reports, err
 	}

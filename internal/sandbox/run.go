@@ -44,6 +44,9 @@ func runAtLevel(ctx context.Context, o Options, streams console.Streams) (int, e
 	if o.Spec.Limits != (spec.Limits{}) || o.Spec.TmpSize != 0 {
 		return 0, fmt.Errorf("--best-effort gives up no limit: %w", err)
 	}
+	if o.Spec.Wall != "" || o.Spec.Image != "" {
+		return 0, fmt.Errorf("--best-effort gives up no wall or image that is named: %w", err)
+	}
 	o.Notify(text.Escape(err.Error()))
 	o.Notify("--best-effort: running with no sandbox; " + exposed)
 	return runUnwalled(ctx, o, streams)
@@ -54,11 +57,12 @@ func runWalled(ctx context.Context, o Options, streams console.Streams) (status 
 	if err != nil {
 		return 0, err
 	}
-	in := &instance{Options: o}
+	var agents []agent.Profile
 	if o.Agent != nil {
-		in.agents = []agent.Profile{*o.Agent}
+		agents = []agent.Profile{*o.Agent}
 	}
-	if err = in.start(ctx); err == nil {
+	in, err := open(ctx, o, func(o Options) *instance { return &instance{Options: o, agents: agents} })
+	if err == nil {
 		status, err = in.run(ctx, user)
 	}
 	err = cmp.Or(err, in.stop(0), user.Close())

@@ -48,8 +48,8 @@ type Options struct {
 	// Ask, if set, decides on one connection to a destination that no rule covers; the host may be an address, and is the
 	// sandbox's choice. It is called under no lock, from many goroutines. ctx ends when the client goes or the sandbox stops.
 	Ask func(ctx context.Context, host string, port uint16) bool
-	// Started, if set, is told what the kernel could do, before the command starts.
-	Started func(link.Abilities)
+	// Started, if set, is told the wall and what the kernel could do, before the command starts.
+	Started func(spec.Wall, link.Abilities)
 }
 
 // instance is one running sandbox.
@@ -109,7 +109,7 @@ func (in *instance) start(ctx context.Context) error {
 		return in.enclosure.Explain(err)
 	}
 	if in.Started != nil {
-		in.Started(network.Abilities)
+		in.Started(in.Spec.Wall, network.Abilities)
 	}
 	if err := in.connect(ctx, network); err != nil {
 		return err

@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
@@ -19,7 +18,7 @@ func walls() map[spec.Wall]wall.Wall {
 }
 
 func (in *instance) enclose(ctx context.Context, planned func() (link.Setup, error)) (err error) {
-	w, ok := walls()[cmp.Or(in.Spec.Wall, spec.Native)]
+	w, ok := walls()[in.Spec.Wall]
 	if !ok {
 		return hint.With(fmt.Errorf("the %s wall is not supported by this paddock", in.Spec.Wall), "choose another wall")
 	}

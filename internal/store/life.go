@@ -23,6 +23,8 @@ type Observed struct {
 	Since   time.Time `json:"since"`
 	// Reason says why it stopped by itself.
 	Reason string `json:"reason,omitempty"`
+	// Wall is the one that the sandbox is behind, once it has started.
+	Wall string `json:"wall,omitempty"`
 	// PID and Birth tell the supervisor from any later process with its id.
 	PID   int    `json:"pid,omitempty"`
 	Birth string `json:"birth,omitempty"`

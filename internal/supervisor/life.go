@@ -171,6 +171,9 @@ func (s *server) start(o sandbox.Options) error {
 	if err != nil {
 		return err
 	}
+	if err := s.update(func(r *store.Record) { r.Observed.Wall = string(live.Wall()) }); err != nil {
+		s.announce(text.Escape(err.Error()))
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.live, s.since, s.lastUse = live, time.Now(), time.Now()

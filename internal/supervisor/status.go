@@ -30,6 +30,8 @@ type Status struct {
 	// Wanted is "up" from `up` until `down`, and otherwise "down".
 	Wanted string    `json:"wanted"`
 	Since  time.Time `json:"since,omitzero"`
+	// Wall is the one that a running sandbox is behind.
+	Wall string `json:"wall,omitempty"`
 	// PID is the supervisor's.
 	PID      int       `json:"pid,omitempty"`
 	Sessions []Session `json:"sessions"`
@@ -70,6 +72,9 @@ func (s *server) status(detailed bool) Status {
 		status.Sessions = append(status.Sessions, Session{se.id, se.title, se.attached(), se.started})
 	}
 	up := s.live != nil
+	if up {
+		status.Wall = string(s.live.Wall())
+	}
 	s.mu.Unlock()
 	if status.State == Stopped {
 		status.State = Starting

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
@@ -26,6 +27,10 @@ const (
 	maxOutput  = 1 << 20
 	maxNotices = 256
 )
+
+// wallVariables choose the wall, and lead to its programs, to its engine and to the user's systemd, which limits may need.
+const wallVariables = `PADDOCK_WALL PADDOCK_IMAGE PADDOCK_KERNEL PATH XDG_RUNTIME_DIR DBUS_SESSION_BUS_ADDRESS
+	DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG DOCKER_CERT_PATH DOCKER_TLS_VERIFY CONTAINER_HOST KUBECONFIG`
 
 // Ground is a temporary directory that holds a home, a workspace and a store.
 type Ground struct {
@@ -60,8 +65,9 @@ func (g *Ground) furnish(user host.Host) error {
 	home := filepath.Join(dir, "home")
 	g.Dir, g.Workspace = dir, filepath.Join(home, "project")
 	g.Host = host.Host{UID: user.UID, GID: user.GID, Home: home, RealHome: home, Environ: []string{"HOME=" + home}}
-	// These choose the wall, and lead to its programs and to the user's systemd, which limits may need.
-	for _, name := range []string{"PADDOCK_WALL", "PADDOCK_IMAGE", "PADDOCK_KERNEL", "PATH", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"} {
+	// The engines' settings stay where the user has them.
+	g.Host.Environ = append(g.Host.Environ, "DOCKER_CONFIG="+filepath.Join(user.Home, ".docker"), "KUBECONFIG="+filepath.Join(user.Home, ".kube/config"))
+	for _, name := range strings.Fields(wallVariables) {
 		if value, ok := user.LookupEnv(name); ok {
 			g.Host.Environ = append(g.Host.Environ, name+"="+value)
 		}
@@ -96,7 +102,8 @@ func (g *Ground) Resolve(timeout time.Duration, flags ...config.Flag) (spec.Spec
 
 // Outcome is what became of one command.
 type Outcome struct {
-	// Abilities is nil unless a wall was built.
+	// Wall and Abilities are set only if a wall was built.
+	Wall      spec.Wall
 	Abilities *link.Abilities
 	Status    int
 	// Output is the command's stdout and stderr, and then what paddock would have told the user.
@@ -124,7 +131,7 @@ func (g *Ground) Run(ctx context.Context, s spec.Spec, args ...string) (out Outc
 	notices := make(chan string, maxNotices)
 	out.Status, err = sandbox.Run(ctx, sandbox.Options{
 		Host: g.Host, Store: g.Store, Box: g.box, Spec: &s, Args: append([]string{self}, args...),
-		Started: func(a link.Abilities) { out.Abilities = &a },
+		Started: func(w spec.Wall, a link.Abilities) { out.Wall, out.Abilities = w, &a },
 		Notify: func(notice string) {
 			select {
 			case notices <- notice:

@@ -5,6 +5,7 @@ package wall
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/link"
@@ -19,6 +20,15 @@ var ErrUnavailable = errors.New("no sandbox can be built here")
 type Wall interface {
 	Start(ctx context.Context, site Site) (Enclosure, error)
 }
+
+// A Checker is a Wall that is slow to start, and can tell within a second or so whether the machine has what it needs.
+type Checker interface {
+	// Check changes nothing. It returns a few words on what it found, or ErrUnavailable with the cause and a hint.
+	Check(ctx context.Context, h host.Host) (found string, err error)
+}
+
+// Reason returns what an error says beyond ErrUnavailable.
+func Reason(err error) string { return strings.TrimPrefix(err.Error(), ErrUnavailable.Error()+": ") }
 
 // A Site is what a wall is built for.
 type Site struct {

@@ -1,0 +1,100 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/wall"
+)
+
+// Walls lists those that this paddock can build, given the machine for it.
+func Walls() []spec.Wall {
+	all := walls()
+	return slices.DeleteFunc(spec.Walls(), func(name spec.Wall) bool { return all[name] == nil })
+}
+
+// Checker returns the wall's own quick check, or nil if a start is the way to find out.
+func Checker(name spec.Wall) wall.Checker {
+	checker, _ := walls()[name].(wall.Checker)
+	return checker
+}
+
+// candidates lists the walls to try, in order.
+func candidates(s *spec.Spec) []spec.Wall {
+	switch {
+	case s.Wall != "":
+		return []spec.Wall{s.Wall}
+	case runtime.GOOS != "linux":
+		return []spec.Wall{spec.Docker}
+	}
+	return slices.DeleteFunc([]spec.Wall{spec.Native, spec.Bwrap, spec.Docker}, func(name spec.Wall) bool {
+		return walls()[name] == nil || name == spec.Bwrap && s.Image != ""
+	})
+}
+
+// open starts an instance behind the first of the candidates that this machine can build. Each try has an
+// instance of its own, from fresh, whose Spec names the wall. The caller must stop the result, even after an error.
+func open(ctx context.Context, o Options, fresh func(Options) *instance) (*instance, error) {
+	var (
+		first           error
+		passed, reports []string
+	)
+	names := candidates(o.Spec)
+	for _, name := range names {
+		s := *o.Spec
+		s.Wall, o.Spec = name, &s
+		in := fresh(o)
+		var err error
+		// What a wall would need, such as an image, is not asked for unless the wall is there.
+		if first != nil {
+			err = check(ctx, o.Host, name)
+		}
+		if err == nil {
+			in.reports = reports
+			if err = in.start(ctx); !errors.Is(err, wall.ErrUnavailable) || len(names) == 1 {
+				in.tell(passed, err)
+				return in, err
+			}
+			if stopErr := in.stop(0); stopErr != nil {
+				in.reports = append(in.reports, text.Escape(stopErr.Error()))
+			}
+			reports = slices.Concat(in.plan.workspace.Notices, in.reports)
+		}
+		if first == nil {
+			first = err
+		}
+		passed = append(passed, fmt.Sprintf("%s: %s", name, wall.Reason(err)))
+	}
+	return &instance{reports: reports, cancel: func() {}}, fmt.Errorf("%w; nor %s", first, strings.Join(passed[1:], "; nor "))
+}
+
+func check(ctx context.Context, h host.Host, name spec.Wall) (err error) {
+	if checker := Checker(name); checker != nil {
+		_, err = checker.Check(ctx, h)
+	}
+	return err
+}
+
+// tell says why the wall is not the first. After a failed start only the reports are shown.
+func (in *instance) tell(passed []string, err error) {
+	if len(passed) == 0 {
+		return
+	}
+	notice := text.Escape(fmt.Sprintf("using the %s wall, and not %s", in.Spec.Wall, strings.Join(passed, "; nor ")))
+	if err != nil {
+		in.reports = append(in.reports, notice)
+		return
+	}
+	notice += "\n  paddock doctor has the fix; with --wall " + string(in.Spec.Wall) + " this is not said"
+	in.plan.notices = append([]string{notice}, in.plan.notices...)
+}
+
+// Wall names the wall that the sandbox is behind.
+func (l *Live) Wall() spec.Wall { return l.in.Spec.Wall }
