@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"log"
 	"net"
 	"os"
 	"os/signal"
@@ -28,6 +30,8 @@ func Main() {
 	if os.Args[0] != name {
 		return
 	}
+	// net/http logs what a server sends unasked, which could hold an echoed secret.
+	log.SetOutput(io.Discard)
 	if err := supervise(os.Args[1:]); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)

@@ -1,0 +1,18 @@
+// Package paddock puts a fence around the commands of a coding agent.
+package paddock
+
+import (
+	"github.com/paddock-sandbox/paddock/internal/doctor"
+	"github.com/paddock-sandbox/paddock/internal/guest"
+	"github.com/paddock-sandbox/paddock/internal/supervisor"
+	"github.com/paddock-sandbox/paddock/internal/verify"
+)
+
+// Main must be the first line of main, or of TestMain. A sandbox is run by copies of the calling program:
+// in those Main does that work and exits, and anywhere else it returns at once.
+func Main() {
+	guest.Main()
+	doctor.Main()
+	verify.Main()
+	supervisor.Main()
+}
