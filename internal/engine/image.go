@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -36,7 +37,14 @@ func (c *Client) Image(ctx context.Context, name string) (Image, error) {
 	if err := checkName(name); err != nil {
 		return Image{}, err
 	}
-	return ask[Image](ctx, c, request{method: http.MethodGet, path: "/images/" + name + "/json"})
+	image, err := ask[Image](ctx, c, request{method: http.MethodGet, path: "/images/" + name + "/json"})
+	if c.Podman && errors.Is(err, ErrNotFound) {
+		// This API takes a short name for Docker Hub's, though Podman's own verbs file it here.
+		if local, err := ask[Image](ctx, c, request{method: http.MethodGet, path: "/images/localhost/" + name + "/json"}); err == nil {
+			return local, nil
+		}
+	}
+	return image, err
 }
 
 // checkName keeps a name, which may be a repository's choice, from leading to another part of the API.
@@ -47,12 +55,13 @@ func checkName(name string) error {
 	return nil
 }
 
-// Save returns an image as `docker save` writes it.
+// Save returns an image as `docker save` writes it, without its names.
 func (c *Client) Save(ctx context.Context, name string) (io.ReadCloser, error) {
-	if err := checkName(name); err != nil {
+	image, err := c.Image(ctx, name)
+	if err != nil {
 		return nil, err
 	}
-	answer, err := c.send(ctx, request{method: http.MethodGet, path: "/images/" + name + "/get"})
+	answer, err := c.send(ctx, request{method: http.MethodGet, path: "/images/" + image.ID + "/get"})
 	if err != nil {
 		return nil, err
 	}

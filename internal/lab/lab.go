@@ -69,6 +69,7 @@ var world struct {
 	ca       *authority
 	path     []string
 	users    atomic.Int32
+	engines  engines
 	// aboutWalls has the names of the tests that called Core.
 	aboutWalls sync.Map
 }
@@ -87,6 +88,7 @@ func Main(m *testing.M, packages ...string) {
 	}
 	status := m.Run()
 	stop()
+	world.engines.stop()
 	os.Exit(status)
 }
 

@@ -40,3 +40,9 @@ func (l *Lab) Refuse(...Refusal) { l.check(errNotLinux) }
 
 // Processes returns nothing here, where there is no lab.
 func (l *Lab) Processes() []int { return nil }
+
+type daemon struct{ dir string }
+
+func startDaemon(string, func(string) bool) (*daemon, error) { return nil, errNotLinux }
+
+func (*daemon) stop() {}

@@ -1,0 +1,80 @@
+package engine_test
+
+import (
+	"archive/tar"
+	"bytes"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/paddock-sandbox/paddock/internal/engine"
+	"github.com/paddock-sandbox/paddock/internal/lab"
+)
+
+func TestMain(m *testing.M) { lab.Main(m) }
+
+func must[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}
+
+func recipe(t *testing.T, dockerfile string) engine.Recipe {
+	var context bytes.Buffer
+	archive := tar.NewWriter(&context)
+	err := archive.WriteHeader(&tar.Header{Name: "Dockerfile", Mode: 0o644, Size: int64(len(dockerfile))})
+	must(archive.Write([]byte(dockerfile)))(t)
+	if err := errors.Join(err, archive.Close()); err != nil {
+		t.Fatal(err)
+	}
+	return engine.Recipe{Context: &context, Tag: "lab/built", Args: map[string]string{"WORD": "spoken"}, Network: "host"}
+}
+
+func TestImagesOfRealEngines(t *testing.T) {
+	for _, kind := range []lab.Engine{lab.Docker, lab.Podman} {
+		t.Run(string(kind), func(t *testing.T) {
+			t.Parallel()
+			l := lab.New(t)
+			l.UseEngine(kind, lab.Busybox)
+			client, ctx := l.Engine(), t.Context()
+			if client.Podman != (kind == lab.Podman) {
+				t.Errorf("it is taken for %s", client.Name())
+			}
+			image := must(client.Image(ctx, "lab/busybox"))(t)
+			if !strings.HasPrefix(image.ID, "sha256:") || image.OS != "linux" || !slices.Contains(image.Config.Env, "LAB_IMAGE=busybox") {
+				t.Errorf("got %+v", image)
+			}
+			if _, err := client.Image(ctx, "lab/absent"); !errors.Is(err, engine.ErrNotFound) {
+				t.Errorf("an absent image: %v", err)
+			}
+
+			saved := must(client.Save(ctx, image.ID))(t)
+			defer saved.Close()
+			names := must(client.Load(ctx, bytes.NewReader(must(io.ReadAll(saved))(t)), nil))(t)
+			if len(names) != 1 || must(client.Image(ctx, names[0]))(t).ID != image.ID {
+				t.Errorf("loaded %q, want %s", names, image.ID)
+			}
+			if _, err := client.Load(ctx, strings.NewReader("no archive"), nil); err == nil {
+				t.Error("loaded what is no archive")
+			}
+
+			var said []string
+			const start = "FROM lab/busybox\nARG WORD\n"
+			if err := client.Build(ctx, recipe(t, start+"RUN echo $WORD\n"), func(p engine.Progress) { said = append(said, p.Text) }); err != nil {
+				t.Fatal(err)
+			}
+			if !slices.Contains(said, "spoken") || must(client.Image(ctx, "lab/built"))(t).ID == image.ID {
+				t.Errorf("the build said %q", said)
+			}
+			if err := client.Build(ctx, recipe(t, start+"RUN exit 42\n"), nil); err == nil || !strings.Contains(err.Error(), "42") {
+				t.Errorf("a step that fails: %v", err)
+			}
+		})
+	}
+}

@@ -1,0 +1,122 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"sync"
+
+	"github.com/paddock-sandbox/paddock/internal/engine"
+	"github.com/paddock-sandbox/paddock/internal/host"
+)
+
+// An Engine is a real container engine, run by root. It has no network, and all the users of a run share it.
+type Engine string
+
+// The engines, each by the name of its program.
+const (
+	Docker Engine = "dockerd"
+	Podman Engine = "podman"
+)
+
+func (e Engine) command() string {
+	return map[Engine]string{
+		Docker: `dockerd --data-root $PWD/data --exec-root /run/docker --pidfile /run/docker.pid -H unix://$PWD/socket ` +
+			`--bridge none --iptables=false --ip-forward=false --ip-masq=false`,
+		Podman: `podman --root $PWD/data --runroot /run/podman --cgroup-manager cgroupfs --events-backend file ` +
+			`system service --time 0 unix://$PWD/socket`,
+	}[e]
+}
+
+// engines has those that were started, which run until the last test is over.
+type engines struct {
+	mu      sync.Mutex
+	running map[Engine]*daemon
+}
+
+func (all *engines) stop() {
+	for _, d := range all.running {
+		d.stop()
+	}
+}
+
+// start returns the engine's address, and loads the images.
+func (e Engine) start(images ...Image) (string, error) {
+	all := &world.engines
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.running[e] == nil {
+		if _, err := lookPath([]string{"/usr/sbin", "/usr/bin"}, string(e)); err != nil {
+			return "", fmt.Errorf("%s is not installed", e)
+		}
+		d, err := startDaemon(e.command(), func(dir string) bool {
+			client, err := connect("unix://" + dir + "/socket")
+			if err == nil {
+				client.Close()
+			}
+			return err == nil && os.Chmod(dir+"/socket", 0o666) == nil
+		})
+		if err != nil {
+			return "", err
+		}
+		if all.running == nil {
+			all.running = map[Engine]*daemon{}
+		}
+		all.running[e] = d
+	}
+	address := "unix://" + all.running[e].dir + "/socket"
+	for _, image := range images {
+		if err := load(address, image); err != nil {
+			return "", err
+		}
+	}
+	return address, nil
+}
+
+func connect(address string) (*engine.Client, error) {
+	return engine.Connect(context.Background(), host.Host{Environ: []string{"DOCKER_HOST=" + address}})
+}
+
+func load(address string, image Image) error {
+	client, err := connect(address)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	if _, err := client.Image(context.Background(), "lab/"+string(image)); err == nil {
+		return nil
+	}
+	path, err := image.File()
+	if err != nil {
+		return err
+	}
+	archive, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer archive.Close()
+	_, err = client.Load(context.Background(), archive, nil)
+	return err
+}
+
+// UseEngine points the user's DOCKER_HOST at an engine that has the images, and starts it if need be.
+func (l *Lab) UseEngine(e Engine, images ...Image) {
+	l.t.Helper()
+	address, err := e.start(images...)
+	if err != nil {
+		Skip(l.t, err.Error())
+	}
+	l.Setenv("DOCKER_HOST", address)
+}
+
+// Engine returns a client for the user's DOCKER_HOST, until the test ends.
+func (l *Lab) Engine() *engine.Client {
+	l.t.Helper()
+	if l.Getenv("DOCKER_HOST") == "" {
+		l.t.Fatal("lab: the user has no engine: call UseEngine")
+	}
+	client, err := connect(l.Getenv("DOCKER_HOST"))
+	l.check(err)
+	l.t.Cleanup(client.Close)
+	return client
+}
