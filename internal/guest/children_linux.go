@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/guest/confine"
+	"github.com/paddock-sandbox/paddock/internal/kin"
 )
 
 // children keeps track of the sandbox's processes. As process 1, the guest also reaps every orphan.
@@ -38,6 +39,7 @@ func newChildren() *children {
 func (c *children) fork(thread *confine.Thread, p *process, start func() (int, error)) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	p.mark = kin.New()
 	err := thread.Do(func() (err error) {
 		p.pid, err = start()
 		return err
@@ -175,15 +177,3 @@ func statField(pid, field int) string {
 }
 
 func isStopped(pid int) bool { return statField(pid, stateField) == "T" }
-
-// killSession kills the processes of a session, its leader last. One that has left the session stays.
-func killSession(leader int) error {
-	pids, err := processes()
-	for _, pid := range pids {
-		if pid != leader && statField(pid, sessionField) == strconv.Itoa(leader) {
-			_ = unix.Kill(pid, unix.SIGKILL) // it may have ended
-		}
-	}
-	_ = unix.Kill(-leader, unix.SIGKILL)
-	return err
-}

@@ -10,12 +10,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/kin"
 	"github.com/paddock-sandbox/paddock/internal/link"
 )
 
 // A process is a command, or the leader of a command that has a terminal.
 type process struct {
 	pid      int
+	mark     kin.Mark
 	terminal *terminal
 	stopped  chan struct{}
 	exited   chan uint8
@@ -101,7 +103,7 @@ func (p *process) Signal(signal syscall.Signal) error {
 	target := p.pid
 	switch {
 	case signal == unix.SIGKILL:
-		return killSession(p.pid)
+		return p.mark.Kill(p.pid)
 	case p.terminal != nil && signal == unix.SIGSTOP:
 		return nil // it is suspended only after it has stopped by itself
 	case p.terminal != nil && signal == unix.SIGWINCH:

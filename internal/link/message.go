@@ -92,7 +92,7 @@ type Signal string
 
 // The signals that paddock sends by itself.
 const (
-	// Kill ends every process in the command's session.
+	// Kill ends the command and all that descends from it.
 	Kill Signal = "KILL"
 	// Stop and Continue are for a job that the user suspends.
 	Stop     Signal = "STOP"

@@ -89,7 +89,7 @@ func (in *instance) launch(ctx context.Context, cmd link.Command, pipes []*os.Fi
 	return p, nil
 }
 
-// End asks the command to end, and then kills it with all else in its session.
+// End asks the command to end, and then kills it with all that it started.
 // A link that fails here fails Next too.
 func (p *Process) End(ctx context.Context, ask link.Signal) {
 	ctx, cancel := context.WithTimeout(ctx, gracePeriod+shutdownPatience)
