@@ -109,6 +109,26 @@ func (a *Authority) Trust(h host.Host, javaHomes []string) ([]layout.Mount, []sp
 	return mounts, env, nil
 }
 
+// TrustInImage is Trust for an image. Its own bundles stay its package manager's to replace, so they are added to and not covered.
+func (a *Authority) TrustInImage(h host.Host) ([]layout.Mount, []spec.Var, error) {
+	mounts, env, err := a.Trust(h, nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	mounts = slices.DeleteFunc(mounts, func(m layout.Mount) bool { return !host.Within(layout.RunDir, m.Target) })
+	extra, err := os.ReadFile(filepath.Join(filepath.Dir(mounts[0].Source), extraFile))
+	if err != nil {
+		return nil, nil, fmt.Errorf("reading the sandbox's trusted certificates: %w", err)
+	}
+	for _, path := range systemBundles {
+		mounts = append(mounts, layout.Mount{Kind: layout.Append, Target: path, Data: extra, Optional: true})
+	}
+	for _, dir := range anchorDirs {
+		mounts = append(mounts, layout.Mount{Kind: layout.Append, Target: dir + "/paddock.crt", Data: encodePEM([][]byte{a.cert}), Optional: true})
+	}
+	return mounts, env, nil
+}
+
 func javaFile(i int) string { return "cacerts-" + strconv.Itoa(i) }
 
 // findSources passes over what is missing, as the host's programs do, and what a sandbox could have written.

@@ -79,9 +79,17 @@ func shield() {
 }
 
 func (g *guest) Setup(setup link.Setup, groups []*os.File) ([]*os.File, link.Abilities, error) {
-	g.thread, g.groups = confine.Start(setup.Nested), groups
+	if setup.User != nil {
+		if err := confine.Become(setup.User.UID, setup.User.GID); err != nil {
+			return nil, link.Abilities{}, fmt.Errorf("%w: %w", link.ErrPowerless, err)
+		}
+	}
+	g.thread, g.groups = confine.Start(setup.Nested, setup.Powers), groups
 	sockets, err := g.build(setup)
 	abilities := link.Abilities{Landlock: confine.LandlockABI()}
+	if err == nil && setup.Root != nil {
+		abilities.Env = g.tree.Env()
+	}
 	if sockets.Uncaptured != nil {
 		abilities.Uncaptured = sockets.Uncaptured.Error()
 	}
@@ -96,7 +104,7 @@ func (g *guest) build(setup link.Setup) (sockets capture.Sockets, err error) {
 	if err := unix.Sethostname([]byte(setup.Hostname)); err != nil {
 		return sockets, fmt.Errorf("%w: setting the host name: %w", link.ErrPowerless, err)
 	}
-	if g.tree, err = rootfs.Build(setup.Mounts); err != nil {
+	if g.tree, err = rootfs.Build(setup); err != nil {
 		return sockets, err
 	}
 	// The network's settings are written through the host's /proc, which Enter takes away.

@@ -20,13 +20,36 @@ const (
 	Tmpfs   Kind = "tmpfs"   // an empty directory in memory, always writable
 	File    Kind = "file"    // a file in memory that holds Data
 	Symlink Kind = "symlink" // a link that says Source
+	// Append adds Data to the end of an image's own file, unless it is there. A file that is missing is made.
+	// With Optional, no directory is made for it.
+	Append Kind = "append"
 )
+
+// A Root is an image that the tree is built on, in place of an empty directory. All in it is hostile.
+type Root struct {
+	// Dir holds the image, in the guest's terms. What is mounted below it is left out. It is written to, unless there is a Layer.
+	Dir string `json:"dir"`
+	// Layer, if set, is a directory that takes the changes. Only one guest at a time may write to it.
+	Layer string `json:"layer,omitempty"`
+	// ReadOnly leaves both as they are.
+	ReadOnly bool `json:"read_only,omitempty"`
+	// Env holds the image's variables. With OwnEnv they are those that the guest was started with.
+	Env    []string `json:"env,omitempty"`
+	OwnEnv bool     `json:"own_env,omitempty"`
+}
+
+// An Account is the user's entry in an image's /etc/passwd and /etc/group. The guest knows the ids, and calls user 0 root.
+type Account struct {
+	Name string `json:"name"`
+	Home string `json:"home"`
+}
 
 // A Mount is one entry of the tree. Parents are placed before what they hold, whatever the order given,
 // and of two entries with one target the later wins. /proc, /sys and /dev need no entry.
 type Mount struct {
 	Kind Kind `json:"kind"`
 	// Target is absolute, and no link among its parents is followed. Missing parents are made.
+	// On a Root, the image's links among them are followed as far as they lead to a place of the image's that no other entry takes.
 	// A File or a Bind of a file replaces a link at Target itself.
 	Target string `json:"target"`
 	// Source, for a Bind, is a real path: a link anywhere in it fails the start.

@@ -56,7 +56,7 @@ func (c *Client) Setup(ctx context.Context, setup Setup, groups []*os.File) (Net
 		return Network{}, err
 	}
 	defer a.close()
-	network := Network{Abilities: Abilities{text.Escape(a.Abilities.Uncaptured), a.Abilities.Landlock}}
+	network := Network{Abilities: Abilities{text.Escape(a.Abilities.Uncaptured), a.Abilities.Landlock, a.Abilities.Env}}
 	if network.TCP, err = net.FileListener(a.files[0]); err != nil {
 		return Network{}, lost(err)
 	}

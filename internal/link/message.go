@@ -16,7 +16,32 @@ type Setup struct {
 	Mounts   []layout.Mount `json:"mounts"`
 	// Nested lets commands make user namespaces, and mount in them.
 	Nested bool `json:"nested,omitempty"`
+	// Root, if set, is the image that Mounts are placed on, and that is given the Account.
+	Root    *layout.Root   `json:"root,omitempty"`
+	Account layout.Account `json:"account,omitzero"`
+	// User, if set, is who a guest that is really root becomes, before it makes anything.
+	User   *User  `json:"user,omitempty"`
+	Powers Powers `json:"powers,omitempty"`
 }
+
+// User is the owner of the commands and of their files.
+type User struct {
+	UID int `json:"uid"`
+	GID int `json:"gid"`
+}
+
+// Powers says what commands may do.
+type Powers string
+
+// The kinds of Powers.
+const (
+	// NoPowers leaves them no capability, and filters their system calls.
+	NoPowers Powers = ""
+	// Pretended is the same, but a change of owner, user or group succeeds and does nothing. Package managers need that.
+	Pretended Powers = "pretended"
+	// Full leaves them all that the guest has. They can undo any mount, so it is for a guest with a kernel of its own.
+	Full Powers = "full"
+)
 
 // Address is a place to listen inside: a "tcp" address and port, or a "unix" path.
 type Address struct {
@@ -30,6 +55,8 @@ type Abilities struct {
 	Uncaptured string `json:"uncaptured,omitempty"`
 	// Landlock is the version of its ABI, or 0.
 	Landlock int `json:"landlock,omitempty"`
+	// Env holds the variables of a Root, and its USER and SHELL. They are for the commands inside alone.
+	Env []string `json:"env,omitempty"`
 }
 
 // Command is a program to start inside.
@@ -192,6 +219,12 @@ func (r request) recode(f func(string) string) request {
 		}
 	}
 	mount(&r.Covered)
+	r.Setup.Account = layout.Account{Name: f(r.Setup.Account.Name), Home: f(r.Setup.Account.Home)}
+	if r.Setup.Root != nil {
+		root := *r.Setup.Root
+		root.Dir, root.Layer, root.Env = f(root.Dir), f(root.Layer), each(root.Env)
+		r.Setup.Root = &root
+	}
 	r.Setup.Mounts = slices.Clone(r.Setup.Mounts)
 	for i := range r.Setup.Mounts {
 		mount(&r.Setup.Mounts[i])

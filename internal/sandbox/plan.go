@@ -22,6 +22,7 @@ type plan struct {
 	mounts []layout.Mount
 	// env is in order: the last value of a variable counts.
 	env       []spec.Var
+	account   layout.Account
 	notices   []string
 	workspace workspace.Plan
 }
@@ -64,6 +65,7 @@ func (in *instance) makePlan(ctx context.Context) (plan, error) {
 	return plan{
 		mounts:    coverAliases(slices.Concat(system.Mounts, furniture, shares, work.Mounts), in.Store.Dirs(), work.Mounts),
 		env:       slices.Concat(system.Env, work.Env),
+		account:   system.Account,
 		notices:   notices,
 		workspace: work,
 	}, nil
@@ -77,13 +79,19 @@ func errNotFurnished(wanted *agent.Profile) error {
 	return hint.With(fmt.Errorf("%s was not on PATH when this sandbox started", wanted.Title), "stop it with paddock down, and start again")
 }
 
-// planSystem returns the view of the host, the places that are the sandbox's own, and the trust in its CA.
-func (in *instance) planSystem() (view.View, error) {
-	system, err := view.Build(in.Host, view.Options{CacheDir: in.Store.Cache, Programs: slices.Concat(in.Spec.Programs, in.programs)})
-	if err != nil {
-		return view.View{}, err
+// planSystem returns the view of the host or of an image, the places that are the sandbox's own, and the trust in its CA.
+func (in *instance) planSystem() (system view.View, err error) {
+	var (
+		trust    []layout.Mount
+		trustEnv []spec.Var
+	)
+	opts := view.Options{CacheDir: in.Store.Cache, Programs: slices.Concat(in.Spec.Programs, in.programs)}
+	if in.Spec.OnImage() {
+		system = view.ForImage(in.Host, opts)
+		trust, trustEnv, err = in.authority.TrustInImage(in.Host)
+	} else if system, err = view.Build(in.Host, opts); err == nil {
+		trust, trustEnv, err = in.authority.Trust(in.Host, system.JavaHomes)
 	}
-	trust, trustEnv, err := in.authority.Trust(in.Host, system.JavaHomes)
 	if err != nil {
 		return view.View{}, err
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/review"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/view"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -108,6 +109,9 @@ func (in *instance) start(ctx context.Context) error {
 	if err != nil {
 		return in.enclosure.Explain(err)
 	}
+	if setup.Root != nil {
+		in.plan.env = view.WithImage(in.plan.env, in.Host, network.Env)
+	}
 	if in.Started != nil {
 		in.Started(in.Spec.Wall, network.Abilities)
 	}
@@ -125,7 +129,7 @@ func (in *instance) prepare(ctx context.Context) (setup link.Setup, err error) {
 		return setup, err
 	}
 	in.plan, err = in.makePlan(ctx)
-	return link.Setup{Hostname: hostname, Mounts: in.plan.mounts, Nested: in.Spec.Nested}, err
+	return link.Setup{Hostname: hostname, Mounts: in.plan.mounts, Nested: in.Spec.Nested, Account: in.plan.account}, err
 }
 
 // stop ends every process, at once or within grace, and then all that served them.

@@ -68,6 +68,11 @@ type Spec struct {
 	IdleTimeout time.Duration
 }
 
+// OnImage reports whether the system inside is an image's, and not the host's.
+func (s *Spec) OnImage() bool {
+	return s.Level != None && (s.Image != "" || s.Wall == Docker || s.Wall == VM || s.Wall == Kubernetes)
+}
+
 // A Hook is a shell command, which runs inside.
 type Hook struct {
 	Command string

@@ -36,16 +36,7 @@ const (
 )
 
 func environment(t *tree, user account, path []string, roots []spec.Var) []spec.Var {
-	env := []spec.Var{
-		{Name: "HOME", Value: t.Home},
-		{Name: "USER", Value: user.name},
-		{Name: "LOGNAME", Value: user.name},
-		{Name: "SHELL", Value: user.shell},
-		{Name: "TMPDIR", Value: "/tmp"},
-		{Name: "PADDOCK", Value: "1"},
-		{Name: "PATH", Value: strings.Join(completePath(t, path), ":")},
-	}
-	env = Personal(env, t.Host)
+	env := basics(t.Host, user, completePath(t, path))
 	for name := range strings.FieldsSeq(pathVars) {
 		if paths := slices.DeleteFunc(filepath.SplitList(t.Getenv(name)), t.absent); len(paths) > 0 {
 			env = append(env, spec.Var{Name: name, Value: strings.Join(paths, ":")})
@@ -55,6 +46,18 @@ func environment(t *tree, user account, path []string, roots []spec.Var) []spec.
 		env = append(env, spec.Var{Name: "TERMINFO", Value: dir})
 	}
 	return append(env, roots...)
+}
+
+func basics(h host.Host, user account, path []string) []spec.Var {
+	return Personal([]spec.Var{
+		{Name: "HOME", Value: h.Home},
+		{Name: "USER", Value: user.name},
+		{Name: "LOGNAME", Value: user.name},
+		{Name: "SHELL", Value: user.shell},
+		{Name: "TMPDIR", Value: "/tmp"},
+		{Name: "PADDOCK", Value: "1"},
+		{Name: "PATH", Value: strings.Join(path, ":")},
+	}, h)
 }
 
 // Personal returns env with the terminal and the locale of h, who may be a later user than the one that env was made for.
@@ -90,11 +93,15 @@ func completePath(t *tree, path []string) []string {
 		at = len(path)
 		path = append(path, "/usr/local/bin", "/usr/bin", "/bin")
 	}
-	if strings.Contains(t.Home, ":") {
+	return withInstalled(t.Home, path, at)
+}
+
+func withInstalled(home string, path []string, at int) []string {
+	if strings.Contains(home, ":") {
 		return path
 	}
-	path = slices.Insert(path, at, filepath.Join(t.Home, installPrefix, "bin"))
-	if local := filepath.Join(t.Home, ".local/bin"); !slices.Contains(path, local) {
+	path = slices.Insert(path, at, filepath.Join(home, installPrefix, "bin"))
+	if local := filepath.Join(home, ".local/bin"); !slices.Contains(path, local) {
 		path = append(path, local)
 	}
 	return path
@@ -132,8 +139,11 @@ func installs(t *tree, sources mirror.Settings) []spec.Var {
 		t.files[condarc] = []byte(sources.Condarc)
 		env = append(env, spec.Var{Name: "CONDARC", Value: condarc})
 	}
+	return env
+}
 
-	// What the host's "pip install --user" put in ~/.local/bin needs its packages, behind those installed inside.
+// userPackages shows the packages of what the host's "pip install --user" put in ~/.local/bin, behind those installed inside.
+func userPackages(t *tree) {
 	if t.leadsToVisible(t.RealHome + "/.local/bin") {
 		for _, site := range expand(t.RealHome, ".local/lib/python*/site-packages") {
 			if resolved, ok := t.show(site); ok {
@@ -142,5 +152,4 @@ func installs(t *tree, sources mirror.Settings) []spec.Var {
 			}
 		}
 	}
-	return env
 }

@@ -30,8 +30,7 @@ type account struct {
 func (s system) account(shell string) account {
 	passwd, _, _ := s.read(s.path("etc/passwd"))
 	group, _, _ := s.read(s.path("etc/group"))
-	// A user from a directory service is in neither file.
-	name := cmp.Or(nameOf(passwd, s.UID), field(s.Getenv("USER")), field(s.Getenv("LOGNAME")), "user")
+	name := s.userName(passwd)
 	groupName := cmp.Or(nameOf(group, s.GID), name)
 	return account{
 		name:  name,
@@ -40,6 +39,11 @@ func (s system) account(shell string) account {
 			systemEntries(passwd, name, s.UID, 7),
 		group: fmt.Sprintf("%s:x:%d:\n", groupName, s.GID) + systemEntries(group, groupName, s.GID, 4),
 	}
+}
+
+// userName allows for a user from a directory service, who is not in the file.
+func (t *tree) userName(passwd string) string {
+	return cmp.Or(nameOf(passwd, t.UID), field(t.Getenv("USER")), field(t.Getenv("LOGNAME")), "user")
 }
 
 // field returns s if it can stand in a passwd line.

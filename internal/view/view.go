@@ -24,6 +24,8 @@ type View struct {
 	Env    []spec.Var
 	// JavaHomes holds the real paths of the JDKs that are visible inside.
 	JavaHomes []string
+	// Account is set for an image.
+	Account layout.Account
 }
 
 // Options adjusts a View.
@@ -78,5 +80,6 @@ func build(h host.Host, opts Options, root string) (View, error) {
 	}
 	sys.generate(user)
 	env = append(env, installs(t, sources)...)
+	userPackages(t)
 	return View{Mounts: append(t.mounts(), sys.runDirs()...), Env: env, JavaHomes: javaHomes}, nil
 }

@@ -3,3 +3,5 @@ package confine
 import "golang.org/x/sys/unix"
 
 const auditArch = unix.AUDIT_ARCH_AARCH64
+
+func olderChowns() []uint32 { return nil }

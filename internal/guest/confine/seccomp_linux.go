@@ -33,7 +33,7 @@ type refusal struct {
 	noneOf []uint32
 }
 
-func refusals(nested bool) []refusal {
+func refusals(nested, pretend bool) []refusal {
 	always := []refusal{
 		// ENOSYS makes a library fall back to the older call.
 		{errno: unix.ENOSYS, calls: []uint32{
@@ -54,6 +54,13 @@ func refusals(nested bool) []refusal {
 			unix.AF_UNIX, unix.AF_INET, unix.AF_INET6, unix.AF_NETLINK,
 		}},
 	}
+	if pretend {
+		// With one id in the namespace the kernel would refuse these. A filter's "error" 0 skips the call.
+		always = append(always, refusal{errno: 0, calls: append(olderChowns(),
+			unix.SYS_FCHOWN, unix.SYS_FCHOWNAT, unix.SYS_SETGROUPS,
+			unix.SYS_SETUID, unix.SYS_SETREUID, unix.SYS_SETRESUID, unix.SYS_SETGID, unix.SYS_SETREGID, unix.SYS_SETRESGID,
+		)})
+	}
 	if nested {
 		return always
 	}
@@ -70,7 +77,7 @@ func refusals(nested bool) []refusal {
 
 // program returns the filter. It allows most calls on their number alone,
 // which lets the kernel cache the answer and skip the filter for them.
-func program(nested bool) []bpf.Instruction {
+func program(refused []refusal) []bpf.Instruction {
 	allow := bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}
 	prog := []bpf.Instruction{
 		// Another ABI has other numbers, and would pass every test below.
@@ -81,7 +88,7 @@ func program(nested bool) []bpf.Instruction {
 		bpf.JumpIf{Cond: bpf.JumpLessThan, Val: foreignNumbers, SkipTrue: 1},
 		fail(unix.ENOSYS),
 	}
-	for _, r := range refusals(nested) {
+	for _, r := range refused {
 		arg := []bpf.Instruction{bpf.LoadAbsolute{Off: offsetArgs + 8*r.arg, Size: 4}}
 		refuse := fail(r.errno)
 		body := []bpf.Instruction{refuse}
@@ -116,8 +123,8 @@ func ifOneOf(values []uint32, body ...bpf.Instruction) []bpf.Instruction {
 }
 
 // filterSyscalls installs the filter on the calling thread.
-func filterSyscalls(nested bool) error {
-	raw, err := bpf.Assemble(program(nested))
+func filterSyscalls(refused []refusal) error {
+	raw, err := bpf.Assemble(program(refused))
 	if err != nil {
 		return err
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 func TestFilter(t *testing.T) {
-	vm, err := bpf.NewVM(program(false))
+	vm, err := bpf.NewVM(program(refusals(false, false)))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -8,23 +8,27 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/link"
 )
 
-// Thread is an operating-system thread with no privileges.
+// Thread is an operating-system thread with no privileges, unless it was started with full powers.
 type Thread struct {
 	jobs   chan func()
 	nested bool
+	powers link.Powers
 	err    error // touched by the thread alone
 }
 
 // Start makes the thread, which drops its capabilities and filters its system calls in the background.
 // It runs nothing until Restrict has succeeded. With nested, commands may make sandboxes of their own.
-func Start(nested bool) *Thread {
-	t := &Thread{jobs: make(chan func()), nested: nested}
+func Start(nested bool, powers link.Powers) *Thread {
+	t := &Thread{jobs: make(chan func()), nested: nested, powers: powers}
 	go func() {
 		runtime.LockOSThread() // never unlocked, so no other goroutine runs here
-		if t.err = dropPrivileges(); t.err == nil {
-			t.err = filterSyscalls(nested)
+		if powers != link.Full {
+			if t.err = dropPrivileges(); t.err == nil {
+				t.err = filterSyscalls(refusals(nested, powers == link.Pretended))
+			}
 		}
 		if t.err == nil {
 			t.err = errUnrestricted
@@ -41,7 +45,11 @@ var errUnrestricted = errors.New("the sandbox is not set up")
 // Restrict confines the thread to the finished tree.
 func (t *Thread) Restrict(mounts []layout.Mount) error {
 	return t.run(func() error {
-		if errors.Is(t.err, errUnrestricted) {
+		switch {
+		case !errors.Is(t.err, errUnrestricted):
+		case t.powers == link.Full:
+			t.err = nil
+		default:
 			t.err = restrictFiles(mounts, t.nested)
 		}
 		return t.err

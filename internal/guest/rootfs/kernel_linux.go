@@ -16,6 +16,9 @@ import (
 func (t *Tree) addKernel() error {
 	const inert = plain | unix.MOUNT_ATTR_NOEXEC
 	err := t.addFileSystem("/proc", "proc", inert)
+	if err == nil && t.full {
+		return t.addWholeKernel()
+	}
 	if err == nil {
 		err = t.addFileSystem("/sys", "sysfs", inert|unix.MOUNT_ATTR_RDONLY)
 	}
@@ -25,7 +28,7 @@ func (t *Tree) addKernel() error {
 	} else if err != nil {
 		return err
 	}
-	if os.Geteuid() == 0 {
+	if t.ownsKernelFiles() {
 		if err := t.restrainRoot(); err != nil {
 			return fmt.Errorf("hiding the kernel's settings from root: %w", err)
 		}
@@ -34,6 +37,28 @@ func (t *Tree) addKernel() error {
 		return fmt.Errorf("making /dev: %w", err)
 	}
 	return nil
+}
+
+// addWholeKernel places /sys and /dev as a machine has them.
+func (t *Tree) addWholeKernel() error {
+	for _, m := range []struct {
+		path, fsType string
+		options      []string
+	}{
+		{"/sys", "sysfs", nil}, {"/sys/fs/cgroup", "cgroup2", nil},
+		{"/dev", "devtmpfs", nil}, {"/dev/pts", "devpts", []string{"mode=620", "ptmxmode=666"}},
+	} {
+		if err := t.addFileSystem(m.path, m.fsType, unix.MOUNT_ATTR_NOSUID, m.options...); err != nil {
+			return fmt.Errorf("making %s: %w", m.path, err)
+		}
+	}
+	return t.addStreamLinks()
+}
+
+// ownsKernelFiles reports whether commands are the machine's root. On an image they may be a user who is only called that.
+func (t *Tree) ownsKernelFiles() bool {
+	var stat unix.Stat_t
+	return os.Geteuid() == 0 && (!t.onImage || unix.Fstatat(int(t.root), "proc", &stat, 0) != nil || stat.Uid == 0)
 }
 
 // restrainRoot covers what uid 0 may do as the owner of the kernel's files, with no capability:
@@ -74,21 +99,28 @@ func (t *Tree) restrainRoot() error {
 }
 
 func (t *Tree) addDevices() error {
+	if _, err := t.ownDirectory("/dev"); err != nil {
+		return err
+	}
 	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
 		if err := t.addDevice("/dev/" + name); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 	}
-	for _, link := range [][2]string{
-		{"/dev/fd", "/proc/self/fd"}, {"/dev/ptmx", "pts/ptmx"},
-		{"/dev/stdin", "/proc/self/fd/0"}, {"/dev/stdout", "/proc/self/fd/1"}, {"/dev/stderr", "/proc/self/fd/2"},
-	} {
-		if err := t.symlink(link[0], link[1]); err != nil {
-			return err
-		}
+	if err := errors.Join(t.addStreamLinks(), t.symlink("/dev/ptmx", "pts/ptmx")); err != nil {
+		return err
 	}
 	// The machine has 4096 ptys in all, unless it was told otherwise.
 	return t.addFileSystem("/dev/pts", "devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "mode=620", "ptmxmode=666", "max=512")
+}
+
+func (t *Tree) addStreamLinks() error {
+	for name, text := range map[string]string{"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"} {
+		if err := t.symlink("/dev/"+name, "/proc/self/fd"+text); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (t *Tree) addDevice(path string) error {

@@ -3,6 +3,7 @@ package rootfs
 import (
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -91,6 +92,9 @@ func (n node) clone(attrs uint64) (node, error) {
 	return node(fd), nil
 }
 
+// path names n for calls that take no descriptor.
+func (n node) path() string { return "/proc/self/fd/" + strconv.Itoa(int(n)) }
+
 // attach puts the mount n on top of whatever is at target.
 func (n node) attach(target node) error {
 	return unix.MoveMount(int(n), "", int(target), "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
@@ -106,7 +110,7 @@ func (n node) bind(target node, attrs uint64) error {
 	return mount.attach(target)
 }
 
-// newMount makes a file system. Each option is KEY=VALUE.
+// newMount makes a file system. Each option is KEY=VALUE, or a flag.
 func newMount(fsType string, attrs int, options ...string) (node, error) {
 	context, err := unix.Fsopen(fsType, unix.FSOPEN_CLOEXEC)
 	if err != nil {
@@ -114,8 +118,12 @@ func newMount(fsType string, attrs int, options ...string) (node, error) {
 	}
 	defer unix.Close(context)
 	for _, option := range append(options, "source="+fsType) {
-		key, value, _ := strings.Cut(option, "=")
-		if err := unix.FsconfigSetString(context, key, value); err != nil {
+		if key, value, ok := strings.Cut(option, "="); ok {
+			err = unix.FsconfigSetString(context, key, value)
+		} else {
+			err = unix.FsconfigSetFlag(context, key)
+		}
+		if err != nil {
 			return -1, fmt.Errorf("setting %s on %s: %w", option, fsType, err)
 		}
 	}

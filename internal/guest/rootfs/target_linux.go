@@ -83,14 +83,14 @@ func (t *Tree) create(target string, build func(parent node, name string) error,
 	return build(parent, name)
 }
 
-// holder returns the deepest entry that target lies in, or the zero Mount for the root.
+// holder returns the deepest entry that target lies in, or one with no Kind for the root.
 func (t *Tree) holder(target string) layout.Mount {
 	for _, m := range slices.Backward(t.placed) {
 		if m.Kind != layout.Symlink && host.Within(m.Target, target) {
 			return m
 		}
 	}
-	return layout.Mount{}
+	return layout.Mount{Private: t.onImage}
 }
 
 // unfold makes room in a read-only directory, by covering it with one of our own that shows each of its entries.
@@ -104,7 +104,7 @@ func (t *Tree) unfold(dir node) (node, error) {
 	if err != nil {
 		return -1, err
 	}
-	t.unfolded = append(t.unfolded, mount)
+	t.sealed = append(t.sealed, mount)
 	if err := mount.attach(dir); err != nil {
 		return -1, err
 	}

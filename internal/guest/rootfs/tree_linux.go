@@ -22,6 +22,8 @@ import (
 // Tree is a sandbox's file tree.
 type Tree struct {
 	root node
+	// onImage says that root is an image, and full that commands are root with every capability.
+	onImage, full bool
 	// scratch holds the sources of generated files and of masks. It is the directory under the /proc mount.
 	scratch             node
 	emptyFile, emptyDir node
@@ -29,7 +31,11 @@ type Tree struct {
 	placed []layout.Mount
 	// optional holds for the entry that is being placed.
 	optional bool
-	unfolded []node
+	// sealed lists the mounts that are made read-only once the tree is whole.
+	sealed []node
+	// moved has the planned target of each entry that an image's link has led elsewhere.
+	moved map[string]string
+	env   []string
 
 	mu          sync.Mutex
 	guarded     map[string]*guarded // by target
@@ -37,16 +43,25 @@ type Tree struct {
 }
 
 // Build makes the tree.
-func Build(mounts []layout.Mount) (*Tree, error) {
+func Build(setup link.Setup) (*Tree, error) {
 	defer unix.Umask(unix.Umask(0))
-	t, err := newTree()
+	t, err := newTree(setup)
 	if err != nil {
+		return nil, err
+	}
+	mounts := ordered(setup.Mounts)
+	if t.onImage {
+		if mounts, err = t.fitImage(setup, mounts); err != nil {
+			return nil, err
+		}
+	}
+	if err := t.addScratch(); err != nil {
 		return nil, err
 	}
 	if err := t.addKernel(); err != nil {
 		return nil, err
 	}
-	for _, m := range ordered(mounts) {
+	for _, m := range mounts {
 		t.optional = m.Optional
 		err := t.add(m)
 		if err == nil {
@@ -59,7 +74,12 @@ func Build(mounts []layout.Mount) (*Tree, error) {
 }
 
 // Placed lists the entries that are in the tree.
-func (t *Tree) Placed() []layout.Mount { return t.placed }
+func (t *Tree) Placed() []layout.Mount {
+	if slices.Contains(t.sealed, t.root) {
+		return t.placed
+	}
+	return append([]layout.Mount{{Kind: layout.Bind, Target: "/", Writable: true}}, t.placed...)
+}
 
 // ordered puts parents first, and keeps the last of the entries for each target.
 func ordered(mounts []layout.Mount) []layout.Mount {
@@ -69,7 +89,7 @@ func ordered(mounts []layout.Mount) []layout.Mount {
 	return slices.CompactFunc(mounts, func(a, b layout.Mount) bool { return a.Target == b.Target })
 }
 
-func newTree() (*Tree, error) {
+func newTree(setup link.Setup) (*Tree, error) {
 	// Mounts that the host makes later would arrive without the read-only flag.
 	err := unix.MountSetattr(unix.AT_FDCWD, "/", unix.AT_RECURSIVE, &unix.MountAttr{Propagation: unix.MS_PRIVATE})
 	if errors.Is(err, unix.ENOSYS) {
@@ -77,27 +97,52 @@ func newTree() (*Tree, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("%w: making the mounts private: %w", link.ErrPowerless, err)
 	}
-	t := &Tree{guarded: map[string]*guarded{}}
-	if t.root, err = newMount("tmpfs", plain, "mode=755"); err != nil {
+	t := &Tree{guarded: map[string]*guarded{}, onImage: setup.Root != nil, full: setup.Powers == link.Full}
+	if t.onImage {
+		t.root, err = t.mountImage(*setup.Root)
+	} else {
+		t.root, err = newMount("tmpfs", plain, "mode=755")
+	}
+	if err != nil {
 		return nil, err
+	}
+	if !t.onImage || setup.Root.ReadOnly {
+		t.sealed = append(t.sealed, t.root)
 	}
 	// Absolute paths go on starting below this mount, so the host's tree stays in reach until Enter.
 	if err := unix.MoveMount(int(t.root), "", unix.AT_FDCWD, "/", unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
 		return nil, fmt.Errorf("attaching the sandbox's root: %w", err)
 	}
-	if t.scratch, err = t.mountPoint("/proc", true); err != nil {
-		return nil, err
+	return t, nil
+}
+
+func (t *Tree) addScratch() (err error) {
+	if t.scratch, err = t.ownDirectory("/proc"); err != nil {
+		return err
 	}
 	if t.emptyDir, err = t.mountPoint("/proc/empty", true); err != nil {
-		return nil, err
+		return err
 	}
 	t.emptyFile, err = t.write("nothing", nil, 0o644)
-	return t, err
+	return err
+}
+
+// ownDirectory returns an empty directory in memory at path, which commands cannot write.
+func (t *Tree) ownDirectory(path string) (node, error) {
+	if !t.onImage {
+		return t.mountPoint(path, true)
+	}
+	if err := t.addFileSystem(path, "tmpfs", plain, "mode=755"); err != nil {
+		return -1, err
+	}
+	dir, err := t.root.open(path)
+	t.sealed = append(t.sealed, dir)
+	return dir, err
 }
 
 // Enter moves the process into the tree. The host's own is gone afterwards.
 func (t *Tree) Enter() error {
-	for _, mount := range append(t.unfolded, t.root) {
+	for _, mount := range t.sealed {
 		if err := unix.MountSetattr(int(mount), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: readOnly}); err != nil {
 			return err
 		}
@@ -204,7 +249,7 @@ func (t *Tree) addGuarded(source, target node, m layout.Mount) (err error) {
 	if err := g.mount.attach(target); err != nil {
 		return coverError{err}
 	}
-	t.guarded[m.Target] = g
+	t.guarded[cmp.Or(t.moved[m.Target], m.Target)] = g
 	for _, name := range g.add(m.Covers) {
 		if err := t.place(g, name); err != nil {
 			return coverError{err}

@@ -1,0 +1,132 @@
+package rootfs
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/layout"
+)
+
+// maxEdited bounds a file of the image that is changed. A bundle of roots has a fiftieth of it.
+const maxEdited = 16 << 20
+
+// addAccount gives the guest's own ids a name, a home and the best shell that the image has.
+func (t *Tree) addAccount(a layout.Account) error {
+	uid, gid, shell := os.Geteuid(), os.Getegid(), "/bin/sh"
+	if uid == 0 {
+		a.Name = "root"
+	}
+	if bash, err := t.inImage("/bin/bash"); err == nil {
+		bash.close()
+		shell = "/bin/bash"
+	}
+	t.env = append(slices.Clip(t.env), "USER="+a.Name, "SHELL="+shell)
+	if err := t.edit("/etc/passwd", true, leading(fmt.Sprintf("%s:x:%d:%d::%s:%s\n", a.Name, uid, gid, a.Home, shell))); err != nil {
+		return err
+	}
+	return t.edit("/etc/group", true, func(text string) string {
+		for line := range strings.Lines(text) {
+			if fields := strings.SplitN(line, ":", 4); len(fields) == 4 && fields[2] == strconv.Itoa(gid) {
+				return text
+			}
+		}
+		return leading(fmt.Sprintf("%s:x:%d:\n", a.Name, gid))(text)
+	})
+}
+
+// leading puts an entry first, where it wins over any with the same id, and drops those with its name.
+func leading(entry string) func(string) string {
+	name, _, _ := strings.Cut(entry, ":")
+	return func(text string) string {
+		others := slices.DeleteFunc(slices.Collect(strings.Lines(text)), func(line string) bool { return strings.HasPrefix(line, name+":") })
+		return entry + strings.Join(others, "")
+	}
+}
+
+func appending(data string) func(string) string {
+	return func(text string) string {
+		switch {
+		case strings.Contains(text, data):
+			return text
+		case text != "" && !strings.HasSuffix(text, "\n"):
+			text += "\n"
+		}
+		return text + data
+	}
+}
+
+// edit changes a file of the image in place: a mount over it would keep useradd and its like from replacing it.
+// If needed, what stands where the file should be is renamed, and its directory made.
+func (t *Tree) edit(name string, needed bool, change func(string) string) error {
+	found, err := t.editable(name, needed)
+	if err == nil {
+		defer found.close()
+		err = rewrite(found.path(), change)
+	}
+	if err != nil {
+		return hint.With(fmt.Errorf("changing %s in the image: %w", name, err), "check that the disk has room; paddock destroy starts from a fresh image")
+	}
+	return nil
+}
+
+func (t *Tree) editable(name string, needed bool) (node, error) {
+	regular := func(found node) bool {
+		var stat unix.Stat_t
+		return unix.Fstat(int(found), &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG && stat.Size <= maxEdited
+	}
+	if found, err := t.inImage(name); err == nil && regular(found) {
+		return found, nil
+	} else if err == nil {
+		found.close()
+	}
+	build := func(parent node, name string) error { return makeEmpty(parent, name, false) }
+	if needed {
+		if err := t.create(name, build, regular); err != nil {
+			return -1, err
+		}
+		return t.root.open(name)
+	}
+	parent, err := t.inImage(path.Dir(name))
+	if err != nil {
+		return -1, err
+	}
+	defer parent.close()
+	if err := build(parent, path.Base(name)); err != nil {
+		return -1, err
+	}
+	return parent.open(path.Base(name))
+}
+
+// rewrite opens the file for writing only if it must, as that copies it into the layer.
+func rewrite(name string, change func(string) string) error {
+	file, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	var old strings.Builder
+	if _, err := io.Copy(&old, io.LimitReader(file, maxEdited)); err != nil {
+		return err
+	}
+	text := change(old.String())
+	if text == old.String() {
+		return nil
+	}
+	// It is cut last, so that a full disk or a crash leaves most of it.
+	if file, err = os.OpenFile(name, os.O_WRONLY, 0); err != nil {
+		return err
+	}
+	if _, err = file.WriteString(text); err == nil {
+		err = file.Truncate(int64(len(text)))
+	}
+	return errors.Join(err, file.Close())
+}
