@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"runtime"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
+	"github.com/paddock-sandbox/paddock/internal/guestbin"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/spec"
@@ -95,20 +97,32 @@ func (in *instance) planSystem() (system view.View, err error) {
 	if err != nil {
 		return view.View{}, err
 	}
-	self, err := os.Executable()
+	self, err := in.planSelf()
 	if err != nil {
-		return view.View{}, fmt.Errorf("finding paddock's own binary: %w", err)
+		return view.View{}, err
 	}
 	for _, dir := range []string{"/tmp", "/var/tmp", "/dev/shm"} {
 		system.Mounts = append(system.Mounts, layout.Mount{Kind: layout.Tmpfs, Target: dir, Mode: fs.ModeSticky | 0o777, Size: in.Spec.TmpSize})
 	}
-	system.Mounts = slices.Concat(system.Mounts, trust, []layout.Mount{
+	system.Mounts = slices.Concat(system.Mounts, trust, self, []layout.Mount{
 		{Kind: layout.Bind, Source: in.Box.Home(), Target: in.Host.RealHome, Writable: true, Private: true},
 		{Kind: layout.Tmpfs, Target: "/run", Size: in.Spec.TmpSize, Sockets: true},
-		{Kind: layout.Bind, Source: self, Target: layout.Self},
 	})
 	system.Env = append(system.Env, trustEnv...)
 	return system, nil
+}
+
+// planSelf returns the mounts of paddock's own binary. An image may lack the libraries that the host has for it.
+func (in *instance) planSelf() ([]layout.Mount, error) {
+	if in.Spec.OnImage() {
+		guest, err := guestbin.Find(in.Host, in.Store.Cache, runtime.GOARCH)
+		return guest.Mounts(), err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, fmt.Errorf("finding paddock's own binary: %w", err)
+	}
+	return []layout.Mount{{Kind: layout.Bind, Source: self, Target: layout.Self}}, nil
 }
 
 // environ keeps the last value of each variable.
