@@ -121,10 +121,10 @@ func (a *Authority) TrustInImage(h host.Host) ([]layout.Mount, []spec.Var, error
 		return nil, nil, fmt.Errorf("reading the sandbox's trusted certificates: %w", err)
 	}
 	for _, path := range systemBundles {
-		mounts = append(mounts, layout.Mount{Kind: layout.Append, Target: path, Data: extra, Optional: true})
+		mounts = append(mounts, layout.Mount{Kind: layout.Append, Target: path, Data: extra})
 	}
 	for _, dir := range anchorDirs {
-		mounts = append(mounts, layout.Mount{Kind: layout.Append, Target: dir + "/paddock.crt", Data: encodePEM([][]byte{a.cert}), Optional: true})
+		mounts = append(mounts, layout.Mount{Kind: layout.Append, Target: dir + "/paddock.crt", Data: encodePEM([][]byte{a.cert}), Mode: 0o644})
 	}
 	return mounts, env, nil
 }

@@ -20,8 +20,8 @@ const (
 	Tmpfs   Kind = "tmpfs"   // an empty directory in memory, always writable
 	File    Kind = "file"    // a file in memory that holds Data
 	Symlink Kind = "symlink" // a link that says Source
-	// Append adds Data to the end of an image's own file, unless it is there. A file that is missing is made.
-	// With Optional, no directory is made for it.
+	// Append adds Data to the end of an image's own file, unless it is there. It never fails the start.
+	// A file that is missing is made only if Mode is set, and the image has its directory.
 	Append Kind = "append"
 )
 

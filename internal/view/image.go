@@ -33,8 +33,8 @@ func ForImage(h host.Host, _ Options) View {
 	t.files["/etc/resolv.conf"], t.files["/etc/hosts"], t.files["/etc/hostname"] = []byte(resolvConf), []byte(hosts), []byte(hostname)
 	mounts := append(t.mounts(),
 		layout.Mount{Kind: layout.Tmpfs, Target: "/run/lock", Mode: fs.ModeSticky | 0o777, Size: runDirSize},
-		layout.Mount{Kind: layout.Append, Target: "/etc/apt/apt.conf.d/00paddock", Data: []byte(aptConf), Optional: true},
-		layout.Mount{Kind: layout.Append, Target: "/etc/profile.d/00paddock.sh", Data: []byte(profileScript), Optional: true},
+		layout.Mount{Kind: layout.Append, Target: "/etc/apt/apt.conf.d/00paddock", Data: []byte(aptConf), Mode: 0o644},
+		layout.Mount{Kind: layout.Append, Target: "/etc/profile.d/00paddock.sh", Data: []byte(profileScript), Mode: 0o644},
 	)
 	if h.Home != h.RealHome {
 		mounts = append(mounts, layout.Mount{Kind: layout.Symlink, Target: h.Home, Source: h.RealHome, Optional: true})

@@ -30,10 +30,10 @@ func (t *Tree) addAccount(a layout.Account) error {
 		shell = "/bin/bash"
 	}
 	t.env = append(slices.Clip(t.env), "USER="+a.Name, "SHELL="+shell)
-	if err := t.edit("/etc/passwd", true, leading(fmt.Sprintf("%s:x:%d:%d::%s:%s\n", a.Name, uid, gid, a.Home, shell))); err != nil {
+	if err := t.edit("/etc/passwd", leading(fmt.Sprintf("%s:x:%d:%d::%s:%s\n", a.Name, uid, gid, a.Home, shell))); err != nil {
 		return err
 	}
-	return t.edit("/etc/group", true, func(text string) string {
+	return t.edit("/etc/group", func(text string) string {
 		for line := range strings.Lines(text) {
 			if fields := strings.SplitN(line, ":", 4); len(fields) == 4 && fields[2] == strconv.Itoa(gid) {
 				return text
@@ -64,13 +64,33 @@ func appending(data string) func(string) string {
 	}
 }
 
-// edit changes a file of the image in place: a mount over it would keep useradd and its like from replacing it.
-// If needed, what stands where the file should be is renamed, and its directory made.
-func (t *Tree) edit(name string, needed bool, change func(string) string) error {
-	found, err := t.editable(name, needed)
+// appendTo passes over what cannot be done: these files are conveniences, and an earlier run may have put anything in their place.
+func (t *Tree) appendTo(m layout.Mount) {
+	found, err := t.editable(m.Target)
+	if errors.Is(err, unix.ENOENT) && m.Mode != 0 {
+		if dir, dirErr := t.inImage(path.Dir(m.Target)); dirErr == nil {
+			_ = unix.Mknodat(int(dir), path.Base(m.Target), unix.S_IFREG|permissions(m.Mode, 0), 0)
+			dir.close()
+			found, err = t.editable(m.Target)
+		}
+	}
+	if err == nil {
+		_ = rewrite(found, appending(string(m.Data)))
+		found.close()
+	}
+}
+
+// edit changes a file that the image must have. What stands in its place is renamed.
+func (t *Tree) edit(name string, change func(string) string) error {
+	found, err := t.editable(name)
+	if err != nil {
+		if err = t.create(name, func(parent node, name string) error { return makeEmpty(parent, name, false) }, node.isEditable); err == nil {
+			found, err = t.root.open(name)
+		}
+	}
 	if err == nil {
 		defer found.close()
-		err = rewrite(found.path(), change)
+		err = rewrite(found, change)
 	}
 	if err != nil {
 		return hint.With(fmt.Errorf("changing %s in the image: %w", name, err), "check that the disk has room; paddock destroy starts from a fresh image")
@@ -78,37 +98,24 @@ func (t *Tree) edit(name string, needed bool, change func(string) string) error 
 	return nil
 }
 
-func (t *Tree) editable(name string, needed bool) (node, error) {
-	regular := func(found node) bool {
-		var stat unix.Stat_t
-		return unix.Fstat(int(found), &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG && stat.Size <= maxEdited
-	}
-	if found, err := t.inImage(name); err == nil && regular(found) {
-		return found, nil
-	} else if err == nil {
+func (t *Tree) editable(name string) (node, error) {
+	found, err := t.inImage(name)
+	if err == nil && !found.isEditable() {
 		found.close()
+		return -1, unix.EINVAL
 	}
-	build := func(parent node, name string) error { return makeEmpty(parent, name, false) }
-	if needed {
-		if err := t.create(name, build, regular); err != nil {
-			return -1, err
-		}
-		return t.root.open(name)
-	}
-	parent, err := t.inImage(path.Dir(name))
-	if err != nil {
-		return -1, err
-	}
-	defer parent.close()
-	if err := build(parent, path.Base(name)); err != nil {
-		return -1, err
-	}
-	return parent.open(path.Base(name))
+	return found, err
 }
 
-// rewrite opens the file for writing only if it must, as that copies it into the layer.
-func rewrite(name string, change func(string) string) error {
-	file, err := os.Open(name)
+func (n node) isEditable() bool {
+	var stat unix.Stat_t
+	return unix.Fstat(int(n), &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG && stat.Size <= maxEdited
+}
+
+// rewrite changes a file in place: a mount over it would keep useradd and its like from replacing it.
+// It opens the file for writing only if it must, as that copies it into the layer.
+func rewrite(found node, change func(string) string) error {
+	file, err := os.Open(found.path())
 	if err != nil {
 		return err
 	}
@@ -122,7 +129,7 @@ func rewrite(name string, change func(string) string) error {
 		return nil
 	}
 	// It is cut last, so that a full disk or a crash leaves most of it.
-	if file, err = os.OpenFile(name, os.O_WRONLY, 0); err != nil {
+	if file, err = os.OpenFile(found.path(), os.O_WRONLY, 0); err != nil {
 		return err
 	}
 	if _, err = file.WriteString(text); err == nil {

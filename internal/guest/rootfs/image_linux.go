@@ -117,8 +117,8 @@ func (t *Tree) fitImage(setup link.Setup, entries []layout.Mount) (mounts []layo
 	for _, m := range entries {
 		if m.Kind != layout.Append {
 			mounts = append(mounts, m)
-		} else if err := t.edit(m.Target, !m.Optional, appending(string(m.Data))); err != nil && !m.Optional {
-			return nil, err
+		} else {
+			t.appendTo(m)
 		}
 	}
 	t.moved = map[string]string{}
