@@ -2,26 +2,18 @@ package blocklist
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
 	"os"
-	"strconv"
 	"sync"
 	"time"
 
 	"golang.org/x/term"
 
-	"github.com/paddock-sandbox/paddock/internal/ca"
-	"github.com/paddock-sandbox/paddock/internal/gateway/company"
+	"github.com/paddock-sandbox/paddock/internal/download"
 	"github.com/paddock-sandbox/paddock/internal/host"
-)
-
-const (
-	maxRedirects = 10
-	maxHeaders   = 64 << 10
 )
 
 // patience is how long a server has to start its answer, and to end it.
@@ -35,7 +27,7 @@ var (
 
 // fetch returns the compiled list, or nil if old is still current. Its errors do not hold the address.
 func fetch(ctx context.Context, h host.Host, address string, old *table, limit patience) (file []byte, err error) {
-	client, err := newClient(h)
+	client, err := download.Client(h)
 	if err != nil {
 		return nil, err
 	}
@@ -78,41 +70,6 @@ func fetch(ctx context.Context, h host.Host, address string, old *table, limit p
 		return nil, fmt.Errorf("the server answered %d %s", code, http.StatusText(code))
 	}
 	return compile(response.Body, header{ETag: response.Header.Get("ETag"), Modified: response.Header.Get("Last-Modified")})
-}
-
-func newClient(h host.Host) (*http.Client, error) {
-	proxies, err := company.FromEnv(h.Getenv)
-	if err != nil {
-		return nil, err
-	}
-	roots, err := ca.Roots(h)
-	if err != nil {
-		return nil, err
-	}
-	transport := &http.Transport{
-		TLSClientConfig:        &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
-		DisableKeepAlives:      true,
-		MaxResponseHeaderBytes: maxHeaders,
-		Proxy: func(r *http.Request) (*url.URL, error) {
-			port, err := strconv.ParseUint(r.URL.Port(), 10, 16)
-			if err != nil {
-				port = map[string]uint64{"http": 80, "https": 443}[r.URL.Scheme]
-			}
-			if via := proxies.For(r.URL.Hostname(), uint16(port)); via != nil {
-				return via.URL, nil
-			}
-			return nil, nil
-		},
-	}
-	return &http.Client{Transport: transport, CheckRedirect: func(next *http.Request, earlier []*http.Request) error {
-		next.Header.Del("Referer") // it would hand the query to another server
-		if len(earlier) > maxRedirects {
-			return errors.New("it is redirected too often")
-		} else if earlier[len(earlier)-1].URL.Scheme == "https" && next.URL.Scheme != "https" {
-			return errors.New("it is redirected from HTTPS to plain HTTP")
-		}
-		return nil
-	}}, nil
 }
 
 // showProgress counts the seconds on a terminal, from the first, until its result is called.
