@@ -3,9 +3,12 @@ package kernel
 import (
 	"fmt"
 	"os"
+	"path"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/paddock-sandbox/paddock/internal/guestbin"
 	"github.com/paddock-sandbox/paddock/internal/regular"
 )
 
@@ -50,7 +53,7 @@ func (c catalog) archive(needed, optional []string) (cpio, error) {
 	return archive, err
 }
 
-func writeInitramfs(dir, name, init string) error {
+func (r Request) writeInitramfs(dir, name string) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
@@ -60,11 +63,33 @@ func writeInitramfs(dir, name, init string) error {
 	if archive, err = root.ReadFile("modules"); err != nil {
 		return err
 	}
-	program, err := os.ReadFile(init)
+	program, err := os.ReadFile(r.Init)
 	if err != nil {
 		return err
 	}
 	archive.add("init", unix.S_IFREG|0o755, program)
+	if r.Libraries != "" {
+		if err := archive.addLibraries(r.Libraries); err != nil {
+			return err
+		}
+	}
 	archive.add("TRAILER!!!", 0, nil)
 	return regular.Replace(root, name, archive)
+}
+
+func (c *cpio) addLibraries(from string) error {
+	var dir string
+	for name := range strings.SplitSeq(guestbin.LibraryDir[1:], "/") {
+		dir = path.Join(dir, name)
+		c.add(dir, unix.S_IFDIR|0o755, nil)
+	}
+	entries, err := os.ReadDir(from)
+	for _, entry := range entries {
+		content, err := os.ReadFile(path.Join(from, entry.Name()))
+		if err != nil {
+			return err
+		}
+		c.add(path.Join(dir, entry.Name()), unix.S_IFREG|0o755, content)
+	}
+	return err
 }

@@ -56,8 +56,8 @@ type Request struct {
 	Image func() (io.ReadCloser, error)
 	// Modules must be in the kernel or come with it. Optional ones are loaded where that works.
 	Modules, Optional []string
-	// Init is the path of the program that becomes process 1.
-	Init string
+	// Init is the program that becomes process 1, and Libraries is what it needs: see guestbin.Guest.
+	Init, Libraries string
 	// Cache is paddock's cache directory.
 	Cache string
 	Host  host.Host
@@ -172,13 +172,13 @@ func (r Request) boot(dir string) (Boot, error) {
 		return Boot{}, err
 	}
 	const prefix = "initramfs-"
-	id := key(filepath.Base(dir), host.Stamp("", info))
+	id := key(filepath.Base(dir), host.Stamp(r.Libraries, info))
 	b := Boot{Kernel: filepath.Join(dir, "kernel"), Initramfs: filepath.Join(dir, prefix+id), Release: string(release), ID: id}
 	if os.Chtimes(b.Initramfs, time.Time{}, time.Now()) == nil {
 		return b, nil
 	}
 	prune(dir, prefix, 24*time.Hour) // those of earlier builds of paddock
-	if err := writeInitramfs(dir, prefix+id, r.Init); err != nil {
+	if err := r.writeInitramfs(dir, prefix+id); err != nil {
 		return Boot{}, fmt.Errorf("making the initramfs: %w", err)
 	}
 	return b, nil
