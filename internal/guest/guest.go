@@ -7,6 +7,10 @@ package guest
 // Name is the argv[0] under which the paddock binary is the guest.
 const Name = "paddock-guest"
 
+// Stdio, as the argument after Name, has the guest take its standard input and output for its link.
+// Name is then the first argument, as an engine chooses argv[0] itself.
+const Stdio = "stdio"
+
 // The descriptors on which the guest finds the two parts of a link.Conn.
 const (
 	streamFD = 3

@@ -3,8 +3,10 @@ package guest
 import (
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"os"
+	"slices"
 	"sync"
 	"unsafe"
 
@@ -20,13 +22,15 @@ import (
 
 // Main takes over the process if it was started as a part of a sandbox, and otherwise returns at once.
 func Main() {
+	if slices.Equal(os.Args[1:], []string{Name, Stdio}) {
+		exit(serve(func() (link.Conn, error) {
+			stream, err := TakeStdio()
+			return link.Conn{Stream: stream}, err
+		}))
+	}
 	switch os.Args[0] {
 	case Name:
-		if err := serve(); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			os.Exit(1)
-		}
-		os.Exit(0)
+		exit(serve(func() (link.Conn, error) { return link.FromSockets(streamFD, filesFD) }))
 	case leaderName, enterName:
 		l, extra, ok := unwrap(os.Args, os.Environ())
 		switch {
@@ -37,6 +41,20 @@ func Main() {
 		}
 		os.Exit(enter(l, extra))
 	}
+}
+
+func exit(err error) {
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+// Serve makes the calling process, which must be process 1, the guest of the host at the other end of stream.
+// It returns when the stream ends.
+func Serve(stream io.ReadWriteCloser) error {
+	return serve(func() (link.Conn, error) { return link.Conn{Stream: stream}, nil })
 }
 
 type guest struct {
@@ -50,7 +68,7 @@ type guest struct {
 	groups []*os.File
 }
 
-func serve() error {
+func serve(connect func() (link.Conn, error)) error {
 	// Anywhere else, the guest would rearrange the host's mounts and signal its processes.
 	if os.Getpid() != 1 {
 		return errors.New("the guest runs only as process 1 of a sandbox")
@@ -59,7 +77,7 @@ func serve() error {
 		return fmt.Errorf("shutting debuggers out of the guest: %w", err)
 	}
 	shield()
-	conn, err := link.FromSockets(streamFD, filesFD)
+	conn, err := connect()
 	if err != nil {
 		return err
 	}

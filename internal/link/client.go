@@ -9,10 +9,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/yamux"
-
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/link/mux"
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
@@ -22,21 +21,26 @@ var ErrLost = errors.New("lost the link to the sandbox")
 // Client is the host's end of a link. It is safe for concurrent use.
 // A request whose context ends closes the link, as the guest's state is then unknown.
 type Client struct {
-	mux   *yamux.Session
-	files *net.UnixConn
+	mux   *mux.Session
+	files *net.UnixConn // nil on a plain stream
 	// moving is held through a request that moves descriptors, which carry no tag of their own.
 	moving sync.Mutex
 }
 
 // NewClient takes over conn.
 func NewClient(conn Conn) (*Client, error) {
-	mux, err := yamux.Client(conn.Stream, muxConfig())
-	return &Client{mux: mux, files: conn.Files}, err
+	if conn.Stream == nil {
+		return nil, errors.New("a link needs a stream")
+	}
+	return &Client{mux: mux.Client(&greeted{ReadWriteCloser: conn.Stream}), files: conn.Files}, nil
 }
 
 // Close ends the link, upon which the guest ends the sandbox.
 func (c *Client) Close() error {
-	return errors.Join(c.mux.Close(), c.files.Close())
+	if c.mux.Close(); c.files == nil {
+		return nil
+	}
+	return c.files.Close()
 }
 
 // Network is where a sandbox's traffic arrives.
@@ -51,29 +55,64 @@ type Network struct {
 // Setup builds the sandbox. It must be the first request. Each of groups is the cgroup.procs
 // of a control group that every command joins, and stays the caller's to close.
 func (c *Client) Setup(ctx context.Context, setup Setup, groups []*os.File) (Network, error) {
+	if c.files == nil {
+		return c.setupPlain(ctx, setup, groups)
+	}
 	a, err := c.open(ctx, request{Op: opSetup, Setup: setup}, groups, 2)
 	if err != nil {
 		return Network{}, err
 	}
 	defer a.close()
-	network := Network{Abilities: Abilities{text.Escape(a.Abilities.Uncaptured), a.Abilities.Landlock, a.Abilities.Env}}
+	network := Network{Abilities: a.abilities()}
 	if network.TCP, err = net.FileListener(a.files[0]); err != nil {
-		return Network{}, lost(err)
+		return Network{}, c.lost(err)
 	}
 	if network.DNS, err = net.FilePacketConn(a.files[1]); err != nil {
 		network.TCP.Close()
-		return Network{}, lost(err)
+		return Network{}, c.lost(err)
 	}
 	return network, nil
 }
 
+func (c *Client) setupPlain(ctx context.Context, setup Setup, groups []*os.File) (Network, error) {
+	if len(groups) > 0 {
+		return Network{}, errors.New("this link cannot carry control groups")
+	}
+	dns, err := c.mux.Attach()
+	if err != nil {
+		return Network{}, c.lost(err)
+	}
+	a, err := c.open(ctx, request{Op: opSetup, Setup: setup, Streams: [3]uint32{dns.ID()}}, nil, 0)
+	if err != nil {
+		dns.Close()
+		return Network{}, err
+	}
+	return Network{
+		TCP: c.listener(a.stream, Address{"tcp", ResolverAddr}), DNS: &packets{Stream: dns, closed: make(chan struct{})}, Abilities: a.abilities(),
+	}, nil
+}
+
 // Start runs a command. pipes holds one file for each Pipe in its Stdio, and stays the caller's to close.
 func (c *Client) Start(ctx context.Context, cmd Command, pipes []*os.File) (*Process, error) {
-	a, err := c.open(ctx, request{Op: opStart, Command: cmd}, pipes, 0)
+	p := &Process{client: c, hurried: make(chan struct{})}
+	var a answer
+	var err error
+	if c.files == nil {
+		p.piping, err = c.attachPipes(cmd.Stdio, pipes)
+		pipes = nil
+	}
+	if err == nil {
+		a, err = c.open(ctx, request{Op: opStart, Command: cmd, Streams: p.piping.streams}, pipes, 0)
+	}
+	if err == nil && p.piping.input != nil {
+		err = p.piping.input.start()
+	}
 	if err != nil {
+		p.piping.abandon()
 		return nil, err
 	}
-	return &Process{c, a.stream}, nil
+	p.stream = a.stream
+	return p, nil
 }
 
 // Listen listens inside. The sandbox has the socket's address until the listener is closed.
@@ -81,6 +120,9 @@ func (c *Client) Listen(ctx context.Context, address Address) (net.Listener, err
 	a, err := c.open(ctx, request{Op: opListen, Address: address}, nil, 1)
 	if err != nil {
 		return nil, err
+	}
+	if c.files == nil {
+		return c.listener(a.stream, address), nil
 	}
 	defer a.close()
 	return net.FileListener(a.files[0])
@@ -91,6 +133,9 @@ func (c *Client) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 	a, err := c.open(ctx, request{Op: opDial, Port: port}, nil, 1)
 	if err != nil {
 		return nil, err
+	}
+	if c.files == nil {
+		return a.conn(), nil
 	}
 	defer a.close()
 	return net.FileConn(a.files[0])
@@ -104,7 +149,11 @@ func (c *Client) Cover(ctx context.Context, target string, covers []layout.Cover
 
 // Hold has the guest keep a copy of a descriptor until it ends, out of every command's reach. The last
 // close of some descriptors takes the kernel many milliseconds, and nobody waits for the guest's end.
+// On a plain stream it does nothing.
 func (c *Client) Hold(ctx context.Context, file *os.File) error {
+	if c.files == nil {
+		return nil
+	}
 	a, err := c.open(ctx, request{Op: opHold}, []*os.File{file}, 0)
 	if err == nil {
 		a.close()
@@ -127,7 +176,7 @@ func (c *Client) Terminate(ctx context.Context, grace time.Duration) error {
 }
 
 // Done is closed when the link ends.
-func (c *Client) Done() <-chan struct{} { return c.mux.CloseChan() }
+func (c *Client) Done() <-chan struct{} { return c.mux.Done() }
 
 func (c *Client) call(ctx context.Context, req request) error {
 	a, err := c.open(ctx, req, nil, 0)
@@ -140,8 +189,14 @@ func (c *Client) call(ctx context.Context, req request) error {
 // An answer is a reply that is no error, with its stream and its descriptors.
 type answer struct {
 	reply
-	stream *yamux.Stream
+	stream *mux.Stream
 	files  []*os.File
+}
+
+func (a answer) abilities() Abilities {
+	abilities := a.Abilities
+	abilities.Uncaptured = text.Escape(abilities.Uncaptured)
+	return abilities
 }
 
 func (a answer) close() {
@@ -152,12 +207,15 @@ func (a answer) close() {
 // open makes a request that sends files, and whose answer brings as many as want says.
 func (c *Client) open(ctx context.Context, req request, files []*os.File, want int) (a answer, err error) {
 	defer context.AfterFunc(ctx, func() { c.Close() })()
+	if c.files == nil {
+		want = 0
+	}
 	if len(files)+want > 0 {
 		c.moving.Lock()
 		defer c.moving.Unlock()
 	}
-	if a.stream, err = c.mux.OpenStream(); err != nil {
-		return answer{}, lost(err)
+	if a.stream, err = c.mux.Open(); err != nil {
+		return answer{}, c.lost(err)
 	}
 	req.Version, req.Files = Version, len(files)
 	a.reply, err = c.exchange(a.stream, req, files)
@@ -169,13 +227,13 @@ func (c *Client) open(ctx context.Context, req request, files []*os.File, want i
 		a.files, err = ReceiveFiles(c.files, want)
 	}
 	if err != nil {
-		c.Close()
-		return answer{}, lost(err)
+		defer c.Close()
+		return answer{}, c.lost(err)
 	}
 	return a, nil
 }
 
-func (c *Client) exchange(stream *yamux.Stream, req request, files []*os.File) (reply, error) {
+func (c *Client) exchange(stream *mux.Stream, req request, files []*os.File) (reply, error) {
 	if err := SendFiles(c.files, files); err != nil {
 		return reply{}, err
 	}
@@ -185,7 +243,13 @@ func (c *Client) exchange(stream *yamux.Stream, req request, files []*os.File) (
 	return receive[reply](stream, MaxOutput)
 }
 
-func lost(cause error) error {
+// lost prefers the session's own reason to what a stream made of it.
+func (c *Client) lost(cause error) error {
+	if err := c.mux.Err(); errors.Is(err, ErrMismatch) {
+		return err
+	} else if err != nil {
+		cause = err
+	}
 	return fmt.Errorf("%w: %s", ErrLost, text.Escape(cause.Error()))
 }
 
@@ -200,34 +264,3 @@ func (e guestError) Unwrap() error { return e.kind }
 func (r reply) err() error {
 	return hint.With(guestError{text.Escape(r.Error), failures()[r.Kind]}, text.Escape(r.Hint))
 }
-
-// Process is a command that runs inside.
-type Process struct {
-	client *Client
-	stream *yamux.Stream
-}
-
-// Next waits for the next event.
-func (p *Process) Next() (Event, error) {
-	event, err := receiveEvent(p.stream)
-	if err != nil {
-		return Event{}, lost(err)
-	}
-	return event, nil
-}
-
-// Write types into the process's terminal.
-func (p *Process) Write(keys []byte) (int, error) { return p.stream.Write(keys) }
-
-// Signal sends a signal. Those that a terminal sends go to the whole foreground job.
-func (p *Process) Signal(ctx context.Context, signal Signal) error {
-	return p.client.call(ctx, request{Op: opSignal, Process: p.stream.StreamID(), Signal: signal})
-}
-
-// Resize sets the size of the process's terminal.
-func (p *Process) Resize(ctx context.Context, size Size) error {
-	return p.client.call(ctx, request{Op: opResize, Process: p.stream.StreamID(), Size: size})
-}
-
-// Close releases the process's stream. It does not end the process.
-func (p *Process) Close() error { return p.stream.Close() }

@@ -12,8 +12,9 @@ import (
 const (
 	headerSize = 5
 
-	kindJSON   = 'j'
-	kindOutput = 'o'
+	kindJSON     = 'j'
+	kindOutput   = 'o'
+	kindDatagram = 'd'
 
 	// MaxOutput bounds every frame from the guest, terminal output among them.
 	MaxOutput = 64 << 10

@@ -1,6 +1,6 @@
 // Package link is the protocol between a supervisor and the guest inside its wall.
 //
-// The host opens one yamux stream for each request and reads one reply from it. The stream of a
+// The host opens one stream for each request and reads one reply from it. The stream of a
 // started process stays open, with keys going in and events coming out. The guest asks for nothing.
 // All that it sends is hostile: frames are bounded, and its text is escaped on arrival.
 package link
@@ -10,13 +10,10 @@ import (
 	"net"
 	"os"
 	"syscall"
-	"time"
-
-	"github.com/hashicorp/yamux"
 )
 
 // Version changes whenever a host and a guest of different builds could misread each other.
-const Version = 1
+const Version = 2
 
 // Addresses inside every sandbox. The gateway's stand-ins come from the rest of 198.18.0.0/15.
 const (
@@ -30,7 +27,7 @@ const (
 type Conn struct {
 	Stream io.ReadWriteCloser
 	// Files is a packet socket that carries descriptors, so that the kernel moves a
-	// command's streams and connections with no copy through the guest.
+	// command's streams and connections with no copy through the guest. Without it, Stream carries those too.
 	Files *net.UnixConn
 }
 
@@ -51,18 +48,4 @@ func FromSockets(stream, files int) (Conn, error) {
 		return Conn{}, syscall.EPROTOTYPE
 	}
 	return Conn{os.NewFile(uintptr(stream), "link"), packets}, nil
-}
-
-func muxConfig() *yamux.Config {
-	config := yamux.DefaultConfig()
-	config.LogOutput = io.Discard
-	// Bounds the streams that a guest can open unasked, each with a window of 256 KiB.
-	config.AcceptBacklog = 32
-	// Either side may stand still for long, after Ctrl-Z or while a laptop sleeps.
-	// A side that is gone shows as the end of the stream.
-	config.EnableKeepAlive = false
-	config.StreamOpenTimeout = 0
-	config.StreamCloseTimeout = 0
-	config.ConnectionWriteTimeout = 365 * 24 * time.Hour
-	return config
 }

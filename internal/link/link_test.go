@@ -12,9 +12,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/hashicorp/yamux"
-
 	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/link/mux"
 )
 
 func pair(t *testing.T) (host, guest Conn) {
@@ -127,12 +126,8 @@ func TestHostileRepliesEndTheLink(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			host, conn := pair(t)
-			mux, _ := yamux.Server(conn.Stream, muxConfig())
-			go func() {
-				if stream, err := mux.Accept(); err == nil {
-					io.WriteString(stream, c.frame)
-				}
-			}()
+			io.WriteString(conn.Stream, greeting(Version))
+			mux.Server(conn.Stream, func(stream *mux.Stream) { io.WriteString(stream, c.frame) })
 			client, _ := NewClient(host)
 			if err := client.Pause(t.Context()); (err == nil) != c.ok || !c.ok && !errors.Is(err, ErrLost) {
 				t.Errorf("got %v", err)
@@ -153,7 +148,7 @@ func TestASilentGuestDoesNotOutlastTheContext(t *testing.T) {
 
 func TestAnotherVersionIsRefused(t *testing.T) {
 	client, _ := serveEcho(t)
-	stream, _ := client.mux.OpenStream()
+	stream, _ := client.mux.Open()
 	rep, err := client.exchange(stream, request{Version: Version + 1, Op: opPause}, nil)
 	if err != nil || !strings.Contains(rep.Error, "version") {
 		t.Errorf("got %+v, %v", rep, err)

@@ -2,6 +2,7 @@ package link
 
 import (
 	"errors"
+	"net/netip"
 	"slices"
 	"strings"
 	"syscall"
@@ -105,13 +106,15 @@ type Modes struct {
 	NoReturn  bool `json:"no_return,omitempty"` // the return key is not read as a newline
 }
 
-// An Event is one thing that a process did. Exactly one field is set.
+// An Event is one thing that a process did. It is output, modes, a stop or an exit.
 type Event struct {
 	Output  []byte `json:"-"` // from its terminal
 	Modes   *Modes `json:"modes,omitempty"`
 	Stopped bool   `json:"stopped,omitempty"`
 	// Exit is the status as a shell gives it. It is the last event.
 	Exit *uint8 `json:"exit,omitempty"`
+	// Piped comes with Exit on a plain stream, and says how much the command's pipes have been given by then.
+	Piped [3]uint64 `json:"piped,omitzero"`
 }
 
 // Signal names a signal. The numbers differ between a macOS host and its guest.
@@ -163,6 +166,7 @@ const (
 	opCover    operation = "cover"
 	opHold     operation = "hold"
 	opListen   operation = "listen"
+	opAccept   operation = "accept"
 	opDial     operation = "dial"
 	opSignal   operation = "signal"
 	opResize   operation = "resize"
@@ -177,15 +181,17 @@ type request struct {
 	Version int       `json:"version"`
 	Op      operation `json:"op"`
 	// Files counts the descriptors that were sent ahead of this request.
-	Files   int      `json:"files,omitempty"`
-	Address Address  `json:"address,omitzero"`
-	Port    uint16   `json:"port,omitempty"`
-	Ports   []uint16 `json:"ports,omitempty"`
+	Files int `json:"files,omitempty"`
+	// Streams are those that stand in for descriptors on a plain stream: a command's pipes, or the resolver's socket.
+	Streams [3]uint32 `json:"streams,omitzero"`
+	Address Address   `json:"address,omitzero"`
+	Port    uint16    `json:"port,omitempty"`
+	Ports   []uint16  `json:"ports,omitempty"`
 	// Covered has a Target and Covers.
 	Covered layout.Mount `json:"covered,omitzero"`
 	Setup   Setup        `json:"setup,omitzero"`
 	Command Command      `json:"command,omitzero"`
-	// Process is the stream on which that process was started.
+	// Process is the stream on which that process was started, or that listener made.
 	Process uint32        `json:"process,omitempty"`
 	Signal  Signal        `json:"signal,omitempty"`
 	Grace   time.Duration `json:"grace,omitempty"`
@@ -199,6 +205,13 @@ type reply struct {
 	Abilities Abilities `json:"abilities,omitzero"`
 	Usage     Usage     `json:"usage,omitzero"`
 	Ports     []uint16  `json:"ports,omitempty"`
+	Ends      ends      `json:"ends,omitzero"`
+}
+
+// ends are the addresses of a TCP connection inside.
+type ends struct {
+	Local  netip.AddrPort `json:"local"`
+	Remote netip.AddrPort `json:"remote"`
 }
 
 // recode returns r with f applied to every path and argument. Those are bytes, whereas JSON would

@@ -7,13 +7,13 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
-	"github.com/hashicorp/yamux"
-
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/link/mux"
 )
 
 // Guest is what Serve drives. Its methods mirror those of Client.
@@ -42,67 +42,110 @@ type Running interface {
 
 type server struct {
 	guest Guest
-	files *net.UnixConn
+	files *net.UnixConn // nil on a plain stream
+	// sending counts the relayed connections that may have more to send.
+	sending atomic.Int64
 
-	mu      sync.Mutex
-	running map[uint32]Running
-	held    []*os.File
+	mu        sync.Mutex
+	running   map[uint32]Running
+	listeners map[uint32]served
+	held      []*os.File
 }
 
 // Serve answers the host until the link ends.
 func Serve(conn Conn, guest Guest) error {
-	mux, err := yamux.Server(conn.Stream, muxConfig())
-	if err != nil {
+	if _, err := io.WriteString(conn.Stream, greeting(Version)); err != nil {
 		return err
 	}
-	defer mux.Close()
-	s := &server{guest: guest, files: conn.Files, running: map[uint32]Running{}}
-	for {
-		stream, err := mux.AcceptStream()
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		go s.serve(stream)
+	s := &server{guest: guest, files: conn.Files, running: map[uint32]Running{}, listeners: map[uint32]served{}}
+	session := mux.Server(conn.Stream, s.serve)
+	<-session.Done()
+	if err := session.Err(); !errors.Is(err, io.EOF) {
+		return err
 	}
+	return nil
 }
 
 // A result is what a request yields.
 type result struct {
-	process   Running
-	files     []*os.File
-	abilities Abilities
-	usage     Usage
-	ports     []uint16
+	reply
+	files []*os.File
+	// then, if set, goes on to use the request's stream after the reply.
+	then func()
 }
 
-func (s *server) serve(stream *yamux.Stream) {
+func (s *server) serve(stream *mux.Stream) {
 	defer stream.Close()
 	res, err := s.perform(stream)
 	if err == nil {
 		err = SendFiles(s.files, res.files)
 		CloseFiles(res.files)
 	}
-	rep := reply{Abilities: res.abilities, Usage: res.usage, Ports: res.ports}
 	if err != nil {
-		rep = reply{Error: shorten(err.Error()), Hint: shorten(hint.Of(err))}
+		res = result{reply: reply{Error: shorten(err.Error()), Hint: shorten(hint.Of(err))}}
 		for kind, failure := range failures() {
 			if errors.Is(err, failure) {
-				rep.Kind = kind
+				res.Kind = kind
 			}
 		}
 	}
 	// A write fails only when the link is gone, and then Serve returns.
-	_ = send(stream, rep)
-	if err != nil || res.process == nil {
-		return
+	_ = send(stream, res.reply)
+	if res.then != nil {
+		res.then()
 	}
-	go func() { _, _ = io.Copy(res.process, stream) }()
-	res.process.Follow(func(event Event) { _ = sendEvent(stream, event) })
+}
+
+func (s *server) setup(stream *mux.Stream, req request, groups []*os.File) (res result, err error) {
+	files, abilities, err := s.guest.Setup(req.Setup, groups)
+	if res.files = files; err == nil && s.files == nil {
+		dns := stream.Sibling(req.Streams[0])
+		if dns == nil {
+			return res, errors.New("the resolver has no stream")
+		}
+		if err = relayDatagrams(dns, files[1]); err == nil {
+			res, err = s.listen(stream, files[0])
+		}
+	}
+	res.Abilities = abilities
+	return res, err
+}
+
+func (s *server) start(stream *mux.Stream, req request, pipes []*os.File) (result, error) {
+	plumbing, err := plumb(stream, req.Streams)
+	pipes = append(pipes, plumbing.ends...)
+	defer CloseFiles(pipes)
+	if err != nil {
+		return result{}, err
+	}
+	process, err := s.guest.Start(req.Command, pipes)
+	if err != nil {
+		return result{}, err
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.running, stream.StreamID())
+	s.running[stream.ID()] = process
+	return result{then: func() {
+		go func() { _, _ = pump(process, stream) }()
+		process.Follow(func(event Event) {
+			if event.Exit != nil {
+				event.Piped = plumbing.finish()
+			}
+			_ = sendEvent(stream, event)
+		})
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.running, stream.ID())
+	}}, nil
+}
+
+// socket hands a socket to the host, or on a plain stream to what relays it.
+func (s *server) socket(stream *mux.Stream, relay func(*mux.Stream, *os.File) (result, error), open func() (*os.File, error)) (result, error) {
+	file, err := open()
+	if err != nil || s.files != nil {
+		return result{files: []*os.File{file}}, err
+	}
+	return relay(stream, file)
 }
 
 // shorten keeps a reply within MaxOutput, however its text is escaped.
@@ -110,7 +153,7 @@ func shorten(s string) string {
 	return s[:min(len(s), MaxOutput/16)]
 }
 
-func (s *server) perform(stream *yamux.Stream) (res result, err error) {
+func (s *server) perform(stream *mux.Stream) (res result, err error) {
 	req, err := receive[request](stream, maxRequest)
 	if err != nil {
 		return res, err
@@ -118,7 +161,7 @@ func (s *server) perform(stream *yamux.Stream) (res result, err error) {
 	if req.Version != Version {
 		return res, hint.With(
 			fmt.Errorf("the guest speaks version %d of the link, and the host version %d", Version, req.Version),
-			"use the same build of paddock on both sides")
+			mismatchHint)
 	}
 	req = req.recode(narrow)
 	files, err := ReceiveFiles(s.files, req.Files)
@@ -127,38 +170,35 @@ func (s *server) perform(stream *yamux.Stream) (res result, err error) {
 	}
 	switch req.Op {
 	case opSetup:
-		res.files, res.abilities, err = s.guest.Setup(req.Setup, files)
+		return s.setup(stream, req, files)
 	case opStart:
-		defer CloseFiles(files)
-		if res.process, err = s.guest.Start(req.Command, files); err == nil {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.running[stream.StreamID()] = res.process
-		}
+		return s.start(stream, req, files)
 	case opHold:
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.held = append(s.held, files...)
 	case opListen:
-		res.files = make([]*os.File, 1)
-		res.files[0], err = s.guest.Listen(req.Address)
+		s.dropListeners()
+		return s.socket(stream, s.listen, func() (*os.File, error) { return s.guest.Listen(req.Address) })
+	case opAccept:
+		return s.accept(stream, req.Process)
 	case opDial:
-		res.files = make([]*os.File, 1)
-		res.files[0], err = s.guest.Dial(req.Port)
+		return s.socket(stream, s.dialed, func() (*os.File, error) { return s.guest.Dial(req.Port) })
 	case opCover:
 		err = s.guest.Cover(req.Covered.Target, req.Covered.Covers)
 	case opSignal, opResize:
 		err = s.control(req)
 	case opUsage:
-		res.usage, err = s.guest.Usage()
+		res.Usage, err = s.guest.Usage()
 	case opPorts:
-		res.ports, err = s.guest.AwaitPorts(req.Ports)
+		res.Ports, err = s.guest.AwaitPorts(req.Ports)
 	case opPause:
 		err = s.guest.Pause()
 	case opResume:
 		err = s.guest.Resume()
 	case opShutdown:
 		err = s.guest.Shutdown(req.Grace)
+		s.awaitSends()
 	default:
 		err = fmt.Errorf("unknown request %q", req.Op)
 	}

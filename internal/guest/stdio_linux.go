@@ -1,0 +1,43 @@
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// linkPipe is the size asked for where the link is a pair of pipes. It is the most that needs no privilege.
+const linkPipe = 1 << 20
+
+type stdio struct{ in, out *os.File }
+
+func (s stdio) Read(into []byte) (int, error)  { return s.in.Read(into) }
+func (s stdio) Write(data []byte) (int, error) { return s.out.Write(data) }
+func (s stdio) Close() error                   { return errors.Join(s.in.Close(), s.out.Close()) }
+
+// TakeStdio returns standard input and output as one stream. From then on, whatever
+// else this process prints goes to standard error, and what it reads is empty.
+func TakeStdio() (io.ReadWriteCloser, error) {
+	var empty [2]int
+	if err := unix.Pipe2(empty[:], unix.O_CLOEXEC); err != nil {
+		return nil, err
+	}
+	defer unix.Close(empty[0])
+	unix.Close(empty[1])
+	var files [2]*os.File
+	for std, replacement := range []int{empty[0], unix.Stderr} {
+		fd, err := unix.FcntlInt(uintptr(std), unix.F_DUPFD_CLOEXEC, streamFD)
+		if err == nil {
+			err = errors.Join(unix.Dup3(replacement, std, 0), unix.SetNonblock(fd, true))
+		}
+		if err != nil {
+			return nil, fmt.Errorf("taking the standard streams for the link: %w", err)
+		}
+		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, linkPipe) // it may be no pipe
+		files[std] = os.NewFile(uintptr(fd), "link")
+	}
+	return stdio{files[0], files[1]}, nil
+}
