@@ -1,0 +1,186 @@
+package disk
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+)
+
+// The sizes that a blank disk can have. Others are rounded down to a multiple of the least.
+const (
+	MinSize = groupBlocks * blockSize
+	MaxSize = 8 << 40
+)
+
+// The layout is that of the kernel's Documentation/filesystems/ext4. Each group starts with its two
+// bitmaps and its inodes. All but the first and last are marked as untouched, so they take no room.
+const (
+	groupBlocks    = 8 * blockSize
+	groupInodes    = 8192
+	inodeSize      = 256
+	groupOverhead  = 2 + groupInodes*inodeSize/blockSize
+	descriptorSize = 32
+
+	rootInode, journalInode, lostInode = 2, 8, 11
+)
+
+// Blank writes an empty ext4 file system with a journal, as a sparse file. A file that is there already is kept.
+func Blank(path string, size int64) error {
+	if size < MinSize || size > MaxSize {
+		return fmt.Errorf("a disk must be between %d MiB and %d TiB", MinSize>>20, MaxSize>>40)
+	}
+	return create(path, func(file *os.File) error {
+		fs := ext4{groups: size / MinSize, now: time.Now().Unix(), blocks: map[int64]record{}}
+		fs.format()
+		errs := []error{file.Truncate(fs.groups * MinSize)}
+		for number, content := range fs.blocks {
+			_, err := file.WriteAt(content, number*blockSize)
+			errs = append(errs, err)
+		}
+		return errors.Join(errs...)
+	})
+}
+
+type ext4 struct {
+	groups, now int64
+	uuid        [16]byte
+	blocks      map[int64]record // those that are not all zero
+}
+
+// at returns the rest of a block, from a position that may be blocks past its start.
+func (fs *ext4) at(block, offset int64) record {
+	block += offset / blockSize
+	if fs.blocks[block] == nil {
+		fs.blocks[block] = make(record, blockSize)
+	}
+	return fs.blocks[block][offset%blockSize:]
+}
+
+func (fs *ext4) format() {
+	rand.Read(fs.uuid[:])
+	bitmaps := 1 + (fs.groups*descriptorSize+blockSize-1)/blockSize
+	root := bitmaps + groupOverhead
+	lost, journal, journalBlocks := root+1, root+2, min(fs.groups*1024, 16384)
+
+	inode := func(number, mode, links, start, blocks int64) {
+		r := fs.at(bitmaps+2, (number-1)*inodeSize)
+		r.set(0x00, 2, mode)
+		r.set(0x04, 4, blocks*blockSize)
+		for _, at := range []int{0x08, 0x0c, 0x10} {
+			r.set(at, 4, fs.now)
+		}
+		r.set(0x1a, 2, links)
+		r.set(0x1c, 4, blocks*blockSize/512)
+		r.set(0x20, 4, 0x80000) // it has extents: one, of at most four
+		r.set(0x28, 2, 0xf30a)
+		r.set(0x2a, 2, 1)
+		r.set(0x2c, 2, 4)
+		r.set(0x38, 2, blocks)
+		r.set(0x3c, 4, start)
+		r.set(0x80, 2, 32)
+	}
+	inode(rootInode, 0o40755, 3, root, 1)
+	inode(lostInode, 0o40700, 2, lost, 1)
+	inode(journalInode, 0o100600, 1, journal, journalBlocks)
+	fs.directory(root, rootInode, rootInode, lostInode)
+	fs.directory(lost, lostInode, rootInode)
+
+	header := fs.at(journal, 0)
+	for at, value := range map[int]int64{0: 0xc03b3998, 0x04: 4, 0x0c: blockSize, 0x10: journalBlocks, 0x14: 1, 0x18: 1, 0x40: 1} {
+		binary.BigEndian.PutUint32(header[at:], uint32(value))
+	}
+	copy(header[0x30:], fs.uuid[:])
+
+	used := journal + journalBlocks
+	fs.group(0, bitmaps, used, lostInode)
+	for number := int64(1); number < fs.groups; number++ {
+		fs.group(number, number*groupBlocks, groupOverhead, 0)
+	}
+	fs.superblock(used + (fs.groups-1)*groupOverhead)
+}
+
+// directory writes the entries ".", ".." and, if there is a third inode, "lost+found".
+func (fs *ext4) directory(block int64, inodes ...int64) {
+	const short, isDirectory = 12, 2
+	for i, inode := range inodes {
+		entry, name := fs.at(block, int64(i*short)), []string{".", "..", "lost+found"}[i]
+		entry.set(0, 4, inode)
+		if entry.set(4, 2, short); i == len(inodes)-1 {
+			entry.set(4, 2, int64(len(entry)))
+		}
+		entry[6], entry[7] = byte(len(name)), isDirectory
+		copy(entry[8:], name)
+	}
+}
+
+func (fs *ext4) group(number, bitmaps, usedBlocks, usedInodes int64) {
+	const noInodes, noBlocks, zeroed = 1, 2, 4
+	mark := func(bitmap, from, to int64) {
+		for r := fs.at(bitmap, 0); from < to; from++ {
+			r[from/8] |= 1 << (from % 8)
+		}
+	}
+	r, flags := fs.at(1, number*descriptorSize), int64(noInodes|noBlocks|zeroed)
+	if number == 0 || number == fs.groups-1 {
+		flags &^= noBlocks
+		mark(bitmaps, 0, usedBlocks)
+	}
+	if number == 0 {
+		flags &^= noInodes
+		mark(bitmaps+1, 0, usedInodes)
+		mark(bitmaps+1, groupInodes, 8*blockSize)
+		r.set(0x10, 2, 2) // directories
+	}
+	r.set(0x00, 4, bitmaps)
+	r.set(0x04, 4, bitmaps+1)
+	r.set(0x08, 4, bitmaps+2)
+	r.set(0x0c, 2, groupBlocks-usedBlocks)
+	r.set(0x0e, 2, groupInodes-usedInodes)
+	r.set(0x12, 2, flags)
+	r.set(0x1c, 2, groupInodes-usedInodes)
+
+	crc := uint16(0xffff)
+	for _, b := range append(binary.LittleEndian.AppendUint32(fs.uuid[:], uint32(number)), r[:0x1e]...) {
+		crc ^= uint16(b)
+		for range 8 {
+			crc = crc>>1 ^ crc&1*0xa001
+		}
+	}
+	r.set(0x1e, 2, int64(crc))
+}
+
+func (fs *ext4) superblock(used int64) {
+	r := fs.at(0, 1024)
+	for _, field := range []struct {
+		at, size int
+		value    int64
+	}{
+		{0x00, 4, fs.groups * groupInodes},
+		{0x04, 4, fs.groups * groupBlocks},
+		{0x0c, 4, fs.groups*groupBlocks - used},
+		{0x10, 4, fs.groups*groupInodes - lostInode},
+		{0x18, 4, 2}, {0x1c, 4, 2}, // blocks and clusters of 1024<<2 bytes
+		{0x20, 4, groupBlocks}, {0x24, 4, groupBlocks}, {0x28, 4, groupInodes},
+		{0x30, 4, fs.now}, {0x40, 4, fs.now}, // written, checked
+		{0x36, 2, -1},     // no check after so many mounts
+		{0x38, 2, 0xef53}, // the magic number
+		{0x3a, 2, 1},      // clean
+		{0x3c, 2, 2},      // read-only after an error
+		{0x4c, 4, 1},      // the revision
+		{0x54, 4, lostInode}, {0x58, 2, inodeSize},
+		{0x5c, 4, 0x22c}, // has_journal, ext_attr, dir_index, sparse_super2 with no copies
+		{0x60, 4, 0x42},  // filetype, extent
+		{0x64, 4, 0x7b},  // sparse_super, large_file, huge_file, uninit_bg, dir_nlink, extra_isize
+		{0xe0, 4, journalInode},
+		{0xfc, 1, 1}, {0x160, 4, 2}, // names are hashed by half MD4, unsigned
+		{0x100, 4, 0xc},                // user_xattr, acl
+		{0x15c, 2, 32}, {0x15e, 2, 32}, // the extra size of an inode
+	} {
+		r.set(field.at, field.size, field.value)
+	}
+	copy(r[0x68:], fs.uuid[:])
+	rand.Read(r[0xec:0xfc]) // the seed of that hash
+}
