@@ -61,6 +61,7 @@ func (a *app) addVerbs(root *cobra.Command) {
 
 	// Verbs about this machine.
 	root.AddCommand(
+		imageCommand(),
 		a.doctorCommand(),
 		a.verifyCommand(),
 		versionCommand(),

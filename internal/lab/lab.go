@@ -72,6 +72,8 @@ var world struct {
 	engines  engines
 	// aboutWalls has the names of the tests that called Core.
 	aboutWalls sync.Map
+	// unpacked has, for each Image that is shared, the function that unpacks it once.
+	unpacked sync.Map
 }
 
 // Main builds the given main packages without cgo, runs the tests in the lab and exits.

@@ -75,6 +75,8 @@ type Record struct {
 	SetUp []string `json:"set_up,omitempty"`
 	// LastAgent is the agent that was started last.
 	LastAgent string `json:"last_agent,omitempty"`
+	// Images lists those that it has started on. They stay in the cache as long as it lasts.
+	Images []Pin `json:"images,omitempty"`
 	// Ticket is set for a sandbox that `paddock work` made.
 	Ticket *Ticket `json:"ticket,omitempty"`
 }

@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/paddock-sandbox/paddock/internal/image"
+	"github.com/paddock-sandbox/paddock/internal/manage"
+)
+
+func imageCommand() *cobra.Command {
+	list := newManaging("list", "Show the cached images, and the sandboxes that use them", 0, 0)
+	pull := newManaging("pull IMAGE", "Fetch an image afresh, and print its ID", 1, 1)
+	pull.ValidArgsFunction = nil
+	gc := newManaging("gc", "Remove the images that no sandbox uses", 0, 0)
+	all := gc.Flags().Bool("all", false, "remove the default image too, if no sandbox uses it")
+	cmd := family("image", "Fetch, build and remove the images that sandboxes start on",
+		shows(list, func(m manage.Manager, _ []string) ([]image.Entry, error) { return m.Images().List() }, imageRows),
+		printsID(pull, func(m manage.Manager, args []string) (string, error) { return m.PullImage(pull.Context(), args[0]) }),
+		gc.does(func(m manage.Manager, _ []string) error { return m.CollectImages(gc.Context(), *all) }),
+	)
+	cmd.Example = `  paddock image pull debian:12
+  paddock image pull ./saved.tar
+  paddock image pull docker-daemon:myapp:dev`
+	return cmd
+}
+
+func printsID(v *managing, get func(m manage.Manager, args []string) (string, error)) *cobra.Command {
+	return v.does(func(m manage.Manager, args []string) error {
+		id, err := get(m, args)
+		if err == nil {
+			_, err = fmt.Fprintln(v.OutOrStdout(), id)
+		}
+		return err
+	})
+}
+
+func imageRows(entries []image.Entry) [][]string {
+	rows := [][]string{{"ID", "SIZE", "ADDED", "NAMES", "SANDBOXES"}}
+	for _, e := range entries {
+		rows = append(rows, []string{
+			e.ShortID(), e.Size.String(), e.Added.Local().Format(time.DateOnly),
+			cmp.Or(strings.Join(e.Names, ", "), "-"), cmp.Or(strings.Join(e.Sandboxes, ", "), "-"),
+		})
+	}
+	return rows
+}

@@ -1,0 +1,11 @@
+//go:build !linux
+
+package image
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+func flush(*os.File) error { return unix.Sync() }

@@ -1,0 +1,106 @@
+package image
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/paddock-sandbox/paddock/internal/text"
+)
+
+// A counter adds up what is written to it.
+type counter struct{ atomic.Int64 }
+
+func (c *counter) Write(p []byte) (int, error) {
+	c.Add(int64(len(p)))
+	return len(p), nil
+}
+
+// A counted reader also fails once its job is cancelled.
+type counted struct {
+	io.ReadCloser
+	done      *counter
+	cancelled func() error
+}
+
+func (c counted) Read(p []byte) (int, error) {
+	if err := c.cancelled(); err != nil {
+		return 0, err
+	}
+	n, err := c.ReadCloser.Read(p)
+	c.done.Add(int64(n))
+	return n, err
+}
+
+// A progress is one line on a terminal, from the first second until stop is called.
+type progress struct {
+	step atomic.Pointer[step]
+	done counter
+	stop func()
+}
+
+type step struct {
+	doing string
+	total int64
+}
+
+func showProgress(name string) *progress {
+	p := &progress{stop: func() {}}
+	p.begin("waiting for another paddock", 0)
+	width, _, err := term.GetSize(int(os.Stderr.Fd()))
+	if err != nil {
+		return p
+	} else if width < 2 {
+		width = 80
+	}
+	const erase = "\r\x1b[K"
+	stopped := make(chan struct{})
+	var showing sync.WaitGroup
+	showing.Go(func() {
+		for wait := time.Second; ; wait = time.Second / 4 {
+			select {
+			case <-time.After(wait):
+				// A line that wraps could not be erased.
+				fmt.Fprintf(os.Stderr, "%s%.*s", erase, width-1, "paddock: "+p.String()+": "+text.Escape(name))
+			case <-stopped:
+				if wait < time.Second {
+					fmt.Fprint(os.Stderr, erase)
+				}
+				return
+			}
+		}
+	})
+	p.stop = func() { close(stopped); showing.Wait() }
+	return p
+}
+
+func (p *progress) begin(doing string, total int64) {
+	p.done.Store(0)
+	p.step.Store(&step{doing, total})
+}
+
+func (p *progress) String() string {
+	switch s, done := p.step.Load(), p.done.Load(); {
+	case s.total > 0:
+		return fmt.Sprintf("%s, %s of %s", s.doing, Size(min(done, s.total)), Size(s.total))
+	case done > 0:
+		return fmt.Sprintf("%s, %s", s.doing, Size(done))
+	default:
+		return s.doing
+	}
+}
+
+// A Size is a number of bytes.
+type Size int64
+
+func (s Size) String() string {
+	if s >= 1<<30 {
+		return fmt.Sprintf("%.1f GiB", float64(s)/(1<<30))
+	}
+	return fmt.Sprintf("%.1f MiB", float64(s)/(1<<20))
+}
