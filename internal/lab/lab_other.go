@@ -46,3 +46,6 @@ type daemon struct{ dir string }
 func startDaemon(string, func(string) bool) (*daemon, error) { return nil, errNotLinux }
 
 func (*daemon) stop() {}
+
+// ShareImage fails the test.
+func (l *Lab) ShareImage(Image) { l.check(errNotLinux) }
