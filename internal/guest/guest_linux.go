@@ -51,10 +51,13 @@ func exit(err error) {
 	os.Exit(0)
 }
 
-// Serve makes the calling process, which must be process 1, the guest of the host at the other end of stream.
-// It returns when the stream ends.
-func Serve(stream io.ReadWriteCloser) error {
-	return serve(func() (link.Conn, error) { return link.Conn{Stream: stream}, nil })
+// ServeEach makes the calling process, which must be process 1, the guest of one host after another. It returns when next fails.
+func ServeEach(next func() (io.ReadWriteCloser, error)) error {
+	g, err := newGuest()
+	if err != nil {
+		return err
+	}
+	return link.ServeEach(next, g)
 }
 
 type guest struct {
@@ -69,22 +72,30 @@ type guest struct {
 }
 
 func serve(connect func() (link.Conn, error)) error {
-	// Anywhere else, the guest would rearrange the host's mounts and signal its processes.
-	if os.Getpid() != 1 {
-		return errors.New("the guest runs only as process 1 of a sandbox")
+	g, err := newGuest()
+	if err != nil {
+		return err
 	}
-	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
-		return fmt.Errorf("shutting debuggers out of the guest: %w", err)
-	}
-	shield()
 	conn, err := connect()
 	if err != nil {
 		return err
 	}
+	return link.Serve(conn, g)
+}
+
+func newGuest() (*guest, error) {
+	// Anywhere else, the guest would rearrange the host's mounts and signal its processes.
+	if os.Getpid() != 1 {
+		return nil, errors.New("the guest runs only as process 1 of a sandbox")
+	}
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return nil, fmt.Errorf("shutting debuggers out of the guest: %w", err)
+	}
+	shield()
 	g := &guest{children: newChildren(), network: sync.OnceValues(capture.Start)}
 	// This does not need the host's word, so it overlaps the host's work.
 	go g.network() //nolint:errcheck // Setup reports it
-	return link.Serve(conn, g)
+	return g, nil
 }
 
 // shield keeps a stray `pkill` inside from ending the sandbox. The kernel spares process 1 the signals

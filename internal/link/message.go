@@ -69,6 +69,8 @@ type Command struct {
 	Stdio [3]Stream `json:"stdio"`
 	// Terminal, if set, gives the command a private pty as its controlling terminal.
 	Terminal *Terminal `json:"terminal,omitempty"`
+	// Key, if set, names a command with no pipes for Rejoin.
+	Key int `json:"key,omitempty"`
 }
 
 // Stream is the kind of one standard descriptor.
@@ -155,6 +157,7 @@ var (
 func failures() map[string]error {
 	return map[string]error{
 		"not_found": ErrNotFound, "not_executable": ErrNotExecutable, "powerless": ErrPowerless, "unsupported": ErrUnsupported,
+		"ended": ErrEnded,
 	}
 }
 

@@ -83,7 +83,10 @@ type drain struct {
 func (d *drain) copy(stream *mux.Stream) {
 	defer stream.Close()
 	go func() {
-		<-stream.Stopped()
+		// A guest may outlast its link, and what runs there must not die of a closed pipe.
+		if <-stream.Stopped(); stream.Lost() {
+			_, _ = pump(io.Discard, d)
+		}
 		d.pipe.Close()
 	}()
 	_, _ = pump(stream, d)

@@ -60,6 +60,7 @@ func Serve(conn Conn, guest Guest) error {
 	s := &server{guest: guest, files: conn.Files, running: map[uint32]Running{}, listeners: map[uint32]served{}}
 	session := mux.Server(conn.Stream, s.serve)
 	<-session.Done()
+	s.dropListeners()
 	if err := session.Err(); !errors.Is(err, io.EOF) {
 		return err
 	}

@@ -54,25 +54,10 @@ func restrictFiles(mounts []layout.Mount, nested bool) error {
 	if abi < abiRefer || nested && abi < abiScopes {
 		return nil
 	}
-	attr := unix.LandlockRulesetAttr{Handled_access_fs: accessRead | accessWrite | accessDevices | accessSockets}
-	if abi < abiTruncate {
-		attr.Handled_access_fs &^= unix.LANDLOCK_ACCESS_FS_TRUNCATE
-	}
-	if abi < abiSockets {
-		attr.Handled_access_fs &^= accessSockets
-	}
+	attr := knownRights(abi)
 	if nested {
 		attr.Handled_access_fs = 0
 	}
-	if abi >= abiScopes {
-		attr.Scoped = unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET | unix.LANDLOCK_SCOPE_SIGNAL
-	}
-	ruleset, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0)
-	if errno != 0 {
-		return fmt.Errorf("making a Landlock ruleset: %w", errno)
-	}
-	defer unix.Close(int(ruleset))
-
 	grants := map[string]uint64{"/": accessRead, "/dev": accessWrite, "/proc": accessWrite}
 	for _, m := range mounts {
 		if m.Writable || m.Kind == layout.Tmpfs {
@@ -82,8 +67,36 @@ func restrictFiles(mounts []layout.Mount, nested bool) error {
 			grants[m.Target] |= accessSockets
 		}
 	}
+	return enforce(attr, grants, unix.RESOLVE_NO_SYMLINKS)
+}
+
+// knownRights returns all that is restricted, as far as a Landlock of that version can.
+func knownRights(abi int) unix.LandlockRulesetAttr {
+	attr := unix.LandlockRulesetAttr{Handled_access_fs: accessRead | accessWrite | accessDevices | accessSockets}
+	if abi < abiRefer {
+		attr.Handled_access_fs &^= unix.LANDLOCK_ACCESS_FS_REFER
+	}
+	if abi < abiTruncate {
+		attr.Handled_access_fs &^= unix.LANDLOCK_ACCESS_FS_TRUNCATE
+	}
+	if abi < abiSockets {
+		attr.Handled_access_fs &^= accessSockets
+	}
+	if abi >= abiScopes {
+		attr.Scoped = unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET | unix.LANDLOCK_SCOPE_SIGNAL
+	}
+	return attr
+}
+
+// enforce leaves the calling thread only grants, whose paths are opened with the flags in resolve.
+func enforce(attr unix.LandlockRulesetAttr, grants map[string]uint64, resolve uint64) error {
+	ruleset, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0)
+	if errno != 0 {
+		return fmt.Errorf("making a Landlock ruleset: %w", errno)
+	}
+	defer unix.Close(int(ruleset))
 	for path, access := range grants {
-		if err := grant(ruleset, path, access&attr.Handled_access_fs); err != nil {
+		if err := grant(ruleset, path, access&attr.Handled_access_fs, resolve); err != nil {
 			return fmt.Errorf("adding %s to the Landlock ruleset: %w", path, err)
 		}
 	}
@@ -93,11 +106,11 @@ func restrictFiles(mounts []layout.Mount, nested bool) error {
 	return nil
 }
 
-func grant(ruleset uintptr, path string, access uint64) error {
+func grant(ruleset uintptr, path string, access, resolve uint64) error {
 	if access == 0 {
 		return nil
 	}
-	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: resolve})
 	if err != nil {
 		return err
 	}

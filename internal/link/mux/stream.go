@@ -85,6 +85,9 @@ func (s *Stream) Aborted() bool {
 	return s.heard&aborted != 0
 }
 
+// Lost reports whether the whole session has ended.
+func (s *Stream) Lost() bool { return s.session.Err() != nil }
+
 func (s *Stream) hear(news shut) {
 	if s.heard&aborted != 0 {
 		news &^= ended
