@@ -16,7 +16,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/link/mux"
 )
 
-func pair(t *testing.T) (host, guest Conn) {
+func pair(t testing.TB) (host, guest Conn) {
 	t.Helper()
 	stream, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
 	if err != nil {
