@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/paddock-sandbox/paddock/internal/gitref"
 	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
@@ -14,7 +15,6 @@ import (
 
 const (
 	maxPackedRefs = 64 << 20
-	maxRefSize    = 1024
 	maxIndex      = 256 << 20
 	// maxGitNames bounds the names that are searched for worktrees and shared indexes.
 	maxGitNames = 10_000
@@ -74,7 +74,7 @@ func (sc *scan) tracker(top, gitDir, common string) func(string) bool {
 // branchOf returns the ref that a git directory's HEAD names, or "".
 func (sc *scan) branchOf(gitDir string) string {
 	name, ok := strings.CutPrefix(strings.TrimSpace(sc.trees.text(gitDir+"/HEAD")), "ref: ")
-	if !ok || !validRefName(name) {
+	if !ok || !gitref.ValidName(name) {
 		return ""
 	}
 	return name
@@ -174,49 +174,6 @@ func (sc *scan) gitRole(gitDir, path string) (role, bool) {
 	return gitState, true
 }
 
-func validRefName(name string) bool {
-	return strings.HasPrefix(name, "refs/") && len(name) < maxRefSize && filepath.Clean(name) == name && !strings.HasSuffix(name, ".lock") &&
-		!strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' })
-}
-
-func isHash(s string) bool {
-	return (len(s) == 40 || len(s) == 64) && strings.Trim(s, "0123456789abcdef") == ""
-}
-
-// parsePacked returns the values in a packed-refs file by name, and reports whether all of it made sense.
-func parsePacked(data string) (map[string]string, bool) {
-	refs := map[string]string{}
-	for line := range strings.Lines(data) {
-		line, whole := strings.CutSuffix(line, "\n")
-		switch hash, name, _ := strings.Cut(line, " "); {
-		case !whole:
-			return nil, false
-		case isHash(hash) && validRefName(name):
-			refs[name] = hash
-		case len(refs) == 0 && strings.HasPrefix(line, "# pack-refs with:"):
-		case len(refs) == 0 || !strings.HasPrefix(line, "^") || !isHash(line[1:]):
-			return nil, false
-		}
-	}
-	return refs, true
-}
-
-// withoutPacked returns a packed-refs file less the refs that drop picks.
-func withoutPacked(data string, drop func(name string) bool) string {
-	var out strings.Builder
-	dropping := false
-	for line := range strings.Lines(data) {
-		if line[0] != '^' {
-			_, name, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " ")
-			dropping = drop(name)
-		}
-		if !dropping {
-			out.WriteString(line)
-		}
-	}
-	return out.String()
-}
-
 // readRefs turns HEAD, loose refs and packed ones into references, so that packing them changes nothing.
 // A file that is no ref stays a file.
 func (sc *scan) readRefs() {
@@ -239,9 +196,9 @@ func (sc *scan) readRefs() {
 		// git makes and removes these as it needs them.
 		case e.kind == Directory && (strings.HasPrefix(name, "refs/") || strings.HasPrefix(name, "logs/")):
 			e.kind = Absent
-		case e.kind == Regular && e.size < maxRefSize && (name == "HEAD" || validRefName(name)):
+		case e.kind == Regular && e.size < gitref.MaxSize && (name == "HEAD" || gitref.ValidName(name)):
 			value := strings.TrimSpace(sc.trees.text(e.path))
-			if target, ok := strings.CutPrefix(value, "ref: "); isHash(value) || ok && validRefName(target) {
+			if target, ok := strings.CutPrefix(value, "ref: "); gitref.IsHash(value) || ok && gitref.ValidName(target) {
 				*e = entry{path: e.path, kind: reference, role: e.role, text: value}
 			}
 		}
@@ -253,7 +210,7 @@ func (sc *scan) readRefs() {
 
 func (sc *scan) readPacked(gitDir string) (entries listing) {
 	data, err := regular.Read(sc.trees.open, gitDir+"/packed-refs", maxPackedRefs)
-	refs, ok := parsePacked(string(data))
+	refs, ok := gitref.ParsePacked(string(data))
 	if err != nil || !ok || sc.count.Add(int64(len(refs))) > 4*int64(sc.limits.entries) {
 		return nil
 	}

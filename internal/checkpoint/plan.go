@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/paddock-sandbox/paddock/internal/gitref"
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
@@ -62,7 +63,7 @@ func (c Changes) Plan() (lines []string) {
 func shortRef(value string) string {
 	if value == "" {
 		return "none"
-	} else if isHash(value) {
+	} else if gitref.IsHash(value) {
 		return value[:10]
 	}
 	return strings.TrimPrefix(value, "ref: ")

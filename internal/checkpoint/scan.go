@@ -18,6 +18,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/paddock-sandbox/paddock/internal/ignore"
+	"github.com/paddock-sandbox/paddock/internal/nofollow"
 	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/text"
@@ -76,7 +78,7 @@ type scan struct {
 
 // A place is what a directory hands down to its entries.
 type place struct {
-	ignores *ignores
+	ignores *ignore.Rules
 	ignored bool
 	// tracked reports whether the index names a path or something below it.
 	tracked func(path string) bool
@@ -179,7 +181,7 @@ func (sc *scan) walk(ctx context.Context, parent int, name string, self entry, a
 	if self.kind != Directory {
 		return []listing{{self}}
 	}
-	fd, err := openAt(parent, name, dirFlags, 0)
+	fd, err := nofollow.Open(parent, name, dirFlags, 0)
 	var names []string
 	if err == nil {
 		dir := os.NewFile(uintptr(fd), name)
@@ -264,7 +266,7 @@ func (sc *scan) enterWork(self *entry, names []string, at place) place {
 	if self.role == workTop {
 		at.ignores, at.ignored = nil, false
 	}
-	at.ignores = at.ignores.with(self.path, self.text)
+	at.ignores = at.ignores.With(self.path, self.text)
 	return at
 }
 
@@ -300,7 +302,7 @@ func (sc *scan) visit(dir int, dirPath, name string, at place) (e entry, _ place
 		e.role, at = gitTop, place{git: e.path}
 	case name == ".git":
 		e.role = gitControl
-	case at.ignored || at.ignores.match(e.path, isDir):
+	case at.ignored || at.ignores.Match(e.path, isDir):
 		if at.ignored = true; was == nil && (sc.base != nil || !at.tracked(e.path)) {
 			return e, at, false
 		}

@@ -9,20 +9,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/paddock-sandbox/paddock/internal/nofollow"
 	"github.com/paddock-sandbox/paddock/internal/regular"
 )
 
-const dirFlags = unix.O_RDONLY | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_CLOEXEC
+const dirFlags = nofollow.Directory
 
 // trees holds the real paths of the workspace, under "", and of each git directory outside it, under its own.
 type trees map[string]string
-
-func openAt(dir int, name string, flags int, mode uint32) (fd int, err error) {
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		fd, err = unix.Openat(dir, name, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC, mode)
-	}
-	return fd, err
-}
 
 // openDir opens a directory without following any link, and with create makes those that are missing.
 func (t trees) openDir(path string, create bool) (int, error) {
@@ -30,22 +24,12 @@ func (t trees) openDir(path string, create bool) (int, error) {
 		if !under(top, path) {
 			continue
 		}
-		fd, err := openAt(unix.AT_FDCWD, real, dirFlags, 0)
-		for name := range strings.FieldsFuncSeq(path[len(top):], func(r rune) bool { return r == '/' }) {
-			if err != nil {
-				break
-			}
-			parent := fd
-			if name == ".." {
-				err = fs.ErrInvalid
-			} else if fd, err = openAt(parent, name, dirFlags, 0); create && errors.Is(err, unix.ENOENT) {
-				if err = unix.Mkdirat(parent, name, 0o777); err == nil {
-					fd, err = openAt(parent, name, dirFlags, 0)
-				}
-			}
-			unix.Close(parent)
+		fd, err := nofollow.Open(unix.AT_FDCWD, real, dirFlags, 0)
+		if err != nil {
+			return -1, err
 		}
-		return fd, err
+		defer unix.Close(fd)
+		return nofollow.Dir(fd, path[len(top):], create)
 	}
 	return -1, fmt.Errorf("outside the workspace: %w", fs.ErrNotExist)
 }
@@ -58,7 +42,7 @@ func (t trees) open(path string, flags int, _ fs.FileMode) (*os.File, error) {
 		return nil, err
 	}
 	defer unix.Close(parent)
-	fd, err := openAt(parent, name, flags, 0)
+	fd, err := nofollow.Open(parent, name, flags, 0)
 	if err != nil {
 		return nil, err
 	}

@@ -13,7 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/paddock-sandbox/paddock/internal/gitref"
 	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/nofollow"
 	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
@@ -243,10 +245,10 @@ func (w *writer) unpack(steps []step) {
 	for repo, names := range gone {
 		path := repo + "/packed-refs"
 		data, err := regular.Read(w.trees.open, path, maxPackedRefs)
-		if _, ok := parsePacked(string(data)); err != nil || !ok {
+		if _, ok := gitref.ParsePacked(string(data)); err != nil || !ok {
 			continue
 		}
-		rest := withoutPacked(string(data), func(name string) bool { return names[name] })
+		rest := gitref.WithoutPacked(string(data), func(name string) bool { return names[name] })
 		if len(rest) < len(data) {
 			w.note(path, w.in(path, false, func(dir int, name string) error { return replaceText(dir, name, rest) }))
 		}
@@ -317,7 +319,7 @@ func replaceText(dir int, name, content string) error {
 
 func replace(dir int, name string, mode uint32, fill func(*os.File) error) error {
 	_ = unix.Unlinkat(dir, scratchName, 0) // if it stays, the next call fails
-	fd, err := openAt(dir, scratchName, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, mode)
+	fd, err := nofollow.Open(dir, scratchName, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, mode)
 	if err != nil {
 		return err
 	}

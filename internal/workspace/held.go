@@ -64,3 +64,20 @@ func UserIgnores(h host.Host) string {
 	}
 	return read(file)
 }
+
+// Staged returns a digest of what a git index holds, which leaves out the time stamps that any `git status` may renew.
+func Staged(index io.ReaderAt) (digest [sha256.Size]byte, ok bool) {
+	for _, size := range []int{sha1.Size, sha256.Size} {
+		sum := sha256.New()
+		whole := readIndex(io.NewSectionReader(index, 0, maxIndex), size, func(e indexEntry) bool {
+			for _, field := range [][]byte{e.mode, e.flags, e.hash, e.name, {0}} {
+				sum.Write(field)
+			}
+			return true
+		})
+		if whole {
+			return [sha256.Size]byte(sum.Sum(nil)), true
+		}
+	}
+	return digest, false
+}

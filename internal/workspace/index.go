@@ -14,6 +14,8 @@ type indexEntry struct {
 	name, hash []byte
 	// gitlink marks a directory that is another repository.
 	gitlink bool
+	// mode and flags are as stored. The flags hold the stage.
+	mode, flags []byte
 }
 
 // readIndex calls visit with each entry in git's index, in order of name, until it returns false or the index ends
@@ -68,7 +70,10 @@ func readIndex(src io.Reader, hashSize int, visit func(indexEntry) bool) (whole 
 		name = append(name[:len(name)-drop], tail[:len(tail)-1]...)
 		// git goes by the size in the flags. If that differs, it reads other entries than these.
 		if len(name) > maxPath || min(len(name), nameSize) != int(flags&nameSize) ||
-			!visit(indexEntry{name, fixed[statSize : statSize+hashSize], binary.BigEndian.Uint32(fixed[modeAt:])&kind == gitlink}) {
+			!visit(indexEntry{
+				name, fixed[statSize : statSize+hashSize], binary.BigEndian.Uint32(fixed[modeAt:])&kind == gitlink,
+				fixed[modeAt : modeAt+4], fixed[statSize+hashSize:],
+			}) {
 			return false
 		}
 		if version < 4 {

@@ -1,4 +1,5 @@
-package checkpoint
+// Package ignore matches paths against ignore files, which a sandbox may have written.
+package ignore
 
 import "strings"
 
@@ -17,19 +18,20 @@ type rule struct {
 	tail string
 }
 
-// ignores holds the rules of one directory, and leads to those above it.
-type ignores struct {
-	above *ignores
+// Rules holds the rules of one directory, and leads to those above it. The nil Rules ignores nothing.
+type Rules struct {
+	above *Rules
 	dir   string
 	rules []rule
 	total int
 }
 
-func (above *ignores) with(dir, source string) *ignores {
+// With adds the ignore file of dir, a path from the top, which is itself "".
+func (above *Rules) With(dir, source string) *Rules {
 	if source == "" {
 		return above
 	}
-	ig := &ignores{above: above, dir: dir}
+	ig := &Rules{above: above, dir: dir}
 	if above != nil {
 		ig.total = above.total
 	}
@@ -58,8 +60,9 @@ func (above *ignores) with(dir, source string) *ignores {
 	return ig
 }
 
-func (above *ignores) match(path string, isDir bool) bool {
-	_, name := split(path)
+// Match reports whether a path from the top is ignored. It does not look at the directories above it.
+func (above *Rules) Match(path string, isDir bool) bool {
+	name := path[strings.LastIndexByte(path, '/')+1:]
 	for ig := above; ig != nil; ig = ig.above {
 		var parts []string
 		for i := len(ig.rules) - 1; i >= 0; i-- {

@@ -1,0 +1,349 @@
+package replica
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/paddock-sandbox/paddock/internal/layout"
+)
+
+const aside = ownMark + "id"
+
+// A world is one project, on the host at near and in a sandbox at far.
+type world struct {
+	*Replica
+	t         testing.TB
+	server    *Server
+	near, far string
+	traffic   int
+}
+
+func newWorld(t testing.TB, covers ...layout.Cover) *world {
+	t.Helper()
+	dir, _ := filepath.EvalSymlinks(t.TempDir())
+	tree := Tree{Source: dir + "/near", Writable: true, Project: true, Covers: covers}
+	w := &world{t: t, Replica: &Replica{Dir: dir + "/id", Trees: []Tree{tree}}, near: tree.Source, far: dir + "/copies/" + tree.Copy()}
+	var err error
+	for _, dir := range []string{w.near, w.Dir, dir + "/copies"} {
+		err = errors.Join(err, os.Mkdir(dir, 0o700))
+	}
+	if w.server, err = NewServer(dir + "/copies"); err != nil {
+		t.Fatal(err)
+	}
+	return w
+}
+
+type counted struct {
+	net.Conn
+	n *int
+}
+
+func (c counted) Read(b []byte) (int, error)  { n, err := c.Conn.Read(b); *c.n += n; return n, err }
+func (c counted) Write(b []byte) (int, error) { *c.n += len(b); return c.Conn.Write(b) }
+
+func (w *world) try(way Way) (Report, error) {
+	ours, theirs := net.Pipe()
+	go func() { _ = w.server.Serve(theirs); theirs.Close() }()
+	w.traffic = 0
+	return w.Sync(w.t.Context(), counted{ours, &w.traffic}, way)
+}
+
+// sync wants one note for each of the words.
+func (w *world) sync(words ...string) Report {
+	w.t.Helper()
+	report, err := w.try(Both)
+	if err != nil || !slices.EqualFunc(report.Notes, words, strings.Contains) {
+		w.t.Fatalf("the sync said %q, %v; want %q", report.Notes, err, words)
+	}
+	return report
+}
+
+func (w *world) sh(dir, script string) string {
+	w.t.Helper()
+	cmd := exec.Command("sh", "-ec", script)
+	cmd.Dir, cmd.Env = dir, []string{
+		"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1", "GIT_AUTHOR_NAME=a", "GIT_COMMITTER_NAME=a", "EMAIL=a@example.test", "HOME=" + w.Dir,
+	}
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		w.t.Fatalf("%s: %v\n%s", script, err, out)
+	}
+	return strings.Join(strings.Fields(string(out)), " ")
+}
+
+func (w *world) want(dir, script, want string) {
+	w.t.Helper()
+	if got := w.sh(dir, script); got != want {
+		w.t.Errorf("%s printed %q, want %q", script, got, want)
+	}
+}
+
+func repo(t *testing.T, covers ...layout.Cover) *world {
+	t.Helper()
+	t.Parallel()
+	if _, err := exec.LookPath("git"); err != nil {
+		t.Skip(err)
+	}
+	w := newWorld(t, covers...)
+	w.sh(w.near, "git init -qb main; echo a >a; echo b >b; echo 'out/\n*.log' >.gitignore; git add .; git commit -qm one; git tag -am v v1; git branch old; git gc -q")
+	return w
+}
+
+func TestCommitsComeBack(t *testing.T) {
+	w := repo(t)
+	w.sync()
+	w.want(w.far, "git status --short; git describe; git branch --list old", "v1 old")
+	w.sh(w.far, "echo more >>a; git rm -q b; ln -s a link; mkdir d; echo >d/x; chmod +x d/x; git add .; git commit -qm two; git branch -qD old; git gc -q")
+	w.sh(w.near, "touch a; git status; git branch mine") // renews the index, and stages nothing
+	w.sync()
+	for _, dir := range []string{w.near, w.far} {
+		w.want(dir, "git status --short; git fsck --no-dangling; git log --format=%s; git branch --format='%(refname:short)'; test -x d/x", "two one main mine")
+	}
+	if report := w.sync(); report.Sent+report.Brought > 0 {
+		t.Errorf("with no change: %+v", report)
+	}
+}
+
+func TestRepackOnTheHostIsNotUndone(t *testing.T) {
+	w := repo(t)
+	w.sh(w.near, "echo c >c; git add c; git commit -qm two")
+	w.sync()
+	w.sh(w.near, "git gc -q")
+	w.sync()
+	w.sync()
+	w.want(w.near, "git count-objects | cut -c1", "0")
+	w.want(w.far, "git fsck --no-dangling; git log --format=%s", "two one")
+}
+
+func TestPrunedObjectsReturnWithACommitThatNeedsThem(t *testing.T) {
+	w := repo(t)
+	w.sh(w.near, "git switch -q old; echo c >c; git add c; git commit -qm side; git switch -q main")
+	w.sync()
+	w.sh(w.near, "git branch -qD old; git reflog expire --expire=now --all; git gc -q --prune=now")
+	w.sh(w.far, "git merge -q old")
+	w.sync()
+	w.want(w.near, "git fsck --no-dangling; git log --format=%s", "side one")
+}
+
+func TestBothSidesCommit(t *testing.T) {
+	w := repo(t)
+	w.sync()
+	w.sh(w.near, "echo near >a; git commit -qam near")
+	w.sh(w.far, "echo far >a; git commit -qam far")
+	w.sync("staged", "the branch main moved on both sides", "a changed on both sides")
+	w.want(w.near, "git log --format=%s main; git log --format=%s main"+aside+"; cat a a"+aside, "near one far one near far")
+	w.want(w.far, "git status --short; cat a", "far")
+	w.sync()
+
+	// Until the user deals with it, later work goes the same way. Then theirs counts.
+	w.sh(w.far, "echo later >a")
+	w.sync("a changed on both sides")
+	w.want(w.near, "cat a a"+aside+"; echo merged >a", "near later")
+	w.sync()
+	w.want(w.far, "cat a; ls", "merged a b")
+}
+
+func TestIgnoredFilesStayUnlessTracked(t *testing.T) {
+	w := repo(t)
+	w.sh(w.near, "mkdir out; echo mine >out/x; echo >out/kept; echo mine >a.log; git add -f out/kept; git commit -qm kept; echo local >>.git/info/exclude; echo >local")
+	w.sync()
+	w.want(w.far, "git status --short; ls . out", ".: a b out out: kept")
+	w.sh(w.far, "echo theirs >out/x; echo >out/junk; echo >out/forced; git add -f out/forced; git commit -qm forced")
+	w.sync()
+	w.want(w.near, "git status --short; ls out; cat out/x", "forced kept x mine")
+
+	// A file that becomes ignored is not taken for removed.
+	w.sh(w.near, "echo n >notes")
+	w.sync()
+	w.sh(w.far, "echo notes >.gitignore; echo theirs >a.log")
+	w.sync("a.log changed on both sides", "out/x changed on both sides")
+	w.want(w.near, "cat notes a.log a.log"+aside, "n mine theirs")
+}
+
+func TestGuardsHoldOnTheHost(t *testing.T) {
+	w := repo(t, layout.Cover{Path: ".git/hooks", Guard: layout.Protect}, layout.Cover{Path: ".env", Guard: layout.Mask},
+		layout.Cover{Path: "keys", Guard: layout.Mask}, layout.Cover{Path: "pin", Guard: layout.Pin})
+	w.Secret = func(path string) bool { return strings.HasSuffix(path, ".pem") }
+	w.sh(w.near, "rm -rf .git/hooks/*; mkdir -p keys pin .git/hooks; echo secret | tee .env keys/k deep.pem")
+	w.sync()
+	w.want(w.far, "ls -d .env keys; grep -rl secret . || :", ".env keys")
+	w.sh(w.far, "echo x | tee .env keys/k .git/hooks/pre-commit deep.pem free; rmdir pin; ln -s .git/hooks pin; chmod 6755 free")
+	w.sync("pre-commit is guarded", "deep.pem was not copied in", "pin is guarded")
+	w.want(w.near, "cat .env keys/k deep.pem free; ls .git/hooks pin/; test ! -L pin; test ! -u free", "secret secret secret x .git/hooks: pin/:")
+
+	w.Cover(w.near, []layout.Cover{{Path: "a", Guard: layout.Protect}})
+	w.sh(w.far, "rm -r .git/hooks/* pin; mkdir pin; echo x | tee a b")
+	w.sync("a is guarded")
+	w.want(w.near, "cat a b", "a x")
+}
+
+func TestNoLinkIsFollowed(t *testing.T) {
+	w := repo(t)
+	w.sh(w.near, "mkdir ../outside d; echo safe >../outside/f; ln ../outside/f hard; ln -s ../outside soft")
+	w.sync()
+	w.sh(w.near, "rmdir d; ln -s ../outside d")
+	w.sh(w.far, "echo x >d/f; echo x >hard; rm soft; mkdir soft; echo x >soft/f")
+	w.sync("d changed on both sides")
+	w.want(w.near, "ls ../outside; cat ../outside/f hard soft/f d"+aside+"/f", "f safe x x x")
+}
+
+func TestWhatCannotComeBackIsCounted(t *testing.T) {
+	w := repo(t)
+	w.sync()
+	w.sh(w.far, "git commit -qm two --allow-empty")
+	w.sh(w.near, "touch .git/refs/heads/main.lock")
+	if report := w.sync("main has not come back"); report.Left != 1 {
+		t.Errorf("%+v", report)
+	}
+	w.sh(w.near, "rm .git/refs/heads/main.lock")
+	if report := w.sync(); report.Left != 0 || report.Brought != 1 {
+		t.Errorf("%+v", report)
+	}
+}
+
+func TestNothingChangesWithoutTheCheckpoint(t *testing.T) {
+	w := repo(t)
+	w.BeforeChange = func() error { return errors.New("no room") }
+	w.sync()
+	w.sh(w.far, "rm a")
+	if _, err := w.try(Send); err != nil {
+		t.Error(err)
+	} else if _, err := w.try(Both); err == nil {
+		t.Error("the sync went on")
+	}
+	w.want(w.near, "cat a", "a")
+}
+
+func TestOnlyDifferencesTravel(t *testing.T) {
+	w := newWorld(t)
+	for i := range 2000 {
+		_ = os.WriteFile(fmt.Sprint(w.near, "/", i), make([]byte, 1000), 0o644)
+	}
+	w.sync()
+	all := w.traffic
+	w.sh(w.far, "echo >1")
+	w.sh(w.near, "echo >2")
+	if report := w.sync(); report.Sent != 1 || report.Brought != 1 || w.traffic > all/200 {
+		t.Errorf("%+v in %d bytes, after %d", report, w.traffic, all)
+	}
+}
+
+func TestOneFileAndReadOnlyTrees(t *testing.T) {
+	w := newWorld(t)
+	w.sh(w.near, "mkdir ro; echo 1 | tee one other ro/f")
+	w.Trees = []Tree{{Source: w.near + "/one", IsFile: true, Writable: true}, {Source: w.near + "/ro"}}
+	one, ro := filepath.Dir(w.far)+"/"+w.Trees[0].name(), filepath.Dir(w.far)+"/"+w.Trees[1].Copy()
+	w.sync()
+	w.want(one, "ls; echo 2 | tee one other", "one 2")
+	w.sh(ro, "echo 2 >f")
+	w.sync()
+	w.want(w.near, "cat one other ro/f; echo 3 >ro/f", "2 1 1")
+	w.sync()
+	w.want(ro, "cat f", "3")
+}
+
+// contents returns what is at each path.
+func contents(dir string) map[string]string {
+	found := map[string]string{}
+	_ = filepath.WalkDir(dir, func(path string, d fs.DirEntry, _ error) error {
+		if target, err := os.Readlink(path); err == nil {
+			found[path[len(dir):]] = target
+		} else if data, err := os.ReadFile(path); err == nil {
+			found[path[len(dir):]] = string(data)
+		}
+		return nil
+	})
+	return found
+}
+
+// Whatever the two sides do, all that either wrote since the last sync is on the host after the next, and then they are at rest.
+func TestNoWorkIsLost(t *testing.T) {
+	for seed := range uint64(40) {
+		w, random, serial := newWorld(t), rand.New(rand.NewPCG(seed, 0)), 0
+		w.sync()
+		for range 6 {
+			first, sides := serial, []string{w.near, w.far}
+			if seed%4 == 0 {
+				sides = sides[random.IntN(2):][:1]
+			}
+			for range 6 {
+				path := sides[random.IntN(len(sides))]
+				for range 1 + random.IntN(3) {
+					if info, err := os.Lstat(path); err != nil || !info.IsDir() {
+						_, _ = os.Remove(path), os.Mkdir(path, 0o755)
+					}
+					path += "/" + string("ab"[random.IntN(2)])
+				}
+				serial++
+				switch _ = os.RemoveAll(path); random.IntN(4) {
+				case 0:
+					_ = os.Symlink(fmt.Sprint(serial), path)
+				case 1, 2:
+					_ = os.WriteFile(path, fmt.Append(nil, serial), 0o644)
+				}
+			}
+			written := slices.Concat(slices.Collect(maps.Values(contents(w.near))), slices.Collect(maps.Values(contents(w.far))))
+			report, err := w.try(Both)
+			kept := slices.Collect(maps.Values(contents(w.near)))
+			for _, content := range written {
+				var n int
+				if _, _ = fmt.Sscan(content, &n); n > first && !slices.Contains(kept, content) {
+					t.Fatalf("seed %d: %s was lost: %+v, %v", seed, content, report, err)
+				}
+			}
+			if err != nil || report.Left > 0 || seed%4 == 0 && !maps.Equal(contents(w.near), contents(w.far)) {
+				t.Fatalf("seed %d: %v against %v: %+v, %v", seed, contents(w.near), contents(w.far), report, err)
+			}
+			if again := w.sync(); again.Sent+again.Brought > 0 {
+				t.Fatalf("seed %d: not at rest: %+v", seed, again)
+			}
+		}
+	}
+}
+
+type script struct {
+	io.Reader
+	io.Writer
+}
+
+func (script) Close() error { return nil }
+
+// The input is all that a hostile sandbox says.
+func FuzzHostileSandbox(f *testing.F) {
+	for _, paths := range [][]string{{"x"}, {"out", "out/f"}, {"hooks", "hooks/h"}, {"../outside/f"}, {".env"}, {".git", ".git/refs", ".git/refs/a"}} {
+		var said strings.Builder
+		w := newWire(nil, &said)
+		w.putBytes([]byte{protocol, 0, 1})
+		for i, path := range paths {
+			w.putVersion(version{kind: map[bool]kind{false: directory, true: file}[i == len(paths)-1]})
+			w.putText(path)
+		}
+		w.putBytes([]byte{0, 1, 'x', 0, 0, 0, 0, 0, 0, 0, 0})
+		_ = w.flush()
+		f.Add(said.String())
+	}
+	f.Fuzz(func(t *testing.T, said string) {
+		w := newWorld(t, layout.Cover{Path: "hooks", Guard: layout.Protect}, layout.Cover{Path: ".env", Guard: layout.Mask})
+		outside := filepath.Dir(w.near) + "/outside"
+		_, _ = os.Mkdir(outside, 0o755), os.Mkdir(w.near+"/hooks", 0o755)
+		_, _ = os.Symlink(outside, w.near+"/out"), os.WriteFile(w.near+"/.env", []byte("a secret"), 0o600)
+		var sent strings.Builder
+		report, _ := w.Sync(t.Context(), script{strings.NewReader(said), &sent}, Both)
+		hooks, err := os.Lstat(w.near + "/hooks")
+		if err != nil || !hooks.IsDir() || len(contents(outside))+len(contents(w.near+"/hooks")) > 0 || contents(w.near)["/.env"] != "a secret" ||
+			strings.Contains(sent.String(), "a secret") || strings.Contains(strings.Join(report.Notes, ""), "\x1b") {
+			t.Errorf("the host has %v, and said %q", contents(filepath.Dir(w.near)), report.Notes)
+		}
+	})
+}

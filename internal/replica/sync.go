@@ -1,0 +1,371 @@
+package replica
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/nofollow"
+	"github.com/paddock-sandbox/paddock/internal/text"
+)
+
+const (
+	// maxRounds is how often a sync goes over the trees while they change under it, and roundPause the time between.
+	maxRounds, roundPause = 4, 50 * time.Millisecond
+	// silence is how long the sandbox may keep a sync waiting.
+	silence = 5 * time.Minute
+)
+
+// Way says what a sync does.
+type Way uint8
+
+// The ways.
+const (
+	// Send leaves the sandbox's changes for later.
+	Send Way = 1 << iota
+	Bring
+	Both = Send | Bring
+)
+
+// A tree is one during a sync.
+type tree struct {
+	Tree
+	near   *side
+	far    listing
+	base   base
+	covers map[string]layout.Guard
+	// unsettled is set while it needs a round.
+	unsettled bool
+	// told holds what the user is to hear, by path.
+	told map[string]telling
+}
+
+type session struct {
+	*Replica
+	*wire
+	way    Way
+	trees  []*tree
+	room   int64
+	before func() error
+	report Report
+	// restaged is set once an index has come back.
+	restaged bool
+}
+
+// Sync deals with what has changed on either side. stream leads to a [Server], and is closed. A sync that is cut short
+// can be done again.
+func (r *Replica) Sync(ctx context.Context, stream io.ReadWriteCloser, way Way) (Report, error) {
+	defer stream.Close()
+	defer context.AfterFunc(ctx, func() { stream.Close() })()
+	s := &session{Replica: r, wire: newWire(impatient{stream}, impatient{stream}), way: way, room: maxBrought}
+	s.before = sync.OnceValue(func() error {
+		if r.BeforeChange == nil {
+			return nil
+		}
+		return r.BeforeChange()
+	})
+	err := s.run(ctx)
+	for _, t := range s.trees {
+		t.near.root.Close()
+		s.report.add(t, s.suffix())
+	}
+	if err != nil {
+		err = errors.New(text.Escape(err.Error()))
+	}
+	return s.report, err
+}
+
+func (s *session) suffix() string { return ownMark + filepath.Base(s.Dir) }
+
+func (s *session) run(ctx context.Context) error {
+	if theirs := s.number(math.MaxUint8); s.err != nil {
+		return s.err
+	} else if theirs != protocol {
+		return errors.New("the sandbox was started by an incompatible build of paddock")
+	} else if err := s.openTrees(); err != nil {
+		return err
+	}
+	for round := range maxRounds {
+		if !slices.ContainsFunc(s.trees, func(t *tree) bool { return t.unsettled }) {
+			break
+		}
+		time.Sleep(time.Duration(max(round-1, 0)) * roundPause)
+		for _, t := range s.trees {
+			if !t.unsettled {
+				continue
+			}
+			before := maps.Clone(t.base)
+			err := s.round(ctx, t, round == maxRounds-1)
+			if !maps.Equal(before, t.base) {
+				err = errors.Join(err, s.save(t.Tree, t.base))
+			}
+			if err != nil {
+				return fmt.Errorf("%s: %w", t.Source, err)
+			}
+		}
+		// An index that has come back may name files that are ignored.
+		for _, t := range s.trees {
+			t.unsettled = s.restaged && s.widen(t) || t.unsettled
+		}
+	}
+	return nil
+}
+
+func (s *session) openTrees() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.tracked == nil {
+		s.tracked = map[string]map[string]bool{}
+	}
+	for _, from := range s.Trees {
+		t := &tree{Tree: from, covers: map[string]layout.Guard{}, unsettled: from.Writable || s.way&Send != 0, told: map[string]telling{}}
+		for _, c := range t.Covers {
+			if was := t.covers[c.Path]; was == "" || was == layout.Pin || c.Guard == layout.Mask {
+				t.covers[c.Path] = c.Guard
+			}
+		}
+		if s.tracked[t.Source] == nil {
+			s.tracked[t.Source] = map[string]bool{}
+		}
+		t.near = &side{scope: scope{ignores: t.Ignores, project: t.Project, git: t.Git, tracked: s.tracked[t.Source]}}
+		t.near.hides = func(path string) (masked, secret bool) {
+			return t.covers[path] == layout.Mask, t.Project && s.Secret != nil && s.Secret(path)
+		}
+		top := t.Source
+		if t.IsFile {
+			top, t.near.only = filepath.Dir(top), filepath.Base(top)
+		}
+		var err error
+		if t.base, err = s.load(from); err != nil {
+			return err
+		} else if t.near.root, err = openIn(unix.AT_FDCWD, top, nofollow.Directory); err != nil {
+			return fmt.Errorf("opening %s: %w", top, err)
+		}
+		s.trees = append(s.trees, t)
+	}
+	return nil
+}
+
+// guarded reports whether the sandbox may not change a path.
+func (t *tree) guarded(path string) bool {
+	for above := path; above != ""; above, _ = split(above) {
+		if guard := t.covers[above]; guard != "" && (guard != layout.Pin || above == path) {
+			return true
+		}
+	}
+	return t.IsFile && (path != t.near.only || t.far[path].kind != file)
+}
+
+func (s *session) round(ctx context.Context, t *tree, last bool) error {
+	t.unsettled = false
+	maps.DeleteFunc(t.told, func(_ string, told telling) bool { return told.what == stuck })
+	if err := s.list(ctx, t); err != nil {
+		return err
+	} else if s.widen(t) {
+		if err := s.list(ctx, t); err != nil {
+			return err
+		}
+	}
+	m := &merge{scope: t.near.scope, base: t.base, near: t.near.seen, far: t.far, guarded: t.guarded, suffix: s.suffix()}
+	m.decide()
+	if s.way&Bring == 0 {
+		m.bring, m.findings = nil, nil
+	}
+	if s.way&Send == 0 {
+		m.send = nil
+	}
+	t.awaitRules(m, last)
+	for path, what := range m.findings {
+		t.told[path] = telling{what: what}
+	}
+	err := errors.Join(s.bring(t, m.inOrder(m.bring)), s.send(t, m.inOrder(m.send)))
+	for path, p := range t.base {
+		if e := t.near.seen[path]; e.version == p.near && e.kind == file && !e.fresh && e.stamp != p.stamp {
+			t.base[path] = pair{p.near, p.far, e.stamp}
+		}
+	}
+	return cmp.Or(s.err, err)
+}
+
+// awaitRules asks for another round if this one changes what is ignored, and leaves to it what the host ignores for now.
+func (t *tree) awaitRules(m *merge, last bool) {
+	if !t.Project || len(t.far) == 0 || last {
+		return
+	}
+	for _, changes := range []map[string]change{m.bring, m.send} {
+		for path := range changes {
+			_, name := split(path)
+			t.unsettled = t.unsettled || name == ".gitignore"
+		}
+	}
+	if t.unsettled {
+		maps.DeleteFunc(m.bring, func(path string, _ change) bool { return m.near.at(path).kind == ignored })
+		maps.DeleteFunc(m.findings, func(path string, _ finding) bool { return m.near.at(path).kind == ignored })
+	}
+}
+
+func (s *session) request(op int, t *tree) {
+	s.putCount(op)
+	s.putText(t.name())
+	s.putScope(t.near.scope)
+}
+
+// list has both sides scanned at once. Of the sandbox's, only the parts that are not as in the base are sent.
+func (s *session) list(ctx context.Context, t *tree) error {
+	cache := t.near.seen
+	if t.far = make(listing, len(t.base)); cache == nil {
+		cache = make(listing, len(t.base))
+	}
+	for path, p := range t.base {
+		if p.far.kind != absent {
+			t.far[path] = entry{version: p.far}
+		}
+		if t.near.seen == nil {
+			cache[path] = entry{version: p.near, stamp: p.stamp}
+		}
+	}
+	if t.near.ignores = t.Ignores; t.Project {
+		_, common := s.gitDirs(t.Source)
+		t.near.ignores += "\n" + s.text(common+"/info/exclude")
+	}
+	if !t.Writable {
+		return t.near.scan(ctx, cache)
+	}
+	known := sumUp(t.far, len(t.far)/bucketSize+1)
+	s.request(opList, t)
+	s.putCount(len(known))
+	for _, sum := range known {
+		s.putBytes(sum[:])
+	}
+	if err := errors.Join(s.flush(), t.near.scan(ctx, cache)); err != nil {
+		return err
+	}
+	return s.readListing(t, known)
+}
+
+func (s *session) readListing(t *tree, known buckets) error {
+	if err := s.outcome(); err != nil {
+		return fmt.Errorf("in the sandbox: %w", err)
+	}
+	differs := make([]bool, len(known))
+	for i := range differs {
+		differs[i] = s.flag()
+	}
+	maps.DeleteFunc(t.far, func(path string, _ entry) bool { return differs[known.of(path)] })
+	size := 0
+	for v := s.version(); v.kind != absent && s.err == nil; v = s.version() {
+		path := s.path()
+		switch r := t.near.role(path); {
+		case v.kind.masked(), r == passing, r == packedRefs && v.kind == file:
+			s.fail(errGarbled)
+		case v.kind == file:
+			v = fileVersion(r, v.mode, v.sum)
+		}
+		t.far[path] = entry{version: v}
+		if size += len(path); size > maxListing || len(t.far) > maxEntries {
+			s.fail(errTooMany)
+		}
+	}
+	for path := range t.far {
+		if dir, _ := split(path); dir != "" && t.far[dir].kind != directory {
+			s.fail(errGarbled)
+		}
+	}
+	return s.err
+}
+
+func (s *session) bring(t *tree, changes []change) error {
+	if len(changes) == 0 {
+		return nil
+	} else if t.Project || t.Git {
+		if err := s.before(); err != nil {
+			return err
+		}
+	}
+	wanted := slices.DeleteFunc(slices.Clone(changes), func(c change) bool { return !c.hasContent() })
+	s.request(opFetch, t)
+	s.putCount(len(wanted))
+	for _, c := range wanted {
+		s.putText(c.path)
+	}
+	_ = s.flush()
+	lacking := false
+	for _, c := range changes {
+		r := t.near.role(c.path)
+		if s.err != nil || lacking && r.locked() {
+			// The refs come last. None may name an object that is not there.
+			if c.hasContent() {
+				_, _ = io.Copy(io.Discard, &incoming{wire: s.wire, room: &s.room})
+			}
+			continue
+		}
+		now, err := s.take(writer{side: t.near, lax: true}, c, &s.room)
+		switch {
+		case err != nil:
+			t.told[c.path] = telling{stuck, err}
+			t.unsettled, lacking = t.unsettled || errors.Is(err, errMoved), lacking || r == object
+		case c.aside != "":
+			t.base.set(c.path, t.near.seen[c.path].version, now)
+		default:
+			t.base.set(c.path, now, now)
+			s.report.Brought += t.counts(c)
+			s.restaged = s.restaged || r == index
+		}
+	}
+	return nil
+}
+
+func (s *session) send(t *tree, changes []change) error {
+	if len(changes) == 0 {
+		return nil
+	}
+	s.request(opStore, t)
+	s.putFlag(!t.Writable)
+	s.putCount(len(changes))
+	chunk := make([]byte, maxChunk)
+	for _, c := range changes {
+		s.putText(c.path)
+		if s.putVersion(c.to); c.hasContent() {
+			s.putContent(t.near, c.path, c.to.kind, chunk)
+		}
+	}
+	_ = s.flush()
+	for _, c := range changes {
+		switch err := s.outcome(); {
+		case s.err != nil:
+			return s.err
+		case err == nil:
+			t.base.set(c.path, c.to, c.to.standIn())
+			s.report.Sent += t.counts(c)
+		case errors.Is(err, errMoved):
+			t.unsettled = true
+		default:
+			t.told[c.path] = telling{unsent, err}
+		}
+	}
+	return nil
+}
+
+// impatient closes a stream that does not move.
+type impatient struct{ io.ReadWriteCloser }
+
+func (i impatient) Read(b []byte) (int, error) {
+	defer time.AfterFunc(silence, func() { i.Close() }).Stop()
+	return i.ReadWriteCloser.Read(b)
+}
+
+func (i impatient) Write(b []byte) (int, error) {
+	defer time.AfterFunc(silence, func() { i.Close() }).Stop()
+	return i.ReadWriteCloser.Write(b)
+}
