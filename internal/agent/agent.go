@@ -22,6 +22,8 @@ type Profile struct {
 	Title string
 
 	install string
+	// inImage says that the program is looked for inside.
+	inImage bool
 	apis    []api
 	// login lists the hosts that logging in, and then using that login, needs. They are allowed only without a key.
 	login []string
@@ -115,7 +117,22 @@ func (p Profile) Needs(h host.Host) (Needs, error) {
 	return n, nil
 }
 
+// In returns the profile for a sandbox. An image may have an agent that the host lacks.
+func (p Profile) In(s *spec.Spec) Profile {
+	p.inImage = s.OnImage()
+	return p
+}
+
+// NotInImage explains why an agent did not start on an image.
+func (p Profile) NotInImage(cause error) error {
+	return hint.With(fmt.Errorf("the image has no %s that runs, and none could be taken from this machine: %w", p.Title, cause),
+		"use the image of paddock image build, or install it inside with: "+p.install)
+}
+
 func (p Profile) program(h host.Host) (string, error) {
+	if p.inImage {
+		return p.Name, nil
+	}
 	path, err := h.LookPath(p.Name)
 	if err != nil {
 		return "", hint.With(missingError{p}, "install it with: "+p.install)

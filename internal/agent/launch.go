@@ -64,7 +64,7 @@ const keyTail = 20
 
 // Command seeds the private home and returns the command, with no mounts.
 func (p Profile) Command(s Setup) (Launch, error) {
-	program, err := p.program(s.Host)
+	program, err := p.In(s.Spec).program(s.Host)
 	if err != nil {
 		return Launch{}, err
 	}

@@ -124,7 +124,7 @@ func (a *Authority) TrustInImage(h host.Host) ([]layout.Mount, []spec.Var, error
 		mounts = append(mounts, layout.Mount{Kind: layout.Append, Target: path, Data: extra})
 	}
 	for _, dir := range anchorDirs {
-		mounts = append(mounts, layout.Mount{Kind: layout.Append, Target: dir + "/paddock.crt", Data: encodePEM([][]byte{a.cert}), Mode: 0o644})
+		mounts = append(mounts, layout.Mount{Kind: layout.Append, Target: dir + "/paddock.crt", Data: encodePEM([][]byte{a.cert}), Create: true})
 	}
 	return mounts, env, nil
 }

@@ -63,7 +63,7 @@ func (b *builder) addAgent() error {
 			b.AgentGiven = append(b.AgentGiven, spec.Var{Name: name, Value: "elsewhere"})
 		}
 	}
-	needs, err := b.Agent.Needs(agent.Given(b.host, b.AgentGiven))
+	needs, err := b.Agent.In(&b.Spec).Needs(agent.Given(b.host, b.AgentGiven))
 	if err != nil {
 		return err
 	}

@@ -246,7 +246,7 @@ func TestMistakesNameTheirPlace(t *testing.T) {
 		"network ( deny source file:///etc/hosts )": "not the address of a blocklist",
 		"vm ( memory 2 )":                           ":2:13: 2 needs a unit",
 		"vm ( memory 2G \n memory_max 1G )":         "more than the memory_max",
-		"vm ( image golang:1.26 )":                  "not supported",
+		`vm ( image "" )`:                           "not an image",
 		"vm ( level none ) network ( deny x.org )":  "needs a wall",
 		"env A = ${NO:?ask the team}":               "NO is not set | ask the team",
 		"secrets ( NO x.example )":                  "NO is not set",

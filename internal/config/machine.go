@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/image"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
@@ -28,6 +29,15 @@ func (s Setting) bad(what, next string) error {
 func (b *builder) wall(s Setting) error {
 	if b.Wall = spec.Wall(strings.ToLower(s.Args[0])); !slices.Contains(spec.Walls(), b.Wall) {
 		return s.bad("a wall", "choose native, bwrap, docker, vm or kubernetes")
+	}
+	return nil
+}
+
+func (b *builder) image(s Setting) error {
+	if b.Image = s.Args[0]; b.Image == "" {
+		return s.bad("an image", "give a reference such as debian:12, or the path of a tarball")
+	} else if image.IsPath(b.Image) {
+		b.Image = absolute(b.host, s.dir, b.Image)
 	}
 	return nil
 }

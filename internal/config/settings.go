@@ -42,6 +42,8 @@ func handlerOf(key modfile.Key) handler {
 	switch key {
 	case modfile.Wall:
 		return handler{apply: (*builder).wall, args: 1, single: true}
+	case modfile.Image:
+		return handler{apply: (*builder).image, args: 1, single: true, meaning: says("downloads or reads that image, and runs it inside")}
 	case modfile.Level:
 		return handler{apply: (*builder).level, args: 1, single: true, unwalled: true, meaning: saysFor("none", "NO SANDBOX AT ALL")}
 	case modfile.BestEffort:
@@ -110,7 +112,7 @@ func handlerOf(key modfile.Key) handler {
 	case modfile.Instructions, modfile.AgentMemory:
 		return handler{apply: (*builder).prose, args: 1}
 
-	case modfile.Image, modfile.Kernel, modfile.Disk:
+	case modfile.Kernel, modfile.Disk:
 		return handler{apply: func(_ *builder, s Setting) error { return s.unsupported() }}
 	}
 	return handler{apply: func(_ *builder, s Setting) error {

@@ -58,6 +58,10 @@ type wall struct {
 func walls() []wall {
 	return []wall{
 		{name: "native"},
+		{name: "image", lacks: []Ability{HostPrograms, NotRoot, Nesting}, prepare: func(l *Lab) {
+			l.ShareImage(Debian)
+			l.Setenv("PADDOCK_IMAGE", Debian.Path(l.t))
+		}},
 	}
 }
 

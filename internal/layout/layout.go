@@ -21,7 +21,6 @@ const (
 	File    Kind = "file"    // a file in memory that holds Data
 	Symlink Kind = "symlink" // a link that says Source
 	// Append adds Data to the end of an image's own file, unless it is there. It never fails the start.
-	// A file that is missing is made only if Mode is set, and the image has its directory.
 	Append Kind = "append"
 )
 
@@ -62,6 +61,8 @@ type Mount struct {
 	Sockets bool `json:"sockets,omitempty"`
 	// Watched lets a Bind take more covers while the sandbox runs.
 	Watched bool `json:"watched,omitempty"`
+	// Create has an Append make a file that is missing, with its directory, if the image has the one above that.
+	Create bool `json:"create,omitempty"`
 	// Optional lets the start go on without the entry if Source is gone or Target cannot be made.
 	Optional bool        `json:"optional,omitempty"`
 	Data     []byte      `json:"data,omitempty"`

@@ -19,6 +19,9 @@ import (
 // gracePeriod is how long a process that must end has between being asked and being killed.
 const gracePeriod = 2 * time.Second
 
+// statusNotFound is how env and the dynamic loader end when something is missing.
+const statusNotFound = 127
+
 // ErrTimeout reports a command that was ended for running too long.
 var ErrTimeout = errors.New("the command timed out")
 
@@ -69,6 +72,7 @@ func (in *instance) withSetup(o Options, covers []layout.Cover, use func(agent.S
 type Process struct {
 	*link.Process
 	in      *instance
+	of      *agent.Profile
 	timeout time.Duration
 	timer   *time.Timer
 	ended   chan struct{}
@@ -76,10 +80,13 @@ type Process struct {
 }
 
 func (in *instance) launch(ctx context.Context, cmd link.Command, pipes []*os.File, timeout time.Duration, of *agent.Profile) (*Process, error) {
-	p := &Process{in: in, timeout: timeout, ended: make(chan struct{}), logExit: in.recordCommand(cmd.Argv, of)}
+	p := &Process{in: in, of: of, timeout: timeout, ended: make(chan struct{}), logExit: in.recordCommand(cmd.Argv, of)}
 	var err error
 	if p.Process, err = in.client.Start(ctx, cmd, pipes); err != nil {
 		err = in.enclosure.Explain(err)
+		if p.agentOnImage() && (errors.Is(err, link.ErrNotFound) || errors.Is(err, link.ErrNotExecutable)) {
+			err = of.NotInImage(err)
+		}
 		p.logExit(0, err)
 		return nil, err
 	}
@@ -88,6 +95,8 @@ func (in *instance) launch(ctx context.Context, cmd link.Command, pipes []*os.Fi
 	}
 	return p, nil
 }
+
+func (p *Process) agentOnImage() bool { return p.of != nil && p.in.Spec.OnImage() }
 
 // End asks the command to end, and then kills it with all that it started.
 // A link that fails here fails Next too.
@@ -110,6 +119,8 @@ func (p *Process) Finish(status int, err error) (int, error) {
 		status, err = 0, timedOut(p.timeout)
 	} else if err != nil {
 		err = p.in.enclosure.Explain(err)
+	} else if status == statusNotFound && p.agentOnImage() {
+		err = p.of.NotInImage(fmt.Errorf("its interpreter or a library: %w", link.ErrNotFound))
 	}
 	p.logExit(status, err)
 	return status, err

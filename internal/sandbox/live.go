@@ -28,6 +28,9 @@ func Start(ctx context.Context, o Options) (*Live, []string, error) {
 		}
 	}
 	in, err := open(ctx, o, func(o Options) *instance {
+		if o.Spec.OnImage() {
+			return &instance{Options: o, lasting: true, agents: agent.All()}
+		}
 		return &instance{Options: o, lasting: true, agents: agents, programs: programs}
 	})
 	if err != nil {

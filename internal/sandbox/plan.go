@@ -87,11 +87,14 @@ func (in *instance) planSystem() (system view.View, err error) {
 		trust    []layout.Mount
 		trustEnv []spec.Var
 	)
-	opts := view.Options{CacheDir: in.Store.Cache, Programs: slices.Concat(in.Spec.Programs, in.programs)}
 	if in.Spec.OnImage() {
-		system = view.ForImage(in.Host, opts)
+		var names []string
+		for _, profile := range in.agents {
+			names = append(names, profile.Name)
+		}
+		system = view.ForImage(in.Host, names)
 		trust, trustEnv, err = in.authority.TrustInImage(in.Host)
-	} else if system, err = view.Build(in.Host, opts); err == nil {
+	} else if system, err = view.Build(in.Host, view.Options{CacheDir: in.Store.Cache, Programs: slices.Concat(in.Spec.Programs, in.programs)}); err == nil {
 		trust, trustEnv, err = in.authority.Trust(in.Host, system.JavaHomes)
 	}
 	if err != nil {

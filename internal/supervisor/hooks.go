@@ -32,6 +32,8 @@ type hooks struct {
 	mu sync.Mutex
 	// create and up are those that have yet to run.
 	create, up []spec.Hook
+	// on follows a command in the record. What was installed on one image is not there on another.
+	on string
 	// failed is the `on create` command that failed last, if it has not succeeded since.
 	failed atomic.Pointer[hookFailure]
 }
@@ -42,7 +44,10 @@ type hookFailure struct {
 }
 
 func (h *hooks) set(s *spec.Spec, done []string) {
-	h.create = slices.DeleteFunc(slices.Clone(s.OnCreate), func(hook spec.Hook) bool { return slices.Contains(done, title(hook)) })
+	if s.Image != "" {
+		h.on = " # on " + s.Image
+	}
+	h.create = slices.DeleteFunc(slices.Clone(s.OnCreate), func(hook spec.Hook) bool { return slices.Contains(done, title(hook)+h.on) })
 	h.up = s.OnUp
 }
 
@@ -83,7 +88,7 @@ func (s *server) runHooks(retry *hookFailure) error {
 			s.mu.Unlock()
 			return h.failure().err()
 		}
-		if err := s.update(func(r *store.Record) { r.SetUp = append(r.SetUp, command) }); err != nil {
+		if err := s.update(func(r *store.Record) { r.SetUp = append(r.SetUp, command+h.on) }); err != nil {
 			return err
 		}
 	}

@@ -25,17 +25,18 @@ const (
 )
 
 // ForImage returns what a sandbox that runs on an image needs from the host. It reads nothing of the image,
-// so its Env is whole only after WithImage.
-func ForImage(h host.Host, _ Options) View {
+// so its Env is whole only after WithImage. The named programs are lent by the host, in case the image lacks them.
+func ForImage(h host.Host, programs []string) View {
 	t := newTree(h)
 	passwd, _, _ := t.read("/etc/passwd")
 	env := installs(t, mirror.Inside(h))
 	t.files["/etc/resolv.conf"], t.files["/etc/hosts"], t.files["/etc/hostname"] = []byte(resolvConf), []byte(hosts), []byte(hostname)
 	mounts := append(t.mounts(),
 		layout.Mount{Kind: layout.Tmpfs, Target: "/run/lock", Mode: fs.ModeSticky | 0o777, Size: runDirSize},
-		layout.Mount{Kind: layout.Append, Target: "/etc/apt/apt.conf.d/00paddock", Data: []byte(aptConf), Mode: 0o644},
-		layout.Mount{Kind: layout.Append, Target: "/etc/profile.d/00paddock.sh", Data: []byte(profileScript), Mode: 0o644},
+		layout.Mount{Kind: layout.Append, Target: "/etc/apt/apt.conf.d/00paddock", Data: []byte(aptConf), Create: true},
+		layout.Mount{Kind: layout.Append, Target: "/etc/profile.d/00paddock.sh", Data: []byte(profileScript), Create: true},
 	)
+	mounts = append(mounts, lend(h, programs)...)
 	if h.Home != h.RealHome {
 		mounts = append(mounts, layout.Mount{Kind: layout.Symlink, Target: h.Home, Source: h.RealHome, Optional: true})
 	}
@@ -53,6 +54,7 @@ func WithImage(env []spec.Var, h host.Host, reported []string) []spec.Var {
 		}
 	}
 	path := withInstalled(h.Home, filepath.SplitList(cmp.Or(image.Getenv("PATH"), imagePath)), 0)
+	path = append(path, lentBin)
 	user := account{name: image.Getenv("USER"), shell: image.Getenv("SHELL")}
 	return slices.Concat(own, basics(h, user, path), []spec.Var{{Name: "PADDOCK_PATH", Value: strings.Join(path, ":")}}, env)
 }

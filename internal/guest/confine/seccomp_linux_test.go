@@ -47,3 +47,25 @@ func TestFilter(t *testing.T) {
 		}
 	}
 }
+
+func TestPretendingChangesOnlyOwnersAndIDs(t *testing.T) {
+	verdict := func(pretend bool, call uint32) int {
+		vm, err := bpf.NewVM(program(refusals(false, pretend)))
+		if err != nil {
+			t.Fatal(err)
+		}
+		data := make([]byte, 64)
+		binary.BigEndian.PutUint32(data[offsetNumber:], call)
+		binary.BigEndian.PutUint32(data[offsetArch:], auditArch)
+		got, _ := vm.Run(data)
+		return got
+	}
+	for call := range uint32(512) {
+		if plain, pretended := verdict(false, call), verdict(true, call); plain != pretended && (plain != unix.SECCOMP_RET_ALLOW || pretended != unix.SECCOMP_RET_ERRNO) {
+			t.Errorf("call %d goes from %#x to %#x", call, plain, pretended)
+		}
+	}
+	if got := verdict(true, unix.SYS_FCHOWNAT); got != unix.SECCOMP_RET_ERRNO {
+		t.Errorf("fchownat gives %#x", got)
+	}
+}

@@ -67,12 +67,14 @@ func appending(data string) func(string) string {
 // appendTo passes over what cannot be done: these files are conveniences, and an earlier run may have put anything in their place.
 func (t *Tree) appendTo(m layout.Mount) {
 	found, err := t.editable(m.Target)
-	if errors.Is(err, unix.ENOENT) && m.Mode != 0 {
-		if dir, dirErr := t.inImage(path.Dir(m.Target)); dirErr == nil {
-			_ = unix.Mknodat(int(dir), path.Base(m.Target), unix.S_IFREG|permissions(m.Mode, 0), 0)
-			dir.close()
-			found, err = t.editable(m.Target)
+	if errors.Is(err, unix.ENOENT) && m.Create {
+		for _, name := range []string{path.Dir(m.Target), m.Target} {
+			if parent, err := t.inImage(path.Dir(name)); err == nil {
+				_ = makeEmpty(parent, path.Base(name), name != m.Target)
+				parent.close()
+			}
 		}
+		found, err = t.editable(m.Target)
 	}
 	if err == nil {
 		_ = rewrite(found, appending(string(m.Data)))

@@ -29,10 +29,27 @@ type enclosure struct {
 	conn   link.Conn
 	pid    int
 	stderr *os.File
+	// system is nil on the host's own.
+	system *system
 }
 
 // Start starts a guest.
-func (Wall) Start(context.Context, wall.Site) (wall.Enclosure, error) {
+func (Wall) Start(ctx context.Context, site wall.Site) (wall.Enclosure, error) {
+	onImage := site.Spec.OnImage()
+	e, err := spawn(onImage)
+	if err != nil {
+		return nil, err
+	}
+	if onImage {
+		if e.system, err = openSystem(ctx, site); err != nil {
+			return nil, errors.Join(err, e.conn.Stream.Close(), e.conn.Files.Close(), e.Destroy(false))
+		}
+	}
+	return e, nil
+}
+
+// spawn starts the guest in new namespaces, which have the user as their only one. With asRoot that user is called root there.
+func spawn(asRoot bool) (*enclosure, error) {
 	var ours, theirs [3]int // the guest's stderr, and the two parts of the link
 	for i, kind := range []int{unix.SOCK_STREAM, unix.SOCK_STREAM, unix.SOCK_SEQPACKET} {
 		pair, err := unix.Socketpair(unix.AF_UNIX, kind|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
@@ -44,6 +61,10 @@ func (Wall) Start(context.Context, wall.Site) (wall.Enclosure, error) {
 		defer unix.Close(theirs[i])
 	}
 	uid, gid := os.Geteuid(), os.Getegid()
+	innerUID, innerGID := uid, gid
+	if asRoot {
+		innerUID, innerGID = 0, 0
+	}
 	stderr := uintptr(theirs[0])
 	// The guest gets none of the user's environment or streams, and needs few threads on any machine.
 	pid, err := syscall.ForkExec("/proc/self/exe", []string{guest.Name}, &syscall.ProcAttr{
@@ -52,8 +73,8 @@ func (Wall) Start(context.Context, wall.Site) (wall.Enclosure, error) {
 		Files: []uintptr{stderr, stderr, stderr, uintptr(theirs[1]), uintptr(theirs[2])},
 		Sys: &syscall.SysProcAttr{
 			Cloneflags:  namespaces,
-			UidMappings: []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}},
-			GidMappings: []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}},
+			UidMappings: []syscall.SysProcIDMap{{ContainerID: innerUID, HostID: uid, Size: 1}},
+			GidMappings: []syscall.SysProcIDMap{{ContainerID: innerGID, HostID: gid, Size: 1}},
 			// Exec clears the capabilities of any user but root. These count only in the new namespaces.
 			AmbientCaps: []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_NET_BIND_SERVICE, unix.CAP_SETPCAP, unix.CAP_DAC_OVERRIDE},
 			Setsid:      true,
@@ -100,6 +121,9 @@ func (e *enclosure) Explain(err error) error {
 func (e *enclosure) Destroy(wait bool) error {
 	e.stderr.Close()
 	err := unix.Kill(e.pid, unix.SIGKILL)
+	if e.system != nil {
+		defer e.system.close()
+	}
 	reap := func() {
 		for {
 			if _, err := unix.Wait4(e.pid, nil, 0, nil); !errors.Is(err, unix.EINTR) {
