@@ -6,12 +6,14 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/verify"
+	"github.com/paddock-sandbox/paddock/internal/wall/docker"
 )
 
 // Main must be the first line of main, or of TestMain. A sandbox is run by copies of the calling program:
 // in those Main does that work and exits, and anywhere else it returns at once.
 func Main() {
 	guest.Main()
+	docker.Main()
 	doctor.Main()
 	verify.Main()
 	supervisor.Main()

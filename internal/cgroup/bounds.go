@@ -114,16 +114,19 @@ func (b bounds) unifiedSettings() (all []setting) {
 	return all
 }
 
-// withoutSwap excuses a kernel that does not count swap, if there is none: the list has only its heading.
+// withoutSwap excuses a kernel that does not count swap, if there is none.
 func withoutSwap(err error) error {
 	if !errors.Is(err, fs.ErrNotExist) {
 		return err
-	} else if !strings.Contains(read("/proc/swaps"), "\n") {
+	} else if !hasSwap() {
 		return nil
 	}
 	return hint.With(errors.New("the kernel does not count swap, which would get round the limit on memory"),
 		"boot with swapaccount=1, or turn swap off")
 }
+
+// hasSwap looks for more than the list's heading.
+func hasSwap() bool { return strings.Contains(read("/proc/swaps"), "\n") }
 
 // underTighterQuota excuses version 1's refusal of a quota above that of a parent, which then applies.
 func underTighterQuota(err error) error {

@@ -195,8 +195,10 @@ func (g *Groups) Hits() Hits {
 	return hits
 }
 
-func count(dir, file, key string) int64 {
-	for line := range strings.Lines(read(dir, file)) {
+func count(dir, file, key string) int64 { return field(read(dir, file), key) }
+
+func field(content, key string) int64 {
+	for line := range strings.Lines(content) {
 		if value, ok := strings.CutPrefix(line, key+" "); ok {
 			return number(value)
 		}

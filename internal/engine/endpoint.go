@@ -35,6 +35,12 @@ type endpoint struct {
 	unverified   bool
 }
 
+// Chooses reports whether an entry of the environment has a say in what Connect finds.
+func Chooses(entry string) bool {
+	name, _, _ := strings.Cut(entry, "=")
+	return strings.HasPrefix(name, "DOCKER_") || name == "CONTAINER_HOST" || name == "XDG_RUNTIME_DIR" || name == "HOME"
+}
+
 // endpoints returns the one that the user chose, in the order of Docker's own command line, or else the usual ones.
 func endpoints(h host.Host) ([]endpoint, error) {
 	dir := cmp.Or(h.Getenv("DOCKER_CONFIG"), filepath.Join(h.Home, ".docker"))

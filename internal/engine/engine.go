@@ -17,6 +17,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -40,7 +41,10 @@ var (
 	// ErrNoEngine marks every error of Connect.
 	ErrNoEngine = errors.New("no container engine")
 	ErrNotFound = errors.New("the engine does not have it")
-	ErrConflict = errors.New("the engine is doing something else with it")
+	// ErrNoSource is for a Mount.
+	ErrNoSource = errors.New("the engine's machine has no such path")
+	// ErrRefused marks whatever the engine itself says, as against a failure to reach it.
+	ErrRefused = errors.New("the engine refuses")
 )
 
 // A Client talks to one engine.
@@ -211,7 +215,11 @@ type refusal struct {
 func (r refusal) Error() string { return r.message }
 
 func (r refusal) Is(target error) bool {
-	return target == ErrNotFound && r.status == http.StatusNotFound || target == ErrConflict && r.status == http.StatusConflict
+	if target == ErrNoSource {
+		// There is no status for it. These are the words of Docker, of Docker Desktop and of Podman.
+		return slices.ContainsFunc([]string{"bind source path does not exist", "Mounts denied", "statfs "}, func(words string) bool { return strings.Contains(r.message, words) })
+	}
+	return target == ErrRefused || target == ErrNotFound && r.status == http.StatusNotFound
 }
 
 func (c *Client) complaint(answer *http.Response) error {

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -76,40 +75,10 @@ type Progress struct {
 	Done, Total int64
 }
 
-// Load gives the engine an archive like those of Save, and returns the names of its images. Progress may be nil.
-func (c *Client) Load(ctx context.Context, archive io.Reader, progress func(Progress)) (names []string, err error) {
-	r := request{http.MethodPost, "/images/load", nil, http.Header{"Content-Type": {"application/x-tar"}}, archive}
-	err = c.follow(ctx, r, func(p Progress) {
-		if what, list, _ := strings.Cut(p.Text, ": "); strings.HasPrefix(what, "Loaded image") {
-			names = append(names, strings.Split(list, ",")...)
-		}
-		if progress != nil {
-			progress(p)
-		}
-	})
-	return names, err
-}
-
-// A Login is for a registry. The zero value is none.
-type Login struct {
-	Username      string `json:"username,omitempty"`
-	Password      string `json:"password,omitempty"`
-	IdentityToken string `json:"identitytoken,omitempty"`
-	RegistryToken string `json:"registrytoken,omitempty"`
-}
-
-// Pull has the engine fetch an image. Progress may be nil.
-func (c *Client) Pull(ctx context.Context, reference string, login Login, progress func(Progress)) error {
-	// With neither a tag nor a digest, Docker would fetch every tag.
-	if !strings.Contains(reference[strings.LastIndex(reference, "/")+1:], ":") {
-		reference += ":latest"
-	}
-	content, err := json.Marshal(login)
-	if err != nil {
-		return err
-	}
-	header := http.Header{"X-Registry-Auth": {base64.URLEncoding.EncodeToString(content)}}
-	return c.follow(ctx, request{http.MethodPost, "/images/create", url.Values{"fromImage": {reference}}, header, nil}, progress)
+// Load gives the engine an archive like those of Save.
+func (c *Client) Load(ctx context.Context, archive io.Reader) error {
+	query := url.Values{"quiet": {"1"}}
+	return c.follow(ctx, request{http.MethodPost, "/images/load", query, http.Header{"Content-Type": {"application/x-tar"}}, archive}, nil)
 }
 
 // A Recipe says how to build an image.

@@ -56,11 +56,10 @@ func TestImagesOfRealEngines(t *testing.T) {
 
 			saved := must(client.Save(ctx, image.ID))(t)
 			defer saved.Close()
-			names := must(client.Load(ctx, bytes.NewReader(must(io.ReadAll(saved))(t)), nil))(t)
-			if len(names) != 1 || must(client.Image(ctx, names[0]))(t).ID != image.ID {
-				t.Errorf("loaded %q, want %s", names, image.ID)
+			if err := client.Load(ctx, bytes.NewReader(must(io.ReadAll(saved))(t))); err != nil {
+				t.Errorf("loading what was saved: %v", err)
 			}
-			if _, err := client.Load(ctx, strings.NewReader("no archive"), nil); err == nil {
+			if err := client.Load(ctx, strings.NewReader("no archive")); err == nil {
 				t.Error("loaded what is no archive")
 			}
 

@@ -23,10 +23,7 @@ import (
 // Main takes over the process if it was started as a part of a sandbox, and otherwise returns at once.
 func Main() {
 	if slices.Equal(os.Args[1:], []string{Name, Stdio}) {
-		exit(serve(func() (link.Conn, error) {
-			stream, err := TakeStdio()
-			return link.Conn{Stream: stream}, err
-		}))
+		exit(ServeStdio())
 	}
 	switch os.Args[0] {
 	case Name:
@@ -49,6 +46,14 @@ func exit(err error) {
 		os.Exit(1)
 	}
 	os.Exit(0)
+}
+
+// ServeStdio makes the calling process, which must be process 1, the guest of the host on its standard input and output.
+func ServeStdio() error {
+	return serve(func() (link.Conn, error) {
+		stream, err := TakeStdio()
+		return link.Conn{Stream: stream}, err
+	})
 }
 
 // ServeEach makes the calling process, which must be process 1, the guest of one host after another. It returns when next fails.

@@ -116,7 +116,7 @@ func fill(dir, self string, libraries map[string]string) error {
 	if err != nil {
 		return err
 	}
-	if content, err = relink(content, LibraryDir+"/"+loaderName, LibraryDir); err != nil {
+	if content, err = relink(content, Loader(LibraryDir), "$ORIGIN/lib:"+LibraryDir); err != nil {
 		return err
 	}
 	return writeProgram(filepath.Join(dir, "paddock"), content)

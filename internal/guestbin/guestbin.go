@@ -26,6 +26,10 @@ type Guest struct {
 	Libraries string
 }
 
+// Loader returns the program among the Libraries that can start a Guest, given as its first argument, if they
+// are beside that under the name "lib". Nothing need then be at LibraryDir.
+func Loader(libraries string) string { return libraries + "/" + loaderName }
+
 // Mounts puts the guest in a sandbox's tree.
 func (g Guest) Mounts() []layout.Mount {
 	mounts := []layout.Mount{{Kind: layout.Bind, Source: g.Path, Target: layout.Self}}

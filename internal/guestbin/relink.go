@@ -11,7 +11,7 @@ import (
 // pageSize is the largest that a kernel for amd64 or arm64 uses.
 const pageSize = 64 << 10
 
-// relink returns the running program, given as content, with another loader and a directory to search first.
+// relink returns the running program, given as content, with another loader and directories to search first.
 //
 // Both paths go in a longer copy of the string table, at the end of the file. No header can move, so the new
 // ones take the places of two that only debuggers read: a note's, and DT_DEBUG.

@@ -28,6 +28,18 @@ func (e Engine) command() string {
 	}[e]
 }
 
+func (e Engine) wall(name string) wall {
+	return wall{
+		name: name, lacks: []Ability{HostPrograms, HostProcesses}, env: []string{"PADDOCK_WALL=docker"},
+		start: func() ([]string, func(), error) {
+			address, err := e.start(Debian)
+			path, _ := Debian.File() // it has been loaded
+			return []string{"DOCKER_HOST=" + address, "PADDOCK_IMAGE=" + path}, nil, err
+		},
+		prepare: func(l *Lab) { l.ShareImage(Debian) },
+	}
+}
+
 // engines has those that were started, which run until the last test is over.
 type engines struct {
 	mu      sync.Mutex
@@ -95,8 +107,7 @@ func load(address string, image Image) error {
 		return err
 	}
 	defer archive.Close()
-	_, err = client.Load(context.Background(), archive, nil)
-	return err
+	return client.Load(context.Background(), archive)
 }
 
 // UseEngine points the user's DOCKER_HOST at an engine that has the images, and starts it if need be.

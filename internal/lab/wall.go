@@ -62,6 +62,8 @@ func walls() []wall {
 			l.ShareImage(Debian)
 			l.Setenv("PADDOCK_IMAGE", Debian.Path(l.t))
 		}},
+		Docker.wall("docker"),
+		Podman.wall("podman"),
 	}
 }
 

@@ -10,12 +10,17 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/cgroup"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
 // limit returns the lists of processes of the control groups that every command must join.
 func (in *instance) limit(ctx context.Context) ([]*os.File, error) {
 	limits := in.Spec.Limits
 	if limits == (spec.Limits{}) {
+		return nil, nil
+	}
+	if limiter, ok := in.enclosure.(wall.Limiter); ok {
+		in.cleanups = append(in.cleanups, func() error { in.reportHits(limiter.Hits()); return nil })
 		return nil, nil
 	}
 	const without = "leave out --memory, --cpus and --pids"
@@ -31,15 +36,20 @@ func (in *instance) limit(ctx context.Context) ([]*os.File, error) {
 	var hits cgroup.Hits
 	in.beforeDestroy = append(in.beforeDestroy, func() { hits = groups.Hits() })
 	in.cleanups = append(in.cleanups, func() error {
-		if hits.Killed > 0 && limits.Memory > 0 {
-			in.reports = append(in.reports, fmt.Sprintf("out of memory: the kernel killed %d of the sandbox's processes, under --memory %.6gMiB\n"+
-				"  raise --memory; files in /tmp count too", hits.Killed, float64(limits.Memory)/(1<<20)))
-		}
-		if hits.Refused > 0 && limits.PIDs > 0 {
-			in.reports = append(in.reports, fmt.Sprintf("out of processes: the kernel refused to start %d more, under --pids %d\n"+
-				"  raise --pids; threads count too", hits.Refused, limits.PIDs))
-		}
+		in.reportHits(hits)
 		return groups.Remove()
 	})
 	return groups.Procs, nil
+}
+
+func (in *instance) reportHits(hits cgroup.Hits) {
+	limits := in.Spec.Limits
+	if hits.Killed > 0 && limits.Memory > 0 {
+		in.reports = append(in.reports, fmt.Sprintf("out of memory: the kernel killed %d of the sandbox's processes, under --memory %.6gMiB\n"+
+			"  raise --memory; files in /tmp count too", hits.Killed, float64(limits.Memory)/(1<<20)))
+	}
+	if hits.Refused > 0 && limits.PIDs > 0 {
+		in.reports = append(in.reports, fmt.Sprintf("out of processes: the kernel refused to start %d more, under --pids %d\n"+
+			"  raise --pids; threads count too", hits.Refused, limits.PIDs))
+	}
 }

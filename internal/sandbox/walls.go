@@ -8,12 +8,14 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/wall"
+	"github.com/paddock-sandbox/paddock/internal/wall/docker"
 	"github.com/paddock-sandbox/paddock/internal/wall/native"
 )
 
 func walls() map[spec.Wall]wall.Wall {
 	return map[spec.Wall]wall.Wall{
 		spec.Native: native.Wall{},
+		spec.Docker: docker.Wall{},
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/paddock-sandbox/paddock/internal/cgroup"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
@@ -49,6 +50,12 @@ type Enclosure interface {
 	Explain(err error) error
 	// Destroy kills the guest and all that it started. With wait, it returns only when they are gone.
 	Destroy(wait bool) error
+}
+
+// A Limiter is an Enclosure that is itself under the Spec's limits: its start fails if they do not hold.
+type Limiter interface {
+	// Hits counts what they did. It is called after Destroy.
+	Hits() cgroup.Hits
 }
 
 // An Adapter is an Enclosure whose guest finds the host's files somewhere else than at their own paths.

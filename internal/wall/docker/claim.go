@@ -1,0 +1,178 @@
+package docker
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/engine"
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/wall"
+)
+
+const (
+	janitorName = "paddock-janitor"
+	namePrefix  = "paddock-"
+	// removalPatience is how long an engine has to remove a container, or to finish making one that nobody waits for.
+	removalPatience = 30 * time.Second
+	removalInterval = 10 * time.Millisecond
+	makingInterval  = 250 * time.Millisecond
+	claimVersion    = 1
+	maxClaim        = 8 << 10
+)
+
+// A claim sees to it that a container is removed. An engine does that only for one that has started and then ends.
+//
+// It is a locked file that has the container's name, and a janitor: a process that waits for this one to let go or to
+// die, and then removes both. If the janitor dies too, the lock is gone, and the next start sweeps up.
+type claim struct {
+	client *engine.Client
+	name   string
+	file   *os.File
+	// leash is the janitor's input. A byte on it says that the engine has answered the request to make the container.
+	leash    io.WriteCloser
+	janitor  *exec.Cmd
+	answered bool
+}
+
+type claimRecord struct {
+	Version int    `json:"version"`
+	Engine  string `json:"engine"`
+}
+
+func claimsDir(s store.Store) string { return filepath.Join(s.State, "containers") }
+
+func newClaim(client *engine.Client, site wall.Site) (*claim, error) {
+	c := &claim{client: client, name: namePrefix + strings.ToLower(rand.Text())}
+	err := os.MkdirAll(claimsDir(site.Store), 0o700)
+	if err == nil {
+		c.file, err = os.OpenFile(filepath.Join(claimsDir(site.Store), c.name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("recording the container: %w", err)
+	}
+	// A sweep passes over an empty file, so the lock comes first.
+	if err = unix.Flock(int(c.file.Fd()), unix.LOCK_EX); err == nil {
+		err = json.NewEncoder(c.file).Encode(claimRecord{claimVersion, client.Address})
+	}
+	if err == nil {
+		err = c.hire(site.Host)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("recording the container: %w", err), os.Remove(c.path()), c.file.Close())
+	}
+	return c, nil
+}
+
+func (c *claim) path() string { return c.file.Name() }
+
+func (c *claim) hire(h host.Host) error {
+	// On Linux this is the running program even after an upgrade, or a sandbox, has replaced its file.
+	self := "/proc/self/exe"
+	if _, err := os.Stat(self); err != nil {
+		if self, err = os.Executable(); err != nil {
+			return err
+		}
+	}
+	c.janitor = &exec.Cmd{
+		Path: self, Args: []string{janitorName, c.path()}, Dir: "/", ExtraFiles: []*os.File{c.file}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+		Env: slices.DeleteFunc(append(slices.Clone(h.Environ), "HOME="+h.Home), func(entry string) bool { return !engine.Chooses(entry) }),
+	}
+	var err error
+	if c.leash, err = c.janitor.StdinPipe(); err != nil {
+		return err
+	}
+	return c.janitor.Start()
+}
+
+func (c *claim) create(ctx context.Context, container engine.Container) error {
+	err := c.client.Create(ctx, c.name, container)
+	if c.answered = err == nil || ctx.Err() == nil; c.answered {
+		_, _ = c.leash.Write([]byte{1}) // without a janitor there is still the sweep
+	}
+	return err
+}
+
+// release has the container removed. With wait it returns only when that is done, unless the container is still being made.
+func (c *claim) release(wait bool) error {
+	defer c.file.Close()
+	if !wait || !c.answered {
+		c.leash.Close()
+		go c.janitor.Wait() //nolint:errcheck // what it leaves is swept up
+		return nil
+	}
+	err := remove(context.Background(), c.client, c.path(), false)
+	_ = c.janitor.Process.Kill() // it may have been killed
+	_ = c.janitor.Wait()
+	if err != nil {
+		return hint.With(fmt.Errorf("removing the container %s: %w", c.name, err), "the next start on this engine tries again")
+	}
+	return nil
+}
+
+// remove removes a container, and then the file of its claim. With unborn, the engine may be about to make it.
+func remove(ctx context.Context, client *engine.Client, path string, unborn bool) error {
+	ctx, cancel := context.WithTimeout(ctx, removalPatience)
+	defer cancel()
+	for deadline := time.Now().Add(removalPatience - time.Second); ; {
+		err := client.Remove(ctx, filepath.Base(path))
+		absent, late := errors.Is(err, engine.ErrNotFound), time.Now().After(deadline)
+		switch {
+		case err == nil, absent && (!unborn || late):
+			return os.Remove(path)
+		case late || !errors.Is(err, engine.ErrRefused):
+			return err
+		case absent:
+			time.Sleep(makingInterval)
+		default: // the engine is starting it, or removing it by itself
+			unborn = false
+			time.Sleep(removalInterval)
+		}
+	}
+}
+
+// tidy is the janitor's main function.
+func tidy(path string) error {
+	said, _ := io.ReadAll(os.Stdin)
+	h, err := host.Current()
+	if err != nil {
+		return err
+	}
+	client, err := engine.Connect(context.Background(), h)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	return remove(context.Background(), client, path, len(said) == 0)
+}
+
+// sweep removes the containers on this engine that nobody holds a claim to. What fails is tried again by the next.
+func sweep(ctx context.Context, client *engine.Client, s store.Store) {
+	entries, _ := os.ReadDir(claimsDir(s))
+	for _, entry := range entries {
+		file, err := os.Open(filepath.Join(claimsDir(s), entry.Name()))
+		if err != nil {
+			continue
+		}
+		var record claimRecord
+		if json.NewDecoder(io.LimitReader(file, maxClaim)).Decode(&record) == nil && record == (claimRecord{claimVersion, client.Address}) &&
+			unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
+			_ = remove(ctx, client, file.Name(), false)
+		}
+		file.Close()
+	}
+}

@@ -1,0 +1,133 @@
+package docker
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/cgroup"
+	"github.com/paddock-sandbox/paddock/internal/engine"
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/wall"
+)
+
+const (
+	// maxLastWords bounds what is kept of a guest's own error output.
+	maxLastWords = 512
+	// lastWordsPatience is how long a guest has to end once its link has.
+	lastWordsPatience = 2 * time.Second
+)
+
+// An enclosure has its parts in the order in which a start makes them.
+type enclosure struct {
+	client *engine.Client
+	limits spec.Limits
+	image  engine.Image
+	claim  *claim
+	stage  stage
+	stream *stream
+	words  lastWords
+	user   link.User
+}
+
+// asked returns the limits of the whole container.
+func (e *enclosure) asked() spec.Limits {
+	limits := e.limits
+	if limits.PIDs > 0 {
+		limits.PIDs += guestThreads
+	}
+	return cgroup.Rounded(limits)
+}
+
+func (e *enclosure) Link() link.Conn { return link.Conn{Stream: e.stream} }
+
+func (e *enclosure) Adapt(setup link.Setup) (link.Setup, error) {
+	setup.Mounts = e.stage.adapt(setup.Mounts)
+	setup.Root, setup.User = &layout.Root{Dir: "/", Env: e.image.Config.Env}, &e.user
+	return setup, nil
+}
+
+func (e *enclosure) Explain(err error) error {
+	switch {
+	case errors.Is(err, link.ErrPowerless), errors.Is(err, link.ErrUnsupported):
+		return hint.With(fmt.Errorf("%w: in %s's container, %w", wall.ErrUnavailable, e.client.Name(), err), "see what docs/docker.md asks of an engine")
+	case errors.Is(err, link.ErrLost):
+		if line, _, _ := strings.Cut(e.lastWords(), "\n"); line != "" && !strings.HasPrefix(line, "{") {
+			err = fmt.Errorf("%w; the guest said: %s", err, text.Escape(line))
+		}
+		if e.limits.Memory > 0 {
+			return hint.With(err, "if nobody stopped the container, raise --memory; files in /tmp count too")
+		}
+		return hint.With(err, "if nobody stopped the container or its engine, look for a lack of memory in the kernel's log")
+	}
+	return err
+}
+
+// Hits is the guest's last line. It is only ever shown.
+func (e *enclosure) Hits() (hits cgroup.Hits) {
+	_ = json.Unmarshal(e.words.bytes(), &hits) // a guest that was killed says nothing
+	return hits
+}
+
+// lastWords ends the link, and returns the guest's error output.
+func (e *enclosure) lastWords() string {
+	e.stream.Close()
+	_ = e.stream.SetReadDeadline(time.Now().Add(lastWordsPatience))
+	_, _ = io.Copy(io.Discard, e.stream) // it may have ended already
+	return string(e.words.bytes())
+}
+
+func (e *enclosure) Destroy(wait bool) error {
+	defer e.client.Close()
+	if e.stream != nil {
+		if e.limits != (spec.Limits{}) {
+			e.lastWords()
+		}
+		e.stream.Attachment.Close()
+	}
+	if e.claim == nil {
+		return nil
+	}
+	return e.claim.release(wait)
+}
+
+// A stream is the link's. Closing it ends the guest's input alone, so that its last words can be read.
+type stream struct {
+	*engine.Attachment
+	reading sync.Mutex
+}
+
+func (s *stream) Read(p []byte) (int, error) {
+	s.reading.Lock()
+	defer s.reading.Unlock()
+	return s.Attachment.Read(p)
+}
+
+func (s *stream) Close() error { return s.CloseWrite() }
+
+type lastWords struct {
+	mu   sync.Mutex
+	kept []byte
+}
+
+func (w *lastWords) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.kept = append(w.kept, p[:min(len(p), maxLastWords-len(w.kept))]...)
+	return len(p), nil
+}
+
+func (w *lastWords) bytes() []byte {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return bytes.Clone(w.kept)
+}

@@ -1,0 +1,83 @@
+package docker
+
+import (
+	"encoding/json"
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/cgroup"
+	"github.com/paddock-sandbox/paddock/internal/guest"
+	"github.com/paddock-sandbox/paddock/internal/guest/confine"
+)
+
+// inhabit is process 1 of a container: it reports, is the guest, and at last says what the limits did.
+func inhabit(stageDir, proof string, reserve bool) error {
+	if os.Getpid() != 1 {
+		return errors.New("the guest runs only as process 1 of a sandbox")
+	}
+	if err := confine.PrepareToBecome(); err != nil {
+		return err
+	}
+	group := cgroup.OpenContainer()
+	r, err := survey(stageDir, proof)
+	if err != nil {
+		return err
+	}
+	if r.Limits = group.Limits(); reserve {
+		reserveThreads()
+	}
+	if err := json.NewEncoder(os.Stdout).Encode(r); err != nil {
+		return err
+	}
+	if err := guest.ServeStdio(); err != nil {
+		return err
+	}
+	return json.NewEncoder(os.Stderr).Encode(group.Hits())
+}
+
+func survey(stageDir, proof string) (report, error) {
+	r := report{Boot: bootID(), Files: map[string]file{}}
+	entries, err := os.ReadDir(stageDir)
+	if err != nil {
+		return r, err
+	}
+	for _, entry := range entries {
+		if r.Files[entry.Name()], err = look(filepath.Join(stageDir, entry.Name())); err != nil {
+			return r, err
+		}
+	}
+	if found, err := look(proof); err == nil {
+		r.Proof = &found
+	}
+	ids, err := os.ReadFile("/proc/self/uid_map")
+	r.Rootless = err == nil && strings.Join(strings.Fields(string(ids)), " ") != "0 0 4294967295"
+	devices, err := net.Interfaces()
+	for _, device := range devices {
+		if device.Flags&(net.FlagUp|net.FlagLoopback) == net.FlagUp {
+			r.Devices = append(r.Devices, device.Name)
+		}
+	}
+	return r, err
+}
+
+// reserveThreads has Go start guestThreads in all, which it keeps. It would not survive being refused one later.
+func reserveThreads() {
+	locked, done := make(chan struct{}), make(chan struct{})
+	defer close(done)
+	for {
+		if threads, err := os.ReadDir("/proc/self/task"); err != nil || len(threads) >= guestThreads {
+			return
+		}
+		go func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			locked <- struct{}{}
+			<-done
+		}()
+		<-locked
+	}
+}

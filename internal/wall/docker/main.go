@@ -1,0 +1,24 @@
+package docker
+
+import (
+	"fmt"
+	"os"
+)
+
+// Main takes over the process if it was started as a container's guest or as its janitor, and otherwise returns at once.
+func Main() {
+	var err error
+	switch args := os.Args; {
+	case len(args) == 2 && args[0] == janitorName:
+		err = tidy(args[1])
+	case len(args) == 5 && args[1] == roleName:
+		err = inhabit(args[2], args[3], args[4] == "true")
+	default:
+		return
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}

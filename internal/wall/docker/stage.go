@@ -1,0 +1,165 @@
+package docker
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/paddock-sandbox/paddock/internal/engine"
+	"github.com/paddock-sandbox/paddock/internal/guestbin"
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/text"
+)
+
+// A stage is the directory in a container that holds the host's files until the guest has placed them.
+// Its name is random, so that no link or volume of the image can lead the engine to put something else there.
+type stage struct {
+	dir     string
+	sources []source
+	// program starts the guest.
+	program []string
+}
+
+// A source is one of the host's paths, which the engine mounts.
+type source struct {
+	path, name string
+	writable   bool
+	file       file
+}
+
+// A file is what a path led to.
+type file struct {
+	Device, Inode uint64
+	Type          fs.FileMode
+	UID, GID      int
+}
+
+func look(path string) (file, error) {
+	info, err := os.Lstat(path)
+	if err != nil {
+		return file{}, err
+	}
+	stat, ok := info.Sys().(*syscall.Stat_t)
+	if !ok {
+		return file{}, errors.ErrUnsupported
+	}
+	return file{uint64(stat.Dev), stat.Ino, info.Mode().Type(), int(stat.Uid), int(stat.Gid)}, nil //nolint:unconvert // not on macOS
+}
+
+// lookReal is look for a path with no link in it. An engine follows links, as root, and a sandbox may have made one.
+func lookReal(path string) (file, error) {
+	found, err := look(path)
+	if err != nil {
+		return found, err
+	}
+	if resolved, err := filepath.EvalSymlinks(path); err != nil || resolved != path {
+		return found, fmt.Errorf("%s now leads through a link", text.Escape(path))
+	}
+	// A link that came and went between the two shows as another file.
+	if again, err := look(path); err != nil || again != found {
+		return found, fmt.Errorf("%s was replaced during the start", text.Escape(path))
+	}
+	return found, nil
+}
+
+func newStage(mounts []layout.Mount, proof string, podman bool) (stage, error) {
+	s := stage{dir: "/.paddock-" + strings.ToLower(rand.Text())}
+	var binds []layout.Mount
+	for _, m := range mounts {
+		if m.Kind != layout.Bind {
+			continue
+		}
+		if _, err := lookReal(m.Source); err == nil {
+			binds = append(binds, m)
+		} else if !m.Optional {
+			return s, hint.With(fmt.Errorf("placing %s in the sandbox: %w", text.Escape(m.Target), err), "check that path, and start again")
+		}
+	}
+	// A guest's libraries must stay beside it.
+	if i := slices.IndexFunc(binds, func(m layout.Mount) bool { return m.Target == guestbin.LibraryDir }); i >= 0 {
+		binds = append(binds, layout.Mount{Source: filepath.Dir(binds[i].Source)})
+	}
+	// Parents come first. What lies in one, the guest finds there, following no link.
+	slices.SortFunc(binds, func(a, b layout.Mount) int {
+		return len(spellable(a.Source, podman)) - len(spellable(b.Source, podman))
+	})
+	for _, m := range append(binds, layout.Mount{Source: proof}) {
+		if err := s.add(m, podman); err != nil {
+			return s, err
+		}
+	}
+	for _, m := range binds {
+		switch at, _ := s.place(m.Source); m.Target {
+		case layout.Self:
+			s.program = append(s.program, at)
+		case guestbin.LibraryDir:
+			s.program = slices.Insert(s.program, 0, guestbin.Loader(at))
+		}
+	}
+	return s, nil
+}
+
+func (s *stage) add(m layout.Mount, podman bool) error {
+	path := spellable(m.Source, podman)
+	if i := s.holder(path); i >= 0 {
+		s.sources[i].writable = s.sources[i].writable || m.Writable
+		return nil
+	}
+	found, err := lookReal(path)
+	s.sources = append(s.sources, source{path, strconv.Itoa(len(s.sources)), m.Writable, found})
+	return err
+}
+
+// spellable returns the nearest of a path and its parents that can be named to the engine.
+// JSON has no way to spell some bytes, and Podman joins a mount's fields with commas to parse them again.
+func spellable(path string, podman bool) string {
+	for !utf8.ValidString(path) || podman && (strings.ContainsAny(path, `,"`) || strings.ContainsFunc(path, unicode.IsControl)) {
+		path = filepath.Dir(path)
+	}
+	return path
+}
+
+func (s stage) holder(path string) int {
+	return slices.IndexFunc(s.sources, func(src source) bool { return host.Within(src.path, path) })
+}
+
+// place returns where the container has one of the host's paths.
+func (s stage) place(path string) (string, bool) {
+	i := s.holder(path)
+	if i < 0 {
+		return "", false
+	}
+	return filepath.Join(s.dir, s.sources[i].name, strings.TrimPrefix(path, s.sources[i].path)), true
+}
+
+func (s stage) mounts() (mounts []engine.Mount) {
+	for _, src := range s.sources {
+		mounts = append(mounts, engine.Mount{Type: "bind", Source: src.path, Target: s.dir + "/" + src.name, ReadOnly: !src.writable})
+	}
+	return mounts
+}
+
+// adapt rewrites the sources, and leaves out the optional ones that are missing.
+func (s stage) adapt(mounts []layout.Mount) (adapted []layout.Mount) {
+	for _, m := range mounts {
+		staged := true
+		if m.Kind == layout.Bind {
+			m.Source, staged = s.place(m.Source)
+		}
+		if staged || !m.Optional {
+			adapted = append(adapted, m)
+		}
+	}
+	return adapted
+}
