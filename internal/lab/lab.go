@@ -70,6 +70,7 @@ var world struct {
 	path     []string
 	users    atomic.Int32
 	engines  engines
+	cluster  cluster
 	// aboutWalls has the names of the tests that called Core.
 	aboutWalls sync.Map
 	// unpacked has, for each Image that is shared, the function that unpacks it once.
@@ -91,6 +92,7 @@ func Main(m *testing.M, packages ...string) {
 	status := m.Run()
 	stop()
 	world.engines.stop()
+	world.cluster.stop()
 	os.Exit(status)
 }
 

@@ -15,6 +15,7 @@ type internet struct{ free chan byte }
 
 func (*internet) do(func() error) error  { return errNotLinux }
 func (*internet) claim(netip.Addr) error { return errNotLinux }
+func (*internet) reach(*daemon) error    { return errNotLinux }
 
 type session struct{}
 
