@@ -43,11 +43,17 @@ func (w writer) apply(c change, content io.Reader) (now version, err error) {
 	r, path := w.role(c.path), c.path
 	if c.aside != "" {
 		path, w.blind = c.aside, true
+		// An earlier version may have left a file on the way.
+		if above, _ := split(path); strings.Contains(above, ownMark) {
+			if _, err := w.apply(change{to: version{kind: directory}, aside: above}, nil); err != nil {
+				return now, err
+			}
+		}
 	} else if above, _ := split(path); !w.blind && above != "" && w.seen[above].kind != directory {
 		// Only names that the scan saw are entered, so no other spelling leads to a guarded directory.
 		return now, errMoved
 	}
-	dir, name, err := w.parent(path, c.aside != "" || r == ref)
+	dir, name, err := w.parent(path, r == ref)
 	if err != nil {
 		return now, err
 	}
@@ -127,6 +133,9 @@ func (p place) clear(files bool) error {
 		return err
 	case isDir:
 		err = unix.Unlinkat(p.dir, p.name, unix.AT_REMOVEDIR)
+		if errors.Is(err, unix.ENOTEMPTY) && strings.Contains(p.path, ownMark) { // an earlier version that was set aside
+			err = unix.Renameat(p.dir, p.name, p.dir, p.name+"-"+rand.Text()[:4])
+		}
 	case files:
 		err = unix.Unlinkat(p.dir, p.name, 0)
 	}

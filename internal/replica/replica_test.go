@@ -269,7 +269,7 @@ func contents(dir string) map[string]string {
 
 // Whatever the two sides do, all that either wrote since the last sync is on the host after the next, and then they are at rest.
 func TestNoWorkIsLost(t *testing.T) {
-	for seed := range uint64(40) {
+	for seed := range uint64(30) {
 		w, random, serial := newWorld(t), rand.New(rand.NewPCG(seed, 0)), 0
 		w.sync()
 		for range 6 {

@@ -198,7 +198,9 @@ func (sc *scan) walk(parent int, name, path string, rules *ignore.Rules, within 
 func (sc *scan) visit(dir int, path string, rules *ignore.Rules, within bool) error {
 	_, name := split(path)
 	r := sc.role(path)
-	if r == passing || strings.Contains(name, ownMark) {
+	if own := strings.Contains(name, ownMark); own && sc.hides != nil {
+		return sc.mark(path, ignored) // it keeps its directory on the host
+	} else if own || r == passing {
 		return nil
 	}
 	var st unix.Stat_t
