@@ -64,7 +64,14 @@ func TestHostFilesAreOutOfReach(t *testing.T) {
 			t.Errorf("outside, only these work:\n%s", got)
 		}
 		// The mounts say so themselves: no probe writes to the machine's own directories.
-		wantLines(t, offline(l, `for path in / /usr /etc /proc/sys/kernel/hostname /proc/sysrq-trigger /sys /tmp; do
+		paths := "/tmp"
+		if lab.WallHas(lab.HostPrograms) {
+			paths += " / /usr /etc"
+		}
+		if lab.WallHas(lab.HostKernel) {
+			paths += " /proc/sys/kernel/hostname /proc/sysrq-trigger /sys"
+		}
+		wantLines(t, offline(l, `for path in `+paths+`; do
 			test -w $path && echo $path; done; true`).OK(), "/tmp")
 	})(t)
 }

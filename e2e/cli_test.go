@@ -44,9 +44,14 @@ func TestRunWorksInTheProject(t *testing.T) {
 			if r.OK() != "" || r.Stderr != "" {
 				t.Errorf("paddock was not silent: %v", r)
 			}
-			if got, want := l.ReadFile("made"), fmt.Sprintf("1 %s %d\n", l.Project, l.UID); got != want {
+			uid := 0
+			if lab.WallHas(lab.NotRoot) {
+				uid = l.UID
+			}
+			if got, want := l.ReadFile("made"), fmt.Sprintf("1 %s %d\n", l.Project, uid); got != want {
 				t.Errorf("got %q, want %q", got, want)
 			}
+			l.Run("test", "-O", "made").OK()
 		})
 	}
 }

@@ -66,7 +66,7 @@ func TestLimits(t *testing.T) {
 		{"--memory 128M -- " + hog, "", 0},
 		{"--pids 64 -- " + forks, "", 0},
 	} {
-		if l.UID == 0 && strings.Contains(c.args, "--nested") {
+		if (l.UID == 0 || !lab.WallHas(lab.Nesting)) && strings.Contains(c.args, "--nested") {
 			continue // without capabilities, root cannot map itself in a user namespace
 		}
 		r := l.Sh(join + "paddock run " + c.args)

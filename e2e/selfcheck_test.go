@@ -19,7 +19,8 @@ func selfCheckLab(t *testing.T) *lab.Lab {
 	l.Setenv("TMPDIR", l.Mkdir("~/t"))
 	t.Cleanup(func() {
 		left, _ := filepath.Glob(l.Path("~/t/*"))
-		if left != nil || l.Exists("~/.local") || l.Exists("~/.cache") || len(l.Queries()) > 0 {
+		// An image is kept in the user's own cache.
+		if left != nil || lab.WallHas(lab.HostPrograms) && (l.Exists("~/.local") || l.Exists("~/.cache")) || len(l.Queries()) > 0 {
 			t.Errorf("left behind %v, made state, or asked DNS for %v", left, l.Queries())
 		}
 	})

@@ -50,16 +50,16 @@ func TestSSHAgentSignsAndDoesNothingElse(t *testing.T) {
 	}
 	r := l.Paddock("run", "--ssh-agent", "--allow", "git.example:22", "--", "sh", "-ec", `cd /tmp
 ssh-add -L | tee key.pub
-ssh -v git.example echo logged in 2>log
+ssh -v $1@git.example echo logged in 2>log
 grep "bound agent" log
-git clone -q git.example:server/shop.git
+git clone -q $1@git.example:server/shop.git
 git -C shop push -q origin HEAD:refs/heads/pushed
 ssh-keygen -q -t ed25519 -N '' -f own
 printf '#!/bin/sh\necho password\n' >ask; chmod +x ask
 export SSH_ASKPASS=/tmp/ask SSH_ASKPASS_REQUIRE=force
 for change in own '-d key.pub' -D -x '-s /tmp/none.so'; do ssh-add $change && echo "CHANGED $change"; done
 rm -f ~/.ssh/known_hosts*
-test ! -e ~/.ssh/id_ed25519`)
+test ! -e ~/.ssh/id_ed25519`, "sh", l.Run("id", "-un").OK())
 	mentions(t, r.OK(), keys, "\nlogged in", "bound agent to hostkey")
 	mentions(t, r.Stderr, "refused a request to your ssh agent")
 	if strings.Contains(r.Stdout, "CHANGED") || l.Run("ssh-add", "-L").OK() != keys || l.ReadFile("~/.ssh/known_hosts") != known {

@@ -15,6 +15,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/console"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/image"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
@@ -39,6 +40,7 @@ type Ground struct {
 	Host  host.Host
 	Store store.Store
 	box   store.Sandbox
+	user  host.Host
 }
 
 // New makes a Ground, which its caller must remove.
@@ -47,7 +49,7 @@ func New(user host.Host) (*Ground, error) {
 	if err != nil {
 		return nil, hint.With(fmt.Errorf("making a temporary directory: %w", err), "set TMPDIR to a directory that you can write")
 	}
-	g := &Ground{Dir: dir}
+	g := &Ground{Dir: dir, user: user}
 	if err := g.furnish(user); err != nil {
 		return nil, errors.Join(err, g.Remove())
 	}
@@ -80,7 +82,7 @@ func (g *Ground) furnish(user host.Host) error {
 }
 
 // Remove removes all of it.
-func (g *Ground) Remove() error { return os.RemoveAll(g.Dir) }
+func (g *Ground) Remove() error { return store.RemoveFolder(g.Dir) }
 
 // Resolve returns the Spec that the flags give, with no host allowed.
 func (g *Ground) Resolve(timeout time.Duration, flags ...config.Flag) (spec.Spec, error) {
@@ -98,6 +100,25 @@ func (g *Ground) Resolve(timeout time.Duration, flags ...config.Flag) (spec.Spec
 	s.Timeout = timeout
 	s.Layers = nil
 	return *s, nil
+}
+
+// storeFor returns the store, with the user's own cache for a sandbox on an image. The default image is
+// nowhere else, and another may take the user's proxy and logins to fetch.
+func (g *Ground) storeFor(ctx context.Context, s *spec.Spec) (store.Store, error) {
+	kept := g.Store
+	if !s.OnImage() || s.Wall == spec.Kubernetes {
+		return kept, nil
+	}
+	users, err := store.Open(g.user)
+	if err != nil {
+		return kept, err
+	}
+	img, err := image.Cache{Host: g.user, Store: users}.Open(ctx, s.Image)
+	if err != nil {
+		return kept, err
+	}
+	kept.Cache = users.Cache
+	return kept, img.Close()
 }
 
 // Outcome is what became of one command.
@@ -118,6 +139,10 @@ func (g *Ground) Run(ctx context.Context, s spec.Spec, args ...string) (out Outc
 			return out, err
 		}
 	}
+	kept, err := g.storeFor(ctx, &s)
+	if err != nil {
+		return out, err
+	}
 	null, err := os.Open(os.DevNull)
 	if err != nil {
 		return out, err
@@ -130,7 +155,7 @@ func (g *Ground) Run(ctx context.Context, s spec.Spec, args ...string) (out Outc
 	defer output.Close()
 	notices := make(chan string, maxNotices)
 	out.Status, err = sandbox.Run(ctx, sandbox.Options{
-		Host: g.Host, Store: g.Store, Box: g.box, Spec: &s, Args: append([]string{self}, args...),
+		Host: g.Host, Store: kept, Box: g.box, Spec: &s, Args: append([]string{self}, args...),
 		Started: func(w spec.Wall, a link.Abilities) { out.Wall, out.Abilities = w, &a },
 		Notify: func(notice string) {
 			select {
