@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/paddock-sandbox/paddock/internal/lab"
+	"github.com/paddock-sandbox/paddock/internal/lab/modelapi"
 )
 
 // imageLab returns a user whose sandboxes run on Debian's image, unless a flag names another.
@@ -51,8 +52,8 @@ func TestImageTakesADebianPackage(t *testing.T) {
 	lab.Need(t, "ar")
 	l.Sh("set -e; " + makePackage).OK()
 	l.Serve("apt.example.com", http.FileServer(http.Dir(l.Path("~/repo"))))
-	l.WriteFile(".env", "TOKEN=mine")
 	l.InitGit()
+	l.WriteFile(".env", "TOKEN=mine")
 	// The secret has the host inspected, so apt must trust the sandbox's authority, also once the bundle is made anew.
 	l.Setenv("KEY", "made up")
 	run := func(script string) lab.Result {
@@ -175,4 +176,15 @@ func TestImageBorrowsAnAgent(t *testing.T) {
 			t.Errorf("after %s, the image's own agent did not run", step)
 		}
 	}
+}
+
+func TestImageRunsTheHostsRealAgents(t *testing.T) {
+	lab.OnlyOn(t, "image")
+	eachAgent(t, func(t *testing.T, a agentCLI) {
+		l := lab.New(t)
+		api := a.setUp(l, "echo on $LAB_IMAGE")
+		agentShows(t, "the output", a.run(l).OK(), modelapi.Closing)
+		_, results := conversation(t, api)
+		agentShows(t, "the task's output", results, "on debian")
+	})
 }
