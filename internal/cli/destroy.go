@@ -14,6 +14,6 @@ func destroyCommand() *cobra.Command {
 	})
 	addSandboxName(cmd, &d.Name)
 	cmd.Flags().BoolVar(&d.Purge, "purge", false, "remove the agents' conversations and memory, and what is in quarantine, too")
-	cmd.Flags().BoolVar(&d.Force, "force", false, "remove a ticket's folders even with work that is not committed, or on no branch")
+	cmd.Flags().BoolVar(&d.Force, "force", false, "go on even with work that would be lost: in a ticket's folders, or on another machine")
 	return cmd
 }

@@ -109,13 +109,27 @@ func (a *app) attachCommand() *cobra.Command {
 }
 
 func downCommand() *cobra.Command {
-	return existingCommand("down", "Stop the sandbox and all that runs in it; its home stays", func(cmd *cobra.Command, p place, c supervisor.Client) error {
+	var force bool
+	cmd := existingCommand("down", "Stop the sandbox and all that runs in it; its home stays", func(cmd *cobra.Command, p place, c supervisor.Client) error {
 		defer p.syncTicket(cmd.Context(), c.Box)
 		was, err := c.Down()
+		if err != nil {
+			return err
+		}
+		left, err := c.Rescue(cmd.Context(), p.host, force)
 		if err == nil {
-			notify(c.Box.ID.String() + map[bool]string{true: " is down", false: " was not running"}[was])
+			notify(c.Box.ID.String() + map[bool]string{true: " is down", false: " was not running"}[was || left])
 		}
 		return err
+	})
+	cmd.Flags().BoolVar(&force, "force", false, "remove a pod even if its work cannot be brought back")
+	return cmd
+}
+
+func syncCommand() *cobra.Command {
+	return existingCommand("sync", "Bring back the work of a sandbox in a pod, and send it your changes", func(cmd *cobra.Command, p place, c supervisor.Client) error {
+		defer p.syncTicket(cmd.Context(), c.Box)
+		return c.Sync(cmd.Context(), p.host)
 	})
 }
 

@@ -21,6 +21,7 @@ func (a *app) addVerbs(root *cobra.Command) {
 		upCommand(),
 		a.attachCommand(),
 		downCommand(),
+		syncCommand(),
 		pauseCommand(),
 		resumeCommand(),
 		destroyCommand(),

@@ -68,6 +68,7 @@ func ServeEach(next func() (io.ReadWriteCloser, error)) error {
 type guest struct {
 	*children
 	listeners
+	copies
 	network func() (capture.Sockets, error)
 
 	// These are set by Setup, which the host waits for.

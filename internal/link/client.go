@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"sync"
@@ -145,6 +146,15 @@ func (c *Client) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 // A path that is gone is passed over.
 func (c *Client) Cover(ctx context.Context, target string, covers []layout.Cover) error {
 	return c.call(ctx, request{Op: opCover, Covered: layout.Mount{Target: target, Covers: covers}})
+}
+
+// Copies returns a stream to the guest's replica.Server for dir. The first call must come before Setup.
+func (c *Client) Copies(ctx context.Context, dir string) (io.ReadWriteCloser, error) {
+	a, err := c.open(ctx, request{Op: opCopies, Covered: layout.Mount{Source: dir}}, nil, 0)
+	if err != nil {
+		return nil, err
+	}
+	return a.stream, nil
 }
 
 // Hold has the guest keep a copy of a descriptor until it ends, out of every command's reach. The last

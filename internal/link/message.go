@@ -167,6 +167,7 @@ const (
 	opSetup    operation = "setup"
 	opStart    operation = "start"
 	opCover    operation = "cover"
+	opCopies   operation = "copies"
 	opHold     operation = "hold"
 	opListen   operation = "listen"
 	opAccept   operation = "accept"
@@ -190,7 +191,7 @@ type request struct {
 	Address Address   `json:"address,omitzero"`
 	Port    uint16    `json:"port,omitempty"`
 	Ports   []uint16  `json:"ports,omitempty"`
-	// Covered has a Target and Covers.
+	// Covered has a Target and Covers, or for opCopies a Source.
 	Covered layout.Mount `json:"covered,omitzero"`
 	Setup   Setup        `json:"setup,omitzero"`
 	Command Command      `json:"command,omitzero"`

@@ -24,6 +24,7 @@ type Guest interface {
 	Listen(Address) (*os.File, error)
 	Dial(port uint16) (*os.File, error)
 	Cover(target string, covers []layout.Cover) error
+	Copies(dir string) (serve func(io.ReadWriter) error, err error)
 	Usage() (Usage, error)
 	AwaitPorts(known []uint16) ([]uint16, error)
 	Pause() error
@@ -187,6 +188,10 @@ func (s *server) perform(stream *mux.Stream) (res result, err error) {
 		return s.socket(stream, s.dialed, func() (*os.File, error) { return s.guest.Dial(req.Port) })
 	case opCover:
 		err = s.guest.Cover(req.Covered.Target, req.Covered.Covers)
+	case opCopies:
+		var serve func(io.ReadWriter) error
+		serve, err = s.guest.Copies(req.Covered.Source)
+		res.then = func() { _ = serve(stream) } // the host sees the stream end
 	case opSignal, opResize:
 		err = s.control(req)
 	case opUsage:

@@ -129,7 +129,7 @@ func (l *Live) ApplyRules(ctx context.Context, s *spec.Spec) error {
 
 // Report returns what the user has not been told yet: refusals, and what the guards did.
 func (l *Live) Report() []string {
-	reports := l.in.plan.workspace.Guard.Report()
+	reports := append(l.in.copies.takeNotes(), l.in.plan.workspace.Guard.Report()...)
 	if summary := l.in.gateway.Summary(); summary != "" {
 		return append([]string{summary}, reports...)
 	}

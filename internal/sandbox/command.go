@@ -80,6 +80,10 @@ type Process struct {
 }
 
 func (in *instance) launch(ctx context.Context, cmd link.Command, pipes []*os.File, timeout time.Duration, of *agent.Profile) (*Process, error) {
+	// An agent's set-up and its conversations are written to the home after the start.
+	if err := in.copies.beforeCommand(ctx, !in.lasting && in.Agent == nil && !in.Shell); err != nil {
+		return nil, in.enclosure.Explain(err)
+	}
 	p := &Process{in: in, of: of, timeout: timeout, ended: make(chan struct{}), logExit: in.recordCommand(cmd.Argv, of)}
 	var err error
 	if p.Process, err = in.client.Start(ctx, cmd, pipes); err != nil {
@@ -123,5 +127,8 @@ func (p *Process) Finish(status int, err error) (int, error) {
 		err = p.of.NotInImage(fmt.Errorf("its interpreter or a library: %w", link.ErrNotFound))
 	}
 	p.logExit(status, err)
+	if p.in.lasting { // any other is about to stop
+		p.in.copies.afterCommand()
+	}
 	return status, err
 }

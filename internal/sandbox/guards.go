@@ -10,8 +10,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace"
 )
 
-// planWorkspace runs beside the rest of the plan.
-func (in *instance) planWorkspace(ctx context.Context) (workspace.Plan, error) {
+func (in *instance) workspace() workspace.Workspace {
 	s := in.Spec
 	w := workspace.Workspace{
 		Root: s.Workspace, Dir: s.Dir, GitDirs: s.GitDirs, Folders: s.Folders, Guards: s.Guards, ReadOnly: s.Level == spec.Strict, Nested: s.Nested,
@@ -20,7 +19,12 @@ func (in *instance) planWorkspace(ctx context.Context) (workspace.Plan, error) {
 	w.Frozen = w.ReadOnly && !slices.ContainsFunc(s.Shares, func(share spec.Share) bool {
 		return share.Writable && host.Within(s.Workspace, share.Host)
 	})
-	plan, err := w.Guard(ctx, in.Host, in.Box.Dir)
+	return w
+}
+
+// planWorkspace runs beside the rest of the plan.
+func (in *instance) planWorkspace(ctx context.Context) (workspace.Plan, error) {
+	plan, err := in.workspace().Guard(ctx, in.Host, in.Box.Dir)
 	in.cleanups = append(in.cleanups, func() (err error) {
 		// With no guard the start has failed, but it may have swept up after a crash.
 		reports := plan.Notices
@@ -41,11 +45,14 @@ func (c closing) Shutdown(context.Context) error { return c.Close() }
 // guard keeps the guards in force until the sandbox stops.
 func (in *instance) guard(ctx context.Context) error {
 	g := in.plan.workspace.Guard
+	var box workspace.Sandbox = in.client
 	if in.lasting {
-		g.Watch(ctx, closing{in.client})
-	} else {
-		g.Watch(ctx, in.client)
+		box = closing{in.client}
 	}
+	if in.copies != nil {
+		box = guarding{box, in.copies.Replica}
+	}
+	g.Watch(ctx, box)
 	in.beforeDestroy = append(in.beforeDestroy, func() {
 		// After a shutdown that failed the link is closed, and this fails at once.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownPatience)

@@ -70,13 +70,15 @@ type instance struct {
 	network
 	plan  plan
 	ports *ports
+	// copies is set if the enclosure is on another machine.
+	copies *copies
 	// beforeDestroy runs when the commands have been killed, while the guest is still there.
 	beforeDestroy []func()
 	// cancel ends the context of the start. It is called once no process is left.
 	cancel context.CancelFunc
 	// cleanups run after that, the last one first.
 	cleanups []func() error
-	// reports are for the user, once the command's own output is through. Only cleanups add to them.
+	// reports are for the user, once the command's own output is through.
 	reports []string
 }
 
@@ -84,6 +86,7 @@ type instance struct {
 func (in *instance) start(ctx context.Context) error {
 	ctx, in.cancel = context.WithCancel(ctx)
 	in.Host.Untrusted = append(in.Spec.Writable(), in.Store.State)
+	rescued := in.rescue(ctx)
 
 	// The guest takes about as long to start as its plan takes to make.
 	planned := sync.OnceValues(func() (link.Setup, error) { return in.prepare(ctx) })
@@ -100,6 +103,12 @@ func (in *instance) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if remote, ok := in.enclosure.(wall.Remote); ok {
+		if setup, err = in.copyIn(ctx, remote, setup); err != nil {
+			return err
+		}
+	}
+	in.plan.notices = slices.Concat(rescued, in.plan.notices, in.copies.takeNotes())
 	if adapter, ok := in.enclosure.(wall.Adapter); ok {
 		if setup, err = adapter.Adapt(setup); err != nil {
 			return err
@@ -140,11 +149,20 @@ func (in *instance) stop(grace time.Duration) error {
 		defer cancel()
 		// If the guest does not answer, destroying it ends them too.
 		err := in.client.Terminate(ctx, grace)
+		var left error
+		if in.copies != nil {
+			left = in.copies.close()
+			in.reports = append(in.reports, in.copies.takeNotes()...)
+		}
 		for _, f := range in.beforeDestroy {
 			f()
 		}
-		in.client.Close()
-		errs = append(errs, in.enclosure.Destroy(err != nil || in.thorough))
+		if left != nil {
+			errs = append(errs, stranded(in.Box.ID, left), in.copies.remote.Abandon())
+		}
+		if in.client.Close(); left == nil {
+			errs = append(errs, in.enclosure.Destroy(err != nil || in.thorough))
+		}
 	}
 	in.cancel()
 	for _, cleanup := range slices.Backward(in.cleanups) {

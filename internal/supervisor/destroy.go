@@ -31,7 +31,7 @@ type Destruction struct {
 	Dir, Name string
 	// Purge removes the conversations and the quarantine too.
 	Purge bool
-	// Force removes a ticket's folders even with work in them that would be lost.
+	// Force removes a ticket's folders, and what is on another machine, even with work that would be lost.
 	Force bool
 	// Notify shows the user escaped lines.
 	Notify func(string)
@@ -151,6 +151,9 @@ func (d Destruction) retire(box store.Sandbox, root, kept string, damaged bool) 
 	}
 	defer lock.Close()
 
+	if _, err := c.Rescue(context.Background(), d.Host, d.Force); err != nil {
+		return err
+	}
 	before, _ := quarantine.In(box.Dir).List()
 	if err := d.sweep(box, root); err != nil {
 		return err

@@ -40,6 +40,7 @@ const (
 	opPause  operation = "pause"
 	opResume operation = "resume"
 	opReload operation = "reload"
+	opSync   operation = "sync"
 	opStatus operation = "status"
 	opWatch  operation = "watch"
 	opAnswer operation = "answer"

@@ -207,6 +207,8 @@ func (s *server) perform(c *conn, req request, files []*os.File) (final message,
 	case opReload:
 		final.Notes, err = s.reload(req.Use)
 		return final, err
+	case opSync:
+		return s.sync()
 	case opWatch:
 		return final, s.watch(c)
 	case opAnswer:

@@ -1,0 +1,247 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/checkpoint"
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/replica"
+	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/wall"
+	"github.com/paddock-sandbox/paddock/internal/workspace"
+)
+
+// homeCaches stay where they are made. They are large, and can be made again.
+const homeCaches = "/.cache/\n/.npm/\n/go/\n/.cargo/registry/\n/.cargo/git/\n/.rustup/\n/.m2/repository/\n/.gradle/\n/.local/share/pnpm/\nnode_modules/\n"
+
+// maxSyncNotes bounds the lines that wait for a user.
+const maxSyncNotes = 100
+
+// copies keeps an enclosure on another machine in step with the host.
+type copies struct {
+	*replica.Replica
+	remote wall.Remote
+	client *link.Client
+	ledger *ledger
+
+	mu sync.Mutex
+	// began is when the last sync that went well did, for each way.
+	began map[replica.Way]time.Time
+	// used is set once a command has started. Until then nothing is there to lose.
+	used bool
+	// closed is set by the last sync.
+	closed bool
+	notes []string
+}
+
+// trees returns what is to be copied for each Bind, by its place in mounts.
+func (in *instance) trees(mounts []layout.Mount) (map[int]replica.Tree, error) {
+	trees := map[int]replica.Tree{}
+	for i, m := range mounts {
+		if m.Kind != layout.Bind || m.Target == layout.Self {
+			continue
+		}
+		info, err := os.Lstat(m.Source)
+		if m.Optional && errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return nil, err
+		} else if !info.IsDir() && !info.Mode().IsRegular() {
+			return nil, hint.With(fmt.Errorf("%s is no file or directory, so the %s wall cannot copy it", text.Escape(m.Source), in.Spec.Wall),
+				"leave that share out, or offer the service on a port with --host-port")
+		}
+		t := replica.Tree{
+			Source: m.Source, IsFile: !info.IsDir(), Writable: m.Writable, Covers: slices.Clone(m.Covers),
+			Project: m.Source == in.Spec.Workspace, Git: slices.Contains(in.Spec.GitDirs, m.Source),
+		}
+		if t.Project {
+			t.Ignores = workspace.UserIgnores(in.Host)
+		} else if m.Source == in.Box.Home() {
+			t.Ignores = homeCaches
+		}
+		// What another mount hides is not seen inside, and so does not leave the host.
+		for _, other := range mounts {
+			if other.Target != m.Target && host.Within(m.Target, other.Target) {
+				t.Covers = append(t.Covers, layout.Cover{Path: relative(m.Target, other.Target), Guard: layout.Mask})
+			}
+		}
+		trees[i] = t
+	}
+	return trees, nil
+}
+
+// newReplica returns the host's end for what a ledger describes.
+func (o Options) newReplica(l *ledger) *replica.Replica {
+	ws := l.Workspace
+	return &replica.Replica{Dir: l.dir.Name(), Trees: slices.Clone(l.Trees), Secret: ws.Masks, BeforeChange: func() error {
+		checkpoints, err := checkpoint.Open(o.Host, o.Store, ws)
+		if err == nil {
+			_, err = checkpoints.Take(context.Background(), "", "before sync")
+		}
+		if err != nil {
+			return fmt.Errorf("taking a checkpoint: %w", err)
+		}
+		return nil
+	}}
+}
+
+// copyIn gives a remote enclosure the host's files, and returns the Setup that mounts those copies.
+func (in *instance) copyIn(ctx context.Context, remote wall.Remote, setup link.Setup) (link.Setup, error) {
+	trees, err := in.trees(setup.Mounts)
+	if err != nil {
+		return setup, err
+	}
+	held := heldBy{Wall: in.Spec.Wall, Handle: remote.Handle(), Workspace: in.workspace()}
+	for i := range setup.Mounts {
+		t, ok := trees[i]
+		// A tree that is mounted twice is copied once, under the covers of both.
+		if same := slices.IndexFunc(held.Trees, func(other replica.Tree) bool { return other.Source == t.Source }); same >= 0 {
+			held.Trees[same].Covers = slices.Concat(held.Trees[same].Covers, t.Covers)
+			held.Trees[same].Writable = held.Trees[same].Writable || t.Writable
+		} else if ok {
+			held.Trees = append(held.Trees, t)
+		}
+	}
+	l, err := newLedger(in.Box, held)
+	if err != nil {
+		return setup, err
+	}
+	in.copies = &copies{Replica: in.newReplica(l), remote: remote, client: in.client, ledger: l, began: map[replica.Way]time.Time{}}
+	slow := time.AfterFunc(2*time.Second, func() { in.Notify("copying " + text.Escape(in.Spec.Workspace) + " into the sandbox") })
+	defer slow.Stop()
+	if _, err := in.copies.sync(ctx, replica.Send); err != nil {
+		return setup, in.enclosure.Explain(err)
+	}
+	var mounts []layout.Mount
+	for i, m := range setup.Mounts {
+		if t, ok := trees[i]; ok {
+			if m.Covers, err = in.copies.Copied(t, m.Covers); err != nil {
+				return setup, err
+			}
+			m.Source = remote.Copies() + "/" + t.Copy()
+		} else if m.Kind == layout.Bind && m.Target != layout.Self {
+			continue
+		}
+		mounts = append(mounts, m)
+	}
+	setup.Mounts = mounts
+	return setup, nil
+}
+
+// sync does nothing if one that began after the call has done the same. Only the last one is a plain Bring.
+func (c *copies) sync(ctx context.Context, way replica.Way) (replica.Report, error) {
+	asked := time.Now()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed || way != replica.Bring && (c.began[way].After(asked) || c.began[replica.Both].After(asked)) {
+		return replica.Report{}, nil
+	}
+	began := time.Now()
+	c.closed = way == replica.Bring
+	stream, err := c.client.Copies(ctx, c.remote.Copies())
+	if err != nil {
+		return replica.Report{}, err
+	}
+	report, err := c.Sync(ctx, stream, way)
+	for _, note := range report.Notes {
+		if len(c.notes) < maxSyncNotes && !slices.Contains(c.notes, note) {
+			c.notes = append(c.notes, note)
+		}
+	}
+	if err != nil {
+		return report, fmt.Errorf("syncing with the sandbox: %w", err)
+	}
+	if report.Left == 0 {
+		c.began[way] = began
+	}
+	return report, nil
+}
+
+// beforeCommand sends the host's changes, unless the copies are known to be fresh. Like the next two, it takes a nil c.
+func (c *copies) beforeCommand(ctx context.Context, fresh bool) (err error) {
+	if c == nil {
+		return nil
+	} else if !fresh {
+		_, err = c.sync(ctx, replica.Send)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.used = true
+	return err
+}
+
+func (c *copies) afterCommand() {
+	if c == nil {
+		return
+	}
+	if _, err := c.sync(context.Background(), replica.Both); err != nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.notes = append(c.notes[:min(len(c.notes), maxSyncNotes)], "warning: "+err.Error()+"\n  paddock sync tries again")
+	}
+}
+
+func (c *copies) takeNotes() (notes []string) {
+	if c != nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		notes, c.notes = c.notes, nil
+	}
+	return notes
+}
+
+// close brings back all that is left, once no process is. After an error the enclosure must stay.
+func (c *copies) close() error {
+	c.mu.Lock()
+	used := c.used
+	c.mu.Unlock()
+	if used {
+		if err := whole(c.sync(context.Background(), replica.Bring)); err != nil {
+			c.ledger.release()
+			return err
+		}
+	}
+	return c.ledger.remove()
+}
+
+// whole makes an error of work that a sync has left.
+func whole(report replica.Report, err error) error {
+	if err == nil && report.Left > 0 {
+		return fmt.Errorf("paths left there: %d", report.Left)
+	}
+	return err
+}
+
+// guarding has the guards that are added during a run enforced where the changes come back.
+type guarding struct {
+	workspace.Sandbox
+	*replica.Replica
+}
+
+func (g guarding) Cover(_ context.Context, target string, covers []layout.Cover) error {
+	g.Replica.Cover(target, covers)
+	return nil
+}
+
+// Sync brings a remote sandbox's changes back and sends it the host's. It returns escaped lines for the user.
+func (l *Live) Sync(ctx context.Context) ([]string, error) {
+	if l.in.copies == nil {
+		return []string{fmt.Sprintf("the %s wall shares the workspace as it is, so there is nothing to sync", l.in.Spec.Wall)}, nil
+	}
+	report, err := l.in.copies.sync(ctx, replica.Both)
+	notes := l.Report()
+	if err := whole(report, err); err != nil {
+		return notes, hint.With(fmt.Errorf("not all of the sandbox's work has come back: %w", err), "mend that, and run paddock sync again")
+	}
+	return append(notes, fmt.Sprintf("files and refs brought back: %d; sent: %d", report.Brought, report.Sent)), nil
+}

@@ -1,0 +1,91 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/replica"
+	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/wall"
+)
+
+func stranded(id store.ID, cause error) error {
+	return hint.With(fmt.Errorf("work in %s has not come back, so it is left on the other machine: %w", id, cause),
+		fmt.Sprintf("fetch it with paddock sync %s before it ends by itself, or give it up with paddock down --force %[1]s", id))
+}
+
+// Rescue fetches the work from each remote enclosure of a sandbox that has lost its supervisor, and then ends that enclosure.
+// With force it ends it even if the work cannot be had. It reports whether there was any. Of o it needs Host, Store, Box and Notify.
+func Rescue(ctx context.Context, o Options, force bool) (found bool, err error) {
+	for _, l := range leftLedgers(o.Box) {
+		found = true
+		failure := l.read()
+		keeper, ok := walls()[l.Wall].(wall.Keeper)
+		if failure == nil && !ok {
+			failure = fmt.Errorf("this paddock has no %s wall", text.Escape(string(l.Wall)))
+		} else if failure == nil {
+			failure = o.fetch(ctx, keeper, l)
+		}
+		switch {
+		case errors.Is(failure, wall.ErrGone):
+			o.Notify(text.Escape(failure.Error()) + ", and with it what changed there after the last sync")
+		case failure != nil && force:
+			o.Notify("giving up the work that has not come back: " + text.Escape(failure.Error()))
+		case failure != nil:
+			l.release()
+			err = stranded(o.Box.ID, failure)
+			continue
+		}
+		if ok {
+			if err := keeper.Discard(ctx, o.Host, l.Handle); err != nil {
+				o.Notify("warning: the sandbox is left to end by itself: " + text.Escape(err.Error()))
+			}
+		}
+		if failure := l.remove(); err == nil {
+			err = failure
+		}
+	}
+	return found, err
+}
+
+// fetch applies the guards of then and of now.
+func (o Options) fetch(ctx context.Context, keeper wall.Keeper, l *ledger) error {
+	o.Host.Untrusted = []string{o.Store.State}
+	for _, t := range l.Trees {
+		if t.Writable {
+			o.Host.Untrusted = append(o.Host.Untrusted, t.Source)
+		}
+	}
+	stream, err := keeper.Reopen(ctx, o.Host, l.Handle)
+	if err != nil {
+		return err
+	}
+	plan, err := l.Workspace.Guard(ctx, o.Host, o.Box.Dir)
+	if o.notifyAll(plan.Notices...); err != nil {
+		stream.Close()
+		return err
+	}
+	r := o.newReplica(l)
+	for _, m := range plan.Mounts {
+		r.Cover(m.Source, m.Covers)
+	}
+	report, err := r.Sync(ctx, stream, replica.Bring)
+	swept, sweepErr := plan.Guard.Close()
+	if o.notifyAll(slices.Concat(report.Notes, swept)...); err == nil {
+		o.Notify(fmt.Sprintf("files and refs brought back from where %s ran last: %d", o.Box.ID, report.Brought))
+	}
+	return errors.Join(whole(report, err), sweepErr)
+}
+
+// rescue is for a start, which goes on whatever comes of it. It returns notices.
+func (o Options) rescue(ctx context.Context) (notices []string) {
+	o.Notify = func(line string) { notices = append(notices, line) }
+	if _, err := Rescue(ctx, o, false); err != nil {
+		notices = append(notices, "warning: "+text.Escape(err.Error())+"\n  "+hint.Of(err))
+	}
+	return notices
+}
