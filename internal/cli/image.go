@@ -18,12 +18,19 @@ func imageCommand() *cobra.Command {
 	pull.ValidArgsFunction = nil
 	gc := newManaging("gc", "Remove the images that no sandbox uses", 0, 0)
 	all := gc.Flags().Bool("all", false, "remove the default image too, if no sandbox uses it")
+	build := newManaging("build", "Build the default image with Docker or Podman, and print its ID", 0, 0)
+	var recipe image.Recipe
+	build.Flags().StringVar(&recipe.Base, "base", image.DefaultBase, "start from this `IMAGE`, which must be of Debian")
+	build.Flags().StringVar(&recipe.Network, "network", "", "give the build's steps the engine's network `NAME`, such as host")
+	build.Flags().BoolVar(&recipe.NoCache, "no-cache", false, "run every step again, which brings the newest agents")
 	cmd := family("image", "Fetch, build and remove the images that sandboxes start on",
 		shows(list, func(m manage.Manager, _ []string) ([]image.Entry, error) { return m.Images().List() }, imageRows),
 		printsID(pull, func(m manage.Manager, args []string) (string, error) { return m.PullImage(pull.Context(), args[0]) }),
+		printsID(build, func(m manage.Manager, _ []string) (string, error) { return m.BuildImage(build.Context(), recipe) }),
 		gc.does(func(m manage.Manager, _ []string) error { return m.CollectImages(gc.Context(), *all) }),
 	)
-	cmd.Example = `  paddock image pull debian:12
+	cmd.Example = `  paddock image build
+  paddock image pull debian:12
   paddock image pull ./saved.tar
   paddock image pull docker-daemon:myapp:dev`
 	return cmd

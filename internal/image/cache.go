@@ -29,10 +29,14 @@ func (c Cache) say(format string, args ...any) {
 
 // Open returns the image that a reference names, or for "" the default one. It fetches one that is not cached, and a
 // tarball, a layout or an engine's image that has changed. A registry is not asked about a name that is cached.
-func (c Cache) Open(ctx context.Context, ref string) (*Image, error) { return c.openRef(ctx, ref, false) }
+func (c Cache) Open(ctx context.Context, ref string) (*Image, error) {
+	return c.openRef(ctx, ref, false)
+}
 
 // Pull is Open that reads the source even so.
-func (c Cache) Pull(ctx context.Context, ref string) (*Image, error) { return c.openRef(ctx, ref, true) }
+func (c Cache) Pull(ctx context.Context, ref string) (*Image, error) {
+	return c.openRef(ctx, ref, true)
+}
 
 func (c Cache) openRef(ctx context.Context, ref string, afresh bool) (*Image, error) {
 	n, err := parse(ref)
@@ -40,11 +44,15 @@ func (c Cache) openRef(ctx context.Context, ref string, afresh bool) (*Image, er
 		return nil, err
 	}
 	img, err := c.open(ctx, n, afresh)
-	if err != nil {
-		return nil, hint.With(fmt.Errorf("the image %s: %w", n.full, err),
-			cmp.Or(hint.Of(err), "check that the image is whole, and that the disk has room; paddock image gc makes some"))
+	return img, failure(n.full, err)
+}
+
+func failure(name string, err error) error {
+	if err == nil {
+		return nil
 	}
-	return img, nil
+	return hint.With(fmt.Errorf("the image %s: %w", name, err),
+		cmp.Or(hint.Of(err), "check that the image is whole, and that the disk has room; paddock image gc makes some"))
 }
 
 func (c Cache) open(ctx context.Context, n name, afresh bool) (*Image, error) {

@@ -30,20 +30,17 @@ type job struct {
 	// A registry sets these two.
 	digest   string
 	download func() error
-	cleanups []func()
+	// spool holds a tarball that could not be read in place.
+	spool *os.File
 }
-
-func (j *job) later(f func()) { j.cleanups = append(j.cleanups, f) }
 
 func (j *job) scratch(name string) string { return filepath.Join(j.dir, "scratch", name) }
 
-func (j *job) readTarball(r io.Reader) (*source.Image, error) {
-	spool, err := os.Create(j.scratch("spool"))
-	if err != nil {
+func (j *job) readTarball(r io.Reader) (_ *source.Image, err error) {
+	if j.spool, err = os.Create(j.scratch("spool")); err != nil {
 		return nil, err
 	}
-	j.later(func() { spool.Close() })
-	files, err := source.Tarball(r, spool, &j.done)
+	files, err := source.Tarball(r, j.spool, &j.done)
 	if err != nil {
 		return nil, err
 	}
@@ -61,8 +58,8 @@ func (c Cache) fetch(ctx context.Context, n name, from origin, afresh bool) (img
 	defer work.Close()
 	j.dir = work.Name()
 	defer func() {
-		for _, f := range j.cleanups {
-			f()
+		if j.spool != nil {
+			j.spool.Close()
 		}
 		// What cannot be removed now is gc's.
 		if _ = os.RemoveAll(j.scratch("")); err == nil {
@@ -76,8 +73,7 @@ func (c Cache) fetch(ctx context.Context, n name, from origin, afresh bool) (img
 			return img, err
 		}
 	}
-	if err := errors.Join(os.RemoveAll(j.scratch("")), os.Mkdir(j.scratch(""), 0o700),
-		os.MkdirAll(c.path(heldName), 0o700), os.MkdirAll(c.path(namesName), 0o700)); err != nil {
+	if err := errors.Join(os.RemoveAll(j.scratch("")), os.Mkdir(j.scratch(""), 0o700), os.MkdirAll(c.path(heldName), 0o700)); err != nil {
 		return nil, err
 	}
 	j.begin("reading", 0)

@@ -34,28 +34,29 @@ func (c Cache) origin(ctx context.Context, n name) (origin, error) {
 			// The copy in the cache will do.
 			return origin{read: func(context.Context, *job) (*source.Image, error) { return nil, err }, close: func() {}}, nil
 		}
-		return engineOrigin(ctx, client, n.full[len(EnginePrefix):])
+		o, err := engineOrigin(ctx, client, n.full[len(EnginePrefix):])
+		if o.close = client.Close; err != nil {
+			client.Close()
+		}
+		return o, err
 	}
 	return origin{close: func() {}, read: func(ctx context.Context, j *job) (*source.Image, error) {
 		client, err := registry.New(c.Host, n.remote)
 		if err != nil {
 			return nil, err
 		}
-		j.later(client.Close)
 		img, digest, err := client.Image(ctx)
 		j.digest, j.download = digest.String(), func() error { return client.Download(ctx, img, j.dir, &j.done) }
 		return img, err
 	}}, nil
 }
 
-// engineOrigin takes the client over.
 func engineOrigin(ctx context.Context, client *engine.Client, name string) (origin, error) {
 	found, err := client.Image(ctx, name)
 	if err != nil {
-		client.Close()
 		return origin{}, hint.With(err, "docker image ls shows what the engine has")
 	}
-	return origin{stamp: found.ID, close: client.Close, read: func(ctx context.Context, j *job) (*source.Image, error) {
+	return origin{stamp: found.ID, read: func(ctx context.Context, j *job) (*source.Image, error) {
 		saved, err := client.Save(ctx, found.ID)
 		if err != nil {
 			return nil, err

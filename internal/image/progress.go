@@ -99,8 +99,11 @@ func (p *progress) String() string {
 type Size int64
 
 func (s Size) String() string {
-	if s >= 1<<30 {
+	switch {
+	case s >= 1<<30:
 		return fmt.Sprintf("%.1f GiB", float64(s)/(1<<30))
+	case s >= 1<<20:
+		return fmt.Sprintf("%.1f MiB", float64(s)/(1<<20))
 	}
-	return fmt.Sprintf("%.1f MiB", float64(s)/(1<<20))
+	return fmt.Sprintf("%d KiB", (s+1<<10-1)>>10)
 }

@@ -23,6 +23,11 @@ func (m Manager) PullImage(ctx context.Context, ref string) (string, error) {
 	return m.gotImage(m.Images().Pull(ctx, ref))
 }
 
+// BuildImage makes the default image, and returns its ID.
+func (m Manager) BuildImage(ctx context.Context, recipe image.Recipe) (string, error) {
+	return m.gotImage(m.Images().Build(ctx, recipe))
+}
+
 // gotImage names the sandboxes to which a new image makes no difference.
 func (m Manager) gotImage(img *image.Image, err error) (string, error) {
 	if err != nil {

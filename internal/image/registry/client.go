@@ -5,6 +5,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -12,21 +13,17 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/ca"
-	"github.com/paddock-sandbox/paddock/internal/gateway/company"
+	"github.com/paddock-sandbox/paddock/internal/download"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 )
 
 const (
-	userAgent    = "paddock"
-	maxRedirects = 10
-	maxHeaders   = 64 << 10
+	userAgent = "paddock"
 	// patience is how long a server may be silent.
 	patience = time.Minute
 )
@@ -45,40 +42,18 @@ type Client struct {
 	loginErr error
 }
 
-// New makes a client, which must be closed.
+// New makes a client for the reference's repository.
 func New(h host.Host, ref Reference) (*Client, error) {
-	proxies, err := company.FromEnv(h.Getenv)
+	client, err := download.Client(h)
 	if err != nil {
 		return nil, err
 	}
-	roots, err := ca.Roots(h)
-	if err != nil {
-		return nil, err
+	c, usual := &Client{host: h, ref: ref, http: client, scheme: "https"}, client.CheckRedirect
+	client.CheckRedirect = func(next *http.Request, earlier []*http.Request) error {
+		return cmp.Or(usual(next, earlier), c.redirect(next, earlier[0]))
 	}
-	c := &Client{host: h, ref: ref, scheme: "https"}
-	c.http = &http.Client{CheckRedirect: c.redirect, Transport: &http.Transport{
-		TLSClientConfig:        &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
-		DisableCompression:     true,
-		MaxResponseHeaderBytes: maxHeaders,
-		Proxy: func(r *http.Request) (*url.URL, error) {
-			port := uint16(443)
-			if r.URL.Scheme == "http" {
-				port = 80
-			}
-			if n, err := strconv.ParseUint(r.URL.Port(), 10, 16); err == nil {
-				port = uint16(n)
-			}
-			if via := proxies.For(r.URL.Hostname(), port); via != nil {
-				return via.URL, nil
-			}
-			return nil, nil
-		},
-	}}
 	return c, nil
 }
-
-// Close drops the connections.
-func (c *Client) Close() { c.http.CloseIdleConnections() }
 
 // mayVisit judges an address that the registry chose.
 func (c *Client) mayVisit(u *url.URL) error {
@@ -91,16 +66,12 @@ func (c *Client) mayVisit(u *url.URL) error {
 	return nil
 }
 
-func (c *Client) redirect(next *http.Request, earlier []*http.Request) error {
-	next.Header.Del("Referer")
-	if first := earlier[0]; next.URL.Host != first.URL.Host {
+func (c *Client) redirect(next, first *http.Request) error {
+	if next.URL.Host != first.URL.Host {
 		// Go would keep the header for a subdomain or another port, and send the body anywhere.
 		if next.Header.Del("Authorization"); next.Method != http.MethodGet {
 			return errors.New("the token service sends the login on to another host")
 		}
-	}
-	if len(earlier) > maxRedirects {
-		return errors.New("it is redirected too often")
 	}
 	return c.mayVisit(next.URL)
 }
@@ -114,6 +85,7 @@ func (c *Client) send(ctx context.Context, method, address string, header http.H
 	if err == nil {
 		request.Header = header.Clone()
 		request.Header.Set("User-Agent", userAgent)
+		request.Header.Set("Accept-Encoding", "identity") // Go would unpack a layer that is served as gzip
 		response, err = c.http.Do(request)
 	}
 	if err == nil {

@@ -1,0 +1,26 @@
+# paddock's default image. The base is a Debian; one that has no Node gets Debian's.
+ARG BASE
+FROM $BASE
+
+RUN export DEBIAN_FRONTEND=noninteractive \
+ && apt-get update -q \
+ && apt-get install -qy --no-install-recommends \
+      build-essential ca-certificates curl file git jq less openssh-client pkg-config procps \
+      python3 python3-dev python3-pip python3-venv ripgrep unzip vim-tiny xz-utils \
+      $(command -v npm >/dev/null || echo nodejs npm) \
+ && apt-get clean && rm -rf /var/lib/apt/lists/*
+
+# The vm wall boots this kernel. It is only unpacked: installing it would build an initramfs that nothing uses.
+RUN apt-get update -q && mkdir /tmp/kernel && cd /tmp/kernel \
+ && apt-get download -q -o APT::Sandbox::User=root \
+      $(apt-cache depends "linux-image-cloud-$(dpkg --print-architecture)" | awk '/Depends:/ { print $2; exit }') \
+ && dpkg-deb --fsys-tarfile *.deb >files.tar && tar -xf files.tar -C / --keep-directory-symlink \
+ && cd / && rm -rf /tmp/kernel /var/lib/apt/lists/*
+
+RUN mkdir /var/agents \
+ && npm install --global --no-audit --no-fund --cache /var/agents \
+      @anthropic-ai/claude-code @openai/codex opencode-ai @google/gemini-cli \
+ && for agent in claude codex opencode gemini; do HOME=/var/agents $agent --version || exit; done \
+ && rm -rf /var/agents
+
+ENV LANG=C.UTF-8

@@ -1,0 +1,66 @@
+package image
+
+import (
+	"archive/tar"
+	"cmp"
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/engine"
+	"github.com/paddock-sandbox/paddock/internal/hint"
+)
+
+// DefaultBase is Debian 12 with a Node that is new enough for all the agents.
+const DefaultBase = "docker.io/library/node:22-bookworm-slim"
+
+//go:embed Dockerfile
+var dockerfile string
+
+// A Recipe says how to build the default image.
+type Recipe struct {
+	Base string
+	// Network is that of the build's steps. Empty is the engine's default.
+	Network string
+	NoCache bool
+}
+
+// Build has the user's engine make the default image, and copies that into the cache. The build's output goes to Notify.
+func (c Cache) Build(ctx context.Context, recipe Recipe) (*Image, error) {
+	client, err := engine.Connect(ctx, c.Host)
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	files := stream(func(w io.Writer) error {
+		out := tar.NewWriter(w)
+		return errors.Join(addFile(out, "Dockerfile", []byte(dockerfile)), out.Close())
+	})
+	defer files.Close()
+	args := map[string]string{"BASE": recipe.Base}
+	// Engines give these to every step, and keep them out of the image's history.
+	for _, lower := range []string{"http_proxy", "https_proxy", "no_proxy"} {
+		upper := strings.ToUpper(lower)
+		if value := cmp.Or(c.Host.Getenv(lower), c.Host.Getenv(upper)); value != "" {
+			args[lower], args[upper] = value, value
+		}
+	}
+	err = client.Build(ctx, engine.Recipe{Context: files, Tag: Default, Args: args, Network: recipe.Network, NoCache: recipe.NoCache}, func(p engine.Progress) {
+		if p.Total == 0 && c.Notify != nil {
+			c.Notify("  " + strings.TrimSpace(p.Layer+" "+p.Text))
+		}
+	})
+	if err != nil {
+		return nil, hint.With(fmt.Errorf("building the default image: %w", err),
+			"the base must be a Debian that reaches apt's and npm's servers: see --base and --network")
+	}
+	from, err := engineOrigin(ctx, client, Default)
+	if err != nil {
+		return nil, err
+	}
+	img, err := c.fetch(ctx, name{kind: byDefault, full: Default}, from, false)
+	return img, failure(Default, err)
+}
