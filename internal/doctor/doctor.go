@@ -12,6 +12,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/trial"
 	"github.com/paddock-sandbox/paddock/internal/wall/native"
 )
@@ -61,7 +62,7 @@ func Examine(ctx context.Context, h host.Host) (r Report, err error) {
 			{Name: "sandbox", Status: OK, Detail: "a command ran behind the " + string(out.Wall) + " wall"},
 			{Name: "seccomp", Status: OK, Detail: "system calls are filtered"}, // or nothing would have run
 			landlock(out.Abilities.Landlock),
-			capture(out.Abilities.Uncaptured),
+			capture(*out.Abilities),
 		}
 		r.Checks = append(r.Checks, options(ctx, ground)...)
 	} else {
@@ -136,13 +137,13 @@ func landlock(abi int) Check {
 	return c
 }
 
-func capture(uncaptured string) Check {
-	if uncaptured == "" {
+func capture(a link.Abilities) Check {
+	if a.Uncaptured == "" {
 		return Check{Name: "capture", Status: OK, Detail: "programs reach the gateway with no proxy settings"}
 	}
 	return Check{
-		Name: "capture", Status: Gap, Detail: "only programs that honour the proxy variables reach the network: " + uncaptured,
-		Fix: "load the kernel's modules with: sudo modprobe -a nf_tables nft_tproxy",
+		Name: "capture", Status: Gap, Detail: "only programs that honour the proxy variables reach the network: " + a.Uncaptured,
+		Fix: a.CaptureFix(),
 	}
 }
 

@@ -11,6 +11,14 @@ const Name = "paddock-guest"
 // Name is then the first argument, as an engine chooses argv[0] itself.
 const Stdio = "stdio"
 
+// The modes under bubblewrap, each given as Stdio is. The link is on two sockets.
+const (
+	// Able builds the sandbox itself, and fails at once without the capabilities for that.
+	Able = "able"
+	// Powerless is in a finished tree. The next argument is a descriptor of a JSON list of rootfs.Expected.
+	Powerless = "powerless"
+)
+
 // The descriptors on which the guest finds the two parts of a link.Conn.
 const (
 	streamFD = 3

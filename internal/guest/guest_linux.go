@@ -25,6 +25,9 @@ func Main() {
 	if slices.Equal(os.Args[1:], []string{Name, Stdio}) {
 		exit(ServeStdio())
 	}
+	if len(os.Args) > 2 && os.Args[1] == Name && (os.Args[2] == Able || os.Args[2] == Powerless) {
+		exit(serveUnderBubblewrap(os.Args[2], os.Args[3:]))
+	}
 	switch os.Args[0] {
 	case Name:
 		exit(serve(func() (link.Conn, error) { return link.FromSockets(streamFD, filesFD) }))
@@ -58,7 +61,7 @@ func ServeStdio() error {
 
 // ServeEach makes the calling process, which must be process 1, the guest of one host after another. It returns when next fails.
 func ServeEach(next func() (io.ReadWriteCloser, error)) error {
-	g, err := newGuest()
+	g, err := newGuest(capture.Start)
 	if err != nil {
 		return err
 	}
@@ -70,6 +73,8 @@ type guest struct {
 	listeners
 	copies
 	network func() (capture.Sockets, error)
+	// given is the tree of a guest that cannot build one.
+	given *rootfs.Given
 
 	// These are set by Setup, which the host waits for.
 	tree   *rootfs.Tree
@@ -78,7 +83,7 @@ type guest struct {
 }
 
 func serve(connect func() (link.Conn, error)) error {
-	g, err := newGuest()
+	g, err := newGuest(capture.Start)
 	if err != nil {
 		return err
 	}
@@ -89,7 +94,7 @@ func serve(connect func() (link.Conn, error)) error {
 	return link.Serve(conn, g)
 }
 
-func newGuest() (*guest, error) {
+func newGuest(network func() (capture.Sockets, error)) (*guest, error) {
 	// Anywhere else, the guest would rearrange the host's mounts and signal its processes.
 	if os.Getpid() != 1 {
 		return nil, errors.New("the guest runs only as process 1 of a sandbox")
@@ -98,7 +103,7 @@ func newGuest() (*guest, error) {
 		return nil, fmt.Errorf("shutting debuggers out of the guest: %w", err)
 	}
 	shield()
-	g := &guest{children: newChildren(), network: sync.OnceValues(capture.Start)}
+	g := &guest{children: newChildren(), network: sync.OnceValues(network)}
 	// This does not need the host's word, so it overlaps the host's work.
 	go g.network() //nolint:errcheck // Setup reports it
 	return g, nil
@@ -136,6 +141,12 @@ func (g *guest) build(setup link.Setup) (sockets capture.Sockets, err error) {
 	if err := unix.CloseRange(streamFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		return sockets, hint.With(fmt.Errorf("%w: close_range: %w", link.ErrUnsupported, err), "paddock needs Linux 5.12 or later")
 	}
+	if g.given != nil {
+		if sockets, err = g.network(); err != nil {
+			return sockets, err
+		}
+		return sockets, g.thread.Restrict(g.given.Placed())
+	}
 	if err := unix.Sethostname([]byte(setup.Hostname)); err != nil {
 		return sockets, fmt.Errorf("%w: setting the host name: %w", link.ErrPowerless, err)
 	}
@@ -156,5 +167,8 @@ func (g *guest) build(setup link.Setup) (sockets capture.Sockets, err error) {
 }
 
 func (g *guest) Cover(target string, covers []layout.Cover) error {
+	if g.given != nil {
+		return g.given.Cover(target, covers)
+	}
 	return g.tree.Cover(target, covers)
 }

@@ -119,7 +119,7 @@ func (c *Cmd) Wait() Result {
 	c.lab.t.Helper()
 	<-c.done
 	r := Result{t: c.lab.t, args: c.Args, Stdout: c.stdout.String(), Stderr: c.stderr.String(), Took: c.took}
-	r.Status = c.ProcessState.ExitCode()
+	r.Status, r.Stderr = c.ProcessState.ExitCode(), strings.ReplaceAll(r.Stderr, world.wall.notice, "")
 	if status, ok := c.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
 		r.Status = -int(status.Signal())
 	}

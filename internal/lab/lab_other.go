@@ -50,3 +50,5 @@ func (*daemon) stop() {}
 
 // ShareImage fails the test.
 func (l *Lab) ShareImage(Image) { l.check(errNotLinux) }
+
+func onlyBubblewrap(*Lab) {}

@@ -42,6 +42,13 @@ func NoUserNamespaces() []Refusal {
 	}
 }
 
+// PowerlessNamespaces is Ubuntu's AppArmor rule, with its profile for bubblewrap: new namespaces can be made, but a program that an
+// ordinary user starts in them has no capability. So paddock's guest can do nothing there, and bubblewrap can, until it starts its child.
+// The call that would keep a capability does nothing, and reports no error.
+func PowerlessNamespaces() []Refusal {
+	return []Refusal{{Call: unix.SYS_PRCTL, Args: []Arg{{Value: unix.PR_CAP_AMBIENT}, {Index: 1, Value: unix.PR_CAP_AMBIENT_RAISE}}}}
+}
+
 // Refuse starts the user's later commands under a seccomp filter, to stand for a machine that lacks something.
 // It cannot be undone: run the allowed twin first, or in another Lab.
 //
@@ -82,4 +89,10 @@ func (l *Lab) Refuse(refusals ...Refusal) {
 		}
 		return nil
 	})
+}
+
+// onlyBubblewrap makes the user's machine one on which the bwrap wall has the least to work with.
+func onlyBubblewrap(l *Lab) {
+	Need(l.t, "bwrap")
+	l.Refuse(PowerlessNamespaces()...)
 }

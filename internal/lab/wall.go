@@ -47,6 +47,8 @@ type wall struct {
 	slow bool
 	// env selects the wall for every verb: PADDOCK_WALL, PADDOCK_IMAGE and the like. Each user gets it.
 	env []string
+	// notice is what paddock says at every start behind this wall. It is left out of a Result's Stderr.
+	notice string
 	// start, if set, runs once in the finished lab, before any test. It returns more of env, and what is to be
 	// done after the last test, or nil. Its error is the reason for which every test is skipped.
 	start func() (env []string, stop func(), err error)
@@ -64,6 +66,11 @@ func walls() []wall {
 		}},
 		Docker.wall("docker"),
 		Podman.wall("podman"),
+		{
+			name: "bwrap", lacks: []Ability{LiveCovers, Capture, Nesting}, env: []string{"PADDOCK_WALL=bwrap"}, prepare: onlyBubblewrap,
+			notice: "paddock: this machine cannot capture traffic (bubblewrap leaves its children no capabilities), " +
+				"so only programs that obey HTTPS_PROXY reach the network\n  to mend that: get the native wall, as paddock doctor says\n",
+		},
 	}
 }
 

@@ -19,8 +19,8 @@ const Version = 2
 const (
 	GuestAddr    = "198.18.0.1"
 	ResolverAddr = "198.18.0.2"
-	// ProxyAddr listens only where the kernel cannot capture traffic.
-	ProxyAddr = ResolverAddr + ":3128"
+	// ProxyAddr listens only where traffic cannot be captured. It takes no capability to have it.
+	ProxyAddr = "127.0.0.2:3128"
 )
 
 // Conn is what a wall provides.

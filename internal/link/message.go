@@ -60,6 +60,17 @@ type Abilities struct {
 	Env []string `json:"env,omitempty"`
 }
 
+// NoCapabilities is what Uncaptured says when the kernel is not to blame.
+const NoCapabilities = "bubblewrap leaves its children no capabilities"
+
+// CaptureFix says how to get the capture that a guest lacks.
+func (a Abilities) CaptureFix() string {
+	if a.Uncaptured == NoCapabilities {
+		return "get the native wall, as paddock doctor says"
+	}
+	return "sudo modprobe -a nf_tables nft_tproxy"
+}
+
 // Command is a program to start inside.
 type Command struct {
 	Argv []string `json:"argv"`

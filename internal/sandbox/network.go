@@ -68,8 +68,8 @@ func (in *instance) connect(ctx context.Context, network link.Network) error {
 	if network.Uncaptured != "" {
 		serve = g.ServeProxy
 		in.plan.env = append(proxyVars(), in.plan.env...)
-		in.plan.notices = append(in.plan.notices, "the kernel cannot capture traffic ("+network.Uncaptured+
-			"), so only programs that obey HTTPS_PROXY reach the network\n  to mend that: sudo modprobe -a nf_tables nft_tproxy")
+		in.plan.notices = append(in.plan.notices, "this machine cannot capture traffic ("+network.Uncaptured+
+			"), so only programs that obey HTTPS_PROXY reach the network\n  to mend that: "+network.CaptureFix())
 	}
 	var serving sync.WaitGroup
 	serving.Go(func() { report(serve(network.TCP)) })

@@ -8,6 +8,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/wall"
+	"github.com/paddock-sandbox/paddock/internal/wall/bwrap"
 	"github.com/paddock-sandbox/paddock/internal/wall/docker"
 	"github.com/paddock-sandbox/paddock/internal/wall/native"
 )
@@ -16,6 +17,7 @@ func walls() map[spec.Wall]wall.Wall {
 	return map[spec.Wall]wall.Wall{
 		spec.Native: native.Wall{},
 		spec.Docker: docker.Wall{},
+		spec.Bwrap:  bwrap.Wall{},
 	}
 }
 

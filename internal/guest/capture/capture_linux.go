@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -47,6 +48,19 @@ func Start() (Sockets, error) {
 		return Sockets{TCP: captured, DNS: dns}, nil
 	}
 	captured.Close()
+	return withProxy(dns, uncaptured)
+}
+
+// OnLoopback is Start for a process with no capability, whose loopback is up. It cannot have port 53, so nothing finds the resolver.
+func OnLoopback() (Sockets, error) {
+	dns, err := bind(unix.SOCK_DGRAM, netip.AddrPortFrom(netip.MustParseAddrPort(link.ProxyAddr).Addr(), 0))
+	if err != nil {
+		return Sockets{}, fmt.Errorf("opening the sandbox's resolver: %w", err)
+	}
+	return withProxy(dns, errors.New(link.NoCapabilities))
+}
+
+func withProxy(dns *os.File, uncaptured error) (Sockets, error) {
 	proxy, err := bind(unix.SOCK_STREAM, netip.MustParseAddrPort(link.ProxyAddr))
 	if err != nil {
 		return Sockets{}, fmt.Errorf("opening the sandbox's proxy: %w", err)
@@ -60,7 +74,9 @@ func bind(kind int, addr netip.AddrPort) (*os.File, error) {
 		return nil, err
 	}
 	file := os.NewFile(uintptr(fd), addr.String())
-	err = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_TRANSPARENT, 1)
+	if !addr.Addr().IsLoopback() {
+		err = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_TRANSPARENT, 1)
+	}
 	if err == nil {
 		err = unix.Bind(fd, &unix.SockaddrInet4{Addr: addr.Addr().As4(), Port: int(addr.Port())})
 	}

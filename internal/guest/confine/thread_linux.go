@@ -83,7 +83,11 @@ func dropPrivileges() error {
 	}
 	// With an empty bounding set, not even uid 0 regains anything by exec.
 	for capability := uintptr(0); ; capability++ {
-		err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0)
+		// Dropping takes a capability, which a guest whose set is empty already may lack.
+		held, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, capability, 0, 0, 0)
+		if held == 1 {
+			err = unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0)
+		}
 		if errors.Is(err, unix.EINVAL) && capability > 0 {
 			break // past the kernel's last
 		} else if err != nil {

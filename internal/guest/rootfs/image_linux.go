@@ -125,7 +125,7 @@ func (t *Tree) fitImage(setup link.Setup, entries []layout.Mount) (mounts []layo
 	for i := range mounts {
 		t.followLinks(mounts, mounts[i].Target)
 	}
-	return ordered(mounts), nil
+	return Ordered(mounts), nil
 }
 
 // followLinks moves the entry at target, with those in it, to where the image's links lead: /bin/tool to /usr/bin/tool.

@@ -40,7 +40,10 @@ func (t *Tree) keep(source node, target string) error {
 
 // Maintain puts mounts back, in the background, whenever the kernel drops one. It does that when the host
 // replaces a file by rename: an editor saving .env, or a VPN client rewriting /etc/resolv.conf.
-func (t *Tree) Maintain() error {
+func (t *Tree) Maintain() error { return onMountChange(t.repairAll) }
+
+// onMountChange calls mend after each change to the mounts, and again while it reports that one is missing.
+func onMountChange(mend func() (whole bool)) error {
 	events, err := unix.Open("/proc/self/mountinfo", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return fmt.Errorf("watching the mounts: %w", err)
@@ -54,7 +57,7 @@ func (t *Tree) Maintain() error {
 			changed, err := unix.Poll([]unix.PollFd{{Fd: int32(events), Events: unix.POLLPRI}}, timeout)
 			switch {
 			case errors.Is(err, unix.EINTR):
-			case t.repairAll():
+			case mend():
 				retry = 0
 			case changed > 0:
 				retry = firstRetry

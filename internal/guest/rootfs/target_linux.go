@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 )
@@ -51,8 +50,7 @@ func (t *Tree) symlink(target, text string) error {
 func (t *Tree) create(target string, build func(parent node, name string) error, fits func(node) bool) error {
 	holder := t.holder(target)
 	if holder.Kind == layout.Bind && !holder.Private && (holder.Writable || t.optional) {
-		return hint.With(fmt.Errorf("%s, which is the host's %s, has no such place for it", holder.Target, holder.Source),
-			"make an empty file or directory there first, or choose another path")
+		return NoPlace(holder)
 	}
 	parent, err := t.mountPoint(path.Dir(target), true)
 	if err != nil {

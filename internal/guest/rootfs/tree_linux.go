@@ -49,7 +49,7 @@ func Build(setup link.Setup) (*Tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	mounts := ordered(setup.Mounts)
+	mounts := Ordered(setup.Mounts)
 	if t.onImage {
 		if mounts, err = t.fitImage(setup, mounts); err != nil {
 			return nil, err
@@ -81,8 +81,8 @@ func (t *Tree) Placed() []layout.Mount {
 	return append([]layout.Mount{{Kind: layout.Bind, Target: "/", Writable: true}}, t.placed...)
 }
 
-// ordered puts parents first, and keeps the last of the entries for each target.
-func ordered(mounts []layout.Mount) []layout.Mount {
+// Ordered puts parents first, and keeps the last of the entries for each target.
+func Ordered(mounts []layout.Mount) []layout.Mount {
 	mounts = slices.Clone(mounts)
 	slices.Reverse(mounts)
 	slices.SortStableFunc(mounts, func(a, b layout.Mount) int { return strings.Compare(a.Target, b.Target) })
@@ -165,13 +165,13 @@ func (t *Tree) add(m layout.Mount) error {
 	case layout.Symlink:
 		return t.symlink(m.Target, m.Source)
 	case layout.Tmpfs:
-		options := []string{"mode=" + strconv.FormatUint(uint64(permissions(m.Mode, 0o755)), 8)}
+		options := []string{"mode=" + strconv.FormatUint(uint64(Permissions(m.Mode, 0o755)), 8)}
 		if m.Size > 0 {
 			options = append(options, "size="+strconv.FormatInt(m.Size, 10))
 		}
 		return t.addFileSystem(m.Target, "tmpfs", plain, options...)
 	case layout.File:
-		source, err := t.write("file-"+rand.Text()[:8], m.Data, permissions(m.Mode, 0o644))
+		source, err := t.write("file-"+rand.Text()[:8], m.Data, Permissions(m.Mode, 0o644))
 		if err != nil {
 			return err
 		}
@@ -272,7 +272,8 @@ func (t *Tree) write(name string, data []byte, mode uint32) (node, error) {
 	return t.scratch.open(name)
 }
 
-func permissions(mode, fallback fs.FileMode) uint32 {
+// Permissions returns the bits of mode, or of fallback if it is zero, as the kernel takes them.
+func Permissions(mode, fallback fs.FileMode) uint32 {
 	mode = cmp.Or(mode, fallback)
 	if mode&fs.ModeSticky != 0 {
 		return uint32(mode.Perm()) | unix.S_ISVTX
