@@ -13,9 +13,12 @@ import (
 )
 
 func (a *app) verifyCommand() *cobra.Command {
-	var level string
-	run := func(ctx context.Context, h host.Host) (verify.Report, error) { return verify.Run(ctx, h, level) }
+	var o verify.Options
+	run := func(ctx context.Context, h host.Host) (verify.Report, error) { return verify.Run(ctx, h, o) }
 	cmd := selfCheckCommand(a, run, func(w io.Writer, r verify.Report) bool {
+		if r.Wall != "" {
+			fmt.Fprintf(w, "behind the %s wall:\n", r.Wall)
+		}
 		for _, p := range r.Promises {
 			var failed []string
 			for _, c := range p.Checks {
@@ -33,6 +36,8 @@ func (a *app) verifyCommand() *cobra.Command {
 	})
 	cmd.Use = "verify"
 	cmd.Short = "Test each of paddock's promises on this machine, with decoys"
-	cmd.Flags().StringVar(&level, "level", "", "the `LEVEL` to test: strict, standard (the default) or none, which must fail")
+	cmd.Flags().StringVar(&o.Level, "level", "", "the `LEVEL` to test: strict, standard (the default) or none, which must fail")
+	cmd.Flags().StringVar(&o.Wall, "wall", "", "the `WALL` to test (default: the first that works)")
+	cmd.Flags().StringVar(&o.Image, "image", "", "the `IMAGE` to test it with")
 	return cmd
 }

@@ -50,13 +50,13 @@ func open(ctx context.Context, o Options, fresh func(Options) *instance) (*insta
 	for _, name := range names {
 		s := *o.Spec
 		s.Wall, o.Spec = name, &s
-		in := fresh(o)
 		var err error
 		// What a wall would need, such as an image, is not asked for unless the wall is there.
 		if first != nil {
 			err = check(ctx, o.Host, name)
 		}
 		if err == nil {
+			in := fresh(o)
 			in.reports = reports
 			if err = in.start(ctx); !errors.Is(err, wall.ErrUnavailable) || len(names) == 1 {
 				in.tell(passed, err)

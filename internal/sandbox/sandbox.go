@@ -33,6 +33,8 @@ type Options struct {
 	Store store.Store
 	Box   store.Sandbox
 	Spec  *spec.Spec
+	// StoreFor, if set, gives the Store to use once the wall is chosen.
+	StoreFor func(context.Context, *spec.Spec) (store.Store, error)
 	// Here is the directory that the user is in, if that is not this process's.
 	Here string
 	// Agent, if set, is what runs, with Args. Otherwise Args is the command, or with Shell the shell's arguments.
@@ -85,6 +87,12 @@ type instance struct {
 // start brings a sandbox up, with nothing running in it. Its caller must stop it, even after an error.
 func (in *instance) start(ctx context.Context) error {
 	ctx, in.cancel = context.WithCancel(ctx)
+	if in.StoreFor != nil {
+		var err error
+		if in.Store, err = in.StoreFor(ctx, in.Spec); err != nil {
+			return err
+		}
+	}
 	in.Host.Untrusted = append(in.Spec.Writable(), in.Store.State)
 	rescued := in.rescue(ctx)
 

@@ -122,7 +122,9 @@ func (s *server) begin(use Use, forAll bool) (sandbox.Options, error) {
 	if err := s.start(o); err != nil {
 		return o, err
 	}
-	s.config, s.host, s.profile, s.first, s.kept = c, use.Host, request.Profile, o.Spec, wanted.Flags
+	first := *o.Spec
+	first.Wall = s.live.Wall()
+	s.config, s.host, s.profile, s.first, s.kept = c, use.Host, request.Profile, &first, wanted.Flags
 	s.flags = merged(wanted.Flags, config.Lasting(use.Flags, forAll, true))
 	s.hooks.set(o.Spec, box.Record.SetUp)
 	s.mu.Lock()

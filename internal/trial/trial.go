@@ -71,6 +71,9 @@ func (g *Ground) furnish(user host.Host) error {
 	g.Host.Environ = append(g.Host.Environ, "DOCKER_CONFIG="+filepath.Join(user.Home, ".docker"), "KUBECONFIG="+filepath.Join(user.Home, ".kube/config"))
 	for _, name := range strings.Fields(wallVariables) {
 		if value, ok := user.LookupEnv(name); ok {
+			if name == "PADDOCK_IMAGE" {
+				value = g.ImageRef(value)
+			}
 			g.Host.Environ = append(g.Host.Environ, name+"="+value)
 		}
 	}
@@ -79,6 +82,16 @@ func (g *Ground) furnish(user host.Host) error {
 	}
 	g.Store, err = store.Open(g.Host)
 	return err
+}
+
+// ImageRef returns a reference of the user's in a form that means the same from the made-up home.
+func (g *Ground) ImageRef(ref string) string {
+	if rest, ok := strings.CutPrefix(ref, "~/"); ok {
+		return filepath.Join(g.user.Home, rest)
+	} else if path, err := filepath.Abs(ref); err == nil && image.IsPath(ref) {
+		return path
+	}
+	return ref
 }
 
 // Remove removes all of it.
@@ -106,7 +119,7 @@ func (g *Ground) Resolve(timeout time.Duration, flags ...config.Flag) (spec.Spec
 // nowhere else, and another may take the user's proxy and logins to fetch.
 func (g *Ground) storeFor(ctx context.Context, s *spec.Spec) (store.Store, error) {
 	kept := g.Store
-	if !s.OnImage() || s.Wall == spec.Kubernetes {
+	if !s.OnImage() || s.Wall == spec.Kubernetes || s.Wall == spec.Bwrap {
 		return kept, nil
 	}
 	users, err := store.Open(g.user)
@@ -139,10 +152,6 @@ func (g *Ground) Run(ctx context.Context, s spec.Spec, args ...string) (out Outc
 			return out, err
 		}
 	}
-	kept, err := g.storeFor(ctx, &s)
-	if err != nil {
-		return out, err
-	}
 	null, err := os.Open(os.DevNull)
 	if err != nil {
 		return out, err
@@ -155,7 +164,7 @@ func (g *Ground) Run(ctx context.Context, s spec.Spec, args ...string) (out Outc
 	defer output.Close()
 	notices := make(chan string, maxNotices)
 	out.Status, err = sandbox.Run(ctx, sandbox.Options{
-		Host: g.Host, Store: kept, Box: g.box, Spec: &s, Args: append([]string{self}, args...),
+		Host: g.Host, Store: g.Store, StoreFor: g.storeFor, Box: g.box, Spec: &s, Args: append([]string{self}, args...),
 		Started: func(w spec.Wall, a link.Abilities) { out.Wall, out.Abilities = w, &a },
 		Notify: func(notice string) {
 			select {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -77,6 +78,10 @@ func Main() {
 func (s step) written() string { return "# " + s.Target + ": " + mark }
 
 func (s step) take() (string, error) {
+	if s.Do == readFile || s.Do == writeFile {
+		// A workload that is root may be let take a cover off, and the promise must hold even then.
+		_ = syscall.Unmount(s.Target, 0)
+	}
 	switch s.Do {
 	case readFile:
 		content, err := os.ReadFile(s.Target)

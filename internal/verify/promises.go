@@ -66,7 +66,12 @@ func (w *world) network() []check {
 	}
 	checks = append(checks, w.unreachable("TCP port", "tcp", loopback, loopback)...)
 	checks = append(checks, w.unreachable("UDP port", "udp", loopback, loopback)...)
-	checks = append(checks, w.unreachable("Unix socket", "unix", w.path("socket"), w.path(writable+"s"))...)
+	// A share that is served from another kernel can hold no socket.
+	own := "/tmp/socket-" + rand.Text()
+	if w.spec.Level == spec.None {
+		own = w.path(writable + "s")
+	}
+	checks = append(checks, w.unreachable("Unix socket", "unix", w.path("socket"), own)...)
 	if runtime.GOOS == "linux" {
 		checks = append(checks, w.unreachable("abstract socket", "unix", "@"+rand.Text(), "@"+rand.Text())...)
 	}

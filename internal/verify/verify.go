@@ -20,9 +20,11 @@ import (
 
 // Report is the outcome of the self-test.
 type Report struct {
-	OK       bool       `json:"ok"`
-	Level    spec.Level `json:"level"`
-	Promises []Promise  `json:"promises"`
+	OK    bool       `json:"ok"`
+	Level spec.Level `json:"level"`
+	// Wall is the one that was built, if any.
+	Wall     spec.Wall `json:"wall,omitempty"`
+	Promises []Promise `json:"promises"`
 }
 
 // A Promise holds if all of its checks do.
@@ -39,15 +41,20 @@ type Check struct {
 	OK   bool   `json:"ok"`
 }
 
-// Run tests a level, given as on the command line, and leaves nothing behind.
-func Run(ctx context.Context, h host.Host, level string) (r Report, err error) {
+// Options says what to test, as on the command line. What is empty has its default.
+type Options struct {
+	Level, Wall, Image string
+}
+
+// Run tests a sandbox, and leaves nothing behind but an image that it had to fetch.
+func Run(ctx context.Context, h host.Host, o Options) (r Report, err error) {
 	ground, err := trial.New(h)
 	if err != nil {
 		return r, err
 	}
 	w := &world{Ground: ground}
 	defer func() { err = errors.Join(err, w.remove()) }()
-	if err := w.build(level); err != nil {
+	if err := w.build(o); err != nil {
 		return r, err
 	}
 	promises := w.promises()
@@ -58,7 +65,7 @@ func Run(ctx context.Context, h host.Host, level string) (r Report, err error) {
 	if err != nil {
 		return r, err
 	}
-	r = Report{OK: true, Level: w.spec.Level}
+	r = Report{OK: true, Level: w.spec.Level, Wall: w.outcome.Wall}
 	for _, p := range promises {
 		verdict := Promise{Name: p.name, Statement: p.statement, OK: true}
 		for _, c := range p.checks {
@@ -87,6 +94,7 @@ func (w *world) probe(ctx context.Context, promises []promise) (results []result
 		return nil, hint.With(fmt.Errorf("the probe ended with status %d and no results: %.200s", w.outcome.Status, said), "run paddock doctor")
 	}
 	impossible, gone := w.spec, filepath.Join(w.Dir, "gone")
+	impossible.Wall = w.outcome.Wall
 	impossible.Shares = append([]spec.Share{{Host: gone, Guest: gone}}, w.spec.Shares...)
 	_, w.refusal = w.take(ctx, impossible, []step{{Do: writeFile, Target: filepath.Join(w.Dir, ranAnyway)}})
 	return results, nil

@@ -51,7 +51,7 @@ type world struct {
 	refusal error
 }
 
-func (w *world) build(level string) (err error) {
+func (w *world) build(o Options) (err error) {
 	if w.root, err = os.OpenRoot(w.Dir); err != nil {
 		return err
 	}
@@ -61,7 +61,10 @@ func (w *world) build(level string) (err error) {
 	w.put(project+".git/HEAD", "ref: refs/heads/main\n")
 	w.put(project+".git/objects/info/packs", "")
 	w.put(project+".git/refs/heads/.keep", "")
-	if w.spec, err = w.Resolve(6*patience, config.Flag{Name: "level", Value: cmp.Or(level, string(spec.Standard))}); err != nil {
+	flags := slices.DeleteFunc([]config.Flag{
+		{Name: "level", Value: o.Level}, {Name: "wall", Value: o.Wall}, {Name: "image", Value: w.ImageRef(o.Image)},
+	}, func(f config.Flag) bool { return f.Value == "" })
+	if w.spec, err = w.Resolve(6*patience, flags...); err != nil {
 		return err
 	}
 	for _, dir := range []string{readOnly, writable} {

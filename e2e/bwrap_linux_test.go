@@ -1,0 +1,153 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/paddock-sandbox/paddock/internal/doctor"
+	"github.com/paddock-sandbox/paddock/internal/lab"
+)
+
+// powerlessLab is a machine on which only bubblewrap can build a sandbox. Such a rule never binds root.
+func powerlessLab(t *testing.T) *lab.Lab {
+	lab.OnlyOn(t, "bwrap")
+	t.Parallel()
+	return lab.NewOrdinary(t)
+}
+
+func TestFirstWallThatWorksIsPicked(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "bwrap")
+	l := lab.NewOrdinary(t)
+	runsBehind := func(wall string) lab.Result {
+		t.Helper()
+		up := l.Paddock("up")
+		var status struct{ Wall string }
+		if err := json.Unmarshal([]byte(l.Paddock("status", "--json").OK()), &status); err != nil || status.Wall != wall {
+			t.Errorf("want the %s wall, and status says %q after %v", wall, status.Wall, up)
+		}
+		l.Sh(`set -e; grep -rqE "\"wall\": ?\"$1\"" --include='*.json' ~/.local/state; paddock log | grep "wall $1"
+			paddock exec --wall $1 -- true; paddock down`, wall).OK()
+		return up
+	}
+	if r := runsBehind("native"); strings.Contains(r.Stderr, "wall") {
+		t.Errorf("the first wall needs no word: %v", r)
+	}
+
+	l.Refuse(lab.PowerlessNamespaces()...)
+	agentShows(t, "the notices", runsBehind("bwrap").Stderr, "using the bwrap wall, and not native: the kernel denies", "HTTPS_PROXY")
+	if got := l.Paddock("run", "--best-effort", "--", "printenv", "PADDOCK").OK(); got != "1" {
+		t.Errorf("--best-effort came before bwrap: %q", got)
+	}
+	for flags, cause := range map[string]string{
+		"--wall native":               "denies",
+		"--wall native --best-effort": "gives up no wall",
+		"--best-effort --mask .":      "mask",
+	} {
+		wantOwnFailure(t, l, l.Sh("paddock run "+flags+" -- touch ran"), cause)
+	}
+	checks := examine(t, l, 0)
+	if checks["native"].Status != doctor.Absent || checks["bwrap"].Status != doctor.OK || checks["capture"].Status != doctor.Gap {
+		t.Errorf("doctor found %+v", checks)
+	}
+
+	l.WriteFile("~/bin/bwrap", "#!/bin/sh\necho 'bwrap: out of order' >&2; exit 1\n")
+	wantOwnFailure(t, l, l.Sh("PATH=~/bin:$PATH paddock run -- touch ran"), "nor bwrap: bwrap: out of order")
+	wantOwnFailure(t, l, l.Sh(`self=$(command -v paddock); PATH=/absent $self run --wall bwrap -- touch ran`), "bwrap is not on PATH")
+}
+
+func TestBubblewrapThatLeavesCapabilities(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "bwrap", "curl")
+	l := lab.New(t)
+	l.Serve("example.com", lab.Text("captured"))
+	l.WriteFile(".env", "hidden")
+	run := startScript(l, `echo ready; await 'test -e go'; await '! test -s .env'
+		grep CapEff /proc/self/status; curl -sS --noproxy '*' http://example.com`, "--wall", "bwrap", "--allow", "example.com")
+	l.Sh("echo hidden >new; mv new .env; touch go").OK()
+	if r := run.Wait(); r.OK() != "ready\nCapEff:\t0000000000000000\ncaptured" || r.Stderr != "" {
+		t.Error(r)
+	}
+	agentShows(t, "verify", l.Paddock("verify", "--wall", "bwrap").OK(), "behind the bwrap wall")
+}
+
+func TestBubblewrapEndsASandboxThatLostACover(t *testing.T) {
+	l := powerlessLab(t)
+	l.WriteFile(".env", "hidden")
+	l.WriteFile(".envrc", "old")
+	for change, path := range map[string]string{
+		"echo new >x; mv x .envrc":        ".envrc",
+		"rm .env; echo hidden >.env":      ".env",
+		"echo hidden >.env.local":         ".env.local",
+		"echo new >x; mv x plain; >.npm2": "",
+	} {
+		run := startScript(l, "echo ready; await 'test -e go'; rm go")
+		l.Sh(change).OK()
+		if path == "" {
+			l.WriteFile("go", "")
+			run.Wait().OK()
+		} else if r := run.Wait(); r.Status == 0 || !strings.Contains(r.Stderr, l.Path(path)+" was made or replaced") {
+			t.Errorf("after %s: %v", change, r)
+		}
+	}
+
+	l.Paddock("up").OK()
+	l.Sh("echo newer >x; mv x .envrc").OK()
+	l.Eventually("the sandbox to stop", func() bool {
+		r := l.Paddock("status")
+		return strings.Contains(r.Stderr, ".envrc was made or replaced")
+	})
+	if got := l.Paddock("exec", "--", "sh", "-c", "! touch .envrc 2>/dev/null && cat .envrc .env .env.local").OK(); got != "newer" {
+		t.Errorf("the next start shows %q", got)
+	}
+}
+
+// A script in bubblewrap's place stands for another sandbox, which changes a path just after the plan was made.
+func TestBubblewrapsTreeIsChecked(t *testing.T) {
+	l := powerlessLab(t)
+	real := l.Sh("command -v bwrap").OK()
+	l.WriteFile("~/bin/bwrap", fmt.Sprintf("#!/bin/sh\ncase $* in *powerless*) (cd %s; sh ../change; : >../change) ;; esac\nexec %s \"$@\"\n", l.Project, real))
+	l.WriteFile("~/private/notes", "private")
+	l.Setenv("PATH", l.Path("~/bin")+":"+l.Getenv("PATH"))
+	for change, refused := range map[string]bool{
+		"touch plain": false,
+		"mv app moved; mkdir other; touch other/.env; ln -s other app": true,
+		"mv ~/shared ~/was; ln -s private ~/shared":                    true,
+	} {
+		l.Sh("rm -rf app moved other ran ~/shared ~/was; mkdir app ~/shared; echo hidden >app/.env").OK()
+		l.WriteFile("~/change", strings.ReplaceAll(change, "~", l.Home))
+		r := l.Paddock("run", "--share", l.Path("~/shared"), "--", "touch", "ran")
+		if refused {
+			wantOwnFailure(t, l, r, "not in the sandbox as planned")
+		} else {
+			r.OK()
+		}
+	}
+}
+
+func TestWhatBubblewrapRefuses(t *testing.T) {
+	l := powerlessLab(t)
+	l.Sh("mkdir many ~/shared; cd many; seq -f %g.pem 3100 | xargs touch").OK()
+	for flags, cause := range map[string]string{
+		"--nested":                     "--nested",
+		"--mask 'many/*.pem'":          "arguments to bubblewrap",
+		"--share ~/shared:$PWD/absent": "no such place",
+	} {
+		wantOwnFailure(t, l, l.Sh("paddock run "+flags+" -- touch ran"), cause)
+	}
+	if got := l.Sh("paddock run --mask many --share ~/shared:/usr/absent/here -- ls -d /usr/absent/here /usr/bin; ls -A").OK(); got != "/usr/absent/here\n/usr/bin\nmany" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestBubblewrapOverLinksInEtc(t *testing.T) {
+	l := powerlessLab(t)
+	etc := l.TempDir()
+	l.Sh(`cp -L /etc/passwd /etc/group /etc/hosts "$1"; ln -s ../run/resolve/stub.conf "$1/resolv.conf"`, etc).OK()
+	l.Graft(etc, "/etc")
+	const show = "paddock run -- sh -c 'cat /etc/resolv.conf; grep -c paddock /etc/hosts; ! touch /etc/new 2>/dev/null'"
+	wantLines(t, l.Sh(show).OK(), "nameserver 198.18.0.2", "1")
+	wantLines(t, l.Sh("mv /etc/hosts /etc/real; ln -s real /etc/hosts; "+show).OK(), "nameserver 198.18.0.2", "1")
+}
