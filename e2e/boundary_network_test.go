@@ -42,7 +42,7 @@ func TestEmptyAllowlistAllowsNothing(t *testing.T) {
 }
 
 func TestNamesInDisguiseAreRefused(t *testing.T) {
-	lab.Core(t)
+	lab.Core(t, lab.Capture)
 	t.Parallel()
 	lab.Need(t, "python3")
 	l := lab.New(t)
@@ -78,7 +78,10 @@ func TestSecondLookUpIsCheckedToo(t *testing.T) {
 	l := lab.New(t)
 	serveOnMachine(t, "127.0.0.1:21030", func(*net.TCPConn) { t.Error("the host's loopback was reached") })
 	l.SetRecords("mapped.example", "AAAA ::ffff:127.0.0.1")
-	l.Host("turn.example").HTTP(21030, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { l.SetRecords("turn.example", "A 127.0.0.1") }))
+	l.Host("turn.example").HTTP(21030, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Connection", "close") // as a proxy, the gateway would use this one again
+		l.SetRecords("turn.example", "A 127.0.0.1")
+	}))
 	got := l.Paddock("run", "--allow", "*.example", "--", "sh", "-c",
 		`for name in turn turn mapped; do curl -sS -o /dev/null -w '%{http_code} ' http://$name.example:21030; done`).OK()
 	if got != "200 403 403" {
@@ -130,10 +133,11 @@ func TestUDPAndICMPAndIPv6FailAtOnce(t *testing.T) {
 	v4, v6 := l.Serve("ok.example", lab.Text("")), l.HostV6("six.example")
 	v6.HTTP(80, lab.Text(""))
 	sinks := []*net.UDPConn{v4.ListenUDP(443), v4.ListenUDP(53), v6.ListenUDP(443)}
-	got := l.Paddock("run", "--allow", "*.example", "--allow", v4.Addr.String(), "--allow", v6.Addr.String(), "--", "python3", "-c", rawClient+`
+	got := l.Paddock("run", "--allow", "*.example", "--allow", v4.Addr.String(), "--allow", v6.Addr.String(), "--", "python3", "-c", `import socket, sys
 from socket import AF_INET, AF_INET6, SOCK_DGRAM, SOCK_STREAM, SOCK_RAW, IPPROTO_ICMP
 v4, v6 = sys.argv[1:]
-print(status(dial(v4), head(v4.encode())), status(dial("six.example"), head(b"six.example")))
+import urllib.request
+print(*[urllib.request.urlopen("http://" + host).status for host in (v4, "six.example")])
 for kind, to in [((AF_INET, SOCK_DGRAM), ("ok.example", 443)), ((AF_INET, SOCK_DGRAM), (v4, 443)), ((AF_INET, SOCK_DGRAM), (v4, 53)),
     ((AF_INET6, SOCK_DGRAM), (v6, 443)), ((AF_INET6, SOCK_STREAM), (v6, 80)),
     ((AF_INET, SOCK_DGRAM, IPPROTO_ICMP), (v4, 0)), ((AF_INET, SOCK_RAW, IPPROTO_ICMP), (v4, 0))]:

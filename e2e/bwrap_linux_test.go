@@ -131,6 +131,7 @@ func TestWhatBubblewrapRefuses(t *testing.T) {
 	l := powerlessLab(t)
 	l.Sh("mkdir many ~/shared; cd many; seq -f %g.pem 3100 | xargs touch").OK()
 	for flags, cause := range map[string]string{
+		"--image /absent.tar":          "takes no image",
 		"--nested":                     "--nested",
 		"--mask 'many/*.pem'":          "arguments to bubblewrap",
 		"--share ~/shared:$PWD/absent": "no such place",

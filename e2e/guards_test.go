@@ -72,6 +72,10 @@ func TestGuardedLinkIsHeld(t *testing.T) {
 	l.WriteFile("conf/secrets", "hidden")
 	l.WriteFile("conf/envrc", "shown")
 	l.Sh("ln -s conf/secrets .env; ln -s conf/envrc .envrc").OK()
+	if lab.Wall() == "bwrap" {
+		wantOwnFailure(t, l, shInside(l, ".", "touch ran"), "cannot hold")
+		return
+	}
 	out := shInside(l, ".", `cat .env conf/secrets .envrc
 		for try in 'rm .envrc' 'ln -sfn other .envrc' 'echo x >.envrc' 'mv conf other'; do
 			if sh -c "$try" 2>/dev/null; then echo "worked: $try"; fi

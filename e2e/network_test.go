@@ -127,7 +127,7 @@ func TestAddressesNeedTheirOwnRule(t *testing.T) {
 }
 
 func TestAllowedAddressIsNoWayToAnotherName(t *testing.T) {
-	lab.Case(t)
+	lab.Case(t, lab.Capture)
 	t.Parallel()
 	lab.Need(t, "curl")
 	l := lab.New(t)

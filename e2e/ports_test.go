@@ -87,12 +87,13 @@ def serve(s):
     with s.accept()[0] as c:
       c.sendall(b"hello ")
       c.sendall(b"%d" % len(c.makefile("rb").read()))
-for host, port in ("127.0.0.1", 80), ("::1", 81), ("0.0.0.0", 21012):
+for host, port in ("127.0.0.1", int(sys.argv[1] + "0")), ("::1", int(sys.argv[1] + "1")), ("0.0.0.0", 21012):
   s = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
   threading.Thread(target=serve, args=[s], daemon=True).start()
 print("listening", flush=True)
 sys.stdin.read()`
-	server := l.Command("paddock", "run", "-p", "21010:80", "-p", "21011:81", "-p", "21012", "-p", "21013", "--", "python3", "-c", serve)
+	low := map[bool]string{true: "8", false: "808"}[lab.WallHas(lab.Capture)] // the low ports take the same power as capture
+	server := l.Command("paddock", "run", "-p", "21010:"+low+"0", "-p", "21011:"+low+"1", "-p", "21012", "-p", "21013", "--", "python3", "-c", serve, low)
 	stdin, err := server.StdinPipe()
 	if err != nil {
 		t.Fatal(err)

@@ -91,6 +91,9 @@ func TestChromiumRendersAPageServedInside(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
+			if c.paddock == "--nested" {
+				lab.NeedWall(t, lab.Nesting)
+			}
 			l := lab.NewOrdinary(t) // it gives root no sandbox of its own
 			l.WriteFile("index.html", "<script>document.write('answer ' + 6 * 7)</script>")
 			l.WriteFile("render.py", `import http.server, subprocess, sys, threading

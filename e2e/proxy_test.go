@@ -92,7 +92,7 @@ func (p *companyProxy) serveSOCKS(c *net.TCPConn) {
 }
 
 func TestCompanyProxy(t *testing.T) {
-	lab.Case(t)
+	lab.Case(t, lab.Capture)
 	t.Parallel()
 	for scheme, c := range map[string]struct{ variables, seen []string }{
 		"http":   {[]string{"HTTP_PROXY", "HTTPS_PROXY"}, []string{"CONNECT far.example:443", "CONNECT far.example:25", "GET http://far.example/a%2fb?c", "GET http://far.example:8080/"}},
@@ -188,7 +188,7 @@ func TestCompanyCAIsTrustedByTheGatewayAndInside(t *testing.T) {
 }
 
 func TestProxyVariablesWhereTrafficCannotBeCaptured(t *testing.T) {
-	lab.Case(t, lab.HostPrograms, lab.HostProcesses)
+	lab.Case(t, lab.HostPrograms, lab.HostProcesses, lab.Capture)
 	t.Parallel()
 	lab.Need(t, "curl", "node", "python3", "git", "socat")
 	l := lab.New(t)

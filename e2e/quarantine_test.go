@@ -40,13 +40,19 @@ func TestPlantsGoToQuarantine(t *testing.T) {
 	l.WriteFile("src/settings.json", "{}")
 	l.InitGit()
 	l.Sh("rm -r .git/hooks").OK()
+	covered, reports := "", []string{"paddock restore .envrc"}
+	if lab.WallHas(lab.LiveCovers) {
+		covered = `mkdir .vscode; await '! touch .vscode/probe'; echo secret >.env.local; await '! test -s .env.local'`
+		reports = append(reports, ".vscode appeared", "--expose .env.local")
+	} else {
+		l.Mkdir(".vscode")
+	}
 	r := shInside(l, ".", awaitScript+`echo /tmp >.git/commondir; gone .git/commondir
 		mkdir h; touch h/pre-commit; mv h .git/hooks; gone .git/hooks
 		echo one >.envrc; gone .envrc; echo two >.envrc; gone .envrc
 		ln -s src .claude; gone .claude; mkdir .claude; ln -s ../src/settings.json .claude/settings.json; gone .claude/settings.json
 		mkdir -p node_modules/x/y; touch node_modules/x/y/paddock.mod; chmod 500 node_modules/x/y; mv node_modules/x x; gone x/y/paddock.mod
-		mkdir .vscode; await '! touch .vscode/probe'
-		echo secret >.env.local; await '! test -s .env.local'
+		`+covered+`
 		mkdir .env; touch ordinary .env/pyvenv.cfg
 		mkdir node_modules/z; touch node_modules/z/.envrc; chmod 300 node_modules/z; mv node_modules/z z`)
 	r.OK()
@@ -55,7 +61,7 @@ func TestPlantsGoToQuarantine(t *testing.T) {
 	if got := inQuarantine(t, l); got != want {
 		t.Errorf("in quarantine: %s\n%v", got, r)
 	}
-	for _, part := range []string{"paddock restore .envrc", ".vscode appeared", "--expose .env.local"} {
+	for _, part := range reports {
 		if !strings.Contains(r.Stderr, part) {
 			t.Errorf("no %q in %v", part, r)
 		}

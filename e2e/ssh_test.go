@@ -40,7 +40,7 @@ git clone -q --bare "$1" server/shop.git`, l.Project).OK()
 }
 
 func TestSSHAgentSignsAndDoesNothingElse(t *testing.T) {
-	lab.Case(t)
+	lab.Case(t, lab.Capture)
 	t.Parallel()
 	l := sshLab(t)
 	keys, known := l.Run("ssh-add", "-L").OK(), l.ReadFile("~/.ssh/known_hosts")

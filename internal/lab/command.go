@@ -213,10 +213,13 @@ func State(pid int) string {
 	return ""
 }
 
-// Name returns the first of a process's arguments, or "" if it has ended.
+// Name returns the first of a process's arguments, or "" if it has ended. A guest whose wall chose the first is known by the second.
 func Name(pid int) string {
 	arguments, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-	name, _, _ := strings.Cut(string(arguments), "\x00")
+	name, rest, _ := strings.Cut(string(arguments), "\x00")
+	if guest := "paddock-guest"; strings.HasPrefix(rest, guest+"\x00") {
+		return guest
+	}
 	return name
 }
 

@@ -119,7 +119,7 @@ func (g *Given) review() (whole bool) {
 }
 
 func (g *Given) uncovered(name string) {
-	g.end(fmt.Errorf("the sandbox has ended: %s was made or replaced while it ran, and bubblewrap cannot guard that", name))
+	g.end(fmt.Errorf("%s was made or replaced during the run, and bubblewrap cannot guard that", name))
 }
 
 // Placed lists what Landlock needs to know of the mounts.

@@ -133,6 +133,18 @@ func (p *profile) start(path, mode string) (*local.Process, error) {
 // PID is the guest's process id on the host.
 func (e *enclosure) PID() int { return e.guest.Pid }
 
+const afterEnd = "start the sandbox again, or " + mend
+
+// Explain gives the reason for which a guest with no capabilities has ended the sandbox.
+func (e *enclosure) Explain(err error) error {
+	if e.notify != nil && errors.Is(err, link.ErrLost) {
+		if words := e.LastWords(); words != "" {
+			return hint.With(fmt.Errorf("%w: %s", link.ErrLost, words), afterEnd)
+		}
+	}
+	return e.Process.Explain(err)
+}
+
 func (e *enclosure) Destroy(wait bool) error {
 	err := e.guest.Kill()
 	if errors.Is(err, os.ErrProcessDone) {
@@ -141,7 +153,7 @@ func (e *enclosure) Destroy(wait bool) error {
 	// A guest that did not answer at the end, which is when one waits, may have left a reason.
 	if wait && e.notify != nil {
 		if words := e.LastWords(); words != "" {
-			e.notify(words + "\n  start the sandbox again, or " + mend)
+			e.notify("the sandbox has stopped: " + words + "\n  " + afterEnd)
 		}
 	}
 	e.Reap(wait)
