@@ -111,16 +111,18 @@ func TestBubblewrapsTreeIsChecked(t *testing.T) {
 	l.WriteFile("~/bin/bwrap", fmt.Sprintf("#!/bin/sh\ncase $* in *powerless*) (cd %s; sh ../change; : >../change) ;; esac\nexec %s \"$@\"\n", l.Project, real))
 	l.WriteFile("~/private/notes", "private")
 	l.Setenv("PATH", l.Path("~/bin")+":"+l.Getenv("PATH"))
-	for change, refused := range map[string]bool{
-		"touch plain": false,
-		"mv app moved; mkdir other; touch other/.env; ln -s other app": true,
-		"mv ~/shared ~/was; ln -s private ~/shared":                    true,
+	// A new bubblewrap refuses some of these itself.
+	for change, cause := range map[string]string{
+		"touch plain":                       "",
+		"mv ~/shared ~/was; mkdir ~/shared": "not in the sandbox as planned",
+		"mv app moved; mkdir other; touch other/.env; ln -s other app": "app",
+		"mv ~/shared ~/was; ln -s private ~/shared":                    "not in the sandbox as planned",
 	} {
 		l.Sh("rm -rf app moved other ran ~/shared ~/was; mkdir app ~/shared; echo hidden >app/.env").OK()
 		l.WriteFile("~/change", strings.ReplaceAll(change, "~", l.Home))
 		r := l.Paddock("run", "--share", l.Path("~/shared"), "--", "touch", "ran")
-		if refused {
-			wantOwnFailure(t, l, r, "not in the sandbox as planned")
+		if cause != "" {
+			wantOwnFailure(t, l, r, cause)
 		} else {
 			r.OK()
 		}
