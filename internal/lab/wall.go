@@ -64,13 +64,13 @@ func walls() []wall {
 			l.ShareImage(Debian)
 			l.Setenv("PADDOCK_IMAGE", Debian.Path(l.t))
 		}},
-		Docker.wall("docker"),
-		Podman.wall("podman"),
 		{
 			name: "bwrap", lacks: []Ability{LiveCovers, Capture, Nesting}, env: []string{"PADDOCK_WALL=bwrap"}, prepare: onlyBubblewrap,
 			notice: "paddock: this machine cannot capture traffic (bubblewrap leaves its children no capabilities), " +
 				"so only programs that obey HTTPS_PROXY reach the network\n  to mend that: get the native wall, as paddock doctor says\n",
 		},
+		Docker.wall("docker"),
+		Podman.wall("podman"),
 	}
 }
 

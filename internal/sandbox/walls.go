@@ -16,8 +16,8 @@ import (
 func walls() map[spec.Wall]wall.Wall {
 	return map[spec.Wall]wall.Wall{
 		spec.Native: native.Wall{},
-		spec.Docker: docker.Wall{},
 		spec.Bwrap:  bwrap.Wall{},
+		spec.Docker: docker.Wall{},
 	}
 }
 
