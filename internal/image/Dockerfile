@@ -17,7 +17,7 @@ RUN apt-get update -q && mkdir /tmp/kernel && cd /tmp/kernel \
  && dpkg-deb --fsys-tarfile *.deb >files.tar && tar -xf files.tar -C / --keep-directory-symlink \
  && cd / && rm -rf /tmp/kernel /var/lib/apt/lists/*
 
-RUN mkdir /var/agents \
+RUN mkdir -p /var/agents \
  && npm install --global --no-audit --no-fund --cache /var/agents \
       @anthropic-ai/claude-code @openai/codex opencode-ai @google/gemini-cli \
  && for agent in claude codex opencode gemini; do HOME=/var/agents $agent --version || exit; done \

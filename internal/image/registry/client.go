@@ -166,8 +166,8 @@ func (c *Client) refusal(response *http.Response) error {
 	const local = "; for an image of your local engine, write docker-daemon:NAME"
 	switch err.code {
 	case http.StatusUnauthorized, http.StatusForbidden:
-		if c.loginErr != nil {
-			return hint.With(fmt.Errorf("%w, after %w", err, c.loginErr), hint.Of(c.loginErr))
+		if c.loginErr != nil { // not wrapped, or a missing helper would pass for a missing command
+			return hint.With(fmt.Errorf("%w, after %s", err, c.loginErr.Error()), hint.Of(c.loginErr))
 		}
 		return hint.With(err, "check the name, or run docker login "+c.ref.Registry+local)
 	case http.StatusNotFound:
