@@ -21,6 +21,7 @@ func imageLab(t *testing.T) *lab.Lab {
 func TestImageWithNothingInIt(t *testing.T) {
 	l := imageLab(t)
 	mentions(t, l.Paddock("run", "--image", lab.Bare.Path(t), "--", "/run/paddock/paddock", "version").OK(), "paddock")
+	mentions(t, l.Paddock("why", "/etc/passwd").Stdout, "an image's")
 	if r := l.Paddock("run", "--image", lab.Bare.Path(t), "--", "true"); r.Status != 127 {
 		t.Error("the host's programs are there:", r)
 	}
@@ -42,7 +43,7 @@ install -d -o tool -g mail -m 2770 /var/log/tool
 su -s /bin/sh tool -c 'touch /var/log/tool/made'
 rm /etc/ssl/certs/ca-certificates.crt; update-ca-certificates
 END
-chmod 755 p/DEBIAN p/DEBIAN/postinst; chmod 2755 p/usr/bin/tool
+chmod 755 p/DEBIAN p/DEBIAN/postinst; chmod 2555 p/usr/bin/tool
 tar -C p/DEBIAN -czf control.tar.gz .; tar -C p --exclude DEBIAN --owner 7 --group 8 --numeric-owner -czf data.tar.gz .
 echo 2.0 > debian-binary; ar rc repo/tool.deb debian-binary control.tar.gz data.tar.gz
 cd repo; { cat ../p/DEBIAN/control; echo Filename: tool.deb; stat -c 'Size: %s' tool.deb; echo SHA256: $(sha256sum < tool.deb | cut -c-64); } > Packages`
@@ -62,7 +63,7 @@ func TestImageTakesADebianPackage(t *testing.T) {
 	run(`mkdir -p /usr/local/share; : > /etc/ca-certificates.conf`).OK()
 	run(`echo 'deb [trusted=yes] https://apt.example.com ./' > /etc/apt/sources.list; apt-get update; apt-get install -y tool
 		env -i /usr/bin/curl -fsS https://apt.example.com/Packages; touch new; chown 7:8 new`).OK()
-	if got := run(`tool; ls /var/log/tool; id -un tool; stat -c %a /usr/bin/tool`).OK(); got != "the tool ran\nmade\ntool\n2755" {
+	if got := run(`tool; ls /var/log/tool; id -un tool; stat -c %a /usr/bin/tool`).OK(); got != "the tool ran\nmade\ntool\n2555" {
 		t.Errorf("the next run has:\n%s", got)
 	}
 	l.Sh(`test "$(stat -c %u:%g new)" = "$(id -u):$(id -g)"`).OK()

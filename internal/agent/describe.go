@@ -102,6 +102,10 @@ func describeFiles(b *strings.Builder, s Setup) {
 		"`/tmp`: private, and emptied when the sandbox stops",
 	}
 	readable := []string{"the system and its toolchains; install tools into the home or the project", "the user's own instructions, skills and commands"}
+	if s.Spec.OnImage() {
+		readable = readable[1:]
+		writable = append(writable, "the system, if you are root: it is an image and not the user's, so its package manager can be used")
+	}
 	if project := code(s.Spec.Workspace) + ": the project"; s.Spec.Level == spec.Strict {
 		readable = slices.Insert(readable, 0, project+"; build in a copy under /tmp, and give the user your changes as a patch")
 	} else {

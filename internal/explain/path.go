@@ -70,6 +70,9 @@ func (in *inquiry) path(ctx context.Context) error {
 		in.offerShare(p.path)
 	case m.Kind == layout.Tmpfs || within("/proc", "/sys", "/dev"):
 		in.Verdict, in.Reason = Private, "the sandbox has its own, which is gone with the run"
+	case in.Spec.OnImage() && (m.Kind == "" || m.Kind == layout.Append):
+		in.Verdict, in.Reason = Private, "the system inside is an image's; yours is not there"
+		in.offerShare(p.path)
 	case m.Kind == layout.Bind && p.exists:
 		in.Verdict, in.Reason = ReadOnly, "it is part of the system or of a toolchain ("+m.Target+")"
 		in.Change = append(in.Change, "start with --share "+text.Quote(p.path+":rw"))

@@ -18,6 +18,8 @@ const (
 	imagePath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 	// aptConf keeps apt from checking that it has become another user, which a sandbox of one user cannot.
 	aptConf = "APT::Sandbox::User \"root\";\n"
+	// dpkgConf keeps dpkg from opening each file again to flush it, which takes a capability if the file is read-only.
+	dpkgConf = "force-unsafe-io\n"
 	// profileScript undoes what Debian's and Alpine's /etc/profile do to PATH.
 	profileScript = "PATH=${PADDOCK_PATH:-$PATH}\n"
 	// engineVars are set for a guest by whatever starts it, and not by its image.
@@ -34,6 +36,7 @@ func ForImage(h host.Host, programs []string) View {
 	mounts := append(t.mounts(),
 		layout.Mount{Kind: layout.Tmpfs, Target: "/run/lock", Mode: fs.ModeSticky | 0o777, Size: runDirSize},
 		layout.Mount{Kind: layout.Append, Target: "/etc/apt/apt.conf.d/00paddock", Data: []byte(aptConf), Create: true},
+		layout.Mount{Kind: layout.Append, Target: "/etc/dpkg/dpkg.cfg.d/00paddock", Data: []byte(dpkgConf), Create: true},
 		layout.Mount{Kind: layout.Append, Target: "/etc/profile.d/00paddock.sh", Data: []byte(profileScript), Create: true},
 	)
 	mounts = append(mounts, lend(h, programs)...)

@@ -30,7 +30,8 @@ func (t *Tree) addAccount(a layout.Account) error {
 		shell = "/bin/bash"
 	}
 	t.env = append(slices.Clip(t.env), "USER="+a.Name, "SHELL="+shell)
-	if err := t.edit("/etc/passwd", leading(fmt.Sprintf("%s:x:%d:%d::%s:%s\n", a.Name, uid, gid, a.Home, shell))); err != nil {
+	// An x for the password would send PAM to /etc/shadow, which may not know the name.
+	if err := t.edit("/etc/passwd", leading(fmt.Sprintf("%s:*:%d:%d::%s:%s\n", a.Name, uid, gid, a.Home, shell))); err != nil {
 		return err
 	}
 	return t.edit("/etc/group", func(text string) string {
