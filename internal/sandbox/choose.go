@@ -46,19 +46,19 @@ func open(ctx context.Context, o Options, fresh func(Options) *instance) (*insta
 		first           error
 		passed, reports []string
 	)
-	names := candidates(o.Spec)
+	names, named := candidates(o.Spec), o.Spec.Wall != ""
 	for _, name := range names {
 		s := *o.Spec
 		s.Wall, o.Spec = name, &s
 		var err error
 		// What a wall would need, such as an image, is not asked for unless the wall is there.
-		if first != nil {
+		if !named {
 			err = check(ctx, o.Host, name)
 		}
 		if err == nil {
 			in := fresh(o)
 			in.reports = reports
-			if err = in.start(ctx); !errors.Is(err, wall.ErrUnavailable) || len(names) == 1 {
+			if err = in.start(ctx); !errors.Is(err, wall.ErrUnavailable) || named {
 				in.tell(passed, err)
 				return in, err
 			}
@@ -72,7 +72,10 @@ func open(ctx context.Context, o Options, fresh func(Options) *instance) (*insta
 		}
 		passed = append(passed, fmt.Sprintf("%s: %s", name, wall.Reason(err)))
 	}
-	return &instance{reports: reports, cancel: func() {}}, fmt.Errorf("%w; nor %s", first, strings.Join(passed[1:], "; nor "))
+	for _, reason := range passed[1:] {
+		first = fmt.Errorf("%w; nor %s", first, reason)
+	}
+	return &instance{reports: reports, cancel: func() {}}, first
 }
 
 func check(ctx context.Context, h host.Host, name spec.Wall) (err error) {

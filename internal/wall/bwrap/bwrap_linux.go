@@ -1,6 +1,7 @@
 package bwrap
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -61,10 +62,11 @@ func startPowerless(ctx context.Context, path string, site wall.Site) (wall.Encl
 	} else if bareErr == nil {
 		bare.discard()
 	}
-	if hint.Of(err) == "" {
-		err = hint.With(err, "if a path was being changed just now, run the command again")
+	next := "if a path was being changed just now, run the command again"
+	if site.Spec.TmpSize > 0 {
+		next += "; with a setuid bubblewrap, leave out --tmp-size"
 	}
-	return nil, err
+	return nil, hint.With(err, cmp.Or(hint.Of(err), next))
 }
 
 func furnish(ctx context.Context, path string, site wall.Site, setup link.Setup) (*enclosure, error) {
