@@ -95,6 +95,9 @@ func (a *app) attachCommand() *cobra.Command {
 	cmd := existingCommand("attach", "Return to an agent or a shell that was left running", func(cmd *cobra.Command, p place, c supervisor.Client) (err error) {
 		streams := console.Streams{os.Stdin, os.Stdout, os.Stderr}
 		defer p.syncTicket(cmd.Context(), c.Box)
+		if err := p.wake(c); err != nil {
+			return err
+		}
 		a.status, err = c.Attach(cmd.Context(), session, streams)
 		if session != 0 || !errors.Is(err, supervisor.ErrNotRunning) && !errors.Is(err, supervisor.ErrNoSession) {
 			return err
@@ -143,8 +146,34 @@ func pauseCommand() *cobra.Command {
 	})
 }
 
+func snapshotCommand() *cobra.Command {
+	return existingCommand("snapshot", "Save a sandbox of the vm wall to disk and free its memory, until its next use", func(_ *cobra.Command, _ place, c supervisor.Client) error {
+		err := c.Snapshot()
+		if err == nil || errors.Is(err, supervisor.ErrNotRunning) && c.Box.Record.Wanted.Asleep != nil {
+			notify(c.Box.ID.String() + " is saved; paddock resume carries on")
+			return nil
+		}
+		return err
+	})
+}
+
+// wake carries on from the sandbox's snapshot, if it has one.
+func (p place) wake(c supervisor.Client) error {
+	if c.Box.Record.Wanted.Asleep == nil {
+		return nil
+	}
+	v, err := p.visit(config.Request{Sandbox: c.Box.ID.String()}, supervisor.Use{})
+	if err != nil {
+		return err
+	}
+	return v.client.Wake(v.use, v.prepare)
+}
+
 func resumeCommand() *cobra.Command {
-	return existingCommand("resume", "Continue a sandbox that is paused or parked", func(_ *cobra.Command, p place, c supervisor.Client) error {
+	return existingCommand("resume", "Continue a sandbox that is paused, parked or in a snapshot", func(_ *cobra.Command, p place, c supervisor.Client) error {
+		if err := p.wake(c); err != nil {
+			return err
+		}
 		err := c.Resume()
 		if errors.Is(err, supervisor.ErrNotRunning) && c.Box.Record.Wanted.Up {
 			return up(p, config.Request{Sandbox: c.Box.ID.String()})

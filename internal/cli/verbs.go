@@ -23,6 +23,7 @@ func (a *app) addVerbs(root *cobra.Command) {
 		downCommand(),
 		syncCommand(),
 		pauseCommand(),
+		snapshotCommand(),
 		resumeCommand(),
 		destroyCommand(),
 		listCommand(),

@@ -65,6 +65,8 @@ func FlagKinds() []FlagKind {
 			differs: inValue("the wall %s", func(s *spec.Spec) spec.Wall { return s.Wall })},
 		{Name: "image", key: modfile.Image, Usage: "take the system inside from an `IMAGE`: a reference, a tarball or an OCI layout",
 			differs: inValue("the image %s", func(s *spec.Spec) string { return s.Image })},
+		{Name: "kernel", key: modfile.Kernel, Usage: "boot the vm wall from a `KERNEL`: a file, a Debian package, or the URL of either",
+			differs: inValue("the kernel %s", func(s *spec.Spec) string { return s.Machine.Kernel })},
 		{Name: "level", key: modfile.Level, Usage: "a `LEVEL`: strict (the workspace is read-only), standard (the default) or none (no sandbox)",
 			differs: inValue("the level %s", func(s *spec.Spec) spec.Level { return s.Level })},
 		{Name: "best-effort", key: modfile.BestEffort, reach: own, Usage: "run with no sandbox where this machine cannot build one"},

@@ -49,7 +49,7 @@ func (b *builder) level(s Setting) error {
 	return nil
 }
 
-// memory sets the limit. Beside a memory_max of the same layer, memory is only a baseline, which this wall has no use for.
+// memory sets the limit. Beside a memory_max of the same layer, memory is only a baseline, which only a machine has a use for.
 func (b *builder) memory(s Setting) error {
 	size, err := parseSize(s.Args[0])
 	if err == nil && size < minMemory {
@@ -62,6 +62,7 @@ func (b *builder) memory(s Setting) error {
 		if limit, err := parseSize(most.Args[0]); err == nil && limit < size {
 			return s.fail(fmt.Errorf("memory is more than the memory_max of %s", most.Pos), "lower the one or raise the other")
 		}
+		b.Machine.Baseline = size
 		return nil
 	}
 	b.Limits.Memory = size

@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -112,8 +111,10 @@ func handlerOf(key modfile.Key) handler {
 	case modfile.Instructions, modfile.AgentMemory:
 		return handler{apply: (*builder).prose, args: 1}
 
-	case modfile.Kernel, modfile.Disk:
-		return handler{apply: func(_ *builder, s Setting) error { return s.unsupported() }}
+	case modfile.Kernel:
+		return handler{apply: (*builder).kernel, args: 1, single: true}
+	case modfile.Disk:
+		return handler{apply: (*builder).disk, args: 1, single: true}
 	}
 	return handler{apply: func(_ *builder, s Setting) error {
 		return s.fail(fmt.Errorf("%q is not a setting that can stand here", s.Key), "upgrade paddock")
@@ -123,10 +124,6 @@ func handlerOf(key modfile.Key) handler {
 // fail puts the setting's position on an error, and keeps the next step that the error already has.
 func (s Setting) fail(cause error, next string) error {
 	return hint.With(s.Pos.Wrap(cause), cmp.Or(hint.Of(cause), next))
-}
-
-func (s Setting) unsupported() error {
-	return s.fail(errors.New(s.String()+" is not supported by this paddock"), "take that line out")
 }
 
 func (s Setting) isFlag() bool { return s.Layer == LayerFlags }

@@ -59,6 +59,8 @@ type Config struct {
 	Roots func() *x509.CertPool
 	// Proxies are the user's own, through which connections leave.
 	Proxies company.Proxies
+	// Names are those of an earlier gateway of the same running programs.
+	Names dns.Known
 	// Observe, if set, is told of each Event, from many goroutines. The connection waits for it.
 	Observe func(Event)
 }
@@ -118,6 +120,7 @@ func New(c Config) (*Gateway, error) {
 	resolver := hostResolver()
 	g.upstream = newUpstream(g.ctx, c, resolver)
 	g.upstream.policy, g.upstream.ties = func() *policy.Policy { return g.now().policy() }, &g.ties
+	g.names.Restore(c.Names)
 	g.resolver = dns.Server{Names: &g.names, Upstream: resolver, MayRelay: g.mayRelay}
 	g.web = sync.OnceValue(g.startWeb)
 	return g, nil
@@ -128,6 +131,9 @@ func New(c Config) (*Gateway, error) {
 func (g *Gateway) Traffic() (bytes uint64, inFlight int) {
 	return g.traffic.Load(), int(g.inFlight.Load())
 }
+
+// Names returns the addresses that programs have been given.
+func (g *Gateway) Names() dns.Known { return g.names.Known() }
 
 // ServeCaptured serves connections whose local address is where they were going. It closes l, and returns nil after Close.
 func (g *Gateway) ServeCaptured(l net.Listener) error {

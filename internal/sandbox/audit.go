@@ -51,6 +51,10 @@ func (j journal) recordCommand(argv []string, of *agent.Profile) func(status int
 		command.Agent = of.Name
 	}
 	j.log.Add(command)
+	return j.recordExit()
+}
+
+func (j journal) recordExit() func(status int, err error) {
 	start := time.Now()
 	return func(status int, err error) {
 		exit := audit.Event{Kind: audit.Exit, Status: &status, Milliseconds: time.Since(start).Milliseconds()}

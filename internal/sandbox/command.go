@@ -84,7 +84,7 @@ func (in *instance) launch(ctx context.Context, cmd link.Command, pipes []*os.Fi
 	if err := in.copies.beforeCommand(ctx, !in.lasting && in.Agent == nil && !in.Shell); err != nil {
 		return nil, in.enclosure.Explain(err)
 	}
-	p := &Process{in: in, of: of, timeout: timeout, ended: make(chan struct{}), logExit: in.recordCommand(cmd.Argv, of)}
+	p := &Process{in: in, of: of, timeout: timeout, logExit: in.recordCommand(cmd.Argv, of)}
 	var err error
 	if p.Process, err = in.client.Start(ctx, cmd, pipes); err != nil {
 		err = in.enclosure.Explain(err)
@@ -94,10 +94,15 @@ func (in *instance) launch(ctx context.Context, cmd link.Command, pipes []*os.Fi
 		p.logExit(0, err)
 		return nil, err
 	}
-	if timeout > 0 {
-		p.timer = time.AfterFunc(timeout, func() { p.End(ctx, "TERM") })
+	return in.follow(ctx, p), nil
+}
+
+// follow completes a Process that runs.
+func (in *instance) follow(ctx context.Context, p *Process) *Process {
+	if p.in, p.ended = in, make(chan struct{}); p.timeout > 0 {
+		p.timer = time.AfterFunc(p.timeout, func() { p.End(ctx, "TERM") })
 	}
-	return p, nil
+	return p
 }
 
 func (p *Process) agentOnImage() bool { return p.of != nil && p.in.Spec.OnImage() }
@@ -119,7 +124,11 @@ func (p *Process) End(ctx context.Context, ask link.Signal) {
 func (p *Process) Finish(status int, err error) (int, error) {
 	close(p.ended)
 	p.Close()
-	if p.timer != nil && !p.timer.Stop() {
+	expired := p.timer != nil && !p.timer.Stop()
+	if err != nil && p.in.asleep.Load() {
+		return 0, ErrAsleep
+	}
+	if expired {
 		status, err = 0, timedOut(p.timeout)
 	} else if err != nil {
 		err = p.in.enclosure.Explain(err)

@@ -41,7 +41,7 @@ type copies struct {
 	used bool
 	// closed is set by the last sync.
 	closed bool
-	notes []string
+	notes  []string
 }
 
 // trees returns what is to be copied for each Bind, by its place in mounts.

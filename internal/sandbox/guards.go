@@ -13,7 +13,7 @@ import (
 func (in *instance) workspace() workspace.Workspace {
 	s := in.Spec
 	w := workspace.Workspace{
-		Root: s.Workspace, Dir: s.Dir, GitDirs: s.GitDirs, Folders: s.Folders, Guards: s.Guards, ReadOnly: s.Level == spec.Strict, Nested: s.Nested,
+		Root: s.Workspace, Dir: s.Dir, GitDirs: s.GitDirs, Folders: s.Folders, Guards: s.Guards, ReadOnly: s.Level == spec.Strict, Nested: s.Nested && s.Wall != spec.VM,
 		Observe: in.observeGuard,
 	}
 	w.Frozen = w.ReadOnly && !slices.ContainsFunc(s.Shares, func(share spec.Share) bool {
@@ -45,6 +45,11 @@ func (c closing) Shutdown(context.Context) error { return c.Close() }
 // guard keeps the guards in force until the sandbox stops.
 func (in *instance) guard(ctx context.Context) error {
 	g := in.plan.workspace.Guard
+	if m := in.machine(); m != nil {
+		g.Watch(ctx, outside{m})
+		in.beforeDestroy = append(in.beforeDestroy, func() { g.Stop(m.Destroy(true) == nil) })
+		return in.log.Opened()
+	}
 	var box workspace.Sandbox = in.client
 	if in.lasting {
 		box = closing{in.client}

@@ -16,7 +16,7 @@ import (
 // limit returns the lists of processes of the control groups that every command must join.
 func (in *instance) limit(ctx context.Context) ([]*os.File, error) {
 	limits := in.Spec.Limits
-	if limits == (spec.Limits{}) {
+	if limits == (spec.Limits{}) || in.machine() != nil {
 		return nil, nil
 	}
 	if limiter, ok := in.enclosure.(wall.Limiter); ok {

@@ -34,6 +34,10 @@ func Start(ctx context.Context, o Options) (*Live, []string, error) {
 		return &instance{Options: o, lasting: true, agents: agents, programs: programs}
 	})
 	if err != nil {
+		// A port that is taken, say, must not cost the processes of a snapshot.
+		if in.woken() && ctx.Err() == nil {
+			_ = in.save(ctx)
+		}
 		err = cmp.Or(err, in.stop(0))
 		return nil, in.reports, err
 	}

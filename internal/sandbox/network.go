@@ -53,7 +53,9 @@ func (in *instance) connect(ctx context.Context, network link.Network) error {
 	if in.access, err = in.withUser(ctx, first, in.Options); err != nil {
 		return err
 	}
-	g, err := gateway.New(in.gatewayConfig(in.access))
+	config := in.gatewayConfig(in.access)
+	config.Names = in.savedNames()
+	g, err := gateway.New(config)
 	if err != nil {
 		return err
 	}

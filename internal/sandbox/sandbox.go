@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
@@ -65,6 +66,8 @@ type instance struct {
 	programs []string
 	// thorough has stop wait for the kernel.
 	thorough bool
+	// asleep is set once a snapshot has all that runs.
+	asleep atomic.Bool
 	journal
 	authority *ca.Authority
 	enclosure wall.Enclosure
@@ -156,7 +159,10 @@ func (in *instance) stop(grace time.Duration) error {
 		ctx, cancel := context.WithTimeout(context.Background(), shutdownPatience)
 		defer cancel()
 		// If the guest does not answer, destroying it ends them too.
-		err := in.client.Terminate(ctx, grace)
+		var err error
+		if !in.asleep.Load() {
+			err = in.client.Terminate(ctx, grace)
+		}
 		var left error
 		if in.copies != nil {
 			left = in.copies.close()

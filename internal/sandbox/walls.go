@@ -26,7 +26,7 @@ func (in *instance) enclose(ctx context.Context, planned func() (link.Setup, err
 	if !ok {
 		return hint.With(fmt.Errorf("the %s wall is not supported by this paddock", in.Spec.Wall), "choose another wall")
 	}
-	site := wall.Site{Spec: in.Spec, Host: in.Host, Store: in.Store, Box: in.Box, Notify: in.Notify, Setup: planned}
+	site := wall.Site{Spec: in.Spec, Host: in.Host, Store: in.Store, Box: in.Box, Lasting: in.lasting, Notify: in.Notify, Setup: planned}
 	if in.enclosure, err = w.Start(ctx, site); err != nil {
 		return err
 	}

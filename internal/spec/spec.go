@@ -56,8 +56,9 @@ type Spec struct {
 	SSHAgent string
 
 	// Nested lets programs inside make user namespaces.
-	Nested bool
-	Limits Limits
+	Nested  bool
+	Limits  Limits
+	Machine Machine
 	// TmpSize bounds each temporary directory, in bytes. Zero means half of memory.
 	TmpSize int64
 	// OnCreate run until each has succeeded once, and OnUp at each start, in a sandbox that lasts.
@@ -141,6 +142,14 @@ type Limits struct {
 	Memory int64 // in bytes
 	CPUs   float64
 	PIDs   int
+}
+
+// Machine has what only the vm wall uses. A zero field means the usual.
+type Machine struct {
+	// Kernel is a URL or an absolute path.
+	Kernel string
+	// Disk is the size of the writable disk, and Baseline the memory that a quiet machine shrinks to, in bytes.
+	Disk, Baseline int64
 }
 
 // Writable lists the user's trees that the sandbox can change.

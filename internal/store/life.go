@@ -1,6 +1,9 @@
 package store
 
-import "time"
+import (
+	"path/filepath"
+	"time"
+)
 
 // Wanted is the state that the user last asked for.
 type Wanted struct {
@@ -8,7 +11,37 @@ type Wanted struct {
 	Up      bool   `json:"up"`
 	Profile string `json:"profile,omitempty"`
 	Flags   []Flag `json:"flags,omitempty"`
+	// Asleep holds from a snapshot until the next start, or until `down`.
+	Asleep *Asleep `json:"asleep,omitempty"`
 }
+
+// Asleep is how a sandbox ran when its snapshot was taken.
+type Asleep struct {
+	// Protocol is the version that the guest in the snapshot speaks.
+	Protocol int       `json:"protocol"`
+	Profile  string    `json:"profile,omitempty"`
+	Flags    []Flag    `json:"flags,omitempty"`
+	Sessions []Session `json:"sessions,omitempty"`
+}
+
+// A Session is an agent or a shell in a snapshot.
+type Session struct {
+	ID int `json:"id"`
+	// Key is what the guest knows it by.
+	Key   int       `json:"key"`
+	Title string    `json:"title"`
+	Agent string    `json:"agent,omitempty"`
+	Since time.Time `json:"since"`
+	Rows  uint16    `json:"rows"`
+	Cols  uint16    `json:"cols"`
+	// Timeout is the time that it has left, if that is limited.
+	Timeout time.Duration `json:"timeout,omitempty"`
+	// Secrets has the names of those that it was started with.
+	Secrets []string `json:"secrets,omitempty"`
+}
+
+// Snapshot is the directory for all that the record does not hold of one.
+func (b Sandbox) Snapshot() string { return filepath.Join(b.Dir, "snapshot") }
 
 // A Flag is a flag that shapes a sandbox, with the directory in which it was given.
 type Flag struct {

@@ -9,6 +9,12 @@ func (s *server) adjust(wanted *spec.Spec) error {
 	if err != nil {
 		return err
 	}
+	if s.status(false).State == Paused {
+		if err := live.Freeze(false); err != nil {
+			return err
+		}
+		defer live.Freeze(true) //nolint:errcheck // only a machine that has ended fails
+	}
 	if err := live.ApplyPorts(wanted); err != nil {
 		return err
 	}

@@ -191,12 +191,17 @@ func (c Client) Down() (was bool, err error) {
 		return was, err
 	}
 	defer lock.Close()
-	return was, c.Box.Update(func(r *store.Record) error {
+	if err := os.RemoveAll(c.Box.Snapshot()); err != nil {
+		return was, err
+	}
+	err = c.Box.Update(func(r *store.Record) error {
+		was = was || r.Wanted.Asleep != nil
 		if r.Wanted = (store.Wanted{}); r.Observed.Running || r.Observed.Reason != "" {
 			r.Observed = store.Observed{Since: time.Now().UTC().Truncate(time.Second)}
 		}
 		return nil
 	})
+	return was, err
 }
 
 // Restart stops the sandbox, and leaves it to its next use to start it as it was.

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -85,9 +86,39 @@ func (s *server) parkWhenIdle(live *sandbox.Live, timeouts latest) {
 			worked = now.at
 		}
 		if last = now; timeout > 0 && now.at.Sub(worked) >= timeout {
-			s.stopIf(parked, func() bool { return len(timeouts) == 0 && s.mayPark(timeout) })
+			if !s.park(live, timeout, func() bool { return len(timeouts) == 0 && s.mayPark(timeout) }) {
+				worked = time.Now()
+			}
 		}
 	}
+}
+
+// park takes a snapshot where the wall can, and otherwise ends what runs. It returns false if a snapshot has failed.
+func (s *server) park(live *sandbox.Live, timeout time.Duration, due func() bool) bool {
+	if live.CanSave() != nil {
+		s.stopIf(parked, func() bool {
+			if !due() {
+				return false
+			}
+			var notes []string
+			for _, se := range s.sessions {
+				notes = append(notes, fmt.Sprintf("%s was ended when the sandbox had been idle for %v; --idle-timeout changes that", text.Escape(se.title), timeout))
+			}
+			s.leaveNotes(notes)
+			return true
+		})
+		return true
+	}
+	notDue := errors.New("not due")
+	slept, err := s.sleep(func() error { return map[bool]error{false: notDue}[due()] })
+	failed := err != nil && !errors.Is(err, notDue) && !errors.Is(err, ErrNotRunning)
+	if failed {
+		s.leaveNotes([]string{"parking the idle sandbox: " + text.Escape(err.Error())})
+	}
+	if slept {
+		s.clear(parked)
+	}
+	return !failed
 }
 
 // unattended reports whether all that uses the sandbox is detached sessions. It needs the lock that users enter by.
@@ -104,12 +135,11 @@ func (s *server) unattended() bool {
 	return true
 }
 
-// mayPark has the last word, under that same lock. If it says yes, it has left word of the sessions that will end.
+// mayPark has the last word, under that same lock.
 func (s *server) mayPark(timeout time.Duration) bool {
 	if !s.unattended() || time.Since(s.lastUse) < timeout {
 		return false
 	}
-	var notes []string
 	for _, se := range s.sessions {
 		se.mu.Lock()
 		quiet := time.Since(se.active)
@@ -117,9 +147,7 @@ func (s *server) mayPark(timeout time.Duration) bool {
 		if quiet < timeout {
 			return false
 		}
-		notes = append(notes, fmt.Sprintf("%s was ended when the sandbox had been idle for %v; --idle-timeout changes that", text.Escape(se.title), timeout))
 	}
-	s.leaveNotes(notes)
 	return true
 }
 

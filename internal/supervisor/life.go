@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
@@ -100,6 +101,11 @@ func (s *server) clear(why cause) (notes []string) {
 	defer s.change.Unlock()
 	var err error
 	if s.live != nil {
+		if s.asleep {
+			sessions = nil
+		} else {
+			_ = s.live.Freeze(false) // if that fails, so does the link
+		}
 		for _, session := range sessions {
 			_ = session.process.Signal(s.ctx, "HUP") // a shell ignores the SIGTERM that all get
 		}
@@ -164,7 +170,15 @@ func (s *server) start(o sandbox.Options) error {
 	if stopping {
 		return notRunning(s.box.ID)
 	}
-	o.Notify = func(note string) { s.leaveNotes([]string{note}) }
+	var started atomic.Bool
+	defer started.Store(true)
+	o.Notify = func(note string) {
+		if started.Load() {
+			s.leaveNotes([]string{note})
+		} else {
+			s.announce(note)
+		}
+	}
 	o.Ask = s.approvals.ask
 	live, notes, err := sandbox.Start(ctx, o)
 	s.announce(notes...)
@@ -204,7 +218,8 @@ func (s *server) pin(flags []store.Flag) error {
 	return s.update(func(r *store.Record) { r.Wanted = store.Wanted{Up: true, Profile: s.profile, Flags: s.kept} })
 }
 
-func (s *server) up(c *conn, use Use) (final message, err error) {
+// up starts the sandbox or continues it. Without pin, it stays up only for what kept it up before.
+func (s *server) up(c *conn, use Use, pin bool) (final message, err error) {
 	if err := s.enter(); err != nil {
 		return final, err
 	}
@@ -218,8 +233,10 @@ func (s *server) up(c *conn, use Use) (final message, err error) {
 		if _, err := s.join(use, true); err != nil {
 			return err
 		}
-		if err := s.pin(use.Flags); err != nil {
-			return err
+		if pin {
+			if err := s.pin(use.Flags); err != nil {
+				return err
+			}
 		}
 		if err := s.pause(false); err != nil {
 			return err
@@ -238,9 +255,14 @@ func (s *server) pause(pause bool) error {
 	}
 	s.change.Lock()
 	defer s.change.Unlock()
-	from, to, do := Running, Paused, live.Guest().Pause
+	return s.setPaused(live, pause)
+}
+
+// setPaused needs the change lock.
+func (s *server) setPaused(live *sandbox.Live, pause bool) error {
+	from, to, do := Running, Paused, live.Pause
 	if !pause {
-		from, to, do = Paused, Running, live.Guest().Resume
+		from, to, do = Paused, Running, live.Resume
 	}
 	s.mu.Lock()
 	state := s.state

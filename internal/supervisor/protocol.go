@@ -34,16 +34,18 @@ const protocol = 2
 type operation string
 
 const (
-	opUp     operation = "up"
-	opExec   operation = "exec"
-	opAttach operation = "attach"
-	opPause  operation = "pause"
-	opResume operation = "resume"
-	opReload operation = "reload"
-	opSync   operation = "sync"
-	opStatus operation = "status"
-	opWatch  operation = "watch"
-	opAnswer operation = "answer"
+	opUp       operation = "up"
+	opExec     operation = "exec"
+	opAttach   operation = "attach"
+	opPause    operation = "pause"
+	opResume   operation = "resume"
+	opReload   operation = "reload"
+	opSync     operation = "sync"
+	opStatus   operation = "status"
+	opWatch    operation = "watch"
+	opAnswer   operation = "answer"
+	opSnapshot operation = "snapshot"
+	opWake     operation = "wake"
 	// opStop is for a sandbox whose record is damaged. Any other is stopped by a signal.
 	opStop operation = "stop"
 	// These concern a session, and come on connections of their own, so that they never wait behind keys.
@@ -139,7 +141,7 @@ type failure struct {
 func kinds() []error {
 	return []error{
 		ErrNotRunning, ErrNoSession, ErrTakenOver,
-		sandbox.ErrTimeout, link.ErrNotFound, link.ErrNotExecutable, exec.ErrNotFound, wall.ErrUnavailable,
+		sandbox.ErrTimeout, link.ErrNotFound, link.ErrNotExecutable, exec.ErrNotFound, wall.ErrUnavailable, sandbox.ErrAsleep,
 	}
 }
 

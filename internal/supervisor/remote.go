@@ -12,6 +12,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/console"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/sandbox"
 )
 
 // Exec runs a command in the sandbox, which it starts if need be, and returns its status.
@@ -56,7 +57,7 @@ func (c Client) attend(ctx context.Context, streams console.Streams, begin func(
 	if err != nil && started.Detachable && r.cut.Load() && c.has(r.session) {
 		err = fmt.Errorf("%w, as this terminal took no output for %v", console.ErrDetached, stallPatience)
 	}
-	if errors.Is(err, console.ErrDetached) || errors.Is(err, ErrTakenOver) {
+	if errors.Is(err, console.ErrDetached) || errors.Is(err, ErrTakenOver) || errors.Is(err, sandbox.ErrAsleep) {
 		c.show([]string{fmt.Sprintf("%v; it runs on, and paddock attach %s returns to it", err, c.Box.ID)})
 		return 0, nil
 	}

@@ -52,6 +52,8 @@ type server struct {
 	shape
 	hooks       hooks
 	idleTimeout latest
+	// asleep is set once a snapshot has been taken.
+	asleep bool
 
 	approvals *approvals
 
@@ -191,8 +193,10 @@ func (s *server) perform(c *conn, req request, files []*os.File) (final message,
 	}
 	link.CloseFiles(files)
 	switch req.Op {
-	case opUp:
-		return s.up(c, req.Use)
+	case opUp, opWake:
+		return s.up(c, req.Use, req.Op == opUp)
+	case opSnapshot:
+		return s.snapshot()
 	case opStop:
 		go s.stop(byRequest)
 		return final, nil

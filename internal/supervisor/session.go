@@ -33,6 +33,9 @@ type session struct {
 	started time.Time
 	process *sandbox.Process
 	review  *review.Run
+	// kept is what a snapshot needs, as it was when the session was launched or rejoined.
+	kept     store.Session
+	launched time.Time
 	// screen is set for one that outlives its terminal.
 	screen *screen.Screen
 
@@ -127,6 +130,8 @@ func (s *server) open(v *viewer, req request, pipes []*os.File) (*session, error
 	}
 	if t := req.Terminal; (o.Agent != nil || o.Shell) && t != nil && !t.Shared && !slices.Contains(req.Stdio[:], link.Pipe) {
 		se.screen, se.size = screen.New(t.Size), t.Size
+		se.kept, se.launched = toKeep(o), se.started
+		cmd.Key = se.kept.Key
 		if waiting := s.latest(0); waiting != nil && !waiting.attached() {
 			notes = append(notes, text.Escape(waiting.title)+" is still running here too; paddock attach returns to it")
 		}

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -44,6 +45,11 @@ func (s *server) join(use Use, forAll bool) (sandbox.Options, error) {
 	if s.config == nil {
 		return s.begin(use, forAll)
 	}
+	return s.fit(use, forAll)
+}
+
+// fit is join for a later user. It needs the change lock.
+func (s *server) fit(use Use, forAll bool) (sandbox.Options, error) {
 	live, err := s.running()
 	if err != nil {
 		return sandbox.Options{}, err
@@ -125,21 +131,26 @@ func (s *server) begin(use Use, forAll bool) (sandbox.Options, error) {
 	first := *o.Spec
 	first.Wall = s.live.Wall()
 	s.config, s.host, s.profile, s.first, s.kept = c, use.Host, request.Profile, &first, wanted.Flags
-	s.flags = merged(wanted.Flags, config.Lasting(use.Flags, forAll, true))
+	s.flags = merged(Request(box, Use{}).Kept, config.Lasting(use.Flags, forAll, true))
 	s.hooks.set(o.Spec, box.Record.SetUp)
 	s.mu.Lock()
 	s.pinned = wanted.Up
 	s.mu.Unlock()
+	if wanted.Asleep != nil {
+		if err := s.carryOn(wanted.Asleep, use); err != nil {
+			return o, err
+		}
+	}
 	return o, s.adjust(o.Spec)
 }
 
-// Request returns what a sandbox that is not running starts from: the user's flags, over those of an `up` that still holds.
+// Request returns what a sandbox that is not running starts from: the user's flags, over those of an `up` or a snapshot.
 func Request(box store.Sandbox, use Use) config.Request {
-	r := config.Request{Dir: use.Dir, Sandbox: box.ID.String(), Profile: use.Profile, Kept: merged(box.Record.Wanted.Flags, use.Flags)}
-	if r.Profile == "" {
-		r.Profile = box.Record.Wanted.Profile
+	profile, flags := box.Record.Wanted.Profile, box.Record.Wanted.Flags
+	if saved := box.Record.Wanted.Asleep; saved != nil {
+		profile, flags = saved.Profile, saved.Flags
 	}
-	return r
+	return config.Request{Dir: use.Dir, Sandbox: box.ID.String(), Profile: cmp.Or(use.Profile, profile), Kept: merged(flags, use.Flags)}
 }
 
 // Resolve returns what a Use comes to under the settings, and notices for the user.

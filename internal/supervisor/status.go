@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"errors"
+	"strings"
 	"sync"
 	"time"
 
@@ -32,6 +33,8 @@ type Status struct {
 	Since  time.Time `json:"since,omitzero"`
 	// Wall is the one that a running sandbox is behind.
 	Wall string `json:"wall,omitempty"`
+	// Snapshot says that a stopped sandbox has one, from which its next start carries on.
+	Snapshot bool `json:"snapshot,omitempty"`
 	// PID is the supervisor's.
 	PID      int       `json:"pid,omitempty"`
 	Sessions []Session `json:"sessions"`
@@ -59,10 +62,14 @@ type Session struct {
 
 // Label gives the state and its reason, such as "stopped (idle)".
 func (s Status) Label() string {
-	if s.Reason == "" {
+	reason := s.Reason
+	if s.Snapshot {
+		reason = strings.TrimPrefix(reason+", snapshot", ", ")
+	}
+	if reason == "" {
 		return string(s.State)
 	}
-	return string(s.State) + " (" + s.Reason + ")"
+	return string(s.State) + " (" + reason + ")"
 }
 
 func (s *server) status(detailed bool) Status {
@@ -121,6 +128,12 @@ func (c Client) Status(detailed bool) Status {
 	status.Name, status.Workspace, status.Wanted = c.Box.ID.String(), string(record.Workspace), "down"
 	if status.State == Stopped {
 		status.Profile, status.Flags = record.Wanted.Profile, record.Wanted.Flags
+		if saved := record.Wanted.Asleep; saved != nil {
+			status.Snapshot, status.Profile, status.Flags = true, saved.Profile, saved.Flags
+			for _, se := range saved.Sessions {
+				status.Sessions = append(status.Sessions, Session{ID: se.ID, Title: se.Title, Since: se.Since})
+			}
+		}
 	}
 	if record.Wanted.Up {
 		status.Wanted = "up"

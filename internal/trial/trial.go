@@ -30,7 +30,7 @@ const (
 )
 
 // wallVariables choose the wall, and lead to its programs, to its engine and to the user's systemd, which limits may need.
-const wallVariables = `PADDOCK_WALL PADDOCK_IMAGE PADDOCK_KERNEL PATH XDG_RUNTIME_DIR DBUS_SESSION_BUS_ADDRESS
+const wallVariables = `PADDOCK_WALL PADDOCK_IMAGE PADDOCK_KERNEL PADDOCK_VM_ACCEL PATH XDG_RUNTIME_DIR DBUS_SESSION_BUS_ADDRESS
 	DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG DOCKER_CERT_PATH DOCKER_TLS_VERIFY CONTAINER_HOST KUBECONFIG`
 
 // Ground is a temporary directory that holds a home, a workspace and a store.

@@ -37,6 +37,8 @@ type Site struct {
 	Host  host.Host
 	Store store.Store
 	Box   store.Sandbox
+	// Lasting is set for a sandbox that a supervisor keeps, and not for one run.
+	Lasting bool
 	// Notify shows the user escaped lines.
 	Notify func(string)
 	// Setup waits for what the guest is to be told, which is worked out while the wall starts.

@@ -77,6 +77,37 @@ func (t *Table) Keep(name string) {
 	}
 }
 
+// Known is what a Table has handed out.
+type Known struct {
+	Names map[netip.Addr]string `json:"names"`
+	Next  uint32                `json:"next"`
+}
+
+// Known is for a sandbox whose programs outlast its gateway, and remember addresses.
+func (t *Table) Known() Known {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	k := Known{map[netip.Addr]string{}, t.cursor}
+	for addr, e := range t.byAddr {
+		k.Names[addr] = e.name
+	}
+	return k
+}
+
+// Restore has a new Table go on from there.
+func (t *Table) Restore(k Known) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.byName, t.byAddr, t.cursor = map[string]*entry{}, map[netip.Addr]*entry{}, k.Next%standInCount
+	for addr, name := range k.Names {
+		if Reserved(addr) && t.byName[name] == nil {
+			e := &entry{name: name, addr: addr}
+			t.byName[name], t.byAddr[addr] = e, e
+			t.push(&t.kept, e)
+		}
+	}
+}
+
 func (t *Table) push(l *list.List, e *entry) {
 	e.list, e.place = l, l.PushFront(e)
 	if l.Len() <= maxNames {

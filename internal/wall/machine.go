@@ -1,0 +1,23 @@
+package wall
+
+import (
+	"context"
+
+	"github.com/paddock-sandbox/paddock/internal/layout"
+)
+
+// A Machine is an Enclosure with a kernel of its own, whose commands can do all that the guest can.
+// It keeps the limits and the guards from outside, and once it is destroyed nothing writes to the host's files.
+type Machine interface {
+	Enclosure
+	// Cover takes the place of the link's.
+	Cover(target string, covers []layout.Cover) error
+	// Freeze stops or continues the whole machine, and with it the link.
+	Freeze(frozen bool) error
+	// Save writes the machine to the sandbox's Snapshot, and leaves it fit only to be destroyed. After an error it runs on.
+	Save(ctx context.Context) error
+	// Protocol is the version that a later Start must speak to carry on from there.
+	Protocol() int
+	// Woken says that this Start did so. The guest then has its tree already, and its commands.
+	Woken() bool
+}
