@@ -58,6 +58,19 @@ func TestFirstWallThatWorksIsPicked(t *testing.T) {
 	wantOwnFailure(t, l, l.Sh(`self=$(command -v paddock); PATH=/absent $self run --wall bwrap -- touch ran`), "bwrap is not on PATH")
 }
 
+func TestEngineIsPickedWhereThereAreNoNamespaces(t *testing.T) {
+	lab.OnlyOn(t, "docker")
+	t.Parallel()
+	l := lab.New(t)
+	l.Unsetenv("PADDOCK_WALL")
+	l.Refuse(lab.NoUserNamespaces()...)
+	r := l.Paddock("run", "--", "printenv", "PADDOCK")
+	if r.OK() != "1" || !strings.Contains(r.Stderr, "using the docker wall, and not native: the kernel refuses") {
+		t.Error(r)
+	}
+	agentShows(t, "verify", l.Paddock("verify", "--image", lab.Bare.Path(t)).OK(), "behind the docker wall")
+}
+
 func TestBubblewrapThatLeavesCapabilities(t *testing.T) {
 	t.Parallel()
 	lab.Need(t, "bwrap", "curl")

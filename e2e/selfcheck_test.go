@@ -111,6 +111,16 @@ func TestVerify(t *testing.T) {
 	}
 }
 
+func TestVerifyNeedsNoProgramOfTheImage(t *testing.T) {
+	lab.OnlyOn(t, "image")
+	t.Parallel()
+	l := selfCheckLab(t)
+	l.Unsetenv("PADDOCK_IMAGE")
+	agentShows(t, "verify", l.Sh(`ln -s "$1" bare.tar; paddock verify --wall native --image ./bare.tar`, lab.Bare.Path(t)).OK(), "behind the native wall")
+	wantOwnFailure(t, l, l.Paddock("verify", "--wall", "bwrap", "--image", "./bare.tar"), "takes no image")
+	wantOwnFailure(t, l, l.Paddock("verify", "--wall", "hedge"), "not a wall")
+}
+
 func TestVerifyClearsUpWhenInterrupted(t *testing.T) {
 	t.Parallel()
 	l := selfCheckLab(t)

@@ -57,15 +57,14 @@ func open(ctx context.Context, o Options, fresh func(Options) *instance) (*insta
 		}
 		if err == nil {
 			in := fresh(o)
-			in.reports = reports
 			if err = in.start(ctx); !errors.Is(err, wall.ErrUnavailable) || named {
-				in.tell(passed, err)
+				in.tell(passed, reports, err)
 				return in, err
 			}
 			if stopErr := in.stop(0); stopErr != nil {
 				in.reports = append(in.reports, text.Escape(stopErr.Error()))
 			}
-			reports = slices.Concat(in.plan.workspace.Notices, in.reports)
+			reports = slices.Concat(reports, in.plan.workspace.Notices, in.reports)
 		}
 		if first == nil {
 			first = err
@@ -75,7 +74,7 @@ func open(ctx context.Context, o Options, fresh func(Options) *instance) (*insta
 	for _, reason := range passed[1:] {
 		first = fmt.Errorf("%w; nor %s", first, reason)
 	}
-	return &instance{reports: reports, cancel: func() {}}, first
+	return &instance{reports: distinct(reports), cancel: func() {}}, first
 }
 
 func check(ctx context.Context, h host.Host, name spec.Wall) (err error) {
@@ -85,18 +84,27 @@ func check(ctx context.Context, h host.Host, name spec.Wall) (err error) {
 	return err
 }
 
-// tell says why the wall is not the first. After a failed start only the reports are shown.
-func (in *instance) tell(passed []string, err error) {
+// tell says why the wall is not the first, and what the earlier tries had to report, such as a sweep after a crash.
+func (in *instance) tell(passed, reports []string, err error) {
 	if len(passed) == 0 {
 		return
 	}
 	notice := text.Escape(fmt.Sprintf("using the %s wall, and not %s", in.Spec.Wall, strings.Join(passed, "; nor ")))
-	if err != nil {
-		in.reports = append(in.reports, notice)
+	if err != nil { // then no notice is shown
+		in.reports = distinct(slices.Concat([]string{notice}, reports, in.reports))
 		return
 	}
 	notice += "\n  paddock doctor has the fix; with --wall " + string(in.Spec.Wall) + " this is not said"
-	in.plan.notices = append([]string{notice}, in.plan.notices...)
+	in.plan.notices = distinct(slices.Concat([]string{notice}, reports, in.plan.notices))
+}
+
+func distinct(lines []string) (kept []string) {
+	for _, line := range lines {
+		if !slices.Contains(kept, line) {
+			kept = append(kept, line)
+		}
+	}
+	return kept
 }
 
 // Wall names the wall that the sandbox is behind.

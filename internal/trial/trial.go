@@ -69,7 +69,7 @@ func (g *Ground) furnish(user host.Host) error {
 	g.Host = host.Host{UID: user.UID, GID: user.GID, Home: home, RealHome: home, Environ: []string{"HOME=" + home}}
 	// The engines' settings stay where the user has them.
 	g.Host.Environ = append(g.Host.Environ, "DOCKER_CONFIG="+filepath.Join(user.Home, ".docker"), "KUBECONFIG="+filepath.Join(user.Home, ".kube/config"))
-	for _, name := range strings.Fields(wallVariables) {
+	for name := range strings.FieldsSeq(wallVariables) {
 		if value, ok := user.LookupEnv(name); ok {
 			if name == "PADDOCK_IMAGE" {
 				value = g.ImageRef(value)

@@ -76,8 +76,12 @@ type enclosure struct {
 // launch returns when the guest has said that it can work in its mode.
 func (p *profile) launch(ctx context.Context, path, mode string) (*enclosure, error) {
 	info, infoEnd, err := os.Pipe()
+	if err != nil {
+		link.CloseFiles(p.files)
+		return nil, err
+	}
 	defer info.Close()
-	p.add("--info-fd", p.pass(infoEnd, err), "--as-pid-1", "--new-session", "--chdir", "/",
+	p.add("--info-fd", p.pass(infoEnd, nil), "--as-pid-1", "--new-session", "--chdir", "/",
 		"--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup")
 	// For anyone else bubblewrap makes a user namespace by itself, unless it is setuid and needs none.
 	if os.Geteuid() == 0 {
