@@ -162,3 +162,26 @@ func TestImageOfAnEngineAndItsBuild(t *testing.T) {
 		t.Errorf("the list is %+v", listImages(t, l))
 	}
 }
+
+func TestImageGCRemovesTheEnginesCopy(t *testing.T) {
+	lab.OnlyOn(t, "docker", "podman")
+	t.Parallel()
+	l, img := lab.New(t), overBusybox(t, oci.File("name", t.Name()))
+	l.Paddock("run", "-s", "box", "--image", l.WriteFile("~/image.tar", string(img.Saved())), "--", "test", "-e", "/name").OK()
+	copied := func() bool {
+		_, err := l.Engine().Image(t.Context(), "localhost/paddock-image:"+strings.TrimPrefix(img.ID(), "sha256:"))
+		return err == nil
+	}
+	collect := func() {
+		// An image that the lab shares is a mount, and must stay.
+		l.Paddock("run", "-s", "other", "--", "true").OK()
+		l.Paddock("image", "gc").OK()
+	}
+	if collect(); !copied() {
+		t.Error("the engine has no copy while the sandbox lasts")
+	}
+	l.Paddock("destroy", "box").OK()
+	if collect(); copied() {
+		t.Error("the engine still has its copy")
+	}
+}

@@ -239,11 +239,11 @@ func TestImagePullsAtOnceShowProgressAndDownloadOnce(t *testing.T) {
 	first, second := l.Terminal(), l.Terminal()
 	first.Type("paddock image pull registry.example/team/app")
 	first.WaitFor("KiB of 1.0 MiB")
-	second.Type("paddock image pull registry.example/team/app")
+	second.Type("paddock up --image registry.example/team/app")
 	second.WaitFor("waiting for another paddock")
 	close(release)
 	first.WaitFor(img.ID())
-	second.WaitFor(img.ID())
+	second.WaitFor("is up")
 	if requests.Load() != 1 {
 		t.Errorf("the layer was asked for %d times", requests.Load())
 	}

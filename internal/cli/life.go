@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/console"
 	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 )
@@ -244,9 +246,11 @@ func (v *visit) prepare(use *supervisor.Use) error {
 		return err
 	case s.Level == spec.None:
 		return errAlone
-	case use.OpenConfirmed:
-		return nil
+	case !use.OpenConfirmed:
+		if err := confirmOpen(s.Layers); err != nil {
+			return err
+		}
 	}
 	use.OpenConfirmed = true
-	return confirmOpen(s.Layers)
+	return sandbox.Options{Host: v.host, Store: v.store, Box: box, Spec: s, Notify: notify}.FetchImage(context.Background())
 }

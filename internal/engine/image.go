@@ -46,6 +46,14 @@ func (c *Client) Image(ctx context.Context, name string) (Image, error) {
 	return image, err
 }
 
+// RemoveImage takes a name away, and with its last one the image, unless a container uses that.
+func (c *Client) RemoveImage(ctx context.Context, name string) error {
+	if err := checkName(name); err != nil {
+		return err
+	}
+	return c.do(ctx, request{method: http.MethodDelete, path: "/images/" + name})
+}
+
 // checkName keeps a name, which may be a repository's choice, from leading to another part of the API.
 func checkName(name string) error {
 	if slices.ContainsFunc(strings.Split(name, "/"), func(part string) bool { return strings.Trim(part, ".") == "" }) {

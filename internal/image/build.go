@@ -48,7 +48,7 @@ func (c Cache) Build(ctx context.Context, recipe Recipe) (*Image, error) {
 			args[lower], args[upper] = value, value
 		}
 	}
-	err = client.Build(ctx, engine.Recipe{Context: files, Tag: Default, Args: args, Network: recipe.Network, NoCache: recipe.NoCache}, func(p engine.Progress) {
+	err = client.Build(ctx, engine.Recipe{Context: files, Tag: defaultName, Args: args, Network: recipe.Network, NoCache: recipe.NoCache}, func(p engine.Progress) {
 		if p.Total == 0 && c.Notify != nil {
 			c.Notify("  " + strings.TrimSpace(p.Layer+" "+p.Text))
 		}
@@ -57,10 +57,10 @@ func (c Cache) Build(ctx context.Context, recipe Recipe) (*Image, error) {
 		return nil, hint.With(fmt.Errorf("building the default image: %w", err),
 			"the base must be a Debian that reaches apt's and npm's servers: see --base and --network")
 	}
-	from, err := engineOrigin(ctx, client, Default)
+	from, err := engineOrigin(ctx, client, defaultName)
 	if err != nil {
 		return nil, err
 	}
-	img, err := c.fetch(ctx, name{kind: byDefault, full: Default}, from, false)
-	return img, failure(Default, err)
+	img, err := c.fetch(ctx, name{kind: byDefault, full: defaultName}, from, false)
+	return img, failure(defaultName, err)
 }

@@ -66,7 +66,7 @@ func (c Cache) open(ctx context.Context, n name, afresh bool) (*Image, error) {
 	case byDefault:
 		img, err := c.cached(n, "")
 		if errors.Is(err, fs.ErrNotExist) {
-			err = ErrNoDefault()
+			err = hint.With(errors.New("it has not been built"), "run paddock image build, or name another image with --image")
 		}
 		return img, err
 	}
@@ -81,11 +81,6 @@ func (c Cache) open(ctx context.Context, n name, afresh bool) (*Image, error) {
 		}
 	}
 	return c.fetch(ctx, n, from, afresh)
-}
-
-// ErrNoDefault returns the error for a default image that is missing.
-func ErrNoDefault() error {
-	return hint.With(errors.New("it has not been built"), "run paddock image build, or name another image with --image")
 }
 
 // ForSandbox is Open, but the sandbox keeps the image that a name first led to, until it is destroyed.

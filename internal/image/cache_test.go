@@ -110,7 +110,7 @@ func TestCollect(t *testing.T) {
 		ids[name] = save(t, workspace+"/"+name, name)
 		must(c.Open(ctx, workspace+"/"+name))(t).Close()
 	}
-	ok(t, writeJSON(c.path(namesName, key(Default)), label{Pin: store.Pin{Name: Default, ID: ids["default"]}}))
+	ok(t, writeJSON(c.path(namesName, key(defaultName)), label{Pin: store.Pin{Name: defaultName, ID: ids["default"]}}))
 	box := newBox(t, c, "box", workspace)
 	must(c.ForSandbox(ctx, box, ids["pinned"]))(t).Close()
 	open := must(c.Open(ctx, ids["open"]))(t)
@@ -215,14 +215,14 @@ func TestArchiveHoldsTheSameFiles(t *testing.T) {
 func TestNames(t *testing.T) {
 	for ref, want := range map[string]bool{
 		"/a": true, "./a": true, "..": true, "~/a": true, "a.tar": true, "out/a.tar.gz": true,
-		"": false, "a/b": false, "a:1.tar": false, EnginePrefix + "a.tar": false,
+		"": false, "a/b": false, "a:1.tar": false, enginePrefix + "a.tar": false,
 	} {
 		if IsPath(ref) != want {
 			t.Errorf("IsPath(%q) is not %v", ref, want)
 		}
 	}
 	c, _ := newCache(t)
-	for ref, want := range map[string]string{"": "paddock image build", "paddock-default": "paddock image build", "sha256:../x": "names no image", EnginePrefix: "names no image"} {
+	for ref, want := range map[string]string{"": "paddock image build", "paddock-default": "paddock image build", "sha256:../x": "names no image", enginePrefix: "names no image"} {
 		if got := idOf(c.Open(t.Context(), ref)); !strings.Contains(got, want) {
 			t.Errorf("%q: got %s, want %s", ref, got, want)
 		}

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/paddock-sandbox/paddock/internal/engine"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 )
 
@@ -97,6 +98,11 @@ func (c Cache) Collect(ctx context.Context, all bool) (removed []Entry, err erro
 	}
 	defer trash.Close()
 	removed, err = c.discardImages(trash.Name(), all)
+	for _, e := range removed {
+		if _, err := os.Stat(filepath.Join(trash.Name(), e.ID, derivedName, archivedName)); err == nil {
+			c.discardCopy(ctx, engineName(e.ID))
+		}
+	}
 	works, workErr := c.names(workName)
 	for _, name := range works {
 		if work, err := lock(c.path(workName, name), unix.LOCK_EX|unix.LOCK_NB); err == nil {
@@ -104,6 +110,18 @@ func (c Cache) Collect(ctx context.Context, all bool) (removed []Entry, err erro
 		}
 	}
 	return removed, errors.Join(err, workErr, os.RemoveAll(trash.Name()))
+}
+
+// discardCopy removes what the engine loaded from an Archive. The engine refuses while a container is on it.
+func (c Cache) discardCopy(ctx context.Context, name string) {
+	client, err := engine.Connect(ctx, c.Host)
+	if err == nil {
+		defer client.Close()
+		err = client.RemoveImage(ctx, name)
+	}
+	if err != nil && !errors.Is(err, engine.ErrNotFound) {
+		c.say("the engine may still have %s: %v", name, err)
+	}
 }
 
 func (c Cache) discardImages(trash string, all bool) (removed []Entry, err error) {
@@ -126,7 +144,7 @@ func (c Cache) discardImages(trash string, all bool) (removed []Entry, err error
 		return nil, hint.With(fmt.Errorf("no image was removed, as a sandbox may use any: %w", unreadable[0]), hint.Of(unreadable[0]))
 	}
 	for _, e := range entries {
-		if !idle[e.ID] || len(e.Sandboxes) > 0 || !all && slices.Contains(e.Names, Default) {
+		if !idle[e.ID] || len(e.Sandboxes) > 0 || !all && slices.Contains(e.Names, defaultName) {
 			continue
 		}
 		for _, name := range e.Names {

@@ -30,6 +30,8 @@ const (
 	namesName, workName = "names", "work"
 
 	aboutName, derivedName = "about.json", "derived"
+	// archivedName, among the derived files, says that an engine may have a copy.
+	archivedName = "archived"
 
 	lockPause = 20 * time.Millisecond
 )

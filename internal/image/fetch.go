@@ -128,7 +128,7 @@ func (j *job) unpack(ctx context.Context, found *source.Image) error {
 		return err
 	}
 	c := found.Config.Config
-	a := about{Config{c.Env, c.User, c.WorkingDir, c.Labels}, size, time.Now().UTC().Truncate(time.Second)}
+	a := about{Config{c.Env, c.User, c.WorkingDir}, size, time.Now().UTC().Truncate(time.Second)}
 	return errors.Join(writeJSON(filepath.Join(dir, aboutName), a), os.Mkdir(filepath.Join(dir, derivedName), 0o700))
 }
 

@@ -39,10 +39,9 @@ type Image struct {
 
 // Config is what an image asks of those who run it.
 type Config struct {
-	Env        []string          `json:"env,omitempty"`
-	User       string            `json:"user,omitempty"`
-	WorkingDir string            `json:"working_dir,omitempty"`
-	Labels     map[string]string `json:"labels,omitempty"`
+	Env        []string `json:"env,omitempty"`
+	User       string   `json:"user,omitempty"`
+	WorkingDir string   `json:"working_dir,omitempty"`
 }
 
 // Close lets gc have the image, unless a sandbox's record names it.
@@ -65,14 +64,19 @@ func stream(write func(io.Writer) error) io.ReadCloser {
 }
 
 // EngineName is what an engine calls the image once it has loaded Archive.
-func (img *Image) EngineName() string {
-	return "localhost/paddock-image:" + strings.TrimPrefix(img.ID, idPrefix)
+func (img *Image) EngineName() string { return engineName(img.ID) }
+
+func engineName(id string) string {
+	return "localhost/paddock-image:" + strings.TrimPrefix(id, idPrefix)
 }
 
 // Archive streams the image as docker save would. It has one layer and only the variables of Config, so its ID is another.
 func (img *Image) Archive() io.ReadCloser { return stream(img.writeArchive) }
 
 func (img *Image) writeArchive(w io.Writer) error {
+	if err := os.WriteFile(img.Derived(archivedName), nil, 0o600); err != nil {
+		return err
+	}
 	sum := sha256.New()
 	var size counter
 	if err := img.writeTar(io.MultiWriter(sum, &size)); err != nil {

@@ -15,10 +15,10 @@ import (
 )
 
 const (
-	// Default names the image that Build makes, in the cache and in the engine. No registry is asked for it.
-	Default = "paddock-default:latest"
-	// EnginePrefix comes before the name of an image in the local engine.
-	EnginePrefix = "docker-daemon:"
+	// defaultName names the image that Build makes, in the cache and in the engine. No registry is asked for it.
+	defaultName = "paddock-default:latest"
+	// enginePrefix comes before the name of an image in the local engine.
+	enginePrefix = "docker-daemon:"
 
 	idPrefix = "sha256:"
 )
@@ -49,14 +49,14 @@ type name struct {
 
 func parse(ref string) (n name, err error) {
 	switch {
-	case ref == "" || ref == Default || ref+":latest" == Default:
-		return name{kind: byDefault, full: Default}, nil
+	case ref == "" || ref == defaultName || ref+":latest" == defaultName:
+		return name{kind: byDefault, full: defaultName}, nil
 	case filepath.IsAbs(ref):
 		return name{kind: byPath, full: filepath.Clean(ref)}, nil
 	case IsPath(ref):
 		err = errors.New("the path is not absolute")
-	case strings.HasPrefix(ref, EnginePrefix):
-		if n = (name{kind: byEngine, full: ref}); ref == EnginePrefix {
+	case strings.HasPrefix(ref, enginePrefix):
+		if n = (name{kind: byEngine, full: ref}); ref == enginePrefix {
 			err = errors.New("the name is missing")
 		}
 	case strings.HasPrefix(ref, idPrefix):
@@ -69,7 +69,7 @@ func parse(ref string) (n name, err error) {
 	}
 	if err != nil {
 		return name{}, hint.With(fmt.Errorf("%q names no image: %w", text.Clip(ref), err),
-			"write NAME[:TAG], NAME@DIGEST, ./PATH for a tarball or an OCI layout, or "+EnginePrefix+"NAME")
+			"write NAME[:TAG], NAME@DIGEST, ./PATH for a tarball or an OCI layout, or "+enginePrefix+"NAME")
 	}
 	return n, nil
 }
@@ -77,10 +77,4 @@ func parse(ref string) (n name, err error) {
 func isID(s string) bool {
 	_, err := v1.NewHash(s)
 	return err == nil && strings.HasPrefix(s, idPrefix)
-}
-
-// FullName returns the one spelling of a reference, which is what a sandbox pins.
-func FullName(ref string) (string, error) {
-	n, err := parse(ref)
-	return n.full, err
 }

@@ -34,7 +34,7 @@ func (c Cache) origin(ctx context.Context, n name) (origin, error) {
 			// The copy in the cache will do.
 			return origin{read: func(context.Context, *job) (*source.Image, error) { return nil, err }, close: func() {}}, nil
 		}
-		o, err := engineOrigin(ctx, client, n.full[len(EnginePrefix):])
+		o, err := engineOrigin(ctx, client, n.full[len(enginePrefix):])
 		if o.close = client.Close; err != nil {
 			client.Close()
 		}

@@ -47,7 +47,7 @@ type Tree struct {
 	buffer       []byte
 }
 
-// A node is a name in the tree.
+// A node is a name in the tree. Its strings are clones: a header's own could each keep a mebibyte alive.
 type node struct {
 	*inode
 	children map[string]*node
@@ -243,7 +243,7 @@ func (t *Tree) inode(h *tar.Header, content io.Reader) (*inode, error) {
 	case tar.TypeDir:
 		return made, nil
 	case tar.TypeSymlink:
-		if made.target = h.Linkname; made.target == "" || len(made.target) > maxPath {
+		if made.target = strings.Clone(h.Linkname); made.target == "" || len(made.target) > maxPath {
 			return nil, errors.New("the link's target is empty or too long")
 		}
 		return made, nil
@@ -266,7 +266,7 @@ func attributes(h *tar.Header) (kept map[string]string) {
 			if kept == nil {
 				kept = map[string]string{}
 			}
-			kept[key] = value
+			kept[strings.Clone(key)] = strings.Clone(value)
 		}
 	}
 	return kept

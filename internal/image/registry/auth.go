@@ -62,7 +62,9 @@ func (c *Client) authorize(ctx context.Context, headers []string, stale string) 
 	if c.login == nil {
 		found, err := findLogin(ctx, c.host, c.ref.Registry)
 		// An image that is open to all needs no login, so the cause is kept for a refusal.
-		c.login, c.loginErr = &found, err
+		if c.login = &found; err != nil {
+			c.loginErr.Store(&err)
+		}
 	}
 	for _, header := range headers {
 		if asked := parseChallenge(header); asked.scheme == "bearer" {

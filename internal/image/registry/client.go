@@ -15,6 +15,7 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/download"
@@ -37,9 +38,9 @@ type Client struct {
 
 	mu            sync.Mutex
 	authorization string
-	// login is looked for only when the registry asks, as a helper may prompt. It and loginErr are set once.
+	// login is looked for only when the registry asks, as a helper may prompt.
 	login    *login
-	loginErr error
+	loginErr atomic.Pointer[error]
 }
 
 // New makes a client for the reference's repository.
@@ -166,8 +167,8 @@ func (c *Client) refusal(response *http.Response) error {
 	const local = "; for an image of your local engine, write docker-daemon:NAME"
 	switch err.code {
 	case http.StatusUnauthorized, http.StatusForbidden:
-		if c.loginErr != nil { // not wrapped, or a missing helper would pass for a missing command
-			return hint.With(fmt.Errorf("%w, after %s", err, c.loginErr.Error()), hint.Of(c.loginErr))
+		if cause := c.loginErr.Load(); cause != nil { // not wrapped, or a missing helper would pass for a missing command
+			return hint.With(fmt.Errorf("%w, after %s", err, (*cause).Error()), hint.Of(*cause))
 		}
 		return hint.With(err, "check the name, or run docker login "+c.ref.Registry+local)
 	case http.StatusNotFound:

@@ -22,7 +22,7 @@ import (
 
 const (
 	// MaxDocument bounds a manifest, an index and a config.
-	MaxDocument = 8 << 20
+	MaxDocument = 4 << 20
 	// MaxBytes bounds an image's layers, packed and unpacked.
 	MaxBytes   = 64 << 30
 	maxLayers  = 256

@@ -92,7 +92,7 @@ func TestRefusals(t *testing.T) {
 		{"schema 1", index(`{"schemaVersion":1}`)},
 		{"digest is missing", index(`{"schemaVersion":2,"config":{}}`)},
 		{"damaged", index(`{"schemaVersion":2,"config":{"digest":"sha256:../../x"}}`)},
-		{"over 8 MiB", index(strings.Repeat(" ", MaxDocument+1))},
+		{"over 4 MiB", index(strings.Repeat(" ", MaxDocument+1))},
 		{"does not exist", oci.Tar(oci.File(SavedName, `[{"Config":"a"}]`), oci.Symlink("a", "a"))},
 		{ErrDigest.Error(), bytes.Replace(sample().Saved(), []byte("second"), []byte("forged"), 1)},
 	} {
