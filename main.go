@@ -3,6 +3,7 @@ package paddock
 
 import (
 	"github.com/paddock-sandbox/paddock/internal/doctor"
+	"github.com/paddock-sandbox/paddock/internal/fileserver"
 	"github.com/paddock-sandbox/paddock/internal/guest"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/verify"
@@ -13,6 +14,7 @@ import (
 // in those Main does that work and exits, and anywhere else it returns at once.
 func Main() {
 	guest.Main()
+	fileserver.Main()
 	docker.Main()
 	doctor.Main()
 	verify.Main()

@@ -268,7 +268,7 @@ func TestGuardsAsProgramsSeeThem(t *testing.T) {
 	g.want("exec 5>made 6<late", "")
 	must(t, g.Cover("/w", []layout.Cover{{Path: "late", Guard: layout.Mask}, {Path: "made", Guard: layout.Protect}}))
 	g.change(":")
-	g.want("cat late; cat <&6 2>/dev/null; echo whole >&5", "")
+	g.want("cat late; read -u 6 line 2>/dev/null; echo $line; echo whole >&5", "")
 	g.refuses("echo x >>made", "Read-only file system")
 	g.wantOnHost("cat made", "whole")
 }
