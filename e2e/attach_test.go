@@ -46,6 +46,7 @@ func TestAttachOutlivesItsTerminal(t *testing.T) {
 	term.Keys("C-z")
 	term.WaitFor("inside148")
 	term.Type("fg")
+	term.WaitFor("fg\n./echoer") // until then the shell has the terminal in its own modes
 	answers := func(term *lab.Terminal, word string) {
 		t.Helper()
 		term.Type(word)

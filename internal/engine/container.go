@@ -29,7 +29,7 @@ type HostConfig struct {
 	Tmpfs                      map[string]string
 	AutoRemove, Init           bool
 	LogConfig                  struct{ Type string }
-	// MemorySwap counts Memory too, and a PidsLimit of -1 is none.
+	// MemorySwap counts Memory too. A PidsLimit of 0 is none, whereas to leave it out is Podman's own.
 	Memory, MemorySwap, PidsLimit int64
 	CPUPeriod                     int64 `json:"CpuPeriod"`
 	CPUQuota                      int64 `json:"CpuQuota"`

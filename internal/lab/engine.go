@@ -61,13 +61,7 @@ func (e Engine) start(images ...Image) (string, error) {
 		if _, err := lookPath([]string{"/usr/sbin", "/usr/bin"}, string(e)); err != nil {
 			return "", fmt.Errorf("%s is not installed", e)
 		}
-		d, err := startDaemon(e.command(), func(dir string) bool {
-			client, err := connect("unix://" + dir + "/socket")
-			if err == nil {
-				client.Close()
-			}
-			return err == nil && os.Chmod(dir+"/socket", 0o666) == nil
-		})
+		d, err := startDaemon(e.command(), answers)
 		if err != nil {
 			return "", err
 		}
@@ -83,6 +77,15 @@ func (e Engine) start(images ...Image) (string, error) {
 		}
 	}
 	return address, nil
+}
+
+// answers reports whether the engine in a daemon's directory is up, and then opens it to all.
+func answers(dir string) bool {
+	client, err := connect("unix://" + dir + "/socket")
+	if err == nil {
+		client.Close()
+	}
+	return err == nil && os.Chmod(dir+"/socket", 0o666) == nil
 }
 
 func connect(address string) (*engine.Client, error) {
@@ -118,6 +121,24 @@ func (l *Lab) UseEngine(e Engine, images ...Image) {
 		Skip(l.t, err.Error())
 	}
 	l.Setenv("DOCKER_HOST", address)
+}
+
+// UseRootlessPodman points DOCKER_HOST at a Podman that the user runs, with no image, until the test ends.
+func (l *Lab) UseRootlessPodman() {
+	l.t.Helper()
+	Need(l.t, "podman", "newuidmap", "setpriv")
+	// A user can mount a /proc only where there is one with nothing mounted on it.
+	d, err := startDaemon(fmt.Sprintf(`mkdir /run/proc /run/user; mount -t proc proc /run/proc
+		echo %[1]s:x:%[2]d:%[3]d::$PWD:/bin/sh >/run/passwd; echo %[1]s:500000:65536 >/run/ids
+		mount --bind /run/passwd /etc/passwd; mount --bind /run/ids /etc/subuid; mount --bind /run/ids /etc/subgid
+		chown %[2]d:%[3]d . /run/user
+		XDG_RUNTIME_DIR=/run/user setpriv --reuid %[2]d --regid %[3]d --clear-groups `+
+		`podman --cgroup-manager cgroupfs --events-backend file system service --time 0 unix://$PWD/socket`, l.User, l.UID, l.GID), answers)
+	if err != nil {
+		Skip(l.t, err.Error())
+	}
+	l.t.Cleanup(d.stop)
+	l.Setenv("DOCKER_HOST", "unix://"+d.dir+"/socket")
 }
 
 // Engine returns a client for the user's DOCKER_HOST, until the test ends.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/cgroup"
 	"github.com/paddock-sandbox/paddock/internal/engine"
+	"github.com/paddock-sandbox/paddock/internal/guest"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -36,7 +37,7 @@ func (e *enclosure) container(site wall.Site) engine.Container {
 			SecurityOpt: []string{"no-new-privileges", "seccomp=unconfined", "apparmor=unconfined", "label=disable"},
 			MaskedPaths: []string{}, ReadonlyPaths: []string{},
 			Mounts: e.stage.mounts(), Tmpfs: map[string]string{},
-			AutoRemove: true, PidsLimit: -1,
+			AutoRemove: true,
 		},
 	}
 	c.Healthcheck.Test = []string{"NONE"}
@@ -69,6 +70,6 @@ func (e *enclosure) container(site wall.Site) engine.Container {
 	}
 	c.HostConfig.Memory, c.HostConfig.MemorySwap = e.limits.Memory, e.limits.Memory
 	proof, _ := e.stage.place(e.claim.path())
-	c.Cmd = []string{roleName, e.stage.dir, proof, strconv.FormatBool(e.limits.PIDs > 0)}
+	c.Cmd = []string{guest.Name, roleName, e.stage.dir, proof, strconv.FormatBool(e.limits.PIDs > 0)}
 	return c
 }

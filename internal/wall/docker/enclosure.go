@@ -52,7 +52,10 @@ func (e *enclosure) Link() link.Conn { return link.Conn{Stream: e.stream} }
 
 func (e *enclosure) Adapt(setup link.Setup) (link.Setup, error) {
 	setup.Mounts = e.stage.adapt(setup.Mounts)
-	setup.Root, setup.User = &layout.Root{Dir: "/", Env: e.image.Config.Env}, &e.user
+	setup.Root = &layout.Root{Dir: "/", Env: e.image.Config.Env}
+	if e.user != (link.User{}) {
+		setup.User = &e.user
+	}
 	return setup, nil
 }
 

@@ -22,6 +22,10 @@ func inhabit(stageDir, proof string, reserve bool) error {
 	if err := confine.PrepareToBecome(); err != nil {
 		return err
 	}
+	// Engines change these from the kernel's defaults: ::1 is gone, and a ping to anywhere would be answered by lo.
+	for setting, value := range map[string]string{"ipv6/conf/lo/disable_ipv6": "0", "ipv4/ping_group_range": "1 0"} {
+		_ = os.WriteFile("/proc/sys/net/"+setting, []byte(value), 0) // the kernel may have no IPv6
+	}
 	group := cgroup.OpenContainer()
 	r, err := survey(stageDir, proof)
 	if err != nil {

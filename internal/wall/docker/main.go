@@ -3,6 +3,8 @@ package docker
 import (
 	"fmt"
 	"os"
+
+	"github.com/paddock-sandbox/paddock/internal/guest"
 )
 
 // Main takes over the process if it was started as a container's guest or as its janitor, and otherwise returns at once.
@@ -11,8 +13,8 @@ func Main() {
 	switch args := os.Args; {
 	case len(args) == 2 && args[0] == janitorName:
 		err = tidy(args[1])
-	case len(args) == 5 && args[1] == roleName:
-		err = inhabit(args[2], args[3], args[4] == "true")
+	case len(args) == 6 && args[1] == guest.Name && args[2] == roleName:
+		err = inhabit(args[3], args[4], args[5] == "true")
 	default:
 		return
 	}

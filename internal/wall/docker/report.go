@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// roleName, as its first argument, makes paddock the guest of a container.
-	roleName = "paddock-container"
+	// roleName, as the argument after guest.Name, makes paddock the guest of a container.
+	roleName = "container"
 	// maxReport has room for some ten thousand sources.
 	maxReport      = 1 << 20
 	reportPatience = time.Minute
