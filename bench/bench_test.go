@@ -28,7 +28,7 @@ func BenchmarkPaddock(b *testing.B) {
 	}{
 		{"Start", start}, {"Download", downloads}, {"Connections", connections}, {"Latency", latency}, {"Memory", memory},
 		{"GoBuild", goBuild}, {"NpmTest", npmTest}, {"GitRebase", gitRebase}, {"Blocklist", blocklist},
-		{"Image", imageStart},
+		{"Image", imageStart}, {"Docker", dockerWall},
 		{"Exec", join}, {"Idle", idle}, {"Hundred", hundred}, {"Checkpoint", checkpoints},
 	} {
 		b.Run(part.name, func(b *testing.B) { rows = append(rows, part.measure(newRig(b))...) })
