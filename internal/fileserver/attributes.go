@@ -151,7 +151,9 @@ func (s *Server) setattr(n *node, f *fields) error {
 	case f.short || which&setMode != 0 && n.kind == unix.S_IFLNK:
 		return unix.EINVAL
 	}
-	s.changing(n)
+	if which&(setMode|setSize|setAtime|setMtime) != 0 {
+		s.changing(n)
+	}
 	if which&setSize != 0 {
 		fd, err := s.openToWrite(n, t)
 		if err == nil {

@@ -129,33 +129,41 @@ func (s *Server) readChanges() {
 		return
 	}
 	for _, c := range changes {
-		own := s.own[c.name]
-		if !own && (c.renamed || c.text == "") {
-			s.notices.inode(c.dir)
-			s.dropListing(c.dir)
-		}
-		if _, known := c.dir.children[c.text]; c.text == "" || !known && (own || !c.renamed) {
-			continue
-		}
 		before := len(s.borrowed)
-		if p, err := s.enter(c.dir); err == nil {
-			// Times are too coarse to show every change.
-			if n := s.recheck(p, c.text); n != nil && !own && !n.empty {
-				s.notices.inode(n)
-			}
-		} else {
-			// The directory has moved too, and may have done so by the time that is known.
-			s.notices.entry(c.name)
-			if n := c.dir.children[c.text]; n != nil {
-				s.notices.inode(n)
-			}
-		}
+		s.takeIn(c)
 		s.giveBack(before)
 	}
 }
 
+// takeIn believes any change that the guest did not make, since times are too coarse to show them all.
+// What the guest did make is checked, since the host may have come just after.
+func (s *Server) takeIn(c change) {
+	own := s.own[c.name]
+	old, known := c.dir.children[c.text]
+	if c.text == "" && !own {
+		s.notices.inode(c.dir)
+	}
+	if c.text == "" || !known && !c.renamed {
+		return
+	}
+	var stays *node
+	var exists bool
+	if p, err := s.enter(c.dir); err == nil {
+		stays, exists = s.recheck(p, c.text)
+	} else if known { // the directory has moved too
+		s.notices.entry(c.name)
+	}
+	if old != nil && !old.empty && !own {
+		s.notices.inode(old)
+	}
+	if c.renamed && (!own || stays != old || exists != (old != nil)) {
+		s.notices.inode(c.dir)
+		s.dropListing(c.dir)
+	}
+}
+
 // recheck compares a name with what the guest knows of it, and returns its node if that stays.
-func (s *Server) recheck(p place, text string) *node {
+func (s *Server) recheck(p place, text string) (stays *node, exists bool) {
 	at := name{p.dir, text}
 	n, known := p.dir.children[text]
 	st, v, err := p.look(text)
@@ -164,7 +172,7 @@ func (s *Server) recheck(p place, text string) *node {
 			n.told = st.stamp()
 			s.notices.inode(n)
 		}
-		return n
+		return n, true
 	}
 	if known && (n != nil || err == nil) {
 		s.notices.entry(at)
@@ -182,7 +190,7 @@ func (s *Server) recheck(p place, text string) *node {
 		}
 		s.set(at, moved)
 	}
-	return nil
+	return nil, err == nil
 }
 
 // withdraw ends the guest's use of what has been masked.
@@ -213,7 +221,7 @@ func (s *Server) recheckBelow(dir *node, matters func(verdict) bool) {
 	}
 	var below []*node
 	for text := range dir.children {
-		if n := s.recheck(p, text); n != nil && n.kind == unix.S_IFDIR {
+		if n, _ := s.recheck(p, text); n != nil && n.kind == unix.S_IFDIR {
 			below = append(below, n)
 		}
 	}

@@ -47,31 +47,6 @@ type guest struct {
 	served sync.WaitGroup
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func onHost(t testing.TB, dir, script string) string {
-	t.Helper()
-	cmd := exec.Command("bash", "-ec", script)
-	cmd.Dir, cmd.Env = dir, environ()
-	out, err := cmd.CombinedOutput()
-	if err != nil {
-		t.Fatalf("on the host: %s: %v\n%s", script, err, out)
-	}
-	return strings.TrimSpace(string(out))
-}
-
-func environ() []string {
-	return []string{
-		"PATH=" + os.Getenv("PATH"), "LC_ALL=C", "HOME=/nonexistent",
-		"GIT_AUTHOR_NAME=A", "GIT_AUTHOR_EMAIL=a@example.com", "GIT_COMMITTER_NAME=A", "GIT_COMMITTER_EMAIL=a@example.com",
-	}
-}
-
 // newGuest shares a directory that the script has filled.
 func newGuest(t *testing.T, script string, covers ...layout.Cover) *guest {
 	t.Parallel()

@@ -23,7 +23,6 @@ func (s *Server) reach(dir *node, text string) (p place, v verdict, exists bool,
 		return p, v, false, err
 	}
 	_, v, missing := p.look(text)
-	s.markOwn(name{dir, text})
 	return p, v, missing == nil, nil
 }
 
@@ -42,6 +41,7 @@ func (s *Server) make(dir *node, text string, kind uint32, do func(dir int) erro
 	if err := p.asOwner(func() error { return do(p.fd) }); err != nil {
 		return err
 	}
+	s.markOwn(name{dir, text})
 	return s.putFound(p, text)
 }
 
@@ -130,6 +130,7 @@ func (s *Server) remove(dir *node, text string, flags int) error {
 	gone := s.hold(name{dir, text})
 	if err = p.asOwner(func() error { return unix.Unlinkat(p.fd, text, flags) }); err == nil {
 		gone()
+		s.markOwn(name{dir, text})
 	}
 	return err
 }
@@ -163,8 +164,10 @@ func (s *Server) rename(fromDir, toDir *node, flags uint32, f *fields) error {
 		return err
 	}
 	gone()
-	s.unset(ends[0])
-	s.unset(ends[1])
+	for _, at := range ends {
+		s.unset(at)
+		s.markOwn(at)
+	}
 	s.moveTo(ends[1], moved)
 	if flags == renameExchange {
 		s.moveTo(ends[0], other)
