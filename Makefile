@@ -7,7 +7,7 @@ export CGO_ENABLED := 0
 # Where .ci/run puts the linter, the agents and srt. The user's own come first.
 export PATH := $(PATH):/opt/paddock-ci/bin:/opt/paddock-ci/npm/bin
 
-.PHONY: build test lint bench fuzz install clean
+.PHONY: build test lint bench fuzz docs dist install clean
 
 build:
 	go build -trimpath -o bin/paddock ./cmd/paddock
@@ -35,9 +35,17 @@ fuzz:
 		go test -trimpath -run='^$$' -fuzz="^$$target\$$" -fuzztime=$(FUZZTIME) "./$$dir" || exit; \
 	done
 
+docs:
+	go run -trimpath ./tools/reference >docs/commands.md
+
+# Some platforms only: make dist PLATFORMS=linux/amd64
+dist:
+	rm -rf dist
+	go run -trimpath ./tools/dist $(PLATFORMS)
+
 install: build
 	install -d '$(DESTDIR)$(PREFIX)/bin'
 	install -m 755 bin/paddock '$(DESTDIR)$(PREFIX)/bin/paddock'
 
 clean:
-	rm -rf bin
+	rm -rf bin dist

@@ -102,8 +102,8 @@ func fix(err error) string {
 	return hint.Of(err)
 }
 
-// appArmorFix returns the commands that exempt the binary at a real path from AppArmor's rule, and from nothing else.
-func appArmorFix(path string) string {
+// AppArmorProfile returns the lines that exempt the binary at a real path from AppArmor's rule, and from nothing else.
+func AppArmorProfile(path string) []string {
 	var pattern strings.Builder
 	for _, b := range []byte(path) {
 		if b < ' ' || b > '~' || strings.IndexByte(`\"*?[]{}^@,#`, b) >= 0 {
@@ -112,10 +112,16 @@ func appArmorFix(path string) string {
 			pattern.WriteByte(b)
 		}
 	}
+	return []string{"abi <abi/4.0>,", `profile paddock "` + pattern.String() + `" flags=(unconfined) {`, "  userns,", "}"}
+}
+
+func appArmorFix(path string) string {
+	words := ""
+	for _, line := range AppArmorProfile(path) {
+		words += " \\\n  '" + strings.ReplaceAll(line, "'", `'\''`) + "'"
+	}
 	return `install this profile; whoever can replace that file gets user namespaces, so keep it where only root can:
-printf '%s\n' 'abi <abi/4.0>,' \
-  'profile paddock "` + strings.ReplaceAll(pattern.String(), "'", `'\''`) + `" flags=(unconfined) {' \
-  '  userns,' '}' | sudo tee /etc/apparmor.d/paddock
+printf '%s\n'` + words + ` | sudo tee /etc/apparmor.d/paddock
 sudo apparmor_parser -r /etc/apparmor.d/paddock`
 }
 

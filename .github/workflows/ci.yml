@@ -1,0 +1,34 @@
+name: ci
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  check:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 40
+    # .ci/run needs root on Debian 12, and starts real engines in namespaces of their own.
+    container:
+      image: golang:1.26-bookworm
+      options: --privileged --cgroupns=host --init --tmpfs /tmp:exec,dev,suid
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-node@v5
+        with:
+          node-version: 22
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
+          init-shell: none
+      - name: Allow user namespaces, and trust the checkout
+        run: |
+          echo 0 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns
+          git config --system --add safe.directory "$PWD"
+      - run: .ci/run
