@@ -8,6 +8,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/verify"
 	"github.com/paddock-sandbox/paddock/internal/wall/docker"
+	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/pod"
 )
 
 // Main must be the first line of main, or of TestMain. A sandbox is run by copies of the calling program:
@@ -16,6 +17,7 @@ func Main() {
 	guest.Main()
 	fileserver.Main()
 	docker.Main()
+	pod.Main()
 	doctor.Main()
 	verify.Main()
 	supervisor.Main()

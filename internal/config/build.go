@@ -58,7 +58,7 @@ func (c *Config) build(p Purpose) (*spec.Spec, []string, error) {
 			return nil, nil, err
 		}
 	}
-	for _, step := range []func() error{b.checkLevel, b.checkMachine, b.resolveShares, b.keepOut, b.readCopies, b.addProgram, b.checkSecretsStayOut} {
+	for _, step := range []func() error{b.checkLevel, b.checkMachine, b.checkCluster, b.resolveShares, b.keepOut, b.readCopies, b.addProgram, b.checkSecretsStayOut} {
 		if err := step(); err != nil {
 			return nil, nil, err
 		}
@@ -75,6 +75,7 @@ func (c *Config) newBuilder(p Purpose) *builder {
 		Spec: spec.Spec{
 			Name: c.ID.String(), Level: spec.Standard, Guards: spec.Guards{Git: spec.GitGuarded},
 			Workspace: ws.Root, Dir: ws.Dir, GitDirs: ws.GitDirs, Folders: ws.Folders, IdleTimeout: defaultIdleTimeout,
+			Cluster: spec.Cluster{Linger: defaultLinger},
 		},
 		Config: new(*c), Purpose: p, layers: map[string]*policy.Layer{},
 	}

@@ -7,10 +7,10 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 )
 
-// environEntries reads PADDOCK_WALL, PADDOCK_IMAGE and PADDOCK_KERNEL, with which a machine
+// environEntries reads PADDOCK_WALL, PADDOCK_IMAGE, PADDOCK_KERNEL and PADDOCK_KUBE_*, with which a machine
 // or a CI job says what sandboxes are made of, whatever the verb and the project.
 func environEntries(h host.Host) (entries []modfile.Entry) {
-	for _, key := range []modfile.Key{modfile.Wall, modfile.Image, modfile.Kernel} {
+	for _, key := range append([]modfile.Key{modfile.Wall, modfile.Image, modfile.Kernel}, clusterKeys()...) {
 		name := "PADDOCK_" + strings.ToUpper(strings.TrimPrefix(string(key), "machine."))
 		if value := h.Getenv(name); value != "" {
 			entries = append(entries, modfile.Entry{Key: key, Args: []string{value}, Pos: modfile.Pos{File: "$" + name}})

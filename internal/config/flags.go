@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
@@ -82,6 +83,16 @@ func FlagKinds() []FlagKind {
 			differs: inValue("%vMiB", func(s *spec.Spec) float64 { return float64(s.TmpSize) / (1 << 20) })},
 		{Name: "timeout", key: modfile.Timeout, reach: own, Usage: "end the command after a `DURATION` such as 90s, with status 124"},
 		{Name: "idle-timeout", key: modfile.IdleTimeout, reach: live, Usage: "stop the sandbox when it has been idle for a `DURATION` (default: 30m), or off"},
+		{Name: "kube-context", key: modfile.KubeContext, Usage: "put the pod in the cluster of this `CONTEXT` (default: kubectl's current one)",
+			differs: inValue("the context %s", func(s *spec.Spec) string { return s.Cluster.Context })},
+		{Name: "kube-namespace", key: modfile.KubeNamespace, Usage: "put the pod in this `NAMESPACE` (default: the context's)",
+			differs: inValue("the namespace %s", func(s *spec.Spec) string { return s.Cluster.Namespace })},
+		{Name: "kube-runtime-class", key: modfile.KubeRuntimeClass, Usage: "give the pod this runtime `CLASS`",
+			differs: inValue("the class %s", func(s *spec.Spec) string { return s.Cluster.RuntimeClass })},
+		{Name: "kube-node-selector", key: modfile.KubeNodeSelector, Usage: "put the pod on a node with these labels: `LABEL=VALUE[,...]`",
+			differs: inValue("the selector %s", func(s *spec.Spec) string { return strings.TrimPrefix(fmt.Sprint(s.Cluster.NodeSelector), "map") })},
+		{Name: "kube-linger", key: modfile.KubeLinger, Usage: "have the pod end by itself after a `DURATION` with no word from paddock (default: 24h)",
+			differs: inValue("%v", func(s *spec.Spec) time.Duration { return s.Cluster.Linger })},
 	}
 }
 

@@ -61,6 +61,8 @@ func handlerOf(key modfile.Key) handler {
 		return handler{apply: (*builder).timeout, args: 1, single: true, unwalled: true}
 	case modfile.IdleTimeout:
 		return handler{apply: (*builder).idleTimeout, args: 1, single: true}
+	case modfile.KubeContext, modfile.KubeNamespace, modfile.KubeRuntimeClass, modfile.KubeNodeSelector, modfile.KubeLinger:
+		return handler{apply: (*builder).cluster, args: 1, single: true}
 
 	case modfile.Use:
 		return handler{apply: (*builder).use, args: 1}

@@ -27,6 +27,8 @@ type Host struct {
 	// Untrusted lists the real paths of the trees that a sandbox can write.
 	// The host runs nothing from them and follows no link in them.
 	Untrusted []string
+	// Behind is the real user, if this one is made up. Only their logins lead to a cluster.
+	Behind *Host
 }
 
 // Current describes this process.

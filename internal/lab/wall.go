@@ -71,6 +71,10 @@ func walls() []wall {
 		},
 		Docker.wall("docker"),
 		Podman.wall("podman"),
+		{
+			name: "kubernetes", lacks: []Ability{HostPrograms, HostKernel, HostProcesses, LiveWorkspace, LiveCovers, SharedSockets}, slow: true,
+			env: []string{"PADDOCK_WALL=kubernetes", "PADDOCK_IMAGE=lab/debian"}, prepare: (*Lab).UseCluster,
+		},
 	}
 }
 

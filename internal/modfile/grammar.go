@@ -16,6 +16,8 @@ func topLevel() []directive {
 		single("cpu", CPU, "4"), single("memory", Memory, "2GiB"), single("memory_max", MemoryMax, "8GiB"),
 		single("pids", PIDs, "2048"), single("tmp_size", TmpSize, "1GiB"), flag("nested", Nested),
 		single("idle_timeout", IdleTimeout, "30m"),
+		single("kube_context", KubeContext, "NAME"), single("kube_namespace", KubeNamespace, "NAME"), single("kube_linger", KubeLinger, "24h"),
+		single("kube_runtime_class", KubeRuntimeClass, "NAME"), single("kube_node_selector", KubeNodeSelector, "LABEL=VALUE"),
 	}
 	allow, deny := directive{word: "allow", read: rules(Allow)}, directive{word: "deny", read: rules(Deny)}
 	shared := []directive{

@@ -124,6 +124,12 @@ const (
 	Nested      Key = "machine.nested" // none
 	IdleTimeout Key = "machine.idle_timeout"
 
+	KubeContext      Key = "machine.kube_context"
+	KubeNamespace    Key = "machine.kube_namespace"
+	KubeRuntimeClass Key = "machine.kube_runtime_class"
+	KubeNodeSelector Key = "machine.kube_node_selector"
+	KubeLinger       Key = "machine.kube_linger"
+
 	Use      Key = "network.use"
 	Allow    Key = "network.allow" // a rule, with any methods after it
 	Deny     Key = "network.deny"

@@ -10,14 +10,16 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/wall/bwrap"
 	"github.com/paddock-sandbox/paddock/internal/wall/docker"
+	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes"
 	"github.com/paddock-sandbox/paddock/internal/wall/native"
 )
 
 func walls() map[spec.Wall]wall.Wall {
 	return map[spec.Wall]wall.Wall{
-		spec.Native: native.Wall{},
-		spec.Bwrap:  bwrap.Wall{},
-		spec.Docker: docker.Wall{},
+		spec.Native:     native.Wall{},
+		spec.Bwrap:      bwrap.Wall{},
+		spec.Docker:     docker.Wall{},
+		spec.Kubernetes: kubernetes.Wall{},
 	}
 }
 

@@ -19,7 +19,8 @@ type Spec struct {
 	// Wall is empty for the first that works here.
 	Wall Wall
 	// Image, if set, is the root filesystem: a reference, or the absolute path of a tarball or an OCI layout.
-	Image string
+	Image   string
+	Cluster Cluster
 
 	// Workspace and Dir are real paths: the project, and where in it commands start.
 	Workspace, Dir string
@@ -72,6 +73,14 @@ type Spec struct {
 // OnImage reports whether the system inside is an image's, and not the host's.
 func (s *Spec) OnImage() bool {
 	return s.Level != None && (s.Image != "" || s.Wall == Docker || s.Wall == VM || s.Wall == Kubernetes)
+}
+
+// Cluster is for the Kubernetes wall alone. What is empty is left to kubectl and the cluster.
+type Cluster struct {
+	Context, Namespace, RuntimeClass string
+	NodeSelector                     map[string]string
+	// Linger is how long a pod lasts with no word from its supervisor.
+	Linger time.Duration
 }
 
 // A Hook is a shell command, which runs inside.

@@ -31,7 +31,8 @@ const (
 
 // wallVariables choose the wall, and lead to its programs, to its engine and to the user's systemd, which limits may need.
 const wallVariables = `PADDOCK_WALL PADDOCK_IMAGE PADDOCK_KERNEL PADDOCK_VM_ACCEL PATH XDG_RUNTIME_DIR DBUS_SESSION_BUS_ADDRESS
-	DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG DOCKER_CERT_PATH DOCKER_TLS_VERIFY CONTAINER_HOST KUBECONFIG`
+	DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG DOCKER_CERT_PATH DOCKER_TLS_VERIFY CONTAINER_HOST
+	PADDOCK_KUBE_CONTEXT PADDOCK_KUBE_NAMESPACE PADDOCK_KUBE_RUNTIME_CLASS PADDOCK_KUBE_NODE_SELECTOR PADDOCK_KUBE_LINGER`
 
 // Ground is a temporary directory that holds a home, a workspace and a store.
 type Ground struct {
@@ -66,9 +67,9 @@ func (g *Ground) furnish(user host.Host) error {
 	}
 	home := filepath.Join(dir, "home")
 	g.Dir, g.Workspace = dir, filepath.Join(home, "project")
-	g.Host = host.Host{UID: user.UID, GID: user.GID, Home: home, RealHome: home, Environ: []string{"HOME=" + home}}
+	g.Host = host.Host{UID: user.UID, GID: user.GID, Home: home, RealHome: home, Environ: []string{"HOME=" + home}, Behind: &user}
 	// The engines' settings stay where the user has them.
-	g.Host.Environ = append(g.Host.Environ, "DOCKER_CONFIG="+filepath.Join(user.Home, ".docker"), "KUBECONFIG="+filepath.Join(user.Home, ".kube/config"))
+	g.Host.Environ = append(g.Host.Environ, "DOCKER_CONFIG="+filepath.Join(user.Home, ".docker"))
 	for name := range strings.FieldsSeq(wallVariables) {
 		if value, ok := user.LookupEnv(name); ok {
 			if name == "PADDOCK_IMAGE" {

@@ -1,0 +1,56 @@
+package config
+
+import (
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/modfile"
+	"github.com/paddock-sandbox/paddock/internal/spec"
+)
+
+// A pod outlasts a night with the laptop shut. The least leaves it time for a few heartbeats.
+const defaultLinger, minLinger = 24 * time.Hour, 5 * time.Second
+
+func clusterKeys() []modfile.Key {
+	return []modfile.Key{modfile.KubeContext, modfile.KubeNamespace, modfile.KubeRuntimeClass, modfile.KubeNodeSelector, modfile.KubeLinger}
+}
+
+func (b *builder) cluster(s Setting) (err error) {
+	c, value := &b.Cluster, s.Args[0]
+	if value == "" {
+		return s.fail(errors.New("the value is empty"), "give one, or leave the setting out")
+	}
+	switch s.Key {
+	case modfile.KubeContext:
+		c.Context = value
+	case modfile.KubeNamespace:
+		c.Namespace = value
+	case modfile.KubeRuntimeClass:
+		c.RuntimeClass = value
+	case modfile.KubeNodeSelector:
+		c.NodeSelector = map[string]string{}
+		for pair := range strings.SplitSeq(value, ",") {
+			label, wanted, ok := strings.Cut(pair, "=")
+			if !ok || label == "" {
+				return s.bad("a node selector", "write LABEL=VALUE[,LABEL=VALUE]")
+			}
+			c.NodeSelector[label] = wanted
+		}
+	default:
+		if c.Linger, err = parseDuration(value); err != nil || c.Linger < minLinger {
+			return s.bad("a duration of 5s or more", "give one such as 30m or 2d")
+		}
+	}
+	return nil
+}
+
+// checkCluster refuses a flag that would do nothing. A file or a variable may hold settings for a wall that is not in use.
+func (b *builder) checkCluster() error {
+	for _, key := range clusterKeys() {
+		if s, ok := b.last(key); ok && s.isFlag() && b.Wall != spec.Kubernetes {
+			return s.fail(errors.New("that is for the kubernetes wall"), "add --wall kubernetes")
+		}
+	}
+	return nil
+}

@@ -1,0 +1,150 @@
+package kubernetes
+
+import (
+	"crypto/rand"
+	"maps"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/wall"
+	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/pod"
+)
+
+const (
+	containerName = "sandbox"
+	// podLabel holds the pod's own name, for its NetworkPolicy to select it by.
+	podLabel = "paddock.pod"
+)
+
+// These are the parts of the cluster's API that paddock writes. status.go has those that it reads.
+type (
+	object[Spec podSpec | policySpec] struct {
+		APIVersion string   `json:"apiVersion"`
+		Kind       string   `json:"kind"`
+		Metadata   metadata `json:"metadata"`
+		Spec       Spec     `json:"spec"`
+	}
+	metadata struct {
+		Name        string            `json:"name"`
+		Namespace   string            `json:"namespace,omitempty"`
+		UID         string            `json:"uid,omitempty"`
+		Deleted     string            `json:"deletionTimestamp,omitempty"`
+		Labels      map[string]string `json:"labels,omitempty"`
+		Annotations map[string]string `json:"annotations,omitempty"`
+		Owners      []owner           `json:"ownerReferences,omitempty"`
+	}
+	owner struct {
+		APIVersion string `json:"apiVersion"`
+		Kind       string `json:"kind"`
+		Name       string `json:"name"`
+		UID        string `json:"uid"`
+	}
+	policySpec struct {
+		Selector struct {
+			Labels map[string]string `json:"matchLabels"`
+		} `json:"podSelector"`
+		Types []string `json:"policyTypes"`
+	}
+	podSpec struct {
+		Containers   []container       `json:"containers"`
+		Volumes      []volume          `json:"volumes"`
+		Restart      string            `json:"restartPolicy"`
+		Grace        int               `json:"terminationGracePeriodSeconds"`
+		Token        bool              `json:"automountServiceAccountToken"`
+		ServiceLinks bool              `json:"enableServiceLinks"`
+		DNS          string            `json:"dnsPolicy"`
+		RuntimeClass string            `json:"runtimeClassName,omitempty"`
+		NodeSelector map[string]string `json:"nodeSelector,omitempty"`
+		OS           struct {
+			Name string `json:"name"`
+		} `json:"os"`
+	}
+	volume struct {
+		Name     string   `json:"name"`
+		EmptyDir struct{} `json:"emptyDir"`
+	}
+	container struct {
+		Name      string                       `json:"name"`
+		Image     string                       `json:"image"`
+		Pull      string                       `json:"imagePullPolicy"`
+		Command   []string                     `json:"command"`
+		Dir       string                       `json:"workingDir"`
+		Mounts    []mount                      `json:"volumeMounts"`
+		Resources map[string]map[string]string `json:"resources"`
+		Security  security                     `json:"securityContext"`
+		LastWords string                       `json:"terminationMessagePolicy"`
+	}
+	mount struct {
+		Name string `json:"name"`
+		Path string `json:"mountPath"`
+	}
+	security struct {
+		User         int                 `json:"runAsUser"`
+		Group        int                 `json:"runAsGroup"`
+		Escalation   bool                `json:"allowPrivilegeEscalation"`
+		Capabilities map[string][]string `json:"capabilities"`
+		Seccomp      profile             `json:"seccompProfile"`
+		AppArmor     profile             `json:"appArmorProfile"`
+	}
+	profile struct {
+		Type string `json:"type"`
+	}
+)
+
+// podName returns a new one, in which the sandbox's name can be recognised.
+func podName(sandbox string) string {
+	const maxPart = 40
+	words := strings.FieldsFunc(strings.ToLower(sandbox), func(r rune) bool { return (r < 'a' || r > 'z') && (r < '0' || r > '9') })
+	part := strings.Join(words, "-")
+	return "paddock-" + part[:min(len(part), maxPart)] + "-" + strings.ToLower(rand.Text()[:8])
+}
+
+func labels(name string) map[string]string {
+	return map[string]string{"app.kubernetes.io/managed-by": "paddock", podLabel: name}
+}
+
+// newPod holds no secret, no variable and no path of the user's.
+func newPod(name string, site wall.Site) object[podSpec] {
+	s := site.Spec
+	amounts := map[string]string{}
+	if s.Limits.Memory > 0 {
+		amounts["memory"] = strconv.FormatInt(s.Limits.Memory, 10)
+	}
+	if s.Limits.CPUs > 0 {
+		amounts["cpu"] = strconv.Itoa(int(math.Round(s.Limits.CPUs*1000))) + "m"
+	}
+	p := object[podSpec]{APIVersion: "v1", Kind: "Pod", Metadata: metadata{Name: name, Labels: labels(name), Annotations: map[string]string{
+		"paddock.sandbox": site.Box.ID.String(),
+		// The volume may hold the only copy of some work.
+		"cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+	}}}
+	p.Spec = podSpec{
+		// A restart keeps the volume, where a failed pod would lose it.
+		Restart: "OnFailure", Grace: 5, DNS: "Default", Volumes: []volume{{Name: "paddock"}},
+		RuntimeClass: s.Cluster.RuntimeClass, NodeSelector: map[string]string{"kubernetes.io/os": "linux"},
+		Containers: []container{{
+			Name: containerName, Image: s.Image, Pull: "IfNotPresent", Dir: "/", LastWords: "FallbackToLogsOnError",
+			Command:   pod.Command(s.Cluster.Linger, site.Host.UID, site.Host.GID),
+			Mounts:    []mount{{"paddock", pod.Dir}},
+			Resources: map[string]map[string]string{"requests": amounts, "limits": amounts},
+			// These are the keeper's and the guest's. The runtime's profiles forbid the guest's mounts; it confines the commands itself.
+			Security: security{Seccomp: profile{"Unconfined"}, AppArmor: profile{"Unconfined"}, Capabilities: map[string][]string{
+				"drop": {"ALL"},
+				"add":  {"SYS_ADMIN", "NET_ADMIN", "DAC_OVERRIDE", "CHOWN", "FOWNER", "KILL", "SETUID", "SETGID", "SETPCAP", "NET_BIND_SERVICE"},
+			}},
+		}},
+	}
+	p.Spec.OS.Name = "linux"
+	maps.Copy(p.Spec.NodeSelector, s.Cluster.NodeSelector)
+	return p
+}
+
+// newPolicy denies a pod all traffic, and goes with it.
+func newPolicy(of metadata) object[policySpec] {
+	p := object[policySpec]{APIVersion: "networking.k8s.io/v1", Kind: "NetworkPolicy", Metadata: metadata{
+		Name: of.Name, Labels: labels(of.Name), Owners: []owner{{"v1", "Pod", of.Name, of.UID}},
+	}}
+	p.Spec.Selector.Labels, p.Spec.Types = map[string]string{podLabel: of.Name}, []string{"Ingress", "Egress"}
+	return p
+}

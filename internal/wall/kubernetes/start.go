@@ -1,0 +1,211 @@
+package kubernetes
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/guestbin"
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/pod"
+)
+
+const (
+	// startPatience leaves time for a new node and a large image.
+	startPatience = 10 * time.Minute
+	// eventInterval is how often a slow start is explained.
+	eventInterval = 10 * time.Second
+)
+
+func (e *enclosure) start(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, startPatience, fmt.Errorf("it has not started in %v", startPatience))
+	defer cancel()
+	made, err := e.create(ctx)
+	if err != nil {
+		return refused("making the pod", err)
+	}
+	// The policy is made while the pod starts, and is there before anything runs in it.
+	policy, _ := json.Marshal(newPolicy(made))
+	denied := make(chan error, 1)
+	go func() {
+		_, err := e.run(ctx, policy, "create", "--filename=-", "--validate=false")
+		if denied <- err; err != nil {
+			cancel()
+		}
+	}()
+	err = e.await(ctx)
+	if deniedErr := <-denied; deniedErr != nil && !errors.Is(deniedErr, context.Canceled) {
+		return refused("making the pod's NetworkPolicy", deniedErr)
+	} else if err = cmp.Or(err, deniedErr); err != nil {
+		return err
+	}
+	c, err := e.exec(e.ctx, pod.Deliver())
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { c.Close() })()
+	if err := e.deliver(c); err != nil {
+		c.Close()
+		return e.whyNot(ctx, err)
+	}
+	e.carried = make(chan struct{})
+	go e.carry(c)
+	return nil
+}
+
+// create makes the pod, and settles in which context and namespace it is.
+func (e *enclosure) create(ctx context.Context) (metadata, error) {
+	current := e.Context
+	var asking sync.WaitGroup
+	if current == "" {
+		// In a pod of the cluster itself there is none.
+		asking.Go(func() { current, _ = e.currentContext(ctx) })
+	}
+	manifest, _ := json.Marshal(newPod(e.Pod, e.site))
+	answer, err := e.run(ctx, manifest, "create", "--filename=-", "--validate=false", "--output=json")
+	asking.Wait()
+	// A request that was cut short may have arrived.
+	e.Context, e.made = current, err == nil || ctx.Err() != nil
+	var made status
+	if err == nil {
+		err = json.Unmarshal(answer, &made)
+	}
+	e.Namespace = cmp.Or(made.Metadata.Namespace, e.Namespace)
+	return made.Metadata, err
+}
+
+// await returns when the container runs, and meanwhile tells the user what the cluster is waiting for.
+func (e *enclosure) await(ctx context.Context) error {
+	var last atomic.Pointer[string]
+	tell := func(c cause) {
+		if before := last.Swap(new(c.String())); before == nil || *before != c.String() {
+			e.site.Notify("the pod " + e.Pod + " is pending: " + c.String())
+		}
+	}
+	explaining, stop := context.WithCancel(ctx)
+	var explainer sync.WaitGroup
+	defer explainer.Wait()
+	defer stop()
+	explainer.Go(func() {
+		for sleep(explaining, eventInterval) {
+			if event, err := e.lastEvent(explaining); err == nil && event.Reason != "FailedScheduling" {
+				tell(event)
+			}
+		}
+	})
+	for try := 0; ; try++ {
+		if running, err := e.watch(ctx, tell); running || err != nil {
+			return err
+		}
+		if pause(ctx, try) {
+			continue
+		}
+		err := fmt.Errorf("waiting for the pod %s: %w", e.Pod, context.Cause(ctx))
+		if why := last.Load(); why != nil {
+			err = fmt.Errorf("%w: %s", err, *why)
+		}
+		return hint.With(err, "ask for less, or for other nodes")
+	}
+}
+
+// watch follows the pod until it runs or fails, or the cluster ends the watch.
+func (e *enclosure) watch(ctx context.Context, tell func(cause)) (running bool, err error) {
+	// The timeout ends a kubectl that has outlived paddock.
+	c, err := e.kubectl.start(ctx, "get", "pod", e.Pod, "--watch", "--output=json", "--request-timeout=60s")
+	if err != nil {
+		return false, cmp.Or(ctx.Err(), err)
+	}
+	defer c.Close()
+	updates := json.NewDecoder(io.LimitReader(c, maxAnswer))
+	for heard := false; ; heard = true {
+		var s status
+		if err := updates.Decode(&s); err != nil && (heard || ctx.Err() != nil) {
+			return false, nil
+		} else if err != nil {
+			return false, refused("watching the pod", c.failure(err))
+		}
+		if now, _ := s.container(); s.failure() != nil || now.Running != nil {
+			return now.Running != nil, s.failure()
+		}
+		if why, pending := s.condition("PodScheduled", "False"); pending {
+			tell(why)
+		}
+	}
+}
+
+// deliver sends the guest that fits the node, as pod.Deliver asks for it.
+func (e *enclosure) deliver(c *call) error {
+	machine, err := c.line()
+	if err != nil {
+		return err
+	}
+	arch, ok := map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[machine]
+	if !ok {
+		return hint.With(fmt.Errorf("paddock has no guest for the node's machine, %s", text.Escape(text.Clip(machine))),
+			"choose nodes with --kube-node-selector kubernetes.io/arch=amd64")
+	}
+	guest, err := guestbin.Find(e.site.Host, e.site.Store.Cache, arch)
+	if err != nil {
+		return err
+	}
+	if e.guest = (guestbin.Guest{Path: pod.Program}); guest.Libraries != "" {
+		e.guest.Libraries = guestbin.LibraryDir
+		libraries, err := os.ReadDir(guest.Libraries)
+		if err != nil {
+			return err
+		}
+		for _, library := range libraries {
+			if err := upload(c, filepath.Join(guest.Libraries, library.Name()), guestbin.LibraryDir+"/"+library.Name()); err != nil {
+				return err
+			}
+		}
+	}
+	if err := upload(c, guest.Path, pod.Program); err != nil {
+		return err
+	}
+	return c.awaitReady()
+}
+
+func upload(c *call, from, to string) error {
+	file, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	if _, err = fmt.Fprintln(c, info.Size(), to); err == nil {
+		_, err = io.CopyN(c, file, info.Size())
+	}
+	if err != nil {
+		return c.failure(err)
+	}
+	_, err = c.line()
+	return err
+}
+
+// whyNot prefers the cluster's reason for a delivery that failed. It can take a second to have one.
+func (e *enclosure) whyNot(ctx context.Context, err error) error {
+	if hint.Of(err) != "" || !sleep(ctx, 2*time.Second) {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	if s, statusErr := e.status(ctx); statusErr == nil && s.failure() != nil {
+		return s.failure()
+	}
+	if !strings.Contains(err.Error(), "forbidden") {
+		err = hint.With(err, "see what docs/kubernetes.md asks of an image and a cluster")
+	}
+	return refused("putting paddock in the pod", err)
+}
