@@ -60,10 +60,11 @@ func (m *merge) decide() {
 		}
 	}
 	m.decideObjects(objects)
-	for path := range m.bring {
+	for path, c := range m.bring {
 		if m.guarded(path) {
 			delete(m.bring, path)
-			m.findings[path] = refused
+			// A directory may be only a place that the guest mounts on. What is in one is told of by itself.
+			m.note(path, refused, c.to.kind != directory)
 		}
 	}
 	m.keepFullDirs()

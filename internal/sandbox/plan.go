@@ -90,7 +90,10 @@ func (in *instance) planSystem() (system view.View, err error) {
 	if in.Spec.OnImage() {
 		var names []string
 		for _, profile := range in.agents {
-			names = append(names, profile.Name)
+			// They are too large to copy to a pod at each start.
+			if in.Spec.Wall != spec.Kubernetes {
+				names = append(names, profile.Name)
+			}
 		}
 		system = view.ForImage(in.Host, names)
 		trust, trustEnv, err = in.authority.TrustInImage(in.Host)
@@ -117,6 +120,9 @@ func (in *instance) planSystem() (system view.View, err error) {
 
 // planSelf returns the mounts of paddock's own binary. An image may lack the libraries that the host has for it.
 func (in *instance) planSelf() ([]layout.Mount, error) {
+	if in.Spec.Wall == spec.Kubernetes {
+		return nil, nil // the wall brings the one that fits the node
+	}
 	if in.Spec.OnImage() {
 		guest, err := guestbin.Find(in.Host, in.Store.Cache, runtime.GOARCH)
 		return guest.Mounts(), err
