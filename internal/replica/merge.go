@@ -2,6 +2,7 @@ package replica
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"maps"
 	"slices"
 )
@@ -63,8 +64,9 @@ func (m *merge) decide() {
 	for path, c := range m.bring {
 		if m.guarded(path) {
 			delete(m.bring, path)
-			// A directory may be only a place that the guest mounts on. What is in one is told of by itself.
-			m.note(path, refused, c.to.kind != directory)
+			// The guest makes empty files and directories to mount on.
+			empty := c.to.kind == directory || c.to.sum == sha256.Sum256(nil)
+			m.note(path, refused, !empty || m.near[path].kind != absent)
 		}
 	}
 	m.keepFullDirs()
