@@ -1,6 +1,7 @@
 package rootfs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -53,7 +54,7 @@ func (t *Tree) mountImage(root layout.Root) (node, error) {
 		if layer >= 0 {
 			lower = layer.path() + "/upper:" + lower
 		}
-		if layer, err = t.passingLayer(); err != nil {
+		if layer, err = passingLayer(); err != nil {
 			return -1, err
 		}
 		defer layer.close()
@@ -73,7 +74,7 @@ func (t *Tree) mountImage(root layout.Root) (node, error) {
 }
 
 // passingLayer returns a layer in memory, for the mount points. Before Linux 6.15 an overlay takes only attached mounts.
-func (t *Tree) passingLayer() (node, error) {
+func passingLayer() (node, error) {
 	layer, err := newMount("tmpfs", plain)
 	if err != nil {
 		return -1, err
@@ -147,7 +148,7 @@ func (t *Tree) followLinks(mounts []layout.Mount, target string) {
 	for i, m := range mounts {
 		if host.Within(target, m.Target) {
 			mounts[i].Target = to + m.Target[len(target):]
-			t.moved[mounts[i].Target] = m.Target
+			t.moved[mounts[i].Target] = cmp.Or(t.moved[m.Target], m.Target)
 		}
 	}
 }

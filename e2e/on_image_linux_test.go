@@ -80,8 +80,8 @@ func TestImageTakesADebianPackage(t *testing.T) {
 
 func TestImageLayerLastsUntilDestroy(t *testing.T) {
 	l := imageLab(t)
-	sh := func(image lab.Image, script string) string {
-		return l.Paddock("run", "--image", image.Path(t), "--", "sh", "-ec", script).OK()
+	sh := func(image lab.Image, script string) {
+		l.Paddock("run", "--image", image.Path(t), "--", "sh", "-ec", script).OK()
 	}
 	sh(lab.Busybox, `rm /bin/vi; mkdir -p /kept/closed/d; ln -s "$PWD" /kept/project; touch mine; chmod 0 /kept/closed`)
 	sh(lab.Debian, `test ! -e /kept`)
@@ -149,6 +149,20 @@ func TestImageLinksLeadNowhereElse(t *testing.T) {
 	if got := l.Sh(`cd "$1"; ls; cat passwd`, outside).OK(); got != "passwd\nmine" {
 		t.Errorf("the host's directory has %q", got)
 	}
+}
+
+func TestImageGuardsAWorkspaceBehindALink(t *testing.T) {
+	l := imageLab(t)
+	project := l.TempDir()
+	// The workspace is to be below a directory that the image has as a link.
+	l.Graft(project, "/linked/project")
+	l.Sh(`cd /linked/project; paddock run -s linked -- true
+		cd "$1"/sandboxes/default/linked/layers/*/upper; rm -r linked; mkdir real; ln -s real linked`, l.Path(stateDir)).OK()
+	running := l.Command("sh", "-c", `cd /linked/project; exec paddock run -s linked -- sh -c '
+		pwd -P; until test -e .env && ! test -s .env; do sleep 0.02; done; echo covered'`).Start()
+	running.WaitFor("/real/project")
+	l.Sh(`cd "$1"; echo TOKEN=mine > new; mv new .env`, project).OK()
+	mentions(t, running.Wait().OK(), "covered")
 }
 
 func TestImageBorrowsAnAgent(t *testing.T) {
