@@ -1,18 +1,31 @@
-// Package paddock puts a fence around the commands of a coding agent.
 package paddock
 
 import (
+	"errors"
+	"sync/atomic"
+
 	"github.com/paddock-sandbox/paddock/internal/doctor"
+	"github.com/paddock-sandbox/paddock/internal/fileop"
 	"github.com/paddock-sandbox/paddock/internal/fileserver"
 	"github.com/paddock-sandbox/paddock/internal/guest"
+	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/verify"
 	"github.com/paddock-sandbox/paddock/internal/wall/docker"
 	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/pod"
 )
 
+// mainCalled is a fact about the binary, and the package's only state. Without it, a
+// copy of a program that lacks Main would run that program again, and so start the next copy.
+var mainCalled atomic.Bool
+
+func errNoMain() error {
+	return hint.With(errors.New("paddock.Main was not called"), "make it the first line of main, or of TestMain")
+}
+
 // Main must be the first line of main, or of TestMain. A sandbox is run by copies of the calling program:
-// in those Main does that work and exits, and anywhere else it returns at once.
+// in those Main does that work and exits, and anywhere else it returns at once. Package initialisation runs in
+// each copy, some of them inside the sandbox, so keep it quick and quiet. If Main is left out, all else fails and says so.
 func Main() {
 	guest.Main()
 	fileserver.Main()
@@ -20,5 +33,7 @@ func Main() {
 	pod.Main()
 	doctor.Main()
 	verify.Main()
+	fileop.Main()
 	supervisor.Main()
+	mainCalled.Store(true)
 }

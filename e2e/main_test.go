@@ -4,7 +4,11 @@ package e2e
 import (
 	"testing"
 
+	"github.com/paddock-sandbox/paddock"
 	"github.com/paddock-sandbox/paddock/internal/lab"
 )
 
-func TestMain(m *testing.M) { lab.Main(m, "../cmd/paddock") }
+func TestMain(m *testing.M) {
+	paddock.Main()
+	lab.Main(m, "../cmd/paddock")
+}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
@@ -42,15 +43,8 @@ name: ` + skillName + `
 description: What this paddock sandbox lets you write and reach, and what to ask the user for. Read it when a request gets a 403 or is reset, a file is missing, empty or read-only, or a key looks wrong.
 ---
 
-# This sandbox
-
-The limits below are enforced from outside. Nothing that you run can change them, and there is no sudo.
 `)
-	describeFiles(&b, s)
-	describeGit(&b, s.Spec)
-	describeNetwork(&b, s)
-	describePorts(&b, s.Spec)
-	describeLimits(&b, s.Spec)
+	describe(&b, s, "the user's own instructions, skills and commands")
 	b.WriteString(`
 ## What to ask the user for
 
@@ -80,6 +74,29 @@ For a change to a guarded file, give the user the exact edit to make. Never ask 
 	return b.String()
 }
 
+// Describe says what a sandbox allows, for the prompt of an agent that works in it from outside.
+func Describe(s *spec.Spec, h host.Host, covers []layout.Cover) string {
+	if s.Level == spec.None {
+		return "# No sandbox\n\nCommands run on the user's machine as the user, in " + code(s.Dir) +
+			". They can read and change all the user's files, and reach any host.\n"
+	}
+	var b strings.Builder
+	describe(&b, Setup{Spec: s, Host: h, Covers: covers})
+	return b.String()
+}
+
+func describe(b *strings.Builder, s Setup, alsoReadable ...string) {
+	b.WriteString(`# This sandbox
+
+The limits below are enforced from outside. Nothing that you run can change them, and there is no sudo.
+`)
+	describeFiles(b, s, alsoReadable)
+	describeGit(b, s.Spec)
+	describeNetwork(b, s)
+	describePorts(b, s.Spec)
+	describeLimits(b, s.Spec)
+}
+
 // whenAllowed tells an instance of its own, which follows no edit, from a sandbox that lasts.
 func whenAllowed(s *spec.Spec) string {
 	if s.Guards.Git == spec.GitOpen {
@@ -96,12 +113,12 @@ func pick(s *spec.Spec) string {
 	return " -s " + s.Name
 }
 
-func describeFiles(b *strings.Builder, s Setup) {
+func describeFiles(b *strings.Builder, s Setup, alsoReadable []string) {
 	writable := []string{
 		code(s.Host.RealHome) + ": a private home that lasts between runs, not the user's own",
 		"`/tmp`: private, and emptied when the sandbox stops",
 	}
-	readable := []string{"the system and its toolchains; install tools into the home or the project", "the user's own instructions, skills and commands"}
+	readable := append([]string{"the system and its toolchains; install tools into the home or the project"}, alsoReadable...)
 	if s.Spec.OnImage() {
 		readable = readable[1:]
 		writable = append(writable, "the system, if you are root: it is an image and not the user's, so its package manager can be used")
@@ -116,6 +133,11 @@ func describeFiles(b *strings.Builder, s Setup) {
 			writable = append(writable, code(share.Guest)+": shared by the user")
 		} else {
 			readable = append(readable, code(share.Guest)+": shared by the user")
+		}
+	}
+	for _, file := range s.Spec.Files {
+		if file.ReadOnly {
+			readable = append(readable, code(file.Guest))
 		}
 	}
 	guarded := map[layout.Guard][]string{}

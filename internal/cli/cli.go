@@ -5,23 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/text"
-)
-
-// The exit statuses that are paddock's own. Any other is the command's.
-const (
-	statusTimeout       = 124
-	statusFailure       = 125
-	statusNotExecutable = 126
-	statusNotFound      = 127
 )
 
 // app is one invocation.
@@ -46,15 +35,7 @@ func Main(args []string) int {
 		next = "see " + cmd.CommandPath() + " --help"
 	}
 	notify("hint: " + text.Escape(next))
-	switch {
-	case errors.Is(err, sandbox.ErrTimeout):
-		return statusTimeout
-	case errors.Is(err, link.ErrNotExecutable):
-		return statusNotExecutable
-	case errors.Is(err, link.ErrNotFound), errors.Is(err, exec.ErrNotFound):
-		return statusNotFound
-	}
-	return statusFailure
+	return sandbox.StatusOf(err)
 }
 
 func usageError(cmd *cobra.Command, err error) error {
@@ -65,15 +46,8 @@ func usageError(cmd *cobra.Command, err error) error {
 	return hint.With(err, next)
 }
 
-// notify writes to stderr, since stdout belongs to the command. An indented line continues the one before.
-func notify(lines string) {
-	for line := range strings.Lines(lines) {
-		if !strings.HasPrefix(line, " ") && !strings.HasPrefix(line, "paddock") {
-			line = "paddock: " + line
-		}
-		fmt.Fprintln(os.Stderr, strings.TrimSuffix(line, "\n"))
-	}
-}
+// notify writes to stderr, since stdout belongs to the command.
+func notify(lines string) { fmt.Fprint(os.Stderr, text.Signed(lines)) }
 
 // addCompletion adds cobra's own verb, which on its own answers an unknown shell with help and status 0.
 func addCompletion(root *cobra.Command) {

@@ -20,23 +20,8 @@ func grants(f *config.File) string {
 
 // askTrust asks about each file that needs it. With no terminal it leaves them untrusted, which fails the Spec.
 func askTrust(c *config.Config) error {
-	files, err := c.Untrusted()
-	if len(files) == 0 {
+	if err := c.AskTrust(confirmTrust); !errors.Is(err, console.ErrNoTerminal) {
 		return err
-	}
-	if err := c.Check(); err != nil {
-		return err
-	}
-	for _, f := range files {
-		switch err := confirmTrust(f); {
-		case errors.Is(err, console.ErrNoTerminal):
-			return nil
-		case err != nil:
-			return err
-		}
-		if err := c.Trust(f); err != nil {
-			return err
-		}
 	}
 	return nil
 }

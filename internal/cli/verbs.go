@@ -15,6 +15,7 @@ func (a *app) addVerbs(root *cobra.Command) {
 		a.runCommand(),
 		a.shellCommand(),
 		a.execCommand(),
+		mcpCommand(),
 	)...)
 
 	group("Keep a sandbox running:",

@@ -58,7 +58,7 @@ func (c *Config) build(p Purpose) (*spec.Spec, []string, error) {
 			return nil, nil, err
 		}
 	}
-	for _, step := range []func() error{b.checkLevel, b.checkMachine, b.checkCluster, b.resolveShares, b.keepOut, b.readCopies, b.addProgram, b.checkSecretsStayOut} {
+	for _, step := range []func() error{b.checkLevel, b.checkMachine, b.checkCluster, b.resolveShares, b.keepOut, b.readCopies, b.addGivenFiles, b.addProgram, b.checkSecretsStayOut} {
 		if err := step(); err != nil {
 			return nil, nil, err
 		}

@@ -29,6 +29,7 @@ type Request struct {
 	// Flags were given in Dir, and lie over those that are Kept from elsewhere.
 	Flags []Flag
 	Kept  []store.Flag
+	Given Given
 }
 
 // The layers that have a fixed name.
@@ -69,6 +70,7 @@ type Config struct {
 	host    host.Host
 	store   store.Store
 	profile string
+	given   Given
 	// parts are where files were looked for.
 	parts []part
 	// started is set where the files are those of a sandbox that runs.
@@ -90,7 +92,7 @@ func LoadTicket(h host.Host, st store.Store, id store.ID, t *store.Ticket, r Req
 }
 
 func load(h host.Host, st store.Store, who Identity, r Request) (*Config, error) {
-	c := &Config{Identity: who, host: h, store: st, profile: r.Profile}
+	c := &Config{Identity: who, host: h, store: st, profile: r.Profile, given: r.Given}
 	c.host.Untrusted = slices.Concat([]string{who.Workspace.Root, st.State}, who.Workspace.GitDirs, who.checkouts())
 	if who.notice != "" {
 		c.Notices = []string{who.notice}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
@@ -106,6 +108,7 @@ func (b *builder) secret(s Setting) error {
 		return s.fail(errors.New("a project cannot give a secret's value by a command"), ownFileOnly)
 	case s.fromProject && agent.MovesKey(secret.Name, secret.Hosts):
 		return s.fail(fmt.Errorf("that would send the agent's key %s to another host", secret.Name), ownFileOnly)
+	case b.host.GivenFor(secret.Name, secret.Hosts) != "":
 	case secret.Command == "" && earlier < 0 && !b.Looking && b.host.Getenv(secret.From) == "":
 		if keys, err := b.store.Keys(); err != nil {
 			return err
@@ -130,22 +133,24 @@ func (b *builder) addSecret(secret spec.Secret) {
 	b.Secrets = append(b.Secrets, secret)
 }
 
-// checkSecretsStayOut catches the slips that would carry a value inside after all.
-func (b *builder) checkSecretsStayOut() error {
-	for _, secret := range b.Secrets {
-		value := b.host.Getenv(secret.From)
+func (b *builder) checkSecretsStayOut() error { return CheckSecretsStayOut(b.host, &b.Spec, b.Args) }
+
+// CheckSecretsStayOut catches the slips that would carry a value inside after all.
+func CheckSecretsStayOut(h host.Host, s *spec.Spec, args []string) error {
+	for _, secret := range s.Secrets {
+		value := cmp.Or(h.GivenFor(secret.Name, secret.Hosts), h.Getenv(secret.From))
 		holds := func(text string) bool { return len(value) >= minDistinctive && strings.Contains(text, value) }
-		for _, v := range slices.Concat(b.AgentEnv, b.Env) {
+		for _, v := range slices.Concat(s.AgentEnv, s.Env) {
 			if v.Name == secret.Name || v.Name == secret.From || holds(v.Value) {
 				return hint.With(fmt.Errorf("the variable %s clashes with the secret %s, whose value must stay outside", v.Name, secret.Name),
 					"leave it out of --env and env: inside, $"+secret.Name+" holds a stand-in that works in its place")
 			}
 		}
-		if slices.ContainsFunc(b.Args, holds) {
+		if slices.ContainsFunc(args, holds) {
 			return hint.With(fmt.Errorf("the command line holds the value of the secret %s", secret.Name),
 				"let a shell inside expand it, with single quotes: sh -c '... $"+secret.Name+"'")
 		}
-		for _, file := range b.Spec.Files {
+		for _, file := range s.Files {
 			if holds(string(file.Content)) {
 				return hint.With(fmt.Errorf("the file for %s holds the value of the secret %s", file.Guest, secret.Name), "take it out of files")
 			}

@@ -35,6 +35,8 @@ type File struct {
 	Digest string
 	// exposed marks a file of the user's that lies in the workspace.
 	exposed bool
+	// narrowed marks one of which only the narrowing settings are left.
+	narrowed bool
 	// suffix is that of a profile.
 	suffix string
 	part   part
@@ -103,6 +105,7 @@ func (c *Config) readFile(p part, suffix string) (f *File, err error) {
 		return nil, err
 	}
 	f.suffix, f.part = suffix, p
+	c.narrow(f)
 	return f, c.pull(f)
 }
 

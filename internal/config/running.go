@@ -49,7 +49,7 @@ func (c *Config) Again(h host.Host, dir string, flags []store.Flag) (*Config, er
 		return nil, err
 	}
 	again := &Config{Identity: existing(box, c.Workspace), Files: c.Files, parts: c.parts, host: h, store: c.store, profile: c.profile, started: true}
-	again.Ticket = c.Ticket
+	again.Ticket, again.given = c.Ticket, c.given
 	again.host.Untrusted, again.Workspace.Dir = c.host.Untrusted, dir
 	return again, again.gather(flags)
 }

@@ -11,6 +11,9 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
+// ErrUntrusted is in the error about a file that the user has yet to trust.
+var ErrUntrusted = errors.New("has settings that do more than narrow")
+
 // narrows reports whether an entry can only take away. A blocklist can too, but the host would fetch it.
 func narrows(e modfile.Entry) bool {
 	return e.Key == modfile.Deny || e.Key == modfile.Mask || e.Key == modfile.Protect ||
@@ -63,6 +66,26 @@ func (c *Config) Untrusted() ([]*File, error) {
 	return files, nil
 }
 
+// AskTrust records each file that needs trust as trusted, once confirm has agreed. Nobody is asked about a file with a mistake.
+func (c *Config) AskTrust(confirm func(*File) error) error {
+	files, err := c.Untrusted()
+	if len(files) == 0 {
+		return err
+	}
+	if err := c.Check(); err != nil {
+		return err
+	}
+	for _, f := range files {
+		if err := confirm(f); err != nil {
+			return err
+		}
+		if err := c.Trust(f); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Trust records that the user trusts the file as it was read.
 func (c *Config) Trust(f *File) error { return c.store.Trust(f.Path, f.Digest) }
 
@@ -90,6 +113,6 @@ func (c *Config) checkTrust() error {
 		command += " --profile " + c.profile
 	}
 	count := strconv.Itoa(len(files[0].Grants()))
-	return hint.With(fmt.Errorf("%s %s, and has settings that do more than narrow (%s)", text.Escape(files[0].Path), state, count),
+	return hint.With(fmt.Errorf("%s %s, and %w (%s)", text.Escape(files[0].Path), state, ErrUntrusted, count),
 		"read it, and then run "+command+" in that directory")
 }

@@ -57,7 +57,7 @@ func tryWall(ctx context.Context, h host.Host, name spec.Wall) (found string, er
 		return "", err
 	}
 	defer func() { err = errors.Join(err, ground.Remove()) }()
-	out, err := try(ctx, ground, []config.Flag{{Name: "wall", Value: string(name)}}, "version")
+	out, err := try(ctx, ground, []config.Flag{{Name: "wall", Value: string(name)}}, idleVerb)
 	if err == nil && out.Abilities.Uncaptured != "" {
 		return "a command ran, with no capture: " + out.Abilities.Uncaptured, nil
 	}

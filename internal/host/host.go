@@ -24,6 +24,8 @@ type Host struct {
 	Home, RealHome string
 	// Environ holds NAME=VALUE entries, real secrets among them.
 	Environ []string
+	// Given has the secrets that a program gave by value, each under NAME@HOST[,HOST]. They are in no environment.
+	Given map[string]string
 	// Untrusted lists the real paths of the trees that a sandbox can write.
 	// The host runs nothing from them and follows no link in them.
 	Untrusted []string
@@ -66,6 +68,11 @@ func (h Host) LookupEnv(name string) (string, bool) {
 func (h Host) Getenv(name string) string {
 	value, _ := h.LookupEnv(name)
 	return value
+}
+
+// GivenFor returns the value that a program gave for a secret, if that was for just those hosts.
+func (h Host) GivenFor(name string, hosts []string) string {
+	return h.Given[name+"@"+strings.Join(hosts, ",")]
 }
 
 // Trusts reports whether path lies outside every untrusted tree. It resolves no links.

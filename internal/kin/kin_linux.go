@@ -58,7 +58,7 @@ type process struct {
 	mark                 Mark
 }
 
-// among returns the processes that are to be killed, with the leader last: its end says that the command is over.
+// among returns the processes that are to be killed, with the leader first: a shell would go on to its next command.
 func (m Mark) among(all []process, leader int) (found []process) {
 	children := map[int][]process{}
 	for _, p := range all {
@@ -73,7 +73,7 @@ func (m Mark) among(all []process, leader int) (found []process) {
 		delete(children, found[i].pid)
 	}
 	if i := slices.IndexFunc(found, func(p process) bool { return p.pid == leader }); i >= 0 {
-		found[i], found[len(found)-1] = found[len(found)-1], found[i]
+		found[i], found[0] = found[0], found[i]
 	}
 	return found
 }

@@ -21,7 +21,7 @@ func TestAmong(t *testing.T) {
 	for _, p := range mark.among(all, leader) {
 		got = append(got, p.pid)
 	}
-	if last := got[len(got)-1]; last != leader || !slices.Equal(slices.Sorted(slices.Values(got)), []int{3, 10, 11, 12, 14}) {
+	if got[0] != leader || !slices.Equal(slices.Sorted(slices.Values(got)), []int{3, 10, 11, 12, 14}) {
 		t.Errorf("got %v", got)
 	}
 	if found := Mark(0).among(all, 0); found != nil {

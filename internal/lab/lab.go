@@ -73,6 +73,8 @@ var world struct {
 	cluster  cluster
 	// aboutWalls has the names of the tests that called Core.
 	aboutWalls sync.Map
+	// copied is done once there is a copy of the test binary for the users.
+	copied sync.Once
 	// unpacked has, for each Image that is shared, the function that unpacks it once.
 	unpacked sync.Map
 }
@@ -84,6 +86,9 @@ func Main(m *testing.M, packages ...string) {
 	if world.wall, err = chosenWall(); err != nil {
 		fmt.Fprintln(os.Stderr, "lab:", err)
 		os.Exit(1)
+	}
+	if IsProgram() {
+		os.Exit(m.Run())
 	}
 	stop := func() {}
 	if world.missing = enter(packages); world.missing == nil {

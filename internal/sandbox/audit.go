@@ -31,6 +31,7 @@ func openJournal(o Options, level spec.Level) journal {
 	for _, s := range o.Spec.Secrets {
 		log.Hide(o.Host.Getenv(s.From))
 		log.Hide(keys[s.From])
+		log.Hide(o.Host.GivenFor(s.Name, s.Hosts))
 	}
 	return journal{log}
 }

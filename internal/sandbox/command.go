@@ -19,9 +19,6 @@ import (
 // gracePeriod is how long a process that must end has between being asked and being killed.
 const gracePeriod = 2 * time.Second
 
-// statusNotFound is how env and the dynamic loader end when something is missing.
-const statusNotFound = 127
-
 // ErrTimeout reports a command that was ended for running too long.
 var ErrTimeout = errors.New("the command timed out")
 

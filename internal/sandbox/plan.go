@@ -46,7 +46,7 @@ func (in *instance) makePlan(ctx context.Context) (plan, error) {
 		return plan{}, err
 	}
 	for _, file := range s.Files {
-		shares = append(shares, layout.Mount{Kind: layout.File, Target: file.Guest, Data: file.Content, Mode: file.Mode, Writable: true})
+		shares = append(shares, layout.Mount{Kind: layout.File, Target: file.Guest, Data: file.Content, Mode: file.Mode, Writable: !file.ReadOnly})
 	}
 	var furniture []layout.Mount
 	notices := work.Notices

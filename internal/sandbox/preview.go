@@ -16,6 +16,8 @@ type Preview struct {
 	Mounts []layout.Mount
 	// Grounds explains the guard of a real path in the workspace.
 	Grounds func(path string) workspace.Grounds
+	// Covers are the guards in the workspace.
+	Covers []layout.Cover
 }
 
 // Preview makes a start's plan, for a scratch sandbox, and starts nothing. It needs no Box.
@@ -36,5 +38,5 @@ func (o Options) Preview(ctx context.Context) (Preview, error) {
 	if err != nil {
 		return Preview{}, err
 	}
-	return Preview{p.mounts, p.workspace.Guard.Explain}, nil
+	return Preview{p.mounts, p.workspace.Guard.Explain, p.workspace.Mounts[0].Covers}, nil
 }

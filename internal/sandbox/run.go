@@ -32,24 +32,36 @@ func Run(ctx context.Context, o Options, streams console.Streams) (int, error) {
 }
 
 func runAtLevel(ctx context.Context, o Options, streams console.Streams) (int, error) {
-	const exposed = "it can read your files and keys and reach any host, and an agent keeps its own prompts"
-	if o.Spec.Level == spec.None {
-		o.Notify("--level none: running with no sandbox; " + exposed)
-		return runUnwalled(ctx, o, streams)
+	var status int
+	var err error
+	if o.Spec.Level != spec.None {
+		if status, err = runWalled(ctx, o, streams); !o.Spec.BestEffort || !errors.Is(err, wall.ErrUnavailable) {
+			return status, err
+		}
 	}
-	status, err := runWalled(ctx, o, streams)
-	if !o.Spec.BestEffort || !errors.Is(err, wall.ErrUnavailable) {
-		return status, err
+	if err := o.GiveUpWall(err); err != nil {
+		return 0, err
 	}
-	if o.Spec.Limits != (spec.Limits{}) || o.Spec.TmpSize != 0 {
-		return 0, fmt.Errorf("--best-effort gives up no limit: %w", err)
-	}
-	if o.Spec.Wall != "" || o.Spec.Image != "" {
-		return 0, fmt.Errorf("--best-effort gives up no wall or image that is named: %w", err)
-	}
-	o.Notify(text.Escape(err.Error()))
-	o.Notify("--best-effort: running with no sandbox; " + exposed)
 	return runUnwalled(ctx, o, streams)
+}
+
+// GiveUpWall warns the user that there is no wall, or returns why that cannot be.
+// cause is why none could be built under best effort, or nil at level none.
+func (o Options) GiveUpWall(cause error) error {
+	const exposed = "it can read your files and keys and reach any host, and an agent keeps its own prompts"
+	switch {
+	case o.Warned:
+	case cause == nil:
+		o.Notify("--level none: running with no sandbox; " + exposed)
+	case o.Spec.Limits != (spec.Limits{}) || o.Spec.TmpSize != 0:
+		return fmt.Errorf("--best-effort gives up no limit: %w", cause)
+	case o.Spec.Wall != "" || o.Spec.Image != "":
+		return fmt.Errorf("--best-effort gives up no wall or image that is named: %w", cause)
+	default:
+		o.Notify(text.Escape(cause.Error()))
+		o.Notify("--best-effort: running with no sandbox; " + exposed)
+	}
+	return nil
 }
 
 func runWalled(ctx context.Context, o Options, streams console.Streams) (status int, err error) {
@@ -86,6 +98,7 @@ func (in *instance) run(ctx context.Context, user *console.Console) (int, error)
 	if err != nil {
 		return 0, err
 	}
+	defer in.onAbort(func() { _ = process.Signal(ctx, link.Kill) })() // a link that fails here fails Attend too
 	// Ctrl-Z stops the supervisor too, so the whole sandbox stands still with it.
 	return process.Finish(user.Attend(ctx, process, in.client))
 }

@@ -47,6 +47,9 @@ func (in *instance) bind(ctx context.Context, held []binding, o Options) ([]bind
 func (b binding) replaces(other binding) bool { return b.name == other.name && b.host == other.host }
 
 func (in *instance) secretValue(ctx context.Context, s spec.Secret, o Options, known []binding) (string, error) {
+	if value := o.Host.GivenFor(s.Name, s.Hosts); value != "" {
+		return value, nil
+	}
 	if s.Command != "" {
 		if i := slices.IndexFunc(known, func(b binding) bool { return b.name == s.Name && b.command == s.Command }); i >= 0 {
 			return known[i].value, nil

@@ -14,6 +14,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/console"
 	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/kin"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 )
@@ -45,6 +46,10 @@ func execute(ctx context.Context, o Options, argv []string, streams console.Stre
 		ctx, cancel = context.WithTimeout(ctx, o.Spec.Timeout)
 		defer cancel()
 	}
+	ctx, abort := context.WithCancel(ctx)
+	defer abort()
+	defer o.onAbort(abort)()
+	mark := kin.New()
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = o.Spec.Dir, streams[0], streams[1], streams[2]
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, gracePeriod
@@ -69,6 +74,9 @@ func execute(ctx context.Context, o Options, argv []string, streams console.Stre
 		}
 	}()
 	err := cmd.Wait()
+	if ctx.Err() != nil {
+		_ = mark.Kill(0) // with no /proc, nothing can be found
+	}
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return 0, timedOut(o.Spec.Timeout)
 	} else if cmd.ProcessState == nil {

@@ -179,11 +179,12 @@ type Share struct {
 	Writable bool
 }
 
-// A File is a copy of one of the user's. Changes to it are gone with the run.
+// A File is a copy of one of the user's, or is made by a program. Changes to it are gone with the run.
 type File struct {
-	Guest   string
-	Content []byte
-	Mode    fs.FileMode
+	Guest    string
+	Content  []byte
+	Mode     fs.FileMode
+	ReadOnly bool
 }
 
 // A Var is an environment variable inside.

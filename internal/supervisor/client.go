@@ -34,10 +34,18 @@ type Client struct {
 	Box   store.Sandbox
 	// Notify shows the user escaped lines.
 	Notify func(string)
+	// dialed, if set, sees each connection before it is used. Its error ends the request.
+	dialed func(*net.UnixConn) error
 }
 
 // open sends a request on socket.
 func (c Client) open(socket *net.UnixConn, req request, files []*os.File) (*conn, error) {
+	if c.dialed != nil {
+		if err := c.dialed(socket); err != nil {
+			socket.Close()
+			return nil, err
+		}
+	}
 	conn, patience := newConn(socket), answerPatience
 	if req.Op == opStatus {
 		patience = statusPatience

@@ -19,6 +19,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/link"
@@ -43,6 +44,7 @@ const (
 	opSync     operation = "sync"
 	opStatus   operation = "status"
 	opWatch    operation = "watch"
+	opLease    operation = "lease"
 	opAnswer   operation = "answer"
 	opSnapshot operation = "snapshot"
 	opWake     operation = "wake"
@@ -62,6 +64,9 @@ type Use struct {
 	Flags     []store.Flag
 	// OpenConfirmed says that the user has just agreed to an open network.
 	OpenConfirmed bool
+	// Given is a program's. Approves says that it answers questions, and MayStart that it has agreed to a start.
+	Given              config.Given
+	Approves, MayStart bool
 
 	// Agent names the agent to run with Args. Otherwise Args is the command, or with Shell the shell's arguments.
 	Agent       string
@@ -108,6 +113,10 @@ type message struct {
 	Stopped bool
 	// Questions are all that are open, for a watcher.
 	Questions []Question
+	// Asking says that Questions counts, and Began that the sandbox was started for it.
+	Asking, Began bool
+	// Order, if set, makes this the result of that order.
+	Order uint64
 
 	Done    bool
 	Exit    int
@@ -125,6 +134,8 @@ var (
 	ErrNotRunning = errors.New("is not running")
 	// ErrIncompatible reports a supervisor that another build of paddock started.
 	ErrIncompatible = errors.New("was started by an incompatible build of paddock")
+	// ErrDiffers reports a sandbox that runs with other settings than those asked for.
+	ErrDiffers = errors.New("is running")
 	// ErrNoSession reports that there is nothing to attach to.
 	ErrNoSession = errors.New("has no agent or shell to attach to")
 	// ErrTakenOver ends the attachment of a terminal when another attaches.
@@ -142,6 +153,7 @@ func kinds() []error {
 	return []error{
 		ErrNotRunning, ErrNoSession, ErrTakenOver,
 		sandbox.ErrTimeout, link.ErrNotFound, link.ErrNotExecutable, exec.ErrNotFound, wall.ErrUnavailable, sandbox.ErrAsleep,
+		ErrDiffers, config.ErrUntrusted,
 	}
 }
 
@@ -182,13 +194,13 @@ func newConn(socket *net.UnixConn) *conn {
 	return &conn{socket: socket, in: gob.NewDecoder(socket), out: gob.NewEncoder(socket)}
 }
 
-func send[T request | message | keys](c *conn, value T) error {
+func send[T request | message | keys | order | Wrap](c *conn, value T) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.out.Encode(value)
 }
 
-func receive[T request | message | keys](c *conn) (value T, err error) {
+func receive[T request | message | keys | order | Wrap](c *conn) (value T, err error) {
 	err = c.in.Decode(&value)
 	return value, err
 }

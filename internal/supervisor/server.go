@@ -25,9 +25,11 @@ const (
 	acceptPause      = 50 * time.Millisecond
 )
 
-// Main takes over the process if it was started as a supervisor, and otherwise returns at once.
+// Main takes over the process if it was started as a supervisor or a wrapper, and otherwise returns at once.
 func Main() {
-	if os.Args[0] != name {
+	if os.Args[0] == wrapperName {
+		os.Exit(wrapper())
+	} else if os.Args[0] != name {
 		return
 	}
 	// net/http logs what a server sends unasked, which could hold an echoed secret.
@@ -67,6 +69,7 @@ type server struct {
 	// audience is those that wait for the start and its hooks.
 	audience    map[*conn]bool
 	sessions    []*session
+	leases      []Session
 	lastSession int
 	// lastUse is when the last terminal or command left.
 	lastUse time.Time
@@ -190,6 +193,8 @@ func isOurs(socket *net.UnixConn) (ours bool) {
 func (s *server) perform(c *conn, req request, files []*os.File) (final message, err error) {
 	if req.Op == opExec {
 		return s.exec(c, req, files)
+	} else if req.Op == opLease {
+		return s.lease(c, req, files)
 	}
 	link.CloseFiles(files)
 	switch req.Op {

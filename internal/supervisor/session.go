@@ -96,23 +96,14 @@ func (s *server) open(v *viewer, req request, pipes []*os.File) (*session, error
 		if o, err = s.join(req.Use, false); err != nil {
 			return err
 		}
-		if err := o.TakeCheckpoint(s.ctx, s.announce); err != nil {
-			return err
-		}
-		// A shell or a command is how one looks into a failed hook.
-		if err = s.runHooks(nil); err != nil && o.Agent == nil && s.hooks.failure() != nil {
-			return send(v.conn, message{Notes: []string{"warning: " + text.Escape(err.Error())}})
-		}
-		return err
+		return s.prepareFor(v.conn, &o)
 	})
 	if err != nil {
 		return nil, err
 	}
-	live, err := s.running()
+	live, err := s.awake()
 	if err != nil {
 		return nil, err
-	} else if s.status(false).State == Paused {
-		return nil, hint.With(fmt.Errorf("the sandbox %s is paused", s.box.ID), "continue it with paddock resume "+s.box.ID.String())
 	}
 	cmd, notes, err := live.Command(o)
 	if err != nil {
@@ -147,6 +138,29 @@ func (s *server) open(v *viewer, req request, pipes []*os.File) (*session, error
 	s.lastSession++
 	se.id, s.sessions = s.lastSession, append(s.sessions, se)
 	return se, nil
+}
+
+// prepareFor does what is due between a user's joining and its first command.
+func (s *server) prepareFor(c *conn, o *sandbox.Options) (err error) {
+	if err := o.TakeCheckpoint(s.ctx, s.announce); err != nil {
+		return err
+	}
+	// A shell or a command is how one looks into a failed hook.
+	if err = s.runHooks(nil); err != nil && o.Agent == nil && s.hooks.failure() != nil {
+		return send(c, message{Notes: []string{"warning: " + text.Escape(err.Error())}})
+	}
+	return err
+}
+
+// awake returns the sandbox if a command can run in it.
+func (s *server) awake() (*sandbox.Live, error) {
+	live, err := s.running()
+	if err != nil {
+		return nil, err
+	} else if s.status(false).State == Paused {
+		return nil, hint.With(fmt.Errorf("the sandbox %s is paused", s.box.ID), "continue it with paddock resume "+s.box.ID.String())
+	}
+	return live, nil
 }
 
 // latest returns the session of that id, or with 0 the one to attach to: the newest that is detached, or else the newest.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
@@ -42,6 +43,10 @@ func merged(earlier, later []store.Flag) []store.Flag {
 func (s *server) join(use Use, forAll bool) (sandbox.Options, error) {
 	s.change.Lock()
 	defer s.change.Unlock()
+	return s.joinLocked(use, forAll)
+}
+
+func (s *server) joinLocked(use Use, forAll bool) (sandbox.Options, error) {
 	if s.config == nil {
 		return s.begin(use, forAll)
 	}
@@ -57,9 +62,14 @@ func (s *server) fit(use Use, forAll bool) (sandbox.Options, error) {
 	if use.Profile != "" && use.Profile != s.profile {
 		return sandbox.Options{}, s.refuse(fmt.Errorf("it was not started with --profile %s", use.Profile))
 	}
+	if err := s.config.Serves(use.Given); err != nil {
+		return sandbox.Options{}, s.refuse(err)
+	}
 	// What the user's environment lacks is taken from the sandbox's, so a second terminal need not hold the keys.
 	h := use.Host
-	h.Environ = slices.Concat(s.host.Environ, h.Environ)
+	h.Environ, h.Given = slices.Concat(s.host.Environ, h.Environ), map[string]string{}
+	maps.Copy(h.Given, s.host.Given)
+	maps.Copy(h.Given, use.Host.Given)
 	c, err := s.config.Again(h, use.Dir, merged(s.flags, use.Flags))
 	if err != nil {
 		return sandbox.Options{}, err
@@ -69,7 +79,7 @@ func (s *server) fit(use Use, forAll bool) (sandbox.Options, error) {
 		return o, err
 	}
 	o.Host = use.Host
-	o.Host.Environ = slices.Concat(secretsOf(h, o.Spec), use.Host.Environ)
+	o.Host.Environ, o.Host.Given = slices.Concat(secretsOf(h, o.Spec), use.Host.Environ), h.Given
 	if err := config.Fits(s.first, o.Spec, use.Flags); err != nil {
 		return o, s.refuse(err)
 	}
@@ -80,7 +90,7 @@ func (s *server) fit(use Use, forAll bool) (sandbox.Options, error) {
 		return o, err
 	}
 	s.announce(notes...)
-	s.flags = merged(s.flags, config.Lasting(use.Flags, forAll, false))
+	s.flags, s.host.Given = merged(s.flags, config.Lasting(use.Flags, forAll, false)), h.Given
 	s.host.Environ = append(slices.DeleteFunc(s.host.Environ, func(entry string) bool {
 		return slices.Contains(secretsOf(h, o.Spec), entry)
 	}), secretsOf(h, o.Spec)...)
@@ -97,7 +107,7 @@ func secretsOf(h host.Host, s *spec.Spec) (environ []string) {
 }
 
 func (s *server) refuse(difference error) error {
-	return hint.With(fmt.Errorf("the sandbox %s is running, and %w", s.box.ID, difference),
+	return hint.With(fmt.Errorf("the sandbox %s %w, and %w", s.box.ID, ErrDiffers, difference),
 		"stop it first with paddock down "+s.box.ID.String()+", or use another with -s NAME")
 }
 
@@ -150,7 +160,7 @@ func Request(box store.Sandbox, use Use) config.Request {
 	if saved := box.Record.Wanted.Asleep; saved != nil {
 		profile, flags = saved.Profile, saved.Flags
 	}
-	return config.Request{Dir: use.Dir, Sandbox: box.ID.String(), Profile: cmp.Or(use.Profile, profile), Kept: merged(flags, use.Flags)}
+	return config.Request{Dir: use.Dir, Sandbox: box.ID.String(), Profile: cmp.Or(use.Profile, profile), Kept: merged(flags, use.Flags), Given: use.Given}
 }
 
 // Resolve returns what a Use comes to under the settings, and notices for the user.

@@ -78,6 +78,7 @@ func (s *server) status(detailed bool) Status {
 	for _, se := range s.sessions {
 		status.Sessions = append(status.Sessions, Session{se.id, se.title, se.attached(), se.started})
 	}
+	status.Sessions = append(status.Sessions, s.leases...)
 	up := s.live != nil
 	if up {
 		status.Wall = string(s.live.Wall())

@@ -89,3 +89,15 @@ func Plain(line string) string {
 		line = after[end+1:]
 	}
 }
+
+// Signed returns lines as paddock prints them, each with its name in front. An indented line continues the one before.
+func Signed(lines string) string {
+	var b strings.Builder
+	for line := range strings.Lines(lines) {
+		if !strings.HasPrefix(line, " ") && !strings.HasPrefix(line, "paddock") {
+			b.WriteString("paddock: ")
+		}
+		b.WriteString(strings.TrimSuffix(line, "\n") + "\n")
+	}
+	return b.String()
+}

@@ -36,8 +36,11 @@ func answerAnthropic(t turn, command string) []event {
 	reason, id := "end_turn", "msg_closing"
 	if t.calls() {
 		start = typed("content_block_start", `,"index":0,"content_block":{"type":"tool_use","id":"toolu_1","name":?,"input":{}}`, t.shell)
-		delta = typed("content_block_delta", `,"index":0,"delta":{"type":"input_json_delta","partial_json":?}`,
-			fill(`{"command":?,"description":"Do the task"}`, command))
+		input := fill(`{"command":?,"description":"Do the task"}`, command)
+		if t.shell == mcpTool {
+			input = fill(`{"command":?}`, command)
+		}
+		delta = typed("content_block_delta", `,"index":0,"delta":{"type":"input_json_delta","partial_json":?}`, input)
 		reason, id = "tool_use", "msg_call"
 	}
 	return []event{

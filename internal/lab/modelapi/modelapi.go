@@ -19,6 +19,9 @@ import (
 // Closing is the text that ends every conversation.
 const Closing = "The stand-in model is done."
 
+// mcpTool is what Claude Code calls the shell tool of `paddock mcp`. It is taken over the agent's own.
+const mcpTool = "mcp__paddock__run_command"
+
 const maxBody = 16 << 20
 
 // A Server is an http.Handler for all three APIs, under any path prefix.
@@ -69,7 +72,7 @@ type turn struct {
 func (t turn) calls() bool { return t.shell != "" && len(t.results) == 0 }
 
 func (t *turn) offer(tool string) {
-	if slices.Contains([]string{"Bash", "bash", "exec_command", "run_shell_command"}, tool) {
+	if slices.Contains([]string{"Bash", "bash", "exec_command", "run_shell_command", mcpTool}, tool) && t.shell != mcpTool {
 		t.shell = tool
 	}
 }

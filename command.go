@@ -1,0 +1,109 @@
+package paddock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os/exec"
+	"strings"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/config"
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/modfile"
+	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/supervisor"
+)
+
+// A Job is a command to run in a sandbox.
+type Job struct {
+	// Args holds the program, which is looked for inside, and its arguments. See [Shell].
+	Args []string
+	// Dir is a directory inside. Unless it is absolute, it starts at the Config's Workspace.
+	Dir string
+	// Env holds NAME=VALUE entries, which are laid over those of the Config.
+	Env []string
+	// Timeout, unless it is zero, ends the command and all that it started.
+	Timeout time.Duration
+
+	// Stdin is empty if it is nil. Stdout and Stderr get the output as it comes; if they are the same, in its order.
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// MaxOutput is how many bytes [Sandbox.Exec] keeps of an output that has no writer. Zero is 1 MiB.
+	MaxOutput int
+}
+
+// Shell returns the Args that have sh run a line.
+func Shell(line string) []string { return []string{"sh", "-c", line} }
+
+// Access is what one command gets beyond its Config.
+type Access struct {
+	// Read and Write list paths of the host's, which are shown inside at the same place.
+	Read, Write []string
+	// Git shows the repository with no guard. The command can then change its config and its hooks,
+	// which run outside the sandbox when the user next runs git. Ask the user first; see [NeedsGit].
+	Git bool
+}
+
+// Command returns a Cmd that runs the job in a fresh instance of the sandbox, as `paddock run` does. Nothing that the job
+// starts outlives it, and the end of ctx or of this program kills all of it.
+//
+// The Cmd is this program, which builds the sandbox. Set its streams as you like, but leave its Args, Env, Dir and
+// ExtraFiles alone: they are not the job's. It exits with the job's status, or with 124 after the Timeout, 125 if the
+// sandbox failed, and 126 or 127 as a shell does. The reason goes to Notify or else to its stderr, as does what was refused.
+func (c *Config) Command(ctx context.Context, job Job, access Access) (*exec.Cmd, error) {
+	inner, err := job.inner()
+	if err != nil {
+		return nil, public(err)
+	}
+	terms, err := c.terms()
+	if err != nil {
+		return nil, public(err)
+	}
+	terms.Request.Flags = append(terms.Request.Flags, access.flags()...)
+	if job.Timeout > 0 {
+		terms.Request.Flags = append(terms.Request.Flags, config.Flag{Name: "timeout", Value: job.Timeout.String()})
+	}
+	wrap := terms.Wrap(inner)
+	// A mistake in the settings is an error here, and no exit status later.
+	if _, _, err := wrap.Resolve(); err != nil {
+		return nil, public(err)
+	}
+	cmd, err := wrap.Command(ctx, supervisor.Callbacks{Notify: c.Notify, Approve: c.Approve})
+	if err != nil {
+		return nil, public(err)
+	}
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = job.Stdin, job.Stdout, job.Stderr
+	return cmd, nil
+}
+
+func (a Access) flags() (flags []config.Flag) {
+	for _, path := range a.Read {
+		flags = append(flags, Share{Path: path}.flag())
+	}
+	for _, path := range a.Write {
+		flags = append(flags, Share{Path: path, Writable: true}.flag())
+	}
+	if a.Git {
+		flags = append(flags, config.Flag{Name: "git", Value: string(spec.GitOpen)})
+	}
+	return flags
+}
+
+func (j Job) inner() (supervisor.Job, error) {
+	inner := supervisor.Job{Argv: j.Args, Dir: j.Dir}
+	if len(j.Args) == 0 {
+		return inner, hint.With(errors.New("the job has no command"), "set its Args")
+	} else if j.Timeout < 0 || j.MaxOutput < 0 {
+		return inner, hint.With(errors.New("the job's Timeout or MaxOutput is negative"), "leave it zero for the default")
+	}
+	for i, entry := range j.Env {
+		name, value, ok := strings.Cut(entry, "=")
+		if !ok || !modfile.IsVariable(name) {
+			return inner, hint.With(fmt.Errorf("the job's Env[%d] sets no variable", i), "write NAME=VALUE")
+		}
+		inner.Env = append(inner.Env, spec.Var{Name: name, Value: value})
+	}
+	return inner, nil
+}

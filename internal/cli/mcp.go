@@ -1,0 +1,41 @@
+package cli
+
+import (
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/paddock-sandbox/paddock/internal/config"
+	"github.com/paddock-sandbox/paddock/internal/lease"
+	"github.com/paddock-sandbox/paddock/internal/mcp"
+)
+
+func mcpCommand() *cobra.Command {
+	var request config.Request
+	cmd := &cobra.Command{
+		Use:   "mcp [flags]",
+		Short: "Serve the sandbox to an agent outside it, as an MCP server on stdio",
+		Long: `An agent that runs outside the sandbox starts this, and gets the tools run_command,
+read_file, write_file, list_directory and describe_sandbox. All of them work inside.
+The agent's own tools are not fenced: switch those off.`,
+		Example:               "  claude mcp add paddock -- paddock mcp --allow docs.example.com",
+		DisableFlagsInUseLine: true,
+		Args:                  takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			p, err := here()
+			if err != nil {
+				return err
+			}
+			request.Dir = p.dir
+			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+			defer stop()
+			terms := lease.Terms{Host: p.host, Store: p.store, Request: request, Notify: notify}
+			return mcp.Serve(ctx, terms, version().Version, os.Stdin, os.Stdout)
+		},
+	}
+	// The terminal, if there is one, is the agent's, so nothing can be confirmed on it.
+	addSandboxFlags(cmd, &request, "open-network")
+	return cmd
+}

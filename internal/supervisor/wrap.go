@@ -1,0 +1,237 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/audit"
+	"github.com/paddock-sandbox/paddock/internal/config"
+	"github.com/paddock-sandbox/paddock/internal/console"
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/policy"
+	"github.com/paddock-sandbox/paddock/internal/sandbox"
+	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/text"
+)
+
+const (
+	// wrapperName is the argv[0] under which a binary does for a program what `paddock run` does for a user.
+	wrapperName = "paddock-run"
+	wrapperFD   = 3
+	// clearPatience is how long a wrapper has to clear up, once its command has been killed.
+	clearPatience = time.Minute
+)
+
+// A Wrap is one command in a fresh instance of a sandbox.
+type Wrap struct {
+	Store   store.Store
+	Request config.Request
+	// Use has the Host and OpenConfirmed.
+	Use Use
+	Job Job
+	// Unwalled is for a program that has been told that there is no wall.
+	Unwalled bool
+	// Notifies is set by Command.
+	Notifies bool
+}
+
+// Callbacks are what a wrapper can tell or ask its program. Each may be nil, and none is called once the wrapper has exited.
+type Callbacks struct {
+	// Notify gets escaped lines, which otherwise go to the command's stderr.
+	Notify  func(string)
+	Approve Approver
+	// Failed gets the wrapper's own error, in place of Notify.
+	Failed func(error)
+}
+
+// Resolve returns what is to run, and notices for the user.
+func (w Wrap) Resolve() (o sandbox.Options, notes []string, err error) {
+	c, err := config.Load(w.Use.Host, w.Store, w.Request)
+	if err != nil {
+		return o, nil, err
+	}
+	w.Use.Args = w.Job.Argv
+	if o, notes, err = w.Use.Resolve(c); err != nil {
+		return o, nil, err
+	}
+	if o.Store, o.Spec = w.Store, w.Job.Spec(*o.Spec); w.Unwalled {
+		o.Spec.Level, o.Warned = spec.None, true
+	}
+	if err := config.CheckSecretsStayOut(o.Host, o.Spec, o.Args); err != nil {
+		return o, nil, err
+	}
+	if rule, open := policy.Opens(o.Spec.Layers); open && !w.Use.OpenConfirmed && o.Spec.Level != spec.None {
+		return o, nil, hint.With(fmt.Errorf("%s (allow %s) amounts to an open network, which nobody has confirmed", rule.Origin, rule),
+			"allow the hosts that are needed by name")
+	}
+	o.Box, err = c.Open(w.Store)
+	return o, slices.Concat(c.Notices, notes), err
+}
+
+// Command returns a command that runs this same binary as the wrapper. w holds secrets, so it goes over a socket, whose
+// end has the wrapper kill its command.
+func (w Wrap) Command(ctx context.Context, call Callbacks) (*exec.Cmd, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, fmt.Errorf("finding this program's own binary: %w", err)
+	}
+	ours, theirs, err := socketPair()
+	if err != nil {
+		return nil, err
+	}
+	cmd := exec.CommandContext(ctx, self)
+	cmd.Args, cmd.Env, cmd.Dir = append([]string{wrapperName}, w.Job.Argv...), []string{}, "/"
+	cmd.ExtraFiles, cmd.WaitDelay = []*os.File{wrapperFD - 3: theirs}, clearPatience
+	cmd.Cancel = func() error { _ = ours.CloseWrite(); return nil }
+	// Nothing tells of a command that is never started.
+	runtime.AddCleanup(cmd, func(theirs *os.File) { theirs.Close() }, theirs)
+	w.Use.Approves, w.Notifies = call.Approve != nil, call.Notify != nil
+	go func() {
+		defer ours.Close()
+		c := newConn(ours)
+		// Until the wrapper has spoken, nothing says that there is one.
+		spare := context.AfterFunc(ctx, func() { ours.Close() })
+		_, err := receive[message](c)
+		if !spare() || err != nil {
+			return
+		}
+		// The fork is over, but only this lock says so to the race detector.
+		syscall.ForkLock.RLock()
+		theirs.Close()
+		syscall.ForkLock.RUnlock()
+		if send(c, w) == nil {
+			call.serve(c)
+		}
+	}()
+	return cmd, nil
+}
+
+func (call Callbacks) serve(c *conn) {
+	asked := newAsking(c, call.Approve)
+	defer asked.close()
+	for {
+		m, err := receive[message](c)
+		switch {
+		case err != nil:
+			return
+		case m.Asking:
+			asked.show(m.Questions)
+		case m.Failure != nil && call.Failed != nil:
+			call.Failed(m.Failure.err())
+		case call.Notify != nil:
+			for _, note := range m.Notes {
+				call.Notify(note)
+			}
+		}
+		if m.Done {
+			return
+		}
+	}
+}
+
+// wrapper is the main function of a wrapper.
+func wrapper() int {
+	keepDescriptors()
+	file := os.NewFile(wrapperFD, "descriptor 3")
+	socket, err := unixConn(file)
+	if file.Close(); err != nil {
+		fmt.Fprintln(os.Stderr, "paddock: the Cmd's ExtraFiles were changed:", err)
+		return sandbox.StatusOf(err)
+	}
+	c := newConn(socket)
+	_ = send(c, message{}) // a failure shows in the next line
+	w, err := receive[Wrap](c)
+	if err != nil {
+		return sandbox.StatusOf(err)
+	}
+	notify := func(lines string) {
+		if lines != "" && (!w.Notifies || send(c, message{Notes: []string{lines}}) != nil) {
+			fmt.Fprint(os.Stderr, text.Signed(lines))
+		}
+	}
+	answers, gone := make(chan order, maxQuestions), make(chan struct{})
+	go func() {
+		defer close(gone)
+		for answer, err := receive[order](c); err == nil; answer, err = receive[order](c) {
+			select {
+			case answers <- answer:
+			default:
+			}
+		}
+	}()
+	status, err := w.run(c, notify, answers, gone)
+	final := message{Done: true, Failure: failureOf(err)}
+	if err != nil {
+		status, final.Notes = sandbox.StatusOf(err), []string{strings.TrimSpace(text.Escape(err.Error()) + "\n  " + text.Escape(hint.Of(err)))}
+		if !w.Notifies {
+			notify(final.Notes[0])
+		}
+	}
+	// The program closes the socket when its callbacks have returned, so none comes after its Wait.
+	if send(c, final) == nil {
+		for <-gone; !hungUp(socket); { // after a cancel, it is closed only one way
+			time.Sleep(pollInterval)
+		}
+	}
+	return status
+}
+
+// check refuses changes to the Cmd that would seem to be for the command, and are not.
+func (w Wrap) check() error {
+	dir, _ := syscall.Getwd()
+	// The libraries of macOS set such variables by themselves.
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "__") })
+	if dir != "/" || len(env) > 0 || !slices.Equal(os.Args[1:], w.Job.Argv) {
+		return hint.With(errors.New("the Cmd's Args, Env or Dir were changed, which are not the command's own"), "set them in the Job")
+	}
+	return nil
+}
+
+func (w Wrap) run(c *conn, notify func(string), answers <-chan order, gone <-chan struct{}) (int, error) {
+	log.SetOutput(io.Discard) // as in a supervisor
+	if err := w.check(); err != nil {
+		return 0, err
+	}
+	// With no wall, this process looks the program up.
+	if err := os.Setenv("PATH", w.Use.Host.Getenv("PATH")); err != nil {
+		return 0, err
+	}
+	o, notes, err := w.Resolve()
+	if err != nil {
+		return 0, err
+	}
+	if !w.Unwalled {
+		notify(strings.Join(notes, "\n"))
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	if w.Use.Approves {
+		approvals := newApprovals(func() bool { return false }, func(e audit.Event) {
+			if err := audit.Append(o.Box.Dir, e); err != nil {
+				notify("an approval is not in the log: " + text.Escape(err.Error()))
+			}
+		})
+		wake, leave := approvals.watch()
+		defer leave()
+		o.Ask = approvals.ask
+		go approvals.tell(ctx, c, wake)
+		go func() {
+			for answer := range answers {
+				approvals.obey(answer)
+			}
+		}()
+	}
+	o.Notify, o.Abort = notify, gone
+	return sandbox.Run(ctx, o, console.Streams{os.Stdin, os.Stdout, os.Stderr})
+}
