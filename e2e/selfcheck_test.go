@@ -80,6 +80,7 @@ func TestVerify(t *testing.T) {
 	t.Parallel()
 	l := selfCheckLab(t)
 	l.Setenv("HTTPS_PROXY", "http://proxy.example.com:3128") // which would show as a query
+	l.Setenv("NO_PROXY", "203.0.113.0/24")                   // kubectl is the user's own, and obeys both
 	passes := func(args ...string) {
 		t.Helper()
 		if out := l.Paddock(append([]string{"verify"}, args...)...).OK(); strings.Count("\n"+out, "\nok ") != 6 {

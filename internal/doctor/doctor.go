@@ -116,12 +116,12 @@ func AppArmorProfile(path string) []string {
 }
 
 func appArmorFix(path string) string {
-	words := ""
+	var words strings.Builder
 	for _, line := range AppArmorProfile(path) {
-		words += " \\\n  '" + strings.ReplaceAll(line, "'", `'\''`) + "'"
+		words.WriteString(" \\\n  '" + strings.ReplaceAll(line, "'", `'\''`) + "'")
 	}
 	return `install this profile; whoever can replace that file gets user namespaces, so keep it where only root can:
-printf '%s\n'` + words + ` | sudo tee /etc/apparmor.d/paddock
+printf '%s\n'` + words.String() + ` | sudo tee /etc/apparmor.d/paddock
 sudo apparmor_parser -r /etc/apparmor.d/paddock`
 }
 
