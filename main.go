@@ -13,6 +13,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/verify"
 	"github.com/paddock-sandbox/paddock/internal/wall/docker"
 	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/pod"
+	"github.com/paddock-sandbox/paddock/internal/wall/vm/machine"
 )
 
 // mainCalled is a fact about the binary, and the package's only state. Without it, a
@@ -31,6 +32,7 @@ func Main() {
 	fileserver.Main()
 	docker.Main()
 	pod.Main()
+	machine.Main()
 	doctor.Main()
 	verify.Main()
 	fileop.Main()

@@ -12,6 +12,8 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall/docker"
 	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes"
 	"github.com/paddock-sandbox/paddock/internal/wall/native"
+	"github.com/paddock-sandbox/paddock/internal/wall/vm"
+	"github.com/paddock-sandbox/paddock/internal/wall/vm/qemu"
 )
 
 func walls() map[spec.Wall]wall.Wall {
@@ -20,6 +22,7 @@ func walls() map[spec.Wall]wall.Wall {
 		spec.Bwrap:      bwrap.Wall{},
 		spec.Docker:     docker.Wall{},
 		spec.Kubernetes: kubernetes.Wall{},
+		spec.VM:         vm.Wall{Find: qemu.Find},
 	}
 }
 

@@ -1,0 +1,89 @@
+package vm
+
+import (
+	"io"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/text"
+)
+
+// What is kept of a console, in memory, and what is shown of that.
+const (
+	maxConsole     = 16 << 10
+	tailLines      = 25
+	maxConsoleLine = 200
+)
+
+// A console keeps the end of what a machine and its hypervisor print.
+type console struct {
+	mu   sync.Mutex
+	kept []byte
+	over chan struct{}
+}
+
+// watch takes over socket.
+func watch(socket io.ReadCloser) *console {
+	c := &console{over: make(chan struct{})}
+	go func() {
+		defer close(c.over)
+		defer socket.Close()
+		_, _ = io.Copy(c, socket)
+	}()
+	return c
+}
+
+func (c *console) Write(output []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.kept = append(c.kept, output...); len(c.kept) > 2*maxConsole {
+		c.kept = slices.Clone(c.kept[len(c.kept)-maxConsole:])
+	}
+	return len(output), nil
+}
+
+// tail returns escaped lines for the user, after a moment for the last words of a machine that is ending.
+func (c *console) tail() string {
+	select {
+	case <-c.over:
+	case <-time.After(200 * time.Millisecond):
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	lines := strings.FieldsFunc(string(c.kept), func(r rune) bool { return r == '\n' || r == '\r' })
+	if len(lines) == 0 {
+		return "the machine's console is empty"
+	}
+	shown := "the machine's console ends:"
+	for _, line := range lines[max(len(lines)-tailLines, 0):] {
+		shown += "\n  " + text.Escape(line[:min(len(line), maxConsoleLine)])
+	}
+	return shown
+}
+
+// SocketPair returns a connection, and its other end for a hypervisor.
+func SocketPair() (ours *net.UnixConn, theirs *os.File, err error) {
+	syscall.ForkLock.RLock()
+	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err == nil {
+		syscall.CloseOnExec(pair[0])
+		syscall.CloseOnExec(pair[1])
+	}
+	syscall.ForkLock.RUnlock()
+	if err != nil {
+		return nil, nil, err
+	}
+	file, theirs := os.NewFile(uintptr(pair[0]), "machine"), os.NewFile(uintptr(pair[1]), "machine")
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	if err != nil {
+		theirs.Close()
+		return nil, nil, err
+	}
+	return conn.(*net.UnixConn), theirs, nil
+}

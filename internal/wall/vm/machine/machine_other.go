@@ -1,0 +1,6 @@
+//go:build !linux
+
+package machine
+
+// Main returns at once: a machine runs Linux.
+func Main() {}

@@ -1,0 +1,57 @@
+package machine
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/fileserver"
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/kernel"
+)
+
+func mount(source, target, kind string, flags uintptr, options string) error {
+	err := os.MkdirAll(target, 0o755)
+	if err == nil {
+		err = unix.Mount(source, target, kind, flags, options)
+	}
+	if err != nil {
+		return fmt.Errorf("mounting %s at %s: %w", kind, target, err)
+	}
+	return nil
+}
+
+// loadKernel gets as far as the devices. It covers the initramfs with itself, as pivot_root cannot leave the first mount.
+func loadKernel() error {
+	const root = "/root"
+	if err := mount("/", root, "the root", unix.MS_BIND, ""); err != nil {
+		return err
+	}
+	if err := errors.Join(unix.Chdir(root), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot(".")); err != nil {
+		return fmt.Errorf("leaving the first mount: %w", err)
+	}
+	if err := errors.Join(mount("dev", "/dev", "devtmpfs", 0, ""), mount("proc", "/proc", "proc", 0, "")); err != nil {
+		return err
+	}
+	return kernel.LoadModules()
+}
+
+func mountAll() error {
+	files, err := openPort(FilesPort)
+	if err != nil {
+		return err
+	}
+	defer files.Close()
+	if err := fileserver.Mount(files); err != nil {
+		return err
+	}
+	if err := mount("/dev/vda", Image, "erofs", unix.MS_RDONLY, ""); err != nil {
+		return err
+	}
+	if err := mount("/dev/vdb", Disk, "ext4", unix.MS_NOATIME, "discard"); err != nil {
+		return hint.With(fmt.Errorf("the sandbox's disk is damaged: %w", err), "paddock destroy starts from a fresh one; the project is kept")
+	}
+	return nil
+}

@@ -1,0 +1,30 @@
+package qemu
+
+import (
+	"errors"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/wall/vm"
+)
+
+const installHint = "install QEMU: brew install qemu"
+
+func (q *hypervisor) Hardware() (vm.Accelerator, error) {
+	if supported, _ := unix.SysctlUint32("kern.hv_support"); supported == 0 {
+		return "hvf", hint.With(errors.New("this Mac has no Hypervisor framework"), "use the docker wall")
+	}
+	return "hvf", nil
+}
+
+func ownSandbox() []string { return nil }
+
+// spawn cannot tie QEMU to this process. The machine turns itself off when its ports close.
+func (q *hypervisor) spawn(in *invocation, _ vm.Config) (*os.Process, error) {
+	attr := in.attributes()
+	attr.Sys = &syscall.SysProcAttr{Setsid: true}
+	return os.StartProcess(q.path, in.args, attr)
+}

@@ -1,0 +1,73 @@
+package qemu
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/guest/confine"
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/wall/vm"
+)
+
+const (
+	installHint = "install QEMU: on Debian and Ubuntu, sudo apt install qemu-system"
+	kvmDevice   = "/dev/kvm"
+	namespaces  = unix.CLONE_NEWUSER | unix.CLONE_NEWNET | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
+)
+
+func (q *hypervisor) Hardware() (vm.Accelerator, error) {
+	device, err := os.OpenFile(kvmDevice, os.O_RDWR, 0)
+	if os.IsPermission(err) {
+		return "kvm", hint.With(err, "join the group that owns it: sudo usermod -aG kvm $USER")
+	} else if err != nil {
+		return "kvm", hint.With(err, "turn virtualisation on in the firmware, or in the machine that holds this one")
+	}
+	return "kvm", device.Close()
+}
+
+func ownSandbox() []string {
+	return []string{"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"}
+}
+
+// spawn confines the calling thread for good, and starts QEMU from it.
+func (q *hypervisor) spawn(in *invocation, c vm.Config) (*os.Process, error) {
+	// QEMU's libraries and firmware lie beside it, or with the system's.
+	read := []string{"/usr", "/lib", "/lib64", "/nix/store", "/home/linuxbrew", "/etc/ld.so.cache", "/dev/urandom", "/sys/devices/system/cpu", q.path}
+	for _, dir := range []string{"lib", "lib64", "share/qemu"} {
+		read = append(read, filepath.Join(q.path, "../..", dir))
+	}
+	write := []string{os.DevNull}
+	if c.Accelerator != vm.Emulation {
+		write = append(write, kvmDevice)
+	}
+	if err := confine.Hypervisor(append(read, names(in.read)...), append(write, names(in.write)...)); err != nil {
+		return nil, err
+	}
+	if confine.LandlockABI() == 0 {
+		c.Notify("warning: this kernel has no Landlock, so a program that broke out of the machine into QEMU could reach your files")
+	}
+	// With no id mapped, QEMU has no capability even in its own namespaces.
+	attr := in.attributes()
+	attr.Sys = &syscall.SysProcAttr{Cloneflags: namespaces, Setsid: true, Pdeathsig: unix.SIGKILL}
+	process, err := os.StartProcess(q.path, in.args, attr)
+	if err == nil {
+		return process, nil
+	}
+	// The filter alone keeps it from the network.
+	attr.Sys.Cloneflags = 0
+	if process, err = os.StartProcess(q.path, in.args, attr); err == nil {
+		c.Notify("warning: this kernel refuses new namespaces, so QEMU runs without its own")
+	}
+	return process, err
+}
+
+func names(files []*os.File) (paths []string) {
+	for _, file := range files {
+		paths = append(paths, fmt.Sprintf("/proc/self/fd/%d", file.Fd()))
+	}
+	return paths
+}
