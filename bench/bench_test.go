@@ -16,7 +16,7 @@ import (
 func TestMain(m *testing.M) {
 	flag.Parse()
 	if flag.Lookup("test.bench").Value.String() != "" {
-		lab.Main(m, "../cmd/paddock", "./load", "./execs")
+		lab.Main(m, "../cmd/paddock", "./load", "./bare", "./execs")
 	}
 }
 
@@ -29,7 +29,7 @@ func BenchmarkPaddock(b *testing.B) {
 		{"Start", start}, {"Download", downloads}, {"Connections", connections}, {"Latency", latency}, {"Memory", memory},
 		{"GoBuild", goBuild}, {"NpmTest", npmTest}, {"GitRebase", gitRebase}, {"Blocklist", blocklist},
 		{"Image", imageStart}, {"Docker", dockerWall},
-		{"Exec", join}, {"API", apiExec}, {"Idle", idle}, {"Hundred", hundred}, {"Checkpoint", checkpoints},
+		{"Exec", join}, {"API", apiExec}, {"Idle", idle}, {"Hundred", hundred}, {"Checkpoint", checkpoints}, {"Boot", boot},
 	} {
 		b.Run(part.name, func(b *testing.B) { rows = append(rows, part.measure(newRig(b))...) })
 	}

@@ -9,6 +9,9 @@ import (
 // imageDir is where .ci/install puts the images.
 const imageDir = "/opt/paddock-ci/images"
 
+// Kernel is the Debian package that .ci/install fetches.
+const Kernel = "/opt/paddock-ci/kernel.deb"
+
 // An Image is a tarball as docker save writes it, which every user can read.
 // Its tag is lab/NAME:latest, and its environment has PATH and LAB_IMAGE=NAME.
 type Image string

@@ -19,7 +19,7 @@ const imagesInCache = "images/v1"
 // once in a run, and mounted there with the user as its owner. What is derived from it is shared too. gc cannot remove it.
 func (l *Lab) ShareImage(image Image) {
 	l.t.Helper()
-	path, home := image.Path(l.t), filepath.Join(filepath.Dir(binDir), "image-"+string(image))
+	path, home := image.Path(l.t), imageHome(image)
 	once, _ := world.unpacked.LoadOrStore(image, sync.OnceValue(func() error {
 		pull := exec.Command(binDir+"/paddock", "image", "pull", path)
 		pull.Dir, pull.Env = "/", []string{"HOME=" + home, "PADDOCK_HOME=" + home}
@@ -30,10 +30,7 @@ func (l *Lab) ShareImage(image Image) {
 	}))
 	l.check(once.(func() error)())
 
-	from, to := filepath.Join(home, "cache", imagesInCache), l.Path("~/.cache/paddock/"+imagesInCache)
-	if base := l.Getenv("PADDOCK_HOME"); base != "" {
-		to = filepath.Join(base, "cache", imagesInCache)
-	}
+	from, to := filepath.Join(home, "cache", imagesInCache), filepath.Join(l.cacheDir(), imagesInCache)
 	only := func(dir string) string {
 		entries, err := os.ReadDir(filepath.Join(from, dir))
 		l.check(err)
@@ -44,6 +41,18 @@ func (l *Lab) ShareImage(image Image) {
 	l.WriteFile(to+label, l.ReadFile(from+label))
 	l.mountAsOwn(from+held, to+held, 0)
 	l.mountAsOwn(from+held+"/root", to+held+"/root", unix.MOUNT_ATTR_RDONLY)
+}
+
+// imageHome is the PADDOCK_HOME in which the tests' own account keeps an image.
+func imageHome(image Image) string {
+	return filepath.Join(filepath.Dir(binDir), "image-"+string(image))
+}
+
+func (l *Lab) cacheDir() string {
+	if base := l.Getenv("PADDOCK_HOME"); base != "" {
+		return filepath.Join(base, "cache")
+	}
+	return l.Path("~/.cache/paddock")
 }
 
 // mountAsOwn shows the user a directory of the tests' own account, with the user as the owner of all in it.

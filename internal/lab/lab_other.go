@@ -48,6 +48,9 @@ func startDaemon(string, func(string) bool) (*daemon, error) { return nil, errNo
 
 func (*daemon) stop() {}
 
+// UseVM fails the test.
+func (l *Lab) UseVM(Image) { l.check(errNotLinux) }
+
 // ShareImage fails the test.
 func (l *Lab) ShareImage(Image) { l.check(errNotLinux) }
 

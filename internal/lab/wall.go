@@ -75,6 +75,10 @@ func walls() []wall {
 			name: "kubernetes", lacks: []Ability{HostPrograms, HostKernel, HostProcesses, LiveWorkspace, LiveCovers, SharedSockets}, slow: true,
 			env: []string{"PADDOCK_WALL=kubernetes", "PADDOCK_IMAGE=lab/debian"}, prepare: (*Lab).UseCluster,
 		},
+		{
+			name: "vm", slow: true, lacks: []Ability{HostPrograms, HostKernel, HostProcesses, NotRoot, SharedSockets},
+			prepare: func(l *Lab) { l.UseVM(Debian) },
+		},
 	}
 }
 
