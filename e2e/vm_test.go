@@ -192,7 +192,7 @@ func TestMachineTakesTheMemoryThatItNeeds(t *testing.T) {
 	l := lab.New(t)
 	l.Unsetenv("PADDOCK_VM_ACCEL")
 	l.Unsetenv("PADDOCK_WALL")
-	trustMod(l, "machine (\nprovider firecracker\nmemory 256MiB\nmemory_max 640MiB\ndisk 256MiB\n)")
+	trustMod(l, "vm (\nprovider firecracker\nmemory 256MiB\nmemory_max 640MiB\ndisk 256MiB\n)")
 	// The lab's user has no /dev/kvm.
 	says(t, l, "paddock up", "means wall vm", "is emulated", "PADDOCK_VM_ACCEL=tcg")
 	mustHave(t, inMachine(l, "blockdev --getsize64 /dev/vdb; grep -c 'svm\\|vmx' /proc/cpuinfo || true"), fmt.Sprint(256<<20, "\n0"))

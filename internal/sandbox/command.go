@@ -81,6 +81,9 @@ func (in *instance) launch(ctx context.Context, cmd link.Command, pipes []*os.Fi
 	if err := in.copies.beforeCommand(ctx, !in.lasting && in.Agent == nil && !in.Shell); err != nil {
 		return nil, in.enclosure.Explain(err)
 	}
+	if m := in.machine(); m != nil {
+		m.Sync(ctx)
+	}
 	p := &Process{in: in, of: of, timeout: timeout, logExit: in.recordCommand(cmd.Argv, of)}
 	var err error
 	if p.Process, err = in.client.Start(ctx, cmd, pipes); err != nil {

@@ -12,6 +12,8 @@ type Machine interface {
 	Enclosure
 	// Cover takes the place of the link's.
 	Cover(target string, covers []layout.Cover) error
+	// Sync returns when the guest sees what the host has written so far, or has had its time.
+	Sync(ctx context.Context)
 	// Freeze stops or continues the whole machine, and with it the link.
 	Freeze(frozen bool) error
 	// Save writes the machine to the sandbox's Snapshot, and leaves it fit only to be destroyed. After an error it runs on.

@@ -2,6 +2,7 @@ package vm
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"io"
 	"os"
@@ -62,6 +63,13 @@ func (e *enclosure) Adapt(setup link.Setup) (link.Setup, error) {
 // Cover is part of wall.Machine.
 func (e *enclosure) Cover(target string, covers []layout.Cover) error {
 	return e.files.Cover(target, covers)
+}
+
+// Sync is part of wall.Machine.
+func (e *enclosure) Sync(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, haltPatience)
+	defer cancel()
+	_ = e.files.Sync(ctx) // only the guest's own view is at stake
 }
 
 // Freeze is part of wall.Machine.
