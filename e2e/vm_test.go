@@ -60,7 +60,7 @@ func TestMachineCarriesOnFromASnapshot(t *testing.T) {
 	l.Serve("api.example", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "api") }))
 	l.WriteFile("server.py", counterServer)
 	l.Paddock("up", "--memory", "512M", "--allow", "*.example", "-p", fmt.Sprint(port, ":8000")).OK()
-	l.Sh("paddock exec -- sh -c 'python3 server.py &' > output").OK()
+	l.Sh("paddock exec -- sh -c 'python3 server.py &' > output 2>&1").OK()
 	l.Eventually("the server", func() bool { return portSays(port) == "1,api" })
 	term := shellInside(l)
 	term.Type("word=kept; echo set$?")
@@ -206,7 +206,7 @@ func TestMachineThatCannotStart(t *testing.T) {
 	l := lab.New(t)
 	for flags, cause := range map[string]string{
 		"--memory 1000T": "does not fit", "--memory 64M": "256MiB", "--cpus 0.5": "0.5 CPUs", "--pids 9": "cannot limit",
-		"--kernel /etc/passwd": "/etc/passwd", "--wall native --kernel x": "only the vm wall",
+		"--kernel /missing": "/missing", "--wall native --kernel x": "only the vm wall",
 	} {
 		wantOwnFailure(t, l, l.Sh("paddock run "+flags+" -- touch ran"), cause)
 	}
