@@ -29,7 +29,9 @@ const (
 	namePrefix  = "paddock-"
 	// removalPatience is how long an engine has to remove a container, or to finish making one that nobody waits for.
 	removalPatience = 30 * time.Second
-	removalInterval = 10 * time.Millisecond
+	// sweepPatience is the most that a container which will not go can hold up a start.
+	sweepPatience   = 5 * time.Second
+	removalInterval = 20 * time.Millisecond
 	makingInterval  = 250 * time.Millisecond
 	claimVersion    = 1
 	maxClaim        = 8 << 10
@@ -89,7 +91,7 @@ func (c *claim) hire(h host.Host) error {
 		}
 	}
 	c.janitor = &exec.Cmd{
-		Path: self, Args: []string{janitorName, c.path()}, Dir: "/", ExtraFiles: []*os.File{c.file}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+		Path: self, Args: []string{janitorName, c.path(), c.client.Address}, Dir: "/", ExtraFiles: []*os.File{c.file}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 		Env: slices.DeleteFunc(append(slices.Clone(h.Environ), "HOME="+h.Home), func(entry string) bool { return !engine.Chooses(entry) }),
 	}
 	var err error
@@ -146,7 +148,7 @@ func remove(ctx context.Context, client *engine.Client, path string, unborn bool
 }
 
 // tidy is the janitor's main function.
-func tidy(path string) error {
+func tidy(path, address string) error {
 	said, _ := io.ReadAll(os.Stdin)
 	h, err := host.Current()
 	if err != nil {
@@ -157,11 +159,16 @@ func tidy(path string) error {
 		return err
 	}
 	defer client.Close()
+	if client.Address != address {
+		return errors.New("the user has changed engines")
+	}
 	return remove(context.Background(), client, path, len(said) == 0)
 }
 
 // sweep removes the containers on this engine that nobody holds a claim to. What fails is tried again by the next.
 func sweep(ctx context.Context, client *engine.Client, s store.Store) {
+	ctx, cancel := context.WithTimeout(ctx, sweepPatience)
+	defer cancel()
 	entries, _ := os.ReadDir(claimsDir(s))
 	for _, entry := range entries {
 		file, err := os.Open(filepath.Join(claimsDir(s), entry.Name()))

@@ -11,8 +11,8 @@ import (
 func Main() {
 	var err error
 	switch args := os.Args; {
-	case len(args) == 2 && args[0] == janitorName:
-		err = tidy(args[1])
+	case len(args) == 3 && args[0] == janitorName:
+		err = tidy(args[1], args[2])
 	case len(args) == 6 && args[1] == guest.Name && args[2] == roleName:
 		err = inhabit(args[3], args[4], args[5] == "true")
 	default:
