@@ -92,13 +92,14 @@ func pathOrigin(h host.Host, path string) (o origin, err error) {
 	if err != nil {
 		return o, err
 	}
-	stamp := host.Stamp(path, info)
+	stamps := []string{host.Stamp(path, info)}
 	for _, top := range []string{source.SavedName, source.IndexName} {
 		if info, err := root.Stat(top); err == nil {
-			stamp += host.Stamp(top, info)
+			stamps = append(stamps, host.Stamp(top, info))
 		}
 	}
-	return origin{stamp, func(context.Context, *job) (*source.Image, error) { return source.FromFiles(source.Directory(root)) }, func() { root.Close() }}, nil
+	read := func(context.Context, *job) (*source.Image, error) { return source.FromFiles(source.Directory(root)) }
+	return origin{strings.Join(stamps, ""), read, func() { root.Close() }}, nil
 }
 
 // approach returns a root that holds path, and its name there. In a tree that a sandbox can write, the root is that tree:

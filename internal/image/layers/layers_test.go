@@ -12,6 +12,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -251,7 +252,7 @@ func TestWhiteoutsActFirst(t *testing.T) {
 			dir, base := path.Split(name())
 			whiteouts = append(whiteouts, oci.File(dir+[]string{whiteout + base, opaque}[random.IntN(2)], ""))
 		}
-		mixed := append(upper[:len(upper):len(upper)], whiteouts...)
+		mixed := slices.Concat(upper, whiteouts)
 		random.Shuffle(len(mixed), func(i, j int) { mixed[i], mixed[j] = mixed[j], mixed[i] })
 		files := func(layers ...[]byte) listing {
 			dir, err := flatten(t, roomy(), false, layers...)
