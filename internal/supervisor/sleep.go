@@ -46,7 +46,9 @@ func (s *server) snapshot() (final message, err error) {
 					"let it end first, or start it in the background")
 			}
 		}
-		if s.users != len(s.sessions) || s.state == Starting {
+		if len(s.leases) > 0 {
+			return hint.With(fmt.Errorf("a program is using the sandbox %s", s.box.ID), "end that program or MCP server first")
+		} else if s.users != len(s.sessions) || s.state == Starting {
 			return hint.With(fmt.Errorf("something is starting in the sandbox %s", s.box.ID), "try again in a moment")
 		}
 		return nil
