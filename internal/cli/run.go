@@ -34,8 +34,7 @@ is installed.`
 	root.Example = `  paddock claude
   paddock claude --allow docs.example.com -- --continue
   paddock run --no-network -- make test`
-	root.Version = version().Version
-	root.SetVersionTemplate("paddock {{.Version}}\n")
+	addVersionFlag(root)
 	root.SuggestionsMinimumDistance = 2
 	root.Args = func(cmd *cobra.Command, args []string) error {
 		if len(args) == 0 || cmd.ArgsLenAtDash() == 0 {

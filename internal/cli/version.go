@@ -42,3 +42,16 @@ func versionCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
+
+// addVersionFlag stands in for cobra's own, whose wording takes a template. With text/template
+// in use the linker keeps every method of every type, which slows each start.
+func addVersionFlag(root *cobra.Command) {
+	asked, run := root.Flags().BoolP("version", "v", false, "version for paddock"), root.RunE
+	root.RunE = func(cmd *cobra.Command, args []string) error {
+		if !*asked {
+			return run(cmd, args)
+		}
+		_, err := fmt.Fprintln(cmd.OutOrStdout(), "paddock", version().Version)
+		return err
+	}
+}
