@@ -59,7 +59,8 @@ type Config struct {
 	HideGit bool
 
 	// Approve, if set, decides on connections to a host and port that no rule covers, which are otherwise refused.
-	// They are held until it returns or ctx ends, at most 30 seconds. The sandbox chooses host. Calls may overlap.
+	// They are held until it returns or ctx ends, at most 30 seconds, and then it must return: Close and Wait wait for it.
+	// The sandbox chooses host. Calls may overlap.
 	Approve func(ctx context.Context, host string, port int) bool
 	// Notify, if set, gets one or more lines for the user, such as warnings and the output of hooks.
 	// They are safe to print on a terminal. Calls may overlap.
@@ -106,6 +107,7 @@ type Secret struct {
 }
 
 // A Share shows a file or a directory of the host's inside, at Inside or else at its own Path.
+// A Path that is not absolute starts at the Workspace, or with ~/ at the home directory.
 type Share struct {
 	Path, Inside string
 	Writable     bool
