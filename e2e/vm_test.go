@@ -214,15 +214,15 @@ func TestMachineThatCannotStart(t *testing.T) {
 	// A stand-in for QEMU shows what the real one could do, and what comes of its console.
 	l.WriteFile("~/private", "private")
 	standIn := "#!/bin/sh\nprintf 'last \\033[2Jwords\\n'\nfor file in /usr/lib/os-release " + l.Path("~/private") +
-		"; do read line < $file && echo read $file; done\n"
+		"; do read line < $file && echo read $file; done\ntest -d /proc/self/fd/99 && echo leaked\n"
 	for _, name := range []string{"x86_64", "aarch64"} {
 		l.WriteFile("~/bin/qemu-system-"+name, standIn)
 	}
 	l.Setenv("PATH", l.Path("~/bin")+":"+l.Getenv("PATH"))
 	for _, verb := range []string{"run", "exec"} {
-		r := l.Paddock(verb, "--", "true")
+		r := l.Run("bash", "-c", "paddock "+verb+" -- true 99< ~")
 		wantRefusal(t, r, "console ends", "words", "read /usr/lib/os-release", "did not start")
-		if strings.Contains(r.Stderr, "\x1b") || strings.Contains(r.Stderr, "read "+l.Home) {
+		if strings.Contains(r.Stderr, "\x1b") || strings.Contains(r.Stderr, "leaked") || strings.Contains(r.Stderr, "read "+l.Home) {
 			t.Error(r)
 		}
 	}

@@ -118,6 +118,14 @@ func (p *Process) End(ctx context.Context, ask link.Signal) {
 	case <-time.After(gracePeriod):
 		_ = p.Signal(ctx, link.Kill)
 	}
+	// Root in a machine can have the guest say yes, and do nothing.
+	if p.in.machine() != nil && !p.in.lasting {
+		select {
+		case <-p.ended:
+		case <-ctx.Done():
+			p.in.client.Close()
+		}
+	}
 }
 
 // Finish takes the command's status, or the error that came in its place, and returns what the user is told.

@@ -54,6 +54,10 @@ func (e *enclosure) start(ctx context.Context, saved bool) (err error) {
 		return err
 	}
 	if saved {
+		// A share that is missing for now is no reason to give the snapshot up.
+		if err := e.share(nil); err != nil {
+			return err
+		}
 		err := e.restore(ctx, tries)
 		if e.woken = err == nil; ctx.Err() != nil {
 			return ctx.Err()

@@ -104,6 +104,7 @@ func (e *enclosure) write(m manifest) error {
 	}
 	defer file.Close()
 	sum := crc32.NewIEEE()
+	sum.Write(m.Files)
 	if err := e.machine.Save(&bounded{io.MultiWriter(file, sum), e.shape.Memory + e.shape.Memory/256 + maxDevices}); err != nil {
 		return err
 	}
@@ -174,6 +175,7 @@ func (e *enclosure) restore(ctx context.Context, tries []attempt) error {
 	defer file.Close()
 	// The hypervisor reads while the sum is taken, and runs nothing until that is known to be right.
 	sum := crc32.NewIEEE()
+	sum.Write(m.Files)
 	err = e.launch(ctx, m.Shape, io.TeeReader(file, sum), m.Files)
 	if _, readErr := bufio.NewReader(file).WriteTo(sum); readErr != nil || sum.Sum32() != m.Checksum {
 		return errDamaged

@@ -17,6 +17,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -31,8 +32,12 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall/vm/machine"
 )
 
-// usualDisk takes room on the host only as it fills.
-const usualDisk = 32 * gibibyte
+const (
+	// usualDisk takes room on the host only as it fills.
+	usualDisk = 32 * gibibyte
+	// diskPatience is for a hypervisor whose supervisor has just been killed.
+	diskPatience = 3 * time.Second
+)
 
 // Wall starts machines with the hypervisor that Find returns.
 type Wall struct {
@@ -164,7 +169,11 @@ func (e *enclosure) openDisk() (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
+	lock := func() bool { return unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil }
+	for began := time.Now(); e.site.Lasting && !lock() && time.Since(began) < diskPatience; {
+		time.Sleep(10 * time.Millisecond)
+	}
+	if lock() {
 		if _, err := os.Stat(filepath.Join(box.Snapshot(), manifestFile)); e.site.Lasting || errors.Is(err, fs.ErrNotExist) {
 			return file, nil
 		}

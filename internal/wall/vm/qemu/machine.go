@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"strconv"
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/wall/vm"
@@ -27,6 +28,14 @@ type machine struct {
 
 // start keeps a thread for as long as QEMU lives. What confines the thread confines QEMU, and the thread's end is QEMU's.
 func (m *machine) start(q *hypervisor, in *invocation, c vm.Config) error {
+	open, err := os.ReadDir("/dev/fd")
+	if err != nil {
+		return err
+	}
+	for _, entry := range open {
+		fd, _ := strconv.Atoi(entry.Name())
+		in.highest = max(in.highest, fd)
+	}
 	started := make(chan error)
 	go func() {
 		runtime.LockOSThread() // never unlocked, so no other goroutine runs here
@@ -43,7 +52,10 @@ func (m *machine) start(q *hypervisor, in *invocation, c vm.Config) error {
 
 // attributes gives QEMU nothing of the user's. Its input is the console's socket, which it never reads.
 func (in *invocation) attributes() *os.ProcAttr {
-	return &os.ProcAttr{Dir: "/", Env: []string{}, Files: append([]*os.File{in.stderr, in.stderr, in.stderr}, in.files...)}
+	files := append([]*os.File{in.stderr, in.stderr, in.stderr}, in.files...)
+	// A nil closes what the user's shell may have left open in paddock.
+	files = append(files, make([]*os.File, max(in.highest+1-len(files), 0))...)
+	return &os.ProcAttr{Dir: "/", Env: []string{}, Files: files}
 }
 
 func (m *machine) Done() <-chan struct{} { return m.done }

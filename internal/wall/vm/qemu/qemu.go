@@ -74,6 +74,8 @@ type invocation struct {
 	// files start at descriptor 3. QEMU opens those in read and write anew.
 	files, read, write []*os.File
 	stderr             *os.File
+	// highest is the last of this process's own descriptors.
+	highest int
 }
 
 func (in *invocation) add(args ...string) { in.args = append(in.args, args...) }
