@@ -84,7 +84,6 @@ func TestAPIFiles(t *testing.T) {
 }
 
 func TestAPIFilesAreAnFS(t *testing.T) {
-	lab.Case(t)
 	lab.AsProgram(t, func(*lab.Lab) {}, func() {
 		box := apiEnsure(t, paddock.Config{})
 		defer apiClose(t, box)

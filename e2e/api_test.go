@@ -272,7 +272,7 @@ func TestAPICommand(t *testing.T) {
 		l.Mkdir("~/out")
 		l.InitGit()
 	}, func() {
-		cfg := &paddock.Config{HideGit: true, Files: map[string][]byte{"~/task": []byte("task\n")}}
+		cfg := &paddock.Config{HideGit: true, Files: map[string][]byte{"~/task": []byte("task\n")}, Notify: func(string) {}}
 		in, out := filepath.Join(os.Getenv("HOME"), "in"), filepath.Join(os.Getenv("HOME"), "out")
 		probe := paddock.Job{Dir: "sub", Env: []string{"A=a"}, Stdin: strings.NewReader("stdin\n"), Args: paddock.Shell(`exec 2>/dev/null
 			cat; ls; echo $A; cat ~/task ~/in/data; echo >> ~/task || echo fixed; touch ~/in/new || echo read-only; touch ~/out/new && echo wrote
@@ -286,8 +286,9 @@ func TestAPICommand(t *testing.T) {
 			t.Errorf("the next command:\n%s", got)
 		}
 
+		cfg.Notify = nil
 		for want, job := range map[int]paddock.Job{124: {Args: []string{"sleep", "600"}, Timeout: time.Millisecond}, 127: {Args: []string{"no-such-program"}}} {
-			if got, status := apiRun(t, cfg, job, paddock.Access{}); status != want || !strings.HasPrefix(got, "paddock: ") {
+			if got, status := apiRun(t, cfg, job, paddock.Access{}); status != want || !strings.Contains(got, map[int]string{124: "paddock: the command timed out", 127: "command not found"}[want]) {
 				t.Errorf("status %d, want %d\n%s", status, want, got)
 			}
 		}
