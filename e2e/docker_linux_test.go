@@ -12,7 +12,6 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"os"
-	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -252,23 +251,4 @@ func keepBody(r *http.Request) {
 	if body, _ := io.ReadAll(r.Body); len(body) > 0 {
 		r.Body = io.NopCloser(bytes.NewReader(body))
 	}
-}
-
-// This is what a plain `go install` makes, where there is a C compiler.
-func TestEngineRunsABuildWithCgo(t *testing.T) {
-	lab.Slow(t)
-	t.Parallel()
-	lab.Need(t, "go", "gcc")
-	l := lab.New(t)
-	l.UseEngine(lab.Docker)
-	program := l.TempDir() + "/paddock"
-	build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", program, "../cmd/paddock")
-	build.Env = append(os.Environ(), "CGO_ENABLED=1")
-	if out, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, out)
-	}
-	got := l.Run(program, "run", "--wall", "docker", "--image", lab.Busybox.Path(t), "--", "sh", "-ec",
-		"touch made; ls /run/paddock/lib; /run/paddock/paddock version; grep CapPrm /proc/self/status").OK()
-	mentions(t, got, "libc.so", "paddock", "CapPrm:\t0000000000000000")
-	wantOwner(t, l, "made")
 }

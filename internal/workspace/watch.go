@@ -126,7 +126,8 @@ func (w *watcher) watch(dir string) {
 }
 
 func (w *watcher) goBlind(err error) {
-	if !w.blind {
+	// macOS always polls, and the user can do nothing about that.
+	if !w.blind && !errors.Is(err, errors.ErrUnsupported) {
 		w.report("the workspace could not be watched (%s), so it was scanned every %v: raise the limits in `sysctl fs.inotify`",
 			text.Escape(err.Error()), pollInterval)
 	}
