@@ -8,8 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const entrySize = 128
-
 func (s *Server) lookup(dir *node, f *fields) error {
 	text := f.text()
 	if err := checkName(text); err != nil {
@@ -132,7 +130,6 @@ func permitted(mode, kind uint32) uint32 {
 
 // setattr passes over a new owner: all files are the user's.
 func (s *Server) setattr(n *node, f *fields) error {
-	const setMode, setSize, setAtime, setMtime, nowShift = 1 << 0, 1 << 3, 1 << 4, 1 << 5, 3
 	which := f.u32()
 	f.take(12)
 	size := int64(f.u64())

@@ -1,6 +1,7 @@
 package fileserver
 
 import (
+	"cmp"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -72,9 +73,15 @@ func (s *Server) write(n *node, f *fields) error {
 			offset = before.size
 			s.notices.inode(n)
 		}
-		written, err := unix.Pwrite(fd, data, offset)
-		s.out.u32(uint32(written), 0)
-		return err
+		for len(data) > 0 { // the relay counts on all or an error
+			written, err := unix.Pwrite(fd, data, offset)
+			if err != nil || written == 0 {
+				return cmp.Or(err, error(unix.ENOSPC))
+			}
+			data, offset = data[written:], offset+int64(written)
+		}
+		s.out.u32(size, 0)
+		return nil
 	})
 }
 

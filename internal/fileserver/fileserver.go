@@ -9,7 +9,7 @@
 //   - The guest is given no descriptor and no handle. The only state is the table of nodes (node.go), which can be saved.
 //
 // The guest's kernel caches names, attributes and content for as long as it likes, and is told
-// what the host changes (changes.go). Writes are never cached.
+// what the host changes (changes.go). Writes are never cached. The relay saves a few round trips (shortcuts_linux.go).
 package fileserver
 
 import (
@@ -117,7 +117,7 @@ func (s *Server) Cover(target string, covers []layout.Cover) error {
 	return fmt.Errorf("%s takes no covers", target)
 }
 
-// Sync returns when the guest has been told of all that the host has changed so far.
+// Sync returns when each side knows all that the other has changed so far.
 func (s *Server) Sync(ctx context.Context) error { return s.ask(ctx, controlPing) }
 
 // Close ends the service. The guest touches no file afterwards.

@@ -82,10 +82,12 @@ func (sh *share) judge(v verdict, dir, name string) verdict {
 // mayBeOneName is false only for names that every file system tells apart. Some ignore case,
 // some the form of a character or the whole of it, and some have short names, streams or padding.
 func mayBeOneName(a, b string) bool {
-	odd := func(name string) bool {
-		return strings.ContainsFunc(name, func(r rune) bool { return r < ' ' || r >= '~' || r == ':' || r == '\\' })
-	}
-	return strings.EqualFold(strings.TrimRight(a, ". "), strings.TrimRight(b, ". ")) || odd(a) || odd(b)
+	return strings.EqualFold(a, b) || !isPlain(a) || !isPlain(b)
+}
+
+func isPlain(name string) bool {
+	odd := func(r rune) bool { return r < ' ' || r >= '~' || r == ':' || r == '\\' }
+	return !strings.ContainsFunc(name, odd) && !strings.HasSuffix(name, ".") && !strings.HasSuffix(name, " ")
 }
 
 // isOneName asks the file system, which alone knows its own rules. In doubt the answer is yes.

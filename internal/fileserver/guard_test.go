@@ -152,9 +152,9 @@ func TestNothingOutsideIsReached(t *testing.T) {
 	}
 	out, file := c.at("0/out"), c.at("0/file")
 	c.refusesAll("a link as a directory", append(onName(out, "file", free, spare), attempt{opLookup, out, []message{texts("file")}})...)
-	c.refusesAll("a link as a file", reading(file), writing(file), setting(file, 1<<3, 0), setting(file, 1<<0, 0o777), creating(root, "file", 0o644))
+	c.refusesAll("a link as a file", reading(file), writing(file), setting(file, setSize, 0), setting(file, setMode, 0o777), creating(root, "file", 0o644))
 	before := c.guarded()
-	c.must(opSetattr, file, setting(file, 1<<5, 0).body...)
+	c.must(opSetattr, file, setting(file, setMtime, 0).body...)
 	if c.must(opLink, free, longs(file), texts("second")); c.guarded() != before {
 		t.Error("a link was followed")
 	}

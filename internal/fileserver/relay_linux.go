@@ -1,189 +1,219 @@
 package fileserver
 
 import (
-	"bufio"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"io"
-	"os"
-	"os/exec"
 	"slices"
 	"sync"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-// relayName is the argv[0] under which the paddock binary is the relay.
-const relayName = "paddock-files"
+const (
+	// lingerFor is how long a message that nobody waits for may wait for another to go with.
+	lingerFor = time.Millisecond
+	// idleAfter is when the relay stops being ready for the next request.
+	idleAfter = time.Second
+)
 
-// Mount shows the shares at [Dir], and starts the relay to the host on port. It does not wait for the host.
-//
-// The relay is a process of its own, which must be left alone. A Go program that uses the mount can
-// stand still as a whole while it waits for an answer, when it starts a program from there.
-func Mount(port *os.File) error { return mountAt(Dir, port) }
-
-func mountAt(dir string, port *os.File) error {
-	device, err := mount(dir)
-	if err != nil {
-		return fmt.Errorf("mounting the host's files: %w", err)
-	}
-	defer device.Close()
-	relay := exec.Cmd{
-		Path: "/proc/self/exe", Args: []string{relayName}, Dir: "/", Stderr: os.Stderr, ExtraFiles: []*os.File{device, port},
-		// With processors to spare, Go leaves a thread that waits in a system call alone.
-		Env: []string{"GOMAXPROCS=4"},
-	}
-	if err := relay.Start(); err != nil {
-		return fmt.Errorf("starting the relay for the host's files: %w", err)
-	}
-	return relay.Process.Release()
-}
-
-func mount(dir string) (*os.File, error) {
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return nil, err
-	}
-	fd, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	// The kernel checks no permissions, so every user in the guest can use the files. That saves a request after each change.
-	options := fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other,max_read=%d", fd, maxTransfer)
-	if err := unix.Mount("paddock", dir, "fuse", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOATIME, options); err != nil {
-		unix.Close(fd)
-		return nil, err
-	}
-	return os.NewFile(uintptr(fd), "fuse"), nil
-}
-
-// Main takes over the process if [Mount] started it, and otherwise returns at once.
-func Main() {
-	const device, port = 3, 4
-	if os.Args[0] != relayName {
-		return
-	}
-	// Every program that touches a file waits for this one.
-	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-1000"), 0)
-	_ = unix.SetNonblock(port, false)
-	fmt.Fprintln(os.Stderr, "the relay for the host's files has ended:", (&relay{device: device, port: port}).run())
-	os.Exit(1)
-}
-
-// A relay passes messages on as they are, with one read and one write for each.
+// A relay passes messages between the kernel and the host. Every program that uses a file waits for it, and
+// each switch of threads is dear. So one thread does all, with calls that Go's scheduler does not see.
 type relay struct {
-	device, port descriptor
-	// sending is taken for each message to the host, and for as long as the relay is held.
-	sending sync.Mutex
+	device, port int
+	// controls brings back each control message, once the notices before it are done.
+	controls int
+	notices  *noticeQueue
+	shortcuts
 
-	mu      sync.Mutex
-	waiting sync.Cond
-	queue   [][]byte
+	request []byte
+	// in is the start of what the host is sending, and out is still to go there.
+	in, out message
+	// urgent says that someone waits for what is in out.
+	urgent, held bool
 }
 
-func (r *relay) run() error {
-	r.waiting.L = &r.mu
-	failed := make(chan error)
-	for _, part := range []func() error{r.passRequests, r.passReplies, r.passNotices} {
-		go func() { failed <- part() }()
+func runRelay(device, port int) error {
+	var pipe [2]int
+	if err := errors.Join(unix.Pipe(pipe[:]), unix.SetNonblock(device, true), unix.SetNonblock(port, true)); err != nil {
+		return err
 	}
-	return <-failed
-}
-
-func (r *relay) passRequests() error {
-	for buffer := make([]byte, maxMessage); ; {
-		size, err := r.device.Read(buffer)
-		if errors.Is(err, unix.ENOENT) { // the request was withdrawn
-			continue
-		} else if err != nil {
-			return err
-		}
-		r.sending.Lock()
-		err = r.port.write(buffer[:size])
-		r.sending.Unlock()
-		if err != nil {
-			return err
-		}
+	r := relay{
+		device: device, port: port, controls: pipe[0], notices: startNotices(device, pipe[1]), shortcuts: newShortcuts(),
+		request: make([]byte, maxMessage), in: make(message, 0, 2*maxMessage),
 	}
-}
-
-func (r *relay) passReplies() error {
-	for in := bufio.NewReaderSize(r.port, 2*maxMessage); ; {
-		reply, err := next(in, replyHeader)
-		if err != nil {
-			return err
-		}
-		if binary.LittleEndian.Uint64(reply[8:]) != 0 {
-			_ = r.device.write(reply) // the kernel may have given up on it
-			continue
-		}
-		// A notice can wait for a reply that comes after it, so it has its own thread and a queue with no end.
-		r.mu.Lock()
-		r.queue = append(r.queue, slices.Clone(reply))
-		r.mu.Unlock()
-		r.waiting.Signal()
-	}
-}
-
-func (r *relay) passNotices() error {
-	for held := false; ; {
-		r.mu.Lock()
-		for len(r.queue) == 0 {
-			r.waiting.Wait()
-		}
-		notice := r.queue[0]
-		r.queue = r.queue[1:]
-		r.mu.Unlock()
-
-		code := binary.LittleEndian.Uint32(notice[4:])
-		if code < controlPing {
-			_ = r.device.write(notice) // the kernel may have forgotten it already
-			continue
-		}
-		if !held {
-			r.sending.Lock()
-		}
-		var ack message
-		ack.u32(requestHeader, opAck)
-		ack = append(ack, notice[replyHeader:]...)
-		ack.zeros(requestHeader - len(ack))
-		err := r.port.write(ack)
-		if held = code == controlHold || held && code == controlPing; !held {
-			r.sending.Unlock()
-		}
-		if err != nil {
-			return err
-		}
-	}
-}
-
-// A descriptor blocks in the kernel, which is quicker than Go's poller.
-type descriptor int
-
-func (d descriptor) Read(p []byte) (int, error) {
 	for {
-		size, err := unix.Read(int(d), p)
-		var st unix.Stat_t
-		switch {
-		case errors.Is(err, unix.EINTR):
-		case err != nil || size > 0:
-			return max(size, 0), err
-		case unix.Fstat(int(d), &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFCHR:
-			return 0, io.EOF
-		default: // a port reads as empty while the host is not connected
-			time.Sleep(5 * time.Millisecond)
+		if err := r.turn(); err != nil {
+			return err
 		}
 	}
 }
 
-func (d descriptor) write(p []byte) error {
-	for len(p) > 0 {
-		size, err := unix.Write(int(d), p)
-		if err != nil && !errors.Is(err, unix.EINTR) {
+// turn waits for something to do, and does it.
+func (r *relay) turn() error {
+	polled := [...]unix.PollFd{{Fd: int32(r.controls), Events: unix.POLLIN}, {Fd: int32(r.port), Events: unix.POLLIN}, {Fd: int32(r.device), Events: unix.POLLIN}}
+	if r.urgent {
+		polled[1].Events |= unix.POLLOUT
+	}
+	if r.urgent || r.held {
+		polled[2].Fd = -1
+	}
+	patience := idleAfter
+	if len(r.out) > 0 && !r.urgent {
+		patience = lingerFor
+	}
+	timeout := unix.NsecToTimespec(int64(patience))
+	ready, _, _ := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&polled)), uintptr(len(polled)), uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
+	if ready == 0 && len(r.out) > 0 {
+		r.urgent = true
+	} else if ready == 0 {
+		r.shortcuts.clear()
+		_, _ = unix.Poll(polled[:], -1) // lets all of Go sleep; after an error the next turn waits
+	}
+	for i, take := range [...]func() error{r.takeControl, r.takeReplies, r.takeRequests} {
+		if polled[i].Revents&^unix.POLLOUT != 0 {
+			if err := take(); err != nil {
+				return err
+			}
+		}
+	}
+	for r.urgent {
+		size, err := transfer(unix.SYS_WRITE, r.port, r.out)
+		if size < 0 {
 			return err
 		}
-		p = p[max(size, 0):]
+		r.out = r.out[:copy(r.out, r.out[size:])]
+		r.urgent = len(r.out) > 0
 	}
 	return nil
+}
+
+// transfer reads or writes. It returns -1 and no error if that would have to wait.
+func transfer(call uintptr, fd int, p []byte) (int, error) {
+	size, _, errno := unix.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)))
+	switch errno {
+	case 0:
+		return int(size), nil
+	case unix.EAGAIN, unix.EINTR, unix.ENOENT: // the last is for a request that has been withdrawn
+		return -1, nil
+	}
+	return -1, errno
+}
+
+func (r *relay) takeRequests() error {
+	// After an answer from here, the program has often asked again by the time the relay runs.
+	const streak, manyWaiting = 8, 16 << 10
+	for i := 0; i < streak && !r.urgent && !r.held; i++ {
+		size, err := transfer(unix.SYS_READ, r.device, r.request)
+		if size < 0 {
+			return err
+		}
+		reply, pass := r.shortcuts.request(r.request[:size])
+		if reply != nil {
+			_, _ = transfer(unix.SYS_WRITE, r.device, reply) // the kernel may have given up on it
+		}
+		if pass != never {
+			r.out = append(r.out, r.request[:size]...)
+			r.urgent = pass == now || len(r.out) > manyWaiting
+		}
+	}
+	return nil
+}
+
+// takeReplies reads until it has no part of a message left, or nothing more is there.
+func (r *relay) takeReplies() error {
+	for {
+		size, err := transfer(unix.SYS_READ, r.port, r.in[len(r.in):cap(r.in)])
+		if size == 0 {
+			return r.awaitHost()
+		} else if size < 0 {
+			return err
+		}
+		r.in = r.in[:len(r.in)+size]
+		rest := r.in
+		for len(rest) >= replyHeader {
+			length := int(binary.LittleEndian.Uint32(rest))
+			if length < replyHeader || length > maxMessage {
+				return errors.New("the stream is out of step")
+			} else if length > len(rest) {
+				break
+			}
+			if r.shortcuts.reply(rest[:length]); binary.LittleEndian.Uint64(rest[8:]) == 0 {
+				r.notices.add(slices.Clone(rest[:length]))
+			} else {
+				_, _ = transfer(unix.SYS_WRITE, r.device, rest[:length]) // the kernel may have given up on it
+			}
+			rest = rest[length:]
+		}
+		if len(rest) < len(r.in) {
+			r.in = r.in[:copy(r.in, rest)]
+		}
+		if len(r.in) == 0 {
+			return nil
+		}
+	}
+}
+
+// awaitHost tells the end of a stream from a machine's port, which reads as empty while the host is not connected.
+func (r *relay) awaitHost() error {
+	var st unix.Stat_t
+	if unix.Fstat(r.port, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFCHR {
+		return io.EOF
+	}
+	time.Sleep(5 * time.Millisecond)
+	return nil
+}
+
+func (r *relay) takeControl() error {
+	var control [replyHeader + 8]byte
+	if size, err := transfer(unix.SYS_READ, r.controls, control[:]); size < 0 {
+		return err
+	}
+	if code := binary.LittleEndian.Uint32(control[4:]); code != controlPing {
+		r.held = code == controlHold
+	}
+	r.out.u32(requestHeader, opAck)
+	r.out = append(r.out, control[replyHeader:]...)
+	r.out.zeros(requestHeader - 16)
+	r.urgent = true
+	return nil
+}
+
+// A noticeQueue has a thread of its own and no end, because a notice can wait in the kernel for a reply that comes after it.
+type noticeQueue struct {
+	mu      sync.Mutex
+	waiting [][]byte
+	added   chan struct{}
+}
+
+func startNotices(device, controls int) *noticeQueue {
+	q := &noticeQueue{added: make(chan struct{}, 1)}
+	go func() {
+		for range q.added {
+			q.mu.Lock()
+			batch := q.waiting
+			q.waiting = nil
+			q.mu.Unlock()
+			for _, notice := range batch {
+				to := device
+				if binary.LittleEndian.Uint32(notice[4:]) >= controlPing {
+					to = controls
+				}
+				_, _ = unix.Write(to, notice) // the kernel may have forgotten the node
+			}
+		}
+	}()
+	return q
+}
+
+func (q *noticeQueue) add(notice []byte) {
+	q.mu.Lock()
+	q.waiting = append(q.waiting, notice)
+	q.mu.Unlock()
+	select {
+	case q.added <- struct{}{}:
+	default:
+	}
 }

@@ -26,7 +26,7 @@ func (s *Server) Serve(conn io.ReadWriteCloser) error {
 		go s.watch()
 	}
 	for in := bufio.NewReaderSize(conn, 2*maxMessage); ; {
-		request, err := next(in, requestHeader)
+		request, err := next(in)
 		if err == nil {
 			err = s.send(request)
 		}
@@ -44,13 +44,13 @@ func (s *Server) isClosed() bool {
 }
 
 // next returns one message, which starts with its length. It is valid until the next call.
-func next(in *bufio.Reader, least uint32) ([]byte, error) {
+func next(in *bufio.Reader) ([]byte, error) {
 	start, err := in.Peek(4)
 	if err != nil {
 		return nil, err
 	}
 	size := binary.LittleEndian.Uint32(start)
-	if size < least || size > maxMessage {
+	if size < requestHeader || size > maxMessage {
 		return nil, fmt.Errorf("a message of %d bytes", size)
 	}
 	whole, err := in.Peek(int(size))
@@ -172,6 +172,9 @@ func (s *Server) answer(request []byte) {
 			s.out.end(start, -linuxErrno(err))
 		} else {
 			s.out.end(start, 0)
+		}
+		if unique == 0 { // the relay has answered it already
+			s.out = s.out[:start]
 		}
 		s.tidy()
 	}

@@ -15,6 +15,7 @@ const (
 
 	requestHeader = 40
 	replyHeader   = 16
+	entrySize     = 128
 	rootID        = 1
 )
 
@@ -64,6 +65,12 @@ const (
 const (
 	flagExclusive = 0x80
 	flagAppend    = 0x400
+)
+
+// What a request sets of a file's attributes. Shifted, each time's bit says to take the present.
+const (
+	setMode, setSize             = 1 << 0, 1 << 3
+	setAtime, setMtime, nowShift = 1 << 4, 1 << 5, 3
 )
 
 // fields reads a message from the guest. Past its end it yields zeros, and is marked as short.
