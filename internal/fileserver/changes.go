@@ -2,13 +2,9 @@ package fileserver
 
 import (
 	"errors"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
-
-// batchPause lets events pile up, most of which are only the echo of what the guest does.
-const batchPause = 2 * time.Millisecond
 
 // A notice has the guest drop what it knows of a name in a node or, with no name, of the node itself.
 type notice struct {
@@ -99,27 +95,9 @@ func (s *Server) changing(n *node) {
 	}
 }
 
-func (s *Server) watch() {
-	for s.watcher.wait() == nil {
-		// While the guest does not read, the events stay with the kernel, which bounds them.
-		s.sending.Lock()
-		unlock := s.lock()
-		if !s.closed {
-			s.readChanges()
-		}
-		due := len(s.notices.due) > 0
-		unlock()
-		s.sending.Unlock()
-		if due && s.send(nil) != nil {
-			return
-		}
-		time.Sleep(batchPause)
-	}
-}
-
 // readChanges turns the events so far into notices.
 func (s *Server) readChanges() {
-	if s.watcher == nil {
+	if s.watcher == nil || s.closed {
 		return
 	}
 	defer clear(s.own)

@@ -1,11 +1,14 @@
 package fileserver
 
 import (
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/layout"
 )
@@ -46,6 +49,20 @@ func tempDir(t testing.TB) string {
 	dir, err := filepath.EvalSymlinks(t.TempDir())
 	must(t, err)
 	return dir
+}
+
+func socketPair(t testing.TB) (ours, theirs *net.UnixConn) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	must(t, err)
+	wrap := func(fd int) *net.UnixConn {
+		file := os.NewFile(uintptr(fd), "port")
+		defer file.Close()
+		conn, err := net.FileConn(file)
+		must(t, err)
+		t.Cleanup(func() { conn.Close() })
+		return conn.(*net.UnixConn)
+	}
+	return wrap(pair[0]), wrap(pair[1])
 }
 
 func newClient(t testing.TB, dir string, mounts ...layout.Mount) *client {

@@ -17,7 +17,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"sync"
 	"time"
 
@@ -60,21 +59,17 @@ type Options struct {
 type Server struct {
 	options Options
 	done    chan struct{}
-	// wake asks for the notices to be sent.
-	wake chan struct{}
 	// acks holds the number of the relay's latest answer to a control message.
 	acks chan uint64
 	// asking lets one caller at a time wait for the relay.
 	asking chan struct{}
 
-	// sending keeps answers and notices in the order in which they were made. It is taken before mu.
-	// A guest that does not read can keep it taken, so nothing that guards may wait for it.
-	sending sync.Mutex
-	out     message
+	// out is what is being sent, and belongs to Serve.
+	out message
 
 	mu sync.Mutex
 	table
-	conn    io.ReadWriteCloser
+	stream  *stream
 	shares  []*share
 	watcher *watcher // nil if there is none
 	// kept and removed list the nodes that have a descriptor, the longest unused first.
@@ -96,13 +91,12 @@ type Server struct {
 func New(options Options) *Server {
 	return &Server{
 		options: options, table: newTable(), watcher: newWatcher(), own: map[name]bool{}, listings: map[*node][]entry{},
-		done: make(chan struct{}), wake: make(chan struct{}, 1), acks: make(chan uint64, 1), asking: make(chan struct{}, 1),
+		done: make(chan struct{}), acks: make(chan uint64, 1), asking: make(chan struct{}, 1),
 	}
 }
 
 // Cover adds covers to the Bind at target. They are in force when it returns, whatever the guest does.
 func (s *Server) Cover(target string, covers []layout.Cover) error {
-	defer s.nudge()
 	defer s.lock()()
 	if s.closed {
 		return errClosed
@@ -111,6 +105,7 @@ func (s *Server) Cover(target string, covers []layout.Cover) error {
 		if sh.target == target {
 			err := sh.cover(covers)
 			s.recheckBelow(sh.root, func(v verdict) bool { return len(v.rules) > 0 || v.level > sh.rules.level })
+			s.nudge()
 			return err
 		}
 	}
@@ -126,8 +121,9 @@ func (s *Server) Close() error {
 	if s.closed {
 		return nil
 	}
-	s.closed = true
 	close(s.done)
+	s.nudge()
+	s.closed = true
 	for _, n := range s.nodes {
 		s.closeFile(n)
 	}
@@ -136,9 +132,6 @@ func (s *Server) Close() error {
 	}
 	if s.watcher != nil {
 		go s.watcher.close() // it takes the kernel some 10 ms
-	}
-	if s.conn != nil {
-		return s.conn.Close()
 	}
 	return nil
 }

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"maps"
 	"math/rand/v2"
-	"net"
 	"os"
 	"path"
 	"path/filepath"
@@ -267,8 +266,8 @@ func TestFloodsAreBounded(t *testing.T) {
 
 func TestBadStreamEndsTheService(t *testing.T) {
 	for _, size := range []uint32{0, requestHeader - 1, maxMessage + 1} {
-		ours, theirs := net.Pipe()
-		go theirs.Write(words(size))
+		ours, theirs := socketPair(t)
+		theirs.Write(words(size))
 		if err := New(Options{}).Serve(ours); err == nil {
 			t.Errorf("a message of %d bytes was taken", size)
 		}
@@ -278,10 +277,11 @@ func TestBadStreamEndsTheService(t *testing.T) {
 func TestGuestThatDoesNotReadCannotHoldUpACover(t *testing.T) {
 	c := world(t)
 	file := c.at("0/free/file")
-	ours, theirs := net.Pipe()
+	must(t, os.Truncate(c.dir+"/w/free/file", maxTransfer))
+	ours, theirs := socketPair(t)
 	go func() { _ = c.Serve(ours) }()
-	theirs.Write(request(opGetattr, file))
-	_, err := io.ReadFull(theirs, make([]byte, 1)) // the rest of the reply now waits
+	theirs.Write(bytes.Repeat(request(opRead, file, longs(0, 0, maxTransfer)), 32))
+	_, err := io.ReadFull(theirs, make([]byte, 1)) // the rest of the replies now wait
 	must(t, err)
 	must(t, c.Cover("/w", []layout.Cover{{Path: "free", Guard: layout.Mask}}))
 	must(t, c.Close())

@@ -41,7 +41,7 @@ type guest struct {
 	host   string // the first share, on the host
 	inside string // and in the guest
 	mounts []layout.Mount
-	port   net.Conn
+	port   *net.UnixConn
 	in     io.Writer
 	out    *bufio.Reader
 	served sync.WaitGroup
@@ -59,13 +59,11 @@ func newGuest(t *testing.T, script string, covers ...layout.Cover) *guest {
 	onHost(t, dir, "mkdir host; cd host; "+script)
 	g.mounts = []layout.Mount{{Kind: layout.Bind, Source: g.host, Target: "/w", Writable: true, Covers: covers}}
 
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	near, other := socketPair(t)
+	g.port = near
+	far, err := other.File()
 	must(t, err)
-	near, far := os.NewFile(uintptr(pair[0]), "port"), os.NewFile(uintptr(pair[1]), "port")
-	defer near.Close()
 	defer far.Close()
-	g.port, err = net.FileConn(near)
-	must(t, err)
 	shell := exec.Cmd{Path: "/proc/self/exe", Args: []string{shellName, dir + "/guest"}, Env: environ(), ExtraFiles: []*os.File{far}}
 	shell.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID,
@@ -82,7 +80,6 @@ func newGuest(t *testing.T, script string, covers ...layout.Cover) *guest {
 	}
 	t.Cleanup(func() {
 		g.Close()
-		g.port.Close()
 		_ = shell.Process.Kill()
 		_ = shell.Wait()
 	})
@@ -99,7 +96,7 @@ func (g *guest) serve(state []byte) {
 	if state != nil {
 		must(g, g.Load(state))
 	}
-	file, err := g.port.(*net.UnixConn).File()
+	file, err := g.port.File()
 	must(g, err)
 	defer file.Close()
 	conn, err := net.FileConn(file)
@@ -268,4 +265,20 @@ func TestAnotherServerCarriesOn(t *testing.T) {
 	g.want("touch stop; wait; echo 3 >&5; echo after >&6; cat - ../{changed,late,new} <&7", "before after 22 new")
 	g.change("echo 4 >>d/f")
 	g.want("cat f", "1 2 3 4")
+}
+
+// The relay answers much of this by itself.
+func TestUnpacking(t *testing.T) {
+	const describe = `find t -type f -printf '%p %m %s %T@\n' | sort; cat t/*/* | cksum`
+	g := newGuest(t, `mkdir -p t/{a,b}; for i in {1..9}; do seq ${i}000 >t/a/$i; : >t/b/$i; chmod 6$((i % 8))4 t/?/$i; touch -d @$i t/?/$i; done
+		tar cf t.tar t; { `+describe+`; } >wanted; rm -r t`)
+	want := g.run("cat wanted")
+	g.want("tar xf t.tar; "+describe, want)
+	g.want("tar xf t.tar", "")
+	g.change(":")
+	g.wantOnHost(describe, want)
+
+	g.want("mkdir new; touch new/Name; test -e new/late || echo absent", "absent")
+	g.change("echo here >new/late")
+	g.want("cat new/late; mkdir other; mv new/late other; ln other/late new/linked; cat other/late new/linked", "here here here")
 }

@@ -1,76 +1,173 @@
 package fileserver
 
 import (
-	"bufio"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"net"
+	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// Serve answers the guest until the stream or the server ends, and then closes both.
-func (s *Server) Serve(conn io.ReadWriteCloser) error {
+// batchPause lets the watcher's events pile up, most of which are only the echo of what the guest does.
+const batchPause = 2 * time.Millisecond
+
+// Serve answers the guest until the socket or the server ends, and then closes both.
+func (s *Server) Serve(conn net.Conn) error {
 	defer s.Close()
-	s.mu.Lock()
-	s.conn = conn
-	closed := s.closed
-	s.mu.Unlock()
-	if closed {
-		return conn.Close()
+	st, err := newStream(conn)
+	if err == nil {
+		defer st.close()
+		err = s.serve(st)
 	}
-	go s.sendNotices()
-	if s.watcher != nil {
-		go s.watch()
+	if errors.Is(err, io.EOF) || errors.Is(err, errClosed) {
+		return nil
 	}
-	for in := bufio.NewReaderSize(conn, 2*maxMessage); ; {
-		request, err := next(in)
-		if err == nil {
-			err = s.send(request)
-		}
-		if errors.Is(err, io.EOF) || err != nil && s.isClosed() {
-			return nil
-		} else if err != nil {
-			return fmt.Errorf("serving files: %w", err)
-		}
-	}
+	return fmt.Errorf("serving files: %w", err)
 }
 
-func (s *Server) isClosed() bool {
-	defer s.lock()()
-	return s.closed
+// A stream is a socket that Go's poller does not know. That would wake several threads for each request.
+type stream struct {
+	fd int
+	// bell is a pipe that ends a wait.
+	bell [2]int
+	in   []byte
 }
 
-// next returns one message, which starts with its length. It is valid until the next call.
-func next(in *bufio.Reader) ([]byte, error) {
-	start, err := in.Peek(4)
+func newStream(conn net.Conn) (*stream, error) {
+	defer conn.Close()
+	socket, ok := conn.(syscall.Conn)
+	if !ok {
+		return nil, unix.ENOTSOCK
+	}
+	raw, err := socket.SyscallConn()
 	if err != nil {
 		return nil, err
 	}
-	size := binary.LittleEndian.Uint32(start)
-	if size < requestHeader || size > maxMessage {
-		return nil, fmt.Errorf("a message of %d bytes", size)
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	st := &stream{fd: -1, bell: [2]int{-1, -1}, in: make([]byte, 0, 2*maxMessage)}
+	failed := raw.Control(func(fd uintptr) { st.fd, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+	err = errors.Join(failed, err, unix.Pipe(st.bell[:]))
+	for _, fd := range st.bell {
+		unix.CloseOnExec(fd)
+		err = errors.Join(err, unix.SetNonblock(fd, true))
 	}
-	whole, err := in.Peek(int(size))
-	if err == nil {
-		_, err = in.Discard(len(whole))
+	if err != nil {
+		st.close()
 	}
-	return whole, err
+	return st, err
 }
 
-// send answers a request, if there is one, and passes on what else is due.
-func (s *Server) send(request []byte) error {
-	s.sending.Lock()
-	defer s.sending.Unlock()
-	if err := s.compose(request); err != nil || len(s.out) == 0 {
-		return err
+func (st *stream) close() {
+	for _, fd := range []int{st.fd, st.bell[0], st.bell[1]} {
+		unix.Close(fd)
 	}
-	_, err := s.conn.Write(s.out)
-	return err
 }
 
+// await waits for the socket, the bell or one more descriptor, and says whether the first and the last are ready.
+func (st *stream) await(events int16, other, milliseconds int) (socket, also bool) {
+	polled := [...]unix.PollFd{{Fd: int32(st.fd), Events: events}, {Fd: int32(st.bell[0]), Events: unix.POLLIN}, {Fd: int32(other), Events: unix.POLLIN}}
+	_, _ = unix.Poll(polled[:], milliseconds) // after an error nothing is ready, and the caller comes again
+	if polled[1].Revents != 0 {
+		_, _ = unix.Read(st.bell[0], make([]byte, 256))
+	}
+	return polled[0].Revents != 0, polled[2].Revents != 0
+}
+
+func isTemporary(err error) bool { return errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) }
+
+func (s *Server) serve(st *stream) error {
+	s.mu.Lock()
+	s.stream = st
+	s.mu.Unlock()
+	defer s.Close() // before the bell is gone
+	var lastChanges time.Time
+	for {
+		// What is asked for during a write is not missed: the loop ends only when there is nothing to send.
+		for more := true; more; {
+			if err := s.compose(nil); err != nil {
+				return err
+			}
+			more = len(s.out) > 0
+			if err := s.send(st); err != nil {
+				return err
+			}
+		}
+		changes, patience := s.watcher.descriptor(), -1
+		if time.Since(lastChanges) < batchPause {
+			changes, patience = -1, int(batchPause.Milliseconds())
+		}
+		asked, changed := st.await(unix.POLLIN, changes, patience)
+		if asked {
+			if err := s.receive(st); err != nil {
+				return err
+			}
+		}
+		if changed {
+			unlock := s.lock()
+			s.readChanges()
+			unlock()
+			lastChanges = time.Now()
+		}
+	}
+}
+
+// receive answers the whole requests that have come.
+func (s *Server) receive(st *stream) error {
+	size, err := unix.Read(st.fd, st.in[len(st.in):cap(st.in)])
+	if isTemporary(err) {
+		return nil
+	} else if size <= 0 {
+		return io.EOF // or a reset
+	}
+	st.in = st.in[:len(st.in)+size]
+	rest := st.in
+	for len(rest) >= 4 {
+		length := int(binary.LittleEndian.Uint32(rest))
+		if length < requestHeader || length > maxMessage {
+			return fmt.Errorf("the guest sent a message of %d bytes", length)
+		} else if length > len(rest) {
+			break
+		}
+		if err := s.compose(rest[:length]); err != nil {
+			return err
+		} else if err := s.send(st); err != nil {
+			return err
+		}
+		rest = rest[length:]
+	}
+	if len(rest) < len(st.in) {
+		st.in = st.in[:copy(st.in, rest)]
+	}
+	return nil
+}
+
+// send holds no lock: a guest that does not read can keep it waiting, and must not keep a guard waiting.
+func (s *Server) send(st *stream) error {
+	for rest := s.out; len(rest) > 0; {
+		size, err := unix.Write(st.fd, rest)
+		if err == nil {
+			rest = rest[size:]
+			continue
+		} else if !isTemporary(err) {
+			return io.EOF
+		}
+		select {
+		case <-s.done:
+			return errClosed
+		default:
+			st.await(unix.POLLOUT, -1, -1)
+		}
+	}
+	return nil
+}
+
+// compose answers a request, if there is one, and adds what else is due.
 func (s *Server) compose(request []byte) error {
 	defer s.lock()()
 	if s.out = s.out[:0]; s.closed {
@@ -91,19 +188,10 @@ func (s *Server) flushNotices(to *message) {
 	}
 }
 
+// nudge has what is due sent. It is called with mu taken.
 func (s *Server) nudge() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
-}
-
-func (s *Server) sendNotices() {
-	for s.send(nil) == nil {
-		select {
-		case <-s.wake:
-		case <-s.done:
-		}
+	if s.stream != nil && !s.closed {
+		_, _ = unix.Write(s.stream.bell[1], []byte{0}) // a full pipe rings as well
 	}
 }
 
@@ -146,114 +234,4 @@ func (s *Server) ask(ctx context.Context, code int32) error {
 		}
 	}
 	return nil // the guest has nothing in its caches yet
-}
-
-func (s *Server) answer(request []byte) {
-	f := &fields{rest: request[4:]}
-	op, unique, id := f.u32(), f.u64(), f.u64()
-	f.take(16) // who asks: all in the guest are the user
-	switch op {
-	case opAck:
-		select {
-		case <-s.acks:
-		default:
-		}
-		s.acks <- unique
-	case opForget:
-		s.forget(id, f.u64())
-	case opBatchForget:
-		for f.take(8); len(f.rest) > 0; {
-			s.forget(f.u64(), f.u64())
-		}
-	default:
-		start := s.out.begin(unique)
-		if err := s.perform(op, s.nodes[id], f); err != nil {
-			s.out = s.out[:start+replyHeader]
-			s.out.end(start, -linuxErrno(err))
-		} else {
-			s.out.end(start, 0)
-		}
-		if unique == 0 { // the relay has answered it already
-			s.out = s.out[:start]
-		}
-		s.tidy()
-	}
-}
-
-// perform does a request, and appends the body of its reply.
-func (s *Server) perform(op uint32, n *node, f *fields) error {
-	var do func(*node, *fields) error
-	switch op {
-	case opInit:
-		return s.start(f)
-	case opRelease:
-		return nil
-	case opLookup:
-		do = s.lookup
-	case opGetattr:
-		do = s.getattr
-	case opSetattr:
-		do = s.setattr
-	case opAccess:
-		do = s.access
-	case opReadlink:
-		do = s.readlink
-	case opStatfs:
-		do = s.statfs
-	case opReaddirplus:
-		do = s.list
-	case opRead:
-		do = s.read
-	case opWrite:
-		do = s.write
-	case opFsync, opFsyncdir:
-		do = s.fsync
-	case opFallocate:
-		do = s.fallocate
-	case opCreate:
-		do = s.create
-	case opMknod:
-		do = s.mknod
-	case opMkdir:
-		do = s.mkdir
-	case opSymlink:
-		do = s.symlink
-	case opLink:
-		do = s.link
-	case opUnlink:
-		do = func(dir *node, f *fields) error { return s.remove(dir, f.text(), 0) }
-	case opRmdir:
-		do = func(dir *node, f *fields) error { return s.remove(dir, f.text(), unix.AT_REMOVEDIR) }
-	case opRename:
-		do = func(dir *node, f *fields) error { return s.rename(dir, s.nodes[f.u64()], 0, f) }
-	case opRename2:
-		do = func(dir *node, f *fields) error { return s.rename(dir, s.nodes[f.u64()], uint32(f.u64()), f) }
-	default:
-		// The kernel does not ask again. So open, close and locks stay in the guest, and there are no extended attributes.
-		return unix.ENOSYS
-	}
-	if n == nil || !s.started {
-		return unix.ESTALE
-	}
-	return do(n, f)
-}
-
-func (s *Server) start(f *fields) error {
-	const (
-		asyncRead, bigWrites, checkContent, readdirPlus = 1 << 0, 1 << 5, 1 << 12, 1 << 13
-		parallelLookups, dropsSetuid, maxPages          = 1 << 18, 1 << 19, 1 << 22
-		cacheLinks, dropsSetuidToo                      = 1 << 23, 1 << 28
-
-		wanted = asyncRead | bigWrites | checkContent | readdirPlus | parallelLookups | dropsSetuid | maxPages | cacheLinks | dropsSetuidToo
-
-		background, congested = 64, 48
-	)
-	major, minor, readahead, offered := f.u32(), f.u32(), f.u32(), f.u32()
-	if major != versionMajor || minor < versionMinor {
-		return unix.ENOTSUP
-	}
-	s.started = true
-	s.out.u32(versionMajor, versionMinor, readahead, offered&wanted, background|congested<<16, maxTransfer, 1, maxTransfer/4096)
-	s.out.zeros(32)
-	return nil
 }

@@ -8,6 +8,6 @@ type watcher struct{}
 func newWatcher() *watcher              { return nil }
 func (*watcher) add(*node, int) error   { return errors.ErrUnsupported }
 func (*watcher) remove(*node)           {}
-func (*watcher) wait() error            { return errors.ErrUnsupported }
+func (*watcher) descriptor() int        { return -1 }
 func (*watcher) read() ([]change, bool) { return nil, true }
 func (*watcher) close()                 {}

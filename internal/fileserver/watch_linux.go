@@ -13,8 +13,7 @@ import (
 
 // A watcher hears of changes in the directories that the guest knows.
 type watcher struct {
-	fd   int
-	file *os.File
+	fd int
 	// dirs has several nodes for a directory that is in several shares.
 	dirs   map[int][]*node
 	limit  int
@@ -29,7 +28,7 @@ func newWatcher() *watcher {
 	// The guards and the user's own programs need watches too.
 	setting, _ := os.ReadFile("/proc/sys/fs/inotify/max_user_watches")
 	allowed, _ := strconv.Atoi(strings.TrimSpace(string(setting)))
-	return &watcher{fd, os.NewFile(uintptr(fd), "inotify"), map[int][]*node{}, min(max(allowed, 8192)/3, maxWatches), make([]byte, 64<<10)}
+	return &watcher{fd, map[int][]*node{}, min(max(allowed, 8192)/3, maxWatches), make([]byte, 64<<10)}
 }
 
 func (w *watcher) add(n *node, fd int) error {
@@ -54,16 +53,12 @@ func (w *watcher) remove(n *node) {
 	}
 }
 
-// wait returns when there is something to read.
-func (w *watcher) wait() error {
-	conn, err := w.file.SyscallConn()
-	if err != nil {
-		return err
+// descriptor is for poll(2), which passes over -1.
+func (w *watcher) descriptor() int {
+	if w == nil {
+		return -1
 	}
-	return conn.Read(func(fd uintptr) bool {
-		pending, err := unix.IoctlGetInt(int(fd), unix.TIOCINQ)
-		return err != nil || pending > 0
-	})
+	return w.fd
 }
 
 const namesChanged = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVE
@@ -98,4 +93,4 @@ func (w *watcher) read() (changes []change, lost bool) {
 	return changes, lost
 }
 
-func (w *watcher) close() { w.file.Close() }
+func (w *watcher) close() { unix.Close(w.fd) }

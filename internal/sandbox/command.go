@@ -143,6 +143,9 @@ func (p *Process) Finish(status int, err error) (int, error) {
 	} else if status == statusNotFound && p.agentOnImage() {
 		err = p.of.NotInImage(fmt.Errorf("its interpreter or a library: %w", link.ErrNotFound))
 	}
+	if m := p.in.machine(); m != nil && err == nil {
+		m.Sync(context.Background())
+	}
 	p.logExit(status, err)
 	if p.in.lasting { // any other is about to stop
 		p.in.copies.afterCommand()

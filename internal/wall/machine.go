@@ -12,7 +12,7 @@ type Machine interface {
 	Enclosure
 	// Cover takes the place of the link's.
 	Cover(target string, covers []layout.Cover) error
-	// Sync returns when the guest sees what the host has written so far, or has had its time.
+	// Sync returns when each side sees what the other has written so far, or the guest has had its time.
 	Sync(ctx context.Context)
 	// Freeze stops or continues the whole machine, and with it the link.
 	Freeze(frozen bool) error
