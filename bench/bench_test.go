@@ -30,6 +30,7 @@ func BenchmarkPaddock(b *testing.B) {
 		{"GoBuild", goBuild}, {"NpmTest", npmTest}, {"GitRebase", gitRebase}, {"Blocklist", blocklist},
 		{"Image", imageStart}, {"Docker", dockerWall},
 		{"Exec", join}, {"API", apiExec}, {"Idle", idle}, {"Hundred", hundred}, {"Checkpoint", checkpoints}, {"Boot", boot},
+		{"Files", machineFiles},
 	} {
 		b.Run(part.name, func(b *testing.B) { rows = append(rows, part.measure(newRig(b))...) })
 	}
