@@ -16,16 +16,14 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
-// maxReport bounds one message of a pull, a load or a build.
+// maxReport bounds one message of a load or a build.
 const maxReport = 1 << 20
 
 // An Image is one that the engine has.
 type Image struct {
 	// ID is "sha256:" and a digest: of the config, or where Docker keeps its images in containerd, of the manifest.
-	ID                    string
-	RepoTags, RepoDigests []string
-	OS, Architecture      string
-	Config                struct {
+	ID     string
+	Config struct {
 		Env     []string
 		Volumes map[string]struct{}
 	}

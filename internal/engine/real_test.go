@@ -47,7 +47,7 @@ func TestImagesOfRealEngines(t *testing.T) {
 				t.Errorf("it is taken for %s", client.Name())
 			}
 			image := must(client.Image(ctx, "lab/busybox"))(t)
-			if !strings.HasPrefix(image.ID, "sha256:") || image.OS != "linux" || !slices.Contains(image.Config.Env, "LAB_IMAGE=busybox") {
+			if !strings.HasPrefix(image.ID, "sha256:") || !slices.Contains(image.Config.Env, "LAB_IMAGE=busybox") {
 				t.Errorf("got %+v", image)
 			}
 			if _, err := client.Image(ctx, "lab/absent"); !errors.Is(err, engine.ErrNotFound) {
