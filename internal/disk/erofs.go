@@ -123,8 +123,8 @@ func number(root *inode) (inodes []*inode, end int64) {
 		}
 	}
 	add(root, root)
-	for i := 0; i < len(inodes); i++ {
-		dir := inodes[i]
+	for next := 0; next != len(inodes); next++ { // the list grows on the way
+		dir := inodes[next]
 		for _, name := range slices.Sorted(maps.Keys(dir.children)) {
 			if add(dir.children[name], dir); dir.children[name].children != nil {
 				dir.links++
@@ -161,7 +161,8 @@ func (n *inode) listing() (all record) {
 		for used := 0; count < len(names) && used+direntSize+len(names[count]) <= blockSize; count++ {
 			used += direntSize + len(names[count])
 		}
-		block := make(record, count*direntSize)
+		var block record
+		block = append(block, make(record, count*direntSize)...)
 		for i, name := range names[:count] {
 			block.set(i*direntSize, 8, entries[name].id)
 			block.set(i*direntSize+8, 2, int64(len(block)))

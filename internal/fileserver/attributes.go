@@ -176,11 +176,9 @@ func (s *Server) setattr(n *node, f *fields) error {
 		if err := t.chmod(permitted(mode, n.kind)); err != nil {
 			return err
 		}
-		if mode&0o111 != 0 && len(n.names) > 0 {
-			defer s.closeFile(n) // see keep
-		}
 	}
 	st, err := t.restat()
+	s.parkProgram(n, st.mode)
 	return s.putAttributes(n, st, err)
 }
 

@@ -54,6 +54,7 @@ func (s *Server) alter(n *node, do func(fd int, before stat) error) error {
 	if after, err := statFD(fd); err == nil {
 		n.told = after.stamp()
 	}
+	s.parkProgram(n, t.mode)
 	return err
 }
 

@@ -76,9 +76,11 @@ type Server struct {
 	kept, removed list.List
 	listings      map[*node][]entry
 	listed        int
-	// borrowed are the descriptors of the current request.
-	borrowed []int
-	notices  notices
+	// borrowed and retired descriptors are closed at the end of the current request.
+	borrowed, retired []int
+	// parkAt is when the files that are open for writing are due to be parked, if there are any.
+	parkAt  time.Time
+	notices notices
 	// own holds the names that the guest has changed since the watcher was last read.
 	own      map[name]bool
 	controls message
@@ -140,6 +142,7 @@ func (s *Server) Close() error {
 func (s *Server) lock() (unlock func()) {
 	s.mu.Lock()
 	return func() {
+		s.borrowed, s.retired = append(s.borrowed, s.retired...), s.retired[:0]
 		s.giveBack(0)
 		s.mu.Unlock()
 	}

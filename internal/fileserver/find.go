@@ -1,21 +1,11 @@
 package fileserver
 
 import (
-	"container/list"
 	"errors"
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
-
-// freshFor is how long the guest can go on writing a file that it has made, whatever happens to the name.
-// A new file can be covered or quarantined within a millisecond, and would otherwise be left empty.
-const freshFor = 10 * time.Second
-
-func (n *node) isFresh() bool {
-	return n.file != nil && n.file.writable && time.Since(n.made) < freshFor
-}
 
 // A place is a directory that is open for the current request.
 type place struct {
@@ -155,35 +145,6 @@ func (s *Server) findByName(n *node) (spot, error) {
 	return t, failure
 }
 
-// open returns a descriptor of a regular file that is good for the current request.
-func (s *Server) open(n *node, t spot, write bool) (int, error) {
-	switch {
-	case write && t.level > unguarded:
-		return -1, unix.EROFS
-	case n.kind != unix.S_IFREG:
-		return -1, unix.EINVAL
-	case n.file != nil && (n.file.writable || !write):
-		n.file.in.MoveToBack(n.file.at)
-		return n.file.fd, nil
-	case t.name == "":
-		return t.fd, nil
-	}
-	flags := unix.O_RDONLY
-	if write {
-		flags = unix.O_RDWR
-	}
-	fd, err := openAt(t.fd, t.name, flags, t.stat)
-	// The guest's root expects to pass, and a program may write a file that it has made read-only.
-	if errors.Is(err, unix.EACCES) && t.level == unguarded && t.chmod(t.mode&0o777|0o600) == nil {
-		fd, err = openAt(t.fd, t.name, flags, t.stat)
-		_ = t.chmod(t.mode & 0o777) // it has just worked
-	}
-	if err == nil {
-		s.keep(n, fd, write, t.mode)
-	}
-	return fd, err
-}
-
 // openAt opens a file that has been looked at, and no other. It neither follows a link nor waits on a FIFO.
 func openAt(dir int, name string, flags int, want stat) (int, error) {
 	fd, err := unix.Openat(dir, name, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
@@ -195,63 +156,6 @@ func openAt(dir int, name string, flags int, want stat) (int, error) {
 		return -1, unix.ESTALE
 	}
 	return fd, nil
-}
-
-// keep holds on to a descriptor, so that the guest can go on with a file that the host removes.
-func (s *Server) keep(n *node, fd int, writable bool, mode uint32) {
-	if writable && mode&0o111 != 0 { // the host could not run it while it is open
-		s.borrowed = append(s.borrowed, fd)
-		return
-	}
-	s.closeFile(n)
-	s.enlist(n, &file{fd: fd, writable: writable}, &s.kept)
-}
-
-func (s *Server) enlist(n *node, f *file, in *list.List) {
-	n.file, f.in, f.at = f, in, in.PushBack(n)
-	if in.Len() > maxOpen {
-		s.closeFile(in.Front().Value.(*node))
-	}
-}
-
-func (s *Server) closeFile(n *node) {
-	if n.file != nil {
-		unix.Close(n.file.fd)
-		n.file.in.Remove(n.file.at)
-		n.file = nil
-	}
-}
-
-// hold opens a file that is about to lose a name, since a program in the guest may have it open.
-// The result is to be called once the name is gone.
-func (s *Server) hold(at name) (gone func()) {
-	n := at.dir.children[at.text]
-	if n == nil {
-		return func() {}
-	}
-	fd, writable := -1, false
-	if t, err := s.find(n); err == nil && n.kind == unix.S_IFREG && len(n.names) == 1 {
-		if fd, err = s.open(n, t, t.links == 1); err != nil {
-			fd, _ = s.open(n, t, false) // without it, the guest finds the file stale
-		} else {
-			writable = t.links == 1
-		}
-	}
-	return func() {
-		s.unset(at)
-		if len(n.names) > 0 {
-			return
-		}
-		s.disown(n)
-		if i := slices.Index(s.borrowed, fd); i >= 0 {
-			s.borrowed = slices.Delete(s.borrowed, i, i+1)
-			s.closeFile(n)
-			s.enlist(n, &file{fd: fd, writable: writable}, &s.removed)
-		} else if n.file != nil {
-			n.file.in.Remove(n.file.at)
-			s.enlist(n, n.file, &s.removed)
-		}
-	}
 }
 
 // asOwner does something in a directory, which it makes writable for that moment if it must.

@@ -327,7 +327,7 @@ func play(t *testing.T, script []byte) {
 func TestRandomRequests(t *testing.T) {
 	for seed := range byte(20) {
 		script := make([]byte, 20_000)
-		rand.NewChaCha8([32]byte{seed}).Read(script)
+		_, _ = rand.NewChaCha8([32]byte{seed}).Read(script)
 		t.Run(fmt.Sprint(seed), func(t *testing.T) { play(t, script) })
 	}
 }

@@ -61,8 +61,10 @@ func (s *Server) create(dir *node, f *fields) error {
 	}
 	if fd >= 0 {
 		if st, failed := statFD(fd); err == nil && failed == nil && dir.children[text].is(st) {
-			s.keep(dir.children[text], fd, true, mode)
-			dir.children[text].made = time.Now()
+			n := dir.children[text]
+			n.made = time.Now()
+			s.keep(n, fd, true)
+			s.parkProgram(n, mode)
 		} else {
 			unix.Close(fd)
 		}

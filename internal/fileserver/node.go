@@ -1,7 +1,6 @@
 package fileserver
 
 import (
-	"container/list"
 	"slices"
 	"time"
 
@@ -51,13 +50,6 @@ type node struct {
 	file *file
 	// made is when the guest made the file.
 	made time.Time
-}
-
-type file struct {
-	fd       int
-	writable bool
-	in       *list.List
-	at       *list.Element
 }
 
 func (n *node) isShare() bool { return n.share != nil && n.share.root == n }

@@ -24,9 +24,9 @@ const (
 type relay struct {
 	device, port int
 	// controls brings back each control message, once the notices before it are done.
-	controls int
-	notices  *noticeQueue
-	shortcuts
+	controls  int
+	notices   *noticeQueue
+	shortcuts shortcuts
 
 	request []byte
 	// in is the start of what the host is sending, and out is still to go there.

@@ -8,6 +8,7 @@ func (s *Server) answer(request []byte) {
 	f.take(16) // who asks: all in the guest are the user
 	switch op {
 	case opAck:
+		s.parkAll()
 		select {
 		case <-s.acks:
 		default:

@@ -101,6 +101,8 @@ func (s *Server) serve(st *stream) error {
 		changes, patience := s.watcher.descriptor(), -1
 		if time.Since(lastChanges) < batchPause {
 			changes, patience = -1, int(batchPause.Milliseconds())
+		} else if s.parkIfDue() {
+			patience = int(parkAfter.Milliseconds())
 		}
 		asked, changed := st.await(unix.POLLIN, changes, patience)
 		if asked {
@@ -115,6 +117,15 @@ func (s *Server) serve(st *stream) error {
 			lastChanges = time.Now()
 		}
 	}
+}
+
+// parkIfDue reports whether it needs to be called again.
+func (s *Server) parkIfDue() bool {
+	defer s.lock()()
+	if !s.parkAt.IsZero() && time.Now().After(s.parkAt) {
+		s.parkAll()
+	}
+	return !s.parkAt.IsZero()
 }
 
 // receive answers the whole requests that have come.
@@ -225,6 +236,7 @@ func (s *Server) ask(ctx context.Context, code int32) error {
 		select {
 		case got := <-s.acks:
 			if got >= want {
+				s.lock()() // the request that brought it ends first
 				return nil
 			}
 		case <-s.done:

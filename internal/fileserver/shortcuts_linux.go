@@ -69,6 +69,9 @@ func (s *shortcuts) request(request []byte) (reply []byte, pass when) {
 	case opRelease:
 		s.answer.end(0, 0)
 		return s.answer, never
+	case opIoctl: // isatty(3), which some languages call for every file
+		s.answer.end(0, -int32(unix.ENOTTY))
+		return s.answer, never
 	case opLookup:
 		if dir, ok := s.dirs[id]; ok && dir.lacks(f.text()) {
 			s.answer.end(0, -int32(unix.ENOENT))

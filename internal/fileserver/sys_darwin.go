@@ -39,6 +39,11 @@ func (id identity) lasting() identity {
 	return id
 }
 
+// So files are not parked. A program that is open for writing can be run here.
+const canReopen = false
+
+func reopen(int, int) (int, error) { return -1, unix.ENOTSUP }
+
 func chmodFD(fd int, mode uint32) error { return unix.Fchmod(fd, mode) }
 
 func chmodAt(dir int, name string, mode uint32) error {

@@ -49,6 +49,13 @@ func (id identity) lasting() identity {
 
 func pathOf(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
+const canReopen = true
+
+// reopen opens a regular file again, even one with no name.
+func reopen(fd, flags int) (int, error) {
+	return unix.Open(pathOf(fd), flags|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+}
+
 func chmodFD(fd int, mode uint32) error { return unix.Chmod(pathOf(fd), mode) }
 
 // chmodAt follows no link, which fchmodat(2) does before Linux 6.6.

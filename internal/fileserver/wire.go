@@ -41,6 +41,7 @@ const (
 	opFsyncdir    = 30
 	opAccess      = 34
 	opCreate      = 35
+	opIoctl       = 39
 	opBatchForget = 42
 	opFallocate   = 43
 	opReaddirplus = 44

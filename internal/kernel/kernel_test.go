@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -47,7 +48,7 @@ func bootable(release string) (shipped, booted []byte) {
 	le.PutUint16(shipped[0x20e:], 0x100)
 	copy(shipped[0x300:], release+" (made up)")
 	le.PutUint32(shipped[0x24c:], uint32(len(zip(booted))))
-	return append(shipped, zip(booted)...), booted
+	return slices.Concat(shipped, zip(booted)), booted
 }
 
 func moduleFile(info ...string) []byte {
