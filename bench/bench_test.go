@@ -28,7 +28,7 @@ func BenchmarkPaddock(b *testing.B) {
 	}{
 		{"Start", start}, {"Download", downloads}, {"Connections", connections}, {"Latency", latency}, {"Memory", memory},
 		{"GoBuild", goBuild}, {"NpmTest", npmTest}, {"GitRebase", gitRebase}, {"Blocklist", blocklist},
-		{"Image", imageStart}, {"Docker", dockerWall},
+		{"Image", imageStart}, {"Docker", dockerWall}, {"Kubernetes", kubernetesWall},
 		{"Exec", join}, {"API", apiExec}, {"Idle", idle}, {"Hundred", hundred}, {"Checkpoint", checkpoints}, {"Boot", boot},
 		{"Files", machineFiles},
 	} {

@@ -184,7 +184,7 @@ func (c *copies) afterCommand() {
 	if c == nil {
 		return
 	}
-	if _, err := c.sync(context.Background(), replica.Both); err != nil {
+	if _, err := c.sync(context.Background(), replica.Both); err != nil && !errors.Is(err, link.ErrLost) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.notes = append(c.notes[:min(len(c.notes), maxSyncNotes)], "warning: "+err.Error()+"\n  paddock sync tries again")

@@ -3,6 +3,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"path/filepath"
@@ -171,6 +172,9 @@ func (in *instance) stop(grace time.Duration) error {
 		if in.copies != nil {
 			left = in.copies.close()
 			in.reports = append(in.reports, in.copies.takeNotes()...)
+			if why := in.enclosure.Explain(cmp.Or(left, err)); errors.Is(why, wall.ErrGone) {
+				errs, left, err = append(errs, why, in.copies.ledger.remove()), nil, nil
+			}
 		}
 		for _, f := range in.beforeDestroy {
 			f()

@@ -136,8 +136,10 @@ func (e *enclosure) reconnect() (*call, error) {
 	linger, told := e.site.Spec.Cluster.Linger, false
 	for try, overs := 0, 0; pause(e.ctx, try); try++ {
 		s, err := e.status(e.ctx)
-		if err == nil && s.failure() != nil {
-			return nil, s.failure()
+		if failure := s.failure(); err == nil && errors.Is(failure, wall.ErrGone) {
+			return nil, failure
+		} else if err == nil && failure != nil {
+			return nil, hint.With(failure, "fetch its work with paddock sync, and "+hint.Of(failure))
 		}
 		var c *call
 		if err == nil {

@@ -102,13 +102,16 @@ func (Wall) Discard(ctx context.Context, h host.Host, handle string) error {
 	return k.remove(ctx, false)
 }
 
+func removal(name string, wait bool) []string {
+	if wait {
+		return []string{"delete", "pod", name, "--ignore-not-found", "--timeout=30s"}
+	}
+	return []string{"delete", "pod", name, "--ignore-not-found", "--force", "--grace-period=0", "--wait=false"}
+}
+
 // remove returns when the cluster no longer lists the pod. Without wait, its node may still be ending it.
 func (k kubectl) remove(ctx context.Context, wait bool) error {
-	args := []string{"delete", "pod", k.Pod, "--ignore-not-found", "--timeout=30s"}
-	if !wait {
-		args = append(args, "--force", "--grace-period=0", "--wait=false")
-	}
-	if _, err := k.run(ctx, nil, args...); err != nil {
+	if _, err := k.run(ctx, nil, removal(k.Pod, wait)...); err != nil {
 		return hint.With(fmt.Errorf("removing the pod %s: %w", k.Pod, err), "it ends by itself after --kube-linger, or with kubectl delete pod "+k.Pod)
 	}
 	return nil

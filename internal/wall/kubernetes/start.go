@@ -30,6 +30,11 @@ const (
 func (e *enclosure) start(ctx context.Context) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, startPatience, fmt.Errorf("it has not started in %v", startPatience))
 	defer cancel()
+	dismiss, err := e.janitor()
+	if err != nil {
+		return err
+	}
+	defer dismiss()
 	made, err := e.create(ctx)
 	if err != nil {
 		return refused("making the pod", err)
@@ -61,6 +66,24 @@ func (e *enclosure) start(ctx context.Context) error {
 	e.carried = make(chan struct{})
 	go e.carry(c)
 	return nil
+}
+
+// janitor has a shell remove the pod if this process dies before it is dismissed. A pod that is pending would never end by itself.
+func (e *enclosure) janitor() (dismiss func(), err error) {
+	cmd, _, err := e.command(context.Background(), removal(e.Pod, false)...)
+	if err != nil {
+		return nil, err
+	}
+	// The pause is for a request to make the pod that is still on its way.
+	cmd.Path, cmd.Args, cmd.Stderr = "/bin/sh", append([]string{"sh", "-c", `read -r dismissed || { sleep 2; exec "$@"; }`, "paddock-janitor"}, cmd.Args...), nil
+	stdin, err := cmd.StdinPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	return func() {
+		_, _ = io.WriteString(stdin, "\n")
+		_ = cmd.Wait() // it may have been killed
+	}, err
 }
 
 // create makes the pod, and settles in which context and namespace it is.
