@@ -87,10 +87,10 @@ func (e *enclosure) Abandon() error {
 }
 
 func (e *enclosure) Destroy(wait bool) error {
-	if e.letGo(e.site.Spec.Limits.Memory > 0); !e.made {
+	if e.letGo(wait || e.site.Spec.Limits.Memory > 0); !e.made {
 		return nil
 	}
-	return e.remove(context.Background(), wait)
+	return e.remove(context.Background())
 }
 
 // letGo closes the link, which ends the guest. With farewell it waits for the keeper to hear of that.

@@ -99,19 +99,16 @@ func (Wall) Discard(ctx context.Context, h host.Host, handle string) error {
 	if err != nil {
 		return err
 	}
-	return k.remove(ctx, false)
+	return k.remove(ctx)
 }
 
-func removal(name string, wait bool) []string {
-	if wait {
-		return []string{"delete", "pod", name, "--ignore-not-found", "--timeout=30s"}
-	}
+// removal does not wait for the node, which takes seconds to clear up, and may be out of reach.
+func removal(name string) []string {
 	return []string{"delete", "pod", name, "--ignore-not-found", "--force", "--grace-period=0", "--wait=false"}
 }
 
-// remove returns when the cluster no longer lists the pod. Without wait, its node may still be ending it.
-func (k kubectl) remove(ctx context.Context, wait bool) error {
-	if _, err := k.run(ctx, nil, removal(k.Pod, wait)...); err != nil {
+func (k kubectl) remove(ctx context.Context) error {
+	if _, err := k.run(ctx, nil, removal(k.Pod)...); err != nil {
 		return hint.With(fmt.Errorf("removing the pod %s: %w", k.Pod, err), "it ends by itself after --kube-linger, or with kubectl delete pod "+k.Pod)
 	}
 	return nil

@@ -70,7 +70,7 @@ func (e *enclosure) start(ctx context.Context) error {
 
 // janitor has a shell remove the pod if this process dies before it is dismissed. A pod that is pending would never end by itself.
 func (e *enclosure) janitor() (dismiss func(), err error) {
-	cmd, _, err := e.command(context.Background(), removal(e.Pod, false)...)
+	cmd, _, err := e.command(context.Background(), removal(e.Pod)...)
 	if err != nil {
 		return nil, err
 	}
