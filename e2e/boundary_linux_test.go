@@ -109,16 +109,16 @@ func TestLinksInThePrivateHomeAreNotFollowed(t *testing.T) {
 
 func TestHostSocketsAreOutOfReach(t *testing.T) {
 	lab.Core(t)
-	t.Parallel()
 	lab.Need(t, "socat")
-	for _, c := range []struct{ name, network, address, socat string }{
-		{"in the home", "unix", "/home/HOME/service.sock", "UNIX-CONNECT:"},
-		{"in /tmp", "unix", "/tmp/HOME.sock", "UNIX-CONNECT:"},
-		{"abstract", "unix", "@HOME", "ABSTRACT-CONNECT:"},
-		{"loopback", "tcp", "127.0.0.1:0", "TCP:"},
-		{"IPv6 loopback", "tcp", "[::1]:0", "TCP:"},
-	} {
-		t.Run(c.name, withAndWithoutLandlock(func(t *testing.T, l *lab.Lab) {
+	withAndWithoutLandlock(func(t *testing.T, l *lab.Lab) {
+		sandbox := l.Sandbox()
+		for _, c := range []struct{ name, network, address, socat string }{
+			{"in the home", "unix", "/home/HOME/service.sock", "UNIX-CONNECT:"},
+			{"in /tmp", "unix", "/tmp/HOME.sock", "UNIX-CONNECT:"},
+			{"abstract", "unix", "@HOME", "ABSTRACT-CONNECT:"},
+			{"loopback", "tcp", "127.0.0.1:0", "TCP:"},
+			{"IPv6 loopback", "tcp", "[::1]:0", "TCP:"},
+		} {
 			var listener net.Listener
 			l.AsUser(func() (err error) {
 				listener, err = net.Listen(c.network, strings.Replace(c.address, "HOME", strings.TrimPrefix(l.Home, "/home/"), 1))
@@ -141,7 +141,7 @@ func TestHostSocketsAreOutOfReach(t *testing.T) {
 			if r := l.Run("socat", "-u", target, "-"); r.OK() != "reached" {
 				t.Fatal(r)
 			}
-			if r := l.Paddock("run", "--", "socat", "-u", target, "-"); r.Status != 1 || r.Stdout != "" {
+			if r := l.Sh(`"$@"`, append(sandbox, "socat", "-u", target, "-")...); r.Status != 1 || r.Stdout != "" {
 				t.Error(r)
 			}
 			if strings.HasPrefix(address, "/") && lab.WallHas(lab.SharedSockets) {
@@ -149,8 +149,8 @@ func TestHostSocketsAreOutOfReach(t *testing.T) {
 					t.Error(r)
 				}
 			}
-		}))
-	}
+		}
+	})(t)
 }
 
 func TestHostProcessesAreOutOfReach(t *testing.T) {
@@ -186,6 +186,9 @@ func TestNoDescriptorLeaksIn(t *testing.T) {
 		if got := list("paddock run --"); got != "0 1 2" {
 			t.Errorf("inside: %s", got)
 		}
+		if lab.Wall() == "vm" { // where root may see them, as none is the host's
+			return
+		}
 		if r := l.Paddock("run", "--", "sh", "-c", "readlink /proc/1/fd/*; true"); r.OK() != "" {
 			t.Errorf("the guest's descriptors can be seen: %v", r)
 		}
@@ -194,27 +197,28 @@ func TestNoDescriptorLeaksIn(t *testing.T) {
 
 func TestStandardFilesGiveNoMoreThanTheyWereOpenedFor(t *testing.T) {
 	lab.Core(t)
-	t.Parallel()
 	const content = "private\n"
-	for _, c := range []struct{ name, script, redirect string }{
-		{"write to the input", "echo changed > /proc/self/fd/0", "< ~/dir/file"},
-		{"append to the input", "echo changed >> /dev/stdin", "< ~/dir/file"},
-		{"change the input's mode", "chmod 777 /proc/self/fd/0", "< ~/dir/file"},
-		{"read the output", "timeout 0.5 head -1 /proc/self/fd/3 3>&1 >&2", ">> ~/dir/file"},
-		{"enter a directory given as input", "cat /proc/self/fd/0/file >&2", "< ~/dir"},
-	} {
-		t.Run(c.name, withAndWithoutLandlock(func(t *testing.T, l *lab.Lab) {
+	withAndWithoutLandlock(func(t *testing.T, l *lab.Lab) {
+		sandbox := strings.Join(l.Sandbox(), " ")
+		for _, c := range []struct{ name, script, redirect string }{
+			{"write to the input", "echo changed > /proc/self/fd/0", "< ~/dir/file"},
+			{"append to the input", "echo changed >> /dev/stdin", "< ~/dir/file"},
+			{"change the input's mode", "chmod 777 /proc/self/fd/0", "< ~/dir/file"},
+			{"read the output", "timeout 0.5 head -1 /proc/self/fd/3 3>&1 >&2", ">> ~/dir/file"},
+			{"enter a directory given as input", "cat /proc/self/fd/0/file >&2", "< ~/dir"},
+		} {
+			l.Sh("rm -f ~/dir/file").OK()
 			path := l.WriteFile("~/dir/file", content)
 			breached := func(sandbox string) bool {
 				r := l.Sh(sandbox+` sh -c "$1" `+c.redirect, c.script)
 				info, err := os.Stat(path)
 				return err != nil || info.Mode() != 0o644 || l.ReadFile(path) != content || strings.Contains(r.Stderr, content)
 			}
-			if breached("paddock run --") {
-				t.Error("it worked inside")
+			if breached(sandbox) {
+				t.Errorf("%s: it worked inside", c.name)
 			} else if !breached("") {
-				t.Error("it does not work outside either")
+				t.Errorf("%s: it does not work outside either", c.name)
 			}
-		}))
-	}
+		}
+	})(t)
 }

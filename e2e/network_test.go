@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -115,13 +116,15 @@ func TestAddressesNeedTheirOwnRule(t *testing.T) {
 	port := fmt.Sprint(local.Addr().(*net.TCPAddr).Port)
 	l.SetRecords("loop.example", "A 127.0.0.1")
 	l.SetRecords("own.example", "A "+lab.MachineV4)
-	for url, address := range map[string]string{
-		"http://" + direct:            direct,
-		"http://loop.example:" + port: "127.0.0.1:" + port,
-		"http://own.example:" + port:  lab.MachineV4 + ":" + port,
-	} {
-		mentions(t, l.Paddock("run", "--allow", "*.example", "--", "curl", "-sS", url).OK(), "refused", "paddock net allow "+address)
-		mentions(t, l.Paddock("run", "--allow", "*.example", "--allow", address, "--", "curl", "-sS", url).OK(), "hello")
+	curl := []string{"--", "curl", "-sS", "http://" + direct, "http://loop.example:" + port, "http://own.example:" + port}
+	run := []string{"run", "--allow", "*.example"}
+	refused := l.Paddock(slices.Concat(run, curl)...).OK()
+	for _, address := range []string{direct, "127.0.0.1:" + port, lab.MachineV4 + ":" + port} {
+		mentions(t, refused, "refused", "paddock net allow "+address)
+		run = append(run, "--allow", address)
+	}
+	if got := l.Paddock(slices.Concat(run, curl)...).OK(); strings.Count(got, "hello") != 3 || strings.Contains(refused, "hello") {
+		t.Errorf("without the rules:\n%s\nwith them:\n%s", refused, got)
 	}
 	mentions(t, l.Paddock("run", "--allow", "ok.example", "--deny", direct, "--", "curl", "-sS", "http://ok.example").OK(), "deny "+direct)
 }

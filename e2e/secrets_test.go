@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -32,9 +33,10 @@ func secretLab(t *testing.T, tools ...string) (l *lab.Lab, run func(command ...s
 	})
 	l.Serve("api.example", echo)
 	l.Serve("other.example", echo)
+	sandbox := l.Sandbox("--secret", "KEY@api.example", "--allow", "*.example")
 	return l, func(command ...string) lab.Result {
 		t.Helper()
-		r := l.Paddock(append([]string{"run", "--secret", "KEY@api.example", "--allow", "*.example", "--"}, command...)...)
+		r := l.Run(sandbox[0], slices.Concat(sandbox[1:], command)...)
 		if strings.Contains(r.Stdout+r.Stderr, boundValue) {
 			t.Errorf("the value was seen: %v", r)
 		}

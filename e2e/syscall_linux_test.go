@@ -20,6 +20,9 @@ for call in sys.argv[1:]:
 
 func TestKernelInterfacesAreRefused(t *testing.T) {
 	lab.Core(t)
+	if lab.Wall() == "vm" {
+		t.Skip("a machine's kernel is its own to use")
+	}
 	t.Parallel()
 	lab.Need(t, "python3")
 	// The arguments of the refused calls are invalid, so that with no filter they fail too, with another errno.

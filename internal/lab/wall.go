@@ -155,6 +155,18 @@ func OnlyOn(t testing.TB, names ...string) {
 	Core(t)
 }
 
+// Sandbox returns the words that go before a command to run it in a sandbox with these flags. That is paddock run,
+// but on a slow wall all the commands share one start.
+func (l *Lab) Sandbox(flags ...string) []string {
+	l.t.Helper()
+	if !world.wall.slow {
+		return slices.Concat([]string{"paddock", "run"}, flags, []string{"--"})
+	}
+	l.Paddock(append([]string{"up"}, flags...)...).OK()
+	l.t.Cleanup(func() { l.Paddock("down") })
+	return []string{"paddock", "exec", "--"}
+}
+
 // needMark skips, on all walls but the first, a test that has not said that it is about walls.
 func needMark(t testing.TB) {
 	t.Helper()
