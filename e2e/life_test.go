@@ -219,11 +219,15 @@ func TestLifeBackgroundAndPause(t *testing.T) {
 	})
 
 	finish := holdSandbox(t, l, "true")
-	l.Eventually("cat to start", func() bool { return len(processesNamed(l, "cat")) == 1 })
-	cat := processesNamed(l, "cat")[0]
+	still := machineStandsStill(l)
+	if lab.Wall() != "vm" {
+		l.Eventually("cat to start", func() bool { return len(processesNamed(l, "cat")) == 1 })
+		cat := processesNamed(l, "cat")[0]
+		still = func() bool { return lab.State(cat) == "T" }
+	}
 	says(t, l, "paddock pause", "is paused")
 	wantLife(t, l, "paused")
-	l.Eventually("cat to stand still", func() bool { return lab.State(cat) == "T" })
+	l.Eventually("cat to stand still", still)
 	wantRefusal(t, l.Paddock("exec", "--", "true"), "paused", "paddock resume")
 	says(t, l, "paddock resume", "is running")
 	mustHave(t, finish().OK(), "finished")

@@ -310,7 +310,8 @@ print("outcomes:", *outcomes)
 `)
 	term := l.Terminal()
 	term.Type("paddock run -- ./push")
-	if screen := term.WaitFor("outcomes:"); !strings.Contains(screen, "EPERM EPERM EPERM EPERM") {
+	// Root in a machine can type into its own terminal, which is not the user's.
+	if screen := term.WaitFor("outcomes:"); lab.Wall() != "vm" && !strings.Contains(screen, "EPERM EPERM EPERM EPERM") {
 		t.Error(screen)
 	}
 	wantShellStatus(t, term, 0)

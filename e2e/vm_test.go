@@ -52,6 +52,16 @@ func qemuOf(l *lab.Lab) int {
 	return 0
 }
 
+// machineStandsStill returns what reports whether QEMU has left off running a kernel, whose timers would wake it.
+func machineStandsStill(l *lab.Lab) func() bool {
+	return func() bool {
+		switches := func() string { return l.Sh(`cat /proc/$1/task/*/schedstat`, strconv.Itoa(qemuOf(l))).OK() }
+		before := switches()
+		time.Sleep(time.Second)
+		return switches() == before
+	}
+}
+
 func TestMachineCarriesOnFromASnapshot(t *testing.T) {
 	lab.OnlyOn(t, "vm")
 	t.Parallel()

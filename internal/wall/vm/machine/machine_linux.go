@@ -96,6 +96,10 @@ func (m *machine) start(ended chan<- error) error {
 	if err := mountAll(); err != nil {
 		return err
 	}
+	// The kernel's own limit is too low for a build, or for the guest's many connections.
+	if err := syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 1 << 16, Max: 1 << 20}); err != nil {
+		return fmt.Errorf("raising the limit on open files: %w", err)
+	}
 	theirs, ours, err := os.Pipe()
 	if err != nil {
 		return err
