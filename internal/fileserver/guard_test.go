@@ -54,15 +54,14 @@ func worldPlan(dir string) []layout.Mount {
 func (c *client) guarded() string {
 	var all strings.Builder
 	must(c, filepath.WalkDir(c.dir, func(file string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return nil // the guest has closed a directory of its own
-		}
+		must(c, err)
 		name := strings.TrimPrefix(file, c.dir)
 		info, err := entry.Info()
-		if err != nil {
-			return nil
-		}
+		must(c, err)
 		within := func(dir string) bool { return strings.HasPrefix(name+"/", dir+"/") }
+		if info.IsDir() && info.Mode()&0o700 != 0o700 { // the guest has closed a directory of its own
+			must(c, os.Chmod(file, info.Mode()|0o700))
+		}
 		if info.Mode()&(fs.ModeDevice|fs.ModeSetuid) != 0 || !info.IsDir() && info.Mode()&fs.ModeSetgid != 0 || !within("/w") ||
 			slices.ContainsFunc([]string{"/w/.git/config", "/w/.git/hooks", "/w/.git/gone", "/w/.env", "/w/keys", "/w/hidden"}, within) {
 			st, _ := statAt(unix.AT_FDCWD, file)
@@ -312,8 +311,6 @@ func play(t *testing.T, script []byte) {
 			t.Fatalf("request %d on node %d read a secret", a.op, a.id)
 		}
 	}
-	// The guest may close its own directories, which an ordinary user must open to look.
-	onHost(t, c.dir, "find w -type d ! -perm -700 -exec chmod u+rwx {} \\; 2>/dev/null || :")
 	if after := c.guarded(); after != before {
 		t.Fatalf("from\n%s\nto\n%s", before, after)
 	}

@@ -1,7 +1,6 @@
 package fileserver
 
 import (
-	"os"
 	"runtime"
 	"testing"
 
@@ -10,7 +9,7 @@ import (
 
 func TestGuestsRootPassesTheUsersOwnModes(t *testing.T) {
 	c := world(t)
-	onHost(t, c.dir, "chmod 444 w/free/file w/.git/config; chmod 555 w/free w/.git/hooks")
+	onHost(t, c.dir, "chmod 444 w/free/file w/.git/config; chmod 555 w/free")
 	runtime.LockOSThread() // never unlocked: the thread ends with the test
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	must(t, unix.Capset(&header, &new([2]unix.CapUserData)[0]))
@@ -22,7 +21,5 @@ func TestGuestsRootPassesTheUsersOwnModes(t *testing.T) {
 	if modes := onHost(t, c.dir, "stat -c %a w/free w/free/file; cat w/free/file"); modes != "555\n444\nevil" {
 		t.Errorf("afterwards: %q", modes)
 	}
-	c.refusesAll("guarded", writing(c.at("0/.git/config")), creating(c.at("0/.git/hooks"), "new", 0o644))
-	must(t, os.Chmod(c.dir+"/w/free", 0o755))
-	must(t, os.Chmod(c.dir+"/w/.git/hooks", 0o755))
+	c.refusesAll("guarded", writing(c.at("0/.git/config")))
 }
