@@ -53,7 +53,7 @@ func (f failure) Is(target error) bool {
 		{ErrUnavailable, wall.ErrUnavailable}, {ErrUntrusted, config.ErrUntrusted}, {ErrConflict, supervisor.ErrDiffers},
 		{ErrTimeout, sandbox.ErrTimeout}, {ErrStopped, supervisor.ErrNotRunning}, {exec.ErrNotFound, link.ErrNotFound},
 	} {
-		if target == same[0] { //nolint:errorlint // this is what errors.Is calls
+		if target == same[0] {
 			return errors.Is(f.cause, same[1])
 		}
 	}
@@ -62,4 +62,4 @@ func (f failure) Is(target error) bool {
 
 type conflict struct{ error }
 
-func (conflict) Is(target error) bool { return target == supervisor.ErrDiffers } //nolint:errorlint // as above
+func (conflict) Is(target error) bool { return target == supervisor.ErrDiffers }

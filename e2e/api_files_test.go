@@ -38,7 +38,7 @@ func TestAPIFiles(t *testing.T) {
 		files, tmp := box.FS(t.Context(), ""), box.FS(t.Context(), "/tmp")
 
 		large := make([]byte, 1<<20+1)
-		rand.NewChaCha8([32]byte{}).Read(large)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(large)
 		apiIs(t, "mkdir", files.MkdirAll("a/b", 0o755), nil)
 		apiIs(t, "write", files.WriteFile("a/b/large", large, 0o700), nil)
 		apiReads(t, files, "a/b/large", string(large))

@@ -77,7 +77,10 @@ func TestMCPTools(t *testing.T) {
 	c := mcpConnect(t, l.Command("paddock", "mcp", "--allow", "docs.example.com"))
 
 	var names []string
-	for tool := range c.Tools(t.Context(), nil) {
+	for tool, err := range c.Tools(t.Context(), nil) {
+		if err != nil {
+			t.Fatal(err)
+		}
 		names = append(names, tool.Name)
 	}
 	if slices.Sort(names); strings.Join(names, " ") != "describe_sandbox list_directory read_file run_command write_file" {
@@ -151,6 +154,14 @@ func TestMCPLeavesNothingRunning(t *testing.T) {
 		c.server.Signal(signal)
 		l.Eventually("all to end", func() bool { return len(l.Processes()) == 0 })
 	}
+	l.Paddock("up").OK()
+	c := mcpConnect(t, l.Command("paddock", "mcp"))
+	c.expect("run_command", mcpArgs{"command": "seq 100000"}, ".*/tmp/paddock-output.*")
+	c.Close()
+	if c.server.Wait().OK(); l.Paddock("exec", "--", "ls", "/tmp").OK() != "" || !strings.Contains(l.Paddock("list").OK(), "running") {
+		t.Error("a sandbox that was up has stopped, or has kept the long output")
+	}
+	l.Paddock("down").OK()
 	l.WriteFile("paddock.mod", "sandbox ( network ( allow docs.example.com ) )\n")
 	for want, args := range map[string][]string{"paddock trust": {"mcp"}, "unknown flag": {"mcp", "--open-network"}} {
 		if r := l.Paddock(args...); r.Status != 125 || r.Stdout != "" || !strings.Contains(r.Stderr, want) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/lease"
+	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 )
 
@@ -50,10 +51,15 @@ func Serve(ctx context.Context, terms lease.Terms, version string, in io.ReadClo
 	se := &session{terms: terms, timeout: wanted.Timeout, holding: make(chan struct{}, 1), calls: make(chan struct{}, maxCalls), id: newID()}
 	defer func() {
 		if se.holding <- struct{}{}; se.box != nil {
+			se.removeSpills(ctx)
 			err = errors.Join(err, se.box.Close())
 		}
 	}()
-	server := sdk.NewServer(&sdk.Implementation{Name: "paddock", Version: version}, &sdk.ServerOptions{Instructions: instructions})
+	options := &sdk.ServerOptions{Instructions: instructions}
+	if wanted.Level == spec.None || wanted.BestEffort {
+		options.Instructions = "These tools may run with no sandbox, on the user's own machine. describe_sandbox says whether they do."
+	}
+	server := sdk.NewServer(&sdk.Implementation{Name: "paddock", Version: version}, options)
 	se.addTools(ctx, server)
 	if err := server.Run(ctx, &sdk.IOTransport{Reader: in, Writer: out}); ctx.Err() == nil {
 		return err

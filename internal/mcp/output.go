@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"time"
 	"unicode/utf8"
 
 	"github.com/paddock-sandbox/paddock/internal/lease"
@@ -39,7 +40,7 @@ func (o *output) cut(spill func([]byte) (path string, err error)) string {
 		return valid(o.kept)
 	}
 	head, tail := o.kept[:boundary(o.kept, headSize)], o.tail[boundary(o.tail, len(o.tail)-tailSize):]
-	where := ""
+	var where string
 	if path, err := spill(o.kept); err != nil {
 		where = fmt.Sprintf("they could not be kept: %v", err)
 	} else if where = fmt.Sprintf("read_file has them in %s, from offset %d", path, len(head)); o.size > maxKept {
@@ -50,12 +51,24 @@ func (o *output) cut(spill func([]byte) (path string, err error)) string {
 
 func newID() string { return rand.Text()[:8] }
 
+func (s *session) spillPath(n int64) string {
+	return fmt.Sprintf("/tmp/paddock-output-%s-%d.txt", s.id, n)
+}
+
 // spill writes inside the sandbox, so the host gains no file and read_file needs no exception.
 func (s *session) spill(ctx context.Context, box *lease.Box, all []byte) (string, error) {
-	name := func(n int64) string { return fmt.Sprintf("/tmp/paddock-output-%s-%d.txt", s.id, n) }
 	files, n := box.Files(s.terms.Notify), s.spills.Add(1)
 	if n > maxSpills {
-		_ = files.Remove(ctx, name(n-maxSpills), false) // the model may have done so
+		_ = files.Remove(ctx, s.spillPath(n-maxSpills), false) // the model may have done so
 	}
-	return name(n), files.Write(ctx, name(n), all, 0o600)
+	return s.spillPath(n), files.Write(ctx, s.spillPath(n), all, 0o600)
+}
+
+// removeSpills is for a sandbox that stays up, where they would take memory for good.
+func (s *session) removeSpills(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	for n := s.spills.Load(); n > max(0, s.spills.Load()-maxSpills); n-- {
+		_ = s.box.Files(s.terms.Notify).Remove(ctx, s.spillPath(n), false) // as above
+	}
 }

@@ -191,9 +191,10 @@ func isOurs(socket *net.UnixConn) (ours bool) {
 }
 
 func (s *server) perform(c *conn, req request, files []*os.File) (final message, err error) {
-	if req.Op == opExec {
+	switch req.Op {
+	case opExec:
 		return s.exec(c, req, files)
-	} else if req.Op == opLease {
+	case opLease:
 		return s.lease(c, req, files)
 	}
 	link.CloseFiles(files)
