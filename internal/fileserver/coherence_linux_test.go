@@ -46,7 +46,7 @@ func TestUnwatchedChangesShowSoon(t *testing.T) {
 	g.watcher.limit = 0
 	unlock()
 	const look = "$(cat d/f d/new 2>/dev/null; echo d/*)"
-	g.want("echo "+look, "1 d/f d/old")
+	g.want(": "+look+"; echo "+look, "1 d/f d/old") // a read leaves the attributes in doubt until the next look
 	g.change("echo 22 >d/f; echo 3 >d/new; rm d/old")
 	g.want(`for _ in {1..600}; do seen=$(echo `+look+`); [[ $seen == "22 3 d/f d/new" ]] && break; sleep 0.1; done; echo $seen`, "22 3 d/f d/new")
 }

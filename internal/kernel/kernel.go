@@ -115,7 +115,7 @@ func (r Request) unpacked(ctx context.Context, from source) (string, error) {
 		}
 		defer os.RemoveAll(fresh)
 		if r.Notify != nil {
-			r.Notify("taking a kernel from " + from.name + ", once")
+			r.Notify("looking for a kernel in " + from.name + ", once")
 		}
 		if err := r.unpack(ctx, from, fresh); err != nil && (r.Source != "" || !errors.Is(err, errNoKernel)) {
 			return "", err
