@@ -1,4 +1,5 @@
-package engine_test
+// Package real_test tries the client on real engines. It stands apart because no fuzzing can be done in the lab.
+package real_test
 
 import (
 	"archive/tar"
