@@ -16,7 +16,7 @@ for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/p
 	[ ! -e "/proc/sys/${setting%=*}" ] || mount --bind "$file" "/proc/sys/${setting%=*}"
 done
 
-etcd --data-dir etcd --unsafe-no-fsync --heartbeat-interval 10 --election-timeout 100 --log-level error &
+etcd --data-dir etcd --unsafe-no-fsync --log-level error &
 
 openssl ecparam -name prime256v1 -genkey -noout -out key
 openssl req -x509 -key key -subj /CN=cluster -addext "subjectAltName=IP:$node" -days 2 -out certificate

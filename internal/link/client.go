@@ -89,7 +89,7 @@ func (c *Client) setupPlain(ctx context.Context, setup Setup, groups []*os.File)
 		return Network{}, err
 	}
 	return Network{
-		TCP: c.listener(a.stream, Address{"tcp", ResolverAddr}), DNS: &packets{Stream: dns, closed: make(chan struct{})}, Abilities: a.abilities(),
+		TCP: c.listener(a.stream, Address{"tcp", ResolverAddr}, captureAcceptors), DNS: &packets{Stream: dns, closed: make(chan struct{})}, Abilities: a.abilities(),
 	}, nil
 }
 
@@ -123,7 +123,7 @@ func (c *Client) Listen(ctx context.Context, address Address) (net.Listener, err
 		return nil, err
 	}
 	if c.files == nil {
-		return c.listener(a.stream, address), nil
+		return c.listener(a.stream, address, otherAcceptors), nil
 	}
 	defer a.close()
 	return net.FileListener(a.files[0])

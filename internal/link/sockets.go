@@ -17,8 +17,8 @@ import (
 // Like sockets that were passed out, they fall silent when the link ends, and fail only once they are closed.
 
 const (
-	// acceptors is how many requests wait at each listener, so that a burst of connections does not take a round trip each.
-	acceptors = 16
+	// So many requests wait at a listener, so that a burst of connections does not take a round trip each.
+	captureAcceptors, otherAcceptors = 64, 8
 	// maxDatagram is more than any DNS query, with the sender's address.
 	maxDatagram = 8 << 10
 )
@@ -50,7 +50,7 @@ type listener struct {
 	once   sync.Once
 }
 
-func (c *Client) listener(stream *mux.Stream, address Address) net.Listener {
+func (c *Client) listener(stream *mux.Stream, address Address, acceptors int) net.Listener {
 	l := &listener{stream: stream, addr: listening{address}, conns: make(chan net.Conn), closed: make(chan struct{})}
 	for range acceptors {
 		go l.fetch(c)

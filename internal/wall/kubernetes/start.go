@@ -7,16 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/guestbin"
 	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/pod"
 )
 
@@ -39,6 +35,7 @@ func (e *enclosure) start(ctx context.Context) error {
 	if err != nil {
 		return refused("making the pod", err)
 	}
+	guestFor := startPacking(e.site)
 	// The policy is made while the pod starts, and is there before anything runs in it.
 	policy, _ := json.Marshal(newPolicy(made))
 	denied := make(chan error, 1)
@@ -59,7 +56,7 @@ func (e *enclosure) start(ctx context.Context) error {
 		return err
 	}
 	defer context.AfterFunc(ctx, func() { c.Close() })()
-	if err := e.deliver(c); err != nil {
+	if e.guest, err = deliver(c, guestFor); err != nil {
 		c.Close()
 		return e.whyNot(ctx, err)
 	}
@@ -164,59 +161,6 @@ func (e *enclosure) watch(ctx context.Context, tell func(cause)) (running bool, 
 			tell(why)
 		}
 	}
-}
-
-// deliver sends the guest that fits the node, as pod.Deliver asks for it.
-func (e *enclosure) deliver(c *call) error {
-	machine, err := c.line()
-	if err != nil {
-		return err
-	}
-	arch, ok := map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[machine]
-	if !ok {
-		return hint.With(fmt.Errorf("paddock has no guest for the node's machine, %s", text.Escape(text.Clip(machine))),
-			"choose nodes with --kube-node-selector kubernetes.io/arch=amd64")
-	}
-	guest, err := guestbin.Find(e.site.Host, e.site.Store.Cache, arch)
-	if err != nil {
-		return err
-	}
-	if e.guest = (guestbin.Guest{Path: pod.Program}); guest.Libraries != "" {
-		e.guest.Libraries = guestbin.LibraryDir
-		libraries, err := os.ReadDir(guest.Libraries)
-		if err != nil {
-			return err
-		}
-		for _, library := range libraries {
-			if err := upload(c, filepath.Join(guest.Libraries, library.Name()), guestbin.LibraryDir+"/"+library.Name()); err != nil {
-				return err
-			}
-		}
-	}
-	if err := upload(c, guest.Path, pod.Program); err != nil {
-		return err
-	}
-	return c.awaitReady()
-}
-
-func upload(c *call, from, to string) error {
-	file, err := os.Open(from)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return err
-	}
-	if _, err = fmt.Fprintln(c, info.Size(), to); err == nil {
-		_, err = io.CopyN(c, file, info.Size())
-	}
-	if err != nil {
-		return c.failure(err)
-	}
-	_, err = c.line()
-	return err
 }
 
 // whyNot prefers the cluster's reason for a delivery that failed. It can take a second to have one.

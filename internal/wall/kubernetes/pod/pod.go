@@ -61,10 +61,14 @@ func Command(linger time.Duration, uid, gid int) []string {
 // Join returns the command of an exec.
 func Join(purpose Purpose) []string { return []string{Program, roleName, "join", string(purpose)} }
 
-// Deliver returns the command of the first exec. It prints the machine, as uname does. It then reads files, each as a
-// line "SIZE PATH" and its bytes, and prints an empty line after each. After the Program it goes on as Join(Link).
+// Deliver returns the command of the first exec. It prints the machine, as uname does, and then "gzip -d" if it can unpack that.
+// It reads files, each as a line "SIZE PATH" and its bytes, and prints an empty line after each. After the Program it goes on as Join(Link).
 func Deliver() []string {
-	const script = `set -e; uname -m; while read -r size path; do [ -d "${path%/*}" ] || mkdir "${path%/*}"; ` +
-		`head -c "$size" >"$path"; chmod 755 "$path"; echo; [ "$path" != "$1" ] || exec "$@"; done`
+	const script = `set -e; uname -m; unpack=cat; ! command -v gzip >/dev/null || unpack='gzip -d'; echo "$unpack"
+		while read -r size path; do
+			[ -d "${path%/*}" ] || mkdir "${path%/*}"
+			head -c "$size" | $unpack >"$path"; chmod 755 "$path"; echo
+			[ "$path" != "$1" ] || exec "$@"
+		done`
 	return append([]string{"/bin/sh", "-c", script, "sh"}, Join(Link)...)
 }

@@ -1,0 +1,42 @@
+package kubernetes
+
+import (
+	"bytes"
+	"compress/gzip"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+func TestAParcelRunsWhicheverWayItIsSent(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("the program here is no ELF file")
+	}
+	p, err := pack("/proc/self/exe", "/there")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, packed := range []bool{true, false} {
+		var sent bytes.Buffer
+		err := p.send(&sent, packed)
+		if line, _ := sent.ReadString('\n'); err != nil || line != strconv.Itoa(sent.Len())+" /there\n" {
+			t.Fatalf("%q came before %d bytes, %v", line, sent.Len(), err)
+		}
+		var content io.Reader = &sent
+		if packed {
+			content, _ = gzip.NewReader(content)
+		}
+		program, _ := io.ReadAll(content)
+		path := t.TempDir() + "/program"
+		if err := os.WriteFile(path, program, 0o755); err != nil {
+			t.Fatal(err)
+		}
+		if out, err := exec.Command(path, "-test.list=.").Output(); !strings.Contains(string(out), t.Name()) {
+			t.Errorf("it printed %q, %v", out, err)
+		}
+	}
+}
