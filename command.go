@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
+	"github.com/paddock-sandbox/paddock/internal/guess"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/spec"
@@ -36,6 +37,10 @@ type Job struct {
 
 // Shell returns the Args that have sh run a line.
 func Shell(line string) []string { return []string{"sh", "-c", line} }
+
+// NeedsGit guesses whether a shell line runs git or touches a repository's own files. It is a hint for
+// wording an approval prompt, and nothing more: a script that runs git, or a little quoting, gets past it.
+func NeedsGit(line string) bool { return guess.NeedsGit(line) }
 
 // Access is what one command gets beyond its Config.
 type Access struct {

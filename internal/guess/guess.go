@@ -1,4 +1,5 @@
-package paddock
+// Package guess reads shell lines for hints. No decision may rest on it.
+package guess
 
 import (
 	"path"
@@ -6,8 +7,7 @@ import (
 	"strings"
 )
 
-// NeedsGit guesses whether a shell line runs git or touches a repository's own files. It is a hint for
-// wording an approval prompt, and nothing more: a script that runs git, or a little quoting, gets past it.
+// NeedsGit guesses whether a line runs git or touches a repository's own files.
 func NeedsGit(line string) bool {
 	// What these are given may be a command in its turn.
 	const runners = " ! bash command do elif else env eval exec find if nice nohup sh sudo then time timeout until watch while xargs zsh "
