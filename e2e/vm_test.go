@@ -69,6 +69,7 @@ func TestMachineCarriesOnFromASnapshot(t *testing.T) {
 	const port = 18471
 	l.Serve("api.example", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "api") }))
 	l.WriteFile("server.py", counterServer)
+	trustMod(l, `on up ( "echo up >> runs" )`)
 	l.Paddock("up", "--memory", "512M", "--allow", "*.example", "-p", fmt.Sprint(port, ":8000")).OK()
 	l.Sh("paddock exec -- sh -c 'python3 server.py &' > output 2>&1").OK()
 	l.Eventually("the server", func() bool { return portSays(port) == "1,api" })
@@ -110,8 +111,8 @@ func TestMachineCarriesOnFromASnapshot(t *testing.T) {
 	term.WaitFor("set0")
 	term.Type("echo was-$word")
 	term.WaitFor("was-kept")
-	if got := portSays(port); got != "3,api" {
-		t.Errorf("after the parking, the server says %q", got)
+	if got := portSays(port); got != "3,api" || l.ReadFile("runs") != "up\n" {
+		t.Errorf("after the parking, the server says %q, and the hooks have run as %q", got, l.ReadFile("runs"))
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/trial"
 	"github.com/paddock-sandbox/paddock/internal/wall/native"
 )
@@ -58,12 +59,12 @@ func Examine(ctx context.Context, h host.Host) (r Report, err error) {
 	go func() { walls <- Walls(ctx, h) }()
 	out, err := try(ctx, ground, nil, "version")
 	if r.OK = err == nil; r.OK {
-		r.Checks = []Check{
-			{Name: "sandbox", Status: OK, Detail: "a command ran behind the " + string(out.Wall) + " wall"},
-			{Name: "seccomp", Status: OK, Detail: "system calls are filtered"}, // or nothing would have run
-			landlock(out.Abilities.Landlock),
-			capture(*out.Abilities),
+		r.Checks = []Check{{Name: "sandbox", Status: OK, Detail: "a command ran behind the " + string(out.Wall) + " wall"}}
+		// A machine's kernel is root's to use. Elsewhere nothing would have run without the filter.
+		if out.Wall != spec.VM {
+			r.Checks = append(r.Checks, Check{Name: "seccomp", Status: OK, Detail: "system calls are filtered"}, landlock(out.Abilities.Landlock))
 		}
+		r.Checks = append(r.Checks, capture(*out.Abilities))
 		r.Checks = append(r.Checks, options(ctx, ground)...)
 	} else {
 		r.Checks = []Check{{Name: "sandbox", Status: Failed, Detail: err.Error(), Fix: fix(err)}}

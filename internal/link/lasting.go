@@ -98,7 +98,7 @@ func (v visit) Start(cmd Command, pipes []*os.File) (Running, error) {
 		if k.Running, err = v.Guest.Start(cmd, pipes); err != nil {
 			return nil, err
 		}
-		go k.Running.Follow(func(event Event) {
+		go k.Follow(func(event Event) {
 			event.Output = bytes.Clone(event.Output)
 			k.events <- event
 		})

@@ -57,8 +57,11 @@ func (c Client) attend(ctx context.Context, streams console.Streams, begin func(
 	if err != nil && started.Detachable && r.cut.Load() && c.has(r.session) {
 		err = fmt.Errorf("%w, as this terminal took no output for %v", console.ErrDetached, stallPatience)
 	}
-	if errors.Is(err, console.ErrDetached) || errors.Is(err, ErrTakenOver) || errors.Is(err, sandbox.ErrAsleep) {
+	if errors.Is(err, console.ErrDetached) || errors.Is(err, ErrTakenOver) {
 		c.show([]string{fmt.Sprintf("%v; it runs on, and paddock attach %s returns to it", err, c.Box.ID)})
+		return 0, nil
+	} else if errors.Is(err, sandbox.ErrAsleep) {
+		c.show([]string{fmt.Sprintf("%v; paddock attach %s carries on from there", err, c.Box.ID)})
 		return 0, nil
 	}
 	select {

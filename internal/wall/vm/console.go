@@ -59,11 +59,11 @@ func (c *console) tail() string {
 	if len(lines) == 0 {
 		return "the machine's console is empty"
 	}
-	shown := "the machine's console ends:"
+	shown := []string{"the machine's console ends:"}
 	for _, line := range lines[max(len(lines)-tailLines, 0):] {
-		shown += "\n  " + text.Escape(line[:min(len(line), maxConsoleLine)])
+		shown = append(shown, text.Escape(line[:min(len(line), maxConsoleLine)]))
 	}
-	return shown
+	return strings.Join(shown, "\n  ")
 }
 
 // SocketPair returns a connection, and its other end for a hypervisor.
