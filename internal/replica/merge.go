@@ -62,7 +62,7 @@ func (m *merge) decide() {
 	}
 	m.decideObjects(objects)
 	for path, c := range m.bring {
-		if m.guarded(path) {
+		if m.guarded(path) || m.role(path) == object && m.near[path].kind == file {
 			delete(m.bring, path)
 			// The guest makes empty files and directories to mount on.
 			empty := c.to.kind == directory || c.to.sum == sha256.Sum256(nil)
@@ -82,6 +82,8 @@ func (m *merge) decidePath(path string, n, f version) {
 		if m.near[path].kind.masked() && f.kind == absent {
 			m.send[path] = change{path: path, to: n}
 		}
+		// A mask that came after the start is not in force in the sandbox.
+		m.note(path, refused, farChanged && f.kind == file && f.sum != sha256.Sum256(nil))
 	case f.kind.opaque():
 		if m.far[path].kind == unread {
 			m.findings[path] = stuck

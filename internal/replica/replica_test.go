@@ -179,11 +179,11 @@ func TestGuardsHoldOnTheHost(t *testing.T) {
 	w.sync()
 	w.want(w.far, "ls -d .env keys; grep -rl secret . || :", ".env keys")
 	w.sh(w.far, "echo x | tee .env keys/k .git/hooks/pre-commit deep.pem free; rmdir pin; ln -s .git/hooks pin; chmod 6755 free")
-	w.sync("pre-commit is guarded", "deep.pem was not copied in", "pin is guarded")
+	w.sync(".env is guarded", "pre-commit is guarded", "deep.pem was not copied in", "keys/k is guarded", "pin is guarded")
 	w.want(w.near, "cat .env keys/k deep.pem free; ls .git/hooks pin/; test ! -L pin; test ! -u free", "secret secret secret x .git/hooks: pin/:")
 
 	w.Cover(w.near, []layout.Cover{{Path: "a", Guard: layout.Protect}})
-	w.sh(w.far, "rm -r .git/hooks/* pin; mkdir pin; echo x | tee a b")
+	w.sh(w.far, "rm -r .git/hooks/* pin keys/k; mkdir pin; : >.env; echo x | tee a b")
 	w.sync("a is guarded")
 	w.want(w.near, "cat a b", "a x")
 }

@@ -54,14 +54,18 @@ func (s *Server) Serve(stream io.ReadWriter) error {
 		if w.err != nil {
 			return w.err
 		}
-		tree, err := s.tree(name)
-		if err != nil {
-			return err
+		var known buckets
+		if op == opList {
+			known = w.buckets()
 		}
-		switch tree.scope = within; op {
-		case opList:
-			serveList(w, tree)
-		case opFetch:
+		switch tree, err := s.tree(name, within, known.empty()); {
+		case err != nil && op == opList:
+			w.putOutcome(err)
+		case err != nil:
+			return err
+		case op == opList:
+			serveList(w, tree, known)
+		case op == opFetch:
 			serveFetch(w, tree)
 		default:
 			serveStore(w, tree)
@@ -72,26 +76,28 @@ func (s *Server) Serve(stream io.ReadWriter) error {
 	}
 }
 
-func (s *Server) tree(name string) (*side, error) {
+// tree makes a copy only if it may be new. In place of one that is lost, an empty one would have the host remove every file.
+func (s *Server) tree(name string, within scope, mayBeNew bool) (*side, error) {
 	if s.trees[name] == nil {
 		top := place{writer: writer{side: &side{owner: s.owner}, blind: true}, dir: int(s.dir.Fd()), name: name}
-		if err := top.mkdir(); err != nil {
-			return nil, err
+		if mayBeNew {
+			if err := top.mkdir(); err != nil {
+				return nil, err
+			}
 		}
 		root, err := openIn(top.dir, name, nofollow.Directory)
-		if err != nil {
+		if errors.Is(err, unix.ENOENT) {
+			return nil, errors.New("the copy is gone")
+		} else if err != nil {
 			return nil, err
 		}
 		s.trees[name] = &side{root: root, owner: s.owner, seen: listing{}}
 	}
+	s.trees[name].scope = within
 	return s.trees[name], nil
 }
 
-func serveList(w *wire, tree *side) {
-	known := make(buckets, max(w.count(maxEntries), 1))
-	for i := range known {
-		w.bytes(known[i][:])
-	}
+func serveList(w *wire, tree *side, known buckets) {
 	err := tree.scan(context.Background(), tree.seen)
 	if w.putOutcome(err); err != nil {
 		return

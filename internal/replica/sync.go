@@ -8,12 +8,11 @@ import (
 	"io"
 	"maps"
 	"math"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/nofollow"
@@ -149,10 +148,17 @@ func (s *session) openTrees() error {
 		var err error
 		if t.base, err = s.load(from); err != nil {
 			return err
-		} else if t.near.root, err = openIn(unix.AT_FDCWD, top, nofollow.Directory); err != nil {
-			return fmt.Errorf("opening %s: %w", top, err)
 		}
-		s.trees = append(s.trees, t)
+		// One tree may lie in another, where the sandbox can put a link on the way to it.
+		switch fd, err := nofollow.Real(top); {
+		case err == nil:
+			t.near.root = os.NewFile(uintptr(fd), top)
+			s.trees = append(s.trees, t)
+		case t.Writable || len(t.base) == 0 && s.way != Bring:
+			return fmt.Errorf("opening %s: %w", top, err)
+		case s.way != Bring: // it must not hold back the work in the others
+			s.report.Notes = append(s.report.Notes, t.tell("", telling{unsent, err}, ""))
+		}
 	}
 	return nil
 }
@@ -300,7 +306,7 @@ func (s *session) bring(t *tree, changes []change) error {
 		s.putText(c.path)
 	}
 	_ = s.flush()
-	lacking := false
+	lacking := t.lacksObjects()
 	for _, c := range changes {
 		r := t.near.role(c.path)
 		if s.err != nil || lacking && r.locked() {
@@ -324,6 +330,16 @@ func (s *session) bring(t *tree, changes []change) error {
 		}
 	}
 	return nil
+}
+
+// lacksObjects reports whether the sandbox has objects that it could not list, such as a pack that is too large.
+func (t *tree) lacksObjects() bool {
+	for path, told := range t.told {
+		if told.what == stuck && (t.near.role(path) == object || t.near.role(path+"/name") == object) {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *session) send(t *tree, changes []change) error {

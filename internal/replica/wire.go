@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 )
 
 // protocol changes whenever two builds could misread each other.
@@ -228,6 +229,18 @@ func (w *wire) take(to writer, c change, room *int64) (version, error) {
 
 // buckets sums up a listing in parts, so that only the parts that differ need be sent.
 type buckets []digest
+
+func (w *wire) buckets() buckets {
+	b := make(buckets, max(w.count(maxEntries), 1))
+	for i := range b {
+		w.bytes(b[i][:])
+	}
+	return b
+}
+
+func (b buckets) empty() bool {
+	return !slices.ContainsFunc(b, func(sum digest) bool { return sum != digest{} })
+}
 
 func (b buckets) of(path string) int {
 	h := uint32(2166136261) // FNV-1a

@@ -1,0 +1,114 @@
+package replica
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/paddock-sandbox/paddock/internal/layout"
+)
+
+func TestALostCopyRemovesNothing(t *testing.T) {
+	w := newWorld(t)
+	w.sh(w.near, "echo a >a")
+	w.sync()
+	restart := func() {
+		var err error
+		if w.server, err = NewServer(filepath.Dir(w.far)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	w.sh(w.far, "mv $PWD $PWD.lost")
+	for range 2 {
+		restart()
+		if _, err := w.try(Bring); err == nil || !strings.Contains(err.Error(), "copy is gone") {
+			t.Errorf("the sync said %v", err)
+		}
+		w.want(w.near, "ls", "a")
+	}
+
+	w.sh(w.far+".lost", "mv $PWD "+w.far+"; rm a")
+	restart()
+	w.sync()
+	w.want(w.near, "ls", "")
+}
+
+func TestNoLinkAboveATreeIsFollowed(t *testing.T) {
+	w := newWorld(t)
+	w.sh(w.near, "mkdir -p lib/keys ../outside/keys; echo shared >lib/keys/f; echo secret >../outside/keys/f")
+	w.Trees = append(w.Trees, Tree{Source: w.near + "/lib/keys", Writable: true})
+	share := filepath.Dir(w.far) + "/" + w.Trees[1].Copy()
+	w.sync()
+	w.want(share, "cat f", "shared")
+
+	w.sh(w.far, "rm -r lib; ln -s ../outside lib")
+	_, _ = w.try(Both)
+	w.sh(share, "echo >planted")
+	if _, err := w.try(Both); err == nil {
+		t.Error("the sync went on")
+	}
+	w.want(share, "grep -l secret * || :", "")
+	w.want(w.near, "test -L lib; ls ../outside/keys", "f")
+}
+
+func TestAReadOnlyTreeThatIsGoneHoldsNoWorkBack(t *testing.T) {
+	w := newWorld(t)
+	w.Trees = append(w.Trees, Tree{Source: filepath.Dir(w.near) + "/docs"})
+	if _, err := w.try(Send); err == nil {
+		t.Error("a first copy was made without it")
+	}
+	w.sh(w.near, "mkdir ../docs; echo >../docs/f")
+	w.sync()
+	w.sh(w.near, "rm -r ../docs")
+	w.sh(w.far, "echo work >a")
+	w.sync("docs was not copied")
+	w.want(w.near, "cat a", "work")
+}
+
+func TestNoRefComesBackWithoutItsObjects(t *testing.T) {
+	w := repo(t)
+	w.sync()
+	w.sh(w.far, "git commit -qm two --allow-empty; git gc -q")
+	packs, _ := filepath.Glob(w.far + "/.git/objects/pack/*.pack")
+	info, err := os.Stat(packs[0])
+	if err != nil {
+		t.Fatal(err)
+	}
+	resize := func(size int64) {
+		w.sh(w.far, "chmod u+w "+packs[0])
+		if err := os.Truncate(packs[0], size); err != nil {
+			t.Fatal(err)
+		}
+	}
+	resize(maxFile + 1)
+	if report := w.sync("has not come back"); report.Left != 1 {
+		t.Errorf("%+v", report)
+	}
+	w.want(w.near, "git log --format=%s", "one")
+
+	resize(info.Size())
+	w.sync()
+	w.want(w.near, "git fsck --no-dangling; git log --format=%s", "two one")
+}
+
+func TestTheHostsObjectsAreNotReplaced(t *testing.T) {
+	w := repo(t)
+	w.sync()
+	w.sh(w.far, "cd .git/objects/pack; for f in *.pack; do ln -sf nowhere $f; done")
+	w.sync("pack is guarded")
+	w.want(w.near, "git log --format=%s", "one")
+}
+
+// A pod cannot mask a file that is made in it, so its agent may go on writing there.
+func TestAChangeUnderALateMaskIsReported(t *testing.T) {
+	w := newWorld(t)
+	w.sync()
+	w.sh(w.far, "echo first >.env")
+	w.sync()
+	w.Cover(w.near, []layout.Cover{{Path: ".env", Guard: layout.Mask}})
+	w.sync()
+	w.sh(w.far, "echo second >.env")
+	w.sync(".env is guarded")
+	w.want(w.near, "cat .env", "first")
+}
