@@ -322,3 +322,31 @@ func BenchmarkPlainDownload(b *testing.B) {
 		must(outside.Write(buf))
 	}
 }
+
+// The resolver answers some queries from goroutines of their own, which must not pile up.
+func TestAnswersThatTheGuestDoesNotReadAreDropped(t *testing.T) {
+	ours, theirs := net.Pipe()
+	guest, host := mux.Server(theirs, func(*mux.Stream) {}), mux.Client(ours)
+	defer guest.Close()
+	defer host.Close()
+	stream := must(host.Open())
+	p := &packets{Stream: stream, closed: make(chan struct{})}
+	const extra = 100
+	returned := make(chan struct{}, maxUnsent+extra)
+	for range cap(returned) {
+		go func() {
+			p.WriteTo(make([]byte, MaxOutput), &net.UDPAddr{}) // more than a window
+			returned <- struct{}{}
+		}()
+	}
+	for range extra {
+		<-returned
+	}
+	if len(returned) > 0 {
+		t.Error("an answer was dropped while there was room to wait")
+	}
+	p.Close()
+	for range maxUnsent {
+		<-returned
+	}
+}

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/paddock-sandbox/paddock/internal/link/mux"
 )
@@ -21,6 +22,8 @@ const (
 	captureAcceptors, otherAcceptors = 64, 8
 	// maxDatagram is more than any DNS query, with the sender's address.
 	maxDatagram = 8 << 10
+	// maxUnsent is how many datagrams may wait for the guest to read. A socket would drop the rest too.
+	maxUnsent = 256
 )
 
 // conn is a connection inside. Its addresses are the guest's word, as a socket's are.
@@ -98,6 +101,7 @@ func (l listening) String() string  { return l.address.Address }
 // packets is the resolver's UDP socket.
 type packets struct {
 	*mux.Stream
+	unsent atomic.Int32
 	closed chan struct{}
 	once   sync.Once
 }
@@ -117,6 +121,10 @@ func (p *packets) WriteTo(data []byte, to net.Addr) (int, error) {
 	peer, ok := to.(*net.UDPAddr)
 	if !ok {
 		return 0, net.InvalidAddrError("not a UDP address")
+	}
+	defer p.unsent.Add(-1)
+	if p.unsent.Add(1) > maxUnsent {
+		return len(data), nil
 	}
 	return len(data), sendDatagram(p.Stream, peer.AddrPort(), data)
 }
