@@ -306,3 +306,23 @@ func FuzzSettings(f *testing.F) {
 		}
 	})
 }
+
+func TestWhereASandboxRunsNeedsTrust(t *testing.T) {
+	u := newUser(t)
+	for setting, meaning := range map[string]string{
+		"wall kubernetes": "your cluster", "wall docker": "your engine", "image registry.test/a": "downloads", "kernel ./vmlinuz": "boots",
+		"kube_context prod": "your login", "kube_namespace kube-system": "your login", "kube_runtime_class runc": "your login",
+		"kube_node_selector role=control": "your login", "kube_linger 9d": "", "disk 1TiB": "",
+	} {
+		u.write(projectFile, "sandbox ( machine ( "+setting+" ) )")
+		c, err := u.load(Request{})
+		u.must(err)
+		files, err := c.Untrusted()
+		if u.must(err); !u.needsTrust() || !strings.Contains(strings.Join(files[0].Grants(), ""), meaning) {
+			t.Fatalf("%s needs no trust, or the prompt does not say %q", setting, meaning)
+		}
+		if _, err := u.trusted(Request{}); err != nil {
+			t.Errorf("%s, once trusted: %v", setting, err)
+		}
+	}
+}

@@ -40,7 +40,10 @@ func saysFor(value, meaning string) func(modfile.Entry) string {
 func handlerOf(key modfile.Key) handler {
 	switch key {
 	case modfile.Wall:
-		return handler{apply: (*builder).wall, args: 1, single: true}
+		return handler{apply: (*builder).wall, args: 1, single: true, meaning: func(e modfile.Entry) string {
+			return cmp.Or(saysFor("kubernetes", "copies the workspace and the shares to your cluster, into a pod with SYS_ADMIN")(e),
+				saysFor("docker", "starts a container with SYS_ADMIN in your engine")(e))
+		}}
 	case modfile.Image:
 		return handler{apply: (*builder).image, args: 1, single: true, meaning: says("downloads or reads that image, and runs it inside")}
 	case modfile.Level:
@@ -61,7 +64,9 @@ func handlerOf(key modfile.Key) handler {
 		return handler{apply: (*builder).timeout, args: 1, single: true, unwalled: true}
 	case modfile.IdleTimeout:
 		return handler{apply: (*builder).idleTimeout, args: 1, single: true}
-	case modfile.KubeContext, modfile.KubeNamespace, modfile.KubeRuntimeClass, modfile.KubeNodeSelector, modfile.KubeLinger:
+	case modfile.KubeContext, modfile.KubeNamespace, modfile.KubeRuntimeClass, modfile.KubeNodeSelector:
+		return handler{apply: (*builder).cluster, args: 1, single: true, meaning: says("chooses where a pod runs, under your login")}
+	case modfile.KubeLinger:
 		return handler{apply: (*builder).cluster, args: 1, single: true}
 
 	case modfile.Use:
@@ -114,7 +119,7 @@ func handlerOf(key modfile.Key) handler {
 		return handler{apply: (*builder).prose, args: 1}
 
 	case modfile.Kernel:
-		return handler{apply: (*builder).kernel, args: 1, single: true}
+		return handler{apply: (*builder).kernel, args: 1, single: true, meaning: says("downloads or reads that kernel, and boots it inside")}
 	case modfile.Disk:
 		return handler{apply: (*builder).disk, args: 1, single: true}
 	}
