@@ -45,7 +45,7 @@ func handlerOf(key modfile.Key) handler {
 				saysFor("docker", "starts a container with SYS_ADMIN in your engine")(e))
 		}}
 	case modfile.Image:
-		return handler{apply: (*builder).image, args: 1, single: true, meaning: says("downloads or reads that image, and runs it inside")}
+		return handler{apply: (*builder).image, args: 1, single: true, meaning: says("downloads or reads that image, and runs it inside; in a pod, as root with SYS_ADMIN")}
 	case modfile.Level:
 		return handler{apply: (*builder).level, args: 1, single: true, unwalled: true, meaning: saysFor("none", "NO SANDBOX AT ALL")}
 	case modfile.BestEffort:
