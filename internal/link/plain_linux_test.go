@@ -65,7 +65,7 @@ func (openGuest) Start(c Command, pipes []*os.File) (Running, error) {
 func (p shellProcess) Signal(s syscall.Signal) error { return p.cmd.Process.Signal(s) }
 
 func (p shellProcess) Follow(report func(Event)) {
-	p.cmd.Wait()
+	_ = p.cmd.Wait()
 	status := p.cmd.ProcessState.Sys().(syscall.WaitStatus)
 	report(Event{Exit: new(uint8(max(status.ExitStatus(), int(status.Signal()))))})
 }
@@ -110,7 +110,7 @@ func TestEndsAndResetsCarryBothWays(t *testing.T) {
 	} {
 		a, b := connect()
 		io.WriteString(a, "question")
-		a.(tcpLike).CloseWrite()
+		_ = a.(tcpLike).CloseWrite()
 		b.Write(append(must(io.ReadAll(b)), " answered"...))
 		b.Close()
 		if got, err := io.ReadAll(a); string(got) != "question answered" || err != nil {
@@ -124,7 +124,7 @@ func TestEndsAndResetsCarryBothWays(t *testing.T) {
 		a.Close()
 
 		a, b = connect()
-		a.(tcpLike).SetLinger(0)
+		_ = a.(tcpLike).SetLinger(0)
 		a.Close()
 		if _, err := io.ReadAll(b); !errors.Is(err, syscall.ECONNRESET) {
 			t.Errorf("%s: a reset came as %v", name, err)
@@ -140,7 +140,7 @@ func TestDatagramsFindTheirWayBack(t *testing.T) {
 	io.WriteString(inside, "query")
 	buf := make([]byte, 100)
 	n, from, _ := network.DNS.ReadFrom(buf)
-	network.DNS.WriteTo(bytes.ToUpper(buf[:n]), from)
+	_, _ = network.DNS.WriteTo(bytes.ToUpper(buf[:n]), from)
 	if got := buf[:must(inside.Read(buf))]; string(got) != "QUERY" {
 		t.Errorf("got %q", got)
 	}
@@ -193,14 +193,14 @@ func (sh shell) wait() int { return int(*must(sh.Next()).Exit) }
 // held returns what is in a pipe now.
 func held(pipe *os.File) string {
 	buf, n := make([]byte, 1<<16), 0
-	control(pipe, func(fd int) error { n, _ = peek(fd, buf); return nil })
+	_ = control(pipe, func(fd int) error { n, _ = peek(fd, buf); return nil })
 	return string(buf[:n])
 }
 
 func TestPipesAreExactAndApart(t *testing.T) {
 	client, _, _ := servePlain(t)
 	want := make([]byte, 8<<20)
-	rand.NewChaCha8([32]byte{}).Read(want)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(want)
 	sh := startShell(t, client, "cat; echo done >&2", "", false)
 	go func() {
 		sh.stdin.Write(want)
@@ -230,12 +230,12 @@ func TestAtTheExit(t *testing.T) {
 func TestAReaderThatGoesOrStalls(t *testing.T) {
 	client, _, _ := servePlain(t)
 	stalled, gone := startShell(t, client, "exec yes", "", false), startShell(t, client, "exec yes", "", false)
-	stalled.stdout.Read(make([]byte, 1))
+	_, _ = stalled.stdout.Read(make([]byte, 1))
 	io.CopyN(io.Discard, gone.stdout, 8<<20)
 	if gone.stdout.Close(); gone.wait() != int(syscall.SIGPIPE) {
 		t.Error("the command did not die of its broken pipe")
 	}
-	if stalled.Signal(t.Context(), Kill); stalled.wait() != int(syscall.SIGKILL) {
+	if _ = stalled.Signal(t.Context(), Kill); stalled.wait() != int(syscall.SIGKILL) {
 		t.Error("the command was not killed")
 	}
 }
@@ -259,7 +259,7 @@ func FuzzHostileGuest(f *testing.F) {
 	encode := func(bodies ...string) []byte {
 		var b bytes.Buffer
 		for _, body := range bodies {
-			writeFrame(&b, body[0], []byte(body[1:]))
+			_ = writeFrame(&b, body[0], []byte(body[1:]))
 		}
 		return b.Bytes()
 	}
@@ -335,7 +335,7 @@ func TestAnswersThatTheGuestDoesNotReadAreDropped(t *testing.T) {
 	returned := make(chan struct{}, maxUnsent+extra)
 	for range cap(returned) {
 		go func() {
-			p.WriteTo(make([]byte, MaxOutput), &net.UDPAddr{}) // more than a window
+			_, _ = p.WriteTo(make([]byte, MaxOutput), &net.UDPAddr{}) // more than a window
 			returned <- struct{}{}
 		}()
 	}

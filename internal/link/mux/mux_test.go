@@ -50,10 +50,10 @@ func TestEachEndingIsToldAfterTheData(t *testing.T) {
 		end         func(*Stream)
 		read, write error
 	}{
-		"half-close":      {func(s *Stream) { s.CloseWrite() }, nil, nil},
+		"half-close":      {func(s *Stream) { _ = s.CloseWrite() }, nil, nil},
 		"close":           {func(s *Stream) { s.Close() }, nil, syscall.EPIPE},
-		"reset":           {func(s *Stream) { s.SetLinger(0); s.Close() }, syscall.ECONNRESET, syscall.EPIPE},
-		"end, then reset": {func(s *Stream) { s.CloseWrite(); s.SetLinger(0); s.Close() }, nil, syscall.EPIPE},
+		"reset":           {func(s *Stream) { _ = s.SetLinger(0); s.Close() }, syscall.ECONNRESET, syscall.EPIPE},
+		"end, then reset": {func(s *Stream) { _ = s.CloseWrite(); _ = s.SetLinger(0); s.Close() }, nil, syscall.EPIPE},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, open := connect(t)
@@ -85,7 +85,7 @@ func TestStalledStreamsHoldUpNoOther(t *testing.T) {
 		near, far := open()
 		streams = append(streams, near)
 		want := make([]byte, 1<<20)
-		rand.NewChaCha8([32]byte{seed}).Read(want)
+		_, _ = rand.NewChaCha8([32]byte{seed}).Read(want)
 		all.Go(func() { io.Copy(far, far); far.Close() })
 		all.Go(func() {
 			sizes := rand.New(rand.NewPCG(uint64(seed), 0))
@@ -93,7 +93,7 @@ func TestStalledStreamsHoldUpNoOther(t *testing.T) {
 				n, _ := near.Write(rest[:min(len(rest), 1+sizes.IntN(1<<sizes.IntN(19)))])
 				rest = rest[n:]
 			}
-			near.CloseWrite()
+			_ = near.CloseWrite()
 		})
 		all.Go(func() {
 			if got, err := io.ReadAll(near); err != nil || !bytes.Equal(got, want) {
@@ -164,7 +164,7 @@ func TestAPeerThatNeverReadsCostsBoundedMemory(t *testing.T) {
 	close(peer.begin)
 	client := Client(peer)
 	stream, _ := client.Open()
-	client.obey(kindCredit, stream.ID(), maxWindow)
+	_ = client.obey(kindCredit, stream.ID(), maxWindow)
 	stream.SetWriteDeadline(time.Now().Add(50 * time.Millisecond))
 	if n, err := stream.Write(make([]byte, maxWindow)); n > 3*fullQueue || !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("wrote %d bytes, %v", n, err)

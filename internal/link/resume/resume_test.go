@@ -30,7 +30,7 @@ func (b *brittle) Write(data []byte) (int, error) {
 func TestNothingIsLostOrDoubledWhereverTheTransportBreaks(t *testing.T) {
 	for seed := range byte(4) {
 		want := make([]byte, 2*window+12345)
-		rand.NewChaCha8([32]byte{seed}).Read(want)
+		_, _ = rand.NewChaCha8([32]byte{seed}).Read(want)
 		near, far := New(time.Hour), New(time.Hour)
 		var all sync.WaitGroup
 		all.Go(func() { io.Copy(far, far) })
