@@ -22,6 +22,9 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/regular"
 )
 
+// DirName is the authority's directory in that of a sandbox.
+const DirName = "ca"
+
 const (
 	day = 24 * time.Hour
 	// A sandbox keeps the authority that it started with, so renewal leaves a long margin.

@@ -243,3 +243,14 @@ func prune(dir string) {
 		_ = os.RemoveAll(filepath.Join(dir, info.Name()))
 	}
 }
+
+// DropTrust makes room by removing what Trust has made in an authority's directory. The next Trust makes it again.
+func DropTrust(dir string) error {
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), cachePrefix) {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
+		}
+	}
+	return err
+}

@@ -277,8 +277,12 @@ func (s *Store) collect() error {
 		}
 	}
 	// Neither the cache nor a removed record may come back after a power cut, and name content that has gone.
-	err = s.saveCache(slices.DeleteFunc(s.loadCache(), func(e entry) bool { return !live[e.sum] }))
-	if err = errors.Join(err, syncPath(s.dir+cacheFile), syncPath(s.dir), syncPath(s.dir+"/records")); err != nil {
+	if s.saveCache(slices.DeleteFunc(s.loadCache(), func(e entry) bool { return !live[e.sum] })) == nil {
+		err = syncPath(s.dir + cacheFile)
+	} else if err = os.Remove(s.dir + cacheFile); errors.Is(err, fs.ErrNotExist) { // on a full disk, this is how room is made
+		err = nil
+	}
+	if err = errors.Join(err, syncPath(s.dir), syncPath(s.dir+"/records")); err != nil {
 		return err
 	}
 	files, err := fs.Glob(os.DirFS(s.dir+"/content"), "*/*")

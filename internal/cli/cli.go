@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -31,7 +32,9 @@ func Main(args []string) int {
 	}
 	notify(text.Escape(err.Error()))
 	next := hint.Of(err)
-	if next == "" {
+	if next == "" && (errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)) {
+		next = "make room on that disk"
+	} else if next == "" {
 		next = "see " + cmd.CommandPath() + " --help"
 	}
 	notify("hint: " + text.Escape(next))

@@ -31,7 +31,7 @@ func (o Options) Preview(ctx context.Context) (Preview, error) {
 	o.Host.Untrusted = append(o.Spec.Writable(), o.Store.State)
 	// Its cleanups are left out: their sweep would quarantine what the user made meanwhile.
 	in := &instance{Options: o}
-	if in.authority, err = ca.Open(filepath.Join(dir, "ca")); err != nil {
+	if in.authority, err = ca.Open(filepath.Join(dir, ca.DirName)); err != nil {
 		return Preview{}, err
 	}
 	p, err := in.makePlan(ctx)

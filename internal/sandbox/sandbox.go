@@ -150,7 +150,7 @@ func (in *instance) prepare(ctx context.Context) (setup link.Setup, err error) {
 	if err := in.record(); err != nil {
 		return setup, err
 	}
-	if in.authority, err = ca.Open(filepath.Join(in.Box.Dir, "ca")); err != nil {
+	if in.authority, err = ca.Open(filepath.Join(in.Box.Dir, ca.DirName)); err != nil {
 		return setup, err
 	}
 	in.plan, err = in.makePlan(ctx)

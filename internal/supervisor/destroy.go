@@ -9,9 +9,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
+	"github.com/paddock-sandbox/paddock/internal/ca"
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/conversation"
 	"github.com/paddock-sandbox/paddock/internal/hint"
@@ -178,7 +180,12 @@ func (d Destruction) retire(box store.Sandbox, root, kept string, damaged bool) 
 	if err != nil {
 		return unfinished(box.ID, err)
 	}
-	if err := d.Store.Retire(box, patterns, kept); err != nil {
+	err = d.Store.Retire(box, patterns, kept)
+	// That makes a few directories, and a full disk may be the very reason to destroy a sandbox.
+	if (errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)) && ca.DropTrust(filepath.Join(box.Dir, ca.DirName)) == nil {
+		err = d.Store.Retire(box, patterns, kept)
+	}
+	if err != nil {
 		return unfinished(box.ID, err)
 	}
 	return nil

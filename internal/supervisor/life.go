@@ -66,7 +66,7 @@ func (s *server) leave() (notes []string, last bool) {
 	case live == nil || stopping:
 		return nil, false
 	}
-	return live.Report(), false
+	return append(s.unsaved.take(), live.Report()...), false
 }
 
 // stop stops the sandbox, unless that has begun already.
@@ -114,7 +114,7 @@ func (s *server) clear(why cause) (notes []string) {
 	if err := errors.Join(err, s.observe(false, why.reason)); err != nil {
 		notes = append(notes, "stopping the sandbox: "+text.Escape(err.Error()))
 	}
-	if !why.attended {
+	if notes = append(s.unsaved.take(), notes...); !why.attended {
 		s.leaveNotes(notes)
 	}
 	return notes

@@ -58,6 +58,7 @@ type server struct {
 	asleep bool
 
 	approvals *approvals
+	unsaved   unsavedNotes
 
 	mu       sync.Mutex
 	state    State

@@ -116,7 +116,7 @@ func (s Store) record(item Item) (*os.File, error) {
 		return nil, err
 	}
 	if err := os.WriteFile(filepath.Join(dir, recordFile), []byte(item.tree+"\x00"+item.name+"\x00"+item.substitute), 0o600); err != nil {
-		return nil, err
+		return nil, errors.Join(err, os.RemoveAll(dir)) // it would count towards MaxItems
 	}
 	return os.Open(dir)
 }
