@@ -32,6 +32,7 @@
 //
 // These variables change a whole run:
 //
+//	PADDOCK_LAB_FULL=1     give the stress tests their whole size
 //	PADDOCK_LAB_NO_SKIP=1  fail, where a test would be skipped for something that the machine lacks
 //	PADDOCK_LAB_ROOT=1     make every user root
 //	PADDOCK_LAB_SLOW=1     run the tests that call [Slow] too
