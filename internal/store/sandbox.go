@@ -128,6 +128,7 @@ func (s Store) open(id ID, workspace string, primary bool, t *Ticket) (Sandbox, 
 			box.Record = *r
 			return nil
 		})
+		_ = os.WriteFile(filepath.Join(box.Dir, runsFile), nil, 0o600) // ahead of need: a full disk must not stop a Claim
 	}
 	if err != nil {
 		return Sandbox{}, err
