@@ -16,7 +16,7 @@ import (
 func TestMain(m *testing.M) {
 	flag.Parse()
 	if flag.Lookup("test.bench").Value.String() != "" {
-		lab.Main(m, "../cmd/paddock", "./load", "./bare", "./execs")
+		lab.Main(m, "../cmd/paddock", "./load", "./bare", "./execs", "./cost")
 	}
 }
 
@@ -30,7 +30,7 @@ func BenchmarkPaddock(b *testing.B) {
 		{"GoBuild", goBuild}, {"NpmTest", npmTest}, {"GitRebase", gitRebase}, {"Blocklist", blocklist},
 		{"Image", imageStart}, {"Docker", dockerWall}, {"Kubernetes", kubernetesWall},
 		{"Exec", join}, {"API", apiExec}, {"Idle", idle}, {"Hundred", hundred}, {"Checkpoint", checkpoints}, {"Boot", boot},
-		{"Files", machineFiles},
+		{"Files", machineFiles}, {"Scale", scale},
 	} {
 		b.Run(part.name, func(b *testing.B) { rows = append(rows, part.measure(newRig(b))...) })
 	}
