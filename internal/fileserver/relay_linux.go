@@ -14,7 +14,8 @@ import (
 
 const (
 	// lingerFor is how long a message that nobody waits for may wait for another to go with.
-	lingerFor = time.Millisecond
+	// It is over a tick of the clock, so that waiting sets no timer in the hypervisor.
+	lingerFor = 12 * time.Millisecond
 	// idleAfter is when the relay stops being ready for the next request.
 	idleAfter = time.Second
 )

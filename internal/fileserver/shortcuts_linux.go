@@ -22,7 +22,7 @@ const maxRemembered = 1 << 15
 // what the guest has just made, and forgets all at any error or notice. The guards do not rest on it.
 //
 // That a name is missing from a new directory needs no question. The times, owner and mode of a new file follow
-// within a millisecond. Making a file and writing it always wait for the host, so a program learns of a full disk.
+// with the next request, or in a moment. Making a file and writing it always wait for the host, so a program learns of a full disk.
 type shortcuts struct {
 	// making has the operation of each request that is to make a file or a directory.
 	making     map[uint64]uint32
