@@ -119,3 +119,15 @@ func FuzzQuery(f *testing.F) {
 		}
 	})
 }
+
+func TestRestoredTableGoesOn(t *testing.T) {
+	var old, restored Table
+	first, second := old.Addr("first.example"), old.Addr("second.example")
+	restored.Restore(old.Known())
+	if fresh := restored.Addr("fresh.example"); fresh == first || fresh == second || restored.Addr("first.example") != first {
+		t.Errorf("after %v and %v came %v", first, second, fresh)
+	}
+	if name, _ := restored.Name(second); name != "second.example" {
+		t.Errorf("%v now stands for %q", second, name)
+	}
+}
