@@ -103,8 +103,8 @@ func gush(w io.Writer, size int, stalled func()) {
 }
 
 func TestStressStalledReaders(t *testing.T) {
-	// Any one stream that was kept whole would break the bound.
-	const each, size = 8, floodMemory << 20
+	// The inspected host speaks HTTP/2, whose windows the gateway has to take in. Of each other kind of stream there are a few.
+	const inspected, few, size = 80, 4, 128 << 20
 	lab.OnlyOn(t, "native", "docker")
 	s := newStrain(t)
 	var stalled atomic.Int64
@@ -126,23 +126,24 @@ func TestStressStalledReaders(t *testing.T) {
 	writer.Start()
 	output.Close()
 	finish := s.hold(`
-import select, socket, sys, urllib.request
-each, size = map(int, sys.argv[1:])
-urls = ["http://plain.example", "https://plain.example", "https://inspected.example"]
-downloads = [urllib.request.urlopen(url) for url in urls * each]
-uploads = {socket.create_connection(("deaf.example", 9)): 0 for _ in range(each)}
+import select, socket, ssl, sys, urllib.request
+inspected, few, size = map(int, sys.argv[1:])
+urls = ["https://inspected.example"] * inspected + ["http://plain.example", "https://plain.example"] * few
+context = ssl.create_default_context()
+downloads = [urllib.request.urlopen(url, context=context) for url in urls]
+uploads = {socket.create_connection(("deaf.example", 9)): 0 for _ in range(few)}
 while ready := select.select([], uploads, [], 1)[1]:
     for c in ready:
         uploads[c] += c.send(bytes(65536), socket.MSG_DONTWAIT)
         assert uploads[c] < size
 print("holding")
 sys.stdin.read()
-for d in downloads[:len(urls)]:
-    assert sum(map(len, iter(lambda: d.read(1 << 20), b""))) == size`, strconv.Itoa(each), strconv.Itoa(size))
-	s.Eventually("every server to be held back", func() bool { return stalled.Load() == 3*each })
+for d in downloads[inspected - 1:inspected + 2]:
+    assert sum(map(len, iter(lambda: d.read(1 << 20), b""))) == size`, strconv.Itoa(inspected), strconv.Itoa(few), strconv.Itoa(size))
+	s.Eventually("every server to be held back", func() bool { return stalled.Load() == inspected+2*few })
 	s.serves()
 	s.serves("-s", "other")
-	s.within(floodMemory, 2*4*each+2*16+calmDescriptors) // 16 connections at a time may have a pipe to splice through
+	s.within(crowdMemory, 2*(inspected+3*few)+2*16+calmDescriptors) // 16 connections at a time may have a pipe to splice through
 
 	if n, err := io.Copy(io.Discard, unread); n != size || err != nil {
 		t.Errorf("the output has %d bytes, want %d: %v", n, size, err)

@@ -42,7 +42,9 @@ type upstream struct {
 	proxies    company.Proxies
 
 	// The pools are apart, so that a connection made for a route or on an approval never serves a host that needs checking.
-	hosts, approved, routes, proxied func() *http.Transport
+	hosts, approved, routes func() windowed
+	proxied                 func() *http.Transport
+	wide                    slots
 
 	mu       sync.Mutex
 	ownAddrs []net.Addr
@@ -59,19 +61,19 @@ func hostResolver() *net.Resolver {
 func newUpstream(ctx context.Context, c Config, r *net.Resolver) *upstream {
 	u := &upstream{
 		ctx: ctx, proxies: c.Proxies, roots: func() *x509.CertPool { return nil },
-		lookup: r.LookupNetIP, connect: new(net.Dialer).DialContext, interfaces: net.InterfaceAddrs,
+		lookup: r.LookupNetIP, connect: new(net.Dialer).DialContext, interfaces: net.InterfaceAddrs, wide: make(slots, maxWide),
 	}
 	if c.Roots != nil {
 		u.roots = sync.OnceValue(c.Roots)
 	}
-	u.hosts = sync.OnceValue(func() *http.Transport { return u.checkedTransport(u.allowed) })
-	u.approved = sync.OnceValue(func() *http.Transport {
+	u.hosts = sync.OnceValue(func() windowed { return u.checkedTransport(u.allowed) })
+	u.approved = sync.OnceValue(func() windowed {
 		return u.checkedTransport(func(d destination) addressCheck {
 			d.approved = true
 			return u.allowed(d)
 		})
 	})
-	u.routes = sync.OnceValue(func() *http.Transport { return u.checkedTransport(u.notDenied) })
+	u.routes = sync.OnceValue(func() windowed { return u.checkedTransport(u.notDenied) })
 	u.proxied = sync.OnceValue(u.proxyTransport)
 	return u
 }
@@ -267,8 +269,8 @@ func (u *upstream) own(a netip.Addr) bool {
 // A dialer connects to a host:port.
 type dialer func(ctx context.Context, address string) (net.Conn, path, error)
 
-func (u *upstream) checkedTransport(check func(destination) addressCheck) *http.Transport {
-	return u.transport(func(ctx context.Context, address string) (net.Conn, path, error) {
+func (u *upstream) checkedTransport(check func(destination) addressCheck) windowed {
+	return u.windowed(func(ctx context.Context, address string) (net.Conn, path, error) {
 		d, ok := parseAddress(address)
 		if !ok {
 			return nil, path{}, &net.DNSError{Name: address, IsNotFound: true}
@@ -278,7 +280,7 @@ func (u *upstream) checkedTransport(check func(destination) addressCheck) *http.
 }
 
 // pool returns the transport for a host that is no route.
-func (u *upstream) pool(d destination) func() *http.Transport {
+func (u *upstream) pool(d destination) func() windowed {
 	if d.approved {
 		return u.approved
 	}
