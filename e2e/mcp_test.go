@@ -201,3 +201,20 @@ func TestAnotherMCPServerWorksUnderRun(t *testing.T) {
 	c.Close()
 	c.server.Wait().OK()
 }
+
+// The server keeps its directory as a path, and looks it up again for each start.
+func TestMCPIsNotLedToAnotherWorkspace(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.WriteFile("sub/file", "")
+	l.WriteFile("kept/file", "ours")
+	l.WriteFile("~/other/file", "private")
+	l.InitGit()
+	c := mcpConnect(t, l.Command("sh", "-c", "cd sub && exec paddock mcp"))
+	for _, step := range [][2]string{{"kept", "ours"}, {l.Path("~/other"), "ERROR .*a link that a sandbox can change.*"}} {
+		c.expect("run_command", mcpArgs{"command": "cd .. && rm -r sub && ln -s " + step[0] + " sub"}, `\[exit status 0\]`)
+		l.Paddock("down").OK()
+		l.Eventually("the server to start anew", func() bool { return !strings.Contains(c.call("describe_sandbox", nil), "starts it again") })
+		c.expect("read_file", mcpArgs{"path": "file"}, step[1])
+	}
+}

@@ -5,6 +5,7 @@
 package workspace
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -45,45 +46,57 @@ func (w Workspace) observe(action, path, why string) {
 
 // Find returns the workspace around dir. It does not run git.
 func Find(h host.Host, dir string) (Workspace, error) {
-	dir, err := realDir(dir)
+	dir, links, err := realDir(dir)
 	if err != nil {
 		return Workspace{}, hint.With(fmt.Errorf("no workspace: %w", err), "cd to a project and try again")
+	}
+	// A sandbox that started in a subdirectory can put a link in its place, for the next start by that path.
+	for _, link := range links {
+		if top, _ := topLevel(h, filepath.Dir(link.Path)); top != "" && !host.Within(top, dir) {
+			return Workspace{}, hint.With(fmt.Errorf("no workspace: %s is a link that a sandbox can change, and leads out of its repository", text.Escape(link.Path)),
+				"if you mean "+text.Escape(dir)+", go there by its own name")
+		}
 	}
 	if what := unfit(h, dir); what != "" {
 		return Workspace{}, hint.With(fmt.Errorf("%s cannot be a workspace: it %s", text.Escape(dir), what),
 			"cd to a project, or make a directory for this work")
 	}
-	w := Workspace{Root: dir, Dir: dir}
-	// Any .git ends the search, valid or not: if breaking one moved the search on, a sandbox could widen its workspace.
-	for top := dir; unfit(h, top) == ""; top = filepath.Dir(top) {
-		info, err := os.Lstat(filepath.Join(top, ".git"))
-		if err != nil {
-			continue
+	top, linked := topLevel(h, dir)
+	w := Workspace{Root: cmp.Or(top, dir), Dir: dir}
+	if linked {
+		if gitDir := linkedGitDir(top); gitDir != "" && !host.Within(top, gitDir) && unfit(h, gitDir) == "" {
+			w.GitDirs = []string{gitDir}
 		}
-		w.Root = top
-		if info.Mode().IsRegular() {
-			if gitDir := linkedGitDir(top); gitDir != "" && !host.Within(top, gitDir) && unfit(h, gitDir) == "" {
-				w.GitDirs = []string{gitDir}
-			}
-		}
-		break
 	}
 	return w, nil
 }
 
-func realDir(dir string) (string, error) {
+// topLevel returns the nearest directory from dir upward that has a .git, or "", and whether that is a file.
+// Any .git ends the search, valid or not: if breaking one moved the search on, a sandbox could widen its workspace.
+func topLevel(h host.Host, dir string) (top string, linked bool) {
+	for top = dir; unfit(h, top) == ""; top = filepath.Dir(top) {
+		if info, err := os.Lstat(filepath.Join(top, ".git")); err == nil {
+			return top, info.Mode().IsRegular()
+		}
+	}
+	return "", false
+}
+
+// realDir also returns the links on the way.
+func realDir(dir string) (string, []host.Link, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
-		return "", err
+		return "", nil, err
 	}
-	if dir, err = filepath.EvalSymlinks(dir); err != nil {
-		return "", err
+	dir, links, err := host.Host{}.Resolve(dir)
+	if err != nil {
+		return "", nil, err
 	}
 	info, err := os.Stat(dir)
 	if err == nil && !info.IsDir() {
 		err = &os.PathError{Op: "open", Path: dir, Err: syscall.ENOTDIR}
 	}
-	return dir, err
+	return dir, links, err
 }
 
 var (

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -14,6 +15,8 @@ func TestFind(t *testing.T) {
 		"plain":           {"mkdir a", "a", "p/a", ""},
 		"subdirectory":    {"repo .; mkdir -p a/b", "a/b", "p", ""},
 		"through a link":  {"repo .; mkdir a; ln -s p/a ../link", "../link", "p", ""},
+		"link within":     {"repo .; mkdir a; ln -s a b", "b", "p", ""},
+		"link in no repo": {"repo ../o; ln -s ../o b", "b", "o", ""},
 		"dotfiles":        {"repo ..", ".", "p", ""},
 		"broken nested":   {"repo .; repo a; rm a/.git/HEAD", "a", "p/a", ""},
 		"worktree":        {"repo .; git worktree add -q ../w", "../w", "w", "p/.git"},
@@ -43,6 +46,17 @@ func TestFind(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestLinkOutOfARepositoryFindsNothing(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.sh("repo .; repo ../o; mkdir ../o/d a a/.git; ln -s ../o out; ln -s ../../o a/out; ln -s p/out ../mine; ln -s .. up")
+	for _, dir := range []string{"out", "out/d", "a/out", "../mine", "up/o"} {
+		if ws, err := Find(w.host, filepath.Join(w.host.Home, "p", dir)); err == nil || !strings.Contains(err.Error(), "a sandbox can change") {
+			t.Errorf("%s: %+v, %v", dir, ws, err)
+		}
 	}
 }
 
