@@ -188,7 +188,7 @@ func TestEngineThatIsAbsentOrBlind(t *testing.T) {
 	l.Paddock("run", "--", "true").OK()
 
 	l.Setenv("DOCKER_HOST", "unix://"+l.Path("~/absent.sock"))
-	wantRefusal(t, l.Paddock("run", "--", "true"), "no sandbox can be built here", "none answers at", "DOCKER_HOST")
+	wantRefusal(t, l.Paddock("run", "--", "true"), "the wall cannot be built here", "none answers at", "DOCKER_HOST")
 }
 
 func TestEngineIsLeftNoContainer(t *testing.T) {

@@ -218,3 +218,17 @@ func TestMCPIsNotLedToAnotherWorkspace(t *testing.T) {
 		c.expect("read_file", mcpArgs{"path": "file"}, step[1])
 	}
 }
+
+func TestMCPTypedByHandSaysWhatItWaitsFor(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "tmux")
+	l := lab.New(t)
+	if r := l.Paddock("mcp"); r.Status != 0 || r.Stderr != "" {
+		t.Errorf("with no terminal: %v", r)
+	}
+	term := l.Terminal()
+	term.Type("paddock mcp")
+	term.WaitFor("waiting for an MCP client")
+	term.Keys("C-c")
+	term.WaitForPrompt()
+}

@@ -132,3 +132,13 @@ func TestVerifyClearsUpWhenInterrupted(t *testing.T) {
 		t.Errorf("left %v: %v", left, r)
 	}
 }
+
+func TestVerifyMissesTheWallBeforeItsImage(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.Setenv("DOCKER_HOST", "unix://"+l.Path("~/absent.sock"))
+	r := l.Paddock("verify", "--wall", "docker")
+	if mentions(t, r.Stderr, "absent.sock", "start Docker"); r.Status != 125 {
+		t.Error(r)
+	}
+}

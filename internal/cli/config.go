@@ -59,7 +59,7 @@ func configCommand() *cobra.Command {
 		}
 		notify(strings.Join(c.Notices, "\n"))
 		report := configReport{Sandbox: c.ID.String(), Workspace: c.Workspace.Root, Files: []fileReport{}}
-		rows := [][]string{{"SETTING", "VALUE", "FROM"}, {"sandbox", report.Sandbox}, {"workspace", report.Workspace}}
+		rows := [][]string{{"SETTING", "VALUE", "FROM"}, {"sandbox", report.Sandbox, ""}, {"workspace", report.Workspace, ""}}
 		for _, f := range c.Files {
 			report.Files = append(report.Files, fileReport{f.Path, !slices.Contains(untrusted, f)})
 		}

@@ -16,9 +16,15 @@ func imageCommand() *cobra.Command {
 	list := newManaging("list", "Show the cached images, and the sandboxes that use them", 0, 0)
 	pull := newManaging("pull IMAGE", "Fetch an image afresh, and print its ID", 1, 1)
 	pull.ValidArgsFunction = nil
+	pull.Long = pull.Short + `.
+IMAGE is a name in a registry, the path of a tarball or an OCI layout, or docker-daemon:NAME
+for one of your engine's. A sandbox keeps the image that it first started on, until destroy.`
 	gc := newManaging("gc", "Remove the images that no sandbox uses", 0, 0)
 	all := gc.Flags().Bool("all", false, "remove the default image too, if no sandbox uses it")
 	build := newManaging("build", "Build the default image with Docker or Podman, and print its ID", 0, 0)
+	build.Long = build.Short + `.
+The docker and vm walls use it when you name none; for the native wall, add --image paddock-default.
+It holds git, a C toolchain, Node, Python, the four agents and a kernel.`
 	var recipe image.Recipe
 	build.Flags().StringVar(&recipe.Base, "base", image.DefaultBase, "start from this `IMAGE`, which must be of Debian")
 	build.Flags().StringVar(&recipe.Network, "network", "", "give the build's steps the engine's network `NAME`, such as host")

@@ -65,6 +65,9 @@ func upCommand() *cobra.Command {
 		return up(p, request)
 	})
 	cmd.DisableFlagsInUseLine = true
+	cmd.Long = cmd.Short + ".\nA NAME gives this directory another sandbox, with a home and rules of its own."
+	cmd.Example = `  paddock up --allow docs.example.com -p 3000
+  paddock up job-1 --wall kubernetes --image registry.example.com/dev:1`
 	addSandboxFlags(cmd, &request, "timeout", "best-effort")
 	return cmd
 }

@@ -30,7 +30,7 @@ and reach allowed hosts. It cannot read the rest of your home, reach any other
 host, or see your API keys.
 
 With no verb, it starts the default agent: that of paddock.mod, or the first that
-is installed.`
+is installed. The flags below are for that agent; each verb has a --help of its own.`
 	root.Example = `  paddock claude
   paddock claude --allow docs.example.com -- --continue
   paddock run --no-network -- make test`
@@ -83,7 +83,8 @@ func (a *app) runCommand() *cobra.Command {
 	cmd.Short = "Run one command in a fresh instance; nothing that it starts outlives it"
 	cmd.Example = `  paddock run -- npm test
   paddock run --secret API_KEY@api.example.com -- ./report.sh
-  paddock run --share ~/datasets:/data --timeout 10m -- python3 train.py`
+  paddock run --share ~/datasets:/data --timeout 10m -- python3 train.py
+  paddock run --image debian:12 -- cat /etc/os-release`
 	return cmd
 }
 
@@ -91,6 +92,9 @@ func (a *app) execCommand() *cobra.Command {
 	cmd := a.sandboxCommand(&supervisor.Use{}, a.exec)
 	cmd.Use = "exec [NAME] [flags] -- COMMAND [ARGS]"
 	cmd.Short = "Run a command beside whatever runs in the sandbox"
+	cmd.Long = cmd.Short + ", which is started if need be.\nUnlike with run, what the command leaves in the background runs on until the sandbox stops."
+	cmd.Example = `  paddock exec -- npm test
+  paddock exec job-1 -- git status`
 	run := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		// Flags end at the first word, so a name before "--" leaves them unread.
@@ -108,7 +112,7 @@ func (a *app) execCommand() *cobra.Command {
 func (a *app) shellCommand() *cobra.Command {
 	cmd := a.sandboxCommand(&supervisor.Use{Shell: true}, a.exec)
 	cmd.Use = "shell [flags] [-- ARGS]"
-	cmd.Short = "Open your shell"
+	cmd.Short = "Open your shell in the sandbox"
 	return cmd
 }
 

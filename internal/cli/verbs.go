@@ -62,13 +62,13 @@ func (a *app) addVerbs(root *cobra.Command) {
 		a.authCommand(),
 	)
 
-	// Verbs about this machine.
-	root.AddCommand(
+	group("This machine:",
 		imageCommand(),
 		a.doctorCommand(),
 		a.verifyCommand(),
-		versionCommand(),
 	)
+
+	root.AddCommand(versionCommand())
 	addCompletion(root)
 }
 
@@ -83,6 +83,8 @@ func otherWords(verb string) []string {
 		return []string{"rm", "remove", "delete"}
 	case "list":
 		return []string{"ps"}
+	case "image":
+		return []string{"pull", "build"}
 	case "net":
 		return []string{"allow", "deny", "network"}
 	case "forward":

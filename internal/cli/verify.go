@@ -36,8 +36,11 @@ func (a *app) verifyCommand() *cobra.Command {
 	})
 	cmd.Use = "verify"
 	cmd.Short = "Test each of paddock's promises on this machine, with decoys"
+	cmd.Long = cmd.Short + `.
+It uses a made-up home, and none of your paddock.mod files. The status is 0 if all
+hold, 1 if one does not, and 125 if the test cannot run.`
 	cmd.Flags().StringVar(&o.Level, "level", "", "the `LEVEL` to test: strict, standard (the default) or none, which must fail")
-	cmd.Flags().StringVar(&o.Wall, "wall", "", "the `WALL` to test (default: the first that works)")
+	cmd.Flags().StringVar(&o.Wall, "wall", "", "the `WALL` to test: native, bwrap, docker, vm or kubernetes (default: the first that works)")
 	cmd.Flags().StringVar(&o.Image, "image", "", "the `IMAGE` to test it with")
 	return cmd
 }

@@ -25,8 +25,8 @@ func (a *app) workCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "work TICKET [flags] [-- ARGS]", DisableFlagsInUseLine: true,
 		Short: "Start or resume a ticket: a branch, a folder and a sandbox of its own",
-		Long: `Gives the ticket a folder on the branch TICKET for this repository, or for each one in
-the includes of paddock.mod, and starts the default agent there. Your own checkout is
+		Long: `Give the ticket a folder on the branch TICKET for this repository, or for each one in
+the includes of paddock.mod, and start the default agent there. Your own checkout is
 out of its reach. The path of the ticket is printed; verbs typed there find its sandbox.`,
 		Example: "  paddock work SHOP-12\n  paddock work feature/search --only api,web -- --continue\n  cd \"$(paddock work SHOP-13 --bare)\"",
 		Args: func(cmd *cobra.Command, args []string) error {

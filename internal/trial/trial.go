@@ -123,6 +123,12 @@ func (g *Ground) storeFor(ctx context.Context, s *spec.Spec) (store.Store, error
 	if !s.OnImage() || s.Wall == spec.Kubernetes || s.Wall == spec.Bwrap {
 		return kept, nil
 	}
+	// An image is not asked for where its wall is missing.
+	if checker := sandbox.Checker(s.Wall); checker != nil {
+		if _, err := checker.Check(ctx, g.user); err != nil {
+			return kept, err
+		}
+	}
 	users, err := store.Open(g.user)
 	if err != nil {
 		return kept, err

@@ -15,7 +15,7 @@ import (
 )
 
 // ErrUnavailable marks a wall that this machine cannot build, whatever the Spec.
-var ErrUnavailable = errors.New("no sandbox can be built here")
+var ErrUnavailable = errors.New("the wall cannot be built here")
 
 // A Wall starts guests.
 type Wall interface {

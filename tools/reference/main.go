@@ -52,7 +52,7 @@ func reference() string {
 				}
 			})
 			fmt.Fprintf(&page, "\nIt also takes the flags of [paddock run](#paddock-run)%s.\n",
-				strings.TrimSuffix(", but for "+strings.Join(lacking, ", "), ", but for "))
+				strings.TrimSuffix(", except "+strings.Join(lacking, ", "), ", except "))
 		}
 	}
 	return page.String()
