@@ -2,9 +2,6 @@ package e2e
 
 import (
 	"encoding/json"
-	"os"
-	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -148,82 +145,5 @@ func TestNamedSandboxesHaveTheirOwnHomes(t *testing.T) {
 	}
 	if r := l.Paddock("run", "-s", "nowhere/a", "true"); r.Status != 125 || !strings.Contains(r.Stderr, "no namespace") {
 		t.Error(r)
-	}
-}
-
-// Each block of the docs that is marked paddock.mod must be a valid file of the user's, or with includes of a project.
-func TestDocsExamplesAreValid(t *testing.T) {
-	t.Parallel()
-	l := lab.New(t)
-	pages, _ := filepath.Glob("../docs/*.md")
-	found := 0
-	for _, page := range append(pages, "../README.md") {
-		content, err := os.ReadFile(page)
-		if err != nil {
-			t.Fatal(err)
-		}
-		for _, block := range regexp.MustCompile("(?s)```paddock.mod\n(.*?)```").FindAllStringSubmatch(string(content), -1) {
-			found++
-			own, project := block[1], ""
-			if strings.Contains(own, "includes (") {
-				own, project = project, own
-			}
-			l.WriteFile("~/.config/paddock/paddock.mod", own)
-			l.WriteFile("paddock.mod", project)
-			if r := l.Paddock("config"); r.Status != 0 {
-				t.Errorf("%s:\n%s\n%v", page, block[1], r)
-			}
-		}
-	}
-	if found < 4 {
-		t.Errorf("only %d examples were found", found)
-	}
-}
-
-// The commands on these pages must work as they stand, here with stand-ins for the programs that they run.
-func TestDocsCommandsRun(t *testing.T) {
-	t.Parallel()
-	lab.Need(t, "ssh-agent")
-	l := lab.New(t)
-	for _, program := range []string{"~/bin/npm", "~/bin/git", "sync"} {
-		l.WriteFile(program, "#!/bin/sh\n")
-	}
-	l.Setenv("PATH", l.Path("~/bin")+":"+l.Getenv("PATH"))
-	l.Setenv("STRIPE_KEY", "made-up")
-	for _, page := range []string{"network.md", "config.md"} {
-		content, err := os.ReadFile("../docs/" + page)
-		if err != nil {
-			t.Fatal(err)
-		}
-		var commands []string
-		for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(content), -1) {
-			commands = append(commands, regexp.MustCompile(`(?m)^paddock .*`).FindAllString(block[1], -1)...)
-		}
-		if r := l.Run("ssh-agent", "sh", "-ec", strings.Join(commands, "\n")); r.Status != 0 || len(commands) < 3 {
-			t.Errorf("%s: %v", page, r)
-		}
-	}
-}
-
-func TestSecurityPageNamesRealTests(t *testing.T) {
-	t.Parallel()
-	page, err := os.ReadFile("../SECURITY.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	files, _ := filepath.Glob("*_test.go")
-	var source strings.Builder
-	for _, file := range files {
-		content, _ := os.ReadFile(file)
-		source.Write(content)
-	}
-	names := regexp.MustCompile("`(Test\\w+)`").FindAllStringSubmatch(string(page), -1)
-	for _, name := range names {
-		if !strings.Contains(source.String(), "func "+name[1]+"(") {
-			t.Errorf("there is no %s", name[1])
-		}
-	}
-	if len(names) == 0 {
-		t.Error("it names no test")
 	}
 }

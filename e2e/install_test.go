@@ -49,6 +49,7 @@ $dpkg -r paddock; test ! -L root/etc/apparmor.d/paddock; test ! -e root/usr/bin/
 grep -q userns deb/share/paddock/apparmor; bash -n deb/share/bash-completion/completions/paddock
 for page in paddock paddock-run; do man --warnings -M deb/share/man $page 2>&1 >page | (! grep .); grep -q -- '--allow RULE' page; done`,
 		"archive": `mkdir archive; tar -xf one/dist/*.tar.gz -C archive --strip-components=1`,
+		"make":    `make -sC other install PREFIX=$PWD/make`,
 		"static":  `cd other; CGO_ENABLED=0 GOBIN=$PWD/../static/bin go install ./cmd/paddock`,
 		"cgo":     `cd other; CGO_ENABLED=1 GOBIN=$PWD/../cgo/bin go install ./cmd/paddock`,
 	} {

@@ -1,0 +1,293 @@
+package e2e
+
+import (
+	"cmp"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/paddock-sandbox/paddock/internal/lab"
+	"github.com/paddock-sandbox/paddock/internal/lab/modelapi"
+	"github.com/paddock-sandbox/paddock/internal/lab/oci"
+)
+
+// A docRun says how one user works through the shell blocks of a page, in their order.
+// A block marked sh must succeed. One marked console must print what follows its "$ " lines.
+type docRun struct {
+	wall     string                    // the row of the lab that runs it; native by default
+	lab      func(*testing.T) *lab.Lab // lab.New by default
+	needs    []string                  // tools
+	standIns []string                  // programs that only print their name and arguments
+	mod      string                    // where the page's first paddock.mod is written
+	setUp    func(*lab.Lab)
+	before   string            // a script that runs once, after setUp
+	inside   bool              // the blocks are typed in a sandbox
+	typed    []exchange        // unless nil, the blocks run on a terminal
+	swap     []string          // pairs of a made-up word and the lab's
+	left     map[string]string // by its start, each line that cannot run, and why not
+	want     []string          // in the output
+}
+
+// An exchange is a question on the terminal, and its answer.
+type exchange struct{ question, answer string }
+
+func docRuns() map[string]docRun {
+	const confirm = "[y/N]"
+	return map[string]docRun{
+		"README.md": {
+			standIns: []string{"make", "claude", "npm"},
+			before:   `mkdir bin; ln -s "$(command -v paddock)" bin`,
+			left:     map[string]string{"make test": "it is this suite"},
+			want:     []string{"ran claude --dangerously-skip-permissions", "ran npm test"},
+		},
+		"docs/agents.md": {
+			standIns: []string{"claude", "codex", "gemini", "gh"},
+			typed:    []exchange{{"(not shown)", "made-up"}},
+			want:     []string{"--permission-mode=default", "exec fix the test", "--continue", "--resume latest"},
+		},
+		"docs/config.md": {want: []string{"paddock.mod"}},
+		"docs/docker.md": {wall: "docker", lab: hubLab, needs: []string{"docker"}, want: []string{"ID=stand-in", "CONTAINER ID"}},
+		"docs/guards.md": {before: "paddock run -- sh -c 'echo planted >.envrc'", want: []string{".envrc"}},
+		"docs/images.md": {
+			lab:  hubLab,
+			left: map[string]string{"paddock image build": "it needs Debian's and npm's servers; TestImageOfAnEngineAndItsBuild has stand-ins"},
+			want: []string{"debian:12"},
+		},
+		"docs/kubernetes.md": {
+			wall: "kubernetes",
+			setUp: func(l *lab.Lab) {
+				role, _ := os.ReadFile("../docs/kubernetes-role.yaml")
+				l.WriteFile("docs/kubernetes-role.yaml", string(role))
+				l.WriteFile("test.sh", "#!/bin/sh\necho tested on $LAB_IMAGE\n")
+			},
+			before: "kubectl config use-context admin; kubectl create namespace agents",
+			swap:   []string{"registry.example.com/dev:1", "lab/busybox"},
+			want:   []string{"tested on busybox", "namespace/agents labeled"},
+		},
+		"docs/lasting.md": {standIns: []string{"claude", "npm"}, typed: []exchange{}, want: []string{"ran npm test", "is down"}},
+		"docs/limits.md":  {lab: limitsLab, standIns: []string{"make"}, want: []string{"ran make test"}},
+		"docs/log.md": {
+			needs:  []string{"curl"},
+			before: "paddock run -- curl -s cdn.example.com cdn.example.com cdn.example.com",
+			swap:   []string{"cat *.jsonl", "cat ~/.local/state/paddock/sandboxes/*/*/log/*.jsonl"},
+		},
+		"docs/managing.md": {mod: "team.mod", want: []string{"docs.example.com", "corp"}},
+		"docs/mcp.md": {
+			needs: []string{"claude"},
+			setUp: func(l *lab.Lab) { agentCLIs()[0].setUp(l, "") },
+			swap:  []string{`--tools ""`, `--tools "" <<<hello`},
+			want:  []string{"paddock mcp --allow docs.example.com", modelapi.Closing},
+		},
+		"docs/network.md": {
+			lab: sshLab, standIns: []string{"npm", "git"},
+			setUp: func(l *lab.Lab) {
+				l.WriteFile("sync", "#!/bin/sh\n")
+				l.Setenv("STRIPE_KEY", "made-up")
+			},
+			left: map[string]string{"java -D": "it is part of a command", "ssh -o": "it is part of a command"},
+			want: []string{"ran npm test", "ran git clone"},
+		},
+		"docs/on-an-image.md": {lab: hubLab, typed: []exchange{{"#", "cat /etc/os-release; exit"}}, want: []string{"ID=stand-in"}},
+		"docs/performance.md": {left: map[string]string{"make bench": "it takes minutes"}},
+		"docs/ports.md":       {want: []string{"3000", "8080"}},
+		"docs/pull-requests.md": {
+			lab: func(t *testing.T) *lab.Lab {
+				l, _ := forgeLab(t, "acme/api", "acme/web", "acme/docs")
+				return l
+			},
+			before: `echo 'sandbox ( includes ( ./api ./web ./docs ) )' >paddock.mod
+				for repo in api web docs; do (
+					git init -q -b main $repo; cd $repo; git commit -qm First --allow-empty
+					git remote add origin https://github.com/acme/$repo.git; git push -q origin main
+				) done
+				paddock trust --yes; paddock work SHOP-7 --bare
+				paddock exec SHOP-7 -- sh -ec 'for repo in api web; do git -C $repo commit -qm Work --allow-empty; done'`,
+		},
+		"docs/push.md": {
+			mod: "~/.config/paddock/paddock.mod", inside: true,
+			setUp: func(l *lab.Lab) {
+				l.InitGit()
+				l.Serve("github.com", l.GitServer("acme/shop.git"))
+			},
+			before: "git remote add origin https://github.com/acme/shop.git",
+		},
+		"docs/review.md": {
+			before: "mkdir src; for n in 1 2 3; do echo $n >src/main.c; paddock checkpoint; done; echo changed >src/main.c",
+			want:   []string{"+changed"},
+		},
+		"docs/rules.md": {
+			mod:    "paddock.mod",
+			setUp:  func(l *lab.Lab) { l.Serve("example.com", lab.Text("ads.example\n")) },
+			before: "paddock trust --yes",
+			left:   map[string]string{"go test ": "it is a benchmark"},
+		},
+		"docs/tickets.md": {
+			standIns: []string{"claude"}, needs: []string{"git"}, setUp: (*lab.Lab).InitGit,
+			want: []string{"ran claude", "feature/x"},
+		},
+		"docs/undo.md": {
+			before: "mkdir src docs; echo 1 >src/main.c; echo 1 >docs/a",
+			// Each undo gets something to take back.
+			swap:  []string{"paddock undo", "echo 2 >src/main.c; paddock undo"},
+			typed: []exchange{{confirm, "y"}, {confirm, "y"}, {confirm, "y"}},
+			want:  []string{"src/main.c"},
+		},
+		"docs/vm.md": {
+			wall: "vm", lab: hubLab, standIns: []string{"claude"},
+			before: "cp " + lab.Kernel + " linux-image-cloud.deb",
+			want:   []string{"ran claude"},
+		},
+	}
+}
+
+// hubLab has a stand-in for Docker Hub, whose debian:12 is busybox.
+func hubLab(t *testing.T) *lab.Lab {
+	l, registry := lab.New(t), oci.NewRegistry()
+	registry.Push("library/debian", "12", overBusybox(t, oci.File("etc/os-release", "ID=stand-in\n")))
+	l.Serve("registry-1.docker.io", registry)
+	return l
+}
+
+// limitsLab has control groups of the user's, which each bash joins.
+func limitsLab(t *testing.T) *lab.Lab {
+	l := lab.New(t)
+	_, join := delegate(t, l)
+	l.Setenv("BASH_ENV", l.WriteFile("~/join", join))
+	return l
+}
+
+func TestDocsCommandsRun(t *testing.T) {
+	t.Parallel()
+	runs := docRuns()
+	for _, page := range docPages(t) {
+		for _, block := range page.blocks {
+			known := []string{"sh", "console", "paddock.mod", "go", "json", "text"}
+			if !slices.Contains(known, block.language) && page.name != "ARCHITECTURE.md" {
+				t.Errorf("%s: mark this block with one of %v:\n%s", page.name, known, block.text)
+			}
+		}
+		run, listed := runs[page.name]
+		delete(runs, page.name)
+		if has := len(page.in("sh", "console")) > 0; has != listed {
+			t.Errorf("%s: a page must have a row in docRuns if, and only if, it has a shell block", page.name)
+		} else if blocks := run.runnable(t, page); len(blocks) > 0 {
+			t.Run(strings.TrimPrefix(page.name, "docs/"), func(t *testing.T) { run.all(t, page, blocks) })
+		}
+	}
+	for name := range runs {
+		t.Errorf("docRuns has a row for %s, which is no page", name)
+	}
+}
+
+// runnable returns the page's shell blocks without the lines that are left out.
+func (d docRun) runnable(t *testing.T, page docPage) []docBlock {
+	t.Helper()
+	blocks := page.in("sh", "console")
+	for start := range d.left {
+		line, found := regexp.MustCompile(`(?m)^`+regexp.QuoteMeta(start)+`.*\n`), false
+		for i, block := range blocks {
+			found = found || line.MatchString(block.text)
+			blocks[i].text = line.ReplaceAllString(block.text, "")
+		}
+		if !found {
+			t.Errorf("%s: no line starts with %q", page.name, start)
+		}
+	}
+	return slices.DeleteFunc(blocks, func(b docBlock) bool { return b.text == "" })
+}
+
+func (d docRun) all(t *testing.T, page docPage, blocks []docBlock) {
+	lab.OnlyOn(t, cmp.Or(d.wall, "native"))
+	t.Parallel()
+	lab.Need(t, append(d.needs, "bash")...)
+	if d.lab == nil {
+		d.lab = func(t *testing.T) *lab.Lab { return lab.New(t) }
+	}
+	l := d.lab(t)
+	for _, name := range d.standIns {
+		l.WriteFile("~/bin/"+name, "#!/bin/sh\necho ran "+name+" \"$@\"\n")
+	}
+	l.Setenv("PATH", l.Path("~/bin")+":"+l.Getenv("PATH"))
+	if d.mod != "" {
+		l.WriteFile(d.mod, page.in("paddock.mod")[0].text)
+	}
+	if d.setUp != nil {
+		d.setUp(l)
+	}
+	l.Run("bash", "-ec", d.before).OK()
+
+	if d.typed != nil {
+		var script strings.Builder
+		for _, block := range blocks {
+			script.WriteString(block.text)
+		}
+		mentions(t, d.onTerminal(t, l, script.String()), d.want...)
+		return
+	}
+	var output strings.Builder
+	for _, block := range blocks {
+		output.WriteString(d.one(t, l, block))
+	}
+	mentions(t, output.String(), d.want...)
+}
+
+// words returns the command that runs a script.
+func (d docRun) words(script string) []string {
+	words := []string{"bash", "-e", "-o", "pipefail", "-c", strings.NewReplacer(d.swap...).Replace(script)}
+	if d.inside {
+		return append([]string{"paddock", "run", "--"}, words...)
+	}
+	return words
+}
+
+// one runs a block, and returns what it printed.
+func (d docRun) one(t *testing.T, l *lab.Lab, block docBlock) string {
+	t.Helper()
+	script := block.text
+	if block.language == "console" {
+		script = strings.Join(submatches(`(?m)^\$ (.*)`, block.text), "\n")
+	}
+	words := d.words(script)
+	r := l.Run(words[0], words[1:]...)
+	output := r.Stdout + r.Stderr
+	if block.language == "sh" {
+		r.OK()
+		return output
+	}
+	// Counts, times, the project's path and the width of columns are the example's own.
+	loose := func(s string) string {
+		s = strings.ReplaceAll(strings.Join(strings.Fields(s), " "), l.Project, "/home/me/shop")
+		return regexp.MustCompile(`\d+`).ReplaceAllString(s, "N")
+	}
+	for line := range strings.Lines(block.text) {
+		if !strings.HasPrefix(line, "$ ") && !strings.Contains(loose(output), loose(line)) {
+			t.Errorf("the page shows %q: %v", line, r)
+		}
+	}
+	return output
+}
+
+// onTerminal runs a script on a terminal, answers its questions, and returns the screen.
+func (d docRun) onTerminal(t *testing.T, l *lab.Lab, script string) string {
+	t.Helper()
+	lab.Need(t, "tmux")
+	term := l.Terminal()
+	term.Resize(200, 200)
+	const ended = "ended with "
+	l.WriteFile("~/blocks", "#!/bin/bash\ntrap 'echo "+ended+"$?.' EXIT\nset -e -o pipefail\n"+strings.NewReplacer(d.swap...).Replace(script))
+	term.Type("~/blocks")
+	asked := map[string]int{}
+	for _, e := range d.typed {
+		asked[e.question]++
+		l.Eventually("the question "+e.question, func() bool {
+			screen := term.Screen()
+			return strings.Count(screen, e.question) >= asked[e.question] || strings.Contains(screen, ended)
+		})
+		term.Type(e.answer)
+	}
+	screen := term.WaitFor(ended)
+	mentions(t, screen, ended+"0.")
+	return screen
+}
