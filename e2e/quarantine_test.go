@@ -47,10 +47,11 @@ func TestPlantsGoToQuarantine(t *testing.T) {
 	} else {
 		l.Mkdir(".vscode")
 	}
+	// On the vm wall ln can fail when its link is taken away at once.
 	r := shInside(l, ".", awaitScript+`echo /tmp >.git/commondir; gone .git/commondir
 		mkdir h; touch h/pre-commit; mv h .git/hooks; gone .git/hooks
 		echo one >.envrc; gone .envrc; echo two >.envrc; gone .envrc
-		ln -s src .claude; gone .claude; mkdir .claude; ln -s ../src/settings.json .claude/settings.json; gone .claude/settings.json
+		ln -s src .claude || true; gone .claude; mkdir .claude; ln -s ../src/settings.json .claude/settings.json || true; gone .claude/settings.json
 		mkdir -p node_modules/x/y; touch node_modules/x/y/paddock.mod; chmod 500 node_modules/x/y; mv node_modules/x x; gone x/y/paddock.mod
 		`+covered+`
 		mkdir .env; touch ordinary .env/pyvenv.cfg

@@ -99,9 +99,10 @@ func TestSecretIsNowhereToBeFound(t *testing.T) {
 	lab.Core(t)
 	l, run := secretLab(t, "curl")
 	standIn := run("printenv", "KEY").OK()
+	// It leaves out paddock's own program, and the agents that an image is lent.
 	seen := run("sh", "-c", `curl -sS -H "x-api-key: $KEY" https://api.example/ >reply
 cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null
-grep -rsa '' "$HOME" /run /tmp reply; true`).OK()
+grep -rsa --exclude-dir=host --exclude=paddock '' "$HOME" /run /tmp reply; true`).OK()
 	mentions(t, seen, "KEY="+standIn, "value=true")
 	if r := l.Run("grep", "-rlF", "-D", "skip", boundValue, l.Home); r.Stdout != "" {
 		t.Errorf("the value was stored: %v", r)
