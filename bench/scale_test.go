@@ -109,5 +109,7 @@ func manyLines(l *lab.Lab, size int) {
 
 // repeat runs a script for each $n.
 func repeat(script string) func(*lab.Lab, int) {
-	return func(l *lab.Lab, size int) { l.Sh("set -e; for n in $(seq $1); do "+script+"; done", fmt.Sprint(size)).OK() }
+	return func(l *lab.Lab, size int) {
+		l.Sh("set -e; for n in $(seq $1); do "+script+"; done", fmt.Sprint(size)).OK()
+	}
 }
