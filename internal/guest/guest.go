@@ -7,10 +7,6 @@ package guest
 // Name is the argv[0] under which the paddock binary is the guest.
 const Name = "paddock-guest"
 
-// Stdio, as the argument after Name, has the guest take its standard input and output for its link.
-// Name is then the first argument, as an engine chooses argv[0] itself.
-const Stdio = "stdio"
-
 // The modes under bubblewrap, each given as Stdio is. The link is on two sockets.
 const (
 	// Able builds the sandbox itself, and fails at once without the capabilities for that.

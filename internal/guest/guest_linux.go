@@ -6,7 +6,6 @@ import (
 	"io"
 	"math"
 	"os"
-	"slices"
 	"sync"
 	"unsafe"
 
@@ -22,9 +21,6 @@ import (
 
 // Main takes over the process if it was started as a part of a sandbox, and otherwise returns at once.
 func Main() {
-	if slices.Equal(os.Args[1:], []string{Name, Stdio}) {
-		exit(ServeStdio())
-	}
 	if len(os.Args) > 2 && os.Args[1] == Name && (os.Args[2] == Able || os.Args[2] == Powerless) {
 		exit(serveUnderBubblewrap(os.Args[2], os.Args[3:]))
 	}
@@ -54,7 +50,7 @@ func exit(err error) {
 // ServeStdio makes the calling process, which must be process 1, the guest of the host on its standard input and output.
 func ServeStdio() error {
 	return serve(func() (link.Conn, error) {
-		stream, err := TakeStdio()
+		stream, err := takeStdio()
 		return link.Conn{Stream: stream}, err
 	})
 }

@@ -18,9 +18,9 @@ func (s stdio) Read(into []byte) (int, error)  { return s.in.Read(into) }
 func (s stdio) Write(data []byte) (int, error) { return s.out.Write(data) }
 func (s stdio) Close() error                   { return errors.Join(s.in.Close(), s.out.Close()) }
 
-// TakeStdio returns standard input and output as one stream. From then on, whatever
+// takeStdio returns standard input and output as one stream. From then on, whatever
 // else this process prints goes to standard error, and what it reads is empty.
-func TakeStdio() (io.ReadWriteCloser, error) {
+func takeStdio() (io.ReadWriteCloser, error) {
 	var empty [2]int
 	if err := unix.Pipe2(empty[:], unix.O_CLOEXEC); err != nil {
 		return nil, err

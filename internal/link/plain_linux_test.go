@@ -235,7 +235,7 @@ func TestAReaderThatGoesOrStalls(t *testing.T) {
 	if gone.stdout.Close(); gone.wait() != int(syscall.SIGPIPE) {
 		t.Error("the command did not die of its broken pipe")
 	}
-	if _ = stalled.Signal(t.Context(), Kill); stalled.wait() != int(syscall.SIGKILL) {
+	if err := stalled.Signal(t.Context(), Kill); err != nil || stalled.wait() != int(syscall.SIGKILL) {
 		t.Error("the command was not killed")
 	}
 }
