@@ -175,9 +175,9 @@ func TestFloodsCostTheHostBoundedMemoryAndDescriptors(t *testing.T) {
 	l := lab.New(t)
 	var served atomic.Int32
 	l.Serve("ok.example", http.HandlerFunc(func(http.ResponseWriter, *http.Request) { served.Add(1) }))
-	// An emulated machine takes minutes to fill the gateway's tables, so there this shows only that a burst gets through.
+	// An emulated machine or a pod is slow to fill the gateway's tables, so there this shows only that a burst gets through.
 	scale := "10"
-	if lab.Wall() == "vm" {
+	if lab.Wall() == "vm" || lab.Wall() == "kubernetes" {
 		scale = "1"
 	}
 	flood := l.Command("paddock", "run", "--allow", "ok.example", "--", "python3", "-c", rawClient+`

@@ -74,6 +74,19 @@ func TestPodHasANetworkAndTheWorkloadHasNot(t *testing.T) {
 	awaitNoPod(l)
 }
 
+// Whatever an exec finds in the container's own root, it runs with the container's powers.
+func TestPodKeepsRootsChangesFromItsContainer(t *testing.T) {
+	lab.OnlyOn(t, "kubernetes")
+	t.Parallel()
+	l := lab.NewAsRoot(t)
+	l.Paddock("up", "--image", "lab/busybox").OK()
+	l.Paddock("exec", "--", "touch", "/etc/changed").OK()
+	if got := asAdmin(l, "exec", onlyPod(l, ".metadata.name"), "--", "ls", "/etc"); strings.Contains(got, "changed") || !strings.Contains(got, "passwd") {
+		t.Errorf("the container has: %s", got)
+	}
+	l.Paddock("down").OK()
+}
+
 func TestPodOutlivesItsStream(t *testing.T) {
 	l := clusterLab(t)
 	cmd := l.Command("paddock", "run", "--", "sh", "-c", `i=0; trap 'echo $i >last; exit' TERM; while :; do echo $((i += 1)); sleep 0.01; done`).Start()

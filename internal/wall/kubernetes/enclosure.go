@@ -68,6 +68,10 @@ func (e *enclosure) Adapt(setup link.Setup) (link.Setup, error) {
 		return m.Target == layout.Self || m.Target == guestbin.LibraryDir
 	}), e.guest.Mounts()...)
 	setup.Root, setup.User = &layout.Root{Dir: "/", OwnEnv: true}, &link.User{UID: e.site.Host.UID, GID: e.site.Host.GID}
+	// Each exec starts with all of the container's powers in its root, so commands must not be able to change that.
+	if e.site.Host.UID == 0 || e.site.Host.GID == 0 {
+		setup.Root.Layer = pod.Layer
+	}
 	return setup, nil
 }
 

@@ -58,7 +58,9 @@ func keep(lingerText, uidText, gidText string) error {
 	if restarted {
 		k.dismissed.Store(true)
 		close(k.gone)
-	} else if err := cmp.Or(os.Chmod(socketPath, 0o600), os.Mkdir(Copies, 0o755), os.Chown(Copies, uid, gid), k.startGuest()); err != nil {
+	} else if err := cmp.Or(os.Chmod(socketPath, 0o600), makeDirs(uid, gid)); err != nil {
+		return err
+	} else if err := k.startGuest(); err != nil {
 		return err
 	}
 	go k.accept(listener)
@@ -78,6 +80,10 @@ func keep(lingerText, uidText, gidText string) error {
 			}
 		}
 	}
+}
+
+func makeDirs(uid, gid int) error {
+	return cmp.Or(os.Mkdir(Copies, 0o755), os.Chown(Copies, uid, gid), os.Mkdir(Layer, 0o755), os.Chown(Layer, uid, gid))
 }
 
 // imageVariables returns the container's variables, less those of the cluster and of its shell.

@@ -18,6 +18,8 @@ const (
 	Dir     = layout.RunDir
 	Program = Dir + "/guest"
 	Copies  = Dir + "/copies"
+	// Layer is an empty directory for a layout.Root.
+	Layer = Dir + "/layer"
 
 	socketPath = Dir + "/keeper"
 )
