@@ -85,6 +85,7 @@ func pack(from, to string) (parcel, error) {
 		p.size = max(p.size, int64(segment.Off+segment.Filesz))
 	}
 	var packed bytes.Buffer
+	packed.Grow(int(p.size / 2))
 	w, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
 	_ = binary.Write(w, program.ByteOrder, header) // to memory
 	if _, err := io.CopyN(w, file, p.size-int64(binary.Size(header))); err != nil {
