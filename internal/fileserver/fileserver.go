@@ -33,6 +33,7 @@ const (
 	maxTransfer = 256 << 10 // bytes in one read or write
 	maxMessage  = maxTransfer + 4096
 	maxNames    = 500_000 // nodes, and names of nodes
+	maxLinks    = 256     // names of one node, the newest
 	maxAbsent   = 100_000 // names that the guest remembers as missing
 	maxOpen     = 512     // descriptors of files with a name, and as many of removed ones
 	maxListed   = 1 << 20 // names in the directories that are being read

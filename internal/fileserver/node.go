@@ -1,6 +1,7 @@
 package fileserver
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -43,6 +44,8 @@ type node struct {
 	names []name
 	// children has nil for a name that the guest remembers as missing.
 	children map[string]*node
+	// unsets counts the children that have gone since the map was made. A map never shrinks.
+	unsets int
 	// told is how the guest knows the file.
 	told  stamp
 	watch int // 0 if there is none
@@ -99,6 +102,9 @@ func (s *Server) set(at name, n *node) {
 	}
 	if n.kind == unix.S_IFDIR && len(n.names) > 0 {
 		s.unset(n.names[0])
+	} else if len(n.names) == maxLinks {
+		s.notices.entry(n.names[0])
+		s.unset(n.names[0])
 	}
 	n.names = append(n.names, at)
 	s.named++
@@ -106,12 +112,26 @@ func (s *Server) set(at name, n *node) {
 
 func (s *Server) unset(at name) {
 	n, known := at.dir.children[at.text]
-	delete(at.dir.children, at.text)
-	if n != nil {
-		n.names = slices.DeleteFunc(n.names, func(other name) bool { return other == at })
-		s.named--
-	} else if known {
+	if !known {
+		return
+	}
+	at.dir.drop(at.text)
+	if n == nil {
 		s.absent--
+		return
+	}
+	if n.names = slices.DeleteFunc(n.names, func(other name) bool { return other == at }); cap(n.names) > 4*(len(n.names)+1) {
+		n.names = slices.Clone(n.names)
+	}
+	s.named--
+}
+
+// drop removes a child, and now and then the room that those before it took. A range over the children may then still meet one that has gone.
+func (n *node) drop(text string) {
+	const few = 8
+	delete(n.children, text)
+	if n.unsets++; n.unsets > 2*len(n.children)+few {
+		n.children, n.unsets = maps.Collect(maps.All(n.children)), 0
 	}
 }
 
