@@ -112,3 +112,18 @@ func TestAChangeUnderALateMaskIsReported(t *testing.T) {
 	w.sync(".env is guarded")
 	w.want(w.near, "cat .env", "first")
 }
+
+func TestFileThatIsLeftOutIsToldOnce(t *testing.T) {
+	w := newWorld(t)
+	w.sh(w.near, "echo large.log >.gitignore; echo a >small; : >large; : >large.log")
+	for _, name := range []string{"large", "large.log"} {
+		if err := os.Truncate(w.near+"/"+name, maxFile+1); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if report, err := w.try(Send); err != nil || len(report.Notes) != 1 || !strings.Contains(report.Notes[0], "large was not copied") {
+		t.Errorf("the first sync said %q, %v", report.Notes, err)
+	}
+	w.sync()
+	w.want(w.far, "ls", "small")
+}

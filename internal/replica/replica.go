@@ -67,6 +67,8 @@ type Replica struct {
 	mu sync.Mutex
 	// tracked has a scope's for each tree, to save the round in which they are found.
 	tracked map[string]map[string]bool
+	// unread has, for each tree, the host's paths that the user knows to be left out.
+	unread map[string]map[string]bool
 }
 
 // Cover adds covers to the tree at source.

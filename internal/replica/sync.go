@@ -22,9 +22,11 @@ import (
 const (
 	// maxRounds is how often a sync goes over the trees while they change under it, and roundPause the time between.
 	maxRounds, roundPause = 4, 50 * time.Millisecond
-	// silence is how long the sandbox may keep a sync waiting.
-	silence = 5 * time.Minute
+	// Silence is how long the sandbox may keep a sync waiting.
+	Silence = 5 * time.Minute
 )
+
+var errUnread = errors.New("it cannot be read, or is too large")
 
 // Way says what a sync does.
 type Way uint8
@@ -125,7 +127,7 @@ func (s *session) openTrees() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.tracked == nil {
-		s.tracked = map[string]map[string]bool{}
+		s.tracked, s.unread = map[string]map[string]bool{}, map[string]map[string]bool{}
 	}
 	for _, from := range s.Trees {
 		t := &tree{Tree: from, covers: map[string]layout.Guard{}, unsettled: from.Writable || s.way&Send != 0, told: map[string]telling{}}
@@ -190,6 +192,8 @@ func (s *session) round(ctx context.Context, t *tree, last bool) error {
 	}
 	if s.way&Send == 0 {
 		m.send = nil
+	} else {
+		s.tellUnread(t)
 	}
 	t.awaitRules(m, last)
 	for path, what := range m.findings {
@@ -202,6 +206,22 @@ func (s *session) round(ctx context.Context, t *tree, last bool) error {
 		}
 	}
 	return cmp.Or(s.err, err)
+}
+
+// tellUnread tells of a path of the host's that cannot be sent, once for as long as that lasts.
+func (s *session) tellUnread(t *tree) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := map[string]bool{}
+	for path, e := range t.near.seen {
+		if e.kind != unread {
+			continue
+		}
+		if now[path] = true; !s.unread[t.Source][path] {
+			t.told[path] = telling{unsent, errUnread}
+		}
+	}
+	s.unread[t.Source] = now
 }
 
 // awaitRules asks for another round if this one changes what is ignored, and leaves to it what the host ignores for now.
@@ -377,11 +397,11 @@ func (s *session) send(t *tree, changes []change) error {
 type impatient struct{ io.ReadWriteCloser }
 
 func (i impatient) Read(b []byte) (int, error) {
-	defer time.AfterFunc(silence, func() { i.Close() }).Stop()
+	defer time.AfterFunc(Silence, func() { i.Close() }).Stop()
 	return i.ReadWriteCloser.Read(b)
 }
 
 func (i impatient) Write(b []byte) (int, error) {
-	defer time.AfterFunc(silence, func() { i.Close() }).Stop()
+	defer time.AfterFunc(Silence, func() { i.Close() }).Stop()
 	return i.ReadWriteCloser.Write(b)
 }

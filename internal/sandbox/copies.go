@@ -147,8 +147,14 @@ func (c *copies) sync(ctx context.Context, way replica.Way) (replica.Report, err
 		return replica.Report{}, nil
 	}
 	began := time.Now()
-	c.closed = way == replica.Bring
-	stream, err := c.client.Copies(ctx, c.remote.Copies())
+	asking := ctx
+	// Giving up ends the link, so any other sync waits for one that is broken to come back.
+	if c.closed = way == replica.Bring; c.closed {
+		var cancel context.CancelFunc
+		asking, cancel = context.WithTimeout(ctx, replica.Silence)
+		defer cancel()
+	}
+	stream, err := c.client.Copies(asking, c.remote.Copies())
 	if err != nil {
 		return replica.Report{}, err
 	}

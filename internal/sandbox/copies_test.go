@@ -1,0 +1,39 @@
+package sandbox
+
+import (
+	"context"
+	"io"
+	"net"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/replica"
+	"github.com/paddock-sandbox/paddock/internal/wall"
+)
+
+type faraway struct{ wall.Remote }
+
+func (faraway) Copies() string { return "/copies" }
+
+func TestOnlyTheLastSyncGivesUpOnASilentGuest(t *testing.T) {
+	const patience = 24 * time.Hour
+	for way, want := range map[replica.Way]time.Duration{replica.Bring: replica.Silence, replica.Both: patience} {
+		synctest.Test(t, func(t *testing.T) {
+			ours, theirs := net.Pipe()
+			defer theirs.Close()
+			go func() { _, _ = io.Copy(io.Discard, theirs) }()
+			client, err := link.NewClient(link.Conn{Stream: ours})
+			if err != nil {
+				t.Fatal(err)
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			defer cancel()
+			c, began := &copies{remote: faraway{}, client: client}, time.Now()
+			if _, err := c.sync(ctx, way); err == nil || time.Since(began) != want {
+				t.Errorf("the way %d ended after %v with %v", way, time.Since(began), err)
+			}
+		})
+	}
+}
