@@ -17,6 +17,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/pod"
@@ -50,12 +51,8 @@ func (Wall) Start(ctx context.Context, site wall.Site) (wall.Enclosure, error) {
 	if err != nil {
 		return nil, err
 	}
-	switch {
-	case s.Image == "" || strings.HasPrefix(s.Image, "/") || strings.HasPrefix(s.Image, "docker-daemon:") || strings.HasPrefix(s.Image, "sha256:"):
-		return nil, hint.With(errors.New("the kubernetes wall needs an image that the cluster can pull"), "push one to a registry, and name it with --image")
-	case s.Limits.PIDs > 0:
-		return nil, hint.With(errors.New("the limits cannot be enforced: a pod cannot ask for a limit on processes"),
-			"leave out --pids; the cluster's administrator sets podPidsLimit for each node")
+	if err := unfit(s, site.Host.UID); err != nil {
+		return nil, err
 	}
 	e := newEnclosure(k, site)
 	if err := e.start(ctx); err != nil {
@@ -64,6 +61,22 @@ func (Wall) Start(ctx context.Context, site wall.Site) (wall.Enclosure, error) {
 	// An idle supervisor would hold on to the parcels' memory for minutes.
 	go debug.FreeOSMemory()
 	return e, nil
+}
+
+// unfit says why a user cannot have such a sandbox in a pod.
+func unfit(s *spec.Spec, uid int) error {
+	switch {
+	case s.Image == "" || strings.HasPrefix(s.Image, "/") || strings.HasPrefix(s.Image, "docker-daemon:") || strings.HasPrefix(s.Image, "sha256:"):
+		return hint.With(errors.New("the kubernetes wall needs an image that the cluster can pull"), "push one to a registry, and name it with --image")
+	case s.Limits.PIDs > 0:
+		return hint.With(errors.New("the limits cannot be enforced: a pod cannot ask for a limit on processes"),
+			"leave out --pids; the cluster's administrator sets podPidsLimit for each node")
+	// In a mount namespace of its own, root could move the container's /run, and so choose the program that the next exec starts.
+	case s.Nested && uid == 0:
+		return hint.With(errors.New("root cannot use --nested in a pod, as commands could then get the container's capabilities"),
+			"leave out --nested, or run paddock as an ordinary user")
+	}
+	return nil
 }
 
 func open(h host.Host, handle string) (kubectl, error) {
