@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
+	"slices"
 	"strings"
 	"time"
 
@@ -65,6 +66,11 @@ func (c *Config) Command(ctx context.Context, job Job, access Access) (*exec.Cmd
 	terms, err := c.terms()
 	if err != nil {
 		return nil, public(err)
+	}
+	for _, path := range slices.Concat(access.Read, access.Write) {
+		if err := (Share{Path: path}).check(); err != nil {
+			return nil, public(err)
+		}
 	}
 	terms.Request.Flags = append(terms.Request.Flags, access.flags()...)
 	if job.Timeout > 0 {

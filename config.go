@@ -188,6 +188,11 @@ func (c *Config) terms() (t lease.Terms, err error) {
 	if t.Store, err = store.Open(t.Host); err != nil {
 		return t, err
 	}
+	for _, s := range c.Shares {
+		if err := s.check(); err != nil {
+			return t, err
+		}
+	}
 	t.Host.Given = map[string]string{}
 	for _, s := range c.Secrets {
 		// What stands in place of a name may be the value, so it is not repeated.
@@ -254,6 +259,16 @@ func (c *Config) flags() (flags []config.Flag) {
 }
 
 func (s Secret) binding() string { return s.Name + "@" + strings.Join(s.Hosts, ",") }
+
+// check refuses what the flag would split in another place, and so take for another path than the program has approved.
+func (s Share) check() error {
+	for _, path := range []string{s.Path, s.Inside} {
+		if strings.Contains(path, ":/") || strings.Contains(path, ":~") {
+			return hint.With(fmt.Errorf("%q cannot be shared, as it reads as two paths", path), "use a path with no colon before a / or a ~")
+		}
+	}
+	return nil
+}
 
 func (s Share) flag() config.Flag {
 	value := s.Path

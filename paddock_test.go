@@ -1,6 +1,7 @@
 package paddock_test
 
 import (
+	"context"
 	"flag"
 	"fmt"
 	"net/http"
@@ -128,4 +129,24 @@ func TestModuleOutsideTheRepository(t *testing.T) {
 		t.Error(r)
 	}
 	l.Eventually("all its processes to end", func() bool { return len(l.Processes()) == 0 })
+}
+
+func TestSharedPathIsNotSplit(t *testing.T) {
+	lab.AsProgram(t, func(l *lab.Lab) {
+		l.WriteFile("~/private/key", "")
+		l.WriteFile("~/10:30/notes", "")
+	}, func() {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		home := os.Getenv("HOME")
+		// To a program that cleans it, the second lies in /srv/approved.
+		for path, allowed := range map[string]bool{home + "/10:30": true, home + "/private:" + strings.Repeat("/..", 16) + "/srv/approved/x": false} {
+			job := paddock.Job{Args: []string{"true"}}
+			_, asAccess := (&paddock.Config{}).Command(ctx, job, paddock.Access{Read: []string{path}})
+			_, asShare := (&paddock.Config{Shares: []paddock.Share{{Path: path}}}).Command(ctx, job, paddock.Access{})
+			if (asAccess == nil) != allowed || (asShare == nil) != allowed {
+				t.Errorf("%s: %v; %v", path, asAccess, asShare)
+			}
+		}
+	})
 }
