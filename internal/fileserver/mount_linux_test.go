@@ -164,6 +164,7 @@ func TestEverydayWork(t *testing.T) {
 	g.want("cp /bin/echo program; ./program inside", "inside")
 	g.wantOnHost("./program outside; cat f; stat -c '%.1Y %u' f", fmt.Sprint("outside new 1234567890.5 ", os.Getuid()))
 	g.want("exec 8>script; echo '#!/bin/echo' >&8; chmod 444 script", "")
+	g.change(":") // the relay passes that mode on late
 	g.change("chmod +x script")
 	g.wantOnHost("./script; rm script", "./script")
 	g.change(":")
