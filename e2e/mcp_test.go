@@ -232,3 +232,18 @@ func TestMCPTypedByHandSaysWhatItWaitsFor(t *testing.T) {
 	term.Keys("C-c")
 	term.WaitForPrompt()
 }
+
+func TestMCPKeepsTheProjectsRules(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.WriteFile("sub/file", "")
+	l.WriteFile("paddock.mod", "sandbox ( network ( deny github.com ) )\n")
+	l.InitGit()
+	c := mcpConnect(t, l.Command("sh", "-c", "cd sub && exec paddock mcp"))
+	for _, step := range [][2]string{{"true", ".*Denied.*"}, {"git init -q", "ERROR .*and would now be.*"}} {
+		c.call("run_command", mcpArgs{"command": step[0]})
+		l.Paddock("down")
+		l.Eventually("the server to start anew", func() bool { return !strings.Contains(c.call("describe_sandbox", nil), "starts it again") })
+		c.expect("describe_sandbox", nil, step[1])
+	}
+}

@@ -5,6 +5,7 @@ package mcp
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"sync/atomic"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/lease"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
+	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
 const (
@@ -30,6 +32,8 @@ const instructions = "These tools work in a paddock sandbox, which holds the pro
 
 type session struct {
 	terms lease.Terms
+	// workspace is the one that the server began with.
+	workspace string
 	// timeout, if set, is the most that a command gets, and what it gets by default.
 	timeout time.Duration
 	// holding has a value while box is looked at or replaced.
@@ -48,7 +52,10 @@ func Serve(ctx context.Context, terms lease.Terms, version string, in io.ReadClo
 	if err != nil {
 		return err
 	}
-	se := &session{terms: terms, timeout: wanted.Timeout, holding: make(chan struct{}, 1), calls: make(chan struct{}, maxCalls), id: newID()}
+	se := &session{
+		terms: terms, workspace: wanted.Workspace, timeout: wanted.Timeout,
+		holding: make(chan struct{}, 1), calls: make(chan struct{}, maxCalls), id: newID(),
+	}
 	defer func() {
 		if se.holding <- struct{}{}; se.box != nil {
 			se.removeSpills(ctx)
@@ -80,9 +87,21 @@ func (s *session) hold(ctx context.Context) (_ *lease.Box, err error) {
 		s.box = nil
 	}
 	if s.box == nil {
-		s.box, err = s.terms.Ensure(ctx, func() error { return nil })
+		s.box, err = s.start(ctx)
 	}
 	return s.box, err
+}
+
+// start keeps to one workspace. With a .git in the directory where it starts, the model would shed the project's rules.
+func (s *session) start(ctx context.Context) (*lease.Box, error) {
+	now, err := s.terms.Look()
+	if err != nil {
+		return nil, err
+	} else if now.Workspace != s.workspace {
+		return nil, hint.With(fmt.Errorf("the workspace was %s, and would now be %s", text.Escape(s.workspace), text.Escape(now.Workspace)),
+			"ask the user to see why, and to restart this server")
+	}
+	return s.terms.Ensure(ctx, func() error { return nil })
 }
 
 // add adds a tool whose result is a text. Its error is a result too, for the model to read. serving ends all calls.
