@@ -215,6 +215,23 @@ func TestLateCoversHoldAgainstWhatIsKnown(t *testing.T) {
 	}
 }
 
+func TestWhatIsQuarantinedAtOnceWasStillMade(t *testing.T) {
+	c, fd := world(t), -1
+	root := c.nodes[c.at("0")]
+	c.out = nil
+	must(t, c.make(root, "plant", unix.S_IFREG, func(dir int) (err error) {
+		fd, err = unix.Openat(dir, "plant", unix.O_RDWR|unix.O_CREAT, 0o644)
+		must(t, os.Rename(c.dir+"/w/plant", c.dir+"/quarantined"))
+		return err
+	}))
+	id := (&fields{rest: c.out}).u64()
+	c.adopt(c.nodes[id], fd)
+	c.must(opWrite, id, writing(id).body...)
+	if kept, _ := os.ReadFile(c.dir + "/quarantined"); string(kept) != "evil" {
+		t.Errorf("the quarantine holds %q", kept)
+	}
+}
+
 func TestShare(t *testing.T) {
 	dir := tempDir(t)
 	onHost(t, dir, "mkdir real real/d; ln -s real link; mkfifo pipe")

@@ -42,14 +42,20 @@ func (s *Server) make(dir *node, text string, kind uint32, do func(dir int) erro
 		return err
 	}
 	s.markOwn(name{dir, text})
-	return s.putFound(p, text)
+	if err := s.putFound(p, text); !errors.Is(err, unix.ENOENT) || len(s.nodes) >= maxNames {
+		return err
+	}
+	// It was made, and is in quarantine already.
+	st := stat{mode: kind | 0o700, links: 1}
+	s.putEntry(s.add(dir.share, st), st, 0)
+	return nil
 }
 
 func (s *Server) create(dir *node, f *fields) error {
 	const keepCache = 1 << 1
 	flags, mode := f.u32(), permitted(f.u32(), unix.S_IFREG)
 	f.take(8)
-	text, fd := f.text(), -1
+	text, fd, start := f.text(), -1, len(s.out)
 	err := s.make(dir, text, unix.S_IFREG, func(dir int) (err error) {
 		if fd, err = unix.Openat(dir, text, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode); err == nil {
 			_ = unix.Fchmod(fd, mode) // some file systems have no modes
@@ -60,17 +66,26 @@ func (s *Server) create(dir *node, f *fields) error {
 		return unix.ESTALE // the host has made it: the guest looks again, and opens that
 	}
 	if fd >= 0 {
-		if st, failed := statFD(fd); err == nil && failed == nil && dir.children[text].is(st) {
-			n := dir.children[text]
-			n.made = time.Now()
-			s.keep(n, fd, true)
-			s.parkProgram(n, mode)
-		} else {
-			unix.Close(fd)
-		}
+		answer := fields{rest: s.out[start:]} // empty after an error
+		s.adopt(s.nodes[answer.u64()], fd)
 	}
 	s.out.u64(0, keepCache)
 	return err
+}
+
+// adopt gives a new file to the node that the guest got for it, which may have no name.
+func (s *Server) adopt(n *node, fd int) {
+	st, err := statFD(fd)
+	if n != nil && len(n.names) == 0 {
+		n.identity = st.identity
+	}
+	if err != nil || n == nil || n.empty || !n.is(st) {
+		unix.Close(fd)
+		return
+	}
+	n.made = time.Now()
+	s.keep(n, fd, true)
+	s.parkProgram(n, st.mode)
 }
 
 func (s *Server) mkdir(dir *node, f *fields) error {
