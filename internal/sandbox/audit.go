@@ -39,10 +39,9 @@ func openJournal(o Options, level spec.Level) journal {
 func (j journal) closeLog() error { return j.log.Close(audit.Event{Kind: audit.Stop}) }
 
 // record opens the log, and has the end of the sandbox logged. The start's last step waits for it.
-func (in *instance) record() error {
+func (in *instance) record() {
 	in.journal = openJournal(in.Options, in.Spec.Level)
 	in.cleanups = append(in.cleanups, in.closeLog)
-	return nil
 }
 
 // recordCommand logs a command, and returns what logs its exit.

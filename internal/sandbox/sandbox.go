@@ -147,9 +147,7 @@ func (in *instance) start(ctx context.Context) error {
 }
 
 func (in *instance) prepare(ctx context.Context) (setup link.Setup, err error) {
-	if err := in.record(); err != nil {
-		return setup, err
-	}
+	in.record()
 	if in.authority, err = ca.Open(filepath.Join(in.Box.Dir, ca.DirName)); err != nil {
 		return setup, err
 	}
