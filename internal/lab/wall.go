@@ -124,7 +124,7 @@ func NeedWall(t testing.TB, needs ...Ability) {
 	}
 }
 
-// Core, as the first line of a test, runs it on every wall that has what it needs.
+// Core runs a test on every wall that has what it needs, and is its first line.
 // It is for the boundary, the main steps of a sandbox's life, and verify.
 func Core(t testing.TB, needs ...Ability) {
 	t.Helper()
