@@ -104,7 +104,8 @@ func TestSecretIsNowhereToBeFound(t *testing.T) {
 cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null
 grep -rsa --exclude-dir=host --exclude=paddock '' "$HOME" /run /tmp reply; true`).OK()
 	mentions(t, seen, "KEY="+standIn, "value=true")
-	if r := l.Run("grep", "-rlF", "-D", "skip", boundValue, l.Home); r.Stdout != "" {
+	// The lab's users share their initramfs files, one of which holds this test's own program.
+	if r := l.Run("grep", "-rlF", "-D", "skip", "--exclude=initramfs-*", boundValue, l.Home); r.Stdout != "" {
 		t.Errorf("the value was stored: %v", r)
 	}
 }
