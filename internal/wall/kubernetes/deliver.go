@@ -1,12 +1,7 @@
 package kubernetes
 
 import (
-	"bytes"
-	"compress/gzip"
-	"debug/elf"
-	"encoding/binary"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -19,13 +14,6 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/pod"
 )
-
-// A parcel is one file for the pod. It is compressed, as it passes through the user's uplink and the API server.
-type parcel struct {
-	path   string
-	size   int64
-	packed []byte
-}
 
 // A packer returns the guest for an architecture: its libraries, if it has any, and then the program.
 type packer func(arch string) ([]parcel, error)
@@ -54,46 +42,14 @@ func packGuest(site wall.Site, arch string) (parcels []parcel, err error) {
 		}
 	}
 	for _, library := range libraries {
-		p, err := pack(filepath.Join(guest.Libraries, library.Name()), guestbin.LibraryDir+"/"+library.Name())
+		p, err := pack(site.Store.Cache, filepath.Join(guest.Libraries, library.Name()), guestbin.LibraryDir+"/"+library.Name())
 		if err != nil {
 			return nil, err
 		}
 		parcels = append(parcels, p)
 	}
-	p, err := pack(guest.Path, pod.Program)
+	p, err := pack(site.Store.Cache, guest.Path, pod.Program)
 	return append(parcels, p), err
-}
-
-// pack takes only what a loader reads of an ELF file. The symbols would double the parcel.
-func pack(from, to string) (parcel, error) {
-	file, err := os.Open(from)
-	if err != nil {
-		return parcel{}, err
-	}
-	defer file.Close()
-	program, err := elf.NewFile(file)
-	var header elf.Header64
-	if err == nil {
-		err = binary.Read(file, program.ByteOrder, &header)
-	}
-	if err != nil {
-		return parcel{}, fmt.Errorf("reading %s: %w", from, err)
-	}
-	header.Shoff, header.Shnum, header.Shstrndx = 0, 0, 0
-	p := parcel{path: to, size: int64(header.Phoff) + int64(header.Phnum)*int64(header.Phentsize)}
-	for _, segment := range program.Progs {
-		p.size = max(p.size, int64(segment.Off+segment.Filesz))
-	}
-	var packed bytes.Buffer
-	packed.Grow(int(p.size / 2))
-	w, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
-	_ = binary.Write(w, program.ByteOrder, header) // to memory
-	if _, err := io.CopyN(w, file, p.size-int64(binary.Size(header))); err != nil {
-		return parcel{}, fmt.Errorf("reading %s: %w", from, err)
-	}
-	err = w.Close()
-	p.packed = packed.Bytes()
-	return p, err
 }
 
 // deliver sends the guest that fits the node, as pod.Deliver asks for it, and returns where it is in the pod.
@@ -125,16 +81,4 @@ func deliver(c *call, guestFor packer) (guest guestbin.Guest, err error) {
 		}
 	}
 	return guest, c.awaitReady()
-}
-
-func (p parcel) send(w io.Writer, packed bool) (err error) {
-	size, content := int64(len(p.packed)), io.Reader(bytes.NewReader(p.packed))
-	if !packed {
-		size = p.size
-		content, err = gzip.NewReader(content)
-	}
-	if err == nil {
-		_, err = io.Copy(w, io.MultiReader(strings.NewReader(fmt.Sprintln(size, p.path)), content))
-	}
-	return err
 }

@@ -12,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime/debug"
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
@@ -58,8 +57,6 @@ func (Wall) Start(ctx context.Context, site wall.Site) (wall.Enclosure, error) {
 	if err := e.start(ctx); err != nil {
 		return nil, errors.Join(err, e.Destroy(false))
 	}
-	// An idle supervisor would hold on to the parcels' memory for minutes.
-	go debug.FreeOSMemory()
 	return e, nil
 }
 

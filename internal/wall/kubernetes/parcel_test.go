@@ -16,13 +16,14 @@ func TestAParcelRunsWhicheverWayItIsSent(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("the program here is no ELF file")
 	}
-	p, err := pack("/proc/self/exe", "/there")
-	if err != nil {
-		t.Fatal(err)
-	}
+	cache := t.TempDir()
 	for _, packed := range []bool{true, false} {
+		p, err := pack(cache, "/proc/self/exe", "/there")
+		if kept, _ := os.ReadDir(cache + "/parcels"); err != nil || len(kept) != 1 {
+			t.Fatalf("the cache has %v, %v", kept, err)
+		}
 		var sent bytes.Buffer
-		err := p.send(&sent, packed)
+		err = p.send(&sent, packed)
 		if line, _ := sent.ReadString('\n'); err != nil || line != strconv.Itoa(sent.Len())+" /there\n" {
 			t.Fatalf("%q came before %d bytes, %v", line, sent.Len(), err)
 		}
