@@ -11,8 +11,9 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"syscall"
 	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/host"
 )
 
 // parcelLife is how old a parcel must be for a new one to displace it.
@@ -46,7 +47,7 @@ func pack(cache, from, to string) (parcel, error) {
 		return parcel{}, fmt.Errorf("reading %s: %w", from, err)
 	}
 	header.Shoff, header.Shnum, header.Shstrndx = 0, 0, 0
-	key := sha256.Sum256(fmt.Append(nil, from, info.Size(), info.ModTime().UnixNano(), info.Sys().(*syscall.Stat_t).Ino, header))
+	key := sha256.Sum256([]byte(host.Stamp(from, info)))
 	p := parcel{to, int64(header.Phoff) + int64(header.Phnum)*int64(header.Phentsize), fmt.Sprintf("%s/parcels/%x", cache, key[:16])}
 	for _, segment := range program.Progs {
 		p.size = max(p.size, int64(segment.Off+segment.Filesz))
