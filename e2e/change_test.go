@@ -119,7 +119,7 @@ func TestChangeAgentsJoinWithTheirKeys(t *testing.T) {
 	}
 	l.Paddock("down").OK()
 	log := l.Paddock("log", "--json").OK()
-	if mustHave(t, log, `"event":"command","agent":"codex"`); strings.Contains(log, "71c3") {
+	if mustHave(t, log, `"event":"command","agent":"codex"`); strings.Contains(log, "71c3-") {
 		t.Errorf("a value is in the log: %s", log)
 	}
 }

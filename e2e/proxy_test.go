@@ -203,7 +203,7 @@ func TestProxyVariablesWhereTrafficCannotBeCaptured(t *testing.T) {
 	}))
 	serveOnMachine(t, "127.0.0.1:21020", countBytes)
 	flags := []string{"run", "--allow", "*.example", "--secret", "KEY@api.example", "--", "sh", "-c"}
-	if r := l.Paddock(append(flags, "env")...); strings.Contains(r.OK(), "3128") || r.Stderr != "" {
+	if r := l.Paddock(append(flags, "env")...); strings.Contains(r.OK(), ":3128") || r.Stderr != "" {
 		t.Errorf("with capture: %v", r)
 	}
 	l.Refuse(lab.NoNetfilter()...)

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime"
 	"strconv"
@@ -90,6 +91,8 @@ func runInit(packages []string) error {
 		return fmt.Errorf("mount /proc: %w", err)
 	}
 	unix.Umask(0o022)
+	// Under nohup, or in a script's background, every command would inherit these as ignored.
+	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT)
 	if err := replaceDir("/home", "755"); err != nil {
 		return err
 	}
