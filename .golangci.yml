@@ -52,6 +52,10 @@ linters:
     presets:
       - std-error-handling
     rules:
+      # A test builds its few lines of text in the plainest way.
+      - path: _test\.go
+        linters: [modernize]
+        text: stringsbuilder
       # A test's server finds out about a failed write from the client's assertion.
       - path: _test\.go
         linters: [errcheck]

@@ -16,10 +16,11 @@ build:
 # They mostly wait for other processes, so more of them run at once than there are cores.
 # PADDOCK_LAB_SLOW=1 adds the slow ones; see go doc ./internal/lab for the other switches.
 test:
-	go test -trimpath -count=1 -parallel=4 $(PACKAGES)
+	go test -trimpath -vet=off -count=1 -parallel=4 $(PACKAGES)
 
+# With -trimpath throughout, these share what they compile with the tests.
 lint:
-	env golangci-lint run ./...
+	env GOFLAGS="$$(go env GOFLAGS) -trimpath" golangci-lint run ./...
 	GOOS=linux go vet -trimpath ./...
 	GOOS=darwin go vet -trimpath ./...
 

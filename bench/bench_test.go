@@ -50,8 +50,8 @@ func start(r *rig) []row {
 		return result.Took.Seconds() * 1000
 	})
 	return []row{
-		{"Start, against bubblewrap", "%.1f ms", f, f.paddock / f.baseline, "%.2f times its time", atMost(4)},
-		{"Start, against srt", "%.1f ms", f, f.srt / f.paddock, "%.1f times as quick", atLeast(12)},
+		{"Start, against bubblewrap", "%.1f ms", f, f.paddock / f.baseline, "%.2f times its time", atMost(2.5)},
+		{"Start, against srt", "%.1f ms", f, f.srt / f.paddock, "%.1f times as quick", atLeast(20)},
 	}
 }
 
@@ -62,9 +62,9 @@ func downloads(r *rig) (rows []row) {
 		inspected bool
 		target    target
 	}{
-		{"Plain download", "http://" + openHost, false, atLeast(0.5)},
-		{"TLS download", "https://" + openHost, false, atLeast(0.5)},
-		{"Inspected download", "https://" + secretHost, true, target{}},
+		{"Plain download", "http://" + openHost, false, atLeast(0.6)},
+		{"TLS download", "https://" + openHost, false, atLeast(0.8)},
+		{"Inspected download", "https://" + secretHost, true, atLeast(0.4)},
 		{"Inspected download, HTTP/2", "https://" + secretHostHTTP2, true, target{}},
 	} {
 		f := r.compare(rounds, sandboxes{nil, r.paddock(), r.srt(d.inspected)}, func(sandbox []string) float64 {
@@ -80,7 +80,7 @@ func connections(r *rig) []row {
 	f := r.compare(rounds, sandboxes{nil, r.paddock(), r.srt(false)}, func(sandbox []string) float64 {
 		return r.figure(sandbox, "load", "connections", count, "http://"+openHost)
 	})
-	return []row{{"New connections", "%.0f/s", f, f.paddock / f.baseline, "%.2f of direct", target{}}}
+	return []row{{"New connections", "%.0f/s", f, f.paddock / f.baseline, "%.2f of direct", atLeast(0.35)}}
 }
 
 func latency(r *rig) []row {
@@ -88,7 +88,7 @@ func latency(r *rig) []row {
 	f := r.compare(rounds, sandboxes{nil, r.paddock(), r.srt(true)}, func(sandbox []string) float64 {
 		return r.figure(sandbox, "load", "latency", count, "https://"+secretHost)
 	})
-	return []row{{"Inspected request", "%.3f ms", f, f.paddock - f.baseline, "%.3f ms added", target{}}}
+	return []row{{"Inspected request", "%.3f ms", f, f.paddock - f.baseline, "%.3f ms added", atMost(1)}}
 }
 
 func memory(r *rig) []row {

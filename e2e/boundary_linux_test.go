@@ -77,7 +77,7 @@ func TestHostFilesAreOutOfReach(t *testing.T) {
 }
 
 func TestLinksInThePrivateHomeAreNotFollowed(t *testing.T) {
-	lab.Core(t, lab.HostPrograms)
+	lab.Core(t)
 	t.Parallel()
 	lab.Need(t, "git")
 	for name, plant := range map[string]string{
@@ -97,10 +97,14 @@ func TestLinksInThePrivateHomeAreNotFollowed(t *testing.T) {
 			l.WriteFile("~/.gitconfig", "[user]\n\tname = Me\n")
 			l.WriteFile("~/.claude/CLAUDE.md", "Mine.")
 			l.Setenv("PATH", l.Path("~/tools/bin")+":"+l.Getenv("PATH"))
-			for _, a := range agentCLIs() {
+			agents, flags := agentCLIs(), []string(nil)
+			if !lab.WallHas(lab.HostPrograms) { // where a start can take seconds
+				agents, flags = agents[:1], []string{"--share", l.Path("~/tools/bin") + ":/usr/local/bin"}
+			}
+			for _, a := range agents {
 				l.WriteFile("~/tools/bin/"+a.name, "#!/bin/sh\necho started; grep -Rs hunter2 ~/.[a-z]*; true\n")
 				l.Setenv(a.keyVar, agentKey)
-				wantLines(t, l.Paddock(a.name).OK(), "started")
+				wantLines(t, l.Paddock(append([]string{a.name}, flags...)...).OK(), "started")
 			}
 			wantLines(t, l.Sh("cd ~/outside; ls -A; cat file").OK(), "file", private)
 		})

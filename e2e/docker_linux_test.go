@@ -30,11 +30,13 @@ func engineLab(t *testing.T) *lab.Lab {
 // containersOf returns a function that lists those of the user's project, on the engine that the user has now.
 func containersOf(t *testing.T, l *lab.Lab) func() []string {
 	client := l.Engine()
-	return func() []string {
-		ids, err := client.Labelled(t.Context(), "paddock.workspace="+l.Project)
-		if err != nil {
-			t.Fatal(err)
-		}
+	return func() (ids []string) {
+		// Podman fails a listing during which any container is removed, even another test's.
+		l.Eventually("the engine to list its containers", func() bool {
+			var err error
+			ids, err = client.Labelled(t.Context(), "paddock.workspace="+l.Project)
+			return err == nil
+		})
 		return ids
 	}
 }

@@ -151,15 +151,21 @@ status -H 'Host: other.example' http://ok.example/`
 }
 
 func TestOnlyAllowedNamesReachTheResolver(t *testing.T) {
-	lab.Core(t, lab.HostPrograms, lab.Capture)
+	lab.Core(t, lab.Capture)
 	t.Parallel()
-	lab.Need(t, "node")
+	lab.Need(t, "python3")
 	l := lab.New(t)
-	l.SetRecords("ok.example", `TXT "note"`, "MX 10 mail.example.", "SRV 1 1 5 db.example.")
-	const ask = `for (const name of ["ok.example", "data.ok.example"])
-  for (const type of ["A", "AAAA", "TXT", "MX", "SRV", "NS", "CNAME", "SOA"])
-    require("dns").resolve(name, type, (_, found) => console.log(JSON.stringify(found)))`
-	mentions(t, l.Paddock("run", "--allow", "ok.example:443", "--", "node", "-e", ask).OK(), "note", "mail.example", "db.example", "198.18.1.")
+	l.SetRecords("ok.example", `TXT "note"`, "MX 10 mail.example.", "SRV 1 1 5 database.example.")
+	// The types are A, AAAA, TXT, MX, SRV, NS, CNAME and SOA.
+	const ask = `import socket
+s = socket.socket(type=socket.SOCK_DGRAM)
+s.connect(("198.18.0.2", 53))
+for name in b"\2ok\7example", b"\4data\2ok\7example":
+  for kind in 1, 28, 16, 15, 33, 2, 5, 6:
+    s.send(bytes([0, 1, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0]) + name + bytes([0, 0, kind, 0, 1]))
+    answer = s.recv(512)
+    print(socket.inet_ntoa(answer[-4:]) if kind == 1 else answer)`
+	mentions(t, l.Paddock("run", "--allow", "ok.example:443", "--", "python3", "-c", ask).OK(), "note", "mail", "database", "198.18.1.")
 	for _, q := range l.Queries() {
 		if q.Name != "ok.example" || q.Type == "A" {
 			t.Errorf("the resolver was asked for %v", q)

@@ -35,7 +35,7 @@ type destination struct {
 
 // parseDestination repeats nothing of s in an error, since a URL may hold a password.
 func parseDestination(s, method string) (d destination, err error) {
-	fail := func(err error) (destination, error) {
+	fail := func(err error) (destination, error) { //nolint:unparam // it is returned as it is
 		return destination{}, hint.With(fmt.Errorf("that is no host, URL or path: %w", err), targetForms)
 	}
 	if a, err := netip.ParseAddr(s); err == nil && a.Is6() {

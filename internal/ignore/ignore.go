@@ -1,7 +1,10 @@
 // Package ignore matches paths against ignore files, which a sandbox may have written.
 package ignore
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // Past these limits a rule is dropped, so that more is held and never less.
 const (
@@ -65,7 +68,7 @@ func (above *Rules) Match(path string, isDir bool) bool {
 	name := path[strings.LastIndexByte(path, '/')+1:]
 	for ig := above; ig != nil; ig = ig.above {
 		var parts []string
-		for i := len(ig.rules) - 1; i >= 0; i-- {
+		for i := range slices.Backward(ig.rules) {
 			r := &ig.rules[i]
 			if r.dirOnly && !isDir || !strings.HasSuffix(name, r.tail) {
 				continue

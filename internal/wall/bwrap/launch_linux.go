@@ -81,6 +81,8 @@ func (p *profile) launch(ctx context.Context, path, mode string) (*enclosure, er
 		return nil, err
 	}
 	defer info.Close()
+	// With no reader left, as when paddock is killed, bubblewrap would die of its write, and its child would wait for it for ever.
+	p.pass(os.Open(fmt.Sprint("/proc/self/fd/", infoEnd.Fd())))
 	p.add("--info-fd", p.pass(infoEnd, nil), "--as-pid-1", "--new-session", "--chdir", "/",
 		"--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup")
 	// For anyone else bubblewrap makes a user namespace by itself, unless it is setuid and needs none.
