@@ -101,14 +101,19 @@ func TestModuleOutsideTheRepository(t *testing.T) {
 	l := lab.New(t)
 	repository, _ := os.Getwd()
 	module, program := t.TempDir(), l.Path("~/agent")
-	if err := os.CopyFS(module, os.DirFS("testdata/outside")); err != nil {
-		t.Fatal(err)
+	// The lab has no network. With paddock's own requirements listed, go needs no module that the build did not fetch.
+	if out, err := exec.Command("cp", "testdata/outside/main.go", "go.mod", "go.sum", module).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
 	}
-	// The lab has no network. Under a workspace, unlike a replace line, the packages are in the build cache already.
+	const path = "github.com/paddock-sandbox/paddock"
 	var built []byte
-	for _, args := range [][]string{{"work", "init", ".", repository}, {"build", "-trimpath", "-o", program}, {"version", "-m", program}} {
+	for _, args := range [][]string{
+		{"mod", "edit", "-module=example.com/agent", "-require=" + path + "@v0.0.0", "-replace=" + path + "=" + repository},
+		{"build", "-trimpath", "-o", program},
+		{"version", "-m", program},
+	} {
 		cmd := exec.Command("go", args...)
-		cmd.Dir, cmd.Env = module, append(os.Environ(), "GOFLAGS=-buildvcs=false", "GOPROXY=off", "GOSUMDB=off", "GOWORK=", "CGO_ENABLED=0")
+		cmd.Dir, cmd.Env = module, append(os.Environ(), "GOFLAGS=-buildvcs=false", "GOPROXY=off", "GOSUMDB=off", "GOWORK=off", "CGO_ENABLED=0")
 		var err error
 		if built, err = cmd.CombinedOutput(); err != nil {
 			t.Fatalf("go %s: %v\n%s", args[0], err, built)
