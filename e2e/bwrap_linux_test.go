@@ -117,6 +117,20 @@ func TestBubblewrapEndsASandboxThatLostACover(t *testing.T) {
 	}
 }
 
+// The script stands for a bubblewrap that has made its child, and not yet said so.
+func TestCancelledBubblewrapLeavesNoChild(t *testing.T) {
+	l := powerlessLab(t)
+	l.WriteFile("~/bin/bwrap", fmt.Sprintf("#!/bin/sh\nsleep 600 &\ntouch %s\nwait\n", l.Path("~/forked")))
+	l.Setenv("PATH", l.Path("~/bin")+":"+l.Getenv("PATH"))
+	cmd := l.Command("paddock", "exec", "--", "true").Start()
+	l.Eventually("the child", func() bool { return l.Sh("test -e ~/forked").Status == 0 })
+	if err := cmd.Process.Kill(); err != nil {
+		t.Fatal(err)
+	}
+	cmd.Wait()
+	l.Eventually("all to end", func() bool { return len(l.Processes()) == 0 })
+}
+
 // A script in bubblewrap's place stands for another sandbox, which changes a path just after the plan was made.
 func TestBubblewrapsTreeIsChecked(t *testing.T) {
 	l := powerlessLab(t)

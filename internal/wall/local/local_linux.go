@@ -110,8 +110,9 @@ func (p *Process) Explain(err error) error {
 }
 
 // Destroy kills by id, which cannot pass to another process before this one is reaped, here.
+// It kills the group: a child that bubblewrap has just made would wait for its parent for ever.
 func (p *Process) Destroy(wait bool) error {
-	err := unix.Kill(p.pid, unix.SIGKILL)
+	err := unix.Kill(-p.pid, unix.SIGKILL)
 	p.Reap(wait)
 	return err
 }
