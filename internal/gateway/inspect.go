@@ -179,6 +179,10 @@ func (g *Gateway) exchange(w *echoWriter, r *http.Request, d destination, proxy 
 		}
 		g.fail(w, r, unreachable(d, err))
 	}
+	if c, ok := r.Context().Value(handlerKey{}).(*webConn); ok {
+		w.busy = func() { c.out.hold(&g.buffers) }
+		defer c.out.release() // before anything can close the connection
+	}
 	proxy.ServeHTTP(w, r)
 }
 
@@ -219,6 +223,15 @@ func keepOnRoute(h http.Header, route *url.URL, name string) {
 type echoWriter struct {
 	http.ResponseWriter
 	echo *secret.Echo
+	// busy, if set, is called before a large part of the body.
+	busy func()
+}
+
+func (w *echoWriter) Write(p []byte) (int, error) {
+	if w.busy != nil && len(p) >= spliceFrom {
+		w.busy()
+	}
+	return w.ResponseWriter.Write(p)
 }
 
 func (w *echoWriter) WriteHeader(status int) {

@@ -27,6 +27,7 @@ type webConn struct {
 	net.Conn
 	stream  *screen.Stream
 	meter   *meter
+	out     batchWriter
 	handler http.Handler
 	closed  chan struct{}
 	once    sync.Once
@@ -35,7 +36,10 @@ type webConn struct {
 type handlerKey struct{}
 
 func newWebConn(c client, h http.Handler) *webConn {
-	return &webConn{Conn: c.conn, stream: c.stream, meter: c.meter, handler: h, closed: make(chan struct{})}
+	return &webConn{
+		Conn: c.conn, stream: c.stream, meter: c.meter, out: batchWriter{dst: countingWriter{c.conn, &c.meter.received}},
+		handler: h, closed: make(chan struct{}),
+	}
 }
 
 func (c *webConn) Read(p []byte) (int, error) {
@@ -44,9 +48,7 @@ func (c *webConn) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (c *webConn) Write(p []byte) (int, error) {
-	return countingWriter{c.Conn, &c.meter.received}.Write(p)
-}
+func (c *webConn) Write(p []byte) (int, error) { return c.out.Write(p) }
 
 func (c *webConn) Close() error {
 	c.once.Do(func() { close(c.closed) })
