@@ -18,11 +18,11 @@ build:
 test:
 	go test -trimpath -vet=off -count=1 -parallel=4 $(PACKAGES)
 
-# With -trimpath throughout, these share what they compile with the tests.
+# With -trimpath throughout, these share what they compile with the tests. What is compiled for macOS is never run, so it is not optimised.
 lint:
 	env GOFLAGS="$$(go env GOFLAGS) -trimpath" golangci-lint run ./...
 	GOOS=linux go vet -trimpath ./...
-	GOOS=darwin go vet -trimpath ./...
+	GOOS=darwin go vet -trimpath -gcflags='all=-N -l -dwarf=false' ./...
 
 # One part: make bench ONLY=Start
 bench:

@@ -33,7 +33,7 @@ func TestBatchKeepsEveryByteInOrder(t *testing.T) {
 				synctest.Wait()
 			default:
 				p := make([]byte, random.IntN(1<<random.IntN(18)))
-				source.Read(p)
+				_, _ = source.Read(p)
 				want.Write(p)
 				if n, err := b.Write(p); n != len(p) || err != nil {
 					t.Fatalf("wrote %d of %d: %v", n, len(p), err)
