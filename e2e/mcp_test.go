@@ -144,6 +144,21 @@ func TestMCPTools(t *testing.T) {
 	}
 }
 
+func TestMCPBringsATicketsCommitsOver(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.WriteFile("a", "")
+	l.InitGit()
+	dir := l.Paddock("work", "job", "--bare").OK()
+	c := mcpConnect(t, l.Command("sh", "-c", `cd "$0" && exec paddock mcp`, dir))
+	c.expect("run_command", mcpArgs{"command": "git commit -q --allow-empty -m Served && echo made"}, "made.*")
+	c.Close()
+	if c.server.Wait().OK(); l.Sh("git log -1 --format=%s job").OK() != "Served" {
+		t.Error("the branch has not moved")
+	}
+	l.Paddock("down", "job").OK()
+}
+
 func TestMCPLeavesNothingRunning(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)

@@ -18,6 +18,8 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
+	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/ticket"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -89,7 +91,8 @@ type Box struct {
 	// Fallback, if set, is why best effort has given up the wall.
 	Fallback error
 
-	terms Terms
+	terms  Terms
+	stored store.Sandbox
 	runner
 	// self is paddock's binary, as a command finds it.
 	self string
@@ -115,6 +118,9 @@ func (t Terms) Ensure(ctx context.Context, confirm func() error) (*Box, error) {
 	b.closing, b.close = closing, sync.OnceValue(func() error {
 		cancel()
 		notes, err := b.runner.Close()
+		if err := ticket.Sync(context.WithoutCancel(ctx), t.Host, &b.stored); err != nil {
+			notes = append(notes, "warning: "+text.Escape(err.Error())+"\n  "+hint.Of(err))
+		}
 		t.notify(notes...)
 		return err
 	})
@@ -153,7 +159,7 @@ func (b *Box) join(ctx context.Context, confirm func() error) error {
 		return confirm()
 	}, t.Approve)
 	if err == nil {
-		b.runner, b.Started = held, held.Began
+		b.runner, b.Started, b.stored = held, held.Began, box
 	}
 	return err
 }
