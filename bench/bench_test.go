@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/paddock-sandbox/paddock/internal/lab"
@@ -112,6 +113,9 @@ func memory(r *rig) []row {
 			}
 			return holding
 		})
+		// paddock would quarantine the files that srt makes in the project.
+		cmd.Signal(syscall.SIGTERM)
+		cmd.Wait()
 		return mebibytes
 	}
 	f := figures{paddock: resident(r.paddock())}
