@@ -97,6 +97,7 @@ func TestManyAtOnce(t *testing.T) {
 }
 
 func TestModuleOutsideTheRepository(t *testing.T) {
+	lab.Slow(t)
 	t.Parallel()
 	l := lab.New(t)
 	repository, _ := os.Getwd()

@@ -130,6 +130,7 @@ func TestPullRequestsAcrossRepositories(t *testing.T) {
 }
 
 func TestPullRequestOfOneRepository(t *testing.T) {
+	lab.Slow(t)
 	t.Parallel()
 	l, f := forgeLab(t, "acme/shop")
 	l.InitGit()
