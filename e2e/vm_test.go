@@ -105,8 +105,8 @@ func TestMachineCarriesOnFromASnapshot(t *testing.T) {
 
 	l.Paddock("up", "--idle-timeout", "1s").OK()
 	l.Eventually("the parking", func() bool { return qemuOf(l) == 0 })
-	says(t, l, "paddock list", "shell")
 	l.Eventually("the supervisor to go", func() bool { return lifeOf(t, l).Reason == "idle" })
+	l.Eventually("the saved shell to be listed", func() bool { return strings.Contains(l.Paddock("list").OK(), "shell") })
 	term.Type("clear; paddock attach")
 	term.WaitFor("set0")
 	term.Type("echo was-$word")
