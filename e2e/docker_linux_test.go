@@ -34,7 +34,9 @@ func containersOf(t *testing.T, l *lab.Lab) func() []string {
 		// Podman fails a listing during which any container is removed, even another test's.
 		l.Eventually("the engine to list its containers", func() bool {
 			var err error
-			ids, err = client.Labelled(t.Context(), "paddock.workspace="+l.Project)
+			if ids, err = client.Labelled(t.Context(), "paddock.workspace="+l.Project); err != nil {
+				t.Log(err)
+			}
 			return err == nil
 		})
 		return ids
@@ -214,7 +216,14 @@ func TestEngineIsLeftNoContainer(t *testing.T) {
 			reached, resume, passed, armed := make(chan bool), make(chan bool), make(chan bool), make(chan bool, 1)
 			armed <- true
 			close(armed)
+			asked := make(chan string, 1)
 			relayEngine(t, l, func(r *http.Request, pass func()) {
+				if strings.Contains(r.URL.Path, "/containers/paddock-") {
+					select {
+					case asked <- r.Method:
+					default:
+					}
+				}
 				if strings.HasSuffix(r.URL.Path, c.request) && <-armed {
 					keepBody(r)
 					close(reached)
@@ -233,6 +242,11 @@ func TestEngineIsLeftNoContainer(t *testing.T) {
 			}
 			cmd.Signal(c.signal)
 			cmd.Wait()
+			if c.request == "/create" {
+				if l.Eventually("the janitor to ask for the container", func() bool { return len(asked) > 0 }); <-asked != http.MethodGet {
+					t.Error("the janitor does not wait for the container to be made")
+				}
+			}
 			close(resume)
 			<-passed
 			if c.janitor {

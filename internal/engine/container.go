@@ -55,6 +55,11 @@ func (c *Client) Start(ctx context.Context, name string) error {
 	return c.do(ctx, request{method: http.MethodPost, path: "/containers/" + name + "/start"})
 }
 
+// Find fails with ErrNotFound until a container is wholly made, and once it is removed.
+func (c *Client) Find(ctx context.Context, name string) error {
+	return c.do(ctx, request{method: http.MethodGet, path: "/containers/" + name + "/json"})
+}
+
 // Remove kills a container and removes it with its volumes. The engine may refuse while it is at that already.
 func (c *Client) Remove(ctx context.Context, name string) error {
 	return c.do(ctx, request{method: http.MethodDelete, path: "/containers/" + name, query: url.Values{"force": {"1"}, "v": {"1"}}})

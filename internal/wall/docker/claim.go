@@ -130,20 +130,20 @@ func (c *claim) release(wait bool) error {
 func remove(ctx context.Context, client *engine.Client, path string, unborn bool) error {
 	ctx, cancel := context.WithTimeout(ctx, removalPatience)
 	defer cancel()
-	for deadline := time.Now().Add(removalPatience - time.Second); ; {
-		err := client.Remove(ctx, filepath.Base(path))
-		absent, late := errors.Is(err, engine.ErrNotFound), time.Now().After(deadline)
-		switch {
-		case err == nil, absent && (!unborn || late):
+	name, deadline := filepath.Base(path), time.Now().Add(removalPatience-time.Second)
+	// Told to remove one that is half made, Podman takes its files and keeps its record, which then fails every listing.
+	for unborn && errors.Is(client.Find(ctx, name), engine.ErrNotFound) && time.Now().Before(deadline) {
+		time.Sleep(makingInterval)
+	}
+	for {
+		err := client.Remove(ctx, name)
+		if err == nil || errors.Is(err, engine.ErrNotFound) {
 			return os.Remove(path)
-		case late || !errors.Is(err, engine.ErrRefused):
-			return err
-		case absent:
-			time.Sleep(makingInterval)
-		default: // the engine is starting it, or removing it by itself
-			unborn = false
-			time.Sleep(removalInterval)
 		}
+		if time.Now().After(deadline) || !errors.Is(err, engine.ErrRefused) {
+			return err
+		}
+		time.Sleep(removalInterval) // the engine is starting it, or removing it by itself
 	}
 }
 
