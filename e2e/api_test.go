@@ -264,6 +264,36 @@ func apiRun(t *testing.T, cfg *paddock.Config, job paddock.Job, access paddock.A
 	return string(out), cmd.ProcessState.ExitCode()
 }
 
+func TestAPIBringsATicketsCommitsOver(t *testing.T) {
+	lab.AsProgram(t, func(l *lab.Lab) {
+		l.WriteFile("a", "")
+		l.InitGit()
+		l.WriteFile("~/folder", l.Paddock("work", "job", "--bare").OK())
+		l.Paddock("down", "job").OK()
+	}, func() {
+		dir, err := os.ReadFile(filepath.Join(os.Getenv("HOME"), "folder"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		const commit = "git commit -q --allow-empty -m "
+		expect := func(subject string) {
+			if got, err := exec.CommandContext(t.Context(), "git", "log", "-1", "--format=%s", "job").Output(); string(got) != subject+"\n" {
+				t.Errorf("the user's branch is at %q (%v), want %s", got, err, subject)
+			}
+		}
+		cfg := paddock.Config{Workspace: string(dir), Notify: func(string) {}}
+		apiRun(t, &cfg, paddock.Job{Args: paddock.Shell(commit + "Command")}, paddock.Access{})
+		expect("Command")
+		for subject, level := range map[string]paddock.Level{"Walled": paddock.Standard, "Unwalled": paddock.None} {
+			cfg.Level = level
+			box := apiEnsure(t, cfg)
+			apiSh(t, box, commit+subject)
+			apiClose(t, box)
+			expect(subject)
+		}
+	})
+}
+
 func TestAPICommand(t *testing.T) {
 	lab.Case(t, lab.LiveWorkspace)
 	lab.AsProgram(t, func(l *lab.Lab) {

@@ -96,7 +96,5 @@ func (p place) makeTicket(ctx context.Context, id store.ID, t *ticket.Ticket, re
 
 // syncTicket brings what a command has committed in a ticket to the user's repositories.
 func (p place) syncTicket(ctx context.Context, box store.Sandbox) {
-	if err := ticket.Sync(context.WithoutCancel(ctx), p.host, &box); err != nil {
-		notify("warning: " + err.Error() + "\n  " + hint.Of(err))
-	}
+	notify(ticket.Deliver(ctx, p.host, box))
 }

@@ -18,7 +18,6 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
-	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/ticket"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
@@ -118,10 +117,7 @@ func (t Terms) Ensure(ctx context.Context, confirm func() error) (*Box, error) {
 	b.closing, b.close = closing, sync.OnceValue(func() error {
 		cancel()
 		notes, err := b.runner.Close()
-		if err := ticket.Sync(context.WithoutCancel(ctx), t.Host, &b.stored); err != nil {
-			notes = append(notes, "warning: "+text.Escape(err.Error())+"\n  "+hint.Of(err))
-		}
-		t.notify(notes...)
+		t.notify(append(notes, ticket.Deliver(ctx, t.Host, b.stored))...)
 		return err
 	})
 	return b, nil

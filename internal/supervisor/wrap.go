@@ -23,6 +23,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/ticket"
 )
 
 const (
@@ -233,5 +234,6 @@ func (w Wrap) run(c *conn, notify func(string), answers <-chan order, gone <-cha
 		}()
 	}
 	o.Notify, o.Abort = notify, gone
+	defer func() { notify(ticket.Deliver(ctx, o.Host, o.Box)) }()
 	return sandbox.Run(ctx, o, console.Streams{os.Stdin, os.Stdout, os.Stderr})
 }

@@ -116,6 +116,19 @@ func Sync(ctx context.Context, h host.Host, box *store.Sandbox, only ...string) 
 	return errors.Join(errs...)
 }
 
+// Deliver is Sync for when a command has ended, however it did. It returns a warning in escaped lines, or "".
+func Deliver(ctx context.Context, h host.Host, box store.Sandbox) string {
+	err := Sync(context.WithoutCancel(ctx), h, &box)
+	if err == nil {
+		return ""
+	}
+	var b strings.Builder
+	for line := range strings.SplitSeq(err.Error(), "\n") { // one for each repository
+		b.WriteString("warning: " + text.Escape(line) + "\n")
+	}
+	return strings.TrimSpace(b.String() + "  " + text.Escape(hint.Of(err)))
+}
+
 func about(r Repo, err error) error {
 	if err == nil {
 		return nil
