@@ -79,6 +79,29 @@ func serveEcho(t *testing.T) (*Client, echoGuest) {
 	return client, guest
 }
 
+func TestHangingUpIsNoErrorInTheGuest(t *testing.T) {
+	for name, before := range map[string]func(io.Reader){
+		"before the greeting":  nil,
+		"with bytes unread":    func(r io.Reader) { _, _ = r.Read(make([]byte, 1)) },
+		"with all of it taken": func(r io.Reader) { _, _ = io.ReadFull(r, make([]byte, len(greeting(Version)))) },
+	} {
+		host, conn := pair(t)
+		if before == nil {
+			host.Stream.Close()
+		} else {
+			go func() { before(host.Stream); host.Stream.Close() }()
+		}
+		if err := Serve(conn, echoGuest{}); err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+	host, conn := pair(t)
+	_, _ = host.Stream.Write(bytes.Repeat([]byte{0xff}, 64))
+	if Serve(conn, echoGuest{}) == nil {
+		t.Error("noise on the link was no error")
+	}
+}
+
 func TestCommandTravelsByteForByte(t *testing.T) {
 	client, guest := serveEcho(t)
 	read, write, _ := os.Pipe()

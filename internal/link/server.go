@@ -53,19 +53,23 @@ type server struct {
 	held      []*os.File
 }
 
-// Serve answers the host until the link ends.
+// Serve answers the host until the link ends. That the host has hung up is no error, whether a read or a write finds it out.
 func Serve(conn Conn, guest Guest) error {
 	if _, err := io.WriteString(conn.Stream, greeting(Version)); err != nil {
-		return err
+		return unlessHungUp(err)
 	}
 	s := &server{guest: guest, files: conn.Files, running: map[uint32]Running{}, listeners: map[uint32]served{}}
 	session := mux.Server(conn.Stream, s.serve)
 	<-session.Done()
 	s.dropListeners()
-	if err := session.Err(); !errors.Is(err, io.EOF) {
-		return err
+	return unlessHungUp(session.Err())
+}
+
+func unlessHungUp(err error) error {
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) {
+		return nil
 	}
-	return nil
+	return err
 }
 
 // A result is what a request yields.
