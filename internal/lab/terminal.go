@@ -35,13 +35,17 @@ func (t *Terminal) tmux(args ...string) string {
 	return t.lab.Run("tmux", append([]string{"-u", "-f", os.DevNull, "-S", t.socket}, args...)...).OK()
 }
 
-// Type types a line and then Enter.
+// Type types a line and then Enter. At a prompt it waits for the line to show, so that this prompt is not taken for the next one.
 func (t *Terminal) Type(line string) {
 	t.lab.t.Helper()
 	if rest, ok := strings.CutSuffix(line, ";"); ok {
 		line = rest + `\;` // tmux would take it for the end of its own command
 	}
-	t.tmux("send-keys", "-l", "--", line, ";", "send-keys", "Enter")
+	before := t.tmux("capture-pane", "-p", "-J", ";", "send-keys", "-l", "--", line)
+	if line != "" && atPrompt(before) {
+		t.waitUntil("what was typed", func(screen string) bool { return !atPrompt(screen) })
+	}
+	t.Keys("Enter")
 }
 
 // Keys presses keys, by tmux's names for them: "q", "Enter", "C-c".
@@ -83,8 +87,10 @@ func (t *Terminal) WaitFor(text string) string {
 // WaitForPrompt waits until the last thing on the screen is the shell's prompt, and returns the screen.
 func (t *Terminal) WaitForPrompt() string {
 	t.lab.t.Helper()
-	return t.waitUntil("the prompt", func(screen string) bool { return strings.HasSuffix(screen, Prompt) })
+	return t.waitUntil("the prompt", atPrompt)
 }
+
+func atPrompt(screen string) bool { return strings.HasSuffix(screen, Prompt) }
 
 func (t *Terminal) waitUntil(what string, shown func(screen string) bool) (screen string) {
 	t.lab.t.Helper()
