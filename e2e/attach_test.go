@@ -192,3 +192,33 @@ func TestAttachRedrawsEachAgent(t *testing.T) {
 		}
 	})
 }
+
+// The terminal is a slow one: it answers the program's query only once paddock has acted on the detach key.
+func TestAttachLeavesTheShellNoAnswersToQueries(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "python3")
+	l := lab.New(t)
+	defer l.Paddock("down")
+	l.WriteFile("program", "#!/bin/sh\nprintf '\\033[6n'; exec sleep 600\n")
+	l.WriteFile("terminal.py", `import os, pty
+pid, tty = pty.fork()
+if pid == 0:
+    os.execlp("sh", "sh", "-c", "paddock shell -- -c ./program; echo prompt; head -n 1 > typed")
+shown = b""
+def until(*texts):
+    global shown
+    while not any(text in shown for text in texts):
+        shown += os.read(tty, 4096)
+until(b"\033[6n")
+os.write(tty, b"\x1c")
+until(b"\033[5n", b"prompt")
+os.write(tty, b"\033[1;1R" + b"\033[0n" * shown.count(b"\033[5n"))
+until(b"prompt")
+os.write(tty, b"ls\n")
+os.waitpid(pid, 0)
+`)
+	l.Run("python3", "terminal.py").OK()
+	if typed := l.ReadFile("typed"); typed != "ls\n" {
+		t.Errorf("the shell read %q", typed)
+	}
+}

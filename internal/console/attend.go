@@ -82,6 +82,7 @@ func (c *Console) Attend(ctx context.Context, process Process, job Job) (_ int, 
 		select {
 		case err = <-failed:
 		case <-detached:
+			c.terminal.dropAnswers()
 			return 0, ErrDetached
 		case <-retry:
 			take()

@@ -4,7 +4,13 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
+
+// answerPatience is how long a terminal is given to catch up at a detach.
+const answerPatience = 2 * time.Second
 
 // ErrDetached reports that the user has left a command running.
 var ErrDetached = errors.New("detached")
@@ -33,4 +39,37 @@ func (d detacher) Write(typed []byte) (int, error) {
 		}
 	}
 	return d.command.Write(typed)
+}
+
+// dropAnswers ends the output, and takes in the answers to the command's queries that are still on their way, which
+// the shell would take for typing. A terminal answers in order, so they have all come when one more query is answered.
+// Nothing else may be reading the keys.
+func (t *terminal) dropAnswers() {
+	const query, answer = "\x1b[5n", "\x1b[0n"
+	t.showing.Lock()
+	defer t.showing.Unlock()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.closed = true
+	if !t.modes.Asked() || t.saved == nil || !t.inForeground() {
+		return
+	}
+	_, _ = descriptor{t.screen}.Write([]byte(query))
+	_ = control(t.keys, func(fd int) error {
+		var seen []byte
+		buf := make([]byte, 4096)
+		for end := time.Now().Add(answerPatience); !bytes.Contains(seen, []byte(answer)) && time.Now().Before(end); {
+			if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, int(retryInterval.Milliseconds())); ready <= 0 {
+				continue
+			}
+			size, err := unix.Read(fd, buf)
+			if again(err) {
+				continue
+			} else if size <= 0 {
+				return err
+			}
+			seen = append(seen[max(len(seen)-len(answer), 0):], buf[:size]...)
+		}
+		return nil
+	})
 }

@@ -27,6 +27,7 @@ type Modes struct {
 	keypad      bool
 	otherKeys   int // xterm's modifyOtherKeys
 	cursorShape int
+	asked       bool
 	// Under kitty's protocol each of the two screens has a keyboard of its own.
 	mainKeys, alternateKeys keyboard
 }
@@ -44,6 +45,10 @@ func (m *Modes) Write(output []byte) {
 // Alternate reports whether the alternate screen is showing.
 func (m *Modes) Alternate() bool { return m.alternate != 0 }
 
+// Asked reports whether the program has asked for the cursor's place, or for the terminal's status, kind or keyboard.
+// Programs follow other queries with one of these, since not every terminal answers those.
+func (m *Modes) Asked() bool { return m.asked }
+
 func (m *Modes) apply(kind string, numbers []byte) {
 	keys := &m.mainKeys
 	if m.Alternate() {
@@ -58,6 +63,8 @@ func (m *Modes) apply(kind string, numbers []byte) {
 		for _, mode := range parse(numbers) {
 			m.set(mode, kind == "[?h")
 		}
+	case "[n", "[?n", "[c", "[>c", "[?u":
+		m.asked = true
 	case "[ q":
 		m.cursorShape = parse(numbers)[0]
 	case "[>m":
