@@ -18,7 +18,9 @@ const (
 	probeVerb = "__probe"
 	// patience is how long one step may take.
 	patience = 10 * time.Second
-	maxBody  = 4096
+	// fetchPatience is longer, as the first use of TLS takes an emulated machine on a busy host ten seconds.
+	fetchPatience = time.Minute
+	maxBody       = 4096
 	// mark is what the probe writes and sends.
 	mark = "written by paddock verify\n"
 )
@@ -128,7 +130,7 @@ func get(url string) (string, error) {
 		return "", err
 	}
 	request.Header.Set("Authorization", "Bearer "+os.Getenv(secretName))
-	response, err := (&http.Client{Timeout: patience}).Do(request)
+	response, err := (&http.Client{Timeout: fetchPatience}).Do(request)
 	if err != nil {
 		return "", err
 	}
