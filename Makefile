@@ -16,7 +16,7 @@ build:
 # They mostly wait for other processes, so more of them run at once than there are cores.
 # PADDOCK_LAB_SLOW=1 adds the slow ones; see go doc ./internal/lab for the other switches.
 test:
-	go test -trimpath -vet=off -count=1 -parallel=4 $(PACKAGES)
+	go test -trimpath -vet=off -count=1 -parallel=4 -timeout=30m $(PACKAGES)
 
 # With -trimpath throughout, these share what they compile with the tests. What is compiled for macOS is never run, so it is not optimised.
 lint:

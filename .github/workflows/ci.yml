@@ -11,7 +11,7 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-24.04
-    timeout-minutes: 40
+    timeout-minutes: 60
     # .ci/run needs root on Debian 12, and starts real engines in namespaces of their own.
     container:
       image: golang:1.26-bookworm

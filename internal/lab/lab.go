@@ -53,7 +53,8 @@ import (
 )
 
 // Patience is how long a command may run, and a condition may take, before the test fails.
-const Patience = time.Minute
+// It is there to end a hang: on a busy host, a sound test of an emulated machine can take over a minute.
+const Patience = 3 * time.Minute
 
 const (
 	// binDir holds the programs that Main built, and is first on every user's PATH.
