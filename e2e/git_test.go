@@ -112,7 +112,7 @@ func TestRunLeavesNoTrace(t *testing.T) {
 		}
 	}
 	check("inside", shInside(l, ".", status).OK())
-	run := l.Command("paddock", "run", "--", "sh", "-c", "echo ready; exec sleep 60").Start()
+	run := l.Command("paddock", "run", "--", "sh", "-c", "echo ready; exec sleep 600").Start()
 	run.WaitFor("ready")
 	check("during a run", l.Sh(status).OK())
 	run.Signal(syscall.SIGKILL)

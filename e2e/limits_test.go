@@ -75,7 +75,7 @@ func TestLimits(t *testing.T) {
 		}
 	}
 
-	running := l.Command("sh", "-c", join+"exec paddock run --memory 64M --cpus 0.5 --pids 50 -- sh -c 'echo ready; exec sleep 60'").Start()
+	running := l.Command("sh", "-c", join+"exec paddock run --memory 64M --cpus 0.5 --pids 50 -- sh -c 'echo ready; exec sleep 600'").Start()
 	running.WaitFor("ready")
 	l.Sh(join + "paddock run --pids 50 -- true").OK() // its sweep spares a group in use
 	for file, want := range map[string]string{"cpu.cfs_quota_us": "50000", "memory.memsw.limit_in_bytes": "67108864", "pids.max": "50"} {

@@ -121,7 +121,7 @@ func TestLogFollowsAndSurvivesAKill(t *testing.T) {
 	l.Sh(`for i in 1 2 3 4; do paddock run -s box --level none -- true & done; wait`).OK()
 	all, refusals := l.Command("paddock", "log", "box", "-f").Start(), l.Command("paddock", "log", "box", "-f", "--denied").Start()
 	refusals.WaitFor("nothing was refused")
-	run := l.Command("paddock", "run", "-s", "box", "--", "sh", "-c", "curl -s http://late.example; exec sleep 60").Start()
+	run := l.Command("paddock", "run", "-s", "box", "--", "sh", "-c", "curl -s http://late.example; exec sleep 600").Start()
 	all.WaitFor("late.example:80")
 	refusals.WaitFor("paddock net allow -s box late.example")
 	run.Signal(syscall.SIGKILL)

@@ -93,7 +93,7 @@ func TestSweepAfterACrash(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
 	l.WriteFile(".mcp.json", "{}")
-	run := startScript(l, "echo ready; await 'test -e go'; touch .envrc; echo planted; exec sleep 60")
+	run := startScript(l, "echo ready; await 'test -e go'; touch .envrc; echo planted; exec sleep 600")
 	run.Signal(syscall.SIGSTOP)
 	l.Eventually("the supervisor has stopped", func() bool { return lab.State(run.Process.Pid) == "T" })
 	l.WriteFile("go", "")
