@@ -54,22 +54,22 @@ func (t *terminal) dropAnswers() {
 	if !t.modes.Asked() || t.saved == nil || !t.inForeground() {
 		return
 	}
-	_, _ = descriptor{t.screen}.Write([]byte(query))
-	_ = control(t.keys, func(fd int) error {
-		var seen []byte
-		buf := make([]byte, 4096)
-		for end := time.Now().Add(answerPatience); !bytes.Contains(seen, []byte(answer)) && time.Now().Before(end); {
-			if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, int(retryInterval.Milliseconds())); ready <= 0 {
-				continue
-			}
-			size, err := unix.Read(fd, buf)
-			if again(err) {
-				continue
-			} else if size <= 0 {
-				return err
-			}
-			seen = append(seen[max(len(seen)-len(answer), 0):], buf[:size]...)
+	var answers reader
+	var seen []byte
+	buf := make([]byte, 4096)
+	if err := answers.start(t.keys, func(fd int) bool {
+		size, err := unix.Read(fd, buf)
+		if size <= 0 {
+			return again(err)
 		}
-		return nil
-	})
+		seen = append(seen[max(len(seen)-len(answer), 0):], buf[:size]...)
+		return !bytes.Contains(seen, []byte(answer))
+	}); err != nil {
+		return
+	}
+	_, _ = descriptor{t.screen}.Write([]byte(query))
+	giveUp := time.AfterFunc(answerPatience, answers.stop)
+	if answers.running.Wait(); giveUp.Stop() {
+		answers.stop()
+	}
 }
