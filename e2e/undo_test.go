@@ -17,7 +17,7 @@ func TestUndo(t *testing.T) {
 	l.InitGit()
 	l.WriteFile(".env", "SECRET=1\n")
 	l.Sh(`git switch -qc topic && echo two >src/main.c && git commit -qam unpushed && echo s >src/main.c && git stash -q && echo new >untracked`).OK()
-	const picture = `git fsck && git log --oneline && git branch && git stash list && git status -s && cat src/main.c untracked .env .envrc && ls -ld src | cut -c1-10`
+	const picture = `git fsck && git log --oneline && git branch && git stash list && git status -s && cat src/main.c untracked .env .envrc && stat -c '%A %h %U %G %s %n' src`
 	want := l.Sh(picture).OK()
 	same := func(when string) {
 		t.Helper()
