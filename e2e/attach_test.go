@@ -54,7 +54,8 @@ func TestAttachOutlivesItsTerminal(t *testing.T) {
 	}
 	attach := func(term *lab.Terminal, last string) {
 		t.Helper()
-		term.Type("clear; paddock attach")
+		term.Clear()
+		term.Type("paddock attach")
 		term.WaitFor("got " + last)
 	}
 	answers(term, "one")
@@ -136,7 +137,8 @@ exit 5
 	term.Type("paddock shell -- -c ./program")
 	term.WaitFor("answered")
 	detach(term)
-	term.Type("clear; paddock attach")
+	term.Clear()
+	term.Type("paddock attach")
 	term.WaitFor("heading 100")
 	detach(term)
 	l.WriteFile("end", "")
@@ -179,7 +181,8 @@ func TestAttachRedrawsEachAgent(t *testing.T) {
 		for _, size := range [][2]int{{100, 30}, {80, 24}, {120, 40}} {
 			detach(term)
 			term.Resize(size[0], size[1])
-			term.Type("clear; paddock attach")
+			term.Clear()
+			term.Type("paddock attach")
 			term.WaitFor("half")
 			term.Keys("x")
 			term.WaitFor("halfx")

@@ -127,7 +127,8 @@ func TestAgentGetsACheckpointAndASummary(t *testing.T) {
 	if screen := term.Screen(); strings.Contains(screen, "changed") {
 		t.Errorf("a detach sums up:\n%s", screen)
 	}
-	term.Type("clear; paddock attach")
+	term.Clear()
+	term.Type("paddock attach")
 	l.Eventually("the attach", func() bool { return lifeOf(t, l).Sessions[0].Attached })
 	term.Keys("Enter")
 	term.WaitFor("1 file changed; see paddock diff")

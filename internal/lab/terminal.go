@@ -48,6 +48,13 @@ func (t *Terminal) Type(line string) {
 	t.Keys("Enter")
 }
 
+// Clear empties the screen of a shell that is at its prompt, so that no later wait is met by what was there before.
+func (t *Terminal) Clear() {
+	t.lab.t.Helper()
+	t.Type("clear")
+	t.waitUntil("an empty screen", func(screen string) bool { return screen == Prompt })
+}
+
 // Keys presses keys, by tmux's names for them: "q", "Enter", "C-c".
 func (t *Terminal) Keys(keys ...string) {
 	t.lab.t.Helper()
