@@ -3,7 +3,6 @@ package sandbox
 import (
 	"bytes"
 	"crypto/rand"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -22,13 +21,10 @@ import (
 const (
 	// ledgersDir, in a sandbox's directory, has a directory for each remote enclosure that may hold work.
 	ledgersDir, ledgerFile = "remote", "ledger"
-	ledgerVersion          = 1
 )
 
-// heldBy is what it takes to fetch an enclosure's work with no supervisor. It is stored by gob, so here and in
-// the types that it holds no field may change its name.
+// heldBy is what it takes to fetch an enclosure's work with no supervisor. It is stored as a [record].
 type heldBy struct {
-	Version   int
 	Wall      spec.Wall
 	Handle    string
 	Workspace workspace.Workspace
@@ -56,15 +52,15 @@ func lockLedger(path string) (*ledger, error) {
 func newLedger(box store.Sandbox, held heldBy) (*ledger, error) {
 	path := filepath.Join(box.Dir, ledgersDir, strings.ToLower(rand.Text()[:6]))
 	var data bytes.Buffer
-	held.Version = ledgerVersion
-	if err := errors.Join(gob.NewEncoder(&data).Encode(held), os.MkdirAll(path, 0o700)); err != nil {
+	if err := errors.Join(writeRecord(&data, held), os.MkdirAll(path, 0o700)); err != nil {
 		return nil, err
 	}
 	l, err := lockLedger(path)
 	if err != nil {
 		return nil, err
 	}
-	if l.heldBy = held; os.WriteFile(filepath.Join(path, ledgerFile), data.Bytes(), 0o600) != nil {
+	l.heldBy = held
+	if os.WriteFile(filepath.Join(path, ledgerFile), data.Bytes(), 0o600) != nil {
 		return nil, errors.Join(fmt.Errorf("cannot write in %s", path), l.remove())
 	}
 	return l, nil
@@ -91,10 +87,9 @@ func (l *ledger) read() error {
 		return err
 	}
 	defer f.Close()
-	if err := gob.NewDecoder(f).Decode(&l.heldBy); err != nil {
-		return fmt.Errorf("%s is damaged", f.Name())
-	} else if l.Version > ledgerVersion {
-		return fmt.Errorf("%s %w", f.Name(), store.ErrNewer)
+	l.heldBy, err = readRecord(f)
+	if err != nil {
+		return fmt.Errorf("%s %w", f.Name(), err)
 	}
 	return nil
 }
