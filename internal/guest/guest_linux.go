@@ -122,7 +122,7 @@ func (g *guest) Setup(setup link.Setup, groups []*os.File) ([]*os.File, link.Abi
 	}
 	g.thread, g.groups = confine.Start(setup.Nested, setup.Powers), groups
 	sockets, err := g.build(setup)
-	abilities := link.Abilities{Landlock: confine.LandlockABI()}
+	abilities := link.Abilities{Landlock: confine.LandlockABI(), Unlent: setup.LoanPaths()}
 	if err == nil && setup.Root != nil {
 		abilities.Env = g.tree.Env()
 	}
@@ -168,3 +168,5 @@ func (g *guest) Cover(target string, covers []layout.Cover) error {
 	}
 	return g.tree.Cover(target, covers)
 }
+
+func (g *guest) Refresh() error { return nil }

@@ -32,6 +32,12 @@ func NoNetfilter() []Refusal {
 	}}
 }
 
+// NoOverlay is a kernel that mounts no overlayfs. A filter cannot read the name of a file system, so this refuses
+// to set a flag on a new one, which paddock does for an overlay alone. An image on the native wall fails too.
+func NoOverlay() []Refusal {
+	return []Refusal{{Call: unix.SYS_FSCONFIG, Errno: unix.ENODEV, Args: []Arg{{Index: 1, Value: unix.FSCONFIG_SET_FLAG}}}}
+}
+
 // NoUserNamespaces is a container under Docker's default filter.
 func NoUserNamespaces() []Refusal {
 	newUser := []Arg{{Value: unix.CLONE_NEWUSER, Mask: unix.CLONE_NEWUSER}}

@@ -69,6 +69,20 @@ type Mount struct {
 	Mode     fs.FileMode `json:"mode,omitempty"` // of a File or a Tmpfs; 0 means 0644 or 0755
 	Size     int64       `json:"size,omitempty"` // of a Tmpfs, in bytes; 0 means half of memory
 	Covers   []Cover     `json:"covers,omitempty"`
+	// Lent is for a Bind of a directory. It is placed before Covers, and before the entries that lie in the Bind.
+	Lent []Loan `json:"lent,omitempty"`
+}
+
+// A Loan shows a directory of the host's in a Bind, under an overlay that leaves it unchanged. The overlay's upper layer is
+// the Bind's own directory at Path, the one beneath the mount point, so the host finds the changes there, as whiteouts and
+// user.overlay.opaque marks among plain files. A loan that cannot be mounted does not fail the start.
+type Loan struct {
+	// Path is relative to the Bind. It names a directory that exists, with no link on the way, and that lies in no other loan.
+	Path string `json:"path"`
+	// Lower is the real path of the directory that is lent.
+	Lower string `json:"lower"`
+	// Work is the real path of an empty directory on the same mount as the Bind's Source, outside it. It serves one start only.
+	Work string `json:"work"`
 }
 
 // Guard says what a Cover does to its path.

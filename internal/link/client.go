@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -64,7 +65,7 @@ func (c *Client) Setup(ctx context.Context, setup Setup, groups []*os.File) (Net
 		return Network{}, err
 	}
 	defer a.close()
-	network := Network{Abilities: a.abilities()}
+	network := Network{Abilities: a.abilities(setup)}
 	if network.TCP, err = net.FileListener(a.files[0]); err != nil {
 		return Network{}, c.lost(err)
 	}
@@ -89,7 +90,7 @@ func (c *Client) setupPlain(ctx context.Context, setup Setup, groups []*os.File)
 		return Network{}, err
 	}
 	return Network{
-		TCP: c.listener(a.stream, Address{"tcp", ResolverAddr}, captureAcceptors), DNS: &packets{Stream: dns, closed: make(chan struct{})}, Abilities: a.abilities(),
+		TCP: c.listener(a.stream, Address{"tcp", ResolverAddr}, captureAcceptors), DNS: &packets{Stream: dns, closed: make(chan struct{})}, Abilities: a.abilities(setup),
 	}, nil
 }
 
@@ -148,6 +149,10 @@ func (c *Client) Cover(ctx context.Context, target string, covers []layout.Cover
 	return c.call(ctx, request{Op: opCover, Covered: layout.Mount{Target: target, Covers: covers}})
 }
 
+// Refresh has every loan forget what it has cached of its two layers, after the host has changed either.
+// A file or directory that a process holds open, or has for its working directory, stays as it was.
+func (c *Client) Refresh(ctx context.Context) error { return c.call(ctx, request{Op: opRefresh}) }
+
 // Copies returns a stream to the guest's replica.Server for dir. The first call must come before Setup.
 func (c *Client) Copies(ctx context.Context, dir string) (io.ReadWriteCloser, error) {
 	a, err := c.open(ctx, request{Op: opCopies, Covered: layout.Mount{Source: dir}}, nil, 0)
@@ -203,9 +208,15 @@ type answer struct {
 	files  []*os.File
 }
 
-func (a answer) abilities() Abilities {
+func (a answer) abilities(setup Setup) Abilities {
 	abilities := a.Abilities
 	abilities.Uncaptured = text.Escape(abilities.Uncaptured)
+	abilities.Unlent = nil
+	for i, path := range setup.LoanPaths() {
+		if slices.Contains(a.Unlent, i) {
+			abilities.Unlent = append(abilities.Unlent, path)
+		}
+	}
 	return abilities
 }
 

@@ -25,6 +25,16 @@ type Setup struct {
 	Powers Powers `json:"powers,omitempty"`
 }
 
+// LoanPaths lists the Path of every loan.
+func (s Setup) LoanPaths() (paths []string) {
+	for _, m := range s.Mounts {
+		for _, loan := range m.Lent {
+			paths = append(paths, loan.Path)
+		}
+	}
+	return paths
+}
+
 // User is the owner of the commands and of their files.
 type User struct {
 	UID int `json:"uid"`
@@ -58,6 +68,8 @@ type Abilities struct {
 	Landlock int `json:"landlock,omitempty"`
 	// Env holds the variables of a Root, and its USER and SHELL. They are for the commands inside alone.
 	Env []string `json:"env,omitempty"`
+	// Unlent has the Path of each loan that is not mounted. In its place the sandbox sees the Bind's own directory.
+	Unlent []string `json:"unlent,omitempty"`
 }
 
 // NoCapabilities is what Uncaptured says when the kernel is not to blame.
@@ -178,6 +190,7 @@ const (
 	opSetup    operation = "setup"
 	opStart    operation = "start"
 	opCover    operation = "cover"
+	opRefresh  operation = "refresh"
 	opCopies   operation = "copies"
 	opHold     operation = "hold"
 	opListen   operation = "listen"
@@ -221,6 +234,8 @@ type reply struct {
 	Usage     Usage     `json:"usage,omitzero"`
 	Ports     []uint16  `json:"ports,omitempty"`
 	Ends      ends      `json:"ends,omitzero"`
+	// Unlent stands for that of Abilities, as positions in LoanPaths. So it is short, and can name only what the host has lent.
+	Unlent []int `json:"unlent,omitempty"`
 }
 
 // ends are the addresses of a TCP connection inside.
@@ -244,6 +259,10 @@ func (r request) recode(f func(string) string) request {
 		m.Source, m.Target, m.Covers = f(m.Source), f(m.Target), slices.Clone(m.Covers)
 		for i := range m.Covers {
 			m.Covers[i].Path = f(m.Covers[i].Path)
+		}
+		m.Lent = slices.Clone(m.Lent)
+		for i, loan := range m.Lent {
+			m.Lent[i] = layout.Loan{Path: f(loan.Path), Lower: f(loan.Lower), Work: f(loan.Work)}
 		}
 	}
 	mount(&r.Covered)

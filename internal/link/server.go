@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -24,6 +25,7 @@ type Guest interface {
 	Listen(Address) (*os.File, error)
 	Dial(port uint16) (*os.File, error)
 	Cover(target string, covers []layout.Cover) error
+	Refresh() error
 	Copies(dir string) (serve func(io.ReadWriter) error, err error)
 	Usage() (Usage, error)
 	AwaitPorts(known []uint16) ([]uint16, error)
@@ -113,6 +115,12 @@ func (s *server) setup(stream *mux.Stream, req request, groups []*os.File) (res 
 			res, err = s.listen(stream, files[0])
 		}
 	}
+	for i, path := range req.Setup.LoanPaths() {
+		if slices.Contains(abilities.Unlent, path) {
+			res.Unlent = append(res.Unlent, i)
+		}
+	}
+	abilities.Unlent = nil
 	res.Abilities = abilities
 	return res, err
 }
@@ -192,6 +200,8 @@ func (s *server) perform(stream *mux.Stream) (res result, err error) {
 		return s.socket(stream, s.dialed, func() (*os.File, error) { return s.guest.Dial(req.Port) })
 	case opCover:
 		err = s.guest.Cover(req.Covered.Target, req.Covered.Covers)
+	case opRefresh:
+		err = s.guest.Refresh()
 	case opCopies:
 		var serve func(io.ReadWriter) error
 		serve, err = s.guest.Copies(req.Covered.Source)
