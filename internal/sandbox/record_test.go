@@ -53,7 +53,7 @@ func TestARecordThatCannotBeUsedIsRefused(t *testing.T) {
 	if _, err := readRecord(bytes.NewReader(released)); err != nil {
 		t.Errorf("a whole record: %v", err)
 	}
-	for size := range len(released) {
+	for size := range released {
 		if _, err := readRecord(bytes.NewReader(released[:size])); !errors.Is(err, errDamaged) {
 			t.Fatalf("its first %d bytes: %v", size, err)
 		}
