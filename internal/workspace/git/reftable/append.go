@@ -1,0 +1,165 @@
+package reftable
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+)
+
+// mergeAt is the number of tables at which Append merges them. Git does so when it writes, but it may only be reading.
+const mergeAt = 64
+
+// An Update changes one ref, its log, or both.
+type Update struct {
+	Name string
+	// Value is the new value, as in Stack.Refs. With "", the ref stays as it is.
+	Value string
+	// Peeled goes with a Value that is an annotated tag, as in Stack.Peeled. Git before 2.52 does not work it out itself.
+	Peeled string
+	// Delete removes the ref and its log. The other fields are then ignored.
+	Delete bool
+	// Log holds lines to add, as in Stack.Logs. With ReplaceLog, they take the place of all that were there.
+	Log        []string
+	ReplaceLog bool
+}
+
+// An Addition is what to write for a change: first Table to a file called Name, and then List to tables.list.
+// After that, the Obsolete tables can be removed.
+type Addition struct {
+	Name        string
+	Table, List []byte
+	Obsolete    []string
+}
+
+// Append returns the files that apply updates, in order. The stack itself does not change.
+//
+// The caller holds the lock from before Read until List is in place. It also checks that the names are fit for refs,
+// and that none is a directory of another.
+func (s *Stack) Append(updates []Update) (Addition, error) {
+	b := batch{stack: s, firstIndex: s.lastIndex + 1, lastIndex: s.lastIndex + 1, refs: map[string]record{}, logs: map[string]record{}}
+	kept := s.tables
+	var obsolete []string
+	if len(s.tables) >= mergeAt {
+		kept, obsolete = nil, slices.Clone(s.tables)
+		if err := b.copyStack(); err != nil {
+			return Addition{}, err
+		}
+	}
+	added := map[string]uint64{}
+	for _, u := range updates {
+		if err := b.apply(u, added); err != nil {
+			return Addition{}, fmt.Errorf("updating %.200q: %w", u.Name, err)
+		}
+	}
+	table, err := writeTable(s.hashSize, b.firstIndex, b.lastIndex, sortedRecords(b.refs), sortedRecords(b.logs))
+	if err != nil {
+		return Addition{}, err
+	}
+	name := fmt.Sprintf("0x%012x-0x%012x-%08x.ref", b.firstIndex, b.lastIndex, rand.Uint32())
+	list := strings.Join(append(slices.Clone(kept), name), "\n") + "\n"
+	return Addition{Name: name, Table: table, List: []byte(list), Obsolete: obsolete}, nil
+}
+
+// A batch collects the records of a new table by their keys.
+type batch struct {
+	stack                 *Stack
+	firstIndex, lastIndex uint64
+	refs, logs            map[string]record
+	// merged says that no table lies below the new one, so that a deletion needs no record.
+	merged bool
+}
+
+// copyStack makes the new table hold all that the stack does.
+func (b *batch) copyStack() error {
+	b.merged, b.firstIndex = true, 1
+	for name, value := range b.stack.Refs {
+		if err := b.setRef(name, value, b.stack.Peeled[name]); err != nil {
+			return err
+		}
+	}
+	for name, entries := range b.stack.logs {
+		for index, line := range entries {
+			if err := b.setLog(name, index, line); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// apply records an update. added counts the lines that each log has gained, since each needs its own update index.
+func (b *batch) apply(u Update, added map[string]uint64) error {
+	if u.Name == "" || strings.ContainsAny(u.Name, "\x00\n") {
+		return errors.New("the name is invalid")
+	}
+	next := b.stack.lastIndex + 1
+	if u.Delete || u.ReplaceLog {
+		for index := range b.stack.logs[u.Name] {
+			b.remove(b.logs, logKey(u.Name, index), nil)
+		}
+		for i := range added[u.Name] {
+			delete(b.logs, logKey(u.Name, next+i))
+		}
+		added[u.Name] = 0
+	}
+	if u.Delete {
+		b.remove(b.refs, u.Name, b.refIndex())
+		return nil
+	}
+	for _, line := range u.Log {
+		if err := b.setLog(u.Name, next+added[u.Name], line); err != nil {
+			return err
+		}
+		added[u.Name]++
+	}
+	if u.Value == "" {
+		return nil
+	}
+	return b.setRef(u.Name, u.Value, u.Peeled)
+}
+
+func (b *batch) remove(records map[string]record, key string, value []byte) {
+	if b.merged {
+		delete(records, key)
+	} else {
+		records[key] = record{key, deletionRecord, value}
+	}
+}
+
+// refIndex returns the start of a ref record's value: its update index, counted from the table's first.
+func (b *batch) refIndex() []byte { return appendVarint(nil, b.stack.lastIndex+1-b.firstIndex) }
+
+func (b *batch) setRef(name, value, peeled string) error {
+	if target, ok := strings.CutPrefix(value, SymrefPrefix); ok {
+		b.refs[name] = record{name, symrefRecord, appendText(b.refIndex(), target)}
+		return nil
+	}
+	recordType := byte(hashRecord)
+	encoded, err := appendHash(b.refIndex(), value, b.stack.hashSize)
+	if err == nil && peeled != "" {
+		recordType = peeledRecord
+		encoded, err = appendHash(encoded, peeled, b.stack.hashSize)
+	}
+	b.refs[name] = record{name, recordType, encoded}
+	return err
+}
+
+func (b *batch) setLog(name string, index uint64, line string) error {
+	encoded, err := encodeLogLine(line, b.stack.hashSize)
+	key := logKey(name, index)
+	b.logs[key] = record{key, logRecord, encoded}
+	b.lastIndex = max(b.lastIndex, index)
+	return err
+}
+
+func logKey(name string, index uint64) string {
+	return string(binary.BigEndian.AppendUint64(append([]byte(name), 0), ^index))
+}
+
+func sortedRecords(records map[string]record) []record {
+	return slices.SortedFunc(maps.Values(records), func(a, b record) int { return strings.Compare(a.key, b.key) })
+}

@@ -1,0 +1,186 @@
+package reftable
+
+import (
+	"bytes"
+	"compress/zlib"
+	"crypto/sha1"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+)
+
+// recordCost is roughly the memory that a record takes, apart from its text.
+const recordCost = 100
+
+// A tableReader lays tables over a stack. It reads each from start to end, so it needs none of their indexes.
+type tableReader struct {
+	stack *Stack
+	// budget is what is left of MaxSize.
+	budget int
+}
+
+func (r *tableReader) spend(size int) error {
+	r.budget -= size
+	if r.budget < 0 {
+		return fmt.Errorf("the refs and their logs take over %d MiB", MaxSize>>20)
+	}
+	return nil
+}
+
+func (r *tableReader) readTable(data []byte) error {
+	if err := r.spend(len(data)); err != nil {
+		return err
+	}
+	headerSize, err := r.readHeader(data)
+	if err != nil {
+		return err
+	}
+	// The size of the first block counts the table's header too.
+	rest, counted := data[headerSize:len(data)-headerSize-footerExtra], headerSize
+	for ; len(rest) > 0; counted = 0 {
+		if len(rest) < blockHeaderSize {
+			return errMalformed
+		}
+		kind, size := rest[0], uint24(rest[1:])-counted-blockHeaderSize
+		rest = rest[blockHeaderSize:]
+		var block []byte
+		switch {
+		case size < 0:
+			err = errMalformed
+		case kind == logBlock:
+			block, rest, err = r.inflate(rest, size)
+		case size <= len(rest) && (kind == refBlock || kind == indexBlock || kind == objectBlock):
+			block, rest = rest[:size], rest[size:]
+		default:
+			err = errMalformed
+		}
+		if err == nil && (kind == refBlock || kind == logBlock) {
+			err = r.readBlock(kind, block)
+		}
+		if err != nil {
+			return err
+		}
+		rest = bytes.TrimLeft(rest, "\x00") // the padding
+	}
+	return nil
+}
+
+// readHeader checks the header against the footer, and returns its size.
+func (r *tableReader) readHeader(data []byte) (int, error) {
+	const v1Size, v2Size, lastIndexAt = 24, 28, 16
+	if len(data) < 2*v1Size+footerExtra || string(data[:len(magic)]) != magic {
+		return 0, errors.New("the file is not a reftable")
+	}
+	size, hashSize := v1Size, sha1.Size
+	switch version, hashName := data[len(magic)], string(data[v1Size:v2Size]); {
+	case version == 1:
+	case version == 2 && hashName == "sha1":
+		size = v2Size
+	case version == 2 && hashName == "s256":
+		size, hashSize = v2Size, sha256.Size
+	default:
+		return 0, fmt.Errorf("the table has an unknown hash or version (%d)", version)
+	}
+	if hashSize != r.stack.hashSize {
+		return 0, errors.New("the table has another hash than its repository")
+	}
+	if len(data) < 2*size+footerExtra {
+		return 0, errMalformed
+	}
+	footer, crc := data[len(data)-size-footerExtra:len(data)-4], binary.BigEndian.Uint32(data[len(data)-4:])
+	lastIndex := binary.BigEndian.Uint64(data[lastIndexAt:])
+	if !bytes.HasPrefix(footer, data[:size]) || crc32.ChecksumIEEE(footer) != crc || lastIndex > maxUpdateIndex {
+		return 0, errMalformed
+	}
+	r.stack.lastIndex = max(r.stack.lastIndex, lastIndex)
+	return size, nil
+}
+
+// inflate unpacks a log block. Only the end of the compressed stream tells where the next block starts.
+func (r *tableReader) inflate(data []byte, size int) (block, rest []byte, err error) {
+	if err := r.spend(max(size, blockSize)); err != nil {
+		return nil, nil, err
+	}
+	src := bytes.NewReader(data)
+	stream, err := zlib.NewReader(src)
+	if err != nil {
+		return nil, nil, errMalformed
+	}
+	block, err = io.ReadAll(io.LimitReader(stream, int64(size)+1))
+	if err != nil || len(block) != size {
+		return nil, nil, errMalformed
+	}
+	return block, data[len(data)-src.Len():], nil
+}
+
+func (r *tableReader) readBlock(kind byte, block []byte) error {
+	if len(block) < 2 {
+		return errMalformed
+	}
+	end := len(block) - 2 - 3*int(binary.BigEndian.Uint16(block[len(block)-2:]))
+	if end < 0 {
+		return errMalformed
+	}
+	d := &decoder{data: block[:end]}
+	var key []byte
+	for len(d.data) > 0 {
+		shared, sizeAndType := d.varint(), d.varint()
+		if shared > uint64(len(key)) {
+			return errMalformed
+		}
+		key = append(key[:shared], d.bytes(sizeAndType>>3)...)
+		if err := r.spend(len(key) + recordCost); err != nil {
+			return err
+		}
+		read := r.readRef
+		if kind == logBlock {
+			read = r.readLog
+		}
+		if !read(d, key, byte(sizeAndType&7)) || d.failed {
+			return errMalformed
+		}
+	}
+	return nil
+}
+
+func (r *tableReader) readRef(d *decoder, key []byte, recordType byte) (ok bool) {
+	s, name := r.stack, string(key)
+	d.varint() // The order of the tables decides, so the update index is of no use.
+	delete(s.Peeled, name)
+	switch recordType {
+	case deletionRecord:
+		delete(s.Refs, name)
+	case hashRecord:
+		s.Refs[name] = d.hash(s.hashSize)
+	case peeledRecord:
+		s.Refs[name] = d.hash(s.hashSize)
+		s.Peeled[name] = d.hash(s.hashSize)
+	case symrefRecord:
+		s.Refs[name] = SymrefPrefix + d.text()
+	default:
+		return false
+	}
+	return name != ""
+}
+
+// readLog reads a record whose key is a name, a NUL, and the complement of an update index.
+func (r *tableReader) readLog(d *decoder, key []byte, recordType byte) (ok bool) {
+	end := len(key) - 9
+	if end < 1 || key[end] != 0 {
+		return false
+	}
+	s, name, index := r.stack, string(key[:end]), ^binary.BigEndian.Uint64(key[end+1:])
+	if recordType == deletionRecord {
+		delete(s.logs[name], index)
+		return true
+	}
+	if s.logs[name] == nil {
+		s.logs[name] = map[uint64]string{}
+	}
+	s.logs[name][index] = d.logLine(s.hashSize)
+	s.lastIndex = max(s.lastIndex, index)
+	return recordType == logRecord && index <= maxUpdateIndex
+}
