@@ -123,6 +123,9 @@ func (g *guest) Setup(setup link.Setup, groups []*os.File) ([]*os.File, link.Abi
 	g.thread, g.groups = confine.Start(setup.Nested, setup.Powers), groups
 	sockets, err := g.build(setup)
 	abilities := link.Abilities{Landlock: confine.LandlockABI(), Unlent: setup.LoanPaths()}
+	if g.tree != nil {
+		abilities.Unlent = g.tree.Unlent(setup)
+	}
 	if err == nil && setup.Root != nil {
 		abilities.Env = g.tree.Env()
 	}
@@ -159,7 +162,14 @@ func (g *guest) build(setup link.Setup) (sockets capture.Sockets, err error) {
 	if err := g.tree.Maintain(); err != nil {
 		return sockets, err
 	}
-	return sockets, g.thread.Restrict(g.tree.Placed())
+	if err := g.thread.Restrict(g.tree.Placed()); err != nil {
+		return sockets, err
+	}
+	if mover := g.tree.NewMover(); mover != nil {
+		// If this fails, the loans are as busy as any mount point, and all else works.
+		_ = g.thread.InterceptRenames(mover.Handle)
+	}
+	return sockets, nil
 }
 
 func (g *guest) Cover(target string, covers []layout.Cover) error {
@@ -169,4 +179,9 @@ func (g *guest) Cover(target string, covers []layout.Cover) error {
 	return g.tree.Cover(target, covers)
 }
 
-func (g *guest) Refresh() error { return nil }
+func (g *guest) Refresh() error {
+	if g.tree == nil {
+		return nil // nothing is lent
+	}
+	return g.tree.Refresh()
+}

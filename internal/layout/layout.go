@@ -1,7 +1,11 @@
 // Package layout describes the file tree inside a sandbox. The host decides it and the guest builds it.
 package layout
 
-import "io/fs"
+import (
+	"io/fs"
+	"path"
+	"strings"
+)
 
 // Places inside every sandbox.
 const (
@@ -76,13 +80,28 @@ type Mount struct {
 // A Loan shows a directory of the host's in a Bind, under an overlay that leaves it unchanged. The overlay's upper layer is
 // the Bind's own directory at Path, the one beneath the mount point, so the host finds the changes there, as whiteouts and
 // user.overlay.opaque marks among plain files. A loan that cannot be mounted does not fail the start.
+//
+// Commands can rename and remove a writable loan, unless a Cover or another entry lies in it. A rename moves the upper layer,
+// which keeps its inode and goes on showing Lower.
 type Loan struct {
 	// Path is relative to the Bind. It names a directory that exists, with no link on the way, and that lies in no other loan.
 	Path string `json:"path"`
 	// Lower is the real path of the directory that is lent.
 	Lower string `json:"lower"`
-	// Work is the real path of an empty directory on the same mount as the Bind's Source, outside it. It serves one start only.
+	// Work is the real path of an empty directory on the same mount as the Bind's Source, outside it. It serves one start only,
+	// and must stay until that sandbox has ended: if the sandbox removes the lent directory, the upper layer is moved there.
 	Work string `json:"work"`
+}
+
+// LayersDir returns the deepest directory that holds both a Bind's Source and the Work of each of its loans.
+func (m Mount) LayersDir() string {
+	dir := m.Source
+	for _, loan := range m.Lent {
+		for path.IsAbs(loan.Work) && dir != path.Dir(dir) && !strings.HasPrefix(loan.Work, dir+"/") {
+			dir = path.Dir(dir)
+		}
+	}
+	return dir
 }
 
 // Guard says what a Cover does to its path.

@@ -4,6 +4,12 @@ import "golang.org/x/sys/unix"
 
 const auditArch = unix.AUDIT_ARCH_X86_64
 
+// These calls take paths with no directory's descriptor.
+const (
+	sysRename = unix.SYS_RENAME
+	sysRmdir  = unix.SYS_RMDIR
+)
+
 // olderChowns lists the calls that newer architectures do without.
 func olderChowns() []uint32 { return []uint32{unix.SYS_CHOWN, unix.SYS_LCHOWN} }
 

@@ -124,9 +124,17 @@ func ifOneOf(values []uint32, body ...bpf.Instruction) []bpf.Instruction {
 
 // filterSyscalls installs the filter on the calling thread.
 func filterSyscalls(refused []refusal) error {
-	raw, err := bpf.Assemble(program(refused))
+	if _, err := install(program(refused), 0); err != nil {
+		return hint.With(fmt.Errorf("installing the seccomp filter: %w", err), "use a kernel built with CONFIG_SECCOMP_FILTER")
+	}
+	return nil
+}
+
+// install adds a filter to the calling thread, and returns its listener if flags ask for one.
+func install(instructions []bpf.Instruction, flags uintptr) (int, error) {
+	raw, err := bpf.Assemble(instructions)
 	if err != nil {
-		return err
+		return -1, err
 	}
 	filter := make([]unix.SockFilter, len(raw))
 	for i, in := range raw {
@@ -134,9 +142,10 @@ func filterSyscalls(refused []refusal) error {
 	}
 	prog := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
 	// Without SPEC_ALLOW, kernels before 5.16 slow every filtered process down to protect it from its own code.
-	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW,
-		uintptr(unsafe.Pointer(&prog))); errno != 0 {
-		return hint.With(fmt.Errorf("installing the seccomp filter: %w", errno), "use a kernel built with CONFIG_SECCOMP_FILTER")
+	listener, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags|unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW,
+		uintptr(unsafe.Pointer(&prog)))
+	if errno != 0 {
+		return -1, errno
 	}
-	return nil
+	return int(listener), nil
 }

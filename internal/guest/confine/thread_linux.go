@@ -26,7 +26,7 @@ func Start(nested bool, powers link.Powers) *Thread {
 	go func() {
 		runtime.LockOSThread() // never unlocked, so no other goroutine runs here
 		if powers != link.Full {
-			if t.err = dropPrivileges(); t.err == nil {
+			if t.err = DropPrivileges(); t.err == nil {
 				t.err = filterSyscalls(refusals(nested, powers == link.Pretended))
 			}
 		}
@@ -72,7 +72,8 @@ func (t *Thread) run(f func() error) error {
 	return <-result
 }
 
-func dropPrivileges() error {
+// DropPrivileges takes every capability from the calling thread, for good.
+func DropPrivileges() error {
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return fmt.Errorf("setting no_new_privs: %w", err)
 	}

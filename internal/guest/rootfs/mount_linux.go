@@ -58,6 +58,15 @@ func (n node) isMount() bool {
 	return err == nil && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
 }
 
+// mountID tells which mount n is on. It is 0 if that is not known.
+func (n node) mountID() uint64 {
+	var stat unix.Statx_t
+	if unix.Statx(int(n), "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, &stat) != nil {
+		return 0
+	}
+	return stat.Mnt_id
+}
+
 func (n node) isReadOnly() bool {
 	var stat unix.Statfs_t
 	return unix.Fstatfs(int(n), &stat) == nil && stat.Flags&unix.ST_RDONLY != 0

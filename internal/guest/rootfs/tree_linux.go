@@ -36,6 +36,9 @@ type Tree struct {
 	// moved has the planned target of each entry that an image's link has led elsewhere.
 	moved map[string]string
 	env   []string
+	// loans does not change once the tree is built. hostMounts is the mountTable from before, if there is anything to lend.
+	loans      []*loan
+	hostMounts map[string]string
 
 	mu          sync.Mutex
 	guarded     map[string]*guarded // by target
@@ -63,6 +66,7 @@ func Build(setup link.Setup) (*Tree, error) {
 	}
 	for _, m := range mounts {
 		t.optional = m.Optional
+		t.fixLoansAround(m.Target)
 		err := t.add(m)
 		if err == nil {
 			t.placed = append(t.placed, m)
@@ -98,6 +102,11 @@ func newTree(setup link.Setup) (*Tree, error) {
 		return nil, fmt.Errorf("%w: making the mounts private: %w", link.ErrPowerless, err)
 	}
 	t := &Tree{guarded: map[string]*guarded{}, onImage: setup.Root != nil, full: setup.Powers == link.Full}
+	if len(setup.LoanPaths()) > 0 {
+		if t.hostMounts, err = mountTable(); err != nil {
+			return nil, fmt.Errorf("listing the host's mounts: %w", err)
+		}
+	}
 	if t.onImage {
 		t.root, err = t.mountImage(*setup.Root)
 	} else {
@@ -223,7 +232,16 @@ func (t *Tree) addBind(source node, m layout.Mount) error {
 	if len(m.Covers) > 0 || m.Watched {
 		return t.addGuarded(source, target, m)
 	}
-	return source.bind(target, attributes(m))
+	mount, err := source.clone(attributes(m))
+	if err != nil {
+		return err
+	}
+	defer mount.close()
+	if err := mount.attach(target); err != nil {
+		return err
+	}
+	t.lend(source, mount, m)
+	return nil
 }
 
 func attributes(m layout.Mount) uint64 {
@@ -247,6 +265,10 @@ func (t *Tree) addGuarded(source, target node, m layout.Mount) (err error) {
 		}
 	}
 	if err := g.mount.attach(target); err != nil {
+		return coverError{err}
+	}
+	t.lend(source, g.mount, m)
+	if err := t.showCoveredLoans(g, m); err != nil {
 		return coverError{err}
 	}
 	t.guarded[cmp.Or(t.moved[m.Target], m.Target)] = g

@@ -51,7 +51,7 @@ func (t *tree) profile(sized bool) (*profile, error) {
 		substitute := m.Kind == layout.File || m.Kind == layout.Bind && m.source.Type != unix.S_IFDIR && !m.Writable && !holder.Private
 		expected = append(expected, rootfs.Expected{
 			Path: []byte(target), Dev: m.source.Dev, Ino: m.source.Ino, Writable: m.Writable, Sockets: m.Sockets, Guard: m.guard,
-			Kept: m.guard != "" || substitute && holder.Kind == layout.Bind && target != resolvConf,
+			Kept: m.kept || substitute && holder.Kind == layout.Bind && target != resolvConf,
 		})
 	}
 	for _, target := range sealed {

@@ -26,6 +26,8 @@ type piece struct {
 	// source is what a Bind shows.
 	source rootfs.Found
 	guard  layout.Guard
+	// kept marks a guard without which the sandbox must not go on. One in a private Bind has none of the user's files beneath it.
+	kept bool
 	// sealed makes a Tmpfs read-only once it is filled.
 	sealed bool
 }
@@ -122,7 +124,7 @@ func (t *tree) add(p piece) (err error) {
 	}
 	// What lies over a mask does the mask's work.
 	if t.pieces[p.Target].guard == layout.Mask {
-		p.guard = layout.Mask
+		p.guard, p.kept = layout.Mask, t.pieces[p.Target].kept
 	}
 	t.put(p)
 	return nil
@@ -213,7 +215,7 @@ func (t *tree) cover(m layout.Mount, c layout.Cover) error {
 	if holder.guard == layout.Mask && holder.Target != m.Target || c.Guard != layout.Mask && !holder.Writable {
 		return nil // it is hidden, or read-only, already
 	}
-	p := piece{Mount: layout.Mount{Kind: layout.Bind, Source: path.Join(m.Source, c.Path), Target: target}, guard: c.Guard}
+	p := piece{Mount: layout.Mount{Kind: layout.Bind, Source: path.Join(m.Source, c.Path), Target: target}, guard: c.Guard, kept: !m.Private}
 	found, err := rootfs.Look(p.Source)
 	switch {
 	case err != nil:

@@ -96,6 +96,8 @@ func (e *enclosure) judge(r report, boot string) error {
 		}
 	}
 
+	e.stage.lends = r.Boot == boot
+
 	// Whatever the engine does to ids, the owner of the user's file is the user.
 	e.user = link.User{UID: r.Proof.UID, GID: r.Proof.GID}
 	if !r.Rootless && (r.Boot == boot || runtime.GOOS == "darwin") {

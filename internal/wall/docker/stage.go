@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,6 +30,8 @@ type stage struct {
 	sources []source
 	// program starts the guest.
 	program []string
+	// lends says that the engine runs on the host's kernel. Through a VM's shared folders, the host could not read an upper layer.
+	lends bool
 }
 
 // A source is one of the host's paths, which the engine mounts.
@@ -81,7 +84,7 @@ func newStage(mounts []layout.Mount, proof string, podman bool) (stage, error) {
 			continue
 		}
 		if _, err := lookReal(m.Source); err == nil {
-			binds = append(binds, m)
+			binds = append(append(binds, m), loanSources(m)...)
 		} else if !m.Optional {
 			return s, hint.With(fmt.Errorf("placing %s in the sandbox: %w", text.Escape(m.Target), err), "check that path, and start again")
 		}
@@ -108,6 +111,22 @@ func newStage(mounts []layout.Mount, proof string, podman bool) (stage, error) {
 		}
 	}
 	return s, nil
+}
+
+// loanSources lists what the guest needs for the loans of m. An overlay's upper and work directories must be on one mount.
+func loanSources(m layout.Mount) (sources []layout.Mount) {
+	if runtime.GOOS != "linux" {
+		return nil // the engine runs on another kernel
+	}
+	for _, loan := range m.Lent {
+		if _, err := lookReal(loan.Lower); err == nil {
+			sources = append(sources, layout.Mount{Source: loan.Lower})
+		}
+	}
+	if len(sources) == 0 {
+		return nil
+	}
+	return append(sources, layout.Mount{Source: m.LayersDir(), Writable: true})
 }
 
 func (s *stage) add(m layout.Mount, podman bool) error {
@@ -156,10 +175,24 @@ func (s stage) adapt(mounts []layout.Mount) (adapted []layout.Mount) {
 		staged := true
 		if m.Kind == layout.Bind {
 			m.Source, staged = s.place(m.Source)
+			m.Lent = s.adaptLoans(m.Lent)
 		}
 		if staged || !m.Optional {
 			adapted = append(adapted, m)
 		}
+	}
+	return adapted
+}
+
+// adaptLoans leaves a path empty where it has no place, so that the guest reports that loan as unlent.
+func (s stage) adaptLoans(loans []layout.Loan) (adapted []layout.Loan) {
+	for _, loan := range loans {
+		placed := layout.Loan{Path: loan.Path}
+		if s.lends {
+			placed.Lower, _ = s.place(loan.Lower)
+			placed.Work, _ = s.place(loan.Work)
+		}
+		adapted = append(adapted, placed)
 	}
 	return adapted
 }
