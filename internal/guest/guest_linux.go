@@ -185,3 +185,10 @@ func (g *guest) Refresh() error {
 	}
 	return g.tree.Refresh()
 }
+
+func (g *guest) CopyUp(loan, dir string) error {
+	if g.tree == nil {
+		return errors.New("nothing is lent")
+	}
+	return g.tree.CopyUp(loan, dir)
+}

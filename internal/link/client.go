@@ -153,6 +153,13 @@ func (c *Client) Cover(ctx context.Context, target string, covers []layout.Cover
 // A file or directory that a process holds open, or has for its working directory, stays as it was.
 func (c *Client) Refresh(ctx context.Context) error { return c.call(ctx, request{Op: opRefresh}) }
 
+// CopyUp has the loan with that Path make dir, which is relative to it, in its upper layer, with its parents. The host should ask
+// for this before it puts a whiteout there. If it made the directory itself, then a process that is in it would not get the
+// whiteout, and one that watches it would leave it stale for all.
+func (c *Client) CopyUp(ctx context.Context, loan, dir string) error {
+	return c.call(ctx, request{Op: opCopyUp, Loan: loan, Dir: dir})
+}
+
 // Copies returns a stream to the guest's replica.Server for dir. The first call must come before Setup.
 func (c *Client) Copies(ctx context.Context, dir string) (io.ReadWriteCloser, error) {
 	a, err := c.open(ctx, request{Op: opCopies, Covered: layout.Mount{Source: dir}}, nil, 0)

@@ -191,6 +191,7 @@ const (
 	opStart    operation = "start"
 	opCover    operation = "cover"
 	opRefresh  operation = "refresh"
+	opCopyUp   operation = "copy-up"
 	opCopies   operation = "copies"
 	opHold     operation = "hold"
 	opListen   operation = "listen"
@@ -219,6 +220,9 @@ type request struct {
 	Covered layout.Mount `json:"covered,omitzero"`
 	Setup   Setup        `json:"setup,omitzero"`
 	Command Command      `json:"command,omitzero"`
+	// Loan is the Path of a loan, and Dir a directory in it.
+	Loan string `json:"loan,omitempty"`
+	Dir  string `json:"dir,omitempty"`
 	// Process is the stream on which that process was started, or that listener made.
 	Process uint32        `json:"process,omitempty"`
 	Signal  Signal        `json:"signal,omitempty"`
@@ -266,6 +270,7 @@ func (r request) recode(f func(string) string) request {
 		}
 	}
 	mount(&r.Covered)
+	r.Loan, r.Dir = f(r.Loan), f(r.Dir)
 	r.Setup.Account = layout.Account{Name: f(r.Setup.Account.Name), Home: f(r.Setup.Account.Home)}
 	if r.Setup.Root != nil {
 		root := *r.Setup.Root

@@ -26,6 +26,7 @@ type Guest interface {
 	Dial(port uint16) (*os.File, error)
 	Cover(target string, covers []layout.Cover) error
 	Refresh() error
+	CopyUp(loan, dir string) error
 	Copies(dir string) (serve func(io.ReadWriter) error, err error)
 	Usage() (Usage, error)
 	AwaitPorts(known []uint16) ([]uint16, error)
@@ -202,6 +203,8 @@ func (s *server) perform(stream *mux.Stream) (res result, err error) {
 		err = s.guest.Cover(req.Covered.Target, req.Covered.Covers)
 	case opRefresh:
 		err = s.guest.Refresh()
+	case opCopyUp:
+		err = s.guest.CopyUp(req.Loan, req.Dir)
 	case opCopies:
 		var serve func(io.ReadWriter) error
 		serve, err = s.guest.Copies(req.Covered.Source)

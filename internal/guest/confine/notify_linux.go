@@ -89,6 +89,9 @@ var ErrContinue = errors.New("the kernel makes the call")
 
 // InterceptRenames has handle answer, one at a time, each rename and each removal of a directory by a later command.
 // Its result is that of the call. This fails if a filter above the guest has a listener: the kernel allows only one.
+//
+// It adds some microseconds to each such call. A signal that comes before the guest has taken the call
+// interrupts it, with EINTR if its handler lacks SA_RESTART.
 func (t *Thread) InterceptRenames(handle func(*Call) error) error {
 	return t.Do(func() error {
 		// Since Linux 5.19, a signal need not interrupt a call that the guest has begun to answer.

@@ -236,3 +236,21 @@ func (t *Tree) Refresh() error {
 	}
 	return errors.Join(errs...)
 }
+
+// CopyUp has the overlay of the loan whose Path is loanPath make dir in its upper layer.
+func (t *Tree) CopyUp(loanPath, dir string) error {
+	i := slices.IndexFunc(t.loans, func(l *loan) bool { return l.Path == loanPath })
+	if i < 0 {
+		return fmt.Errorf("%s is not lent", loanPath)
+	}
+	found, err := t.loans[i].mount.open(path.Clean(dir) + "/.")
+	if err == nil {
+		defer found.close()
+		// This changes nothing, but the overlay must prepare for a change.
+		err = unix.Fchownat(int(found), "", -1, -1, unix.AT_EMPTY_PATH)
+	}
+	if err != nil {
+		return fmt.Errorf("copying up %s: %w", path.Join(loanPath, dir), err)
+	}
+	return nil
+}
