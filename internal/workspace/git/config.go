@@ -201,10 +201,11 @@ func EditConfig(src, key string, values []string) string {
 		return src
 	}
 	section, subsection, name := splitConfigKey(key)
-	lines := ""
+	var formatted strings.Builder
 	for _, value := range values {
-		lines += formatConfigLine(name, value)
+		formatted.WriteString(formatConfigLine(name, value))
 	}
+	lines := formatted.String()
 
 	// The values take the place of the last old one, or else go to the end of the section.
 	items := scanConfig(src)

@@ -18,7 +18,7 @@ type Update struct {
 	Name string
 	// Value is the new value, as in Stack.Refs. With "", the ref stays as it is.
 	Value string
-	// Peeled goes with a Value that is an annotated tag, as in Stack.Peeled. Git before 2.52 does not work it out itself.
+	// Peeled goes with a Value that is an annotated tag, as in Stack.Peeled. Some versions of git do not work it out themselves.
 	Peeled string
 	// Delete removes the ref and its log. The other fields are then ignored.
 	Delete bool
