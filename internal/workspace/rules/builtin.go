@@ -1,0 +1,198 @@
+package rules
+
+import (
+	"slices"
+	"strings"
+	"sync"
+)
+
+// The reasons for which a path is protected. Each continues a sentence that starts with the path.
+const (
+	ReasonHook     = "runs as a git hook"
+	ReasonPackages = "steers a package manager"
+	ReasonOpening  = "runs when a shell or an editor opens the project"
+	ReasonAgent    = "instructs an agent"
+	ReasonSandbox  = "shapes the sandbox"
+	ReasonVCS      = "steers a version control tool"
+	ReasonDotenv   = "sets variables for programs on your machine"
+	ReasonAsked    = "is protected by your settings"
+	ReasonFound    = "is named by git's config or by a protected link"
+)
+
+// protectedNames lists what a tool on the host runs on its own. The names are folded and apart by spaces.
+// Each applies at any depth, and covers what is below it. Only its last part may hold a wildcard, which is one "*".
+func protectedNames() []struct{ reason, names string } {
+	return []struct{ reason, names string }{
+		{ReasonSandbox, `paddock.mod paddock.mod.* clawk.mod clawk.mod.* .srt-settings.json .fence.json fence.json fence.jsonc .nono .sandbox.toml`},
+		{ReasonAgent, `.mcp.json .claude/settings.json .claude/settings.local.json .claude/hooks .claude/agents .claude/skills .claude/commands
+			.codex/config.toml .codex/hooks.json .codex/rules .gemini/settings.json .gemini/agents .gemini/.env .gemini/sandbox*
+			opencode.json opencode.jsonc tui.json tui.jsonc .opencode/plugin .opencode/plugins .opencode/tool .opencode/tools
+			.cursor .github/hooks .pi`},
+		{ReasonOpening, `.envrc .envrc.* .vscode .idea .zed *.code-workspace .devcontainer .devcontainer.json .nvim.lua .nvimrc .exrc
+			mise.toml mise.*.toml .mise.toml .mise.*.toml .miserc.toml .rtx.toml .mise mise/config*.toml mise/conf.d .config/mise`},
+		{ReasonHook, `.husky .pre-commit-config.yaml .pre-commit-config.yml prek.toml lefthook*.yml lefthook*.yaml lefthook*.toml
+			lefthook*.json lefthook*.jsonc .lefthook*`},
+		{ReasonPackages, `.npmrc .cargo/config*`},
+		{ReasonVCS, `.jj .hg/hgrc .hg/hgrc-not-shared .sl/config`},
+	}
+}
+
+// A builtIn is one of the protectedNames, taken apart.
+type builtIn struct {
+	text, reason string
+	// parent, if set, is the name of the directory that it must be in.
+	parent string
+	// name is its last part, which is prefix alone, or prefix and suffix around a wildcard.
+	name, prefix, suffix string
+}
+
+type builtInIndex struct {
+	all []builtIn
+	// byFirst holds those that can match a name, by its first byte.
+	byFirst [256][]*builtIn
+}
+
+var builtIns = sync.OnceValue(func() *builtInIndex {
+	index := &builtInIndex{}
+	for _, group := range protectedNames() {
+		for text := range strings.FieldsSeq(group.names) {
+			b := builtIn{text: text, reason: group.reason, name: text}
+			if parent, name, ok := strings.Cut(text, "/"); ok {
+				b.parent, b.name = parent, name
+			}
+			b.prefix, b.suffix, _ = strings.Cut(b.name, "*")
+			index.all = append(index.all, b)
+		}
+	}
+	for i := range index.all {
+		b := &index.all[i]
+		for first := range index.byFirst {
+			if b.prefix == "" || b.prefix[0] == byte(first) {
+				index.byFirst[first] = append(index.byFirst[first], b)
+			}
+		}
+	}
+	return index
+})
+
+func (b *builtIn) matches(name string) bool {
+	if len(b.prefix) == len(b.name) {
+		return name == b.name
+	}
+	return len(name) >= len(b.name)-1 && strings.HasPrefix(name, b.prefix) && strings.HasSuffix(name, b.suffix)
+}
+
+func (b *builtIn) fitsIn(parent string) bool {
+	return b.parent == "" || b.parent == parent || mayAbbreviate(parent, b.parent)
+}
+
+func (x *builtInIndex) find(parent, name string) *builtIn {
+	if name == "" {
+		return nil
+	}
+	for _, b := range x.byFirst[name[0]] {
+		if b.matches(name) && b.fitsIn(parent) {
+			return b
+		}
+	}
+	if _, _, isShort := cutShortName(name); isShort {
+		for i := range x.all {
+			if b := &x.all[i]; mayAbbreviate(name, b.name) && b.fitsIn(parent) {
+				return b
+			}
+		}
+	}
+	return nil
+}
+
+// firstBuiltIn returns the topmost protected name in a folded path. A trailing slash marks a directory.
+func firstBuiltIn(path string, inDependenciesToo bool) match {
+	index, parent := builtIns(), ""
+	for depth := 1; path != ""; depth++ {
+		name, rest, isDir := strings.Cut(path, "/")
+		if b := index.find(parent, name); b != nil {
+			return match{depth: depth, builtIn: b.text, reason: b.reason}
+		}
+		if !isDir && isLiveDotenv(name) {
+			return match{depth: depth, builtIn: ".env*", reason: ReasonDotenv}
+		}
+		if isDir && !inDependenciesToo && isDependency(name) {
+			break
+		}
+		parent, path = name, rest
+	}
+	return match{}
+}
+
+// Reason says why a path is on the built-in list, or returns "". Unlike [Rules.Protected] it looks into dependency
+// directories too, since a review should flag such a file wherever it is.
+func Reason(path string) string {
+	var scratch buffer
+	return spell(&scratch, path).builtIn(true).reason
+}
+
+func (s spellings) builtIn(inDependenciesToo bool) match {
+	found := firstBuiltIn(s.folded, inDependenciesToo)
+	if len(s.cased) != len(s.folded) {
+		found = found.orHigher(firstBuiltIn(s.cased, inDependenciesToo))
+	}
+	return found
+}
+
+// leadsToBuiltIn reports whether a folded path ends in a directory that some protected names must be in.
+func leadsToBuiltIn(path string) bool {
+	for {
+		name, rest, isAbove := strings.Cut(path, "/")
+		if !isAbove {
+			return slices.ContainsFunc(builtInParents(), func(parent string) bool { return name == parent || mayAbbreviate(name, parent) })
+		}
+		if isDependency(name) {
+			return false
+		}
+		path = rest
+	}
+}
+
+var builtInParents = sync.OnceValue(func() []string {
+	var parents []string
+	for _, b := range builtIns().all {
+		if b.parent != "" && !slices.Contains(parents, b.parent) {
+			parents = append(parents, b.parent)
+		}
+	}
+	return parents
+})
+
+// IsDependency reports whether a directory of this name holds installed packages.
+// It goes by the name alone, since a sandbox could put a marker file anywhere.
+func IsDependency(name string) bool {
+	var scratch buffer
+	return isDependency(spell(&scratch, name).folded)
+}
+
+func isDependency(folded string) bool {
+	switch folded {
+	case "bower_components", "jspm_packages", ".pnpm-store", ".yarn", "vendor", "pods", ".terraform",
+		"site-packages", "dist-packages", "__pypackages__", ".tox", ".nox", ".eggs", ".pixi":
+		return true
+	}
+	// People and tools set these aside as node_modules.bak, and keep several as .venv-3.12.
+	for _, name := range [...]string{"node_modules", ".venv", "venv"} {
+		if rest, ok := strings.CutPrefix(folded, name); ok {
+			return rest == "" || rest[0] < 'a' || rest[0] > 'z'
+		}
+	}
+	return false
+}
+
+// IsBuild reports whether a directory of this name usually holds the output or the cache of a build.
+func IsBuild(name string) bool {
+	var scratch buffer
+	switch spell(&scratch, name).folded {
+	case "target", "dist", "build", "_build", ".build", "out", "obj", "coverage", "dist-newstyle", "deriveddata", "zig-out", ".zig-cache",
+		".next", ".nuxt", ".output", ".svelte-kit", ".angular", ".astro", ".turbo", ".parcel-cache", ".vite", ".docusaurus",
+		"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".gradle", ".dart_tool", ".stack-work", ".direnv", ".cache":
+		return true
+	}
+	return false
+}

@@ -1,0 +1,179 @@
+package rules
+
+import (
+	"path"
+	"slices"
+	"strings"
+)
+
+const wildcards = `*?[\`
+
+// anyDepth is the part of a pattern that matches any number of directories.
+const anyDepth = "**"
+
+// A pattern is one of the user's patterns or a path that the gate has found. It covers all below what it matches.
+type pattern struct {
+	// text is the pattern as it is stored in the Guards. It is empty for a path that was found.
+	text string
+	// exact and folded are its parts, in the syntax of path.Match.
+	exact, folded []part
+	// fixed is the number of parts before the first anyDepth.
+	fixed int
+	// needsExact is set if folding can change what it matches, as it does for [^a-z].
+	needsExact bool
+}
+
+type part struct {
+	text   string
+	isWild bool
+}
+
+// floats reports whether a stored pattern is a name in any directory: it has a wildcard and no slash.
+// Any other is a path from the workspace's top.
+func floats(text string) bool {
+	return strings.ContainsAny(text, "*?[") && !strings.ContainsAny(strings.TrimSuffix(text, "/"), `/\`)
+}
+
+func compile(text string) pattern {
+	clean := path.Clean(text)
+	if floats(text) {
+		clean = anyDepth + "/" + clean
+	}
+	p := pattern{text: text, exact: splitParts(clean), folded: splitParts(foldCase(nil, clean)), needsExact: strings.ContainsAny(text, "?[")}
+	p.fixed = slices.IndexFunc(p.exact, func(p part) bool { return p.text == anyDepth })
+	if p.fixed < 0 {
+		p.fixed = len(p.exact)
+	}
+	return p
+}
+
+// compileFound makes a pattern with no text out of one that the gate's findings give.
+func compileFound(text string) pattern {
+	p := compile("./" + text)
+	p.text = ""
+	return p
+}
+
+func splitParts(text string) (parts []part) {
+	for name := range strings.SplitSeq(text, "/") {
+		parts = append(parts, part{name, strings.ContainsAny(name, wildcards)})
+	}
+	return parts
+}
+
+// escape returns the pattern that matches just this path.
+func escape(literal string) string {
+	var text strings.Builder
+	for _, c := range []byte(literal) {
+		if strings.IndexByte(wildcards, c) >= 0 {
+			text.WriteByte('\\')
+		}
+		text.WriteByte(c)
+	}
+	return text.String()
+}
+
+func (p part) matches(name string, shortNamesToo bool) bool {
+	matched := p.text == name
+	if p.isWild {
+		matched, _ = path.Match(p.text, name) // A malformed pattern matches nothing.
+	}
+	return matched || shortNamesToo && mayAbbreviate(name, p.text)
+}
+
+// matchParts returns the number of names in the shortest start of the path that the parts match, or 0.
+// If there is none, below says whether they could match something below the path.
+func matchParts(parts []part, rest string, shortNamesToo bool) (depth int, below bool) {
+	// After a mismatch, the last anyDepth takes one more name.
+	retry, retryRest, retryDepth := -1, "", 0
+	for i := 0; i < len(parts); {
+		if parts[i].text == anyDepth {
+			i++
+			retry, retryRest, retryDepth = i, rest, depth
+			continue
+		}
+		if rest == "" {
+			return 0, true
+		}
+		name, after, _ := strings.Cut(rest, "/")
+		switch {
+		case parts[i].matches(name, shortNamesToo):
+			i, rest, depth = i+1, after, depth+1
+		case retry < 0:
+			return 0, false
+		default:
+			_, retryRest, _ = strings.Cut(retryRest, "/")
+			retryDepth++
+			i, rest, depth = retry, retryRest, retryDepth
+		}
+	}
+	return max(depth, 1), false
+}
+
+// match is matchParts for every spelling of the path.
+func (p *pattern) match(s spellings) (depth int, below bool) {
+	depth, below = matchParts(p.folded, s.folded, true)
+	if depth == 0 && len(s.cased) != len(s.folded) {
+		var also bool
+		depth, also = matchParts(p.folded, s.cased, false)
+		below = below || also
+	}
+	if depth == 0 && p.needsExact {
+		var also bool
+		depth, also = matchParts(p.exact, s.exact, false)
+		below = below || also
+	}
+	return depth, below
+}
+
+// leadsTo reports whether a directory put at the path would bring matches that it did not have where it came from.
+func (p *pattern) leadsTo(s spellings) bool {
+	if p.fixed > 0 {
+		_, below := p.match(s)
+		return below
+	}
+	name := s.folded[strings.LastIndexByte(s.folded, '/')+1:]
+	for _, part := range p.folded[:len(p.folded)-1] {
+		if part.text != anyDepth && part.matches(name, true) {
+			return true
+		}
+	}
+	return false
+}
+
+// A match is a guard that applies to a path or to a directory above it.
+type match struct {
+	// depth is the number of names in the guarded path. It is 0 if there is no guard.
+	depth                  int
+	asked, builtIn, reason string
+}
+
+// orHigher returns the match that is nearer to the top, and m if they are level.
+func (m match) orHigher(other match) match {
+	if m.depth == 0 || other.depth != 0 && other.depth < m.depth {
+		return other
+	}
+	return m
+}
+
+func firstMatch(patterns []pattern, s spellings, reason string) (first match) {
+	for i := range patterns {
+		if depth, _ := patterns[i].match(s); depth > 0 {
+			first = first.orHigher(match{depth: depth, asked: patterns[i].text, reason: reason})
+		}
+	}
+	return first
+}
+
+// firstNames returns the start of a path that has this many names.
+func firstNames(path string, depth int) string {
+	for i := range len(path) {
+		if path[i] != '/' {
+			continue
+		}
+		if depth--; depth == 0 {
+			return path[:i]
+		}
+	}
+	return path
+}

@@ -1,0 +1,221 @@
+// Package rules decides, by name alone, which paths in a workspace are secret and which are protected.
+// It joins the built-in lists with the user's --mask, --protect and --expose.
+//
+// A path is a clean slash path from the workspace's top. Names are compared as [Fold] spells them, on every
+// file system. Only --expose is compared exactly, so that it lifts no more than it names.
+// Nothing here touches the disk but [Patterns] and [Rules.CheckExposed].
+package rules
+
+import (
+	"path"
+	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
+)
+
+// Found holds the exact paths that the gate has found: the targets of the user's links, and what git's config names.
+// Each covers what is below it.
+type Found struct {
+	Protect, Mask []string
+	// HookDirs are the values of core.hooksPath. Each counts at any depth, since a worktree can be made anywhere.
+	// Below one, the names for which IsHook is true are protected. IsHook is given a folded name.
+	HookDirs []string
+	IsHook   func(name string) bool
+}
+
+// Rules answers for one workspace. It does not change, and is safe for concurrent use.
+type Rules struct {
+	protect, mask, expose   []pattern
+	foundProtect, foundMask []pattern
+	// hookFiles match whatever is in a directory of hooks.
+	hookFiles []pattern
+	isHook    func(string) bool
+}
+
+// New returns the rules for the user's guards, whose patterns come from [Patterns].
+func New(g spec.Guards, found Found) *Rules {
+	r := &Rules{isHook: found.IsHook}
+	for _, text := range g.Protect {
+		r.protect = append(r.protect, compile(text))
+	}
+	for _, text := range g.Mask {
+		r.mask = append(r.mask, compile(text))
+	}
+	for _, text := range g.Expose {
+		r.expose = append(r.expose, compile(text))
+	}
+	for _, name := range found.Protect {
+		r.foundProtect = append(r.foundProtect, compileFound(escape(name)))
+	}
+	for _, name := range found.Mask {
+		r.foundMask = append(r.foundMask, compileFound(escape(name)))
+	}
+	for _, dir := range found.HookDirs {
+		r.hookFiles = append(r.hookFiles, compileFound(path.Join(anyDepth, escape(dir), "*")))
+	}
+	return r
+}
+
+// Secret says what the sandbox sees of a path. All that is in a hidden directory is hidden.
+// A directory on the way to an exposed path is not, though the rest of what it holds is.
+func (r *Rules) Secret(path string, isDir bool) secrets.Kind {
+	var scratch buffer
+	kind, m := r.secret(spell(&scratch, path), isDir)
+	if kind == secrets.None || r.liftedBy(m, path, isDir) != "" {
+		return secrets.None
+	}
+	return kind
+}
+
+func (r *Rules) secret(s spellings, isDir bool) (secrets.Kind, match) {
+	kind, m := builtInSecret(s.folded, isDir)
+	if kind == secrets.None && len(s.cased) != len(s.folded) {
+		kind, m = builtInSecret(s.cased, isDir)
+	}
+	masked := firstMatch(r.mask, s, "").orHigher(firstMatch(r.foundMask, s, ""))
+	if masked.depth > 0 {
+		return secrets.Hidden, masked.orHigher(m)
+	}
+	return kind, m
+}
+
+func builtInSecret(folded string, isDir bool) (secrets.Kind, match) {
+	inDependency := false
+	for start, depth := 0, 1; start < len(folded); depth++ {
+		name, _, isAbove := strings.Cut(folded[start:], "/")
+		end := start + len(name)
+		if kind, what := secrets.Describe(folded[:end], isDir || isAbove, inDependency); kind != secrets.None {
+			return kind, match{depth: depth, builtIn: what}
+		}
+		inDependency = inDependency || isAbove && isDependency(name)
+		start = end + 1
+	}
+	return secrets.None, match{}
+}
+
+// isLiveDotenv reports whether a file's folded name is .env*, and not that of an example.
+func isLiveDotenv(name string) bool {
+	return strings.HasPrefix(name, ".env") && secrets.ByName(name, false, false) != secrets.None || mayAbbreviate(name, ".env.*")
+}
+
+// Masked reports whether --mask covers the path, and no --expose lifts that.
+func (r *Rules) Masked(path string) bool { return r.covers(r.mask, path) }
+
+// ReadOnly reports whether --protect covers the path, and no --expose lifts that.
+func (r *Rules) ReadOnly(path string) bool { return r.covers(r.protect, path) }
+
+func (r *Rules) covers(patterns []pattern, path string) bool {
+	if len(patterns) == 0 {
+		return false
+	}
+	var scratch buffer
+	m := firstMatch(patterns, spell(&scratch, path), "")
+	return m.depth > 0 && r.liftedBy(m, path, false) == ""
+}
+
+// Exposed reports whether --expose names the path or a directory above it.
+func (r *Rules) Exposed(path string) bool {
+	for i := range r.expose {
+		if depth, _ := matchParts(r.expose[i].exact, path, false); depth > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// liftedBy returns the --expose pattern that lifts a guard from the path, or "". A pattern reaches into a guarded
+// directory only if it spells out the way there: '*.pem' does not open .ssh.
+func (r *Rules) liftedBy(guard match, path string, wayToo bool) string {
+	for i := range r.expose {
+		p := &r.expose[i]
+		depth, below := matchParts(p.exact, path, false)
+		reaches := p.fixed >= guard.depth
+		if depth > 0 && (depth <= guard.depth || reaches) || wayToo && below && reaches {
+			return p.text
+		}
+	}
+	return ""
+}
+
+// Protected returns the protected path at or above path, and a few words on why it is. Both are empty if there is none.
+// The built-in names do not count in a dependency directory.
+//
+// End the path with a slash if it is a directory: a file called .env is protected, and a virtualenv of that name is not.
+func (r *Rules) Protected(path string) (top, reason string) {
+	var scratch buffer
+	m := r.protection(spell(&scratch, path))
+	if m.depth == 0 || r.liftedBy(m, path, false) != "" {
+		return "", ""
+	}
+	return firstNames(path, m.depth), m.reason
+}
+
+func (r *Rules) protection(s spellings) match {
+	return firstMatch(r.protect, s, ReasonAsked).
+		orHigher(s.builtIn(false)).
+		orHigher(r.hook(s)).
+		orHigher(firstMatch(r.foundProtect, s, ReasonFound))
+}
+
+func (r *Rules) hook(s spellings) match {
+	if firstMatch(r.hookFiles, s, "").depth == 0 {
+		return match{}
+	}
+	name := s.folded[strings.LastIndexByte(s.folded, '/')+1:]
+	_, _, isShort := cutShortName(name)
+	// The copy keeps the caller's buffer off the heap.
+	if name != "" && (isShort || r.isHook == nil || r.isHook(strings.Clone(name))) {
+		return match{depth: strings.Count(s.folded, "/") + 1, reason: ReasonHook}
+	}
+	return match{}
+}
+
+// LeadsToProtected reports whether a link at path, or a directory that is moved there, would supply protected paths.
+func (r *Rules) LeadsToProtected(path string) bool {
+	var scratch buffer
+	s := spell(&scratch, strings.TrimSuffix(path, "/"))
+	leads := leadsToBuiltIn(s.folded)
+	for _, patterns := range [...][]pattern{r.protect, r.foundProtect, r.hookFiles} {
+		for i := 0; i < len(patterns) && !leads; i++ {
+			leads = patterns[i].leadsTo(s)
+		}
+	}
+	return leads && !r.Exposed(path)
+}
+
+// Grounds say what the rules make of a path, whether it exists or not. A dotenv file has both guards.
+type Grounds struct {
+	// Secret is what the sandbox would see of the path if no --expose lifted the Mask.
+	Secret        secrets.Kind
+	Mask, Protect Cause
+}
+
+// A Cause says why one guard applies.
+type Cause struct {
+	// At is the guarded path: the one that was asked about, or a directory above it. It is empty if the guard does not apply.
+	At string
+	// Asked is the user's pattern, as the Guards store it. BuiltIn is paddock's name for a protected path,
+	// or a few words on the kind of secret. With neither, the gate has found the path.
+	Asked, BuiltIn string
+	// Reason is that of [Rules.Protected].
+	Reason string
+	// Exposed is the user's pattern that lifts the guard, if one does.
+	Exposed string
+}
+
+// Explain returns the grounds for what [Rules.Secret] and [Rules.Protected] say.
+func (r *Rules) Explain(path string, isDir bool) Grounds {
+	cause := func(m match, wayToo bool) Cause {
+		if m.depth == 0 {
+			return Cause{}
+		}
+		return Cause{At: firstNames(path, m.depth), Asked: m.asked, BuiltIn: m.builtIn, Reason: m.reason, Exposed: r.liftedBy(m, path, wayToo)}
+	}
+	marked := path
+	if isDir {
+		marked += "/"
+	}
+	kind, hiding := r.secret(spell(new(buffer), path), isDir)
+	return Grounds{Secret: kind, Mask: cause(hiding, isDir), Protect: cause(r.protection(spell(new(buffer), marked)), false)}
+}

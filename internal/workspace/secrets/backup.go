@@ -1,0 +1,61 @@
+package secrets
+
+import "strings"
+
+// maxBackupLayers bounds the marks that are taken off one name. Three occur in names such as .env.tmp.412.1700000000.
+const maxBackupLayers = 6
+
+// trimBackup takes off one mark that an editor, a tool or a person adds to the name of a copy.
+// It returns name itself if there is none. Vim also puts a dot in front, which is left to the caller.
+func trimBackup(name string) string {
+	if len(name) < 2 {
+		return name
+	}
+	switch last := name[len(name)-1]; {
+	case last == '~':
+		return strings.TrimSuffix(name[:len(name)-1], ".un")
+	case last == '#' && name[0] == '#':
+		return name[1 : len(name)-1]
+	case strings.HasPrefix(name, ".#"):
+		return name[2:]
+	case strings.HasPrefix(name, ".!"): // BSD's sed -i writes .!PID!NAME.
+		return name[strings.LastIndexByte(name, '!')+1:]
+	case last == ')' && strings.Contains(name, " ("):
+		return name[:strings.LastIndex(name, " (")]
+	}
+	// The last is what BSD's sed leaves when it is called like GNU's.
+	for _, suffix := range [...]string{"___jb_tmp___", "___jb_old___", "___jb_bak___", " copy", "_bak", "-bak", "_old", "-old", "_backup", "-backup", "-e"} {
+		if rest, ok := strings.CutSuffix(name, suffix); ok {
+			return rest
+		}
+	}
+	if dot := strings.LastIndexByte(name, '.'); dot > 0 && isBackupExtension(name[dot+1:]) {
+		return name[:dot]
+	}
+	return name
+}
+
+func isBackupExtension(ext string) bool {
+	switch ext {
+	case "bak", "bk", "bkp", "bck", "backup", "old", "orig", "rej", "save", "saved", "copy", "new", "tmp", "temp",
+		"swx", "swpx", "kate-swp", "crswap", "vsctmp":
+		return true
+	}
+	isVimSwap := len(ext) == 3 && ext[:2] == "sw" && ext[2] <= 'p'
+	// A copy may be numbered or dated. Emacs and cp write .~1~.
+	isNumber := ext != "" && strings.TrimLeft(ext, "0123456789-_~") == ""
+	return isVimSwap || isNumber || strings.HasPrefix(ext, "sb-") || strings.HasPrefix(ext, "tmp-")
+}
+
+// isAnonymousTemp knows the temporary files whose names do not tell what they are a copy of:
+// those of GNU's sed -i, and of editors built on GLib.
+func isAnonymousTemp(name string) bool {
+	if len(name) != len("sedXXXXXX") || name[:3] != "sed" {
+		return strings.HasPrefix(name, ".goutputstream-")
+	}
+	switch name {
+	case "sediments", "sedentary", "sedatives", "seduction", "seductive":
+		return false
+	}
+	return span(name, isAlphanumeric) == len(name)
+}

@@ -1,0 +1,208 @@
+package secrets
+
+import (
+	"bytes"
+	"strconv"
+	"strings"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+)
+
+// MaxScrub is the size of the largest file that [Scrub] understands.
+const MaxScrub = 1 << 20
+
+// A field is a part of a file that could hold a secret: a value, a line of settings or a comment.
+type field struct {
+	// start and end are where it is in the text, with its quotes.
+	start, end int
+	// place says what it is the value of. A secret goes back only to the same place.
+	place string
+	// value is what it says, and shownValue what the sandbox may see of that.
+	value, shownValue string
+	// shown is the text that takes its place if the two differ.
+	shown string
+	// group joins a credential with the settings that say where it is sent, which have isTarget set.
+	group    string
+	isTarget bool
+	// commented is set for an assignment in a comment.
+	commented bool
+	// ambiguous is set if another program may take the lines after it for a part of it.
+	ambiguous bool
+}
+
+func (f field) isSecret() bool { return f.value != f.shownValue }
+
+// A document is a file, taken apart.
+type document struct {
+	text     string
+	encoding encoding.Encoding
+	fields   []field
+	standIn  func(name string) string
+	// remarks counts the comments and stray lines that were replaced.
+	remarks int
+}
+
+// Scrub returns what a sandbox sees of a file whose kind is [Scrubbed]: the same text with stand-ins for the secrets.
+// It returns data itself if there are none. If the file is not understood, ok is false and the file must be hidden.
+//
+// standIn must give the same word each time for a name, and one that needs no quoting in a URL or a dotenv file.
+// The name is that of the variable or the setting.
+func Scrub(path string, data []byte, standIn func(name string) string) (shown []byte, ok bool) {
+	// The stand-ins may look like tokens, so the last check for one that was missed is made without them.
+	blank, ok := parse(path, data, func(string) string { return "\x01" })
+	if !ok {
+		return nil, false
+	}
+	text := blank.scrubbed()
+	if InContent([]byte(text)) {
+		return nil, false
+	}
+	if text == blank.text {
+		return data, true
+	}
+	doc, _ := parse(path, data, standIn)
+	return doc.encode(doc.scrubbed()), true
+}
+
+// Unscrub returns the sandbox's version of a scrubbed file, with the secrets of the user's version back in it.
+// A secret goes back only where its stand-in is untouched and under its own name. In a file of settings, the address or
+// the command that it is given to must be the same too. Any other stand-in stays as it is.
+func Unscrub(path string, sandboxVersion, userVersion []byte, standIn func(string) string) []byte {
+	user, ok := parse(path, userVersion, standIn)
+	if !ok {
+		return sandboxVersion
+	}
+	if bytes.Equal(sandboxVersion, user.encode(user.scrubbed())) {
+		return userVersion
+	}
+	edited, ok := parse(path, sandboxVersion, standIn)
+	if !ok {
+		return sandboxVersion
+	}
+	type key struct {
+		place, shownValue string
+		commented         bool
+	}
+	known, originals := map[key]bool{}, map[key][]string{}
+	for _, f := range user.fields {
+		k := key{f.place, f.shownValue, f.commented}
+		known[k] = true
+		if f.isSecret() {
+			originals[k] = append(originals[k], user.text[f.start:f.end])
+		}
+	}
+	redirected := map[string]bool{}
+	for _, f := range edited.fields {
+		if f.isTarget && !known[key{f.place, f.value, f.commented}] {
+			redirected[f.group] = true
+		}
+	}
+	unsafe := false
+	return edited.encode(edited.rewrite(func(f field) (string, bool) {
+		k := key{f.place, f.value, f.commented}
+		unsafe = unsafe || f.ambiguous && !known[k]
+		if len(originals[k]) == 0 {
+			// The line may have been commented out, or in.
+			k.commented = !k.commented
+		}
+		queue := originals[k]
+		if unsafe || redirected[f.group] || len(queue) == 0 || f.commented && strings.ContainsAny(queue[0], "\r\n") {
+			return "", false
+		}
+		// A name that is set twice gets its values back in their order.
+		if len(queue) > 1 {
+			originals[k] = queue[1:]
+		}
+		return queue[0], true
+	}))
+}
+
+func parse(path string, data []byte, standIn func(string) string) (*document, bool) {
+	doc, ok := decode(data)
+	if !ok {
+		return nil, false
+	}
+	doc.standIn = standIn
+	dir, name := split(strings.ToLower(path))
+	switch settingsFormat(dir, name) {
+	case lineFormat:
+		return doc, doc.parseLines()
+	case jsonFormat:
+		return doc, doc.parseJSON()
+	case xmlFormat:
+		return doc, !xmlHoldsSecret(doc.text)
+	}
+	return doc, isDotenv(dir, name) && doc.parseDotenv()
+}
+
+// decode reads UTF-8, or UTF-16 with a byte order mark. The mark stays in the text.
+func decode(data []byte) (*document, bool) {
+	if len(data) > MaxScrub {
+		return nil, false
+	}
+	doc := &document{encoding: encoding.Nop}
+	switch {
+	case bytes.HasPrefix(data, []byte("\xff\xfe")):
+		doc.encoding = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
+	case bytes.HasPrefix(data, []byte("\xfe\xff")):
+		doc.encoding = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
+	}
+	text, err := doc.encoding.NewDecoder().Bytes(data)
+	doc.text = string(text)
+	return doc, err == nil && !strings.ContainsAny(doc.text, "\x00\x01")
+}
+
+func (d *document) encode(text string) []byte {
+	// Neither encoder fails: the one for UTF-16 replaces what it cannot encode.
+	data, _ := d.encoding.NewEncoder().Bytes([]byte(text))
+	return data
+}
+
+// bodyStart returns where the text starts, after a byte order mark.
+func (d *document) bodyStart() int {
+	return len(d.text) - len(strings.TrimPrefix(d.text, "\ufeff"))
+}
+
+func (d *document) lineEnd(at int) int { return at + span(d.text[at:], isInLine) }
+
+func (d *document) skipBlanks(at int) int { return at + span(d.text[at:], isBlank) }
+
+func (d *document) scrubbed() string {
+	return d.rewrite(func(f field) (string, bool) { return f.shown, f.isSecret() })
+}
+
+// rewrite returns the text with each field replaced for which replace returns true.
+func (d *document) rewrite(replace func(field) (string, bool)) string {
+	var out strings.Builder
+	done := 0
+	for _, f := range d.fields {
+		if text, ok := replace(f); ok {
+			out.WriteString(d.text[done:f.start])
+			out.WriteString(text)
+			done = f.end
+		}
+	}
+	out.WriteString(d.text[done:])
+	return out.String()
+}
+
+// addComment records a comment, whose marker is included. One that may hold a secret is replaced as a whole.
+func (d *document) addComment(start, end int, marker string) {
+	text := d.text[start:end]
+	f := field{start: start, end: end, place: "#", group: "#", value: text, shownValue: text}
+	if !isProse(text[len(marker):]) {
+		f.shown = d.nextRemark(marker)
+		if marker == "/*" {
+			f.shown += " */"
+		}
+		f.shownValue = f.shown
+	}
+	d.fields = append(d.fields, f)
+}
+
+// nextRemark returns a comment that stands in for text with no name of its own.
+func (d *document) nextRemark(marker string) string {
+	d.remarks++
+	return marker + " " + d.standIn("COMMENT_"+strconv.Itoa(d.remarks))
+}

@@ -1,0 +1,294 @@
+package secrets
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+)
+
+const (
+	// maxDepth bounds the nesting of settings, and maxPlace the names on the way to one.
+	maxDepth = 64
+	maxPlace = 2048
+)
+
+// parseLines reads INI, TOML, YAML or properties, a line at a time. It fails if a credential goes on past its line.
+func (d *document) parseLines() bool {
+	type parent struct {
+		indent int
+		place  string
+	}
+	parents := []parent{{indent: -1}}
+	// secretIndent is that of the last setting, if its name was a credential's.
+	secretIndent := MaxScrub
+	for next := d.bodyStart(); next < len(d.text); {
+		start := d.skipBlanks(next)
+		indent, end := start-next, d.lineEnd(start)
+		next = end + 1
+		line := strings.TrimRight(d.text[start:end], " \t")
+		switch {
+		case line == "":
+			continue
+		case line[0] == '#' || line[0] == ';':
+			d.addComment(start, end, line[:1])
+			continue
+		case indent > secretIndent:
+			return false
+		}
+		for parents[len(parents)-1].indent >= indent {
+			parents = parents[:len(parents)-1]
+		}
+		key, value := cutSetting(line)
+		name := settingName(key)
+		f := field{start: start, end: start + len(line), place: parents[len(parents)-1].place, value: line}
+		secretIndent = MaxScrub
+		if isSecretName(name) || isBundlerLogin(name) {
+			secretIndent = indent
+			quote := ""
+			if len(value) >= 2 && strings.Contains(`"'`, value[:1]) && closingQuote(value) == len(value)-1 {
+				quote = value[:1]
+			}
+			if quote == "" && spansLines(value) {
+				return false
+			}
+			inner := value[len(quote) : len(value)-len(quote)]
+			f.shownValue = line[:len(line)-len(value)] + quote + d.scrubCredential(name, inner) + quote
+		} else {
+			f.shownValue = d.scrubWords(name, line)
+		}
+		f.shown = f.shownValue
+		// A table of variables or headers belongs to the server above it, and npm binds a token to the registry in its key.
+		f.group = strings.TrimSuffix(strings.TrimSuffix(f.place, ".env"), ".http_headers")
+		if strings.HasPrefix(key, "//") {
+			f.group = key
+		}
+		f.isTarget = isTarget(name, value)
+		f.ambiguous = spansLines(value) && value != "[" && value != "{"
+		d.fields = append(d.fields, f)
+		switch {
+		case len(f.place)+len(key) > maxPlace || len(parents) > maxDepth:
+			return false
+		case line[0] == '[':
+			parents = []parent{{-1, strings.Trim(f.shown, "[]")}}
+		case strings.HasSuffix(line, ":"):
+			parents = append(parents, parent{indent, f.place + "\n" + f.shown})
+		}
+	}
+	return true
+}
+
+// cutSetting splits "key=value", "key: value" or "key value". A key may be quoted, and npm's have colons in them.
+func cutSetting(line string) (key, value string) {
+	end := 0
+	if line[0] == '"' || line[0] == '\'' {
+		end = closingQuote(line) + 1
+	}
+	for end < len(line) && line[end] != '=' && !isBlank(line[end]) {
+		end++
+	}
+	key, value = line[:end], strings.TrimLeft(line[end:], " \t")
+	if value != "" && (value[0] == '=' || value[0] == ':') {
+		value = strings.TrimLeft(value[1:], " \t")
+	}
+	if line[0] == '[' {
+		return "", line
+	}
+	return key, value
+}
+
+// settingName returns the last part of a key such as //registry.example/:_authToken, or "" if that is no name.
+func settingName(key string) string {
+	key = strings.Trim(key, `"':`)
+	name := key[strings.LastIndexByte(key, ':')+1:]
+	if span(name, func(c byte) bool { return isTokenByte(c) || c == '.' }) < len(name) {
+		return ""
+	}
+	return name
+}
+
+// isBundlerLogin knows Bundler's logins, which are named after a host: BUNDLE_GEMS__EXAMPLE__COM.
+func isBundlerLogin(name string) bool {
+	rest, isBundler := strings.CutPrefix(name, "BUNDLE_")
+	first, _, hasDots := strings.Cut(rest, "__")
+	return isBundler && hasDots && !slices.Contains([]string{"BUILD", "LOCAL", "MIRROR", "GEM"}, first)
+}
+
+func spansLines(value string) bool {
+	if value == "" {
+		return false
+	}
+	isOpen := strings.Contains(`"'`, value[:1]) && closingQuote(value) < 0
+	return isOpen || strings.HasPrefix(value, `"""`) || strings.HasPrefix(value, "'''") ||
+		strings.Contains("|>", value[:1]) || strings.Contains(`\[{`, value[len(value)-1:])
+}
+
+// isTarget reports whether a setting says where the credentials beside it go.
+func isTarget(name, value string) bool {
+	return name == "command" || name == "args" || strings.Contains(value, "://") || strings.HasSuffix(strings.ToLower(name), "host")
+}
+
+// scrubCredential returns what may be seen of the value of a setting that is named like a credential.
+func (d *document) scrubCredential(name, value string) string {
+	scheme := ""
+	for _, known := range [...]string{"Bearer ", "Basic ", "Token ", "token "} {
+		if strings.HasPrefix(value, known) {
+			scheme = known
+		}
+	}
+	if isReference(value[len(scheme):]) || value == "true" || value == "false" || name == "env_key" {
+		return value
+	}
+	return scheme + d.standIn(name)
+}
+
+// isReference reports whether a value is empty, or only says where to find the real one.
+func isReference(value string) bool {
+	for _, start := range [...]string{"${env:", "${input:", "{env:", "{file:"} {
+		if rest, ok := strings.CutPrefix(value, start); ok {
+			return strings.IndexByte(rest, '}') == len(rest)-1
+		}
+	}
+	if name, ok := strings.CutPrefix(value, "$"); ok && span(name, func(c byte) bool { return isUpper(c) || c == '_' }) == len(name) {
+		return true
+	}
+	return withoutReferences(strings.NewReplacer(":-}", "}", "-}", "}", "?}", "}").Replace(value)) == ""
+}
+
+// scrubWords replaces the credentials in a command line or a list of settings: one in a URL, a word that looks
+// generated, and what follows a telling name, as in "--token X", "password = 'X'" and "Bearer X".
+func (d *document) scrubWords(name, text string) string {
+	const separators = " \t\r\n\"'`,()[]="
+	isInWord := func(c byte) bool { return strings.IndexByte(separators, c) < 0 }
+	standIn := func() string { return d.standIn(name) }
+	var out strings.Builder
+	previous := ""
+	for text != "" {
+		gap := text[:span(text, func(c byte) bool { return !isInWord(c) })]
+		text = text[len(gap):]
+		word := text[:span(text, isInWord)]
+		shown := word
+		isAssigned := strings.Contains(gap, "=") || strings.HasSuffix(previous, ":") || strings.HasPrefix(previous, "-") && !strings.HasPrefix(word, "-")
+		label, attached, _ := strings.Cut(word, ":")
+		switch {
+		case word == "", word == "Bearer", word == "Basic", word == "{":
+		case word == ":":
+			out.WriteString(gap + word)
+			previous, text = previous+word, text[1:]
+			continue
+		case previous == "Bearer", previous == "Basic", isAssigned && isSecretName(settingName(previous)):
+			word = text[:valueLength(gap, text)]
+			shown = d.scrubCredential(strings.TrimLeft(settingName(previous), "-"), word)
+		case strings.Contains(word, "://"):
+			word = text[:valueLength("", text)]
+			shown = scrubURL(word, standIn)
+		case looksGenerated(word) && !strings.HasPrefix(word, "//"):
+			shown = standIn()
+		case attached != "" && !isReference(word) && (isSecretName(settingName(label)) || previous == "-u" || previous == "--user"):
+			shown = label + ":" + d.scrubCredential(label, attached)
+		}
+		out.WriteString(gap + shown)
+		previous, text = word, text[len(word):]
+	}
+	return out.String()
+}
+
+// valueLength returns the length of the value at the start of text: up to the quote that gap opened, or else to a space.
+func valueLength(gap, text string) int {
+	if strings.HasSuffix(gap, `"`) || strings.HasSuffix(gap, "'") {
+		if end := closingQuote(gap[len(gap)-1:] + text[:min(len(text), maxPlace)]); end > 0 {
+			return end - 1
+		}
+	}
+	word := text[:span(text, func(c byte) bool { return strings.IndexByte(" \t\r\n\"'`", c) < 0 })]
+	return len(strings.TrimRight(word, ",)]"))
+}
+
+// parseJSON reads JSON, with the comments and trailing commas that editors allow.
+func (d *document) parseJSON() bool {
+	// keys holds the current key of each open object, and "" for each open array.
+	var keys []string
+	previous := ""
+	for at := d.bodyStart(); at < len(d.text); {
+		rest, length := d.text[at:], 1
+		switch c := rest[0]; {
+		case c == '{' || c == '[':
+			keys, previous = append(keys, ""), ""
+		case c == '}' || c == ']':
+			if len(keys) == 0 {
+				return false
+			}
+			keys = keys[:len(keys)-1]
+		case strings.HasPrefix(rest, "//"):
+			length = span(rest, isInLine)
+			d.addComment(at, at+length, "//")
+		case strings.HasPrefix(rest, "/*") && strings.Contains(rest[2:], "*/"):
+			length = strings.Index(rest[2:], "*/") + len("/**/")
+			d.addComment(at, at+length, "/*")
+		case c == '"':
+			length = closingQuote(rest) + 1
+			var value string
+			if len(keys) == 0 || json.Unmarshal([]byte(rest[:length]), &value) != nil {
+				return false
+			}
+			if strings.HasPrefix(strings.TrimLeft(rest[length:], " \t\r\n"), ":") {
+				keys[len(keys)-1], previous = value, ""
+			} else {
+				if !d.addString(at, at+length, keys, previous, value) {
+					return false
+				}
+				previous = value
+			}
+		case strings.IndexByte(" \t\r\n,:", c) < 0:
+			length = span(rest, func(c byte) bool { return isTokenByte(c) || c == '.' || c == '+' })
+			if !json.Valid([]byte(rest[:length])) {
+				return false
+			}
+		}
+		if len(keys) > maxDepth {
+			return false
+		}
+		at += length
+	}
+	return len(keys) == 0
+}
+
+// addString records a JSON string. previous is the one before it in the same array. It fails if the keys are too long.
+func (d *document) addString(start, end int, keys []string, previous, value string) bool {
+	name := ""
+	for _, key := range keys {
+		if key != "" {
+			name = key
+		}
+	}
+	f := field{start: start, end: end, place: strings.Join(keys, "\n"), value: value, isTarget: isTarget(name, value)}
+	// Servers are listed as {"mcpServers": {NAME: {...}}}, and an agent's own variables as {"env": {...}}.
+	f.group = keys[0]
+	if len(keys) > 2 {
+		f.group += "\n" + keys[1]
+	}
+	isFlagValue := strings.HasPrefix(previous, "-") && !strings.HasPrefix(value, "-") && isSecretName(settingName(previous))
+	if isSecretName(name) || isFlagValue {
+		f.shownValue = d.scrubCredential(name, value)
+	} else {
+		f.shownValue = d.scrubWords(name, value)
+	}
+	var quoted strings.Builder
+	encoder := json.NewEncoder(&quoted)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(f.shownValue)
+	f.shown = strings.TrimSuffix(quoted.String(), "\n")
+	d.fields = append(d.fields, f)
+	return err == nil && len(f.place) <= maxPlace
+}
+
+// xmlHoldsSecret reports whether NuGet's or Maven's settings may hold a credential. Such a file is hidden as a whole.
+func xmlHoldsSecret(text string) bool {
+	for word := range strings.FieldsFuncSeq(text, func(r rune) bool { return strings.ContainsRune(" \t\r\n\"'<>", r) }) {
+		if strings.Contains(word, "://") && scrubURL(word, func() string { return "" }) != word {
+			return true
+		}
+	}
+	lower := strings.ToLower(text)
+	return slices.ContainsFunc([]string{"password", "passphrase", "apikey", "token", "secret", "<httpheaders"},
+		func(word string) bool { return strings.Contains(lower, word) })
+}

@@ -1,0 +1,256 @@
+package secrets
+
+import (
+	"slices"
+	"strings"
+)
+
+// words splits a name such as npmAuthToken or DB_PASSWORD_2 into words in lower case, without the digits.
+func words(name string) []string {
+	var spaced strings.Builder
+	for i := range len(name) {
+		c := name[i]
+		if i > 0 && isLower(name[i-1]) && isUpper(c) {
+			spaced.WriteByte(' ')
+		}
+		if !isLower(c) && !isUpper(c) {
+			c = ' '
+		}
+		spaced.WriteByte(c)
+	}
+	return strings.Fields(strings.ToLower(spaced.String()))
+}
+
+// isSecretName reports whether a variable or a setting of this name is likely to hold a credential.
+func isSecretName(name string) bool {
+	all := words(name)
+	if len(all) == 0 {
+		return false
+	}
+	switch all[len(all)-1] {
+	case "url", "uri", "endpoint":
+		// Such an address can be the credential itself. Others are judged by their value.
+		return slices.ContainsFunc(all, func(word string) bool { return word == "secret" || strings.HasSuffix(word, "hook") })
+	case "host", "port", "domain", "region", "enabled", "disabled", "required", "ttl", "timeout", "expiry", "expiration", "lifetime",
+		"seconds", "minutes", "hours", "days", "length", "limit", "rounds", "type", "mode", "method", "algorithm", "driver", "provider",
+		"providers", "helper", "path", "file", "dir", "var", "vars":
+		// The setting is about a credential, as TOKEN_TTL is.
+		return false
+	case "tokens":
+		return !slices.Contains(all, "max")
+	}
+	return slices.ContainsFunc(all, isSecretWord)
+}
+
+func isSecretWord(word string) bool {
+	switch word {
+	case "pw", "pin", "pat", "psk", "sk", "otp", "totp", "dsn", "jwt", "hmac", "salt", "pepper", "seed", "cred", "creds", "cookie",
+		"bearer", "sig", "signature", "authorization", "private", "license", "licence", "webhook", "mnemonic", "keys":
+		return true
+	case "bypass", "compass", "tokenizer", "tokenizers":
+		return false
+	}
+	for _, part := range [...]string{"secret", "token", "passw", "passphrase", "passcode", "credential"} {
+		if strings.Contains(word, part) {
+			return true
+		}
+	}
+	for _, suffix := range [...]string{"key", "pass", "pwd", "auth"} {
+		if strings.HasSuffix(word, suffix) {
+			return true
+		}
+	}
+	return false
+}
+
+// runs returns the stretches of letters and digits in text. All that is not ASCII counts as letters.
+func runs(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r < 0x80 && !isAlphanumeric(byte(r)) })
+}
+
+// isWordy reports whether text is made of words and short numbers, as "us-east-1" is and a generated value is not.
+func isWordy(text string) bool {
+	const maxNumber, maxWord, maxMixed = 10, 20, 12
+	changes := 0
+	for _, run := range runs(text) {
+		n := classChanges(run)
+		changes += n
+		isHex := strings.Trim(run, "0123456789abcdefABCDEF") == ""
+		switch {
+		case span(run, isDigit) == len(run) && len(run) > maxNumber, len(run) > maxWord, n > 2:
+			return false
+		case n > 0 && strings.ContainsAny(run, "0123456789") && (len(run) > maxMixed || isHex && len(run) >= 8):
+			return false
+		}
+	}
+	return changes <= 4
+}
+
+// looksGenerated is for prose and commands, where most words are harmless: it wants better evidence than !isWordy.
+func looksGenerated(text string) bool {
+	const minLength = 16
+	for _, run := range runs(text) {
+		n := classChanges(run)
+		if len(run) >= minLength && (n >= 3 && strings.ContainsAny(run, "0123456789") || n >= len(run)/5+1) {
+			return true
+		}
+	}
+	isUUID := len(text) == 36 && strings.Count(text, "-") == 4 && strings.Trim(text, "0123456789abcdefABCDEF-") == ""
+	return isUUID || holdsToken([]byte(text))
+}
+
+// withoutReferences takes each ${NAME} out of a value.
+func withoutReferences(value string) string {
+	var kept strings.Builder
+	for {
+		before, after, found := strings.Cut(value, "${")
+		kept.WriteString(before)
+		if !found {
+			return kept.String()
+		}
+		n := span(after, func(c byte) bool { return isAlphanumeric(c) || c == '_' })
+		if value = after; n > 0 && strings.HasPrefix(after[n:], "}") {
+			value = after[n+1:]
+		} else {
+			kept.WriteString("${")
+		}
+	}
+}
+
+// isPlain reports whether a value is a number, a few short words, a path, an address or a list of these.
+func isPlain(value string) bool {
+	const maxLength, maxSpaces = 80, 2
+	value = withoutReferences(value)
+	spaces := strings.Count(value, " ") - strings.Count(value, ", ")
+	if len(value) > maxLength || spaces > maxSpaces || spaces > 0 && slices.ContainsFunc(words(value), isSecretWord) {
+		return false
+	}
+	for i := range len(value) {
+		switch c := value[i]; {
+		case c == ':':
+			// A colon may come before a port or a wildcard. Before anything else it may start a password.
+			rest := value[i+1:]
+			if rest != "" && !strings.Contains("0123456789*/\\", rest[:1]) || strings.Contains(rest, "@") {
+				return false
+			}
+		case c < 0x80 && !isAlphanumeric(c) && !strings.Contains(` .,-_/\@*~`, string(c)):
+			return false
+		}
+	}
+	return isWordy(value)
+}
+
+// scrubURL puts the stand-in in each part of a URL that may be a credential: the password, a parameter, a part of the path.
+// It returns the stand-in alone if it cannot tell the parts apart.
+func scrubURL(url string, standIn func() string) string {
+	scheme, rest, _ := strings.Cut(url, "://")
+	end := span(rest, func(c byte) bool { return c != '/' && c != '?' && c != '#' })
+	server, tail := rest[:end], rest[end:]
+	// A password with a slash in it would otherwise pass for a port and a path.
+	strayAt := strings.Contains(tail, "@") && (strings.Contains(server, ":") || strings.Count(tail, "@") > strings.Count(tail, "/@"))
+	if strayAt || !isScheme(scheme) || strings.ContainsAny(rest, " \t\r\n\"'`\\;") {
+		return standIn()
+	}
+	login := ""
+	if at := strings.LastIndexByte(server, '@'); at >= 0 {
+		login, server = scrubLogin(scheme, server[:at], standIn)+"@", server[at+1:]
+	}
+	if !isServerList(server) {
+		return standIn()
+	}
+	tail, fragment, hasFragment := strings.Cut(tail, "#")
+	path, query, hasQuery := strings.Cut(tail, "?")
+	segments := strings.Split(path, "/")
+	for i, segment := range segments {
+		isCondaToken := i == 2 && segments[1] == "t"
+		if isCondaToken || !isPlain(strings.ReplaceAll(segment, "%", "-")) {
+			segments[i] = standIn()
+		}
+	}
+	shown := scheme + "://" + login + server + strings.Join(segments, "/")
+	if hasQuery {
+		shown += "?" + scrubQuery(query, standIn)
+	}
+	if hasFragment {
+		shown += "#" + scrubQuery(fragment, standIn)
+	}
+	return shown
+}
+
+func isScheme(scheme string) bool {
+	return isWordy(scheme) && span(scheme, func(c byte) bool { return isTokenByte(c) || c == '+' || c == ':' }) == len(scheme)
+}
+
+// isServerList accepts HOST[:PORT], and several of them as database drivers take.
+func isServerList(servers string) bool {
+	for server := range strings.SplitSeq(withoutReferences(servers), ",") {
+		if address, rest, ok := strings.Cut(server, "]"); ok && strings.Trim(address, "[0123456789abcdef:.") == "" {
+			server = rest
+		}
+		host, port, _ := strings.Cut(server, ":")
+		if span(host, func(c byte) bool { return isTokenByte(c) || c == '.' || c == '*' }) < len(host) || len(port) > 5 || span(port, isDigit) < len(port) {
+			return false
+		}
+	}
+	return true
+}
+
+func scrubLogin(scheme, login string, standIn func() string) string {
+	user, password, hasPassword := strings.Cut(login, ":")
+	// In a web address, a name with no password is a token.
+	isToken := password == "" && strings.Contains(scheme, "http") && withoutReferences(user) != ""
+	if isToken || !isPlain(user) {
+		user = standIn()
+	}
+	if !hasPassword {
+		return user
+	}
+	if withoutReferences(password) != "" {
+		password = standIn()
+	}
+	return user + ":" + password
+}
+
+func scrubQuery(query string, standIn func() string) string {
+	parameters := strings.Split(query, "&")
+	for i, parameter := range parameters {
+		name, value, _ := strings.Cut(parameter, "=")
+		switch {
+		case !isPlain(name):
+			parameters[i] = standIn()
+		case withoutReferences(value) != "" && (isSecretName(name) || name == "code" || !isPlain(value)):
+			parameters[i] = name + "=" + standIn()
+		}
+	}
+	return strings.Join(parameters, "&")
+}
+
+// isProse reports whether a comment can be shown. People park old passwords and keys in comments.
+func isProse(comment string) bool {
+	fields := strings.Fields(comment)
+	afterSecretWord := false
+	for i, field := range fields {
+		field = strings.Trim(field, "#\"'`()<>,.")
+		if strings.Contains(field, "://") {
+			if scrubURL(field, func() string { return "" }) != field {
+				return false
+			}
+			continue
+		}
+		label, value, isLabel := strings.Cut(strings.Replace(field, "=", ":", 1), ":")
+		isFollowed := value != "" || i+1 < len(fields) && !strings.Contains(fields[i+1], "://")
+		isMixed := len(field) >= 6 && strings.ContainsAny(field, "0123456789") && classChanges(field) > 0
+		switch {
+		case looksGenerated(field), isLabel && strings.Contains(value, "@"):
+			return false
+		case isLabel && isFollowed && (isSecretName(label) || label == "" && afterSecretWord):
+			return false
+		case isMixed && (afterSecretWord || len(fields) == 1):
+			return false
+		case len(fields) == 1 && strings.HasSuffix(field, "=") && strings.Trim(field, "=-") != "": // the end of some base64
+			return false
+		}
+		afterSecretWord = afterSecretWord || isSecretName(field)
+	}
+	return true
+}
