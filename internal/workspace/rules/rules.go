@@ -124,6 +124,13 @@ func (r *Rules) Exposed(path string) bool {
 	return false
 }
 
+// MayMatchBelow reports whether a stored --expose pattern leads into dir. One that applies in any directory does not.
+func MayMatchBelow(expose, dir string) bool {
+	p := compile(expose)
+	depth, below := matchParts(p.exact, dir, false)
+	return depth > 0 || below && p.fixed > 0
+}
+
 // liftedBy returns the --expose pattern that lifts a guard from the path, or "". A pattern reaches into a guarded
 // directory only if it spells out the way there: '*.pem' does not open .ssh.
 func (r *Rules) liftedBy(guard match, path string, wayToo bool) string {

@@ -159,6 +159,7 @@ func isDigit(c byte) bool        { return '0' <= c && c <= '9' }
 func isLower(c byte) bool        { return 'a' <= c && c <= 'z' }
 func isUpper(c byte) bool        { return 'A' <= c && c <= 'Z' }
 func isAlphanumeric(c byte) bool { return isLower(c) || isUpper(c) || isDigit(c) }
+func isNameByte(c byte) bool     { return isAlphanumeric(c) || c == '_' }
 func isTokenByte(c byte) bool    { return isAlphanumeric(c) || c == '_' || c == '-' }
 func isBase64(c byte) bool       { return isAlphanumeric(c) || c == '+' || c == '/' }
 func isBlank(c byte) bool        { return c == ' ' || c == '\t' }

@@ -65,11 +65,11 @@ func NearTools(name string) bool {
 		return name != "go.env"
 	case strings.HasSuffix(name, ".pem"):
 		return strings.Contains(name, "key")
-	case isAnonymousTemp(name):
+	case strings.HasSuffix(name, ".key"):
+		return true
+	case name != "" && name[0] != '.' && !isKeyFile(name) && !isLoginFile("", name):
+		// Programs and libraries have all sorts of names, such as kubeconfig and pip.conf.
 		return false
-	case settingsFormat("", name) != unknownFormat:
-		// The settings under other names are an installation's own defaults, which it needs.
-		return name[0] == '.' && name != ".condarc"
 	}
 	return ByName(name, false, false) != None
 }

@@ -66,8 +66,9 @@ func Scrub(path string, data []byte, standIn func(name string) string) (shown []
 }
 
 // Unscrub returns the sandbox's version of a scrubbed file, with the secrets of the user's version back in it.
-// A secret goes back only where its stand-in is untouched and under its own name. In a file of settings, the address or
-// the command that it is given to must be the same too. Any other stand-in stays as it is.
+// A secret goes back only where its stand-in is untouched and under its own name, and no new value may refer to it
+// as ${NAME}. In a file of settings, the address or the command that it is given to must be the same too.
+// Any other stand-in stays as it is.
 func Unscrub(path string, sandboxVersion, userVersion []byte, standIn func(string) string) []byte {
 	user, ok := parse(path, userVersion, standIn)
 	if !ok {
@@ -93,11 +94,14 @@ func Unscrub(path string, sandboxVersion, userVersion []byte, standIn func(strin
 		}
 	}
 	redirected := map[string]bool{}
+	var changed []string
 	for _, f := range edited.fields {
-		if f.isTarget && !known[key{f.place, f.value, f.commented}] {
-			redirected[f.group] = true
+		if !known[key{f.place, f.value, f.commented}] {
+			redirected[f.group] = redirected[f.group] || f.isTarget
+			changed = append(changed, f.value)
 		}
 	}
+	borrowed := user.referredTo(changed)
 	unsafe := false
 	return edited.encode(edited.rewrite(func(f field) (string, bool) {
 		k := key{f.place, f.value, f.commented}
@@ -107,7 +111,7 @@ func Unscrub(path string, sandboxVersion, userVersion []byte, standIn func(strin
 			k.commented = !k.commented
 		}
 		queue := originals[k]
-		if unsafe || redirected[f.group] || len(queue) == 0 || f.commented && strings.ContainsAny(queue[0], "\r\n") {
+		if unsafe || redirected[f.group] || borrowed[f.place] || len(queue) == 0 || f.commented && strings.ContainsAny(queue[0], "\r\n") {
 			return "", false
 		}
 		// A name that is set twice gets its values back in their order.
@@ -116,6 +120,26 @@ func Unscrub(path string, sandboxVersion, userVersion []byte, standIn func(strin
 		}
 		return queue[0], true
 	}))
+}
+
+// referredTo returns the variables that the values would expand, directly or through others of the document.
+func (d *document) referredTo(values []string) map[string]bool {
+	assigned := map[string][]string{}
+	for _, f := range d.fields {
+		assigned[f.place] = append(assigned[f.place], f.value)
+	}
+	names := map[string]bool{}
+	for i := 0; i < len(values); i++ {
+		for _, after := range strings.Split(values[i], "$")[1:] {
+			after = strings.TrimPrefix(after, "{")
+			name := after[:span(after, isNameByte)]
+			if name != "" && !names[name] {
+				names[name] = true
+				values = append(values, assigned[name]...)
+			}
+		}
+	}
+	return names
 }
 
 func parse(path string, data []byte, standIn func(string) string) (*document, bool) {

@@ -21,6 +21,8 @@ func (d *document) parseLines() bool {
 	parents := []parent{{indent: -1}}
 	// secretIndent is that of the last setting, if its name was a credential's.
 	secretIndent := MaxScrub
+	// flag is the last line, if that was one flag in a list. Its value may be on this one.
+	flag := ""
 	for next := d.bodyStart(); next < len(d.text); {
 		start := d.skipBlanks(next)
 		indent, end := start-next, d.lineEnd(start)
@@ -54,7 +56,10 @@ func (d *document) parseLines() bool {
 			inner := value[len(quote) : len(value)-len(quote)]
 			f.shownValue = line[:len(line)-len(value)] + quote + d.scrubCredential(name, inner) + quote
 		} else {
-			f.shownValue = d.scrubWords(name, line)
+			f.shownValue = d.scrubWords(name, flag, line)
+		}
+		if flag = strings.Trim(line, `"',`); !strings.HasPrefix(flag, "--") || settingName(flag) != flag {
+			flag = ""
 		}
 		f.shown = f.shownValue
 		// A table of variables or headers belongs to the server above it, and npm binds a token to the registry in its key.
@@ -156,12 +161,12 @@ func isReference(value string) bool {
 
 // scrubWords replaces the credentials in a command line or a list of settings: one in a URL, a word that looks
 // generated, and what follows a telling name, as in "--token X", "password = 'X'" and "Bearer X".
-func (d *document) scrubWords(name, text string) string {
+// previous is the word that came before the text.
+func (d *document) scrubWords(name, previous, text string) string {
 	const separators = " \t\r\n\"'`,()[]="
 	isInWord := func(c byte) bool { return strings.IndexByte(separators, c) < 0 }
 	standIn := func() string { return d.standIn(name) }
 	var out strings.Builder
-	previous := ""
 	for text != "" {
 		gap := text[:span(text, func(c byte) bool { return !isInWord(c) })]
 		text = text[len(gap):]
@@ -183,7 +188,7 @@ func (d *document) scrubWords(name, text string) string {
 			shown = scrubURL(word, standIn)
 		case looksGenerated(word) && !strings.HasPrefix(word, "//"):
 			shown = standIn()
-		case attached != "" && !isReference(word) && (isSecretName(settingName(label)) || previous == "-u" || previous == "--user"):
+		case attached != "" && attached != "*" && !isReference(word) && (isSecretName(settingName(label)) || previous == "-u" || previous == "--user"):
 			shown = label + ":" + d.scrubCredential(label, attached)
 		}
 		out.WriteString(gap + shown)
@@ -270,7 +275,7 @@ func (d *document) addString(start, end int, keys []string, previous, value stri
 	if isSecretName(name) || isFlagValue {
 		f.shownValue = d.scrubCredential(name, value)
 	} else {
-		f.shownValue = d.scrubWords(name, value)
+		f.shownValue = d.scrubWords(name, "", value)
 	}
 	var quoted strings.Builder
 	encoder := json.NewEncoder(&quoted)

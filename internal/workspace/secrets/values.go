@@ -3,6 +3,7 @@ package secrets
 import (
 	"slices"
 	"strings"
+	"unicode/utf8"
 )
 
 // words splits a name such as npmAuthToken or DB_PASSWORD_2 into words in lower case, without the digits.
@@ -77,7 +78,7 @@ func isWordy(text string) bool {
 		changes += n
 		isHex := strings.Trim(run, "0123456789abcdefABCDEF") == ""
 		switch {
-		case span(run, isDigit) == len(run) && len(run) > maxNumber, len(run) > maxWord, n > 2:
+		case span(run, isDigit) == len(run) && len(run) > maxNumber, utf8.RuneCountInString(run) > maxWord, n > 2:
 			return false
 		case n > 0 && strings.ContainsAny(run, "0123456789") && (len(run) > maxMixed || isHex && len(run) >= 8):
 			return false
@@ -95,6 +96,11 @@ func looksGenerated(text string) bool {
 			return true
 		}
 	}
+	// Base64 is cut into short runs by its two other signs.
+	hasBothCases := text != strings.ToUpper(text) && text != strings.ToLower(text)
+	if len(text) >= 24 && hasBothCases && classChanges(text) > len(text)/6 {
+		return true
+	}
 	isUUID := len(text) == 36 && strings.Count(text, "-") == 4 && strings.Trim(text, "0123456789abcdefABCDEF-") == ""
 	return isUUID || holdsToken([]byte(text))
 }
@@ -108,7 +114,7 @@ func withoutReferences(value string) string {
 		if !found {
 			return kept.String()
 		}
-		n := span(after, func(c byte) bool { return isAlphanumeric(c) || c == '_' })
+		n := span(after, isNameByte)
 		if value = after; n > 0 && strings.HasPrefix(after[n:], "}") {
 			value = after[n+1:]
 		} else {
@@ -122,7 +128,7 @@ func isPlain(value string) bool {
 	const maxLength, maxSpaces = 80, 2
 	value = withoutReferences(value)
 	spaces := strings.Count(value, " ") - strings.Count(value, ", ")
-	if len(value) > maxLength || spaces > maxSpaces || spaces > 0 && slices.ContainsFunc(words(value), isSecretWord) {
+	if utf8.RuneCountInString(value) > maxLength || spaces > maxSpaces || spaces > 0 && slices.ContainsFunc(words(value), isSecretWord) {
 		return false
 	}
 	for i := range len(value) {
