@@ -7,12 +7,12 @@ import (
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
 
-// maxPatterns bounds each kind of guard, which a file can add untrusted. Each is matched against every name in the scan.
+// maxPatterns bounds each kind of guard, which a file can add untrusted. Each is matched against every name in the workspace.
 const maxPatterns = 500
 
 func (b *builder) gitMode(s Setting) error {
@@ -65,7 +65,14 @@ func (c *Config) patterns(s Setting) ([]string, error) {
 			path = c.inFolder(absolute(c.host, s.dir, path))
 		}
 	}
-	patterns, err := ws.Patterns(path, map[modfile.Key]layout.Guard{modfile.Protect: layout.Protect, modfile.Mask: layout.Mask}[s.Key])
+	flag := rules.Expose
+	switch s.Key {
+	case modfile.Protect:
+		flag = rules.Protect
+	case modfile.Mask:
+		flag = rules.Mask
+	}
+	patterns, err := rules.Patterns(ws.Root, ws.Dir, path, flag)
 	if err != nil {
 		return nil, s.fail(fmt.Errorf("%s: %w", s.Args[0], err), "name a path in the workspace")
 	}

@@ -5,6 +5,8 @@ import (
 	"path"
 	"reflect"
 	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
 
 // A concern is a kind of file that the user's machine, their CI or an agent acts on.
@@ -16,7 +18,8 @@ type concern struct {
 	fields string
 }
 
-// concerns is in order: the first that fits gives the reason.
+// concerns lists what is worth a look, but is not protected: those names are in package rules.
+// It is in order: the first that fits gives the reason.
 func concerns() []concern {
 	return []concern{
 		{reason: "runs in CI", patterns: `.github/workflows .github/actions action.yml action.yaml .gitlab-ci.yml .gitlab/ci .circleci .buildkite
@@ -24,21 +27,19 @@ func concerns() []concern {
 			bitbucket-pipelines.yml appveyor.yml .appveyor.yml cloudbuild.yaml buildspec.yml .goreleaser.y*ml`},
 		{reason: "its scripts changed", patterns: "package.json composer.json", fields: "scripts"},
 		{reason: "its tasks changed", patterns: "deno.json deno.jsonc", fields: "tasks"},
-		{reason: "runs as a git hook", patterns: "package.json", fields: "husky lint-staged simple-git-hooks pre-commit"},
-		{reason: "runs as a git hook", patterns: `.husky .huskyrc* .githooks .pre-commit-config.y*ml lefthook*.y*ml .lefthook* .overcommit.yml
+		{reason: rules.ReasonHook, patterns: "package.json", fields: "husky lint-staged simple-git-hooks pre-commit"},
+		{reason: rules.ReasonHook, patterns: `.huskyrc* .githooks .overcommit.yml
 			.lintstagedrc* lint-staged.config.* .simple-git-hooks*`},
 		{reason: "runs with a build", patterns: `makefile gnumakefile makefile.* *.mk justfile .justfile taskfile.y*ml rakefile *.rake magefile.go
 			cmakelists.txt *.cmake meson.build configure configure.ac build.rs build.zig setup.py noxfile.py tox.ini conftest.py *.gradle *.gradle.kts
 			gradlew mvnw gradle/wrapper .mvn pom.xml build.sbt mix.exs *.bazel *.bzl .bazelrc gulpfile.* gruntfile.* binding.gyp
 			dockerfile dockerfile.* containerfile compose.y*ml docker-compose*.y*ml vagrantfile`},
-		{reason: "steers a package manager", patterns: `.npmrc .yarnrc* .yarn/releases .yarn/plugins .pnpmfile.*js .cargo/config* gemfile *.gemspec
+		{reason: rules.ReasonPackages, patterns: `.yarnrc* .yarn/releases .yarn/plugins .pnpmfile.*js gemfile *.gemspec
 			brewfile podfile pip.conf`},
-		{reason: "runs when a shell or an editor opens the project", patterns: `.envrc mise.toml .mise.toml .mise flake.nix shell.nix
-			.vscode .idea .devcontainer .devcontainer.json .zed .nvim.lua .exrc .dir-locals.el`},
-		{reason: "instructs an agent", patterns: `claude.md claude.local.md agents.md agents.override.md gemini.md skill.md .claude .codex .gemini
-			.opencode .agents opencode.json* .mcp.json .cursor .cursorrules .windsurf .windsurfrules .clinerules .roo .continue .aider.conf.yml
+		{reason: rules.ReasonOpening, patterns: "flake.nix shell.nix .dir-locals.el"},
+		{reason: rules.ReasonAgent, patterns: `claude.md claude.local.md agents.md agents.override.md gemini.md skill.md .claude .codex .gemini
+			.opencode .agents .cursorrules .windsurf .windsurfrules .clinerules .roo .continue .aider.conf.yml
 			.github/copilot-instructions.md .github/instructions .github/prompts .github/agents .github/skills`},
-		{reason: "shapes the sandbox", patterns: "paddock.mod paddock.mod.* clawk.mod"},
 		{reason: "can hide files from a review", patterns: ".gitignore .ignore .rgignore"},
 		{reason: "steers git's filters and diffs", patterns: ".gitattributes .lfsconfig"},
 		{reason: "says where submodules come from", patterns: ".gitmodules"},
@@ -62,12 +63,16 @@ func newJudge() (j judge) {
 	return j
 }
 
-// byName gives the reason to look closely at a path, or "". Case is ignored, as some file systems do.
+// byName gives the reason to look closely at a path, or "". Names are folded, as some file systems do.
 // differs is asked only about a file of which some fields count.
 func (j judge) byName(name string, differs func(fields []string) bool) string {
-	parts := strings.Split(strings.ToLower(name), "/")
+	if reason := rules.Reason(name); reason != "" {
+		return reason
+	}
+	// Folding cuts a name at a colon, which only NTFS does, so the whole name is tried too.
+	folded, lower := strings.Split(rules.Fold(name), "/"), strings.Split(strings.ToLower(name), "/")
 	for _, r := range j {
-		if r.matches(parts) && (r.fields == "" || differs(strings.Fields(r.fields))) {
+		if (r.matches(folded) || r.matches(lower)) && (r.fields == "" || differs(strings.Fields(r.fields))) {
 			return r.reason
 		}
 	}
@@ -124,7 +129,7 @@ func leaves(root, name, to string, target func(name string) (string, bool)) bool
 			rest = append(strings.Split(to, "/"), rest...)
 		}
 		next := path.Join(dir, rest[0])
-		if rest = rest[1:]; next == ".." || strings.EqualFold(path.Base(next), ".git") {
+		if rest = rest[1:]; next == ".." || rules.IsGitName(path.Base(next)) {
 			return true
 		}
 		if to, follow = target(next); !follow {

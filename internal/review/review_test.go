@@ -13,6 +13,8 @@ import (
 	"strings"
 	"testing"
 	"unicode"
+
+	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
 
 func TestGitAppliesEveryPatch(t *testing.T) {
@@ -77,11 +79,17 @@ func TestReasons(t *testing.T) {
 		if _, err := path.Match(strings.Join(r.parts, "/"), ""); err != nil || r.patterns != strings.ToLower(r.patterns) {
 			t.Errorf("%v can match nothing", r.parts)
 		}
+		if name := strings.ReplaceAll(strings.Join(r.parts, "/"), "*", ""); rules.Reason(name) != "" {
+			t.Errorf("%s is on the protected list too", name)
+		}
 	}
 	for _, c := range []struct{ name, before, after, want string }{
 		{"a/.GitHub/workflows/x/y", "", "", "runs in CI"},
 		{".github/README.md", "", "", ""},
 		{"workflows/ci.yml", "", "", ""},
+		{"node_modules/a/.VSCode./tasks.json", "", "", "runs when a shell or an editor opens the project"},
+		{".env.local", "", "", "sets variables for programs on your machine"},
+		{".env.example", "", "", ""},
 		{".claude/skills/x/run.py", "", "", "instructs an agent"},
 		{"package.json", `{"scripts":{"a":"1","b":"2"}}`, `{"scripts": {"b":"2","a":"1"},"version":"2"}`, ""},
 		{"package.json", `{"scripts":{}}`, `{"scripts":{},"scr\u0069pts":{"a":"1"}}`, "its scripts changed"},

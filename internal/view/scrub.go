@@ -4,20 +4,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
 
 // secretName reports whether a file of this name holds credentials or a project's history, wherever it turns up.
 func secretName(name string) bool {
-	switch name {
-	case ".envrc", ".npmrc", ".yarnrc", ".yarnrc.yml", ".netrc", ".pypirc", ".pgpass", ".git-credentials",
-		".git", ".ssh", ".aws", ".kube", ".gnupg", "id_rsa", "id_ecdsa", "id_ed25519":
-		return true
-	case "go.env": // Go's built-in defaults
-		return false
-	}
-	stem, _, _ := strings.Cut(name, ".")
-	return stem == "credentials" || stem == "secrets" ||
-		strings.HasPrefix(name, ".env.") || strings.HasSuffix(name, ".env") || strings.HasSuffix(name, ".key")
+	return name == ".git" || secrets.NearTools(name)
 }
 
 // scrub replaces a visible settings file with a copy, if it has credentials to leave out.
