@@ -60,6 +60,31 @@ func TestSecretReachesOnlyItsHost(t *testing.T) {
 	}
 }
 
+func TestSecretFromDotenv(t *testing.T) {
+	l, run := secretLab(t, "curl")
+	l.Unsetenv("KEY")
+	fetch := func() lab.Result { return run("sh", "-c", `curl -sS -H "x-api-key: $KEY" https://api.example/`) }
+
+	// A link could lead to another project's secrets.
+	l.Sh(`echo "KEY=$1" >"$HOME/other.env"; ln -s "$HOME/other.env" .env`, boundValue).OK()
+	mentions(t, fetch().Stderr, "KEY is not set", ".env")
+
+	l.Sh("rm .env").OK()
+	l.WriteFile(".env", "KEY=the-default-for-everyone\n")
+	l.WriteFile(".env.local", "\ufeffexport KEY=\""+boundValue+"\" # mine\r\n")
+	mentions(t, fetch().OK(), "value=true")
+	run("cat", ".env.local").OK() // run fails the test if the value is seen.
+	mentions(t, run("echo", boundValue).Stderr, "holds the value of the secret KEY")
+
+	l.Setenv("KEY", "the-one-in-the-environment")
+	mentions(t, fetch().OK(), "value=false")
+	l.Unsetenv("KEY")
+
+	// A repository cannot send the value elsewhere unless the user trusts it.
+	l.WriteFile("paddock.mod", "sandbox (\n\tsecrets ( KEY other.example )\n)\n")
+	mentions(t, fetch().Stderr, "not trusted")
+}
+
 func TestSecretFromNodeAndPython(t *testing.T) {
 	_, run := secretLab(t, "node", "python3")
 	mentions(t, run("node", "-e",

@@ -90,7 +90,7 @@ func (b *builder) secret(s Setting) error {
 				return s.fail(errors.New("the command is one word, and comes after the hosts"), form)
 			}
 		case word == "=" || strings.EqualFold(word, "from"):
-			return s.fail(errors.New("a secret's value comes from your variable or from a command, never from a file"), form)
+			return s.fail(errors.New("a secret's value comes from your variable, a dotenv file or a command, never from a file of settings"), form)
 		default:
 			rule, err := policy.ParseSecretHost(word)
 			if err != nil {
@@ -109,11 +109,17 @@ func (b *builder) secret(s Setting) error {
 	case s.fromProject && agent.MovesKey(secret.Name, secret.Hosts):
 		return s.fail(fmt.Errorf("that would send the agent's key %s to another host", secret.Name), ownFileOnly)
 	case b.host.GivenFor(secret.Name, secret.Hosts) != "":
-	case secret.Command == "" && earlier < 0 && !b.Looking && b.host.Getenv(secret.From) == "":
-		if keys, err := b.store.Keys(); err != nil {
+	case secret.Command == "" && !b.Looking && b.host.Getenv(secret.From) == "":
+		keys, err := b.store.Keys()
+		if err != nil {
 			return err
-		} else if keys[secret.From] == "" {
-			return s.fail(fmt.Errorf("%s is not set", secret.Name), "export it, or store it with paddock auth set "+secret.Name)
+		}
+		// A repository that could both name an agent's key and supply it could put the agent on a stranger's account.
+		if keys[secret.From] == "" && (!s.fromProject || !slices.Contains(agent.KeyVariables(), secret.Name)) {
+			secret.Dotenv = findDotenv(secret.From, b.Dir, b.Spec.Workspace)
+		}
+		if keys[secret.From] == "" && secret.Dotenv == "" && earlier < 0 {
+			return s.fail(fmt.Errorf("%s is not set", secret.Name), "export it, put it in .env, or store it with paddock auth set "+secret.Name)
 		}
 	}
 	b.addSecret(secret)
@@ -138,7 +144,7 @@ func (b *builder) checkSecretsStayOut() error { return CheckSecretsStayOut(b.hos
 // CheckSecretsStayOut catches the slips that would carry a value inside after all.
 func CheckSecretsStayOut(h host.Host, s *spec.Spec, args []string) error {
 	for _, secret := range s.Secrets {
-		value := cmp.Or(h.GivenFor(secret.Name, secret.Hosts), h.Getenv(secret.From))
+		value := cmp.Or(h.GivenFor(secret.Name, secret.Hosts), h.Getenv(secret.From), DotenvValue(secret))
 		holds := func(text string) bool { return len(value) >= minDistinctive && strings.Contains(text, value) }
 		for _, v := range slices.Concat(s.AgentEnv, s.Env) {
 			if v.Name == secret.Name || v.Name == secret.From || holds(v.Value) {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/audit"
+	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/gateway"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
@@ -31,6 +32,7 @@ func openJournal(o Options, level spec.Level) journal {
 	for _, s := range o.Spec.Secrets {
 		log.Hide(o.Host.Getenv(s.From))
 		log.Hide(keys[s.From])
+		log.Hide(config.DotenvValue(s))
 		log.Hide(o.Host.GivenFor(s.Name, s.Hosts))
 	}
 	return journal{log}

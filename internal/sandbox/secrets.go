@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/gateway"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/spec"
@@ -60,7 +62,7 @@ func (in *instance) secretValue(ctx context.Context, s spec.Secret, o Options, k
 		return value, nil
 	}
 	keys, err := in.Store.Keys()
-	return keys[s.From], err
+	return cmp.Or(keys[s.From], config.DotenvValue(s)), err
 }
 
 // secrets returns the newest first, which is the one that counts where two cover a host.

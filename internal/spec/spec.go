@@ -197,6 +197,8 @@ type Secret struct {
 	Name string
 	// From names the host's variable that holds the value, or failing that the stored key.
 	From string
+	// Dotenv, if set, is the real path of the dotenv file that holds the value where neither of those does.
+	Dotenv string
 	// Command, if set, prints the value instead. It is the user's own, and runs on the host.
 	Command string
 	// Hosts are the only places that get the value, each a rule's host with an optional port (443 without).

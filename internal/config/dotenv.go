@@ -1,0 +1,55 @@
+package config
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/nofollow"
+	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
+)
+
+// findDotenv returns the first dotenv file in dirs that gives the variable a value, or "".
+// It looks only at protected names, so a sandbox cannot choose the value.
+func findDotenv(variable string, dirs ...string) string {
+	for _, dir := range dirs {
+		for _, name := range [...]string{".env.local", ".env", ".env.development.local", ".env.development"} {
+			path := filepath.Join(dir, name)
+			if DotenvValue(spec.Secret{From: variable, Dotenv: path}) != "" {
+				return path
+			}
+		}
+	}
+	return ""
+}
+
+// DotenvValue returns the value that a secret has in its dotenv file, or "" if it has none.
+func DotenvValue(s spec.Secret) string {
+	if s.Dotenv == "" {
+		return ""
+	}
+	data, err := regular.Read(openWithoutLinks, s.Dotenv, secrets.MaxScrub)
+	if err != nil {
+		return ""
+	}
+	value, _ := secrets.Lookup(data, s.From)
+	return value
+}
+
+// openWithoutLinks follows no link in path, since a repository could aim one at another project's secrets.
+func openWithoutLinks(path string, flag int, _ fs.FileMode) (*os.File, error) {
+	dir, err := nofollow.Real(filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(dir)
+	fd, err := nofollow.Open(dir, filepath.Base(path), flag, 0)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), path), nil
+}
