@@ -6,11 +6,11 @@ import (
 	"unicode/utf8"
 )
 
-// A Path is an absolute path in a document. JSON would damage one that is not UTF-8, so that is kept quoted.
+// A Path is a path in a document. JSON would damage one that is not UTF-8, so that is kept quoted, as is one that starts with a quote.
 type Path string
 
 func (p Path) MarshalText() ([]byte, error) {
-	if utf8.ValidString(string(p)) {
+	if utf8.ValidString(string(p)) && !strings.HasPrefix(string(p), `"`) {
 		return []byte(p), nil
 	}
 	return []byte(strconv.Quote(string(p))), nil

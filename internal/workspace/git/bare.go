@@ -138,3 +138,9 @@ func ScrubConfig(data []byte) ([]byte, bool) {
 	}
 	return []byte(FormatConfig(WithoutCredentials(settings))), true
 }
+
+// MayReplaceInGitDir reports whether a safe file may take the place of the one that a git directory has at rel.
+// An object never changes, and a new config could send the user's pushes elsewhere.
+func MayReplaceInGitDir(rel string) bool {
+	return rel != "config" && (!strings.HasPrefix(rel, "objects/") || strings.HasPrefix(rel, "objects/info/"))
+}

@@ -43,6 +43,10 @@ type Item struct {
 	Time time.Time `json:"time"`
 	// Kept is where the content is now.
 	Kept string `json:"kept"`
+	// Removed says that the sandbox removed the path, so there is no content.
+	Removed bool `json:"removed,omitempty"`
+	// Reason says why it did not land. An item of the first format has none.
+	Reason string `json:"reason,omitempty"`
 
 	id, tree, name string
 	// substitute is the digest of what paddock wrote in the item's place, if anything.
@@ -139,6 +143,13 @@ func (s Store) List() ([]Item, error) {
 		item := Item{
 			Path: filepath.Join(fields[0], fields[1]), Time: time.Unix(0, nanos).UTC(),
 			id: entry.Name(), tree: fields[0], name: fields[1], substitute: fields[2],
+		}
+		if len(fields) >= 5 {
+			item.Removed, item.Reason = fields[3] == kindRemoval, fields[4]
+		}
+		if item.Removed {
+			items = append(items, item)
+			continue
 		}
 		for _, item.Kept = range []string{filepath.Join(dir, contentFile), filepath.Join(filepath.Dir(item.Path), item.aside())} {
 			if _, err := os.Lstat(item.Kept); err == nil {

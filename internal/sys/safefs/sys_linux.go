@@ -1,0 +1,172 @@
+package safefs
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/nofollow"
+)
+
+const opaqueAttribute = "user.overlay.opaque"
+
+var listBuffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
+
+// readEntries calls getdents64 itself, since package os would take a second descriptor and several calls more for each directory.
+func (d *Dir) readEntries() (entries []Entry, _ error) {
+	const sizeAt, typeAt, nameAt = 16, 18, 19
+	buf := listBuffers.Get().(*[32 << 10]byte)
+	defer listBuffers.Put(buf)
+	fd, err := nofollow.Open(d.fd, ".", nofollow.Directory, 0) // an offset of its own
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	for len(entries) <= MaxNames {
+		size, err := unix.Getdents(fd, buf[:])
+		if errors.Is(err, unix.EINTR) {
+			continue
+		} else if err != nil || size == 0 {
+			return entries, err
+		}
+		for rest := buf[:size]; len(rest) > 0; {
+			record := rest[:binary.NativeEndian.Uint16(rest[sizeAt:])]
+			rest = rest[len(record):]
+			name, _, _ := bytes.Cut(record[nameAt:], []byte{0})
+			if string(name) == "." || string(name) == ".." {
+				continue
+			}
+			entry := Entry{Name: string(name), IsDir: record[typeAt] == unix.DT_DIR}
+			if record[typeAt] == unix.DT_UNKNOWN {
+				info, _ := d.Stat(entry.Name)
+				entry.IsDir = info.IsDir()
+			}
+			entries = append(entries, entry)
+		}
+	}
+	return entries, nil
+}
+
+func renameExclusive(from int, name string, to int, newName string) error {
+	return unix.Renameat2(from, name, to, newName, unix.RENAME_NOREPLACE)
+}
+
+func exchange(from int, name string, to int, other string) error {
+	return unix.Renameat2(from, name, to, other, unix.RENAME_EXCHANGE)
+}
+
+func cloneFile(to, from int) bool { return unix.IoctlFileClone(to, from) == nil }
+
+// hasWriter asks for a read lease, which the kernel refuses while anyone has the file open for writing.
+func hasWriter(fd int) bool {
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
+	if err == nil {
+		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_UNLCK) // closing the file ends it too
+		return false
+	}
+	// NFS refuses a lease for reasons of its own.
+	var where unix.Statfs_t
+	return errors.Is(err, unix.EAGAIN) && unix.Fstatfs(fd, &where) == nil && where.Type != unix.NFS_SUPER_MAGIC
+}
+
+func coarseNow() int64 {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) // that clock always exists
+	return now.Nano()
+}
+
+func procPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
+// stageUnnamed makes the file in d with no name, and then names it spare. It reports false if the file system cannot do that.
+func (d *Dir) stageUnnamed(c *Content, spare Spot) (bool, error) {
+	fd, err := unix.Openat(d.fd, ".", unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return false, nil
+	}
+	defer unix.Close(fd)
+	if err := c.fill(fd); err != nil {
+		return false, err
+	}
+	if unix.Linkat(unix.AT_FDCWD, procPath(fd), spare.Dir.fd, spare.Name, unix.AT_SYMLINK_FOLLOW) != nil {
+		return false, nil
+	}
+	return true, spare.Dir.SetTime(spare.Name, c.Mtime)
+}
+
+// Chmod sets the mode of anything but a link.
+func (d *Dir) Chmod(name string, mode uint32) error {
+	// Before Linux 6.6 no call changes a mode without following a link, except through a descriptor.
+	fd, err := nofollow.Open(d.fd, name, unix.O_PATH, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	info, err := statFD(fd)
+	if err != nil {
+		return err
+	} else if info.IsLink() {
+		return ErrChanged
+	}
+	return unix.Chmod(procPath(fd), mode)
+}
+
+// Identity returns that of d.
+func (d *Dir) Identity() (Identity, error) { return identity(d.fd, "", unix.AT_EMPTY_PATH) }
+
+// IdentityOf returns that of what is at a path, which may have links on its way.
+func IdentityOf(path string) (Identity, error) {
+	return identity(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW)
+}
+
+func identity(dir int, path string, flags int) (Identity, error) {
+	var stat unix.Statx_t
+	err := unix.Statx(dir, path, flags, unix.STATX_INO|unix.STATX_BTIME, &stat)
+	id := Identity{Inode: stat.Ino}
+	if stat.Mask&unix.STATX_BTIME != 0 {
+		id.Born = stat.Btime.Sec*1e9 + int64(stat.Btime.Nsec)
+	}
+	return id, err
+}
+
+// SameMount reports whether a name can be renamed from d into other.
+func (d *Dir) SameMount(other *Dir) bool {
+	// The kernel compares the mounts before it looks at the names, and then refuses these.
+	return !errors.Is(unix.Renameat(d.fd, ".", other.fd, "."), unix.EXDEV)
+}
+
+// MakeWhiteout hides a name of an overlay's lower directory. d is the upper one.
+func (d *Dir) MakeWhiteout(name string) error { return unix.Mknodat(d.fd, name, unix.S_IFCHR, 0) }
+
+// IsOpaque reports whether d, in an overlay's upper tree, hides all of the lower directory.
+func (d *Dir) IsOpaque() bool {
+	var value [1]byte
+	size, err := unix.Fgetxattr(d.fd, opaqueAttribute, value[:])
+	return err == nil && size == 1 && value[0] == 'y'
+}
+
+// ClearOpaque lets the lower directory show through d.
+func (d *Dir) ClearOpaque() error {
+	if !d.IsOpaque() {
+		return nil
+	}
+	return unix.Fremovexattr(d.fd, opaqueAttribute)
+}
+
+// HasAttributes reports whether a regular file has extended attributes other than a security label and those of an overlay.
+func (d *Dir) HasAttributes(name string) bool {
+	var list [512]byte
+	size, err := unix.Llistxattr(procPath(d.fd)+"/"+name, list[:])
+	if err != nil {
+		return !errors.Is(err, unix.ENOTSUP)
+	}
+	for attribute := range bytes.SplitSeq(list[:size], []byte{0}) {
+		if len(attribute) > 0 && string(attribute) != "security.selinux" && string(attribute) != "user.overlay.origin" {
+			return true
+		}
+	}
+	return false
+}

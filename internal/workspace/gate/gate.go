@@ -1,0 +1,444 @@
+// Package gate keeps a sandbox's own copy of the workspace in step with the user's files. Nothing in a sandbox writes those:
+// the gate is the only writer, it judges each change before it lands, and it keeps what it replaces.
+//
+// [Open] makes the copy or brings it up to date, [Gate.Start] carries changes both ways as they happen, and [Gate.Close] lands
+// the last of them. The functions in idle.go work on a copy whose sandbox is not running.
+//
+// The gate remembers, for each path, a stamp of both sides from when it last dealt with it: the base. A pass compares
+// the two trees with that, along the paths that a watcher has heard of. A side whose stamp differs has changed.
+// pass.go walks, file.go and directory.go decide, inward.go hides the secrets, judge.go refuses, and outward.go lands.
+//
+// All in the copy is hostile, and can change at any moment. So can the user's files. Every step goes by descriptor, follows
+// no link, and displaces a file only if that is still what the step has seen.
+package gate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
+	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/workspace/git"
+	"github.com/paddock-sandbox/paddock/internal/workspace/journal"
+	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
+	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
+)
+
+// A History is where the changes to one workspace are recorded. All its sandboxes share it.
+type History interface {
+	// Dir is a lasting directory for what they share.
+	Dir() string
+	// Lock waits until nobody else changes the workspace or its record.
+	Lock() (unlock func(), err error)
+	// Segment returns the directory of the journal that takes changes now. The caller holds the lock.
+	Segment() (string, error)
+}
+
+// Options describes a workspace and a sandbox of it. A copy that is opened with no sandbox to start needs only the first group.
+type Options struct {
+	Host    host.Host
+	Store   store.Store
+	Box     store.Sandbox
+	History History
+	// Root is the real path of the workspace.
+	Root string
+	// Pick is what a printed command needs to find the sandbox from where the user is, such as " -s NAME".
+	Pick string
+	// Observe, if set, is told of each real path that is "quarantined".
+	Observe func(action, path, why string)
+	// ObjectsAt, if set, is where the sandbox finds the git objects that are lent, in place of the usual directory.
+	ObjectsAt string
+
+	// GitDirs are the workspace's git directories that lie outside it.
+	GitDirs []string
+	Guards  spec.Guards
+	// Direct lists the paths, from Root, on which something else is mounted. The gate leaves them alone.
+	Direct []string
+	// Review holds every change in the copy until it is released.
+	Review bool
+	// Wall names the wall, and CanLend says that it may be able to mount an overlay.
+	Wall    string
+	CanLend bool
+	// Progress, if set, is told how many files have been copied, while a start takes long.
+	Progress func(files int64)
+}
+
+// A Gate looks after one copy.
+type Gate struct {
+	Options
+	// dir is the slot, and files the copy of the workspace in it.
+	dir, files             string
+	slotLock               *safefs.Lock
+	userTop, copyTop, temp *safefs.Dir
+	// work holds the work directories of this start's overlays.
+	work        string
+	userIgnores func() string
+
+	// mu is held for each round. It covers all below, but for what has a lock of its own.
+	mu       sync.Mutex
+	base     *node
+	baseFile baseFile
+	// settingsMu covers the lists in settings, which the goroutines of one pass share.
+	settingsMu    sync.RWMutex
+	settings      settings
+	savedSettings []byte
+	rules         *rules.Rules
+	found         rules.Found
+	writer        *journal.Writer
+	// moved is set once the workspace is no longer where it was.
+	moved  error
+	closed bool
+
+	// seeding holds while the first copy is made, and rebooted while one is checked that the machine may have gone down with.
+	seeding, rebooted bool
+	// unsettled says, at a start, that the copy has changes that have not landed. sameWall says that the last start had this wall.
+	unsettled, sameWall bool
+
+	// repos is nil if the repositories are hidden. allRepos has its next sync look at each, and reposDue is when it wants one.
+	repos                *git.Mirror
+	allRepos, reposAgain bool
+	reposDue             time.Time
+	reposWait            time.Duration
+	reposFailure         error
+
+	watcher   *watcher
+	polls     atomic.Bool
+	lastRound time.Duration
+	overlays  Overlays
+	fail      func(error)
+	stop      context.CancelFunc
+	running   sync.WaitGroup
+
+	schedule schedule
+	special  specialPaths
+	refusals refusals
+	notes    notes
+
+	// paths counts the nodes, and the others the files that were copied in, those that landed, and the names given out by spare.
+	paths, copied, landed, spares atomic.Int64
+	// holdsChanges says that something waits for review, hardLinks that a file with several names has landed,
+	// and exposedLoan that a secret in a lent directory could not be hidden.
+	holdsChanges, hardLinks, exposedLoan atomic.Bool
+}
+
+func newGate(o Options, dir string, lock *safefs.Lock) *Gate {
+	o.Host.Untrusted = slices.Concat(o.Host.Untrusted, []string{o.Root, o.Store.State}, o.GitDirs)
+	g := &Gate{Options: o, dir: dir, files: filepath.Join(dir, filesDir), slotLock: lock}
+	g.baseFile.path = filepath.Join(dir, baseName)
+	g.refusals.store = quarantine.In(o.Box.Dir)
+	g.userIgnores = sync.OnceValue(func() string { return git.UserIgnores(o.Host) })
+	return g
+}
+
+// Open lands what earlier runs of the workspace have left, and returns a copy that is up to date. The caller must Close it.
+// After an error it returns the lines that the user should see all the same.
+func Open(ctx context.Context, o Options) (*Gate, []string, error) {
+	for _, tree := range append([]string{o.Root}, o.GitDirs...) {
+		if host.Within(tree, o.Store.State) {
+			return nil, nil, hint.With(fmt.Errorf("%s holds paddock's own state", text.Escape(tree)),
+				"cd to a project, or set PADDOCK_HOME to a directory outside this one")
+		}
+	}
+	dir, lock, err := lockFreeSlot(o)
+	if err != nil {
+		return nil, nil, errNoCopy(err)
+	}
+	notes := Recover(ctx, o)
+	g := newGate(o, dir, lock)
+	if err := g.prepare(ctx); err != nil {
+		g.letGo()
+		return nil, append(notes, g.Report()...), errNoCopy(err)
+	}
+	return g, append(notes, g.Report()...), nil
+}
+
+func errNoCopy(err error) error {
+	next := hint.Of(err)
+	if next == "" {
+		next = "check that paddock's state directory is yours and has room; PADDOCK_HOME moves it"
+	}
+	return hint.With(fmt.Errorf("making the sandbox's copy of the workspace: %w", err), next)
+}
+
+// attach opens both trees and the base. It fails with fs.ErrNotExist if the slot has no copy, and with ErrMoved.
+func (g *Gate) attach() (err error) {
+	if err = g.loadSettings(); err != nil {
+		return err
+	}
+	if g.base, err = g.baseFile.load(); err != nil {
+		return err
+	}
+	if err := g.openTrees(); err != nil {
+		return err
+	}
+	g.paths.Store(int64(g.special.load(g.base)))
+	return g.checkRoot()
+}
+
+func (g *Gate) openTrees() (err error) {
+	temp := filepath.Join(g.dir, tempDir)
+	if err := os.Mkdir(temp, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	if g.temp, err = safefs.OpenDir(temp); err != nil {
+		return err
+	}
+	g.spares.Store(time.Now().UnixNano())
+	if g.copyTop, err = safefs.OpenDir(g.files); errors.Is(err, fs.ErrPermission) && os.Chmod(g.files, 0o700) == nil {
+		g.copyTop, err = safefs.OpenDir(g.files)
+	}
+	if err != nil {
+		return err
+	}
+	g.userTop, err = safefs.OpenDir(g.Root)
+	if errors.Is(err, fs.ErrNotExist) {
+		return g.checkRoot()
+	}
+	return err
+}
+
+// prepare makes the slot ready for a sandbox.
+func (g *Gate) prepare(ctx context.Context) error {
+	defer g.showProgress()()
+	err := g.attach()
+	switch {
+	case err == nil:
+		err = g.recover(ctx, purpose{})
+	case errors.Is(err, fs.ErrNotExist) && !g.isBusy():
+		err = g.begin()
+	case errors.Is(err, ErrMoved), errors.Is(err, errDamagedBase), errors.Is(err, fs.ErrNotExist):
+		err = errors.Join(g.strand(err), g.begin())
+	}
+	if err != nil {
+		return err
+	}
+	g.unsettled = !g.schedule.isEmpty() || g.holdsForReview()
+	if err := g.adopt(); err != nil {
+		return err
+	}
+	what := userTree
+	if g.unsettled {
+		what |= copyTree
+	}
+	if g.settings.Checked != g.rulesDigest() {
+		what |= verdicts
+	}
+	g.schedule.now("", what)
+	if err := g.flush(ctx, purpose{idle: true, starting: true}); err != nil {
+		return err
+	}
+	return g.finishPreparing()
+}
+
+// begin starts a copy from nothing.
+func (g *Gate) begin() error {
+	g.closeTrees()
+	if err := g.clearSlot(); err != nil {
+		return err
+	}
+	info, err := os.Stat(g.Root)
+	if err != nil {
+		return err
+	}
+	g.seeding, g.moved, g.base, g.savedSettings = true, nil, &node{state: state{flags: isDir}}, nil
+	g.baseFile = baseFile{path: g.baseFile.path}
+	g.settings = settings{Version: version}
+	g.paths.Store(int64(g.special.load(g.base)))
+	if err := errors.Join(g.clearBusy(), os.Mkdir(g.files, 0o700), os.Chmod(g.files, info.Mode().Perm()|0o700), g.openTrees()); err != nil {
+		return err
+	}
+	g.settings.Identity, err = g.userTop.Identity()
+	return err
+}
+
+// strand moves a copy out of the way that cannot be brought in step, if it may have work in it.
+func (g *Gate) strand(cause error) error {
+	if !g.isBusy() || errors.Is(cause, ErrMoved) && !g.differsFromBase() {
+		return nil
+	}
+	aside := filepath.Join(g.Box.Dir, StrandedDir, strconv.FormatInt(time.Now().UnixNano(), 10))
+	if err := os.MkdirAll(filepath.Dir(aside), 0o700); err != nil {
+		return err
+	}
+	if err := os.Rename(g.files, aside); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	why := "its record is damaged"
+	if errors.Is(cause, ErrMoved) {
+		why = "the workspace was moved or replaced"
+	}
+	g.notes.add("the last run's copy may have changes that did not land, since %s; it is kept in %s", why, text.Quote(aside))
+	return nil
+}
+
+// recover lands what the copy has left from its last run, under that run's settings.
+func (g *Gate) recover(ctx context.Context, why purpose) error {
+	g.rebooted = g.settings.Boot != bootID()
+	defer func() { g.rebooted = false }()
+	if !g.isBusy() && !g.rebooted && why.discard == nil {
+		return nil
+	}
+	if err := g.openRepositories(); err != nil {
+		return err
+	}
+	g.refreshRules()
+	g.schedule.now("", copyTree)
+	why.idle = true
+	err := g.flush(ctx, why)
+	if landed := g.landed.Swap(0); landed > 0 && why.release == nil {
+		g.notes.add("the last run here did not end cleanly; its last changes have landed now")
+	}
+	return err
+}
+
+// adopt takes up the settings of the run that is about to start.
+func (g *Gate) adopt() error {
+	g.removeMountPoints()
+	s := &g.settings
+	if s.Review && !g.Review && g.unsettled {
+		g.notes.add("changes from an earlier run wait for review, so those of this run do too\n  paddock sync%s lands them, and paddock undo%[1]s drops them", g.Pick)
+	}
+	g.sameWall = s.Wall == g.Wall
+	s.Review, s.Wall, s.CanLend, s.Boot = g.Review || s.Review && g.unsettled, g.Wall, g.CanLend, bootID()
+	s.GitDirs, s.Direct = storedPaths(g.GitDirs), storedPaths(g.Direct)
+	s.Guards = guards{Protect: g.Guards.Protect, Mask: g.Guards.Mask, Expose: g.Guards.Expose, Git: g.Guards.Git}
+	g.startWatcher()
+	if err := g.openRepositories(); err != nil {
+		return err
+	}
+	g.rules = nil
+	g.refreshRules()
+	if g.seeding {
+		return nil
+	}
+	return errors.Join(g.saveSettings(), g.setBusy())
+}
+
+func (g *Gate) finishPreparing() error {
+	if err := g.schedule.failure(isDiskFull); err != nil {
+		return err
+	} else if g.reposFailure != nil && (g.seeding || isDiskFull(g.reposFailure)) {
+		return g.reposFailure
+	} else if g.exposedLoan.Load() {
+		// The file system of the state directory takes no whiteouts, and so no overlay either.
+		g.giveUpLoans(func(*loan) bool { return true })
+		g.exposedLoan.Store(false)
+	}
+	if err := g.checkHidden(); err != nil {
+		return err
+	}
+	g.settings.Checked = g.rulesDigest()
+	g.tellKeptOut()
+	if err := errors.Join(g.saveSettings(), g.baseFile.saveIfDue(g.base)); err != nil {
+		return err
+	}
+	if g.seeding {
+		g.seeding = false
+		return errors.Join(g.setBusy(), g.makeWorkDirs())
+	}
+	return g.makeWorkDirs()
+}
+
+// checkHidden fails the start if a file that must be looked at again, and so may be a secret now, could not be.
+func (g *Gate) checkHidden() error {
+	if g.seeding || g.settings.Checked == g.rulesDigest() {
+		return nil
+	}
+	for _, path := range g.schedule.paths() {
+		inCopy, _ := g.copyTop.StatPath(path)
+		if inCopy.Exists() && g.isSecretName(path, inCopy.IsDir()) {
+			return hint.With(fmt.Errorf("%s could not be taken out of it", text.Quote(path)), "run the command again, or start afresh with paddock destroy")
+		}
+	}
+	return nil
+}
+
+func (g *Gate) holdsForReview() bool {
+	return g.settings.Review && (g.holdsChanges.Load() || g.repos != nil && len(g.repos.Pending()) > 0)
+}
+
+func (g *Gate) observe(action, path, why string) {
+	if g.Observe != nil {
+		g.Observe(action, g.Root+"/"+path, why)
+	}
+}
+
+// Report returns the escaped lines that the user has not had yet.
+func (g *Gate) Report() []string {
+	g.refusals.report(&g.notes, g.Pick)
+	return g.notes.take()
+}
+
+// Close lands the last changes and lets go of the copy. ended says that no process of the sandbox is left.
+// What could not land stays, for the next command in the workspace. It returns the last Report.
+func (g *Gate) Close(ended bool) ([]string, error) {
+	g.stopCarrying()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.closed {
+		return nil, nil
+	}
+	defer g.letGo()
+	g.catchUp()
+	// From here on only the sandbox's changes matter, and the next start looks at the user's.
+	if g.watcher != nil {
+		g.watcher.file.Close()
+		g.watcher = nil
+	}
+	err := g.flush(context.Background(), purpose{idle: ended, last: true})
+	if errors.Is(err, ErrMoved) {
+		if g.differsFromBase() {
+			g.notes.add("%s %s; the changes that did not land are in %s", text.Escape(g.Root), ErrMoved, text.Quote(g.files))
+		}
+		return g.Report(), nil
+	}
+	g.tellLeftovers()
+	return g.Report(), errors.Join(err, g.rest(ended))
+}
+
+// rest stores the base, and notes that all has landed if it has.
+func (g *Gate) rest(ended bool) error {
+	if err := g.baseFile.saveIfDue(g.base); err != nil || !ended || !g.schedule.isEmpty() || g.reposFailure != nil || g.reposAgain || g.holdsForReview() {
+		return err
+	}
+	if err := g.clearBusy(); err != nil || !isSpare(g.dir) {
+		return err
+	}
+	return errors.Join(g.clearSlot(), os.Remove(g.dir))
+}
+
+func (g *Gate) closeTrees() {
+	g.userTop.Close()
+	g.copyTop.Close()
+	g.temp.Close()
+	g.userTop, g.copyTop, g.temp = nil, nil, nil
+	g.baseFile.close()
+}
+
+func (g *Gate) letGo() {
+	g.closed = true
+	if g.watcher != nil {
+		g.watcher.file.Close()
+	}
+	if g.repos != nil {
+		_ = g.repos.Close() // each sync has stored what it did
+	}
+	g.writer.Close()
+	g.closeTrees()
+	g.slotLock.Release()
+}

@@ -1,0 +1,204 @@
+package gate
+
+import (
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
+	"github.com/paddock-sandbox/paddock/internal/workspace/git"
+	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
+	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
+)
+
+// maxLinks bounds the user's links whose targets get their guard.
+const maxLinks = 4096
+
+// openRepositories opens the mirror of the git directories, unless they are hidden.
+func (g *Gate) openRepositories() (err error) {
+	if g.repos != nil {
+		err, g.repos = g.repos.Close(), nil
+	}
+	if err != nil || g.settings.Guards.Git == spec.GitHidden {
+		return err
+	}
+	outside := map[string]string{}
+	for _, dir := range g.settings.GitDirs {
+		outside[string(dir)] = g.outsideCopy(string(dir))
+		if err := os.MkdirAll(outside[string(dir)], 0o700); err != nil {
+			return err
+		}
+	}
+	g.allRepos = true
+	g.repos, err = git.OpenMirror(git.Options{
+		Host: g.Host, Root: g.Root, Copy: g.files, Outside: outside,
+		StateDir: filepath.Join(g.dir, gitStateDir), SharedDir: g.History.Dir(), LendDir: g.ObjectsAt,
+		Open: g.settings.Guards.Git == spec.GitOpen, Segment: g.History.Segment, Twin: g.twin,
+		Watch:  func(key, dir string) { g.addWatch(dir, watched{path: key}) },
+		Notify: func(line string) { g.notes.add("%s", line) },
+	})
+	return err
+}
+
+// noteRepository tells the mirror of a .git entry that has come, changed or gone.
+func (p *pass) noteRepository(e *entry) error {
+	identify := func(info safefs.Info) stamp {
+		if info.IsDir() {
+			return digest(info.Inode)
+		}
+		return stampOf(info)
+	}
+	if p.list != nil {
+		return nil
+	}
+	if len(e.children) > 0 {
+		p.forget(e)
+	}
+	// The user has made one in a lent directory, which shows it as it is until the next start ends the loan.
+	if e.in.lower == lowerShown && e.userNow.Exists() && !e.copyNow.Exists() {
+		if err := p.removeFromCopy(e, true); err != nil {
+			return err
+		}
+		e.state = state{user: identify(e.userNow), flags: repository}
+		return nil
+	}
+	now := state{user: identify(e.userNow), copy: identify(e.copyNow), flags: repository}
+	if now != e.state && p.repos != nil && !e.copyNow.IsWhiteout() {
+		if e.name == ".git" {
+			p.repos.Found(e.path)
+		}
+		p.reposChanged.Store(true)
+	}
+	e.state = now
+	return nil
+}
+
+// syncRepositories carries git's own files, now that the others are where they belong.
+func (p *pass) syncRepositories() {
+	p.reposDue = time.Time{}
+	if p.repos == nil {
+		return
+	}
+	all := p.special.takeChanged() || p.allRepos || p.reposChanged.Load() || p.release != nil
+	if !all && !p.repos.Dirty() && !p.reposAgain {
+		return
+	}
+	var result git.Result
+	err := p.lock()
+	if err == nil {
+		result, err = p.repos.Sync(p.ctx, git.Pass{
+			All: all, Land: !p.settings.Review || p.release != nil && p.release(""), Boundary: p.boundary, Idle: p.idle,
+			Quarantined: p.special.with(quarantined), Altered: p.special.with(altered),
+		})
+	}
+	p.allRepos, p.reposAgain, p.reposFailure = err != nil, result.Again, err
+	if err != nil && p.ctx.Err() == nil {
+		p.notes.add("git's files are not in step yet: %s", describe(err))
+	}
+	if !result.Again {
+		p.reposWait = 0
+	} else {
+		p.reposWait = min(max(2*p.reposWait, 2*retryAfter), 10*time.Second)
+		p.reposDue = time.Now().Add(p.reposWait)
+	}
+	for _, path := range result.Entries {
+		if !filepath.IsAbs(path) {
+			p.schedule.now(path, itself)
+		}
+	}
+	if result.Changed {
+		// What is tracked decides what is shown of a secret, and what the user already had.
+		for _, path := range p.special.with(hidden | altered | quarantined) {
+			p.schedule.now(path, itself|verdicts)
+		}
+	}
+}
+
+// twin reports whether a file is the same on both sides. The stamps vouch for what the paths lead to.
+func (g *Gate) twin(path string, user, inside *unix.Stat_t) bool {
+	n := g.base.find(path)
+	return n != nil && !n.has(isDir|hidden|altered|quarantined|repository) && n.user != 0 &&
+		g.userTop.RawStat(path, user) == nil && stampOf(safefs.InfoOf(user)) == n.user &&
+		g.copyTop.RawStat(path, inside) == nil && stampOf(safefs.InfoOf(inside)) == n.copy
+}
+
+// noteLink remembers a link of the user's that has a guarded name, since its target needs the same guard.
+func (p *pass) noteLink(path string) {
+	top, _ := p.rules.Protected(path)
+	if top == "" && !p.rules.LeadsToProtected(path) && p.rules.Secret(path, false) == secrets.None {
+		return
+	}
+	p.settingsMu.Lock()
+	defer p.settingsMu.Unlock()
+	if len(p.settings.Links) < maxLinks && !slices.Contains(p.settings.Links, store.Path(path)) {
+		p.settings.Links = append(p.settings.Links, store.Path(path))
+	}
+}
+
+// findGuarded lists the paths that are guarded because of where the user's links and git settings lead.
+func (g *Gate) findGuarded() (found rules.Found) {
+	if g.repos != nil {
+		named := g.repos.Protected()
+		found.Protect, found.HookDirs = slices.Clone(named.Paths), named.HookDirs
+	}
+	byName := rules.New(g.settings.Guards.spec(), rules.Found{IsHook: git.IsHookName})
+	g.settings.Links = slices.DeleteFunc(g.settings.Links, func(link store.Path) bool {
+		path := string(link)
+		if g.readUsersLink(path) == "" {
+			return true
+		}
+		target := g.resolveUsersLink(path)
+		switch {
+		case target == "":
+		case byName.Secret(path, false) == secrets.None:
+			found.Protect = append(found.Protect, target)
+		case byName.Secret(target, false) == secrets.None:
+			found.Mask, found.Protect = append(found.Mask, target), append(found.Protect, target)
+		}
+		return false
+	})
+	return found
+}
+
+// resolveUsersLink returns the path in the workspace where a link ends, whether that exists or not, or "" if it ends elsewhere.
+func (g *Gate) resolveUsersLink(path string) string {
+	end := g.Root + "/" + path
+	for range maxHops {
+		if parent, err := filepath.EvalSymlinks(filepath.Dir(end)); err == nil {
+			end = filepath.Join(parent, filepath.Base(end))
+		}
+		target, err := os.Readlink(end)
+		if err != nil {
+			break
+		} else if !filepath.IsAbs(target) {
+			target = filepath.Join(filepath.Dir(end), target)
+		}
+		end = filepath.Clean(target)
+	}
+	if end == g.Root || !host.Within(g.Root, end) {
+		return ""
+	}
+	return strings.TrimPrefix(end, g.Root+"/")
+}
+
+// refreshRules takes up what findGuarded says now.
+func (g *Gate) refreshRules() {
+	found := g.findGuarded()
+	if g.rules != nil && reflect.DeepEqual(found, g.found) {
+		return
+	}
+	if g.rules != nil && !slices.Equal(found.Mask, g.found.Mask) {
+		g.schedule.now("", userTree|verdicts)
+	}
+	g.found = found
+	found.IsHook = git.IsHookName
+	g.rules = rules.New(g.settings.Guards.spec(), found)
+}

@@ -1,0 +1,90 @@
+// Package journal changes the user's files so that each change can be shown and taken back. It keeps what it replaces.
+//
+// The journal of a workspace is a row of segments, each a directory, and a checkpoint names the first that came after it.
+// A [Writer] adds to the newest. [Read] sums up several, and [Undo] takes that back.
+package journal
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"io"
+
+	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
+)
+
+// The names in a segment. Package git has its own beside them.
+const (
+	// logFile has one record on each line, in JSON. Fields are only ever added.
+	logFile = "files.log"
+	// keptDir has the versions that were replaced or removed.
+	keptDir = "kept"
+	// landedFile has the small versions that landed, one after the other, for a diff after the user has changed them again.
+	landedFile = "landed"
+	// sizeFile has a line for each Writer, with the bytes that it added.
+	sizeFile = "size"
+)
+
+const (
+	// MaxBulk bounds what one Writer keeps in a segment of dependency and build directories. All else is kept at any size.
+	MaxBulk = 2 << 30
+	// maxLanded bounds a segment's landedFile.
+	maxLanded = 256 << 20
+	// maxHashed is the size past which a file is known by its size and time alone.
+	maxHashed = 64 << 20
+)
+
+// A record is one change to one path. It is written before the change is made.
+type record struct {
+	Path store.Path `json:"path"`
+	Old  Version `json:"old,omitzero"`
+	New  Version `json:"new,omitzero"`
+	// Bulk is the dependency or build directory that holds the path, if any.
+	Bulk store.Path `json:"bulk,omitempty"`
+	// Again says that Old is what the record before this one for the path landed, in this segment, and so was not kept.
+	Again bool `json:"again,omitempty"`
+}
+
+// A Version is one state of a path. The zero Version says that nothing was there.
+type Version struct {
+	// Mode has the type and the permissions, as stat(2) gives them.
+	Mode  uint32  `json:"mode"`
+	Size  int64   `json:"size,omitempty"`
+	Mtime int64   `json:"mtime,omitempty"`
+	Link  store.Path `json:"link,omitempty"`
+	// Sum is the SHA-256 of a regular file, if it is known.
+	Sum string `json:"sum,omitempty"`
+	// Kept names a file with the content, from the directory that holds the segments.
+	Kept string `json:"kept,omitempty"`
+	// Landed is one more than the offset of the content in the segment's landedFile, if it is there.
+	Landed int64 `json:"landed,omitempty"`
+
+	// segment is the directory of the record.
+	segment string
+}
+
+// Info has the fields that a Version shares with it.
+func (v Version) Info() safefs.Info { return safefs.Info{Mode: v.Mode, Size: v.Size, Mtime: v.Mtime} }
+
+// Target is what a link says.
+func (v Version) Target() string { return string(v.Link) }
+
+func versionOf(info safefs.Info) Version {
+	if !info.IsRegular() {
+		return Version{Mode: info.Mode}
+	}
+	return Version{Mode: info.Mode, Size: info.Size, Mtime: info.Mtime}
+}
+
+// sumOf returns "" for content that is too large or cannot be read.
+func sumOf(c *safefs.Content) string {
+	if c.Size > maxHashed {
+		return ""
+	}
+	hash := sha256.New()
+	if _, err := io.Copy(hash, c.Reader()); err != nil {
+		return ""
+	}
+	return hex.EncodeToString(hash.Sum(nil))
+}
+

@@ -1,0 +1,165 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
+)
+
+// ErrChangedSince reports a path that an undo leaves, since it is no longer as the sandbox left it.
+var ErrChangedSince = errors.New("you have changed it since")
+
+// ErrNotEmpty reports a new directory that an undo leaves.
+var ErrNotEmpty = errors.New("it holds files that are not the sandbox's")
+
+// Check returns nil for a change that can be taken back, and otherwise the reason. done says that the old version is there already.
+func Check(root *safefs.Dir, c Change) (done bool, err error) {
+	if c.Overtaken {
+		return false, ErrChangedSince
+	}
+	present, err := presentVersion(root, c.Path)
+	switch {
+	case err != nil:
+		return false, err
+	case present.Same(c.Old):
+		return true, nil
+	case !present.Same(c.New) && !(present.Info().IsDir() && c.New.Info().IsDir()):
+		return false, ErrChangedSince
+	case c.Old.Info().IsRegular() && c.Old.Kept == "":
+		return false, ErrNotKept
+	}
+	return false, nil
+}
+
+func presentVersion(root *safefs.Dir, path string) (Version, error) {
+	info, err := root.StatPath(path)
+	if err != nil || !info.IsFile() {
+		return versionOf(info), err
+	}
+	c, err := root.ReadPath(path)
+	if err != nil || c == nil {
+		return versionOf(info), nil // one that cannot be read is known by its size and time
+	}
+	defer c.Close()
+	return describeContent(c), nil
+}
+
+// Undo takes changes back through w, and so keeps what it replaces. It calls left for each that it does not take back.
+// Cut short, it can be run again.
+func Undo(ctx context.Context, root *safefs.Dir, changes []Change, w *Writer, left func(Change, error)) error {
+	u := undo{root: root, w: w}
+	// A directory that the sandbox has closed must be opened before anything in it can be looked at.
+	var steps []Change
+	for _, c := range changes {
+		u.open(c)
+		done, err := Check(root, c)
+		if err != nil {
+			left(c, err)
+		} else if !done {
+			steps = append(steps, c)
+		}
+	}
+	stuck := map[string]bool{}
+	run := func(c Change, step func(Target, Change) error) {
+		if ctx.Err() != nil || stuck[c.Path] {
+			return
+		}
+		if err := u.at(c, step); err != nil {
+			stuck[c.Path] = true
+			left(c, err)
+		}
+	}
+	for _, c := range slices.Backward(steps) {
+		if c.New.Info().Exists() && (!c.Old.Info().Exists() || c.Old.Info().IsDir() != c.New.Info().IsDir()) {
+			run(c, u.remove)
+		}
+	}
+	for _, c := range steps {
+		if c.Old.Info().Exists() {
+			run(c, u.restore)
+		}
+	}
+	for _, c := range slices.Backward(steps) {
+		if c.Old.Info().IsDir() {
+			run(c, u.restoreMode)
+		}
+	}
+	return ctx.Err()
+}
+
+type undo struct {
+	root *safefs.Dir
+	w    *Writer
+}
+
+// at calls step with the change's directory open and writable.
+func (u undo) at(c Change, step func(Target, Change) error) error {
+	parent, name := safefs.Split(c.Path)
+	dir, err := u.root.Walk(parent, c.Old.Info().Exists())
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	defer dir.Unlock(0o700)()
+	present, err := dir.Stat(name)
+	if err != nil {
+		return err
+	}
+	return step(Target{Spot: safefs.Spot{Dir: dir, Name: name}, Path: c.Path, Bulk: c.Bulk, Present: safefs.Expected{Info: present, EvenIfOpen: true}}, c)
+}
+
+func (u undo) open(c Change) {
+	if !c.New.Info().IsDir() || c.New.Mode&0o500 == 0o500 {
+		return
+	}
+	// If this fails, the paths in the directory are reported.
+	_ = u.at(c, func(t Target, _ Change) error {
+		if !t.Present.IsDir() {
+			return nil
+		}
+		return u.w.ChmodDir(t, t.Present.Perm()|0o700)
+	})
+}
+
+func (u undo) remove(t Target, _ Change) error {
+	if !t.Present.IsDir() {
+		return u.w.Remove(t)
+	}
+	err := u.w.RemoveDir(t)
+	if safefs.IsNotEmpty(err) {
+		return ErrNotEmpty
+	}
+	return err
+}
+
+func (u undo) restore(t Target, c Change) error {
+	old := c.Old.Info()
+	// The time is now, so that a build that goes by times sees the change.
+	old.Mtime = time.Now().UnixNano()
+	switch {
+	case old.IsDir() && t.Present.IsDir():
+		return nil
+	case old.IsDir():
+		old.Mode |= 0o700
+		return u.w.Mkdir(t, old)
+	case old.IsLink():
+		return u.w.Put(t, &safefs.Content{Info: old, Data: []byte(c.Old.Link)})
+	}
+	content, err := c.Old.keptContent()
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	content.Mode, content.Mtime = old.Mode, old.Mtime
+	return u.w.put(t, content, c.Old.Kept)
+}
+
+func (u undo) restoreMode(t Target, c Change) error {
+	if !t.Present.IsDir() || t.Present.Perm() == c.Old.Info().Perm() {
+		return nil
+	}
+	return u.w.ChmodDir(t, c.Old.Info().Perm())
+}

@@ -1,0 +1,338 @@
+package journal
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
+)
+
+// A Writer changes the user's files and records that in one segment. Its caller holds the workspace's lock for every call.
+type Writer struct {
+	segment     string
+	log, landed *os.File
+	kept        *safefs.Dir
+	// prefix and count make the names in kept.
+	prefix string
+	count  int
+	// last has what this Writer has landed at each path.
+	last map[string]safefs.Info
+	// size counts the bytes that it has added to the segment, and bulk those of them that count towards MaxBulk.
+	size, bulk int64
+	// isRoot has files keep their owner, who would otherwise lose them to root.
+	isRoot bool
+}
+
+// A Target is a path in the workspace, as the caller has seen it.
+type Target struct {
+	safefs.Spot
+	// Path is from the workspace's top.
+	Path string
+	// Bulk is the dependency or build directory that holds it, if any.
+	Bulk string
+	// Present is what is there. If that has changed, a Writer leaves it and fails with safefs.ErrChanged.
+	Present safefs.Expected
+}
+
+// NewWriter opens a segment, and makes it if need be.
+func NewWriter(segment string) (*Writer, error) {
+	w := &Writer{segment: segment, prefix: rand.Text()[:8] + "-", last: map[string]safefs.Info{}, isRoot: os.Geteuid() == 0}
+	err := os.MkdirAll(filepath.Join(segment, keptDir), 0o700)
+	if err == nil {
+		w.kept, err = safefs.OpenDir(filepath.Join(segment, keptDir))
+	}
+	if err == nil {
+		w.log, err = w.openFile(logFile)
+	}
+	if err == nil {
+		w.landed, err = w.openFile(landedFile)
+	}
+	if err != nil {
+		w.Close()
+		return nil, err
+	}
+	return w, nil
+}
+
+func (w *Writer) openFile(name string) (*os.File, error) {
+	return os.OpenFile(filepath.Join(w.segment, name), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+}
+
+// Segment is the directory that w writes to.
+func (w *Writer) Segment() string { return w.segment }
+
+// Close does nothing for a nil Writer.
+func (w *Writer) Close() {
+	if w == nil {
+		return
+	}
+	// Without this line the segment is only pruned later.
+	if sizes, err := w.openFile(sizeFile); err == nil {
+		_, _ = fmt.Fprintln(sizes, w.size)
+		sizes.Close()
+	}
+	w.kept.Close()
+	w.log.Close()
+	w.landed.Close()
+}
+
+// Landed describes the file that w last put at a path, as it was just before that.
+func (w *Writer) Landed(path string) safefs.Info { return w.last[path] }
+
+// Put gives the target that content.
+func (w *Writer) Put(t Target, c *safefs.Content) error { return w.put(t, c, "") }
+
+// put notes that the content is also in the file kept, unless that is "".
+func (w *Writer) put(t Target, c *safefs.Content, kept string) error {
+	spare := w.spare(t)
+	wasGrowing := c.Growing
+	if err := t.Dir.Stage(c, spare); err != nil {
+		return err
+	}
+	if c.Growing && !wasGrowing {
+		spare.Discard()
+		return safefs.ErrChanged
+	}
+	v := Version{Mode: c.Mode, Link: store.Path(c.Data)}
+	if !c.IsLink() {
+		v = Version{Sum: sumOf(c), Kept: kept}
+		if kept == "" && t.Bulk == "" && c.InMemory() && !c.Growing {
+			v.Landed = w.save(c.Data)
+		}
+	}
+	err := w.replace(t, spare, v)
+	if err != nil {
+		spare.Discard()
+	}
+	return err
+}
+
+// Adopt moves a regular file to the target. Nobody else may have a way to write that file.
+func (w *Writer) Adopt(t Target, from safefs.Spot) error {
+	if !t.Present.Exists() {
+		return w.replace(t, from, Version{})
+	}
+	spare := w.spare(t)
+	if err := from.Dir.Rename(from.Name, spare.Dir, spare.Name); err != nil {
+		return err
+	}
+	err := w.replace(t, spare, Version{})
+	if err != nil {
+		return errors.Join(err, spare.Dir.Rename(spare.Name, from.Dir, from.Name))
+	}
+	return nil
+}
+
+// replace swaps the file at spare in. v says what is known of its content.
+func (w *Writer) replace(t Target, spare safefs.Spot, v Version) error {
+	if err := w.keepOwner(t, spare); err != nil {
+		return err
+	}
+	staged, err := spare.Dir.Stat(spare.Name)
+	if err != nil {
+		return err
+	}
+	shape := versionOf(staged)
+	v.Mode, v.Size, v.Mtime = shape.Mode, shape.Size, shape.Mtime
+	err = w.change(t, v, spare, func() error { return t.Dir.Swap(t.Name, t.Present, spare) })
+	if err == nil {
+		w.last[t.Path] = staged
+	}
+	return err
+}
+
+func (w *Writer) keepOwner(t Target, spot safefs.Spot) error {
+	if !w.isRoot || !t.Present.Exists() || t.Present.UID == 0 && t.Present.GID == 0 {
+		return nil
+	}
+	return spot.Dir.Chown(spot.Name, t.Present.UID, t.Present.GID)
+}
+
+// Remove takes a file or a link away.
+func (w *Writer) Remove(t Target) error {
+	spare := w.spare(t)
+	err := w.change(t, Version{}, spare, func() error { return t.Dir.Take(t.Name, t.Present, spare) })
+	if err == nil {
+		delete(w.last, t.Path)
+	}
+	return err
+}
+
+// change records and does a step that leaves the old version at spare, and then keeps that or lets it go.
+func (w *Writer) change(t Target, v Version, spare safefs.Spot, step func() error) error {
+	r, keptName, err := w.describe(t, v)
+	if err != nil {
+		return err
+	}
+	if keptName != "" && spare.Dir == w.kept {
+		keptName = spare.Name
+	} else if keptName != "" {
+		// On another file system it is copied first, so that a full disk there stops the change.
+		if err := w.keepCopy(t, keptName); err != nil {
+			return err
+		}
+	}
+	if keptName != "" {
+		r.Old.Kept = w.keptPath(keptName)
+	}
+	if err := w.record(r, step); err != nil {
+		if keptName != "" && spare.Dir != w.kept {
+			safefs.Spot{Dir: w.kept, Name: keptName}.Discard()
+		}
+		return err
+	}
+	if t.Present.Exists() && (keptName == "" || spare.Dir != w.kept) {
+		spare.Discard()
+	}
+	return nil
+}
+
+// describe makes the record of a change, and a name for the old content if that is to be kept.
+func (w *Writer) describe(t Target, v Version) (r record, keptName string, err error) {
+	r = record{Path: store.Path(t.Path), Bulk: store.Path(t.Bulk), Old: versionOf(t.Present.Info), New: v}
+	if t.Present.IsLink() {
+		target, err := t.Dir.Readlink(t.Name)
+		if err != nil {
+			return r, "", safefs.ErrChanged
+		}
+		r.Old.Link = store.Path(target)
+	}
+	ours, landedHere := w.last[t.Path]
+	r.Again = landedHere && ours.Untouched(t.Present.Info)
+	if r.Again || !t.Present.IsRegular() {
+		return r, "", nil
+	}
+	if t.Bulk != "" {
+		if w.bulk += t.Present.Size; w.bulk > MaxBulk {
+			return r, "", nil
+		}
+	}
+	w.size += t.Present.Size
+	return r, w.newName(), nil
+}
+
+func (w *Writer) keepCopy(t Target, name string) error {
+	old, err := t.Dir.Read(t.Name, t.Present.Info)
+	if err != nil {
+		return err
+	}
+	defer old.Close()
+	return w.kept.Write(name, old)
+}
+
+// spare returns a place for a version on its way to or from the target: in the segment, where a rename can get there.
+func (w *Writer) spare(t Target) safefs.Spot {
+	if t.Dir.SameMount(w.kept) {
+		return safefs.Spot{Dir: w.kept, Name: w.newName()}
+	}
+	return safefs.Spot{Dir: t.Dir, Name: safefs.TempName()}
+}
+
+func (w *Writer) newName() string {
+	w.count++
+	return w.prefix + strconv.Itoa(w.count)
+}
+
+func (w *Writer) keptPath(name string) string {
+	return filepath.Base(w.segment) + "/" + keptDir + "/" + name
+}
+
+// save adds to the landedFile, and returns the value for Version.Landed. Without it a diff only shows less.
+func (w *Writer) save(data []byte) int64 {
+	offset, err := w.landed.Seek(0, io.SeekEnd)
+	if err != nil || offset > maxLanded {
+		return 0
+	}
+	if _, err := w.landed.Write(data); err != nil {
+		return 0
+	}
+	w.size += int64(len(data))
+	return offset + 1
+}
+
+// record writes r ahead of its step, so that no kept version is without one, and takes it back if the step fails.
+func (w *Writer) record(r record, step func() error) error {
+	line, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	end, err := w.log.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	// The break comes first, and so also ends a line that a crash has cut short.
+	if _, err = w.log.Write(append([]byte{'\n'}, line...)); err == nil {
+		err = step()
+	}
+	if err != nil {
+		return errors.Join(err, w.log.Truncate(end))
+	}
+	return nil
+}
+
+func (w *Writer) recordDir(t Target, mode uint32, step func() error) error {
+	return w.record(record{Path: store.Path(t.Path), Bulk: store.Path(t.Bulk), Old: versionOf(t.Present.Info), New: Version{Mode: mode}}, step)
+}
+
+// Mkdir makes a directory with the permissions of like.
+func (w *Writer) Mkdir(t Target, like safefs.Info) error {
+	return w.recordDir(t, like.Mode&^0o7000, func() error {
+		err := t.Dir.Mkdir(t.Name, like.Perm())
+		if errors.Is(err, fs.ErrExist) {
+			return safefs.ErrChanged
+		} else if err != nil {
+			return err
+		}
+		// The umask may have narrowed it. A file system with no modes keeps what it has.
+		if made, _ := t.Dir.Stat(t.Name); made.IsDir() && made.Perm() != like.Perm() {
+			_ = t.Dir.Chmod(t.Name, made.Mode&0o7000|like.Perm())
+		}
+		return nil
+	})
+}
+
+// ChmodDir sets the permissions of a directory.
+func (w *Writer) ChmodDir(t Target, perm uint32) error {
+	mode := t.Present.Mode&^0o777 | perm
+	return w.recordDir(t, mode, func() error { return t.Dir.Chmod(t.Name, mode&0o7777) })
+}
+
+// RemoveDir removes a directory, if it is empty.
+func (w *Writer) RemoveDir(t Target) error {
+	return w.recordDir(t, 0, func() error { return t.Dir.RemoveDir(t.Name) })
+}
+
+// Moved records that what is at the target was at the path from, until a directory above it was renamed.
+func (w *Writer) Moved(t Target, from, fromBulk string) error {
+	v := versionOf(t.Present.Info)
+	switch {
+	case t.Present.IsLink():
+		target, err := t.Dir.Readlink(t.Name)
+		if err != nil {
+			return err
+		}
+		v.Link = store.Path(target)
+	case t.Present.IsRegular():
+		name := w.newName()
+		if t.Dir.Link(t.Name, w.kept, name) != nil {
+			if err := w.keepCopy(t, name); err != nil {
+				return err
+			}
+		}
+		v.Kept = w.keptPath(name)
+		w.size += v.Size
+	}
+	delete(w.last, from)
+	done := func() error { return nil }
+	return errors.Join(
+		w.record(record{Path: store.Path(from), Bulk: store.Path(fromBulk), Old: v}, done),
+		w.record(record{Path: store.Path(t.Path), Bulk: store.Path(t.Bulk), New: v}, done))
+}

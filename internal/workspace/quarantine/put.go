@@ -1,0 +1,109 @@
+package quarantine
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
+)
+
+// MaxSize bounds the content of one item.
+const MaxSize = 64 << 20
+
+// The kinds of item, in the fourth field of a record.
+const (
+	kindVersion = "version"
+	kindRemoval = "removal"
+)
+
+// A Refused is a change that the gate did not land.
+type Refused struct {
+	// Root is the workspace, and Name the slash path from there.
+	Root, Name, Reason string
+	// Content is nil for a removal. Replaces is the user's version, or nil.
+	Content, Replaces *safefs.Content
+}
+
+// Put adds an item.
+func (s Store) Put(r Refused) (Item, error) {
+	item, kind := newItem(r.Root, r.Name), kindRemoval
+	item.Path = filepath.Join(r.Root, r.Name)
+	path := filepath.Join(s.dir, item.id)
+	if r.Content != nil && r.Content.Size > MaxSize {
+		return Item{}, fmt.Errorf("it is over %d MiB", MaxSize>>20)
+	} else if err := os.MkdirAll(s.dir, 0o700); err != nil {
+		return Item{}, err
+	} else if err := os.Mkdir(path, 0o700); err != nil {
+		return Item{}, err
+	}
+	dir, err := safefs.OpenDir(path)
+	if err != nil {
+		return Item{}, err
+	}
+	defer dir.Close()
+	if r.Content != nil {
+		kind, err = kindVersion, dir.Write(contentFile, r.Content)
+	}
+	// The record comes last: without one there is no item.
+	if err == nil {
+		fields := []string{r.Root, r.Name, digestOf(r.Replaces), kind, r.Reason}
+		err = os.WriteFile(filepath.Join(path, recordFile), []byte(strings.Join(fields, "\x00")), 0o600)
+	}
+	if err != nil {
+		return Item{}, errors.Join(err, os.RemoveAll(path))
+	}
+	return item, nil
+}
+
+// digestOf knows a large file by its size and time.
+func digestOf(c *safefs.Content) string {
+	switch {
+	case c == nil:
+		return ""
+	case c.InMemory():
+		return digest(c.Data)
+	}
+	return fmt.Sprint(c.Size, " ", c.Mtime)
+}
+
+// Remove drops an item.
+func (s Store) Remove(item Item) error { return os.RemoveAll(filepath.Join(s.dir, item.id)) }
+
+// Name is the item's path from the top of its tree.
+func (i Item) Name() string { return i.name }
+
+// WasMoved reports whether the item is of the first format: one that was moved out of the workspace, and may be a whole directory.
+func (i Item) WasMoved() bool { return i.Reason == "" }
+
+// Replaces reports whether c is the version that the user had when the item was refused.
+func (i Item) Replaces(c *safefs.Content) bool { return digestOf(c) == i.substitute }
+
+// Content returns nil for a removal, and for a directory.
+func (i Item) Content() (*safefs.Content, error) {
+	if i.Removed {
+		return nil, nil
+	}
+	dir, err := safefs.OpenDir(filepath.Dir(i.Kept))
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	return dir.ReadPath(filepath.Base(i.Kept))
+}
+
+// Newest keeps the last of the items for each path.
+func Newest(items []Item) (newest []Item) {
+	at := map[string]int{}
+	for _, item := range items {
+		if i, seen := at[item.Path]; seen {
+			newest[i] = item
+			continue
+		}
+		at[item.Path] = len(newest)
+		newest = append(newest, item)
+	}
+	return newest
+}
