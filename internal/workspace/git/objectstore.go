@@ -1,0 +1,201 @@
+package git
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha1"
+	"crypto/sha256"
+	"fmt"
+	"hash"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/regular"
+)
+
+const (
+	// gitTimeout bounds one run of git, which may have to index a pack of many gigabytes.
+	gitTimeout = 15 * time.Minute
+	// maxConnectivityRuns bounds the search for the broken commits among many.
+	maxConnectivityRuns = 256
+)
+
+func newObjectHash(hashSize int) hash.Hash {
+	if hashSize == sha256.Size {
+		return sha256.New()
+	}
+	return sha1.New()
+}
+
+// hashSizeOf returns the length in bytes of an object's name in a repository with these settings.
+func hashSizeOf(settings []Setting) int {
+	if LastValue(settings, "extensions.objectformat") == "sha256" {
+		return sha256.Size
+	}
+	return sha1.Size
+}
+
+// isPartialClone reports whether a repository with these settings may lack objects that a remote has promised.
+func isPartialClone(settings []Setting) bool {
+	return slices.ContainsFunc(settings, func(s Setting) bool {
+		return s.Key == "extensions.partialclone" || strings.HasSuffix(s.Key, ".promisor") && isTrue(s.Value)
+	})
+}
+
+// blobHash returns the raw name of the blob with this content.
+func blobHash(content []byte, hashSize int) string {
+	sum := newObjectHash(hashSize)
+	fmt.Fprintf(sum, "blob %d\x00", len(content))
+	sum.Write(content)
+	return string(sum.Sum(nil))
+}
+
+// An objectStore runs the user's git on the objects of one of their repositories. Git sees an empty git directory
+// of ours in place of the real one, so it reads no config, follows no replacement, and has nowhere to fetch from.
+type objectStore struct {
+	ctx  context.Context
+	host host.Host
+	// scratch is a private directory for that empty git directory.
+	scratch string
+	// dir holds the objects, and shallow is the file that lists where history is cut off.
+	dir, shallow string
+	hashSize     int
+	partial      bool
+}
+
+func newObjectStore(ctx context.Context, h host.Host, scratch, gitDir string, settings []Setting) *objectStore {
+	return &objectStore{ctx, h, scratch, gitDir + "/objects", gitDir + "/shallow", hashSizeOf(settings), isPartialClone(settings)}
+}
+
+func (s *objectStore) emptyGitDir() (string, error) {
+	settings := []Setting{{"core.repositoryformatversion", "1"}, {"core.bare", "true"}}
+	if s.hashSize == sha256.Size {
+		settings = append(settings, Setting{"extensions.objectformat", "sha256"})
+	}
+	if s.partial {
+		settings = append(settings, Setting{"extensions.partialclone", "none"})
+	}
+	config := FormatConfig(settings)
+	dir := filepath.Join(s.scratch, "git-empty-"+digestOf(config))
+	if fileStamp(dir+"/HEAD") != "" {
+		return dir, nil
+	}
+	if err := os.MkdirAll(dir+"/refs", 0o700); err != nil {
+		return "", err
+	}
+	if err := regular.Cache(dir+"/config", config); err != nil {
+		return "", err
+	}
+	return dir, regular.Cache(dir+"/HEAD", "ref: refs/heads/none\n")
+}
+
+func (s *objectStore) run(input io.Reader, args ...string) (string, error) {
+	gitDir, err := s.emptyGitDir()
+	if err != nil {
+		return "", err
+	}
+	ctx, cancel := context.WithTimeout(s.ctx, gitTimeout)
+	defer cancel()
+	cmd, err := s.host.Command(ctx, "git", args...)
+	if err != nil {
+		return "", err
+	}
+	cmd.Env = append(slices.DeleteFunc(cmd.Env, func(entry string) bool { return strings.HasPrefix(entry, "GIT_") }),
+		"GIT_DIR="+gitDir, "GIT_OBJECT_DIRECTORY="+s.dir, "GIT_SHALLOW_FILE="+s.shallow, "GIT_CONFIG_NOSYSTEM=1",
+		"GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_ALLOW_PROTOCOL=", "GIT_NO_LAZY_FETCH=1", "GIT_LITERAL_PATHSPECS=1", "GIT_FLUSH=0", "LC_ALL=C")
+	var stdout, stderr bytes.Buffer
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = input, &stdout, &stderr
+	if err := cmd.Run(); err != nil {
+		line, _, _ := strings.Cut(stderr.String(), "\n")
+		return "", fmt.Errorf("git %s: %w: %.200s", args[0], err, line)
+	}
+	return stdout.String(), nil
+}
+
+// whole returns the store as one that has no remote, so that git reports a missing object and does not try to fetch it.
+func (s *objectStore) whole() *objectStore {
+	other := *s
+	other.partial = false
+	return &other
+}
+
+// withShallow returns the store with history cut off at other commits.
+func (s *objectStore) withShallow(list string) (*objectStore, error) {
+	other := *s
+	other.shallow = filepath.Join(s.scratch, "git-shallow")
+	return &other, regular.Cache(other.shallow, list)
+}
+
+// An objectInfo describes an object. Its kind is "" if there is none.
+type objectInfo struct {
+	hash, kind string
+	size       int64
+}
+
+// lookUp finds objects by names in git's syntax, which hold no newline.
+func (s *objectStore) lookUp(names []string) (map[string]objectInfo, error) {
+	found := map[string]objectInfo{}
+	if len(names) == 0 {
+		return found, nil
+	}
+	out, err := s.whole().run(strings.NewReader(joinLines(names)), "cat-file", "--batch-check", "--buffer")
+	for i, line := range splitLines(out) {
+		words := strings.Split(line, " ")
+		if i < len(names) && len(words) == 3 && isHexHash(words[0], s.hashSize) {
+			if size, err := strconv.ParseInt(words[2], 10, 64); err == nil {
+				found[names[i]] = objectInfo{words[0], words[1], size}
+			}
+		}
+	}
+	return found, err
+}
+
+// revisions is git's input for all that wanted leads to, and known does not.
+func revisions(wanted, known []string) io.Reader {
+	var b strings.Builder
+	b.WriteString(joinLines(wanted))
+	for _, hash := range known {
+		b.WriteString("^" + hash + "\n")
+	}
+	return strings.NewReader(b.String())
+}
+
+// connected returns those of some existing objects from which nothing leads to a missing one. It trusts known to be so.
+func (s *objectStore) connected(wanted, known []string) map[string]bool {
+	args := []string{"rev-list", "--objects", "--quiet", "--ignore-missing", "--stdin"}
+	if s.partial {
+		args = append(args, "--missing=allow-promisor")
+	}
+	sound := map[string]bool{}
+	queue := [][]string{wanted}
+	for runs := 0; len(queue) > 0 && runs < maxConnectivityRuns; runs++ {
+		batch := queue[0]
+		queue = queue[1:]
+		if len(batch) == 0 {
+			continue
+		}
+		if _, err := s.run(revisions(batch, known), args...); err == nil {
+			for _, hash := range batch {
+				sound[hash] = true
+			}
+		} else if len(batch) > 1 {
+			queue = append(queue, batch[:len(batch)/2], batch[len(batch)/2:])
+		}
+	}
+	return sound
+}
+
+// commits lists the commits that wanted leads to, and known does not.
+func (s *objectStore) commits(wanted, known []string) ([]string, error) {
+	if len(wanted) == 0 {
+		return nil, nil
+	}
+	out, err := s.run(revisions(wanted, known), "rev-list", "--ignore-missing", "--stdin")
+	return splitLines(out), err
+}
