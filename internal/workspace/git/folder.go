@@ -265,9 +265,9 @@ func (f *folder) remove(name string) error {
 	return err
 }
 
-// removeEmpty removes a directory if it is empty, and reports whether it did.
-func (f *folder) removeEmpty(name string) bool {
-	return f.at(name, false, func(dir int, base string) error { return unix.Unlinkat(dir, base, unix.AT_REMOVEDIR) }) == nil
+// removeEmpty removes a directory if it is empty.
+func (f *folder) removeEmpty(name string) {
+	_ = f.at(name, false, func(dir int, base string) error { return unix.Unlinkat(dir, base, unix.AT_REMOVEDIR) })
 }
 
 // removeEmptyTree removes a directory that holds nothing but directories.

@@ -82,7 +82,7 @@ func (m *indexMerge) hold(entries []index.Entry) (map[string]bool, error) {
 			continue
 		}
 		stages := stagesOf(entries, name)
-		hash, _ := m.hashUserFile(name)
+		hash, _ := hashFile(m.files, name, m.hashSize())
 		switch {
 		case hash != m.record.get(tableBehind, name):
 			// The user has edited the file since, and must be able to commit that.

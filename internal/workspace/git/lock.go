@@ -146,7 +146,7 @@ func (f *folder) copyFile(name string, to *folder) error {
 		return err
 	}
 	defer file.Close()
-	return to.create(name, uint32(st.Mode)&0o777, func(w io.Writer) error {
+	return to.create(name, uint32(os.FileMode(st.Mode).Perm()), func(w io.Writer) error {
 		_, err := io.Copy(w, io.LimitReader(file, st.Size))
 		return err
 	})

@@ -25,7 +25,11 @@ func (r *run) isSafeTop(top string) bool {
 
 // landDirectory gives the user a git directory that is new in the copy, and reports whether it has.
 func (p *pair) landDirectory() (bool, error) {
-	if hasControl(p.path) || path.Base(p.path) == ".git" && p.key == p.path && !p.isSafeTop(path.Dir(p.path)) {
+	safe := index.SafeName(relativeTo(p.key, p.path))
+	if p.path == p.key {
+		safe = p.isSafeTop(path.Dir(p.path))
+	}
+	if !safe || hasControl(p.path) {
 		return false, errors.New("its path is not safe")
 	}
 	if entry := p.entryAt(userSide, p.path); entry.exists && !entry.isDir {
@@ -238,10 +242,14 @@ type goneDir struct{ key, path, top string }
 
 // settleGone removes the user's git directories that the sandbox has removed. It comes last, since one may have been moved.
 func (r *run) settleGone() {
-	for i := 0; i < len(r.gone); i++ {
-		gone := r.gone[i]
+	revisit := map[string]bool{}
+	for _, gone := range r.gone {
 		r.key = gone.key
-		if !r.Land || !r.memory.gitDirs[gone.path].seeded() || !r.hasWaited(gone.path) {
+		if !r.memory.gitDirs[gone.path].seeded() {
+			revisit[gone.key] = true // It has been moved.
+			continue
+		}
+		if !r.Land || !r.hasWaited(gone.path) {
 			continue
 		}
 		if why := r.reasonToKeep(gone); why == "" {
@@ -255,7 +263,12 @@ func (r *run) settleGone() {
 		} else {
 			continue
 		}
-		r.visit(gone.key, nil) // Something else may be in its place, or it is to be seeded again.
+		revisit[gone.key] = true
+	}
+	// Something else may be in the place of each, or it is to be seeded again.
+	for _, key := range sortedKeys(revisit) {
+		r.key = key
+		r.visit(key, nil)
 	}
 }
 

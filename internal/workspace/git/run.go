@@ -184,7 +184,7 @@ func (r *run) report(dir string, err error) {
 	if err == nil || r.ctx.Err() != nil || r.log.err != nil {
 		return
 	}
-	if errors.Is(err, errBusy) || errors.Is(err, errIncomplete) {
+	if errors.Is(err, errBusy) || errors.Is(err, errIncomplete) && !r.Idle {
 		r.failed[r.key] = true
 		if _, ok := r.failing[r.key]; !ok {
 			r.failing[r.key] = time.Now()

@@ -4,140 +4,14 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
-	"path"
-	"runtime"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/workspace/git/index"
 )
-
-// An indexFile is an index as it was read from a git directory. If there was none, it is empty and has no stat.
-type indexFile struct {
-	*index.Index
-	dir  *folder
-	stat *unix.Stat_t
-}
-
-func readIndexFile(dir *folder, hashSize int) (*indexFile, error) {
-	data, st, err := dir.readStat("index", index.MaxSize)
-	if isAbsent(err) {
-		return &indexFile{Index: &index.Index{HashSize: hashSize}, dir: dir}, nil
-	} else if err != nil {
-		return nil, err
-	}
-	parsed, err := index.Parse(data, hashSize, func(hash string) ([]byte, error) {
-		data, _, err := dir.readStat("sharedindex."+hash, index.MaxSize)
-		return data, err
-	})
-	return &indexFile{parsed, dir, st}, dir.wrap("index", err)
-}
-
-// isRacy reports whether a file may have changed, after the index was written, with no change to its stat.
-func (f *indexFile) isRacy(e index.Entry) bool {
-	return f.stat != nil && e.Stat.MtimeSec >= uint32(f.stat.Mtim.Sec)
-}
-
-// with returns the entries after some changes. Git distrusts the stat of a file that is as new as the index, and
-// would stop doing so in a newer index, so such stats are dropped.
-func (f *indexFile) with(changes []entryChange) []index.Entry {
-	entries := slices.Clone(f.Entries)
-	for i, e := range entries {
-		if f.isRacy(e) {
-			entries[i].Stat = index.Stat{}
-		}
-	}
-	return applyEntryChanges(entries, changes)
-}
-
-// replace writes other entries, unless the index has changed since it was read. hasTree is as for EncodeWithTrees.
-func (f *indexFile) replace(entries []index.Entry, hasTree func(string) bool) error {
-	next := index.Index{Entries: entries, HashSize: f.HashSize, Version: f.Version, ResolveUndo: f.ResolveUndo}
-	next.Sparse = slices.ContainsFunc(entries, func(e index.Entry) bool { return e.Mode == index.ModeDir })
-	return f.dir.writeIf("index", string(next.EncodeWithTrees(hasTree)), func() bool {
-		now, err := f.dir.stat("index")
-		if f.stat == nil {
-			return isAbsent(err)
-		}
-		return err == nil && statStamp("", now) == statStamp("", f.stat)
-	})
-}
-
-// An entryChange replaces all stages of one path. A list of them is sorted by name.
-type entryChange struct {
-	name     string
-	old, new []index.Entry
-}
-
-func applyEntryChanges(entries []index.Entry, changes []entryChange) []index.Entry {
-	result := make([]index.Entry, 0, len(entries)+len(changes))
-	for _, c := range changes {
-		before := searchEntries(entries, c.name)
-		result = append(append(result, entries[:before]...), c.new...)
-		_, entries = cutStages(entries[before:], c.name)
-	}
-	return append(result, entries...)
-}
-
-// searchEntries returns where the entries of a name are, or would be.
-func searchEntries(entries []index.Entry, name string) int {
-	i, _ := slices.BinarySearchFunc(entries, index.Entry{Name: name}, index.Compare)
-	return i
-}
-
-// cutStages splits off the leading entries that have a name.
-func cutStages(entries []index.Entry, name string) (stages, rest []index.Entry) {
-	n := 0
-	for n < len(entries) && entries[n].Name == name {
-		n++
-	}
-	return entries[:n:n], entries[n:]
-}
-
-func stagesOf(entries []index.Entry, name string) []index.Entry {
-	stages, _ := cutStages(entries[searchEntries(entries, name):], name)
-	return stages
-}
-
-// sameStages compares what entries mean, which their stats are no part of.
-func sameStages(a, b []index.Entry) bool {
-	return slices.EqualFunc(a, b, func(a, b index.Entry) bool {
-		a.Stat = b.Stat
-		return a == b
-	})
-}
-
-// hasClash reports whether a changed path is a file and a directory at once, outside a conflict.
-func hasClash(entries []index.Entry, changes []entryChange) bool {
-	merged := func(name string) bool {
-		stages := stagesOf(entries, name)
-		return len(stages) > 0 && stages[0].Stage == 0
-	}
-	for _, c := range changes {
-		if len(c.new) == 0 || c.new[0].Stage != 0 {
-			continue
-		}
-		name := strings.TrimSuffix(c.name, "/")
-		for dir := path.Dir(name); dir != "." && dir != "/"; dir = path.Dir(dir) {
-			if merged(dir) || merged(dir+"/") {
-				return true
-			}
-		}
-		for _, e := range entries[searchEntries(entries, name+"/"):] {
-			if !strings.HasPrefix(e.Name, name+"/") {
-				break
-			} else if e.Stage == 0 && e.Name != c.name {
-				return true
-			}
-		}
-	}
-	return false
-}
 
 // An indexMerge brings the indexes of a pair in step.
 type indexMerge struct {
@@ -262,7 +136,10 @@ func (m *indexMerge) land() error {
 		m.outward, refused = nil, errors.New("the index did not land: a path in it is both a file and a directory")
 	}
 	m.hashUserFiles()
-	entries := m.ours.with(m.outward)
+	if len(m.outward)+len(m.record.tables[tableBehind])+len(m.record.tables[tableHeld]) == 0 && m.record.get(tableFacts, "excluded") == "" {
+		return refused
+	}
+	entries := m.ours.with(m.outward, m.files)
 	held, err := m.hold(entries)
 	if err != nil || sameStages(entries, m.ours.Entries) {
 		return firstError(err, refused)
@@ -335,26 +212,12 @@ func (m *indexMerge) isSafeTree(hash string) bool {
 	return err == nil
 }
 
-// inParallel calls do for each number below n.
-func inParallel(n int, do func(i int)) {
-	workers := min(n, runtime.GOMAXPROCS(0))
-	var group sync.WaitGroup
-	for w := range workers {
-		group.Go(func() {
-			for i := n * w / workers; i < n*(w+1)/workers; i++ {
-				do(i)
-			}
-		})
-	}
-	group.Wait()
-}
-
 // hashUserFiles gives each outward entry the stat of the user's file if that has its content, and otherwise none.
 func (m *indexMerge) hashUserFiles() {
 	hashes := make([]string, len(m.outward))
 	inParallel(len(m.outward), func(i int) {
 		c := m.outward[i]
-		hash, st := m.hashUserFile(c.name)
+		hash, st := hashFile(m.files, c.name, m.hashSize())
 		hashes[i] = hash
 		now := time.Now().Unix()
 		for j, e := range c.new {
@@ -370,34 +233,8 @@ func (m *indexMerge) hashUserFiles() {
 	}
 }
 
-// noFile is the hash of what is not a file or a link.
-const noFile = "none"
-
-// hashUserFile returns the raw name that the user's file would have as a blob, and its stat.
-func (m *indexMerge) hashUserFile(name string) (string, *unix.Stat_t) {
-	if m.files == nil {
-		return noFile, nil
-	}
-	file, st, err := m.files.open(name, unix.O_RDONLY, 0)
-	if err != nil {
-		st, statErr := m.files.stat(name)
-		target, err := m.files.readlink(name)
-		if statErr != nil || err != nil {
-			return noFile, nil
-		}
-		return blobHash([]byte(target), m.hashSize()), st
-	}
-	defer file.Close()
-	sum := newObjectHash(m.hashSize())
-	fmt.Fprintf(sum, "blob %d\x00", st.Size)
-	if _, err := io.CopyN(sum, file, st.Size); err != nil {
-		return noFile, nil
-	}
-	return string(sum.Sum(nil)), st
-}
-
 // carryIn writes the sandbox's index. An entry gets the stat of the sandbox's file if that is the same as a user's
-// file which the user's git has found unchanged.
+// file which matches the entry. Mostly the user's git has found that out already.
 func (m *indexMerge) carryIn() error {
 	if len(m.inward) == 0 {
 		return nil
@@ -411,40 +248,22 @@ func (m *indexMerge) carryIn() error {
 		for j, e := range stages {
 			stages[j].Stat = index.Stat{}
 			var user, twin unix.Stat_t
-			if m.top == "" || m.opts.Twin == nil || e.Stage != 0 || m.ours.isRacy(e) || !m.opts.Twin(prefix+e.Name, &user, &twin) {
+			if m.top == "" || m.opts.Twin == nil || e.Stage != 0 || !m.opts.Twin(prefix+e.Name, &user, &twin) {
 				continue
 			}
 			seen := index.StatOf(&user)
 			seen.Dev = e.Stat.Dev // Git does not compare it, as it can change at a reboot.
-			if seen == e.Stat {
+			if seen == e.Stat && !m.ours.isRacy(e) || !e.IntentToAdd && matchesFile(e, m.files) {
 				stages[j].Stat = index.StatOf(&twin)
 			}
 		}
 	})
 	hasTree := func(hash string) bool { return m.theirs.HasTree(hash) || m.ours.HasTree(hash) }
-	if err := m.theirs.replace(m.theirs.with(m.inward), hasTree); err != nil {
+	files, _ := m.openDir(copySide, m.top)
+	defer files.close()
+	if err := m.theirs.replace(m.theirs.with(m.inward, files), hasTree); err != nil {
 		return err
 	}
 	m.agreed = append(m.agreed, m.inward...)
 	return nil
-}
-
-// formatStages writes what entries mean, for the undo log.
-func formatStages(stages []index.Entry) string {
-	var b strings.Builder
-	for _, e := range stages {
-		fmt.Fprintf(&b, "%d %o %x %t %t %t\n", e.Stage, e.Mode, e.Hash, e.SkipWorktree, e.IntentToAdd, e.AssumeValid)
-	}
-	return b.String()
-}
-
-func parseStages(name, text string) []index.Entry {
-	var stages []index.Entry
-	for _, line := range splitLines(text) {
-		e := index.Entry{Name: name}
-		if _, err := fmt.Sscanf(line, "%d %o %x %t %t %t", &e.Stage, &e.Mode, &e.Hash, &e.SkipWorktree, &e.IntentToAdd, &e.AssumeValid); err == nil {
-			stages = append(stages, e)
-		}
-	}
-	return stages
 }

@@ -2,6 +2,7 @@ package git
 
 import (
 	"io/fs"
+	"maps"
 	"path"
 	"path/filepath"
 	"strings"
@@ -29,9 +30,7 @@ type trees struct {
 
 func newTrees(opts Options) *trees {
 	t := &trees{opts.Root, map[string]string{opts.Root: opts.Copy}, map[string]*folder{}}
-	for dir, copied := range opts.Outside {
-		t.copies[dir] = copied
-	}
+	maps.Copy(t.copies, opts.Outside)
 	return t
 }
 

@@ -315,7 +315,7 @@ func (u *undoer) undoIndex(d *dirHistory, dir *folder, objects *objectStore) err
 	if len(changes) == 0 {
 		return nil
 	}
-	entries := file.with(changes)
+	entries := file.with(changes, nil)
 	if hasClash(entries, changes) {
 		return errChangedSince
 	}

@@ -1,14 +1,9 @@
 package git
 
 import (
-	"crypto/rand"
-	"errors"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/host"
 )
@@ -59,7 +54,7 @@ func (p *pair) namesIn(dir string) []string {
 	var all []string
 	for _, s := range []*side{p.user, p.copy} {
 		if s.hasDir(dir) {
-			p.watch(s.folder.path + "/" + dir)
+			p.watch(s.path + "/" + dir)
 			names, err := s.list(dir)
 			p.report(p.path, err)
 			all = append(all, names[:min(len(names), maxGitEntries)]...)
@@ -160,7 +155,7 @@ func (p *pair) establishForUser(marked bool) (ready bool, err error) {
 	building := p.memory.workspace.get(tableBuilding, p.path) != ""
 	if p.user.folder != nil && !building {
 		// Git on the host may be at work in it.
-		p.watch(p.user.folder.path)
+		p.watch(p.user.path)
 		if p.Boundary && p.user.has("HEAD") {
 			p.say("git will not work inside in %s: a part of it is missing, or is a link", p.shown())
 		}
@@ -176,7 +171,7 @@ func (p *pair) establishForUser(marked bool) (ready bool, err error) {
 	if p.copy.folder == nil {
 		return false, nil
 	}
-	p.watch(p.copy.folder.path)
+	p.watch(p.copy.path)
 	switch {
 	case p.linked() && !p.isInSight(worktreeOf(p.path, p.copy.folder)):
 		return false, nil // The record of a worktree beside the workspace stays private.
@@ -225,144 +220,4 @@ func (p *pair) removeCopy() error {
 	p.memory.forget(p.path)
 	p.noteEntry(p.path)
 	return nil
-}
-
-func (p *pair) seedAfresh() (bool, error) {
-	names, err := p.copy.list(".")
-	for _, name := range names {
-		err = firstError(err, p.copy.removeAll(name))
-	}
-	if err != nil {
-		return false, err
-	}
-	return p.seed()
-}
-
-// newID gives the pair a record, unless it has one.
-func (p *pair) newID() {
-	if p.record == nil {
-		p.record = newRecord()
-		p.record.set(tableFacts, "id", strings.ToLower(rand.Text()[:12]))
-		p.memory.gitDirs[p.path] = p.record
-	}
-}
-
-// seed gives the sandbox a git directory that the user has. What it already has there is kept, and merged with no base.
-func (p *pair) seed() (bool, error) {
-	top, name, err := p.locate(copySide, p.path)
-	if err != nil {
-		return false, err
-	}
-	p.memory.forgetBase(p.path)
-	if path.Base(name) == ".git" && !top.hasDir(path.Dir(name)) {
-		return false, nil // The gate keeps its worktree out, or has yet to carry it.
-	}
-	if p.copy.folder == nil {
-		if err := top.remove(name); err != nil {
-			return false, err
-		}
-		if p.copy.folder, err = top.sub(name, true); err != nil {
-			return false, err
-		}
-	}
-	p.newID()
-	p.noteEntry(p.path)
-	hashSize := hashSizeOf(p.common.userSettings())
-	fresh := !p.copy.has("HEAD") && !p.copy.has("refs") && !p.copy.has("reftable") && !p.copy.has("packed-refs")
-	if !fresh && !p.linked() && p.copy.hasFile("config") && hashSizeOf(settingsIn(p.copy.folder, "config")) != hashSize {
-		if p.dropping {
-			return p.seedAfresh()
-		}
-		return false, errors.New("the sandbox has made it anew with another kind of hash")
-	}
-	p.record.set(tableFacts, "hash", strconv.Itoa(hashSize))
-	if err := p.fillCopy(fresh); err != nil {
-		p.memory.forgetBase(p.path)
-		return false, err
-	}
-	return true, nil
-}
-
-// fillCopy writes what git needs in order to take the copy for a git directory. The rest follows by the usual merges.
-func (p *pair) fillCopy(fresh bool) error {
-	files := map[string]string{markerFile: p.record.id() + "\n"}
-	dirs := []string{"refs"}
-	foreign := ""
-	if p.foreign {
-		foreign = "yes"
-	}
-	p.record.set(tableFacts, "foreign", foreign)
-	if p.linked() {
-		files["commondir"] = "../..\n"
-		files["gitdir"] = p.user.line("gitdir") + "\n"
-		if p.foreign {
-			files["locked"] = "it lies outside the sandbox\n" // Otherwise git would prune the record.
-		} else {
-			files["gitdir"] = p.top + "/.git\n"
-		}
-	} else {
-		dirs = append(dirs, "objects", "objects/pack", "objects/info", "hooks", "info")
-		if !p.copy.hasFile("config") {
-			files["config"] = FormatConfig(WithoutCredentials(p.userSettings()))
-		}
-	}
-	for _, dir := range dirs {
-		if !p.copy.hasDir(dir) {
-			if err := firstError(p.copy.remove(dir), p.copy.mkdir(dir)); err != nil {
-				return err
-			}
-		}
-	}
-	if !p.linked() {
-		if err := firstError(p.writeAlternates(), p.supply()); err != nil {
-			return err
-		}
-	}
-	if fresh {
-		if err := p.seedRefs(); err != nil {
-			return err
-		}
-	}
-	if !p.copy.has("HEAD") {
-		files["HEAD"] = p.user.line("HEAD") + "\n"
-	}
-	for name, content := range files {
-		if err := firstError(p.copy.removeAll(name), p.copy.write(name, content)); err != nil {
-			return err
-		}
-	}
-	if !fresh {
-		return nil
-	}
-	refs, err := refsIn(p.copy.folder, p.hashSize())
-	if err != nil {
-		return err
-	}
-	return p.memory.saveRefsBase(p.record, refs.values)
-}
-
-// seedRefs copies the files that hold the refs, which is quicker than to carry the refs one by one.
-func (p *pair) seedRefs() error {
-	if p.user.has("reftable/tables.list") {
-		return p.copy.write("reftable/tables.list", "")
-	}
-	if err := firstError(p.user.copyTree("refs", p.copy.folder), p.user.copyFile("packed-refs", p.copy.folder)); err != nil {
-		return err
-	}
-	return p.user.walk("logs", func(name string, st *unix.Stat_t) error {
-		if !isFileStat(st) || path.Ext(name) == ".lock" {
-			return nil
-		}
-		log, err := p.user.readTail(name, maxSeededLog)
-		if isAbsent(err) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		lines := splitLines(log)
-		for i, line := range lines {
-			lines[i] = withoutLogins(strings.TrimPrefix(name, "logs/"), line)
-		}
-		return p.copy.appendTo(name, joinLines(lines))
-	})
 }
