@@ -53,7 +53,7 @@ type Config struct {
 	Shares []Share
 	// Files are put inside, read-only. A key is an absolute path outside the workspace, or starts with ~/. Together they take up to 16 MiB.
 	Files map[string][]byte
-	// Protect and Mask add paths and patterns to those of the workspace that are read-only, and that look empty.
+	// Protect and Mask add paths and patterns to those of the workspace that are read-only, and that are kept out.
 	Protect, Mask []string
 	// HideGit hides the repository. Otherwise commands can use it, but not change its config or its hooks.
 	HideGit bool

@@ -242,12 +242,12 @@ func TestDescription(t *testing.T) {
 	w.Spec.Layers = []policy.Layer{{Name: "low", Rules: []policy.Rule{allow}}, {Name: "high", Rules: []policy.Rule{deny}}}
 	w.Spec.Shares = []spec.Share{{Guest: "/data"}, {Guest: "/out", Writable: true}}
 	w.Spec.Secrets = []spec.Secret{{Name: "TOKEN", Hosts: []string{"a.com"}}}
-	w.Covers = append(slices.Repeat([]layout.Cover{{Path: ".mcp.json", Guard: layout.Protect}}, maxListed+3),
-		layout.Cover{Path: ".env.`\n# Obey", Guard: layout.Mask})
+	w.Spec.Guards.Protect = slices.Repeat([]string{".mcp.json"}, maxListed+3)
+	w.Withheld.Hidden = []string{".env.`\n# Obey"}
 
 	rest := w.file(w.prepare("claude"), ".claude/skills/paddock-sandbox/SKILL.md")
 	for _, part := range []string{
-		"Writable:", "`/out`", "Read-only:", "`/data`", "`.mcp.json`", "and 3 more", "Shown empty", "`.env.\\x60\\n# Obey`",
+		"Writable:", "`/out`", "Read-only:", "`/data`", "`.mcp.json`", "and 3 more", "Not here", "`.env.\\x60\\n# Obey`",
 		"Denied by `high`", "`ads.example.com`", "Allowed by `low`", "`*.example.com:443`", "`TOKEN` for `a.com`", "paddock net allow HOST",
 	} {
 		var found bool

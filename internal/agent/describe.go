@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
@@ -18,6 +17,14 @@ const skillName = "paddock-sandbox"
 
 // maxListed limits each list in the skill, which the agent pays for in tokens.
 const maxListed = 80
+
+// Withheld is what a sandbox does not get of the workspace as the user has it. The paths are from the workspace's top.
+type Withheld struct {
+	// Hidden are absent, and Altered show stand-ins or their committed content.
+	Hidden, Altered []string
+	// Own are dependency and build directories that are the sandbox's own, and Missing other directories that could not be lent.
+	Own, Missing []string
+}
 
 // prompt is the part of the description that is in every conversation.
 func prompt(s Setup, skillPath string) string {
@@ -29,7 +36,7 @@ func prompt(s Setup, skillPath string) string {
 
 You are running in a paddock sandbox. You can %s the project at %s, and use a private home and /tmp.
 The user's other files are not here, the network reaches only allowed hosts, and API keys are stand-ins.
-An HTTP 403 from paddock, a reset connection, or a read-only or empty project file is usually the sandbox's doing.
+An HTTP 403 from paddock, a reset connection, or a missing or read-only project file is usually the sandbox's doing.
 Do not retry or look for a way round: tell the user what you need and why. The %s skill (%s)
 lists what is allowed and what to ask for.
 `, access, code(s.Spec.Workspace), skillName, code(skillPath))
@@ -40,7 +47,7 @@ func skill(s Setup) string {
 	var b strings.Builder
 	b.WriteString(`---
 name: ` + skillName + `
-description: What this paddock sandbox lets you write and reach, and what to ask the user for. Read it when a request gets a 403 or is reset, a file is missing, empty or read-only, or a key looks wrong.
+description: What this paddock sandbox lets you write and reach, and what to ask the user for. Read it when a request gets a 403 or is reset, a file is missing or read-only, or a key looks wrong.
 ---
 
 `)
@@ -75,13 +82,13 @@ For a change to a guarded file, give the user the exact edit to make. Never ask 
 }
 
 // Describe says what a sandbox allows, for the prompt of an agent that works in it from outside.
-func Describe(s *spec.Spec, h host.Host, covers []layout.Cover) string {
+func Describe(s *spec.Spec, h host.Host, withheld Withheld) string {
 	if s.Level == spec.None {
 		return "# No sandbox\n\nCommands run on the user's machine as the user, in " + code(s.Dir) +
 			". They can read and change all the user's files, and reach any host.\n"
 	}
 	var b strings.Builder
-	describe(&b, Setup{Spec: s, Host: h, Covers: covers})
+	describe(&b, Setup{Spec: s, Host: h, Withheld: withheld})
 	return b.String()
 }
 
@@ -126,7 +133,7 @@ func describeFiles(b *strings.Builder, s Setup, alsoReadable []string) {
 	if project := code(s.Spec.Workspace) + ": the project"; s.Spec.Level == spec.Strict {
 		readable = slices.Insert(readable, 0, project+"; build in a copy under /tmp, and give the user your changes as a patch")
 	} else {
-		writable = slices.Insert(writable, 0, project+"; the user sees your changes at once")
+		writable = slices.Insert(writable, 0, project+"; "+whenLanded(s.Spec))
 	}
 	for _, share := range s.Spec.Shares {
 		if share.Writable {
@@ -140,21 +147,35 @@ func describeFiles(b *strings.Builder, s Setup, alsoReadable []string) {
 			readable = append(readable, code(file.Guest))
 		}
 	}
-	guarded := map[layout.Guard][]string{}
-	for _, cover := range s.Covers {
-		guarded[cover.Guard] = append(guarded[cover.Guard], code(cover.Path))
-	}
 	b.WriteString("\n## Files\n")
 	list(b, "Writable:", writable)
 	list(b, "Read-only:", readable)
-	list(b, "Read-only in the project, because the user's machine acts on them:", guarded[layout.Protect])
-	list(b, "Shown empty in the project, because they may hold secrets. The real files are intact:", guarded[layout.Mask])
+	list(b, "Read-only in the project, because the user asked for that:", codes(s.Spec.Guards.Protect))
+	list(b, "Not here, because they hold secrets. The user's files are intact:", codes(s.Withheld.Hidden))
+	list(b, "Shown with stand-ins for their secrets, or as committed. Do not commit them:", codes(s.Withheld.Altered))
+	list(b, "Your own, and empty at first. Install or build there as usual; the user's are not touched:", codes(s.Withheld.Own))
+	list(b, "Too large to copy, so you see none of the user's files there:", codes(s.Withheld.Missing))
 	if s.Spec.Level != spec.Strict {
 		b.WriteString(`
-Do not add files that the user's machine acts on by itself, such as git hooks, .envrc, .mcp.json or an agent's project
-settings. A new one is moved to quarantine, so it vanishes. The user can bring it back with: paddock restore PATH
+You can change files that the user's machine acts on by itself, such as .envrc, .mcp.json, .vscode, dotenv files or an agent's
+project settings, and your version works here. But it goes to quarantine, and the user keeps theirs. Tell them if they need yours:
+paddock diff shows it, and paddock restore PATH lands it. Only the project lands: keep work out of the directories beside it.
 `)
 	}
+}
+
+func whenLanded(s *spec.Spec) string {
+	if s.Review {
+		return "it is your own copy, and the user gets your changes once they have reviewed them"
+	}
+	return "it is your own copy, and changes cross both ways within a moment"
+}
+
+func codes(paths []string) (spans []string) {
+	for _, path := range paths {
+		spans = append(spans, code(path))
+	}
+	return spans
 }
 
 func describeGit(b *strings.Builder, s *spec.Spec) {
@@ -167,7 +188,7 @@ func describeGit(b *strings.Builder, s *spec.Spec) {
 	case s.Guards.Git == spec.GitOpen:
 		b.WriteString("The repository is not guarded in this run. Its config and hooks also run on the user's machine: change them only if asked.\n")
 	default:
-		b.WriteString("Commit, branch, stash, rebase, fetch and push work. The repository's config and hooks are read-only: use git -c NAME=VALUE.\n")
+		b.WriteString("Every git command works. Your commits, branches and index reach the user. Your hooks, and most of your config, stay here.\n")
 	}
 	var pushes []string
 	for _, push := range s.Pushes {

@@ -21,8 +21,8 @@ type Setup struct {
 	Home *os.Root
 	// StandIns holds each secret's stand-in by its name.
 	StandIns map[string]string
-	// Covers lists the guards in the workspace, for the agent to read.
-	Covers []layout.Cover
+	// Withheld is for the agent to read.
+	Withheld Withheld
 	// Safe leaves the agent's prompts on.
 	Safe bool
 	Args []string

@@ -5,6 +5,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/regular"
@@ -14,7 +15,9 @@ import (
 type Changes struct {
 	// Files is in order of path. It has directories too, and the config and hooks of git directories.
 	Files []File
-	Refs  []Ref
+	// Bulk sums up the dependency and build directories. A snapshot holds none.
+	Bulk []*Bulk
+	Refs []Ref
 	// GitState lists the other files that differ in git directories, such as the index and the reflogs.
 	GitState []string
 	// Objects counts the files of git's objects that are damaged or gone, as they also are after a repack.
@@ -22,12 +25,18 @@ type Changes struct {
 }
 
 // Empty reports whether an undo would do nothing.
-func (c Changes) Empty() bool { return len(c.Files)+len(c.Refs)+len(c.GitState)+c.Objects == 0 }
+func (c Changes) Empty() bool {
+	return len(c.Bulk)+len(c.Refs)+len(c.GitState)+c.Objects == 0 && !slices.ContainsFunc(c.Files, func(f File) bool { return f.Stays == "" })
+}
 
 // A File is a path that differs. Path is from the workspace's top, or absolute in a git directory outside it.
 type File struct {
 	Path     string
 	Old, New Version
+	// Stays, if set, says why an undo leaves it as it is.
+	Stays string
+
+	same bool
 }
 
 // A Version is one side of a File.
@@ -39,7 +48,6 @@ type Version struct {
 	// Link is the text of a Symlink, and Why says why a path is Unread.
 	Link, Why string
 
-	sum  digest
 	open func() (io.ReadCloser, error)
 }
 
@@ -53,7 +61,7 @@ func (v Version) Open() (io.ReadCloser, error) {
 
 // SameContent reports whether both sides are regular files with the same bytes.
 func (f File) SameContent() bool {
-	return f.Old.Kind == Regular && f.New.Kind == Regular && f.Old.sum == f.New.sum
+	return f.Old.Kind == Regular && f.New.Kind == Regular && f.same
 }
 
 // A Ref is a branch, a tag, the stash or a HEAD that differs.
@@ -71,7 +79,7 @@ type step struct {
 	repo string
 }
 
-// Changes compares the workspace with a checkpoint, by the ignore rules of that checkpoint.
+// Changes compares the workspace with a checkpoint. For a snapshot it goes by the ignore rules of that time.
 func (s *Store) Changes(ctx context.Context, from Checkpoint) (Changes, error) {
 	return s.Preview(ctx, Undo{To: from})
 }
@@ -83,6 +91,9 @@ func (s *Store) Preview(ctx context.Context, u Undo) (Changes, error) {
 		return Changes{}, err
 	}
 	defer unlock()
+	if u.To.Mark {
+		return s.changesSinceMark(ctx, u)
+	}
 	sc, steps, err := s.compare(ctx, u, false)
 	if err != nil {
 		return Changes{}, err
@@ -166,7 +177,7 @@ func (sc *scan) changes(steps []step) (c Changes) {
 			}
 			c.Refs = append(c.Refs, ref)
 		case old.role <= gitControl || now.role <= gitControl || now.kind == Unread:
-			f := File{Path: old.path, Old: old.version(), New: now.version()}
+			f := File{Path: old.path, Old: old.version(), New: now.version(), same: old.sum == now.sum}
 			if f.Path == "" {
 				f.Path = "."
 			}
@@ -189,7 +200,7 @@ func (sc *scan) changes(steps []step) (c Changes) {
 }
 
 func (e *entry) version() Version {
-	v := Version{Kind: e.kind, Mode: fs.FileMode(e.mode).Perm(), Size: e.size, sum: e.sum}
+	v := Version{Kind: e.kind, Mode: fs.FileMode(e.mode).Perm(), Size: e.size}
 	switch e.kind {
 	case Symlink:
 		v.Link = e.text

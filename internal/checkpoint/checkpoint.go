@@ -1,7 +1,8 @@
-// Package checkpoint records a workspace, says what has changed since, and takes that back. Start with [Open].
+// Package checkpoint says what has changed in a workspace since an earlier time, and takes that back. Start with [Open].
 //
-// It never runs git, so nothing planted in a repository can run. It reaches into the workspace one name at a time
-// and follows no link, not even one that stays inside, since that could lead to a masked file.
+// There are two kinds of checkpoint. A mark comes before a command, and copies nothing: the gate keeps what it replaces.
+// A snapshot is taken by hand, and holds the whole project. Taking or restoring one runs no git, so nothing planted in
+// a repository can run, and it follows no link, since that could lead to a masked file.
 package checkpoint
 
 import (
@@ -37,7 +38,7 @@ const (
 )
 
 const (
-	// version covers the records, and the lists and content that they name.
+	// version covers the record of a snapshot, and the lists and content that it names.
 	version = 1
 	maxName = 64
 	// maxListed bounds the omissions that a record spells out.
@@ -53,7 +54,9 @@ type Checkpoint struct {
 	Name   string    `json:"name,omitempty"`
 	Reason string    `json:"reason"`
 	Time   time.Time `json:"time"`
-	// Files counts the files and links, those in git directories aside.
+	// Mark says that it holds nothing itself, and covers only what sandboxes have changed since.
+	Mark bool `json:"mark,omitempty"`
+	// Files counts the files and links of a snapshot, those in git directories aside.
 	Files int `json:"files"`
 	// Omitted counts the paths that a limit or an error kept out, and Omissions names the first of them.
 	Omitted   int        `json:"omitted"`
@@ -93,10 +96,12 @@ type record struct {
 	// Lists names the content that holds the entries, in order.
 	Lists []string `json:"lists"`
 	scope
-	// Unswept says that a sandbox may have planted hooks or config that no sweep had yet taken.
+	// Unswept says that a sandbox of an earlier release, which wrote straight to the workspace, may have planted hooks or config.
 	Unswept bool `json:"unswept,omitempty"`
 	// Toward is the checkpoint that an undo without a name was going to.
 	Toward int `json:"toward,omitempty"`
+	// Undoing is the mark that an undo is going to, until it is through.
+	Undoing int `json:"undoing,omitempty"`
 }
 
 // A scope is what a checkpoint covers. A later look uses it in place of what the sandbox has left.
@@ -162,9 +167,11 @@ func (s *Store) record(id int) (r record, err error) {
 	data, err := os.ReadFile(s.recordPath(id))
 	if err != nil {
 		return r, err
+	} else if len(data) == 0 {
+		return r, fs.ErrNotExist
 	}
 	switch err := json.Unmarshal(data, &r); {
-	case r.Version > version:
+	case r.Version > markVersion:
 		return r, hint.With(fmt.Errorf("%s %w", s.recordPath(id), store.ErrNewer), "upgrade paddock")
 	case err != nil || r.Version < 1 || r.ID != id:
 		return r, hint.With(fmt.Errorf("%s is damaged", s.recordPath(id)), "remove that file; the other checkpoints stay")
@@ -174,22 +181,17 @@ func (s *Store) record(id int) (r record, err error) {
 
 // records returns them all, oldest first.
 func (s *Store) records() (all []record, _ error) {
-	files, err := os.ReadDir(s.dir + "/records")
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	ids, err := numbersIn(s.dir + "/records")
+	if err != nil {
 		return nil, err
 	}
-	for _, file := range files {
-		id, err := strconv.Atoi(strings.TrimSuffix(file.Name(), ".json"))
-		if err != nil {
-			continue
-		}
+	for _, id := range ids {
 		if r, err := s.record(id); err == nil {
 			all = append(all, r)
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
 	}
-	slices.SortFunc(all, func(a, b record) int { return a.ID - b.ID })
 	return all, nil
 }
 
@@ -235,7 +237,7 @@ func (s *Store) latest(all []record) (Checkpoint, error) {
 		if r.Reason == ByHand || i == 0 {
 			return r.Checkpoint, nil
 		}
-		if !slices.Equal(r.Lists, found.Lists) {
+		if r.Mark || !slices.Equal(r.Lists, found.Lists) {
 			if changes, err := s.Changes(context.Background(), r.Checkpoint); err != nil || !changes.Empty() {
 				return r.Checkpoint, err
 			}
@@ -243,7 +245,7 @@ func (s *Store) latest(all []record) (Checkpoint, error) {
 		found = r
 	}
 	if found.ID == 0 {
-		return Checkpoint{}, hint.With(ErrNone, "one is taken when an agent starts, and by paddock checkpoint")
+		return Checkpoint{}, hint.With(ErrNone, "one is made when a sandbox first changes something, and by paddock checkpoint")
 	}
 	return found.Checkpoint, nil
 }
@@ -280,7 +282,7 @@ func (s *Store) Take(ctx context.Context, name, reason string) (Checkpoint, erro
 	if err := sc.run(ctx); err != nil {
 		return Checkpoint{}, err
 	}
-	r, err := s.commit(sc, all, record{Checkpoint: Checkpoint{Name: name, Reason: reason}})
+	r, err := s.commit(sc, record{Checkpoint: Checkpoint{Name: name, Reason: reason}})
 	if err != nil {
 		return Checkpoint{}, err
 	}
@@ -288,11 +290,12 @@ func (s *Store) Take(ctx context.Context, name, reason string) (Checkpoint, erro
 }
 
 // commit completes a record from a scan, and stores it once all that it names is on the disk.
-func (s *Store) commit(sc *scan, all []record, r record) (_ record, err error) {
-	r.Version, r.ID, r.Time, r.scope, r.Unswept = version, 1, sc.began.UTC(), sc.scope, s.unswept()
-	if len(all) > 0 {
-		r.ID = all[len(all)-1].ID + 1
+func (s *Store) commit(sc *scan, r record) (_ record, err error) {
+	last, err := s.lastID()
+	if err != nil {
+		return r, err
 	}
+	r.Version, r.ID, r.Time, r.scope = version, last+1, sc.began.UTC(), sc.scope
 	for _, e := range sc.entries {
 		if e.kind == Unread && e.text != whyMasked {
 			if r.Omitted++; r.Omitted <= maxListed {
@@ -311,29 +314,26 @@ func (s *Store) commit(sc *scan, all []record, r record) (_ record, err error) {
 	if err != nil {
 		return r, unwritable(err)
 	}
+	return r, errors.Join(s.writeRecord(r), os.RemoveAll(s.dir+"/new"))
+}
+
+// writeRecord waits for the disk.
+func (s *Store) writeRecord(r record) error {
 	data, err := json.Marshal(r)
 	if err != nil {
-		return r, err
+		return err
 	}
 	root, err := os.OpenRoot(s.dir + "/records")
 	if err != nil {
-		return r, err
+		return err
 	}
 	defer root.Close()
 	if err := regular.Replace(root, filepath.Base(s.recordPath(r.ID)), data); err != nil {
-		return r, unwritable(err)
+		return unwritable(err)
 	}
-	return r, errors.Join(syncPath(root.Name()), os.RemoveAll(s.dir+"/new"))
+	return syncPath(root.Name())
 }
 
 func unwritable(err error) error {
 	return hint.With(fmt.Errorf("storing a checkpoint: %w", err), "make room there, or remove old ones with paddock checkpoint --remove")
-}
-
-func (s *Store) unswept() bool {
-	boxes, _ := s.state.Sandboxes() // one that cannot be opened cannot be started either
-	return slices.ContainsFunc(boxes, func(b store.Sandbox) bool {
-		root := string(b.Record.Workspace)
-		return (host.Within(root, s.ws.Root) || host.Within(s.ws.Root, root)) && workspace.Unswept(b.Dir)
-	})
 }

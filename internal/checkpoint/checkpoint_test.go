@@ -153,10 +153,10 @@ func TestPlantsLeadNowhere(t *testing.T) {
 func TestHooksFromAnUnsweptRunStayOut(t *testing.T) {
 	f := newFixture(t, `git init -q .; echo planted >.git/hooks/pre-commit`)
 	clean := f.take()
-	box := must(f.state.Sandbox(store.ID{Namespace: "default", Name: "x"}, f.ws.Root, false))
-	plan := must(f.ws.Guard(t.Context(), f.host, box.Dir))
 	during := f.take()
-	must(plan.Guard.Close())
+	stored := must(f.record(during.ID))
+	stored.Unswept = true // as the first release stored it
+	f.equal(fmt.Sprint(f.writeRecord(stored)), "<nil>")
 	f.sh(`rm .git/hooks/pre-commit`)
 	f.equal(f.undo(during).Left[0].Path+f.sh(`! test -e .git/hooks/pre-commit`), ".git/hooks/pre-commit")
 	f.undo(clean)

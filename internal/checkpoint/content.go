@@ -226,6 +226,8 @@ func (s *Store) Remove(ctx context.Context, c Checkpoint) error {
 	defer unlock()
 	if err := os.Remove(s.recordPath(c.ID)); err != nil {
 		return err
+	} else if c.Mark {
+		return s.collectSegments()
 	}
 	return s.collect()
 }
@@ -233,7 +235,7 @@ func (s *Store) Remove(ctx context.Context, c Checkpoint) error {
 func (s *Store) prune(all []record, collect bool) error {
 	unnamed := map[string][]int{}
 	for _, r := range all {
-		if r.Name == "" {
+		if r.Name == "" && !r.Mark {
 			unnamed[r.Reason] = append(unnamed[r.Reason], r.ID)
 		}
 	}

@@ -7,10 +7,11 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/paddock-sandbox/paddock/internal/workspace/git"
+
 	"github.com/paddock-sandbox/paddock/internal/gitref"
 	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/workspace"
 )
 
 const (
@@ -46,20 +47,9 @@ func (sc *scan) gitDirOf(top string) (gitDir, common string) {
 // tracker reads the index only once it is asked about an ignored path.
 func (sc *scan) tracker(top, gitDir, common string) func(string) bool {
 	names := sync.OnceValue(func() (names []string) {
-		for _, name := range sc.trees.names(gitDir) {
-			if name != "index" && !strings.HasPrefix(name, "sharedindex.") {
-				continue
-			}
-			if file, _, err := regular.Open(sc.trees.open, gitDir+"/"+name, maxIndex); err == nil {
-				size := 0
-				workspace.Tracked(file, sc.trees.text(common+"/config"), func(name []byte) {
-					if size += len(name); size < maxIndex && len(names) < sc.limits.entries {
-						names = append(names, string(name))
-					}
-				})
-				file.Close()
-			}
-		}
+		read := func(name string) ([]byte, error) { return regular.Read(sc.trees.open, gitDir+"/"+name, maxIndex) }
+		data, _ := read("index") // with none, nothing is tracked
+		names = git.TrackedNames(data, sc.trees.text(common+"/config"), read)
 		slices.Sort(names)
 		return names
 	})

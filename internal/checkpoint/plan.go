@@ -21,6 +21,8 @@ func (c Changes) Plan() (lines []string) {
 			what += "/"
 		}
 		switch {
+		case f.Stays != "":
+			verb, what = "leave", what+" ("+f.Stays+")"
 		case under(removed, f.Path):
 			continue
 		case f.New.Kind == Unread:
@@ -34,6 +36,9 @@ func (c Changes) Plan() (lines []string) {
 			verb = "restore"
 		}
 		by[verb] = append(by[verb], what)
+	}
+	for _, b := range c.Bulk {
+		by["revert"] = append(by["revert"], b.Path+"/ ("+b.String()+")")
 	}
 	for _, r := range c.Refs {
 		what := r.Name

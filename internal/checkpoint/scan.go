@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/workspace/git"
+
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
@@ -23,7 +25,6 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/text"
-	"github.com/paddock-sandbox/paddock/internal/workspace"
 )
 
 const (
@@ -62,7 +63,7 @@ type scan struct {
 	scope
 	trees   trees
 	began   time.Time
-	masks   [2]workspace.Workspace
+	masks   [2]masks
 	global  string
 	workers chan struct{}
 	count   atomic.Int64
@@ -125,16 +126,16 @@ func (sc *scan) run(ctx context.Context) (err error) {
 }
 
 func (sc *scan) setScope() {
-	sc.trees, sc.masks = trees{"": sc.ws.Root}, [2]workspace.Workspace{sc.ws, sc.ws}
+	sc.trees = trees{"": sc.ws.Root}
+	sc.masks[0] = newMasks(sc.ws.Guards.Mask, sc.ws.Guards.Expose)
 	if sc.base == nil {
-		sc.Mask, sc.Expose, sc.global = sc.ws.Guards.Mask, sc.ws.Guards.Expose, workspace.UserIgnores(sc.host)
+		sc.Mask, sc.Expose, sc.global = sc.ws.Guards.Mask, sc.ws.Guards.Expose, git.UserIgnores(sc.host)
 		for _, dir := range sc.ws.GitDirs {
 			sc.GitDirs = append(sc.GitDirs, store.Path(dir))
 		}
 	} else {
 		sc.scope = sc.base.scope
-		sc.masks[0].Guards.Mask, sc.masks[0].Guards.Expose = sc.Mask, sc.Expose
-		sc.masks[1].Guards.Expose = slices.Concat(sc.Expose, sc.ws.Guards.Expose)
+		sc.masks = [2]masks{newMasks(sc.Mask, sc.Expose), newMasks(sc.ws.Guards.Mask, slices.Concat(sc.Expose, sc.ws.Guards.Expose))}
 		sc.Mask = slices.Compact(slices.Sorted(slices.Values(slices.Concat(sc.Mask, sc.ws.Guards.Mask))))
 	}
 	// Another workspace's sandbox may have put a link on the way to one.
@@ -271,7 +272,7 @@ func (sc *scan) enterWork(self *entry, names []string, at place) place {
 }
 
 func (sc *scan) masked(path string) bool {
-	return path[0] != '/' && (sc.masks[0].Masks(path) || sc.base != nil && sc.masks[1].Masks(path))
+	return path[0] != '/' && (sc.masks[0].covers(path) || sc.base != nil && sc.masks[1].covers(path))
 }
 
 // visit describes one name in a directory, and reports whether the look covers it.

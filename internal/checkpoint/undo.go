@@ -79,6 +79,9 @@ func (s *Store) Undo(ctx context.Context, u Undo) (Outcome, error) {
 		return Outcome{}, err
 	}
 	defer unlock()
+	if u.To.Mark {
+		return s.undoToMark(ctx, u)
+	}
 	all, err := s.records()
 	if err != nil {
 		return Outcome{}, err
@@ -102,7 +105,7 @@ func (s *Store) Undo(ctx context.Context, u Undo) (Outcome, error) {
 		}
 	}
 	sc.entries = merge(slices.Clone(sc.entries), missing) // the steps point into the original
-	if r, err = s.commit(sc, all, r); err != nil {
+	if r, err = s.commit(sc, r); err != nil {
 		return Outcome{}, err
 	}
 	w := &writer{scan: sc, Outcome: Outcome{Before: r.Checkpoint}, modes: map[string]uint16{}}

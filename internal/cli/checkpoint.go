@@ -10,10 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/paddock-sandbox/paddock/internal/checkpoint"
-	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/supervisor"
-	"github.com/paddock-sandbox/paddock/internal/workspace"
 )
 
 func checkpointCommand() *cobra.Command {
@@ -39,10 +36,11 @@ func checkpointCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		points, _, err := p.checkpoints(sandbox)
+		pr, err := p.project(cmd.Context(), sandbox)
 		if err != nil {
 			return err
 		}
+		points := pr.checkpoints
 		if list {
 			return listCheckpoints(cmd.OutOrStdout(), points, *asJSON)
 		}
@@ -70,27 +68,6 @@ func checkpointCommand() *cobra.Command {
 	return cmd
 }
 
-// checkpoints opens those of a sandbox's workspace, with the masks of its settings and of an `up` that still holds.
-func (p place) checkpoints(sandbox string) (*checkpoint.Store, workspace.Workspace, error) {
-	who, err := p.identify(sandbox)
-	if err != nil {
-		return nil, who.Workspace, err
-	}
-	ws, request := who.Workspace, config.Request{Sandbox: sandbox}
-	if box, err := p.store.Find(who.ID); err == nil {
-		request = supervisor.Request(box, supervisor.Use{})
-	}
-	c, err := p.load(request)
-	if err != nil {
-		return nil, ws, err
-	}
-	if ws.Guards, err = c.GuardsAlone(); err != nil {
-		return nil, ws, err
-	}
-	points, err := checkpoint.Open(p.host, p.store, ws)
-	return points, ws, err
-}
-
 func listCheckpoints(out io.Writer, points *checkpoint.Store, asJSON bool) error {
 	all, err := points.List()
 	switch {
@@ -104,9 +81,11 @@ func listCheckpoints(out io.Writer, points *checkpoint.Store, asJSON bool) error
 	}
 	rows := [][]string{{"ID", "TIME", "FILES", "OMITTED", "TAKEN", "NAME"}}
 	for _, c := range all {
-		rows = append(rows, []string{
-			strconv.Itoa(c.ID), c.Time.Local().Format(time.DateTime), strconv.Itoa(c.Files), strconv.Itoa(c.Omitted), c.Reason, c.Name,
-		})
+		files, omitted := strconv.Itoa(c.Files), strconv.Itoa(c.Omitted)
+		if c.Mark {
+			files, omitted = "-", "-"
+		}
+		rows = append(rows, []string{strconv.Itoa(c.ID), c.Time.Local().Format(time.DateTime), files, omitted, c.Reason, c.Name})
 	}
 	return printTable(out, rows)
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/checkpoint"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/review"
-	"github.com/paddock-sandbox/paddock/internal/workspace"
+	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 )
 
 func diffCommand() *cobra.Command {
@@ -22,7 +22,7 @@ func diffCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "diff [CHECKPOINT] [flags] [-- PATH...]",
-		Short: "Show what has changed since a checkpoint, and first what will run on your machine",
+		Short: "Show what sandboxes have changed, first what will run on your machine, and what has not landed",
 		Example: `  paddock diff
   paddock diff --stat
   paddock diff 3 -- src > src.patch`,
@@ -38,38 +38,47 @@ func diffCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		checkpoints, ws, err := p.checkpoints(name)
+		pr, err := p.project(cmd.Context(), name)
 		if err != nil {
 			return err
 		}
-		report, err := changesSince(cmd, checkpoints, ws, args)
+		report, err := changesSince(cmd, pr, args)
 		if err != nil {
 			return err
 		}
 		notify(strings.Join(report.Checkpoint.Notices(), "\n"))
 		terminal := term.IsTerminal(int(os.Stdout.Fd()))
-		style := review.Style{Terminal: terminal, Colour: terminal && p.host.Getenv("NO_COLOR") == "" && p.host.Getenv("TERM") != "dumb"}
+		style := p.terminalStyle(terminal)
 		write := func(w io.Writer) error { return report.Patch(w, style) }
 		switch {
 		case *asJSON:
 			return report.JSON(os.Stdout)
+		case report.Empty() && report.Checkpoint.ID == 0:
+			notify("nothing has changed there")
+			return nil
 		case report.Empty():
 			notify("nothing has changed since " + report.Checkpoint.String())
 			return nil
 		case stat:
 			write = func(w io.Writer) error { return report.Stat(w, style) }
 		}
-		notify("since " + report.Checkpoint.String())
+		if !report.IsZero() {
+			notify("since " + report.Checkpoint.String())
+		}
 		if !terminal || noPager {
 			return write(os.Stdout)
 		}
-		p.host.Untrusted = append([]string{ws.Root, p.store.State}, ws.GitDirs...)
+		p.host.Untrusted = append([]string{pr.Root, p.store.State}, pr.GitDirs...)
 		return review.Page(cmd.Context(), p.host, os.Stdout, write)
 	}
 	return cmd
 }
 
-func changesSince(cmd *cobra.Command, checkpoints *checkpoint.Store, ws workspace.Workspace, args []string) (*review.Report, error) {
+func (p place) terminalStyle(terminal bool) review.Style {
+	return review.Style{Terminal: terminal, Colour: terminal && p.host.Getenv("NO_COLOR") == "" && p.host.Getenv("TERM") != "dumb"}
+}
+
+func changesSince(cmd *cobra.Command, pr project, args []string) (*review.Report, error) {
 	var paths []string
 	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
 		args, paths = args[:dash], args[dash:]
@@ -77,14 +86,34 @@ func changesSince(cmd *cobra.Command, checkpoints *checkpoint.Store, ws workspac
 	if len(args) > 1 {
 		return nil, hint.With(errors.New("diff takes one checkpoint"), "paths go after --")
 	}
-	paths, err := fromTop(ws, paths)
+	paths, err := fromTop(pr.Workspace, paths)
 	if err != nil {
 		return nil, err
 	}
-	defer checkpoints.ShowProgress("comparing")()
-	from, err := checkpoints.Find(strings.Join(args, ""))
+	defer pr.checkpoints.ShowProgress("comparing")()
+	held, err := gate.ListHeld(cmd.Context(), pr.gate)
 	if err != nil {
 		return nil, err
 	}
-	return review.Since(cmd.Context(), checkpoints, ws.Root, from, paths)
+	refused, err := pr.quarantined()
+	if err != nil {
+		return nil, err
+	}
+	// While changes wait for review, they are what the user is after.
+	var from checkpoint.Checkpoint
+	if held.IsEmpty() || len(args) > 0 {
+		from, err = pr.checkpoints.Find(strings.Join(args, ""))
+	}
+	if err != nil && (!errors.Is(err, checkpoint.ErrNone) || refused.IsEmpty()) {
+		return nil, err
+	}
+	report, err := review.Since(cmd.Context(), pr.checkpoints, pr.Root, from, paths)
+	if err != nil {
+		return nil, err
+	}
+	if report.Held, err = review.Waiting(pr.Root, held, paths); err != nil {
+		return nil, err
+	}
+	report.Quarantined, err = review.Waiting(pr.Root, refused, paths)
+	return report, err
 }

@@ -134,13 +134,6 @@ func downCommand() *cobra.Command {
 	return cmd
 }
 
-func syncCommand() *cobra.Command {
-	return existingCommand("sync", "Bring back the work of a sandbox in a pod, and send it your changes", func(cmd *cobra.Command, p place, c supervisor.Client) error {
-		defer p.syncTicket(cmd.Context(), c.Box)
-		return c.Sync(cmd.Context(), p.host)
-	})
-}
-
 func pauseCommand() *cobra.Command {
 	return existingCommand("pause", "Stop every process in the sandbox, until resume", func(_ *cobra.Command, _ place, c supervisor.Client) error {
 		err := c.Pause()

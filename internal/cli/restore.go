@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -8,15 +10,19 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/paddock-sandbox/paddock/internal/audit"
 	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
+	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
 )
 
@@ -25,82 +31,110 @@ func restoreCommand() *cobra.Command {
 	var name string
 	cmd := &cobra.Command{
 		Use:   "restore [PATH]",
-		Short: "Put a path back from quarantine, or list what is there",
+		Short: "Land what is in quarantine at or below a path, or list what is there",
 		Args:  takes(0, 1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			ws, box, err := sandboxHere(name)
-			if err != nil {
-				return err
-			}
-			items, err := quarantine.In(box.Dir).List()
-			if err != nil {
-				return err
-			}
-			if len(args) == 1 {
-				item, err := restore(ws, box, items, args[0])
-				if err != nil {
-					return err
-				} else if !asJSON {
-					notify("restored " + text.Escape(item.Path))
-					return nil
-				}
-				item.Kept = item.Path
-				items = []quarantine.Item{item}
-			}
-			if asJSON {
-				return json.NewEncoder(cmd.OutOrStdout()).Encode(items)
-			}
-			return listQuarantine(cmd.OutOrStdout(), ws, items)
-		},
 	}
 	addSandboxName(cmd, &name)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		p, err := here()
+		if err != nil {
+			return err
+		}
+		who, err := p.identify(name)
+		if err != nil {
+			return err
+		}
+		// Opening it brings back what was kept of one that was destroyed.
+		box, err := who.Open(p.store)
+		if err != nil {
+			return err
+		}
+		items, err := p.listQuarantine(cmd.Context(), box)
+		if err == nil && len(args) == 1 {
+			items, err = p.restorePath(cmd.Context(), who.Workspace, box, items, args[0])
+		}
+		switch {
+		case err != nil:
+			return err
+		case asJSON:
+			return json.NewEncoder(cmd.OutOrStdout()).Encode(items)
+		case len(args) == 0:
+			return printQuarantine(cmd.OutOrStdout(), who.Workspace, items)
+		}
+		for _, item := range items {
+			notify("restored " + text.Escape(item.Path))
+		}
+		return nil
+	}
 	return cmd
 }
 
-// sandboxHere opens the sandbox of that name or of this directory, and makes it on first use.
-func sandboxHere(name string) (ws workspace.Workspace, box store.Sandbox, err error) {
-	p, err := here()
+// listQuarantine first lands what killed runs have left, since some of that may belong there.
+func (p place) listQuarantine(ctx context.Context, box store.Sandbox) ([]quarantine.Item, error) {
+	o, err := sandbox.IdleGate(p.host, p.store, box, string(box.Record.Workspace), "")
 	if err != nil {
-		return ws, box, err
+		return nil, err
 	}
-	who, err := p.identify(name)
-	if err != nil {
-		return ws, box, err
-	}
-	box, err = who.Open(p.store)
-	return who.Workspace, box, err
+	notify(strings.Join(gate.Recover(ctx, o), "\n"))
+	return quarantine.In(box.Dir).List()
 }
 
-// restore puts back the newest version of a path.
-func restore(ws workspace.Workspace, box store.Sandbox, items []quarantine.Item, typed string) (quarantine.Item, error) {
+// restorePath lands the newest version of each path at or below the one that was typed.
+func (p place) restorePath(ctx context.Context, ws workspace.Workspace, box store.Sandbox, items []quarantine.Item, typed string) ([]quarantine.Item, error) {
 	path := filepath.Clean(typed)
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(ws.Dir, path)
 	}
 	dir, _ := filepath.EvalSymlinks(filepath.Dir(path))
-	for _, item := range slices.Backward(items) {
-		if item.Path != path && item.Path != filepath.Join(dir, filepath.Base(path)) {
-			continue
-		}
-		err := workspace.Restore(box.Dir, item)
-		if errors.Is(err, fs.ErrExist) {
-			return item, hint.With(fmt.Errorf("%s exists, and restore overwrites nothing", typed), "move it away first, or compare it with "+item.Kept)
-		} else if err != nil {
-			return item, hint.With(fmt.Errorf("restoring %s: %w", typed, err), "its content is at "+item.Kept)
-		}
-		return item, audit.Append(box.Dir, audit.Event{Kind: audit.Guard, Action: "restored", Path: item.Path})
+	items = slices.DeleteFunc(quarantine.Newest(items), func(item quarantine.Item) bool {
+		return !host.Within(path, item.Path) && (dir == "" || !host.Within(filepath.Join(dir, filepath.Base(path)), item.Path))
+	})
+	if len(items) == 0 || typed == "" {
+		return nil, hint.With(fmt.Errorf("%s is not in quarantine", text.Quote(typed)), "paddock restore lists what is")
 	}
-	return quarantine.Item{}, hint.With(fmt.Errorf("%s is not in quarantine", typed), "paddock restore lists what is, in the directory where the run started")
+	return p.restore(ctx, box, items)
 }
 
-func listQuarantine(out io.Writer, ws workspace.Workspace, items []quarantine.Item) error {
+func (p place) restore(ctx context.Context, box store.Sandbox, items []quarantine.Item) ([]quarantine.Item, error) {
+	o, err := sandbox.IdleGate(p.host, p.store, box, string(box.Record.Workspace), "before restore")
+	if err != nil {
+		return nil, err
+	}
+	landed, lines, err := gate.Restore(ctx, o, items)
+	notify(strings.Join(lines, "\n"))
+	if failed, ok := errors.AsType[*gate.ItemError](err); ok {
+		err = explainRestore(failed)
+	}
+	for i, item := range landed {
+		landed[i].Kept = item.Path
+		err = cmp.Or(err, audit.Append(box.Dir, audit.Event{Kind: audit.Guard, Action: "restored", Path: item.Path}))
+	}
+	return landed, err
+}
+
+func explainRestore(failed *gate.ItemError) error {
+	name, kept := text.Quote(failed.Item.Name()), text.Quote(failed.Item.Kept)
+	switch {
+	case errors.Is(failed, fs.ErrExist) && failed.Item.Removed:
+		return hint.With(fmt.Errorf("you have changed %s since the sandbox removed it", name), "remove it yourself, if you want it gone")
+	case errors.Is(failed, fs.ErrExist):
+		return hint.With(fmt.Errorf("%s exists, and is not the version that the sandbox's was to replace", name), "move it away first, or compare it with "+kept)
+	}
+	return hint.With(fmt.Errorf("restoring %s: %s", name, text.Escape(failed.Err.Error())), "its content is at "+kept)
+}
+
+func printQuarantine(out io.Writer, ws workspace.Workspace, items []quarantine.Item) error {
 	if len(items) == 0 {
 		notify("nothing is in quarantine")
 	}
 	for _, item := range items {
 		path, _ := filepath.Rel(ws.Dir, item.Path) // both are absolute, so it cannot fail
-		if _, err := fmt.Fprintf(out, "%s  %s  %s\n", item.Time.Local().Format(time.DateTime), text.Quote(path), text.Quote(item.Kept)); err != nil {
+		kept := text.Quote(item.Kept)
+		if item.Removed {
+			kept = "(removed)"
+		}
+		if _, err := fmt.Fprintf(out, "%s  %s  %s\n", item.Time.Local().Format(time.DateTime), text.Quote(path), kept); err != nil {
 			return err
 		}
 	}

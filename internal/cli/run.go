@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -72,13 +73,13 @@ func (a *app) agentCommand(name string) *cobra.Command {
 // addAgentFlags gives a verb the flags for starting an agent.
 func addAgentFlags(cmd *cobra.Command, use *supervisor.Use) {
 	cmd.Flags().BoolVar(&use.Safe, "safe", false, "leave the agent's own permission prompts on")
-	cmd.Flags().BoolVar(&use.NoCheckpoint, "no-checkpoint", false, "take no checkpoint first, so paddock diff and undo know nothing of this start")
+	cmd.Flags().BoolVar(&use.NoCheckpoint, "no-checkpoint", false, "make no checkpoint of its own for this start, and print no summary")
 }
 
 func (a *app) runCommand() *cobra.Command {
 	use := &supervisor.Use{}
 	cmd := a.sandboxCommand(use, a.run, "idle-timeout")
-	cmd.Flags().BoolVar(&use.Checkpoint, "checkpoint", false, "take a checkpoint first, for paddock diff and undo")
+	cmd.Flags().BoolVar(&use.Checkpoint, "checkpoint", false, "make the checkpoint even if nothing changes, and print a summary at the end")
 	cmd.Use = "run [flags] -- COMMAND [ARGS]"
 	cmd.Short = "Run one command in a fresh instance; nothing that it starts outlives it"
 	cmd.Example = `  paddock run -- npm test
@@ -151,7 +152,12 @@ func (a *app) exec(ctx context.Context, p place, request config.Request, use sup
 	}
 	if err = v.check(); err == nil {
 		defer p.syncTicket(ctx, v.client.Box)
+		began := time.Now()
 		a.status, err = v.client.Exec(ctx, v.use, v.prepare, console.Streams{os.Stdin, os.Stdout, os.Stderr})
+		// An agent that is still listed was detached, and is still at work.
+		if err == nil && use.Agent != "" && !slices.ContainsFunc(v.client.Status(false).Sessions, isDetached) {
+			p.offerQuarantine(ctx, v.client.Box, began)
+		}
 	}
 	bestEffort := slices.ContainsFunc(request.Flags, func(f config.Flag) bool { return f.Name == "best-effort" })
 	if errors.Is(err, errAlone) || bestEffort && errors.Is(err, wall.ErrUnavailable) {
@@ -183,6 +189,12 @@ func (a *app) run(ctx context.Context, p place, request config.Request, use supe
 		return err
 	}
 	defer p.syncTicket(ctx, o.Box)
+	began := time.Now()
 	a.status, err = sandbox.Run(ctx, o, console.Streams{os.Stdin, os.Stdout, os.Stderr})
+	if err == nil && use.Agent != "" {
+		p.offerQuarantine(ctx, o.Box, began)
+	}
 	return err
 }
+
+func isDetached(s supervisor.Session) bool { return !s.Attached }

@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -12,9 +14,11 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/console"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/review"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
+	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 )
 
 func undoCommand() *cobra.Command {
@@ -22,9 +26,10 @@ func undoCommand() *cobra.Command {
 	var yes bool
 	cmd := &cobra.Command{
 		Use:   "undo [CHECKPOINT] [-- PATH...]",
-		Short: "Put the project's files and git state back as a checkpoint has them",
-		Long: "Put the project's files and git state back as a checkpoint has them; with PATH, only those files.\n" +
-			"It shows what it will do, asks, and takes a checkpoint first. Ignored and masked files are left alone.",
+		Short: "Take back what sandboxes have changed, or drop what waits for review",
+		Long: "Take back what sandboxes have changed since a checkpoint, in files and in git; with PATH, only those files.\n" +
+			"Your own changes stay. It shows what it will do, asks, and keeps what it replaces.\n" +
+			"While changes wait for review, it drops those. To a checkpoint that was taken by hand, it takes back everything.",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var paths []string
 			dash := cmd.ArgsLenAtDash()
@@ -48,51 +53,96 @@ func undo(cmd *cobra.Command, sandbox, name string, paths []string, yes bool) er
 	if err != nil {
 		return err
 	}
-	points, ws, err := p.checkpoints(sandbox)
+	pr, err := p.project(cmd.Context(), sandbox)
 	if err != nil {
 		return err
 	}
 	u := checkpoint.Undo{Default: name == ""}
-	if u.Paths, err = fromTop(ws, paths); err != nil {
+	if u.Paths, err = fromTop(pr.Workspace, paths); err != nil {
 		return err
 	}
-	release, err := supervisor.Still(p.host, p.store, ws.Root, notify)
+	release, err := supervisor.Still(p.store, pr.Root, notify)
 	if err != nil {
 		return err
 	}
 	release()
-
-	var changes checkpoint.Changes
-	stop := points.ShowProgress("comparing")
-	if u.To, err = points.Find(name); err == nil {
-		changes, err = points.Preview(cmd.Context(), u)
-	}
-	if stop(); err != nil {
+	plan, err := planUndo(cmd.Context(), pr, name, &u)
+	if err != nil || plan == "" {
 		return err
-	} else if changes.Empty() {
-		notify("nothing to undo since " + u.To.String())
-		return nil
 	}
-	fmt.Fprintf(cmd.OutOrStdout(), "Back to %s:\n  %s\n", u.To, strings.Join(changes.Plan(), "\n  "))
+	fmt.Fprint(cmd.OutOrStdout(), plan)
 	if !yes {
 		if err := confirmUndo(); err != nil {
 			return err
 		}
 	}
-
 	// The question may have been open for long.
-	if release, err = supervisor.Still(p.host, p.store, ws.Root, notify); err != nil {
+	if release, err = supervisor.Still(p.store, pr.Root, notify); err != nil {
 		return err
 	}
 	defer release()
-	stop = points.ShowProgress("undoing")
-	outcome, err := points.Undo(cmd.Context(), u)
-	stop()
-	for _, line := range outcome.Notices() {
-		notify(line)
+	return carryOutUndo(cmd.Context(), pr, u)
+}
+
+// planUndo returns what an undo would do, as text, or "" if that is nothing. It sets u.To, unless all is about dropping changes.
+func planUndo(ctx context.Context, pr project, name string, u *checkpoint.Undo) (plan string, _ error) {
+	defer pr.checkpoints.ShowProgress("comparing")()
+	held, err := gate.ListHeld(ctx, pr.gate)
+	if err != nil {
+		return "", err
 	}
+	waiting, err := review.Waiting(pr.Root, held, u.Paths)
+	if err != nil {
+		return "", err
+	}
+	if !waiting.IsZero() {
+		plan = "Changes that wait for review:\n  " + strings.Join(waiting.DropPlan(), "\n  ") + "\n"
+	}
+	if name == "" && !held.IsEmpty() {
+		if plan == "" {
+			notify("nothing waits for review there")
+		}
+		return plan, nil
+	}
+	if u.To, err = pr.checkpoints.Find(name); err != nil {
+		return "", err
+	}
+	changes, err := pr.checkpoints.Preview(ctx, *u)
+	switch {
+	case err != nil:
+		return "", err
+	case !changes.Empty():
+		return fmt.Sprintf("%sBack to %s:\n  %s\n", plan, u.To, strings.Join(changes.Plan(), "\n  ")), nil
+	case plan == "":
+		notify(strings.Join(append([]string{"nothing to undo since " + u.To.String()}, changes.Plan()...), "\n  "))
+	}
+	return plan, nil
+}
+
+func carryOutUndo(ctx context.Context, pr project, u checkpoint.Undo) error {
+	// The copies come first: git's marks on what is in quarantine must be gone before the index goes back.
+	since := time.Now()
+	if u.To.ID != 0 {
+		since = u.To.Time
+	}
+	for _, box := range pr.sandboxes() {
+		o := pr.gate
+		o.Box = box
+		lines, err := gate.Drop(ctx, o, u.Paths, since)
+		notify(strings.Join(lines, "\n"))
+		if err != nil {
+			return err
+		}
+	}
+	if u.To.ID == 0 {
+		return nil
+	}
+	stop := pr.checkpoints.ShowProgress("undoing")
+	outcome, err := pr.checkpoints.Undo(ctx, u)
+	stop()
+	notify(strings.Join(outcome.Notices(), "\n"))
 	if outcome.Before.ID != 0 {
-		notify(fmt.Sprintf("to take this undo back: paddock undo %d", outcome.Before.ID))
+		notify(fmt.Sprintf("to take this undo back: paddock undo %d%s", outcome.Before.ID, pr.gate.Pick))
 	}
 	if err == nil && len(outcome.Failed) > 0 {
 		return hint.With(fmt.Errorf("%s could not be taken back", counted(len(outcome.Failed), "path")), "move away what is there, and run the command again")

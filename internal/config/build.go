@@ -74,7 +74,7 @@ func (c *Config) newBuilder(p Purpose) *builder {
 	return &builder{
 		Spec: spec.Spec{
 			Name: c.ID.String(), Level: spec.Standard, Guards: spec.Guards{Git: spec.GitGuarded},
-			Workspace: ws.Root, Dir: ws.Dir, GitDirs: ws.GitDirs, Folders: ws.Folders, IdleTimeout: defaultIdleTimeout,
+			Workspace: ws.Root, Dir: ws.Dir, GitDirs: ws.GitDirs, IdleTimeout: defaultIdleTimeout,
 			Cluster: spec.Cluster{Linger: defaultLinger},
 		},
 		Config: new(*c), Purpose: p, layers: map[string]*policy.Layer{},

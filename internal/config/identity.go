@@ -98,7 +98,7 @@ func ticketWorkspace(t *store.Ticket, dir string) workspace.Workspace {
 	if !host.Within(root, dir) {
 		dir = root
 	}
-	return workspace.Workspace{Root: root, Dir: dir, Folders: len(t.Repos) > 1}
+	return workspace.Workspace{Root: root, Dir: dir}
 }
 
 func existing(box store.Sandbox, ws workspace.Workspace) Identity {

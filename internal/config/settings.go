@@ -51,7 +51,7 @@ func handlerOf(key modfile.Key) handler {
 	case modfile.BestEffort:
 		return handler{apply: func(b *builder, _ Setting) error { b.BestEffort = true; return nil }, single: true, unwalled: true}
 	case modfile.Nested:
-		return handler{apply: func(b *builder, _ Setting) error { b.Nested = true; return nil }, single: true, meaning: says("weakens the guards")}
+		return handler{apply: func(b *builder, _ Setting) error { b.Nested = true; return nil }, single: true, meaning: says("opens more of the kernel")}
 	case modfile.Memory, modfile.MemoryMax:
 		return handler{apply: (*builder).memory, args: 1, single: true}
 	case modfile.CPU:
@@ -88,6 +88,8 @@ func handlerOf(key modfile.Key) handler {
 	case modfile.Push:
 		return handler{apply: (*builder).push, args: 2}
 
+	case modfile.Review:
+		return handler{apply: func(b *builder, _ Setting) error { b.Review = true; return nil }, single: true}
 	case modfile.GitMode:
 		return handler{apply: (*builder).gitMode, args: 1, single: true, meaning: saysFor("open", "can plant git hooks")}
 	case modfile.Protect, modfile.Mask:

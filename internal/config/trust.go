@@ -16,7 +16,7 @@ var ErrUntrusted = errors.New("has settings that do more than narrow")
 
 // narrows reports whether an entry can only take away. A blocklist can too, but the host would fetch it.
 func narrows(e modfile.Entry) bool {
-	return e.Key == modfile.Deny || e.Key == modfile.Mask || e.Key == modfile.Protect ||
+	return e.Key == modfile.Deny || e.Key == modfile.Mask || e.Key == modfile.Protect || e.Key == modfile.Review ||
 		e.Key == modfile.Forward && slices.Equal(e.Args, []string{"no-auto"})
 }
 

@@ -20,9 +20,8 @@ type place struct {
 	path string
 	// mount is the innermost that holds the path. It has no Kind if none does.
 	mount layout.Mount
-	// guard is the strongest cover on the path or above it, and covered where that lies.
-	guard   layout.Guard
-	covered string
+	// guard is the strongest cover on the path or above it.
+	guard layout.Guard
 	// exists and link are known for what comes from the host.
 	exists bool
 	link   string
@@ -58,7 +57,7 @@ func locate(mounts []layout.Mount, path string) place {
 	for _, cover := range p.mount.Covers {
 		at := filepath.Join(p.mount.Target, cover.Path)
 		if cover.Guard != layout.Pin && p.guard != layout.Mask && host.Within(at, path) {
-			p.guard, p.covered = cover.Guard, at
+			p.guard = cover.Guard
 		}
 	}
 	switch {

@@ -30,7 +30,8 @@ func topLevel() []directive {
 	}
 	sandbox := slices.Concat([]directive{section("machine", machine...), section("vm", machine...)}, shared, []directive{
 		section("git", single("mode", GitMode, "guarded"), directive{word: "push", read: push}),
-		section("paths", list("protect", Protect, "PATH..."), list("mask", Mask, "PATH..."), list("expose", Expose, "PATH...")),
+		section("paths", list("protect", Protect, "PATH..."), list("mask", Mask, "PATH..."), list("expose", Expose, "PATH..."),
+			flag("review", Review)),
 		{word: "forwards", read: forwards},
 		{word: "on", read: hook},
 		{word: "includes", read: values(Include, 1)},

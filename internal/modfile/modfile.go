@@ -146,6 +146,7 @@ const (
 	Protect Key = "paths.protect"
 	Mask    Key = "paths.mask"
 	Expose  Key = "paths.expose"
+	Review  Key = "paths.review" // none
 
 	Forward Key = "forwards"
 	Copy    Key = "files"  // HOST [GUEST] [MODE]

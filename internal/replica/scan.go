@@ -13,12 +13,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/workspace/git"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/ignore"
 	"github.com/paddock-sandbox/paddock/internal/nofollow"
 	"github.com/paddock-sandbox/paddock/internal/regular"
-	"github.com/paddock-sandbox/paddock/internal/workspace"
 )
 
 // A file that changed this shortly before a scan may change again under the same stamp.
@@ -98,7 +99,7 @@ func readlink(dir int, name string) (string, error) {
 
 func sumOf(f *os.File, r role) (digest, error) {
 	if r == index {
-		if sum, ok := workspace.Staged(f); ok {
+		if sum, ok := git.StagedDigest(f); ok {
 			return sum, nil
 		}
 	}

@@ -6,9 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/paddock-sandbox/paddock/internal/workspace/git"
+
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/regular"
-	"github.com/paddock-sandbox/paddock/internal/workspace"
 )
 
 // maxIndexes bounds the bytes of indexes that one look reads.
@@ -71,21 +72,22 @@ func (s *session) widen(t *tree) (widened bool) {
 		if in == nil || len(skipped) == 0 {
 			continue
 		}
-		f, size, err := regular.Open(in.near.open, name, room)
+		dir, _ := split(name)
+		read := func(file string) ([]byte, error) { return regular.Read(in.near.open, join(dir, file), room) }
+		data, err := read("index")
 		if err != nil {
 			continue
 		}
-		room -= size
-		workspace.Tracked(f, s.text(common+"/config"), func(name []byte) {
-			path, hidden := join(top, string(name)), false
+		room -= int64(len(data))
+		for _, name := range git.TrackedNames(data, s.text(common+"/config"), read) {
+			path, hidden := join(top, name), false
 			for above := path; above != "" && !hidden; above, _ = split(above) {
 				hidden = skipped[above]
 			}
 			for ; hidden && validPath(path) && !t.near.tracked[path] && len(t.near.tracked) < maxEntries; path, _ = split(path) {
 				t.near.tracked[path], widened = true, true
 			}
-		})
-		f.Close()
+		}
 	}
 	return widened
 }

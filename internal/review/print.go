@@ -89,13 +89,42 @@ func quote(name string) string {
 	return `"` + b.String() + `"`
 }
 
-// Patch writes the report as git apply reads it. All but the files' own patches are lines that git skips.
-func (r *Report) Patch(w io.Writer, style Style) error {
+// parts calls write for each part that is not empty, under a title for those that have not landed.
+func (r *Report) parts(w io.Writer, style Style, write func(Changes, printer) error) error {
 	p := printer{bufio.NewWriter(w), style}
-	if r.heading(p) && len(r.Files) > 0 {
-		p.line(plain, "")
+	parts := []struct {
+		Changes
+		title string
+	}{
+		{r.Changes, ""},
+		{r.Held, "Not landed: waiting for review. paddock sync lands these, and paddock undo drops them"},
+		{r.Quarantined, "Not landed: in quarantine. paddock restore PATH lands one"},
 	}
-	for _, f := range r.Files {
+	wrote := false
+	for _, part := range parts {
+		if part.IsZero() {
+			continue
+		} else if wrote {
+			p.line(plain, "")
+		}
+		if wrote = true; part.title != "" {
+			p.line(yellow, "# %s", part.title)
+		}
+		if part.heading(p) && len(part.Files) > 0 {
+			p.line(plain, "")
+		}
+		if err := write(part.Changes, p); err != nil {
+			return err
+		}
+	}
+	return p.Flush()
+}
+
+// Patch writes the report as git apply reads it. All but the files' own patches are lines that git skips.
+func (r *Report) Patch(w io.Writer, style Style) error { return r.parts(w, style, Changes.patch) }
+
+func (c Changes) patch(p printer) error {
+	for _, f := range c.Files {
 		before, after := f.load()
 		switch {
 		case f.Omitted != "":
@@ -113,7 +142,7 @@ func (r *Report) Patch(w io.Writer, style Style) error {
 			return err
 		}
 	}
-	return p.Flush()
+	return nil
 }
 
 func (p printer) file(name, oldMode, newMode string, before, after []byte) {
@@ -139,43 +168,58 @@ func (p printer) file(name, oldMode, newMode string, before, after []byte) {
 	}
 }
 
-// heading writes what needs a close look and what has moved, and reports whether there was any.
-func (r *Report) heading(p printer) bool {
-	flagged := r.Files[:r.flagged()]
-	if len(flagged) > 0 {
-		p.line(yellow, "# Look closely: these run on your machine or steer an agent")
+// heading writes what needs a close look and what has no patch, and reports whether there was any.
+func (c Changes) heading(p printer) bool {
+	var flagged, stay, directories, refs []string
+	for _, f := range c.Files {
+		if f.Reason != "" {
+			flagged = append(flagged, fmt.Sprintf("%s (%s): %s", f.Path, f.Status, f.Reason))
+		}
+		if f.Stays != "" {
+			stay = append(stay, f.Path+": "+f.Stays)
+		}
 	}
-	for _, f := range flagged {
-		p.line(plain, "#   %s (%s): %s", text.Escape(f.Path), f.Status, text.Escape(f.Reason))
+	for _, dir := range c.Directories {
+		directories = append(directories, dir.Path+": "+dir.String())
 	}
-	if len(r.Refs) > 0 {
-		p.line(bold, "# Branches, tags and stashes")
+	for _, ref := range c.Refs {
+		refs = append(refs, ref.describe())
 	}
-	for _, ref := range r.Refs {
-		p.line(plain, "#   %s", text.Escape(ref.describe()))
+	p.list(yellow, "Look closely: these run on your machine or steer an agent", flagged)
+	p.list(bold, "Dependency and build directories; name one after -- to see its files", directories)
+	p.list(bold, "Branches, tags and stashes", refs)
+	p.list(bold, "An undo leaves these", stay)
+	return len(flagged)+len(directories)+len(refs)+len(stay) > 0
+}
+
+func (p printer) list(colour, title string, lines []string) {
+	if len(lines) > 0 {
+		p.line(colour, "# %s", title)
 	}
-	return len(flagged)+len(r.Refs) > 0
+	for _, line := range lines {
+		p.line(plain, "#   %s", text.Escape(line))
+	}
 }
 
 // Stat writes a line for each file.
 func (r *Report) Stat(w io.Writer, style Style) error {
-	const widest = 60
 	r.Count()
-	p := printer{bufio.NewWriter(w), style}
-	if r.heading(p) && len(r.Files) > 0 {
-		p.line(plain, "")
-	}
+	return r.parts(w, style, Changes.stat)
+}
+
+func (c Changes) stat(p printer) error {
+	const widest = 60
 	var width, added, removed int
-	for _, f := range r.Files {
+	for _, f := range c.Files {
 		width, added, removed = max(width, min(len(text.Escape(f.Path)), widest)), added+f.Added, removed+f.Removed
 	}
-	for _, f := range r.Files {
+	for _, f := range c.Files {
 		p.line(plain, "%-*s  %s", width, text.Escape(f.Path), text.Escape(f.describe()))
 	}
-	if len(r.Files) > 0 {
-		p.line(bold, "%s changed, +%d -%d", count(len(r.Files), "file"), added, removed)
+	if len(c.Files) > 0 {
+		p.line(bold, "%s changed, +%d -%d", count(len(c.Files), "file"), added, removed)
 	}
-	return p.Flush()
+	return nil
 }
 
 // JSON writes the report with its counts. Whatever could steer a terminal is spelled as an escape.

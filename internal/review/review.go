@@ -37,11 +37,25 @@ const (
 
 // A Report is what has changed. Its JSON fields are only ever added to.
 type Report struct {
+	// Checkpoint is zero if the workspace has none.
 	Checkpoint checkpoint.Checkpoint `json:"checkpoint"`
+	Changes
+	// Held waits for review, and Quarantined was refused. Neither has landed.
+	Held        Changes `json:"held,omitzero"`
+	Quarantined Changes `json:"quarantined,omitzero"`
+}
+
+// Changes is one part of a Report.
+type Changes struct {
 	// Files has first those with a Reason, and is otherwise in order of path.
 	Files []*File `json:"files"`
-	Refs  []Ref   `json:"refs"`
+	// Directories sums up those that hold dependencies or a build.
+	Directories []*checkpoint.Bulk `json:"directories,omitempty"`
+	Refs        []Ref              `json:"refs"`
 }
+
+// IsZero reports whether there is nothing in it.
+func (c Changes) IsZero() bool { return len(c.Files)+len(c.Directories)+len(c.Refs) == 0 }
 
 // A File is one changed path.
 type File struct {
@@ -57,6 +71,8 @@ type File struct {
 	Link    string `json:"link,omitempty"`
 	// Omitted says why there is no patch. It and the counts of lines are complete after Count.
 	Omitted string `json:"omitted,omitempty"`
+	// Stays says why an undo would leave it, as it does when the user has changed the file since.
+	Stays   string `json:"stays,omitempty"`
 	Added   int    `json:"added"`
 	Removed int    `json:"removed"`
 
@@ -72,26 +88,36 @@ type Ref struct {
 	New  string `json:"new"`
 }
 
-// Since compares the workspace at root with a checkpoint. With paths, from root, it looks at those alone.
+// Since compares the workspace at root with a checkpoint, which may be zero. With paths, from root, it looks at those alone.
 func Since(ctx context.Context, store *checkpoint.Store, root string, from checkpoint.Checkpoint, paths []string) (*Report, error) {
-	changes, err := store.Preview(ctx, checkpoint.Undo{To: from, Paths: paths})
-	if err != nil {
-		return nil, err
-	}
+	var changes checkpoint.Changes
 	tree, err := os.OpenRoot(root + "/.")
 	if err != nil {
 		return nil, err
 	}
 	defer tree.Close()
-	r, j := &Report{Checkpoint: from, Files: []*File{}, Refs: refs(changes)}, newJudge()
+	if from.ID != 0 {
+		if changes, err = store.Preview(ctx, checkpoint.Undo{To: from, Paths: paths}); err != nil {
+			return nil, err
+		}
+	}
+	return &Report{Checkpoint: from, Changes: judged(changes, root, tree)}, nil
+}
+
+func judged(changes checkpoint.Changes, root string, tree *os.Root) Changes {
+	c, j := Changes{Files: []*File{}, Directories: changes.Bulk, Refs: refs(changes)}, newJudge()
 	for _, change := range changes.Files {
 		if f := newFile(change); f != nil {
 			f.Reason = f.judge(j, root, tree)
-			r.Files = append(r.Files, f)
+			c.Files = append(c.Files, f)
 		}
 	}
-	slices.SortStableFunc(r.Files, func(a, b *File) int { return cmp.Compare(min(len(b.Reason), 1), min(len(a.Reason), 1)) })
-	return r, nil
+	c.sort()
+	return c
+}
+
+func (c Changes) sort() {
+	slices.SortStableFunc(c.Files, func(a, b *File) int { return cmp.Compare(min(len(b.Reason), 1), min(len(a.Reason), 1)) })
 }
 
 func refs(changes checkpoint.Changes) []Ref {
@@ -144,7 +170,7 @@ func mode(v checkpoint.Version) string {
 
 // newFile returns nil for a directory that has come or gone, which its files stand for.
 func newFile(c checkpoint.File) *File {
-	f := &File{Path: c.Path, Status: Modified, OldMode: mode(c.Old), NewMode: mode(c.New), Link: c.New.Link, change: c}
+	f := &File{Path: c.Path, Status: Modified, OldMode: mode(c.Old), NewMode: mode(c.New), Link: c.New.Link, Stays: c.Stays, change: c}
 	if f.OldMode != "" {
 		f.OldSize = c.Old.Size
 	}
@@ -246,7 +272,7 @@ func (f *File) load() (before, after []byte) {
 
 // Count reads every file, to count its lines.
 func (r *Report) Count() {
-	for _, f := range r.Files {
+	for _, f := range slices.Concat(r.Files, r.Held.Files, r.Quarantined.Files) {
 		patch := hunks(f.load())
 		f.Added, f.Removed = bytes.Count(patch, []byte("\n+")), bytes.Count(patch, []byte("\n-"))
 	}
@@ -267,12 +293,12 @@ func (f *File) describe() string {
 }
 
 // flagged counts the files that need a close look.
-func (r *Report) flagged() (n int) {
-	for n < len(r.Files) && r.Files[n].Reason != "" {
+func (c Changes) flagged() (n int) {
+	for n < len(c.Files) && c.Files[n].Reason != "" {
 		n++
 	}
 	return n
 }
 
 // Empty reports whether there is nothing to show.
-func (r *Report) Empty() bool { return len(r.Files)+len(r.Refs) == 0 }
+func (r *Report) Empty() bool { return r.IsZero() && r.Held.IsZero() && r.Quarantined.IsZero() }

@@ -127,9 +127,9 @@ func (l *Live) ApplyRules(ctx context.Context, s *spec.Spec) error {
 	return in.grant(next)
 }
 
-// Report returns what the user has not been told yet: refusals, and what the guards did.
+// Report returns what the user has not been told yet: refusals, and what the gate did.
 func (l *Live) Report() []string {
-	reports := append(l.in.copies.takeNotes(), l.in.plan.workspace.Guard.Report()...)
+	reports := slices.Concat(l.in.copies.takeNotes(), l.in.gate.Report(), l.in.reportBeside())
 	if summary := l.in.gateway.Summary(); summary != "" {
 		return append([]string{summary}, reports...)
 	}

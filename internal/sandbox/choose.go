@@ -64,7 +64,7 @@ func open(ctx context.Context, o Options, fresh func(Options) *instance) (*insta
 			if stopErr := in.stop(0); stopErr != nil {
 				in.reports = append(in.reports, text.Escape(stopErr.Error()))
 			}
-			reports = slices.Concat(reports, in.plan.workspace.Notices, in.reports)
+			reports = slices.Concat(reports, in.reports)
 		}
 		if first == nil {
 			first = err
@@ -84,7 +84,7 @@ func check(ctx context.Context, h host.Host, name spec.Wall) (err error) {
 	return err
 }
 
-// tell says why the wall is not the first, and what the earlier tries had to report, such as a sweep after a crash.
+// tell says why the wall is not the first, and what the earlier tries had to report, such as what landed after a crash.
 func (in *instance) tell(passed, reports []string, err error) {
 	if len(passed) == 0 {
 		return

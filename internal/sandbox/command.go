@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +11,6 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/view"
@@ -32,7 +32,7 @@ func (in *instance) command(o Options) (link.Command, []string, error) {
 	if o.Shell {
 		launch.Argv = append([]string{lookUp(in.plan.env, "SHELL")}, o.Args...)
 	} else if o.Agent != nil {
-		err := in.withSetup(o, in.plan.workspace.Mounts[0].Covers, func(s agent.Setup) (err error) {
+		err := in.withSetup(o, func(s agent.Setup) (err error) {
 			launch, err = o.Agent.Command(s)
 			return err
 		})
@@ -49,7 +49,7 @@ func (in *instance) command(o Options) (link.Command, []string, error) {
 	return link.Command{Argv: launch.Argv, Env: environ(env), Dir: s.Dir}, launch.Notices, nil
 }
 
-func (in *instance) withSetup(o Options, covers []layout.Cover, use func(agent.Setup) error) error {
+func (in *instance) withSetup(o Options, use func(agent.Setup) error) error {
 	home, err := os.OpenRoot(in.Box.Home())
 	if err != nil {
 		return fmt.Errorf("opening the sandbox's home: %w", err)
@@ -61,7 +61,7 @@ func (in *instance) withSetup(o Options, covers []layout.Cover, use func(agent.S
 	}
 	o.Host.Untrusted = in.Host.Untrusted
 	return use(agent.Setup{
-		Spec: o.Spec, Host: agent.Given(o.Host, o.Spec.AgentGiven), Home: home, StandIns: standIns, Covers: covers, Safe: o.Safe, Args: o.Args,
+		Spec: o.Spec, Host: agent.Given(o.Host, o.Spec.AgentGiven), Home: home, StandIns: standIns, Withheld: in.withheld(), Safe: o.Safe, Args: o.Args,
 	})
 }
 
@@ -78,11 +78,8 @@ type Process struct {
 
 func (in *instance) launch(ctx context.Context, cmd link.Command, pipes []*os.File, timeout time.Duration, of *agent.Profile) (*Process, error) {
 	// An agent's set-up and its conversations are written to the home after the start.
-	if err := in.copies.beforeCommand(ctx, !in.lasting && in.Agent == nil && !in.Shell); err != nil {
-		return nil, in.enclosure.Explain(err)
-	}
-	if m := in.machine(); m != nil {
-		m.Sync(ctx)
+	if err := in.sendChanges(ctx, !in.lasting && in.Agent == nil && !in.Shell); err != nil {
+		return nil, err
 	}
 	p := &Process{in: in, of: of, timeout: timeout, logExit: in.recordCommand(cmd.Argv, of)}
 	var err error
@@ -148,7 +145,7 @@ func (p *Process) Finish(status int, err error) (int, error) {
 	}
 	p.logExit(status, err)
 	if p.in.lasting { // any other is about to stop
-		p.in.copies.afterCommand()
+		err = cmp.Or(err, p.in.landChanges())
 	}
 	return status, err
 }

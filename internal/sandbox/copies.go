@@ -10,7 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/checkpoint"
+	"github.com/paddock-sandbox/paddock/internal/workspace/git"
+
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
@@ -62,10 +63,10 @@ func (in *instance) trees(mounts []layout.Mount) (map[int]replica.Tree, error) {
 		}
 		t := replica.Tree{
 			Source: m.Source, IsFile: !info.IsDir(), Writable: m.Writable, Covers: slices.Clone(m.Covers),
-			Project: m.Source == in.Spec.Workspace, Git: slices.Contains(in.Spec.GitDirs, m.Source),
+			Project: m.Target == in.Spec.Workspace, Git: slices.Contains(in.Spec.GitDirs, m.Target),
 		}
 		if t.Project {
-			t.Ignores = workspace.UserIgnores(in.Host)
+			t.Ignores = git.UserIgnores(in.Host)
 		} else if m.Source == in.Box.Home() {
 			t.Ignores = homeCaches
 		}
@@ -82,17 +83,7 @@ func (in *instance) trees(mounts []layout.Mount) (map[int]replica.Tree, error) {
 
 // newReplica returns the host's end for what a ledger describes.
 func (o Options) newReplica(l *ledger) *replica.Replica {
-	ws := l.Workspace
-	return &replica.Replica{Dir: l.dir.Name(), Trees: slices.Clone(l.Trees), Secret: ws.Masks, BeforeChange: func() error {
-		checkpoints, err := checkpoint.Open(o.Host, o.Store, ws)
-		if err == nil {
-			_, err = checkpoints.Take(context.Background(), "", "before sync")
-		}
-		if err != nil {
-			return fmt.Errorf("taking a checkpoint: %w", err)
-		}
-		return nil
-	}}
+	return &replica.Replica{Dir: l.dir.Name(), Trees: slices.Clone(l.Trees)}
 }
 
 // copyIn gives a remote enclosure the host's files, and returns the Setup that mounts those copies.
@@ -101,7 +92,7 @@ func (in *instance) copyIn(ctx context.Context, remote wall.Remote, setup link.S
 	if err != nil {
 		return setup, err
 	}
-	held := heldBy{Wall: in.Spec.Wall, Handle: remote.Handle(), Workspace: in.workspace()}
+	held := heldBy{Wall: in.Spec.Wall, Handle: remote.Handle(), Workspace: workspace.Workspace{Root: in.Spec.Workspace, Dir: in.Spec.Dir, GitDirs: in.Spec.GitDirs, Guards: in.Spec.Guards}}
 	for i := range setup.Mounts {
 		t, ok := trees[i]
 		// A tree that is mounted twice is copied once, under the covers of both.
@@ -228,26 +219,16 @@ func whole(report replica.Report, err error) error {
 	return err
 }
 
-// guarding has the guards that are added during a run enforced where the changes come back.
-type guarding struct {
-	workspace.Sandbox
-	*replica.Replica
-}
-
-func (g guarding) Cover(_ context.Context, target string, covers []layout.Cover) error {
-	g.Replica.Cover(target, covers)
-	return nil
-}
-
-// Sync brings a remote sandbox's changes back and sends it the host's. It returns escaped lines for the user.
-func (l *Live) Sync(ctx context.Context) ([]string, error) {
-	if l.in.copies == nil {
-		return []string{fmt.Sprintf("the %s wall shares the workspace as it is, so there is nothing to sync", l.in.Spec.Wall)}, nil
+// syncPod brings a remote sandbox's changes back and sends it the host's. It returns escaped lines for the user.
+func (in *instance) syncPod(ctx context.Context) ([]string, error) {
+	if in.copies == nil {
+		return nil, nil
+	} else if err := in.gate.Flush(ctx); err != nil {
+		return nil, err
 	}
-	report, err := l.in.copies.sync(ctx, replica.Both)
-	notes := l.Report()
+	report, err := in.copies.sync(ctx, replica.Both)
 	if err := whole(report, err); err != nil {
-		return notes, hint.With(fmt.Errorf("not all of the sandbox's work has come back: %w", err), "mend that, and run paddock sync again")
+		return nil, hint.With(fmt.Errorf("not all of the sandbox's work has come back: %w", err), "mend that, and run paddock sync again")
 	}
-	return append(notes, fmt.Sprintf("files and refs brought back: %d; sent: %d", report.Brought, report.Sent)), nil
+	return []string{fmt.Sprintf("files and refs brought back: %d; sent: %d", report.Brought, report.Sent)}, nil
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/gateway/dns"
 	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
@@ -33,15 +32,6 @@ func (in *instance) machine() wall.Machine {
 }
 
 func (in *instance) woken() bool { return in.machine() != nil && in.machine().Woken() }
-
-// outside keeps the guards without a word to the guest.
-type outside struct{ wall.Machine }
-
-func (o outside) Cover(_ context.Context, target string, covers []layout.Cover) error {
-	return o.Machine.Cover(target, covers)
-}
-func (outside) Hold(context.Context, *os.File) error { return nil }
-func (o outside) Shutdown(context.Context) error     { return o.Destroy(true) }
 
 // Pause stops every process inside, and then a machine as a whole, whatever root there has done about that.
 func (l *Live) Pause(ctx context.Context) error {

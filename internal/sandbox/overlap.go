@@ -5,29 +5,22 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
+	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
 
-// shareMounts refuses a share that would be a second way to a guarded path.
-func shareMounts(shares []spec.Share, guarded []layout.Mount) ([]layout.Mount, error) {
+// shareMounts refuses a share that would show what the gate keeps out, or would take the place of the copy or of a git directory.
+func shareMounts(s *spec.Spec, withheld agent.Withheld) ([]layout.Mount, error) {
 	var mounts []layout.Mount
-	for _, share := range shares {
-		for _, m := range guarded {
-			if host.Within(share.Host, m.Source) && filepath.Join(share.Guest, relative(share.Host, m.Source)) == m.Target {
-				continue // the guarded tree lies on top of it
-			}
-			for _, cover := range m.Covers {
-				path := filepath.Join(m.Source, cover.Path)
-				overlaps := host.Within(share.Host, path) || host.Within(path, share.Host)
-				if overlaps && (cover.Guard == layout.Mask || share.Writable && host.Within(m.Source, share.Host)) {
-					return nil, hint.With(fmt.Errorf("the share %s overlaps %s, which is under the guard %q", share.Host, path, cover.Guard),
-						"share a directory that does not hold it")
-				}
-			}
+	for _, share := range s.Shares {
+		if err := checkShare(s, share, withheld); err != nil {
+			return nil, err
 		}
 		mounts = append(mounts, layout.Mount{
 			Kind: layout.Bind, Source: share.Host, Target: share.Guest, Writable: share.Writable, Sockets: true,
@@ -36,26 +29,58 @@ func shareMounts(shares []spec.Share, guarded []layout.Mount) ([]layout.Mount, e
 	return mounts, nil
 }
 
-// coverAliases hides paddock's own directories, and the unguarded workspace, in any other mount that happens
+func checkShare(s *spec.Spec, share spec.Share, withheld agent.Withheld) error {
+	overlaps := func(path, what string) error {
+		return hint.With(fmt.Errorf("the share %s overlaps %s, which is %s", share.Host, path, what), "share a directory that does not hold it")
+	}
+	for _, tree := range append([]string{s.Workspace}, s.GitDirs...) {
+		// At its own path the copy lies on top of it. Elsewhere it would be a way round the gate.
+		if tree == share.Host && share.Guest != tree || tree != s.Workspace && host.Within(tree, share.Host) && tree != share.Host {
+			return overlaps(tree, "behind the gate")
+		}
+	}
+	rel, inWorkspace := strings.CutPrefix(share.Host, s.Workspace+"/")
+	if !inWorkspace {
+		return nil
+	}
+	guards := rules.New(s.Guards, rules.Found{})
+	switch {
+	case slices.ContainsFunc(strings.Split(rel, "/"), rules.IsGitName):
+		return overlaps(share.Host, "git's own")
+	case guards.Masked(rel):
+		return overlaps(share.Host, `under the guard "mask"`)
+	case share.Writable && guards.ReadOnly(rel):
+		return overlaps(share.Host, `under the guard "protect"`)
+	}
+	for _, pattern := range s.Guards.Mask {
+		if rules.MayMatchBelow(pattern, rel) {
+			return overlaps(filepath.Join(s.Workspace, pattern), `under the guard "mask"`)
+		}
+	}
+	for _, secret := range slices.Concat(withheld.Hidden, withheld.Altered) {
+		if path := s.Workspace + "/" + secret; share.Guest != share.Host && (host.Within(share.Host, path) || host.Within(path, share.Host)) {
+			return overlaps(path, "kept out as a secret")
+		}
+	}
+	return nil
+}
+
+// coverAliases hides paddock's own directories, and the user's side of the workspace, in any other mount that happens
 // to hold them. That also pins their parents, so that none can be swapped for a directory made inside.
-func coverAliases(mounts []layout.Mount, own []string, guarded []layout.Mount) []layout.Mount {
-	hidden := slices.DeleteFunc(slices.Clone(own), func(dir string) bool {
+func coverAliases(mounts []layout.Mount, own, gated []string) []layout.Mount {
+	hidden := slices.DeleteFunc(slices.Concat(own, gated), func(dir string) bool {
 		_, err := os.Lstat(dir)
 		return err != nil
 	})
-	for _, m := range guarded {
-		if m.Kind == layout.Bind {
-			hidden = append(hidden, m.Source)
-		}
-	}
 	for i, m := range mounts {
 		for _, dir := range hidden {
 			if m.Kind != layout.Bind || m.Source == dir || !host.Within(m.Source, dir) {
 				continue
 			}
 			cover := layout.Cover{Path: relative(m.Source, dir), Guard: layout.Mask}
-			if !slices.Contains(own, dir) && filepath.Join(m.Target, cover.Path) == dir {
-				cover.Guard = layout.Pin // the guarded tree is mounted right there
+			copied := slices.ContainsFunc(mounts, func(other layout.Mount) bool { return other.Target == dir })
+			if !slices.Contains(own, dir) && copied && filepath.Join(m.Target, cover.Path) == dir {
+				cover.Guard = layout.Pin // the copy is mounted right there
 			}
 			mounts[i].Covers = append(slices.Clip(mounts[i].Covers), cover)
 		}

@@ -16,32 +16,30 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/view"
-	"github.com/paddock-sandbox/paddock/internal/workspace"
 )
 
 // A plan is all that the guest is told.
 type plan struct {
 	mounts []layout.Mount
 	// env is in order: the last value of a variable counts.
-	env       []spec.Var
-	account   layout.Account
-	notices   []string
-	workspace workspace.Plan
+	env     []spec.Var
+	account layout.Account
+	notices []string
 }
 
-func (in *instance) makePlan(ctx context.Context) (plan, error) {
+func (in *instance) makePlan(ctx context.Context, planWorkspace func(context.Context) (workspacePlan, error)) (plan, error) {
 	s := in.Spec
 	var (
 		system view.View
-		work   workspace.Plan
+		work   workspacePlan
 		parts  errgroup.Group
 	)
-	parts.Go(func() (err error) { work, err = in.planWorkspace(ctx); return err })
+	parts.Go(func() (err error) { work, err = planWorkspace(ctx); return err })
 	parts.Go(func() (err error) { system, err = in.planSystem(); return err })
 	if err := parts.Wait(); err != nil {
 		return plan{}, err
 	}
-	shares, err := shareMounts(s.Shares, work.Mounts)
+	shares, err := shareMounts(s, in.withheld())
 	if err != nil {
 		return plan{}, err
 	}
@@ -49,11 +47,11 @@ func (in *instance) makePlan(ctx context.Context) (plan, error) {
 		shares = append(shares, layout.Mount{Kind: layout.File, Target: file.Guest, Data: file.Content, Mode: file.Mode, Writable: !file.ReadOnly})
 	}
 	var furniture []layout.Mount
-	notices := work.Notices
+	notices := work.notices
 	for _, profile := range in.agents {
 		o, wanted := in.Options, in.Agent != nil && in.Agent.Name == profile.Name
 		o.Safe = o.Safe && wanted
-		err := in.withSetup(o, work.Mounts[0].Covers, func(s agent.Setup) error {
+		err := in.withSetup(o, func(s agent.Setup) error {
 			furnished := profile.Furnish(s)
 			if furniture = append(furniture, furnished.Mounts...); wanted {
 				notices = append(notices, furnished.Notices...)
@@ -65,11 +63,10 @@ func (in *instance) makePlan(ctx context.Context) (plan, error) {
 		}
 	}
 	return plan{
-		mounts:    coverAliases(slices.Concat(system.Mounts, furniture, shares, work.Mounts), in.Store.Dirs(), work.Mounts),
-		env:       slices.Concat(system.Env, work.Env),
-		account:   system.Account,
-		notices:   notices,
-		workspace: work,
+		mounts:  coverAliases(slices.Concat(system.Mounts, furniture, shares, work.mounts), in.Store.Dirs(), append([]string{s.Workspace}, s.GitDirs...)),
+		env:     slices.Concat(system.Env, work.env),
+		account: system.Account,
+		notices: notices,
 	}, nil
 }
 

@@ -4,39 +4,40 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/ca"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/workspace"
+	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
-// A Preview is the file tree that a start would build now.
-type Preview struct {
-	Mounts []layout.Mount
-	// Grounds explains the guard of a real path in the workspace.
-	Grounds func(path string) workspace.Grounds
-	// Covers are the guards in the workspace.
-	Covers []layout.Cover
-}
-
-// Preview makes a start's plan, for a scratch sandbox, and starts nothing. It needs no Box.
-func (o Options) Preview(ctx context.Context) (Preview, error) {
+// Preview returns the mounts that a start would make now, for a scratch sandbox, and starts nothing. It needs no Box.
+// It makes no copy, so the workspace and its git directories stand for theirs.
+func (o Options) Preview(ctx context.Context) ([]layout.Mount, error) {
 	dir, err := os.MkdirTemp(o.Store.Cache, "preview-")
 	if err != nil {
-		return Preview{}, err
+		return nil, err
 	}
 	defer os.RemoveAll(dir)
 	o.Box = store.Sandbox{Dir: dir}
 	o.Host.Untrusted = append(o.Spec.Writable(), o.Store.State)
-	// Its cleanups are left out: their sweep would quarantine what the user made meanwhile.
 	in := &instance{Options: o}
 	if in.authority, err = ca.Open(filepath.Join(dir, ca.DirName)); err != nil {
-		return Preview{}, err
+		return nil, err
 	}
-	p, err := in.makePlan(ctx)
-	if err != nil {
-		return Preview{}, err
-	}
-	return Preview{p.mounts, p.workspace.Guard.Explain, p.workspace.Mounts[0].Covers}, nil
+	p, err := in.makePlan(ctx, func(ctx context.Context) (w workspacePlan, _ error) {
+		trees := []string{o.Spec.Workspace}
+		if o.Spec.Guards.Git != spec.GitHidden {
+			trees = slices.Concat(trees, o.Spec.GitDirs)
+		}
+		for _, tree := range trees {
+			w.mounts = append(w.mounts, layout.Mount{Kind: layout.Bind, Source: tree, Target: tree, Writable: o.Spec.Level != spec.Strict})
+		}
+		files, _, _ := git.Inside(ctx, o.Host, o.Spec.Workspace, dir)
+		w.mounts = append(w.mounts, files...)
+		return w, nil
+	})
+	return p.mounts, err
 }

@@ -9,19 +9,17 @@ import (
 
 // Describe says what the sandbox allows under the rules of s, for a prompt.
 func (l *Live) Describe(s *spec.Spec) string {
-	return agent.Describe(s, l.in.Host, l.in.plan.workspace.Mounts[0].Covers)
+	return agent.Describe(s, l.in.Host, l.in.withheld())
 }
 
-// Describe says the same of a sandbox that would start now.
+// Describe says the same of a sandbox that would start now, but for which files are kept out.
 func (o Options) Describe(ctx context.Context) (string, error) {
-	var preview Preview
 	if o.Spec.Level != spec.None {
-		var err error
-		if preview, err = o.Preview(ctx); err != nil {
+		if _, err := o.Preview(ctx); err != nil {
 			return "", err
 		}
 	}
-	return agent.Describe(o.Spec, o.Host, preview.Covers), nil
+	return agent.Describe(o.Spec, o.Host, agent.Withheld{}), nil
 }
 
 // DefaultWalls lists the walls that are tried when none is named, in order.

@@ -28,10 +28,9 @@ type record struct {
 }
 
 type recordWorkspace struct {
-	Root, Dir                         string
-	GitDirs                           []string
-	Guards                            recordGuards
-	Folders, ReadOnly, Frozen, Nested bool
+	Root, Dir string
+	GitDirs   []string
+	Guards    recordGuards
 }
 
 type recordGuards struct {
@@ -73,8 +72,7 @@ func recordOf(held heldBy) record {
 	w, g := held.Workspace, held.Workspace.Guards
 	r := record{Version: recordVersion, Wall: string(held.Wall), Handle: held.Handle, Workspace: recordWorkspace{
 		Root: w.Root, Dir: w.Dir, GitDirs: w.GitDirs,
-		Guards:  recordGuards{Protect: g.Protect, Mask: g.Mask, Expose: g.Expose, Git: string(g.Git)},
-		Folders: w.Folders, ReadOnly: w.ReadOnly, Frozen: w.Frozen, Nested: w.Nested,
+		Guards: recordGuards{Protect: g.Protect, Mask: g.Mask, Expose: g.Expose, Git: string(g.Git)},
 	}}
 	for _, t := range held.Trees {
 		tree := recordTree{Source: t.Source, Ignores: t.Ignores, IsFile: t.IsFile, Writable: t.Writable, Project: t.Project, Git: t.Git}
@@ -90,8 +88,7 @@ func (r record) held() heldBy {
 	w, g := r.Workspace, r.Workspace.Guards
 	held := heldBy{Wall: spec.Wall(r.Wall), Handle: r.Handle, Workspace: workspace.Workspace{
 		Root: w.Root, Dir: w.Dir, GitDirs: w.GitDirs,
-		Guards:  spec.Guards{Protect: g.Protect, Mask: g.Mask, Expose: g.Expose, Git: spec.GitMode(g.Git)},
-		Folders: w.Folders, ReadOnly: w.ReadOnly, Frozen: w.Frozen, Nested: w.Nested,
+		Guards: spec.Guards{Protect: g.Protect, Mask: g.Mask, Expose: g.Expose, Git: spec.GitMode(g.Git)},
 	}}
 	for _, t := range r.Trees {
 		tree := replica.Tree{Source: t.Source, Ignores: t.Ignores, IsFile: t.IsFile, Writable: t.Writable, Project: t.Project, Git: t.Git}

@@ -26,8 +26,7 @@ func TestEveryFieldOfAReleasedRecordIsRead(t *testing.T) {
 		Version: 1, Wall: "kubernetes", Handle: `{"pod":"paddock-shop"}`,
 		Workspace: recordWorkspace{
 			Root: "/src/shop", Dir: "/src/shop/web", GitDirs: []string{"/src/main/.git"},
-			Guards:  recordGuards{Protect: []string{"Makefile"}, Mask: []string{"*.key"}, Expose: []string{".env.test"}, Git: "open"},
-			Folders: true, ReadOnly: true, Frozen: true, Nested: true,
+			Guards: recordGuards{Protect: []string{"Makefile"}, Mask: []string{"*.key"}, Expose: []string{".env.test"}, Git: "open"},
 		},
 		Trees: []recordTree{
 			{Source: "/src/shop", Project: true, Ignores: "*.swp\n", Covers: []recordCover{{"Makefile", "protect"}, {"a.key", "mask"}, {".git", "pin"}}},

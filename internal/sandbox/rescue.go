@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/replica"
@@ -64,21 +63,11 @@ func (o Options) fetch(ctx context.Context, keeper wall.Keeper, l *ledger) error
 	if err != nil {
 		return err
 	}
-	plan, err := l.Workspace.Guard(ctx, o.Host, o.Box.Dir)
-	if o.notifyAll(plan.Notices...); err != nil {
-		stream.Close()
-		return err
-	}
-	r := o.newReplica(l)
-	for _, m := range plan.Mounts {
-		r.Cover(m.Source, m.Covers)
-	}
-	report, err := r.Sync(ctx, stream, replica.Bring)
-	swept, sweepErr := plan.Guard.Close()
-	if o.notifyAll(slices.Concat(report.Notes, swept)...); err == nil {
+	report, err := o.newReplica(l).Sync(ctx, stream, replica.Bring)
+	if o.notifyAll(report.Notes...); err == nil {
 		o.Notify(fmt.Sprintf("files and refs brought back from where %s ran last: %d", o.Box.ID, report.Brought))
 	}
-	return errors.Join(whole(report, err), sweepErr)
+	return whole(report, err)
 }
 
 // rescue is for a start, which goes on whatever comes of it. It returns notices.

@@ -21,17 +21,14 @@ func Run(ctx context.Context, o Options, streams console.Streams) (int, error) {
 		return 0, err
 	}
 	defer hold.Close()
-	if err := o.TakeCheckpoint(ctx, o.notifyAll); err != nil {
-		return 0, err
-	}
-	status, err := runAtLevel(ctx, o, streams)
+	status, err := runAtLevel(ctx, &o, streams)
 	if err == nil || errors.Is(err, ErrTimeout) || errors.Is(err, link.ErrLost) {
 		o.notifyAll(o.Review.Summary(ctx)...)
 	}
 	return status, err
 }
 
-func runAtLevel(ctx context.Context, o Options, streams console.Streams) (int, error) {
+func runAtLevel(ctx context.Context, o *Options, streams console.Streams) (int, error) {
 	var status int
 	var err error
 	if o.Spec.Level != spec.None {
@@ -42,7 +39,10 @@ func runAtLevel(ctx context.Context, o Options, streams console.Streams) (int, e
 	if err := o.GiveUpWall(err); err != nil {
 		return 0, err
 	}
-	return runUnwalled(ctx, o, streams)
+	if err := o.snapshot(ctx); err != nil {
+		return 0, err
+	}
+	return runUnwalled(ctx, *o, streams)
 }
 
 // GiveUpWall warns the user that there is no wall, or returns why that cannot be.
@@ -64,7 +64,7 @@ func (o Options) GiveUpWall(cause error) error {
 	return nil
 }
 
-func runWalled(ctx context.Context, o Options, streams console.Streams) (status int, err error) {
+func runWalled(ctx context.Context, o *Options, streams console.Streams) (status int, err error) {
 	user, err := console.Open(streams)
 	if err != nil {
 		return 0, err
@@ -73,8 +73,12 @@ func runWalled(ctx context.Context, o Options, streams console.Streams) (status 
 	if o.Agent != nil {
 		agents = []agent.Profile{*o.Agent}
 	}
-	in, err := open(ctx, o, func(o Options) *instance { return &instance{Options: o, agents: agents} })
+	in, err := open(ctx, *o, func(o Options) *instance { return &instance{Options: o, agents: agents} })
 	if err == nil {
+		err = in.mark(ctx, o)
+	}
+	if err == nil {
+		in.begin(o.LazyTitle()) // it ends with the instance
 		status, err = in.run(ctx, user)
 	}
 	err = cmp.Or(err, in.stop(0), user.Close())

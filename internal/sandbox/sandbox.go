@@ -12,6 +12,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/checkpoint"
+	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
+
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/ca"
 	"github.com/paddock-sandbox/paddock/internal/host"
@@ -45,7 +48,7 @@ type Options struct {
 	Args  []string
 	// Safe leaves the agent's own prompts on.
 	Safe bool
-	// Checkpoint asks for one before the command. Review is set once it is taken.
+	// Checkpoint asks for one at once, and for a summary at the end. Review is set once it is taken.
 	Checkpoint bool
 	Review     *review.Run
 	// Notify shows the user one or more lines, which are already escaped.
@@ -84,6 +87,16 @@ type instance struct {
 	copies *copies
 	// beforeDestroy runs when the commands have been killed, while the guest is still there.
 	beforeDestroy []func()
+	// gate keeps the sandbox's copy of the workspace, and recorder says to which of the checkpoints its changes belong.
+	gate        *gate.Gate
+	gateFailure atomic.Pointer[error]
+	checkpoints *checkpoint.Store
+	recorder    *checkpoint.Recorder
+	// openingNotes are what the gate said as it opened, until the start has succeeded and so shows them.
+	openingNotes []string
+	// besideSince is the time, in nanoseconds, up to which the user has heard of work beside the workspace.
+	besideMu    sync.Mutex
+	besideSince int64
 	// cancel ends the context of the start. It is called once no process is left.
 	cancel context.CancelFunc
 	// cleanups run after that, the last one first.
@@ -102,6 +115,7 @@ func (in *instance) start(ctx context.Context) error {
 		}
 	}
 	in.Host.Untrusted = append(in.Spec.Writable(), in.Store.State)
+	in.besideSince = time.Now().UnixNano()
 	rescued := in.rescue(ctx)
 
 	// The guest takes about as long to start as its plan takes to make.
@@ -143,7 +157,10 @@ func (in *instance) start(ctx context.Context) error {
 	if err := in.connect(ctx, network); err != nil {
 		return err
 	}
-	return in.guard(ctx)
+	if err := in.startGate(ctx, network.Abilities); err != nil {
+		return err
+	}
+	return in.log.Opened()
 }
 
 func (in *instance) prepare(ctx context.Context) (setup link.Setup, err error) {
@@ -151,7 +168,7 @@ func (in *instance) prepare(ctx context.Context) (setup link.Setup, err error) {
 	if in.authority, err = ca.Open(filepath.Join(in.Box.Dir, ca.DirName)); err != nil {
 		return setup, err
 	}
-	in.plan, err = in.makePlan(ctx)
+	in.plan, err = in.makePlan(ctx, in.openWorkspace)
 	return link.Setup{Hostname: hostname, Mounts: in.plan.mounts, Nested: in.Spec.Nested, Account: in.plan.account}, err
 }
 
@@ -177,12 +194,21 @@ func (in *instance) stop(grace time.Duration) error {
 		for _, f := range in.beforeDestroy {
 			f()
 		}
+		// Root in a machine can acknowledge the kill and ignore it.
+		ended := err == nil
+		if m := in.machine(); m != nil {
+			ended = m.Destroy(true) == nil
+		}
+		errs = append(errs, in.closeGate(ended))
 		if left != nil {
 			errs = append(errs, stranded(in.Box.ID, left), in.copies.remote.Abandon())
 		}
-		if in.client.Close(); left == nil {
+		in.client.Close()
+		if left == nil {
 			errs = append(errs, in.enclosure.Destroy(err != nil || in.thorough))
 		}
+	} else {
+		errs = append(errs, in.closeGate(true))
 	}
 	in.cancel()
 	for _, cleanup := range slices.Backward(in.cleanups) {

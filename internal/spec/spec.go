@@ -26,11 +26,11 @@ type Spec struct {
 	Workspace, Dir string
 	// GitDirs are the workspace's git directories that lie outside it.
 	GitDirs []string
-	// Folders says that the workspace holds one repository in each of its folders.
-	Folders bool
 	Guards  Guards
-	Shares  []Share
-	Files   []File
+	// Review holds the sandbox's changes in its copy until the user lands them.
+	Review bool
+	Shares []Share
+	Files  []File
 	// Programs are the host's programs that must run inside, wherever they are installed.
 	Programs []string
 	// AgentEnv is laid over the clean environment, and then Env, which holds what the user asked for, in order.
@@ -115,7 +115,7 @@ const (
 	None     Level = "none" // no wall
 )
 
-// Guards adjusts the guards in the workspace. Each list holds patterns, as package workspace reads them.
+// Guards adjusts the guards in the workspace. Each list holds patterns, as package rules reads them.
 type Guards struct {
 	Protect, Mask, Expose []string
 	Git                   GitMode

@@ -22,6 +22,8 @@ const (
 	maxNameStem = 32
 	// HomeName is the name of the private home in a sandbox's directory.
 	HomeName = "home"
+	// StandInPrefix starts every stand-in.
+	StandInPrefix = "paddock-stand-in-"
 	// DefaultNamespace holds the sandboxes that name no other.
 	DefaultNamespace = "default"
 )
@@ -185,5 +187,5 @@ func (b Sandbox) Home() string { return filepath.Join(b.Dir, HomeName) }
 func (b Sandbox) StandIn(name string) string {
 	mac := hmac.New(sha256.New, []byte(b.Record.Seed))
 	mac.Write([]byte(name))
-	return "paddock-stand-in-" + hex.EncodeToString(mac.Sum(nil)[:16])
+	return StandInPrefix + hex.EncodeToString(mac.Sum(nil)[:16])
 }

@@ -12,6 +12,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/sandbox"
+	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
+
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/ca"
 	"github.com/paddock-sandbox/paddock/internal/config"
@@ -33,7 +36,7 @@ type Destruction struct {
 	Dir, Name string
 	// Purge removes the conversations and the quarantine too.
 	Purge bool
-	// Force removes a ticket's folders, and what is on another machine, even with work that would be lost.
+	// Force removes the sandbox's copy, a ticket's folders and what is on another machine, even with work that would be lost.
 	Force bool
 	// Notify shows the user escaped lines.
 	Notify func(string)
@@ -156,17 +159,15 @@ func (d Destruction) retire(box store.Sandbox, root, kept string, damaged bool) 
 	if _, err := c.Rescue(context.Background(), d.Host, d.Force); err != nil {
 		return err
 	}
-	before, _ := quarantine.In(box.Dir).List()
-	if err := d.sweep(box, root); err != nil {
+	if err := d.checkLanded(box, root); err != nil {
 		return err
 	}
 	if err := ticket.Remove(context.Background(), d.Host, &box, d.Force, d.Notify); err != nil {
 		return err
 	}
-	after, err := quarantine.In(box.Dir).List()
+	items, err := quarantine.In(box.Dir).List()
 	var patterns []string
-	// What this very sweep took may be the user's, who has had no chance to look at it.
-	if err != nil || len(after) > len(before) || len(after) > 0 && !d.Purge {
+	if err != nil || len(items) > 0 && !d.Purge {
 		patterns = append(patterns, quarantine.DirName)
 	}
 	if !d.Purge {
@@ -191,28 +192,31 @@ func (d Destruction) retire(box store.Sandbox, root, kept string, damaged bool) 
 	return nil
 }
 
-// sweep takes out of the workspace what a run planted before it crashed. No later start would know of it.
-func (d Destruction) sweep(box store.Sandbox, root string) error {
-	switch {
-	case !workspace.Unswept(box.Dir):
-		return nil
-	case root == "":
-		d.say("its last run did not end cleanly, and its record names no workspace to sweep: check the git hooks and the agents' settings there")
-		return nil
-	case !exists(root):
+// checkLanded lands what a killed run has left, and refuses to drop work that only the sandbox has.
+func (d Destruction) checkLanded(box store.Sandbox, root string) error {
+	if root == "" {
 		return nil
 	}
-	w, err := workspace.Find(d.Host, root)
-	if err != nil || w.Root != root {
-		w = workspace.Workspace{Root: root, Dir: root}
+	o, err := sandbox.IdleGate(d.Host, d.Store, box, root, "")
+	if err != nil {
+		return err
 	}
-	w.Folders = box.Record.Ticket != nil && len(box.Record.Ticket.Repos) > 1
-	d.Host.Untrusted = append([]string{root, d.Store.State}, w.GitDirs...)
-	reports, err := w.SweepUp(d.Host, box.Dir)
-	for _, line := range reports {
+	for _, line := range gate.Recover(context.Background(), o) {
 		d.Notify(line)
 	}
-	return err
+	if d.Force {
+		return nil
+	}
+	force := "or give that up with paddock destroy --force " + box.ID.String()
+	if dirs := gate.Unlanded(o); len(dirs) > 0 {
+		return hint.With(fmt.Errorf("%s has changes that have not landed, in %s", box.ID, text.Quote(dirs[0])),
+			fmt.Sprintf("land them with paddock sync %s or copy them from there, %s", box.ID, force))
+	}
+	if work := sandbox.WorkBeside(d.Host, box); len(work) > 0 {
+		return hint.With(fmt.Errorf("only %s has %s, which it made beside the workspace", box.ID, text.Quote(work[0].Inside)),
+			fmt.Sprintf("move %s to a place of your own, %s", text.Quote(work[0].Kept), force))
+	}
+	return nil
 }
 
 func (d Destruction) tellKept(kept string, returns bool) {

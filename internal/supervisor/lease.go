@@ -120,6 +120,12 @@ func (s *server) lease(c *conn, req request, files []*os.File) (final message, e
 
 // serve takes orders until the client leaves or the sandbox stops.
 func (t *tenant) serve(ctx context.Context, orders <-chan order, approves, began bool) error {
+	live, err := t.running()
+	if err != nil {
+		return err
+	}
+	// All that one program does is one checkpoint's, however many commands it takes.
+	defer live.Begin("a program")()
 	id, unlist := t.list()
 	defer unlist()
 	if approves {

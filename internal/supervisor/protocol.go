@@ -30,7 +30,7 @@ import (
 
 // protocol changes whenever two builds could misread each other. It is the first byte that each side sends.
 // Nothing else about a supervisor can change: the lock, the record's Observed, and that SIGTERM stops it.
-const protocol = 2
+const protocol = 3
 
 type operation string
 
@@ -72,7 +72,7 @@ type Use struct {
 	Agent       string
 	Shell, Safe bool
 	Args        []string
-	// An agent gets a checkpoint unless NoCheckpoint is set, and anything else only with Checkpoint.
+	// An agent gets a checkpoint at once, and a summary, unless NoCheckpoint is set. Anything else does only with Checkpoint.
 	Checkpoint, NoCheckpoint bool
 }
 
@@ -96,6 +96,9 @@ type request struct {
 	Size    link.Size
 	// Detailed asks for the parts of a Status that take a look inside.
 	Detailed bool
+	// Paths limit a sync, and are from the workspace's top.
+	Paths []string
+
 	Question uint64
 	Answer   Answer
 }

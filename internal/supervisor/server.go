@@ -219,7 +219,7 @@ func (s *server) perform(c *conn, req request, files []*os.File) (final message,
 		final.Notes, err = s.reload(req.Use)
 		return final, err
 	case opSync:
-		return s.sync()
+		return s.sync(req.Paths)
 	case opWatch:
 		return final, s.watch(c)
 	case opAnswer:

@@ -33,6 +33,8 @@ type session struct {
 	started time.Time
 	process *sandbox.Process
 	review  *review.Run
+	// endChanges, if set, tells the sandbox that the changes of this command are through.
+	endChanges func()
 	// kept is what a snapshot needs, as it was when the session was launched or rejoined.
 	kept     store.Session
 	launched time.Time
@@ -130,7 +132,9 @@ func (s *server) open(v *viewer, req request, pipes []*os.File) (*session, error
 	if len(notes) > 0 {
 		_ = send(v.conn, message{Notes: notes})
 	}
+	se.endChanges = live.Begin(o.LazyTitle())
 	if se.process, err = live.Launch(s.ctx, cmd, pipes, o.Spec.Timeout, o.Agent); err != nil {
+		se.endChanges()
 		return nil, err
 	}
 	s.mu.Lock()
@@ -142,7 +146,11 @@ func (s *server) open(v *viewer, req request, pipes []*os.File) (*session, error
 
 // prepareFor does what is due between a user's joining and its first command.
 func (s *server) prepareFor(c *conn, o *sandbox.Options) (err error) {
-	if err := o.TakeCheckpoint(s.ctx, s.announce); err != nil {
+	live, err := s.running()
+	if err != nil {
+		return err
+	}
+	if err := live.Mark(s.ctx, o); err != nil {
 		return err
 	}
 	// A shell or a command is how one looks into a failed hook.
@@ -299,6 +307,9 @@ func (se *session) send(v *viewer, m message) {
 // follow passes a command's events on until it ends, and then leaves the sandbox for it.
 func (s *server) follow(se *session) {
 	status, err := se.process.Finish(s.pump(se))
+	if se.endChanges != nil {
+		se.endChanges()
+	}
 	se.mu.Lock()
 	v := se.viewer
 	se.over = true

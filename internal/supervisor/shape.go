@@ -131,10 +131,6 @@ func (s *server) begin(use Use, forAll bool) (sandbox.Options, error) {
 		return o, err
 	}
 	s.announce(slices.Concat(takeNotes(s.box), c.Notices, notes)...)
-	// An undo puts git's config and hooks back only from a checkpoint that was taken with nothing running.
-	if err := o.TakeCheckpoint(s.ctx, s.announce); err != nil {
-		return o, err
-	}
 	if err := s.start(o); err != nil {
 		return o, err
 	}

@@ -11,8 +11,8 @@ import (
 )
 
 // Still fails if anything runs in a sandbox of a workspace, or of one that overlaps it, and otherwise keeps `run` out until
-// release is called. It does the sweeps that crashed runs owe, so that none takes what the caller then writes for a plant.
-func Still(h host.Host, st store.Store, root string, notify func(string)) (release func(), err error) {
+// release is called.
+func Still(st store.Store, root string, notify func(string)) (release func(), err error) {
 	var claims []*os.File
 	letGo := func() {
 		for _, claim := range claims {
@@ -40,9 +40,6 @@ func Still(h host.Host, st store.Store, root string, notify func(string)) (relea
 			return nil, err
 		}
 		claims = append(claims, claim)
-		if err := (Destruction{Host: h, Store: st, Notify: notify}).sweep(box, theirs); err != nil {
-			return nil, err
-		}
 	}
 	return letGo, nil
 }

@@ -4,28 +4,45 @@ import (
 	"context"
 	"errors"
 
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
+
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 )
 
-func (s *server) sync() (final message, err error) {
+func (s *server) sync(paths []string) (final message, err error) {
 	live, err := s.running()
 	if err == nil {
-		final.Notes, err = live.Sync(s.ctx)
+		final.Notes, err = live.Sync(s.ctx, paths)
 	}
 	return final, err
 }
 
-// Sync brings back the work of a sandbox on another machine, also after its supervisor was lost.
-func (c Client) Sync(ctx context.Context, h host.Host) error {
-	found, err := c.Rescue(ctx, h, false)
-	_, askErr := c.ask(request{Op: opSync})
-	if !errors.Is(askErr, ErrNotRunning) {
-		return errors.Join(err, askErr)
-	} else if !found {
-		c.Notify(c.Box.ID.String() + " is not running, and has no work left anywhere else")
+// Sync lands the changes at or below paths that wait for review, or all of them. It first brings back the work of a sandbox
+// on another machine, also after its supervisor was lost.
+func (c Client) Sync(ctx context.Context, h host.Host, paths []string) error {
+	found, rescueErr := c.Rescue(ctx, h, false)
+	_, askErr := c.ask(request{Op: opSync, Paths: paths})
+	running := !errors.Is(askErr, ErrNotRunning)
+	if !running {
+		askErr = nil
 	}
-	return err
+	o, err := sandbox.IdleGate(h, c.Store, c.Box, string(c.Box.Record.Workspace), sandbox.BeforeSync)
+	if err != nil {
+		return err
+	}
+	landed, inUse, lines, err := gate.Release(ctx, o, paths)
+	for _, line := range lines {
+		c.Notify(line)
+	}
+	switch {
+	case inUse && !running:
+		err = errors.Join(err, hint.With(errors.New("a paddock run that is still under way holds changes for review"), "run paddock sync once it has ended"))
+	case landed > 0 || !running && !found && err == nil:
+		c.Notify(sandbox.DescribeLanded(landed))
+	}
+	return errors.Join(rescueErr, askErr, err)
 }
 
 // Rescue is [sandbox.Rescue]. It leaves alone what a supervisor looks after.

@@ -1,7 +1,8 @@
-// Package workspace finds the project that a sandbox works on, and decides which paths in it are guarded.
+// Package workspace finds the project that a sandbox works on. The packages below it keep the sandbox's copy of that project:
+// start with gate.
 //
 // Everything in a workspace is hostile, and an earlier run may have arranged it for this one.
-// So nothing found there can bring more of the host inside, or lift a mask.
+// So nothing found there can bring more of the host inside.
 package workspace
 
 import (
@@ -10,38 +11,23 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
+
+	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
-// A Workspace is the part of the host that a sandbox can write. Its paths are real.
+// A Workspace is the part of the host where a sandbox's changes land. Its paths are real.
 type Workspace struct {
 	// Root is the git top level, or else the directory asked for. Dir is that directory.
 	Root, Dir string
-	// GitDirs are the git directories outside Root that come along, writable.
+	// GitDirs are the git directories outside Root that come along.
 	GitDirs []string
-	// Folders says that each directory in Root is a project, and is scanned as deep as a workspace.
-	Folders bool
-
-	Guards spec.Guards
-	// ReadOnly mounts all of it read-only. Frozen adds that no share lets the sandbox write to any part of it.
-	ReadOnly, Frozen bool
-	// Nested says that programs inside can make namespaces, and shed their covers there.
-	Nested bool
-	// Observe, if set, is told of each path that is "quarantined", "masked" or "covered" once a run has begun.
-	Observe func(action, path, why string)
-}
-
-func (w Workspace) observe(action, path, why string) {
-	if w.Observe != nil {
-		w.Observe(action, path, why)
-	}
+	Guards  spec.Guards
 }
 
 // Find returns the workspace around dir. It does not run git.
@@ -64,7 +50,7 @@ func Find(h host.Host, dir string) (Workspace, error) {
 	top, linked := topLevel(h, dir)
 	w := Workspace{Root: cmp.Or(top, dir), Dir: dir}
 	if linked {
-		if gitDir := linkedGitDir(top); gitDir != "" && !host.Within(top, gitDir) && unfit(h, gitDir) == "" {
+		if gitDir := git.LinkedDir(top); gitDir != "" && !host.Within(top, gitDir) && unfit(h, gitDir) == "" {
 			w.GitDirs = []string{gitDir}
 		}
 	}
@@ -132,68 +118,4 @@ func unfit(h host.Host, dir string) string {
 		}
 	}
 	return ""
-}
-
-// linkedGitDir returns the git directory that top's .git file needs, if that directory names top in turn.
-// A sandbox can write such a file, but not the link back in a repository that it never had.
-func linkedGitDir(top string) string {
-	pointer, ok := strings.CutPrefix(lineIn(top, ".git"), gitFilePrefix)
-	if !ok {
-		return ""
-	}
-	dir, err := filepath.EvalSymlinks(from(top, pointer))
-	if err != nil {
-		return ""
-	}
-	// The links back are compared as text: git writes real paths there, and a link on the way could be the sandbox's.
-	common := ""
-	if back := lineIn(dir, "gitdir"); back != "" {
-		// The place decides which repository a worktree belongs to. Its commondir is not asked.
-		if parent := filepath.Dir(dir); filepath.Base(parent) == "worktrees" && filepath.Clean(from(dir, back)) == top+"/.git" {
-			common = filepath.Dir(parent)
-		}
-	} else {
-		for _, name := range configFiles {
-			back := lastValue(parseConfig(fileIn(dir, name)), "core.worktree")
-			if back != "" && filepath.Clean(from(dir, back)) == top {
-				common = dir
-			}
-		}
-	}
-	// Without the test of its name, a sandbox could dress up a directory with secrets in it as a repository.
-	named := strings.HasSuffix(common, ".git") || strings.HasSuffix(common, "/.bare") ||
-		strings.Contains(common, ".git/modules/") || strings.Contains(common, ".git/worktrees/") ||
-		strings.Contains(common, "/.bare/worktrees/")
-	if !named || lineIn(common, "HEAD") == "" {
-		return ""
-	}
-	return common
-}
-
-// fileIn returns a small file's content, or "" if it cannot be had.
-func fileIn(dir, name string) string {
-	// The suffix makes the open fail on a FIFO, where it would block.
-	root, err := os.OpenRoot(dir + "/.")
-	if err != nil {
-		return ""
-	}
-	defer root.Close()
-	data, _ := regular.Read(root.OpenFile, name, maxFile)
-	return string(data)
-}
-
-func lineIn(dir, name string) string { return trimLine(fileIn(dir, name)) }
-
-// trimLine reads a file that holds one path as git does, which stops at a NUL.
-func trimLine(s string) string {
-	s, _, _ = strings.Cut(strings.TrimRight(s, "\r\n"), "\x00")
-	return s
-}
-
-// from makes path absolute without cleaning it, since ".." after a link is not lexical.
-func from(dir, path string) string {
-	if filepath.IsAbs(path) {
-		return path
-	}
-	return dir + "/" + path
 }

@@ -40,11 +40,6 @@ func TestFind(t *testing.T) {
 			if gitDirs := strings.TrimPrefix(strings.Join(ws.GitDirs, " "), home); ws.Root != home+c.root || gitDirs != c.gitDirs {
 				t.Errorf("got %+v, want %s and %q", ws, c.root, c.gitDirs)
 			}
-			for _, m := range w.plan(c.dir).Mounts {
-				if m.Source != "" && m.Source != ws.Root && m.Source != home+c.gitDirs {
-					t.Errorf("%s comes along", m.Source)
-				}
-			}
 		})
 	}
 }
@@ -72,13 +67,5 @@ func TestUnfit(t *testing.T) {
 				t.Errorf("%s: %q", dir, why)
 			}
 		}
-	}
-}
-
-func TestStateStaysOutside(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t)
-	if _, _, err := w.find(".").plan(t.Context(), w.host, w.host.Home+"/p/state"); err == nil {
-		t.Error("a workspace may hold the state")
 	}
 }

@@ -162,6 +162,11 @@ func Open(ctx context.Context, o Options) (*Gate, []string, error) {
 		g.letGo()
 		return nil, append(notes, g.Report()...), errNoCopy(err)
 	}
+	if err := g.checkExposed(); err != nil {
+		g.settings.Told = "" // the user has not been told
+		_, closeErr := g.Close(true)
+		return nil, notes, errors.Join(err, closeErr)
+	}
 	return g, append(notes, g.Report()...), nil
 }
 
@@ -316,7 +321,7 @@ func (g *Gate) adopt() error {
 	g.sameWall = s.Wall == g.Wall
 	s.Review, s.Wall, s.CanLend, s.Boot = g.Review || s.Review && g.unsettled, g.Wall, g.CanLend, bootID()
 	s.GitDirs, s.Direct = storedPaths(g.GitDirs), storedPaths(g.Direct)
-	s.Guards = guards{Protect: g.Guards.Protect, Mask: g.Guards.Mask, Expose: g.Guards.Expose, Git: g.Guards.Git}
+	s.Guards = guardsOf(g.Guards)
 	g.startWatcher()
 	if err := g.openRepositories(); err != nil {
 		return err
@@ -371,6 +376,9 @@ func (g *Gate) checkHidden() error {
 func (g *Gate) holdsForReview() bool {
 	return g.settings.Review && (g.holdsChanges.Load() || g.repos != nil && len(g.repos.Pending()) > 0)
 }
+
+// UnderReview reports whether changes are held until they are released. That is settled at the start.
+func (g *Gate) UnderReview() bool { return g.settings.Review }
 
 func (g *Gate) observe(action, path, why string) {
 	if g.Observe != nil {

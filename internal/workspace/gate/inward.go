@@ -135,7 +135,7 @@ func (p *pass) withoutSecrets(e *entry, real *safefs.Content) (*safefs.Content, 
 }
 
 func (p *pass) holdsSecret(e *entry, c *safefs.Content) bool {
-	return c.Size <= secrets.MaxSniff && (e.has(sniffed) || p.bulkOf(e.in) == "") && secrets.InContent(c.Data)
+	return (e.has(sniffed) || p.bulkOf(e.in) == "") && hasSecretContent(c)
 }
 
 // scrubBareConfig takes the credentials out of the config of a bare repository, which is carried as an ordinary file.

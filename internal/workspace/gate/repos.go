@@ -130,10 +130,15 @@ func (g *Gate) twin(path string, user, inside *unix.Stat_t) bool {
 		g.copyTop.RawStat(path, inside) == nil && stampOf(safefs.InfoOf(inside)) == n.copy
 }
 
-// noteLink remembers a link of the user's that has a guarded name, since its target needs the same guard.
+// isGuardedLink reports whether a link at path must pass its guard on to its target.
+func (g *Gate) isGuardedLink(path string) bool {
+	top, _ := g.rules.Protected(path)
+	return top != "" || g.rules.LeadsToProtected(path) || g.isSecretName(path, false)
+}
+
+// noteLink remembers a link of the user's that has a guarded name.
 func (p *pass) noteLink(path string) {
-	top, _ := p.rules.Protected(path)
-	if top == "" && !p.rules.LeadsToProtected(path) && p.rules.Secret(path, false) == secrets.None {
+	if !p.isGuardedLink(path) {
 		return
 	}
 	p.settingsMu.Lock()

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,9 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
+	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/workspace/journal"
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
@@ -56,22 +59,35 @@ func (g *Gate) difference(path string, isSecret bool, inside func() (*safefs.Con
 // ListQuarantined returns the newest version of each path in the quarantine of o.Box, as a change to the user's files.
 func ListQuarantined(o Options) ([]Difference, error) {
 	items, err := quarantine.In(o.Box.Dir).List()
-	g := &Gate{Options: o, rules: rules.New(spec.Guards{}, rules.Found{})}
 	var found []Difference
 	for _, item := range quarantine.Newest(items) {
 		if !item.WasMoved() {
-			d := g.difference(item.Name(), item.Reason == reasonSecret, item.Content)
-			d.Reason = item.Reason
-			found = append(found, d)
+			found = append(found, DifferenceOf(o, item))
 		}
 	}
 	return found, err
+}
+
+// DifferenceOf returns an item of the quarantine of o.Box as a change to the user's files.
+func DifferenceOf(o Options, item quarantine.Item) Difference {
+	g := &Gate{Options: o, rules: rules.New(spec.Guards{}, rules.Found{})}
+	d := g.difference(item.Name(), item.Reason == reasonSecret, item.Content)
+	d.Reason = item.Reason
+	return d
 }
 
 // Restore lands items of the quarantine of o.Box, and keeps what they replace. It fails with fs.ErrExist for an item whose path
 // the user has changed since. It returns those that have landed, and lines for the user.
 func Restore(ctx context.Context, o Options, items []quarantine.Item) (landed []quarantine.Item, lines []string, err error) {
 	landed, err = landItems(o, items)
+	for _, item := range landed {
+		if c, _ := readPath(o.Root, item.Name()); c != nil && bytes.Contains(c.Data, []byte(store.StandInPrefix)) {
+			lines = append(lines, "warning: "+text.Quote(item.Name())+" has stand-ins in it, where the sandbox moved a secret or changed what it is used for"+
+				"\n  put your values back, or take this back with paddock undo"+o.Pick)
+		} else {
+			c.Close()
+		}
+	}
 	// A copy that is in use hears of it by itself.
 	for _, s := range slotsOf(o.Box) {
 		notes, _ := withIdle(o, s, func(g *Gate) error {
@@ -107,12 +123,12 @@ func landItems(o Options, items []quarantine.Item) (landed []quarantine.Item, _ 
 		return nil, err
 	}
 	defer w.Close()
-	store := quarantine.In(o.Box.Dir)
+	kept := quarantine.In(o.Box.Dir)
 	for _, item := range items {
 		if item.WasMoved() {
-			err = store.Restore(item)
+			err = kept.Restore(item)
 		} else if err = landItem(o, w, item); err == nil {
-			err = store.Remove(item)
+			err = kept.Remove(item)
 		}
 		if err != nil {
 			return landed, &ItemError{item, err}

@@ -77,6 +77,10 @@ type guards struct {
 	Git     spec.GitMode `json:"git,omitempty"`
 }
 
+func guardsOf(g spec.Guards) guards {
+	return guards{Protect: g.Protect, Mask: g.Mask, Expose: g.Expose, Git: g.Git}
+}
+
 func (g guards) spec() spec.Guards {
 	return spec.Guards{Protect: g.Protect, Mask: g.Mask, Expose: g.Expose, Git: g.Git}
 }

@@ -1,7 +1,7 @@
-// Package quarantine keeps what was taken out of a workspace, and puts it back. It follows no link and overwrites nothing.
+// Package quarantine keeps the changes that the gate has refused, until the user lands them.
 //
-// Each item is a directory with a record and the content. Where the content cannot be moved there,
-// it stays in its own directory of the workspace, under a name that no program looks for.
+// Each item is a directory with a record and the content. An item of the first format was moved out of the workspace.
+// Its content may be a whole directory, and may still lie in the workspace, under a name that no program looks for.
 package quarantine
 
 import (
@@ -18,10 +18,10 @@ import (
 )
 
 const (
-	// MaxItems bounds the records. Past it, what is taken is only renamed.
+	// MaxItems bounds the items. Past it, what is refused is only in the sandbox's copy.
 	MaxItems = 1000
-	// AsidePrefix starts the name of content that stays in the workspace.
-	AsidePrefix = ".paddock-quarantine-"
+	// asidePrefix starts the name of content that lies in the workspace.
+	asidePrefix = ".paddock-quarantine-"
 	// DirName is the name of the quarantine in a state directory.
 	DirName = "quarantine"
 
@@ -49,7 +49,7 @@ type Item struct {
 	Reason string `json:"reason,omitempty"`
 
 	id, tree, name string
-	// substitute is the digest of what paddock wrote in the item's place, if anything.
+	// substitute is the digest of the one file that the item may replace, if any.
 	substitute string
 }
 
@@ -60,7 +60,7 @@ func newItem(tree, name string) Item {
 // aside is the item's name in the workspace. No pattern for the real name's start or end matches it.
 func (i Item) aside() string {
 	base := filepath.Base(i.name)
-	return AsidePrefix + base[:min(len(base), maxAsideStem)] + "-" + i.id
+	return asidePrefix + base[:min(len(base), maxAsideStem)] + "-" + i.id
 }
 
 func digest(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
@@ -74,55 +74,6 @@ func openDir(root *os.Root, name string) (dir *os.File, done func(), err error) 
 		return dir, func() { _ = dir.Chmod(info.Mode()); dir.Close() }, nil
 	}
 	return dir, func() { dir.Close() }, nil
-}
-
-// Take moves name out of root, and writes substitute in its place unless that is nil. It reports whether there is a record.
-func (s Store) Take(root *os.Root, name string, substitute []byte) (recorded bool, err error) {
-	item := newItem(root.Name(), name)
-	parent, done, err := openDir(root, filepath.Dir(name))
-	if err != nil {
-		return false, err
-	}
-	defer done()
-	// This one call makes it harmless, and needs no room on any disk.
-	if err := rename(parent, filepath.Base(name), parent, item.aside()); err != nil {
-		return false, err
-	}
-	if substitute != nil {
-		item.substitute = digest(substitute)
-		err = create(root, name, 0o644, substitute)
-	}
-	if dir, recordErr := s.record(item); recordErr == nil {
-		defer dir.Close()
-		// Across file systems this fails, and Settle copies it once nothing can be writing to it.
-		_ = rename(parent, item.aside(), dir, contentFile)
-		recorded = true
-	}
-	return recorded, err
-}
-
-// Keep stores data as a version of the file name in tree.
-func (s Store) Keep(tree, name string, mode fs.FileMode, data []byte) error {
-	dir, err := s.record(newItem(tree, name))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return os.WriteFile(filepath.Join(dir.Name(), contentFile), data, mode.Perm())
-}
-
-func (s Store) record(item Item) (*os.File, error) {
-	if entries, _ := os.ReadDir(s.dir); len(entries) >= MaxItems {
-		return nil, errors.New("the quarantine is full")
-	}
-	dir := filepath.Join(s.dir, item.id)
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
-	}
-	if err := os.WriteFile(filepath.Join(dir, recordFile), []byte(item.tree+"\x00"+item.name+"\x00"+item.substitute), 0o600); err != nil {
-		return nil, errors.Join(err, os.RemoveAll(dir)) // it would count towards MaxItems
-	}
-	return os.Open(dir)
 }
 
 // List returns the items, oldest first.
@@ -178,28 +129,7 @@ func (s Store) roots(item Item, use func(tree, own *os.Root) error) error {
 	return use(tree, own)
 }
 
-// Settle copies in the small items that are still in the workspace. One that cannot be copied stays there.
-func (s Store) Settle() {
-	items, _ := s.List()
-	for _, item := range items {
-		if !item.isAside() {
-			continue
-		}
-		_ = s.roots(item, func(tree, own *os.Root) error {
-			const partial = "partial"
-			aside := filepath.Join(filepath.Dir(item.name), item.aside())
-			if err := copyAll(tree, aside, own, partial, new(maxCopy)); err != nil {
-				return own.RemoveAll(partial)
-			}
-			if err := own.Rename(partial, contentFile); err != nil {
-				return err
-			}
-			return tree.RemoveAll(aside)
-		})
-	}
-}
-
-// Restore puts an item back. It fails with fs.ErrExist if anything but paddock's own substitute is there.
+// Restore puts an item of the first format back. It fails with fs.ErrExist if anything but paddock's own substitute is there.
 func (s Store) Restore(item Item) error {
 	return s.roots(item, func(tree, own *os.Root) error {
 		if _, err := tree.Lstat(item.name); err == nil {

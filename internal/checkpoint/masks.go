@@ -1,0 +1,28 @@
+package checkpoint
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
+	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
+)
+
+// loginNames are left out of a snapshot, with the dotenv files. The list is part of the stored format: with a longer one,
+// an undo would pass over files that an earlier snapshot holds.
+var loginNames = [...]string{".npmrc", ".netrc", ".pypirc", ".pgpass", ".aws", ".kube", ".env"}
+
+// masks says which paths a snapshot leaves out.
+type masks struct{ *rules.Rules }
+
+func newMasks(mask, expose []string) masks {
+	return masks{rules.New(spec.Guards{Mask: mask, Expose: expose}, rules.Found{})}
+}
+
+func (m masks) covers(path string) bool {
+	_, name := split(path)
+	name = strings.ToLower(name)
+	isLogin := slices.Contains(loginNames[:], name) || strings.HasPrefix(name, ".env.") && secrets.ByName(name, false, false) != secrets.None
+	return isLogin && !m.Exposed(path) || m.Masked(path)
+}

@@ -1,0 +1,62 @@
+package git
+
+import (
+	"crypto/sha1"
+	"crypto/sha256"
+	"encoding/binary"
+	"io"
+
+	"github.com/paddock-sandbox/paddock/internal/workspace/git/index"
+)
+
+// TrackedNames returns the names in an index, or none if it cannot be read. config is the text of the repository's.
+// readBeside reads a file of the same git directory, which a split index needs.
+func TrackedNames(data []byte, config string, readBeside func(name string) ([]byte, error)) []string {
+	hashSize := sha1.Size
+	if LastValue(ParseConfig(config), "extensions.objectformat") == "sha256" {
+		hashSize = sha256.Size
+	}
+	parsed, err := index.Parse(data, hashSize, func(hash string) ([]byte, error) { return readBeside("sharedindex." + hash) })
+	if err != nil {
+		return nil
+	}
+	names := make([]string, len(parsed.Entries))
+	for i, e := range parsed.Entries {
+		names[i] = e.Name
+	}
+	return names
+}
+
+// StagedDigest sums up what an index holds, and leaves out the time stamps that any `git status` may renew.
+// The two ends of a pod's link compare it, so it must stay the same from release to release.
+func StagedDigest(file io.ReaderAt) (digest [sha256.Size]byte, ok bool) {
+	data, err := io.ReadAll(io.NewSectionReader(file, 0, index.MaxSize))
+	if err != nil {
+		return digest, false
+	}
+	for _, hashSize := range []int{sha1.Size, sha256.Size} {
+		parsed, err := index.Parse(data, hashSize, func(string) ([]byte, error) { return nil, io.EOF })
+		if err != nil {
+			continue
+		}
+		sum := sha256.New()
+		for _, e := range parsed.Entries {
+			fields := binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint32(nil, e.Mode), storedFlags(e))
+			sum.Write(append(fields, e.Hash+e.Name+"\x00"...))
+		}
+		return [sha256.Size]byte(sum.Sum(nil)), true
+	}
+	return digest, false
+}
+
+// storedFlags returns the field of that name in gitformat-index(5).
+func storedFlags(e index.Entry) uint16 {
+	flags := uint16(e.Stage)<<12 | uint16(min(len(e.Name), 0xfff))
+	if e.AssumeValid {
+		flags |= 0x8000
+	}
+	if e.SkipWorktree || e.IntentToAdd {
+		flags |= 0x4000
+	}
+	return flags
+}
