@@ -184,7 +184,7 @@ func (s *Store) undoToMark(ctx context.Context, u Undo) (o Outcome, _ error) {
 		// git's files come first: a repository that the sandbox made must be gone before its directory can go.
 		left, err := history.Undo(ctx, w.Segment())
 		for _, item := range left {
-			o.Left = append(o.Left, Omission(item))
+			o.Left = append(o.Left, Omission{item.Path, item.Why})
 		}
 		if err != nil {
 			return o, err

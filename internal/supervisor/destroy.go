@@ -204,9 +204,24 @@ func (d Destruction) checkLanded(box store.Sandbox, root string) error {
 	for _, line := range gate.Recover(context.Background(), o) {
 		d.Notify(line)
 	}
+	if !d.Force {
+		if err := d.checkNothingLeft(o); err != nil {
+			return err
+		}
+	}
+	// With the copy gone, nobody would take away the marks that keep the user's git from seeing a quarantined change as a revert.
+	lines, err := gate.Drop(context.Background(), o, nil, time.Time{})
+	for _, line := range lines {
+		d.Notify(line)
+	}
 	if d.Force {
 		return nil
 	}
+	return err
+}
+
+func (d Destruction) checkNothingLeft(o gate.Options) error {
+	box := o.Box
 	force := "or give that up with paddock destroy --force " + box.ID.String()
 	if dirs := gate.Unlanded(o); len(dirs) > 0 {
 		return hint.With(fmt.Errorf("%s has changes that have not landed, in %s", box.ID, text.Quote(dirs[0])),

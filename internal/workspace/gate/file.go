@@ -17,8 +17,8 @@ const (
 	// growthInterval is how often a file is carried that stays open for writing. A large one takes a second more for each growthRate bytes.
 	growthInterval = time.Second
 	growthRate     = 50 << 20
-	// writerTimeout is how long a version waits for a program to close the file that it is to replace.
-	writerTimeout = 60 * time.Millisecond
+	// writerTimeout is how long a version waits for a program to close the file that it is to replace. A flush waits less.
+	writerTimeout = time.Second
 	// recent is the age up to which a file may still be in the middle of being written.
 	recent = 2 * time.Second
 
@@ -238,7 +238,8 @@ func readLocked(dir *safefs.Dir, name string, info safefs.Info) (*safefs.Content
 
 // expect describes a file that is about to be displaced. A program that is writing it gets a moment to finish.
 func (p *pass) expect(e *entry, info safefs.Info) safefs.Expected {
-	return safefs.Expected{Info: info, EvenIfOpen: p.schedule.waited(e.path) >= writerTimeout}
+	waited := p.schedule.waited(e.path)
+	return safefs.Expected{Info: info, EvenIfOpen: waited >= writerTimeout || p.boundary && waited >= flushTimeout*2/3}
 }
 
 // stampAfter returns the stamp of a file that the gate has just put in place, or unknown if someone has changed it already.

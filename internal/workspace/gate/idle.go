@@ -155,7 +155,7 @@ func Drop(ctx context.Context, o Options, paths []string, since time.Time) (line
 			}
 			return g.drop(ctx, len(paths) == 0, func(e *entry) bool {
 				if e.has(quarantined) && stampOf(e.copyNow) == e.copy {
-					return covers(e.path) && g.refusals.since(e.path, since.UnixNano())
+					return covers(e.path) && g.refusals.since(e.path, since)
 				}
 				return g.settings.Review && covers(e.path)
 			})

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/text"
@@ -90,13 +91,13 @@ func (p *pass) releaseQuarantine(e *entry) {
 	delete(r.untold, e.path)
 }
 
-// since reports whether a path's newest item is from after a time, in nanoseconds.
-func (r *refusals) since(path string, time int64) bool {
+// since reports whether a path's newest item is from at or after a time. The zero time covers a path with no item too.
+func (r *refusals) since(path string, earliest time.Time) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.load()
 	item, ok := r.newest[path]
-	return ok && item.Time.UnixNano() >= time
+	return earliest.IsZero() || ok && !item.Time.Before(earliest)
 }
 
 // report adds a line for each protected path that the user has not heard of.

@@ -226,5 +226,24 @@ func Size(segment string) (size int64, used bool) {
 		size += n
 	}
 	entries, _ := os.ReadDir(segment)
+	for _, entry := range entries {
+		if entry.Name() != keptDir && entry.Name() != landedFile {
+			size += diskUse(filepath.Join(segment, entry.Name()))
+		}
+	}
 	return size, len(entries) > 0
+}
+
+// diskUse counts the logs, and the repositories that package git has kept.
+func diskUse(path string) (size int64) {
+	_ = filepath.WalkDir(path, func(_ string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return nil // what cannot be read is not counted
+		}
+		if info, err := entry.Info(); err == nil {
+			size += info.Size()
+		}
+		return nil
+	})
+	return size
 }

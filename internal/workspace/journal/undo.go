@@ -99,7 +99,9 @@ type undo struct {
 func (u undo) at(c Change, step func(Target, Change) error) error {
 	parent, name := safefs.Split(c.Path)
 	dir, err := u.root.Walk(parent, c.Old.Info().Exists())
-	if err != nil {
+	if safefs.IsGone(err) {
+		return ErrChangedSince
+	} else if err != nil {
 		return err
 	}
 	defer dir.Close()
