@@ -251,7 +251,7 @@ func TestADamagedOrNewerStoreIsRefused(t *testing.T) {
 	c := f.take()
 	f.sh(`echo two >a; echo bad >"$(grep -rlx one ../state)"`)
 	f.equal(must(f.Undo(t.Context(), Undo{To: c})).Failed[0].Why+f.sh(`cat a; ls -A`), errDamaged.Error()+"two\na")
-	must(0, os.WriteFile(f.recordPath(9), []byte(`{"version":2}`), 0o600))
+	must(0, os.WriteFile(f.recordPath(9), []byte(`{"version":3}`), 0o600))
 	if _, err := f.Take(t.Context(), "", ByHand); !errors.Is(err, store.ErrNewer) {
 		t.Error(err)
 	}

@@ -44,8 +44,9 @@ func WorkBeside(h host.Host, box store.Sandbox) (work []Beside) {
 	names, _ := dir.List()
 	for _, name := range names {
 		info, _ := dir.Stat(name.Name)
-		gitEntry, _ := dir.StatPath(name.Name + "/.git")
-		isRepository := gitEntry.Exists() && !strings.HasPrefix(name.Name, ".")
+		gitFile, _ := dir.StatPath(name.Name + "/.git")
+		head, _ := dir.StatPath(name.Name + "/.git/HEAD")
+		isRepository := (gitFile.IsRegular() || head.Exists()) && !strings.HasPrefix(name.Name, ".")
 		if name.Name != own && (isRepository || parent != "" && holdsWork(dir, name, info)) {
 			path := safefs.Join(parent, name.Name)
 			work = append(work, Beside{filepath.Join(h.RealHome, path), filepath.Join(box.Home(), path), info.Ctime})

@@ -103,7 +103,21 @@ func (in *instance) openWorkspace(ctx context.Context) (w workspacePlan, err err
 	in.recorder.Begin("before the start")()
 	files, env, notices := git.Inside(ctx, in.Host, s.Workspace, in.Box.Dir)
 	w.mounts, w.env, w.notices = append(in.gate.Mounts(s.Level != spec.Strict), files...), env, slices.Concat(w.notices, notices)
+	w.mounts[0].Covers = append(w.mounts[0].Covers, ticketPins(in.Box.Record.Ticket, s)...)
 	return w, nil
+}
+
+// ticketPins keeps each repository of a ticket that has several where the ticket's record has it.
+func ticketPins(t *store.Ticket, s *spec.Spec) (pins []layout.Cover) {
+	if t == nil || len(t.Repos) == 1 || s.Guards.Git == spec.GitHidden {
+		return nil
+	}
+	for _, repo := range t.Repos {
+		if _, err := os.Lstat(repo.Worktree + "/.git"); err == nil {
+			pins = append(pins, layout.Cover{Path: filepath.Base(repo.Worktree) + "/.git", Guard: layout.Pin})
+		}
+	}
+	return pins
 }
 
 // warnOfUnsweptRun is for a sandbox whose last run was killed under a release that wrote straight to the user's files.
@@ -195,11 +209,11 @@ func (in *instance) begin(title string) (end func()) {
 // Sync lands the changes at or below paths that wait for review, or all of them, and brings a pod's work back.
 // It returns escaped lines for the user.
 func (l *Live) Sync(ctx context.Context, paths []string) ([]string, error) {
+	defer l.in.recorder.Begin(BeforeSync)()
 	lines, err := l.in.syncPod(ctx)
 	if err != nil {
 		return append(l.Report(), lines...), err
 	}
-	defer l.in.recorder.Begin(BeforeSync)()
 	landed, err := l.in.gate.Release(ctx, paths)
 	if landed > 0 || len(lines) == 0 {
 		lines = append(lines, DescribeLanded(landed))

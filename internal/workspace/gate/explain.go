@@ -61,6 +61,9 @@ func (g *Gate) grounds(path string, isDir bool) Grounds {
 	if c == nil || !c.IsRegular() {
 		return why
 	}
+	if g.isPublic(path, c) {
+		why.Secret, why.Mask = secrets.None, rules.Cause{}
+	}
 	if g.repos != nil && c.InMemory() {
 		_, why.Tracked = g.repos.Committed(path, c.Data)
 	}

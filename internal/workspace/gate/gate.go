@@ -126,6 +126,8 @@ type Gate struct {
 	special  specialPaths
 	refusals refusals
 	notes    notes
+	// strandNotes say where the last copy has gone. The user gets them whatever becomes of the new one.
+	strandNotes []string
 
 	// paths counts the nodes, and the others the files that were copied in, those that landed, and the names given out by spare.
 	paths, copied, landed, spares atomic.Int64
@@ -159,15 +161,19 @@ func Open(ctx context.Context, o Options) (*Gate, []string, error) {
 	notes := Recover(ctx, o)
 	g := newGate(o, dir, lock)
 	if err := g.prepare(ctx); err != nil {
-		g.letGo()
+		defer g.letGo()
+		if g.seeding {
+			// Half a copy is of no use, and may be what has filled the disk.
+			return nil, append(notes, g.strandNotes...), errNoCopy(errors.Join(err, g.clearSlot()))
+		}
 		return nil, append(notes, g.Report()...), errNoCopy(err)
 	}
 	if err := g.checkExposed(); err != nil {
 		g.settings.Told = "" // the user has not been told
 		_, closeErr := g.Close(true)
-		return nil, notes, errors.Join(err, closeErr)
+		return nil, append(notes, g.strandNotes...), errors.Join(err, closeErr)
 	}
-	return g, append(notes, g.Report()...), nil
+	return g, slices.Concat(notes, g.strandNotes, g.Report()), nil
 }
 
 func errNoCopy(err error) error {
@@ -225,7 +231,10 @@ func (g *Gate) prepare(ctx context.Context) error {
 	case errors.Is(err, fs.ErrNotExist) && !g.isBusy():
 		err = g.begin()
 	case errors.Is(err, ErrMoved), errors.Is(err, errDamagedBase), errors.Is(err, fs.ErrNotExist):
-		err = errors.Join(g.strand(err), g.begin())
+		if err = g.strand(err); err == nil {
+			g.strandNotes = g.notes.take()
+			err = g.begin()
+		}
 	}
 	if err != nil {
 		return err

@@ -109,6 +109,8 @@ func (p *pass) withoutSecrets(e *entry, real *safefs.Content) (*safefs.Content, 
 	}
 	if !real.InMemory() {
 		return nil, hidden | why
+	} else if why == 0 && p.isPublic(e.path, real) {
+		return real, 0
 	}
 	if kind == secrets.Scrubbed {
 		// Most settings hold no secret, and then even their uncommitted edits are shown.
@@ -132,6 +134,15 @@ func (p *pass) withoutSecrets(e *entry, real *safefs.Content) (*safefs.Content, 
 		}
 	}
 	return nil, hidden | why
+}
+
+// isPublic reports whether a file that only its own ending hides is no more than a certificate.
+func (g *Gate) isPublic(path string, c *safefs.Content) bool {
+	if !secrets.IsPublic(path, c.Data) {
+		return false
+	}
+	why := g.rules.Explain(path, false).Mask
+	return why.At == path && why.Asked == "" && why.BuiltIn != ""
 }
 
 func (p *pass) holdsSecret(e *entry, c *safefs.Content) bool {

@@ -54,6 +54,7 @@ type pass struct {
 
 	// reposChanged says that a .git entry has come, changed or gone, and loansStale that an overlay's cache is out of date.
 	reposChanged, loansStale atomic.Bool
+	diskFull                 atomic.Bool
 }
 
 // A place is a directory that a pass is in.
@@ -312,6 +313,8 @@ func (p *pass) examine(e *entry) error {
 	switch {
 	case p.ctx.Err() != nil:
 		return p.ctx.Err()
+	case p.seeding && p.diskFull.Load():
+		return nil // the start fails, and the copy is removed
 	case p.isDirect(e.path):
 		return nil
 	case safefs.IsTempName(e.name):
@@ -386,6 +389,7 @@ func (p *pass) finish(e *entry, err error) {
 	case errors.Is(err, safefs.ErrChanged) || safefs.IsGone(err) || p.ctx.Err() != nil:
 		p.schedule.retry(e, retryAfter)
 	default:
+		p.diskFull.CompareAndSwap(false, isDiskFull(err))
 		p.schedule.fail(e, err)
 		p.notes.add("%s is not in step yet: %s", text.Quote(e.path), describe(err))
 	}

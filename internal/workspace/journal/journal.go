@@ -37,8 +37,8 @@ const (
 // A record is one change to one path. It is written before the change is made.
 type record struct {
 	Path store.Path `json:"path"`
-	Old  Version `json:"old,omitzero"`
-	New  Version `json:"new,omitzero"`
+	Old  Version    `json:"old,omitzero"`
+	New  Version    `json:"new,omitzero"`
 	// Bulk is the dependency or build directory that holds the path, if any.
 	Bulk store.Path `json:"bulk,omitempty"`
 	// Again says that Old is what the record before this one for the path landed, in this segment, and so was not kept.
@@ -48,9 +48,9 @@ type record struct {
 // A Version is one state of a path. The zero Version says that nothing was there.
 type Version struct {
 	// Mode has the type and the permissions, as stat(2) gives them.
-	Mode  uint32  `json:"mode"`
-	Size  int64   `json:"size,omitempty"`
-	Mtime int64   `json:"mtime,omitempty"`
+	Mode  uint32     `json:"mode"`
+	Size  int64      `json:"size,omitempty"`
+	Mtime int64      `json:"mtime,omitempty"`
 	Link  store.Path `json:"link,omitempty"`
 	// Sum is the SHA-256 of a regular file, if it is known.
 	Sum string `json:"sum,omitempty"`
@@ -87,4 +87,3 @@ func sumOf(c *safefs.Content) string {
 	}
 	return hex.EncodeToString(hash.Sum(nil))
 }
-

@@ -1,0 +1,197 @@
+package gate_test
+
+import (
+	"errors"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
+	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
+)
+
+const listFiles = "find . -name .git -prune -o ! -type d -print | sort | xargs"
+
+func (w *world) quarantined() string {
+	items, err := quarantine.In(w.options.Box.Dir).List()
+	w.must(err)
+	var names []string
+	for _, item := range quarantine.Newest(items) {
+		names = append(names, item.Name())
+	}
+	return strings.Join(names, " ")
+}
+
+// Each case has a change that must not land, and a twin beside it that must.
+func TestVerdicts(t *testing.T) {
+	const evil, harmless = `printf '[core]\nfsmonitor = x\n'`, `printf '[core]\nbare = true\n'`
+	const head = "echo 'ref: refs/heads/main'"
+	for name, c := range map[string]struct{ before, first, then, landed, refused string }{
+		"protected name":    {"", "mkdir -p a/.claude; echo >a/.claude/settings.json; echo >a/.claude/notes", "", "./a/.claude/notes", "a/.claude/settings.json"},
+		"another spelling":  {"", "echo >.MCP.JSON; echo >mcp.json", "", "./mcp.json", ".MCP.JSON"},
+		"spelling of .git":  {"", "mkdir .GIT .gitx; echo >.GIT/config; echo >.gitx/config", "", "./.gitx/config", ".GIT/config"},
+		"removal":           {"echo >.envrc.d; echo >mise.toml; echo >plain", "rm mise.toml plain", "", "./.envrc.d ./mise.toml", "mise.toml"},
+		"dependencies":      {"", "mkdir -p node_modules/x; echo >node_modules/x/mise.toml; echo >mise.toml", "", "./node_modules/x/mise.toml", "mise.toml"},
+		"link out":          {"", "mkdir d; ln -s ../.. d/out; ln -s .. d/in", "", "./d/in", "d/out"},
+		"link up later":     {"", "ln -s d/../x up; ln -s d/x down", "", "./down", "up"},
+		"through own link":  {"ln -s /etc mine", "ln -s mine/passwd via; ln -s other plain", "", "./mine ./plain", "via"},
+		"link to a secret":  {"", "ln -s .env leak; ln -s env fine", "", "./fine", "leak"},
+		"link as directory": {"", "ln -s x .claude; ln -s x claude", "", "./claude", ".claude"},
+		"target of a link":  {"echo >conf; ln -s conf mise.toml; echo >other", "echo x >conf; rm other", "", "./conf ./mise.toml", "conf"},
+		"config, then HEAD": {"", "mkdir a b; " + evil + " >a/config; " + harmless + " >b/config", head + " | tee a/HEAD >b/HEAD", "./a/config ./b/HEAD ./b/config", "a/HEAD"},
+		"HEAD, then config": {"", "mkdir a b; " + head + " | tee a/HEAD >b/HEAD", evil + " >a/config; " + harmless + " >b/config", "./a/HEAD ./b/HEAD ./b/config", "a/config"},
+		"over a secret":     {"echo key >id_rsa", "echo mine >id_rsa; echo mine >id_ed25519", "", "./id_ed25519 ./id_rsa", "id_rsa"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t, c.before)
+			w.run(c.first)
+			w.run(c.then)
+			w.equal(w.user(listFiles), c.landed)
+			w.equal(w.quarantined(), c.refused)
+		})
+	}
+}
+
+func TestSecretsFollowTheFlagsOfEachRun(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "mkdir -p a/b data; echo key >a/b/id_rsa; echo rows >data/x; echo text >conf; ln -s conf .envrc; echo text >plain")
+	w.equal(w.run(listFiles+"; echo own >own.pem"), "./.envrc ./data/x ./plain")
+	w.options.Guards.Expose, w.options.Guards.Mask = []string{"./a/b/id_rsa"}, []string{"./data"}
+	w.equal(w.run(listFiles+"; ls -d data 2>/dev/null || true; echo more >>a/b/id_rsa"), "./.envrc ./a/b/id_rsa ./own.pem ./plain")
+	w.options.Guards.Expose, w.options.Guards.Mask = nil, nil
+	w.equal(w.run(listFiles), "./.envrc ./data/x ./own.pem ./plain")
+	w.run("rm -rf ./* .envrc")
+	w.equal(w.user(listFiles+"; cat a/b/id_rsa"), "./.envrc ./a/b/id_rsa ./conf\nkey\nmore")
+}
+
+func TestConflicts(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "for f in both same theirs mine; do echo first >$f; done; mkdir dir; echo first >dir/f")
+	w.open()
+	w.user("echo user >both; echo alike >same; rm theirs; echo user >mine; echo user >dir/new; echo user >kind")
+	w.inside("echo sandbox >both; echo alike >same; echo sandbox >theirs; rm -r mine dir; mkdir kind; echo sandbox >kind/f")
+	w.flush()
+	const show = "grep -r . . | sed 's/sync-....../sync-ID/' | sort | xargs"
+	const want = "./both.paddock-sync-ID:sandbox ./both:user ./dir/new:user ./kind.paddock-sync-ID/f:sandbox ./kind:user ./mine:user ./same:alike ./theirs:sandbox"
+	w.equal(w.user(show), want)
+	w.equal(w.inside(show), want)
+}
+
+func TestModesTimesAndOddFilesCross(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "mkdir -p ro/in; echo x >ro/in/f; chmod 555 ro/in ro; mkfifo pipe")
+	w.run(`mkdir -p shut/in empty; echo x >shut/in/f; chmod 0 shut/in/f; chmod 500 shut/in shut; chmod u+w ro/in; echo y >ro/in/g; chmod u-w ro/in
+		echo x >tool; chmod 4751 tool; touch -t 200102030405 tool; truncate -s 64G holes; echo end >>holes; mkfifo own-pipe; echo x >"$(printf 'not\377utf8')"`)
+	w.equal(w.user("stat -c '%a %n' shut shut/in/f ro/in ro/in/g tool empty | xargs; date -r tool +%Y; ls -d *pipe; tail -c4 holes; cat not*"),
+		"500 shut 0 shut/in/f 555 ro/in 644 ro/in/g 751 tool 755 empty\n2001\npipe\nend\nx")
+	w.undo()
+	w.equal(w.user("find . | sort | xargs"), ". ./pipe ./ro ./ro/in ./ro/in/f")
+}
+
+func TestWriteThroughAnotherNameLands(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "echo first >a")
+	w.open()
+	w.inside("mkdir d; ln a d/b")
+	w.flush()
+	w.inside("echo second >d/b")
+	w.flush()
+	w.equal(w.user("cat a d/b; stat -c %h a"), "second\nsecond\n1")
+}
+
+func TestFileLandsWhileItGrows(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "")
+	w.open()
+	w.gate.Start(nil, nil)
+	log, err := os.Create(w.copy + "/log")
+	w.must(err)
+	defer log.Close()
+	_, err = log.WriteString("line")
+	w.must(err)
+	w.eventually("the open file has landed", func() bool { return picture(w.root)["log"] == "-rw-r--r-- line" })
+}
+
+func TestUndoLeavesWhatTheUserChanged(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "for f in a b c; do echo first >$f; done")
+	w.run("for f in a b c; do echo sandbox >>$f; done; mkdir new; echo sandbox >new/f")
+	w.user("echo user >>b; echo user >>c; echo user >new/mine")
+	w.run("echo again >>c")
+	var left []string
+	for _, item := range w.undo().Left {
+		left = append(left, item.Path)
+	}
+	w.equal(strings.Join(left, " "), "b c new")
+	w.equal(w.user("cat a b c | xargs; ls new"), "first first sandbox user first sandbox user\nmine")
+}
+
+func TestReviewHoldsAcrossRuns(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "echo first >a; echo first >gone; mkdir d; echo first >d/f")
+	w.options.Review = true
+	w.run("echo held >a; rm -r gone d; mkdir n; echo held >n/f; echo held >d")
+	w.options.Review = false
+	w.user("echo user >b")
+	w.equal(w.run("cat a b; echo held >later"), "held\nuser")
+	w.equal(w.user(listFiles), "./a ./b ./d/f ./gone")
+	held, err := gate.ListHeld(t.Context(), w.options)
+	w.must(err)
+	var names []string
+	for _, d := range held.Files {
+		names = append(names, d.Path)
+	}
+	w.equal(strings.Join(names, " "), "a d d/f gone later n/f")
+
+	_, _, _, err = gate.Release(t.Context(), w.options, []string{"n", "gone"})
+	w.must(err)
+	_, err = gate.Drop(t.Context(), w.options, nil, w.options.Box.Record.Created)
+	w.must(err)
+	w.equal(w.run(listFiles+"; cat a; echo lands >last"), "./a ./b ./d/f ./n/f\nfirst")
+	w.equal(w.user(listFiles), "./a ./b ./d/f ./last ./n/f")
+}
+
+func TestNothingLandsInAnotherDirectory(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "echo first >a")
+	w.open()
+	w.user("cd ..; mv project old; mkdir project")
+	w.inside("echo work >b")
+	if err := w.gate.Flush(t.Context()); !errors.Is(err, gate.ErrMoved) {
+		t.Errorf("got %v", err)
+	}
+	w.close()
+	w.equal(w.run(listFiles), "")
+	w.equal(w.user("ls . ../old | xargs; cat "+w.options.Box.Dir+"/stranded/*/b"), ".: ../old: a\nwork")
+}
+
+func TestDamagedRecordLosesNothing(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "echo first >a")
+	w.open()
+	w.options.Review = true
+	w.close()
+	w.run("echo work >b")
+	w.inside("echo junk >../base")
+	w.equal(w.run(listFiles), "./a")
+	w.equal(w.user("cat a "+w.options.Box.Dir+"/stranded/*/b"), "first\nwork")
+}
+
+func TestPowerCutDoesNotLandAnEmptiedCopy(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "echo first >a; echo first >b")
+	w.run("true")
+	w.inside(`touch -r a ../time; : >a; touch -r ../time a; : >b; sed -i 's/"boot":"/&earlier/' ../settings.json`)
+	w.equal(w.run("cat a"), "first")
+	w.equal(w.user("cat a b"), "first")
+}
+
+func TestStateStaysOutside(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "")
+	w.options.Root = w.home
+	if _, _, err := gate.Open(t.Context(), w.options); err == nil || !strings.Contains(err.Error(), "paddock's own state") {
+		t.Errorf("got %v", err)
+	}
+}
