@@ -7,11 +7,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/paddock-sandbox/paddock/internal/workspace/git"
-
-	"github.com/paddock-sandbox/paddock/internal/gitref"
 	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
 const (
@@ -21,24 +19,18 @@ const (
 	maxGitNames = 10_000
 )
 
-// pointer reads a file that holds a path, which may be relative to the file's directory, and returns an absolute one.
-func (sc *scan) pointer(file, prefix string) string {
-	target, ok := strings.CutPrefix(strings.TrimSpace(sc.trees.text(file)), prefix)
-	if !ok || target == "" {
-		return ""
-	} else if filepath.IsAbs(target) {
-		return filepath.Clean(target)
-	}
-	return filepath.Join(sc.trees.absolute(file), "..", target)
+// pathIn returns the absolute path that a file names, as parse reads it, or "".
+func (sc *scan) pathIn(file string, parse func(dir, content string) string) string {
+	return parse(filepath.Dir(sc.trees.absolute(file)), sc.trees.text(file))
 }
 
 // gitDirOf returns where a worktree has its index, and where its config. Neither can be opened if it lies outside the trees.
 func (sc *scan) gitDirOf(top string) (gitDir, common string) {
 	gitDir = join(top, ".git")
-	if target := sc.pointer(gitDir, "gitdir: "); target != "" {
+	if target := sc.pathIn(gitDir, git.ParseGitFile); target != "" {
 		gitDir = sc.trees.name(target)
 	}
-	if target := sc.pointer(gitDir+"/commondir", ""); target != "" {
+	if target := sc.pathIn(gitDir+"/commondir", git.ParsePathFile); target != "" {
 		return gitDir, sc.trees.name(target)
 	}
 	return gitDir, gitDir
@@ -63,22 +55,18 @@ func (sc *scan) tracker(top, gitDir, common string) func(string) bool {
 
 // branchOf returns the ref that a git directory's HEAD names, or "".
 func (sc *scan) branchOf(gitDir string) string {
-	name, ok := strings.CutPrefix(strings.TrimSpace(sc.trees.text(gitDir+"/HEAD")), "ref: ")
-	if !ok || !gitref.ValidName(name) {
-		return ""
-	}
-	return name
+	return git.SymrefTarget(sc.trees.text(gitDir + "/HEAD"))
 }
 
 // ownParts returns what belongs to this workspace in a git directory outside it.
 func (sc *scan) ownParts(common string) []store.Path {
-	if real, _ := filepath.EvalSymlinks(sc.pointer(".git", "gitdir: ")); real == common {
+	if real, _ := filepath.EvalSymlinks(sc.pathIn(".git", git.ParseGitFile)); real == common {
 		return []store.Path{store.Path(common)} // the workspace is a submodule
 	}
 	own := []store.Path{store.Path(common + "/objects"), store.Path(common + "/lfs/objects")}
 	for _, name := range sc.trees.names(common + "/worktrees") {
 		dir := common + "/worktrees/" + name
-		if !under(sc.ws.Root, sc.pointer(dir+"/gitdir", "")) {
+		if !under(sc.ws.Root, sc.pathIn(dir+"/gitdir", git.ParsePathFile)) {
 			continue
 		}
 		own = append(own, store.Path(dir))
@@ -99,16 +87,12 @@ func (sc *scan) owns(path string, orAbove bool) bool {
 // elsewhere reports whether dir is the record of a worktree outside the workspace. That worktree must name it in turn,
 // or a sandbox could keep a branch from an undo by making up a record.
 func (sc *scan) elsewhere(dir string) bool {
-	file := sc.pointer(dir+"/gitdir", "")
+	file := sc.pathIn(dir+"/gitdir", git.ParsePathFile)
 	if filepath.Base(file) != ".git" || under(sc.ws.Root, file) {
 		return false
 	}
 	data, _ := regular.Read(os.OpenFile, file, maxPath)
-	back := strings.TrimPrefix(strings.TrimSpace(string(data)), "gitdir: ")
-	if !filepath.IsAbs(back) {
-		back = filepath.Join(file, "..", back)
-	}
-	real, _ := filepath.EvalSymlinks(back)
+	real, _ := filepath.EvalSymlinks(git.ParseGitFile(filepath.Dir(file), string(data)))
 	return real == sc.trees.absolute(dir)
 }
 
@@ -116,7 +100,7 @@ func (sc *scan) elsewhere(dir string) bool {
 func (sc *scan) enterGit(self *entry, names []string, at place) place {
 	rest := self.path[len(at.git):]
 	if was := sc.held.find(self.path); was != nil && was.role == gitTop ||
-		(strings.HasPrefix(rest, "/modules/") || strings.HasPrefix(rest, "/worktrees/")) && slices.Contains(names, "HEAD") {
+		git.InNestedDir(strings.TrimPrefix(rest, "/")) && slices.Contains(names, "HEAD") {
 		self.role, at.git = gitTop, self.path
 	}
 	if self.role != gitTop {
@@ -128,7 +112,7 @@ func (sc *scan) enterGit(self *entry, names []string, at place) place {
 			sc.foreign.Store(at.git+"/logs/"+branch, true)
 		}
 	}
-	if !sc.owns(at.git, false) && !strings.Contains(strings.Join(strings.Fields(sc.trees.text(at.git+"/config")), ""), "bare=true") {
+	if !sc.owns(at.git, false) && !git.IsBare(sc.trees.text(at.git+"/config")) {
 		note(at.git)
 	}
 	for _, name := range sc.trees.names(at.git + "/worktrees") {
@@ -151,14 +135,13 @@ func (sc *scan) gitRole(gitDir, path string) (role, bool) {
 	case foreign:
 		return gitForeign, first != "worktrees"
 	// A lock that a checkpoint brought back would stop git. One that a run has left is removed like any new file.
-	case sc.base == nil && (strings.HasSuffix(rest, ".lock") || rest == "gc.pid" || strings.HasPrefix(rest, "objects/pack/tmp_")):
+	case sc.base == nil && git.IsLock(rest):
 		return 0, false
-	case first == "hooks" || rest == "config" || rest == "config.worktree" || rest == "commondir" || rest == "objects/info/alternates":
+	case git.IsControl(rest):
 		return gitControl, true
-	// These are made from the objects, and must match them.
-	case strings.HasPrefix(rest, "objects/info/") || strings.HasPrefix(rest, "objects/pack/multi-pack-index"):
+	case git.DescribesObjects(rest):
 		return gitState, sc.owns(gitDir, false)
-	case first == "objects" || first == "lfs" || first == "annex":
+	case git.InObjectStore(rest):
 		return gitObject, true
 	}
 	return gitState, true
@@ -186,9 +169,8 @@ func (sc *scan) readRefs() {
 		// git makes and removes these as it needs them.
 		case e.kind == Directory && (strings.HasPrefix(name, "refs/") || strings.HasPrefix(name, "logs/")):
 			e.kind = Absent
-		case e.kind == Regular && e.size < gitref.MaxSize && (name == "HEAD" || gitref.ValidName(name)):
-			value := strings.TrimSpace(sc.trees.text(e.path))
-			if target, ok := strings.CutPrefix(value, "ref: "); gitref.IsHash(value) || ok && gitref.ValidName(target) {
+		case e.kind == Regular && e.size < git.MaxRefSize && (name == "HEAD" || git.IsRefName(name)):
+			if value, ok := git.ParseLooseRef(sc.trees.text(e.path)); ok {
 				*e = entry{path: e.path, kind: reference, role: e.role, text: value}
 			}
 		}
@@ -200,7 +182,7 @@ func (sc *scan) readRefs() {
 
 func (sc *scan) readPacked(gitDir string) (entries listing) {
 	data, err := regular.Read(sc.trees.open, gitDir+"/packed-refs", maxPackedRefs)
-	refs, ok := gitref.ParsePacked(string(data))
+	refs, ok := git.ParsePackedRefs(string(data))
 	if err != nil || !ok || sc.count.Add(int64(len(refs))) > 4*int64(sc.limits.entries) {
 		return nil
 	}

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/gitref"
 	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
 // maxShown bounds the lines of each kind, so that a flood of one kind hides no other.
@@ -68,7 +68,7 @@ func (c Changes) Plan() (lines []string) {
 func shortRef(value string) string {
 	if value == "" {
 		return "none"
-	} else if gitref.IsHash(value) {
+	} else if git.IsHash(value) {
 		return value[:10]
 	}
 	return strings.TrimPrefix(value, "ref: ")

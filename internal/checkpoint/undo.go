@@ -13,11 +13,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/gitref"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/nofollow"
 	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
 // scratchName is always the same, so that an undo that is run again clears up after the first.
@@ -248,10 +248,10 @@ func (w *writer) unpack(steps []step) {
 	for repo, names := range gone {
 		path := repo + "/packed-refs"
 		data, err := regular.Read(w.trees.open, path, maxPackedRefs)
-		if _, ok := gitref.ParsePacked(string(data)); err != nil || !ok {
+		if _, ok := git.ParsePackedRefs(string(data)); err != nil || !ok {
 			continue
 		}
-		rest := gitref.WithoutPacked(string(data), func(name string) bool { return names[name] })
+		rest := git.WithoutPackedRefs(string(data), names)
 		if len(rest) < len(data) {
 			w.note(path, w.in(path, false, func(dir int, name string) error { return replaceText(dir, name, rest) }))
 		}

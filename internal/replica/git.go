@@ -3,11 +3,10 @@ package replica
 import (
 	"errors"
 	"io/fs"
-	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/gitref"
 	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
 // A role says how a path in a git directory travels. It follows from the path alone, so the host takes nobody's word for it.
@@ -40,39 +39,29 @@ func (s scope) inGit(path string) (gitDir, rest string) {
 		}
 		gitDir, path = path[:i+len(".git")], path[i+len(".git/"):]
 	}
-	if !strings.HasPrefix(path, "modules/") && !strings.HasPrefix(path, "worktrees/") {
-		return gitDir, path
+	nested, rest := git.CutNestedDir(path)
+	if nested == "" {
+		return gitDir, rest
 	}
-	// A submodule's name can have any number of parts.
-	names := strings.Split(path, "/")
-	i := min(2, len(names)-1)
-	for i < len(names)-1 && !slices.Contains([]string{"objects", "refs", "logs", "reftable", "lfs", "hooks", "info"}, names[i]) {
-		i++
-	}
-	return join(gitDir, strings.Join(names[:i], "/")), strings.Join(names[i:], "/")
+	return join(gitDir, nested), rest
 }
 
 func (s scope) role(path string) role {
 	_, rest := s.inGit(path)
-	_, name := split(rest)
-	in := func(prefixes ...string) bool {
-		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(rest, prefix) })
-	}
 	switch {
 	case rest == "":
 		return plain
-	case strings.HasSuffix(name, ".lock"), in("objects/") && (strings.HasPrefix(name, "tmp_") || strings.HasPrefix(name, ".tmp-")),
-		in("gc.pid", "gc.log", "lfs/tmp", "objects/info/commit-graph", "objects/info/packs", "objects/pack/multi-pack-index"):
+	case git.IsDisposable(rest):
 		return passing
-	case in("objects/") && !in("objects/info/"), in("lfs/objects/", "sharedindex."), in("reftable/") && strings.HasSuffix(name, ".ref"):
+	case git.IsImmutable(rest):
 		return object
-	case in("refs/"), rest == "HEAD":
+	case strings.HasPrefix(rest, "refs/"), rest == "HEAD":
 		return ref
 	case rest == "packed-refs":
 		return packedRefs
 	case rest == "index":
 		return index
-	case in("logs/") && rest != "logs/refs/stash", in("FETCH_HEAD", "ORIG_HEAD", "COMMIT_EDITMSG", "AUTO_MERGE", "info/refs"):
+	case git.IsTrace(rest):
 		return trace
 	}
 	return plain
@@ -87,7 +76,7 @@ func (s scope) yields(path string) bool {
 // packedIn returns the content that each packed ref of a git directory would have as a file of its own.
 func (s *side) packedIn(gitDir string) (map[string]string, error) {
 	text, err := s.packedText(gitDir)
-	refs, ok := gitref.ParsePacked(text)
+	refs, ok := git.ParsePackedRefs(text)
 	if err == nil && !ok {
 		err = errGarbled
 	}

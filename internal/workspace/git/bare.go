@@ -43,7 +43,7 @@ func UnsafeInGitDir(rel string, mode fs.FileMode, read func() ([]byte, error)) s
 		return "is a link or a special file in a git directory"
 	}
 	// Submodules and worktrees have git directories of their own here, and a submodule's name may hold any number of slashes.
-	nested := strings.HasPrefix(rel, "modules/") || strings.HasPrefix(rel, "worktrees/")
+	nested := InNestedDir(rel)
 	for {
 		why := unsafeGitFile(rel, read)
 		_, rest, more := strings.Cut(rel, "/")

@@ -19,7 +19,13 @@ func FuzzRefs(f *testing.F) {
 	f.Add("ref: refs/heads/main\r\n")
 	f.Add(someHash + " " + someHash + " a <b> 1 +0000\tmessage")
 	f.Fuzz(func(t *testing.T, data string) {
-		refs, _ := parsePackedRefs(data, 20)
+		refs, complete := ParsePackedRefs(data)
+		for name := range refs {
+			rest, stillComplete := ParsePackedRefs(WithoutPackedRefs(data, map[string]bool{name: true}))
+			if complete && !stillComplete || len(rest) != len(refs)-1 {
+				t.Errorf("without %q, %v became %v", name, refs, rest)
+			}
+		}
 		if target, ok := strings.CutPrefix(parseRefValue(data, 20), symrefPrefix); ok {
 			refs = map[string]string{target: ""}
 		}
@@ -27,7 +33,7 @@ func FuzzRefs(f *testing.F) {
 			if !filepath.IsLocal(name) || path.Clean(name) != name || hasControl(name) {
 				t.Errorf("accepted %q", name)
 			}
-			if rest, _ := parsePackedRefs(withoutPackedRefs(data, map[string]bool{name: true}), 20); rest[name] != "" {
+			if rest, _ := parsePackedRefs(WithoutPackedRefs(data, map[string]bool{name: true}), 20); rest[name] != "" {
 				t.Errorf("%q stays", name)
 			}
 		}
@@ -80,7 +86,7 @@ func FuzzPathFiles(f *testing.F) {
 	f.Add("gitdir: ../a/../b\r\n")
 	f.Add("# comment\n\"/a\\tb\"\n../c\n")
 	f.Fuzz(func(t *testing.T, content string) {
-		for _, real := range append(parseAlternates("/w/.git/objects", content), parseGitFile("/w", content)) {
+		for _, real := range append(parseAlternates("/w/.git/objects", content), ParseGitFile("/w", content)) {
 			if real != "" && (!path.IsAbs(real) || path.Clean(real) != real || hasControl(real)) {
 				t.Errorf("accepted %q", real)
 			}

@@ -226,7 +226,7 @@ func harmlessOperationFile(name, content string) (string, bool) {
 	}
 	switch {
 	case name == "BISECT_START" || name == "BISECT_TERMS":
-		return all(func(line string) bool { return isRefName(branchPrefix+line) && line[0] != '-' })
+		return all(func(line string) bool { return IsRefName(branchPrefix+line) && line[0] != '-' })
 	case name == "BISECT_NAMES":
 		words := strings.ReplaceAll(content, "'--'", "")
 		return content, isPlainWord(strings.NewReplacer("'", "", " ", "", "\n", "", "/", "").Replace("x"+words)) &&
@@ -242,7 +242,7 @@ func harmlessOperationFile(name, content string) (string, bool) {
 	case base == "update-refs":
 		return all(func(line string) bool { return isHexHash(line, len(line)/2) || isBranchName(line) })
 	case base == "refs-to-delete":
-		return keepLines(content, func(line string) bool { return isRefName(line) && strings.HasPrefix(line, "refs/rewritten/") }), true
+		return keepLines(content, func(line string) bool { return IsRefName(line) && strings.HasPrefix(line, "refs/rewritten/") }), true
 	case base == "author-script":
 		return all(isAuthorLine)
 	case base == "apply-opt":
@@ -258,7 +258,7 @@ func harmlessOperationFile(name, content string) (string, bool) {
 	return content, isPatch || hasWord(inertOperationFiles, base)
 }
 
-func isBranchName(name string) bool { return strings.HasPrefix(name, branchPrefix) && isRefName(name) }
+func isBranchName(name string) bool { return strings.HasPrefix(name, branchPrefix) && IsRefName(name) }
 
 // isPlainWord reports whether s has only letters, digits, dots, dashes and underscores, and starts with none of the signs.
 func isPlainWord(s string) bool {

@@ -57,7 +57,7 @@ func (m *Mirror) refreshProtection() {
 	}
 	for _, top := range tops {
 		dir := path.Join(top, ".git")
-		if target := parseGitFile(top, w.read(dir)); target != "" {
+		if target := ParseGitFile(top, w.read(dir)); target != "" {
 			dir = target
 		}
 		w.repository(dir, top)

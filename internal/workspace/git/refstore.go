@@ -1,6 +1,8 @@
 package git
 
 import (
+	"crypto/sha1"
+	"crypto/sha256"
 	"errors"
 	"io"
 	"strings"
@@ -16,13 +18,14 @@ const (
 	// unreadableRef is the value of a ref that is damaged, or half written. It is left alone on both sides.
 	unreadableRef = "?"
 
-	maxRefName    = 1024
+	// MaxRefSize bounds the name of a ref.
+	MaxRefSize    = 1024
 	maxPackedRefs = 256 << 20
 )
 
-// isRefName reports whether git accepts a name below refs/. Such a name is also safe as a path.
-func isRefName(name string) bool {
-	if !strings.HasPrefix(name, "refs/") || len(name) > maxRefName || strings.HasSuffix(name, ".") ||
+// IsRefName reports whether git accepts a name below refs/. Such a name is also safe as a path.
+func IsRefName(name string) bool {
+	if !strings.HasPrefix(name, "refs/") || len(name) > MaxRefSize || strings.HasSuffix(name, ".") ||
 		strings.Contains(name, "..") || strings.Contains(name, "@{") || strings.ContainsAny(name, " ~^:?*[\\") || hasControl(name) {
 		return false
 	}
@@ -63,32 +66,67 @@ func isNullHash(s string) bool { return strings.Trim(s, "0") == "" }
 func parseRefValue(content string, hashSize int) string {
 	content = strings.TrimRight(content, " \t\r\n")
 	target, symbolic := strings.CutPrefix(content, symrefPrefix)
-	if symbolic && isRefName(target) || isHexHash(content, hashSize) && !isNullHash(content) {
+	if symbolic && IsRefName(target) || isHexHash(content, hashSize) && !isNullHash(content) {
 		return content
 	}
 	return unreadableRef
 }
 
-// parsePackedRefs returns the values in a packed-refs file by name.
-func parsePackedRefs(data string, hashSize int) (map[string]string, error) {
-	refs := map[string]string{}
+// IsHash reports whether s names an object, under either kind of hash.
+func IsHash(s string) bool { return isHexHash(s, sha1.Size) || isHexHash(s, sha256.Size) }
+
+// ParseLooseRef returns the value in the file of a ref, which is a hash or "ref: NAME", and whether it is one of these.
+func ParseLooseRef(content string) (string, bool) {
+	value := strings.TrimSpace(content)
+	return value, IsHash(value) || SymrefTarget(value) != ""
+}
+
+// SymrefTarget returns the ref that the file of a symbolic ref names, or "".
+func SymrefTarget(content string) string {
+	target, ok := strings.CutPrefix(strings.TrimSpace(content), symrefPrefix)
+	if !ok || !IsRefName(target) {
+		return ""
+	}
+	return target
+}
+
+// ParsePackedRefs returns the hashes in a packed-refs file by name, and reports whether those are all that it holds.
+// The map is nil if the file is damaged. A ref with a bad name is only left out, as git does.
+func ParsePackedRefs(data string) (refs map[string]string, complete bool) {
+	refs, complete = map[string]string{}, true
+	afterRef := false
 	for line := range strings.Lines(data) {
 		line, whole := strings.CutSuffix(line, "\n")
 		hash, name, _ := strings.Cut(line, " ")
 		switch {
-		case whole && isHexHash(hash, hashSize):
-			if isRefName(name) {
-				refs[name] = parseRefValue(hash, hashSize)
-			}
-		case !whole || !strings.HasPrefix(line, "# pack-refs with:") && !strings.HasPrefix(line, "^"):
-			return nil, errors.New("packed-refs is damaged")
+		case !whole:
+			return nil, false
+		case IsHash(hash) && IsRefName(name):
+			refs[name], afterRef = hash, true
+		case IsHash(hash):
+			complete, afterRef = false, true
+		case !afterRef && strings.HasPrefix(line, "# pack-refs with:"):
+		case !afterRef || !strings.HasPrefix(line, "^") || !IsHash(line[1:]):
+			return nil, false
 		}
+	}
+	return refs, complete
+}
+
+// parsePackedRefs returns the values in the packed-refs file of a repository with this kind of hash.
+func parsePackedRefs(data string, hashSize int) (map[string]string, error) {
+	refs, _ := ParsePackedRefs(data)
+	if refs == nil {
+		return nil, errors.New("packed-refs is damaged")
+	}
+	for name, hash := range refs {
+		refs[name] = parseRefValue(hash, hashSize)
 	}
 	return refs, nil
 }
 
-// withoutPackedRefs returns a packed-refs file less some refs.
-func withoutPackedRefs(data string, drop map[string]bool) string {
+// WithoutPackedRefs returns a packed-refs file less some refs.
+func WithoutPackedRefs(data string, drop map[string]bool) string {
 	var out strings.Builder
 	dropping := false
 	for line := range strings.Lines(data) {
@@ -123,7 +161,7 @@ func readRefs(s *side, hashSize int) (*refStore, error) {
 			return nil, err
 		}
 		for name := range r.stack.Refs {
-			if name == "HEAD" || isPseudoRef(name) || isRefName(name) {
+			if name == "HEAD" || isPseudoRef(name) || IsRefName(name) {
 				r.values[name] = r.current(name)
 			}
 		}
@@ -131,7 +169,7 @@ func readRefs(s *side, hashSize int) (*refStore, error) {
 	}
 	// Git packs a ref before it removes the loose file, so in this order none is missed.
 	for _, name := range s.looseRefs {
-		if name == "HEAD" || isPseudoRef(name) || isRefName(name) {
+		if name == "HEAD" || isPseudoRef(name) || IsRefName(name) {
 			if value := r.loose(name); value != "" {
 				r.values[name] = value
 			}

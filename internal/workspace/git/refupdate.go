@@ -123,7 +123,7 @@ func (r *refStore) deleteFiles(updates []refUpdate, done map[string]bool) error 
 	if err != nil {
 		return err
 	}
-	if after := withoutPackedRefs(before, locked); after != before {
+	if after := WithoutPackedRefs(before, locked); after != before {
 		if err := r.dir.create("packed-refs", 0o666, writeText(after)); err != nil {
 			return err
 		}

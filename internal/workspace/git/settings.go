@@ -285,7 +285,7 @@ func isPlainURL(address string) bool {
 // isTrackingRefspec reports whether a fetch with this refspec writes only the remote's own tracking branches.
 func isTrackingRefspec(refspec, remote string) bool {
 	from, to, _ := strings.Cut(strings.ReplaceAll(strings.TrimPrefix(refspec, "+"), "*", "x"), ":")
-	return isRefName(from) && isRefName(to) && strings.HasPrefix(to, "refs/remotes/"+remote+"/")
+	return IsRefName(from) && IsRefName(to) && strings.HasPrefix(to, "refs/remotes/"+remote+"/")
 }
 
 // syncHooks copies in each hook that the user changes, and info/attributes. With Open, the sandbox's hooks land.

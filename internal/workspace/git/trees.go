@@ -98,15 +98,6 @@ type gitEntry struct {
 	target, text string
 }
 
-// parseGitFile returns the path that a .git file in dir names, or "". It looks at no file.
-func parseGitFile(dir, content string) string {
-	target, ok := strings.CutPrefix(strings.TrimRight(content, "\r\n"), gitFilePrefix)
-	if !ok || target == "" || hasControl(target) {
-		return ""
-	}
-	return resolveFrom(dir, target)
-}
-
 func (t *trees) entryAt(side sideName, real string) gitEntry {
 	top, name, err := t.locate(side, real)
 	if err != nil {
@@ -123,7 +114,7 @@ func (t *trees) entryAt(side sideName, real string) gitEntry {
 		target, _ := top.readlink(name)
 		e.text = gitFilePrefix + target + "\n"
 	}
-	e.target = parseGitFile(path.Dir(real), e.text)
+	e.target = ParseGitFile(path.Dir(real), e.text)
 	if side == userSide && e.target != "" && t.topOf(e.target) == "" {
 		if resolved, err := filepath.EvalSymlinks(e.target); err == nil && t.topOf(resolved) != "" {
 			e.target, e.text = resolved, gitFilePrefix+resolved+"\n"
@@ -166,11 +157,11 @@ func (t *trees) ownedBy(entry string) string {
 
 // worktreeOf returns the worktree that the record of a linked one names. record is its real path, and dir one side of it.
 func worktreeOf(record string, dir *folder) string {
-	entry := dir.line("gitdir")
-	if entry == "" || hasControl(entry) {
+	entry := ParsePathFile(record, dir.line("gitdir"))
+	if entry == "" {
 		return ""
 	}
-	return path.Dir(resolveFrom(record, entry))
+	return path.Dir(entry)
 }
 
 // isInSight reports whether a worktree lies in the workspace.

@@ -115,7 +115,7 @@ func (u *undoer) undoPointers(onlyNew bool) {
 
 // isNeeded reports whether a new .git file names a new git directory that the user has worked in since.
 func (u *undoer) isNeeded(entry string, steps []step) bool {
-	target := parseGitFile(path.Dir(entry), strings.TrimPrefix(steps[len(steps)-1].new, plainFile))
+	target := ParseGitFile(path.Dir(entry), strings.TrimPrefix(steps[len(steps)-1].new, plainFile))
 	return slices.ContainsFunc(u.dirs, func(d *dirHistory) bool { return d.now == target && d.origin == "" && u.checkUntouched(d) != nil })
 }
 
