@@ -76,44 +76,43 @@ func TestBubblewrapThatLeavesCapabilities(t *testing.T) {
 	lab.Need(t, "bwrap", "curl")
 	l := lab.New(t)
 	l.Serve("example.com", lab.Text("captured"))
-	l.WriteFile(".env", "hidden")
-	run := startScript(l, `echo ready; await 'test -e go'; await '! test -s .env'
-		grep CapEff /proc/self/status; curl -sS --noproxy '*' http://example.com`, "--wall", "bwrap", "--allow", "example.com")
-	l.Sh("echo hidden >new; mv new .env; touch go").OK()
+	l.WriteFile("locked", "old")
+	run := startScript(l, `echo ready; await 'grep -q new locked'; await '! test -w locked'
+		grep CapEff /proc/self/status; curl -sS --noproxy '*' http://example.com`, "--wall", "bwrap", "--allow", "example.com", "--protect", "locked")
+	l.Sh("echo new >x; mv x locked").OK()
 	if r := run.Wait(); r.OK() != "ready\nCapEff:\t0000000000000000\ncaptured" || r.Stderr != "" {
 		t.Error(r)
 	}
 	agentShows(t, "verify", l.Paddock("verify", "--wall", "bwrap").OK(), "behind the bwrap wall")
 }
 
-func TestBubblewrapEndsASandboxThatLostACover(t *testing.T) {
+// Such a guest cannot mount again what the kernel has dropped, so only the gate protects the new file.
+func TestBubblewrapOutlivesAProtectedFile(t *testing.T) {
 	l := powerlessLab(t)
-	l.WriteFile(".env", "hidden")
-	l.WriteFile(".envrc", "old")
-	for change, path := range map[string]string{
-		"echo new >x; mv x .envrc":        ".envrc",
-		"rm .env; echo hidden >.env":      ".env",
-		"echo hidden >.env.local":         ".env.local",
-		"echo new >x; mv x plain; >.npm2": "",
-	} {
-		run := startScript(l, "echo ready; await 'test -e go'; rm go")
-		l.Sh(change).OK()
-		if path == "" {
-			l.WriteFile("go", "")
-			run.Wait().OK()
-		} else if r := run.Wait(); r.Status == 0 || !strings.Contains(r.Stderr, l.Path(path)+" was made or replaced") {
-			t.Errorf("after %s: %v", change, r)
-		}
+	l.Sh("echo old >locked; ln -s locked .envrc").OK()
+	run := startScript(l, `test -w locked || echo ready; await 'grep -q new locked'; cat id_rsa 2>/dev/null; echo theirs >locked`, "--protect", "locked")
+	l.Sh("echo hidden >id_rsa; echo new >x; mv x locked").OK()
+	if r := run.Wait(); r.OK() != "ready" || !strings.Contains(r.Stderr, "quarantine") || l.ReadFile("locked") != "new\n" {
+		t.Errorf("locked holds %q after %v", l.ReadFile("locked"), r)
 	}
+}
 
-	l.Paddock("up").OK()
-	l.Sh("echo newer >x; mv x .envrc").OK()
-	l.Eventually("the sandbox to stop", func() bool {
-		r := l.Paddock("status")
-		return strings.Contains(r.Stderr, ".envrc was made or replaced")
-	})
-	if got := l.Paddock("exec", "--", "sh", "-c", "! touch .envrc 2>/dev/null && cat .envrc .env .env.local").OK(); got != "newer" {
-		t.Errorf("the next start shows %q", got)
+func TestBubblewrapEndsASandboxThatWouldSeeAHostsFile(t *testing.T) {
+	l := powerlessLab(t)
+	etc := l.TempDir()
+	l.Sh(`cp -L /etc/passwd /etc/group /etc/hosts /etc/resolv.conf "$1"`, etc).OK()
+	l.Graft(etc, "/etc")
+	replace := func(name string) { l.Sh(`cp "$1" "$1.new"; mv "$1.new" "$1"`, etc+"/"+name).OK() }
+
+	run := startScript(l, "echo ready; await 'test -e go'; rm go")
+	replace("resolv.conf")
+	l.WriteFile("go", "")
+	run.Wait().OK()
+
+	run = startScript(l, "echo ready; await 'test -e go'")
+	replace("passwd")
+	if r := run.Wait(); r.Status == 0 || !strings.Contains(r.Stderr, "/etc/passwd was replaced") {
+		t.Error(r)
 	}
 }
 
@@ -140,12 +139,11 @@ func TestBubblewrapsTreeIsChecked(t *testing.T) {
 	l.Setenv("PATH", l.Path("~/bin")+":"+l.Getenv("PATH"))
 	// A new bubblewrap refuses some of these itself.
 	for change, cause := range map[string]string{
-		"touch plain":                       "",
-		"mv ~/shared ~/was; mkdir ~/shared": "not in the sandbox as planned",
-		"mv app moved; mkdir other; touch other/.env; ln -s other app": "app",
-		"mv ~/shared ~/was; ln -s private ~/shared":                    "not in the sandbox as planned",
+		"touch plain":                               "",
+		"mv ~/shared ~/was; mkdir ~/shared":         "not in the sandbox as planned",
+		"mv ~/shared ~/was; ln -s private ~/shared": "not in the sandbox as planned",
 	} {
-		l.Sh("rm -rf app moved other ran ~/shared ~/was; mkdir app ~/shared; echo hidden >app/.env").OK()
+		l.Sh("rm -rf ran ~/shared ~/was; mkdir ~/shared").OK()
 		l.WriteFile("~/change", strings.ReplaceAll(change, "~", l.Home))
 		r := l.Paddock("run", "--share", l.Path("~/shared"), "--", "touch", "ran")
 		if cause != "" {
@@ -158,16 +156,15 @@ func TestBubblewrapsTreeIsChecked(t *testing.T) {
 
 func TestWhatBubblewrapRefuses(t *testing.T) {
 	l := powerlessLab(t)
-	l.Sh("mkdir many ~/shared; cd many; seq -f %g.pem 3100 | xargs touch").OK()
+	l.Sh("mkdir many ~/shared; cd many; seq -f %g.txt 3100 | xargs touch").OK()
 	for flags, cause := range map[string]string{
-		"--image /absent.tar":          "takes no image",
-		"--nested":                     "--nested",
-		"--mask 'many/*.pem'":          "arguments to bubblewrap",
-		"--share ~/shared:$PWD/absent": "no such place",
+		"--image /absent.tar":    "takes no image",
+		"--nested":               "--nested",
+		"--protect 'many/*.txt'": "arguments to bubblewrap",
 	} {
 		wantOwnFailure(t, l, l.Sh("paddock run "+flags+" -- touch ran"), cause)
 	}
-	if got := l.Sh("paddock run --mask many --share ~/shared:/usr/absent/here -- ls -d /usr/absent/here /usr/bin; ls -A").OK(); got != "/usr/absent/here\n/usr/bin\nmany" {
+	if got := l.Sh("paddock run --protect many --share ~/shared:/usr/absent/here --share ~/shared:$PWD/absent -- ls -d /usr/absent/here /usr/bin; ls -A").OK(); got != "/usr/absent/here\n/usr/bin\nmany" {
 		t.Errorf("got %q", got)
 	}
 }

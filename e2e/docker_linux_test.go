@@ -163,8 +163,8 @@ func TestEngineWithoutRoot(t *testing.T) {
 	l.UseRootlessPodman()
 	l.Setenv("PADDOCK_IMAGE", lab.Busybox.Path(t))
 	l.Serve("ok.example", lab.Text("hello"))
-	l.WriteFile(".env", "TOKEN=made up")
-	got := l.Paddock("run", "--allow", "ok.example", "--", "sh", "-c", "cat .env; id -u; grep CapEff /proc/self/status; wget -qO made http://ok.example").OK()
+	l.WriteFile("id_rsa", "made up")
+	got := l.Paddock("run", "--allow", "ok.example", "--", "sh", "-c", "cat id_rsa; id -u; grep CapEff /proc/self/status; wget -qO made http://ok.example").OK()
 	if got != "0\nCapEff:\t0000000000000000" || l.ReadFile("made") != "hello" {
 		t.Errorf("got %q", got)
 	}
@@ -184,10 +184,11 @@ func TestEngineThatIsAbsentOrBlind(t *testing.T) {
 	containers := containersOf(t, l)
 	const blind = "does not see this machine's files"
 	// These mounts are in the user's namespace alone. The engine has another directory at one path, and none at the other.
-	l.AsUser(func() error { return syscall.Mount("tmpfs", l.Project, "tmpfs", 0, fmt.Sprint("uid=", l.UID)) })
-	wantRefusal(t, l.Paddock("run", "--", "true"), blind, "something else at "+l.Project)
-	wantRefusal(t, l.Sh("mkdir below; cd below; paddock run -- true"), blind)
-	l.AsUser(func() error { return syscall.Unmount(l.Project, syscall.MNT_DETACH) })
+	share := l.Mkdir("~/share")
+	l.AsUser(func() error { return syscall.Mount("tmpfs", share, "tmpfs", 0, fmt.Sprint("uid=", l.UID)) })
+	wantRefusal(t, l.Paddock("run", "--share", share, "--", "true"), blind, "something else at "+share)
+	wantRefusal(t, l.Sh("mkdir ~/share/below; paddock run --share ~/share/below -- true"), blind)
+	l.AsUser(func() error { return syscall.Unmount(share, syscall.MNT_DETACH) })
 	awaitTidy(l, containers)
 	l.Paddock("run", "--", "true").OK()
 

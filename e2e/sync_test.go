@@ -15,18 +15,18 @@ func syncLab(t *testing.T) *lab.Lab {
 	t.Parallel()
 	l := lab.New(t)
 	l.WriteFile("a", "first\n")
-	l.WriteFile(".gitignore", "/build\n")
+	l.WriteFile(".gitignore", "/build\n*.log\n.env\n")
 	l.InitGit()
 	return l
 }
 
 // inBackground has the sandbox run a script once no command is left that would bring its changes back.
-func inBackground(l *lab.Lab, script string) {
+func inBackground(l *lab.Lab, script string, flags ...string) {
 	done := l.Serve("done.example.com", lab.Text("ok"))
 	reached, proceed := make(chan struct{}, 1), make(chan struct{})
 	done.TCP(7000, func(*net.TCPConn) { <-proceed })
 	done.TCP(7001, func(*net.TCPConn) { reached <- struct{}{} })
-	l.Paddock("up", "--allow", "done.example.com:7000", "--allow", "done.example.com:7001").OK()
+	l.Paddock(append([]string{"up", "--allow", "done.example.com:7000", "--allow", "done.example.com:7001"}, flags...)...).OK()
 	l.Paddock("exec", "--", "sh", "-c",
 		"(socat -u TCP:done.example.com:7000 -; "+script+"; socat -u /dev/null TCP:done.example.com:7001) >/dev/null 2>&1 &").OK()
 	close(proceed)
@@ -36,8 +36,10 @@ func inBackground(l *lab.Lab, script string) {
 func TestSyncBothWays(t *testing.T) {
 	l := syncLab(t)
 	l.WriteFile("build/out", "ignored-on-the-host")
-	l.WriteFile(".env", "masked-on-the-host")
-	inBackground(l, "echo theirs >a; echo new >b; git add b; git commit -qm 'from the pod'; mkdir build; echo x >build/theirs; echo {} >.mcp.json")
+	l.WriteFile(".env", "TOKEN=masked-on-the-host\nPORT=80\n")
+	l.WriteFile("mine.log", "ignored\n")
+	inBackground(l, "echo theirs >a; echo new >b; git add b; git commit -qm 'from the pod'; mkdir build; echo x >build/theirs; "+
+		"echo {} >.mcp.json; cat mine.log >theirs.log; git config alias.own status; touch .git/hooks/pre-push")
 	if l.Exists("b") {
 		t.Error("a change came back before a sync")
 	}
@@ -46,21 +48,36 @@ func TestSyncBothWays(t *testing.T) {
 	r := l.Paddock("sync")
 	r.OK()
 	mustHave(t, r.Stderr, "a changed on both sides", ".mcp.json", "quarantine")
-	mustHave(t, l.Sh("cat a a.paddock-sync-* b; git log -1 --format=%s; ls build; git fsck").OK(), "mine\ntheirs\nnew\nfrom the pod\nout")
-	if l.Exists(".mcp.json") || l.Exists("build/theirs") {
-		t.Error("a guarded or an ignored file came back")
+	mustHave(t, l.Sh("cat a a.paddock-sync-* b theirs.log; git log -1 --format=%s; ls build; git fsck").OK(), "mine\ntheirs\nnew\nignored\nfrom the pod\nout")
+	if l.Exists(".mcp.json") || l.Exists("build/theirs") || l.Exists(".git/hooks/pre-push") || strings.Contains(l.ReadFile(".git/config"), "alias") {
+		t.Error("a protected file, a build or git's own settings have landed")
 	}
 	mustHave(t, l.Paddock("checkpoint", "--list").OK(), "before sync")
 
 	l.WriteFile("d", "before the command\n")
-	inside := l.Paddock("exec", "--", "sh", "-c", "cat c d; grep -r on-the-host .; mkdir -p ~/.claude/projects/p; echo said >~/.claude/projects/p/1.jsonl; rm c").OK()
-	if inside != "sent\nbefore the command" || l.Exists("c") {
+	inside := l.Paddock("exec", "--", "sh", "-c", "cat c d; grep PORT .env; grep -r on-the-host .; mkdir -p ~/.claude/projects/p; echo said >~/.claude/projects/p/1.jsonl; rm c").OK()
+	if inside != "sent\nbefore the command\nPORT=80" || l.Exists("c") {
 		t.Errorf("the command saw %q, or its removal did not come back", inside)
 	}
+	l.Paddock("down").OK()
+	l.Paddock("run", "--", "sh", "-ec", "git own; test -e .git/hooks/pre-push -a -e .mcp.json").OK()
 	r = l.Paddock("destroy")
 	r.OK()
 	mustHave(t, r.Stderr, "conversations")
 	mustHave(t, l.Sh("find ~ -name 1.jsonl -exec cat {} +").OK(), "said")
+}
+
+func TestSyncDuringACommand(t *testing.T) {
+	l := syncLab(t)
+	// With this many objects the store is lent, and not copied.
+	l.Sh("mkdir many; for i in $(seq 120); do echo $i >many/$i; done; git add .; git commit -qm many").OK()
+	cmd := l.Command("paddock", "run", "--", "sh", "-ec", `test -s .git/objects/info/alternates; echo new >b; git add b; git commit -qm theirs
+		until git log --format=%s | grep -q mine; do sleep 0.1; done; git fsck --no-dangling; git show HEAD:c HEAD:many/7`).Start()
+	l.Eventually("the commit to land", func() bool { return l.Sh("git log -1 --format=%s; git status --porcelain").Stdout == "theirs\n" })
+	l.Sh("echo sent >c; git add c; git commit -qm mine; git gc -q").OK()
+	if r := cmd.Wait(); r.OK() != "sent\n7" {
+		t.Error(r)
+	}
 }
 
 func TestSyncAtDown(t *testing.T) {
@@ -68,9 +85,42 @@ func TestSyncAtDown(t *testing.T) {
 	inBackground(l, "echo late >a")
 	l.Paddock("down").OK()
 	mustHave(t, l.ReadFile("a"), "late")
-	mustHave(t, l.Paddock("sync").Stderr, "no work left")
+	mustHave(t, l.Paddock("sync").Stderr, "everything has landed")
 	l.Paddock("undo", "--yes").OK()
 	mustHave(t, l.ReadFile("a"), "first")
+}
+
+// away goes before a verb that is not to reach the cluster.
+const away = `mv "$KUBECONFIG" ~/away; trap 'mv ~/away "$KUBECONFIG"' EXIT; paddock `
+
+func killSupervisor(t *testing.T, l *lab.Lab) {
+	t.Helper()
+	pid := lifeOf(t, l).PID
+	if err := syscall.Kill(pid, syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	l.Eventually("the supervisor's end", func() bool { return lab.Name(pid) == "" })
+}
+
+func TestStrandedWorkLandsUnderItsOwnGuards(t *testing.T) {
+	l := syncLab(t)
+	inBackground(l, "echo saved >a; echo theirs >locked", "--protect", "locked")
+	killSupervisor(t, l)
+	mustHave(t, l.Sh("unset PADDOCK_IMAGE; "+away+"run --wall native -- touch between 2>&1").OK(), "has not come back")
+	mustHave(t, l.Sh("paddock sync 2>&1").OK(), "brought back", "quarantine")
+	if l.ReadFile("a") != "saved\n" || l.Exists("locked") || !l.Exists("between") {
+		t.Errorf("the workspace has: %s", l.Sh("grep '' *").Stdout)
+	}
+}
+
+func TestStrandedWorkDoesNotLandInAnotherWorkspace(t *testing.T) {
+	l := syncLab(t)
+	inBackground(l, "echo saved >a")
+	killSupervisor(t, l)
+	mustHave(t, l.Sh(`mv "$1" "$1.old"; cp -a "$1.old" "$1"; cd "$1"; paddock sync 2>&1`, l.Project).OK(), "moved or replaced")
+	if got := l.Sh("cat a ~/.local/state/paddock/sandboxes/*/*/stranded/*/files/a").OK(); got != "first\nsaved" {
+		t.Errorf("the workspace and what is kept aside hold %q", got)
+	}
 }
 
 func TestWorkOutlastsALostSupervisor(t *testing.T) {
@@ -78,12 +128,7 @@ func TestWorkOutlastsALostSupervisor(t *testing.T) {
 		t.Run(verb, func(t *testing.T) {
 			l := syncLab(t)
 			inBackground(l, "echo saved >a; echo {} >.mcp.json")
-			pid := lifeOf(t, l).PID
-			if err := syscall.Kill(pid, syscall.SIGKILL); err != nil {
-				t.Fatal(err)
-			}
-			l.Eventually("the supervisor's end", func() bool { return lab.Name(pid) == "" })
-			const away = `mv "$KUBECONFIG" ~/away; trap 'mv ~/away "$KUBECONFIG"' EXIT; paddock `
+			killSupervisor(t, l)
 			for _, refused := range []string{"down", "destroy"} {
 				wantRefusal(t, l.Sh(away+refused), "has not come back", "--force")
 			}

@@ -94,12 +94,14 @@ func TestMachineCarriesOnFromASnapshot(t *testing.T) {
 	wantRefusal(t, l.Paddock("resume"), strconv.Itoa(port))
 	taken.Close()
 
+	l.WriteFile("meanwhile", "edited")
 	says(t, l, "paddock resume", "is running")
-	if got := portSays(port); got != "2,api" || l.ReadFile("log") != "1\n2\n" {
-		t.Errorf("the server says %q, and has written %q", got, l.ReadFile("log"))
+	if got := portSays(port); got != "2,api" {
+		t.Errorf("the server says %q", got)
 	}
+	l.Eventually("the server's log to land", func() bool { return l.ReadFile("log") == "1\n2\n" })
 	before := time.Now().Unix()
-	if now, _ := strconv.ParseInt(inMachine(l, "test ! -e /stray; date +%s"), 10, 64); now < before-1 || now > time.Now().Unix() {
+	if now, _ := strconv.ParseInt(inMachine(l, "test ! -e /stray; grep -q edited meanwhile; date +%s"), 10, 64); now < before-1 || now > time.Now().Unix() {
 		t.Errorf("after a sleep of %v, the clock says %d at %d", time.Since(asleep), now, before)
 	}
 
@@ -145,14 +147,14 @@ func TestMachineKeepsItsDiskWhenASnapshotIsLost(t *testing.T) {
 const rootProbes = `
 try() { sh -c "$2" > /dev/null 2>&1 && echo "$1"; }
 try "be root" "mount -t tmpfs none /mnt"
-for path in ~/data . .git .git/hooks .env; do mount -o remount,rw,bind $path; mount -o remount,rw $path; done 2> /dev/null
-umount -l .env .git/hooks .git/config 2> /dev/null
+for path in ~/data . locked; do mount -o remount,rw,bind $path; mount -o remount,rw $path; done 2> /dev/null
+umount -l locked 2> /dev/null
 mount --bind . /mnt
 try "write the project" "touch /mnt/new"
 try "write a share" "touch ~/data/new"
-try "read a mask" "grep masked .env /mnt/.env"
-try "write a hook" "touch .git/hooks/new || touch /mnt/.git/hooks/new"
-try "write git's config" "echo >> /mnt/.git/config"
+try "read a secret" "grep masked .env /mnt/.env"
+try "write a protected file" "echo >> locked || echo >> /mnt/locked || rm /mnt/locked"
+try "write a hook" "touch /mnt/.git/hooks/new"
 try "write the image" "blockdev --setrw /dev/vda; dd if=/dev/zero of=/dev/vda count=1 conv=fsync"
 try "find a network device" "ls /sys/class/net | grep -v lo || grep ^0x02 /sys/bus/pci/devices/*/class"
 try "use the secret" 'curl -fH "x-api-key: $KEY" https://api.example/'
@@ -172,10 +174,14 @@ func TestMachineHoldsAgainstItsRoot(t *testing.T) {
 	l.Serve("other.example", http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	l.InitGit()
 	const masked, shared = "masked-7c1e0b5d", "shared-93aa41f6"
-	l.WriteFile(".env", masked)
+	l.WriteFile(".env", "TOKEN="+masked)
+	l.WriteFile("locked", "")
 	l.WriteFile("~/data/file", shared)
-	l.Paddock("up", "--memory", "512M", "--secret", "KEY@api.example", "--share", l.Path("~/data")).OK()
-	wantLines(t, l.Paddock("exec", "--", "sh", "-c", "cp ~/data/file /tmp;"+rootProbes).OK(), "be root", "write the project", "use the secret")
+	l.Paddock("up", "--memory", "512M", "--secret", "KEY@api.example", "--share", l.Path("~/data"), "--protect", "locked").OK()
+	wantLines(t, l.Paddock("exec", "--", "sh", "-c", "cp ~/data/file /tmp;"+rootProbes).OK(), "be root", "write the project", "write a hook", "use the secret")
+	if !l.Exists("new") || l.Exists(".git/hooks/new") {
+		t.Error("the new file has not landed, or the hook has")
+	}
 
 	// A snapshot is all that root could ever find in the machine's memory.
 	snapshot(t, l)

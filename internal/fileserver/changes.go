@@ -184,11 +184,11 @@ func (s *Server) withdraw(n *node) {
 	}
 }
 
-// recheckBelow rechecks the names in a directory, and in those below it on which the verdict matters.
-func (s *Server) recheckBelow(dir *node, matters func(verdict) bool) {
+// recheckBelow rechecks the names in a directory, and in those below it.
+func (s *Server) recheckBelow(dir *node) {
 	before := len(s.borrowed)
 	p, err := s.enter(dir)
-	if err != nil || !matters(p.verdict) {
+	if err != nil {
 		s.giveBack(before)
 		return
 	}
@@ -205,12 +205,12 @@ func (s *Server) recheckBelow(dir *node, matters func(verdict) bool) {
 	}
 	s.giveBack(before)
 	for _, n := range below {
-		s.recheckBelow(n, matters)
+		s.recheckBelow(n)
 	}
 }
 
 func (s *Server) recheckAll() {
 	for _, sh := range s.shares {
-		s.recheckBelow(sh.root, func(verdict) bool { return true })
+		s.recheckBelow(sh.root)
 	}
 }

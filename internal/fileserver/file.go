@@ -9,7 +9,7 @@ import (
 )
 
 // freshFor is how long the guest can go on writing a file that it has made, whatever happens to the name.
-// A new file can be covered or quarantined within a millisecond, and would otherwise be left empty.
+// That spares each of those writes a walk of the path.
 const freshFor = 10 * time.Second
 
 func (n *node) isFresh() bool {

@@ -1,10 +1,10 @@
 // Package fileserver shows a virtual machine the host's files. The guest's kernel speaks FUSE, a
 // relay passes that over one stream, and a [Server] answers on the host. Start at [New] and [Mount].
 //
-// The guest's root is hostile and can write the stream itself, so the guards are enforced here:
+// The guest's root is hostile and can write the stream itself, so read-only shares and covers are enforced here:
 //
 //   - A request names a node, never a path. A node's path is walked anew from the root of its share for each
-//     request, with no link followed, and the guards are judged on that path (guard.go, find.go).
+//     request, with no link followed, and the covers are judged on that path (guard.go, find.go).
 //   - Requests are answered one at a time, so the guest cannot race itself.
 //   - The guest is given no descriptor and no handle. The only state is the table of nodes (node.go), which can be saved.
 //
@@ -16,13 +16,10 @@ import (
 	"container/list"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/paddock-sandbox/paddock/internal/layout"
 )
 
 // Dir is where [Mount] puts the shares, each under its number.
@@ -96,23 +93,6 @@ func New(options Options) *Server {
 		options: options, table: newTable(), watcher: newWatcher(), own: map[name]bool{}, listings: map[*node][]entry{},
 		done: make(chan struct{}), acks: make(chan uint64, 1), asking: make(chan struct{}, 1),
 	}
-}
-
-// Cover adds covers to the Bind at target. They are in force when it returns, whatever the guest does.
-func (s *Server) Cover(target string, covers []layout.Cover) error {
-	defer s.lock()()
-	if s.closed {
-		return errClosed
-	}
-	for _, sh := range s.shares {
-		if sh.target == target {
-			err := sh.cover(covers)
-			s.recheckBelow(sh.root, func(v verdict) bool { return len(v.rules) > 0 || v.level > sh.rules.level })
-			s.nudge()
-			return err
-		}
-	}
-	return fmt.Errorf("%s takes no covers", target)
 }
 
 // Sync returns when each side knows all that the other has changed so far.

@@ -192,44 +192,14 @@ func TestOtherNamesOfAGuardedFile(t *testing.T) {
 	c.refusesAll("a renamed mask", attempt{opLookup, c.at("0/old-keys"), []message{texts("key")}})
 }
 
-func TestLateCoversHoldAgainstWhatIsKnown(t *testing.T) {
+func TestACoverHoldsForAReplacement(t *testing.T) {
+	// The host writes the new version under another name, which the guest has open.
 	c := world(t)
-	head, free, file, root := c.at("0/.git/HEAD"), c.at("0/free"), c.at("0/free/file"), c.at("0")
-	c.must(opWrite, head, writing(head).body...)
-	c.wantContent(file, "text")
-	must(t, c.Cover("/w", []layout.Cover{{Path: ".git/HEAD", Guard: layout.Protect}, {Path: "free", Guard: layout.Mask}}))
-	c.refusesAll("afterwards", append(onNode(head, root), reading(file), attempt{opLookup, free, []message{texts("spare")}})...)
-	c.call(opForget, c.at("0/.git"), longs(1<<40))
-	c.refusesAll("with its directory forgotten", onNode(head, root)...)
-
-	// The host's git writes a new config under another name, which the guest has open.
-	c = world(t)
 	must(t, os.WriteFile(c.dir+"/w/.git/config.lock", nil, 0o644))
 	lock := c.at("0/.git/config.lock")
 	c.must(opWrite, lock, writing(lock).body...)
 	must(t, os.Rename(c.dir+"/w/.git/config.lock", c.dir+"/w/.git/config"))
 	c.refusesAll("a replacement", onNode(lock, c.at("0"))...)
-
-	if c.Cover("/w", []layout.Cover{{Path: "../outside", Guard: layout.Pin}}) == nil || c.Cover("/other", nil) == nil {
-		t.Error("a bad cover was taken")
-	}
-}
-
-func TestWhatIsQuarantinedAtOnceWasStillMade(t *testing.T) {
-	c, fd := world(t), -1
-	root := c.nodes[c.at("0")]
-	c.out = nil
-	must(t, c.make(root, "plant", unix.S_IFREG, func(dir int) (err error) {
-		fd, err = unix.Openat(dir, "plant", unix.O_RDWR|unix.O_CREAT, 0o644)
-		must(t, os.Rename(c.dir+"/w/plant", c.dir+"/quarantined"))
-		return err
-	}))
-	id := (&fields{rest: c.out}).u64()
-	c.adopt(c.nodes[id], fd)
-	c.must(opWrite, id, writing(id).body...)
-	if kept, _ := os.ReadFile(c.dir + "/quarantined"); string(kept) != "evil" {
-		t.Errorf("the quarantine holds %q", kept)
-	}
 }
 
 func TestShare(t *testing.T) {
@@ -243,10 +213,16 @@ func TestShare(t *testing.T) {
 			t.Errorf("%s was shared", source)
 		}
 		m.Optional = true
-		plan, err := s.Share([]layout.Mount{m, {Kind: layout.Bind, Source: dir + "/real/d", Target: "/d", Watched: true}})
-		if err != nil || len(plan) != 1 || plan[0].Source != Dir+"/0" || plan[0].Watched {
+		plan, err := s.Share([]layout.Mount{m, {Kind: layout.Bind, Source: dir + "/real/d", Target: "/d"}})
+		if err != nil || len(plan) != 1 || plan[0].Source != Dir+"/0" {
 			t.Errorf("with %s optional: %v, %v", source, plan, err)
 		}
+	}
+	s := New(Options{})
+	defer s.Close()
+	leaves := []layout.Cover{{Path: "../outside", Guard: layout.Pin}}
+	if _, err := s.Share([]layout.Mount{{Kind: layout.Bind, Source: dir + "/real", Target: "/t", Covers: leaves}}); err == nil {
+		t.Error("a cover outside the share was taken")
 	}
 }
 
@@ -290,7 +266,7 @@ func TestBadStreamEndsTheService(t *testing.T) {
 	}
 }
 
-func TestGuestThatDoesNotReadCannotHoldUpACover(t *testing.T) {
+func TestGuestThatDoesNotReadCannotHoldUpTheEnd(t *testing.T) {
 	c := world(t)
 	file := c.at("0/free/file")
 	must(t, os.Truncate(c.dir+"/w/free/file", maxTransfer))
@@ -299,7 +275,6 @@ func TestGuestThatDoesNotReadCannotHoldUpACover(t *testing.T) {
 	theirs.Write(bytes.Repeat(request(opRead, file, longs(0, 0, maxTransfer)), 32))
 	_, err := io.ReadFull(theirs, make([]byte, 1)) // the rest of the replies now wait
 	must(t, err)
-	must(t, c.Cover("/w", []layout.Cover{{Path: "free", Guard: layout.Mask}}))
 	must(t, c.Close())
 }
 

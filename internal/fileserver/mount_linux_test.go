@@ -230,10 +230,10 @@ func TestLostEventsAreMadeUpFor(t *testing.T) {
 }
 
 func TestGuardsAsProgramsSeeThem(t *testing.T) {
-	g := newGuest(t, "mkdir -p a/hooks keys; echo c >a/config; echo secret | tee .env keys/k late >/dev/null",
+	g := newGuest(t, "mkdir -p a/hooks keys; echo c >a/config; echo secret | tee .env keys/k >/dev/null",
 		layout.Cover{Path: "a/config", Guard: layout.Protect}, layout.Cover{Path: "a/hooks", Guard: layout.Protect},
 		layout.Cover{Path: ".env", Guard: layout.Mask}, layout.Cover{Path: "keys", Guard: layout.Mask})
-	g.want("cat a/config .env late; ls keys; stat -c %s .env; touch a/free; test -w a/config || echo no", "c secret 0 no")
+	g.want("cat a/config .env; ls keys; stat -c %s .env; touch a/free; test -w a/config || echo no", "c 0 no")
 	for _, script := range []string{"echo x >a/config", "echo x >>a/config", "touch a/hooks/h", "rm .env", "mv a/free a/config", "mkdir keys/d"} {
 		g.refuses(script, "Read-only file system")
 	}
@@ -242,14 +242,6 @@ func TestGuardsAsProgramsSeeThem(t *testing.T) {
 	g.change("echo new | tee t u >/dev/null; mv t .env; mv u a/config")
 	g.want("cat .env a/config", "new")
 	g.refuses("echo x >>a/config", "Read-only file system")
-
-	// A file that is being made keeps its writer, and takes no other.
-	g.want("exec 5>made 6<late", "")
-	must(t, g.Cover("/w", []layout.Cover{{Path: "late", Guard: layout.Mask}, {Path: "made", Guard: layout.Protect}}))
-	g.change(":")
-	g.want("cat late; read -u 6 line 2>/dev/null; echo $line; echo whole >&5", "")
-	g.refuses("echo x >>made", "Read-only file system")
-	g.wantOnHost("cat made", "whole")
 }
 
 func TestAnotherServerCarriesOn(t *testing.T) {

@@ -42,13 +42,7 @@ func (s *Server) make(dir *node, text string, kind uint32, do func(dir int) erro
 		return err
 	}
 	s.markOwn(name{dir, text})
-	if err := s.putFound(p, text); !errors.Is(err, unix.ENOENT) || len(s.nodes) >= maxNames {
-		return err
-	}
-	// It was made, and is in quarantine already.
-	st := stat{mode: kind | 0o700, links: 1}
-	s.putEntry(s.add(dir.share, st), st, 0)
-	return nil
+	return s.putFound(p, text)
 }
 
 func (s *Server) create(dir *node, f *fields) error {
@@ -73,12 +67,9 @@ func (s *Server) create(dir *node, f *fields) error {
 	return err
 }
 
-// adopt gives a new file to the node that the guest got for it, which may have no name.
+// adopt gives a new file to the node that the guest got for it.
 func (s *Server) adopt(n *node, fd int) {
 	st, err := statFD(fd)
-	if n != nil && len(n.names) == 0 {
-		n.identity = st.identity
-	}
 	if err != nil || n == nil || n.empty || !n.is(st) {
 		unix.Close(fd)
 		return

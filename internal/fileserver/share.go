@@ -44,7 +44,7 @@ func (s *Server) Share(mounts []layout.Mount) ([]layout.Mount, error) {
 			if err != nil {
 				return nil, fmt.Errorf("sharing %s with the machine: %w", text.Escape(m.Source), err)
 			}
-			m.Source, m.Covers, m.Watched = Dir+"/"+strconv.Itoa(sh.number), nil, false
+			m.Source, m.Covers = Dir+"/"+strconv.Itoa(sh.number), nil
 		}
 		plan = append(plan, m)
 	}

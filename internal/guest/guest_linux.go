@@ -15,7 +15,6 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/confine"
 	"github.com/paddock-sandbox/paddock/internal/guest/rootfs"
 	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/link"
 )
 
@@ -170,13 +169,6 @@ func (g *guest) build(setup link.Setup) (sockets capture.Sockets, err error) {
 		_ = g.thread.InterceptRenames(mover.Handle)
 	}
 	return sockets, nil
-}
-
-func (g *guest) Cover(target string, covers []layout.Cover) error {
-	if g.given != nil {
-		return g.given.Cover(target, covers)
-	}
-	return g.tree.Cover(target, covers)
 }
 
 func (g *guest) Refresh() error {

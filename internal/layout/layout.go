@@ -63,8 +63,6 @@ type Mount struct {
 	Private bool `json:"private,omitempty"`
 	// Sockets lets programs inside connect to the host's Unix sockets in a Bind.
 	Sockets bool `json:"sockets,omitempty"`
-	// Watched lets a Bind take more covers while the sandbox runs.
-	Watched bool `json:"watched,omitempty"`
 	// Create has an Append make a file that is missing, with its directory, if the image has the one above that.
 	Create bool `json:"create,omitempty"`
 	// Optional lets the start go on without the entry if Source is gone or Target cannot be made.

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/link/mux"
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
@@ -143,12 +142,6 @@ func (c *Client) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 	return net.FileConn(a.files[0])
 }
 
-// Cover adds covers to the Watched mount at target, and puts back those of them that the host has displaced.
-// A path that is gone is passed over.
-func (c *Client) Cover(ctx context.Context, target string, covers []layout.Cover) error {
-	return c.call(ctx, request{Op: opCover, Covered: layout.Mount{Target: target, Covers: covers}})
-}
-
 // Refresh has every loan forget what it has cached of its two layers, after the host has changed either.
 // A file or directory that a process holds open, or has for its working directory, stays as it was.
 func (c *Client) Refresh(ctx context.Context) error { return c.call(ctx, request{Op: opRefresh}) }
@@ -162,7 +155,7 @@ func (c *Client) CopyUp(ctx context.Context, loan, dir string) error {
 
 // Copies returns a stream to the guest's replica.Server for dir. The first call must come before Setup.
 func (c *Client) Copies(ctx context.Context, dir string) (io.ReadWriteCloser, error) {
-	a, err := c.open(ctx, request{Op: opCopies, Covered: layout.Mount{Source: dir}}, nil, 0)
+	a, err := c.open(ctx, request{Op: opCopies, Dir: dir}, nil, 0)
 	if err != nil {
 		return nil, err
 	}

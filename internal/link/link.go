@@ -13,7 +13,7 @@ import (
 )
 
 // Version changes whenever a host and a guest of different builds could misread each other.
-const Version = 2
+const Version = 3
 
 // Addresses inside every sandbox. The gateway's stand-ins come from the rest of 198.18.0.0/15.
 const (

@@ -189,7 +189,6 @@ type operation string
 const (
 	opSetup    operation = "setup"
 	opStart    operation = "start"
-	opCover    operation = "cover"
 	opRefresh  operation = "refresh"
 	opCopyUp   operation = "copy-up"
 	opCopies   operation = "copies"
@@ -216,11 +215,9 @@ type request struct {
 	Address Address   `json:"address,omitzero"`
 	Port    uint16    `json:"port,omitempty"`
 	Ports   []uint16  `json:"ports,omitempty"`
-	// Covered has a Target and Covers, or for opCopies a Source.
-	Covered layout.Mount `json:"covered,omitzero"`
-	Setup   Setup        `json:"setup,omitzero"`
-	Command Command      `json:"command,omitzero"`
-	// Loan is the Path of a loan, and Dir a directory in it.
+	Setup   Setup     `json:"setup,omitzero"`
+	Command Command   `json:"command,omitzero"`
+	// Loan is the Path of a loan, and Dir a directory in it, or the one that holds a pod's copies.
 	Loan string `json:"loan,omitempty"`
 	Dir  string `json:"dir,omitempty"`
 	// Process is the stream on which that process was started, or that listener made.
@@ -269,7 +266,6 @@ func (r request) recode(f func(string) string) request {
 			m.Lent[i] = layout.Loan{Path: f(loan.Path), Lower: f(loan.Lower), Work: f(loan.Work)}
 		}
 	}
-	mount(&r.Covered)
 	r.Loan, r.Dir = f(r.Loan), f(r.Dir)
 	r.Setup.Account = layout.Account{Name: f(r.Setup.Account.Name), Home: f(r.Setup.Account.Home)}
 	if r.Setup.Root != nil {

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/link/mux"
 )
 
@@ -24,7 +23,6 @@ type Guest interface {
 	Start(cmd Command, pipes []*os.File) (Running, error)
 	Listen(Address) (*os.File, error)
 	Dial(port uint16) (*os.File, error)
-	Cover(target string, covers []layout.Cover) error
 	Refresh() error
 	CopyUp(loan, dir string) error
 	Copies(dir string) (serve func(io.ReadWriter) error, err error)
@@ -199,15 +197,13 @@ func (s *server) perform(stream *mux.Stream) (res result, err error) {
 		return s.accept(stream, req.Process)
 	case opDial:
 		return s.socket(stream, s.dialed, func() (*os.File, error) { return s.guest.Dial(req.Port) })
-	case opCover:
-		err = s.guest.Cover(req.Covered.Target, req.Covered.Covers)
 	case opRefresh:
 		err = s.guest.Refresh()
 	case opCopyUp:
 		err = s.guest.CopyUp(req.Loan, req.Dir)
 	case opCopies:
 		var serve func(io.ReadWriter) error
-		serve, err = s.guest.Copies(req.Covered.Source)
+		serve, err = s.guest.Copies(req.Dir)
 		res.then = func() { _ = serve(stream) } // the host sees the stream end
 	case opSignal, opResize:
 		err = s.control(req)

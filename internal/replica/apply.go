@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/gitref"
 	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
 // errMoved says that a path is no longer as it was listed. Another round finds out what to do about it.
@@ -152,12 +152,20 @@ func (p place) give(name string) error {
 	return unix.Fchownat(p.dir, name, int(p.owner.Uid), int(p.owner.Gid), unix.AT_SYMLINK_NOFOLLOW)
 }
 
+// temporaryDir returns the directory that holds the file of temporary.
+func (p place) temporaryDir() int {
+	if p.spare == nil || p.role.locked() {
+		return p.dir
+	}
+	return int(p.spare.Fd())
+}
+
 // temporary makes the file that is to be renamed into place. For git's files that is their lock.
 func (p place) temporary() (f *os.File, name string, err error) {
 	if name = ownMark + rand.Text(); p.role.locked() {
 		name = p.name + ".lock"
 	}
-	if f, err = openIn(p.dir, name, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL); errors.Is(err, fs.ErrExist) {
+	if f, err = openIn(p.temporaryDir(), name, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL); errors.Is(err, fs.ErrExist) {
 		err = fmt.Errorf("%w: git holds %s", errMoved, name)
 	}
 	return f, name, err
@@ -202,7 +210,7 @@ func (p place) unpackRef() error {
 	return list.replace(0o644, func(lock *os.File) error {
 		text, err := p.packedText(gitDir)
 		if err == nil {
-			_, err = lock.WriteString(gitref.WithoutPacked(text, func(name string) bool { return name == refName }))
+			_, err = lock.WriteString(git.WithoutPackedRefs(text, map[string]bool{refName: true}))
 		}
 		return err
 	})
@@ -266,7 +274,7 @@ func (p place) replace(mode uint16, fill func(*os.File) error) error {
 		err = errors.Join(f.Chmod(fs.FileMode(mode)), p.give(name))
 	}
 	if err == nil && (p.only == "" || p.name != p.only) {
-		if err = unix.Renameat(p.dir, name, p.dir, p.name); err == nil {
+		if err = unix.Renameat(p.temporaryDir(), name, p.dir, p.name); err == nil {
 			return nil
 		}
 	}
@@ -274,7 +282,7 @@ func (p place) replace(mode uint16, fill func(*os.File) error) error {
 	if err == nil || errors.Is(err, unix.EBUSY) {
 		err = p.overwrite(f, mode)
 	}
-	_ = unix.Unlinkat(p.dir, name, 0)
+	_ = unix.Unlinkat(p.temporaryDir(), name, 0)
 	return err
 }
 

@@ -5,8 +5,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"github.com/paddock-sandbox/paddock/internal/layout"
 )
 
 func TestALostCopyRemovesNothing(t *testing.T) {
@@ -98,19 +96,6 @@ func TestTheHostsObjectsAreNotReplaced(t *testing.T) {
 	w.sh(w.far, "cd .git/objects/pack; for f in *.pack; do ln -sf nowhere $f; done")
 	w.sync("pack is guarded")
 	w.want(w.near, "git log --format=%s", "one")
-}
-
-// A pod cannot mask a file that is made in it, so its agent may go on writing there.
-func TestAChangeUnderALateMaskIsReported(t *testing.T) {
-	w := newWorld(t)
-	w.sync()
-	w.sh(w.far, "echo first >.env")
-	w.sync()
-	w.Cover(w.near, []layout.Cover{{Path: ".env", Guard: layout.Mask}})
-	w.sync()
-	w.sh(w.far, "echo second >.env")
-	w.sync(".env is guarded")
-	w.want(w.near, "cat .env", "first")
 }
 
 func TestFileThatIsLeftOutIsToldOnce(t *testing.T) {

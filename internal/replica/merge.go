@@ -219,13 +219,14 @@ func (m *merge) makeWay(changes map[string]change, side listing, aside bool) {
 }
 
 // inOrder lists changes so that each step leaves a sound tree: what a ref names is there before the ref.
-func (s scope) inOrder(changes map[string]change) []change {
+// With removeLate, what is in nobody's way goes last, so that a store of objects that was repacked is never without one.
+func (s scope) inOrder(changes map[string]change, removeLate bool) []change {
 	const clearing, dirs, objects, files, refs, tidying = 0, 1, 2, 3, 4, 5
 	var stages [tidying + 1][]change
 	for _, path := range slices.Sorted(maps.Keys(changes)) {
 		c, stage := changes[path], files
 		switch r := s.role(path); {
-		case c.to.kind == absent && r == object:
+		case c.to.kind == absent && (r == object || removeLate && !isReplaced(changes, path)):
 			stage = tidying
 		case c.to.kind == absent:
 			stage = clearing
@@ -241,4 +242,14 @@ func (s scope) inOrder(changes map[string]change) []change {
 	slices.Reverse(stages[clearing])
 	slices.Reverse(stages[tidying])
 	return slices.Concat(stages[:]...)
+}
+
+// isReplaced reports whether a file or a link takes the place of a directory above path.
+func isReplaced(changes map[string]change, path string) bool {
+	for dir, _ := split(path); dir != ""; dir, _ = split(dir) {
+		if changes[dir].hasContent() {
+			return true
+		}
+	}
+	return false
 }

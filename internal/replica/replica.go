@@ -2,8 +2,10 @@
 // Start with [Replica.Sync].
 //
 // The host lists both sides, compares each with what they had when they last agreed, and decides. The sandbox's listing
-// and content are hostile: the guards are applied here, no link is followed, and a path that has changed on the host
+// and content are hostile: no link is followed, no covered path is changed, and a path that has changed on the host
 // since it was listed is not written. No git command is run on either side.
+//
+// The host's side of a workspace is the gate's copy of it, so it is the gate that judges what reaches the user's files.
 package replica
 
 import (
@@ -17,7 +19,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
 
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/regular"
@@ -28,8 +29,10 @@ const baseFormat = 1
 
 // A Tree is a directory or a file of the host's.
 type Tree struct {
-	// Source is a real path.
+	// Source is a real path. It names the tree on both sides, and git's files refer to the tree by it.
 	Source string
+	// Dir, if set, is the directory that is read and written in place of Source. It is on the file system of the Replica's.
+	Dir    string
 	IsFile bool
 	// Writable has the sandbox's changes come back.
 	Writable bool
@@ -39,6 +42,9 @@ type Tree struct {
 	Ignores string
 	// Project adds git's own rules of what is ignored. Git says that Source is a git directory.
 	Project, Git bool
+	// CarriesIgnored has the ignored files of a Project travel too, except those of dependency and build directories.
+	// A pod of the first release does not know it.
+	CarriesIgnored bool
 }
 
 func (t Tree) name() string {
@@ -54,34 +60,18 @@ func (t Tree) Copy() string {
 	return t.name()
 }
 
-// A Replica is the host's end. Cover is safe for concurrent use, and Sync is not.
+// A Replica is the host's end. It is not safe for concurrent use.
 type Replica struct {
 	// Dir keeps what both sides had. Its name is also in that of the sandbox's version of a file.
 	Dir   string
 	Trees []Tree
 	// Secret, if set, reports whether a path in a Project is left out unless git tracks it.
 	Secret func(path string) bool
-	// BeforeChange, if set, is called once in each sync that is about to change a Project or a git directory.
-	BeforeChange func() error
 
-	mu sync.Mutex
 	// tracked has a scope's for each tree, to save the round in which they are found.
 	tracked map[string]map[string]bool
 	// unread has, for each tree, the host's paths that the user knows to be left out.
 	unread map[string]map[string]bool
-}
-
-// Cover adds covers to the tree at source.
-func (r *Replica) Cover(source string, covers []layout.Cover) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for i, t := range r.Trees {
-		for _, c := range covers {
-			if t.Source == source && !slices.Contains(t.Covers, c) {
-				r.Trees[i].Covers = append(slices.Clip(r.Trees[i].Covers), c)
-			}
-		}
-	}
 }
 
 // Copied returns those of the covers whose paths the sandbox has been given.

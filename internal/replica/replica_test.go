@@ -173,19 +173,51 @@ func TestIgnoredFilesStayUnlessTracked(t *testing.T) {
 
 func TestGuardsHoldOnTheHost(t *testing.T) {
 	w := repo(t, layout.Cover{Path: ".git/hooks", Guard: layout.Protect}, layout.Cover{Path: ".env", Guard: layout.Mask},
-		layout.Cover{Path: "keys", Guard: layout.Mask}, layout.Cover{Path: "pin", Guard: layout.Pin})
+		layout.Cover{Path: "keys", Guard: layout.Mask})
 	w.Secret = func(path string) bool { return strings.HasSuffix(path, ".pem") }
-	w.sh(w.near, "rm -rf .git/hooks/*; mkdir -p keys pin .git/hooks; echo secret | tee .env keys/k deep.pem")
+	w.sh(w.near, "rm -rf .git/hooks/*; mkdir -p keys .git/hooks; echo secret | tee .env keys/k deep.pem")
 	w.sync()
 	w.want(w.far, "ls -d .env keys; grep -rl secret . || :", ".env keys")
-	w.sh(w.far, "echo x | tee .env keys/k .git/hooks/pre-commit deep.pem free; rmdir pin; ln -s .git/hooks pin; chmod 6755 free")
-	w.sync(".env is guarded", "pre-commit is guarded", "deep.pem was not copied in", "keys/k is guarded", "pin is guarded")
-	w.want(w.near, "cat .env keys/k deep.pem free; ls .git/hooks pin/; test ! -L pin; test ! -u free", "secret secret secret x .git/hooks: pin/:")
+	w.sh(w.far, "echo x | tee .env keys/k .git/hooks/pre-commit deep.pem free; chmod 6755 free")
+	w.sync(".env is guarded", "pre-commit is guarded", "deep.pem was not copied in", "keys/k is guarded")
+	w.want(w.near, "cat .env keys/k deep.pem free; ls .git/hooks; test ! -u free", "secret secret secret x")
+}
 
-	w.Cover(w.near, []layout.Cover{{Path: "a", Guard: layout.Protect}})
-	w.sh(w.far, "rm -r .git/hooks/* pin keys/k; mkdir pin; : >.env; echo x | tee a b")
-	w.sync("a is guarded")
-	w.want(w.near, "cat a b", "a x")
+func TestOnlyDependenciesAndBuildsStayBehind(t *testing.T) {
+	w := repo(t)
+	w.Trees[0].CarriesIgnored = true
+	w.sh(w.near, `mkdir -p out data src/build .venv; echo data >>.gitignore; echo '*' >.venv/.gitignore
+		touch out/mine out/kept data/mine src/build/mine .venv/mine mine.log; git add -f out/kept`)
+	w.sync()
+	w.want(w.far, "find . -name 'mine*' -o -name kept | sort", "./data/mine ./mine.log ./out/kept ./src/build/mine")
+	w.sh(w.far, "touch out/theirs data/theirs src/build/theirs theirs.log")
+	w.sync()
+	w.want(w.near, "find . -name 'theirs*' | sort", "./data/theirs ./src/build/theirs ./theirs.log")
+}
+
+func TestDirTakesThePlaceOfSource(t *testing.T) {
+	w := newWorld(t)
+	w.Trees[0].Dir = w.near + "-copy"
+	w.sh(w.near, "echo real >a; mkdir ../near-copy; echo copy >../near-copy/a")
+	w.sync()
+	w.want(w.far, "cat a; echo new | tee a b", "copy new")
+	w.sync()
+	w.want(w.near, "cat * ../near-copy/*", "real new new")
+}
+
+func TestARepackedStoreIsNeverWithoutItsObjects(t *testing.T) {
+	gone, written := version{}, version{kind: file}
+	changes := map[string]change{}
+	for path, to := range map[string]version{"ab": gone, "ab/loose": gone, "pack/new": written, "was": written, "was/dir": gone} {
+		changes[path] = change{path: path, to: to}
+	}
+	var order []string
+	for _, c := range (scope{}).inOrder(changes, true) {
+		order = append(order, c.path)
+	}
+	if want := []string{"was/dir", "pack/new", "was", "ab/loose", "ab"}; !slices.Equal(order, want) {
+		t.Errorf("the order is %q, want %q", order, want)
+	}
 }
 
 func TestNoLinkIsFollowed(t *testing.T) {
@@ -206,23 +238,13 @@ func TestWhatCannotComeBackIsCounted(t *testing.T) {
 	if report := w.sync("main has not come back"); report.Left != 1 {
 		t.Errorf("%+v", report)
 	}
+	if report, err := w.try(Both | Meanwhile); err != nil || len(report.Notes) > 0 {
+		t.Errorf("in the middle of a command: %+v, %v", report, err)
+	}
 	w.sh(w.near, "rm .git/refs/heads/main.lock")
 	if report := w.sync(); report.Left != 0 || report.Brought != 1 {
 		t.Errorf("%+v", report)
 	}
-}
-
-func TestNothingChangesWithoutTheCheckpoint(t *testing.T) {
-	w := repo(t)
-	w.BeforeChange = func() error { return errors.New("no room") }
-	w.sync()
-	w.sh(w.far, "rm a")
-	if _, err := w.try(Send); err != nil {
-		t.Error(err)
-	} else if _, err := w.try(Both); err == nil {
-		t.Error("the sync went on")
-	}
-	w.want(w.near, "cat a", "a")
 }
 
 func TestOnlyDifferencesTravel(t *testing.T) {

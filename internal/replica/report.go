@@ -68,7 +68,7 @@ func (t *tree) tell(path string, told telling, suffix string) string {
 	case told.what == conflict && isBranch:
 		return fmt.Sprintf("the branch %s moved on both sides: yours stays, and the sandbox's is %s", text.Quote(branch), text.Quote(branch+suffix))
 	case told.what == conflict && t.near.role(path) == index:
-		return fmt.Sprintf("both sides staged changes: yours stay staged until `git reset`, and the sandbox's index is %s", text.Quote(full+suffix))
+		return "both sides staged changes: yours stay staged until `git reset`"
 	case told.what == conflict && t.near.seen[path].kind.opaque():
 		return fmt.Sprintf("your %s was not copied in, and stays: the sandbox's is %s", name, text.Quote(full+suffix))
 	case told.what == conflict:

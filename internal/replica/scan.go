@@ -13,13 +13,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/workspace/git"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/ignore"
 	"github.com/paddock-sandbox/paddock/internal/nofollow"
 	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/workspace/git"
+	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
 
 // A file that changed this shortly before a scan may change again under the same stamp.
@@ -35,8 +35,23 @@ type scope struct {
 	// ignores is in the syntax of .gitignore. A project's own such files count too.
 	ignores      string
 	project, git bool
+	// carriesIgnored is that of the Tree.
+	carriesIgnored bool
 	// tracked holds the paths that count although they are ignored, and the directories above them.
 	tracked map[string]bool
+}
+
+// leavesOut reports whether a path that is ignored stays on its own side.
+func (s scope) leavesOut(path string, isDir bool) bool {
+	if s.tracked[path] {
+		return false
+	} else if !s.carriesIgnored {
+		return true
+	}
+	if !isDir {
+		path, _ = split(path)
+	}
+	return slices.ContainsFunc(strings.Split(path, "/"), func(name string) bool { return rules.IsDependency(name) || rules.IsBuild(name) })
 }
 
 // A side is one copy of a tree. The same code reads and writes both.
@@ -45,6 +60,8 @@ type side struct {
 	root *os.File
 	// hides, which only the host has, says what must not be read.
 	hides func(path string) (masked, secret bool)
+	// spare, if set, is where a file is written before it gets its name. Whoever watches root then sees it only whole.
+	spare *os.File
 	// owner, if set, is given what is made.
 	owner *unix.Stat_t
 	// seen is the last scan, with what has been written since.
@@ -132,10 +149,10 @@ type scan struct {
 func (s *side) scan(ctx context.Context, cache listing) error {
 	sc := &scan{side: s, ctx: ctx, began: time.Now(), cache: cache, found: make(listing, len(cache))}
 	var err error
-	if rules := (*ignore.Rules)(nil).With("", s.ignores); s.only != "" {
-		err = sc.visit(int(s.root.Fd()), s.only, rules, false)
+	if ignores := (*ignore.Rules)(nil).With("", s.ignores); s.only != "" {
+		err = sc.visit(int(s.root.Fd()), s.only, ignores, false)
 	} else {
-		err = sc.walk(int(s.root.Fd()), ".", "", rules, false)
+		err = sc.walk(int(s.root.Fd()), ".", "", ignores, false)
 	}
 	if err == nil {
 		s.seen = sc.found
@@ -163,7 +180,7 @@ func (sc *scan) miss(path string, err error) error {
 	return sc.mark(path, unread)
 }
 
-func (sc *scan) walk(parent int, name, path string, rules *ignore.Rules, within bool) error {
+func (sc *scan) walk(parent int, name, path string, ignores *ignore.Rules, within bool) error {
 	dir, err := openIn(parent, name, nofollow.Directory)
 	var names []string
 	if err == nil {
@@ -178,17 +195,17 @@ func (sc *scan) walk(parent int, name, path string, rules *ignore.Rules, within 
 		return sc.miss(path, err)
 	}
 	if sc.project && path != "" && slices.Contains(names, ".git") {
-		rules, within = nil, false
+		ignores, within = nil, false
 	}
 	if sc.project && slices.Contains(names, ".gitignore") {
 		text, _ := regular.Read(sc.open, join(path, ".gitignore"), maxText)
-		rules = rules.With(path, string(text))
+		ignores = ignores.With(path, string(text))
 	}
 	// A ref that is listed has its objects by the time that they are, and one that is being packed is seen on one side of that.
 	late := func(name string) int { return slices.Index([]string{"packed-refs", "objects"}, name) }
 	slices.SortStableFunc(names, func(a, b string) int { return late(a) - late(b) })
 	for _, name := range names {
-		if err := sc.visit(int(dir.Fd()), join(path, name), rules, within); err != nil {
+		if err := sc.visit(int(dir.Fd()), join(path, name), ignores, within); err != nil {
 			return err
 		}
 	}
@@ -196,7 +213,7 @@ func (sc *scan) walk(parent int, name, path string, rules *ignore.Rules, within 
 }
 
 // visit lists one name. within says that a directory above it is ignored.
-func (sc *scan) visit(dir int, path string, rules *ignore.Rules, within bool) error {
+func (sc *scan) visit(dir int, path string, ignores *ignore.Rules, within bool) error {
 	_, name := split(path)
 	r := sc.role(path)
 	if own := strings.Contains(name, ownMark); own && sc.hides != nil {
@@ -213,21 +230,21 @@ func (sc *scan) visit(dir int, path string, rules *ignore.Rules, within bool) er
 		masked, secret = sc.hides(path)
 	}
 	if _, rest := sc.inGit(path); rest != "" || name == ".git" {
-		rules, within = nil, false
+		ignores, within = nil, false
 	}
-	within = within || secret || rules.Match(path, isDir)
+	within = within || secret || ignores.Match(path, isDir)
 	switch {
 	case masked && isDir:
 		return sc.mark(path, maskedDir)
 	case masked:
 		return sc.mark(path, maskedFile)
-	case within && !sc.tracked[path]:
+	case within && sc.leavesOut(path, isDir):
 		return sc.mark(path, ignored)
 	case isDir:
 		if err := sc.mark(path, directory); err != nil {
 			return err
 		}
-		return sc.walk(dir, name, path, rules, within)
+		return sc.walk(dir, name, path, ignores, within)
 	case r == packedRefs:
 		return sc.unpack(path)
 	case st.Mode&unix.S_IFMT == unix.S_IFLNK:

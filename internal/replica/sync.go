@@ -11,7 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/layout"
@@ -36,6 +35,8 @@ const (
 	// Send leaves the sandbox's changes for later.
 	Send Way = 1 << iota
 	Bring
+	// Meanwhile is added while commands run. What is left then is not told, as a later sync deals with it.
+	Meanwhile
 	Both = Send | Bring
 )
 
@@ -58,8 +59,9 @@ type session struct {
 	way    Way
 	trees  []*tree
 	room   int64
-	before func() error
 	report Report
+	// spare is the Replica's Dir.
+	spare *os.File
 	// restaged is set once an index has come back.
 	restaged bool
 }
@@ -70,15 +72,17 @@ func (r *Replica) Sync(ctx context.Context, stream io.ReadWriteCloser, way Way) 
 	defer stream.Close()
 	defer context.AfterFunc(ctx, func() { stream.Close() })()
 	s := &session{Replica: r, wire: newWire(impatient{stream}, impatient{stream}), way: way, room: maxBrought}
-	s.before = sync.OnceValue(func() error {
-		if r.BeforeChange == nil {
-			return nil
-		}
-		return r.BeforeChange()
-	})
-	err := s.run(ctx)
+	var err error
+	if s.spare, err = os.Open(r.Dir); err != nil {
+		return Report{}, err
+	}
+	defer s.spare.Close()
+	err = s.run(ctx)
 	for _, t := range s.trees {
 		t.near.root.Close()
+		if s.way&Meanwhile != 0 {
+			t.forgetStuck()
+		}
 		s.report.add(t, s.suffix())
 	}
 	if err != nil {
@@ -102,18 +106,8 @@ func (s *session) run(ctx context.Context) error {
 			break
 		}
 		time.Sleep(time.Duration(max(round-1, 0)) * roundPause)
-		for _, t := range s.trees {
-			if !t.unsettled {
-				continue
-			}
-			before := maps.Clone(t.base)
-			err := s.round(ctx, t, round == maxRounds-1)
-			if !maps.Equal(before, t.base) {
-				err = errors.Join(err, s.save(t.Tree, t.base))
-			}
-			if err != nil {
-				return fmt.Errorf("%s: %w", t.Source, err)
-			}
+		if err := s.round(ctx, round == maxRounds-1); err != nil {
+			return err
 		}
 		// An index that has come back may name files that are ignored.
 		for _, t := range s.trees {
@@ -124,26 +118,29 @@ func (s *session) run(ctx context.Context) error {
 }
 
 func (s *session) openTrees() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	if s.tracked == nil {
 		s.tracked, s.unread = map[string]map[string]bool{}, map[string]map[string]bool{}
 	}
 	for _, from := range s.Trees {
 		t := &tree{Tree: from, covers: map[string]layout.Guard{}, unsettled: from.Writable || s.way&Send != 0, told: map[string]telling{}}
 		for _, c := range t.Covers {
-			if was := t.covers[c.Path]; was == "" || was == layout.Pin || c.Guard == layout.Mask {
+			if c.Guard != layout.Pin && t.covers[c.Path] != layout.Mask {
 				t.covers[c.Path] = c.Guard
 			}
 		}
 		if s.tracked[t.Source] == nil {
 			s.tracked[t.Source] = map[string]bool{}
 		}
-		t.near = &side{scope: scope{ignores: t.Ignores, project: t.Project, git: t.Git, tracked: s.tracked[t.Source]}}
+		t.near = &side{scope: scope{
+			ignores: t.Ignores, project: t.Project, git: t.Git, carriesIgnored: t.CarriesIgnored, tracked: s.tracked[t.Source],
+		}}
 		t.near.hides = func(path string) (masked, secret bool) {
 			return t.covers[path] == layout.Mask, t.Project && s.Secret != nil && s.Secret(path)
 		}
 		top := t.Source
+		if t.Dir != "" {
+			top, t.near.spare = t.Dir, s.spare
+		}
 		if t.IsFile {
 			top, t.near.only = filepath.Dir(top), filepath.Base(top)
 		}
@@ -168,23 +165,54 @@ func (s *session) openTrees() error {
 // guarded reports whether the sandbox may not change a path.
 func (t *tree) guarded(path string) bool {
 	for above := path; above != ""; above, _ = split(above) {
-		if guard := t.covers[above]; guard != "" && (guard != layout.Pin || above == path) {
+		if t.covers[above] != "" {
 			return true
 		}
 	}
 	return t.IsFile && (path != t.near.only || t.far[path].kind != file)
 }
 
-func (s *session) round(ctx context.Context, t *tree, last bool) error {
-	t.unsettled = false
-	maps.DeleteFunc(t.told, func(_ string, told telling) bool { return told.what == stuck })
-	if err := s.list(ctx, t); err != nil {
-		return err
-	} else if s.widen(t) {
-		if err := s.list(ctx, t); err != nil {
-			return err
+// round goes once over the trees that need it. Those that are read-only are listed last and sent first,
+// since the objects that a ref names may lie in one.
+func (s *session) round(ctx context.Context, last bool) error {
+	var writable, readOnly []*tree
+	for _, t := range s.trees {
+		if t.unsettled && t.Writable {
+			writable = append(writable, t)
+		} else if t.unsettled {
+			readOnly = append(readOnly, t)
 		}
 	}
+	for _, t := range slices.Concat(writable, readOnly) {
+		err := s.list(ctx, t)
+		if err == nil && s.widen(t) {
+			err = s.list(ctx, t)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", t.Source, err)
+		}
+	}
+	for _, t := range slices.Concat(readOnly, writable) {
+		before := maps.Clone(t.base)
+		err := s.settle(t, last)
+		if !maps.Equal(before, t.base) {
+			err = errors.Join(err, s.save(t.Tree, t.base))
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", t.Source, err)
+		}
+	}
+	return nil
+}
+
+func (t *tree) forgetStuck() {
+	maps.DeleteFunc(t.told, func(_ string, told telling) bool { return told.what == stuck })
+}
+
+// settle carries the changes of a tree that has just been listed.
+func (s *session) settle(t *tree, last bool) error {
+	t.unsettled = false
+	t.forgetStuck()
 	m := &merge{scope: t.near.scope, base: t.base, near: t.near.seen, far: t.far, guarded: t.guarded, suffix: s.suffix()}
 	m.decide()
 	if s.way&Bring == 0 {
@@ -199,7 +227,7 @@ func (s *session) round(ctx context.Context, t *tree, last bool) error {
 	for path, what := range m.findings {
 		t.told[path] = telling{what: what}
 	}
-	err := errors.Join(s.bring(t, m.inOrder(m.bring)), s.send(t, m.inOrder(m.send)))
+	err := errors.Join(s.bring(t, m.inOrder(m.bring, false)), s.send(t, m.inOrder(m.send, !t.Writable)))
 	for path, p := range t.base {
 		if e := t.near.seen[path]; e.version == p.near && e.kind == file && !e.fresh && e.stamp != p.stamp {
 			t.base[path] = pair{p.near, p.far, e.stamp}
@@ -210,8 +238,6 @@ func (s *session) round(ctx context.Context, t *tree, last bool) error {
 
 // tellUnread tells of a path of the host's that cannot be sent, once for as long as that lasts.
 func (s *session) tellUnread(t *tree) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	now := map[string]bool{}
 	for path, e := range t.near.seen {
 		if e.kind != unread {
@@ -314,10 +340,6 @@ func (s *session) readListing(t *tree, known buckets) error {
 func (s *session) bring(t *tree, changes []change) error {
 	if len(changes) == 0 {
 		return nil
-	} else if t.Project || t.Git {
-		if err := s.before(); err != nil {
-			return err
-		}
 	}
 	wanted := slices.DeleteFunc(slices.Clone(changes), func(c change) bool { return !c.hasContent() })
 	s.request(opFetch, t)

@@ -6,23 +6,23 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/workspace/git"
-
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
 // maxIndexes bounds the bytes of indexes that one look reads.
 const maxIndexes = 512 << 20
 
-// locate finds an absolute path in one of the trees. A sandbox can write where a git directory is, so no other place is read.
-func (s *session) locate(path string) (*tree, string) {
+// locate finds an absolute path in the innermost tree that holds it. A sandbox can write where a git directory is,
+// so no other place is read.
+func (s *session) locate(path string) (in *tree, name string) {
 	for _, t := range s.trees {
-		if !t.IsFile && host.Within(t.Source, path) {
-			return t, strings.TrimPrefix(path[len(t.Source):], "/")
+		if !t.IsFile && host.Within(t.Source, path) && (in == nil || len(t.Source) > len(in.Source)) {
+			in, name = t, strings.TrimPrefix(path[len(t.Source):], "/")
 		}
 	}
-	return nil, ""
+	return in, name
 }
 
 func (s *session) text(path string) string {

@@ -20,6 +20,13 @@ const (
 	opStore
 )
 
+// How a scope treats git's ignore files. The first release knows only the first two, and is asked for no other.
+const (
+	noProject = iota
+	projectWithoutIgnored
+	projectWithIgnored
+)
+
 const (
 	maxChunk = 64 << 10
 	maxError = 512
@@ -128,7 +135,14 @@ func (w *wire) version() (v version) {
 func (w *wire) putScope(s scope) {
 	w.putText(s.only)
 	w.putText(s.ignores)
-	w.putFlag(s.project)
+	switch {
+	case !s.project:
+		w.putCount(noProject)
+	case s.carriesIgnored:
+		w.putCount(projectWithIgnored)
+	default:
+		w.putCount(projectWithoutIgnored)
+	}
 	w.putFlag(s.git)
 	w.putCount(len(s.tracked))
 	for path := range s.tracked {
@@ -137,7 +151,9 @@ func (w *wire) putScope(s scope) {
 }
 
 func (w *wire) scope() scope {
-	s := scope{only: w.text(maxPath), ignores: w.text(4 * maxText), project: w.flag(), git: w.flag(), tracked: map[string]bool{}}
+	s := scope{only: w.text(maxPath), ignores: w.text(4 * maxText), tracked: map[string]bool{}}
+	project := w.count(projectWithIgnored)
+	s.project, s.carriesIgnored, s.git = project != noProject, project == projectWithIgnored, w.flag()
 	for n := w.count(maxEntries); n > 0 && w.err == nil; n-- {
 		s.tracked[w.path()] = true
 	}

@@ -74,6 +74,8 @@ type Process struct {
 	timer   *time.Timer
 	ended   chan struct{}
 	logExit func(int, error)
+	// stopSyncing ends the syncs that a pod gets while the command runs.
+	stopSyncing func()
 }
 
 func (in *instance) launch(ctx context.Context, cmd link.Command, pipes []*os.File, timeout time.Duration, of *agent.Profile) (*Process, error) {
@@ -96,6 +98,7 @@ func (in *instance) launch(ctx context.Context, cmd link.Command, pipes []*os.Fi
 
 // follow completes a Process that runs.
 func (in *instance) follow(ctx context.Context, p *Process) *Process {
+	p.stopSyncing = in.copies.duringCommand()
 	if p.in, p.ended = in, make(chan struct{}); p.timeout > 0 {
 		p.timer = time.AfterFunc(p.timeout, func() { p.End(ctx, "TERM") })
 	}
@@ -128,6 +131,7 @@ func (p *Process) End(ctx context.Context, ask link.Signal) {
 // Finish takes the command's status, or the error that came in its place, and returns what the user is told.
 func (p *Process) Finish(status int, err error) (int, error) {
 	close(p.ended)
+	p.stopSyncing()
 	p.Close()
 	expired := p.timer != nil && !p.timer.Stop()
 	if err != nil && p.in.asleep.Load() {

@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/workspace/git"
-
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
@@ -20,6 +18,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
+	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
 // homeCaches stay where they are made. They are large, and can be made again.
@@ -28,28 +27,42 @@ const homeCaches = "/.cache/\n/.npm/\n/go/\n/.cargo/registry/\n/.cargo/git/\n/.r
 // maxSyncNotes bounds the lines that wait for a user.
 const maxSyncNotes = 100
 
+// While a command runs, a sync follows the last after minSyncPause, or up to maxSyncPause if nothing has been changing.
+// For a large tree the pause is longer: syncPauseFactor times as long as it takes to find that nothing has changed.
+const minSyncPause, maxSyncPause, syncPauseFactor = time.Second, 4 * time.Second, 20
+
 // copies keeps an enclosure on another machine in step with the host.
 type copies struct {
 	*replica.Replica
 	remote wall.Remote
 	client *link.Client
 	ledger *ledger
+	// background is the context of the syncs that nobody waits for.
+	background     context.Context
+	stopBackground context.CancelFunc
 
-	mu sync.Mutex
+	// syncing is held for each sync.
+	syncing sync.Mutex
 	// began is when the last sync that went well did, for each way.
 	began map[replica.Way]time.Time
-	// used is set once a command has started. Until then nothing is there to lose.
-	used bool
 	// closed is set by the last sync.
 	closed bool
-	notes  []string
+
+	mu sync.Mutex
+	// used is set once a command has started. Until then nothing is there to lose.
+	used bool
+	// running counts the commands, and idle is closed when the last of them ends.
+	running int
+	idle    chan struct{}
+	notes   []string
 }
 
 // trees returns what is to be copied for each Bind, by its place in mounts.
 func (in *instance) trees(mounts []layout.Mount) (map[int]replica.Tree, error) {
 	trees := map[int]replica.Tree{}
 	for i, m := range mounts {
-		if m.Kind != layout.Bind || m.Target == layout.Self {
+		replaced := slices.ContainsFunc(mounts[i+1:], func(later layout.Mount) bool { return later.Target == m.Target })
+		if m.Kind != layout.Bind || m.Target == layout.Self || replaced {
 			continue
 		}
 		info, err := os.Lstat(m.Source)
@@ -65,8 +78,11 @@ func (in *instance) trees(mounts []layout.Mount) (map[int]replica.Tree, error) {
 			Source: m.Source, IsFile: !info.IsDir(), Writable: m.Writable, Covers: slices.Clone(m.Covers),
 			Project: m.Target == in.Spec.Workspace, Git: slices.Contains(in.Spec.GitDirs, m.Target),
 		}
+		if t.Project || t.Git {
+			t.Source, t.Dir = m.Target, m.Source
+		}
 		if t.Project {
-			t.Ignores = git.UserIgnores(in.Host)
+			t.Ignores, t.CarriesIgnored = git.UserIgnores(in.Host), true
 		} else if m.Source == in.Box.Home() {
 			t.Ignores = homeCaches
 		}
@@ -81,18 +97,14 @@ func (in *instance) trees(mounts []layout.Mount) (map[int]replica.Tree, error) {
 	return trees, nil
 }
 
-// newReplica returns the host's end for what a ledger describes.
-func (o Options) newReplica(l *ledger) *replica.Replica {
-	return &replica.Replica{Dir: l.dir.Name(), Trees: slices.Clone(l.Trees)}
-}
-
 // copyIn gives a remote enclosure the host's files, and returns the Setup that mounts those copies.
 func (in *instance) copyIn(ctx context.Context, remote wall.Remote, setup link.Setup) (link.Setup, error) {
 	trees, err := in.trees(setup.Mounts)
 	if err != nil {
 		return setup, err
 	}
-	held := heldBy{Wall: in.Spec.Wall, Handle: remote.Handle(), Workspace: workspace.Workspace{Root: in.Spec.Workspace, Dir: in.Spec.Dir, GitDirs: in.Spec.GitDirs, Guards: in.Spec.Guards}}
+	s := in.Spec
+	held := heldBy{Wall: s.Wall, Handle: remote.Handle(), Workspace: workspace.Workspace{Root: s.Workspace, Dir: s.Dir, GitDirs: s.GitDirs, Guards: s.Guards}}
 	for i := range setup.Mounts {
 		t, ok := trees[i]
 		// A tree that is mounted twice is copied once, under the covers of both.
@@ -107,7 +119,13 @@ func (in *instance) copyIn(ctx context.Context, remote wall.Remote, setup link.S
 	if err != nil {
 		return setup, err
 	}
-	in.copies = &copies{Replica: in.newReplica(l), remote: remote, client: in.client, ledger: l, began: map[replica.Way]time.Time{}}
+	c := &copies{remote: remote, client: in.client, ledger: l, began: map[replica.Way]time.Time{}}
+	c.Replica = &replica.Replica{Dir: l.dir.Name(), Trees: l.Trees}
+	c.background, c.stopBackground = context.WithCancel(context.Background())
+	in.copies = c
+	if err := in.gate.Reserve(l.dir.Name()); err != nil {
+		return setup, err
+	}
 	slow := time.AfterFunc(2*time.Second, func() { in.Notify("copying " + text.Escape(in.Spec.Workspace) + " into the sandbox") })
 	defer slow.Stop()
 	if _, err := in.copies.sync(ctx, replica.Send); err != nil {
@@ -132,8 +150,8 @@ func (in *instance) copyIn(ctx context.Context, remote wall.Remote, setup link.S
 // sync does nothing if one that began after the call has done the same. Only the last one is a plain Bring.
 func (c *copies) sync(ctx context.Context, way replica.Way) (replica.Report, error) {
 	asked := time.Now()
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.syncing.Lock()
+	defer c.syncing.Unlock()
 	if c.closed || way != replica.Bring && (c.began[way].After(asked) || c.began[replica.Both].After(asked)) {
 		return replica.Report{}, nil
 	}
@@ -150,11 +168,7 @@ func (c *copies) sync(ctx context.Context, way replica.Way) (replica.Report, err
 		return replica.Report{}, err
 	}
 	report, err := c.Sync(ctx, stream, way)
-	for _, note := range report.Notes {
-		if len(c.notes) < maxSyncNotes && !slices.Contains(c.notes, note) {
-			c.notes = append(c.notes, note)
-		}
-	}
+	c.addNotes(report.Notes...)
 	if err != nil {
 		return report, fmt.Errorf("syncing with the sandbox: %w", err)
 	}
@@ -164,7 +178,7 @@ func (c *copies) sync(ctx context.Context, way replica.Way) (replica.Report, err
 	return report, nil
 }
 
-// beforeCommand sends the host's changes, unless the copies are known to be fresh. Like the next two, it takes a nil c.
+// beforeCommand sends the host's changes, unless the copies are known to be fresh. Like the next three, it takes a nil c.
 func (c *copies) beforeCommand(ctx context.Context, fresh bool) (err error) {
 	if c == nil {
 		return nil
@@ -177,14 +191,32 @@ func (c *copies) beforeCommand(ctx context.Context, fresh bool) (err error) {
 	return err
 }
 
+// duringCommand keeps the two sides in step until every command has called end.
+func (c *copies) duringCommand() (end func()) {
+	if c == nil {
+		return func() {}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.running++; c.running == 1 {
+		c.idle = make(chan struct{})
+		go c.syncUntil(c.idle)
+	}
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.running--; c.running == 0 {
+			close(c.idle)
+		}
+	}
+}
+
 func (c *copies) afterCommand() {
 	if c == nil {
 		return
 	}
 	if _, err := c.sync(context.Background(), replica.Both); err != nil && !errors.Is(err, link.ErrLost) {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.notes = append(c.notes[:min(len(c.notes), maxSyncNotes)], "warning: "+err.Error()+"\n  paddock sync tries again")
+		c.addNotes("warning: " + err.Error() + "\n  paddock sync tries again")
 	}
 }
 
@@ -197,8 +229,45 @@ func (c *copies) takeNotes() (notes []string) {
 	return notes
 }
 
+func (c *copies) addNotes(notes ...string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, note := range notes {
+		if len(c.notes) < maxSyncNotes && !slices.Contains(c.notes, note) {
+			c.notes = append(c.notes, note)
+		}
+	}
+}
+
+func (c *copies) syncUntil(idle <-chan struct{}) {
+	for pause := minSyncPause; ; {
+		select {
+		case <-idle:
+			return
+		case <-c.background.Done():
+			return
+		case <-time.After(pause):
+		}
+		began := time.Now()
+		// The sync at the command's end reports a failure that lasts.
+		report, err := c.sync(c.background, replica.Both|replica.Meanwhile)
+		switch {
+		case err != nil:
+			pause = maxSyncPause
+		case report.Sent+report.Brought > 0:
+			pause = minSyncPause
+		default:
+			// A sync that took very long has waited for the link, and says nothing of the tree's size.
+			pause = max(min(2*pause, maxSyncPause), min(syncPauseFactor*time.Since(began), time.Minute))
+		}
+	}
+}
+
 // close brings back all that is left, once no process is. After an error the enclosure must stay.
 func (c *copies) close() error {
+	defer c.stopBackground()
+	// A sync in the background may be waiting for a link that never comes back.
+	defer time.AfterFunc(replica.Silence, c.stopBackground).Stop()
 	c.mu.Lock()
 	used := c.used
 	c.mu.Unlock()

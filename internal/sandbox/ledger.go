@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -29,6 +30,11 @@ type heldBy struct {
 	Handle    string
 	Workspace workspace.Workspace
 	Trees     []replica.Tree
+}
+
+// hasCopy reports whether the enclosure was given the gate's copy of the workspace, and not the user's files.
+func (h heldBy) hasCopy() bool {
+	return slices.ContainsFunc(h.Trees, func(t replica.Tree) bool { return t.Dir != "" })
 }
 
 // A ledger is locked by whoever looks after its enclosure. One that is not stands for work that has not come back.

@@ -13,7 +13,8 @@ import (
 )
 
 // recordVersion goes up when an earlier release would act wrongly on a new record.
-const recordVersion = 1
+// Under version 1 the trees were the user's own files, and had no Dir.
+const recordVersion = 2
 
 var errDamaged = errors.New("is damaged")
 
@@ -40,9 +41,10 @@ type recordGuards struct {
 }
 
 type recordTree struct {
-	Source, Ignores                string
+	Source, Dir, Ignores           string
 	Covers                         []recordCover
 	IsFile, Writable, Project, Git bool
+	CarriesIgnored                 bool
 }
 
 type recordCover struct {
@@ -75,7 +77,10 @@ func recordOf(held heldBy) record {
 		Guards: recordGuards{Protect: g.Protect, Mask: g.Mask, Expose: g.Expose, Git: string(g.Git)},
 	}}
 	for _, t := range held.Trees {
-		tree := recordTree{Source: t.Source, Ignores: t.Ignores, IsFile: t.IsFile, Writable: t.Writable, Project: t.Project, Git: t.Git}
+		tree := recordTree{
+			Source: t.Source, Dir: t.Dir, Ignores: t.Ignores,
+			IsFile: t.IsFile, Writable: t.Writable, Project: t.Project, Git: t.Git, CarriesIgnored: t.CarriesIgnored,
+		}
 		for _, c := range t.Covers {
 			tree.Covers = append(tree.Covers, recordCover{Path: c.Path, Guard: string(c.Guard)})
 		}
@@ -91,7 +96,10 @@ func (r record) held() heldBy {
 		Guards: spec.Guards{Protect: g.Protect, Mask: g.Mask, Expose: g.Expose, Git: spec.GitMode(g.Git)},
 	}}
 	for _, t := range r.Trees {
-		tree := replica.Tree{Source: t.Source, Ignores: t.Ignores, IsFile: t.IsFile, Writable: t.Writable, Project: t.Project, Git: t.Git}
+		tree := replica.Tree{
+			Source: t.Source, Dir: t.Dir, Ignores: t.Ignores,
+			IsFile: t.IsFile, Writable: t.Writable, Project: t.Project, Git: t.Git, CarriesIgnored: t.CarriesIgnored,
+		}
 		for _, c := range t.Covers {
 			tree.Covers = append(tree.Covers, layout.Cover{Path: c.Path, Guard: layout.Guard(c.Guard)})
 		}

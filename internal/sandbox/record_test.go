@@ -42,6 +42,7 @@ func TestEveryFieldOfAReleasedRecordIsRead(t *testing.T) {
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("decoded %+v\nwant    %+v", got, want)
 	}
+	want.Version, want.Trees[0].Dir, want.Trees[0].CarriesIgnored = recordVersion, "/state/copy", true
 	if again := recordOf(want.held()); !reflect.DeepEqual(again, want) {
 		t.Errorf("the live types keep %+v\nwant                %+v", again, want)
 	}

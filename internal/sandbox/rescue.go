@@ -5,11 +5,15 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/paddock-sandbox/paddock/internal/checkpoint"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/replica"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/wall"
+	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
+	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
+	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
 
 func stranded(id store.ID, cause error) error {
@@ -51,7 +55,7 @@ func Rescue(ctx context.Context, o Options, force bool) (found bool, err error) 
 	return found, err
 }
 
-// fetch applies the guards of then and of now.
+// fetch brings an enclosure's work into a copy of the workspace, from where it lands under the guards that it ran with.
 func (o Options) fetch(ctx context.Context, keeper wall.Keeper, l *ledger) error {
 	o.Host.Untrusted = []string{o.Store.State}
 	for _, t := range l.Trees {
@@ -59,15 +63,53 @@ func (o Options) fetch(ctx context.Context, keeper wall.Keeper, l *ledger) error
 			o.Host.Untrusted = append(o.Host.Untrusted, t.Source)
 		}
 	}
+	checkpoints, err := checkpoint.Open(o.Host, o.Store, l.Workspace)
+	if err != nil {
+		return err
+	}
 	stream, err := keeper.Reopen(ctx, o.Host, l.Handle)
 	if err != nil {
 		return err
 	}
-	report, err := o.newReplica(l).Sync(ctx, stream, replica.Bring)
-	if o.notifyAll(report.Notes...); err == nil {
-		o.Notify(fmt.Sprintf("files and refs brought back from where %s ran last: %d", o.Box.ID, report.Brought))
+	defer stream.Close()
+	recorder := checkpoints.Recorder(BeforeSync)
+	defer recorder.Close()
+	defer recorder.Begin(BeforeSync)()
+	options := gate.Options{
+		Host: o.Host, Store: o.Store, Box: o.Box, History: recorder, Pick: " -s " + o.Box.ID.String(),
+		Root: l.Workspace.Root, GitDirs: l.Workspace.GitDirs, Guards: l.Workspace.Guards, Wall: string(l.Wall),
 	}
-	return whole(report, err)
+	bring := func(dirs map[string]string) error {
+		report, err := l.replicaInto(dirs).Sync(ctx, stream, replica.Bring)
+		if o.notifyAll(report.Notes...); err == nil {
+			o.Notify(fmt.Sprintf("files and refs brought back from where %s ran last: %d", o.Box.ID, report.Brought))
+		}
+		return whole(report, err)
+	}
+	var lines []string
+	if l.hasCopy() {
+		lines, err = gate.Fill(ctx, options, l.dir.Name(), bring)
+	} else {
+		lines, err = gate.FillFresh(ctx, options, bring)
+	}
+	o.notifyAll(lines...)
+	return err
+}
+
+// replicaInto returns the host's end of a fetch. It writes the workspace and its git directories only in dirs.
+func (l *ledger) replicaInto(dirs map[string]string) *replica.Replica {
+	r := &replica.Replica{Dir: l.dir.Name()}
+	for _, t := range l.Trees {
+		if t.Dir = dirs[t.Source]; t.Dir != "" || !t.Project && !t.Git {
+			r.Trees = append(r.Trees, t)
+		}
+	}
+	if !l.hasCopy() {
+		// Such an enclosure has empty files for the secrets, where the copy has stand-ins.
+		guards := rules.New(l.Workspace.Guards, rules.Found{})
+		r.Secret = func(path string) bool { return guards.Secret(path, false) != secrets.None }
+	}
+	return r
 }
 
 // rescue is for a start, which goes on whatever comes of it. It returns notices.

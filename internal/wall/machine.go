@@ -1,17 +1,11 @@
 package wall
 
-import (
-	"context"
-
-	"github.com/paddock-sandbox/paddock/internal/layout"
-)
+import "context"
 
 // A Machine is an Enclosure with a kernel of its own, whose commands can do all that the guest can.
-// It keeps the limits and the guards from outside, and once it is destroyed nothing writes to the host's files.
+// It keeps the limits and the covers from outside, and once it is destroyed nothing writes to the host's files.
 type Machine interface {
 	Enclosure
-	// Cover takes the place of the link's.
-	Cover(target string, covers []layout.Cover) error
 	// Sync returns when each side sees what the other has written so far, or the guest has had its time.
 	Sync(ctx context.Context)
 	// Freeze stops or continues the whole machine, and with it the link.

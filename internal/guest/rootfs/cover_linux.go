@@ -84,24 +84,6 @@ func (t *Tree) place(g *guarded, name string) error {
 	return nil
 }
 
-// Cover adds covers to the Bind at target, and puts back those of them that the host has displaced.
-// A path that is gone is passed over.
-func (t *Tree) Cover(target string, covers []layout.Cover) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	g := t.guarded[target]
-	if g == nil {
-		return fmt.Errorf("%s takes no covers", target)
-	}
-	var errs []error
-	for _, name := range g.add(covers) {
-		if err := t.place(g, name); !isGone(err) {
-			errs = append(errs, err)
-		}
-	}
-	return errors.Join(errs...)
-}
-
 func isGone(err error) bool {
 	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR)
 }

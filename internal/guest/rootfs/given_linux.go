@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -112,14 +110,10 @@ func (g *Given) review() (whole bool) {
 		if err := e.check(nil); isGone(err) {
 			whole = false
 		} else if err != nil {
-			g.uncovered(string(e.Path))
+			g.end(fmt.Errorf("%s was replaced during the run, and bubblewrap cannot cover it again", e.Path))
 		}
 	}
 	return whole
-}
-
-func (g *Given) uncovered(name string) {
-	g.end(fmt.Errorf("%s was made or replaced during the run, and bubblewrap cannot guard that", name))
 }
 
 // Placed lists what Landlock needs to know of the mounts.
@@ -130,30 +124,4 @@ func (g *Given) Placed() (mounts []layout.Mount) {
 		}
 	}
 	return mounts
-}
-
-// Cover ends the sandbox unless each cover is in force already, or its path is gone.
-func (g *Given) Cover(target string, covers []layout.Cover) error {
-	table, err := mountTable()
-	if err != nil {
-		return err
-	}
-	for _, c := range covers {
-		if name := path.Join(target, c.Path); !g.inForce(name, c.Guard, table) {
-			g.uncovered(name)
-		}
-	}
-	return nil
-}
-
-func (g *Given) inForce(name string, guard layout.Guard, table map[string]string) bool {
-	n, err := openPath(name)
-	if err != nil {
-		return isGone(err)
-	}
-	defer n.close()
-	if kind, _ := n.kind(); guard == layout.Mask && kind == unix.S_IFLNK || guard != layout.Mask && n.isReadOnly() {
-		return true
-	}
-	return slices.ContainsFunc(g.expected, func(e Expected) bool { return string(e.Path) == name && e.Guard == guard && e.check(table) == nil })
 }

@@ -1,7 +1,6 @@
 package rootfs
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -122,7 +121,6 @@ func (t *Tree) fitImage(setup link.Setup, entries []layout.Mount) (mounts []layo
 			t.appendTo(m)
 		}
 	}
-	t.moved = map[string]string{}
 	for i := range mounts {
 		t.followLinks(mounts, mounts[i].Target)
 	}
@@ -148,7 +146,6 @@ func (t *Tree) followLinks(mounts []layout.Mount, target string) {
 	for i, m := range mounts {
 		if host.Within(target, m.Target) {
 			mounts[i].Target = to + m.Target[len(target):]
-			t.moved[mounts[i].Target] = cmp.Or(t.moved[m.Target], m.Target)
 		}
 	}
 }

@@ -39,7 +39,7 @@ func (t *Tree) keep(source node, target string) error {
 }
 
 // Maintain puts mounts back, in the background, whenever the kernel drops one. It does that when the host
-// replaces a file by rename: an editor saving .env, or a VPN client rewriting /etc/resolv.conf.
+// replaces a file by rename: the gate carrying in a protected file, or a VPN client rewriting /etc/resolv.conf.
 func (t *Tree) Maintain() error { return onMountChange(t.repairAll) }
 
 // onMountChange calls mend after each change to the mounts, and again while it reports that one is missing.
@@ -70,8 +70,6 @@ func onMountChange(mend func() (whole bool)) error {
 }
 
 func (t *Tree) repairAll() (whole bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	whole = true
 	for _, g := range t.guarded {
 		whole = t.repair(g) && whole

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -33,15 +32,13 @@ type Tree struct {
 	optional bool
 	// sealed lists the mounts that are made read-only once the tree is whole.
 	sealed []node
-	// moved has the planned target of each entry that an image's link has led elsewhere.
-	moved map[string]string
-	env   []string
+	env    []string
 	// loans does not change once the tree is built. hostMounts is the mountTable from before, if there is anything to lend.
 	loans      []*loan
 	hostMounts map[string]string
 
-	mu          sync.Mutex
-	guarded     map[string]*guarded // by target
+	// guarded and substitutes are what Maintain keeps in place.
+	guarded     []*guarded
 	substitutes []substitute
 }
 
@@ -101,7 +98,7 @@ func newTree(setup link.Setup) (*Tree, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("%w: making the mounts private: %w", link.ErrPowerless, err)
 	}
-	t := &Tree{guarded: map[string]*guarded{}, onImage: setup.Root != nil, full: setup.Powers == link.Full}
+	t := &Tree{onImage: setup.Root != nil, full: setup.Powers == link.Full}
 	if len(setup.LoanPaths()) > 0 {
 		if t.hostMounts, err = mountTable(); err != nil {
 			return nil, fmt.Errorf("listing the host's mounts: %w", err)
@@ -229,7 +226,7 @@ func (t *Tree) addBind(source node, m layout.Mount) error {
 			return err
 		}
 	}
-	if len(m.Covers) > 0 || m.Watched {
+	if len(m.Covers) > 0 {
 		return t.addGuarded(source, target, m)
 	}
 	mount, err := source.clone(attributes(m))
@@ -271,7 +268,7 @@ func (t *Tree) addGuarded(source, target node, m layout.Mount) (err error) {
 	if err := t.showCoveredLoans(g, m); err != nil {
 		return coverError{err}
 	}
-	t.guarded[cmp.Or(t.moved[m.Target], m.Target)] = g
+	t.guarded = append(t.guarded, g)
 	for _, name := range g.add(m.Covers) {
 		if err := t.place(g, name); err != nil {
 			return coverError{err}

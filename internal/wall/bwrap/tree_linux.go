@@ -223,7 +223,7 @@ func (t *tree) cover(m layout.Mount, c layout.Cover) error {
 	case found.Type == unix.S_IFLNK && c.Guard == layout.Mask:
 		return nil // what it leads to has a mask of its own, or is not inside
 	case found.Type == unix.S_IFLNK:
-		return hint.With(errors.New("it is a link, which bubblewrap cannot hold in place"), "put a copy there, lift the guard with --expose, or "+mend)
+		return hint.With(unix.ELOOP, "if the path was being changed just now, run the command again")
 	case c.Guard == layout.Pin:
 		t.pins[target] = true
 		return nil

@@ -60,11 +60,6 @@ func (e *enclosure) Adapt(setup link.Setup) (link.Setup, error) {
 	return setup, nil
 }
 
-// Cover is part of wall.Machine.
-func (e *enclosure) Cover(target string, covers []layout.Cover) error {
-	return e.files.Cover(target, covers)
-}
-
 // Sync is part of wall.Machine.
 func (e *enclosure) Sync(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, haltPatience)

@@ -48,7 +48,12 @@ func (e *enclosure) fit() (map[string]string, error) {
 	}
 	var shared []string
 	for _, m := range e.setup.Mounts {
-		if m.Kind == layout.Bind && !m.Optional {
+		switch {
+		case m.Kind != layout.Bind:
+		case m.Private:
+			// Of a sandbox's copies of the workspace, only one has the files that the machine holds open.
+			shared = append(shared, fmt.Sprintf("%q %t %q", m.Target, m.Writable, m.Source))
+		case !m.Optional || host.Within(layout.RunDir, m.Target): // git needs each store of objects that is lent there
 			shared = append(shared, fmt.Sprintf("%q %t", m.Target, m.Writable))
 		}
 	}

@@ -2,7 +2,7 @@
 // Start at [Wall].
 //
 // Commands there are root, so nothing rests on the guest. A machine has two disks that the host never reads, and three
-// serial ports: the link, the file server that enforces the guards, and the control of package machine.
+// serial ports: the link, the file server that keeps read-only what should be, and the control of package machine.
 package vm
 
 import (
