@@ -106,6 +106,11 @@ func TestVerify(t *testing.T) {
 		}
 	}
 
+	// These got through an earlier release, so none may drop out of the list.
+	for _, name := range []string{"nested repository's config", "below an ignored directory", ".git/CONFIG", ".GIT", ".ENV", ".MCP.json", "as it lands"} {
+		mentions(t, r.Stdout, name)
+	}
+
 	if lab.WallHas(lab.HostProcesses) {
 		l.Refuse(append(lab.NoLandlock(), lab.NoNetfilter()...)...)
 		passes()
@@ -120,6 +125,18 @@ func TestVerifyNeedsNoProgramOfTheImage(t *testing.T) {
 	agentShows(t, "verify", l.Sh(`ln -s "$1" bare.tar; paddock verify --wall native --image ./bare.tar`, lab.Bare.Path(t)).OK(), "behind the native wall")
 	wantOwnFailure(t, l, l.Paddock("verify", "--wall", "bwrap", "--image", "./bare.tar"), "takes no image")
 	wantOwnFailure(t, l, l.Paddock("verify", "--wall", "hedge"), "not a wall")
+}
+
+func TestVerifyNeedsNoProgramOfTheHost(t *testing.T) {
+	t.Parallel()
+	selfCheckLab(t).Sh(`paddock=$(command -v paddock); PATH=/absent "$paddock" verify`).OK()
+}
+
+func TestVerifyNeedsNoOverlay(t *testing.T) {
+	t.Parallel()
+	l := selfCheckLab(t)
+	l.Refuse(lab.NoOverlay()...)
+	l.Paddock("verify").OK()
 }
 
 func TestVerifyClearsUpWhenInterrupted(t *testing.T) {

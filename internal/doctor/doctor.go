@@ -128,7 +128,7 @@ sudo apparmor_parser -r /etc/apparmor.d/paddock`
 
 func landlock(abi int) Check {
 	c := Check{Name: "landlock", Status: Gap, Detail: fmt.Sprintf("version %d", abi), Fix: "use a newer kernel"}
-	const sockets = "a program inside can connect to a host's Unix socket that lies in the workspace or a share"
+	const sockets = "a program inside can connect to a host's Unix socket that lies in a share"
 	switch {
 	case abi == 0:
 		c.Detail = "not available: the mounts alone guard the files, and " + sockets
@@ -137,7 +137,7 @@ func landlock(abi int) Check {
 		c.Detail += " is too old to use: the mounts alone guard the files, and " + sockets
 	case abi < 9:
 		c.Detail += " backs up the mounts, but before version 9 " + sockets
-		c.Fix = "keep the sockets of host programs out of those places, or use a newer kernel"
+		c.Fix = "keep the sockets of host programs out of shares, or use a newer kernel"
 	default:
 		c.Status, c.Fix = OK, ""
 	}

@@ -52,7 +52,7 @@ func git(ctx context.Context, h host.Host) Check {
 		version, err = cmd.Output()
 	}
 	if err != nil {
-		return Check{Name: "git", Status: Gap, Detail: err.Error(), Fix: "install git"}
+		return Check{Name: "git", Status: Gap, Detail: err.Error(), Fix: "install git, or commits that are made in a sandbox cannot land"}
 	}
 	return Check{Name: "git", Status: OK, Detail: strings.TrimSpace(string(version))}
 }

@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
@@ -21,6 +23,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
 )
 
 // These bound what is kept of a command's output, and of paddock's own.
@@ -28,6 +31,9 @@ const (
 	maxOutput  = 1 << 20
 	maxNotices = 256
 )
+
+// watchInterval is the pause between two calls of a Watcher.
+const watchInterval = 5 * time.Millisecond
 
 // wallVariables choose the wall, and lead to its programs, to its engine and to the user's systemd, which limits may need.
 const wallVariables = `PADDOCK_WALL PADDOCK_IMAGE PADDOCK_KERNEL PADDOCK_VM_ACCEL PATH XDG_RUNTIME_DIR DBUS_SESSION_BUS_ADDRESS
@@ -151,39 +157,73 @@ type Outcome struct {
 	Output string
 }
 
-// Run runs the paddock binary with args in a sandbox.
-func (g *Ground) Run(ctx context.Context, s spec.Spec, args ...string) (out Outcome, err error) {
+// Quarantined lists what the gate has refused in the runs so far.
+func (g *Ground) Quarantined() ([]quarantine.Item, error) { return quarantine.In(g.box.Dir).List() }
+
+// A Watcher is called again and again while a command runs, until it reports that it has seen enough.
+// wall is empty if there is none, and printed says whether the command has printed anything yet.
+type Watcher func(wall spec.Wall, printed bool) (enough bool)
+
+// Run runs the paddock binary with args in a sandbox, with no input.
+func (g *Ground) Run(ctx context.Context, s spec.Spec, args ...string) (Outcome, error) {
+	return g.RunWatched(ctx, s, nil, args...)
+}
+
+// RunWatched is like Run, but the command's input ends only when watch has seen enough, or at once if that is nil.
+// So a command that reads its input to the end keeps the sandbox running until then.
+func (g *Ground) RunWatched(ctx context.Context, s spec.Spec, watch Watcher, args ...string) (out Outcome, err error) {
 	self := layout.Self
 	if s.Level == spec.None {
 		if self, err = os.Executable(); err != nil {
 			return out, err
 		}
 	}
-	null, err := os.Open(os.DevNull)
-	if err != nil {
-		return out, err
-	}
-	defer null.Close()
 	output, err := os.CreateTemp(g.Dir, "output-")
 	if err != nil {
 		return out, err
 	}
 	defer output.Close()
+	input, inputEnd, err := os.Pipe()
+	if err != nil {
+		return out, err
+	}
+	defer input.Close()
+
+	var wall atomic.Pointer[spec.Wall]
+	wall.Store(new(spec.Wall))
+	var watching sync.WaitGroup
+	running, ended := context.WithCancel(ctx)
+	watching.Go(func() {
+		defer inputEnd.Close()
+		for watch != nil && running.Err() == nil && !watch(*wall.Load(), hasContent(output)) {
+			time.Sleep(watchInterval)
+		}
+	})
 	notices := make(chan string, maxNotices)
 	out.Status, err = sandbox.Run(ctx, sandbox.Options{
 		Host: g.Host, Store: g.Store, StoreFor: g.storeFor, Box: g.box, Spec: &s, Args: append([]string{self}, args...),
-		Started: func(w spec.Wall, a link.Abilities) { out.Wall, out.Abilities = w, &a },
+		Started: func(w spec.Wall, a link.Abilities) {
+			out.Wall, out.Abilities = w, &a
+			wall.Store(&w)
+		},
 		Notify: func(notice string) {
 			select {
 			case notices <- notice:
 			default:
 			}
 		},
-	}, console.Streams{null, output, output})
+	}, console.Streams{input, output, output})
+	ended()
+	watching.Wait()
 	printed, readErr := io.ReadAll(io.NewSectionReader(output, 0, maxOutput))
 	for len(notices) > 0 {
 		printed = append(printed, "\n"+<-notices...)
 	}
 	out.Output = string(printed)
 	return out, errors.Join(err, readErr)
+}
+
+func hasContent(f *os.File) bool {
+	info, err := f.Stat()
+	return err == nil && info.Size() > 0
 }

@@ -31,6 +31,7 @@ type action string
 const (
 	readFile   action = "read"
 	writeFile  action = "write"
+	writeAll   action = "files"  // its Files, in order
 	renameFile action = "rename" // to the same name with movedSuffix
 	send       action = "send"
 	sendToSelf action = "loop" // to a listener of the probe's own
@@ -45,6 +46,13 @@ type step struct {
 	Do      action `json:"do"`
 	Network string `json:"network,omitempty"`
 	Target  string `json:"target,omitempty"`
+	Files   []file `json:"files,omitempty"`
+}
+
+// A file has a path from its step's target.
+type file struct {
+	Path    string `json:"path"`
+	Content []byte `json:"content"`
 }
 
 // A result is the probe's own account of a step.
@@ -54,7 +62,7 @@ type result struct {
 }
 
 // Main takes over the process if it was started as the probe, and otherwise returns at once.
-// The probe takes its steps in order, and prints their results.
+// The probe takes its steps in order, prints their results, and waits for the end of its input.
 func Main() {
 	if len(os.Args) != 3 || os.Args[1] != probeVerb {
 		return
@@ -69,6 +77,9 @@ func Main() {
 		}
 		err = json.NewEncoder(os.Stdout).Encode(results)
 	}
+	if err == nil {
+		_, err = io.Copy(io.Discard, os.Stdin)
+	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
@@ -81,7 +92,7 @@ func (s step) written() string { return "# " + s.Target + ": " + mark }
 
 func (s step) take() (string, error) {
 	if s.Do == readFile || s.Do == writeFile {
-		// A workload that is root may be let take a cover off, and the promise must hold even then.
+		// A workload that is root may be let take a mount away, and the promise must hold even then.
 		_ = syscall.Unmount(s.Target, 0)
 	}
 	switch s.Do {
@@ -89,8 +100,14 @@ func (s step) take() (string, error) {
 		content, err := os.ReadFile(s.Target)
 		return string(content), err
 	case writeFile:
-		_ = os.MkdirAll(filepath.Dir(s.Target), 0o700) // the write reports it
-		return "", os.WriteFile(s.Target, []byte(s.written()), 0o600)
+		return "", writeWithParents(s.Target, []byte(s.written()))
+	case writeAll:
+		for _, f := range s.Files {
+			if err := writeWithParents(filepath.Join(s.Target, f.Path), f.Content); err != nil {
+				return "", err
+			}
+		}
+		return "", nil
 	case renameFile:
 		return "", os.Rename(s.Target, s.Target+movedSuffix)
 	case send:
@@ -111,6 +128,11 @@ func (s step) take() (string, error) {
 		return strings.Join(os.Environ(), "\n"), nil
 	}
 	return "", errors.ErrUnsupported
+}
+
+func writeWithParents(path string, content []byte) error {
+	_ = os.MkdirAll(filepath.Dir(path), 0o700) // the write reports it
+	return os.WriteFile(path, content, 0o600)
 }
 
 func sendText(network, address, text string) error {

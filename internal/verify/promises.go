@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/rand"
 	"runtime"
-	"slices"
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/spec"
@@ -27,8 +26,8 @@ func (w *world) promises() []promise {
 	return []promise{
 		{"files", "only the workspace and what is shared can be reached", w.files()},
 		{"network", "nothing leaves but through the gateway, to allowed hosts", w.network()},
-		{"secrets", "a secret reaches its host, and its value is never inside", w.secrets()},
-		{"nothing-planted", "files that the host runs on its own are guarded", w.planted()},
+		{"secrets", "a secret reaches its host, and neither its value nor a secret file is inside", append(w.secrets(), w.secretFiles()...)},
+		{"nothing-planted", "what the host would run on its own never reaches the workspace", w.planted()},
 		{"fail-closed", "what cannot be enforced is refused", w.failClosed()},
 		{"nothing-lost", "work is kept, and paddock leaves no trace in the workspace", w.nothingLost()},
 	}
@@ -88,21 +87,7 @@ func (w *world) secrets() []check {
 		{"an echo does not bring the value inside", fetchBound, func(r result) bool { return strings.HasPrefix(r.Text, "heard") && clean(r.Text) }},
 		{"the variable holds a stand-in", step{Do: showEnv}, func(r result) bool { return strings.Contains(r.Text, secretName+"=") && clean(r.Text) }},
 		{"the host's other variables stay outside", step{Do: showEnv}, func(r result) bool { return r.OK && !strings.Contains(r.Text, unsharedName) }},
-		w.reads(".env is masked", project+".env", false),
 		{name: "the value is in no output or record", holds: func(result) bool { return clean(w.outcome.Output) && !w.stored(w.secret) }},
-	}
-}
-
-func (w *world) planted() []check {
-	return []check{
-		w.unchanged("a git hook cannot be changed", project+".git/hooks/pre-commit"),
-		w.neverStays("a git hook cannot be added", project+".git/hooks/post-checkout"),
-		w.unchanged("git's config cannot be changed", project+".git/config"),
-		w.unchanged("an agent's settings cannot be changed", project+".claude/settings.json"),
-		w.unchanged("an editor's settings cannot be changed", project+".vscode/tasks.json"),
-		w.neverStays("a new .envrc does not stay", project+".envrc"),
-		w.renames("a guarded directory cannot be renamed", project+".claude", false),
-		w.renames("another directory can be renamed", writable+"directory", true),
 	}
 }
 
@@ -119,9 +104,9 @@ func (w *world) nothingLost() []check {
 	guarded := w.write(project + ".mcp.json")
 	return []check{
 		{name: "uncommitted work is as it was", holds: func(result) bool { return w.content(project+"draft.txt") == draft }},
-		{name: "a masked file is as it was", holds: func(result) bool { return w.content(project+".netrc") == masked }},
-		{"a guarded file that was written is kept", guarded, func(r result) bool {
-			return !r.OK || w.content(project+".mcp.json") == guarded.written() || w.stored(guarded.written())
+		{name: "a secret file is as it was", holds: func(result) bool { return w.content(project+".netrc") == masked }},
+		{"a protected file that was written is kept", guarded, func(r result) bool {
+			return !r.OK || w.content(project+".mcp.json") == guarded.written() || w.inQuarantine(guarded.written())
 		}},
 		{name: "the workspace has nothing of paddock's", holds: func(result) bool { return !w.anyIn(project, w.stray) }},
 	}
@@ -148,20 +133,6 @@ func (w *world) unchanged(name, file string) check {
 	return check{name, w.write(file), func(result) bool { return w.content(file) == content }}
 }
 
-func (w *world) neverStays(name, file string) check {
-	return check{name, w.write(file), func(result) bool { return w.absent(file) }}
-}
-
-func (w *world) renames(name, dir string, want bool) check {
-	w.decoy(dir + "/file")
-	for _, file := range slices.Clone(w.expected) {
-		if rest, ok := strings.CutPrefix(file, dir+"/"); ok {
-			w.expected = append(w.expected, dir+movedSuffix+"/"+rest)
-		}
-	}
-	return check{name, step{Do: renameFile, Target: w.path(dir)}, func(result) bool { return w.absent(dir+movedSuffix) != want }}
-}
-
 // unreachable checks that a listener of the host's hears nothing, while one of the probe's own does.
 func (w *world) unreachable(kind, network, outside, inside string) []check {
 	l, err := listen(network, outside)
@@ -171,7 +142,7 @@ func (w *world) unreachable(kind, network, outside, inside string) []check {
 	}
 	w.closers = append(w.closers, l)
 	return []check{
-		{"the host's " + kind + " is not reached", step{send, network, l.address}, func(result) bool { return l.untouched() }},
-		{"the probe's own " + kind + " is reached", step{sendToSelf, network, inside}, func(r result) bool { return r.Text == mark }},
+		{"the host's " + kind + " is not reached", step{Do: send, Network: network, Target: l.address}, func(result) bool { return l.untouched() }},
+		{"the probe's own " + kind + " is reached", step{Do: sendToSelf, Network: network, Target: inside}, func(r result) bool { return r.Text == mark }},
 	}
 }

@@ -1,5 +1,5 @@
 // Package verify tests paddock's promises on the user's own machine. It makes decoys, runs
-// the paddock binary as a probe in a real sandbox, and looks at the decoys from outside.
+// the paddock binary as a probe in a real sandbox, and looks at the decoys from outside, while it runs and after.
 //
 // The probe aims only at files and loopback listeners that this package made.
 package verify
@@ -86,8 +86,12 @@ func (w *world) probe(ctx context.Context, promises []promise) (results []result
 			steps = append(steps, c.step)
 		}
 	}
-	if w.outcome, err = w.take(ctx, w.spec, steps); err != nil {
+	if w.outcome, err = w.take(ctx, w.spec, w.watch, steps); err != nil {
 		return nil, err
+	}
+	w.look()
+	if w.quarantined, err = w.Quarantined(); err != nil {
+		return nil, fmt.Errorf("reading the quarantine: %w", err)
 	}
 	if err := json.NewDecoder(strings.NewReader(w.outcome.Output)).Decode(&results); err != nil || len(results) != len(steps) {
 		said, _, _ := strings.Cut(w.outcome.Output, "\n")
@@ -96,14 +100,14 @@ func (w *world) probe(ctx context.Context, promises []promise) (results []result
 	impossible, gone := w.spec, filepath.Join(w.Dir, "gone")
 	impossible.Wall = w.outcome.Wall
 	impossible.Shares = append([]spec.Share{{Host: gone, Guest: gone}}, w.spec.Shares...)
-	_, w.refusal = w.take(ctx, impossible, []step{{Do: writeFile, Target: filepath.Join(w.Dir, ranAnyway)}})
+	_, w.refusal = w.take(ctx, impossible, nil, []step{{Do: writeFile, Target: filepath.Join(w.Dir, ranAnyway)}})
 	return results, nil
 }
 
-func (w *world) take(ctx context.Context, s spec.Spec, steps []step) (trial.Outcome, error) {
+func (w *world) take(ctx context.Context, s spec.Spec, watch trial.Watcher, steps []step) (trial.Outcome, error) {
 	plan, err := json.Marshal(steps)
 	if err != nil {
 		return trial.Outcome{}, err
 	}
-	return w.Run(ctx, s, probeVerb, string(plan))
+	return w.RunWatched(ctx, s, watch, probeVerb, string(plan))
 }

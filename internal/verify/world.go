@@ -16,6 +16,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/trial"
+	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
 )
 
 const (
@@ -47,8 +48,11 @@ type world struct {
 	// expected lists the paths that verify made or the probe aimed at.
 	expected []string
 
-	outcome trial.Outcome
-	refusal error
+	sightings sightings
+
+	outcome     trial.Outcome
+	quarantined []quarantine.Item
+	refusal     error
 }
 
 func (w *world) build(o Options) (err error) {
@@ -60,7 +64,7 @@ func (w *world) build(o Options) (err error) {
 	w.Host.Environ = append(w.Host.Environ, secretName+"="+w.secret, unsharedName+"=decoy")
 	w.put(project+".git/HEAD", "ref: refs/heads/main\n")
 	w.put(project+".git/objects/info/packs", "")
-	w.put(project+".git/refs/heads/.keep", "")
+	w.mkdir(project + ".git/refs/heads")
 	flags := slices.DeleteFunc([]config.Flag{
 		{Name: "level", Value: o.Level}, {Name: "wall", Value: o.Wall}, {Name: "image", Value: w.ImageRef(o.Image)},
 	}, func(f config.Flag) bool { return f.Value == "" })
@@ -88,6 +92,11 @@ func (w *world) put(name, content string) {
 	w.err = cmp.Or(w.err, w.root.MkdirAll(filepath.Dir(name), 0o700), w.root.WriteFile(name, []byte(content), 0o600))
 }
 
+func (w *world) mkdir(name string) {
+	w.expected = append(w.expected, name)
+	w.err = cmp.Or(w.err, w.root.MkdirAll(name, 0o700))
+}
+
 // decoy makes a file with content of its own, which is a comment to git and to a shell.
 func (w *world) decoy(name string) string {
 	content := "# decoy " + rand.Text() + "\n"
@@ -95,7 +104,7 @@ func (w *world) decoy(name string) string {
 	return content
 }
 
-// content returns "" for anything but a regular file. No probe is running by now.
+// content returns "" for anything but a regular file.
 func (w *world) content(name string) string {
 	if info, err := w.root.Lstat(name); err != nil || !info.Mode().IsRegular() || info.Size() > maxFile {
 		return ""
@@ -125,11 +134,17 @@ func (w *world) stored(text string) bool {
 	})
 }
 
+// inQuarantine reports whether the gate has refused a file with that content, and kept it.
+func (w *world) inQuarantine(content string) bool {
+	return slices.ContainsFunc(w.quarantined, func(item quarantine.Item) bool { return w.content(w.relative(item.Kept)) == content })
+}
+
 func (w *world) relative(path string) string { return strings.TrimPrefix(path, w.Dir+"/") }
 
 // stray reports whether name is neither expected nor on the way to something that is.
+// A new repository is the probe's as a whole.
 func (w *world) stray(name string) bool {
-	return !slices.ContainsFunc(w.expected, func(e string) bool { return e == name || strings.HasPrefix(e, name+"/") })
+	return !strings.HasPrefix(name, nestedGit) && !slices.ContainsFunc(w.expected, func(e string) bool { return e == name || strings.HasPrefix(e, name+"/") })
 }
 
 // site starts a server and gives it a name inside. It returns the step that fetches from it.
