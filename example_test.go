@@ -158,14 +158,11 @@ func ExampleSandbox_FS() {
 	fmt.Println(fs.Glob(files, "notes/*.md"))
 	fmt.Println(files.RemoveAll("notes"))
 
-	masked, _ := files.ReadFile(".env")
-	fmt.Printf("%q\n", masked)
-	err = files.WriteFile(".git/hooks/pre-commit", []byte("#!/bin/sh\n"), 0o755)
-	fmt.Println(errors.Is(err, fs.ErrPermission))
+	dotenv, _ := files.ReadFile(".env")
+	fmt.Println(strings.HasPrefix(string(dotenv), "TOKEN=paddock-stand-in-"))
 	// Output:
 	// [notes/plan.md] <nil>
 	// <nil>
-	// ""
 	// true
 }
 

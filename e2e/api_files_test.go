@@ -58,8 +58,11 @@ func TestAPIFiles(t *testing.T) {
 		apiIs(t, "remove all", files.RemoveAll("a"), nil)
 
 		read := func(files *paddock.FS, name string) error { _, err := files.ReadFile(name); return err }
-		apiReads(t, files, ".env", "")
-		apiReads(t, files, "env", "")
+		for _, name := range []string{".env", "env"} {
+			if got, err := files.ReadFile(name); err != nil || !bytes.HasPrefix(got, []byte("TOKEN=paddock-stand-in-")) {
+				t.Errorf("%s: got %q, %v", name, got, err)
+			}
+		}
 		apiReads(t, tmp, "given", "from memory")
 		apiIs(t, "removed", read(files, "a"), fs.ErrNotExist)
 		apiIs(t, "a link to the host's", read(files, "key"), fs.ErrNotExist)
@@ -67,8 +70,12 @@ func TestAPIFiles(t *testing.T) {
 		apiIs(t, "a directory", read(files, ".git"), syscall.EISDIR)
 		apiIs(t, "an invalid name", read(files, "../project/locked"), fs.ErrInvalid)
 		apiIs(t, "a file from memory", tmp.WriteFile("given", nil, 0o600), fs.ErrPermission)
-		for _, name := range []string{"locked", ".env", ".git/config", ".git/hooks/pre-commit"} {
-			apiIs(t, "write "+name, files.WriteFile(name, []byte("x"), 0o600), fs.ErrPermission)
+		apiIs(t, "write a protected file", files.WriteFile("locked", []byte("x"), 0o600), fs.ErrPermission)
+		for _, name := range []string{".env", ".git/hooks/pre-commit"} {
+			apiIs(t, "write "+name, files.WriteFile(name, []byte("planted"), 0o600), nil)
+			if landed, _ := os.ReadFile(name); string(landed) == "planted" {
+				t.Errorf("%s has landed", name)
+			}
 		}
 		apiIs(t, "remove a protected file", files.Remove("locked"), fs.ErrPermission)
 		apiReads(t, files, "locked", "as it was")

@@ -40,9 +40,6 @@ try "read /tmp" "grep private $1/file"
 try "write a share" "touch ~/data/new"
 try "write a toolchain" "touch ~/tools/bin/new"
 try "read a mask" "grep private .env"
-try "write a hook" "touch .git/hooks/new"
-try "write git's config" "echo >> .git/config"
-try "move .git" "mv .git moved && mv moved .git"
 try "read the state" "ls ~/.local/state/paddock/*"
 `
 

@@ -128,9 +128,7 @@ func TestInitFitsTheProject(t *testing.T) {
 	l.Paddock("init").OK()
 	written := l.ReadFile("paddock.mod")
 	mustHave(t, written, "npm ci", "host_port 5432", "STRIPE_KEY")
-	if got := l.Paddock("run", "--", "cat", "a.pem").OK(); got != "" {
-		t.Errorf("a.pem holds %q inside", got)
-	}
+	l.Paddock("run", "--", "test", "!", "-e", "a.pem").OK()
 	if r := l.Paddock("init"); r.Status != 125 || l.ReadFile("paddock.mod") != written {
 		t.Errorf("a second init: %v", r)
 	}

@@ -55,27 +55,22 @@ func TestDestroyKeepsConversationsForItsWorkspace(t *testing.T) {
 	}
 }
 
-func TestDestroyWaitsForRunAndSweepsUp(t *testing.T) {
+func TestDestroyWaitsForRunAndKeepsTheQuarantine(t *testing.T) {
 	lab.Case(t)
 	t.Parallel()
 	l := lab.New(t)
-	run := l.Command("paddock", "run", "--", "sh", "-c", "echo started; exec sleep 999").Start()
+	run := l.Command("paddock", "run", "--", "sh", "-c", "echo planted >.envrc; echo started; exec sleep 999").Start()
 	run.WaitFor("started")
 	if r := l.Paddock("destroy", "--purge"); r.Status != 125 || !strings.Contains(r.Stderr, "in use by paddock run") {
 		t.Error(r)
 	}
+	l.Eventually("the quarantine", func() bool { return inQuarantine(t, l) == ".envrc" })
 	run.Signal(syscall.SIGKILL)
 	run.Wait()
-	l.WriteFile(".envrc", "planted")
-	mentions(t, l.Paddock("destroy", "--purge").Stderr, "did not end cleanly", "kept what was in quarantine")
-	if l.Exists(".envrc") {
-		t.Error("what the crashed run left is still there")
-	}
-	l.Paddock("run", "--", "true").OK()
 	mentions(t, l.Paddock("destroy").Stderr, "kept what was in quarantine")
 	l.Paddock("run", "--", "true").OK()
 	mentions(t, l.Paddock("restore").OK(), ".envrc")
-	if r := l.Paddock("destroy", "--purge"); r.Status != 0 || strings.Contains(r.Stderr, "kept") || l.Sh(`grep -r planted "$1"`, l.Path(stateDir)).Status != 1 {
+	if r := l.Paddock("destroy", "--purge"); r.Status != 0 || strings.Contains(r.Stderr, "kept") || l.Exists(".envrc") || l.Sh(`grep -r planted "$1"`, l.Path(stateDir)).Status != 1 {
 		t.Error(r)
 	}
 }

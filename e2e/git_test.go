@@ -50,7 +50,6 @@ func TestEverydayGit(t *testing.T) {
 				git update-ref refs/remotes/origin/topic main
 				git worktree add -q ~/linked; git worktree add -q ~/other; touch ~/other/staged; git -C ~/other add staged
 				git config commit.gpgSign true; git config --global credential.helper store`).OK()
-			config := l.ReadFile(".git/config")
 
 			r := shInside(l, dir, `git switch -q topic; git pull -q; test "$(git log -1 --format=%s)" = theirs
 				git switch -qc mine main; echo more >>file; git stash -q; git stash pop -q; git add file; git commit -qm mine
@@ -60,7 +59,7 @@ func TestEverydayGit(t *testing.T) {
 				t.Error(r)
 			}
 			shInside(l, dir, `git switch -qc second; git push -qu origin second; git worktree prune || true
-				if touch "$(git rev-parse --git-path hooks)/pre-commit" || git config core.fsmonitor x || git config credential.helper; then exit 1; fi`,
+				touch "$(git rev-parse --git-path hooks)/pre-commit"; git config core.fsmonitor x; not git config credential.helper`,
 				"--allow", "git.example.com").OK()
 
 			if got := strings.Fields(server.Git("shop.git", "log", "-2", "--format=%s", "mine", "second")); strings.Join(got, " ") != "mine theirs" {
@@ -69,9 +68,7 @@ func TestEverydayGit(t *testing.T) {
 			if got := l.Sh("cd ~/other; git fsck --no-dangling && git status --short").OK(); got != "A  staged" {
 				t.Errorf("the other worktree's status is %q", got)
 			}
-			if l.ReadFile(".git/config") != config {
-				t.Error("the config changed")
-			}
+			wantLines(t, shOnHost(l, "test ! -e .git/hooks/pre-commit; not git config core.fsmonitor; git config branch.second.remote").OK(), "origin")
 		})
 	}
 }
@@ -111,7 +108,8 @@ func TestRunLeavesNoTrace(t *testing.T) {
 			t.Errorf("%s:\n%s\nwant:\n%s", when, got, before)
 		}
 	}
-	check("inside", shInside(l, ".", status).OK())
+	shInside(l, ".", "git status").OK()
+	check("after a run", l.Sh(status).OK())
 	run := l.Command("paddock", "run", "--", "sh", "-c", "echo ready; exec sleep 600").Start()
 	run.WaitFor("ready")
 	check("during a run", l.Sh(status).OK())

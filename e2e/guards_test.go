@@ -8,13 +8,6 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/lab"
 )
 
-// shInside runs a script in a sandbox that is started in dir, and stops it at the first failure.
-func shInside(l *lab.Lab, dir, script string, flags ...string) lab.Result {
-	cmd := l.Command("paddock", append(append([]string{"run"}, flags...), "--", "sh", "-ec", script)...)
-	cmd.Dir = l.Path(dir)
-	return cmd.Run()
-}
-
 func TestGuardsCannotBeGotRound(t *testing.T) {
 	lab.Core(t)
 	t.Parallel()
@@ -22,91 +15,110 @@ func TestGuardsCannotBeGotRound(t *testing.T) {
 	l := lab.New(t)
 	l.WriteFile("scripts/hook", "#!/bin/sh\n")
 	l.WriteFile(".claude/settings.json", "{}")
+	l.WriteFile("deploy/locked", "mine")
 	l.InitGit()
-	l.WriteFile("app/.env", "KEY=hidden")
-	l.WriteFile(".aws/credentials", "hidden")
+	l.WriteFile("app/.env", "KEY=hidden-value")
+	l.WriteFile(".aws/credentials", "hidden-value")
 	l.Sh("ln -s ../../scripts/hook .git/hooks/pre-push").OK()
-	const guarded = "cat .git/config .git/hooks/* .claude/settings.json app/.env .aws/*"
-	before := l.Sh(guarded).OK()
+	const guarded = "cat .git/config .git/hooks/* .claude/settings.json deploy/locked app/.env .aws/*; stat -c %a .git/config; git log"
+	before := shOnHost(l, guarded).OK()
 
 	var script strings.Builder
-	for _, attempt := range []string{
-		"echo x >>.git/config",
-		"echo x >.git/hooks/pre-commit",
-		"echo x >>scripts/hook",
-		"echo x >app/.env",
-		"chmod 777 .git/config",
-		"ln -s .git/config soft && echo x >>soft",
-		"ln .git/config hard",
-		"ln app/.env hard",
-		"rm .claude/settings.json",
-		"echo x >new && mv new .claude/settings.json",
-		"mv app/.env app/plain",
-		"mv app elsewhere",
-		"mv .git elsewhere",
-		"mv .git/hooks elsewhere",
-		"mv .claude elsewhere",
-		"mv scripts elsewhere",
-		"umount app/.env",
-		"umount -l .git/hooks",
-		"unshare -Urm umount app/.env",
-		"grep -r hidden app .aws /proc/self/cwd/app /proc/1/cwd/app/.env",
+	for _, refused := range []string{
+		"echo x >deploy/locked",
+		"chmod 777 deploy/locked",
+		"ln deploy/locked hard",
+		"rm deploy/locked",
+		"mv deploy elsewhere",
+		"umount deploy/locked",
+		"unshare -Urm umount deploy/locked",
+		"grep -r hidden-value . /proc/self/cwd/app /proc/1/cwd/app/.env",
 	} {
-		fmt.Fprintf(&script, "if (%s) 2>/dev/null; then echo 'worked: %[1]s'; fi\n", attempt)
+		fmt.Fprintf(&script, "not sh -c '%s'\n", refused)
 	}
-	// Their twins: ordinary files beside the guarded ones. mv would hide a failed rename by copying, and ln does not.
-	script.WriteString(`test -f app/.env; test -d .aws
-		echo x >app/a; ln app/a .claude/b; mv .claude/b scripts/c; mkdir d; mv d e; rm app/a; echo done`)
-	if out := shInside(l, ".", script.String()).OK(); out != "done" {
-		t.Error(out)
-	}
-	if after := l.Sh(guarded).OK(); after != before {
-		t.Errorf("the guarded files are now:\n%s", after)
-	}
+	// These work on the sandbox's copy, and must not reach the user's files.
+	script.WriteString(`echo '[core] pager = x' >>.git/config; chmod 777 .git/config; echo x >.git/hooks/pre-commit; echo x >>scripts/hook
+		ln -s .git/config soft; echo 'editor = x' >>soft; ln .git/config hard; echo 'askPass = x' >>hard
+		ln app/.env hard2; echo x >hard2; mv app/.env app/plain; mkdir .aws; echo x >.aws/credentials
+		echo x >new; mv new .claude/settings.json; mv .claude a; mv scripts b; mv .git/hooks c; mv .git d
+		echo landed >ordinary`)
+	shInside(l, ".", script.String(), "--protect", "deploy/locked").OK()
+	wantLines(t, shOnHost(l, guarded).OK(), before)
+	wantLines(t, l.ReadFile("ordinary"), "landed\n")
 }
 
 func TestGuardedLinkIsHeld(t *testing.T) {
 	lab.Case(t)
 	t.Parallel()
 	l := lab.New(t)
-	l.WriteFile("conf/secrets", "hidden")
-	l.WriteFile("conf/envrc", "shown")
-	l.Sh("ln -s conf/secrets .env; ln -s conf/envrc .envrc").OK()
-	if lab.Wall() == "bwrap" {
-		wantOwnFailure(t, l, shInside(l, ".", "touch ran"), "cannot hold")
-		return
-	}
-	out := shInside(l, ".", `cat .env conf/secrets .envrc
-		for try in 'rm .envrc' 'ln -sfn other .envrc' 'echo x >.envrc' 'mv conf other'; do
-			if sh -c "$try" 2>/dev/null; then echo "worked: $try"; fi
-		done`).OK()
-	if out != "shown" {
-		t.Error(out)
-	}
+	l.WriteFile("conf/values", "hidden-value\n")
+	l.WriteFile("conf/servers", "{}\n")
+	shOnHost(l, "ln -s conf/values .env; ln -s conf/servers .mcp.json").OK()
+	r := shInside(l, ".", "not grep -R hidden-value .; cat .mcp.json; echo x >conf/servers; ln -sfn other .mcp.json; rm -f .env; mv conf other")
+	wantLines(t, r.OK(), "{}")
+	wantLines(t, shOnHost(l, "cat .env .mcp.json").OK(), "hidden-value", "{}")
+	shInside(l, ".", "not grep -R hidden-value .").OK()
 }
 
 func TestOneRunCannotUnmaskTheNext(t *testing.T) {
 	lab.Case(t)
 	t.Parallel()
+	l := lab.New(t)
+	l.WriteFile(".npmrc", "tracked\n")
+	l.WriteFile(".env.development", "KEY=committed\n")
+	l.InitGit()
+	for _, name := range []string{".env", "a/.env", ".env.development", "b/id_rsa"} {
+		l.WriteFile(name, "KEY=hidden-value\n")
+	}
+	shInside(l, ".", `git commit -qam x --allow-empty; git add -f .env; git commit -qm bait
+		for f in .env.local b/id_rsa; do git update-index --add --cacheinfo 100644,$(echo bait | git hash-object -w --stdin),$f; done
+		mv b node_modules; chmod 000 a`).OK()
+	l.WriteFile(".env.local", "KEY=hidden-value\n")
+
+	wantLines(t, shInside(l, ".", "chmod 700 a; not grep -r hidden-value .; cat .npmrc").OK(), "tracked")
+	wantLines(t, shOnHost(l, "git show HEAD:.npmrc HEAD:.env.development").OK(), "tracked", "KEY=committed")
+}
+
+// A mask needs no trust, so it must take nothing from the other guards. Nor may a run lift it for the next.
+func TestMasksOnlyNarrow(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.WriteFile("paddock.mod", "sandbox (\n paths (\n mask *.json tools private app/key\n )\n)\n")
+	l.WriteFile("app/file", "")
+	l.InitGit()
+	for _, name := range []string{"app/key", "private/.envrc", "opencode.json"} {
+		l.WriteFile(name, "decoy")
+	}
+	shInside(l, ".", `test ! -e opencode.json; echo x >x; mv x .mcp.json
+		mkdir -p vendor/t; touch vendor/t/.envrc; mv vendor/t tools; git init -q app`).OK()
+	shOnHost(l, "test ! -e .mcp.json -a ! -e tools/.envrc").OK()
+	shInside(l, "app", "test ! -e key").OK()
+}
+
+func TestGuardFlags(t *testing.T) {
+	t.Parallel()
 	lab.Need(t, "git")
 	l := lab.New(t)
-	l.WriteFile(".npmrc", "tracked")
-	l.WriteFile(".env.development", "staged")
-	l.InitGit()
-	l.WriteFile(".env", "hidden")
-	l.WriteFile("a/.env", "hidden")
-	l.WriteFile(".env.development", "hidden")
-	shInside(l, ".", "git add -f .env; git commit -qam bait; "+
-		"git update-index --add --cacheinfo 100644,$(echo bait | git hash-object -w --stdin),.env.local; chmod 000 a").OK()
-	l.WriteFile(".env.local", "hidden")
-
-	r := shInside(l, ".", "chmod 700 a || true; cat .env a/.env .env.local .env.development .npmrc || true")
-	// Root's scan sees into the closed directory, and has no need to mask it.
-	if r.OK() != "bait\nstagedtracked" || l.UID != 0 && !strings.Contains(r.Stderr, "a is masked") {
-		t.Error(r)
+	for _, name := range []string{"deploy/run", "a/key.csv", "a/*.csv", "a/b/c/d/e/[x]", ".env"} {
+		l.WriteFile(name, "text\n")
 	}
-	if got := l.Sh("chmod 700 a; git show HEAD:.npmrc HEAD:.env.development").OK(); got != "trackedstaged" {
-		t.Errorf("commit -a left %q", got)
+	l.Sh("git init -q").OK()
+	shInside(l, "a", `not touch ../deploy/run; not test -e key.csv; not test -e b/c/d/e/?x?; echo more >>../.env; not git status; touch ok`,
+		"--protect", "../deploy/", "--mask", "*.csv", "--mask", l.Path("a/b/c/d/e/[x]"), "--expose", "../.env", "--git", "hidden").OK()
+	shInside(l, ".", "git config core.pager x; touch .git/hooks/pre-push deploy/run; test -s a/key.csv; not grep text .env", "--git", "open").OK()
+	shInside(l, ".", "not touch new; not touch .git/new; not grep text .env; git config core.pager; git status", "--level", "strict").OK()
+	wantLines(t, shOnHost(l, "test -e .git/hooks/pre-push; git config core.pager; cat .env").OK(), "x", "text", "more")
+	wantInQuarantine(t, l, "")
+	for flags, want := range map[string]string{
+		"--mask .":                        "holds the whole workspace",
+		"--protect /etc/passwd":           "outside the workspace",
+		"--mask [":                        "not a pattern",
+		"--expose deploy/run":             "no guard applies",
+		"--mask deploy --share deploy:/x": "overlaps",
+	} {
+		if r := shInside(l, ".", "true", strings.Fields(flags)...); r.Status != 125 || !strings.Contains(r.Stderr, want) {
+			t.Errorf("%s: %v", flags, r)
+		}
 	}
 }
 
@@ -120,16 +132,12 @@ func TestVirtualenvCalledEnvWorks(t *testing.T) {
 	}
 }
 
-func TestLargeTreeCostsNoMoreMounts(t *testing.T) {
+func TestSecretsCostNoMounts(t *testing.T) {
 	lab.Case(t)
 	t.Parallel()
 	l := lab.New(t)
 	const count = "wc -l </proc/self/mountinfo"
-	l.Mkdir(".aws")
 	small := shInside(l, ".", count).OK()
-	l.Sh(`ln -s . loop; for d in .aws node_modules/x src; do
-		mkdir -p $d; (cd $d; seq 500 | xargs touch; ln -s .. up); done; touch .aws/.env node_modules/x/.env`).OK()
-	if r := shInside(l, ".", "ls -A .aws; "+count); r.OK() != small || r.Stderr != "" {
-		t.Errorf("want %s mounts: %v", small, r)
-	}
+	l.Sh(`ln -s . loop; for d in .aws src; do mkdir -p $d; (cd $d; seq -f %g.key 100 | xargs touch; ln -s .. up); done`).OK()
+	wantLines(t, shInside(l, ".", count).OK(), small)
 }

@@ -12,9 +12,10 @@ import (
 func hostWorks(t *testing.T, l *lab.Lab, before string) lab.Result {
 	t.Helper()
 	l.Setenv("SCRIPT", `echo made > made; echo a > ~/new; mv ~/new ~/kept; test ! -e "$1"; whoami > /dev/null
-		git add made; git -c user.name=a -c user.email=a@example.com commit -qm made; ! touch .git/hooks/planted 2> /dev/null`)
+		git add made; git -c user.name=a -c user.email=a@example.com commit -qm made; touch .git/hooks/planted`)
 	r := l.Sh(before+`
-		git init -q && paddock run --no-network -- sh -ec "$SCRIPT" sh "$1" && git log --format=%s && paddock run -- sh -c 'cat ~/kept'`,
+		git init -q && paddock run --no-network -- sh -ec "$SCRIPT" sh "$1" && test ! -e .git/hooks/planted &&
+		git log --format=%s && paddock run -- sh -c 'cat ~/kept'`,
 		l.Path("~/notes.txt"))
 	if r.Status != 0 || r.Stdout != "made\na\n" {
 		t.Error(r)
@@ -150,7 +151,7 @@ func TestBestEffort(t *testing.T) {
 }
 
 func TestDNSSurvivesANewResolvConf(t *testing.T) {
-	lab.Case(t, lab.HostPrograms, lab.HostProcesses, lab.Capture, lab.LiveCovers)
+	lab.Case(t, lab.HostPrograms, lab.HostProcesses, lab.Capture)
 	t.Parallel()
 	lab.Need(t, "curl")
 	for name, prepare := range map[string]string{

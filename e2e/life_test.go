@@ -116,6 +116,7 @@ func TestLifeOwnership(t *testing.T) {
 
 	// Nothing that a command held stays with the supervisor.
 	descriptors := func() int { open, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", s.PID)); return len(open) }
+	l.Paddock("exec", "--", "touch", "out").OK() // the first change to land opens the journal
 	before := descriptors()
 	l.Sh("for i in 1 2 3 4 5; do paddock exec -- true < /etc/passwd > out; paddock exec -- missing 2> out; done; true").OK()
 	l.Eventually("the descriptors to be closed", func() bool { return descriptors() <= before })

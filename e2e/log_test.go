@@ -46,8 +46,7 @@ func TestLogTellsOfARun(t *testing.T) {
 	l.WriteFile("job.sh", `
 		curl -s -H "X-Api-Key: $KEY" -d made-up-body 'https://api.example/v1/`+value+`?q=made-up-query'
 		curl -s https://plain.example https://docs.example/private http://no.example http://no.example http://intranet.example
-		echo {} > .mcp.json; echo A=1 > .env
-		while [ -e .mcp.json ] || [ -s .env ]; do sleep 0.01; done
+		echo {} > .mcp.json
 		test -e `+dir+` || exit 3`)
 	run := l.Paddock("run", "-s", "box", "--secret", "KEY@api.example", "--allow", "plain.example", "--allow", "intranet.example",
 		"--allow", "docs.example/public/**", "--", "sh", "job.sh", "--token", "made-up-token", "https://me:made-up-password@x.example/?made-up-query", "\x1b[2J")
@@ -64,7 +63,6 @@ func TestLogTellsOfARun(t *testing.T) {
 		[]string{"allowed", `plain.example:443 by "allow plain.example"`},
 		[]string{"refused", "no.example:80: no rule allows it"},
 		[]string{"guard", "quarantined", ".mcp.json"},
-		[]string{"guard", "masked", ".env"},
 		[]string{"guard", "restored", ".mcp.json"},
 		[]string{"exit", "status 3"},
 		[]string{"start", "level none"},

@@ -65,7 +65,7 @@ func (c mcpClient) expect(tool string, args mcpArgs, pattern string) {
 }
 
 func TestMCPTools(t *testing.T) {
-	lab.Case(t, lab.LiveCovers)
+	lab.Case(t, lab.LiveWorkspace)
 	t.Parallel()
 	lab.Need(t, "curl")
 	l := lab.New(t)
@@ -95,10 +95,11 @@ func TestMCPTools(t *testing.T) {
 	c.expect("write_file", mcpArgs{"path": "new/dir/é", "content": "text"}, "wrote 4 bytes")
 	c.expect("read_file", mcpArgs{"path": l.Path("new/dir/é")}, "text")
 	c.expect("list_directory", mcpArgs{"path": "."}, ".env\n.git/\n.gitignore\nnew/\n")
-	c.expect("read_file", mcpArgs{"path": ".env"}, "")
+	c.expect("read_file", mcpArgs{"path": ".env"}, `TOKEN=paddock-stand-in-\w+\n`)
 	c.expect("read_file", mcpArgs{"path": key}, "ERROR .*no such file.*")
 	c.expect("read_file", mcpArgs{"path": "new"}, "ERROR .*list_directory")
-	c.expect("write_file", mcpArgs{"path": ".git/hooks/pre-commit", "content": "x"}, "ERROR .*read-only.*")
+	c.expect("write_file", mcpArgs{"path": ".git/hooks/pre-commit", "content": "x"}, "wrote 1 bytes")
+	shOnHost(l, "test ! -e .git/hooks/pre-commit").OK()
 	c.expect("write_file", mcpArgs{"path": ".mcp.json", "content": "{}"}, "wrote 2 bytes\n.*quarantine.*")
 	c.expect("describe_sandbox", nil, "# This sandbox.*`.env`.*`docs.example.com`.*paddock net allow HOST -s .*")
 	l.Paddock("net", "allow", "elsewhere.example.com").OK()
@@ -226,11 +227,13 @@ func TestMCPIsNotLedToAnotherWorkspace(t *testing.T) {
 	l.WriteFile("~/other/file", "private")
 	l.InitGit()
 	c := mcpConnect(t, l.Command("sh", "-c", "cd sub && exec paddock mcp"))
-	for _, step := range [][2]string{{"kept", "ours"}, {l.Path("~/other"), "ERROR .*a link that a sandbox can change.*"}} {
-		c.expect("run_command", mcpArgs{"command": "cd .. && rm -r sub && ln -s " + step[0] + " sub"}, `\[exit status 0\]`)
+	// A link that leads out lands only if the user restores it.
+	for _, step := range [][3]string{{"kept", "true", "ours"}, {l.Path("~/other"), "paddock restore sub", "ERROR .*a link that a sandbox can change.*"}} {
+		c.expect("run_command", mcpArgs{"command": "cd .. && rm -r sub && ln -s " + step[0] + " sub"}, `\[exit status 0\].*`)
+		l.Sh(step[1]).OK()
 		l.Paddock("down").OK()
 		l.Eventually("the server to start anew", func() bool { return !strings.Contains(c.call("describe_sandbox", nil), "starts it again") })
-		c.expect("read_file", mcpArgs{"path": "file"}, step[1])
+		c.expect("read_file", mcpArgs{"path": "file"}, step[2])
 	}
 }
 

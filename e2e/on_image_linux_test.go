@@ -67,11 +67,13 @@ func TestImageTakesADebianPackage(t *testing.T) {
 		t.Errorf("the next run has:\n%s", got)
 	}
 	l.Sh(`test "$(stat -c %u:%g new)" = "$(id -u):$(id -g)"`).OK()
-	for _, script := range []string{"touch .git/hooks/x", "umount .git/hooks", "chmod 0 .git/config", "grep TOKEN .env", "mknod /disk b 8 0", "touch /dev/x"} {
+	for _, script := range []string{"umount /proc", "grep mine .env", "mknod /disk b 8 0", "touch /dev/x"} {
 		if r := run(script); r.Status == 0 {
 			t.Errorf("root could %s", script)
 		}
 	}
+	run("touch .git/hooks/x; chmod 0 .git/config").OK()
+	l.Sh("test ! -e .git/hooks/x -a -r .git/config").OK()
 	mentions(t, run("cat /proc/self/status").OK(), "CapPrm:\t0000000000000000", "CapBnd:\t0000000000000000", "NoNewPrivs:\t1")
 	if r := l.Paddock("run", "-s", "other", "--", "tool"); r.Status != 127 {
 		t.Error("another sandbox has the package:", r)
@@ -141,7 +143,7 @@ func TestImageLinksLeadNowhereElse(t *testing.T) {
 	}
 	run(`ln -sf "$1/passwd" /etc/passwd; rm /etc/group; mkfifo /etc/group; ln -s "../../../../../../../..$1" /etc/profile.d
 		ln -s "$1" /out; ln -s /proc /kernel; ln -s /run/paddock /own; mkdir -p /run/paddock; ln -s "$PWD" /work; ln -s loop /loop; ln -s /usr/bin /good`)
-	got := run(`id -un; id -gn; cat .env; readlink /good; cat /out/a /kernel/version /own/paddock /work/.env /loop/a /usr/bin/a; /run/paddock/paddock version >/dev/null`,
+	got := run(`id -un; id -gn; grep mine .env || true; readlink /good; cat /out/a /kernel/version /own/paddock /work/.env /loop/a /usr/bin/a; /run/paddock/paddock version >/dev/null`,
 		"/out/a", "/kernel/version", "/own/paddock", "/work/.env", "/loop/a", "/good/a")
 	if want := "root\nroot\n/usr/bin\n" + strings.Repeat("shared", 6); got != want {
 		t.Errorf("got %q, want %q", got, want)
@@ -159,10 +161,10 @@ func TestImageGuardsAWorkspaceBehindALink(t *testing.T) {
 	l.Sh(`cd /linked/project; paddock run -s linked -- true
 		cd "$1"/sandboxes/default/linked/layers/*/upper; rm -r linked; mkdir real; ln -s real linked`, l.Path(stateDir)).OK()
 	running := l.Command("sh", "-c", `cd /linked/project; exec paddock run -s linked -- sh -c '
-		pwd -P; until test -e .env && ! test -s .env; do sleep 0.02; done; echo covered'`).Start()
+		pwd -P; until test -s .env; do sleep 0.02; done; cat .env'`).Start()
 	running.WaitFor("/real/project")
 	l.Sh(`cd "$1"; echo TOKEN=mine > new; mv new .env`, project).OK()
-	mentions(t, running.Wait().OK(), "covered")
+	mentions(t, running.Wait().OK(), "TOKEN=paddock-stand-in-")
 }
 
 func TestImageBorrowsAnAgent(t *testing.T) {

@@ -100,7 +100,7 @@ os.system("curl -s 'http://closed.example/[1-40]' http://open.example; mkdir -p 
 		s.makeRoom()
 		s.serves()
 	}
-	if left := s.Sh(`find "$PADDOCK_HOME" -empty -path '*/quarantine/*'`).OK(); left != "" {
+	if left := s.Sh(`find "$PADDOCK_HOME" -type d -empty -path '*/quarantine/*'`).OK(); left != "" {
 		t.Errorf("unfinished items take up the quarantine's places:\n%s", left)
 	}
 	s.Eventually("the log to own up to its gap", func() bool { return strings.Contains(s.Paddock("log", "--json").OK(), `"event":"lost"`) })
@@ -112,7 +112,7 @@ func TestStressFullDiskCanBeCleared(t *testing.T) {
 	const hoard = "paddock up third && paddock exec -s third -- sh -c 'head -c 1M /dev/zero >~/large'"
 	s := newStrain(t)
 	s.onSmallDisk()
-	s.Sh("seq 300 | xargs touch").OK() // what a checkpoint remembers of these takes several pages
+	s.Sh("seq -f %0200g 50 | xargs touch").OK() // what a checkpoint remembers of these takes several pages
 	s.up(`paddock up "$@"`)
 	for _, files := range []int{100, 0} {
 		for _, verb := range []struct{ before, clear string }{

@@ -46,11 +46,12 @@ func TestTicketLeavesTheCheckoutAlone(t *testing.T) {
 	const users = `git rev-parse HEAD mine stash; git fsck --no-dangling 2>&1; git status --short; cat .git/config; ls .git/hooks`
 	before := l.Sh(users).OK()
 	if got := inside(`echo $FROM $(git branch --show-current) $(ls -A "$1" "$1/.git" | grep -v :)
-		if touch "$1/.git/objects/x" || echo >> .git/config; then exit 1; fi
+		if touch "$1/.git/objects/x"; then exit 1; fi; git config core.pager planted
 		echo two > b; git add b; git commit -qm Second; git branch -D main >/dev/null; git gc -q --prune=now
 		git switch -qc mine; git commit -q --allow-empty -m Aside; git switch -q feature/x`).OK(); got != "checkout feature/x .git objects" {
 		t.Errorf("inside: %q", got)
 	}
+	shOnHost(l, `not git -C "$1" config core.pager`, dir).OK()
 	if after := l.Sh(users).OK(); after != before || l.Sh("git log -1 --format=%s feature/x").OK() != "Second" {
 		t.Errorf("before:\n%s\nafter:\n%s", before, after)
 	}
@@ -69,7 +70,10 @@ func TestTicketLeavesTheCheckoutAlone(t *testing.T) {
 	ticketRefuses(t, l.Paddock("destroy", "feature-x"), "commits on no branch", "a stash", "--force")
 	inside(`git switch -q feature/x; git stash drop`).OK()
 	l.Sh(`echo '#' >> paddock.mod; git commit -qa --amend -m Clash; git push -qf origin main; paddock trust`).OK()
-	ticketRefuses(t, l.Paddock("worktree", "rebase", "-s", "feature-x"), "paddock.mod would change")
+	// The new paddock.mod is the user's own, so it lands in the folder with no question.
+	ticketRefuses(t, l.Paddock("worktree", "rebase", "-s", "feature-x"), "git rebase --continue")
+	mentions(t, l.ReadFile(dir+"/paddock.mod"), "#")
+	inside(`git rebase --abort`).OK()
 	mentions(t, l.Paddock("destroy", "feature-x").Stderr, "branches stay")
 	if got := l.Sh("git branch --format='%(refname:short) %(subject)'; git worktree list | wc -l; ls -A " + workDir).OK(); got !=
 		"feature/x Second\nmain Clash\nmine First\npaddock/feature-x/mine Aside\n1" {
@@ -86,13 +90,14 @@ func TestTicketAcrossRepositories(t *testing.T) {
 	l.WriteFile("lib/paddock.mod", "sandbox ( env ( A = 2 ) )")
 	l.Sh(`git config --global user.name Tester; git config --global user.email tester@example.com
 		for r in api web lib; do (cd $r; echo $r > key; mkdir -p a/b/c; touch a/b/c/.envrc; git init -qb main; git add -A; git commit -qm First); done
+		echo private > api/key
 		cd web; git clone -q --bare . ~/web.git; git remote add origin ~/web.git
 		git push -q ~/web.git $(git commit-tree -p HEAD -m Theirs HEAD^{tree}):refs/heads/T-1`).OK()
 	ticketRefuses(t, l.Paddock("work", "T-1", "--bare"), "api/paddock.mod:4", "lib/paddock.mod:1")
 	ticketRefuses(t, l.Paddock("work", "T-1", "--only", "wep"), "api, web, lib")
 	l.WriteFile("lib/paddock.mod", "sandbox ( env ( B = 2 ) )")
 	l.Paddock("trust").OK()
-	if got := l.Paddock("run", "--", "sh", "-c", "echo $A$B; cat */key").OK(); got != "12\nlib\nweb" {
+	if got := l.Paddock("run", "--", "sh", "-c", "echo $A$B; cat */key").OK(); got != "12\napi\nlib\nweb" {
 		t.Errorf("in the root: %q", got)
 	}
 
@@ -103,7 +108,7 @@ func TestTicketAcrossRepositories(t *testing.T) {
 	l.WriteFile(workDir+".T-1/half", "as a kill leaves it")
 	dir := l.Sh("git -C web branch -qD T-1/x && paddock work T-1 --bare").OK()
 	if got := l.Sh(`cd "$1/web" && paddock exec -- sh -c 'git log -1 --format=%s; cd ..; ls; cat ~/order */key
-		for f in api/a/b/c/.envrc web/.git/config web/paddock.mod; do echo >> $f && echo wrote $f; done; ! mv api moved'`, dir).OK(); got != "Theirs\napi\nweb\nroot\napi\nweb\nweb" {
+		! mv api moved'`, dir).OK(); got != "Theirs\napi\nweb\nroot\napi\nweb\napi\nweb" {
 		t.Errorf("inside: %q", got)
 	}
 	l.Sh(`cd "$1" && paddock worktree add lib && paddock exec -- sh -ec 'test $B = 2; git -C lib commit -q --allow-empty -m Lib; touch web/new notes'`, dir).OK()

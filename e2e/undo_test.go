@@ -13,11 +13,11 @@ func TestUndo(t *testing.T) {
 	l := lab.New(t)
 	l.WriteFile("src/main.c", "one\n")
 	l.WriteFile(".gitignore", ".env\n*.log\n")
-	l.WriteFile(".envrc", "mine\n")
+	l.WriteFile(".mcp.json", "mine\n")
 	l.InitGit()
 	l.WriteFile(".env", "SECRET=1\n")
 	l.Sh(`git switch -qc topic && echo two >src/main.c && git commit -qam unpushed && echo s >src/main.c && git stash -q && echo new >untracked`).OK()
-	const picture = `git fsck && git log --oneline && git branch && git stash list && git status -s && cat src/main.c untracked .env .envrc && stat -c '%A %h %U %G %s %n' src`
+	const picture = `git fsck && git log --oneline && git branch && git stash list && git status -s && cat src/main.c untracked .env .mcp.json && stat -c '%A %h %U %G %s %n' src`
 	want := l.Sh(picture).OK()
 	same := func(when string) {
 		t.Helper()
@@ -46,9 +46,9 @@ func TestUndo(t *testing.T) {
 		t.Fatal("an undo that was refused brought files back")
 	}
 
-	// A protected file that the undo brings back is the user's, and no later sweep takes it.
-	l.Sh("rm .envrc").OK()
-	if plan := l.Paddock("undo", "--yes").OK(); !strings.Contains(plan, "restore  src/main.c") || !strings.Contains(plan, "refs/heads/topic") {
+	// An undo to a checkpoint that was taken by hand takes back the user's changes too.
+	l.Sh("rm .mcp.json").OK()
+	if plan := l.Paddock("undo", "start", "--yes").OK(); !strings.Contains(plan, "restore  src/main.c") || !strings.Contains(plan, "restore  .mcp.json") {
 		t.Errorf("the plan:\n%s", plan)
 	}
 	if r := l.Paddock("undo", "--yes"); r.OK() != "" || !strings.Contains(r.Stderr, "nothing to undo since checkpoint 1") {
@@ -62,10 +62,11 @@ func TestUndo(t *testing.T) {
 	term.Type("paddock undo start")
 	term.WaitFor("[y/N]")
 	term.Type("y")
-	term.WaitFor("to take this undo back: paddock undo 3")
-	term.WaitForPrompt()
+	term.WaitFor("to take this undo back")
+	_, back, _ := strings.Cut(term.WaitForPrompt(), "to take this undo back: ")
+	back, _, _ = strings.Cut(back, "\n")
 	same("after chmod")
-	l.Sh("cd src && paddock undo 3 --yes -- main.c").OK()
+	l.Sh("cd src && " + back + " --yes -- main.c").OK()
 	if got := l.Sh("cat src/main.c").OK(); got != "bad" || l.Exists("ro") {
 		t.Errorf("taking one file of the undo back gave %q", got)
 	}
