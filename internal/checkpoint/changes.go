@@ -35,6 +35,8 @@ type File struct {
 	Old, New Version
 	// Stays, if set, says why an undo leaves it as it is.
 	Stays string
+	// Secret says that its content is not to be shown.
+	Secret bool
 
 	same bool
 }

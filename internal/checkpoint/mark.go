@@ -97,28 +97,41 @@ func (s *Store) pruneMarks() error {
 		return err
 	}
 	marks := slices.DeleteFunc(all, func(r record) bool { return !r.Mark })
-	spared, oldest := len(marks), 0
+	sizes, spared := make([]int64, len(marks)), max(len(marks)-1, 0)
 	var total int64
-	for i, r := range slices.Backward(marks) {
+	for i, r := range marks {
 		size, used := journal.Size(s.segmentDir(r.ID))
-		if spared == len(marks) && used && r.Reason != BeforeUndo {
+		sizes[i], total = size, total+size
+		if used && r.Reason != BeforeUndo {
 			spared = i
 		}
-		total += size
-		if oldest == 0 && (len(marks)-i > maxMarks || time.Since(r.Time) > maxMarkAge || total > maxKeptSize) {
-			oldest = i + 1
+	}
+	// Large versions go first, so that one run with a few of them does not cost all the runs before it.
+	for i := 0; i < spared && total > maxKeptSize; i++ {
+		if sizes[i] >= journal.LargeVersion && !s.isInUse(marks[i].ID) {
+			freed := journal.Shrink(s.segmentDir(marks[i].ID))
+			sizes[i], total = sizes[i]-freed, total-freed
 		}
 	}
-	for _, r := range marks[:min(oldest, spared, max(len(marks)-1, 0))] {
-		lock, err := safefs.TryLock(s.segmentDir(r.ID))
-		lock.Release()
-		if errors.Is(err, safefs.ErrLocked) {
+	for _, size := range sizes[spared:] {
+		total -= size
+	}
+	for i, r := range marks[:spared] {
+		due := len(marks)-i > maxMarks || time.Since(r.Time) > maxMarkAge || total > maxKeptSize
+		if !due || s.isInUse(r.ID) {
 			break
 		} else if err := os.Remove(s.recordPath(r.ID)); err != nil {
 			return err
 		}
+		total -= sizes[i]
 	}
 	return s.collectSegments()
+}
+
+func (s *Store) isInUse(id int) bool {
+	lock, err := safefs.TryLock(s.segmentDir(id))
+	lock.Release()
+	return errors.Is(err, safefs.ErrLocked)
 }
 
 // collectSegments removes those that are older than every mark.

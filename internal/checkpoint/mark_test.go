@@ -37,6 +37,7 @@ func TestMarksArePrunedOldestFirst(t *testing.T) {
 	// The newest run that changed anything stays at any size and age, also once a run that changed nothing has followed.
 	mark(2 * maxKeptSize).Close()
 	mark(0).Close()
+	age(3)
 	age(4)
 	f.equal(left(), "[4 5] [4 5]")
 }

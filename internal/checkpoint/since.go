@@ -96,7 +96,7 @@ func (s *Store) changesSinceMark(ctx context.Context, u Undo) (c Changes, _ erro
 			continue
 		}
 		f := File{Path: change.Path, Old: s.versionOf(change.Path, change.Old), New: s.versionOf(change.Path, change.New)}
-		f.same = change.Old.SameContent(change.New)
+		f.same, f.Secret = change.Old.SameContent(change.New), change.Secret
 		if err != nil {
 			f.Stays = cause(err)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"slices"
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/checkpoint"
@@ -13,6 +14,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
 	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
+	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
 )
 
 // A project is a workspace with its checkpoints, as diff, undo, restore and checkpoint need it.
@@ -73,4 +75,23 @@ func (pr project) quarantined() (gate.Held, error) {
 		err = nil
 	}
 	return gate.Held{Files: files}, err
+}
+
+// find returns the checkpoint of that name, or the default. A run whose changes all went to quarantine has changed nothing,
+// and yet it is the one that the user means.
+func (pr project) find(name string) (checkpoint.Checkpoint, error) {
+	found, err := pr.checkpoints.Find(name)
+	if err != nil || name != "" {
+		return found, err
+	}
+	all, err := pr.checkpoints.List()
+	items, _ := quarantine.In(pr.gate.Box.Dir).List() // without them the usual default holds
+	for _, c := range slices.Backward(all) {
+		if c.ID <= found.ID || c.Reason == checkpoint.BeforeUndo {
+			break
+		} else if len(items) > 0 && !items[len(items)-1].Time.Before(c.Time) {
+			return c, err
+		}
+	}
+	return found, err
 }

@@ -54,7 +54,7 @@ func diffCommand() *cobra.Command {
 		case *asJSON:
 			return report.JSON(os.Stdout)
 		case report.Empty() && report.Checkpoint.ID == 0:
-			notify("nothing has changed there")
+			notify("no file has changed there")
 			return nil
 		case report.Empty():
 			notify("nothing has changed since " + report.Checkpoint.String())
@@ -102,7 +102,7 @@ func changesSince(cmd *cobra.Command, pr project, args []string) (*review.Report
 	// While changes wait for review, they are what the user is after.
 	var from checkpoint.Checkpoint
 	if held.IsEmpty() || len(args) > 0 {
-		from, err = pr.checkpoints.Find(strings.Join(args, ""))
+		from, err = pr.find(strings.Join(args, ""))
 	}
 	if err != nil && (!errors.Is(err, checkpoint.ErrNone) || refused.IsEmpty()) {
 		return nil, err

@@ -98,13 +98,16 @@ func planUndo(ctx context.Context, pr project, name string, u *checkpoint.Undo) 
 	if !waiting.IsZero() {
 		plan = "Changes that wait for review:\n  " + strings.Join(waiting.DropPlan(), "\n  ") + "\n"
 	}
+	if plan == "" && !held.IsEmpty() && len(u.Paths) == 0 {
+		plan = "Changes that wait for review:\n  drop     empty directories that were made or removed\n"
+	}
 	if name == "" && !held.IsEmpty() {
 		if plan == "" {
 			notify("nothing waits for review there")
 		}
 		return plan, nil
 	}
-	if u.To, err = pr.checkpoints.Find(name); err != nil {
+	if u.To, err = pr.find(name); err != nil {
 		return "", err
 	}
 	changes, err := pr.checkpoints.Preview(ctx, *u)

@@ -195,6 +195,9 @@ func newFile(c checkpoint.File) *File {
 	if c.Old.Kind == checkpoint.Absent {
 		f.Status = Added
 	}
+	if c.Secret {
+		f.Omitted = "holds your secrets"
+	}
 	if f.inGitDir() {
 		f.Omitted = cmp.Or(f.Omitted, "in a git directory") // git apply would refuse the whole patch
 	}

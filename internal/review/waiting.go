@@ -24,7 +24,7 @@ func Waiting(root string, held gate.Held, paths []string) (Changes, error) {
 		f := checkpoint.File{Path: d.Path, Old: checkpoint.Describe(d.Old), New: checkpoint.Describe(d.New)}
 		if d.Bulk != "" && !slices.ContainsFunc(paths, func(path string) bool { return safefs.Under(d.Bulk, path) }) {
 			// A lent directory that was moved or removed is listed as itself.
-			checkpoint.BulkAt(&changes.Bulk, d.Bulk).Count(f.Old.Kind != checkpoint.Absent || d.Bulk == d.Path, f.New.Kind != checkpoint.Absent)
+			checkpoint.BulkAt(&changes.Bulk, d.Bulk).Count(mode(f.Old) != "" || d.Bulk == d.Path && f.New.Kind == checkpoint.Absent, mode(f.New) != "")
 			continue
 		}
 		changes.Files, reasons[d.Path] = append(changes.Files, f), d.Reason

@@ -138,17 +138,34 @@ func (c *Content) Equal(other *Content) bool {
 	} else if c.Size != other.Size {
 		return false
 	}
-	ours, theirs := c.Reader(), other.Reader()
+	if c.InMemory() || other.InMemory() {
+		return false
+	}
 	a, b := make([]byte, blockSize), make([]byte, blockSize)
-	for left := c.Size; left > 0; left -= blockSize {
-		size := min(left, blockSize)
-		_, errA := io.ReadFull(ours, a[:size])
-		_, errB := io.ReadFull(theirs, b[:size])
+	for offset := int64(0); ; offset += blockSize {
+		// A file that is nearly all holes can have any size, and take no disk.
+		offset = min(c.nextData(offset), other.nextData(offset))
+		if offset >= c.Size {
+			return true
+		}
+		size := min(c.Size-offset, blockSize)
+		_, errA := c.file.ReadAt(a[:size], offset)
+		_, errB := other.file.ReadAt(b[:size], offset)
 		if errA != nil || errB != nil || !bytes.Equal(a[:size], b[:size]) {
 			return false
 		}
 	}
-	return true
+}
+
+// nextData returns the first offset from this one on that is in no hole, or the size.
+func (c *Content) nextData(offset int64) int64 {
+	next, err := unix.Seek(int(c.file.Fd()), offset, unix.SEEK_DATA)
+	if errors.Is(err, unix.ENXIO) {
+		return c.Size
+	} else if err != nil {
+		return offset
+	}
+	return next
 }
 
 // Write makes a file or a link under a name that is free, with the permissions and the time of c.
@@ -207,7 +224,7 @@ func writeAt(fd int, data []byte, offset int64) error {
 func (c *Content) copyTo(fd int) error {
 	source := int(c.file.Fd())
 	if !cloneFile(fd, source) {
-		if err := c.copyData(fd, source); err != nil {
+		if err := c.copyData(fd); err != nil {
 			return err
 		}
 	}
@@ -216,15 +233,9 @@ func (c *Content) copyTo(fd int) error {
 	return errors.Join(err, unix.Ftruncate(fd, c.Size))
 }
 
-func (c *Content) copyData(fd, source int) error {
+func (c *Content) copyData(fd int) error {
 	block := make([]byte, blockSize)
-	for offset := int64(0); offset < c.Size; {
-		next, err := unix.Seek(source, offset, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) || err == nil && next >= c.Size {
-			return nil
-		} else if err == nil {
-			offset = next
-		}
+	for offset := c.nextData(0); offset < c.Size; offset = c.nextData(offset) {
 		size, err := c.file.ReadAt(block[:min(c.Size-offset, blockSize)], offset)
 		if errors.Is(err, io.EOF) {
 			return ErrChanged

@@ -84,6 +84,15 @@ func (d *Dir) RawStat(name string, stat *unix.Stat_t) error {
 	}
 }
 
+// DiskUse returns the bytes that a name takes on the disk, or 0 if that cannot be had.
+func (d *Dir) DiskUse(name string) int64 {
+	var stat unix.Stat_t
+	if d.RawStat(name, &stat) != nil {
+		return 0
+	}
+	return stat.Blocks * 512
+}
+
 // StatPath is Stat for a slash path below d.
 func (d *Dir) StatPath(path string) (Info, error) {
 	dir, name := Split(path)
@@ -183,7 +192,7 @@ func (d *Dir) ChmodSelf(mode uint32) error { return unix.Fchmod(d.fd, mode) }
 
 // Unlock gives the owner the permissions in need on d, and returns what takes them away again.
 func (d *Dir) Unlock(need uint32) (relock func()) {
-	info, err := d.Stat(".")
+	info, err := statFD(d.fd)
 	mode := info.Mode & 0o7777
 	if err != nil || mode&need == need || d.ChmodSelf(mode|need) != nil {
 		return func() {}
@@ -193,7 +202,7 @@ func (d *Dir) Unlock(need uint32) (relock func()) {
 
 // Relock sets the mode of d back from unlocked to locked, unless someone has set another meanwhile.
 func (d *Dir) Relock(unlocked, locked uint32) {
-	info, err := d.Stat(".")
+	info, err := statFD(d.fd)
 	if err == nil && info.Mode&0o7777 == unlocked {
 		_ = d.ChmodSelf(locked) // a directory that stays open to its owner harms nobody
 	}

@@ -34,6 +34,11 @@ func stampOf(info safefs.Info) stamp {
 	return 0
 }
 
+// arrivalStamp is the same before and after a rename.
+func arrivalStamp(info safefs.Info) stamp {
+	return digest(uint64(info.Mode), info.Inode, uint64(info.Size), uint64(info.Mtime))
+}
+
 // listingStamp changes whenever the names in a directory do. It is zero if that cannot be told yet.
 func listingStamp(info safefs.Info) stamp {
 	if !info.IsDir() || !info.Settled() {
@@ -71,9 +76,12 @@ const (
 // A state is what both sides had at a path when the gate last dealt with it. A side whose stamp differs now has changed.
 type state struct {
 	user, copy stamp
-	// listed is the user's listingStamp at a time when the directory's node had all its children.
+	// listed is, for a directory, the user's listingStamp at a time when its node had all its children.
+	// For a file, it is the arrivalStamp of a version that is about to be put in the copy.
 	listed stamp
-	flags  flags
+	// inode is that of the user's directory, in a loan. There it vouches for the files that have no node.
+	inode uint64
+	flags flags
 }
 
 func (s state) has(any flags) bool { return s.flags&any != 0 }

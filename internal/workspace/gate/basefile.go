@@ -15,7 +15,7 @@ import (
 // later one holds a path and its new state, and is written as soon as that is true, so that a kill loses nothing.
 const (
 	blockHeader = 8
-	stateSize   = 3*8 + 2
+	stateSize   = 4*8 + 2
 	// minRewrite is how many bytes of later blocks it takes before the file is written anew, if they are also a quarter of it.
 	minRewrite = 16 << 10
 )
@@ -55,7 +55,7 @@ func nextBlock(data []byte) (block, rest []byte, ok bool) {
 }
 
 func (s state) append(to []byte) []byte {
-	for _, field := range [...]stamp{s.user, s.copy, s.listed} {
+	for _, field := range [...]stamp{s.user, s.copy, s.listed, stamp(s.inode)} {
 		to = binary.LittleEndian.AppendUint64(to, uint64(field))
 	}
 	return binary.LittleEndian.AppendUint16(to, uint16(s.flags))
@@ -63,7 +63,7 @@ func (s state) append(to []byte) []byte {
 
 func decodeState(data []byte) state {
 	le := binary.LittleEndian
-	return state{stamp(le.Uint64(data)), stamp(le.Uint64(data[8:])), stamp(le.Uint64(data[16:])), flags(le.Uint16(data[24:]))}
+	return state{stamp(le.Uint64(data)), stamp(le.Uint64(data[8:])), stamp(le.Uint64(data[16:])), le.Uint64(data[24:]), flags(le.Uint16(data[32:]))}
 }
 
 func (n *node) append(to []byte) []byte {

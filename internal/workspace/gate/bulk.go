@@ -126,19 +126,24 @@ func (p *pass) isTooLargeToCopy(e *entry, d *place) bool {
 	case e.holdsRepository() || p.isGuardedDirectory(e) || p.isSecretPath(e.path) || p.rules.LeadsToProtected(e.path):
 		return false
 	}
-	limit := maxDataCopy
+	// A sandbox can edit the ignore rules and add files, and must not get a directory of source code lent that way.
+	limit, known := maxDataCopy, e.node
 	if p.bulkOf(d) != "" {
-		limit = maxBulkCopy
+		limit, known = maxBulkCopy, nil
 	} else if !p.settings.CanLend {
 		limit = maxUnlentCopy
 	}
 	dir, _ := d.user.open()
-	return dir != nil && exceeds(dir, limit) && !holdsGitEntry(dir)
+	return dir != nil && exceeds(dir, known, limit) && !holdsGitEntry(dir) && (p.repos == nil || !p.repos.TracksBelow(e.path))
 }
 
-func exceeds(dir *safefs.Dir, limit size) bool {
+// exceeds reports whether a directory is past a limit, without the files that known marks as the sandbox's own.
+func exceeds(dir *safefs.Dir, known *node, limit size) bool {
 	var seen size
-	err := dir.WalkTree("", func(parent *safefs.Dir, _ string, name safefs.Entry) (bool, error) {
+	err := dir.WalkTree("", func(parent *safefs.Dir, below string, name safefs.Entry) (bool, error) {
+		if n := known.find(safefs.Join(below, name.Name)); n != nil && n.has(own) {
+			return false, nil
+		}
 		seen.names++
 		if !name.IsDir {
 			info, _ := parent.Stat(name.Name)

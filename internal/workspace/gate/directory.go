@@ -1,12 +1,17 @@
 package gate
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
+
+// enterable is the part of a directory's mode that lands whatever the sandbox sets. Without it, a sandbox could hide from the gate
+// the user's links, ignore files and repositories.
+const enterable = 0o500
 
 // enter returns the place for a directory's entry. The caller must leave it.
 func (p *pass) enter(e *entry) *place {
@@ -34,6 +39,7 @@ func (p *pass) makeCopyDir(e *entry, parent *safefs.Dir) error {
 	} else if e.copyNow.Exists() {
 		return errBlocked
 	} else if p.copyUp(e, parent) {
+		p.noteBothSides(e)
 		return nil
 	}
 	err := parent.Mkdir(e.name, e.userNow.Perm())
@@ -42,11 +48,18 @@ func (p *pass) makeCopyDir(e *entry, parent *safefs.Dir) error {
 	} else if err != nil {
 		return err
 	}
+	p.noteBothSides(e)
 	// The umask may have narrowed it.
 	if made, err := parent.Stat(e.name); err != nil || made.Perm() == e.userNow.Perm() {
 		return err
 	}
 	return parent.Chmod(e.name, e.userNow.Perm())
+}
+
+// noteBothSides records that both sides have a directory, before anything in it is carried. Whichever loses it from then on has removed it.
+func (p *pass) noteBothSides(e *entry) {
+	e.user, e.copy = cmp.Or(e.user, unknown), cmp.Or(e.copy, unknown)
+	p.record(e)
 }
 
 // passThrough goes on into a directory of which only the user's side is in question, and is as it was. It leaves the copy alone.
@@ -88,14 +101,10 @@ func (p *pass) directory(e *entry) error {
 	if !visit || err != nil {
 		return err
 	} else if p.list != nil {
-		return p.listReplacement(e)
+		p.listDirectory(e)
+		return nil
 	}
-	if d.user.made {
-		e.userLists, e.user = true, 0
-	}
-	if d.copy.made {
-		e.copy = 0
-	}
+	e.userLists = e.userLists || d.user.made
 	if err := p.look(e); err != nil {
 		return err
 	}
@@ -107,7 +116,6 @@ func (p *pass) clearFile(e *entry) (goOn bool, err error) {
 	p.assumeSeen(e)
 	switch {
 	case p.list != nil && e.copyNow.IsDir() && e.userNow.IsFile():
-		p.list(e)
 		e.userNow = safefs.Info{}
 	case p.list != nil:
 	case e.userNow.IsDir() && !e.copyNow.IsDir() && (e.copyNow.IsFile() || e.copyNow.Exists() && !e.copyNow.IsWhiteout()):
@@ -118,7 +126,7 @@ func (p *pass) clearFile(e *entry) (goOn bool, err error) {
 		if cleared, err := p.clearUsersFile(e); !cleared || err != nil {
 			return false, err
 		}
-	case e.copyNow.IsDir() && !e.userLists:
+	case e.copyNow.IsDir() && !e.userLists && !p.isGuardedDirectory(e):
 		if taken, err := p.isTakenBySpelling(e); taken || err != nil {
 			return false, errors.Join(err, p.clash(e))
 		}
@@ -131,7 +139,7 @@ func (p *pass) clearFile(e *entry) (goOn bool, err error) {
 // yieldToDirectory takes the sandbox's file out of the way of the user's directory. Under review a changed one stays.
 func (p *pass) yieldToDirectory(e *entry) error {
 	switch {
-	case stampOf(e.copyNow) == e.copy || !e.copyNow.IsFile():
+	case !p.sandboxChanged(e) || !e.copyNow.IsFile():
 		e.flags &^= quarantined // its version stays in quarantine
 		return p.removeFromCopy(e, false)
 	case p.discard != nil && p.discard(e):
@@ -189,8 +197,10 @@ func (p *pass) guardDirectory(e *entry) (skip bool, err error) {
 	if !e.userNow.IsDir() || p.list != nil {
 		return false, nil
 	}
-	if e.copyNow.IsDir() {
-		return false, p.reopenUsersDirectory(e)
+	if e.copyNow.IsDir() && e.userNow.Perm()&enterable != enterable && p.isClosed(e) {
+		return true, p.syncMode(e)
+	} else if e.copyNow.IsDir() {
+		return false, nil
 	}
 	if e.user != 0 && !e.has(hidden) && e.scope&verdicts == 0 || e.copyNow.IsFile() {
 		return false, nil
@@ -207,6 +217,9 @@ func (p *pass) guardDirectory(e *entry) (skip bool, err error) {
 func (p *pass) isClosed(e *entry) bool {
 	parent, _ := e.in.user.open()
 	dir, err := parent.Sub(e.name)
+	if err == nil {
+		_, err = dir.Stat(".")
+	}
 	dir.Close()
 	return errors.Is(err, fs.ErrPermission)
 }
@@ -217,15 +230,6 @@ func (p *pass) hideDirectory(e *entry) error {
 	}
 	e.state = state{user: stampOf(e.userNow), flags: isDir | hidden}
 	return p.removeFromCopy(e, true)
-}
-
-// reopenUsersDirectory lands a change of mode ahead of what the directory holds, if nothing could land there otherwise.
-func (p *pass) reopenUsersDirectory(e *entry) error {
-	const enter = 0o500
-	if e.userNow.Perm()&enter == enter || e.copyNow.Perm()&enter != enter {
-		return nil
-	}
-	return p.syncMode(e)
 }
 
 // descend visits what a directory holds, as far as it has to.
@@ -243,10 +247,13 @@ func (p *pass) descend(e *entry, d *place) error {
 		e.listed = 0
 	}
 	e.flags &^= hidden
+	if inUser && inCopy && p.list == nil {
+		p.noteBothSides(e)
+	}
 	if e.scope&^itself == 0 && (e.todo == nil || len(e.todo.children) == 0) {
 		return nil
 	}
-	if inUser && !through && !inCopy && e.copy == 0 && d.lower != lowerUnseen && p.list == nil && !p.isSecretPath(e.path) {
+	if inUser && !through && !inCopy && !e.copyNow.IsFile() && e.copy == 0 && d.lower != lowerUnseen && p.list == nil && !p.isSecretPath(e.path) {
 		if _, err := d.copy.forWriting(); err != nil {
 			return err
 		}
@@ -317,20 +324,20 @@ func (p *pass) syncMode(e *entry) error {
 	sandboxChanged := user == e.user && inside != e.copy && (e.copy != 0 || e.in.lower == lowerShown)
 	switch {
 	case user == inside || user == e.user && inside == e.copy:
-	case sandboxChanged && (p.discard == nil || !p.discard(e)):
+	case sandboxChanged && e.userNow.Perm()&enterable == enterable && (p.discard == nil || !p.discard(e)):
 		if !p.lands(e.path) {
 			return nil
 		}
 		if err := p.landMode(e); err != nil {
 			return err
 		}
-		if e.userNow.Perm()&0o500 != 0o500 {
-			p.schedule.now(e.path, itself|bothTrees) // it could be neither listed nor watched
-		}
 	default:
 		parent, _ := e.in.copy.open()
 		if err := parent.Chmod(e.name, e.userNow.Perm()); err != nil {
 			return err
+		}
+		if e.copyNow.Perm()&enterable != enterable {
+			p.schedule.now(e.path, itself|bothTrees) // the user's could be neither listed nor watched
 		}
 	}
 	if err := p.look(e); err != nil {
@@ -366,10 +373,10 @@ func (p *pass) removeCopyDir(e *entry) error {
 	return err
 }
 
-// listReplacement lists a file that the sandbox has put in the place of a directory.
-func (p *pass) listReplacement(e *entry) error {
-	if e.copyNow.IsFile() && stampOf(e.copyNow) != e.recorded.copy {
+// listDirectory lists a directory that the sandbox has made, removed, replaced with a file or given another mode.
+func (p *pass) listDirectory(e *entry) {
+	copiedUp := e.recorded.copy == 0 && stampOf(e.copyNow) == stampOf(e.userNow)
+	if stampOf(e.copyNow) != e.copy && !copiedUp && (e.copyNow.Exists() || e.userNow.IsDir()) {
 		p.list(e)
 	}
-	return nil
 }

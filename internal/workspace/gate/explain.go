@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"bytes"
 	"os"
 	"slices"
 
@@ -58,6 +59,10 @@ func (g *Gate) grounds(path string, isDir bool) Grounds {
 	why := Grounds{Grounds: g.rules.Explain(path, isDir)}
 	c, _ := g.userTop.ReadPath(path)
 	defer c.Close()
+	// Settings with no token in them are shown as they are.
+	if why.Secret == secrets.Scrubbed && why.Protect.At != "" && why.Protect.Reason != rules.ReasonDotenv && !needsStandIns(path, c) {
+		why.Secret, why.Mask = secrets.None, rules.Cause{}
+	}
 	if c == nil || !c.IsRegular() {
 		return why
 	}
@@ -71,6 +76,14 @@ func (g *Gate) grounds(path string, isDir bool) Grounds {
 		why.Secret, why.Mask = secrets.Hidden, rules.Cause{At: path, BuiltIn: "a file that holds a private key or a token"}
 	}
 	return why
+}
+
+func needsStandIns(path string, c *safefs.Content) bool {
+	if c == nil || !c.IsRegular() {
+		return false
+	}
+	shown, ok := secrets.Scrub(path, c.Data, func(string) string { return store.StandInPrefix })
+	return !ok || !c.InMemory() || !bytes.Equal(shown, c.Data)
 }
 
 func hasSecretContent(c *safefs.Content) bool {

@@ -33,7 +33,8 @@ func (p *pass) file(e *entry) error {
 		return err
 	}
 	p.assumeSeen(e)
-	userChanged, copyChanged := stampOf(e.userNow) != e.user, p.sandboxChanged(e)
+	copyChanged := p.sandboxChanged(e)
+	userChanged := stampOf(e.userNow) != e.user && stampOf(p.undisturbed(e.userNow)) != e.user
 	judgeAgain := e.has(quarantined) && (userChanged || e.scope&verdicts != 0)
 	switch {
 	case p.list != nil:
@@ -48,7 +49,12 @@ func (p *pass) file(e *entry) error {
 		e.state = state{flags: e.flags & sniffed}
 		return p.carryIn(e)
 	case copyChanged && !p.lands(e.path):
+		if p.mustWithdraw(e) {
+			return errWaitsWithSecret
+		}
 		return nil
+	case !copyChanged && p.mustWithdraw(e):
+		return p.carryIn(e)
 	case userChanged && (copyChanged || judgeAgain):
 		return p.resolve(e, copyChanged)
 	case copyChanged || judgeAgain && !p.settings.Review:
@@ -60,8 +66,8 @@ func (p *pass) file(e *entry) error {
 }
 
 func (p *pass) sandboxChanged(e *entry) bool {
-	if p.wasDamaged(e) {
-		e.user, e.copy = unknown, stampOf(e.copyNow)
+	if e.listed == arrivalStamp(e.copyNow) || p.wasDamaged(e) {
+		e.state = state{user: unknown, copy: stampOf(e.copyNow), flags: e.flags &^ (own | quarantined)}
 		return false
 	}
 	if stampOf(e.copyNow) != e.copy {
@@ -118,7 +124,7 @@ func (p *pass) resolveVersions(e *entry, isNew bool) error {
 	switch {
 	case v.real != nil && v.real.Equal(inside):
 		p.releaseQuarantine(e)
-		e.state = state{user: v.stamp, copy: stampOf(inside.Info), flags: p.authorship(e.path)}
+		e.state = state{user: v.stamp, copy: stampOf(inside.Info), flags: p.authorship(e)}
 		if v.real.Perm() == inside.Perm() {
 			return nil
 		}

@@ -97,10 +97,14 @@ type Gate struct {
 	savedSettings []byte
 	rules         *rules.Rules
 	found         rules.Found
-	writer        *journal.Writer
+	// scrubAs has, for the target of a link such as .env, the link's path, which says how to read that file.
+	scrubAs map[string]string
+	writer  *journal.Writer
 	// moved is set once the workspace is no longer where it was.
 	moved  error
 	closed bool
+	// knowsCopy says that every change in the copy has landed or is in the schedule.
+	knowsCopy bool
 
 	// seeding holds while the first copy is made, and rebooted while one is checked that the machine may have gone down with.
 	seeding, rebooted bool
@@ -121,6 +125,9 @@ type Gate struct {
 	fail      func(error)
 	stop      context.CancelFunc
 	running   sync.WaitGroup
+
+	// displaced has the Info, by inode, of each file of the user's with several names of which the gate has displaced one.
+	displaced sync.Map
 
 	schedule schedule
 	special  specialPaths
@@ -195,6 +202,10 @@ func (g *Gate) attach() (err error) {
 	if err := g.openTrees(); err != nil {
 		return err
 	}
+	// In a copy that was restored from a backup or moved to another disk, every stamp is wrong.
+	if id, err := g.copyTop.Identity(); err != nil || id != g.settings.Copy {
+		return errDamagedBase
+	}
 	g.paths.Store(int64(g.special.load(g.base)))
 	return g.checkRoot()
 }
@@ -239,6 +250,7 @@ func (g *Gate) prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	g.knowsCopy = true
 	g.unsettled = !g.schedule.isEmpty() || g.holdsForReview()
 	if err := g.adopt(); err != nil {
 		return err
@@ -274,6 +286,9 @@ func (g *Gate) begin() error {
 	if err := errors.Join(g.clearBusy(), os.Mkdir(g.files, 0o700), os.Chmod(g.files, info.Mode().Perm()|0o700), g.openTrees()); err != nil {
 		return err
 	}
+	if g.settings.Copy, err = g.copyTop.Identity(); err != nil {
+		return err
+	}
 	g.settings.Identity, err = g.userTop.Identity()
 	return err
 }
@@ -292,7 +307,7 @@ func (g *Gate) strand(cause error) error {
 	} else if err != nil {
 		return err
 	}
-	why := "its record is damaged"
+	why := "it no longer fits its record"
 	if errors.Is(cause, ErrMoved) {
 		why = "the workspace was moved or replaced"
 	}
@@ -306,6 +321,13 @@ func (g *Gate) recover(ctx context.Context, why purpose) error {
 	defer func() { g.rebooted = false }()
 	if !g.isBusy() && !g.rebooted && why.discard == nil {
 		return nil
+	}
+	if !g.isBusy() && why.discard == nil {
+		// All had landed, so whatever differs now is damage, and the user's version goes in again.
+		why.discard = func(e *entry) bool { return !e.has(quarantined) }
+		if err := g.prepareToDrop(ctx, func(l *loan, at string) bool { return at != string(l.Path) }); err != nil {
+			return err
+		}
 	}
 	if err := g.openRepositories(); err != nil {
 		return err
@@ -373,6 +395,10 @@ func (g *Gate) checkHidden() error {
 	if g.seeding || g.settings.Checked == g.rulesDigest() {
 		return nil
 	}
+	if err := g.schedule.failure(func(err error) bool { return errors.Is(err, errWaitsWithSecret) }); err != nil {
+		return hint.With(errors.New("it has a file that this run is not to see, with a change that waits for review"),
+			"land that with paddock sync"+g.Pick+", or drop it with paddock undo"+g.Pick)
+	}
 	for _, path := range g.schedule.paths() {
 		inCopy, _ := g.copyTop.StatPath(path)
 		if inCopy.Exists() && g.isSecretName(path, inCopy.IsDir()) {
@@ -430,7 +456,8 @@ func (g *Gate) Close(ended bool) ([]string, error) {
 
 // rest stores the base, and notes that all has landed if it has.
 func (g *Gate) rest(ended bool) error {
-	if err := g.baseFile.saveIfDue(g.base); err != nil || !ended || !g.schedule.isEmpty() || g.reposFailure != nil || g.reposAgain || g.holdsForReview() {
+	allLanded := ended && g.knowsCopy && g.schedule.isEmpty() && g.reposFailure == nil && !g.reposAgain && !g.holdsForReview()
+	if err := g.baseFile.saveIfDue(g.base); err != nil || !allLanded {
 		return err
 	}
 	if err := g.clearBusy(); err != nil || !isSpare(g.dir) {

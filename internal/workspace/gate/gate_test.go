@@ -36,6 +36,10 @@ func TestVerdicts(t *testing.T) {
 		"link up later":     {"", "ln -s d/../x up; ln -s d/x down", "", "./down", "up"},
 		"through own link":  {"ln -s /etc mine", "ln -s mine/passwd via; ln -s other plain", "", "./mine ./plain", "via"},
 		"link to a secret":  {"", "ln -s .env leak; ln -s env fine", "", "./fine", "leak"},
+		"via dependencies":  {"", "ln -s vendor/x via; ln -s lib/x fine", "mkdir vendor; ln -s /tmp vendor/x", "./fine ./vendor/x", "via"},
+		"link on the way":   {"mkdir v1; ln -s v1 now; ln -s v1 other; ln -s now/m .mcp.json", "ln -sfn v2 now; rm other", "", "./.mcp.json ./now", "now"},
+		"hard links":        {"echo >a; ln a b; ln a c", "rm a b", "", "./c", ""},
+		"closed directory":  {"mkdir d; echo >conf; ln -s ../conf d/mise.toml", "chmod 0 d", "echo x >conf; echo >new", "./conf ./d/mise.toml ./new", "conf"},
 		"link as directory": {"", "ln -s x .claude; ln -s x claude", "", "./claude", ".claude"},
 		"target of a link":  {"echo >conf; ln -s conf mise.toml; echo >other", "echo x >conf; rm other", "", "./conf ./mise.toml", "conf"},
 		"config, then HEAD": {"", "mkdir a b; " + evil + " >a/config; " + harmless + " >b/config", head + " | tee a/HEAD >b/HEAD", "./a/config ./b/HEAD ./b/config", "a/HEAD"},
@@ -81,7 +85,7 @@ func TestConflicts(t *testing.T) {
 func TestModesTimesAndOddFilesCross(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "mkdir -p ro/in; echo x >ro/in/f; chmod 555 ro/in ro; mkfifo pipe")
-	w.run(`mkdir -p shut/in empty; echo x >shut/in/f; chmod 0 shut/in/f; chmod 500 shut/in shut; chmod u+w ro/in; echo y >ro/in/g; chmod u-w ro/in
+	w.run(`mkdir -p shut/in empty; echo x >shut/in/f; chmod 0 shut/in/f; chmod 400 shut/in shut; chmod u+w ro/in; echo y >ro/in/g; chmod u-w ro/in
 		echo x >tool; chmod 4751 tool; touch -t 200102030405 tool; truncate -s 64G holes; echo end >>holes; mkfifo own-pipe; echo x >"$(printf 'not\377utf8')"`)
 	w.equal(w.user("stat -c '%a %n' shut shut/in/f ro/in ro/in/g tool empty | xargs; date -r tool +%Y; ls -d *pipe; tail -c4 holes; cat not*"),
 		"500 shut 0 shut/in/f 555 ro/in 644 ro/in/g 751 tool 755 empty\n2001\npipe\nend\nx")
@@ -142,7 +146,7 @@ func TestReviewHoldsAcrossRuns(t *testing.T) {
 	for _, d := range held.Files {
 		names = append(names, d.Path)
 	}
-	w.equal(strings.Join(names, " "), "a d d/f gone later n/f")
+	w.equal(strings.Join(names, " "), "a d d/f gone later n n/f")
 
 	_, _, _, err = gate.Release(t.Context(), w.options, []string{"n", "gone"})
 	w.must(err)
@@ -181,7 +185,9 @@ func TestDamagedRecordLosesNothing(t *testing.T) {
 func TestPowerCutDoesNotLandAnEmptiedCopy(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "echo first >a; echo first >b")
-	w.run("true")
+	w.open()
+	_, err := w.gate.Close(false)
+	w.must(err)
 	w.inside(`touch -r a ../time; : >a; touch -r ../time a; : >b; sed -i 's/"boot":"/&earlier/' ../settings.json`)
 	w.equal(w.run("cat a"), "first")
 	w.equal(w.user("cat a b"), "first")
@@ -194,4 +200,76 @@ func TestStateStaysOutside(t *testing.T) {
 	if _, _, err := gate.Open(t.Context(), w.options); err == nil || !strings.Contains(err.Error(), "paddock's own state") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestStagingANameShowsNoSecret(t *testing.T) {
+	t.Parallel()
+	const token = "ghp_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7bC0eF3hJ6"
+	w := newWorld(t, "git init -qb main; echo "+token+" >test.txt; git add .; git commit -qm x; echo edit >>test.txt")
+	w.run("git update-index --add --cacheinfo 100644,$(git rev-parse HEAD:test.txt),notes.txt")
+	w.user("echo mine " + token + " >notes.txt")
+	w.equal(w.run("tail -n1 test.txt; grep -c mine notes.txt || true"), "edit\n0")
+}
+
+func TestSecretThatWasExposedDoesNotStay(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "echo key >id_rsa")
+	w.options.Review, w.options.Guards.Expose = true, []string{"./id_rsa"}
+	w.run("echo more >>id_rsa")
+	w.options.Guards.Expose = nil
+	if _, _, err := gate.Open(t.Context(), w.options); err == nil || !strings.Contains(err.Error(), "waits for review") {
+		t.Fatalf("got %v", err)
+	}
+	_, _, _, err := gate.Release(t.Context(), w.options, nil)
+	w.must(err)
+	w.equal(w.run(listFiles), "")
+}
+
+func TestAForgedTimeHidesNoChange(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "truncate -s 65M large")
+	w.run("touch -r large ../time; echo x | dd of=large conv=notrunc 2>/dev/null; touch -r ../time large")
+	w.undo()
+	w.equal(w.user("head -c1 large | od -An -c"), `\0`)
+}
+
+func TestLostOrRestoredCopyRemovesNothing(t *testing.T) {
+	const reboot = `sed -i 's/"boot":"/&earlier/' ../settings.json; `
+	for name, damage := range map[string]string{
+		"restored from a backup": "cd ..; cp -a files new; rm -r files; mv new files",
+		"cleaned out":            reboot + "rm -r a data",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t, "echo data >.gitignore; mkdir data; truncate -s 65M data/large; echo first >a")
+			w.options.CanLend = true
+			w.run("true")
+			w.inside(damage)
+			w.equal(w.run(listFiles), "./.gitignore ./a")
+			w.equal(w.user(listFiles), "./.gitignore ./a ./data/large")
+		})
+	}
+}
+
+func TestRemovalInALoanSparesWhatTheUserMovedThere(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "echo data >.gitignore; mkdir -p data/s data/t ../photos; truncate -s 65M data/large; echo >data/s/f; echo >data/t/f; echo >../photos/p")
+	w.options.CanLend = true
+	w.open()
+	w.inside("mknod data/s c 0 0; mknod data/t c 0 0") // as overlayfs marks a removal
+	w.user("rm -r data/s; mv ../photos data/s")
+	w.close()
+	w.equal(w.user(listFiles), "./.gitignore ./data/large ./data/s/p")
+}
+
+func TestFileThatTheUserKeepsOpenStays(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "echo first >log")
+	log, err := os.OpenFile(w.root+"/log", os.O_WRONLY|os.O_APPEND, 0)
+	w.must(err)
+	defer log.Close()
+	w.run("echo sandbox >>log")
+	_, err = log.WriteString("user\n")
+	w.must(err)
+	w.equal(w.user("cat log log.* | xargs"), "first user first sandbox")
 }

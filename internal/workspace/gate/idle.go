@@ -166,22 +166,13 @@ func Drop(ctx context.Context, o Options, paths []string, since time.Time) (line
 }
 
 func (g *Gate) drop(ctx context.Context, all bool, pick func(*entry) bool) error {
-	slot, err := safefs.OpenDir(g.dir)
-	if err != nil {
+	all = all && g.settings.Review
+	if err := errors.Join(g.prepareToDrop(ctx, func(*loan, string) bool { return all }), g.openRepositories()); err != nil {
 		return err
 	}
-	defer slot.Close()
-	if err := errors.Join(slot.RemoveAll(droppedDir), g.openRepositories()); err != nil {
-		return err
-	}
-	if all && g.settings.Review {
-		if err := g.dropLoans(ctx); err != nil {
+	if all && g.repos != nil {
+		if err := g.repos.Drop(ctx); err != nil {
 			return err
-		}
-		if g.repos != nil {
-			if err := g.repos.Drop(ctx); err != nil {
-				return err
-			}
 		}
 	}
 	for _, path := range g.special.with(quarantined) {
@@ -190,12 +181,21 @@ func (g *Gate) drop(ctx context.Context, all bool, pick func(*entry) bool) error
 	return g.recover(ctx, purpose{discard: pick})
 }
 
-// dropLoans takes each upper layer out of the copy whole, since to put back what it hides would be to copy the directory.
-func (g *Gate) dropLoans(ctx context.Context) error {
+// prepareToDrop removes what was dropped last time, and takes the upper layers of some loans out of the copy whole,
+// since to put back what one hides would be to copy the directory. pick is given where the copy has the loan, or "".
+func (g *Gate) prepareToDrop(ctx context.Context, pick func(l *loan, at string) bool) error {
+	slot, err := safefs.OpenDir(g.dir)
+	if err != nil {
+		return err
+	}
+	defer slot.Close()
+	if err := slot.RemoveAll(droppedDir); err != nil {
+		return err
+	}
 	p := g.newPass(ctx, purpose{idle: true})
 	for i, l := range slices.Clone(g.settings.Loans) {
 		n, at := g.base.find(string(l.Path)), p.searchCopy(l)
-		if l.Kind != lent || n == nil {
+		if l.Kind != lent || n == nil || !pick(l, at) {
 			continue
 		}
 		p.forget(&entry{node: n, path: string(l.Path), recorded: n.state})
@@ -280,7 +280,7 @@ func (g *Gate) differences(ctx context.Context) (found []Difference) {
 	p = g.newPass(ctx, purpose{boundary: true, list: func(e *entry) {
 		d := g.difference(e.path, e.has(hidden|altered), func() (*safefs.Content, error) { return readPath(g.files, e.path) })
 		d.Bulk = p.bulkOf(e.in)
-		if p.loanAt(e.path) != nil {
+		if p.loanAt(e.path) != nil && !e.copyNow.IsDir() || p.isBulk(e.in, e.name) && e.has(isDir) {
 			d.Bulk = e.path
 		}
 		mu.Lock()
@@ -288,7 +288,32 @@ func (g *Gate) differences(ctx context.Context) (found []Difference) {
 		found = append(found, d)
 	}})
 	p.run(&todo{scope: copyTree})
+	for _, l := range g.settings.Loans {
+		if at := p.searchCopy(l); l.lost && at != "" {
+			found = append(found, g.differencesInMoved(string(l.Path), at)...)
+		}
+	}
 	slices.SortFunc(found, func(a, b Difference) int { return strings.Compare(a.Path, b.Path) })
+	return found
+}
+
+// differencesInMoved lists the move of a lent directory, and what the sandbox has written in it.
+func (g *Gate) differencesInMoved(from, to string) []Difference {
+	nothing := func() (*safefs.Content, error) { return nil, nil }
+	found := []Difference{{Path: to, Bulk: to + ", moved there from " + from, Old: nothing, New: nothing}}
+	upper, err := g.copyTop.Walk(to, false)
+	if err != nil {
+		return found
+	}
+	defer upper.Close()
+	_ = upper.WalkTree(to, func(parent *safefs.Dir, dir string, name safefs.Entry) (bool, error) {
+		path := safefs.Join(dir, name.Name)
+		info, _ := parent.Stat(name.Name)
+		if n := g.base.find(from + path[len(to):]); info.IsFile() && (n == nil || n.copy != stampOf(info)) {
+			found = append(found, Difference{Path: path, Old: nothing, New: func() (*safefs.Content, error) { return readPath(g.files, path) }})
+		}
+		return name.IsDir, nil
+	})
 	return found
 }
 

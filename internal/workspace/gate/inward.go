@@ -56,9 +56,20 @@ func (p *pass) mustShowAgain(e *entry) bool {
 	case e.scope&verdicts == 0:
 		return p.starting && e.has(hidden|altered) && !e.has(quarantined)
 	case e.has(own | quarantined):
-		return p.rules.Masked(e.path)
+		return false
 	}
 	return e.has(hidden|altered|exposed) || e.userNow.IsLink() || p.rules.Secret(e.path, false) != secrets.None
+}
+
+// errWaitsWithSecret stops a start: to take the file out of the copy would lose the change, and to leave it would show a secret.
+var errWaitsWithSecret = errors.New("a change to it waits for review, and this run is not to see it")
+
+// mustWithdraw reports whether the copy has a file that an earlier run's flags let in, and this run's keep out.
+func (p *pass) mustWithdraw(e *entry) bool {
+	if e.scope&verdicts == 0 || !e.copyNow.IsFile() || !e.userNow.IsFile() {
+		return false
+	}
+	return e.has(exposed) && !p.rules.Exposed(e.path) || !e.has(hidden|altered) && p.rules.Masked(e.path)
 }
 
 // viewOf reads the user's version, and decides what the sandbox gets of it.
@@ -97,7 +108,10 @@ func (p *pass) viewOf(e *entry) (view, error) {
 
 // withoutSecrets returns what the sandbox gets of a regular file.
 func (p *pass) withoutSecrets(e *entry, real *safefs.Content) (*safefs.Content, flags) {
-	kind := p.rules.Secret(e.path, false)
+	kind, format := p.rules.Secret(e.path, false), e.path
+	if link, ok := p.scrubAs[e.path]; ok && !p.rules.Masked(e.path) {
+		kind, format = secrets.Scrubbed, link
+	}
 	var why flags
 	if kind == secrets.None {
 		if scrubbed, ok := p.scrubBareConfig(e, real); ok {
@@ -114,7 +128,7 @@ func (p *pass) withoutSecrets(e *entry, real *safefs.Content) (*safefs.Content, 
 	}
 	if kind == secrets.Scrubbed {
 		// Most settings hold no secret, and then even their uncommitted edits are shown.
-		if scrubbed, ok := secrets.Scrub(e.path, real.Data, p.Box.StandIn); ok && bytes.Equal(scrubbed, real.Data) {
+		if scrubbed, ok := secrets.Scrub(format, real.Data, p.Box.StandIn); ok && bytes.Equal(scrubbed, real.Data) {
 			return real, 0
 		}
 	}
@@ -122,14 +136,16 @@ func (p *pass) withoutSecrets(e *entry, real *safefs.Content) (*safefs.Content, 
 		// The sandbox can write the index, but what that names it can read anyway.
 		committed, tracked := p.repos.Committed(e.path, real.Data)
 		switch {
-		case tracked && (bytes.Equal(committed, real.Data) || why == sniffed && !e.has(sniffed)):
+		case tracked && bytes.Equal(committed, real.Data):
 			return real, 0
+		case tracked && why == sniffed && !e.has(sniffed) && p.repos.UserHad(e.path, real.FileMode(), committed):
+			return real, 0 // it is source code, by a commit of the user's own
 		case tracked:
 			return real.WithData(committed), altered | why
 		}
 	}
 	if kind == secrets.Scrubbed {
-		if scrubbed, ok := secrets.Scrub(e.path, real.Data, p.Box.StandIn); ok {
+		if scrubbed, ok := secrets.Scrub(format, real.Data, p.Box.StandIn); ok {
 			return real.WithData(scrubbed), altered
 		}
 	}
@@ -171,7 +187,7 @@ func (p *pass) show(e *entry, v view) error {
 	if v.shown != nil {
 		return p.writeToCopy(e, v)
 	}
-	keeps := v.flags&hidden != 0 && e.copyNow.IsFile() && e.has(own|quarantined) && !p.rules.Masked(e.path)
+	keeps := v.flags&hidden != 0 && e.copyNow.IsFile() && e.has(own|quarantined) && !e.has(exposed) && !p.rules.Masked(e.path)
 	if keeps {
 		e.state = state{user: v.stamp, copy: stampOf(e.copyNow), flags: v.flags | e.flags&(own|quarantined)}
 		return nil
@@ -216,6 +232,9 @@ func (p *pass) writeToCopy(e *entry, v view) error {
 	}
 	inside := stampOf(written)
 	if spare.Dir != dir {
+		// After a kill, this version must not be taken for the sandbox's.
+		e.listed = arrivalStamp(written)
+		p.record(e)
 		if err := dir.Swap(e.name, p.expect(e, e.copyNow), spare); err != nil {
 			return err
 		}

@@ -97,7 +97,7 @@ func (p *pass) judgeLink(link, target string) string {
 	end, inside := p.follow(dir, target)
 	switch {
 	case !inside:
-		return "a link that leads out of the workspace, or into a git directory"
+		return "a link that leads out of the workspace, or into a git or dependency directory"
 	case end != "" && p.rules.Secret(end, false) != secrets.None:
 		return "a link to a secret"
 	}
@@ -106,8 +106,8 @@ func (p *pass) judgeLink(link, target string) string {
 
 // follow returns where a link in dir leads in the user's tree, and reports whether it stays among the workspace's own files.
 //
-// A ".." after a name is refused: that name could become a link later. So no chain of the sandbox's links can lead out,
-// in whatever order they land.
+// A ".." after a name is refused: that name could become a link later. So is a way through a dependency directory, whose
+// links are not judged. So no chain of the sandbox's links can lead out, in whatever order they land.
 func (g *Gate) follow(dir, target string) (end string, inside bool) {
 	var rest []string
 	for hops := 0; hops < maxHops; hops++ {
@@ -125,7 +125,7 @@ func (g *Gate) follow(dir, target string) (end string, inside bool) {
 		rest, target = append(names, rest...), ""
 		for target == "" && len(rest) > 0 {
 			name := rest[0]
-			if rest = rest[1:]; name == ".." || rules.IsGitName(name) {
+			if rest = rest[1:]; name == ".." || rules.IsGitName(name) || rules.IsDependency(name) {
 				return "", false
 			}
 			if target = g.readUsersLink(safefs.Join(dir, name)); target == "" {

@@ -152,6 +152,14 @@ func (p *pass) placeInLoan(e *entry, d *place) error {
 	if d.lower != lowerShown && d.lower != lowerRemoved {
 		return nil
 	}
+	if e.userNow.IsDir() && e.inode != e.userNow.Inode {
+		if e.inode != 0 {
+			// The user has put another directory there. Its files may be old, and yet the sandbox has never seen them.
+			p.forgetUnseen(e.path, e.node)
+			e.user, e.copy, e.scope = 0, 0, e.scope|bothTrees
+		}
+		e.inode = e.userNow.Inode
+	}
 	isNew := e.userNow.IsDir() && (e.user == 0 || e.has(hidden))
 	switch {
 	case e.copyNow.IsDir():
@@ -227,7 +235,7 @@ func (p *pass) assumeSeen(e *entry) {
 	switch {
 	case e.has(showsThrough):
 		e.state = state{user: e.user, copy: unknown}
-	case e.state == state{} && e.userNow.IsFile() && e.userNow.Ctime < e.in.loan.Since && !p.isNotable(e.path):
+	case e.state == state{} && e.userNow.IsFile() && p.undisturbed(e.userNow).Ctime < e.in.loan.Since && !p.isNotable(e.path):
 		e.state = state{user: stampOf(e.userNow), copy: unknown}
 	}
 }

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,7 +14,6 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/workspace/journal"
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
-	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
 
 // A lent directory that the sandbox has moved goes on showing the user's. So its move lands as one rename of that directory,
@@ -61,7 +61,7 @@ func (p *pass) followLoans() {
 			// The next walk lands the removal of whatever had that name.
 			l.MovedTo = store.Path(at)
 			p.schedule.now(at, itself|copyTree)
-		case p.discard == nil && !p.lands(from):
+		case !p.settlesMove(from, at):
 			continue
 		default:
 			if err := p.settleMove(l); err != nil {
@@ -75,10 +75,19 @@ func (p *pass) followLoans() {
 	}
 }
 
+// settlesMove reports whether this pass is to land a move, or to drop it.
+func (p *pass) settlesMove(from, to string) bool {
+	if p.discard != nil {
+		return p.discard(&entry{node: &node{}, path: from}) || p.discard(&entry{node: &node{}, path: to})
+	}
+	return p.release != nil && p.release(to) || p.lands(from)
+}
+
 // searchCopy returns the path of a loan's upper layer, or "".
 func (p *pass) searchCopy(l *loan) (found string) {
-	if info, _ := p.copyTop.StatPath(string(l.MovedTo)); l.MovedTo != "" && info.IsDir() && info.Inode == l.Upper.Inode {
-		return string(l.MovedTo)
+	expected := string(cmp.Or(l.MovedTo, l.Path))
+	if info, _ := p.copyTop.StatPath(expected); info.IsDir() && info.Inode == l.Upper.Inode {
+		return expected
 	}
 	_ = p.copyTop.WalkTree("", func(parent *safefs.Dir, dir string, name safefs.Entry) (bool, error) {
 		if !name.IsDir {
@@ -133,7 +142,7 @@ func (p *pass) judgeMove(l *loan) error {
 	}
 	defer dir.Close()
 	nodes := p.base.find(from)
-	return dir.WalkTree("", func(parent *safefs.Dir, below string, name safefs.Entry) (bool, error) {
+	return dir.WalkAll("", func(parent *safefs.Dir, below string, name safefs.Entry) (bool, error) {
 		rel := safefs.Join(below, name.Name)
 		return name.IsDir, p.judgeMoved(safefs.Spot{Dir: parent, Name: name.Name}, to+"/"+rel, nodes.find(rel))
 	})
@@ -152,8 +161,9 @@ func (p *pass) judgeMoved(at safefs.Spot, path string, n *node) error {
 		return fmt.Errorf("%s would be a protected path", path)
 	case notLink == nil && p.judgeLink(path, target) != "":
 		return fmt.Errorf("%s would be %s", path, p.judgeLink(path, target))
-	case n != nil && n.has(hidden|altered) && !n.has(sniffed) && p.rules.Secret(path, n.has(isDir)) == secrets.None:
-		return errors.New("it holds a file that is masked")
+	case n != nil && n.has(hidden|altered):
+		// Under another name it might no longer be masked, or ignored by git.
+		return errors.New("it holds a secret of yours")
 	}
 	return nil
 }
@@ -249,7 +259,7 @@ func (p *pass) recordMove(w *journal.Writer, top safefs.Spot, from, to string) e
 		return err
 	}
 	defer dir.Close()
-	return dir.WalkTree("", func(parent *safefs.Dir, below string, name safefs.Entry) (bool, error) {
+	return dir.WalkAll("", func(parent *safefs.Dir, below string, name safefs.Entry) (bool, error) {
 		return name.IsDir, record(safefs.Spot{Dir: parent, Name: name.Name}, "/"+safefs.Join(below, name.Name))
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"os"
 
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
+	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/workspace/journal"
 	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
@@ -51,7 +52,19 @@ func (p *pass) change(e *entry, do func(*journal.Writer, journal.Target) error) 
 		return err
 	}
 	p.landed.Add(1)
+	if e.userNow.IsFile() && e.userNow.Links > 1 {
+		p.displaced.LoadOrStore(e.userNow.Inode, e.userNow)
+	}
 	return do(w, p.target(e, dir))
+}
+
+// undisturbed describes a file of the user's as it was before the gate displaced another name of it, which changes its Ctime.
+func (g *Gate) undisturbed(now safefs.Info) safefs.Info {
+	stored, _ := g.displaced.Load(now.Inode)
+	if before, ok := stored.(safefs.Info); ok && now.Untouched(before) {
+		return before
+	}
+	return now
 }
 
 func (p *pass) target(e *entry, dir *safefs.Dir) journal.Target {
@@ -123,6 +136,11 @@ func (p *pass) landVersion(e *entry, inside *safefs.Content) error {
 	} else if taken {
 		return p.clash(e)
 	}
+	// What a program of the user's goes on to write to a file that it keeps open must not go to a version that has been displaced.
+	if dir, _ := e.in.user.open(); e.userNow.IsRegular() && p.expect(e, e.userNow).EvenIfOpen && dir.IsBeingWritten(e.name) {
+		p.notes.add("a program of yours has %s open; to let both sides write it, use --share PATH:rw", text.Quote(e.path))
+		return p.clash(e)
+	}
 	if inside.Links > 1 {
 		p.hardLinks.Store(true)
 	}
@@ -142,7 +160,7 @@ func (p *pass) landVersion(e *entry, inside *safefs.Content) error {
 		}
 		p.releaseQuarantine(e)
 		p.noteLanded(e)
-		e.state = state{user: stampAfter(t.Dir, e.name, w.Landed(e.path)), copy: stampOf(inside.Info), flags: p.authorship(e.path)}
+		e.state = state{user: stampAfter(t.Dir, e.name, w.Landed(e.path)), copy: stampOf(inside.Info), flags: p.authorship(e)}
 		if adopt {
 			e.state = state{} // the next start finds it among the user's files
 		} else if inside.Growing {
@@ -153,8 +171,8 @@ func (p *pass) landVersion(e *entry, inside *safefs.Content) error {
 }
 
 // authorship returns the flags of a file whose content is the sandbox's.
-func (p *pass) authorship(path string) flags {
-	if p.rules.Exposed(path) {
+func (p *pass) authorship(e *entry) flags {
+	if e.has(exposed) || p.rules.Exposed(e.path) {
 		return exposed // it may have the user's secrets in it
 	}
 	return own
@@ -221,7 +239,18 @@ func (p *pass) landDir(e *entry, parent *safefs.Dir) error {
 	if err != nil {
 		return err
 	}
-	return w.Mkdir(p.target(e, parent), e.copyNow)
+	return p.mkdir(e, w, p.target(e, parent))
+}
+
+func (p *pass) mkdir(e *entry, w *journal.Writer, t journal.Target) error {
+	like := e.copyNow
+	like.Mode |= enterable
+	if err := w.Mkdir(t, like); err != nil {
+		return err
+	}
+	e.user, e.copy = stampOf(like), stampOf(e.copyNow)
+	p.record(e)
+	return nil
 }
 
 // landEmptyDir lands a new directory in which nothing has landed. One that holds only what was refused stays in the copy.
@@ -235,9 +264,8 @@ func (p *pass) landEmptyDir(e *entry) error {
 	}
 	p.landing.Lock()
 	defer p.landing.Unlock()
-	err := p.change(e, func(w *journal.Writer, t journal.Target) error { return w.Mkdir(t, e.copyNow) })
+	err := p.change(e, func(w *journal.Writer, t journal.Target) error { return p.mkdir(e, w, t) })
 	if err == nil {
-		e.user, e.copy = stampOf(e.copyNow), stampOf(e.copyNow)
 		p.schedule.now(e.path, itself|userTree) // so that it is watched
 	}
 	return err
@@ -263,12 +291,12 @@ func (p *pass) landDirRemoval(e *entry) error {
 	return err
 }
 
-// landMode leaves a protected directory as it is: closing it would switch off the settings in it.
+// landMode leaves a protected directory as it is.
 func (p *pass) landMode(e *entry) error {
-	if p.isGuardedDirectory(e) || p.rules.LeadsToProtected(e.path) && e.copyNow.Perm()&0o500 != 0o500 {
+	if p.isGuardedDirectory(e) {
 		return nil
 	}
 	p.landing.Lock()
 	defer p.landing.Unlock()
-	return p.change(e, func(w *journal.Writer, t journal.Target) error { return w.ChmodDir(t, e.copyNow.Perm()) })
+	return p.change(e, func(w *journal.Writer, t journal.Target) error { return w.ChmodDir(t, e.copyNow.Perm()|enterable) })
 }

@@ -45,6 +45,10 @@ func (p *pass) quarantine(e *entry, c *safefs.Content, v verdict) error {
 		users, _ = dir.Read(e.name, e.userNow) // without it, restore only asks the user to move theirs away
 		defer users.Close()
 	}
+	// The run gets its checkpoint, although nothing lands.
+	if _, err := p.journal(); err != nil {
+		return err
+	}
 	r := &p.refusals
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -14,6 +14,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
+	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
@@ -71,7 +72,11 @@ func (p *pass) noteRepository(e *entry) error {
 		return nil
 	}
 	now := state{user: identify(e.userNow), copy: identify(e.copyNow), flags: repository}
-	if now != e.state && p.repos != nil && !e.copyNow.IsWhiteout() {
+	if e.user == 0 && now.user == 0 && now.copy != 0 && p.guardsBelow(e.in.path) {
+		if now != e.state {
+			p.notes.add("%s stays in the sandbox: with it, a paddock that is started there would not know your masks and protected paths", text.Quote(e.path))
+		}
+	} else if now != e.state && p.repos != nil && !e.copyNow.IsWhiteout() {
 		if e.name == ".git" {
 			p.repos.Found(e.path)
 		}
@@ -79,6 +84,15 @@ func (p *pass) noteRepository(e *entry) error {
 	}
 	e.state = now
 	return nil
+}
+
+// guardsBelow reports whether the user's own --mask or --protect holds for something in a subdirectory. A .git there would make
+// it a workspace of its own.
+func (g *Gate) guardsBelow(dir string) bool {
+	guards := g.settings.Guards
+	named := slices.ContainsFunc(slices.Concat(guards.Mask, guards.Protect), func(pattern string) bool { return rules.MayMatchBelow(pattern, dir) })
+	masked := slices.ContainsFunc(g.special.with(hidden|altered), func(path string) bool { return safefs.Under(dir, path) && g.rules.Masked(path) })
+	return dir != "" && (named || masked)
 }
 
 // syncRepositories carries git's own files, now that the others are where they belong.
@@ -149,24 +163,30 @@ func (p *pass) noteLink(path string) {
 }
 
 // findGuarded lists the paths that are guarded because of where the user's links and git settings lead.
+// It also sets scrubAs.
 func (g *Gate) findGuarded() (found rules.Found) {
 	if g.repos != nil {
 		named := g.repos.Protected()
 		found.Protect, found.HookDirs = slices.Clone(named.Paths), named.HookDirs
 	}
+	g.scrubAs = map[string]string{}
 	byName := rules.New(g.settings.Guards.spec(), rules.Found{IsHook: git.IsHookName})
 	g.settings.Links = slices.DeleteFunc(g.settings.Links, func(link store.Path) bool {
 		path := string(link)
 		if g.readUsersLink(path) == "" {
 			return true
 		}
-		target := g.resolveUsersLink(path)
+		target, passed := g.resolveUsersLink(path)
+		found.Protect = append(found.Protect, passed...)
 		switch {
 		case target == "":
 		case byName.Secret(path, false) == secrets.None:
 			found.Protect = append(found.Protect, target)
 		case byName.Secret(target, false) == secrets.None:
 			found.Mask, found.Protect = append(found.Mask, target), append(found.Protect, target)
+			if byName.Secret(path, false) == secrets.Scrubbed {
+				g.scrubAs[target] = path
+			}
 		}
 		return false
 	})
@@ -174,24 +194,33 @@ func (g *Gate) findGuarded() (found rules.Found) {
 }
 
 // resolveUsersLink returns the path in the workspace where a link ends, whether that exists or not, or "" if it ends elsewhere.
-func (g *Gate) resolveUsersLink(path string) string {
-	end := g.Root + "/" + path
-	for range maxHops {
-		if parent, err := filepath.EvalSymlinks(filepath.Dir(end)); err == nil {
-			end = filepath.Join(parent, filepath.Base(end))
+// It also returns the workspace's other links on the way, since to change one of those is to aim this one anew.
+func (g *Gate) resolveUsersLink(link string) (end string, passed []string) {
+	inWorkspace := func(path string) string {
+		if path == g.Root || !host.Within(g.Root, path) {
+			return ""
 		}
-		target, err := os.Readlink(end)
+		return path[len(g.Root)+1:]
+	}
+	at, rest := g.Root, strings.Split(link, "/")
+	for hops := 0; len(rest) > 0 && hops < maxHops; {
+		next := filepath.Join(at, rest[0])
+		rest = rest[1:]
+		target, err := os.Readlink(next)
 		if err != nil {
-			break
-		} else if !filepath.IsAbs(target) {
-			target = filepath.Join(filepath.Dir(end), target)
+			at = next
+			continue
 		}
-		end = filepath.Clean(target)
+		if path := inWorkspace(next); path != "" && path != link {
+			passed = append(passed, path)
+		}
+		hops++
+		if filepath.IsAbs(target) {
+			at = "/"
+		}
+		rest = append(strings.Split(target, "/"), rest...)
 	}
-	if end == g.Root || !host.Within(g.Root, end) {
-		return ""
-	}
-	return strings.TrimPrefix(end, g.Root+"/")
+	return inWorkspace(at), passed
 }
 
 // refreshRules takes up what findGuarded says now.

@@ -23,7 +23,7 @@ type Difference struct {
 	Path string
 	// Bulk is the dependency or build directory that holds it, and Reason why it is in quarantine, if either holds.
 	Bulk, Reason string
-	// Old and New return nil for a side with no file. Old has no secret in it, and fails with ErrSecret where that cannot be.
+	// Old and New return nil for a side with nothing, and no data for a directory. Old has no secret in it, and fails with ErrSecret where that cannot be.
 	Old, New func() (*safefs.Content, error)
 }
 
@@ -36,6 +36,9 @@ func readPath(top, path string) (*safefs.Content, error) {
 		return nil, err
 	}
 	defer dir.Close()
+	if info, err := dir.StatPath(path); err == nil && info.IsDir() {
+		return &safefs.Content{Info: info}, nil
+	}
 	return dir.ReadPath(path)
 }
 
@@ -43,7 +46,7 @@ func (g *Gate) difference(path string, isSecret bool, inside func() (*safefs.Con
 	kind := g.rules.Secret(path, false)
 	return Difference{Path: path, New: inside, Old: func() (*safefs.Content, error) {
 		users, err := readPath(g.Root, path)
-		if users == nil || users.IsLink() || kind == secrets.None && !isSecret {
+		if users == nil || !users.IsRegular() || kind == secrets.None && !isSecret {
 			return users, err
 		}
 		defer users.Close()
@@ -153,6 +156,7 @@ func landItem(o Options, w *journal.Writer, item quarantine.Item) error {
 		return err
 	}
 	defer t.Dir.Close()
+	t.Secret = item.Reason == reasonSecret
 	users, err := t.Dir.ReadPath(t.Name)
 	if err != nil {
 		return err

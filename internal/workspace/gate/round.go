@@ -39,6 +39,7 @@ func (g *Gate) round(ctx context.Context, why purpose, work *todo) {
 	}()
 	if !work.isEmpty() {
 		p.run(work)
+		g.knowsCopy = g.knowsCopy || work.scope&copyTree != 0
 		p.followLoans()
 	}
 	if p.loansStale.Load() && g.overlays != nil && !why.idle {

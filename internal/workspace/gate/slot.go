@@ -50,8 +50,9 @@ const (
 // settings are what a copy was last used with. They let any later command land its changes.
 type settings struct {
 	Version int `json:"version"`
-	// Identity is that of the workspace, and Boot that of the machine's run.
+	// Identity is that of the workspace, Copy that of the copy, and Boot that of the machine's run.
 	Identity safefs.Identity `json:"identity"`
+	Copy     safefs.Identity `json:"copy"`
 	Boot     string          `json:"boot"`
 	GitDirs  []store.Path    `json:"git_dirs,omitempty"`
 	Guards   guards          `json:"guards"`
@@ -108,7 +109,9 @@ func lockFreeSlot(o Options) (string, *safefs.Lock, error) {
 			return "", nil, err
 		}
 		lock, err := lockSlot(dir)
-		if err == nil {
+		if err == nil && isReserved(dir) {
+			lock.Release()
+		} else if err == nil {
 			return dir, lock, nil
 		} else if !errors.Is(err, safefs.ErrLocked) && !errors.Is(err, fs.ErrNotExist) {
 			return "", nil, err
@@ -137,7 +140,7 @@ func lockSlot(dir string) (*safefs.Lock, error) {
 // isSpare reports whether a slot is one of those that go when their run ends.
 func isSpare(dir string) bool {
 	index, _ := strconv.Atoi(strings.TrimPrefix(filepath.Base(dir), "nogit-"))
-	return index >= keptSlots
+	return index >= keptSlots && !isReserved(dir)
 }
 
 func (g *Gate) outsideCopy(gitDir string) string {

@@ -154,8 +154,9 @@ func (w *world) eventually(what string, holds func() bool) {
 // undo takes back all since the first checkpoint.
 func (w *world) undo() checkpoint.Outcome {
 	w.Helper()
-	first, err := w.checkpoints.Find("1")
+	all, err := w.checkpoints.List()
 	w.must(err)
+	first := all[0]
 	_, err = gate.Drop(w.Context(), w.options, nil, first.Time)
 	w.must(err)
 	outcome, err := w.checkpoints.Undo(w.Context(), checkpoint.Undo{To: first})

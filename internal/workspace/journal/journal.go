@@ -30,7 +30,7 @@ const (
 	MaxBulk = 2 << 30
 	// maxLanded bounds a segment's landedFile.
 	maxLanded = 256 << 20
-	// maxHashed is the size past which a file is known by its size and time alone.
+	// maxHashed is the size past which a file is known by its inode, size and time alone.
 	maxHashed = 64 << 20
 )
 
@@ -41,6 +41,8 @@ type record struct {
 	New  Version    `json:"new,omitzero"`
 	// Bulk is the dependency or build directory that holds the path, if any.
 	Bulk store.Path `json:"bulk,omitempty"`
+	// Secret says that the sandbox never saw the content, so that no diff is to show it.
+	Secret bool `json:"secret,omitempty"`
 	// Again says that Old is what the record before this one for the path landed, in this segment, and so was not kept.
 	Again bool `json:"again,omitempty"`
 }
@@ -51,6 +53,7 @@ type Version struct {
 	Mode  uint32     `json:"mode"`
 	Size  int64      `json:"size,omitempty"`
 	Mtime int64      `json:"mtime,omitempty"`
+	Inode uint64     `json:"inode,omitempty"`
 	Link  store.Path `json:"link,omitempty"`
 	// Sum is the SHA-256 of a regular file, if it is known.
 	Sum string `json:"sum,omitempty"`
@@ -73,7 +76,7 @@ func versionOf(info safefs.Info) Version {
 	if !info.IsRegular() {
 		return Version{Mode: info.Mode}
 	}
-	return Version{Mode: info.Mode, Size: info.Size, Mtime: info.Mtime}
+	return Version{Mode: info.Mode, Size: info.Size, Mtime: info.Mtime, Inode: info.Inode}
 }
 
 // sumOf returns "" for content that is too large or cannot be read.

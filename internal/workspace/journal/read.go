@@ -11,8 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
@@ -30,6 +28,8 @@ type Change struct {
 	// Bulk is the dependency or build directory that holds the path, if any.
 	Bulk     string
 	Old, New Version
+	// Secret says that no diff is to show the content.
+	Secret bool
 	// Overtaken says that someone else changed the path afterwards, and that a later Change starts from their version.
 	Overtaken bool
 }
@@ -57,8 +57,8 @@ func Read(segments []string) ([]Change, error) {
 func add(changes []Change, r record) []Change {
 	if len(changes) > 0 {
 		last := &changes[len(changes)-1]
-		if r.Again || last.New.Same(r.Old) {
-			last.New = r.New
+		if r.Again || last.New.isStill(r.Old) {
+			last.New, last.Secret = r.New, last.Secret || r.Secret
 			// A path that was ever outside such a directory is shown in full.
 			if r.Bulk == "" {
 				last.Bulk = ""
@@ -67,7 +67,7 @@ func add(changes []Change, r record) []Change {
 		}
 		last.Overtaken = true
 	}
-	return append(changes, Change{Path: string(r.Path), Bulk: string(r.Bulk), Old: r.Old, New: r.New})
+	return append(changes, Change{Path: string(r.Path), Bulk: string(r.Bulk), Old: r.Old, New: r.New, Secret: r.Secret})
 }
 
 func readLog(segment string, visit func(record)) error {
@@ -132,11 +132,15 @@ func (v Version) SameContent(other Version) bool {
 	case !v.Info().IsRegular() || v.Kept != "" && v.Kept == other.Kept:
 		return true
 	}
-	ours, theirs := v.sum(), other.sum()
-	if ours == "" || theirs == "" {
-		return v.Mtime == other.Mtime
-	}
-	return ours == theirs
+	ours := v.sum()
+	return ours != "" && ours == other.sum()
+}
+
+// isStill reports whether a path that had v has been left alone, given what it has later. It may go by the time of the file,
+// and so proves nothing about a version whose time a sandbox has set.
+func (v Version) isStill(later Version) bool {
+	untouched := v.Info().IsRegular() && v.Info() == later.Info() && v.Inode == later.Inode
+	return untouched && (v.Sum == "" || later.Sum == "") || v.Same(later)
 }
 
 func (v Version) sum() string {
@@ -165,8 +169,8 @@ func (v Version) keptContent() (*safefs.Content, error) {
 		_ = dir.Chmod(name, 0o400) // if this fails, so does the read
 	}
 	c, err := dir.ReadPath(name)
-	if err == nil && c == nil {
-		err = ErrNotKept
+	if err == nil && (c == nil || c.Size == 0 && v.Size > 0) {
+		return nil, ErrNotKept
 	}
 	return c, err
 }
@@ -187,7 +191,7 @@ func (v Version) Open(root, path string) (io.ReadCloser, error) {
 	c, err := top.ReadPath(path)
 	if err != nil {
 		return nil, err
-	} else if c == nil || !v.SameContent(describeContent(c)) {
+	} else if c == nil || !v.isStill(describeContent(c)) {
 		c.Close()
 		return nil, ErrNotKept
 	}
@@ -216,34 +220,4 @@ func describeContent(c *safefs.Content) Version {
 		v.Sum = sumOf(c)
 	}
 	return v
-}
-
-// Size returns about how many bytes a segment holds, and whether anything was recorded in it.
-func Size(segment string) (size int64, used bool) {
-	data, _ := os.ReadFile(filepath.Join(segment, sizeFile))
-	for line := range strings.FieldsSeq(string(data)) {
-		n, _ := strconv.ParseInt(line, 10, 64)
-		size += n
-	}
-	entries, _ := os.ReadDir(segment)
-	for _, entry := range entries {
-		if entry.Name() != keptDir && entry.Name() != landedFile {
-			size += diskUse(filepath.Join(segment, entry.Name()))
-		}
-	}
-	return size, len(entries) > 0
-}
-
-// diskUse counts the logs, and the repositories that package git has kept.
-func diskUse(path string) (size int64) {
-	_ = filepath.WalkDir(path, func(_ string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return nil // what cannot be read is not counted
-		}
-		if info, err := entry.Info(); err == nil {
-			size += info.Size()
-		}
-		return nil
-	})
-	return size
 }

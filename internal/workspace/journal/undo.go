@@ -24,9 +24,9 @@ func Check(root *safefs.Dir, c Change) (done bool, err error) {
 	switch {
 	case err != nil:
 		return false, err
-	case present.Same(c.Old):
+	case !c.New.isStill(present) && present.Same(c.Old):
 		return true, nil
-	case !present.Same(c.New) && !(present.Info().IsDir() && c.New.Info().IsDir()):
+	case !c.New.isStill(present) && !(present.Info().IsDir() && c.New.Info().IsDir() && !c.Old.Info().IsDir()):
 		return false, ErrChangedSince
 	case c.Old.Info().IsRegular() && c.Old.Kept == "":
 		return false, ErrNotKept
@@ -51,10 +51,8 @@ func presentVersion(root *safefs.Dir, path string) (Version, error) {
 // Cut short, it can be run again.
 func Undo(ctx context.Context, root *safefs.Dir, changes []Change, w *Writer, left func(Change, error)) error {
 	u := undo{root: root, w: w}
-	// A directory that the sandbox has closed must be opened before anything in it can be looked at.
 	var steps []Change
 	for _, c := range changes {
-		u.open(c)
 		done, err := Check(root, c)
 		if err != nil {
 			left(c, err)
@@ -110,20 +108,7 @@ func (u undo) at(c Change, step func(Target, Change) error) error {
 	if err != nil {
 		return err
 	}
-	return step(Target{Spot: safefs.Spot{Dir: dir, Name: name}, Path: c.Path, Bulk: c.Bulk, Present: safefs.Expected{Info: present, EvenIfOpen: true}}, c)
-}
-
-func (u undo) open(c Change) {
-	if !c.New.Info().IsDir() || c.New.Mode&0o500 == 0o500 {
-		return
-	}
-	// If this fails, the paths in the directory are reported.
-	_ = u.at(c, func(t Target, _ Change) error {
-		if !t.Present.IsDir() {
-			return nil
-		}
-		return u.w.ChmodDir(t, t.Present.Perm()|0o700)
-	})
+	return step(Target{Spot: safefs.Spot{Dir: dir, Name: name}, Path: c.Path, Bulk: c.Bulk, Secret: c.Secret, Present: safefs.Expected{Info: present, EvenIfOpen: true}}, c)
 }
 
 func (u undo) remove(t Target, _ Change) error {

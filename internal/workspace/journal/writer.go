@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -38,6 +37,8 @@ type Target struct {
 	Path string
 	// Bulk is the dependency or build directory that holds it, if any.
 	Bulk string
+	// Secret says that no diff is to show the content.
+	Secret bool
 	// Present is what is there. If that has changed, a Writer leaves it and fails with safefs.ErrChanged.
 	Present safefs.Expected
 }
@@ -74,11 +75,7 @@ func (w *Writer) Close() {
 	if w == nil {
 		return
 	}
-	// Without this line the segment is only pruned later.
-	if sizes, err := w.openFile(sizeFile); err == nil {
-		_, _ = fmt.Fprintln(sizes, w.size)
-		sizes.Close()
-	}
+	addSize(w.segment, w.size)
 	w.kept.Close()
 	w.log.Close()
 	w.landed.Close()
@@ -104,7 +101,7 @@ func (w *Writer) put(t Target, c *safefs.Content, kept string) error {
 	v := Version{Mode: c.Mode, Link: store.Path(c.Data)}
 	if !c.IsLink() {
 		v = Version{Sum: sumOf(c), Kept: kept}
-		if kept == "" && t.Bulk == "" && c.InMemory() && !c.Growing {
+		if kept == "" && t.Bulk == "" && !t.Secret && c.InMemory() && !c.Growing {
 			v.Landed = w.save(c.Data)
 		}
 	}
@@ -141,7 +138,7 @@ func (w *Writer) replace(t Target, spare safefs.Spot, v Version) error {
 		return err
 	}
 	shape := versionOf(staged)
-	v.Mode, v.Size, v.Mtime = shape.Mode, shape.Size, shape.Mtime
+	v.Mode, v.Size, v.Mtime, v.Inode = shape.Mode, shape.Size, shape.Mtime, shape.Inode
 	err = w.change(t, v, spare, func() error { return t.Dir.Swap(t.Name, t.Present, spare) })
 	if err == nil {
 		w.last[t.Path] = staged
@@ -189,15 +186,27 @@ func (w *Writer) change(t Target, v Version, spare safefs.Spot, step func() erro
 		}
 		return err
 	}
+	if keptName != "" {
+		w.charge(t, keptName)
+	}
 	if t.Present.Exists() && (keptName == "" || spare.Dir != w.kept) {
 		spare.Discard()
 	}
 	return nil
 }
 
+// charge counts the disk that a kept version takes, which for a file with holes is less than its size.
+func (w *Writer) charge(t Target, keptName string) {
+	size := w.kept.DiskUse(keptName)
+	w.size += size
+	if t.Bulk != "" {
+		w.bulk += size
+	}
+}
+
 // describe makes the record of a change, and a name for the old content if that is to be kept.
 func (w *Writer) describe(t Target, v Version) (r record, keptName string, err error) {
-	r = record{Path: store.Path(t.Path), Bulk: store.Path(t.Bulk), Old: versionOf(t.Present.Info), New: v}
+	r = record{Path: store.Path(t.Path), Bulk: store.Path(t.Bulk), Old: versionOf(t.Present.Info), New: v, Secret: t.Secret}
 	if t.Present.IsLink() {
 		target, err := t.Dir.Readlink(t.Name)
 		if err != nil {
@@ -210,12 +219,9 @@ func (w *Writer) describe(t Target, v Version) (r record, keptName string, err e
 	if r.Again || !t.Present.IsRegular() {
 		return r, "", nil
 	}
-	if t.Bulk != "" {
-		if w.bulk += t.Present.Size; w.bulk > MaxBulk {
-			return r, "", nil
-		}
+	if t.Bulk != "" && w.bulk+t.Dir.DiskUse(t.Name) > MaxBulk {
+		return r, "", nil
 	}
-	w.size += t.Present.Size
 	return r, w.newName(), nil
 }
 
@@ -328,7 +334,7 @@ func (w *Writer) Moved(t Target, from, fromBulk string) error {
 			}
 		}
 		v.Kept = w.keptPath(name)
-		w.size += v.Size
+		w.charge(t, name)
 	}
 	delete(w.last, from)
 	done := func() error { return nil }
