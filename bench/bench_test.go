@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -17,21 +18,28 @@ import (
 func TestMain(m *testing.M) {
 	flag.Parse()
 	if flag.Lookup("test.bench").Value.String() != "" {
-		lab.Main(m, "../cmd/paddock", "./load", "./bare", "./execs", "./cost")
+		// The lab hides /tmp and the homes, but for what is on PATH.
+		if released := os.Getenv(baselineVariable); released != "" {
+			os.Setenv("PATH", os.Getenv("PATH")+":"+filepath.Dir(released))
+		}
+		lab.Main(m, "../cmd/paddock", "./load", "./bare", "./execs", "./cost", "./edits")
 	}
+}
+
+// A part is a group of measurements that can be run alone.
+type part struct {
+	name    string
+	measure func(*rig) []row
 }
 
 func BenchmarkPaddock(b *testing.B) {
 	var rows []row
-	for _, part := range []struct {
-		name    string
-		measure func(*rig) []row
-	}{
+	for _, part := range []part{
 		{"Start", start}, {"Download", downloads}, {"Connections", connections}, {"Latency", latency}, {"Memory", memory},
 		{"GoBuild", goBuild}, {"NpmTest", npmTest}, {"GitRebase", gitRebase}, {"Blocklist", blocklist},
 		{"Image", imageStart}, {"Docker", dockerWall}, {"Kubernetes", kubernetesWall},
 		{"Exec", join}, {"API", apiExec}, {"Idle", idle}, {"Hundred", hundred}, {"Checkpoint", checkpoints}, {"Boot", boot},
-		{"Files", machineFiles}, {"Scale", scale},
+		{"Files", machineFiles}, {"Scale", scale}, {"Gate", gate},
 	} {
 		b.Run(part.name, func(b *testing.B) { rows = append(rows, part.measure(newRig(b))...) })
 	}
@@ -113,7 +121,7 @@ func memory(r *rig) []row {
 			}
 			return holding
 		})
-		// paddock would quarantine the files that srt makes in the project.
+		// srt removes the files that it makes in the project only when it is ended gently.
 		cmd.Signal(syscall.SIGTERM)
 		cmd.Wait()
 		return mebibytes

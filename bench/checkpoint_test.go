@@ -40,8 +40,16 @@ func checkpoints(r *rig) []row {
 	before := disk()
 	f := r.compare(rounds, s, measure)
 	added := (disk() - before) / rounds
+
+	// The checkpoint before a run is only a mark, and the gate keeps the one file that the run replaces.
+	before = disk()
+	for range rounds {
+		r.command(r.paddock(), "sh", "-c", "date +%N >src/module0/package0/file0.go").Run().OK()
+	}
+	marked := (disk() - before) / rounds
 	return []row{
 		{"Checkpoint, 50,000 files", "%.0f ms", f, f.paddock / f.baseline, "%.2f times git status", atMost(2)},
 		{"Checkpoint's disk", "%.1f KiB", figures{paddock: added}, added, "%.1f KiB", atMost(16)},
+		{"Disk for undoing a run that changes one file", "%.1f KiB", figures{paddock: marked}, marked, "%.1f KiB", atMost(32)},
 	}
 }

@@ -49,15 +49,19 @@ func (r *rig) sum(files, number string) (total float64) {
 	return total
 }
 
-func idle(r *rig) []row {
-	const settle, period = 2 * time.Second, 10 * time.Second
-	r.up("lasting")
-	r.Paddock("exec", "-s", "lasting", "--", "./download", "https://"+secretHost).OK()
-	time.Sleep(settle)
+// idleCPU returns the percentage of a core that the user's processes take over a period, once they have settled.
+func (r *rig) idleCPU(period time.Duration) float64 {
+	time.Sleep(2 * time.Second)
 	nanoseconds := func() float64 { return r.sum("task/*/schedstat", `^(\d+)`) }
 	before := nanoseconds()
 	time.Sleep(period)
-	cpu := 100 * max(nanoseconds()-before, 1) / float64(period) // the table takes 0 for not measured
+	return 100 * max(nanoseconds()-before, 1) / float64(period) // the table takes 0 for not measured
+}
+
+func idle(r *rig) []row {
+	r.up("lasting")
+	r.Paddock("exec", "-s", "lasting", "--", "./download", "https://"+secretHost).OK()
+	cpu := r.idleCPU(10 * time.Second)
 	resident := r.sum("status", `VmRSS:\s*(\d+) kB`) / 1024
 	return []row{
 		{"Idle sandbox, resident memory", "%.1f MiB", figures{paddock: resident}, resident, "%.1f MiB", atMost(40)},

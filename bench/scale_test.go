@@ -25,9 +25,13 @@ type verb struct{ name, before, args string }
 
 func dimensions() []dimension {
 	const change = "date +%N >changed"
+	const changeInside = "paddock run -- sh -c '" + change + "'"
 	start := verb{"a start", "", "run -- true"}
 	return []dimension{
-		{"files", 2000, manyFiles, []verb{start, {"checkpoint", change, "checkpoint"}, {"diff", change, "diff"}}},
+		{"files", 2000, manyFiles, []verb{
+			start, {"checkpoint", change, "checkpoint"}, {"diff", change, "diff"},
+			{"diff of a run", changeInside, "diff"}, {"undo of a run", changeInside, "undo --yes"},
+		}},
 		{"rules", 1000, manyRules, []verb{start, {"500 decisions", "", "run -- curl -fsS http://" + openHost + "/[1-500] -HConnection:close"}}},
 		{"log lines", 10_000, manyLines, []verb{
 			{"log", "", "log box"}, {"log --verify", "", "log --verify box"}, {"status", "", "status box"}, {"a start", "", "run -s box -- true"},

@@ -12,6 +12,7 @@ func (r *rig) work(name string, reset, done func(), command ...string) []row {
 	const rounds = 7
 	measure := func(sandbox []string) float64 {
 		reset()
+		r.command(sandbox, "true").Run().OK() // this carries the reset, and what the baseline wrote, to the sandbox's copy
 		result := r.command(sandbox, command...).Run()
 		result.OK()
 		done()
