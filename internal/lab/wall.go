@@ -23,8 +23,6 @@ const (
 	HostProcesses Ability = "paddock's children"
 	// LiveWorkspace: what one side writes in the workspace, the other sees at once.
 	LiveWorkspace Ability = "live workspace"
-	// LiveCovers: a path that the host makes or replaces during a run is covered while the sandbox goes on.
-	LiveCovers Ability = "live guards"
 	// NotRoot: commands have the user's own id and no capability.
 	NotRoot Ability = "not root"
 	// Capture: programs need no proxy variables.
@@ -36,7 +34,7 @@ const (
 )
 
 func abilities() []Ability {
-	return []Ability{HostPrograms, HostKernel, HostProcesses, LiveWorkspace, LiveCovers, NotRoot, Capture, SharedSockets, Nesting}
+	return []Ability{HostPrograms, HostKernel, HostProcesses, LiveWorkspace, NotRoot, Capture, SharedSockets, Nesting}
 }
 
 // A wall is one way to run the suite.
@@ -65,14 +63,14 @@ func walls() []wall {
 			l.Setenv("PADDOCK_IMAGE", Debian.Path(l.t))
 		}},
 		{
-			name: "bwrap", lacks: []Ability{LiveCovers, Capture, Nesting}, env: []string{"PADDOCK_WALL=bwrap"}, prepare: onlyBubblewrap,
+			name: "bwrap", lacks: []Ability{Capture, Nesting}, env: []string{"PADDOCK_WALL=bwrap"}, prepare: onlyBubblewrap,
 			notice: "paddock: this machine cannot capture traffic (bubblewrap leaves its children no capabilities), " +
 				"so only programs that obey HTTPS_PROXY reach the network\n  to mend that: get the native wall, as paddock doctor says\n",
 		},
 		Docker.wall("docker"),
 		Podman.wall("podman"),
 		{
-			name: "kubernetes", lacks: []Ability{HostPrograms, HostKernel, HostProcesses, LiveWorkspace, LiveCovers, SharedSockets}, slow: true,
+			name: "kubernetes", lacks: []Ability{HostPrograms, HostKernel, HostProcesses, LiveWorkspace, SharedSockets}, slow: true,
 			env: []string{"PADDOCK_WALL=kubernetes", "PADDOCK_IMAGE=lab/debian"}, prepare: (*Lab).UseCluster,
 		},
 		{
