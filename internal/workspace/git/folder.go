@@ -222,7 +222,8 @@ func (f *folder) names() ([]string, error) {
 	return nil, f.wrap(path.Base(f.path), regular.ErrTooLarge)
 }
 
-// walk calls visit for everything below a directory, parents first, with its path from f. It stops at an error.
+// walk calls visit for everything below a directory, parents first, with its path from f. It stops at an error,
+// but fs.SkipDir only passes over what is below that name.
 func (f *folder) walk(name string, visit func(name string, st *unix.Stat_t) error) error {
 	if strings.Count(name, "/") > maxFolderDepth {
 		return f.wrap(name, errors.New("nested too deeply"))
@@ -249,7 +250,7 @@ func (f *folder) walk(name string, visit func(name string, st *unix.Stat_t) erro
 		if err == nil && isDirStat(st) {
 			err = f.walk(path.Join(name, base), visit)
 		}
-		if err != nil {
+		if err != nil && !errors.Is(err, fs.SkipDir) {
 			return err
 		}
 	}

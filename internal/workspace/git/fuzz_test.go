@@ -54,11 +54,28 @@ func FuzzInflateObject(f *testing.F) {
 		deflater := zlib.NewWriter(&deflated)
 		deflater.Write(object)
 		deflater.Close()
-		if inflateObject(&out, bytes.NewReader(append(deflated.Bytes(), trailer...)), hash) == nil && !bytes.Equal(out.Bytes(), object) {
+		accepts := func(w io.Writer, r io.Reader, hash string) bool {
+			_, err := inflateObject(w, r, hash)
+			return err == nil
+		}
+		if accepts(&out, bytes.NewReader(append(deflated.Bytes(), trailer...)), hash) && !bytes.Equal(out.Bytes(), object) {
 			t.Errorf("%q became %q", object, out.Bytes())
 		}
-		if inflateObject(io.Discard, &deflated, someHash) == nil || inflateObject(io.Discard, bytes.NewReader(trailer), someHash) == nil {
+		if accepts(io.Discard, &deflated, someHash) || accepts(io.Discard, bytes.NewReader(trailer), someHash) {
 			t.Error("accepted another hash")
+		}
+	})
+}
+
+func FuzzFsck(f *testing.F) {
+	f.Add("error in commit " + someHash + ": badDate: x\nwarning in tree " + someHash + ": hasDotgit: y\n")
+	f.Fuzz(func(t *testing.T, complaints string) {
+		strict, _ := parseFsck(complaints, 20, false)
+		lenient, _ := parseFsck(complaints, 20, true)
+		for hash := range lenient {
+			if _, refused := strict[hash]; !refused || !isHexHash(hash, 20) {
+				t.Errorf("%q is refused only when fetched", hash)
+			}
 		}
 	})
 }

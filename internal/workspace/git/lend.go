@@ -83,41 +83,29 @@ type loan struct {
 	lfs   bool
 }
 
-// loans returns the user's object store, those that it borrows from, and the store of Git LFS beside each.
+// loans returns the user's object store, that of Git LFS, and our extract of the stores that the repository borrows from.
 func (p *pair) loans() []loan {
-	stores := []string{p.path + "/objects"}
-	for i := 0; i < len(stores) && i < maxAlternates; i++ {
-		content, _ := readOwn(stores[i] + "/info/alternates")
-		for _, store := range parseAlternates(stores[i], content) {
-			// Only a repository's store is lent, or an unpacked archive could ask for any directory.
-			store, err := filepath.EvalSymlinks(store)
-			if err == nil && path.Base(store) == "objects" && fileStamp(path.Dir(store)+"/HEAD") != "" && !slices.Contains(stores, store) {
-				stores = append(stores, store)
-			}
+	var loans []loan
+	// Git LFS looks for its files beside each alternate.
+	for _, dir := range []string{"objects", lfsDir} {
+		if st, err := p.user.stat(dir); err == nil && isDirStat(st) {
+			loans = append(loans, newLoan(dir, path.Join(p.opts.LendDir, p.record.id(), dir), st))
 		}
 	}
-	var loans []loan
-	for i, store := range stores {
-		gitDir, name := path.Dir(store), digestOf(store)
-		if i == 0 {
-			gitDir, name = ".", p.record.id()
-		}
-		// Git LFS looks for its files beside each alternate.
-		for _, dir := range []string{"objects", lfsDir} {
-			source := path.Join(gitDir, dir)
-			var st unix.Stat_t
-			if unix.Lstat(resolveFrom(p.path, source), &st) == nil && isDirStat(&st) {
-				value := strconv.FormatUint(st.Ino, 10) + " " + source
-				loans = append(loans, loan{source, path.Join(p.opts.LendDir, name, dir), value, dir == lfsDir})
-			}
-		}
+	var st unix.Stat_t
+	if dir, err := filepath.EvalSymlinks(p.extractDir()); err == nil && path.IsAbs(dir) && unix.Lstat(dir, &st) == nil {
+		loans = append(loans, newLoan(dir, path.Join(p.opts.LendDir, p.record.id()+"-borrowed", "objects"), &st))
 	}
 	return loans
 }
 
+func newLoan(source, target string, st *unix.Stat_t) loan {
+	return loan{source, target, strconv.FormatUint(st.Ino, 10) + " " + source, source == lfsDir}
+}
+
 // renewLoans brings the mounts up to date while no sandbox runs. With grown, a store that was copied is weighed again.
 func (p *pair) renewLoans(grown bool) error {
-	lends := len(p.record.tables[tableLent]) > 0
+	lends := len(p.record.tables[tableLent]) > 0 || p.opts.AlwaysLend
 	if !lends && !grown && !p.copy.has(alternatesFile) {
 		return nil
 	}
@@ -166,8 +154,12 @@ func (p *pair) isSmallStore() bool {
 	}) == nil
 }
 
-// supply makes all of the user's objects readable inside. What has no mount is copied.
-func (p *pair) supply() error {
+// supply makes the user's own objects readable inside, and the borrowed ones that wanted leads to.
+// What has no mount is copied.
+func (p *pair) supply(wanted []string) error {
+	if err := p.extractBorrowed(wanted); err != nil {
+		return err
+	}
 	if p.Idle {
 		if err := p.renewLoans(true); err != nil {
 			return err

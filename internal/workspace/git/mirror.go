@@ -44,6 +44,8 @@ type Mirror struct {
 	// id names the sandbox in the name of a ref in conflict.
 	id     string
 	memory *memory
+	// opened is a little before this process began to land anything, since the times of files lag behind the clock.
+	opened time.Time
 
 	// mu guards the four maps below. Their keys are absolute paths.
 	mu sync.RWMutex
@@ -68,7 +70,7 @@ type Mirror struct {
 func OpenMirror(opts Options) (*Mirror, error) {
 	opts.LendDir = cmp.Or(opts.LendDir, layout.RunDir+"/objects")
 	m := &Mirror{
-		opts: opts, id: digestOf(opts.StateDir)[:8], memory: &memory{dir: opts.StateDir},
+		opts: opts, id: digestOf(opts.StateDir)[:8], memory: &memory{dir: opts.StateDir}, opened: time.Now().Add(-clockTick),
 		dirty: map[string]bool{}, found: map[string]bool{}, owned: map[string]bool{}, views: map[string]*repoView{},
 		failing: map[string]time.Time{}, present: map[string]map[string]bool{}, said: map[string]bool{},
 	}

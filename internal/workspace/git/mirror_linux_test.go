@@ -135,7 +135,7 @@ func TestOperationLandsWithoutCommands(t *testing.T) {
 }
 
 func TestSettings(t *testing.T) {
-	r := newRig(t, oneFile+"git remote add origin https://me:secret@example.com/r; git config http.extraHeader 'Authorization: secret'; "+
+	r := newRig(t, oneFile+"git remote add origin https://me:secret@example.com/r; git config http.https://example.com.extraHeader 'Authorization: secret'; "+
 		"git branch old; git config branch.old.remote origin; git update-ref refs/remotes/origin/main HEAD; mkdir .git/hooks; echo mine >.git/hooks/pre-push; "+
 		"git commit -q --allow-empty -m 'from https://me:secret@example.com/r'; git reset -q HEAD~")
 	r.wantSandbox("grep -rl secret .git/config .git/logs || :; git remote get-url origin; cat .git/hooks/pre-push", "https://example.com/r\nmine")
@@ -144,7 +144,7 @@ func TestSettings(t *testing.T) {
 		"git config branch.main.remote fork; git branch -q topic origin/main; git config core.pager x; echo theirs >.git/hooks/pre-commit")
 	r.wantUser("git config --local -l | grep -v '^core.[rfbl]'; ls .git/hooks", strings.Join([]string{
 		"remote.origin.url=https://me:secret@example.com/r", "remote.origin.fetch=+refs/heads/*:refs/remotes/origin/*",
-		"http.extraheader=Authorization: secret", "branch.old.remote=origin", "branch.topic.merge=refs/heads/main", "branch.topic.remote=origin",
+		"http.https://example.com.extraheader=Authorization: secret", "branch.old.remote=origin", "branch.topic.merge=refs/heads/main", "branch.topic.remote=origin",
 		"remote.fork.fetch=+refs/heads/*:refs/remotes/fork/*", "remote.fork.url=git@example.com:me/r", "pre-push",
 	}, "\n"))
 	r.out("git config a.b c; echo later >.git/hooks/pre-push; mkdir .git/info; echo ignored >.git/info/exclude")

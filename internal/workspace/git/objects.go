@@ -131,34 +131,67 @@ func (p *pair) landLoose() error {
 	if err != nil {
 		return err
 	}
-	var deflater *zlib.Writer
-	for _, hash := range hashes {
-		if found[hash].kind == "" && !p.user.has(looseName(hash)) {
-			if deflater == nil {
-				deflater, _ = zlib.NewWriterLevel(nil, zlib.BestSpeed)
-			}
-			// The object is deflated anew, so that git reads just the bytes that were checked.
-			err = p.landChecked(looseName(hash), func(w io.Writer, r io.Reader) error {
-				deflater.Reset(w)
-				return errors.Join(inflateObject(deflater, r, hash), deflater.Close())
-			})
-		}
-		if err := firstError(err, p.ctx.Err()); err != nil {
+	fresh := slices.DeleteFunc(slices.Clone(hashes), func(hash string) bool { return found[hash].kind != "" || p.user.has(looseName(hash)) })
+	if len(fresh) > 0 {
+		if err := p.receiveLoose(fresh); err != nil {
 			return err
 		}
+	}
+	for _, hash := range hashes {
 		present[hash] = true
 	}
 	return nil
 }
 
-// landChecked gives the user a file that is named by its content. One that is damaged or has gone is passed over.
-func (p *pair) landChecked(name string, check func(io.Writer, io.Reader) error) error {
+// incomingDir returns a name for a temporary store among the user's objects. Git's own pruning knows such names.
+func incomingDir() string { return "objects/tmp_objdir-paddock-" + rand.Text() }
+
+// receiveLoose copies loose objects to a temporary store, and moves in those that are well formed.
+func (p *pair) receiveLoose(hashes []string) (err error) {
+	temporary := incomingDir()
+	defer func() { err = errors.Join(err, p.user.removeAll(temporary)) }()
+	staged := func(hash string) string { return temporary + strings.TrimPrefix(looseName(hash), "objects") }
+	deflater, _ := zlib.NewWriterLevel(nil, zlib.BestSpeed)
+	onlyBlobs := true
+	for _, hash := range hashes {
+		// The object is deflated anew, so that git reads just the bytes that were checked.
+		err := p.landChecked(looseName(hash), staged(hash), func(w io.Writer, r io.Reader) error {
+			deflater.Reset(w)
+			kind, err := inflateObject(deflater, r, hash)
+			onlyBlobs = onlyBlobs && kind == "blob"
+			return errors.Join(err, deflater.Close())
+		})
+		if err := firstError(err, p.ctx.Err()); err != nil {
+			return err
+		}
+	}
+	var faults map[string]string
+	if !onlyBlobs && p.user.hasDir(temporary) {
+		incoming := p.objects()
+		incoming.dir = p.path + "/" + temporary
+		// A clone from the same disk takes loose objects as they are.
+		if faults, err = incoming.malformed(p.record.get(tableFacts, "made") != ""); err != nil {
+			return err
+		}
+	}
+	for _, hash := range hashes {
+		if faults[hash] != "" {
+			p.say("%s/%s did not land: %.200s", p.shown(), looseName(hash), faults[hash])
+		} else if err := p.user.rename(staged(hash), p.user.folder, looseName(hash)); err != nil && !isAbsent(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// landChecked copies a file that is named by its content to the user, as newName. One that is damaged or has gone is passed over.
+func (p *pair) landChecked(name, newName string, check func(io.Writer, io.Reader) error) error {
 	file, st, err := p.copy.open(name, unix.O_RDONLY, 0)
 	if err != nil {
 		return nil // A ref that needs it will not land.
 	}
 	defer file.Close()
-	err = p.user.create(name, 0o444, func(w io.Writer) error {
+	err = p.user.create(newName, 0o444, func(w io.Writer) error {
 		buffered := bufio.NewWriter(w)
 		return errors.Join(check(buffered, io.LimitReader(file, min(st.Size, maxPackSize))), buffered.Flush())
 	})
@@ -170,34 +203,34 @@ func (p *pair) landChecked(name string, check func(io.Writer, io.Reader) error) 
 	return err
 }
 
-// inflateObject writes a loose object's header and content to w, and fails unless they have the given hash.
-func inflateObject(w io.Writer, deflated io.Reader, hash string) error {
+// inflateObject writes a loose object's header and content to w, and returns its kind. It fails unless they have the given hash.
+func inflateObject(w io.Writer, deflated io.Reader, hash string) (kind string, _ error) {
 	inflater, err := zlib.NewReader(deflated)
 	if err != nil {
-		return err
+		return "", err
 	}
 	content := bufio.NewReaderSize(inflater, 64)
 	header, err := content.ReadSlice(0)
 	if err != nil {
-		return err
+		return "", err
 	}
 	kind, digits, _ := strings.Cut(string(header[:len(header)-1]), " ")
 	size, err := strconv.ParseUint(digits, 10, 63)
 	if err != nil || size > maxObjectSize || digits != strconv.FormatUint(size, 10) || !slices.Contains([]string{"blob", "tree", "commit", "tag"}, kind) {
-		return errDamaged
+		return "", errDamaged
 	}
 	sum := newObjectHash(len(hash) / 2)
 	both := io.MultiWriter(w, sum)
 	if _, err := both.Write(header); err != nil {
-		return err
+		return "", err
 	}
 	if _, err := io.CopyN(both, content, int64(size)); err != nil {
-		return err
+		return "", err
 	}
 	if hex.EncodeToString(sum.Sum(nil)) != hash {
-		return errDamaged
+		return "", errDamaged
 	}
-	return nil
+	return kind, nil
 }
 
 func (p *pair) landLFS() error {
@@ -206,7 +239,7 @@ func (p *pair) landLFS() error {
 		if !isFileStat(st) || !isHexHash(hash, sha256.Size) || name != path.Join(lfsDir, hash[:2], hash[2:4], hash) || p.user.has(name) {
 			return nil
 		}
-		return p.landChecked(name, func(w io.Writer, r io.Reader) error {
+		return p.landChecked(name, name, func(w io.Writer, r io.Reader) error {
 			sum := sha256.New()
 			if _, err := io.Copy(io.MultiWriter(w, sum), r); err != nil {
 				return err
@@ -257,9 +290,29 @@ func (p *pair) landPack(stem string) error {
 	defer file.Close()
 	promised := p.objects().partial && p.copy.has(stem+".promisor")
 	return p.receivePack(nil, promised, func(incoming *objectStore) error {
-		_, err := incoming.whole().run(io.LimitReader(file, maxPackSize), "index-pack", "--stdin")
-		return err
+		if _, err := incoming.whole().run(io.LimitReader(file, maxPackSize), "index-pack", "--stdin"); err != nil {
+			return err
+		}
+		return p.checkPack(incoming)
 	})
+}
+
+// checkPack fails if a temporary store holds a malformed object that the user does not have already.
+func (p *pair) checkPack(incoming *objectStore) error {
+	if err := p.user.remove(relativeTo(p.path, incoming.dir) + "/info/alternates"); err != nil {
+		return err
+	}
+	faults, err := incoming.malformed(true)
+	if err != nil {
+		return err
+	}
+	known, err := p.objects().lookUp(sortedKeys(faults))
+	for _, hash := range sortedKeys(faults) {
+		if known[hash].kind == "" {
+			return fmt.Errorf("its object %s is malformed: %.200s", hash, faults[hash])
+		}
+	}
+	return err
 }
 
 // landBorrowed packs what a repository takes from another of the user's, as a local clone does from a lent store.
@@ -287,7 +340,7 @@ func (p *pair) landBorrowed(wanted, known []string) error {
 
 // receivePack has git write a pack in a temporary store, which also sees the user's and others, and then moves that in.
 func (p *pair) receivePack(others []string, promised bool, write func(incoming *objectStore) error) (err error) {
-	temporary := "objects/tmp_objdir-paddock-" + rand.Text()
+	temporary := incomingDir()
 	defer func() { err = errors.Join(err, p.user.removeAll(temporary)) }()
 	alternates := joinLines(append([]string{".."}, others...))
 	if err := firstError(p.user.mkdir(temporary+"/pack"), p.user.write(temporary+"/info/alternates", alternates)); err != nil {

@@ -67,10 +67,12 @@ type objectStore struct {
 	dir, shallow string
 	hashSize     int
 	partial      bool
+	// alternate is a second store to read, or "".
+	alternate string
 }
 
 func newObjectStore(ctx context.Context, h host.Host, scratch, gitDir string, settings []Setting) *objectStore {
-	return &objectStore{ctx, h, scratch, gitDir + "/objects", gitDir + "/shallow", hashSizeOf(settings), isPartialClone(settings)}
+	return &objectStore{ctx, h, scratch, gitDir + "/objects", gitDir + "/shallow", hashSizeOf(settings), isPartialClone(settings), ""}
 }
 
 func (s *objectStore) emptyGitDir() (string, error) {
@@ -96,26 +98,38 @@ func (s *objectStore) emptyGitDir() (string, error) {
 }
 
 func (s *objectStore) run(input io.Reader, args ...string) (string, error) {
-	gitDir, err := s.emptyGitDir()
+	stdout, _, err := s.output(input, args...)
 	if err != nil {
 		return "", err
+	}
+	return stdout, nil
+}
+
+// output is run that returns all that git has printed, even if it fails.
+func (s *objectStore) output(input io.Reader, args ...string) (stdout, stderr string, err error) {
+	gitDir, err := s.emptyGitDir()
+	if err != nil {
+		return "", "", err
 	}
 	ctx, cancel := context.WithTimeout(s.ctx, gitTimeout)
 	defer cancel()
 	cmd, err := s.host.Command(ctx, "git", args...)
 	if err != nil {
-		return "", err
+		return "", "", err
 	}
 	cmd.Env = append(slices.DeleteFunc(cmd.Env, func(entry string) bool { return strings.HasPrefix(entry, "GIT_") }),
 		"GIT_DIR="+gitDir, "GIT_OBJECT_DIRECTORY="+s.dir, "GIT_SHALLOW_FILE="+s.shallow, "GIT_CONFIG_NOSYSTEM=1",
 		"GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_ALLOW_PROTOCOL=", "GIT_NO_LAZY_FETCH=1", "GIT_LITERAL_PATHSPECS=1", "GIT_FLUSH=0", "LC_ALL=C")
-	var stdout, stderr bytes.Buffer
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = input, &stdout, &stderr
-	if err := cmd.Run(); err != nil {
-		line, _, _ := strings.Cut(stderr.String(), "\n")
-		return "", fmt.Errorf("git %s: %w: %.200s", args[0], err, line)
+	if s.alternate != "" {
+		cmd.Env = append(cmd.Env, "GIT_ALTERNATE_OBJECT_DIRECTORIES="+quoteConfig(s.alternate))
 	}
-	return stdout.String(), nil
+	var out, complaints bytes.Buffer
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = input, &out, &complaints
+	if err = cmd.Run(); err != nil {
+		line, _, _ := strings.Cut(complaints.String(), "\n")
+		err = fmt.Errorf("git: %w: %.200s", err, line)
+	}
+	return out.String(), complaints.String(), err
 }
 
 // whole returns the store as one that has no remote, so that git reports a missing object and does not try to fetch it.

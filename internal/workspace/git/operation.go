@@ -161,6 +161,7 @@ func (p *pair) syncOperation() error {
 		case fileDigest(sandbox) != p.record.get(tableCopyFiles, name):
 			user, err = p.landOperationFile(name, user, sandbox)
 		}
+		p.result.Changed = p.result.Changed || user != ours[name] || sandbox != theirs[name]
 		if err == nil {
 			p.record.set(tableUserFiles, name, fileDigest(user))
 			p.record.set(tableCopyFiles, name, fileDigest(sandbox))

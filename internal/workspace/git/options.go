@@ -28,6 +28,8 @@ type Options struct {
 	Notify func(line string)
 	// LendDir is where the sandbox finds the object stores that Lend returns. It defaults to layout.RunDir+"/objects".
 	LendDir string
+	// AlwaysLend lends a small store too, so that the mounts stay the same as it grows. A saved machine needs that.
+	AlwaysLend bool
 }
 
 // A Pass says what one call of Sync is to do.
@@ -50,7 +52,7 @@ type Pass struct {
 type Result struct {
 	// Again says that something was locked or put off, so Sync should be called again soon.
 	Again bool
-	// Changed says that an index, a ref or a config changed on either side.
+	// Changed says that an index, a ref, a config or the state of an operation changed on either side.
 	Changed bool
 	// Entries lists the .git entries that Sync made, moved or removed on either side.
 	Entries []string
@@ -62,6 +64,8 @@ type Protected struct {
 	Paths []string
 	// HookDirs are the relative values of core.hooksPath, which apply in every worktree.
 	HookDirs []string
+	// Programs are the relative paths of filters, monitors and the like, which also apply in every worktree.
+	Programs []string
 }
 
 // A RefChange is a ref that differs. A value is a hash, "ref: NAME", or "" for a ref that does not exist.

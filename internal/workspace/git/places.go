@@ -17,6 +17,10 @@ import (
 
 // This file makes, moves and removes the user's git directories as the sandbox does its own.
 
+// noPromisor stands for the remote of a partial clone that the sandbox has made. With the real one, a mere `git log -p`
+// on the host would connect to an address of the sandbox's choosing.
+const noPromisor = "file:///dev/null"
+
 // isSafeTop reports whether a worktree may be at a path: in the workspace and, on any file system, in no git directory.
 func (r *run) isSafeTop(top string) bool {
 	name := relativeTo(r.root, top)
@@ -141,6 +145,11 @@ func (p *pair) build() (bool, error) {
 		settings[0].Value = "1"
 		settings = append(settings, Setting{"extensions.objectformat", "sha256"})
 	}
+	if !p.linked() && isPartialClone(settingsIn(p.copy.folder, "config")) {
+		settings[0].Value = "1"
+		settings = append(settings, Setting{"extensions.partialclone", noPromisor})
+		p.say("%s is a partial clone; git on the host fetches what it lacks only after `git config remote.origin.promisor true` there", p.shown())
+	}
 	files := map[string]string{"config": FormatConfig(settings)}
 	if p.linked() {
 		top := p.checkedWorktree()
@@ -166,6 +175,7 @@ func (p *pair) build() (bool, error) {
 	}
 	p.memory.workspace.set(tableBuilding, p.path, "")
 	p.noteEntry(p.path)
+	p.warnOfSplit(p.path)
 	return true, firstError(p.copy.removeAll(markerFile), p.copy.write(markerFile, p.record.id()+"\n"),
 		p.memory.saveRefsBase(p.record, map[string]string{"HEAD": head}), p.memory.save())
 }

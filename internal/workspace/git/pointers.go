@@ -133,6 +133,9 @@ func (r *run) landPointer(p pointer) error {
 	if target == "" {
 		return nil
 	}
+	if old == "" && r.memory.gitDirs[target].get(tableFacts, "made") != "" {
+		r.warnOfSplit(p.path)
+	}
 	r.tops[target] = top
 	if r.commonOf(target) != target || !strings.Contains(target, "/modules/") {
 		return nil

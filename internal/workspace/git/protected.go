@@ -22,7 +22,7 @@ const (
 // Protected returns what the user's git would run or read as config, as of OpenMirror or the last Sync.
 func (m *Mirror) Protected() Protected {
 	paths := slices.DeleteFunc(sortedKeys(m.protection.paths), m.Owns)
-	return Protected{Paths: paths, HookDirs: sortedKeys(m.protection.hookDirs)}
+	return Protected{Paths: paths, HookDirs: sortedKeys(m.protection.hookDirs), Programs: sortedKeys(m.protection.relativePrograms)}
 }
 
 // refreshProtection reads the user's config again, if a file that it rests on has changed or a repository has come or gone.
@@ -71,8 +71,8 @@ type configWalk struct {
 	host host.Host
 	root string
 	// key stands for the repositories that were walked.
-	key             string
-	paths, hookDirs map[string]bool
+	key                               string
+	paths, hookDirs, relativePrograms map[string]bool
 	// stamps has each file that the result rests on.
 	stamps map[string]uint64
 	walked map[[2]string]bool
@@ -82,7 +82,8 @@ type configWalk struct {
 func newConfigWalk(opts Options) *configWalk {
 	w := &configWalk{
 		host: opts.Host, root: opts.Root,
-		paths: map[string]bool{}, hookDirs: map[string]bool{}, stamps: map[string]uint64{}, walked: map[[2]string]bool{},
+		paths: map[string]bool{}, hookDirs: map[string]bool{}, relativePrograms: map[string]bool{},
+		stamps: map[string]uint64{}, walked: map[[2]string]bool{},
 	}
 	w.global = w.join(UserConfigFiles(opts.Host))
 	return w
@@ -192,6 +193,9 @@ func (w *configWalk) repository(gitDir, top string) {
 	w.walked[[2]string{gitDir, top}] = true
 	w.hooks(w.commonOf(gitDir)+"/hooks", top)
 	for _, s := range w.settingsOf(gitDir) {
+		if isCommandKey(s.Key) {
+			w.programs(s.Value, top)
+		}
 		if s.Key != "core.hookspath" || s.Value == "" {
 			continue
 		}
@@ -203,6 +207,32 @@ func (w *configWalk) repository(gitDir, top string) {
 		for _, base := range []string{top, gitDir} {
 			if base != "" {
 				w.hooks(w.absolute(base, s.Value), top)
+			}
+		}
+	}
+}
+
+// isCommandKey reports whether everyday git commands run the value of a setting.
+func isCommandKey(key string) bool {
+	section, _, name := splitConfigKey(key)
+	return section == "pager" || hasWord(" core.fsmonitor core.sshcommand core.askpass core.editor core.pager core.gitproxy sequence.editor"+
+		" filter.clean filter.smudge filter.process diff.textconv diff.command diff.external merge.driver interactive.difffilter"+
+		" credential.helper gpg.program hook.command trailer.cmd trailer.command ", section+"."+name)
+}
+
+// programs notes the program of a command line, and the script that it is given. Git runs it at top, which may be "".
+func (w *configWalk) programs(command, top string) {
+	words := strings.FieldsFunc(command, func(r rune) bool { return strings.ContainsRune(" \t\"'!;", r) })
+	words = slices.DeleteFunc(words, func(word string) bool { return word[0] == '-' || strings.Contains(word, "=") })
+	for i, word := range words[:min(len(words), 2)] {
+		isPath := strings.Contains(word, "/") || i > 0 && strings.Contains(word, ".")
+		if !isPath || top == "" && !path.IsAbs(expandUserHome(w.host, word)) {
+			continue
+		}
+		if info, err := os.Stat(w.absolute(top, word)); err != nil || !info.IsDir() {
+			w.follow(w.absolute(top, word))
+			if name := path.Join("/", word)[1:]; name != "" && !path.IsAbs(expandUserHome(w.host, word)) {
+				w.relativePrograms[name] = true
 			}
 		}
 	}

@@ -1,13 +1,15 @@
 package git
 
 import (
+	"encoding/hex"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
 // Two logs in Options.SharedDir tell the user's work from a sandbox's. Each is written before what it describes lands.
 const (
-	// sandboxObjectsFile lists the commits that a sandbox brought in, and the blobs that it staged while they were in quarantine.
+	// sandboxObjectsFile lists the commits that a sandbox brought in, and the blobs that it staged while the user's file was another.
 	sandboxObjectsFile = "git-sandbox-objects"
 	// sandboxMovesFile has a row for each move of a branch: its name, its new value, and the last value that the user gave it.
 	sandboxMovesFile = "git-sandbox-moves"
@@ -49,6 +51,56 @@ func (m *Mirror) noteFromSandbox(hashes []string) error {
 		return nil
 	}
 	return appendOwn(filepath.Join(m.opts.SharedDir, sandboxObjectsFile), []byte(joinLines(hashes)))
+}
+
+// maxTipLookups bounds the search for staged blobs on the user's branches. Beyond it, they count as the sandbox's.
+const maxTipLookups = 100_000
+
+// userBranchTips returns the commits to which the user last set their branches.
+func (m *Mirror) userBranchTips(refs *refStore) ([]string, error) {
+	moves, err := m.readMoves()
+	var tips []string
+	for name, value := range refs.values {
+		if tip := moves.userValue(name, value); strings.HasPrefix(name, branchPrefix) && isHexHash(tip, refs.hashSize) {
+			tips = append(tips, tip)
+		}
+	}
+	slices.Sort(tips)
+	return slices.Compact(tips), err
+}
+
+// noteUnseenBlobs records the outward blobs that the user has neither in their file nor on a branch. Their next commit
+// takes such a blob along unseen, which must not make it theirs.
+func (m *indexMerge) noteUnseenBlobs() error {
+	unseen := slices.DeleteFunc(slices.Clone(m.outward), func(c entryChange) bool {
+		return len(c.new) == 0 || m.record.get(tableBehind, c.name) == "" || hasControl(c.name)
+	})
+	if len(unseen) == 0 {
+		return nil
+	}
+	refs, err := m.common.userRefs()
+	if err != nil {
+		return err
+	}
+	tips, err := m.userBranchTips(refs)
+	if err != nil {
+		return err
+	}
+	tips = tips[:min(len(tips), maxTipLookups/len(unseen))]
+	var names, blobs []string
+	for _, c := range unseen {
+		for _, tip := range tips {
+			names = append(names, tip+":"+c.name)
+		}
+	}
+	found, err := m.objects().lookUp(names)
+	for _, c := range unseen {
+		hash := hex.EncodeToString([]byte(c.new[0].Hash))
+		if !slices.ContainsFunc(tips, func(tip string) bool { return found[tip+":"+c.name].hash == hash }) {
+			blobs = append(blobs, hash)
+		}
+	}
+	return firstError(err, m.noteFromSandbox(blobs))
 }
 
 // noteCommits records the commits that hashes lead to, and that the user's refs with a prefix do not.

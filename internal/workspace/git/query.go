@@ -206,19 +206,14 @@ func (q query) refreshTips() bool {
 	if stamp == q.tipsStamp && !s.recent[partRefs] {
 		return true
 	}
-	refs, refsErr := readRefs(s, q.objects.hashSize)
-	moves, err := q.readMoves()
-	if refsErr != nil || err != nil {
+	refs, err := readRefs(s, q.objects.hashSize)
+	if err != nil {
 		return false
 	}
-	var tips []string
-	for name, value := range refs.values {
-		if tip := moves.userValue(name, value); strings.HasPrefix(name, branchPrefix) && isHexHash(tip, q.objects.hashSize) {
-			tips = append(tips, tip)
-		}
+	tips, err := q.userBranchTips(refs)
+	if err != nil {
+		return false
 	}
-	slices.Sort(tips)
-	tips = slices.Compact(tips)
 	if !slices.Equal(tips, q.tips) || q.answers == nil {
 		q.answers = map[string]bool{}
 	} else {

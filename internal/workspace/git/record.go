@@ -108,7 +108,8 @@ const (
 	tablePacks     tableName = "packs"      // the sandbox's packs that need not land
 	tableLent      tableName = "lent"       // for each mount's target, the inode and the path of its source
 	tableBehind    tableName = "behind"     // for each landed index entry that the user's file did not match, that file's hash
-	tableHeld      tableName = "held"       // the entries on which we have set skip-worktree
+	tableHeld      tableName = "held"       // the entries on which we have set a bit
+	tableAssumed   tableName = "assumed"    // those of them where the bit is assume-unchanged, and not skip-worktree
 )
 
 // The tables of the workspace's record, which has tableFacts too.

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"slices"
 	"strings"
 )
 
@@ -23,6 +22,9 @@ type refMerge struct {
 	elsewhere map[string]bool
 	// dirs holds the directories of the user's refs, once that is needed.
 	dirs map[string]bool
+	// indexLocks has the lock on the index of each linked worktree by its branch, once that is needed. busy says that one was met.
+	indexLocks map[string]string
+	busy       error
 }
 
 func (p *pair) syncRefs() error {
@@ -50,7 +52,7 @@ func (p *pair) syncRefs() error {
 		}
 	}
 	m.addHeadLogs()
-	err = firstError(shallowErr, m.landAll(), m.carryIn())
+	err = firstError(shallowErr, m.landAll(), m.carryIn(), m.busy)
 	if !maps.Equal(before, m.base) {
 		p.result.Changed = true
 		if saveErr := p.memory.saveRefsBase(p.record, m.base); saveErr != nil {
@@ -96,11 +98,15 @@ func (m *refMerge) decide(name string) {
 	case ours == unreadableRef || theirs == unreadableRef && !m.dropping:
 	case ours == theirs:
 		m.setBase(name, ours)
+	case m.indexBusy && (name == "HEAD" || m.ours.values["HEAD"] == symrefPrefix+name && m.theirs.values["HEAD"] == symrefPrefix+name):
+		m.unfinished = true
 	case theirs == base || m.dropping || m.foreign && isWorktreeRef(name) || name == "HEAD" && theirs == "":
 		m.toCopy(name, ours)
 	case !m.Land:
+	case m.lockedIndexOf(name) != "":
+		m.busy = m.user.wrap(m.lockedIndexOf(name), errBusy)
 	case !mayLandRef(name, theirs):
-		m.say("%s did not land in %s: git would take other objects for the real ones", name, m.shown())
+		m.say("%s did not land in %s: git would take other objects or refs for the real ones", name, m.shown())
 	case theirs == "" && ours == base && !m.mayDelete(name):
 	case name == stashRef:
 		if merged := mergeLines(base, ours, theirs); merged != ours {
@@ -118,7 +124,14 @@ func (m *refMerge) decide(name string) {
 }
 
 // mayLandRef refuses replacement refs, under any spelling that a file system could take for theirs.
+// It also refuses symbolic refs but for those that git makes itself, since a push or a fetch would follow one to another branch.
 func mayLandRef(name, value string) bool {
+	if target, symbolic := strings.CutPrefix(value, symrefPrefix); symbolic && name != "HEAD" {
+		remote, isHead := strings.CutSuffix(name, "/HEAD")
+		if !isHead || !strings.HasPrefix(remote, "refs/remotes/") || !strings.HasPrefix(target, remote+"/") {
+			return false
+		}
+	}
 	for _, ref := range []string{name, strings.TrimPrefix(value, symrefPrefix)} {
 		rest, ok := strings.CutPrefix(ref, "refs/")
 		kind, _, _ := strings.Cut(rest, "/")
@@ -162,6 +175,26 @@ func (m *refMerge) clashes(name string) bool {
 		}
 	}
 	return m.dirs[name]
+}
+
+// lockedIndexOf returns the lock that the user's git holds on the index of a linked worktree on this branch, or "".
+// The branch must wait for that index, as with pair.indexBusy.
+func (m *refMerge) lockedIndexOf(branch string) string {
+	if m.indexLocks == nil {
+		m.indexLocks = map[string]string{}
+		names, _ := m.user.list("worktrees") // The visit of the worktrees reports what is wrong.
+		for _, name := range names {
+			lock := "worktrees/" + name + "/index.lock"
+			dir, err := m.user.sub(path.Dir(lock), false)
+			if err == nil && dir.has("index.lock") && m.isInSight(worktreeOf(dir.path, dir)) {
+				if refs, err := refsIn(dir, m.hashSize()); err == nil {
+					m.indexLocks[SymrefTarget(refs.values["HEAD"])] = lock
+				}
+			}
+			dir.close()
+		}
+	}
+	return m.indexLocks[branch]
 }
 
 func (m *refMerge) isElsewhere(name string) bool {
@@ -227,7 +260,7 @@ func (m *refMerge) resolveConflict(name, ours, theirs string) {
 // addHeadLogs carries the log of HEAD, which also grows when only its branch moves.
 func (m *refMerge) addHeadLogs() {
 	head := m.ours.values["HEAD"]
-	if head != m.theirs.values["HEAD"] || head == "" || head == unreadableRef {
+	if m.indexBusy || head != m.theirs.values["HEAD"] || head == "" || head == unreadableRef {
 		return
 	}
 	if lines := newLogLines("HEAD", m.ours, m.theirs); len(lines) > 0 {
@@ -236,135 +269,4 @@ func (m *refMerge) addHeadLogs() {
 	if lines := newLogLines("HEAD", m.theirs, m.ours); len(lines) > 0 && m.Land && !m.foreign {
 		m.outward = append(m.outward, refUpdate{"HEAD", head, head, lines})
 	}
-}
-
-// landAll applies the outward updates that name only whole objects.
-func (m *refMerge) landAll() error {
-	if len(m.outward) == 0 {
-		return nil
-	}
-	updates, refused := m.vet()
-	if err := m.noteProvenance(updates); err != nil {
-		return err
-	}
-	var changes []change
-	for _, u := range updates {
-		if u.old != u.new {
-			changes = append(changes, change{changeRef, m.path, u.name, u.old, u.new})
-		}
-	}
-	if err := m.log.add(changes...); err != nil {
-		return err
-	}
-	done, err := m.ours.apply(updates, m.objects())
-	failed := slices.DeleteFunc(changes, func(c change) bool { return done[c.name] })
-	for _, u := range updates {
-		if done[u.name] {
-			m.landed(u)
-		}
-	}
-	return firstError(m.log.cancel(failed...), err, refused)
-}
-
-// landed does what follows from an outward update.
-func (m *refMerge) landed(u refUpdate) {
-	if first, ok := m.asides[u.name]; ok {
-		why := "changed on both sides"
-		if m.elsewhere[first] {
-			why = "is checked out in another worktree"
-		}
-		m.say("%s of %s %s: yours keeps the name, and the sandbox's is %s", first, m.shown(), why, u.name)
-		m.toCopy(first, m.ours.values[first])
-	}
-	if theirs := m.theirs.values[u.name]; theirs == u.new {
-		m.setBase(u.name, u.new)
-	} else {
-		m.setBase(u.name, theirs)
-		m.toCopy(u.name, u.new)
-	}
-}
-
-// hashes returns the objects that an update's new value names, less those that the old one named in a list.
-func (u refUpdate) hashes() []string {
-	if u.new == u.old || strings.HasPrefix(u.new, symrefPrefix) {
-		return nil
-	}
-	var hashes []string
-	old := lineSet(u.old)
-	for _, line := range splitLines(u.new) {
-		if hash, _, _ := strings.Cut(line, " "); !old[line] {
-			hashes = append(hashes, hash)
-		}
-	}
-	return hashes
-}
-
-// vet lands the sandbox's objects, and returns the outward updates that git would find sound.
-func (m *refMerge) vet() (sound []refUpdate, refused error) {
-	var wanted []string
-	for _, u := range m.outward {
-		wanted = append(wanted, u.hashes()...)
-		for _, line := range u.log {
-			wanted = append(wanted, logHashes(line)...)
-		}
-	}
-	kinds, err := m.require(wanted)
-	if err != nil {
-		return nil, err
-	}
-	for _, u := range m.outward {
-		needsCommit := u.name == "HEAD" || u.name == stashRef || strings.HasPrefix(u.name, branchPrefix)
-		ok := u.name != "HEAD" || len(u.hashes()) > 0 || u.new == u.old || strings.HasPrefix(u.new, symrefPrefix+branchPrefix)
-		for _, hash := range u.hashes() {
-			ok = ok && kinds[hash] != "" && (kinds[hash] == "commit" || !needsCommit)
-		}
-		if !ok {
-			refused = fmt.Errorf("%s did not land: %w", u.name, errIncomplete)
-			continue
-		}
-		u.log = slices.DeleteFunc(u.log, func(line string) bool {
-			return slices.ContainsFunc(logHashes(line), func(hash string) bool { return kinds[hash] == "" })
-		})
-		// A reftable would take a ref whose name is the directory of one that is still to be deleted.
-		if u.old == "" && m.awaitsDeletion(u.name) {
-			m.unfinished = true
-			continue
-		}
-		sound = append(sound, u)
-	}
-	return sound, refused
-}
-
-// awaitsDeletion reports whether a ref whose deletion has been put off stands in the way of a new one.
-func (m *refMerge) awaitsDeletion(name string) bool {
-	if !m.unfinished {
-		return false
-	}
-	for ref := range m.ours.values {
-		if m.theirs.values[ref] == "" && (strings.HasPrefix(ref, name+"/") || strings.HasPrefix(name, ref+"/")) {
-			return true
-		}
-	}
-	return false
-}
-
-func (m *refMerge) carryIn() error {
-	if len(m.inward) == 0 {
-		return nil
-	}
-	if err := m.common.supply(); err != nil {
-		return err
-	}
-	// A conflict can add a second update of HEAD, which overrides that of its log.
-	updates := map[string]refUpdate{}
-	for _, u := range m.inward {
-		updates[u.name] = u
-	}
-	done, err := m.theirs.apply(slices.Collect(maps.Values(updates)), m.objects())
-	for name, u := range updates {
-		if done[name] {
-			m.setBase(name, u.new)
-		}
-	}
-	return err
 }

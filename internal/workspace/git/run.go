@@ -224,6 +224,9 @@ type pair struct {
 	foreign bool
 	// unfinished says that something in the present part has been put off.
 	unfinished bool
+	// indexBusy says that a lock has kept the indexes apart. Then HEAD and its branch stay too: with a new commit and the
+	// old index, the next commit would revert it.
+	indexBusy bool
 
 	refs     *refStore
 	settings []Setting
@@ -271,14 +274,15 @@ func (p *pair) sync() (err error) {
 	if !p.foreign {
 		err := p.syncPart(partIndex, p.heldStamp(), p.syncIndex)
 		p.report(p.path, err)
-		// With the sandbox's commit and the old index, the user's next commit would revert it.
-		if errors.Is(err, errBusy) && !p.lastTry && time.Since(p.failing[p.key]) < retryPeriod {
+		p.indexBusy = errors.Is(err, errBusy)
+		if p.indexBusy && !p.lastTry && time.Since(p.failing[p.key]) < retryPeriod {
 			return nil
 		}
 	}
 	p.report(p.path, p.syncPart(partRefs, "", p.syncRefs))
 	if !p.foreign {
 		p.report(p.path, p.syncPart(partOperation, "", p.syncOperation))
+		p.report(p.path, p.syncFetchHead())
 	}
 	return nil
 }
@@ -304,9 +308,13 @@ func (p *pair) syncPart(which part, extra string, sync func() error) error {
 	if saved := p.record.get(tableStamps, name); !p.dropping && (saved == stamp || !p.Land && saved == stamp+heldBack) {
 		return nil
 	}
-	p.unfinished = false
+	changedBefore := p.result.Changed
+	p.unfinished, p.result.Changed = false, false
 	err := sync()
-	if err != nil || p.unfinished || p.dropping || p.user.recent[which] || p.copy.recent[which] {
+	// The stamp is from before our own writes. If those were only of new files, their removal would bring it back.
+	wrote := p.result.Changed
+	p.result.Changed = wrote || changedBefore
+	if err != nil || wrote || p.unfinished || p.dropping || p.user.recent[which] || p.copy.recent[which] {
 		stamp = ""
 	} else if !p.Land {
 		stamp += heldBack

@@ -98,9 +98,12 @@ func (p *pair) fillCopy(fresh bool) error {
 		}
 	}
 	if !p.linked() {
-		if err := firstError(p.writeAlternates(), p.supply()); err != nil {
+		if err := p.writeAlternates(); err != nil {
 			return err
 		}
+	}
+	if err := p.supplyAtSeed(); err != nil {
+		return err
 	}
 	if fresh {
 		if err := p.seedRefs(); err != nil {

@@ -227,6 +227,10 @@ func (j *settingJudge) isSandboxRemote(name string) bool {
 		return true
 	}
 	remotes := j.userRemotes()
+	// `git fetch --all` would send a header that is meant for every server, which as a rule is a token.
+	if j.everywhere["http.extraheader"] != "" {
+		return false
+	}
 	// A branch with no upstream is pushed to origin.
 	return isPlainWord(name) && !remotes[name] && (name != "origin" || len(remotes) == 0)
 }
@@ -246,9 +250,15 @@ func (j *settingJudge) mayLandBranch(branch, name string, values []string) bool 
 	}
 	remote := strings.TrimSuffix(j.theirs[prefix+"remote"], "\x00")
 	remotes := j.userRemotes()
-	// Beside a remote of the user's, one of the sandbox's would take the pushes that went there.
-	known := remote == "." || remotes[remote] && isPlainWord(remote) ||
+	// A push must go where it went before. Beside a remote of the user's, one of the sandbox's would take it elsewhere,
+	// and so would another of the user's, which may be a public one.
+	isDefault := remote == "origin" || len(remotes) == 1 || j.everywhere["remote.pushdefault"] != ""
+	known := remote == "." || remotes[remote] && isPlainWord(remote) && isDefault ||
 		len(remotes) == 0 && (j.ownsRemote(remote) || j.theirs["remote."+remote+".url"] != "" && j.mayLand("remote."+remote+".url"))
+	pushesUpstream := slices.ContainsFunc(splitValues(j.everywhere["push.default"]), func(value string) bool { return hasWord(" upstream tracking ", value) })
+	if merge := j.theirs[prefix+"merge"]; pushesUpstream && merge != "" && merge != branchPrefix+branch+"\x00" {
+		return false
+	}
 	return known && j.everywhere[prefix+name] == "" && (name == "remote" || isBranchName(values[0]))
 }
 
@@ -332,7 +342,7 @@ func (p *pair) syncHook(name, ours string) error {
 		err = swapFile(p.copy.folder, name, theirs, ours)
 	case p.Land && !strings.HasPrefix(theirs, linkFile):
 		err = p.landFile(name, ours, theirs)
-		ours = theirs
+		ours, p.result.Changed = theirs, true
 	}
 	if err == nil {
 		p.record.set(tableUserFiles, name, fileDigest(ours))

@@ -22,7 +22,7 @@ func (p *pair) syncShallow() error {
 	}
 	merged := mergeLines(base, theirs, ours)
 	if ours != base && merged != theirs {
-		if err := firstError(p.supply(), swapFile(p.copy.folder, "shallow", fileIfAny(theirs), fileIfAny(merged))); err != nil {
+		if err := firstError(p.supply(nil), swapFile(p.copy.folder, "shallow", fileIfAny(theirs), fileIfAny(merged))); err != nil {
 			return err
 		}
 		p.result.Changed = true
@@ -39,6 +39,7 @@ func (p *pair) syncShallow() error {
 		return err
 	}
 	p.record.set(tableUserFiles, "shallow", sound)
+	p.result.Changed = true
 	return nil
 }
 

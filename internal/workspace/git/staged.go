@@ -136,6 +136,9 @@ func (m *indexMerge) land() error {
 		m.outward, refused = nil, errors.New("the index did not land: a path in it is both a file and a directory")
 	}
 	m.hashUserFiles()
+	if err := m.noteUnseenBlobs(); err != nil {
+		return err
+	}
 	if len(m.outward)+len(m.record.tables[tableBehind])+len(m.record.tables[tableHeld]) == 0 && m.record.get(tableFacts, "excluded") == "" {
 		return refused
 	}
@@ -153,7 +156,7 @@ func (m *indexMerge) land() error {
 	}
 	for name := range m.record.tables[tableHeld] {
 		if !held[name] {
-			m.record.set(tableHeld, name, "")
+			m.forgetHeld(name)
 		}
 	}
 	m.agreed = append(m.agreed, m.outward...)
@@ -214,11 +217,11 @@ func (m *indexMerge) isSafeTree(hash string) bool {
 
 // hashUserFiles gives each outward entry the stat of the user's file if that has its content, and otherwise none.
 func (m *indexMerge) hashUserFiles() {
-	hashes := make([]string, len(m.outward))
+	hashes, stats := make([]string, len(m.outward)), make([]*unix.Stat_t, len(m.outward))
 	inParallel(len(m.outward), func(i int) {
 		c := m.outward[i]
 		hash, st := hashFile(m.files, c.name, m.hashSize())
-		hashes[i] = hash
+		hashes[i], stats[i] = hash, st
 		now := time.Now().Unix()
 		for j, e := range c.new {
 			c.new[j].Stat = index.Stat{}
@@ -229,7 +232,7 @@ func (m *indexMerge) hashUserFiles() {
 		}
 	})
 	for i, c := range m.outward {
-		m.noteBehind(c, hashes[i])
+		m.noteBehind(c, hashes[i], stats[i])
 	}
 }
 
@@ -239,7 +242,15 @@ func (m *indexMerge) carryIn() error {
 	if len(m.inward) == 0 {
 		return nil
 	}
-	if err := m.common.supply(); err != nil {
+	var wanted []string
+	if m.common.extractDir() != "" {
+		for _, c := range m.inward {
+			for _, e := range c.new {
+				wanted = append(wanted, hex.EncodeToString([]byte(e.Hash)))
+			}
+		}
+	}
+	if err := m.common.supply(wanted); err != nil {
 		return err
 	}
 	prefix := m.topPrefix()

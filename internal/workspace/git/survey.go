@@ -27,6 +27,9 @@ const (
 // maxSmallFiles bounds the hooks, and the files of an operation, which has one for each patch of `git am`.
 const maxSmallFiles = 20_000
 
+// clockTick is the longest step of file times, but for those that have no fraction and advance by up to two seconds.
+const clockTick = 10 * time.Millisecond
+
 // A survey is what stat alone tells of one side of a git directory.
 type survey struct {
 	stamps [partCount]uint64
@@ -156,8 +159,7 @@ func (s surveyor) file(p part, name string) bool {
 
 func (s surveyor) add(p part, name string, st *unix.Stat_t) {
 	s.stamps[p] += statStamp(name, st)
-	// File times advance in ticks of up to 10 ms, and of up to two seconds where they have no fraction.
-	tick := 10 * time.Millisecond
+	tick := clockTick
 	if st.Ctim.Nsec == 0 {
 		tick = 2 * time.Second
 	}

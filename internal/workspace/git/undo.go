@@ -285,7 +285,7 @@ func (u *undoer) undoIndex(d *dirHistory, dir *folder, objects *objectStore) err
 		stages := slices.Clone(stagesOf(file.Entries, t.name))
 		r := d.reverse(t, formatStages(stages))
 		if r.blocked && len(stages) == 1 {
-			stages[0].SkipWorktree = false // We set it for a file in quarantine, and log nothing of that.
+			stages[0].SkipWorktree, stages[0].AssumeValid = false, false // We set one for a file in quarantine, and log nothing of that.
 			r = d.reverse(t, formatStages(stages))
 		}
 		if r.blocked {
