@@ -129,7 +129,7 @@ func looseObject(gitDir, kind, content string) (string, file) {
 	name := sha1.Sum(object)
 	var packed bytes.Buffer
 	z := zlib.NewWriter(&packed)
-	z.Write(object)
+	_, _ = z.Write(object) // a buffer takes all
 	z.Close()
 	return string(name[:]), file{fmt.Sprintf("%sobjects/%x/%x", gitDir, name[:1], name[1:]), packed.Bytes()}
 }
