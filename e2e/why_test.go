@@ -96,7 +96,7 @@ func TestWhy(t *testing.T) {
 		{"api.anthropic.com", "refused", "under paddock claude", ""},
 		{"--open-network 10.1.2.3:22", "refused", "paddock net allow 10.1.2.3:22", ""},
 		{"--host-port 5432 localhost:5432", "allowed", "--host-port", ""},
-		{"./mise.toml", "protected", "quarantined", ""},
+		{"./mise.toml", "protected", "go to quarantine", ""},
 		{".envrc", "masked", "--expose .envrc", "--"},
 		{"--level strict main.go", "read-only", "--level standard", ""},
 		{".env", "masked", "--expose .env", "--"},
