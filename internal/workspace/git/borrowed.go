@@ -5,22 +5,62 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/paddock-sandbox/paddock/internal/host"
 )
 
 // A repository can borrow objects from others through its alternates file, as `git clone --reference` sets up. Those
 // stores are never lent: an archive or an unguarded sandbox could have written the file, to name any repository of the
 // user's. The sandbox gets a private store instead, with only what this repository's refs, logs and index lead to.
+// A store that the user has shared, as a ticket does its repository's, is simply named.
 
-// extractDir returns the private store, or "" if the user's repository borrows nothing.
+// sharedStores returns the stores that the repository borrows from and the sandbox sees anyway, and whether it has others.
+func (p *pair) sharedStores() (shared []string, others bool) {
+	content, _ := p.user.text(alternatesFile, maxConfigSize) // The user's own git reports a file that cannot be read.
+	dirs := sortedKeys(p.memory.workspace.tables[tableShared])
+	for _, store := range parseAlternates(p.path+"/objects", content) {
+		if slices.ContainsFunc(dirs, func(dir string) bool { return host.Within(dir, store) }) {
+			shared = append(shared, store)
+		} else {
+			others = true
+		}
+	}
+	return shared, others
+}
+
+// nameSharedStores keeps the copy's alternates in step with sharedStores, and reports whether a store has gone from those.
+func (p *pair) nameSharedStores() (lost bool, err error) {
+	shared, _ := p.sharedStores()
+	before, now := p.record.get(tableFacts, "shared"), joinLines(shared)
+	if before == now {
+		return false, nil
+	}
+	err = p.copy.edit(alternatesFile, func(content string) string { return mergeLines(before, content, now) })
+	if err == nil {
+		p.record.set(tableFacts, "shared", now)
+	}
+	return mergeLines(now, before, "") != "", err
+}
+
+// followShares extracts what the sandbox can no longer read in a shared store.
+func (p *pair) followShares() error {
+	lost, err := p.nameSharedStores()
+	if err != nil || !lost {
+		return err
+	}
+	return p.supplyAll()
+}
+
+// extractDir returns the private store, or "" if the sandbox needs none.
 func (p *pair) extractDir() string {
-	if !p.user.has(alternatesFile) {
+	if _, others := p.sharedStores(); !others {
 		return ""
 	}
 	return filepath.Join(p.opts.StateDir, "git-borrowed-"+p.record.id(), "objects")
 }
 
-// supplyAtSeed is supply for all that the user's refs and their logs name.
-func (p *pair) supplyAtSeed() error {
+// supplyAll is supply for all that the user's refs and their logs name.
+func (p *pair) supplyAll() error {
 	var wanted []string
 	if p.common.extractDir() != "" {
 		refs, err := refsIn(p.user.folder, p.hashSize())

@@ -189,3 +189,17 @@ func TestQuarantinedChangeOfModeIsNotReverted(t *testing.T) {
 	r.out("echo mine >a; git commit -qam mine")
 	r.wantBoth("git show --format= --name-only", "a")
 }
+
+func TestSharedStoreIsNamedAndNotCopied(t *testing.T) {
+	r := newRig(t, "git init -q ../r; (cd ../r; save a); git clone -q --shared ../r .", func(o *Options) {
+		o.Shared = []string{o.Host.Home + "/r/.git/objects"}
+	})
+	later := r.user("cd ../r; save later; git rev-parse HEAD")
+	r.opts.Shared = nil
+	r.restart()
+	r.wantSandbox("git log --format=%s "+later+"; find ~/state -name 'git-borrowed-*'", "later\na")
+	r.opts.Shared = []string{}
+	r.restart()
+	r.wantSandbox("git cat-file -t "+later+" 2>/dev/null || git show HEAD:a", "a")
+	r.wantInStep()
+}

@@ -112,7 +112,7 @@ func (m *indexMerge) hold(entries []index.Entry) (map[string]bool, error) {
 			excluded = append(excluded, name)
 		case len(stages) == 1 && stages[0].Stage == 0 && !stages[0].SkipWorktree && !stages[0].AssumeValid:
 			if m.record.get(tableHeld, name) == "" {
-				m.say("git overlooks your %s while the staged version is in quarantine, and may refuse a switch or a pull until `paddock restore` or `paddock undo`", m.topPrefix()+name)
+				m.record.set(tableUntold, name, "yes")
 			}
 			if m.sparse {
 				m.record.set(tableAssumed, name, "yes")
@@ -146,6 +146,21 @@ func (m *indexMerge) hold(entries []index.Entry) (map[string]bool, error) {
 		m.record.set(tableFacts, "excluded", "")
 	}
 	return held, err
+}
+
+// tellOfHeld names the files that are newly held, since git's own refusal of a switch would puzzle the user.
+// It waits for the end of the command, as a hold may last only a moment.
+func (p *pair) tellOfHeld() {
+	for _, name := range sortedKeys(p.record.tables[tableUntold]) {
+		if !p.Boundary {
+			p.Touch(p.key)
+			return
+		}
+		if p.record.get(tableHeld, name) != "" {
+			p.say("git overlooks your %s while the staged version is in quarantine, and may refuse a switch or a pull until `paddock restore` or `paddock undo`", p.topPrefix()+name)
+		}
+		p.record.set(tableUntold, name, "")
+	}
 }
 
 // settleBehind forgets an entry that is not in quarantine, once the gate has judged all files. It names a hook or a config

@@ -14,6 +14,8 @@ type Options struct {
 	Root, Copy string
 	// Outside maps each git directory outside Root to the directory of its copy, which is mounted at the real path inside.
 	Outside map[string]string
+	// Shared lists the directories that the sandbox sees at their real paths. With nil, the last list still holds.
+	Shared []string
 	// StateDir lasts, and is private to this copy. SharedDir lasts, and is shared by all sandboxes of the workspace.
 	StateDir, SharedDir string
 	// Open lets config and hooks land too.

@@ -110,6 +110,7 @@ const (
 	tableBehind    tableName = "behind"     // for each landed index entry that the user's file did not match, that file's hash
 	tableHeld      tableName = "held"       // the entries on which we have set a bit
 	tableAssumed   tableName = "assumed"    // those of them where the bit is assume-unchanged, and not skip-worktree
+	tableUntold    tableName = "untold"     // those of them of which the user has yet to be told
 )
 
 // The tables of the workspace's record, which has tableFacts too.
@@ -118,6 +119,7 @@ const (
 	tablePointers tableName = "pointers" // the base of each .git file
 	tableOwned    tableName = "owned"    // the git directories that have another name
 	tableBuilding tableName = "building" // the git directories that we have begun to make for the user
+	tableShared   tableName = "shared"   // Options.Shared, as of the last start
 	tableKept     tableName = "kept"     // for the target of a lent store whose repository was removed, where that store is now
 )
 

@@ -104,6 +104,15 @@ func (r *run) prepare() (err error) {
 			return err
 		}
 	}
+	if r.opts.Shared != nil {
+		for _, dir := range append(sortedKeys(r.memory.workspace.tables[tableShared]), r.opts.Shared...) {
+			value := ""
+			if slices.Contains(r.opts.Shared, dir) {
+				value = "yes"
+			}
+			r.memory.workspace.set(tableShared, dir, value)
+		}
+	}
 	// In a copy that was made anew, all would look as if the sandbox had removed it.
 	st, err := r.roots[copySide].stat(".")
 	if err != nil {
@@ -262,7 +271,7 @@ func (p *pair) sync() (err error) {
 	p.clearLocks()
 	p.record.set(tableFacts, "top", p.top)
 	if p.Idle && !p.linked() {
-		p.report(p.path, p.renewLoans(false))
+		p.report(p.path, firstError(p.followShares(), p.renewLoans(false)))
 	}
 	settingsStamp := digestOf(p.altered()...)
 	if p.linked() {
@@ -283,6 +292,7 @@ func (p *pair) sync() (err error) {
 	if !p.foreign {
 		p.report(p.path, p.syncPart(partOperation, "", p.syncOperation))
 		p.report(p.path, p.syncFetchHead())
+		p.tellOfHeld()
 	}
 	return nil
 }

@@ -98,11 +98,13 @@ func (p *pair) fillCopy(fresh bool) error {
 		}
 	}
 	if !p.linked() {
-		if err := p.writeAlternates(); err != nil {
+		p.record.set(tableFacts, "shared", "")
+		_, err := p.nameSharedStores()
+		if err := firstError(err, p.writeAlternates()); err != nil {
 			return err
 		}
 	}
-	if err := p.supplyAtSeed(); err != nil {
+	if err := p.supplyAll(); err != nil {
 		return err
 	}
 	if fresh {
