@@ -89,8 +89,8 @@ func TestBubblewrapThatLeavesCapabilities(t *testing.T) {
 // Such a guest cannot mount again what the kernel has dropped, so only the gate protects the new file.
 func TestBubblewrapOutlivesAProtectedFile(t *testing.T) {
 	l := powerlessLab(t)
-	l.Sh("echo old >locked; ln -s locked .envrc").OK()
-	run := startScript(l, `test -w locked || echo ready; await 'grep -q new locked'; cat id_rsa 2>/dev/null; echo theirs >locked`, "--protect", "locked")
+	l.Sh("echo old >locked; ln -s locked .nvimrc").OK()
+	run := startScript(l, `test -w locked || echo ready; await 'grep -q new locked'; not cat id_rsa; echo theirs >locked`, "--protect", "locked")
 	l.Sh("echo hidden >id_rsa; echo new >x; mv x locked").OK()
 	if r := run.Wait(); r.OK() != "ready" || !strings.Contains(r.Stderr, "quarantine") || l.ReadFile("locked") != "new\n" {
 		t.Errorf("locked holds %q after %v", l.ReadFile("locked"), r)
