@@ -62,6 +62,17 @@ func canLend(name spec.Wall) bool {
 	return runtime.GOOS == "linux" && name != spec.VM && name != spec.Kubernetes
 }
 
+// sharedInPlace returns the shares that have the same path inside. The list is never nil.
+func sharedInPlace(s *spec.Spec) []string {
+	dirs := []string{}
+	for _, share := range s.Shares {
+		if share.Host == share.Guest {
+			dirs = append(dirs, share.Host)
+		}
+	}
+	return dirs
+}
+
 // directPaths lists where in the workspace something else is mounted.
 func directPaths(s *spec.Spec) (paths []string) {
 	add := func(target string) {
@@ -89,7 +100,7 @@ func (in *instance) openWorkspace(ctx context.Context) (w workspacePlan, err err
 	var notes []string
 	in.gate, notes, err = gate.Open(ctx, gate.Options{
 		Host: in.Host, Store: in.Store, Box: in.Box, History: in.recorder, Root: s.Workspace, Pick: in.pick(), Observe: in.observeGuard,
-		GitDirs: s.GitDirs, Guards: s.Guards, Direct: directPaths(s), Review: s.Review, Wall: string(s.Wall), CanLend: canLend(s.Wall),
+		GitDirs: s.GitDirs, Guards: s.Guards, Direct: directPaths(s), Shared: sharedInPlace(s), Review: s.Review, Wall: string(s.Wall), CanLend: canLend(s.Wall),
 		Progress: func(files int64) {
 			in.Notify(fmt.Sprintf("copying %s for the sandbox: %d files so far", text.Escape(s.Workspace), files))
 		},

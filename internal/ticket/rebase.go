@@ -2,9 +2,11 @@ package ticket
 
 import (
 	"context"
+	"os"
 	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/regular"
 )
 
 // rebaseScript takes a folder, its branch, the ref that names the base, and the base's commit, for each repository.
@@ -42,6 +44,9 @@ func Rebase(ctx context.Context, h host.Host, t Ticket) ([]string, error) {
 		if err != nil {
 			return nil, about(r, err)
 		}
+		if err := offerBase(r, base); err != nil {
+			return nil, about(r, err)
+		}
 		ref := heads + r.Base
 		if r.Remote != "" {
 			ref = tracking(r, r.Base)
@@ -49,4 +54,17 @@ func Rebase(ctx context.Context, h host.Host, t Ticket) ([]string, error) {
 		command = slices.Concat(command, []string{r.Worktree, r.Branch, ref, base})
 	}
 	return command, nil
+}
+
+// baseBranch, in a ticket's folder, is at the base of its last rebase.
+const baseBranch = "paddock-base"
+
+// offerBase sets that branch from outside. So the sandbox gets its commits, and the protected files in them count as the user's own.
+func offerBase(r Repo, commit string) error {
+	folder, err := os.OpenRoot(r.Worktree)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	return regular.Replace(folder, ".git/"+heads+baseBranch, []byte(commit+"\n"))
 }

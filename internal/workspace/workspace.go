@@ -19,6 +19,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
 
 // A Workspace is the part of the host where a sandbox's changes land. Its paths are real.
@@ -105,11 +106,11 @@ func unfit(h host.Host, dir string) string {
 	switch {
 	case dir == "/" || slices.Contains(sharedDirs[:], dir):
 		return system
-	case dir == h.RealHome || dir == h.Home:
+	case isSame(dir, h.RealHome) || isSame(dir, h.Home):
 		return "is your home directory"
-	case host.Within(dir, h.RealHome) || host.Within(dir, h.Home):
+	case isWithin(dir, h.RealHome) || isWithin(dir, h.Home):
 		return "holds your home directory"
-	case slices.ContainsFunc(keyDirs[:], func(name string) bool { return host.Within(filepath.Join(h.RealHome, name), dir) }):
+	case slices.ContainsFunc(keyDirs[:], func(name string) bool { return isWithin(filepath.Join(h.RealHome, name), dir) }):
 		return "holds your keys"
 	}
 	for ; dir != "/" && dir != h.RealHome && !slices.Contains(sharedDirs[:], dir); dir = filepath.Dir(dir) {
@@ -118,4 +119,25 @@ func unfit(h host.Host, dir string) string {
 		}
 	}
 	return ""
+}
+
+// isSame reports whether two paths name one directory. Where they differ only as rules.Fold allows, the file system decides.
+func isSame(a, b string) bool {
+	if a == b || rules.Fold(a) != rules.Fold(b) {
+		return a == b
+	}
+	// Some file systems give each spelling an inode of its own, so the times are compared too.
+	first, firstErr := os.Stat(a)
+	second, secondErr := os.Stat(b)
+	return firstErr == nil && secondErr == nil && (os.SameFile(first, second) || first.ModTime().Equal(second.ModTime()))
+}
+
+// isWithin reports whether path is dir or lies below it, under any spelling.
+func isWithin(dir, path string) bool {
+	for ; path != "/" && path != "."; path = filepath.Dir(path) {
+		if isSame(dir, path) {
+			return true
+		}
+	}
+	return dir == "/"
 }

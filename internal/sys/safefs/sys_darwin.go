@@ -79,6 +79,9 @@ func (*Dir) MakeWhiteout(string) error { return errors.ErrUnsupported }
 // IsOpaque reports false: macOS has no overlayfs.
 func (*Dir) IsOpaque() bool { return false }
 
+// MakeOpaque fails: macOS has no overlayfs.
+func (*Dir) MakeOpaque() error { return errors.ErrUnsupported }
+
 // ClearOpaque has nothing to clear.
 func (*Dir) ClearOpaque() error { return nil }
 

@@ -148,6 +148,9 @@ func (d *Dir) IsOpaque() bool {
 	return err == nil && size == 1 && value[0] == 'y'
 }
 
+// MakeOpaque has d, in an overlay's upper tree, hide all of the lower directory.
+func (d *Dir) MakeOpaque() error { return unix.Fsetxattr(d.fd, opaqueAttribute, []byte("y"), 0) }
+
 // ClearOpaque lets the lower directory show through d.
 func (d *Dir) ClearOpaque() error {
 	if !d.IsOpaque() {

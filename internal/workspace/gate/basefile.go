@@ -171,7 +171,6 @@ func (b *baseFile) record(path string, s state) {
 func (b *baseFile) save(top *node) error {
 	data := seal(top.append(make([]byte, blockHeader, b.treeSize+4096)))
 	if err := regular.Cache(b.path, data); err != nil {
-		b.behind = true
 		return err
 	}
 	b.close()
@@ -181,10 +180,13 @@ func (b *baseFile) save(top *node) error {
 
 // saveIfDue writes the whole tree if the file lacks a change, or has grown long.
 func (b *baseFile) saveIfDue(top *node) error {
-	if b.size > 0 && !b.behind && b.size-b.treeSize < max(minRewrite, b.treeSize/4) {
-		return nil
+	if b.size == 0 || b.behind {
+		return b.save(top)
 	}
-	return b.save(top)
+	if b.size-b.treeSize >= max(minRewrite, b.treeSize/4) {
+		_ = b.save(top) // the long file is just as true
+	}
+	return nil
 }
 
 func (b *baseFile) close() {

@@ -32,17 +32,17 @@ func (d *place) leave() {
 }
 
 func (p *pass) makeCopyDir(e *entry, parent *safefs.Dir) error {
-	if e.copyNow.IsWhiteout() {
-		if err := parent.Remove(e.name); err != nil {
-			return err
-		}
-	} else if e.copyNow.Exists() {
+	var err error
+	switch {
+	case e.copyNow.Exists() && !e.copyNow.IsWhiteout():
 		return errBlocked
-	} else if p.copyUp(e, parent) {
-		p.noteBothSides(e)
-		return nil
+	case e.in.coversOldLower():
+		err = p.makeCoveringDir(e, parent)
+	case e.copyNow.IsWhiteout():
+		err = errors.Join(parent.Remove(e.name), parent.Mkdir(e.name, e.userNow.Perm()))
+	case !p.copyUp(e, parent):
+		err = parent.Mkdir(e.name, e.userNow.Perm())
 	}
-	err := parent.Mkdir(e.name, e.userNow.Perm())
 	if errors.Is(err, fs.ErrExist) {
 		return safefs.ErrChanged
 	} else if err != nil {
@@ -358,7 +358,10 @@ func (p *pass) removeCopyDir(e *entry) error {
 	if err != nil {
 		return err
 	}
-	if e.in.lower != noLower || p.loanAt(e.path) != nil {
+	if e.in.coversOldLower() {
+		return p.removeCoveringDir(e, parent)
+	}
+	if e.in.loan != nil || p.loanAt(e.path) != nil {
 		if dir, err := parent.Sub(e.name); err == nil {
 			removeWhiteouts(dir)
 			dir.Close()

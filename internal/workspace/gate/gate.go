@@ -63,6 +63,8 @@ type Options struct {
 	Guards  spec.Guards
 	// Direct lists the paths, from Root, on which something else is mounted. The gate leaves them alone.
 	Direct []string
+	// Shared lists the directories that the sandbox sees at their real paths. It is nil unless the sandbox is being started.
+	Shared []string
 	// Review holds every change in the copy until it is released.
 	Review bool
 	// Wall names the wall, and CanLend says that it may be able to mount an overlay.
@@ -221,6 +223,9 @@ func (g *Gate) letGo() {
 	}
 	if g.repos != nil {
 		_ = g.repos.Close() // each sync has stored what it did
+	}
+	for _, l := range g.settings.Loans {
+		l.lower.Close()
 	}
 	g.writer.Close()
 	g.closeTrees()

@@ -260,7 +260,7 @@ func (p *pass) copyHas(e *entry, c *safefs.Content) bool {
 // removeFromCopy removes anything but a directory, unless the sandbox changes it first.
 // With hide, it also keeps the user's version from showing through in a lent directory.
 func (p *pass) removeFromCopy(e *entry, hide bool) error {
-	whiteout := hide && e.in.lower == lowerShown || e.in.loan != nil && e.in.loan.Detached && e.copyNow.Exists()
+	whiteout := hide && e.in.lower == lowerShown || e.in.coversOldLower() && e.copyNow.Exists()
 	if whiteout && e.copyNow.IsWhiteout() || !whiteout && !e.copyNow.Exists() {
 		return nil
 	}
@@ -269,7 +269,7 @@ func (p *pass) removeFromCopy(e *entry, hide bool) error {
 		return err
 	}
 	spare := p.spare()
-	defer spare.Discard()
+	defer spare.Dir.RemoveAll(spare.Name) //nolint:errcheck // the next start clears that directory
 	if !whiteout {
 		err = dir.Take(e.name, p.expect(e, e.copyNow), spare)
 	} else if err = spare.Dir.MakeWhiteout(spare.Name); err == nil {

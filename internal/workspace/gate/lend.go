@@ -56,6 +56,8 @@ type loan struct {
 
 	// lost says that the copy's directory was not where it should be.
 	lost bool
+	// lower is the directory that the overlay shows, while a sandbox runs.
+	lower *safefs.Dir
 }
 
 func (l *loan) isMounted() bool { return l.Kind == lent && !l.Removed }
@@ -82,7 +84,12 @@ func (g *Gate) loanAt(path string) *loan {
 func (g *Gate) endLoan(path string) {
 	g.settingsMu.Lock()
 	defer g.settingsMu.Unlock()
-	g.settings.Loans = slices.DeleteFunc(g.settings.Loans, func(l *loan) bool { return string(l.Path) == path })
+	g.settings.Loans = slices.DeleteFunc(g.settings.Loans, func(l *loan) bool {
+		if string(l.Path) == path {
+			l.lower.Close()
+		}
+		return string(l.Path) == path
+	})
 }
 
 // updateLoan changes a loan, which other goroutines of the pass may be reading.
@@ -127,9 +134,7 @@ func (p *pass) placeLoan(e *entry, d *place) (visit bool, err error) {
 		return false, nil
 	case l.Detached:
 	case !hasIdentity(&d.user, l.Lower) && p.list == nil:
-		p.updateLoan(func() { l.Detached = true })
-		p.forgetUnseen(e.path, e.node)
-		e.scope |= userTree
+		return true, p.detach(e, d)
 	default:
 		d.lower = lowerShown
 	}

@@ -88,6 +88,7 @@ func (g *Gate) makeWorkDirs() error {
 	for _, name := range litter {
 		_ = g.temp.RemoveAll(name.Name)
 	}
+	g.holdLowers()
 	g.work = filepath.Join(g.dir, workDir, rand.Text()[:8])
 	for i, l := range g.settings.Loans {
 		if !l.isMounted() {

@@ -220,6 +220,7 @@ func (p *pass) landMove(l *loan) error {
 	moved := *p.base.make(from)
 	moved.name = newName
 	p.base.remove(from)
+	p.baseFile.behind = true
 	*p.base.make(to) = moved
 	l.Path, l.MovedTo = l.MovedTo, ""
 	err = errors.Join(p.saveSettings(), p.baseFile.save(p.base), p.recordMove(w, safefs.Spot{Dir: target, Name: newName}, from, to))

@@ -42,7 +42,7 @@ func (g *Gate) openRepositories() (err error) {
 	g.repos, err = git.OpenMirror(git.Options{
 		Host: g.Host, Root: g.Root, Copy: g.files, Outside: outside,
 		StateDir: filepath.Join(g.dir, gitStateDir), SharedDir: g.History.Dir(), LendDir: g.ObjectsAt,
-		Open: g.settings.Guards.Git == spec.GitOpen, Segment: g.History.Segment, Twin: g.twin,
+		Open: g.settings.Guards.Git == spec.GitOpen, Segment: g.History.Segment, Twin: g.twin, Shared: g.Shared, AlwaysLend: g.settings.Wall == string(spec.VM),
 		Watch:  func(key, dir string) { g.addWatch(dir, watched{path: key}) },
 		Notify: func(line string) { g.notes.add("%s", line) },
 	})
@@ -167,7 +167,7 @@ func (p *pass) noteLink(path string) {
 func (g *Gate) findGuarded() (found rules.Found) {
 	if g.repos != nil {
 		named := g.repos.Protected()
-		found.Protect, found.HookDirs = slices.Clone(named.Paths), named.HookDirs
+		found.Protect, found.HookDirs, found.Programs = slices.Clone(named.Paths), named.HookDirs, named.Programs
 	}
 	g.scrubAs = map[string]string{}
 	byName := rules.New(g.settings.Guards.spec(), rules.Found{IsHook: git.IsHookName})

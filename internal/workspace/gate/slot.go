@@ -191,10 +191,12 @@ func (g *Gate) isBusy() bool {
 	return err == nil
 }
 
+// setBusy gives the file some content, so that its removal makes room for the sandbox's record when it is stopped on a full disk.
 func (g *Gate) setBusy() error {
-	err := os.WriteFile(g.busyFile(), nil, 0o600)
+	write := func() error { return os.WriteFile(g.busyFile(), []byte(g.dir+"\n"), 0o600) }
+	err := write()
 	if errors.Is(err, fs.ErrNotExist) {
-		err = errors.Join(os.MkdirAll(filepath.Dir(g.busyFile()), 0o700), os.WriteFile(g.busyFile(), nil, 0o600))
+		err = errors.Join(os.MkdirAll(filepath.Dir(g.busyFile()), 0o700), write())
 	}
 	return err
 }

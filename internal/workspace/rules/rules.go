@@ -21,6 +21,8 @@ type Found struct {
 	// HookDirs are the values of core.hooksPath. Each counts at any depth, since a worktree can be made anywhere.
 	// Below one, the names for which IsHook is true are protected. IsHook is given a folded name.
 	HookDirs []string
+	// Programs are what git's config names by a relative path, such as a filter. Each counts at any depth too.
+	Programs []string
 	IsHook   func(name string) bool
 }
 
@@ -47,6 +49,9 @@ func New(g spec.Guards, found Found) *Rules {
 	}
 	for _, name := range found.Protect {
 		r.foundProtect = append(r.foundProtect, compileFound(escape(name)))
+	}
+	for _, name := range found.Programs {
+		r.foundProtect = append(r.foundProtect, compileFound(path.Join(anyDepth, escape(name))))
 	}
 	for _, name := range found.Mask {
 		r.foundMask = append(r.foundMask, compileFound(escape(name)))
