@@ -142,6 +142,9 @@ func TestWorkOutlastsALostSupervisor(t *testing.T) {
 			if pods := l.Sh("kubectl get pods --no-headers").OK(); l.ReadFile("a") != "saved\n" || l.Exists(".mcp.json") || strings.Contains(pods, "Running") {
 				t.Errorf("a holds %q, and the pods are %q", l.ReadFile("a"), pods)
 			}
+			if r := l.Paddock("destroy"); r.Status != 0 || strings.Contains(r.Stderr, "landed") {
+				t.Errorf("once all has landed: %v", r)
+			}
 		})
 	}
 }

@@ -227,7 +227,8 @@ func (s *session) settle(t *tree, last bool) error {
 	for path, what := range m.findings {
 		t.told[path] = telling{what: what}
 	}
-	err := errors.Join(s.bring(t, m.inOrder(m.bring, false)), s.send(t, m.inOrder(m.send, !t.Writable)))
+	s.bring(t, m.inOrder(m.bring, false))
+	err := s.send(t, m.inOrder(m.send, !t.Writable))
 	for path, p := range t.base {
 		if e := t.near.seen[path]; e.version == p.near && e.kind == file && !e.fresh && e.stamp != p.stamp {
 			t.base[path] = pair{p.near, p.far, e.stamp}
@@ -337,9 +338,9 @@ func (s *session) readListing(t *tree, known buckets) error {
 	return s.err
 }
 
-func (s *session) bring(t *tree, changes []change) error {
+func (s *session) bring(t *tree, changes []change) {
 	if len(changes) == 0 {
-		return nil
+		return
 	}
 	wanted := slices.DeleteFunc(slices.Clone(changes), func(c change) bool { return !c.hasContent() })
 	s.request(opFetch, t)
@@ -371,7 +372,6 @@ func (s *session) bring(t *tree, changes []change) error {
 			s.restaged = s.restaged || r == index
 		}
 	}
-	return nil
 }
 
 // lacksObjects reports whether the sandbox has objects that it could not list, such as a pack that is too large.
