@@ -9,8 +9,8 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/fileop"
 )
 
-// An FS is a directory as a command in the sandbox sees it: a masked file is empty, a protected one fails with
-// [fs.ErrPermission], and the rest of the host is not there. Links are followed, inside the sandbox.
+// An FS is a directory as a command in the sandbox sees it: a secret is absent or has stand-ins, a path under Protect
+// fails with [fs.ErrPermission], and the rest of the host is not there. Links are followed, inside the sandbox.
 //
 // Names are those of [fs.ValidPath]. It implements [fs.ReadFileFS], [fs.ReadDirFS], [fs.StatFS] and [fs.ReadLinkFS],
 // and its other methods work as those of package os do. Devices and FIFOs cannot be opened.
@@ -75,7 +75,7 @@ func (f *FS) ReadLink(name string) (string, error) {
 	return at(f, "readlink", name, func(path string) (string, error) { return f.client.ReadLink(f.ctx, path) })
 }
 
-// WriteFile replaces a file's content, or makes it with perm. If the guards move it to quarantine, Notify is told.
+// WriteFile replaces a file's content, or makes it with perm. If it goes to quarantine, Notify is told.
 func (f *FS) WriteFile(name string, content []byte, perm fs.FileMode) error {
 	return f.change("write", name, func(path string) error { return f.client.Write(f.ctx, path, content, perm) })
 }

@@ -49,7 +49,8 @@ func docRuns() map[string]docRun {
 		},
 		"docs/config.md": {want: []string{"paddock.mod"}},
 		"docs/docker.md": {wall: "docker", lab: hubLab, needs: []string{"docker"}, want: []string{"ID=stand-in", "CONTAINER ID"}},
-		"docs/guards.md": {before: "paddock run -- sh -c 'echo planted >.envrc'", want: []string{".envrc"}},
+		"docs/guards.md": {before: "paddock run -- sh -c 'echo planted >mise.toml'", want: []string{"+planted", "restored"}},
+		"docs/workspace.md": {want: []string{"+new", "landed now: 1", "drop     b"}},
 		"docs/images.md": {
 			lab:  hubLab,
 			left: map[string]string{"paddock image build": "it needs Debian's and npm's servers; TestImageOfAnEngineAndItsBuild has stand-ins"},
@@ -130,7 +131,7 @@ func docRuns() map[string]docRun {
 		"docs/undo.md": {
 			before: "mkdir src docs; echo 1 >src/main.c; echo 1 >docs/a",
 			// Each undo gets something to take back.
-			swap:  []string{"paddock undo", "echo 2 >src/main.c; paddock undo"},
+			swap:  []string{"paddock undo", "paddock run -- sh -c 'echo more >>src/main.c'; paddock undo"},
 			typed: []exchange{{confirm, "y"}, {confirm, "y"}, {confirm, "y"}},
 			want:  []string{"src/main.c"},
 		},

@@ -36,6 +36,9 @@ func NoNetfilter() []Refusal { return nil }
 // NoUserNamespaces is a container under Docker's default filter.
 func NoUserNamespaces() []Refusal { return nil }
 
+// NoOverlay is a kernel built without overlayfs.
+func NoOverlay() []Refusal { return nil }
+
 // Refuse fails the test.
 func (l *Lab) Refuse(...Refusal) { l.check(errNotLinux) }
 

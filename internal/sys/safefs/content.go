@@ -39,7 +39,7 @@ func (d *Dir) Read(name string, info Info) (*Content, error) {
 		}
 		return &Content{Info: info, Data: []byte(target)}, err
 	}
-	fd, err := nofollow.Open(d.fd, name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+	fd, err := nofollow.Open(d.fd, name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|keepAccessTime(info), 0)
 	if IsGone(err) || errors.Is(err, unix.ENXIO) || errors.Is(err, unix.EWOULDBLOCK) {
 		return nil, ErrChanged
 	} else if err != nil {

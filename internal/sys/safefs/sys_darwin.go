@@ -37,6 +37,8 @@ func exchange(from int, name string, to int, other string) error {
 	return unix.RenameatxNp(from, name, to, other, unix.RENAME_SWAP)
 }
 
+func keepAccessTime(Info) int { return 0 }
+
 // cloneFile reports false: macOS clones only to a name, not into a file that is open.
 func cloneFile(_, _ int) bool { return false }
 

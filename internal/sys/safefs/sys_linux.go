@@ -59,6 +59,16 @@ func exchange(from int, name string, to int, other string) error {
 	return unix.Renameat2(from, name, to, other, unix.RENAME_EXCHANGE)
 }
 
+var ownUID = sync.OnceValue(unix.Geteuid)
+
+// keepAccessTime returns the flag that spares a read a write of the inode. Only a file's owner may give it.
+func keepAccessTime(info Info) int {
+	if int(info.UID) != ownUID() {
+		return 0
+	}
+	return unix.O_NOATIME
+}
+
 func cloneFile(to, from int) bool { return unix.IoctlFileClone(to, from) == nil }
 
 // hasWriter asks for a read lease, which the kernel refuses while anyone has the file open for writing.

@@ -141,8 +141,7 @@ func (p *pass) resolveVersions(e *entry, isNew bool) error {
 
 // keepLoser keeps the sandbox's side of a conflict: in quarantine if it could not have landed, and otherwise beside the user's.
 func (p *pass) keepLoser(e *entry, inside *safefs.Content, v view) error {
-	p.landing.Lock()
-	defer p.landing.Unlock()
+	defer p.beginLanding(e)()
 	e.flags = e.flags&^(hidden|altered) | v.flags&(hidden|altered)
 	if verdict := p.judge(e, inside); verdict.refused() {
 		return p.quarantine(e, inside, verdict)

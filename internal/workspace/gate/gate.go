@@ -134,7 +134,7 @@ type Gate struct {
 	// strandNotes say where the last copy has gone. The user gets them whatever becomes of the new one.
 	strandNotes []string
 
-	// paths counts the nodes, and the others the files that were copied in, those that landed, and the names given out by spare.
+	// paths counts the nodes, and the others the files that were copied in or taken out, those that landed, and the names given out by spare.
 	paths, copied, landed, spares atomic.Int64
 	// holdsChanges says that something waits for review, hardLinks that a file with several names has landed,
 	// and exposedLoan that a secret in a lent directory could not be hidden.

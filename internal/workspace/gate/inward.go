@@ -54,7 +54,7 @@ func (p *pass) mustShowAgain(e *entry) bool {
 	case !e.userNow.IsFile():
 		return false
 	case e.scope&verdicts == 0:
-		return p.starting && e.has(hidden|altered) && !e.has(quarantined)
+		return p.starting && e.has(altered) && !e.has(quarantined) && !e.copyNow.IsFile() // the sandbox has removed it
 	case e.has(own | quarantined):
 		return false
 	}
@@ -281,6 +281,7 @@ func (p *pass) removeFromCopy(e *entry, hide bool) error {
 		return err
 	}
 	p.loansStale.CompareAndSwap(false, e.in.loan != nil)
+	p.copied.Add(1)
 	e.copyNow, err = dir.Stat(e.name)
 	return err
 }

@@ -173,7 +173,7 @@ func (p *pass) judgeLayout(e *entry, c *safefs.Content) string {
 			return "it would replace an object or the config of a bare repository"
 		}
 	}
-	if rules.Fold(e.name) != "head" || !looksLikeHead(c) || p.isGitDir(e.in.path) {
+	if !isHead(e.name) || !looksLikeHead(c) || p.isGitDir(e.in.path) {
 		return ""
 	}
 	dir, err := e.in.user.open()
@@ -183,12 +183,16 @@ func (p *pass) judgeLayout(e *entry, c *safefs.Content) string {
 	return ""
 }
 
+func isHead(name string) bool { return rules.Fold(name) == "head" }
+
 func looksLikeHead(c *safefs.Content) bool {
 	return !c.InMemory() || git.LooksLikeHead(c.FileMode(), c.Data)
 }
 
 // isGitDir reports whether the user's directory has a HEAD. The caller holds p.landing.
 func (p *pass) isGitDir(dir string) bool {
+	p.shared.Lock()
+	defer p.shared.Unlock()
 	has, known := p.gitDirs[dir]
 	if !known {
 		has = headIn(p.userTop, dir)
@@ -219,7 +223,9 @@ func hasHead(d *place) bool {
 
 // noteLanded keeps isGitDir true to the user's tree.
 func (p *pass) noteLanded(e *entry) {
-	if rules.Fold(e.name) == "head" {
+	if isHead(e.name) {
+		p.shared.Lock()
+		defer p.shared.Unlock()
 		delete(p.gitDirs, e.in.path)
 	}
 }

@@ -114,7 +114,7 @@ func (p *pass) isUnchanged(d *place, n *node, s scope, names listing) bool {
 		_, inCopy := safefs.Find(names.copy, n.name)
 		return s&bothTrees == copyTree && d.lower == lowerShown && n.copy == 0 && !inCopy
 	}
-	if s&verdicts != 0 || n.listed != 0 || n.has(hidden|altered|unclosed) && p.starting || n.has(showsThrough) && d.lower == lowerRemoved {
+	if s&verdicts != 0 || n.listed != 0 || p.starting && (n.has(unclosed) || n.has(hidden|altered) && n.copy == 0) || n.has(showsThrough) && d.lower == lowerRemoved {
 		return false
 	}
 	if s&userTree != 0 {

@@ -13,17 +13,32 @@ import (
 
 // lock takes the workspace's lock until the end of the pass, so that no other gate lands anything meanwhile.
 func (p *pass) lock() (err error) {
+	p.shared.Lock()
+	defer p.shared.Unlock()
 	if p.unlock == nil {
 		p.unlock, err = p.History.Lock()
 	}
 	return err
 }
 
-// journal returns the writer of the current checkpoint. The caller holds p.landing.
+// beginLanding comes before a verdict, and end after the change. A verdict can rest on the user's links and on where there is
+// a HEAD, so a change to one of those lands alone. Any others land side by side.
+func (p *pass) beginLanding(e *entry) (end func()) {
+	if e.copyNow.IsLink() || e.userNow.IsLink() || isHead(e.name) {
+		p.landing.Lock()
+		return p.landing.Unlock
+	}
+	p.landing.RLock()
+	return p.landing.RUnlock
+}
+
+// journal returns the writer of the current checkpoint.
 func (p *pass) journal() (*journal.Writer, error) {
 	if err := p.lock(); err != nil {
 		return nil, err
 	}
+	p.shared.Lock()
+	defer p.shared.Unlock()
 	if p.writerIsCurrent {
 		return p.writer, nil
 	}
@@ -91,8 +106,7 @@ func (p *pass) land(e *entry) error {
 		e.copy, e.flags = 0, e.flags&^(own|unclosed)
 		return nil
 	}
-	p.landing.Lock()
-	defer p.landing.Unlock()
+	defer p.beginLanding(e)()
 	if err := p.lock(); err != nil {
 		return err
 	}
@@ -221,8 +235,7 @@ func (p *pass) landRemoval(e *entry) error {
 
 // landRemovalIfAllowed reports whether the user's file is gone.
 func (p *pass) landRemovalIfAllowed(e *entry) (bool, error) {
-	p.landing.Lock()
-	defer p.landing.Unlock()
+	defer p.beginLanding(e)()
 	if p.judge(e, nil).refused() {
 		return false, nil
 	}
@@ -262,8 +275,7 @@ func (p *pass) landEmptyDir(e *entry) error {
 		e.copy = stampOf(e.copyNow)
 		return nil
 	}
-	p.landing.Lock()
-	defer p.landing.Unlock()
+	defer p.beginLanding(e)()
 	err := p.change(e, func(w *journal.Writer, t journal.Target) error { return p.mkdir(e, w, t) })
 	if err == nil {
 		p.schedule.now(e.path, itself|userTree) // so that it is watched
@@ -280,8 +292,7 @@ func (p *pass) landDirRemoval(e *entry) error {
 	} else if !p.lands(e.path) || len(e.children) > 0 {
 		return nil
 	}
-	p.landing.Lock()
-	defer p.landing.Unlock()
+	defer p.beginLanding(e)()
 	err := p.change(e, func(w *journal.Writer, t journal.Target) error { return w.RemoveDir(t) })
 	if safefs.IsNotEmpty(err) {
 		return nil
@@ -296,7 +307,6 @@ func (p *pass) landMode(e *entry) error {
 	if p.isGuardedDirectory(e) {
 		return nil
 	}
-	p.landing.Lock()
-	defer p.landing.Unlock()
+	defer p.beginLanding(e)()
 	return p.change(e, func(w *journal.Writer, t journal.Target) error { return w.ChmodDir(t, e.copyNow.Perm()|enterable) })
 }

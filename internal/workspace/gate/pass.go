@@ -43,9 +43,11 @@ type pass struct {
 	ctx     context.Context
 	workers chan struct{}
 
-	// landing is held while a change is judged and landed, since a verdict can rest on what the user's tree holds.
-	landing sync.Mutex
-	unlock  func()
+	// landing is held while a change is judged and landed: see beginLanding.
+	landing sync.RWMutex
+	// shared covers the next three.
+	shared sync.Mutex
+	unlock func()
 	// writerIsCurrent says that the Gate's writer is known to be that of the newest checkpoint.
 	writerIsCurrent bool
 	// gitDirs remembers which of the user's directories git would take for a bare repository.
@@ -146,8 +148,9 @@ func (p *pass) examineAll(entries []*entry, names listing) {
 		if e.name == ".git" {
 			continue
 		}
-		listed, _ := safefs.Find(names.user, e.name)
-		if (e.has(isDir) || listed.IsDir) && len(entries) > 1 {
+		inUser, _ := safefs.Find(names.user, e.name)
+		inCopy, _ := safefs.Find(names.copy, e.name)
+		if (e.has(isDir) || inUser.IsDir || inCopy.IsDir) && len(entries) > 1 {
 			select {
 			case p.workers <- struct{}{}:
 				others.Go(func() {
@@ -220,6 +223,9 @@ func (p *pass) look(e *entry) (err error) {
 		if e.userNow, err = e.in.user.stat(e.name); err != nil {
 			return err
 		}
+	}
+	if p.seeding && e.state == (state{}) && e.in.copy.made {
+		return nil
 	}
 	e.copyNow, err = e.in.copy.stat(e.name)
 	if p.isMovedLoan(e) {

@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"sync"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -15,10 +16,16 @@ import (
 )
 
 // A Writer changes the user's files and records that in one segment. Its caller holds the workspace's lock for every call.
+// Several goroutines may use it at once, for different paths.
 type Writer struct {
 	segment     string
 	log, landed *os.File
 	kept        *safefs.Dir
+	// isRoot has files keep their owner, who would otherwise lose them to root.
+	isRoot bool
+
+	// mu covers both files, and all below.
+	mu sync.Mutex
 	// prefix and count make the names in kept.
 	prefix string
 	count  int
@@ -26,8 +33,6 @@ type Writer struct {
 	last map[string]safefs.Info
 	// size counts the bytes that it has added to the segment, and bulk those of them that count towards MaxBulk.
 	size, bulk int64
-	// isRoot has files keep their owner, who would otherwise lose them to root.
-	isRoot bool
 }
 
 // A Target is a path in the workspace, as the caller has seen it.
@@ -82,7 +87,21 @@ func (w *Writer) Close() {
 }
 
 // Landed describes the file that w last put at a path, as it was just before that.
-func (w *Writer) Landed(path string) safefs.Info { return w.last[path] }
+func (w *Writer) Landed(path string) safefs.Info {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.last[path]
+}
+
+func (w *Writer) setLanded(path string, info safefs.Info) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if info.Exists() {
+		w.last[path] = info
+	} else {
+		delete(w.last, path)
+	}
+}
 
 // Put gives the target that content.
 func (w *Writer) Put(t Target, c *safefs.Content) error { return w.put(t, c, "") }
@@ -141,7 +160,7 @@ func (w *Writer) replace(t Target, spare safefs.Spot, v Version) error {
 	v.Mode, v.Size, v.Mtime, v.Inode = shape.Mode, shape.Size, shape.Mtime, shape.Inode
 	err = w.change(t, v, spare, func() error { return t.Dir.Swap(t.Name, t.Present, spare) })
 	if err == nil {
-		w.last[t.Path] = staged
+		w.setLanded(t.Path, staged)
 	}
 	return err
 }
@@ -158,7 +177,7 @@ func (w *Writer) Remove(t Target) error {
 	spare := w.spare(t)
 	err := w.change(t, Version{}, spare, func() error { return t.Dir.Take(t.Name, t.Present, spare) })
 	if err == nil {
-		delete(w.last, t.Path)
+		w.setLanded(t.Path, safefs.Info{})
 	}
 	return err
 }
@@ -198,6 +217,8 @@ func (w *Writer) change(t Target, v Version, spare safefs.Spot, step func() erro
 // charge counts the disk that a kept version takes, which for a file with holes is less than its size.
 func (w *Writer) charge(t Target, keptName string) {
 	size := w.kept.DiskUse(keptName)
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	w.size += size
 	if t.Bulk != "" {
 		w.bulk += size
@@ -214,15 +235,20 @@ func (w *Writer) describe(t Target, v Version) (r record, keptName string, err e
 		}
 		r.Old.Link = store.Path(target)
 	}
-	ours, landedHere := w.last[t.Path]
-	r.Again = landedHere && ours.Untouched(t.Present.Info)
+	r.Again = t.Present.Exists() && w.Landed(t.Path).Untouched(t.Present.Info)
 	if r.Again || !t.Present.IsRegular() {
 		return r, "", nil
 	}
-	if t.Bulk != "" && w.bulk+t.Dir.DiskUse(t.Name) > MaxBulk {
+	if t.Bulk != "" && !w.fitsBulk(t.Dir.DiskUse(t.Name)) {
 		return r, "", nil
 	}
 	return r, w.newName(), nil
+}
+
+func (w *Writer) fitsBulk(size int64) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.bulk+size <= MaxBulk
 }
 
 func (w *Writer) keepCopy(t Target, name string) error {
@@ -243,6 +269,8 @@ func (w *Writer) spare(t Target) safefs.Spot {
 }
 
 func (w *Writer) newName() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	w.count++
 	return w.prefix + strconv.Itoa(w.count)
 }
@@ -253,6 +281,8 @@ func (w *Writer) keptPath(name string) string {
 
 // save adds to the landedFile, and returns the value for Version.Landed. Without it a diff only shows less.
 func (w *Writer) save(data []byte) int64 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	offset, err := w.landed.Seek(0, io.SeekEnd)
 	if err != nil || offset > maxLanded {
 		return 0
@@ -270,6 +300,8 @@ func (w *Writer) record(r record, step func() error) error {
 	if err != nil {
 		return err
 	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	end, err := w.log.Seek(0, io.SeekEnd)
 	if err != nil {
 		return err
@@ -336,7 +368,7 @@ func (w *Writer) Moved(t Target, from, fromBulk string) error {
 		v.Kept = w.keptPath(name)
 		w.charge(t, name)
 	}
-	delete(w.last, from)
+	w.setLanded(from, safefs.Info{})
 	done := func() error { return nil }
 	return errors.Join(
 		w.record(record{Path: store.Path(from), Bulk: store.Path(fromBulk), Old: v}, done),

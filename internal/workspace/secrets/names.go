@@ -19,7 +19,7 @@ const (
 )
 
 // ByName judges the last name in a slash path, which must be folded to lower case. The caller asks about each
-// directory above it too. In a dependency directory only dotenv and login files count, since packages ship
+// directory above it too. In a dependency directory only dotenv files, logins and ssh keys count, since packages ship
 // certificates, test keys and modules called secrets.
 func ByName(foldedPath string, isDir, inDependency bool) Kind {
 	kind, _ := Describe(foldedPath, isDir, inDependency)
@@ -89,7 +89,7 @@ func describeFile(dir, name string, inDependency bool) (Kind, string) {
 		return Scrubbed, "a dotenv file"
 	case name == ".npmrc", name == ".yarnrc", name == ".yarnrc.yml", !inDependency && settingsFormat(dir, name) != unknownFormat:
 		return Scrubbed, "settings that can hold tokens"
-	case inDependency:
+	case inDependency && !isOwnKey(name):
 		return None, ""
 	case isKeyFile(name):
 		return Hidden, "a private key or a key store"
@@ -144,6 +144,11 @@ func isDotenv(dir, name string) bool {
 	}
 	above, parent := split(dir)
 	return (parent == ".envs" || base(above) == ".envs") && !isExample(name)
+}
+
+// isOwnKey reports whether a name is that of a key which no package needs: one for ssh, or Rails' master key.
+func isOwnKey(name string) bool {
+	return name == "master.key" || extension(name) == "" && isKeyFile(name)
 }
 
 func isKeyFile(name string) bool {
