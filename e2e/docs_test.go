@@ -47,9 +47,9 @@ func docRuns() map[string]docRun {
 			typed:    []exchange{{"(not shown)", "made-up"}},
 			want:     []string{"--permission-mode=default", "exec fix the test", "--continue", "--resume latest"},
 		},
-		"docs/config.md": {want: []string{"paddock.mod"}},
-		"docs/docker.md": {wall: "docker", lab: hubLab, needs: []string{"docker"}, want: []string{"ID=stand-in", "CONTAINER ID"}},
-		"docs/guards.md": {before: "paddock run -- sh -c 'echo planted >mise.toml'", want: []string{"+planted", "restored"}},
+		"docs/config.md":    {want: []string{"paddock.mod"}},
+		"docs/docker.md":    {wall: "docker", lab: hubLab, needs: []string{"docker"}, want: []string{"ID=stand-in", "CONTAINER ID"}},
+		"docs/guards.md":    {before: "paddock run -- sh -c 'echo planted >mise.toml'", want: []string{"+planted", "restored"}},
 		"docs/workspace.md": {want: []string{"+new", "landed now: 1", "drop     b"}},
 		"docs/images.md": {
 			lab:  hubLab,

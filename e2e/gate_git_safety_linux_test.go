@@ -64,7 +64,7 @@ func TestLinksInGitDirectories(t *testing.T) {
 	withAndWithoutOverlay(t, func(t *testing.T, l *lab.Lab) {
 		l.WriteFile("~/decoy", "mine")
 		run := startLiveRun(t, l)
-		run.sh(`git branch landed; for f in logs/HEAD logs/refs/heads/main COMMIT_EDITMSG; do ln -sf ~/decoy .git/$f; done
+		run.sh(`git branch landed; for f in logs/HEAD logs/refs/heads/main COMMIT_EDITMSG; do ln -s ~/decoy .git/link; mv -fT .git/link .git/$f; done
 			git init -q new; git -C new commit -qm x --allow-empty; ln -s ~/decoy new/.git/FETCH_HEAD`)
 		awaitOnHost(l, "git rev-parse --verify landed && test -e new/.git/HEAD")
 		shOnHost(l, "await 'git commit -qm during --allow-empty'").OK()

@@ -62,7 +62,8 @@ func (s *Store) readJournal(u Undo) ([]journal.Change, *git.History, error) {
 	}
 	if len(u.Paths) > 0 {
 		return slices.DeleteFunc(changes, func(c journal.Change) bool {
-			return !u.covers(c.Path) && !(u.leadsTo(c.Path) && c.Old.Info().IsDir() && !c.New.Info().IsDir())
+			lostParent := u.leadsTo(c.Path) && c.Old.Info().IsDir() && !c.New.Info().IsDir()
+			return !u.covers(c.Path) && !lostParent
 		}), nil, nil
 	}
 	history, err := git.ReadHistory(s.host, s.ws.Root, segments)
@@ -227,7 +228,11 @@ func (o *Outcome) note(c journal.Change, err error) {
 			item.Path = "some of " + c.Bulk
 		}
 	}
-	if len(*list) == 0 || (*list)[len(*list)-1] != item && !(errors.Is(err, journal.ErrNotEmpty) && under(c.Path, (*list)[len(*list)-1].Path)) {
-		*list = append(*list, item)
+	if len(*list) > 0 {
+		last := (*list)[len(*list)-1]
+		if last == item || errors.Is(err, journal.ErrNotEmpty) && under(c.Path, last.Path) {
+			return
+		}
 	}
+	*list = append(*list, item)
 }

@@ -116,7 +116,7 @@ func (b *builder) secret(s Setting) error {
 		}
 		// A repository that could both name an agent's key and supply it could put the agent on a stranger's account.
 		if keys[secret.From] == "" && (!s.fromProject || !slices.Contains(agent.KeyVariables(), secret.Name)) {
-			secret.Dotenv = findDotenv(secret.From, b.Dir, b.Spec.Workspace)
+			secret.Dotenv = findDotenv(secret.From, b.Dir, b.Workspace)
 		}
 		if keys[secret.From] == "" && secret.Dotenv == "" && earlier < 0 {
 			return s.fail(fmt.Errorf("%s is not set", secret.Name), "export it, put it in .env, or store it with paddock auth set "+secret.Name)

@@ -31,17 +31,15 @@ func newWorld(t testing.TB) *world {
 }
 
 // sh runs a script in ~/p. Its function `repo DIR` makes a repository with one commit.
-func (w *world) sh(script string) string {
+func (w *world) sh(script string) {
 	w.Helper()
 	cmd := exec.CommandContext(w.Context(), "sh", "-ec", `repo() { git init -qb main "$@"; git -C "$1" commit -qm first --allow-empty; }
 `+script)
 	cmd.Dir = w.host.Home + "/p"
 	cmd.Env = append([]string{"GIT_AUTHOR_NAME=a", "GIT_COMMITTER_NAME=a", "EMAIL=a@example.com", "GIT_ALLOW_PROTOCOL=file"}, w.host.Environ...)
-	out, err := cmd.CombinedOutput()
-	if err != nil {
+	if out, err := cmd.CombinedOutput(); err != nil {
 		w.Fatalf("%s\n%v: %s", script, err, out)
 	}
-	return string(out)
 }
 
 func (w *world) find(dir string) Workspace {

@@ -59,8 +59,11 @@ func readText(dir *safefs.Dir, path string) string {
 		return ""
 	}
 	c, err := dir.ReadPath(path)
+	if err != nil || c == nil {
+		return ""
+	}
 	defer c.Close()
-	if err != nil || c == nil || !c.IsRegular() {
+	if !c.IsRegular() {
 		return ""
 	}
 	return string(c.Data)
@@ -121,7 +124,7 @@ func (p *pass) isTooLargeToCopy(e *entry, d *place) bool {
 		return false
 	case e.copyNow.IsDir() && (p.unsettled || !p.settings.CanLend):
 		return false // it has been copied, and that works
-	case !p.isIgnored(e.in, e.name) && !(changed && rules.IsDependency(e.name) && p.isBulk(e.in, e.name)):
+	case !p.isIgnored(e.in, e.name) && (!changed || !rules.IsDependency(e.name) || !p.isBulk(e.in, e.name)):
 		return false
 	case e.holdsRepository() || p.isGuardedDirectory(e) || p.isSecretPath(e.path) || p.rules.LeadsToProtected(e.path):
 		return false

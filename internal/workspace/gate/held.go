@@ -111,8 +111,11 @@ func (g *Gate) differsFromBase() bool {
 				return child == nil || stampOf(info) != child.copy
 			}
 			sub, err := dir.Sub(name.Name)
+			if err != nil {
+				return true
+			}
 			defer sub.Close()
-			return err != nil || differs(child, sub, safefs.Join(path, name.Name))
+			return differs(child, sub, safefs.Join(path, name.Name))
 		})
 	}
 	return differs(g.base, g.copyTop, "") || g.commitsWait()

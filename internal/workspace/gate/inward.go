@@ -253,8 +253,11 @@ func (p *pass) copyHas(e *entry, c *safefs.Content) bool {
 	}
 	dir, _ := e.in.copy.open()
 	inside, err := dir.Read(e.name, e.copyNow)
+	if err != nil {
+		return false
+	}
 	defer inside.Close()
-	return err == nil && !inside.Growing && inside.Equal(c)
+	return !inside.Growing && inside.Equal(c)
 }
 
 // removeFromCopy removes anything but a directory, unless the sandbox changes it first.

@@ -110,7 +110,7 @@ func (p *pass) judgeLink(link, target string) string {
 // links are not judged. So no chain of the sandbox's links can lead out, in whatever order they land.
 func (g *Gate) follow(dir, target string) (end string, inside bool) {
 	var rest []string
-	for hops := 0; hops < maxHops; hops++ {
+	for range maxHops {
 		if path.IsAbs(target) {
 			var within bool
 			if target, within = strings.CutPrefix(target+"/", g.Root+"/"); !within {
@@ -212,8 +212,11 @@ func (p *pass) inGitDir(path string) bool {
 
 func headIn(top *safefs.Dir, dir string) bool {
 	c, err := top.ReadPath(safefs.Join(dir, "HEAD"))
+	if err != nil {
+		return true
+	}
 	defer c.Close()
-	return err != nil || c != nil && looksLikeHead(c)
+	return c != nil && looksLikeHead(c)
 }
 
 func hasHead(d *place) bool {
@@ -242,8 +245,11 @@ func holdsUnsafe(dir *safefs.Dir) bool {
 		}
 		read := func() ([]byte, error) {
 			c, err := parent.Read(name.Name, info)
+			if err != nil {
+				return nil, err
+			}
 			defer c.Close()
-			if err != nil || !c.InMemory() {
+			if !c.InMemory() {
 				return nil, fs.ErrInvalid
 			}
 			return c.Data, nil

@@ -3,6 +3,7 @@ package gate
 import (
 	"errors"
 	"io/fs"
+	"slices"
 	"sync"
 
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
@@ -124,8 +125,8 @@ func (s *side) list() ([]safefs.Entry, error) {
 }
 
 func (s *side) relock() {
-	for i := len(s.relocks) - 1; i >= 0; i-- {
-		s.relocks[i]()
+	for _, relock := range slices.Backward(s.relocks) {
+		relock()
 	}
 }
 

@@ -243,8 +243,8 @@ func slotsOf(box store.Sandbox) (slots []slot) {
 	return slots
 }
 
-// clearSlot removes what a slot holds, but for the names given.
-func (g *Gate) clearSlot(but ...string) error {
+// clearSlot removes what a slot holds.
+func (g *Gate) clearSlot() error {
 	dir, err := safefs.OpenDir(g.dir)
 	if err != nil {
 		return err
@@ -256,9 +256,7 @@ func (g *Gate) clearSlot(but ...string) error {
 	}
 	names, err := dir.List()
 	for _, name := range names {
-		if !slices.Contains(but, name.Name) {
-			err = errors.Join(err, dir.RemoveAll(name.Name))
-		}
+		err = errors.Join(err, dir.RemoveAll(name.Name))
 	}
 	return err
 }

@@ -21,12 +21,13 @@ func Check(root *safefs.Dir, c Change) (done bool, err error) {
 		return false, ErrChangedSince
 	}
 	present, err := presentVersion(root, c.Path)
+	stillNewDirectory := present.Info().IsDir() && c.New.Info().IsDir() && !c.Old.Info().IsDir()
 	switch {
 	case err != nil:
 		return false, err
 	case !c.New.isStill(present) && present.Same(c.Old):
 		return true, nil
-	case !c.New.isStill(present) && !(present.Info().IsDir() && c.New.Info().IsDir() && !c.Old.Info().IsDir()):
+	case !c.New.isStill(present) && !stillNewDirectory:
 		return false, ErrChangedSince
 	case c.Old.Info().IsRegular() && c.Old.Kept == "":
 		return false, ErrNotKept
