@@ -18,9 +18,10 @@ func TestDescriptionFollowsTheSpec(t *testing.T) {
 		spec        spec.Spec
 		adds, drops []string
 	}{
-		{spec.Spec{Level: spec.Strict}, []string{"read but not change", "as a patch", "not commit"}, []string{"can edit", "sees your changes", "quarantine"}},
-		{spec.Spec{Guards: spec.Guards{Git: spec.GitHidden}}, []string{"hidden from you"}, []string{"push work"}},
-		{spec.Spec{Guards: spec.Guards{Git: spec.GitOpen}}, []string{"not guarded"}, []string{"hooks are read-only"}},
+		{spec.Spec{Level: spec.Strict}, []string{"read but not change", "as a patch", "not commit"}, []string{"can edit", "cross both ways", "quarantine"}},
+		{spec.Spec{Guards: spec.Guards{Git: spec.GitHidden}}, []string{"hidden from you"}, []string{"Every git command works"}},
+		{spec.Spec{Guards: spec.Guards{Git: spec.GitOpen}}, []string{"not guarded"}, []string{"stay here"}},
+		{spec.Spec{Review: true}, []string{"once they have reviewed"}, []string{"cross both ways"}},
 		{spec.Spec{Name: "work/one"}, []string{"paddock net allow HOST -s work/one"}, nil},
 		{spec.Spec{Layers: []policy.Layer{{Rules: []policy.Rule{request}}}}, []string{"`a.example/v1/** GET`", "only such HTTP requests"}, nil},
 		{spec.Spec{Layers: []policy.Layer{{Name: "ads", Sources: []policy.Source{{}}}}}, []string{"blocklist:\n- `ads`"}, nil},
