@@ -31,8 +31,8 @@ func Git(ctx context.Context, h host.Host, r Repo, args ...string) (string, erro
 	return users(h, r).run(ctx, args...)
 }
 
-// A git is a repository in which the host runs git. That is never one that a ticket's sandbox has had.
-type git struct {
+// A repository is one in which the host runs git. That is never one that a ticket's sandbox has had.
+type repository struct {
 	host      host.Host
 	dir, tree string
 	// users is set for the user's own repository. In any other, git reads no config but what paddock
@@ -41,14 +41,19 @@ type git struct {
 }
 
 // keeps reports whether one of the user's variables is passed on. Most of git's own would redirect it.
-func (g git) keeps(entry string) bool {
+func (g repository) keeps(entry string) bool {
 	name, ofGit := strings.CutPrefix(entry, "GIT_")
 	return !ofGit || g.users && slices.ContainsFunc([]string{
 		"SSH", "SSL_", "ASKPASS=", "PROXY_", "HTTP_", "TERMINAL_PROMPT=", "CONFIG_", "COMMITTER_", "ALLOW_PROTOCOL=",
 	}, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
-func (g git) run(ctx context.Context, args ...string) (string, error) {
+func (g repository) run(ctx context.Context, args ...string) (string, error) {
+	return g.feed(ctx, "", args...)
+}
+
+// feed is run with text on git's standard input.
+func (g repository) feed(ctx context.Context, input string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, gitPatience)
 	defer cancel()
 	all := []string{"--no-pager", "--no-replace-objects", "--git-dir=" + g.dir}
@@ -68,11 +73,14 @@ func (g git) run(ctx context.Context, args ...string) (string, error) {
 	}
 	cmd.Env = append(slices.DeleteFunc(cmd.Env, func(entry string) bool { return !g.keeps(entry) }), "GIT_OPTIONAL_LOCKS=0")
 	if !g.users {
-		cmd.Env = append(cmd.Env, "GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL=/dev/null", "GIT_DEFAULT_REF_FORMAT=files", "LC_ALL=C")
+		cmd.Env = append(cmd.Env, "GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL=/dev/null", "GIT_DEFAULT_REF_FORMAT=files", "GIT_ALLOW_PROTOCOL=", "LC_ALL=C")
 	}
 	// A remote's address may be a path from the checkout.
 	if _, err := os.Stat(g.tree); err == nil {
 		cmd.Dir = g.tree
+	}
+	if input != "" {
+		cmd.Stdin = strings.NewReader(input)
 	}
 	var stdout, stderr bounded
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &stdout, &stderr, time.Second
@@ -106,9 +114,11 @@ func (b *bounded) Write(p []byte) (int, error) {
 }
 
 // commit returns the commit that a full ref names, or "".
-func (g git) commit(ctx context.Context, ref string) string {
+func (g repository) commit(ctx context.Context, ref string) string {
 	hash, _ := g.run(ctx, "rev-parse", "--quiet", "--verify", "--end-of-options", ref+"^{commit}") // the failure is the answer
 	return hash
 }
 
-func users(h host.Host, r Repo) git { return git{host: h, dir: r.GitDir, tree: r.Origin, users: true} }
+func users(h host.Host, r Repo) repository {
+	return repository{host: h, dir: r.GitDir, tree: r.Origin, users: true}
+}

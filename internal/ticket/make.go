@@ -10,8 +10,10 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
 // Ready reports whether a ticket has all its folders.
@@ -43,7 +45,7 @@ func Make(ctx context.Context, h host.Host, box *store.Sandbox, wanted *Ticket, 
 	return err
 }
 
-// FetchBase fetches a repository's base, and returns its commit.
+// FetchBase fetches a repository's base, with all that a rebase onto it needs, and returns its commit.
 func FetchBase(ctx context.Context, h host.Host, r Repo) (string, error) {
 	if r.Remote != "" {
 		if _, err := Git(ctx, h, r, "fetch", "--quiet", "--no-write-fetch-head", "--", r.Remote, "+"+heads+r.Base+":"+tracking(r, r.Base)); err != nil {
@@ -51,14 +53,14 @@ func FetchBase(ctx context.Context, h host.Host, r Repo) (string, error) {
 		}
 	}
 	if base := baseCommit(ctx, users(h, r), r); base != "" {
-		return base, nil
+		return base, fetchFilesToRebase(ctx, h, r, base)
 	}
 	return "", fmt.Errorf("the branch %s is gone", r.Base)
 }
 
 func tracking(r Repo, branch string) string { return "refs/remotes/" + r.Remote + "/" + branch }
 
-func baseCommit(ctx context.Context, own git, r Repo) string {
+func baseCommit(ctx context.Context, own repository, r Repo) string {
 	if base := own.commit(ctx, tracking(r, r.Base)); base != "" {
 		return base
 	}
@@ -109,10 +111,14 @@ func (t *turn) make(ctx context.Context, r Repo, notify func(string)) error {
 
 // fill makes a repository at dir, with the branch checked out at tip.
 func fill(ctx context.Context, h host.Host, r Repo, dir, tip string) error {
+	omitted := git.ReadOmitted(h, r.Origin)
+	if err := fetchFiles(ctx, h, r, omitted, tip); err != nil {
+		return err
+	}
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	g := git{host: h, dir: dir + "/.git", tree: dir}
+	g := repository{host: h, dir: dir + "/.git", tree: dir}
 	if err := borrow(ctx, g, r); err != nil {
 		return err
 	}
@@ -130,6 +136,14 @@ func fill(ctx context.Context, h host.Host, r Repo, dir, tip string) error {
 	steps := [][]string{{"symbolic-ref", "HEAD", heads + r.Branch}, {"update-ref", heads + r.Branch, tip}}
 	for _, s := range settings {
 		steps = append(steps, []string{"config", "--add", "--", s[0], s[1]})
+	}
+	for _, s := range omitted.Sparse {
+		steps = append(steps, []string{"config", s.Key, s.Value})
+	}
+	if omitted.Patterns != "" {
+		if err := regular.Cache(g.dir+"/info/sparse-checkout", omitted.Patterns); err != nil {
+			return err
+		}
 	}
 	for _, args := range append(steps, []string{"read-tree", "--reset", "-u", tip}) {
 		if _, err := g.run(ctx, args...); err != nil {

@@ -23,15 +23,15 @@ const (
 
 // mirror copies the data of a folder's .git into a repository at dir, and returns that, with the folder as its work tree.
 // Only plain files are taken, and none that names a program or another place: no config, hook, alternate or link.
-func mirror(ctx context.Context, h host.Host, r Repo, dir string) (git, error) {
+func mirror(ctx context.Context, h host.Host, r Repo, dir string) (repository, error) {
 	from, err := openGitDir(r)
 	if err != nil {
-		return git{}, err
+		return repository{}, err
 	}
 	defer from.Close()
-	g := git{host: h, dir: dir}
+	g := repository{host: h, dir: dir}
 	if err := borrow(ctx, g, r); err != nil {
-		return git{}, err
+		return repository{}, err
 	}
 	c := copier{from: from, to: dir, wanted: isData}
 	g.tree = r.Worktree
@@ -74,7 +74,7 @@ func openGitDir(r Repo) (*os.Root, error) {
 }
 
 // borrow makes g an empty repository that can read the objects of the user's, and ignores what that does.
-func borrow(ctx context.Context, g git, r Repo) error {
+func borrow(ctx context.Context, g repository, r Repo) error {
 	format, err := Git(ctx, g.host, r, "rev-parse", "--show-object-format")
 	if err != nil {
 		return err

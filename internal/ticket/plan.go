@@ -188,7 +188,7 @@ func addRepo(ctx context.Context, h host.Host, t *Ticket, dir, place, branch str
 }
 
 // findBase returns the remote's default branch, or failing that a usual one, or the one that is checked out.
-func findBase(ctx context.Context, own git) (remote, base string) {
+func findBase(ctx context.Context, own repository) (remote, base string) {
 	// Each failure only means that there is no such thing.
 	all, _ := own.run(ctx, "remote")
 	if remotes := strings.Fields(all); slices.Contains(remotes, "origin") {

@@ -196,7 +196,7 @@ func Remove(ctx context.Context, h host.Host, box *store.Sandbox, force bool, no
 	}
 	for _, r := range t.repos() {
 		if root, err := os.OpenRoot(r.GitDir); err == nil {
-			if err := errors.Join(root.RemoveAll(recordOf(box.ID)), root.Close()); err != nil {
+			if err := errors.Join(root.RemoveAll("worktrees/"+recordOf(box.ID)), root.Close()); err != nil {
 				return about(r, err)
 			}
 		}

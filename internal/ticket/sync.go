@@ -17,6 +17,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
 const (
@@ -70,9 +71,9 @@ func (t *turn) end() {
 }
 
 // mirror returns a copy of a folder's repository, which lasts until the next.
-func (t *turn) mirror(ctx context.Context, r Repo) (git, error) {
+func (t *turn) mirror(ctx context.Context, r Repo) (repository, error) {
 	if err := os.RemoveAll(t.scratch()); err != nil {
-		return git{}, err
+		return repository{}, err
 	}
 	return mirror(ctx, t.host, r, t.scratch())
 }
@@ -106,7 +107,7 @@ func Sync(ctx context.Context, h host.Host, box *store.Sandbox, only ...string) 
 		}
 		err := register(t.box.ID, r)
 		if err == nil && looseTip(r) != r.Tip {
-			var m git
+			var m repository
 			if m, err = t.mirror(ctx, r); err == nil {
 				err = t.sync(ctx, r, m)
 			}
@@ -148,7 +149,7 @@ func looseTip(r Repo) string {
 	return strings.TrimSpace(string(content))
 }
 
-func (t *turn) sync(ctx context.Context, r Repo, m git) error {
+func (t *turn) sync(ctx context.Context, r Repo, m repository) error {
 	own, ref := users(t.host, r), heads+r.Branch
 	if err := bringLarge(r, m.dir); err != nil {
 		return err
@@ -173,7 +174,7 @@ func (t *turn) sync(ctx context.Context, r Repo, m git) error {
 }
 
 // bring moves the user's ref from was to tip, which the mirror has as from. git checks every object on the way.
-func bring(ctx context.Context, own, m git, from, ref, tip, was string) error {
+func bring(ctx context.Context, own, m repository, from, ref, tip, was string) error {
 	_, err := own.run(ctx, "-c", "fetch.fsckObjects=true", "-c", "protocol.file.allow=always",
 		"fetch", "--quiet", "--no-tags", "--no-prune", "--no-write-fetch-head", m.dir, from)
 	if err == nil {
@@ -197,45 +198,12 @@ func checkFree(ctx context.Context, h host.Host, r Repo) error {
 	return err
 }
 
-func recordOf(id store.ID) string {
-	return "worktrees/paddock-" + strings.Replace(id.String(), "/", "+", 1)
-}
+// recordOf names a ticket's record among the worktrees of the user's repository.
+func recordOf(id store.ID) string { return "paddock-" + strings.Replace(id.String(), "/", "+", 1) }
 
 // register lists the folder among the user's worktrees, so that git keeps its branch from being checked out or deleted.
-// Nothing leads back: the folder's .git does not name this record.
 func register(id store.ID, r Repo) error {
-	root, err := os.OpenRoot(r.GitDir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	dir := recordOf(id)
-	if err := root.MkdirAll(dir, 0o755); err != nil {
-		return err
-	}
-	// git passes over a record until it has its gitdir.
-	for _, file := range [][2]string{
-		{"locked", "paddock destroy " + id.String() + " removes it"}, {"commondir", "../.."},
-		{"HEAD", "ref: " + heads + r.Branch}, {"gitdir", r.Worktree + "/.git"},
-	} {
-		name, content := dir+"/"+file[0], file[1]+"\n"
-		if has, _ := regular.Read(root.OpenFile, name, maxRef); string(has) == content {
-			continue
-		}
-		_ = root.Remove(name + ".new") // the open reports one that stays
-		f, err := root.OpenFile(name+".new", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
-		if err != nil {
-			return err
-		}
-		_, err = f.WriteString(content)
-		if err := cmp.Or(err, f.Close()); err != nil {
-			return err
-		}
-		if err := root.Rename(name+".new", name); err != nil {
-			return err
-		}
-	}
-	return nil
+	return git.Reservation{Name: recordOf(id), Top: r.Worktree, Branch: r.Branch, Reason: "paddock destroy " + id.String() + " removes it"}.Write(r.GitDir)
 }
 
 func exists(path string) bool {
