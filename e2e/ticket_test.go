@@ -81,6 +81,22 @@ func TestTicketLeavesTheCheckoutAlone(t *testing.T) {
 	}
 }
 
+func TestTicketLeavesABranchThatTheUserMoved(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.InitGit()
+	l.Paddock("work", "T-1", "--bare").OK()
+	mine := l.Sh("git update-ref refs/heads/T-1 $(git commit-tree -p HEAD -m Mine HEAD:) && git rev-parse T-1").OK()
+	mentions(t, l.Paddock("exec", "-s", "T-1", "--", "git", "commit", "-q", "--allow-empty", "-m", "Theirs").Stderr, "has moved", "git merge "+mine)
+	if got := l.Sh("git rev-parse T-1").OK(); got != mine {
+		t.Errorf("the branch is at %s", got)
+	}
+	inTicket(l, "git merge -q -m Joined "+mine)
+	if got := l.Sh("git log --first-parent --format=%s T-1").OK(); got != "Joined\nTheirs\nFirst" {
+		t.Errorf("after the merge: %q", got)
+	}
+}
+
 func TestTicketAcrossRepositories(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)

@@ -119,7 +119,14 @@ func fill(ctx context.Context, h host.Host, r Repo, dir, tip string) error {
 		return err
 	}
 	g := repository{host: h, dir: dir + "/.git", tree: dir}
-	if err := borrow(ctx, g, r); err != nil {
+	format, err := Git(ctx, h, r, "rev-parse", "--show-object-format")
+	if err != nil {
+		return err
+	}
+	if _, err := g.run(ctx, "init", "--quiet", "--template=", "--object-format="+format); err != nil {
+		return err
+	}
+	if err := git.Borrow(r.GitDir, g.dir); err != nil {
 		return err
 	}
 	refs, err := Git(ctx, h, r, "for-each-ref", "--format=%(objectname) %(refname)", "refs/remotes", "refs/tags", heads+r.Base)
@@ -150,9 +157,7 @@ func fill(ctx context.Context, h host.Host, r Repo, dir, tip string) error {
 			return err
 		}
 	}
-	return copyOwn(r, g.dir, func(name string, _ bool) bool {
-		return name == "hooks" || filepath.Dir(name) == "hooks" && !strings.HasSuffix(name, ".sample")
-	})
+	return nil
 }
 
 // carried returns the settings that a folder gets from the user's repository. None holds a credential.

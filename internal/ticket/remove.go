@@ -57,12 +57,17 @@ func (t *turn) examine(ctx context.Context, r Repo) []string {
 	if !exists(r.Worktree) {
 		return unsaved
 	}
-	m, err := t.mirror(ctx, r)
+	folder, err := t.openFolder(ctx, r)
 	if err != nil {
 		return append(unsaved, "work that cannot be checked ("+err.Error()+")")
 	}
-	if err := t.sync(ctx, r, m); err != nil {
+	defer folder.Close()
+	if err := t.sync(ctx, r, folder); err != nil {
 		unsaved = append(unsaved, "commits that your repository lacks ("+err.Error()+")")
+	}
+	checked := repository{host: t.host, tree: r.Worktree}
+	if checked.dir, err = folder.CheckedWithIndex(); err != nil {
+		return append(unsaved, "work that cannot be checked ("+err.Error()+")")
 	}
 	ignore, _ := Git(ctx, t.host, r, "config", "--type=path", "core.excludesFile") // it is mostly unset
 	status := []string{"status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=all", "--no-renames"}
@@ -79,14 +84,16 @@ func (t *turn) examine(ctx context.Context, r Repo) []string {
 	}{
 		{"uncommitted changes", status, some},
 		{"commits on no branch", []string{"rev-list", "-1", "HEAD", "--not", "--branches", "--remotes", "--"}, some},
-		{"a stash", []string{"for-each-ref", "refs/stash"}, some},
 		{"a submodule that cannot be checked", []string{"ls-files", "--stage", "-z"}, func(out string) bool { return hasSubmodule(r, out) }},
 	} {
-		if out, err := m.run(ctx, check.args...); err != nil {
+		if out, err := checked.run(ctx, check.args...); err != nil {
 			return append(unsaved, "work that cannot be checked ("+err.Error()+")")
 		} else if check.found(out) {
 			unsaved = append(unsaved, check.what)
 		}
+	}
+	if folder.HasStash() {
+		unsaved = append(unsaved, "a stash")
 	}
 	// git removes this directory with the last of them.
 	if exists(r.Worktree + "/.git/worktrees") {
@@ -207,19 +214,19 @@ func Remove(ctx context.Context, h host.Host, box *store.Sandbox, force bool, no
 // saveBranches gives the user's repository each branch of the folder that has commits which it lacks.
 // They go under a name of the ticket's, so that a sandbox can neither move nor shadow a ref of the user's.
 func (t *turn) saveBranches(ctx context.Context, r Repo, notify func(string)) error {
-	m, err := t.mirror(ctx, r)
+	folder, err := t.openFolder(ctx, r)
 	if err != nil {
 		return err
 	}
-	list, err := m.run(ctx, "for-each-ref", "--format=%(objectname) %(refname)", heads)
-	if err != nil {
-		return err
-	} else if strings.Count(list, "\n") >= maxBranches {
+	defer folder.Close()
+	branches := folder.Branches()
+	if len(branches) > maxBranches {
 		return fmt.Errorf("it has over %d branches", maxBranches)
 	}
 	own := users(t.host, r)
-	for line := range strings.Lines(list) {
-		tip, ref, _ := strings.Cut(strings.TrimSpace(line), " ")
+	var failure error
+	for _, ref := range branches {
+		tip := folder.Tip(ref)
 		if lacks, err := own.run(ctx, "rev-list", "-1", tip, "--not", "--branches", "--remotes", "--"); err == nil && lacks == "" {
 			continue
 		}
@@ -227,10 +234,12 @@ func (t *turn) saveBranches(ctx context.Context, r Repo, notify func(string)) er
 		if own.commit(ctx, heads+name) != "" {
 			name += "-" + tip[:8]
 		}
-		if err := bring(ctx, own, m, ref, heads+name, tip, ""); err != nil {
-			return err
+		// One damaged branch must not cost the others.
+		if err := bring(ctx, own, folder, heads+name, tip, ""); err != nil {
+			failure = fmt.Errorf("the branch %s: %w", strings.TrimPrefix(ref, heads), err)
+			continue
 		}
 		notify(text.Escape(fmt.Sprintf("%s: kept the branch %s as %s", r.Name, strings.TrimPrefix(ref, heads), name)))
 	}
-	return nil
+	return failure
 }

@@ -14,17 +14,12 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
-const (
-	heads = "refs/heads/"
-	// maxRef bounds a file that holds one ref or one path.
-	maxRef = 8192
-)
+const heads = "refs/heads/"
 
 // A turn is the sole right to change a ticket's folders, and its branches in the user's repositories.
 type turn struct {
@@ -63,19 +58,11 @@ func Distrusting(h host.Host, t Ticket) host.Host {
 
 func (t *turn) repos() []Repo { return t.box.Record.Ticket.Repos }
 
-func (t *turn) scratch() string { return filepath.Join(t.box.Dir, "ticket.git") }
+func (t *turn) end() { t.lock.Close() }
 
-func (t *turn) end() {
-	_ = os.RemoveAll(t.scratch()) // the next turn tries again
-	t.lock.Close()
-}
-
-// mirror returns a copy of a folder's repository, which lasts until the next.
-func (t *turn) mirror(ctx context.Context, r Repo) (repository, error) {
-	if err := os.RemoveAll(t.scratch()); err != nil {
-		return repository{}, err
-	}
-	return mirror(ctx, t.host, r, t.scratch())
+// openFolder reads a folder's repository. Only one can be open at a time.
+func (t *turn) openFolder(ctx context.Context, r Repo) (*git.Clone, error) {
+	return git.OpenClone(ctx, git.CloneOptions{Host: t.host, Top: r.Worktree, GitDir: r.GitDir, Scratch: filepath.Join(t.box.Dir, "ticket.git")})
 }
 
 func (t *turn) setTip(r Repo, tip string) error {
@@ -105,14 +92,7 @@ func Sync(ctx context.Context, h host.Host, box *store.Sandbox, only ...string) 
 		if r.Tip == "" || !exists(r.Worktree) || len(only) > 0 && !slices.Contains(only, r.Name) {
 			continue
 		}
-		err := register(t.box.ID, r)
-		if err == nil && looseTip(r) != r.Tip {
-			var m repository
-			if m, err = t.mirror(ctx, r); err == nil {
-				err = t.sync(ctx, r, m)
-			}
-		}
-		errs = append(errs, about(r, err))
+		errs = append(errs, about(r, t.syncIfMoved(ctx, r)))
 	}
 	return errors.Join(errs...)
 }
@@ -138,48 +118,56 @@ func about(r Repo, err error) error {
 		cmp.Or(hint.Of(err), "mend that, and run the command again; the ticket's folder is "+text.Quote(r.Worktree)))
 }
 
-// looseTip returns what the branch's own file in the folder says, if it has one.
-func looseTip(r Repo) string {
-	dir, err := openGitDir(r)
-	if err != nil {
-		return ""
-	}
-	defer dir.Close()
-	content, _ := regular.Read(dir.OpenFile, heads+r.Branch, maxRef)
-	return strings.TrimSpace(string(content))
-}
-
-func (t *turn) sync(ctx context.Context, r Repo, m repository) error {
-	own, ref := users(t.host, r), heads+r.Branch
-	if err := bringLarge(r, m.dir); err != nil {
+// syncIfMoved runs no git unless the folder's branch has moved since it was last brought over.
+func (t *turn) syncIfMoved(ctx context.Context, r Repo) error {
+	if err := register(t.box.ID, r); err != nil {
 		return err
 	}
-	tip, was := m.commit(ctx, ref), own.commit(ctx, ref)
+	folder, err := t.openFolder(ctx, r)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	if folder.Tip(heads+r.Branch) == r.Tip {
+		return nil
+	}
+	return t.sync(ctx, r, folder)
+}
+
+func (t *turn) sync(ctx context.Context, r Repo, folder *git.Clone) error {
+	own, ref := users(t.host, r), heads+r.Branch
+	tip, was := folder.Tip(ref), own.commit(ctx, ref)
 	if tip == "" {
 		return nil // a sandbox cannot delete the user's branch
 	}
-	if tip != was {
-		if _, err := m.run(ctx, "merge-base", "--is-ancestor", was, tip); was != "" && was != r.Tip && err != nil {
+	if tip == was {
+		return t.setTip(r, tip)
+	}
+	if was != "" && was != r.Tip {
+		dir, err := folder.Checked()
+		if err != nil {
+			return err
+		}
+		if _, err := (repository{host: t.host, dir: dir}).run(ctx, "merge-base", "--is-ancestor", was, tip); err != nil {
 			return hint.With(fmt.Errorf("the branch %s has moved in %s, and is left as it is there", r.Branch, r.Origin),
 				"take that in with git merge "+was+" in the ticket's folder")
 		}
-		if err := checkFree(ctx, t.host, r); err != nil {
-			return err
-		}
-		if err := bring(ctx, own, m, ref, ref, tip, was); err != nil {
-			return err
-		}
+	}
+	if err := checkFree(ctx, t.host, r); err != nil {
+		return err
+	}
+	if err := bring(ctx, own, folder, ref, tip, was); err != nil {
+		return err
 	}
 	return t.setTip(r, tip)
 }
 
-// bring moves the user's ref from was to tip, which the mirror has as from. git checks every object on the way.
-func bring(ctx context.Context, own, m repository, from, ref, tip, was string) error {
-	_, err := own.run(ctx, "-c", "fetch.fsckObjects=true", "-c", "protocol.file.allow=always",
-		"fetch", "--quiet", "--no-tags", "--no-prune", "--no-write-fetch-head", m.dir, from)
-	if err == nil {
-		_, err = own.run(ctx, "update-ref", "--no-deref", "--create-reflog", "-m", "paddock: from the ticket", ref, tip, was)
+// bring moves the user's ref from was to tip, which is a commit of the folder's.
+func bring(ctx context.Context, own repository, folder *git.Clone, ref, tip, was string) error {
+	if err := folder.Land(tip); err != nil {
+		return err
 	}
+	_, err := own.run(ctx, "update-ref", "--no-deref", "--create-reflog", "-m", "paddock: from the ticket", ref, tip, was)
 	return err
 }
 

@@ -75,11 +75,17 @@ func newObjectStore(ctx context.Context, h host.Host, scratch, gitDir string, se
 	return &objectStore{ctx, h, scratch, gitDir + "/objects", gitDir + "/shallow", hashSizeOf(settings), isPartialClone(settings), ""}
 }
 
-func (s *objectStore) emptyGitDir() (string, error) {
-	settings := []Setting{{"core.repositoryformatversion", "1"}, {"core.bare", "true"}}
-	if s.hashSize == sha256.Size {
+// formatSettings returns what the config of a git directory with this kind of hash must say.
+func formatSettings(hashSize int) []Setting {
+	settings := []Setting{{"core.repositoryformatversion", "1"}}
+	if hashSize == sha256.Size {
 		settings = append(settings, Setting{"extensions.objectformat", "sha256"})
 	}
+	return settings
+}
+
+func (s *objectStore) emptyGitDir() (string, error) {
+	settings := append(formatSettings(s.hashSize), Setting{"core.bare", "true"})
 	if s.partial {
 		settings = append(settings, Setting{"extensions.partialclone", "none"})
 	}

@@ -23,8 +23,11 @@ func (p *pair) userSettings() []Setting {
 	return p.settings
 }
 
-func (p *pair) isSparse() bool {
-	return isTrue(LastValue(slices.Concat(p.common.userSettings(), settingsIn(p.user.folder, "config.worktree")), "core.sparsecheckout"))
+func (p *pair) isSparse() bool { return isSparse(p.common.userSettings(), p.user.folder) }
+
+// isSparse reports whether the worktree of a git directory is a sparse checkout, given its repository's settings.
+func isSparse(common []Setting, gitDir *folder) bool {
+	return isTrue(LastValue(slices.Concat(common, settingsIn(gitDir, "config.worktree")), "core.sparsecheckout"))
 }
 
 // groupSettings returns the values of each key as one string, in which each value ends in a NUL.
