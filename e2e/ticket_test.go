@@ -97,6 +97,18 @@ func TestTicketLeavesABranchThatTheUserMoved(t *testing.T) {
 	}
 }
 
+func TestTicketCommitsDoNotCountAsTheUsers(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.InitGit()
+	l.Sh("git switch -qc mine && echo mine >.envrc && git add -f .envrc && git commit -qm Mine && git switch -q main && paddock work T-1 --bare").OK()
+	inTicket(l, "add .mcp.json {}")
+	l.Paddock("run", "--", "sh", "-ec", "git show T-1:.mcp.json >.mcp.json; git show mine:.envrc >.envrc").OK()
+	if l.Exists(".mcp.json") || !l.Exists(".envrc") {
+		t.Error("only the user's own file is to land:", l.Sh("ls -A").OK())
+	}
+}
+
 func TestTicketAcrossRepositories(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)

@@ -178,6 +178,9 @@ func (b *Sandbox) Update(change func(*Record) error) error {
 	})
 }
 
+// State returns the State directory of the Store that holds the sandbox.
+func (b Sandbox) State() string { return filepath.Join(b.Dir, "../../..") }
+
 func (b Sandbox) path() string { return filepath.Join(b.Dir, recordFile) }
 
 // Home is the sandbox's private home. The sandbox can write it, so all in it is hostile.

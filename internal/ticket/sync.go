@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/paddock-sandbox/paddock/internal/checkpoint"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/store"
@@ -62,7 +63,10 @@ func (t *turn) end() { t.lock.Close() }
 
 // openFolder reads a folder's repository. Only one can be open at a time.
 func (t *turn) openFolder(ctx context.Context, r Repo) (*git.Clone, error) {
-	return git.OpenClone(ctx, git.CloneOptions{Host: t.host, Top: r.Worktree, GitDir: r.GitDir, Scratch: filepath.Join(t.box.Dir, "ticket.git")})
+	return git.OpenClone(ctx, git.CloneOptions{
+		Host: t.host, Top: r.Worktree, GitDir: r.GitDir,
+		Scratch: filepath.Join(t.box.Dir, "ticket.git"), SharedDir: checkpoint.Dir(t.box.State(), r.Origin),
+	})
 }
 
 func (t *turn) setTip(r Repo, tip string) error {
@@ -165,6 +169,9 @@ func (t *turn) sync(ctx context.Context, r Repo, folder *git.Clone) error {
 // bring moves the user's ref from was to tip, which is a commit of the folder's.
 func bring(ctx context.Context, own repository, folder *git.Clone, ref, tip, was string) error {
 	if err := folder.Land(tip); err != nil {
+		return err
+	}
+	if err := folder.NoteMove(ref, was, tip); err != nil {
 		return err
 	}
 	_, err := own.run(ctx, "update-ref", "--no-deref", "--create-reflog", "-m", "paddock: from the ticket", ref, tip, was)

@@ -22,6 +22,8 @@ type CloneOptions struct {
 	Top, GitDir string
 	// Scratch is a private directory. It is emptied at the start and removed by Close.
 	Scratch string
+	// SharedDir is the Options.SharedDir of the user's checkout.
+	SharedDir string
 }
 
 // A Clone is a repository that borrows the objects of one of the user's, as a ticket's folder does. All in it is hostile,
@@ -42,7 +44,10 @@ type Clone struct {
 func OpenClone(ctx context.Context, opts CloneOptions) (*Clone, error) {
 	c := &Clone{opts: opts}
 	m := &Mirror{present: map[string]map[string]bool{}, said: map[string]bool{}}
-	m.opts = Options{Host: opts.Host, Root: opts.Scratch, StateDir: opts.Scratch, Notify: func(line string) { c.refusals = append(c.refusals, line) }}
+	m.opts = Options{
+		Host: opts.Host, Root: opts.Scratch, StateDir: opts.Scratch, SharedDir: opts.SharedDir,
+		Notify: func(line string) { c.refusals = append(c.refusals, line) },
+	}
 	r, from := m.newRun(ctx, Pass{}, new(Result)), new(side)
 	c.checked = &pair{run: r, path: opts.Scratch + "/.git", record: newRecord(), user: new(side), copy: from}
 	c.users = &pair{run: r, path: opts.GitDir, record: newRecord(), user: new(side), copy: from}
@@ -195,6 +200,15 @@ func (c *Clone) Land(commit string) error {
 		return err
 	}
 	return c.users.landLFS()
+}
+
+// NoteMove records that a branch of the user's is about to move to a commit that has landed. So the Mirror of their
+// checkout does not take that work for theirs.
+func (c *Clone) NoteMove(branch, old, commit string) (err error) {
+	if c.users.refs, err = refsIn(c.users.user.folder, c.users.hashSize()); err != nil {
+		return err
+	}
+	return c.users.noteProvenance([]refUpdate{{name: branch, old: old, new: commit}})
 }
 
 func (c *Clone) landPack(file, commit string, known []string) error {
