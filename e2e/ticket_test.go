@@ -109,6 +109,19 @@ func TestTicketCommitsDoNotCountAsTheUsers(t *testing.T) {
 	}
 }
 
+func TestCommitsFromAnotherWorktreesSandboxDoNotCountAsTheUsers(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.InitGit()
+	l.Sh(`set -e; git switch -qc mine; echo mine >.envrc; git add -f .envrc; git commit -qm Mine; git switch -q main
+		git worktree add -q ../side; cd ../side
+		paddock run -- sh -ec 'echo {} >.mcp.json; git add .mcp.json; git commit -qm Planted'`).OK()
+	l.Paddock("run", "--", "sh", "-ec", "git show side:.mcp.json >.mcp.json; git show mine:.envrc >.envrc").OK()
+	if l.Exists(".mcp.json") || !l.Exists(".envrc") {
+		t.Error("only the user's own file is to land:", l.Sh("ls -A").OK())
+	}
+}
+
 func TestTicketAcrossRepositories(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)

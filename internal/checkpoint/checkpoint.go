@@ -132,13 +132,8 @@ func Open(h host.Host, st store.Store, ws workspace.Workspace) (*Store, error) {
 		}
 	}
 	h.Untrusted = slices.Concat(h.Untrusted, trees)
-	return &Store{host: h, state: st, ws: ws, limits: standardLimits(), dir: Dir(st.State, ws.Root)}, nil
-}
-
-// Dir returns the directory, below paddock's state, of the store of the workspace at root.
-func Dir(state, root string) string {
-	key := sha256.Sum256([]byte(root))
-	return filepath.Join(state, "checkpoints", hex.EncodeToString(key[:16]))
+	key := sha256.Sum256([]byte(ws.Root))
+	return &Store{host: h, state: st, ws: ws, limits: standardLimits(), dir: filepath.Join(st.State, "checkpoints", hex.EncodeToString(key[:16]))}, nil
 }
 
 // lock waits until no other process uses the store.

@@ -178,8 +178,8 @@ func (b *Sandbox) Update(change func(*Record) error) error {
 	})
 }
 
-// State returns the State directory of the Store that holds the sandbox.
-func (b Sandbox) State() string { return filepath.Join(b.Dir, "../../..") }
+// Repositories is where all the sandboxes of the store note which commits came from them.
+func (b Sandbox) Repositories() string { return filepath.Join(b.Dir, "../../../repositories") }
 
 func (b Sandbox) path() string { return filepath.Join(b.Dir, recordFile) }
 

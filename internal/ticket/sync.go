@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/checkpoint"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/store"
@@ -65,7 +64,7 @@ func (t *turn) end() { t.lock.Close() }
 func (t *turn) openFolder(ctx context.Context, r Repo) (*git.Clone, error) {
 	return git.OpenClone(ctx, git.CloneOptions{
 		Host: t.host, Top: r.Worktree, GitDir: r.GitDir,
-		Scratch: filepath.Join(t.box.Dir, "ticket.git"), SharedDir: checkpoint.Dir(t.box.State(), r.Origin),
+		Scratch: filepath.Join(t.box.Dir, "ticket.git"), SharedDir: t.box.Repositories(),
 	})
 }
 

@@ -41,7 +41,7 @@ func (g *Gate) openRepositories() (err error) {
 	g.allRepos = true
 	g.repos, err = git.OpenMirror(git.Options{
 		Host: g.Host, Root: g.Root, Copy: g.files, Outside: outside,
-		StateDir: filepath.Join(g.dir, gitStateDir), SharedDir: g.History.Dir(), LendDir: g.ObjectsAt,
+		StateDir: filepath.Join(g.dir, gitStateDir), SharedDir: g.Box.Repositories(), LendDir: g.ObjectsAt,
 		Open: g.settings.Guards.Git == spec.GitOpen, Segment: g.History.Segment, Twin: g.twin, Shared: g.Shared, AlwaysLend: g.settings.Wall == string(spec.VM),
 		Watch:  func(key, dir string) { g.addWatch(dir, watched{path: key}) },
 		Notify: func(line string) { g.notes.add("%s", line) },

@@ -22,7 +22,7 @@ type CloneOptions struct {
 	Top, GitDir string
 	// Scratch is a private directory. It is emptied at the start and removed by Close.
 	Scratch string
-	// SharedDir is the Options.SharedDir of the user's checkout.
+	// SharedDir is as in Options.
 	SharedDir string
 }
 

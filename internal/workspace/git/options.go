@@ -16,7 +16,7 @@ type Options struct {
 	Outside map[string]string
 	// Shared lists the directories that the sandbox sees at their real paths. With nil, the last list still holds.
 	Shared []string
-	// StateDir lasts, and is private to this copy. SharedDir lasts, and is shared by all sandboxes of the workspace.
+	// StateDir lasts, and is private to this copy. SharedDir lasts, and is shared by all the user's sandboxes.
 	StateDir, SharedDir string
 	// Open lets config and hooks land too.
 	Open bool

@@ -1,25 +1,44 @@
 package git
 
 import (
+	"crypto/sha256"
 	"encoding/hex"
 	"path/filepath"
 	"slices"
 	"strings"
 )
 
-// Two logs in Options.SharedDir tell the user's work from a sandbox's. Each is written before what it describes lands.
+// A provenance is a directory with two logs, which tell the user's work in one repository from a sandbox's.
+// Each is written before what it describes lands.
+type provenance string
+
+// provenanceOf takes the real path of a common git directory. So all its worktrees and tickets share the logs, as they do its branches.
+func (m *Mirror) provenanceOf(common string) provenance {
+	key := sha256.Sum256([]byte(common))
+	return provenance(filepath.Join(m.opts.SharedDir, hex.EncodeToString(key[:16])))
+}
+
+func (p *pair) provenance() provenance { return p.provenanceOf(p.common.path) }
+
+func (v provenance) file(name string) string { return filepath.Join(string(v), name) }
+
+// stamp changes when either log does.
+func (v provenance) stamp() string {
+	return fileStamp(v.file(sandboxObjectsFile)) + " " + fileStamp(v.file(sandboxMovesFile))
+}
+
 const (
 	// sandboxObjectsFile lists the commits that a sandbox brought in, and the blobs that it staged while the user's file was another.
-	sandboxObjectsFile = "git-sandbox-objects"
+	sandboxObjectsFile = "sandbox-objects"
 	// sandboxMovesFile has a row for each move of a branch: its name, its new value, and the last value that the user gave it.
-	sandboxMovesFile = "git-sandbox-moves"
+	sandboxMovesFile = "sandbox-moves"
 )
 
 // branchMoves maps the name and the value of a branch, as a sandbox left it, to the user's last value, which may be "".
 type branchMoves map[[2]string]string
 
-func (m *Mirror) readMoves() (branchMoves, error) {
-	data, err := readOwn(filepath.Join(m.opts.SharedDir, sandboxMovesFile))
+func (v provenance) readMoves() (branchMoves, error) {
+	data, err := readOwn(v.file(sandboxMovesFile))
 	moves := branchMoves{}
 	for row := range parseRows(data, 3) {
 		moves[[2]string{row[0], row[1]}] = row[2]
@@ -36,8 +55,8 @@ func (moves branchMoves) userValue(name, value string) string {
 }
 
 // isFromSandbox reports whether any of some objects came from a sandbox, or that cannot be told.
-func (m *Mirror) isFromSandbox(hashes ...string) bool {
-	data, err := readOwn(filepath.Join(m.opts.SharedDir, sandboxObjectsFile))
+func (v provenance) isFromSandbox(hashes ...string) bool {
+	data, err := readOwn(v.file(sandboxObjectsFile))
 	for _, hash := range hashes {
 		if strings.Contains(data, hash) {
 			return true
@@ -46,19 +65,19 @@ func (m *Mirror) isFromSandbox(hashes ...string) bool {
 	return err != nil
 }
 
-func (m *Mirror) noteFromSandbox(hashes []string) error {
+func (v provenance) noteFromSandbox(hashes []string) error {
 	if len(hashes) == 0 {
 		return nil
 	}
-	return appendOwn(filepath.Join(m.opts.SharedDir, sandboxObjectsFile), []byte(joinLines(hashes)))
+	return appendOwn(v.file(sandboxObjectsFile), []byte(joinLines(hashes)))
 }
 
 // maxTipLookups bounds the search for staged blobs on the user's branches. Beyond it, they count as the sandbox's.
 const maxTipLookups = 100_000
 
 // userBranchTips returns the commits to which the user last set their branches.
-func (m *Mirror) userBranchTips(refs *refStore) ([]string, error) {
-	moves, err := m.readMoves()
+func (v provenance) userBranchTips(refs *refStore) ([]string, error) {
+	moves, err := v.readMoves()
 	var tips []string
 	for name, value := range refs.values {
 		if tip := moves.userValue(name, value); strings.HasPrefix(name, branchPrefix) && isHexHash(tip, refs.hashSize) {
@@ -82,7 +101,7 @@ func (m *indexMerge) noteUnseenBlobs() error {
 	if err != nil {
 		return err
 	}
-	tips, err := m.userBranchTips(refs)
+	tips, err := m.provenance().userBranchTips(refs)
 	if err != nil {
 		return err
 	}
@@ -100,7 +119,7 @@ func (m *indexMerge) noteUnseenBlobs() error {
 			blobs = append(blobs, hash)
 		}
 	}
-	return firstError(err, m.noteFromSandbox(blobs))
+	return firstError(err, m.provenance().noteFromSandbox(blobs))
 }
 
 // noteCommits records the commits that hashes lead to, and that the user's refs with a prefix do not.
@@ -113,7 +132,7 @@ func (p *pair) noteCommits(hashes []string, prefix string) error {
 	if err != nil {
 		return err
 	}
-	return p.noteFromSandbox(commits)
+	return p.provenance().noteFromSandbox(commits)
 }
 
 // noteProvenance records what some outward updates bring in. A commit that the user had only fetched counts as the
@@ -132,7 +151,7 @@ func (p *pair) noteProvenance(updates []refUpdate) error {
 		}
 		if moves == nil {
 			var err error
-			if moves, err = p.readMoves(); err != nil {
+			if moves, err = p.provenance().readMoves(); err != nil {
 				return err
 			}
 		}
@@ -142,5 +161,5 @@ func (p *pair) noteProvenance(updates []refUpdate) error {
 	if err := firstError(p.noteCommits(onBranches, branchPrefix), p.noteCommits(others, "")); err != nil || len(rows) == 0 {
 		return err
 	}
-	return appendOwn(filepath.Join(p.opts.SharedDir, sandboxMovesFile), rows)
+	return appendOwn(p.provenance().file(sandboxMovesFile), rows)
 }

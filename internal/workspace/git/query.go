@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -201,8 +200,7 @@ func (q query) refreshTips() bool {
 	if err != nil {
 		return false
 	}
-	objectsStamp := fileStamp(filepath.Join(q.opts.SharedDir, sandboxObjectsFile))
-	stamp := fmt.Sprint(s.stamps[partRefs], s.recent[partRefs], objectsStamp, fileStamp(filepath.Join(q.opts.SharedDir, sandboxMovesFile)))
+	stamp := fmt.Sprint(s.stamps[partRefs], s.recent[partRefs], q.provenanceOf(q.common).stamp())
 	if stamp == q.tipsStamp && !s.recent[partRefs] {
 		return true
 	}
@@ -210,7 +208,7 @@ func (q query) refreshTips() bool {
 	if err != nil {
 		return false
 	}
-	tips, err := q.userBranchTips(refs)
+	tips, err := q.provenanceOf(q.common).userBranchTips(refs)
 	if err != nil {
 		return false
 	}
@@ -250,7 +248,7 @@ func (q query) isOnBranch(entry string) bool {
 		listed, listErr := q.objects.run(nil, "ls-tree", "-z", tip, "--", q.name)
 		last, err := q.objects.run(nil, "rev-list", "-1", tip, "--", q.name)
 		actual, _, _ := strings.Cut(listed, "\t")
-		return listErr == nil && err == nil && actual == entry && !q.isFromSandbox(strings.Fields(last+" "+hash)...)
+		return listErr == nil && err == nil && actual == entry && !q.provenanceOf(q.common).isFromSandbox(strings.Fields(last+" "+hash)...)
 	})
 	return q.answers[question]
 }
