@@ -123,6 +123,8 @@ type Gate struct {
 	fail      func(error)
 	stop      context.CancelFunc
 	running   sync.WaitGroup
+	// stopping keeps the alarm ringing, so that a Flush during Close cannot put the watcher back to sleep.
+	stopping bool
 
 	// displaced has the Info, by inode, of each file of the user's with several names of which the gate has displaced one.
 	displaced sync.Map

@@ -97,7 +97,7 @@ func (g *Gate) Release(ctx context.Context, paths []string) (int, error) {
 		return 0, nil
 	}
 	g.catchUp()
-	defer g.setAlarm(context.WithoutCancel(ctx))
+	defer g.setAlarm()
 	return g.releaseHeld(ctx, purpose{release: covering(paths)})
 }
 

@@ -138,7 +138,7 @@ func (g *Gate) awaitWork(ctx context.Context) bool {
 		return ctx.Err() == nil
 	}
 	g.mu.Lock()
-	g.setAlarm(ctx)
+	g.setAlarm()
 	g.mu.Unlock()
 	g.watcher.wait()
 	for waited := time.Duration(0); waited < gatherMost && ctx.Err() == nil && g.listenLocked(); waited += gatherStep {
@@ -154,12 +154,12 @@ func (g *Gate) listenLocked() bool {
 }
 
 // setAlarm has the watcher's wait end when work is due. With none, an idle sandbox costs no CPU at all.
-func (g *Gate) setAlarm(ctx context.Context) {
+func (g *Gate) setAlarm() {
 	due := g.schedule.next()
 	if !g.reposDue.IsZero() && (due.IsZero() || g.reposDue.Before(due)) {
 		due = g.reposDue
 	}
-	if ctx.Err() != nil {
+	if g.stopping {
 		due = time.Now()
 	}
 	if g.watcher != nil {
@@ -174,9 +174,8 @@ func (g *Gate) stopCarrying() {
 	}
 	g.stop()
 	g.mu.Lock()
-	if g.watcher != nil {
-		g.watcher.setDeadline(time.Now())
-	}
+	g.stopping = true
+	g.setAlarm()
 	g.mu.Unlock()
 	g.running.Wait()
 }

@@ -115,6 +115,6 @@ func (g *Gate) Flush(ctx context.Context) error {
 		return nil
 	}
 	g.catchUp()
-	defer g.setAlarm(context.WithoutCancel(ctx))
+	defer g.setAlarm()
 	return g.flush(ctx, purpose{})
 }
