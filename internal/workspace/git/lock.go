@@ -14,9 +14,9 @@ import (
 // errBusy says that git holds a lock, or has changed a file since it was read. A later try may succeed.
 var errBusy = errors.New("git is using it")
 
-// lockMode tells our lock files from git's, which are never executable. A lock of this mode that no process
-// holds a flock on was left by a paddock that was killed.
-const lockMode = 0o500
+// lockMode tells our lock files from git's: neither a umask nor a mount's mask gives it. A lock of this mode that no process
+// holds a flock on was left by a paddock that was killed. It is writable, since the file has it for a moment after its rename.
+const lockMode = 0o610
 
 // A lockFile is git's lock on a file: NAME.lock, which holds the new content and is renamed onto NAME.
 type lockFile struct {
@@ -38,6 +38,7 @@ func (f *folder) lock(name, content string) (*lockFile, error) {
 		return nil, err
 	}
 	_ = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) // Where there is no flock, no lock is ever taken for stale.
+	_ = file.Chmod(lockMode)                                  // The umask may have cut it. Some file systems have no modes.
 	l := &lockFile{f, name, file}
 	if _, err := file.WriteString(content); err != nil {
 		l.release()

@@ -97,7 +97,7 @@ func TestLocks(t *testing.T) {
 	}
 	r.wantUser("git log -1 --format=%s; ls .git/*.lock", "a\n.git/index.lock")
 	// A paddock that was killed has left these, and a git that was killed inside the last.
-	r.user("touch .git/refs/heads/main.lock .git/config.lock; chmod 500 .git/*.lock .git/refs/heads/main.lock; touch ../copy/.git/index.lock")
+	r.user("touch .git/refs/heads/main.lock .git/config.lock; chmod 610 .git/*.lock .git/refs/heads/main.lock; touch ../copy/.git/index.lock")
 	r.restart()
 	r.wantBoth("git log -1 --format=%s; find .git -name '*.lock'", "b")
 }
