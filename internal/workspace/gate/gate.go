@@ -109,6 +109,8 @@ type Gate struct {
 	// unsettled says, at a start, that the copy has changes that have not landed. sameWall says that the last start had this wall.
 	unsettled, sameWall bool
 
+	// reposMidway says that the last sync of the repositories was during a command. It may have left work for that one's end.
+	reposMidway bool
 	// repos is nil if the repositories are hidden. allRepos has its next sync look at each, and reposDue is when it wants one.
 	repos                *git.Mirror
 	allRepos, reposAgain bool

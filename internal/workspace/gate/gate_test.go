@@ -273,3 +273,18 @@ func TestFileThatTheUserKeepsOpenStays(t *testing.T) {
 	w.must(err)
 	w.equal(w.user("cat log log.* | xargs"), "first user first sandbox")
 }
+
+// The mirror lands a repository with no commit only when a command ends, also if nothing has touched it since it looked.
+func TestEmptyRepositoryLandsAtTheEndOfItsCommand(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "true")
+	w.open()
+	w.gate.Start(nil, nil)
+	w.inside("git init -q new")
+	for _, name := range []string{"one", "two"} {
+		w.inside("touch " + name)
+		w.eventually("a pass has run", func() bool { _, err := os.Stat(w.root + "/" + name); return err == nil })
+	}
+	w.flush()
+	w.equal(w.user("git -C new rev-parse --git-dir"), ".git")
+}

@@ -101,7 +101,7 @@ func (p *pass) syncRepositories() {
 	if p.repos == nil {
 		return
 	}
-	all := p.special.takeChanged() || p.allRepos || p.reposChanged.Load() || p.release != nil
+	all := p.special.takeChanged() || p.allRepos || p.reposChanged.Load() || p.release != nil || p.boundary && p.reposMidway
 	if !all && !p.repos.Dirty() && !p.reposAgain {
 		return
 	}
@@ -113,7 +113,7 @@ func (p *pass) syncRepositories() {
 			Quarantined: p.special.with(quarantined), Altered: p.special.with(altered),
 		})
 	}
-	p.allRepos, p.reposAgain, p.reposFailure = err != nil, result.Again, err
+	p.allRepos, p.reposAgain, p.reposFailure, p.reposMidway = err != nil, result.Again, err, !p.boundary
 	if err != nil && p.ctx.Err() == nil {
 		p.notes.add("git's files are not in step yet: %s", describe(err))
 	}
