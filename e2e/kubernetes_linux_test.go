@@ -87,6 +87,23 @@ func TestPodKeepsRootsChangesFromItsContainer(t *testing.T) {
 	l.Paddock("down").OK()
 }
 
+func TestPodComesAndGoesHoweverKubectlIsSetUp(t *testing.T) {
+	l := clusterLab(t)
+	l.WriteFile("~/.kube/kuberc", `apiVersion: kubectl.config.k8s.io/v1beta1
+kind: Preference
+defaults:
+- {command: delete, options: [{name: interactive, default: "true"}, {name: dry-run, default: server}, {name: cascade, default: orphan}]}
+- {command: create, options: [{name: dry-run, default: server}]}
+- {command: exec, options: [{name: tty, default: "true"}]}
+`)
+	paddock := func(args string) { l.Sh("paddock " + args).OK() }
+
+	paddock("up --image lab/busybox")
+	mentions(t, onlyPod(l, ".metadata.annotations"), `safe-to-evict":"false"`)
+	paddock("down")
+	awaitNoPod(l)
+}
+
 func TestPodOutlivesItsStream(t *testing.T) {
 	l := clusterLab(t)
 	cmd := l.Command("paddock", "run", "--", "sh", "-c", `i=0; trap 'echo $i >last; exit' TERM; while :; do echo $((i += 1)); sleep 0.01; done`).Start()

@@ -63,7 +63,23 @@ func newKubectl(h host.Host, a address) (kubectl, error) {
 	return kubectl{h, a}, nil
 }
 
+// pinnedFlags names the defaults of a verb that paddock relies on, since the user's kuberc can change any that is not named.
+// The kuberc is not turned off, because it also holds the user's limits on login plugins.
+func pinnedFlags(verb string) []string {
+	switch verb {
+	case "create":
+		return []string{"--dry-run=none", "--edit=false"}
+	case "delete":
+		return []string{"--dry-run=none", "--cascade=background"}
+	case "exec":
+		return []string{"--tty=false"}
+	}
+	return nil
+}
+
+// command prepares a kubectl. The first of args is its verb.
 func (k kubectl) command(ctx context.Context, args ...string) (*exec.Cmd, *tail, error) {
+	args = slices.Concat(args[:1], pinnedFlags(args[0]), args[1:])
 	if k.Context != "" {
 		args = append([]string{"--context=" + k.Context}, args...)
 	}

@@ -115,13 +115,17 @@ func (Wall) Discard(ctx context.Context, h host.Host, handle string) error {
 	return k.remove(ctx)
 }
 
+// confirmation is the input of a removal. Under a kuberc that makes delete interactive, kubectl would otherwise
+// remove nothing and report success. A kubectl before 1.29 has no flag that turns the question off.
+const confirmation = "y"
+
 // removal does not wait for the node, which takes seconds to clear up, and may be out of reach.
 func removal(name string) []string {
 	return []string{"delete", "pod", name, "--ignore-not-found", "--force", "--grace-period=0", "--wait=false"}
 }
 
 func (k kubectl) remove(ctx context.Context) error {
-	if _, err := k.run(ctx, nil, removal(k.Pod)...); err != nil {
+	if _, err := k.run(ctx, []byte(confirmation+"\n"), removal(k.Pod)...); err != nil {
 		return hint.With(fmt.Errorf("removing the pod %s: %w", k.Pod, err), "it ends by itself after --kube-linger, or with kubectl delete pod "+k.Pod)
 	}
 	return nil

@@ -72,7 +72,8 @@ func (e *enclosure) janitor() (dismiss func(), err error) {
 		return nil, err
 	}
 	// The pause is for a request to make the pod that is still on its way.
-	cmd.Path, cmd.Args, cmd.Stderr = "/bin/sh", append([]string{"sh", "-c", `read -r dismissed || { sleep 2; exec "$@"; }`, "paddock-janitor"}, cmd.Args...), nil
+	const script = `read -r dismissed || { sleep 2; echo ` + confirmation + ` | "$@"; }`
+	cmd.Path, cmd.Args, cmd.Stderr = "/bin/sh", append([]string{"sh", "-c", script, "paddock-janitor"}, cmd.Args...), nil
 	stdin, err := cmd.StdinPipe()
 	if err == nil {
 		err = cmd.Start()
