@@ -1,126 +1,105 @@
 package registry
 
 import (
-	"cmp"
 	"context"
-	"encoding/base64"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"net/url"
 	"strings"
+	"sync"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+
+	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/host"
 )
 
-const maxToken = 1 << 20
+// An authTransport is anonymous to each host until that host answers 401. From then on, one of the library's transports
+// serves the host, and renews its token. Only the registry gets the user's login, and never a host that it redirects to.
+type authTransport struct {
+	host host.Host
+	ref  Reference
+	next http.RoundTripper
 
-// A challenge is one WWW-Authenticate header, with its scheme and names in lower case.
-type challenge struct {
-	scheme string
-	params map[string]string
+	mu     sync.Mutex
+	byHost map[string]http.RoundTripper
+	// login is looked for once, and only when the registry asks, as a helper may prompt.
+	login    authn.Authenticator
+	loginErr error
 }
 
-func parseChallenge(header string) challenge {
-	scheme, rest, _ := strings.Cut(strings.TrimSpace(header), " ")
-	c := challenge{strings.ToLower(scheme), map[string]string{}}
-	for {
-		name, after, ok := strings.Cut(strings.TrimLeft(rest, ", \t"), "=")
-		if !ok {
-			return c
+func (t *authTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	t.mu.Lock()
+	authorized := t.byHost[r.URL.Host]
+	t.mu.Unlock()
+	if authorized == nil {
+		response, err := t.next.RoundTrip(r)
+		if err != nil || response.StatusCode != http.StatusUnauthorized {
+			return response, err
 		}
-		var value string
-		value, rest = cutValue(strings.TrimLeft(after, " \t"))
-		c.params[strings.ToLower(strings.TrimSpace(name))] = value
-	}
-}
-
-func cutValue(s string) (value, rest string) {
-	if !strings.HasPrefix(s, `"`) {
-		value, rest, _ = strings.Cut(s, ",")
-		return strings.TrimSpace(value), rest
-	}
-	var unquoted []byte
-	for i := 1; i < len(s); i++ {
-		if s[i] == '"' {
-			return string(unquoted), s[i+1:]
-		} else if s[i] == '\\' && i+1 < len(s) {
-			i++
-		}
-		unquoted = append(unquoted, s[i])
-	}
-	return string(unquoted), ""
-}
-
-// authorize answers a 401. stale is the header that was refused: if another request has replaced it since, that will do.
-func (c *Client) authorize(ctx context.Context, headers []string, stale string) (err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.authorization != stale {
-		return nil
-	}
-	if c.login == nil {
-		found, err := findLogin(ctx, c.host, c.ref.Registry)
-		// An image that is open to all needs no login, so the cause is kept for a refusal.
-		if c.login = &found; err != nil {
-			c.loginErr.Store(&err)
+		response.Body.Close()
+		authorized, err = t.authorize(r.Context(), response)
+		if err != nil {
+			return nil, hint.With(fmt.Errorf("getting a token for %s: %w", r.URL.Host, err),
+				"a token service needs HTTPS, and a name in place of a private or loopback address; or run docker pull, and write docker-daemon:NAME")
 		}
 	}
-	for _, header := range headers {
-		if asked := parseChallenge(header); asked.scheme == "bearer" {
-			c.authorization, err = c.token(ctx, asked)
-			return err
-		} else if asked.scheme == "basic" {
-			c.authorization = c.login.basic()
-		}
-	}
-	return nil
+	return authorized.RoundTrip(r.Clone(r.Context())) // the library changes the request that it is given
 }
 
-func (l login) basic() string {
-	if l == (login{}) {
-		return ""
+// authorize makes the transport for the host that has answered 401.
+func (t *authTransport) authorize(ctx context.Context, refusal *http.Response) (http.RoundTripper, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	asker := refusal.Request.URL.Host
+	if authorized := t.byHost[asker]; authorized != nil {
+		return authorized, nil
 	}
-	return "Basic " + base64.StdEncoding.EncodeToString([]byte(l.Username+":"+l.Secret))
-}
-
-// token asks the service that the registry names for the right to pull this one repository.
-func (c *Client) token(ctx context.Context, asked challenge) (string, error) {
-	realm, err := url.Parse(asked.params["realm"])
+	registry, err := name.NewRegistry(asker)
 	if err != nil {
-		return "", errors.New("the registry names no token service")
-	} else if err := c.mayVisit(realm); err != nil {
-		return "", err
+		return nil, err
 	}
-	query := realm.Query()
-	query.Set("scope", "repository:"+c.ref.Repository+":pull")
-	if service := asked.params["service"]; service != "" {
-		query.Set("service", service)
-	}
-	method, header, body := http.MethodGet, http.Header{}, ""
-	if c.login.Username == tokenUser {
-		query.Set("grant_type", "refresh_token")
-		query.Set("refresh_token", c.login.Secret)
-		query.Set("client_id", userAgent)
-		header.Set("Content-Type", "application/x-www-form-urlencoded")
-		method, body = http.MethodPost, query.Encode()
-	} else if realm.RawQuery = query.Encode(); c.login.basic() != "" {
-		header.Set("Authorization", c.login.basic())
-	}
-	response, err := c.send(ctx, method, realm.String(), header, body)
+	next := pingTransport{refusal: refusal, next: t.next}
+	challenge, err := transport.Ping(ctx, registry, next)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return "", c.refusal(response)
+	login, scopes := authn.Anonymous, strings.Fields(challenge.Parameters["scope"])
+	if asker == t.ref.apiHost() {
+		if t.login == nil {
+			// An image that is open to all needs no login, so the error is kept for a refusal.
+			var found authn.AuthConfig
+			found, t.loginErr = findLogin(ctx, t.host, t.ref.Registry)
+			t.login = authn.FromConfig(found)
+		}
+		login, scopes = t.login, []string{registry.Repo(t.ref.Repository).Scope(transport.PullScope)}
 	}
-	var granted struct {
-		Token       string `json:"token"`
-		AccessToken string `json:"access_token"`
+	authorized, err := transport.NewWithContext(ctx, registry, login, next, scopes)
+	if err != nil {
+		return nil, err
 	}
-	if json.NewDecoder(io.LimitReader(response.Body, maxToken)).Decode(&granted) != nil || granted.Token+granted.AccessToken == "" {
-		return "", fmt.Errorf("the token service at %s gave no token", realm.Host)
+	t.byHost[asker] = authorized
+	return authorized, nil
+}
+
+// loginError says why the user's login could not be read, if it was looked for.
+func (t *authTransport) loginError() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.loginErr
+}
+
+// A pingTransport answers the library's opening request, GET /v2/, with a 401 that the host has already given.
+// A real one could be redirected to a stranger, who would then choose where the login goes, or be open while the repository is not.
+type pingTransport struct {
+	refusal *http.Response
+	next    http.RoundTripper
+}
+
+func (t pingTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.Method != http.MethodGet || r.URL.RequestURI() != "/v2/" {
+		return t.next.RoundTrip(r)
 	}
-	return "Bearer " + cmp.Or(granted.Token, granted.AccessToken), nil
+	return &http.Response{StatusCode: http.StatusUnauthorized, Header: t.refusal.Header, Body: http.NoBody, Request: t.refusal.Request}, nil
 }

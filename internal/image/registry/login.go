@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,6 +14,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/google/go-containerregistry/pkg/authn"
+
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/regular"
@@ -22,21 +23,17 @@ import (
 
 const (
 	maxConfig = 4 << 20
-	// hubKey is what docker login files Docker Hub under.
-	hubKey = "https://index.docker.io/v1/"
 	// tokenUser is the name by which a helper says that its secret is a refresh token.
 	tokenUser = "<token>"
 )
 
-// A login is what docker login stored. The zero value is none.
-type login struct{ Username, Secret string }
-
-// findLogin asks what Docker would: the registry's own helper, else the general one, else the file itself.
-func findLogin(ctx context.Context, h host.Host, registry string) (login, error) {
+// findLogin asks what Docker would: the registry's own helper, else the general one, else the file itself. The zero value is no login.
+// The library's own keychain is not used, because it would run a helper that a sandbox has put on the PATH.
+func findLogin(ctx context.Context, h host.Host, registry string) (authn.AuthConfig, error) {
 	path := filepath.Join(cmp.Or(h.Getenv("DOCKER_CONFIG"), filepath.Join(h.Home, ".docker")), "config.json")
 	resolved, _, err := h.Resolve(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return login{}, nil
+		return authn.AuthConfig{}, nil
 	}
 	var content []byte
 	if err == nil {
@@ -45,13 +42,13 @@ func findLogin(ctx context.Context, h host.Host, registry string) (login, error)
 	var config struct {
 		CredsStore  string
 		CredHelpers map[string]string
-		Auths       map[string]struct{ Auth, Username, Password, IdentityToken string }
+		Auths       map[string]authn.AuthConfig
 	}
 	if err == nil && len(bytes.TrimSpace(content)) > 0 && json.Unmarshal(content, &config) != nil {
 		err = errors.New(path + " is damaged") // the decoder's words could quote a password
 	}
 	if err != nil {
-		return login{}, hint.With(fmt.Errorf("reading Docker's logins: %w", err), "mend that file, or set DOCKER_CONFIG to another directory")
+		return authn.AuthConfig{}, hint.With(fmt.Errorf("reading Docker's logins: %w", err), "mend that file, or set DOCKER_CONFIG to another directory")
 	}
 	helper, own := entryFor(config.CredHelpers, registry)
 	if !own {
@@ -61,17 +58,12 @@ func findLogin(ctx context.Context, h host.Host, registry string) (login, error)
 		return askHelper(ctx, h, helper, registry)
 	}
 	entry, _ := entryFor(config.Auths, registry)
-	if entry.IdentityToken != "" {
-		return login{tokenUser, entry.IdentityToken}, nil
-	} else if pair, err := base64.StdEncoding.DecodeString(entry.Auth); err == nil && len(pair) > 0 {
-		entry.Username, entry.Password, _ = strings.Cut(string(pair), ":")
-	}
-	return login{entry.Username, entry.Password}, nil
+	return entry, nil
 }
 
 func keyFor(registry string) string {
 	if registry == hub {
-		return hubKey
+		return authn.DefaultAuthKey
 	}
 	return registry
 }
@@ -90,27 +82,30 @@ func entryFor[T any](entries map[string]T, registry string) (entry T, ok bool) {
 	return entry, false
 }
 
-func askHelper(ctx context.Context, h host.Host, helper, registry string) (found login, err error) {
+func askHelper(ctx context.Context, h host.Host, helper, registry string) (authn.AuthConfig, error) {
 	program := "docker-credential-" + helper
 	failed := func(err error) error {
 		return hint.With(fmt.Errorf("asking Docker's credential helper: %w", err), "check that "+program+" works, or take it out of Docker's config.json")
 	}
 	if strings.Contains(helper, "/") {
-		return login{}, failed(errors.New("its name is a path"))
+		return authn.AuthConfig{}, failed(errors.New("its name is a path"))
 	}
 	cmd, err := h.Command(ctx, program, "get")
 	if err != nil {
-		return login{}, failed(err)
+		return authn.AuthConfig{}, failed(err)
 	}
 	cmd.Stdin = strings.NewReader(keyFor(registry))
 	out, err := cmd.Output()
+	var found struct{ Username, Secret string }
 	switch {
 	case err != nil && bytes.Contains(out, []byte("credentials not found")):
-		return login{}, nil
+		return authn.AuthConfig{}, nil
 	case err != nil:
-		return login{}, failed(err)
+		return authn.AuthConfig{}, failed(err)
 	case json.Unmarshal(out, &found) != nil:
-		return login{}, failed(errors.New("its answer is not JSON"))
+		return authn.AuthConfig{}, failed(errors.New("its answer is not JSON"))
+	case found.Username == tokenUser:
+		return authn.AuthConfig{IdentityToken: found.Secret}, nil
 	}
-	return found, nil
+	return authn.AuthConfig{Username: found.Username, Password: found.Secret}, nil
 }

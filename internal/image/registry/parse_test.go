@@ -1,9 +1,7 @@
 package registry
 
 import (
-	"maps"
 	"net/url"
-	"strconv"
 	"strings"
 	"testing"
 )
@@ -16,6 +14,7 @@ func references() map[string]string {
 		"index.docker.io/debian:12.1": "docker.io/library/debian:12.1",
 		"ann/my__app:V1":              "docker.io/ann/my__app:V1",
 		"localhost:5000":              "docker.io/library/localhost:5000",
+		"registry-1.docker.io/debian": "docker.io/library/debian:latest",
 		"localhost/a":                 "localhost/a:latest",
 		"Reg.Example:5000/a/b/c":      "reg.example:5000/a/b/c:latest",
 		"[::1]:5000/a":                "[::1]:5000/a:latest",
@@ -49,24 +48,6 @@ func FuzzReference(f *testing.F) {
 		path := "/v2/" + r.Repository + "/manifests/" + r.Tag
 		if u, err := url.Parse("https://" + r.Registry + path); err != nil || u.Host != r.Registry || u.JoinPath().Path != path {
 			t.Fatalf("%v leads to %v, %v", r, u, err)
-		}
-	})
-}
-
-func TestChallenge(t *testing.T) {
-	got := parseChallenge(`Bearer Realm="https://a.example/t?x=1,2", service = plain,scope="a\"b"`)
-	if want := (map[string]string{"realm": "https://a.example/t?x=1,2", "service": "plain", "scope": `a"b`}); got.scheme != "bearer" || !maps.Equal(got.params, want) {
-		t.Errorf("got %+v", got)
-	}
-}
-
-func FuzzChallenge(f *testing.F) {
-	f.Add(`a="b\"`, `x=1,"`)
-	f.Fuzz(func(t *testing.T, value, rest string) {
-		quoted := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(value)
-		got := parseChallenge(`Bearer realm="` + quoted + `",` + rest + ",")
-		if !strings.Contains(strings.ToLower(rest), "realm") && got.params["realm"] != value {
-			t.Fatal("got " + strconv.Quote(got.params["realm"]))
 		}
 	})
 }

@@ -92,7 +92,9 @@ func (c *Client) download(ctx context.Context, blob v1.Descriptor, path string, 
 			}
 			err = errors.Join(err, file.Truncate(0))
 		}
-		if status, ok := errors.AsType[statusError](err); attempt == attempts || ok && status.code < http.StatusInternalServerError {
+		// The transport has already repeated a request whose status may pass.
+		_, refused := errors.AsType[statusError](err)
+		if refused || attempt == attempts {
 			return hint.With(err, cmp.Or(hint.Of(err), "run the command again; what has arrived intact is kept"))
 		}
 		select {

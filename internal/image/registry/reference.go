@@ -1,23 +1,18 @@
 package registry
 
 import (
-	"cmp"
 	"errors"
 	"net"
 	"net/netip"
-	"net/url"
 	"strings"
 
+	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
 const (
 	hub    = "docker.io"
 	maxRef = 512
-	maxTag = 128
-
-	lower = "abcdefghijklmnopqrstuvwxyz0123456789"
-	mixed = lower + "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 )
 
 // A Reference names an image in a registry. It has a tag or a digest, never both.
@@ -32,28 +27,15 @@ func Parse(s string) (r Reference, err error) {
 		return r, errors.New("it is too long")
 	}
 	s, digest, pinned := strings.Cut(s, "@")
-	r.Registry = hub
-	if first, rest, ok := strings.Cut(s, "/"); ok && (strings.ContainsAny(first, ".:") || first == "localhost") {
-		r.Registry, s = canonicalHost(first), rest
-		u, err := url.Parse("https://" + first)
-		if err != nil || u.Hostname() == "" || !madeOf(first, mixed+".-:[]") {
-			return r, errors.New("its registry is not a host's name")
-		}
+	tag, err := name.NewTag(s)
+	if err != nil || !dockerAccepts(tag) {
+		return r, errors.New("a name has only small letters and digits, with . _ - or / between them, and only its host and its tag may have capitals")
 	}
-	var tagged bool
-	r.Repository, r.Tag, tagged = strings.Cut(s, ":")
-	for part := range strings.SplitSeq(r.Repository, "/") {
-		if !madeOf(part, lower+"._-") || strings.Trim(part, "._-") != part {
-			return r, errors.New("a name has only small letters and digits, with . _ - or / between them")
-		}
-	}
+	r = Reference{Registry: canonicalHost(tag.RegistryStr()), Repository: tag.RepositoryStr(), Tag: tag.TagStr()}
 	if r.Registry == hub && !strings.Contains(r.Repository, "/") {
 		r.Repository = "library/" + r.Repository
 	}
-	if tagged && (!madeOf(r.Tag, mixed+"._-") || len(r.Tag) > maxTag || r.Tag[0] == '.' || r.Tag[0] == '-') {
-		return r, errors.New("a tag has only letters, digits, and . _ -")
-	}
-	if r.Tag = cmp.Or(r.Tag, "latest"); pinned {
+	if pinned {
 		if r.Digest, err = v1.NewHash(digest); err != nil {
 			return r, errors.New("a digest is sha256: and 64 hex digits")
 		}
@@ -62,7 +44,17 @@ func Parse(s string) (r Reference, err error) {
 	return r, nil
 }
 
-func madeOf(s, letters string) bool { return s != "" && strings.Trim(s, letters) == "" }
+// dockerAccepts makes the checks that the library leaves out. Without them, a name such as a/../b would lead to another URL.
+func dockerAccepts(tag name.Tag) bool {
+	for part := range strings.SplitSeq(tag.RepositoryStr(), "/") {
+		if part == "" || strings.Trim(part, "._-") != part {
+			return false
+		}
+	}
+	host := strings.ToLower(tag.RegistryStr())
+	isHost := !strings.HasPrefix(host, ":") && strings.Trim(host, "abcdefghijklmnopqrstuvwxyz0123456789.-:[]") == ""
+	return isHost && strings.TrimLeft(tag.TagStr(), ".-") == tag.TagStr()
+}
 
 func canonicalHost(host string) string {
 	if host = strings.ToLower(host); host == "index."+hub || host == "registry-1."+hub {
