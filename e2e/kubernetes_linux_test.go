@@ -96,10 +96,21 @@ defaults:
 - {command: create, options: [{name: dry-run, default: server}]}
 - {command: exec, options: [{name: tty, default: "true"}]}
 `)
-	paddock := func(args string) { l.Sh("paddock " + args).OK() }
+	// The user's login becomes that of a pod: three files and two variables, with no kubeconfig.
+	account := l.Mkdir("~/account")
+	l.Sh(`set -e; show() { kubectl config view --minify --raw -o "jsonpath={$1}"; }
+		show '.users[0].user.token' >$1/token; show '.contexts[0].context.namespace' >$1/namespace
+		cp "$(show '.clusters[0].cluster.certificate-authority')" $1/ca.crt
+		kubectl config set-cluster lab --certificate-authority=$1/ca.crt # the graft hides the original`, account).OK()
+	server := l.Run("kubectl", "config", "view", "-o", "jsonpath={.clusters[0].cluster.server}").OK()
+	host, port, _ := strings.Cut(strings.TrimPrefix(server, "https://"), ":")
+	l.Graft(account, "/var/run/secrets/kubernetes.io/serviceaccount")
+	paddock := func(args string) {
+		l.Sh(`KUBECONFIG= KUBERNETES_SERVICE_HOST=$1 KUBERNETES_SERVICE_PORT=$2 paddock `+args, host, port).OK()
+	}
 
 	paddock("up --image lab/busybox")
-	mentions(t, onlyPod(l, ".metadata.annotations"), `safe-to-evict":"false"`)
+	mentions(t, onlyPod(l, ".metadata.annotations"), `safe-to-evict":"false"`, `"karpenter.sh/do-not-disrupt":"true"`)
 	paddock("down")
 	awaitNoPod(l)
 }

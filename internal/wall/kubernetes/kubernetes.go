@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
@@ -32,10 +33,18 @@ func (Wall) Check(ctx context.Context, h host.Host) (string, error) {
 		return "", err
 	}
 	name, err := k.currentContext(ctx)
-	if err != nil {
+	if err != nil && k.hasServiceAccount() {
+		return "kubectl, with this pod's service account (not asked)", nil
+	} else if err != nil {
 		return "", hint.With(fmt.Errorf("%w: kubectl: %w", wall.ErrUnavailable, err), "choose a cluster with kubectl config use-context, or --kube-context")
 	}
 	return "kubectl, with the context " + text.Escape(name) + " (not asked)", nil
+}
+
+// hasServiceAccount reports whether paddock runs in a pod whose login kubectl uses when there is no context.
+func (k kubectl) hasServiceAccount() bool {
+	_, err := os.Stat("/var/run/secrets/kubernetes.io/serviceaccount/token")
+	return err == nil && k.host.Getenv("KUBERNETES_SERVICE_HOST") != ""
 }
 
 func (k kubectl) currentContext(ctx context.Context) (string, error) {

@@ -118,6 +118,7 @@ func newPod(name string, site wall.Site) object[podSpec] {
 		"paddock.sandbox": site.Box.ID.String(),
 		// The volume may hold the only copy of some work.
 		"cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+		"karpenter.sh/do-not-disrupt":                    "true",
 	}}}
 	p.Spec = podSpec{
 		// A restart keeps the volume, where a failed pod would lose it.

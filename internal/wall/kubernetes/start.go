@@ -21,6 +21,8 @@ const (
 	startPatience = 10 * time.Minute
 	// eventInterval is how often a slow start is explained.
 	eventInterval = 10 * time.Second
+	// watchTimeout is when a watch is made anew, in case its connection has stalled.
+	watchTimeout = time.Minute
 )
 
 func (e *enclosure) start(ctx context.Context) error {
@@ -139,10 +141,13 @@ func (e *enclosure) await(ctx context.Context) error {
 	}
 }
 
-// watch follows the pod until it runs or fails, or the cluster ends the watch.
+// watch follows the pod until it runs or fails, or the watch ends.
 func (e *enclosure) watch(ctx context.Context, tell func(cause)) (running bool, err error) {
-	// The timeout ends a kubectl that has outlived paddock.
-	c, err := e.kubectl.start(ctx, "get", "pod", e.Pod, "--watch", "--output=json", "--request-timeout=60s")
+	// With --request-timeout, kubectl would not log in as the service account of the pod that it runs in.
+	// One that outlives paddock ends when it writes that the janitor has removed the pod.
+	limited, cancel := context.WithTimeout(ctx, watchTimeout)
+	defer cancel()
+	c, err := e.kubectl.start(limited, "get", "pod", e.Pod, "--watch", "--output=json")
 	if err != nil {
 		return false, cmp.Or(ctx.Err(), err)
 	}
@@ -150,7 +155,7 @@ func (e *enclosure) watch(ctx context.Context, tell func(cause)) (running bool, 
 	updates := json.NewDecoder(io.LimitReader(c, maxAnswer))
 	for heard := false; ; heard = true {
 		var s status
-		if err := updates.Decode(&s); err != nil && (heard || ctx.Err() != nil) {
+		if err := updates.Decode(&s); err != nil && (heard || limited.Err() != nil) {
 			return false, nil
 		} else if err != nil {
 			return false, refused("watching the pod", c.failure(err))
