@@ -3,18 +3,19 @@ package supervisor
 import (
 	"fmt"
 	"os"
-	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/host"
 )
 
 func shortName(dir *os.File) string { return dir.Name() }
 
 // keepDescriptors keeps those that this process inherited from its children.
 func keepDescriptors() {
-	open, _ := os.ReadDir("/dev/fd")
-	for _, entry := range open {
-		if fd, _ := strconv.Atoi(entry.Name()); fd > 2 {
+	open, _ := host.Descriptors()
+	for _, fd := range open {
+		if fd > 2 {
 			unix.CloseOnExec(fd)
 		}
 	}

@@ -35,6 +35,7 @@ type Shape struct {
 // Config describes a machine. It has no device but a balloon and those named here.
 type Config struct {
 	Shape
+	// Kernel and Initramfs were opened by absolute paths, which still lead to them.
 	Kernel, Initramfs *os.File
 	// Arguments are for the kernel.
 	Arguments string

@@ -7,9 +7,9 @@ import (
 	"net"
 	"os"
 	"runtime"
-	"strconv"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/wall/vm"
 )
 
@@ -28,12 +28,11 @@ type machine struct {
 
 // start keeps a thread for as long as QEMU lives. What confines the thread confines QEMU, and the thread's end is QEMU's.
 func (m *machine) start(q *hypervisor, in *invocation, c vm.Config) error {
-	open, err := os.ReadDir("/dev/fd")
+	open, err := host.Descriptors()
 	if err != nil {
 		return err
 	}
-	for _, entry := range open {
-		fd, _ := strconv.Atoi(entry.Name())
+	for _, fd := range open {
 		in.highest = max(in.highest, fd)
 	}
 	started := make(chan error)

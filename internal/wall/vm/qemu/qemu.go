@@ -1,4 +1,4 @@
-// Package qemu is the hypervisor of the vm wall. QEMU gets every file and socket as a descriptor,
+// Package qemu is the hypervisor of the vm wall. QEMU gets its disks and sockets as descriptors,
 // and is driven over QMP, whose answers count as the guest's.
 package qemu
 
@@ -42,11 +42,13 @@ type hypervisor struct {
 	board
 	// path is the program's real one.
 	path, id string
+	// system is the host's, as in runtime.GOOS.
+	system string
 }
 
 // Find returns the QEMU on the user's PATH.
 func Find(h host.Host) (vm.Hypervisor, error) {
-	q := &hypervisor{board: hostBoard()}
+	q := &hypervisor{board: hostBoard(), system: runtime.GOOS}
 	path, err := h.LookPath(q.program)
 	if err != nil {
 		return nil, hint.With(fmt.Errorf("%w: %s is not on PATH", wall.ErrUnavailable, q.program), installHint)
@@ -95,6 +97,15 @@ func (in *invocation) socket(id string, file *os.File) {
 	in.add("-chardev", "socket,id="+id+",fd="+in.fd(file))
 }
 
+// bootFile names the kernel or the initramfs. QEMU opens each several times, and expects to read from its start.
+// On macOS, all who open /dev/fd/N share one offset. The disks do not mind, as QEMU gives the offset with each request.
+func (q *hypervisor) bootFile(in *invocation, file *os.File) string {
+	if q.system == "darwin" {
+		return file.Name()
+	}
+	return in.path(file, &in.read)
+}
+
 func (q *hypervisor) invoke(c vm.Config, monitor *os.File) *invocation {
 	machine, cpu, accelerator := q.machine, "host", string(c.Accelerator)
 	if c.Accelerator == vm.Emulation {
@@ -105,13 +116,17 @@ func (q *hypervisor) invoke(c vm.Config, monitor *os.File) *invocation {
 	} else {
 		cpu += q.unnested
 	}
+	if q.system == "linux" {
+		// Pages that are merged with another machine's would tell each of the other's memory.
+		// macOS merges none, and cannot keep pages out of a core file: QEMU 9.1 and later refuse to be asked there.
+		machine += ",mem-merge=off,dump-guest-core=off"
+	}
 	in := &invocation{stderr: c.Console}
 	in.add(q.path, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none",
-		// Pages that are merged with another machine's would tell each of the other's memory.
-		"-machine", machine+",mem-merge=off,dump-guest-core=off", "-accel", accelerator, "-cpu", cpu,
+		"-machine", machine, "-accel", accelerator, "-cpu", cpu,
 		"-smp", strconv.Itoa(c.CPUs), "-m", strconv.FormatInt(c.Memory>>20, 10))
 	in.add(ownSandbox()...)
-	in.add("-kernel", in.path(c.Kernel, &in.read), "-initrd", in.path(c.Initramfs, &in.read), "-append", "console="+q.console+" "+c.Arguments)
+	in.add("-kernel", q.bootFile(in, c.Kernel), "-initrd", q.bootFile(in, c.Initramfs), "-append", "console="+q.console+" "+c.Arguments)
 	in.socket("monitor", monitor)
 	in.socket("console", c.Console)
 	in.add("-mon", "chardev=monitor,mode=control", "-serial", "chardev:console")
