@@ -68,7 +68,12 @@ func atSocket[T *net.UnixConn | *net.UnixListener](box store.Sandbox, use func(*
 		return nil, err
 	}
 	defer dir.Close()
-	return use(&net.UnixAddr{Net: "unix", Name: filepath.Join(shortName(dir), socketFile)})
+	short, release, err := shortName(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	return use(&net.UnixAddr{Net: "unix", Name: filepath.Join(short, socketFile)})
 }
 
 func dial(box store.Sandbox) (*net.UnixConn, error) {

@@ -9,7 +9,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/host"
 )
 
-func shortName(dir *os.File) string { return dir.Name() }
+func shortName(dir *os.File) (short string, release func(), err error) { return shortLink(dir.Name()) }
 
 // keepDescriptors keeps those that this process inherited from its children.
 func keepDescriptors() {

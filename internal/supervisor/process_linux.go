@@ -9,7 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func shortName(dir *os.File) string { return "/proc/self/fd/" + strconv.Itoa(int(dir.Fd())) }
+func shortName(dir *os.File) (short string, release func(), err error) {
+	return "/proc/self/fd/" + strconv.Itoa(int(dir.Fd())), func() {}, nil
+}
 
 // keepDescriptors keeps those that this process inherited from its children. A kernel without the call can build no sandbox.
 func keepDescriptors() { _ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC) }
