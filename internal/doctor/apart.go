@@ -64,7 +64,7 @@ func reportWall(name string) int {
 		if report.Available = err == nil; report.Available {
 			break
 		} else if reasons = append(reasons, fmt.Sprintf("%s: %s", name, wall.Reason(err))); report.Fix == "" {
-			report.Fix = fix(err)
+			report.Fix = hint.Of(err)
 		}
 	}
 	if report.Detail = strings.Join(reasons, "; "); json.NewEncoder(os.Stdout).Encode(report) != nil {

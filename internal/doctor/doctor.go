@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"time"
 
@@ -15,7 +14,6 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/trial"
-	"github.com/paddock-sandbox/paddock/internal/wall/native"
 )
 
 // patience is how long one trial may run.
@@ -67,7 +65,7 @@ func Examine(ctx context.Context, h host.Host) (r Report, err error) {
 		r.Checks = append(r.Checks, capture(*out.Abilities))
 		r.Checks = append(r.Checks, options(ctx, ground)...)
 	} else {
-		r.Checks = []Check{{Name: "sandbox", Status: Failed, Detail: err.Error(), Fix: fix(err)}}
+		r.Checks = []Check{{Name: "sandbox", Status: Failed, Detail: err.Error(), Fix: hint.Of(err)}}
 	}
 	for _, w := range <-walls {
 		c := Check{Name: string(w.Name), Status: Absent, Detail: w.Detail, Fix: w.Fix}
@@ -92,38 +90,6 @@ func try(ctx context.Context, ground *trial.Ground, flags []config.Flag, args ..
 		err = fmt.Errorf("the command inside ended with status %d: %s", out.Status, said)
 	}
 	return out, err
-}
-
-func fix(err error) string {
-	if errors.Is(err, native.ErrAppArmor) {
-		if self, err := os.Executable(); err == nil {
-			return appArmorFix(self)
-		}
-	}
-	return hint.Of(err)
-}
-
-// AppArmorProfile returns the lines that exempt the binary at a real path from AppArmor's rule, and from nothing else.
-func AppArmorProfile(path string) []string {
-	var pattern strings.Builder
-	for _, b := range []byte(path) {
-		if b < ' ' || b > '~' || strings.IndexByte(`\"*?[]{}^@,#`, b) >= 0 {
-			fmt.Fprintf(&pattern, `\%03o`, b)
-		} else {
-			pattern.WriteByte(b)
-		}
-	}
-	return []string{"abi <abi/4.0>,", `profile paddock "` + pattern.String() + `" flags=(unconfined) {`, "  userns,", "}"}
-}
-
-func appArmorFix(path string) string {
-	var words strings.Builder
-	for _, line := range AppArmorProfile(path) {
-		words.WriteString(" \\\n  '" + strings.ReplaceAll(line, "'", `'\''`) + "'")
-	}
-	return `install this profile; whoever can replace that file gets user namespaces, so keep it where only root can:
-printf '%s\n'` + words.String() + ` | sudo tee /etc/apparmor.d/paddock
-sudo apparmor_parser -r /etc/apparmor.d/paddock`
 }
 
 func landlock(abi int) Check {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
@@ -58,7 +59,7 @@ func open(ctx context.Context, o Options, fresh func(Options) *instance) (*insta
 		if err == nil {
 			in := fresh(o)
 			if err = in.start(ctx); !errors.Is(err, wall.ErrUnavailable) || named {
-				in.tell(passed, reports, err)
+				in.tell(passed, reports, first, err)
 				return in, err
 			}
 			if stopErr := in.stop(0); stopErr != nil {
@@ -85,12 +86,17 @@ func check(ctx context.Context, h host.Host, name spec.Wall) (err error) {
 }
 
 // tell says why the wall is not the first, and what the earlier tries had to report, such as what landed after a crash.
-func (in *instance) tell(passed, reports []string, err error) {
+// first is why the first wall was refused, and err why this one did not start.
+func (in *instance) tell(passed, reports []string, first, err error) {
 	if len(passed) == 0 {
 		return
 	}
 	notice := text.Escape(fmt.Sprintf("using the %s wall, and not %s", in.Spec.Wall, strings.Join(passed, "; nor ")))
 	if err != nil { // then no notice is shown
+		// Getting the first wall is often one command, where this one asks for an image.
+		if fix := hint.Of(first); fix != "" {
+			notice += "\n  for the " + string(spec.Native) + " wall: " + text.Escape(fix)
+		}
 		in.reports = distinct(slices.Concat([]string{notice}, reports, in.reports))
 		return
 	}

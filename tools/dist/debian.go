@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/doctor"
+	"github.com/paddock-sandbox/paddock/internal/wall/native"
 )
 
 var (
@@ -30,7 +30,7 @@ func debianPackage(r *release, arch string, files tree) ([]byte, error) {
 		files[to] = files[from]
 		delete(files, from)
 	}
-	files["share/paddock/apparmor"] = file{[]byte(strings.Join(doctor.AppArmorProfile("/usr/bin/paddock"), "\n") + "\n"), 0o644}
+	files["share/paddock/apparmor"] = file{[]byte(strings.Join(native.AppArmorProfile("/usr/bin/paddock"), "\n") + "\n"), 0o644}
 	var sums []byte
 	size := 0
 	for _, name := range slices.Sorted(maps.Keys(files)) {

@@ -42,7 +42,8 @@ func restriction(err error, read func(path string) string) (fix string, cause er
 		return "allow them with: sudo sysctl kernel.unprivileged_userns_clone=1", errors.New("kernel.unprivileged_userns_clone is 0")
 	// A container sees its host's setting. Its filter refuses the namespaces, whereas AppArmor leaves them powerless.
 	case read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1" && (!filtered || errors.Is(err, link.ErrPowerless)):
-		return "run paddock doctor, which prints the AppArmor profile to install", ErrAppArmor
+		self, _ := os.Executable() // it needs only /proc, which has just been read
+		return appArmorFix(self), errors.New("AppArmor restricts user namespaces")
 	case filtered:
 		return "run paddock outside it, or start the container with --security-opt seccomp=unconfined " +
 				"--security-opt apparmor=unconfined --security-opt systempaths=unconfined",
