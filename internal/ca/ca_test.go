@@ -161,6 +161,30 @@ func TestCompanyRoots(t *testing.T) {
 	}
 }
 
+func TestVariablesNameTheSystemsBundle(t *testing.T) {
+	t.Parallel()
+	a, h := must(Open(t.TempDir())), host.Host{}
+	system := findSources(h, nil).system
+	if len(system) == 0 {
+		lab.Skip(t, "the system has no bundle of roots")
+	}
+	for want, onImage := range map[string]bool{system[0]: false, layout.RunDir + "/" + bundleFile: true} {
+		mounts, env, err := a.Trust(h, nil)
+		if onImage {
+			mounts, env, err = a.TrustInImage(h)
+		}
+		i := slices.IndexFunc(mounts, func(m layout.Mount) bool { return m.Target == want })
+		if err != nil || i < 0 || mounts[i].Optional || !has(decodePEM(must(os.ReadFile(mounts[i].Source))), a) {
+			t.Fatalf("%s is not sure to hold the authority: %v, %v", want, mounts, err)
+		}
+		for _, v := range env {
+			if v.Name != nodeVar && v.Value != want {
+				t.Errorf("%s is %s, want %s", v.Name, v.Value, want)
+			}
+		}
+	}
+}
+
 func TestJavaStoreKeepsItsRoots(t *testing.T) {
 	t.Parallel()
 	if _, err := exec.LookPath("keytool"); err != nil {

@@ -78,6 +78,10 @@ type sources struct {
 // Trust returns what makes programs inside trust both this authority and the roots that the host trusts.
 // The mounts must come after those of the system and of the JDKs in javaHomes.
 func (a *Authority) Trust(h host.Host, javaHomes []string) ([]layout.Mount, []spec.Var, error) {
+	return a.trust(h, javaHomes, false)
+}
+
+func (a *Authority) trust(h host.Host, javaHomes []string, onImage bool) ([]layout.Mount, []spec.Var, error) {
 	src := findSources(h, javaHomes)
 	sum := sha256.Sum256(slices.Concat(a.cert, src.stamp))
 	cache := filepath.Join(a.dir, fmt.Sprintf("%s%x", cachePrefix, sum[:12]))
@@ -96,22 +100,27 @@ func (a *Authority) Trust(h host.Host, javaHomes []string) ([]layout.Mount, []sp
 	}
 	const bundle, extra = layout.RunDir + "/" + bundleFile, layout.RunDir + "/" + extraFile
 	mounts := []layout.Mount{bind(bundleFile, bundle, false), bind(extraFile, extra, false)}
+	// The variables name the system's own path where they can: an AppArmor profile, such as Ubuntu's for curl, allows no other.
+	named := bundle
+	if !onImage && len(src.system) > 0 {
+		named = src.system[0]
+	}
 	for _, path := range src.system {
-		mounts = append(mounts, bind(bundleFile, path, true))
+		mounts = append(mounts, bind(bundleFile, path, path != named))
 	}
 	for i, path := range src.java {
 		mounts = append(mounts, bind(javaFile(i), path, true))
 	}
 	env := []spec.Var{{Name: nodeVar, Value: extra}}
 	for _, name := range bundleVars {
-		env = append(env, spec.Var{Name: name, Value: bundle})
+		env = append(env, spec.Var{Name: name, Value: named})
 	}
 	return mounts, env, nil
 }
 
 // TrustInImage is Trust for an image. Its own bundles stay its package manager's to replace, so they are added to and not covered.
 func (a *Authority) TrustInImage(h host.Host) ([]layout.Mount, []spec.Var, error) {
-	mounts, env, err := a.Trust(h, nil)
+	mounts, env, err := a.trust(h, nil, true)
 	if err != nil {
 		return nil, nil, err
 	}
