@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/view"
 )
 
 const (
@@ -97,8 +99,19 @@ func (b *builder) resolveShares() error {
 					"if you mean "+share.Host+", share that by its own name")
 			}
 		}
+		b.Shares[i].Guest = b.realPlace(share.Guest)
 	}
 	return b.checkShares()
+}
+
+// realPlace resolves the system's links among the parents of a place inside, unless a share hides them.
+// An image's are left to the guest, which can see them.
+func (b *builder) realPlace(guest string) string {
+	inShare := slices.ContainsFunc(b.Shares, func(o spec.Share) bool { return o.Guest != guest && host.Within(o.Guest, guest) })
+	if inShare || b.OnImage() || runtime.GOOS != "linux" {
+		return guest
+	}
+	return view.RealPlace(b.host, guest)
 }
 
 func (b *builder) copy(s Setting) error {
@@ -121,6 +134,7 @@ func (b *builder) readCopies() error {
 	total := 0
 	for i, s := range b.copies {
 		file, path := &b.Spec.Files[i], absolute(b.host, s.dir, s.Args[0])
+		file.Guest = b.realPlace(file.Guest)
 		if b.reserved(file.Guest) || host.Within(b.Workspace, file.Guest) {
 			return s.fail(fmt.Errorf("no file can be copied to %s", file.Guest), "give it a guest path outside the workspace, such as ~/NAME")
 		} else if b.Looking {
