@@ -2,6 +2,7 @@ package confine
 
 import (
 	"fmt"
+	"os"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -66,6 +67,12 @@ func restrictFiles(mounts []layout.Mount, nested bool) error {
 		if m.Sockets {
 			grants[m.Target] |= accessSockets
 		}
+	}
+	table, _ := os.ReadFile("/proc/self/mounts") // without it, every right is checked
+	var err error
+	attr.Handled_access_fs, err = fitToMounts(attr.Handled_access_fs, grants["/"], string(table))
+	if err != nil {
+		return err
 	}
 	return enforce(attr, grants, unix.RESOLVE_NO_SYMLINKS)
 }
