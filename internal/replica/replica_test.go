@@ -171,6 +171,18 @@ func TestIgnoredFilesStayUnlessTracked(t *testing.T) {
 	w.want(w.near, "cat notes a.log a.log"+aside, "n mine theirs")
 }
 
+func TestForcedFilesTravelWithASplitIndex(t *testing.T) {
+	w := repo(t)
+	w.Trees[0].CarriesIgnored = true
+	// Splitting after the add leaves the name in the shared index alone.
+	w.sh(w.near, "mkdir out; touch out/mine out/junk; git add -f out/mine; git update-index --split-index")
+	w.sync()
+	w.want(w.far, "ls out; git status --short", "mine A out/mine")
+	w.sh(w.far, "touch out/theirs out/litter; git add -f out/theirs; git update-index --split-index")
+	w.sync()
+	w.want(w.near, "ls out; git status --short", "junk mine theirs A out/mine A out/theirs")
+}
+
 func TestGuardsHoldOnTheHost(t *testing.T) {
 	w := repo(t, layout.Cover{Path: ".git/hooks", Guard: layout.Protect}, layout.Cover{Path: ".env", Guard: layout.Mask},
 		layout.Cover{Path: "keys", Guard: layout.Mask})

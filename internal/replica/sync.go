@@ -16,6 +16,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/nofollow"
 	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
 const (
@@ -289,8 +290,7 @@ func (s *session) list(ctx context.Context, t *tree) error {
 		}
 	}
 	if t.near.ignores = t.Ignores; t.Project {
-		_, common := s.gitDirs(t.Source)
-		t.near.ignores += "\n" + s.text(common+"/info/exclude")
+		t.near.ignores += "\n" + git.FindWorktree(t.Source, s.gitReader()).Excludes()
 	}
 	if !t.Writable {
 		return t.near.scan(ctx, cache)

@@ -1,7 +1,7 @@
 package replica
 
 import (
-	"cmp"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -11,42 +11,27 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
-// maxIndexes bounds the bytes of indexes that one look reads.
-const maxIndexes = 512 << 20
+// maxGitBytes bounds the bytes of git's files that one look reads.
+const maxGitBytes = 512 << 20
 
-// locate finds an absolute path in the innermost tree that holds it. A sandbox can write where a git directory is,
-// so no other place is read.
-func (s *session) locate(path string) (in *tree, name string) {
-	for _, t := range s.trees {
-		if !t.IsFile && host.Within(t.Source, path) && (in == nil || len(t.Source) > len(in.Source)) {
-			in, name = t, strings.TrimPrefix(path[len(t.Source):], "/")
+// gitReader returns a function that reads an absolute path in the innermost tree that holds it.
+// A sandbox can write where a git directory is, so no other place is read.
+func (s *session) gitReader() func(path string, limit int64) ([]byte, error) {
+	room := int64(maxGitBytes)
+	return func(path string, limit int64) ([]byte, error) {
+		var in *tree
+		for _, t := range s.trees {
+			if !t.IsFile && host.Within(t.Source, path) && (in == nil || len(t.Source) > len(in.Source)) {
+				in = t
+			}
 		}
-	}
-	return in, name
-}
-
-func (s *session) text(path string) string {
-	t, name := s.locate(path)
-	if t == nil {
-		return ""
-	}
-	data, _ := regular.Read(t.near.open, name, maxText)
-	return string(data)
-}
-
-// gitDirs returns the git directory of a working tree, and the one that it shares with others.
-func (s *session) gitDirs(top string) (own, common string) {
-	follow := func(from, file, prefix string) string {
-		to, ok := strings.CutPrefix(strings.TrimRight(s.text(file), "\r\n"), prefix)
-		if !ok || to == "" {
-			return ""
-		} else if filepath.IsAbs(to) {
-			return filepath.Clean(to)
+		if in == nil {
+			return nil, fs.ErrNotExist
 		}
-		return filepath.Join(from, to)
+		data, err := regular.Read(in.near.open, strings.TrimPrefix(path[len(in.Source):], "/"), min(limit, room))
+		room -= int64(len(data))
+		return data, err
 	}
-	own = cmp.Or(follow(top, top+"/.git", "gitdir: "), top+"/.git")
-	return own, cmp.Or(follow(own, own+"/commondir", ""), own)
 }
 
 // widen adds to a project's scope the ignored paths that the host's index names, and reports whether there were any.
@@ -64,22 +49,13 @@ func (s *session) widen(t *tree) (widened bool) {
 			}
 		}
 	}
+	if len(skipped) == 0 {
+		return false
+	}
 	slices.Sort(tops)
-	room := int64(maxIndexes)
+	read := s.gitReader()
 	for _, top := range slices.Compact(tops) {
-		own, common := s.gitDirs(filepath.Join(t.Source, top))
-		in, name := s.locate(own + "/index")
-		if in == nil || len(skipped) == 0 {
-			continue
-		}
-		dir, _ := split(name)
-		read := func(file string) ([]byte, error) { return regular.Read(in.near.open, join(dir, file), room) }
-		data, err := read("index")
-		if err != nil {
-			continue
-		}
-		room -= int64(len(data))
-		for _, name := range git.TrackedNames(data, s.text(common+"/config"), read) {
+		for _, name := range git.FindWorktree(filepath.Join(t.Source, top), read).Tracked() {
 			path, hidden := join(top, name), false
 			for above := path; above != "" && !hidden; above, _ = split(above) {
 				hidden = skipped[above]

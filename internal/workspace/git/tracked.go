@@ -1,6 +1,7 @@
 package git
 
 import (
+	"cmp"
 	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/binary"
@@ -25,6 +26,37 @@ func TrackedNames(data []byte, config string, readBeside func(name string) ([]by
 		names[i] = e.Name
 	}
 	return names
+}
+
+// A Worktree is a checkout whose git files are read through a function, for code that must bound where and how much is read.
+type Worktree struct {
+	// gitDir is its own git directory, and common the one that it shares with other worktrees.
+	gitDir, common string
+	read           func(path string, limit int64) ([]byte, error)
+}
+
+// FindWorktree returns the checkout at the absolute path top. read gets absolute paths, which a sandbox may have chosen.
+func FindWorktree(top string, read func(path string, limit int64) ([]byte, error)) Worktree {
+	w := Worktree{read: read}
+	w.gitDir = cmp.Or(ParseGitFile(top, w.text(top+"/.git")), top+"/.git")
+	w.common = cmp.Or(ParsePathFile(w.gitDir, w.text(w.gitDir+"/commondir")), w.gitDir)
+	return w
+}
+
+func (w Worktree) text(path string) string {
+	const limit = 1 << 20
+	data, _ := w.read(path, limit) // one that cannot be read counts as missing
+	return string(data)
+}
+
+// Excludes returns the repository's own ignore rules.
+func (w Worktree) Excludes() string { return w.text(w.common + "/" + excludeFile) }
+
+// Tracked returns the names in the index, whether that is split or whole.
+func (w Worktree) Tracked() []string {
+	read := func(name string) ([]byte, error) { return w.read(w.gitDir+"/"+name, index.MaxSize) }
+	data, _ := read("index") // with none, nothing is tracked
+	return TrackedNames(data, w.text(w.common+"/config"), read)
 }
 
 // StagedDigest sums up what an index holds, and leaves out the time stamps that any `git status` may renew.
