@@ -10,22 +10,17 @@ package supervisor
 
 import (
 	"encoding/gob"
-	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
-	"os/exec"
 	"sync"
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/link"
-	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
 // protocol changes whenever two builds could misread each other. It is the first byte that each side sends.
@@ -131,58 +126,6 @@ type message struct {
 
 // keys is all that a client sends after its request.
 type keys []byte
-
-var (
-	// ErrNotRunning reports a sandbox that has no supervisor, or one that is on its way out.
-	ErrNotRunning = errors.New("is not running")
-	// ErrIncompatible reports a supervisor that another build of paddock started.
-	ErrIncompatible = errors.New("was started by an incompatible build of paddock")
-	// ErrDiffers reports a sandbox that runs with other settings than those asked for.
-	ErrDiffers = errors.New("is running")
-	// ErrNoSession reports that there is nothing to attach to.
-	ErrNoSession = errors.New("has no agent or shell to attach to")
-	// ErrTakenOver ends the attachment of a terminal when another attaches.
-	ErrTakenOver = errors.New("another terminal has attached")
-)
-
-// A failure is an error on its way to a client.
-type failure struct {
-	Text, Hint string
-	// Kind counts from 1 in kinds, if the error is one of those.
-	Kind int
-}
-
-func kinds() []error {
-	return []error{
-		ErrNotRunning, ErrNoSession, ErrTakenOver,
-		sandbox.ErrTimeout, link.ErrNotFound, link.ErrNotExecutable, exec.ErrNotFound, wall.ErrUnavailable, sandbox.ErrAsleep,
-		ErrDiffers, config.ErrUntrusted,
-	}
-}
-
-func failureOf(err error) *failure {
-	if err == nil {
-		return nil
-	}
-	f := &failure{Text: err.Error(), Hint: hint.Of(err)}
-	for i, kind := range kinds() {
-		if errors.Is(err, kind) {
-			f.Kind = i + 1
-		}
-	}
-	return f
-}
-
-func (f *failure) Error() string { return f.Text }
-
-func (f *failure) Is(target error) bool { return f.Kind > 0 && kinds()[f.Kind-1] == target }
-
-func (f *failure) err() error {
-	if f == nil {
-		return nil
-	}
-	return hint.With(f, f.Hint)
-}
 
 // conn is one request's connection, from either side. Both sides are the user's own.
 type conn struct {
