@@ -126,14 +126,12 @@ func Load(dir string, trust func(path string, asks []string) error) (*Config, er
 		return nil, public(err)
 	}
 	c.Workspace = terms.Request.Dir
-	settings, err := config.Load(terms.Host, terms.Store, terms.Request)
-	if err == nil && trust != nil {
-		err = settings.AskTrust(func(f *config.File) error { return trust(f.Path, f.Grants()) })
+	if trust != nil {
+		terms.AskTrust = func(settings *config.Config) error {
+			return settings.AskTrust(func(f *config.File) error { return trust(f.Path, f.Grants()) })
+		}
 	}
-	if err == nil {
-		_, _, err = settings.Spec(config.Purpose{Looking: true})
-	}
-	if err != nil {
+	if _, err := terms.Look(); err != nil {
 		return nil, public(err)
 	}
 	return c, nil
@@ -174,7 +172,7 @@ func (c *Config) terms() (t lease.Terms, err error) {
 	if !mainCalled.Load() {
 		return t, errNoMain()
 	}
-	t = lease.Terms{OpenConfirmed: c.OpenNetwork, Notify: c.Notify, Approve: c.Approve}
+	t.Use.OpenConfirmed, t.Notify, t.Approve = c.OpenNetwork, c.Notify, c.Approve
 	t.Request = config.Request{Sandbox: c.Name, Flags: c.flags(), Given: config.Given{Narrow: !c.loaded}}
 	if t.Request.Dir, err = filepath.Abs(cmp.Or(c.Workspace, ".")); err != nil {
 		return t, err
@@ -201,15 +199,16 @@ func (c *Config) terms() (t lease.Terms, err error) {
 		}
 		t.Host.Given[s.binding()] = s.Value
 	}
-	return t, c.checkName(t)
+	err = c.checkName(&t)
+	return t, err
 }
 
 // checkName keeps a name from leading to another project, as a named sandbox keeps the workspace that it was made for.
-func (c *Config) checkName(t lease.Terms) error {
+func (c *Config) checkName(t *lease.Terms) error {
 	if c.Name == "" || c.Workspace == "" {
 		return nil
 	}
-	who, err := config.Identify(t.Host, t.Store, t.Request.Dir, c.Name)
+	who, err := t.Identify()
 	if err != nil {
 		return err
 	}

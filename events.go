@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/audit"
-	"github.com/paddock-sandbox/paddock/internal/config"
 )
 
 // An Event is one line of a sandbox's audit log. No secret's value is in it.
@@ -65,7 +64,7 @@ func (c *Config) log() (*audit.Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	who, err := config.Identify(terms.Host, terms.Store, terms.Request.Dir, c.Name)
+	who, err := terms.Identify()
 	if err != nil {
 		return nil, err
 	}

@@ -25,9 +25,6 @@ func (c *Config) Ensure(ctx context.Context, confirm func() error) (*Sandbox, er
 	if err != nil {
 		return nil, public(err)
 	}
-	if confirm == nil {
-		confirm = func() error { return nil }
-	}
 	box, err := terms.Ensure(ctx, confirm)
 	if err != nil {
 		return nil, public(err)

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -11,8 +10,6 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/console"
 	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/sandbox"
-	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 )
 
@@ -73,26 +70,21 @@ func upCommand() *cobra.Command {
 }
 
 func up(p place, request config.Request) error {
-	v, err := p.visit(request, supervisor.Use{})
+	v, err := p.opener(request, supervisor.Use{}).Visit()
 	if err != nil {
 		return err
 	}
 	// A hook that failed may have been mended in its file, which only a start takes up.
-	if status := v.client.Status(true); status.FailedHook != "" && len(status.Changed) > 0 && len(status.Sessions) == 0 {
-		if err := v.client.Restart(); err != nil {
+	if status := v.Status(true); status.FailedHook != "" && len(status.Changed) > 0 && len(status.Sessions) == 0 {
+		if err := v.Restart(); err != nil {
 			return err
 		}
 	}
-	err = v.check()
-	if err == nil {
-		err = v.client.Up(v.use, v.prepare)
+	if err := v.Up(); err != nil {
+		return err
 	}
-	if errors.Is(err, errAlone) {
-		return hint.With(errors.New("--git open and level none are for one command, not for a sandbox that stays up"), "use paddock run")
-	} else if err == nil {
-		notify(v.client.Box.ID.String() + " is up")
-	}
-	return err
+	notify(v.Box.ID.String() + " is up")
+	return nil
 }
 
 func (a *app) attachCommand() *cobra.Command {
@@ -109,7 +101,7 @@ func (a *app) attachCommand() *cobra.Command {
 		}
 		use := supervisor.Use{Agent: c.Box.Record.LastAgent, Shell: c.Box.Record.LastAgent == ""}
 		notify("nothing was left running there, so this starts " + use.Title())
-		return a.exec(cmd.Context(), p, config.Request{Sandbox: c.Box.ID.String()}, use)
+		return a.exec(cmd.Context(), p, p.opener(config.Request{Sandbox: c.Box.ID.String()}, use))
 	})
 	cmd.Long = cmd.Short + ".\n\nCtrl-\\ leaves it running again, and so does closing the terminal. Where nothing was left,\nthis starts the agent that ran there last, or else a shell."
 	cmd.Flags().IntVar(&session, "session", 0, "return to the session `ID` that status shows, not to the latest")
@@ -160,11 +152,11 @@ func (p place) wake(c supervisor.Client) error {
 	if c.Box.Record.Wanted.Asleep == nil {
 		return nil
 	}
-	v, err := p.visit(config.Request{Sandbox: c.Box.ID.String()}, supervisor.Use{})
+	v, err := p.opener(config.Request{Sandbox: c.Box.ID.String()}, supervisor.Use{}).Visit()
 	if err != nil {
 		return err
 	}
-	return v.client.Wake(v.use, v.prepare)
+	return v.Wake()
 }
 
 func resumeCommand() *cobra.Command {
@@ -180,73 +172,4 @@ func resumeCommand() *cobra.Command {
 		}
 		return err
 	})
-}
-
-// errAlone stops a visit whose command must have an instance to itself.
-var errAlone = errors.New("this cannot share a sandbox")
-
-// A visit is one use of a lasting sandbox.
-type visit struct {
-	place
-	client supervisor.Client
-	use    supervisor.Use
-}
-
-func (p place) visit(request config.Request, use supervisor.Use) (*visit, error) {
-	who, err := p.identify(request.Sandbox)
-	if err != nil {
-		return nil, err
-	}
-	if !who.Exists {
-		// A mistake in the settings makes no sandbox.
-		c, err := p.load(request)
-		if err == nil {
-			err = c.Check()
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	box, err := who.Open(p.store)
-	use.Host, use.Dir, use.Profile, use.Flags = p.host, who.Workspace.Dir, request.Profile, config.Keep(request.Flags, p.dir)
-	use.Here = p.dir
-	return &visit{p, supervisor.Client{Store: p.store, Box: box, Notify: notify}, use}, err
-}
-
-// check looks at the flags alone, which count whether or not the sandbox is running.
-func (v *visit) check() error {
-	alone, open := config.Weakens(v.use.Flags)
-	if alone {
-		return errAlone
-	}
-	v.use.OpenConfirmed = len(open) > 0
-	return confirmOpen(open)
-}
-
-// prepare asks what the supervisor cannot, before a start.
-func (v *visit) prepare(use *supervisor.Use) error {
-	box, err := v.store.Find(v.client.Box.ID)
-	if err != nil {
-		return err
-	}
-	c, err := config.Load(v.host, v.store, supervisor.Request(box, *use))
-	if err != nil {
-		return err
-	}
-	if err := askTrust(c); err != nil {
-		return err
-	}
-	s, _, err := c.Spec(config.Purpose{Looking: true})
-	switch {
-	case err != nil:
-		return err
-	case s.Level == spec.None:
-		return errAlone
-	case !use.OpenConfirmed:
-		if err := confirmOpen(s.Layers); err != nil {
-			return err
-		}
-	}
-	use.OpenConfirmed = true
-	return sandbox.Options{Host: v.host, Store: v.store, Box: box, Spec: s, Notify: notify}.FetchImage(context.Background())
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/lease"
 	"github.com/paddock-sandbox/paddock/internal/mcp"
+	"github.com/paddock-sandbox/paddock/internal/supervisor"
 )
 
 func mcpCommand() *cobra.Command {
@@ -37,7 +38,7 @@ The agent's own tools are not fenced: switch those off.`,
 			request.Dir = p.dir
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 			defer stop()
-			terms := lease.Terms{Host: p.host, Store: p.store, Request: request, Notify: notify}
+			terms := lease.Terms{Opener: supervisor.Opener{Host: p.host, Store: p.store, Request: request, Notify: notify}}
 			return mcp.Serve(ctx, terms, version().Version, os.Stdin, os.Stdout)
 		},
 	}

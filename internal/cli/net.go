@@ -27,8 +27,10 @@ func netAddCommand(action policy.Action, short string) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := confirmOpen([]policy.Layer{{Rules: rules}}); err != nil {
-			return err
+		if rule, open := policy.Opens([]policy.Layer{{Rules: rules}}); open {
+			if err := confirmOpen(rule); err != nil {
+				return err
+			}
 		}
 		return m.AddRules(rules)
 	})

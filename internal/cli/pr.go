@@ -59,10 +59,7 @@ func prCommand() *cobra.Command {
 func (p place) desk(box *store.Sandbox, request config.Request) pull.Desk {
 	request.Sandbox = box.ID.String()
 	inside := func(ctx context.Context, args ...string) (int, error) {
-		v, err := p.visit(request, supervisor.Use{Args: args})
-		if err == nil {
-			err = v.check()
-		}
+		v, err := p.opener(request, supervisor.Use{Args: args}).Visit()
 		if err != nil {
 			return 0, err
 		}
@@ -71,7 +68,7 @@ func (p place) desk(box *store.Sandbox, request config.Request) pull.Desk {
 			return 0, err
 		}
 		defer null.Close()
-		return v.client.Exec(ctx, v.use, v.prepare, console.Streams{null, null, null})
+		return v.Exec(ctx, console.Streams{null, null, null})
 	}
 	return pull.Desk{Host: p.host, Box: box, Inside: inside, Notify: notify}
 }

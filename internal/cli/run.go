@@ -19,7 +19,6 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/text"
-	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
 func (a *app) rootCommand() *cobra.Command {
@@ -117,7 +116,7 @@ func (a *app) shellCommand() *cobra.Command {
 	return cmd
 }
 
-type runner func(context.Context, place, config.Request, supervisor.Use) error
+type runner func(context.Context, place, *supervisor.Opener) error
 
 // sandboxCommand makes a verb that runs something in a sandbox.
 func (a *app) sandboxCommand(use *supervisor.Use, run runner, without ...string) *cobra.Command {
@@ -136,7 +135,7 @@ func (a *app) sandboxCommand(use *supervisor.Use, run runner, without ...string)
 				return hint.With(fmt.Errorf("%s is the name of a sandbox", id), fmt.Sprintf("write %s -s %s, or to pass that word on, put -- before it", cmd.CommandPath(), id))
 			}
 		}
-		return run(cmd.Context(), p, request, *use)
+		return run(cmd.Context(), p, p.opener(request, *use))
 	}}
 	addSandboxFlags(cmd, &request, without...)
 	// What follows the command's name is the command's, even with no "--".
@@ -144,54 +143,43 @@ func (a *app) sandboxCommand(use *supervisor.Use, run runner, without ...string)
 	return cmd
 }
 
-// exec runs something in the lasting sandbox, unless it must have an instance to itself.
-func (a *app) exec(ctx context.Context, p place, request config.Request, use supervisor.Use) error {
-	v, err := p.visit(request, use)
-	if err != nil {
-		return err
+// opener returns the way into a sandbox for a user, who is asked on the terminal.
+func (p place) opener(request config.Request, use supervisor.Use) *supervisor.Opener {
+	request.Dir = p.dir
+	return &supervisor.Opener{
+		Host: p.host, Store: p.store, Request: request, Use: use, Notify: notify, AskTrust: askTrust, ConfirmOpen: confirmOpen,
+		BeforeStart: func(o sandbox.Options) error { return o.FetchImage(context.Background()) },
 	}
-	if err = v.check(); err == nil {
-		defer p.syncTicket(ctx, v.client.Box)
+}
+
+// exec runs something in the lasting sandbox, unless it must have an instance to itself.
+func (a *app) exec(ctx context.Context, p place, opener *supervisor.Opener) error {
+	v, err := opener.Visit()
+	if err == nil {
+		defer p.syncTicket(ctx, v.Box)
 		began := time.Now()
-		a.status, err = v.client.Exec(ctx, v.use, v.prepare, console.Streams{os.Stdin, os.Stdout, os.Stderr})
+		a.status, err = v.Exec(ctx, console.Streams{os.Stdin, os.Stdout, os.Stderr})
 		// An agent that is still listed was detached, and is still at work.
-		if err == nil && use.Agent != "" && !slices.ContainsFunc(v.client.Status(false).Sessions, isDetached) {
-			p.offerQuarantine(ctx, v.client.Box, began)
+		if err == nil && opener.Use.Agent != "" && !slices.ContainsFunc(v.Status(false).Sessions, isDetached) {
+			p.offerQuarantine(ctx, v.Box, began)
 		}
 	}
-	bestEffort := slices.ContainsFunc(request.Flags, func(f config.Flag) bool { return f.Name == "best-effort" })
-	if errors.Is(err, errAlone) || bestEffort && errors.Is(err, wall.ErrUnavailable) {
-		return a.run(ctx, p, request, use)
+	if opener.FallsBack(err) {
+		return a.run(ctx, p, opener)
 	}
 	return err
 }
 
 // run runs something in a fresh instance, of which this process is the supervisor.
-func (a *app) run(ctx context.Context, p place, request config.Request, use supervisor.Use) error {
-	c, err := p.load(request)
+func (a *app) run(ctx context.Context, p place, opener *supervisor.Opener) error {
+	o, err := opener.Fresh(func(notices ...string) { notify(strings.Join(notices, "\n")) })
 	if err != nil {
-		return err
-	}
-	if err := askTrust(c); err != nil {
-		return err
-	}
-	use.Host = p.host
-	o, notices, err := use.Resolve(c)
-	if err != nil {
-		return err
-	}
-	notify(strings.Join(append(c.Notices, notices...), "\n"))
-	if err := confirmOpen(o.Spec.Layers); err != nil {
-		return err
-	}
-	o.Store, o.Notify = p.store, notify
-	if o.Box, err = c.Open(p.store); err != nil {
 		return err
 	}
 	defer p.syncTicket(ctx, o.Box)
 	began := time.Now()
 	a.status, err = sandbox.Run(ctx, o, console.Streams{os.Stdin, os.Stdout, os.Stderr})
-	if err == nil && use.Agent != "" {
+	if err == nil && o.Agent != nil {
 		p.offerQuarantine(ctx, o.Box, began)
 	}
 	return err

@@ -35,11 +35,7 @@ func confirmTrust(f *config.File) error {
 }
 
 // confirmOpen asks before a network is opened. Nothing but a person at a terminal can say yes.
-func confirmOpen(layers []policy.Layer) error {
-	rule, open := policy.Opens(layers)
-	if !open {
-		return nil
-	}
+func confirmOpen(rule policy.Rule) error {
 	what := text.Escape(fmt.Sprintf("%s (allow %s)", rule.Origin, rule))
 	switch yes, err := console.Confirm(what + " opens the network:\nwhatever the sandbox can read, it can send to anyone. Go on?"); {
 	case errors.Is(err, console.ErrNoTerminal):

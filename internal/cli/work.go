@@ -54,7 +54,7 @@ out of its reach. The path of the ticket is printed; verbs typed there find its 
 			}
 			if request.Sandbox, use.Args = id.String(), args[1:]; !bare {
 				notify(text.Escape(fmt.Sprintf("%s is in %s", id, t.Workspace())))
-				return a.exec(cmd.Context(), p, request, use)
+				return a.exec(cmd.Context(), p, p.opener(request, use))
 			}
 			fmt.Fprintln(cmd.OutOrStdout(), t.Workspace())
 			return up(p, request)

@@ -124,7 +124,7 @@ func (a *app) worktreeRebaseCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.exec(cmd.Context(), p, config.Request{Sandbox: box.ID.String()}, supervisor.Use{Args: command})
+			return a.exec(cmd.Context(), p, p.opener(config.Request{Sandbox: box.ID.String()}, supervisor.Use{Args: command}))
 		},
 	}
 	addSandboxName(cmd, &name)

@@ -83,19 +83,20 @@ func Load(h host.Host, st store.Store, r Request) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	return load(h, st, who, r)
+	return who.Load(h, st, r)
 }
 
 // LoadTicket reads the settings that a ticket's sandbox will have, before it or its folders are made.
 func LoadTicket(h host.Host, st store.Store, id store.ID, t *store.Ticket, r Request) (*Config, error) {
-	return load(h, st, Identity{ID: id, Ticket: t, Workspace: ticketWorkspace(t, "")}, r)
+	return Identity{ID: id, Ticket: t, Workspace: ticketWorkspace(t, "")}.Load(h, st, r)
 }
 
-func load(h host.Host, st store.Store, who Identity, r Request) (*Config, error) {
-	c := &Config{Identity: who, host: h, store: st, profile: r.Profile, given: r.Given}
-	c.host.Untrusted = slices.Concat([]string{who.Workspace.Root, st.State}, who.Workspace.GitDirs, who.checkouts())
-	if who.notice != "" {
-		c.Notices = []string{who.notice}
+// Load reads the settings of a sandbox that has been identified already.
+func (i Identity) Load(h host.Host, st store.Store, r Request) (*Config, error) {
+	c := &Config{Identity: i, host: h, store: st, profile: r.Profile, given: r.Given}
+	c.host.Untrusted = slices.Concat([]string{i.Workspace.Root, st.State}, i.Workspace.GitDirs, i.checkouts())
+	if i.notice != "" {
+		c.Notices = []string{i.notice}
 	}
 	if err := c.readFiles(r.Profile); err != nil {
 		return nil, err

@@ -7,53 +7,26 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"sync"
 
-	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/ticket"
-	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
 // Terms describe the sandbox that a program wants.
 type Terms struct {
-	Host    host.Host
-	Store   store.Store
-	Request config.Request
-	// OpenConfirmed lets rules open the network.
-	OpenConfirmed bool
-	// Notify, if set, shows the user escaped lines.
-	Notify  func(string)
+	supervisor.Opener
 	Approve supervisor.Approver
 }
 
 // Wrap returns one command in a fresh instance.
 func (t Terms) Wrap(job supervisor.Job) supervisor.Wrap {
-	return supervisor.Wrap{Store: t.Store, Request: t.Request, Use: supervisor.Use{Host: t.Host, OpenConfirmed: t.OpenConfirmed}, Job: job}
-}
-
-// Look returns what the settings come to, or their mistake. It makes nothing.
-func (t Terms) Look() (*spec.Spec, error) {
-	c, err := config.Load(t.Host, t.Store, t.Request)
-	if err != nil {
-		return nil, err
-	}
-	s, _, err := c.Spec(config.Purpose{Looking: true})
-	if err == nil && s.Guards.Git == spec.GitOpen && slices.ContainsFunc(t.Request.Flags, func(f config.Flag) bool { return f.Name == "git" }) {
-		err = errGitOpen()
-	}
-	return s, err
-}
-
-func errGitOpen() error {
-	return hint.With(errors.New("--git open is for one command, not for a sandbox that stays up"), "use paddock run")
+	return supervisor.Wrap{Opener: t.Opener, Job: job}
 }
 
 func (t Terms) notify(notes ...string) {
@@ -100,15 +73,16 @@ type Box struct {
 	close   func() error
 }
 
-var errNoWall = errors.New("the level is none")
-
-// Ensure joins the sandbox, or starts it once confirm has agreed.
+// Ensure joins the sandbox, or starts it once confirm, which may be nil, has agreed.
 func (t Terms) Ensure(ctx context.Context, confirm func() error) (*Box, error) {
 	b := &Box{terms: t, self: layout.Self}
+	if confirm == nil {
+		confirm = func() error { return nil }
+	}
 	confirm = sync.OnceValue(confirm)
 	err := b.join(ctx, confirm)
-	if errors.Is(err, errNoWall) || errors.Is(err, wall.ErrUnavailable) {
-		err = b.doWithout(err, confirm)
+	if t.FallsBack(err) {
+		err = b.fallBackToNoSandbox(err, confirm)
 	}
 	if err != nil {
 		return nil, err
@@ -124,55 +98,30 @@ func (t Terms) Ensure(ctx context.Context, confirm func() error) (*Box, error) {
 }
 
 func (b *Box) join(ctx context.Context, confirm func() error) error {
-	t := b.terms
-	// A mistake in the settings makes no sandbox.
-	c, err := config.Load(t.Host, t.Store, t.Request)
-	if err == nil {
-		err = c.Check()
-	}
+	t := &b.terms
+	t.BeforeStart = func(sandbox.Options) error { return confirm() }
+	v, err := t.Visit()
 	if err != nil {
 		return err
 	}
-	use := supervisor.Use{
-		Host: t.Host, Here: t.Request.Dir, Dir: c.Workspace.Dir, Profile: t.Request.Profile, Given: t.Request.Given,
-		Flags: config.Keep(t.Request.Flags, t.Request.Dir), OpenConfirmed: t.OpenConfirmed,
-	}
-	b.Name = c.ID.String()
-	if alone, _ := config.Weakens(use.Flags); alone {
-		return errNoWall
-	}
-	box, err := c.Open(t.Store)
-	if err != nil {
-		return err
-	}
-	client := supervisor.Client{Store: t.Store, Box: box, Notify: func(note string) { t.notify(note) }}
-	held, err := client.Lease(ctx, use, func(*supervisor.Use) error {
-		if s, _, err := c.Spec(config.Purpose{Looking: true}); err != nil {
-			return err
-		} else if s.Level == spec.None {
-			return errNoWall
-		}
-		return confirm()
-	}, t.Approve)
+	v.Notify = func(note string) { t.notify(note) }
+	held, err := v.Lease(ctx, t.Approve)
 	if err == nil {
-		b.runner, b.Started, b.stored = held, held.Began, box
+		b.runner, b.Name, b.Started, b.stored = held, v.Box.ID.String(), held.Began, v.Box
 	}
 	return err
 }
 
-// doWithout has the commands run with no wall, if the settings ask for that.
-func (b *Box) doWithout(cause error, confirm func() error) error {
+// fallBackToNoSandbox has the commands run with no wall. cause is why there is no lasting sandbox.
+func (b *Box) fallBackToNoSandbox(cause error, confirm func() error) error {
 	o, notes, err := b.terms.Wrap(supervisor.Job{}).Resolve()
 	switch {
 	case err != nil:
 		return err
-	case errors.Is(cause, errNoWall) && o.Spec.Level != spec.None:
-		return errGitOpen()
-	case o.Spec.Level == spec.None:
-	case !o.Spec.BestEffort:
-		return cause
-	default:
+	case !errors.Is(cause, supervisor.ErrAlone):
 		b.Fallback = cause
+	case o.Spec.Level != spec.None: // --git open needs a wall, and an instance for each command
+		return cause
 	}
 	if b.self, err = os.Executable(); err != nil {
 		return fmt.Errorf("finding this program's own binary: %w", err)
@@ -182,7 +131,7 @@ func (b *Box) doWithout(cause error, confirm func() error) error {
 		return err
 	}
 	b.terms.notify(notes...)
-	b.runner, b.Started = &unwalled{terms: b.terms, drained: map[*os.File]bool{}}, true
+	b.runner, b.Name, b.Started = &unwalled{terms: b.terms, drained: map[*os.File]bool{}}, o.Box.ID.String(), true
 	return confirm()
 }
 

@@ -12,6 +12,7 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/lease"
 	"github.com/paddock-sandbox/paddock/internal/spec"
@@ -48,9 +49,13 @@ type session struct {
 // Serve answers one client, until it leaves or ctx ends.
 func Serve(ctx context.Context, terms lease.Terms, version string, in io.ReadCloser, out io.WriteCloser) (err error) {
 	// The sandbox starts with the first call, as a slow start would outlast a client's patience. A mistake shows now.
-	wanted, err := terms.Look()
+	first := terms // each start reads the settings anew
+	wanted, err := first.Look()
 	if err != nil {
 		return err
+	}
+	if alone, _ := config.Weakens(config.Keep(terms.Request.Flags, terms.Request.Dir)); alone && wanted.Level != spec.None {
+		return supervisor.ErrAlone
 	}
 	se := &session{
 		terms: terms, workspace: wanted.Workspace, timeout: wanted.Timeout,
@@ -94,14 +99,15 @@ func (s *session) hold(ctx context.Context) (_ *lease.Box, err error) {
 
 // start keeps to one workspace. With a .git in the directory where it starts, the model would shed the project's rules.
 func (s *session) start(ctx context.Context) (*lease.Box, error) {
-	now, err := s.terms.Look()
+	terms := s.terms
+	now, err := terms.Look()
 	if err != nil {
 		return nil, err
 	} else if now.Workspace != s.workspace {
 		return nil, hint.With(fmt.Errorf("the workspace was %s, and would now be %s", text.Escape(s.workspace), text.Escape(now.Workspace)),
 			"ask the user to see why, and to restart this server")
 	}
-	return s.terms.Ensure(ctx, func() error { return nil })
+	return terms.Ensure(ctx, nil)
 }
 
 // add adds a tool whose result is a text. Its error is a result too, for the model to read. serving ends all calls.

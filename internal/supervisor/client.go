@@ -163,15 +163,6 @@ func (c Client) crashedAtStart() bool {
 	return err == nil && info.Size() > 0
 }
 
-// Up starts the sandbox if need be, and keeps it running until Down. prepare is called only if it is not running.
-func (c Client) Up(use Use, prepare func(*Use) error) error {
-	conn, _, err := c.call(request{Op: opUp, Use: use}, nil, prepare)
-	if err == nil {
-		conn.socket.Close()
-	}
-	return err
-}
-
 // Pause stops every process in the sandbox.
 func (c Client) Pause() error {
 	_, err := c.ask(request{Op: opPause})

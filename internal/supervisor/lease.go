@@ -49,13 +49,15 @@ type Job struct {
 	Passive bool
 }
 
-// Spec returns s, changed for the job.
-func (j Job) Spec(s spec.Spec) *spec.Spec {
+// apply returns o with the job as its command. It refuses a job that would carry a secret's value inside.
+func (j Job) apply(o sandbox.Options) (sandbox.Options, error) {
+	s := *o.Spec
 	if !filepath.IsAbs(j.Dir) {
 		j.Dir = filepath.Join(s.Dir, j.Dir)
 	}
 	s.Dir, s.Env = j.Dir, slices.Concat(s.Env, j.Env)
-	return &s
+	o.Args, o.Spec = j.Argv, &s
+	return o, config.CheckSecretsStayOut(o.Host, o.Spec, o.Args)
 }
 
 // A tenant is the supervisor's side of a Lease. It counts as a user for as long as its connection lasts.
@@ -234,9 +236,8 @@ func (t *tenant) launch(job Job, pipes []*os.File) (*sandbox.Live, *sandbox.Proc
 	if err != nil {
 		return nil, nil, err
 	}
-	o := t.options
-	o.Args, o.Spec = job.Argv, job.Spec(*o.Spec)
-	if err := config.CheckSecretsStayOut(o.Host, o.Spec, o.Args); err != nil {
+	o, err := job.apply(t.options)
+	if err != nil {
 		return nil, nil, err
 	}
 	cmd, _, err := live.Command(o)

@@ -32,24 +32,21 @@ type Lease struct {
 	err   error
 }
 
-// Lease joins the sandbox, and starts it if need be. prepare is called only if it is not running. approve may be nil.
-func (c Client) Lease(ctx context.Context, use Use, prepare func(*Use) error, approve Approver) (*Lease, error) {
+// Lease holds the sandbox for a program. approve may be nil.
+func (v Visit) Lease(ctx context.Context, approve Approver) (*Lease, error) {
 	ours, theirs, err := socketPair()
 	if err != nil {
 		return nil, err
 	}
 	defer theirs.Close()
 	spare := func() bool { return true }
-	c.dialed = func(socket *net.UnixConn) error {
+	v.dialed = func(socket *net.UnixConn) error {
 		spare()
 		spare = context.AfterFunc(ctx, func() { socket.Close() })
 		return ctx.Err()
 	}
-	use.Approves = approve != nil
-	conn, first, err := c.call(request{Op: opLease, Use: use}, []*os.File{theirs}, func(use *Use) error {
-		use.MayStart = true
-		return prepare(use)
-	})
+	v.use.Approves = approve != nil
+	conn, first, err := v.call(request{Op: opLease, Use: v.use}, []*os.File{theirs}, v.prepare)
 	if !spare() {
 		err = ctx.Err()
 	}
@@ -57,7 +54,7 @@ func (c Client) Lease(ctx context.Context, use Use, prepare func(*Use) error, ap
 		ours.Close()
 		return nil, err
 	}
-	l := &Lease{Began: first.Began, client: c, conn: conn, files: ours, waiting: map[uint64]chan message{}, over: make(chan struct{})}
+	l := &Lease{Began: first.Began, client: v.Client, conn: conn, files: ours, waiting: map[uint64]chan message{}, over: make(chan struct{})}
 	go l.listen(approve)
 	return l, nil
 }

@@ -1,4 +1,5 @@
 // Package supervisor keeps a sandbox running, in one detached process for each, and is that process's client.
+// Start with Opener, which is the way into any sandbox.
 //
 // A supervisor holds its sandbox's lock for as long as it lives, so the kernel says whether one is there.
 // It listens on a socket in the sandbox's state directory, which only its user can enter and no sandbox
@@ -59,7 +60,7 @@ type Use struct {
 	Flags     []store.Flag
 	// OpenConfirmed says that the user has just agreed to an open network.
 	OpenConfirmed bool
-	// Given is a program's. Approves says that it answers questions, and MayStart that it has agreed to a start.
+	// Given is a program's, and Approves says that it answers questions. MayStart says that the user has been through Visit.prepare.
 	Given              config.Given
 	Approves, MayStart bool
 

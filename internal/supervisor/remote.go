@@ -15,13 +15,12 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 )
 
-// Exec runs a command in the sandbox, which it starts if need be, and returns its status.
-// prepare is called only if the sandbox is not running.
-func (c Client) Exec(ctx context.Context, use Use, prepare func(*Use) error, streams console.Streams) (int, error) {
-	return c.attend(ctx, streams, func(cmd link.Command, files []*os.File) (*conn, message, error) {
-		conn, started, err := c.call(request{Op: opExec, Use: use, Stdio: cmd.Stdio, Terminal: cmd.Terminal}, files, prepare)
+// Exec runs the Use's command, and returns its status.
+func (v Visit) Exec(ctx context.Context, streams console.Streams) (int, error) {
+	return v.attend(ctx, streams, func(cmd link.Command, files []*os.File) (*conn, message, error) {
+		conn, started, err := v.call(request{Op: opExec, Use: v.use, Stdio: cmd.Stdio, Terminal: cmd.Terminal}, files, v.prepare)
 		if started.Detachable { // none of the command's output has been read yet
-			c.show([]string{`Ctrl-\ leaves this running, and paddock attach returns to it`})
+			v.show([]string{`Ctrl-\ leaves this running, and paddock attach returns to it`})
 		}
 		return conn, started, err
 	})

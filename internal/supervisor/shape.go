@@ -159,8 +159,8 @@ func Request(box store.Sandbox, use Use) config.Request {
 	return config.Request{Dir: use.Dir, Sandbox: box.ID.String(), Profile: cmp.Or(use.Profile, profile), Kept: merged(flags, use.Flags), Given: use.Given}
 }
 
-// Resolve returns what a Use comes to under the settings, and notices for the user.
-func (u Use) Resolve(c *config.Config) (o sandbox.Options, notes []string, err error) {
+// resolve returns what a Use comes to under the settings, and notices for the user.
+func (u Use) resolve(c *config.Config) (o sandbox.Options, notes []string, err error) {
 	o = sandbox.Options{Host: u.Host, Here: u.Here, Shell: u.Shell, Safe: u.Safe, Args: u.Args}
 	o.Checkpoint = u.Checkpoint || u.Agent != "" && !u.NoCheckpoint
 	if u.Agent != "" {
@@ -181,7 +181,7 @@ func (u Use) Resolve(c *config.Config) (o sandbox.Options, notes []string, err e
 
 func (s *server) options(c *config.Config, h host.Host, use Use) (sandbox.Options, []string, error) {
 	use.Host = h
-	o, notes, err := use.Resolve(c)
+	o, notes, err := use.resolve(c)
 	if o.Store, o.Box = s.store, s.box; err == nil && o.Spec.Level == spec.None {
 		err = hint.With(errors.New("at level none there is no sandbox to keep running"), "use paddock run, or another level")
 	}

@@ -29,15 +29,6 @@ func (c Client) Snapshot() error {
 	return err
 }
 
-// Wake carries on from a snapshot. The sandbox then stays up for the same reasons as before.
-func (c Client) Wake(use Use, prepare func(*Use) error) error {
-	conn, _, err := c.call(request{Op: opWake, Use: use}, nil, prepare)
-	if err == nil {
-		conn.socket.Close()
-	}
-	return err
-}
-
 func (s *server) snapshot() (final message, err error) {
 	slept, err := s.sleep(func() error {
 		for _, se := range s.sessions {

@@ -15,13 +15,10 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/audit"
-	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/console"
 	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/ticket"
 )
@@ -36,11 +33,9 @@ const (
 
 // A Wrap is one command in a fresh instance of a sandbox.
 type Wrap struct {
-	Store   store.Store
-	Request config.Request
-	// Use has the Host and OpenConfirmed.
-	Use Use
-	Job Job
+	// Opener reaches the wrapper without its functions, so nothing is asked there.
+	Opener Opener
+	Job    Job
 	// Unwalled is for a program that has been told that there is no wall.
 	Unwalled bool
 	// Notifies is set by Command.
@@ -58,26 +53,15 @@ type Callbacks struct {
 
 // Resolve returns what is to run, and notices for the user.
 func (w Wrap) Resolve() (o sandbox.Options, notes []string, err error) {
-	c, err := config.Load(w.Use.Host, w.Store, w.Request)
-	if err != nil {
+	w.Opener.Use.Args = w.Job.Argv
+	if o, err = w.Opener.Fresh(func(notices ...string) { notes = notices }); err != nil {
 		return o, nil, err
 	}
-	w.Use.Args = w.Job.Argv
-	if o, notes, err = w.Use.Resolve(c); err != nil {
-		return o, nil, err
-	}
-	if o.Store, o.Spec = w.Store, w.Job.Spec(*o.Spec); w.Unwalled {
+	if w.Unwalled {
 		o.Spec.Level, o.Warned = spec.None, true
 	}
-	if err := config.CheckSecretsStayOut(o.Host, o.Spec, o.Args); err != nil {
-		return o, nil, err
-	}
-	if rule, open := policy.Opens(o.Spec.Layers); open && !w.Use.OpenConfirmed && o.Spec.Level != spec.None {
-		return o, nil, hint.With(fmt.Errorf("%s (allow %s) amounts to an open network, which nobody has confirmed", rule.Origin, rule),
-			"allow the hosts that are needed by name")
-	}
-	o.Box, err = c.Open(w.Store)
-	return o, slices.Concat(c.Notices, notes), err
+	o, err = w.Job.apply(o)
+	return o, notes, err
 }
 
 // Command returns a command that runs this same binary as the wrapper. w holds secrets, so it goes over a socket, whose
@@ -97,7 +81,7 @@ func (w Wrap) Command(ctx context.Context, call Callbacks) (*exec.Cmd, error) {
 	cmd.Cancel = func() error { _ = ours.CloseWrite(); return nil }
 	// Nothing tells of a command that is never started.
 	runtime.AddCleanup(cmd, func(theirs *os.File) { theirs.Close() }, theirs)
-	w.Use.Approves, w.Notifies = call.Approve != nil, call.Notify != nil
+	w.Opener.Use.Approves, w.Notifies = call.Approve != nil, call.Notify != nil
 	go func() {
 		defer ours.Close()
 		c := newConn(ours)
@@ -205,7 +189,7 @@ func (w Wrap) run(c *conn, notify func(string), answers <-chan order, gone <-cha
 		return 0, err
 	}
 	// With no wall, this process looks the program up.
-	if err := os.Setenv("PATH", w.Use.Host.Getenv("PATH")); err != nil {
+	if err := os.Setenv("PATH", w.Opener.Host.Getenv("PATH")); err != nil {
 		return 0, err
 	}
 	o, notes, err := w.Resolve()
@@ -217,7 +201,7 @@ func (w Wrap) run(c *conn, notify func(string), answers <-chan order, gone <-cha
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	if w.Use.Approves {
+	if w.Opener.Use.Approves {
 		approvals := newApprovals(func() bool { return false }, func(e audit.Event) {
 			if err := audit.Append(o.Box.Dir, e); err != nil {
 				notify("an approval is not in the log: " + text.Escape(err.Error()))
@@ -233,7 +217,8 @@ func (w Wrap) run(c *conn, notify func(string), answers <-chan order, gone <-cha
 			}
 		}()
 	}
-	o.Notify, o.Abort = notify, gone
+	// Where the program's user is, is unknown, so every hint names the sandbox.
+	o.Notify, o.Abort, o.Here = notify, gone, "/"
 	defer func() { notify(ticket.Deliver(ctx, o.Host, o.Box)) }()
 	return sandbox.Run(ctx, o, console.Streams{os.Stdin, os.Stdout, os.Stderr})
 }
