@@ -65,6 +65,15 @@ func (in *instance) withSetup(o Options, use func(agent.Setup) error) error {
 	})
 }
 
+// Stdio is what a command's standard streams are connected to. Its fields are as in a link.Command.
+type Stdio struct {
+	Streams  [3]link.Stream
+	Terminal *link.Terminal
+	Key      int
+	// Pipes holds one file for each Pipe in Streams, and stays the caller's to close.
+	Pipes []*os.File
+}
+
 // A Process is a command that has been started.
 type Process struct {
 	*link.Process
@@ -78,17 +87,25 @@ type Process struct {
 	stopSyncing func()
 }
 
-func (in *instance) launch(ctx context.Context, cmd link.Command, pipes []*os.File, timeout time.Duration, of *agent.Profile) (*Process, error) {
+// launch is how every command behind a wall starts. Its notices go to o's Notify, if there is one.
+func (in *instance) launch(ctx context.Context, o Options, stdio Stdio) (*Process, error) {
+	cmd, notices, err := in.command(o)
+	if err != nil {
+		return nil, err
+	}
+	cmd.Stdio, cmd.Terminal, cmd.Key = stdio.Streams, stdio.Terminal, stdio.Key
+	if o.Notify != nil {
+		o.notifyAll(notices...)
+	}
 	// An agent's set-up and its conversations are written to the home after the start.
 	if err := in.sendChanges(ctx, !in.lasting && in.Agent == nil && !in.Shell); err != nil {
 		return nil, err
 	}
-	p := &Process{in: in, of: of, timeout: timeout, logExit: in.recordCommand(cmd.Argv, of)}
-	var err error
-	if p.Process, err = in.client.Start(ctx, cmd, pipes); err != nil {
+	p := &Process{in: in, of: o.Agent, timeout: o.Spec.Timeout, logExit: in.recordCommand(cmd.Argv, o.Agent)}
+	if p.Process, err = in.client.Start(ctx, cmd, stdio.Pipes); err != nil {
 		err = in.enclosure.Explain(err)
 		if p.agentOnImage() && (errors.Is(err, link.ErrNotFound) || errors.Is(err, link.ErrNotExecutable)) {
-			err = of.NotInImage(err)
+			err = p.of.NotInImage(err)
 		}
 		p.logExit(0, err)
 		return nil, err
@@ -126,6 +143,26 @@ func (p *Process) End(ctx context.Context, ask link.Signal) {
 			p.in.client.Close()
 		}
 	}
+}
+
+// Wait is Finish for a command that has no terminal. When ctx ends, it kills the command with all that it started.
+func (p *Process) Wait(ctx context.Context) (int, error) {
+	killed := make(chan struct{})
+	spare := context.AfterFunc(ctx, func() {
+		defer close(killed)
+		_ = p.Signal(context.WithoutCancel(ctx), link.Kill) // a link that fails here fails Next too
+	})
+	event, err := p.Next()
+	for err == nil && event.Exit == nil {
+		event, err = p.Next()
+	}
+	if !spare() {
+		<-killed
+	}
+	if err != nil {
+		return p.Finish(0, err)
+	}
+	return p.Finish(int(*event.Exit), nil)
 }
 
 // Finish takes the command's status, or the error that came in its place, and returns what the user is told.

@@ -3,8 +3,6 @@ package sandbox
 import (
 	"cmp"
 	"context"
-	"os"
-	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/link"
@@ -44,17 +42,13 @@ func Start(ctx context.Context, o Options) (*Live, []string, error) {
 	return &Live{in}, in.plan.notices, nil
 }
 
-// Command returns the command that o asks for, and notices for the user. The sandbox must have been given o by Apply.
-func (l *Live) Command(o Options) (link.Command, []string, error) {
+// Launch starts the command that o asks for, on stdio, and ends it after the Spec's Timeout unless that is zero.
+// The sandbox must have been given o by Apply. The caller must Finish the result, or Wait for it.
+func (l *Live) Launch(ctx context.Context, o Options, stdio Stdio) (*Process, error) {
 	if o.Agent != nil && !l.in.furnishedFor(o.Agent) {
-		return link.Command{}, nil, errNotFurnished(o.Agent)
+		return nil, errNotFurnished(o.Agent)
 	}
-	return l.in.command(o)
-}
-
-// Launch starts a command, which is ended after timeout unless that is zero. of is its agent, if any. The caller must Finish it.
-func (l *Live) Launch(ctx context.Context, cmd link.Command, pipes []*os.File, timeout time.Duration, of *agent.Profile) (*Process, error) {
-	return l.in.launch(ctx, cmd, pipes, timeout, of)
+	return l.in.launch(ctx, o, stdio)
 }
 
 // Guest is the link to the sandbox.

@@ -89,16 +89,11 @@ func runWalled(ctx context.Context, o *Options, streams console.Streams) (status
 }
 
 func (in *instance) run(ctx context.Context, user *console.Console) (int, error) {
-	cmd, notices, err := in.command(in.Options)
-	if err != nil {
-		return 0, err
-	}
-	for _, notice := range append(in.plan.notices, notices...) {
-		in.Notify(notice)
-	}
+	in.notifyAll(in.plan.notices...)
+	var cmd link.Command
 	pipes := user.Describe(&cmd)
 	user.CatchSignals()
-	process, err := in.launch(ctx, cmd, pipes, in.Spec.Timeout, in.Agent)
+	process, err := in.launch(ctx, in.Options, Stdio{Streams: cmd.Stdio, Terminal: cmd.Terminal, Pipes: pipes})
 	if err != nil {
 		return 0, err
 	}

@@ -105,7 +105,7 @@ func (s *server) runHooks(retry *hookFailure) error {
 
 func (s *server) runHook(event string, hook spec.Hook) (int, error) {
 	command := title(hook)
-	live, cmd, err := s.hookCommand(hook)
+	live, o, err := s.hookOptions(hook)
 	if err != nil {
 		return 0, err
 	}
@@ -115,7 +115,7 @@ func (s *server) runHook(event string, hook spec.Hook) (int, error) {
 	}
 	write.Fd() // makes it blocking, as programs expect
 	s.announce(text.Escape(event + ": " + command))
-	process, err := live.Launch(s.ctx, cmd, []*os.File{write, write}, 0, nil)
+	process, err := live.Launch(s.ctx, o, sandbox.Stdio{Streams: [3]link.Stream{link.Null, link.Pipe, link.Pipe}, Pipes: []*os.File{write, write}})
 	write.Close()
 	if err != nil {
 		read.Close()
@@ -129,7 +129,7 @@ func (s *server) runHook(event string, hook spec.Hook) (int, error) {
 		// What the hook left running must not die of a closed pipe.
 		_, _ = io.Copy(io.Discard, read)
 	}()
-	status, err := process.Finish(wait(process))
+	status, err := process.Wait(s.ctx)
 	console.EndTail(read)
 	<-shown
 	if _, stopping := s.running(); stopping != nil {
@@ -138,35 +138,20 @@ func (s *server) runHook(event string, hook spec.Hook) (int, error) {
 	return status, err
 }
 
-func (s *server) hookCommand(hook spec.Hook) (*sandbox.Live, link.Command, error) {
+func (s *server) hookOptions(hook spec.Hook) (*sandbox.Live, sandbox.Options, error) {
 	s.change.Lock()
 	defer s.change.Unlock()
 	live, err := s.running()
 	if err != nil {
-		return nil, link.Command{}, err
+		return nil, sandbox.Options{}, err
 	}
 	// A hook gets what every command does, and nothing of the one that happened to start the sandbox.
 	c, err := s.config.Again(s.host, cmp.Or(hook.Dir, s.first.Workspace), s.flags)
 	if err != nil {
-		return nil, link.Command{}, err
+		return nil, sandbox.Options{}, err
 	}
 	o, _, err := s.options(c, s.host, Use{Args: []string{"sh", "-c", loginShell, "sh", hook.Command}})
-	if err != nil {
-		return nil, link.Command{}, err
-	}
-	cmd, _, err := live.Command(o)
-	cmd.Stdio = [3]link.Stream{link.Null, link.Pipe, link.Pipe}
-	return live, cmd, err
-}
-
-func wait(process *sandbox.Process) (int, error) {
-	for {
-		if event, err := process.Next(); err != nil {
-			return 0, err
-		} else if event.Exit != nil {
-			return int(*event.Exit), nil
-		}
-	}
+	return live, o, err
 }
 
 // show passes a hook's output on, line by line. A carriage return, as in a progress bar, leaves the last state of its line.

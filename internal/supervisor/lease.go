@@ -213,16 +213,7 @@ func (t *tenant) run(ctx context.Context, job Job, pipes []*os.File) (result mes
 	if err != nil {
 		return result, err
 	}
-	killed := make(chan struct{})
-	spare := context.AfterFunc(ctx, func() {
-		defer close(killed)
-		_ = process.Signal(t.ctx, link.Kill) // a link that fails here fails the wait too
-	})
-	status, err := wait(process)
-	if !spare() {
-		<-killed
-	}
-	result.Exit, err = process.Finish(status, err)
+	result.Exit, err = process.Wait(ctx)
 	if _, stopping := t.running(); stopping != nil {
 		return result, cmp.Or(stopping, err)
 	} else if !job.Passive {
@@ -240,12 +231,8 @@ func (t *tenant) launch(job Job, pipes []*os.File) (*sandbox.Live, *sandbox.Proc
 	if err != nil {
 		return nil, nil, err
 	}
-	cmd, _, err := live.Command(o)
-	if err != nil {
-		return nil, nil, err
-	}
-	cmd.Stdio = job.Stdio
-	process, err := live.Launch(t.ctx, cmd, pipes, 0, nil)
+	o.Spec.Timeout = 0 // the program keeps the time, and orders a kill
+	process, err := live.Launch(t.ctx, o, sandbox.Stdio{Streams: job.Stdio, Pipes: pipes})
 	return live, process, err
 }
 

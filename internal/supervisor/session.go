@@ -107,35 +107,32 @@ func (s *server) open(v *viewer, req request, pipes []*os.File) (*session, error
 	if err != nil {
 		return nil, err
 	}
-	cmd, notes, err := live.Command(o)
-	if err != nil {
-		return nil, err
-	}
-	cmd.Stdio, cmd.Terminal = req.Stdio, req.Terminal
-	se := &session{title: cmd.Argv[0], started: time.Now(), review: o.Review}
+	o.Notify = func(note string) { _ = send(v.conn, message{Notes: []string{note}}) } // view notices a client that has gone
+	se := &session{started: time.Now(), review: o.Review}
 	if o.Agent != nil {
 		se.title = o.Agent.Name
-		if err := s.update(func(r *store.Record) { r.LastAgent = o.Agent.Name }); err != nil {
-			return nil, err
-		}
 	} else if o.Shell {
 		se.title = "shell"
+	} else {
+		se.title = o.Args[0]
 	}
 	if t := req.Terminal; (o.Agent != nil || o.Shell) && t != nil && !t.Shared && !slices.Contains(req.Stdio[:], link.Pipe) {
 		se.screen, se.size = screen.New(t.Size), t.Size
 		se.kept, se.launched = toKeep(o), se.started
-		cmd.Key = se.kept.Key
 		if waiting := s.latest(0); waiting != nil && !waiting.attached() {
-			notes = append(notes, text.Escape(waiting.title)+" is still running here too; paddock attach returns to it")
+			o.Notify(text.Escape(waiting.title) + " is still running here too; paddock attach returns to it")
 		}
 	}
-	if len(notes) > 0 {
-		_ = send(v.conn, message{Notes: notes})
-	}
 	se.endChanges = live.Begin(o.LazyTitle())
-	if se.process, err = live.Launch(s.ctx, cmd, pipes, o.Spec.Timeout, o.Agent); err != nil {
+	stdio := sandbox.Stdio{Streams: req.Stdio, Terminal: req.Terminal, Key: se.kept.Key, Pipes: pipes}
+	if se.process, err = live.Launch(s.ctx, o, stdio); err != nil {
 		se.endChanges()
 		return nil, err
+	}
+	if o.Agent != nil {
+		if err := s.update(func(r *store.Record) { r.LastAgent = o.Agent.Name }); err != nil {
+			o.Notify("warning: " + text.Escape(err.Error()))
+		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
