@@ -22,6 +22,9 @@ const gracePeriod = 2 * time.Second
 // ErrTimeout reports a command that was ended for running too long.
 var ErrTimeout = errors.New("the command timed out")
 
+// ErrStopped reports a start or a command that a stop of the sandbox has cut short.
+var ErrStopped = hint.With(errors.New("the sandbox was stopped"), "run the command again")
+
 func timedOut(timeout time.Duration) error {
 	return hint.With(fmt.Errorf("%w after %v", ErrTimeout, timeout), "give it longer with --timeout")
 }
@@ -101,6 +104,11 @@ func (in *instance) launch(ctx context.Context, o Options, stdio Stdio) (*Proces
 	if err := in.sendChanges(ctx, !in.lasting && in.Agent == nil && !in.Shell); err != nil {
 		return nil, err
 	}
+	in.launching.RLock()
+	defer in.launching.RUnlock()
+	if in.stopping {
+		return nil, ErrStopped
+	}
 	p := &Process{in: in, of: o.Agent, timeout: o.Spec.Timeout, logExit: in.recordCommand(cmd.Argv, o.Agent)}
 	if p.Process, err = in.client.Start(ctx, cmd, stdio.Pipes); err != nil {
 		err = in.enclosure.Explain(err)
@@ -111,6 +119,15 @@ func (in *instance) launch(ctx context.Context, o Options, stdio Stdio) (*Proces
 		return nil, err
 	}
 	return in.follow(ctx, p), nil
+}
+
+// refuseCommands waits for the commands that are starting, and lets no other start. One that started after the guest had
+// killed the rest would be writing during the gate's last pass. A guest that does not answer loses its link.
+func (in *instance) refuseCommands() {
+	defer time.AfterFunc(shutdownPatience, func() { in.client.Close() }).Stop()
+	in.launching.Lock()
+	defer in.launching.Unlock()
+	in.stopping = true
 }
 
 // follow completes a Process that runs.

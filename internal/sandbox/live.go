@@ -58,6 +58,7 @@ func (l *Live) Guest() *link.Client { return l.in.client }
 // With thorough it returns only when the kernel has cleared the namespaces too.
 func (l *Live) Stop(thorough bool) ([]string, error) {
 	l.in.thorough = thorough
+	l.in.refuseCommands()
 	err := l.in.stop(gracePeriod)
 	return l.in.reports, err
 }

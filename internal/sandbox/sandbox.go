@@ -38,6 +38,8 @@ type Options struct {
 	Store store.Store
 	Box   store.Sandbox
 	Spec  *spec.Spec
+	// Wall, if set, is built in place of the one that the Spec names.
+	Wall wall.Wall
 	// StoreFor, if set, gives the Store to use once the wall is chosen.
 	StoreFor func(context.Context, *spec.Spec) (store.Store, error)
 	// Here is the directory that the user is in, if that is not this process's.
@@ -74,6 +76,9 @@ type instance struct {
 	programs []string
 	// thorough has stop wait for the kernel.
 	thorough bool
+	// launching is read-locked while the guest is asked to start a command, and guards stopping.
+	launching sync.RWMutex
+	stopping  bool
 	// asleep is set once a snapshot has all that runs.
 	asleep atomic.Bool
 	journal

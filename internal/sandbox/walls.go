@@ -28,7 +28,9 @@ func walls() map[spec.Wall]wall.Wall {
 
 func (in *instance) enclose(ctx context.Context, planned func() (link.Setup, error)) (err error) {
 	w, ok := walls()[in.Spec.Wall]
-	if !ok {
+	if in.Wall != nil {
+		w = in.Wall
+	} else if !ok {
 		return hint.With(fmt.Errorf("the %s wall is not supported by this paddock", in.Spec.Wall), "choose another wall")
 	}
 	site := wall.Site{Spec: in.Spec, Host: in.Host, Store: in.Store, Box: in.Box, Lasting: in.lasting, Notify: in.Notify, Setup: planned}

@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -210,13 +209,13 @@ func (t *tenant) obey(ctx context.Context, o order, files []*os.File) {
 func (t *tenant) run(ctx context.Context, job Job, pipes []*os.File) (result message, err error) {
 	live, process, err := t.launch(job, pipes)
 	link.CloseFiles(pipes)
-	if err != nil {
-		return result, err
+	if err == nil {
+		result.Exit, err = process.Wait(ctx)
 	}
-	result.Exit, err = process.Wait(ctx)
+	err = t.checkLink(err)
 	if _, stopping := t.running(); stopping != nil {
-		return result, cmp.Or(stopping, err)
-	} else if !job.Passive {
+		return result, stopping
+	} else if process != nil && !job.Passive {
 		result.Notes = live.Report()
 	}
 	return result, err

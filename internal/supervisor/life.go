@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/text"
@@ -88,6 +89,7 @@ func (s *server) stopIf(why cause, due func() bool) {
 // clear is called once, by whoever set the state to Stopping.
 func (s *server) clear(why cause) (notes []string) {
 	defer close(s.stopped)
+	s.orderly.Store(why != crashed)
 	os.Remove(s.path(socketFile))
 	s.listener.Close()
 	s.mu.Lock()
@@ -118,6 +120,19 @@ func (s *server) clear(why cause) (notes []string) {
 		s.leaveNotes(notes)
 	}
 	return notes
+}
+
+// checkLink takes the error of a command. If that is the loss of the link, then the sandbox is stopping
+// by the time that it returns, and it tells a stop from a crash.
+func (s *server) checkLink(err error) error {
+	if !errors.Is(err, link.ErrLost) {
+		return err
+	}
+	s.stop(crashed)
+	if s.orderly.Load() {
+		return sandbox.ErrStopped
+	}
+	return err
 }
 
 // announce shows lines to all who wait for the start.
@@ -179,10 +194,12 @@ func (s *server) start(o sandbox.Options) error {
 			s.announce(note)
 		}
 	}
-	o.Ask = s.approvals.ask
+	o.Ask, o.Wall = s.approvals.ask, s.wall
 	live, notes, err := sandbox.Start(ctx, o)
 	s.announce(notes...)
-	if err != nil {
+	if err != nil && ctx.Err() != nil {
+		return sandbox.ErrStopped
+	} else if err != nil {
 		return err
 	}
 	if err := s.update(func(r *store.Record) { r.Observed.Wall = string(live.Wall()) }); err != nil {
@@ -195,6 +212,9 @@ func (s *server) start(o sandbox.Options) error {
 		<-live.Guest().Done()
 		s.stop(crashed)
 	}()
+	if ctx.Err() != nil { // the stop waits for the change lock, and then finds s.live
+		return sandbox.ErrStopped
+	}
 	return nil
 }
 

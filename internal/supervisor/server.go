@@ -11,12 +11,14 @@ import (
 	"os/signal"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
 const (
@@ -46,6 +48,8 @@ type server struct {
 	box      store.Sandbox
 	lock     *os.File
 	listener net.Listener
+	// wall is nil, except in tests of the lifecycle. See sandbox.Options.
+	wall wall.Wall
 	// ctx lasts as long as the process. No request's end may cancel a call on the link, which would close it.
 	ctx context.Context
 
@@ -56,6 +60,9 @@ type server struct {
 	idleTimeout latest
 	// asleep is set once a snapshot has been taken.
 	asleep bool
+
+	// orderly is set once a stop has begun that is not for a crash.
+	orderly atomic.Bool
 
 	approvals *approvals
 	unsaved   unsavedNotes
@@ -92,24 +99,35 @@ func supervise(args []string) error {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	keepDescriptors()
-	s := &server{
-		store: store.Store{State: args[1], Config: args[2], Cache: args[3]}, lock: os.NewFile(lockFD, lockFile),
-		ctx: context.Background(), state: Stopped, audience: map[*conn]bool{}, stopped: make(chan struct{}),
-		looking: make(chan struct{}, 1),
-	}
-	s.approvals = newApprovals(s.watchAnnounced, s.recordApproval)
 	id, err := store.ParseID(args[0])
 	if err != nil {
 		return err
 	}
-	if s.box, err = s.store.Find(id); err != nil {
+	st := store.Store{State: args[1], Config: args[2], Cache: args[3]}
+	box, err := st.Find(id)
+	if err != nil {
 		return err
 	}
 	listening := os.NewFile(listenerFD, socketFile)
-	if s.listener, err = net.FileListener(listening); err != nil {
+	listener, err := net.FileListener(listening)
+	if err != nil {
 		return err
 	}
 	listening.Close()
+	return newServer(st, box, os.NewFile(lockFD, lockFile), listener).run(signals)
+}
+
+func newServer(st store.Store, box store.Sandbox, lock *os.File, listener net.Listener) *server {
+	s := &server{
+		store: st, box: box, lock: lock, listener: listener, ctx: context.Background(),
+		state: Stopped, audience: map[*conn]bool{}, stopped: make(chan struct{}), looking: make(chan struct{}, 1),
+	}
+	s.approvals = newApprovals(s.watchAnnounced, s.recordApproval)
+	return s
+}
+
+// run serves until the sandbox has stopped, by itself or for a signal.
+func (s *server) run(signals <-chan os.Signal) error {
 	if err := s.observe(true, ""); err != nil {
 		return err
 	}

@@ -2,7 +2,6 @@ package supervisor
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -127,7 +126,7 @@ func (s *server) open(v *viewer, req request, pipes []*os.File) (*session, error
 	stdio := sandbox.Stdio{Streams: req.Stdio, Terminal: req.Terminal, Key: se.kept.Key, Pipes: pipes}
 	if se.process, err = live.Launch(s.ctx, o, stdio); err != nil {
 		se.endChanges()
-		return nil, err
+		return nil, s.checkLink(err)
 	}
 	if o.Agent != nil {
 		if err := s.update(func(r *store.Record) { r.LastAgent = o.Agent.Name }); err != nil {
@@ -317,9 +316,7 @@ func (s *server) follow(se *session) {
 	stopping := s.state == Stopping
 	s.mu.Unlock()
 	final := message{Exit: status}
-	if errors.Is(err, link.ErrLost) {
-		s.stop(crashed)
-	}
+	err = s.checkLink(err)
 	if final.Notes, final.Last = s.leave(); stopping && err == nil {
 		final.Notes = append(final.Notes, "the sandbox was stopped")
 	}
