@@ -63,7 +63,7 @@ func (c *Config) Command(ctx context.Context, job Job, access Access) (*exec.Cmd
 	if err != nil {
 		return nil, public(err)
 	}
-	terms, err := c.terms()
+	opener, err := c.opener()
 	if err != nil {
 		return nil, public(err)
 	}
@@ -72,16 +72,16 @@ func (c *Config) Command(ctx context.Context, job Job, access Access) (*exec.Cmd
 			return nil, public(err)
 		}
 	}
-	terms.Request.Flags = append(terms.Request.Flags, access.flags()...)
+	opener.Request.Flags = append(opener.Request.Flags, access.flags()...)
 	if job.Timeout > 0 {
-		terms.Request.Flags = append(terms.Request.Flags, config.Flag{Name: "timeout", Value: job.Timeout.String()})
+		opener.Request.Flags = append(opener.Request.Flags, config.Flag{Name: "timeout", Value: job.Timeout.String()})
 	}
-	wrap := terms.Wrap(inner)
+	wrap := supervisor.Wrap{Opener: opener, Job: inner}
 	// A mistake in the settings is an error here, and no exit status later.
 	if _, _, err := wrap.Resolve(); err != nil {
 		return nil, public(err)
 	}
-	cmd, err := wrap.Command(ctx, supervisor.Callbacks{Notify: c.Notify, Approve: c.Approve})
+	cmd, err := wrap.Command(ctx)
 	if err != nil {
 		return nil, public(err)
 	}

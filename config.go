@@ -15,7 +15,6 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/doctor"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/lease"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
@@ -121,17 +120,17 @@ type Share struct {
 // recorded as consent, as by `paddock trust`. With no trust function the error is [ErrUntrusted].
 func Load(dir string, trust func(path string, asks []string) error) (*Config, error) {
 	c := &Config{Workspace: dir, loaded: true}
-	terms, err := c.terms()
+	opener, err := c.opener()
 	if err != nil {
 		return nil, public(err)
 	}
-	c.Workspace = terms.Request.Dir
+	c.Workspace = opener.Request.Dir
 	if trust != nil {
-		terms.AskTrust = func(settings *config.Config) error {
+		opener.AskTrust = func(settings *config.Config) error {
 			return settings.AskTrust(func(f *config.File) error { return trust(f.Path, f.Grants()) })
 		}
 	}
-	if _, err := terms.Look(); err != nil {
+	if _, err := opener.Look(); err != nil {
 		return nil, public(err)
 	}
 	return c, nil
@@ -155,11 +154,11 @@ func Available(ctx context.Context, wall Wall, level Level) error {
 
 // Describe tells a model what such a sandbox lets it write and reach, in Markdown. It starts nothing.
 func (c *Config) Describe(ctx context.Context) (string, error) {
-	terms, err := c.terms()
+	opener, err := c.opener()
 	if err != nil {
 		return "", public(err)
 	}
-	o, _, err := terms.Wrap(supervisor.Job{}).Resolve()
+	o, _, err := supervisor.Wrap{Opener: opener}.Resolve()
 	if err != nil {
 		return "", public(err)
 	}
@@ -167,52 +166,52 @@ func (c *Config) Describe(ctx context.Context) (string, error) {
 	return description, public(err)
 }
 
-// terms spells the Config as flags, so that it goes the one way that all settings go.
-func (c *Config) terms() (t lease.Terms, err error) {
+// opener spells the Config as flags, so that it goes the one way that all settings go.
+func (c *Config) opener() (o supervisor.Opener, err error) {
 	if !mainCalled.Load() {
-		return t, errNoMain()
+		return o, errNoMain()
 	}
-	t.Use.OpenConfirmed, t.Notify, t.Approve = c.OpenNetwork, c.Notify, c.Approve
-	t.Request = config.Request{Sandbox: c.Name, Flags: c.flags(), Given: config.Given{Narrow: !c.loaded}}
-	if t.Request.Dir, err = filepath.Abs(cmp.Or(c.Workspace, ".")); err != nil {
-		return t, err
+	o.Use.OpenConfirmed, o.Notify, o.Approve = c.OpenNetwork, c.Notify, c.Approve
+	o.Request = config.Request{Sandbox: c.Name, Flags: c.flags(), Given: config.Given{Narrow: !c.loaded}}
+	if o.Request.Dir, err = filepath.Abs(cmp.Or(c.Workspace, ".")); err != nil {
+		return o, err
 	}
 	for _, path := range slices.Sorted(maps.Keys(c.Files)) {
-		t.Request.Given.Files = append(t.Request.Given.Files, spec.File{Guest: path, Content: c.Files[path], Mode: 0o444})
+		o.Request.Given.Files = append(o.Request.Given.Files, spec.File{Guest: path, Content: c.Files[path], Mode: 0o444})
 	}
-	if t.Host, err = host.Current(); err != nil {
-		return t, err
+	if o.Host, err = host.Current(); err != nil {
+		return o, err
 	}
-	if t.Store, err = store.Open(t.Host); err != nil {
-		return t, err
+	if o.Store, err = store.Open(o.Host); err != nil {
+		return o, err
 	}
 	for _, s := range c.Shares {
 		if err := s.check(); err != nil {
-			return t, err
+			return o, err
 		}
 	}
-	t.Host.Given = map[string]string{}
+	o.Host.Given = map[string]string{}
 	for _, s := range c.Secrets {
 		// What stands in place of a name may be the value, so it is not repeated.
 		if !modfile.IsVariable(s.Name) || s.Value == "" || len(s.Hosts) == 0 {
-			return t, hint.With(errors.New("a secret is incomplete"), "give it a variable's Name, a Value and Hosts")
+			return o, hint.With(errors.New("a secret is incomplete"), "give it a variable's Name, a Value and Hosts")
 		}
-		t.Host.Given[s.binding()] = s.Value
+		o.Host.Given[s.binding()] = s.Value
 	}
-	err = c.checkName(&t)
-	return t, err
+	err = c.checkName(&o)
+	return o, err
 }
 
 // checkName keeps a name from leading to another project, as a named sandbox keeps the workspace that it was made for.
-func (c *Config) checkName(t *lease.Terms) error {
+func (c *Config) checkName(o *supervisor.Opener) error {
 	if c.Name == "" || c.Workspace == "" {
 		return nil
 	}
-	who, err := t.Identify()
+	who, err := o.Identify()
 	if err != nil {
 		return err
 	}
-	if dir, err := filepath.EvalSymlinks(t.Request.Dir); err != nil || dir == who.Workspace.Dir {
+	if dir, err := filepath.EvalSymlinks(o.Request.Dir); err != nil || dir == who.Workspace.Dir {
 		return err
 	}
 	return hint.With(conflict{fmt.Errorf("the sandbox %s was made for %s", who.ID, who.Workspace.Root)}, "choose another Name")

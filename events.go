@@ -60,14 +60,14 @@ func (c *Config) events(since time.Time, read func(*audit.Reader, func(audit.Lin
 }
 
 func (c *Config) log() (*audit.Reader, error) {
-	terms, err := c.terms()
+	opener, err := c.opener()
 	if err != nil {
 		return nil, err
 	}
-	who, err := terms.Identify()
+	who, err := opener.Identify()
 	if err != nil {
 		return nil, err
 	}
-	box, err := who.Open(terms.Store)
+	box, err := who.Open(opener.Store)
 	return audit.NewReader(box.Dir), err
 }

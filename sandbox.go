@@ -21,11 +21,11 @@ type Sandbox struct {
 // A sandbox that is running takes up the Config's rules and secrets, for all its users and until it stops, and keeps what
 // it has from others. If it lacks something that only a start can give, such as a share, the error is [ErrConflict].
 func (c *Config) Ensure(ctx context.Context, confirm func() error) (*Sandbox, error) {
-	terms, err := c.terms()
+	opener, err := c.opener()
 	if err != nil {
 		return nil, public(err)
 	}
-	box, err := terms.Ensure(ctx, confirm)
+	box, err := lease.Ensure(ctx, opener, confirm)
 	if err != nil {
 		return nil, public(err)
 	}

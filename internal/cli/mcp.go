@@ -9,7 +9,6 @@ import (
 	"golang.org/x/term"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/lease"
 	"github.com/paddock-sandbox/paddock/internal/mcp"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 )
@@ -38,8 +37,8 @@ The agent's own tools are not fenced: switch those off.`,
 			request.Dir = p.dir
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 			defer stop()
-			terms := lease.Terms{Opener: supervisor.Opener{Host: p.host, Store: p.store, Request: request, Notify: notify}}
-			return mcp.Serve(ctx, terms, version().Version, os.Stdin, os.Stdout)
+			opener := supervisor.Opener{Host: p.host, Store: p.store, Request: request, Notify: notify}
+			return mcp.Serve(ctx, opener, version().Version, os.Stdin, os.Stdout)
 		},
 	}
 	// The terminal, if there is one, is the agent's, so nothing can be confirmed on it.

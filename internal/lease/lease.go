@@ -1,5 +1,5 @@
 // Package lease is how a program uses a sandbox: what the Go API and the MCP server have in common.
-// It asks no terminal. Start with Terms.
+// It asks no terminal. Start with Ensure.
 package lease
 
 import (
@@ -15,35 +15,9 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
+	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/ticket"
 )
-
-// Terms describe the sandbox that a program wants.
-type Terms struct {
-	supervisor.Opener
-	Approve supervisor.Approver
-}
-
-// Wrap returns one command in a fresh instance.
-func (t Terms) Wrap(job supervisor.Job) supervisor.Wrap {
-	return supervisor.Wrap{Opener: t.Opener, Job: job}
-}
-
-func (t Terms) notify(notes ...string) {
-	if lines := joined(notes); lines != "" && t.Notify != nil {
-		t.Notify(lines)
-	}
-}
-
-func joined(notes []string) string {
-	var b strings.Builder
-	for _, note := range notes {
-		if note != "" {
-			b.WriteString(strings.TrimSuffix(note, "\n") + "\n")
-		}
-	}
-	return strings.TrimSuffix(b.String(), "\n")
-}
 
 // A runner is a supervisor.Lease, or what stands in for one where there is no wall.
 type runner interface {
@@ -63,7 +37,7 @@ type Box struct {
 	// Fallback, if set, is why best effort has given up the wall.
 	Fallback error
 
-	terms  Terms
+	opener supervisor.Opener
 	stored store.Sandbox
 	runner
 	// self is paddock's binary, as a command finds it.
@@ -74,14 +48,14 @@ type Box struct {
 }
 
 // Ensure joins the sandbox, or starts it once confirm, which may be nil, has agreed.
-func (t Terms) Ensure(ctx context.Context, confirm func() error) (*Box, error) {
-	b := &Box{terms: t, self: layout.Self}
+func Ensure(ctx context.Context, opener supervisor.Opener, confirm func() error) (*Box, error) {
+	b := &Box{opener: opener, self: layout.Self}
 	if confirm == nil {
 		confirm = func() error { return nil }
 	}
 	confirm = sync.OnceValue(confirm)
 	err := b.join(ctx, confirm)
-	if t.FallsBack(err) {
+	if opener.FallsBack(err) {
 		err = b.fallBackToNoSandbox(err, confirm)
 	}
 	if err != nil {
@@ -91,21 +65,20 @@ func (t Terms) Ensure(ctx context.Context, confirm func() error) (*Box, error) {
 	b.closing, b.close = closing, sync.OnceValue(func() error {
 		cancel()
 		notes, err := b.runner.Close()
-		t.notify(append(notes, ticket.Deliver(ctx, t.Host, b.stored))...)
+		b.notify(append(notes, ticket.Deliver(ctx, opener.Host, b.stored))...)
 		return err
 	})
 	return b, nil
 }
 
 func (b *Box) join(ctx context.Context, confirm func() error) error {
-	t := &b.terms
-	t.BeforeStart = func(sandbox.Options) error { return confirm() }
-	v, err := t.Visit()
+	b.opener.BeforeStart = func(sandbox.Options) error { return confirm() }
+	v, err := b.opener.Visit()
 	if err != nil {
 		return err
 	}
-	v.Notify = func(note string) { t.notify(note) }
-	held, err := v.Lease(ctx, t.Approve)
+	v.Notify = func(note string) { b.notify(note) }
+	held, err := v.Lease(ctx)
 	if err == nil {
 		b.runner, b.Name, b.Started, b.stored = held, v.Box.ID.String(), held.Began, v.Box
 	}
@@ -114,7 +87,7 @@ func (b *Box) join(ctx context.Context, confirm func() error) error {
 
 // fallBackToNoSandbox has the commands run with no wall. cause is why there is no lasting sandbox.
 func (b *Box) fallBackToNoSandbox(cause error, confirm func() error) error {
-	o, notes, err := b.terms.Wrap(supervisor.Job{}).Resolve()
+	o, notes, err := supervisor.Wrap{Opener: b.opener}.Resolve()
 	switch {
 	case err != nil:
 		return err
@@ -130,10 +103,18 @@ func (b *Box) fallBackToNoSandbox(cause error, confirm func() error) error {
 	if err := o.GiveUpWall(b.Fallback); err != nil {
 		return err
 	}
-	b.terms.notify(notes...)
-	b.runner, b.Name, b.Started = &unwalled{terms: b.terms, drained: map[*os.File]bool{}}, o.Box.ID.String(), true
+	b.notify(notes...)
+	b.runner, b.Name, b.Started = &unwalled{opener: b.opener, drained: map[*os.File]bool{}}, o.Box.ID.String(), true
 	return confirm()
 }
+
+func (b *Box) notify(notes ...string) {
+	if lines := joined(notes); lines != "" && b.opener.Notify != nil {
+		b.opener.Notify(lines)
+	}
+}
+
+func joined(notes []string) string { return strings.TrimSuffix(text.Lines(notes...), "\n") }
 
 // Walled reports whether there is a sandbox at all.
 func (b *Box) Walled() bool {

@@ -14,18 +14,12 @@ import (
 
 // unwalled runs each command as `paddock run --level none` does. There is nothing to keep running in between.
 type unwalled struct {
-	terms Terms
+	opener supervisor.Opener
 
 	mu      sync.Mutex
 	closed  bool
 	drained map[*os.File]bool
 	busy    sync.WaitGroup
-}
-
-func (u *unwalled) wrap(job supervisor.Job) supervisor.Wrap {
-	w := u.terms.Wrap(job)
-	w.Unwalled = true
-	return w
 }
 
 // enter counts work that Close waits for, unless that has been called. It calls also under the lock.
@@ -46,7 +40,7 @@ func (u *unwalled) Run(ctx context.Context, job supervisor.Job, pipes []*os.File
 	}
 	defer u.busy.Done()
 	failed := make(chan error, 1)
-	cmd, err := u.wrap(job).Command(ctx, supervisor.Callbacks{Failed: func(err error) { failed <- err }, Notify: u.terms.Notify})
+	cmd, err := supervisor.Wrap{Opener: u.opener, Job: job, Unwalled: true, Failed: func(err error) { failed <- err }}.Command(ctx)
 	if err != nil {
 		return 0, nil, err
 	}
@@ -84,7 +78,7 @@ func (u *unwalled) Drain(pipe *os.File) {
 }
 
 func (u *unwalled) Describe(ctx context.Context) (string, error) {
-	o, _, err := u.wrap(supervisor.Job{}).Resolve()
+	o, _, err := supervisor.Wrap{Opener: u.opener, Unwalled: true}.Resolve()
 	if err != nil {
 		return "", err
 	}

@@ -32,7 +32,8 @@ const instructions = "These tools work in a paddock sandbox, which holds the pro
 	"describe_sandbox lists what is allowed."
 
 type session struct {
-	terms lease.Terms
+	// opener is copied for each start, which so reads the settings anew.
+	opener supervisor.Opener
 	// workspace is the one that the server began with.
 	workspace string
 	// timeout, if set, is the most that a command gets, and what it gets by default.
@@ -47,18 +48,18 @@ type session struct {
 }
 
 // Serve answers one client, until it leaves or ctx ends.
-func Serve(ctx context.Context, terms lease.Terms, version string, in io.ReadCloser, out io.WriteCloser) (err error) {
+func Serve(ctx context.Context, opener supervisor.Opener, version string, in io.ReadCloser, out io.WriteCloser) (err error) {
 	// The sandbox starts with the first call, as a slow start would outlast a client's patience. A mistake shows now.
-	first := terms // each start reads the settings anew
+	first := opener
 	wanted, err := first.Look()
 	if err != nil {
 		return err
 	}
-	if alone, _ := config.Weakens(config.Keep(terms.Request.Flags, terms.Request.Dir)); alone && wanted.Level != spec.None {
+	if alone, _ := config.Weakens(config.Keep(opener.Request.Flags, opener.Request.Dir)); alone && wanted.Level != spec.None {
 		return supervisor.ErrAlone
 	}
 	se := &session{
-		terms: terms, workspace: wanted.Workspace, timeout: wanted.Timeout,
+		opener: opener, workspace: wanted.Workspace, timeout: wanted.Timeout,
 		holding: make(chan struct{}, 1), calls: make(chan struct{}, maxCalls), id: newID(),
 	}
 	defer func() {
@@ -99,15 +100,15 @@ func (s *session) hold(ctx context.Context) (_ *lease.Box, err error) {
 
 // start keeps to one workspace. With a .git in the directory where it starts, the model would shed the project's rules.
 func (s *session) start(ctx context.Context) (*lease.Box, error) {
-	terms := s.terms
-	now, err := terms.Look()
+	opener := s.opener
+	now, err := opener.Look()
 	if err != nil {
 		return nil, err
 	} else if now.Workspace != s.workspace {
 		return nil, hint.With(fmt.Errorf("the workspace was %s, and would now be %s", text.Escape(s.workspace), text.Escape(now.Workspace)),
 			"ask the user to see why, and to restart this server")
 	}
-	return terms.Ensure(ctx, nil)
+	return lease.Ensure(ctx, opener, nil)
 }
 
 // add adds a tool whose result is a text. Its error is a result too, for the model to read. serving ends all calls.
@@ -122,15 +123,15 @@ func add[In any](serving context.Context, s *session, server *sdk.Server, tool *
 		case <-ctx.Done():
 			return nil, nil, ctx.Err()
 		}
-		var text string
+		var result string
 		box, err := s.hold(ctx)
 		if err == nil {
-			text, err = do(ctx, box, in)
+			result, err = do(ctx, box, in)
 		}
 		if err != nil {
-			text = lines(text, err.Error(), advice(err))
+			result = text.Lines(result, err.Error(), advice(err))
 		}
-		return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: text}}, IsError: err != nil}, nil, nil
+		return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: result}}, IsError: err != nil}, nil, nil
 	})
 }
 

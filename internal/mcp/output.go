@@ -57,7 +57,7 @@ func (s *session) spillPath(n int64) string {
 
 // spill writes inside the sandbox, so the host gains no file and read_file needs no exception.
 func (s *session) spill(ctx context.Context, box *lease.Box, all []byte) (string, error) {
-	files, n := box.Files(s.terms.Notify), s.spills.Add(1)
+	files, n := box.Files(s.opener.Notify), s.spills.Add(1)
 	if n > maxSpills {
 		_ = files.Remove(ctx, s.spillPath(n-maxSpills), false) // the model may have done so
 	}
@@ -69,6 +69,6 @@ func (s *session) removeSpills(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
 	for n := s.spills.Load(); n > max(0, s.spills.Load()-maxSpills); n-- {
-		_ = s.box.Files(s.terms.Notify).Remove(ctx, s.spillPath(n), false) // as above
+		_ = s.box.Files(s.opener.Notify).Remove(ctx, s.spillPath(n), false) // as above
 	}
 }

@@ -75,15 +75,15 @@ func (s *session) run(ctx context.Context, box *lease.Box, in runInput) (string,
 	})
 	shown := out.cut(func(all []byte) (string, error) { return s.spill(ctx, box, all) })
 	if notes != "" {
-		notes = lines(text.Signed(notes), "Tell the user about this if it is in your way. Only the user can change what the sandbox allows.")
+		notes = text.Lines(text.Signed(notes), "Tell the user about this if it is in your way. Only the user can change what the sandbox allows.")
 	}
 	if errors.Is(err, sandbox.ErrTimeout) {
 		err = fmt.Errorf("%w, and was killed with all that it started", err)
 	}
 	if err != nil {
-		return lines(shown, notes), err
+		return text.Lines(shown, notes), err
 	}
-	return lines(shown, fmt.Sprintf("[exit status %d]", status), notes), nil
+	return text.Lines(shown, fmt.Sprintf("[exit status %d]", status), notes), nil
 }
 
 func readFile(ctx context.Context, box *lease.Box, in readInput) (string, error) {
@@ -139,7 +139,7 @@ func writeFile(ctx context.Context, box *lease.Box, in writeInput) (string, erro
 	if err != nil {
 		return notes, about(in.Path, err)
 	}
-	return lines(fmt.Sprintf("wrote %d bytes", len(in.Content)), notes), nil
+	return text.Lines(fmt.Sprintf("wrote %d bytes", len(in.Content)), notes), nil
 }
 
 func describe(ctx context.Context, box *lease.Box, _ struct{}) (string, error) {
@@ -157,18 +157,6 @@ func about(name string, err error) error {
 		return hint.With(err, "describe_sandbox lists what is read-only; give the user the change to make")
 	}
 	return err
-}
-
-// lines joins the parts that are not empty, each starting on a line of its own.
-func lines(parts ...string) string {
-	var b strings.Builder
-	for _, part := range parts {
-		if part != "" && b.Len() > 0 && !strings.HasSuffix(b.String(), "\n") {
-			b.WriteByte('\n')
-		}
-		b.WriteString(part)
-	}
-	return b.String()
 }
 
 func valid(content []byte) string { return strings.ToValidUTF8(string(content), "\uFFFD") }

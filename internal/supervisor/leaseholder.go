@@ -32,8 +32,8 @@ type Lease struct {
 	err   error
 }
 
-// Lease holds the sandbox for a program. approve may be nil.
-func (v Visit) Lease(ctx context.Context, approve Approver) (*Lease, error) {
+// Lease holds the sandbox for a program.
+func (v Visit) Lease(ctx context.Context) (*Lease, error) {
 	ours, theirs, err := socketPair()
 	if err != nil {
 		return nil, err
@@ -45,7 +45,6 @@ func (v Visit) Lease(ctx context.Context, approve Approver) (*Lease, error) {
 		spare = context.AfterFunc(ctx, func() { socket.Close() })
 		return ctx.Err()
 	}
-	v.use.Approves = approve != nil
 	conn, first, err := v.call(request{Op: opLease, Use: v.use}, []*os.File{theirs}, v.prepare)
 	if !spare() {
 		err = ctx.Err()
@@ -55,7 +54,7 @@ func (v Visit) Lease(ctx context.Context, approve Approver) (*Lease, error) {
 		return nil, err
 	}
 	l := &Lease{Began: first.Began, client: v.Client, conn: conn, files: ours, waiting: map[uint64]chan message{}, over: make(chan struct{})}
-	go l.listen(approve)
+	go l.listen(v.opener.Approve)
 	return l, nil
 }
 

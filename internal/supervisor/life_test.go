@@ -286,7 +286,7 @@ func TestAGuestThatDiesEndsALease(t *testing.T) {
 	for range 2 {
 		f := newFixture(t, nil)
 		f.mustUp()
-		lease := must(f.visit.Lease(t.Context(), nil))
+		lease := must(f.visit.Lease(t.Context()))
 		var all sync.WaitGroup
 		for range jobs {
 			all.Go(func() {

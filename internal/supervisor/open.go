@@ -32,6 +32,8 @@ type Opener struct {
 
 	// Notify, if set, shows the user escaped lines.
 	Notify func(string)
+	// Approve, if set, is how a program decides on a connection that no rule covers.
+	Approve Approver
 	// AskTrust, if set, asks about the files that need trust. One that stays untrusted fails the opening.
 	AskTrust func(*config.Config) error
 	// ConfirmOpen, if set, returns nil once the user has agreed to a rule that opens the network.
@@ -141,6 +143,7 @@ func (o *Opener) use(who config.Identity) Use {
 	use, r := o.Use, o.Request
 	use.Host, use.Here, use.Dir = o.Host, r.Dir, who.Workspace.Dir
 	use.Profile, use.Flags, use.Given = r.Profile, config.Keep(r.Flags, r.Dir), r.Given
+	use.Approves = o.Approve != nil
 	return use
 }
 

@@ -33,22 +33,16 @@ const (
 
 // A Wrap is one command in a fresh instance of a sandbox.
 type Wrap struct {
-	// Opener reaches the wrapper without its functions, so nothing is asked there.
+	// Opener reaches the wrapper without its functions. Its Notify and Approve are called in the program, and never once the
+	// wrapper has exited. With no Notify, the lines go to the command's stderr.
 	Opener Opener
 	Job    Job
 	// Unwalled is for a program that has been told that there is no wall.
 	Unwalled bool
-	// Notifies is set by Command.
-	Notifies bool
-}
-
-// Callbacks are what a wrapper can tell or ask its program. Each may be nil, and none is called once the wrapper has exited.
-type Callbacks struct {
-	// Notify gets escaped lines, which otherwise go to the command's stderr.
-	Notify  func(string)
-	Approve Approver
-	// Failed gets the wrapper's own error, in place of Notify.
+	// Failed, if set, gets the wrapper's own error, in place of Notify.
 	Failed func(error)
+	// Notifies and Approves are set by Command, and say which functions the Opener has.
+	Notifies, Approves bool
 }
 
 // Resolve returns what is to run, and notices for the user.
@@ -66,7 +60,7 @@ func (w Wrap) Resolve() (o sandbox.Options, notes []string, err error) {
 
 // Command returns a command that runs this same binary as the wrapper. w holds secrets, so it goes over a socket, whose
 // end has the wrapper kill its command.
-func (w Wrap) Command(ctx context.Context, call Callbacks) (*exec.Cmd, error) {
+func (w Wrap) Command(ctx context.Context) (*exec.Cmd, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, fmt.Errorf("finding this program's own binary: %w", err)
@@ -81,7 +75,7 @@ func (w Wrap) Command(ctx context.Context, call Callbacks) (*exec.Cmd, error) {
 	cmd.Cancel = func() error { _ = ours.CloseWrite(); return nil }
 	// Nothing tells of a command that is never started.
 	runtime.AddCleanup(cmd, func(theirs *os.File) { theirs.Close() }, theirs)
-	w.Opener.Use.Approves, w.Notifies = call.Approve != nil, call.Notify != nil
+	w.Approves, w.Notifies = w.Opener.Approve != nil, w.Opener.Notify != nil
 	go func() {
 		defer ours.Close()
 		c := newConn(ours)
@@ -96,14 +90,14 @@ func (w Wrap) Command(ctx context.Context, call Callbacks) (*exec.Cmd, error) {
 		theirs.Close()
 		syscall.ForkLock.RUnlock()
 		if send(c, w) == nil {
-			call.serve(c)
+			w.serve(c)
 		}
 	}()
 	return cmd, nil
 }
 
-func (call Callbacks) serve(c *conn) {
-	asked := newAsking(c, call.Approve)
+func (w Wrap) serve(c *conn) {
+	asked := newAsking(c, w.Opener.Approve)
 	defer asked.close()
 	for {
 		m, err := receive[message](c)
@@ -112,11 +106,11 @@ func (call Callbacks) serve(c *conn) {
 			return
 		case m.Asking:
 			asked.show(m.Questions)
-		case m.Failure != nil && call.Failed != nil:
-			call.Failed(m.Failure.err())
-		case call.Notify != nil:
+		case m.Failure != nil && w.Failed != nil:
+			w.Failed(m.Failure.err())
+		case w.Opener.Notify != nil:
 			for _, note := range m.Notes {
-				call.Notify(note)
+				w.Opener.Notify(note)
 			}
 		}
 		if m.Done {
@@ -201,7 +195,7 @@ func (w Wrap) run(c *conn, notify func(string), answers <-chan order, gone <-cha
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	if w.Opener.Use.Approves {
+	if w.Approves {
 		approvals := newApprovals(func() bool { return false }, func(e audit.Event) {
 			if err := audit.Append(o.Box.Dir, e); err != nil {
 				notify("an approval is not in the log: " + text.Escape(err.Error()))

@@ -90,6 +90,18 @@ func Plain(line string) string {
 	}
 }
 
+// Lines joins the parts that are not empty, each starting on a line of its own.
+func Lines(parts ...string) string {
+	var b strings.Builder
+	for _, part := range parts {
+		if part != "" && b.Len() > 0 && !strings.HasSuffix(b.String(), "\n") {
+			b.WriteByte('\n')
+		}
+		b.WriteString(part)
+	}
+	return b.String()
+}
+
 // Signed returns lines as paddock prints them, each with its name in front. An indented line continues the one before.
 func Signed(lines string) string {
 	var b strings.Builder
