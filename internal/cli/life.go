@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -100,7 +101,7 @@ func (a *app) attachCommand() *cobra.Command {
 			return err
 		}
 		use := supervisor.Use{Agent: c.Box.Record.LastAgent, Shell: c.Box.Record.LastAgent == ""}
-		notify("nothing was left running there, so this starts " + use.Title())
+		notify("nothing was left running there, so this starts " + cmp.Or(use.Agent, "a shell"))
 		return a.exec(cmd.Context(), p, p.opener(config.Request{Sandbox: c.Box.ID.String()}, use))
 	})
 	cmd.Long = cmd.Short + ".\n\nCtrl-\\ leaves it running again, and so does closing the terminal. Where nothing was left,\nthis starts the agent that ran there last, or else a shell."

@@ -29,8 +29,8 @@ func timedOut(timeout time.Duration) error {
 	return hint.With(fmt.Errorf("%w after %v", ErrTimeout, timeout), "give it longer with --timeout")
 }
 
-// command works out the program and the environment that o asks for. o may be a later user's.
-func (in *instance) command(o Options) (link.Command, []string, error) {
+// command fills in the program and the environment that o asks for, and returns notices. o may be a later user's.
+func (in *instance) command(o Options, cmd *link.Command) ([]string, error) {
 	launch := agent.Launch{Argv: o.Args}
 	if o.Shell {
 		launch.Argv = append([]string{lookUp(in.plan.env, "SHELL")}, o.Args...)
@@ -40,7 +40,7 @@ func (in *instance) command(o Options) (link.Command, []string, error) {
 			return err
 		})
 		if err != nil {
-			return link.Command{}, nil, err
+			return nil, err
 		}
 	}
 	s := o.Spec
@@ -49,7 +49,8 @@ func (in *instance) command(o Options) (link.Command, []string, error) {
 	for _, secret := range s.Secrets {
 		env = append(env, spec.Var{Name: secret.Name, Value: in.Box.StandIn(secret.Name)})
 	}
-	return link.Command{Argv: launch.Argv, Env: environ(env), Dir: s.Dir}, launch.Notices, nil
+	cmd.Argv, cmd.Env, cmd.Dir = launch.Argv, environ(env), s.Dir
+	return launch.Notices, nil
 }
 
 func (in *instance) withSetup(o Options, use func(agent.Setup) error) error {
@@ -68,15 +69,6 @@ func (in *instance) withSetup(o Options, use func(agent.Setup) error) error {
 	})
 }
 
-// Stdio is what a command's standard streams are connected to. Its fields are as in a link.Command.
-type Stdio struct {
-	Streams  [3]link.Stream
-	Terminal *link.Terminal
-	Key      int
-	// Pipes holds one file for each Pipe in Streams, and stays the caller's to close.
-	Pipes []*os.File
-}
-
 // A Process is a command that has been started.
 type Process struct {
 	*link.Process
@@ -91,12 +83,11 @@ type Process struct {
 }
 
 // launch is how every command behind a wall starts. Its notices go to o's Notify, if there is one.
-func (in *instance) launch(ctx context.Context, o Options, stdio Stdio) (*Process, error) {
-	cmd, notices, err := in.command(o)
+func (in *instance) launch(ctx context.Context, o Options, cmd link.Command, pipes []*os.File) (*Process, error) {
+	notices, err := in.command(o, &cmd)
 	if err != nil {
 		return nil, err
 	}
-	cmd.Stdio, cmd.Terminal, cmd.Key = stdio.Streams, stdio.Terminal, stdio.Key
 	if o.Notify != nil {
 		o.notifyAll(notices...)
 	}
@@ -110,7 +101,7 @@ func (in *instance) launch(ctx context.Context, o Options, stdio Stdio) (*Proces
 		return nil, ErrStopped
 	}
 	p := &Process{in: in, of: o.Agent, timeout: o.Spec.Timeout, logExit: in.recordCommand(cmd.Argv, o.Agent)}
-	if p.Process, err = in.client.Start(ctx, cmd, stdio.Pipes); err != nil {
+	if p.Process, err = in.client.Start(ctx, cmd, pipes); err != nil {
 		err = in.enclosure.Explain(err)
 		if p.agentOnImage() && (errors.Is(err, link.ErrNotFound) || errors.Is(err, link.ErrNotExecutable)) {
 			err = p.of.NotInImage(err)

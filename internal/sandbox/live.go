@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"os"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/link"
@@ -42,13 +43,14 @@ func Start(ctx context.Context, o Options) (*Live, []string, error) {
 	return &Live{in}, in.plan.notices, nil
 }
 
-// Launch starts the command that o asks for, on stdio, and ends it after the Spec's Timeout unless that is zero.
-// The sandbox must have been given o by Apply. The caller must Finish the result, or Wait for it.
-func (l *Live) Launch(ctx context.Context, o Options, stdio Stdio) (*Process, error) {
+// Launch starts the command that o asks for, and ends it after the Spec's Timeout unless that is zero. cmd gives only
+// the streams, the terminal and the Key. The sandbox must have been given o by Apply.
+// The caller must Finish the result, or Wait for it.
+func (l *Live) Launch(ctx context.Context, o Options, cmd link.Command, pipes []*os.File) (*Process, error) {
 	if o.Agent != nil && !l.in.furnishedFor(o.Agent) {
 		return nil, errNotFurnished(o.Agent)
 	}
-	return l.in.launch(ctx, o, stdio)
+	return l.in.launch(ctx, o, cmd, pipes)
 }
 
 // Guest is the link to the sandbox.

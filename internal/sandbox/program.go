@@ -24,19 +24,3 @@ func (o Options) Describe(ctx context.Context) (string, error) {
 
 // DefaultWalls lists the walls that are tried when none is named, in order.
 func DefaultWalls() []spec.Wall { return candidates(&spec.Spec{}) }
-
-// onAbort calls f if Abort is closed before the result is called.
-func (o Options) onAbort(f func()) (spare func()) {
-	if o.Abort == nil {
-		return func() {}
-	}
-	spared := make(chan struct{})
-	go func() {
-		select {
-		case <-o.Abort:
-			f()
-		case <-spared:
-		}
-	}()
-	return func() { close(spared) }
-}

@@ -21,6 +21,7 @@ func Run(ctx context.Context, o Options, streams console.Streams) (int, error) {
 		return 0, err
 	}
 	defer hold.Close()
+	o.Abort = cmp.Or(o.Abort, context.Background())
 	status, err := runAtLevel(ctx, &o, streams)
 	if err == nil || errors.Is(err, ErrTimeout) || errors.Is(err, link.ErrLost) {
 		o.notifyAll(o.Review.Summary(ctx)...)
@@ -93,11 +94,11 @@ func (in *instance) run(ctx context.Context, user *console.Console) (int, error)
 	var cmd link.Command
 	pipes := user.Describe(&cmd)
 	user.CatchSignals()
-	process, err := in.launch(ctx, in.Options, Stdio{Streams: cmd.Stdio, Terminal: cmd.Terminal, Pipes: pipes})
+	process, err := in.launch(ctx, in.Options, cmd, pipes)
 	if err != nil {
 		return 0, err
 	}
-	defer in.onAbort(func() { _ = process.Signal(ctx, link.Kill) })() // a link that fails here fails Attend too
+	defer context.AfterFunc(in.Abort, func() { _ = process.Signal(ctx, link.Kill) })() // a link that fails here fails Attend too
 	// Ctrl-Z stops the supervisor too, so the whole sandbox stands still with it.
 	return process.Finish(user.Attend(ctx, process, in.client))
 }

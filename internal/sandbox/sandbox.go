@@ -58,8 +58,8 @@ type Options struct {
 	// Ask, if set, decides on one connection to a destination that no rule covers; the host may be an address, and is the
 	// sandbox's choice. It is called under no lock, from many goroutines. ctx ends when the client goes or the sandbox stops.
 	Ask func(ctx context.Context, host string, port uint16) bool
-	// Abort, once it is closed, has Run kill its command.
-	Abort <-chan struct{}
+	// Abort, if set, has Run kill its command when it ends. The end of Run's own context would close the link too.
+	Abort context.Context
 	// Warned says that the user knows already that there is no wall.
 	Warned bool
 	// Started, if set, is told the wall and what the kernel could do, before the command starts.

@@ -48,7 +48,7 @@ func execute(ctx context.Context, o Options, argv []string, streams console.Stre
 	}
 	ctx, abort := context.WithCancel(ctx)
 	defer abort()
-	defer o.onAbort(abort)()
+	defer context.AfterFunc(o.Abort, abort)()
 	mark := kin.New()
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = o.Spec.Dir, streams[0], streams[1], streams[2]

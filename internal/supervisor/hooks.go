@@ -115,7 +115,7 @@ func (s *server) runHook(event string, hook spec.Hook) (int, error) {
 	}
 	write.Fd() // makes it blocking, as programs expect
 	s.announce(text.Escape(event + ": " + command))
-	process, err := live.Launch(s.ctx, o, sandbox.Stdio{Streams: [3]link.Stream{link.Null, link.Pipe, link.Pipe}, Pipes: []*os.File{write, write}})
+	process, err := live.Launch(s.ctx, o, link.Command{Stdio: [3]link.Stream{link.Null, link.Pipe, link.Pipe}}, []*os.File{write, write})
 	write.Close()
 	if err != nil {
 		read.Close()

@@ -231,7 +231,7 @@ func (t *tenant) launch(job Job, pipes []*os.File) (*sandbox.Live, *sandbox.Proc
 		return nil, nil, err
 	}
 	o.Spec.Timeout = 0 // the program keeps the time, and orders a kill
-	process, err := live.Launch(t.ctx, o, sandbox.Stdio{Streams: job.Stdio, Pipes: pipes})
+	process, err := live.Launch(t.ctx, o, link.Command{Stdio: job.Stdio}, pipes)
 	return live, process, err
 }
 

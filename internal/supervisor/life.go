@@ -243,12 +243,7 @@ func (s *server) up(c *conn, use Use, pin bool) (final message, err error) {
 	if err := s.enter(); err != nil {
 		return final, err
 	}
-	gone := make(chan struct{})
-	go func() {
-		_, _ = receive[keys](c)
-		close(gone)
-	}()
-	err = s.await(c, gone, func() error {
+	err = s.await(c, c.gone(), func() error {
 		failed := s.hooks.failure()
 		if _, err := s.join(use, true); err != nil {
 			return err

@@ -17,6 +17,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/store"
 )
@@ -254,11 +255,11 @@ func TestNoCommandStartsOnceAStopHasBegun(t *testing.T) {
 	live := must(f.server.running())
 	o := must(f.server.join(f.visit.use, false))
 	o.Args = []string{"true"}
-	if status, err := must(live.Launch(t.Context(), o, sandbox.Stdio{})).Wait(t.Context()); status != 0 || err != nil {
+	if status, err := must(live.Launch(t.Context(), o, link.Command{}, nil)).Wait(t.Context()); status != 0 || err != nil {
 		t.Errorf("before the stop: %d, %v", status, err)
 	}
 	f.down()
-	if _, err := live.Launch(t.Context(), o, sandbox.Stdio{}); !errors.Is(err, sandbox.ErrStopped) {
+	if _, err := live.Launch(t.Context(), o, link.Command{}, nil); !errors.Is(err, sandbox.ErrStopped) {
 		t.Errorf("after the stop: %v", err)
 	}
 }

@@ -73,13 +73,6 @@ func (o *Opener) load() (*config.Config, error) {
 	return o.settings, nil
 }
 
-func (o *Opener) trust(c *config.Config) error {
-	if o.AskTrust == nil {
-		return nil
-	}
-	return o.AskTrust(c)
-}
-
 // confirm fails if layers open the network and nobody agrees. Nobody is asked twice.
 func (o *Opener) confirm(layers []policy.Layer) error {
 	rule, open := policy.Opens(layers)
@@ -102,6 +95,13 @@ func (o *Opener) Look() (*spec.Spec, error) {
 		return nil, err
 	}
 	return o.look(c)
+}
+
+func (o *Opener) trust(c *config.Config) error {
+	if o.AskTrust == nil {
+		return nil
+	}
+	return o.AskTrust(c)
 }
 
 func (o *Opener) look(c *config.Config) (*spec.Spec, error) {
@@ -198,7 +198,13 @@ func (v Visit) prepare(use *Use) error {
 	if err != nil {
 		return err
 	}
-	c, err := v.startSettings(box)
+	// The flags of an `up` or a snapshot hold for this start too.
+	var c *config.Config
+	if kept := Request(box, Use{}); kept.Profile == "" && len(kept.Kept) == 0 {
+		c, err = o.load()
+	} else {
+		c, err = o.who.Load(o.Host, o.Store, Request(box, *use))
+	}
 	if err != nil {
 		return err
 	}
@@ -217,15 +223,6 @@ func (v Visit) prepare(use *Use) error {
 		return nil
 	}
 	return o.BeforeStart(sandbox.Options{Host: o.Host, Store: o.Store, Box: box, Spec: s, Notify: o.Notify})
-}
-
-// startSettings returns the settings that the supervisor will start from.
-func (v Visit) startSettings(box store.Sandbox) (*config.Config, error) {
-	o := v.opener
-	if kept := Request(box, Use{}); kept.Profile == "" && len(kept.Kept) == 0 {
-		return o.load()
-	}
-	return o.who.Load(o.Host, o.Store, Request(box, v.use))
 }
 
 // Up keeps the sandbox running until Down.

@@ -72,14 +72,6 @@ type Use struct {
 	Checkpoint, NoCheckpoint bool
 }
 
-// Title names what is to run.
-func (u Use) Title() string {
-	if u.Shell {
-		return "a shell"
-	}
-	return u.Agent
-}
-
 type request struct {
 	Op  operation
 	Use Use
@@ -150,6 +142,16 @@ func send[T request | message | keys | order | Wrap](c *conn, value T) error {
 func receive[T request | message | keys | order | Wrap](c *conn) (value T, err error) {
 	err = c.in.Decode(&value)
 	return value, err
+}
+
+// gone returns a channel that is closed when a client with nothing more to say hangs up.
+func (c *conn) gone() <-chan struct{} {
+	gone := make(chan struct{})
+	go func() {
+		_, _ = receive[keys](c)
+		close(gone)
+	}()
+	return gone
 }
 
 // greet is the client's opening. It returns the supervisor's version of the protocol.

@@ -123,8 +123,8 @@ func (s *server) open(v *viewer, req request, pipes []*os.File) (*session, error
 		}
 	}
 	se.endChanges = live.Begin(o.LazyTitle())
-	stdio := sandbox.Stdio{Streams: req.Stdio, Terminal: req.Terminal, Key: se.kept.Key, Pipes: pipes}
-	if se.process, err = live.Launch(s.ctx, o, stdio); err != nil {
+	cmd := link.Command{Stdio: req.Stdio, Terminal: req.Terminal, Key: se.kept.Key}
+	if se.process, err = live.Launch(s.ctx, o, cmd, pipes); err != nil {
 		se.endChanges()
 		return nil, s.checkLink(err)
 	}

@@ -215,6 +215,30 @@ func (s *server) checkRule(rule policy.Rule, confirmed bool) error {
 	return nil
 }
 
+// adjust follows the ports and the idle timeout of a Spec: at the start, and after each join and reload.
+// It needs the change lock.
+func (s *server) adjust(wanted *spec.Spec) error {
+	live, err := s.running()
+	if err != nil {
+		return err
+	}
+	if s.status(false).State == Paused {
+		if err := live.Freeze(false); err != nil {
+			return err
+		}
+		defer live.Freeze(true) //nolint:errcheck // only a machine that has ended fails
+	}
+	if err := live.ApplyPorts(wanted); err != nil {
+		return err
+	}
+	if s.idleTimeout == nil {
+		s.idleTimeout = make(latest, 1)
+		go s.parkWhenIdle(live, s.idleTimeout)
+	}
+	s.idleTimeout.set(wanted.IdleTimeout)
+	return nil
+}
+
 // reload follows an edit of the saved rules, a policy or a namespace.
 func (s *server) reload(use Use) ([]string, error) {
 	s.change.Lock()

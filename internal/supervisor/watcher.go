@@ -59,11 +59,7 @@ func (s *server) watch(c *conn) error {
 	}
 	wake, leave := s.approvals.watch()
 	defer leave()
-	gone := make(chan struct{})
-	go func() {
-		_, _ = receive[keys](c)
-		close(gone)
-	}()
+	gone := c.gone()
 	for {
 		select {
 		case <-gone:

@@ -139,9 +139,10 @@ func wrapper() int {
 			fmt.Fprint(os.Stderr, text.Signed(lines))
 		}
 	}
-	answers, gone := make(chan order, maxQuestions), make(chan struct{})
+	answers := make(chan order, maxQuestions)
+	connected, hangUp := context.WithCancel(context.Background())
 	go func() {
-		defer close(gone)
+		defer hangUp()
 		for answer, err := receive[order](c); err == nil; answer, err = receive[order](c) {
 			select {
 			case answers <- answer:
@@ -149,7 +150,7 @@ func wrapper() int {
 			}
 		}
 	}()
-	status, err := w.run(c, notify, answers, gone)
+	status, err := w.run(connected, c, notify, answers)
 	final := message{Done: true, Failure: failureOf(err)}
 	if err != nil {
 		status, final.Notes = sandbox.StatusOf(err), []string{strings.TrimSpace(text.Escape(err.Error()) + "\n  " + text.Escape(hint.Of(err)))}
@@ -159,7 +160,7 @@ func wrapper() int {
 	}
 	// The program closes the socket when its callbacks have returned, so none comes after its Wait.
 	if send(c, final) == nil {
-		for <-gone; !hungUp(socket); { // after a cancel, it is closed only one way
+		for <-connected.Done(); !hungUp(socket); { // after a cancel, it is closed only one way
 			time.Sleep(pollInterval)
 		}
 	}
@@ -177,7 +178,7 @@ func (w Wrap) check() error {
 	return nil
 }
 
-func (w Wrap) run(c *conn, notify func(string), answers <-chan order, gone <-chan struct{}) (int, error) {
+func (w Wrap) run(connected context.Context, c *conn, notify func(string), answers <-chan order) (int, error) {
 	log.SetOutput(io.Discard) // as in a supervisor
 	if err := w.check(); err != nil {
 		return 0, err
@@ -211,8 +212,8 @@ func (w Wrap) run(c *conn, notify func(string), answers <-chan order, gone <-cha
 			}
 		}()
 	}
-	// Where the program's user is, is unknown, so every hint names the sandbox.
-	o.Notify, o.Abort, o.Here = notify, gone, "/"
+	// The program's user may be in any directory, so every hint names the sandbox.
+	o.Notify, o.Abort, o.Here = notify, connected, "/"
 	defer func() { notify(ticket.Deliver(ctx, o.Host, o.Box)) }()
 	return sandbox.Run(ctx, o, console.Streams{os.Stdin, os.Stdout, os.Stderr})
 }
