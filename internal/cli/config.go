@@ -41,11 +41,7 @@ func configCommand() *cobra.Command {
 	}
 	asJSON := addJSON(cmd)
 	addSandboxFlags(cmd, &request)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		p, err := here()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = withPlace(func(cmd *cobra.Command, _ []string, p place) error {
 		c, err := p.load(request)
 		if err != nil {
 			return err
@@ -74,7 +70,7 @@ func configCommand() *cobra.Command {
 			return printJSON(cmd.OutOrStdout(), report)
 		}
 		return printTable(cmd.OutOrStdout(), rows)
-	}
+	})
 	return cmd
 }
 
@@ -83,11 +79,7 @@ func initCommand() *cobra.Command {
 		Use:   "init",
 		Short: "Write a short paddock.mod that fits this project",
 		Args:  takes(0, 0),
-		RunE: func(*cobra.Command, []string) error {
-			p, err := here()
-			if err != nil {
-				return err
-			}
+		RunE: withPlace(func(_ *cobra.Command, _ []string, p place) error {
 			who, err := p.identify("")
 			if err != nil {
 				return err
@@ -97,6 +89,6 @@ func initCommand() *cobra.Command {
 				notify("wrote " + text.Escape(path) + "; paddock config shows what it comes to")
 			}
 			return err
-		},
+		}),
 	}
 }

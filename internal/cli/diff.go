@@ -33,11 +33,7 @@ func diffCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&noPager, "no-pager", false, "print straight to the terminal")
 	asJSON := addJSON(cmd)
 	cmd.MarkFlagsMutuallyExclusive("stat", "json")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		p, err := here()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = withPlace(func(cmd *cobra.Command, args []string, p place) error {
 		pr, err := p.project(cmd.Context(), name)
 		if err != nil {
 			return err
@@ -70,7 +66,7 @@ func diffCommand() *cobra.Command {
 		}
 		p.host.Untrusted = append([]string{pr.Root, p.store.State}, pr.GitDirs...)
 		return review.Page(cmd.Context(), p.host, os.Stdout, write)
-	}
+	})
 	return cmd
 }
 

@@ -76,6 +76,17 @@ type place struct {
 
 func here() (place, error) { return hereWith(store.Open) }
 
+// withPlace makes the RunE of a verb that begins by finding where it is.
+func withPlace(run func(cmd *cobra.Command, args []string, p place) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		p, err := here()
+		if err != nil {
+			return err
+		}
+		return run(cmd, args, p)
+	}
+}
+
 func hereWith(open func(host.Host) (store.Store, error)) (p place, err error) {
 	if p.host, err = host.Current(); err != nil {
 		return p, err

@@ -26,11 +26,7 @@ The agent's own tools are not fenced: switch those off.`,
 		Example:               "  claude mcp add paddock -- paddock mcp --allow docs.example.com",
 		DisableFlagsInUseLine: true,
 		Args:                  takes(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			p, err := here()
-			if err != nil {
-				return err
-			}
+		RunE: withPlace(func(cmd *cobra.Command, _ []string, p place) error {
 			if term.IsTerminal(int(os.Stdin.Fd())) {
 				notify("waiting for an MCP client on stdin; Ctrl-C quits, and paddock mcp --help says how an agent starts this")
 			}
@@ -39,7 +35,7 @@ The agent's own tools are not fenced: switch those off.`,
 			defer stop()
 			opener := supervisor.Opener{Host: p.host, Store: p.store, Request: request, Notify: notify}
 			return mcp.Serve(ctx, opener, version().Version, os.Stdin, os.Stdout)
-		},
+		}),
 	}
 	// The terminal, if there is one, is the agent's, so nothing can be confirmed on it.
 	addSandboxFlags(cmd, &request, "open-network")

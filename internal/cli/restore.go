@@ -36,11 +36,7 @@ func restoreCommand() *cobra.Command {
 	}
 	addSandboxName(cmd, &name)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		p, err := here()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = withPlace(func(cmd *cobra.Command, args []string, p place) error {
 		who, err := p.identify(name)
 		if err != nil {
 			return err
@@ -66,7 +62,7 @@ func restoreCommand() *cobra.Command {
 			notify("restored " + text.Escape(item.Path))
 		}
 		return nil
-	}
+	})
 	return cmd
 }
 

@@ -15,11 +15,7 @@ import (
 func listCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the sandboxes", Args: takes(0, 0)}
 	asJSON := addJSON(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		p, err := here()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = withPlace(func(cmd *cobra.Command, _ []string, p place) error {
 		all, errs := supervisor.List(p.store, false)
 		for _, err := range errs {
 			notify(text.Escape(err.Error()))
@@ -36,7 +32,7 @@ func listCommand() *cobra.Command {
 			rows = append(rows, []string{s.Name, s.Label(), text.Clip(strings.Join(titles, ", ")), s.Workspace})
 		}
 		return printTable(cmd.OutOrStdout(), rows)
-	}
+	})
 	return cmd
 }
 

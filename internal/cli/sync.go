@@ -23,11 +23,7 @@ func syncCommand() *cobra.Command {
   paddock sync -s job-1 -- src`,
 	}
 	addSandboxName(cmd, &name)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		p, err := here()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = withPlace(func(cmd *cobra.Command, args []string, p place) error {
 		if name == "" && len(args) > 0 && cmd.ArgsLenAtDash() != 0 && p.isSandbox(args[0]) {
 			if _, err := os.Lstat(filepath.Join(p.dir, args[0])); err == nil && cmd.ArgsLenAtDash() < 0 {
 				return hint.With(fmt.Errorf("%s names both a sandbox and a path", args[0]),
@@ -45,7 +41,7 @@ func syncCommand() *cobra.Command {
 		}
 		defer p.syncTicket(cmd.Context(), box)
 		return supervisor.Client{Store: p.store, Box: box, Notify: notify}.Sync(cmd.Context(), p.host, paths)
-	}
+	})
 	return cmd
 }
 

@@ -58,11 +58,7 @@ func trustCommand() *cobra.Command {
 once you have trusted it. This shows what it asks for, and on a terminal asks you.
 After any change to the file, or to one that it pulls in, it needs trust again.`,
 		Args: takes(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			p, err := here()
-			if err != nil {
-				return err
-			}
+		RunE: withPlace(func(cmd *cobra.Command, _ []string, p place) error {
 			c, err := p.load(request)
 			if err != nil {
 				return err
@@ -71,7 +67,7 @@ After any change to the file, or to one that it pulls in, it needs trust again.`
 				return c.Distrust()
 			}
 			return trustFiles(cmd, c, yes)
-		},
+		}),
 	}
 	addSandboxName(cmd, &request.Sandbox)
 	addProfile(cmd, &request.Profile)

@@ -10,12 +10,8 @@ func watchCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "watch", Short: "Show all sandboxes and their traffic, and decide on connections that no rule covers",
 		Args: takes(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			p, err := here()
-			if err != nil {
-				return err
-			}
+		RunE: withPlace(func(cmd *cobra.Command, _ []string, p place) error {
 			return watch.Run(cmd.Context(), p.host, p.store)
-		},
+		}),
 	}
 }

@@ -26,11 +26,7 @@ func whyCommand() *cobra.Command {
 	asJSON := addJSON(cmd)
 	method := cmd.Flags().String("method", "", "ask about a request with this `METHOD`, in place of GET")
 	addSandboxFlags(cmd, &request)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		p, err := here()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = withPlace(func(cmd *cobra.Command, args []string, p place) error {
 		// A sandbox that has never been used has no flags of its own, and load reports any other failure.
 		if box, err := config.Existing(p.host, p.store, p.dir, request.Sandbox); err == nil {
 			status := supervisor.Client{Store: p.store, Box: box}.Status(true)
@@ -64,6 +60,6 @@ func whyCommand() *cobra.Command {
 		add("note", a.Notes...)
 		fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", text.Escape(a.Target), a.Verdict)
 		return printTable(cmd.OutOrStdout(), rows)
-	}
+	})
 	return cmd
 }

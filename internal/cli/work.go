@@ -37,11 +37,7 @@ out of its reach. The path of the ticket is printed; verbs typed there find its 
 			}
 			return nil
 		},
-		RunE: func(cmd *cobra.Command, args []string) error {
-			p, err := here()
-			if err != nil {
-				return err
-			}
+		RunE: withPlace(func(cmd *cobra.Command, args []string, p place) error {
 			id, t, err := ticket.Request{Host: p.host, Store: p.store, Dir: p.dir, Name: args[0], Sandbox: request.Sandbox, Only: only}.Plan(cmd.Context())
 			if err != nil {
 				return err
@@ -58,7 +54,7 @@ out of its reach. The path of the ticket is printed; verbs typed there find its 
 			}
 			fmt.Fprintln(cmd.OutOrStdout(), t.Workspace())
 			return up(p, request)
-		},
+		}),
 	}
 	cmd.Flags().StringSliceVar(&only, "only", nil, "take only the included repositories `A,B`")
 	cmd.Flags().BoolVar(&bare, "bare", false, "bring the sandbox up and print its path, but start no agent")

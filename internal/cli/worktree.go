@@ -44,11 +44,7 @@ func worktreeListCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "Show this ticket's folders, or outside a ticket those of all", Args: takes(0, 0)}
 	asJSON := addJSON(cmd)
 	addSandboxName(cmd, &name)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		p, err := here()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = withPlace(func(cmd *cobra.Command, _ []string, p place) error {
 		box, err := p.ticketSandbox(name)
 		boxes := []store.Sandbox{box}
 		if err != nil && name != "" {
@@ -76,7 +72,7 @@ func worktreeListCommand() *cobra.Command {
 			return printJSON(cmd.OutOrStdout(), reports)
 		}
 		return printTable(cmd.OutOrStdout(), rows)
-	}
+	})
 	return cmd
 }
 
@@ -84,11 +80,7 @@ func worktreeAddCommand() *cobra.Command {
 	var name string
 	cmd := &cobra.Command{
 		Use: "add REPO", Short: "Add a repository to the ticket: one of the includes by name, or a path", Args: takes(1, 1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			p, err := here()
-			if err != nil {
-				return err
-			}
+		RunE: withPlace(func(cmd *cobra.Command, args []string, p place) error {
 			box, err := p.ticketSandbox(name)
 			if err != nil {
 				return err
@@ -101,7 +93,7 @@ func worktreeAddCommand() *cobra.Command {
 				notify(text.Escape(fmt.Sprintf("%s is in %s", box.ID, t.Workspace())))
 			}
 			return err
-		},
+		}),
 	}
 	addSandboxName(cmd, &name)
 	return cmd
@@ -111,11 +103,7 @@ func (a *app) worktreeRebaseCommand() *cobra.Command {
 	var name string
 	cmd := &cobra.Command{
 		Use: "rebase", Short: "Fetch each repository's base, and rebase the ticket's branch onto it", Args: takes(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			p, err := here()
-			if err != nil {
-				return err
-			}
+		RunE: withPlace(func(cmd *cobra.Command, _ []string, p place) error {
 			box, err := p.ticketSandbox(name)
 			if err != nil {
 				return err
@@ -125,7 +113,7 @@ func (a *app) worktreeRebaseCommand() *cobra.Command {
 				return err
 			}
 			return a.exec(cmd.Context(), p, p.opener(config.Request{Sandbox: box.ID.String()}, supervisor.Use{Args: command}))
-		},
+		}),
 	}
 	addSandboxName(cmd, &name)
 	return cmd
