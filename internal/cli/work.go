@@ -73,10 +73,7 @@ func (p place) makeTicket(ctx context.Context, id store.ID, t *ticket.Ticket, re
 	if err != nil {
 		return err
 	}
-	if err := askTrust(c); err != nil {
-		return err
-	}
-	if _, _, err := c.Spec(config.Purpose{Looking: true}); err != nil {
+	if _, err := p.opener(request, supervisor.Use{}).LookAt(c); err != nil {
 		return err
 	}
 	box, err := p.store.Find(id)

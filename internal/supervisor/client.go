@@ -112,13 +112,13 @@ func (c Client) until(conn *conn) (message, error) {
 	}
 }
 
-// ask makes a request of a supervisor that is there.
-func (c Client) ask(req request) (message, error) {
-	conn, m, err := c.call(req, nil, nil)
+// do makes a request whose only result is its error. See call for prepare.
+func (c Client) do(req request, prepare func(*Use) error) error {
+	conn, _, err := c.call(req, nil, prepare)
 	if err == nil {
 		conn.socket.Close()
 	}
-	return m, err
+	return err
 }
 
 // call makes a request, and reads as until does. With prepare it starts a supervisor where there is
@@ -164,20 +164,14 @@ func (c Client) crashedAtStart() bool {
 }
 
 // Pause stops every process in the sandbox.
-func (c Client) Pause() error {
-	_, err := c.ask(request{Op: opPause})
-	return err
-}
+func (c Client) Pause() error { return c.do(request{Op: opPause}, nil) }
 
 // Resume continues them.
-func (c Client) Resume() error {
-	_, err := c.ask(request{Op: opResume})
-	return err
-}
+func (c Client) Resume() error { return c.do(request{Op: opResume}, nil) }
 
 // Reload has the sandbox follow the stored rules. One that is not running takes them up at its start.
 func (c Client) Reload(openConfirmed bool) error {
-	if _, err := c.ask(request{Op: opReload, Use: Use{OpenConfirmed: openConfirmed}}); !errors.Is(err, ErrNotRunning) {
+	if err := c.do(request{Op: opReload, Use: Use{OpenConfirmed: openConfirmed}}, nil); !errors.Is(err, ErrNotRunning) {
 		return err
 	}
 	return nil

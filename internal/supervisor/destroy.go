@@ -145,7 +145,7 @@ func (d Destruction) retire(box store.Sandbox, root, kept string, damaged bool) 
 	c := Client{Store: d.Store, Box: box, Notify: d.Notify}
 	if damaged {
 		// No record says which process to signal.
-		_, _ = c.ask(request{Op: opStop})
+		_ = c.do(request{Op: opStop}, nil)
 		for began := time.Now(); held(box) && time.Since(began) < turnPatience; {
 			time.Sleep(pollInterval)
 		}

@@ -92,8 +92,7 @@ func (f *fixture) down() {
 }
 
 func (f *fixture) up() error {
-	_, err := f.visit.ask(request{Op: opUp, Use: f.visit.use})
-	return err
+	return f.visit.do(request{Op: opUp, Use: f.visit.use}, nil)
 }
 
 func (f *fixture) mustUp() {

@@ -94,7 +94,7 @@ func (o *Opener) Look() (*spec.Spec, error) {
 	if err != nil {
 		return nil, err
 	}
-	return o.look(c)
+	return o.LookAt(c)
 }
 
 func (o *Opener) trust(c *config.Config) error {
@@ -104,7 +104,8 @@ func (o *Opener) trust(c *config.Config) error {
 	return o.AskTrust(c)
 }
 
-func (o *Opener) look(c *config.Config) (*spec.Spec, error) {
+// LookAt is Look for settings that the caller has loaded, such as those of a ticket that is not made yet.
+func (o *Opener) LookAt(c *config.Config) (*spec.Spec, error) {
 	if err := o.trust(c); err != nil {
 		return nil, err
 	}
@@ -208,7 +209,7 @@ func (v Visit) prepare(use *Use) error {
 	if err != nil {
 		return err
 	}
-	s, err := o.look(c)
+	s, err := o.LookAt(c)
 	if err != nil {
 		return err
 	}
@@ -226,15 +227,7 @@ func (v Visit) prepare(use *Use) error {
 }
 
 // Up keeps the sandbox running until Down.
-func (v Visit) Up() error { return v.start(opUp) }
+func (v Visit) Up() error { return v.do(request{Op: opUp, Use: v.use}, v.prepare) }
 
 // Wake carries on from a snapshot. The sandbox then stays up for the same reasons as before.
-func (v Visit) Wake() error { return v.start(opWake) }
-
-func (v Visit) start(op operation) error {
-	conn, _, err := v.call(request{Op: op, Use: v.use}, nil, v.prepare)
-	if err == nil {
-		conn.socket.Close()
-	}
-	return err
-}
+func (v Visit) Wake() error { return v.do(request{Op: opWake, Use: v.use}, v.prepare) }

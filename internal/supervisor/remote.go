@@ -101,7 +101,7 @@ func (r *remote) Write(typed []byte) (int, error) { return len(typed), send(r.co
 func (r *remote) control(req request) error {
 	req.Session = r.session
 	// If the sandbox is on its way down, Next says so.
-	if _, err := r.client.ask(req); !errors.Is(err, ErrNotRunning) {
+	if err := r.client.do(req, nil); !errors.Is(err, ErrNotRunning) {
 		return err
 	}
 	return nil

@@ -29,13 +29,14 @@ const (
 
 // Main takes over the process if it was started as a supervisor or a wrapper, and otherwise returns at once.
 func Main() {
-	if os.Args[0] == wrapperName {
-		os.Exit(wrapper())
-	} else if os.Args[0] != name {
+	if os.Args[0] != name && os.Args[0] != wrapperName {
 		return
 	}
 	// net/http logs what a server sends unasked, which could hold an echoed secret.
 	log.SetOutput(io.Discard)
+	if os.Args[0] == wrapperName {
+		os.Exit(wrapper())
+	}
 	if err := supervise(os.Args[1:]); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)

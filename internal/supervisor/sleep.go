@@ -24,10 +24,7 @@ import (
 const maxScreen = 16 << 20
 
 // Snapshot saves the sandbox with all that runs in it, and returns when its supervisor has gone.
-func (c Client) Snapshot() error {
-	_, err := c.ask(request{Op: opSnapshot})
-	return err
-}
+func (c Client) Snapshot() error { return c.do(request{Op: opSnapshot}, nil) }
 
 func (s *server) snapshot() (final message, err error) {
 	slept, err := s.sleep(func() error {

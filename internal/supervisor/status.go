@@ -105,7 +105,7 @@ func (s *server) status(detailed bool) Status {
 func (c Client) Status(detailed bool) Status {
 	record := c.Box.Record
 	status := Status{State: Stopped, Reason: record.Observed.Reason, Since: record.Observed.Since}
-	final, err := c.ask(request{Op: opStatus, Detailed: detailed})
+	conn, final, err := c.call(request{Op: opStatus, Detailed: detailed}, nil, nil)
 	if errors.Is(err, ErrNotRunning) {
 		// The record that was read may be from before a clean stop.
 		alive := held(c.Box)
@@ -120,6 +120,7 @@ func (c Client) Status(detailed bool) Status {
 		}
 	} else {
 		if status.State, status.Reason = Running, "unresponsive"; err == nil {
+			conn.socket.Close()
 			status = *final.Status
 		} else if errors.Is(err, ErrIncompatible) {
 			status.Reason = "incompatible"

@@ -23,7 +23,7 @@ func (s *server) sync(paths []string) (final message, err error) {
 // on another machine, also after its supervisor was lost.
 func (c Client) Sync(ctx context.Context, h host.Host, paths []string) error {
 	found, rescueErr := c.Rescue(ctx, h, false)
-	_, askErr := c.ask(request{Op: opSync, Paths: paths})
+	askErr := c.do(request{Op: opSync, Paths: paths}, nil)
 	running := !errors.Is(askErr, ErrNotRunning)
 	if !running {
 		askErr = nil

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"log"
 	"os"
 	"os/exec"
 	"runtime"
@@ -139,18 +137,23 @@ func wrapper() int {
 			fmt.Fprint(os.Stderr, text.Signed(lines))
 		}
 	}
-	answers := make(chan order, maxQuestions)
+	o, err := w.prepare(notify)
+	approvals := newApprovals(func() bool { return false }, func(e audit.Event) {
+		if err := audit.Append(o.Box.Dir, e); err != nil {
+			notify("an approval is not in the log: " + text.Escape(err.Error()))
+		}
+	})
 	connected, hangUp := context.WithCancel(context.Background())
 	go func() {
 		defer hangUp()
 		for answer, err := receive[order](c); err == nil; answer, err = receive[order](c) {
-			select {
-			case answers <- answer:
-			default:
-			}
+			approvals.obey(answer)
 		}
 	}()
-	status, err := w.run(connected, c, notify, answers)
+	status := 0
+	if err == nil {
+		status, err = w.run(connected, o, c, approvals)
+	}
 	final := message{Done: true, Failure: failureOf(err)}
 	if err != nil {
 		status, final.Notes = sandbox.StatusOf(err), []string{strings.TrimSpace(text.Escape(err.Error()) + "\n  " + text.Escape(hint.Of(err)))}
@@ -167,53 +170,38 @@ func wrapper() int {
 	return status
 }
 
-// check refuses changes to the Cmd that would seem to be for the command, and are not.
-func (w Wrap) check() error {
+// prepare returns what the wrapper is to run. It refuses changes to the Cmd that would seem to be for the command, and are not.
+func (w Wrap) prepare(notify func(string)) (o sandbox.Options, err error) {
 	dir, _ := syscall.Getwd()
 	// The libraries of macOS set such variables by themselves.
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "__") })
 	if dir != "/" || len(env) > 0 || !slices.Equal(os.Args[1:], w.Job.Argv) {
-		return hint.With(errors.New("the Cmd's Args, Env or Dir were changed, which are not the command's own"), "set them in the Job")
-	}
-	return nil
-}
-
-func (w Wrap) run(connected context.Context, c *conn, notify func(string), answers <-chan order) (int, error) {
-	log.SetOutput(io.Discard) // as in a supervisor
-	if err := w.check(); err != nil {
-		return 0, err
+		return o, hint.With(errors.New("the Cmd's Args, Env or Dir were changed, which are not the command's own"), "set them in the Job")
 	}
 	// With no wall, this process looks the program up.
 	if err := os.Setenv("PATH", w.Opener.Host.Getenv("PATH")); err != nil {
-		return 0, err
+		return o, err
 	}
 	o, notes, err := w.Resolve()
-	if err != nil {
-		return 0, err
-	}
-	if !w.Unwalled {
+	if err == nil && !w.Unwalled {
 		notify(strings.Join(notes, "\n"))
 	}
+	// The program's user may be in any directory, so every hint names the sandbox.
+	o.Notify, o.Here = notify, "/"
+	return o, err
+}
+
+// run runs the command, and kills it if the program is no longer connected.
+func (w Wrap) run(connected context.Context, o sandbox.Options, c *conn, approvals *approvals) (int, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	if w.Approves {
-		approvals := newApprovals(func() bool { return false }, func(e audit.Event) {
-			if err := audit.Append(o.Box.Dir, e); err != nil {
-				notify("an approval is not in the log: " + text.Escape(err.Error()))
-			}
-		})
 		wake, leave := approvals.watch()
 		defer leave()
 		o.Ask = approvals.ask
 		go approvals.tell(ctx, c, wake)
-		go func() {
-			for answer := range answers {
-				approvals.obey(answer)
-			}
-		}()
 	}
-	// The program's user may be in any directory, so every hint names the sandbox.
-	o.Notify, o.Abort, o.Here = notify, connected, "/"
-	defer func() { notify(ticket.Deliver(ctx, o.Host, o.Box)) }()
+	o.Abort = connected
+	defer func() { o.Notify(ticket.Deliver(ctx, o.Host, o.Box)) }()
 	return sandbox.Run(ctx, o, console.Streams{os.Stdin, os.Stdout, os.Stderr})
 }
