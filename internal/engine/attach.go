@@ -30,7 +30,8 @@ type Attachment struct {
 func (c *Client) Attach(ctx context.Context, name string, stderr io.Writer) (*Attachment, error) {
 	r, err := c.prepare(ctx, request{
 		method: http.MethodPost, path: "/containers/" + name + "/attach",
-		query:  url.Values{"stream": {"1"}, "stdin": {"1"}, "stdout": {"1"}, "stderr": {"1"}},
+		// Podman looks for its detach keys even with no terminal, unless it is given none. Docker does not.
+		query:  url.Values{"stream": {"1"}, "stdin": {"1"}, "stdout": {"1"}, "stderr": {"1"}, "detachKeys": {""}},
 		header: http.Header{"Connection": {"Upgrade"}, "Upgrade": {"tcp"}},
 	})
 	if err != nil {

@@ -81,6 +81,12 @@ func usualSockets(h host.Host) []string {
 	}, func(path string) bool { return path == "" })
 }
 
+// hasSocket reports whether the user can see anything at a usual place. Podman closes root's directory even when it has no socket there.
+func (e endpoint) hasSocket() bool {
+	_, err := os.Stat(strings.TrimPrefix(e.url, "unix://"))
+	return err == nil
+}
+
 func under(dir, name string) string {
 	if !filepath.IsAbs(dir) {
 		return ""

@@ -34,6 +34,8 @@ const (
 	greetingPatience = 20 * time.Second
 	maxAnswer        = 16 << 20
 	maxComplaint     = 4 << 10
+
+	startPodman = "your own Podman's socket (systemctl --user start podman.socket)"
 )
 
 // The failures that callers tell apart.
@@ -77,12 +79,12 @@ func find(ctx context.Context, h host.Host) (*Client, error) {
 		c, err := e.connect(ctx, h)
 		if err == nil {
 			return c, nil
-		} else if e.origin != "" || !errors.Is(err, fs.ErrNotExist) {
+		} else if e.origin != "" || e.hasSocket() {
 			first = cmp.Or(first, err)
 		}
 	}
 	return nil, cmp.Or(first, hint.With(errors.New("neither Docker nor Podman is running"),
-		"start Docker, or Podman's socket (systemctl --user start podman.socket), or set DOCKER_HOST"))
+		"start Docker, or "+startPodman+", or set DOCKER_HOST"))
 }
 
 func (e endpoint) connect(ctx context.Context, h host.Host) (*Client, error) {
@@ -107,7 +109,9 @@ func (e endpoint) connect(ctx context.Context, h host.Host) (*Client, error) {
 			err = op.Err
 		}
 		next := "start Docker or Podman there, or set DOCKER_HOST to one that is running"
-		if errors.Is(err, fs.ErrPermission) {
+		if strings.HasSuffix(e.url, "/podman.sock") {
+			next = "start " + startPodman + ", and use that one"
+		} else if errors.Is(err, fs.ErrPermission) {
 			next = "use a rootless engine, or join the socket's group, which is as good as being root"
 		}
 		return nil, hint.With(fmt.Errorf("none answers at %s: %w", place, err), next)

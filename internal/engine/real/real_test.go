@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/engine"
 	"github.com/paddock-sandbox/paddock/internal/lab"
@@ -75,6 +76,28 @@ func TestImagesOfRealEngines(t *testing.T) {
 			if err := client.Build(ctx, recipe(t, start+"RUN exit 42\n"), nil); err == nil || !strings.Contains(err.Error(), "42") {
 				t.Errorf("a step that fails: %v", err)
 			}
+			testDetachKeys(t, client, image)
 		})
+	}
+}
+
+// testDetachKeys sends Ctrl-P and Ctrl-Q one at a time, as a person would who wants to detach.
+func testDetachKeys(t *testing.T, client *engine.Client, image engine.Image) {
+	const name = "lab-echo"
+	err := client.Create(t.Context(), name, engine.Container{
+		Image: image.ID, Entrypoint: []string{"cat"}, OpenStdin: true, StdinOnce: true, AttachStdin: true, AttachStdout: true,
+		HostConfig: engine.HostConfig{NetworkMode: "none", AutoRemove: true},
+	})
+	attachment := must(client.Attach(t.Context(), name, io.Discard))(t)
+	defer attachment.Close()
+	if err := errors.Join(err, client.Start(t.Context(), name), attachment.SetDeadline(time.Now().Add(time.Minute))); err != nil {
+		t.Fatal(err)
+	}
+	for _, key := range []byte{0x10, 0x11} {
+		must(attachment.Write([]byte{key}))(t)
+		echo := []byte{0}
+		if _, err := attachment.Read(echo); err != nil || echo[0] != key {
+			t.Fatalf("%q came back as %q: %v", key, echo, err)
+		}
 	}
 }

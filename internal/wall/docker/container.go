@@ -34,7 +34,8 @@ func (e *enclosure) container(site wall.Site) engine.Container {
 			CapDrop:    []string{"ALL"},
 			CapAdd:     []string{"SYS_ADMIN", "NET_ADMIN", "NET_BIND_SERVICE", "DAC_OVERRIDE", "SETUID", "SETGID", "SETPCAP"},
 			// The engine's profiles forbid the guest's mounts. It confines the commands itself, in a /proc of its own.
-			SecurityOpt: []string{"no-new-privileges", "seccomp=unconfined", "apparmor=unconfined", "label=disable"},
+			// It also sets no_new_privs for them, with which Docker from the snap could not start the guest at all.
+			SecurityOpt: []string{"seccomp=unconfined", "apparmor=unconfined", "label=disable"},
 			MaskedPaths: []string{}, ReadonlyPaths: []string{},
 			Mounts: e.stage.mounts(), Tmpfs: map[string]string{},
 			AutoRemove: true,
