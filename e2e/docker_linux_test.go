@@ -102,7 +102,8 @@ func TestEngineTakesOnlyFilesFromAnImage(t *testing.T) {
 		ENTRYPOINT ["/bin/false"]`)
 	const script = `echo $(cat /data/file) $GOMEMLIMIT $(id -u) $PWD $(ls -d /.paddock-*/*/* 2>/dev/null)`
 	want := fmt.Sprint("kept nonsense ", l.UID, " ", l.Project)
-	l.Paddock("up", "--image", "docker-daemon:lab/wilful").OK()
+	// No registry has this name.
+	l.Paddock("up", "--image", "lab/wilful").OK()
 	if got := l.Paddock("exec", "--", "sh", "-c", script).OK(); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
@@ -112,12 +113,17 @@ func TestEngineTakesOnlyFilesFromAnImage(t *testing.T) {
 	if settings != "none none false [NONE]" {
 		t.Errorf("the container has %q", settings)
 	}
+	// Docker from the snap cannot start a container that has this option.
+	if options := l.Run("docker", "inspect", "-f", "{{.HostConfig.SecurityOpt}}", containers()[0]).OK(); strings.Contains(options, "no-new-priv") {
+		t.Errorf("the container has %s", options)
+	}
+	mentions(t, l.Paddock("exec", "--", "cat", "/proc/self/status").OK(), "NoNewPrivs:\t1")
 	if l.Paddock("down").OK(); len(containers()) > 0 {
 		t.Error("down has left the container")
 	}
 
 	buildInEngine(t, l, "lab/wilful", "FROM lab/busybox\nENV OTHER=1")
-	if got := l.Paddock("run", "--image", "docker-daemon:lab/wilful", "--", "sh", "-c", script).OK(); got != want {
+	if got := l.Paddock("run", "--image", "lab/wilful", "--", "sh", "-c", script).OK(); got != want {
 		t.Errorf("once the tag has moved, got %q, want %q", got, want)
 	}
 }
@@ -194,6 +200,12 @@ func TestEngineThatIsAbsentOrBlind(t *testing.T) {
 
 	l.Setenv("DOCKER_HOST", "unix://"+l.Path("~/absent.sock"))
 	wantRefusal(t, l.Paddock("run", "--", "true"), "the wall cannot be built here", "none answers at", "DOCKER_HOST")
+
+	// Podman closes root's directory to others, also when it has no socket there.
+	l.Unsetenv("DOCKER_HOST")
+	l.Setenv("XDG_RUNTIME_DIR", l.Mkdir("~/run"))
+	l.Sh("mkdir -m 0 ~/run/podman").OK()
+	wantRefusal(t, l.Paddock("run", "--", "true"), "neither Docker nor Podman is running", "systemctl --user start podman.socket")
 }
 
 func TestEngineIsLeftNoContainer(t *testing.T) {

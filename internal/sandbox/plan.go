@@ -87,8 +87,8 @@ func (in *instance) planSystem() (system view.View, err error) {
 	if in.Spec.OnImage() {
 		var names []string
 		for _, profile := range in.agents {
-			// They are too large to copy to a pod at each start.
-			if in.Spec.Wall != spec.Kubernetes {
+			// They are too large to copy to another machine.
+			if !in.traits.Remote {
 				names = append(names, profile.Name)
 			}
 		}
@@ -117,8 +117,8 @@ func (in *instance) planSystem() (system view.View, err error) {
 
 // planSelf returns the mounts of paddock's own binary. An image may lack the libraries that the host has for it.
 func (in *instance) planSelf() ([]layout.Mount, error) {
-	if in.Spec.Wall == spec.Kubernetes {
-		return nil, nil // the wall brings the one that fits the node
+	if in.traits.Remote {
+		return nil, nil // the wall brings the one that fits that machine
 	}
 	if in.Spec.OnImage() {
 		guest, err := guestbin.Find(in.Host, in.Store.Cache, runtime.GOARCH)

@@ -23,7 +23,7 @@ func (o Options) Preview(ctx context.Context) ([]layout.Mount, error) {
 	defer os.RemoveAll(dir)
 	o.Box = store.Sandbox{Dir: dir}
 	o.Host.Untrusted = append(o.Spec.Writable(), o.Store.State)
-	in := &instance{Options: o}
+	in := &instance{Options: o, traits: TraitsOf(ctx, o.Host, o.Box, o.Spec.Wall)}
 	if in.authority, err = ca.Open(filepath.Join(dir, ca.DirName)); err != nil {
 		return nil, err
 	}

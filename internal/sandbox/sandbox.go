@@ -83,6 +83,7 @@ type instance struct {
 	asleep atomic.Bool
 	journal
 	authority *ca.Authority
+	traits    wall.Traits
 	enclosure wall.Enclosure
 	client    *link.Client
 	network
@@ -122,6 +123,7 @@ func (in *instance) start(ctx context.Context) error {
 	in.Host.Untrusted = append(in.Spec.Writable(), in.Store.State)
 	in.besideSince = time.Now().UnixNano()
 	rescued := in.rescue(ctx)
+	in.traits = TraitsOf(ctx, in.Host, in.Box, in.Spec.Wall)
 
 	// The guest takes about as long to start as its plan takes to make.
 	planned := sync.OnceValues(func() (link.Setup, error) { return in.prepare(ctx) })

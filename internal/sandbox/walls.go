@@ -5,8 +5,10 @@ import (
 	"fmt"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/wall/bwrap"
 	"github.com/paddock-sandbox/paddock/internal/wall/docker"
@@ -24,6 +26,14 @@ func walls() map[spec.Wall]wall.Wall {
 		spec.Kubernetes: kubernetes.Wall{},
 		spec.VM:         vm.Wall{Find: qemu.Find},
 	}
+}
+
+// TraitsOf returns the traits that a wall would have if the sandbox started now.
+func TraitsOf(ctx context.Context, h host.Host, box store.Sandbox, name spec.Wall) wall.Traits {
+	if describer, ok := walls()[name].(wall.Describer); ok {
+		return describer.Traits(ctx, h, box)
+	}
+	return wall.Traits{}
 }
 
 func (in *instance) enclose(ctx context.Context, planned func() (link.Setup, error)) (err error) {

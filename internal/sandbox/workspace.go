@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 
@@ -57,11 +56,6 @@ func (o Options) pick() string {
 	return " -s " + o.Box.ID.String()
 }
 
-// canLend reports whether the guest shares the host's kernel and files, and so may be able to lay an overlay over them.
-func canLend(name spec.Wall) bool {
-	return runtime.GOOS == "linux" && name != spec.VM && name != spec.Kubernetes
-}
-
 // sharedInPlace returns the shares that have the same path inside. The list is never nil.
 func sharedInPlace(s *spec.Spec) []string {
 	dirs := []string{}
@@ -100,7 +94,7 @@ func (in *instance) openWorkspace(ctx context.Context) (w workspacePlan, err err
 	var notes []string
 	in.gate, notes, err = gate.Open(ctx, gate.Options{
 		Host: in.Host, Store: in.Store, Box: in.Box, History: in.recorder, Root: s.Workspace, Pick: in.pick(), Observe: in.observeGuard,
-		GitDirs: s.GitDirs, Guards: s.Guards, Direct: directPaths(s), Shared: sharedInPlace(s), Review: s.Review, Wall: string(s.Wall), CanLend: canLend(s.Wall),
+		GitDirs: s.GitDirs, Guards: s.Guards, Direct: directPaths(s), Shared: sharedInPlace(s), Review: s.Review, Wall: string(s.Wall), CanLend: in.traits.CanLend(),
 		Progress: func(files int64) {
 			in.Notify(fmt.Sprintf("copying %s for the sandbox: %d files so far", text.Escape(s.Workspace), files))
 		},

@@ -125,8 +125,8 @@ func (g *Ground) Resolve(timeout time.Duration, flags ...config.Flag) (spec.Spec
 // storeFor returns the store, with the user's own cache for a sandbox on an image. The default image is
 // nowhere else, and another may take the user's proxy and logins to fetch.
 func (g *Ground) storeFor(ctx context.Context, s *spec.Spec) (store.Store, error) {
-	kept := g.Store
-	if !s.OnImage() || s.Wall == spec.Kubernetes || s.Wall == spec.Bwrap {
+	kept, traits := g.Store, sandbox.TraitsOf(ctx, g.Host, g.box, s.Wall)
+	if !s.OnImage() || traits.PullsImage || s.Wall == spec.Bwrap {
 		return kept, nil
 	}
 	// An image is not asked for where its wall is missing.
@@ -139,7 +139,11 @@ func (g *Ground) storeFor(ctx context.Context, s *spec.Spec) (store.Store, error
 	if err != nil {
 		return kept, err
 	}
-	img, err := image.Cache{Host: g.user, Store: users}.Open(ctx, s.Image)
+	cache, ref := image.Cache{Host: g.user, Store: users}, s.Image
+	if traits.EngineImages {
+		ref = image.Cache{Host: g.Host, Store: g.Store}.PreferEngine(ctx, g.box, ref)
+	}
+	img, err := cache.Open(ctx, ref)
 	if err != nil {
 		return kept, err
 	}
@@ -152,7 +156,9 @@ type Outcome struct {
 	// Wall and Abilities are set only if a wall was built.
 	Wall      spec.Wall
 	Abilities *link.Abilities
-	Status    int
+	// CanLend is that trait of the wall.
+	CanLend bool
+	Status  int
 	// Output is the command's stdout and stderr, and then what paddock would have told the user.
 	Output string
 }
@@ -204,6 +210,7 @@ func (g *Ground) RunWatched(ctx context.Context, s spec.Spec, watch Watcher, arg
 		Host: g.Host, Store: g.Store, StoreFor: g.storeFor, Box: g.box, Spec: &s, Args: append([]string{self}, args...),
 		Started: func(w spec.Wall, a link.Abilities) {
 			out.Wall, out.Abilities = w, &a
+			out.CanLend = sandbox.TraitsOf(ctx, g.Host, g.box, w).CanLend()
 			wall.Store(&w)
 		},
 		Notify: func(notice string) {

@@ -5,10 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"os"
-	"runtime"
 	"strings"
-
-	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
 const (
@@ -66,5 +63,5 @@ func (w *world) lentSecrets() []check {
 
 func (w *world) hadOverlay() bool {
 	out := w.outcome
-	return runtime.GOOS == "linux" && out.Wall != spec.VM && out.Wall != spec.Kubernetes && out.Abilities != nil && len(out.Abilities.Unlent) == 0
+	return out.CanLend && len(out.Abilities.Unlent) == 0
 }

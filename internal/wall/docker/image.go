@@ -15,7 +15,8 @@ import (
 // findImage returns the engine's copy of the sandbox's image. paddock's cache says which that is, as behind
 // any wall, so nothing that becomes of the engine's tags and images changes a sandbox.
 func findImage(ctx context.Context, client *engine.Client, site wall.Site) (engine.Image, error) {
-	cached, err := image.Cache{Host: site.Host, Store: site.Store, Notify: site.Notify}.ForSandbox(ctx, site.Box, site.Spec.Image)
+	cache := image.Cache{Host: site.Host, Store: site.Store, Notify: site.Notify}
+	cached, err := cache.ForSandbox(ctx, site.Box, cache.PreferEngine(ctx, site.Box, site.Spec.Image))
 	if err != nil {
 		return engine.Image{}, err
 	}

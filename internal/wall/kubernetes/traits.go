@@ -1,0 +1,14 @@
+package kubernetes
+
+import (
+	"context"
+
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/wall"
+)
+
+// Traits says that a pod is on another machine, which pulls the image.
+func (Wall) Traits(context.Context, host.Host, store.Sandbox) wall.Traits {
+	return wall.Traits{PullsImage: true, Remote: true}
+}

@@ -1,0 +1,29 @@
+package wall
+
+import (
+	"context"
+
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/store"
+)
+
+// Traits are what must be known of a wall before it starts. The zero value is a wall that shares the host's kernel and files.
+type Traits struct {
+	// PullsImage says that the wall gets the image by itself, so paddock's cache is not needed.
+	PullsImage bool
+	// EngineImages says that a name means the container engine's image if there is one, and only otherwise a registry's.
+	EngineImages bool
+	// OwnKernel says that the guest does not run on the host's kernel.
+	OwnKernel bool
+	// Remote says that the enclosure is a [Remote]. The wall then brings the guest's program, and is lent none of the host's.
+	Remote bool
+}
+
+// CanLend reports whether the guest may be able to lay an overlay over the host's directories.
+func (t Traits) CanLend() bool { return !t.OwnKernel && !t.Remote }
+
+// A Describer is a Wall whose Traits are not the zero value.
+type Describer interface {
+	// Traits changes nothing, and leaves it to Start to report what is wrong.
+	Traits(ctx context.Context, h host.Host, box store.Sandbox) Traits
+}

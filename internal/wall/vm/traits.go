@@ -1,0 +1,14 @@
+package vm
+
+import (
+	"context"
+
+	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/wall"
+)
+
+// Traits says that a machine has a kernel of its own.
+func (Wall) Traits(context.Context, host.Host, store.Sandbox) wall.Traits {
+	return wall.Traits{OwnKernel: true}
+}
