@@ -188,15 +188,19 @@ func TestEngineWithoutRoot(t *testing.T) {
 func TestEngineThatIsAbsentOrBlind(t *testing.T) {
 	l := engineLab(t)
 	containers := containersOf(t, l)
-	const blind = "does not see this machine's files"
-	// These mounts are in the user's namespace alone. The engine has another directory at one path, and none at the other.
+	// This mount is in the user's namespace alone, so the engine has another directory at that path.
 	share := l.Mkdir("~/share")
 	l.AsUser(func() error { return syscall.Mount("tmpfs", share, "tmpfs", 0, fmt.Sprint("uid=", l.UID)) })
-	wantRefusal(t, l.Paddock("run", "--share", share, "--", "true"), blind, "something else at "+share)
-	wantRefusal(t, l.Sh("mkdir ~/share/below; paddock run --share ~/share/below -- true"), blind)
+	r := l.Sh("echo given >~/share/a; paddock run --share ~/share:rw -- cp ~/share/a ~/share/b; cat ~/share/b")
+	if r.OK() != "given" || !strings.Contains(r.Stderr, "in a volume") {
+		t.Error(r)
+	}
 	l.AsUser(func() error { return syscall.Unmount(share, syscall.MNT_DETACH) })
+	l.Paddock("destroy").OK()
 	awaitTidy(l, containers)
-	l.Paddock("run", "--", "true").OK()
+	if r := l.Paddock("run", "--", "true"); r.OK()+r.Stderr != "" {
+		t.Errorf("an engine that sees all: %v", r)
+	}
 
 	l.Setenv("DOCKER_HOST", "unix://"+l.Path("~/absent.sock"))
 	wantRefusal(t, l.Paddock("run", "--", "true"), "the wall cannot be built here", "none answers at", "DOCKER_HOST")

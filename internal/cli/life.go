@@ -123,7 +123,7 @@ func downCommand() *cobra.Command {
 		}
 		return err
 	})
-	cmd.Flags().BoolVar(&force, "force", false, "remove a pod even if its work cannot be brought back")
+	cmd.Flags().BoolVar(&force, "force", false, "remove a pod or a volume even if its work cannot be brought back")
 	return cmd
 }
 

@@ -35,7 +35,7 @@ type HostConfig struct {
 	CPUQuota                      int64 `json:"CpuQuota"`
 }
 
-// A Mount shows a path of the engine's machine in a container.
+// A Mount shows a path of the engine's machine, or a volume, in a container.
 type Mount struct {
 	Type, Source, Target string
 	ReadOnly             bool

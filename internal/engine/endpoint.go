@@ -35,8 +35,8 @@ type endpoint struct {
 	unverified   bool
 }
 
-// Chooses reports whether an entry of the environment has a say in what Connect finds.
-func Chooses(entry string) bool {
+// chooses reports whether an entry of the environment has a say in what Connect finds.
+func chooses(entry string) bool {
 	name, _, _ := strings.Cut(entry, "=")
 	return strings.HasPrefix(name, "DOCKER_") || name == "CONTAINER_HOST" || name == "XDG_RUNTIME_DIR" || name == "HOME"
 }
@@ -145,14 +145,12 @@ func readJSON[T any](h host.Host, path string, into *T) error {
 type route struct {
 	network, address string
 	tls              *tls.Config
+	// ssh, if set, takes the place of all the others.
+	ssh *sshRoute
 }
 
 func (e endpoint) route(h host.Host) (r route, err error) {
-	scheme, rest, ok := strings.Cut(e.url, "://")
-	if !ok {
-		scheme, rest = "tcp", e.url
-	}
-	switch scheme {
+	switch scheme, rest := splitAddress(e.url); scheme {
 	case "unix":
 		if _, _, err := h.Resolve(rest); errors.Is(err, host.ErrUntrusted) {
 			return r, hint.With(fmt.Errorf("the engine's socket is within the sandbox's reach: %w", err), "share less, or move the socket")
@@ -169,10 +167,10 @@ func (e endpoint) route(h host.Host) (r route, err error) {
 			return r, err
 		}
 	case "ssh":
-		return r, hint.With(fmt.Errorf("%s names an engine behind ssh, which paddock does not use", e.origin),
-			"run paddock on that machine, or set DOCKER_HOST to an engine that sees your files")
+		r.ssh, err = newSSHRoute(h, e.url)
+		return r, err
 	}
-	return r, hint.With(fmt.Errorf("%s is %s, which is not an engine's address", e.origin, text.Escape(e.url)), "write unix:///PATH or tcp://HOST:PORT")
+	return r, hint.With(fmt.Errorf("%s is %s, which is not an engine's address", e.origin, text.Escape(e.url)), "write unix:///PATH, tcp://HOST:PORT or ssh://HOST")
 }
 
 func (e endpoint) tlsConfig(h host.Host, serverName string) (*tls.Config, error) {

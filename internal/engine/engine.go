@@ -109,7 +109,9 @@ func (e endpoint) connect(ctx context.Context, h host.Host) (*Client, error) {
 			err = op.Err
 		}
 		next := "start Docker or Podman there, or set DOCKER_HOST to one that is running"
-		if strings.HasSuffix(e.url, "/podman.sock") {
+		if r.ssh != nil {
+			next = "check that ssh gets there with no question asked, and that docker version works there"
+		} else if strings.HasSuffix(e.url, "/podman.sock") {
 			next = "start " + startPodman + ", and use that one"
 		} else if errors.Is(err, fs.ErrPermission) {
 			next = "use a rootless engine, or join the socket's group, which is as good as being root"
@@ -129,6 +131,9 @@ func (e endpoint) connect(ctx context.Context, h host.Host) (*Client, error) {
 }
 
 func (r route) dial(ctx context.Context) (net.Conn, error) {
+	if r.ssh != nil {
+		return r.ssh.dial()
+	}
 	if r.tls != nil {
 		return (&tls.Dialer{Config: r.tls}).DialContext(ctx, r.network, r.address)
 	}
@@ -221,7 +226,7 @@ func (r refusal) Error() string { return r.message }
 func (r refusal) Is(target error) bool {
 	if target == ErrNoSource {
 		// There is no status for it. These are the words of Docker, of Docker Desktop and of Podman.
-		return slices.ContainsFunc([]string{"bind source path does not exist", "Mounts denied", "statfs "}, func(words string) bool { return strings.Contains(r.message, words) })
+		return slices.ContainsFunc([]string{`invalid mount config for type "bind"`, "Mounts denied", "statfs "}, func(words string) bool { return strings.Contains(r.message, words) })
 	}
 	return target == ErrRefused || target == ErrNotFound && r.status == http.StatusNotFound
 }

@@ -76,7 +76,7 @@ func TestAddresses(t *testing.T) {
 		"unix:///a b/socket":     "unix /a b/socket",
 		"tcp://engine.test":      "tcp engine.test:2375",
 		"[::1]:99":               "tcp [::1]:99",
-		"ssh://me@engine.test":   "behind ssh",
+		"ssh://me@engine.test":   "ssh: executable file not found",
 		"npipe:////./pipe/a":     "not an engine's address",
 		"tcp://engine.test/path": "not an engine's address",
 		"unix:///project/socket": "within the sandbox's reach",
@@ -157,4 +157,42 @@ func FuzzReports(f *testing.F) {
 			safe(err.Error())
 		}
 	})
+}
+
+func TestSSHArguments(t *testing.T) {
+	for address, want := range map[string]string{
+		"ssh://engine.test":                "-- engine.test docker system dial-stdio",
+		"ssh://me@[::1]:2222/":             "-l me -p 2222 -- ::1 docker system dial-stdio",
+		"ssh://engine.test/run/other.sock": "-- engine.test docker --host unix:///run/other.sock system dial-stdio",
+		"ssh://":                           "",
+		"ssh://-v":                         "",
+		"ssh://me:password@engine.test":    "",
+		"ssh://engine.test/a;b":            "",
+	} {
+		args, ok := sshArguments(address)
+		if got := strings.Join(args, " "); ok != (want != "") || !strings.HasSuffix(got, want) {
+			t.Errorf("%s: got %q, want %q", address, got, want)
+		}
+	}
+}
+
+func FuzzSSHArguments(f *testing.F) {
+	f.Add("ssh://me@engine.test:22/run/a%20b.sock")
+	f.Fuzz(func(t *testing.T, address string) {
+		args, _ := sshArguments(address)
+		if strings.ContainsAny(strings.Join(args, ""), " \t\n;&|<>()$`\\\"'*?~#") {
+			t.Errorf("a shell would read something into %q", args)
+		}
+	})
+}
+
+func TestWhichAddressesAreRemote(t *testing.T) {
+	for address, want := range map[string]bool{
+		"unix:///run/docker.sock": false, "tcp://127.0.0.1:2375": false, "localhost:2375": false, "tcp://[::1]:2375": false,
+		"tcp://engine.test": true, "203.0.113.7:2376": true, "ssh://localhost": true,
+	} {
+		if IsRemote(address) != want {
+			t.Errorf("%s: want %v", address, want)
+		}
+	}
 }

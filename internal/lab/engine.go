@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 
 	"github.com/paddock-sandbox/paddock/internal/engine"
@@ -13,13 +14,18 @@ import (
 // An Engine is a real container engine, run by root. It has no network, and all the users of a run share it.
 type Engine string
 
-// The engines, each by the name of its program.
+// The engines. The first word of each is the name of its program.
 const (
 	Docker Engine = "dockerd"
 	Podman Engine = "podman"
+	// BlindDocker sees none of the users' files and none of paddock's, like an engine in a VM or on another machine.
+	BlindDocker Engine = "dockerd that is blind"
 )
 
 func (e Engine) command() string {
+	if e == BlindDocker {
+		return "mount -t tmpfs tmpfs /home; mount -t tmpfs tmpfs /tmp; " + Docker.command()
+	}
 	return map[Engine]string{
 		Docker: `dockerd --data-root $PWD/data --exec-root /run/docker --pidfile /run/docker.pid -H unix://$PWD/socket ` +
 			`--bridge none --iptables=false --ip-forward=false --ip-masq=false`,
@@ -58,8 +64,9 @@ func (e Engine) start(images ...Image) (string, error) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if all.running[e] == nil {
-		if _, err := lookPath([]string{"/usr/sbin", "/usr/bin"}, string(e)); err != nil {
-			return "", fmt.Errorf("%s is not installed", e)
+		program, _, _ := strings.Cut(string(e), " ")
+		if _, err := lookPath([]string{"/usr/sbin", "/usr/bin"}, program); err != nil {
+			return "", fmt.Errorf("%s is not installed", program)
 		}
 		d, err := startDaemon(e.command(), answers)
 		if err != nil {

@@ -110,6 +110,15 @@ func (b base) set(path string, near, far version) {
 	}
 }
 
+// forgetConflicts has the host's version count as changed wherever the sandbox has kept another.
+func (b base) forgetConflicts() {
+	for path, p := range b {
+		if p.near != p.far && p.far.kind != absent && !p.near.kind.opaque() {
+			b[path] = pair{near: p.far, far: p.far}
+		}
+	}
+}
+
 func join(dir, name string) string {
 	if dir == "" {
 		return name

@@ -64,6 +64,8 @@ type side struct {
 	spare *os.File
 	// owner, if set, is given what is made.
 	owner *unix.Stat_t
+	// untouched is set from a Server's start until its first scan. No command has run by then.
+	untouched bool
 	// seen is the last scan, with what has been written since.
 	seen listing
 
@@ -219,6 +221,10 @@ func (sc *scan) visit(dir int, path string, ignores *ignore.Rules, within bool) 
 	if own := strings.Contains(name, ownMark); own && sc.hides != nil {
 		return sc.mark(path, ignored) // it keeps its directory on the host
 	} else if own || r == passing {
+		// A lock or a half-written file can then only be a killed process's, and the lock would stop git for good.
+		if sc.untouched && (strings.HasPrefix(name, ownMark) || r == passing && git.IsLock(name)) {
+			_ = unix.Unlinkat(dir, name, 0) // git names a lock that stays
+		}
 		return nil
 	}
 	var st unix.Stat_t

@@ -24,6 +24,7 @@ type Server struct {
 }
 
 // NewServer opens the directory of the copies, which then need not stay in sight. They get its owner.
+// No command may run on a tree before its first sync.
 func NewServer(dir string) (*Server, error) {
 	f, err := openIn(unix.AT_FDCWD, dir, nofollow.Directory)
 	if err != nil {
@@ -91,7 +92,7 @@ func (s *Server) tree(name string, within scope, mayBeNew bool) (*side, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		s.trees[name] = &side{root: root, owner: s.owner, seen: listing{}}
+		s.trees[name] = &side{root: root, owner: s.owner, seen: listing{}, untouched: true}
 	}
 	s.trees[name].scope = within
 	return s.trees[name], nil
@@ -99,6 +100,7 @@ func (s *Server) tree(name string, within scope, mayBeNew bool) (*side, error) {
 
 func serveList(w *wire, tree *side, known buckets) {
 	err := tree.scan(context.Background(), tree.seen)
+	tree.untouched = false
 	if w.putOutcome(err); err != nil {
 		return
 	}

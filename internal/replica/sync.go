@@ -38,6 +38,9 @@ const (
 	Bring
 	// Meanwhile is added while commands run. What is left then is not told, as a later sync deals with it.
 	Meanwhile
+	// Anew is added to the first Send into copies that an earlier sandbox has left, with all its work brought back.
+	// Where that went on with its own version after a conflict, this one gets the host's.
+	Anew
 	Both = Send | Bring
 )
 
@@ -148,6 +151,9 @@ func (s *session) openTrees() error {
 		var err error
 		if t.base, err = s.load(from); err != nil {
 			return err
+		}
+		if s.way&Anew != 0 {
+			t.base.forgetConflicts()
 		}
 		// One tree may lie in another, where the sandbox can put a link on the way to it.
 		switch fd, err := nofollow.Real(top); {

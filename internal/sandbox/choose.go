@@ -57,8 +57,8 @@ func open(ctx context.Context, o Options, fresh func(Options) *instance) (*insta
 			err = check(ctx, o.Host, name)
 		}
 		if err == nil {
-			in := fresh(o)
-			if err = in.start(ctx); !errors.Is(err, wall.ErrUnavailable) || named {
+			var in *instance
+			if in, err = startInstance(ctx, o, fresh); !errors.Is(err, wall.ErrUnavailable) || named {
 				in.tell(passed, reports, first, err)
 				return in, err
 			}

@@ -47,6 +47,8 @@ type copies struct {
 	began map[replica.Way]time.Time
 	// closed is set by the last sync.
 	closed bool
+	// filled is set once the first sync is through.
+	filled bool
 
 	mu sync.Mutex
 	// used is set once a command has started. Until then nothing is there to lose.
@@ -83,6 +85,10 @@ func (in *instance) trees(mounts []layout.Mount) (map[int]replica.Tree, error) {
 		}
 		if t.Project {
 			t.Ignores, t.CarriesIgnored = git.UserIgnores(in.Host), true
+			if in.volumeLedger != nil {
+				// It lasts there, and may be built for another system than the user's. So it stays even if git does not ignore it.
+				t.Ignores += "\nnode_modules/\n"
+			}
 		} else if m.Source == in.Box.Home() {
 			t.Ignores = homeCaches
 		}
@@ -115,22 +121,23 @@ func (in *instance) copyIn(ctx context.Context, remote wall.Remote, setup link.S
 			held.Trees = append(held.Trees, t)
 		}
 	}
-	l, err := newLedger(in.Box, held)
+	l, err := in.openLedger(held)
 	if err != nil {
 		return setup, err
 	}
 	c := &copies{remote: remote, client: in.client, ledger: l, began: map[replica.Way]time.Time{}}
-	c.Replica = &replica.Replica{Dir: l.dir.Name(), Trees: l.Trees}
+	c.Replica = &replica.Replica{Dir: l.path, Trees: l.Trees}
 	c.background, c.stopBackground = context.WithCancel(context.Background())
 	in.copies = c
-	if err := in.gate.Reserve(l.dir.Name()); err != nil {
+	if err := in.gate.Reserve(l.path); err != nil {
 		return setup, err
 	}
 	slow := time.AfterFunc(2*time.Second, func() { in.Notify("copying " + text.Escape(in.Spec.Workspace) + " into the sandbox") })
 	defer slow.Stop()
-	if _, err := in.copies.sync(ctx, replica.Send); err != nil {
+	if _, err := c.sync(ctx, replica.Send|replica.Anew); err != nil {
 		return setup, in.enclosure.Explain(err)
 	}
+	c.filled = true
 	var mounts []layout.Mount
 	for i, m := range setup.Mounts {
 		if t, ok := trees[i]; ok {
@@ -145,6 +152,19 @@ func (in *instance) copyIn(ctx context.Context, remote wall.Remote, setup link.S
 	}
 	setup.Mounts = mounts
 	return setup, nil
+}
+
+// openLedger records that the enclosure may hold work from now on.
+func (in *instance) openLedger(held heldBy) (*ledger, error) {
+	l := in.volumeLedger
+	if l == nil {
+		return newLedger(newLedgerPath(in.Box), held)
+	}
+	held.Volume = l.Volume
+	if err := l.write(held); err != nil {
+		return nil, err
+	}
+	return l, l.moveTo(newLedgerPath(in.Box))
 }
 
 // sync does nothing if one that began after the call has done the same. Only the last one is a plain Bring.
@@ -271,13 +291,18 @@ func (c *copies) close() error {
 	c.mu.Lock()
 	used := c.used
 	c.mu.Unlock()
+	if !c.filled && c.ledger.Volume.Name != "" {
+		// The volume may have files that the ledger lacks, which would pass for new ones. A rescue compares them with their originals.
+		c.ledger.release()
+		return nil
+	}
 	if used {
 		if err := whole(c.sync(context.Background(), replica.Bring)); err != nil {
 			c.ledger.release()
 			return err
 		}
 	}
-	return c.ledger.remove()
+	return c.ledger.settle()
 }
 
 // whole makes an error of work that a sync has left.

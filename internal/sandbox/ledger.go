@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,9 +14,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/replica"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
 )
 
@@ -26,8 +29,10 @@ const (
 
 // heldBy is what it takes to fetch an enclosure's work with no supervisor. It is stored as a [record].
 type heldBy struct {
-	Wall      spec.Wall
-	Handle    string
+	Wall   spec.Wall
+	Handle string
+	// Volume is set if the copies outlast the enclosure.
+	Volume    wall.Volume
 	Workspace workspace.Workspace
 	Trees     []replica.Tree
 }
@@ -37,10 +42,11 @@ func (h heldBy) hasCopy() bool {
 	return slices.ContainsFunc(h.Trees, func(t replica.Tree) bool { return t.Dir != "" })
 }
 
-// A ledger is locked by whoever looks after its enclosure. One that is not stands for work that has not come back.
+// A ledger is locked by whoever looks after its enclosure. One in ledgersDir that is not stands for work that has not come back.
 type ledger struct {
 	heldBy
-	dir *os.File
+	dir  *os.File
+	path string
 }
 
 func lockLedger(path string) (*ledger, error) {
@@ -52,43 +58,70 @@ func lockLedger(path string) (*ledger, error) {
 		dir.Close()
 		return nil, err
 	}
-	return &ledger{dir: dir}, nil
+	return &ledger{dir: dir, path: path}, nil
 }
 
-func newLedger(box store.Sandbox, held heldBy) (*ledger, error) {
-	path := filepath.Join(box.Dir, ledgersDir, strings.ToLower(rand.Text()[:6]))
-	var data bytes.Buffer
-	if err := errors.Join(writeRecord(&data, held), os.MkdirAll(path, 0o700)); err != nil {
+// newLedgerPath returns a name that no earlier enclosure has had, as the gate's reservations and the names of conflicts go by it.
+func newLedgerPath(box store.Sandbox) string {
+	return filepath.Join(box.Dir, ledgersDir, strings.ToLower(rand.Text()[:6]))
+}
+
+func newLedger(path string, held heldBy) (*ledger, error) {
+	if err := os.MkdirAll(path, 0o700); err != nil {
 		return nil, err
 	}
 	l, err := lockLedger(path)
 	if err != nil {
 		return nil, err
 	}
-	l.heldBy = held
-	if os.WriteFile(filepath.Join(path, ledgerFile), data.Bytes(), 0o600) != nil {
-		return nil, errors.Join(fmt.Errorf("cannot write in %s", path), l.remove())
+	if err := l.write(held); err != nil {
+		return nil, errors.Join(err, l.remove())
 	}
 	return l, nil
 }
 
-// leftLedgers locks those that nobody looks after.
-func leftLedgers(box store.Sandbox) (left []*ledger) {
-	entries, _ := os.ReadDir(filepath.Join(box.Dir, ledgersDir))
-	for _, entry := range entries {
-		path := filepath.Join(box.Dir, ledgersDir, entry.Name())
-		// One with no file is being made, or its enclosure never had anything.
-		if _, err := os.Lstat(filepath.Join(path, ledgerFile)); errors.Is(err, fs.ErrNotExist) {
-			continue
-		} else if l, err := lockLedger(path); err == nil {
-			left = append(left, l)
+func (l *ledger) write(held heldBy) error {
+	var data bytes.Buffer
+	if err := writeRecord(&data, held); err != nil {
+		return err
+	}
+	if regular.Cache(filepath.Join(l.path, ledgerFile), data.Bytes()) != nil {
+		return fmt.Errorf("cannot write in %s", l.path)
+	}
+	l.heldBy = held
+	return nil
+}
+
+// freeLedgers locks, one by one, those in a directory of the sandbox's that nobody looks after. The caller must release each.
+func freeLedgers(box store.Sandbox, dir string) iter.Seq[*ledger] {
+	return func(yield func(*ledger) bool) {
+		entries, _ := os.ReadDir(filepath.Join(box.Dir, dir))
+		for _, entry := range entries {
+			// One with no file is being made, or its enclosure never had anything.
+			path := filepath.Join(box.Dir, dir, entry.Name())
+			if !hasLedgerFile(path) {
+				continue
+			}
+			l, err := lockLedger(path)
+			if err != nil {
+				continue
+			}
+			if !hasLedgerFile(path) {
+				l.release() // its last holder has just moved it
+			} else if !yield(l) {
+				return
+			}
 		}
 	}
-	return left
+}
+
+func hasLedgerFile(path string) bool {
+	_, err := os.Lstat(filepath.Join(path, ledgerFile))
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 func (l *ledger) read() error {
-	f, err := os.Open(filepath.Join(l.dir.Name(), ledgerFile))
+	f, err := os.Open(filepath.Join(l.path, ledgerFile))
 	if err != nil {
 		return err
 	}
@@ -104,5 +137,27 @@ func (l *ledger) release() { l.dir.Close() }
 
 func (l *ledger) remove() error {
 	defer l.release()
-	return os.RemoveAll(l.dir.Name())
+	return os.RemoveAll(l.path)
+}
+
+// moveTo keeps the lock.
+func (l *ledger) moveTo(path string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	if err := os.Rename(l.path, path); err != nil {
+		return err
+	}
+	l.path = path
+	return nil
+}
+
+// settle is for when all work has come back. The ledger of a volume is kept for the next start, and any other is removed.
+func (l *ledger) settle() error {
+	if l.Volume.Name == "" {
+		return l.remove()
+	}
+	defer l.release()
+	boxDir := filepath.Dir(filepath.Dir(l.path))
+	return l.moveTo(filepath.Join(boxDir, volumesDir, l.Volume.Name))
 }

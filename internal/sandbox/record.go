@@ -9,6 +9,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/replica"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
 )
 
@@ -24,8 +25,10 @@ type record struct {
 	Version int
 	// Wall is the wall's name, and Handle is what that wall finds the enclosure by.
 	Wall, Handle string
-	Workspace    recordWorkspace
-	Trees        []recordTree
+	// These two are those of a wall.Volume, or empty.
+	VolumePlace, VolumeName string
+	Workspace               recordWorkspace
+	Trees                   []recordTree
 }
 
 type recordWorkspace struct {
@@ -76,6 +79,7 @@ func recordOf(held heldBy) record {
 		Root: w.Root, Dir: w.Dir, GitDirs: w.GitDirs,
 		Guards: recordGuards{Protect: g.Protect, Mask: g.Mask, Expose: g.Expose, Git: string(g.Git)},
 	}}
+	r.VolumePlace, r.VolumeName = held.Volume.Place, held.Volume.Name
 	for _, t := range held.Trees {
 		tree := recordTree{
 			Source: t.Source, Dir: t.Dir, Ignores: t.Ignores,
@@ -95,6 +99,7 @@ func (r record) held() heldBy {
 		Root: w.Root, Dir: w.Dir, GitDirs: w.GitDirs,
 		Guards: spec.Guards{Protect: g.Protect, Mask: g.Mask, Expose: g.Expose, Git: spec.GitMode(g.Git)},
 	}}
+	held.Volume = wall.Volume{Place: r.VolumePlace, Name: r.VolumeName}
 	for _, t := range r.Trees {
 		tree := replica.Tree{
 			Source: t.Source, Dir: t.Dir, Ignores: t.Ignores,

@@ -1,12 +1,15 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/checkpoint"
 	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/replica"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/text"
@@ -16,15 +19,19 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
 
-func stranded(id store.ID, cause error) error {
-	return hint.With(fmt.Errorf("work in %s has not come back, so it is left on the other machine: %w", id, cause),
-		fmt.Sprintf("fetch it with paddock sync %s before it ends by itself, or give it up with paddock down --force %[1]s", id))
+func stranded(id store.ID, l *ledger, cause error) error {
+	where, when := "on the other machine", " before it ends by itself"
+	if l.Volume.Name != "" {
+		where, when = "in the volume "+l.Volume.Name, ""
+	}
+	return hint.With(fmt.Errorf("work in %s has not come back, so it is left %s: %w", id, where, cause),
+		fmt.Sprintf("fetch it with paddock sync %s%s, or give it up with paddock down --force %[1]s", id, when))
 }
 
 // Rescue fetches the work from each remote enclosure of a sandbox that has lost its supervisor, and then ends that enclosure.
 // With force it ends it even if the work cannot be had. It reports whether there was any. Of o it needs Host, Store, Box and Notify.
 func Rescue(ctx context.Context, o Options, force bool) (found bool, err error) {
-	for _, l := range leftLedgers(o.Box) {
+	for l := range freeLedgers(o.Box, ledgersDir) {
 		found = true
 		failure := l.read()
 		keeper, ok := walls()[l.Wall].(wall.Keeper)
@@ -40,29 +47,42 @@ func Rescue(ctx context.Context, o Options, force bool) (found bool, err error) 
 			o.Notify("giving up the work that has not come back: " + text.Escape(failure.Error()))
 		case failure != nil:
 			l.release()
-			err = stranded(o.Box.ID, failure)
+			err = stranded(o.Box.ID, l, failure)
+			continue
+		}
+		if failure != nil && l.Volume.Name != "" {
+			// Work that was given up must not turn up at the next start.
+			if err := o.removeVolume(ctx, l); err != nil {
+				o.Notify("warning: " + text.Escape(err.Error()))
+			}
+			err = cmp.Or(err, l.remove())
 			continue
 		}
 		if ok {
-			if err := keeper.Discard(ctx, o.Host, l.Handle); err != nil {
+			if err := keeper.Discard(ctx, o.hostFor(l), l.Handle); err != nil {
 				o.Notify("warning: the sandbox is left to end by itself: " + text.Escape(err.Error()))
 			}
 		}
-		if failure := l.remove(); err == nil {
-			err = failure
-		}
+		err = cmp.Or(err, l.settle())
 	}
 	return found, err
 }
 
-// fetch brings an enclosure's work into a copy of the workspace, from where it lands under the guards that it ran with.
-func (o Options) fetch(ctx context.Context, keeper wall.Keeper, l *ledger) error {
-	o.Host.Untrusted = []string{o.Store.State}
+// hostFor returns a Host that trusts nothing which the ledger's enclosure could write.
+func (o Options) hostFor(l *ledger) host.Host {
+	h := o.Host
+	h.Untrusted = append(slices.Clone(h.Untrusted), o.Store.State)
 	for _, t := range l.Trees {
 		if t.Writable {
-			o.Host.Untrusted = append(o.Host.Untrusted, t.Source)
+			h.Untrusted = append(h.Untrusted, t.Source)
 		}
 	}
+	return h
+}
+
+// fetch brings an enclosure's work into a copy of the workspace, from where it lands under the guards that it ran with.
+func (o Options) fetch(ctx context.Context, keeper wall.Keeper, l *ledger) error {
+	o.Host = o.hostFor(l)
 	checkpoints, err := checkpoint.Open(o.Host, o.Store, l.Workspace)
 	if err != nil {
 		return err
@@ -88,7 +108,7 @@ func (o Options) fetch(ctx context.Context, keeper wall.Keeper, l *ledger) error
 	}
 	var lines []string
 	if l.hasCopy() {
-		lines, err = gate.Fill(ctx, options, l.dir.Name(), bring)
+		lines, err = gate.Fill(ctx, options, l.path, bring)
 	} else {
 		lines, err = gate.FillFresh(ctx, options, bring)
 	}
@@ -98,7 +118,7 @@ func (o Options) fetch(ctx context.Context, keeper wall.Keeper, l *ledger) error
 
 // replicaInto returns the host's end of a fetch. It writes the workspace and its git directories only in dirs.
 func (l *ledger) replicaInto(dirs map[string]string) *replica.Replica {
-	r := &replica.Replica{Dir: l.dir.Name()}
+	r := &replica.Replica{Dir: l.path}
 	for _, t := range l.Trees {
 		if t.Dir = dirs[t.Source]; t.Dir != "" || !t.Project && !t.Git {
 			r.Trees = append(r.Trees, t)

@@ -91,6 +91,9 @@ type instance struct {
 	ports *ports
 	// copies is set if the enclosure is on another machine.
 	copies *copies
+	// volume is set if they last there, and volumeLedger once that volume exists.
+	volume       wall.Volume
+	volumeLedger *ledger
 	// beforeDestroy runs when the commands have been killed, while the guest is still there.
 	beforeDestroy []func()
 	// gate keeps the sandbox's copy of the workspace, and recorder says to which of the checkpoints its changes belong.
@@ -124,6 +127,7 @@ func (in *instance) start(ctx context.Context) error {
 	in.besideSince = time.Now().UnixNano()
 	rescued := in.rescue(ctx)
 	in.traits = TraitsOf(ctx, in.Host, in.Box, in.Spec.Wall)
+	in.volume = in.takeVolume()
 
 	// The guest takes about as long to start as its plan takes to make.
 	planned := sync.OnceValues(func() (link.Setup, error) { return in.prepare(ctx) })
@@ -208,7 +212,7 @@ func (in *instance) stop(grace time.Duration) error {
 		}
 		errs = append(errs, in.closeGate(ended))
 		if left != nil {
-			errs = append(errs, stranded(in.Box.ID, left), in.copies.remote.Abandon())
+			errs = append(errs, stranded(in.Box.ID, in.copies.ledger, left), in.copies.remote.Abandon())
 		}
 		in.client.Close()
 		if left == nil {

@@ -2,13 +2,16 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/wall/bwrap"
 	"github.com/paddock-sandbox/paddock/internal/wall/docker"
@@ -44,9 +47,30 @@ func (in *instance) enclose(ctx context.Context, planned func() (link.Setup, err
 		return hint.With(fmt.Errorf("the %s wall is not supported by this paddock", in.Spec.Wall), "choose another wall")
 	}
 	site := wall.Site{Spec: in.Spec, Host: in.Host, Store: in.Store, Box: in.Box, Lasting: in.lasting, Notify: in.Notify, Setup: planned}
+	site.Volume, site.NewVolume = in.volume, in.recordVolume
 	if in.enclosure, err = w.Start(ctx, site); err != nil {
 		return err
 	}
 	in.client, err = link.NewClient(in.enclosure.Link())
 	return err
+}
+
+// startInstance starts a fresh instance, and a second if the wall has found that it needs another plan.
+// The caller must stop the result, even after an error.
+func startInstance(ctx context.Context, o Options, fresh func(Options) *instance) (*instance, error) {
+	first := fresh(o)
+	err := first.start(ctx)
+	if !errors.Is(err, wall.ErrTraitsChanged) {
+		return first, err
+	}
+	if err := first.stop(0); err != nil {
+		first.reports = append(first.reports, text.Escape(err.Error()))
+	}
+	in := fresh(o)
+	if err := in.start(ctx); err != nil {
+		in.reports = distinct(slices.Concat(first.reports, in.reports))
+		return in, err
+	}
+	in.plan.notices = distinct(slices.Concat(first.reports, in.plan.notices))
+	return in, nil
 }

@@ -162,6 +162,9 @@ func (d Destruction) retire(box store.Sandbox, root, kept string, damaged bool) 
 	if err := d.checkLanded(box, root); err != nil {
 		return err
 	}
+	if err := sandbox.RemoveVolumes(context.Background(), sandbox.Options{Host: d.Host, Store: d.Store, Box: box, Notify: d.Notify}, d.Force); err != nil {
+		return err
+	}
 	if err := ticket.Remove(context.Background(), d.Host, &box, d.Force, d.Notify); err != nil {
 		return err
 	}

@@ -102,7 +102,15 @@ func (g *Ground) ImageRef(ref string) string {
 }
 
 // Remove removes all of it.
-func (g *Ground) Remove() error { return store.RemoveFolder(g.Dir) }
+func (g *Ground) Remove() (err error) {
+	if g.box.Dir != "" {
+		// Nothing that a trial has left on another machine is of use.
+		o := sandbox.Options{Host: g.Host, Store: g.Store, Box: g.box, Notify: func(string) {}}
+		_, err = sandbox.Rescue(context.Background(), o, true)
+		err = errors.Join(err, sandbox.RemoveVolumes(context.Background(), o, true))
+	}
+	return errors.Join(err, store.RemoveFolder(g.Dir))
+}
 
 // Resolve returns the Spec that the flags give, with no host allowed.
 func (g *Ground) Resolve(timeout time.Duration, flags ...config.Flag) (spec.Spec, error) {

@@ -13,7 +13,7 @@ var ErrGone = errors.New("is gone")
 
 // A Remote is an Enclosure on another machine. Its guest gets copies in place of the host's files.
 type Remote interface {
-	// Copies names an empty directory of the guest's that can hold them. It lasts as long as the enclosure.
+	// Copies names a directory of the guest's that can hold them. It starts empty and ends with the enclosure, unless it is in a Volume.
 	Copies() string
 	// Handle is what a Keeper needs to find the enclosure from another process. It holds no secret.
 	Handle() string
@@ -27,4 +27,16 @@ type Keeper interface {
 	Reopen(ctx context.Context, h host.Host, handle string) (io.ReadWriteCloser, error)
 	// Discard ends the enclosure. One that is gone is no error.
 	Discard(ctx context.Context, h host.Host, handle string) error
+}
+
+// A Volume holds a Remote's Copies on its machine, and outlasts the enclosure.
+type Volume struct {
+	// Place is the VolumePlace of the wall's Traits.
+	Place, Name string
+}
+
+// A VolumeKeeper is a Keeper that may use Volumes. Its Discard leaves them.
+type VolumeKeeper interface {
+	// RemoveVolume ends any enclosure that has the volume, and removes it. One that is gone is no error.
+	RemoveVolume(ctx context.Context, h host.Host, v Volume) error
 }

@@ -2,10 +2,14 @@ package wall
 
 import (
 	"context"
+	"errors"
 
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/store"
 )
+
+// ErrTraitsChanged is from a Start that has learnt that the wall's Traits were wrong. A start that asks for them again can work.
+var ErrTraitsChanged = errors.New("the wall needs another plan")
 
 // Traits are what must be known of a wall before it starts. The zero value is a wall that shares the host's kernel and files.
 type Traits struct {
@@ -17,6 +21,8 @@ type Traits struct {
 	OwnKernel bool
 	// Remote says that the enclosure is a [Remote]. The wall then brings the guest's program, and is lent none of the host's.
 	Remote bool
+	// VolumePlace, if set, names the machine on which a Remote's copies last from one start to the next. The wall is then a [VolumeKeeper].
+	VolumePlace string
 }
 
 // CanLend reports whether the guest may be able to lay an overlay over the host's directories.

@@ -39,6 +39,9 @@ type Site struct {
 	Box   store.Sandbox
 	// Lasting is set for a sandbox that a supervisor keeps, and not for one run.
 	Lasting bool
+	// Volume is set if the wall's Traits have a VolumePlace. If it does not exist, the wall calls NewVolume and then makes it.
+	Volume    Volume
+	NewVolume func() error
 	// Notify shows the user escaped lines.
 	Notify func(string)
 	// Setup waits for what the guest is to be told, which is worked out while the wall starts.

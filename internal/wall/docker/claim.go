@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -56,10 +55,12 @@ type claimRecord struct {
 	Engine  string `json:"engine"`
 }
 
+func randomName() string { return namePrefix + strings.ToLower(rand.Text()) }
+
 func claimsDir(s store.Store) string { return filepath.Join(s.State, "containers") }
 
 func newClaim(client *engine.Client, site wall.Site) (*claim, error) {
-	c := &claim{client: client, name: namePrefix + strings.ToLower(rand.Text())}
+	c := &claim{client: client, name: randomName()}
 	err := os.MkdirAll(claimsDir(site.Store), 0o700)
 	if err == nil {
 		c.file, err = os.OpenFile(filepath.Join(claimsDir(site.Store), c.name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
@@ -92,7 +93,7 @@ func (c *claim) hire(h host.Host) error {
 	}
 	c.janitor = &exec.Cmd{
 		Path: self, Args: []string{janitorName, c.path(), c.client.Address}, Dir: "/", ExtraFiles: []*os.File{c.file}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
-		Env: slices.DeleteFunc(append(slices.Clone(h.Environ), "HOME="+h.Home), func(entry string) bool { return !engine.Chooses(entry) }),
+		Env: c.client.Environ(h),
 	}
 	var err error
 	if c.leash, err = c.janitor.StdinPipe(); err != nil {
@@ -128,22 +129,38 @@ func (c *claim) release(wait bool) error {
 
 // remove removes a container, and then the file of its claim. With unborn, the engine may be about to make it.
 func remove(ctx context.Context, client *engine.Client, path string, unborn bool) error {
+	name := filepath.Base(path)
+	if unborn {
+		awaitContainer(ctx, client, name)
+	}
+	if err := keepAsking(ctx, func(ctx context.Context) error { return client.Remove(ctx, name) }); err != nil {
+		return err
+	}
+	return os.Remove(path)
+}
+
+// awaitContainer is for Podman. Told to remove one that is half made, it takes its files and keeps its record, which then fails every listing.
+func awaitContainer(ctx context.Context, client *engine.Client, name string) {
 	ctx, cancel := context.WithTimeout(ctx, removalPatience)
 	defer cancel()
-	name, deadline := filepath.Base(path), time.Now().Add(removalPatience-time.Second)
-	// Told to remove one that is half made, Podman takes its files and keeps its record, which then fails every listing.
-	for unborn && errors.Is(client.Find(ctx, name), engine.ErrNotFound) && time.Now().Before(deadline) {
+	for errors.Is(client.Find(ctx, name), engine.ErrNotFound) {
 		time.Sleep(makingInterval)
 	}
-	for {
-		err := client.Remove(ctx, name)
+}
+
+// keepAsking repeats a removal that the engine refuses, as it does while it is starting a container, or removing one by itself.
+// What the engine does not have counts as removed.
+func keepAsking(ctx context.Context, removal func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, removalPatience)
+	defer cancel()
+	for deadline := time.Now().Add(removalPatience - time.Second); ; time.Sleep(removalInterval) {
+		err := removal(ctx)
 		if err == nil || errors.Is(err, engine.ErrNotFound) {
-			return os.Remove(path)
+			return nil
 		}
 		if time.Now().After(deadline) || !errors.Is(err, engine.ErrRefused) {
 			return err
 		}
-		time.Sleep(removalInterval) // the engine is starting it, or removing it by itself
 	}
 }
 
@@ -154,14 +171,11 @@ func tidy(path, address string) error {
 	if err != nil {
 		return err
 	}
-	client, err := engine.Connect(context.Background(), h)
+	client, err := engine.ConnectTo(context.Background(), h, address)
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	if client.Address != address {
-		return errors.New("the user has changed engines")
-	}
 	return remove(context.Background(), client, path, len(said) == 0)
 }
 

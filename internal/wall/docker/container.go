@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"crypto/rand"
 	"path"
 	"strconv"
 	"strings"
@@ -11,22 +12,29 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
-// The labels of every container.
+// The labels of containers and volumes. Only a container that has a volume has the last.
 const (
 	sandboxLabel   = "paddock.sandbox"
 	workspaceLabel = "paddock.workspace"
+	volumeLabel    = "paddock.volume"
 )
 
 // guestThreads is added to a limit on processes. The guest starts that many at once, and so needs none when they have run out.
 const guestThreads = 16
 
-// container leaves nothing to the image but its files, and nothing that matters to the engine's defaults.
-func (e *enclosure) container(site wall.Site) engine.Container {
+func labels(site wall.Site) map[string]string {
+	return map[string]string{sandboxLabel: site.Box.ID.String(), workspaceLabel: site.Spec.Workspace}
+}
+
+// randomDir names the directory in which a container has its files until the guest has placed them.
+// It is random so that no link or volume of the image can lead the engine to put something else there.
+func randomDir() string { return "/.paddock-" + strings.ToLower(rand.Text()) }
+
+// newContainer leaves nothing to the image but its files, and nothing that matters to the engine's defaults. It has no program yet.
+func newContainer(client *engine.Client, image engine.Image, labels map[string]string) engine.Container {
 	c := engine.Container{
-		Image: e.image.ID, User: "0:0", WorkingDir: "/",
-		Entrypoint: e.stage.program,
-		Labels:     map[string]string{sandboxLabel: site.Box.ID.String(), workspaceLabel: site.Spec.Workspace},
-		OpenStdin:  true, StdinOnce: true, AttachStdin: true, AttachStdout: true, AttachStderr: true,
+		Image: image.ID, User: "0:0", WorkingDir: "/", Cmd: []string{guest.Name}, Labels: labels,
+		OpenStdin: true, StdinOnce: true, AttachStdin: true, AttachStdout: true, AttachStderr: true,
 		HostConfig: engine.HostConfig{
 			NetworkMode: "none", IpcMode: "private", CgroupnsMode: "private",
 			// With ids of the engine's own choice, the guest could not own the user's files.
@@ -37,32 +45,36 @@ func (e *enclosure) container(site wall.Site) engine.Container {
 			// It also sets no_new_privs for them, with which Docker from the snap could not start the guest at all.
 			SecurityOpt: []string{"seccomp=unconfined", "apparmor=unconfined", "label=disable"},
 			MaskedPaths: []string{}, ReadonlyPaths: []string{},
-			Mounts: e.stage.mounts(), Tmpfs: map[string]string{},
-			AutoRemove: true,
+			Tmpfs: map[string]string{}, AutoRemove: true,
 		},
 	}
 	c.Healthcheck.Test = []string{"NONE"}
 	// The output is the link: every byte of the commands' traffic.
 	c.HostConfig.LogConfig.Type = "none"
 	empty := "size=4k"
-	if e.client.Podman {
+	if client.Podman {
 		empty += ",notmpcopyup"
 		c.HostConfig.SecurityOpt = append(c.HostConfig.SecurityOpt, "unmask=ALL")
 	}
 	// The image's variables are for the commands, which get them over the link.
-	for _, entry := range e.image.Config.Env {
+	for _, entry := range image.Config.Env {
 		if name, _, _ := strings.Cut(entry, "="); name != "" && name != "GOMAXPROCS" {
 			c.Env = append(c.Env, name+"=")
 		}
 	}
 	c.Env = append(c.Env, "GOMAXPROCS=2")
 	// This keeps the engine from making a volume. The guest takes the image without what is mounted on it.
-	for dir := range e.image.Config.Volumes {
+	for dir := range image.Config.Volumes {
 		if dir = path.Join("/", dir); dir != "/" {
 			c.HostConfig.Tmpfs[dir] = empty
 		}
 	}
+	return c
+}
 
+func (e *enclosure) container(site wall.Site) engine.Container {
+	c := newContainer(e.client, e.image.Image, labels(site))
+	e.files.configure(&c)
 	if e.limits.PIDs > 0 {
 		c.HostConfig.PidsLimit = int64(e.asked().PIDs)
 	}
@@ -70,7 +82,6 @@ func (e *enclosure) container(site wall.Site) engine.Container {
 		c.HostConfig.CPUQuota, c.HostConfig.CPUPeriod = cgroup.Quota(e.limits.CPUs)
 	}
 	c.HostConfig.Memory, c.HostConfig.MemorySwap = e.limits.Memory, e.limits.Memory
-	proof, _ := e.stage.place(e.claim.path())
-	c.Cmd = []string{guest.Name, roleName, e.stage.dir, proof, strconv.FormatBool(e.limits.PIDs > 0)}
+	c.Cmd = append(c.Cmd, strconv.FormatBool(e.limits.PIDs > 0))
 	return c
 }

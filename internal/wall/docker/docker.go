@@ -1,7 +1,8 @@
 // Package docker is the wall that is a container of Docker or Podman. Start at [Wall.Start].
 //
 // The container has no network, and the guest is its only program: it builds the same tree as behind
-// any wall, on the image, from the host's files that the engine has mounted aside. The link is the attach stream.
+// any wall, on the image. The link is the attach stream. An engine on this machine mounts the host's files aside, in a stage.
+// Any other keeps the guest and copies of those files in a volume, and the enclosure is then a [wall.Remote].
 //
 // The engine is trusted, but not to have done what it was asked: before the link begins, the guest
 // reports what it finds, and nothing runs unless that fits. The image is hostile.
@@ -22,19 +23,19 @@ import (
 // Wall starts guests in containers.
 type Wall struct{}
 
-func connect(ctx context.Context, h host.Host) (*engine.Client, error) {
-	client, err := engine.Connect(ctx, h)
+// unavailable marks a failure to connect, unless the user has given up.
+func unavailable(ctx context.Context, err error) error {
 	if err != nil && ctx.Err() == nil {
-		err = fmt.Errorf("%w: %w", wall.ErrUnavailable, err)
+		return fmt.Errorf("%w: %w", wall.ErrUnavailable, err)
 	}
-	return client, err
+	return err
 }
 
 // Check asks whether an engine answers.
 func (Wall) Check(ctx context.Context, h host.Host) (string, error) {
-	client, err := connect(ctx, h)
+	client, err := engine.Connect(ctx, h)
 	if err != nil {
-		return "", err
+		return "", unavailable(ctx, err)
 	}
 	defer client.Close()
 	return client.Name() + " at " + text.Escape(client.Address), nil
@@ -42,15 +43,32 @@ func (Wall) Check(ctx context.Context, h host.Host) (string, error) {
 
 // Start starts a guest.
 func (Wall) Start(ctx context.Context, site wall.Site) (wall.Enclosure, error) {
-	client, err := connect(ctx, site.Host)
+	client, err := connectFor(ctx, site)
 	if err != nil {
 		return nil, err
 	}
 	e := &enclosure{client: client, limits: site.Spec.Limits}
-	if err := e.start(ctx, site); err != nil {
+	err = e.start(ctx, site)
+	if errors.Is(err, errBlind) || errors.Is(err, engine.ErrNoSource) && site.Volume.Name == "" {
+		err = switchToVolume(site, client)
+	}
+	if err != nil {
 		return nil, errors.Join(err, e.Destroy(true))
 	}
+	if v, ok := e.files.(*volume); ok {
+		return remote{e, v}, nil
+	}
 	return e, nil
+}
+
+// connectFor reaches the engine of the site's volume, if it has one.
+func connectFor(ctx context.Context, site wall.Site) (*engine.Client, error) {
+	if site.Volume.Name == "" {
+		client, err := engine.Connect(ctx, site.Host)
+		return client, unavailable(ctx, err)
+	}
+	client, err := engine.ConnectTo(ctx, site.Host, site.Volume.Place)
+	return client, unavailable(ctx, err)
 }
 
 func (e *enclosure) start(ctx context.Context, site wall.Site) (err error) {
@@ -62,14 +80,24 @@ func (e *enclosure) start(ctx context.Context, site wall.Site) (err error) {
 	if err != nil {
 		return err
 	}
+	if site.Volume.Name != "" {
+		if e.files, err = openVolume(ctx, e.client, site); err != nil {
+			return err
+		}
+	}
 	if e.claim, err = newClaim(e.client, site); err != nil {
 		return err
 	}
-	if e.stage, err = newStage(setup.Mounts, e.claim.path(), e.client.Podman); err != nil {
-		return err
+	if e.files == nil {
+		if e.files, err = newStage(setup.Mounts, e.claim.path(), e.client.Podman); err != nil {
+			return err
+		}
 	}
 	if err := e.claim.create(ctx, e.container(site)); err != nil {
 		return e.refused("making", err)
+	}
+	if err := e.files.fill(ctx, e.client, e.claim.name); err != nil {
+		return e.refused("putting paddock in", err)
 	}
 	attachment, err := e.client.Attach(ctx, e.claim.name, &e.words)
 	if err != nil {
@@ -83,13 +111,5 @@ func (e *enclosure) start(ctx context.Context, site wall.Site) (err error) {
 }
 
 func (e *enclosure) refused(doing string, err error) error {
-	if errors.Is(err, engine.ErrNoSource) {
-		return errBlind(e.client, err)
-	}
 	return hint.With(fmt.Errorf("%s the container: %w", doing, err), "see what "+e.client.Name()+"'s own log says, and what docs/docker.md asks of an engine")
-}
-
-func errBlind(client *engine.Client, cause error) error {
-	return hint.With(fmt.Errorf("the engine at %s does not see this machine's files: %w", text.Escape(client.Address), cause),
-		"use an engine on this machine; if it is in a VM, share the project and paddock's own directories with that")
 }

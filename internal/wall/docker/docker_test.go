@@ -80,18 +80,18 @@ func TestReportIsJudged(t *testing.T) {
 		refusal string
 	}{
 		"as asked":                  {func(*report) {}, ""},
-		"in a VM that shares files": {func(r *report) { renumber(r); r.Boot = "other" }, ""},
-		"another file":              {renumber, "something else"},
-		"another machine":           {func(r *report) { r.Boot, r.Proof = "other", nil }, "does not see"},
-		"a directory made up":       {func(r *report) { r.Boot, r.Proof.Type = "other", os.ModeDir }, "does not see"},
+		"in a VM that shares files": {func(r *report) { r.Boot = "other" }, "does not see"},
+		"another file":              {renumber, "does not see"},
+		"another machine":           {func(r *report) { r.Proof = nil }, "does not see"},
+		"a directory made up":       {func(r *report) { r.Proof.Type = os.ModeDir }, "does not see"},
 		"a network":                 {func(r *report) { r.Devices = []string{"eth0"} }, "eth0"},
 		"no limit":                  {func(r *report) { r.Limits.PIDs = 0 }, "--pids"},
 		"a looser limit":            {func(r *report) { r.Limits.CPUs = 0.4 }, "--cpus"},
 	} {
-		e := &enclosure{client: new(engine.Client), claim: c, stage: s, limits: spec.Limits{PIDs: 5, CPUs: 1.0 / 3}}
-		r := report{Boot: "this", Files: map[string]file{"0": s.sources[0].file}, Proof: &file{UID: 7, GID: 8}, Rootless: true, Limits: e.asked()}
+		e := &enclosure{client: new(engine.Client), claim: c, files: s, limits: spec.Limits{PIDs: 5, CPUs: 1.0 / 3}}
+		r := report{Boot: bootID(), Files: map[string]file{"0": s.sources[0].file}, Proof: &file{UID: 7, GID: 8}, Rootless: true, Limits: e.asked()}
 		test.change(&r)
-		if err := e.judge(r, "this"); (err == nil) != (test.refusal == "") || err != nil && !strings.Contains(err.Error(), test.refusal) {
+		if err := e.judge(r); (err == nil) != (test.refusal == "") || err != nil && !strings.Contains(err.Error(), test.refusal) {
 			t.Errorf("%s: got %v, want %q", name, err, test.refusal)
 		} else if err == nil && e.user != (link.User{UID: 7, GID: 8}) {
 			t.Errorf("%s: the user is %v", name, e.user)

@@ -2,6 +2,7 @@ package docker
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -27,13 +28,25 @@ const (
 	lastWordsPatience = 2 * time.Second
 )
 
+// files is a way to give a container the guest and the sandbox's files: a stage or a volume.
+type files interface {
+	// configure adds the mounts, the program and its role.
+	configure(c *engine.Container)
+	// fill is called when the container has been made, and has not started.
+	fill(ctx context.Context, client *engine.Client, container string) error
+	// judge checks what the guest has found, and returns the ids that commands get.
+	judge(r report) (link.User, error)
+	// adapt returns the mounts in the guest's terms.
+	adapt(mounts []layout.Mount) []layout.Mount
+}
+
 // An enclosure has its parts in the order in which a start makes them.
 type enclosure struct {
 	client *engine.Client
 	limits spec.Limits
-	image  engine.Image
+	image  engineImage
 	claim  *claim
-	stage  stage
+	files  files
 	stream *stream
 	words  lastWords
 	user   link.User
@@ -51,7 +64,7 @@ func (e *enclosure) asked() spec.Limits {
 func (e *enclosure) Link() link.Conn { return link.Conn{Stream: e.stream} }
 
 func (e *enclosure) Adapt(setup link.Setup) (link.Setup, error) {
-	setup.Mounts = e.stage.adapt(setup.Mounts)
+	setup.Mounts = e.files.adapt(setup.Mounts)
 	setup.Root = &layout.Root{Dir: "/", Env: e.image.Config.Env}
 	if e.user != (link.User{}) {
 		setup.User = &e.user

@@ -12,19 +12,32 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
+// An engineImage is the engine's copy of one in paddock's cache.
+type engineImage struct {
+	engine.Image
+	// loadedAs is its name once paddock has given it to the engine.
+	loadedAs string
+}
+
+// firstImage returns the image of the first of the names that the engine has.
+func firstImage(ctx context.Context, client *engine.Client, names ...string) (found engine.Image, err error) {
+	err = engine.ErrNotFound
+	for i := 0; i < len(names) && errors.Is(err, engine.ErrNotFound); i++ {
+		found, err = client.Image(ctx, names[i])
+	}
+	return found, err
+}
+
 // findImage returns the engine's copy of the sandbox's image. paddock's cache says which that is, as behind
 // any wall, so nothing that becomes of the engine's tags and images changes a sandbox.
-func findImage(ctx context.Context, client *engine.Client, site wall.Site) (engine.Image, error) {
+func findImage(ctx context.Context, client *engine.Client, site wall.Site) (engineImage, error) {
 	cache := image.Cache{Host: site.Host, Store: site.Store, Notify: site.Notify}
 	cached, err := cache.ForSandbox(ctx, site.Box, cache.PreferEngine(ctx, site.Box, site.Spec.Image))
 	if err != nil {
-		return engine.Image{}, err
+		return engineImage{}, err
 	}
 	defer cached.Close()
-	found, err := client.Image(ctx, cached.ID)
-	if errors.Is(err, engine.ErrNotFound) {
-		found, err = client.Image(ctx, cached.EngineName())
-	}
+	found, err := firstImage(ctx, client, cached.ID, cached.EngineName())
 	if errors.Is(err, engine.ErrNotFound) {
 		site.Notify(text.Escape(fmt.Sprintf("giving %s the image %s", client.Name(), cached.Name)))
 		archive := cached.Archive()
@@ -34,7 +47,7 @@ func findImage(ctx context.Context, client *engine.Client, site wall.Site) (engi
 		}
 	}
 	if err != nil {
-		return found, hint.With(fmt.Errorf("the image %s: %w", text.Escape(cached.Name), err), "check that "+client.Name()+"'s disk has room")
+		return engineImage{}, hint.With(fmt.Errorf("the image %s: %w", text.Escape(cached.Name), err), "check that "+client.Name()+"'s disk has room")
 	}
-	return found, nil
+	return engineImage{found, cached.EngineName()}, nil
 }

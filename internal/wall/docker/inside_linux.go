@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net"
 	"os"
-	"path/filepath"
 	"runtime"
 	"strings"
 
@@ -15,7 +14,8 @@ import (
 )
 
 // inhabit is process 1 of a container: it reports, is the guest, and at last says what the limits did.
-func inhabit(stageDir, proof string, reserve bool) error {
+// findFiles is the step that differs between a stage and a volume.
+func inhabit(findFiles func(*report) error, reserve bool) error {
 	if os.Getpid() != 1 {
 		return errors.New("the guest runs only as process 1 of a sandbox")
 	}
@@ -27,7 +27,10 @@ func inhabit(stageDir, proof string, reserve bool) error {
 		_ = os.WriteFile("/proc/sys/net/"+setting, []byte(value), 0) // the kernel may have no IPv6
 	}
 	group := cgroup.OpenContainer()
-	r, err := survey(stageDir, proof)
+	r, err := survey()
+	if err == nil {
+		err = findFiles(&r)
+	}
 	if err != nil {
 		return err
 	}
@@ -43,20 +46,8 @@ func inhabit(stageDir, proof string, reserve bool) error {
 	return json.NewEncoder(os.Stderr).Encode(group.Hits())
 }
 
-func survey(stageDir, proof string) (report, error) {
-	r := report{Boot: bootID(), Files: map[string]file{}}
-	entries, err := os.ReadDir(stageDir)
-	if err != nil {
-		return r, err
-	}
-	for _, entry := range entries {
-		if r.Files[entry.Name()], err = look(filepath.Join(stageDir, entry.Name())); err != nil {
-			return r, err
-		}
-	}
-	if found, err := look(proof); err == nil {
-		r.Proof = &found
-	}
+func survey() (report, error) {
+	r := report{Boot: bootID()}
 	ids, err := os.ReadFile("/proc/self/uid_map")
 	r.Rootless = err == nil && strings.Join(strings.Fields(string(ids)), " ") != "0 0 4294967295"
 	devices, err := net.Interfaces()

@@ -4,4 +4,4 @@ package docker
 
 import "errors"
 
-func inhabit(string, string, bool) error { return errors.New("the guest runs only on Linux") }
+func inhabit(func(*report) error, bool) error { return errors.New("the guest runs only on Linux") }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime"
 	"strings"
 	"time"
 
@@ -19,8 +18,6 @@ import (
 )
 
 const (
-	// roleName, as the argument after guest.Name, makes paddock the guest of a container.
-	roleName = "container"
 	// maxReport has room for some ten thousand sources.
 	maxReport      = 1 << 20
 	reportPatience = time.Minute
@@ -30,7 +27,7 @@ const (
 // Nothing from the image or the workspace has run by then.
 type report struct {
 	Boot string
-	// Files are the sources, by their names in the stage, and Proof is the claim's file.
+	// Files are the sources, by their names in the stage, and Proof is the claim's file. With a volume there are neither.
 	Files map[string]file
 	Proof *file
 	// Rootless says that the container's ids are not the machine's.
@@ -40,7 +37,7 @@ type report struct {
 	Limits  spec.Limits
 }
 
-// bootID tells one running kernel from another. It is empty on macOS.
+// bootID tells one running kernel from another.
 func bootID() string {
 	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return strings.TrimSpace(string(id))
@@ -73,38 +70,16 @@ func (e *enclosure) hear(ctx context.Context) error {
 	} else if err != nil {
 		return e.Explain(err)
 	}
-	return e.judge(r, bootID())
+	return e.judge(r)
 }
 
-func (e *enclosure) judge(r report, boot string) error {
+func (e *enclosure) judge(r report) (err error) {
 	if len(r.Devices) > 0 {
 		return e.refused("checking", fmt.Errorf("it has the network device %s", text.Escape(r.Devices[0])))
 	}
-	if r.Proof == nil || !r.Proof.Type.IsRegular() {
-		return errBlind(e.client, fmt.Errorf("it lacks %s", text.Escape(e.claim.path())))
+	if e.user, err = e.files.judge(r); err != nil {
+		return err
 	}
-	for _, src := range e.stage.sources {
-		// Files keep their numbers only under one kernel. Otherwise all that can be seen is that the path is as it was.
-		found := r.Files[src.name]
-		same := found.Device == src.file.Device && found.Inode == src.file.Inode
-		if r.Boot != boot {
-			now, err := lookReal(src.path)
-			same = err == nil && now == src.file && found.Type == src.file.Type
-		}
-		if !same {
-			return errBlind(e.client, fmt.Errorf("it has something else at %s", text.Escape(src.path)))
-		}
-	}
-
-	e.stage.lends = r.Boot == boot
-
-	// Whatever the engine does to ids, the owner of the user's file is the user.
-	e.user = link.User{UID: r.Proof.UID, GID: r.Proof.GID}
-	if !r.Rootless && (r.Boot == boot || runtime.GOOS == "darwin") {
-		// There is no mapping, or on macOS the file belongs to whoever asks.
-		e.user = link.User{UID: os.Geteuid(), GID: os.Getegid()}
-	}
-
 	asked := e.asked()
 	if flag := cmp.Or(unmet("--memory", asked.Memory, r.Limits.Memory), unmet("--cpus", asked.CPUs, r.Limits.CPUs), unmet("--pids", asked.PIDs, r.Limits.PIDs)); flag != "" {
 		return hint.With(fmt.Errorf("the limits cannot be enforced: %s did not apply %s", e.client.Name(), flag),

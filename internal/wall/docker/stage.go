@@ -1,13 +1,12 @@
 package docker
 
 import (
-	"crypto/rand"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,18 +19,22 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
+// errBlind marks an engine that cannot be given a stage.
+var errBlind = errors.New("the engine does not see this machine's files")
+
 // A stage is the directory in a container that holds the host's files until the guest has placed them.
-// Its name is random, so that no link or volume of the image can lead the engine to put something else there.
+// The engine mounts them there, so it must run on this machine and see them.
 type stage struct {
 	dir     string
 	sources []source
 	// program starts the guest.
 	program []string
-	// lends says that the engine runs on the host's kernel. Through a VM's shared folders, the host could not read an upper layer.
-	lends bool
+	// proof is a file of the user's that no other machine has.
+	proof string
 }
 
 // A source is one of the host's paths, which the engine mounts.
@@ -77,7 +80,7 @@ func lookReal(path string) (file, error) {
 }
 
 func newStage(mounts []layout.Mount, proof string, podman bool) (stage, error) {
-	s := stage{dir: "/.paddock-" + strings.ToLower(rand.Text())}
+	s := stage{dir: randomDir(), proof: proof}
 	var binds []layout.Mount
 	for _, m := range mounts {
 		if m.Kind != layout.Bind {
@@ -115,9 +118,6 @@ func newStage(mounts []layout.Mount, proof string, podman bool) (stage, error) {
 
 // loanSources lists what the guest needs for the loans of m. An overlay's upper and work directories must be on one mount.
 func loanSources(m layout.Mount) (sources []layout.Mount) {
-	if runtime.GOOS != "linux" {
-		return nil // the engine runs on another kernel
-	}
 	for _, loan := range m.Lent {
 		if _, err := lookReal(loan.Lower); err == nil {
 			sources = append(sources, layout.Mount{Source: loan.Lower})
@@ -169,6 +169,32 @@ func (s stage) mounts() (mounts []engine.Mount) {
 	return mounts
 }
 
+func (s stage) configure(c *engine.Container) {
+	proof, _ := s.place(s.proof)
+	c.Entrypoint, c.Cmd, c.HostConfig.Mounts = s.program, append(c.Cmd, stageRole, s.dir, proof), s.mounts()
+}
+
+// fill has nothing to send.
+func (stage) fill(context.Context, *engine.Client, string) error { return nil }
+
+// judge requires the host's own kernel. Through a VM's shared folders, neither a file's identity nor Landlock's rules would hold.
+func (s stage) judge(r report) (link.User, error) {
+	if r.Boot != bootID() || r.Proof == nil || !r.Proof.Type.IsRegular() {
+		return link.User{}, errBlind
+	}
+	for _, src := range s.sources {
+		found := r.Files[src.name]
+		if found.Device != src.file.Device || found.Inode != src.file.Inode {
+			return link.User{}, errBlind
+		}
+	}
+	if r.Rootless {
+		// Whatever the engine does to ids, the owner of the user's file is the user.
+		return link.User{UID: r.Proof.UID, GID: r.Proof.GID}, nil
+	}
+	return link.User{UID: os.Geteuid(), GID: os.Getegid()}, nil
+}
+
 // adapt rewrites the sources, and leaves out the optional ones that are missing.
 func (s stage) adapt(mounts []layout.Mount) (adapted []layout.Mount) {
 	for _, m := range mounts {
@@ -188,10 +214,8 @@ func (s stage) adapt(mounts []layout.Mount) (adapted []layout.Mount) {
 func (s stage) adaptLoans(loans []layout.Loan) (adapted []layout.Loan) {
 	for _, loan := range loans {
 		placed := layout.Loan{Path: loan.Path}
-		if s.lends {
-			placed.Lower, _ = s.place(loan.Lower)
-			placed.Work, _ = s.place(loan.Work)
-		}
+		placed.Lower, _ = s.place(loan.Lower)
+		placed.Work, _ = s.place(loan.Work)
 		adapted = append(adapted, placed)
 	}
 	return adapted

@@ -2,14 +2,46 @@ package docker
 
 import (
 	"context"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
 	"runtime"
 
+	"github.com/paddock-sandbox/paddock/internal/engine"
 	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
-// Traits says that the engine's images come first.
-func (Wall) Traits(context.Context, host.Host, store.Sandbox) wall.Traits {
-	return wall.Traits{EngineImages: true, OwnKernel: runtime.GOOS != "linux"}
+// Traits chooses a volume for the sandbox's files, unless the engine may be on this Linux machine and see them where they are.
+func (Wall) Traits(ctx context.Context, h host.Host, box store.Sandbox) wall.Traits {
+	traits := wall.Traits{EngineImages: true, OwnKernel: runtime.GOOS != "linux"}
+	address, err := engine.Locate(ctx, h)
+	if err != nil {
+		return traits
+	}
+	_, err = os.Lstat(blindMark(box, address))
+	if traits.OwnKernel || engine.IsRemote(address) || err == nil {
+		traits.Remote, traits.VolumePlace = true, address
+	}
+	return traits
+}
+
+// blindMark names the file which says that an engine has failed to see the sandbox's files.
+func blindMark(box store.Sandbox, address string) string {
+	sum := sha256.Sum256([]byte(address))
+	return filepath.Join(box.Dir, fmt.Sprintf("blind-engine-%x", sum[:8]))
+}
+
+// switchToVolume has the sandbox use a volume on this engine until it is destroyed, since that volume will hold its dependencies.
+func switchToVolume(site wall.Site, client *engine.Client) error {
+	if err := regular.Cache(blindMark(site.Box, client.Address), client.Address+"\n"); err != nil {
+		return err
+	}
+	site.Notify(fmt.Sprintf("%s at %s does not see all that the sandbox needs of this machine's files, so it gets copies, in a volume",
+		client.Name(), text.Escape(client.Address)))
+	return wall.ErrTraitsChanged
 }
