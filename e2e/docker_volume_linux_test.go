@@ -70,6 +70,8 @@ func TestVolumeCarriesWorkAndLasts(t *testing.T) {
 	if volumes := volumesOf(l, docker); len(volumes) != 1 {
 		t.Errorf("the volumes are %v", volumes)
 	}
+	l.Paddock("down").OK()
+	l.Paddock("run", "--git", "hidden", "--", "sh", "-c", "test -e a -a ! -e .git -a ! -e node_modules").OK()
 	l.Paddock("destroy").OK()
 	if volumes := volumesOf(l, docker); len(volumes) > 0 {
 		t.Errorf("destroy has left %v", volumes)

@@ -2,9 +2,14 @@ package engine
 
 import (
 	"context"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"net/url"
+	"strings"
 )
 
 // CreateVolume makes a volume. The other methods take its name, which must be safe in a URL's path.
@@ -29,12 +34,23 @@ func (c *Client) RemoveVolume(ctx context.Context, name string) error {
 	return c.do(ctx, request{method: http.MethodDelete, path: "/volumes/" + name})
 }
 
-// FindPath fails with ErrNotFound if a container has nothing at a path, which may be in a volume. It need not have started.
-func (c *Client) FindPath(ctx context.Context, container, path string) error {
-	return c.do(ctx, request{method: http.MethodHead, path: "/containers/" + container + "/archive", query: url.Values{"path": {path}}})
+// Stat returns the mode of a path in a container or in one of its mounts, or ErrNotFound. The container need not have started.
+func (c *Client) Stat(ctx context.Context, container, path string) (fs.FileMode, error) {
+	answer, err := c.send(ctx, request{method: http.MethodHead, path: "/containers/" + container + "/archive", query: url.Values{"path": {path}}})
+	if err != nil {
+		return 0, err
+	}
+	defer finish(answer)
+	// Docker encodes this header in the standard alphabet, and Podman in that for URLs.
+	encoded := strings.NewReplacer("-", "+", "_", "/").Replace(answer.Header.Get("X-Docker-Container-Path-Stat"))
+	var stat struct{ Mode fs.FileMode }
+	if err := json.NewDecoder(base64.NewDecoder(base64.StdEncoding, strings.NewReader(encoded))).Decode(&stat); err != nil {
+		return 0, fmt.Errorf("reading %s's answer: %w", c.Name(), err)
+	}
+	return stat.Mode, nil
 }
 
-// Unpack extracts a tar archive in a directory that FindPath would find.
+// Unpack extracts a tar archive in a directory that Stat would find.
 func (c *Client) Unpack(ctx context.Context, container, dir string, archive io.Reader) error {
 	header := http.Header{"Content-Type": {"application/x-tar"}}
 	return c.do(ctx, request{http.MethodPut, "/containers/" + container + "/archive", url.Values{"path": {dir}}, header, archive})

@@ -13,6 +13,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/replica"
+	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
@@ -33,7 +34,7 @@ func (in *instance) takeVolume() wall.Volume {
 		return nil
 	})
 	for l := range freeLedgers(in.Box, volumesDir) {
-		if l.read() == nil && l.Wall == in.Spec.Wall && l.Volume.Place == in.traits.VolumePlace {
+		if l.read() == nil && in.canReuse(l) {
 			in.volumeLedger = l
 			return l.Volume
 		}
@@ -41,6 +42,12 @@ func (in *instance) takeVolume() wall.Volume {
 	}
 	name := fmt.Sprintf("paddock-%x-%s", time.Now().UnixNano(), strings.ToLower(rand.Text()[:8]))
 	return wall.Volume{Place: in.traits.VolumePlace, Name: name}
+}
+
+// canReuse keeps the volumes that have had a repository from a sandbox that is to see none, as a sync leaves some of git's files.
+func (in *instance) canReuse(l *ledger) bool {
+	sameGit := (l.Workspace.Guards.Git == spec.GitHidden) == (in.Spec.Guards.Git == spec.GitHidden)
+	return sameGit && l.Wall == in.Spec.Wall && l.Volume.Place == in.traits.VolumePlace
 }
 
 // recordVolume gives an empty ledger to a volume that is about to be made. If an earlier one of that name was removed
@@ -51,6 +58,7 @@ func (in *instance) recordVolume() (err error) {
 		return in.volumeLedger.forgetCopies()
 	}
 	held := heldBy{Wall: in.Spec.Wall, Volume: v, Trees: []replica.Tree{{Source: in.Spec.Workspace, Writable: true}}}
+	held.Workspace.Guards = in.Spec.Guards
 	in.volumeLedger, err = newLedger(filepath.Join(in.Box.Dir, volumesDir, v.Name), held)
 	return err
 }

@@ -174,8 +174,17 @@ func (s stage) configure(c *engine.Container) {
 	c.Entrypoint, c.Cmd, c.HostConfig.Mounts = s.program, append(c.Cmd, stageRole, s.dir, proof), s.mounts()
 }
 
-// fill has nothing to send.
-func (stage) fill(context.Context, *engine.Client, string) error { return nil }
+// fill has nothing to send. Podman makes a directory in place of a source that it lacks, so no guest would start to report that.
+func (s stage) fill(ctx context.Context, client *engine.Client, container string) error {
+	if !client.Podman {
+		return nil
+	}
+	mode, err := client.Stat(ctx, container, s.program[len(s.program)-1])
+	if errors.Is(err, engine.ErrNotFound) || err == nil && mode.IsDir() {
+		return errBlind
+	}
+	return nil // the start reports any other trouble
+}
 
 // judge requires the host's own kernel. Through a VM's shared folders, neither a file's identity nor Landlock's rules would hold.
 func (s stage) judge(r report) (link.User, error) {

@@ -112,7 +112,7 @@ func (v *volume) configure(c *engine.Container) {
 
 // fill sends the guest, unless the volume has this build of it.
 func (v *volume) fill(ctx context.Context, client *engine.Client, container string) error {
-	err := client.FindPath(ctx, container, path.Join(v.dir, v.guestDir, completeName))
+	_, err := client.Stat(ctx, container, path.Join(v.dir, v.guestDir, completeName))
 	if !errors.Is(err, engine.ErrNotFound) {
 		return err
 	}
