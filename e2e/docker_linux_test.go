@@ -89,7 +89,7 @@ func TestEngineTakesOnlyFilesFromAnImage(t *testing.T) {
 	l := engineLab(t)
 	lab.Need(t, "docker")
 	r := l.Paddock("run", "--image", lab.Bare.Path(t), "--", "/run/paddock/paddock", "version")
-	mentions(t, r.OK()+r.Stderr, "paddock", "giving", "bare.tar")
+	mentions(t, r.OK(), "paddock")
 
 	l.UseEngine(map[string]lab.Engine{"docker": lab.Docker, "podman": lab.Podman}[lab.Wall()], lab.Busybox)
 	buildInEngine(t, l, "lab/wilful", `FROM lab/busybox
@@ -170,8 +170,10 @@ func TestEngineWithoutRoot(t *testing.T) {
 	l.Setenv("PADDOCK_IMAGE", lab.Busybox.Path(t))
 	l.Serve("ok.example", lab.Text("hello"))
 	l.WriteFile("id_rsa", "made up")
-	got := l.Paddock("run", "--allow", "ok.example", "--", "sh", "-c", "cat id_rsa; id -u; grep CapEff /proc/self/status; wget -qO made http://ok.example").OK()
-	if got != "0\nCapEff:\t0000000000000000" || l.ReadFile("made") != "hello" {
+	r := l.Paddock("run", "--allow", "ok.example", "--", "sh", "-c", "cat id_rsa; id -u; grep CapEff /proc/self/status; wget -qO made http://ok.example")
+	// No other test can have given this engine the image.
+	mentions(t, r.Stderr, "giving", "busybox.tar")
+	if got := r.OK(); got != "0\nCapEff:\t0000000000000000" || l.ReadFile("made") != "hello" {
 		t.Errorf("got %q", got)
 	}
 	wantOwner(t, l, "made")
