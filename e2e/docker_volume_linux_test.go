@@ -82,6 +82,9 @@ func TestVolumeOverSSHKeepsWorkThroughAKill(t *testing.T) {
 	l, docker := volumeLab(t)
 	containers := containersOf(t, l)
 	useSSH(t, l)
+	// Many projects put a directory of their own on PATH. Its ssh is never the one that runs.
+	l.Sh(`mkdir bin; printf '#!/bin/sh\ntouch ~/wrong-ssh\n' >bin/ssh; chmod +x bin/ssh`).OK()
+	l.Setenv("PATH", l.Path("bin")+":"+l.Getenv("PATH"))
 	l.WriteFile("both", "first\n")
 	inBackground(l, "echo saved >a; echo theirs >both; mkdir node_modules; echo kept >node_modules/x")
 	killSupervisor(t, l)
@@ -108,7 +111,8 @@ func TestVolumeOverSSHKeepsWorkThroughAKill(t *testing.T) {
 	awaitTidy(l, containers)
 	l.WriteFile("~/offline", "")
 	wantRefusal(t, l.Paddock("destroy"), "is not removed", "--force")
-	l.Sh("rm ~/offline; paddock destroy").OK()
+	mustHave(t, l.Sh("paddock verify 2>&1").Stdout, "No route to host")
+	l.Sh("rm ~/offline && paddock destroy && test ! -e ~/wrong-ssh").OK()
 	if volumes := volumesOf(l, docker); len(volumes) > 0 {
 		t.Errorf("destroy has left %v", volumes)
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/doctor"
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/trial"
 	"github.com/paddock-sandbox/paddock/internal/verify"
 )
 
@@ -37,7 +38,7 @@ func (a *app) doctorCommand() *cobra.Command {
 func selfCheckCommand[R doctor.Report | verify.Report](a *app, check func(context.Context, host.Host) (R, error), show func(io.Writer, R) bool) *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{Args: takes(0, 0), RunE: func(cmd *cobra.Command, _ []string) error {
-		h, err := host.Current()
+		h, err := trial.User()
 		if err != nil {
 			return err
 		}

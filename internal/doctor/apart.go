@@ -12,10 +12,10 @@ import (
 	"syscall"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/trial"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -50,7 +50,7 @@ func reportWall(name string) int {
 	if name == "" {
 		names = sandbox.DefaultWalls()
 	}
-	h, err := host.Current()
+	h, err := trial.User()
 	if err != nil {
 		return 1
 	}

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/wall"
@@ -54,7 +53,7 @@ func open(ctx context.Context, o Options, fresh func(Options) *instance) (*insta
 		var err error
 		// What a wall would need, such as an image, is not asked for unless the wall is there.
 		if !named {
-			err = check(ctx, o.Host, name)
+			err = o.check(ctx, name)
 		}
 		if err == nil {
 			var in *instance
@@ -78,9 +77,11 @@ func open(ctx context.Context, o Options, fresh func(Options) *instance) (*insta
 	return &instance{reports: distinct(reports), cancel: func() {}}, first
 }
 
-func check(ctx context.Context, h host.Host, name spec.Wall) (err error) {
+func (o Options) check(ctx context.Context, name spec.Wall) (err error) {
 	if checker := Checker(name); checker != nil {
-		_, err = checker.Check(ctx, h)
+		// A check may run a program of the user's, such as ssh.
+		o.Host.Untrusted = append(o.Spec.Writable(), o.Store.State)
+		_, err = checker.Check(ctx, o.Host)
 	}
 	return err
 }
