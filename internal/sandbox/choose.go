@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"strings"
 
@@ -24,19 +23,6 @@ func Walls() []spec.Wall {
 func Checker(name spec.Wall) wall.Checker {
 	checker, _ := walls()[name].(wall.Checker)
 	return checker
-}
-
-// candidates lists the walls to try, in order.
-func candidates(s *spec.Spec) []spec.Wall {
-	switch {
-	case s.Wall != "":
-		return []spec.Wall{s.Wall}
-	case runtime.GOOS != "linux":
-		return []spec.Wall{spec.Docker}
-	}
-	return slices.DeleteFunc([]spec.Wall{spec.Native, spec.Bwrap, spec.Docker}, func(name spec.Wall) bool {
-		return walls()[name] == nil || name == spec.Bwrap && s.Image != ""
-	})
 }
 
 // open starts an instance behind the first of the candidates that this machine can build. Each try has an

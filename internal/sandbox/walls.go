@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/hint"
@@ -29,6 +30,19 @@ func walls() map[spec.Wall]wall.Wall {
 		spec.Kubernetes: kubernetes.Wall{},
 		spec.VM:         vm.Wall{Find: qemu.Find},
 	}
+}
+
+// candidates lists the walls to try, in order.
+func candidates(s *spec.Spec) []spec.Wall {
+	switch {
+	case s.Wall != "":
+		return []spec.Wall{s.Wall}
+	case runtime.GOOS != "linux":
+		return []spec.Wall{spec.Docker}
+	}
+	return slices.DeleteFunc([]spec.Wall{spec.Native, spec.Bwrap, spec.Docker}, func(name spec.Wall) bool {
+		return walls()[name] == nil || name == spec.Bwrap && s.Image != ""
+	})
 }
 
 // TraitsOf returns the traits that a wall would have if the sandbox started now.
