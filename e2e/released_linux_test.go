@@ -237,7 +237,7 @@ case "$*" in *" exec "*) exec socat - TCP:`+serveStoredPod(t, dir+"/pod")+`; esa
 	const sync = "chmod +x ~/bin/kubectl; PATH=~/bin:$PATH paddock sync -s remote"
 	followSteps(t, l, "remote", [][]string{
 		{sync + " || cat a", "has not come back", "reaching the pod paddock-", "\nfirst"},
-		{"touch ~/reachable; " + sync + "; cat ~/asked", "brought back", "delete pod paddock-"},
+		{"touch ~/reachable; " + sync + "; cat ~/asked", "brought back", "delete --dry-run=none --cascade=background pod paddock-"},
 		// Only what both sides last agreed on tells the pod's changes from the host's.
 		{"test ! -e b; cat a c untracked private.txt .env", "second\nmine\ndraft\nhidden\nTOKEN=made-up"},
 		{"git fsck; git log --format=%s; echo $(git status --porcelain).", "from the pod\ntwo\none\nM c ?? .env ?? private.txt ?? untracked."},
