@@ -224,7 +224,8 @@ func (t *turn) saveBranches(ctx context.Context, r Repo, notify func(string)) er
 		return fmt.Errorf("it has over %d branches", maxBranches)
 	}
 	own := users(t.host, r)
-	var failure error
+	// The user may have fetched a branch by hand, which brings none of its large files.
+	failure := folder.LandLFS()
 	for _, ref := range branches {
 		tip := folder.Tip(ref)
 		if lacks, err := own.run(ctx, "rev-list", "-1", tip, "--not", "--branches", "--remotes", "--"); err == nil && lacks == "" {

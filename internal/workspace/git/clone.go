@@ -199,8 +199,11 @@ func (c *Clone) Land(commit string) error {
 	if err != nil {
 		return err
 	}
-	return c.users.landLFS()
+	return c.LandLFS()
 }
+
+// LandLFS gives the user's repository the large files that it lacks, each checked against its name.
+func (c *Clone) LandLFS() error { return c.users.landLFS() }
 
 // NoteMove records that a branch of the user's is about to move to a commit that has landed. So the Mirror of their
 // checkout does not take that work for theirs.
