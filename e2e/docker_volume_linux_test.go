@@ -72,6 +72,11 @@ func TestVolumeCarriesWorkAndLasts(t *testing.T) {
 	}
 	l.Paddock("down").OK()
 	l.Paddock("run", "--git", "hidden", "--", "sh", "-c", "test -e a -a ! -e .git -a ! -e node_modules").OK()
+	// A sync no longer looks into a build directory once git ignores it.
+	l.WriteFile("dist/token", "made up")
+	l.Paddock("run", "--", "test", "-e", "dist/token").OK()
+	l.WriteFile(".gitignore", "dist/\n")
+	l.Paddock("run", "--mask", "dist/token", "--", "test", "!", "-e", "dist/token").OK()
 	l.Paddock("destroy").OK()
 	if volumes := volumesOf(l, docker); len(volumes) > 0 {
 		t.Errorf("destroy has left %v", volumes)
@@ -103,9 +108,13 @@ func TestVolumeOverSSHKeepsWorkThroughAKill(t *testing.T) {
 
 	// A volume that was removed behind paddock's back takes nothing with it.
 	awaitTidy(l, containers)
-	docker(append([]string{"volume", "rm"}, volumesOf(l, docker)...)...)
+	removed := volumesOf(l, docker)
+	docker(append([]string{"volume", "rm"}, removed...)...)
 	if r := l.Paddock("run", "--", "cat", "a"); r.OK() != "saved" || l.ReadFile("a") != "saved\n" {
 		t.Error(r)
+	}
+	if now := volumesOf(l, docker); len(now) != 1 || now[0] == removed[0] {
+		t.Errorf("%v has replaced %v", now, removed)
 	}
 
 	awaitTidy(l, containers)

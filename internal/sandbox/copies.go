@@ -137,6 +137,9 @@ func (in *instance) copyIn(ctx context.Context, remote wall.Remote, setup link.S
 	if _, err := c.sync(ctx, replica.Send|replica.Anew); err != nil {
 		return setup, in.enclosure.Explain(err)
 	}
+	if err := l.markFilled(); err != nil {
+		return setup, err
+	}
 	c.filled = true
 	var mounts []layout.Mount
 	for i, m := range setup.Mounts {

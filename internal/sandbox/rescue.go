@@ -37,7 +37,7 @@ func Rescue(ctx context.Context, o Options, force bool) (found bool, err error) 
 		keeper, ok := walls()[l.Wall].(wall.Keeper)
 		if failure == nil && !ok {
 			failure = fmt.Errorf("this paddock has no %s wall", text.Escape(string(l.Wall)))
-		} else if failure == nil {
+		} else if failure == nil && !l.isUnfilled() {
 			failure = o.fetch(ctx, keeper, l)
 		}
 		switch {
@@ -50,7 +50,7 @@ func Rescue(ctx context.Context, o Options, force bool) (found bool, err error) 
 			err = stranded(o.Box.ID, l, failure)
 			continue
 		}
-		if failure != nil && l.Volume.Name != "" {
+		if failure != nil && l.Volume.Name != "" || l.isUnfilled() {
 			// Work that was given up must not turn up at the next start.
 			if err := o.removeVolume(ctx, l); err != nil {
 				o.Notify("warning: " + text.Escape(err.Error()))

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,7 +22,7 @@ import (
 // before anything is written to its volume, and it returns only when all has come back. So no start overwrites work.
 const volumesDir = "volumes"
 
-// takeVolume locks the oldest free volume at the wall's place, or names a new one. Runs that overlap get one each.
+// takeVolume locks the oldest free volume at the wall's place. If there is none, the result has no name. Runs that overlap get one each.
 func (in *instance) takeVolume() wall.Volume {
 	if in.traits.VolumePlace == "" {
 		return wall.Volume{}
@@ -40,39 +40,49 @@ func (in *instance) takeVolume() wall.Volume {
 		}
 		l.release()
 	}
-	name := fmt.Sprintf("paddock-%x-%s", time.Now().UnixNano(), strings.ToLower(rand.Text()[:8]))
-	return wall.Volume{Place: in.traits.VolumePlace, Name: name}
+	return wall.Volume{Place: in.traits.VolumePlace}
 }
 
-// canReuse keeps the volumes that have had a repository from a sandbox that is to see none, as a sync leaves some of git's files.
+// canReuse keeps a volume from a sandbox that is to see other files than it has had. A sync leaves some of git's files,
+// and all in a dependency or build directory.
 func (in *instance) canReuse(l *ledger) bool {
-	sameGit := (l.Workspace.Guards.Git == spec.GitHidden) == (in.Spec.Guards.Git == spec.GitHidden)
-	return sameGit && l.Wall == in.Spec.Wall && l.Volume.Place == in.traits.VolumePlace
+	was, now := l.Workspace.Guards, in.Spec.Guards
+	sameGit := (was.Git == spec.GitHidden) == (now.Git == spec.GitHidden)
+	sameFiles := slices.Equal(was.Mask, now.Mask) && slices.Equal(was.Expose, now.Expose)
+	return sameGit && sameFiles && l.Wall == in.Spec.Wall && l.Volume.Place == in.traits.VolumePlace
 }
 
-// recordVolume gives an empty ledger to a volume that is about to be made. If an earlier one of that name was removed
-// behind paddock's back, what that held must not be taken for deleted.
-func (in *instance) recordVolume() (err error) {
-	v := in.volume
-	if in.volumeLedger != nil {
-		return in.volumeLedger.forgetCopies()
-	}
-	held := heldBy{Wall: in.Spec.Wall, Volume: v, Trees: []replica.Tree{{Source: in.Spec.Workspace, Writable: true}}}
-	held.Workspace.Guards = in.Spec.Guards
-	in.volumeLedger, err = newLedger(filepath.Join(in.Box.Dir, volumesDir, v.Name), held)
-	return err
-}
-
-// forgetCopies removes what the replica remembers of each tree.
-func (l *ledger) forgetCopies() error {
-	entries, err := os.ReadDir(l.path)
-	for _, entry := range entries {
-		if entry.Name() != ledgerFile {
-			err = errors.Join(err, os.Remove(filepath.Join(l.path, entry.Name())))
+// newVolume names a volume that is about to be made, and gives it an empty ledger. It forgets one that was not found.
+// No name is used twice: if the address should lead to the old volume again, its files would pass for the sandbox's changes.
+func (in *instance) newVolume() (name string, err error) {
+	if lost := in.volumeLedger; lost != nil {
+		in.volumeLedger = nil
+		if err := lost.remove(); err != nil {
+			return "", err
 		}
 	}
-	return err
+	name = fmt.Sprintf("paddock-%x-%s", time.Now().UnixNano(), strings.ToLower(rand.Text()[:8]))
+	held := heldBy{
+		Wall: in.Spec.Wall, Volume: wall.Volume{Place: in.traits.VolumePlace, Name: name},
+		Trees: []replica.Tree{{Source: in.Spec.Workspace, Writable: true}},
+	}
+	held.Workspace.Guards = in.Spec.Guards
+	if in.volumeLedger, err = newLedger(filepath.Join(in.Box.Dir, volumesDir, name), held); err != nil {
+		return "", err
+	}
+	return name, os.WriteFile(filepath.Join(in.volumeLedger.path, unfilledFile), nil, 0o600)
 }
+
+// unfilledFile is in the ledger of a new volume until the first sync is through. Such a volume holds no work, but may have
+// files that the ledger lacks, and that no later sync would remove.
+const unfilledFile = "unfilled"
+
+func (l *ledger) isUnfilled() bool {
+	_, err := os.Lstat(filepath.Join(l.path, unfilledFile))
+	return err == nil
+}
+
+func (l *ledger) markFilled() error { return os.RemoveAll(filepath.Join(l.path, unfilledFile)) }
 
 // RemoveVolumes removes the volumes of a sandbox that is not running, once [Rescue] has left no work in them.
 // With force, one that cannot be removed is named and forgotten. Of o it needs Host, Store, Box and Notify.

@@ -61,7 +61,7 @@ func (in *instance) enclose(ctx context.Context, planned func() (link.Setup, err
 		return hint.With(fmt.Errorf("the %s wall is not supported by this paddock", in.Spec.Wall), "choose another wall")
 	}
 	site := wall.Site{Spec: in.Spec, Host: in.Host, Store: in.Store, Box: in.Box, Lasting: in.lasting, Notify: in.Notify, Setup: planned}
-	site.Volume, site.NewVolume = in.volume, in.recordVolume
+	site.Volume, site.NewVolume = in.volume, in.newVolume
 	if in.enclosure, err = w.Start(ctx, site); err != nil {
 		return err
 	}

@@ -39,9 +39,10 @@ type Site struct {
 	Box   store.Sandbox
 	// Lasting is set for a sandbox that a supervisor keeps, and not for one run.
 	Lasting bool
-	// Volume is set if the wall's Traits have a VolumePlace. If it does not exist, the wall calls NewVolume and then makes it.
+	// Volume is set if the wall's Traits have a VolumePlace. If it has no name or does not exist,
+	// the wall makes one under the name that NewVolume gives.
 	Volume    Volume
-	NewVolume func() error
+	NewVolume func() (name string, err error)
 	// Notify shows the user escaped lines.
 	Notify func(string)
 	// Setup waits for what the guest is to be told, which is worked out while the wall starts.

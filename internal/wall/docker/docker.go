@@ -49,7 +49,7 @@ func (Wall) Start(ctx context.Context, site wall.Site) (wall.Enclosure, error) {
 	}
 	e := &enclosure{client: client, limits: site.Spec.Limits}
 	err = e.start(ctx, site)
-	if errors.Is(err, errBlind) || errors.Is(err, engine.ErrNoSource) && site.Volume.Name == "" {
+	if errors.Is(err, errBlind) || errors.Is(err, engine.ErrNoSource) && site.Volume.Place == "" {
 		err = switchToVolume(site, client)
 	}
 	if err != nil {
@@ -63,7 +63,7 @@ func (Wall) Start(ctx context.Context, site wall.Site) (wall.Enclosure, error) {
 
 // connectFor reaches the engine of the site's volume, if it has one.
 func connectFor(ctx context.Context, site wall.Site) (*engine.Client, error) {
-	if site.Volume.Name == "" {
+	if site.Volume.Place == "" {
 		client, err := engine.Connect(ctx, site.Host)
 		return client, unavailable(ctx, err)
 	}
@@ -80,7 +80,7 @@ func (e *enclosure) start(ctx context.Context, site wall.Site) (err error) {
 	if err != nil {
 		return err
 	}
-	if site.Volume.Name != "" {
+	if site.Volume.Place != "" {
 		if e.files, err = openVolume(ctx, e.client, site); err != nil {
 			return err
 		}

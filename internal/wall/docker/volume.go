@@ -58,9 +58,11 @@ func openVolume(ctx context.Context, client *engine.Client, site wall.Site) (*vo
 		name: site.Volume.Name, dir: randomDir(), guest: guest, guestDir: fmt.Sprintf("%s%x", guestPrefix, build[:8]),
 		user: link.User{UID: site.Host.UID, GID: site.Host.GID},
 	}
-	err = client.FindVolume(ctx, v.name)
-	if errors.Is(err, engine.ErrNotFound) {
-		err = createVolume(ctx, client, site)
+	if v.name != "" {
+		err = client.FindVolume(ctx, v.name)
+	}
+	if v.name == "" || errors.Is(err, engine.ErrNotFound) {
+		v.name, err = createVolume(ctx, client, site)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("making the sandbox's volume: %w", err)
@@ -68,19 +70,19 @@ func openVolume(ctx context.Context, client *engine.Client, site wall.Site) (*vo
 	return v, nil
 }
 
-func createVolume(ctx context.Context, client *engine.Client, site wall.Site) error {
+func createVolume(ctx context.Context, client *engine.Client, site wall.Site) (name string, err error) {
 	arch, err := client.Architecture(ctx)
 	if err != nil {
-		return err
+		return "", err
 	}
 	if arch != runtime.GOARCH {
-		return hint.With(fmt.Errorf("the engine's machine is %s, and paddock's images are for this one, %s", text.Escape(text.Clip(arch)), runtime.GOARCH),
+		return "", hint.With(fmt.Errorf("the engine's machine is %s, and paddock's images are for this one, %s", text.Escape(text.Clip(arch)), runtime.GOARCH),
 			"use an engine with the same kind of processor, or run paddock on that machine")
 	}
-	if err := site.NewVolume(); err != nil {
-		return err
+	if name, err = site.NewVolume(); err != nil {
+		return "", err
 	}
-	return client.CreateVolume(ctx, site.Volume.Name, labels(site))
+	return name, client.CreateVolume(ctx, name, labels(site))
 }
 
 // placedGuest returns the guest in the container's terms.
