@@ -7,7 +7,7 @@ export CGO_ENABLED := 0
 # Where .ci/run puts the linter, the agents and srt. The user's own come first.
 export PATH := $(PATH):/opt/paddock-ci/bin:/opt/paddock-ci/npm/bin
 
-.PHONY: build test lint bench fuzz docs dist install clean
+.PHONY: build test lint vet bench fuzz docs dist install clean
 
 build:
 	go build -trimpath -o bin/paddock ./cmd/paddock
@@ -19,8 +19,10 @@ test:
 	go test -trimpath -vet=off -count=1 -parallel=4 -timeout=30m $(PACKAGES)
 
 # With -trimpath throughout, these share what they compile with the tests. What is compiled for macOS is never run, so it is not optimised.
-lint:
+lint: vet
 	env GOFLAGS="$$(go env GOFLAGS) -trimpath" golangci-lint run ./...
+
+vet:
 	GOOS=linux go vet -trimpath ./...
 	GOOS=darwin go vet -trimpath -gcflags='all=-N -l -dwarf=false' ./...
 
