@@ -105,8 +105,13 @@ func (p *pass) directory(e *entry) error {
 		return nil
 	}
 	e.userLists = e.userLists || d.user.made
+	wasInUser, wasInCopy := e.userNow.IsDir(), e.copyNow.IsDir()
 	if err := p.look(e); err != nil {
 		return err
+	}
+	// If it went during the visit, what the other side still has in it would pass for that side's work.
+	if wasInUser && !e.userNow.IsDir() || wasInCopy && !e.copyNow.IsDir() {
+		return safefs.ErrChanged
 	}
 	return p.settleDirectory(e, d)
 }
