@@ -45,7 +45,14 @@ type record struct {
 	Secret bool `json:"secret,omitempty"`
 	// Again says that Old is what the record before this one for the path landed, in this segment, and so was not kept.
 	Again bool `json:"again,omitempty"`
+	// doubtful says that a crash may have kept the change from being made.
+	doubtful bool
 }
+
+// doneMark ends the line of a directory's record once the change is made. A file needs none, as its kept version tells.
+const doneMark = " "
+
+func (r record) isOfDirectory() bool { return r.Old.Info().IsDir() || r.New.Info().IsDir() }
 
 // A Version is one state of a path. The zero Version says that nothing was there.
 type Version struct {

@@ -98,3 +98,20 @@ func FuzzRecord(f *testing.F) {
 		}
 	})
 }
+
+// The sandbox makes a directory and removes it, and then one is removed again.
+func TestDirectoryRecordThatACrashCutOff(t *testing.T) {
+	const made, removed = `{"path":"d","new":{"mode":16877}}`, `{"path":"d","old":{"mode":16877}}`
+	for _, c := range []struct {
+		story, mark string
+		changes     int
+	}{{"the first removal never happened", "", 0}, {"the user made it anew", doneMark, 1}} {
+		segment := t.TempDir()
+		log := made + doneMark + "\n" + removed + c.mark + "\n" + removed + doneMark
+		check(t, os.WriteFile(filepath.Join(segment, logFile), []byte(log), 0o600))
+		changes, err := Read([]string{segment})
+		if err != nil || len(changes) != c.changes {
+			t.Errorf("if %s: got %v, %v", c.story, changes, err)
+		}
+	}
+}

@@ -37,11 +37,27 @@ type Change struct {
 // Read sums up the records of segments, which are given oldest first. A directory comes before what it holds.
 func Read(segments []string) ([]Change, error) {
 	byPath := map[string][]Change{}
+	// A doubtful record waits for the next one of its path. If that starts from the same version, it never happened.
+	waiting := map[string]record{}
+	take := func(r record) {
+		path := string(r.Path)
+		if earlier, ok := waiting[path]; ok && !earlier.Old.Same(r.Old) {
+			byPath[path] = add(byPath[path], earlier)
+		}
+		delete(waiting, path)
+		if r.doubtful {
+			waiting[path] = r
+		} else {
+			byPath[path] = add(byPath[path], r)
+		}
+	}
 	for _, segment := range segments {
-		err := readLog(segment, func(r record) { byPath[string(r.Path)] = add(byPath[string(r.Path)], r) })
-		if err != nil {
+		if err := readLog(segment, take); err != nil {
 			return nil, err
 		}
+	}
+	for path, r := range waiting {
+		byPath[path] = add(byPath[path], r)
 	}
 	var changes []Change
 	for _, path := range slices.Sorted(maps.Keys(byPath)) {
@@ -93,6 +109,7 @@ func readLog(segment string, visit func(record)) error {
 // parseRecord reports false for a line that a crash has cut short.
 func parseRecord(line []byte) (r record, ok bool) {
 	ok = json.Unmarshal(line, &r) == nil && isClean(string(r.Path))
+	r.doubtful = r.isOfDirectory() && !bytes.HasSuffix(line, []byte(doneMark))
 	for _, v := range []Version{r.Old, r.New} {
 		ok = ok && v.Size >= 0 && v.Landed >= 0 && (v.Kept == "" || isClean(v.Kept))
 	}

@@ -313,6 +313,9 @@ func (w *Writer) record(r record, step func() error) error {
 	if err != nil {
 		return errors.Join(err, w.log.Truncate(end))
 	}
+	if r.isOfDirectory() {
+		_, _ = w.log.WriteString(doneMark) // without it, the path's next record tells
+	}
 	return nil
 }
 
