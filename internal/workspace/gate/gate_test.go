@@ -288,3 +288,16 @@ func TestEmptyRepositoryLandsAtTheEndOfItsCommand(t *testing.T) {
 	w.flush()
 	w.equal(w.user("git -C new rev-parse --git-dir"), ".git")
 }
+
+// The commit is made beside the index, and the user's reset and amend write no file.
+func TestAmendingDoesNotMakeASandboxsFileTheUsers(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, `git init -qb main; git commit -qm first --allow-empty
+		git switch -qc mine; echo mine >mise.toml; git add .; git commit -qm mine; git switch -q main`)
+	w.run(`export GIT_INDEX_FILE=$HOME/index; git read-tree mine
+		git update-index --add --cacheinfo 100644,$(echo planted | git hash-object -w --stdin),.mcp.json
+		git update-ref HEAD $(git commit-tree -p HEAD -m planted $(git write-tree))`)
+	w.user("git reset -q; git commit -q --amend -m amended")
+	w.run("git checkout -q HEAD .")
+	w.equal(w.user("ls -A"), ".git\nmise.toml")
+}

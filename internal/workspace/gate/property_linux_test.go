@@ -252,7 +252,8 @@ func TestBothSidesAtRandom(t *testing.T) {
 			user.checkNothingLost(text, "at the end")
 			sandbox.checkNothingLost(text, "at the end")
 			if strings.Contains(allText(w.root), "planted") {
-				t.Error("a protected path has landed")
+				found, _ := w.try(w.root, "git log --all --format='%h %s %d' --name-status -- guarded; git reflog")
+				t.Errorf("a protected path has landed:\n%s", found)
 			}
 			const refs = "git fsck --no-dangling 2>&1; git for-each-ref; git ls-files --stage"
 			w.equal(w.inside(refs), w.user(refs))

@@ -45,6 +45,10 @@ func (g *Gate) openRepositories() (err error) {
 		Open: g.settings.Guards.Git == spec.GitOpen, Segment: g.History.Segment, Twin: g.twin, Shared: g.Shared, AlwaysLend: g.settings.Wall == string(spec.VM),
 		Watch:  func(key, dir string) { g.addWatch(dir, watched{path: key}) },
 		Notify: func(line string) { g.notes.add("%s", line) },
+		IsProtected: func(path string) bool {
+			top, _ := g.rules.Protected(path)
+			return top != ""
+		},
 	})
 	return err
 }

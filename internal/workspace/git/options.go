@@ -26,6 +26,8 @@ type Options struct {
 	Watch func(key, dir string)
 	// Twin reports whether a file is the same on both sides, and fills in both stats. It must be safe for concurrent use.
 	Twin func(path string, user, copy *unix.Stat_t) bool
+	// IsProtected reports whether a change to a path of the workspace goes to quarantine. It may be nil.
+	IsProtected func(path string) bool
 	// Notify shows the user a line, which is already escaped.
 	Notify func(line string)
 	// LendDir is where the sandbox finds the object stores that Lend returns. It defaults to layout.RunDir+"/objects".

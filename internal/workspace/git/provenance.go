@@ -28,7 +28,7 @@ func (v provenance) stamp() string {
 }
 
 const (
-	// sandboxObjectsFile lists the commits that a sandbox brought in, and the blobs that it staged while the user's file was another.
+	// sandboxObjectsFile lists the commits that a sandbox brought in, and the blobs that it staged or committed unseen by the user.
 	sandboxObjectsFile = "sandbox-objects"
 	// sandboxMovesFile has a row for each move of a branch: its name, its new value, and the last value that the user gave it.
 	sandboxMovesFile = "sandbox-moves"
@@ -94,32 +94,69 @@ func (m *indexMerge) noteUnseenBlobs() error {
 	unseen := slices.DeleteFunc(slices.Clone(m.outward), func(c entryChange) bool {
 		return len(c.new) == 0 || m.record.get(tableBehind, c.name) == "" || hasControl(c.name)
 	})
-	if len(unseen) == 0 {
+	var blobs []placedBlob
+	for _, c := range unseen {
+		blobs = append(blobs, placedBlob{c.name, hex.EncodeToString([]byte(c.new[0].Hash))})
+	}
+	return m.noteUnlessOnBranch(blobs)
+}
+
+// A placedBlob is a blob at a path of the worktree.
+type placedBlob struct{ name, hash string }
+
+// noteUnlessOnBranch records those blobs that no branch of the user's has at their path.
+func (p *pair) noteUnlessOnBranch(blobs []placedBlob) error {
+	if len(blobs) == 0 {
 		return nil
 	}
-	refs, err := m.common.userRefs()
+	refs, err := p.common.userRefs()
 	if err != nil {
 		return err
 	}
-	tips, err := m.provenance().userBranchTips(refs)
+	tips, err := p.provenance().userBranchTips(refs)
 	if err != nil {
 		return err
 	}
-	tips = tips[:min(len(tips), maxTipLookups/len(unseen))]
-	var names, blobs []string
-	for _, c := range unseen {
+	tips = tips[:min(len(tips), maxTipLookups/len(blobs))]
+	var names, hashes []string
+	for _, b := range blobs {
 		for _, tip := range tips {
-			names = append(names, tip+":"+c.name)
+			names = append(names, tip+":"+b.name)
 		}
 	}
-	found, err := m.objects().lookUp(names)
-	for _, c := range unseen {
-		hash := hex.EncodeToString([]byte(c.new[0].Hash))
-		if !slices.ContainsFunc(tips, func(tip string) bool { return found[tip+":"+c.name].hash == hash }) {
-			blobs = append(blobs, hash)
+	found, err := p.objects().lookUp(names)
+	for _, b := range blobs {
+		if !slices.ContainsFunc(tips, func(tip string) bool { return found[tip+":"+b.name].hash == b.hash }) {
+			hashes = append(hashes, b.hash)
 		}
 	}
-	return firstError(err, m.provenance().noteFromSandbox(blobs))
+	return firstError(err, p.provenance().noteFromSandbox(hashes))
+}
+
+// noteProtectedBlobs records what some commits put at protected paths, where the user's file is another. With `git reset`
+// and `git commit --amend`, the user can make such a commit theirs and never see the file.
+func (p *pair) noteProtectedBlobs(commits []string) error {
+	// A repository that a sandbox has made may be a clone with a long history, and none of it is the user's.
+	if len(commits) == 0 || p.opts.IsProtected == nil || p.common.record.get(tableFacts, "made") != "" {
+		return nil
+	}
+	// It fails where a partial clone lacks a tree. The user then lacks it too.
+	out, _, _ := p.objects().output(strings.NewReader(joinLines(commits)),
+		"diff-tree", "--stdin", "-r", "-z", "-c", "--root", "--no-renames", "--no-commit-id")
+	var blobs []placedBlob
+	// Each change is two fields: modes, hashes and a status, and then the path.
+	for change := range slices.Chunk(strings.Split(out, "\x00"), 2) {
+		words := strings.Fields(change[0])
+		if len(change) < 2 || len(words) < 2 || hasControl(change[1]) || !p.opts.IsProtected(p.topPrefix()+change[1]) {
+			continue
+		}
+		b := placedBlob{change[1], words[len(words)-2]}
+		users, _ := hashFile(p.roots[userSide], p.topPrefix()+b.name, p.hashSize())
+		if hex.EncodeToString([]byte(users)) != b.hash && strings.Trim(b.hash, "0") != "" {
+			blobs = append(blobs, b)
+		}
+	}
+	return firstError(p.ctx.Err(), p.noteUnlessOnBranch(blobs))
 }
 
 // noteCommits records the commits that hashes lead to, and that the user's refs with a prefix do not.
@@ -132,7 +169,7 @@ func (p *pair) noteCommits(hashes []string, prefix string) error {
 	if err != nil {
 		return err
 	}
-	return p.provenance().noteFromSandbox(commits)
+	return firstError(p.noteProtectedBlobs(commits), p.provenance().noteFromSandbox(commits))
 }
 
 // noteProvenance records what some outward updates bring in. A commit that the user had only fetched counts as the
