@@ -49,10 +49,11 @@ type record struct {
 	doubtful bool
 }
 
-// doneMark ends the line of a directory's record once the change is made. A file needs none, as its kept version tells.
+// doneMark ends a record's line once the change is made.
 const doneMark = " "
 
-func (r record) isOfDirectory() bool { return r.Old.Info().IsDir() || r.New.Info().IsDir() }
+// needsMark reports whether there is no kept version to tell that.
+func (r record) needsMark() bool { return r.Old.Kept == "" }
 
 // A Version is one state of a path. The zero Version says that nothing was there.
 type Version struct {

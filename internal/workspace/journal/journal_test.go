@@ -115,3 +115,16 @@ func TestDirectoryRecordThatACrashCutOff(t *testing.T) {
 		}
 	}
 }
+
+// A file lands, a crash cuts off its second landing, and the next writer replaces the first version.
+func TestFileRecordThatACrashCutOff(t *testing.T) {
+	const first, other = `{"mode":33188,"size":1}`, `{"mode":33188,"size":2}`
+	const again = `{"path":"f","again":true,"old":` + first + `,"new":` + other + `}`
+	segment := t.TempDir()
+	log := `{"path":"f","new":` + first + `}` + doneMark + "\n" + again + "\n" + `{"path":"f","old":` + first + `,"new":` + other + `}` + doneMark
+	check(t, os.WriteFile(filepath.Join(segment, logFile), []byte(log), 0o600))
+	changes, err := Read([]string{segment})
+	if err != nil || len(changes) != 1 || changes[0].Old.Info().Exists() {
+		t.Errorf("got %v, %v; want one new file", changes, err)
+	}
+}

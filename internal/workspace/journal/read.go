@@ -41,7 +41,7 @@ func Read(segments []string) ([]Change, error) {
 	waiting := map[string]record{}
 	take := func(r record) {
 		path := string(r.Path)
-		if earlier, ok := waiting[path]; ok && !earlier.Old.Same(r.Old) {
+		if earlier, ok := waiting[path]; ok && !earlier.Old.isStill(r.Old) {
 			byPath[path] = add(byPath[path], earlier)
 		}
 		delete(waiting, path)
@@ -109,7 +109,7 @@ func readLog(segment string, visit func(record)) error {
 // parseRecord reports false for a line that a crash has cut short.
 func parseRecord(line []byte) (r record, ok bool) {
 	ok = json.Unmarshal(line, &r) == nil && isClean(string(r.Path))
-	r.doubtful = r.isOfDirectory() && !bytes.HasSuffix(line, []byte(doneMark))
+	r.doubtful = r.needsMark() && !bytes.HasSuffix(line, []byte(doneMark))
 	for _, v := range []Version{r.Old, r.New} {
 		ok = ok && v.Size >= 0 && v.Landed >= 0 && (v.Kept == "" || isClean(v.Kept))
 	}

@@ -313,7 +313,7 @@ func (w *Writer) record(r record, step func() error) error {
 	if err != nil {
 		return errors.Join(err, w.log.Truncate(end))
 	}
-	if r.isOfDirectory() {
+	if r.needsMark() {
 		_, _ = w.log.WriteString(doneMark) // without it, the path's next record tells
 	}
 	return nil
