@@ -35,7 +35,7 @@ func (r *rig) bareBoot(memory int64) func() float64 {
 		Kernel: must(os.Open(boot.Kernel)), Initramfs: must(os.Open(boot.Initramfs)), Image: disk, Disk: disk, Notify: func(string) {},
 	}
 	return func() float64 {
-		console, theirs, err := vm.SocketPair()
+		console, theirs, err := host.SocketPair()
 		if err != nil {
 			r.b.Fatal(err)
 		}

@@ -77,7 +77,8 @@ func isPlainWord(s string) bool {
 }
 
 func (r *sshRoute) dial() (net.Conn, error) {
-	ours, theirs, err := socketPair()
+	// Unlike two pipes, a socket has deadlines and can be closed in one direction.
+	ours, theirs, err := host.SocketPair()
 	if err != nil {
 		return nil, err
 	}
@@ -97,28 +98,6 @@ func (r *sshRoute) dial() (net.Conn, error) {
 		_ = c.cmd.Wait() // explain looks at the status
 	}()
 	return c, nil
-}
-
-// socketPair gives ssh a socket and not two pipes, so that our end has deadlines and can be closed in one direction.
-func socketPair() (*net.UnixConn, *os.File, error) {
-	// macOS has no SOCK_CLOEXEC.
-	syscall.ForkLock.RLock()
-	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
-	if err == nil {
-		syscall.CloseOnExec(pair[0])
-		syscall.CloseOnExec(pair[1])
-	}
-	syscall.ForkLock.RUnlock()
-	if err != nil {
-		return nil, nil, err
-	}
-	ours, theirs := os.NewFile(uintptr(pair[0]), "ssh"), os.NewFile(uintptr(pair[1]), "ssh")
-	defer ours.Close()
-	conn, err := net.FileConn(ours)
-	if err != nil {
-		return nil, nil, errors.Join(err, theirs.Close())
-	}
-	return conn.(*net.UnixConn), theirs, nil
 }
 
 // An sshConn is the standard input and output of one ssh.

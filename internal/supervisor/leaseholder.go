@@ -6,8 +6,8 @@ import (
 	"net"
 	"os"
 	"sync"
-	"syscall"
 
+	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/link"
 )
 
@@ -34,7 +34,7 @@ type Lease struct {
 
 // Lease holds the sandbox for a program.
 func (v Visit) Lease(ctx context.Context) (*Lease, error) {
-	ours, theirs, err := socketPair()
+	ours, theirs, err := host.SocketPair()
 	if err != nil {
 		return nil, err
 	}
@@ -56,27 +56,6 @@ func (v Visit) Lease(ctx context.Context) (*Lease, error) {
 	l := &Lease{Began: first.Began, client: v.Client, conn: conn, files: ours, waiting: map[uint64]chan message{}, over: make(chan struct{})}
 	go l.listen(v.opener.Approve)
 	return l, nil
-}
-
-func socketPair() (ours *net.UnixConn, theirs *os.File, err error) {
-	// macOS cannot make them close-on-exec in one step.
-	syscall.ForkLock.RLock()
-	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
-	if err == nil {
-		syscall.CloseOnExec(pair[0])
-		syscall.CloseOnExec(pair[1])
-	}
-	syscall.ForkLock.RUnlock()
-	if err != nil {
-		return nil, nil, os.NewSyscallError("socketpair", err)
-	}
-	file, theirs := os.NewFile(uintptr(pair[0]), "lease"), os.NewFile(uintptr(pair[1]), "lease")
-	defer file.Close()
-	if ours, err = unixConn(file); err != nil {
-		theirs.Close()
-		return nil, nil, err
-	}
-	return ours, theirs, nil
 }
 
 func (l *Lease) listen(approve Approver) {

@@ -15,6 +15,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/audit"
 	"github.com/paddock-sandbox/paddock/internal/console"
 	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/text"
@@ -63,7 +64,7 @@ func (w Wrap) Command(ctx context.Context) (*exec.Cmd, error) {
 	if err != nil {
 		return nil, fmt.Errorf("finding this program's own binary: %w", err)
 	}
-	ours, theirs, err := socketPair()
+	ours, theirs, err := host.SocketPair()
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/fileserver"
 	"github.com/paddock-sandbox/paddock/internal/guestbin"
 	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/text"
@@ -121,7 +122,7 @@ func (e *enclosure) launch(ctx context.Context, shape Shape, saved io.Reader, se
 	var files []*os.File
 	defer func() { link.CloseFiles(files) }()
 	for i := range e.ports {
-		ours, theirs, err := SocketPair()
+		ours, theirs, err := host.SocketPair()
 		if err != nil {
 			return err
 		}

@@ -2,12 +2,9 @@ package vm
 
 import (
 	"io"
-	"net"
-	"os"
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/text"
@@ -64,26 +61,4 @@ func (c *console) tail() string {
 		shown = append(shown, text.Escape(line[:min(len(line), maxConsoleLine)]))
 	}
 	return strings.Join(shown, "\n  ")
-}
-
-// SocketPair returns a connection, and its other end for a hypervisor.
-func SocketPair() (ours *net.UnixConn, theirs *os.File, err error) {
-	syscall.ForkLock.RLock()
-	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
-	if err == nil {
-		syscall.CloseOnExec(pair[0])
-		syscall.CloseOnExec(pair[1])
-	}
-	syscall.ForkLock.RUnlock()
-	if err != nil {
-		return nil, nil, err
-	}
-	file, theirs := os.NewFile(uintptr(pair[0]), "machine"), os.NewFile(uintptr(pair[1]), "machine")
-	defer file.Close()
-	conn, err := net.FileConn(file)
-	if err != nil {
-		theirs.Close()
-		return nil, nil, err
-	}
-	return conn.(*net.UnixConn), theirs, nil
 }

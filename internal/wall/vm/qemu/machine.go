@@ -88,7 +88,7 @@ func (m *machine) restore(from io.Reader) error {
 
 // migrate has QEMU send or take its state over a socket, whose other end move serves.
 func (m *machine) migrate(verb string, move func(io.ReadWriter) error) error {
-	ours, theirs, err := vm.SocketPair()
+	ours, theirs, err := host.SocketPair()
 	if err != nil {
 		return err
 	}

@@ -148,7 +148,7 @@ func (q *hypervisor) invoke(c vm.Config, monitor *os.File) *invocation {
 }
 
 func (q *hypervisor) Launch(c vm.Config) (vm.Machine, error) {
-	ours, theirs, err := vm.SocketPair()
+	ours, theirs, err := host.SocketPair()
 	if err != nil {
 		return nil, err
 	}
