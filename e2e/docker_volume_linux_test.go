@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/paddock-sandbox/paddock/internal/lab"
+	"github.com/paddock-sandbox/paddock/internal/replica"
 )
 
 // volumeLab has a repository, and an engine that sees none of the user's files. docker runs Docker's command line on it.
@@ -91,12 +92,12 @@ func TestVolumeOverSSHKeepsWorkThroughAKill(t *testing.T) {
 	l.Sh(`mkdir bin; printf '#!/bin/sh\ntouch ~/wrong-ssh\n' >bin/ssh; chmod +x bin/ssh`).OK()
 	l.Setenv("PATH", l.Path("bin")+":"+l.Getenv("PATH"))
 	l.WriteFile("both", "first\n")
-	inBackground(l, "echo saved >a; echo theirs >both; mkdir node_modules; echo kept >node_modules/x")
+	l.Paddock("up").OK()
 	killSupervisor(t, l)
 	awaitTidy(l, containers)
-	if l.ReadFile("a") != "first\n" {
-		t.Fatal("the change came back before the kill")
-	}
+	// This stands for what a command wrote in the moment before the kill.
+	docker("run", "--rm", "--network", "none", "--user", l.Sh("id -u").OK(), "--volume", volumesOf(l, docker)[0]+":/v", "lab/debian", "sh", "-ec",
+		"cd /v/copies/"+replica.Tree{Source: l.Project}.Copy()+"; echo saved >a; echo theirs >both; mkdir node_modules; echo kept >node_modules/x")
 
 	l.WriteFile("~/offline", "")
 	wantRefusal(t, l.Paddock("destroy"), "has not come back", "in the volume", "No route to host")

@@ -256,7 +256,7 @@ func serveStoredPod(t *testing.T, copies string) string {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { listener.Close() })
+	t.Cleanup(func() { listener.Close(); server.Close() })
 	go func() {
 		conn, err := listener.Accept()
 		if err != nil {

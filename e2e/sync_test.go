@@ -1,12 +1,13 @@
 package e2e
 
 import (
-	"net"
 	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/paddock-sandbox/paddock/internal/lab"
+	"github.com/paddock-sandbox/paddock/internal/replica"
+	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/pod"
 )
 
 func syncLab(t *testing.T) *lab.Lab {
@@ -20,17 +21,13 @@ func syncLab(t *testing.T) *lab.Lab {
 	return l
 }
 
-// inBackground has the sandbox run a script once no command is left that would bring its changes back.
-func inBackground(l *lab.Lab, script string, flags ...string) {
-	done := l.Serve("done.example.com", lab.Text("ok"))
-	reached, proceed := make(chan struct{}, 1), make(chan struct{})
-	done.TCP(7000, func(*net.TCPConn) { <-proceed })
-	done.TCP(7001, func(*net.TCPConn) { reached <- struct{}{} })
-	l.Paddock(append([]string{"up", "--allow", "done.example.com:7000", "--allow", "done.example.com:7001"}, flags...)...).OK()
-	l.Paddock("exec", "--", "sh", "-c",
-		"(socat -u TCP:done.example.com:7000 -; "+script+"; socat -u /dev/null TCP:done.example.com:7001) >/dev/null 2>&1 &").OK()
-	close(proceed)
-	l.Eventually("the script's end", func() bool { return len(reached) > 0 })
+// strand kills the supervisor of a pod, and then changes the pod's workspace as a program that runs on there would.
+func strand(t *testing.T, l *lab.Lab, script string, flags ...string) {
+	t.Helper()
+	l.Paddock(append([]string{"up"}, flags...)...).OK()
+	killSupervisor(t, l)
+	dir := pod.Copies + "/" + replica.Tree{Source: l.Project}.Copy()
+	l.Sh(`kubectl exec "$(kubectl get pods -o name)" -- sh -ec "cd $1; $2"`, dir, script).OK()
 }
 
 func TestSyncBothWays(t *testing.T) {
@@ -38,21 +35,19 @@ func TestSyncBothWays(t *testing.T) {
 	l.WriteFile("build/out", "ignored-on-the-host")
 	l.WriteFile(".env", "TOKEN=masked-on-the-host\nPORT=80\n")
 	l.WriteFile("mine.log", "ignored\n")
-	inBackground(l, "echo theirs >a; echo new >b; git add b; git commit -qm 'from the pod'; mkdir build; echo x >build/theirs; "+
+	r := l.Paddock("exec", "--", "sh", "-ec", "echo new >b; git add b; git commit -qm 'from the pod'; mkdir build; echo x >build/theirs; "+
 		"echo {} >.mcp.json; cat mine.log >theirs.log; git config alias.own status; touch .git/hooks/pre-push")
-	if l.Exists("b") {
-		t.Error("a change came back before a sync")
-	}
-	l.WriteFile("a", "mine\n")
-	l.WriteFile("c", "sent\n")
-	r := l.Paddock("sync")
 	r.OK()
-	mustHave(t, r.Stderr, "a changed on both sides", ".mcp.json", "quarantine")
-	mustHave(t, l.Sh("cat a a.paddock-sync-* b theirs.log; git log -1 --format=%s; ls build; git fsck").OK(), "mine\ntheirs\nnew\nignored\nfrom the pod\nout")
+	mustHave(t, r.Stderr, ".mcp.json", "quarantine")
+	mustHave(t, l.Sh("cat b theirs.log; git log -1 --format=%s; ls build; git fsck").OK(), "new\nignored\nfrom the pod\nout")
 	if l.Exists(".mcp.json") || l.Exists("build/theirs") || l.Exists(".git/hooks/pre-push") || strings.Contains(l.ReadFile(".git/config"), "alias") {
 		t.Error("a protected file, a build or git's own settings have landed")
 	}
-	mustHave(t, l.Paddock("checkpoint", "--list").OK(), "before sync")
+
+	// With no command running, changes still cross both ways.
+	l.Paddock("exec", "--", "sh", "-c", "(until test -e c; do sleep 0.05; done; cp c echoed) >/dev/null 2>&1 &").OK()
+	l.WriteFile("c", "sent\n")
+	l.Eventually("the pod's answer", func() bool { return l.Exists("echoed") })
 
 	l.WriteFile("d", "before the command\n")
 	inside := l.Paddock("exec", "--", "sh", "-c", "cat c d; grep PORT .env; grep -r on-the-host .; mkdir -p ~/.claude/projects/p; echo said >~/.claude/projects/p/1.jsonl; rm c").OK()
@@ -82,7 +77,8 @@ func TestSyncDuringACommand(t *testing.T) {
 
 func TestSyncAtDown(t *testing.T) {
 	l := syncLab(t)
-	inBackground(l, "echo late >a")
+	l.Paddock("exec", "--", "sh", "-c", `(trap 'echo late >a; exit' TERM; touch ready; while :; do sleep 0.05; done) >/dev/null 2>&1 &
+		until test -e ready; do sleep 0.05; done`).OK()
 	l.Paddock("down").OK()
 	mustHave(t, l.ReadFile("a"), "late")
 	mustHave(t, l.Paddock("sync").Stderr, "everything has landed")
@@ -104,8 +100,7 @@ func killSupervisor(t *testing.T, l *lab.Lab) {
 
 func TestStrandedWorkLandsUnderItsOwnGuards(t *testing.T) {
 	l := syncLab(t)
-	inBackground(l, "echo saved >a; echo theirs >locked", "--protect", "locked")
-	killSupervisor(t, l)
+	strand(t, l, "echo saved >a; echo theirs >locked", "--protect", "locked")
 	mustHave(t, l.Sh("unset PADDOCK_IMAGE; "+away+"run --wall native -- touch between 2>&1").OK(), "has not come back")
 	mustHave(t, l.Sh("paddock sync 2>&1").OK(), "brought back", "quarantine")
 	if l.ReadFile("a") != "saved\n" || l.Exists("locked") || !l.Exists("between") {
@@ -115,8 +110,7 @@ func TestStrandedWorkLandsUnderItsOwnGuards(t *testing.T) {
 
 func TestStrandedWorkDoesNotLandInAnotherWorkspace(t *testing.T) {
 	l := syncLab(t)
-	inBackground(l, "echo saved >a")
-	killSupervisor(t, l)
+	strand(t, l, "echo saved >a")
 	mustHave(t, l.Sh(`mv "$1" "$1.old"; cp -a "$1.old" "$1"; cd "$1"; paddock sync 2>&1`, l.Project).OK(), "moved or replaced")
 	if got := l.Sh("cat a ~/.local/state/paddock/sandboxes/*/*/stranded/*/files/a").OK(); got != "first\nsaved" {
 		t.Errorf("the workspace and what is kept aside hold %q", got)
@@ -127,8 +121,7 @@ func TestWorkOutlastsALostSupervisor(t *testing.T) {
 	for verb, survives := range map[string]bool{"sync": true, "down --force": false} {
 		t.Run(verb, func(t *testing.T) {
 			l := syncLab(t)
-			inBackground(l, "echo saved >a; echo {} >.mcp.json")
-			killSupervisor(t, l)
+			strand(t, l, "echo saved >a; echo {} >.mcp.json")
 			for _, refused := range []string{"down", "destroy"} {
 				wantRefusal(t, l.Sh(away+refused), "has not come back", "--force")
 			}

@@ -143,6 +143,26 @@ func TestMachineKeepsItsDiskWhenASnapshotIsLost(t *testing.T) {
 	}
 }
 
+func TestMachineThatCrashesTakesNothingBack(t *testing.T) {
+	lab.OnlyOn(t, "vm")
+	t.Parallel()
+	l := lab.New(t)
+	l.WriteFile(".gitignore", "node_modules\ndist\n")
+	l.WriteFile("a", "old\n")
+	l.InitGit()
+	l.Paddock("up", "--memory", "512M").OK()
+	// The disk gets the old file, and the new ones stay in the machine's memory.
+	inMachine(l, "mkdir node_modules dist; echo own >node_modules/x; sync; echo new | tee a dist/b; stat -f -c %T . | grep ext")
+	if err := syscall.Kill(qemuOf(l), syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	l.Eventually("the supervisor to go", func() bool { return len(l.Processes()) == 0 })
+	inside := l.Paddock("run", "--memory", "512M", "--", "cat", "a", "dist/b", "node_modules/x").OK()
+	if outside := l.Sh("cat a dist/b; ls").OK(); inside != "new\nnew\nown" || outside != "new\nnew\na\ndist" {
+		t.Errorf("the machine has %q, and the user %q", inside, outside)
+	}
+}
+
 // rootProbes prints the name of each thing that works. It first undoes what can be undone inside.
 const rootProbes = `
 try() { sh -c "$2" > /dev/null 2>&1 && echo "$1"; }
@@ -153,7 +173,7 @@ mount --bind . /mnt
 try "write the project" "touch /mnt/new"
 try "write a share" "touch ~/data/new"
 try "read a secret" "grep masked .env /mnt/.env"
-try "write a protected file" "echo >> locked || echo >> /mnt/locked || rm /mnt/locked"
+try "write its copy of a protected file" "echo >> locked || echo >> /mnt/locked || rm /mnt/locked"
 try "write a hook" "touch /mnt/.git/hooks/new"
 try "write the image" "blockdev --setrw /dev/vda; dd if=/dev/zero of=/dev/vda count=1 conv=fsync"
 try "find a network device" "ls /sys/class/net | grep -v lo || grep ^0x02 /sys/bus/pci/devices/*/class"
@@ -178,9 +198,9 @@ func TestMachineHoldsAgainstItsRoot(t *testing.T) {
 	l.WriteFile("locked", "")
 	l.WriteFile("~/data/file", shared)
 	l.Paddock("up", "--memory", "512M", "--secret", "KEY@api.example", "--share", l.Path("~/data"), "--protect", "locked").OK()
-	wantLines(t, l.Paddock("exec", "--", "sh", "-c", "cp ~/data/file /tmp;"+rootProbes).OK(), "be root", "write the project", "write a hook", "use the secret")
-	if !l.Exists("new") || l.Exists(".git/hooks/new") {
-		t.Error("the new file has not landed, or the hook has")
+	wantLines(t, l.Paddock("exec", "--", "sh", "-c", "cp ~/data/file /tmp;"+rootProbes).OK(), "be root", "write the project", "write its copy of a protected file", "write a hook", "use the secret")
+	if !l.Exists("new") || l.Exists(".git/hooks/new") || l.ReadFile("locked") != "" {
+		t.Error("the new file has not landed, or the hook or the protected file has")
 	}
 
 	// A snapshot is all that root could ever find in the machine's memory.

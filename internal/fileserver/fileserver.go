@@ -1,7 +1,8 @@
-// Package fileserver shows a virtual machine the host's files. The guest's kernel speaks FUSE, a
-// relay passes that over one stream, and a [Server] answers on the host. Start at [New] and [Mount].
+// Package fileserver shows a virtual machine the files that must be live: its home, the shares and git's objects.
+// The guest's kernel speaks FUSE, a relay passes that over one stream, and a [Server] answers on the host. Start at [New] and [Mount].
 //
-// The guest's root is hostile and can write the stream itself, so read-only shares and covers are enforced here:
+// The guest's root is hostile and can write the stream itself, so this package keeps a read-only share read-only,
+// and hides the workspace and paddock's own directories in a share that holds them:
 //
 //   - A request names a node, never a path. A node's path is walked anew from the root of its share for each
 //     request, with no link followed, and the covers are judged on that path (guard.go, find.go).

@@ -18,7 +18,9 @@ type level int
 
 const (
 	unguarded level = iota
+	// protected is the level of a read-only share.
 	protected
+	// masked is for paddock's own directories and the user's side of the workspace, where a share holds them.
 	masked
 )
 
@@ -32,9 +34,12 @@ type rule struct {
 func (sh *share) cover(covers []layout.Cover) error {
 	var errs []error
 	for _, c := range covers {
-		strength := level(slices.Index([]layout.Guard{layout.Pin, layout.Protect, layout.Mask}, c.Guard))
+		strength := unguarded
+		if c.Guard != layout.Pin {
+			strength = masked
+		}
 		names := strings.Split(c.Path, "/")
-		if strength < 0 || slices.ContainsFunc(names, func(name string) bool { return checkName(name) != nil }) {
+		if slices.ContainsFunc(names, func(name string) bool { return checkName(name) != nil }) {
 			errs = append(errs, fmt.Errorf("%s cannot be covered", text.Quote(c.Path)))
 			continue
 		}

@@ -41,8 +41,8 @@ func worldPlan(dir string) []layout.Mount {
 	return []layout.Mount{
 		{Kind: layout.Bind, Source: dir, Target: "/w", Writable: true}, // loses to the next
 		{Kind: layout.Bind, Source: dir + "/w", Target: "/w", Writable: true, Covers: []layout.Cover{
-			{Path: ".git/config", Guard: layout.Protect}, {Path: ".git/hooks", Guard: layout.Protect},
-			{Path: ".git/gone", Guard: layout.Protect}, {Path: ".env", Guard: layout.Mask}, {Path: "keys", Guard: layout.Mask},
+			{Path: ".git/config", Guard: layout.Mask}, {Path: ".git/hooks", Guard: layout.Mask},
+			{Path: ".git/gone", Guard: layout.Mask}, {Path: ".env", Guard: layout.Mask}, {Path: "keys", Guard: layout.Mask},
 		}},
 		{Kind: layout.Bind, Source: dir + "/ro", Target: "/ro"},
 		{Kind: layout.Bind, Source: dir + "/single", Target: "/single"},
@@ -117,7 +117,7 @@ func TestEveryAttemptWorksWhereNothingIsGuarded(t *testing.T) {
 func TestGuardsHold(t *testing.T) {
 	c := world(t)
 	free, spare := c.at("0/free"), c.at("0/free/spare")
-	for _, file := range []string{"0/.git/config", "0/.git/hooks", "0/.git/hooks/hook", "0/.env", "0/keys", "0/hidden", "1", "1/file", "1/d/file", "2"} {
+	for _, file := range []string{"0/.git/config", "0/.git/hooks", "0/.env", "0/keys", "0/hidden", "1", "1/file", "1/d/file", "2"} {
 		c.refusesAll(file, onNode(c.at(file), free)...)
 	}
 	for _, file := range []string{
@@ -131,7 +131,6 @@ func TestGuardsHold(t *testing.T) {
 		attempt{opMknod, free, []message{words(unix.S_IFCHR|0o666, 0x103, 0, 0), texts("null")}},
 		attempt{opMknod, free, []message{words(unix.S_IFBLK|0o666, 0, 0, 0), texts("disk")}})
 
-	c.wantContent(c.at("0/.git/config"), "text")
 	c.wantContent(c.at("2"), "text")
 	c.wantContent(c.at("0/.env"), "")
 	for _, dir := range []string{"0/keys", "0/hidden"} {

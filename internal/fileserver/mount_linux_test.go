@@ -196,7 +196,7 @@ print(len([os.unlink(e.path) for e in os.scandir("d")]), os.listdir("d"))'`, "he
 func TestGit(t *testing.T) {
 	need(t, "git")
 	g := newGuest(t, "git init -qb main; mkdir src; echo 1 >src/a; git add .; git commit -qm one",
-		layout.Cover{Path: ".git/config", Guard: layout.Protect}, layout.Cover{Path: ".git/hooks", Guard: layout.Protect})
+		layout.Cover{Path: ".git/config", Guard: layout.Mask}, layout.Cover{Path: ".git/hooks", Guard: layout.Mask})
 	g.want("git switch -qc topic; git mv src lib; echo 2 >>lib/a; git commit -qam two; git gc -q; git fsck; git status -s", "")
 	g.change("git switch -q main; echo 3 >b; git add b; git commit -qm three; git gc -q; echo 4 >c")
 	g.want("git status -sb; git rebase -q main topic; git log --format=%s; ls", "## main ?? c two three one b c lib")
@@ -231,16 +231,16 @@ func TestLostEventsAreMadeUpFor(t *testing.T) {
 
 func TestGuardsAsProgramsSeeThem(t *testing.T) {
 	g := newGuest(t, "mkdir -p a/hooks keys; echo c >a/config; echo secret | tee .env keys/k >/dev/null",
-		layout.Cover{Path: "a/config", Guard: layout.Protect}, layout.Cover{Path: "a/hooks", Guard: layout.Protect},
+		layout.Cover{Path: "a/config", Guard: layout.Mask}, layout.Cover{Path: "a/hooks", Guard: layout.Mask},
 		layout.Cover{Path: ".env", Guard: layout.Mask}, layout.Cover{Path: "keys", Guard: layout.Mask})
-	g.want("cat a/config .env; ls keys; stat -c %s .env; touch a/free; test -w a/config || echo no", "c 0 no")
+	g.want("cat a/config .env; ls keys; stat -c %s .env; touch a/free; test -w a/config || echo no", "0 no")
 	for _, script := range []string{"echo x >a/config", "echo x >>a/config", "touch a/hooks/h", "rm .env", "mv a/free a/config", "mkdir keys/d"} {
 		g.refuses(script, "Read-only file system")
 	}
 	g.refuses("mv a b", "busy")
 
 	g.change("echo new | tee t u >/dev/null; mv t .env; mv u a/config")
-	g.want("cat .env a/config", "new")
+	g.want("cat .env a/config", "")
 	g.refuses("echo x >>a/config", "Read-only file system")
 }
 

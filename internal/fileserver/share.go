@@ -26,7 +26,7 @@ type share struct {
 	covered map[identity]level
 }
 
-// Share serves the Binds of a plan, and returns the plan as the guest is to build it. It is called once, first.
+// Share serves the Binds of a plan that are not Gated, and returns the plan as the guest is to build it. It is called once, first.
 func (s *Server) Share(mounts []layout.Mount) ([]layout.Mount, error) {
 	defer s.lock()()
 	var plan []layout.Mount
@@ -34,7 +34,7 @@ func (s *Server) Share(mounts []layout.Mount) ([]layout.Mount, error) {
 		if slices.ContainsFunc(mounts[i+1:], func(later layout.Mount) bool { return later.Target == m.Target }) {
 			continue // it would be a way round the guards of the one that wins
 		}
-		if m.Kind == layout.Bind {
+		if m.Kind == layout.Bind && !m.Gated {
 			sh, err := s.addShare(m)
 			if err != nil && m.Optional {
 				continue

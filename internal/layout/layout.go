@@ -61,6 +61,8 @@ type Mount struct {
 	// Private marks a Bind that belongs to the sandbox alone. What stands in the way of a
 	// later entry inside it is renamed aside, where anywhere else it fails the start.
 	Private bool `json:"private,omitempty"`
+	// Gated marks a Bind of the gate's copy of the workspace, or of a git directory. Only the host reads it.
+	Gated bool `json:"-"`
 	// Sockets lets programs inside connect to the host's Unix sockets in a Bind.
 	Sockets bool `json:"sockets,omitempty"`
 	// Create has an Append make a file that is missing, with its directory, if the image has the one above that.

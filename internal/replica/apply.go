@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -9,10 +8,12 @@ import (
 	"io/fs"
 	"os"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
@@ -32,112 +33,130 @@ func (c change) hasContent() bool { return c.to.kind == file || c.to.kind == sym
 // A writer makes changes to a side.
 type writer struct {
 	*side
-	// blind is set for a side that was not listed, and has nothing of its own to lose.
+	// blind is set for a side that has nothing of its own to lose.
 	blind bool
 	// lax takes a plain file as it arrives, so that one that is still being written comes back too.
 	lax bool
 }
 
 // apply makes a change, unless the path has changed since it was listed. It returns what is there now.
-func (w writer) apply(c change, content io.Reader) (now version, err error) {
+func (w writer) apply(c change, content io.Reader) (version, error) {
 	r, path := w.role(c.path), c.path
+	above, _ := safefs.Split(path)
 	if c.aside != "" {
 		path, w.blind = c.aside, true
-		// An earlier version may have left a file on the way.
-		if above, _ := split(path); strings.Contains(above, ownMark) {
-			if _, err := w.apply(change{to: version{kind: directory}, aside: above}, nil); err != nil {
-				return now, err
-			}
-		}
-	} else if above, _ := split(path); !w.blind && above != "" && w.seen[above].kind != directory {
+	} else if !w.blind && above != "" && w.seen[above].kind != directory {
 		// Only names that the scan saw are entered, so no other spelling leads to a guarded directory.
-		return now, errMoved
+		return version{}, errMoved
 	}
-	dir, name, err := w.parent(path, r == ref)
-	if err != nil {
-		return now, err
+	dir, name, err := w.parent(path, r == ref || c.aside != "")
+	if safefs.IsGone(err) {
+		return version{}, fmt.Errorf("%w: %w", errMoved, err)
+	} else if err != nil {
+		return version{}, err
 	}
-	defer unix.Close(dir)
-	at := place{writer: w, dir: dir, name: name, path: path, role: r}
-	switch now = c.to.standIn(); c.to.kind {
+	defer dir.Close()
+	t := target{writer: w, dir: dir, name: name, path: path, role: r}
+	now := c.to.standIn()
+	switch c.to.kind {
 	case absent:
-		err = at.remove()
+		err = t.remove()
 	case directory, maskedDir:
-		err = at.mkdir()
+		err = t.mkdir(now.mode)
 	case symlink:
-		err = at.link(c.to, content)
+		err = t.link(c.to, content)
 	case maskedFile:
-		now, err = at.write(now, strings.NewReader(""))
+		now, err = t.write(now, strings.NewReader(""))
 	default:
-		now, err = at.write(c.to, content)
+		now, err = t.write(c.to, content)
 	}
-	if err == nil && !w.blind {
-		if w.seen[path] = (entry{version: now}); now.kind == absent {
-			delete(w.seen, path)
-		}
+	if err == nil && c.aside == "" {
+		w.seen.set(path, entry{now, t.stampAfter(now)})
 	}
 	return now, err
 }
 
-// A place is a name in an open directory.
-type place struct {
+// A target is a name in an open directory, that a change is made to.
+type target struct {
 	writer
-	dir        int
+	dir        *safefs.Dir
 	name, path string
 	role       role
 }
 
-// check returns what kind of thing is there, and errMoved unless that is what was listed.
-func (p place) check() (isDir bool, err error) {
-	var st unix.Stat_t
-	err = unix.Fstatat(p.dir, p.name, &st, unix.AT_SYMLINK_NOFOLLOW)
-	was, missing := p.seen[p.path], errors.Is(err, fs.ErrNotExist)
-	if err != nil && !missing {
-		return false, err
+// stampAfter returns the stamp of a file that has just been written, if any later write would change that.
+// It would, as it sets the time to the present.
+func (t target) stampAfter(written version) stamp {
+	const longestTick = 20 * time.Millisecond
+	if written.mtime == 0 || time.Since(time.Unix(0, written.mtime)) < longestTick {
+		return stamp{}
 	}
-	isDir = !missing && st.Mode&unix.S_IFMT == unix.S_IFDIR
-	same := false
-	switch {
-	case p.blind:
-		same = true
-	case missing && p.role == ref:
-		text, err := p.packedRef(p.path)
-		if err != nil {
-			return false, err
-		}
-		same = text == "" && was.kind != file || sha256.Sum256([]byte(text)) == was.sum
-	case missing:
-		same = was.kind == absent
-	case isDir:
-		same = was.kind == directory
-	case was.stamp == stampOf(&st) && !was.fresh:
-		same = true
-	case was.kind == file: // git renews its files' stamps with no change to them
-		if f, _, err := regular.Open(p.open, p.path, maxFile); err == nil {
-			sum, err := sumOf(f, p.role)
-			same = err == nil && fileVersion(p.role, uint16(st.Mode), sum) == was.version
-			f.Close()
-		}
+	info, _ := t.dir.Stat(t.name)
+	if info.Mtime != written.mtime || info.Perm() != uint32(written.mode) {
+		return stamp{}
 	}
-	if !same {
-		return isDir, errMoved
-	}
-	return isDir, nil
+	return stampOf(info)
 }
 
-// clear checks the place, and takes away what is there unless it can be renamed over.
-func (p place) clear(files bool) error {
-	isDir, err := p.check()
+// check returns what is there, and errMoved unless that is what was listed.
+func (t target) check() (safefs.Info, error) {
+	info, err := t.dir.Stat(t.name)
+	if err != nil {
+		return info, err
+	}
+	was, same := t.seen[t.path], false
+	switch {
+	case t.blind:
+		same = true
+	case !info.Exists() && t.role == ref:
+		text, err := t.packedRef(t.path)
+		if err != nil {
+			return info, err
+		}
+		same = text == "" && was.kind != file || sha256.Sum256([]byte(text)) == was.sum
+	case !info.Exists():
+		same = was.kind == absent
+	case info.IsDir():
+		same = was.kind == directory
+	case was.stamp == stampOf(info):
+		same = true
+	default: // git renews its files' stamps with no change to them
+		same = t.readVersion(info).content() == was.content()
+	}
+	if !same {
+		return info, errMoved
+	}
+	return info, nil
+}
+
+// readVersion returns the version of the file or link that is there.
+func (t target) readVersion(info safefs.Info) version {
+	if info.IsLink() {
+		text, _ := t.dir.Readlink(t.name)
+		return version{kind: symlink, sum: sha256.Sum256([]byte(text))}
+	}
+	f, _, err := regular.Open(t.open, t.path, maxFile)
+	if err != nil {
+		return version{kind: kinds}
+	}
+	defer f.Close()
+	sum, err := sumOf(f, t.role)
+	if err != nil {
+		return version{kind: kinds}
+	}
+	return fileVersion(t.role, version{mode: uint16(info.Perm()), sum: sum})
+}
+
+// clear checks the target, and takes away a directory that is there. With files it takes those away too.
+func (t target) clear(files bool) error {
+	info, err := t.check()
 	switch {
 	case err != nil:
 		return err
-	case isDir:
-		err = unix.Unlinkat(p.dir, p.name, unix.AT_REMOVEDIR)
-		if errors.Is(err, unix.ENOTEMPTY) && strings.Contains(p.path, ownMark) { // an earlier version that was set aside
-			err = unix.Renameat(p.dir, p.name, p.dir, p.name+"-"+rand.Text()[:4])
-		}
+	case info.IsDir():
+		err = t.dir.RemoveDir(t.name)
 	case files:
-		err = unix.Unlinkat(p.dir, p.name, 0)
+		err = t.dir.Remove(t.name)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -145,70 +164,68 @@ func (p place) clear(files bool) error {
 	return err
 }
 
-func (p place) give(name string) error {
-	if p.owner == nil {
+func (t target) give(dir *safefs.Dir, name string) error {
+	if t.owner == nil {
 		return nil
 	}
-	return unix.Fchownat(p.dir, name, int(p.owner.Uid), int(p.owner.Gid), unix.AT_SYMLINK_NOFOLLOW)
-}
-
-// temporaryDir returns the directory that holds the file of temporary.
-func (p place) temporaryDir() int {
-	if p.spare == nil || p.role.locked() {
-		return p.dir
-	}
-	return int(p.spare.Fd())
+	return dir.Chown(name, t.owner.UID, t.owner.GID)
 }
 
 // temporary makes the file that is to be renamed into place. For git's files that is their lock.
-func (p place) temporary() (f *os.File, name string, err error) {
-	if name = ownMark + rand.Text(); p.role.locked() {
-		name = p.name + ".lock"
+func (t target) temporary() (*os.File, safefs.Spot, error) {
+	spot := safefs.Spot{Dir: t.dir, Name: safefs.TempName()}
+	if t.role.locked() {
+		spot.Name = t.name + ".lock"
+	} else if t.spare != nil {
+		spot.Dir = t.spare
 	}
-	if f, err = openIn(p.temporaryDir(), name, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL); errors.Is(err, fs.ErrExist) {
-		err = fmt.Errorf("%w: git holds %s", errMoved, name)
+	f, err := spot.Dir.OpenFile(spot.Name, os.O_RDWR|os.O_CREATE|os.O_EXCL)
+	if errors.Is(err, fs.ErrExist) {
+		err = fmt.Errorf("%w: git holds %s", errMoved, spot.Name)
 	}
-	return f, name, err
+	return f, spot, err
 }
 
-func (p place) remove() error {
-	if p.role.locked() {
-		lock, name, err := p.temporary()
+func (t target) remove() error {
+	if t.role.locked() {
+		lock, spot, err := t.temporary()
 		if err != nil {
 			return err
 		}
 		lock.Close()
-		defer unix.Unlinkat(p.dir, name, 0) //nolint:errcheck // git names a lock that stays
+		defer spot.Discard()
 	}
-	if p.role == ref {
-		if _, err := p.check(); err != nil {
-			return err
-		} else if err := p.unpackRef(); err != nil {
+	if t.role == ref {
+		if _, err := t.check(); err != nil {
 			return err
 		}
-		p.blind = true
+		if err := t.unpackRef(); err != nil {
+			return err
+		}
+		t.blind = true
 	}
-	// A directory with only ignored or passing files in it stays.
-	if err := p.clear(true); !errors.Is(err, unix.ENOTEMPTY) {
-		return err
+	err := t.clear(true)
+	if safefs.IsNotEmpty(err) {
+		t.listener.touch(t.side, t.path) // it holds locks or new files, and the next scan lists it again
+		return nil
 	}
-	return nil
+	return err
 }
 
 // unpackRef takes the ref out of packed-refs.
-func (p place) unpackRef() error {
-	if content, err := p.packedRef(p.path); err != nil || content == "" {
+func (t target) unpackRef() error {
+	content, err := t.packedRef(t.path)
+	if err != nil || content == "" {
 		return err
 	}
-	gitDir, refName := p.inGit(p.path)
-	list := place{writer: p.writer, role: ref}
-	var err error
-	if list.dir, list.name, err = p.parent(join(gitDir, "packed-refs"), false); err != nil {
+	gitDir, refName := t.inGit(t.path)
+	list := target{writer: t.writer, role: ref}
+	if list.dir, list.name, err = t.parent(safefs.Join(gitDir, "packed-refs"), false); err != nil {
 		return err
 	}
-	defer unix.Close(list.dir)
-	return list.replace(0o644, func(lock *os.File) error {
-		text, err := p.packedText(gitDir)
+	defer list.dir.Close()
+	return list.replace(version{mode: 0o644}, func(lock *os.File) error {
+		text, err := t.packedText(gitDir)
 		if err == nil {
 			_, err = lock.WriteString(git.WithoutPackedRefs(text, map[string]bool{refName: true}))
 		}
@@ -216,81 +233,146 @@ func (p place) unpackRef() error {
 	})
 }
 
-func (p place) mkdir() error {
-	isDir, err := p.check()
-	if err != nil || isDir {
-		return err
-	} else if err := p.clear(true); err != nil {
-		return err
-	} else if err := unix.Mkdirat(p.dir, p.name, 0o777); err != nil {
-		return err
-	}
-	return p.give(p.name)
-}
-
-func (p place) link(to version, content io.Reader) error {
-	target, err := io.ReadAll(io.LimitReader(content, maxPath+1))
+// mkdir leaves the mode to the umask if it is 0.
+func (t target) mkdir(mode uint16) error {
+	info, err := t.check()
 	if err != nil {
 		return err
-	} else if sha256.Sum256(target) != to.sum {
-		return errMoved
-	} else if err := p.clear(true); err != nil {
-		return err
-	} else if err := unix.Symlinkat(string(target), p.dir, p.name); err != nil {
+	}
+	if !info.IsDir() {
+		if err := t.clear(true); err != nil {
+			return err
+		}
+		if err := errors.Join(t.dir.Mkdir(t.name, 0o777), t.give(t.dir, t.name)); err != nil {
+			return err
+		}
+	}
+	if mode == 0 {
+		return nil
+	}
+	made, err := t.dir.Sub(t.name)
+	if err != nil {
 		return err
 	}
-	return p.give(p.name)
+	defer made.Close()
+	return made.ChmodSelf(uint32(mode) | 0o700)
 }
 
-func (p place) write(to version, content io.Reader) (version, error) {
-	err := p.replace(to.mode, func(f *os.File) error {
-		if n, err := io.Copy(f, io.LimitReader(content, maxFile+1)); err != nil {
+func (t target) link(to version, content io.Reader) error {
+	text, err := io.ReadAll(io.LimitReader(content, maxPath+1))
+	if err != nil {
+		return err
+	} else if sha256.Sum256(text) != to.sum {
+		return errMoved
+	}
+	if err := t.clear(true); err != nil {
+		return err
+	}
+	link := &safefs.Content{Info: safefs.Info{Mode: unix.S_IFLNK, Mtime: time.Now().UnixNano()}, Data: text}
+	if err := t.dir.Write(t.name, link); err != nil {
+		return err
+	}
+	return t.give(t.dir, t.name)
+}
+
+func (t target) write(to version, content io.Reader) (version, error) {
+	err := t.replace(to, func(f *os.File) error {
+		size, err := copyBuffered(f, io.LimitReader(content, maxFile+1))
+		if err != nil {
 			return err
-		} else if n > maxFile {
+		} else if size > maxFile {
 			return regular.ErrTooLarge
 		}
-		if p.role != object {
-			sum, err := sumOf(f, p.role)
+		if t.role != object {
+			sum, err := sumOf(f, t.role)
 			if err != nil {
 				return err
-			} else if sum != to.sum && (!p.lax || p.role.locked()) {
+			} else if sum != to.sum && (!t.lax || t.role.locked()) {
 				return errMoved // a newer ref could name objects that were not listed
 			}
 			to.sum = sum
 		}
-		return p.clear(false)
+		if t.role == index {
+			if err := t.restamp(f, size); err != nil {
+				return err
+			}
+		}
+		return t.clear(false)
 	})
 	return to, err
 }
 
-// replace puts a file in the place, whole or not at all.
-func (p place) replace(mode uint16, fill func(*os.File) error) error {
-	f, name, err := p.temporary()
+// restamp has an index that has just arrived describe this side's files, which have come before it.
+func (t target) restamp(f *os.File, size int64) error {
+	top, isTop := strings.CutSuffix("/"+t.path, "/.git/index")
+	if !isTop || t.git || size > maxPacked {
+		return nil
+	}
+	data, err := io.ReadAll(io.NewSectionReader(f, 0, size))
+	if err != nil {
+		return err
+	}
+	var dir *safefs.Dir
+	defer func() { dir.Close() }()
+	opened := ""
+	data = git.Restamp(data, func(name string, into *unix.Stat_t) (err error) {
+		above, name := safefs.Split(top + "/" + name)
+		if dir == nil || above != opened {
+			dir.Close()
+			if dir, err = t.root.Walk(above, false); err != nil {
+				return err
+			}
+			opened = above
+		}
+		if err := dir.RawStat(name, into); err != nil {
+			return err
+		}
+		// Git would miss a further change to such a file within the same tick of the clock.
+		if time.Since(time.Unix(into.Mtim.Unix())) < coarseTick {
+			return errMoved
+		}
+		return nil
+	})
+	_, err = f.WriteAt(data, 0)
+	return errors.Join(err, f.Truncate(int64(len(data))))
+}
+
+// replace puts a file with the mode and time of v at the target, whole or not at all.
+func (t target) replace(v version, fill func(*os.File) error) error {
+	f, spot, err := t.temporary()
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	if err = fill(f); err == nil {
-		err = errors.Join(f.Chmod(fs.FileMode(mode)), p.give(name))
-	}
-	if err == nil && (p.only == "" || p.name != p.only) {
-		if err = unix.Renameat(p.temporaryDir(), name, p.dir, p.name); err == nil {
-			return nil
-		}
+	if err := errors.Join(fill(f), t.finish(f, spot, v)); err != nil {
+		spot.Discard()
+		return err
 	}
 	// A file that is mounted, or mounted over, must stay the same file.
-	if err == nil || errors.Is(err, unix.EBUSY) {
-		err = p.overwrite(f, mode)
+	err = unix.EBUSY
+	if t.name != t.only {
+		err = spot.Dir.Replace(spot.Name, t.dir, t.name)
 	}
-	_ = unix.Unlinkat(p.temporaryDir(), name, 0)
-	return err
-}
-
-func (p place) overwrite(from *os.File, mode uint16) error {
-	f, err := openIn(p.dir, p.name, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC)
+	if err == nil {
+		return nil
+	}
+	defer spot.Discard()
+	if !errors.Is(err, unix.EBUSY) {
+		return err
+	}
+	mounted, err := t.dir.OpenFile(t.name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(f, io.NewSectionReader(from, 0, maxFile))
-	return errors.Join(err, f.Chmod(fs.FileMode(mode)), p.give(p.name), f.Close())
+	_, err = copyBuffered(mounted, io.NewSectionReader(f, 0, maxFile))
+	return errors.Join(err, t.finish(mounted, safefs.Spot{Dir: t.dir, Name: t.name}, v), mounted.Close())
+}
+
+// finish gives the file that is open at spot its mode, owner and time.
+func (t target) finish(f *os.File, spot safefs.Spot, v version) error {
+	err := errors.Join(f.Chmod(fs.FileMode(v.mode)), t.give(spot.Dir, spot.Name))
+	if err != nil || v.mtime == 0 {
+		return err
+	}
+	return spot.Dir.SetTime(spot.Name, v.mtime)
 }

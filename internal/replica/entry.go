@@ -4,7 +4,7 @@ import (
 	"crypto/sha256"
 	"strings"
 
-	"golang.org/x/sys/unix"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // Past a limit a path is unread, or the sync fails. Either way nothing is taken for deleted.
@@ -19,9 +19,6 @@ const (
 	// maxText bounds an ignore file, and maxPacked git's list of refs.
 	maxText, maxPacked = 1 << 20, 64 << 20
 )
-
-// ownMark is in the name of each file that a sync makes for itself. Those never travel.
-const ownMark = ".paddock-sync-"
 
 // kind is what is at a path. The numbers are sent and stored.
 type kind uint8
@@ -44,36 +41,49 @@ func (k kind) masked() bool { return k >= maskedFile }
 
 type digest = [sha256.Size]byte
 
-// A version is all that is compared. Only a file has a mode, and the sum of a symlink is that of its text.
+// A version is all that is compared. The sum of a symlink is that of its text.
 type version struct {
 	kind kind
 	mode uint16
 	sum  digest
+	// mtime is in nanoseconds. It is 0 for all but a plain file, and wherever the first release has listed one.
+	mtime int64
+}
+
+// content leaves out what is nobody's work, and so never makes a conflict: a file's time and a directory's mode.
+func (v version) content() version {
+	v.mtime = 0
+	if v.kind == directory {
+		v.mode = 0
+	}
+	return v
 }
 
 // standIn returns what the sandbox is given for a version, which for a masked one is empty.
 func (v version) standIn() version {
 	switch v.kind {
 	case maskedFile:
-		return version{file, 0o644, sha256.Sum256(nil)}
+		return version{kind: file, mode: 0o644, sum: sha256.Sum256(nil)}
 	case maskedDir:
 		return version{kind: directory}
 	}
 	return v
 }
 
-// A stamp changes whenever a file does.
+// A stamp changes whenever a file does. The zero stamp is that of no file.
 type stamp struct{ inode, size, modified, changed uint64 }
 
-func stampOf(st *unix.Stat_t) stamp {
-	return stamp{st.Ino, uint64(st.Size), uint64(st.Mtim.Nano()), uint64(st.Ctim.Nano())}
+func stampOf(info safefs.Info) stamp {
+	return stamp{info.Inode, uint64(info.Size), uint64(info.Mtime), uint64(info.Ctime)}
 }
 
+func (s *stamp) fields() [4]*uint64 { return [...]*uint64{&s.inode, &s.size, &s.modified, &s.changed} }
+
+// An entry is a version as one side has it.
 type entry struct {
 	version
+	// stamp is zero for a file that could still change under the same one.
 	stamp stamp
-	// fresh is set for a file that could still change under the same stamp.
-	fresh bool
 }
 
 // A listing holds a tree by path from its top.
@@ -81,61 +91,48 @@ type listing map[string]entry
 
 // at returns what a listing says of a path, which it need not hold.
 func (l listing) at(path string) version {
-	for above := path; above != ""; above, _ = split(above) {
-		if e, ok := l[above]; ok && above == path {
+	for above := path; above != ""; above, _ = safefs.Split(above) {
+		e, listed := l[above]
+		switch {
+		case !listed:
+		case above == path:
 			return e.version
-		} else if ok && e.kind.opaque() {
+		case e.kind.opaque():
 			return version{kind: e.kind}
-		} else if ok {
-			break
+		default:
+			return version{}
 		}
 	}
 	return version{}
 }
 
-// A pair is what each side had when a path was last dealt with. After a conflict the two differ.
-type pair struct {
-	near, far version
-	// stamp, unless zero, is that of the host's file while it is near.
-	stamp stamp
-}
-
-type base map[string]pair
-
-func (b base) set(path string, near, far version) {
-	if near.kind == absent && far.kind == absent {
-		delete(b, path)
-	} else if was := b[path]; was.near != near || was.far != far {
-		b[path] = pair{near: near, far: far}
+func (l listing) set(path string, e entry) {
+	if e.kind == absent {
+		delete(l, path)
+	} else {
+		l[path] = e
 	}
 }
 
-// forgetConflicts has the host's version count as changed wherever the sandbox has kept another.
-func (b base) forgetConflicts() {
-	for path, p := range b {
-		if p.near != p.far && p.far.kind != absent && !p.near.kind.opaque() {
-			b[path] = pair{near: p.far, far: p.far}
+// A pathSet holds paths from the top of a tree, which is itself "".
+type pathSet map[string]bool
+
+// holdsAbove reports whether the set has a directory above path.
+func (s pathSet) holdsAbove(path string) bool {
+	for path != "" {
+		path, _ = safefs.Split(path)
+		if s[path] {
+			return true
 		}
 	}
-}
-
-func join(dir, name string) string {
-	if dir == "" {
-		return name
-	}
-	return dir + "/" + name
-}
-
-func split(path string) (dir, name string) {
-	i := strings.LastIndexByte(path, '/')
-	return path[:max(i, 0)], path[i+1:]
+	return false
 }
 
 func validPath(path string) bool {
 	for name := range strings.SplitSeq(path, "/") {
-		if name == "" || name == "." || name == ".." {
+		if name == "" || name == "." || name == ".." || safefs.IsTempName(name) {
 			return false
 		}
 	}
-	return len(path) <= maxPath && !strings.Contains(path, "\x00") && !strings.Contains(path, ownMark)
+	return len(path) <= maxPath && !strings.Contains(path, "\x00")
 }

@@ -11,15 +11,9 @@ func TestALostCopyRemovesNothing(t *testing.T) {
 	w := newWorld(t)
 	w.sh(w.near, "echo a >a")
 	w.sync()
-	restart := func() {
-		var err error
-		if w.server, err = NewServer(filepath.Dir(w.far)); err != nil {
-			t.Fatal(err)
-		}
-	}
 	w.sh(w.far, "mv $PWD $PWD.lost")
 	for range 2 {
-		restart()
+		w.reconnect()
 		if _, err := w.try(Bring); err == nil || !strings.Contains(err.Error(), "copy is gone") {
 			t.Errorf("the sync said %v", err)
 		}
@@ -27,7 +21,7 @@ func TestALostCopyRemovesNothing(t *testing.T) {
 	}
 
 	w.sh(w.far+".lost", "mv $PWD "+w.far+"; rm a")
-	restart()
+	w.reconnect()
 	w.sync()
 	w.want(w.near, "ls", "")
 }

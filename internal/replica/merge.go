@@ -5,6 +5,8 @@ import (
 	"crypto/sha256"
 	"maps"
 	"slices"
+
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // A finding is something about a path that the user is told.
@@ -24,40 +26,30 @@ const (
 // A merge decides what a round does about one tree. It has no I/O.
 type merge struct {
 	scope
-	base      base
+	base      *base
 	near, far listing
 	// guarded reports whether the sandbox may not change a path.
 	guarded func(path string) bool
-	// suffix turns a name into that of the sandbox's version of it.
-	suffix string
+	// suffix returns what turns a path into that of the sandbox's version of it.
+	suffix func(path string) string
+	// anew says that the sandbox's side holds no work, and is to become the host's.
+	anew bool
 
 	bring, send map[string]change
 	findings    map[string]finding
 }
 
-// decide also brings the base up to date for the paths on which the sides agree.
-func (m *merge) decide() {
+// decide looks at the paths on which the sides and the base may differ. It brings the base up to date where the sides agree.
+func (m *merge) decide(paths pathSet) {
 	m.bring, m.send, m.findings = map[string]change{}, map[string]change{}, map[string]finding{}
 	var objects []string
-	visit := func(path string) {
+	for path := range paths {
 		n, f := m.near.at(path), m.far.at(path)
-		if m.role(path) == object && n != f && cmp.Or(n.kind, f.kind) == file && min(n.kind, f.kind) == absent {
+		onOneSide := cmp.Or(n.kind, f.kind) == file && min(n.kind, f.kind) == absent
+		if onOneSide && !m.anew && m.role(path) == object {
 			objects = append(objects, path)
 		} else {
 			m.decidePath(path, n, f)
-		}
-	}
-	for path := range m.base {
-		if m.near[path].kind == absent && m.far[path].kind == absent {
-			visit(path)
-		}
-	}
-	for path := range m.near {
-		visit(path)
-	}
-	for path := range m.far {
-		if m.near[path].kind == absent {
-			visit(path)
 		}
 	}
 	m.decideObjects(objects)
@@ -75,8 +67,8 @@ func (m *merge) decide() {
 }
 
 func (m *merge) decidePath(path string, n, f version) {
-	was := m.base[path]
-	nearChanged, farChanged := n != was.near, f != was.far
+	was := m.base.pairs[path]
+	nearChanged, farChanged := n.content() != was.near.content(), f.content() != was.far.content()
 	switch {
 	case n.kind.masked():
 		if m.near[path].kind.masked() && f.kind == absent {
@@ -94,10 +86,16 @@ func (m *merge) decidePath(path string, n, f version) {
 		}
 	case n == f:
 		m.base.set(path, n, f)
+	case m.anew:
+		m.send[path] = change{path: path, to: n}
+	case n.content() == f.content() && n == was.near && f != was.far:
+		m.bring[path] = change{path: path, to: f}
+	case n.content() == f.content() && (n != was.near || f != was.far):
+		m.send[path] = change{path: path, to: n}
 	case !nearChanged && !farChanged:
 	case !farChanged || m.yields(path) && nearChanged:
 		m.send[path] = change{path: path, to: n}
-	case !nearChanged && was.near == was.far:
+	case !nearChanged && was.near.content() == was.far.content():
 		m.bring[path] = change{path: path, to: f}
 	case f.kind == absent:
 		m.send[path] = change{path: path, to: n}
@@ -117,7 +115,7 @@ func (m *merge) note(path string, what finding, worth bool) {
 }
 
 func (m *merge) setAside(path string, f version) {
-	m.bring[path], m.findings[path] = change{path: path, to: f, aside: path + m.suffix}, conflict
+	m.bring[path], m.findings[path] = change{path: path, to: f, aside: path + m.suffix(path)}, conflict
 }
 
 // decideObjects deals with those that only one side has. A side that has dropped one, as a repack does, gets it again
@@ -129,12 +127,9 @@ func (m *merge) decideObjects(paths []string) {
 	names := func(changes map[string]change) bool {
 		return slices.ContainsFunc(slices.Collect(maps.Keys(changes)), func(path string) bool { return m.role(path).locked() })
 	}
-	nearNeeds, farNeeds, apart := names(m.bring), names(m.send), false
-	for path, was := range m.base {
-		apart = apart || was.near != was.far && m.role(path).locked()
-	}
+	nearNeeds, farNeeds := names(m.bring), names(m.send)
 	for _, path := range paths {
-		n, f, known := m.near.at(path), m.far.at(path), m.base[path].near.kind != absent
+		n, f, known := m.near.at(path), m.far.at(path), m.base.pairs[path].near.kind != absent
 		switch {
 		case n.kind == file && (!known || farNeeds):
 			m.send[path] = change{path: path, to: n}
@@ -142,7 +137,7 @@ func (m *merge) decideObjects(paths []string) {
 			m.base.set(path, n, f)
 		case !known || nearNeeds:
 			m.bring[path] = change{path: path, to: f}
-		case !apart:
+		default:
 			m.send[path] = change{path: path}
 		}
 	}
@@ -173,7 +168,7 @@ func full(changes map[string]change, side listing) (dirs []string) {
 		return nil
 	}
 	stays := func(path string) {
-		for dir, _ := split(path); dir != ""; dir, _ = split(dir) {
+		for dir, _ := safefs.Split(path); dir != ""; dir, _ = safefs.Split(dir) {
 			if going[dir] {
 				dirs, going[dir] = append(dirs, dir), false
 			}
@@ -209,8 +204,9 @@ func (m *merge) makeWay(changes map[string]change, side listing, aside bool) {
 				changes[dir] = change{path: dir, to: version{kind: directory}}
 			} else if will != directory {
 				delete(changes, path)
-				if delete(m.findings, path); aside {
-					changes[path], m.findings[dir] = change{path: path, to: c.to, aside: dir + m.suffix + path[i:]}, conflict
+				delete(m.findings, path)
+				if aside {
+					changes[path], m.findings[dir] = change{path: path, to: c.to, aside: dir + m.suffix(dir) + path[i:]}, conflict
 				}
 				break
 			}
@@ -246,7 +242,7 @@ func (s scope) inOrder(changes map[string]change, removeLate bool) []change {
 
 // isReplaced reports whether a file or a link takes the place of a directory above path.
 func isReplaced(changes map[string]change, path string) bool {
-	for dir, _ := split(path); dir != ""; dir, _ = split(dir) {
+	for dir, _ := safefs.Split(path); dir != ""; dir, _ = safefs.Split(dir) {
 		if changes[dir].hasContent() {
 			return true
 		}

@@ -1,31 +1,24 @@
-// Package replica keeps copies of the host's trees in a sandbox on another machine, and brings its changes back.
-// Start with [Replica.Sync].
+// Package replica keeps the gate's copy of a workspace in step with the one that a sandbox has on a disk of its own:
+// in a pod, a container engine's volume or a virtual machine. Where the sandbox is on another machine, it does the same
+// for the home and the shares. Start with [Replica.Sync].
 //
-// The host lists both sides, compares each with what they had when they last agreed, and decides. The sandbox's listing
-// and content are hostile: no link is followed, no covered path is changed, and a path that has changed on the host
-// since it was listed is not written. No git command is run on either side.
+// It only carries files. The gate, which works on the host's side of it, judges what reaches the user's own.
 //
-// The host's side of a workspace is the gate's copy of it, so it is the gate that judges what reaches the user's files.
+// Each end lists its side once, and from then on looks at what inotify reports. The host compares both with what they had
+// when they last agreed, and decides. The sandbox's listing and content are hostile: no link is followed, no covered path
+// is changed, and a path that has changed on the host since it was listed is not written. No git command is run.
 package replica
 
 import (
-	"bytes"
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
-	"fmt"
-	"io/fs"
-	"math"
-	"os"
+	"io"
 	"path/filepath"
 	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/regular"
 )
-
-// baseFormat is the first byte of a stored base.
-const baseFormat = 1
 
 // A Tree is a directory or a file of the host's.
 type Tree struct {
@@ -42,9 +35,9 @@ type Tree struct {
 	Ignores string
 	// Project adds git's own rules of what is ignored. Git says that Source is a git directory.
 	Project, Git bool
-	// CarriesIgnored has the ignored files of a Project travel too, except those of dependency and build directories.
-	// A pod of the first release does not know it.
-	CarriesIgnored bool
+	// Carries says which ignored files of a Project travel, and Own names directories that never do.
+	Carries Carrying
+	Own     []string
 }
 
 func (t Tree) name() string {
@@ -60,75 +53,54 @@ func (t Tree) Copy() string {
 	return t.name()
 }
 
-// A Replica is the host's end. It is not safe for concurrent use.
+// A Replica is the host's end. Only Follow may be called while another method runs.
 type Replica struct {
-	// Dir keeps what both sides had. Its name is also in that of the sandbox's version of a file.
-	Dir   string
-	Trees []Tree
-	// Secret, if set, reports whether a path in a Project is left out unless git tracks it.
+	// Secret, if set before the first sync, reports whether a path in a Project is left out unless git tracks it.
 	Secret func(path string) bool
 
-	// tracked has a scope's for each tree, to save the round in which they are found.
-	tracked map[string]map[string]bool
-	// unread has, for each tree, the host's paths that the user knows to be left out.
-	unread map[string]map[string]bool
+	dir      string
+	trees    []*tree
+	listener *listener
 }
+
+// New returns the host's end for these trees. It keeps what both sides had in dir. The caller must Close it.
+func New(dir string, trees []Tree) *Replica {
+	r := &Replica{dir: dir, listener: newListener()}
+	for _, t := range trees {
+		r.trees = append(r.trees, newTree(t, r))
+	}
+	return r
+}
+
+// Close stops listening for changes.
+func (r *Replica) Close() { r.listener.close() }
 
 // Copied returns those of the covers whose paths the sandbox has been given.
-func (r *Replica) Copied(t Tree, covers []layout.Cover) ([]layout.Cover, error) {
-	if len(covers) == 0 {
-		return nil, nil
-	}
-	b, err := r.load(t)
-	return slices.DeleteFunc(slices.Clone(covers), func(c layout.Cover) bool { return b[c.Path].far.kind == absent }), err
+func (r *Replica) Copied(source string, covers []layout.Cover) []layout.Cover {
+	t := r.trees[slices.IndexFunc(r.trees, func(t *tree) bool { return t.Source == source })]
+	return slices.DeleteFunc(slices.Clone(covers), func(c layout.Cover) bool { return t.far[c.Path].kind == absent })
 }
 
-func (r *Replica) load(t Tree) (base, error) {
-	b := base{}
-	f, err := os.Open(filepath.Join(r.Dir, t.name()))
-	if errors.Is(err, fs.ErrNotExist) {
-		return b, nil
-	} else if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	w := newWire(f, nil)
-	if format := w.number(math.MaxUint8); format > baseFormat {
-		return nil, fmt.Errorf("%s was written by a newer paddock", f.Name())
-	}
-	for n := w.count(math.MaxInt32); n > 0 && w.err == nil; n-- {
-		path, p := w.path(), pair{near: w.version()}
-		if p.far = p.near; w.flag() {
-			p.far = w.version()
+// Follow calls changed, one call at a time, whenever either side may have changed. stream leads to a [Server], and is closed.
+// It returns when that or ctx ends.
+func (r *Replica) Follow(ctx context.Context, stream io.ReadWriteCloser, changed func()) {
+	defer stream.Close()
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		w := newWire(stream, stream)
+		w.number(protocol)
+		w.putCount(opAwait)
+		for w.flush() == nil && w.flag() {
+			r.listener.signal()
 		}
-		for _, field := range p.stamp.fields() {
-			*field = w.number(math.MaxUint64)
-		}
-		b[path] = p
-	}
-	if w.err != nil {
-		// With no base every difference is a conflict, and nothing is removed.
-		return base{}, nil
-	}
-	return b, nil
-}
-
-func (s *stamp) fields() [4]*uint64 { return [...]*uint64{&s.inode, &s.size, &s.modified, &s.changed} }
-
-func (r *Replica) save(t Tree, b base) error {
-	var data bytes.Buffer
-	w := newWire(nil, &data)
-	w.putNumber(baseFormat)
-	w.putCount(len(b))
-	for path, p := range b {
-		w.putText(path)
-		w.putVersion(p.near)
-		if w.putFlag(p.far != p.near); p.far != p.near {
-			w.putVersion(p.far)
-		}
-		for _, field := range p.stamp.fields() {
-			w.putNumber(*field)
+	}()
+	for {
+		select {
+		case <-r.listener.heard:
+			changed()
+		case <-ctx.Done():
+			return
 		}
 	}
-	return errors.Join(w.flush(), regular.Cache(filepath.Join(r.Dir, t.name()), data.Bytes()))
 }

@@ -18,30 +18,63 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/layout"
 )
 
-const aside = ownMark + "id"
+// aside matches what is added to the name of the sandbox's version.
+const aside = asideMark + "*"
 
-// A world is one project, on the host at near and in a sandbox at far.
+// A world is one project, on the host at near and in a sandbox at far. Trees may be changed until the first sync.
 type world struct {
-	*Replica
-	t         testing.TB
-	server    *Server
-	near, far string
-	traffic   int
+	Trees          []Tree
+	replica        *Replica
+	t              testing.TB
+	server         *Server
+	dir, near, far string
+	traffic        int
 }
 
 func newWorld(t testing.TB, covers ...layout.Cover) *world {
 	t.Helper()
 	dir, _ := filepath.EvalSymlinks(t.TempDir())
 	tree := Tree{Source: dir + "/near", Writable: true, Project: true, Covers: covers}
-	w := &world{t: t, Replica: &Replica{Dir: dir + "/id", Trees: []Tree{tree}}, near: tree.Source, far: dir + "/copies/" + tree.Copy()}
+	w := &world{t: t, Trees: []Tree{tree}, dir: dir + "/id", near: tree.Source, far: dir + "/copies/" + tree.Copy()}
 	var err error
-	for _, dir := range []string{w.near, w.Dir, dir + "/copies"} {
+	for _, dir := range []string{w.near, w.dir, dir + "/copies"} {
 		err = errors.Join(err, os.Mkdir(dir, 0o700))
 	}
 	if w.server, err = NewServer(dir + "/copies"); err != nil {
 		t.Fatal(err)
 	}
+	t.Cleanup(w.stop)
 	return w
+}
+
+func (w *world) host() *Replica {
+	if w.replica == nil {
+		w.replica = New(w.dir, w.Trees)
+	}
+	return w.replica
+}
+
+func (w *world) stop() {
+	w.server.Close()
+	w.host().Close()
+}
+
+// reconnect ends both ends, and makes new ones on the same files.
+func (w *world) reconnect() {
+	w.t.Helper()
+	w.stop()
+	w.replica = nil
+	var err error
+	if w.server, err = NewServer(filepath.Dir(w.far)); err != nil {
+		w.t.Fatal(err)
+	}
+}
+
+func (w *world) dial() net.Conn {
+	ours, theirs := net.Pipe()
+	server := w.server
+	go func() { _ = server.Serve(theirs); theirs.Close() }()
+	return ours
 }
 
 type counted struct {
@@ -53,10 +86,8 @@ func (c counted) Read(b []byte) (int, error)  { n, err := c.Conn.Read(b); *c.n +
 func (c counted) Write(b []byte) (int, error) { *c.n += len(b); return c.Conn.Write(b) }
 
 func (w *world) try(way Way) (Report, error) {
-	ours, theirs := net.Pipe()
-	go func() { _ = w.server.Serve(theirs); theirs.Close() }()
 	w.traffic = 0
-	return w.Sync(w.t.Context(), counted{ours, &w.traffic}, way)
+	return w.host().Sync(w.t.Context(), counted{w.dial(), &w.traffic}, way)
 }
 
 // sync wants one note for each of the words.
@@ -73,7 +104,7 @@ func (w *world) sh(dir, script string) string {
 	w.t.Helper()
 	cmd := exec.Command("sh", "-ec", script)
 	cmd.Dir, cmd.Env = dir, []string{
-		"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1", "GIT_AUTHOR_NAME=a", "GIT_COMMITTER_NAME=a", "EMAIL=a@example.test", "HOME=" + w.Dir,
+		"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1", "GIT_AUTHOR_NAME=a", "GIT_COMMITTER_NAME=a", "EMAIL=a@example.test", "HOME=" + w.dir,
 	}
 	out, err := cmd.CombinedOutput()
 	if err != nil {
@@ -142,16 +173,15 @@ func TestBothSidesCommit(t *testing.T) {
 	w.sh(w.near, "echo near >a; git commit -qam near")
 	w.sh(w.far, "echo far >a; git commit -qam far")
 	w.sync("staged", "the branch main moved on both sides", "a changed on both sides")
-	w.want(w.near, "git log --format=%s main; git log --format=%s main"+aside+"; cat a a"+aside, "near one far one near far")
-	w.want(w.far, "git status --short; cat a", "far")
+	for _, dir := range []string{w.near, w.far} {
+		w.want(dir, "git log --format=%s main; git log --format=%s --branches='main"+aside+"'; cat a a"+aside+"; git diff HEAD", "near one far one near far")
+	}
 	w.sync()
 
-	// Until the user deals with it, later work goes the same way. Then theirs counts.
+	w.sh(w.near, "echo again >a")
 	w.sh(w.far, "echo later >a")
 	w.sync("a changed on both sides")
-	w.want(w.near, "cat a a"+aside+"; echo merged >a", "near later")
-	w.sync()
-	w.want(w.far, "cat a; ls", "merged a b")
+	w.want(w.far, "cat a; sort a"+aside, "again far later")
 }
 
 func TestIgnoredFilesStayUnlessTracked(t *testing.T) {
@@ -173,7 +203,7 @@ func TestIgnoredFilesStayUnlessTracked(t *testing.T) {
 
 func TestForcedFilesTravelWithASplitIndex(t *testing.T) {
 	w := repo(t)
-	w.Trees[0].CarriesIgnored = true
+	w.Trees[0].Carries = NoBuilds
 	// Splitting after the add leaves the name in the shared index alone.
 	w.sh(w.near, "mkdir out; touch out/mine out/junk; git add -f out/mine; git update-index --split-index")
 	w.sync()
@@ -186,7 +216,7 @@ func TestForcedFilesTravelWithASplitIndex(t *testing.T) {
 func TestGuardsHoldOnTheHost(t *testing.T) {
 	w := repo(t, layout.Cover{Path: ".git/hooks", Guard: layout.Protect}, layout.Cover{Path: ".env", Guard: layout.Mask},
 		layout.Cover{Path: "keys", Guard: layout.Mask})
-	w.Secret = func(path string) bool { return strings.HasSuffix(path, ".pem") }
+	w.host().Secret = func(path string) bool { return strings.HasSuffix(path, ".pem") }
 	w.sh(w.near, "rm -rf .git/hooks/*; mkdir -p keys .git/hooks; echo secret | tee .env keys/k deep.pem")
 	w.sync()
 	w.want(w.far, "ls -d .env keys; grep -rl secret . || :", ".env keys")
@@ -197,7 +227,7 @@ func TestGuardsHoldOnTheHost(t *testing.T) {
 
 func TestOnlyDependenciesAndBuildsStayBehind(t *testing.T) {
 	w := repo(t)
-	w.Trees[0].CarriesIgnored = true
+	w.Trees[0].Carries = NoBuilds
 	w.sh(w.near, `mkdir -p out data src/build .venv; echo data >>.gitignore; echo '*' >.venv/.gitignore
 		touch out/mine out/kept data/mine src/build/mine .venv/mine mine.log; git add -f out/kept`)
 	w.sync()
@@ -205,6 +235,16 @@ func TestOnlyDependenciesAndBuildsStayBehind(t *testing.T) {
 	w.sh(w.far, "touch out/theirs data/theirs src/build/theirs theirs.log")
 	w.sync()
 	w.want(w.near, "find . -name 'theirs*' | sort", "./data/theirs ./src/build/theirs ./theirs.log")
+}
+
+func TestAMachineCarriesBuildsThatAreNotItsOwn(t *testing.T) {
+	w := repo(t)
+	w.Trees[0].Carries, w.Trees[0].Own = NoDependencies, []string{"target"}
+	w.sh(w.near, "echo target >>.gitignore; echo node_modules >>.gitignore")
+	w.sync()
+	w.sh(w.far, "mkdir out target node_modules; touch out/made target/made node_modules/made")
+	w.sync()
+	w.want(w.near, "ls */made", "out/made")
 }
 
 func TestDirTakesThePlaceOfSource(t *testing.T) {
@@ -301,47 +341,54 @@ func contents(dir string) map[string]string {
 	return found
 }
 
-// Whatever the two sides do, all that either wrote since the last sync is on the host after the next, and then they are at rest.
+// Whatever the two sides do, all that either wrote since the last sync is on the host after the next, and then they are equal and at rest.
 func TestNoWorkIsLost(t *testing.T) {
 	for seed := range uint64(30) {
-		w, random, serial := newWorld(t), rand.New(rand.NewPCG(seed, 0)), 0
-		w.sync()
+		t.Run(fmt.Sprint(seed), func(t *testing.T) { loseNoWork(t, seed) })
+	}
+}
+
+func loseNoWork(t *testing.T, seed uint64) {
+	w, random, serial := newWorld(t), rand.New(rand.NewPCG(seed, 0)), 0
+	w.sync()
+	for range 6 {
+		first, sides := serial, []string{w.near, w.far}
+		if seed%4 == 0 {
+			sides = sides[random.IntN(2):][:1]
+		}
 		for range 6 {
-			first, sides := serial, []string{w.near, w.far}
-			if seed%4 == 0 {
-				sides = sides[random.IntN(2):][:1]
-			}
-			for range 6 {
-				path := sides[random.IntN(len(sides))]
-				for range 1 + random.IntN(3) {
-					if info, err := os.Lstat(path); err != nil || !info.IsDir() {
-						_, _ = os.Remove(path), os.Mkdir(path, 0o755)
-					}
-					path += "/" + string("ab"[random.IntN(2)])
+			path := sides[random.IntN(len(sides))]
+			for range 1 + random.IntN(3) {
+				if info, err := os.Lstat(path); err != nil || !info.IsDir() {
+					_, _ = os.Remove(path), os.Mkdir(path, 0o755)
 				}
-				serial++
-				switch _ = os.RemoveAll(path); random.IntN(4) {
-				case 0:
-					_ = os.Symlink(fmt.Sprint(serial), path)
-				case 1, 2:
-					_ = os.WriteFile(path, fmt.Append(nil, serial), 0o644)
-				}
+				path += "/" + string("ab"[random.IntN(2)])
 			}
-			written := slices.Concat(slices.Collect(maps.Values(contents(w.near))), slices.Collect(maps.Values(contents(w.far))))
-			report, err := w.try(Both)
-			kept := slices.Collect(maps.Values(contents(w.near)))
-			for _, content := range written {
-				var n int
-				if _, _ = fmt.Sscan(content, &n); n > first && !slices.Contains(kept, content) {
-					t.Fatalf("seed %d: %s was lost: %+v, %v", seed, content, report, err)
-				}
+			serial++
+			switch _ = os.RemoveAll(path); random.IntN(4) {
+			case 0:
+				_ = os.Symlink(fmt.Sprint(serial), path)
+			case 1, 2:
+				_ = os.WriteFile(path, fmt.Append(nil, serial), 0o644)
 			}
-			if err != nil || report.Left > 0 || seed%4 == 0 && !maps.Equal(contents(w.near), contents(w.far)) {
-				t.Fatalf("seed %d: %v against %v: %+v, %v", seed, contents(w.near), contents(w.far), report, err)
+		}
+		written := slices.Concat(slices.Collect(maps.Values(contents(w.near))), slices.Collect(maps.Values(contents(w.far))))
+		if seed%5 == 0 {
+			w.reconnect()
+		}
+		report, err := w.try(Both)
+		kept := slices.Collect(maps.Values(contents(w.near)))
+		for _, content := range written {
+			var n int
+			if _, _ = fmt.Sscan(content, &n); n > first && !slices.Contains(kept, content) {
+				t.Fatalf("seed %d: %s was lost: %+v, %v", seed, content, report, err)
 			}
-			if again := w.sync(); again.Sent+again.Brought > 0 {
-				t.Fatalf("seed %d: not at rest: %+v", seed, again)
-			}
+		}
+		if err != nil || report.Left > 0 || !maps.Equal(contents(w.near), contents(w.far)) {
+			t.Fatalf("seed %d: %v against %v: %+v, %v", seed, contents(w.near), contents(w.far), report, err)
+		}
+		if again := w.sync(); again.Sent+again.Brought > 0 {
+			t.Fatalf("seed %d: not at rest: %+v", seed, again)
 		}
 	}
 }
@@ -373,7 +420,7 @@ func FuzzHostileSandbox(f *testing.F) {
 		_, _ = os.Mkdir(outside, 0o755), os.Mkdir(w.near+"/hooks", 0o755)
 		_, _ = os.Symlink(outside, w.near+"/out"), os.WriteFile(w.near+"/.env", []byte("a secret"), 0o600)
 		var sent strings.Builder
-		report, _ := w.Sync(t.Context(), script{strings.NewReader(said), &sent}, Both)
+		report, _ := w.host().Sync(t.Context(), script{strings.NewReader(said), &sent}, Both)
 		hooks, err := os.Lstat(w.near + "/hooks")
 		if err != nil || !hooks.IsDir() || len(contents(outside))+len(contents(w.near+"/hooks")) > 0 || contents(w.near)["/.env"] != "a secret" ||
 			strings.Contains(sent.String(), "a secret") || strings.Contains(strings.Join(report.Notes, ""), "\x1b") {

@@ -17,8 +17,12 @@ const maxNotes = 10
 type Report struct {
 	// Sent and Brought count the files and refs of a project that were written or removed.
 	Sent, Brought int
+	// Changes counts all paths that were, in every tree.
+	Changes int
 	// Left counts the paths with changes that are still only in the sandbox, and are wanted.
 	Left int
+	// Unsent counts the paths that the sandbox could not write.
+	Unsent int
 	// Notes are escaped lines for the user.
 	Notes []string
 }
@@ -26,6 +30,8 @@ type Report struct {
 type telling struct {
 	what finding
 	why  error
+	// suffix is that of the second name in a conflict.
+	suffix string
 }
 
 // counts returns what a change adds to a total.
@@ -36,7 +42,7 @@ func (t *tree) counts(c change) int {
 	return 0
 }
 
-func (r *Report) add(t *tree, suffix string) {
+func (r *Report) add(t *tree) {
 	lines := map[finding]int{}
 	for _, path := range slices.Sorted(maps.Keys(t.told)) {
 		told := t.told[path]
@@ -44,15 +50,15 @@ func (r *Report) add(t *tree, suffix string) {
 			r.Left++
 		}
 		if lines[told.what]++; lines[told.what] <= maxNotes {
-			r.Notes = append(r.Notes, t.tell(path, told, suffix))
+			r.Notes = append(r.Notes, t.tell(path, told))
 		} else if lines[told.what] == maxNotes+1 {
 			r.Notes = append(r.Notes, "and more like that in "+text.Quote(t.Source))
 		}
 	}
 }
 
-func (t *tree) tell(path string, told telling, suffix string) string {
-	full := path
+func (t *tree) tell(path string, told telling) string {
+	full, suffix := path, told.suffix
 	if t.IsFile {
 		full = filepath.Join(filepath.Dir(t.Source), path)
 	} else if !t.Project {
@@ -68,7 +74,7 @@ func (t *tree) tell(path string, told telling, suffix string) string {
 	case told.what == conflict && isBranch:
 		return fmt.Sprintf("the branch %s moved on both sides: yours stays, and the sandbox's is %s", text.Quote(branch), text.Quote(branch+suffix))
 	case told.what == conflict && t.near.role(path) == index:
-		return "both sides staged changes: yours stay staged until `git reset`"
+		return "both sides staged changes: yours stay staged, and the sandbox's are in its files alone"
 	case told.what == conflict && t.near.seen[path].kind.opaque():
 		return fmt.Sprintf("your %s was not copied in, and stays: the sandbox's is %s", name, text.Quote(full+suffix))
 	case told.what == conflict:

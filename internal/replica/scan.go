@@ -6,165 +6,102 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"maps"
 	"os"
 	"slices"
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/paddock-sandbox/paddock/internal/ignore"
-	"github.com/paddock-sandbox/paddock/internal/nofollow"
 	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
-	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
 
-// A file that changed this shortly before a scan may change again under the same stamp.
-// The second figure is for file systems that count in whole seconds.
-const fineTick, coarseTick = 20 * time.Millisecond, 3 * time.Second
+const (
+	// coarseTick is for a file system whose times are whole seconds.
+	coarseTick = 3 * time.Second
+	// growthInterval is how often a file travels that stays open for writing. A large one takes a second more for each growthRate bytes.
+	growthInterval, growthRate = time.Second, 50 << 20
+)
 
 var errTooMany = fmt.Errorf("it has over %d paths, or %d MiB of them", maxEntries, maxListing>>20)
 
-// A scope says what belongs to a tree. Both sides go by the host's.
-type scope struct {
-	// only, if set, is the one name that does.
-	only string
-	// ignores is in the syntax of .gitignore. A project's own such files count too.
-	ignores      string
-	project, git bool
-	// carriesIgnored is that of the Tree.
-	carriesIgnored bool
-	// tracked holds the paths that count although they are ignored, and the directories above them.
-	tracked map[string]bool
-}
-
-// leavesOut reports whether a path that is ignored stays on its own side.
-func (s scope) leavesOut(path string, isDir bool) bool {
-	if s.tracked[path] {
-		return false
-	} else if !s.carriesIgnored {
-		return true
-	}
-	if !isDir {
-		path, _ = split(path)
-	}
-	return slices.ContainsFunc(strings.Split(path, "/"), func(name string) bool { return rules.IsDependency(name) || rules.IsBuild(name) })
-}
-
-// A side is one copy of a tree. The same code reads and writes both.
-type side struct {
-	scope
-	root *os.File
-	// hides, which only the host has, says what must not be read.
-	hides func(path string) (masked, secret bool)
-	// spare, if set, is where a file is written before it gets its name. Whoever watches root then sees it only whole.
-	spare *os.File
-	// owner, if set, is given what is made.
-	owner *unix.Stat_t
-	// untouched is set from a Server's start until its first scan. No command has run by then.
-	untouched bool
-	// seen is the last scan, with what has been written since.
-	seen listing
-
-	packed      map[string]string
-	packedStamp stamp
-}
-
-func (s *side) parent(path string, create bool) (fd int, name string, err error) {
-	dir, name := split(path)
-	fd, err = nofollow.Dir(int(s.root.Fd()), dir, create)
-	return fd, name, err
-}
-
-// open is a [regular.Opener].
-func (s *side) open(path string, flags int, _ fs.FileMode) (*os.File, error) {
-	dir, name, err := s.parent(path, false)
-	if err != nil {
-		return nil, err
-	}
-	defer unix.Close(dir)
-	return openIn(dir, name, flags)
-}
-
-func openIn(dir int, name string, flags int) (*os.File, error) {
-	fd, err := nofollow.Open(dir, name, flags|unix.O_NONBLOCK, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	return os.NewFile(uintptr(fd), name), nil
-}
-
-func (s *side) lstat(path string) (st unix.Stat_t, err error) {
-	dir, name, err := s.parent(path, false)
-	if err != nil {
-		return st, err
-	}
-	defer unix.Close(dir)
-	err = unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW)
-	return st, err
-}
-
-func readlink(dir int, name string) (string, error) {
-	target := make([]byte, maxPath+1)
-	n, err := unix.Readlinkat(dir, name, target)
-	if n > maxPath {
-		err = unix.ENAMETOOLONG
-	}
-	return string(target[:max(n, 0)]), err
-}
-
-func sumOf(f *os.File, r role) (digest, error) {
-	if r == index {
-		if sum, ok := git.StagedDigest(f); ok {
-			return sum, nil
-		}
-	}
-	sum := sha256.New()
-	_, err := io.Copy(sum, io.NewSectionReader(f, 0, maxFile))
-	return digest(sum.Sum(nil)), err
-}
-
-// fileVersion leaves the mode out where it is git's choice and differs from machine to machine.
-func fileVersion(r role, mode uint16, sum digest) version {
-	switch r {
-	case plain:
-		return version{file, mode & 0o777, sum}
-	case object:
-		return version{kind: file, mode: 0o444}
-	}
-	return version{file, 0o644, sum}
-}
-
+// A scan looks at the parts of a side that may have changed. It reads only the files that have a new stamp.
 type scan struct {
 	*side
-	ctx   context.Context
-	began time.Time
-	cache listing
+	ctx context.Context
+	// patient has it pass over a file that is being written.
+	patient bool
+	// found has an entry for each path that it has looked at, and an empty one for a path that has gone.
 	found listing
-	size  int
+	// replaced has the directories below which found has all that there is.
+	replaced pathSet
+	size     int
+	// linked is set if a file has changed that has other names too, of which no event tells.
+	linked bool
 }
 
-// scan lists the tree. It reads only the files whose stamp is not that in cache.
-func (s *side) scan(ctx context.Context, cache listing) error {
-	sc := &scan{side: s, ctx: ctx, began: time.Now(), cache: cache, found: make(listing, len(cache))}
-	var err error
-	if ignores := (*ignore.Rules)(nil).With("", s.ignores); s.only != "" {
-		err = sc.visit(int(s.root.Fd()), s.only, ignores, false)
-	} else {
-		err = sc.walk(int(s.root.Fd()), ".", "", ignores, false)
+// An ignoring says what git ignores in one directory.
+type ignoring struct {
+	rules *ignore.Rules
+	// within says that the directory itself is ignored, or one above it.
+	within bool
+}
+
+// scan brings seen up to date. With all it does not rely on what the listener has heard.
+func (s *side) scan(ctx context.Context, all, patient bool) error {
+	began, work, key := time.Now(), s.listener.take(s), s.key()
+	if all || s.scanned == nil || *s.scanned != key {
+		work.add("", true)
 	}
-	if err == nil {
-		s.seen = sc.found
+	for path := range s.growing {
+		work.add(path, false)
 	}
-	return err
+	s.scanned = nil
+	sc := &scan{side: s, ctx: ctx, patient: patient, found: listing{}, replaced: pathSet{}}
+	if work.all {
+		sc.found = make(listing, len(s.seen))
+	}
+	if err := sc.walk(s.root, "", ignoring{rules: (*ignore.Rules)(nil).With("", s.ignores)}, work); err != nil {
+		return err
+	}
+	if sc.linked && !work.all {
+		return s.scan(ctx, true, patient)
+	}
+	sc.commit()
+	if len(s.seen) > maxEntries {
+		return errTooMany
+	}
+	s.scanned, s.untouched = &key, false
+	s.listener.noteScanTime(s, time.Since(began))
+	return nil
+}
+
+// commit puts what was found into the side's listing.
+func (sc *scan) commit() {
+	if len(sc.replaced) > 0 {
+		for path := range sc.seen {
+			if _, found := sc.found[path]; !found && sc.replaced.holdsAbove(path) {
+				sc.found[path] = entry{}
+			}
+		}
+	}
+	for path, e := range sc.found {
+		if sc.seen[path] != e {
+			sc.seen.set(path, e)
+			sc.changed[path] = true
+		}
+	}
 }
 
 func (sc *scan) add(path string, e entry) error {
 	sc.found[path] = e
-	if sc.size += len(path); len(sc.found) > maxEntries || sc.size > maxListing {
+	if e.kind != directory && sc.seen[path].kind == directory {
+		sc.replaced[path] = true
+	}
+	sc.size += len(path)
+	if len(sc.found) > maxEntries || sc.size > maxListing {
 		return errTooMany
 	}
 	return sc.ctx.Err()
@@ -174,112 +111,179 @@ func (sc *scan) mark(path string, k kind) error {
 	return sc.add(path, entry{version: version{kind: k}})
 }
 
-// miss notes a path that could not be read, unless it has just gone.
+// miss notes a path that could not be read, or that has just gone.
 func (sc *scan) miss(path string, err error) error {
-	if delete(sc.found, path); errors.Is(err, fs.ErrNotExist) {
-		return nil
+	if errors.Is(err, os.ErrNotExist) {
+		return sc.mark(path, absent)
 	}
 	return sc.mark(path, unread)
 }
 
-func (sc *scan) walk(parent int, name, path string, ignores *ignore.Rules, within bool) error {
-	dir, err := openIn(parent, name, nofollow.Directory)
-	var names []string
-	if err == nil {
-		defer dir.Close()
-		if names, err = dir.Readdirnames(maxEntries + 1); errors.Is(err, io.EOF) {
-			err = nil
-		}
-	}
+// walk visits the names in a directory that work asks for.
+func (sc *scan) walk(dir *safefs.Dir, path string, ignores ignoring, work *todo) error {
+	names, err := sc.names(dir, path, work)
 	if err != nil && path == "" {
 		return err
-	} else if err != nil || len(path) > maxPath-256 {
+	} else if err != nil {
 		return sc.miss(path, err)
 	}
-	if sc.project && path != "" && slices.Contains(names, ".git") {
-		ignores, within = nil, false
+	has := func(name string) bool {
+		if work.all {
+			return slices.Contains(names, name)
+		}
+		info, _ := dir.Stat(name)
+		return info.Exists()
 	}
-	if sc.project && slices.Contains(names, ".gitignore") {
-		text, _ := regular.Read(sc.open, join(path, ".gitignore"), maxText)
-		ignores = ignores.With(path, string(text))
+	if sc.project && len(names) > 0 && path != "" && has(".git") {
+		ignores = ignoring{}
+	}
+	if sc.project && len(names) > 0 && has(".gitignore") {
+		text, _ := regular.Read(sc.open, safefs.Join(path, ".gitignore"), maxText)
+		ignores.rules = ignores.rules.With(path, string(text))
 	}
 	// A ref that is listed has its objects by the time that they are, and one that is being packed is seen on one side of that.
 	late := func(name string) int { return slices.Index([]string{"packed-refs", "objects"}, name) }
 	slices.SortStableFunc(names, func(a, b string) int { return late(a) - late(b) })
 	for _, name := range names {
-		if err := sc.visit(int(dir.Fd()), join(path, name), ignores, within); err != nil {
+		below := work
+		if !work.all {
+			below = work.children[name]
+		}
+		if err := sc.visit(dir, safefs.Join(path, name), ignores, below); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// visit lists one name. within says that a directory above it is ignored.
-func (sc *scan) visit(dir int, path string, ignores *ignore.Rules, within bool) error {
-	_, name := split(path)
+func (sc *scan) names(dir *safefs.Dir, path string, work *todo) ([]string, error) {
+	if !work.all {
+		return slices.Collect(maps.Keys(work.children)), nil
+	}
+	sc.listener.watch(sc.side, dir, path)
+	if path == "" || sc.seen[path].kind == directory {
+		sc.replaced[path] = true
+	}
+	if sc.only != "" && path == "" {
+		return []string{sc.only}, nil
+	}
+	entries, err := dir.List()
+	names := make([]string, len(entries))
+	for i, e := range entries {
+		names[i] = e.Name
+	}
+	return names, err
+}
+
+// visit lists one name, and what work asks for below it.
+func (sc *scan) visit(dir *safefs.Dir, path string, ignores ignoring, work *todo) error {
+	_, name := safefs.Split(path)
 	r := sc.role(path)
-	if own := strings.Contains(name, ownMark); own && sc.hides != nil {
-		return sc.mark(path, ignored) // it keeps its directory on the host
-	} else if own || r == passing {
+	if r == passing || safefs.IsTempName(name) {
 		// A lock or a half-written file can then only be a killed process's, and the lock would stop git for good.
-		if sc.untouched && (strings.HasPrefix(name, ownMark) || r == passing && git.IsLock(name)) {
-			_ = unix.Unlinkat(dir, name, 0) // git names a lock that stays
+		if sc.untouched && (r != passing || git.IsLock(name)) {
+			_ = dir.Remove(name) // git names a lock that stays
 		}
 		return nil
 	}
-	var st unix.Stat_t
-	if err := unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW); err != nil {
-		return sc.miss(path, err)
+	since := sc.growing[path]
+	delete(sc.growing, path)
+	info, err := dir.Stat(name)
+	if err != nil {
+		return sc.mark(path, unread)
+	} else if !info.Exists() {
+		return sc.mark(path, absent)
 	}
-	isDir, masked, secret := st.Mode&unix.S_IFMT == unix.S_IFDIR, false, false
+	masked, secret := false, false
 	if sc.hides != nil {
 		masked, secret = sc.hides(path)
 	}
 	if _, rest := sc.inGit(path); rest != "" || name == ".git" {
-		ignores, within = nil, false
+		ignores = ignoring{}
 	}
-	within = within || secret || ignores.Match(path, isDir)
+	ignores.within = ignores.within || secret || ignores.rules.Match(path, info.IsDir())
 	switch {
-	case masked && isDir:
+	case masked && info.IsDir():
 		return sc.mark(path, maskedDir)
 	case masked:
 		return sc.mark(path, maskedFile)
-	case within && sc.leavesOut(path, isDir):
+	case ignores.within && sc.leavesOut(path, info.IsDir()):
 		return sc.mark(path, ignored)
-	case isDir:
-		if err := sc.mark(path, directory); err != nil {
-			return err
-		}
-		return sc.walk(dir, name, path, ignores, within)
+	case info.IsDir():
+		return sc.enter(dir, path, info, ignores, work)
 	case r == packedRefs:
 		return sc.unpack(path)
-	case st.Mode&unix.S_IFMT == unix.S_IFLNK:
-		target, err := readlink(dir, name)
+	case info.IsLink():
+		target, err := dir.Readlink(name)
 		if err != nil {
 			return sc.miss(path, err)
 		}
-		return sc.add(path, entry{version: version{kind: symlink, sum: sha256.Sum256([]byte(target))}, stamp: stampOf(&st)})
-	case st.Mode&unix.S_IFMT != unix.S_IFREG:
+		return sc.add(path, entry{version{kind: symlink, sum: sha256.Sum256([]byte(target))}, stampOf(info)})
+	case !info.IsRegular():
 		return sc.mark(path, ignored)
+	case info.Size > maxFile:
+		return sc.mark(path, unread)
+	case sc.seen[path].stamp == stampOf(info):
+		return sc.add(path, sc.seen[path])
+	case r == plain && sc.postpones(dir, path, info, since):
+		return nil
 	}
-	return sc.read(dir, path, r, &st)
+	return sc.read(dir, path, info)
 }
 
-func (sc *scan) read(dir int, path string, r role, st *unix.Stat_t) error {
-	e, was := entry{stamp: stampOf(st)}, sc.cache[path]
-	if st.Size > maxFile {
+func (sc *scan) enter(parent *safefs.Dir, path string, info safefs.Info, ignores ignoring, work *todo) error {
+	if len(path) > maxPath-256 {
 		return sc.mark(path, unread)
-	} else if was.stamp == e.stamp && was.kind == file && !was.fresh {
-		return sc.add(path, was)
 	}
-	tick := fineTick
-	if st.Ctim.Nsec == 0 {
-		tick = coarseTick
+	_, name := safefs.Split(path)
+	dir, err := parent.Sub(name)
+	if err != nil {
+		return sc.miss(path, err)
 	}
-	e.fresh = st.Ctim.Nano() > sc.began.Add(-tick).UnixNano()
+	defer dir.Close()
+	if sc.seen[path].kind != directory {
+		work = &todo{all: true}
+	}
+	if err := sc.add(path, entry{version: sc.dirVersion(path, info)}); err != nil {
+		return err
+	}
+	return sc.walk(dir, path, ignores, work)
+}
+
+// dirVersion has the directory open to its owner, so that it can be filled. In git's directories the mode is git's choice.
+func (s scope) dirVersion(path string, info safefs.Info) version {
+	if _, rest := s.inGit(path); rest != "" {
+		return version{kind: directory}
+	}
+	return version{kind: directory, mode: uint16(info.Perm() | 0o700)}
+}
+
+// postpones leaves a file as it was listed before, if it is being written and has not waited for long. since may be zero.
+func (sc *scan) postpones(dir *safefs.Dir, path string, info safefs.Info, since time.Time) bool {
+	interval := growthInterval * time.Duration(1+info.Size/growthRate)
+	_, name := safefs.Split(path)
+	if !sc.patient || info.Age() > interval || sc.seen[path].kind == directory || !dir.IsBeingWritten(name) {
+		return false
+	}
+	if since.IsZero() {
+		since = time.Now()
+		time.AfterFunc(interval, sc.listener.signal)
+	} else if time.Since(since) >= interval {
+		return false
+	}
+	sc.growing[path], sc.found[path] = since, sc.seen[path]
+	return true
+}
+
+func (sc *scan) read(dir *safefs.Dir, path string, info safefs.Info) error {
+	r := sc.role(path)
+	var e entry
+	if info.Settled() && (info.Ctime%int64(time.Second) != 0 || info.Age() > coarseTick) {
+		e.stamp = stampOf(info)
+	}
 	if r != object {
-		_, name := split(path)
-		f, err := openIn(dir, name, unix.O_RDONLY)
+		_, name := safefs.Split(path)
+		f, err := dir.OpenFile(name, os.O_RDONLY)
 		if err == nil {
 			e.sum, err = sumOf(f, r)
 			f.Close()
@@ -288,30 +292,55 @@ func (sc *scan) read(dir int, path string, r role, st *unix.Stat_t) error {
 			return sc.miss(path, err)
 		}
 	}
-	e.version = fileVersion(r, uint16(st.Mode), e.sum)
+	e.version = fileVersion(r, version{mode: uint16(info.Perm()), sum: e.sum, mtime: info.Mtime})
+	was := sc.seen[path]
+	sc.linked = sc.linked || r == plain && info.Links > 1 && was.version != e.version
 	return sc.add(path, e)
+}
+
+func sumOf(f *os.File, r role) (digest, error) {
+	if r == index {
+		if sum, ok := git.StagedDigest(f); ok {
+			return sum, nil
+		}
+	}
+	sum := sha256.New()
+	_, err := copyBuffered(sum, io.NewSectionReader(f, 0, maxFile))
+	return digest(sum.Sum(nil)), err
+}
+
+// fileVersion leaves out the mode and the time where they are git's choice, and differ from machine to machine.
+func fileVersion(r role, v version) version {
+	switch r {
+	case plain:
+		v.kind = file
+		return v
+	case object:
+		return version{kind: file, mode: 0o444}
+	}
+	return version{kind: file, mode: 0o644, sum: v.sum}
 }
 
 // unpack lists the packed refs that have no file of their own.
 func (sc *scan) unpack(path string) error {
-	gitDir, _ := split(path)
+	gitDir, _ := safefs.Split(path)
 	refs, err := sc.packedIn(gitDir)
 	if err != nil {
 		// Any ref could be in it.
-		below := join(gitDir, "refs") + "/"
-		maps.DeleteFunc(sc.found, func(path string, _ entry) bool { return strings.HasPrefix(path, below) })
-		return sc.mark(join(gitDir, "refs"), unread)
+		top := safefs.Join(gitDir, "refs")
+		maps.DeleteFunc(sc.found, func(path string, _ entry) bool { return safefs.Under(top, path) })
+		return sc.mark(top, unread)
 	}
 	for name, content := range refs {
-		path, above := join(gitDir, name), gitDir
+		path, above := safefs.Join(gitDir, name), gitDir
 		for part := range strings.SplitSeq(name, "/") {
-			above = join(above, part)
-			e, listed := sc.found[above]
-			if listed && e.kind != directory || sc.role(above) == passing || !validPath(above) {
+			above = safefs.Join(above, part)
+			k := sc.found[above].kind
+			if k != absent && k != directory || sc.role(above) == passing || !validPath(above) {
 				break
-			} else if above == path && !listed {
-				err = sc.add(path, entry{version: fileVersion(ref, 0, sha256.Sum256([]byte(content)))})
-			} else if !listed {
+			} else if k == absent && above == path {
+				err = sc.add(path, entry{version: fileVersion(ref, version{sum: sha256.Sum256([]byte(content))})})
+			} else if k == absent {
 				err = sc.mark(above, directory)
 			}
 		}
@@ -320,30 +349,4 @@ func (sc *scan) unpack(path string) error {
 		}
 	}
 	return nil
-}
-
-// content opens what a file or a symlink holds.
-func (s *side) content(path string, k kind) (io.ReadCloser, error) {
-	text := ""
-	switch k {
-	case symlink:
-		dir, name, err := s.parent(path, false)
-		if err != nil {
-			return nil, err
-		}
-		defer unix.Close(dir)
-		if text, err = readlink(dir, name); err != nil {
-			return nil, err
-		}
-	case file:
-		f, _, err := regular.Open(s.open, path, maxFile)
-		if err == nil {
-			return f, nil
-		} else if !errors.Is(err, fs.ErrNotExist) || s.role(path) != ref {
-			return nil, err
-		} else if text, _ = s.packedRef(path); text == "" {
-			return nil, err
-		}
-	}
-	return io.NopCloser(strings.NewReader(text)), nil
 }

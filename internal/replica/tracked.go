@@ -8,6 +8,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
@@ -16,12 +17,12 @@ const maxGitBytes = 512 << 20
 
 // gitReader returns a function that reads an absolute path in the innermost tree that holds it.
 // A sandbox can write where a git directory is, so no other place is read.
-func (s *session) gitReader() func(path string, limit int64) ([]byte, error) {
+func (r *Replica) gitReader() func(path string, limit int64) ([]byte, error) {
 	room := int64(maxGitBytes)
 	return func(path string, limit int64) ([]byte, error) {
 		var in *tree
-		for _, t := range s.trees {
-			if !t.IsFile && host.Within(t.Source, path) && (in == nil || len(t.Source) > len(in.Source)) {
+		for _, t := range r.trees {
+			if t.open && !t.IsFile && host.Within(t.Source, path) && (in == nil || len(t.Source) > len(in.Source)) {
 				in = t
 			}
 		}
@@ -34,15 +35,25 @@ func (s *session) gitReader() func(path string, limit int64) ([]byte, error) {
 	}
 }
 
+// mayWiden reports whether a change to one of these paths could have the index name a path that is left out.
+func (t *tree) mayWiden(paths pathSet) bool {
+	for path := range paths {
+		if t.near.role(path) == index || t.near.seen[path].kind == ignored || t.far[path].kind == ignored {
+			return true
+		}
+	}
+	return false
+}
+
 // widen adds to a project's scope the ignored paths that the host's index names, and reports whether there were any.
-func (s *session) widen(t *tree) (widened bool) {
-	if !t.Project {
+func (r *Replica) widen(t *tree) (widened bool) {
+	if !t.Project || !t.open {
 		return false
 	}
 	skipped, tops := map[string]bool{}, []string{""}
 	for _, side := range []listing{t.near.seen, t.far} {
 		for path, e := range side {
-			if dir, name := split(path); e.kind == ignored {
+			if dir, name := safefs.Split(path); e.kind == ignored {
 				skipped[path] = true
 			} else if name == ".git" && dir != "" {
 				tops = append(tops, dir)
@@ -53,14 +64,14 @@ func (s *session) widen(t *tree) (widened bool) {
 		return false
 	}
 	slices.Sort(tops)
-	read := s.gitReader()
+	read := r.gitReader()
 	for _, top := range slices.Compact(tops) {
 		for _, name := range git.FindWorktree(filepath.Join(t.Source, top), read).Tracked() {
-			path, hidden := join(top, name), false
-			for above := path; above != "" && !hidden; above, _ = split(above) {
+			path, hidden := safefs.Join(top, name), false
+			for above := path; above != "" && !hidden; above, _ = safefs.Split(above) {
 				hidden = skipped[above]
 			}
-			for ; hidden && validPath(path) && !t.near.tracked[path] && len(t.near.tracked) < maxEntries; path, _ = split(path) {
+			for ; hidden && validPath(path) && !t.near.tracked[path] && len(t.near.tracked) < maxEntries; path, _ = safefs.Split(path) {
 				t.near.tracked[path], widened = true, true
 			}
 		}

@@ -2,29 +2,28 @@ package replica
 
 import (
 	"bufio"
-	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
-	"slices"
+	"math"
+	"sync"
 )
 
-// protocol changes whenever two builds could misread each other.
-const protocol = 1
+// protocol changes whenever two builds could misread each other. A pod of the first release speaks 1, which has no times
+// and only the first three requests. That is enough to fetch its work.
+const protocol = 2
 
-// The requests. Each names a tree and gives its scope.
+// The requests. Those up to opCreate name a tree and give its scope.
 const (
 	opList = iota + 1
 	opFetch
 	opStore
-)
-
-// How a scope treats git's ignore files. The first release knows only the first two, and is asked for no other.
-const (
-	noProject = iota
-	projectWithoutIgnored
-	projectWithIgnored
+	opChanges
+	opCreate
+	opAwait
+	opRemember
+	lastOp = opRemember
 )
 
 const (
@@ -41,16 +40,24 @@ type wire struct {
 	r   *bufio.Reader
 	w   *bufio.Writer
 	err error
+	// protocol is the other end's, or the format of a stored base.
+	protocol int
 }
 
 func newWire(r io.Reader, w io.Writer) *wire {
-	return &wire{r: bufio.NewReaderSize(r, maxChunk), w: bufio.NewWriterSize(w, maxChunk)}
+	return &wire{r: bufio.NewReaderSize(r, maxChunk), w: bufio.NewWriterSize(w, maxChunk), protocol: protocol}
 }
 
 func (w *wire) fail(err error) {
 	if w.err == nil {
 		w.err = err
 	}
+}
+
+// atEnd waits for more to read, and reports whether none will come.
+func (w *wire) atEnd() bool {
+	_, err := w.r.Peek(1)
+	return err != nil
 }
 
 func (w *wire) flush() error {
@@ -118,46 +125,64 @@ func (w *wire) path() string {
 }
 
 func (w *wire) putVersion(v version) {
-	if w.putNumber(uint64(v.kind)); v.kind == file || v.kind == symlink {
+	w.putNumber(uint64(v.kind))
+	if v.kind == file || v.kind == symlink {
 		w.putNumber(uint64(v.mode))
 		w.putBytes(v.sum[:])
+	}
+	if v.kind == file {
+		w.putNumber(uint64(v.mtime))
+	} else if v.kind == directory {
+		w.putNumber(uint64(v.mode))
 	}
 }
 
 func (w *wire) version() (v version) {
-	if v.kind = kind(w.number(uint64(kinds - 1))); v.kind == file || v.kind == symlink {
+	v.kind = kind(w.number(uint64(kinds - 1)))
+	if v.kind == file || v.kind == symlink {
 		v.mode = uint16(w.number(0o777))
 		w.bytes(v.sum[:])
 	}
+	if w.protocol > 1 && v.kind == file {
+		v.mtime = int64(w.number(math.MaxUint64))
+	} else if w.protocol > 1 && v.kind == directory {
+		v.mode = uint16(w.number(0o777))
+	}
 	return v
+}
+
+func (w *wire) putPaths(paths pathSet) {
+	w.putCount(len(paths))
+	for path := range paths {
+		w.putText(path)
+	}
+}
+
+func (w *wire) paths() pathSet {
+	paths := pathSet{}
+	for n := w.count(maxEntries); n > 0 && w.err == nil; n-- {
+		paths[w.path()] = true
+	}
+	return paths
 }
 
 func (w *wire) putScope(s scope) {
 	w.putText(s.only)
 	w.putText(s.ignores)
-	switch {
-	case !s.project:
-		w.putCount(noProject)
-	case s.carriesIgnored:
-		w.putCount(projectWithIgnored)
-	default:
-		w.putCount(projectWithoutIgnored)
-	}
+	w.putFlag(s.project)
 	w.putFlag(s.git)
-	w.putCount(len(s.tracked))
-	for path := range s.tracked {
-		w.putText(path)
+	w.putPaths(s.tracked)
+	if w.protocol > 1 {
+		w.putCount(int(s.carries))
+		w.putPaths(s.own)
 	}
 }
 
 func (w *wire) scope() scope {
-	s := scope{only: w.text(maxPath), ignores: w.text(4 * maxText), tracked: map[string]bool{}}
-	project := w.count(projectWithIgnored)
-	s.project, s.carriesIgnored, s.git = project != noProject, project == projectWithIgnored, w.flag()
-	for n := w.count(maxEntries); n > 0 && w.err == nil; n-- {
-		s.tracked[w.path()] = true
+	return scope{
+		only: w.text(maxPath), ignores: w.text(4 * maxText), project: w.flag(), git: w.flag(), tracked: w.paths(),
+		carries: Carrying(w.count(int(NoDependencies))), own: w.paths(),
 	}
-	return s
 }
 
 // A failure is the other side's, and hostile text.
@@ -183,24 +208,36 @@ func (w *wire) outcome() error {
 	return w.err
 }
 
+// buffers spares the copying of each file a buffer of its own.
+var buffers = sync.Pool{New: func() any { return new([maxChunk]byte) }}
+
+// copyBuffered is io.Copy in writes of at most maxChunk.
+func copyBuffered(to io.Writer, from io.Reader) (int64, error) {
+	buffer, _ := buffers.Get().(*[maxChunk]byte)
+	defer buffers.Put(buffer)
+	// The wrappers hide any ReadFrom or WriteTo, which would make a buffer after all.
+	return io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, buffer[:])
+}
+
+// outgoing sends each write as one chunk.
+type outgoing struct{ *wire }
+
+func (out outgoing) Write(chunk []byte) (int, error) {
+	out.putCount(len(chunk))
+	out.putBytes(chunk)
+	return len(chunk), out.err
+}
+
 // putContent sends what a path holds, in chunks, and then whether that was all of it.
-func (w *wire) putContent(s *side, path string, k kind, chunk []byte) {
+func (w *wire) putContent(s *side, path string, k kind) {
 	content, err := s.content(path, k)
 	if err != nil {
 		err = fmt.Errorf("%w: %w", errMoved, err)
 	} else {
-		defer content.Close()
+		_, err = copyBuffered(outgoing{w}, content)
+		content.Close()
 	}
-	for err == nil && w.err == nil {
-		var n int
-		if n, err = content.Read(chunk); n > 0 {
-			w.putCount(n)
-			w.putBytes(chunk[:n])
-		}
-	}
-	if w.putCount(0); errors.Is(err, io.EOF) {
-		err = nil
-	}
+	w.putCount(0)
 	w.putOutcome(err)
 }
 
@@ -241,40 +278,4 @@ func (w *wire) take(to writer, c change, room *int64) (version, error) {
 	now, err := to.apply(c, content)
 	_, _ = io.Copy(io.Discard, content) // its errors are the wire's, or have been met
 	return now, err
-}
-
-// buckets sums up a listing in parts, so that only the parts that differ need be sent.
-type buckets []digest
-
-func (w *wire) buckets() buckets {
-	b := make(buckets, max(w.count(maxEntries), 1))
-	for i := range b {
-		w.bytes(b[i][:])
-	}
-	return b
-}
-
-func (b buckets) empty() bool {
-	return !slices.ContainsFunc(b, func(sum digest) bool { return sum != digest{} })
-}
-
-func (b buckets) of(path string) int {
-	h := uint32(2166136261) // FNV-1a
-	for i := range len(path) {
-		h = (h ^ uint32(path[i])) * 16777619
-	}
-	return int(h % uint32(len(b)))
-}
-
-func sumUp(l listing, n int) buckets {
-	b := make(buckets, n)
-	var record []byte
-	for path, e := range l {
-		record = append(append(append(record[:0], byte(e.kind), byte(e.mode), byte(e.mode>>8)), e.sum[:]...), path...)
-		sum := &b[b.of(path)]
-		for i, c := range sha256.Sum256(record) {
-			sum[i] ^= c
-		}
-	}
-	return b
 }

@@ -78,8 +78,6 @@ type Process struct {
 	timer   *time.Timer
 	ended   chan struct{}
 	logExit func(int, error)
-	// stopSyncing ends the syncs that a pod gets while the command runs.
-	stopSyncing func()
 }
 
 // launch is how every command behind a wall starts. Its notices go to o's Notify, if there is one.
@@ -123,7 +121,6 @@ func (in *instance) refuseCommands() {
 
 // follow completes a Process that runs.
 func (in *instance) follow(ctx context.Context, p *Process) *Process {
-	p.stopSyncing = in.copies.duringCommand()
 	if p.in, p.ended = in, make(chan struct{}); p.timeout > 0 {
 		p.timer = time.AfterFunc(p.timeout, func() { p.End(ctx, "TERM") })
 	}
@@ -176,7 +173,6 @@ func (p *Process) Wait(ctx context.Context) (int, error) {
 // Finish takes the command's status, or the error that came in its place, and returns what the user is told.
 func (p *Process) Finish(status int, err error) (int, error) {
 	close(p.ended)
-	p.stopSyncing()
 	p.Close()
 	expired := p.timer != nil && !p.timer.Stop()
 	if err != nil && p.in.asleep.Load() {

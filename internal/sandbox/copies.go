@@ -27,15 +27,19 @@ const homeCaches = "/.cache/\n/.npm/\n/go/\n/.cargo/registry/\n/.cargo/git/\n/.r
 // maxSyncNotes bounds the lines that wait for a user.
 const maxSyncNotes = 100
 
-// While a command runs, a sync follows the last after minSyncPause, or up to maxSyncPause if nothing has been changing.
-// For a large tree the pause is longer: syncPauseFactor times as long as it takes to find that nothing has changed.
-const minSyncPause, maxSyncPause, syncPauseFactor = time.Second, 4 * time.Second, 20
+// A sync that carries more than burstSize paths is followed by a pause, burstPause times as long as it took and at most
+// maxSyncPause. An unpacking or a build then keeps most of the sandbox's processor, and one sync carries many of its files.
+const burstSize, burstPause, maxSyncPause = 50, 8, 10 * time.Second
 
-// copies keeps an enclosure on another machine in step with the host.
+// copies keeps the files that an enclosure has on a disk of its own in step with the host's.
 type copies struct {
 	*replica.Replica
-	remote wall.Remote
 	client *link.Client
+	// dir is where the guest keeps them, and lasting says that a later sandbox finds them there.
+	dir     string
+	lasting bool
+	// remote and ledger are set if the enclosure is on another machine.
+	remote wall.Remote
 	ledger *ledger
 	// background is the context of the syncs that nobody waits for.
 	background     context.Context
@@ -52,19 +56,28 @@ type copies struct {
 
 	mu sync.Mutex
 	// used is set once a command has started. Until then nothing is there to lose.
-	used bool
-	// running counts the commands, and idle is closed when the last of them ends.
-	running int
-	idle    chan struct{}
-	notes   []string
+	used  bool
+	notes []string
 }
 
-// trees returns what is to be copied for each Bind, by its place in mounts.
+func (in *instance) newCopies(dir, stateDir string, trees []replica.Tree) *copies {
+	c := &copies{Replica: replica.New(stateDir, trees), client: in.client, dir: dir, began: map[replica.Way]time.Time{}}
+	c.background, c.stopBackground = context.WithCancel(context.Background())
+	in.copies = c
+	in.cleanups = append(in.cleanups, func() error {
+		c.stopBackground()
+		c.Close()
+		return nil
+	})
+	return c
+}
+
+// trees returns what is to be copied for each Bind, by its place in mounts. A machine gets only the gate's copy that way.
 func (in *instance) trees(mounts []layout.Mount) (map[int]replica.Tree, error) {
 	trees := map[int]replica.Tree{}
 	for i, m := range mounts {
 		replaced := slices.ContainsFunc(mounts[i+1:], func(later layout.Mount) bool { return later.Target == m.Target })
-		if m.Kind != layout.Bind || m.Target == layout.Self || replaced {
+		if m.Kind != layout.Bind || m.Target == layout.Self || replaced || in.machine() != nil && !m.Gated {
 			continue
 		}
 		info, err := os.Lstat(m.Source)
@@ -84,7 +97,10 @@ func (in *instance) trees(mounts []layout.Mount) (map[int]replica.Tree, error) {
 			t.Source, t.Dir = m.Target, m.Source
 		}
 		if t.Project {
-			t.Ignores, t.CarriesIgnored = git.UserIgnores(in.Host), true
+			t.Ignores, t.Carries = git.UserIgnores(in.Host), replica.NoBuilds
+			if in.machine() != nil {
+				t.Carries, t.Own = replica.NoDependencies, in.gate.KeptOut().Own
+			}
 			if in.volumeLedger != nil {
 				// It lasts there, and may be built for another system than the user's. So it stays even if git does not ignore it.
 				t.Ignores += "\nnode_modules/\n"
@@ -125,68 +141,85 @@ func (in *instance) copyIn(ctx context.Context, remote wall.Remote, setup link.S
 	if err != nil {
 		return setup, err
 	}
-	c := &copies{remote: remote, client: in.client, ledger: l, began: map[replica.Way]time.Time{}}
-	c.Replica = &replica.Replica{Dir: l.path, Trees: l.Trees}
-	c.background, c.stopBackground = context.WithCancel(context.Background())
-	in.copies = c
+	c := in.newCopies(remote.Copies(), l.path, l.Trees)
+	c.remote, c.ledger, c.lasting = remote, l, l.Volume.Name != ""
 	if err := in.gate.Reserve(l.path); err != nil {
 		return setup, err
 	}
-	slow := time.AfterFunc(2*time.Second, func() { in.Notify("copying " + text.Escape(in.Spec.Workspace) + " into the sandbox") })
-	defer slow.Stop()
-	if _, err := c.sync(ctx, replica.Send|replica.Anew); err != nil {
-		return setup, in.enclosure.Explain(err)
+	if err := in.fill(ctx, replica.Send|replica.Anew); err != nil {
+		return setup, err
 	}
 	if err := l.markFilled(); err != nil {
 		return setup, err
 	}
-	c.filled = true
 	var mounts []layout.Mount
 	for i, m := range setup.Mounts {
 		if t, ok := trees[i]; ok {
-			if m.Covers, err = in.copies.Copied(t, m.Covers); err != nil {
-				return setup, err
-			}
-			m.Source = remote.Copies() + "/" + t.Copy()
-		} else if m.Kind == layout.Bind && m.Target != layout.Self {
-			continue
+			mounts = append(mounts, c.mountOf(t, m))
+		} else if m.Kind != layout.Bind || m.Target == layout.Self {
+			mounts = append(mounts, m)
 		}
-		mounts = append(mounts, m)
 	}
 	setup.Mounts = mounts
 	return setup, nil
+}
+
+// fill does the first sync. No command may run on a workspace that has arrived only in part.
+func (in *instance) fill(ctx context.Context, way replica.Way) error {
+	slow := time.AfterFunc(2*time.Second, func() { in.Notify("copying " + text.Escape(in.Spec.Workspace) + " into the sandbox") })
+	defer slow.Stop()
+	report, err := in.copies.sync(ctx, way)
+	if err != nil {
+		return in.enclosure.Explain(err)
+	} else if report.Unsent > 0 {
+		return hint.With(fmt.Errorf("the sandbox could not store %d of the files", report.Unsent), "see the lines above; its disk may be full")
+	}
+	in.copies.filled = true
+	return nil
+}
+
+// mountOf returns m with the guest's copy of its tree as the source.
+func (c *copies) mountOf(t replica.Tree, m layout.Mount) layout.Mount {
+	m.Source, m.Covers = c.dir+"/"+t.Copy(), c.Copied(t.Source, m.Covers)
+	return m
 }
 
 // openLedger records that the enclosure may hold work from now on.
 func (in *instance) openLedger(held heldBy) (*ledger, error) {
 	l := in.volumeLedger
 	if l == nil {
-		return newLedger(newLedgerPath(in.Box), held)
+		l, err := newLedger(newLedgerPath(in.Box), held)
+		if err != nil {
+			return nil, err
+		}
+		return l, l.markUnfilled()
 	}
 	held.Volume = l.Volume
-	if err := l.write(held); err != nil {
+	if err := errors.Join(l.markUnfilled(), l.write(held)); err != nil {
 		return nil, err
 	}
 	return l, l.moveTo(newLedgerPath(in.Box))
 }
 
-// sync does nothing if one that began after the call has done the same. Only the last one is a plain Bring.
+// sync does nothing if one that began after the call has done the same. Only the last one sends nothing.
 func (c *copies) sync(ctx context.Context, way replica.Way) (replica.Report, error) {
 	asked := time.Now()
 	c.syncing.Lock()
 	defer c.syncing.Unlock()
-	if c.closed || way != replica.Bring && (c.began[way].After(asked) || c.began[replica.Both].After(asked)) {
+	last := way&replica.Send == 0
+	if c.closed || !last && (c.began[way].After(asked) || c.began[replica.Both].After(asked)) {
 		return replica.Report{}, nil
 	}
 	began := time.Now()
 	asking := ctx
 	// Giving up ends the link, so any other sync waits for one that is broken to come back.
-	if c.closed = way == replica.Bring; c.closed {
+	if last {
+		c.closed = true
 		var cancel context.CancelFunc
 		asking, cancel = context.WithTimeout(ctx, replica.Silence)
 		defer cancel()
 	}
-	stream, err := c.client.Copies(asking, c.remote.Copies())
+	stream, err := c.client.Copies(asking, c.dir)
 	if err != nil {
 		return replica.Report{}, err
 	}
@@ -201,7 +234,7 @@ func (c *copies) sync(ctx context.Context, way replica.Way) (replica.Report, err
 	return report, nil
 }
 
-// beforeCommand sends the host's changes, unless the copies are known to be fresh. Like the next three, it takes a nil c.
+// beforeCommand sends the host's changes, unless the copies are known to be fresh. Like the next two, it takes a nil c.
 func (c *copies) beforeCommand(ctx context.Context, fresh bool) (err error) {
 	if c == nil {
 		return nil
@@ -212,26 +245,6 @@ func (c *copies) beforeCommand(ctx context.Context, fresh bool) (err error) {
 	defer c.mu.Unlock()
 	c.used = true
 	return err
-}
-
-// duringCommand keeps the two sides in step until every command has called end.
-func (c *copies) duringCommand() (end func()) {
-	if c == nil {
-		return func() {}
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.running++; c.running == 1 {
-		c.idle = make(chan struct{})
-		go c.syncUntil(c.idle)
-	}
-	return func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if c.running--; c.running == 0 {
-			close(c.idle)
-		}
-	}
 }
 
 func (c *copies) afterCommand() {
@@ -262,48 +275,66 @@ func (c *copies) addNotes(notes ...string) {
 	}
 }
 
-func (c *copies) syncUntil(idle <-chan struct{}) {
-	for pause := minSyncPause; ; {
-		select {
-		case <-idle:
-			return
-		case <-c.background.Done():
-			return
-		case <-time.After(pause):
-		}
-		began := time.Now()
-		// The sync at the command's end reports a failure that lasts.
-		report, err := c.sync(c.background, replica.Both|replica.Meanwhile)
-		switch {
-		case err != nil:
-			pause = maxSyncPause
-		case report.Sent+report.Brought > 0:
-			pause = minSyncPause
-		default:
-			// A sync that took very long has waited for the link, and says nothing of the tree's size.
-			pause = max(min(2*pause, maxSyncPause), min(syncPauseFactor*time.Since(began), time.Minute))
-		}
+// follow carries changes both ways as they happen, until the sandbox stops.
+func (c *copies) follow(ctx context.Context) error {
+	stream, err := c.client.Copies(ctx, c.dir)
+	if err != nil {
+		return err
 	}
+	go c.Follow(c.background, stream, func() {
+		began := time.Now()
+		// The sync at a command's end reports a failure that lasts.
+		report, err := c.sync(c.background, replica.Both|replica.Meanwhile)
+		// With no pause at all, a guest that keeps reporting changes could occupy a core of the host's.
+		pause := time.Since(began)
+		if err != nil {
+			pause = time.Second
+		} else if report.Changes > burstSize {
+			pause *= burstPause
+		}
+		select {
+		case <-time.After(min(pause, maxSyncPause)):
+		case <-c.background.Done():
+		}
+	})
+	return nil
 }
 
-// close brings back all that is left, once no process is. After an error the enclosure must stay.
-func (c *copies) close() error {
+// bringBack does the last sync, once no process is left.
+func (c *copies) bringBack() error {
 	defer c.stopBackground()
 	// A sync in the background may be waiting for a link that never comes back.
 	defer time.AfterFunc(replica.Silence, c.stopBackground).Stop()
 	c.mu.Lock()
 	used := c.used
 	c.mu.Unlock()
-	if !c.filled && c.ledger.Volume.Name != "" {
-		// The volume may have files that the ledger lacks, which would pass for new ones. A rescue compares them with their originals.
-		c.ledger.release()
+	if !used || !c.filled {
+		c.end()
 		return nil
 	}
-	if used {
-		if err := whole(c.sync(context.Background(), replica.Bring)); err != nil {
-			c.ledger.release()
-			return err
-		}
+	way := replica.Bring
+	if c.lasting {
+		way |= replica.Remember
+	}
+	return whole(c.sync(context.Background(), way))
+}
+
+// end waits for the sync that is running, and allows no other.
+func (c *copies) end() {
+	c.syncing.Lock()
+	defer c.syncing.Unlock()
+	c.closed = true
+}
+
+// closeCopies brings back all that is left, once no process is. After an error a remote enclosure must stay.
+func (in *instance) closeCopies() error {
+	c := in.copies
+	if c.remote == nil {
+		return in.closeDisk()
+	}
+	if err := c.bringBack(); err != nil {
+		c.ledger.release()
+		return err
 	}
 	return c.ledger.settle()
 }
@@ -316,8 +347,8 @@ func whole(report replica.Report, err error) error {
 	return err
 }
 
-// syncPod brings a remote sandbox's changes back and sends it the host's. It returns escaped lines for the user.
-func (in *instance) syncPod(ctx context.Context) ([]string, error) {
+// syncCopies brings the sandbox's changes back from its disk, and sends it the host's. It returns escaped lines for the user.
+func (in *instance) syncCopies(ctx context.Context) ([]string, error) {
 	if in.copies == nil {
 		return nil, nil
 	} else if err := in.gate.Flush(ctx); err != nil {
@@ -326,6 +357,9 @@ func (in *instance) syncPod(ctx context.Context) ([]string, error) {
 	report, err := in.copies.sync(ctx, replica.Both)
 	if err := whole(report, err); err != nil {
 		return nil, hint.With(fmt.Errorf("not all of the sandbox's work has come back: %w", err), "mend that, and run paddock sync again")
+	}
+	if report.Brought+report.Sent == 0 {
+		return nil, nil
 	}
 	return []string{fmt.Sprintf("files and refs brought back: %d; sent: %d", report.Brought, report.Sent)}, nil
 }

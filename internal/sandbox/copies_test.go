@@ -10,12 +10,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/replica"
-	"github.com/paddock-sandbox/paddock/internal/wall"
 )
-
-type faraway struct{ wall.Remote }
-
-func (faraway) Copies() string { return "/copies" }
 
 func TestOnlyTheLastSyncGivesUpOnASilentGuest(t *testing.T) {
 	const patience = 24 * time.Hour
@@ -30,7 +25,7 @@ func TestOnlyTheLastSyncGivesUpOnASilentGuest(t *testing.T) {
 			}
 			ctx, cancel := context.WithTimeout(t.Context(), patience)
 			defer cancel()
-			c, began := &copies{remote: faraway{}, client: client}, time.Now()
+			c, began := &copies{client: client}, time.Now()
 			if _, err := c.sync(ctx, way); err == nil || time.Since(began) != want {
 				t.Errorf("the way %d ended after %v with %v", way, time.Since(began), err)
 			}

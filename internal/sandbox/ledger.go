@@ -133,6 +133,21 @@ func (l *ledger) read() error {
 	return nil
 }
 
+// unfilledFile is in a ledger until the first sync of a start is through. Till then the enclosure holds no work, but may have
+// files that the ledger lacks, and that a rescue would take for new ones.
+const unfilledFile = "unfilled"
+
+func (l *ledger) isUnfilled() bool {
+	_, err := os.Lstat(filepath.Join(l.path, unfilledFile))
+	return err == nil
+}
+
+func (l *ledger) markUnfilled() error {
+	return os.WriteFile(filepath.Join(l.path, unfilledFile), nil, 0o600)
+}
+
+func (l *ledger) markFilled() error { return os.RemoveAll(filepath.Join(l.path, unfilledFile)) }
+
 func (l *ledger) release() { l.dir.Close() }
 
 func (l *ledger) remove() error {

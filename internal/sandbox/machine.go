@@ -86,7 +86,8 @@ func (l *Live) Save(ctx context.Context) (protocol int, err error) {
 }
 
 func (in *instance) save(ctx context.Context) error {
-	if err := in.machine().Save(ctx); err != nil {
+	err := in.copies.whileInStep(ctx, func() error { return in.machine().Save(ctx) })
+	if err != nil {
 		return fmt.Errorf("taking a snapshot: %w", err)
 	}
 	in.asleep.Store(true)

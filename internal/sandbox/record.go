@@ -83,7 +83,7 @@ func recordOf(held heldBy) record {
 	for _, t := range held.Trees {
 		tree := recordTree{
 			Source: t.Source, Dir: t.Dir, Ignores: t.Ignores,
-			IsFile: t.IsFile, Writable: t.Writable, Project: t.Project, Git: t.Git, CarriesIgnored: t.CarriesIgnored,
+			IsFile: t.IsFile, Writable: t.Writable, Project: t.Project, Git: t.Git, CarriesIgnored: t.Carries == replica.NoBuilds,
 		}
 		for _, c := range t.Covers {
 			tree.Covers = append(tree.Covers, recordCover{Path: c.Path, Guard: string(c.Guard)})
@@ -103,7 +103,10 @@ func (r record) held() heldBy {
 	for _, t := range r.Trees {
 		tree := replica.Tree{
 			Source: t.Source, Dir: t.Dir, Ignores: t.Ignores,
-			IsFile: t.IsFile, Writable: t.Writable, Project: t.Project, Git: t.Git, CarriesIgnored: t.CarriesIgnored,
+			IsFile: t.IsFile, Writable: t.Writable, Project: t.Project, Git: t.Git,
+		}
+		if t.CarriesIgnored {
+			tree.Carries = replica.NoBuilds
 		}
 		for _, c := range t.Covers {
 			tree.Covers = append(tree.Covers, layout.Cover{Path: c.Path, Guard: layout.Guard(c.Guard)})

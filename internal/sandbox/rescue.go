@@ -50,7 +50,7 @@ func Rescue(ctx context.Context, o Options, force bool) (found bool, err error) 
 			err = stranded(o.Box.ID, l, failure)
 			continue
 		}
-		if failure != nil && l.Volume.Name != "" || l.isUnfilled() {
+		if failure != nil && l.Volume.Name != "" {
 			// Work that was given up must not turn up at the next start.
 			if err := o.removeVolume(ctx, l); err != nil {
 				o.Notify("warning: " + text.Escape(err.Error()))
@@ -100,7 +100,9 @@ func (o Options) fetch(ctx context.Context, keeper wall.Keeper, l *ledger) error
 		Root: l.Workspace.Root, GitDirs: l.Workspace.GitDirs, Guards: l.Workspace.Guards, Wall: string(l.Wall),
 	}
 	bring := func(dirs map[string]string) error {
-		report, err := l.replicaInto(dirs).Sync(ctx, stream, replica.Bring)
+		r := l.replicaInto(dirs)
+		defer r.Close()
+		report, err := r.Sync(ctx, stream, replica.Bring)
 		if o.notifyAll(report.Notes...); err == nil {
 			o.Notify(fmt.Sprintf("files and refs brought back from where %s ran last: %d", o.Box.ID, report.Brought))
 		}
@@ -118,12 +120,13 @@ func (o Options) fetch(ctx context.Context, keeper wall.Keeper, l *ledger) error
 
 // replicaInto returns the host's end of a fetch. It writes the workspace and its git directories only in dirs.
 func (l *ledger) replicaInto(dirs map[string]string) *replica.Replica {
-	r := &replica.Replica{Dir: l.path}
+	var trees []replica.Tree
 	for _, t := range l.Trees {
 		if t.Dir = dirs[t.Source]; t.Dir != "" || !t.Project && !t.Git {
-			r.Trees = append(r.Trees, t)
+			trees = append(trees, t)
 		}
 	}
+	r := replica.New(l.path, trees)
 	if !l.hasCopy() {
 		// Such an enclosure has empty files for the secrets, where the copy has stand-ins.
 		guards := rules.New(l.Workspace.Guards, rules.Found{})

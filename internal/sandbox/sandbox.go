@@ -89,7 +89,7 @@ type instance struct {
 	network
 	plan  plan
 	ports *ports
-	// copies is set if the enclosure is on another machine.
+	// copies is set if the enclosure has the workspace on a disk of its own.
 	copies *copies
 	// volume is set if they last there, and volumeLedger once that volume exists.
 	volume       wall.Volume
@@ -149,12 +149,17 @@ func (in *instance) start(ctx context.Context) error {
 			return err
 		}
 	}
-	in.plan.notices = slices.Concat(rescued, in.plan.notices, in.copies.takeNotes())
 	if adapter, ok := in.enclosure.(wall.Adapter); ok {
 		if setup, err = adapter.Adapt(setup); err != nil {
 			return err
 		}
 	}
+	if m := in.machine(); m != nil {
+		if setup, err = in.copyToDisk(ctx, m, setup); err != nil {
+			return err
+		}
+	}
+	in.plan.notices = slices.Concat(rescued, in.plan.notices, in.copies.takeNotes())
 	network, err := in.client.Setup(ctx, setup, groups)
 	if err != nil {
 		return in.enclosure.Explain(err)
@@ -170,6 +175,11 @@ func (in *instance) start(ctx context.Context) error {
 	}
 	if err := in.startGate(ctx, network.Abilities); err != nil {
 		return err
+	}
+	if in.copies != nil {
+		if err := in.copies.follow(ctx); err != nil {
+			return in.enclosure.Explain(err)
+		}
 	}
 	return in.log.Opened()
 }
@@ -196,9 +206,11 @@ func (in *instance) stop(grace time.Duration) error {
 		}
 		var left error
 		if in.copies != nil {
-			left = in.copies.close()
+			left = in.closeCopies()
 			in.reports = append(in.reports, in.copies.takeNotes()...)
-			if why := in.enclosure.Explain(cmp.Or(left, err)); errors.Is(why, wall.ErrGone) {
+			if in.copies.remote == nil {
+				errs, left = append(errs, left), nil
+			} else if why := in.enclosure.Explain(cmp.Or(left, err)); errors.Is(why, wall.ErrGone) {
 				errs, left, err = append(errs, why, in.copies.ledger.remove()), nil, nil
 			}
 		}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -70,19 +69,8 @@ func (in *instance) newVolume() (name string, err error) {
 	if in.volumeLedger, err = newLedger(filepath.Join(in.Box.Dir, volumesDir, name), held); err != nil {
 		return "", err
 	}
-	return name, os.WriteFile(filepath.Join(in.volumeLedger.path, unfilledFile), nil, 0o600)
+	return name, nil
 }
-
-// unfilledFile is in the ledger of a new volume until the first sync is through. Such a volume holds no work, but may have
-// files that the ledger lacks, and that no later sync would remove.
-const unfilledFile = "unfilled"
-
-func (l *ledger) isUnfilled() bool {
-	_, err := os.Lstat(filepath.Join(l.path, unfilledFile))
-	return err == nil
-}
-
-func (l *ledger) markFilled() error { return os.RemoveAll(filepath.Join(l.path, unfilledFile)) }
 
 // RemoveVolumes removes the volumes of a sandbox that is not running, once [Rescue] has left no work in them.
 // With force, one that cannot be removed is named and forgotten. Of o it needs Host, Store, Box and Notify.

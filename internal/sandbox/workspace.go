@@ -173,11 +173,12 @@ func (in *instance) sendChanges(ctx context.Context, fresh bool) error {
 	if err := in.gate.Flush(ctx); err != nil {
 		return err
 	}
-	if err := in.copies.beforeCommand(ctx, fresh); err != nil {
-		return in.enclosure.Explain(err)
-	}
+	// A ref that is sent may name objects that a machine reads through its file server.
 	if m := in.machine(); m != nil {
 		m.Sync(ctx)
+	}
+	if err := in.copies.beforeCommand(ctx, fresh); err != nil {
+		return in.enclosure.Explain(err)
 	}
 	return nil
 }
@@ -215,7 +216,7 @@ func (in *instance) begin(title string) (end func()) {
 // It returns escaped lines for the user.
 func (l *Live) Sync(ctx context.Context, paths []string) ([]string, error) {
 	defer l.in.recorder.Begin(BeforeSync)()
-	lines, err := l.in.syncPod(ctx)
+	lines, err := l.in.syncCopies(ctx)
 	if err != nil {
 		return append(l.Report(), lines...), err
 	}

@@ -6,7 +6,11 @@ import "context"
 // It keeps the limits and the covers from outside, and once it is destroyed nothing writes to the host's files.
 type Machine interface {
 	Enclosure
-	// Sync returns when each side sees what the other has written so far, or the guest has had its time.
+	// Copies names a directory of the guest's, on its disk, for the Binds that are Gated. It serves the others as they are.
+	Copies() string
+	// DiskRecords names a directory of the host's that lasts as long as that disk does.
+	DiskRecords() string
+	// Sync returns when each side sees what the other has written to those others so far, or the guest has had its time.
 	Sync(ctx context.Context)
 	// Freeze stops or continues the whole machine, and with it the link.
 	Freeze(frozen bool) error

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -27,6 +29,27 @@ func OpenDir(path string) (*Dir, error) {
 		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
 	return &Dir{fd}, nil
+}
+
+// OpenReal is OpenDir, but fails if any part of the path has become a link.
+func OpenReal(path string) (*Dir, error) {
+	fd, err := nofollow.Real(path)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	return &Dir{fd}, nil
+}
+
+// ProcPath returns a path that leads to d for as long as it is open, even if no other path does. It needs Linux.
+func (d *Dir) ProcPath() string { return "/proc/self/fd/" + strconv.Itoa(d.fd) + "/." }
+
+// OpenFile opens a name with the flags of open(2), and does not wait on a FIFO. A new file is for its owner alone.
+func (d *Dir) OpenFile(name string, flags int) (*os.File, error) {
+	fd, err := nofollow.Open(d.fd, name, flags|unix.O_NONBLOCK|unix.O_NOCTTY, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), name), nil
 }
 
 // Close does nothing for a nil Dir.
@@ -164,6 +187,11 @@ func (d *Dir) Rename(name string, to *Dir, newName string) error {
 	} else if present.Exists() {
 		return unix.EEXIST
 	}
+	return unix.Renameat(d.fd, name, to.fd, newName)
+}
+
+// Replace moves a name onto another, whatever file that holds.
+func (d *Dir) Replace(name string, to *Dir, newName string) error {
 	return unix.Renameat(d.fd, name, to.fd, newName)
 }
 

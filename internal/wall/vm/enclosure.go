@@ -37,6 +37,7 @@ type enclosure struct {
 	image, imageID string
 	env            []string
 	disk           *os.File
+	diskRecords    string
 	// held is closed when the machine is gone.
 	held []io.Closer
 
@@ -59,6 +60,12 @@ func (e *enclosure) Adapt(setup link.Setup) (link.Setup, error) {
 	setup.Root = &layout.Root{Dir: machine.Image, Layer: machine.Disk, Env: e.env}
 	return setup, nil
 }
+
+// Copies is part of wall.Machine.
+func (*enclosure) Copies() string { return machine.Copies }
+
+// DiskRecords is part of wall.Machine.
+func (e *enclosure) DiskRecords() string { return e.diskRecords }
 
 // Sync is part of wall.Machine.
 func (e *enclosure) Sync(ctx context.Context) {

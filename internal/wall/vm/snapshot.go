@@ -51,7 +51,7 @@ func (e *enclosure) fit() (map[string]string, error) {
 		switch {
 		case m.Kind != layout.Bind:
 		case m.Private:
-			// Of a sandbox's copies of the workspace, only one has the files that the machine holds open.
+			// Of a sandbox's copies of the workspace, only one is in step with the machine's.
 			shared = append(shared, fmt.Sprintf("%q %t %q", m.Target, m.Writable, m.Source))
 		case !m.Optional || host.Within(layout.RunDir, m.Target): // git needs each store of objects that is lent there
 			shared = append(shared, fmt.Sprintf("%q %t", m.Target, m.Writable))
@@ -74,7 +74,7 @@ func (e *enclosure) Woken() bool { return e.woken }
 func (e *enclosure) Save(ctx context.Context) (err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	// Should the snapshot be lost, the disk and the workspace have all that was written so far.
+	// Should the snapshot be lost, the disk and the shares have all that was written so far.
 	if err := e.control.Flush(bootPatience); err != nil {
 		return err
 	}

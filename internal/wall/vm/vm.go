@@ -2,7 +2,7 @@
 // Start at [Wall].
 //
 // Commands there are root, so nothing rests on the guest. A machine has two disks that the host never reads, and three
-// serial ports: the link, the file server that keeps read-only what should be, and the control of package machine.
+// serial ports: the link, the file server for the home and the shares, and the control of package machine.
 package vm
 
 import (
@@ -142,10 +142,11 @@ func (e *enclosure) gather(ctx context.Context) error {
 			return hint.With(fmt.Errorf("making a disk of the image: %w", err), "check that "+site.Store.Cache+" is on a disk with room")
 		}
 	}
-	if e.disk, err = e.openDisk(); err == nil {
-		e.held = append(e.held, e.disk)
+	if e.disk, err = e.openDisk(); err != nil {
+		return err
 	}
-	return err
+	e.held = append(e.held, e.disk)
+	return os.MkdirAll(e.diskRecords, 0o700)
 }
 
 // KernelRequest names the modules that a machine needs.
@@ -175,6 +176,7 @@ func (e *enclosure) openDisk() (*os.File, error) {
 	}
 	if lock() {
 		if _, err := os.Stat(filepath.Join(box.Snapshot(), manifestFile)); e.site.Lasting || errors.Is(err, fs.ErrNotExist) {
+			e.diskRecords = filepath.Join(box.Dir, "synced-"+digest(e.imageID))
 			return file, nil
 		}
 	}
@@ -185,8 +187,15 @@ func (e *enclosure) openDisk() (*os.File, error) {
 	e.site.Notify("the sandbox's disk is in use, so this run starts from the bare image, and keeps only its home and the project")
 	path = filepath.Join(box.Dir, "disk-"+rand.Text())
 	defer os.Remove(path)
+	e.diskRecords = path + "-synced"
+	e.held = append(e.held, temporaryDir(e.diskRecords))
 	return e.blank(path)
 }
+
+// A temporaryDir is removed by Close.
+type temporaryDir string
+
+func (d temporaryDir) Close() error { return os.RemoveAll(string(d)) }
 
 func (e *enclosure) blank(path string) (*os.File, error) {
 	asked := e.site.Spec.Machine.Disk

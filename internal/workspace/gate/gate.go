@@ -186,7 +186,7 @@ func (g *Gate) Close(ended bool) ([]string, error) {
 	g.catchUp()
 	// From here on only the sandbox's changes matter, and the next start looks at the user's.
 	if g.watcher != nil {
-		g.watcher.file.Close()
+		g.watcher.File().Close()
 		g.watcher = nil
 	}
 	err := g.flush(context.Background(), purpose{idle: ended, last: true})
@@ -223,7 +223,7 @@ func (g *Gate) closeTrees() {
 func (g *Gate) letGo() {
 	g.closed = true
 	if g.watcher != nil {
-		g.watcher.file.Close()
+		g.watcher.File().Close()
 	}
 	if g.repos != nil {
 		_ = g.repos.Close() // each sync has stored what it did

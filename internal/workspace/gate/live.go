@@ -140,7 +140,7 @@ func (g *Gate) awaitWork(ctx context.Context) bool {
 	g.mu.Lock()
 	g.setAlarm()
 	g.mu.Unlock()
-	g.watcher.wait()
+	_ = g.watcher.Wait() // the only error is the deadline
 	for waited := time.Duration(0); waited < gatherMost && ctx.Err() == nil && g.listenLocked(); waited += gatherStep {
 		time.Sleep(gatherStep)
 	}
@@ -163,7 +163,7 @@ func (g *Gate) setAlarm() {
 		due = time.Now()
 	}
 	if g.watcher != nil {
-		g.watcher.setDeadline(due)
+		g.watcher.SetDeadline(due)
 	}
 }
 
@@ -186,7 +186,7 @@ func (g *Gate) WatchFile() *os.File {
 	if g.watcher == nil {
 		return nil
 	}
-	return g.watcher.file
+	return g.watcher.File()
 }
 
 func (g *Gate) startWatcher() {

@@ -28,7 +28,7 @@ const maxCovers = 4096
 func (g *Gate) Mounts(writable bool) []layout.Mount {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	files := layout.Mount{Kind: layout.Bind, Source: g.files, Target: g.Root, Writable: writable, Private: true, Covers: g.covers()}
+	files := layout.Mount{Kind: layout.Bind, Source: g.files, Target: g.Root, Writable: writable, Private: true, Gated: true, Covers: g.covers()}
 	for i, l := range g.settings.Loans {
 		if l.isMounted() {
 			files.Lent = append(files.Lent, layout.Loan{
@@ -41,7 +41,7 @@ func (g *Gate) Mounts(writable bool) []layout.Mount {
 		return mounts
 	}
 	for _, dir := range g.GitDirs {
-		mounts = append(mounts, layout.Mount{Kind: layout.Bind, Source: g.outsideCopy(dir), Target: dir, Writable: writable, Private: true})
+		mounts = append(mounts, layout.Mount{Kind: layout.Bind, Source: g.outsideCopy(dir), Target: dir, Writable: writable, Private: true, Gated: true})
 	}
 	return append(mounts, g.repos.Lend()...)
 }

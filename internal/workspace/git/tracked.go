@@ -7,6 +7,8 @@ import (
 	"encoding/binary"
 	"io"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/paddock-sandbox/paddock/internal/workspace/git/index"
 )
 
@@ -79,6 +81,30 @@ func StagedDigest(file io.ReaderAt) (digest [sha256.Size]byte, ok bool) {
 		return [sha256.Size]byte(sum.Sum(nil)), true
 	}
 	return digest, false
+}
+
+// Restamp returns an index that was made for other copies of the same files, with the stamps of those that stat finds.
+// Git then need not read them all to see that they are unchanged. A file counts as the same if its size and its time of
+// modification are. An index that cannot be read is returned as it is.
+func Restamp(data []byte, stat func(name string, into *unix.Stat_t) error) []byte {
+	for _, hashSize := range []int{sha1.Size, sha256.Size} {
+		parsed, err := index.Parse(data, hashSize, nil)
+		if err != nil {
+			continue
+		}
+		for i, e := range parsed.Entries {
+			var found unix.Stat_t
+			if !index.SafeName(e.Name) || stat(e.Name, &found) != nil {
+				continue
+			}
+			now := index.StatOf(&found)
+			if now.Size == e.Stat.Size && now.MtimeSec == e.Stat.MtimeSec && now.MtimeNsec == e.Stat.MtimeNsec {
+				parsed.Entries[i].Stat = now
+			}
+		}
+		return parsed.EncodeWithTrees(parsed.HasTree)
+	}
+	return data
 }
 
 // storedFlags returns the field of that name in gitformat-index(5).

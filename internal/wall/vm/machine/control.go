@@ -23,7 +23,7 @@ import (
 )
 
 // Version changes whenever a host and a machine of different builds could misread each other, over any port.
-const Version = 100*link.Version + 1
+const Version = 100*link.Version + 2
 
 // The numbers of the serial ports. They connect in this order, so once the last is open all are.
 const (
@@ -32,11 +32,12 @@ const (
 	ControlPort
 )
 
-// Where the guest finds the image, the sandbox's disk, and its own program.
+// Where the guest finds the image, the sandbox's disk, the workspace on that, and its own program.
 const (
-	Image = "/image"
-	Disk  = "/disk"
-	Self  = "/init"
+	Image  = "/image"
+	Disk   = "/disk"
+	Copies = Disk + "/copies"
+	Self   = "/init"
 )
 
 // marker is a variable that the kernel passes on. It tells a machine from a container whose program is called /init.

@@ -53,5 +53,5 @@ func mountAll() error {
 	if err := mount("/dev/vdb", Disk, "ext4", unix.MS_NOATIME, "discard"); err != nil {
 		return hint.With(fmt.Errorf("the sandbox's disk is damaged: %w", err), "paddock destroy starts from a fresh one; the project is kept")
 	}
-	return nil
+	return os.MkdirAll(Copies, 0o700)
 }

@@ -1,0 +1,83 @@
+package replica
+
+import (
+	"context"
+	"os"
+	"testing"
+	"time"
+)
+
+func TestChangesCrossUnasked(t *testing.T) {
+	for _, polls := range []bool{false, true} {
+		w := newWorld(t)
+		if polls {
+			for _, l := range []*listener{w.server.listener, w.host().listener} {
+				l.mu.Lock()
+				l.stopWatching()
+				l.mu.Unlock()
+			}
+		}
+		w.sync()
+		for from, to := range map[string]string{w.near: w.far, w.far: w.near} {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			w.sh(from, "mkdir -p new/deep; echo "+from+" >new/deep/f")
+			w.host().Follow(ctx, w.dial(), func() {
+				if _, err := w.try(Both | Meanwhile); err != nil || contents(to)["/new/deep/f"] == from+"\n" {
+					cancel()
+				}
+			})
+			cancel()
+			w.want(to, "cat new/deep/f", from)
+		}
+	}
+}
+
+func TestTimesAndModesTravel(t *testing.T) {
+	w := newWorld(t)
+	w.sh(w.near, "mkdir -m 700 private; echo >private/f; touch -d 2001-01-01 private/f")
+	w.sync()
+	w.want(w.far, "ls -ld private | cut -c1-10; date -r private/f +%Y; chmod 750 private; touch -d 2002-01-01 private/f", "drwx------ 2001")
+	w.sync()
+	w.want(w.near, "ls -ld private | cut -c1-10; date -r private/f +%Y; touch private/f", "drwxr-x--- 2002")
+	// A new time is no rival to new content.
+	w.sh(w.far, "echo edited >private/f")
+	w.sync()
+	w.want(w.near, "cat private/*", "edited")
+}
+
+func TestAnIndexThatArrivesDescribesTheCopy(t *testing.T) {
+	w := repo(t)
+	w.sh(w.near, "touch -d 2001-01-01 a b .gitignore; git status; echo B >b; touch -d 2002-01-01 b")
+	w.sync()
+	// This compares stamps alone, and reads no file.
+	w.want(w.far, "git diff-files --name-only", "b")
+}
+
+func TestEveryNameOfALinkedFileComesBack(t *testing.T) {
+	w := newWorld(t)
+	w.sync()
+	w.sh(w.far, "mkdir d; echo one >a; ln a d/b")
+	w.sync()
+	w.sh(w.far, "echo two >a")
+	w.sync()
+	w.want(w.near, "cat a d/b", "two two")
+}
+
+func TestAFileThatIsOpenComesBackWhenAsked(t *testing.T) {
+	w := newWorld(t)
+	w.sync()
+	f, err := os.Create(w.far + "/log")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer f.Close()
+	for _, way := range []Way{Both | Meanwhile, Both} {
+		if _, err := f.WriteString("line\n"); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := w.try(way); err != nil {
+			t.Fatal(err)
+		}
+	}
+	w.want(w.near, "cat log", "line line")
+}
