@@ -62,6 +62,7 @@ func TestImageTakesADebianPackage(t *testing.T) {
 	}
 	run(`mkdir -p /usr/local/share; : > /etc/ca-certificates.conf`).OK()
 	run(`echo 'deb [trusted=yes] https://apt.example.com ./' > /etc/apt/sources.list; apt-get update; apt-get install -y tool
+		test "$CURL_CA_BUNDLE" = /etc/ca-certificates/paddock-bundle.pem; curl -fsS https://apt.example.com/Packages
 		env -i /usr/bin/curl -fsS https://apt.example.com/Packages; touch new; chown 7:8 new`).OK()
 	if got := run(`tool; ls /var/log/tool; id -un tool; stat -c %a /usr/bin/tool`).OK(); got != "the tool ran\nmade\ntool\n2555" {
 		t.Errorf("the next run has:\n%s", got)

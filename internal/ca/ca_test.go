@@ -168,7 +168,7 @@ func TestVariablesNameTheSystemsBundle(t *testing.T) {
 	if len(system) == 0 {
 		lab.Skip(t, "the system has no bundle of roots")
 	}
-	for want, onImage := range map[string]bool{system[0]: false, layout.RunDir + "/" + bundleFile: true} {
+	for want, onImage := range map[string]bool{system[0]: false, imageBundle: true} {
 		mounts, env, err := a.Trust(h, nil)
 		if onImage {
 			mounts, env, err = a.TrustInImage(h)

@@ -24,6 +24,10 @@ const (
 	extraFile  = "ca-extra.pem"
 	nodeVar    = "NODE_EXTRA_CA_CERTS"
 
+	// imageBundle is where an image gets bundleFile. AppArmor's abstraction ssl_certs lets a program read it, as it does
+	// the system's bundle, and no tool that rebuilds that one looks here.
+	imageBundle = "/etc/ca-certificates/paddock-bundle.pem"
+
 	cachePrefix = "trust-"
 	// keepCaches lets starts with different environments run side by side.
 	keepCaches = 4
@@ -100,12 +104,15 @@ func (a *Authority) trust(h host.Host, javaHomes []string, onImage bool) ([]layo
 	}
 	const bundle, extra = layout.RunDir + "/" + bundleFile, layout.RunDir + "/" + extraFile
 	mounts := []layout.Mount{bind(bundleFile, bundle, false), bind(extraFile, extra, false)}
-	// The variables name the system's own path where they can: an AppArmor profile, such as Ubuntu's for curl, allows no other.
-	named := bundle
-	if !onImage && len(src.system) > 0 {
-		named = src.system[0]
+	// The variables name a path among the system's roots where they can: an AppArmor profile, such as Ubuntu's for curl, allows no other.
+	named, places := bundle, src.system
+	if onImage {
+		places = []string{imageBundle}
 	}
-	for _, path := range src.system {
+	if len(places) > 0 {
+		named = places[0]
+	}
+	for _, path := range places {
 		mounts = append(mounts, bind(bundleFile, path, path != named))
 	}
 	for i, path := range src.java {
@@ -124,7 +131,6 @@ func (a *Authority) TrustInImage(h host.Host) ([]layout.Mount, []spec.Var, error
 	if err != nil {
 		return nil, nil, err
 	}
-	mounts = slices.DeleteFunc(mounts, func(m layout.Mount) bool { return !host.Within(layout.RunDir, m.Target) })
 	extra, err := os.ReadFile(filepath.Join(filepath.Dir(mounts[0].Source), extraFile))
 	if err != nil {
 		return nil, nil, fmt.Errorf("reading the sandbox's trusted certificates: %w", err)
