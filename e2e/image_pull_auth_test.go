@@ -87,7 +87,7 @@ func TestImagePullGivesUpOnABusyRegistry(t *testing.T) {
 		w.WriteHeader(http.StatusServiceUnavailable)
 	}))
 	pullFails(t, l, "registry.example/team/app", "registry.example answered 503", "try again later")
-	if requests.Load() != 3 {
+	if requests.Load() != 1 {
 		t.Errorf("the layer was asked for %d times", requests.Load())
 	}
 }

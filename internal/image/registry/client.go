@@ -1,8 +1,8 @@
 // Package registry pulls from an OCI registry, with the logins of docker login and the host's proxies and CAs.
 // Start with Parse and New.
 //
-// go-containerregistry reads the names, answers the challenges and repeats the requests that fail. Its package remote is not used,
-// because it cannot resume a layer and reads a manifest of up to 100 MiB.
+// go-containerregistry reads the names, answers the challenges and repeats a request after a network error. Its package remote is not used,
+// because it cannot resume a layer, and reads into memory a manifest of up to 100 MiB and a config of any size.
 package registry
 
 import (
@@ -36,7 +36,7 @@ func New(h host.Host, ref Reference) (*Client, error) {
 		return nil, err
 	}
 	guarded := guardTransport{next: client.Transport, registry: ref.Registry}
-	auth := &authTransport{host: h, ref: ref, next: withRetries(guarded), byHost: map[string]http.RoundTripper{}}
+	auth := &authTransport{host: h, ref: ref, next: retryTransport{next: transport.NewRetry(guarded)}, byHost: map[string]http.RoundTripper{}}
 	client.Transport = auth
 	return &Client{ref: ref, http: client, auth: auth, scheme: "https"}, nil
 }

@@ -8,21 +8,10 @@ import (
 	"net/http"
 	"net/url"
 	"time"
-
-	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 )
 
 // idleTimeout is how long a server may be silent.
 const idleTimeout = time.Minute
-
-// withRetries repeats a request to a busy server after about 1 and 3 seconds. The pauses and the statuses are those
-// of the library's package remote, which does not export them. 499 is nginx's and 522 is Cloudflare's.
-func withRetries(next http.RoundTripper) http.RoundTripper {
-	return transport.NewRetry(next,
-		transport.WithRetryBackoff(transport.Backoff{Duration: time.Second, Factor: 3, Jitter: 0.1, Steps: attempts}),
-		transport.WithRetryStatusCodes(http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusInternalServerError,
-			http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout, 499, 522))
-}
 
 // A guardTransport decides where a pull may go, and ends a request whose server falls silent.
 // It lies below the library, so it also sees the requests for tokens and their redirects.
@@ -45,7 +34,7 @@ func (t guardTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	r.Header.Set("Accept-Encoding", "identity") // Go would unpack a layer that is served as gzip
 	r.Header.Del("Referer")                     // it would hand the query to another server
 	if r.GetBody != nil {
-		r.Body, _ = r.GetBody() // the library repeats a request without rewinding its body, which is a string
+		r.Body, _ = r.GetBody() // a request may be repeated, and its body is a string
 	}
 	response, err := t.next.RoundTrip(r)
 	if err != nil {
