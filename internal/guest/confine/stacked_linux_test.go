@@ -61,6 +61,9 @@ func TestWritesStayCheckedWhereTheRootIsReadOnly(t *testing.T) {
 	if _, err := fitToMounts(accessRead|accessWrite, accessRead, plainRoot+desktopShare); err == nil {
 		t.Error("a share that could not be written was accepted")
 	}
+	if handled, err := fitToMounts(accessRead|accessWrite, accessRead, plainRoot+encryptedHome); err != nil || handled&accessWrite != accessWrite {
+		t.Errorf("with a writable share on eCryptfs, the rights %#x are checked: %v", handled, err)
+	}
 	// Under --nested no right is checked.
 	if _, err := fitToMounts(0, accessRead, plainRoot+desktopShare); err != nil {
 		t.Error(err)
