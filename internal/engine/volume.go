@@ -61,3 +61,13 @@ func (c *Client) Architecture(ctx context.Context) (string, error) {
 	version, err := ask[struct{ Arch string }](ctx, c, request{method: http.MethodGet, path: "/version"})
 	return version.Arch, err
 }
+
+// Identity tells this engine's store from that of another which may come to answer at the same address.
+func (c *Client) Identity(ctx context.Context) (string, error) {
+	info, err := ask[struct{ ID, Name, DockerRootDir string }](ctx, c, request{method: http.MethodGet, path: "/info"})
+	if c.Podman {
+		// Podman makes up a new ID for each answer, so its machine's name and its directory have to do.
+		return info.Name + ":" + info.DockerRootDir, err
+	}
+	return info.ID, err
+}

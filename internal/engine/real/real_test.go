@@ -48,6 +48,10 @@ func TestImagesOfRealEngines(t *testing.T) {
 			if client.Podman != (kind == lab.Podman) {
 				t.Errorf("it is taken for %s", client.Name())
 			}
+			first, second := must(client.Identity(ctx))(t), must(client.Identity(ctx))(t)
+			if first != second || strings.Trim(first, ":") == "" {
+				t.Errorf("its identity is %q, and then %q", first, second)
+			}
 			image := must(client.Image(ctx, "lab/busybox"))(t)
 			if !strings.HasPrefix(image.ID, "sha256:") || !slices.Contains(image.Config.Env, "LAB_IMAGE=busybox") {
 				t.Errorf("got %+v", image)

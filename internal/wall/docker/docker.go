@@ -13,6 +13,8 @@ import (
 	"errors"
 	"fmt"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/paddock-sandbox/paddock/internal/engine"
 	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/host"
@@ -48,7 +50,19 @@ func (Wall) Start(ctx context.Context, site wall.Site) (wall.Enclosure, error) {
 		return nil, err
 	}
 	e := &enclosure{client: client, limits: site.Spec.Limits}
+	// An engine is slow to describe itself, so it does that while the container starts.
+	var identity string
+	var asking errgroup.Group
+	if site.Volume.Place != "" {
+		asking.Go(func() (err error) {
+			identity, err = client.Identity(ctx)
+			return err
+		})
+	}
 	err = e.start(ctx, site)
+	if failure := asking.Wait(); err == nil && failure != nil {
+		err = e.refused("identifying the engine of", failure)
+	}
 	if errors.Is(err, errBlind) || errors.Is(err, engine.ErrNoSource) && site.Volume.Place == "" {
 		err = switchToVolume(site, client)
 	}
@@ -56,7 +70,7 @@ func (Wall) Start(ctx context.Context, site wall.Site) (wall.Enclosure, error) {
 		return nil, errors.Join(err, e.Destroy(true))
 	}
 	if v, ok := e.files.(*volume); ok {
-		return remote{e, v}, nil
+		return remote{e, v, identity}, nil
 	}
 	return e, nil
 }

@@ -20,6 +20,8 @@ import (
 type handle struct {
 	Engine string `json:"engine"`
 	Volume string `json:"volume"`
+	// Identity is that of the engine which had the address, and so has the volume.
+	Identity string `json:"identity"`
 	// Images are the names by which the engine may have the image.
 	Images    []string `json:"images"`
 	GuestDir  string   `json:"guest_dir"`
@@ -29,14 +31,15 @@ type handle struct {
 // A remote is an enclosure whose files are in a volume.
 type remote struct {
 	*enclosure
-	volume *volume
+	volume   *volume
+	identity string
 }
 
 func (r remote) Copies() string { return path.Join(r.volume.dir, copiesDir) }
 
 func (r remote) Handle() string {
 	v := r.volume
-	data, _ := json.Marshal(handle{r.client.Address, v.name, []string{r.image.ID, r.image.loadedAs}, v.guestDir, v.guest.Libraries})
+	data, _ := json.Marshal(handle{r.client.Address, v.name, r.identity, []string{r.image.ID, r.image.loadedAs}, v.guestDir, v.guest.Libraries})
 	return string(data)
 }
 
@@ -61,7 +64,7 @@ func (Wall) Reopen(ctx context.Context, h host.Host, stored string) (io.ReadWrit
 	defer client.Close()
 	err = client.FindVolume(ctx, found.Volume)
 	if errors.Is(err, engine.ErrNotFound) {
-		return nil, fmt.Errorf("the volume %s %w", found.Volume, wall.ErrGone)
+		return nil, missingVolume(ctx, client, found)
 	} else if err != nil {
 		return nil, err
 	}
@@ -69,6 +72,18 @@ func (Wall) Reopen(ctx context.Context, h host.Host, stored string) (io.ReadWrit
 		return nil, err
 	}
 	return serveCopies(ctx, client, found)
+}
+
+// missingVolume returns why an engine lacks the volume. It is gone only if this is the engine that had it.
+func missingVolume(ctx context.Context, client *engine.Client, found handle) error {
+	identity, err := client.Identity(ctx)
+	if err != nil {
+		return err
+	}
+	if identity != found.Identity {
+		return fmt.Errorf("the engine that has the volume cannot be reached: another one now answers at %s", text.Escape(found.Engine))
+	}
+	return fmt.Errorf("the volume %s %w", found.Volume, wall.ErrGone)
 }
 
 // serveCopies takes no claim. If it is cut short, the container is found by its label, as any other on the volume.
