@@ -201,3 +201,20 @@ func TestTicketPlantsNeitherRunNorLeadOutside(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+// A branch that the user has fetched by hand leaves no commit to save, and yet its large files are only in the folder.
+func TestTicketsLargeFilesOutlastItsFolder(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "git-lfs")
+	l := lab.New(t)
+	l.WriteFile("a", "one\n")
+	l.InitGit()
+	dir := l.Paddock("work", "T", "--bare").OK()
+	l.Paddock("down", "T").OK()
+	l.Sh(`set -e; cd "$1"; git switch -qc side; echo large | git lfs clean >big.bin; git add big.bin; git commit -qm Large; git switch -q T`, dir).OK()
+	l.Sh(`git fetch -q "$1" side:side && test -z "$(find .git -path '*/lfs/objects/*' -type f)"`, dir).OK()
+	l.Paddock("destroy", "T").OK()
+	if got := l.Sh("git show side:big.bin | git lfs smudge").OK(); got != "large" || l.Exists(dir) {
+		t.Errorf("the large file has %q, or the folder is left", got)
+	}
+}
