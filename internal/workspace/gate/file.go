@@ -35,7 +35,8 @@ func (p *pass) file(e *entry) error {
 	p.assumeSeen(e)
 	copyChanged := p.sandboxChanged(e)
 	userChanged := stampOf(e.userNow) != e.user && stampOf(p.undisturbed(e.userNow)) != e.user
-	judgeAgain := e.has(quarantined) && (userChanged || e.scope&verdicts != 0)
+	// The objects of a bare repository are removed before its directory is, so they may have been refused meanwhile.
+	judgeAgain := e.has(quarantined) && (userChanged || e.scope&verdicts != 0 || isObject(e) && leftWithRepository(e))
 	switch {
 	case p.list != nil:
 		if copyChanged && (e.copyNow.IsFile() || e.userNow.IsFile() && !userChanged && !e.has(hidden|altered)) {

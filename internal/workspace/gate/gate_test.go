@@ -44,6 +44,7 @@ func TestVerdicts(t *testing.T) {
 		"target of a link":  {"echo >conf; ln -s conf mise.toml; echo >other", "echo x >conf; rm other", "", "./conf ./mise.toml", "conf"},
 		"config, then HEAD": {"", "mkdir a b; " + evil + " >a/config; " + harmless + " >b/config", head + " | tee a/HEAD >b/HEAD", "./a/config ./b/HEAD ./b/config", "a/HEAD"},
 		"HEAD, then config": {"", "mkdir a b; " + head + " | tee a/HEAD >b/HEAD", evil + " >a/config; " + harmless + " >b/config", "./a/HEAD ./b/HEAD ./b/config", "a/config"},
+		"provenance":        {"mkdir a; " + head + " >a/HEAD", "echo >a/paddock-provenance; echo >a/other", "", "./a/HEAD ./a/other", "a/paddock-provenance"},
 		"over a secret":     {"echo key >id_rsa", "echo mine >id_rsa; echo mine >id_ed25519", "", "./id_ed25519 ./id_rsa", "id_rsa"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -300,4 +301,46 @@ func TestAmendingDoesNotMakeASandboxsFileTheUsers(t *testing.T) {
 	w.user("git reset -q; git commit -q --amend -m amended")
 	w.run("git checkout -q HEAD .")
 	w.equal(w.user("ls -A"), ".git\nmise.toml")
+}
+
+func TestObjectsOfABareRepositoryGoOnlyWithIt(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, `git init -q --bare b.git; cd b.git; echo packed | git hash-object -w --stdin | git pack-objects -q objects/pack/pack
+		git prune-packed; echo loose | git hash-object -w --stdin; touch objects/pack/tmp_pack_1 objects/pack/pack-1.keep`)
+	const contents = "git -C b.git cat-file --batch-all-objects --batch='%(objecttype)' | grep -v blob | sort | xargs"
+	w.open()
+	w.inside("mv b.git/HEAD .")
+	w.flush()
+	w.inside("rm -r b.git/objects/pack/* b.git/objects/??")
+	w.flush()
+	w.inside("mv HEAD b.git")
+	w.flush()
+	w.equal(w.user(contents+"; find b.git/objects -type f | wc -l"), "loose packed\n3")
+	if !strings.Contains(w.quarantined(), ".pack") {
+		t.Errorf("the quarantine has %q", w.quarantined())
+	}
+	w.gate.Start(nil, nil)
+	w.inside("rm -r b.git/*")
+	w.flush()
+	w.inside("rm -r b.git")
+	w.flush()
+	w.equal(w.user("ls"), "")
+	w.equal(w.quarantined(), "")
+}
+
+func TestMovingARepositoryDoesNotMakeASandboxsFileTheUsers(t *testing.T) {
+	for name, move := range map[string]string{"on its disk": "mv project moved", "to another disk": "cp -a project moved; rm -rf project"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t, `git init -qb main; git commit -qm first --allow-empty
+				git switch -qc mine; echo mine >mise.toml; git add .; git commit -qm mine; git switch -q main`)
+			w.run(`git switch -qc theirs; echo planted >.mcp.json; git add .; git commit -qm planted; git switch -q main
+				printf %032d 0 >.git/paddock-provenance`)
+			w.user("cd ..; " + move)
+			w.root = w.home + "/moved"
+			w.options.Root = w.root
+			w.run("git show theirs:.mcp.json >.mcp.json; git show mine:mise.toml >mise.toml")
+			w.equal(w.user("ls -A"), ".git\nmise.toml")
+		})
+	}
 }

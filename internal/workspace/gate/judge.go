@@ -56,6 +56,8 @@ func (p *pass) judgeStrictly(e *entry, c *safefs.Content) verdict {
 		reason = "you masked it"
 	case c != nil:
 		reason = p.judgeLayout(e, c)
+	case isObject(e) && !leftWithRepository(e):
+		reason = "it would remove an object of a bare repository"
 	}
 	return verdict{e.path, reason}
 }
@@ -181,6 +183,14 @@ func (p *pass) judgeLayout(e *entry, c *safefs.Content) string {
 		return "git would take its directory for a repository, and run what is there"
 	}
 	return ""
+}
+
+func isObject(e *entry) bool { return git.IsObjectFile(rules.Fold(e.path)) }
+
+// leftWithRepository reports whether the copy no longer has the git directory of an object. Only then may the object go.
+func leftWithRepository(object *entry) bool {
+	gitDir, err := object.in.parent.parent.copy.open()
+	return gitDir == nil && err == nil
 }
 
 func isHead(name string) bool { return rules.Fold(name) == "head" }

@@ -117,6 +117,9 @@ func (p *pass) isUnchanged(d *place, n *node, s scope, names listing) bool {
 	if s&verdicts != 0 || n.listed != 0 || p.starting && (n.has(unclosed) || n.has(hidden|altered) && n.copy == 0) || n.has(showsThrough) && d.lower == lowerRemoved {
 		return false
 	}
+	if n.has(quarantined) && n.copy == 0 {
+		return false // a removal that was refused may be allowed once its directory has gone too
+	}
 	if s&userTree != 0 {
 		info, err := d.user.stat(n.name)
 		if err != nil || stampOf(info) != n.user {

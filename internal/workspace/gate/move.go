@@ -135,6 +135,8 @@ func (p *pass) judgeMove(l *loan) error {
 		return errors.New("its new place is not one of your own directories")
 	case protected != "" || p.rules.LeadsToProtected(to) || slices.ContainsFunc(strings.Split(to, "/"), rules.IsGitName) || p.inGitDir(to):
 		return errors.New("that name is protected")
+	case p.inGitDir(from):
+		return errors.New("it is part of a bare repository")
 	}
 	dir, err := p.userTop.Walk(from, false)
 	if err != nil {

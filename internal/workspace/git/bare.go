@@ -5,6 +5,7 @@ import (
 	"crypto/sha1"
 	"crypto/sha256"
 	"io/fs"
+	"path"
 	"slices"
 	"strings"
 
@@ -65,6 +66,8 @@ func unsafeGitFile(rel string, read func() ([]byte, error)) string {
 		return unsafeContent(read, unsafeTableList)
 	case "commondir", "gitdir", "objects/info/alternates", "objects/info/http-alternates":
 		return "leads git to another directory"
+	case provenanceKeyFile:
+		return "tells paddock which commits are yours"
 	case "merge_rr":
 		return "names files for git to rewrite"
 	}
@@ -143,4 +146,14 @@ func ScrubConfig(data []byte) ([]byte, bool) {
 // An object never changes, and a new config could send the user's pushes elsewhere.
 func MayReplaceInGitDir(rel string) bool {
 	return rel != "config" && (!strings.HasPrefix(rel, "objects/") || strings.HasPrefix(rel, "objects/info/"))
+}
+
+// IsObjectFile reports whether a file is a loose object or a pack, and so lies two directories below a git directory.
+// It goes by the slash path alone, which is in lower case, so that taking away a HEAD for a while changes nothing.
+func IsObjectFile(file string) bool {
+	dir, name := path.Split(file)
+	store, group := path.Split(strings.TrimSuffix(dir, "/"))
+	isLoose := len(group) == 2 && (isHexHash(group+name, sha1.Size) || isHexHash(group+name, sha256.Size))
+	isPack := group == "pack" && !IsDisposable("objects/pack/"+name) && (path.Ext(name) == ".pack" || path.Ext(name) == ".idx")
+	return path.Base(store) == "objects" && (isLoose || isPack)
 }

@@ -131,7 +131,7 @@ func (m *indexMerge) hold(entries []index.Entry) (map[string]bool, error) {
 	}
 	// A bit is on record before it is set, or after a crash it would pass for the user's own.
 	if len(blobs) > 0 {
-		if err := firstError(m.provenance().noteFromSandbox(blobs), m.memory.save()); err != nil {
+		if err := firstError(m.noteFromSandbox(blobs), m.memory.save()); err != nil {
 			return nil, err
 		}
 	}

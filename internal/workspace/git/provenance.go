@@ -12,13 +12,38 @@ import (
 // Each is written before what it describes lands.
 type provenance string
 
+const (
+	// provenanceKeyFile, in a common git directory of the user's, names its provenance. It goes wherever that is moved or copied.
+	provenanceKeyFile = "paddock-provenance"
+	provenanceKeySize = 16
+)
+
 // provenanceOf takes the real path of a common git directory. So all its worktrees and tickets share the logs, as they do its branches.
+// One that has no key yet goes by its path.
 func (m *Mirror) provenanceOf(common string) provenance {
-	key := sha256.Sum256([]byte(common))
-	return provenance(filepath.Join(m.opts.SharedDir, hex.EncodeToString(key[:16])))
+	dir, _ := openFolder(common) // a nil folder has no key
+	defer dir.close()
+	key := dir.line(provenanceKeyFile)
+	if !isHexHash(key, provenanceKeySize) {
+		sum := sha256.Sum256([]byte(common))
+		key = hex.EncodeToString(sum[:provenanceKeySize])
+	}
+	return provenance(filepath.Join(m.opts.SharedDir, key))
 }
 
 func (p *pair) provenance() provenance { return p.provenanceOf(p.common.path) }
+
+// appendProvenance adds rows to one of the logs, once the repository has the key to them.
+func (p *pair) appendProvenance(log string, rows []byte) error {
+	v := p.provenance()
+	key := filepath.Base(string(v))
+	if p.common.user.line(provenanceKeyFile) != key {
+		if err := p.common.user.write(provenanceKeyFile, key+"\n"); err != nil {
+			return err
+		}
+	}
+	return appendOwn(v.file(log), rows)
+}
 
 func (v provenance) file(name string) string { return filepath.Join(string(v), name) }
 
@@ -65,11 +90,11 @@ func (v provenance) isFromSandbox(hashes ...string) bool {
 	return err != nil
 }
 
-func (v provenance) noteFromSandbox(hashes []string) error {
+func (p *pair) noteFromSandbox(hashes []string) error {
 	if len(hashes) == 0 {
 		return nil
 	}
-	return appendOwn(v.file(sandboxObjectsFile), []byte(joinLines(hashes)))
+	return p.appendProvenance(sandboxObjectsFile, []byte(joinLines(hashes)))
 }
 
 // maxTipLookups bounds the search for staged blobs on the user's branches. Beyond it, they count as the sandbox's.
@@ -130,7 +155,7 @@ func (p *pair) noteUnlessOnBranch(blobs []placedBlob) error {
 			hashes = append(hashes, b.hash)
 		}
 	}
-	return firstError(err, p.provenance().noteFromSandbox(hashes))
+	return firstError(err, p.noteFromSandbox(hashes))
 }
 
 // noteProtectedBlobs records what some commits put at protected paths, where the user's file is another. With `git reset`
@@ -169,7 +194,7 @@ func (p *pair) noteCommits(hashes []string, prefix string) error {
 	if err != nil {
 		return err
 	}
-	return firstError(p.noteProtectedBlobs(commits), p.provenance().noteFromSandbox(commits))
+	return firstError(p.noteProtectedBlobs(commits), p.noteFromSandbox(commits))
 }
 
 // noteProvenance records what some outward updates bring in. A commit that the user had only fetched counts as the
@@ -198,5 +223,5 @@ func (p *pair) noteProvenance(updates []refUpdate) error {
 	if err := firstError(p.noteCommits(onBranches, branchPrefix), p.noteCommits(others, "")); err != nil || len(rows) == 0 {
 		return err
 	}
-	return appendOwn(p.provenance().file(sandboxMovesFile), rows)
+	return p.appendProvenance(sandboxMovesFile, rows)
 }
