@@ -18,6 +18,8 @@ import (
 	"time"
 )
 
+const mainPackage = "./cmd/paddock"
+
 func main() {
 	out := flag.String("o", "dist", "write to `DIR`, which must not exist")
 	flag.Parse()
@@ -74,6 +76,12 @@ func (r *release) pack(platform string, made map[string][]byte) error {
 	if err != nil {
 		return err
 	}
+	// Every platform's files hold a build for Linux.
+	legal, err := thirdPartyNotices(mainPackage, arch, goos, "linux")
+	if err != nil {
+		return err
+	}
+	files[noticesFile] = file{legal, 0o644}
 	files["bin/paddock"] = file{program, 0o755}
 	if goos != "linux" {
 		// Its sandboxes are Linux containers or machines.
@@ -91,6 +99,10 @@ func (r *release) pack(platform string, made map[string][]byte) error {
 	return err
 }
 
+func buildEnv(goos, arch string) []string {
+	return append(os.Environ(), "CGO_ENABLED=0", "GOOS="+goos, "GOARCH="+arch, "GOAMD64=v1", "GOARM64=v8.0", "GOFLAGS=-mod=readonly", "GOWORK=off")
+}
+
 func (r *release) build(goos, arch string) ([]byte, error) {
 	if program := r.programs[goos+"/"+arch]; program != nil {
 		return program, nil
@@ -101,8 +113,8 @@ func (r *release) build(goos, arch string) ([]byte, error) {
 	}
 	defer os.RemoveAll(dir)
 	path := filepath.Join(dir, "paddock")
-	cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=true", "-ldflags=-s -w", "-o", path, "./cmd/paddock")
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+goos, "GOARCH="+arch, "GOAMD64=v1", "GOARM64=v8.0", "GOFLAGS=-mod=readonly", "GOWORK=off")
+	cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=true", "-ldflags=-s -w", "-o", path, mainPackage)
+	cmd.Env = buildEnv(goos, arch)
 	if cmd.Stderr = os.Stderr; cmd.Run() != nil {
 		return nil, errors.New("go build failed")
 	}
