@@ -35,6 +35,7 @@ func TestSyncBothWays(t *testing.T) {
 	l.WriteFile("build/out", "ignored-on-the-host")
 	l.WriteFile(".env", "TOKEN=masked-on-the-host\nPORT=80\n")
 	l.WriteFile("mine.log", "ignored\n")
+	l.Paddock("up").OK()
 	r := l.Paddock("exec", "--", "sh", "-ec", "echo new >b; git add b; git commit -qm 'from the pod'; mkdir build; echo x >build/theirs; "+
 		"echo {} >.mcp.json; cat mine.log >theirs.log; git config alias.own status; touch .git/hooks/pre-push")
 	r.OK()
@@ -77,6 +78,7 @@ func TestSyncDuringACommand(t *testing.T) {
 
 func TestSyncAtDown(t *testing.T) {
 	l := syncLab(t)
+	l.Paddock("up").OK()
 	l.Paddock("exec", "--", "sh", "-c", `(trap 'echo late >a; exit' TERM; touch ready; while :; do sleep 0.05; done) >/dev/null 2>&1 &
 		until test -e ready; do sleep 0.05; done`).OK()
 	l.Paddock("down").OK()

@@ -285,7 +285,7 @@ func play(t *testing.T, script []byte) {
 		".git", "config", "hooks", "hook", "gone", ".env", ".ENV", "keys", "key", "hidden", "file", "free", "spare", "out", "d", "moved",
 		"linked", "..", "0", "1", "2",
 	}
-	for _, known := range []string{"0/.git/config", "0/.git/hooks/hook", "0/.env", "0/keys", "0/out", "0/free/spare", "1/d/file", "2"} {
+	for _, known := range []string{"0/.git/config", "0/.git/hooks", "0/.env", "0/keys", "0/out", "0/free/spare", "1/d/file", "2"} {
 		c.at(known)
 	}
 	for f := (&fields{rest: script}); len(f.rest) > 0; {
@@ -327,7 +327,7 @@ func FuzzRequests(f *testing.F) {
 
 func FuzzLoad(f *testing.F) {
 	c := world(f)
-	c.at("0/.git/hooks/hook")
+	c.at("0/.git/hooks")
 	c.at("0/.env")
 	c.at("0/absent")
 	c.started = false
