@@ -41,6 +41,7 @@ func (s *session) list(ctx context.Context, t *tree) (pathSet, error) {
 	if err := s.outcome(); err != nil {
 		return nil, fmt.Errorf("in the sandbox: %w", err)
 	}
+	s.listed = 0
 	read(changed)
 	t.farListed = s.err == nil
 	return changed, s.err
@@ -55,6 +56,8 @@ func (s *session) askForListing(t *tree) (read func(changed pathSet)) {
 	t.farListed = false
 	if listed {
 		s.request(opChanges, t)
+		// Before the copies are left, all is scanned: no event tells of a write through a hard link that lies elsewhere.
+		s.putFlag(s.way&Send == 0 || s.way&Remember != 0)
 		s.putFlag(s.way&Meanwhile != 0)
 		return func(changed pathSet) { s.readChanges(t, changed) }
 	}
@@ -113,7 +116,8 @@ func (s *session) readEntry(t *tree, v version, changed pathSet) (was kind) {
 	case v.kind == file:
 		v = fileVersion(r, v)
 	}
-	if t.farSize > maxListing || len(t.far) > maxEntries {
+	s.listed += len(path) + len(v.sum)
+	if s.listed > 2*maxListing || t.farSize > maxListing || len(t.far) > maxEntries {
 		s.fail(errTooMany)
 	}
 	was = t.far[path].kind

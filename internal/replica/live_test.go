@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"net"
 	"os"
 	"testing"
 	"time"
@@ -80,4 +81,43 @@ func TestAFileThatIsOpenComesBackWhenAsked(t *testing.T) {
 		}
 	}
 	w.want(w.near, "cat log", "line line")
+}
+
+func TestTheLastSyncFindsWhatNoEventTellsOf(t *testing.T) {
+	w := newWorld(t)
+	w.sh(w.near, "echo old >a")
+	w.sync()
+	w.sync()
+	w.sh(w.far, "ln a ../b; echo new >../b")
+	if _, err := w.try(Bring); err != nil {
+		t.Fatal(err)
+	}
+	w.want(w.near, "cat a", "new")
+}
+
+// A racer runs a function just before the host first stores something.
+type racer struct {
+	net.Conn
+	before func()
+}
+
+func (r *racer) Write(b []byte) (int, error) {
+	if b[0] == opStore && r.before != nil {
+		r.before()
+		r.before = nil
+	}
+	return r.Conn.Write(b)
+}
+
+func TestBothSidesRemoveADirectoryAtOnce(t *testing.T) {
+	w := newWorld(t)
+	w.sh(w.near, "mkdir d e; touch d/x e/x")
+	w.sync()
+	w.sh(w.near, "rm -r d")
+	if _, err := w.host().Sync(t.Context(), &racer{w.dial(), func() { w.sh(w.far, "rm d/x") }}, Both); err != nil {
+		t.Fatal(err)
+	}
+	w.sh(w.far, "rm -r e; touch work")
+	w.sync()
+	w.want(w.near, "ls", "work")
 }

@@ -149,6 +149,9 @@ func (sc *scan) walk(dir *safefs.Dir, path string, ignores ignoring, work *todo)
 		if !work.all {
 			below = work.children[name]
 		}
+		if below.all && !work.all {
+			sc.replaced[safefs.Join(path, name)] = true
+		}
 		if err := sc.visit(dir, safefs.Join(path, name), ignores, below); err != nil {
 			return err
 		}

@@ -182,8 +182,8 @@ func (s *Server) remember() error {
 }
 
 // refresh scans the tree, says how that went, and returns the paths that have changed.
-func (t *served) refresh(w *wire, patient bool) (changed pathSet, ok bool) {
-	err := t.scan(context.Background(), false, patient)
+func (t *served) refresh(w *wire, all, patient bool) (changed pathSet, ok bool) {
+	err := t.scan(context.Background(), all, patient)
 	w.putOutcome(err)
 	if err != nil {
 		return nil, false
@@ -194,7 +194,7 @@ func (t *served) refresh(w *wire, patient bool) (changed pathSet, ok bool) {
 
 // serveList sends the entries of each bucket that the host does not know as it is.
 func (t *served) serveList(w *wire, known buckets) {
-	if _, ok := t.refresh(w, false); !ok {
+	if _, ok := t.refresh(w, true, false); !ok {
 		return
 	}
 	now := sumUp(t.seen, len(known))
@@ -212,7 +212,7 @@ func (t *served) serveList(w *wire, known buckets) {
 
 // serveChanges sends the entries that have changed since the last listing, whole or of changes.
 func (t *served) serveChanges(w *wire) {
-	changed, ok := t.refresh(w, w.flag())
+	changed, ok := t.refresh(w, w.flag(), w.flag())
 	if !ok {
 		return
 	}
@@ -237,12 +237,17 @@ func (t *served) serveStore(w *wire) {
 	to, room := writer{side: t.side, blind: w.flag()}, int64(math.MaxInt64)
 	t.remembered = false
 	var outcomes []error
+	lacking := false
 	for n := w.count(2 * maxEntries); n > 0 && w.err == nil; n-- {
 		c := change{path: w.path(), to: w.version()}
-		if w.err == nil {
-			_, err := w.take(to, c, &room)
-			outcomes = append(outcomes, err)
+		r, err := t.role(c.path), errMoved
+		if w.err != nil || lacking && r.locked() {
+			// The refs come last. None may name an object that is not there.
+			w.skip(c, &room)
+		} else {
+			_, err = w.take(to, c, &room)
 		}
+		outcomes, lacking = append(outcomes, err), lacking || err != nil && r == object && c.hasContent()
 	}
 	for _, err := range outcomes {
 		w.putOutcome(err)

@@ -17,6 +17,8 @@ import (
 const (
 	// maxRounds is how often a sync goes over the trees while they change under it, and roundPause the time between.
 	maxRounds, roundPause = 5, 50 * time.Millisecond
+	// retryAfter is the time until the next try at what a sync beside the commands has left.
+	retryAfter = time.Second
 	// Silence is how long the sandbox may keep a sync waiting.
 	Silence = 5 * time.Minute
 )
@@ -49,6 +51,8 @@ type session struct {
 	report Report
 	// restaged is set once an index has changed.
 	restaged bool
+	// listed counts the bytes of the listing that is being read.
+	listed int
 }
 
 // Sync deals with what has changed on either side. stream leads to a [Server], and is closed. A sync that is cut short
@@ -80,6 +84,10 @@ func (r *Replica) Sync(ctx context.Context, stream io.ReadWriteCloser, way Way) 
 		t.farListed = t.farListed && err == nil
 		s.report.add(t)
 	}
+	// No event tells that a lock has gone, or that the link works again.
+	if way&Meanwhile != 0 && (err != nil || s.isUnsettled()) {
+		time.AfterFunc(retryAfter, r.listener.signal)
+	}
 	if err != nil {
 		err = errors.New(text.Escape(err.Error()))
 	}
@@ -97,7 +105,7 @@ func (s *session) run(ctx context.Context) error {
 		return err
 	}
 	for round := range maxRounds {
-		if !slices.ContainsFunc(s.trees, func(t *tree) bool { return t.unsettled }) {
+		if !s.isUnsettled() {
 			break
 		}
 		time.Sleep(time.Duration(max(round-1, 0)) * roundPause)
@@ -115,6 +123,10 @@ func (s *session) run(ctx context.Context) error {
 		_, _ = s.flush(), s.outcome() // without it the next start is only slower
 	}
 	return nil
+}
+
+func (s *session) isUnsettled() bool {
+	return slices.ContainsFunc(s.trees, func(t *tree) bool { return t.unsettled })
 }
 
 func (s *session) openTrees() error {
@@ -155,6 +167,7 @@ func (s *session) round(ctx context.Context, last bool) error {
 			_, err = s.list(ctx, t)
 		}
 		if err != nil {
+			t.forgetSettled()
 			return fmt.Errorf("%s: %w", t.Source, err)
 		}
 	}
@@ -214,9 +227,7 @@ func (s *session) bring(t *tree, changes []change) {
 		r := t.near.role(c.path)
 		if s.err != nil || lacking && r.locked() {
 			// The refs come last. None may name an object that is not there.
-			if c.hasContent() {
-				_, _ = io.Copy(io.Discard, &incoming{wire: s.wire, room: &s.room})
-			}
+			s.skip(c, &s.room)
 			continue
 		}
 		now, err := s.take(writer{side: t.near, lax: true}, c, &s.room)

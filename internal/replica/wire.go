@@ -279,3 +279,10 @@ func (w *wire) take(to writer, c change, room *int64) (version, error) {
 	_, _ = io.Copy(io.Discard, content) // its errors are the wire's, or have been met
 	return now, err
 }
+
+// skip reads past the content of a change.
+func (w *wire) skip(c change, room *int64) {
+	if c.hasContent() {
+		_, _ = io.Copy(io.Discard, &incoming{wire: w, room: room}) // its errors are the wire's
+	}
+}

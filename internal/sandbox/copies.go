@@ -174,6 +174,9 @@ func (in *instance) fill(ctx context.Context, way replica.Way) error {
 	} else if report.Unsent > 0 {
 		return hint.With(fmt.Errorf("the sandbox could not store %d of the files", report.Unsent), "see the lines above; its disk may be full")
 	}
+	if report.Left > 0 {
+		in.copies.addNotes("warning: what has not come back is lost if the machine crashes")
+	}
 	in.copies.filled = true
 	return nil
 }
@@ -329,8 +332,10 @@ func (c *copies) end() {
 // closeCopies brings back all that is left, once no process is. After an error a remote enclosure must stay.
 func (in *instance) closeCopies() error {
 	c := in.copies
-	if c.remote == nil {
-		return in.closeDisk()
+	if in.asleep.Load() {
+		return nil
+	} else if c.remote == nil {
+		return c.bringBack()
 	}
 	if err := c.bringBack(); err != nil {
 		c.ledger.release()

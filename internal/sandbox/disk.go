@@ -48,22 +48,13 @@ func (in *instance) copyToDisk(ctx context.Context, m wall.Machine, setup link.S
 	return setup, os.RemoveAll(unsynced)
 }
 
-// closeDisk brings back what is left on a machine's disk.
-func (in *instance) closeDisk() error {
-	if in.asleep.Load() {
-		return nil
+// keepOnDisk is for a machine that has ended, and whose last sync has failed with cause.
+func keepOnDisk(m wall.Machine, cause error) error {
+	if !m.Halted() {
+		return nil // it has crashed, which its command has reported
 	}
-	err := in.copies.bringBack()
-	if err == nil {
-		return nil
-	}
-	select {
-	case <-in.client.Done():
-		return nil // the machine has crashed, which its command has reported
-	default:
-	}
-	failure := fmt.Errorf("some work has not come back from the machine: %w", err)
-	noted := os.WriteFile(filepath.Join(in.machine().DiskRecords(), unsyncedFile), nil, 0o600)
+	failure := fmt.Errorf("some work may not have come back from the machine: %w", cause)
+	noted := os.WriteFile(filepath.Join(m.DiskRecords(), unsyncedFile), nil, 0o600)
 	return hint.With(errors.Join(failure, noted), "it stays on the sandbox's disk, and the next start tries again")
 }
 

@@ -208,9 +208,10 @@ func (in *instance) stop(grace time.Duration) error {
 		if in.copies != nil {
 			left = in.closeCopies()
 			in.reports = append(in.reports, in.copies.takeNotes()...)
-			if in.copies.remote == nil {
-				errs, left = append(errs, left), nil
-			} else if why := in.enclosure.Explain(cmp.Or(left, err)); errors.Is(why, wall.ErrGone) {
+		}
+		if in.copies != nil && in.copies.remote != nil {
+			why := in.enclosure.Explain(cmp.Or(left, err))
+			if errors.Is(why, wall.ErrGone) {
 				errs, left, err = append(errs, why, in.copies.ledger.remove()), nil, nil
 			}
 		}
@@ -221,6 +222,9 @@ func (in *instance) stop(grace time.Duration) error {
 		ended := err == nil
 		if m := in.machine(); m != nil {
 			ended = m.Destroy(true) == nil
+			if left != nil {
+				errs, left = append(errs, keepOnDisk(m, left)), nil
+			}
 		}
 		errs = append(errs, in.closeGate(ended))
 		if left != nil {

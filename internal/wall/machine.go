@@ -12,6 +12,8 @@ type Machine interface {
 	DiskRecords() string
 	// Sync returns when each side sees what the other has written to those others so far, or the guest has had its time.
 	Sync(ctx context.Context)
+	// Halted reports, after Destroy, whether the machine has written out its disk.
+	Halted() bool
 	// Freeze stops or continues the whole machine, and with it the link.
 	Freeze(frozen bool) error
 	// Save writes the machine to the sandbox's Snapshot, and leaves it fit only to be destroyed. After an error it runs on.

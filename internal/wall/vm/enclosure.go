@@ -43,7 +43,7 @@ type enclosure struct {
 
 	run
 	stream             io.ReadWriteCloser
-	woken              bool
+	woken, halted      bool
 	explain, destroyed sync.Once
 
 	// mu has those who steer the machine take turns.
@@ -66,6 +66,9 @@ func (*enclosure) Copies() string { return machine.Copies }
 
 // DiskRecords is part of wall.Machine.
 func (e *enclosure) DiskRecords() string { return e.diskRecords }
+
+// Halted is part of wall.Machine.
+func (e *enclosure) Halted() bool { return e.halted }
 
 // Sync is part of wall.Machine.
 func (e *enclosure) Sync(ctx context.Context) {
@@ -131,7 +134,7 @@ func (e *enclosure) Destroy(bool) error {
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		if !e.paused {
-			_ = e.control.Halt(haltPatience)
+			e.halted = e.control.Halt(haltPatience) == nil
 		}
 		e.release()
 	})
