@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"hash/fnv"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -86,10 +87,20 @@ func surveySide(f *folder, watch func(dir string)) (*side, error) {
 	names, err := f.list(".")
 	for _, name := range names {
 		if err == nil {
-			err = s.entry(name)
+			err = s.entry(f.gitSpelling(name, names))
 		}
 	}
 	return s.side, err
+}
+
+// gitSpelling returns the capitals that git uses for a name such as HEAD, where a disk that ignores case has listed it without them.
+func (f *folder) gitSpelling(name string, listed []string) string {
+	upper := strings.ToUpper(name)
+	isGits := upper == "HEAD" || isPseudoRef(upper) || isOperationFile(upper)
+	if isGits && !slices.Contains(listed, upper) && f.has(upper) {
+		return upper
+	}
+	return name
 }
 
 func (s surveyor) entry(name string) error {
@@ -188,6 +199,9 @@ func (s surveyor) tree(p part, name string, files *[]string, limit int) error {
 	for _, base := range names {
 		if p == partSettings && path.Ext(base) == ".sample" {
 			continue
+		}
+		if base == "head" && strings.HasPrefix(name, "refs/remotes/") {
+			base = dir.gitSpelling(base, names)
 		}
 		below := name + "/" + base
 		st, err := dir.stat(base)
