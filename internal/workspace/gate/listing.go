@@ -29,7 +29,8 @@ func (p *pass) read(d *place, dir *entry) (names listing, err error) {
 		names.user, err = d.user.list()
 	}
 	names.hasUser = names.hasUser && d.lower != lowerUnseen
-	if err == nil && dir.scope&copyTree != 0 {
+	respelt := addOtherSpellings(dir)
+	if err == nil && (dir.scope&copyTree != 0 || respelt) {
 		names.copy, err = d.copy.list()
 	}
 	// A name from anywhere but the user's own listing may be another spelling of one that they have.
@@ -63,11 +64,13 @@ func (n *node) lacksAny(names []safefs.Entry) bool {
 // entries returns those that need a closer look: with a node, and without.
 func (p *pass) entries(d *place, dir *entry, names listing) (known, fresh []*entry) {
 	inherited := dir.scope &^ itself
+	copyListsOther := listedOtherwise(names.copy)
 	add := func(to []*entry, n *node) []*entry {
 		e := &entry{node: n, in: d, path: safefs.Join(d.path, n.name), scope: inherited, todo: dir.todo.child(n.name), recorded: n.state, userLists: true}
 		if e.todo != nil {
 			e.scope |= e.todo.scope | itself
 		}
+		e.copyListsOther = copyListsOther(n.name)
 		if names.hasUser {
 			_, e.userLists = safefs.Find(names.user, n.name)
 		}

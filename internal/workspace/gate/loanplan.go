@@ -36,7 +36,7 @@ func (p *pass) planLoan(e *entry, d *place) error {
 	if err := p.renewLoan(e, d, l, dir); err != nil {
 		return err
 	}
-	e.copyNow, err = e.in.copy.stat(e.name)
+	e.copyNow, err = e.statCopy()
 	return err
 }
 

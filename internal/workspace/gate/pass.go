@@ -89,6 +89,8 @@ type entry struct {
 	todo             *todo
 	// userLists is false if the user's directory was listed, and has no name that is spelt just so.
 	userLists bool
+	// copyListsOther says that the copy's directory was listed, and had this name only in another spelling.
+	copyListsOther bool
 	// recorded is the state that the base's file has.
 	recorded state
 }
@@ -227,7 +229,7 @@ func (p *pass) look(e *entry) (err error) {
 	if p.seeding && e.state == (state{}) && e.in.copy.made {
 		return nil
 	}
-	e.copyNow, err = e.in.copy.stat(e.name)
+	e.copyNow, err = e.statCopy()
 	if p.isMovedLoan(e) {
 		e.copyNow = safefs.Info{} // it arrives by a rename of the user's directory, once the name is free
 	}
