@@ -101,6 +101,9 @@ type Gate struct {
 	// moved is set once the workspace is no longer where it was.
 	moved  error
 	closed bool
+	// refreshDue, unless zero, is when the overlays are refreshed again, refreshPause after the last time.
+	refreshDue   time.Time
+	refreshPause time.Duration
 	// knowsCopy says that every change in the copy has landed or is in the schedule.
 	knowsCopy bool
 

@@ -156,8 +156,10 @@ func (g *Gate) listenLocked() bool {
 // setAlarm has the watcher's wait end when work is due. With none, an idle sandbox costs no CPU at all.
 func (g *Gate) setAlarm() {
 	due := g.schedule.next()
-	if !g.reposDue.IsZero() && (due.IsZero() || g.reposDue.Before(due)) {
-		due = g.reposDue
+	for _, other := range []time.Time{g.reposDue, g.refreshDue} {
+		if !other.IsZero() && (due.IsZero() || other.Before(due)) {
+			due = other
+		}
 	}
 	if g.stopping {
 		due = time.Now()

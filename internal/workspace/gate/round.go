@@ -28,7 +28,7 @@ func (g *Gate) round(ctx context.Context, why purpose, work *todo) {
 		g.moved = g.checkRoot()
 	}
 	if g.moved != nil {
-		g.reposDue = time.Time{}
+		g.reposDue, g.refreshDue = time.Time{}, time.Time{}
 		return
 	}
 	p := g.newPass(ctx, why)
@@ -42,8 +42,8 @@ func (g *Gate) round(ctx context.Context, why purpose, work *todo) {
 		g.knowsCopy = g.knowsCopy || work.scope&copyTree != 0
 		p.followLoans()
 	}
-	if p.loansStale.Load() && g.overlays != nil && !why.idle {
-		_ = g.overlays.Refresh(context.WithoutCancel(ctx)) // a link that fails here ends the sandbox
+	if g.overlays != nil && !why.idle {
+		g.refreshOverlays(ctx, p.loansStale.Load())
 	}
 	if g.exposedLoan.Load() && g.fail != nil {
 		g.fail(errors.New("a secret in a lent directory could not be hidden"))
@@ -53,6 +53,25 @@ func (g *Gate) round(ctx context.Context, why purpose, work *todo) {
 	g.refreshRules()
 	if err := g.saveSettings(); err != nil {
 		g.notes.add("the state of the sandbox's copy cannot be saved: %s", describe(err))
+	}
+}
+
+// refreshOverlays has the overlays forget what they have cached, if that is stale. They keep a file that is open just then,
+// so it is done again after ever longer pauses.
+func (g *Gate) refreshOverlays(ctx context.Context, stale bool) {
+	const firstPause, lastPause = 50 * time.Millisecond, time.Minute
+	switch {
+	case stale:
+		g.refreshPause = firstPause
+	case g.refreshDue.IsZero() || time.Until(g.refreshDue) > 0:
+		return
+	default:
+		g.refreshPause *= 8
+	}
+	_ = g.overlays.Refresh(context.WithoutCancel(ctx)) // a link that fails here ends the sandbox
+	g.refreshDue = time.Time{}
+	if g.refreshPause <= lastPause {
+		g.refreshDue = time.Now().Add(g.refreshPause)
 	}
 }
 
