@@ -172,7 +172,7 @@ func TestBothSidesCommit(t *testing.T) {
 	w.sync()
 	w.sh(w.near, "echo near >a; git commit -qam near")
 	w.sh(w.far, "echo far >a; git commit -qam far")
-	w.sync("staged", "the branch main moved on both sides", "a changed on both sides")
+	w.sync("staged", "the branch main moved on both sides", "the sandbox changed a:")
 	for _, dir := range []string{w.near, w.far} {
 		w.want(dir, "git log --format=%s main; git log --format=%s --branches='main"+aside+"'; cat a a"+aside+"; git diff HEAD", "near one far one near far")
 	}
@@ -180,7 +180,7 @@ func TestBothSidesCommit(t *testing.T) {
 
 	w.sh(w.near, "echo again >a")
 	w.sh(w.far, "echo later >a")
-	w.sync("a changed on both sides")
+	w.sync("the sandbox changed a:")
 	w.want(w.far, "cat a; sort a"+aside, "again far later")
 }
 
@@ -197,7 +197,7 @@ func TestIgnoredFilesStayUnlessTracked(t *testing.T) {
 	w.sh(w.near, "echo n >notes")
 	w.sync()
 	w.sh(w.far, "echo notes >.gitignore; echo theirs >a.log")
-	w.sync("a.log changed on both sides", "out/x changed on both sides")
+	w.sync("the sandbox changed a.log:", "the sandbox changed out/x:")
 	w.want(w.near, "cat notes a.log a.log"+aside, "n mine theirs")
 }
 
@@ -278,7 +278,7 @@ func TestNoLinkIsFollowed(t *testing.T) {
 	w.sync()
 	w.sh(w.near, "rmdir d; ln -s ../outside d")
 	w.sh(w.far, "echo x >d/f; echo x >hard; rm soft; mkdir soft; echo x >soft/f")
-	w.sync("d changed on both sides")
+	w.sync("the sandbox changed d:")
 	w.want(w.near, "ls ../outside; cat ../outside/f hard soft/f d"+aside+"/f", "f safe x x x")
 }
 

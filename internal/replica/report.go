@@ -78,9 +78,9 @@ func (t *tree) tell(path string, told telling) string {
 	case told.what == conflict && t.near.seen[path].kind.opaque():
 		return fmt.Sprintf("your %s was not copied in, and stays: the sandbox's is %s", name, text.Quote(full+suffix))
 	case told.what == conflict:
-		return fmt.Sprintf("%s changed on both sides: yours stays, and the sandbox's is %s", name, text.Quote(full+suffix))
+		return fmt.Sprintf("both you and the sandbox changed %s: yours keeps the name, and the sandbox's is %s", name, text.Quote(full+suffix))
 	case told.what == revived:
-		return name + " was changed on one side and removed on the other, and is kept"
+		return name + " is kept: one side changed it, and the other removed it"
 	case told.what == refused:
 		return name + " is guarded, so the sandbox's change to it was not brought back"
 	case told.what == unsent:

@@ -24,7 +24,7 @@ func TestCopiesServeAnotherSandbox(t *testing.T) {
 	w.sync()
 	w.sh(w.near, "echo mine >a")
 	w.sh(w.far, "echo theirs >a; touch .git/index.lock Cargo.lock")
-	w.sync("changed on both sides")
+	w.sync("both you and the sandbox changed")
 	w.want(w.far, "cat a; ls .git/index.lock", "mine .git/index.lock")
 
 	w.restart()
@@ -76,7 +76,7 @@ func TestABaseThatIsCutShortLosesNothing(t *testing.T) {
 	w.sh(w.dir, "truncate -s 9 *")
 	w.sh(w.far, "echo theirs >a; rm b")
 	w.reconnect()
-	w.sync("a changed on both sides")
+	w.sync("the sandbox changed a:")
 	w.want(w.near, "cat a a"+aside+" b", "mine theirs b")
 }
 
