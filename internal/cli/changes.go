@@ -53,8 +53,16 @@ func (p place) project(ctx context.Context, name string) (project, error) {
 	if name != "" {
 		pr.gate.Pick = " -s " + who.ID.String()
 	}
-	notify(strings.Join(gate.Recover(ctx, pr.gate), "\n"))
+	p.landLeftWork(ctx, pr.gate)
 	return pr, nil
+}
+
+// landLeftWork lands what killed runs have left, in a pod, a volume or the sandbox's copy. What cannot be fetched is only warned of.
+func (p place) landLeftWork(ctx context.Context, o gate.Options) {
+	if o.Box.Dir != "" {
+		notify(strings.Join(sandbox.Options{Host: p.host, Store: p.store, Box: o.Box}.TryRescue(ctx), "\n"))
+	}
+	notify(strings.Join(gate.Recover(ctx, o), "\n"))
 }
 
 // sandboxes lists those of the workspace that can be opened.

@@ -72,7 +72,7 @@ func (p place) listQuarantine(ctx context.Context, box store.Sandbox) ([]quarant
 	if err != nil {
 		return nil, err
 	}
-	notify(strings.Join(gate.Recover(ctx, o), "\n"))
+	p.landLeftWork(ctx, o)
 	return quarantine.In(box.Dir).List()
 }
 

@@ -135,8 +135,8 @@ func (l *ledger) replicaInto(dirs map[string]string) *replica.Replica {
 	return r
 }
 
-// rescue is for a start, which goes on whatever comes of it. It returns notices.
-func (o Options) rescue(ctx context.Context) (notices []string) {
+// TryRescue is Rescue for a command that goes on whatever comes of it. It returns notices.
+func (o Options) TryRescue(ctx context.Context) (notices []string) {
 	o.Notify = func(line string) { notices = append(notices, line) }
 	if _, err := Rescue(ctx, o, false); err != nil {
 		notices = append(notices, "warning: "+text.Escape(err.Error())+"\n  "+hint.Of(err))

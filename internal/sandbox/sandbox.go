@@ -125,7 +125,7 @@ func (in *instance) start(ctx context.Context) error {
 	}
 	in.Host.Untrusted = append(in.Spec.Writable(), in.Store.State)
 	in.besideSince = time.Now().UnixNano()
-	rescued := in.rescue(ctx)
+	rescued := in.TryRescue(ctx)
 	in.traits = TraitsOf(ctx, in.Host, in.Box, in.Spec.Wall)
 	in.volume = in.takeVolume()
 
