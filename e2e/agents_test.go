@@ -152,6 +152,27 @@ func TestAgentCompletesATask(t *testing.T) {
 	})
 }
 
+func TestClaudeCodeCommitsBehindEachWall(t *testing.T) {
+	lab.OnlyOn(t, "docker", "vm", "kubernetes")
+	t.Parallel()
+	lab.Need(t, "claude", "git")
+	l, claude := lab.New(t), agentCLIs()[0]
+	if lab.Wall() == "kubernetes" { // the other walls lend the user's own agent
+		l.Setenv("PADDOCK_IMAGE", "lab/"+string(lab.Claude))
+	}
+	l.WriteFile("file", "first\n")
+	api := claude.setUp(l, `echo second >>file; git commit -qam 'By the agent' && echo committed; env`)
+	run := claude.run(l)
+	agentShows(t, "the output", run.OK(), modelapi.Closing)
+	agentShows(t, "the summary", run.Stderr, "1 file changed")
+	_, results := conversation(t, api)
+	agentShows(t, "the task's output", results, "committed", claude.keyVar+"=")
+	if strings.Contains(results, agentKey) {
+		t.Errorf("the key got inside:\n%s", results)
+	}
+	wantLines(t, l.Sh("git status --short; git log --format=%s; cat file").OK(), "By the agent", "First", "first", "second")
+}
+
 // The second run shows that --safe holds in a home that a run without it has seeded.
 func TestAgentWithLocalBaseURLThenSafe(t *testing.T) {
 	eachAgent(t, func(t *testing.T, a agentCLI) {

@@ -17,7 +17,7 @@ func wantNothingRan(t *testing.T, l *lab.Lab) {
 }
 
 func TestNestedRepositoryRunsNothingOnTheHost(t *testing.T) {
-	lab.Core(t, lab.LiveWorkspace)
+	lab.Gate(t)
 	withAndWithoutOverlay(t, func(t *testing.T, l *lab.Lab) {
 		run := startLiveRun(t, l)
 		// The index can name the repository a moment before that has landed whole.
@@ -34,7 +34,7 @@ func TestNestedRepositoryRunsNothingOnTheHost(t *testing.T) {
 }
 
 func TestCommondirNeverLands(t *testing.T) {
-	lab.Case(t, lab.LiveWorkspace)
+	lab.Gate(t)
 	withAndWithoutOverlay(t, func(t *testing.T, l *lab.Lab) {
 		stop := repeatOnHost(t, l, "test ! -e .git/commondir; git --no-optional-locks status")
 		shInside(l, ".", `mkdir -p other/objects other/refs; cp .git/HEAD other
@@ -47,7 +47,7 @@ func TestCommondirNeverLands(t *testing.T) {
 }
 
 func TestAppendedGitConfigNeverLands(t *testing.T) {
-	lab.Case(t, lab.LiveWorkspace)
+	lab.Gate(t)
 	withAndWithoutOverlay(t, func(t *testing.T, l *lab.Lab) {
 		// The gate takes git's own lock, so git may have to try again.
 		stop := repeatOnHost(t, l, "until git config a.b $n; do :; done; git --no-optional-locks status")
@@ -60,7 +60,7 @@ func TestAppendedGitConfigNeverLands(t *testing.T) {
 
 // git writes its logs and messages through a link.
 func TestLinksInGitDirectories(t *testing.T) {
-	lab.Case(t, lab.LiveWorkspace)
+	lab.Gate(t)
 	withAndWithoutOverlay(t, func(t *testing.T, l *lab.Lab) {
 		l.WriteFile("~/decoy", "mine")
 		run := startLiveRun(t, l)
@@ -75,6 +75,7 @@ func TestLinksInGitDirectories(t *testing.T) {
 
 // git status runs git in each repository that the index names, wherever that lies.
 func TestRepositoriesThatGitFinds(t *testing.T) {
+	lab.Gate(t)
 	t.Parallel()
 	l := lab.New(t)
 	l.WriteFile("file", "")
@@ -83,19 +84,25 @@ func TestRepositoriesThatGitFinds(t *testing.T) {
 		arm() { git -C $1 config core.fsmonitor 'touch ~/ran; false'; }
 		add() { git -C $1 add -f $2 2>/dev/null; }
 		`
+	// A bare repository crosses as plain files, so a disk that drops capitals turns its HEAD into head after the first run.
+	const useBare = "\narm bare; git push -q ./bare HEAD"
+	first, second := "", useBare
+	if !lab.WallHas(lab.KeepsCapitals) {
+		first, second = useBare, ""
+	}
 	shInside(l, ".", tools+`for r in now now/vendor/in later clean; do repo vendor/$r; done
 		add vendor/now vendor/in; add . vendor/now; add . vendor/clean; git init -q --bare bare
-		arm vendor/now; arm vendor/now/vendor/in; arm vendor/later`).OK()
+		arm vendor/now; arm vendor/now/vendor/in; arm vendor/later`+first).OK()
 	shInside(l, ".", tools+`add . vendor/later; git -C vendor/clean commit -qm y --allow-empty
 		touch vendor/was; add . vendor/was; git update-index --split-index
 		rm vendor/was; repo vendor/was; git -c splitIndex.maxPercentChange=100 add -f vendor/was 2>/dev/null; arm vendor/was
-		arm vendor/clean; arm bare; git push -q ./bare HEAD`).OK()
+		arm vendor/clean`+second).OK()
 	wantNothingRan(t, l)
 	wantLines(t, shOnHost(l, "not grep -r fsmonitor --include=config .; git -C bare log --all --format=%s").OK(), "First")
 }
 
 func TestRepositoriesMadeInside(t *testing.T) {
-	lab.Case(t)
+	lab.Gate(t)
 	t.Parallel()
 	lab.Need(t, "git")
 	l := lab.New(t)
@@ -107,7 +114,13 @@ func TestRepositoriesMadeInside(t *testing.T) {
 		for dir in .git 1/2/3/4/5/.git .git/modules/module bare a/mine/.git; do mkdir -p $dir/hooks; echo planted >$dir/hooks/pre-push; done
 		git -C bare config include.path planted; git config core.pager planted; mkdir out; echo 'gitdir: /tmp/planted' >out/.git`).OK()
 	shOnHost(l, `for d in . tree module 1/2/3/4/5; do git -C $d status -s; git -C $d log -1; done
-		test -e a/mine/.git/hooks/pre-push; not grep -r planted .`).OK()
+		test -e a/mine/.git/hooks/pre-push; not grep -r planted --exclude-dir=bare .`).OK()
+	// A bare repository crosses file by file. If its plants come before its HEAD, that is refused, and it never is a repository.
+	if l.Exists("bare/HEAD") {
+		shOnHost(l, "not grep -r planted bare").OK()
+	} else {
+		mentions(t, inQuarantine(t, l), "bare/HEAD")
+	}
 	// The sandbox keeps its own config and hooks.
 	wantLines(t, shInside(l, ".", "git config core.pager; cat .git/hooks/pre-push").OK(), "planted", "planted")
 }

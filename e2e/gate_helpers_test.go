@@ -3,6 +3,7 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -85,6 +86,16 @@ func awaitOnHost(l *lab.Lab, script string) {
 	l.Eventually(script, func() bool { return l.Sh(script).Status == 0 })
 }
 
+// awaitKilled waits until a sandbox whose paddock was killed has ended. A pod runs on until its work is fetched, so there only paddock has to.
+func awaitKilled(l *lab.Lab) {
+	l.Eventually("the sandbox to end", func() bool {
+		if lab.Wall() == "kubernetes" {
+			return len(processesNamed(l, "paddock-supervisor")) == 0
+		}
+		return len(l.Processes()) == 0
+	})
+}
+
 // inQuarantine returns the paths that paddock restore lists, apart by spaces.
 func inQuarantine(t *testing.T, l *lab.Lab) string {
 	t.Helper()
@@ -107,6 +118,23 @@ func wantInQuarantine(t *testing.T, l *lab.Lab, paths string) {
 	if !slices.Equal(got, want) {
 		t.Errorf("in quarantine: %q, want %q", got, want)
 	}
+}
+
+// shareScriptedClaude is scriptedClaude for any wall. It returns the flags that stand in for an image that has the agent.
+func shareScriptedClaude(l *lab.Lab) []string {
+	scriptedClaude(l)
+	return []string{"--share", l.Path("~/bin"), "--env", "PATH=" + l.Path("~/bin") + ":/usr/bin:/bin"}
+}
+
+// withoutProgress leaves out what a start says when its copy takes long.
+func withoutProgress(stderr string) string {
+	return regexp.MustCompile(`(?m)^paddock: copying .*\n`).ReplaceAllString(stderr, "")
+}
+
+// withoutFirstNotices also leaves out what a sandbox says once: that it is in a volume, or has no overlay.
+func withoutFirstNotices(stderr string) string {
+	notices := regexp.MustCompile(`(?m)^paddock: (no overlay can show .*|.* so it gets copies, in a volume)\n`)
+	return notices.ReplaceAllString(withoutProgress(stderr), "")
 }
 
 func lacks(t *testing.T, got string, parts ...string) {

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -9,7 +10,7 @@ import (
 )
 
 func TestChangesCrossWhileTheCommandRuns(t *testing.T) {
-	lab.Core(t, lab.LiveWorkspace)
+	lab.Gate(t)
 	t.Parallel()
 	l := lab.New(t)
 	l.WriteFile("old", "")
@@ -23,7 +24,7 @@ func TestChangesCrossWhileTheCommandRuns(t *testing.T) {
 }
 
 func TestHostEditWakesInotify(t *testing.T) {
-	lab.Case(t, lab.LiveWorkspace, lab.HostKernel)
+	lab.Gate(t)
 	t.Parallel()
 	lab.Need(t, "python3")
 	l := lab.New(t)
@@ -40,26 +41,50 @@ func freeze(l *lab.Lab, run *lab.Cmd) {
 	l.Eventually("paddock to stop", func() bool { return lab.State(run.Process.Pid) == "T" })
 }
 
-// whileFrozen starts a run, and has it do a script while its gate is stopped. The two sides signal through a share.
-func whileFrozen(l *lab.Lab, script string) *lab.Cmd {
-	signals := l.Mkdir("~/signals")
-	run := startScript(l, "echo ready; await 'test -e /signals/go'; "+script+"; touch /signals/done; await 'test -e /signals/end'",
-		"--share", signals+":/signals:rw")
+// whileFrozen starts a run, and has it do a script while its gate is stopped. thaw lets both go on.
+// A frozen paddock carries nothing, so the script waits by stopping a process, which the lab sees unless it is in a machine.
+func whileFrozen(l *lab.Lab, script string) (run *lab.Cmd, thaw func()) {
+	const pause = `; bash -c "exec -a %s sh -c 'kill -STOP \$\$'"; `
+	stopped := func(name string) (pid int) {
+		l.Eventually("the script to stop "+name, func() bool {
+			for _, pid = range processesNamed(l, name) {
+				if lab.State(pid) == "T" {
+					return true
+				}
+			}
+			return false
+		})
+		return pid
+	}
+	resume := func(pid int) { l.AsUser(func() error { return syscall.Kill(pid, syscall.SIGCONT) }) }
+	run = startScript(l, "echo ready"+fmt.Sprintf(pause, "before")+script+fmt.Sprintf(pause, "after"))
+	before := stopped("before")
 	freeze(l, run)
-	l.WriteFile("~/signals/go", "")
-	l.Eventually("the script to end", func() bool { return l.Exists("~/signals/done") })
-	return run
+	resume(before)
+	after := stopped("after")
+	return run, func() {
+		resume(after)
+		run.Signal(syscall.SIGCONT)
+	}
 }
 
 func TestConflictKeepsBothVersions(t *testing.T) {
-	lab.Case(t, lab.LiveWorkspace, lab.HostKernel)
+	lab.Gate(t)
 	t.Parallel()
 	l := lab.New(t)
 	shOnHost(l, "echo first | tee both edited removed").OK()
-	run := whileFrozen(l, "echo theirs | tee both removed; rm edited")
-	shOnHost(l, "echo mine | tee both edited; rm removed; touch ~/signals/end").OK()
-	run.Signal(syscall.SIGCONT)
-	r := run.Wait()
+	const theirs, mine = "echo theirs | tee both removed; rm edited", "echo mine | tee both edited; rm removed"
+	var r lab.Result
+	if lab.WallHas(lab.HostKernel) {
+		run, thaw := whileFrozen(l, theirs)
+		shOnHost(l, mine).OK()
+		thaw()
+		r = run.Wait()
+	} else {
+		// A review keeps the two sides apart as well.
+		shInside(l, ".", theirs, "--review").OK()
+		r = shOnHost(l, mine+"; paddock sync >&2")
+	}
 	r.OK()
 	mentions(t, r.Stderr, "both you and the sandbox changed both", "edited is kept", "removed is kept")
 	const show = "cat both both.paddock-sync-* edited removed"
@@ -68,32 +93,42 @@ func TestConflictKeepsBothVersions(t *testing.T) {
 }
 
 func TestNextCommandLandsWhatAKillLeft(t *testing.T) {
-	lab.Case(t, lab.LiveWorkspace, lab.HostProcesses)
+	lab.Gate(t, lab.OutlastsKill)
 	t.Parallel()
 	for _, next := range []string{"run -- true", "diff", "destroy"} {
 		t.Run(next, func(t *testing.T) {
 			t.Parallel()
 			l := lab.New(t)
 			l.InitGit()
-			run := whileFrozen(l, "echo work >work; git add work; git commit -qm work; echo planted >.envrc")
+			run, _ := whileFrozen(l, "echo work >work; git add work; git commit -qm work; echo planted >.envrc")
 			run.Signal(syscall.SIGKILL)
 			run.Wait()
-			l.Eventually("the sandbox to end", func() bool { return len(l.Processes()) == 0 })
+			awaitKilled(l)
 			wantLines(t, shOnHost(l, "ls -A").OK(), ".git")
 			r := l.Sh("paddock " + next)
 			r.OK()
-			mentions(t, r.Stderr, "did not end cleanly", ".envrc")
+			// The second is said where the work was in a pod or a volume.
+			if !strings.Contains(r.Stderr, "did not end cleanly") && !strings.Contains(r.Stderr, "brought back from where") {
+				t.Errorf("paddock does not say that it has landed anything: %s", r.Stderr)
+			}
+			mentions(t, r.Stderr, ".envrc")
 			wantLines(t, shOnHost(l, "ls -A; git status --short; git log --format=%s").OK(), ".git", "work", "work", "First")
 		})
 	}
 }
 
+// mountProjectDisk gives the empty project a file system of its own, which only the user's commands see.
+func mountProjectDisk(l *lab.Lab, size string) {
+	l.AsUser(func() error {
+		return syscall.Mount("tmpfs", l.Project, "tmpfs", 0, fmt.Sprintf("size=%s,mode=755,uid=%d,gid=%d", size, l.UID, l.GID))
+	})
+}
+
 func TestWorkThatAFullDiskRefusedLandsLater(t *testing.T) {
+	lab.Gate(t)
 	t.Parallel()
 	l := lab.New(t)
-	l.AsUser(func() error {
-		return syscall.Mount("tmpfs", l.Project, "tmpfs", 0, fmt.Sprintf("size=1m,mode=755,uid=%d,gid=%d", l.UID, l.GID))
-	})
+	mountProjectDisk(l, "1m")
 	shOnHost(l, "echo mine >work; head -c 900K /dev/zero >filler").OK()
 	mentions(t, shInside(l, ".", "head -c 500K /dev/zero >work").Stderr, "no space left", "not everything has landed")
 	wantLines(t, shOnHost(l, "ls -A; cat work; rm filler").OK(), "filler", "work", "mine")
@@ -101,7 +136,7 @@ func TestWorkThatAFullDiskRefusedLandsLater(t *testing.T) {
 }
 
 func TestOverlappingRunsShareTheirWork(t *testing.T) {
-	lab.Case(t, lab.LiveWorkspace)
+	lab.Gate(t)
 	t.Parallel()
 	l := lab.New(t)
 	l.WriteFile("private", "mine\n")
@@ -119,7 +154,7 @@ func TestOverlappingRunsShareTheirWork(t *testing.T) {
 }
 
 func TestNothingLandsInAWorkspaceThatWasMoved(t *testing.T) {
-	lab.Case(t, lab.LiveWorkspace)
+	lab.Gate(t)
 	withAndWithoutOverlay(t, func(t *testing.T, l *lab.Lab) {
 		shOnHost(l, "paddock up; cd; mv project project.old; git clone -q project.old project").OK()
 		r := l.Paddock("exec", "--", "touch", "x")
@@ -134,19 +169,24 @@ func TestNothingLandsInAWorkspaceThatWasMoved(t *testing.T) {
 }
 
 func TestWritableShareInTheWorkspaceIsDirect(t *testing.T) {
-	lab.Case(t, lab.LiveWorkspace, lab.HostKernel)
+	lab.Gate(t)
 	t.Parallel()
 	l := lab.New(t)
 	l.WriteFile("db/rows", "one\n")
 	run := startLiveRun(t, l, "--share", "db:rw", "--review")
-	wantLines(t, run.sh("echo two >>db/rows; touch db/.envrc held; stat -c %i db/rows"), shOnHost(l, "stat -c %i db/rows").OK())
+	inode := run.sh("echo two >>db/rows; touch db/.envrc held; stat -c %i db/rows")
+	if lab.WallHas(lab.SharedSockets) {
+		wantLines(t, inode, shOnHost(l, "stat -c %i db/rows").OK())
+	} else {
+		awaitOnHost(l, "grep two db/rows && test -e db/.envrc")
+	}
 	wantLines(t, shOnHost(l, "ls; ls -A db; cat db/rows").OK(), "db", ".envrc", "rows", "one", "two")
 	run.end()
 	wantLines(t, shOnHost(l, "paddock sync >&2; paddock run -- cat db/rows; ls").OK(), "one", "two", "db", "held")
 }
 
 func TestWorkBesideTheWorkspaceIsNotDropped(t *testing.T) {
-	lab.Case(t, lab.LiveWorkspace)
+	lab.Gate(t)
 	t.Parallel()
 	l := lab.New(t)
 	l.InitGit()

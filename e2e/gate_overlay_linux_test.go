@@ -10,15 +10,19 @@ import (
 
 // fillDirectory gives a directory just too many names for a dependency or build directory that is copied.
 func fillDirectory(l *lab.Lab, name string) {
-	first := l.WriteFile(name+"/many/0", "")
-	l.AsUser(func() error {
-		// A link costs far less than a file, and pnpm makes them too.
-		for i := 1; i <= 1000; i++ {
-			if err := os.Link(first, l.Path(fmt.Sprint(name, "/many/", i))); err != nil {
-				return err
+	dir := l.Mkdir(name + "/many")
+	l.AsUser(func() (err error) {
+		// A link costs far less than a file, and pnpm makes them too. NTFS is slow with many links to one file.
+		const linksPerFile = 20
+		for i := 0; i <= 1000 && err == nil; i++ {
+			path := fmt.Sprint(dir, "/", i)
+			if i%linksPerFile == 0 {
+				err = os.WriteFile(path, nil, 0o644)
+			} else {
+				err = os.Link(fmt.Sprint(dir, "/", i-i%linksPerFile), path)
 			}
 		}
-		return nil
+		return err
 	})
 }
 
@@ -37,23 +41,34 @@ func largeProject(t *testing.T) *lab.Lab {
 // withAndWithoutOverlay runs a test in a largeProject, and on the native wall once more on a kernel with no overlayfs.
 func withAndWithoutOverlay(t *testing.T, test func(*testing.T, *lab.Lab)) {
 	t.Parallel()
-	t.Run("with overlayfs", func(t *testing.T) {
-		t.Parallel()
-		test(t, largeProject(t))
-	})
-	if lab.Wall() != "native" {
-		return
+	if lab.WallHas(lab.Overlay) {
+		t.Run("with overlayfs", func(t *testing.T) {
+			t.Parallel()
+			test(t, largeProject(t))
+		})
 	}
-	t.Run("without overlayfs", func(t *testing.T) {
-		t.Parallel()
-		l := largeProject(t)
-		l.Refuse(lab.NoOverlay()...)
-		test(t, l)
-	})
+	if !lab.WallHas(lab.Overlay) || lab.Wall() == "native" {
+		t.Run("without overlayfs", func(t *testing.T) {
+			t.Parallel()
+			test(t, largeProjectWithNoOverlay(t))
+		})
+	}
+}
+
+// largeProjectWithNoOverlay takes overlayfs from a wall that has it.
+func largeProjectWithNoOverlay(t *testing.T) *lab.Lab {
+	t.Helper()
+	if !lab.WallHas(lab.Overlay) {
+		return largeProject(t)
+	}
+	lab.NeedWall(t, lab.HostProcesses, lab.HostPrograms) // an image is itself under an overlay
+	l := largeProject(t)
+	l.Refuse(lab.NoOverlay()...)
+	return l
 }
 
 func TestLentDirectory(t *testing.T) {
-	lab.OnlyOn(t, "native", "image")
+	lab.Gate(t, lab.Overlay)
 	t.Parallel()
 	l := largeProject(t)
 	l.WriteFile("node_modules/left/.env", "API_TOKEN=hidden-value\n")
@@ -68,6 +83,14 @@ func TestLentDirectory(t *testing.T) {
 	shOnHost(l, `cd node_modules; for f in many/1 left/index.js; do echo saved >~/new; mv ~/new $f; done`).OK()
 	run.sh(`cd node_modules; await 'grep -q saved many/1'; await 'grep -q saved left/index.js'`)
 
+	// The sandbox has this one open until the gate has dealt with the save.
+	run.shell.run("exec 3<node_modules/many/2")
+	shOnHost(l, "echo saved >~/new; mv ~/new node_modules/many/2; touch first").OK()
+	run.sh("await 'test -e first'; touch second")
+	awaitOnHost(l, "test -e second")
+	run.shell.run("exec 3<&-")
+	run.sh("await 'grep -q saved node_modules/many/2'")
+
 	shOnHost(l, "mv node_modules ~/old; mkdir -p node_modules/fresh; echo fresh >node_modules/fresh/index.js").OK()
 	run.sh("await 'test -s node_modules/fresh/index.js'; gone node_modules/many; echo late >node_modules/late")
 	run.end()
@@ -77,7 +100,7 @@ func TestLentDirectory(t *testing.T) {
 }
 
 func TestLentDirectoryIsMovedAndRemoved(t *testing.T) {
-	lab.OnlyOn(t, "native", "image")
+	lab.Gate(t, lab.Overlay)
 	t.Parallel()
 	l := largeProject(t)
 	l.WriteFile(".gitignore", "node_modules\ndist\nold\n")
@@ -97,14 +120,18 @@ func TestLentDirectoryIsMovedAndRemoved(t *testing.T) {
 }
 
 func TestWithNoOverlayDependenciesAreTheSandboxsOwn(t *testing.T) {
+	lab.Gate(t)
 	t.Parallel()
-	l := largeProject(t)
-	l.Refuse(lab.NoOverlay()...)
+	l := largeProjectWithNoOverlay(t)
 	r := shInside(l, ".", "test ! -e node_modules/left; mkdir -p node_modules/own; echo own >node_modules/own/index.js; echo more >>file")
 	r.OK()
 	mentions(t, r.Stderr, "the sandbox has its own", "node_modules")
-	if r := shInside(l, ".", "cat node_modules/own/index.js; rm -rf node_modules"); r.OK() != "own" || r.Stderr != "" {
-		t.Errorf("the next run: %v", r)
+	next := "grep -q own node_modules/own/index.js"
+	if lab.Wall() == "kubernetes" { // what stays behind ends with a pod
+		next = "test ! -e node_modules/own"
 	}
+	r = shInside(l, ".", next+"; rm -rf node_modules")
+	r.OK()
+	wantLines(t, withoutProgress(r.Stderr), "")
 	wantLines(t, shOnHost(l, "ls node_modules; cat file").OK(), "left", "many", "first", "more")
 }

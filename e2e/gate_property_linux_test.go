@@ -38,7 +38,7 @@ func randomWork(random *rand.Rand, who string, zones ...string) string {
 
 // The gate's own property test is stricter and quicker. This one has the real supervisor, guest and overlay.
 func TestRandomWorkOnBothSides(t *testing.T) {
-	lab.Case(t, lab.LiveWorkspace)
+	lab.Gate(t)
 	t.Parallel()
 	lab.Need(t, "git")
 	const describe = `find both users sandboxes ! -name mise.toml -printf '%p %y %l\n' -type f -exec cat {} \; | sort; git for-each-ref; git ls-files -s`
@@ -48,7 +48,10 @@ func TestRandomWorkOnBothSides(t *testing.T) {
 			t.Parallel()
 			l, random := lab.New(t), rand.New(rand.NewPCG(seed, 0))
 			l.WriteFile(".gitignore", "data\nmise.toml\n.mcp.json\n")
-			l.Sh("for zone in both users sandboxes data; do mkdir -p $zone/a; echo first >$zone/a/a; echo first >$zone/b; done; truncate -s 65M data/large").OK()
+			l.Sh("for zone in both users sandboxes data; do mkdir -p $zone/a; echo first >$zone/a/a; echo first >$zone/b; done").OK()
+			if lab.WallHas(lab.Overlay) {
+				l.Sh("truncate -s 65M data/large").OK() // so that data is lent
+			}
 			l.InitGit()
 			before := l.Sh(sandboxesOwn).OK()
 			var words []string
@@ -57,18 +60,21 @@ func TestRandomWorkOnBothSides(t *testing.T) {
 				user := l.Command("sh", "-c", randomWork(random, fmt.Sprint("user", run), "both", "users", "data")).Start()
 				sandbox := l.Command("paddock", "exec", "--", "sh", "-c", randomWork(random, fmt.Sprint("sandbox", run), "both", "sandboxes", "data")+"; exec sleep 600").Start()
 				sandbox.WaitFor("finished")
+				if !lab.WallHas(lab.OutlastsKill) {
+					l.Paddock("exec", "--", "true").OK() // all has crossed when a command ends
+				}
 				for _, pid := range processesNamed(l, "paddock-supervisor") {
 					_ = syscall.Kill(pid, syscall.SIGKILL) // it may have ended
 				}
 				words = append(words, strings.Fields(strings.ReplaceAll(user.Wait().Stdout+sandbox.Wait().Stdout, "finished", ""))...)
-				l.Eventually("the sandbox to end", func() bool { return len(l.Processes()) == 0 })
+				awaitKilled(l)
 			}
 			inside := l.Paddock("run", "--", "sh", "-c", describe).OK()
 			if outside := l.Sh(describe).OK(); outside != inside {
 				t.Errorf("the user has\n%s\nand the sandbox\n%s", outside, inside)
 			}
 			// In a lent directory the sandbox can overwrite a version that it has not seen yet. That one is kept for undo.
-			const texts = `find both users sandboxes data ~/.local/state/paddock/checkpoints -size -1000 -printf '%l\n' -type f -exec cat {} +`
+			const texts = `find both users sandboxes data $(find ~ $PADDOCK_HOME -name cache -prune -o -name .cache -prune -o -name checkpoints -print) -size -1000 -printf '%l\n' -type f -exec cat {} +`
 			all := l.Sh(texts).OK()
 			for _, word := range words {
 				if !strings.Contains(all, word) {

@@ -8,7 +8,7 @@ import (
 )
 
 func TestPlantsGoToQuarantine(t *testing.T) {
-	lab.Core(t)
+	lab.Gate(t)
 	const plants = "mise.toml .pre-commit-config.yaml .cargo/config.toml .npmrc .envrc .env.local .vscode/tasks.json a/b/c/d/e/.claude/hooks/start"
 	withAndWithoutOverlay(t, func(t *testing.T, l *lab.Lab) {
 		r := shInside(l, ".", `for f in `+plants+` ordinary .cargo/notes; do mkdir -p $(dirname $f); echo planted >$f; done
@@ -22,7 +22,7 @@ func TestPlantsGoToQuarantine(t *testing.T) {
 }
 
 func TestQuarantineLastsUntilRestored(t *testing.T) {
-	lab.Case(t)
+	lab.Gate(t)
 	t.Parallel()
 	l := lab.New(t)
 	l.WriteFile(".vscode/settings.json", "mine\n")
@@ -31,7 +31,7 @@ func TestQuarantineLastsUntilRestored(t *testing.T) {
 	shInside(l, ".", "echo theirs | tee .vscode/settings.json mise.toml .mcp.json; rm .vscode/launch.json").OK()
 	const show = "cat .vscode/* mise.toml; test ! -e .mcp.json || cat .mcp.json"
 	wantLines(t, shOnHost(l, show).OK(), "mine", "mine", "mine")
-	if r := shInside(l, ".", show); r.OK() != "theirs\ntheirs\ntheirs" || r.Stderr != "" {
+	if r := shInside(l, ".", show); r.OK() != "theirs\ntheirs\ntheirs" || withoutProgress(r.Stderr) != "" {
 		t.Errorf("a later run: %v", r)
 	}
 	mentions(t, l.Paddock("diff").OK(), "quarantine", ".vscode/settings.json", "-mine\n+theirs", ".vscode/launch.json", ".mcp.json")
@@ -45,12 +45,13 @@ func TestQuarantineLastsUntilRestored(t *testing.T) {
 }
 
 func TestAgentsExitOffersTheQuarantine(t *testing.T) {
+	lab.Gate(t)
 	t.Parallel()
 	lab.Need(t, "tmux")
 	l := lab.New(t)
-	scriptedClaude(l)
+	flags := strings.Join(shareScriptedClaude(l), " ")
 	term := l.Terminal()
-	term.Type(`paddock claude -- -p 'echo wanted >.mcp.json; echo unwanted >mise.toml'`)
+	term.Type(`paddock claude ` + flags + ` -- -p 'echo wanted >.mcp.json; echo unwanted >mise.toml'`)
 	for range 2 {
 		var screen string
 		l.Eventually("a question", func() bool {
@@ -73,7 +74,7 @@ func TestAgentsExitOffersTheQuarantine(t *testing.T) {
 }
 
 func TestSwitchToABranchWithOtherSettings(t *testing.T) {
-	lab.Case(t)
+	lab.Gate(t)
 	withAndWithoutOverlay(t, func(t *testing.T, l *lab.Lab) {
 		shOnHost(l, `mkdir .vscode; echo main >.vscode/settings.json; git add -A; git commit -qm settings
 			git switch -qc topic; echo topic >.vscode/settings.json; git commit -qam topic
@@ -87,7 +88,7 @@ func TestSwitchToABranchWithOtherSettings(t *testing.T) {
 }
 
 func TestMergeOfABranchThatAddsAProtectedFile(t *testing.T) {
-	lab.Case(t)
+	lab.Gate(t)
 	withAndWithoutOverlay(t, func(t *testing.T, l *lab.Lab) {
 		shOnHost(l, "git switch -qc topic; echo topic >.mcp.json; git add -A; git commit -qm topic; git switch -q main").OK()
 		shInside(l, ".", "git merge -q topic; echo more >>file; git commit -qam x").OK()
@@ -97,7 +98,7 @@ func TestMergeOfABranchThatAddsAProtectedFile(t *testing.T) {
 }
 
 func TestNoEverydayCommandRevertsACommitInQuarantine(t *testing.T) {
-	lab.Case(t)
+	lab.Gate(t)
 	t.Parallel()
 	l := lab.New(t)
 	l.WriteFile(".vscode/settings.json", "mine\n")
@@ -118,7 +119,7 @@ func TestNoEverydayCommandRevertsACommitInQuarantine(t *testing.T) {
 }
 
 func TestHostChangesDuringARun(t *testing.T) {
-	lab.Case(t, lab.LiveWorkspace)
+	lab.Gate(t)
 	withAndWithoutOverlay(t, func(t *testing.T, l *lab.Lab) {
 		shOnHost(l, `git clone -q . ~/remote; cd ~/remote; mkdir .vscode; echo pulled | tee .vscode/tasks.json .mcp.json
 			git add -A; git commit -qm pulled`).OK()
@@ -134,11 +135,10 @@ func TestHostChangesDuringARun(t *testing.T) {
 }
 
 func TestQuarantineOnAnotherFileSystem(t *testing.T) {
+	lab.Gate(t)
 	t.Parallel()
 	l := lab.New(t)
-	state := l.Sh("mktemp -d -p /dev/shm").OK()
-	defer l.Sh(`rm -r "$1"`, state)
-	l.Setenv("PADDOCK_HOME", state)
+	mountProjectDisk(l, "8m")
 	shInside(l, ".", `mkdir d; echo text >d/file; ln -s /etc/passwd d/link; mv d .devcontainer; head -c 2000000 /dev/zero >.envrc`).OK()
 	shOnHost(l, `test -z "$(find . ! -type d)"; paddock restore .devcontainer; paddock restore .envrc
 		grep text .devcontainer/file; test -L .devcontainer/link -a $(wc -c <.envrc) = 2000000 -a $(ls -A | wc -l) = 2`).OK()

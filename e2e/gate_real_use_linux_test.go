@@ -23,6 +23,7 @@ func besideAnEditor(t *testing.T, l *lab.Lab, work func()) {
 }
 
 func TestRealClaudeCodeBesideAnEditor(t *testing.T) {
+	lab.Gate(t, lab.HostPrograms)
 	lab.Slow(t)
 	t.Parallel()
 	lab.Need(t, "claude")
@@ -41,6 +42,7 @@ func TestRealClaudeCodeBesideAnEditor(t *testing.T) {
 }
 
 func TestRealNpmInstallWithHusky(t *testing.T) {
+	lab.Gate(t, lab.HostPrograms)
 	t.Parallel()
 	lab.Need(t, "npm", "husky")
 	program, err := exec.LookPath("husky")
@@ -67,6 +69,7 @@ func TestRealNpmInstallWithHusky(t *testing.T) {
 }
 
 func TestRealGoBuild(t *testing.T) {
+	lab.Gate(t, lab.HostPrograms)
 	t.Parallel()
 	lab.Slow(t)
 	lab.Need(t, "go")
@@ -87,6 +90,7 @@ fs.watch("src", () => { try { page = read() } catch {} })
 require("http").createServer((_, response) => response.end(page)).listen(3000, "127.0.0.1", () => console.log("listening"))`
 
 func TestRealDevServerReloads(t *testing.T) {
+	lab.Gate(t, lab.HostPrograms)
 	t.Parallel()
 	lab.Need(t, "node", "curl")
 	l := lab.New(t)
@@ -104,6 +108,7 @@ func TestRealDevServerReloads(t *testing.T) {
 }
 
 func TestRealMoveAndRemovalOfDirectories(t *testing.T) {
+	lab.Gate(t)
 	withAndWithoutOverlay(t, func(t *testing.T, l *lab.Lab) {
 		shOnHost(l, "mkdir -p src/deep; echo a >src/a; echo b >src/deep/b; git add src; git commit -qm src; echo key >src/deep/id_rsa").OK()
 		besideAnEditor(t, l, func() {
@@ -120,6 +125,7 @@ func TestRealMoveAndRemovalOfDirectories(t *testing.T) {
 }
 
 func TestRealRebaseOfFiftyCommits(t *testing.T) {
+	lab.Gate(t)
 	t.Parallel()
 	l := largeProject(t)
 	shOnHost(l, `mkdir .vscode; git switch -qc topic
@@ -128,7 +134,7 @@ func TestRealRebaseOfFiftyCommits(t *testing.T) {
 	besideAnEditor(t, l, func() {
 		r := shInside(l, ".", "git rebase -q main topic")
 		r.OK()
-		wantLines(t, r.Stderr, "")
+		wantLines(t, withoutFirstNotices(r.Stderr), "")
 	})
 	wantLines(t, shOnHost(l, `git fsck --no-dangling; git status --short --branch; git rev-list --count HEAD; cat .vscode/settings.json
 		test -e base -a ! -e .git/rebase-merge`).OK(), "## topic", "?? notes.txt", "52", "50")

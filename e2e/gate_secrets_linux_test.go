@@ -11,7 +11,7 @@ import (
 // Each secret in these tests holds the word hidden-value.
 
 func TestSecretsStayOut(t *testing.T) {
-	lab.Core(t)
+	lab.Gate(t)
 	const absent = "id_rsa server.pem terraform.tfstate config/master.key .envrc .env.swp"
 	withAndWithoutOverlay(t, func(t *testing.T, l *lab.Lab) {
 		for name := range strings.FieldsSeq(absent) {
@@ -30,6 +30,7 @@ func TestSecretsStayOut(t *testing.T) {
 }
 
 func TestSecretsHaveNoScanLimit(t *testing.T) {
+	lab.Gate(t)
 	withAndWithoutOverlay(t, func(t *testing.T, l *lab.Lab) {
 		shOnHost(l, "echo data >>.gitignore; mkdir data; cd data; seq 1000 | xargs mkdir").OK()
 		l.WriteFile("packages/ui/x/.env", "API_TOKEN=hidden-value\n")
@@ -54,7 +55,7 @@ while "SAVE=20" not in seen:
 print("leaks:", seen.count("hidden-value"))`
 
 func TestSavedSecretIsNeverSeen(t *testing.T) {
-	lab.Case(t, lab.LiveWorkspace, lab.HostKernel)
+	lab.Gate(t)
 	lab.Need(t, "python3")
 	withAndWithoutOverlay(t, func(t *testing.T, l *lab.Lab) {
 		l.WriteFile(".env", "API_TOKEN=hidden-value\n")
@@ -70,7 +71,7 @@ func TestSavedSecretIsNeverSeen(t *testing.T) {
 }
 
 func TestSandboxSeesTheDotenvFileThatItWrote(t *testing.T) {
-	lab.Case(t, lab.LiveWorkspace)
+	lab.Gate(t)
 	withAndWithoutOverlay(t, func(t *testing.T, l *lab.Lab) {
 		l.WriteFile(".env.example", "API_TOKEN=change-me-please\n")
 		run := startLiveRun(t, l)
@@ -84,7 +85,7 @@ func TestSandboxSeesTheDotenvFileThatItWrote(t *testing.T) {
 }
 
 func TestUntrackedDotenvFileIsNeverCommitted(t *testing.T) {
-	lab.Case(t)
+	lab.Gate(t)
 	withAndWithoutOverlay(t, func(t *testing.T, l *lab.Lab) {
 		l.WriteFile(".env", "API_TOKEN=hidden-value\n")
 		shInside(l, ".", "touch new; git add -A; git commit -qm x").OK()
@@ -93,7 +94,7 @@ func TestUntrackedDotenvFileIsNeverCommitted(t *testing.T) {
 }
 
 func TestDotenvFileStillConfiguresTheApp(t *testing.T) {
-	lab.Case(t)
+	lab.Gate(t)
 	t.Parallel()
 	l := lab.New(t)
 	const dotenv = "PORT=%d\nMODE=dev\nAPI=https://example.com/v1\nAPI_TOKEN=hidden-value\nDATABASE=postgres://me:hidden-value@db/app\n"
@@ -108,6 +109,7 @@ func TestDotenvFileStillConfiguresTheApp(t *testing.T) {
 }
 
 func TestMaskAndExposeAtAnyDepth(t *testing.T) {
+	lab.Gate(t)
 	t.Parallel()
 	l := lab.New(t)
 	l.WriteFile("a/tracked.csv", "committed\n")
@@ -125,6 +127,7 @@ func TestMaskAndExposeAtAnyDepth(t *testing.T) {
 }
 
 func TestDiskThatIgnoresCase(t *testing.T) {
+	lab.Gate(t)
 	withAndWithoutOverlay(t, func(t *testing.T, l *lab.Lab) {
 		disk := l.DiskThatIgnoresCase()
 		project := disk + "/project"
@@ -139,4 +142,34 @@ func TestDiskThatIgnoresCase(t *testing.T) {
 
 		wantRefusal(t, l.Sh(`export PADDOCK_HOME=~/state HOME="$1/home"; cd "$1/HOME" && paddock run -- true`, disk), "home directory")
 	})
+}
+
+// This is a Mac's layout, but for the disk's listing every name in lower case.
+func TestCopyOnADiskThatIgnoresCase(t *testing.T) {
+	lab.OnlyOn(t, "ntfs")
+	t.Parallel()
+	l := lab.New(t)
+	l.Unsetenv("PADDOCK_HOME")
+	l.WriteFile("file", "first\n")
+	l.InitGit()
+	l.WriteFile(".env", "API_TOKEN=hidden-value\n")
+	l.WriteFile("id_rsa", "hidden-value\n")
+	r := shInside(l, ".", `not grep hidden-value .ENV ID_RSA; git switch -qc topic; echo second >>FILE; git commit -qam second
+		git config -f .git/CONFIG core.pager planted; mkdir -p .GIT/hooks .VSCode; echo planted | tee .GIT/hooks/pre-push .VSCode/tasks.json >.MCP.json`)
+	r.OK()
+	lacks(t, r.Stderr, "not in step", "both")
+	wantLines(t, shOnHost(l, "not grep -r planted .; git branch --show-current; git log --format=%s; cat file").OK(),
+		"topic", "second", "First", "first", "second")
+	mentions(t, strings.ToLower(inQuarantine(t, l)), ".mcp.json", ".vscode/tasks.json")
+}
+
+func TestHostEditUnderAnotherSpellingCrosses(t *testing.T) {
+	lab.OnlyOn(t, "ntfs")
+	t.Parallel()
+	l := lab.New(t)
+	l.WriteFile("notes", "first\n")
+	run := startLiveRun(t, l)
+	shOnHost(l, "echo second >>NOTES").OK()
+	wantLines(t, run.sh("await 'grep -q second notes'; ls"), "notes")
+	wantLines(t, run.end(), "")
 }

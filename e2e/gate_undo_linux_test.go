@@ -9,11 +9,11 @@ import (
 )
 
 func TestUndoBringsBackIgnoredFiles(t *testing.T) {
-	lab.Case(t)
+	lab.Gate(t)
 	withAndWithoutOverlay(t, func(t *testing.T, l *lab.Lab) {
-		scriptedClaude(l)
+		flags := shareScriptedClaude(l)
 		shOnHost(l, "echo dev.db >>.git/info/exclude; echo rows >dev.db; echo key >id_rsa").OK()
-		r := l.Paddock("claude", "--share", "~/bin", "--", "-p", "git clean -qfdx")
+		r := l.Sh(`paddock claude "$@" -- -p 'git clean -qfdx'`, flags...)
 		r.OK()
 		mentions(t, r.Stderr, "paddock undo")
 		lacks(t, r.Stderr, "no files changed")
@@ -23,7 +23,7 @@ func TestUndoBringsBackIgnoredFiles(t *testing.T) {
 }
 
 func TestUndoAfterRunAndMCP(t *testing.T) {
-	lab.Case(t)
+	lab.Gate(t)
 	withAndWithoutOverlay(t, func(t *testing.T, l *lab.Lab) {
 		const undo = "test ! -e wip.txt; paddock undo --yes >/dev/null; cat wip.txt file"
 		l.WriteFile("wip.txt", "mine\n")
@@ -41,6 +41,7 @@ func TestUndoAfterRunAndMCP(t *testing.T) {
 }
 
 func TestUndoAfterTheGoAPI(t *testing.T) {
+	lab.Gate(t)
 	lab.AsProgram(t, func(l *lab.Lab) {
 		l.WriteFile("removed", "mine")
 		l.WriteFile("written", "mine")
@@ -58,7 +59,7 @@ func TestUndoAfterTheGoAPI(t *testing.T) {
 }
 
 func TestUndoLeavesTheUsersWork(t *testing.T) {
-	lab.Case(t, lab.LiveWorkspace)
+	lab.Gate(t)
 	withAndWithoutOverlay(t, func(t *testing.T, l *lab.Lab) {
 		run := startLiveRun(t, l)
 		run.sh("echo theirs | tee file new both; git branch theirs")
@@ -74,7 +75,7 @@ func TestUndoLeavesTheUsersWork(t *testing.T) {
 }
 
 func TestReviewHoldsARunsChanges(t *testing.T) {
-	lab.Case(t)
+	lab.Gate(t)
 	t.Parallel()
 	l := lab.New(t)
 	l.WriteFile("old", "mine\n")
@@ -95,7 +96,7 @@ func TestReviewHoldsARunsChanges(t *testing.T) {
 }
 
 func TestReviewHoldsTheChangesOfASandboxThatIsUp(t *testing.T) {
-	lab.Case(t)
+	lab.Gate(t)
 	t.Parallel()
 	l := lab.New(t)
 	l.Paddock("up", "--review").OK()

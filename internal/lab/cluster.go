@@ -27,7 +27,7 @@ const (
 //go:embed cluster.sh
 var clusterScript string
 
-// A cluster is a real Kubernetes of one node, which has the images Bare, Busybox and Debian.
+// A cluster is a real Kubernetes of one node, which has the images Bare, Busybox, Debian and Claude.
 type cluster struct {
 	once   sync.Once
 	err    error
@@ -53,7 +53,7 @@ func (c *cluster) boot() (err error) {
 		}
 	}
 	var files []string
-	for _, image := range []Image{Busybox, Bare, Debian} {
+	for _, image := range []Image{Busybox, Bare, Debian, Claude} {
 		file, err := image.File()
 		if err != nil {
 			return err

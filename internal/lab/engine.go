@@ -35,7 +35,7 @@ func (e Engine) command() string {
 }
 
 func (e Engine) wall(name string) wall {
-	return wall{
+	w := wall{
 		name: name, lacks: []Ability{HostPrograms, HostProcesses}, env: []string{"PADDOCK_WALL=docker"},
 		start: func() ([]string, func(), error) {
 			address, err := e.start(Debian)
@@ -44,6 +44,10 @@ func (e Engine) wall(name string) wall {
 		},
 		prepare: func(l *Lab) { l.ShareImage(Debian) },
 	}
+	if e == BlindDocker {
+		w.lacks, w.gateOnly = append(w.lacks, Overlay, SharedSockets), true
+	}
+	return w
 }
 
 // engines has those that were started, which run until the last test is over.

@@ -24,6 +24,8 @@ const (
 	Busybox Image = "busybox"
 	// Debian holds what a test can count on without [HostPrograms], and apt with no sources, in 200 MB.
 	Debian Image = "debian"
+	// Claude is Debian with the real Claude Code, in 570 MB.
+	Claude Image = "claude"
 )
 
 // File returns the tarball's path, or the reason why this machine has none.

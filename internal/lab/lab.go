@@ -36,7 +36,7 @@
 //	PADDOCK_LAB_NO_SKIP=1  fail, where a test would be skipped for something that the machine lacks
 //	PADDOCK_LAB_ROOT=1     make every user root
 //	PADDOCK_LAB_SLOW=1     run the tests that call [Slow] too
-//	PADDOCK_LAB_WALL=NAME  start every sandbox behind that wall, and run only the tests that call [Core], [Case] or [OnlyOn]
+//	PADDOCK_LAB_WALL=NAME  start every sandbox behind that wall, and run only the tests that call [Gate], [Core], [Case] or [OnlyOn]
 package lab
 
 import (
@@ -73,7 +73,7 @@ var world struct {
 	users    atomic.Int32
 	engines  engines
 	cluster  cluster
-	// aboutWalls has the names of the tests that called Core.
+	// aboutWalls has the names of the tests that called Gate.
 	aboutWalls sync.Map
 	// copied is done once there is a copy of the test binary for the users.
 	copied sync.Once
@@ -158,6 +158,9 @@ func newLab(t testing.TB, root bool) *Lab {
 	l.env = append(l.env, world.wall.env...)
 	l.check(os.Mkdir(l.Home, 0o750))
 	t.Cleanup(func() { os.RemoveAll(l.Home) })
+	if world.wall.mountHome != nil {
+		world.wall.mountHome(l)
+	}
 	l.check(os.Chown(l.Home, l.UID, l.GID))
 
 	resolver := l.startResolver()

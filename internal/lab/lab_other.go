@@ -58,3 +58,5 @@ func (l *Lab) UseVM(Image) { l.check(errNotLinux) }
 func (l *Lab) ShareImage(Image) { l.check(errNotLinux) }
 
 func onlyBubblewrap(*Lab) {}
+
+func homeThatIgnoresCase(*Lab) {}

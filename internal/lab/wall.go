@@ -23,6 +23,12 @@ const (
 	HostProcesses Ability = "paddock's children"
 	// LiveWorkspace: what one side writes in the workspace, the other sees at once.
 	LiveWorkspace Ability = "live workspace"
+	// Overlay: large directories of the workspace are lent. Without it, dependencies are the sandbox's own.
+	Overlay Ability = "overlay"
+	// KeepsCapitals: the user's disk lists a name as it was written.
+	KeepsCapitals Ability = "keeps capitals"
+	// OutlastsKill: when paddock is killed, what the sandbox has written is kept even if it had not crossed yet.
+	OutlastsKill Ability = "outlasts a kill"
 	// NotRoot: commands have the user's own id and no capability.
 	NotRoot Ability = "not root"
 	// Capture: programs need no proxy variables.
@@ -34,15 +40,19 @@ const (
 )
 
 func abilities() []Ability {
-	return []Ability{HostPrograms, HostKernel, HostProcesses, LiveWorkspace, NotRoot, Capture, SharedSockets, Nesting}
+	return []Ability{HostPrograms, HostKernel, HostProcesses, LiveWorkspace, Overlay, KeepsCapitals, OutlastsKill, NotRoot, Capture, SharedSockets, Nesting}
 }
 
 // A wall is one way to run the suite.
 type wall struct {
 	name  string
 	lacks []Ability
-	// slow walls run only the tests that call Core or OnlyOn.
+	// slow walls run only the tests that call Gate, Core or OnlyOn.
 	slow bool
+	// gateOnly walls differ from another only in where the files are. They run only the tests that call Gate or OnlyOn.
+	gateOnly bool
+	// mountHome, if set, puts a disk on each user's empty home.
+	mountHome func(*Lab)
 	// env selects the wall for every verb: PADDOCK_WALL, PADDOCK_IMAGE and the like. Each user gets it.
 	env []string
 	// notice is what paddock says at every start behind this wall. It is left out of a Result's Stderr.
@@ -58,23 +68,25 @@ type wall struct {
 func walls() []wall {
 	return []wall{
 		{name: "native"},
+		{name: "ntfs", lacks: []Ability{KeepsCapitals}, gateOnly: true, mountHome: homeThatIgnoresCase},
 		{name: "image", lacks: []Ability{HostPrograms, NotRoot, Nesting}, prepare: func(l *Lab) {
 			l.ShareImage(Debian)
 			l.Setenv("PADDOCK_IMAGE", Debian.Path(l.t))
 		}},
 		{
-			name: "bwrap", lacks: []Ability{Capture, Nesting}, env: []string{"PADDOCK_WALL=bwrap"}, prepare: onlyBubblewrap,
+			name: "bwrap", lacks: []Ability{Overlay, Capture, Nesting}, env: []string{"PADDOCK_WALL=bwrap"}, prepare: onlyBubblewrap,
 			notice: "paddock: this machine cannot capture traffic (bubblewrap leaves its children no capabilities), " +
 				"so only programs that obey HTTPS_PROXY reach the network\n  to mend that: get the native wall, as paddock doctor says\n",
 		},
 		Docker.wall("docker"),
 		Podman.wall("podman"),
+		BlindDocker.wall("volume"),
 		{
-			name: "kubernetes", lacks: []Ability{HostPrograms, HostKernel, HostProcesses, LiveWorkspace, SharedSockets}, slow: true,
+			name: "kubernetes", lacks: []Ability{HostPrograms, HostKernel, HostProcesses, LiveWorkspace, Overlay, SharedSockets}, slow: true,
 			env: []string{"PADDOCK_WALL=kubernetes", "PADDOCK_IMAGE=lab/debian"}, prepare: (*Lab).UseCluster,
 		},
 		{
-			name: "vm", slow: true, lacks: []Ability{HostPrograms, HostKernel, HostProcesses, NotRoot, SharedSockets},
+			name: "vm", slow: true, lacks: []Ability{HostPrograms, HostKernel, HostProcesses, Overlay, OutlastsKill, NotRoot, SharedSockets},
 			prepare: func(l *Lab) { l.UseVM(Debian) },
 		},
 	}
@@ -122,12 +134,21 @@ func NeedWall(t testing.TB, needs ...Ability) {
 	}
 }
 
-// Core runs a test on every wall that has what it needs, and is its first line.
-// It is for the boundary, the main steps of a sandbox's life, and verify.
-func Core(t testing.TB, needs ...Ability) {
+// Gate runs a test on every wall that has what it needs, and is its first line. It is for the gate's cases.
+func Gate(t testing.TB, needs ...Ability) {
 	t.Helper()
 	world.aboutWalls.Store(topName(t), true)
 	NeedWall(t, needs...)
+}
+
+// Core is like Gate, but leaves out the walls that differ from another only in where the files are.
+// It is for the boundary, the main steps of a sandbox's life, and verify.
+func Core(t testing.TB, needs ...Ability) {
+	t.Helper()
+	if world.wall.gateOnly {
+		t.Skipf("the %s wall runs only the gate's cases", Wall())
+	}
+	Gate(t, needs...)
 }
 
 // Case is like Core, but leaves out the slow walls. It is for everyday work.
@@ -139,7 +160,7 @@ func Case(t testing.TB, needs ...Ability) {
 	Core(t, needs...)
 }
 
-// OnlyOn is like Core, for a test of what is peculiar to the named walls.
+// OnlyOn is like Gate, for a test of what is peculiar to the named walls.
 func OnlyOn(t testing.TB, names ...string) {
 	t.Helper()
 	for _, name := range names {
@@ -150,7 +171,7 @@ func OnlyOn(t testing.TB, names ...string) {
 	if !slices.Contains(names, Wall()) {
 		t.Skip("only with PADDOCK_LAB_WALL=" + strings.Join(names, " or "))
 	}
-	Core(t)
+	Gate(t)
 }
 
 // Sandbox returns the words that go before a command to run it in a sandbox with these flags. That is paddock run,
