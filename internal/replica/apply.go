@@ -135,6 +135,9 @@ func (t target) readVersion(info safefs.Info) version {
 		text, _ := t.dir.Readlink(t.name)
 		return version{kind: symlink, sum: sha256.Sum256([]byte(text))}
 	}
+	if t.role == object && info.IsRegular() && info.Size > 0 {
+		return fileVersion(object, version{})
+	}
 	f, _, err := regular.Open(t.open, t.path, maxFile)
 	if err != nil {
 		return version{kind: kinds}

@@ -97,3 +97,14 @@ func TestAPodOfTheFirstReleaseGivesItsWork(t *testing.T) {
 		t.Errorf("it was asked %q, want %q at the end", asked.String(), want)
 	}
 }
+
+// A power cut leaves files that have their names and no content.
+func TestAStartMendsAnObjectThatACrashEmptied(t *testing.T) {
+	w := repo(t)
+	w.sync()
+	w.sh(w.far, "echo new >c; git add c; git commit -qm inside")
+	w.sync()
+	w.sh(w.far, "f=.git/objects/$(git rev-parse HEAD | sed 's|..|&/|'); rm -f $f; : >$f")
+	w.restart()
+	w.want(w.far, "git log -1 --format=%s", "inside")
+}

@@ -294,6 +294,8 @@ func (sc *scan) read(dir *safefs.Dir, path string, info safefs.Info) error {
 		if err != nil {
 			return sc.miss(path, err)
 		}
+	} else if info.Size == 0 {
+		e.sum = sha256.Sum256(nil) // A power cut can empty an object, which must then differ from the whole one.
 	}
 	e.version = fileVersion(r, version{mode: uint16(info.Perm()), sum: e.sum, mtime: info.Mtime})
 	was := sc.seen[path]
@@ -319,7 +321,7 @@ func fileVersion(r role, v version) version {
 		v.kind = file
 		return v
 	case object:
-		return version{kind: file, mode: 0o444}
+		return version{kind: file, mode: 0o444, sum: v.sum}
 	}
 	return version{kind: file, mode: 0o644, sum: v.sum}
 }
