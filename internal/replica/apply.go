@@ -104,7 +104,8 @@ func (t target) check() (safefs.Info, error) {
 	if err != nil {
 		return info, err
 	}
-	was, same := t.seen[t.path], false
+	was := t.seen[t.path]
+	var same bool
 	switch {
 	case t.blind:
 		same = true
@@ -138,13 +139,8 @@ func (t target) readVersion(info safefs.Info) version {
 	if t.role == object && info.IsRegular() && info.Size > 0 {
 		return fileVersion(object, version{})
 	}
-	f, _, err := regular.Open(t.open, t.path, maxFile)
-	if err != nil {
-		return version{kind: kinds}
-	}
-	defer f.Close()
-	sum, err := sumOf(f, t.role)
-	if err != nil {
+	sum, err := sumAt(t.dir, t.path, t.role, info.Size)
+	if err != nil || !info.IsRegular() {
 		return version{kind: kinds}
 	}
 	return fileVersion(t.role, version{mode: uint16(info.Perm()), sum: sum})

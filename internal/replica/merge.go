@@ -88,6 +88,8 @@ func (m *merge) decidePath(path string, n, f version) {
 		m.base.set(path, n, f)
 	case m.anew:
 		m.send[path] = change{path: path, to: n}
+	case m.role(path) == object && n.kind == file && f.kind == file:
+		m.base.set(path, n, f) // two gits may compress one object differently
 	case n.content() == f.content() && n == was.near && f != was.far:
 		m.bring[path] = change{path: path, to: f}
 	case n.content() == f.content() && (n != was.near || f != was.far):

@@ -3,6 +3,7 @@ package replica
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -284,23 +285,30 @@ func (sc *scan) read(dir *safefs.Dir, path string, info safefs.Info) error {
 	if info.Settled() && (info.Ctime%int64(time.Second) != 0 || info.Age() > coarseTick) {
 		e.stamp = stampOf(info)
 	}
-	if r != object {
-		_, name := safefs.Split(path)
-		f, err := dir.OpenFile(name, os.O_RDONLY)
-		if err == nil {
-			e.sum, err = sumOf(f, r)
-			f.Close()
-		}
-		if err != nil {
-			return sc.miss(path, err)
-		}
-	} else if info.Size == 0 {
-		e.sum = sha256.Sum256(nil) // A power cut can empty an object, which must then differ from the whole one.
+	var err error
+	if e.sum, err = sumAt(dir, path, r, info.Size); err != nil {
+		return sc.miss(path, err)
 	}
 	e.version = fileVersion(r, version{mode: uint16(info.Perm()), sum: e.sum, mtime: info.Mtime})
 	was := sc.seen[path]
 	sc.linked = sc.linked || r == plain && info.Links > 1 && was.version != e.version
 	return sc.add(path, e)
+}
+
+// sumAt returns the sum of the file at path, which lies in dir. An object's name stands for its content, so its size
+// takes the place of a sum. That still shows one that a power cut has left short.
+func sumAt(dir *safefs.Dir, path string, r role, size int64) (sum digest, err error) {
+	if r == object {
+		binary.BigEndian.PutUint64(sum[:], uint64(size))
+		return sum, nil
+	}
+	_, name := safefs.Split(path)
+	f, err := dir.OpenFile(name, os.O_RDONLY)
+	if err != nil {
+		return sum, err
+	}
+	defer f.Close()
+	return sumOf(f, r)
 }
 
 func sumOf(f *os.File, r role) (digest, error) {

@@ -130,9 +130,10 @@ func (w *wire) putVersion(v version) {
 		w.putNumber(uint64(v.mode))
 		w.putBytes(v.sum[:])
 	}
-	if v.kind == file {
+	switch v.kind {
+	case file:
 		w.putNumber(uint64(v.mtime))
-	} else if v.kind == directory {
+	case directory:
 		w.putNumber(uint64(v.mode))
 	}
 }
