@@ -39,7 +39,7 @@ fuzz:
 	done
 
 docs:
-	go run -trimpath ./tools/reference >docs/commands.md
+	go run -trimpath ./tools/reference >docs/reference/commands.md
 
 # Some platforms only: make dist PLATFORMS=linux/amd64
 dist:

@@ -1,4 +1,4 @@
-# What a user of the kubernetes wall needs in a namespace. See kubernetes.md.
+# What a user of the kubernetes wall needs in a namespace. See reference/kubernetes.md.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

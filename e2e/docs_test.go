@@ -3,6 +3,7 @@ package e2e
 import (
 	"cmp"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,17 +15,19 @@ import (
 )
 
 // A docRun says how one user works through the shell blocks of a page, in their order.
-// A block marked sh must succeed. One marked console must print what follows its "$ " lines.
+// A block marked sh must succeed. One marked console must print what follows its "$ " lines,
+// where a line of three dots stands for output that the page leaves out.
 type docRun struct {
 	wall     string                    // the row of the lab that runs it; native by default
 	lab      func(*testing.T) *lab.Lab // lab.New by default
 	needs    []string                  // tools
 	standIns []string                  // programs that only print their name and arguments
-	mod      string                    // where the page's first paddock.mod is written
+	mod      string                    // where one of the page's paddock.mod blocks is written
+	modBlock int                       // which one, counted from 0
 	setUp    func(*lab.Lab)
 	before   string            // a script that runs once, after setUp
 	inside   bool              // the blocks are typed in a sandbox
-	typed    []exchange        // unless nil, the blocks run on a terminal
+	typed    []exchange        // unless nil, the sh blocks run on a terminal, after the console blocks
 	swap     []string          // pairs of a made-up word and the lab's
 	left     map[string]string // by its start, each line that cannot run, and why not
 	want     []string          // in the output
@@ -34,29 +37,66 @@ type docRun struct {
 type exchange struct{ question, answer string }
 
 func docRuns() map[string]docRun {
-	const confirm = "[y/N]"
 	return map[string]docRun{
 		"README.md": {
-			standIns: []string{"make", "claude", "npm"},
-			before:   `mkdir bin; ln -s "$(command -v paddock)" bin`,
-			left:     map[string]string{"make test": "it is this suite"},
-			want:     []string{"ran claude --dangerously-skip-permissions", "ran npm test"},
+			standIns: []string{"make", "claude"}, needs: []string{"curl"},
+			before: "mkdir ~/.ssh; echo made-up >~/.ssh/id_rsa; echo Hello >README.md",
+			left:   map[string]string{"make test": "it is this suite"},
+			want:   []string{"ran claude --dangerously-skip-permissions"},
 		},
-		"docs/agents.md": {
+
+		"docs/guide/first-run.md": {
+			standIns: []string{"make"}, needs: []string{"curl", "git"},
+			// Each block starts in the lab's empty project, which takes the place of ~/shop.
+			swap: []string{"mkdir ~/shop && cd ~/shop", ""},
+		},
+		"docs/guide/agents.md": {
 			standIns: []string{"claude", "codex", "gemini", "gh"},
 			typed:    []exchange{{"(not shown)", "made-up"}},
 			want:     []string{"--permission-mode=default", "exec fix the test", "--continue", "--resume latest"},
 		},
-		"docs/config.md":    {want: []string{"paddock.mod"}},
-		"docs/docker.md":    {wall: "docker", lab: hubLab, needs: []string{"docker"}, want: []string{"ID=stand-in", "CONTAINER ID"}},
-		"docs/guards.md":    {before: "paddock run -- sh -c 'echo planted >mise.toml'", want: []string{"+planted", "restored"}},
-		"docs/workspace.md": {want: []string{"+new", "landed now: 1", "drop     b"}},
-		"docs/images.md": {
-			lab:  hubLab,
-			left: map[string]string{"paddock image build": "it needs Debian's and npm's servers; TestImageOfAnEngineAndItsBuild has stand-ins"},
-			want: []string{"debian:12"},
+		"docs/guide/files-and-git.md": {
+			setUp:  (*lab.Lab).InitGit,
+			before: "mkdir ~/datasets; touch ~/datasets/train.csv",
+			want:   []string{"+[tools]", "restored"},
 		},
-		"docs/kubernetes.md": {
+		"docs/guide/network.md": {
+			lab: sshLab, standIns: []string{"npm", "git"}, needs: []string{"curl"},
+			before: "paddock run -- curl -s cdn.example.com cdn.example.com cdn.example.com",
+			want:   []string{"ran npm test", "ran git clone", "localhost:8080"},
+		},
+		"docs/guide/review-and-undo.md": {
+			before: "mkdir src; echo Hello >README.md",
+			want:   []string{"+more", "revert   README.md"},
+		},
+		"docs/guide/many-agents.md": {
+			lab: func(t *testing.T) *lab.Lab {
+				l, _ := forgeLab(t, "acme/shop")
+				return l
+			},
+			standIns: []string{"claude", "npm"},
+			before: `git init -q -b main; git commit -qm First --allow-empty
+				git remote add origin https://github.com/acme/shop.git; git push -q origin main`,
+			// The blocks share one terminal, so the test returns from the folder that it destroys.
+			swap:  []string{"paddock destroy ", "paddock destroy; cd - "},
+			typed: []exchange{},
+			want:  []string{"ran claude", "feature/x", "ran npm test", "is down"},
+		},
+		"docs/guide/images.md": {
+			lab:   hubLab,
+			typed: []exchange{{"#", "cat /etc/os-release; exit"}},
+			left:  map[string]string{"paddock image build": "it needs Debian's and npm's servers; TestImageOfAnEngineAndItsBuild has stand-ins"},
+			want:  []string{"ID=stand-in", "debian:12"},
+		},
+		"docs/guide/which-wall.md":      {lab: limitsLab, standIns: []string{"make"}, want: []string{"ran make test"}},
+		"docs/guide/troubleshooting.md": {},
+
+		"docs/reference/config.md": {
+			mod: "team.mod", modBlock: 1,
+			want: []string{"paddock.mod", "corp"},
+		},
+		"docs/reference/docker.md": {wall: "docker", lab: hubLab, needs: []string{"docker"}, want: []string{"ID=stand-in", "CONTAINER ID"}},
+		"docs/reference/kubernetes.md": {
 			wall: "kubernetes",
 			setUp: func(l *lab.Lab) {
 				role, _ := os.ReadFile("../docs/kubernetes-role.yaml")
@@ -67,33 +107,26 @@ func docRuns() map[string]docRun {
 			swap:   []string{"registry.example.com/dev:1", "lab/busybox"},
 			want:   []string{"tested on busybox", "namespace/agents labeled"},
 		},
-		"docs/lasting.md": {standIns: []string{"claude", "npm"}, typed: []exchange{}, want: []string{"ran npm test", "is down"}},
-		"docs/limits.md":  {lab: limitsLab, standIns: []string{"make"}, want: []string{"ran make test"}},
-		"docs/log.md": {
-			needs:  []string{"curl"},
-			before: "paddock run -- curl -s cdn.example.com cdn.example.com cdn.example.com",
-			swap:   []string{"cat *.jsonl", "cat ~/.local/state/paddock/sandboxes/*/*/log/*.jsonl"},
-		},
-		"docs/managing.md": {mod: "team.mod", want: []string{"docs.example.com", "corp"}},
-		"docs/mcp.md": {
+		"docs/reference/mcp.md": {
 			needs: []string{"claude"},
 			setUp: func(l *lab.Lab) { agentCLIs()[0].setUp(l, "") },
 			swap:  []string{`--tools ""`, `--tools "" <<<hello`},
 			want:  []string{"paddock mcp --allow docs.example.com", modelapi.Closing},
 		},
-		"docs/network.md": {
-			lab: sshLab, standIns: []string{"npm", "git"},
+		"docs/reference/push.md": {
+			mod: "~/.config/paddock/paddock.mod", inside: true,
 			setUp: func(l *lab.Lab) {
-				l.WriteFile("sync", "#!/bin/sh\n")
-				l.Setenv("STRIPE_KEY", "made-up")
+				l.InitGit()
+				l.Serve("github.com", l.GitServer("acme/shop.git"))
 			},
-			left: map[string]string{"java -D": "it is part of a command", "ssh -o": "it is part of a command"},
-			want: []string{"ran npm test", "ran git clone"},
+			before: "git remote add origin https://github.com/acme/shop.git",
 		},
-		"docs/on-an-image.md": {lab: hubLab, typed: []exchange{{"#", "cat /etc/os-release; exit"}}, want: []string{"ID=stand-in"}},
-		"docs/performance.md": {left: map[string]string{"make bench": "it takes minutes"}},
-		"docs/ports.md":       {want: []string{"3000", "8080"}},
-		"docs/pull-requests.md": {
+		"docs/reference/rules.md": {
+			mod:    "paddock.mod",
+			setUp:  func(l *lab.Lab) { l.Serve("example.com", lab.Text("ads.example\n")) },
+			before: "paddock trust --yes",
+		},
+		"docs/reference/tickets.md": {
 			lab: func(t *testing.T) *lab.Lab {
 				l, _ := forgeLab(t, "acme/api", "acme/web", "acme/docs")
 				return l
@@ -106,40 +139,18 @@ func docRuns() map[string]docRun {
 				paddock trust --yes; paddock work SHOP-7 --bare
 				paddock exec SHOP-7 -- sh -ec 'for repo in api web; do git -C $repo commit -qm Work --allow-empty; done'`,
 		},
-		"docs/push.md": {
-			mod: "~/.config/paddock/paddock.mod", inside: true,
-			setUp: func(l *lab.Lab) {
-				l.InitGit()
-				l.Serve("github.com", l.GitServer("acme/shop.git"))
-			},
-			before: "git remote add origin https://github.com/acme/shop.git",
-		},
-		"docs/review.md": {
-			before: "mkdir src; for n in 1 2 3; do echo $n >src/main.c; paddock checkpoint; done; echo changed >src/main.c",
-			want:   []string{"+changed"},
-		},
-		"docs/rules.md": {
-			mod:    "paddock.mod",
-			setUp:  func(l *lab.Lab) { l.Serve("example.com", lab.Text("ads.example\n")) },
-			before: "paddock trust --yes",
-			left:   map[string]string{"go test ": "it is a benchmark"},
-		},
-		"docs/tickets.md": {
-			standIns: []string{"claude"}, needs: []string{"git"}, setUp: (*lab.Lab).InitGit,
-			want: []string{"ran claude", "feature/x"},
-		},
-		"docs/undo.md": {
-			before: "mkdir src docs; echo 1 >src/main.c; echo 1 >docs/a",
-			// Each undo gets something to take back.
-			swap:  []string{"paddock undo", "paddock run -- sh -c 'echo more >>src/main.c'; paddock undo"},
-			typed: []exchange{{confirm, "y"}, {confirm, "y"}, {confirm, "y"}},
-			want:  []string{"src/main.c"},
-		},
-		"docs/vm.md": {
+		"docs/reference/vm.md": {
 			wall: "vm", lab: hubLab, standIns: []string{"claude"},
 			before: "cp " + lab.Kernel + " linux-image-cloud.deb",
 			want:   []string{"ran claude"},
 		},
+
+		"docs/design/audit-log.md": {
+			before: "paddock run -- true",
+			swap:   []string{"cat *.jsonl", "cat ~/.local/state/paddock/sandboxes/*/*/log/*.jsonl"},
+		},
+		"docs/design/gateway.md":     {left: map[string]string{"go test ": "it is a benchmark"}},
+		"docs/design/performance.md": {left: map[string]string{"make bench": "it takes minutes"}},
 	}
 }
 
@@ -212,24 +223,23 @@ func (d docRun) all(t *testing.T, page docPage, blocks []docBlock) {
 	}
 	l.Setenv("PATH", l.Path("~/bin")+":"+l.Getenv("PATH"))
 	if d.mod != "" {
-		l.WriteFile(d.mod, page.in("paddock.mod")[0].text)
+		l.WriteFile(d.mod, page.in("paddock.mod")[d.modBlock].text)
 	}
 	if d.setUp != nil {
 		d.setUp(l)
 	}
 	l.Run("bash", "-ec", d.before).OK()
 
-	if d.typed != nil {
-		var script strings.Builder
-		for _, block := range blocks {
-			script.WriteString(block.text)
-		}
-		mentions(t, d.onTerminal(t, l, script.String()), d.want...)
-		return
-	}
-	var output strings.Builder
+	var output, typed strings.Builder
 	for _, block := range blocks {
-		output.WriteString(d.one(t, l, block))
+		if d.typed != nil && block.language == "sh" {
+			typed.WriteString(block.text)
+		} else {
+			output.WriteString(d.one(t, l, block))
+		}
+	}
+	if d.typed != nil {
+		output.WriteString(d.onTerminal(t, l, typed.String()))
 	}
 	mentions(t, output.String(), d.want...)
 }
@@ -257,13 +267,14 @@ func (d docRun) one(t *testing.T, l *lab.Lab, block docBlock) string {
 		r.OK()
 		return output
 	}
-	// Counts, times, the project's path and the width of columns are the example's own.
+	// Counts, times, hashes, the names of the home and the project, and the width of columns are the example's own.
+	names := strings.NewReplacer(l.Home, "/home/me", filepath.Base(l.Project), "shop")
+	numbers := regexp.MustCompile(`[0-9a-f]{8,}|\d+`)
 	loose := func(s string) string {
-		s = strings.ReplaceAll(strings.Join(strings.Fields(s), " "), l.Project, "/home/me/shop")
-		return regexp.MustCompile(`\d+`).ReplaceAllString(s, "N")
+		return numbers.ReplaceAllString(names.Replace(strings.Join(strings.Fields(s), " ")), "N")
 	}
 	for line := range strings.Lines(block.text) {
-		if !strings.HasPrefix(line, "$ ") && !strings.Contains(loose(output), loose(line)) {
+		if !strings.HasPrefix(line, "$ ") && line != "...\n" && !strings.Contains(loose(output), loose(line)) {
 			t.Errorf("the page shows %q: %v", line, r)
 		}
 	}

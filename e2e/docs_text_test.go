@@ -25,12 +25,13 @@ type docBlock struct{ language, text string }
 func docPages(t *testing.T) (pages []docPage) {
 	t.Helper()
 	top, _ := filepath.Glob("../*.md")
-	manual, _ := filepath.Glob("../docs/*.md")
-	if len(top) == 0 || len(manual) == 0 {
+	index, _ := filepath.Glob("../docs/*.md")
+	manual, _ := filepath.Glob("../docs/*/*.md")
+	if len(top) == 0 || len(index) == 0 || len(manual) == 0 {
 		t.Fatal("the pages were not found")
 	}
 	fenced := regexp.MustCompile("(?ms)^ *```(.*?)\n(.*?)^ *```$")
-	for _, path := range append(top, manual...) {
+	for _, path := range slices.Concat(top, index, manual) {
 		content, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)
@@ -67,6 +68,7 @@ func submatches(pattern, s string) (found []string) {
 
 func TestDocsLinksResolve(t *testing.T) {
 	t.Parallel()
+	const index = "docs/README.md"
 	pages, anchors, indexed := docPages(t), map[string][]string{}, map[string]bool{}
 	for _, page := range pages {
 		anchors[page.name] = page.anchors()
@@ -81,12 +83,12 @@ func TestDocsLinksResolve(t *testing.T) {
 			if _, err := os.Stat("../" + target); err != nil || !filepath.IsLocal(target) || anchor != "" && !slices.Contains(anchors[target], anchor) {
 				t.Errorf("%s: the link to %s leads nowhere", page.name, link)
 			}
-			indexed[target] = indexed[target] || page.name == "README.md"
+			indexed[target] = indexed[target] || page.name == index
 		}
 	}
 	for _, page := range pages {
-		if strings.HasPrefix(page.name, "docs/") && !indexed[page.name] {
-			t.Errorf("README.md has no link to %s", page.name)
+		if strings.HasPrefix(page.name, "docs/") && page.name != index && !indexed[page.name] {
+			t.Errorf("%s has no link to %s", index, page.name)
 		}
 	}
 }
@@ -168,7 +170,7 @@ func TestDocsExamplesAreValid(t *testing.T) {
 	}
 }
 
-// SECURITY.md names tests, and so may a reason for leaving a command out.
+// The threat model names the tests of each promise. Any other page may name tests too, and so may a reason for leaving a command out.
 func TestDocsNameRealTests(t *testing.T) {
 	t.Parallel()
 	files, _ := filepath.Glob("*_test.go")
@@ -179,12 +181,11 @@ func TestDocsNameRealTests(t *testing.T) {
 	}
 	var names []string
 	for _, page := range docPages(t) {
-		if page.name == "SECURITY.md" {
-			names = submatches("`(Test\\w+)`", page.prose)
+		named := submatches("`(Test\\w+)`", page.prose)
+		if page.name == "docs/design/threat-model.md" && len(named) == 0 {
+			t.Errorf("%s names no test", page.name)
 		}
-	}
-	if len(names) == 0 {
-		t.Error("SECURITY.md names no test")
+		names = append(names, named...)
 	}
 	for _, run := range docRuns() {
 		for _, reason := range run.left {

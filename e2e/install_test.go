@@ -47,6 +47,7 @@ dpkg="dpkg --root=$PWD/root --force-not-root --force-script-chrootless --force-b
 $dpkg -i one/dist/*.deb; cp -r root/usr deb; test -L root/etc/apparmor.d/paddock
 $dpkg -r paddock; test ! -L root/etc/apparmor.d/paddock; test ! -e root/usr/bin/paddock
 grep -q spf13/cobra deb/share/doc/paddock/THIRD_PARTY_NOTICES
+test -s deb/share/doc/paddock/docs/guide/first-run.md
 grep -q userns deb/share/paddock/apparmor; bash -n deb/share/bash-completion/completions/paddock
 for page in paddock paddock-run; do man --warnings -M deb/share/man $page 2>&1 >page | (! grep .); grep -q -- '--allow RULE' page; done`,
 		"archive": `mkdir archive; tar -xf one/dist/*.tar.gz -C archive --strip-components=1; grep -q spf13/cobra archive/share/doc/paddock/THIRD_PARTY_NOTICES`,

@@ -136,7 +136,7 @@ func TestPodThatDoesNotStart(t *testing.T) {
 	l := clusterLab(t)
 	for flags, words := range map[string][]string{
 		"--image 203.0.113.5:1/absent":   {"has failed: ", "Image", "203.0.113.5:1/absent"},
-		"--image lab/bare":               {"has failed: ", "/bin/sh", "docs/kubernetes.md"},
+		"--image lab/bare":               {"has failed: ", "/bin/sh", "docs/reference/kubernetes.md"},
 		"--image " + lab.Bare.Path(t):    {"an image that the cluster can pull"},
 		"--kube-namespace default":       {"forbidden", "docs/kubernetes-role.yaml"},
 		"--kube-context absent":          {"absent", "kubectl get pods"},

@@ -95,7 +95,7 @@ func TestLogTellsOfARun(t *testing.T) {
 	logHas(t, l.Paddock("log", "box").OK(), []string{"rules", "no.example"}, []string{"rules", "docs.example/private GET"})
 
 	// The script in the manual must agree with --verify.
-	page, err := os.ReadFile("../docs/log.md")
+	page, err := os.ReadFile("../docs/design/audit-log.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/lab"
 )
 
-// The bounds that docs/limits.md states for a supervisor, in MiB and in descriptors.
+// The bounds that docs/design/supervisor.md states for a supervisor, in MiB and in descriptors.
 const (
 	calmMemory, floodMemory, crowdMemory = 64, 128, 256
 	calmDescriptors                      = 64

@@ -259,7 +259,7 @@ func TestDescription(t *testing.T) {
 
 func TestDocsNameEveryVariableAndHost(t *testing.T) {
 	w := newWorld(t)
-	page, err := os.ReadFile("../../docs/agents.md")
+	page, err := os.ReadFile("../../docs/reference/agents.md")
 	w.must(err)
 	for _, p := range All() {
 		w.holds(string(page), slices.Concat(p.login, p.passed, []string{p.install, p.promptFile})...)

@@ -1,7 +1,7 @@
 // Package audit keeps a sandbox's log: JSON Lines in numbered files, each line holding the hash of the one before.
 //
 // A run writes through a Log, and anything else through Append. Reader lists and follows, and Verify
-// checks the chain. Each takes the sandbox's state directory. docs/log.md describes the format.
+// checks the chain. Each takes the sandbox's state directory. docs/reference/log.md describes the format.
 package audit
 
 import "time"

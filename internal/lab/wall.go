@@ -9,7 +9,7 @@ import (
 	"testing"
 )
 
-// An Ability is something that a test relies on, and that not every wall has. Each is a column of the table in docs/walls.md.
+// An Ability is something that a test relies on, and that not every wall has. Each is a column of the table in docs/reference/walls.md.
 type Ability string
 
 // The abilities.
@@ -64,7 +64,7 @@ type wall struct {
 	prepare func(*Lab)
 }
 
-// walls has a row for each line of the table in docs/walls.md, and for each run in .ci/run. The first runs every test.
+// walls has a row for each line of the table in docs/reference/walls.md, and for each run in .ci/run. The first runs every test.
 func walls() []wall {
 	return []wall{
 		{name: "native"},

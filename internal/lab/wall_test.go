@@ -44,8 +44,8 @@ func TestDocsTableMatchesWhatIsSkipped(t *testing.T) {
 		want = append(want, row)
 	}
 	table := strings.Join(want, " |\n| ") + " |"
-	if got := strings.Join(lines(t, "../../docs/walls.md", "| "), "\n| "); got != table {
-		t.Errorf("the one table of docs/walls.md must be:\n| %s", table)
+	if got := strings.Join(lines(t, "../../docs/reference/walls.md", "| "), "\n| "); got != table {
+		t.Errorf("the one table of docs/reference/walls.md must be:\n| %s", table)
 	}
 }
 

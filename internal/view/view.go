@@ -1,6 +1,6 @@
 // Package view decides what of the host appears inside a sandbox that runs on the host's own files:
 // the system, the toolchains on PATH, a few generated files and a clean environment.
-// It only reads the host, and runs no program. Start at Build, or for an image at ForImage; docs/inside.md gives the rules in prose.
+// It only reads the host, and runs no program. Start at Build, or for an image at ForImage; docs/design/host-system.md gives the rules in prose.
 //
 // Known holes: secrets are found by name and, for root, by mode, so one under an unusual name in a visible
 // directory stays readable. So does a secret or a socket that appears there after the start.

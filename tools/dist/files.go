@@ -73,8 +73,10 @@ func sharedFiles(r *release) (tree, error) {
 		errs = append(errs, write(&data))
 		files[name] = file{data.Bytes(), 0o644}
 	}
-	docs, _ := filepath.Glob("docs/*.*") // the pattern is sound
-	for _, name := range append(docs, "README.md", "SECURITY.md", "ARCHITECTURE.md", "CONTRIBUTING.md", "LICENSE") {
+	index, _ := filepath.Glob("docs/*.*") // Glob fails only on a malformed pattern.
+	pages, _ := filepath.Glob("docs/*/*.*")
+	top := []string{"README.md", "SECURITY.md", "ARCHITECTURE.md", "CONTRIBUTING.md", "LICENSE"}
+	for _, name := range slices.Concat(index, pages, top) {
 		data, err := os.ReadFile(name)
 		files[path.Join("share/doc/paddock", name)], errs = file{data, 0o644}, append(errs, err)
 	}

@@ -1,4 +1,4 @@
-// Command reference prints docs/commands.md from the commands' own help. make docs runs it.
+// Command reference prints docs/reference/commands.md from the commands' own help. make docs runs it.
 package main
 
 import (

@@ -125,5 +125,5 @@ func (e *enclosure) start(ctx context.Context, site wall.Site) (err error) {
 }
 
 func (e *enclosure) refused(doing string, err error) error {
-	return hint.With(fmt.Errorf("%s the container: %w", doing, err), "see what "+e.client.Name()+"'s own log says, and what docs/docker.md asks of an engine")
+	return hint.With(fmt.Errorf("%s the container: %w", doing, err), "see what "+e.client.Name()+"'s own log says, and what docs/reference/docker.md asks of an engine")
 }

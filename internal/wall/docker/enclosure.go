@@ -75,7 +75,7 @@ func (e *enclosure) Adapt(setup link.Setup) (link.Setup, error) {
 func (e *enclosure) Explain(err error) error {
 	switch {
 	case errors.Is(err, link.ErrPowerless), errors.Is(err, link.ErrUnsupported):
-		return hint.With(fmt.Errorf("%w: in %s's container, %w", wall.ErrUnavailable, e.client.Name(), err), "see what docs/docker.md asks of an engine")
+		return hint.With(fmt.Errorf("%w: in %s's container, %w", wall.ErrUnavailable, e.client.Name(), err), "see what docs/reference/docker.md asks of an engine")
 	case errors.Is(err, link.ErrLost):
 		if line, _, _ := strings.Cut(e.lastWords(), "\n"); line != "" && !strings.HasPrefix(line, "{") {
 			err = fmt.Errorf("%w; the guest said: %s", err, text.Escape(line))

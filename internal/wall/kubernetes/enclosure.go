@@ -78,7 +78,7 @@ func (e *enclosure) Adapt(setup link.Setup) (link.Setup, error) {
 func (e *enclosure) Explain(err error) error {
 	switch why := e.lost.Load(); {
 	case errors.Is(err, link.ErrPowerless), errors.Is(err, link.ErrUnsupported):
-		return hint.With(fmt.Errorf("in the pod, %w", err), "see what docs/kubernetes.md asks of a cluster")
+		return hint.With(fmt.Errorf("in the pod, %w", err), "see what docs/reference/kubernetes.md asks of a cluster")
 	case errors.Is(err, link.ErrLost) && why != nil:
 		return fmt.Errorf("%w: %w", link.ErrLost, *why)
 	}

@@ -145,11 +145,11 @@ func refused(doing string, err error) error {
 	next := "check that this works: kubectl get pods"
 	switch said := err.Error(); {
 	case strings.Contains(said, "PodSecurity"):
-		next = "use a namespace with the label pod-security.kubernetes.io/enforce=privileged; docs/kubernetes.md says why"
+		next = "use a namespace with the label pod-security.kubernetes.io/enforce=privileged; docs/reference/kubernetes.md says why"
 	case strings.Contains(said, " cannot ") && strings.Contains(said, "forbidden"):
 		next = "ask for the Role in docs/kubernetes-role.yaml, or choose another --kube-namespace"
 	case strings.Contains(said, "forbidden") || strings.Contains(said, "is invalid"):
-		next = "change what the cluster objects to; docs/kubernetes.md has the settings"
+		next = "change what the cluster objects to; docs/reference/kubernetes.md has the settings"
 	}
 	return hint.With(fmt.Errorf("%s: %w", doing, err), cmp.Or(hint.Of(err), next))
 }

@@ -178,7 +178,7 @@ func (e *enclosure) whyNot(ctx context.Context, err error) error {
 		return s.failure()
 	}
 	if !strings.Contains(err.Error(), "forbidden") {
-		err = hint.With(err, "see what docs/kubernetes.md asks of an image and a cluster")
+		err = hint.With(err, "see what docs/reference/kubernetes.md asks of an image and a cluster")
 	}
 	return refused("putting paddock in the pod", err)
 }

@@ -92,7 +92,7 @@ func (s status) failure() error {
 		return err
 	}
 	now, before := s.container()
-	why, next := cmp.Or(now.Terminated, before.Terminated), "see what docs/kubernetes.md asks of an image and a cluster"
+	why, next := cmp.Or(now.Terminated, before.Terminated), "see what docs/reference/kubernetes.md asks of an image and a cluster"
 	switch {
 	case why != nil && why.Reason == "OOMKilled":
 		next = "raise --memory; files in /tmp count too"
