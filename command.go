@@ -12,10 +12,10 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/guess"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A Job is a command to run in a sandbox.
@@ -105,14 +105,14 @@ func (a Access) flags() (flags []config.Flag) {
 func (j Job) inner() (supervisor.Job, error) {
 	inner := supervisor.Job{Argv: j.Args, Dir: j.Dir}
 	if len(j.Args) == 0 {
-		return inner, hint.With(errors.New("the job has no command"), "set its Args")
+		return inner, msg.WithHint(errors.New("the job has no command"), "set its Args")
 	} else if j.Timeout < 0 || j.MaxOutput < 0 {
-		return inner, hint.With(errors.New("the job's Timeout or MaxOutput is negative"), "leave it zero for the default")
+		return inner, msg.WithHint(errors.New("the job's Timeout or MaxOutput is negative"), "leave it zero for the default")
 	}
 	for i, entry := range j.Env {
 		name, value, ok := strings.Cut(entry, "=")
 		if !ok || !modfile.IsVariable(name) {
-			return inner, hint.With(fmt.Errorf("the job's Env[%d] sets no variable", i), "write NAME=VALUE")
+			return inner, msg.WithHint(fmt.Errorf("the job's Env[%d] sets no variable", i), "write NAME=VALUE")
 		}
 		inner.Env = append(inner.Env, spec.Var{Name: name, Value: value})
 	}

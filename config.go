@@ -13,12 +13,12 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/doctor"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A Config describes a sandbox. The zero Config is the current directory's, with paddock's default rules.
@@ -194,7 +194,7 @@ func (c *Config) opener() (o supervisor.Opener, err error) {
 	for _, s := range c.Secrets {
 		// What stands in place of a name may be the value, so it is not repeated.
 		if !modfile.IsVariable(s.Name) || s.Value == "" || len(s.Hosts) == 0 {
-			return o, hint.With(errors.New("a secret is incomplete"), "give it a variable's Name, a Value and Hosts")
+			return o, msg.WithHint(errors.New("a secret is incomplete"), "give it a variable's Name, a Value and Hosts")
 		}
 		o.Host.Given[s.binding()] = s.Value
 	}
@@ -214,7 +214,7 @@ func (c *Config) checkName(o *supervisor.Opener) error {
 	if dir, err := filepath.EvalSymlinks(o.Request.Dir); err != nil || dir == who.Workspace.Dir {
 		return err
 	}
-	return hint.With(conflict{fmt.Errorf("the sandbox %s was made for %s", who.ID, who.Workspace.Root)}, "choose another Name")
+	return msg.WithHint(conflict{fmt.Errorf("the sandbox %s was made for %s", who.ID, who.Workspace.Root)}, "choose another Name")
 }
 
 func (c *Config) flags() (flags []config.Flag) {
@@ -262,7 +262,7 @@ func (s Secret) binding() string { return s.Name + "@" + strings.Join(s.Hosts, "
 func (s Share) check() error {
 	for _, path := range []string{s.Path, s.Inside} {
 		if strings.Contains(path, ":/") || strings.Contains(path, ":~") {
-			return hint.With(fmt.Errorf("%q cannot be shared, as it reads as two paths", path), "use a path with no colon before a / or a ~")
+			return msg.WithHint(fmt.Errorf("%q cannot be shared, as it reads as two paths", path), "use a path with no colon before a / or a ~")
 		}
 	}
 	return nil

@@ -6,10 +6,10 @@ import (
 	"os/exec"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -40,7 +40,7 @@ func public(err error) error {
 }
 
 func (f failure) Error() string {
-	if next := hint.Of(f.cause); next != "" {
+	if next := msg.Hint(f.cause); next != "" {
 		return "paddock: " + f.cause.Error() + " (" + next + ")"
 	}
 	return "paddock: " + f.cause.Error()

@@ -8,8 +8,8 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/fileop"
 	"github.com/paddock-sandbox/paddock/internal/fileserver"
 	"github.com/paddock-sandbox/paddock/internal/guest"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/verify"
 	"github.com/paddock-sandbox/paddock/internal/wall/docker"
 	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/pod"
@@ -21,7 +21,7 @@ import (
 var mainCalled atomic.Bool
 
 func errNoMain() error {
-	return hint.With(errors.New("paddock.Main was not called"), "make it the first line of main, or of TestMain")
+	return msg.WithHint(errors.New("paddock.Main was not called"), "make it the first line of main, or of TestMain")
 }
 
 // Main must be the first line of main, or of TestMain. A sandbox is run by copies of the calling program:

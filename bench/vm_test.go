@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/kernel"
 	"github.com/paddock-sandbox/paddock/internal/lab"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/wall/vm"
 	"github.com/paddock-sandbox/paddock/internal/wall/vm/machine"
 	"github.com/paddock-sandbox/paddock/internal/wall/vm/qemu"

@@ -10,10 +10,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A Profile describes one agent.
@@ -125,7 +125,7 @@ func (p Profile) In(s *spec.Spec) Profile {
 
 // NotInImage explains why an agent did not start on an image.
 func (p Profile) NotInImage(cause error) error {
-	return hint.With(fmt.Errorf("the image has no %s that runs, and none could be taken from this machine: %w", p.Title, cause),
+	return msg.WithHint(fmt.Errorf("the image has no %s that runs, and none could be taken from this machine: %w", p.Title, cause),
 		"use the image of paddock image build, or install it inside with: "+p.install)
 }
 
@@ -135,7 +135,7 @@ func (p Profile) program(h host.Host) (string, error) {
 	}
 	path, err := h.LookPath(p.Name)
 	if err != nil {
-		return "", hint.With(missingError{p}, "install it with: "+p.install)
+		return "", msg.WithHint(missingError{p}, "install it with: "+p.install)
 	}
 	return path, nil
 }

@@ -11,11 +11,11 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const standIn = "stand-in-0123456789abcdefghij"
@@ -192,7 +192,7 @@ func TestBadBaseURL(t *testing.T) {
 		"https://x.com:65536", "https://u:hunter2@x .com", "http://0x7f.1",
 	} {
 		_, err := All()[0].Needs(newWorld(t, "ANTHROPIC_BASE_URL="+raw).Host)
-		if err == nil || hint.Of(err) == "" || strings.Contains(err.Error(), "hunter2") {
+		if err == nil || msg.Hint(err) == "" || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: got %v", raw, err)
 		}
 	}
@@ -206,8 +206,8 @@ func TestNotInstalled(t *testing.T) {
 			t.Fatalf("the default is %s, want %s", p.Name, want)
 		}
 		w.must(os.Remove(w.path("bin/" + want)))
-		if _, err := p.Needs(w.Host); !errors.Is(err, exec.ErrNotFound) || !strings.Contains(hint.Of(err), "npm install -g") {
-			t.Errorf("%s: got %v, with the hint %q", want, err, hint.Of(err))
+		if _, err := p.Needs(w.Host); !errors.Is(err, exec.ErrNotFound) || !strings.Contains(msg.Hint(err), "npm install -g") {
+			t.Errorf("%s: got %v, with the hint %q", want, err, msg.Hint(err))
 		}
 	}
 	if got := Default(w.Host).Name; got != "claude" {

@@ -10,10 +10,10 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/regular"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // Limits on what comes along from the user's own directories.
@@ -88,7 +88,7 @@ func (b *bringer) leave(path string, err error) {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
-	b.notices = append(b.notices, fmt.Sprintf("%s stays outside: %v", text.Escape(path), err))
+	b.notices = append(b.notices, fmt.Sprintf("%s stays outside: %v", msg.Escape(path), err))
 }
 
 func (b *bringer) summary() []string {
@@ -104,7 +104,7 @@ func (b *bringer) keepOutOf(tree string) {
 	b.mounts = slices.DeleteFunc(b.mounts, func(m layout.Mount) bool {
 		if m.Kind == layout.File && host.Within(tree, m.Target) {
 			b.notices = slices.Insert(b.notices, 0, fmt.Sprintf("the agent is not told about its sandbox in %s, since %s is the host's",
-				text.Escape(m.Target), text.Escape(tree)))
+				msg.Escape(m.Target), msg.Escape(tree)))
 		}
 		return host.Within(tree, m.Target)
 	})
@@ -247,7 +247,7 @@ func (b *bringer) read(path string) (source, content string, err error) {
 	if source, _, err = b.host.Resolve(path); err != nil {
 		return "", "", err
 	}
-	data, err := regular.Read(os.OpenFile, source, maxInstructions)
+	data, err := safefs.ReadFile(os.OpenFile, source, maxInstructions)
 	return source, strings.TrimSpace(string(data)), err
 }
 

@@ -7,10 +7,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const skillName = "paddock-sandbox"
@@ -290,5 +290,5 @@ func list(b *strings.Builder, title string, items []string) {
 
 // code sets a name off from the text. A repository chooses its file names, and must not write the prompt with them.
 func code(name string) string {
-	return "`" + strings.ReplaceAll(text.Escape(name), "`", `\x60`) + "`"
+	return "`" + strings.ReplaceAll(msg.Escape(name), "`", `\x60`) + "`"
 }

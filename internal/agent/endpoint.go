@@ -8,10 +8,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // An api is a model provider, as one agent uses it.
@@ -113,7 +113,7 @@ func (e *endpoint) move(raw string) error {
 
 // badURL leaves the value out, because it may hold a password.
 func badURL(variable string) error {
-	return hint.With(fmt.Errorf("%s is not an http or https URL with a valid host", variable),
+	return msg.WithHint(fmt.Errorf("%s is not an http or https URL with a valid host", variable),
 		"set it to something like https://gateway.example.com or http://localhost:4000, or unset it")
 }
 

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // Setup is the sandbox that an agent is about to start in.
@@ -91,7 +91,7 @@ func (p Profile) Furnish(s Setup) (l Launch) {
 	skillFile := filepath.Join(p.skillDir, skillName, "SKILL.md")
 	memory, err := p.remember(s)
 	if err != nil {
-		l.Notices = append(l.Notices, "the agent's memory is not seeded: "+text.Escape(err.Error()))
+		l.Notices = append(l.Notices, "the agent's memory is not seeded: "+msg.Escape(err.Error()))
 	}
 	given := strings.Join(append(slices.Clone(s.Spec.Instructions), ""), "\n\n")
 	b.file(p.promptFile, own+given+prompt(s, filepath.Join(s.Host.RealHome, skillFile))+chosen.note+memory)

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // maxLogin bounds a file of credentials, which holds a few tokens.
@@ -52,12 +52,12 @@ func ReadCodexLogin(h host.Host) (Login, error) {
 	path, _, err := h.Resolve(login.Path)
 	var content []byte
 	if err == nil {
-		content, err = regular.Read(os.OpenFile, path, maxLogin)
+		content, err = safefs.ReadFile(os.OpenFile, path, maxLogin)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
-		return login, hint.With(fmt.Errorf("there is no login at %s", login.Path), next)
+		return login, msg.WithHint(fmt.Errorf("there is no login at %s", login.Path), next)
 	} else if err != nil {
-		return login, hint.With(fmt.Errorf("reading %s: %w", login.Path, err), next)
+		return login, msg.WithHint(fmt.Errorf("reading %s: %w", login.Path, err), next)
 	}
 	var fields, tokens map[string]json.RawMessage
 	if json.Unmarshal(content, &fields) == nil && json.Unmarshal(fields["tokens"], &tokens) == nil && len(tokens) > 0 {
@@ -67,7 +67,7 @@ func ReadCodexLogin(h host.Host) (Login, error) {
 		return login, err
 	}
 	if json.Unmarshal(fields[keyField], &login.Key) != nil || login.Key == "" {
-		return login, hint.With(fmt.Errorf("%s holds neither a login nor a key", login.Path), next)
+		return login, msg.WithHint(fmt.Errorf("%s holds neither a login nor a key", login.Path), next)
 	}
 	return login, nil
 }
@@ -75,8 +75,8 @@ func ReadCodexLogin(h host.Host) (Login, error) {
 // CopyTo writes the tokens to a private home, in place of any login there.
 func (l Login) CopyTo(home *os.Root) error {
 	name := codexLogin().inside()
-	if err := regular.Replace(home, name, l.content); err != nil {
-		return hint.With(fmt.Errorf("writing ~/%s in the sandbox: %w", name, err), "in paddock shell, move away what is in its place")
+	if err := safefs.ReplaceFile(home, name, l.content); err != nil {
+		return msg.WithHint(fmt.Errorf("writing ~/%s in the sandbox: %w", name, err), "in paddock shell, move away what is in its place")
 	}
 	return nil
 }

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const sharedMemory = ".agents/MEMORY.md"
@@ -27,7 +27,7 @@ func (p Profile) remember(s Setup) (note string, err error) {
 		note = fmt.Sprintf("\nYour notes on this project are in %s. Read them first, and keep them up to date.\n", code(filepath.Join(s.Host.RealHome, file)))
 	}
 	if _, err = lstatPrivate(s.Home, file); errors.Is(err, fs.ErrNotExist) {
-		err = regular.Replace(s.Home, file, []byte(strings.TrimRight(strings.Join(s.Spec.AgentMemory, "\n\n"), "\n")+"\n"))
+		err = safefs.ReplaceFile(s.Home, file, []byte(strings.TrimRight(strings.Join(s.Spec.AgentMemory, "\n\n"), "\n")+"\n"))
 	}
 	return note, err
 }

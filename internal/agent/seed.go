@@ -11,8 +11,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/regular"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // maxSettings limits a settings file that is read for seeding. Claude Code's reaches a few megabytes.
@@ -53,7 +53,7 @@ func plant(home *os.Root, seeds []seed) (notices []string) {
 		said, err := plantFile(home, file, own)
 		notices = append(notices, said...)
 		if err != nil {
-			notices = append(notices, fmt.Sprintf("the agent may ask its first-run questions: ~/%s in the sandbox: %s", file, text.Escape(err.Error())))
+			notices = append(notices, fmt.Sprintf("the agent may ask its first-run questions: ~/%s in the sandbox: %s", file, msg.Escape(err.Error())))
 		}
 	}
 	return notices
@@ -67,7 +67,7 @@ func plantFile(home *os.Root, file string, seeds []seed) (notices []string, err 
 	}
 	switch {
 	// The agent could not start with these either. A link or a big file may be what the user wants.
-	case errors.Is(err, regular.ErrIrregular), errors.Is(err, errDamaged):
+	case errors.Is(err, safefs.ErrIrregular), errors.Is(err, errDamaged):
 		aside := file + ".damaged-" + rand.Text()[:8]
 		if err := home.Rename(file, aside); err != nil {
 			return nil, fmt.Errorf("cannot be moved aside: %w", err)
@@ -85,7 +85,7 @@ func plantFile(home *os.Root, file string, seeds []seed) (notices []string, err 
 	if bytes.Equal(doc.text, old) {
 		return notices, nil
 	}
-	if err := regular.Replace(home, file, doc.text); err != nil {
+	if err := safefs.ReplaceFile(home, file, doc.text); err != nil {
 		return notices, fmt.Errorf("cannot be written: %w", err)
 	}
 	return notices, nil
@@ -113,7 +113,7 @@ func readPrivate(home *os.Root, name string, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	if !info.Mode().IsRegular() {
-		return nil, regular.ErrIrregular
+		return nil, safefs.ErrIrregular
 	}
-	return regular.Read(home.OpenFile, name, limit)
+	return safefs.ReadFile(home.OpenFile, name, limit)
 }

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -69,7 +69,7 @@ func (c chain) lock(how int) (*os.File, error) {
 		}
 		if busy := errors.Is(err, unix.EWOULDBLOCK) || errors.Is(err, unix.EINTR); !busy || time.Now().After(deadline) {
 			dir.Close()
-			return nil, hint.With(fmt.Errorf("locking %s: %w", c.dir, err), "resume or end any suspended paddock of this sandbox")
+			return nil, msg.WithHint(fmt.Errorf("locking %s: %w", c.dir, err), "resume or end any suspended paddock of this sandbox")
 		}
 	}
 }
@@ -89,8 +89,8 @@ func open(path string, flags int) (*os.File, error) {
 // append writes events that are already clean, and returns how many of them are in the log.
 func (c chain) append(events []Event) (written int, err error) {
 	defer func() {
-		if err != nil && hint.Of(err) == "" {
-			err = hint.With(fmt.Errorf("writing the audit log: %w", err), "make room on that disk, and see that "+c.dir+" is a directory that you can write")
+		if err != nil && msg.Hint(err) == "" {
+			err = msg.WithHint(fmt.Errorf("writing the audit log: %w", err), "make room on that disk, and see that "+c.dir+" is a directory that you can write")
 		}
 	}()
 	lock, err := c.lock(unix.LOCK_EX)

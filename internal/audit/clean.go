@@ -7,7 +7,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -29,7 +29,7 @@ func (c cleaner) with(value string) cleaner {
 		return c
 	}
 	// Some texts are escaped before they get here.
-	secrets := slices.Concat(c.secrets, []string{value, text.Escape(value)})
+	secrets := slices.Concat(c.secrets, []string{value, msg.Escape(value)})
 	slices.SortStableFunc(secrets, func(a, b string) int { return len(b) - len(a) })
 	return cleaner{slices.Compact(secrets)}
 }
@@ -64,7 +64,7 @@ func (c cleaner) hide(s string) string {
 // text hides before it clips, so that no half of a value is left.
 func (c cleaner) text(s string) string {
 	s = c.hide(s)
-	if s = text.Escape(s[:min(len(s), 2*maxText)]); len(s) > maxText {
+	if s = msg.Escape(s[:min(len(s), 2*maxText)]); len(s) > maxText {
 		return strings.ToValidUTF8(s[:maxText], "") + "..."
 	}
 	return s

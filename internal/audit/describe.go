@@ -8,15 +8,15 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // Label is the one word that says most about an event.
 func (e Event) Label() string {
 	if e.Verdict != "" && (e.Verdict != Allowed || e.Kind == Connection) {
-		return text.Escape(string(e.Verdict))
+		return msg.Escape(string(e.Verdict))
 	}
-	return text.Escape(string(e.Kind))
+	return msg.Escape(string(e.Kind))
 }
 
 // Detail says the rest, in one line that is already escaped.
@@ -32,7 +32,7 @@ func (e Event) Detail() string {
 	add(e.Agent != "", "agent", e.Agent)
 	add(e.Kind == Start, "in")
 	for _, arg := range e.Argv {
-		add(true, text.Quote(arg))
+		add(true, msg.Quote(arg))
 	}
 	add(e.Action != "", e.Action)
 	add(e.Method != "", e.Method)
@@ -58,7 +58,7 @@ func (e Event) Detail() string {
 	if e.Remedy != "" {
 		detail += "; " + e.Remedy
 	}
-	return text.Escape(detail)
+	return msg.Escape(detail)
 }
 
 func (e Event) where() string {

@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -41,7 +41,7 @@ func (h *head) pass(line []byte, seq int64) {
 	h.size, h.seq, h.hash = h.size+int64(len(line)), seq, hashOf(line)
 }
 
-func newer() error { return hint.With(errNewer, "upgrade paddock") }
+func newer() error { return msg.WithHint(errNewer, "upgrade paddock") }
 
 func readHead(f io.ReaderAt) (head, error) {
 	var buffer [256]byte

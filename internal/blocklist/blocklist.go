@@ -18,10 +18,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/policy"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -113,7 +112,7 @@ func (c Cache) Load(ctx context.Context, s policy.Source) (l policy.List, notice
 	if t == nil || err != nil && ctx.Err() != nil {
 		return nil, "", failed(s, err)
 	} else if err != nil {
-		notice = text.Escape(fmt.Sprintf("the list %s could not be refreshed (%v); using the copy of %s",
+		notice = msg.Escape(fmt.Sprintf("the list %s could not be refreshed (%v); using the copy of %s",
 			Shown(s.URL), err, t.fetched.Format("2006-01-02 15:04")))
 	}
 	return list{t, Shown(s.URL), s.Origin}, notice, nil
@@ -123,11 +122,11 @@ func failed(s policy.Source, err error) error {
 	if err == nil {
 		return nil
 	}
-	next := hint.Of(err)
+	next := msg.Hint(err)
 	if next == "" {
-		next = "check the address and the network, or take the list out of " + text.Escape(s.Origin)
+		next = "check the address and the network, or take the list out of " + msg.Escape(s.Origin)
 	}
-	return hint.With(fmt.Errorf("fetching the list %s: %s", Shown(s.URL), text.Escape(err.Error())), next)
+	return msg.WithHint(fmt.Errorf("fetching the list %s: %s", Shown(s.URL), msg.Escape(err.Error())), next)
 }
 
 // stale also holds for a copy from the future, which would otherwise stay for as long as the clock was wrong.

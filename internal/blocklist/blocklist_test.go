@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/policy"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
 func serve(t *testing.T, handler http.HandlerFunc) *httptest.Server {

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/paddock-sandbox/paddock/internal/download"
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
 // patience is how long a server has to start its answer, and to end it.

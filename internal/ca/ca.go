@@ -18,8 +18,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // DirName is the authority's directory in that of a sandbox.
@@ -55,7 +55,7 @@ type Authority struct {
 func Open(dir string) (*Authority, error) {
 	a, err := open(dir, time.Now())
 	if err != nil {
-		return nil, hint.With(fmt.Errorf("the sandbox's certificate authority: %w", err),
+		return nil, msg.WithHint(fmt.Errorf("the sandbox's certificate authority: %w", err),
 			"check that "+dir+" is yours, and that its disk has room")
 	}
 	return a, nil
@@ -134,5 +134,5 @@ func (a *Authority) create(now time.Time) error {
 		Headers: map[string]string{madeHeader: now.UTC().Format(time.RFC3339)},
 		Bytes:   a.key,
 	})...)
-	return regular.Cache(filepath.Join(a.dir, authorityFile), data)
+	return safefs.WriteCache(filepath.Join(a.dir, authorityFile), data)
 }

@@ -15,7 +15,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -56,7 +56,7 @@ func (a *Authority) certificate(name string, now time.Time) (*tls.Certificate, e
 	if a.signer == nil {
 		s, err := newSigner(a.cert, a.key)
 		if err != nil {
-			return nil, hint.With(fmt.Errorf("the sandbox's certificate authority is damaged: %w", err),
+			return nil, msg.WithHint(fmt.Errorf("the sandbox's certificate authority is damaged: %w", err),
 				"remove "+filepath.Join(a.dir, authorityFile)+" and start again")
 		}
 		a.signer, a.leaves = s, map[string]leaf{}

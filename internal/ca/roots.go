@@ -12,8 +12,8 @@ import (
 	"runtime"
 	"slices"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // maxRootsFile is some fifty times the size of a distribution's bundle.
@@ -74,7 +74,7 @@ func readTrusted(h host.Host, path string) ([]byte, error) {
 	case err != nil || !info.Mode().IsRegular():
 		return nil, nil // the host's own programs pass over such a file too
 	case info.Size() > maxRootsFile:
-		return nil, hint.With(fmt.Errorf("%s is over %d MiB", path, maxRootsFile>>20),
+		return nil, msg.WithHint(fmt.Errorf("%s is over %d MiB", path, maxRootsFile>>20),
 			"point SSL_CERT_FILE and its like at a file of certificates")
 	}
 	data, err := os.ReadFile(resolved)

@@ -12,10 +12,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -219,7 +219,7 @@ func (a *Authority) generate(h host.Host, src sources, cache string) error {
 		files[javaFile(i)] = encodeJKS(union(extra, own))
 	}
 	if err := publish(cache, files); err != nil {
-		return hint.With(err, "check that "+a.dir+" is yours, and that its disk has room")
+		return msg.WithHint(err, "check that "+a.dir+" is yours, and that its disk has room")
 	}
 	prune(a.dir)
 	return nil

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // The controllers.
@@ -121,7 +121,7 @@ func withoutSwap(err error) error {
 	} else if !hasSwap() {
 		return nil
 	}
-	return hint.With(errors.New("the kernel does not count swap, which would get round the limit on memory"),
+	return msg.WithHint(errors.New("the kernel does not count swap, which would get round the limit on memory"),
 		"boot with swapaccount=1, or turn swap off")
 }
 
@@ -139,9 +139,9 @@ func underTighterQuota(err error) error {
 func explainLegacy(err error, parent string) error {
 	switch {
 	case errors.Is(err, unix.EROFS):
-		return hint.With(fmt.Errorf("the control group %s is read-only", parent), containerFix)
+		return msg.WithHint(fmt.Errorf("the control group %s is read-only", parent), containerFix)
 	case errors.Is(err, fs.ErrPermission):
-		return hint.With(fmt.Errorf("the control group %s (version 1) is not yours", parent),
+		return msg.WithHint(fmt.Errorf("the control group %s (version 1) is not yours", parent),
 			"give this shell one: g="+parent+`/$USER; sudo mkdir -p $g && sudo chown -R $USER $g && echo $$ >$g/cgroup.procs`)
 	}
 	return err

@@ -14,9 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -31,13 +30,13 @@ const (
 // own group. And to move a process takes the right to write the group above both its old and its new one.
 func placeUnified(ctx context.Context, h host.Host, own position, want bounds, guest int) (string, bounds, error) {
 	if own.dir == "" {
-		return "", want, hint.With(errors.New("no control groups are mounted"), "mount them with: sudo mount -t cgroup2 none /sys/fs/cgroup")
+		return "", want, msg.WithHint(errors.New("no control groups are mounted"), "mount them with: sudo mount -t cgroup2 none /sys/fs/cgroup")
 	}
 	if name := lacking(own.top, "cgroup.controllers", want); name != "" {
-		return "", want, hint.With(fmt.Errorf("%s has no %s controller", own.top, name),
+		return "", want, msg.WithHint(fmt.Errorf("%s has no %s controller", own.top, name),
 			"boot a kernel that has it, without cgroup_disable="+name+"; in a container, limit the container instead")
 	}
-	refusal := hint.With(errors.New("no control group above paddock's own is yours to divide"), containerFix)
+	refusal := msg.WithHint(errors.New("no control group above paddock's own is yours to divide"), containerFix)
 	_, noSystemd := os.Stat("/run/systemd/system")
 	if noSystemd == nil {
 		scope, err := delegatedScope(ctx, h, guest)
@@ -47,7 +46,7 @@ func placeUnified(ctx context.Context, h host.Host, own position, want bounds, g
 			}
 			return scope, want, enable(scope, want)
 		}
-		refusal = hint.With(fmt.Errorf("systemd gave no control group: %w", err), sessionFix)
+		refusal = msg.WithHint(fmt.Errorf("systemd gave no control group: %w", err), sessionFix)
 	}
 	for _, dir := range own.upwards() {
 		if !divisible(dir) {
@@ -86,7 +85,7 @@ func lacking(dir, file string, b bounds) string {
 
 func enable(dir string, b bounds) error {
 	if name := lacking(dir, "cgroup.controllers", b); name != "" {
-		return hint.With(fmt.Errorf("the %s controller is not delegated to you", name), delegateFix)
+		return msg.WithHint(fmt.Errorf("the %s controller is not delegated to you", name), delegateFix)
 	}
 	return write(dir, "cgroup.subtree_control", "+"+strings.Join(b.controllers(), " +"))
 }
@@ -111,7 +110,7 @@ func carry(own position, parent string, b bounds) (bounds, error) {
 		}
 	}
 	if unmatched != "" {
-		return b, hint.With(fmt.Errorf("a group of its own would free the sandbox from %s", unmatched),
+		return b, msg.WithHint(fmt.Errorf("a group of its own would free the sandbox from %s", unmatched),
 			"set the limits on that group, and leave paddock's out")
 	}
 	return b, nil
@@ -133,7 +132,7 @@ func delegatedScope(ctx context.Context, h host.Host, guest int) (string, error)
 		return "", err
 	}
 	if said, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("busctl: %w: %s", err, text.Escape(strings.TrimSpace(string(said))))
+		return "", fmt.Errorf("busctl: %w: %s", err, msg.Escape(strings.TrimSpace(string(said))))
 	}
 	// The call only queues the job.
 	for mounts := read("/proc/self/mountinfo"); ctx.Err() == nil; time.Sleep(pollInterval) {

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // Changes is what differs from a checkpoint. All its text is hostile.
@@ -185,7 +185,7 @@ func (sc *scan) changes(steps []step) (c Changes) {
 			}
 			f.Old.open = func() (io.ReadCloser, error) { return os.Open(sc.contentPath(old.sum)) }
 			f.New.open = func() (io.ReadCloser, error) {
-				file, _, err := regular.Open(sc.trees.open, now.path, sc.limits.file)
+				file, _, err := safefs.OpenRegular(sc.trees.open, now.path, sc.limits.file)
 				if err != nil {
 					return nil, err
 				}

@@ -23,11 +23,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
 )
 
@@ -75,13 +74,13 @@ func (c Checkpoint) String() string {
 	if c.Name != "" {
 		what = c.Name
 	}
-	return fmt.Sprintf("checkpoint %d (%s, %s)", c.ID, text.Escape(what), c.Time.Local().Format(time.DateTime))
+	return fmt.Sprintf("checkpoint %d (%s, %s)", c.ID, msg.Escape(what), c.Time.Local().Format(time.DateTime))
 }
 
 // Notices returns escaped lines that say what was left out.
 func (c Checkpoint) Notices() (lines []string) {
 	for _, o := range c.Omissions {
-		lines = append(lines, text.Escape(fmt.Sprintf("checkpoint %d does not hold %s: %s", c.ID, o.Path, o.Why)))
+		lines = append(lines, msg.Escape(fmt.Sprintf("checkpoint %d does not hold %s: %s", c.ID, o.Path, o.Why)))
 	}
 	if more := c.Omitted - len(c.Omissions); more > 0 {
 		lines = append(lines, fmt.Sprintf("nor %d more paths", more))
@@ -128,7 +127,7 @@ func Open(h host.Host, st store.Store, ws workspace.Workspace) (*Store, error) {
 	trees := append([]string{ws.Root}, ws.GitDirs...)
 	for _, tree := range trees {
 		if host.Within(tree, st.State) {
-			return nil, hint.With(fmt.Errorf("%s holds paddock's own state", text.Escape(tree)), "set PADDOCK_HOME to a directory outside it")
+			return nil, msg.WithHint(fmt.Errorf("%s holds paddock's own state", msg.Escape(tree)), "set PADDOCK_HOME to a directory outside it")
 		}
 	}
 	h.Untrusted = slices.Concat(h.Untrusted, trees)
@@ -172,9 +171,9 @@ func (s *Store) record(id int) (r record, err error) {
 	}
 	switch err := json.Unmarshal(data, &r); {
 	case r.Version > markVersion:
-		return r, hint.With(fmt.Errorf("%s %w", s.recordPath(id), store.ErrNewer), "upgrade paddock")
+		return r, msg.WithHint(fmt.Errorf("%s %w", s.recordPath(id), store.ErrNewer), "upgrade paddock")
 	case err != nil || r.Version < 1 || r.ID != id:
-		return r, hint.With(fmt.Errorf("%s is damaged", s.recordPath(id)), "remove that file; the other checkpoints stay")
+		return r, msg.WithHint(fmt.Errorf("%s is damaged", s.recordPath(id)), "remove that file; the other checkpoints stay")
 	}
 	return r, nil
 }
@@ -222,7 +221,7 @@ func (s *Store) Find(nameOrID string) (Checkpoint, error) {
 			return r.Checkpoint, nil
 		}
 	}
-	return Checkpoint{}, hint.With(fmt.Errorf("there is no checkpoint %s", text.Escape(text.Clip(nameOrID))), "paddock checkpoint --list shows them; a path goes after --")
+	return Checkpoint{}, msg.WithHint(fmt.Errorf("there is no checkpoint %s", msg.Escape(msg.Clip(nameOrID))), "paddock checkpoint --list shows them; a path goes after --")
 }
 
 func (s *Store) latest(all []record) (Checkpoint, error) {
@@ -245,7 +244,7 @@ func (s *Store) latest(all []record) (Checkpoint, error) {
 		found = r
 	}
 	if found.ID == 0 {
-		return Checkpoint{}, hint.With(ErrNone, "one is made when a sandbox first changes something, and by paddock checkpoint")
+		return Checkpoint{}, msg.WithHint(ErrNone, "one is made when a sandbox first changes something, and by paddock checkpoint")
 	}
 	return found.Checkpoint, nil
 }
@@ -254,12 +253,12 @@ func checkName(name string, all []record) error {
 	for i, c := range []byte(name) {
 		letter := c|0x20 >= 'a' && c|0x20 <= 'z'
 		if i >= maxName || !letter && (i == 0 || !strings.ContainsRune("0123456789._-", rune(c))) {
-			return hint.With(fmt.Errorf("%s cannot name a checkpoint", text.Escape(text.Clip(name))),
+			return msg.WithHint(fmt.Errorf("%s cannot name a checkpoint", msg.Escape(msg.Clip(name))),
 				fmt.Sprintf("start with a letter, and use up to %d letters, digits, dots, dashes and underscores", maxName))
 		}
 	}
 	if name != "" && slices.ContainsFunc(all, func(r record) bool { return r.Name == name }) {
-		return hint.With(fmt.Errorf("there is already a checkpoint %s", name), "choose another name, or run paddock checkpoint --remove "+name)
+		return msg.WithHint(fmt.Errorf("there is already a checkpoint %s", name), "choose another name, or run paddock checkpoint --remove "+name)
 	}
 	return nil
 }
@@ -328,12 +327,12 @@ func (s *Store) writeRecord(r record) error {
 		return err
 	}
 	defer root.Close()
-	if err := regular.Replace(root, filepath.Base(s.recordPath(r.ID)), data); err != nil {
+	if err := safefs.ReplaceFile(root, filepath.Base(s.recordPath(r.ID)), data); err != nil {
 		return unwritable(err)
 	}
 	return syncPath(root.Name())
 }
 
 func unwritable(err error) error {
-	return hint.With(fmt.Errorf("storing a checkpoint: %w", err), "make room there, or remove old ones with paddock checkpoint --remove")
+	return msg.WithHint(fmt.Errorf("storing a checkpoint: %w", err), "make room there, or remove old ones with paddock checkpoint --remove")
 }

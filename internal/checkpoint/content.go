@@ -16,8 +16,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
@@ -181,7 +181,7 @@ func (s *Store) readList(to listing, name string) (_ listing, sum digest, _ erro
 }
 
 func damaged(id int, err error) error {
-	return hint.With(fmt.Errorf("checkpoint %d cannot be read: %w", id, err), fmt.Sprint("use another, and run paddock checkpoint --remove ", id))
+	return msg.WithHint(fmt.Errorf("checkpoint %d cannot be read: %w", id, err), fmt.Sprint("use another, and run paddock checkpoint --remove ", id))
 }
 
 func (s *Store) load(id int) (r record, entries listing, err error) {
@@ -214,7 +214,7 @@ func (s *Store) saveCache(entries listing) error {
 		}
 	}
 	binary.LittleEndian.PutUint32(data, crc32.ChecksumIEEE(data[4:]))
-	return regular.Cache(s.dir+cacheFile, data)
+	return safefs.WriteCache(s.dir+cacheFile, data)
 }
 
 // Remove deletes a checkpoint, and the content that no other needs.

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
@@ -39,7 +39,7 @@ func (sc *scan) gitDirOf(top string) (gitDir, common string) {
 // tracker reads the index only once it is asked about an ignored path.
 func (sc *scan) tracker(top, gitDir, common string) func(string) bool {
 	names := sync.OnceValue(func() (names []string) {
-		read := func(name string) ([]byte, error) { return regular.Read(sc.trees.open, gitDir+"/"+name, maxIndex) }
+		read := func(name string) ([]byte, error) { return safefs.ReadFile(sc.trees.open, gitDir+"/"+name, maxIndex) }
 		data, _ := read("index") // with none, nothing is tracked
 		names = git.TrackedNames(data, sc.trees.text(common+"/config"), read)
 		slices.Sort(names)
@@ -91,7 +91,7 @@ func (sc *scan) elsewhere(dir string) bool {
 	if filepath.Base(file) != ".git" || under(sc.ws.Root, file) {
 		return false
 	}
-	data, _ := regular.Read(os.OpenFile, file, maxPath)
+	data, _ := safefs.ReadFile(os.OpenFile, file, maxPath)
 	real, _ := filepath.EvalSymlinks(git.ParseGitFile(filepath.Dir(file), string(data)))
 	return real == sc.trees.absolute(dir)
 }
@@ -181,7 +181,7 @@ func (sc *scan) readRefs() {
 }
 
 func (sc *scan) readPacked(gitDir string) (entries listing) {
-	data, err := regular.Read(sc.trees.open, gitDir+"/packed-refs", maxPackedRefs)
+	data, err := safefs.ReadFile(sc.trees.open, gitDir+"/packed-refs", maxPackedRefs)
 	refs, ok := git.ParsePackedRefs(string(data))
 	if err != nil || !ok || sc.count.Add(int64(len(refs))) > 4*int64(sc.limits.entries) {
 		return nil

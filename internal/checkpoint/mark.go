@@ -13,7 +13,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/workspace/journal"
 )
@@ -81,7 +80,7 @@ func (s *Store) addMark(r record) (record, error) {
 		return r, err
 	}
 	// Waiting for the disk would hold up the first change of every run. After a power cut an empty record counts as none.
-	if err := errors.Join(os.MkdirAll(s.segmentDir(r.ID), 0o700), regular.Cache(s.recordPath(r.ID), data)); err != nil {
+	if err := errors.Join(os.MkdirAll(s.segmentDir(r.ID), 0o700), safefs.WriteCache(s.recordPath(r.ID), data)); err != nil {
 		return r, unwritable(err)
 	}
 	if size, _ := journal.Size(s.segmentDir(last)); r.Reason != BeforeUndo && (r.ID%pruneEvery == 0 || size > maxKeptSize/64) {

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
@@ -59,7 +59,7 @@ func (c Changes) Plan() (lines []string) {
 				lines = append(lines, fmt.Sprintf("%-8s and %d more", verb, len(by[verb])-i))
 				break
 			}
-			lines = append(lines, fmt.Sprintf("%-8s %s", verb, text.Escape(what)))
+			lines = append(lines, fmt.Sprintf("%-8s %s", verb, msg.Escape(what)))
 		}
 	}
 	return lines
@@ -78,7 +78,7 @@ func shortRef(value string) string {
 func (o Outcome) Notices() (lines []string) {
 	add := func(format string, list []Omission) {
 		for _, item := range list[:min(len(list), maxShown)] {
-			lines = append(lines, text.Escape(fmt.Sprintf(format, item.Path, item.Why)))
+			lines = append(lines, msg.Escape(fmt.Sprintf(format, item.Path, item.Why)))
 		}
 		if len(list) > maxShown {
 			lines = append(lines, fmt.Sprintf("and %d more", len(list)-maxShown))

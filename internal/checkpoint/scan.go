@@ -21,10 +21,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/ignore"
-	"github.com/paddock-sandbox/paddock/internal/nofollow"
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
@@ -106,7 +105,7 @@ func (sc *scan) run(ctx context.Context) (err error) {
 		}
 		var st unix.Stat_t
 		if err := unix.Lstat(real, &st); err != nil {
-			return fmt.Errorf("reading %s: %w", text.Escape(real), err)
+			return fmt.Errorf("reading %s: %w", msg.Escape(real), err)
 		}
 		sc.describe(&e, unix.AT_FDCWD, real, &st)
 		parts = append(parts, sc.walk(ctx, unix.AT_FDCWD, real, e, at)...)
@@ -182,7 +181,7 @@ func (sc *scan) walk(ctx context.Context, parent int, name string, self entry, a
 	if self.kind != Directory {
 		return []listing{{self}}
 	}
-	fd, err := nofollow.Open(parent, name, dirFlags, 0)
+	fd, err := safefs.OpenAt(parent, name, dirFlags, 0)
 	var names []string
 	if err == nil {
 		dir := os.NewFile(uintptr(fd), name)
@@ -376,7 +375,7 @@ func (sc *scan) readFiles(ctx context.Context, cache listing) error {
 
 func (sc *scan) readFile(e *entry) error {
 	sc.seen.Add(1)
-	file, size, err := regular.Open(sc.trees.open, e.path, max(e.size, sc.limits.file))
+	file, size, err := safefs.OpenRegular(sc.trees.open, e.path, max(e.size, sc.limits.file))
 	if err != nil {
 		e.omit(strings.ToLower(cause(err)))
 		return nil
@@ -389,7 +388,7 @@ func (sc *scan) readFile(e *entry) error {
 		return nil
 	}
 	if e.sum, e.size, err = sc.batch.put(file, size); err != nil {
-		return unwritable(errors.New(text.Escape(err.Error())))
+		return unwritable(errors.New(msg.Escape(err.Error())))
 	}
 	tick := fineTick
 	if e.stamp.ctime%uint64(time.Second) == 0 {

@@ -9,11 +9,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/nofollow"
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-const dirFlags = nofollow.Directory
+const dirFlags = safefs.DirFlags
 
 // trees holds the real paths of the workspace, under "", and of each git directory outside it, under its own.
 type trees map[string]string
@@ -24,12 +23,12 @@ func (t trees) openDir(path string, create bool) (int, error) {
 		if !under(top, path) {
 			continue
 		}
-		fd, err := nofollow.Open(unix.AT_FDCWD, real, dirFlags, 0)
+		fd, err := safefs.OpenAt(unix.AT_FDCWD, real, dirFlags, 0)
 		if err != nil {
 			return -1, err
 		}
 		defer unix.Close(fd)
-		return nofollow.Dir(fd, path[len(top):], create)
+		return safefs.WalkAt(fd, path[len(top):], create)
 	}
 	return -1, fmt.Errorf("outside the workspace: %w", fs.ErrNotExist)
 }
@@ -42,7 +41,7 @@ func (t trees) open(path string, flags int, _ fs.FileMode) (*os.File, error) {
 		return nil, err
 	}
 	defer unix.Close(parent)
-	fd, err := nofollow.Open(parent, name, flags, 0)
+	fd, err := safefs.OpenAt(parent, name, flags, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +50,7 @@ func (t trees) open(path string, flags int, _ fs.FileMode) (*os.File, error) {
 
 // text returns a small file's content, or "" if it cannot be had.
 func (t trees) text(path string) string {
-	data, _ := regular.Read(t.open, path, maxText)
+	data, _ := safefs.ReadFile(t.open, path, maxText)
 	return string(data)
 }
 

@@ -13,10 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/nofollow"
-	"github.com/paddock-sandbox/paddock/internal/regular"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
@@ -57,7 +55,7 @@ func (u Undo) narrow(sc *scan, steps []step) ([]step, error) {
 		old := sc.held.find(path)
 		if e := cmp.Or(old, sc.entries.find(path)); e == nil && !slices.ContainsFunc(steps, func(st step) bool { return st.now.kind == Unread && under(st.now.path, path) }) ||
 			e != nil && (e.role > gitControl || old != nil && old.kind == Unread) {
-			return nil, hint.With(fmt.Errorf("checkpoint %d does not cover %s", u.To.ID, text.Escape(path)),
+			return nil, msg.WithHint(fmt.Errorf("checkpoint %d does not cover %s", u.To.ID, msg.Escape(path)),
 				"check the path; a checkpoint leaves out ignored and masked files, and takes git's own back only as a whole")
 		}
 		for dir := path; old != nil && dir != ""; {
@@ -247,7 +245,7 @@ func (w *writer) unpack(steps []step) {
 	}
 	for repo, names := range gone {
 		path := repo + "/packed-refs"
-		data, err := regular.Read(w.trees.open, path, maxPackedRefs)
+		data, err := safefs.ReadFile(w.trees.open, path, maxPackedRefs)
 		if _, ok := git.ParsePackedRefs(string(data)); err != nil || !ok {
 			continue
 		}
@@ -322,7 +320,7 @@ func replaceText(dir int, name, content string) error {
 
 func replace(dir int, name string, mode uint32, fill func(*os.File) error) error {
 	_ = unix.Unlinkat(dir, scratchName, 0) // if it stays, the next call fails
-	fd, err := nofollow.Open(dir, scratchName, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, mode)
+	fd, err := safefs.OpenAt(dir, scratchName, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, mode)
 	if err != nil {
 		return err
 	}

@@ -11,8 +11,8 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/console"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/manage"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 func (a *app) authCommand() *cobra.Command {
@@ -41,7 +41,7 @@ func (a *app) authSetCommand() *cobra.Command {
 	})
 	return v.does(func(m manage.Manager, args []string) error {
 		if len(args) > 1 {
-			return hint.With(errors.New("a value never goes on the command line, where other programs and your shell's history see it"),
+			return msg.WithHint(errors.New("a value never goes on the command line, where other programs and your shell's history see it"),
 				"give the name alone, and the value on stdin or at the prompt")
 		}
 		variables, err := manage.KeyVariables(args[0])
@@ -55,7 +55,7 @@ func (a *app) authSetCommand() *cobra.Command {
 		} else if errors.Is(err, console.ErrNoTerminal) {
 			return m.SetKey(args[0], v.InOrStdin())
 		} else if err != nil {
-			return hint.With(err, "give the value on stdin")
+			return msg.WithHint(err, "give the value on stdin")
 		}
 		return m.SetKey(args[0], strings.NewReader(line))
 	})
@@ -70,7 +70,7 @@ func authClearCommand() *cobra.Command {
 	})
 	return v.does(func(m manage.Manager, args []string) error {
 		if *all == (len(args) == 1) {
-			return hint.With(errors.New("clear takes either a name or --all"), "paddock auth status shows the names")
+			return msg.WithHint(errors.New("clear takes either a name or --all"), "paddock auth status shows the names")
 		} else if *all {
 			return m.ClearKeys()
 		}

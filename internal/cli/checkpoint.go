@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/paddock-sandbox/paddock/internal/checkpoint"
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 func checkpointCommand() *cobra.Command {
@@ -30,7 +30,7 @@ func checkpointCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		name := append(args, "")[0]
 		if list && (remove || len(args) > 0) || remove && name == "" {
-			return hint.With(errors.New("--list takes no name, and --remove needs one"), "write paddock checkpoint --list, or paddock checkpoint --remove NAME")
+			return msg.WithHint(errors.New("--list takes no name, and --remove needs one"), "write paddock checkpoint --list, or paddock checkpoint --remove NAME")
 		}
 		p, err := here()
 		if err != nil {

@@ -9,9 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // app is one invocation.
@@ -30,14 +29,14 @@ func Main(args []string) int {
 	if err == nil {
 		return a.status
 	}
-	notify(text.Escape(err.Error()))
-	next := hint.Of(err)
+	notify(msg.Escape(err.Error()))
+	next := msg.Hint(err)
 	if next == "" && (errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)) {
 		next = "make room on that disk"
 	} else if next == "" {
 		next = "see " + cmd.CommandPath() + " --help"
 	}
-	notify("hint: " + text.Escape(next))
+	notify("hint: " + msg.Escape(next))
 	return sandbox.StatusOf(err)
 }
 
@@ -46,11 +45,11 @@ func usageError(cmd *cobra.Command, err error) error {
 	if cmd.Flags().Lookup("safe") != nil || cmd.Name() == "shell" {
 		next += "; the program's own arguments go after --"
 	}
-	return hint.With(err, next)
+	return msg.WithHint(err, next)
 }
 
 // notify writes to stderr, since stdout belongs to the command.
-func notify(lines string) { fmt.Fprint(os.Stderr, text.Signed(lines)) }
+func notify(lines string) { fmt.Fprint(os.Stderr, msg.Signed(lines)) }
 
 // addCompletion adds cobra's own verb, which on its own answers an unknown shell with help and status 0.
 func addCompletion(root *cobra.Command) {
@@ -59,7 +58,7 @@ func addCompletion(root *cobra.Command) {
 		if cmd.Name() == "completion" {
 			cmd.Args = cobra.ArbitraryArgs
 			cmd.RunE = func(*cobra.Command, []string) error {
-				return hint.With(errors.New("completion needs a shell that it knows"), "write paddock completion bash, zsh, fish or powershell")
+				return msg.WithHint(errors.New("completion needs a shell that it knows"), "write paddock completion bash, zsh, fish or powershell")
 			}
 		}
 	}

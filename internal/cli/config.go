@@ -8,7 +8,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/scaffold"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 type configReport struct {
@@ -64,7 +64,7 @@ func configCommand() *cobra.Command {
 			rows = append(rows, []string{strings.ReplaceAll(string(s.Key), ".", " "), s.Value(), s.Origin()})
 		}
 		for _, f := range untrusted {
-			notify(text.Escape(f.Path) + " is not trusted: nothing starts until you run paddock trust")
+			notify(msg.Escape(f.Path) + " is not trusted: nothing starts until you run paddock trust")
 		}
 		if *asJSON {
 			return printJSON(cmd.OutOrStdout(), report)
@@ -86,7 +86,7 @@ func initCommand() *cobra.Command {
 			}
 			path, err := scaffold.Write(who.Workspace.Root)
 			if err == nil {
-				notify("wrote " + text.Escape(path) + "; paddock config shows what it comes to")
+				notify("wrote " + msg.Escape(path) + "; paddock config shows what it comes to")
 			}
 			return err
 		}),

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/paddock-sandbox/paddock/internal/checkpoint"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/review"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 )
 
@@ -80,7 +80,7 @@ func changesSince(cmd *cobra.Command, pr project, args []string) (*review.Report
 		args, paths = args[:dash], args[dash:]
 	}
 	if len(args) > 1 {
-		return nil, hint.With(errors.New("diff takes one checkpoint"), "paths go after --")
+		return nil, msg.WithHint(errors.New("diff takes one checkpoint"), "paths go after --")
 	}
 	paths, err := fromTop(pr.Workspace, paths)
 	if err != nil {

@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/paddock-sandbox/paddock/internal/doctor"
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/trial"
 	"github.com/paddock-sandbox/paddock/internal/verify"
 )
@@ -22,9 +22,9 @@ import (
 func (a *app) doctorCommand() *cobra.Command {
 	cmd := selfCheckCommand(a, doctor.Examine, func(w io.Writer, r doctor.Report) bool {
 		for _, c := range r.Checks {
-			fmt.Fprintf(w, "%-7s %-10s %s\n", c.Status, c.Name, text.Escape(c.Detail))
+			fmt.Fprintf(w, "%-7s %-10s %s\n", c.Status, c.Name, msg.Escape(c.Detail))
 			for line := range strings.Lines(c.Fix) {
-				fmt.Fprintf(w, "%19s%s\n", "", text.Escape(strings.TrimSuffix(line, "\n")))
+				fmt.Fprintf(w, "%19s%s\n", "", msg.Escape(strings.TrimSuffix(line, "\n")))
 			}
 		}
 		return r.OK

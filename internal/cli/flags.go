@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // addSandboxName gives a verb the flag that picks a sandbox.
@@ -92,7 +92,7 @@ func hereWith(open func(host.Host) (store.Store, error)) (p place, err error) {
 		return p, err
 	}
 	if p.dir, err = os.Getwd(); err != nil {
-		return p, hint.With(fmt.Errorf("finding the current directory: %w", err), "change to a project's directory")
+		return p, msg.WithHint(fmt.Errorf("finding the current directory: %w", err), "change to a project's directory")
 	}
 	if p.store, err = open(p.host); err == nil {
 		notify(p.store.Notice)

@@ -10,8 +10,8 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/console"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // lifeCommand makes a verb that takes a sandbox's name as an argument or by -s.
@@ -20,7 +20,7 @@ func lifeCommand(use, short string, name *string, run func(*cobra.Command, place
 		Use: use + " [NAME]", Short: short, Args: takes(0, 1), ValidArgsFunction: completeSandboxes,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 && *name != "" && *name != args[0] {
-				return hint.With(fmt.Errorf("two sandboxes are named, %s and %s", *name, args[0]), "name one")
+				return msg.WithHint(fmt.Errorf("two sandboxes are named, %s and %s", *name, args[0]), "name one")
 			} else if len(args) == 1 {
 				*name = args[0]
 			}

@@ -16,9 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/audit"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // followBacklog is how many of the last records -f starts with.
@@ -41,12 +40,12 @@ func (a *app) logCommand() *cobra.Command {
 		Args:  takes(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 && v.name != "" {
-				return hint.With(errors.New("the sandbox is named twice"), "give NAME or -s NAME")
+				return msg.WithHint(errors.New("the sandbox is named twice"), "give NAME or -s NAME")
 			} else if len(args) == 1 {
 				v.name = args[0]
 			}
 			if v.verify && (v.follow || v.denied) {
-				return hint.With(errors.New("--verify checks the whole log, once"), "leave out -f and --denied")
+				return msg.WithHint(errors.New("--verify checks the whole log, once"), "leave out -f and --denied")
 			}
 			box, err := v.find()
 			if err != nil {
@@ -90,9 +89,9 @@ func (v *logView) find() (store.Sandbox, error) {
 	case !errors.Is(err, fs.ErrNotExist):
 		return box, err
 	case v.name != "":
-		return box, hint.With(fmt.Errorf("there is no sandbox %s", id), "check the name, or run paddock log in its project")
+		return box, msg.WithHint(fmt.Errorf("there is no sandbox %s", id), "check the name, or run paddock log in its project")
 	case v.verify:
-		return box, hint.With(errors.New("nothing has run here, so there is no log to check"), "change to the project, or name its sandbox")
+		return box, msg.WithHint(errors.New("nothing has run here, so there is no log to check"), "change to the project, or name its sandbox")
 	}
 	notify("nothing has run here yet")
 	return box, nil
@@ -140,7 +139,7 @@ func (v *logView) printLine(l audit.Line) (err error) {
 	case v.denied && l.Verdict != audit.Refused:
 	case *v.asJSON:
 		// What paddock wrote is escaped already, and stays as it is.
-		_, err = io.WriteString(v.out, text.Escape(string(l.Text))+"\n")
+		_, err = io.WriteString(v.out, msg.Escape(string(l.Text))+"\n")
 	default:
 		line := fmt.Sprintf("%s  %-8s %s", l.Time.Local().Format(time.DateTime), l.Label(), l.Detail())
 		_, err = io.WriteString(v.out, strings.TrimRight(line, " ")+"\n")
@@ -163,10 +162,10 @@ func (v *logView) printDenials(denials []audit.Denial) error {
 		if d.Count > 1 {
 			times = fmt.Sprintf("%d times", d.Count)
 		}
-		fmt.Fprintf(v.out, "%s  %s, last at %s\n  %s\n", text.Escape(cmp.Or(d.Host, "other hosts")), times, d.Last.Local().Format(time.DateTime),
-			text.Escape(cmp.Or(d.Reason, "only counted, in a flood of refusals")))
+		fmt.Fprintf(v.out, "%s  %s, last at %s\n  %s\n", msg.Escape(cmp.Or(d.Host, "other hosts")), times, d.Last.Local().Format(time.DateTime),
+			msg.Escape(cmp.Or(d.Reason, "only counted, in a flood of refusals")))
 		if d.Remedy != "" {
-			fmt.Fprintf(v.out, "  %s\n", text.Escape(d.Remedy))
+			fmt.Fprintf(v.out, "  %s\n", msg.Escape(d.Remedy))
 		}
 		for _, rule := range d.Allow {
 			v.printAllow(rule)
@@ -178,13 +177,13 @@ func (v *logView) printDenials(denials []audit.Denial) error {
 func (v *logView) printAllow(rule []string) {
 	fmt.Fprint(v.out, "  paddock net allow")
 	if v.name != "" {
-		fmt.Fprint(v.out, " -s ", text.Quote(v.name))
+		fmt.Fprint(v.out, " -s ", msg.Quote(v.name))
 	}
 	if strings.HasPrefix(rule[0], "-") {
 		fmt.Fprint(v.out, " --") // the sandbox chose this name, and it must not pass for a flag
 	}
 	for _, word := range rule {
-		fmt.Fprint(v.out, " ", text.Quote(word))
+		fmt.Fprint(v.out, " ", msg.Quote(word))
 	}
 	fmt.Fprintln(v.out)
 }
@@ -201,7 +200,7 @@ func (v *logView) check(box store.Sandbox) (status int, err error) {
 		return status, printJSON(v.out, report)
 	}
 	for _, fault := range report.Faults {
-		fmt.Fprintln(v.out, text.Escape(fault.String()))
+		fmt.Fprintln(v.out, msg.Escape(fault.String()))
 	}
 	if report.Intact && report.Records == 0 {
 		fmt.Fprintln(v.out, "the log is empty")

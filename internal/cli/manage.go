@@ -8,10 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/manage"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // family makes a verb that only holds others. Left to itself, cobra answers an unknown one with help and status 0.
@@ -23,11 +22,11 @@ func family(name, short string, verbs ...*cobra.Command) *cobra.Command {
 		}
 		next := "write " + cmd.CommandPath() + " " + strings.Join(names, "|")
 		if len(args) == 0 {
-			return hint.With(errors.New(name+" needs a verb"), next)
+			return msg.WithHint(errors.New(name+" needs a verb"), next)
 		} else if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
 			next = "did you mean " + cmd.CommandPath() + " " + near[0] + "?"
 		}
-		return hint.With(fmt.Errorf("unknown verb %q for %s", text.Clip(args[0]), name), next)
+		return msg.WithHint(fmt.Errorf("unknown verb %q for %s", msg.Clip(args[0]), name), next)
 	}}
 	cmd.AddCommand(verbs...)
 	return cmd
@@ -47,14 +46,14 @@ func takes(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		next := "write " + cmd.UseLine()
 		if len(args) < least {
-			return hint.With(errors.New("an argument is missing"), next)
+			return msg.WithHint(errors.New("an argument is missing"), next)
 		} else if most == anyNumber || len(args) <= most {
 			return nil
 		}
 		if most == 0 && cmd.Flags().Lookup("sandbox") != nil {
 			next += "; to name a sandbox, add -s NAME"
 		}
-		return hint.With(errors.New("there are too many arguments"), next)
+		return msg.WithHint(errors.New("there are too many arguments"), next)
 	}
 }
 

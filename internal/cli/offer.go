@@ -11,11 +11,10 @@ import (
 	"golang.org/x/term"
 
 	"github.com/paddock-sandbox/paddock/internal/console"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/review"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
 )
@@ -39,7 +38,7 @@ func (p place) offerQuarantine(ctx context.Context, box store.Sandbox, since tim
 	}
 	for _, item := range items {
 		if err := p.offer(ctx, box, item); err != nil {
-			notify(text.Escape(err.Error()) + "\n  " + hint.Of(err))
+			notify(msg.Escape(err.Error()) + "\n  " + msg.Hint(err))
 			return
 		}
 	}
@@ -62,13 +61,13 @@ func (p place) offer(ctx context.Context, box store.Sandbox, item quarantine.Ite
 		return nil
 	}
 	fmt.Fprintf(os.Stderr, "\n%s", patch.Bytes())
-	yes, err := console.Confirm("Land " + text.Quote(item.Name()) + " on your machine?")
+	yes, err := console.Confirm("Land " + msg.Quote(item.Name()) + " on your machine?")
 	if err != nil || !yes {
 		return nil // it stays in quarantine, as the user has been told
 	}
 	if _, err := p.restore(ctx, box, []quarantine.Item{item}); err != nil {
 		return err
 	}
-	notify("restored " + text.Escape(item.Path))
+	notify("restored " + msg.Escape(item.Path))
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // addJSON gives a verb --json.
@@ -31,7 +31,7 @@ func printTable(w io.Writer, rows [][]string) error {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			cells[i] = text.Escape(cell)
+			cells[i] = msg.Escape(cell)
 		}
 		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}

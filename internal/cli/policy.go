@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/manage"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 func policyCommand() *cobra.Command {
@@ -98,7 +98,7 @@ or look at it with --dry-run. Nothing is stored unless all of it is sound.`
 	v.Flags().BoolVar(&v.dryRun, "dry-run", false, "show what would change, and fetch and store nothing")
 	return shows(v, func(m manage.Manager, _ []string) ([]*manage.Applied, error) {
 		if len(*paths) == 0 {
-			return nil, hint.With(errors.New("no file to apply"), "write paddock apply -f FILE")
+			return nil, msg.WithHint(errors.New("no file to apply"), "write paddock apply -f FILE")
 		}
 		return m.Apply(v.Context(), *paths, v.InOrStdin(), v.dryRun)
 	}, func(all []*manage.Applied) (rows [][]string) {

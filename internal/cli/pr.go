@@ -12,9 +12,9 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/console"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/ticket"
 	"github.com/paddock-sandbox/paddock/internal/ticket/pull"
 )
@@ -32,7 +32,7 @@ func prCommand() *cobra.Command {
 		}
 		for _, name := range []string{"title", "base"} {
 			if flag := cmd.Flag(name); flag.Changed && strings.TrimSpace(flag.Value.String()) == "" {
-				return hint.With(errors.New("--"+name+" is empty"), "give it a value, or leave it out")
+				return msg.WithHint(errors.New("--"+name+" is empty"), "give it a value, or leave it out")
 			}
 		}
 		report, err := p.desk(&box, config.Request{}).Publish(cmd.Context(), o)

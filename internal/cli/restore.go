@@ -16,11 +16,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/paddock-sandbox/paddock/internal/audit"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
 	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
@@ -59,7 +58,7 @@ func restoreCommand() *cobra.Command {
 			return printQuarantine(cmd.OutOrStdout(), who.Workspace, items)
 		}
 		for _, item := range items {
-			notify("restored " + text.Escape(item.Path))
+			notify("restored " + msg.Escape(item.Path))
 		}
 		return nil
 	})
@@ -87,7 +86,7 @@ func (p place) restorePath(ctx context.Context, ws workspace.Workspace, box stor
 		return !host.Within(path, item.Path) && (dir == "" || !host.Within(filepath.Join(dir, filepath.Base(path)), item.Path))
 	})
 	if len(items) == 0 || typed == "" {
-		return nil, hint.With(fmt.Errorf("%s is not in quarantine", text.Quote(typed)), "paddock restore lists what is")
+		return nil, msg.WithHint(fmt.Errorf("%s is not in quarantine", msg.Quote(typed)), "paddock restore lists what is")
 	}
 	return p.restore(ctx, box, items)
 }
@@ -110,14 +109,14 @@ func (p place) restore(ctx context.Context, box store.Sandbox, items []quarantin
 }
 
 func explainRestore(failed *gate.ItemError) error {
-	name, kept := text.Quote(failed.Item.Name()), text.Quote(failed.Item.Kept)
+	name, kept := msg.Quote(failed.Item.Name()), msg.Quote(failed.Item.Kept)
 	switch {
 	case errors.Is(failed, fs.ErrExist) && failed.Item.Removed:
-		return hint.With(fmt.Errorf("you have changed %s since the sandbox removed it", name), "remove it yourself, if you want it gone")
+		return msg.WithHint(fmt.Errorf("you have changed %s since the sandbox removed it", name), "remove it yourself, if you want it gone")
 	case errors.Is(failed, fs.ErrExist):
-		return hint.With(fmt.Errorf("%s exists, and is not the version that the sandbox's was to replace", name), "move it away first, or compare it with "+kept)
+		return msg.WithHint(fmt.Errorf("%s exists, and is not the version that the sandbox's was to replace", name), "move it away first, or compare it with "+kept)
 	}
-	return hint.With(fmt.Errorf("restoring %s: %s", name, text.Escape(failed.Err.Error())), "its content is at "+kept)
+	return msg.WithHint(fmt.Errorf("restoring %s: %s", name, msg.Escape(failed.Err.Error())), "its content is at "+kept)
 }
 
 func printQuarantine(out io.Writer, ws workspace.Workspace, items []quarantine.Item) error {
@@ -126,11 +125,11 @@ func printQuarantine(out io.Writer, ws workspace.Workspace, items []quarantine.I
 	}
 	for _, item := range items {
 		path, _ := filepath.Rel(ws.Dir, item.Path) // both are absolute, so it cannot fail
-		kept := text.Quote(item.Kept)
+		kept := msg.Quote(item.Kept)
 		if item.Removed {
 			kept = "(removed)"
 		}
-		if _, err := fmt.Fprintf(out, "%s  %s  %s\n", item.Time.Local().Format(time.DateTime), text.Quote(path), kept); err != nil {
+		if _, err := fmt.Fprintf(out, "%s  %s  %s\n", item.Time.Local().Format(time.DateTime), msg.Quote(path), kept); err != nil {
 			return err
 		}
 	}

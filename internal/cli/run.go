@@ -14,11 +14,10 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/console"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 func (a *app) rootCommand() *cobra.Command {
@@ -40,11 +39,11 @@ is installed. The flags below are for that agent; each verb has a --help of its 
 		if len(args) == 0 || cmd.ArgsLenAtDash() == 0 {
 			return nil
 		}
-		next := "see paddock --help; to run a program, write paddock run -- " + text.Quote(args[0])
+		next := "see paddock --help; to run a program, write paddock run -- " + msg.Quote(args[0])
 		if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
 			next = "did you mean paddock " + near[0] + "?"
 		}
-		return hint.With(fmt.Errorf("unknown verb %q", args[0]), next)
+		return msg.WithHint(fmt.Errorf("unknown verb %q", args[0]), next)
 	}
 
 	a.addVerbs(root)
@@ -123,7 +122,7 @@ func (a *app) sandboxCommand(use *supervisor.Use, run runner, without ...string)
 	var request config.Request
 	cmd := &cobra.Command{DisableFlagsInUseLine: true, RunE: func(cmd *cobra.Command, args []string) error {
 		if use.Args = args; len(args) == 0 && use.Agent == "" && !use.Shell {
-			return hint.With(errors.New("no command to run"), "write "+cmd.CommandPath()+" -- COMMAND")
+			return msg.WithHint(errors.New("no command to run"), "write "+cmd.CommandPath()+" -- COMMAND")
 		}
 		p, err := here()
 		if err != nil {
@@ -132,7 +131,7 @@ func (a *app) sandboxCommand(use *supervisor.Use, run runner, without ...string)
 		// An agent would take a sandbox's name for a prompt, and start in another.
 		if id, err := store.ParseID(strings.Join(args, " ")); err == nil && cmd.ArgsLenAtDash() < 0 && (use.Agent != "" || use.Shell) {
 			if _, err := p.store.Find(id); err == nil {
-				return hint.With(fmt.Errorf("%s is the name of a sandbox", id), fmt.Sprintf("write %s -s %s, or to pass that word on, put -- before it", cmd.CommandPath(), id))
+				return msg.WithHint(fmt.Errorf("%s is the name of a sandbox", id), fmt.Sprintf("write %s -s %s, or to pass that word on, put -- before it", cmd.CommandPath(), id))
 			}
 		}
 		return run(cmd.Context(), p, p.opener(request, *use))

@@ -9,7 +9,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 func listCommand() *cobra.Command {
@@ -18,7 +18,7 @@ func listCommand() *cobra.Command {
 	cmd.RunE = withPlace(func(cmd *cobra.Command, _ []string, p place) error {
 		all, errs := supervisor.List(p.store, false)
 		for _, err := range errs {
-			notify(text.Escape(err.Error()))
+			notify(msg.Escape(err.Error()))
 		}
 		if *asJSON {
 			return printJSON(cmd.OutOrStdout(), all)
@@ -29,7 +29,7 @@ func listCommand() *cobra.Command {
 			for _, session := range s.Sessions {
 				titles = append(titles, session.Title)
 			}
-			rows = append(rows, []string{s.Name, s.Label(), text.Clip(strings.Join(titles, ", ")), s.Workspace})
+			rows = append(rows, []string{s.Name, s.Label(), msg.Clip(strings.Join(titles, ", ")), s.Workspace})
 		}
 		return printTable(cmd.OutOrStdout(), rows)
 	})

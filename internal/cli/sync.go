@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 func syncCommand() *cobra.Command {
@@ -26,7 +26,7 @@ func syncCommand() *cobra.Command {
 	cmd.RunE = withPlace(func(cmd *cobra.Command, args []string, p place) error {
 		if name == "" && len(args) > 0 && cmd.ArgsLenAtDash() != 0 && p.isSandbox(args[0]) {
 			if _, err := os.Lstat(filepath.Join(p.dir, args[0])); err == nil && cmd.ArgsLenAtDash() < 0 {
-				return hint.With(fmt.Errorf("%s names both a sandbox and a path", args[0]),
+				return msg.WithHint(fmt.Errorf("%s names both a sandbox and a path", args[0]),
 					fmt.Sprintf("write paddock sync -s %s for the sandbox, or paddock sync ./%[1]s for the path", args[0]))
 			}
 			name, args = args[0], args[1:]

@@ -9,13 +9,12 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/console"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/policy"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 func grants(f *config.File) string {
-	return fmt.Sprintf("%s asks for:\n  %s\n", text.Escape(f.Path), strings.Join(f.Grants(), "\n  "))
+	return fmt.Sprintf("%s asks for:\n  %s\n", msg.Escape(f.Path), strings.Join(f.Grants(), "\n  "))
 }
 
 // askTrust asks about each file that needs it. With no terminal it leaves them untrusted, which fails the Spec.
@@ -29,20 +28,20 @@ func askTrust(c *config.Config) error {
 func confirmTrust(f *config.File) error {
 	yes, err := console.Confirm(grants(f) + "Trust this file as it is now?")
 	if err == nil && !yes {
-		return hint.With(fmt.Errorf("%s was not trusted", f.Path), "take out what you do not want, or run paddock trust when you have read it")
+		return msg.WithHint(fmt.Errorf("%s was not trusted", f.Path), "take out what you do not want, or run paddock trust when you have read it")
 	}
 	return err
 }
 
 // confirmOpen asks before a network is opened. Nothing but a person at a terminal can say yes.
 func confirmOpen(rule policy.Rule) error {
-	what := text.Escape(fmt.Sprintf("%s (allow %s)", rule.Origin, rule))
+	what := msg.Escape(fmt.Sprintf("%s (allow %s)", rule.Origin, rule))
 	switch yes, err := console.Confirm(what + " opens the network:\nwhatever the sandbox can read, it can send to anyone. Go on?"); {
 	case errors.Is(err, console.ErrNoTerminal):
-		return hint.With(fmt.Errorf("%s amounts to an open network, which must be confirmed, and %w", what, err),
+		return msg.WithHint(fmt.Errorf("%s amounts to an open network, which must be confirmed, and %w", what, err),
 			"start it from a terminal, or allow the hosts that are needed by name")
 	case err == nil && !yes:
-		return hint.With(errors.New("the open network was not confirmed"), "allow the hosts that are needed by name")
+		return msg.WithHint(errors.New("the open network was not confirmed"), "allow the hosts that are needed by name")
 	default:
 		return err
 	}
@@ -98,7 +97,7 @@ func trustFiles(cmd *cobra.Command, c *config.Config, yes bool) error {
 		if err := c.Trust(f); err != nil {
 			return err
 		}
-		notify("trusted " + text.Escape(f.Path))
+		notify("trusted " + msg.Escape(f.Path))
 	}
 	return err
 }

@@ -12,11 +12,10 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/checkpoint"
 	"github.com/paddock-sandbox/paddock/internal/console"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/review"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
 	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 )
@@ -38,7 +37,7 @@ func undoCommand() *cobra.Command {
 			}
 			// An empty variable in a script must not widen an undo to everything.
 			if len(args) > 1 || len(args) == 1 && args[0] == "" || dash >= 0 && len(paths) == 0 {
-				return hint.With(errors.New("undo takes one checkpoint at most, and one path or more after --"), "write paddock undo [CHECKPOINT] [-- PATH...]")
+				return msg.WithHint(errors.New("undo takes one checkpoint at most, and one path or more after --"), "write paddock undo [CHECKPOINT] [-- PATH...]")
 			}
 			return undo(cmd, sandbox, strings.Join(args, ""), paths, yes)
 		},
@@ -148,7 +147,7 @@ func carryOutUndo(ctx context.Context, pr project, u checkpoint.Undo) error {
 		notify(fmt.Sprintf("to take this undo back: paddock undo %d%s", outcome.Before.ID, pr.gate.Pick))
 	}
 	if err == nil && len(outcome.Failed) > 0 {
-		return hint.With(fmt.Errorf("%s could not be taken back", counted(len(outcome.Failed), "path")), "move away what is there, and run the command again")
+		return msg.WithHint(fmt.Errorf("%s could not be taken back", counted(len(outcome.Failed), "path")), "move away what is there, and run the command again")
 	}
 	return err
 }
@@ -156,9 +155,9 @@ func carryOutUndo(ctx context.Context, pr project, u checkpoint.Undo) error {
 func confirmUndo() error {
 	switch yes, err := console.Confirm("Go on?"); {
 	case errors.Is(err, console.ErrNoTerminal):
-		return hint.With(fmt.Errorf("an undo must be confirmed, and %w", err), "add --yes")
+		return msg.WithHint(fmt.Errorf("an undo must be confirmed, and %w", err), "add --yes")
 	case err == nil && !yes:
-		return hint.With(errors.New("nothing was undone"), "to take back only some files, name them: paddock undo -- PATH")
+		return msg.WithHint(errors.New("nothing was undone"), "to take back only some files, name them: paddock undo -- PATH")
 	default:
 		return err
 	}
@@ -178,7 +177,7 @@ func fromTop(ws workspace.Workspace, typed []string) (paths []string, _ error) {
 			}
 		}
 		if word == "" || !host.Within(ws.Root, path) {
-			return nil, hint.With(fmt.Errorf("%s is not in the workspace, %s", text.Quote(word), text.Escape(ws.Root)), "name a path in it")
+			return nil, msg.WithHint(fmt.Errorf("%s is not in the workspace, %s", msg.Quote(word), msg.Escape(ws.Root)), "name a path in it")
 		}
 		paths = append(paths, strings.TrimPrefix(path[len(ws.Root):], "/"))
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/explain"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 func whyCommand() *cobra.Command {
@@ -58,7 +58,7 @@ func whyCommand() *cobra.Command {
 		add("list", a.List)
 		add("change", a.Change...)
 		add("note", a.Notes...)
-		fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", text.Escape(a.Target), a.Verdict)
+		fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", msg.Escape(a.Target), a.Verdict)
 		return printTable(cmd.OutOrStdout(), rows)
 	})
 	return cmd

@@ -8,10 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/ticket"
 )
 
@@ -31,9 +30,9 @@ out of its reach. The path of the ticket is printed; verbs typed there find its 
 		Example: "  paddock work SHOP-12\n  paddock work feature/search --only api,web -- --continue\n  cd \"$(paddock work SHOP-13 --bare)\"",
 		Args: func(cmd *cobra.Command, args []string) error {
 			if dash := cmd.ArgsLenAtDash(); dash != 1 && (dash >= 0 || len(args) != 1) {
-				return hint.With(errors.New("name one ticket"), "write paddock work TICKET, and the agent's arguments after --")
+				return msg.WithHint(errors.New("name one ticket"), "write paddock work TICKET, and the agent's arguments after --")
 			} else if bare && (len(args) > 1 || use.Safe || use.NoCheckpoint) {
-				return hint.With(errors.New("--bare starts no agent, so --safe, --no-checkpoint and arguments have no use"), "leave them out")
+				return msg.WithHint(errors.New("--bare starts no agent, so --safe, --no-checkpoint and arguments have no use"), "leave them out")
 			}
 			return nil
 		},
@@ -49,7 +48,7 @@ out of its reach. The path of the ticket is printed; verbs typed there find its 
 				p.desk(&box, request).FollowUp(cmd.Context())
 			}
 			if request.Sandbox, use.Args = id.String(), args[1:]; !bare {
-				notify(text.Escape(fmt.Sprintf("%s is in %s", id, t.Workspace())))
+				notify(msg.Escape(fmt.Sprintf("%s is in %s", id, t.Workspace())))
 				return a.exec(cmd.Context(), p, p.opener(request, use))
 			}
 			fmt.Fprintln(cmd.OutOrStdout(), t.Workspace())

@@ -9,10 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/ticket"
 )
 
@@ -26,9 +25,9 @@ func (a *app) worktreeCommand() *cobra.Command {
 func (p place) ticketSandbox(name string) (store.Sandbox, error) {
 	box, err := config.Existing(p.host, p.store, p.dir, name)
 	if name == "" && box.Record.Ticket == nil {
-		return box, hint.With(fmt.Errorf("%s is in no ticket", text.Escape(p.dir)), "name one from paddock worktree list with -s")
+		return box, msg.WithHint(fmt.Errorf("%s is in no ticket", msg.Escape(p.dir)), "name one from paddock worktree list with -s")
 	} else if err == nil && box.Record.Ticket == nil {
-		return box, hint.With(fmt.Errorf("the sandbox %s is no ticket's", box.ID), "start one with paddock work TICKET")
+		return box, msg.WithHint(fmt.Errorf("the sandbox %s is no ticket's", box.ID), "start one with paddock work TICKET")
 	}
 	return box, err
 }
@@ -90,7 +89,7 @@ func worktreeAddCommand() *cobra.Command {
 				err = p.makeTicket(cmd.Context(), box.ID, t, config.Request{Profile: box.Record.Wanted.Profile})
 			}
 			if err == nil {
-				notify(text.Escape(fmt.Sprintf("%s is in %s", box.ID, t.Workspace())))
+				notify(msg.Escape(fmt.Sprintf("%s is in %s", box.ID, t.Workspace())))
 			}
 			return err
 		}),

@@ -9,7 +9,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // DefaultAgent returns the agent that bare `paddock` starts.
@@ -25,7 +25,7 @@ func (c *Config) DefaultAgent() (agent.Profile, error) {
 	for _, profile := range agent.All() {
 		names = append(names, profile.Name)
 	}
-	return agent.Profile{}, s.fail(fmt.Errorf("there is no agent %q", text.Clip(s.Args[0])), "choose one of "+strings.Join(names, ", "))
+	return agent.Profile{}, s.fail(fmt.Errorf("there is no agent %q", msg.Clip(s.Args[0])), "choose one of "+strings.Join(names, ", "))
 }
 
 func (b *builder) defaultAgent(Setting) error {

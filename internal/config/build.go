@@ -10,7 +10,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // Purpose says what a Spec is for.
@@ -90,7 +90,7 @@ func (b *builder) apply(s Setting) error {
 }
 
 func (b *builder) notice(s Setting, message string) {
-	b.notices = append(b.notices, text.Escape(s.Pos.String()+": "+message))
+	b.notices = append(b.notices, msg.Escape(s.Pos.String()+": "+message))
 }
 
 // checkLevel refuses what needs a wall beside the setting that takes the wall away. Lower layers give way to it.

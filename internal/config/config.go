@@ -11,12 +11,12 @@ import (
 	"io/fs"
 	"slices"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // Request is what the command line adds to the files.
@@ -152,7 +152,7 @@ func (c *Config) addNamespace() error {
 		}
 	}
 	if !known {
-		return hint.With(fmt.Errorf("there is no namespace %s", name), "make it with paddock namespace create "+name+", or paddock apply -f FILE")
+		return msg.WithHint(fmt.Errorf("there is no namespace %s", name), "make it with paddock namespace create "+name+", or paddock apply -f FILE")
 	}
 	return nil
 }

@@ -10,12 +10,12 @@ import (
 	"testing"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // user has a home with a project in it. Paths are relative to the home.
@@ -45,7 +45,7 @@ func newUser(t *testing.T, env ...string) *user {
 func (u *user) must(err error) {
 	u.t.Helper()
 	if err != nil {
-		u.t.Fatalf("%v (%s)", err, hint.Of(err))
+		u.t.Fatalf("%v (%s)", err, msg.Hint(err))
 	}
 }
 
@@ -81,7 +81,7 @@ func (u *user) needsTrust() bool {
 	c, err := u.load(Request{})
 	u.must(err)
 	_, _, err = c.Spec(Purpose{})
-	if err != nil && !strings.Contains(hint.Of(err), "paddock trust") {
+	if err != nil && !strings.Contains(msg.Hint(err), "paddock trust") {
 		u.t.Fatal(err)
 	}
 	return err != nil
@@ -211,7 +211,7 @@ func TestWhatOnlyTheUsersFileCanDo(t *testing.T) {
 		u.write(ownFile, "")
 		for _, block := range []string{"sandbox", "namespace default"} {
 			u.write(projectFile, block+" ( "+setting+" )")
-			if _, err := u.trusted(Request{}); hint.Of(err) != ownFileOnly {
+			if _, err := u.trusted(Request{}); msg.Hint(err) != ownFileOnly {
 				t.Errorf("in a project's %s, %s gives %v", block, setting, err)
 			}
 		}
@@ -261,7 +261,7 @@ func TestMistakesNameTheirPlace(t *testing.T) {
 	} {
 		u.write(projectFile, "sandbox (\n"+setting+"\n)")
 		_, err := u.trusted(Request{})
-		if got := fmt.Sprint(err, " | ", hint.Of(err)); !strings.Contains(got, want) || !strings.HasPrefix(got, u.path(projectFile)+":2:") || hint.Of(err) == "" {
+		if got := fmt.Sprint(err, " | ", msg.Hint(err)); !strings.Contains(got, want) || !strings.HasPrefix(got, u.path(projectFile)+":2:") || msg.Hint(err) == "" {
 			t.Errorf("%s gives %s, want %s", setting, got, want)
 		}
 	}
@@ -294,7 +294,7 @@ func FuzzSettings(f *testing.F) {
 	f.Fuzz(func(t *testing.T, source, value string) {
 		if file, err := modfile.Parse("f", []byte(source)); err == nil {
 			for _, block := range file.Namespaces {
-				if err := CheckNamespace(block); err != nil && hint.Of(err) == "" {
+				if err := CheckNamespace(block); err != nil && msg.Hint(err) == "" {
 					t.Fatalf("%v has no next step", err)
 				}
 			}

@@ -7,9 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/nofollow"
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
 
@@ -32,7 +31,7 @@ func DotenvValue(s spec.Secret) string {
 	if s.Dotenv == "" {
 		return ""
 	}
-	data, err := regular.Read(openWithoutLinks, s.Dotenv, secrets.MaxScrub)
+	data, err := safefs.ReadFile(openWithoutLinks, s.Dotenv, secrets.MaxScrub)
 	if err != nil {
 		return ""
 	}
@@ -42,12 +41,12 @@ func DotenvValue(s spec.Secret) string {
 
 // openWithoutLinks follows no link in path, since a repository could aim one at another project's secrets.
 func openWithoutLinks(path string, flag int, _ fs.FileMode) (*os.File, error) {
-	dir, err := nofollow.Real(filepath.Dir(path))
+	dir, err := safefs.OpenRealFD(filepath.Dir(path))
 	if err != nil {
 		return nil, err
 	}
 	defer unix.Close(dir)
-	fd, err := nofollow.Open(dir, filepath.Base(path), flag, 0)
+	fd, err := safefs.OpenAt(dir, filepath.Base(path), flag, 0)
 	if err != nil {
 		return nil, err
 	}

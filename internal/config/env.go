@@ -8,12 +8,11 @@ import (
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // minDistinctive is the length from which a secret's value does not turn up in other text by chance.
@@ -24,7 +23,7 @@ const ownFileOnly = "only your own paddock.mod, in paddock's config directory, c
 func (b *builder) env(s Setting) error {
 	name := s.Args[0]
 	if !modfile.IsVariable(name) {
-		return s.fail(fmt.Errorf("%q is not a variable's name", text.Clip(name)), "use letters, digits and _")
+		return s.fail(fmt.Errorf("%q is not a variable's name", msg.Clip(name)), "use letters, digits and _")
 	}
 	if s.fromProject && slices.Contains(agent.URLVariables(), name) {
 		return s.fail(fmt.Errorf("%s would move an agent's key to another host", name), ownFileOnly)
@@ -148,17 +147,17 @@ func CheckSecretsStayOut(h host.Host, s *spec.Spec, args []string) error {
 		holds := func(text string) bool { return len(value) >= minDistinctive && strings.Contains(text, value) }
 		for _, v := range slices.Concat(s.AgentEnv, s.Env) {
 			if v.Name == secret.Name || v.Name == secret.From || holds(v.Value) {
-				return hint.With(fmt.Errorf("the variable %s clashes with the secret %s, whose value must stay outside", v.Name, secret.Name),
+				return msg.WithHint(fmt.Errorf("the variable %s clashes with the secret %s, whose value must stay outside", v.Name, secret.Name),
 					"leave it out of --env and env: inside, $"+secret.Name+" holds a stand-in that works in its place")
 			}
 		}
 		if slices.ContainsFunc(args, holds) {
-			return hint.With(fmt.Errorf("the command line holds the value of the secret %s", secret.Name),
+			return msg.WithHint(fmt.Errorf("the command line holds the value of the secret %s", secret.Name),
 				"let a shell inside expand it, with single quotes: sh -c '... $"+secret.Name+"'")
 		}
 		for _, file := range s.Files {
 			if holds(string(file.Content)) {
-				return hint.With(fmt.Errorf("the file for %s holds the value of the secret %s", file.Guest, secret.Name), "take it out of files")
+				return msg.WithHint(fmt.Errorf("the file for %s holds the value of the secret %s", file.Guest, secret.Name), "take it out of files")
 			}
 		}
 	}

@@ -3,8 +3,8 @@ package config
 import (
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
 // environEntries reads PADDOCK_WALL, PADDOCK_IMAGE, PADDOCK_KERNEL and PADDOCK_KUBE_*, with which a machine

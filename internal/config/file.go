@@ -10,11 +10,10 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
-	"github.com/paddock-sandbox/paddock/internal/regular"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // FileName is the name of a project's file, and of the user's own in paddock's config directory.
@@ -89,7 +88,7 @@ func (c *Config) readFiles(profile string) error {
 		}
 	}
 	if !found {
-		return hint.With(fmt.Errorf("there is no profile %s", profile),
+		return msg.WithHint(fmt.Errorf("there is no profile %s", profile),
 			fmt.Sprintf("write %s.%s in %s or in %s", FileName, profile, c.rootPart().source, c.store.Config))
 	}
 	return nil
@@ -144,7 +143,7 @@ func readProject(dir, root, suffix string) (*File, error) {
 func ReadFile(path string) (*File, error) {
 	f, err := parse(path, path, "", nil)
 	if f == nil && err == nil {
-		return nil, hint.With(fmt.Errorf("%s does not exist", path), "check the path")
+		return nil, msg.WithHint(fmt.Errorf("%s does not exist", path), "check the path")
 	}
 	return f, err
 }
@@ -161,7 +160,7 @@ func parse(path, resolved, root string, err error) (*File, error) {
 		}
 	}
 	if err != nil {
-		return nil, hint.With(fmt.Errorf("reading %s: %w", path, err), "make it a readable file of at most 1 MiB; a link must stay within its project")
+		return nil, msg.WithHint(fmt.Errorf("reading %s: %w", path, err), "make it a readable file of at most 1 MiB; a link must stay within its project")
 	}
 	parsed, err := modfile.Parse(path, content)
 	if err != nil {
@@ -174,14 +173,14 @@ func parse(path, resolved, root string, err error) (*File, error) {
 // readBounded reads a file of at most limit bytes. If path lies in root, no link leads out of root.
 func readBounded(path, root string, limit int64) ([]byte, error) {
 	if root == "" || !host.Within(root, path) {
-		return regular.Read(os.OpenFile, path, limit)
+		return safefs.ReadFile(os.OpenFile, path, limit)
 	}
 	tree, err := os.OpenRoot(root)
 	if err != nil {
 		return nil, err
 	}
 	defer tree.Close()
-	return regular.Read(tree.OpenFile, "."+path[len(root):], limit)
+	return safefs.ReadFile(tree.OpenFile, "."+path[len(root):], limit)
 }
 
 // pull reads the files that f names for the agent, and adds them to its digest.
@@ -217,7 +216,7 @@ func (c *Config) readPulled(s Setting) (string, error) {
 	path := absolute(c.host, s.dir, s.Args[1])
 	content, err := c.readUsersFile(path, modfile.MaxSize)
 	if err != nil {
-		return "", s.fail(fmt.Errorf("reading %s: %w", text.Escape(path), err), `name a file, or write the text itself in "quotes"`)
+		return "", s.fail(fmt.Errorf("reading %s: %w", msg.Escape(path), err), `name a file, or write the text itself in "quotes"`)
 	}
 	return string(content), nil
 }

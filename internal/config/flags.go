@@ -8,12 +8,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A Flag is one flag that shapes a sandbox, as it was typed.
@@ -125,7 +125,7 @@ func Weakens(flags []store.Flag) (alone bool, open []policy.Layer) {
 func (f Flag) entry(h host.Host, dir string) (modfile.Entry, error) {
 	kind, ok := flagKind(f.Name)
 	if !ok {
-		return modfile.Entry{}, hint.With(fmt.Errorf("--%s is not known", f.Name), "upgrade paddock")
+		return modfile.Entry{}, msg.WithHint(fmt.Errorf("--%s is not known", f.Name), "upgrade paddock")
 	}
 	e := modfile.Entry{Key: kind.key, Pos: modfile.Pos{File: "--" + f.Name}}
 	var err error
@@ -148,9 +148,9 @@ func splitSecret(_ host.Host, _, value string) ([]string, error) {
 	name, hosts, _ := strings.Cut(value, "@")
 	if !modfile.IsVariable(name) {
 		// What stands there may be the value itself, so it is not repeated.
-		return nil, hint.With(errors.New("it does not start with a variable's name"), form)
+		return nil, msg.WithHint(errors.New("it does not start with a variable's name"), form)
 	} else if hosts == "" {
-		return nil, hint.With(fmt.Errorf("no host is named for %s", name), form)
+		return nil, msg.WithHint(fmt.Errorf("no host is named for %s", name), form)
 	}
 	return append([]string{name}, strings.Split(hosts, ",")...), nil
 }
@@ -164,7 +164,7 @@ func splitShare(h host.Host, dir, value string) ([]string, error) {
 		path, mode = strings.TrimSuffix(path, ":ro"), "ro"
 	}
 	if path == "" || path[0] == ':' {
-		return nil, hint.With(errors.New("no path is named"), form)
+		return nil, msg.WithHint(errors.New("no path is named"), form)
 	}
 	// A colon may be part of a name, so the whole is tried as a path first.
 	if _, err := os.Lstat(absolute(h, dir, path)); err == nil || !strings.Contains(path, ":") {
@@ -172,7 +172,7 @@ func splitShare(h host.Host, dir, value string) ([]string, error) {
 	}
 	colon := max(strings.LastIndex(path, ":/"), strings.LastIndex(path, ":~"))
 	if colon < 0 {
-		return nil, hint.With(fmt.Errorf("%s does not exist, and what follows its colon is neither a guest path nor rw", path), form)
+		return nil, msg.WithHint(fmt.Errorf("%s does not exist, and what follows its colon is neither a guest path nor rw", path), form)
 	}
 	return []string{path[:colon], path[colon+1:], mode}, nil
 }

@@ -7,10 +7,10 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // Given is what a program can ask for and no flag can. It is never stored.
@@ -52,11 +52,11 @@ func (b *builder) addGivenFiles() error {
 			file.Guest = filepath.Join(b.host.RealHome, rel)
 		}
 		if b.Level == spec.None {
-			return hint.With(errors.New("files from memory need a wall, and level none has none"), "leave one of them out")
+			return msg.WithHint(errors.New("files from memory need a wall, and level none has none"), "leave one of them out")
 		} else if !filepath.IsAbs(file.Guest) || b.reserved(file.Guest) || host.Within(b.Workspace, file.Guest) {
-			return hint.With(fmt.Errorf("no file can be put at %q", spelled), "give it an absolute path outside the workspace, or ~/NAME")
+			return msg.WithHint(fmt.Errorf("no file can be put at %q", spelled), "give it an absolute path outside the workspace, or ~/NAME")
 		} else if total += len(file.Content); total > maxCopied {
-			return hint.With(errors.New("the files from memory are over 16 MiB together"), "share large ones from the disk")
+			return msg.WithHint(errors.New("the files from memory are over 16 MiB together"), "share large ones from the disk")
 		}
 		b.Spec.Files = append(b.Spec.Files, file)
 	}

@@ -6,11 +6,10 @@ import (
 	"io/fs"
 	"slices"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
 )
 
@@ -67,13 +66,13 @@ func Identify(h host.Host, st store.Store, dir, name string) (Identity, error) {
 	}
 	if root := string(box.Record.Workspace); hereErr != nil || here.Root != root {
 		if here, err = workspace.Find(h, root); err != nil || here.Root != root {
-			return Identity{}, hint.With(fmt.Errorf("the sandbox %s was made for %s, which is no workspace now", id, text.Escape(root)),
+			return Identity{}, msg.WithHint(fmt.Errorf("the sandbox %s was made for %s, which is no workspace now", id, msg.Escape(root)),
 				"put that directory back, or choose another name")
 		}
 		who := existing(box, here)
 		// A repository chose this name, not the user.
 		if box.Record.Primary && !store.IsMadeName(id.Name) {
-			who.notice = text.Escape(fmt.Sprintf("the sandbox %s works in %s", id, root))
+			who.notice = msg.Escape(fmt.Sprintf("the sandbox %s works in %s", id, root))
 		}
 		return who, nil
 	}
@@ -85,8 +84,8 @@ func ofTicket(box store.Sandbox, dir string) (Identity, error) {
 	who := existing(box, ticketWorkspace(t, dir))
 	for _, r := range t.Repos {
 		if r.Tip == "" || !exists(r.Worktree) {
-			return who, hint.With(fmt.Errorf("the ticket %s lacks its folder for %s", text.Escape(t.Name), text.Escape(r.Name)),
-				"run paddock work "+text.Quote(t.Name)+" in "+text.Quote(t.Root))
+			return who, msg.WithHint(fmt.Errorf("the ticket %s lacks its folder for %s", msg.Escape(t.Name), msg.Escape(r.Name)),
+				"run paddock work "+msg.Quote(t.Name)+" in "+msg.Quote(t.Root))
 		}
 	}
 	return who, nil
@@ -110,7 +109,7 @@ func existing(box store.Sandbox, ws workspace.Workspace) Identity {
 func primary(st store.Store, ws workspace.Workspace) (Identity, error) {
 	fresh := Identity{ID: store.ID{Namespace: store.DefaultNamespace, Name: store.NameFor(ws.Root)}, Workspace: ws, primary: true}
 	if box, err := st.Find(fresh.ID); err == nil && string(box.Record.Workspace) != ws.Root {
-		return Identity{}, hint.With(fmt.Errorf("this directory's sandbox would be %s, but one of that name belongs to %s", box.ID, box.Record.Workspace),
+		return Identity{}, msg.WithHint(fmt.Errorf("this directory's sandbox would be %s, but one of that name belongs to %s", box.ID, box.Record.Workspace),
 			"remove that one with paddock destroy "+box.ID.String()+", or name another with -s")
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return existing(box, ws), err
@@ -140,11 +139,11 @@ func primary(st store.Store, ws workspace.Workspace) (Identity, error) {
 // Existing opens a sandbox that has been used. A named one is found even if its workspace is gone.
 func Existing(h host.Host, st store.Store, dir, name string) (store.Sandbox, error) {
 	id, err := store.ParseID(name)
-	missing := hint.With(fmt.Errorf("there is no sandbox %s", name), "paddock list shows them all")
+	missing := msg.WithHint(fmt.Errorf("there is no sandbox %s", name), "paddock list shows them all")
 	if name == "" {
 		var who Identity
 		who, err = Identify(h, st, dir, "")
-		id, missing = who.ID, hint.With(fmt.Errorf("%s has no sandbox yet", who.Workspace.Root), "start one with paddock up, or name one from paddock list")
+		id, missing = who.ID, msg.WithHint(fmt.Errorf("%s has no sandbox yet", who.Workspace.Root), "start one with paddock up, or name one from paddock list")
 	}
 	if err != nil {
 		return store.Sandbox{}, err

@@ -7,11 +7,10 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
 )
 
@@ -69,7 +68,7 @@ func FindRoot(h host.Host, dir string) (root string, repos []string, err error) 
 			// A sandbox in the root could have aimed a link there at any repository of the user's.
 			_, links, err := host.Host{}.Resolve(dir)
 			if err == nil && slices.ContainsFunc(links, func(l host.Link) bool { return host.Within(root, l.Path) }) {
-				err = errors.New(text.Escape(dir) + " leads through a link")
+				err = errors.New(msg.Escape(dir) + " leads through a link")
 			}
 			if err != nil {
 				return "", nil, settings[i].fail(err, "name the repository's own directory, or clone it there")
@@ -115,7 +114,7 @@ func (c *Config) includedParts() (parts []part, err error) {
 			case host.Within(c.Workspace.Root, dir) && exists(dir):
 				parts = append(parts, p)
 			default:
-				c.Notices = append(c.Notices, text.Escape(fmt.Sprintf("%s: %s is not in this workspace, and is left out", settings[i].Pos, dir)))
+				c.Notices = append(c.Notices, msg.Escape(fmt.Sprintf("%s: %s is not in this workspace, and is left out", settings[i].Pos, dir)))
 			}
 		}
 	}
@@ -177,8 +176,8 @@ func (c *Config) addProjects() error {
 			has, okHas := size(agreed[earlier])
 			wants, okWants := size(s)
 			if !okHas || !okWants {
-				return hint.With(fmt.Errorf("%s has %s, but %s has %s", agreed[earlier].Pos, agreed[earlier], s.Pos, s),
-					"make them agree, or set it in "+text.Escape(filepath.Join(c.rootPart().source, FileName))+", which wins")
+				return msg.WithHint(fmt.Errorf("%s has %s, but %s has %s", agreed[earlier].Pos, agreed[earlier], s.Pos, s),
+					"make them agree, or set it in "+msg.Escape(filepath.Join(c.rootPart().source, FileName))+", which wins")
 			} else if wants > has {
 				agreed[earlier] = s
 			}
@@ -233,7 +232,7 @@ func (b *builder) keepOut() error {
 	for _, r := range b.Ticket.Repos {
 		objects := r.GitDir + "/objects"
 		if resolved, err := filepath.EvalSymlinks(objects); err != nil || resolved != objects {
-			return hint.With(fmt.Errorf("%s is gone or leads through a link, and the ticket borrows its history from there", text.Escape(objects)),
+			return msg.WithHint(fmt.Errorf("%s is gone or leads through a link, and the ticket borrows its history from there", msg.Escape(objects)),
 				"put that repository back, or remove the ticket with paddock destroy --force")
 		}
 		b.Shares = append(b.Shares, spec.Share{Host: objects, Guest: objects})

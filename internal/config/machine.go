@@ -12,7 +12,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/image"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // The least that a program can start with, and the finest share of a CPU that the kernel can keep to.
@@ -23,7 +23,7 @@ const (
 
 // bad reports a value that is not what it should be.
 func (s Setting) bad(what, next string) error {
-	return s.fail(fmt.Errorf("%q is not %s", text.Clip(s.Args[0]), what), next)
+	return s.fail(fmt.Errorf("%q is not %s", msg.Clip(s.Args[0]), what), next)
 }
 
 func (b *builder) wall(s Setting) error {
@@ -113,7 +113,7 @@ func parseSize(size string) (int64, error) {
 	split := strings.LastIndexAny(size, "0123456789") + 1
 	number, err := strconv.ParseFloat(size[:split], 64)
 	if err != nil || strings.Trim(size[:split], "0123456789.") != "" {
-		return 0, fmt.Errorf("%q is not a size", text.Clip(size))
+		return 0, fmt.Errorf("%q is not a size", msg.Clip(size))
 	}
 	unit := strings.ToLower(size[split:])
 	if unit == "" {

@@ -8,10 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/policy"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -36,7 +35,7 @@ func addRule(layer *policy.Layer, s Setting) error {
 	switch s.Key {
 	case modfile.Source:
 		if u, err := url.Parse(target); err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Host == "" {
-			return s.fail(fmt.Errorf("%q is not the address of a blocklist", text.Clip(target)), "write it as https://example.com/list.txt")
+			return s.fail(fmt.Errorf("%q is not the address of a blocklist", msg.Clip(target)), "write it as https://example.com/list.txt")
 		}
 		layer.Sources = append(layer.Sources, policy.Source{URL: target, Refresh: defaultRefresh, Origin: s.Pos.String()})
 		return nil
@@ -56,7 +55,7 @@ func addRule(layer *policy.Layer, s Setting) error {
 func PolicyLayer(block modfile.Block) (policy.Layer, error) {
 	layer, refresh := policy.Layer{Name: "policy " + block.Name}, defaultRefresh
 	if block.Name == policy.Default().Name {
-		return layer, hint.With(block.Pos.Wrap(errors.New("the policy default is paddock's own")), "give this one another name, and write: use default NAME")
+		return layer, msg.WithHint(block.Pos.Wrap(errors.New("the policy default is paddock's own")), "give this one another name, and write: use default NAME")
 	}
 	for _, e := range block.Entries {
 		var err error
@@ -69,7 +68,7 @@ func PolicyLayer(block modfile.Block) (policy.Layer, error) {
 			err = s.fail(errors.New("there is no source to refresh"), "add a source line, or take this one out")
 		default:
 			if refresh, err = parseDuration(e.Args[0]); err != nil || refresh < minRefresh {
-				err = s.fail(fmt.Errorf("%q is not a duration of a second or more", text.Clip(e.Args[0])), "write refresh 24h")
+				err = s.fail(fmt.Errorf("%q is not a duration of a second or more", msg.Clip(e.Args[0])), "write refresh 24h")
 			}
 		}
 		if err != nil {
@@ -107,7 +106,7 @@ func (b *builder) use(s Setting) error {
 	}
 	next := "write a policy block of that name, or store one with paddock apply -f FILE"
 	names, _ := b.store.Policies().Names()
-	if near := text.Nearest(name, append(known, names...)); near != "" {
+	if near := msg.Nearest(name, append(known, names...)); near != "" {
 		next = "did you mean " + near + "? If not, " + next
 	}
 	return s.fail(fmt.Errorf("there is no policy %s", name), next)

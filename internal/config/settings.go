@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A handler says what a key does.
@@ -132,7 +132,7 @@ func handlerOf(key modfile.Key) handler {
 
 // fail puts the setting's position on an error, and keeps the next step that the error already has.
 func (s Setting) fail(cause error, next string) error {
-	return hint.With(s.Pos.Wrap(cause), cmp.Or(hint.Of(cause), next))
+	return msg.WithHint(s.Pos.Wrap(cause), cmp.Or(msg.Hint(cause), next))
 }
 
 func (s Setting) isFlag() bool { return s.Layer == LayerFlags }

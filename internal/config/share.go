@@ -10,10 +10,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/view"
 )
 
@@ -164,7 +164,7 @@ func (b *builder) reserved(guest string) bool {
 func (b *builder) checkShares() error {
 	for _, dir := range b.store.Dirs() {
 		if host.Within(dir, b.Workspace) {
-			return hint.With(fmt.Errorf("the workspace %s lies in paddock's own %s", b.Workspace, dir), "start in a project's directory")
+			return msg.WithHint(fmt.Errorf("the workspace %s lies in paddock's own %s", b.Workspace, dir), "start in a project's directory")
 		}
 	}
 	for i, share := range b.Shares {

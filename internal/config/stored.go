@@ -1,9 +1,9 @@
 package config
 
 import (
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/policy"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // RuleLayers returns the network rules, lowest first, as they would be with every file trusted. They are only to be shown.
@@ -21,5 +21,5 @@ func OwnOnly(e modfile.Entry) bool {
 		return false
 	}
 	b := new(Config).newBuilder(Purpose{Looking: true})
-	return hint.Of(b.apply(Setting{Entry: e, fromProject: true})) == ownFileOnly || len(b.notices) > 0
+	return msg.Hint(b.apply(Setting{Entry: e, fromProject: true})) == ownFileOnly || len(b.notices) > 0
 }

@@ -6,9 +6,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // ErrUntrusted is in the error about a file that the user has yet to trust.
@@ -113,6 +112,6 @@ func (c *Config) checkTrust() error {
 		command += " --profile " + c.profile
 	}
 	count := strconv.Itoa(len(files[0].Grants()))
-	return hint.With(fmt.Errorf("%s %s, and %w (%s)", text.Escape(files[0].Path), state, ErrUntrusted, count),
+	return msg.WithHint(fmt.Errorf("%s %s, and %w (%s)", msg.Escape(files[0].Path), state, ErrUntrusted, count),
 		"read it, and then run "+command+" in that directory")
 }

@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // Limits on one start. What the last leaves out comes with the next.
@@ -95,7 +95,7 @@ func (b *borrower) borrow(from party, pattern string) {
 	}
 	for _, f := range offered {
 		err := b.take(from, f, from.filing().Move(pattern, f.path, b.filing()), latest)
-		if err == nil || errors.Is(err, regular.ErrTooLarge) {
+		if err == nil || errors.Is(err, safefs.ErrTooLarge) {
 			b.Seen[seenKey(from, f)] = f.stamp
 		}
 		if err != nil {

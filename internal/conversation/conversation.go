@@ -15,8 +15,8 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
@@ -85,7 +85,7 @@ func project(r store.Record, gitDirs []string) (dirs []store.Path) {
 func readLedger(dir string) (*ledger, error) {
 	l := &ledger{Version: ledgerVersion, Loans: map[string]loan{}, Seen: map[string]stamp{}}
 	path := filepath.Join(dir, LedgerName)
-	data, err := regular.Read(os.OpenFile, path, maxLedger)
+	data, err := safefs.ReadFile(os.OpenFile, path, maxLedger)
 	if errors.Is(err, fs.ErrNotExist) {
 		return l, nil
 	} else if err == nil {
@@ -126,7 +126,7 @@ func edit(dir string, change func(home *os.Root, l *ledger) error) error {
 	before, _ := json.Marshal(l) // strings and numbers cannot fail
 	err = change(home, l)
 	if after, _ := json.Marshal(l); !slices.Equal(before, after) {
-		err = errors.Join(err, regular.Replace(root, LedgerName, after))
+		err = errors.Join(err, safefs.ReplaceFile(root, LedgerName, after))
 	}
 	return err
 }

@@ -12,7 +12,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // A file is a regular file in a home.
@@ -62,7 +62,7 @@ func at(dir *os.Root, name string, create bool, use func(dir *os.Root, base stri
 func plain(dir *os.Root, base string) (fs.FileInfo, error) {
 	info, err := dir.Lstat(base)
 	if err == nil && (!info.Mode().IsRegular() || info.Sys().(*syscall.Stat_t).Nlink != 1) {
-		err = regular.ErrIrregular
+		err = safefs.ErrIrregular
 	}
 	return info, err
 }
@@ -101,7 +101,7 @@ func open(home *os.Root, name string, flag int) (f *os.File, err error) {
 // read returns as much of f as there was when it was looked at.
 func read(home *os.Root, f file) ([]byte, error) {
 	if f.Size > maxFile {
-		return nil, regular.ErrTooLarge
+		return nil, safefs.ErrTooLarge
 	}
 	r, err := open(home, f.path, os.O_RDONLY)
 	if err != nil {

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // The layout is that of the kernel's fs/erofs/erofs_fs.h, with nothing compressed or inline:
@@ -79,7 +79,7 @@ func writeImage(to destination, files io.Reader, limit int64) error {
 			n.start, err = fs.place(archive, n.size)
 		}
 		if err != nil {
-			return fmt.Errorf("%s: %w", text.Quote(header.Name), err)
+			return fmt.Errorf("%s: %w", msg.Quote(header.Name), err)
 		}
 	}
 

@@ -11,10 +11,9 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/trial"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
@@ -41,7 +40,7 @@ func CheckWall(ctx context.Context, name spec.Wall) error {
 	case w.Available:
 		return nil
 	}
-	return hint.With(fmt.Errorf("%w: %s", wall.ErrUnavailable, text.Escape(w.Detail)), text.Escape(strings.Join(strings.Fields(w.Fix), " ")))
+	return msg.WithHint(fmt.Errorf("%w: %s", wall.ErrUnavailable, msg.Escape(w.Detail)), msg.Escape(strings.Join(strings.Fields(w.Fix), " ")))
 }
 
 // reportWall is that process's main function.
@@ -64,7 +63,7 @@ func reportWall(name string) int {
 		if report.Available = err == nil; report.Available {
 			break
 		} else if reasons = append(reasons, fmt.Sprintf("%s: %s", name, wall.Reason(err))); report.Fix == "" {
-			report.Fix = hint.Of(err)
+			report.Fix = msg.Hint(err)
 		}
 	}
 	if report.Detail = strings.Join(reasons, "; "); json.NewEncoder(os.Stdout).Encode(report) != nil {

@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/trial"
 )
 
@@ -65,7 +65,7 @@ func Examine(ctx context.Context, h host.Host) (r Report, err error) {
 		r.Checks = append(r.Checks, capture(*out.Abilities))
 		r.Checks = append(r.Checks, options(ctx, ground)...)
 	} else {
-		r.Checks = []Check{{Name: "sandbox", Status: Failed, Detail: err.Error(), Fix: hint.Of(err)}}
+		r.Checks = []Check{{Name: "sandbox", Status: Failed, Detail: err.Error(), Fix: msg.Hint(err)}}
 	}
 	for _, w := range <-walls {
 		c := Check{Name: string(w.Name), Status: Absent, Detail: w.Detail, Fix: w.Fix}
@@ -132,7 +132,7 @@ func options(ctx context.Context, ground *trial.Ground) (checks []Check) {
 	} {
 		c := Check{Name: o.name, Status: OK, Detail: "--" + o.name + " works"}
 		if _, err := try(ctx, ground, []config.Flag{{Name: o.name, Value: o.value}}, o.verb); err != nil {
-			if c.Status, c.Detail, c.Fix = Gap, err.Error(), hint.Of(err); c.Fix == "" {
+			if c.Status, c.Detail, c.Fix = Gap, err.Error(), msg.Hint(err); c.Fix == "" {
 				c.Fix = o.fix
 			}
 		}

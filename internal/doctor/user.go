@@ -12,10 +12,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // stateDir is where store.Open would keep the state.
@@ -61,7 +61,7 @@ func git(ctx context.Context, h host.Host) Check {
 func agents(h host.Host) (checks []Check) {
 	stored, err := store.Store{State: stateDir(h)}.Keys()
 	if err != nil {
-		checks = append(checks, Check{Name: "keys", Status: Gap, Detail: err.Error(), Fix: hint.Of(err)})
+		checks = append(checks, Check{Name: "keys", Status: Gap, Detail: err.Error(), Fix: msg.Hint(err)})
 	}
 	var given []spec.Var
 	for _, name := range agent.KeyVariables() {
@@ -73,9 +73,9 @@ func agents(h host.Host) (checks []Check) {
 		c := Check{Name: profile.Name, Status: Gap}
 		switch needs, err := profile.Needs(agent.Given(h, given)); {
 		case errors.Is(err, exec.ErrNotFound):
-			c.Status, c.Detail, c.Fix = Absent, "not on PATH", hint.Of(err)
+			c.Status, c.Detail, c.Fix = Absent, "not on PATH", msg.Hint(err)
 		case err != nil:
-			c.Detail, c.Fix = err.Error(), hint.Of(err)
+			c.Detail, c.Fix = err.Error(), msg.Hint(err)
 		case len(needs.Secrets) == 0:
 			c.Detail, c.Fix = needs.Program+", with no key", strings.Join(needs.Notices, "\n")
 		default:

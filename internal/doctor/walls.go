@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/trial"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
@@ -38,7 +38,7 @@ func Walls(ctx context.Context, h host.Host) []Wall {
 		trying.Go(func() {
 			found, err := tryWall(ctx, h, name)
 			if all[i] = (Wall{Name: name, Available: err == nil, Detail: found}); err != nil {
-				all[i].Detail, all[i].Fix = wall.Reason(err), hint.Of(err)
+				all[i].Detail, all[i].Fix = wall.Reason(err), msg.Hint(err)
 			}
 		})
 	}

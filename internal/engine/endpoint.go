@@ -16,10 +16,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/regular"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // maxSettings bounds each of Docker's files.
@@ -54,7 +53,7 @@ func endpoints(h host.Host) ([]endpoint, error) {
 	config := struct{ CurrentContext string }{h.Getenv("DOCKER_CONTEXT")}
 	if config.CurrentContext == "" {
 		if err := readJSON(h, filepath.Join(dir, "config.json"), &config); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, hint.With(err, "mend the file, or set DOCKER_HOST")
+			return nil, msg.WithHint(err, "mend the file, or set DOCKER_HOST")
 		}
 	}
 	if name := config.CurrentContext; name != "" && name != "default" {
@@ -106,9 +105,9 @@ func fromContext(h host.Host, dir, name string) (endpoint, error) {
 	}
 	origin := fmt.Sprintf("the Docker context %q", name)
 	if err := readJSON(h, filepath.Join(dir, "contexts", "meta", id, "meta.json"), &meta); errors.Is(err, fs.ErrNotExist) {
-		return endpoint{}, hint.With(errors.New(origin+" does not exist"), "see docker context ls, or set DOCKER_HOST")
+		return endpoint{}, msg.WithHint(errors.New(origin+" does not exist"), "see docker context ls, or set DOCKER_HOST")
 	} else if err != nil {
-		return endpoint{}, hint.With(err, "mend the file, or set DOCKER_HOST")
+		return endpoint{}, msg.WithHint(err, "mend the file, or set DOCKER_HOST")
 	}
 	e := endpoint{url: meta.Endpoints.Docker.Host, origin: origin, unverified: meta.Endpoints.Docker.SkipTLSVerify}
 	certificates := filepath.Join(dir, "contexts", "tls", id, "docker")
@@ -127,7 +126,7 @@ func read(h host.Host, path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return regular.Read(os.OpenFile, path, maxSettings)
+	return safefs.ReadFile(os.OpenFile, path, maxSettings)
 }
 
 func readJSON[T any](h host.Host, path string, into *T) error {
@@ -153,7 +152,7 @@ func (e endpoint) route(h host.Host) (r route, err error) {
 	switch scheme, rest := splitAddress(e.url); scheme {
 	case "unix":
 		if _, _, err := h.Resolve(rest); errors.Is(err, host.ErrUntrusted) {
-			return r, hint.With(fmt.Errorf("the engine's socket is within the sandbox's reach: %w", err), "share less, or move the socket")
+			return r, msg.WithHint(fmt.Errorf("the engine's socket is within the sandbox's reach: %w", err), "share less, or move the socket")
 		}
 		return route{network: "unix", address: rest}, nil
 	case "tcp":
@@ -170,12 +169,12 @@ func (e endpoint) route(h host.Host) (r route, err error) {
 		r.ssh, err = newSSHRoute(h, e.url)
 		return r, err
 	}
-	return r, hint.With(fmt.Errorf("%s is %s, which is not an engine's address", e.origin, text.Escape(e.url)), "write unix:///PATH, tcp://HOST:PORT or ssh://HOST")
+	return r, msg.WithHint(fmt.Errorf("%s is %s, which is not an engine's address", e.origin, msg.Escape(e.url)), "write unix:///PATH, tcp://HOST:PORT or ssh://HOST")
 }
 
 func (e endpoint) tlsConfig(h host.Host, serverName string) (*tls.Config, error) {
 	fail := func(err error) (*tls.Config, error) {
-		return nil, hint.With(fmt.Errorf("the certificates for %s: %w", e.origin, err), "check ca.pem, cert.pem and key.pem in "+e.certificates)
+		return nil, msg.WithHint(fmt.Errorf("the certificates for %s: %w", e.origin, err), "check ca.pem, cert.pem and key.pem in "+e.certificates)
 	}
 	var ca, cert, key []byte
 	for name, content := range map[string]*[]byte{"ca.pem": &ca, "cert.pem": &cert, "key.pem": &key} {

@@ -22,9 +22,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -83,7 +82,7 @@ func find(ctx context.Context, h host.Host) (*Client, error) {
 			first = cmp.Or(first, err)
 		}
 	}
-	return nil, cmp.Or(first, hint.With(errors.New("neither Docker nor Podman is running"),
+	return nil, cmp.Or(first, msg.WithHint(errors.New("neither Docker nor Podman is running"),
 		"start Docker, or "+startPodman+", or set DOCKER_HOST"))
 }
 
@@ -99,7 +98,7 @@ func (e endpoint) connect(ctx context.Context, h host.Host) (*Client, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, greetingPatience)
 	defer cancel()
-	place := text.Escape(e.url)
+	place := msg.Escape(e.url)
 	if e.origin != "" {
 		place += " (from " + e.origin + ")"
 	}
@@ -116,14 +115,14 @@ func (e endpoint) connect(ctx context.Context, h host.Host) (*Client, error) {
 		} else if errors.Is(err, fs.ErrPermission) {
 			next = "use a rootless engine, or join the socket's group, which is as good as being root"
 		}
-		return nil, hint.With(fmt.Errorf("none answers at %s: %w", place, err), next)
+		return nil, msg.WithHint(fmt.Errorf("none answers at %s: %w", place, err), next)
 	}
 	finish(answer)
 	version := answer.Header.Get("Api-Version")
 	minor, _ := strconv.Atoi(strings.TrimPrefix(version, "1."))
 	if minor < oldest || answer.Header.Get("Ostype") == "windows" {
 		c.Close()
-		return nil, hint.With(fmt.Errorf("%s does not run Linux containers with API 1.%d or later: it has %q", place, oldest, text.Clip(version)),
+		return nil, msg.WithHint(fmt.Errorf("%s does not run Linux containers with API 1.%d or later: it has %q", place, oldest, msg.Clip(version)),
 			"use Docker 20.10 or Podman 4, or a later one")
 	}
 	c.prefix, c.Podman = fmt.Sprintf("/v1.%d", min(minor, newest)), answer.Header.Get("Libpod-Api-Version") != ""
@@ -242,5 +241,5 @@ func (c *Client) complaint(answer *http.Response) error {
 
 func (c *Client) refuse(message string, status int) error {
 	message = strings.Join(strings.Fields(message[:min(len(message), maxComplaint)]), " ")
-	return refusal{c.Name() + " says: " + text.Escape(message), status}
+	return refusal{c.Name() + " says: " + msg.Escape(message), status}
 }

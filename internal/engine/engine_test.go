@@ -17,9 +17,8 @@ import (
 	"testing"
 	"testing/iotest"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 func userWith(t *testing.T, files map[string]string, environ ...string) host.Host {
@@ -82,7 +81,7 @@ func TestAddresses(t *testing.T) {
 		"unix:///project/socket": "within the sandbox's reach",
 	} {
 		r, err := endpoint{url: address}.route(h)
-		if got := fmt.Sprint(r.network, " ", r.address, " ", err); !strings.Contains(got, want) || err != nil && hint.Of(err) == "" {
+		if got := fmt.Sprint(r.network, " ", r.address, " ", err); !strings.Contains(got, want) || err != nil && msg.Hint(err) == "" {
 			t.Errorf("%s: got %s, want %s", address, got, want)
 		}
 	}
@@ -149,7 +148,7 @@ func FuzzReports(f *testing.F) {
 	f.Add(`{"stream":"a\u001b]0;b\nc"}` + "\n" + `{"errorDetail":{"message":"d\re"}}`)
 	f.Fuzz(func(t *testing.T, input string) {
 		safe := func(shown string) {
-			if text.Escape(shown) != shown {
+			if msg.Escape(shown) != shown {
 				t.Errorf("%q is not escaped", shown)
 			}
 		}

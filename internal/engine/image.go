@@ -13,7 +13,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // maxReport bounds one message of a load or a build.
@@ -55,7 +55,7 @@ func (c *Client) RemoveImage(ctx context.Context, name string) error {
 // checkName keeps a name, which may be a repository's choice, from leading to another part of the API.
 func checkName(name string) error {
 	if slices.ContainsFunc(strings.Split(name, "/"), func(part string) bool { return strings.Trim(part, ".") == "" }) {
-		return fmt.Errorf("%q is not the name of an image", text.Clip(name))
+		return fmt.Errorf("%q is not the name of an image", msg.Clip(name))
 	}
 	return nil
 }
@@ -142,8 +142,8 @@ func (c *Client) readReports(from io.Reader, progress func(Progress)) error {
 			return c.refuse(message, 0)
 		}
 		for line := range strings.Lines(report.Status + report.Stream) {
-			if line = strings.TrimSpace(text.Plain(line)); line != "" && progress != nil {
-				progress(Progress{text.Escape(report.ID), text.Escape(line), report.ProgressDetail.Current, report.ProgressDetail.Total})
+			if line = strings.TrimSpace(msg.Plain(line)); line != "" && progress != nil {
+				progress(Progress{msg.Escape(report.ID), msg.Escape(line), report.ProgressDetail.Current, report.ProgressDetail.Total})
 			}
 		}
 	}

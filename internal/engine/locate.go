@@ -8,9 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // Locate returns the Address that Connect would have. An engine that the user has chosen is not asked.
@@ -58,7 +57,7 @@ func ConnectTo(ctx context.Context, h host.Host, address string) (*Client, error
 	if i := slices.IndexFunc(candidates, func(e endpoint) bool { return e.url == address }); i >= 0 {
 		e = candidates[i]
 	} else if scheme == "tcp" {
-		return nil, hint.With(fmt.Errorf("%w: DOCKER_HOST is no longer %s", ErrNoEngine, text.Escape(address)), "set it to that again")
+		return nil, msg.WithHint(fmt.Errorf("%w: DOCKER_HOST is no longer %s", ErrNoEngine, msg.Escape(address)), "set it to that again")
 	}
 	c, err := e.connect(ctx, h)
 	if err != nil {

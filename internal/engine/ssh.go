@@ -13,9 +13,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // sshExitTimeout is how long ssh has to end, and so to give its reason, once its stream has.
@@ -32,14 +31,14 @@ type sshRoute struct {
 func newSSHRoute(h host.Host, address string) (*sshRoute, error) {
 	args, ok := sshArguments(address)
 	if !ok {
-		return nil, hint.With(fmt.Errorf("%s is not an engine's address", text.Escape(address)), "write ssh://[USER@]HOST[:PORT][/SOCKET]")
+		return nil, msg.WithHint(fmt.Errorf("%s is not an engine's address", msg.Escape(address)), "write ssh://[USER@]HOST[:PORT][/SOCKET]")
 	}
 	if h.Behind != nil {
 		h = *h.Behind
 	}
 	cmd, err := h.Command(context.Background(), "ssh")
 	if err != nil {
-		return nil, hint.With(fmt.Errorf("reaching %s: %w", text.Escape(address), err), "install ssh, outside the workspace")
+		return nil, msg.WithHint(fmt.Errorf("reaching %s: %w", msg.Escape(address), err), "install ssh, outside the workspace")
 	}
 	path := filepath.Dir(cmd.Path) + ":" + host.Host{Environ: cmd.Env}.Getenv("PATH")
 	return &sshRoute{host: h, args: args, environ: append(cmd.Env, "PATH="+path)}, nil
@@ -136,7 +135,7 @@ func (c *sshConn) explain(err error) error {
 	select {
 	case <-c.ended:
 		if c.cmd.ProcessState.ExitCode() > 0 {
-			return fmt.Errorf("ssh failed: %s", text.Escape(strings.Join(strings.Fields(string(c.complaint)), " ")))
+			return fmt.Errorf("ssh failed: %s", msg.Escape(strings.Join(strings.Fields(string(c.complaint)), " ")))
 		}
 	case <-time.After(sshExitTimeout):
 	}

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/policy"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -36,7 +36,7 @@ type destination struct {
 // parseDestination repeats nothing of s in an error, since a URL may hold a password.
 func parseDestination(s, method string) (d destination, err error) {
 	fail := func(err error) (destination, error) { //nolint:unparam // it is returned as it is
-		return destination{}, hint.With(fmt.Errorf("that is no host, URL or path: %w", err), targetForms)
+		return destination{}, msg.WithHint(fmt.Errorf("that is no host, URL or path: %w", err), targetForms)
 	}
 	if a, err := netip.ParseAddr(s); err == nil && a.Is6() {
 		s = "[" + a.WithZone("").String() + "]"
@@ -62,7 +62,7 @@ func parseDestination(s, method string) (d destination, err error) {
 	}
 	switch web := usual == "80" || usual == "443"; {
 	case method != "" && (!web || !httpguts.ValidHeaderFieldName(method)):
-		return destination{}, hint.With(errors.New("--method takes a method, for an HTTP URL"), "write --method POST https://example.com/v1")
+		return destination{}, msg.WithHint(errors.New("--method takes a method, for an HTTP URL"), "write --method POST https://example.com/v1")
 	case web && isURL:
 		d.scheme, d.method, d.target = u.Scheme, strings.ToUpper(cmp.Or(method, "GET")), cmp.Or(u.RawPath, u.EscapedPath(), "/")
 	}

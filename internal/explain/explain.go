@@ -13,11 +13,10 @@ import (
 	"golang.org/x/net/publicsuffix"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A Question is what the user typed.
@@ -97,7 +96,7 @@ func Why(ctx context.Context, o sandbox.Options, c *config.Config, q Question) (
 	switch {
 	case len(untrusted) > 0:
 		in.Verdict, in.Reason, in.From = Untrusted, untrusted[0].Path+" is not trusted as it is now, so no sandbox starts here", untrusted[0].Path
-		in.Change = append(in.Change, hint.Of(err))
+		in.Change = append(in.Change, msg.Hint(err))
 		return in.Answer, nil
 	case err != nil:
 		return Answer{}, err
@@ -116,7 +115,7 @@ func Why(ctx context.Context, o sandbox.Options, c *config.Config, q Question) (
 func (in *inquiry) read() (func(context.Context) error, error) {
 	q := in.question
 	if q.Target == "" {
-		return nil, hint.With(errors.New("there is nothing to explain"), targetForms)
+		return nil, msg.WithHint(errors.New("there is nothing to explain"), targetForms)
 	}
 	if !isPath(q.Dir, q.Target) {
 		d, err := parseDestination(q.Target, q.Method)
@@ -126,7 +125,7 @@ func (in *inquiry) read() (func(context.Context) error, error) {
 		}
 		return func(ctx context.Context) error { return in.network(ctx, d) }, err
 	} else if q.Method != "" {
-		return nil, hint.With(errors.New(text.Escape(q.Target)+" is a path, which has no method"), "write a URL with its https://")
+		return nil, msg.WithHint(errors.New(msg.Escape(q.Target)+" is a path, which has no method"), "write a URL with its https://")
 	}
 	in.Kind, in.Target = "path", q.Target
 	if q.Target == "~" || strings.HasPrefix(q.Target, "~/") {

@@ -13,7 +13,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 func (in *inquiry) network(ctx context.Context, d destination) error {
@@ -119,7 +119,7 @@ func (in *inquiry) reverse(ctx context.Context, d destination, v policy.Verdict,
 		case v.Layer == config.LayerEdits:
 			in.Change = append(in.Change, in.netCommand("remove", v.Rule.String()))
 		default:
-			in.Change = append(in.Change, fmt.Sprintf("leave out the %s for %s", v.Rule.Origin, text.Quote(v.Rule.String())))
+			in.Change = append(in.Change, fmt.Sprintf("leave out the %s for %s", v.Rule.Origin, msg.Quote(v.Rule.String())))
 		}
 		removed := false
 		for i, layer := range layers {
@@ -137,9 +137,9 @@ func (in *inquiry) reverse(ctx context.Context, d destination, v policy.Verdict,
 
 func (in *inquiry) netCommand(verb, rule string) string {
 	if in.question.Sandbox != "" {
-		verb += " -s " + text.Quote(in.question.Sandbox)
+		verb += " -s " + msg.Quote(in.question.Sandbox)
 	}
-	return "paddock net " + verb + " " + text.Quote(rule)
+	return "paddock net " + verb + " " + msg.Quote(rule)
 }
 
 func (in *inquiry) noteOffline(allowed bool) {

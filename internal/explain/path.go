@@ -6,11 +6,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const builtIn = "built in"
@@ -71,7 +71,7 @@ func (in *inquiry) path(ctx context.Context) error {
 		in.offerShare(p.path)
 	case m.Kind == layout.Bind && p.exists:
 		in.Verdict, in.Reason = ReadOnly, "it is part of the system or of a toolchain ("+m.Target+")"
-		in.Change = append(in.Change, "start with --share "+text.Quote(p.path+":rw"))
+		in.Change = append(in.Change, "start with --share "+msg.Quote(p.path+":rw"))
 	case slices.ContainsFunc(mounts, func(m layout.Mount) bool { return host.Within(p.path, m.Target) }):
 		in.Verdict, in.Reason = ReadOnly, "inside, it holds only the way to what is shown below it"
 	case m.Kind == layout.Bind:
@@ -90,6 +90,6 @@ func (in *inquiry) path(ctx context.Context) error {
 
 func (in *inquiry) offerShare(path string) {
 	if path != in.Host.RealHome && !slices.ContainsFunc(in.Store.Dirs(), func(dir string) bool { return host.Within(dir, path) }) {
-		in.Change = append(in.Change, "start with --share "+text.Quote(path))
+		in.Change = append(in.Change, "start with --share "+msg.Quote(path))
 	}
 }

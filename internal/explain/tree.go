@@ -7,9 +7,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // maxLinks is the kernel's limit for one path.
@@ -37,7 +37,7 @@ func follow(mounts []layout.Mount, path string) (place, error) {
 			continue
 		}
 		if links++; links > maxLinks {
-			return place{}, hint.With(errors.New("that path leads through too many links"), "look for a link that leads to itself")
+			return place{}, msg.WithHint(errors.New("that path leads through too many links"), "look for a link that leads to itself")
 		}
 		if rest = append(strings.Split(next.link, "/"), rest...); filepath.IsAbs(next.link) {
 			at = locate(mounts, "/")

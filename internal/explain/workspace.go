@@ -10,7 +10,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
@@ -114,5 +114,5 @@ func (in *inquiry) lift(key modfile.Key, why rules.Cause) {
 func (in *inquiry) guardChange(word, path string) string {
 	typed, _ := filepath.Rel(in.Spec.Dir, path) // both are absolute
 	return fmt.Sprintf("start with --%s %s, or write in paddock.mod: paths ( %s %q )",
-		word, text.Quote(typed), word, strings.TrimPrefix(path, in.Spec.Workspace+"/"))
+		word, msg.Quote(typed), word, strings.TrimPrefix(path, in.Spec.Workspace+"/"))
 }

@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // verb is the first argument under which the binary does one operation. Then come its name, a path and two numbers.
@@ -72,7 +72,7 @@ func (h header) err() error {
 	case known:
 		return errno
 	case h.Error != "":
-		return errors.New(text.Escape(h.Error[:min(len(h.Error), maxError)]))
+		return errors.New(msg.Escape(h.Error[:min(len(h.Error), maxError)]))
 	}
 	return nil
 }

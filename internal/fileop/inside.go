@@ -11,7 +11,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // Main takes over the process if it was started for an operation, and otherwise returns at once.
@@ -94,13 +94,13 @@ func perform(op operation, path string, first, second int64, stdin io.Reader) (h
 func open(path string, flag int, perm fs.FileMode) (*os.File, fs.FileInfo, error) {
 	file, err := os.OpenFile(path, flag|syscall.O_NONBLOCK|syscall.O_NOCTTY, perm)
 	if errors.Is(err, syscall.ENXIO) {
-		return nil, nil, regular.ErrIrregular
+		return nil, nil, safefs.ErrIrregular
 	} else if err != nil {
 		return nil, nil, err
 	}
 	i, err := file.Stat()
 	if err == nil && !i.IsDir() && !i.Mode().IsRegular() {
-		err = regular.ErrIrregular
+		err = safefs.ErrIrregular
 	}
 	return file, i, err
 }

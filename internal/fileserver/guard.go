@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A level is how much is kept from the guest. It holds for all that lies below.
@@ -40,7 +40,7 @@ func (sh *share) cover(covers []layout.Cover) error {
 		}
 		names := strings.Split(c.Path, "/")
 		if slices.ContainsFunc(names, func(name string) bool { return checkName(name) != nil }) {
-			errs = append(errs, fmt.Errorf("%s cannot be covered", text.Quote(c.Path)))
+			errs = append(errs, fmt.Errorf("%s cannot be covered", msg.Quote(c.Path)))
 			continue
 		}
 		r := sh.rules

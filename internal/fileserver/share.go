@@ -10,9 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A share is one directory or file of the host.
@@ -42,7 +41,7 @@ func (s *Server) Share(mounts []layout.Mount) ([]layout.Mount, error) {
 				err = sh.cover(slices.Concat(m.Covers, sh.hidden(m, mounts)))
 			}
 			if err != nil {
-				return nil, fmt.Errorf("sharing %s with the machine: %w", text.Escape(m.Source), err)
+				return nil, fmt.Errorf("sharing %s with the machine: %w", msg.Escape(m.Source), err)
 			}
 			m.Source, m.Covers = Dir+"/"+strconv.Itoa(sh.number), nil
 		}
@@ -65,7 +64,7 @@ func (s *Server) addShare(m layout.Mount) (*share, error) {
 	case st.kind() == unix.S_IFREG && m.Writable:
 		flags = unix.O_RDWR
 	case st.kind() != unix.S_IFREG && st.kind() != unix.S_IFDIR:
-		return nil, hint.With(errors.New("it is not a file or a directory"), "a socket cannot be shared with a virtual machine: use --host-port")
+		return nil, msg.WithHint(errors.New("it is not a file or a directory"), "a socket cannot be shared with a virtual machine: use --host-port")
 	}
 	fd, err := openAt(parent, name, flags, st)
 	if err != nil {

@@ -10,9 +10,9 @@ import (
 	"syscall"
 
 	"github.com/paddock-sandbox/paddock/internal/gateway/sshagent"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // maxAgentClients is low, as each can make the gateway and the agent hold a whole message.
@@ -105,7 +105,7 @@ func (g *Gateway) HostPort(ctx context.Context, guest Guest, port uint16) (*Brid
 func (g *Gateway) Publish(ctx context.Context, guest Guest, f spec.Forward) (*Bridge, error) {
 	listeners, err := listenOnLoopback(ctx, f.Host)
 	if err != nil {
-		return nil, hint.With(fmt.Errorf("publishing port %d: %w", f.Host, err),
+		return nil, msg.WithHint(fmt.Errorf("publishing port %d: %w", f.Host, err),
 			fmt.Sprintf("choose a free port above 1023 on the host: -p PORT:%d", f.Guest))
 	}
 	return g.bridge(listeners, func(open context.Context, c client) {

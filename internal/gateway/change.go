@@ -15,7 +15,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/gateway/secret"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // maxClaims bounds the hosts that are remembered of one relayed connection. One that named more is cut at any change.
@@ -52,7 +52,7 @@ func (g *Gateway) Change(c Config) error {
 		name, err := policy.ParseName(r.Name)
 		u := r.Upstream
 		if err != nil || !strings.HasSuffix(name, spec.RouteSuffix) || u == nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-			return fmt.Errorf("route %s needs a name under %s and an http or https upstream", text.Escape(r.Name), spec.RouteSuffix)
+			return fmt.Errorf("route %s needs a name under %s and an http or https upstream", msg.Escape(r.Name), spec.RouteSuffix)
 		}
 		next.routes[name] = u
 	}

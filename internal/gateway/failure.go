@@ -16,7 +16,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/gateway/company"
 	"github.com/paddock-sandbox/paddock/internal/gateway/screen"
 	"github.com/paddock-sandbox/paddock/internal/policy"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -61,10 +61,10 @@ func (g *Gateway) advised(e Event) Event {
 	if e.Allow == nil {
 		return e
 	}
-	rule := text.Quote(strings.Join(e.Allow, " "))
+	rule := msg.Quote(strings.Join(e.Allow, " "))
 	command := "paddock net allow "
 	if name := g.now().sandbox; name != "" {
-		command += "-s " + text.Quote(name) + " "
+		command += "-s " + msg.Quote(name) + " "
 	}
 	if strings.HasPrefix(e.Allow[0], "-") {
 		command += "-- " // the client chose this name, and it must not pass for a flag
@@ -120,7 +120,7 @@ func clip(s string) string {
 	if len(s) > maxClip {
 		s = s[:maxClip] + "..."
 	}
-	return text.Escape(s)
+	return msg.Escape(s)
 }
 
 // explanation is for the client, which is often an agent that can pass it on.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/gateway/gitpush"
 	"github.com/paddock-sandbox/paddock/internal/policy"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -191,7 +191,7 @@ func (g *Gateway) judgePush(d destination, repository string, push *gitpush.Requ
 		if reasons[i] = "paddock: " + v.Refusal; e.Kind == Pushed {
 			e.Kind, e.Reason = Refused, clip(c.Ref)+": "+v.Refusal+", by "+cite(e.Rule, e.Origin)
 			if v.Lift != "" {
-				e.Remedy = "add to the git block of paddock.mod, and start again: " + text.Escape(v.Lift)
+				e.Remedy = "add to the git block of paddock.mod, and start again: " + msg.Escape(v.Lift)
 			}
 		}
 	}

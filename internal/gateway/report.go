@@ -7,7 +7,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -87,13 +87,13 @@ func (g *Gateway) Summary() string {
 			more += t.count
 			continue
 		}
-		b.WriteString("paddock: " + text.Escape(t.headline))
+		b.WriteString("paddock: " + msg.Escape(t.headline))
 		if t.count > 1 {
 			fmt.Fprintf(&b, " (%d times)", t.count)
 		}
 		b.WriteString("\n")
 		if t.remedy != "" {
-			b.WriteString("  " + text.Escape(t.remedy) + "\n")
+			b.WriteString("  " + msg.Escape(t.remedy) + "\n")
 		}
 	}
 	if more > 0 {

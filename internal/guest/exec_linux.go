@@ -13,9 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const shareHint = "check the name; a program that is not on PATH or in the workspace needs --share"
@@ -30,9 +29,9 @@ func locate(cmd link.Command) (string, error) {
 			candidates = append(candidates, cmp.Or(dir, ".")+"/"+name)
 		}
 	}
-	failure := hint.With(fmt.Errorf("%s: %w", name, link.ErrNotFound), shareHint)
+	failure := msg.WithHint(fmt.Errorf("%s: %w", name, link.ErrNotFound), shareHint)
 	if strings.Contains(name, " ") {
-		failure = hint.With(failure, "give the program and its arguments as separate words, or write: sh -c "+text.Quote(name))
+		failure = msg.WithHint(failure, "give the program and its arguments as separate words, or write: sh -c "+msg.Quote(name))
 	}
 	for _, path := range candidates {
 		full := path
@@ -45,7 +44,7 @@ func locate(cmd link.Command) (string, error) {
 		case info.Mode().IsRegular() && unix.Access(full, unix.X_OK) == nil:
 			return path, nil
 		case !info.IsDir() || path == name:
-			failure = hint.With(fmt.Errorf("%s %w: it is not an executable file", path, link.ErrNotExecutable),
+			failure = msg.WithHint(fmt.Errorf("%s %w: it is not an executable file", path, link.ErrNotExecutable),
 				"name a program, or make this one executable with chmod +x")
 		}
 	}
@@ -78,15 +77,15 @@ func (l launch) execute(exec func(path string, argv []string) (int, error)) (int
 	case err == nil:
 		return pid, nil
 	case errors.Is(err, fs.ErrNotExist):
-		return 0, hint.With(fmt.Errorf("the interpreter of %s: %w", path, link.ErrNotFound), shareHint)
+		return 0, msg.WithHint(fmt.Errorf("the interpreter of %s: %w", path, link.ErrNotFound), shareHint)
 	default:
-		return 0, hint.With(fmt.Errorf("%s %w: %w", path, link.ErrNotExecutable, err), "check that it runs outside the sandbox")
+		return 0, msg.WithHint(fmt.Errorf("%s %w: %w", path, link.ErrNotExecutable, err), "check that it runs outside the sandbox")
 	}
 }
 
 // complain is how our programs inside fail. It returns their exit status.
 func complain(err error) int {
-	fmt.Fprintln(os.Stderr, "paddock:", text.Escape(err.Error()))
+	fmt.Fprintln(os.Stderr, "paddock:", msg.Escape(err.Error()))
 	switch {
 	case errors.Is(err, link.ErrNotFound):
 		return 127

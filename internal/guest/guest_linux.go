@@ -14,8 +14,8 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/capture"
 	"github.com/paddock-sandbox/paddock/internal/guest/confine"
 	"github.com/paddock-sandbox/paddock/internal/guest/rootfs"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // Main takes over the process if it was started as a part of a sandbox, and otherwise returns at once.
@@ -137,7 +137,7 @@ func (g *guest) Setup(setup link.Setup, groups []*os.File) ([]*os.File, link.Abi
 func (g *guest) build(setup link.Setup) (sockets capture.Sockets, err error) {
 	// This covers the link, and whatever the user's shell left open in paddock.
 	if err := unix.CloseRange(streamFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
-		return sockets, hint.With(fmt.Errorf("%w: close_range: %w", link.ErrUnsupported, err), "paddock needs Linux 5.12 or later")
+		return sockets, msg.WithHint(fmt.Errorf("%w: close_range: %w", link.ErrUnsupported, err), "paddock needs Linux 5.12 or later")
 	}
 	if g.given != nil {
 		if sockets, err = g.network(); err != nil {

@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/kin"
 	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A process is a command, or the leader of a command that has a terminal.
@@ -67,7 +67,7 @@ func (g *guest) start(p *process, cmd link.Command, pipes []*os.File, tty int) e
 			Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_MAGICLINKS,
 		})
 		if err != nil {
-			return 0, hint.With(fmt.Errorf("entering %s inside the sandbox: %w", cmd.Dir, err), "start from another directory")
+			return 0, msg.WithHint(fmt.Errorf("entering %s inside the sandbox: %w", cmd.Dir, err), "start from another directory")
 		}
 		defer unix.Close(dir)
 		if l.path, err = locate(cmd); err != nil {

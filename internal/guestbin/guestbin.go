@@ -10,9 +10,9 @@ import (
 	"runtime"
 	"slices"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // LibraryDir is where a Guest looks for its Libraries.
@@ -63,7 +63,7 @@ func Find(h host.Host, cacheDir, arch string) (Guest, error) {
 	}
 	guest, err := carry(self, program, filepath.Join(cacheDir, "guest"))
 	if err != nil {
-		return Guest{}, hint.With(fmt.Errorf("%s needs the host's libraries, which cannot be taken along: %w", self, err), "build it with CGO_ENABLED=0")
+		return Guest{}, msg.WithHint(fmt.Errorf("%s needs the host's libraries, which cannot be taken along: %w", self, err), "build it with CGO_ENABLED=0")
 	}
 	return guest, nil
 }
@@ -74,7 +74,7 @@ func installed(h host.Host, self, arch string) (Guest, error) {
 		arch, filepath.Join(dir, name))
 	machine, ok := map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[arch]
 	if !ok {
-		return Guest{}, hint.With(fmt.Errorf("paddock has no guest for linux/%s", arch), "use an image for amd64 or arm64")
+		return Guest{}, msg.WithHint(fmt.Errorf("paddock has no guest for linux/%s", arch), "use an image for amd64 or arm64")
 	}
 	// A sandbox that can write paddock itself gains nothing by writing its guest.
 	if !h.Trusts(self) {
@@ -85,18 +85,18 @@ func installed(h host.Host, self, arch string) (Guest, error) {
 		if os.IsNotExist(err) {
 			continue
 		} else if err != nil {
-			return Guest{}, hint.With(err, build)
+			return Guest{}, msg.WithHint(err, build)
 		}
 		program, err := elf.Open(path)
 		if err == nil {
 			defer program.Close()
 		}
 		if err != nil || program.Machine != machine || segment(program, elf.PT_INTERP) != nil {
-			return Guest{}, hint.With(fmt.Errorf("%s is not a static program for linux/%s", path, arch), build)
+			return Guest{}, msg.WithHint(fmt.Errorf("%s is not a static program for linux/%s", path, arch), build)
 		}
 		return Guest{Path: path}, nil
 	}
-	return Guest{}, hint.With(fmt.Errorf("%s, which runs inside the sandbox, is neither in %s nor in ../libexec/paddock", name, dir), build)
+	return Guest{}, msg.WithHint(fmt.Errorf("%s, which runs inside the sandbox, is neither in %s nor in ../libexec/paddock", name, dir), build)
 }
 
 func segment(program *elf.File, kind elf.ProgType) *elf.Prog {

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 func TestGuestThatIsInstalledApart(t *testing.T) {
@@ -29,7 +29,7 @@ func TestGuestThatIsInstalledApart(t *testing.T) {
 	want := func(h host.Host, path, failure string) {
 		t.Helper()
 		guest, err := installed(h, self, "arm64")
-		if guest.Path != path || err != nil && (failure == "" || !strings.Contains(err.Error(), failure) || !strings.Contains(hint.Of(err), "GOARCH=arm64")) {
+		if guest.Path != path || err != nil && (failure == "" || !strings.Contains(err.Error(), failure) || !strings.Contains(msg.Hint(err), "GOARCH=arm64")) {
 			t.Errorf("got %q and %v, want %q or %q", guest.Path, err, path, failure)
 		}
 	}

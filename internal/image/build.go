@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/engine"
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // DefaultBase is Debian 12 with a Node that is new enough for all the agents.
@@ -54,7 +54,7 @@ func (c Cache) Build(ctx context.Context, recipe Recipe) (*Image, error) {
 		}
 	})
 	if err != nil {
-		return nil, hint.With(fmt.Errorf("building the default image: %w", err),
+		return nil, msg.WithHint(fmt.Errorf("building the default image: %w", err),
 			"the base must be a Debian that reaches apt's and npm's servers: see --base and --network")
 	}
 	from, err := engineOrigin(ctx, client, defaultName)

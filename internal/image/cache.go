@@ -7,10 +7,9 @@ import (
 	"fmt"
 	"io/fs"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A Cache holds the user's images. Any number of processes can use it at once.
@@ -23,7 +22,7 @@ type Cache struct {
 
 func (c Cache) say(format string, args ...any) {
 	if c.Notify != nil {
-		c.Notify(text.Escape(fmt.Sprintf(format, args...)))
+		c.Notify(msg.Escape(fmt.Sprintf(format, args...)))
 	}
 }
 
@@ -51,8 +50,8 @@ func failure(name string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return hint.With(fmt.Errorf("the image %s: %w", name, err),
-		cmp.Or(hint.Of(err), "check that the image is whole, and that the disk has room; paddock image gc makes some"))
+	return msg.WithHint(fmt.Errorf("the image %s: %w", name, err),
+		cmp.Or(msg.Hint(err), "check that the image is whole, and that the disk has room; paddock image gc makes some"))
 }
 
 func (c Cache) open(ctx context.Context, n name, afresh bool) (*Image, error) {
@@ -60,13 +59,13 @@ func (c Cache) open(ctx context.Context, n name, afresh bool) (*Image, error) {
 	case byID:
 		img, err := c.hold(store.Pin{Name: store.Path(n.full), ID: n.full})
 		if errors.Is(err, fs.ErrNotExist) {
-			err = hint.With(errors.New("it is not in the cache"), "paddock image list shows what is")
+			err = msg.WithHint(errors.New("it is not in the cache"), "paddock image list shows what is")
 		}
 		return img, err
 	case byDefault:
 		img, err := c.cached(n, "")
 		if errors.Is(err, fs.ErrNotExist) {
-			err = hint.With(errors.New("it has not been built"), "run paddock image build, or name another image with --image")
+			err = msg.WithHint(errors.New("it has not been built"), "run paddock image build, or name another image with --image")
 		}
 		return img, err
 	}
@@ -127,7 +126,7 @@ func (c Cache) regain(ctx context.Context, box store.Sandbox, n name, pin store.
 		err = fmt.Errorf("%s is another image by now", n.full)
 	}
 	if err != nil {
-		return nil, hint.With(fmt.Errorf("the image of the sandbox %s has left the cache, and cannot be had again: %w", box.ID, err),
+		return nil, msg.WithHint(fmt.Errorf("the image of the sandbox %s has left the cache, and cannot be had again: %w", box.ID, err),
 			"bring it back, or start anew with paddock destroy, or with -s NAME")
 	}
 	img.Name = n.full

@@ -12,10 +12,10 @@ import (
 	"testing"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/lab/oci"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 func must[T any](value T, err error) func(testing.TB) T {
@@ -54,7 +54,7 @@ func save(t testing.TB, path, content string) (id string) {
 
 func idOf(img *Image, err error) string {
 	if err != nil {
-		return err.Error() + "; " + hint.Of(err)
+		return err.Error() + "; " + msg.Hint(err)
 	}
 	img.Close()
 	return img.ID

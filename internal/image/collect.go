@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/engine"
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // An Entry describes an image in the cache. It is also the JSON of `image list`, so its fields are only added to.
@@ -141,7 +141,7 @@ func (c Cache) discardImages(trash string, all bool) (removed []Entry, err error
 	if err != nil {
 		return nil, err
 	} else if len(unreadable) > 0 {
-		return nil, hint.With(fmt.Errorf("no image was removed, as a sandbox may use any: %w", unreadable[0]), hint.Of(unreadable[0]))
+		return nil, msg.WithHint(fmt.Errorf("no image was removed, as a sandbox may use any: %w", unreadable[0]), msg.Hint(unreadable[0]))
 	}
 	for _, e := range entries {
 		if !idle[e.ID] || len(e.Sandboxes) > 0 || !all && slices.Contains(e.Names, defaultName) {

@@ -13,11 +13,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/image/layers"
 	"github.com/paddock-sandbox/paddock/internal/image/source"
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // The cache has a directory for each image, which gets its place in one step and is locked by all who use it.
@@ -71,7 +71,7 @@ func writeJSON[T any](path string, value T) error {
 	if err != nil {
 		return err
 	}
-	return regular.Cache(path, content)
+	return safefs.WriteCache(path, content)
 }
 
 // cached fails with fs.ErrNotExist unless the name leads to an image, and its source is as it was.
@@ -95,7 +95,7 @@ func (c Cache) hold(pin store.Pin) (*Image, error) {
 	a, err := readJSON[about](filepath.Join(dir.Name(), aboutName))
 	if err != nil {
 		dir.Close()
-		return nil, hint.With(fmt.Errorf("its copy in the cache is damaged: %s", err.Error()), "remove "+dir.Name())
+		return nil, msg.WithHint(fmt.Errorf("its copy in the cache is damaged: %s", err.Error()), "remove "+dir.Name())
 	}
 	root := filepath.Join(dir.Name(), layers.RootName)
 	return &Image{ID: pin.ID, Name: string(pin.Name), Digest: pin.Digest, Config: a.Config, Root: root, hold: dir}, nil

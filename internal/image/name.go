@@ -9,9 +9,8 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/image/registry"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -68,7 +67,7 @@ func parse(ref string) (n name, err error) {
 		n.kind, n.full = byRegistry, n.remote.String()
 	}
 	if err != nil {
-		return name{}, hint.With(fmt.Errorf("%q names no image: %w", text.Clip(ref), err),
+		return name{}, msg.WithHint(fmt.Errorf("%q names no image: %w", msg.Clip(ref), err),
 			"write NAME[:TAG], NAME@DIGEST, ./PATH for a tarball or an OCI layout, or "+enginePrefix+"NAME")
 	}
 	return n, nil

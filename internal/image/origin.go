@@ -8,11 +8,11 @@ import (
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/engine"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/image/registry"
 	"github.com/paddock-sandbox/paddock/internal/image/source"
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // An origin is where an image comes from.
@@ -54,7 +54,7 @@ func (c Cache) origin(ctx context.Context, n name) (origin, error) {
 func engineOrigin(ctx context.Context, client *engine.Client, name string) (origin, error) {
 	found, err := client.Image(ctx, name)
 	if err != nil {
-		return origin{}, hint.With(err, "docker image ls shows what the engine has")
+		return origin{}, msg.WithHint(err, "docker image ls shows what the engine has")
 	}
 	return origin{stamp: found.ID, read: func(ctx context.Context, j *job) (*source.Image, error) {
 		saved, err := client.Save(ctx, found.ID)
@@ -68,8 +68,8 @@ func engineOrigin(ctx context.Context, client *engine.Client, name string) (orig
 
 func pathOrigin(h host.Host, path string) (o origin, err error) {
 	defer func() {
-		if err != nil && hint.Of(err) == "" {
-			err = hint.With(err, "name a tarball of docker save, or the directory of an OCI layout")
+		if err != nil && msg.Hint(err) == "" {
+			err = msg.WithHint(err, "name a tarball of docker save, or the directory of an OCI layout")
 		}
 	}()
 	parent, name, err := approach(h, path)
@@ -82,7 +82,7 @@ func pathOrigin(h host.Host, path string) (o origin, err error) {
 		return o, err
 	}
 	if !info.IsDir() {
-		file, _, err := regular.Open(parent.OpenFile, name, source.MaxBytes)
+		file, _, err := safefs.OpenRegular(parent.OpenFile, name, source.MaxBytes)
 		if err != nil {
 			return o, err
 		}
@@ -116,7 +116,7 @@ func approach(h host.Host, path string) (root *os.Root, name string, err error) 
 	} else if below != "" {
 		top, rest, nested := strings.Cut(below, "/")
 		if resolved = filepath.Join(resolved, top); h.Trusts(resolved) {
-			return nil, "", hint.With(errors.New("a link leads into a directory that a sandbox can write"), "give the path that the link leads to")
+			return nil, "", msg.WithHint(errors.New("a link leads into a directory that a sandbox can write"), "give the path that the link leads to")
 		} else if nested {
 			root, err = os.OpenRoot(resolved)
 			return root, rest, err

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A counter adds up what is written to it.
@@ -66,7 +66,7 @@ func showProgress(name string) *progress {
 			select {
 			case <-time.After(wait):
 				// A line that wraps could not be erased.
-				fmt.Fprintf(os.Stderr, "%s%.*s", erase, width-1, "paddock: "+p.String()+": "+text.Escape(name))
+				fmt.Fprintf(os.Stderr, "%s%.*s", erase, width-1, "paddock: "+p.String()+": "+msg.Escape(name))
 			case <-stopped:
 				if wait < time.Second {
 					fmt.Fprint(os.Stderr, erase)

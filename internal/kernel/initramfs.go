@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/guestbin"
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // The modules are in moduleDir of the initramfs, under names that sort in the order of loading.
@@ -74,7 +74,7 @@ func (r Request) writeInitramfs(dir, name string) error {
 		}
 	}
 	archive.add("TRAILER!!!", 0, nil)
-	return regular.Replace(root, name, archive)
+	return safefs.ReplaceFile(root, name, archive)
 }
 
 func (c *cpio) addLibraries(from string) error {

@@ -18,10 +18,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/regular"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // Limits on what is read, after decompression.
@@ -89,10 +88,10 @@ func Prepare(ctx context.Context, r Request) (Boot, error) {
 		case r.Source == "" && errors.Is(err, errNoKernel):
 			absent = append(absent, from.name)
 		default:
-			return Boot{}, hint.With(fmt.Errorf("taking a kernel from %s: %s", from.name, text.Escape(err.Error())), sourceHint)
+			return Boot{}, msg.WithHint(fmt.Errorf("taking a kernel from %s: %s", from.name, msg.Escape(err.Error())), sourceHint)
 		}
 	}
-	return Boot{}, hint.With(errors.New("there is no kernel to boot in "+strings.Join(absent, " or in ")), sourceHint)
+	return Boot{}, msg.WithHint(errors.New("there is no kernel to boot in "+strings.Join(absent, " or in ")), sourceHint)
 }
 
 func key(parts ...string) string {
@@ -149,8 +148,8 @@ func (r Request) unpack(ctx context.Context, from source, dir string) error {
 		return err
 	}
 	defer root.Close()
-	return errors.Join(regular.Replace(root, "kernel", found.content), regular.Replace(root, "modules", modules),
-		regular.Replace(root, "release", []byte(found.release)))
+	return errors.Join(safefs.ReplaceFile(root, "kernel", found.content), safefs.ReplaceFile(root, "modules", modules),
+		safefs.ReplaceFile(root, "release", []byte(found.release)))
 }
 
 // scratch returns a file with no name, on the cache's disk: /tmp may be in memory.

@@ -18,7 +18,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 var le = binary.LittleEndian
@@ -176,7 +176,7 @@ func TestRefusals(t *testing.T) {
 	} {
 		r := request(t, c.source)
 		r.Modules = []string{c.module}
-		if _, err := Prepare(t.Context(), r); err == nil || !strings.Contains(err.Error(), c.want) || hint.Of(err) == "" {
+		if _, err := Prepare(t.Context(), r); err == nil || !strings.Contains(err.Error(), c.want) || msg.Hint(err) == "" {
 			t.Errorf("got %v, want %q and a hint", err, c.want)
 		}
 	}

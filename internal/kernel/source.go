@@ -20,9 +20,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/download"
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/regular"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const downloadTime = 20 * time.Minute
@@ -79,14 +79,14 @@ func fromHost() (source, error) {
 }
 
 func fromFile(path string) (source, error) {
-	from := source{name: text.Escape(path)}
+	from := source{name: msg.Escape(path)}
 	info, err := os.Stat(path)
 	if err != nil {
 		return from, errors.Unwrap(err)
 	}
 	from.id = host.Stamp(path, info)
 	from.read = func(ctx context.Context, spool *os.File) (bundle, error) {
-		file, size, err := regular.Open(os.OpenFile, path, maxPackage)
+		file, size, err := safefs.OpenRegular(os.OpenFile, path, maxPackage)
 		if err != nil {
 			return bundle{}, err
 		}
@@ -130,7 +130,7 @@ func readDir(dir string) (catalog, error) {
 			return fmt.Errorf("%s has over %d modules", dir, maxFiles)
 		}
 		if name, ok := catalogName(path); ok {
-			modules[name] = func() ([]byte, error) { return regular.Read(os.OpenFile, filepath.Join(dir, path), maxModule) }
+			modules[name] = func() ([]byte, error) { return safefs.ReadFile(os.OpenFile, filepath.Join(dir, path), maxModule) }
 		}
 		return nil
 	})
@@ -142,7 +142,7 @@ func (r Request) fromURL() (source, error) {
 	if err != nil {
 		return from, errors.Unwrap(err) // the URL may hold a password
 	}
-	from.name = text.Escape(address.Host + address.Path)
+	from.name = msg.Escape(address.Host + address.Path)
 	digits, pinned := strings.CutPrefix(address.Fragment, "sha256=")
 	want, err := hex.DecodeString(digits)
 	switch {

@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/paddock-sandbox/paddock/internal/engine"
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
 // An Engine is a real container engine, run by root. It has no network, and all the users of a run share it.

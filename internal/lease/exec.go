@@ -20,7 +20,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // stdinPatience is how long a Read of stdin is waited for when the command has ended. Nothing can interrupt one.
@@ -194,7 +194,7 @@ func (b *Box) Files(notify func(string)) fileop.Client {
 		case err != nil:
 			return nil, err
 		case status != 0:
-			return nil, fmt.Errorf("status %d inside the sandbox: %s", status, text.Escape(complaint))
+			return nil, fmt.Errorf("status %d inside the sandbox: %s", status, msg.Escape(complaint))
 		case stdout.Over:
 			return nil, errors.New("the reply from inside the sandbox is too long")
 		}

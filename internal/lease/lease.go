@@ -15,7 +15,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/ticket"
 )
 
@@ -114,7 +114,7 @@ func (b *Box) notify(notes ...string) {
 	}
 }
 
-func joined(notes []string) string { return strings.TrimSuffix(text.Lines(notes...), "\n") }
+func joined(notes []string) string { return strings.TrimSuffix(msg.Lines(notes...), "\n") }
 
 // Walled reports whether there is a sandbox at all.
 func (b *Box) Walled() bool {

@@ -11,9 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link/mux"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // ErrLost reports that the guest is gone, or no longer speaks the protocol.
@@ -210,7 +209,7 @@ type answer struct {
 
 func (a answer) abilities(setup Setup) Abilities {
 	abilities := a.Abilities
-	abilities.Uncaptured = text.Escape(abilities.Uncaptured)
+	abilities.Uncaptured = msg.Escape(abilities.Uncaptured)
 	abilities.Unlent = nil
 	for i, path := range setup.LoanPaths() {
 		if slices.Contains(a.Unlent, i) {
@@ -271,7 +270,7 @@ func (c *Client) lost(cause error) error {
 	} else if err != nil {
 		cause = err
 	}
-	return fmt.Errorf("%w: %s", ErrLost, text.Escape(cause.Error()))
+	return fmt.Errorf("%w: %s", ErrLost, msg.Escape(cause.Error()))
 }
 
 type guestError struct {
@@ -283,5 +282,5 @@ func (e guestError) Error() string { return e.text }
 func (e guestError) Unwrap() error { return e.kind }
 
 func (r reply) err() error {
-	return hint.With(guestError{text.Escape(r.Error), failures()[r.Kind]}, text.Escape(r.Hint))
+	return msg.WithHint(guestError{msg.Escape(r.Error), failures()[r.Kind]}, msg.Escape(r.Hint))
 }

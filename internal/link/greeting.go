@@ -6,8 +6,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // ErrMismatch reports that what answers on the link is not a guest of this Version.
@@ -43,8 +42,8 @@ func (g *greeted) Read(into []byte) (int, error) {
 
 func mismatch(got string) error {
 	if version, ok := strings.CutPrefix(got, greetingPrefix); ok {
-		version = text.Escape(strings.TrimLeft(strings.TrimSpace(version), "0"))
-		return hint.With(fmt.Errorf("%w: it speaks version %s of the link, not %d", ErrMismatch, version, Version), mismatchHint)
+		version = msg.Escape(strings.TrimLeft(strings.TrimSpace(version), "0"))
+		return msg.WithHint(fmt.Errorf("%w: it speaks version %s of the link, not %d", ErrMismatch, version, Version), mismatchHint)
 	}
-	return hint.With(fmt.Errorf("%w: in place of its greeting came: %s", ErrMismatch, text.Escape(got)), mismatchHint)
+	return msg.WithHint(fmt.Errorf("%w: in place of its greeting came: %s", ErrMismatch, msg.Escape(got)), mismatchHint)
 }

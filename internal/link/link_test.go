@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link/mux"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 func pair(t testing.TB) (host, guest Conn) {
@@ -53,7 +53,7 @@ type echoProcess struct {
 
 func (g echoGuest) Start(cmd Command, pipes []*os.File) (Running, error) {
 	if cmd.Argv[0] == "missing" {
-		return nil, hint.With(fmt.Errorf("\x1b[2J: %w", ErrNotFound), "one\ntwo")
+		return nil, msg.WithHint(fmt.Errorf("\x1b[2J: %w", ErrNotFound), "one\ntwo")
 	}
 	g.got <- cmd
 	_, err := pipes[0].WriteString(cmd.Argv[0])
@@ -132,8 +132,8 @@ func TestCommandTravelsByteForByte(t *testing.T) {
 func TestGuestErrorsKeepTheirKindAndAreEscaped(t *testing.T) {
 	client, _ := serveEcho(t)
 	_, err := client.Start(t.Context(), Command{Argv: []string{"missing"}}, nil)
-	if !errors.Is(err, ErrNotFound) || !strings.HasPrefix(err.Error(), `\x1b[2J`) || hint.Of(err) != `one\ntwo` {
-		t.Errorf("got %q with the hint %q", err, hint.Of(err))
+	if !errors.Is(err, ErrNotFound) || !strings.HasPrefix(err.Error(), `\x1b[2J`) || msg.Hint(err) != `one\ntwo` {
+		t.Errorf("got %q with the hint %q", err, msg.Hint(err))
 	}
 }
 

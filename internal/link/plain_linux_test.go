@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link/mux"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 func must[T any](value T, err error) T {
@@ -248,7 +248,7 @@ func TestWhatIsNoGuestOfThisVersionIsNamed(t *testing.T) {
 		host, conn := pair(t)
 		io.WriteString(conn.Stream, said)
 		err := must(NewClient(Conn{Stream: host.Stream})).Pause(t.Context())
-		if !errors.Is(err, ErrMismatch) || !strings.Contains(err.Error(), want) || hint.Of(err) == "" {
+		if !errors.Is(err, ErrMismatch) || !strings.Contains(err.Error(), want) || msg.Hint(err) == "" {
 			t.Errorf("got %v", err)
 		}
 	}
@@ -286,7 +286,7 @@ func FuzzHostileGuest(f *testing.F) {
 		defer cancel()
 		network, err := client.Setup(ctx, Setup{}, nil)
 		if err != nil {
-			if strings.ContainsAny(err.Error()+hint.Of(err), "\x1b\n") || ctx.Err() != nil {
+			if strings.ContainsAny(err.Error()+msg.Hint(err), "\x1b\n") || ctx.Err() != nil {
 				t.Errorf("got %q", err)
 			}
 			return

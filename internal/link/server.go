@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link/mux"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // Guest is what Serve drives. Its methods mirror those of Client.
@@ -89,7 +89,7 @@ func (s *server) serve(stream *mux.Stream) {
 		CloseFiles(res.files)
 	}
 	if err != nil {
-		res = result{reply: reply{Error: shorten(err.Error()), Hint: shorten(hint.Of(err))}}
+		res = result{reply: reply{Error: shorten(err.Error()), Hint: shorten(msg.Hint(err))}}
 		for kind, failure := range failures() {
 			if errors.Is(err, failure) {
 				res.Kind = kind
@@ -172,7 +172,7 @@ func (s *server) perform(stream *mux.Stream) (res result, err error) {
 		return res, err
 	}
 	if req.Version != Version {
-		return res, hint.With(
+		return res, msg.WithHint(
 			fmt.Errorf("the guest speaks version %d of the link, and the host version %d", Version, req.Version),
 			mismatchHint)
 	}

@@ -14,10 +14,10 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/blocklist"
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // The results of applying a block.
@@ -112,9 +112,9 @@ func (m Manager) readBlocks(paths []string, stdin io.Reader) ([]*Applied, error)
 	if len(policies)+len(namespaces) == 0 {
 		err := errors.New("there is no policy or namespace block to apply")
 		if len(skipped) > 0 {
-			return nil, hint.With(skipped[0].Wrap(err), "a sandbox block is not stored: it works from the project's paddock.mod, after paddock trust")
+			return nil, msg.WithHint(skipped[0].Wrap(err), "a sandbox block is not stored: it works from the project's paddock.mod, after paddock trust")
 		}
-		return nil, hint.With(err, "write policy NAME ( ... ) or namespace NAME ( ... ); in a directory, the *.mod files are read")
+		return nil, msg.WithHint(err, "write policy NAME ( ... ) or namespace NAME ( ... ); in a directory, the *.mod files are read")
 	}
 	for _, pos := range skipped {
 		m.say("%s: the sandbox block is not stored", pos)
@@ -131,7 +131,7 @@ func (m Manager) readPath(path string, stdin io.Reader) ([]*config.File, error) 
 		parsed, err := modfile.Parse("stdin", content)
 		return []*config.File{{File: parsed, Path: filepath.Join(m.Request.Dir, path)}}, err
 	} else if path == "" {
-		return nil, hint.With(errors.New("a path is empty"), "name a file or a directory, or - for stdin")
+		return nil, msg.WithHint(errors.New("a path is empty"), "name a file or a directory, or - for stdin")
 	} else if !filepath.IsAbs(path) {
 		path = filepath.Join(m.Request.Dir, path)
 	}
@@ -139,7 +139,7 @@ func (m Manager) readPath(path string, stdin io.Reader) ([]*config.File, error) 
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		entries, err := os.ReadDir(path)
 		if err != nil {
-			return nil, hint.With(err, "check the path")
+			return nil, msg.WithHint(err, "check the path")
 		}
 		names = nil
 		for _, entry := range entries {
@@ -181,7 +181,7 @@ func (m Manager) check(all []*Applied) (sources []policy.Source, err error) {
 	for _, a := range all {
 		block, what := a.definition.Block, a.Block+" "+a.Name
 		if first, twice := seen[what]; twice {
-			return nil, hint.With(block.Pos.Wrap(fmt.Errorf("the %s is also defined at %s", what, first)), "keep one of them")
+			return nil, msg.WithHint(block.Pos.Wrap(fmt.Errorf("the %s is also defined at %s", what, first)), "keep one of them")
 		}
 		seen[what] = a.From
 		if a.Block == "policy" {

@@ -12,9 +12,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // maxKey bounds a stored value, in bytes. It has to fit in a request's header.
@@ -26,7 +25,7 @@ func KeyVariables(name string) ([]string, error) {
 	if profile, ok := agent.Lookup(name); ok {
 		return profile.MainKeys(), nil
 	} else if !modfile.IsVariable(name) {
-		return nil, hint.With(errors.New("that is the name of neither an agent nor a variable"),
+		return nil, msg.WithHint(errors.New("that is the name of neither an agent nor a variable"),
 			"give a name such as claude or GH_TOKEN; a value never goes on the command line")
 	}
 	return []string{name}, nil
@@ -46,13 +45,13 @@ func (m Manager) SetKey(name string, from io.Reader) error {
 	case err != nil:
 		return fmt.Errorf("reading the value: %w", err)
 	case len(content) > maxKey:
-		return hint.With(fmt.Errorf("the value is over %d KiB", maxKey>>10), next)
+		return msg.WithHint(fmt.Errorf("the value is over %d KiB", maxKey>>10), next)
 	case value == "":
-		return hint.With(errors.New("the value is empty"), next)
+		return msg.WithHint(errors.New("the value is empty"), next)
 	case !utf8.ValidString(value) || strings.ContainsFunc(value, unicode.IsControl):
-		return hint.With(errors.New("the value is not one line of text"), next)
+		return msg.WithHint(errors.New("the value is not one line of text"), next)
 	case !slices.Contains(variables, variable):
-		return hint.With(fmt.Errorf("that kind of value does not work in %s", variables[0]), "store it with paddock auth set "+variable)
+		return msg.WithHint(fmt.Errorf("that kind of value does not work in %s", variables[0]), "store it with paddock auth set "+variable)
 	}
 	err = m.Store.UpdateKeys(func(keys map[string]string) error {
 		keys[variable] = value
@@ -66,7 +65,7 @@ func (m Manager) SetKey(name string, from io.Reader) error {
 	for _, profile := range agent.All() {
 		agents = append(agents, profile.Name)
 	}
-	if meant := text.Nearest(variable, agents); meant != "" {
+	if meant := msg.Nearest(variable, agents); meant != "" {
 		m.say("no agent reads that variable; if you meant %s: paddock auth clear %s && paddock auth set %s", meant, variable, meant)
 	}
 	if m.Host.Getenv(variable) != "" {
@@ -90,7 +89,7 @@ func (m Manager) ClearKey(name string) error {
 			}
 		}
 		if len(cleared) == 0 {
-			return hint.With(fmt.Errorf("no key is stored for %s", name), "paddock auth status shows what is")
+			return msg.WithHint(fmt.Errorf("no key is stored for %s", name), "paddock auth status shows what is")
 		}
 		return nil
 	})
@@ -139,7 +138,7 @@ func (m Manager) Keys() ([]Key, error) {
 func (m Manager) ImportLogin(name string) error {
 	const codex = "codex"
 	if name != codex {
-		return hint.With(errors.New("only the login of codex can be imported"),
+		return msg.WithHint(errors.New("only the login of codex can be imported"),
 			"for claude, store what claude setup-token prints with paddock auth set claude; otherwise log in inside")
 	}
 	login, err := agent.ReadCodexLogin(m.guardedHost())

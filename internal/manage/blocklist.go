@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/blocklist"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/policy"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A Blocklist is a source of denied names, and the state of its saved copy.
@@ -85,7 +85,7 @@ func (m Manager) untrusted() (bool, error) {
 }
 
 func errUntrusted() error {
-	return hint.With(errors.New("the paddock.mod here is not trusted, so nothing is fetched for it"),
+	return msg.WithHint(errors.New("the paddock.mod here is not trusted, so nothing is fetched for it"),
 		"read it and run paddock trust, or name a stored policy")
 }
 

@@ -8,13 +8,12 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/audit"
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A Forward is a port that is published, or will be.
@@ -37,7 +36,7 @@ func parseForwardEdit(word string) (forwardEdit, error) {
 	}
 	f, err := config.ParseForward(word)
 	if err != nil {
-		return forwardEdit{}, hint.With(err, "write HOST[:GUEST], such as 8080:80, or auto or no-auto")
+		return forwardEdit{}, msg.WithHint(err, "write HOST[:GUEST], such as 8080:80, or auto or no-auto")
 	}
 	return forwardEdit{f, fmt.Sprintf("%d:%d", f.Host, f.Guest)}, nil
 }
@@ -101,7 +100,7 @@ func (m Manager) AddForwards(words []string) error {
 		}
 		if e.Host != 0 && !slices.ContainsFunc(open, func(f supervisor.Forward) bool { return f.Host == e.Host }) {
 			if err := sandbox.CheckPort(e.Host); err != nil {
-				return hint.With(fmt.Errorf("publishing port %d: %w", e.Host, err),
+				return msg.WithHint(fmt.Errorf("publishing port %d: %w", e.Host, err),
 					fmt.Sprintf("choose a free port above 1023 on the host: paddock forward add PORT:%d", e.Guest))
 			}
 		}
@@ -146,7 +145,7 @@ func (m Manager) notSaved(e forwardEdit, word string) error {
 	default:
 		next = "take it out of " + all[i].From
 	}
-	return hint.With(fmt.Errorf("%s was not saved by paddock forward add", text.Clip(word)), next)
+	return msg.WithHint(fmt.Errorf("%s was not saved by paddock forward add", msg.Clip(word)), next)
 }
 
 // editForwards saves edits and has a running sandbox follow them. If that fails, it takes them back.

@@ -16,12 +16,11 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/audit"
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // maxReloads bounds the sandboxes that are told of a change at one time.
@@ -37,7 +36,7 @@ type Manager struct {
 	Notify func(string)
 }
 
-func (m Manager) say(format string, args ...any) { m.Notify(text.Escape(fmt.Sprintf(format, args...))) }
+func (m Manager) say(format string, args ...any) { m.Notify(msg.Escape(fmt.Sprintf(format, args...))) }
 
 // A change is a saved edit of what sandboxes may do.
 type change struct {
@@ -86,7 +85,7 @@ func (m Manager) reload(boxes []store.Sandbox, openConfirmed bool) {
 		all.Go(func() error {
 			note := func(line string) { notes[i] = append(notes[i], line) }
 			if err := (supervisor.Client{Store: m.Store, Box: box, Notify: note}).Reload(openConfirmed); err != nil {
-				note(text.Escape(fmt.Sprintf("the sandbox %s is running, and could not follow this change: %v", box.ID, err)) +
+				note(msg.Escape(fmt.Sprintf("the sandbox %s is running, and could not follow this change: %v", box.ID, err)) +
 					"\n  mend that, or stop it with paddock down " + box.ID.String())
 			}
 			return nil
@@ -186,10 +185,10 @@ func namespacesOf(f *config.File) []modfile.Block { return f.Namespaces }
 
 func unknown(what, name string, known []string) error {
 	next := "paddock " + what + " list shows them"
-	if near := text.Nearest(name, known); near != "" {
+	if near := msg.Nearest(name, known); near != "" {
 		next = "did you mean " + near + "?"
 	}
-	return hint.With(fmt.Errorf("there is no %s %s", what, text.Clip(name)), next)
+	return msg.WithHint(fmt.Errorf("there is no %s %s", what, msg.Clip(name)), next)
 }
 
 // checkStored says why there is nothing of that name on the shelf to delete.
@@ -199,13 +198,13 @@ func (m Manager) checkStored(what, name string, shelf store.Shelf, blocks func(*
 		return err
 	}
 	if name == store.DefaultNamespace {
-		return hint.With(fmt.Errorf("the %s %s is paddock's own", what, name), "paddock "+what+" list shows which are stored")
+		return msg.WithHint(fmt.Errorf("the %s %s is paddock's own", what, name), "paddock "+what+" list shows which are stored")
 	}
 	files, _ := m.files() // they only make the message better
 	for _, f := range files {
 		for _, block := range blocks(f) {
 			if block.Name == name {
-				return hint.With(fmt.Errorf("the %s %s is not stored: it is written at %s", what, name, block.Pos), "take it out of that file")
+				return msg.WithHint(fmt.Errorf("the %s %s is not stored: it is written at %s", what, name, block.Pos), "take it out of that file")
 			}
 		}
 	}

@@ -6,10 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A Namespace is a group of sandboxes, and the settings that they share.
@@ -126,7 +125,7 @@ func (m Manager) DeleteNamespace(name string, force bool) error {
 		}
 	}
 	if len(members) > 0 && !force {
-		return hint.With(fmt.Errorf("the namespace %s has sandboxes: %s", name, text.Clip(strings.Join(members, ", "))),
+		return msg.WithHint(fmt.Errorf("the namespace %s has sandboxes: %s", name, msg.Clip(strings.Join(members, ", "))),
 			"add --force to delete its settings anyway; the sandboxes and their homes are kept")
 	}
 	if err := m.Store.Namespaces().Delete(name); err != nil {

@@ -9,18 +9,17 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/audit"
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // ParseRules reads the words of a command line as those of an allow or deny line in a file.
 func ParseRules(action policy.Action, args []string) ([]policy.Rule, error) {
 	words := strings.Fields(strings.Join(args, " "))
 	if len(words) == 0 {
-		return nil, hint.With(errors.New("no rule is given"), "name a host, such as api.example.com")
+		return nil, msg.WithHint(errors.New("no rule is given"), "name a host, such as api.example.com")
 	}
 	for i, word := range words {
 		words[i] = modfile.Quote(word)
@@ -32,12 +31,12 @@ func ParseRules(action policy.Action, args []string) ([]policy.Rule, error) {
 		for errors.Unwrap(cause) != nil {
 			cause = errors.Unwrap(cause)
 		}
-		return nil, hint.With(cause, hint.Of(err))
+		return nil, msg.WithHint(cause, msg.Hint(err))
 	}
 	var rules []policy.Rule
 	for _, e := range file.Policies[0].Entries {
 		if e.Key == modfile.Source {
-			return nil, hint.With(errors.New("a blocklist is not a rule"), "write deny source URL in paddock.mod, or in a policy")
+			return nil, msg.WithHint(errors.New("a blocklist is not a rule"), "write deny source URL in paddock.mod, or in a policy")
 		}
 		rule, err := policy.ParseRule(action, e.Args[0])
 		if err != nil {
@@ -116,9 +115,9 @@ func (m Manager) AddRules(rules []policy.Rule) error {
 // arguments names a rule and the sandbox, for a command that the user can paste.
 func (m Manager) arguments(rule policy.Rule) string {
 	if m.Request.Sandbox != "" {
-		return "-s " + m.Request.Sandbox + " " + text.Quote(rule.String())
+		return "-s " + m.Request.Sandbox + " " + msg.Quote(rule.String())
 	}
-	return text.Quote(rule.String())
+	return msg.Quote(rule.String())
 }
 
 // RemoveRules takes back edits, be they allows or denies. If one of them is no edit, it removes none.
@@ -177,10 +176,10 @@ func (m Manager) notAnEdit(ctx context.Context, c *config.Config, rule policy.Ru
 			} else {
 				next += "allow "
 			}
-			return hint.With(fmt.Errorf("%s is not an edit of paddock net: it comes from %s", spell(other), from), next+m.arguments(rule))
+			return msg.WithHint(fmt.Errorf("%s is not an edit of paddock net: it comes from %s", spell(other), from), next+m.arguments(rule))
 		}
 	}
-	return hint.With(fmt.Errorf("%s has no rule for %s", c.ID, target), "paddock net list shows the rules")
+	return msg.WithHint(fmt.Errorf("%s has no rule for %s", c.ID, target), "paddock net list shows the rules")
 }
 
 // Network is all of a sandbox's rules.

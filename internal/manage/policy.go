@@ -9,10 +9,10 @@ import (
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/mirror"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/policy"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A Rule is one allow or deny.
@@ -133,7 +133,7 @@ func (m Manager) DeletePolicy(name string, force bool) error {
 	}
 	users, err := m.usersOf(name)
 	if err == nil && len(users) > 0 {
-		err = hint.With(fmt.Errorf("the policy %s is used by %s", name, strings.Join(users, ", ")), "take out those use lines first, or add --force")
+		err = msg.WithHint(fmt.Errorf("the policy %s is used by %s", name, strings.Join(users, ", ")), "take out those use lines first, or add --force")
 	}
 	if err != nil && !force {
 		return err

@@ -13,11 +13,10 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/lease"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -105,7 +104,7 @@ func (s *session) start(ctx context.Context) (*lease.Box, error) {
 	if err != nil {
 		return nil, err
 	} else if now.Workspace != s.workspace {
-		return nil, hint.With(fmt.Errorf("the workspace was %s, and would now be %s", text.Escape(s.workspace), text.Escape(now.Workspace)),
+		return nil, msg.WithHint(fmt.Errorf("the workspace was %s, and would now be %s", msg.Escape(s.workspace), msg.Escape(now.Workspace)),
 			"ask the user to see why, and to restart this server")
 	}
 	return lease.Ensure(ctx, opener, nil)
@@ -129,7 +128,7 @@ func add[In any](serving context.Context, s *session, server *sdk.Server, tool *
 			result, err = do(ctx, box, in)
 		}
 		if err != nil {
-			result = text.Lines(result, err.Error(), advice(err))
+			result = msg.Lines(result, err.Error(), advice(err))
 		}
 		return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: result}}, IsError: err != nil}, nil, nil
 	})
@@ -138,7 +137,7 @@ func add[In any](serving context.Context, s *session, server *sdk.Server, tool *
 func advice(err error) string {
 	if errors.Is(err, supervisor.ErrNotRunning) {
 		return "The next call starts it again, with an empty /tmp."
-	} else if next := hint.Of(err); next != "" {
+	} else if next := msg.Hint(err); next != "" {
 		return "hint: " + next
 	}
 	return ""

@@ -13,11 +13,10 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/lease"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -75,15 +74,15 @@ func (s *session) run(ctx context.Context, box *lease.Box, in runInput) (string,
 	})
 	shown := out.cut(func(all []byte) (string, error) { return s.spill(ctx, box, all) })
 	if notes != "" {
-		notes = text.Lines(text.Signed(notes), "Tell the user about this if it is in your way. Only the user can change what the sandbox allows.")
+		notes = msg.Lines(msg.Signed(notes), "Tell the user about this if it is in your way. Only the user can change what the sandbox allows.")
 	}
 	if errors.Is(err, sandbox.ErrTimeout) {
 		err = fmt.Errorf("%w, and was killed with all that it started", err)
 	}
 	if err != nil {
-		return text.Lines(shown, notes), err
+		return msg.Lines(shown, notes), err
 	}
-	return text.Lines(shown, fmt.Sprintf("[exit status %d]", status), notes), nil
+	return msg.Lines(shown, fmt.Sprintf("[exit status %d]", status), notes), nil
 }
 
 func readFile(ctx context.Context, box *lease.Box, in readInput) (string, error) {
@@ -95,7 +94,7 @@ func readFile(ctx context.Context, box *lease.Box, in readInput) (string, error)
 	case err != nil:
 		return "", about(in.Path, err)
 	case info.IsDir():
-		return "", hint.With(about(in.Path, syscall.EISDIR), "use list_directory")
+		return "", msg.WithHint(about(in.Path, syscall.EISDIR), "use list_directory")
 	case len(content) <= page:
 		return valid(content), nil
 	}
@@ -119,7 +118,7 @@ func listDirectory(ctx context.Context, box *lease.Box, in readInput) (string, e
 			break
 		}
 		// A name could otherwise pass for several lines.
-		b.WriteString(text.Escape(entries[i].Name()) + map[fs.FileMode]string{fs.ModeDir: "/", fs.ModeSymlink: "@"}[entries[i].Type()] + "\n")
+		b.WriteString(msg.Escape(entries[i].Name()) + map[fs.FileMode]string{fs.ModeDir: "/", fs.ModeSymlink: "@"}[entries[i].Type()] + "\n")
 	}
 	if b.Len() == 0 {
 		return "[no entries]", nil
@@ -129,7 +128,7 @@ func listDirectory(ctx context.Context, box *lease.Box, in readInput) (string, e
 
 func writeFile(ctx context.Context, box *lease.Box, in writeInput) (string, error) {
 	var notes string
-	files := box.Files(func(more string) { notes += text.Signed(more) })
+	files := box.Files(func(more string) { notes += msg.Signed(more) })
 	err := files.Write(ctx, in.Path, []byte(in.Content), 0o666)
 	if errors.Is(err, fs.ErrNotExist) {
 		if err = files.MkdirAll(ctx, path.Dir(in.Path), 0o777); err == nil {
@@ -139,7 +138,7 @@ func writeFile(ctx context.Context, box *lease.Box, in writeInput) (string, erro
 	if err != nil {
 		return notes, about(in.Path, err)
 	}
-	return text.Lines(fmt.Sprintf("wrote %d bytes", len(in.Content)), notes), nil
+	return msg.Lines(fmt.Sprintf("wrote %d bytes", len(in.Content)), notes), nil
 }
 
 func describe(ctx context.Context, box *lease.Box, _ struct{}) (string, error) {
@@ -153,8 +152,8 @@ func describe(ctx context.Context, box *lease.Box, _ struct{}) (string, error) {
 }
 
 func about(name string, err error) error {
-	if err = fmt.Errorf("%s: %w", text.Escape(name), err); errors.Is(err, fs.ErrPermission) {
-		return hint.With(err, "describe_sandbox lists what is read-only; give the user the change to make")
+	if err = fmt.Errorf("%s: %w", msg.Escape(name), err); errors.Is(err, fs.ErrPermission) {
+		return msg.WithHint(err, "describe_sandbox lists what is read-only; give the user the change to make")
 	}
 	return err
 }

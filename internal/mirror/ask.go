@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
@@ -106,5 +106,5 @@ func save(path string, a answer) error {
 	if err != nil {
 		return err
 	}
-	return regular.Cache(path, data)
+	return safefs.WriteCache(path, data)
 }

@@ -15,10 +15,10 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/policy"
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // maxFile bounds a settings file, and a tool's answer.
@@ -205,7 +205,7 @@ func (m machine) read(path string) string {
 	if err != nil {
 		return ""
 	}
-	data, _ := regular.Read(os.OpenFile, resolved, maxFile) // one that cannot be read names no source
+	data, _ := safefs.ReadFile(os.OpenFile, resolved, maxFile) // one that cannot be read names no source
 	return strings.TrimPrefix(string(data), "\ufeff")
 }
 

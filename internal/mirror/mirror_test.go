@@ -9,9 +9,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/lab"
 	"github.com/paddock-sandbox/paddock/internal/policy"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
 // newTestMachine makes a machine with the given files. "^" stands for its root, and "^/work" is untrusted.

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // IsVariable reports whether name can be that of an environment variable.
@@ -34,7 +34,7 @@ var ErrUnset = errors.New("is not set")
 // expand reads to the end, or inside a ${ to its closing brace, and returns what follows.
 func expand(s string, lookup func(string) (string, bool), depth int) (expanded, rest string, err error) {
 	malformed := func() (string, string, error) {
-		return "", "", hint.With(errors.New("a ${...} in the value is malformed"), "write ${NAME}, ${NAME:-default} or ${NAME:?why}")
+		return "", "", msg.WithHint(errors.New("a ${...} in the value is malformed"), "write ${NAME}, ${NAME:-default} or ${NAME:?why}")
 	}
 	var b strings.Builder
 	var unset error
@@ -62,7 +62,7 @@ func expand(s string, lookup func(string) (string, bool), depth int) (expanded, 
 		case set && (value != "" || !colon):
 			b.WriteString(value)
 		case operator == '?':
-			unset = cmp.Or(unset, hint.With(fmt.Errorf("%s %w", name, ErrUnset), cmp.Or(operand, "export "+name+" first")))
+			unset = cmp.Or(unset, msg.WithHint(fmt.Errorf("%s %w", name, ErrUnset), cmp.Or(operand, "export "+name+" first")))
 		default:
 			b.WriteString(operand)
 			unset = cmp.Or(unset, err)

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // topLevel is the grammar.
@@ -119,7 +119,7 @@ func prose(word string, key Key) directive {
 func skip(words int) reader {
 	return func(p *parser, s statement) error {
 		name := strings.Join(texts(s.words[:words]), " ")
-		p.file.Notices = append(p.file.Notices, text.Escape(fmt.Sprintf("%s: %s is clawk's, and is skipped", s.words[0].pos, name)))
+		p.file.Notices = append(p.file.Notices, msg.Escape(fmt.Sprintf("%s: %s is clawk's, and is skipped", s.words[0].pos, name)))
 		return nil
 	}
 }
@@ -132,7 +132,7 @@ func provider(p *parser, s statement) error {
 	if !args[0].is("vz") && !args[0].is("firecracker") {
 		return args[0].pos.fail("a provider is vz or firecracker", "write wall NAME instead")
 	}
-	p.file.Notices = append(p.file.Notices, text.Escape(fmt.Sprintf("%s: provider %s means wall vm", args[0].pos, args[0].text)))
+	p.file.Notices = append(p.file.Notices, msg.Escape(fmt.Sprintf("%s: provider %s means wall vm", args[0].pos, args[0].text)))
 	return p.addOnce(Wall, s.words[0], args[0], "vm")
 }
 
@@ -211,7 +211,7 @@ func hook(p *parser, s statement) error {
 	case event.is("create"):
 		key = OnCreate
 	case !event.is("up"):
-		return event.pos.fail(fmt.Sprintf("%q is not an event", text.Clip(event.text)), next)
+		return event.pos.fail(fmt.Sprintf("%q is not an event", msg.Clip(event.text)), next)
 	}
 	lines, err := s.lines(2, true)
 	for _, line := range lines {

@@ -12,8 +12,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -49,7 +48,7 @@ func (p Pos) Wrap(err error) error {
 }
 
 func (p Pos) fail(cause, next string) error {
-	return hint.With(p.Wrap(syntaxError(cause)), next)
+	return msg.WithHint(p.Wrap(syntaxError(cause)), next)
 }
 
 type syntaxError string
@@ -95,7 +94,7 @@ func (e Entry) Value() string {
 
 // String is for the user's eyes, and is escaped.
 func (e Entry) String() string {
-	return text.Escape(strings.TrimSpace(strings.ReplaceAll(string(e.Key), ".", " ") + " " + e.Value()))
+	return msg.Escape(strings.TrimSpace(strings.ReplaceAll(string(e.Key), ".", " ") + " " + e.Value()))
 }
 
 // Quote returns s as one word of a file.
@@ -181,7 +180,7 @@ func CheckName(s string) error {
 		valid = valid && (plain || i > 0 && strings.ContainsRune("-_.", c))
 	}
 	if !valid {
-		return hint.With(fmt.Errorf("%q cannot be a name", s), "use up to 64 letters, digits, - _ and . and start with a letter or digit")
+		return msg.WithHint(fmt.Errorf("%q cannot be a name", s), "use up to 64 letters, digits, - _ and . and start with a letter or digit")
 	}
 	return nil
 }

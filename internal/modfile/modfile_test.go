@@ -9,7 +9,7 @@ import (
 	"testing"
 	"unicode/utf16"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const sample = `paddock 1
@@ -151,7 +151,7 @@ func TestErrorsGiveThePositionAndTheNextStep(t *testing.T) {
 		"sandbox ( network ( allow GET x.com/a/* ) )": "f:1:27: a method comes after",
 	} {
 		_, err := Parse("f", []byte(source))
-		if got := fmt.Sprint(err, " | ", hint.Of(err)); !strings.HasPrefix(got, want) || hint.Of(err) == "" {
+		if got := fmt.Sprint(err, " | ", msg.Hint(err)); !strings.HasPrefix(got, want) || msg.Hint(err) == "" {
 			t.Errorf("%.60q gives %s, want %s", source, got, want)
 		}
 	}
@@ -188,7 +188,7 @@ func FuzzParse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		file, err := Parse("f", data)
 		if err != nil {
-			if hint.Of(err) == "" || !strings.HasPrefix(err.Error(), "f:") {
+			if msg.Hint(err) == "" || !strings.HasPrefix(err.Error(), "f:") {
 				t.Fatalf("%q lacks a position or a next step", err)
 			}
 			return

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // Parse reads a file. name is used in positions.
@@ -73,10 +73,10 @@ func unknown(t token, where string, known []directive) error {
 	next := "it can hold " + strings.Join(words, ", ")
 	if path := find(strings.ToLower(t.text), topLevel()); path != "" {
 		next = "it belongs in " + path
-	} else if near := text.Nearest(strings.ToLower(t.text), words); near != "" {
+	} else if near := msg.Nearest(strings.ToLower(t.text), words); near != "" {
 		next = "did you mean " + near + "?"
 	}
-	return t.pos.fail(fmt.Sprintf("%q is not known in %s", text.Clip(t.text), where), next)
+	return t.pos.fail(fmt.Sprintf("%q is not known in %s", msg.Clip(t.text), where), next)
 }
 
 // find shows the blocks that lead to a word, such as "sandbox ( network ( allow ... ) )".
@@ -119,7 +119,7 @@ func (s statement) args(least, most int, form string) ([]token, error) {
 		return nil, name.pos.fail(name.text+" lacks a value", next)
 	case most != 0 && len(args) > max(most, 0):
 		extra := args[max(most, 0)]
-		return nil, extra.pos.fail(fmt.Sprintf("%q is one word too many", text.Clip(extra.text)), next+", on a line of its own")
+		return nil, extra.pos.fail(fmt.Sprintf("%q is one word too many", msg.Clip(extra.text)), next+", on a line of its own")
 	}
 	return args, nil
 }

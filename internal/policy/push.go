@@ -9,8 +9,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -35,10 +34,10 @@ type Push struct {
 func ParsePush(repository string, patterns []string) (Push, error) {
 	p, err := parseRepository(repository)
 	if err != nil {
-		return Push{}, hint.With(fmt.Errorf(`bad repository "%s": %w`, text.Clip(repository), err), pushForms)
+		return Push{}, msg.WithHint(fmt.Errorf(`bad repository "%s": %w`, msg.Clip(repository), err), pushForms)
 	}
 	if len(patterns) == 0 {
-		return Push{}, hint.With(errors.New("a push line names no branch"), pushForms)
+		return Push{}, msg.WithHint(errors.New("a push line names no branch"), pushForms)
 	}
 	for _, pattern := range patterns {
 		ref := pattern
@@ -46,7 +45,7 @@ func ParsePush(repository string, patterns []string) (Push, error) {
 			ref = branches + ref
 		}
 		if !validRef(strings.ReplaceAll(ref, "*", "x")) {
-			return Push{}, hint.With(fmt.Errorf(`no branch can match "%s"`, text.Clip(pattern)),
+			return Push{}, msg.WithHint(fmt.Errorf(`no branch can match "%s"`, msg.Clip(pattern)),
 				"write a name such as main, or a pattern such as agent/* or refs/tags/v*")
 		}
 		p.refs = append(p.refs, ref)
@@ -192,7 +191,7 @@ func (ps Pushes) Ref(name string, port uint16, path, ref string, deletes bool) P
 
 // word quotes what a settings file would not read as one word.
 func word(s string) string {
-	if text.Quote(s) != s {
+	if msg.Quote(s) != s {
 		return strconv.Quote(s)
 	}
 	return s

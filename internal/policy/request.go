@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const everyPath = "/**"
@@ -83,7 +83,7 @@ func parseMethods(words []string, afterPath bool) (string, error) {
 		methods[i] = strings.ToUpper(word)
 		usual := slices.Contains([]string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}, methods[i])
 		if !usual && (!afterPath || strings.Trim(word, "ABCDEFGHIJKLMNOPQRSTUVWXYZ") != "") {
-			return "", fmt.Errorf(`"%s" is not a method`, text.Escape(word))
+			return "", fmt.Errorf(`"%s" is not a method`, msg.Escape(word))
 		}
 	}
 	slices.Sort(methods)

@@ -13,8 +13,7 @@ import (
 
 	"golang.org/x/net/publicsuffix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // Action is what a rule does to the connections that it matches.
@@ -109,16 +108,16 @@ const (
 func ParseRule(action Action, s string) (Rule, error) {
 	r, err := parseWords(strings.Fields(s[:min(len(s), maxRuleLength)]))
 	if len(s) > maxRuleLength || len(r.String()) > maxRuleLength {
-		return Rule{}, hint.With(fmt.Errorf("a rule is longer than %d bytes", maxRuleLength), ruleForms)
+		return Rule{}, msg.WithHint(fmt.Errorf("a rule is longer than %d bytes", maxRuleLength), ruleForms)
 	}
 	if err != nil {
 		next := ruleForms
 		if meant, ok := hostOfURL(s); ok {
-			err, next = errors.New("a rule names a host, not a URL"), "write "+text.Quote(meant.String())
+			err, next = errors.New("a rule names a host, not a URL"), "write "+msg.Quote(meant.String())
 		} else if strings.Contains(s, ",") {
 			next = "give each rule by itself, with no comma: repeat the flag, or in a list put spaces between them"
 		}
-		return Rule{}, hint.With(fmt.Errorf(`bad rule "%s": %w`, text.Escape(s), err), next)
+		return Rule{}, msg.WithHint(fmt.Errorf(`bad rule "%s": %w`, msg.Escape(s), err), next)
 	}
 	r.Action = action
 	return r, nil
@@ -131,7 +130,7 @@ func ParseSecretHost(s string) (Rule, error) {
 		return Rule{}, err
 	}
 	if r.name == "" || r.Open() || r.ForRequests() {
-		return Rule{}, hint.With(fmt.Errorf(`a secret cannot be bound to "%s"`, text.Escape(s)),
+		return Rule{}, msg.WithHint(fmt.Errorf(`a secret cannot be bound to "%s"`, msg.Escape(s)),
 			"name the host that needs it, such as api.example.com or *.example.com")
 	}
 	if r.port == 0 {

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 func TestParseRule(t *testing.T) {
@@ -42,7 +42,7 @@ func TestBadRules(t *testing.T) {
 		strings.Repeat("a", 64) + ".com", strings.Repeat("a.", 130) + "com", strings.Repeat("a", 5000),
 	} {
 		r, err := ParseRule(Allow, in)
-		if err == nil || hint.Of(err) == "" || strings.Contains(err.Error(), "\x00") {
+		if err == nil || msg.Hint(err) == "" || strings.Contains(err.Error(), "\x00") {
 			t.Errorf("%q: got %q, %v", in, r, err)
 		}
 	}
@@ -55,8 +55,8 @@ func TestURLGetsWhatToType(t *testing.T) {
 		"https://a.example/v1/** GET":   "write 'a.example/v1/** GET'",
 		"example.com/":                  "write example.com",
 	} {
-		if _, err := ParseRule(Allow, in); hint.Of(err) != want {
-			t.Errorf("%q: hint %q, want %q", in, hint.Of(err), want)
+		if _, err := ParseRule(Allow, in); msg.Hint(err) != want {
+			t.Errorf("%q: hint %q, want %q", in, msg.Hint(err), want)
 		}
 	}
 }

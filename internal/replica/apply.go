@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
@@ -280,7 +279,7 @@ func (t target) write(to version, content io.Reader) (version, error) {
 		if err != nil {
 			return err
 		} else if size > maxFile {
-			return regular.ErrTooLarge
+			return safefs.ErrTooLarge
 		}
 		if t.role != object {
 			sum, err := sumOf(f, t.role)

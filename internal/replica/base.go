@@ -9,7 +9,7 @@ import (
 	"math"
 	"os"
 
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // baseFormat is the first byte of a stored base. Format 1 is a count and that many records. Format 2 has times in its
@@ -127,7 +127,7 @@ func (b *base) save() (err error) {
 		for path, p := range b.pairs {
 			w.putPair(path, p)
 		}
-		err = errors.Join(w.flush(), regular.Cache(b.file, data.Bytes()))
+		err = errors.Join(w.flush(), safefs.WriteCache(b.file, data.Bytes()))
 		b.records = len(b.pairs)
 	} else {
 		for path := range b.unsaved {

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // maxNotes bounds the lines of each kind about one tree.
@@ -52,7 +52,7 @@ func (r *Report) add(t *tree) {
 		if lines[told.what]++; lines[told.what] <= maxNotes {
 			r.Notes = append(r.Notes, t.tell(path, told))
 		} else if lines[told.what] == maxNotes+1 {
-			r.Notes = append(r.Notes, "and more like that in "+text.Quote(t.Source))
+			r.Notes = append(r.Notes, "and more like that in "+msg.Quote(t.Source))
 		}
 	}
 }
@@ -64,21 +64,21 @@ func (t *tree) tell(path string, told telling) string {
 	} else if !t.Project {
 		full = filepath.Join(t.Source, path)
 	}
-	name, why := text.Quote(full), "it cannot be read there, or is too large"
+	name, why := msg.Quote(full), "it cannot be read there, or is too large"
 	if told.why != nil {
-		why = text.Escape(told.why.Error())
+		why = msg.Escape(told.why.Error())
 	}
 	_, inGit := t.near.inGit(path)
 	branch, isBranch := strings.CutPrefix(inGit, "refs/heads/")
 	switch {
 	case told.what == conflict && isBranch:
-		return fmt.Sprintf("the branch %s moved on both sides: yours stays, and the sandbox's is %s", text.Quote(branch), text.Quote(branch+suffix))
+		return fmt.Sprintf("the branch %s moved on both sides: yours stays, and the sandbox's is %s", msg.Quote(branch), msg.Quote(branch+suffix))
 	case told.what == conflict && t.near.role(path) == index:
 		return "both sides staged changes: yours stay staged, and the sandbox's are in its files alone"
 	case told.what == conflict && t.near.seen[path].kind.opaque():
-		return fmt.Sprintf("your %s was not copied in, and stays: the sandbox's is %s", name, text.Quote(full+suffix))
+		return fmt.Sprintf("your %s was not copied in, and stays: the sandbox's is %s", name, msg.Quote(full+suffix))
 	case told.what == conflict:
-		return fmt.Sprintf("both you and the sandbox changed %s: yours keeps the name, and the sandbox's is %s", name, text.Quote(full+suffix))
+		return fmt.Sprintf("both you and the sandbox changed %s: yours keeps the name, and the sandbox's is %s", name, msg.Quote(full+suffix))
 	case told.what == revived:
 		return name + " is kept: one side changed it, and the other removed it"
 	case told.what == refused:

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/ignore"
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
@@ -139,7 +138,7 @@ func (sc *scan) walk(dir *safefs.Dir, path string, ignores ignoring, work *todo)
 		ignores = ignoring{}
 	}
 	if sc.project && len(names) > 0 && has(".gitignore") {
-		text, _ := regular.Read(sc.open, safefs.Join(path, ".gitignore"), maxText)
+		text, _ := safefs.ReadFile(sc.open, safefs.Join(path, ".gitignore"), maxText)
 		ignores.rules = ignores.rules.With(path, string(text))
 	}
 	// A ref that is listed has its objects by the time that they are, and one that is being packed is seen on one side of that.

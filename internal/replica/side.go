@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
@@ -81,7 +80,7 @@ func (s *side) content(path string, k kind) (io.ReadCloser, error) {
 			return nil, err
 		}
 	case file:
-		f, _, err := regular.Open(s.open, path, maxFile)
+		f, _, err := safefs.OpenRegular(s.open, path, maxFile)
 		if err == nil {
 			return f, nil
 		}
@@ -109,7 +108,7 @@ func (s *side) packedIn(gitDir string) (map[string]string, error) {
 }
 
 func (s *side) packedText(gitDir string) (string, error) {
-	data, err := regular.Read(s.open, safefs.Join(gitDir, "packed-refs"), maxPacked)
+	data, err := safefs.ReadFile(s.open, safefs.Join(gitDir, "packed-refs"), maxPacked)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}

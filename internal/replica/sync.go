@@ -10,8 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
-	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
 const (
@@ -89,7 +89,7 @@ func (r *Replica) Sync(ctx context.Context, stream io.ReadWriteCloser, way Way) 
 		time.AfterFunc(retryAfter, r.listener.signal)
 	}
 	if err != nil {
-		err = errors.New(text.Escape(err.Error()))
+		err = errors.New(msg.Escape(err.Error()))
 	}
 	return s.report, err
 }

@@ -6,8 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
@@ -29,7 +28,7 @@ func (r *Replica) gitReader() func(path string, limit int64) ([]byte, error) {
 		if in == nil {
 			return nil, fs.ErrNotExist
 		}
-		data, err := regular.Read(in.near.open, strings.TrimPrefix(path[len(in.Source):], "/"), min(limit, room))
+		data, err := safefs.ReadFile(in.near.open, strings.TrimPrefix(path[len(in.Source):], "/"), min(limit, room))
 		room -= int64(len(data))
 		return data, err
 	}

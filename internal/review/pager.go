@@ -11,8 +11,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // Page shows what write writes in the user's pager, or without one on terminal itself. h must distrust the workspace.
@@ -45,7 +45,7 @@ func Page(ctx context.Context, h host.Host, terminal *os.File, write func(io.Wri
 	err = write(pipe)
 	pipe.Close()
 	if failed := cmd.Wait(); failed != nil && len(interrupts) == 0 {
-		return hint.With(fmt.Errorf("the pager %s: %w", pager, failed), "set PAGER to another, or to nothing")
+		return msg.WithHint(fmt.Errorf("the pager %s: %w", pager, failed), "set PAGER to another, or to nothing")
 	} else if errors.Is(err, syscall.EPIPE) { // the user has seen enough
 		return nil
 	}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/diff"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A Style says who reads the output.
@@ -54,7 +54,7 @@ func (p printer) content(line string) {
 	if line = strings.TrimSuffix(line, "\n"); p.Terminal {
 		cells := strings.Split(line, "\t")
 		for i, cell := range cells {
-			cells[i] = text.Escape(cell)
+			cells[i] = msg.Escape(cell)
 		}
 		line = strings.Join(cells, "\t")
 	}
@@ -128,7 +128,7 @@ func (c Changes) patch(p printer) error {
 		before, after := f.load()
 		switch {
 		case f.Omitted != "":
-			p.line(bold, "# %s: %s", text.Escape(f.Path), text.Escape(f.describe()))
+			p.line(bold, "# %s: %s", msg.Escape(f.Path), msg.Escape(f.describe()))
 		case f.Status == Modified && (f.OldMode == modeLink) != (f.NewMode == modeLink):
 			// To git, a change of type is a deletion and an addition.
 			p.file(f.Path, f.OldMode, "", before, nil)
@@ -197,7 +197,7 @@ func (p printer) list(colour, title string, lines []string) {
 		p.line(colour, "# %s", title)
 	}
 	for _, line := range lines {
-		p.line(plain, "#   %s", text.Escape(line))
+		p.line(plain, "#   %s", msg.Escape(line))
 	}
 }
 
@@ -211,10 +211,10 @@ func (c Changes) stat(p printer) error {
 	const widest = 60
 	var width, added, removed int
 	for _, f := range c.Files {
-		width, added, removed = max(width, min(len(text.Escape(f.Path)), widest)), added+f.Added, removed+f.Removed
+		width, added, removed = max(width, min(len(msg.Escape(f.Path)), widest)), added+f.Added, removed+f.Removed
 	}
 	for _, f := range c.Files {
-		p.line(plain, "%-*s  %s", width, text.Escape(f.Path), text.Escape(f.describe()))
+		p.line(plain, "%-*s  %s", width, msg.Escape(f.Path), msg.Escape(f.describe()))
 	}
 	if len(c.Files) > 0 {
 		p.line(bold, "%s changed, +%d -%d", count(len(c.Files), "file"), added, removed)

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/paddock-sandbox/paddock/internal/checkpoint"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A Run is a command whose changes are summed up at its end. The nil Run has nothing to say.
@@ -26,7 +26,7 @@ func (r *Run) Summary(ctx context.Context) []string {
 	report, err := Since(ctx, r.Store, r.Root, r.From, nil)
 	switch {
 	case err != nil:
-		return []string{"what changed is not known: " + text.Escape(err.Error())}
+		return []string{"what changed is not known: " + msg.Escape(err.Error())}
 	case report.Empty() && r.Held:
 		return []string{fmt.Sprintf("nothing has landed; paddock diff%s shows what waits for review", r.Pick)}
 	case report.Empty():
@@ -37,7 +37,7 @@ func (r *Run) Summary(ctx context.Context) []string {
 		line += fmt.Sprintf(", %d to look at closely", n)
 	}
 	if len(report.Directories) == 1 {
-		line += ", and some in " + text.Quote(report.Directories[0].Path)
+		line += ", and some in " + msg.Quote(report.Directories[0].Path)
 	} else if n := len(report.Directories); n > 0 {
 		line += fmt.Sprintf(", and some in %d dependency or build directories", n)
 	}

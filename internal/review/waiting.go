@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/checkpoint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
-	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 )
 
@@ -63,7 +63,7 @@ func (c Changes) DropPlan() (lines []string) {
 		lines = append(lines, ref.describe())
 	}
 	for i, line := range lines {
-		lines[i] = "drop     " + text.Escape(line)
+		lines[i] = "drop     " + msg.Escape(line)
 	}
 	return lines
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/gateway"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // journal is a run's audit log.
@@ -24,7 +24,7 @@ func openJournal(o Options, level spec.Level) journal {
 	if o.Agent != nil {
 		start.Agent = o.Agent.Name
 	}
-	log := audit.Open(o.Box.Dir, start, func(err error) { o.Notify(text.Escape(err.Error())) })
+	log := audit.Open(o.Box.Dir, start, func(err error) { o.Notify(msg.Escape(err.Error())) })
 	if len(o.Spec.Secrets) == 0 {
 		return journal{log}
 	}

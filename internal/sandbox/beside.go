@@ -6,10 +6,10 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
-	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
 // Inside, the workspace's parent is part of the sandbox's own home. So `git worktree add ../x` works there, and nothing of it lands.
@@ -81,7 +81,7 @@ func (in *instance) reportBeside() (lines []string) {
 	since := in.besideSince
 	for _, work := range WorkBeside(in.Host, in.Box) {
 		if work.changed > since && len(lines) < most {
-			lines = append(lines, text.Quote(work.Inside)+" lies beside the workspace, so only the sandbox has it, in "+text.Quote(work.Kept))
+			lines = append(lines, msg.Quote(work.Inside)+" lies beside the workspace, so only the sandbox has it, in "+msg.Quote(work.Kept))
 		}
 		in.besideSince = max(in.besideSince, work.changed)
 	}

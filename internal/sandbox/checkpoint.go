@@ -7,9 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/review"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // title names what o runs, for its checkpoint.
@@ -20,7 +19,7 @@ func (o Options) title() string {
 	case o.Shell || len(o.Args) == 0:
 		return "a shell"
 	}
-	return "run " + text.Clip(filepath.Base(o.Args[0]))
+	return "run " + msg.Clip(filepath.Base(o.Args[0]))
 }
 
 // LazyTitle is what Begin gets for the command that o asks for. An agent has its checkpoint already, or is to have none.
@@ -51,7 +50,7 @@ func (o *Options) snapshot(ctx context.Context) error {
 	if !o.Checkpoint {
 		return nil
 	}
-	defer time.AfterFunc(time.Second, func() { o.Notify("taking a checkpoint of " + text.Escape(o.Spec.Workspace)) }).Stop()
+	defer time.AfterFunc(time.Second, func() { o.Notify("taking a checkpoint of " + msg.Escape(o.Spec.Workspace)) }).Stop()
 	checkpoints, err := o.checkpointStore()
 	if err != nil {
 		return errNoCheckpoint(err)
@@ -66,8 +65,8 @@ func (o *Options) snapshot(ctx context.Context) error {
 }
 
 func errNoCheckpoint(err error) error {
-	next := strings.TrimPrefix(hint.Of(err)+"; or ", "; or ") + "start without one: give an agent --no-checkpoint, and run no --checkpoint"
-	return hint.With(fmt.Errorf("taking a checkpoint: %w", err), next)
+	next := strings.TrimPrefix(msg.Hint(err)+"; or ", "; or ") + "start without one: give an agent --no-checkpoint, and run no --checkpoint"
+	return msg.WithHint(fmt.Errorf("taking a checkpoint: %w", err), next)
 }
 
 func (o *Options) notifyAll(lines ...string) {

@@ -7,9 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -48,7 +47,7 @@ func open(ctx context.Context, o Options, fresh func(Options) *instance) (*insta
 				return in, err
 			}
 			if stopErr := in.stop(0); stopErr != nil {
-				in.reports = append(in.reports, text.Escape(stopErr.Error()))
+				in.reports = append(in.reports, msg.Escape(stopErr.Error()))
 			}
 			reports = slices.Concat(reports, in.reports)
 		}
@@ -78,11 +77,11 @@ func (in *instance) tell(passed, reports []string, first, err error) {
 	if len(passed) == 0 {
 		return
 	}
-	notice := text.Escape(fmt.Sprintf("using the %s wall, and not %s", in.Spec.Wall, strings.Join(passed, "; nor ")))
+	notice := msg.Escape(fmt.Sprintf("using the %s wall, and not %s", in.Spec.Wall, strings.Join(passed, "; nor ")))
 	if err != nil { // then no notice is shown
 		// Getting the first wall is often one command, where this one asks for an image.
-		if fix := hint.Of(first); fix != "" {
-			notice += "\n  for the " + string(spec.Native) + " wall: " + text.Escape(fix)
+		if fix := msg.Hint(first); fix != "" {
+			notice += "\n  for the " + string(spec.Native) + " wall: " + msg.Escape(fix)
 		}
 		in.reports = distinct(slices.Concat([]string{notice}, reports, in.reports))
 		return

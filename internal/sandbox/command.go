@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/view"
 )
 
@@ -23,10 +23,10 @@ const gracePeriod = 2 * time.Second
 var ErrTimeout = errors.New("the command timed out")
 
 // ErrStopped reports a start or a command that a stop of the sandbox has cut short.
-var ErrStopped = hint.With(errors.New("the sandbox was stopped"), "run the command again")
+var ErrStopped = msg.WithHint(errors.New("the sandbox was stopped"), "run the command again")
 
 func timedOut(timeout time.Duration) error {
-	return hint.With(fmt.Errorf("%w after %v", ErrTimeout, timeout), "give it longer with --timeout")
+	return msg.WithHint(fmt.Errorf("%w after %v", ErrTimeout, timeout), "give it longer with --timeout")
 }
 
 // command fills in the program and the environment that o asks for, and returns notices. o may be a later user's.

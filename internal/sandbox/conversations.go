@@ -2,7 +2,7 @@ package sandbox
 
 import (
 	"github.com/paddock-sandbox/paddock/internal/conversation"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // borrow brings the project's conversations for the agent that o starts, or for any that a shell could.
@@ -18,7 +18,7 @@ func (in *instance) borrow(o Options) (notices []string) {
 		}
 	}
 	if err := conversation.Borrow(in.Store, in.Box, in.Spec.GitDirs, patterns); err != nil {
-		return []string{"warning: " + text.Escape(err.Error())}
+		return []string{"warning: " + msg.Escape(err.Error())}
 	}
 	return nil
 }

@@ -10,12 +10,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/replica"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
@@ -86,7 +85,7 @@ func (in *instance) trees(mounts []layout.Mount) (map[int]replica.Tree, error) {
 		} else if err != nil {
 			return nil, err
 		} else if !info.IsDir() && !info.Mode().IsRegular() {
-			return nil, hint.With(fmt.Errorf("%s is no file or directory, so the %s wall cannot copy it", text.Escape(m.Source), in.Spec.Wall),
+			return nil, msg.WithHint(fmt.Errorf("%s is no file or directory, so the %s wall cannot copy it", msg.Escape(m.Source), in.Spec.Wall),
 				"leave that share out, or offer the service on a port with --host-port")
 		}
 		t := replica.Tree{
@@ -166,13 +165,13 @@ func (in *instance) copyIn(ctx context.Context, remote wall.Remote, setup link.S
 
 // fill does the first sync. No command may run on a workspace that has arrived only in part.
 func (in *instance) fill(ctx context.Context, way replica.Way) error {
-	slow := time.AfterFunc(2*time.Second, func() { in.Notify("copying " + text.Escape(in.Spec.Workspace) + " into the sandbox") })
+	slow := time.AfterFunc(2*time.Second, func() { in.Notify("copying " + msg.Escape(in.Spec.Workspace) + " into the sandbox") })
 	defer slow.Stop()
 	report, err := in.copies.sync(ctx, way)
 	if err != nil {
 		return in.enclosure.Explain(err)
 	} else if report.Unsent > 0 {
-		return hint.With(fmt.Errorf("the sandbox could not store %d of the files", report.Unsent), "see the lines above; its disk may be full")
+		return msg.WithHint(fmt.Errorf("the sandbox could not store %d of the files", report.Unsent), "see the lines above; its disk may be full")
 	}
 	if report.Left > 0 {
 		in.copies.addNotes("warning: what has not come back is lost if the machine crashes")
@@ -361,7 +360,7 @@ func (in *instance) syncCopies(ctx context.Context) ([]string, error) {
 	}
 	report, err := in.copies.sync(ctx, replica.Both)
 	if err := whole(report, err); err != nil {
-		return nil, hint.With(fmt.Errorf("not all of the sandbox's work has come back: %w", err), "mend that, and run paddock sync again")
+		return nil, msg.WithHint(fmt.Errorf("not all of the sandbox's work has come back: %w", err), "mend that, and run paddock sync again")
 	}
 	if report.Brought+report.Sent == 0 {
 		return nil, nil

@@ -9,9 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/replica"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -55,7 +55,7 @@ func keepOnDisk(m wall.Machine, cause error) error {
 	}
 	failure := fmt.Errorf("some work may not have come back from the machine: %w", cause)
 	noted := os.WriteFile(filepath.Join(m.DiskRecords(), unsyncedFile), nil, 0o600)
-	return hint.With(errors.Join(failure, noted), "it stays on the sandbox's disk, and the next start tries again")
+	return msg.WithHint(errors.Join(failure, noted), "it stays on the sandbox's disk, and the next start tries again")
 }
 
 // whileInStep brings a machine's work back, and runs save with no sync under way. If that succeeds, no other follows.

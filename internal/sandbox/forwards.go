@@ -19,7 +19,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/gateway"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -169,7 +169,7 @@ func (p *ports) watch() {
 	for known := []uint16(nil); ; time.Sleep(autoPause) {
 		listening, err := p.in.client.AwaitPorts(p.ctx, known)
 		if err != nil && !errors.Is(err, link.ErrLost) {
-			p.in.Notify("no server is published by itself, so use -p: " + text.Escape(err.Error()))
+			p.in.Notify("no server is published by itself, so use -p: " + msg.Escape(err.Error()))
 		}
 		p.mu.Lock()
 		p.listening, p.watching, known = listening, p.auto && err == nil, listening

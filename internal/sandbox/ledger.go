@@ -14,10 +14,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/replica"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
 )
@@ -85,7 +85,7 @@ func (l *ledger) write(held heldBy) error {
 	if err := writeRecord(&data, held); err != nil {
 		return err
 	}
-	if regular.Cache(filepath.Join(l.path, ledgerFile), data.Bytes()) != nil {
+	if safefs.WriteCache(filepath.Join(l.path, ledgerFile), data.Bytes()) != nil {
 		return fmt.Errorf("cannot write in %s", l.path)
 	}
 	l.heldBy = held

@@ -8,8 +8,8 @@ import (
 	"os"
 
 	"github.com/paddock-sandbox/paddock/internal/cgroup"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -26,11 +26,11 @@ func (in *instance) limit(ctx context.Context) ([]*os.File, error) {
 	const without = "leave out --memory, --cpus and --pids"
 	guest, ok := in.enclosure.(interface{ PID() int })
 	if !ok {
-		return nil, hint.With(errors.New("this wall cannot enforce limits"), without)
+		return nil, msg.WithHint(errors.New("this wall cannot enforce limits"), without)
 	}
 	groups, err := cgroup.New(ctx, in.Host, limits, guest.PID())
 	if err != nil {
-		return nil, hint.With(fmt.Errorf("the limits cannot be enforced: %w", err), cmp.Or(hint.Of(err), without))
+		return nil, msg.WithHint(fmt.Errorf("the limits cannot be enforced: %w", err), cmp.Or(msg.Hint(err), without))
 	}
 	// Under systemd, the groups and their counts go with the guest.
 	var hits cgroup.Hits

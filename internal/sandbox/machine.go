@@ -11,8 +11,8 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/gateway/dns"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -68,7 +68,7 @@ func (l *Live) CanSave() error {
 	if l.in.machine() != nil {
 		return nil
 	}
-	return hint.With(fmt.Errorf("the %s wall cannot take a snapshot", l.Wall()), "use paddock pause, or start the sandbox with --wall vm")
+	return msg.WithHint(fmt.Errorf("the %s wall cannot take a snapshot", l.Wall()), "use paddock pause, or start the sandbox with --wall vm")
 }
 
 // Save takes a snapshot of a sandbox that is not paused, and returns the version of its protocol.
@@ -80,7 +80,7 @@ func (l *Live) Save(ctx context.Context) (protocol int, err error) {
 	}
 	// Without these, a program must look its names up again.
 	if names, err := json.Marshal(in.gateway.Names()); err == nil {
-		_ = regular.Cache(filepath.Join(in.Box.Snapshot(), namesFile), names)
+		_ = safefs.WriteCache(filepath.Join(in.Box.Snapshot(), namesFile), names)
 	}
 	return in.machine().Protocol(), nil
 }
@@ -96,7 +96,7 @@ func (in *instance) save(ctx context.Context) error {
 
 func (in *instance) savedNames() (names dns.Known) {
 	if in.woken() {
-		content, _ := regular.Read(os.OpenFile, filepath.Join(in.Box.Snapshot(), namesFile), maxNames)
+		content, _ := safefs.ReadFile(os.OpenFile, filepath.Join(in.Box.Snapshot(), namesFile), maxNames)
 		_ = json.Unmarshal(content, &names)
 	}
 	return names

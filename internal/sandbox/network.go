@@ -15,7 +15,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // network is a sandbox's way out.
@@ -124,7 +124,7 @@ func proxyVars() []spec.Var {
 func (in *instance) roots() *x509.CertPool {
 	pool, err := ca.Roots(in.Host)
 	if err != nil {
-		in.Notify("the gateway trusts no server: " + text.Escape(err.Error()))
+		in.Notify("the gateway trusts no server: " + msg.Escape(err.Error()))
 	}
 	return pool
 }

@@ -8,10 +8,10 @@ import (
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
 
@@ -31,7 +31,7 @@ func shareMounts(s *spec.Spec, withheld agent.Withheld) ([]layout.Mount, error) 
 
 func checkShare(s *spec.Spec, share spec.Share, withheld agent.Withheld) error {
 	overlaps := func(path, what string) error {
-		return hint.With(fmt.Errorf("the share %s overlaps %s, which is %s", share.Host, path, what), "share a directory that does not hold it")
+		return msg.WithHint(fmt.Errorf("the share %s overlaps %s, which is %s", share.Host, path, what), "share a directory that does not hold it")
 	}
 	for _, tree := range append([]string{s.Workspace}, s.GitDirs...) {
 		// At its own path the copy lies on top of it. Elsewhere it would be a way round the gate.

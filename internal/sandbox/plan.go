@@ -12,9 +12,9 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/guestbin"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/view"
 )
 
@@ -75,7 +75,7 @@ func (in *instance) furnishedFor(wanted *agent.Profile) bool {
 }
 
 func errNotFurnished(wanted *agent.Profile) error {
-	return hint.With(fmt.Errorf("%s was not on PATH when this sandbox started", wanted.Title), "stop it with paddock down, and start again")
+	return msg.WithHint(fmt.Errorf("%s was not on PATH when this sandbox started", wanted.Title), "stop it with paddock down, and start again")
 }
 
 // planSystem returns the view of the host or of an image, the places that are the sandbox's own, and the trust in its CA.

@@ -8,11 +8,10 @@ import (
 	"path/filepath"
 
 	"github.com/paddock-sandbox/paddock/internal/gateway"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
@@ -34,7 +33,7 @@ func (in *instance) bridge(ctx context.Context, g *gateway.Gateway) error {
 	}
 	// A sandbox that could replace the socket could point it at any other of the host's.
 	if _, _, err := in.Host.Resolve(in.Spec.SSHAgent); err != nil {
-		return hint.With(errors.New("--ssh-agent: "+text.Escape(err.Error())),
+		return msg.WithHint(errors.New("--ssh-agent: "+msg.Escape(err.Error())),
 			"set SSH_AUTH_SOCK to an absolute path outside the workspace and the writable shares")
 	}
 	if _, err := g.SSHAgent(ctx, in.client, agentSocket, in.Spec.SSHAgent); err != nil {
@@ -42,7 +41,7 @@ func (in *instance) bridge(ctx context.Context, g *gateway.Gateway) error {
 	}
 	in.plan.env = append(in.plan.env, spec.Var{Name: "SSH_AUTH_SOCK", Value: agentSocket})
 	if err := in.copyKnownHosts(); err != nil {
-		in.plan.notices = append(in.plan.notices, "ssh inside will not know your hosts' keys: "+text.Escape(err.Error()))
+		in.plan.notices = append(in.plan.notices, "ssh inside will not know your hosts' keys: "+msg.Escape(err.Error()))
 	}
 	return nil
 }
@@ -55,7 +54,7 @@ func (in *instance) copyKnownHosts() error {
 	} else if err != nil {
 		return err
 	}
-	keys, err := regular.Read(os.OpenFile, path, maxKnownHosts)
+	keys, err := safefs.ReadFile(os.OpenFile, path, maxKnownHosts)
 	if err != nil {
 		return err
 	}
@@ -64,5 +63,5 @@ func (in *instance) copyKnownHosts() error {
 		return err
 	}
 	defer home.Close()
-	return regular.Replace(home, knownHostsCopy, keys)
+	return safefs.ReplaceFile(home, knownHostsCopy, keys)
 }

@@ -8,11 +8,10 @@ import (
 	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/checkpoint"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/replica"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
@@ -24,7 +23,7 @@ func stranded(id store.ID, l *ledger, cause error) error {
 	if l.Volume.Name != "" {
 		where, when = "in the volume "+l.Volume.Name, ""
 	}
-	return hint.With(fmt.Errorf("work in %s has not come back, so it is left %s: %w", id, where, cause),
+	return msg.WithHint(fmt.Errorf("work in %s has not come back, so it is left %s: %w", id, where, cause),
 		fmt.Sprintf("fetch it with paddock sync %s%s, or give it up with paddock down --force %[1]s", id, when))
 }
 
@@ -36,15 +35,15 @@ func Rescue(ctx context.Context, o Options, force bool) (found bool, err error) 
 		failure := l.read()
 		keeper, ok := walls()[l.Wall].(wall.Keeper)
 		if failure == nil && !ok {
-			failure = fmt.Errorf("this paddock has no %s wall", text.Escape(string(l.Wall)))
+			failure = fmt.Errorf("this paddock has no %s wall", msg.Escape(string(l.Wall)))
 		} else if failure == nil && !l.isUnfilled() {
 			failure = o.fetch(ctx, keeper, l)
 		}
 		switch {
 		case errors.Is(failure, wall.ErrGone):
-			o.Notify(text.Escape(failure.Error()) + ", and with it what changed there after the last sync")
+			o.Notify(msg.Escape(failure.Error()) + ", and with it what changed there after the last sync")
 		case failure != nil && force:
-			o.Notify("giving up the work that has not come back: " + text.Escape(failure.Error()))
+			o.Notify("giving up the work that has not come back: " + msg.Escape(failure.Error()))
 		case failure != nil:
 			l.release()
 			err = stranded(o.Box.ID, l, failure)
@@ -53,14 +52,14 @@ func Rescue(ctx context.Context, o Options, force bool) (found bool, err error) 
 		if failure != nil && l.Volume.Name != "" {
 			// Work that was given up must not turn up at the next start.
 			if err := o.removeVolume(ctx, l); err != nil {
-				o.Notify("warning: " + text.Escape(err.Error()))
+				o.Notify("warning: " + msg.Escape(err.Error()))
 			}
 			err = cmp.Or(err, l.remove())
 			continue
 		}
 		if ok {
 			if err := keeper.Discard(ctx, o.hostFor(l), l.Handle); err != nil {
-				o.Notify("warning: the sandbox is left to end by itself: " + text.Escape(err.Error()))
+				o.Notify("warning: the sandbox is left to end by itself: " + msg.Escape(err.Error()))
 			}
 		}
 		err = cmp.Or(err, l.settle())
@@ -139,7 +138,7 @@ func (l *ledger) replicaInto(dirs map[string]string) *replica.Replica {
 func (o Options) TryRescue(ctx context.Context) (notices []string) {
 	o.Notify = func(line string) { notices = append(notices, line) }
 	if _, err := Rescue(ctx, o, false); err != nil {
-		notices = append(notices, "warning: "+text.Escape(err.Error())+"\n  "+hint.Of(err))
+		notices = append(notices, "warning: "+msg.Escape(err.Error())+"\n  "+msg.Hint(err))
 	}
 	return notices
 }

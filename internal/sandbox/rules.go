@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/blocklist"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/mirror"
 	"github.com/paddock-sandbox/paddock/internal/policy"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -100,7 +100,7 @@ func (in *instance) keepListsFresh(ctx context.Context) {
 				if ctx.Err() != nil {
 					return
 				} else if err != nil {
-					notice = text.Escape(err.Error())
+					notice = msg.Escape(err.Error())
 				}
 				if notice != "" && notice != told[source] {
 					in.Notify(notice)

@@ -10,7 +10,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/console"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -59,7 +59,7 @@ func (o Options) GiveUpWall(cause error) error {
 	case o.Spec.Wall != "" || o.Spec.Image != "":
 		return fmt.Errorf("--best-effort gives up no wall or image that is named: %w", cause)
 	default:
-		o.Notify(text.Escape(cause.Error()))
+		o.Notify(msg.Escape(cause.Error()))
 		o.Notify("--best-effort: running with no sandbox; " + exposed)
 	}
 	return nil

@@ -12,8 +12,8 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/gateway"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -99,7 +99,7 @@ func (in *instance) ask(ctx context.Context, command string) (string, error) {
 	default:
 		return value, nil
 	}
-	return "", hint.With(err, "run that command yourself: it must print the value, and nothing else")
+	return "", msg.WithHint(err, "run that command yourself: it must print the value, and nothing else")
 }
 
 type capped struct {

@@ -13,10 +13,10 @@ import (
 	"syscall"
 
 	"github.com/paddock-sandbox/paddock/internal/console"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/kin"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // runUnwalled runs the command as the user would have without paddock. An agent gets none of its
@@ -62,9 +62,9 @@ func execute(ctx context.Context, o Options, argv []string, streams console.Stre
 	defer signal.Stop(signals)
 	switch err := cmd.Start(); {
 	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
-		return 0, hint.With(fmt.Errorf("%s: %w", argv[0], link.ErrNotFound), "check the name")
+		return 0, msg.WithHint(fmt.Errorf("%s: %w", argv[0], link.ErrNotFound), "check the name")
 	case err != nil:
-		return 0, hint.With(fmt.Errorf("%s %w: %w", argv[0], link.ErrNotExecutable, err), "name a program")
+		return 0, msg.WithHint(fmt.Errorf("%s %w: %w", argv[0], link.ErrNotExecutable, err), "name a program")
 	}
 	go func() {
 		for s := range signals {

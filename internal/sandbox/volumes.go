@@ -10,10 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/replica"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -82,11 +81,11 @@ func RemoveVolumes(ctx context.Context, o Options, force bool) (err error) {
 		}
 		if failure != nil && !force {
 			l.release()
-			err = cmp.Or(err, hint.With(failure, "start that engine, or leave the volume there with paddock destroy --force "+o.Box.ID.String()))
+			err = cmp.Or(err, msg.WithHint(failure, "start that engine, or leave the volume there with paddock destroy --force "+o.Box.ID.String()))
 			continue
 		}
 		if failure != nil {
-			o.Notify("warning: " + text.Escape(failure.Error()))
+			o.Notify("warning: " + msg.Escape(failure.Error()))
 		}
 		err = cmp.Or(err, l.remove())
 	}
@@ -96,7 +95,7 @@ func RemoveVolumes(ctx context.Context, o Options, force bool) (err error) {
 func (o Options) removeVolume(ctx context.Context, l *ledger) error {
 	keeper, ok := walls()[l.Wall].(wall.VolumeKeeper)
 	if !ok {
-		return fmt.Errorf("this paddock has no %s wall with volumes", text.Escape(string(l.Wall)))
+		return fmt.Errorf("this paddock has no %s wall with volumes", msg.Escape(string(l.Wall)))
 	}
 	if err := keeper.RemoveVolume(ctx, o.hostFor(l), l.Volume); err != nil {
 		return fmt.Errorf("the volume %s is not removed: %w", l.Volume.Name, err)

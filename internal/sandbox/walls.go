@@ -7,12 +7,11 @@ import (
 	"runtime"
 	"slices"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/wall/bwrap"
 	"github.com/paddock-sandbox/paddock/internal/wall/docker"
@@ -58,7 +57,7 @@ func (in *instance) enclose(ctx context.Context, planned func() (link.Setup, err
 	if in.Wall != nil {
 		w = in.Wall
 	} else if !ok {
-		return hint.With(fmt.Errorf("the %s wall is not supported by this paddock", in.Spec.Wall), "choose another wall")
+		return msg.WithHint(fmt.Errorf("the %s wall is not supported by this paddock", in.Spec.Wall), "choose another wall")
 	}
 	site := wall.Site{Spec: in.Spec, Host: in.Host, Store: in.Store, Box: in.Box, Lasting: in.lasting, Notify: in.Notify, Setup: planned}
 	site.Volume, site.NewVolume = in.volume, in.newVolume
@@ -78,7 +77,7 @@ func startInstance(ctx context.Context, o Options, fresh func(Options) *instance
 		return first, err
 	}
 	if err := first.stop(0); err != nil {
-		first.reports = append(first.reports, text.Escape(err.Error()))
+		first.reports = append(first.reports, msg.Escape(err.Error()))
 	}
 	in := fresh(o)
 	if err := in.start(ctx); err != nil {

@@ -12,12 +12,12 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/checkpoint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
 	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
@@ -96,7 +96,7 @@ func (in *instance) openWorkspace(ctx context.Context) (w workspacePlan, err err
 		Host: in.Host, Store: in.Store, Box: in.Box, History: in.recorder, Root: s.Workspace, Pick: in.pick(), Observe: in.observeGuard,
 		GitDirs: s.GitDirs, Guards: s.Guards, Direct: directPaths(s), Shared: sharedInPlace(s), Review: s.Review, Wall: string(s.Wall), CanLend: in.traits.CanLend(),
 		Progress: func(files int64) {
-			in.Notify(fmt.Sprintf("copying %s for the sandbox: %d files so far", text.Escape(s.Workspace), files))
+			in.Notify(fmt.Sprintf("copying %s for the sandbox: %d files so far", msg.Escape(s.Workspace), files))
 		},
 	})
 	w.notices = append(w.notices, notes...)
@@ -163,7 +163,7 @@ func (in *instance) closeGate(ended bool) error {
 	reports, err := in.gate.Close(ended)
 	in.reports = slices.Concat(in.reports, in.openingNotes, reports, beside)
 	if failure := in.gateFailure.Load(); failure != nil {
-		in.reports = append(in.reports, "every process in the sandbox was ended: "+text.Escape((*failure).Error()))
+		in.reports = append(in.reports, "every process in the sandbox was ended: "+msg.Escape((*failure).Error()))
 	}
 	return err
 }

@@ -13,9 +13,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
@@ -52,7 +52,7 @@ func Write(dir string) (string, error) {
 	defer root.Close()
 	for _, existing := range []string{name, "clawk.mod"} {
 		if _, err := root.Lstat(existing); err == nil {
-			return "", hint.With(fmt.Errorf("%s is there already", filepath.Join(dir, existing)), "edit it; paddock config shows what it comes to")
+			return "", msg.WithHint(fmt.Errorf("%s is there already", filepath.Join(dir, existing)), "edit it; paddock config shows what it comes to")
 		}
 	}
 	content := project{root}.render()
@@ -62,7 +62,7 @@ func Write(dir string) (string, error) {
 		err = errors.Join(err, file.Close())
 	}
 	if err != nil {
-		return "", hint.With(fmt.Errorf("writing in %s: %w", dir, err), "check that the directory is yours to write")
+		return "", msg.WithHint(fmt.Errorf("writing in %s: %w", dir, err), "check that the directory is yours to write")
 	}
 	return filepath.Join(dir, name), nil
 }
@@ -77,7 +77,7 @@ func (p project) has(pattern string) bool {
 func (p project) read(names ...string) string {
 	var all strings.Builder
 	for _, name := range names {
-		content, _ := regular.Read(p.root.OpenFile, name, maxRead) // a file that cannot be read suggests nothing
+		content, _ := safefs.ReadFile(p.root.OpenFile, name, maxRead) // a file that cannot be read suggests nothing
 		all.Write(content)
 	}
 	return all.String()

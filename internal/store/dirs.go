@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const homeHint = "set PADDOCK_HOME to a directory of your own, where paddock can keep its state"
@@ -47,7 +47,7 @@ func find(h host.Host) (Store, error) {
 	var s Store
 	base := h.Getenv("PADDOCK_HOME")
 	if base != "" && !filepath.IsAbs(base) {
-		return Store{}, hint.With(fmt.Errorf("PADDOCK_HOME is %q, which is not an absolute path", base), homeHint)
+		return Store{}, msg.WithHint(fmt.Errorf("PADDOCK_HOME is %q, which is not an absolute path", base), homeHint)
 	}
 	for _, d := range []struct {
 		path                *string
@@ -75,7 +75,7 @@ func find(h host.Host) (Store, error) {
 			}
 		}
 		if err != nil {
-			return Store{}, hint.With(fmt.Errorf("opening paddock's %s directory: %w", d.name, err), homeHint)
+			return Store{}, msg.WithHint(fmt.Errorf("opening paddock's %s directory: %w", d.name, err), homeHint)
 		}
 		*d.path = resolved
 	}

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // ErrNewer marks what a later release of paddock wrote. It is never changed.
@@ -44,7 +44,7 @@ func (f format[T]) load(path string) (value T, all fields, err error) {
 		return value, nil, err
 	}
 	damaged := func(cause error) error {
-		return hint.With(fmt.Errorf("%s is damaged: %w", path, cause), "mend that file or remove it; nothing else is lost with it")
+		return msg.WithHint(fmt.Errorf("%s is damaged: %w", path, cause), "mend that file or remove it; nothing else is lost with it")
 	}
 	var version int
 	if err := json.Unmarshal(content, &all); err != nil {
@@ -52,7 +52,7 @@ func (f format[T]) load(path string) (value T, all fields, err error) {
 	} else if json.Unmarshal(all["version"], &version) != nil || version < 1 {
 		return value, nil, damaged(errors.New("it has no version"))
 	} else if version > f.version() {
-		return value, nil, hint.With(fmt.Errorf("%s %w", path, ErrNewer), "upgrade paddock")
+		return value, nil, msg.WithHint(fmt.Errorf("%s %w", path, ErrNewer), "upgrade paddock")
 	}
 	for _, migrate := range f.migrations[version-1:] {
 		if err := migrate(all); err != nil {
@@ -104,7 +104,7 @@ func (f format[T]) update(path string, change func(value *T, exists bool) error)
 		return err
 	}
 	if err := replace(path, append(content, '\n')); err != nil {
-		return hint.With(fmt.Errorf("saving %s: %w", path, err), "check that the disk has room, and that the directory is yours")
+		return msg.WithHint(fmt.Errorf("saving %s: %w", path, err), "check that the disk has room, and that the directory is yours")
 	}
 	return nil
 }
@@ -134,7 +134,7 @@ func split[T any](value T) (all fields, err error) {
 // lockDir locks the directory itself, so there is no lock file to go stale.
 func lockDir(dir string) (unlock func(), err error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, hint.With(err, homeHint)
+		return nil, msg.WithHint(err, homeHint)
 	}
 	file, err := os.Open(dir)
 	if err != nil {
@@ -145,7 +145,7 @@ func lockDir(dir string) (unlock func(), err error) {
 	}
 	if err != nil {
 		file.Close()
-		return nil, hint.With(fmt.Errorf("locking %s: %w", dir, err), homeHint)
+		return nil, msg.WithHint(fmt.Errorf("locking %s: %w", dir, err), homeHint)
 	}
 	return func() { file.Close() }, nil
 }

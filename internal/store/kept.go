@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // runsFile is locked by every `run` of the sandbox, and alone by its destruction.
@@ -39,7 +39,7 @@ func (b Sandbox) lockRuns(how int) (*os.File, error) {
 	held, _ := lock.Stat()
 	switch present, _ := os.Stat(lock.Name()); {
 	case errors.Is(err, unix.EWOULDBLOCK):
-		err = hint.With(fmt.Errorf("the sandbox %s %w, or is being destroyed", b.ID, ErrInUse), "let that end first")
+		err = msg.WithHint(fmt.Errorf("the sandbox %s %w, or is being destroyed", b.ID, ErrInUse), "let that end first")
 	case err == nil && !os.SameFile(held, present):
 		err = b.removed()
 	}
@@ -51,7 +51,7 @@ func (b Sandbox) lockRuns(how int) (*os.File, error) {
 }
 
 func (b Sandbox) removed() error {
-	return hint.With(fmt.Errorf("the sandbox %s: %w", b.ID, fs.ErrNotExist), "it was removed just now; run the command again")
+	return msg.WithHint(fmt.Errorf("the sandbox %s: %w", b.ID, fs.ErrNotExist), "it was removed just now; run the command again")
 }
 
 // Kept is where the things are that outlast a sandbox, laid out as in its own directory. All in it is hostile.
@@ -123,7 +123,7 @@ func (s Store) bringBack(box Sandbox) error {
 		_, err = s.Discard(kept)
 	}
 	if err != nil {
-		return hint.With(fmt.Errorf("bringing back what was kept of %s: %w", box.ID, err), "move "+kept+" away")
+		return msg.WithHint(fmt.Errorf("bringing back what was kept of %s: %w", box.ID, err), "move "+kept+" away")
 	}
 	return nil
 }

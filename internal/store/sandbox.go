@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -105,7 +105,7 @@ func IsMadeName(name string) bool {
 func (s Store) Find(id ID) (box Sandbox, err error) {
 	box = Sandbox{ID: id, Dir: filepath.Join(s.State, "sandboxes", id.Namespace, id.Name)}
 	if box.Record, err = records().read(box.path()); err == nil && (box.Record.Seed == "" || box.Record.Workspace == "" || box.Record.Ticket != nil && len(box.Record.Ticket.Repos) == 0) {
-		err = hint.With(fmt.Errorf("%s is damaged: fields are missing", box.path()), "remove that file; the sandbox's home stays")
+		err = msg.WithHint(fmt.Errorf("%s is damaged: fields are missing", box.path()), "remove that file; the sandbox's home stays")
 	}
 	return box, err
 }
@@ -136,10 +136,10 @@ func (s Store) open(id ID, workspace string, primary bool, t *Ticket) (Sandbox, 
 		return Sandbox{}, err
 	}
 	if string(box.Record.Workspace) != workspace {
-		return Sandbox{}, hint.With(fmt.Errorf("the sandbox %s belongs to %s", id, box.Record.Workspace), "choose another name with -s")
+		return Sandbox{}, msg.WithHint(fmt.Errorf("the sandbox %s belongs to %s", id, box.Record.Workspace), "choose another name with -s")
 	}
 	if err := os.MkdirAll(box.Home(), 0o700); err != nil {
-		return Sandbox{}, hint.With(fmt.Errorf("making the sandbox's home: %w", err), homeHint)
+		return Sandbox{}, msg.WithHint(fmt.Errorf("making the sandbox's home: %w", err), homeHint)
 	}
 	return box, s.bringBack(box)
 }

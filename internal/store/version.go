@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const versionFile = "store.json"
@@ -43,7 +43,7 @@ func (s Store) upgrade(steps []migration) error {
 			err = s.mark(version + 1)
 		}
 		if err != nil {
-			return hint.With(fmt.Errorf("upgrading %s to version %d: %w", s.State, version+1, err), "mend that, and run the command again")
+			return msg.WithHint(fmt.Errorf("upgrading %s to version %d: %w", s.State, version+1, err), "mend that, and run the command again")
 		}
 	}
 	return nil
@@ -52,7 +52,7 @@ func (s Store) upgrade(steps []migration) error {
 func (s Store) checkCurrent(steps []migration) error {
 	version, marked, err := s.version(len(steps) + 1)
 	if entries, _ := os.ReadDir(s.State); err == nil && version <= len(steps) && (marked || len(entries) > 0) {
-		return hint.With(fmt.Errorf("%s needs an upgrade, which a dry run does not make", s.State), "run paddock policy list first")
+		return msg.WithHint(fmt.Errorf("%s needs an upgrade, which a dry run does not make", s.State), "run paddock policy list first")
 	}
 	return err
 }
@@ -64,14 +64,14 @@ func (s Store) version(highest int) (version int, marked bool, err error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return 1, false, nil
 	} else if err != nil {
-		return 0, false, hint.With(err, homeHint)
+		return 0, false, msg.WithHint(err, homeHint)
 	}
 	var mark struct{ Version int }
 	switch {
 	case json.Unmarshal(content, &mark) != nil || mark.Version < 1:
-		return 0, false, hint.With(fmt.Errorf("%s is damaged: it has no version", path), "remove that file; nothing else is lost with it")
+		return 0, false, msg.WithHint(fmt.Errorf("%s is damaged: it has no version", path), "remove that file; nothing else is lost with it")
 	case mark.Version > highest:
-		return 0, false, hint.With(fmt.Errorf("%s %w", s.State, ErrNewer), "upgrade paddock, or set PADDOCK_HOME to another directory")
+		return 0, false, msg.WithHint(fmt.Errorf("%s %w", s.State, ErrNewer), "upgrade paddock, or set PADDOCK_HOME to another directory")
 	}
 	return mark.Version, true, nil
 }

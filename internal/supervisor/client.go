@@ -13,9 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -55,11 +54,11 @@ func (c Client) open(socket *net.UnixConn, req request, files []*os.File) (*conn
 	stop := "stop it with paddock down " + c.Box.ID.String()
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		err = hint.With(fmt.Errorf("the sandbox %s does not answer", c.Box.ID), stop)
+		err = msg.WithHint(fmt.Errorf("the sandbox %s does not answer", c.Box.ID), stop)
 	case err != nil: // it stopped with this connection in its queue
 		err = notRunning(c.Box.ID)
-	case version != protocol:
-		err = hint.With(fmt.Errorf("the sandbox %s %w", c.Box.ID, ErrIncompatible), stop+", and start it again")
+	case version != protocolVersion:
+		err = msg.WithHint(fmt.Errorf("the sandbox %s %w", c.Box.ID, ErrIncompatible), stop+", and start it again")
 	case req.Op == opStatus:
 		return conn, nil
 	default:
@@ -97,9 +96,9 @@ func (c Client) lost(cause error) error {
 	err := fmt.Errorf("the supervisor of the sandbox %s has gone", c.Box.ID)
 	said, _ := os.ReadFile(filepath.Join(c.Box.Dir, errorsFile))
 	if line, _, _ := strings.Cut(string(said), "\n"); line != "" {
-		err = fmt.Errorf("%w, saying: %s", err, text.Escape(line))
+		err = fmt.Errorf("%w, saying: %s", err, msg.Escape(line))
 	}
-	return hint.With(err, "run the command again; the project and the sandbox's home are kept")
+	return msg.WithHint(err, "run the command again; the project and the sandbox's home are kept")
 }
 
 // until reads up to the last message, or the one that says that a command runs.
@@ -135,7 +134,7 @@ func (c Client) call(req request, files []*os.File, prepare func(*Use) error) (*
 				deadline, prepared = time.Now().Add(turnPatience), true
 			}
 			if socket, err = spawn(c.Store, c.Box); err != nil && !errors.Is(err, errHeld) {
-				return nil, message{}, hint.With(fmt.Errorf("starting the supervisor: %w", err), "check that "+c.Box.Dir+" is yours, and on a disk with room")
+				return nil, message{}, msg.WithHint(fmt.Errorf("starting the supervisor: %w", err), "check that "+c.Box.Dir+" is yours, and on a disk with room")
 			}
 			spawned = err == nil
 		}
@@ -153,7 +152,7 @@ func (c Client) call(req request, files []*os.File, prepare func(*Use) error) (*
 		if !errors.Is(err, ErrNotRunning) || prepare == nil {
 			return conn, m, err
 		} else if time.Now().After(deadline) {
-			return nil, m, hint.With(fmt.Errorf("the sandbox %s neither answers nor ends", c.Box.ID), "stop it with paddock down "+c.Box.ID.String())
+			return nil, m, msg.WithHint(fmt.Errorf("the sandbox %s neither answers nor ends", c.Box.ID), "stop it with paddock down "+c.Box.ID.String())
 		}
 	}
 }
@@ -213,7 +212,7 @@ func (c Client) halt() (lock *os.File, was bool, err error) {
 		if lock, err = takeLock(c.Box, unix.LOCK_EX); !errors.Is(err, errHeld) {
 			break
 		} else if time.Since(began) > turnPatience {
-			return nil, was, hint.With(fmt.Errorf("the sandbox %s does not stop", c.Box.ID), "see who holds "+filepath.Join(c.Box.Dir, lockFile))
+			return nil, was, msg.WithHint(fmt.Errorf("the sandbox %s does not stop", c.Box.ID), "see who holds "+filepath.Join(c.Box.Dir, lockFile))
 		}
 		box, err := c.Store.Find(c.Box.ID)
 		if err != nil {

@@ -19,10 +19,9 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/ca"
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/conversation"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/ticket"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
@@ -43,7 +42,7 @@ type Destruction struct {
 }
 
 func (d Destruction) say(format string, args ...any) {
-	d.Notify(text.Escape(fmt.Sprintf(format, args...)))
+	d.Notify(msg.Escape(fmt.Sprintf(format, args...)))
 }
 
 // Do can be run again after any interruption.
@@ -92,7 +91,7 @@ func (d Destruction) identify() (store.ID, string, error) {
 }
 
 func unfinished(id store.ID, cause error) error {
-	return hint.With(fmt.Errorf("destroying %s: %s", id, text.Escape(cause.Error())), "mend that, and run the command again")
+	return msg.WithHint(fmt.Errorf("destroying %s: %s", id, msg.Escape(cause.Error())), "mend that, and run the command again")
 }
 
 // finish deals with what an earlier destruction left.
@@ -111,10 +110,10 @@ func (d Destruction) finish(id store.ID, kept string) error {
 		d.say("%s is destroyed; its workspace stays", id)
 		d.tellKept(kept, true)
 	case len(others) > 0:
-		return hint.With(fmt.Errorf("there is no sandbox %s, and what was kept of one belongs to another workspace", id),
-			"run paddock destroy --purge "+id.String()+" there, or remove "+text.Quote(others[0]))
+		return msg.WithHint(fmt.Errorf("there is no sandbox %s, and what was kept of one belongs to another workspace", id),
+			"run paddock destroy --purge "+id.String()+" there, or remove "+msg.Quote(others[0]))
 	default:
-		return hint.With(fmt.Errorf("there is no sandbox %s", id), "paddock list shows them all")
+		return msg.WithHint(fmt.Errorf("there is no sandbox %s", id), "paddock list shows them all")
 	}
 	return nil
 }
@@ -227,12 +226,12 @@ func (d Destruction) checkNothingLeft(o gate.Options) error {
 	box := o.Box
 	force := "or give that up with paddock destroy --force " + box.ID.String()
 	if dirs := gate.Unlanded(o); len(dirs) > 0 {
-		return hint.With(fmt.Errorf("%s has changes that have not landed, in %s", box.ID, text.Quote(dirs[0])),
+		return msg.WithHint(fmt.Errorf("%s has changes that have not landed, in %s", box.ID, msg.Quote(dirs[0])),
 			fmt.Sprintf("land them with paddock sync %s or copy them from there, %s", box.ID, force))
 	}
 	if work := sandbox.WorkBeside(d.Host, box); len(work) > 0 {
-		return hint.With(fmt.Errorf("only %s has %s, which it made beside the workspace", box.ID, text.Quote(work[0].Inside)),
-			fmt.Sprintf("move %s to a place of your own, %s", text.Quote(work[0].Kept), force))
+		return msg.WithHint(fmt.Errorf("only %s has %s, which it made beside the workspace", box.ID, msg.Quote(work[0].Inside)),
+			fmt.Sprintf("move %s to a place of your own, %s", msg.Quote(work[0].Kept), force))
 	}
 	return nil
 }

@@ -7,9 +7,9 @@ import (
 	"syscall"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -57,7 +57,7 @@ func failureOf(err error) *failure {
 	if err == nil {
 		return nil
 	}
-	f := &failure{Text: err.Error(), Hint: hint.Of(err)}
+	f := &failure{Text: err.Error(), Hint: msg.Hint(err)}
 	for name, known := range errorsByName() {
 		if errors.Is(err, known) {
 			f.Names = append(f.Names, name)
@@ -76,5 +76,5 @@ func (f *failure) err() error {
 	if f == nil {
 		return nil
 	}
-	return hint.With(f, f.Hint)
+	return msg.WithHint(f, f.Hint)
 }

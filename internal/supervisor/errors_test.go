@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // received returns a failure as the client gets it.
@@ -25,10 +25,10 @@ func TestAnErrorKeepsAllThatItWrapsAcrossTheSocket(t *testing.T) {
 	known := errorsByName()
 	for _, first := range known {
 		for _, second := range known {
-			sent := hint.With(fmt.Errorf("%w, and %w", first, second), "try again")
+			sent := msg.WithHint(fmt.Errorf("%w, and %w", first, second), "try again")
 			got := received(t, failureOf(sent))
-			if got.Error() != sent.Error() || hint.Of(got) != "try again" {
-				t.Errorf("%q arrived as %q, with the hint %q", sent, got, hint.Of(got))
+			if got.Error() != sent.Error() || msg.Hint(got) != "try again" {
+				t.Errorf("%q arrived as %q, with the hint %q", sent, got, msg.Hint(got))
 			}
 			for name, target := range known {
 				if want := errors.Is(sent, target); errors.Is(got, target) != want {

@@ -13,12 +13,11 @@ import (
 	"sync/atomic"
 
 	"github.com/paddock-sandbox/paddock/internal/console"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -62,7 +61,7 @@ func title(hook spec.Hook) string {
 func (h *hooks) failure() *hookFailure { return h.failed.Load() }
 
 func (f *hookFailure) err() error {
-	return hint.With(fmt.Errorf("on create %q failed with status %d", f.command, f.status),
+	return msg.WithHint(fmt.Errorf("on create %q failed with status %d", f.command, f.status),
 		"look into it with paddock shell; paddock up tries it again")
 }
 
@@ -97,7 +96,7 @@ func (s *server) runHooks(retry *hookFailure) error {
 		if status, err := s.runHook("on up", h.up[0]); err != nil {
 			return err
 		} else if status != 0 {
-			s.announce(text.Escape(fmt.Sprintf("warning: on up %q failed with status %d", title(h.up[0]), status)))
+			s.announce(msg.Escape(fmt.Sprintf("warning: on up %q failed with status %d", title(h.up[0]), status)))
 		}
 	}
 	return nil
@@ -114,7 +113,7 @@ func (s *server) runHook(event string, hook spec.Hook) (int, error) {
 		return 0, err
 	}
 	write.Fd() // makes it blocking, as programs expect
-	s.announce(text.Escape(event + ": " + command))
+	s.announce(msg.Escape(event + ": " + command))
 	process, err := live.Launch(s.ctx, o, link.Command{Stdio: [3]link.Stream{link.Null, link.Pipe, link.Pipe}}, []*os.File{write, write})
 	write.Close()
 	if err != nil {
@@ -133,7 +132,7 @@ func (s *server) runHook(event string, hook spec.Hook) (int, error) {
 	console.EndTail(read)
 	<-shown
 	if _, stopping := s.running(); stopping != nil {
-		return 0, hint.With(fmt.Errorf("the sandbox was stopped during %s %q", event, command), "it runs again at the next start")
+		return 0, msg.WithHint(fmt.Errorf("the sandbox was stopped during %s %q", event, command), "it runs again at the next start")
 	}
 	return status, err
 }
@@ -162,6 +161,6 @@ func (s *server) show(output io.Reader) {
 		if err != nil {
 			return
 		}
-		s.announce("  " + text.Escape(text.Plain(string(line[bytes.LastIndexByte(line, '\r')+1:]))))
+		s.announce("  " + msg.Escape(msg.Plain(string(line[bytes.LastIndexByte(line, '\r')+1:]))))
 	}
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -102,7 +102,7 @@ func (s *server) park(live *sandbox.Live, timeout time.Duration, due func() bool
 			}
 			var notes []string
 			for _, se := range s.sessions {
-				notes = append(notes, fmt.Sprintf("%s was ended when the sandbox had been idle for %v; --idle-timeout changes that", text.Escape(se.title), timeout))
+				notes = append(notes, fmt.Sprintf("%s was ended when the sandbox had been idle for %v; --idle-timeout changes that", msg.Escape(se.title), timeout))
 			}
 			s.leaveNotes(notes)
 			return true
@@ -113,7 +113,7 @@ func (s *server) park(live *sandbox.Live, timeout time.Duration, due func() bool
 	slept, err := s.sleep(func() error { return map[bool]error{false: notDue}[due()] })
 	failed := err != nil && !errors.Is(err, notDue) && !errors.Is(err, ErrNotRunning)
 	if failed {
-		s.leaveNotes([]string{"parking the idle sandbox: " + text.Escape(err.Error())})
+		s.leaveNotes([]string{"parking the idle sandbox: " + msg.Escape(err.Error())})
 	}
 	if slept {
 		s.clear(parked)

@@ -7,8 +7,8 @@ import (
 	"os"
 	"sync"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
 // A Lease is a program's use of a sandbox, for any number of commands at once. It ends with the program at the latest.

@@ -9,11 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A cause is why a sandbox stops.
@@ -36,7 +35,7 @@ var (
 const notePatience = 5 * time.Second
 
 func notRunning(id store.ID) error {
-	return hint.With(fmt.Errorf("the sandbox %s %w", id, ErrNotRunning), "start it with paddock up "+id.String())
+	return msg.WithHint(fmt.Errorf("the sandbox %s %w", id, ErrNotRunning), "start it with paddock up "+id.String())
 }
 
 // enter counts a user, who must leave.
@@ -114,7 +113,7 @@ func (s *server) clear(why cause) (notes []string) {
 		notes, err = s.live.Stop(!why.attended)
 	}
 	if err := errors.Join(err, s.observe(false, why.reason)); err != nil {
-		notes = append(notes, "stopping the sandbox: "+text.Escape(err.Error()))
+		notes = append(notes, "stopping the sandbox: "+msg.Escape(err.Error()))
 	}
 	if notes = append(s.unsaved.take(), notes...); !why.attended {
 		s.leaveNotes(notes)
@@ -203,7 +202,7 @@ func (s *server) start(o sandbox.Options) error {
 		return err
 	}
 	if err := s.update(func(r *store.Record) { r.Observed.Wall = string(live.Wall()) }); err != nil {
-		s.announce(text.Escape(err.Error()))
+		s.announce(msg.Escape(err.Error()))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -289,7 +288,7 @@ func (s *server) setPaused(live *sandbox.Live, pause bool) error {
 	case state == from:
 		return do(s.ctx)
 	case state == Starting && pause:
-		return hint.With(fmt.Errorf("the sandbox %s is still starting", s.box.ID), "try again when its hooks are through")
+		return msg.WithHint(fmt.Errorf("the sandbox %s is still starting", s.box.ID), "try again when its hooks are through")
 	}
 	return nil
 }

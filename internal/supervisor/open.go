@@ -6,17 +6,17 @@ import (
 	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
 // ErrAlone reports settings that are too weak to share, so that their command needs a fresh instance.
-var ErrAlone = hint.With(errors.New("--git open and level none are for one command, not for a sandbox that stays up"), "use paddock run")
+var ErrAlone = msg.WithHint(errors.New("--git open and level none are for one command, not for a sandbox that stays up"), "use paddock run")
 
 // An Opener is the one way into a sandbox, for the command line, the Go API and MCP. It validates the settings, has
 // them trusted and has an open network confirmed, in that order, and it reads the files at most once.
@@ -80,7 +80,7 @@ func (o *Opener) confirm(layers []policy.Layer) error {
 		return nil
 	}
 	if o.ConfirmOpen == nil {
-		return hint.With(fmt.Errorf("%s (allow %s) amounts to an open network, which nobody has confirmed", rule.Origin, rule),
+		return msg.WithHint(fmt.Errorf("%s (allow %s) amounts to an open network, which nobody has confirmed", rule.Origin, rule),
 			"allow the hosts that are needed by name, or start the sandbox from a terminal")
 	}
 	err := o.ConfirmOpen(rule)

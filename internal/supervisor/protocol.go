@@ -19,14 +19,14 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
-// protocol changes whenever two builds could misread each other. It is the first byte that each side sends.
+// protocolVersion changes whenever two builds could misread each other. It is the first byte that each side sends.
 // Nothing else about a supervisor can change: the lock, the record's Observed, and that SIGTERM stops it.
-const protocol = 3
+const protocolVersion = 3
 
 type operation string
 
@@ -157,7 +157,7 @@ func (c *conn) gone() <-chan struct{} {
 // greet is the client's opening. It returns the supervisor's version of the protocol.
 func (c *conn) greet(req request, files []*os.File) (byte, error) {
 	// A supervisor that refuses the version may close before all this is written.
-	if _, err := c.socket.Write([]byte{protocol, byte(len(files))}); err == nil && link.SendFiles(c.socket, files) == nil {
+	if _, err := c.socket.Write([]byte{protocolVersion, byte(len(files))}); err == nil && link.SendFiles(c.socket, files) == nil {
 		_ = send(c, req)
 	}
 	var version [1]byte
@@ -170,7 +170,7 @@ const greetPatience = time.Minute
 
 // welcome is the supervisor's opening.
 func (c *conn) welcome() (req request, files []*os.File, err error) {
-	if _, err := c.socket.Write([]byte{protocol}); err != nil {
+	if _, err := c.socket.Write([]byte{protocolVersion}); err != nil {
 		return req, nil, err
 	}
 	_ = c.socket.SetReadDeadline(time.Now().Add(greetPatience))
@@ -178,7 +178,7 @@ func (c *conn) welcome() (req request, files []*os.File, err error) {
 	var opening [2]byte
 	if _, err := io.ReadFull(c.socket, opening[:]); err != nil {
 		return req, nil, err
-	} else if opening[0] != protocol {
+	} else if opening[0] != protocolVersion {
 		return req, nil, fmt.Errorf("a client speaks version %d", opening[0])
 	}
 	if files, err = link.ReceiveFiles(c.socket, int(opening[1])); err != nil {

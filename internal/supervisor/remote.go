@@ -10,9 +10,9 @@ import (
 	"sync/atomic"
 
 	"github.com/paddock-sandbox/paddock/internal/console"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // Exec runs the Use's command, and returns its status.
@@ -30,7 +30,7 @@ func (v Visit) Exec(ctx context.Context, streams console.Streams) (int, error) {
 func (c Client) Attach(ctx context.Context, session int, streams console.Streams) (int, error) {
 	return c.attend(ctx, streams, func(cmd link.Command, _ []*os.File) (*conn, message, error) {
 		if cmd.Terminal == nil || cmd.Terminal.Shared {
-			return nil, message{}, hint.With(errors.New("attach needs a terminal of its own"), "to run a command without one, use paddock exec")
+			return nil, message{}, msg.WithHint(errors.New("attach needs a terminal of its own"), "to run a command without one, use paddock exec")
 		}
 		return c.call(request{Op: opAttach, Session: session, Size: cmd.Terminal.Size}, nil, nil)
 	})

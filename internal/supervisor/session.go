@@ -9,13 +9,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/review"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/screen"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -119,7 +118,7 @@ func (s *server) open(v *viewer, req request, pipes []*os.File) (*session, error
 		se.screen, se.size = screen.New(t.Size), t.Size
 		se.kept, se.launched = toKeep(o), se.started
 		if waiting := s.latest(0); waiting != nil && !waiting.attached() {
-			o.Notify(text.Escape(waiting.title) + " is still running here too; paddock attach returns to it")
+			o.Notify(msg.Escape(waiting.title) + " is still running here too; paddock attach returns to it")
 		}
 	}
 	se.endChanges = live.Begin(o.LazyTitle())
@@ -130,7 +129,7 @@ func (s *server) open(v *viewer, req request, pipes []*os.File) (*session, error
 	}
 	if o.Agent != nil {
 		if err := s.update(func(r *store.Record) { r.LastAgent = o.Agent.Name }); err != nil {
-			o.Notify("warning: " + text.Escape(err.Error()))
+			o.Notify("warning: " + msg.Escape(err.Error()))
 		}
 	}
 	s.mu.Lock()
@@ -151,7 +150,7 @@ func (s *server) prepareFor(c *conn, o *sandbox.Options) (err error) {
 	}
 	// A shell or a command is how one looks into a failed hook.
 	if err = s.runHooks(nil); err != nil && o.Agent == nil && s.hooks.failure() != nil {
-		return send(c, message{Notes: []string{"warning: " + text.Escape(err.Error())}})
+		return send(c, message{Notes: []string{"warning: " + msg.Escape(err.Error())}})
 	}
 	return err
 }
@@ -162,7 +161,7 @@ func (s *server) awake() (*sandbox.Live, error) {
 	if err != nil {
 		return nil, err
 	} else if s.status(false).State == Paused {
-		return nil, hint.With(fmt.Errorf("the sandbox %s is paused", s.box.ID), "continue it with paddock resume "+s.box.ID.String())
+		return nil, msg.WithHint(fmt.Errorf("the sandbox %s is paused", s.box.ID), "continue it with paddock resume "+s.box.ID.String())
 	}
 	return live, nil
 }
@@ -191,7 +190,7 @@ func (s *server) attach(c *conn, req request) (message, error) {
 		return se.screen.Redraw()
 	}
 	if se == nil || se.screen == nil || !se.attach(v, redraw) {
-		return message{}, hint.With(fmt.Errorf("the sandbox %s %w", s.box.ID, ErrNoSession), "paddock status lists what runs there")
+		return message{}, msg.WithHint(fmt.Errorf("the sandbox %s %w", s.box.ID, ErrNoSession), "paddock status lists what runs there")
 	}
 	if !exact {
 		s.nudge(v, req.Size)
@@ -326,7 +325,7 @@ func (s *server) follow(se *session) {
 	if v != nil {
 		v.end <- ending{final, err}
 	} else if se.screen != nil && !stopping {
-		s.leaveNotes(append(final.Notes, fmt.Sprintf("%s ended with status %d while it was detached", text.Escape(se.title), status)))
+		s.leaveNotes(append(final.Notes, fmt.Sprintf("%s ended with status %d while it was detached", msg.Escape(se.title), status)))
 	} else {
 		s.leaveNotes(final.Notes)
 	}

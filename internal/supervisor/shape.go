@@ -9,13 +9,12 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // shape is the settings of the running sandbox.
@@ -107,7 +106,7 @@ func secretsOf(h host.Host, s *spec.Spec) (environ []string) {
 }
 
 func (s *server) refuse(difference error) error {
-	return hint.With(fmt.Errorf("the sandbox %s %w, and %w", s.box.ID, ErrDiffers, difference),
+	return msg.WithHint(fmt.Errorf("the sandbox %s %w, and %w", s.box.ID, ErrDiffers, difference),
 		"stop it first with paddock down "+s.box.ID.String()+", or use another with -s NAME")
 }
 
@@ -168,7 +167,7 @@ func (u Use) resolve(c *config.Config) (o sandbox.Options, notes []string, err e
 		if u.Agent == DefaultAgent {
 			profile, err = c.DefaultAgent()
 		} else if !ok {
-			err = hint.With(fmt.Errorf("the paddock that started this sandbox knows no agent %s", u.Agent), "stop it with paddock down")
+			err = msg.WithHint(fmt.Errorf("the paddock that started this sandbox knows no agent %s", u.Agent), "stop it with paddock down")
 		}
 		if err != nil {
 			return o, nil, err
@@ -183,7 +182,7 @@ func (s *server) options(c *config.Config, h host.Host, use Use) (sandbox.Option
 	use.Host = h
 	o, notes, err := use.resolve(c)
 	if o.Store, o.Box = s.store, s.box; err == nil && o.Spec.Level == spec.None {
-		err = hint.With(errors.New("at level none there is no sandbox to keep running"), "use paddock run, or another level")
+		err = msg.WithHint(errors.New("at level none there is no sandbox to keep running"), "use paddock run, or another level")
 	}
 	return o, notes, err
 }
@@ -209,7 +208,7 @@ func (s *server) checkRule(rule policy.Rule, confirmed bool) error {
 	case confirmed:
 		s.confirmed = append(s.confirmed, rule.String())
 	default:
-		return hint.With(fmt.Errorf("%s (allow %s) amounts to an open network, which nobody has confirmed for the sandbox %s", rule.Origin, rule, s.box.ID),
+		return msg.WithHint(fmt.Errorf("%s (allow %s) amounts to an open network, which nobody has confirmed for the sandbox %s", rule.Origin, rule, s.box.ID),
 			"stop it with paddock down, and start it from a terminal")
 	}
 	return nil
@@ -271,7 +270,7 @@ func (s *server) withoutOpen(wanted *spec.Spec, confirmed bool) (_ *spec.Spec, n
 		narrowed.Layers[i].Rules = slices.DeleteFunc(slices.Clone(layer.Rules), func(rule policy.Rule) bool {
 			err := s.checkRule(rule, confirmed && layer.Name == config.LayerEdits)
 			if err != nil {
-				notes = append(notes, text.Escape(err.Error())+", so it is left out\n  "+hint.Of(err))
+				notes = append(notes, msg.Escape(err.Error())+", so it is left out\n  "+msg.Hint(err))
 			}
 			return err != nil
 		})

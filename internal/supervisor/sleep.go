@@ -11,14 +11,13 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/screen"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const maxScreen = 16 << 20
@@ -30,14 +29,14 @@ func (s *server) snapshot() (final message, err error) {
 	slept, err := s.sleep(func() error {
 		for _, se := range s.sessions {
 			if se.screen == nil {
-				return hint.With(fmt.Errorf("%s is running in %s, and its caller waits for it", text.Escape(se.title), s.box.ID),
+				return msg.WithHint(fmt.Errorf("%s is running in %s, and its caller waits for it", msg.Escape(se.title), s.box.ID),
 					"let it end first, or start it in the background")
 			}
 		}
 		if len(s.leases) > 0 {
-			return hint.With(fmt.Errorf("a program is using the sandbox %s", s.box.ID), "end that program or MCP server first")
+			return msg.WithHint(fmt.Errorf("a program is using the sandbox %s", s.box.ID), "end that program or MCP server first")
 		} else if s.users != len(s.sessions) || s.state == Starting {
-			return hint.With(fmt.Errorf("something is starting in the sandbox %s", s.box.ID), "try again in a moment")
+			return msg.WithHint(fmt.Errorf("something is starting in the sandbox %s", s.box.ID), "try again in a moment")
 		}
 		return nil
 	})
@@ -93,7 +92,7 @@ func (s *server) screenFile(id int) string {
 func (s *server) keep(se *session) store.Session {
 	se.showing.Lock()
 	defer se.showing.Unlock()
-	_ = regular.Cache(s.screenFile(se.id), se.screen.Redraw()) // without it, the program is asked to draw itself
+	_ = safefs.WriteCache(s.screenFile(se.id), se.screen.Redraw()) // without it, the program is asked to draw itself
 	kept := se.kept
 	kept.ID, kept.Title, kept.Since, kept.Rows, kept.Cols = se.id, se.title, se.started, se.size.Rows, se.size.Cols
 	if kept.Timeout > 0 {
@@ -124,7 +123,7 @@ func (s *server) carryOn(saved *store.Asleep, use Use) error {
 		s.hooks.up = nil
 		for _, kept := range saved.Sessions {
 			if err := s.rejoin(kept, use); err != nil {
-				s.announce(text.Escape(fmt.Sprintf("%s is not running any more: %v", kept.Title, err)))
+				s.announce(msg.Escape(fmt.Sprintf("%s is not running any more: %v", kept.Title, err)))
 			}
 		}
 	}
@@ -135,17 +134,17 @@ func (s *server) rejoin(kept store.Session, use Use) error {
 	// No secret's value is saved, so an agent's come from this user, along with its hosts.
 	o, err := s.fit(Use{Host: use.Host, Here: use.Here, Dir: use.Dir, Agent: kept.Agent, Shell: kept.Agent == ""}, false)
 	if err != nil {
-		s.announce(text.Escape(fmt.Sprintf("warning: %s goes on without its hosts and keys: %v", kept.Title, err)))
+		s.announce(msg.Escape(fmt.Sprintf("warning: %s goes on without its hosts and keys: %v", kept.Title, err)))
 	}
 	for _, name := range kept.Secrets {
 		if err == nil && !slices.Contains(secretNames(o.Spec), name) {
-			s.announce(text.Escape(fmt.Sprintf("warning: %s had the secret %s, which is not set here", kept.Title, name)) +
+			s.announce(msg.Escape(fmt.Sprintf("warning: %s had the secret %s, which is not set here", kept.Title, name)) +
 				"\n  set it, and run paddock snapshot and paddock resume")
 		}
 	}
 	size := link.Size{Rows: kept.Rows, Cols: kept.Cols}
 	se := &session{id: kept.ID, title: kept.Title, started: kept.Since, kept: kept, launched: time.Now(), screen: screen.New(size), size: size}
-	drawn, _ := regular.Read(os.OpenFile, s.screenFile(kept.ID), maxScreen)
+	drawn, _ := safefs.ReadFile(os.OpenFile, s.screenFile(kept.ID), maxScreen)
 	se.screen.Write(drawn)
 	if se.process, err = s.live.Rejoin(s.ctx, kept.Key, kept.Timeout, o.Agent); err != nil {
 		return err

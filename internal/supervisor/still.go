@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // Still fails if anything runs in a sandbox of a workspace, or of one that overlaps it, and otherwise keeps `run` out until
@@ -35,7 +35,7 @@ func Still(st store.Store, root string, notify func(string)) (release func(), er
 		}
 		claim, err := box.Claim()
 		if errors.Is(err, store.ErrInUse) {
-			return nil, hint.With(fmt.Errorf("the sandbox %s %w", box.ID, store.ErrInUse), "let that end first")
+			return nil, msg.WithHint(fmt.Errorf("the sandbox %s %w", box.ID, store.ErrInUse), "let that end first")
 		} else if err != nil {
 			return nil, err
 		}
@@ -51,7 +51,7 @@ func (c Client) stopIfEmpty() error {
 	}
 	// With no memory at all, the guest has not answered.
 	if s := c.Status(true); s.State != Running || s.Reason != "" || len(s.Sessions) > 0 || s.Processes > 0 || s.Memory == 0 {
-		return hint.With(fmt.Errorf("the sandbox %s is running in this workspace", c.Box.ID), "stop it first: paddock down "+c.Box.ID.String())
+		return msg.WithHint(fmt.Errorf("the sandbox %s is running in this workspace", c.Box.ID), "stop it first: paddock down "+c.Box.ID.String())
 	}
 	c.Notify(c.Box.ID.String() + " had nothing running, and is stopped until its next use")
 	return c.Restart()
@@ -66,7 +66,7 @@ func (c Client) WhileStopped(change func() error) error {
 	}
 	defer claim.Close()
 	if len(c.Status(true).Sessions) > 0 {
-		return hint.With(fmt.Errorf("the sandbox %s is in use, and must start anew for this", c.Box.ID),
+		return msg.WithHint(fmt.Errorf("the sandbox %s is in use, and must start anew for this", c.Box.ID),
 			"end what runs there, or stop it with paddock down "+c.Box.ID.String())
 	}
 	lock, _, err := c.halt()

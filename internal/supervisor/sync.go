@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
 func (s *server) sync(paths []string) (final message, err error) {
@@ -38,7 +38,7 @@ func (c Client) Sync(ctx context.Context, h host.Host, paths []string) error {
 	}
 	switch {
 	case inUse && !running:
-		err = errors.Join(err, hint.With(errors.New("a paddock run that is still under way holds changes for review"), "run paddock sync once it has ended"))
+		err = errors.Join(err, msg.WithHint(errors.New("a paddock run that is still under way holds changes for review"), "run paddock sync once it has ended"))
 	case landed > 0 || !running && !found && err == nil:
 		c.Notify(sandbox.DescribeLanded(landed))
 	}

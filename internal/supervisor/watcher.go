@@ -12,7 +12,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/audit"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -48,7 +48,7 @@ func (s *server) watchAnnounced() bool {
 
 func (s *server) recordApproval(e audit.Event) {
 	if err := audit.Append(s.box.Dir, e); err != nil {
-		s.leaveNotes([]string{"an approval is not in the log (" + e.Detail() + "): " + text.Escape(err.Error())})
+		s.leaveNotes([]string{"an approval is not in the log (" + e.Detail() + "): " + msg.Escape(err.Error())})
 	}
 }
 

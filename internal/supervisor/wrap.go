@@ -14,11 +14,10 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/audit"
 	"github.com/paddock-sandbox/paddock/internal/console"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/ticket"
 )
 
@@ -135,13 +134,13 @@ func wrapper() int {
 	}
 	notify := func(lines string) {
 		if lines != "" && (!w.Notifies || send(c, message{Notes: []string{lines}}) != nil) {
-			fmt.Fprint(os.Stderr, text.Signed(lines))
+			fmt.Fprint(os.Stderr, msg.Signed(lines))
 		}
 	}
 	o, err := w.prepare(notify)
 	approvals := newApprovals(func() bool { return false }, func(e audit.Event) {
 		if err := audit.Append(o.Box.Dir, e); err != nil {
-			notify("an approval is not in the log: " + text.Escape(err.Error()))
+			notify("an approval is not in the log: " + msg.Escape(err.Error()))
 		}
 	})
 	connected, hangUp := context.WithCancel(context.Background())
@@ -157,7 +156,7 @@ func wrapper() int {
 	}
 	final := message{Done: true, Failure: failureOf(err)}
 	if err != nil {
-		status, final.Notes = sandbox.StatusOf(err), []string{strings.TrimSpace(text.Escape(err.Error()) + "\n  " + text.Escape(hint.Of(err)))}
+		status, final.Notes = sandbox.StatusOf(err), []string{strings.TrimSpace(msg.Escape(err.Error()) + "\n  " + msg.Escape(msg.Hint(err)))}
 		if !w.Notifies {
 			notify(final.Notes[0])
 		}
@@ -177,7 +176,7 @@ func (w Wrap) prepare(notify func(string)) (o sandbox.Options, err error) {
 	// The libraries of macOS set such variables by themselves.
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "__") })
 	if dir != "/" || len(env) > 0 || !slices.Equal(os.Args[1:], w.Job.Argv) {
-		return o, hint.With(errors.New("the Cmd's Args, Env or Dir were changed, which are not the command's own"), "set them in the Job")
+		return o, msg.WithHint(errors.New("the Cmd's Args, Env or Dir were changed, which are not the command's own"), "set them in the Job")
 	}
 	// With no wall, this process looks the program up.
 	if err := os.Setenv("PATH", w.Opener.Host.Getenv("PATH")); err != nil {

@@ -11,9 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -69,7 +68,7 @@ func (g repository) feed(ctx context.Context, input string, args ...string) (str
 	}
 	cmd, err := g.host.Command(ctx, "git", append(all, args...)...)
 	if err != nil {
-		return "", hint.With(err, "install git")
+		return "", msg.WithHint(err, "install git")
 	}
 	cmd.Env = append(slices.DeleteFunc(cmd.Env, func(entry string) bool { return !g.keeps(entry) }), "GIT_OPTIONAL_LOCKS=0")
 	if !g.users {
@@ -101,7 +100,7 @@ func (e *gitError) Unwrap() error { return e.cause }
 func (e *gitError) Error() string {
 	const most = 400
 	said := strings.Join(strings.Fields(e.said[:min(len(e.said), most)]), " ")
-	return fmt.Sprintf("git: %s", text.Escape(cmp.Or(said, e.cause.Error())))
+	return fmt.Sprintf("git: %s", msg.Escape(cmp.Or(said, e.cause.Error())))
 }
 
 type bounded struct{ held bytes.Buffer }

@@ -8,11 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
@@ -76,14 +75,14 @@ func (t *turn) make(ctx context.Context, r Repo, notify func(string)) error {
 	if tip == "" {
 		if r.Remote != "" {
 			if _, err := own.run(ctx, "fetch", "--quiet", "--no-write-fetch-head", "--", r.Remote); err != nil {
-				notify(text.Escape(fmt.Sprintf("warning: %s: going on from what was fetched last: %s", r.Name, err)))
+				notify(msg.Escape(fmt.Sprintf("warning: %s: going on from what was fetched last: %s", r.Name, err)))
 			}
 		}
 		if tip, from = own.commit(ctx, tracking(r, r.Branch)), "from "+r.Remote; tip == "" {
 			tip, from = baseCommit(ctx, own, r), "new, from "+r.Base
 		}
 		if _, err := own.run(ctx, "update-ref", "--create-reflog", "-m", "paddock: for a ticket", ref, tip, ""); err != nil {
-			return hint.With(err, "mend that and run the command again, or give the ticket up with paddock destroy "+t.box.ID.String())
+			return msg.WithHint(err, "mend that and run the command again, or give the ticket up with paddock destroy "+t.box.ID.String())
 		}
 	}
 	if err := register(t.box.ID, r); err != nil {
@@ -105,7 +104,7 @@ func (t *turn) make(ctx context.Context, r Repo, notify func(string)) error {
 			return err
 		}
 	}
-	notify(text.Escape(fmt.Sprintf("%s: branch %s, %s", r.Name, r.Branch, from)))
+	notify(msg.Escape(fmt.Sprintf("%s: branch %s, %s", r.Name, r.Branch, from)))
 	return t.setTip(r, tip)
 }
 
@@ -148,7 +147,7 @@ func fill(ctx context.Context, h host.Host, r Repo, dir, tip string) error {
 		steps = append(steps, []string{"config", s.Key, s.Value})
 	}
 	if omitted.Patterns != "" {
-		if err := regular.Cache(g.dir+"/info/sparse-checkout", omitted.Patterns); err != nil {
+		if err := safefs.WriteCache(g.dir+"/info/sparse-checkout", omitted.Patterns); err != nil {
 			return err
 		}
 	}

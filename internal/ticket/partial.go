@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
@@ -35,7 +35,7 @@ func fetchFiles(ctx context.Context, h host.Host, r Repo, omitted git.Omitted, c
 		_, err = own.feed(ctx, strings.ReplaceAll(missing, "?", "")+"\n", "-c", "fetch.negotiationAlgorithm=noop",
 			"fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--filter=blob:none", "--stdin", "--", omitted.Promisor)
 		if err != nil {
-			return hint.With(fmt.Errorf("fetching the files that the partial clone lacks: %w", err), "check that git fetch works in your checkout, and run the command again")
+			return msg.WithHint(fmt.Errorf("fetching the files that the partial clone lacks: %w", err), "check that git fetch works in your checkout, and run the command again")
 		}
 	}
 	return nil

@@ -12,11 +12,10 @@ import (
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
 )
 
@@ -60,10 +59,10 @@ func (q Request) Plan(ctx context.Context) (store.ID, *Ticket, error) {
 	}
 	place, err := store.TicketDir(q.Host, id)
 	if err != nil {
-		return id, nil, hint.With(err, "set XDG_DATA_HOME or PADDOCK_HOME to a directory of your own")
+		return id, nil, msg.WithHint(err, "set XDG_DATA_HOME or PADDOCK_HOME to a directory of your own")
 	}
 	if left, _ := os.ReadDir(place); len(left) > 0 {
-		return id, nil, hint.With(fmt.Errorf("%s is there already, and belongs to no sandbox", text.Escape(place)), "save what you need of it, and remove it")
+		return id, nil, msg.WithHint(fmt.Errorf("%s is there already, and belongs to no sandbox", msg.Escape(place)), "save what you need of it, and remove it")
 	}
 	t := &Ticket{Name: q.Name, Root: root}
 	for _, dir := range dirs {
@@ -88,18 +87,18 @@ func (q Request) checkSame(box store.Sandbox, root string) error {
 	const another = "name another sandbox with -s"
 	t := box.Record.Ticket
 	if t == nil {
-		return hint.With(fmt.Errorf("the sandbox %s belongs to %s, and is no ticket's", box.ID, text.Escape(string(box.Record.Workspace))), another)
+		return msg.WithHint(fmt.Errorf("the sandbox %s belongs to %s, and is no ticket's", box.ID, msg.Escape(string(box.Record.Workspace))), another)
 	}
 	ours := root == t.Root || slices.ContainsFunc(t.Repos, func(r Repo) bool { return r.Origin == root })
 	if t.Name != q.Name || !ours && (exists(root+"/.git") || exists(root+"/"+config.FileName)) {
-		return hint.With(fmt.Errorf("the sandbox %s belongs to the ticket %s of %s", box.ID, text.Escape(t.Name), text.Escape(t.Root)), another)
+		return msg.WithHint(fmt.Errorf("the sandbox %s belongs to the ticket %s of %s", box.ID, msg.Escape(t.Name), msg.Escape(t.Root)), another)
 	}
 	var has []string
 	for _, r := range t.Repos {
 		has = append(has, r.Name)
 	}
 	if asked := slices.Compact(slices.Sorted(slices.Values(q.Only))); len(asked) > 0 && !slices.Equal(asked, slices.Sorted(slices.Values(has))) {
-		return hint.With(fmt.Errorf("the ticket %s has %s", text.Escape(t.Name), text.Escape(strings.Join(has, ", "))),
+		return msg.WithHint(fmt.Errorf("the ticket %s has %s", msg.Escape(t.Name), msg.Escape(strings.Join(has, ", "))),
 			"leave --only out; paddock worktree add REPO -s "+box.ID.String()+" adds one")
 	}
 	return nil
@@ -115,7 +114,7 @@ func pick(dirs, only []string) ([]string, error) {
 	}
 	for _, name := range only {
 		if !slices.Contains(names, name) {
-			return nil, hint.With(fmt.Errorf("--only: there is no repository %q", name), "choose from "+text.Escape(strings.Join(names, ", ")))
+			return nil, msg.WithHint(fmt.Errorf("--only: there is no repository %q", name), "choose from "+msg.Escape(strings.Join(names, ", ")))
 		}
 	}
 	return picked, nil
@@ -154,34 +153,34 @@ func addRepo(ctx context.Context, h host.Host, t *Ticket, dir, place, branch str
 	_, inTicket := store.TicketAt(h, ws.Root)
 	switch info, err := os.Lstat(r.GitDir); {
 	case err != nil || !info.IsDir() || ws.Root != ws.Dir:
-		return hint.With(fmt.Errorf("%s is not the top of a git repository", text.Escape(dir)), "start in a repository, or in a directory whose paddock.mod has includes")
+		return msg.WithHint(fmt.Errorf("%s is not the top of a git repository", msg.Escape(dir)), "start in a repository, or in a directory whose paddock.mod has includes")
 	case inTicket || host.Within(r.Origin, place):
-		return hint.With(fmt.Errorf("%s is a ticket's folder, or holds them", text.Escape(r.Origin)), "name your own checkout, and keep PADDOCK_HOME outside it")
+		return msg.WithHint(fmt.Errorf("%s is a ticket's folder, or holds them", msg.Escape(r.Origin)), "name your own checkout, and keep PADDOCK_HOME outside it")
 	case strings.ContainsAny(r.Origin+r.GitDir+place, "\n\uFFFD"): // that also finds what is not UTF-8
-		return hint.With(fmt.Errorf("git's records cannot hold the path %s", text.Quote(r.Origin)), "rename it")
+		return msg.WithHint(fmt.Errorf("git's records cannot hold the path %s", msg.Quote(r.Origin)), "rename it")
 	}
 	for _, other := range t.Repos {
 		if other.GitDir == r.GitDir {
-			return hint.With(fmt.Errorf("the ticket has %s already", text.Escape(other.Origin)), "paddock worktree list shows its repositories")
+			return msg.WithHint(fmt.Errorf("the ticket has %s already", msg.Escape(other.Origin)), "paddock worktree list shows its repositories")
 		} else if strings.EqualFold(other.Name, r.Name) {
-			return hint.With(fmt.Errorf("%s and %s would get the same folder", text.Escape(other.Origin), text.Escape(r.Origin)), "rename one of them")
+			return msg.WithHint(fmt.Errorf("%s and %s would get the same folder", msg.Escape(other.Origin), msg.Escape(r.Origin)), "rename one of them")
 		}
 	}
 	if exists(r.Worktree) {
-		return hint.With(fmt.Errorf("%s is in the way", text.Escape(r.Worktree)), "move or remove it")
+		return msg.WithHint(fmt.Errorf("%s is in the way", msg.Escape(r.Worktree)), "move or remove it")
 	}
 	h = Distrusting(h, Ticket{Repos: append(slices.Clip(t.Repos), r)})
 	if _, err := Git(ctx, h, r, "rev-parse", "--git-dir"); err != nil {
-		return hint.With(fmt.Errorf("%s: %w", text.Escape(r.Origin), err), cmp.Or(hint.Of(err), "mend that repository"))
+		return msg.WithHint(fmt.Errorf("%s: %w", msg.Escape(r.Origin), err), cmp.Or(msg.Hint(err), "mend that repository"))
 	}
 	if name, _ := Git(ctx, h, r, "check-ref-format", "--branch", branch); name != branch || branch == "" || branch == "@" {
-		return hint.With(fmt.Errorf("%q cannot be the name of a branch", branch), "choose one such as SHOP-12 or feature/search")
+		return msg.WithHint(fmt.Errorf("%q cannot be the name of a branch", branch), "choose one such as SHOP-12 or feature/search")
 	}
 	if err := checkFree(ctx, h, r); err != nil {
 		return err
 	}
 	if r.Remote, r.Base = findBase(ctx, users(h, r)); r.Base == "" {
-		return hint.With(fmt.Errorf("%s has no branch to start from", text.Escape(r.Origin)), "make a first commit there, on a branch")
+		return msg.WithHint(fmt.Errorf("%s has no branch to start from", msg.Escape(r.Origin)), "make a first commit there, on a branch")
 	}
 	t.Repos = append(t.Repos, r)
 	return nil

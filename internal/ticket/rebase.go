@@ -5,8 +5,8 @@ import (
 	"os"
 	"slices"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // rebaseScript takes a folder, its branch, the ref that names the base, and the base's commit, for each repository.
@@ -66,5 +66,5 @@ func offerBase(r Repo, commit string) error {
 		return err
 	}
 	defer folder.Close()
-	return regular.Replace(folder, ".git/"+heads+baseBranch, []byte(commit+"\n"))
+	return safefs.ReplaceFile(folder, ".git/"+heads+baseBranch, []byte(commit+"\n"))
 }

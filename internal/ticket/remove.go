@@ -8,10 +8,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // maxBranches bounds the other branches that are saved from one folder.
@@ -137,7 +136,7 @@ func CheckSaved(ctx context.Context, h host.Host, box *store.Sandbox) error {
 		found = append(found, strays[0]+" is in no repository")
 	}
 	if len(found) > 0 {
-		return hint.With(errors.New(text.Escape(strings.Join(found, "; "))), "commit it on a branch, or give it up with paddock destroy --force "+box.ID.String())
+		return msg.WithHint(errors.New(msg.Escape(strings.Join(found, "; "))), "commit it on a branch, or give it up with paddock destroy --force "+box.ID.String())
 	}
 	return nil
 }
@@ -186,7 +185,7 @@ func Remove(ctx context.Context, h host.Host, box *store.Sandbox, force bool, no
 			continue
 		}
 		if err := t.saveBranches(ctx, r, notify); err != nil && !force {
-			return hint.With(about(r, err), "mend that, or give those branches up with paddock destroy --force "+box.ID.String())
+			return msg.WithHint(about(r, err), "mend that, or give those branches up with paddock destroy --force "+box.ID.String())
 		} else if err != nil {
 			notify("warning: " + about(r, err).Error())
 		}
@@ -240,7 +239,7 @@ func (t *turn) saveBranches(ctx context.Context, r Repo, notify func(string)) er
 			failure = fmt.Errorf("the branch %s: %w", strings.TrimPrefix(ref, heads), err)
 			continue
 		}
-		notify(text.Escape(fmt.Sprintf("%s: kept the branch %s as %s", r.Name, strings.TrimPrefix(ref, heads), name)))
+		notify(msg.Escape(fmt.Sprintf("%s: kept the branch %s as %s", r.Name, strings.TrimPrefix(ref, heads), name)))
 	}
 	return failure
 }

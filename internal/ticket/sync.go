@@ -12,10 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
@@ -108,17 +107,17 @@ func Deliver(ctx context.Context, h host.Host, box store.Sandbox) string {
 	}
 	var b strings.Builder
 	for line := range strings.SplitSeq(err.Error(), "\n") { // one for each repository
-		b.WriteString("warning: " + text.Escape(line) + "\n")
+		b.WriteString("warning: " + msg.Escape(line) + "\n")
 	}
-	return strings.TrimSpace(b.String() + "  " + text.Escape(hint.Of(err)))
+	return strings.TrimSpace(b.String() + "  " + msg.Escape(msg.Hint(err)))
 }
 
 func about(r Repo, err error) error {
 	if err == nil {
 		return nil
 	}
-	return hint.With(fmt.Errorf("%s: %s", text.Escape(r.Name), text.Escape(err.Error())),
-		cmp.Or(hint.Of(err), "mend that, and run the command again; the ticket's folder is "+text.Quote(r.Worktree)))
+	return msg.WithHint(fmt.Errorf("%s: %s", msg.Escape(r.Name), msg.Escape(err.Error())),
+		cmp.Or(msg.Hint(err), "mend that, and run the command again; the ticket's folder is "+msg.Quote(r.Worktree)))
 }
 
 // syncIfMoved runs no git unless the folder's branch has moved since it was last brought over.
@@ -152,7 +151,7 @@ func (t *turn) sync(ctx context.Context, r Repo, folder *git.Clone) error {
 			return err
 		}
 		if _, err := (repository{host: t.host, dir: dir}).run(ctx, "merge-base", "--is-ancestor", was, tip); err != nil {
-			return hint.With(fmt.Errorf("the branch %s has moved in %s, and is left as it is there", r.Branch, r.Origin),
+			return msg.WithHint(fmt.Errorf("the branch %s has moved in %s, and is left as it is there", r.Branch, r.Origin),
 				"take that in with git merge "+was+" in the ticket's folder")
 		}
 	}
@@ -185,7 +184,7 @@ func checkFree(ctx context.Context, h host.Host, r Repo) error {
 		if rest, ok := strings.CutPrefix(line, "worktree "); ok {
 			path = rest
 		} else if line == "branch "+heads+r.Branch && path != r.Worktree {
-			return hint.With(fmt.Errorf("the branch %s is checked out in %s", r.Branch, text.Escape(path)),
+			return msg.WithHint(fmt.Errorf("the branch %s is checked out in %s", r.Branch, msg.Escape(path)),
 				"switch to another branch there, or choose another name for the ticket")
 		}
 	}

@@ -3,8 +3,8 @@ package ticket
 import (
 	"context"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
 // Unsaved lists what one repository's folder holds that its branch does not.

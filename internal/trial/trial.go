@@ -15,14 +15,14 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/console"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/image"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
 )
 
@@ -54,7 +54,7 @@ type Ground struct {
 func New(user host.Host) (*Ground, error) {
 	dir, err := os.MkdirTemp("", "paddock-")
 	if err != nil {
-		return nil, hint.With(fmt.Errorf("making a temporary directory: %w", err), "set TMPDIR to a directory that you can write")
+		return nil, msg.WithHint(fmt.Errorf("making a temporary directory: %w", err), "set TMPDIR to a directory that you can write")
 	}
 	g := &Ground{Dir: dir, user: user}
 	if err := g.furnish(user); err != nil {

@@ -12,9 +12,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/trial"
 )
 
@@ -59,7 +59,7 @@ func Run(ctx context.Context, h host.Host, o Options) (r Report, err error) {
 	}
 	promises := w.promises()
 	if w.err != nil {
-		return r, hint.With(fmt.Errorf("making the decoys: %w", w.err), "set TMPDIR to a short path that you can write")
+		return r, msg.WithHint(fmt.Errorf("making the decoys: %w", w.err), "set TMPDIR to a short path that you can write")
 	}
 	results, err := w.probe(ctx, promises)
 	if err != nil {
@@ -95,7 +95,7 @@ func (w *world) probe(ctx context.Context, promises []promise) (results []result
 	}
 	if err := json.NewDecoder(strings.NewReader(w.outcome.Output)).Decode(&results); err != nil || len(results) != len(steps) {
 		said, _, _ := strings.Cut(w.outcome.Output, "\n")
-		return nil, hint.With(fmt.Errorf("the probe ended with status %d and no results: %.200s", w.outcome.Status, said), "run paddock doctor")
+		return nil, msg.WithHint(fmt.Errorf("the probe ended with status %d and no results: %.200s", w.outcome.Status, said), "run paddock doctor")
 	}
 	impossible, gone := w.spec, filepath.Join(w.Dir, "gone")
 	impossible.Wall = w.outcome.Wall

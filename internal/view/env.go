@@ -7,10 +7,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/mirror"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
 // plainVars are passed as they are. LC_* is spelt out, because people use that prefix to carry tokens through ssh.

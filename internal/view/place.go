@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
 // RealPlace returns where something must be mounted to appear at path inside. No mount is made through a link,

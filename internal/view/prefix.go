@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
 // installation shows what the programs in dir may need from around it, by rules that hold for any installer.

@@ -8,8 +8,8 @@ import (
 	"os"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // maxConfigFiles bounds the search for root's secrets. A desktop has about 4,000.
@@ -28,7 +28,7 @@ func privateFiles(h host.Host, root string) (private []string, err error) {
 		entries, complete := list(queue[0])
 		if seen += len(entries); seen > maxConfigFiles || len(entries) > 0 && !complete {
 			err := fmt.Errorf("cannot check %s for root's secrets: it holds too many files", queue[0])
-			return nil, hint.With(err, "run paddock as an ordinary user")
+			return nil, msg.WithHint(err, "run paddock as an ordinary user")
 		}
 		for _, entry := range entries {
 			path := queue[0] + "/" + entry.Name()

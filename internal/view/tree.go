@@ -10,8 +10,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
 // A tree collects what is to be shown and hidden, in any order, and then works out the fewest mounts that do it.

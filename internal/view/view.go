@@ -11,10 +11,10 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/mirror"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
 // View is the host's part of a sandbox. The caller adds a private home at the host's RealHome,

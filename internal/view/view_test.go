@@ -3,7 +3,7 @@ package view
 import (
 	"testing"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
 func BenchmarkBuild(b *testing.B) {

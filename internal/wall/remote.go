@@ -5,7 +5,7 @@ import (
 	"errors"
 	"io"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
 // ErrGone reports an enclosure that has ended, with all that it held.

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
 // ErrTraitsChanged is from a Start that has learnt that the wall's Traits were wrong. A start that asks for them again can work.

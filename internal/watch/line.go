@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/text/width"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A style has the parameters of an SGR sequence. The colours are the terminal's own eight, so they suit any theme.
@@ -36,7 +36,7 @@ type span struct {
 type line []span
 
 // of is the only way from a string to the screen, so all that is shown is escaped.
-func (s style) of(words string) line { return line{{s, text.Escape(words)}} }
+func (s style) of(words string) line { return line{{s, msg.Escape(words)}} }
 
 func join(parts ...line) line { return slices.Concat(parts...) }
 

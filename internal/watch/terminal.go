@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -38,7 +38,7 @@ type press struct {
 func openTerminal(h host.Host) (*terminal, error) {
 	saved, err := term.GetState(int(os.Stdin.Fd()))
 	if err != nil || !term.IsTerminal(int(os.Stdout.Fd())) || h.Getenv("TERM") == "dumb" {
-		return nil, hint.With(errors.New("watch needs a terminal that it can draw on"), "in a script, use paddock list --json and paddock log -f")
+		return nil, msg.WithHint(errors.New("watch needs a terminal that it can draw on"), "in a script, use paddock list --json and paddock log -f")
 	}
 	t := &terminal{saved: saved, colour: h.Getenv("NO_COLOR") == ""}
 	if err := t.enter(); err != nil {

@@ -17,12 +17,12 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/manage"
 	"github.com/paddock-sandbox/paddock/internal/policy"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -56,7 +56,7 @@ func Run(ctx context.Context, h host.Host, st store.Store) error {
 	defer cancel()
 	announced, err := supervisor.AnnounceWatch(st)
 	if err != nil {
-		return hint.With(fmt.Errorf("opening the watch: %w", err), "check that "+st.State+" is yours, and on a disk with room")
+		return msg.WithHint(fmt.Errorf("opening the watch: %w", err), "check that "+st.State+" is yours, and on a disk with room")
 	}
 	defer announced.Close()
 

@@ -15,10 +15,9 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
 
@@ -35,17 +34,17 @@ type Workspace struct {
 func Find(h host.Host, dir string) (Workspace, error) {
 	dir, links, err := realDir(dir)
 	if err != nil {
-		return Workspace{}, hint.With(fmt.Errorf("no workspace: %w", err), "cd to a project and try again")
+		return Workspace{}, msg.WithHint(fmt.Errorf("no workspace: %w", err), "cd to a project and try again")
 	}
 	// A sandbox that started in a subdirectory can put a link in its place, for the next start by that path.
 	for _, link := range links {
 		if top, _ := topLevel(h, filepath.Dir(link.Path)); top != "" && !host.Within(top, dir) {
-			return Workspace{}, hint.With(fmt.Errorf("no workspace: %s is a link that a sandbox can change, and leads out of its repository", text.Escape(link.Path)),
-				"if you mean "+text.Escape(dir)+", go there by its own name")
+			return Workspace{}, msg.WithHint(fmt.Errorf("no workspace: %s is a link that a sandbox can change, and leads out of its repository", msg.Escape(link.Path)),
+				"if you mean "+msg.Escape(dir)+", go there by its own name")
 		}
 	}
 	if what := unfit(h, dir); what != "" {
-		return Workspace{}, hint.With(fmt.Errorf("%s cannot be a workspace: it %s", text.Escape(dir), what),
+		return Workspace{}, msg.WithHint(fmt.Errorf("%s cannot be a workspace: it %s", msg.Escape(dir), what),
 			"cd to a project, or make a directory for this work")
 	}
 	top, linked := topLevel(h, dir)

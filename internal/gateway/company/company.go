@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/net/http/httpproxy"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A Proxy is the server that one variable names.
@@ -49,7 +49,7 @@ func FromEnv(getenv func(string) string) (Proxies, error) {
 		}
 		u, ok := parse(value)
 		if !ok {
-			return Proxies{}, hint.With(errors.New(name+" is not the URL of an http, https or socks5 proxy"),
+			return Proxies{}, msg.WithHint(errors.New(name+" is not the URL of an http, https or socks5 proxy"),
 				"write it as http://[USER:PASSWORD@]HOST:PORT, with the password percent-encoded, or unset it")
 		}
 		*v.proxy = &Proxy{Variable: name, URL: u}

@@ -13,9 +13,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/policy"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A Secret is a value that stays outside, and the stand-in that the sandbox holds for it.
@@ -49,7 +48,7 @@ func (s *Set) Next(secrets []Secret) (*Set, error) {
 	for _, secret := range secrets {
 		rules, err := secret.check()
 		if err != nil {
-			return nil, fmt.Errorf("secret %s: %w", text.Escape(secret.Name), err)
+			return nil, fmt.Errorf("secret %s: %w", msg.Escape(secret.Name), err)
 		}
 		secret.source = sourceFor(secret, slices.Concat(set.secrets, s.secrets))
 		set.secrets, set.hosts = append(set.secrets, secret), append(set.hosts, rules)
@@ -60,9 +59,9 @@ func (s *Set) Next(secrets []Secret) (*Set, error) {
 func checkValue(value string) error {
 	switch {
 	case value == "":
-		return hint.With(errors.New("its value is empty"), "set the variable on the host")
+		return msg.WithHint(errors.New("its value is empty"), "set the variable on the host")
 	case strings.ContainsFunc(value, func(r rune) bool { return r < ' ' || r == 0x7f }):
-		return hint.With(errors.New("its value has a line break or control character, which an HTTP header cannot carry"),
+		return msg.WithHint(errors.New("its value has a line break or control character, which an HTTP header cannot carry"),
 			"look for a stray newline at the end of the value")
 	}
 	return nil

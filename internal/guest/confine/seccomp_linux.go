@@ -8,7 +8,7 @@ import (
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // Offsets in struct seccomp_data. Each argument tested here is an int to the kernel, or has
@@ -125,7 +125,7 @@ func ifOneOf(values []uint32, body ...bpf.Instruction) []bpf.Instruction {
 // filterSyscalls installs the filter on the calling thread.
 func filterSyscalls(refused []refusal) error {
 	if _, err := install(program(refused), 0); err != nil {
-		return hint.With(fmt.Errorf("installing the seccomp filter: %w", err), "use a kernel built with CONFIG_SECCOMP_FILTER")
+		return msg.WithHint(fmt.Errorf("installing the seccomp filter: %w", err), "use a kernel built with CONFIG_SECCOMP_FILTER")
 	}
 	return nil
 }

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // fitToMounts returns those of the handled rights that Landlock can check in a tree whose /proc/self/mounts is table.
@@ -27,7 +27,7 @@ func fitToMounts(handled, everywhere uint64, table string) (uint64, error) {
 		case "fakeowner": // This is how Docker Desktop shares the host's files.
 			handled &^= everywhere & (accessRead | unix.LANDLOCK_ACCESS_FS_WRITE_FILE)
 			if writable && handled&unix.LANDLOCK_ACCESS_FS_WRITE_FILE != 0 {
-				return 0, hint.With(fmt.Errorf("%s is shared by Docker Desktop, where Landlock would refuse every write", target),
+				return 0, msg.WithHint(fmt.Errorf("%s is shared by Docker Desktop, where Landlock would refuse every write", target),
 					"keep writable shares and PADDOCK_HOME on a volume, or run on an image with --image")
 			}
 		}

@@ -9,15 +9,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A coverError fails the start even for an optional entry, which would otherwise stand unguarded.
 type coverError struct{ error }
 
 func (e coverError) Unwrap() error {
-	return hint.With(e.error, "if the path was being changed just now, run the command again")
+	return msg.WithHint(e.error, "if the path was being changed just now, run the command again")
 }
 
 // guarded is a Bind and its covers.

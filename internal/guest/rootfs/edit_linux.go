@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // maxEdited bounds a file of the image that is changed. A bundle of roots has a fiftieth of it.
@@ -96,7 +96,7 @@ func (t *Tree) edit(name string, change func(string) string) error {
 		err = rewrite(found, change)
 	}
 	if err != nil {
-		return hint.With(fmt.Errorf("changing %s in the image: %w", name, err), "check that the disk has room; paddock destroy starts from a fresh image")
+		return msg.WithHint(fmt.Errorf("changing %s in the image: %w", name, err), "check that the disk has room; paddock destroy starts from a fresh image")
 	}
 	return nil
 }

@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // mountImage returns a new mount of the image, which is writable even if it is to be sealed later.
@@ -66,7 +66,7 @@ func (t *Tree) mountImage(root layout.Root) (node, error) {
 	}
 	mount, err := newMount("overlay", attrs, options...)
 	if err != nil {
-		return -1, hint.With(fmt.Errorf("laying a writable layer over the image: %w", err),
+		return -1, msg.WithHint(fmt.Errorf("laying a writable layer over the image: %w", err),
 			"keep paddock's state on ext4, XFS or Btrfs, not on NFS or an overlay: PADDOCK_HOME moves it")
 	}
 	return mount, nil

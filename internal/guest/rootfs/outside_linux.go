@@ -5,8 +5,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // Found is what is at a path.
@@ -68,6 +68,6 @@ func MakeRoom(source string, m layout.Mount, dir bool) error {
 
 // NoPlace is the error for an entry whose target would have to be made in the host's directory that holder shows.
 func NoPlace(holder layout.Mount) error {
-	return hint.With(fmt.Errorf("%s, which is the host's %s, has no such place for it", holder.Target, holder.Source),
+	return msg.WithHint(fmt.Errorf("%s, which is the host's %s, has no such place for it", holder.Target, holder.Source),
 		"make an empty file or directory there first, or choose another path")
 }

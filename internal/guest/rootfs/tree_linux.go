@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // Tree is a sandbox's file tree.
@@ -94,7 +94,7 @@ func newTree(setup link.Setup) (*Tree, error) {
 	// Mounts that the host makes later would arrive without the read-only flag.
 	err := unix.MountSetattr(unix.AT_FDCWD, "/", unix.AT_RECURSIVE, &unix.MountAttr{Propagation: unix.MS_PRIVATE})
 	if errors.Is(err, unix.ENOSYS) {
-		return nil, hint.With(fmt.Errorf("%w: mount_setattr", link.ErrUnsupported), "paddock needs Linux 5.12 or later")
+		return nil, msg.WithHint(fmt.Errorf("%w: mount_setattr", link.ErrUnsupported), "paddock needs Linux 5.12 or later")
 	} else if err != nil {
 		return nil, fmt.Errorf("%w: making the mounts private: %w", link.ErrPowerless, err)
 	}

@@ -17,7 +17,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -95,7 +95,7 @@ func (t *Tree) Apply(layer io.Reader) error {
 			return err
 		}
 		if err := t.add(header, archive); err != nil {
-			return fmt.Errorf("%q: %w", text.Clip(header.Name), err)
+			return fmt.Errorf("%q: %w", msg.Clip(header.Name), err)
 		}
 	}
 }

@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // What a finished tree's directory holds.
@@ -67,7 +67,7 @@ type lister struct {
 
 func (l *lister) list(n *node, name string) error {
 	if len(name) > maxPath {
-		return fmt.Errorf("%q: the path is too long", text.Clip(name))
+		return fmt.Errorf("%q: the path is too long", msg.Clip(name))
 	}
 	h := &tar.Header{Typeflag: n.kind, Name: name, Linkname: n.target, Mode: n.mode, Uid: n.uid, Gid: n.gid, ModTime: n.modified, PAXRecords: n.attrs}
 	switch {
@@ -121,7 +121,7 @@ func place(spool, dir int, name string, n *node) (err error) {
 		err = unix.UtimesNanoAt(dir, name, []unix.Timespec{when, when}, unix.AT_SYMLINK_NOFOLLOW)
 	}
 	if err != nil {
-		return fmt.Errorf("writing %q: %w", text.Clip(name), err)
+		return fmt.Errorf("writing %q: %w", msg.Clip(name), err)
 	}
 	return nil
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // An authTransport is anonymous to each host until that host answers 401. From then on, one of the library's transports
@@ -41,7 +41,7 @@ func (t *authTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 		response.Body.Close()
 		authorized, err = t.authorize(r.Context(), response)
 		if err != nil {
-			return nil, hint.With(fmt.Errorf("getting a token for %s: %w", r.URL.Host, err),
+			return nil, msg.WithHint(fmt.Errorf("getting a token for %s: %w", r.URL.Host, err),
 				"a token service needs HTTPS, and a name in place of a private or loopback address; or run docker pull, and write docker-daemon:NAME")
 		}
 	}

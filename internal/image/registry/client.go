@@ -17,8 +17,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
 	"github.com/paddock-sandbox/paddock/internal/download"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A Client reads one repository.
@@ -68,7 +68,7 @@ func (c *Client) explain(err error) error {
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		return c.explain(withURL.Err)
 	}
-	next := hint.Of(err)
+	next := msg.Hint(err)
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		next = "if its CA is your company's, name a file that holds it in SSL_CERT_FILE"
 	} else if next == "" {
@@ -78,7 +78,7 @@ func (c *Client) explain(err error) error {
 	if first, _, quotes := strings.Cut(err.Error(), ":\n"); quotes {
 		err = errors.New(first)
 	}
-	return hint.With(err, next)
+	return msg.WithHint(err, next)
 }
 
 // A statusError is an answer that is not the content.
@@ -96,13 +96,13 @@ func (c *Client) refusal(err statusError) error {
 	switch err.code {
 	case http.StatusUnauthorized, http.StatusForbidden:
 		if cause := c.auth.loginError(); cause != nil { // not wrapped, or a missing helper would pass for a missing command
-			return hint.With(fmt.Errorf("%w, after %s", err, cause.Error()), hint.Of(cause))
+			return msg.WithHint(fmt.Errorf("%w, after %s", err, cause.Error()), msg.Hint(cause))
 		}
-		return hint.With(err, "check the name, or run docker login "+c.ref.Registry+local)
+		return msg.WithHint(err, "check the name, or run docker login "+c.ref.Registry+local)
 	case http.StatusNotFound:
-		return hint.With(err, "check the name and the tag"+local)
+		return msg.WithHint(err, "check the name and the tag"+local)
 	case http.StatusTooManyRequests:
-		return hint.With(err, "try again later, or run docker login "+c.ref.Registry)
+		return msg.WithHint(err, "try again later, or run docker login "+c.ref.Registry)
 	}
-	return hint.With(err, "try again later")
+	return msg.WithHint(err, "try again later")
 }

@@ -16,9 +16,9 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/authn"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
@@ -37,7 +37,7 @@ func findLogin(ctx context.Context, h host.Host, registry string) (authn.AuthCon
 	}
 	var content []byte
 	if err == nil {
-		content, err = regular.Read(os.OpenFile, resolved, maxConfig)
+		content, err = safefs.ReadFile(os.OpenFile, resolved, maxConfig)
 	}
 	var config struct {
 		CredsStore  string
@@ -48,7 +48,7 @@ func findLogin(ctx context.Context, h host.Host, registry string) (authn.AuthCon
 		err = errors.New(path + " is damaged") // the decoder's words could quote a password
 	}
 	if err != nil {
-		return authn.AuthConfig{}, hint.With(fmt.Errorf("reading Docker's logins: %w", err), "mend that file, or set DOCKER_CONFIG to another directory")
+		return authn.AuthConfig{}, msg.WithHint(fmt.Errorf("reading Docker's logins: %w", err), "mend that file, or set DOCKER_CONFIG to another directory")
 	}
 	helper, own := entryFor(config.CredHelpers, registry)
 	if !own {
@@ -85,7 +85,7 @@ func entryFor[T any](entries map[string]T, registry string) (entry T, ok bool) {
 func askHelper(ctx context.Context, h host.Host, helper, registry string) (authn.AuthConfig, error) {
 	program := "docker-credential-" + helper
 	failed := func(err error) error {
-		return hint.With(fmt.Errorf("asking Docker's credential helper: %w", err), "check that "+program+" works, or take it out of Docker's config.json")
+		return msg.WithHint(fmt.Errorf("asking Docker's credential helper: %w", err), "check that "+program+" works, or take it out of Docker's config.json")
 	}
 	if strings.Contains(helper, "/") {
 		return authn.AuthConfig{}, failed(errors.New("its name is a path"))

@@ -17,8 +17,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/image/source"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -95,7 +95,7 @@ func (c *Client) download(ctx context.Context, blob v1.Descriptor, path string, 
 		// The transport has already repeated a request whose status may pass.
 		_, refused := errors.AsType[statusError](err)
 		if refused || attempt == attempts {
-			return hint.With(err, cmp.Or(hint.Of(err), "run the command again; what has arrived intact is kept"))
+			return msg.WithHint(err, cmp.Or(msg.Hint(err), "run the command again; what has arrived intact is kept"))
 		}
 		select {
 		case <-time.After(time.Duration(attempt) * firstPause):

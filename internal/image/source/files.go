@@ -12,9 +12,8 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/regular"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
@@ -31,7 +30,9 @@ type Files func(name string) (io.ReadCloser, int64, error)
 
 // Directory reads below root, so no link in it leads out.
 func Directory(root *os.Root) Files {
-	return func(name string) (io.ReadCloser, int64, error) { return regular.Open(root.OpenFile, name, MaxBytes) }
+	return func(name string) (io.ReadCloser, int64, error) {
+		return safefs.OpenRegular(root.OpenFile, name, MaxBytes)
+	}
 }
 
 func (f Files) open(name string) (io.ReadCloser, error) {
@@ -58,7 +59,7 @@ func FromFiles(files Files) (*Image, error) {
 }
 
 func notAnImage(err error) error {
-	return hint.With(err, "give what docker save writes (not docker export), or an OCI layout")
+	return msg.WithHint(err, "give what docker save writes (not docker export), or an OCI layout")
 }
 
 func fromSaved(content []byte, files Files) (*Image, error) {
@@ -143,7 +144,7 @@ func index(file io.ReaderAt) (Files, error) {
 			m, ok = members[m.same]
 		}
 		if !ok || m.same != "" {
-			return nil, 0, fmt.Errorf("%q: %w", text.Clip(name), fs.ErrNotExist)
+			return nil, 0, fmt.Errorf("%q: %w", msg.Clip(name), fs.ErrNotExist)
 		}
 		return io.NopCloser(io.NewSectionReader(file, m.offset, m.size)), m.size, nil
 	}, nil

@@ -16,8 +16,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -108,12 +107,12 @@ func choose(manifests []v1.Descriptor) (v1.Descriptor, error) {
 func fits(p v1.Platform) bool { return p.OS == "linux" && p.Architecture == runtime.GOARCH }
 
 func wrongPlatform(has []string) error {
-	return hint.With(fmt.Errorf("it is for %q, and this machine needs linux/%s", text.Clip(strings.Join(has, ", ")), runtime.GOARCH),
+	return msg.WithHint(fmt.Errorf("it is for %q, and this machine needs linux/%s", msg.Clip(strings.Join(has, ", ")), runtime.GOARCH),
 		"choose an image that is built for it")
 }
 
 func errSeveral() error {
-	return hint.With(errors.New("it holds several images"), "save the one that you want by itself")
+	return msg.WithHint(errors.New("it holds several images"), "save the one that you want by itself")
 }
 
 func newImage(config []byte, blobs []v1.Descriptor, open func(int) (io.ReadCloser, error)) (*Image, error) {

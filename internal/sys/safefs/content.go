@@ -7,8 +7,6 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/paddock-sandbox/paddock/internal/nofollow"
 )
 
 // MaxInMemory is the size up to which Content is read at once, so that what is judged is what is written.
@@ -39,7 +37,7 @@ func (d *Dir) Read(name string, info Info) (*Content, error) {
 		}
 		return &Content{Info: info, Data: []byte(target)}, err
 	}
-	fd, err := nofollow.Open(d.fd, name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|keepAccessTime(info), 0)
+	fd, err := OpenAt(d.fd, name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|keepAccessTime(info), 0)
 	if IsGone(err) || errors.Is(err, unix.ENXIO) || errors.Is(err, unix.EWOULDBLOCK) {
 		return nil, ErrChanged
 	} else if err != nil {
@@ -176,7 +174,7 @@ func (d *Dir) Write(name string, c *Content) error {
 		}
 		return d.SetTime(name, c.Mtime)
 	}
-	fd, err := nofollow.Open(d.fd, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
+	fd, err := OpenAt(d.fd, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}

@@ -12,8 +12,6 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/paddock-sandbox/paddock/internal/nofollow"
 )
 
 // MaxNames bounds the listing of one directory.
@@ -24,7 +22,7 @@ type Dir struct{ fd int }
 
 // OpenDir opens a directory by its real path.
 func OpenDir(path string) (*Dir, error) {
-	fd, err := nofollow.Open(unix.AT_FDCWD, path, nofollow.Directory, 0)
+	fd, err := OpenAt(unix.AT_FDCWD, path, DirFlags, 0)
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
@@ -33,7 +31,7 @@ func OpenDir(path string) (*Dir, error) {
 
 // OpenReal is OpenDir, but fails if any part of the path has become a link.
 func OpenReal(path string) (*Dir, error) {
-	fd, err := nofollow.Real(path)
+	fd, err := OpenRealFD(path)
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
@@ -45,7 +43,7 @@ func (d *Dir) ProcPath() string { return "/proc/self/fd/" + strconv.Itoa(d.fd) +
 
 // OpenFile opens a name with the flags of open(2), and does not wait on a FIFO. A new file is for its owner alone.
 func (d *Dir) OpenFile(name string, flags int) (*os.File, error) {
-	fd, err := nofollow.Open(d.fd, name, flags|unix.O_NONBLOCK|unix.O_NOCTTY, 0o600)
+	fd, err := OpenAt(d.fd, name, flags|unix.O_NONBLOCK|unix.O_NOCTTY, 0o600)
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +59,7 @@ func (d *Dir) Close() {
 
 // Sub opens the directory of that name.
 func (d *Dir) Sub(name string) (*Dir, error) {
-	fd, err := nofollow.Open(d.fd, name, nofollow.Directory, 0)
+	fd, err := OpenAt(d.fd, name, DirFlags, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +68,7 @@ func (d *Dir) Sub(name string) (*Dir, error) {
 
 // Walk opens the directory at a slash path below d, which is "" for d itself. With create it makes those that are missing.
 func (d *Dir) Walk(path string, create bool) (*Dir, error) {
-	fd, err := nofollow.Dir(d.fd, path, create)
+	fd, err := WalkAt(d.fd, path, create)
 	if err != nil {
 		return nil, err
 	}

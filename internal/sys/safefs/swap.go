@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/paddock-sandbox/paddock/internal/nofollow"
 )
 
 const tempPrefix = ".paddock-tmp-"
@@ -119,7 +117,7 @@ func changedIf(err, cause error) error {
 
 // IsBeingWritten reports whether a program has the regular file open for writing. Where the system cannot say, none has.
 func (d *Dir) IsBeingWritten(name string) bool {
-	fd, err := nofollow.Open(d.fd, name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+	fd, err := OpenAt(d.fd, name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 	if err != nil {
 		return false
 	}

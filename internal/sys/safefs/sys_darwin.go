@@ -7,12 +7,10 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/paddock-sandbox/paddock/internal/nofollow"
 )
 
 func (d *Dir) readEntries() ([]Entry, error) {
-	fd, err := nofollow.Open(d.fd, ".", nofollow.Directory, 0)
+	fd, err := OpenAt(d.fd, ".", DirFlags, 0)
 	if err != nil {
 		return nil, err
 	}

@@ -8,8 +8,6 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/paddock-sandbox/paddock/internal/nofollow"
 )
 
 const opaqueAttribute = "user.overlay.opaque"
@@ -21,7 +19,7 @@ func (d *Dir) readEntries() (entries []Entry, _ error) {
 	const sizeAt, typeAt, nameAt = 16, 18, 19
 	buf := listBuffers.Get().(*[32 << 10]byte)
 	defer listBuffers.Put(buf)
-	fd, err := nofollow.Open(d.fd, ".", nofollow.Directory, 0) // an offset of its own
+	fd, err := OpenAt(d.fd, ".", DirFlags, 0) // an offset of its own
 	if err != nil {
 		return nil, err
 	}
@@ -110,7 +108,7 @@ func (d *Dir) stageUnnamed(c *Content, spare Spot) (bool, error) {
 // Chmod sets the mode of anything but a link.
 func (d *Dir) Chmod(name string, mode uint32) error {
 	// Before Linux 6.6 no call changes a mode without following a link, except through a descriptor.
-	fd, err := nofollow.Open(d.fd, name, unix.O_PATH, 0)
+	fd, err := OpenAt(d.fd, name, unix.O_PATH, 0)
 	if err != nil {
 		return err
 	}

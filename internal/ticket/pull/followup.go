@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/ticket"
 )
 
@@ -77,7 +77,7 @@ func (r *repo) nextBranch(ctx context.Context, ticketName string) (string, error
 			return name, err
 		}
 	}
-	return "", hint.With(fmt.Errorf("%d names for a follow-up branch are taken", maxTaken), "start another ticket")
+	return "", msg.WithHint(fmt.Errorf("%d names for a follow-up branch are taken", maxTaken), "start another ticket")
 }
 
 // move puts a repository on its next branch, which is base and then the commits.
@@ -97,7 +97,7 @@ func (d Desk) move(ctx context.Context, r *repo, tip, base string, commits []str
 	if err != nil {
 		return err
 	} else if status != 0 {
-		return hint.With(fmt.Errorf("%s is merged, and the work since does not move to %s by itself: it conflicts with %s, or the folder is on another branch", r.Branch, next, r.Base),
+		return msg.WithHint(fmt.Errorf("%s is merged, and the work since does not move to %s by itself: it conflicts with %s, or the folder is on another branch", r.Branch, next, r.Base),
 			"run this in the ticket's sandbox, and then paddock pr: "+byHand)
 	}
 	d.Notify(fmt.Sprintf("%s: %s is merged, so the work goes on in %s", r.Name, r.Branch, next))

@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -85,7 +85,7 @@ func (r *repo) find(ctx context.Context) (request, error) {
 func gh(ctx context.Context, h host.Host, args ...string) (*exec.Cmd, error) {
 	cmd, err := h.Command(ctx, "gh", args...)
 	if err != nil {
-		return nil, hint.With(errors.New("gh is not installed"), "install the GitHub CLI, and run gh auth login")
+		return nil, msg.WithHint(errors.New("gh is not installed"), "install the GitHub CLI, and run gh auth login")
 	}
 	cmd.Env = append(cmd.Env, "GH_PROMPT_DISABLED=1", "GH_NO_UPDATE_NOTIFIER=1", "NO_COLOR=1",
 		"CLICOLOR_FORCE=", "GH_FORCE_TTY=", "GH_DEBUG=", "DEBUG=")
@@ -127,7 +127,7 @@ func (r *repo) explain(ctx context.Context, said string, answer []byte) error {
 	case ctx.Err() != nil:
 		return fmt.Errorf("gh had no answer from %s in time", r.at.host)
 	case refused:
-		return hint.With(errors.New("gh is not logged in to "+r.at.host), "run gh auth login --hostname "+r.at.host)
+		return msg.WithHint(errors.New("gh is not logged in to "+r.at.host), "run gh auth login --hostname "+r.at.host)
 	}
 	var details struct{ Errors []struct{ Message string } }
 	if json.Unmarshal(answer, &details) == nil && len(details.Errors) > 0 {

@@ -16,10 +16,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/ticket"
 )
 
@@ -41,12 +40,12 @@ type Options struct {
 
 func (d Desk) host() host.Host { return ticket.Distrusting(d.Host, *d.Box.Record.Ticket) }
 
-func (d Desk) tell(name, what string) { d.Notify(text.Escape(name + ": " + what)) }
+func (d Desk) tell(name, what string) { d.Notify(msg.Escape(name + ": " + what)) }
 
 func (d Desk) complain(name string, err error) {
 	d.tell(name, strings.TrimPrefix(err.Error(), name+": "))
-	if next := hint.Of(err); next != "" {
-		d.Notify("hint: " + text.Escape(next))
+	if next := msg.Hint(err); next != "" {
+		d.Notify("hint: " + msg.Escape(next))
 	}
 }
 
@@ -68,7 +67,7 @@ func (d Desk) lock() (*os.File, error) {
 		return nil, err
 	}
 	if unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
-		err = hint.With(errors.New("another paddock is at this ticket's pull requests"), "wait for it to end")
+		err = msg.WithHint(errors.New("another paddock is at this ticket's pull requests"), "wait for it to end")
 	} else if err = ticket.Update(d.Box, func(*ticket.Ticket) error { return nil }); err == nil {
 		return f, nil
 	}
@@ -120,9 +119,9 @@ func (d Desk) Publish(ctx context.Context, o Options) (Report, error) {
 	}
 	switch {
 	case len(failed) > 0:
-		return report, hint.With(errors.New("not done for "+strings.Join(failed, ", ")), "mend that, and paddock pr does the rest")
+		return report, msg.WithHint(errors.New("not done for "+strings.Join(failed, ", ")), "mend that, and paddock pr does the rest")
 	case !slices.ContainsFunc(report.Repos, func(s Status) bool { return s.URL != "" }):
-		return report, hint.With(errors.New("there is nothing to push"), "commit on the ticket's branch first")
+		return report, msg.WithHint(errors.New("there is nothing to push"), "commit on the ticket's branch first")
 	}
 	return report, nil
 }
@@ -159,7 +158,7 @@ func (d Desk) look(ctx context.Context, of ticket.Repo, base string) (*branch, e
 func (b *branch) survey(ctx context.Context) (err error) {
 	switch b.tip = b.commit(ctx, heads+b.Branch); {
 	case b.tip == "":
-		err = hint.With(errors.New("it has no branch "+b.Branch), "run paddock work for the ticket again")
+		err = msg.WithHint(errors.New("it has no branch "+b.Branch), "run paddock work for the ticket again")
 	case b.request.state() == Merged:
 		b.fresh, err = b.unmerged(ctx, b.request, b.tip, b.base)
 	default:

@@ -6,8 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/ticket"
 )
 
@@ -33,7 +32,7 @@ func (r *repo) fetch(ctx context.Context, remote, refspec string) error {
 // freshBase returns the commit that the remote has for the base now.
 func (r *repo) freshBase(ctx context.Context) (string, error) {
 	if _, err := r.git(ctx, "check-ref-format", heads+r.Base); err != nil || r.Base == r.Branch {
-		return "", hint.With(fmt.Errorf("%q cannot be the base of %s", text.Clip(r.Base), r.Branch), "name another branch with --base")
+		return "", msg.WithHint(fmt.Errorf("%q cannot be the base of %s", msg.Clip(r.Base), r.Branch), "name another branch with --base")
 	}
 	base, err := ticket.FetchBase(ctx, r.host, r.Repo)
 	if err != nil {
@@ -75,7 +74,7 @@ func (r *repo) checkReplace(ctx context.Context, there, tip, base string) error 
 	if _, err := r.git(ctx, "merge-base", "--is-ancestor", there, tip); err == nil {
 		return nil
 	}
-	refusal := hint.With(fmt.Errorf("the branch %s on %s has someone else's commits that the ticket lacks, and is left as it is", r.Branch, r.pushTo),
+	refusal := msg.WithHint(fmt.Errorf("the branch %s on %s has someone else's commits that the ticket lacks, and is left as it is", r.Branch, r.pushTo),
 		"take them in with git merge "+there+" in the ticket's sandbox, and run paddock pr again")
 	if there != r.Pushed {
 		// The folder borrows the user's objects, so this is what lets the sandbox merge them.

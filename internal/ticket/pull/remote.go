@@ -8,9 +8,8 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/ticket"
 )
 
@@ -83,13 +82,13 @@ func (r *repo) address(ctx context.Context, remote string) (address, error) {
 	if ctx.Err() != nil {
 		return address{}, ctx.Err()
 	} else if err != nil {
-		return address{}, hint.With(errors.New("it has no remote "+remote),
-			"add one: git -C "+text.Quote(r.Origin)+" remote add "+text.Quote(remote)+" URL")
+		return address{}, msg.WithHint(errors.New("it has no remote "+remote),
+			"add one: git -C "+msg.Quote(r.Origin)+" remote add "+msg.Quote(remote)+" URL")
 	}
 	a, ok := parseAddress(raw)
 	if !ok {
-		return a, hint.With(fmt.Errorf("its remote %s is no HOST/OWNER/NAME that gh can reach", remote),
-			"push the branch "+r.Branch+" yourself, from "+text.Quote(r.Origin))
+		return a, msg.WithHint(fmt.Errorf("its remote %s is no HOST/OWNER/NAME that gh can reach", remote),
+			"push the branch "+r.Branch+" yourself, from "+msg.Quote(r.Origin))
 	}
 	if a.overSSH {
 		a.host = realHost(ctx, r.host, a.host)

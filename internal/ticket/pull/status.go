@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/ticket"
 )
 
@@ -56,7 +56,7 @@ func (d Desk) cache() string { return filepath.Join(d.Box.Dir, "pulls.json") }
 // remembered returns what was last learnt, however long ago.
 func (d Desk) remembered() Report {
 	var old Report
-	if content, err := regular.Read(os.OpenFile, d.cache(), maxCache); err != nil || json.Unmarshal(content, &old) != nil {
+	if content, err := safefs.ReadFile(os.OpenFile, d.cache(), maxCache); err != nil || json.Unmarshal(content, &old) != nil {
 		old = Report{}
 	}
 	now := Report{Name: d.Box.Record.Ticket.Name}
@@ -74,7 +74,7 @@ func (d Desk) remembered() Report {
 
 func (d Desk) remember(report Report) {
 	if content, err := json.Marshal(report); err == nil {
-		_ = regular.Cache(d.cache(), content) // without it, the forge is asked again
+		_ = safefs.WriteCache(d.cache(), content) // without it, the forge is asked again
 	}
 }
 

@@ -8,8 +8,8 @@ import (
 	"os"
 
 	"github.com/paddock-sandbox/paddock/internal/guest"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/wall/local"
 )
@@ -17,11 +17,11 @@ import (
 // Start starts a guest: one with capabilities if it can be had.
 func (Wall) Start(ctx context.Context, site wall.Site) (wall.Enclosure, error) {
 	if site.Spec.Image != "" {
-		return nil, hint.With(errors.New("the bwrap wall shows the host's system, and takes no image"), "leave out the image, or use --wall native or --wall docker")
+		return nil, msg.WithHint(errors.New("the bwrap wall shows the host's system, and takes no image"), "leave out the image, or use --wall native or --wall docker")
 	}
 	path, err := site.Host.LookPath("bwrap")
 	if err != nil {
-		return nil, hint.With(fmt.Errorf("%w: bwrap is not on PATH", wall.ErrUnavailable), "install bubblewrap")
+		return nil, msg.WithHint(fmt.Errorf("%w: bwrap is not on PATH", wall.ErrUnavailable), "install bubblewrap")
 	}
 	able := &profile{args: []string{"--dev-bind", "/", "/"}}
 	for name := range local.Capabilities() {
@@ -66,12 +66,12 @@ func startPowerless(ctx context.Context, path string, site wall.Site) (wall.Encl
 	if site.Spec.TmpSize > 0 {
 		next += "; with a setuid bubblewrap, leave out --tmp-size"
 	}
-	return nil, hint.With(err, cmp.Or(hint.Of(err), next))
+	return nil, msg.WithHint(err, cmp.Or(msg.Hint(err), next))
 }
 
 func furnish(ctx context.Context, path string, site wall.Site, setup link.Setup) (*enclosure, error) {
 	if setup.Nested {
-		return nil, hint.With(errors.New("bubblewrap leaves its children no capabilities here, so --nested cannot work"), "leave it out, or "+mend)
+		return nil, msg.WithHint(errors.New("bubblewrap leaves its children no capabilities here, so --nested cannot work"), "leave it out, or "+mend)
 	}
 	t, err := plan(setup.Mounts, site.Box.Dir)
 	if err != nil {
@@ -93,5 +93,5 @@ func furnish(ctx context.Context, path string, site wall.Site, setup link.Setup)
 const mend = "run paddock doctor, which says how to get the native wall"
 
 func unavailable(err error) error {
-	return hint.With(fmt.Errorf("%w: %w", wall.ErrUnavailable, err), "allow bubblewrap its namespaces; on Ubuntu, load the AppArmor profile bwrap-userns-restrict")
+	return msg.WithHint(fmt.Errorf("%w: %w", wall.ErrUnavailable, err), "allow bubblewrap its namespaces; on Ubuntu, load the AppArmor profile bwrap-userns-restrict")
 }

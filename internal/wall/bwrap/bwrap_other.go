@@ -6,11 +6,11 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
 // Start fails: only Linux has bubblewrap.
 func (Wall) Start(context.Context, wall.Site) (wall.Enclosure, error) {
-	return nil, hint.With(fmt.Errorf("%w: the bwrap wall needs Linux", wall.ErrUnavailable), "use --wall docker")
+	return nil, msg.WithHint(fmt.Errorf("%w: the bwrap wall needs Linux", wall.ErrUnavailable), "use --wall docker")
 }

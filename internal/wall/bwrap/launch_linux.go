@@ -16,8 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/guest"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall/local"
 )
 
@@ -119,7 +119,7 @@ func (p *profile) launch(ctx context.Context, path, mode string) (*enclosure, er
 func (p *profile) start(path, mode string) (*local.Process, error) {
 	defer func() { link.CloseFiles(p.files) }()
 	if len(p.args) > maxArgs {
-		return nil, hint.With(fmt.Errorf("the sandbox needs %d arguments to bubblewrap, which takes %d", len(p.args), maxArgs),
+		return nil, msg.WithHint(fmt.Errorf("the sandbox needs %d arguments to bubblewrap, which takes %d", len(p.args), maxArgs),
 			"guard a directory in place of its files, or "+mend)
 	}
 	// The binary is started by descriptor, as its path may lie where a sandbox can write.
@@ -145,7 +145,7 @@ const afterEnd = "start the sandbox again, or " + mend
 func (e *enclosure) Explain(err error) error {
 	if e.notify != nil && errors.Is(err, link.ErrLost) {
 		if words := e.LastWords(); words != "" {
-			return hint.With(fmt.Errorf("%w: %s", link.ErrLost, words), afterEnd)
+			return msg.WithHint(fmt.Errorf("%w: %s", link.ErrLost, words), afterEnd)
 		}
 	}
 	return e.Process.Explain(err)

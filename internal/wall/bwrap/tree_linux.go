@@ -15,9 +15,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/guest/rootfs"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A piece is one mount or link that bubblewrap is to make.
@@ -219,11 +219,11 @@ func (t *tree) cover(m layout.Mount, c layout.Cover) error {
 	found, err := rootfs.Look(p.Source)
 	switch {
 	case err != nil:
-		return hint.With(err, "if the path was being changed just now, run the command again")
+		return msg.WithHint(err, "if the path was being changed just now, run the command again")
 	case found.Type == unix.S_IFLNK && c.Guard == layout.Mask:
 		return nil // what it leads to has a mask of its own, or is not inside
 	case found.Type == unix.S_IFLNK:
-		return hint.With(unix.ELOOP, "if the path was being changed just now, run the command again")
+		return msg.WithHint(unix.ELOOP, "if the path was being changed just now, run the command again")
 	case c.Guard == layout.Pin:
 		t.pins[target] = true
 		return nil

@@ -17,9 +17,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/engine"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -122,7 +122,7 @@ func (c *claim) release(wait bool) error {
 	_ = c.janitor.Process.Kill() // it may have been killed
 	_ = c.janitor.Wait()
 	if err != nil {
-		return hint.With(fmt.Errorf("removing the container %s: %w", c.name, err), "the next start on this engine tries again")
+		return msg.WithHint(fmt.Errorf("removing the container %s: %w", c.name, err), "the next start on this engine tries again")
 	}
 	return nil
 }

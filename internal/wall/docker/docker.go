@@ -16,9 +16,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/paddock-sandbox/paddock/internal/engine"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -40,7 +39,7 @@ func (Wall) Check(ctx context.Context, h host.Host) (string, error) {
 		return "", unavailable(ctx, err)
 	}
 	defer client.Close()
-	return client.Name() + " at " + text.Escape(client.Address), nil
+	return client.Name() + " at " + msg.Escape(client.Address), nil
 }
 
 // Start starts a guest.
@@ -125,5 +124,5 @@ func (e *enclosure) start(ctx context.Context, site wall.Site) (err error) {
 }
 
 func (e *enclosure) refused(doing string, err error) error {
-	return hint.With(fmt.Errorf("%s the container: %w", doing, err), "see what "+e.client.Name()+"'s own log says, and what docs/reference/docker.md asks of an engine")
+	return msg.WithHint(fmt.Errorf("%s the container: %w", doing, err), "see what "+e.client.Name()+"'s own log says, and what docs/reference/docker.md asks of an engine")
 }

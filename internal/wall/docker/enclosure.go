@@ -13,11 +13,10 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/cgroup"
 	"github.com/paddock-sandbox/paddock/internal/engine"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -75,15 +74,15 @@ func (e *enclosure) Adapt(setup link.Setup) (link.Setup, error) {
 func (e *enclosure) Explain(err error) error {
 	switch {
 	case errors.Is(err, link.ErrPowerless), errors.Is(err, link.ErrUnsupported):
-		return hint.With(fmt.Errorf("%w: in %s's container, %w", wall.ErrUnavailable, e.client.Name(), err), "see what docs/reference/docker.md asks of an engine")
+		return msg.WithHint(fmt.Errorf("%w: in %s's container, %w", wall.ErrUnavailable, e.client.Name(), err), "see what docs/reference/docker.md asks of an engine")
 	case errors.Is(err, link.ErrLost):
 		if line, _, _ := strings.Cut(e.lastWords(), "\n"); line != "" && !strings.HasPrefix(line, "{") {
-			err = fmt.Errorf("%w; the guest said: %s", err, text.Escape(line))
+			err = fmt.Errorf("%w; the guest said: %s", err, msg.Escape(line))
 		}
 		if e.limits.Memory > 0 {
-			return hint.With(err, "if nobody stopped the container, raise --memory; files in /tmp count too")
+			return msg.WithHint(err, "if nobody stopped the container, raise --memory; files in /tmp count too")
 		}
-		return hint.With(err, "if nobody stopped the container or its engine, look for a lack of memory in the kernel's log")
+		return msg.WithHint(err, "if nobody stopped the container or its engine, look for a lack of memory in the kernel's log")
 	}
 	return err
 }

@@ -6,9 +6,8 @@ import (
 	"fmt"
 
 	"github.com/paddock-sandbox/paddock/internal/engine"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/image"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -39,7 +38,7 @@ func findImage(ctx context.Context, client *engine.Client, site wall.Site) (engi
 	defer cached.Close()
 	found, err := firstImage(ctx, client, cached.ID, cached.EngineName())
 	if errors.Is(err, engine.ErrNotFound) {
-		site.Notify(text.Escape(fmt.Sprintf("giving %s the image %s", client.Name(), cached.Name)))
+		site.Notify(msg.Escape(fmt.Sprintf("giving %s the image %s", client.Name(), cached.Name)))
 		archive := cached.Archive()
 		defer archive.Close()
 		if err = client.Load(ctx, archive); err == nil {
@@ -47,7 +46,7 @@ func findImage(ctx context.Context, client *engine.Client, site wall.Site) (engi
 		}
 	}
 	if err != nil {
-		return engineImage{}, hint.With(fmt.Errorf("the image %s: %w", text.Escape(cached.Name), err), "check that "+client.Name()+"'s disk has room")
+		return engineImage{}, msg.WithHint(fmt.Errorf("the image %s: %w", msg.Escape(cached.Name), err), "check that "+client.Name()+"'s disk has room")
 	}
 	return engineImage{found, cached.EngineName()}, nil
 }

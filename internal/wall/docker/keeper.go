@@ -11,8 +11,8 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/engine"
 	"github.com/paddock-sandbox/paddock/internal/guestbin"
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -49,7 +49,7 @@ func (r remote) Abandon() error { return r.Destroy(true) }
 func openHandle(ctx context.Context, h host.Host, stored string) (handle, *engine.Client, error) {
 	var found handle
 	if err := json.Unmarshal([]byte(stored), &found); err != nil || !strings.HasPrefix(found.Volume, namePrefix) {
-		return found, nil, fmt.Errorf("%s names no volume of paddock's", text.Escape(stored))
+		return found, nil, fmt.Errorf("%s names no volume of paddock's", msg.Escape(stored))
 	}
 	client, err := engine.ConnectTo(ctx, h, found.Engine)
 	return found, client, err
@@ -81,7 +81,7 @@ func missingVolume(ctx context.Context, client *engine.Client, found handle) err
 		return err
 	}
 	if identity != found.Identity {
-		return fmt.Errorf("the engine that has the volume cannot be reached: another one now answers at %s", text.Escape(found.Engine))
+		return fmt.Errorf("the engine that has the volume cannot be reached: another one now answers at %s", msg.Escape(found.Engine))
 	}
 	return fmt.Errorf("the volume %s %w", found.Volume, wall.ErrGone)
 }

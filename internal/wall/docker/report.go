@@ -11,10 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -75,14 +74,14 @@ func (e *enclosure) hear(ctx context.Context) error {
 
 func (e *enclosure) judge(r report) (err error) {
 	if len(r.Devices) > 0 {
-		return e.refused("checking", fmt.Errorf("it has the network device %s", text.Escape(r.Devices[0])))
+		return e.refused("checking", fmt.Errorf("it has the network device %s", msg.Escape(r.Devices[0])))
 	}
 	if e.user, err = e.files.judge(r); err != nil {
 		return err
 	}
 	asked := e.asked()
 	if flag := cmp.Or(unmet("--memory", asked.Memory, r.Limits.Memory), unmet("--cpus", asked.CPUs, r.Limits.CPUs), unmet("--pids", asked.PIDs, r.Limits.PIDs)); flag != "" {
-		return hint.With(fmt.Errorf("the limits cannot be enforced: %s did not apply %s", e.client.Name(), flag),
+		return msg.WithHint(fmt.Errorf("the limits cannot be enforced: %s did not apply %s", e.client.Name(), flag),
 			"leave it out; a rootless engine needs cgroup v2 with that controller delegated, and --memory a kernel that counts swap")
 	}
 	return nil

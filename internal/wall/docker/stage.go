@@ -16,11 +16,10 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/engine"
 	"github.com/paddock-sandbox/paddock/internal/guestbin"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/link"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // errBlind marks an engine that cannot be given a stage.
@@ -70,11 +69,11 @@ func lookReal(path string) (file, error) {
 		return found, err
 	}
 	if resolved, err := filepath.EvalSymlinks(path); err != nil || resolved != path {
-		return found, fmt.Errorf("%s now leads through a link", text.Escape(path))
+		return found, fmt.Errorf("%s now leads through a link", msg.Escape(path))
 	}
 	// A link that came and went between the two shows as another file.
 	if again, err := look(path); err != nil || again != found {
-		return found, fmt.Errorf("%s was replaced during the start", text.Escape(path))
+		return found, fmt.Errorf("%s was replaced during the start", msg.Escape(path))
 	}
 	return found, nil
 }
@@ -89,7 +88,7 @@ func newStage(mounts []layout.Mount, proof string, podman bool) (stage, error) {
 		if _, err := lookReal(m.Source); err == nil {
 			binds = append(append(binds, m), loanSources(m)...)
 		} else if !m.Optional {
-			return s, hint.With(fmt.Errorf("placing %s in the sandbox: %w", text.Escape(m.Target), err), "check that path, and start again")
+			return s, msg.WithHint(fmt.Errorf("placing %s in the sandbox: %w", msg.Escape(m.Target), err), "check that path, and start again")
 		}
 	}
 	// A guest's libraries must stay beside it.

@@ -9,10 +9,10 @@ import (
 	"runtime"
 
 	"github.com/paddock-sandbox/paddock/internal/engine"
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/store"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -38,10 +38,10 @@ func blindMark(box store.Sandbox, address string) string {
 
 // switchToVolume has the sandbox use a volume on this engine until it is destroyed, since that volume will hold its dependencies.
 func switchToVolume(site wall.Site, client *engine.Client) error {
-	if err := regular.Cache(blindMark(site.Box, client.Address), client.Address+"\n"); err != nil {
+	if err := safefs.WriteCache(blindMark(site.Box, client.Address), client.Address+"\n"); err != nil {
 		return err
 	}
 	site.Notify(fmt.Sprintf("%s at %s does not see all that the sandbox needs of this machine's files, so it gets copies, in a volume",
-		client.Name(), text.Escape(client.Address)))
+		client.Name(), msg.Escape(client.Address)))
 	return wall.ErrTraitsChanged
 }

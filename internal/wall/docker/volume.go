@@ -16,11 +16,10 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/engine"
 	"github.com/paddock-sandbox/paddock/internal/guestbin"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/link"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -76,7 +75,7 @@ func createVolume(ctx context.Context, client *engine.Client, site wall.Site) (n
 		return "", err
 	}
 	if arch != runtime.GOARCH {
-		return "", hint.With(fmt.Errorf("the engine's machine is %s, and paddock's images are for this one, %s", text.Escape(text.Clip(arch)), runtime.GOARCH),
+		return "", msg.WithHint(fmt.Errorf("the engine's machine is %s, and paddock's images are for this one, %s", msg.Escape(msg.Clip(arch)), runtime.GOARCH),
 			"use an engine with the same kind of processor, or run paddock on that machine")
 	}
 	if name, err = site.NewVolume(); err != nil {

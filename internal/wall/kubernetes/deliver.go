@@ -9,8 +9,7 @@ import (
 	"sync"
 
 	"github.com/paddock-sandbox/paddock/internal/guestbin"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/pod"
 )
@@ -62,7 +61,7 @@ func deliver(c *call, guestFor packer) (guest guestbin.Guest, err error) {
 	}
 	arch, ok := map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[answers[0]]
 	if !ok {
-		return guest, hint.With(fmt.Errorf("paddock has no guest for the node's machine, %s", text.Escape(text.Clip(answers[0]))),
+		return guest, msg.WithHint(fmt.Errorf("paddock has no guest for the node's machine, %s", msg.Escape(msg.Clip(answers[0]))),
 			"choose nodes with --kube-node-selector kubernetes.io/arch=amd64")
 	}
 	parcels, err := guestFor(arch)

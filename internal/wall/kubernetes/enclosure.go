@@ -12,11 +12,10 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/cgroup"
 	"github.com/paddock-sandbox/paddock/internal/guestbin"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/link/resume"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/pod"
 )
@@ -78,7 +77,7 @@ func (e *enclosure) Adapt(setup link.Setup) (link.Setup, error) {
 func (e *enclosure) Explain(err error) error {
 	switch why := e.lost.Load(); {
 	case errors.Is(err, link.ErrPowerless), errors.Is(err, link.ErrUnsupported):
-		return hint.With(fmt.Errorf("in the pod, %w", err), "see what docs/reference/kubernetes.md asks of a cluster")
+		return msg.WithHint(fmt.Errorf("in the pod, %w", err), "see what docs/reference/kubernetes.md asks of a cluster")
 	case errors.Is(err, link.ErrLost) && why != nil:
 		return fmt.Errorf("%w: %w", link.ErrLost, *why)
 	}
@@ -143,7 +142,7 @@ func (e *enclosure) reconnect() (*call, error) {
 		if failure := s.failure(); err == nil && errors.Is(failure, wall.ErrGone) {
 			return nil, failure
 		} else if err == nil && failure != nil {
-			return nil, hint.With(failure, "fetch its work with paddock sync, and "+hint.Of(failure))
+			return nil, msg.WithHint(failure, "fetch its work with paddock sync, and "+msg.Hint(failure))
 		}
 		var c *call
 		if err == nil {
@@ -189,7 +188,7 @@ func (c *call) awaitReady() error {
 	case line == pod.Over:
 		return errOver
 	default:
-		return fmt.Errorf("the pod answers: %s", text.Escape(text.Clip(line)))
+		return fmt.Errorf("the pod answers: %s", msg.Escape(msg.Clip(line)))
 	}
 }
 

@@ -16,9 +16,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -51,12 +50,12 @@ func newKubectl(h host.Host, a address) (kubectl, error) {
 	}
 	a.Config = cmp.Or(a.Config, h.Getenv("KUBECONFIG"), filepath.Join(h.Home, ".kube/config"))
 	if _, err := h.LookPath("kubectl"); err != nil {
-		return kubectl{}, hint.With(fmt.Errorf("%w: kubectl is not on PATH", wall.ErrUnavailable), "install it, outside the workspace")
+		return kubectl{}, msg.WithHint(fmt.Errorf("%w: kubectl is not on PATH", wall.ErrUnavailable), "install it, outside the workspace")
 	}
 	// A kubeconfig names programs that kubectl runs.
 	for _, path := range filepath.SplitList(a.Config) {
 		if _, _, err := h.Resolve(path); path != "" && err != nil && !errors.Is(err, os.ErrNotExist) {
-			return kubectl{}, hint.With(errors.New("KUBECONFIG: "+text.Escape(err.Error())),
+			return kubectl{}, msg.WithHint(errors.New("KUBECONFIG: "+msg.Escape(err.Error())),
 				"name it by an absolute path outside the workspace and the writable shares")
 		}
 	}
@@ -141,7 +140,7 @@ func (t *tail) String() string {
 func (t *tail) or(err error) error {
 	for _, line := range slices.Backward(strings.Split(t.String(), "\n")) {
 		if line = strings.TrimSpace(line); line != "" && line[0] != '{' && !strings.HasPrefix(line, "command terminated with") {
-			return errors.New(text.Escape(strings.TrimPrefix(line, "error: ")))
+			return errors.New(msg.Escape(strings.TrimPrefix(line, "error: ")))
 		}
 	}
 	return err

@@ -15,10 +15,9 @@ import (
 	"os"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/pod"
 )
@@ -36,9 +35,9 @@ func (Wall) Check(ctx context.Context, h host.Host) (string, error) {
 	if err != nil && k.hasServiceAccount() {
 		return "kubectl, with this pod's service account (not asked)", nil
 	} else if err != nil {
-		return "", hint.With(fmt.Errorf("%w: kubectl: %w", wall.ErrUnavailable, err), "choose a cluster with kubectl config use-context, or --kube-context")
+		return "", msg.WithHint(fmt.Errorf("%w: kubectl: %w", wall.ErrUnavailable, err), "choose a cluster with kubectl config use-context, or --kube-context")
 	}
-	return "kubectl, with the context " + text.Escape(name) + " (not asked)", nil
+	return "kubectl, with the context " + msg.Escape(name) + " (not asked)", nil
 }
 
 // hasServiceAccount reports whether paddock runs in a pod whose login kubectl uses when there is no context.
@@ -73,13 +72,13 @@ func (Wall) Start(ctx context.Context, site wall.Site) (wall.Enclosure, error) {
 func unfit(s *spec.Spec, uid int) error {
 	switch {
 	case s.Image == "" || strings.HasPrefix(s.Image, "/") || strings.HasPrefix(s.Image, "docker-daemon:") || strings.HasPrefix(s.Image, "sha256:"):
-		return hint.With(errors.New("the kubernetes wall needs an image that the cluster can pull"), "push one to a registry, and name it with --image")
+		return msg.WithHint(errors.New("the kubernetes wall needs an image that the cluster can pull"), "push one to a registry, and name it with --image")
 	case s.Limits.PIDs > 0:
-		return hint.With(errors.New("the limits cannot be enforced: a pod cannot ask for a limit on processes"),
+		return msg.WithHint(errors.New("the limits cannot be enforced: a pod cannot ask for a limit on processes"),
 			"leave out --pids; the cluster's administrator sets podPidsLimit for each node")
 	// In a mount namespace of its own, root could move the container's /run, and so choose the program that the next exec starts.
 	case s.Nested && uid == 0:
-		return hint.With(errors.New("root cannot use --nested in a pod, as commands could then get the container's capabilities"),
+		return msg.WithHint(errors.New("root cannot use --nested in a pod, as commands could then get the container's capabilities"),
 			"leave out --nested, or run paddock as an ordinary user")
 	}
 	return nil
@@ -88,7 +87,7 @@ func unfit(s *spec.Spec, uid int) error {
 func open(h host.Host, handle string) (kubectl, error) {
 	var a address
 	if err := json.Unmarshal([]byte(handle), &a); err != nil || !strings.HasPrefix(a.Pod, "paddock-") {
-		return kubectl{}, fmt.Errorf("%s names no pod of paddock's", text.Escape(handle))
+		return kubectl{}, fmt.Errorf("%s names no pod of paddock's", msg.Escape(handle))
 	}
 	return newKubectl(h, a)
 }
@@ -135,7 +134,7 @@ func removal(name string) []string {
 
 func (k kubectl) remove(ctx context.Context) error {
 	if _, err := k.run(ctx, []byte(confirmation+"\n"), removal(k.Pod)...); err != nil {
-		return hint.With(fmt.Errorf("removing the pod %s: %w", k.Pod, err), "it ends by itself after --kube-linger, or with kubectl delete pod "+k.Pod)
+		return msg.WithHint(fmt.Errorf("removing the pod %s: %w", k.Pod, err), "it ends by itself after --kube-linger, or with kubectl delete pod "+k.Pod)
 	}
 	return nil
 }
@@ -151,5 +150,5 @@ func refused(doing string, err error) error {
 	case strings.Contains(said, "forbidden") || strings.Contains(said, "is invalid"):
 		next = "change what the cluster objects to; docs/reference/kubernetes.md has the settings"
 	}
-	return hint.With(fmt.Errorf("%s: %w", doing, err), cmp.Or(hint.Of(err), next))
+	return msg.WithHint(fmt.Errorf("%s: %w", doing, err), cmp.Or(msg.Hint(err), next))
 }

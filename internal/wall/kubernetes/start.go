@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/pod"
 )
 
@@ -137,7 +137,7 @@ func (e *enclosure) await(ctx context.Context) error {
 		if why := last.Load(); why != nil {
 			err = fmt.Errorf("%w: %s", err, *why)
 		}
-		return hint.With(err, "ask for less, or for other nodes")
+		return msg.WithHint(err, "ask for less, or for other nodes")
 	}
 }
 
@@ -171,14 +171,14 @@ func (e *enclosure) watch(ctx context.Context, tell func(cause)) (running bool, 
 
 // whyNot prefers the cluster's reason for a delivery that failed. It can take a second to have one.
 func (e *enclosure) whyNot(ctx context.Context, err error) error {
-	if hint.Of(err) != "" || !sleep(ctx, 2*time.Second) {
+	if msg.Hint(err) != "" || !sleep(ctx, 2*time.Second) {
 		return cmp.Or(context.Cause(ctx), err)
 	}
 	if s, statusErr := e.status(ctx); statusErr == nil && s.failure() != nil {
 		return s.failure()
 	}
 	if !strings.Contains(err.Error(), "forbidden") {
-		err = hint.With(err, "see what docs/reference/kubernetes.md asks of an image and a cluster")
+		err = msg.WithHint(err, "see what docs/reference/kubernetes.md asks of an image and a cluster")
 	}
 	return refused("putting paddock in the pod", err)
 }

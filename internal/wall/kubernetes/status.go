@@ -9,8 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -23,7 +22,7 @@ type cause struct {
 
 func (c cause) String() string {
 	message := strings.Join(strings.Fields(c.Message), " ")
-	return text.Escape(strings.Trim(c.Reason+": "+message[:min(len(message), maxMessage)], ": "))
+	return msg.Escape(strings.Trim(c.Reason+": "+message[:min(len(message), maxMessage)], ": "))
 }
 
 type state struct {
@@ -83,7 +82,7 @@ func (s status) gone() error {
 	default:
 		why.Message = "it was deleted"
 	}
-	return hint.With(fmt.Errorf("the pod %s %w: %v", text.Escape(s.Metadata.Name), wall.ErrGone, why), next)
+	return msg.WithHint(fmt.Errorf("the pod %s %w: %v", msg.Escape(s.Metadata.Name), wall.ErrGone, why), next)
 }
 
 // failure says why the pod has no guest and will have none, or returns nil.
@@ -106,7 +105,7 @@ func (s status) failure() error {
 	default:
 		return nil
 	}
-	return hint.With(fmt.Errorf("the pod %s has failed: %v", text.Escape(s.Metadata.Name), why), next)
+	return msg.WithHint(fmt.Errorf("the pod %s has failed: %v", msg.Escape(s.Metadata.Name), why), next)
 }
 
 func (k kubectl) status(ctx context.Context) (status, error) {

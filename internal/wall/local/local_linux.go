@@ -12,9 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/guest"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -92,7 +91,7 @@ func (p *Process) LastWords() string {
 	_ = p.stderr.SetReadDeadline(time.Now().Add(100 * time.Millisecond))
 	words, _ := io.ReadAll(io.LimitReader(p.stderr, maxLastWords))
 	line, _, _ := strings.Cut(string(words), "\n")
-	return text.Escape(line)
+	return msg.Escape(line)
 }
 
 // Explain adds the guest's last words to a lost link.
@@ -104,7 +103,7 @@ func (p *Process) Explain(err error) error {
 		if words := p.LastWords(); words != "" {
 			err = fmt.Errorf("%w; the guest said: %s", err, words)
 		}
-		return hint.With(err, "if nobody killed "+guest.Name+", look for a lack of memory in the kernel's log")
+		return msg.WithHint(err, "if nobody killed "+guest.Name+", look for a lack of memory in the kernel's log")
 	}
 	return err
 }

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // AppArmorProfile returns the lines that exempt the binary at a real path from AppArmor's rule, and from nothing else.
@@ -24,7 +24,7 @@ func AppArmorProfile(path string) []string {
 func appArmorFix(path string) string {
 	words := []string{`printf '%s\n'`}
 	for _, line := range AppArmorProfile(path) {
-		words = append(words, text.Quote(line))
+		words = append(words, msg.Quote(line))
 	}
 	return "allow them to this binary, and so to whoever can replace it, with: " + strings.Join(words, " ") +
 		" | sudo tee /etc/apparmor.d/paddock && sudo apparmor_parser -r /etc/apparmor.d/paddock"

@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -20,9 +20,9 @@ func diagnose(err error) error {
 		return strings.TrimSpace(string(content))
 	})
 	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOMEM) {
-		return hint.With(err, "the machine is out of processes or memory: free some and try again")
+		return msg.WithHint(err, "the machine is out of processes or memory: free some and try again")
 	}
-	return hint.With(fmt.Errorf("%w: %w (%w)", wall.ErrUnavailable, err, cause), fix)
+	return msg.WithHint(fmt.Errorf("%w: %w (%w)", wall.ErrUnavailable, err, cause), fix)
 }
 
 // restriction works from the error and from read, which returns a file's content, or "" if there is none.

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 func TestRestrictionNamesTheCause(t *testing.T) {
@@ -32,7 +32,7 @@ func TestRestrictionNamesTheCause(t *testing.T) {
 }
 
 func TestAppArmorFixWorksAsItIsShown(t *testing.T) {
-	_, command, _ := strings.Cut(text.Escape(appArmorFix(`/opt/it's a "b"*/paddock`)), "with: ")
+	_, command, _ := strings.Cut(msg.Escape(appArmorFix(`/opt/it's a "b"*/paddock`)), "with: ")
 	got, err := exec.Command("sh", "-c", `sudo() { if [ $1 = tee ]; then cat; else echo $1; fi; }; `+command).Output()
 	want := "abi <abi/4.0>,\n" + `profile paddock "/opt/it's a \042b\042\052/paddock" flags=(unconfined) {` + "\n  userns,\n}\napparmor_parser\n"
 	if string(got) != want || err != nil {

@@ -10,10 +10,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/image"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -49,7 +49,7 @@ func openSystem(ctx context.Context, site wall.Site) (*system, error) {
 		site.Notify(layerTaken)
 	} else if err != nil {
 		s.close()
-		return nil, hint.With(fmt.Errorf("opening the sandbox's writable layer: %w", err), "check that "+site.Box.Dir+" is yours, and that its disk has room")
+		return nil, msg.WithHint(fmt.Errorf("opening the sandbox's writable layer: %w", err), "check that "+site.Box.Dir+" is yours, and that its disk has room")
 	}
 	return s, nil
 }

@@ -12,9 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/regular"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
@@ -40,20 +39,20 @@ type attempt struct {
 // known is what worked last, and unusable why hardware cannot even be tried.
 func attempts(asked string, hardware, known Accelerator, unusable error) ([]attempt, error) {
 	slow := func(why, mend string) string {
-		return text.Escape(fmt.Sprintf("warning: the machine is emulated, which is slow: %s", why)) +
-			"\n  " + text.Escape(mend+"; or accept it with "+acceleratorVariable+"="+string(Emulation))
+		return msg.Escape(fmt.Sprintf("warning: the machine is emulated, which is slow: %s", why)) +
+			"\n  " + msg.Escape(mend+"; or accept it with "+acceleratorVariable+"="+string(Emulation))
 	}
 	failed := slow(string(hardware)+" did not boot it", "try that again with "+acceleratorVariable+"="+string(hardware))
 	switch {
 	case !slices.Contains([]Accelerator{"", Emulation, hardware}, Accelerator(asked)):
-		return nil, hint.With(fmt.Errorf("%s is %q, which is no accelerator here", acceleratorVariable, text.Clip(asked)),
+		return nil, msg.WithHint(fmt.Errorf("%s is %q, which is no accelerator here", acceleratorVariable, msg.Clip(asked)),
 			fmt.Sprintf("set it to %s or %s, or leave it out", hardware, Emulation))
 	case asked == string(Emulation):
 		return []attempt{{accelerator: Emulation, patience: bootPatience}}, nil
 	case asked != "" && unusable != nil:
 		return nil, fmt.Errorf("%s asks for %s: %w", acceleratorVariable, hardware, unusable)
 	case unusable != nil:
-		return []attempt{{accelerator: Emulation, patience: bootPatience, warning: slow(unusable.Error(), hint.Of(unusable))}}, nil
+		return []attempt{{accelerator: Emulation, patience: bootPatience, warning: slow(unusable.Error(), msg.Hint(unusable))}}, nil
 	case asked != "" || known == hardware:
 		return []attempt{{accelerator: hardware, patience: bootPatience, remember: known != hardware}}, nil
 	case known == Emulation:
@@ -76,7 +75,7 @@ func verdictOn(cache, hypervisor, release string) verdict {
 
 func (v verdict) read() Accelerator {
 	info, statErr := os.Stat(string(v))
-	known, err := regular.Read(os.OpenFile, string(v), 64)
+	known, err := safefs.ReadFile(os.OpenFile, string(v), 64)
 	if errors.Join(statErr, err) != nil || Accelerator(known) == Emulation && time.Since(info.ModTime()) > distrust {
 		return ""
 	}
@@ -84,7 +83,7 @@ func (v verdict) read() Accelerator {
 }
 
 // write can fail: the next start then tries again.
-func (v verdict) write(a Accelerator) { _ = regular.Cache(string(v), string(a)) }
+func (v verdict) write(a Accelerator) { _ = safefs.WriteCache(string(v), string(a)) }
 
 func digest(parts ...string) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", parts))

@@ -10,11 +10,10 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/fileserver"
 	"github.com/paddock-sandbox/paddock/internal/guestbin"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/link"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall/vm/machine"
 )
 
@@ -63,7 +62,7 @@ func (e *enclosure) start(ctx context.Context, saved bool) (err error) {
 		if e.woken = err == nil; ctx.Err() != nil {
 			return ctx.Err()
 		} else if err != nil {
-			e.site.Notify("the snapshot cannot be used: " + text.Escape(err.Error()) + "\n  the sandbox boots anew, without its processes; its disk is kept")
+			e.site.Notify("the snapshot cannot be used: " + msg.Escape(err.Error()) + "\n  the sandbox boots anew, without its processes; its disk is kept")
 		}
 	}
 	if e.site.Lasting {
@@ -84,7 +83,7 @@ func (e *enclosure) start(ctx context.Context, saved bool) (err error) {
 		return ctx.Err()
 	} else if err != nil && e.console != nil {
 		e.site.Notify(e.console.tail())
-		return hint.With(fmt.Errorf("the machine did not start: %w", err), cmp.Or(hint.Of(err), "see its console above; --kernel names another kernel"))
+		return msg.WithHint(fmt.Errorf("the machine did not start: %w", err), cmp.Or(msg.Hint(err), "see its console above; --kernel names another kernel"))
 	}
 	return err
 }

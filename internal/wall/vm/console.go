@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // What is kept of a console, in memory, and what is shown of that.
@@ -58,7 +58,7 @@ func (c *console) tail() string {
 	}
 	shown := []string{"the machine's console ends:"}
 	for _, line := range lines[max(len(lines)-tailLines, 0):] {
-		shown = append(shown, text.Escape(line[:min(len(line), maxConsoleLine)]))
+		shown = append(shown, msg.Escape(line[:min(len(line), maxConsoleLine)]))
 	}
 	return strings.Join(shown, "\n  ")
 }

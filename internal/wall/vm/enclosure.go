@@ -10,10 +10,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/kernel"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/wall/vm/machine"
 )
@@ -124,7 +124,7 @@ func (e *enclosure) Explain(err error) error {
 		return err
 	}
 	e.explain.Do(func() { e.site.Notify(e.console.tail()) })
-	return hint.With(err, "the machine has ended; if nobody turned it off, give it more with --memory")
+	return msg.WithHint(err, "the machine has ended; if nobody turned it off, give it more with --memory")
 }
 
 // Destroy always waits, as the next machine needs the disk.

@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
@@ -34,15 +34,15 @@ func shapeFor(s *spec.Spec, total int64) (Shape, error) {
 	shape.Memory = cmp.Or(s.Limits.Memory, min(max(total/4, gibibyte), 4*gibibyte)) &^ (2*mebibyte - 1)
 	switch {
 	case s.Limits.PIDs != 0:
-		return Shape{}, hint.With(errors.New("the vm wall cannot limit processes, as root inside could lift the limit"),
+		return Shape{}, msg.WithHint(errors.New("the vm wall cannot limit processes, as root inside could lift the limit"),
 			"leave out --pids: a machine's processes cost you nothing beyond its memory and CPUs")
 	case s.Limits.CPUs != math.Trunc(s.Limits.CPUs):
-		return Shape{}, hint.With(fmt.Errorf("a machine cannot have %v CPUs", s.Limits.CPUs), "give a whole number")
+		return Shape{}, msg.WithHint(fmt.Errorf("a machine cannot have %v CPUs", s.Limits.CPUs), "give a whole number")
 	case shape.CPUs > runtime.NumCPU():
 		shape.CPUs = runtime.NumCPU()
 	}
 	if min(shape.Memory, cmp.Or(s.Machine.Baseline, shape.Memory)) < minMemory {
-		return Shape{}, hint.With(errors.New("a machine cannot boot in less than "+size(minMemory)), "give it more memory")
+		return Shape{}, msg.WithHint(errors.New("a machine cannot boot in less than "+size(minMemory)), "give it more memory")
 	}
 	return shape, nil
 }
@@ -90,7 +90,7 @@ func admit(c claim, others []claim, total int64) error {
 	}
 	switch {
 	case c.Memory > room:
-		return hint.With(fmt.Errorf("a machine of %s does not fit in this host's %s", size(c.Memory), size(total)),
+		return msg.WithHint(fmt.Errorf("a machine of %s does not fit in this host's %s", size(c.Memory), size(total)),
 			"give it at most "+size(room&^(128*mebibyte-1))+" with --memory")
 	case c.Memory+taken <= room:
 		return nil
@@ -100,7 +100,7 @@ func admit(c claim, others []claim, total int64) error {
 	if largest.Lasting {
 		next = "put one away with paddock snapshot " + largest.Sandbox + " or paddock down " + largest.Sandbox
 	}
-	return hint.With(fmt.Errorf("a machine of %s would overcommit this host's %s: those that run may use %s", size(c.Memory), size(total), size(taken)),
+	return msg.WithHint(fmt.Errorf("a machine of %s would overcommit this host's %s: those that run may use %s", size(c.Memory), size(total), size(taken)),
 		fmt.Sprintf("%s, which frees %s; or ask for less with --memory", next, size(largest.Memory)))
 }
 
@@ -143,7 +143,7 @@ func stake(dir string, c claim, total int64) (*os.File, error) {
 
 // readClaim removes one that nobody holds.
 func readClaim(path string) (c claim, held bool) {
-	file, _, err := regular.Open(os.OpenFile, path, 4096)
+	file, _, err := safefs.OpenRegular(os.OpenFile, path, 4096)
 	if err != nil {
 		return c, false
 	}

@@ -12,10 +12,10 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/wall/vm/machine"
 )
 
@@ -89,7 +89,7 @@ func (e *enclosure) Save(ctx context.Context) (err error) {
 	if e.paused = err == nil; err != nil {
 		os.Remove(filepath.Join(e.site.Box.Snapshot(), memoryFile))
 		e.files.Continue()
-		return hint.With(errors.Join(err, e.machine.Resume()), "check that "+e.site.Box.Dir+" is on a disk with room; the sandbox runs on")
+		return msg.WithHint(errors.Join(err, e.machine.Resume()), "check that "+e.site.Box.Dir+" is on a disk with room; the sandbox runs on")
 	}
 	return nil
 }
@@ -124,7 +124,7 @@ func (e *enclosure) write(m manifest) error {
 	if err != nil {
 		return err
 	}
-	return regular.Replace(dir, manifestFile, content)
+	return safefs.ReplaceFile(dir, manifestFile, content)
 }
 
 // bounded fails once it has been given more than room.
@@ -158,7 +158,7 @@ func (m manifest) check(parts map[string]string, shapes []Shape) error {
 // restore brings the saved machine back, paused. Up to here it has written nothing to its disk.
 func (e *enclosure) restore(ctx context.Context, tries []attempt) error {
 	var m manifest
-	content, err := regular.Read(os.OpenFile, filepath.Join(e.site.Box.Snapshot(), manifestFile), maxManifest)
+	content, err := safefs.ReadFile(os.OpenFile, filepath.Join(e.site.Box.Snapshot(), manifestFile), maxManifest)
 	if err != nil || json.Unmarshal(content, &m) != nil {
 		return errDamaged
 	}

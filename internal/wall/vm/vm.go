@@ -23,11 +23,11 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/disk"
 	"github.com/paddock-sandbox/paddock/internal/guestbin"
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/image"
 	"github.com/paddock-sandbox/paddock/internal/kernel"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/wall/vm/machine"
 )
@@ -76,7 +76,7 @@ func (w Wall) Start(ctx context.Context, site wall.Site) (_ wall.Enclosure, err 
 		asleep = nil
 	}
 	if asleep != nil && asleep.Protocol != machine.Version {
-		return nil, hint.With(
+		return nil, msg.WithHint(
 			fmt.Errorf("the snapshot of %s speaks version %d of the guest's protocol, and this paddock version %d", site.Box.ID, asleep.Protocol, machine.Version),
 			"resume it with the paddock that took it, or give up its processes with paddock down "+site.Box.ID.String()+"; its disk is kept")
 	}
@@ -139,7 +139,7 @@ func (e *enclosure) gather(ctx context.Context) error {
 		files := img.Tar()
 		defer files.Close()
 		if err := disk.Image(e.image, files); err != nil {
-			return hint.With(fmt.Errorf("making a disk of the image: %w", err), "check that "+site.Store.Cache+" is on a disk with room")
+			return msg.WithHint(fmt.Errorf("making a disk of the image: %w", err), "check that "+site.Store.Cache+" is on a disk with room")
 		}
 	}
 	if e.disk, err = e.openDisk(); err != nil {
@@ -182,7 +182,7 @@ func (e *enclosure) openDisk() (*os.File, error) {
 	}
 	file.Close()
 	if e.site.Lasting {
-		return nil, hint.With(fmt.Errorf("the disk of the sandbox %s %w", box.ID, store.ErrInUse), "let that end first, or use another sandbox with -s NAME")
+		return nil, msg.WithHint(fmt.Errorf("the disk of the sandbox %s %w", box.ID, store.ErrInUse), "let that end first, or use another sandbox with -s NAME")
 	}
 	e.site.Notify("the sandbox's disk is in use, so this run starts from the bare image, and keeps only its home and the project")
 	path = filepath.Join(box.Dir, "disk-"+rand.Text())
@@ -202,7 +202,7 @@ func (e *enclosure) blank(path string) (*os.File, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		if err := disk.Blank(path, cmp.Or(asked, usualDisk)); err != nil {
-			return nil, hint.With(fmt.Errorf("making the sandbox's disk: %w", err), "check that "+e.site.Box.Dir+" is on a disk with room")
+			return nil, msg.WithHint(fmt.Errorf("making the sandbox's disk: %w", err), "check that "+e.site.Box.Dir+" is on a disk with room")
 		}
 	} else if asked != 0 && info.Size()/disk.MinSize != asked/disk.MinSize {
 		e.site.Notify("the sandbox's disk stays at " + size(info.Size()) + " until paddock destroy")

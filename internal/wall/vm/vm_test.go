@@ -9,12 +9,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 func TestEmulationIsAskedForOrWarnedOf(t *testing.T) {
-	closed := hint.With(errors.New("permission denied"), "join the group")
+	closed := msg.WithHint(errors.New("permission denied"), "join the group")
 	for _, c := range []struct {
 		asked    string
 		known    Accelerator
@@ -30,7 +30,7 @@ func TestEmulationIsAskedForOrWarnedOf(t *testing.T) {
 		for _, try := range tries {
 			got = append(got, string(try.accelerator)+strings.Repeat("!", min(len(try.warning), 1)))
 		}
-		if strings.Join(got, " ") != c.want || (hint.Of(err) != "") != (c.want == "") {
+		if strings.Join(got, " ") != c.want || (msg.Hint(err) != "") != (c.want == "") {
 			t.Errorf("%+v: got %v, %v", c, got, err)
 		}
 	}
@@ -90,8 +90,8 @@ func TestClaimsHoldWhileTheirMachinesRun(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer small.Close()
-	if _, err := stake(dir, claim{"third", 2 * gibibyte, false}, total); !strings.Contains(hint.Of(err), "paddock down large") {
-		t.Errorf("got %v: %s", err, hint.Of(err))
+	if _, err := stake(dir, claim{"third", 2 * gibibyte, false}, total); !strings.Contains(msg.Hint(err), "paddock down large") {
+		t.Errorf("got %v: %s", err, msg.Hint(err))
 	}
 	large.Close()
 	third, err := stake(dir, claim{"third", 2 * gibibyte, false}, total)

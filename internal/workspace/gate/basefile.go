@@ -8,7 +8,7 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // The base is stored as a row of blocks, each with its size and checksum in front. The first holds the whole tree. Each
@@ -170,7 +170,7 @@ func (b *baseFile) record(path string, s state) {
 // save writes the whole tree.
 func (b *baseFile) save(top *node) error {
 	data := seal(top.append(make([]byte, blockHeader, b.treeSize+4096)))
-	if err := regular.Cache(b.path, data); err != nil {
+	if err := safefs.WriteCache(b.path, data); err != nil {
 		return err
 	}
 	b.close()

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
-	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
 const (
@@ -93,7 +93,7 @@ func (p *pass) resolve(e *entry, isNew bool) error {
 		return nil
 	case !e.copyNow.IsFile():
 		if isNew && e.user != 0 && !e.has(hidden|altered) && p.bulkOf(e.in) == "" {
-			p.notes.add("%s is kept: you changed it, and the sandbox removed it", text.Quote(e.path))
+			p.notes.add("%s is kept: you changed it, and the sandbox removed it", msg.Quote(e.path))
 		}
 		p.releaseQuarantine(e)
 		return p.carryIn(e)
@@ -101,7 +101,7 @@ func (p *pass) resolve(e *entry, isNew bool) error {
 		return p.carryIn(e)
 	case !e.userNow.Exists():
 		if e.user != 0 && p.bulkOf(e.in) == "" {
-			p.notes.add("%s is kept: the sandbox changed it, and you removed it", text.Quote(e.path))
+			p.notes.add("%s is kept: the sandbox changed it, and you removed it", msg.Quote(e.path))
 		}
 		e.user, e.flags = 0, e.flags&^(hidden|altered|sniffed)
 		return p.land(e)
@@ -161,7 +161,7 @@ func (p *pass) setAside(e *entry) error {
 		return err
 	}
 	path := safefs.Join(e.in.path, aside)
-	p.notes.add("both you and the sandbox changed %s: yours keeps the name, and the sandbox's is %s", text.Quote(e.path), text.Quote(path))
+	p.notes.add("both you and the sandbox changed %s: yours keeps the name, and the sandbox's is %s", msg.Quote(e.path), msg.Quote(path))
 	p.schedule.now(path, itself|copyTree)
 	p.loansStale.CompareAndSwap(false, e.in.loan != nil)
 	e.copyNow, e.copy = safefs.Info{}, 0

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A sandbox on another machine can outlast its run, with work that has yet to reach the copy. These functions take that work in.
@@ -112,5 +112,5 @@ func fillAside(o Options, record string, fetch Fetch) (line string, err error) {
 	if err == nil {
 		err = fetch(dirs)
 	}
-	return "the workspace was moved or replaced, or its copy is gone, so the sandbox's last changes do not land; they go to " + text.Quote(aside), err
+	return "the workspace was moved or replaced, or its copy is gone, so the sandbox's last changes do not land; they go to " + msg.Quote(aside), err
 }

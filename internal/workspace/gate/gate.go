@@ -22,11 +22,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
-	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 	"github.com/paddock-sandbox/paddock/internal/workspace/journal"
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
@@ -195,7 +195,7 @@ func (g *Gate) Close(ended bool) ([]string, error) {
 	err := g.flush(context.Background(), purpose{idle: ended, last: true})
 	if errors.Is(err, ErrMoved) {
 		if g.differsFromBase() {
-			g.notes.add("%s %s; the changes that did not land are in %s", text.Escape(g.Root), ErrMoved, text.Quote(g.files))
+			g.notes.add("%s %s; the changes that did not land are in %s", msg.Escape(g.Root), ErrMoved, msg.Quote(g.files))
 		}
 		return g.Report(), nil
 	}

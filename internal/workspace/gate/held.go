@@ -10,8 +10,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
-	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
@@ -45,7 +45,7 @@ func ListHeld(ctx context.Context, o Options) (held Held, _ error) {
 		}
 		g.letGo()
 		if err != nil && !errors.Is(err, ErrMoved) {
-			return Held{}, fmt.Errorf("reading the copy of %s: %s", s.box.ID, text.Escape(err.Error()))
+			return Held{}, fmt.Errorf("reading the copy of %s: %s", s.box.ID, msg.Escape(err.Error()))
 		}
 	}
 	return held, ctx.Err()

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
@@ -110,7 +110,7 @@ func (g *Gate) releaseHeld(ctx context.Context, why purpose) (int, error) {
 	}
 	landed := int(g.landed.Load() - before)
 	if !g.schedule.isEmpty() && g.schedule.next().IsZero() || g.reposFailure != nil {
-		return landed, hint.With(errors.New("not everything has landed"), "mend that, and run paddock sync again")
+		return landed, msg.WithHint(errors.New("not everything has landed"), "mend that, and run paddock sync again")
 	}
 	return landed, nil
 }

@@ -13,11 +13,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
-	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
 
@@ -149,7 +149,7 @@ func (g *Gate) tellLeftovers() {
 	if g.holdsForReview() {
 		g.notes.add("the changes wait for review: paddock diff%s shows them, paddock sync%[1]s lands them, and paddock undo%[1]s drops them", g.Pick)
 	} else if !g.schedule.isEmpty() {
-		g.notes.add("not everything has landed; it is kept, and the next paddock command in %s tries again", text.Quote(g.Root))
+		g.notes.add("not everything has landed; it is kept, and the next paddock command in %s tries again", msg.Quote(g.Root))
 	}
 }
 

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
-	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/workspace/journal"
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
@@ -66,7 +66,7 @@ func (p *pass) followLoans() {
 		default:
 			if err := p.settleMove(l); err != nil {
 				p.schedule.fail(&entry{path: from, scope: itself}, err)
-				p.notes.add("the move of %s has not landed yet: %s", text.Quote(from), describe(err))
+				p.notes.add("the move of %s has not landed yet: %s", msg.Quote(from), describe(err))
 				continue
 			}
 			p.schedule.now(at, itself|bothTrees)
@@ -114,7 +114,7 @@ func (p *pass) settleMove(l *loan) error {
 	if why == nil {
 		return p.landMove(l)
 	}
-	p.notes.add("moving %s to %s was taken back: %s", text.Quote(string(l.Path)), text.Quote(string(l.MovedTo)), describe(why))
+	p.notes.add("moving %s to %s was taken back: %s", msg.Quote(string(l.Path)), msg.Quote(string(l.MovedTo)), describe(why))
 	return p.moveBack(l)
 }
 

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -60,7 +60,7 @@ func describe(err error) string {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		return errno.Error()
 	}
-	return text.Escape(err.Error())
+	return msg.Escape(err.Error())
 }
 
 func isDiskFull(err error) bool {
@@ -71,7 +71,7 @@ func isDiskFull(err error) bool {
 func nameSome(paths []string) string {
 	var names []string
 	for _, path := range paths[:min(len(paths), maxNamed)] {
-		names = append(names, text.Quote(path))
+		names = append(names, msg.Quote(path))
 	}
 	if more := len(paths) - len(names); more > 0 {
 		names = append(names, fmt.Sprintf("and %d more", more))

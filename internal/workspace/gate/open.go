@@ -11,10 +11,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
-	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
 // Open lands what earlier runs of the workspace have left, and returns a copy that is up to date. The caller must Close it.
@@ -22,7 +21,7 @@ import (
 func Open(ctx context.Context, o Options) (*Gate, []string, error) {
 	for _, tree := range append([]string{o.Root}, o.GitDirs...) {
 		if host.Within(tree, o.Store.State) {
-			return nil, nil, hint.With(fmt.Errorf("%s holds paddock's own state", text.Escape(tree)),
+			return nil, nil, msg.WithHint(fmt.Errorf("%s holds paddock's own state", msg.Escape(tree)),
 				"cd to a project, or set PADDOCK_HOME to a directory outside this one")
 		}
 	}
@@ -49,11 +48,11 @@ func Open(ctx context.Context, o Options) (*Gate, []string, error) {
 }
 
 func errNoCopy(err error) error {
-	next := hint.Of(err)
+	next := msg.Hint(err)
 	if next == "" {
 		next = "check that paddock's state directory is yours and has room; PADDOCK_HOME moves it"
 	}
-	return hint.With(fmt.Errorf("making the sandbox's copy of the workspace: %w", err), next)
+	return msg.WithHint(fmt.Errorf("making the sandbox's copy of the workspace: %w", err), next)
 }
 
 // attach opens both trees and the base. It fails with fs.ErrNotExist if the slot has no copy, and with ErrMoved.
@@ -176,7 +175,7 @@ func (g *Gate) strand(cause error) error {
 	if errors.Is(cause, ErrMoved) {
 		why = "the workspace was moved or replaced"
 	}
-	g.notes.add("the last run's copy may have changes that did not land, since %s; it is kept in %s", why, text.Quote(aside))
+	g.notes.add("the last run's copy may have changes that did not land, since %s; it is kept in %s", why, msg.Quote(aside))
 	return nil
 }
 
@@ -261,13 +260,13 @@ func (g *Gate) checkHidden() error {
 		return nil
 	}
 	if err := g.schedule.failure(func(err error) bool { return errors.Is(err, errWaitsWithSecret) }); err != nil {
-		return hint.With(errors.New("it has a file that this run is not to see, with a change that waits for review"),
+		return msg.WithHint(errors.New("it has a file that this run is not to see, with a change that waits for review"),
 			"land that with paddock sync"+g.Pick+", or drop it with paddock undo"+g.Pick)
 	}
 	for _, path := range g.schedule.paths() {
 		inCopy, _ := g.copyTop.StatPath(path)
 		if inCopy.Exists() && g.isSecretName(path, inCopy.IsDir()) {
-			return hint.With(fmt.Errorf("%s could not be taken out of it", text.Quote(path)), "run the command again, or start afresh with paddock destroy")
+			return msg.WithHint(fmt.Errorf("%s could not be taken out of it", msg.Quote(path)), "run the command again, or start afresh with paddock destroy")
 		}
 	}
 	return nil

@@ -3,8 +3,8 @@ package gate
 import (
 	"os"
 
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
-	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/workspace/journal"
 	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
@@ -152,7 +152,7 @@ func (p *pass) landVersion(e *entry, inside *safefs.Content) error {
 	}
 	// What a program of the user's goes on to write to a file that it keeps open must not go to a version that has been displaced.
 	if dir, _ := e.in.user.open(); e.userNow.IsRegular() && p.expect(e, e.userNow).EvenIfOpen && dir.IsBeingWritten(e.name) {
-		p.notes.add("a program of yours has %s open; to let both sides write it, use --share PATH:rw", text.Quote(e.path))
+		p.notes.add("a program of yours has %s open; to let both sides write it, use --share PATH:rw", msg.Quote(e.path))
 		return p.clash(e)
 	}
 	if inside.Links > 1 {

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
-	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
 // A path past these limits is not carried, and the user is told.
@@ -272,7 +272,7 @@ func (p *pass) finish(e *entry, err error) {
 	default:
 		p.diskFull.CompareAndSwap(false, isDiskFull(err))
 		p.schedule.fail(e, err)
-		p.notes.add("%s is not in step yet: %s", text.Quote(e.path), describe(err))
+		p.notes.add("%s is not in step yet: %s", msg.Quote(e.path), describe(err))
 	}
 }
 

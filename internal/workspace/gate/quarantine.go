@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
-	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
 )
 
@@ -63,7 +63,7 @@ func (p *pass) quarantine(e *entry, c *safefs.Content, v verdict) error {
 	case isDiskFull(err):
 		return err
 	case err != nil:
-		p.notes.add("%s did not land, and is only in the sandbox: %s", text.Quote(v.top), describe(err))
+		p.notes.add("%s did not land, and is only in the sandbox: %s", msg.Quote(v.top), describe(err))
 	default:
 		if r.count++; replaces && r.store.Remove(earlier) == nil {
 			r.count--
@@ -115,7 +115,7 @@ func (r *refusals) report(to *notes, pick string) {
 	clear(r.untold)
 	for _, top := range slices.Sorted(maps.Keys(tops)) {
 		to.add("%s is in quarantine (%s)\n  paddock diff%s shows it, and paddock restore%[3]s %[1]s lands it",
-			text.Quote(top), text.Escape(tops[top]), pick)
+			msg.Quote(top), msg.Escape(tops[top]), pick)
 	}
 }
 

@@ -10,11 +10,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
-	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
@@ -78,7 +78,7 @@ func (p *pass) noteRepository(e *entry) error {
 	now := state{user: identify(e.userNow), copy: identify(e.copyNow), flags: repository}
 	if e.user == 0 && now.user == 0 && now.copy != 0 && p.guardsBelow(e.in.path) {
 		if now != e.state {
-			p.notes.add("%s stays in the sandbox: with it, a paddock that is started there would not know your masks and protected paths", text.Quote(e.path))
+			p.notes.add("%s stays in the sandbox: with it, a paddock that is started there would not know your masks and protected paths", msg.Quote(e.path))
 		}
 	} else if now != e.state && p.repos != nil && !e.copyNow.IsWhiteout() {
 		if e.name == ".git" {

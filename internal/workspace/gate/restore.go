@@ -10,8 +10,8 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
-	"github.com/paddock-sandbox/paddock/internal/text"
 	"github.com/paddock-sandbox/paddock/internal/workspace/journal"
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
@@ -85,7 +85,7 @@ func Restore(ctx context.Context, o Options, items []quarantine.Item) (landed []
 	landed, err = landItems(o, items)
 	for _, item := range landed {
 		if c, _ := readPath(o.Root, item.Name()); c != nil && bytes.Contains(c.Data, []byte(store.StandInPrefix)) {
-			lines = append(lines, "warning: "+text.Quote(item.Name())+" has stand-ins in it, where the sandbox moved a secret or changed what it is used for"+
+			lines = append(lines, "warning: "+msg.Quote(item.Name())+" has stand-ins in it, where the sandbox moved a secret or changed what it is used for"+
 				"\n  put your values back, or take this back with paddock undo"+o.Pick)
 		} else {
 			c.Close()

@@ -6,9 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
-	"github.com/paddock-sandbox/paddock/internal/text"
 )
 
 // A flush waits for locks and writers this long, and goes over its own follow-up work this often. What is left then is
@@ -79,7 +78,7 @@ func (g *Gate) checkRoot() error {
 	if id, err := safefs.IdentityOf(g.Root); err == nil && id == g.settings.Identity {
 		return nil
 	}
-	return hint.With(fmt.Errorf("%s %w, so nothing more lands there", text.Escape(g.Root), ErrMoved),
+	return msg.WithHint(fmt.Errorf("%s %w, so nothing more lands there", msg.Escape(g.Root), ErrMoved),
 		"stop it with paddock down "+g.Box.ID.String()+"; the next start makes a new copy")
 }
 

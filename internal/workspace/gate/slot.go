@@ -13,10 +13,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
@@ -117,7 +116,7 @@ func lockFreeSlot(o Options) (string, *safefs.Lock, error) {
 			return "", nil, err
 		}
 	}
-	return "", nil, hint.With(fmt.Errorf("the sandbox has %d runs at once", maxSlots), "let some end, or use paddock up and paddock exec")
+	return "", nil, msg.WithHint(fmt.Errorf("the sandbox has %d runs at once", maxSlots), "let some end, or use paddock up and paddock exec")
 }
 
 // lockSlot fails with safefs.ErrLocked also if the slot's last holder has just removed it.
@@ -158,7 +157,7 @@ func (g *Gate) loadSettings() error {
 	err = json.Unmarshal(data, &g.settings)
 	switch {
 	case g.settings.Version > version:
-		return hint.With(fmt.Errorf("%s %w", path, store.ErrNewer), "upgrade paddock")
+		return msg.WithHint(fmt.Errorf("%s %w", path, store.ErrNewer), "upgrade paddock")
 	case err != nil || g.settings.Version < 1 || slices.Contains(g.settings.Loans, nil):
 		g.settings = settings{}
 		return errDamagedBase
@@ -174,7 +173,7 @@ func (g *Gate) saveSettings() error {
 	if err != nil || bytes.Equal(data, g.savedSettings) {
 		return err
 	}
-	if err := regular.Cache(filepath.Join(g.dir, settingsName), data); err != nil {
+	if err := safefs.WriteCache(filepath.Join(g.dir, settingsName), data); err != nil {
 		return err
 	}
 	g.savedSettings = data

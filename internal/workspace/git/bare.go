@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git/index"
 )
 
@@ -100,7 +100,7 @@ func unsafeConfigFile(data []byte) string {
 	}
 	for _, s := range ParseConfig(string(data)) {
 		if !Harmless(s) {
-			return "sets " + text.Escape(s.Key[:min(len(s.Key), 100)]) + " for git"
+			return "sets " + msg.Escape(s.Key[:min(len(s.Key), 100)]) + " for git"
 		}
 	}
 	return ""

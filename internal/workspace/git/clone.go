@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // CloneOptions say where a Clone is.
@@ -268,7 +268,7 @@ func copyPlain(from, to *folder, names ...string) error {
 			continue
 		}
 		if st.Size > maxSmallFile {
-			return from.wrap(name, regular.ErrTooLarge)
+			return from.wrap(name, safefs.ErrTooLarge)
 		}
 		if err := from.copyFile(name, to); err != nil {
 			return err

@@ -12,8 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/nofollow"
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
@@ -32,7 +31,7 @@ type folder struct {
 }
 
 func openFolder(dir string) (*folder, error) {
-	fd, err := nofollow.Real(dir)
+	fd, err := safefs.OpenRealFD(dir)
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: dir, Err: err}
 	}
@@ -67,9 +66,9 @@ func (f *folder) sub(name string, create bool) (*folder, error) {
 	var fd int
 	var err error
 	if create || name == ".." || strings.Contains(name, "/") {
-		fd, err = nofollow.Dir(f.fd, name, create)
+		fd, err = safefs.WalkAt(f.fd, name, create)
 	} else {
-		fd, err = nofollow.Open(f.fd, name, nofollow.Directory, 0)
+		fd, err = safefs.OpenAt(f.fd, name, safefs.DirFlags, 0)
 	}
 	if err != nil {
 		return nil, f.wrap(name, err)
@@ -126,15 +125,15 @@ func (f *folder) is(name string, test func(*unix.Stat_t) bool) bool {
 func (f *folder) open(name string, flags int, mode uint32) (file *os.File, st *unix.Stat_t, err error) {
 	st = new(unix.Stat_t)
 	err = f.at(name, flags&unix.O_CREAT != 0, func(dir int, base string) error {
-		fd, err := nofollow.Open(dir, base, flags|unix.O_NONBLOCK, mode)
+		fd, err := safefs.OpenAt(dir, base, flags|unix.O_NONBLOCK, mode)
 		if errors.Is(err, unix.ELOOP) {
-			return regular.ErrIrregular
+			return safefs.ErrIrregular
 		} else if err != nil {
 			return err
 		}
 		if unix.Fstat(fd, st) != nil || !isFileStat(st) {
 			unix.Close(fd)
-			return regular.ErrIrregular
+			return safefs.ErrIrregular
 		}
 		file = os.NewFile(uintptr(fd), name)
 		return nil
@@ -150,7 +149,7 @@ func (f *folder) readStat(name string, limit int64) ([]byte, *unix.Stat_t, error
 	}
 	defer file.Close()
 	if st.Size > limit {
-		return nil, nil, f.wrap(name, regular.ErrTooLarge)
+		return nil, nil, f.wrap(name, safefs.ErrTooLarge)
 	}
 	data := make([]byte, st.Size)
 	_, err = io.ReadFull(file, data)
@@ -219,7 +218,7 @@ func (f *folder) names() ([]string, error) {
 		}
 		_, _, names = unix.ParseDirent(buffer[:n], -1, names)
 	}
-	return nil, f.wrap(path.Base(f.path), regular.ErrTooLarge)
+	return nil, f.wrap(path.Base(f.path), safefs.ErrTooLarge)
 }
 
 // walk calls visit for everything below a directory, parents first, with its path from f. It stops at an error,

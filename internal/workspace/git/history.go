@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
 // A History is the net of what has landed in the user's repositories over some checkpoints.

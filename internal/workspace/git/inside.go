@@ -16,11 +16,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
 	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
@@ -71,7 +71,7 @@ func Inside(ctx context.Context, h host.Host, root, stateDir string) (files []la
 	gitDir, repo := readRepoConfig(h, root)
 	user, err := carriedSettings(ctx, h, gitDir, repo, stateDir)
 	if err != nil && !errors.Is(err, exec.ErrNotFound) {
-		notices = append(notices, "git inside lacks your name and settings: `git config --list` failed: "+text.Escape(err.Error()))
+		notices = append(notices, "git inside lacks your name and settings: `git config --list` failed: "+msg.Escape(err.Error()))
 	}
 	settings := slices.Concat(insideDefaults[:], user)
 	for _, file := range carriedUserFiles {
@@ -115,7 +115,7 @@ func readTrustedFile(h host.Host, path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return regular.Read(os.OpenFile, path, maxConfigSize)
+	return safefs.ReadFile(os.OpenFile, path, maxConfigSize)
 }
 
 func expandUserHome(h host.Host, path string) string {
@@ -162,7 +162,7 @@ func (c *joinedConfig) read(h host.Host, path string, depth int) {
 		return
 	}
 	c.stamps = append(c.stamps, host.Stamp(path, info))
-	data, _ := regular.Read(os.OpenFile, path, maxConfigSize) // Git reports a file that it cannot read.
+	data, _ := safefs.ReadFile(os.OpenFile, path, maxConfigSize) // Git reports a file that it cannot read.
 	for _, s := range ParseConfig(string(data)) {
 		c.settings = append(c.settings, s)
 		section, _, name := splitConfigKey(s.Key)
@@ -247,7 +247,7 @@ func carriedSettings(ctx context.Context, h host.Host, gitDir string, repo joine
 	}
 	settings = WithoutCredentials(settings)
 	// Without the cache the next start is only slower.
-	_ = regular.Cache(cache, header+FormatConfig(settings))
+	_ = safefs.WriteCache(cache, header+FormatConfig(settings))
 	return settings, nil
 }
 
@@ -292,7 +292,7 @@ func listUserConfig(ctx context.Context, h host.Host, env []string) (string, err
 	}
 	out, err := io.ReadAll(io.LimitReader(stdout, maxConfigSize+1))
 	if len(out) > maxConfigSize {
-		err = regular.ErrTooLarge
+		err = safefs.ErrTooLarge
 		cancel()
 	}
 	return string(out), cmp.Or(err, cmd.Wait())

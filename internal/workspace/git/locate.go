@@ -5,8 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // LinkedDir returns the git directory that top's .git file needs, or "" if that directory does not name top in turn.
@@ -104,7 +104,7 @@ func smallFileIn(dir, name string) string {
 		return ""
 	}
 	defer root.Close()
-	data, _ := regular.Read(root.OpenFile, name, maxConfigSize)
+	data, _ := safefs.ReadFile(root.OpenFile, name, maxConfigSize)
 	return string(data)
 }
 

@@ -20,9 +20,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -87,7 +86,7 @@ func OpenMirror(opts Options) (*Mirror, error) {
 }
 
 func stateError(err error, dir string) error {
-	return hint.With(fmt.Errorf("keeping track of git: %w", err), "check that "+text.Escape(dir)+" is yours, and that its disk has room")
+	return msg.WithHint(fmt.Errorf("keeping track of git: %w", err), "check that "+msg.Escape(dir)+" is yours, and that its disk has room")
 }
 
 // Close releases what the Mirror has cached. Each Sync has already saved its work.
@@ -208,7 +207,7 @@ func (m *Mirror) disown(dir string) {
 
 // say shows the user a line, once.
 func (m *Mirror) say(format string, args ...any) {
-	line := text.Escape(fmt.Sprintf(format, args...))
+	line := msg.Escape(fmt.Sprintf(format, args...))
 	if m.opts.Notify != nil && !m.said[line] && len(m.said) < maxNotices {
 		m.said[line] = true
 		m.opts.Notify(line)

@@ -15,8 +15,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
@@ -97,10 +97,10 @@ func (s *objectStore) emptyGitDir() (string, error) {
 	if err := os.MkdirAll(dir+"/refs", 0o700); err != nil {
 		return "", err
 	}
-	if err := regular.Cache(dir+"/config", config); err != nil {
+	if err := safefs.WriteCache(dir+"/config", config); err != nil {
 		return "", err
 	}
-	return dir, regular.Cache(dir+"/HEAD", "ref: refs/heads/none\n")
+	return dir, safefs.WriteCache(dir+"/HEAD", "ref: refs/heads/none\n")
 }
 
 func (s *objectStore) run(input io.Reader, args ...string) (string, error) {
@@ -149,7 +149,7 @@ func (s *objectStore) whole() *objectStore {
 func (s *objectStore) withShallow(list string) (*objectStore, error) {
 	other := *s
 	other.shallow = filepath.Join(s.scratch, "git-shallow")
-	return &other, regular.Cache(other.shallow, list)
+	return &other, safefs.WriteCache(other.shallow, list)
 }
 
 // An objectInfo describes an object. Its kind is "" if there is none.

@@ -3,7 +3,7 @@ package git
 import (
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
 // Omitted says what a checkout does without.

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
@@ -62,7 +62,7 @@ func fileValues(dir *folder, names []string) (map[string]string, error) {
 			return nil, err
 		}
 		if total += len(value); total > maxSmallTotal {
-			return nil, dir.wrap(name, regular.ErrTooLarge)
+			return nil, dir.wrap(name, safefs.ErrTooLarge)
 		}
 		values[name] = value
 	}

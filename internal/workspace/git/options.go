@@ -3,7 +3,7 @@ package git
 import (
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
 // Options describe the two sides of a Mirror. A path that is not absolute is a slash path from the workspace's top.

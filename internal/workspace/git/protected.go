@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
@@ -142,7 +142,7 @@ func (w *configWalk) follow(name string) string {
 }
 
 func (w *configWalk) read(name string) string {
-	data, _ := regular.Read(os.OpenFile, w.follow(name), maxConfigSize)
+	data, _ := safefs.ReadFile(os.OpenFile, w.follow(name), maxConfigSize)
 	return string(data)
 }
 

@@ -13,8 +13,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // appendRow adds a line of quoted fields. All of the mirror's own files have this form since, unlike JSON,
@@ -242,7 +242,7 @@ func (m *memory) write(file string, data []byte) error {
 	if err := os.MkdirAll(m.dir, 0o700); err != nil {
 		return err
 	}
-	return regular.Cache(file, data)
+	return safefs.WriteCache(file, data)
 }
 
 // below returns the paths of the records for dir and for the git directories in it, parents first.

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/regular"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // A part is a set of files in a git directory that are brought in step together.
@@ -182,7 +182,7 @@ func (s surveyor) add(p part, name string, st *unix.Stat_t) {
 // tree adds the files below a directory to a part and to a list.
 func (s surveyor) tree(p part, name string, files *[]string, limit int) error {
 	if strings.Count(name, "/") > maxFolderDepth {
-		return s.wrap(name, regular.ErrTooLarge)
+		return s.wrap(name, safefs.ErrTooLarge)
 	}
 	dir, err := s.sub(name, false)
 	if isAbsent(err) {
@@ -210,7 +210,7 @@ func (s surveyor) tree(p part, name string, files *[]string, limit int) error {
 		case err != nil:
 			return err
 		case len(*files) >= limit:
-			return s.wrap(name, regular.ErrTooLarge)
+			return s.wrap(name, safefs.ErrTooLarge)
 		case isDirStat(st):
 			if err := s.tree(p, below, files, limit); err != nil {
 				return err

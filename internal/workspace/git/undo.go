@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git/index"
 )
 
@@ -61,7 +61,7 @@ func (h *History) Undo(ctx context.Context, segment string) ([]Left, error) {
 
 func (u *undoer) leave(real string, why error) {
 	if why != nil {
-		u.left = append(u.left, Left{text.Escape(relativeTo(u.root, real)), text.Escape(why.Error())})
+		u.left = append(u.left, Left{msg.Escape(relativeTo(u.root, real)), msg.Escape(why.Error())})
 	}
 }
 

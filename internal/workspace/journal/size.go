@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/regular"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
@@ -56,7 +55,7 @@ func Shrink(segment string) (freed int64) {
 	names, _ := kept.List()
 	for _, name := range names {
 		size := kept.DiskUse(name.Name)
-		if size >= LargeVersion && regular.Cache(filepath.Join(segment, keptDir, name.Name), "") == nil {
+		if size >= LargeVersion && safefs.WriteCache(filepath.Join(segment, keptDir, name.Name), "") == nil {
 			freed += size
 		}
 	}

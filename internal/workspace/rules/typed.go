@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
 
@@ -30,7 +30,7 @@ const (
 // a pattern too, or a sandbox could lift the mask *.pem by making a file of that name.
 func Patterns(root, dir, typed string, flag Flag) ([]string, error) {
 	if typed == "" {
-		return nil, hint.With(errors.New("no path"), "name a path in the workspace, or a pattern such as '*.pem'")
+		return nil, msg.WithHint(errors.New("no path"), "name a path in the workspace, or a pattern such as '*.pem'")
 	}
 	in := input{root, dir, typed, flag}
 	if !exists(in.absolute(typed)) {
@@ -70,14 +70,14 @@ func (in input) absolute(name string) string {
 func (in input) asPattern() (string, error) {
 	for name := range strings.SplitSeq(in.typed, "/") {
 		if _, err := path.Match(name, ""); err != nil || name != anyDepth && strings.Contains(name, anyDepth) {
-			return "", hint.With(errors.New("not a pattern"),
+			return "", msg.WithHint(errors.New("not a pattern"),
 				"use *, ? and [a-z] in a name, and /**/ for any directories; a pattern with no slash, such as '*.pem', applies in each directory")
 		}
 	}
 	if comma := lastListComma(in.typed); comma >= 0 {
 		name, _, _ := strings.Cut(in.typed[comma:], "/")
 		if !exists(in.absolute(in.typed[:comma] + name)) {
-			return "", hint.With(errors.New("a list, where one path or pattern is expected"), "name each by itself: "+in.spellOut())
+			return "", msg.WithHint(errors.New("a list, where one path or pattern is expected"), "name each by itself: "+in.spellOut())
 		}
 	}
 	if floats(in.typed) {
@@ -128,13 +128,13 @@ func (in input) fromTop(isLiteral bool) (string, error) {
 	}
 	switch {
 	case host.Within(full, in.root):
-		return "", hint.With(fmt.Errorf("%s holds the whole workspace, %s", full, in.root),
+		return "", msg.WithHint(fmt.Errorf("%s holds the whole workspace, %s", full, in.root),
 			"name a path in it; --level strict makes all of it read-only")
 	case !host.Within(in.root, full):
-		return "", hint.With(fmt.Errorf("%s is outside the workspace, %s", full, in.root),
+		return "", msg.WithHint(fmt.Errorf("%s is outside the workspace, %s", full, in.root),
 			"guards apply only in the workspace; of other directories, --share just the parts that may be seen")
 	case in.flag == Mask && host.Within(full, in.dir):
-		return "", hint.With(fmt.Errorf("%s holds the current directory, %s", full, in.dir), "start in another directory")
+		return "", msg.WithHint(fmt.Errorf("%s holds the current directory, %s", full, in.dir), "start in another directory")
 	}
 	// Only what the user typed can be a wildcard.
 	literal := full
@@ -162,7 +162,7 @@ func (r *Rules) CheckExposed(root string, holdsSecret func(path string) bool) er
 		}
 		info, err := os.Lstat(filepath.Join(root, name))
 		if err != nil || info.Mode().IsRegular() && !holdsSecret(name) {
-			return hint.With(fmt.Errorf("--expose %s: no guard applies to it", name), "check the path, or leave the flag out")
+			return msg.WithHint(fmt.Errorf("--expose %s: no guard applies to it", name), "check the path, or leave the flag out")
 		}
 	}
 	return nil

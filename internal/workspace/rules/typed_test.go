@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 func workspaceWith(t *testing.T, files ...string) string {
@@ -54,8 +54,8 @@ func TestPatterns(t *testing.T) {
 		".":           "holds the current directory",
 		"/etc/passwd": "outside the workspace",
 	} {
-		if _, err := Patterns(root, dir, typed, Mask); err == nil || !strings.Contains(err.Error()+hint.Of(err), want) {
-			t.Errorf("%s: got %v, %s", typed, err, hint.Of(err))
+		if _, err := Patterns(root, dir, typed, Mask); err == nil || !strings.Contains(err.Error()+msg.Hint(err), want) {
+			t.Errorf("%s: got %v, %s", typed, err, msg.Hint(err))
 		}
 	}
 	if got, _ := Patterns(root, dir, "*.key", Expose); len(got) != 1 {

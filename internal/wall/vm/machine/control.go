@@ -17,9 +17,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/link"
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // Version changes whenever a host and a machine of different builds could misread each other, over any port.
@@ -185,10 +184,10 @@ func readReply(lines *bufio.Reader, id int64) (reply, error) {
 		switch {
 		case json.Unmarshal(line, &r) != nil || r.ID != id:
 		case r.Version != Version:
-			return reply{}, hint.With(fmt.Errorf("the machine speaks version %d of the guest's protocol, and this paddock version %d", r.Version, Version),
+			return reply{}, msg.WithHint(fmt.Errorf("the machine speaks version %d of the guest's protocol, and this paddock version %d", r.Version, Version),
 				"give it the Linux build of this same paddock")
 		case r.Error != "":
-			return reply{}, hint.With(errors.New(text.Escape(r.Error)), text.Escape(r.Hint))
+			return reply{}, msg.WithHint(errors.New(msg.Escape(r.Error)), msg.Escape(r.Hint))
 		default:
 			return r, nil
 		}

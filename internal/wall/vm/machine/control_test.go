@@ -9,7 +9,7 @@ import (
 	"testing"
 	"testing/iotest"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 func TestReplies(t *testing.T) {
@@ -18,7 +18,7 @@ func TestReplies(t *testing.T) {
 		"{\"id\":7,\"version\":1}\n": "Linux build of this same paddock",
 		strings.Repeat("x", 1<<20):   ErrSilent.Error(),
 	} {
-		if _, err := readReply(bufio.NewReaderSize(strings.NewReader(sent), maxLine), 7); !strings.Contains(fmt.Sprint(err, hint.Of(err)), want) {
+		if _, err := readReply(bufio.NewReaderSize(strings.NewReader(sent), maxLine), 7); !strings.Contains(fmt.Sprint(err, msg.Hint(err)), want) {
 			t.Errorf("%.40q: got %v, want %s", sent, err, want)
 		}
 	}
@@ -27,7 +27,7 @@ func TestReplies(t *testing.T) {
 func FuzzReply(f *testing.F) {
 	f.Add(fmt.Appendf(nil, `{"id":1,"version":%d,"error":"\u001b[2J","hint":"a\nb"}`+"\n", Version))
 	f.Fuzz(func(t *testing.T, sent []byte) {
-		if _, err := readReply(bufio.NewReaderSize(bytes.NewReader(sent), maxLine), 1); err != nil && strings.ContainsAny(err.Error()+hint.Of(err), "\x1b\r\n") {
+		if _, err := readReply(bufio.NewReaderSize(bytes.NewReader(sent), maxLine), 1); err != nil && strings.ContainsAny(err.Error()+msg.Hint(err), "\x1b\r\n") {
 			t.Errorf("%q is not escaped", err)
 		}
 	})

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -80,7 +80,7 @@ func run() error {
 				r.Memory, err = m.perform(req)
 			}
 			if err != nil {
-				r.Error, r.Hint = err.Error(), hint.Of(err)
+				r.Error, r.Hint = err.Error(), msg.Hint(err)
 			}
 			_ = answers.Encode(r) // the next read fails too
 		}

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/fileserver"
-	"github.com/paddock-sandbox/paddock/internal/hint"
 	"github.com/paddock-sandbox/paddock/internal/kernel"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 func mount(source, target, kind string, flags uintptr, options string) error {
@@ -51,7 +51,7 @@ func mountAll() error {
 		return err
 	}
 	if err := mount("/dev/vdb", Disk, "ext4", unix.MS_NOATIME, "discard"); err != nil {
-		return hint.With(fmt.Errorf("the sandbox's disk is damaged: %w", err), "paddock destroy starts from a fresh one; the project is kept")
+		return msg.WithHint(fmt.Errorf("the sandbox's disk is damaged: %w", err), "paddock destroy starts from a fresh one; the project is kept")
 	}
 	return os.MkdirAll(Copies, 0o700)
 }

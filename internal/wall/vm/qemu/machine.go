@@ -9,7 +9,7 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/wall/vm"
 )
 

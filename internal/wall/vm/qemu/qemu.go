@@ -9,8 +9,8 @@ import (
 	"runtime"
 	"strconv"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
-	"github.com/paddock-sandbox/paddock/internal/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/wall/vm"
 )
@@ -51,7 +51,7 @@ func Find(h host.Host) (vm.Hypervisor, error) {
 	q := &hypervisor{board: hostBoard(), system: runtime.GOOS}
 	path, err := h.LookPath(q.program)
 	if err != nil {
-		return nil, hint.With(fmt.Errorf("%w: %s is not on PATH", wall.ErrUnavailable, q.program), installHint)
+		return nil, msg.WithHint(fmt.Errorf("%w: %s is not on PATH", wall.ErrUnavailable, q.program), installHint)
 	}
 	if q.path, err = filepath.EvalSymlinks(path); err != nil {
 		return nil, err
@@ -157,7 +157,7 @@ func (q *hypervisor) Launch(c vm.Config) (vm.Machine, error) {
 	theirs.Close()
 	if err != nil {
 		ours.Close()
-		return nil, hint.With(fmt.Errorf("starting %s: %w", q.path, err), "check that it runs outside paddock")
+		return nil, msg.WithHint(fmt.Errorf("starting %s: %w", q.path, err), "check that it runs outside paddock")
 	}
 	if err = m.greet(); err == nil && c.Saved != nil {
 		err = m.restore(c.Saved)

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/text"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const (
@@ -110,5 +110,5 @@ func readAnswer(lines *bufio.Reader) (result, error) {
 
 func refusal(why string) error {
 	const most = 300
-	return errors.New("QEMU says: " + text.Escape(why[:min(len(why), most)]))
+	return errors.New("QEMU says: " + msg.Escape(why[:min(len(why), most)]))
 }

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall/vm"
 )
 
@@ -15,7 +15,7 @@ const installHint = "install QEMU: brew install qemu"
 
 func (q *hypervisor) Hardware() (vm.Accelerator, error) {
 	if supported, _ := unix.SysctlUint32("kern.hv_support"); supported == 0 {
-		return "hvf", hint.With(errors.New("this Mac has no Hypervisor framework"), "use the docker wall")
+		return "hvf", msg.WithHint(errors.New("this Mac has no Hypervisor framework"), "use the docker wall")
 	}
 	return "hvf", nil
 }

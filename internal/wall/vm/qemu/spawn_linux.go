@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/guest/confine"
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall/vm"
 )
 
@@ -22,9 +22,9 @@ const (
 func (q *hypervisor) Hardware() (vm.Accelerator, error) {
 	device, err := os.OpenFile(kvmDevice, os.O_RDWR, 0)
 	if os.IsPermission(err) {
-		return "kvm", hint.With(err, "join the group that owns it: sudo usermod -aG kvm $USER")
+		return "kvm", msg.WithHint(err, "join the group that owns it: sudo usermod -aG kvm $USER")
 	} else if err != nil {
-		return "kvm", hint.With(err, "turn virtualisation on in the firmware, or in the machine that holds this one")
+		return "kvm", msg.WithHint(err, "turn virtualisation on in the firmware, or in the machine that holds this one")
 	}
 	return "kvm", device.Close()
 }

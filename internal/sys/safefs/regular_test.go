@@ -1,4 +1,4 @@
-package regular
+package safefs
 
 import (
 	"errors"
@@ -14,19 +14,19 @@ func TestReadAndReplace(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer root.Close()
-	if err := errors.Join(Cache(dir+"/a/kept", []byte("kept")), os.Symlink("a/kept", dir+"/link"), syscall.Mkfifo(dir+"/fifo", 0o600)); err != nil {
+	if err := errors.Join(WriteCache(dir+"/a/kept", []byte("kept")), os.Symlink("a/kept", dir+"/link"), syscall.Mkfifo(dir+"/fifo", 0o600)); err != nil {
 		t.Fatal(err)
 	}
-	if err := Replace(root, "link", []byte("new")); err != nil {
+	if err := ReplaceFile(root, "link", []byte("new")); err != nil {
 		t.Fatal(err)
 	}
 	for name, want := range map[string]string{"a/kept": "kept", "link": "new"} {
-		if got, err := Read(root.OpenFile, name, 4); string(got) != want {
+		if got, err := ReadFile(root.OpenFile, name, 4); string(got) != want {
 			t.Errorf("%s holds %q, %v", name, got, err)
 		}
 	}
 	for name, want := range map[string]error{"a/kept": ErrTooLarge, "fifo": ErrIrregular, "a": ErrIrregular} {
-		if _, err := Read(root.OpenFile, name, 3); !errors.Is(err, want) {
+		if _, err := ReadFile(root.OpenFile, name, 3); !errors.Is(err, want) {
 			t.Errorf("%s gives %v, want %v", name, err, want)
 		}
 	}

@@ -14,7 +14,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/hint"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // Host is the user's side of the wall.
@@ -43,7 +43,7 @@ func Current() (Host, error) {
 		}
 	}
 	if !filepath.IsAbs(home) {
-		return Host{}, hint.With(errors.New("HOME is not an absolute path"), "set HOME to your home directory")
+		return Host{}, msg.WithHint(errors.New("HOME is not an absolute path"), "set HOME to your home directory")
 	}
 	h.Home = filepath.Clean(home)
 	h.RealHome = h.Home

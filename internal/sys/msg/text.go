@@ -1,5 +1,6 @@
-// Package text makes strings safe to show to the user.
-package text
+// Package msg builds what the user reads: it escapes text that came from a sandbox or a repository, and pairs an error
+// with the next step.
+package msg
 
 import (
 	"strconv"

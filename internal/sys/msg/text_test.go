@@ -1,4 +1,4 @@
-package text
+package msg
 
 import (
 	"os/exec"

@@ -1,5 +1,4 @@
-// Package regular reads and replaces regular files, also where a sandbox may have put something else in their place.
-package regular
+package safefs
 
 import (
 	"bytes"
@@ -22,8 +21,8 @@ var (
 // An Opener is os.OpenFile, or for a tree that a sandbox can write the OpenFile of its os.Root.
 type Opener func(name string, flag int, perm fs.FileMode) (*os.File, error)
 
-// Open opens a file of at most limit bytes, and returns its size. It does not wait on a FIFO.
-func Open(open Opener, name string, limit int64) (*os.File, int64, error) {
+// OpenRegular opens a file of at most limit bytes, and returns its size. It does not wait on a FIFO.
+func OpenRegular(open Opener, name string, limit int64) (*os.File, int64, error) {
 	file, err := open(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {
 		return nil, 0, err
@@ -42,9 +41,9 @@ func Open(open Opener, name string, limit int64) (*os.File, int64, error) {
 	return nil, 0, err
 }
 
-// Read returns the content of a file of at most limit bytes.
-func Read(open Opener, name string, limit int64) ([]byte, error) {
-	file, size, err := Open(open, name, limit)
+// ReadFile returns the content of a file of at most limit bytes.
+func ReadFile(open Opener, name string, limit int64) ([]byte, error) {
+	file, size, err := OpenRegular(open, name, limit)
 	if err != nil {
 		return nil, err
 	}
@@ -60,13 +59,13 @@ func tooLarge(limit int64) error {
 	return fmt.Errorf("%w: over %g MiB", ErrTooLarge, float64(limit)/(1<<20))
 }
 
-// Replace writes a file below root whole or not at all, with its parents, and waits for the disk.
-func Replace(root *os.Root, name string, content []byte) error {
+// ReplaceFile writes a file below root whole or not at all, with its parents, and waits for the disk.
+func ReplaceFile(root *os.Root, name string, content []byte) error {
 	return replace(root, name, content, (*os.File).Sync)
 }
 
-// Cache is Replace for a file of paddock's own that can be made again, so it does not wait for the disk.
-func Cache[T string | []byte](path string, content T) error {
+// WriteCache is ReplaceFile for a file of paddock's own that can be made again, so it does not wait for the disk.
+func WriteCache[T string | []byte](path string, content T) error {
 	dir, name := filepath.Split(path)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err

@@ -1,4 +1,4 @@
-package nofollow
+package safefs
 
 import (
 	"strings"
@@ -6,22 +6,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Real opens the directory at an absolute path, and fails if any part of that has become a link.
-func Real(path string) (int, error) {
+// OpenRealFD opens the directory at an absolute path, and fails if any part of that has become a link.
+func OpenRealFD(path string) (int, error) {
 	// The directories on the way need not be readable.
 	const passing = unix.O_PATH | unix.O_DIRECTORY
-	fd, err := Open(unix.AT_FDCWD, "/", passing, 0)
+	fd, err := OpenAt(unix.AT_FDCWD, "/", passing, 0)
 	for name := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '/' }) {
 		if err != nil {
 			break
 		}
 		parent := fd
-		fd, err = Open(parent, name, passing, 0)
+		fd, err = OpenAt(parent, name, passing, 0)
 		unix.Close(parent)
 	}
 	if err != nil {
 		return -1, err
 	}
 	defer unix.Close(fd)
-	return Open(fd, ".", Directory, 0)
+	return OpenAt(fd, ".", DirFlags, 0)
 }

@@ -1,0 +1,8 @@
+package safefs
+
+import "golang.org/x/sys/unix"
+
+// OpenRealFD opens the directory at an absolute path, and fails if any part of that has become a link.
+func OpenRealFD(path string) (int, error) {
+	return unix.Open(path, DirFlags|unix.O_NOFOLLOW_ANY|unix.O_CLOEXEC, 0)
+}
