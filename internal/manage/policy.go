@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/mirror"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
-	"github.com/paddock-sandbox/paddock/internal/policy"
+	"github.com/paddock-sandbox/paddock/internal/network/pkgsources"
+	"github.com/paddock-sandbox/paddock/internal/network/policy"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
@@ -63,7 +63,7 @@ func (m Manager) content(layer policy.Layer) Content {
 
 func (m Manager) defaultPolicy(ctx context.Context) policy.Layer {
 	layer := policy.Default()
-	layer.Rules = append(layer.Rules, mirror.Rules(ctx, m.guardedHost(), m.Store.Cache)...)
+	layer.Rules = append(layer.Rules, pkgsources.Rules(ctx, m.guardedHost(), m.Store.Cache)...)
 	return layer
 }
 

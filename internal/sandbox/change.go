@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/gateway/secret"
-	"github.com/paddock-sandbox/paddock/internal/policy"
+	"github.com/paddock-sandbox/paddock/internal/network/policy"
+	"github.com/paddock-sandbox/paddock/internal/network/secret"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 

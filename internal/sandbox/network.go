@@ -9,11 +9,11 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/paddock-sandbox/paddock/internal/ca"
-	"github.com/paddock-sandbox/paddock/internal/gateway"
-	"github.com/paddock-sandbox/paddock/internal/gateway/company"
 	"github.com/paddock-sandbox/paddock/internal/link"
-	"github.com/paddock-sandbox/paddock/internal/policy"
+	"github.com/paddock-sandbox/paddock/internal/network/ca"
+	"github.com/paddock-sandbox/paddock/internal/network/gateway"
+	"github.com/paddock-sandbox/paddock/internal/network/hostproxy"
+	"github.com/paddock-sandbox/paddock/internal/network/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
@@ -37,7 +37,7 @@ func (l *Live) Traffic() (bytes uint64, inFlight int) { return l.in.gateway.Traf
 
 // connect serves the sandbox's traffic until it stops.
 func (in *instance) connect(ctx context.Context, network link.Network) error {
-	proxies, err := company.FromEnv(in.Host.Getenv)
+	proxies, err := hostproxy.FromEnv(in.Host.Getenv)
 	if err != nil {
 		return err
 	}

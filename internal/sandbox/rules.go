@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/blocklist"
-	"github.com/paddock-sandbox/paddock/internal/mirror"
-	"github.com/paddock-sandbox/paddock/internal/policy"
+	"github.com/paddock-sandbox/paddock/internal/network/blocklist"
+	"github.com/paddock-sandbox/paddock/internal/network/pkgsources"
+	"github.com/paddock-sandbox/paddock/internal/network/policy"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
@@ -44,7 +44,7 @@ func (o Options) blocklists() blocklist.Cache { return blocklist.New(o.guardedHo
 
 // mirrors returns what finds the host's package sources, once. That can take a moment.
 func (o Options) mirrors(ctx context.Context) func() []policy.Rule {
-	return sync.OnceValue(func() []policy.Rule { return mirror.Rules(ctx, o.guardedHost(), o.Store.Cache) })
+	return sync.OnceValue(func() []policy.Rule { return pkgsources.Rules(ctx, o.guardedHost(), o.Store.Cache) })
 }
 
 // loadLists loads those that are not at hand.

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/gateway"
+	"github.com/paddock-sandbox/paddock/internal/network/gateway"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )

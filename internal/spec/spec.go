@@ -7,7 +7,7 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/policy"
+	"github.com/paddock-sandbox/paddock/internal/network/policy"
 )
 
 // Spec says what one sandbox may see and reach. It holds no secret's value.

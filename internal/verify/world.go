@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/policy"
+	"github.com/paddock-sandbox/paddock/internal/network/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/trial"
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/mirror"
+	"github.com/paddock-sandbox/paddock/internal/network/pkgsources"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
@@ -122,7 +122,7 @@ func terminfo(t *tree) (string, bool) {
 }
 
 // installs makes the package managers work inside, and returns their variables.
-func installs(t *tree, sources mirror.Settings) []spec.Var {
+func installs(t *tree, sources pkgsources.Settings) []spec.Var {
 	prefix := filepath.Join(t.Home, installPrefix)
 	env := []spec.Var{
 		{Name: "GOMODCACHE", Value: filepath.Join(t.Home, "go/pkg/mod")},

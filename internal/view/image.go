@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/mirror"
+	"github.com/paddock-sandbox/paddock/internal/network/pkgsources"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
@@ -31,7 +31,7 @@ const (
 func ForImage(h host.Host, programs []string) View {
 	t := newTree(h)
 	passwd, _, _ := t.read("/etc/passwd")
-	env := installs(t, mirror.Inside(h))
+	env := installs(t, pkgsources.Inside(h))
 	t.files["/etc/resolv.conf"], t.files["/etc/hosts"], t.files["/etc/hostname"] = []byte(resolvConf), []byte(hosts), []byte(hostname)
 	mounts := append(t.mounts(),
 		layout.Mount{Kind: layout.Tmpfs, Target: "/run/lock", Mode: fs.ModeSticky | 0o777, Size: runDirSize},

@@ -12,7 +12,7 @@ import (
 	"sync"
 
 	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/mirror"
+	"github.com/paddock-sandbox/paddock/internal/network/pkgsources"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
@@ -46,12 +46,12 @@ func build(h host.Host, opts Options, root string) (View, error) {
 	// These need nothing from the tree, so they are read beside it.
 	var (
 		wg                     sync.WaitGroup
-		sources                mirror.Settings
+		sources                pkgsources.Settings
 		private, sockets       []string
 		privateErr, socketsErr error
 	)
 	wg.Go(func() {
-		sources = mirror.Inside(h)
+		sources = pkgsources.Inside(h)
 		sockets, socketsErr = boundSockets(h)
 	})
 	if h.UID == 0 {

@@ -1,0 +1,140 @@
+package gateway
+
+import (
+	"context"
+	"crypto/tls"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/network/sniff"
+)
+
+// clientIdleTimeout is longer than clients keep an unused connection, so that it is they who close it.
+const clientIdleTimeout = 15 * time.Minute
+
+// A webServer speaks HTTP on the connections that end at the gateway. It is its http.Server's listener.
+type webServer struct {
+	ctx   context.Context
+	conns chan net.Conn
+}
+
+// A webConn is a client's connection, from the first byte that was not passed on.
+type webConn struct {
+	net.Conn
+	stream  *sniff.Stream
+	meter   *meter
+	out     batchWriter
+	handler http.Handler
+	closed  chan struct{}
+	once    sync.Once
+}
+
+type handlerKey struct{}
+
+func newWebConn(c client, h http.Handler) *webConn {
+	return &webConn{
+		Conn: c.conn, stream: c.stream, meter: c.meter, out: batchWriter{dst: countingWriter{c.conn, &c.meter.received}},
+		handler: h, closed: make(chan struct{}),
+	}
+}
+
+func (c *webConn) Read(p []byte) (int, error) {
+	n, err := c.stream.Read(p)
+	c.meter.sent.add(int64(n))
+	return n, err
+}
+
+func (c *webConn) Write(p []byte) (int, error) { return c.out.Write(p) }
+
+func (c *webConn) Close() error {
+	c.once.Do(func() { close(c.closed) })
+	return c.Conn.Close()
+}
+
+// CloseWrite lets the server finish a response to a client that is still sending.
+func (c *webConn) CloseWrite() error {
+	closeWrite(c.Conn)
+	return nil
+}
+
+// silent is for the logs of net/http, which would put a client's words on the user's terminal.
+func silent() *log.Logger { return log.New(io.Discard, "", 0) }
+
+func (g *Gateway) startWeb() *webServer {
+	web := &webServer{ctx: g.ctx, conns: make(chan net.Conn)}
+	server := &http.Server{
+		ReadHeaderTimeout:            sniff.HeadTimeout,
+		IdleTimeout:                  clientIdleTimeout,
+		MaxHeaderBytes:               sniff.MaxHead,
+		DisableGeneralOptionsHandler: true,
+		ErrorLog:                     silent(),
+		BaseContext:                  func(net.Listener) context.Context { return g.ctx },
+		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
+			return context.WithValue(ctx, handlerKey{}, innermost(c))
+		},
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			c, ok := r.Context().Value(handlerKey{}).(*webConn)
+			if !ok || !g.enter() {
+				panic(http.ErrAbortHandler)
+			}
+			defer g.tasks.Done()
+			c.handler.ServeHTTP(w, r)
+		}),
+	}
+	// Serve ends when Accept does, at Close.
+	g.tasks.Go(func() { _ = server.Serve(web) })
+	return web
+}
+
+func innermost(c net.Conn) net.Conn {
+	if outer, ok := c.(interface{ NetConn() net.Conn }); ok {
+		return innermost(outer.NetConn())
+	}
+	return c
+}
+
+// serve hands over conn, which is c or a layer over c, and waits until it is closed.
+func (s *webServer) serve(conn net.Conn, c *webConn) {
+	select {
+	case s.conns <- conn:
+		<-c.closed
+	case <-s.ctx.Done():
+	}
+}
+
+func (s *webServer) Accept() (net.Conn, error) {
+	select {
+	case c := <-s.conns:
+		return c, nil
+	case <-s.ctx.Done():
+		return nil, net.ErrClosed
+	}
+}
+
+func (*webServer) Close() error   { return nil }
+func (*webServer) Addr() net.Addr { return &net.TCPAddr{} }
+
+// handshake ends TLS at the gateway.
+func (g *Gateway) handshake(c *webConn, cert *tls.Certificate, protocols ...string) (*tls.Conn, error) {
+	ctx, cancel := context.WithTimeout(g.ctx, sniff.HeadTimeout)
+	defer cancel()
+	t := tls.Server(c, &tls.Config{
+		Certificates:           []tls.Certificate{*cert},
+		NextProtos:             protocols,
+		MinVersion:             tls.VersionTLS12,
+		SessionTicketsDisabled: true, // the keys would last for this connection only
+	})
+	return t, t.HandshakeContext(ctx)
+}
+
+// certificate is for the host that the client expects.
+func (g *Gateway) certificate(d destination, hello sniff.Hello) (*tls.Certificate, error) {
+	if named, ok := parseHost(hello.ServerName, d.port); ok {
+		d = named
+	}
+	return g.authority.Certificate(d.host())
+}

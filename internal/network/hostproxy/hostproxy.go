@@ -1,0 +1,105 @@
+// Package hostproxy reads the host's proxy settings, and opens tunnels through those proxies.
+// No error of this package holds any part of a setting, because settings hold passwords.
+package hostproxy
+
+import (
+	"cmp"
+	"errors"
+	"net"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"golang.org/x/net/http/httpproxy"
+
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+)
+
+// A Proxy is the server that one variable names.
+type Proxy struct {
+	Variable string
+	// URL has the scheme http, https or socks5, and a port.
+	URL *url.URL
+}
+
+// SpeaksHTTP reports whether the proxy takes requests with absolute URLs.
+func (p *Proxy) SpeaksHTTP() bool { return p.URL.Scheme != "socks5" }
+
+// Proxies says which proxy serves which destination. The zero value has none.
+type Proxies struct {
+	http, https, all *Proxy
+	// applies returns nil for what NO_PROXY lists, and for loopback.
+	applies func(*url.URL) (*url.URL, error)
+}
+
+// FromEnv reads HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY. The lower-case spelling comes first, as in curl.
+func FromEnv(getenv func(string) string) (Proxies, error) {
+	var p Proxies
+	for _, v := range []struct {
+		name  string
+		proxy **Proxy
+	}{{"http_proxy", &p.http}, {"https_proxy", &p.https}, {"all_proxy", &p.all}} {
+		name := v.name
+		if getenv(name) == "" {
+			name = strings.ToUpper(name)
+		}
+		value := strings.TrimSpace(getenv(name))
+		if value == "" {
+			continue
+		}
+		u, ok := parse(value)
+		if !ok {
+			return Proxies{}, msg.WithHint(errors.New(name+" is not the URL of an http, https or socks5 proxy"),
+				"write it as http://[USER:PASSWORD@]HOST:PORT, with the password percent-encoded, or unset it")
+		}
+		*v.proxy = &Proxy{Variable: name, URL: u}
+	}
+	exempt := strings.Join(strings.Fields(cmp.Or(getenv("no_proxy"), getenv("NO_PROXY"))), ",")
+	p.applies = (&httpproxy.Config{HTTPProxy: "any", NoProxy: exempt}).ProxyFunc()
+	return p, nil
+}
+
+func parse(value string) (*url.URL, bool) {
+	if !strings.Contains(value, "://") {
+		value = "http://" + value
+	}
+	u, err := url.Parse(value)
+	// What follows the host is the sign of a password that was not encoded.
+	if err != nil || u.Hostname() == "" || strings.Trim(u.Path, "/")+u.RawQuery+u.Fragment != "" {
+		return nil, false
+	}
+	var port string
+	switch u.Scheme {
+	case "http":
+		port = "80"
+	case "https":
+		port = "443"
+	case "socks5", "socks5h", "socks":
+		u.Scheme, port = "socks5", "1080"
+	default:
+		return nil, false
+	}
+	port = cmp.Or(u.Port(), port)
+	_, err = strconv.ParseUint(port, 10, 16)
+	return &url.URL{Scheme: u.Scheme, User: u.User, Host: net.JoinHostPort(u.Hostname(), port)}, err == nil
+}
+
+// For returns the proxy for a host and port, or nil to go there directly.
+func (p Proxies) For(host string, port uint16) *Proxy {
+	var proxy *Proxy
+	switch port {
+	case 80:
+		proxy = cmp.Or(p.http, p.all)
+	case 443:
+		proxy = cmp.Or(p.https, p.all)
+	default:
+		proxy = cmp.Or(p.all, p.https, p.http)
+	}
+	if proxy == nil {
+		return nil
+	}
+	if via, err := p.applies(&url.URL{Scheme: "http", Host: net.JoinHostPort(host, strconv.Itoa(int(port)))}); via == nil && err == nil {
+		return nil
+	}
+	return proxy
+}

@@ -1,0 +1,106 @@
+package pkgsources
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+)
+
+const (
+	condaVars = "CONDA_CHANNELS CONDA_CHANNEL_ALIAS CONDA_DEFAULT_CHANNELS MAMBA_CHANNEL_ALIAS"
+	// condaKeys are the settings that say where packages come from.
+	condaKeys = "channels channel_alias channel_priority default_channels custom_channels custom_multichannels mirrored_channels"
+)
+
+// condaFiles returns the settings files of the user and of the installation, lowest first.
+func (m machine) condaFiles() (files []string) {
+	if exe := m.Getenv("CONDA_EXE"); exe != "" {
+		files = append(files, filepath.Join(exe, "../../.condarc"))
+	}
+	if root := m.Getenv("MAMBA_ROOT_PREFIX"); root != "" {
+		files = append(files, root+"/.condarc", root+"/.mambarc")
+	}
+	return append(files, m.configHome()+"/conda/.condarc", m.configHome()+"/conda/condarc", m.Home+"/.conda/.condarc",
+		m.Home+"/.conda/condarc", m.Home+"/.condarc", m.Home+"/.mambarc", m.Getenv("CONDARC"), m.Getenv("MAMBARC"))
+}
+
+func (m machine) condarc() string {
+	blocks := map[string]string{}
+	for _, path := range m.condaFiles() {
+		yamlBlocks(blocks, m.read(path))
+	}
+	var text strings.Builder
+	for key := range strings.FieldsSeq(condaKeys) {
+		text.WriteString(publicAll(blocks[key]))
+	}
+	return text.String()
+}
+
+// yamlBlocks adds each top-level key of a YAML text to blocks, with its lines. Comments are dropped.
+func yamlBlocks(blocks map[string]string, text string) {
+	key := ""
+	for line := range strings.Lines(text) {
+		line, _, _ = strings.Cut(strings.TrimRight(line, "\r\n"), " #")
+		if strings.TrimSpace(line) == "" || line[0] == '#' {
+			continue
+		}
+		if !strings.ContainsRune(" \t-]}", rune(line[0])) {
+			key, _, _ = strings.Cut(line, ":")
+			blocks[key] = ""
+		}
+		blocks[key] += line + "\n"
+	}
+}
+
+// condaSources asks each tool, since a channel's name only becomes an address by the tool's built-in defaults.
+func (m machine) condaSources(ctx context.Context, a asker) (sources []string) {
+	var inputs []string
+	for _, path := range append(m.condaFiles(), m.root+"/etc/conda/.condarc", m.root+"/etc/conda/condarc") {
+		if _, _, err := m.Resolve(path); errors.Is(err, host.ErrUntrusted) {
+			// The tool would read it.
+			return nil
+		}
+		inputs = append(inputs, m.read(path))
+	}
+	inputs = append(inputs, addresses(m.addressVars(condaVars))...)
+	// The active environment has settings too, and may lie in the workspace.
+	a.Environ = slices.DeleteFunc(slices.Clone(a.Environ), func(entry string) bool {
+		return strings.HasPrefix(entry, "CONDA_PREFIX") || strings.HasPrefix(entry, "CONDA_DEFAULT_ENV=")
+	})
+	for _, q := range []question{
+		{name: "conda", tool: "conda", args: []string{"info", "--json"}},
+		{name: "conda-alias", tool: "conda", args: []string{"config", "--show", "channel_alias", "--json"}},
+		{name: "mamba", tool: "mamba", args: []string{"info", "--json"}},
+		{name: "micromamba", tool: "micromamba", args: []string{"info", "--json"}},
+		{name: "micromamba-alias", tool: "micromamba", args: []string{"config", "list", "channel_alias", "--all", "--json"}},
+	} {
+		q.inputs, q.parse = inputs, condaAnswer
+		sources = append(sources, a.ask(ctx, q)...)
+	}
+	return sources
+}
+
+// condaAnswer reads the channels in use, or the server behind "-c NAME": a string from mamba, an object from conda.
+func condaAnswer(out []byte) []string {
+	var info struct {
+		Channels []string        `json:"channels"`
+		Alias    json.RawMessage `json:"channel_alias"`
+	}
+	if json.Unmarshal(out, &info) != nil {
+		return nil
+	}
+	var address string
+	var parts struct{ Scheme, Location string }
+	if json.Unmarshal(info.Alias, &address) == nil {
+		return append(info.Channels, address)
+	}
+	if json.Unmarshal(info.Alias, &parts) == nil {
+		return append(info.Channels, parts.Scheme+"://"+parts.Location)
+	}
+	return info.Channels
+}

@@ -1,0 +1,183 @@
+// Package secret swaps stand-ins for their values on the way to the hosts that they are bound to,
+// swaps echoes back, and spots credentials that are not the sandbox's own.
+package secret
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/network/policy"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+)
+
+// A Secret is a value that stays outside, and the stand-in that the sandbox holds for it.
+// Secrets of one name and value are renewed together.
+type Secret struct {
+	Name, StandIn, Value string
+	// Hosts are the only places that get the value, as policy.ParseSecretHost reads them.
+	Hosts []string
+	// Shared lets requests to those hosts carry other credentials as well.
+	Shared bool
+	// Renew, if set, fetches the value again. Its error must not hold one.
+	Renew func(context.Context) (string, error)
+
+	source *source
+}
+
+// A Set holds the secrets of one sandbox.
+type Set struct {
+	secrets []Secret
+	hosts   [][]policy.Rule // of each secret
+	cookies *cookieJar
+}
+
+// NewSet checks the secrets. No error holds a value.
+func NewSet(secrets []Secret) (*Set, error) { return new(Set).Next(secrets) }
+
+// Next is NewSet for the set that takes over from s. A secret that is given as before keeps its renewed value,
+// and a value that is replaced is still swapped back.
+func (s *Set) Next(secrets []Secret) (*Set, error) {
+	set := &Set{cookies: cmp.Or(s.cookies, new(cookieJar))}
+	for _, secret := range secrets {
+		rules, err := secret.check()
+		if err != nil {
+			return nil, fmt.Errorf("secret %s: %w", msg.Escape(secret.Name), err)
+		}
+		secret.source = sourceFor(secret, slices.Concat(set.secrets, s.secrets))
+		set.secrets, set.hosts = append(set.secrets, secret), append(set.hosts, rules)
+	}
+	return set, nil
+}
+
+func checkValue(value string) error {
+	switch {
+	case value == "":
+		return msg.WithHint(errors.New("its value is empty"), "set the variable on the host")
+	case strings.ContainsFunc(value, func(r rune) bool { return r < ' ' || r == 0x7f }):
+		return msg.WithHint(errors.New("its value has a line break or control character, which an HTTP header cannot carry"),
+			"look for a stray newline at the end of the value")
+	}
+	return nil
+}
+
+func (s Secret) check() ([]policy.Rule, error) {
+	if s.StandIn == "" {
+		return nil, errors.New("it has no stand-in")
+	}
+	if err := checkValue(s.Value); err != nil {
+		return nil, err
+	}
+	rules := make([]policy.Rule, len(s.Hosts))
+	for i, host := range s.Hosts {
+		var err error
+		if rules[i], err = policy.ParseSecretHost(host); err != nil {
+			return nil, err
+		}
+	}
+	return rules, nil
+}
+
+// A Binding is the secrets of one host. The zero Binding has none, and changes nothing.
+type Binding struct {
+	set     *Set
+	host    string
+	secrets []Secret
+}
+
+// For returns the secrets that are bound to a name and port, with their current values.
+func (s *Set) For(name string, port uint16) Binding {
+	b := Binding{set: s, host: name}
+	for i, rules := range s.hosts {
+		if slices.ContainsFunc(rules, func(r policy.Rule) bool { return r.Matches(name, port) }) {
+			bound := s.secrets[i]
+			bound.Value = (*bound.source.values.Load())[0]
+			b.secrets = append(b.secrets, bound)
+		}
+	}
+	return b
+}
+
+// Names returns the names of the secrets.
+func (b Binding) Names() []string { return names(b.secrets) }
+
+func names(secrets []Secret) []string {
+	var all []string
+	for _, s := range secrets {
+		all = append(all, s.Name)
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+// Empty reports whether the host has no secret.
+func (b Binding) Empty() bool { return len(b.secrets) == 0 }
+
+// exclusive reports whether other credentials are kept from the host.
+func (b Binding) exclusive() bool {
+	return !b.Empty() && !slices.ContainsFunc(b.secrets, func(s Secret) bool { return s.Shared })
+}
+
+// Swap puts the values in a request's headers, and returns what takes them out of the response.
+func (b Binding) Swap(h http.Header) *Echo {
+	echo := &Echo{binding: b}
+	if b.Empty() {
+		return echo
+	}
+	if b.exclusive() {
+		b.dropForeignCookies(h)
+	}
+	for name, values := range h {
+		for i, v := range values {
+			values[i] = echo.swap(v)
+			if pair, encoded, ok := basic(v); ok && name == "Authorization" && echo.swap(pair) != pair {
+				swapped := base64.StdEncoding.EncodeToString([]byte(echo.swap(pair)))
+				values[i] = "Basic " + swapped
+				echo.watch(swapped, encoded)
+			}
+		}
+	}
+	for _, s := range b.secrets {
+		for _, value := range *s.source.values.Load() {
+			echo.watch(value, s.StandIn)
+			if escaped := url.QueryEscape(value); escaped != value {
+				echo.watch(escaped, url.QueryEscape(s.StandIn))
+			}
+		}
+	}
+	keepReadableCodings(h)
+	return echo
+}
+
+func (e *Echo) swap(v string) string {
+	for _, s := range e.binding.secrets {
+		if !strings.Contains(v, s.StandIn) {
+			continue
+		}
+		v = strings.ReplaceAll(v, s.StandIn, s.Value)
+		if !slices.ContainsFunc(e.used, func(used Secret) bool { return used.Name == s.Name }) {
+			e.used = append(e.used, s)
+		}
+	}
+	return v
+}
+
+// Used returns the names of the secrets whose values were put in the request.
+func (e *Echo) Used() []string { return names(e.used) }
+
+// basic returns the user:password of a Basic credential, and its encoded form.
+func basic(v string) (pair, encoded string, ok bool) {
+	scheme, encoded, _ := strings.Cut(v, " ")
+	if !strings.EqualFold(scheme, "Basic") {
+		return "", "", false
+	}
+	encoded = strings.TrimSpace(encoded)
+	decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "="))
+	return string(decoded), encoded, err == nil
+}
