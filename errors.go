@@ -6,7 +6,7 @@ import (
 	"os/exec"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
@@ -51,7 +51,7 @@ func (f failure) Unwrap() error { return f.cause }
 func (f failure) Is(target error) bool {
 	for _, same := range [][2]error{
 		{ErrUnavailable, wall.ErrUnavailable}, {ErrUntrusted, config.ErrUntrusted}, {ErrConflict, supervisor.ErrDiffers},
-		{ErrTimeout, sandbox.ErrTimeout}, {ErrStopped, supervisor.ErrNotRunning}, {exec.ErrNotFound, link.ErrNotFound},
+		{ErrTimeout, sandbox.ErrTimeout}, {ErrStopped, supervisor.ErrNotRunning}, {exec.ErrNotFound, protocol.ErrNotFound},
 	} {
 		if target == same[0] {
 			return errors.Is(f.cause, same[1])

@@ -6,7 +6,7 @@ import (
 	"io/fs"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/fileop"
+	"github.com/paddock-sandbox/paddock/internal/guest/files"
 )
 
 // An FS is a directory as a command in the sandbox sees it: a secret is absent or has stand-ins, a path under Protect
@@ -17,7 +17,7 @@ import (
 type FS struct {
 	ctx    context.Context
 	dir    string
-	client fileop.Client
+	client files.Client
 }
 
 // FS returns the files below dir, for as long as ctx lasts. Unless dir is absolute, it starts at the Config's Workspace.

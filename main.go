@@ -5,14 +5,14 @@ import (
 	"sync/atomic"
 
 	"github.com/paddock-sandbox/paddock/internal/doctor"
-	"github.com/paddock-sandbox/paddock/internal/fileop"
-	"github.com/paddock-sandbox/paddock/internal/fileserver"
 	"github.com/paddock-sandbox/paddock/internal/guest"
+	"github.com/paddock-sandbox/paddock/internal/guest/files"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/verify"
 	"github.com/paddock-sandbox/paddock/internal/wall/docker"
 	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/pod"
+	"github.com/paddock-sandbox/paddock/internal/wall/vm/fuse"
 	"github.com/paddock-sandbox/paddock/internal/wall/vm/machine"
 )
 
@@ -29,13 +29,13 @@ func errNoMain() error {
 // each copy, some of them inside the sandbox, so keep it quick and quiet. If Main is left out, all else fails and says so.
 func Main() {
 	guest.Main()
-	fileserver.Main()
+	fuse.Main()
 	docker.Main()
 	pod.Main()
 	machine.Main()
 	doctor.Main()
 	verify.Main()
-	fileop.Main()
+	files.Main()
 	supervisor.Main()
 	mainCalled.Store(true)
 }

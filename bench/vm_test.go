@@ -7,10 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/kernel"
 	"github.com/paddock-sandbox/paddock/internal/lab"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/wall/vm"
+	"github.com/paddock-sandbox/paddock/internal/wall/vm/kernel"
 	"github.com/paddock-sandbox/paddock/internal/wall/vm/machine"
 	"github.com/paddock-sandbox/paddock/internal/wall/vm/qemu"
 )

@@ -16,7 +16,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/paddock-sandbox/paddock/internal/engine"
+	"github.com/paddock-sandbox/paddock/internal/image/dockerapi"
 	"github.com/paddock-sandbox/paddock/internal/lab"
 )
 
@@ -80,7 +80,7 @@ func buildInEngine(t *testing.T, l *lab.Lab, tag, dockerfile string) {
 	}
 	archive.Write([]byte(dockerfile))
 	archive.Close()
-	if err := l.Engine().Build(t.Context(), engine.Recipe{Context: &context, Tag: tag, Network: "host"}, nil); err != nil {
+	if err := l.Engine().Build(t.Context(), dockerapi.Recipe{Context: &context, Tag: tag, Network: "host"}, nil); err != nil {
 		t.Fatal(err)
 	}
 }

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/disk"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/wall/vm/disk"
 )
 
 func (b *builder) kernel(s Setting) error {

@@ -9,15 +9,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 )
 
 // Process is the command, as link.Process provides it.
 type Process interface {
 	io.Writer
-	Next() (link.Event, error)
-	Signal(context.Context, link.Signal) error
-	Resize(context.Context, link.Size) error
+	Next() (protocol.Event, error)
+	Signal(context.Context, protocol.Signal) error
+	Resize(context.Context, protocol.Size) error
 }
 
 // Job is all that stands still while the user has paddock suspended.
@@ -33,7 +33,7 @@ func (c *Console) CatchSignals() {
 	if c.terminal != nil {
 		caught = append(caught, unix.SIGWINCH)
 	}
-	for _, s := range link.Signals() {
+	for _, s := range protocol.Signals() {
 		if !signal.Ignored(s) { // as under nohup
 			caught = append(caught, s)
 		}
@@ -110,8 +110,8 @@ func (c *Console) Attend(ctx context.Context, process Process, job Job) (_ int, 
 }
 
 // follow shows the command's output and passes its other events on. Signals still get through when the screen blocks.
-func (c *Console) follow(process Process, done <-chan struct{}) (<-chan link.Event, <-chan error) {
-	events, failed := make(chan link.Event), make(chan error, 1)
+func (c *Console) follow(process Process, done <-chan struct{}) (<-chan protocol.Event, <-chan error) {
+	events, failed := make(chan protocol.Event), make(chan error, 1)
 	go func() {
 		for {
 			event, err := process.Next()
@@ -147,7 +147,7 @@ func (c *Console) pass(ctx context.Context, s os.Signal, process Process, job Jo
 	case s == unix.SIGTSTP && c.terminal == nil:
 		return suspend(ctx, job, func() {})
 	}
-	for name, number := range link.Signals() {
+	for name, number := range protocol.Signals() {
 		if s == number {
 			return process.Signal(ctx, name)
 		}

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 )
 
 // Streams are stdin, stdout and stderr.
@@ -28,7 +28,7 @@ type Console struct {
 	// Detachable lets the detach key or a hangup end Attend, with the command still running.
 	Detachable bool
 
-	stdio [3]link.Stream
+	stdio [3]protocol.Stream
 	pipes []*os.File
 	// made lists the ends of our own pipes that go inside.
 	made []*os.File
@@ -57,12 +57,12 @@ func Open(streams Streams) (*Console, error) {
 		switch {
 		case os.SameFile(info, null):
 		case isTerminal(file):
-			c.stdio[i] = link.TTY
+			c.stdio[i] = protocol.TTY
 		case isAnonymousPipe(file):
-			c.stdio[i], c.pipes = link.Pipe, append(c.pipes, file)
+			c.stdio[i], c.pipes = protocol.Pipe, append(c.pipes, file)
 		case i == 2 && os.SameFile(info, infos[1]):
 			// One pipe keeps the order of `> log 2>&1`.
-			c.stdio[i], c.pipes = link.Pipe, append(c.pipes, c.pipes[len(c.pipes)-1])
+			c.stdio[i], c.pipes = protocol.Pipe, append(c.pipes, c.pipes[len(c.pipes)-1])
 		default:
 			if err := c.relay(i, file); err != nil {
 				c.Close()
@@ -83,7 +83,7 @@ func (c *Console) relay(i int, file *os.File) error {
 	if err != nil {
 		return err
 	}
-	c.stdio[i] = link.Pipe
+	c.stdio[i] = protocol.Pipe
 	if i == 0 {
 		read.Fd() // makes it blocking, as programs expect
 		c.pipes, c.input = append(c.pipes, read), &input{source: file, read: read, write: write}
@@ -103,7 +103,7 @@ func (c *Console) relay(i int, file *os.File) error {
 }
 
 // Describe fills in a command's streams and terminal, and returns the pipes to start it with.
-func (c *Console) Describe(cmd *link.Command) []*os.File {
+func (c *Console) Describe(cmd *protocol.Command) []*os.File {
 	cmd.Stdio = c.stdio
 	if c.terminal != nil {
 		cmd.Terminal = c.terminal.describe()

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/screen"
 )
 
@@ -35,7 +35,7 @@ type terminal struct {
 	showing sync.Mutex
 
 	mu   sync.Mutex
-	want link.Modes
+	want protocol.Modes
 	// saved holds the user's settings while others are in force.
 	saved *unix.Termios
 	// away is set while the job is suspended, and for good at the end.
@@ -43,14 +43,14 @@ type terminal struct {
 }
 
 // findTerminal returns nil if no stream is a terminal.
-func findTerminal(streams Streams, kinds [3]link.Stream, infos [3]fs.FileInfo) (*terminal, error) {
-	first := slices.Index(kinds[:], link.TTY)
+func findTerminal(streams Streams, kinds [3]protocol.Stream, infos [3]fs.FileInfo) (*terminal, error) {
+	first := slices.Index(kinds[:], protocol.TTY)
 	if first < 0 {
 		return nil, nil
 	}
 	t := &terminal{keys: streams[first], screen: streams[first]}
 	for _, i := range []int{2, 1} {
-		if kinds[i] == link.TTY {
+		if kinds[i] == protocol.TTY {
 			t.screen = streams[i]
 		}
 		t.shared = t.shared || infos[i].Mode()&(fs.ModeNamedPipe|fs.ModeSocket) != 0
@@ -102,19 +102,19 @@ func (t *terminal) set(request uint, settings *unix.Termios) {
 	_ = control(t.keys, func(fd int) error { return unix.IoctlSetTermios(fd, request, settings) })
 }
 
-func (t *terminal) size() (size link.Size) {
+func (t *terminal) size() (size protocol.Size) {
 	_ = control(t.screen, func(fd int) error {
 		window, err := unix.IoctlGetWinsize(fd, unix.TIOCGWINSZ)
 		if err == nil {
-			size = link.Size{Rows: window.Row, Cols: window.Col, Width: window.Xpixel, Height: window.Ypixel}
+			size = protocol.Size{Rows: window.Row, Cols: window.Col, Width: window.Xpixel, Height: window.Ypixel}
 		}
 		return err
 	})
 	return size
 }
 
-func (t *terminal) describe() *link.Terminal {
-	described := &link.Terminal{Size: t.size(), Erase: 0x7f, Shared: t.shared}
+func (t *terminal) describe() *protocol.Terminal {
+	described := &protocol.Terminal{Size: t.size(), Erase: 0x7f, Shared: t.shared}
 	if settings, err := t.settings(); err == nil {
 		described.Erase = settings.Cc[unix.VERASE]
 	}
@@ -126,7 +126,7 @@ func (t *terminal) take() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.away = false
-	plain := t.shared && t.want == link.Modes{}
+	plain := t.shared && t.want == protocol.Modes{}
 	if plain && t.saved == nil {
 		return true
 	} else if !t.inForeground() {
@@ -169,7 +169,7 @@ func (t *terminal) switched(s unix.Termios) *unix.Termios {
 	return &s
 }
 
-func (t *terminal) setModes(modes link.Modes) {
+func (t *terminal) setModes(modes protocol.Modes) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.want = modes

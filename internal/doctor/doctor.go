@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
@@ -110,7 +110,7 @@ func landlock(abi int) Check {
 	return c
 }
 
-func capture(a link.Abilities) Check {
+func capture(a protocol.Abilities) Check {
 	if a.Uncaptured == "" {
 		return Check{Name: "capture", Status: OK, Detail: "programs reach the gateway with no proxy settings"}
 	}

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/guest/capture"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/guest/rootfs"
-	"github.com/paddock-sandbox/paddock/internal/link"
 )
 
 // serveUnderBubblewrap finds out whether the guest can work in its mode, and if so says that with one byte ahead of the link.
@@ -27,7 +27,7 @@ func serveUnderBubblewrap(mode string, args []string) error {
 	if mode == Powerless {
 		g.given, err = accept(args)
 	} else if err = unix.Sethostname([]byte(Name)); err != nil { // AppArmor leaves the capabilities, and refuses their use
-		err = fmt.Errorf("%w: %w", link.ErrPowerless, err)
+		err = fmt.Errorf("%w: %w", protocol.ErrPowerless, err)
 	}
 	if err != nil {
 		return err
@@ -35,11 +35,11 @@ func serveUnderBubblewrap(mode string, args []string) error {
 	if _, err := unix.Write(streamFD, []byte{0}); err != nil {
 		return err
 	}
-	conn, err := link.FromSockets(streamFD, filesFD)
+	conn, err := protocol.FromSockets(streamFD, filesFD)
 	if err != nil {
 		return err
 	}
-	return link.Serve(conn, g)
+	return protocol.Serve(conn, g)
 }
 
 // accept is given the descriptor of a list of what bubblewrap was told to build.

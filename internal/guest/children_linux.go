@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/guest/confine"
-	"github.com/paddock-sandbox/paddock/internal/kin"
+	"github.com/paddock-sandbox/paddock/internal/guest/proctree"
 )
 
 // children keeps track of the sandbox's processes. As process 1, the guest also reaps every orphan.
@@ -39,7 +39,7 @@ func newChildren() *children {
 func (c *children) fork(thread *confine.Thread, p *process, start func() (int, error)) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	p.mark = kin.New()
+	p.mark = proctree.New()
 	err := thread.Do(func() (err error) {
 		p.pid, err = start()
 		return err

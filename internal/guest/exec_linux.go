@@ -13,14 +13,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 const shareHint = "check the name; a program that is not on PATH or in the workspace needs --share"
 
 // locate finds a command's program as a shell would, by the command's own PATH and directory.
-func locate(cmd link.Command) (string, error) {
+func locate(cmd protocol.Command) (string, error) {
 	name := cmd.Argv[0]
 	candidates := []string{name}
 	if !strings.Contains(name, "/") {
@@ -29,7 +29,7 @@ func locate(cmd link.Command) (string, error) {
 			candidates = append(candidates, cmp.Or(dir, ".")+"/"+name)
 		}
 	}
-	failure := msg.WithHint(fmt.Errorf("%s: %w", name, link.ErrNotFound), shareHint)
+	failure := msg.WithHint(fmt.Errorf("%s: %w", name, protocol.ErrNotFound), shareHint)
 	if strings.Contains(name, " ") {
 		failure = msg.WithHint(failure, "give the program and its arguments as separate words, or write: sh -c "+msg.Quote(name))
 	}
@@ -44,7 +44,7 @@ func locate(cmd link.Command) (string, error) {
 		case info.Mode().IsRegular() && unix.Access(full, unix.X_OK) == nil:
 			return path, nil
 		case !info.IsDir() || path == name:
-			failure = msg.WithHint(fmt.Errorf("%s %w: it is not an executable file", path, link.ErrNotExecutable),
+			failure = msg.WithHint(fmt.Errorf("%s %w: it is not an executable file", path, protocol.ErrNotExecutable),
 				"name a program, or make this one executable with chmod +x")
 		}
 	}
@@ -77,9 +77,9 @@ func (l launch) execute(exec func(path string, argv []string) (int, error)) (int
 	case err == nil:
 		return pid, nil
 	case errors.Is(err, fs.ErrNotExist):
-		return 0, msg.WithHint(fmt.Errorf("the interpreter of %s: %w", path, link.ErrNotFound), shareHint)
+		return 0, msg.WithHint(fmt.Errorf("the interpreter of %s: %w", path, protocol.ErrNotFound), shareHint)
 	default:
-		return 0, msg.WithHint(fmt.Errorf("%s %w: %w", path, link.ErrNotExecutable, err), "check that it runs outside the sandbox")
+		return 0, msg.WithHint(fmt.Errorf("%s %w: %w", path, protocol.ErrNotExecutable, err), "check that it runs outside the sandbox")
 	}
 }
 
@@ -87,9 +87,9 @@ func (l launch) execute(exec func(path string, argv []string) (int, error)) (int
 func complain(err error) int {
 	fmt.Fprintln(os.Stderr, "paddock:", msg.Escape(err.Error()))
 	switch {
-	case errors.Is(err, link.ErrNotFound):
+	case errors.Is(err, protocol.ErrNotFound):
 		return 127
-	case errors.Is(err, link.ErrNotExecutable):
+	case errors.Is(err, protocol.ErrNotExecutable):
 		return 126
 	}
 	return 125

@@ -13,8 +13,8 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/guest/capture"
 	"github.com/paddock-sandbox/paddock/internal/guest/confine"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/guest/rootfs"
-	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
@@ -25,7 +25,7 @@ func Main() {
 	}
 	switch os.Args[0] {
 	case Name:
-		exit(serve(func() (link.Conn, error) { return link.FromSockets(streamFD, filesFD) }))
+		exit(serve(func() (protocol.Conn, error) { return protocol.FromSockets(streamFD, filesFD) }))
 	case leaderName, enterName:
 		l, extra, ok := unwrap(os.Args, os.Environ())
 		switch {
@@ -48,9 +48,9 @@ func exit(err error) {
 
 // ServeStdio makes the calling process, which must be process 1, the guest of the host on its standard input and output.
 func ServeStdio() error {
-	return serve(func() (link.Conn, error) {
+	return serve(func() (protocol.Conn, error) {
 		stream, err := takeStdio()
-		return link.Conn{Stream: stream}, err
+		return protocol.Conn{Stream: stream}, err
 	})
 }
 
@@ -60,7 +60,7 @@ func ServeEach(next func() (io.ReadWriteCloser, error)) error {
 	if err != nil {
 		return err
 	}
-	return link.ServeEach(next, g)
+	return protocol.ServeEach(next, g)
 }
 
 type guest struct {
@@ -77,7 +77,7 @@ type guest struct {
 	groups []*os.File
 }
 
-func serve(connect func() (link.Conn, error)) error {
+func serve(connect func() (protocol.Conn, error)) error {
 	g, err := newGuest(capture.Start)
 	if err != nil {
 		return err
@@ -86,7 +86,7 @@ func serve(connect func() (link.Conn, error)) error {
 	if err != nil {
 		return err
 	}
-	return link.Serve(conn, g)
+	return protocol.Serve(conn, g)
 }
 
 func newGuest(network func() (capture.Sockets, error)) (*guest, error) {
@@ -113,15 +113,15 @@ func shield() {
 	}
 }
 
-func (g *guest) Setup(setup link.Setup, groups []*os.File) ([]*os.File, link.Abilities, error) {
+func (g *guest) Setup(setup protocol.Setup, groups []*os.File) ([]*os.File, protocol.Abilities, error) {
 	if setup.User != nil {
 		if err := confine.Become(setup.User.UID, setup.User.GID); err != nil {
-			return nil, link.Abilities{}, fmt.Errorf("%w: %w", link.ErrPowerless, err)
+			return nil, protocol.Abilities{}, fmt.Errorf("%w: %w", protocol.ErrPowerless, err)
 		}
 	}
 	g.thread, g.groups = confine.Start(setup.Nested, setup.Powers), groups
 	sockets, err := g.build(setup)
-	abilities := link.Abilities{Landlock: confine.LandlockABI(), Unlent: setup.LoanPaths()}
+	abilities := protocol.Abilities{Landlock: confine.LandlockABI(), Unlent: setup.LoanPaths()}
 	if g.tree != nil {
 		abilities.Unlent = g.tree.Unlent(setup)
 	}
@@ -134,10 +134,10 @@ func (g *guest) Setup(setup link.Setup, groups []*os.File) ([]*os.File, link.Abi
 	return []*os.File{sockets.TCP, sockets.DNS}, abilities, err
 }
 
-func (g *guest) build(setup link.Setup) (sockets capture.Sockets, err error) {
+func (g *guest) build(setup protocol.Setup) (sockets capture.Sockets, err error) {
 	// This covers the link, and whatever the user's shell left open in paddock.
 	if err := unix.CloseRange(streamFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
-		return sockets, msg.WithHint(fmt.Errorf("%w: close_range: %w", link.ErrUnsupported, err), "paddock needs Linux 5.12 or later")
+		return sockets, msg.WithHint(fmt.Errorf("%w: close_range: %w", protocol.ErrUnsupported, err), "paddock needs Linux 5.12 or later")
 	}
 	if g.given != nil {
 		if sockets, err = g.network(); err != nil {
@@ -146,7 +146,7 @@ func (g *guest) build(setup link.Setup) (sockets capture.Sockets, err error) {
 		return sockets, g.thread.Restrict(g.given.Placed())
 	}
 	if err := unix.Sethostname([]byte(setup.Hostname)); err != nil {
-		return sockets, fmt.Errorf("%w: setting the host name: %w", link.ErrPowerless, err)
+		return sockets, fmt.Errorf("%w: setting the host name: %w", protocol.ErrPowerless, err)
 	}
 	if g.tree, err = rootfs.Build(setup); err != nil {
 		return sockets, err

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 )
 
 // A command with a terminal runs under a session leader, which plays the part of the user's shell.
@@ -20,7 +20,7 @@ const leaderName = "paddock-session"
 // lead is the leader's main function.
 func lead(l launch, tty int) int {
 	signals := make(chan os.Signal, 8)
-	for _, s := range link.Signals() {
+	for _, s := range protocol.Signals() {
 		signal.Notify(signals, s)
 	}
 	pid, err := l.fork("", &syscall.SysProcAttr{Foreground: true, Ctty: tty})

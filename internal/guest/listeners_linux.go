@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 )
 
 // portsInterval is how often the listeners are looked at. The kernel announces no new one.
@@ -72,7 +72,7 @@ func (l *listeners) AwaitPorts(known []uint16) ([]uint16, error) {
 		for _, s := range servers {
 			ports = append(ports, s.port)
 		}
-		if ports = link.TidyPorts(ports); !slices.Equal(ports, known) {
+		if ports = protocol.TidyPorts(ports); !slices.Equal(ports, known) {
 			return ports, nil
 		}
 	}

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/lab"
-	"github.com/paddock-sandbox/paddock/internal/layout"
 )
 
 // lending runs a test as an ordinary user, on each wall that can lend.

@@ -7,19 +7,19 @@ import (
 	"os"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 )
 
 // dialPatience is for a server whose queue is full. Any other answers or refuses at once.
 const dialPatience = 2 * time.Second
 
-func ownAddresses() []string { return []string{"127.0.0.1", "::1", link.GuestAddr} }
+func ownAddresses() []string { return []string{"127.0.0.1", "::1", protocol.GuestAddr} }
 
-func (g *guest) Listen(address link.Address) (*os.File, error) {
+func (g *guest) Listen(address protocol.Address) (*os.File, error) {
 	return g.listenFor(address.Address, func() (*os.File, error) { return listen(address) })
 }
 
-func listen(address link.Address) (*os.File, error) {
+func listen(address protocol.Address) (*os.File, error) {
 	listener, err := net.Listen(address.Network, address.Address)
 	if err != nil {
 		return nil, err

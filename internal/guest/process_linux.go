@@ -9,21 +9,21 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/kin"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/proctree"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // A process is a command, or the leader of a command that has a terminal.
 type process struct {
 	pid      int
-	mark     kin.Mark
+	mark     proctree.Mark
 	terminal *terminal
 	stopped  chan struct{}
 	exited   chan uint8
 }
 
-func (g *guest) Start(cmd link.Command, pipes []*os.File) (link.Running, error) {
+func (g *guest) Start(cmd protocol.Command, pipes []*os.File) (protocol.Running, error) {
 	if len(cmd.Argv) == 0 {
 		return nil, errors.New("no command was given")
 	}
@@ -42,7 +42,7 @@ func (g *guest) Start(cmd link.Command, pipes []*os.File) (link.Running, error) 
 	return p, err
 }
 
-func (g *guest) start(p *process, cmd link.Command, pipes []*os.File, tty int) error {
+func (g *guest) start(p *process, cmd protocol.Command, pipes []*os.File, tty int) error {
 	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -51,11 +51,11 @@ func (g *guest) start(p *process, cmd link.Command, pipes []*os.File, tty int) e
 	l := launch{argv: cmd.Argv, env: cmd.Env}
 	for _, stream := range cmd.Stdio {
 		switch {
-		case stream == link.Null:
+		case stream == protocol.Null:
 			l.files = append(l.files, uintptr(null))
-		case stream == link.TTY && tty >= 0:
+		case stream == protocol.TTY && tty >= 0:
 			l.files = append(l.files, uintptr(tty))
-		case stream == link.Pipe && len(pipes) > 0:
+		case stream == protocol.Pipe && len(pipes) > 0:
 			l.files, pipes = append(l.files, pipes[0].Fd()), pipes[1:]
 		default:
 			return fmt.Errorf("there is nothing to serve as a stream of kind %q", stream)
@@ -92,7 +92,7 @@ func (p *process) Write(keys []byte) (int, error) {
 	return p.terminal.master.Write(keys)
 }
 
-func (p *process) Resize(size link.Size) error {
+func (p *process) Resize(size protocol.Size) error {
 	if p.terminal != nil {
 		_ = p.terminal.resize(size) // fails only once the process has ended
 	}
@@ -125,7 +125,7 @@ func forJob(signal syscall.Signal) bool {
 	return signal == unix.SIGINT || signal == unix.SIGQUIT || signal == unix.SIGTSTP || signal == unix.SIGHUP
 }
 
-func (p *process) Follow(report func(link.Event)) {
+func (p *process) Follow(report func(protocol.Event)) {
 	if p.terminal != nil {
 		defer p.terminal.abandon()
 		report = p.terminal.interleave(report)
@@ -133,9 +133,9 @@ func (p *process) Follow(report func(link.Event)) {
 	for {
 		select {
 		case <-p.stopped:
-			report(link.Event{Stopped: true})
+			report(protocol.Event{Stopped: true})
 		case status := <-p.exited:
-			report(link.Event{Exit: &status})
+			report(protocol.Event{Exit: &status})
 			return
 		}
 	}

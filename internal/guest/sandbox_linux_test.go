@@ -12,9 +12,9 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/guest"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/lab"
-	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/wall"
@@ -52,7 +52,7 @@ type sandbox struct {
 	t         *testing.T
 	workspace layout.Mount
 	extra     []layout.Mount
-	client    *link.Client
+	client    *protocol.Client
 }
 
 func newSandbox(t *testing.T) *sandbox {
@@ -85,11 +85,11 @@ func (s *sandbox) start() []string {
 	t.Helper()
 	site := s.site()
 	setup := s.setup(site.Spec.OnImage())
-	site.Setup = func() (link.Setup, error) { return setup, nil }
+	site.Setup = func() (protocol.Setup, error) { return setup, nil }
 	walls := map[string]wall.Wall{"": native.Wall{}, "native": native.Wall{}, "bwrap": bwrap.Wall{}, "docker": docker.Wall{}}
 	enclosure, err := walls[os.Getenv("PADDOCK_WALL")].Start(t.Context(), site)
 	must(t, err)
-	s.client, err = link.NewClient(enclosure.Link())
+	s.client, err = protocol.NewClient(enclosure.Link())
 	must(t, err)
 	t.Cleanup(func() {
 		s.client.Close()
@@ -118,7 +118,7 @@ func (s *sandbox) site() wall.Site {
 	return wall.Site{Spec: spec, Host: user, Store: kept, Box: box, Notify: func(notice string) { s.t.Log(notice) }}
 }
 
-func (s *sandbox) setup(onImage bool) link.Setup {
+func (s *sandbox) setup(onImage bool) protocol.Setup {
 	self, err := os.Executable()
 	must(s.t, err)
 	mounts := append([]layout.Mount{
@@ -129,7 +129,7 @@ func (s *sandbox) setup(onImage bool) link.Setup {
 			mounts = append(mounts, layout.Mount{Kind: layout.Bind, Source: source, Target: dir})
 		}
 	}
-	return link.Setup{Hostname: "test", Mounts: mounts, Account: layout.Account{Name: "user", Home: "/tmp"}}
+	return protocol.Setup{Hostname: "test", Mounts: mounts, Account: layout.Account{Name: "user", Home: "/tmp"}}
 }
 
 // functions are for scripts. Unlike mv, rename does not fall back to copying. Each prints the error's text, if there is one.
@@ -145,9 +145,9 @@ func (s *sandbox) inside(script, want string) {
 	output, input, err := os.Pipe()
 	must(t, err)
 	defer output.Close()
-	process, err := s.client.Start(t.Context(), link.Command{
+	process, err := s.client.Start(t.Context(), protocol.Command{
 		Argv: []string{"sh", "-ec", functions + script}, Env: []string{"PATH=/usr/bin:/bin"}, Dir: s.workspace.Target,
-		Stdio: [3]link.Stream{link.Null, link.Pipe, link.Pipe},
+		Stdio: [3]protocol.Stream{protocol.Null, protocol.Pipe, protocol.Pipe},
 	}, []*os.File{input, input})
 	input.Close()
 	must(t, err)

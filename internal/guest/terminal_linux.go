@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 )
 
 // maxFlush is more reads than it takes to empty a pty. A job in the background can keep refilling one.
@@ -24,12 +24,12 @@ type terminal struct {
 
 	mu                sync.Mutex // held from a read to its report, which keeps events in order
 	buf               [1 + 16<<10]byte
-	modes             link.Modes
+	modes             protocol.Modes
 	abandoned, closed bool
 }
 
 // openTerminal returns a pty and its slave's descriptor, which close releases.
-func openTerminal(want link.Terminal) (*terminal, int, error) {
+func openTerminal(want protocol.Terminal) (*terminal, int, error) {
 	master, err := unix.Open("/dev/pts/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, -1, err
@@ -42,7 +42,7 @@ func openTerminal(want link.Terminal) (*terminal, int, error) {
 	return t, t.slave, nil
 }
 
-func (t *terminal) prepare(master int, want link.Terminal) (err error) {
+func (t *terminal) prepare(master int, want protocol.Terminal) (err error) {
 	if t.raw, err = t.master.SyscallConn(); err != nil {
 		return err
 	}
@@ -94,7 +94,7 @@ func (t *terminal) foreground() (group int) {
 	return group
 }
 
-func (t *terminal) resize(size link.Size) (err error) {
+func (t *terminal) resize(size protocol.Size) (err error) {
 	window := &unix.Winsize{Row: size.Rows, Col: size.Cols, Xpixel: size.Width, Ypixel: size.Height}
 	closed := t.raw.Control(func(fd uintptr) { err = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, window) })
 	return errors.Join(closed, err)
@@ -102,7 +102,7 @@ func (t *terminal) resize(size link.Size) (err error) {
 
 // interleave starts to report the terminal's output. It returns a function that reports
 // another event, after all the output that came before it.
-func (t *terminal) interleave(report func(link.Event)) func(link.Event) {
+func (t *terminal) interleave(report func(protocol.Event)) func(protocol.Event) {
 	go func() {
 		defer t.master.Close()
 		// Read waits for the descriptor whenever the function returns false.
@@ -117,7 +117,7 @@ func (t *terminal) interleave(report func(link.Event)) func(link.Event) {
 			over = over || err != nil
 		}
 	}()
-	return func(event link.Event) {
+	return func(event protocol.Event) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		_ = t.raw.Control(func(fd uintptr) {
@@ -129,7 +129,7 @@ func (t *terminal) interleave(report func(link.Event)) func(link.Event) {
 }
 
 // pass reports one packet, and returns false if there was none.
-func (t *terminal) pass(master int, report func(link.Event)) bool {
+func (t *terminal) pass(master int, report func(protocol.Event)) bool {
 	size, err := unix.Read(master, t.buf[:])
 	switch {
 	case errors.Is(err, unix.EINTR):
@@ -138,14 +138,14 @@ func (t *terminal) pass(master int, report func(link.Event)) bool {
 		return false
 	case t.abandoned:
 	case t.buf[0] == unix.TIOCPKT_DATA:
-		report(link.Event{Output: t.buf[1:size]})
+		report(protocol.Event{Output: t.buf[1:size]})
 	case t.buf[0]&unix.TIOCPKT_IOCTL != 0 && t.shared:
 		t.reportModes(master, report)
 	}
 	return true
 }
 
-func (t *terminal) reportModes(master int, report func(link.Event)) {
+func (t *terminal) reportModes(master int, report func(protocol.Event)) {
 	settings, err := unix.IoctlGetTermios(master, unix.TCGETS)
 	if err != nil {
 		return
@@ -154,7 +154,7 @@ func (t *terminal) reportModes(master int, report func(link.Event)) {
 		settings.Lflag |= unix.EXTPROC
 		_ = unix.IoctlSetTermios(master, unix.TCSETS, settings)
 	}
-	modes := link.Modes{
+	modes := protocol.Modes{
 		NoLines:   settings.Lflag&unix.ICANON == 0,
 		NoEcho:    settings.Lflag&unix.ECHO == 0,
 		NoSignals: settings.Lflag&unix.ISIG == 0,
@@ -162,6 +162,6 @@ func (t *terminal) reportModes(master int, report func(link.Event)) {
 	}
 	if modes != t.modes {
 		t.modes = modes
-		report(link.Event{Modes: &modes})
+		report(protocol.Event{Modes: &modes})
 	}
 }

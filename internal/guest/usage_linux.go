@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 )
 
 const (
@@ -52,14 +52,14 @@ func sampleOf(pid int) (s sample, ok bool) {
 	}, true
 }
 
-func (g *guest) Usage() (link.Usage, error) {
+func (g *guest) Usage() (protocol.Usage, error) {
 	pids, err := processes()
 	if err != nil {
-		return link.Usage{}, err
+		return protocol.Usage{}, err
 	}
 	// The guest's own time is left out, or looking would count as work.
 	self, _ := sampleOf(1)
-	u := link.Usage{CPU: self.reaped, Memory: self.memory, Processes: len(pids), Turnover: uint64(self.reapedFaults)}
+	u := protocol.Usage{CPU: self.reaped, Memory: self.memory, Processes: len(pids), Turnover: uint64(self.reapedFaults)}
 	all := map[int]sample{}
 	for _, pid := range pids[:min(len(pids), maxLookedAt)] {
 		if s, ok := sampleOf(pid); ok {

@@ -10,7 +10,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/engine"
+	"github.com/paddock-sandbox/paddock/internal/image/dockerapi"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
@@ -30,7 +30,7 @@ type Recipe struct {
 
 // Build has the user's engine make the default image, and copies that into the cache. The build's output goes to Notify.
 func (c Cache) Build(ctx context.Context, recipe Recipe) (*Image, error) {
-	client, err := engine.Connect(ctx, c.Host)
+	client, err := dockerapi.Connect(ctx, c.Host)
 	if err != nil {
 		return nil, err
 	}
@@ -48,7 +48,7 @@ func (c Cache) Build(ctx context.Context, recipe Recipe) (*Image, error) {
 			args[lower], args[upper] = value, value
 		}
 	}
-	err = client.Build(ctx, engine.Recipe{Context: files, Tag: defaultName, Args: args, Network: recipe.Network, NoCache: recipe.NoCache}, func(p engine.Progress) {
+	err = client.Build(ctx, dockerapi.Recipe{Context: files, Tag: defaultName, Args: args, Network: recipe.Network, NoCache: recipe.NoCache}, func(p dockerapi.Progress) {
 		if p.Total == 0 && c.Notify != nil {
 			c.Notify("  " + strings.TrimSpace(p.Layer+" "+p.Text))
 		}

@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/engine"
+	"github.com/paddock-sandbox/paddock/internal/image/dockerapi"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
@@ -114,12 +114,12 @@ func (c Cache) Collect(ctx context.Context, all bool) (removed []Entry, err erro
 
 // discardCopy removes what the engine loaded from an Archive. The engine refuses while a container is on it.
 func (c Cache) discardCopy(ctx context.Context, name string) {
-	client, err := engine.Connect(ctx, c.Host)
+	client, err := dockerapi.Connect(ctx, c.Host)
 	if err == nil {
 		defer client.Close()
 		err = client.RemoveImage(ctx, name)
 	}
-	if err != nil && !errors.Is(err, engine.ErrNotFound) {
+	if err != nil && !errors.Is(err, dockerapi.ErrNotFound) {
 		c.say("the engine may still have %s: %v", name, err)
 	}
 }

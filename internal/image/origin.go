@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/engine"
+	"github.com/paddock-sandbox/paddock/internal/image/dockerapi"
 	"github.com/paddock-sandbox/paddock/internal/image/registry"
 	"github.com/paddock-sandbox/paddock/internal/image/source"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
@@ -29,7 +29,7 @@ func (c Cache) origin(ctx context.Context, n name) (origin, error) {
 	case byPath:
 		return pathOrigin(c.Host, n.full)
 	case byEngine:
-		client, err := engine.Connect(ctx, c.Host)
+		client, err := dockerapi.Connect(ctx, c.Host)
 		if err != nil {
 			// The copy in the cache will do.
 			return origin{read: func(context.Context, *job) (*source.Image, error) { return nil, err }, close: func() {}}, nil
@@ -51,7 +51,7 @@ func (c Cache) origin(ctx context.Context, n name) (origin, error) {
 	}}, nil
 }
 
-func engineOrigin(ctx context.Context, client *engine.Client, name string) (origin, error) {
+func engineOrigin(ctx context.Context, client *dockerapi.Client, name string) (origin, error) {
 	found, err := client.Image(ctx, name)
 	if err != nil {
 		return origin{}, msg.WithHint(err, "docker image ls shows what the engine has")

@@ -3,7 +3,7 @@ package image
 import (
 	"context"
 
-	"github.com/paddock-sandbox/paddock/internal/engine"
+	"github.com/paddock-sandbox/paddock/internal/image/dockerapi"
 	"github.com/paddock-sandbox/paddock/internal/store"
 )
 
@@ -21,7 +21,7 @@ func (c Cache) PreferEngine(ctx context.Context, box store.Sandbox, ref string) 
 	if _, pinned := now.Record.Pinned(enginePrefix + ref); pinned {
 		return enginePrefix + ref
 	}
-	client, err := engine.Connect(ctx, c.Host)
+	client, err := dockerapi.Connect(ctx, c.Host)
 	if err != nil {
 		return ref
 	}

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/paddock-sandbox/paddock/internal/engine"
+	"github.com/paddock-sandbox/paddock/internal/image/dockerapi"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
@@ -99,8 +99,8 @@ func answers(dir string) bool {
 	return err == nil && os.Chmod(dir+"/socket", 0o666) == nil
 }
 
-func connect(address string) (*engine.Client, error) {
-	return engine.Connect(context.Background(), host.Host{Environ: []string{"DOCKER_HOST=" + address}})
+func connect(address string) (*dockerapi.Client, error) {
+	return dockerapi.Connect(context.Background(), host.Host{Environ: []string{"DOCKER_HOST=" + address}})
 }
 
 func load(address string, image Image) error {
@@ -153,7 +153,7 @@ func (l *Lab) UseRootlessPodman() {
 }
 
 // Engine returns a client for the user's DOCKER_HOST, until the test ends.
-func (l *Lab) Engine() *engine.Client {
+func (l *Lab) Engine() *dockerapi.Client {
 	l.t.Helper()
 	if l.Getenv("DOCKER_HOST") == "" {
 		l.t.Fatal("lab: the user has no engine: call UseEngine")

@@ -16,8 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/console"
-	"github.com/paddock-sandbox/paddock/internal/fileop"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/files"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
@@ -57,7 +57,7 @@ func (b *Box) Exec(ctx context.Context, c Command) (status int, notes string, er
 	var s streams
 	var lines []string
 	if err = s.open(&c); err != nil {
-		link.CloseFiles(s.theirs)
+		protocol.CloseFiles(s.theirs)
 	} else {
 		status, lines, err = b.Run(running, c.Job, s.theirs)
 	}
@@ -85,14 +85,14 @@ type output struct {
 }
 
 func (s *streams) open(c *Command) error {
-	c.Stdio = [3]link.Stream{link.Null, link.Pipe, link.Pipe}
+	c.Stdio = [3]protocol.Stream{protocol.Null, protocol.Pipe, protocol.Pipe}
 	if c.Stdin != nil {
 		read, write, err := os.Pipe()
 		if err != nil {
 			return err
 		}
 		read.Fd() // makes it blocking, as programs expect
-		c.Stdio[0], s.theirs, s.input, s.copied = link.Pipe, append(s.theirs, read), write, make(chan error, 1)
+		c.Stdio[0], s.theirs, s.input, s.copied = protocol.Pipe, append(s.theirs, read), write, make(chan error, 1)
 		go func() {
 			defer write.Close()
 			// A command need not read its input, so only the reader's failure counts.
@@ -178,9 +178,9 @@ func (c *Capped) Write(data []byte) (int, error) {
 }
 
 // Files returns the sandbox's files, as a command sees them. What the guards say of a change goes to notify.
-func (b *Box) Files(notify func(string)) fileop.Client {
+func (b *Box) Files(notify func(string)) files.Client {
 	const maxComplaint = 512
-	return func(ctx context.Context, call fileop.Call) ([]byte, error) {
+	return func(ctx context.Context, call files.Call) ([]byte, error) {
 		stdout, stderr := &Capped{Max: call.MaxReply}, &Capped{Max: maxComplaint}
 		c := Command{Job: supervisor.Job{Argv: append([]string{b.self}, call.Args...), Passive: !call.Changes}, Stdout: stdout, Stderr: stderr}
 		if call.Stdin != nil {

@@ -8,7 +8,7 @@ import (
 	"os/exec"
 	"sync"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 )
 
@@ -34,7 +34,7 @@ func (u *unwalled) enter(also func()) bool {
 }
 
 func (u *unwalled) Run(ctx context.Context, job supervisor.Job, pipes []*os.File) (status int, notes []string, err error) {
-	defer link.CloseFiles(pipes)
+	defer protocol.CloseFiles(pipes)
 	if !u.enter(func() {}) {
 		return 0, nil, errClosed()
 	}
@@ -44,14 +44,14 @@ func (u *unwalled) Run(ctx context.Context, job supervisor.Job, pipes []*os.File
 	if err != nil {
 		return 0, nil, err
 	}
-	if job.Stdio[0] == link.Pipe {
+	if job.Stdio[0] == protocol.Pipe {
 		cmd.Stdin = pipes[0]
 	}
 	cmd.Stdout, cmd.Stderr = pipes[len(pipes)-2], pipes[len(pipes)-1]
 	if err := cmd.Start(); err != nil {
 		return 0, nil, err
 	}
-	link.CloseFiles(pipes)
+	protocol.CloseFiles(pipes)
 	err = cmd.Wait()
 	if len(failed) > 0 {
 		return 0, nil, <-failed

@@ -15,7 +15,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 )
 
 // aside matches what is added to the name of the sandbox's version.

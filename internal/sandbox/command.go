@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/view"
@@ -30,7 +30,7 @@ func timedOut(timeout time.Duration) error {
 }
 
 // command fills in the program and the environment that o asks for, and returns notices. o may be a later user's.
-func (in *instance) command(o Options, cmd *link.Command) ([]string, error) {
+func (in *instance) command(o Options, cmd *protocol.Command) ([]string, error) {
 	launch := agent.Launch{Argv: o.Args}
 	if o.Shell {
 		launch.Argv = append([]string{lookUp(in.plan.env, "SHELL")}, o.Args...)
@@ -71,7 +71,7 @@ func (in *instance) withSetup(o Options, use func(agent.Setup) error) error {
 
 // A Process is a command that has been started.
 type Process struct {
-	*link.Process
+	*protocol.Process
 	in      *instance
 	of      *agent.Profile
 	timeout time.Duration
@@ -81,7 +81,7 @@ type Process struct {
 }
 
 // launch is how every command behind a wall starts. Its notices go to o's Notify, if there is one.
-func (in *instance) launch(ctx context.Context, o Options, cmd link.Command, pipes []*os.File) (*Process, error) {
+func (in *instance) launch(ctx context.Context, o Options, cmd protocol.Command, pipes []*os.File) (*Process, error) {
 	notices, err := in.command(o, &cmd)
 	if err != nil {
 		return nil, err
@@ -101,7 +101,7 @@ func (in *instance) launch(ctx context.Context, o Options, cmd link.Command, pip
 	p := &Process{in: in, of: o.Agent, timeout: o.Spec.Timeout, logExit: in.recordCommand(cmd.Argv, o.Agent)}
 	if p.Process, err = in.client.Start(ctx, cmd, pipes); err != nil {
 		err = in.enclosure.Explain(err)
-		if p.agentOnImage() && (errors.Is(err, link.ErrNotFound) || errors.Is(err, link.ErrNotExecutable)) {
+		if p.agentOnImage() && (errors.Is(err, protocol.ErrNotFound) || errors.Is(err, protocol.ErrNotExecutable)) {
 			err = p.of.NotInImage(err)
 		}
 		p.logExit(0, err)
@@ -131,14 +131,14 @@ func (p *Process) agentOnImage() bool { return p.of != nil && p.in.Spec.OnImage(
 
 // End asks the command to end, and then kills it with all that it started.
 // A link that fails here fails Next too.
-func (p *Process) End(ctx context.Context, ask link.Signal) {
+func (p *Process) End(ctx context.Context, ask protocol.Signal) {
 	ctx, cancel := context.WithTimeout(ctx, gracePeriod+shutdownPatience)
 	defer cancel()
 	_ = p.Signal(ctx, ask)
 	select {
 	case <-p.ended:
 	case <-time.After(gracePeriod):
-		_ = p.Signal(ctx, link.Kill)
+		_ = p.Signal(ctx, protocol.Kill)
 	}
 	// Root in a machine can have the guest say yes, and do nothing.
 	if p.in.machine() != nil && !p.in.lasting {
@@ -155,7 +155,7 @@ func (p *Process) Wait(ctx context.Context) (int, error) {
 	killed := make(chan struct{})
 	spare := context.AfterFunc(ctx, func() {
 		defer close(killed)
-		_ = p.Signal(context.WithoutCancel(ctx), link.Kill) // a link that fails here fails Next too
+		_ = p.Signal(context.WithoutCancel(ctx), protocol.Kill) // a link that fails here fails Next too
 	})
 	event, err := p.Next()
 	for err == nil && event.Exit == nil {
@@ -183,7 +183,7 @@ func (p *Process) Finish(status int, err error) (int, error) {
 	} else if err != nil {
 		err = p.in.enclosure.Explain(err)
 	} else if status == statusNotFound && p.agentOnImage() {
-		err = p.of.NotInImage(fmt.Errorf("its interpreter or a library: %w", link.ErrNotFound))
+		err = p.of.NotInImage(fmt.Errorf("its interpreter or a library: %w", protocol.ErrNotFound))
 	}
 	if m := p.in.machine(); m != nil && err == nil {
 		m.Sync(context.Background())

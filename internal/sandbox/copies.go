@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/replica"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
@@ -33,7 +33,7 @@ const burstSize, burstPause, maxSyncPause = 50, 8, 10 * time.Second
 // copies keeps the files that an enclosure has on a disk of its own in step with the host's.
 type copies struct {
 	*replica.Replica
-	client *link.Client
+	client *protocol.Client
 	// dir is where the guest keeps them, and lasting says that a later sandbox finds them there.
 	dir     string
 	lasting bool
@@ -119,7 +119,7 @@ func (in *instance) trees(mounts []layout.Mount) (map[int]replica.Tree, error) {
 }
 
 // copyIn gives a remote enclosure the host's files, and returns the Setup that mounts those copies.
-func (in *instance) copyIn(ctx context.Context, remote wall.Remote, setup link.Setup) (link.Setup, error) {
+func (in *instance) copyIn(ctx context.Context, remote wall.Remote, setup protocol.Setup) (protocol.Setup, error) {
 	trees, err := in.trees(setup.Mounts)
 	if err != nil {
 		return setup, err
@@ -253,7 +253,7 @@ func (c *copies) afterCommand() {
 	if c == nil {
 		return
 	}
-	if _, err := c.sync(context.Background(), replica.Both); err != nil && !errors.Is(err, link.ErrLost) {
+	if _, err := c.sync(context.Background(), replica.Both); err != nil && !errors.Is(err, protocol.ErrLost) {
 		c.addNotes("warning: " + err.Error() + "\n  paddock sync tries again")
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/replica"
 )
 
@@ -19,7 +19,7 @@ func TestOnlyTheLastSyncGivesUpOnASilentGuest(t *testing.T) {
 			ours, theirs := net.Pipe()
 			defer theirs.Close()
 			go func() { _, _ = io.Copy(io.Discard, theirs) }()
-			client, err := link.NewClient(link.Conn{Stream: ours})
+			client, err := protocol.NewClient(protocol.Conn{Stream: ours})
 			if err != nil {
 				t.Fatal(err)
 			}

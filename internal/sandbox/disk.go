@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/replica"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
@@ -22,7 +22,7 @@ import (
 const unsyncedFile = "unsynced"
 
 // copyToDisk gives a machine the gate's copy on its own disk, and returns the Setup that mounts it from there.
-func (in *instance) copyToDisk(ctx context.Context, m wall.Machine, setup link.Setup) (link.Setup, error) {
+func (in *instance) copyToDisk(ctx context.Context, m wall.Machine, setup protocol.Setup) (protocol.Setup, error) {
 	trees, err := in.trees(setup.Mounts)
 	if err != nil {
 		return setup, err

@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/audit"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/network/gateway"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
@@ -168,7 +168,7 @@ func (p *ports) mayTake(s *spec.Spec, port uint16) bool {
 func (p *ports) watch() {
 	for known := []uint16(nil); ; time.Sleep(autoPause) {
 		listening, err := p.in.client.AwaitPorts(p.ctx, known)
-		if err != nil && !errors.Is(err, link.ErrLost) {
+		if err != nil && !errors.Is(err, protocol.ErrLost) {
 			p.in.Notify("no server is published by itself, so use -p: " + msg.Escape(err.Error()))
 		}
 		p.mu.Lock()

@@ -6,7 +6,7 @@ import (
 	"os"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 )
 
 // Live is a sandbox that runs until it is stopped, for any number of commands.
@@ -46,7 +46,7 @@ func Start(ctx context.Context, o Options) (*Live, []string, error) {
 // Launch starts the command that o asks for, and ends it after the Spec's Timeout unless that is zero. cmd gives only
 // the streams, the terminal and the Key. The sandbox must have been given o by Apply.
 // The caller must Finish the result, or Wait for it.
-func (l *Live) Launch(ctx context.Context, o Options, cmd link.Command, pipes []*os.File) (*Process, error) {
+func (l *Live) Launch(ctx context.Context, o Options, cmd protocol.Command, pipes []*os.File) (*Process, error) {
 	if o.Agent != nil && !l.in.furnishedFor(o.Agent) {
 		return nil, errNotFurnished(o.Agent)
 	}
@@ -54,7 +54,7 @@ func (l *Live) Launch(ctx context.Context, o Options, cmd link.Command, pipes []
 }
 
 // Guest is the link to the sandbox.
-func (l *Live) Guest() *link.Client { return l.in.client }
+func (l *Live) Guest() *protocol.Client { return l.in.client }
 
 // Stop asks every process to end, kills what is left after a moment, and returns the last reports for the user.
 // With thorough it returns only when the kernel has cleared the namespaces too.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/network/ca"
 	"github.com/paddock-sandbox/paddock/internal/network/gateway"
 	"github.com/paddock-sandbox/paddock/internal/network/hostproxy"
@@ -36,7 +36,7 @@ type network struct {
 func (l *Live) Traffic() (bytes uint64, inFlight int) { return l.in.gateway.Traffic() }
 
 // connect serves the sandbox's traffic until it stops.
-func (in *instance) connect(ctx context.Context, network link.Network) error {
+func (in *instance) connect(ctx context.Context, network protocol.Network) error {
 	proxies, err := hostproxy.FromEnv(in.Host.Getenv)
 	if err != nil {
 		return err
@@ -110,11 +110,11 @@ func (o Options) nameToGive() string {
 // proxyVars point programs at the gateway. ALL_PROXY does not say socks5, which the same
 // address serves too, because Python's httpx then fails unless an extra package is installed.
 func proxyVars() []spec.Var {
-	const proxy = "http://" + link.ProxyAddr
+	const proxy = "http://" + protocol.ProxyAddr
 	vars := []spec.Var{{Name: "NODE_USE_ENV_PROXY", Value: "1"}}
 	for _, v := range []spec.Var{
 		{Name: "HTTP_PROXY", Value: proxy}, {Name: "HTTPS_PROXY", Value: proxy}, {Name: "ALL_PROXY", Value: proxy},
-		{Name: "NO_PROXY", Value: "localhost,.localhost,127.0.0.1,::1,0.0.0.0," + hostname + "," + link.GuestAddr},
+		{Name: "NO_PROXY", Value: "localhost,.localhost,127.0.0.1,::1,0.0.0.0," + hostname + "," + protocol.GuestAddr},
 	} {
 		vars = append(vars, v, spec.Var{Name: strings.ToLower(v.Name), Value: v.Value})
 	}

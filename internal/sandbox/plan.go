@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
-	"github.com/paddock-sandbox/paddock/internal/guestbin"
-	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/guest/binary"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/view"
@@ -121,7 +121,7 @@ func (in *instance) planSelf() ([]layout.Mount, error) {
 		return nil, nil // the wall brings the one that fits that machine
 	}
 	if in.Spec.OnImage() {
-		guest, err := guestbin.Find(in.Host, in.Store.Cache, runtime.GOARCH)
+		guest, err := binary.Find(in.Host, in.Store.Cache, runtime.GOARCH)
 		return guest.Mounts(), err
 	}
 	self, err := os.Executable()

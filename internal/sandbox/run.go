@@ -8,7 +8,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/console"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
@@ -23,7 +23,7 @@ func Run(ctx context.Context, o Options, streams console.Streams) (int, error) {
 	defer hold.Close()
 	o.Abort = cmp.Or(o.Abort, context.Background())
 	status, err := runAtLevel(ctx, &o, streams)
-	if err == nil || errors.Is(err, ErrTimeout) || errors.Is(err, link.ErrLost) {
+	if err == nil || errors.Is(err, ErrTimeout) || errors.Is(err, protocol.ErrLost) {
 		o.notifyAll(o.Review.Summary(ctx)...)
 	}
 	return status, err
@@ -91,14 +91,14 @@ func runWalled(ctx context.Context, o *Options, streams console.Streams) (status
 
 func (in *instance) run(ctx context.Context, user *console.Console) (int, error) {
 	in.notifyAll(in.plan.notices...)
-	var cmd link.Command
+	var cmd protocol.Command
 	pipes := user.Describe(&cmd)
 	user.CatchSignals()
 	process, err := in.launch(ctx, in.Options, cmd, pipes)
 	if err != nil {
 		return 0, err
 	}
-	defer context.AfterFunc(in.Abort, func() { _ = process.Signal(ctx, link.Kill) })() // a link that fails here fails Attend too
+	defer context.AfterFunc(in.Abort, func() { _ = process.Signal(ctx, protocol.Kill) })() // a link that fails here fails Attend too
 	// Ctrl-Z stops the supervisor too, so the whole sandbox stands still with it.
 	return process.Finish(user.Attend(ctx, process, in.client))
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/network/ca"
 	"github.com/paddock-sandbox/paddock/internal/review"
 	"github.com/paddock-sandbox/paddock/internal/spec"
@@ -63,7 +63,7 @@ type Options struct {
 	// Warned says that the user knows already that there is no wall.
 	Warned bool
 	// Started, if set, is told the wall and what the kernel could do, before the command starts.
-	Started func(spec.Wall, link.Abilities)
+	Started func(spec.Wall, protocol.Abilities)
 }
 
 // instance is one running sandbox.
@@ -85,7 +85,7 @@ type instance struct {
 	authority *ca.Authority
 	traits    wall.Traits
 	enclosure wall.Enclosure
-	client    *link.Client
+	client    *protocol.Client
 	network
 	plan  plan
 	ports *ports
@@ -130,7 +130,7 @@ func (in *instance) start(ctx context.Context) error {
 	in.volume = in.takeVolume()
 
 	// The guest takes about as long to start as its plan takes to make.
-	planned := sync.OnceValues(func() (link.Setup, error) { return in.prepare(ctx) })
+	planned := sync.OnceValues(func() (protocol.Setup, error) { return in.prepare(ctx) })
 	walled := make(chan error, 1)
 	go func() { walled <- in.enclose(ctx, planned) }()
 	setup, err := planned()
@@ -184,13 +184,13 @@ func (in *instance) start(ctx context.Context) error {
 	return in.log.Opened()
 }
 
-func (in *instance) prepare(ctx context.Context) (setup link.Setup, err error) {
+func (in *instance) prepare(ctx context.Context) (setup protocol.Setup, err error) {
 	in.record()
 	if in.authority, err = ca.Open(filepath.Join(in.Box.Dir, ca.DirName)); err != nil {
 		return setup, err
 	}
 	in.plan, err = in.makePlan(ctx, in.openWorkspace)
-	return link.Setup{Hostname: hostname, Mounts: in.plan.mounts, Nested: in.Spec.Nested, Account: in.plan.account}, err
+	return protocol.Setup{Hostname: hostname, Mounts: in.plan.mounts, Nested: in.Spec.Nested, Account: in.plan.account}, err
 }
 
 // stop ends every process, at once or within grace, and then all that served them.

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"os/exec"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 )
 
 // The exit statuses that are paddock's own. Any other is the command's.
@@ -20,9 +20,9 @@ func StatusOf(err error) int {
 	switch {
 	case errors.Is(err, ErrTimeout):
 		return statusTimeout
-	case errors.Is(err, link.ErrNotExecutable):
+	case errors.Is(err, protocol.ErrNotExecutable):
 		return statusNotExecutable
-	case errors.Is(err, link.ErrNotFound), errors.Is(err, exec.ErrNotFound):
+	case errors.Is(err, protocol.ErrNotFound), errors.Is(err, exec.ErrNotFound):
 		return statusNotFound
 	}
 	return statusFailure

@@ -13,8 +13,8 @@ import (
 	"syscall"
 
 	"github.com/paddock-sandbox/paddock/internal/console"
-	"github.com/paddock-sandbox/paddock/internal/kin"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/proctree"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
@@ -49,7 +49,7 @@ func execute(ctx context.Context, o Options, argv []string, streams console.Stre
 	ctx, abort := context.WithCancel(ctx)
 	defer abort()
 	defer context.AfterFunc(o.Abort, abort)()
-	mark := kin.New()
+	mark := proctree.New()
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = o.Spec.Dir, streams[0], streams[1], streams[2]
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, gracePeriod
@@ -62,9 +62,9 @@ func execute(ctx context.Context, o Options, argv []string, streams console.Stre
 	defer signal.Stop(signals)
 	switch err := cmd.Start(); {
 	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
-		return 0, msg.WithHint(fmt.Errorf("%s: %w", argv[0], link.ErrNotFound), "check the name")
+		return 0, msg.WithHint(fmt.Errorf("%s: %w", argv[0], protocol.ErrNotFound), "check the name")
 	case err != nil:
-		return 0, msg.WithHint(fmt.Errorf("%s %w: %w", argv[0], link.ErrNotExecutable, err), "name a program")
+		return 0, msg.WithHint(fmt.Errorf("%s %w: %w", argv[0], protocol.ErrNotExecutable, err), "name a program")
 	}
 	go func() {
 		for s := range signals {

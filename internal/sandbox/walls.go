@@ -7,7 +7,7 @@ import (
 	"runtime"
 	"slices"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
@@ -52,7 +52,7 @@ func TraitsOf(ctx context.Context, h host.Host, box store.Sandbox, name spec.Wal
 	return wall.Traits{}
 }
 
-func (in *instance) enclose(ctx context.Context, planned func() (link.Setup, error)) (err error) {
+func (in *instance) enclose(ctx context.Context, planned func() (protocol.Setup, error)) (err error) {
 	w, ok := walls()[in.Spec.Wall]
 	if in.Wall != nil {
 		w = in.Wall
@@ -64,7 +64,7 @@ func (in *instance) enclose(ctx context.Context, planned func() (link.Setup, err
 	if in.enclosure, err = w.Start(ctx, site); err != nil {
 		return err
 	}
-	in.client, err = link.NewClient(in.enclosure.Link())
+	in.client, err = protocol.NewClient(in.enclosure.Link())
 	return err
 }
 

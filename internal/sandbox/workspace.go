@@ -12,8 +12,8 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/checkpoint"
-	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
@@ -135,7 +135,7 @@ func warnOfUnsweptRun(box store.Sandbox) []string {
 }
 
 // startGate has changes cross from now on.
-func (in *instance) startGate(ctx context.Context, abilities link.Abilities) error {
+func (in *instance) startGate(ctx context.Context, abilities protocol.Abilities) error {
 	if err := in.gate.Unlent(abilities.Unlent); err != nil {
 		return err
 	}

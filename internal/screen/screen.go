@@ -9,7 +9,7 @@ import (
 	"slices"
 	"unicode"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 
 // Screen follows one terminal's output, which is hostile. It is not safe for concurrent use.
 type Screen struct {
-	size            link.Size
+	size            protocol.Size
 	modes           Modes
 	main, alternate replay
 }
@@ -34,7 +34,7 @@ type replay struct {
 }
 
 // New returns an empty screen.
-func New(size link.Size) *Screen { return &Screen{size: size} }
+func New(size protocol.Size) *Screen { return &Screen{size: size} }
 
 func (s *Screen) showing() *replay {
 	if s.modes.Alternate() {
@@ -106,7 +106,7 @@ func (r *replay) add(output []byte) {
 }
 
 // Resize follows the terminal's size.
-func (s *Screen) Resize(size link.Size) {
+func (s *Screen) Resize(size protocol.Size) {
 	if size.Rows != s.size.Rows || size.Cols != s.size.Cols {
 		s.main.resized, s.alternate.resized = true, s.modes.Alternate()
 	}
@@ -114,7 +114,7 @@ func (s *Screen) Resize(size link.Size) {
 }
 
 // Exact reports whether Redraw gives a terminal of this size just what the program has drawn.
-func (s *Screen) Exact(size link.Size) bool {
+func (s *Screen) Exact(size protocol.Size) bool {
 	r := s.showing()
 	return !r.cut && !r.resized && size.Rows == s.size.Rows && size.Cols == s.size.Cols
 }

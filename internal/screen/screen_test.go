@@ -7,10 +7,10 @@ import (
 	"testing"
 	"unicode/utf8"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 )
 
-func window() link.Size { return link.Size{Rows: 2, Cols: 10} }
+func window() protocol.Size { return protocol.Size{Rows: 2, Cols: 10} }
 
 func TestRedraw(t *testing.T) {
 	const opening, wrap = "\n\n\x1b[H\x1b[J", "\x1b[?7h"
@@ -50,7 +50,7 @@ func TestAFloodIsBounded(t *testing.T) {
 
 func TestExact(t *testing.T) {
 	s := New(window())
-	if s.Exact(link.Size{Rows: 2, Cols: 11}) {
+	if s.Exact(protocol.Size{Rows: 2, Cols: 11}) {
 		t.Error("it is exact at another size")
 	}
 	if s.Write(bytes.Repeat([]byte("x"), maxReplay+1)); s.Exact(window()) {

@@ -7,7 +7,7 @@ import (
 	"syscall"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
@@ -38,8 +38,8 @@ func errorsByName() map[string]error {
 		"unavailable":    wall.ErrUnavailable,
 		"timeout":        sandbox.ErrTimeout,
 		"asleep":         sandbox.ErrAsleep,
-		"not_found":      link.ErrNotFound,
-		"not_executable": link.ErrNotExecutable,
+		"not_found":      protocol.ErrNotFound,
+		"not_executable": protocol.ErrNotExecutable,
 		"not_on_path":    exec.ErrNotFound,
 		"no_space":       syscall.ENOSPC,
 		"over_quota":     syscall.EDQUOT,

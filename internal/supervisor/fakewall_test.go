@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -37,7 +37,7 @@ func (w *fakeWall) Start(ctx context.Context, _ wall.Site) (wall.Enclosure, erro
 	w.guests = append(w.guests, g)
 	go func() {
 		defer close(g.gone)
-		_ = link.Serve(link.Conn{Stream: g.guestEnd}, g) // the host sees how the link ends
+		_ = protocol.Serve(protocol.Conn{Stream: g.guestEnd}, g) // the host sees how the link ends
 		g.killAll()
 	}()
 	return g, nil
@@ -51,7 +51,7 @@ func (w *fakeWall) started() []*fakeGuest {
 
 // A fakeGuest is both the enclosure and what runs in it. Its command "true" exits at once, and any other waits for a signal.
 type fakeGuest struct {
-	link.Guest        // what is not defined below is never asked for
+	protocol.Guest    // what is not defined below is never asked for
 	hostEnd, guestEnd net.Conn
 	commands          chan<- string
 	gone              chan struct{}
@@ -63,7 +63,7 @@ type fakeGuest struct {
 	processes   []fakeProcess
 }
 
-func (g *fakeGuest) Link() link.Conn         { return link.Conn{Stream: g.hostEnd} }
+func (g *fakeGuest) Link() protocol.Conn     { return protocol.Conn{Stream: g.hostEnd} }
 func (g *fakeGuest) Explain(err error) error { return err }
 
 func (g *fakeGuest) Destroy(bool) error {
@@ -77,24 +77,24 @@ func (g *fakeGuest) die() {
 }
 
 // Setup returns two sockets on loopback, to which nothing connects.
-func (g *fakeGuest) Setup(link.Setup, []*os.File) ([]*os.File, link.Abilities, error) {
+func (g *fakeGuest) Setup(protocol.Setup, []*os.File) ([]*os.File, protocol.Abilities, error) {
 	loopback := net.IPv4(127, 0, 0, 1)
 	tcp, err := net.ListenTCP("tcp", &net.TCPAddr{IP: loopback})
 	if err != nil {
-		return nil, link.Abilities{}, err
+		return nil, protocol.Abilities{}, err
 	}
 	defer tcp.Close()
 	udp, err := net.ListenUDP("udp", &net.UDPAddr{IP: loopback})
 	if err != nil {
-		return nil, link.Abilities{}, err
+		return nil, protocol.Abilities{}, err
 	}
 	defer udp.Close()
 	tcpFile, tcpErr := tcp.File()
 	udpFile, udpErr := udp.File()
-	return []*os.File{tcpFile, udpFile}, link.Abilities{}, errors.Join(tcpErr, udpErr)
+	return []*os.File{tcpFile, udpFile}, protocol.Abilities{}, errors.Join(tcpErr, udpErr)
 }
 
-func (g *fakeGuest) Start(cmd link.Command, _ []*os.File) (link.Running, error) {
+func (g *fakeGuest) Start(cmd protocol.Command, _ []*os.File) (protocol.Running, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	// The real guest would start it.
@@ -116,7 +116,7 @@ func (g *fakeGuest) Shutdown(time.Duration) error {
 	return nil
 }
 
-func (g *fakeGuest) Usage() (link.Usage, error) { return link.Usage{}, nil }
+func (g *fakeGuest) Usage() (protocol.Usage, error) { return protocol.Usage{}, nil }
 
 func (g *fakeGuest) killAll() {
 	g.mu.Lock()
@@ -127,7 +127,7 @@ func (g *fakeGuest) killAll() {
 }
 
 type fakeProcess struct {
-	link.Running
+	protocol.Running
 	exit chan uint8
 }
 
@@ -142,4 +142,4 @@ func (p fakeProcess) Signal(signal syscall.Signal) error {
 	return nil
 }
 
-func (p fakeProcess) Follow(report func(link.Event)) { report(link.Event{Exit: new(<-p.exit)}) }
+func (p fakeProcess) Follow(report func(protocol.Event)) { report(protocol.Event{Exit: new(<-p.exit)}) }

@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 
 	"github.com/paddock-sandbox/paddock/internal/console"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
@@ -114,7 +114,7 @@ func (s *server) runHook(event string, hook spec.Hook) (int, error) {
 	}
 	write.Fd() // makes it blocking, as programs expect
 	s.announce(msg.Escape(event + ": " + command))
-	process, err := live.Launch(s.ctx, o, link.Command{Stdio: [3]link.Stream{link.Null, link.Pipe, link.Pipe}}, []*os.File{write, write})
+	process, err := live.Launch(s.ctx, o, protocol.Command{Stdio: [3]protocol.Stream{protocol.Null, protocol.Pipe, protocol.Pipe}}, []*os.File{write, write})
 	write.Close()
 	if err != nil {
 		read.Close()

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
@@ -36,7 +36,7 @@ func (l latest) set(timeout time.Duration) {
 // A look is what was seen of a sandbox's activity at one time.
 type look struct {
 	at time.Time
-	link.Usage
+	protocol.Usage
 	traffic uint64
 	// busy is set for work that shows in no counter.
 	busy bool

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 )
@@ -43,7 +43,7 @@ type Job struct {
 	// Dir, unless it is absolute, starts where the lease's commands do. Env is laid over the sandbox's.
 	Dir   string
 	Env   []spec.Var
-	Stdio [3]link.Stream
+	Stdio [3]protocol.Stream
 	// Passive says that it changes nothing and connects nowhere, so no sweep follows it.
 	Passive bool
 }
@@ -73,7 +73,7 @@ type tenant struct {
 }
 
 func (s *server) lease(c *conn, req request, files []*os.File) (final message, err error) {
-	defer link.CloseFiles(files)
+	defer protocol.CloseFiles(files)
 	t := &tenant{server: s, conn: c, kills: map[uint64]context.CancelFunc{}}
 	if len(files) != 1 {
 		return final, errors.New("a lease needs a socket for descriptors")
@@ -142,7 +142,7 @@ func (t *tenant) serve(ctx context.Context, orders <-chan order, approves, began
 		case <-t.stopped:
 			return notRunning(t.box.ID)
 		case o := <-orders:
-			files, err := link.ReceiveFiles(t.files, o.Files)
+			files, err := protocol.ReceiveFiles(t.files, o.Files)
 			if err != nil {
 				return err
 			}
@@ -208,7 +208,7 @@ func (t *tenant) obey(ctx context.Context, o order, files []*os.File) {
 // run runs a command, and kills it with all that it started when ctx ends.
 func (t *tenant) run(ctx context.Context, job Job, pipes []*os.File) (result message, err error) {
 	live, process, err := t.launch(job, pipes)
-	link.CloseFiles(pipes)
+	protocol.CloseFiles(pipes)
 	if err == nil {
 		result.Exit, err = process.Wait(ctx)
 	}
@@ -231,7 +231,7 @@ func (t *tenant) launch(job Job, pipes []*os.File) (*sandbox.Live, *sandbox.Proc
 		return nil, nil, err
 	}
 	o.Spec.Timeout = 0 // the program keeps the time, and orders a kill
-	process, err := live.Launch(t.ctx, o, link.Command{Stdio: job.Stdio}, pipes)
+	process, err := live.Launch(t.ctx, o, protocol.Command{Stdio: job.Stdio}, pipes)
 	return live, process, err
 }
 

@@ -7,7 +7,7 @@ import (
 	"os"
 	"sync"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
@@ -84,7 +84,7 @@ func (l *Lease) send(o order, files []*os.File) error {
 	l.sending.Lock()
 	defer l.sending.Unlock()
 	o.Files = len(files)
-	if err := link.SendFiles(l.files, files); err != nil {
+	if err := protocol.SendFiles(l.files, files); err != nil {
 		return err
 	}
 	return send(l.conn, o)
@@ -98,7 +98,7 @@ func (l *Lease) place(ctx context.Context, o order, files []*os.File) (message, 
 	o.ID, l.waiting[l.last] = l.last, result
 	l.mu.Unlock()
 	err := l.send(o, files)
-	if link.CloseFiles(files); err != nil {
+	if protocol.CloseFiles(files); err != nil {
 		_ = l.conn.socket.CloseWrite() // orders and descriptors are out of step
 	}
 	for done := ctx.Done(); ; done = nil {

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
@@ -124,7 +124,7 @@ func (s *server) clear(why cause) (notes []string) {
 // checkLink takes the error of a command. If that is the loss of the link, then the sandbox is stopping
 // by the time that it returns, and it tells a stop from a crash.
 func (s *server) checkLink(err error) error {
-	if !errors.Is(err, link.ErrLost) {
+	if !errors.Is(err, protocol.ErrLost) {
 		return err
 	}
 	s.stop(crashed)

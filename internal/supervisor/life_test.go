@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
@@ -254,11 +254,11 @@ func TestNoCommandStartsOnceAStopHasBegun(t *testing.T) {
 	live := must(f.server.running())
 	o := must(f.server.join(f.visit.use, false))
 	o.Args = []string{"true"}
-	if status, err := must(live.Launch(t.Context(), o, link.Command{}, nil)).Wait(t.Context()); status != 0 || err != nil {
+	if status, err := must(live.Launch(t.Context(), o, protocol.Command{}, nil)).Wait(t.Context()); status != 0 || err != nil {
 		t.Errorf("before the stop: %d, %v", status, err)
 	}
 	f.down()
-	if _, err := live.Launch(t.Context(), o, link.Command{}, nil); !errors.Is(err, sandbox.ErrStopped) {
+	if _, err := live.Launch(t.Context(), o, protocol.Command{}, nil); !errors.Is(err, sandbox.ErrStopped) {
 		t.Errorf("after the stop: %v", err)
 	}
 }

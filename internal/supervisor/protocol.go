@@ -19,7 +19,7 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
@@ -76,12 +76,12 @@ type request struct {
 	Op  operation
 	Use Use
 	// Stdio and Terminal describe the command's streams. Its pipes come first among the files, and then the leftovers.
-	Stdio    [3]link.Stream
-	Terminal *link.Terminal
+	Stdio    [3]protocol.Stream
+	Terminal *protocol.Terminal
 
 	Session int
-	Signal  link.Signal
-	Size    link.Size
+	Signal  protocol.Signal
+	Size    protocol.Size
 	// Detailed asks for the parts of a Status that take a look inside.
 	Detailed bool
 	// Paths limit a sync, and are from the workspace's top.
@@ -100,7 +100,7 @@ type message struct {
 	Detachable bool
 
 	Output  []byte
-	Modes   *link.Modes
+	Modes   *protocol.Modes
 	Stopped bool
 	// Questions are all that are open, for a watcher.
 	Questions []Question
@@ -157,7 +157,7 @@ func (c *conn) gone() <-chan struct{} {
 // greet is the client's opening. It returns the supervisor's version of the protocol.
 func (c *conn) greet(req request, files []*os.File) (byte, error) {
 	// A supervisor that refuses the version may close before all this is written.
-	if _, err := c.socket.Write([]byte{protocolVersion, byte(len(files))}); err == nil && link.SendFiles(c.socket, files) == nil {
+	if _, err := c.socket.Write([]byte{protocolVersion, byte(len(files))}); err == nil && protocol.SendFiles(c.socket, files) == nil {
 		_ = send(c, req)
 	}
 	var version [1]byte
@@ -181,11 +181,11 @@ func (c *conn) welcome() (req request, files []*os.File, err error) {
 	} else if opening[0] != protocolVersion {
 		return req, nil, fmt.Errorf("a client speaks version %d", opening[0])
 	}
-	if files, err = link.ReceiveFiles(c.socket, int(opening[1])); err != nil {
+	if files, err = protocol.ReceiveFiles(c.socket, int(opening[1])); err != nil {
 		return req, nil, err
 	}
 	if req, err = receive[request](c); err != nil {
-		link.CloseFiles(files)
+		protocol.CloseFiles(files)
 	}
 	return req, files, err
 }

@@ -10,14 +10,14 @@ import (
 	"sync/atomic"
 
 	"github.com/paddock-sandbox/paddock/internal/console"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // Exec runs the Use's command, and returns its status.
 func (v Visit) Exec(ctx context.Context, streams console.Streams) (int, error) {
-	return v.attend(ctx, streams, func(cmd link.Command, files []*os.File) (*conn, message, error) {
+	return v.attend(ctx, streams, func(cmd protocol.Command, files []*os.File) (*conn, message, error) {
 		conn, started, err := v.call(request{Op: opExec, Use: v.use, Stdio: cmd.Stdio, Terminal: cmd.Terminal}, files, v.prepare)
 		if started.Detachable { // none of the command's output has been read yet
 			v.show([]string{`Ctrl-\ leaves this running, and paddock attach returns to it`})
@@ -28,7 +28,7 @@ func (v Visit) Exec(ctx context.Context, streams console.Streams) (int, error) {
 
 // Attach returns to a session, or with 0 to the latest, and returns its status.
 func (c Client) Attach(ctx context.Context, session int, streams console.Streams) (int, error) {
-	return c.attend(ctx, streams, func(cmd link.Command, _ []*os.File) (*conn, message, error) {
+	return c.attend(ctx, streams, func(cmd protocol.Command, _ []*os.File) (*conn, message, error) {
 		if cmd.Terminal == nil || cmd.Terminal.Shared {
 			return nil, message{}, msg.WithHint(errors.New("attach needs a terminal of its own"), "to run a command without one, use paddock exec")
 		}
@@ -36,12 +36,12 @@ func (c Client) Attach(ctx context.Context, session int, streams console.Streams
 	})
 }
 
-func (c Client) attend(ctx context.Context, streams console.Streams, begin func(link.Command, []*os.File) (*conn, message, error)) (int, error) {
+func (c Client) attend(ctx context.Context, streams console.Streams, begin func(protocol.Command, []*os.File) (*conn, message, error)) (int, error) {
 	user, err := console.Open(streams)
 	if err != nil {
 		return 0, err
 	}
-	var cmd link.Command
+	var cmd protocol.Command
 	pipes := user.Describe(&cmd)
 	conn, started, err := begin(cmd, slices.Concat(pipes, user.Leftovers()))
 	if err != nil {
@@ -86,14 +86,14 @@ type remote struct {
 	cut atomic.Bool
 }
 
-func (r *remote) Next() (link.Event, error) {
+func (r *remote) Next() (protocol.Event, error) {
 	m, err := r.client.next(r.conn)
 	if m.Done {
 		r.last <- m.Notes
-		return link.Event{Exit: new(uint8(m.Exit))}, err
+		return protocol.Event{Exit: new(uint8(m.Exit))}, err
 	}
 	r.cut.Store(err != nil)
-	return link.Event{Output: m.Output, Modes: m.Modes, Stopped: m.Stopped}, err
+	return protocol.Event{Output: m.Output, Modes: m.Modes, Stopped: m.Stopped}, err
 }
 
 func (r *remote) Write(typed []byte) (int, error) { return len(typed), send(r.conn, keys(typed)) }
@@ -107,15 +107,15 @@ func (r *remote) control(req request) error {
 	return nil
 }
 
-func (r *remote) Signal(_ context.Context, signal link.Signal) error {
+func (r *remote) Signal(_ context.Context, signal protocol.Signal) error {
 	return r.control(request{Op: opSignal, Signal: signal})
 }
 
-func (r *remote) Resize(_ context.Context, size link.Size) error {
+func (r *remote) Resize(_ context.Context, size protocol.Size) error {
 	return r.control(request{Op: opResize, Size: size})
 }
 
 // Pause stops this command alone: others may be at work in the sandbox, and its supervisor runs on.
-func (r *remote) Pause(ctx context.Context) error { return r.Signal(ctx, link.Stop) }
+func (r *remote) Pause(ctx context.Context) error { return r.Signal(ctx, protocol.Stop) }
 
-func (r *remote) Resume(ctx context.Context) error { return r.Signal(ctx, link.Continue) }
+func (r *remote) Resume(ctx context.Context) error { return r.Signal(ctx, protocol.Continue) }

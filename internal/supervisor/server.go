@@ -15,7 +15,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/wall"
@@ -217,7 +217,7 @@ func (s *server) perform(c *conn, req request, files []*os.File) (final message,
 	case opLease:
 		return s.lease(c, req, files)
 	}
-	link.CloseFiles(files)
+	protocol.CloseFiles(files)
 	switch req.Op {
 	case opUp, opWake:
 		return s.up(c, req.Use, req.Op == opUp)

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/review"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/screen"
@@ -43,7 +43,7 @@ type session struct {
 	attaching sync.Mutex
 	// showing orders what goes to the screen and to the viewer.
 	showing sync.Mutex
-	size    link.Size
+	size    protocol.Size
 
 	mu     sync.Mutex
 	viewer *viewer // nil while detached
@@ -55,7 +55,7 @@ type session struct {
 func (s *server) exec(c *conn, req request, files []*os.File) (final message, err error) {
 	count := 0
 	for _, stream := range req.Stdio {
-		if stream == link.Pipe {
+		if stream == protocol.Pipe {
 			count = min(count+1, len(files))
 		}
 	}
@@ -63,11 +63,11 @@ func (s *server) exec(c *conn, req request, files []*os.File) (final message, er
 	v := newViewer(c)
 	defer adopt(leftovers, v.gone)
 	if err := s.enter(); err != nil {
-		link.CloseFiles(pipes)
+		protocol.CloseFiles(pipes)
 		return final, err
 	}
 	se, err := s.open(v, req, pipes)
-	link.CloseFiles(pipes)
+	protocol.CloseFiles(pipes)
 	if err != nil {
 		final.Notes, final.Last = s.leave()
 		return final, err
@@ -82,7 +82,7 @@ func (s *server) exec(c *conn, req request, files []*os.File) (final message, er
 func adopt(files []*os.File, gone <-chan struct{}) {
 	for pair := range slices.Chunk(files, 2) {
 		go func() {
-			defer link.CloseFiles(pair)
+			defer protocol.CloseFiles(pair)
 			if <-gone; len(pair) == 2 {
 				_, _ = io.Copy(struct{ io.Writer }{pair[1]}, struct{ io.Reader }{pair[0]})
 			}
@@ -114,7 +114,7 @@ func (s *server) open(v *viewer, req request, pipes []*os.File) (*session, error
 	} else {
 		se.title = o.Args[0]
 	}
-	if t := req.Terminal; (o.Agent != nil || o.Shell) && t != nil && !t.Shared && !slices.Contains(req.Stdio[:], link.Pipe) {
+	if t := req.Terminal; (o.Agent != nil || o.Shell) && t != nil && !t.Shared && !slices.Contains(req.Stdio[:], protocol.Pipe) {
 		se.screen, se.size = screen.New(t.Size), t.Size
 		se.kept, se.launched = toKeep(o), se.started
 		if waiting := s.latest(0); waiting != nil && !waiting.attached() {
@@ -122,7 +122,7 @@ func (s *server) open(v *viewer, req request, pipes []*os.File) (*session, error
 		}
 	}
 	se.endChanges = live.Begin(o.LazyTitle())
-	cmd := link.Command{Stdio: req.Stdio, Terminal: req.Terminal, Key: se.kept.Key}
+	cmd := protocol.Command{Stdio: req.Stdio, Terminal: req.Terminal, Key: se.kept.Key}
 	if se.process, err = live.Launch(s.ctx, o, cmd, pipes); err != nil {
 		se.endChanges()
 		return nil, s.checkLink(err)
@@ -202,7 +202,7 @@ func (s *server) attach(c *conn, req request) (message, error) {
 }
 
 // nudge has a program see another width for a moment, as many draw themselves anew for nothing less.
-func (s *server) nudge(v *viewer, size link.Size) {
+func (s *server) nudge(v *viewer, size protocol.Size) {
 	se, began := v.session, time.Now()
 	size.Cols = max(size.Cols, 1) - 1
 	_ = se.process.Resize(s.ctx, size)
@@ -232,7 +232,7 @@ func (s *server) view(v *viewer) (message, error) {
 	s.mu.Unlock()
 	// The client may have been suspended, and the command with it.
 	if !paused {
-		_ = se.process.Signal(s.ctx, link.Continue)
+		_ = se.process.Signal(s.ctx, protocol.Continue)
 	}
 	if se.screen == nil {
 		se.process.End(s.ctx, "HUP")
@@ -350,7 +350,7 @@ func (s *server) pump(se *session) (int, error) {
 		if v != nil {
 			se.send(v, message{Output: event.Output, Modes: event.Modes, Stopped: event.Stopped})
 		} else if event.Stopped { // there is no shell to return to
-			_ = se.process.Signal(s.ctx, link.Continue)
+			_ = se.process.Signal(s.ctx, protocol.Continue)
 		}
 		se.showing.Unlock()
 	}

@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/screen"
 	"github.com/paddock-sandbox/paddock/internal/spec"
@@ -142,7 +142,7 @@ func (s *server) rejoin(kept store.Session, use Use) error {
 				"\n  set it, and run paddock snapshot and paddock resume")
 		}
 	}
-	size := link.Size{Rows: kept.Rows, Cols: kept.Cols}
+	size := protocol.Size{Rows: kept.Rows, Cols: kept.Cols}
 	se := &session{id: kept.ID, title: kept.Title, started: kept.Since, kept: kept, launched: time.Now(), screen: screen.New(size), size: size}
 	drawn, _ := safefs.ReadFile(os.OpenFile, s.screenFile(kept.ID), maxScreen)
 	se.screen.Write(drawn)

@@ -3,7 +3,7 @@ package supervisor
 import (
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 )
 
@@ -19,13 +19,13 @@ type Forward struct {
 }
 
 // usage takes a look inside. Only one question is ever open, however long the guest takes over it.
-func (s *server) usage(live *sandbox.Live) (link.Usage, bool) {
-	answer := make(chan link.Usage, 1)
+func (s *server) usage(live *sandbox.Live) (protocol.Usage, bool) {
+	answer := make(chan protocol.Usage, 1)
 	patience := time.After(usagePatience)
 	select {
 	case s.looking <- struct{}{}:
 	case <-patience:
-		return link.Usage{}, false
+		return protocol.Usage{}, false
 	}
 	go func() {
 		defer func() { <-s.looking }()
@@ -38,7 +38,7 @@ func (s *server) usage(live *sandbox.Live) (link.Usage, bool) {
 	case usage, ok := <-answer:
 		return usage, ok
 	case <-patience:
-		return link.Usage{}, false
+		return protocol.Usage{}, false
 	}
 }
 

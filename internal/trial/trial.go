@@ -15,9 +15,9 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/console"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/image"
-	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
@@ -163,7 +163,7 @@ func (g *Ground) storeFor(ctx context.Context, s *spec.Spec) (store.Store, error
 type Outcome struct {
 	// Wall and Abilities are set only if a wall was built.
 	Wall      spec.Wall
-	Abilities *link.Abilities
+	Abilities *protocol.Abilities
 	// CanLend is that trait of the wall.
 	CanLend bool
 	Status  int
@@ -216,7 +216,7 @@ func (g *Ground) RunWatched(ctx context.Context, s spec.Spec, watch Watcher, arg
 	notices := make(chan string, maxNotices)
 	out.Status, err = sandbox.Run(ctx, sandbox.Options{
 		Host: g.Host, Store: g.Store, StoreFor: g.storeFor, Box: g.box, Spec: &s, Args: append([]string{self}, args...),
-		Started: func(w spec.Wall, a link.Abilities) {
+		Started: func(w spec.Wall, a protocol.Abilities) {
 			out.Wall, out.Abilities = w, &a
 			out.CanLend = sandbox.TraitsOf(ctx, g.Host, g.box, w).CanLend()
 			wall.Store(&w)

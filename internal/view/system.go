@@ -3,7 +3,7 @@ package view
 import (
 	"path/filepath"
 
-	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 )
 
 // systemDirs are shown read-only. That does not stop connect(), so none is a place meant for sockets:

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/lab"
-	"github.com/paddock-sandbox/paddock/internal/layout"
 )
 
 func TestSystem(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/cgroup"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
@@ -46,12 +46,12 @@ type Site struct {
 	// Notify shows the user escaped lines.
 	Notify func(string)
 	// Setup waits for what the guest is to be told, which is worked out while the wall starts.
-	Setup func() (link.Setup, error)
+	Setup func() (protocol.Setup, error)
 }
 
 // An Enclosure holds one guest, which ends when its link is closed.
 type Enclosure interface {
-	Link() link.Conn
+	Link() protocol.Conn
 	// Explain adds what the wall knows to an error from the link.
 	Explain(err error) error
 	// Destroy kills the guest and all that it started. With wait, it returns only when they are gone.
@@ -67,5 +67,5 @@ type Limiter interface {
 // An Adapter is an Enclosure whose guest finds the host's files somewhere else than at their own paths.
 type Adapter interface {
 	// Adapt returns the same Setup in the guest's terms.
-	Adapt(link.Setup) (link.Setup, error)
+	Adapt(protocol.Setup) (protocol.Setup, error)
 }

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 )
 
 const (
@@ -27,7 +27,7 @@ type Sockets struct {
 
 // Start sets up the calling process's network namespace.
 func Start() (Sockets, error) {
-	self, resolver := netip.MustParseAddr(link.GuestAddr), netip.MustParseAddr(link.ResolverAddr)
+	self, resolver := netip.MustParseAddr(protocol.GuestAddr), netip.MustParseAddr(protocol.ResolverAddr)
 	if err := routeLocally(self); err != nil {
 		return Sockets{}, fmt.Errorf("setting up the sandbox's loopback: %w", err)
 	}
@@ -53,15 +53,15 @@ func Start() (Sockets, error) {
 
 // OnLoopback is Start for a process with no capability, whose loopback is up. It cannot have port 53, so nothing finds the resolver.
 func OnLoopback() (Sockets, error) {
-	dns, err := bind(unix.SOCK_DGRAM, netip.AddrPortFrom(netip.MustParseAddrPort(link.ProxyAddr).Addr(), 0))
+	dns, err := bind(unix.SOCK_DGRAM, netip.AddrPortFrom(netip.MustParseAddrPort(protocol.ProxyAddr).Addr(), 0))
 	if err != nil {
 		return Sockets{}, fmt.Errorf("opening the sandbox's resolver: %w", err)
 	}
-	return withProxy(dns, errors.New(link.NoCapabilities))
+	return withProxy(dns, errors.New(protocol.NoCapabilities))
 }
 
 func withProxy(dns *os.File, uncaptured error) (Sockets, error) {
-	proxy, err := bind(unix.SOCK_STREAM, netip.MustParseAddrPort(link.ProxyAddr))
+	proxy, err := bind(unix.SOCK_STREAM, netip.MustParseAddrPort(protocol.ProxyAddr))
 	if err != nil {
 		return Sockets{}, fmt.Errorf("opening the sandbox's proxy: %w", err)
 	}

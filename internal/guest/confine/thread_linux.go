@@ -7,27 +7,27 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 )
 
 // Thread is an operating-system thread with no privileges, unless it was started with full powers.
 type Thread struct {
 	jobs   chan func()
 	nested bool
-	powers link.Powers
+	powers protocol.Powers
 	err    error // touched by the thread alone
 }
 
 // Start makes the thread, which drops its capabilities and filters its system calls in the background.
 // It runs nothing until Restrict has succeeded. With nested, commands may make sandboxes of their own.
-func Start(nested bool, powers link.Powers) *Thread {
+func Start(nested bool, powers protocol.Powers) *Thread {
 	t := &Thread{jobs: make(chan func()), nested: nested, powers: powers}
 	go func() {
 		runtime.LockOSThread() // never unlocked, so no other goroutine runs here
-		if powers != link.Full {
+		if powers != protocol.Full {
 			if t.err = DropPrivileges(); t.err == nil {
-				t.err = filterSyscalls(refusals(nested, powers == link.Pretended))
+				t.err = filterSyscalls(refusals(nested, powers == protocol.Pretended))
 			}
 		}
 		if t.err == nil {
@@ -47,7 +47,7 @@ func (t *Thread) Restrict(mounts []layout.Mount) error {
 	return t.run(func() error {
 		switch {
 		case !errors.Is(t.err, errUnrestricted):
-		case t.powers == link.Full:
+		case t.powers == protocol.Full:
 			t.err = nil
 		default:
 			t.err = restrictFiles(mounts, t.nested)

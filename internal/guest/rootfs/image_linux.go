@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
@@ -107,7 +107,7 @@ func (t *Tree) inImage(name string) (node, error) {
 }
 
 // fitImage changes the image's files, and returns the entries that are left, where its links lead them.
-func (t *Tree) fitImage(setup link.Setup, entries []layout.Mount) (mounts []layout.Mount, err error) {
+func (t *Tree) fitImage(setup protocol.Setup, entries []layout.Mount) (mounts []layout.Mount, err error) {
 	if t.env = setup.Root.Env; setup.Root.OwnEnv {
 		t.env = os.Environ()
 	}

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
@@ -23,7 +23,7 @@ func (t *Tree) addKernel() error {
 		err = t.addFileSystem("/sys", "sysfs", inert|unix.MOUNT_ATTR_RDONLY)
 	}
 	if errors.Is(err, unix.EPERM) {
-		return msg.WithHint(fmt.Errorf("%w: a whole /proc and /sys, without which it refuses new ones: %w", link.ErrUnsupported, err),
+		return msg.WithHint(fmt.Errorf("%w: a whole /proc and /sys, without which it refuses new ones: %w", protocol.ErrUnsupported, err),
 			"in a container, start it with --security-opt systempaths=unconfined (Podman: unmask=ALL)")
 	} else if err != nil {
 		return err

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
@@ -210,7 +210,7 @@ func (t *Tree) fixLoansAround(target string) {
 }
 
 // Unlent returns the Path of each of setup's loans that Build could not mount.
-func (t *Tree) Unlent(setup link.Setup) (paths []string) {
+func (t *Tree) Unlent(setup protocol.Setup) (paths []string) {
 	for _, m := range setup.Mounts {
 		for _, planned := range m.Lent {
 			if !slices.ContainsFunc(t.loans, func(l *loan) bool { return l.Loan == planned }) {

@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
@@ -43,7 +43,7 @@ type Tree struct {
 }
 
 // Build makes the tree.
-func Build(setup link.Setup) (*Tree, error) {
+func Build(setup protocol.Setup) (*Tree, error) {
 	defer unix.Umask(unix.Umask(0))
 	t, err := newTree(setup)
 	if err != nil {
@@ -90,15 +90,15 @@ func Ordered(mounts []layout.Mount) []layout.Mount {
 	return slices.CompactFunc(mounts, func(a, b layout.Mount) bool { return a.Target == b.Target })
 }
 
-func newTree(setup link.Setup) (*Tree, error) {
+func newTree(setup protocol.Setup) (*Tree, error) {
 	// Mounts that the host makes later would arrive without the read-only flag.
 	err := unix.MountSetattr(unix.AT_FDCWD, "/", unix.AT_RECURSIVE, &unix.MountAttr{Propagation: unix.MS_PRIVATE})
 	if errors.Is(err, unix.ENOSYS) {
-		return nil, msg.WithHint(fmt.Errorf("%w: mount_setattr", link.ErrUnsupported), "paddock needs Linux 5.12 or later")
+		return nil, msg.WithHint(fmt.Errorf("%w: mount_setattr", protocol.ErrUnsupported), "paddock needs Linux 5.12 or later")
 	} else if err != nil {
-		return nil, fmt.Errorf("%w: making the mounts private: %w", link.ErrPowerless, err)
+		return nil, fmt.Errorf("%w: making the mounts private: %w", protocol.ErrPowerless, err)
 	}
-	t := &Tree{onImage: setup.Root != nil, full: setup.Powers == link.Full}
+	t := &Tree{onImage: setup.Root != nil, full: setup.Powers == protocol.Full}
 	if len(setup.LoanPaths()) > 0 {
 		if t.hostMounts, err = mountTable(); err != nil {
 			return nil, fmt.Errorf("listing the host's mounts: %w", err)

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/network/sshagent"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
@@ -20,7 +20,7 @@ const maxAgentClients = 128
 
 // A Guest opens sockets inside the sandbox.
 type Guest interface {
-	Listen(ctx context.Context, address link.Address) (net.Listener, error)
+	Listen(ctx context.Context, address protocol.Address) (net.Listener, error)
 	Dial(ctx context.Context, port uint16) (net.Conn, error)
 }
 
@@ -77,13 +77,13 @@ func (g *Gateway) bridge(listeners []net.Listener, serve func(context.Context, c
 // HostPort makes a port of the host's loopback appear on the sandbox's.
 func (g *Gateway) HostPort(ctx context.Context, guest Guest, port uint16) (*Bridge, error) {
 	addrs := loopbacks(port)
-	v4, err := guest.Listen(ctx, link.Address{Network: "tcp", Address: addrs[0].String()})
+	v4, err := guest.Listen(ctx, protocol.Address{Network: "tcp", Address: addrs[0].String()})
 	if err != nil {
 		return nil, fmt.Errorf("--host-port %d: %w", port, err)
 	}
 	listeners := []net.Listener{v4}
 	// The kernel may have no IPv6.
-	if v6, err := guest.Listen(ctx, link.Address{Network: "tcp", Address: addrs[1].String()}); err == nil {
+	if v6, err := guest.Listen(ctx, protocol.Address{Network: "tcp", Address: addrs[1].String()}); err == nil {
 		listeners = append(listeners, v6)
 	}
 	return g.bridge(listeners, func(ctx context.Context, c client) {
@@ -122,7 +122,7 @@ func (g *Gateway) Publish(ctx context.Context, guest Guest, f spec.Forward) (*Br
 
 // SSHAgent serves a socket inside, through which the agent at the host's socket lists keys and signs.
 func (g *Gateway) SSHAgent(ctx context.Context, guest Guest, inside, socket string) (*Bridge, error) {
-	l, err := guest.Listen(ctx, link.Address{Network: "unix", Address: inside})
+	l, err := guest.Listen(ctx, protocol.Address{Network: "unix", Address: inside})
 	if err != nil {
 		return nil, fmt.Errorf("--ssh-agent: %w", err)
 	}

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 )
 
 // A loopbackGuest listens on any free port of the test's own loopback, and has no IPv6.
@@ -18,7 +18,7 @@ type loopbackGuest struct {
 	listener net.Listener
 }
 
-func (g *loopbackGuest) Listen(context.Context, link.Address) (l net.Listener, err error) {
+func (g *loopbackGuest) Listen(context.Context, protocol.Address) (l net.Listener, err error) {
 	if g.listener != nil {
 		return nil, syscall.EAFNOSUPPORT
 	}

@@ -8,7 +8,7 @@ import (
 	"os"
 
 	"github.com/paddock-sandbox/paddock/internal/guest"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/wall/local"
@@ -50,7 +50,7 @@ func startPowerless(ctx context.Context, path string, site wall.Site) (wall.Encl
 		return e, nil
 	}
 	// The same profile with only the system in it tells a fault of the machine from one of the plan, which must not fall back.
-	system := link.Setup{Hostname: setup.Hostname}
+	system := protocol.Setup{Hostname: setup.Hostname}
 	for _, m := range setup.Mounts {
 		if m.Covers = nil; m.Target == "/usr" || m.Target == "/nix/store" || m.Target == "/lib" || m.Target == "/lib64" {
 			system.Mounts = append(system.Mounts, m)
@@ -69,7 +69,7 @@ func startPowerless(ctx context.Context, path string, site wall.Site) (wall.Encl
 	return nil, msg.WithHint(err, cmp.Or(msg.Hint(err), next))
 }
 
-func furnish(ctx context.Context, path string, site wall.Site, setup link.Setup) (*enclosure, error) {
+func furnish(ctx context.Context, path string, site wall.Site, setup protocol.Setup) (*enclosure, error) {
 	if setup.Nested {
 		return nil, msg.WithHint(errors.New("bubblewrap leaves its children no capabilities here, so --nested cannot work"), "leave it out, or "+mend)
 	}

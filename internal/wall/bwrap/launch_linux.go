@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/guest"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall/local"
 )
@@ -77,7 +77,7 @@ type enclosure struct {
 func (p *profile) launch(ctx context.Context, path, mode string) (*enclosure, error) {
 	info, infoEnd, err := os.Pipe()
 	if err != nil {
-		link.CloseFiles(p.files)
+		protocol.CloseFiles(p.files)
 		return nil, err
 	}
 	defer info.Close()
@@ -117,7 +117,7 @@ func (p *profile) launch(ctx context.Context, path, mode string) (*enclosure, er
 }
 
 func (p *profile) start(path, mode string) (*local.Process, error) {
-	defer func() { link.CloseFiles(p.files) }()
+	defer func() { protocol.CloseFiles(p.files) }()
 	if len(p.args) > maxArgs {
 		return nil, msg.WithHint(fmt.Errorf("the sandbox needs %d arguments to bubblewrap, which takes %d", len(p.args), maxArgs),
 			"guard a directory in place of its files, or "+mend)
@@ -143,9 +143,9 @@ const afterEnd = "start the sandbox again, or " + mend
 
 // Explain gives the reason for which a guest with no capabilities has ended the sandbox.
 func (e *enclosure) Explain(err error) error {
-	if e.notify != nil && errors.Is(err, link.ErrLost) {
+	if e.notify != nil && errors.Is(err, protocol.ErrLost) {
 		if words := e.LastWords(); words != "" {
-			return msg.WithHint(fmt.Errorf("%w: %s", link.ErrLost, words), afterEnd)
+			return msg.WithHint(fmt.Errorf("%w: %s", protocol.ErrLost, words), afterEnd)
 		}
 	}
 	return e.Process.Explain(err)

@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/guest/rootfs"
-	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/link"
 )
 
 // resolvConf is left alone when the host replaces it, which a VPN does often: it holds no secret, and this guest has no DNS.
@@ -59,7 +59,7 @@ func (t *tree) profile(sized bool) (*profile, error) {
 	}
 	list, err := json.Marshal(expected)
 	if err != nil {
-		link.CloseFiles(p.files)
+		protocol.CloseFiles(p.files)
 		return nil, err
 	}
 	p.guestArgs = []string{p.data(list)}

@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/engine"
+	"github.com/paddock-sandbox/paddock/internal/image/dockerapi"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
@@ -41,7 +41,7 @@ const (
 // It is a locked file that has the container's name, and a janitor: a process that waits for this one to let go or to
 // die, and then removes both. If the janitor dies too, the lock is gone, and the next start sweeps up.
 type claim struct {
-	client *engine.Client
+	client *dockerapi.Client
 	name   string
 	file   *os.File
 	// leash is the janitor's input. A byte on it says that the engine has answered the request to make the container.
@@ -59,7 +59,7 @@ func randomName() string { return namePrefix + strings.ToLower(rand.Text()) }
 
 func claimsDir(s store.Store) string { return filepath.Join(s.State, "containers") }
 
-func newClaim(client *engine.Client, site wall.Site) (*claim, error) {
+func newClaim(client *dockerapi.Client, site wall.Site) (*claim, error) {
 	c := &claim{client: client, name: randomName()}
 	err := os.MkdirAll(claimsDir(site.Store), 0o700)
 	if err == nil {
@@ -102,7 +102,7 @@ func (c *claim) hire(h host.Host) error {
 	return c.janitor.Start()
 }
 
-func (c *claim) create(ctx context.Context, container engine.Container) error {
+func (c *claim) create(ctx context.Context, container dockerapi.Container) error {
 	err := c.client.Create(ctx, c.name, container)
 	if c.answered = err == nil || ctx.Err() == nil; c.answered {
 		_, _ = c.leash.Write([]byte{1}) // without a janitor there is still the sweep
@@ -128,7 +128,7 @@ func (c *claim) release(wait bool) error {
 }
 
 // remove removes a container, and then the file of its claim. With unborn, the engine may be about to make it.
-func remove(ctx context.Context, client *engine.Client, path string, unborn bool) error {
+func remove(ctx context.Context, client *dockerapi.Client, path string, unborn bool) error {
 	name := filepath.Base(path)
 	if unborn {
 		awaitContainer(ctx, client, name)
@@ -140,10 +140,10 @@ func remove(ctx context.Context, client *engine.Client, path string, unborn bool
 }
 
 // awaitContainer is for Podman. Told to remove one that is half made, it takes its files and keeps its record, which then fails every listing.
-func awaitContainer(ctx context.Context, client *engine.Client, name string) {
+func awaitContainer(ctx context.Context, client *dockerapi.Client, name string) {
 	ctx, cancel := context.WithTimeout(ctx, removalPatience)
 	defer cancel()
-	for errors.Is(client.Find(ctx, name), engine.ErrNotFound) {
+	for errors.Is(client.Find(ctx, name), dockerapi.ErrNotFound) {
 		time.Sleep(makingInterval)
 	}
 }
@@ -155,10 +155,10 @@ func keepAsking(ctx context.Context, removal func(context.Context) error) error 
 	defer cancel()
 	for deadline := time.Now().Add(removalPatience - time.Second); ; time.Sleep(removalInterval) {
 		err := removal(ctx)
-		if err == nil || errors.Is(err, engine.ErrNotFound) {
+		if err == nil || errors.Is(err, dockerapi.ErrNotFound) {
 			return nil
 		}
-		if time.Now().After(deadline) || !errors.Is(err, engine.ErrRefused) {
+		if time.Now().After(deadline) || !errors.Is(err, dockerapi.ErrRefused) {
 			return err
 		}
 	}
@@ -171,7 +171,7 @@ func tidy(path, address string) error {
 	if err != nil {
 		return err
 	}
-	client, err := engine.ConnectTo(context.Background(), h, address)
+	client, err := dockerapi.ConnectTo(context.Background(), h, address)
 	if err != nil {
 		return err
 	}
@@ -180,7 +180,7 @@ func tidy(path, address string) error {
 }
 
 // sweep removes the containers on this engine that nobody holds a claim to. What fails is tried again by the next.
-func sweep(ctx context.Context, client *engine.Client, s store.Store) {
+func sweep(ctx context.Context, client *dockerapi.Client, s store.Store) {
 	ctx, cancel := context.WithTimeout(ctx, sweepPatience)
 	defer cancel()
 	entries, _ := os.ReadDir(claimsDir(s))

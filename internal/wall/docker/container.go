@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/cgroup"
-	"github.com/paddock-sandbox/paddock/internal/engine"
 	"github.com/paddock-sandbox/paddock/internal/guest"
+	"github.com/paddock-sandbox/paddock/internal/image/dockerapi"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
@@ -31,11 +31,11 @@ func labels(site wall.Site) map[string]string {
 func randomDir() string { return "/.paddock-" + strings.ToLower(rand.Text()) }
 
 // newContainer leaves nothing to the image but its files, and nothing that matters to the engine's defaults. It has no program yet.
-func newContainer(client *engine.Client, image engine.Image, labels map[string]string) engine.Container {
-	c := engine.Container{
+func newContainer(client *dockerapi.Client, image dockerapi.Image, labels map[string]string) dockerapi.Container {
+	c := dockerapi.Container{
 		Image: image.ID, User: "0:0", WorkingDir: "/", Cmd: []string{guest.Name}, Labels: labels,
 		OpenStdin: true, StdinOnce: true, AttachStdin: true, AttachStdout: true, AttachStderr: true,
-		HostConfig: engine.HostConfig{
+		HostConfig: dockerapi.HostConfig{
 			NetworkMode: "none", IpcMode: "private", CgroupnsMode: "private",
 			// With ids of the engine's own choice, the guest could not own the user's files.
 			UsernsMode: "host",
@@ -72,7 +72,7 @@ func newContainer(client *engine.Client, image engine.Image, labels map[string]s
 	return c
 }
 
-func (e *enclosure) container(site wall.Site) engine.Container {
+func (e *enclosure) container(site wall.Site) dockerapi.Container {
 	c := newContainer(e.client, e.image.Image, labels(site))
 	e.files.configure(&c)
 	if e.limits.PIDs > 0 {

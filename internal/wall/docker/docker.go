@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/paddock-sandbox/paddock/internal/engine"
+	"github.com/paddock-sandbox/paddock/internal/image/dockerapi"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
@@ -34,7 +34,7 @@ func unavailable(ctx context.Context, err error) error {
 
 // Check asks whether an engine answers.
 func (Wall) Check(ctx context.Context, h host.Host) (string, error) {
-	client, err := engine.Connect(ctx, h)
+	client, err := dockerapi.Connect(ctx, h)
 	if err != nil {
 		return "", unavailable(ctx, err)
 	}
@@ -62,7 +62,7 @@ func (Wall) Start(ctx context.Context, site wall.Site) (wall.Enclosure, error) {
 	if failure := asking.Wait(); err == nil && failure != nil {
 		err = e.refused("identifying the engine of", failure)
 	}
-	if errors.Is(err, errBlind) || errors.Is(err, engine.ErrNoSource) && site.Volume.Place == "" {
+	if errors.Is(err, errBlind) || errors.Is(err, dockerapi.ErrNoSource) && site.Volume.Place == "" {
 		err = switchToVolume(site, client)
 	}
 	if err != nil {
@@ -75,12 +75,12 @@ func (Wall) Start(ctx context.Context, site wall.Site) (wall.Enclosure, error) {
 }
 
 // connectFor reaches the engine of the site's volume, if it has one.
-func connectFor(ctx context.Context, site wall.Site) (*engine.Client, error) {
+func connectFor(ctx context.Context, site wall.Site) (*dockerapi.Client, error) {
 	if site.Volume.Place == "" {
-		client, err := engine.Connect(ctx, site.Host)
+		client, err := dockerapi.Connect(ctx, site.Host)
 		return client, unavailable(ctx, err)
 	}
-	client, err := engine.ConnectTo(ctx, site.Host, site.Volume.Place)
+	client, err := dockerapi.ConnectTo(ctx, site.Host, site.Volume.Place)
 	return client, unavailable(ctx, err)
 }
 

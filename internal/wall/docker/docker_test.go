@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/paddock-sandbox/paddock/internal/engine"
-	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
+	"github.com/paddock-sandbox/paddock/internal/image/dockerapi"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
@@ -46,7 +46,7 @@ func TestEverySourceIsFoundWhereTheEngineMountsIt(t *testing.T) {
 		}
 		staged := s.mounts()
 		for i, m := range s.adapt(mounts) {
-			if !slices.ContainsFunc(staged, func(e engine.Mount) bool {
+			if !slices.ContainsFunc(staged, func(e dockerapi.Mount) bool {
 				rest, ok := strings.CutPrefix(m.Source+"/", e.Target+"/")
 				return ok && filepath.Join(e.Source, rest) == mounts[i].Source && (!m.Writable || !e.ReadOnly) && strings.ToValidUTF8(e.Source, "") == e.Source
 			}) {
@@ -88,12 +88,12 @@ func TestReportIsJudged(t *testing.T) {
 		"no limit":                  {func(r *report) { r.Limits.PIDs = 0 }, "--pids"},
 		"a looser limit":            {func(r *report) { r.Limits.CPUs = 0.4 }, "--cpus"},
 	} {
-		e := &enclosure{client: new(engine.Client), claim: c, files: s, limits: spec.Limits{PIDs: 5, CPUs: 1.0 / 3}}
+		e := &enclosure{client: new(dockerapi.Client), claim: c, files: s, limits: spec.Limits{PIDs: 5, CPUs: 1.0 / 3}}
 		r := report{Boot: bootID(), Files: map[string]file{"0": s.sources[0].file}, Proof: &file{UID: 7, GID: 8}, Rootless: true, Limits: e.asked()}
 		test.change(&r)
 		if err := e.judge(r); (err == nil) != (test.refusal == "") || err != nil && !strings.Contains(err.Error(), test.refusal) {
 			t.Errorf("%s: got %v, want %q", name, err, test.refusal)
-		} else if err == nil && e.user != (link.User{UID: 7, GID: 8}) {
+		} else if err == nil && e.user != (protocol.User{UID: 7, GID: 8}) {
 			t.Errorf("%s: the user is %v", name, e.user)
 		}
 	}

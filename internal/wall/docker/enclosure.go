@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/cgroup"
-	"github.com/paddock-sandbox/paddock/internal/engine"
-	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
+	"github.com/paddock-sandbox/paddock/internal/image/dockerapi"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
@@ -30,25 +30,25 @@ const (
 // files is a way to give a container the guest and the sandbox's files: a stage or a volume.
 type files interface {
 	// configure adds the mounts, the program and its role.
-	configure(c *engine.Container)
+	configure(c *dockerapi.Container)
 	// fill is called when the container has been made, and has not started.
-	fill(ctx context.Context, client *engine.Client, container string) error
+	fill(ctx context.Context, client *dockerapi.Client, container string) error
 	// judge checks what the guest has found, and returns the ids that commands get.
-	judge(r report) (link.User, error)
+	judge(r report) (protocol.User, error)
 	// adapt returns the mounts in the guest's terms.
 	adapt(mounts []layout.Mount) []layout.Mount
 }
 
 // An enclosure has its parts in the order in which a start makes them.
 type enclosure struct {
-	client *engine.Client
+	client *dockerapi.Client
 	limits spec.Limits
 	image  engineImage
 	claim  *claim
 	files  files
 	stream *stream
 	words  lastWords
-	user   link.User
+	user   protocol.User
 }
 
 // asked returns the limits of the whole container.
@@ -60,12 +60,12 @@ func (e *enclosure) asked() spec.Limits {
 	return cgroup.Rounded(limits)
 }
 
-func (e *enclosure) Link() link.Conn { return link.Conn{Stream: e.stream} }
+func (e *enclosure) Link() protocol.Conn { return protocol.Conn{Stream: e.stream} }
 
-func (e *enclosure) Adapt(setup link.Setup) (link.Setup, error) {
+func (e *enclosure) Adapt(setup protocol.Setup) (protocol.Setup, error) {
 	setup.Mounts = e.files.adapt(setup.Mounts)
 	setup.Root = &layout.Root{Dir: "/", Env: e.image.Config.Env}
-	if e.user != (link.User{}) {
+	if e.user != (protocol.User{}) {
 		setup.User = &e.user
 	}
 	return setup, nil
@@ -73,9 +73,9 @@ func (e *enclosure) Adapt(setup link.Setup) (link.Setup, error) {
 
 func (e *enclosure) Explain(err error) error {
 	switch {
-	case errors.Is(err, link.ErrPowerless), errors.Is(err, link.ErrUnsupported):
+	case errors.Is(err, protocol.ErrPowerless), errors.Is(err, protocol.ErrUnsupported):
 		return msg.WithHint(fmt.Errorf("%w: in %s's container, %w", wall.ErrUnavailable, e.client.Name(), err), "see what docs/reference/docker.md asks of an engine")
-	case errors.Is(err, link.ErrLost):
+	case errors.Is(err, protocol.ErrLost):
 		if line, _, _ := strings.Cut(e.lastWords(), "\n"); line != "" && !strings.HasPrefix(line, "{") {
 			err = fmt.Errorf("%w; the guest said: %s", err, msg.Escape(line))
 		}
@@ -117,7 +117,7 @@ func (e *enclosure) Destroy(wait bool) error {
 
 // A stream is the link's. Closing it ends the guest's input alone, so that its last words can be read.
 type stream struct {
-	*engine.Attachment
+	*dockerapi.Attachment
 	reading sync.Mutex
 }
 

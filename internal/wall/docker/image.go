@@ -5,23 +5,23 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/paddock-sandbox/paddock/internal/engine"
 	"github.com/paddock-sandbox/paddock/internal/image"
+	"github.com/paddock-sandbox/paddock/internal/image/dockerapi"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
 // An engineImage is the engine's copy of one in paddock's cache.
 type engineImage struct {
-	engine.Image
+	dockerapi.Image
 	// loadedAs is its name once paddock has given it to the engine.
 	loadedAs string
 }
 
 // firstImage returns the image of the first of the names that the engine has.
-func firstImage(ctx context.Context, client *engine.Client, names ...string) (found engine.Image, err error) {
-	err = engine.ErrNotFound
-	for i := 0; i < len(names) && errors.Is(err, engine.ErrNotFound); i++ {
+func firstImage(ctx context.Context, client *dockerapi.Client, names ...string) (found dockerapi.Image, err error) {
+	err = dockerapi.ErrNotFound
+	for i := 0; i < len(names) && errors.Is(err, dockerapi.ErrNotFound); i++ {
 		found, err = client.Image(ctx, names[i])
 	}
 	return found, err
@@ -29,7 +29,7 @@ func firstImage(ctx context.Context, client *engine.Client, names ...string) (fo
 
 // findImage returns the engine's copy of the sandbox's image. paddock's cache says which that is, as behind
 // any wall, so nothing that becomes of the engine's tags and images changes a sandbox.
-func findImage(ctx context.Context, client *engine.Client, site wall.Site) (engineImage, error) {
+func findImage(ctx context.Context, client *dockerapi.Client, site wall.Site) (engineImage, error) {
 	cache := image.Cache{Host: site.Host, Store: site.Store, Notify: site.Notify}
 	cached, err := cache.ForSandbox(ctx, site.Box, cache.PreferEngine(ctx, site.Box, site.Spec.Image))
 	if err != nil {
@@ -37,7 +37,7 @@ func findImage(ctx context.Context, client *engine.Client, site wall.Site) (engi
 	}
 	defer cached.Close()
 	found, err := firstImage(ctx, client, cached.ID, cached.EngineName())
-	if errors.Is(err, engine.ErrNotFound) {
+	if errors.Is(err, dockerapi.ErrNotFound) {
 		site.Notify(msg.Escape(fmt.Sprintf("giving %s the image %s", client.Name(), cached.Name)))
 		archive := cached.Archive()
 		defer archive.Close()

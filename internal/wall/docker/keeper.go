@@ -9,8 +9,8 @@ import (
 	"path"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/engine"
-	"github.com/paddock-sandbox/paddock/internal/guestbin"
+	"github.com/paddock-sandbox/paddock/internal/guest/binary"
+	"github.com/paddock-sandbox/paddock/internal/image/dockerapi"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
@@ -46,12 +46,12 @@ func (r remote) Handle() string {
 // Abandon need not leave the container, as the work is in the volume.
 func (r remote) Abandon() error { return r.Destroy(true) }
 
-func openHandle(ctx context.Context, h host.Host, stored string) (handle, *engine.Client, error) {
+func openHandle(ctx context.Context, h host.Host, stored string) (handle, *dockerapi.Client, error) {
 	var found handle
 	if err := json.Unmarshal([]byte(stored), &found); err != nil || !strings.HasPrefix(found.Volume, namePrefix) {
 		return found, nil, fmt.Errorf("%s names no volume of paddock's", msg.Escape(stored))
 	}
-	client, err := engine.ConnectTo(ctx, h, found.Engine)
+	client, err := dockerapi.ConnectTo(ctx, h, found.Engine)
 	return found, client, err
 }
 
@@ -63,7 +63,7 @@ func (Wall) Reopen(ctx context.Context, h host.Host, stored string) (io.ReadWrit
 	}
 	defer client.Close()
 	err = client.FindVolume(ctx, found.Volume)
-	if errors.Is(err, engine.ErrNotFound) {
+	if errors.Is(err, dockerapi.ErrNotFound) {
 		return nil, missingVolume(ctx, client, found)
 	} else if err != nil {
 		return nil, err
@@ -75,7 +75,7 @@ func (Wall) Reopen(ctx context.Context, h host.Host, stored string) (io.ReadWrit
 }
 
 // missingVolume returns why an engine lacks the volume. It is gone only if this is the engine that had it.
-func missingVolume(ctx context.Context, client *engine.Client, found handle) error {
+func missingVolume(ctx context.Context, client *dockerapi.Client, found handle) error {
 	identity, err := client.Identity(ctx)
 	if err != nil {
 		return err
@@ -87,12 +87,12 @@ func missingVolume(ctx context.Context, client *engine.Client, found handle) err
 }
 
 // serveCopies takes no claim. If it is cut short, the container is found by its label, as any other on the volume.
-func serveCopies(ctx context.Context, client *engine.Client, found handle) (io.ReadWriteCloser, error) {
+func serveCopies(ctx context.Context, client *dockerapi.Client, found handle) (io.ReadWriteCloser, error) {
 	image, err := firstImage(ctx, client, found.Images...)
 	if err != nil {
 		return nil, fmt.Errorf("its volume needs the sandbox's image, which the next start gives the engine again: %w", err)
 	}
-	v := &volume{name: found.Volume, dir: randomDir(), guest: guestbin.Guest{Libraries: found.Libraries}, guestDir: found.GuestDir}
+	v := &volume{name: found.Volume, dir: randomDir(), guest: binary.Guest{Libraries: found.Libraries}, guestDir: found.GuestDir}
 	c, name := newContainer(client, image, map[string]string{}), randomName()
 	v.mount(&c)
 	c.Cmd = append(c.Cmd, fetchRole, path.Join(v.dir, copiesDir))
@@ -121,7 +121,7 @@ func (Wall) Discard(ctx context.Context, h host.Host, stored string) error {
 
 // RemoveVolume removes the containers on a volume, and then that.
 func (Wall) RemoveVolume(ctx context.Context, h host.Host, v wall.Volume) error {
-	client, err := engine.ConnectTo(ctx, h, v.Place)
+	client, err := dockerapi.ConnectTo(ctx, h, v.Place)
 	if err != nil {
 		return err
 	}
@@ -133,14 +133,14 @@ func (Wall) RemoveVolume(ctx context.Context, h host.Host, v wall.Volume) error 
 }
 
 // removeUsers removes the containers that have a volume.
-func removeUsers(ctx context.Context, client *engine.Client, volume string) error {
+func removeUsers(ctx context.Context, client *dockerapi.Client, volume string) error {
 	return keepAsking(ctx, func(ctx context.Context) error {
 		ids, err := client.Labelled(ctx, volumeLabel+"="+volume)
 		if err != nil {
 			return err
 		}
 		for _, id := range ids {
-			if err := client.Remove(ctx, id); err != nil && !errors.Is(err, engine.ErrNotFound) {
+			if err := client.Remove(ctx, id); err != nil && !errors.Is(err, dockerapi.ErrNotFound) {
 				return err
 			}
 		}

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
@@ -47,7 +47,7 @@ func readReport(from io.Reader) (r report, err error) {
 	var line []byte
 	for b := make([]byte, 1); b[0] != '\n'; line = append(line, b[0]) {
 		if _, err := io.ReadFull(from, b); err != nil {
-			return r, fmt.Errorf("%w: %w", link.ErrLost, err)
+			return r, fmt.Errorf("%w: %w", protocol.ErrLost, err)
 		} else if len(line) == maxReport {
 			return r, errors.New("the guest's report is too long")
 		}

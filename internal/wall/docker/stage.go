@@ -14,10 +14,10 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/paddock-sandbox/paddock/internal/engine"
-	"github.com/paddock-sandbox/paddock/internal/guestbin"
-	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/binary"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
+	"github.com/paddock-sandbox/paddock/internal/image/dockerapi"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
@@ -92,7 +92,7 @@ func newStage(mounts []layout.Mount, proof string, podman bool) (stage, error) {
 		}
 	}
 	// A guest's libraries must stay beside it.
-	if i := slices.IndexFunc(binds, func(m layout.Mount) bool { return m.Target == guestbin.LibraryDir }); i >= 0 {
+	if i := slices.IndexFunc(binds, func(m layout.Mount) bool { return m.Target == binary.LibraryDir }); i >= 0 {
 		binds = append(binds, layout.Mount{Source: filepath.Dir(binds[i].Source)})
 	}
 	// Parents come first. What lies in one, the guest finds there, following no link.
@@ -108,8 +108,8 @@ func newStage(mounts []layout.Mount, proof string, podman bool) (stage, error) {
 		switch at, _ := s.place(m.Source); m.Target {
 		case layout.Self:
 			s.program = append(s.program, at)
-		case guestbin.LibraryDir:
-			s.program = slices.Insert(s.program, 0, guestbin.Loader(at))
+		case binary.LibraryDir:
+			s.program = slices.Insert(s.program, 0, binary.Loader(at))
 		}
 	}
 	return s, nil
@@ -161,46 +161,46 @@ func (s stage) place(path string) (string, bool) {
 	return filepath.Join(s.dir, s.sources[i].name, strings.TrimPrefix(path, s.sources[i].path)), true
 }
 
-func (s stage) mounts() (mounts []engine.Mount) {
+func (s stage) mounts() (mounts []dockerapi.Mount) {
 	for _, src := range s.sources {
-		mounts = append(mounts, engine.Mount{Type: "bind", Source: src.path, Target: s.dir + "/" + src.name, ReadOnly: !src.writable})
+		mounts = append(mounts, dockerapi.Mount{Type: "bind", Source: src.path, Target: s.dir + "/" + src.name, ReadOnly: !src.writable})
 	}
 	return mounts
 }
 
-func (s stage) configure(c *engine.Container) {
+func (s stage) configure(c *dockerapi.Container) {
 	proof, _ := s.place(s.proof)
 	c.Entrypoint, c.Cmd, c.HostConfig.Mounts = s.program, append(c.Cmd, stageRole, s.dir, proof), s.mounts()
 }
 
 // fill has nothing to send. Podman makes a directory in place of a source that it lacks, so no guest would start to report that.
-func (s stage) fill(ctx context.Context, client *engine.Client, container string) error {
+func (s stage) fill(ctx context.Context, client *dockerapi.Client, container string) error {
 	if !client.Podman {
 		return nil
 	}
 	mode, err := client.Stat(ctx, container, s.program[len(s.program)-1])
-	if errors.Is(err, engine.ErrNotFound) || err == nil && mode.IsDir() {
+	if errors.Is(err, dockerapi.ErrNotFound) || err == nil && mode.IsDir() {
 		return errBlind
 	}
 	return nil // the start reports any other trouble
 }
 
 // judge requires the host's own kernel. Through a VM's shared folders, neither a file's identity nor Landlock's rules would hold.
-func (s stage) judge(r report) (link.User, error) {
+func (s stage) judge(r report) (protocol.User, error) {
 	if r.Boot != bootID() || r.Proof == nil || !r.Proof.Type.IsRegular() {
-		return link.User{}, errBlind
+		return protocol.User{}, errBlind
 	}
 	for _, src := range s.sources {
 		found := r.Files[src.name]
 		if found.Device != src.file.Device || found.Inode != src.file.Inode {
-			return link.User{}, errBlind
+			return protocol.User{}, errBlind
 		}
 	}
 	if r.Rootless {
 		// Whatever the engine does to ids, the owner of the user's file is the user.
-		return link.User{UID: r.Proof.UID, GID: r.Proof.GID}, nil
+		return protocol.User{UID: r.Proof.UID, GID: r.Proof.GID}, nil
 	}
-	return link.User{UID: os.Geteuid(), GID: os.Getegid()}, nil
+	return protocol.User{UID: os.Geteuid(), GID: os.Getegid()}, nil
 }
 
 // adapt rewrites the sources, and leaves out the optional ones that are missing.

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"runtime"
 
-	"github.com/paddock-sandbox/paddock/internal/engine"
+	"github.com/paddock-sandbox/paddock/internal/image/dockerapi"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
@@ -19,12 +19,12 @@ import (
 // Traits chooses a volume for the sandbox's files, unless the engine may be on this Linux machine and see them where they are.
 func (Wall) Traits(ctx context.Context, h host.Host, box store.Sandbox) wall.Traits {
 	traits := wall.Traits{EngineImages: true, OwnKernel: runtime.GOOS != "linux"}
-	address, err := engine.Locate(ctx, h)
+	address, err := dockerapi.Locate(ctx, h)
 	if err != nil {
 		return traits
 	}
 	_, err = os.Lstat(blindMark(box, address))
-	if traits.OwnKernel || engine.IsRemote(address) || err == nil {
+	if traits.OwnKernel || dockerapi.IsRemote(address) || err == nil {
 		traits.Remote, traits.VolumePlace = true, address
 	}
 	return traits
@@ -37,7 +37,7 @@ func blindMark(box store.Sandbox, address string) string {
 }
 
 // switchToVolume has the sandbox use a volume on this engine until it is destroyed, since that volume will hold its dependencies.
-func switchToVolume(site wall.Site, client *engine.Client) error {
+func switchToVolume(site wall.Site, client *dockerapi.Client) error {
 	if err := safefs.WriteCache(blindMark(site.Box, client.Address), client.Address+"\n"); err != nil {
 		return err
 	}

@@ -14,10 +14,10 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/paddock-sandbox/paddock/internal/engine"
-	"github.com/paddock-sandbox/paddock/internal/guestbin"
-	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/binary"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
+	"github.com/paddock-sandbox/paddock/internal/image/dockerapi"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
@@ -37,14 +37,14 @@ type volume struct {
 	// dir is where the container has it.
 	dir string
 	// guest is in the host's terms, and guestDir is the name of its directory in the volume.
-	guest    guestbin.Guest
+	guest    binary.Guest
 	guestDir string
-	user     link.User
+	user     protocol.User
 }
 
 // openVolume makes the site's volume, unless the engine has it.
-func openVolume(ctx context.Context, client *engine.Client, site wall.Site) (*volume, error) {
-	guest, err := guestbin.Find(site.Host, site.Store.Cache, runtime.GOARCH)
+func openVolume(ctx context.Context, client *dockerapi.Client, site wall.Site) (*volume, error) {
+	guest, err := binary.Find(site.Host, site.Store.Cache, runtime.GOARCH)
 	if err != nil {
 		return nil, err
 	}
@@ -55,12 +55,12 @@ func openVolume(ctx context.Context, client *engine.Client, site wall.Site) (*vo
 	build := sha256.Sum256([]byte(host.Stamp(guest.Path, info)))
 	v := &volume{
 		name: site.Volume.Name, dir: randomDir(), guest: guest, guestDir: fmt.Sprintf("%s%x", guestPrefix, build[:8]),
-		user: link.User{UID: site.Host.UID, GID: site.Host.GID},
+		user: protocol.User{UID: site.Host.UID, GID: site.Host.GID},
 	}
 	if v.name != "" {
 		err = client.FindVolume(ctx, v.name)
 	}
-	if v.name == "" || errors.Is(err, engine.ErrNotFound) {
+	if v.name == "" || errors.Is(err, dockerapi.ErrNotFound) {
 		v.name, err = createVolume(ctx, client, site)
 	}
 	if err != nil {
@@ -69,7 +69,7 @@ func openVolume(ctx context.Context, client *engine.Client, site wall.Site) (*vo
 	return v, nil
 }
 
-func createVolume(ctx context.Context, client *engine.Client, site wall.Site) (name string, err error) {
+func createVolume(ctx context.Context, client *dockerapi.Client, site wall.Site) (name string, err error) {
 	arch, err := client.Architecture(ctx)
 	if err != nil {
 		return "", err
@@ -85,8 +85,8 @@ func createVolume(ctx context.Context, client *engine.Client, site wall.Site) (n
 }
 
 // placedGuest returns the guest in the container's terms.
-func (v *volume) placedGuest() guestbin.Guest {
-	placed := guestbin.Guest{Path: path.Join(v.dir, v.guestDir, programName)}
+func (v *volume) placedGuest() binary.Guest {
+	placed := binary.Guest{Path: path.Join(v.dir, v.guestDir, programName)}
 	if v.guest.Libraries != "" {
 		placed.Libraries = path.Join(v.dir, v.guestDir, librariesName)
 	}
@@ -94,27 +94,27 @@ func (v *volume) placedGuest() guestbin.Guest {
 }
 
 // mount gives a container the volume, and the guest in it as its program.
-func (v *volume) mount(c *engine.Container) {
+func (v *volume) mount(c *dockerapi.Container) {
 	guest := v.placedGuest()
 	c.Entrypoint = []string{guest.Path}
 	if guest.Libraries != "" {
-		c.Entrypoint = []string{guestbin.Loader(guest.Libraries), guest.Path}
+		c.Entrypoint = []string{binary.Loader(guest.Libraries), guest.Path}
 	}
 	c.Labels[volumeLabel] = v.name
-	c.HostConfig.Mounts = []engine.Mount{{Type: "volume", Source: v.name, Target: v.dir}}
+	c.HostConfig.Mounts = []dockerapi.Mount{{Type: "volume", Source: v.name, Target: v.dir}}
 	// The guest writes the first copies before it has the user's id.
 	c.HostConfig.CapAdd = append(c.HostConfig.CapAdd, "CHOWN", "FOWNER")
 }
 
-func (v *volume) configure(c *engine.Container) {
+func (v *volume) configure(c *dockerapi.Container) {
 	v.mount(c)
 	c.Cmd = append(c.Cmd, volumeRole, path.Join(v.dir, v.guestDir), strconv.Itoa(v.user.UID), strconv.Itoa(v.user.GID))
 }
 
 // fill sends the guest, unless the volume has this build of it.
-func (v *volume) fill(ctx context.Context, client *engine.Client, container string) error {
+func (v *volume) fill(ctx context.Context, client *dockerapi.Client, container string) error {
 	_, err := client.Stat(ctx, container, path.Join(v.dir, v.guestDir, completeName))
-	if !errors.Is(err, engine.ErrNotFound) {
+	if !errors.Is(err, dockerapi.ErrNotFound) {
 		return err
 	}
 	r, w := io.Pipe()
@@ -170,9 +170,9 @@ func packProgram(archive *tar.Writer, name, source string) error {
 }
 
 // judge has nothing to refuse: without its volume the guest could not have started.
-func (v *volume) judge(r report) (link.User, error) {
+func (v *volume) judge(r report) (protocol.User, error) {
 	if r.Rootless {
-		return link.User{}, nil
+		return protocol.User{}, nil
 	}
 	return v.user, nil
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/paddock-sandbox/paddock/internal/guestbin"
+	"github.com/paddock-sandbox/paddock/internal/guest/binary"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/pod"
@@ -30,7 +30,7 @@ func startPacking(site wall.Site) packer {
 }
 
 func packGuest(site wall.Site, arch string) (parcels []parcel, err error) {
-	guest, err := guestbin.Find(site.Host, site.Store.Cache, arch)
+	guest, err := binary.Find(site.Host, site.Store.Cache, arch)
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +41,7 @@ func packGuest(site wall.Site, arch string) (parcels []parcel, err error) {
 		}
 	}
 	for _, library := range libraries {
-		p, err := pack(site.Store.Cache, filepath.Join(guest.Libraries, library.Name()), guestbin.LibraryDir+"/"+library.Name())
+		p, err := pack(site.Store.Cache, filepath.Join(guest.Libraries, library.Name()), binary.LibraryDir+"/"+library.Name())
 		if err != nil {
 			return nil, err
 		}
@@ -52,7 +52,7 @@ func packGuest(site wall.Site, arch string) (parcels []parcel, err error) {
 }
 
 // deliver sends the guest that fits the node, as pod.Deliver asks for it, and returns where it is in the pod.
-func deliver(c *call, guestFor packer) (guest guestbin.Guest, err error) {
+func deliver(c *call, guestFor packer) (guest binary.Guest, err error) {
 	var answers [2]string
 	for i := range answers {
 		if answers[i], err = c.line(); err != nil {
@@ -69,7 +69,7 @@ func deliver(c *call, guestFor packer) (guest guestbin.Guest, err error) {
 		return guest, err
 	}
 	if guest.Path = pod.Program; len(parcels) > 1 {
-		guest.Libraries = guestbin.LibraryDir
+		guest.Libraries = binary.LibraryDir
 	}
 	for _, p := range parcels {
 		if err := p.send(c, strings.HasPrefix(answers[1], "gzip")); err != nil {

@@ -11,13 +11,13 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/cgroup"
-	"github.com/paddock-sandbox/paddock/internal/guestbin"
-	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/link"
-	"github.com/paddock-sandbox/paddock/internal/link/resume"
+	"github.com/paddock-sandbox/paddock/internal/guest/binary"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/pod"
+	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/reconnect"
 )
 
 const (
@@ -38,8 +38,8 @@ type enclosure struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	made   bool
-	guest  guestbin.Guest // in the pod's terms
-	stream *resume.Stream
+	guest  binary.Guest // in the pod's terms
+	stream *reconnect.Stream
 	// carried is closed when the link needs no more carrying. By then hits is set.
 	carried chan struct{}
 	hits    cgroup.Hits
@@ -48,25 +48,25 @@ type enclosure struct {
 }
 
 func newEnclosure(k kubectl, site wall.Site) *enclosure {
-	e := &enclosure{kubectl: k, site: site, stream: resume.New(pod.Beat(site.Spec.Cluster.Linger))}
+	e := &enclosure{kubectl: k, site: site, stream: reconnect.New(pod.Beat(site.Spec.Cluster.Linger))}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	return e
 }
 
-func (e *enclosure) Link() link.Conn   { return link.Conn{Stream: e.stream} }
-func (e *enclosure) Copies() string    { return pod.Copies }
-func (e *enclosure) Hits() cgroup.Hits { return e.hits }
+func (e *enclosure) Link() protocol.Conn { return protocol.Conn{Stream: e.stream} }
+func (e *enclosure) Copies() string      { return pod.Copies }
+func (e *enclosure) Hits() cgroup.Hits   { return e.hits }
 
 func (e *enclosure) Handle() string {
 	handle, _ := json.Marshal(e.address)
 	return string(handle)
 }
 
-func (e *enclosure) Adapt(setup link.Setup) (link.Setup, error) {
+func (e *enclosure) Adapt(setup protocol.Setup) (protocol.Setup, error) {
 	setup.Mounts = append(slices.DeleteFunc(slices.Clone(setup.Mounts), func(m layout.Mount) bool {
-		return m.Target == layout.Self || m.Target == guestbin.LibraryDir
+		return m.Target == layout.Self || m.Target == binary.LibraryDir
 	}), e.guest.Mounts()...)
-	setup.Root, setup.User = &layout.Root{Dir: "/", OwnEnv: true}, &link.User{UID: e.site.Host.UID, GID: e.site.Host.GID}
+	setup.Root, setup.User = &layout.Root{Dir: "/", OwnEnv: true}, &protocol.User{UID: e.site.Host.UID, GID: e.site.Host.GID}
 	// Each exec starts with all of the container's powers in its root, so commands must not be able to change that.
 	if e.site.Host.UID == 0 || e.site.Host.GID == 0 {
 		setup.Root.Layer = pod.Layer
@@ -76,10 +76,10 @@ func (e *enclosure) Adapt(setup link.Setup) (link.Setup, error) {
 
 func (e *enclosure) Explain(err error) error {
 	switch why := e.lost.Load(); {
-	case errors.Is(err, link.ErrPowerless), errors.Is(err, link.ErrUnsupported):
+	case errors.Is(err, protocol.ErrPowerless), errors.Is(err, protocol.ErrUnsupported):
 		return msg.WithHint(fmt.Errorf("in the pod, %w", err), "see what docs/reference/kubernetes.md asks of a cluster")
-	case errors.Is(err, link.ErrLost) && why != nil:
-		return fmt.Errorf("%w: %w", link.ErrLost, *why)
+	case errors.Is(err, protocol.ErrLost) && why != nil:
+		return fmt.Errorf("%w: %w", protocol.ErrLost, *why)
 	}
 	return err
 }
@@ -123,7 +123,7 @@ func (e *enclosure) carry(c *call) {
 			_ = json.Unmarshal([]byte(said[max(strings.LastIndexByte(said, '{'), 0):]), &e.hits) // it is only ever shown
 			return
 		}
-		if !errors.Is(err, resume.ErrProtocol) {
+		if !errors.Is(err, reconnect.ErrProtocol) {
 			c, err = e.reconnect()
 		}
 		if err != nil {

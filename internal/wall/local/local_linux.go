@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/guest"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
@@ -38,7 +38,7 @@ func (e ForkError) Unwrap() error { return e.error }
 
 // Process is the guest, or a program that starts it. It is a wall.Enclosure for the first.
 type Process struct {
-	conn   link.Conn
+	conn   protocol.Conn
 	pid    int
 	stderr *os.File
 }
@@ -68,7 +68,7 @@ func Start(path string, argv []string, extra []*os.File, sys syscall.SysProcAttr
 		return nil, ForkError{err}
 	}
 	p := &Process{pid: pid, stderr: os.NewFile(uintptr(ours[0]), "guest")}
-	if p.conn, err = link.FromSockets(ours[1], ours[2]); err != nil {
+	if p.conn, err = protocol.FromSockets(ours[1], ours[2]); err != nil {
 		return nil, errors.Join(err, p.Destroy(true))
 	}
 	return p, nil
@@ -81,7 +81,7 @@ func closeAll(fds []int) {
 }
 
 // Link returns the host's end.
-func (p *Process) Link() link.Conn { return p.conn }
+func (p *Process) Link() protocol.Conn { return p.conn }
 
 // PID is the process's id on the host.
 func (p *Process) PID() int { return p.pid }
@@ -97,9 +97,9 @@ func (p *Process) LastWords() string {
 // Explain adds the guest's last words to a lost link.
 func (p *Process) Explain(err error) error {
 	switch {
-	case errors.Is(err, link.ErrUnsupported):
+	case errors.Is(err, protocol.ErrUnsupported):
 		return fmt.Errorf("%w: %w", wall.ErrUnavailable, err)
-	case errors.Is(err, link.ErrLost):
+	case errors.Is(err, protocol.ErrLost):
 		if words := p.LastWords(); words != "" {
 			err = fmt.Errorf("%w; the guest said: %s", err, words)
 		}

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
@@ -41,7 +41,7 @@ func restriction(err error, read func(path string) string) (fix string, cause er
 	case read("/proc/sys/kernel/unprivileged_userns_clone") == "0":
 		return "allow them with: sudo sysctl kernel.unprivileged_userns_clone=1", errors.New("kernel.unprivileged_userns_clone is 0")
 	// A container sees its host's setting. Its filter refuses the namespaces, whereas AppArmor leaves them powerless.
-	case read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1" && (!filtered || errors.Is(err, link.ErrPowerless)):
+	case read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1" && (!filtered || errors.Is(err, protocol.ErrPowerless)):
 		self, _ := os.Executable() // it needs only /proc, which has just been read
 		return appArmorFix(self), errors.New("AppArmor restricts user namespaces")
 	case filtered:

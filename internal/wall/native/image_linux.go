@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/image"
-	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/link"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
@@ -60,9 +60,9 @@ func (s *system) close() {
 }
 
 // Adapt builds the tree on the image, if there is one.
-func (e *enclosure) Adapt(setup link.Setup) (link.Setup, error) {
+func (e *enclosure) Adapt(setup protocol.Setup) (protocol.Setup, error) {
 	if e.system != nil {
-		setup.Root, setup.Powers = &e.system.root, link.Pretended
+		setup.Root, setup.Powers = &e.system.root, protocol.Pretended
 	}
 	return setup, nil
 }

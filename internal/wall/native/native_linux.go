@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/guest"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/wall/local"
 )
@@ -64,7 +64,7 @@ func spawn(asRoot bool) (*enclosure, error) {
 }
 
 func (e *enclosure) Explain(err error) error {
-	if errors.Is(err, link.ErrPowerless) {
+	if errors.Is(err, protocol.ErrPowerless) {
 		return diagnose(err)
 	}
 	return e.Process.Explain(err)

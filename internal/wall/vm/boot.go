@@ -8,12 +8,12 @@ import (
 	"net"
 	"os"
 
-	"github.com/paddock-sandbox/paddock/internal/fileserver"
-	"github.com/paddock-sandbox/paddock/internal/guestbin"
-	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/binary"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/wall/vm/fuse"
 	"github.com/paddock-sandbox/paddock/internal/wall/vm/machine"
 )
 
@@ -23,7 +23,7 @@ type run struct {
 	machine Machine
 	console *console
 	control *machine.Control
-	files   *fileserver.Server
+	files   *fuse.Server
 	// mounts are the plan's, in the guest's terms.
 	mounts []layout.Mount
 	// ports are by their numbers, after the console.
@@ -119,7 +119,7 @@ func (e *enclosure) launch(ctx context.Context, shape Shape, saved io.Reader, se
 		return err
 	}
 	var files []*os.File
-	defer func() { link.CloseFiles(files) }()
+	defer func() { protocol.CloseFiles(files) }()
 	for i := range e.ports {
 		ours, theirs, err := host.SocketPair()
 		if err != nil {
@@ -149,15 +149,15 @@ func (e *enclosure) share(saved []byte) (err error) {
 		switch m.Target {
 		case layout.Self:
 			m.Source = machine.Self
-		case guestbin.LibraryDir:
-			m.Source = guestbin.LibraryDir
+		case binary.LibraryDir:
+			m.Source = binary.LibraryDir
 		default:
 			shared = append(shared, m)
 			continue
 		}
 		own = append(own, m)
 	}
-	e.files = fileserver.New(fileserver.Options{Notify: e.site.Notify})
+	e.files = fuse.New(fuse.Options{Notify: e.site.Notify})
 	if e.mounts, err = e.files.Share(shared); err != nil {
 		return err
 	}

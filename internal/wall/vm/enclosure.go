@@ -10,11 +10,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/kernel"
-	"github.com/paddock-sandbox/paddock/internal/layout"
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
+	"github.com/paddock-sandbox/paddock/internal/wall/vm/kernel"
 	"github.com/paddock-sandbox/paddock/internal/wall/vm/machine"
 )
 
@@ -29,7 +29,7 @@ const (
 type enclosure struct {
 	site       wall.Site
 	hypervisor Hypervisor
-	setup      link.Setup
+	setup      protocol.Setup
 	// asked lacks what depends on the accelerator.
 	asked Shape
 	boot  kernel.Boot
@@ -52,11 +52,11 @@ type enclosure struct {
 	balloon int64
 }
 
-func (e *enclosure) Link() link.Conn { return link.Conn{Stream: e.stream} }
+func (e *enclosure) Link() protocol.Conn { return protocol.Conn{Stream: e.stream} }
 
 // Adapt is part of wall.Adapter.
-func (e *enclosure) Adapt(setup link.Setup) (link.Setup, error) {
-	setup.Mounts, setup.Powers = e.mounts, link.Full
+func (e *enclosure) Adapt(setup protocol.Setup) (protocol.Setup, error) {
+	setup.Mounts, setup.Powers = e.mounts, protocol.Full
 	setup.Root = &layout.Root{Dir: machine.Image, Layer: machine.Disk, Env: e.env}
 	return setup, nil
 }
@@ -120,7 +120,7 @@ func (e *enclosure) tend() {
 }
 
 func (e *enclosure) Explain(err error) error {
-	if !errors.Is(err, link.ErrLost) {
+	if !errors.Is(err, protocol.ErrLost) {
 		return err
 	}
 	e.explain.Do(func() { e.site.Notify(e.console.tail()) })

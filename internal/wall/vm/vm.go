@@ -21,14 +21,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/disk"
-	"github.com/paddock-sandbox/paddock/internal/guestbin"
+	"github.com/paddock-sandbox/paddock/internal/guest/binary"
 	"github.com/paddock-sandbox/paddock/internal/image"
-	"github.com/paddock-sandbox/paddock/internal/kernel"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
+	"github.com/paddock-sandbox/paddock/internal/wall/vm/disk"
+	"github.com/paddock-sandbox/paddock/internal/wall/vm/kernel"
 	"github.com/paddock-sandbox/paddock/internal/wall/vm/machine"
 )
 
@@ -122,7 +122,7 @@ func (e *enclosure) gather(ctx context.Context) error {
 		return err
 	}
 	e.held, e.imageID, e.env = append(e.held, img), img.ID, img.Config.Env
-	guest, err := guestbin.Find(site.Host, site.Store.Cache, runtime.GOARCH)
+	guest, err := binary.Find(site.Host, site.Store.Cache, runtime.GOARCH)
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/checkpoint"
-	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/workspace"

@@ -18,8 +18,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/link/resume"
 	"github.com/paddock-sandbox/paddock/internal/replica"
+	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/reconnect"
 )
 
 // The guest's network namespace has no device but lo, whatever the pod can reach.
@@ -29,7 +29,7 @@ const namespaces = unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID | un
 const noticePeriod = 3 * time.Second
 
 type keeper struct {
-	stream *resume.Stream
+	stream *reconnect.Stream
 	guest  *os.Process
 	// dismissed is set once the guest is meant to end, and gone closed once it has.
 	dismissed atomic.Bool
@@ -49,7 +49,7 @@ func keep(lingerText, uidText, gidText string) error {
 	}
 	terminated := make(chan os.Signal, 1)
 	signal.Notify(terminated, unix.SIGTERM)
-	k := &keeper{stream: resume.New(Beat(linger)), gone: make(chan struct{}), failed: make(chan error, 1)}
+	k := &keeper{stream: reconnect.New(Beat(linger)), gone: make(chan struct{}), failed: make(chan error, 1)}
 	restarted := os.Remove(socketPath) == nil
 	listener, err := net.Listen("unix", socketPath)
 	if err != nil {

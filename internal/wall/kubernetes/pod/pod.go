@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/layout"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 )
 
 // Dir is the pod's volume, which outlasts a restart of the container. The guest's tree does not have it.

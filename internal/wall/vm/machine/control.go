@@ -17,12 +17,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/link"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // Version changes whenever a host and a machine of different builds could misread each other, over any port.
-const Version = 100*link.Version + 2
+const Version = 100*protocol.Version + 2
 
 // The numbers of the serial ports. They connect in this order, so once the last is open all are.
 const (

@@ -7,9 +7,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/fileserver"
-	"github.com/paddock-sandbox/paddock/internal/kernel"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/wall/vm/fuse"
+	"github.com/paddock-sandbox/paddock/internal/wall/vm/kernel"
 )
 
 func mount(source, target, kind string, flags uintptr, options string) error {
@@ -44,7 +44,7 @@ func mountAll() error {
 		return err
 	}
 	defer files.Close()
-	if err := fileserver.Mount(files); err != nil {
+	if err := fuse.Mount(files); err != nil {
 		return err
 	}
 	if err := mount("/dev/vda", Image, "erofs", unix.MS_RDONLY, ""); err != nil {

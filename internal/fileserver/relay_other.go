@@ -1,6 +1,0 @@
-//go:build !linux
-
-package fileserver
-
-// Main returns at once: the relay runs only in the guest.
-func Main() {}

@@ -1,0 +1,90 @@
+package protocol
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+)
+
+// A frame is a kind, a 32-bit length, and that many bytes.
+const (
+	headerSize = 5
+
+	kindJSON     = 'j'
+	kindOutput   = 'o'
+	kindDatagram = 'd'
+
+	// MaxOutput bounds every frame from the guest, terminal output among them.
+	MaxOutput = 64 << 10
+	// maxRequest leaves room for the longest command line that Linux takes, escaped.
+	maxRequest = 64 << 20
+)
+
+type message interface {
+	request | reply | Event
+}
+
+func writeFrame(w io.Writer, kind byte, body []byte) error {
+	frame := append(make([]byte, 0, headerSize+len(body)), kind)
+	frame = binary.BigEndian.AppendUint32(frame, uint32(len(body)))
+	_, err := w.Write(append(frame, body...))
+	return err
+}
+
+func readFrame(r io.Reader, limit uint32) (kind byte, body []byte, err error) {
+	var header [headerSize]byte
+	if _, err := io.ReadFull(r, header[:]); err != nil {
+		return 0, nil, err
+	}
+	size := binary.BigEndian.Uint32(header[1:])
+	if size > limit {
+		return 0, nil, fmt.Errorf("a frame of %d bytes is over the limit of %d", size, limit)
+	}
+	body = make([]byte, size)
+	_, err = io.ReadFull(r, body)
+	return header[0], body, err
+}
+
+func send[M message](w io.Writer, m M) error {
+	body, err := json.Marshal(m)
+	if err != nil {
+		return err
+	}
+	return writeFrame(w, kindJSON, body)
+}
+
+func receive[M message](r io.Reader, limit uint32) (m M, err error) {
+	kind, body, err := readFrame(r, limit)
+	if err != nil {
+		return m, err
+	}
+	return decode[M](kind, body)
+}
+
+func decode[M message](kind byte, body []byte) (m M, err error) {
+	if kind != kindJSON {
+		return m, errors.New("a frame of an unexpected kind")
+	}
+	err = json.Unmarshal(body, &m)
+	return m, err
+}
+
+func sendEvent(w io.Writer, e Event) error {
+	if e.Output != nil {
+		return writeFrame(w, kindOutput, e.Output)
+	}
+	return send(w, e)
+}
+
+func receiveEvent(r io.Reader) (Event, error) {
+	kind, body, err := readFrame(r, MaxOutput)
+	if err != nil {
+		return Event{}, err
+	}
+	if kind == kindOutput {
+		return Event{Output: body}, nil
+	}
+	return decode[Event](kind, body)
+}

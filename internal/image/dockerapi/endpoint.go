@@ -1,0 +1,200 @@
+package dockerapi
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
+)
+
+// maxSettings bounds each of Docker's files.
+const maxSettings = 4 << 20
+
+// An endpoint is a place where an engine may be.
+type endpoint struct {
+	url string
+	// origin names the setting that says so. It is empty for a usual place.
+	origin string
+	// certificates, if set, turns TLS on. It is the directory of ca.pem, cert.pem and key.pem, each optional.
+	certificates string
+	unverified   bool
+}
+
+// chooses reports whether an entry of the environment has a say in what Connect finds.
+func chooses(entry string) bool {
+	name, _, _ := strings.Cut(entry, "=")
+	return strings.HasPrefix(name, "DOCKER_") || name == "CONTAINER_HOST" || name == "XDG_RUNTIME_DIR" || name == "HOME"
+}
+
+// endpoints returns the one that the user chose, in the order of Docker's own command line, or else the usual ones.
+func endpoints(h host.Host) ([]endpoint, error) {
+	dir := cmp.Or(h.Getenv("DOCKER_CONFIG"), filepath.Join(h.Home, ".docker"))
+	if address := h.Getenv("DOCKER_HOST"); address != "" {
+		e := endpoint{url: address, origin: "DOCKER_HOST"}
+		if verify := h.Getenv("DOCKER_TLS_VERIFY") != ""; verify || h.Getenv("DOCKER_TLS") != "" {
+			e.certificates, e.unverified = cmp.Or(h.Getenv("DOCKER_CERT_PATH"), dir), !verify
+		}
+		return []endpoint{e}, nil
+	}
+	config := struct{ CurrentContext string }{h.Getenv("DOCKER_CONTEXT")}
+	if config.CurrentContext == "" {
+		if err := readJSON(h, filepath.Join(dir, "config.json"), &config); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, msg.WithHint(err, "mend the file, or set DOCKER_HOST")
+		}
+	}
+	if name := config.CurrentContext; name != "" && name != "default" {
+		e, err := fromContext(h, dir, name)
+		return []endpoint{e}, err
+	}
+	if address := h.Getenv("CONTAINER_HOST"); address != "" {
+		return []endpoint{{url: address, origin: "CONTAINER_HOST"}}, nil
+	}
+	var usual []endpoint
+	for _, socket := range usualSockets(h) {
+		usual = append(usual, endpoint{url: "unix://" + socket})
+	}
+	return usual, nil
+}
+
+func usualSockets(h host.Host) []string {
+	return slices.DeleteFunc([]string{
+		"/var/run/docker.sock",
+		under(h.Getenv("XDG_RUNTIME_DIR"), "docker.sock"),
+		under(h.Home, ".docker/run/docker.sock"),
+		under(h.Getenv("XDG_RUNTIME_DIR"), "podman/podman.sock"),
+		"/run/podman/podman.sock",
+	}, func(path string) bool { return path == "" })
+}
+
+// hasSocket reports whether the user can see anything at a usual place. Podman closes root's directory even when it has no socket there.
+func (e endpoint) hasSocket() bool {
+	_, err := os.Stat(strings.TrimPrefix(e.url, "unix://"))
+	return err == nil
+}
+
+func under(dir, name string) string {
+	if !filepath.IsAbs(dir) {
+		return ""
+	}
+	return filepath.Join(dir, name)
+}
+
+func fromContext(h host.Host, dir, name string) (endpoint, error) {
+	id := fmt.Sprintf("%x", sha256.Sum256([]byte(name)))
+	var meta struct {
+		Endpoints struct {
+			Docker struct {
+				Host          string
+				SkipTLSVerify bool
+			}
+		}
+	}
+	origin := fmt.Sprintf("the Docker context %q", name)
+	if err := readJSON(h, filepath.Join(dir, "contexts", "meta", id, "meta.json"), &meta); errors.Is(err, fs.ErrNotExist) {
+		return endpoint{}, msg.WithHint(errors.New(origin+" does not exist"), "see docker context ls, or set DOCKER_HOST")
+	} else if err != nil {
+		return endpoint{}, msg.WithHint(err, "mend the file, or set DOCKER_HOST")
+	}
+	e := endpoint{url: meta.Endpoints.Docker.Host, origin: origin, unverified: meta.Endpoints.Docker.SkipTLSVerify}
+	certificates := filepath.Join(dir, "contexts", "tls", id, "docker")
+	if _, err := os.Stat(certificates); err == nil || e.unverified {
+		e.certificates = certificates
+	}
+	return e, nil
+}
+
+// read refuses a file that a sandbox could have written, as it would choose the engine.
+func read(h host.Host, path string) ([]byte, error) {
+	path, err := filepath.Abs(path)
+	if err == nil {
+		path, _, err = h.Resolve(path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return safefs.ReadFile(os.OpenFile, path, maxSettings)
+}
+
+func readJSON[T any](h host.Host, path string, into *T) error {
+	content, err := read(h, path)
+	if err == nil && len(content) > 0 {
+		err = json.Unmarshal(content, into)
+	}
+	if err != nil {
+		return fmt.Errorf("reading %s: %w", path, err)
+	}
+	return nil
+}
+
+// A route is how to reach an endpoint.
+type route struct {
+	network, address string
+	tls              *tls.Config
+	// ssh, if set, takes the place of all the others.
+	ssh *sshRoute
+}
+
+func (e endpoint) route(h host.Host) (r route, err error) {
+	switch scheme, rest := splitAddress(e.url); scheme {
+	case "unix":
+		if _, _, err := h.Resolve(rest); errors.Is(err, host.ErrUntrusted) {
+			return r, msg.WithHint(fmt.Errorf("the engine's socket is within the sandbox's reach: %w", err), "share less, or move the socket")
+		}
+		return route{network: "unix", address: rest}, nil
+	case "tcp":
+		if u, err := url.Parse("tcp://" + rest); err == nil && u.Hostname() != "" && strings.Trim(u.Path, "/") == "" {
+			port := "2375"
+			if e.certificates != "" {
+				port = "2376"
+				r.tls, err = e.tlsConfig(h, u.Hostname())
+			}
+			r.network, r.address = "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))
+			return r, err
+		}
+	case "ssh":
+		r.ssh, err = newSSHRoute(h, e.url)
+		return r, err
+	}
+	return r, msg.WithHint(fmt.Errorf("%s is %s, which is not an engine's address", e.origin, msg.Escape(e.url)), "write unix:///PATH, tcp://HOST:PORT or ssh://HOST")
+}
+
+func (e endpoint) tlsConfig(h host.Host, serverName string) (*tls.Config, error) {
+	fail := func(err error) (*tls.Config, error) {
+		return nil, msg.WithHint(fmt.Errorf("the certificates for %s: %w", e.origin, err), "check ca.pem, cert.pem and key.pem in "+e.certificates)
+	}
+	var ca, cert, key []byte
+	for name, content := range map[string]*[]byte{"ca.pem": &ca, "cert.pem": &cert, "key.pem": &key} {
+		var err error
+		if *content, err = read(h, filepath.Join(e.certificates, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fail(err)
+		}
+	}
+	config := &tls.Config{ServerName: serverName, InsecureSkipVerify: e.unverified}
+	if ca != nil {
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(ca) {
+			return fail(errors.New("ca.pem holds none"))
+		}
+	}
+	if cert != nil || key != nil {
+		pair, err := tls.X509KeyPair(cert, key)
+		if err != nil {
+			return fail(err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return config, nil
+}

@@ -1,0 +1,152 @@
+package dockerapi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+)
+
+// sshExitTimeout is how long ssh has to end, and so to give its reason, once its stream has.
+const sshExitTimeout = time.Second
+
+// An sshRoute reaches an engine as Docker's command line does: each connection is the user's own ssh, running docker there.
+type sshRoute struct {
+	host host.Host
+	args []string
+	// environ lets another process find the same ssh, and none that a sandbox has written.
+	environ []string
+}
+
+func newSSHRoute(h host.Host, address string) (*sshRoute, error) {
+	args, ok := sshArguments(address)
+	if !ok {
+		return nil, msg.WithHint(fmt.Errorf("%s is not an engine's address", msg.Escape(address)), "write ssh://[USER@]HOST[:PORT][/SOCKET]")
+	}
+	if h.Behind != nil {
+		h = *h.Behind
+	}
+	cmd, err := h.Command(context.Background(), "ssh")
+	if err != nil {
+		return nil, msg.WithHint(fmt.Errorf("reaching %s: %w", msg.Escape(address), err), "install ssh, outside the workspace")
+	}
+	path := filepath.Dir(cmd.Path) + ":" + host.Host{Environ: cmd.Env}.Getenv("PATH")
+	return &sshRoute{host: h, args: args, environ: append(cmd.Env, "PATH="+path)}, nil
+}
+
+// sshArguments takes only an address in which neither ssh nor the shell behind it can find an option or a command.
+func sshArguments(address string) (args []string, ok bool) {
+	u, err := url.Parse(address)
+	if err != nil || u.Hostname() == "" || u.RawQuery != "" || u.Fragment != "" {
+		return nil, false
+	}
+	_, hasPassword := u.User.Password()
+	user := u.User.Username()
+	if hasPassword || !isPlainWord(user) || !isPlainWord(u.Hostname()) || !isPlainWord(u.Path) {
+		return nil, false
+	}
+	// Without these messages, a connection that the network has dropped would never end.
+	args = []string{"-T", "-o", "ServerAliveInterval=30"}
+	if user != "" {
+		args = append(args, "-l", user)
+	}
+	if u.Port() != "" {
+		args = append(args, "-p", u.Port())
+	}
+	args = append(args, "--", u.Hostname(), "docker")
+	if strings.Trim(u.Path, "/") != "" {
+		args = append(args, "--host", "unix://"+u.Path)
+	}
+	return append(args, "system", "dial-stdio"), true
+}
+
+func isPlainWord(s string) bool {
+	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-+@:/"
+	return !strings.HasPrefix(s, "-") && strings.Trim(s, plain) == ""
+}
+
+func (r *sshRoute) dial() (net.Conn, error) {
+	// Unlike two pipes, a socket has deadlines and can be closed in one direction.
+	ours, theirs, err := host.SocketPair()
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	c := &sshConn{Conn: ours, closeWrite: ours.CloseWrite, ended: make(chan struct{})}
+	if c.cmd, err = r.host.Command(context.Background(), "ssh", r.args...); err != nil {
+		return nil, errors.Join(err, ours.Close())
+	}
+	c.cmd.Stdin, c.cmd.Stdout, c.cmd.Stderr = theirs, theirs, &c.complaint
+	// The terminal and its signals are for the command inside. A ControlMaster may keep the error output open.
+	c.cmd.SysProcAttr, c.cmd.WaitDelay = &syscall.SysProcAttr{Setsid: true}, sshExitTimeout/2
+	if err := c.cmd.Start(); err != nil {
+		return nil, errors.Join(err, ours.Close())
+	}
+	go func() {
+		defer close(c.ended)
+		_ = c.cmd.Wait() // explain looks at the status
+	}()
+	return c, nil
+}
+
+// An sshConn is the standard input and output of one ssh.
+type sshConn struct {
+	net.Conn
+	closeWrite func() error
+	cmd        *exec.Cmd
+	// complaint may be read once ended is closed.
+	complaint lastOutput
+	ended     chan struct{}
+}
+
+func (c *sshConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	return n, c.explain(err)
+}
+
+func (c *sshConn) Write(p []byte) (int, error) {
+	n, err := c.Conn.Write(p)
+	return n, c.explain(err)
+}
+
+func (c *sshConn) CloseWrite() error { return c.closeWrite() }
+
+func (c *sshConn) Close() error {
+	err := c.Conn.Close()
+	_ = c.cmd.Process.Kill() // it may have ended
+	return err
+}
+
+// explain puts what ssh said in place of the stream's error, if ssh has failed.
+func (c *sshConn) explain(err error) error {
+	if err == nil || errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, net.ErrClosed) {
+		return err
+	}
+	select {
+	case <-c.ended:
+		if c.cmd.ProcessState.ExitCode() > 0 {
+			return fmt.Errorf("ssh failed: %s", msg.Escape(strings.Join(strings.Fields(string(c.complaint)), " ")))
+		}
+	case <-time.After(sshExitTimeout):
+	}
+	return err
+}
+
+// lastOutput keeps the last maxComplaint bytes that are written to it.
+type lastOutput []byte
+
+func (o *lastOutput) Write(p []byte) (int, error) {
+	all := append(*o, p...)
+	*o = all[max(len(all)-maxComplaint, 0):]
+	return len(p), nil
+}

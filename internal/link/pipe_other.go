@@ -1,9 +1,0 @@
-//go:build !linux
-
-package link
-
-import "errors"
-
-func unread(int) (int, error)       { return 0, errors.ErrUnsupported }
-func peek(int, []byte) (int, error) { return 0, errors.ErrUnsupported }
-func resizePipe(int, int) error     { return errors.ErrUnsupported }

@@ -1,0 +1,107 @@
+package fuse
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+)
+
+// A share is one directory or file of the host.
+type share struct {
+	number int
+	target string
+	fd     int
+	root   *node
+	rules  *rule
+	// covered holds the files that have been seen under a cover. It goes with them to any other name.
+	covered map[identity]level
+}
+
+// Share serves the Binds of a plan that are not Gated, and returns the plan as the guest is to build it. It is called once, first.
+func (s *Server) Share(mounts []layout.Mount) ([]layout.Mount, error) {
+	defer s.lock()()
+	var plan []layout.Mount
+	for i, m := range mounts {
+		if slices.ContainsFunc(mounts[i+1:], func(later layout.Mount) bool { return later.Target == m.Target }) {
+			continue // it would be a way round the guards of the one that wins
+		}
+		if m.Kind == layout.Bind && !m.Gated {
+			sh, err := s.addShare(m)
+			if err != nil && m.Optional {
+				continue
+			} else if err == nil {
+				err = sh.cover(slices.Concat(m.Covers, sh.hidden(m, mounts)))
+			}
+			if err != nil {
+				return nil, fmt.Errorf("sharing %s with the machine: %w", msg.Escape(m.Source), err)
+			}
+			m.Source, m.Covers = Dir+"/"+strconv.Itoa(sh.number), nil
+		}
+		plan = append(plan, m)
+	}
+	return plan, nil
+}
+
+func (s *Server) addShare(m layout.Mount) (*share, error) {
+	parent, err := openDir(unix.AT_FDCWD, path.Dir(m.Source))
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(parent)
+	name, flags := path.Base(m.Source), unix.O_RDONLY
+	st, err := statAt(parent, name)
+	switch {
+	case err != nil:
+		return nil, err
+	case st.kind() == unix.S_IFREG && m.Writable:
+		flags = unix.O_RDWR
+	case st.kind() != unix.S_IFREG && st.kind() != unix.S_IFDIR:
+		return nil, msg.WithHint(errors.New("it is not a file or a directory"), "a socket cannot be shared with a virtual machine: use --host-port")
+	}
+	fd, err := openAt(parent, name, flags, st)
+	if err != nil {
+		return nil, err
+	}
+	sh := &share{number: len(s.shares), target: m.Target, fd: fd, rules: &rule{}, covered: map[identity]level{}}
+	if !m.Writable {
+		sh.rules.level = protected
+	}
+	sh.root = s.add(sh, st)
+	s.shares = append(s.shares, sh)
+	return sh, nil
+}
+
+// hidden masks what other mounts lie over, since the guest's root can take those away.
+func (sh *share) hidden(m layout.Mount, all []layout.Mount) (covers []layout.Cover) {
+	for _, other := range all {
+		inside, ok := strings.CutPrefix(other.Target, m.Target+"/")
+		between := func(o layout.Mount) bool {
+			return strings.HasPrefix(o.Target, m.Target+"/") && strings.HasPrefix(other.Target, o.Target+"/")
+		}
+		if !ok || m.Private || other.Kind == layout.Symlink || slices.ContainsFunc(all, between) {
+			continue
+		}
+		if _, err := sh.stat(path.Split(inside)); err == nil {
+			covers = append(covers, layout.Cover{Path: inside, Guard: layout.Mask})
+		}
+	}
+	return covers
+}
+
+// stat looks at a name in a directory, which is given by its path in the share.
+func (sh *share) stat(dir, name string) (stat, error) {
+	fd, err := openDir(sh.fd, "./"+dir)
+	if err != nil {
+		return stat{}, err
+	}
+	defer unix.Close(fd)
+	return statAt(fd, name)
+}

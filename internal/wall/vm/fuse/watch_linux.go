@@ -1,0 +1,96 @@
+package fuse
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A watcher hears of changes in the directories that the guest knows.
+type watcher struct {
+	fd int
+	// dirs has several nodes for a directory that is in several shares.
+	dirs   map[int][]*node
+	limit  int
+	buffer []byte
+}
+
+func newWatcher() *watcher {
+	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	if err != nil {
+		return nil
+	}
+	// The guards and the user's own programs need watches too.
+	setting, _ := os.ReadFile("/proc/sys/fs/inotify/max_user_watches")
+	allowed, _ := strconv.Atoi(strings.TrimSpace(string(setting)))
+	return &watcher{fd, map[int][]*node{}, min(max(allowed, 8192)/3, maxWatches), make([]byte, 64<<10)}
+}
+
+func (w *watcher) add(n *node, fd int) error {
+	var fs unix.Statfs_t
+	remote := []int64{unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.FUSE_SUPER_MAGIC, unix.V9FS_MAGIC, unix.CEPH_SUPER_MAGIC}
+	if err := unix.Fstatfs(fd, &fs); err != nil || slices.Contains(remote, fs.Type) {
+		return errors.ErrUnsupported // others change these unheard
+	} else if len(w.dirs) >= w.limit {
+		return unix.ENOSPC
+	}
+	id, err := unix.InotifyAddWatch(w.fd, pathOf(fd), namesChanged|unix.IN_MODIFY|unix.IN_ATTRIB|unix.IN_CLOSE_WRITE|unix.IN_EXCL_UNLINK)
+	if err == nil {
+		n.watch, w.dirs[id] = id, append(w.dirs[id], n)
+	}
+	return err
+}
+
+func (w *watcher) remove(n *node) {
+	if w.dirs[n.watch] = slices.DeleteFunc(w.dirs[n.watch], func(other *node) bool { return other == n }); len(w.dirs[n.watch]) == 0 {
+		delete(w.dirs, n.watch)
+		_, _ = unix.InotifyRmWatch(w.fd, uint32(n.watch)) // it fails if the directory is gone
+	}
+}
+
+// descriptor is for poll(2), which passes over -1.
+func (w *watcher) descriptor() int {
+	if w == nil {
+		return -1
+	}
+	return w.fd
+}
+
+const namesChanged = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVE
+
+// read returns the events that have come so far, each name once. See inotify(7).
+func (w *watcher) read() (changes []change, lost bool) {
+	seen := map[name]int{}
+	for pending, _ := unix.IoctlGetInt(w.fd, unix.TIOCINQ); pending > 0; {
+		size, err := unix.Read(w.fd, w.buffer)
+		if err != nil {
+			return nil, true
+		}
+		pending -= size
+		for f := (fields{rest: w.buffer[:size]}); len(f.rest) > 0; {
+			id, mask, _ := int(int32(f.u32())), f.u32(), f.u32()
+			text := string(bytes.TrimRight(f.take(uint64(f.u32())), "\x00"))
+			lost = lost || mask&unix.IN_Q_OVERFLOW != 0
+			for _, dir := range w.dirs[id] {
+				at := name{dir, text}
+				if _, ok := seen[at]; !ok {
+					seen[at], changes = len(changes), append(changes, change{name: at})
+				}
+				if mask&namesChanged != 0 {
+					changes[seen[at]].renamed = true
+				} else if mask&unix.IN_IGNORED != 0 {
+					dir.watch = 0
+					delete(w.dirs, id)
+				}
+			}
+		}
+	}
+	return changes, lost
+}
+
+func (w *watcher) close() { unix.Close(w.fd) }
