@@ -6,7 +6,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/audit"
+	"github.com/paddock-sandbox/paddock/internal/state/audit"
 )
 
 // An Event is one line of a sandbox's audit log. No secret's value is in it.

@@ -5,8 +5,8 @@ import (
 	"os"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/audit"
 	"github.com/paddock-sandbox/paddock/internal/lab"
+	"github.com/paddock-sandbox/paddock/internal/state/audit"
 )
 
 // growth is how many times larger the larger user's work is.

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/paddock-sandbox/paddock/internal/lab"
-	"github.com/paddock-sandbox/paddock/internal/replica"
+	"github.com/paddock-sandbox/paddock/internal/workspace/replica"
 )
 
 // volumeLab has a repository, and an engine that sees none of the user's files. docker runs Docker's command line on it.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/lab"
 	"github.com/paddock-sandbox/paddock/internal/lab/forge"
-	"github.com/paddock-sandbox/paddock/internal/ticket/pull"
+	"github.com/paddock-sandbox/paddock/internal/workspace/ticket/pull"
 )
 
 // forgeLab gives the user a login to gh, and a forge that is both GitHub and an enterprise server.

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/paddock-sandbox/paddock/internal/lab"
-	"github.com/paddock-sandbox/paddock/internal/replica"
 	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/pod"
+	"github.com/paddock-sandbox/paddock/internal/workspace/replica"
 )
 
 var writeStore = flag.String("write-store", "", "write testdata/`NAME`.tar.gz with this build, for a release that changes a stored format: store-N or unfinished-N")

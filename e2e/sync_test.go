@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/paddock-sandbox/paddock/internal/lab"
-	"github.com/paddock-sandbox/paddock/internal/replica"
 	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/pod"
+	"github.com/paddock-sandbox/paddock/internal/workspace/replica"
 )
 
 func syncLab(t *testing.T) *lab.Lab {

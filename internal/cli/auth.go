@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
-	"github.com/paddock-sandbox/paddock/internal/console"
 	"github.com/paddock-sandbox/paddock/internal/manage"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/terminal/console"
 )
 
 func (a *app) authCommand() *cobra.Command {

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/checkpoint"
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
+	"github.com/paddock-sandbox/paddock/internal/workspace/checkpoint"
 	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
 )

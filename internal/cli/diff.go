@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/paddock-sandbox/paddock/internal/checkpoint"
-	"github.com/paddock-sandbox/paddock/internal/review"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/workspace/checkpoint"
+	"github.com/paddock-sandbox/paddock/internal/workspace/diff"
 	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 )
 
@@ -65,16 +65,16 @@ func diffCommand() *cobra.Command {
 			return write(os.Stdout)
 		}
 		p.host.Untrusted = append([]string{pr.Root, p.store.State}, pr.GitDirs...)
-		return review.Page(cmd.Context(), p.host, os.Stdout, write)
+		return diff.Page(cmd.Context(), p.host, os.Stdout, write)
 	})
 	return cmd
 }
 
-func (p place) terminalStyle(terminal bool) review.Style {
-	return review.Style{Terminal: terminal, Colour: terminal && p.host.Getenv("NO_COLOR") == "" && p.host.Getenv("TERM") != "dumb"}
+func (p place) terminalStyle(terminal bool) diff.Style {
+	return diff.Style{Terminal: terminal, Colour: terminal && p.host.Getenv("NO_COLOR") == "" && p.host.Getenv("TERM") != "dumb"}
 }
 
-func changesSince(cmd *cobra.Command, pr project, args []string) (*review.Report, error) {
+func changesSince(cmd *cobra.Command, pr project, args []string) (*diff.Report, error) {
 	var paths []string
 	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
 		args, paths = args[:dash], args[dash:]
@@ -103,13 +103,13 @@ func changesSince(cmd *cobra.Command, pr project, args []string) (*review.Report
 	if err != nil && (!errors.Is(err, checkpoint.ErrNone) || refused.IsEmpty()) {
 		return nil, err
 	}
-	report, err := review.Since(cmd.Context(), pr.checkpoints, pr.Root, from, paths)
+	report, err := diff.Since(cmd.Context(), pr.checkpoints, pr.Root, from, paths)
 	if err != nil {
 		return nil, err
 	}
-	if report.Held, err = review.Waiting(pr.Root, held, paths); err != nil {
+	if report.Held, err = diff.Waiting(pr.Root, held, paths); err != nil {
 		return nil, err
 	}
-	report.Quarantined, err = review.Waiting(pr.Root, refused, paths)
+	report.Quarantined, err = diff.Waiting(pr.Root, refused, paths)
 	return report, err
 }

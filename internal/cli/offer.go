@@ -10,11 +10,11 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/paddock-sandbox/paddock/internal/console"
-	"github.com/paddock-sandbox/paddock/internal/review"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/terminal/console"
+	"github.com/paddock-sandbox/paddock/internal/workspace/diff"
 	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
 )
@@ -49,12 +49,12 @@ func (p place) offer(ctx context.Context, box store.Sandbox, item quarantine.Ite
 	if err != nil {
 		return err
 	}
-	changes, err := review.Waiting(o.Root, gate.Held{Files: []gate.Difference{gate.DifferenceOf(o, item)}}, nil)
+	changes, err := diff.Waiting(o.Root, gate.Held{Files: []gate.Difference{gate.DifferenceOf(o, item)}}, nil)
 	if err != nil || len(changes.Files) == 0 {
 		return err
 	}
 	var patch bytes.Buffer
-	if err := (&review.Report{Changes: changes}).Patch(&patch, p.terminalStyle(true)); err != nil {
+	if err := (&diff.Report{Changes: changes}).Patch(&patch, p.terminalStyle(true)); err != nil {
 		return err
 	}
 	if changes.Files[0].Omitted != "" || bytes.Count(patch.Bytes(), []byte("\n")) > maxOfferedLines || patch.Len() > 200*maxOfferedLines {

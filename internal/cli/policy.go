@@ -10,7 +10,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/manage"
 	"github.com/paddock-sandbox/paddock/internal/modfile"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 

@@ -11,12 +11,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/console"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
-	"github.com/paddock-sandbox/paddock/internal/ticket"
-	"github.com/paddock-sandbox/paddock/internal/ticket/pull"
+	"github.com/paddock-sandbox/paddock/internal/terminal/console"
+	"github.com/paddock-sandbox/paddock/internal/workspace/ticket"
+	"github.com/paddock-sandbox/paddock/internal/workspace/ticket/pull"
 )
 
 func prCommand() *cobra.Command {

@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/console"
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/terminal/console"
 )
 
 func grants(f *config.File) string {

@@ -10,13 +10,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/paddock-sandbox/paddock/internal/checkpoint"
-	"github.com/paddock-sandbox/paddock/internal/console"
-	"github.com/paddock-sandbox/paddock/internal/review"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/terminal/console"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
+	"github.com/paddock-sandbox/paddock/internal/workspace/checkpoint"
+	"github.com/paddock-sandbox/paddock/internal/workspace/diff"
 	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 )
 
@@ -90,7 +90,7 @@ func planUndo(ctx context.Context, pr project, name string, u *checkpoint.Undo) 
 	if err != nil {
 		return "", err
 	}
-	waiting, err := review.Waiting(pr.Root, held, u.Paths)
+	waiting, err := diff.Waiting(pr.Root, held, u.Paths)
 	if err != nil {
 		return "", err
 	}

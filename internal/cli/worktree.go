@@ -9,10 +9,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
-	"github.com/paddock-sandbox/paddock/internal/ticket"
+	"github.com/paddock-sandbox/paddock/internal/workspace/ticket"
 )
 
 func (a *app) worktreeCommand() *cobra.Command {

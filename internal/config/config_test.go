@@ -13,7 +13,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )

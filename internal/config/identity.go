@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/modfile"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace"

@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 

@@ -15,7 +15,7 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 

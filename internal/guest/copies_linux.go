@@ -4,7 +4,7 @@ import (
 	"io"
 	"sync"
 
-	"github.com/paddock-sandbox/paddock/internal/replica"
+	"github.com/paddock-sandbox/paddock/internal/workspace/replica"
 )
 
 // copies serves the host's files to a guest on another machine. The first request comes before Setup takes their directory out of sight.

@@ -15,7 +15,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/lab"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/wall/bwrap"

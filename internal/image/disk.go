@@ -15,7 +15,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/image/layers"
 	"github.com/paddock-sandbox/paddock/internal/image/source"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )

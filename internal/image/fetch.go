@@ -14,7 +14,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/image/layers"
 	"github.com/paddock-sandbox/paddock/internal/image/source"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 )
 
 const (

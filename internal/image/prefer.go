@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/paddock-sandbox/paddock/internal/image/dockerapi"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 )
 
 // PreferEngine turns the name of a registry's image into that of the engine's, if the engine has one by that name, as docker run

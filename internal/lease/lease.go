@@ -13,10 +13,10 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
-	"github.com/paddock-sandbox/paddock/internal/ticket"
+	"github.com/paddock-sandbox/paddock/internal/workspace/ticket"
 )
 
 // A runner is a supervisor.Lease, or what stands in for one where there is no wall.

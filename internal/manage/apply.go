@@ -16,7 +16,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/modfile"
 	"github.com/paddock-sandbox/paddock/internal/network/blocklist"
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 

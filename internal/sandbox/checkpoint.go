@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/review"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/workspace/diff"
 )
 
 // title names what o runs, for its checkpoint.
@@ -41,7 +41,7 @@ func (in *instance) mark(ctx context.Context, o *Options) error {
 	if err != nil {
 		return errNoCheckpoint(err)
 	}
-	o.Review = &review.Run{Store: in.checkpoints, From: from, Root: o.Spec.Workspace, Pick: o.pick(), Held: in.gate.UnderReview()}
+	o.Review = &diff.Run{Store: in.checkpoints, From: from, Root: o.Spec.Workspace, Pick: o.pick(), Held: in.gate.UnderReview()}
 	return nil
 }
 
@@ -59,7 +59,7 @@ func (o *Options) snapshot(ctx context.Context) error {
 	if err != nil {
 		return errNoCheckpoint(err)
 	}
-	o.Review = &review.Run{Store: checkpoints, From: from, Root: o.Spec.Workspace, Pick: o.pick()}
+	o.Review = &diff.Run{Store: checkpoints, From: from, Root: o.Spec.Workspace, Pick: o.pick()}
 	o.notifyAll(from.Notices()...)
 	return nil
 }

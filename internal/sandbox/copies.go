@@ -12,12 +12,12 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
-	"github.com/paddock-sandbox/paddock/internal/replica"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
+	"github.com/paddock-sandbox/paddock/internal/workspace/replica"
 )
 
 // homeCaches stay where they are made. They are large, and can be made again.

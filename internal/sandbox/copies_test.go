@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
-	"github.com/paddock-sandbox/paddock/internal/replica"
+	"github.com/paddock-sandbox/paddock/internal/workspace/replica"
 )
 
 func TestOnlyTheLastSyncGivesUpOnASilentGuest(t *testing.T) {

@@ -10,9 +10,9 @@ import (
 	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
-	"github.com/paddock-sandbox/paddock/internal/replica"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
+	"github.com/paddock-sandbox/paddock/internal/workspace/replica"
 )
 
 // unsyncedFile, among the records of a machine's disk, says that the disk holds work that could not come back.

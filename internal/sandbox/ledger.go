@@ -14,12 +14,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/replica"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
+	"github.com/paddock-sandbox/paddock/internal/workspace/replica"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/network/ca"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 

@@ -6,11 +6,11 @@ import (
 	"io"
 
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
-	"github.com/paddock-sandbox/paddock/internal/replica"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
+	"github.com/paddock-sandbox/paddock/internal/workspace/replica"
 )
 
 // recordVersion goes up when an earlier release would act wrongly on a new record.

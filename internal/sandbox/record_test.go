@@ -8,7 +8,7 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 )
 
 // releasedRecord returns what the first release wrote with every field set. The file is never written again.

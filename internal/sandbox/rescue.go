@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/paddock-sandbox/paddock/internal/checkpoint"
-	"github.com/paddock-sandbox/paddock/internal/replica"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
+	"github.com/paddock-sandbox/paddock/internal/workspace/checkpoint"
 	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
+	"github.com/paddock-sandbox/paddock/internal/workspace/replica"
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )

@@ -12,18 +12,18 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/checkpoint"
+	"github.com/paddock-sandbox/paddock/internal/workspace/checkpoint"
 	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/network/ca"
-	"github.com/paddock-sandbox/paddock/internal/review"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/view"
 	"github.com/paddock-sandbox/paddock/internal/wall"
+	"github.com/paddock-sandbox/paddock/internal/workspace/diff"
 )
 
 const (
@@ -52,7 +52,7 @@ type Options struct {
 	Safe bool
 	// Checkpoint asks for one at once, and for a summary at the end. Review is set once it is taken.
 	Checkpoint bool
-	Review     *review.Run
+	Review     *diff.Run
 	// Notify shows the user one or more lines, which are already escaped.
 	Notify func(string)
 	// Ask, if set, decides on one connection to a destination that no rule covers; the host may be an address, and is the

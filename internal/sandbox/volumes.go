@@ -10,10 +10,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/replica"
 	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
+	"github.com/paddock-sandbox/paddock/internal/workspace/replica"
 )
 
 // volumesDir, in a sandbox's directory, has the ledger of each volume that holds no work. A start moves one to ledgersDir

@@ -9,7 +9,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"

@@ -11,14 +11,14 @@ import (
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
-	"github.com/paddock-sandbox/paddock/internal/checkpoint"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
+	"github.com/paddock-sandbox/paddock/internal/workspace/checkpoint"
 	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )

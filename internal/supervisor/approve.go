@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/audit"
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
+	"github.com/paddock-sandbox/paddock/internal/state/audit"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/audit"
+	"github.com/paddock-sandbox/paddock/internal/state/audit"
 )
 
 // A desk is approvals in a bubble, whose clock moves only when all in it wait.

@@ -19,12 +19,12 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/conversation"
 	"github.com/paddock-sandbox/paddock/internal/network/ca"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
-	"github.com/paddock-sandbox/paddock/internal/ticket"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
+	"github.com/paddock-sandbox/paddock/internal/workspace/ticket"
 )
 
 // A Destruction removes a sandbox, but never its workspace, unless that is a ticket's.

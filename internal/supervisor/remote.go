@@ -9,10 +9,10 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/paddock-sandbox/paddock/internal/console"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/terminal/console"
 )
 
 // Exec runs the Use's command, and returns its status.

@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
-	"github.com/paddock-sandbox/paddock/internal/review"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
-	"github.com/paddock-sandbox/paddock/internal/screen"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/terminal/replay"
+	"github.com/paddock-sandbox/paddock/internal/workspace/diff"
 )
 
 const (
@@ -30,14 +30,14 @@ type session struct {
 	title   string
 	started time.Time
 	process *sandbox.Process
-	review  *review.Run
+	review  *diff.Run
 	// endChanges, if set, tells the sandbox that the changes of this command are through.
 	endChanges func()
 	// kept is what a snapshot needs, as it was when the session was launched or rejoined.
 	kept     store.Session
 	launched time.Time
 	// screen is set for one that outlives its terminal.
-	screen *screen.Screen
+	screen *replay.Screen
 
 	// attaching has those who attach take turns.
 	attaching sync.Mutex
@@ -115,7 +115,7 @@ func (s *server) open(v *viewer, req request, pipes []*os.File) (*session, error
 		se.title = o.Args[0]
 	}
 	if t := req.Terminal; (o.Agent != nil || o.Shell) && t != nil && !t.Shared && !slices.Contains(req.Stdio[:], protocol.Pipe) {
-		se.screen, se.size = screen.New(t.Size), t.Size
+		se.screen, se.size = replay.New(t.Size), t.Size
 		se.kept, se.launched = toKeep(o), se.started
 		if waiting := s.latest(0); waiting != nil && !waiting.attached() {
 			o.Notify(msg.Escape(waiting.title) + " is still running here too; paddock attach returns to it")

@@ -13,11 +13,11 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
-	"github.com/paddock-sandbox/paddock/internal/screen"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
+	"github.com/paddock-sandbox/paddock/internal/terminal/replay"
 )
 
 const maxScreen = 16 << 20
@@ -143,7 +143,7 @@ func (s *server) rejoin(kept store.Session, use Use) error {
 		}
 	}
 	size := protocol.Size{Rows: kept.Rows, Cols: kept.Cols}
-	se := &session{id: kept.ID, title: kept.Title, started: kept.Since, kept: kept, launched: time.Now(), screen: screen.New(size), size: size}
+	se := &session{id: kept.ID, title: kept.Title, started: kept.Since, kept: kept, launched: time.Now(), screen: replay.New(size), size: size}
 	drawn, _ := safefs.ReadFile(os.OpenFile, s.screenFile(kept.ID), maxScreen)
 	se.screen.Write(drawn)
 	if se.process, err = s.live.Rejoin(s.ctx, kept.Key, kept.Timeout, o.Agent); err != nil {

@@ -12,13 +12,13 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/audit"
-	"github.com/paddock-sandbox/paddock/internal/console"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/state/audit"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
-	"github.com/paddock-sandbox/paddock/internal/ticket"
+	"github.com/paddock-sandbox/paddock/internal/terminal/console"
+	"github.com/paddock-sandbox/paddock/internal/workspace/ticket"
 )
 
 const (

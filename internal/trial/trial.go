@@ -14,15 +14,15 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/console"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/image"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/terminal/console"
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
 )
 

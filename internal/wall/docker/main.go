@@ -10,7 +10,7 @@ import (
 	"strconv"
 
 	"github.com/paddock-sandbox/paddock/internal/guest"
-	"github.com/paddock-sandbox/paddock/internal/replica"
+	"github.com/paddock-sandbox/paddock/internal/workspace/replica"
 )
 
 // A role, as the argument after guest.Name, makes paddock the program of a container.

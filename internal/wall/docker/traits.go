@@ -9,7 +9,7 @@ import (
 	"runtime"
 
 	"github.com/paddock-sandbox/paddock/internal/image/dockerapi"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"

@@ -23,7 +23,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/guest/binary"
 	"github.com/paddock-sandbox/paddock/internal/image"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/ignore"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
+	"github.com/paddock-sandbox/paddock/internal/workspace/git/ignore"
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
 

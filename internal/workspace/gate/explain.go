@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"

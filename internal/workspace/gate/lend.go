@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"

@@ -10,11 +10,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/paddock-sandbox/paddock/internal/checkpoint"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/workspace"
+	"github.com/paddock-sandbox/paddock/internal/workspace/checkpoint"
 	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 )
 

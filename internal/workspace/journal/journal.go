@@ -9,7 +9,7 @@ import (
 	"encoding/hex"
 	"io"
 
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 

@@ -12,7 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/paddock-sandbox/paddock/internal/store"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 

@@ -18,8 +18,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/replica"
 	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/reconnect"
+	"github.com/paddock-sandbox/paddock/internal/workspace/replica"
 )
 
 // The guest's network namespace has no device but lo, whatever the pod can reach.

@@ -1,0 +1,69 @@
+package diff
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
+	"github.com/paddock-sandbox/paddock/internal/workspace/checkpoint"
+	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
+)
+
+// Waiting returns the report of changes that have not landed in the workspace at root. With paths it has those alone, and no refs.
+func Waiting(root string, held gate.Held, paths []string) (Changes, error) {
+	var changes checkpoint.Changes
+	reasons := map[string]string{}
+	for _, d := range held.Files {
+		asked := slices.ContainsFunc(paths, func(path string) bool { return safefs.Under(path, d.Path) })
+		if len(paths) > 0 && !asked {
+			continue
+		}
+		f := checkpoint.File{Path: d.Path, Old: checkpoint.Describe(d.Old), New: checkpoint.Describe(d.New)}
+		if d.Bulk != "" && !slices.ContainsFunc(paths, func(path string) bool { return safefs.Under(d.Bulk, path) }) {
+			// A lent directory that was moved or removed is listed as itself.
+			checkpoint.BulkAt(&changes.Bulk, d.Bulk).Count(mode(f.Old) != "" || d.Bulk == d.Path && f.New.Kind == checkpoint.Absent, mode(f.New) != "")
+			continue
+		}
+		changes.Files, reasons[d.Path] = append(changes.Files, f), d.Reason
+	}
+	for _, ref := range held.Refs {
+		if len(paths) == 0 {
+			changes.Refs = append(changes.Refs, checkpoint.Ref(ref))
+		}
+	}
+	tree, err := os.OpenRoot(root + "/.")
+	if err != nil {
+		return Changes{}, err
+	}
+	defer tree.Close()
+	c := judged(changes, root, tree)
+	for _, f := range c.Files {
+		f.Reason = cmp.Or(reasons[f.Path], f.Reason)
+	}
+	c.sort()
+	return c, nil
+}
+
+// DropPlan returns escaped lines that say what dropping the changes would throw away.
+func (c Changes) DropPlan() (lines []string) {
+	const most = 25
+	for _, f := range c.Files {
+		lines = append(lines, fmt.Sprintf("%s (%s)", f.Path, f.Status))
+	}
+	if len(lines) > most {
+		lines = append(lines[:most], fmt.Sprintf("and %d more", len(lines)-most))
+	}
+	for _, dir := range c.Directories {
+		lines = append(lines, dir.Path+"/ ("+dir.String()+")")
+	}
+	for _, ref := range c.Refs[:min(len(c.Refs), most)] {
+		lines = append(lines, ref.describe())
+	}
+	for i, line := range lines {
+		lines[i] = "drop     " + msg.Escape(line)
+	}
+	return lines
+}

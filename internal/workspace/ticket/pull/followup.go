@@ -1,0 +1,142 @@
+package pull
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/workspace/ticket"
+)
+
+const (
+	// maxCarried bounds the commits that move to a follow-up branch. Their list is one argument.
+	maxCarried = 2000
+	// maxTaken bounds the search for a name that no branch has.
+	maxTaken = 100
+)
+
+// moveScript runs in the sandbox. It leaves the folder on the new branch, or else as it was.
+// A new branch that is there already was made by hand after a conflict, or by a run that was cut short.
+const moveScript = `cd "$1" || exit
+old=$2 tip=$3 new=$4 base=$5
+git update-ref "refs/remotes/$7" "$base"
+if git show-ref --quiet --verify "refs/heads/$new"; then
+	git merge-base --is-ancestor "refs/heads/$old" "$tip" && exec git switch --quiet "$new"
+	exit 1
+fi
+[ "$(git symbolic-ref --quiet HEAD) $(git rev-parse HEAD)" = "refs/heads/$old $tip" ] || exit
+git switch --quiet --detach || exit
+if TODO=$6 GIT_SEQUENCE_EDITOR='printf %s "$TODO" >' git rebase --quiet --interactive --autostash --empty=drop "$base"; then
+	exec git switch --quiet --create "$new"
+fi >/dev/null 2>&1
+git rebase --abort
+git switch --quiet "$old"
+exit 1`
+
+// unmerged lists the commits that came after a merged request, newest first. A squash leaves no trace of
+// the merged ones in the base, so they are told by the request's head, and rebased copies by their changes.
+func (r *repo) unmerged(ctx context.Context, q request, tip, base string) ([]string, error) {
+	head := q.Head.SHA
+	if len(head) < 40 || strings.Trim(head, "0123456789abcdef") != "" {
+		return nil, errors.New("the merged pull request names no commit")
+	}
+	if r.commit(ctx, head) == "" {
+		if err := r.fetch(ctx, r.Remote, fmt.Sprintf("refs/pull/%d/head", q.Number)); err != nil {
+			return nil, err
+		}
+	}
+	after, err := r.commits(ctx, "--cherry-pick", "--right-only", head+"..."+tip)
+	if err != nil {
+		return nil, err
+	}
+	missing, err := r.commits(ctx, "--cherry-pick", "--right-only", base+"..."+tip)
+	if len(missing) > maxCarried {
+		return nil, fmt.Errorf("over %d commits would move to a new branch", maxCarried)
+	}
+	return slices.DeleteFunc(missing, func(hash string) bool { return !slices.Contains(after, hash) }), err
+}
+
+// nextBranch returns the first of NAME-2, NAME-3 and so on that is past the present branch, and is nobody's.
+func (r *repo) nextBranch(ctx context.Context, ticketName string) (string, error) {
+	first := 2
+	if suffix, ok := strings.CutPrefix(r.Branch, ticketName+"-"); ok {
+		if n, err := strconv.Atoi(suffix); err == nil {
+			first = n + 1
+		}
+	}
+	for n := first; n < first+maxTaken; n++ {
+		name := fmt.Sprint(ticketName, "-", n)
+		if r.commit(ctx, heads+name) != "" {
+			continue
+		}
+		if there, err := r.published(ctx, name); err != nil || there == "" {
+			return name, err
+		}
+	}
+	return "", msg.WithHint(fmt.Errorf("%d names for a follow-up branch are taken", maxTaken), "start another ticket")
+}
+
+// move puts a repository on its next branch, which is base and then the commits.
+func (d Desk) move(ctx context.Context, r *repo, tip, base string, commits []string) error {
+	next, err := r.nextBranch(ctx, d.Box.Record.Ticket.Name)
+	if err != nil {
+		return err
+	}
+	todo, byHand := "noop\n", "git switch -c "+next+" "+base
+	for i, hash := range slices.Backward(commits) {
+		if i == len(commits)-1 {
+			byHand += " && git cherry-pick"
+		}
+		todo, byHand = todo+"pick "+hash+"\n", byHand+" "+hash[:12]
+	}
+	status, err := d.Inside(ctx, "sh", "-c", moveScript, "sh", r.Worktree, r.Branch, tip, next, base, todo, r.Remote+"/"+r.Base)
+	if err != nil {
+		return err
+	} else if status != 0 {
+		return msg.WithHint(fmt.Errorf("%s is merged, and the work since does not move to %s by itself: it conflicts with %s, or the folder is on another branch", r.Branch, next, r.Base),
+			"run this in the ticket's sandbox, and then paddock pr: "+byHand)
+	}
+	d.Notify(fmt.Sprintf("%s: %s is merged, so the work goes on in %s", r.Name, r.Branch, next))
+	r.Branch, r.Tip, r.Pushed = next, base, ""
+	err = d.update(r, func(kept *ticket.Repo) { kept.Branch, kept.Base, kept.Tip, kept.Pushed = next, r.Base, base, "" })
+	if err != nil {
+		return err
+	}
+	if _, err := r.git(ctx, "update-ref", "--no-deref", "--create-reflog", "-m", "paddock: follow-up", heads+next, base, ""); err != nil {
+		return err
+	}
+	return ticket.Sync(ctx, d.Host, d.Box, r.Name)
+}
+
+// FollowUp moves each repository whose pull request is merged to a new branch. It asks only about those that
+// have been pushed, and a failure is a notice: Publish carries the work over later.
+func (d Desk) FollowUp(ctx context.Context) {
+	if !slices.ContainsFunc(d.Box.Record.Ticket.Repos, func(r ticket.Repo) bool { return r.Pushed != "" }) {
+		return
+	}
+	for i, s := range d.Status(ctx).Repos {
+		if s.State != Merged {
+			continue
+		}
+		if err := d.followUp(ctx, d.Box.Record.Ticket.Repos[i]); err != nil {
+			d.complain(s.Name, err)
+		}
+	}
+}
+
+func (d Desk) followUp(ctx context.Context, of ticket.Repo) error {
+	lock, err := d.lock()
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	b, err := d.look(ctx, of, "")
+	if err != nil || b.request.state() != Merged {
+		return err
+	}
+	return d.move(ctx, b.repo, b.tip, b.base, b.fresh)
+}
