@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/guess"
-	"github.com/paddock-sandbox/paddock/internal/modfile"
-	"github.com/paddock-sandbox/paddock/internal/spec"
-	"github.com/paddock-sandbox/paddock/internal/supervisor"
+	"github.com/paddock-sandbox/paddock/internal/config/modfile"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
+	"github.com/paddock-sandbox/paddock/internal/sandbox/lease/guess"
+	"github.com/paddock-sandbox/paddock/internal/sandbox/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 

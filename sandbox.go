@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/paddock-sandbox/paddock/internal/lease"
+	"github.com/paddock-sandbox/paddock/internal/sandbox/lease"
 )
 
 const defaultMaxOutput = 1 << 20

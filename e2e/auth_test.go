@@ -6,14 +6,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/paddock-sandbox/paddock/internal/cli/settings"
 	"github.com/paddock-sandbox/paddock/internal/lab"
-	"github.com/paddock-sandbox/paddock/internal/manage"
 )
 
 func storedKeys(t *testing.T, l *lab.Lab) string {
 	t.Helper()
 	var names []string
-	for _, key := range shownAs[[]manage.Key](t, l, "auth", "status") {
+	for _, key := range shownAs[[]settings.Key](t, l, "auth", "status") {
 		if key.Stored {
 			names = append(names, key.Name)
 		}

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/paddock-sandbox/paddock/internal/doctor"
+	"github.com/paddock-sandbox/paddock/internal/cli/doctor"
 	"github.com/paddock-sandbox/paddock/internal/lab"
 )
 

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/paddock-sandbox/paddock/internal/cli/settings"
 	"github.com/paddock-sandbox/paddock/internal/lab"
-	"github.com/paddock-sandbox/paddock/internal/manage"
 )
 
 const stateDir = "~/.local/state/paddock/"
@@ -99,7 +99,7 @@ func TestNetEditsAreSavedAndDecide(t *testing.T) {
 	says(t, l, "paddock log -s x --json", `"action":"remove"`, `"rule":"c.example:80"`)
 
 	var got string
-	for _, layer := range shownAs[manage.Network](t, l, "net", "list", "-s", "x").Layers {
+	for _, layer := range shownAs[settings.Network](t, l, "net", "list", "-s", "x").Layers {
 		got += fmt.Sprintln(layer.Name, layer.Rules[0], layer.Rules[len(layer.Rules)-1].Rule)
 	}
 	mustHave(t, got, "default {allow github.com:22  git over ssh}",
@@ -170,7 +170,7 @@ END`, "runs that command on your machine", "lets an agent's key")
 	l.WriteFile("~/.config/paddock/paddock.mod", "policy mine ( deny x.example )")
 	l.WriteFile("paddock.mod", "policy local ( source https://lists.example/a )\nsandbox ( network ( deny source https://lists.example/b ) )")
 	var kinds string
-	for _, p := range shownAs[[]manage.Policy](t, l, "policy", "list") {
+	for _, p := range shownAs[[]settings.Policy](t, l, "policy", "list") {
 		kinds += fmt.Sprint(p.Name, ":", p.Kind, " ")
 	}
 	mustHave(t, kinds, "default:built-in corp:stored mine:user local:project")

@@ -8,9 +8,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/paddock-sandbox/paddock/internal/doctor"
+	"github.com/paddock-sandbox/paddock/internal/cli/doctor"
+	"github.com/paddock-sandbox/paddock/internal/cli/doctor/verify"
 	"github.com/paddock-sandbox/paddock/internal/lab"
-	"github.com/paddock-sandbox/paddock/internal/verify"
 )
 
 // selfCheckLab gives the user a temporary directory. In the end it must be empty, with no state made and no name looked up.

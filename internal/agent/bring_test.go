@@ -7,8 +7,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
-	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
 // binds spells out l's binds, each as its target in the home and then its source if that differs.

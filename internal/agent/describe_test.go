@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
-	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
 func TestDescriptionFollowsTheSpec(t *testing.T) {

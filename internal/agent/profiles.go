@@ -3,7 +3,7 @@ package agent
 import (
 	"slices"
 
-	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 )
 
 // profiles is the table of agents. It is a function so that it costs nothing at start-up.

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
-	"github.com/paddock-sandbox/paddock/internal/manage"
+	"github.com/paddock-sandbox/paddock/internal/cli/settings"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/terminal/console"
 )
@@ -18,12 +18,12 @@ import (
 func (a *app) authCommand() *cobra.Command {
 	status := newManaging("status", "Show which keys are in the environment and which are stored, never a value", 0, 0)
 	login := newManaging("import codex", "Copy your Codex login into this sandbox, where the agent can read it", 1, 1).forSandbox()
-	login.completing(func(manage.Manager) []string { return []string{"codex"} })
+	login.completing(func(settings.Manager) []string { return []string{"codex"} })
 	cmd := family("auth", "Store keys and tokens, outside every sandbox",
 		a.authSetCommand(),
-		shows(status, func(m manage.Manager, _ []string) ([]manage.Key, error) { return m.Keys() }, keyRows),
+		shows(status, func(m settings.Manager, _ []string) ([]settings.Key, error) { return m.Keys() }, keyRows),
 		authClearCommand(),
-		login.does(func(m manage.Manager, args []string) error { return m.ImportLogin(args[0]) }),
+		login.does(func(m settings.Manager, args []string) error { return m.ImportLogin(args[0]) }),
 	)
 	cmd.Example = `  paddock auth set claude
   gh auth token | paddock auth set GH_TOKEN`
@@ -32,19 +32,19 @@ func (a *app) authCommand() *cobra.Command {
 
 func (a *app) authSetCommand() *cobra.Command {
 	v := newManaging("set NAME|AGENT", "Store a key, read from stdin or a hidden prompt", 1, anyNumber)
-	v.completing(func(manage.Manager) []string {
+	v.completing(func(settings.Manager) []string {
 		names := agent.KeyVariables()
 		for _, profile := range agent.All() {
 			names = append(names, profile.Name)
 		}
 		return names
 	})
-	return v.does(func(m manage.Manager, args []string) error {
+	return v.does(func(m settings.Manager, args []string) error {
 		if len(args) > 1 {
 			return msg.WithHint(errors.New("a value never goes on the command line, where other programs and your shell's history see it"),
 				"give the name alone, and the value on stdin or at the prompt")
 		}
-		variables, err := manage.KeyVariables(args[0])
+		variables, err := settings.KeyVariables(args[0])
 		if err != nil {
 			return err
 		}
@@ -64,11 +64,11 @@ func (a *app) authSetCommand() *cobra.Command {
 func authClearCommand() *cobra.Command {
 	v := newManaging("clear NAME|AGENT|--all", "Remove a stored key", 0, 1)
 	all := v.Flags().Bool("all", false, "remove every stored key")
-	v.completing(func(m manage.Manager) []string {
+	v.completing(func(m settings.Manager) []string {
 		keys, _ := m.Store.Keys() // a completion has nowhere to show an error
 		return slices.Sorted(maps.Keys(keys))
 	})
-	return v.does(func(m manage.Manager, args []string) error {
+	return v.does(func(m settings.Manager, args []string) error {
 		if *all == (len(args) == 1) {
 			return msg.WithHint(errors.New("clear takes either a name or --all"), "paddock auth status shows the names")
 		} else if *all {
@@ -78,7 +78,7 @@ func authClearCommand() *cobra.Command {
 	})
 }
 
-func keyRows(keys []manage.Key) [][]string {
+func keyRows(keys []settings.Key) [][]string {
 	rows := [][]string{{"NAME", "AGENTS", "VALUE"}}
 	for _, key := range keys {
 		where := "not set"

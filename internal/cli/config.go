@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/paddock-sandbox/paddock/internal/cli/settings/scaffold"
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/scaffold"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 

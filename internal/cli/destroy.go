@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/paddock-sandbox/paddock/internal/supervisor"
+	"github.com/paddock-sandbox/paddock/internal/sandbox/supervisor"
 )
 
 func destroyCommand() *cobra.Command {

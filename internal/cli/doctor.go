@@ -12,11 +12,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/paddock-sandbox/paddock/internal/doctor"
+	"github.com/paddock-sandbox/paddock/internal/cli/doctor"
+	"github.com/paddock-sandbox/paddock/internal/cli/doctor/trial"
+	"github.com/paddock-sandbox/paddock/internal/cli/doctor/verify"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
-	"github.com/paddock-sandbox/paddock/internal/trial"
-	"github.com/paddock-sandbox/paddock/internal/verify"
 )
 
 func (a *app) doctorCommand() *cobra.Command {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/paddock-sandbox/paddock/internal/cli/settings"
 	"github.com/paddock-sandbox/paddock/internal/image"
-	"github.com/paddock-sandbox/paddock/internal/manage"
 )
 
 func imageCommand() *cobra.Command {
@@ -30,10 +30,10 @@ It holds git, a C toolchain, Node, Python, the four agents and a kernel.`
 	build.Flags().StringVar(&recipe.Network, "network", "", "give the build's steps the engine's network `NAME`, such as host")
 	build.Flags().BoolVar(&recipe.NoCache, "no-cache", false, "run every step again, which brings the newest agents")
 	cmd := family("image", "Fetch, build and remove the images that sandboxes start on",
-		shows(list, func(m manage.Manager, _ []string) ([]image.Entry, error) { return m.Images().List() }, imageRows),
-		printsID(pull, func(m manage.Manager, args []string) (string, error) { return m.PullImage(pull.Context(), args[0]) }),
-		printsID(build, func(m manage.Manager, _ []string) (string, error) { return m.BuildImage(build.Context(), recipe) }),
-		gc.does(func(m manage.Manager, _ []string) error { return m.CollectImages(gc.Context(), *all) }),
+		shows(list, func(m settings.Manager, _ []string) ([]image.Entry, error) { return m.Images().List() }, imageRows),
+		printsID(pull, func(m settings.Manager, args []string) (string, error) { return m.PullImage(pull.Context(), args[0]) }),
+		printsID(build, func(m settings.Manager, _ []string) (string, error) { return m.BuildImage(build.Context(), recipe) }),
+		gc.does(func(m settings.Manager, _ []string) error { return m.CollectImages(gc.Context(), *all) }),
 	)
 	cmd.Example = `  paddock image build
   paddock image pull debian:12
@@ -42,8 +42,8 @@ It holds git, a C toolchain, Node, Python, the four agents and a kernel.`
 	return cmd
 }
 
-func printsID(v *managing, get func(m manage.Manager, args []string) (string, error)) *cobra.Command {
-	return v.does(func(m manage.Manager, args []string) error {
+func printsID(v *managing, get func(m settings.Manager, args []string) (string, error)) *cobra.Command {
+	return v.does(func(m settings.Manager, args []string) error {
 		id, err := get(m, args)
 		if err == nil {
 			_, err = fmt.Fprintln(v.OutOrStdout(), id)

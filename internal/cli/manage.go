@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/paddock-sandbox/paddock/internal/cli/settings"
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/manage"
 	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
@@ -64,18 +64,18 @@ func newManaging(use, short string, least, most int) *managing {
 	}}
 }
 
-func (v *managing) manager() (manage.Manager, error) {
+func (v *managing) manager() (settings.Manager, error) {
 	open := store.Open
 	if v.dryRun {
 		open = store.Look
 	}
 	p, err := hereWith(open)
 	v.request.Dir = p.dir
-	return manage.Manager{Host: p.host, Store: p.store, Request: v.request, Notify: notify}, err
+	return settings.Manager{Host: p.host, Store: p.store, Request: v.request, Notify: notify}, err
 }
 
 // does completes the verb with its action.
-func (v *managing) does(action func(m manage.Manager, args []string) error) *cobra.Command {
+func (v *managing) does(action func(m settings.Manager, args []string) error) *cobra.Command {
 	v.RunE = func(_ *cobra.Command, args []string) error {
 		m, err := v.manager()
 		if err != nil {
@@ -87,9 +87,9 @@ func (v *managing) does(action func(m manage.Manager, args []string) error) *cob
 }
 
 // shows completes a verb that prints what it gets, as tables or as JSON.
-func shows[T any](v *managing, get func(m manage.Manager, args []string) (T, error), table func(T) [][]string) *cobra.Command {
+func shows[T any](v *managing, get func(m settings.Manager, args []string) (T, error), table func(T) [][]string) *cobra.Command {
 	asJSON := addJSON(v.Command)
-	return v.does(func(m manage.Manager, args []string) error {
+	return v.does(func(m settings.Manager, args []string) error {
 		value, err := get(m, args)
 		if err != nil {
 			return err
@@ -100,7 +100,7 @@ func shows[T any](v *managing, get func(m manage.Manager, args []string) (T, err
 	})
 }
 
-func (v *managing) completion(names func(manage.Manager) []string) cobra.CompletionFunc {
+func (v *managing) completion(names func(settings.Manager) []string) cobra.CompletionFunc {
 	return func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 		m, err := v.manager()
 		if err != nil {
@@ -111,7 +111,7 @@ func (v *managing) completion(names func(manage.Manager) []string) cobra.Complet
 }
 
 // completing has the shell offer names for the verb's arguments.
-func (v *managing) completing(names func(manage.Manager) []string) *managing {
+func (v *managing) completing(names func(settings.Manager) []string) *managing {
 	v.ValidArgsFunction = v.completion(names)
 	return v
 }
@@ -120,7 +120,7 @@ func (v *managing) completing(names func(manage.Manager) []string) *managing {
 func (v *managing) forSandbox() *managing {
 	addSandboxName(v.Command, &v.request.Sandbox)
 	// This fails only if the flag has a completion already.
-	_ = v.RegisterFlagCompletionFunc("sandbox", v.completion(func(m manage.Manager) (names []string) {
+	_ = v.RegisterFlagCompletionFunc("sandbox", v.completion(func(m settings.Manager) (names []string) {
 		for _, id := range m.Store.SandboxIDs() {
 			names = append(names, id.String())
 		}
@@ -136,8 +136,8 @@ func (v *managing) forSettings() *managing {
 }
 
 // onShelf completes the names of stored policies or namespaces, and some more.
-func onShelf(shelf func(store.Store) store.Shelf, more ...string) func(manage.Manager) []string {
-	return func(m manage.Manager) []string {
+func onShelf(shelf func(store.Store) store.Shelf, more ...string) func(settings.Manager) []string {
+	return func(m settings.Manager) []string {
 		names, _ := shelf(m.Store).Names() // a completion has nowhere to show an error
 		return append(names, more...)
 	}

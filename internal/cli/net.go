@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/paddock-sandbox/paddock/internal/cli/settings"
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/manage"
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
 )
 
@@ -22,8 +22,8 @@ func netCommand() *cobra.Command {
 }
 
 func netAddCommand(action policy.Action, short string) *cobra.Command {
-	return newManaging(action.String()+" RULE...", short, 1, anyNumber).forSandbox().does(func(m manage.Manager, args []string) error {
-		rules, err := manage.ParseRules(action, args)
+	return newManaging(action.String()+" RULE...", short, 1, anyNumber).forSandbox().does(func(m settings.Manager, args []string) error {
+		rules, err := settings.ParseRules(action, args)
 		if err != nil {
 			return err
 		}
@@ -38,15 +38,15 @@ func netAddCommand(action policy.Action, short string) *cobra.Command {
 
 func netRemoveCommand() *cobra.Command {
 	v := newManaging("remove RULE...", "Take back what net allow or net deny saved", 1, anyNumber).forSandbox()
-	v.completing(func(m manage.Manager) (rules []string) {
+	v.completing(func(m settings.Manager) (rules []string) {
 		who, _ := config.Identify(m.Host, m.Store, m.Request.Dir, m.Request.Sandbox) // with no sandbox there are none
 		for _, e := range who.Rules {
 			rules = append(rules, e.Args...)
 		}
 		return rules
 	})
-	return v.does(func(m manage.Manager, args []string) error {
-		rules, err := manage.ParseRules(policy.Allow, args)
+	return v.does(func(m settings.Manager, args []string) error {
+		rules, err := settings.ParseRules(policy.Allow, args)
 		if err != nil {
 			return err
 		}
@@ -56,8 +56,8 @@ func netRemoveCommand() *cobra.Command {
 
 func netListCommand() *cobra.Command {
 	v := newManaging("list", "List the rules, lowest layer first: the last layer that matches decides", 0, 0).forSettings()
-	get := func(m manage.Manager, _ []string) (manage.Network, error) { return m.Network(v.Context()) }
-	return shows(v, get, func(n manage.Network) [][]string {
+	get := func(m settings.Manager, _ []string) (settings.Network, error) { return m.Network(v.Context()) }
+	return shows(v, get, func(n settings.Network) [][]string {
 		rows := [][]string{{"LAYER", "RULE", "FROM OR REASON"}}
 		for _, layer := range n.Layers {
 			for _, row := range contentRows(layer.Content) {
@@ -68,7 +68,7 @@ func netListCommand() *cobra.Command {
 	})
 }
 
-func contentRows(c manage.Content) (rows [][]string) {
+func contentRows(c settings.Content) (rows [][]string) {
 	for _, r := range c.Rules {
 		rows = append(rows, []string{r.Action + " " + r.Rule, cmp.Or(r.From, r.Reason)})
 	}

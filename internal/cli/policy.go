@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/paddock-sandbox/paddock/internal/manage"
-	"github.com/paddock-sandbox/paddock/internal/modfile"
+	"github.com/paddock-sandbox/paddock/internal/cli/settings"
+	"github.com/paddock-sandbox/paddock/internal/config/modfile"
 	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
@@ -21,19 +21,21 @@ func policyCommand() *cobra.Command {
 	remove := newManaging("delete NAME", "Delete a stored policy", 1, 1).completing(onShelf(store.Store.Policies))
 	force := remove.Flags().Bool("force", false, "delete it even if a namespace or your own file uses it")
 	return family("policy", "Show, refresh and delete named policies",
-		shows(list, func(m manage.Manager, _ []string) ([]manage.Policy, error) { return m.Policies(list.Context()) }, policyRows),
-		shows(show, func(m manage.Manager, args []string) (manage.Policy, error) { return m.Policy(show.Context(), args[0]) },
-			func(p manage.Policy) [][]string {
+		shows(list, func(m settings.Manager, _ []string) ([]settings.Policy, error) { return m.Policies(list.Context()) }, policyRows),
+		shows(show, func(m settings.Manager, args []string) (settings.Policy, error) {
+			return m.Policy(show.Context(), args[0])
+		},
+			func(p settings.Policy) [][]string {
 				return append([][]string{{"RULE", "FROM OR REASON"}}, contentRows(p.Content)...)
 			}),
-		refresh.forSettings().completing(onShelf(store.Store.Policies)).does(func(m manage.Manager, args []string) error {
+		refresh.forSettings().completing(onShelf(store.Store.Policies)).does(func(m settings.Manager, args []string) error {
 			return m.Refresh(refresh.Context(), strings.Join(args, ""))
 		}),
-		remove.does(func(m manage.Manager, args []string) error { return m.DeletePolicy(args[0], *force) }),
+		remove.does(func(m settings.Manager, args []string) error { return m.DeletePolicy(args[0], *force) }),
 	)
 }
 
-func policyRows(all []manage.Policy) [][]string {
+func policyRows(all []settings.Policy) [][]string {
 	rows := [][]string{{"NAME", "KIND", "RULES", "BLOCKLISTS", "FROM"}}
 	for _, p := range all {
 		rows = append(rows, []string{p.Name, string(p.Kind), strconv.Itoa(len(p.Rules)), strconv.Itoa(len(p.Blocklists)), cmp.Or(p.Problem, p.From, "paddock")})
@@ -48,14 +50,14 @@ func namespaceCommand() *cobra.Command {
 	remove := newManaging("delete NAME", "Delete a stored namespace; its sandboxes are kept", 1, 1).completing(onShelf(store.Store.Namespaces))
 	force := remove.Flags().Bool("force", false, "delete it even if it has sandboxes")
 	return family("namespace", "Group sandboxes that share settings",
-		shows(list, func(m manage.Manager, _ []string) ([]*manage.Namespace, error) { return m.Namespaces() }, namespaceRows),
-		shows(show, func(m manage.Manager, args []string) (*manage.Namespace, error) { return m.Namespace(args[0]) }, settingRows),
-		create.does(func(m manage.Manager, args []string) error { return m.CreateNamespace(args[0]) }),
-		remove.does(func(m manage.Manager, args []string) error { return m.DeleteNamespace(args[0], *force) }),
+		shows(list, func(m settings.Manager, _ []string) ([]*settings.Namespace, error) { return m.Namespaces() }, namespaceRows),
+		shows(show, func(m settings.Manager, args []string) (*settings.Namespace, error) { return m.Namespace(args[0]) }, settingRows),
+		create.does(func(m settings.Manager, args []string) error { return m.CreateNamespace(args[0]) }),
+		remove.does(func(m settings.Manager, args []string) error { return m.DeleteNamespace(args[0], *force) }),
 	)
 }
 
-func kindsOf(n *manage.Namespace) string {
+func kindsOf(n *settings.Namespace) string {
 	var kinds []string
 	for _, kind := range n.Kinds {
 		kinds = append(kinds, string(kind))
@@ -66,7 +68,7 @@ func kindsOf(n *manage.Namespace) string {
 	return cmp.Or(strings.Join(kinds, ", "), "missing")
 }
 
-func namespaceRows(all []*manage.Namespace) [][]string {
+func namespaceRows(all []*settings.Namespace) [][]string {
 	rows := [][]string{{"NAME", "KIND", "SETTINGS", "SANDBOXES"}}
 	for _, n := range all {
 		var names []string
@@ -78,7 +80,7 @@ func namespaceRows(all []*manage.Namespace) [][]string {
 	return rows
 }
 
-func settingRows(n *manage.Namespace) [][]string {
+func settingRows(n *settings.Namespace) [][]string {
 	rows := [][]string{{"SETTING", "VALUE", "FROM"}, {"namespace", n.Name, cmp.Or(n.Problem, kindsOf(n))}}
 	for _, s := range n.Settings {
 		rows = append(rows, []string{strings.ReplaceAll(string(s.Key), ".", " "), modfile.Entry{Key: s.Key, Args: s.Args}.Value(), s.From})
@@ -96,12 +98,12 @@ or of stdin. From then on they count as your own, and need no trust: read a file
 or look at it with --dry-run. Nothing is stored unless all of it is sound.`
 	paths := v.Flags().StringArrayP("file", "f", nil, "read `PATH`, a file or a directory, or - for stdin; may repeat")
 	v.Flags().BoolVar(&v.dryRun, "dry-run", false, "show what would change, and fetch and store nothing")
-	return shows(v, func(m manage.Manager, _ []string) ([]*manage.Applied, error) {
+	return shows(v, func(m settings.Manager, _ []string) ([]*settings.Applied, error) {
 		if len(*paths) == 0 {
 			return nil, msg.WithHint(errors.New("no file to apply"), "write paddock apply -f FILE")
 		}
 		return m.Apply(v.Context(), *paths, v.InOrStdin(), v.dryRun)
-	}, func(all []*manage.Applied) (rows [][]string) {
+	}, func(all []*settings.Applied) (rows [][]string) {
 		add := func(prefix string, lines ...string) {
 			for _, line := range lines {
 				rows = append(rows, []string{prefix + line})

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/paddock-sandbox/paddock/internal/cli/doctor/verify"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
-	"github.com/paddock-sandbox/paddock/internal/verify"
 )
 
 func (a *app) verifyCommand() *cobra.Command {

@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/paddock-sandbox/paddock/internal/watch"
+	"github.com/paddock-sandbox/paddock/internal/cli/watch"
 )
 
 func watchCommand() *cobra.Command {

@@ -6,10 +6,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/paddock-sandbox/paddock/internal/cli/why"
 	"github.com/paddock-sandbox/paddock/internal/config"
-	"github.com/paddock-sandbox/paddock/internal/explain"
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
-	"github.com/paddock-sandbox/paddock/internal/supervisor"
+	"github.com/paddock-sandbox/paddock/internal/sandbox/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
@@ -36,8 +36,8 @@ func whyCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		a, err := explain.Why(cmd.Context(), sandbox.Options{Host: p.host, Store: p.store, Notify: notify}, c,
-			explain.Question{Target: args[0], Method: *method, Dir: p.dir, Sandbox: request.Sandbox})
+		a, err := why.Why(cmd.Context(), sandbox.Options{Host: p.host, Store: p.store, Notify: notify}, c,
+			why.Question{Target: args[0], Method: *method, Dir: p.dir, Sandbox: request.Sandbox})
 		if err != nil {
 			return err
 		} else if *asJSON {

@@ -3,7 +3,7 @@ package config
 import (
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/modfile"
+	"github.com/paddock-sandbox/paddock/internal/config/modfile"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 

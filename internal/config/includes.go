@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/paddock-sandbox/paddock/internal/modfile"
-	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/config/modfile"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace"

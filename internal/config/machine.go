@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/config/modfile"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/image"
-	"github.com/paddock-sandbox/paddock/internal/modfile"
-	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 

@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/modfile"
-	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/config/modfile"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 )
 
 func (b *builder) hostPort(s Setting) error {

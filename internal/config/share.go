@@ -10,11 +10,11 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
-	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sandbox/hostfs"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
-	"github.com/paddock-sandbox/paddock/internal/view"
 )
 
 const (
@@ -111,7 +111,7 @@ func (b *builder) realPlace(guest string) string {
 	if inShare || b.OnImage() || runtime.GOOS != "linux" {
 		return guest
 	}
-	return view.RealPlace(b.host, guest)
+	return hostfs.RealPlace(b.host, guest)
 }
 
 func (b *builder) copy(s Setting) error {

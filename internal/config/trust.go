@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/paddock-sandbox/paddock/internal/modfile"
+	"github.com/paddock-sandbox/paddock/internal/config/modfile"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 

@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
 	"github.com/paddock-sandbox/paddock/internal/network/secret"
-	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
 // access is what a sandbox may reach, and with what. A change makes a new one.

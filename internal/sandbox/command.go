@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
-	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sandbox/hostfs"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
-	"github.com/paddock-sandbox/paddock/internal/view"
 )
 
 // gracePeriod is how long a process that must end has between being asked and being killed.
@@ -45,7 +45,7 @@ func (in *instance) command(o Options, cmd *protocol.Command) ([]string, error) 
 	}
 	s := o.Spec
 	launch.Notices = append(launch.Notices, in.borrow(o)...)
-	env := slices.Concat(view.Personal(in.plan.env, o.Host), launch.Env, []spec.Var{{Name: "PWD", Value: s.Dir}}, s.AgentEnv, s.Env)
+	env := slices.Concat(hostfs.Personal(in.plan.env, o.Host), launch.Env, []spec.Var{{Name: "PWD", Value: s.Dir}}, s.AgentEnv, s.Env)
 	for _, secret := range s.Secrets {
 		env = append(env, spec.Var{Name: secret.Name, Value: in.Box.StandIn(secret.Name)})
 	}

@@ -1,7 +1,7 @@
 package sandbox
 
 import (
-	"github.com/paddock-sandbox/paddock/internal/conversation"
+	"github.com/paddock-sandbox/paddock/internal/agent/history"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
@@ -17,7 +17,7 @@ func (in *instance) borrow(o Options) (notices []string) {
 			patterns = append(patterns, profile.Shared()...)
 		}
 	}
-	if err := conversation.Borrow(in.Store, in.Box, in.Spec.GitDirs, patterns); err != nil {
+	if err := history.Borrow(in.Store, in.Box, in.Spec.GitDirs, patterns); err != nil {
 		return []string{"warning: " + msg.Escape(err.Error())}
 	}
 	return nil

@@ -15,9 +15,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/network/gateway"
-	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/state/audit"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/paddock-sandbox/paddock/internal/cgroup"
-	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
+	"github.com/paddock-sandbox/paddock/internal/sandbox/cgroup"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )

@@ -9,12 +9,12 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/network/ca"
 	"github.com/paddock-sandbox/paddock/internal/network/gateway"
 	"github.com/paddock-sandbox/paddock/internal/network/hostproxy"
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
-	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 

@@ -11,11 +11,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/guest/binary"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
-	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sandbox/hostfs"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
-	"github.com/paddock-sandbox/paddock/internal/view"
 )
 
 // A plan is all that the guest is told.
@@ -30,7 +30,7 @@ type plan struct {
 func (in *instance) makePlan(ctx context.Context, planWorkspace func(context.Context) (workspacePlan, error)) (plan, error) {
 	s := in.Spec
 	var (
-		system view.View
+		system hostfs.View
 		work   workspacePlan
 		parts  errgroup.Group
 	)
@@ -79,7 +79,7 @@ func errNotFurnished(wanted *agent.Profile) error {
 }
 
 // planSystem returns the view of the host or of an image, the places that are the sandbox's own, and the trust in its CA.
-func (in *instance) planSystem() (system view.View, err error) {
+func (in *instance) planSystem() (system hostfs.View, err error) {
 	var (
 		trust    []layout.Mount
 		trustEnv []spec.Var
@@ -92,17 +92,17 @@ func (in *instance) planSystem() (system view.View, err error) {
 				names = append(names, profile.Name)
 			}
 		}
-		system = view.ForImage(in.Host, names)
+		system = hostfs.ForImage(in.Host, names)
 		trust, trustEnv, err = in.authority.TrustInImage(in.Host)
-	} else if system, err = view.Build(in.Host, view.Options{CacheDir: in.Store.Cache, Programs: slices.Concat(in.Spec.Programs, in.programs)}); err == nil {
+	} else if system, err = hostfs.Build(in.Host, hostfs.Options{CacheDir: in.Store.Cache, Programs: slices.Concat(in.Spec.Programs, in.programs)}); err == nil {
 		trust, trustEnv, err = in.authority.Trust(in.Host, system.JavaHomes)
 	}
 	if err != nil {
-		return view.View{}, err
+		return hostfs.View{}, err
 	}
 	self, err := in.planSelf()
 	if err != nil {
-		return view.View{}, err
+		return hostfs.View{}, err
 	}
 	for _, dir := range []string{"/tmp", "/var/tmp", "/dev/shm"} {
 		system.Mounts = append(system.Mounts, layout.Mount{Kind: layout.Tmpfs, Target: dir, Mode: fs.ModeSticky | 0o777, Size: in.Spec.TmpSize})

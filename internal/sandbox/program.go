@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
-	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 )
 
 // Describe says what the sandbox allows under the rules of s, for a prompt.

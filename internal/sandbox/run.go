@@ -7,8 +7,8 @@ import (
 	"fmt"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
-	"github.com/paddock-sandbox/paddock/internal/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/terminal/console"
 	"github.com/paddock-sandbox/paddock/internal/wall"

@@ -16,12 +16,12 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/network/ca"
-	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/sandbox/hostfs"
 	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
-	"github.com/paddock-sandbox/paddock/internal/view"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/workspace/diff"
 )
@@ -165,7 +165,7 @@ func (in *instance) start(ctx context.Context) error {
 		return in.enclosure.Explain(err)
 	}
 	if setup.Root != nil {
-		in.plan.env = view.WithImage(in.plan.env, in.Host, network.Env)
+		in.plan.env = hostfs.WithImage(in.plan.env, in.Host, network.Env)
 	}
 	if in.Started != nil {
 		in.Started(in.Spec.Wall, network.Abilities)

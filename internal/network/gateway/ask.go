@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
-	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
 // policyFor returns the rules that hold for d.

@@ -9,10 +9,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/network/dns"
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
 	"github.com/paddock-sandbox/paddock/internal/network/sniff"
-	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
 // resolverAddress is where the sandbox sends its DNS queries.

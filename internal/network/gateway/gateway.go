@@ -20,11 +20,11 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/network/dns"
 	"github.com/paddock-sandbox/paddock/internal/network/hostproxy"
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
 	"github.com/paddock-sandbox/paddock/internal/network/secret"
-	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"runtime"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 )
 
 // goNames say where modules and toolchains come from.

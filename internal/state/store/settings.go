@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/modfile"
+	"github.com/paddock-sandbox/paddock/internal/config/modfile"
 )
 
 // A Definition is a policy or a namespace that the user applied.

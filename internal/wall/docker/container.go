@@ -6,9 +6,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/cgroup"
 	"github.com/paddock-sandbox/paddock/internal/guest"
 	"github.com/paddock-sandbox/paddock/internal/image/dockerapi"
+	"github.com/paddock-sandbox/paddock/internal/sandbox/cgroup"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 

@@ -8,10 +8,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/image/dockerapi"
-	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
 func claimIn(t *testing.T) (dir string, c *claim) {

@@ -8,9 +8,9 @@ import (
 	"runtime"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/cgroup"
 	"github.com/paddock-sandbox/paddock/internal/guest"
 	"github.com/paddock-sandbox/paddock/internal/guest/confine"
+	"github.com/paddock-sandbox/paddock/internal/sandbox/cgroup"
 )
 
 // inhabit is process 1 of a container: it reports, is the guest, and at last says what the limits did.

@@ -3,7 +3,7 @@ package kubernetes
 import (
 	"testing"
 
-	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 )
 
 func TestRootCannotNest(t *testing.T) {

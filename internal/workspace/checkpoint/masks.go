@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )

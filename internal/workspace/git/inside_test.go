@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
-	"github.com/paddock-sandbox/paddock/internal/spec"
 )
 
 // insideFiles calls Inside for a directory in the home, and returns the files by their paths inside.

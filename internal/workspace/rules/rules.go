@@ -10,7 +10,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/paddock-sandbox/paddock/internal/spec"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
 

@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/paddock-sandbox/paddock/internal/cgroup"
 	"github.com/paddock-sandbox/paddock/internal/guest"
 	"github.com/paddock-sandbox/paddock/internal/guest/confine"
+	"github.com/paddock-sandbox/paddock/internal/sandbox/cgroup"
 )
 
 // keeperPatience is how long the container's shell has to become the keeper.

@@ -1,0 +1,94 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/agent"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+)
+
+// stateDir is where store.Open would keep the state.
+func stateDir(h host.Host) string {
+	if base := h.Getenv("PADDOCK_HOME"); base != "" {
+		return filepath.Join(base, "state")
+	} else if base := h.Getenv("XDG_STATE_HOME"); filepath.IsAbs(base) {
+		return filepath.Join(base, "paddock")
+	}
+	return filepath.Join(h.Home, ".local/state/paddock")
+}
+
+// state looks at the state directory without making it.
+func state(h host.Host) Check {
+	dir := stateDir(h)
+	err := errors.New("not an absolute path")
+	for at := dir; filepath.IsAbs(at); at = filepath.Dir(at) {
+		if err = unix.Access(at, unix.W_OK|unix.X_OK); !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+	}
+	if err != nil {
+		return Check{Name: "state", Status: Gap, Detail: dir + ": " + err.Error(), Fix: "set PADDOCK_HOME to the absolute path of a directory of your own"}
+	}
+	return Check{Name: "state", Status: OK, Detail: dir}
+}
+
+func git(ctx context.Context, h host.Host) Check {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	var version []byte
+	cmd, err := h.Command(ctx, "git", "--version")
+	if err == nil {
+		version, err = cmd.Output()
+	}
+	if err != nil {
+		return Check{Name: "git", Status: Gap, Detail: err.Error(), Fix: "install git, or commits that are made in a sandbox cannot land"}
+	}
+	return Check{Name: "git", Status: OK, Detail: strings.TrimSpace(string(version))}
+}
+
+// agents names the variables that hold keys, and never reads out a value.
+func agents(h host.Host) (checks []Check) {
+	stored, err := store.Store{State: stateDir(h)}.Keys()
+	if err != nil {
+		checks = append(checks, Check{Name: "keys", Status: Gap, Detail: err.Error(), Fix: msg.Hint(err)})
+	}
+	var given []spec.Var
+	for _, name := range agent.KeyVariables() {
+		if stored[name] != "" {
+			given = append(given, spec.Var{Name: name, Value: "stored"})
+		}
+	}
+	for _, profile := range agent.All() {
+		c := Check{Name: profile.Name, Status: Gap}
+		switch needs, err := profile.Needs(agent.Given(h, given)); {
+		case errors.Is(err, exec.ErrNotFound):
+			c.Status, c.Detail, c.Fix = Absent, "not on PATH", msg.Hint(err)
+		case err != nil:
+			c.Detail, c.Fix = err.Error(), msg.Hint(err)
+		case len(needs.Secrets) == 0:
+			c.Detail, c.Fix = needs.Program+", with no key", strings.Join(needs.Notices, "\n")
+		default:
+			var names []string
+			for _, secret := range needs.Secrets {
+				if h.Getenv(secret.From) == "" {
+					secret.From += " (stored)"
+				}
+				names = append(names, secret.From)
+			}
+			c.Status, c.Detail = OK, needs.Program+", with "+strings.Join(slices.Compact(names), ", ")
+		}
+		checks = append(checks, c)
+	}
+	return checks
+}

@@ -1,0 +1,179 @@
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/paddock-sandbox/paddock/internal/agent"
+	"github.com/paddock-sandbox/paddock/internal/config/modfile"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+)
+
+// maxKey bounds a stored value, in bytes. It has to fit in a request's header.
+const maxKey = 16 << 10
+
+// KeyVariables returns the variables that a name stands for: itself, or an agent's, with the main one first.
+// The error does not repeat the name, which may be a key that was typed in the wrong place.
+func KeyVariables(name string) ([]string, error) {
+	if profile, ok := agent.Lookup(name); ok {
+		return profile.MainKeys(), nil
+	} else if !modfile.IsVariable(name) {
+		return nil, msg.WithHint(errors.New("that is the name of neither an agent nor a variable"),
+			"give a name such as claude or GH_TOKEN; a value never goes on the command line")
+	}
+	return []string{name}, nil
+}
+
+// SetKey stores a value under the name of a variable or an agent.
+func (m Manager) SetKey(name string, from io.Reader) error {
+	variables, err := KeyVariables(name)
+	if err != nil {
+		return err
+	}
+	content, err := io.ReadAll(io.LimitReader(from, maxKey+1))
+	value := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
+	variable := agent.VariableFor(variables[0], value)
+	const next = "give the key alone, on stdin or at the prompt"
+	switch {
+	case err != nil:
+		return fmt.Errorf("reading the value: %w", err)
+	case len(content) > maxKey:
+		return msg.WithHint(fmt.Errorf("the value is over %d KiB", maxKey>>10), next)
+	case value == "":
+		return msg.WithHint(errors.New("the value is empty"), next)
+	case !utf8.ValidString(value) || strings.ContainsFunc(value, unicode.IsControl):
+		return msg.WithHint(errors.New("the value is not one line of text"), next)
+	case !slices.Contains(variables, variable):
+		return msg.WithHint(fmt.Errorf("that kind of value does not work in %s", variables[0]), "store it with paddock auth set "+variable)
+	}
+	err = m.Store.UpdateKeys(func(keys map[string]string) error {
+		keys[variable] = value
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	m.say("stored %s", variable)
+	var agents []string
+	for _, profile := range agent.All() {
+		agents = append(agents, profile.Name)
+	}
+	if meant := msg.Nearest(variable, agents); meant != "" {
+		m.say("no agent reads that variable; if you meant %s: paddock auth clear %s && paddock auth set %s", meant, variable, meant)
+	}
+	if m.Host.Getenv(variable) != "" {
+		m.say("%s is also set in your environment, and that value is the one that is used", variable)
+	}
+	return nil
+}
+
+// ClearKey removes what is stored under the name of a variable or an agent.
+func (m Manager) ClearKey(name string) error {
+	variables, err := KeyVariables(name)
+	if err != nil {
+		return err
+	}
+	var cleared []string
+	err = m.Store.UpdateKeys(func(keys map[string]string) error {
+		for _, variable := range variables {
+			if _, stored := keys[variable]; stored {
+				cleared = append(cleared, variable)
+				delete(keys, variable)
+			}
+		}
+		if len(cleared) == 0 {
+			return msg.WithHint(fmt.Errorf("no key is stored for %s", name), "paddock auth status shows what is")
+		}
+		return nil
+	})
+	if err == nil {
+		m.say("cleared %s", strings.Join(cleared, ", "))
+	}
+	return err
+}
+
+// ClearKeys removes every stored key.
+func (m Manager) ClearKeys() error {
+	err := m.Store.ClearKeys()
+	if err == nil {
+		m.say("cleared all stored keys")
+	}
+	return err
+}
+
+// A Key says where a variable has a value. The environment's is used first.
+type Key struct {
+	Name        string   `json:"name"`
+	Agents      []string `json:"agents"`
+	Environment bool     `json:"environment"`
+	Stored      bool     `json:"stored"`
+}
+
+// Keys lists the agents' variables and the stored ones.
+func (m Manager) Keys() ([]Key, error) {
+	stored, err := m.Store.Keys()
+	names := slices.AppendSeq(agent.KeyVariables(), maps.Keys(stored))
+	slices.Sort(names)
+	var all []Key
+	for _, name := range slices.Compact(names) {
+		key := Key{Name: name, Agents: []string{}, Environment: m.Host.Getenv(name) != "", Stored: stored[name] != ""}
+		for _, profile := range agent.All() {
+			if profile.Reads(name) {
+				key.Agents = append(key.Agents, profile.Name)
+			}
+		}
+		all = append(all, key)
+	}
+	return all, err
+}
+
+// ImportLogin copies the user's login to the sandbox's private home. A mere key is stored, and so stays outside.
+func (m Manager) ImportLogin(name string) error {
+	const codex = "codex"
+	if name != codex {
+		return msg.WithHint(errors.New("only the login of codex can be imported"),
+			"for claude, store what claude setup-token prints with paddock auth set claude; otherwise log in inside")
+	}
+	login, err := agent.ReadCodexLogin(m.guardedHost())
+	if err != nil {
+		return err
+	} else if login.Key != "" {
+		m.say("%s holds only an API key, which can stay outside the sandbox", login.Path)
+		return m.SetKey(codex, strings.NewReader(login.Key))
+	}
+	keys, err := m.Keys()
+	if err != nil {
+		return err
+	}
+	c, err := m.load()
+	if err != nil {
+		return err
+	}
+	box, err := c.Open(m.Store)
+	if err != nil {
+		return err
+	}
+	home, err := os.OpenRoot(box.Home())
+	if err != nil {
+		return err
+	}
+	defer home.Close()
+	if err := login.CopyTo(home); err != nil {
+		return err
+	}
+	m.say("copied %s to the private home of %s, where the agent can read it", login.Path, box.ID)
+	m.say("a refresh token works once: when either copy is refreshed, the other may be logged out")
+	for _, key := range keys {
+		if slices.Contains(key.Agents, codex) && (key.Environment || key.Stored) {
+			m.say("while %s is set or stored, Codex uses that key and not the login", key.Name)
+		}
+	}
+	return nil
+}
