@@ -33,6 +33,33 @@ func (h Host) Resolve(path string) (resolved string, links []Link, err error) {
 	if !filepath.IsAbs(path) {
 		return "", nil, &fs.PathError{Op: "resolve", Path: path, Err: fs.ErrInvalid}
 	}
+	return walkLinks(path, func(next string) (string, error) {
+		if !h.Trusts(next) {
+			return "", &fs.PathError{Op: "resolve", Path: path, Err: ErrUntrusted}
+		}
+		text, err := os.Readlink(next)
+		if errors.Is(err, syscall.EINVAL) {
+			return "", nil
+		}
+		return text, err
+	})
+}
+
+// Follow is like [Host.Resolve], but returns where a path leads even if nothing is there, and trusts every directory.
+// In a loop of links it returns the one at which it gave up.
+func Follow(path string) (resolved string, links []Link) {
+	resolved, links, err := walkLinks(path, func(next string) (string, error) {
+		text, _ := os.Readlink(next)
+		return text, nil
+	})
+	if err != nil {
+		resolved = links[len(links)-1].Path
+	}
+	return resolved, links
+}
+
+// walkLinks resolves an absolute path one name at a time. readLink returns "" for what is no link.
+func walkLinks(path string, readLink func(string) (string, error)) (resolved string, links []Link, err error) {
 	resolved = "/"
 	for rest := path; rest != ""; {
 		var name string
@@ -41,18 +68,15 @@ func (h Host) Resolve(path string) (resolved string, links []Link, err error) {
 		if next == resolved {
 			continue
 		}
-		if !h.Trusts(next) {
-			return "", nil, &fs.PathError{Op: "resolve", Path: path, Err: ErrUntrusted}
-		}
-		text, err := os.Readlink(next)
+		text, err := readLink(next)
 		switch {
-		case errors.Is(err, syscall.EINVAL):
-			resolved = next
-			continue
 		case err != nil:
 			return "", nil, err
+		case text == "":
+			resolved = next
+			continue
 		case len(links) == maxLinks:
-			return "", nil, &fs.PathError{Op: "resolve", Path: path, Err: syscall.ELOOP}
+			return "", links, &fs.PathError{Op: "resolve", Path: path, Err: syscall.ELOOP}
 		}
 		links = append(links, Link{next, text})
 		if filepath.IsAbs(text) {

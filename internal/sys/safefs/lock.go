@@ -10,37 +10,50 @@ import (
 // ErrLocked reports that another process holds a lock.
 var ErrLocked = errors.New("it is in use")
 
-// A Lock is held on a file or a directory until it is released, or its process ends.
+// A LockMode says how a lock is taken. The locks are those of flock(2), so each ends with its holder's process.
+type LockMode int
+
+const (
+	// Exclusive waits until nobody else holds the lock.
+	Exclusive LockMode = unix.LOCK_EX
+	// Shared waits until nobody holds the lock exclusively.
+	Shared LockMode = unix.LOCK_SH
+	// NoWait is added to either. The attempt then fails with ErrLocked where it would wait.
+	NoWait LockMode = unix.LOCK_NB
+)
+
+// LockFile locks an open file or directory until it is closed. Most callers want [LockPath].
+func LockFile(file *os.File, mode LockMode) error {
+	for {
+		err := unix.Flock(int(file.Fd()), int(mode))
+		switch {
+		case err == nil:
+			return nil
+		case errors.Is(err, unix.EWOULDBLOCK):
+			return ErrLocked
+		case !errors.Is(err, unix.EINTR):
+			return &os.PathError{Op: "lock", Path: file.Name(), Err: err}
+		}
+	}
+}
+
+// A Lock is held on a file or a directory until it is released.
 type Lock struct{ file *os.File }
 
-// TryLock takes the lock on a path for this holder alone, or fails with ErrLocked.
-func TryLock(path string) (*Lock, error) { return lock(path, unix.LOCK_EX|unix.LOCK_NB) }
-
-// WaitLock waits for the lock on a path, and takes it for this holder alone.
-func WaitLock(path string) (*Lock, error) { return lock(path, unix.LOCK_EX) }
-
-// ShareLock waits for the lock on a path, and takes it together with any others who share it.
-func ShareLock(path string) (*Lock, error) { return lock(path, unix.LOCK_SH) }
-
-func lock(path string, how int) (*Lock, error) {
+// LockPath locks a file or a directory that exists.
+func LockPath(path string, mode LockMode) (*Lock, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Flock(int(file.Fd()), how)
+	if err := LockFile(file, mode); err != nil {
+		file.Close()
+		return nil, err
 	}
-	if err == nil {
-		return &Lock{file}, nil
-	}
-	file.Close()
-	if errors.Is(err, unix.EWOULDBLOCK) {
-		return nil, ErrLocked
-	}
-	return nil, &os.PathError{Op: "lock", Path: path, Err: err}
+	return &Lock{file}, nil
 }
 
-// Release does nothing for a nil Lock.
+// Release does nothing for a nil Lock, or for one that is released already.
 func (l *Lock) Release() {
 	if l != nil {
 		// A child that is being started has a copy of the descriptor, so closing it is not enough.

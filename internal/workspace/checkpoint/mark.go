@@ -128,7 +128,7 @@ func (s *Store) pruneMarks() error {
 }
 
 func (s *Store) isInUse(id int) bool {
-	lock, err := safefs.TryLock(s.segmentDir(id))
+	lock, err := safefs.LockPath(s.segmentDir(id), safefs.Exclusive|safefs.NoWait)
 	lock.Release()
 	return errors.Is(err, safefs.ErrLocked)
 }
@@ -222,7 +222,7 @@ func (r *Recorder) mark() (Checkpoint, error) {
 	}
 	r.pending = false
 	if r.inUse == nil {
-		r.inUse, _ = safefs.ShareLock(r.store.segmentDir(made.ID)) // without it the mark may only be pruned sooner
+		r.inUse, _ = safefs.LockPath(r.store.segmentDir(made.ID), safefs.Shared) // without it the mark may only be pruned sooner
 	}
 	return made.Checkpoint, nil
 }

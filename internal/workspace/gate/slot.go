@@ -125,7 +125,7 @@ func lockSlot(dir string) (*safefs.Lock, error) {
 	if err != nil {
 		return nil, err
 	}
-	lock, err := safefs.TryLock(dir)
+	lock, err := safefs.LockPath(dir, safefs.Exclusive|safefs.NoWait)
 	if err != nil {
 		return nil, err
 	}
