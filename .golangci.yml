@@ -8,6 +8,7 @@ linters:
     - copyloopvar
     - durationcheck
     - errorlint
+    - forbidigo
     - gocheckcompilerdirectives
     - gochecknoinits
     - intrange
@@ -26,6 +27,12 @@ linters:
     errcheck:
       exclude-functions:
         - (net/http.ResponseWriter).Write
+    forbidigo:
+      forbid:
+        - pattern: ^t\.Skip
+          msg: use lab.Skip, which CI turns into a failure
+        - pattern: ^(unix|syscall)\.Flock$
+          msg: use safefs.LockPath or safefs.LockFile
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -52,6 +59,8 @@ linters:
     presets:
       - std-error-handling
     rules:
+      - path: ^internal/(lab/(lab|wall)|sys/safefs/lock)\.go
+        linters: [forbidigo]
       # A test builds its few lines of text in the plainest way.
       - path: _test\.go
         linters: [modernize]

@@ -16,8 +16,8 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall/vm/machine"
 )
 
-// mainCalled is a fact about the binary, and the package's only state. Without it, a
-// copy of a program that lacks Main would run that program again, and so start the next copy.
+// mainCalled records that the program calls Main. If it does not, the package must start no copy of the program:
+// that copy would run the program's own main function, and so start the next copy.
 var mainCalled atomic.Bool
 
 func errNoMain() error {
@@ -28,6 +28,7 @@ func errNoMain() error {
 // in those Main does that work and exits, and anywhere else it returns at once. Package initialisation runs in
 // each copy, some of them inside the sandbox, so keep it quick and quiet. If Main is left out, all else fails and says so.
 func Main() {
+	// ARCHITECTURE.md has the table of these roles.
 	guest.Main()
 	fuse.Main()
 	docker.Main()

@@ -58,7 +58,7 @@ func TestEverydayGit(t *testing.T) {
 			if r.OK(); r.Stderr != "" {
 				t.Error(r)
 			}
-			shInside(l, dir, `git switch -qc second; git push -qu origin second; git worktree prune || true
+			shInside(l, dir, `git switch -qc second; git push -qu origin second; git worktree prune
 				touch "$(git rev-parse --git-path hooks)/pre-commit"; git config core.fsmonitor x; not git config credential.helper`,
 				"--allow", "git.example.com").OK()
 

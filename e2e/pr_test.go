@@ -64,10 +64,10 @@ func TestPullRequestsAcrossRepositories(t *testing.T) {
 		cd ../api; git commit -q --allow-empty -m "--repo=evil/api $(printf '\033')[2J" -m '@/etc/passwd <!-- paddock:links -->'
 		git tag -am tag v1; git branch other
 		mkdir -p .git/hooks; printf '#!/bin/sh\necho >>`+ran+`\n' >plant; chmod +x plant
-		for hook in pre-push reference-transaction; do cp plant .git/hooks/$hook || true; done
-		for key in core.fsmonitor core.sshCommand credential.helper remote.origin.receivepack; do git config $key $PWD/plant || true; done
-		git config remote.origin.url https://github.com/evil/api.git || true
-		git config url.https://github.com/evil/.pushInsteadOf https://github.com/acme/ || true`)
+		for hook in pre-push reference-transaction; do cp plant .git/hooks/$hook; done
+		for key in core.fsmonitor core.sshCommand credential.helper remote.origin.receivepack; do git config $key $PWD/plant; done
+		git config remote.origin.url https://github.com/evil/api.git
+		git config url.https://github.com/evil/.pushInsteadOf https://github.com/acme/`)
 	// A sandbox with a weaker guard could have done all of that, so it is also done for it.
 	l.Sh(`cd ~/.local/share/paddock/work/*/api; mkdir -p .git/hooks; cp plant .git/hooks/pre-push
 		git config core.fsmonitor $PWD/plant; git config remote.origin.url https://github.com/evil/api.git

@@ -19,10 +19,8 @@ for call in sys.argv[1:]:
 `
 
 func TestKernelInterfacesAreRefused(t *testing.T) {
-	lab.Core(t)
-	if lab.Wall() == "vm" {
-		t.Skip("a machine's kernel is its own to use")
-	}
+	// A virtual machine has a kernel of its own, which its commands may use.
+	lab.OnlyOn(t, "native", "image", "bwrap", "docker", "podman", "kubernetes")
 	t.Parallel()
 	lab.Need(t, "python3")
 	// The arguments of the refused calls are invalid, so that with no filter they fail too, with another errno.

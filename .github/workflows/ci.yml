@@ -10,6 +10,10 @@ permissions:
 
 jobs:
   check:
+    strategy:
+      fail-fast: false
+      matrix:
+        wall: [native, ntfs, image, bwrap, docker, podman, volume, kubernetes, vm]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     # .ci/run needs root on Debian 12, and starts real engines in namespaces of their own.
@@ -31,4 +35,4 @@ jobs:
         run: |
           echo 0 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns
           git config --system --add safe.directory "$PWD"
-      - run: .ci/run
+      - run: .ci/run ${{ matrix.wall }}

@@ -93,7 +93,8 @@ func startDaemon(command string, ready func(dir string) bool) (_ *daemon, err er
 		defer close(d.ended)
 		_ = cmd.Wait() // it ends by being killed, or its log says why
 	}()
-	if poll(func() bool { return State(cmd.Process.Pid) == "" || ready(d.dir) }); !ready(d.dir) {
+	poll(func() bool { return State(cmd.Process.Pid) == "" || ready(d.dir) })
+	if !ready(d.dir) {
 		said, _ := os.ReadFile(log.Name())
 		return nil, fmt.Errorf("%.20q did not come up:\n%s", command, said[max(0, len(said)-2000):])
 	}

@@ -93,7 +93,8 @@ func Main(m *testing.M, packages ...string) {
 		os.Exit(m.Run())
 	}
 	stop := func() {}
-	if world.missing = enter(packages); world.missing == nil {
+	world.missing = enter(packages)
+	if world.missing == nil {
 		stop, world.missing = world.wall.raise()
 	}
 	status := m.Run()

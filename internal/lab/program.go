@@ -41,7 +41,8 @@ func AsProgram(t *testing.T, setUp func(*Lab), body func()) {
 	t.Helper()
 	if IsProgram() {
 		before := runtime.NumGoroutine()
-		if body(); !poll(func() bool { return runtime.NumGoroutine() <= before }) {
+		body()
+		if !poll(func() bool { return runtime.NumGoroutine() <= before }) {
 			stacks := make([]byte, 1<<20)
 			t.Errorf("goroutines are left:\n%s", stacks[:runtime.Stack(stacks, true)])
 		}

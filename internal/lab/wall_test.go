@@ -39,7 +39,11 @@ func TestDocsTableMatchesWhatIsSkipped(t *testing.T) {
 	for _, w := range walls() {
 		row := w.name
 		for _, ability := range abilities() {
-			row += map[bool]string{false: " | yes", true: " | no"}[slices.Contains(w.lacks, ability)]
+			if slices.Contains(w.lacks, ability) {
+				row += " | no"
+			} else {
+				row += " | yes"
+			}
 		}
 		want = append(want, row)
 	}
@@ -55,5 +59,16 @@ func TestCIRunsEveryWall(t *testing.T) {
 		if !slices.ContainsFunc(runs, func(run string) bool { return strings.Fields(run)[0] == w.name }) {
 			t.Errorf(".ci/run has no line: wall %s", w.name)
 		}
+	}
+}
+
+func TestTheWorkflowRunsEveryWall(t *testing.T) {
+	var names []string
+	for _, w := range walls() {
+		names = append(names, w.name)
+	}
+	want := "[" + strings.Join(names, ", ") + "]"
+	if got := lines(t, "../../.github/workflows/ci.yml", "wall: "); !slices.Equal(got, []string{want}) {
+		t.Errorf("the workflow's matrix is %v, want %s", got, want)
 	}
 }

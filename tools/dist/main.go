@@ -115,7 +115,8 @@ func (r *release) build(goos, arch string) ([]byte, error) {
 	path := filepath.Join(dir, "paddock")
 	cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=true", "-ldflags=-s -w", "-o", path, mainPackage)
 	cmd.Env = buildEnv(goos, arch)
-	if cmd.Stderr = os.Stderr; cmd.Run() != nil {
+	cmd.Stderr = os.Stderr
+	if cmd.Run() != nil {
 		return nil, errors.New("go build failed")
 	}
 	info, err := buildinfo.ReadFile(path)

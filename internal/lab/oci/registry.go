@@ -31,7 +31,8 @@ func (r Registry) Push(repository, tag string, images ...Image) (digest string) 
 		}
 		request, answer := httptest.NewRequest(method, "/v2/"+repository+path, bytes.NewReader(b.content)), httptest.NewRecorder()
 		request.Header.Set("Content-Type", b.kind)
-		if r.ServeHTTP(answer, request); answer.Code != http.StatusCreated {
+		r.ServeHTTP(answer, request)
+		if answer.Code != http.StatusCreated {
 			panic(answer.Body.String())
 		}
 	}
