@@ -6,32 +6,35 @@ import (
 	"time"
 )
 
-// batchDelay is the longest that a write waits for others. Without it, HTTP/2 could wait for an answer to what is still held.
+// batchDelay is the longest that a write waits to be joined with others. Without a limit, HTTP/2 could wait forever for
+// the reply to a frame that is still buffered.
 const batchDelay = time.Millisecond
 
-// A batchWriter can join writes, and has a buffer only while it does.
-// TLS writes each record by itself, and those system calls would be the largest cost of an inspected download.
+// A batchWriter can join small writes into large ones. It holds a buffer only during a batch. TLS writes each record
+// separately, and those system calls would otherwise be the largest cost of an inspected download.
 type batchWriter struct {
 	dst io.Writer
 
 	mu    sync.Mutex
 	pool  *bufferPool
-	buf   []byte // nil unless writes are held
+	buf   []byte // nil outside a batch
 	timer *time.Timer
 	err   error
 }
 
-// hold lets writes wait for a full buffer, for batchDelay, or for release.
-func (b *batchWriter) hold(pool *bufferPool) {
+// startBatch makes writes wait until the buffer is full, batchDelay has passed, or endBatch is called.
+func (b *batchWriter) startBatch(pool *bufferPool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.buf == nil {
-		b.pool, b.buf, b.timer = pool, pool.Get()[:0], time.AfterFunc(batchDelay, b.release)
+		b.pool = pool
+		b.buf = pool.Get()[:0]
+		b.timer = time.AfterFunc(batchDelay, b.endBatch)
 	}
 }
 
-// release returns when all that was held is written. An error is left for the next Write.
-func (b *batchWriter) release() {
+// endBatch writes out the buffered data and returns the buffer to its pool. The next Write returns any error.
+func (b *batchWriter) endBatch() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.buf != nil {
@@ -50,7 +53,8 @@ func (b *batchWriter) Write(p []byte) (n int, err error) {
 	}
 	for n < len(p) && b.err == nil {
 		room := min(len(p)-n, cap(b.buf)-len(b.buf))
-		b.buf, n = append(b.buf, p[n:n+room]...), n+room
+		b.buf = append(b.buf, p[n:n+room]...)
+		n += room
 		if len(b.buf) == cap(b.buf) {
 			b.flush()
 		}

@@ -24,10 +24,10 @@ func TestBatchKeepsEveryByteInOrder(t *testing.T) {
 		for range 500 {
 			switch random.IntN(6) {
 			case 0, 1:
-				b.hold(&pool)
+				b.startBatch(&pool)
 				continue
 			case 2:
-				b.release()
+				b.endBatch()
 			case 3:
 				time.Sleep(batchDelay)
 				synctest.Wait()
@@ -56,10 +56,10 @@ func TestBatchJoinsWritesAndKeepsTheirError(t *testing.T) {
 			writes = append(writes, string(p))
 			return 0, io.ErrClosedPipe
 		})}
-		b.hold(new(bufferPool))
+		b.startBatch(new(bufferPool))
 		b.Write([]byte("one "))
 		b.Write([]byte("two"))
-		b.release()
+		b.endBatch()
 		if _, err := b.Write([]byte("three")); !errors.Is(err, io.ErrClosedPipe) || len(writes) != 1 || writes[0] != "one two" {
 			t.Errorf("wrote %q, and then: %v", writes, err)
 		}

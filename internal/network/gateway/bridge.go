@@ -15,7 +15,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// maxAgentClients is low, as each can make the gateway and the agent hold a whole message.
+// maxAgentClients is low because each client can make both the gateway and the ssh agent buffer a whole message.
 const maxAgentClients = 128
 
 // A Guest opens sockets inside the sandbox.
@@ -24,23 +24,23 @@ type Guest interface {
 	Dial(ctx context.Context, port uint16) (net.Conn, error)
 }
 
-// A Bridge joins one socket inside to one on the host, because the user asked for it. No rule applies.
-// It lasts until it or its gateway is closed.
+// A Bridge connects one socket in the sandbox to one on the host. The user asks for a bridge explicitly, so the network
+// rules do not apply to it. It lasts until it or its gateway is closed.
 type Bridge struct {
 	cancel    context.CancelFunc
 	listeners []net.Listener
 	accepting sync.WaitGroup
-	// serving is read-locked by each connection.
+	// serving is read-locked by each open connection.
 	serving sync.RWMutex
 }
 
-// Close frees the bridge's addresses and resets its connections.
+// Close closes the bridge's listeners and resets its connections.
 func (b *Bridge) Close() {
 	b.cancel()
 	b.accepting.Wait()
 }
 
-// Retire frees the bridge's addresses, and leaves its connections to end by themselves or with the gateway.
+// Retire closes the bridge's listeners. Open connections continue until they end or the gateway closes.
 func (b *Bridge) Retire() {
 	for _, l := range b.listeners {
 		_ = l.Close()
@@ -52,11 +52,12 @@ func (b *Bridge) Retire() {
 	}()
 }
 
-func (g *Gateway) bridge(listeners []net.Listener, serve func(context.Context, client)) *Bridge {
+// startBridge accepts connections on the listeners, and calls serve for each.
+func (g *Gateway) startBridge(listeners []net.Listener, serve func(context.Context, client)) *Bridge {
 	ctx, cancel := context.WithCancel(g.ctx)
 	b := &Bridge{cancel: cancel, listeners: listeners}
 	handle := func(c client) {
-		// This fails only once the bridge is retired.
+		// TryRLock fails only after the listeners have been closed.
 		if !b.serving.TryRLock() {
 			reset(c.conn)
 			return
@@ -74,9 +75,9 @@ func (g *Gateway) bridge(listeners []net.Listener, serve func(context.Context, c
 	return b
 }
 
-// HostPort makes a port of the host's loopback appear on the sandbox's.
+// HostPort makes a port on the host's loopback interface reachable at the same port on the sandbox's.
 func (g *Gateway) HostPort(ctx context.Context, guest Guest, port uint16) (*Bridge, error) {
-	addrs := loopbacks(port)
+	addrs := loopbackAddrs(port)
 	v4, err := guest.Listen(ctx, protocol.Address{Network: "tcp", Address: addrs[0].String()})
 	if err != nil {
 		return nil, fmt.Errorf("--host-port %d: %w", port, err)
@@ -86,8 +87,8 @@ func (g *Gateway) HostPort(ctx context.Context, guest Guest, port uint16) (*Brid
 	if v6, err := guest.Listen(ctx, protocol.Address{Network: "tcp", Address: addrs[1].String()}); err == nil {
 		listeners = append(listeners, v6)
 	}
-	return g.bridge(listeners, func(ctx context.Context, c client) {
-		server, _, err := g.upstream.race(ctx, addrs)
+	return g.startBridge(listeners, func(ctx context.Context, c client) {
+		server, _, err := g.upstream.dialFirst(ctx, addrs)
 		if err != nil {
 			f := unreachable(destination{name: "localhost", port: port}, err)
 			f.Via = ViaHostPort
@@ -95,32 +96,33 @@ func (g *Gateway) HostPort(ctx context.Context, guest Guest, port uint16) (*Brid
 			reset(c.conn)
 			return
 		}
-		defer g.open(Event{Kind: Connected, Via: ViaHostPort, Host: "localhost", Port: port}, c.meter)()
+		defer g.reportOpen(Event{Kind: Connected, Via: ViaHostPort, Host: "localhost", Port: port}, c.meter)()
 		defer closeWith(ctx, server)()
-		g.join(c.conn, server, c)
+		g.copyBothWays(c.conn, server, c)
 	}), nil
 }
 
-// Publish makes a port of the sandbox's appear on the host's loopback. ctx must last as long as the guest.
+// Publish makes a port in the sandbox reachable on the host's loopback interface. ctx must last as long as the guest.
 func (g *Gateway) Publish(ctx context.Context, guest Guest, f spec.Forward) (*Bridge, error) {
 	listeners, err := listenOnLoopback(ctx, f.Host)
 	if err != nil {
 		return nil, msg.WithHint(fmt.Errorf("publishing port %d: %w", f.Host, err),
 			fmt.Sprintf("choose a free port above 1023 on the host: -p PORT:%d", f.Guest))
 	}
-	return g.bridge(listeners, func(open context.Context, c client) {
+	return g.startBridge(listeners, func(bridgeCtx context.Context, c client) {
 		server, err := guest.Dial(ctx, f.Guest)
 		if err != nil {
 			reset(c.conn)
 			return
 		}
-		defer g.open(Event{Kind: Connected, Via: ViaForward, Host: "localhost", Port: f.Host}, c.meter)()
-		defer closeWith(open, server)()
-		g.join(server, c.conn, c)
+		defer g.reportOpen(Event{Kind: Connected, Via: ViaForward, Host: "localhost", Port: f.Host}, c.meter)()
+		defer closeWith(bridgeCtx, server)()
+		g.copyBothWays(server, c.conn, c)
 	}), nil
 }
 
-// SSHAgent serves a socket inside, through which the agent at the host's socket lists keys and signs.
+// SSHAgent listens at the path inside in the sandbox, and forwards requests to the ssh agent at the host's path socket.
+// Only requests to list keys and to sign are forwarded.
 func (g *Gateway) SSHAgent(ctx context.Context, guest Guest, inside, socket string) (*Bridge, error) {
 	l, err := guest.Listen(ctx, protocol.Address{Network: "unix", Address: inside})
 	if err != nil {
@@ -129,44 +131,45 @@ func (g *Gateway) SSHAgent(ctx context.Context, guest Guest, inside, socket stri
 	refuse := func(reason, remedy string) {
 		g.report(Event{Kind: Refused, Via: ViaSSHAgent, Host: "a request to your ssh agent", Reason: reason, Remedy: remedy})
 	}
-	clients := make(slots, maxAgentClients)
-	return g.bridge([]net.Listener{l}, func(ctx context.Context, c client) {
-		c.sent()
-		if !clients.take() {
+	clients := make(semaphore, maxAgentClients)
+	return g.startBridge([]net.Listener{l}, func(ctx context.Context, c client) {
+		c.doneSending()
+		if !clients.tryAcquire() {
 			refuse(fmt.Sprintf("%d connections are open already", maxAgentClients), "")
 			return
 		}
-		defer clients.give()
+		defer clients.release()
 		agent, err := g.upstream.connect(ctx, "unix", socket)
 		if err != nil {
 			refuse("the agent does not answer", "check it with ssh-add -l, outside the sandbox")
 			return
 		}
 		defer closeWith(ctx, agent)()
-		// The client learns of an error from the end of its connection.
-		_ = sshagent.Filter(newWebConn(c, nil), agent, func() { g.report(Event{Kind: Signed, Via: ViaSSHAgent}) }, func() {
-			refuse("only listing keys and signing are passed on", "manage keys outside the sandbox")
-		})
+		onSign := func() { g.report(Event{Kind: Signed, Via: ViaSSHAgent}) }
+		onRefuse := func() { refuse("only listing keys and signing are passed on", "manage keys outside the sandbox") }
+		// After an error the connection is closed, which is how the client finds out.
+		_ = sshagent.Filter(newWebConn(c, nil), agent, onSign, onRefuse)
 	}), nil
 }
 
-func loopbacks(port uint16) []netip.AddrPort {
+func loopbackAddrs(port uint16) []netip.AddrPort {
 	return []netip.AddrPort{
 		netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), port),
 		netip.AddrPortFrom(netip.IPv6Loopback(), port),
 	}
 }
 
-// listenOnLoopback takes the port in every family that the host has. With only one,
-// "localhost" could lead to another program.
+// listenOnLoopback listens on both IPv4 and IPv6, if the host has both. With only one of them, "localhost" could lead
+// to another program.
 func listenOnLoopback(ctx context.Context, port uint16) ([]net.Listener, error) {
 	var listeners []net.Listener
-	for _, addr := range loopbacks(port) {
+	for _, addr := range loopbackAddrs(port) {
 		l, err := new(net.ListenConfig).Listen(ctx, "tcp", addr.String())
 		switch {
 		case err == nil:
 			listeners = append(listeners, l)
 		case addr.Addr().Is6() && (errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.EAFNOSUPPORT)):
+			// The host has no IPv6.
 		default:
 			for _, l := range listeners {
 				_ = l.Close()
@@ -177,26 +180,26 @@ func listenOnLoopback(ctx context.Context, port uint16) ([]net.Listener, error) 
 	return listeners, nil
 }
 
-// join copies both ways until both have ended. One of the two is the connection of c.
-func (g *Gateway) join(inside, outside net.Conn, c client) {
-	carry := func(dst, src net.Conn, count *counter, back <-chan bool, done chan<- bool) {
-		err := g.pump(dst, src, count)
+// copyBothWays copies in both directions until both have ended. Either inside or outside is the connection of c.
+func (g *Gateway) copyBothWays(inside, outside net.Conn, c client) {
+	copyOneWay := func(dst, src net.Conn, count *counter, reverseDone <-chan bool, done chan<- bool) {
+		err := g.copyConn(dst, src, count)
 		close(done)
 		if err == nil {
 			closeWrite(dst)
 			return
 		}
 		if op, ok := errors.AsType[*net.OpError](err); ok && op.Op != "read" {
-			// A peer that stops reading may have sent its reason first.
-			awaitOrClose(back, dst, src)
+			// A peer that stopped reading may have sent an error message first, so let the other direction finish.
+			awaitOrReset(reverseDone, dst, src)
 		}
 		reset(dst)
 		reset(src)
 	}
-	in, out := make(chan bool), make(chan bool)
+	inDone, outDone := make(chan bool), make(chan bool)
 	var inward sync.WaitGroup
-	inward.Go(func() { carry(inside, outside, &c.meter.received, out, in) })
-	carry(outside, inside, &c.meter.sent, in, out)
-	c.sent()
+	inward.Go(func() { copyOneWay(inside, outside, &c.meter.received, outDone, inDone) })
+	copyOneWay(outside, inside, &c.meter.sent, inDone, outDone)
+	c.doneSending()
 	inward.Wait()
 }

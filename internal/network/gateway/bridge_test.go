@@ -34,7 +34,7 @@ func TestClosingABridgeLeavesTheOthers(t *testing.T) {
 	bridge := must(w.HostPort(t.Context(), &first, 5432))
 	must(w.HostPort(t.Context(), &second, 5432))
 	echo := func(c net.Conn) error {
-		_ = c.SetDeadline(time.Now().Add(patience))
+		_ = c.SetDeadline(time.Now().Add(testTimeout))
 		_, writeErr := c.Write([]byte("x"))
 		_, err := c.Read(make([]byte, 1))
 		return errors.Join(writeErr, err)

@@ -18,12 +18,12 @@ import (
 // resolverAddress is where the sandbox sends its DNS queries.
 const resolverAddress = "198.18.0.2:53"
 
-// A destination is where a client wants to go.
+// A destination is the host and port that a client wants to reach.
 type destination struct {
 	name string     // as policy.ParseName returns it; empty for a bare address
 	addr netip.Addr // the bare address, or the name's stand-in
 	port uint16
-	// approved says that the user let this one connection through.
+	// approved is set if the user allowed this one connection when asked.
 	approved bool
 }
 
@@ -38,8 +38,8 @@ func (d destination) String() string {
 	return net.JoinHostPort(d.host(), strconv.Itoa(int(d.port)))
 }
 
-// parseHost reads a TLS server name or an HTTP authority. The port in it is checked for form and
-// then set aside: the port that counts is the connection's.
+// parseHost parses a TLS server name or an HTTP authority. A port in s must be well formed, but is ignored: the result
+// has the given port, which is the connection's.
 func parseHost(s string, port uint16) (destination, bool) {
 	if host, digits, err := net.SplitHostPort(s); err == nil && strings.Trim(digits, "0123456789") == "" {
 		s = host
@@ -53,45 +53,49 @@ func parseHost(s string, port uint16) (destination, bool) {
 	return destination{name: name, port: port}, err == nil
 }
 
-// parseAddress reads host:port.
+// parseAddress parses "host:port".
 func parseAddress(s string) (destination, bool) {
 	port, err := strconv.ParseUint(s[strings.LastIndexByte(s, ':')+1:], 10, 16)
 	d, ok := parseHost(s, uint16(port))
 	return d, ok && err == nil
 }
 
-// is reports whether other, which a client named, is d itself.
-func (d destination) is(other destination) bool {
-	return other.name != "" && other.name == d.name || other.name == "" && other.addr == d.addr
+// sameHost reports whether other, a host that the client named, is the same host as d.
+func (d destination) sameHost(other destination) bool {
+	if other.name != "" {
+		return other.name == d.name
+	}
+	return other.addr == d.addr
 }
 
-// A client is one connection from inside.
+// A client is one connection that the gateway has accepted.
 type client struct {
-	conn   net.Conn
-	stream *sniff.Stream
-	dest   destination
-	meter  *meter
-	sent   func() // says that all the client sent has been passed on
+	conn        net.Conn
+	stream      *sniff.Stream
+	dest        destination
+	meter       *meter
+	doneSending func() // tells Close that everything the client sent has been forwarded
 }
 
+// accept runs handle for a new connection in a goroutine, or resets the connection if too many are open.
 func (g *Gateway) accept(ctx context.Context, c net.Conn, handle func(client)) {
-	if !g.connections.take() {
+	if !g.connections.tryAcquire() {
 		g.report(Event{Kind: Refused, Host: "a connection", Reason: fmt.Sprintf("%d are open already", maxConnections)})
 		reset(c)
 		return
 	}
 	sent := g.senders.add()
 	g.tasks.Go(func() {
-		defer g.connections.give()
+		defer g.connections.release()
 		defer sent()
 		defer func() { _ = c.Close() }()
 		defer context.AfterFunc(ctx, func() { reset(c) })()
-		handle(client{conn: c, stream: sniff.New(c), meter: newMeter(&g.traffic), sent: sent})
+		handle(client{conn: c, stream: sniff.New(c), meter: newMeter(&g.traffic), doneSending: sent})
 	})
 }
 
-// captured finds out from a connection's local address where it was going.
-func (g *Gateway) captured(c client) {
+// serveCapturedConn serves a captured connection. Its local address is the address that the client dialed.
+func (g *Gateway) serveCapturedConn(c client) {
 	to, err := netip.ParseAddrPort(c.conn.LocalAddr().String())
 	if err != nil {
 		reset(c.conn)
@@ -102,21 +106,21 @@ func (g *Gateway) captured(c client) {
 		g.resolver.ServeTCP(g.ctx, c.conn)
 		return
 	}
-	g.arrive(c)
+	g.handleAddress(c)
 }
 
-// arrive serves a connection whose destination may be a stand-in address.
-func (g *Gateway) arrive(c client) {
+// handleAddress serves a connection whose destination may still be a stand-in address.
+func (g *Gateway) handleAddress(c client) {
 	var f *failure
-	if c.dest, f = g.named(c.dest); f != nil {
-		g.turnAway(c, f)
+	if c.dest, f = g.resolveStandIn(c.dest); f != nil {
+		g.refuseConn(c, f)
 		return
 	}
 	g.handle(c)
 }
 
-// named gives a stand-in address its name.
-func (g *Gateway) named(d destination) (destination, *failure) {
+// resolveStandIn fills in the name of d if its address is a stand-in.
+func (g *Gateway) resolveStandIn(d destination) (destination, *failure) {
 	if !dns.Reserved(d.addr) {
 		return d, nil
 	}
@@ -127,60 +131,63 @@ func (g *Gateway) named(d destination) (destination, *failure) {
 	return d, nil
 }
 
-func onlyTLS(d destination) *failure {
+func tlsRequired(d destination) *failure {
 	return refusal(d, "it is only served over TLS", "use https://")
 }
 
-// handle serves a connection whose destination is known.
+// handle checks a connection's destination, and then either relays the connection or inspects it.
 func (g *Gateway) handle(c client) {
-	c.dest.approved = g.undecided(c.dest) && g.hold(c)
-	if f := g.judge(c.dest); f != nil {
-		g.turnAway(c, f)
+	c.dest.approved = g.needsApproval(c.dest) && g.awaitApproval(c)
+	if f := g.checkDestination(c.dest); f != nil {
+		g.refuseConn(c, f)
 		return
 	}
 	g.names.Keep(c.dest.name)
-	if !g.inspected(c.dest) {
-		g.relay(c, false)
+	inspected := g.isInspected(c.dest)
+	if !inspected {
+		g.relay(c, inspected)
 		return
 	}
-	judged := g.judgesRequests(c.dest)
-	web := c.dest.port == httpPort || c.dest.port == httpsPort
-	patience := sniff.HeadTimeout
+	filtered := g.filtersRequests(c.dest)
+	webPort := c.dest.port == httpPort || c.dest.port == httpsPort
+	timeout := sniff.HeadTimeout
 	switch {
-	case judged && (c.dest.port == sshPort || c.dest.port == gitPort):
-		patience = otherPatience
-	case judged && !web:
-		patience = webPatience
+	case filtered && (c.dest.port == sshPort || c.dest.port == gitPort):
+		timeout = otherSniffTimeout
+	case filtered && !webPort:
+		timeout = webSniffTimeout
 	}
-	switch protocol := c.sniff(patience); {
+	switch protocol := c.sniff(timeout); {
 	case protocol == sniff.TLS:
 		g.inspect(c)
 	case protocol != sniff.Other && g.route(c.dest) != nil:
-		g.turnAway(c, onlyTLS(c.dest))
-	case protocol == sniff.HTTP && judged:
+		g.refuseConn(c, tlsRequired(c.dest))
+	case protocol == sniff.HTTP && filtered:
 		g.servePlain(c)
-	case protocol != sniff.Other && !judged:
-		g.relay(c, true)
+	case protocol != sniff.Other && !filtered:
+		g.relay(c, inspected)
 	default:
-		// Unread bytes could carry a push, a request or a stranger's credential past the gateway.
-		if spoke := c.stream.Buffered() > 0; judged && (spoke || !web) {
-			g.report(g.unread(c.dest).Event)
-		} else if spoke {
+		// Bytes that the gateway cannot parse could carry a push, a request or someone else's credential past it.
+		sentData := c.stream.Buffered() > 0
+		if filtered && (sentData || !webPort) {
+			g.report(g.protocolRefusal(c.dest).Event)
+		} else if sentData {
 			g.report(refusal(c.dest, "it has a secret, and the client spoke neither TLS nor HTTP", "").Event)
 		}
 		reset(c.conn)
 	}
 }
 
-// sniff takes a client that says too little in time for one that speaks another protocol.
-func (c client) sniff(patience time.Duration) sniff.Protocol {
-	// A deadline fails only on a closed connection, which the read reports.
-	_ = c.conn.SetReadDeadline(time.Now().Add(patience))
+// sniff detects the client's protocol. It returns sniff.Other if the client sends too little before the timeout.
+func (c client) sniff(timeout time.Duration) sniff.Protocol {
+	// Setting a deadline fails only on a closed connection, which the read reports.
+	_ = c.conn.SetReadDeadline(time.Now().Add(timeout))
 	protocol, _ := c.stream.Sniff()
 	_ = c.conn.SetReadDeadline(time.Time{})
 	return protocol
 }
 
+// verdict returns the policy's decision on d, by name if d has one and otherwise by address.
 func (g *Gateway) verdict(d destination) policy.Verdict {
 	if d.name != "" {
 		return g.upstream.policyFor(d).Name(d.name, d.port)
@@ -188,60 +195,65 @@ func (g *Gateway) verdict(d destination) policy.Verdict {
 	return g.upstream.addressVerdict(d, netip.AddrPortFrom(d.addr, d.port))
 }
 
-// judge applies the rules to a destination, before any look-up.
-func (g *Gateway) judge(d destination) *failure {
+// checkDestination applies the rules to a destination before any DNS lookup. It returns nil if d is allowed.
+func (g *Gateway) checkDestination(d destination) *failure {
 	v := g.verdict(d)
 	switch {
 	case strings.HasSuffix(d.name, spec.RouteSuffix) && (g.route(d) == nil || d.port != httpsPort):
 		return refusal(d, "paddock serves nothing there", "")
 	case !v.Allowed():
-		return ruledOut(d, v, d)
+		return ruleRefusal(d, v, d)
 	default:
 		return nil
 	}
 }
 
-func (g *Gateway) inspected(d destination) bool {
-	return g.route(d) != nil || !g.bound(d).Empty() || g.judgesRequests(d)
+// isInspected reports whether the gateway terminates TLS for d. It does so for routes, and for hosts that have a
+// secret, a request rule or a push line.
+func (g *Gateway) isInspected(d destination) bool {
+	return g.route(d) != nil || !g.secretsFor(d).Empty() || g.filtersRequests(d)
 }
 
-// judgeClaim applies the rules to a host that a hello or request names on a connection to d.
-// One address may serve many hosts, so the name is as much a destination as d is.
-func (g *Gateway) judgeClaim(d destination, host string) *failure {
+// checkNamedHost applies the rules to a host that a TLS hello or an HTTP request names on a connection to d. One
+// address can serve many hosts, so that name has to be allowed just as d does.
+func (g *Gateway) checkNamedHost(d destination, host string) *failure {
 	named, ok := parseHost(host, d.port)
 	switch {
-	case host == "" || ok && d.is(named):
+	case host == "" || ok && d.sameHost(named):
 		return nil
 	case !ok:
 		return refusal(d, fmt.Sprintf(`the client asked it for "%s", which is not a host name`, clip(host)), "")
-	case g.inspected(d) || g.guarded(named):
+	case g.isInspected(d) || g.needsOwnConnection(named):
 		return refusal(d, "the client asked it for "+named.host()+", and a host with a secret, a request rule or a push line is only reached under its own name", "")
 	}
-	f := g.judge(named)
+	f := g.checkDestination(named)
 	if f != nil {
 		f.Reason += " (it was named on a connection to " + d.host() + ")"
 	}
 	return f
 }
 
-// guarded is inspected, counting the plain-HTTP side of an inspected host too.
-func (g *Gateway) guarded(d destination) bool {
-	return g.inspected(d) || d.port == httpPort && g.inspected(destination{name: d.name, port: httpsPort})
+// needsOwnConnection reports whether d may be named only on a connection that was made to d. That holds for an
+// inspected host, and for port 80 of a host that is inspected on port 443.
+func (g *Gateway) needsOwnConnection(d destination) bool {
+	return g.isInspected(d) || d.port == httpPort && g.isInspected(destination{name: d.name, port: httpsPort})
 }
 
-func (g *Gateway) mayRelay(name string) bool {
+// mayRelayDNS reports whether a name may be sent to the host's resolver. It reports an Event if the rules refuse the
+// name.
+func (g *Gateway) mayRelayDNS(name string) bool {
 	if strings.HasSuffix(name, spec.RouteSuffix) {
 		return false
 	}
-	v := g.now().policy().AnyPort(name)
+	v := g.currentSettings().policy().AnyPort(name)
 	if !v.Allowed() {
 		d := destination{name: name}
-		g.report(ruledOut(d, v, d).Event)
+		g.report(ruleRefusal(d, v, d).Event)
 	}
 	return v.Allowed()
 }
 
-// reset closes c so that its peer sees an error and not an end.
+// reset closes c with a TCP reset, so that the peer sees an error instead of a normal end of stream.
 func reset(c net.Conn) {
 	if l, ok := c.(interface{ SetLinger(int) error }); ok {
 		_ = l.SetLinger(0)

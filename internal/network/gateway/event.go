@@ -11,7 +11,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
 )
 
-// maxEventText bounds each piece of a client's own words in an Event.
+// maxEventText limits each piece of client-supplied text in an Event.
 const maxEventText = 1024
 
 // EventKind says what happened.
@@ -23,9 +23,9 @@ const (
 	Connected                    // a connection is being relayed
 	Inspected                    // an inspected connection made its first request
 	Unreachable                  // an allowed host could not be reached
-	Distrusted                   // a client broke off the handshake on an inspected host
-	Abandoned                    // a client left an inspected host without a request
-	ProxyFailed                  // the user's proxy made no connection to an allowed host
+	Distrusted                   // a client aborted the TLS handshake with an inspected host
+	Abandoned                    // a client disconnected from an inspected host without sending a request
+	ProxyFailed                  // the user's proxy could not connect to an allowed host
 	Closed                       // a connection that was Connected or Inspected has ended
 	Requested                    // a request was read and passed on, and its response has begun or failed
 	Pushed                       // a git push was passed on; the server may still decline it
@@ -34,46 +34,51 @@ const (
 	Cut                          // a connection or request was ended, because the rules changed
 )
 
-// Via names a way out that the user opened, to which no rule applies. It is empty for the network.
+// Via names the kind of Bridge that an event is about. It is empty for ordinary network traffic.
 type Via string
 
-// The bridges.
+// The kinds of Bridge.
 const (
 	ViaHostPort Via = "host-port"
 	ViaForward  Via = "forward"
 	ViaSSHAgent Via = "ssh-agent"
 )
 
-// An Event is one thing that the gateway did. It never holds a secret's value, a query string or a body.
-// Its text may be the client's own, and is not escaped.
+// An Event is one thing that the gateway did. It never contains a secret's value, a query string or a body. Its text
+// may come from the client, and is not escaped.
 type Event struct {
 	Kind EventKind
 	Via  Via
 	Host string
-	Port uint16 // 0 for a look-up; for a forward, the host's
-	// Reason says what went wrong, and names the rule where one decided. Remedy may be empty.
+	Port uint16 // 0 for a DNS lookup; for a published port, the port on the host
+	// Reason says what went wrong, and names the deciding rule if there is one. Remedy says what the user can do, and
+	// may be empty.
 	Reason, Remedy string
 
-	// Rule is the one that decided, with its action, if any did. Origin is where it was written.
+	// Rule is the deciding rule with its action, if there is one. Layer is its layer, and Origin is where it was
+	// written.
 	Rule, Layer, Origin string
-	// Allow is set when the rules refused: the words after `paddock net allow` that would lift that.
+	// Allow is set for a refusal by the rules. It holds the arguments of `paddock net allow` that would lift the
+	// refusal.
 	Allow []string
 
-	// Sent and Received are the bytes that left the sandbox and entered it. They and Duration are for Closed.
+	// Sent and Received count the bytes that left and entered the sandbox. They and Duration are set for Closed.
 	Sent, Received int64
 	Duration       time.Duration
 
-	// Method and Path are set when a request was read. Status is 0 if the server gave none.
+	// Method and Path are set if the gateway parsed a request. Status is 0 if the server did not respond.
 	Method, Path string
 	Status       int
-	// Secrets names those whose values were put in the request, or the one that was Renewed.
+	// Secrets names the secrets that were substituted into the request, or the secret that was Renewed.
 	Secrets []string
 
-	// Repository and Refs are set for a push, be it Pushed or Refused. A ref is written in full: refs/heads/main.
+	// Repository and Refs are set for a push, whether Pushed or Refused. Each ref is a full name, such as
+	// refs/heads/main.
 	Repository string
 	Refs       []string
 }
 
+// headline describes a failure in one line, which reads as a sentence after the word "paddock".
 func (e Event) headline() string {
 	where := e.Host
 	if e.Port != 0 {
@@ -95,34 +100,35 @@ func (e Event) headline() string {
 	}
 }
 
-func eventAt(kind EventKind, d destination) Event {
+func newEvent(kind EventKind, d destination) Event {
 	return Event{Kind: kind, Host: d.host(), Port: d.port}
 }
 
-// by adds the grounds of a decision.
-func (e Event) by(v policy.Verdict) Event {
+// withVerdict returns e with the rule that decided v.
+func (e Event) withVerdict(v policy.Verdict) Event {
 	if v.Outcome != policy.Unmatched {
 		e.Rule, e.Layer, e.Origin = v.Rule.Action.String()+" "+v.Rule.String(), v.Layer, v.Rule.Origin
 	}
 	return e
 }
 
-// about adds a request, less its query and any login in its target.
-func (e Event) about(r *http.Request) Event {
-	e.Method, e.Path = bounded(r.Method), bounded(r.URL.EscapedPath())
+// withRequest returns e with a request's method and path. The query and any login in the URL are left out.
+func (e Event) withRequest(r *http.Request) Event {
+	e.Method, e.Path = truncate(r.Method), truncate(r.URL.EscapedPath())
 	return e
 }
 
-func bounded(s string) string { return strings.Clone(s[:min(len(s), maxEventText)]) }
+// truncate cuts s to maxEventText. It copies the result, so that an Event does not keep a large string alive.
+func truncate(s string) string { return strings.Clone(s[:min(len(s), maxEventText)]) }
 
-// A meter counts the bytes of one connection, as the sandbox sees them.
+// A meter counts the bytes of one connection. Sent and received are from the sandbox's point of view.
 type meter struct{ sent, received counter }
 
 func newMeter(total *atomic.Uint64) *meter {
 	return &meter{counter{total: total}, counter{total: total}}
 }
 
-// A counter adds to the gateway's total too.
+// A counter counts the bytes in one direction, and also adds them to the gateway's total.
 type counter struct {
 	bytes atomic.Int64
 	total *atomic.Uint64
@@ -133,58 +139,70 @@ func (c *counter) add(n int64) {
 	c.total.Add(uint64(max(n, 0)))
 }
 
-// open reports the start of a connection, and returns what reports its end.
-func (g *Gateway) open(e Event, m *meter) (end func()) {
+// reportOpen reports that a connection has opened. Calling end reports that it has closed.
+func (g *Gateway) reportOpen(e Event, m *meter) (end func()) {
 	start := time.Now()
 	g.report(e)
 	return func() {
-		e.Kind, e.Sent, e.Received, e.Duration = Closed, m.sent.bytes.Swap(0), m.received.bytes.Swap(0), time.Since(start)
+		e.Kind = Closed
+		e.Sent, e.Received = m.sent.bytes.Swap(0), m.received.bytes.Swap(0)
+		e.Duration = time.Since(start)
 		g.report(e)
 	}
 }
 
-// A visit reports a connection that carries requests, from the first that names an allowed destination.
-// A proxy's client may go on to another one, which counts as a new connection.
-type visit struct {
+// A requestTracker reports the opening and closing of a connection that carries HTTP requests. The connection counts as
+// open from its first request for an allowed destination. A proxy client may switch to another destination, which is
+// reported as a new connection.
+type requestTracker struct {
 	gateway *Gateway
 	client  client
 
-	mu         sync.Mutex
-	at         destination
-	end        func()
-	used, left bool
+	mu             sync.Mutex
+	dest           destination
+	end            func()
+	used, finished bool
 }
 
-func (v *visit) to(kind EventKind, d destination) {
+// track records a request for d.
+func (v *requestTracker) track(kind EventKind, d destination) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.left || v.end != nil && v.at == d {
+	alreadyOpen := v.end != nil && v.dest == d
+	if v.finished || alreadyOpen {
 		return
 	}
 	if v.end != nil {
 		v.end()
+		v.end = nil
 	}
-	v.at, v.end, v.used = d, nil, true
-	if verdict := v.gateway.verdict(d); verdict.Allowed() {
-		closed, untie := v.gateway.open(eventAt(kind, d).by(verdict), v.client.meter), v.gateway.tieClient(v.client.conn, d)
-		v.end = func() {
-			untie()
-			closed()
-		}
+	v.dest = d
+	v.used = true
+	verdict := v.gateway.verdict(d)
+	if !verdict.Allowed() {
+		return
+	}
+	reportClosed := v.gateway.reportOpen(newEvent(kind, d).withVerdict(verdict), v.client.meter)
+	unwatch := v.gateway.watchClient(v.client.conn, d)
+	v.end = func() {
+		unwatch()
+		reportClosed()
 	}
 }
 
-func (v *visit) isAt(d destination) bool {
+// isCurrent reports whether the latest request was for d.
+func (v *requestTracker) isCurrent(d destination) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return v.at == d
+	return v.dest == d
 }
 
-// leave reports whether there was any request.
-func (v *visit) leave() bool {
+// finish reports the end of the connection, and returns whether it carried any request.
+func (v *requestTracker) finish() bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.left = true; v.end != nil {
+	v.finished = true
+	if v.end != nil {
 		v.end()
 	}
 	return v.used

@@ -20,15 +20,16 @@ import (
 )
 
 const (
-	// A client that is turned away gets this long to show that it would understand an explanation.
-	// On ports other than the web's it may be waiting for the server to speak.
-	webPatience   = 10 * time.Second
-	otherPatience = time.Second
-	// maxClip bounds a client's own words in a message.
+	// A refused client gets this long to send its first bytes, which show whether it would understand an HTTP error.
+	// The timeout is short on ports other than 80 and 443, where the client may be waiting for the server to speak
+	// first.
+	webSniffTimeout   = 10 * time.Second
+	otherSniffTimeout = time.Second
+	// maxClip limits client-supplied text in a message.
 	maxClip = 80
 )
 
-// A failure is why a connection or request goes no further.
+// A failure says why a connection or request was refused, or could not be completed.
 type failure struct{ Event }
 
 func (f *failure) Error() string { return f.headline() }
@@ -37,49 +38,53 @@ func refusal(d destination, reason, remedy string) *failure {
 	return &failure{Event: Event{Kind: Refused, Host: d.host(), Port: d.port, Reason: reason, Remedy: remedy}}
 }
 
-// ruledOut is a refusal by the rules. What they judged is d itself, or an address of d.
-func ruledOut(d destination, v policy.Verdict, judged destination) *failure {
+// ruleRefusal returns the failure for a refusal by the rules. checked is what the verdict is about: d itself, or one of
+// its addresses.
+func ruleRefusal(d destination, v policy.Verdict, checked destination) *failure {
 	f := refusal(d, v.String(), "")
-	if judged.name != d.name {
-		f.Reason = "it resolves to " + judged.host() + ": " + f.Reason
+	if checked.name != d.name {
+		f.Reason = "it resolves to " + checked.host() + ": " + f.Reason
 	}
-	f.Event = f.by(v)
-	f.Allow = []string{allowing(v, judged)}
+	f.Event = f.withVerdict(v)
+	f.Allow = []string{ruleToAllow(v, checked)}
 	return f
 }
 
-// allowing returns the rule that would allow d.
-func allowing(v policy.Verdict, d destination) string {
-	if d.port == 0 || v.Outcome == policy.Unmatched && (d.port == httpPort || d.port == httpsPort) {
+// ruleToAllow returns the text of a rule that would allow d.
+func ruleToAllow(v policy.Verdict, d destination) string {
+	webPort := d.port == httpPort || d.port == httpsPort
+	if d.port == 0 || v.Outcome == policy.Unmatched && webPort {
 		return d.host()
 	}
 	return d.String()
 }
 
-// advised tells the user how to lift a refusal by the rules.
-func (g *Gateway) advised(e Event) Event {
+// withRemedy returns e with the command that would lift it, if e is a refusal by the rules.
+func (g *Gateway) withRemedy(e Event) Event {
 	if e.Allow == nil {
 		return e
 	}
 	rule := msg.Quote(strings.Join(e.Allow, " "))
 	command := "paddock net allow "
-	if name := g.now().sandbox; name != "" {
+	if name := g.currentSettings().sandbox; name != "" {
 		command += "-s " + msg.Quote(name) + " "
 	}
 	if strings.HasPrefix(e.Allow[0], "-") {
-		command += "-- " // the client chose this name, and it must not pass for a flag
+		command += "-- " // The client chose this name, so it must not be parsed as a flag.
 	}
-	if e.Remedy = command + rule; !g.lasting {
+	e.Remedy = command + rule
+	if !g.liveRules {
 		e.Remedy += ", and start again (for one run: --allow)"
 	}
-	// No saved rule outranks a flag.
+	// A saved rule cannot override a flag.
 	if strings.HasPrefix(e.Origin, "--deny") {
 		e.Remedy = "start again without that --deny"
 	}
 	return e
 }
 
-// unreachable names the kind of error and never quotes it: it may hold what the server sent, and so a secret.
+// unreachable returns the failure for an error in reaching d. It describes the kind of error without quoting it,
+// because the text may include data from the server, and therefore a secret.
 func unreachable(d destination, err error) *failure {
 	if f, ok := errors.AsType[*failure](err); ok {
 		return f
@@ -97,7 +102,7 @@ func unreachable(d destination, err error) *failure {
 		f.Reason = "there is no such host"
 	case isLookup:
 		f.Reason = "the name could not be looked up"
-	case isCert: // from before any request was sent
+	case isCert: // This error comes before any request is sent, so it is safe to quote.
 		f.Reason = "its certificate is not trusted: " + clip(cert.Err.Error())
 	case notTLS:
 		f.Reason = "it does not speak TLS"
@@ -115,7 +120,7 @@ func unreachable(d destination, err error) *failure {
 	return f
 }
 
-// clip makes untrusted text fit for a message.
+// clip shortens and escapes untrusted text for use in a message.
 func clip(s string) string {
 	if len(s) > maxClip {
 		s = s[:maxClip] + "..."
@@ -123,7 +128,8 @@ func clip(s string) string {
 	return msg.Escape(s)
 }
 
-// explanation is for the client, which is often an agent that can pass it on.
+// explanation returns the text that the client receives. The client is often an agent, which can pass it on to the
+// user.
 func (f *failure) explanation() string {
 	s := "paddock " + f.headline() + ".\n"
 	if f.Remedy != "" {
@@ -135,6 +141,7 @@ func (f *failure) explanation() string {
 	return s
 }
 
+// ServeHTTP responds with the explanation, as status 403 for a refusal or 502 for a host that could not be reached.
 func (f *failure) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	status, body := http.StatusForbidden, f.explanation()
 	if f.Kind == Unreachable || f.Kind == ProxyFailed {
@@ -147,35 +154,36 @@ func (f *failure) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	_, _ = io.WriteString(w, body)
 }
 
-// turnAway ends a connection of which nothing was passed on.
-func (g *Gateway) turnAway(c client, f *failure) {
+// refuseConn reports f and explains it to the client. Nothing from the connection may have been forwarded yet.
+func (g *Gateway) refuseConn(c client, f *failure) {
 	g.report(f.Event)
-	g.explain(c, c.sniff(patienceOn(c.dest.port)), f)
+	g.explainFailure(c, c.sniff(sniffTimeoutFor(c.dest.port)), f)
 }
 
-func patienceOn(port uint16) time.Duration {
+func sniffTimeoutFor(port uint16) time.Duration {
 	if port == httpPort || port == httpsPort {
-		return webPatience
+		return webSniffTimeout
 	}
-	return otherPatience
+	return otherSniffTimeout
 }
 
-// fail ends a request of which no response was passed on.
-func (g *Gateway) fail(w http.ResponseWriter, r *http.Request, f *failure) {
-	g.report(f.about(r))
-	g.answer(w, r, f)
+// failRequest reports f and sends it as the response. No part of another response may have been written yet.
+func (g *Gateway) failRequest(w http.ResponseWriter, r *http.Request, f *failure) {
+	g.report(f.withRequest(r))
+	g.writeFailure(w, r, f)
 }
 
-func (g *Gateway) answer(w http.ResponseWriter, r *http.Request, f *failure) {
-	(&failure{g.advised(f.Event)}).ServeHTTP(w, r)
+func (g *Gateway) writeFailure(w http.ResponseWriter, r *http.Request, f *failure) {
+	(&failure{g.withRemedy(f.Event)}).ServeHTTP(w, r)
 }
 
-// explain answers one HTTP request with f, and resets a client that speaks anything else.
-func (g *Gateway) explain(c client, protocol sniff.Protocol, f *failure) {
+// explainFailure answers one HTTP request with f, terminating TLS first if needed. It resets a client that speaks
+// another protocol.
+func (g *Gateway) explainFailure(c client, protocol sniff.Protocol, f *failure) {
 	defer time.AfterFunc(sniff.HeadTimeout, func() { reset(c.conn) }).Stop()
 	web := newWebConn(c, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Connection", "close")
-		g.answer(w, r, f)
+		g.writeFailure(w, r, f)
 	}))
 	switch protocol {
 	case sniff.HTTP:
@@ -199,6 +207,7 @@ func (g *Gateway) explain(c client, protocol sniff.Protocol, f *failure) {
 	reset(c.conn)
 }
 
+// wantsHTTP reports whether a TLS client is likely to speak HTTP, going by its ALPN protocols or else by the port.
 func wantsHTTP(hello sniff.Hello, port uint16) bool {
 	const otherHTTPSPort = 8443
 	if len(hello.Protocols) == 0 {

@@ -9,8 +9,8 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/network/sniff"
 )
 
-// A framedConn shows net/http only the HTTP/1 requests whose length is beyond doubt.
-// Left to itself, net/http settles such a doubt and leaves no sign of it.
+// A framedConn passes HTTP/1 requests to net/http only if their length is unambiguous. net/http would otherwise resolve
+// the ambiguity silently. Reads come from checked, and writes go to the embedded Conn.
 type framedConn struct {
 	net.Conn
 	checked net.Conn
@@ -29,14 +29,15 @@ func (c framedConn) CloseWrite() error {
 	return nil
 }
 
-// serveFramed serves HTTP/1 on conn, which is web or TLS over it, up to the first ambiguous request.
+// serveFramed serves HTTP/1 on conn until the first ambiguous request, which it reports as the Event where. conn is
+// either web itself or a TLS connection on top of it.
 func (g *Gateway) serveFramed(conn net.Conn, web *webConn, where Event) {
 	checked, feed := net.Pipe()
 	defer func() { _ = checked.Close() }()
 	g.tasks.Go(func() {
 		defer func() { _ = feed.Close() }()
 		err := sniff.New(conn).Forward(feed, func(sniff.Claim) error { return nil })
-		if err == nil { // a WebSocket, or bytes that net/http will refuse
+		if err == nil { // The rest is a WebSocket, or bytes that net/http will reject.
 			_, err = io.Copy(feed, conn)
 		}
 		if errors.Is(err, sniff.ErrMalformed) {

@@ -1,11 +1,14 @@
-// Package gateway is a sandbox's only way out: its resolver, and the far end of every TCP connection.
+// Package gateway is a sandbox's only route to the network. It is the sandbox's DNS resolver, and the peer of every TCP
+// connection that the sandbox makes. Everything that a client sends is untrusted.
 //
-// A connection is judged by its destination (connection.go), then either relayed while the hosts
-// that it names are checked (relay.go), or inspected (inspect.go), so that each request
-// can be judged (request.go, push.go) and have its secrets swapped in (swap.go).
-// The user may be asked about a destination (ask.go), and a change of the rules cuts what they forbid (change.go).
-// Only upstream.go and company.go touch the real network, and bridge.go the host's loopback.
-// Everything that a client sends is untrusted.
+// Start with [New], and then read connection.go, which checks each connection's destination. An allowed connection is
+// either relayed as it is, while the hosts that it names are checked (relay.go), or inspected (inspect.go). To inspect
+// a connection, the gateway terminates its TLS, so that it can check each request (request.go, push.go) and replace
+// stand-ins with secrets (secrets.go).
+//
+// The user can be asked about a destination (approval.go), and a change of the rules cuts the connections that they
+// forbid (settings.go, watch.go). Only upstream.go and hostproxy.go use the real network, and only bridge.go uses the
+// host's loopback interface.
 package gateway
 
 import (
@@ -28,10 +31,10 @@ import (
 )
 
 const (
-	maxConnections = 8192 // open at once
-	maxRequests    = 8192 // in flight on inspected hosts; HTTP/2 has many to a connection
-	acceptPause    = 50 * time.Millisecond
-	// closeGrace is for what a program sent just before it ended: it took the data for delivered.
+	maxConnections   = 8192 // open at once
+	maxRequests      = 8192 // in flight on inspected hosts; one HTTP/2 connection can carry many
+	acceptRetryDelay = 50 * time.Millisecond
+	// closeGrace gives time to forward data that a program sent just before it exited, and so believes to be delivered.
 	closeGrace = 500 * time.Millisecond
 
 	httpPort  = 80
@@ -42,26 +45,30 @@ const (
 type Config struct {
 	// Policy is called for each decision, from many goroutines.
 	Policy func() *policy.Policy
-	// Ask, if set, decides on a connection to a destination that no rule covers. It is called under no lock, from many
-	// goroutines, and before any look-up. Its context ends when the client goes or the gateway closes.
+	// Ask, if set, decides on a connection to a destination that no rule covers. It is called from many goroutines,
+	// with no lock held, and before any DNS lookup. Its context is canceled when the client leaves or the gateway
+	// closes.
 	Ask     func(ctx context.Context, host string, port uint16) bool
 	Secrets []Secret
-	// Routes are always inspected. Policy must allow their names.
+	// Routes are names that the gateway forwards to a server of the user's choice. They are always inspected, and
+	// Policy must allow them.
 	Routes []spec.Route
-	// Pushes are all that git can push to the hosts that they name.
+	// Pushes limit git pushes. On a host that they name, nothing else can be pushed.
 	Pushes policy.Pushes
-	// Sandbox is the name that the user must give to change its rules. It is empty for a directory's own.
+	// Sandbox is the name that the user must pass to change this sandbox's rules. It is empty for a directory's default
+	// sandbox.
 	Sandbox string
-	// Lasting says that a saved rule takes effect with no new start.
+	// Lasting is set if a saved rule takes effect without restarting the sandbox.
 	Lasting   bool
 	Authority Authority
-	// Roots returns the CAs that vouch for servers. It is called once, on first need. Nil means the system's.
+	// Roots returns the CAs that upstream servers are verified against. It is called once, when first needed. If it is
+	// nil, the system's CAs are used.
 	Roots func() *x509.CertPool
-	// Proxies are the user's own, through which connections leave.
+	// Proxies are the user's proxies, which outgoing connections go through.
 	Proxies hostproxy.Proxies
-	// Names are those of an earlier gateway of the same running programs.
+	// Names holds the stand-in addresses that an earlier gateway gave to programs that are still running.
 	Names dns.Known
-	// Observe, if set, is told of each Event, from many goroutines. The connection waits for it.
+	// Observe, if set, is called with each Event, from many goroutines. The connection waits until it returns.
 	Observe func(Event)
 }
 
@@ -70,35 +77,35 @@ type Authority interface {
 	Certificate(name string) (*tls.Certificate, error)
 }
 
-// A Secret is a value that stays outside, and the stand-in that the sandbox holds for it.
+// A Secret is a value that stays on the host, together with the stand-in that the sandbox has in its place.
 type Secret = secret.Secret
 
 // A Gateway serves one sandbox.
 type Gateway struct {
 	settings  atomic.Pointer[settings]
 	pushes    policy.Pushes
-	lasting   bool
+	liveRules bool
 	authority Authority
 	observe   func(Event)
 
 	names    dns.Table
 	resolver dns.Server
 	upstream *upstream
-	ledger   ledger
-	ties     ties
+	summary  eventCounter
+	watches  watchList
 	web      func() *webServer
 	buffers  bufferPool
 
-	connections, requests, splices, pushing slots
-	kept                                    atomic.Int64 // bytes of bodies that may be sent again
-	senders                                 senders
-	traffic                                 atomic.Uint64
-	inFlight                                atomic.Int64
+	connections, requests, splices, pushSlots semaphore
+	replayBytes                               atomic.Int64 // total size of the request bodies buffered for a retry
+	senders                                   senders
+	traffic                                   atomic.Uint64
+	inFlight                                  atomic.Int64
 
-	// ctx ends at Close, and takes every listener and connection with it.
+	// ctx is canceled by Close, which ends every listener and connection.
 	ctx    context.Context
 	cancel context.CancelFunc
-	mu     sync.Mutex // orders enter before the wait in Close
+	mu     sync.Mutex // ensures that addTask cannot race with the wait in Close
 	tasks  sync.WaitGroup
 }
 
@@ -108,10 +115,16 @@ func New(c Config) (*Gateway, error) {
 		return nil, errors.New("a gateway needs a certificate authority")
 	}
 	g := &Gateway{
-		lasting: c.Lasting, authority: c.Authority, observe: c.Observe, pushes: c.Pushes, pushing: make(slots, maxPushes),
-		connections: make(slots, maxConnections), requests: make(slots, maxRequests), splices: make(slots, maxSplices),
+		liveRules:   c.Lasting,
+		authority:   c.Authority,
+		observe:     c.Observe,
+		pushes:      c.Pushes,
+		pushSlots:   make(semaphore, maxPushes),
+		connections: make(semaphore, maxConnections),
+		requests:    make(semaphore, maxRequests),
+		splices:     make(semaphore, maxSplices),
 	}
-	g.ties = ties{report: g.report, all: map[*tie]bool{}}
+	g.watches = watchList{report: g.report, all: map[*watch]bool{}}
 	g.settings.Store(&settings{secrets: new(secret.Set)})
 	if err := g.Change(c); err != nil {
 		return nil, err
@@ -119,34 +132,38 @@ func New(c Config) (*Gateway, error) {
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	resolver := hostResolver()
 	g.upstream = newUpstream(g.ctx, c, resolver)
-	g.upstream.policy, g.upstream.ties = func() *policy.Policy { return g.now().policy() }, &g.ties
+	g.upstream.policy = func() *policy.Policy { return g.currentSettings().policy() }
+	g.upstream.watches = &g.watches
 	g.names.Restore(c.Names)
-	g.resolver = dns.Server{Names: &g.names, Upstream: resolver, MayRelay: g.mayRelay}
+	g.resolver = dns.Server{Names: &g.names, Upstream: resolver, MayRelay: g.mayRelayDNS}
 	g.web = sync.OnceValue(g.startWeb)
 	return g, nil
 }
 
-// Traffic returns the bytes that have passed either way, bridges included, up to a second ago at worst,
-// and the number of inspected requests that await or stream their response. A WebSocket is not one of those.
+// Traffic returns the total bytes forwarded in both directions, including those of bridges. The total may be up to a
+// second old. It also returns the number of inspected requests that are awaiting or streaming a response, not counting
+// WebSockets.
 func (g *Gateway) Traffic() (bytes uint64, inFlight int) {
 	return g.traffic.Load(), int(g.inFlight.Load())
 }
 
-// Names returns the addresses that programs have been given.
+// Names returns the stand-in addresses that have been given to programs.
 func (g *Gateway) Names() dns.Known { return g.names.Known() }
 
-// ServeCaptured serves connections whose local address is where they were going. It closes l, and returns nil after Close.
+// ServeCaptured serves captured connections, whose local address is the address that the client dialed. It closes l
+// when it returns, and returns nil after Close.
 func (g *Gateway) ServeCaptured(l net.Listener) error {
-	return g.serveConns(g.ctx, l, g.captured)
+	return g.serveConns(g.ctx, l, g.serveCapturedConn)
 }
 
-// serveConns calls handle for each connection, in a goroutine. The listener and the connections end with ctx.
+// serveConns calls handle in a goroutine for each connection. The listener and the connections are closed when ctx is
+// done.
 func (g *Gateway) serveConns(ctx context.Context, l net.Listener, handle func(client)) error {
 	return g.serve(ctx, l, func() error {
 		for {
 			c, err := l.Accept()
-			if exhausted(err) {
-				time.Sleep(acceptPause)
+			if isOutOfResources(err) {
+				time.Sleep(acceptRetryDelay)
 				continue
 			}
 			if err != nil {
@@ -157,7 +174,8 @@ func (g *Gateway) serveConns(ctx context.Context, l net.Listener, handle func(cl
 	})
 }
 
-func exhausted(err error) bool {
+// isOutOfResources reports whether Accept failed for a reason that may pass, such as a lack of descriptors or memory.
+func isOutOfResources(err error) bool {
 	errno, ok := errors.AsType[syscall.Errno](err)
 	return ok && (errno.Temporary() || errno == syscall.ENOBUFS || errno == syscall.ENOMEM)
 }
@@ -167,17 +185,20 @@ func (g *Gateway) ServeDNS(pc net.PacketConn) error {
 	return g.serve(g.ctx, pc, func() error { return g.resolver.ServeUDP(g.ctx, pc) })
 }
 
+// serve runs loop as a task that Close waits for, and closes socket when ctx is done. It ignores the error that this
+// causes.
 func (g *Gateway) serve(ctx context.Context, socket io.Closer, loop func() error) error {
-	if !g.enter() {
+	if !g.addTask() {
 		_ = socket.Close()
 		return nil
 	}
 	defer g.tasks.Done()
 	defer closeWith(ctx, socket)()
-	if err := loop(); ctx.Err() == nil {
-		return err
+	err := loop()
+	if ctx.Err() != nil {
+		return nil
 	}
-	return nil
+	return err
 }
 
 // Close ends every listener and connection, and waits for them. Clients that have not finished
@@ -191,8 +212,8 @@ func (g *Gateway) Close() error {
 	return nil
 }
 
-// enter adds a task for Close to wait for, unless it is too late.
-func (g *Gateway) enter() bool {
+// addTask registers a task for Close to wait for. It returns false if the gateway is closed already.
+func (g *Gateway) addTask() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.ctx.Err() != nil {
@@ -202,40 +223,42 @@ func (g *Gateway) enter() bool {
 	return true
 }
 
-// closeWith closes c when ctx ends, or when the result is called.
+// closeWith closes c when ctx is done or when the returned function is called, whichever comes first.
 func closeWith(ctx context.Context, c io.Closer) func() {
 	shut := sync.OnceFunc(func() { _ = c.Close() })
 	stop := context.AfterFunc(ctx, shut)
 	return func() {
 		stop()
-		shut() // waits for one that is under way
+		shut() // This waits for a Close that is already in progress.
 	}
 }
 
-// senders counts the clients that have more to say, or whose words are still on their way.
+// senders counts the clients that may still send data, or whose data has not all been forwarded yet.
 type senders struct {
 	mu    sync.Mutex
 	count int
 	idle  chan struct{} // closed when count returns to zero
 }
 
-// add returns what takes the client off again, which may be called twice.
+// add counts one more client, and returns a function that removes it. That function may be called more than once.
 func (s *senders) add() func() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.count++; s.count == 1 {
+	s.count++
+	if s.count == 1 {
 		s.idle = make(chan struct{})
 	}
 	return sync.OnceFunc(func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.count--; s.count == 0 {
+		s.count--
+		if s.count == 0 {
 			close(s.idle)
 		}
 	})
 }
 
-// wait returns when there are none, or after limit.
+// wait returns when the count is zero, or when limit has passed.
 func (s *senders) wait(limit time.Duration) {
 	s.mu.Lock()
 	idle := s.idle
@@ -249,10 +272,10 @@ func (s *senders) wait(limit time.Duration) {
 	}
 }
 
-// slots bounds how many of something there are at once.
-type slots chan struct{}
+// A semaphore limits how many of something exist at once. Its capacity is the limit.
+type semaphore chan struct{}
 
-func (s slots) take() bool {
+func (s semaphore) tryAcquire() bool {
 	select {
 	case s <- struct{}{}:
 		return true
@@ -261,4 +284,4 @@ func (s slots) take() bool {
 	}
 }
 
-func (s slots) give() { <-s }
+func (s semaphore) release() { <-s }

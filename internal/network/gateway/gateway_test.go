@@ -36,7 +36,7 @@ func TestAllowedAndRefusedNames(t *testing.T) {
 	w.expect(c, get("http://other.test/"), 403, "other.test:80", "no rule allows it", "paddock net allow other.test,")
 	w.expect(c, get("http://other.test:8080/"), 403, "paddock net allow other.test:8080,")
 	w.expect(c, get("http://"+publicAddr+"/"), 403, "paddock net allow "+publicAddr)
-	w.contains(w.advised(Event{Allow: []string{"-s.test"}}).Remedy, "paddock net allow -- -s.test,")
+	w.contains(w.withRemedy(Event{Allow: []string{"-s.test"}}).Remedy, "paddock net allow -- -s.test,")
 	w.expect(c, get("http://198.19.0.9/"), 403, "stands for no name")
 	for range 2 {
 		if r, _ := w.expect(c, get("https://bad.ok.test/"), 403, `"deny bad.ok.test" (flags)`); !w.issuedBy(w.sandbox, r) {
@@ -131,7 +131,7 @@ func TestUpstreamResetIsPassedOn(t *testing.T) {
 	}
 }
 
-func TestSpliceIsExactAndGivesItsPipeBack(t *testing.T) {
+func TestSpliceIsExactAndReleasesItsPipe(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, Config{})
 	in, src := tcpPair()
@@ -139,7 +139,7 @@ func TestSpliceIsExactAndGivesItsPipeBack(t *testing.T) {
 	data := make([]byte, 4<<20)
 	must(rand.Read(data))
 	done := make(chan error)
-	go func() { done <- w.pump(dst, src, &newMeter(new(atomic.Uint64)).sent) }()
+	go func() { done <- w.copyConn(dst, src, &newMeter(new(atomic.Uint64)).sent) }()
 	for range 2 {
 		go send(in, string(data))
 		if receive(out, len(data)) != string(data) {
@@ -155,7 +155,7 @@ func TestSpliceIsExactAndGivesItsPipeBack(t *testing.T) {
 func eventually(t *testing.T, ok func() bool) {
 	t.Helper()
 	for start := time.Now(); !ok(); time.Sleep(5 * time.Millisecond) {
-		if time.Since(start) > patience {
+		if time.Since(start) > testTimeout {
 			stacks := make([]byte, 1<<20)
 			t.Fatalf("still waiting:\n%s", stacks[:runtime.Stack(stacks, true)])
 		}
@@ -287,7 +287,7 @@ func TestConnectionCap(t *testing.T) {
 		_, _ = io.Copy(c, c)
 	})
 	for range maxConnections - 1 {
-		w.connections.take()
+		w.connections.tryAcquire()
 	}
 	last := w.dial("db.test:7")
 	receive(last, 1)
@@ -307,12 +307,12 @@ func TestSummaryIsBoundedAndEscaped(t *testing.T) {
 	}
 	s := w.Summary()
 	w.contains(s, "and 4990 more")
-	if strings.Count(s, "\n") > 2*maxSummaryItems+1 || strings.Contains(s, "\x1b") || len(w.ledger.tallies) > maxTallies {
+	if strings.Count(s, "\n") > 2*maxSummaryItems+1 || strings.Contains(s, "\x1b") || len(w.summary.tallies) > maxTallies {
 		t.Errorf("%q", s)
 	}
 }
 
-func TestLastWordsOutliveClose(t *testing.T) {
+func TestDataSentBeforeCloseIsDelivered(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, Config{}, "db.test")
 	dialling, got := make(chan bool), make(chan string)

@@ -16,10 +16,10 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/network/sniff"
 )
 
-// flushDelay is the longest that a body of known length waits in a buffer. Streams do not wait at all.
+// flushDelay is the longest that a body of known length stays in a buffer. Streamed bodies are flushed immediately.
 const flushDelay = 5 * time.Millisecond
 
-// inspect ends a client's TLS at the gateway and forwards its requests one by one.
+// inspect terminates a client's TLS at the gateway, and forwards its requests one by one.
 func (g *Gateway) inspect(c client) {
 	hello, err := c.stream.Hello()
 	if err != nil {
@@ -29,11 +29,11 @@ func (g *Gateway) inspect(c client) {
 		reset(c.conn)
 		return
 	}
-	if f := g.judgeClaim(c.dest, hello.ServerName); f != nil {
-		g.turnAway(c, f)
+	if f := g.checkNamedHost(c.dest, hello.ServerName); f != nil {
+		g.refuseConn(c, f)
 		return
 	}
-	g.inFlight.Add(1) // the client waits in silence meanwhile
+	g.inFlight.Add(1) // The client sends nothing while it waits, and the sandbox must not look idle.
 	cert, err := g.certificate(c.dest, hello)
 	g.inFlight.Add(-1)
 	if err != nil {
@@ -41,54 +41,60 @@ func (g *Gateway) inspect(c client) {
 		reset(c.conn)
 		return
 	}
-	visit := &visit{gateway: g, client: c}
+	tracker := &requestTracker{gateway: g, client: c}
 	web := newWebConn(c, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		visit.to(Inspected, c.dest)
+		tracker.track(Inspected, c.dest)
 		g.forward(w, r, c.dest)
 	}))
 	protocols := []string{"h2", "http/1.1"}
 	if g.guardsPushes(c.dest) {
-		// Over HTTP/2, Debian 12's git now and then garbles a push of more than 1 MiB.
+		// Offer only HTTP/1.1, because over HTTP/2 Debian 12's git sometimes corrupts a push of more than 1 MiB.
 		protocols = protocols[1:]
 	}
 	t, err := g.handshake(web, cert, protocols...)
 	switch {
 	case err != nil:
-	case g.judgesRequests(c.dest) && t.ConnectionState().NegotiatedProtocol != "h2":
-		g.serveFramed(t, web, eventAt(Refused, c.dest))
+	case g.filtersRequests(c.dest) && t.ConnectionState().NegotiatedProtocol != "h2":
+		g.serveFramed(t, web, newEvent(Refused, c.dest))
 	default:
 		g.web().serve(t, web)
 	}
-	if visit.leave() || g.ctx.Err() != nil {
+	hadRequest := tracker.finish()
+	if hadRequest || g.ctx.Err() != nil {
 		return
 	}
-	// Some clients object with an alert. Others just leave, as do those that connected ahead of need.
-	e := Event{Kind: Distrusted, Host: c.dest.name, Port: c.dest.port, Reason: "the TLS handshake failed: it may pin certificates, or not trust the sandbox's CA",
-		Remedy: "make it trust the certificates in $SSL_CERT_FILE, or bind no secret, request rule or push line to this host"}
+	// A client that distrusts the certificate may send a TLS alert. It may also just disconnect,
+	// but so does a client that opened a spare connection.
+	e := newEvent(Distrusted, c.dest)
+	e.Host = c.dest.name
+	e.Reason = "the TLS handshake failed: it may pin certificates, or not trust the sandbox's CA"
+	e.Remedy = "make it trust the certificates in $SSL_CERT_FILE, or bind no secret, request rule or push line to this host"
 	if err == nil || errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
 		e.Kind, e.Reason = Abandoned, "it left without a request: it may pin certificates, or not trust the sandbox's CA"
 	}
 	g.report(e)
 }
 
-func (g *Gateway) judgeRequest(d destination, bound secret.Binding, r *http.Request) *failure {
-	if f := g.judge(d); f != nil {
+// checkRequest checks the destination, the named hosts, the form and the credentials of an inspected request.
+func (g *Gateway) checkRequest(d destination, bound secret.Binding, r *http.Request) *failure {
+	if f := g.checkDestination(d); f != nil {
 		return f
 	}
-	// HTTP/2 can carry a Host header beside its :authority.
+	// An HTTP/2 request can have a Host header in addition to its :authority.
 	for _, host := range append(r.Header.Values("Host"), r.Host) {
-		if f := g.judgeClaim(d, host); f != nil {
+		if f := g.checkNamedHost(d, host); f != nil {
 			return f
 		}
 	}
-	if f := judgeForm(d, r); f != nil {
+	if f := checkRequestForm(d, r); f != nil {
 		return f
 	}
-	return judgeCredentials(d, bound, r.Header, r.RequestURI)
+	return checkCredentials(d, bound, r.Header, r.RequestURI)
 }
 
-// judgeForm refuses a request that would reflect a credential added to it, or lead somewhere else.
-func judgeForm(d destination, r *http.Request) *failure {
+// checkRequestForm refuses a request that would echo a substituted secret back (TRACE), or that would lead to another
+// destination (CONNECT, or a target that is not a path).
+func checkRequestForm(d destination, r *http.Request) *failure {
 	switch method := strings.ToUpper(r.Method); {
 	case method == http.MethodTrace, method == "TRACK", method == http.MethodConnect:
 		return refusal(d, method+" is not forwarded to an inspected host, or through a proxy", "")
@@ -98,7 +104,9 @@ func judgeForm(d destination, r *http.Request) *failure {
 	return nil
 }
 
-func judgeCredentials(d destination, bound secret.Binding, h http.Header, target string) *failure {
+// checkCredentials refuses a request to a host with a secret if it carries a credential other than the sandbox's
+// stand-ins.
+func checkCredentials(d destination, bound secret.Binding, h http.Header, target string) *failure {
 	where, found := bound.Foreign(h, target)
 	if !found {
 		return nil
@@ -107,35 +115,38 @@ func judgeCredentials(d destination, bound secret.Binding, h http.Header, target
 		"send the value of $"+clip(strings.Join(bound.Names(), " or $"))+" as it is inside")
 }
 
-// forward passes one request to d, and no other host: a redirect goes back to the client.
+// forward checks one request and sends it to d. It never contacts another host: a redirect is returned to the client.
 func (g *Gateway) forward(w http.ResponseWriter, r *http.Request, d destination) {
-	bound := g.bound(d)
-	if f := g.judgeRequest(d, bound, r); f != nil {
-		g.fail(w, r, f)
+	bound := g.secretsFor(d)
+	if f := g.checkRequest(d, bound, r); f != nil {
+		g.failRequest(w, r, f)
 		return
 	}
-	g.pass(w, r, d, func(r *http.Request, e Event) { g.forwardJudged(w, r, d, e) })
+	g.filterAndSend(w, r, d, func(r *http.Request, e Event) { g.forwardChecked(w, r, d, e) })
 }
 
-func (g *Gateway) forwardJudged(w http.ResponseWriter, r *http.Request, d destination, e Event) {
-	route, transport := g.route(d), g.upstream.pool(d)
+// forwardChecked sends a request that has passed every check, with its secrets substituted, and reports it as e.
+func (g *Gateway) forwardChecked(w http.ResponseWriter, r *http.Request, d destination, e Event) {
+	route := g.route(d)
+	transport := g.upstream.pool(d)
 	if route != nil {
-		transport = g.upstream.routes
+		transport = g.upstream.routePool
 	}
 	out := &echoWriter{ResponseWriter: w}
 	g.exchange(out, r, d, &httputil.ReverseProxy{
 		Transport: roundTripper(func(r *http.Request) (*http.Response, error) { return g.sendWithSecrets(transport(), out, r, d, e) }),
 		Rewrite: func(p *httputil.ProxyRequest) {
-			if aim(p, d, route); route == nil && g.judgesRequests(d) {
-				// Under another spelling or port, a server could take it for another site.
+			setUpstreamTarget(p, d, route)
+			if route == nil && g.filtersRequests(d) {
+				// A server could treat another spelling of the host, or another port, as a different site.
 				p.Out.Host = strings.TrimSuffix(d.String(), ":443")
 			}
 		},
 		ModifyResponse: func(resp *http.Response) error {
 			if route != nil {
-				keepOnRoute(resp.Header, route, d.name)
+				rewriteRouteRedirect(resp.Header, route, d.name)
 			}
-			if len(resp.Trailer) > 0 { // HTTP/1 carries them only after a chunked body
+			if len(resp.Trailer) > 0 { // HTTP/1 can send trailers only after a chunked body.
 				resp.ContentLength = -1
 				resp.Header.Del("Content-Length")
 			}
@@ -143,24 +154,24 @@ func (g *Gateway) forwardJudged(w http.ResponseWriter, r *http.Request, d destin
 		},
 	})
 	if out.echo != nil {
-		out.echo.Header(w.Header()) // the trailers
+		out.echo.Header(w.Header()) // The map now holds the trailers.
 	}
 }
 
-// exchange has proxy carry a request that was judged, and its response.
+// exchange uses proxy to forward a checked request and its response. It counts the request as in flight meanwhile.
 func (g *Gateway) exchange(w *echoWriter, r *http.Request, d destination, proxy *httputil.ReverseProxy) {
-	if !g.requests.take() {
-		g.fail(w, r, refusal(d, fmt.Sprintf("%d requests are in flight already", maxRequests), ""))
+	if !g.requests.tryAcquire() {
+		g.failRequest(w, r, refusal(d, fmt.Sprintf("%d requests are in flight already", maxRequests), ""))
 		return
 	}
-	defer g.requests.give()
+	defer g.requests.release()
 	g.inFlight.Add(1)
-	landed := sync.OnceFunc(func() { g.inFlight.Add(-1) })
-	defer landed()
+	endInFlight := sync.OnceFunc(func() { g.inFlight.Add(-1) })
+	defer endInFlight()
 	modify := proxy.ModifyResponse
 	proxy.ModifyResponse = func(resp *http.Response) error {
 		if resp.StatusCode == http.StatusSwitchingProtocols {
-			landed()
+			endInFlight()
 		}
 		if modify == nil {
 			return nil
@@ -168,29 +179,35 @@ func (g *Gateway) exchange(w *echoWriter, r *http.Request, d destination, proxy 
 		return modify(resp)
 	}
 
-	// Both bodies flow at once. HTTP/2 always lets them, and HTTP/1 then needs the request's closed in time.
+	// Let the request and response bodies flow at the same time. HTTP/2 always allows that. With HTTP/1, the request
+	// body must then be closed before the handler returns.
 	_ = http.NewResponseController(w).EnableFullDuplex()
 	defer func() { _ = r.Body.Close() }()
 
-	proxy.FlushInterval, proxy.BufferPool, proxy.ErrorLog = flushDelay, &g.buffers, silent()
+	proxy.FlushInterval = flushDelay
+	proxy.BufferPool = &g.buffers
+	proxy.ErrorLog = discardLogger()
 	proxy.ErrorHandler = func(_ http.ResponseWriter, _ *http.Request, err error) {
 		if r.Context().Err() != nil {
 			panic(http.ErrAbortHandler)
 		}
-		g.fail(w, r, unreachable(d, err))
+		g.failRequest(w, r, unreachable(d, err))
 	}
 	if c, ok := r.Context().Value(handlerKey{}).(*webConn); ok {
-		w.busy = func() { c.out.hold(&g.buffers) }
-		defer c.out.release() // before anything can close the connection
+		w.onLargeWrite = func() { c.out.startBatch(&g.buffers) }
+		defer c.out.endBatch() // The batch must be written before anything can close the connection.
 	}
 	proxy.ServeHTTP(w, r)
 }
 
-// aim points a request at its server, and undoes what ReverseProxy tidies, so that it stays the client's own.
-func aim(p *httputil.ProxyRequest, d destination, route *url.URL) {
+// setUpstreamTarget points the outgoing request at its server. It also restores what ReverseProxy normalizes or
+// removes, so that the server receives the request as the client sent it.
+func setUpstreamTarget(p *httputil.ProxyRequest, d destination, route *url.URL) {
 	u := p.Out.URL
-	u.Scheme, u.Host, u.User, u.RawQuery = "https", d.String(), nil, p.In.URL.RawQuery
-	keepPath(u, p.In)
+	u.Scheme, u.Host = "https", d.String()
+	u.User = nil
+	u.RawQuery = p.In.URL.RawQuery
+	keepRawPath(u, p.In)
 	if named, _ := parseHost(p.In.Host, d.port); named.name != d.name {
 		p.Out.Host = strings.TrimSuffix(d.String(), ":443")
 	}
@@ -202,34 +219,35 @@ func aim(p *httputil.ProxyRequest, d destination, route *url.URL) {
 			p.Out.Header[name] = values
 		}
 	}
-	// The values of the request's trailers arrive in this map, after the body.
+	// The values of the request's trailers are added to this map after the body has been read.
 	p.Out.Trailer = p.In.Trailer
-	// After any other upgrade, such as to h2c, requests would pass unread.
+	// Only WebSocket upgrades are allowed. After any other, such as h2c, further requests would pass unchecked.
 	if !strings.EqualFold(p.Out.Header.Get("Upgrade"), "websocket") {
 		p.Out.Header.Del("Upgrade")
 		p.Out.Header.Del("Connection")
 	}
 }
 
-// keepOnRoute rewrites a redirect to a route's own server, whose address means something else inside.
-func keepOnRoute(h http.Header, route *url.URL, name string) {
+// rewriteRouteRedirect points a redirect to a route's server back at the route's name, because the server's address
+// means something else inside the sandbox.
+func rewriteRouteRedirect(h http.Header, route *url.URL, name string) {
 	if u, err := url.Parse(h.Get("Location")); err == nil && u.Scheme == route.Scheme && u.Host == route.Host {
 		u.Scheme, u.Host = "https", name
 		h.Set("Location", u.String())
 	}
 }
 
-// An echoWriter swaps values back in interim responses, which ReverseProxy shows to no hook.
+// An echoWriter replaces secrets with their stand-ins in 1xx responses, for which ReverseProxy has no hook.
 type echoWriter struct {
 	http.ResponseWriter
 	echo *secret.Echo
-	// busy, if set, is called before a large part of the body.
-	busy func()
+	// onLargeWrite, if set, is called before a large part of the body is written.
+	onLargeWrite func()
 }
 
 func (w *echoWriter) Write(p []byte) (int, error) {
-	if w.busy != nil && len(p) >= spliceFrom {
-		w.busy()
+	if w.onLargeWrite != nil && len(p) >= spliceThreshold {
+		w.onLargeWrite()
 	}
 	return w.ResponseWriter.Write(p)
 }
@@ -241,13 +259,14 @@ func (w *echoWriter) WriteHeader(status int) {
 			w.echo.Header(h)
 		}
 	} else if _, ok := h["Content-Type"]; !ok {
-		h["Content-Type"] = nil // or net/http would guess one
+		h["Content-Type"] = nil // This stops net/http from guessing a type.
 	}
 	w.ResponseWriter.WriteHeader(status)
 }
 
 func (w *echoWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
+// A bufferPool reuses buffers of largeBuffer bytes. It implements httputil.BufferPool.
 type bufferPool struct{ pool sync.Pool }
 
 func (p *bufferPool) Get() []byte {

@@ -74,7 +74,7 @@ func TestValueGoesOnlyToItsHost(t *testing.T) {
 	})
 }
 
-func TestRequestStaysTheClientsOwn(t *testing.T) {
+func TestRequestIsForwardedUnchanged(t *testing.T) {
 	everyVersion(t, func(w *world, c *http.Client, serve func(http.HandlerFunc)) {
 		serve(func(rw http.ResponseWriter, r *http.Request) {
 			rw.Header()["Content-Type"] = nil

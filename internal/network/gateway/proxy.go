@@ -7,27 +7,28 @@ import (
 	"strconv"
 )
 
-// ServeProxy serves clients that name their destination, by HTTP proxying or SOCKS5. It is for a
-// sandbox whose traffic cannot be captured. It closes l, and returns nil after Close.
+// ServeProxy serves clients that use the gateway as an HTTP or SOCKS5 proxy. It is for a sandbox whose traffic cannot
+// be captured. It closes l when it returns, and returns nil after Close.
 func (g *Gateway) ServeProxy(l net.Listener) error {
-	return g.serveConns(g.ctx, l, g.proxied)
+	return g.serveConns(g.ctx, l, g.serveProxyConn)
 }
 
-// proxied grants every tunnel and then judges it, so that a refusal reads as it does when captured.
-func (g *Gateway) proxied(c client) {
+// serveProxyConn serves one proxy client. It accepts every tunnel request and checks the destination afterwards, so
+// that a refusal looks the same as on a captured connection.
+func (g *Gateway) serveProxyConn(c client) {
 	target, err := c.stream.Tunnel()
 	switch {
 	case err != nil:
 		reset(c.conn)
 	case target == "":
-		visit := &visit{gateway: g, client: c}
-		defer visit.leave()
-		web := newWebConn(c, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.proxyRequest(w, r, visit) }))
+		tracker := &requestTracker{gateway: g, client: c}
+		defer tracker.finish()
+		web := newWebConn(c, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.proxyRequest(w, r, tracker) }))
 		g.serveFramed(web, web, Event{Kind: Refused, Host: "a request to the proxy"})
 	default:
 		var ok bool
 		if c.dest, ok = parseAddress(target); ok && c.dest.port != 0 {
-			g.arrive(c)
+			g.handleAddress(c)
 			return
 		}
 		g.report(badTarget(target).Event)
@@ -36,28 +37,29 @@ func (g *Gateway) proxied(c client) {
 }
 
 // proxyRequest serves a request with an absolute URL.
-func (g *Gateway) proxyRequest(w http.ResponseWriter, r *http.Request, visit *visit) {
+func (g *Gateway) proxyRequest(w http.ResponseWriter, r *http.Request, tracker *requestTracker) {
 	port, forward := httpPort, g.forwardPlain
 	if r.URL.Scheme == "https" {
 		port, forward = httpsPort, g.forward
 	}
 	d, ok := parseAddress(net.JoinHostPort(r.URL.Hostname(), cmp.Or(r.URL.Port(), strconv.Itoa(port))))
-	if !ok || d.port == 0 || r.URL.Scheme != "http" && r.URL.Scheme != "https" {
-		g.fail(w, r, badTarget(r.URL.Host))
+	webScheme := r.URL.Scheme == "http" || r.URL.Scheme == "https"
+	if !ok || d.port == 0 || !webScheme {
+		g.failRequest(w, r, badTarget(r.URL.Host))
 		return
 	}
-	d, f := g.named(d)
+	d, f := g.resolveStandIn(d)
 	if f == nil && r.URL.Scheme == "http" && g.route(d) != nil {
-		f = onlyTLS(d)
+		f = tlsRequired(d)
 	}
 	if f == nil {
-		d, f = g.holdRequest(r, d, visit)
+		d, f = g.awaitRequestApproval(r, d, tracker)
 	}
 	if f != nil {
-		g.fail(w, r, f)
+		g.failRequest(w, r, f)
 		return
 	}
-	visit.to(Connected, d)
+	tracker.track(Connected, d)
 	forward(w, r, d)
 }
 

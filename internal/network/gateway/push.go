@@ -16,11 +16,12 @@ import (
 )
 
 const (
-	maxPushes    = 32 // at once, as each holds up to gitpush.MaxHead
+	maxPushes    = 32 // in progress at once; each can buffer up to gitpush.MaxHead
 	maxEventRefs = 100
-	// maxDiscard is how much of a refused push is read, since git listens only once it has sent it all.
+	// maxDiscard limits how much of a refused push is read. git reads the response only after it has sent the whole
+	// push.
 	maxDiscard = 2 << 30
-	// maxUnescapes is how many layers of escaping a chain of servers might take off a path.
+	// maxUnescapes is how many layers of percent-encoding a chain of servers might remove from a path.
 	maxUnescapes = 4
 
 	receivePack = "/git-receive-pack"
@@ -28,30 +29,32 @@ const (
 	gitPort     = 9418
 )
 
+// guardsPushes reports whether a push line limits the pushes to d.
 func (g *Gateway) guardsPushes(d destination) bool {
 	_, guarded := g.pushes.Guard(d.name)
 	return guarded
 }
 
-// byLine adds the push line behind a decision.
-func (e Event) byLine(p policy.Push) Event {
+// withPushLine returns e with the push line that decided it.
+func (e Event) withPushLine(p policy.Push) Event {
 	e.Rule, e.Layer, e.Origin = "push "+p.String(), "", p.Origin
 	return e
 }
 
-// unreadPush refuses a way of pushing that the gateway cannot judge.
-func (g *Gateway) unreadPush(d destination, what string) *failure {
+// pushFormRefusal refuses a way of pushing that the gateway cannot check.
+func (g *Gateway) pushFormRefusal(d destination, what string) *failure {
 	line, _ := g.pushes.Guard(d.name)
-	f := refusal(d, what+", and pushes there are limited by "+cite("push "+line.String(), line.Origin), "push with git to an https:// address")
-	f.Event = f.byLine(line)
+	f := refusal(d, what+", and pushes there are limited by "+quoteRule("push "+line.String(), line.Origin), "push with git to an https:// address")
+	f.Event = f.withPushLine(line)
 	return f
 }
 
-func cite(rule, origin string) string {
+// quoteRule formats a rule for a message, followed by its origin if it has one.
+func quoteRule(rule, origin string) string {
 	return strings.TrimSuffix(`"`+rule+`" (`+origin+")", " ()")
 }
 
-// guardPush calls pass with the request, unless it is or may be a push that no line allows.
+// guardPush calls pass with the request, unless the request is a push that no push line allows, or might be one.
 func (g *Gateway) guardPush(w http.ResponseWriter, r *http.Request, d destination, pass func(*http.Request)) {
 	if !g.guardsPushes(d) {
 		pass(r)
@@ -59,22 +62,23 @@ func (g *Gateway) guardPush(w http.ResponseWriter, r *http.Request, d destinatio
 	}
 	repository, exact := strings.CutSuffix(r.URL.Path, receivePack)
 	switch {
-	case slices.ContainsFunc(methods(r), func(method string) bool { return g.writesFiles(d, method, r.URL.Path) }):
-		g.fail(w, r, g.unreadPush(d, "the request writes to a repository's files, as a push by WebDAV does"))
-	case !mayPush(r):
+	case slices.ContainsFunc(requestedMethods(r), func(method string) bool { return g.writesFiles(d, method, r.URL.Path) }):
+		g.failRequest(w, r, g.pushFormRefusal(d, "the request writes to a repository's files, as a push by WebDAV does"))
+	case !mayBePush(r):
 		pass(r)
 	case !exact || r.Method != http.MethodPost || r.URL.RawQuery != "" || strings.Contains(strings.ToLower(rawPath(r)), "%2f"):
-		g.fail(w, r, g.unreadPush(d, "the request may be a push, in a form that git does not use"))
-	case !g.pushing.take():
-		g.fail(w, r, refusal(d, fmt.Sprintf("%d pushes are under way already", maxPushes), ""))
+		g.failRequest(w, r, g.pushFormRefusal(d, "the request may be a push, in a form that git does not use"))
+	case !g.pushSlots.tryAcquire():
+		g.failRequest(w, r, refusal(d, fmt.Sprintf("%d pushes are under way already", maxPushes), ""))
 	default:
-		defer g.pushing.give()
+		defer g.pushSlots.release()
 		g.readPush(w, r, d, strings.TrimPrefix(repository, "/"), pass)
 	}
 }
 
-// lenient spells a path as the most forgiving server would read it.
-func lenient(path string) string {
+// lenientPath normalizes a path as the most forgiving server would: it removes repeated percent-encoding, turns
+// backslashes into slashes, and folds case.
+func lenientPath(path string) string {
 	for range maxUnescapes {
 		parts := strings.Split(path, "%")
 		for i := 1; i < len(parts); i++ {
@@ -89,15 +93,16 @@ func lenient(path string) string {
 	return strings.ToLower(strings.ToUpper(strings.ReplaceAll(path, `\`, "/")))
 }
 
-// mayPush reports whether some server could hand the request's body to git-receive-pack.
-func mayPush(r *http.Request) bool {
+// mayBePush reports whether any server could pass the request's body to git-receive-pack.
+func mayBePush(r *http.Request) bool {
 	if r.ContentLength == 0 && (r.Method == http.MethodGet || r.Method == http.MethodHead) {
 		return false
 	}
-	return strings.Contains(lenient(r.RequestURI+" "+strings.Join(r.Header.Values("Content-Type"), " ")), "receive-pack")
+	return strings.Contains(lenientPath(r.RequestURI+" "+strings.Join(r.Header.Values("Content-Type"), " ")), "receive-pack")
 }
 
-// writesFiles tells git's "dumb" push from the uses of PUT and DELETE by a forge's API and by Git LFS.
+// writesFiles reports whether a request could be part of git's "dumb" push, which writes repository files over WebDAV.
+// It returns false for the PUT and DELETE requests of a forge's API and of Git LFS.
 func (g *Gateway) writesFiles(d destination, method, path string) bool {
 	switch strings.ToUpper(method) {
 	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodPost:
@@ -106,14 +111,16 @@ func (g *Gateway) writesFiles(d destination, method, path string) bool {
 	default:
 		return true
 	}
-	loose := lenient(path)
+	loose := lenientPath(path)
 	largeFile := strings.Contains(loose, "/info/lfs/") || strings.Contains(loose, "/gitlab-lfs/")
 	for segment := range strings.FieldsFuncSeq(loose, func(r rune) bool { return r == '/' || r == ';' }) {
-		if slices.Contains([]string{"refs", "packed-refs", "head", ".."}, segment) ||
-			!largeFile && (segment == "objects" || strings.HasSuffix(segment, ".git")) {
+		isRefPath := slices.Contains([]string{"refs", "packed-refs", "head", ".."}, segment)
+		isRepositoryPath := segment == "objects" || strings.HasSuffix(segment, ".git")
+		if isRefPath || isRepositoryPath && !largeFile {
 			return true
 		}
 	}
+	// A repository's path need not end in .git, so also compare each prefix of the path with the push lines.
 	for end := 2; end <= len(path) && end <= maxEventText && !largeFile; end++ {
 		if (end == len(path) || path[end] == '/') && g.pushes.Names(d.name, d.port, path[1:end]) {
 			return true
@@ -122,8 +129,8 @@ func (g *Gateway) writesFiles(d destination, method, path string) bool {
 	return false
 }
 
-// readPush judges the commands, and lets the pack stream behind them. A compressed push is passed on
-// unpacked, so that the server gets the bytes that were judged.
+// readPush reads and checks the commands of a push, and then streams the pack that follows them. A compressed push is
+// forwarded decompressed, so that the server gets exactly the bytes that were checked.
 func (g *Gateway) readPush(w http.ResponseWriter, r *http.Request, d destination, repository string, pass func(*http.Request)) {
 	out := r.WithContext(r.Context())
 	var body io.Reader = r.Body
@@ -139,22 +146,24 @@ func (g *Gateway) readPush(w http.ResponseWriter, r *http.Request, d destination
 		err = gitpush.ErrMalformed
 	}
 	if err != nil {
-		g.fail(w, r, g.unreadPush(d, "the push is compressed, and not with gzip"))
+		g.failRequest(w, r, g.pushFormRefusal(d, "the push is compressed, and not with gzip"))
 		return
 	}
 	push, err := gitpush.Read(body)
 	if err != nil {
-		g.fail(w, r, g.unreadPush(d, "the push cannot be read: "+err.Error()))
+		g.failRequest(w, r, g.pushFormRefusal(d, "the push cannot be read: "+err.Error()))
 		return
 	}
 	if len(push.Commands) == 0 && !g.pushes.Names(d.name, d.port, repository) {
-		// Git goes on to the push itself, and can then be told why it is refused.
+		// This is git's probe for authentication. After an empty reply git sends the real push, and can then be told
+		// why it is refused.
 		w.Header().Set("Content-Type", gitpush.ResultType)
 		return
 	}
 	if len(push.Commands) > 0 {
-		e, reasons := g.judgePush(d, repository, push)
-		if g.report(e.about(r)); e.Kind == Refused {
+		e, reasons := g.checkPush(d, repository, push)
+		g.report(e.withRequest(r))
+		if e.Kind == Refused {
 			refusePush(w, r, push, &failure{e}, reasons)
 			return
 		}
@@ -168,28 +177,32 @@ type readCloser struct {
 	io.Closer
 }
 
-// judgePush returns the push as Pushed or Refused, and for a refusal what to tell git about each ref.
-func (g *Gateway) judgePush(d destination, repository string, push *gitpush.Request) (Event, []string) {
-	e := eventAt(Pushed, d)
-	e.Repository = bounded(d.name + "/" + strings.TrimSuffix(repository, ".git"))
+// checkPush returns a Pushed or Refused event for a push. For a refusal, it also returns the reason to give git for
+// each ref.
+func (g *Gateway) checkPush(d destination, repository string, push *gitpush.Request) (Event, []string) {
+	e := newEvent(Pushed, d)
+	e.Repository = truncate(d.name + "/" + strings.TrimSuffix(repository, ".git"))
 	reasons := make([]string, len(push.Commands))
-	option := slices.IndexFunc(push.Options, reachesFurther)
+	option := slices.IndexFunc(push.Options, isUnsafePushOption)
 	for i, c := range push.Commands {
 		v := g.pushes.Ref(d.name, d.port, repository, c.Ref, c.Deletes)
 		if v.Refusal == "" && option >= 0 {
 			v.Refusal = "a push option asks for a merge, or changes the repository's settings"
 		}
 		if i < maxEventRefs {
-			e.Refs = append(e.Refs, bounded(c.Ref))
+			e.Refs = append(e.Refs, truncate(c.Ref))
 		}
-		if i == 0 || v.Refusal != "" && e.Kind == Pushed {
-			e = e.byLine(v.Line)
+		firstRefusal := v.Refusal != "" && e.Kind == Pushed
+		if i == 0 || firstRefusal {
+			e = e.withPushLine(v.Line)
 		}
-		if reasons[i] = "paddock: another ref in this push was refused"; v.Refusal == "" {
+		if v.Refusal == "" {
+			reasons[i] = "paddock: another ref in this push was refused"
 			continue
 		}
-		if reasons[i] = "paddock: " + v.Refusal; e.Kind == Pushed {
-			e.Kind, e.Reason = Refused, clip(c.Ref)+": "+v.Refusal+", by "+cite(e.Rule, e.Origin)
+		reasons[i] = "paddock: " + v.Refusal
+		if firstRefusal {
+			e.Kind, e.Reason = Refused, clip(c.Ref)+": "+v.Refusal+", by "+quoteRule(e.Rule, e.Origin)
 			if v.Lift != "" {
 				e.Remedy = "add to the git block of paddock.mod, and start again: " + msg.Escape(v.Lift)
 			}
@@ -198,12 +211,14 @@ func (g *Gateway) judgePush(d destination, repository string, push *gitpush.Requ
 	return e, reasons
 }
 
-// reachesFurther knows the push options by which GitLab merges into another branch, and Gitea makes a repository public.
-func reachesFurther(option string) bool {
+// isUnsafePushOption reports whether a push option changes more than the pushed refs. GitLab has options that merge
+// into another branch, and Gitea has one that makes a repository public.
+func isUnsafePushOption(option string) bool {
 	name, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(option)), "=")
 	return strings.HasPrefix(name, "repo.") || strings.Contains(name, "auto_merge") || strings.Contains(name, "merge_when_")
 }
 
+// refusePush discards the rest of a push, and then responds with a report that git shows to the user.
 func refusePush(w http.ResponseWriter, r *http.Request, push *gitpush.Request, f *failure, reasons []string) {
 	_, _ = io.CopyN(io.Discard, r.Body, maxDiscard)
 	report := push.Refuse(reasons, f.explanation())

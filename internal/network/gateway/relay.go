@@ -15,40 +15,43 @@ import (
 )
 
 const (
-	// An idle connection holds no buffer. A busy one borrows one, or a pipe to splice through.
+	// An idle connection holds no buffer. A busy one borrows a buffer of this size, or a pipe to splice through.
 	largeBuffer = 64 << 10
-	// spliceFrom is the size of a read that marks a connection as busy.
-	spliceFrom = 4 << 10
-	// maxSplices bounds the pipes, of 1 MiB each. At 64 MiB Linux shrinks every new pipe of the same user.
-	maxSplices = 16
-	spliceTurn = time.Second
-	// drainTimeout is how long earlier responses get to finish before a refusal follows them.
+	// spliceThreshold is the size of a read that marks a connection as busy.
+	spliceThreshold = 4 << 10
+	// maxSplices limits the pipes, which take 1 MiB each. Once a user's pipes reach 64 MiB, Linux shrinks every new
+	// one.
+	maxSplices     = 16
+	spliceInterval = time.Second
+	// drainTimeout is how long earlier responses get to finish before a refusal is sent after them.
 	drainTimeout = 2 * time.Second
 )
 
-// relay joins a client to its destination. The server is heard at once; the client is screened.
-// A host that is inspected is relayed only in the clear.
+// relay connects a client to its destination and copies bytes both ways. The server's bytes are passed on immediately.
+// The client's bytes go through package sniff, so that each host it names is checked first. inspected is set for an
+// unencrypted connection to an inspected host; TLS to such a host is never relayed.
 func (g *Gateway) relay(c client, inspected bool) {
-	if c.dest.port == httpPort && g.relayRequests(c, otherPatience) {
+	if c.dest.port == httpPort && g.relayRequests(c, otherSniffTimeout) {
 		return
 	}
-	server, way, err := g.upstream.dial(g.ctx, c.dest, g.upstream.allowed(c.dest))
-	if _, declined := errors.AsType[hostproxy.StatusError](err); declined && g.relayRequests(c, patienceOn(c.dest.port)) {
+	server, dialed, err := g.upstream.dial(g.ctx, c.dest, g.upstream.requireAllowed(c.dest))
+	// Many proxies refuse CONNECT to ports other than 443, but accept plain HTTP requests.
+	if _, declined := errors.AsType[hostproxy.StatusError](err); declined && g.relayRequests(c, sniffTimeoutFor(c.dest.port)) {
 		return
 	}
 	if err != nil {
-		g.turnAway(c, unreachable(c.dest, err))
+		g.refuseConn(c, unreachable(c.dest, err))
 		return
 	}
 	defer closeWith(g.ctx, server)()
-	defer g.open(eventAt(Connected, c.dest).by(g.verdict(c.dest)), c.meter)()
+	defer g.reportOpen(newEvent(Connected, c.dest).withVerdict(g.verdict(c.dest)), c.meter)()
 
 	cut := func() {
 		reset(c.conn)
 		reset(server)
 	}
-	var named claims
-	defer g.ties.add(func() *failure { return g.judgeAgain(c.dest, inspected, &named, way) }, cut)()
+	var named namedHosts
+	defer g.watches.add(func() *failure { return g.recheckRelay(c.dest, inspected, &named, dialed) }, cut)()
 
 	finish := func(dst net.Conn, err error) {
 		if err == nil || errors.Is(err, io.EOF) {
@@ -58,37 +61,37 @@ func (g *Gateway) relay(c client, inspected bool) {
 		cut()
 	}
 	var refusing atomic.Bool
-	heard := make(chan bool, 1) // whether the server was heard to the end
+	serverDone := make(chan bool, 1) // receives true if the server's stream ended without an error
 	go func() {
-		err := g.pump(c.conn, server, &c.meter.received)
+		err := g.copyConn(c.conn, server, &c.meter.received)
 		if !refusing.Load() {
 			finish(c.conn, err)
 		}
-		heard <- err == nil
+		serverDone <- err == nil
 	}()
 
 	err = c.stream.Forward(countingWriter{server, &c.meter.sent}, func(claim sniff.Claim) error {
 		named.add(c.dest, claim.Hosts)
-		if f := g.judgeRelayed(c.dest, claim); f != nil {
+		if f := g.checkRelayed(c.dest, claim); f != nil {
 			return f
 		}
-		if g.judgesRequests(c.dest) {
+		if g.filtersRequests(c.dest) {
 			return refusal(c.dest, "its rules have changed since this connection was made", "connect again")
 		}
 		return nil
 	})
 	if err == nil {
-		err = g.pump(server, c.conn, &c.meter.sent)
+		err = g.copyConn(server, c.conn, &c.meter.sent)
 	}
 	if f, ok := errors.AsType[*failure](err); ok {
 		refusing.Store(true)
-		g.interrupt(c, server, heard, f)
+		g.interrupt(c, server, serverDone, f)
 		return
 	}
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op != "read" {
-		// A server that stops reading may have sent its reason first. That is still delivered.
-		c.sent()
-		awaitOrClose(heard, server, c.conn)
+		// A server that stopped reading may have sent an error message first, so deliver its data before the reset.
+		c.doneSending()
+		awaitOrReset(serverDone, server, c.conn)
 		reset(c.conn)
 		return
 	}
@@ -96,28 +99,31 @@ func (g *Gateway) relay(c client, inspected bool) {
 		g.report(refusal(c.dest, err.Error(), "").Event)
 	}
 	finish(server, err)
-	c.sent()
-	<-heard
+	c.doneSending()
+	<-serverDone
 }
 
-// interrupt takes a relayed connection from its server to explain a refusal, after any responses that are owed.
-func (g *Gateway) interrupt(c client, server net.Conn, heard <-chan bool, f *failure) {
+// interrupt ends a relayed connection's use of its server, and explains a refusal to the client. Responses to earlier
+// requests are delivered first.
+func (g *Gateway) interrupt(c client, server net.Conn, serverDone <-chan bool, f *failure) {
 	g.report(f.Event)
-	owed := c.stream.Requests() > 0
-	if owed {
+	responsesPending := c.stream.Requests() > 0
+	if responsesPending {
 		closeWrite(server)
 	} else {
 		reset(server)
 	}
-	if whole := awaitOrClose(heard, server, c.conn); owed && !whole {
+	complete := awaitOrReset(serverDone, server, c.conn)
+	if responsesPending && !complete {
 		reset(c.conn)
 		return
 	}
-	g.explain(c, c.stream.Protocol(), f)
+	g.explainFailure(c, c.stream.Protocol(), f)
 }
 
-// awaitOrClose gives a copy drainTimeout to end by itself.
-func awaitOrClose(done <-chan bool, a, b net.Conn) bool {
+// awaitOrReset waits for a copy to end, and returns its result. After drainTimeout it forces the end by resetting a and
+// b.
+func awaitOrReset(done <-chan bool, a, b net.Conn) bool {
 	timer := time.AfterFunc(drainTimeout, func() {
 		reset(a)
 		reset(b)
@@ -126,24 +132,25 @@ func awaitOrClose(done <-chan bool, a, b net.Conn) bool {
 	return <-done
 }
 
-func (g *Gateway) judgeRelayed(d destination, claim sniff.Claim) *failure {
+// checkRelayed checks a TLS hello or an unencrypted request on a relayed connection to d.
+func (g *Gateway) checkRelayed(d destination, claim sniff.Claim) *failure {
 	// The rules may have changed since the connection was made.
-	if f := g.judge(d); f != nil {
+	if f := g.checkDestination(d); f != nil {
 		return f
 	}
 	for _, host := range claim.Hosts {
-		if f := g.judgeClaim(d, host); f != nil {
+		if f := g.checkNamedHost(d, host); f != nil {
 			return f
 		}
 	}
-	bound := g.bound(d)
+	bound := g.secretsFor(d)
 	if bound.Empty() && d.port == httpPort {
-		bound = g.bound(destination{name: d.name, port: httpsPort})
+		bound = g.secretsFor(destination{name: d.name, port: httpsPort})
 	}
-	return judgeCredentials(d, bound, claim.Header, claim.Target)
+	return checkCredentials(d, bound, claim.Header, claim.Target)
 }
 
-// closeWrite passes on the end of one direction. Where that cannot be said, it ends both.
+// closeWrite half-closes c. If c does not support that, it is closed completely.
 func closeWrite(c net.Conn) {
 	if half, ok := c.(interface{ CloseWrite() error }); ok {
 		_ = half.CloseWrite()
@@ -152,11 +159,12 @@ func closeWrite(c net.Conn) {
 	_ = c.Close()
 }
 
-// pump copies until src ends, which is no error.
-func (g *Gateway) pump(dst, src net.Conn, count *counter) error {
+// copyConn copies from src to dst, and returns nil when src reaches EOF. It switches to splice while the connection is
+// busy.
+func (g *Gateway) copyConn(dst, src net.Conn, count *counter) error {
 	_, dstTCP := dst.(*net.TCPConn)
 	_, srcTCP := src.(*net.TCPConn)
-	read := g.borrower(src)
+	read := g.pooledReader(src)
 	for {
 		buf, n, err := read()
 		if n > 0 {
@@ -167,9 +175,10 @@ func (g *Gateway) pump(dst, src net.Conn, count *counter) error {
 		if buf != nil {
 			g.buffers.Put(buf)
 		}
-		if err == nil && n >= spliceFrom && dstTCP && srcTCP && g.splices.take() {
+		canSplice := err == nil && n >= spliceThreshold && dstTCP && srcTCP
+		if canSplice && g.splices.tryAcquire() {
 			err = splice(dst, src, count)
-			g.splices.give()
+			g.splices.release()
 		}
 		if errors.Is(err, io.EOF) {
 			return nil
@@ -180,11 +189,12 @@ func (g *Gateway) pump(dst, src net.Conn, count *counter) error {
 	}
 }
 
-// borrower returns what reads from c into a buffer of the pool. For a socket, it takes the buffer only once there is data.
-func (g *Gateway) borrower(c net.Conn) func() (buf []byte, n int, err error) {
+// pooledReader returns a function that reads from c into a buffer from the pool. The caller returns the buffer if it is
+// not nil. For a socket, a buffer is taken only once data has arrived, so idle connections hold none.
+func (g *Gateway) pooledReader(c net.Conn) func() (buf []byte, n int, err error) {
 	var raw syscall.RawConn
 	if socket, ok := c.(syscall.Conn); ok {
-		raw, _ = socket.SyscallConn() // if it fails, so does Read
+		raw, _ = socket.SyscallConn() // If this fails, Read fails too.
 	}
 	if raw == nil {
 		return func() ([]byte, int, error) {
@@ -207,16 +217,18 @@ func (g *Gateway) borrower(c net.Conn) func() (buf []byte, n int, err error) {
 		})
 		if err = cmp.Or(waitErr, err); err != nil {
 			return nil, 0, &net.OpError{Op: "read", Net: "tcp", Err: err}
-		} else if n == 0 {
+		}
+		if n == 0 {
 			return nil, 0, io.EOF
 		}
 		return buf, n, nil
 	}
 }
 
-// splice has the kernel copy for one turn, so that a connection which goes quiet gives its pipe back.
+// splice lets the kernel copy for up to spliceInterval, so that a connection that goes idle releases its pipe. It
+// returns io.EOF when src has ended.
 func splice(dst, src net.Conn, count *counter) error {
-	if err := src.SetReadDeadline(time.Now().Add(spliceTurn)); err != nil {
+	if err := src.SetReadDeadline(time.Now().Add(spliceInterval)); err != nil {
 		return err
 	}
 	n, err := io.Copy(dst, src)

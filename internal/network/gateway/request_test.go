@@ -64,7 +64,7 @@ func converse(c net.Conn, requests ...string) string {
 	return strings.Join(statuses, " ")
 }
 
-func TestRequestRulesCannotBeGotRound(t *testing.T) {
+func TestRequestRulesCannotBeBypassed(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, Config{Sandbox: "work/two"}, "api.test/ok/** GET", "api.test/form POST", "!api.test/ok/admin/**", "other.test")
 	var server witness
@@ -81,7 +81,7 @@ func TestRequestRulesCannotBeGotRound(t *testing.T) {
 		return tls.Client(c, &tls.Config{ServerName: "api.test", InsecureSkipVerify: true})
 	}
 	const host, upgrade = " HTTP/1.1\nHost: api.test\n", "Connection: Upgrade\nUpgrade: "
-	for way, dial := range map[string]func() net.Conn{
+	for dialed, dial := range map[string]func() net.Conn{
 		"plain": func() net.Conn { return w.dial("api.test:80") },
 		"TLS":   func() net.Conn { return secure(w.dial("api.test:443")) },
 		"tunnel": func() net.Conn {
@@ -109,15 +109,15 @@ func TestRequestRulesCannotBeGotRound(t *testing.T) {
 		} {
 			statuses := converse(dial(), strings.Split(strings.ReplaceAll(c.requests, "|", "\n|")+"\n", "|")...)
 			if seen := server.take(); statuses != c.statuses || seen != c.seen {
-				t.Errorf("%s, %q: got %q, and the server saw %q", way, c.requests, statuses, seen)
+				t.Errorf("%s, %q: got %q, and the server saw %q", dialed, c.requests, statuses, seen)
 			}
 		}
 		c := dial()
 		if got := converse(c, "GET /ok/ws"+host+upgrade+"websocket\n\n"); got != "101" {
-			t.Fatalf("%s: a WebSocket got %s", way, got)
+			t.Fatalf("%s: a WebSocket got %s", dialed, got)
 		}
 		if send(c, "\x81\x02hi"); receive(c, 4) != "\x81\x02hi" || server.take() == "" {
-			t.Errorf("%s: the WebSocket does not echo", way)
+			t.Errorf("%s: the WebSocket does not echo", dialed)
 		}
 	}
 
@@ -142,7 +142,7 @@ func TestRequestRulesCannotBeGotRound(t *testing.T) {
 		t.Errorf("the client's own wildcard is offered as a rule: %s", body)
 	}
 	if r, _ := w.expect(h2, get("https://api.test/ok/a"), 200); r.ProtoMajor != 2 || server.take() != "GET api.test/ok/a" {
-		t.Error("HTTP/2 is not judged as HTTP/1 is")
+		t.Error("HTTP/2 is not checked as HTTP/1 is")
 	}
 }
 
@@ -278,7 +278,7 @@ func TestEventsCarryBytesAndNames(t *testing.T) {
 	go func() { _, _ = near.Write(make([]byte, size)); _ = near.Close() }()
 	go func() { _, _ = io.Copy(io.Discard, out); _ = out.Close() }()
 	spliced := counter{total: new(atomic.Uint64)}
-	if err := errors.Join(w.pump(in, far, &spliced), in.Close(), far.Close()); err != nil || spliced.bytes.Load() != size {
+	if err := errors.Join(w.copyConn(in, far, &spliced), in.Close(), far.Close()); err != nil || spliced.bytes.Load() != size {
 		t.Errorf("spliced %d bytes: %v", spliced.bytes.Load(), err)
 	}
 

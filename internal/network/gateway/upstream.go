@@ -20,20 +20,20 @@ import (
 )
 
 const (
-	dialTimeout    = 30 * time.Second
-	attemptDelay   = 250 * time.Millisecond // before the next address is tried as well (RFC 8305)
-	maxAttempts    = 8
-	ownAddrsMaxAge = time.Second
-	maxIdleConns   = 128
-	idleTimeout    = 90 * time.Second
-	maxResponseTop = 1 << 20 // bytes of a response's headers
+	dialTimeout       = 30 * time.Second
+	attemptDelay      = 250 * time.Millisecond // before the next address is tried as well (RFC 8305)
+	maxAttempts       = 8
+	ownAddrsMaxAge    = time.Second
+	maxIdleConns      = 128
+	idleTimeout       = 90 * time.Second
+	maxResponseHeader = 1 << 20 // bytes of a response's headers
 )
 
-// upstream is the gateway's side of the real network.
+// upstream makes the gateway's connections to the real network.
 type upstream struct {
-	ctx    context.Context
-	policy func() *policy.Policy
-	ties   *ties
+	ctx     context.Context
+	policy  func() *policy.Policy
+	watches *watchList
 
 	lookup     func(ctx context.Context, network, host string) ([]netip.Addr, error)
 	connect    func(ctx context.Context, network, address string) (net.Conn, error)
@@ -41,54 +41,62 @@ type upstream struct {
 	roots      func() *x509.CertPool
 	proxies    hostproxy.Proxies
 
-	// The pools are apart, so that a connection made for a route or on an approval never serves a host that needs checking.
-	hosts, approved, routes func() windowed
-	proxied                 func() *http.Transport
-	wide                    slots
+	// The pools are separate, so that a connection made for a route or under an approval is never reused for a host
+	// that the rules must check.
+	hostPool, approvedPool, routePool func() windowedTransport
+	proxyPool                         func() *http.Transport
+	wideSlots                         semaphore
 
-	mu       sync.Mutex
-	ownAddrs []net.Addr
-	ownAt    time.Time
-	silent   map[string]time.Time
+	mu        sync.Mutex
+	ownAddrs  []net.Addr
+	ownAt     time.Time
+	slowNames map[string]time.Time
 }
 
-// hostResolver avoids glibc, which does not find a name with a final dot in /etc/hosts.
-// On macOS only the system knows the resolvers of a VPN.
+// hostResolver returns the resolver for upstream lookups. On Linux it avoids glibc, which does not find a name with a
+// trailing dot in /etc/hosts. On macOS it uses the system's resolver, because only that knows the DNS servers of a VPN.
 func hostResolver() *net.Resolver {
 	return &net.Resolver{PreferGo: runtime.GOOS == "linux"}
 }
 
 func newUpstream(ctx context.Context, c Config, r *net.Resolver) *upstream {
 	u := &upstream{
-		ctx: ctx, proxies: c.Proxies, roots: func() *x509.CertPool { return nil },
-		lookup: r.LookupNetIP, connect: new(net.Dialer).DialContext, interfaces: net.InterfaceAddrs, wide: make(slots, maxWide),
+		ctx:        ctx,
+		proxies:    c.Proxies,
+		roots:      func() *x509.CertPool { return nil },
+		lookup:     r.LookupNetIP,
+		connect:    new(net.Dialer).DialContext,
+		interfaces: net.InterfaceAddrs,
+		wideSlots:  make(semaphore, maxWide),
 	}
 	if c.Roots != nil {
 		u.roots = sync.OnceValue(c.Roots)
 	}
-	u.hosts = sync.OnceValue(func() windowed { return u.checkedTransport(u.allowed) })
-	u.approved = sync.OnceValue(func() windowed {
+	u.hostPool = sync.OnceValue(func() windowedTransport { return u.checkedTransport(u.requireAllowed) })
+	u.approvedPool = sync.OnceValue(func() windowedTransport {
 		return u.checkedTransport(func(d destination) addressCheck {
 			d.approved = true
-			return u.allowed(d)
+			return u.requireAllowed(d)
 		})
 	})
-	u.routes = sync.OnceValue(func() windowed { return u.checkedTransport(u.notDenied) })
-	u.proxied = sync.OnceValue(u.proxyTransport)
+	u.routePool = sync.OnceValue(func() windowedTransport { return u.checkedTransport(u.requireNotDenied) })
+	u.proxyPool = sync.OnceValue(u.proxyTransport)
 	return u
 }
 
-// An addressCheck says whether an address may be dialled, and on what grounds. The zero address is one that only a proxy knows.
+// An addressCheck reports whether an address may be dialed, along with the deciding verdict. The zero address stands
+// for an address that only the user's proxy knows.
 type addressCheck func(netip.AddrPort) (policy.Verdict, bool)
 
-func (u *upstream) allowed(d destination) addressCheck {
+// requireAllowed returns a check that passes only the addresses that the rules allow for d.
+func (u *upstream) requireAllowed(d destination) addressCheck {
 	return func(to netip.AddrPort) (policy.Verdict, bool) {
 		var v policy.Verdict
 		switch {
 		case d.name == "":
 			v = u.addressVerdict(d, to)
 		case to.IsValid():
-			v = u.policyFor(d).Resolved(d.name, to, u.own(to.Addr()))
+			v = u.policyFor(d).Resolved(d.name, to, u.isOwnAddr(to.Addr()))
 		default:
 			v = u.policyFor(d).Name(d.name, d.port)
 		}
@@ -96,80 +104,84 @@ func (u *upstream) allowed(d destination) addressCheck {
 	}
 }
 
-// notDenied is for a server that the user named, which may be anywhere unless its address is denied.
-func (u *upstream) notDenied(destination) addressCheck {
+// requireNotDenied returns the check for a route's server. The user chose that server, so any address passes unless a
+// rule denies it.
+func (u *upstream) requireNotDenied(destination) addressCheck {
 	return func(to netip.AddrPort) (policy.Verdict, bool) {
 		v := u.policy().AddressRule(to)
 		return v, v.Outcome != policy.Denied || !to.IsValid()
 	}
 }
 
-// A path is where a connection went, as far as that is known, and the check that let it.
-type path struct {
+// A dialRecord holds the addresses that a connection went to, as far as they are known, and the check that allowed
+// them.
+type dialRecord struct {
 	dest  destination
 	addrs []netip.AddrPort
 	check addressCheck
 }
 
-// judge makes the check again.
-func (p path) judge() *failure {
+// recheck runs the check again, under the current rules.
+func (p dialRecord) recheck() *failure {
 	for _, to := range p.addrs {
 		if v, ok := p.check(to); !ok {
-			return addressRuledOut(p.dest, v, to)
+			return addressRefusal(p.dest, v, to)
 		}
 	}
 	return nil
 }
 
-// addressRuledOut blames the address only if it was the address that v was about.
-func addressRuledOut(d destination, v policy.Verdict, to netip.AddrPort) *failure {
+// addressRefusal returns the failure for an address of d that did not pass. It names the address only if the verdict is
+// about the address and not about d's name.
+func addressRefusal(d destination, v policy.Verdict, to netip.AddrPort) *failure {
 	if v.Outcome == policy.Unmatched || v.Outcome == policy.Denied && v.Rule.Matches(d.name, d.port) {
-		return ruledOut(d, v, d)
+		return ruleRefusal(d, v, d)
 	}
-	return ruledOut(d, v, destination{addr: to.Addr().WithZone(""), port: d.port})
+	return ruleRefusal(d, v, destination{addr: to.Addr().WithZone(""), port: d.port})
 }
 
-// dial resolves once, and dials the very addresses that passed, unless a proxy is to make the connection.
-func (u *upstream) dial(ctx context.Context, d destination, check addressCheck) (net.Conn, path, error) {
+// dial connects to d. It resolves the name once and dials exactly the addresses that passed check, so a second lookup
+// cannot redirect it. If the user has a proxy for d, the proxy makes the connection instead.
+func (u *upstream) dial(ctx context.Context, d destination, check addressCheck) (net.Conn, dialRecord, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	defer context.AfterFunc(u.ctx, cancel)()
-	direct := func(addrs []netip.AddrPort) (net.Conn, path, error) {
-		conn, to, err := u.race(ctx, alternate(addrs))
-		return conn, path{d, []netip.AddrPort{to}, check}, err
+	direct := func(addrs []netip.AddrPort) (net.Conn, dialRecord, error) {
+		conn, to, err := u.dialFirst(ctx, interleaveFamilies(addrs))
+		return conn, dialRecord{d, []netip.AddrPort{to}, check}, err
 	}
 	if via := u.proxies.For(d.host(), d.port); via != nil {
-		way, local, err := u.vet(ctx, d, check)
+		dialed, local, err := u.checkProxiedAddrs(ctx, d, check)
 		switch {
 		case err != nil:
-			return nil, way, err
+			return nil, dialed, err
 		case local:
-			return direct(way.addrs)
+			return direct(dialed.addrs)
 		}
 		conn, err := u.tunnel(ctx, via, d)
-		return conn, way, err
+		return conn, dialed, err
 	}
 	addrs, err := u.resolve(ctx, d)
 	if err != nil {
-		return nil, path{}, err
+		return nil, dialRecord{}, err
 	}
-	switch passed, err := sift(d, addrs, check); {
+	switch passed, err := filterAddrs(d, addrs, check); {
 	case len(passed) > 0:
 		return direct(passed)
 	case err != nil:
-		return nil, path{}, err
+		return nil, dialRecord{}, err
 	}
-	return nil, path{}, &net.DNSError{Name: d.name, IsNotFound: true}
+	return nil, dialRecord{}, &net.DNSError{Name: d.name, IsNotFound: true}
 }
 
-// sift returns the addresses of d that pass, and the refusal of the first that does not.
-func sift(d destination, addrs []netip.Addr, check addressCheck) (passed []netip.AddrPort, err error) {
+// filterAddrs returns the addresses of d that pass check, and the refusal of the first address that does not.
+func filterAddrs(d destination, addrs []netip.Addr, check addressCheck) (passed []netip.AddrPort, err error) {
 	for _, a := range addrs {
 		to := netip.AddrPortFrom(a.Unmap(), d.port)
 		if v, ok := check(to); ok {
 			passed = append(passed, to)
 		} else if err == nil {
-			err = addressRuledOut(d, v, to)
+			err = addressRefusal(d, v, to)
 		}
 	}
 	return passed, err
@@ -180,15 +192,16 @@ func (u *upstream) resolve(ctx context.Context, d destination) ([]netip.Addr, er
 	case d.name == "":
 		return []netip.Addr{d.addr}, nil
 	case strings.Contains(d.name, "."):
-		// With the final dot, no search domain turns it into a name that was never judged.
+		// The trailing dot stops a search domain from turning the name into one that was never checked.
 		return u.lookup(ctx, "ip", d.name+".")
 	default:
 		return u.lookup(ctx, "ip", d.name)
 	}
 }
 
-// alternate takes up to maxAttempts addresses from the two families in turn, in case one does not work.
-func alternate(addrs []netip.AddrPort) []netip.AddrPort {
+// interleaveFamilies returns up to maxAttempts addresses, alternating between IPv4 and IPv6 in case one of them does
+// not work.
+func interleaveFamilies(addrs []netip.AddrPort) []netip.AddrPort {
 	var first, second, out []netip.AddrPort
 	for _, a := range addrs {
 		if a.Addr().Is4() == addrs[0].Addr().Is4() {
@@ -206,8 +219,9 @@ func alternate(addrs []netip.AddrPort) []netip.AddrPort {
 	return out
 }
 
-// race returns the first connection made, and its address. Each address starts when one before it fails or is slow.
-func (u *upstream) race(ctx context.Context, addrs []netip.AddrPort) (net.Conn, netip.AddrPort, error) {
+// dialFirst returns the first connection that succeeds, and its address. It starts each attempt when an earlier one
+// fails or has taken attemptDelay.
+func (u *upstream) dialFirst(ctx context.Context, addrs []netip.AddrPort) (net.Conn, netip.AddrPort, error) {
 	if len(addrs) == 1 {
 		conn, err := u.connect(ctx, "tcp", addrs[0].String())
 		return conn, addrs[0], err
@@ -218,9 +232,11 @@ func (u *upstream) race(ctx context.Context, addrs []netip.AddrPort) (net.Conn, 
 		err  error
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	results, running := make(chan attempt), 0
+	results := make(chan attempt)
+	running := 0
 	defer func() {
-		for cancel(); running > 0; running-- {
+		cancel()
+		for ; running > 0; running-- {
 			if late := <-results; late.err == nil {
 				_ = late.conn.Close()
 			}
@@ -231,7 +247,9 @@ func (u *upstream) race(ctx context.Context, addrs []netip.AddrPort) (net.Conn, 
 		var slow <-chan time.Time
 		if len(addrs) > 0 {
 			to := addrs[0]
-			addrs, running, slow = addrs[1:], running+1, time.After(attemptDelay)
+			addrs = addrs[1:]
+			running++
+			slow = time.After(attemptDelay)
 			go func() {
 				conn, err := u.connect(ctx, "tcp", to.String())
 				results <- attempt{conn, to, err}
@@ -239,7 +257,8 @@ func (u *upstream) race(ctx context.Context, addrs []netip.AddrPort) (net.Conn, 
 		}
 		select {
 		case r := <-results:
-			if running--; r.err == nil {
+			running--
+			if r.err == nil {
 				return r.conn, r.to, nil
 			}
 			errs = append(errs, r.err)
@@ -249,8 +268,9 @@ func (u *upstream) race(ctx context.Context, addrs []netip.AddrPort) (net.Conn, 
 	return nil, netip.AddrPort{}, errors.Join(errs...)
 }
 
-// own reports whether a is an address of this machine. If that cannot be known, every address is.
-func (u *upstream) own(a netip.Addr) bool {
+// isOwnAddr reports whether a is an address of this machine. If the interfaces cannot be listed, it fails closed and
+// returns true.
+func (u *upstream) isOwnAddr(a netip.Addr) bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if time.Since(u.ownAt) > ownAddrsMaxAge {
@@ -267,35 +287,41 @@ func (u *upstream) own(a netip.Addr) bool {
 }
 
 // A dialer connects to a host:port.
-type dialer func(ctx context.Context, address string) (net.Conn, path, error)
+type dialer func(ctx context.Context, address string) (net.Conn, dialRecord, error)
 
-func (u *upstream) checkedTransport(check func(destination) addressCheck) windowed {
-	return u.windowed(func(ctx context.Context, address string) (net.Conn, path, error) {
+// checkedTransport returns a transport that applies check to each address before dialing it.
+func (u *upstream) checkedTransport(check func(destination) addressCheck) windowedTransport {
+	return u.newWindowedTransport(func(ctx context.Context, address string) (net.Conn, dialRecord, error) {
 		d, ok := parseAddress(address)
 		if !ok {
-			return nil, path{}, &net.DNSError{Name: address, IsNotFound: true}
+			return nil, dialRecord{}, &net.DNSError{Name: address, IsNotFound: true}
 		}
 		return u.dial(ctx, d, check(d))
 	})
 }
 
-// pool returns the transport for a host that is no route.
-func (u *upstream) pool(d destination) func() windowed {
+// pool returns the transport for a destination that is not a route.
+func (u *upstream) pool(d destination) func() windowedTransport {
 	if d.approved {
-		return u.approved
+		return u.approvedPool
 	}
-	return u.hosts
+	return u.hostPool
 }
 
-// transport sets no deadline on a response: a model may think for a long time.
-func (u *upstream) transport(dial dialer) *http.Transport {
+// newTransport returns a transport whose connections are watched. It sets no timeout on responses, because a model may
+// take a long time to answer.
+func (u *upstream) newTransport(dial dialer) *http.Transport {
 	return &http.Transport{
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-			conn, way, err := dial(ctx, address)
+			conn, dialed, err := dial(ctx, address)
 			if err != nil {
 				return nil, err
 			}
-			return &pooledConn{conn, context.AfterFunc(u.ctx, func() { _ = conn.Close() }), u.ties.add(way.judge, func() { reset(conn) })}, nil
+			return &pooledConn{
+				Conn:          conn,
+				stopAutoClose: context.AfterFunc(u.ctx, func() { _ = conn.Close() }),
+				unwatch:       u.watches.add(dialed.recheck, func() { reset(conn) }),
+			}, nil
 		},
 		TLSClientConfig:        &tls.Config{RootCAs: u.roots(), MinVersion: tls.VersionTLS12},
 		TLSHandshakeTimeout:    sniff.HeadTimeout,
@@ -305,19 +331,19 @@ func (u *upstream) transport(dial dialer) *http.Transport {
 		MaxIdleConns:           maxIdleConns,
 		MaxIdleConnsPerHost:    maxIdleConns,
 		IdleConnTimeout:        idleTimeout,
-		MaxResponseHeaderBytes: maxResponseTop,
+		MaxResponseHeaderBytes: maxResponseHeader,
 	}
 }
 
-// A pooledConn ends with the gateway or with its rule, whatever its transport is doing.
+// A pooledConn is closed when the gateway closes or the rules forbid it, even while its transport is using it.
 type pooledConn struct {
 	net.Conn
-	forget func() bool
-	untie  func()
+	stopAutoClose func() bool
+	unwatch       func()
 }
 
 func (c *pooledConn) Close() error {
-	c.forget()
-	c.untie()
+	c.stopAutoClose()
+	c.unwatch()
 	return c.Conn.Close()
 }

@@ -24,8 +24,8 @@ import (
 const (
 	publicAddr = "203.0.113.1"
 	ownAddr    = "203.0.113.200"
-	// patience ends a test that would otherwise hang.
-	patience = 20 * time.Second
+	// testTimeout ends a test that would otherwise hang.
+	testTimeout = 20 * time.Second
 )
 
 // A world is a gateway between a made-up sandbox and a made-up internet, both on loopback.
@@ -217,7 +217,7 @@ func (w *world) dial(address string) *net.TCPConn {
 	}
 	near, far := tcpPair()
 	w.Cleanup(func() { _ = near.Close() })
-	_ = near.SetDeadline(time.Now().Add(patience))
+	_ = near.SetDeadline(time.Now().Add(testTimeout))
 	w.inside.conns <- capturedConn{far, net.TCPAddrFromAddrPort(netip.AddrPortFrom(d.addr, d.port))}
 	return near
 }
@@ -284,7 +284,7 @@ func (w *world) contains(s string, parts ...string) {
 
 func (w *world) await(kind EventKind) Event {
 	w.Helper()
-	for timeout := time.After(patience); ; {
+	for timeout := time.After(testTimeout); ; {
 		select {
 		case e := <-w.events:
 			if e.Kind == kind {

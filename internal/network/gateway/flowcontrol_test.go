@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-func TestWideWindowsAreLentAndComeBack(t *testing.T) {
+func TestWideWindowSlotsAreReleased(t *testing.T) {
 	for _, http2 := range []bool{true, false} {
 		server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 		server.EnableHTTP2 = http2
@@ -16,7 +16,7 @@ func TestWideWindowsAreLentAndComeBack(t *testing.T) {
 		defer server.Close()
 		var narrowed bool
 		wide := server.Client().Transport.(*http.Transport)
-		w := windowed{wide, wide.Clone(), make(slots, 1)}
+		w := windowedTransport{wide, wide.Clone(), make(semaphore, 1)}
 		w.narrow.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 			narrowed = true
 			return new(net.Dialer).DialContext(ctx, network, address)
@@ -34,7 +34,7 @@ func TestWideWindowsAreLentAndComeBack(t *testing.T) {
 			t.Errorf("with HTTP/2 %v, the second request had a narrow window: %v", http2, narrowed)
 		}
 		end()
-		w.taken <- struct{}{} // waits for it to come back
+		w.wideSlots <- struct{}{} // waits for it to come back
 		w.narrow.CloseIdleConnections()
 	}
 }

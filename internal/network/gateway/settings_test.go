@@ -23,7 +23,7 @@ import (
 // change is setRules for a gateway that is told.
 func (w *world) change(secrets []Secret, rules ...string) {
 	w.setRules(rules...)
-	if err := w.Change(Config{Policy: w.now().policy, Ask: w.now().ask, Secrets: secrets}); err != nil {
+	if err := w.Change(Config{Policy: w.currentSettings().policy, Ask: w.currentSettings().ask, Secrets: secrets}); err != nil {
 		w.Fatal(err)
 	}
 }
@@ -171,7 +171,7 @@ func TestAskDecidesOneConnection(t *testing.T) {
 }
 
 // The clock is made up, and so all connections are pipes.
-func TestLongSilenceIsNotCut(t *testing.T) {
+func TestIdleConnectionIsNotCut(t *testing.T) {
 	t.Parallel()
 	const silence = 24 * time.Hour
 	for _, h2 := range []bool{false, true} {
@@ -191,7 +191,7 @@ func TestLongSilenceIsNotCut(t *testing.T) {
 				outside.conns <- far
 				return near, nil
 			}
-			server := &http.Server{ErrorLog: silent(), TLSConfig: &tls.Config{Certificates: []tls.Certificate{*cert}}, Protocols: new(http.Protocols)}
+			server := &http.Server{ErrorLog: discardLogger(), TLSConfig: &tls.Config{Certificates: []tls.Certificate{*cert}}, Protocols: new(http.Protocols)}
 			server.Protocols.SetHTTP1(!h2)
 			server.Protocols.SetHTTP2(h2)
 			server.Handler = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {

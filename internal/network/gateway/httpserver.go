@@ -13,16 +13,18 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/network/sniff"
 )
 
-// clientIdleTimeout is longer than clients keep an unused connection, so that it is they who close it.
+// clientIdleTimeout is longer than clients keep an idle connection, so that the client is the side that closes it.
 const clientIdleTimeout = 15 * time.Minute
 
-// A webServer speaks HTTP on the connections that end at the gateway. It is its http.Server's listener.
+// A webServer serves HTTP on the connections that the gateway terminates. It acts as the net.Listener of an
+// http.Server.
 type webServer struct {
 	ctx   context.Context
 	conns chan net.Conn
 }
 
-// A webConn is a client's connection, from the first byte that was not passed on.
+// A webConn is a client's connection, starting at the first byte that has not been forwarded. It carries the handler
+// for its requests.
 type webConn struct {
 	net.Conn
 	stream  *sniff.Stream
@@ -33,6 +35,7 @@ type webConn struct {
 	once    sync.Once
 }
 
+// handlerKey is the context key under which a request finds its *webConn.
 type handlerKey struct{}
 
 func newWebConn(c client, h http.Handler) *webConn {
@@ -61,9 +64,10 @@ func (c *webConn) CloseWrite() error {
 	return nil
 }
 
-// silent is for the logs of net/http, which would put a client's words on the user's terminal.
-func silent() *log.Logger { return log.New(io.Discard, "", 0) }
+// discardLogger replaces the default logger of net/http, which would print client-supplied text on the user's terminal.
+func discardLogger() *log.Logger { return log.New(io.Discard, "", 0) }
 
+// startWeb starts the HTTP server that all terminated connections share.
 func (g *Gateway) startWeb() *webServer {
 	web := &webServer{ctx: g.ctx, conns: make(chan net.Conn)}
 	server := &http.Server{
@@ -71,25 +75,26 @@ func (g *Gateway) startWeb() *webServer {
 		IdleTimeout:                  clientIdleTimeout,
 		MaxHeaderBytes:               sniff.MaxHead,
 		DisableGeneralOptionsHandler: true,
-		ErrorLog:                     silent(),
+		ErrorLog:                     discardLogger(),
 		BaseContext:                  func(net.Listener) context.Context { return g.ctx },
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
 			return context.WithValue(ctx, handlerKey{}, innermost(c))
 		},
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			c, ok := r.Context().Value(handlerKey{}).(*webConn)
-			if !ok || !g.enter() {
+			if !ok || !g.addTask() {
 				panic(http.ErrAbortHandler)
 			}
 			defer g.tasks.Done()
 			c.handler.ServeHTTP(w, r)
 		}),
 	}
-	// Serve ends when Accept does, at Close.
+	// Serve returns when Accept fails, which happens at Close.
 	g.tasks.Go(func() { _ = server.Serve(web) })
 	return web
 }
 
+// innermost unwraps layers such as TLS, and returns the underlying connection.
 func innermost(c net.Conn) net.Conn {
 	if outer, ok := c.(interface{ NetConn() net.Conn }); ok {
 		return innermost(outer.NetConn())
@@ -97,7 +102,7 @@ func innermost(c net.Conn) net.Conn {
 	return c
 }
 
-// serve hands over conn, which is c or a layer over c, and waits until it is closed.
+// serve hands conn to the HTTP server, and waits until it is closed. conn is either c or a layer on top of c.
 func (s *webServer) serve(conn net.Conn, c *webConn) {
 	select {
 	case s.conns <- conn:
@@ -118,7 +123,7 @@ func (s *webServer) Accept() (net.Conn, error) {
 func (*webServer) Close() error   { return nil }
 func (*webServer) Addr() net.Addr { return &net.TCPAddr{} }
 
-// handshake ends TLS at the gateway.
+// handshake performs the server side of a TLS handshake with the client.
 func (g *Gateway) handshake(c *webConn, cert *tls.Certificate, protocols ...string) (*tls.Conn, error) {
 	ctx, cancel := context.WithTimeout(g.ctx, sniff.HeadTimeout)
 	defer cancel()
@@ -126,12 +131,12 @@ func (g *Gateway) handshake(c *webConn, cert *tls.Certificate, protocols ...stri
 		Certificates:           []tls.Certificate{*cert},
 		NextProtos:             protocols,
 		MinVersion:             tls.VersionTLS12,
-		SessionTicketsDisabled: true, // the keys would last for this connection only
+		SessionTicketsDisabled: true, // The ticket keys would last for this connection only.
 	})
 	return t, t.HandshakeContext(ctx)
 }
 
-// certificate is for the host that the client expects.
+// certificate returns a certificate for the host that the client expects: the server name in its hello, or else d.
 func (g *Gateway) certificate(d destination, hello sniff.Hello) (*tls.Certificate, error) {
 	if named, ok := parseHost(hello.ServerName, d.port); ok {
 		d = named

@@ -15,21 +15,22 @@ const (
 	maxSummaryItems = 10
 )
 
+// report counts an event for the summary and passes it to the observer. Connection errors caused by Close are dropped.
 func (g *Gateway) report(e Event) {
 	if (e.Kind == Unreachable || e.Kind == ProxyFailed) && g.ctx.Err() != nil {
 		return
 	}
-	e = g.advised(e)
-	g.ledger.add(e)
+	e = g.withRemedy(e)
+	g.summary.add(e)
 	if g.observe != nil {
 		g.observe(e)
 	}
 }
 
-// A ledger counts the events that the summary needs.
-type ledger struct {
+// An eventCounter counts the events that Summary reports.
+type eventCounter struct {
 	mu        sync.Mutex
-	tallies   []tally // in order of first sight
+	tallies   []tally // in order of first occurrence
 	index     map[summaryLine]int
 	uncounted int
 	trusted   map[string]bool // inspected hosts where some client made a request
@@ -45,8 +46,9 @@ type tally struct {
 	count int
 }
 
-func (l *ledger) add(e Event) {
-	if !slices.Contains([]EventKind{Refused, Cut, Inspected, Distrusted, Abandoned, ProxyFailed}, e.Kind) && (e.Kind != Renewed || e.Reason == "") {
+func (l *eventCounter) add(e Event) {
+	failedRenewal := e.Kind == Renewed && e.Reason != ""
+	if !failedRenewal && !slices.Contains([]EventKind{Refused, Cut, Inspected, Distrusted, Abandoned, ProxyFailed}, e.Kind) {
 		return
 	}
 	l.mu.Lock()
@@ -65,7 +67,8 @@ func (l *ledger) add(e Event) {
 	case seen:
 		l.tallies[i].count++
 	case len(l.tallies) < maxTallies:
-		l.index[line], l.tallies = len(l.tallies), append(l.tallies, tally{line, 1})
+		l.index[line] = len(l.tallies)
+		l.tallies = append(l.tallies, tally{line, 1})
 	default:
 		l.uncounted++
 	}
@@ -73,7 +76,7 @@ func (l *ledger) add(e Event) {
 
 // Summary returns the lines that tell the user what was refused since the last call and what to do about it, or "".
 func (g *Gateway) Summary() string {
-	l := &g.ledger
+	l := &g.summary
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	tallies := slices.DeleteFunc(slices.Clone(l.tallies), func(t tally) bool { return t.kind == Abandoned && l.trusted[t.host] })

@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// A body of up to maxReplay bytes is kept, so that it can be sent again with a renewed secret.
+	// A body of up to maxReplay bytes is buffered, so that the request can be retried with a renewed secret.
 	maxReplay = 8 << 20
-	// maxReplayTotal bounds all of those together. Beyond it a request is sent once.
+	// maxReplayTotal limits all buffered bodies together. Beyond it, requests are not retried.
 	maxReplayTotal = 64 << 20
 )
 
@@ -18,7 +18,7 @@ type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-// send makes one request of a server, and reports it as e.
+// send sends one request upstream, and reports it as e with the response's status.
 func (g *Gateway) send(transport http.RoundTripper, r *http.Request, e Event) (*http.Response, error) {
 	resp, err := transport.RoundTrip(r)
 	if err == nil {
@@ -30,13 +30,14 @@ func (g *Gateway) send(transport http.RoundTripper, r *http.Request, e Event) (*
 	return resp, err
 }
 
-// sendWithSecrets swaps in the secrets of d, and leaves in w what swaps them back. If the server refuses
-// a value that can be renewed, it tries once more with the new one: a 401 says that the request was not applied.
+// sendWithSecrets replaces stand-ins with the secrets of d, and sets w.echo to reverse that in the response. If the
+// server answers 401 to a secret that can be renewed, it retries once with the new value. The retry is safe because a
+// 401 means that the request was not applied.
 func (g *Gateway) sendWithSecrets(transport http.RoundTripper, w *echoWriter, r *http.Request, d destination, e Event) (*http.Response, error) {
 	swapped := func() *http.Request {
-		out := r.WithContext(r.Context()) // a deep copy would miss the trailers, which come later
+		out := r.WithContext(r.Context()) // A deep copy would miss the trailers, which arrive later.
 		out.Header = r.Header.Clone()
-		w.echo = g.bound(d).Swap(out.Header)
+		w.echo = g.secretsFor(d).Swap(out.Header)
 		e.Secrets = w.echo.Used()
 		return out
 	}
@@ -44,7 +45,7 @@ func (g *Gateway) sendWithSecrets(transport http.RoundTripper, w *echoWriter, r 
 	if !w.echo.Renewable() {
 		return g.send(transport, first, e)
 	}
-	rewind, release, err := g.keep(r)
+	rewind, release, err := g.bufferBody(r)
 	if err != nil {
 		return nil, err
 	}
@@ -55,8 +56,9 @@ func (g *Gateway) sendWithSecrets(transport http.RoundTripper, w *echoWriter, r 
 		return resp, err
 	}
 	changed := w.echo.Renew(g.ctx, func(name string, err error) {
-		renewal := eventAt(Renewed, d)
-		if renewal.Secrets = []string{name}; err != nil {
+		renewal := newEvent(Renewed, d)
+		renewal.Secrets = []string{name}
+		if err != nil {
 			renewal.Reason = err.Error()
 		}
 		g.report(renewal)
@@ -70,18 +72,20 @@ func (g *Gateway) sendWithSecrets(transport http.RoundTripper, w *echoWriter, r 
 	return g.send(transport, second, e)
 }
 
-// keep reads a body of known, modest length. Then rewind gives a request that body afresh, and reports that it could.
-func (g *Gateway) keep(r *http.Request) (rewind func(*http.Request) bool, release func(), err error) {
+// bufferBody reads the request's body into memory if its length is known and within the limits. rewind gives a request
+// a new reader of that body, and reports whether the request can be sent more than once. The caller must call release
+// when it is done.
+func (g *Gateway) bufferBody(r *http.Request) (rewind func(*http.Request) bool, release func(), err error) {
 	size := r.ContentLength
 	if size <= 0 || size > maxReplay {
 		return func(*http.Request) bool { return r.Body == nil }, func() {}, nil
 	}
-	release = func() { g.kept.Add(-size) }
-	if g.kept.Add(size) > maxReplayTotal {
+	release = func() { g.replayBytes.Add(-size) }
+	if g.replayBytes.Add(size) > maxReplayTotal {
 		release()
 		return func(*http.Request) bool { return false }, func() {}, nil
 	}
-	// Reading on to the end brings in the trailers.
+	// Reading to EOF also reads the trailers.
 	body := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
 	if _, err := body.ReadFrom(r.Body); err != nil {
 		release()
