@@ -1,6 +1,8 @@
-// Package blocklist fetches lists of names to deny, and keeps them compiled, so that a start only maps a file.
+// Package blocklist downloads lists of host names to deny. It caches each list as a compiled hash table, so that
+// starting a sandbox only has to map a file into memory.
 //
-// Start with New. Load is for a sandbox; Status and Refresh are for the user.
+// Start with [New]. A starting sandbox calls [Cache.Load], and the user's commands call [Cache.Status] and
+// [Cache.Refresh]. The accepted text formats are in parse.go, and the cached format is in table.go.
 package blocklist
 
 import (
@@ -16,20 +18,19 @@ import (
 	"path/filepath"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
-	// After a failure, starts leave a list alone for restFactor times as long as the attempt took,
-	// so that a dead server costs little and a brief fault is soon over.
-	restFactor = 200
-	minRest    = time.Minute // or the list's refresh, if that is shorter
-	maxRest    = time.Hour
-	lockPoll   = 20 * time.Millisecond
+	// After a failed download, starting sandboxes do not retry for backoffFactor times as long as the attempt took. A
+	// dead server therefore costs little time, and a brief fault is retried soon.
+	backoffFactor = 200
+	minBackoff    = time.Minute // or the list's refresh interval, if that is shorter
+	maxBackoff    = time.Hour
+	lockPoll      = 20 * time.Millisecond
 )
 
 // A Cache holds the lists of one user. Any number of processes may use it at once.
@@ -38,26 +39,26 @@ type Cache struct {
 	dir  string
 }
 
-// New returns the cache in paddock's cache directory. It fetches with the proxy and CA settings of h.
+// New returns the Cache that is stored under cacheDir. Downloads use the proxy and CA settings of h.
 func New(h host.Host, cacheDir string) Cache {
 	return Cache{h, filepath.Join(cacheDir, "blocklists")}
 }
 
 // Status describes the saved copy of a list.
 type Status struct {
-	// URL is as Shown returns it.
+	// URL is the list's address with its credentials removed.
 	URL string `json:"url"`
-	// Names counts the different names that it denies, and Skipped the lines that could not be used.
+	// Names counts the distinct names that the list denies. Skipped counts the lines that could not be parsed.
 	Names   int `json:"names"`
 	Skipped int `json:"skipped"`
-	// Fetched is when the server last sent or confirmed it. It is zero if there is no usable copy.
+	// Fetched is when the server last sent or confirmed the list. It is zero if there is no usable copy.
 	Fetched time.Time `json:"fetched,omitzero"`
 	ETag    string    `json:"etag,omitempty"`
-	// Error says why the last attempt failed, if it did. Like ETag, it is not escaped.
+	// Error says why the last download failed, if it did. Error and ETag are not escaped for a terminal.
 	Error string `json:"error,omitempty"`
 }
 
-// Shown returns a list's address without the parts that hold credentials: the user, the password and the query.
+// Shown returns a list's address without the parts that may hold credentials: the user, the password and the query.
 func Shown(address string) string {
 	u, err := url.Parse(address)
 	if err != nil {
@@ -70,10 +71,10 @@ func Shown(address string) string {
 	return shown
 }
 
-// Status looks at the saved copy, and fetches nothing.
+// Status describes the saved copy of a list. It does not use the network.
 func (c Cache) Status(s policy.Source) Status {
 	status := Status{URL: Shown(s.URL), Error: c.lastFailure(s).Error}
-	if t, err := open(c.path(s, ".list")); err == nil {
+	if t, err := openTable(c.path(s, ".list")); err == nil {
 		status.Names, status.Skipped, status.Fetched, status.ETag = t.Names, t.Skipped, t.fetched, t.ETag
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		status.Error = err.Error()
@@ -81,44 +82,54 @@ func (c Cache) Status(s policy.Source) Status {
 	return status
 }
 
-// Refresh asks the server now, whatever the copy's age. After an error the old copy stays, and the status is its.
+// Refresh asks the server for a list, however recent the saved copy is. After an error the old copy is kept, and the
+// returned Status describes that copy.
 func (c Cache) Refresh(ctx context.Context, s policy.Source) (Status, error) {
-	err := c.locked(ctx, s, true, func(old *table) error { return c.update(ctx, s, old, patient) })
-	return c.Status(s), failed(s, err)
+	err := c.withLock(ctx, s, waitForLock, func(old *table) error { return c.update(ctx, s, old, longTimeouts) })
+	return c.Status(s), fetchError(s, err)
 }
 
-// Load returns a list as it is saved now, after fetching it if it is missing, damaged or stale.
-// A stale list that cannot be fetched is still returned, with an escaped notice for the user.
+// Load returns a list, and first downloads it if the saved copy is missing, damaged or stale. If a stale copy cannot be
+// refreshed, Load still returns it, together with an escaped notice for the user.
 func (c Cache) Load(ctx context.Context, s policy.Source) (l policy.List, notice string, err error) {
-	t, _ := open(c.path(s, ".list"))
-	if c.due(s, t) {
-		// With a copy at hand, there is no need to wait for another start that is fetching.
-		err = c.locked(ctx, s, t == nil, func(old *table) error {
-			if !c.due(s, old) {
+	t, _ := openTable(c.path(s, ".list"))
+	if c.needsFetch(s, t) {
+		whenBusy := waitForLock
+		if t != nil {
+			// There is a copy to fall back on, so do not wait for another process's download.
+			whenBusy = skipIfLocked
+		}
+		err = c.withLock(ctx, s, whenBusy, func(old *table) error {
+			switch {
+			case !c.needsFetch(s, old):
 				return nil
-			} else if old == nil {
-				return c.update(ctx, s, nil, patient)
+			case old == nil:
+				return c.update(ctx, s, nil, longTimeouts)
+			default:
+				return c.update(ctx, s, old, shortTimeouts)
 			}
-			return c.update(ctx, s, old, brief)
 		})
-		if fresh, openErr := open(c.path(s, ".list")); openErr == nil {
+		if fresh, openErr := openTable(c.path(s, ".list")); openErr == nil {
 			t = fresh
 		} else if err == nil {
 			err = openErr
 		}
-	} else if stale(s, t) {
+	} else if isStale(s, t) {
 		err = errors.New(c.lastFailure(s).Error)
 	}
-	if t == nil || err != nil && ctx.Err() != nil {
-		return nil, "", failed(s, err)
-	} else if err != nil {
+	canceled := err != nil && ctx.Err() != nil
+	if t == nil || canceled {
+		return nil, "", fetchError(s, err)
+	}
+	if err != nil {
 		notice = msg.Escape(fmt.Sprintf("the list %s could not be refreshed (%v); using the copy of %s",
 			Shown(s.URL), err, t.fetched.Format("2006-01-02 15:04")))
 	}
 	return list{t, Shown(s.URL), s.Origin}, notice, nil
 }
 
-func failed(s policy.Source, err error) error {
+// fetchError adds the list's address and a hint to err. It returns nil if err is nil.
+func fetchError(s policy.Source, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -129,15 +140,21 @@ func failed(s policy.Source, err error) error {
 	return msg.WithHint(fmt.Errorf("fetching the list %s: %s", Shown(s.URL), msg.Escape(err.Error())), next)
 }
 
-// stale also holds for a copy from the future, which would otherwise stay for as long as the clock was wrong.
-func stale(s policy.Source, t *table) bool { return time.Since(t.fetched).Abs() >= s.Refresh }
+// isStale reports whether a copy is older than the refresh interval. A copy dated in the future is stale too, because
+// otherwise a clock that was once wrong would block updates until that date.
+func isStale(s policy.Source, t *table) bool { return time.Since(t.fetched).Abs() >= s.Refresh }
 
-func (c Cache) due(s policy.Source, t *table) bool {
-	if t == nil || !stale(s, t) {
-		return t == nil
+// needsFetch reports whether the list should be downloaded now: there is no copy, or the copy is stale and
+// the backoff after the last failure has passed.
+func (c Cache) needsFetch(s policy.Source, t *table) bool {
+	if t == nil {
+		return true
 	}
-	rest := time.Until(c.lastFailure(s).Retry)
-	return rest <= 0 || rest > maxRest
+	if !isStale(s, t) {
+		return false
+	}
+	backoff := time.Until(c.lastFailure(s).Retry)
+	return backoff <= 0 || backoff > maxBackoff
 }
 
 func (c Cache) path(s policy.Source, suffix string) string {
@@ -145,9 +162,16 @@ func (c Cache) path(s policy.Source, suffix string) string {
 	return filepath.Join(c.dir, hex.EncodeToString(sum[:16])+suffix)
 }
 
-// locked calls f with the saved copy, or nil, while no other process can change it.
-// If one is at it and wait is false, it does nothing.
-func (c Cache) locked(ctx context.Context, s policy.Source, wait bool, f func(*table) error) error {
+// A busyAction says what withLock does when another process holds the lock.
+type busyAction int
+
+const (
+	waitForLock  busyAction = iota
+	skipIfLocked            // return nil without calling the function
+)
+
+// withLock locks a list against other processes, and calls f with the saved copy, or with nil if there is none.
+func (c Cache) withLock(ctx context.Context, s policy.Source, whenBusy busyAction, f func(*table) error) error {
 	if err := os.MkdirAll(c.dir, 0o700); err != nil {
 		return err
 	}
@@ -157,16 +181,16 @@ func (c Cache) locked(ctx context.Context, s policy.Source, wait bool, f func(*t
 	}
 	defer lock.Close()
 	defer showProgress(Shown(s.URL))()
-	ctx, cancel := context.WithTimeout(ctx, 2*patient.total)
+	ctx, cancel := context.WithTimeout(ctx, 2*longTimeouts.total)
 	defer cancel()
 	for {
-		switch err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); {
+		switch err := safefs.LockFile(lock, safefs.Exclusive|safefs.NoWait); {
 		case err == nil:
-			old, _ := open(c.path(s, ".list"))
+			old, _ := openTable(c.path(s, ".list"))
 			return f(old)
-		case !errors.Is(err, unix.EWOULDBLOCK):
-			return os.NewSyscallError("flock", err)
-		case !wait:
+		case !errors.Is(err, safefs.ErrLocked):
+			return err
+		case whenBusy == skipIfLocked:
 			return nil
 		}
 		select {
@@ -177,42 +201,47 @@ func (c Cache) locked(ctx context.Context, s policy.Source, wait bool, f func(*t
 	}
 }
 
-// A failure is the record of an attempt that failed. The next one that works removes it.
-type failure struct {
+// A failureRecord is stored after a failed download. The next successful download removes it.
+type failureRecord struct {
 	Error string    `json:"error"`
 	Retry time.Time `json:"retry"`
 }
 
-func (c Cache) lastFailure(s policy.Source) (f failure) {
+// lastFailure returns the stored record of the last failed download, or the zero value if there is none.
+func (c Cache) lastFailure(s policy.Source) (f failureRecord) {
 	if data, err := os.ReadFile(c.path(s, ".failed")); err != nil || json.Unmarshal(data, &f) != nil {
-		return failure{}
+		return failureRecord{}
 	}
 	return f
 }
 
-// update fetches and saves a list. Its caller holds the lock.
-func (c Cache) update(ctx context.Context, s policy.Source, old *table, limit patience) error {
+// update downloads and saves a list, or records the failure. The caller must hold the lock.
+func (c Cache) update(ctx context.Context, s policy.Source, old *table, timeouts fetchTimeouts) error {
 	start := time.Now()
-	file, err := fetch(ctx, c.host, s.URL, old, limit)
-	if now := time.Now(); err == nil && file == nil {
+	file, err := fetch(ctx, c.host, s.URL, old, timeouts)
+	if err == nil && file == nil {
+		// The server confirmed the saved copy, so only its time changes.
+		now := time.Now()
 		err = os.Chtimes(c.path(s, ".list"), now, now)
 	} else if err == nil {
-		err = replace(c.path(s, ".list"), file)
+		err = replaceFile(c.path(s, ".list"), file)
 	}
 	if err == nil {
 		return os.RemoveAll(c.path(s, ".failed"))
-	} else if ctx.Err() != nil {
-		return err // the user gave up, not the server
 	}
-	rest := min(max(restFactor*time.Since(start), min(s.Refresh, minRest)), maxRest)
-	if record, jsonErr := json.Marshal(failure{err.Error(), time.Now().Add(rest)}); jsonErr == nil {
-		_ = replace(c.path(s, ".failed"), record) // without it, the next start merely tries again
+	if ctx.Err() != nil {
+		return err // The user canceled, which is no reason to back off from the server.
+	}
+	backoff := min(max(backoffFactor*time.Since(start), min(s.Refresh, minBackoff)), maxBackoff)
+	if record, jsonErr := json.Marshal(failureRecord{err.Error(), time.Now().Add(backoff)}); jsonErr == nil {
+		_ = replaceFile(c.path(s, ".failed"), record) // Without the record, the next start only retries sooner.
 	}
 	return err
 }
 
-// replace needs the lock, as its temporary name is fixed: what a crash leaves there is written over.
-func replace(path string, data []byte) error {
+// replaceFile writes a file atomically. The caller must hold the lock, because the temporary name is fixed so that the
+// next call overwrites whatever a crash left behind.
+func replaceFile(path string, data []byte) error {
 	f, err := os.OpenFile(path+".new", os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
@@ -220,7 +249,8 @@ func replace(path string, data []byte) error {
 	if _, err = f.Write(data); err == nil {
 		err = f.Sync()
 	}
-	if closeErr := f.Close(); err == nil {
+	closeErr := f.Close()
+	if err == nil {
 		err = closeErr
 	}
 	if err != nil {

@@ -23,7 +23,7 @@ func serve(t *testing.T, handler http.HandlerFunc) *httptest.Server {
 	return server
 }
 
-func TestLifeOfAList(t *testing.T) {
+func TestListIsFetchedCachedAndRefreshed(t *testing.T) {
 	var body atomic.Pointer[string]
 	var asked, sent atomic.Int32
 	server := serve(t, func(w http.ResponseWriter, r *http.Request) {
@@ -78,7 +78,7 @@ func TestLifeOfAList(t *testing.T) {
 		t.Errorf("forced: %+v, %v", status, err)
 	}
 	load("refreshed", "b.test", "", 5, 3)
-	if err := replace(c.path(s, ".list"), []byte(magic+"damaged beyond repair")); err != nil {
+	if err := replaceFile(c.path(s, ".list"), []byte(magic+"damaged beyond repair")); err != nil {
 		t.Fatal(err)
 	}
 	load("damaged", "b.test", "", 6, 4)
@@ -107,7 +107,7 @@ func TestHostsProxyAndCA(t *testing.T) {
 		{"SSL_CERT_FILE=" + roots, secure.URL + "/down", "plain HTTP"},
 		{"HTTP_PROXY=" + plain.URL, "http://lists.invalid/", "<nil>"},
 	} {
-		if _, err := fetch(t.Context(), host.Host{Environ: []string{c.env}}, c.url, nil, patient); !strings.Contains(fmt.Sprint(err), c.want) {
+		if _, err := fetch(t.Context(), host.Host{Environ: []string{c.env}}, c.url, nil, longTimeouts); !strings.Contains(fmt.Sprint(err), c.want) {
 			t.Errorf("%s with %s: %v", c.url, c.env, err)
 		}
 	}
@@ -122,8 +122,8 @@ func TestServerThatHangs(t *testing.T) {
 		<-r.Context().Done()
 	})
 	const short = 50 * time.Millisecond
-	for path, limit := range map[string]patience{"/": {short, time.Hour}, "/midway": {time.Hour, short}} {
-		if _, err := fetch(t.Context(), host.Host{}, server.URL+path, nil, limit); !strings.Contains(fmt.Sprint(err), "after 50ms") {
+	for path, timeouts := range map[string]fetchTimeouts{"/": {short, time.Hour}, "/midway": {time.Hour, short}} {
+		if _, err := fetch(t.Context(), host.Host{}, server.URL+path, nil, timeouts); !strings.Contains(fmt.Sprint(err), "after 50ms") {
 			t.Errorf("%s: %v", path, err)
 		}
 	}

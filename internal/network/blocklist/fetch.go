@@ -16,34 +16,36 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
-// patience is how long a server has to start its answer, and to end it.
-type patience struct{ answer, total time.Duration }
+// fetchTimeouts limits how long a server may take to begin its response (answer) and to finish it (total).
+type fetchTimeouts struct{ answer, total time.Duration }
 
 var (
-	patient = patience{30 * time.Second, 5 * time.Minute}
-	// brief is for a start that has an old copy to fall back on.
-	brief = patience{3 * time.Second, 30 * time.Second}
+	longTimeouts = fetchTimeouts{30 * time.Second, 5 * time.Minute}
+	// shortTimeouts apply when a starting sandbox has an old copy to fall back on.
+	shortTimeouts = fetchTimeouts{3 * time.Second, 30 * time.Second}
 )
 
-// fetch returns the compiled list, or nil if old is still current. Its errors do not hold the address.
-func fetch(ctx context.Context, h host.Host, address string, old *table, limit patience) (file []byte, err error) {
+// fetch downloads and compiles a list. It returns nil if the server says that old is still current. Its errors never
+// contain the address, which may hold credentials.
+func fetch(ctx context.Context, h host.Host, address string, old *table, timeouts fetchTimeouts) (file []byte, err error) {
 	client, err := download.Client(h)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	giveUp := func(after time.Duration, what string) *time.Timer {
-		return time.AfterFunc(after, func() { cancel(fmt.Errorf("%s after %v", what, after)) })
+	cancelAfter := func(timeout time.Duration, reason string) *time.Timer {
+		return time.AfterFunc(timeout, func() { cancel(fmt.Errorf("%s after %v", reason, timeout)) })
 	}
-	silent := giveUp(limit.answer, "no answer")
-	defer silent.Stop()
-	defer giveUp(limit.total, "not complete").Stop()
+	answerTimer := cancelAfter(timeouts.answer, "no answer")
+	defer answerTimer.Stop()
+	totalTimer := cancelAfter(timeouts.total, "not complete")
+	defer totalTimer.Stop()
 	defer func() {
-		if withURL := new(url.Error); err != nil && ctx.Err() != nil {
+		if err != nil && ctx.Err() != nil {
 			err = context.Cause(ctx)
-		} else if errors.As(err, &withURL) {
-			err = withURL.Err
+		} else if urlErr, ok := errors.AsType[*url.Error](err); ok {
+			err = urlErr.Err
 		}
 	}()
 
@@ -62,7 +64,7 @@ func fetch(ctx context.Context, h host.Host, address string, old *table, limit p
 		return nil, err
 	}
 	defer response.Body.Close()
-	silent.Stop()
+	answerTimer.Stop()
 	switch code := response.StatusCode; {
 	case code == http.StatusNotModified && old != nil:
 		return nil, nil
@@ -72,12 +74,14 @@ func fetch(ctx context.Context, h host.Host, address string, old *table, limit p
 	return compile(response.Body, header{ETag: response.Header.Get("ETag"), Modified: response.Header.Get("Last-Modified")})
 }
 
-// showProgress counts the seconds on a terminal, from the first, until its result is called.
+// showProgress shows the elapsed seconds on stderr until stop is called. It prints nothing during the first second, or
+// if stderr is not a terminal.
 func showProgress(name string) (stop func()) {
 	width, _, err := term.GetSize(int(os.Stderr.Fd()))
 	if err != nil {
 		return func() {}
-	} else if width < 2 {
+	}
+	if width < 2 {
 		width = 80
 	}
 	done := make(chan struct{})
@@ -88,7 +92,7 @@ func showProgress(name string) (stop func()) {
 		for seconds := 1; ; seconds++ {
 			select {
 			case <-ticks:
-				// A line that wraps could not be erased.
+				// The line is cut to the terminal's width, because a wrapped line could not be erased.
 				fmt.Fprintf(os.Stderr, "%s%.*s", erase, width-1, fmt.Sprintf("paddock: fetching a list (%ds): %s", seconds, name))
 			case <-done:
 				if seconds > 1 {

@@ -16,35 +16,37 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
 )
 
-// The largest public lists have some three million names, in 100 MiB.
+// These limits are well above the largest public lists, which have about three million names in 100 MiB.
 const (
-	maxBytes   = 512 << 20 // as sent, and again unpacked
+	maxBytes   = 512 << 20 // applies both before and after decompression
 	maxEntries = 10_000_000
 	maxLine    = 1 << 20
 )
 
-// A kind says what a line does to its name. A name that is on several lines has several.
-type kind uint64
+// An entryKind is a set of bits that say what a list does with a name. A name that appears on several lines can have
+// several bits.
+type entryKind uint64
 
 const (
-	denyAll     kind = 1 << iota // the name and all below it
-	denyBelow                    // only what is below it
-	exceptAll                    // cancels denies as denyAll makes them
-	exceptBelow                  // the same for denyBelow
-	kindMask    kind = 1<<iota - 1
+	denyAll     entryKind = 1 << iota // denies the name and its subdomains
+	denyBelow                         // denies only the subdomains
+	exceptAll                         // exempts the name and its subdomains
+	exceptBelow                       // exempts only the subdomains
+	kindMask    entryKind = 1<<iota - 1
 )
 
 // parse calls add for each entry of a list, and returns the number of lines that it could not use.
-func parse(r io.Reader, add func(name string, k kind)) (skipped int, err error) {
-	r, err = decode(r)
+func parse(r io.Reader, add func(name string, k entryKind)) (skipped int, err error) {
+	r, err = newTextReader(r)
 	if err != nil {
 		return 0, err
 	}
 	lines := bufio.NewScanner(r)
 	lines.Buffer(make([]byte, 64<<10), maxLine)
 	lines.Split(scanLines)
-	entries, blank := 0, true
-	count := func(name string, k kind) { entries++; add(name, k) }
+	entries := 0
+	blank := true
+	count := func(name string, k entryKind) { entries++; add(name, k) }
 	for lines.Scan() {
 		line := strings.TrimSpace(lines.Text())
 		switch {
@@ -55,7 +57,8 @@ func parse(r io.Reader, add func(name string, k kind)) (skipped int, err error) 
 		case !isComment(line) && !parseLine(line, count):
 			skipped++
 		}
-		if blank = false; entries > maxEntries {
+		blank = false
+		if entries > maxEntries {
 			return 0, fmt.Errorf("it has over %d names", maxEntries)
 		}
 	}
@@ -72,15 +75,16 @@ func parse(r io.Reader, add func(name string, k kind)) (skipped int, err error) 
 	return skipped, nil
 }
 
-// decode unpacks gzip and turns UTF-16 into UTF-8, going by the first bytes: servers label lists carelessly.
-func decode(r io.Reader) (io.Reader, error) {
-	in := bufio.NewReader(&bounded{r, maxBytes})
+// newTextReader returns the list as UTF-8 text. It recognizes gzip and UTF-16 by the first bytes, because servers often
+// send the wrong headers for lists.
+func newTextReader(r io.Reader) (io.Reader, error) {
+	in := bufio.NewReader(&limitedReader{r, maxBytes})
 	if start, _ := in.Peek(2); string(start) == "\x1f\x8b" {
 		unpacked, err := gzip.NewReader(in)
 		if err != nil {
 			return nil, err
 		}
-		in = bufio.NewReader(&bounded{unpacked, maxBytes})
+		in = bufio.NewReader(&limitedReader{unpacked, maxBytes})
 	}
 	var unmarked transform.Transformer = transform.Nop
 	switch start, err := in.Peek(2); {
@@ -95,20 +99,23 @@ func decode(r io.Reader) (io.Reader, error) {
 	return transform.NewReader(in, unicode.BOMOverride(unmarked)), nil
 }
 
-// bounded fails where io.LimitReader would pass off the start of a list as all of it.
-type bounded struct {
+// A limitedReader fails once too many bytes have been read. io.LimitReader would report EOF instead, and a truncated
+// list would then look complete.
+type limitedReader struct {
 	r    io.Reader
 	left int
 }
 
-func (b *bounded) Read(p []byte) (int, error) {
+func (b *limitedReader) Read(p []byte) (int, error) {
 	n, err := b.r.Read(p)
-	if b.left -= n; b.left < 0 {
+	b.left -= n
+	if b.left < 0 {
 		return 0, fmt.Errorf("it is over %d MiB", maxBytes>>20)
 	}
 	return n, err
 }
 
+// scanLines is a bufio.SplitFunc that ends a line at either CR or LF.
 func scanLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
 	if i := bytes.IndexAny(data, "\r\n"); i >= 0 {
 		return i + 1, data[:i], nil
@@ -116,12 +123,15 @@ func scanLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
 	return bufio.ScanLines(data, atEOF)
 }
 
+// isComment reports whether a non-empty line is a comment, or a section header such as "[Adblock Plus 2.0]".
 func isComment(line string) bool {
-	return strings.IndexByte("#!;", line[0]) >= 0 || strings.HasPrefix(line, "//") || line[0] == '[' && strings.HasSuffix(line, "]")
+	isSection := line[0] == '[' && strings.HasSuffix(line, "]")
+	return strings.IndexByte("#!;", line[0]) >= 0 || strings.HasPrefix(line, "//") || isSection
 }
 
-// parseLine reports whether all of a line was understood.
-func parseLine(line string, add func(string, kind)) bool {
+// parseLine parses a plain name, a hosts-file line or an Adblock rule, and calls add for each entry. It reports whether
+// the whole line was understood.
+func parseLine(line string, add func(string, entryKind)) bool {
 	word, rest := line, ""
 	if i := strings.IndexAny(line, " \t"); i >= 0 {
 		word, rest = line[:i], strings.TrimSpace(line[i:])
@@ -149,7 +159,7 @@ func parseLine(line string, add func(string, kind)) bool {
 		return false
 	case wildcard:
 		add(name, below)
-	case adblock || strings.Contains(name, "."): // a lone word is more likely prose than a top-level domain
+	case adblock || strings.Contains(name, "."): // A word with no dot is more likely prose than a top-level domain.
 		add(name, all)
 	default:
 		return false
@@ -157,8 +167,9 @@ func parseLine(line string, add func(string, kind)) bool {
 	return true
 }
 
-// parseHosts reads what follows the address in a hosts file, which starts with the machine's own names.
-func parseHosts(names string, add func(string, kind)) bool {
+// parseHosts parses the names that follow the address on a line of a hosts file. It ignores names such as localhost,
+// because such files begin with the machine's own names.
+func parseHosts(names string, add func(string, entryKind)) bool {
 	names, _, _ = strings.Cut(names, "#")
 	understood := true
 	for word := range strings.FieldsSeq(names) {

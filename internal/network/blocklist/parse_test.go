@@ -24,7 +24,7 @@ func must[T any](value T, err error) T {
 }
 
 func listOf(text string) list {
-	return list{table: must(read(must(compile(strings.NewReader(text), header{}))))}
+	return list{table: must(parseTable(must(compile(strings.NewReader(text), header{}))))}
 }
 
 func packed(text string) string {
@@ -84,7 +84,7 @@ func TestFormsAndEncodings(t *testing.T) {
 	}
 }
 
-func TestWhatIsNoList(t *testing.T) {
+func TestTextThatIsNotAListIsRefused(t *testing.T) {
 	for _, text := range []string{
 		"", "\n", "Not Found", "Forbidden", `{"error":"x.test"}`, "\n<!DOCTYPE html>\nads.test\n", packed(everyForm)[:60],
 		"a.test\n" + strings.Repeat("a", maxLine+1),
@@ -96,7 +96,7 @@ func TestWhatIsNoList(t *testing.T) {
 	if _, err := compile(io.MultiReader(strings.NewReader(everyForm), iotest.ErrReader(io.ErrUnexpectedEOF)), header{}); err == nil {
 		t.Error("half a list is taken for a list")
 	}
-	if _, err := io.ReadAll(&bounded{strings.NewReader("abc"), 2}); err == nil {
+	if _, err := io.ReadAll(&limitedReader{strings.NewReader("abc"), 2}); err == nil {
 		t.Error("the size is not bounded")
 	}
 	if _, listed := listOf("# nothing yet\n").Match("a.test"); listed {
@@ -104,7 +104,7 @@ func TestWhatIsNoList(t *testing.T) {
 	}
 }
 
-func TestAgainstEveryLine(t *testing.T) {
+func TestTableAgreesWithALinearSearch(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	pick := func(words ...string) string { return words[random.IntN(len(words))] }
 	name := func() string { return pick("", "a.", "b.", "a.a.", "b.a.") + pick("x.t", "ax.t") }
@@ -137,7 +137,7 @@ func TestEveryDamageIsSeen(t *testing.T) {
 		flipped := slices.Clone(file)
 		flipped[i] ^= 4
 		for _, damaged := range [][]byte{flipped, file[:i]} {
-			if _, err := read(damaged); err == nil {
+			if _, err := parseTable(damaged); err == nil {
 				t.Fatalf("damage at byte %d passes", i)
 			}
 		}
@@ -150,8 +150,8 @@ func FuzzParse(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		var denied []string
-		var kinds kind
-		_, err := parse(strings.NewReader(text), func(name string, k kind) {
+		var kinds entryKind
+		_, err := parse(strings.NewReader(text), func(name string, k entryKind) {
 			if again, _ := policy.ParseName(name); again != name {
 				t.Fatalf("%q is not a canonical name", name)
 			}

@@ -7,16 +7,16 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
 )
 
-// Saved returns the saved copy of a list, whatever its age, or nil. It fetches nothing.
+// Saved returns the saved copy of a list, however old, or nil if there is none. It does not use the network.
 func (c Cache) Saved(s policy.Source) policy.List {
-	t, err := open(c.path(s, ".list"))
+	t, err := openTable(c.path(s, ".list"))
 	if err != nil {
 		return nil
 	}
 	return list{t, Shown(s.URL), s.Origin}
 }
 
-// Fetched is the Fetched of Status, without reading the list.
+// Fetched returns the same time as [Status.Fetched], without reading the list.
 func (c Cache) Fetched(s policy.Source) time.Time {
 	info, err := os.Stat(c.path(s, ".list"))
 	if err != nil {

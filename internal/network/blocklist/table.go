@@ -17,17 +17,18 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
 )
 
-// A compiled list is: magic, a CRC-32 of all that follows it, the header's length, the header in JSON,
-// and a hash table with linear probing. Numbers are little-endian.
+// A compiled list consists of the magic string, a CRC-32 of everything after the CRC, the length of the header, the
+// header as JSON, and a hash table with linear probing. Numbers are little-endian.
 //
-// A slot holds 60 bits of a name's hash and its kinds, or zero. The names are left out, since an entry that
-// matches is a suffix of the name asked about. With a million entries, about one lookup in 10^12 meets
-// another name's hash. The seed is random, so nobody who lacks the file can pick such a name.
+// A slot holds 60 bits of a name's hash and the name's entryKind, or zero if it is free. The names themselves are not
+// stored, because a matching entry is always a suffix of the name being looked up. With a million entries, about one
+// lookup in 10^12 collides with the hash of another name. The seed is random, so nobody can construct such a collision
+// without reading the file.
 const (
-	magic     = "paddock list 1\n\x00"
-	checkedAt = len(magic) + 4
-	headerAt  = checkedAt + 4
-	slotSize  = 8
+	magic         = "paddock list 1\n\x00"
+	checksumStart = len(magic) + 4
+	headerAt      = checksumStart + 4
+	slotSize      = 8
 )
 
 type header struct {
@@ -35,7 +36,7 @@ type header struct {
 	Names   int    `json:"names"`
 	Skipped int    `json:"skipped"`
 	ETag    string `json:"etag"`
-	// Modified is the server's Last-Modified, for those that give no ETag.
+	// Modified is the Last-Modified header, which is used for servers that send no ETag.
 	Modified string `json:"modified"`
 }
 
@@ -46,49 +47,53 @@ type table struct {
 	fetched time.Time
 }
 
-// step adds a byte to an FNV-1a hash. Names are hashed from their end, so one pass gives every suffix.
-func step(hash uint64, c byte) uint64 { return (hash ^ uint64(c)) * 0x100000001b3 }
+// hashByte adds a byte to an FNV-1a hash. Names are hashed from right to left, so one pass yields the hash of every
+// suffix.
+func hashByte(hash uint64, c byte) uint64 { return (hash ^ uint64(c)) * 0x100000001b3 }
 
-// key spreads a hash over the high bits, which pick the slot, and clears those of the kinds.
-func key(hash uint64) uint64 { return (hash ^ hash>>32) * 0x9e3779b97f4a7c15 &^ uint64(kindMask) }
+// slotKey mixes a hash into the high bits, which select the slot, and clears the low bits, which hold the entryKind.
+func slotKey(hash uint64) uint64 { return (hash ^ hash>>32) * 0x9e3779b97f4a7c15 &^ uint64(kindMask) }
 
-// find returns the slot that holds a key, or else the free one where it belongs. A full table has none.
-func find(slots []byte, key uint64) (slot []byte, k kind) {
+// findSlot returns the slot that holds key, or else the free slot where key belongs. It returns nil if the table is
+// full.
+func findSlot(slots []byte, key uint64) (slot []byte, k entryKind) {
 	n := uint64(len(slots) / slotSize)
 	i, _ := bits.Mul64(key, n)
 	for range n {
 		slot = slots[i*slotSize:]
 		if v := binary.LittleEndian.Uint64(slot); v == 0 || v&^uint64(kindMask) == key {
-			return slot, kind(v) & kindMask
+			return slot, entryKind(v) & kindMask
 		}
-		if i++; i == n {
+		i++
+		if i == n {
 			i = 0
 		}
 	}
 	return nil, 0
 }
 
-// compile turns the text of a list into its file. It fills in the rest of h.
+// compile turns the text of a list into the compiled format. The caller sets the ETag and Modified fields of h, and
+// compile fills in the others.
 func compile(r io.Reader, h header) ([]byte, error) {
 	var seed [8]byte
-	_, _ = rand.Read(seed[:]) // it never fails
+	_, _ = rand.Read(seed[:]) // rand.Read never fails.
 	h.Seed = binary.LittleEndian.Uint64(seed[:])
 	var entries []uint64
 	var err error
-	h.Skipped, err = parse(r, func(name string, k kind) {
+	h.Skipped, err = parse(r, func(name string, k entryKind) {
 		hash := h.Seed
 		for i := len(name) - 1; i >= 0; i-- {
-			hash = step(hash, name[i])
+			hash = hashByte(hash, name[i])
 		}
-		entries = append(entries, key(hash)|uint64(k))
+		entries = append(entries, slotKey(hash)|uint64(k))
 	})
 	if err != nil {
 		return nil, err
 	}
 	slots := make([]byte, (len(entries)*3/2+1)*slotSize)
 	for _, entry := range entries {
-		slot, had := find(slots, entry&^uint64(kindMask))
-		if had&(denyAll|denyBelow) == 0 && kind(entry)&(denyAll|denyBelow) != 0 {
+		slot, had := findSlot(slots, entry&^uint64(kindMask))
+		if had&(denyAll|denyBelow) == 0 && entryKind(entry)&(denyAll|denyBelow) != 0 {
 			h.Names++
 		}
 		binary.LittleEndian.PutUint64(slot, entry|uint64(had))
@@ -96,19 +101,20 @@ func compile(r io.Reader, h header) ([]byte, error) {
 	encoded, err := json.Marshal(h)
 	file := binary.LittleEndian.AppendUint32([]byte(magic+"crc."), uint32(len(encoded))) //nolint:gosec // response headers are bounded
 	file = append(append(file, encoded...), slots...)
-	binary.LittleEndian.PutUint32(file[len(magic):], crc32.ChecksumIEEE(file[checkedAt:]))
+	binary.LittleEndian.PutUint32(file[len(magic):], crc32.ChecksumIEEE(file[checksumStart:]))
 	return file, err
 }
 
 var errDamaged = errors.New("the saved copy is damaged")
 
-// read checks all of a file, since a flipped bit would quietly let a name through.
-func read(file []byte) (*table, error) {
+// parseTable parses a compiled list. It verifies the checksum of the whole file, because a flipped bit would silently
+// let a name through.
+func parseTable(file []byte) (*table, error) {
 	if len(file) < headerAt || string(file[:len(magic)]) != magic ||
-		binary.LittleEndian.Uint32(file[len(magic):]) != crc32.ChecksumIEEE(file[checkedAt:]) {
+		binary.LittleEndian.Uint32(file[len(magic):]) != crc32.ChecksumIEEE(file[checksumStart:]) {
 		return nil, errDamaged
 	}
-	size, rest := int(binary.LittleEndian.Uint32(file[checkedAt:])), file[headerAt:]
+	size, rest := int(binary.LittleEndian.Uint32(file[checksumStart:])), file[headerAt:]
 	var t table
 	if size > len(rest) || json.Unmarshal(rest[:size], &t.header) != nil {
 		return nil, errDamaged
@@ -117,9 +123,9 @@ func read(file []byte) (*table, error) {
 	return &t, nil
 }
 
-// open maps a file for as long as the table is in use. Files are only ever replaced whole, by renaming.
-// The time of a file is when the server last vouched for it.
-func open(path string) (*table, error) {
+// openTable maps a compiled list into memory until the table is garbage collected. That is safe because the files are
+// only ever replaced by renaming. A file's modification time is when the server last sent or confirmed the list.
+func openTable(path string) (*table, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -128,14 +134,15 @@ func open(path string) (*table, error) {
 	info, err := f.Stat()
 	if err != nil {
 		return nil, err
-	} else if info.Size() == 0 {
+	}
+	if info.Size() == 0 {
 		return nil, errDamaged
 	}
 	file, err := unix.Mmap(int(f.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_SHARED)
 	if err != nil {
 		return nil, os.NewSyscallError("mmap", err)
 	}
-	t, err := read(file)
+	t, err := parseTable(file)
 	if err != nil {
 		return nil, errors.Join(err, unix.Munmap(file))
 	}
@@ -144,27 +151,30 @@ func open(path string) (*table, error) {
 	return t, nil
 }
 
-// A list is a table as one source asked for it.
+// A list is a table together with the address and origin that verdicts show for it.
 type list struct {
 	*table
 	name, origin string
 }
 
-// Match implements policy.List. As in Adblock, an exception beats every entry of its list, however long.
+// Match implements [policy.List]. As in Adblock, an exception overrides every entry of the same list, even a more
+// specific one.
 func (l list) Match(name string) (rule policy.Rule, found bool) {
 	defer runtime.KeepAlive(l.table)
 	hash := l.Seed
 	for i := len(name) - 1; i >= 0; i-- {
-		if hash = step(hash, name[i]); i > 0 && name[i-1] != '.' {
-			continue
+		hash = hashByte(hash, name[i])
+		if i > 0 && name[i-1] != '.' {
+			continue // The suffix does not start at a label.
 		}
-		_, k := find(l.slots, key(hash))
+		_, k := findSlot(l.slots, slotKey(hash))
 		if i == 0 {
 			k &= denyAll | exceptAll
 		}
 		if k&(exceptAll|exceptBelow) != 0 {
 			return policy.Rule{}, false
-		} else if k != 0 {
+		}
+		if k != 0 {
 			rule, found = policy.Entry(name[i:], k&denyAll == 0), true
 			rule.List, rule.Origin = l.name, l.origin
 		}

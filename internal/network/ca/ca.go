@@ -1,5 +1,8 @@
-// Package ca is a sandbox's own certificate authority. The gateway ends TLS for inspected hosts under it,
-// and [Authority.Trust] makes the programs inside accept that. Its key never goes inside.
+// Package ca manages the certificate authority that each sandbox has. The gateway uses it to terminate TLS for the
+// hosts that it inspects. The authority's key never enters the sandbox.
+//
+// Start with [Open]. [Authority.Certificate] issues server certificates, and [Authority.Trust] returns the mounts and
+// variables that make programs in the sandbox accept them. [Roots] returns the CAs that the host trusts.
 package ca
 
 import (
@@ -15,29 +18,28 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// DirName is the authority's directory in that of a sandbox.
+// DirName is the name of the authority's directory inside a sandbox's state directory.
 const DirName = "ca"
 
 const (
 	day = 24 * time.Hour
-	// A sandbox keeps the authority that it started with, so renewal leaves a long margin.
+	// A running sandbox keeps the authority that it started with, so renewal happens long before expiry.
 	lifetime   = 5 * 365 * day
 	renewAfter = 3 * 365 * day
-	// backdate covers a guest whose clock is behind.
+	// backdate keeps new certificates valid for a guest whose clock is behind.
 	backdate = day
 
 	authorityFile = "authority.pem"
-	// madeHeader, on the key's PEM block, tells the age without parsing the certificate.
-	madeHeader = "Made"
-	certType   = "CERTIFICATE"
-	keyType    = "PRIVATE KEY"
+	// createdHeader is a header of the key's PEM block. It gives the authority's age without parsing the certificate.
+	createdHeader = "Made"
+	certType      = "CERTIFICATE"
+	keyType       = "PRIVATE KEY"
 )
 
 // An Authority signs certificates for one sandbox. It is safe for concurrent use.
@@ -47,11 +49,11 @@ type Authority struct {
 
 	mu     sync.Mutex
 	signer *signer
-	leaves map[string]leaf
+	leaves map[string]cachedLeaf
 }
 
-// Open returns the authority kept in dir, which the sandbox must not be able to reach.
-// It makes a new one if there is none, or if that one is old or damaged.
+// Open returns the authority stored in dir, which must be out of the sandbox's reach. It creates a new authority if the
+// stored one is missing, old or damaged.
 func Open(dir string) (*Authority, error) {
 	a, err := open(dir, time.Now())
 	if err != nil {
@@ -65,7 +67,7 @@ func open(dir string, now time.Time) (*Authority, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	// Files in dir become the sources of mounts, which must be real paths.
+	// Files in dir become mount sources, and those must not contain symlinks.
 	dir, err := filepath.EvalSymlinks(dir)
 	if err != nil {
 		return nil, err
@@ -74,26 +76,25 @@ func open(dir string, now time.Time) (*Authority, error) {
 	if ok, err := a.load(now); ok || err != nil {
 		return a, err
 	}
-	lock, err := os.Open(dir)
+	lock, err := safefs.LockPath(dir, safefs.Exclusive)
 	if err != nil {
 		return nil, err
 	}
-	defer lock.Close()
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
-		return nil, fmt.Errorf("lock %s: %w", dir, err)
-	}
+	defer lock.Release()
+	// Another process may have created the authority while this one waited for the lock.
 	if ok, err := a.load(now); ok || err != nil {
 		return a, err
 	}
 	return a, a.create(now)
 }
 
-// load reports whether it found an authority that is fit to use.
+// load reads the stored authority, and reports whether it is intact and recent enough to use.
 func (a *Authority) load(now time.Time) (bool, error) {
 	data, err := os.ReadFile(filepath.Join(a.dir, authorityFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return false, err
 	}
 	cert, rest := pem.Decode(data)
@@ -102,19 +103,19 @@ func (a *Authority) load(now time.Time) (bool, error) {
 		return false, nil
 	}
 	a.cert, a.key = cert.Bytes, key.Bytes
-	made, err := time.Parse(time.RFC3339, key.Headers[madeHeader])
-	age := now.Sub(made)
+	created, err := time.Parse(time.RFC3339, key.Headers[createdHeader])
+	age := now.Sub(created)
 	return err == nil && age > -backdate && age < renewAfter, nil
 }
 
-// create needs the directory's lock.
+// create generates and stores a new authority. The caller must hold the directory's lock.
 func (a *Authority) create(now time.Time) error {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return err
 	}
 	template := &x509.Certificate{
-		// Verifiers find an issuer by name, and a sandbox within a sandbox trusts two of these.
+		// The name is random because verifiers find an issuer by name, and a nested sandbox trusts two authorities.
 		Subject:               pkix.Name{Organization: []string{"paddock"}, CommonName: "paddock sandbox " + rand.Text()[:8]},
 		NotBefore:             now.Add(-backdate),
 		NotAfter:              now.Add(lifetime),
@@ -131,7 +132,7 @@ func (a *Authority) create(now time.Time) error {
 	}
 	data := append(encodePEM([][]byte{a.cert}), pem.EncodeToMemory(&pem.Block{
 		Type:    keyType,
-		Headers: map[string]string{madeHeader: now.UTC().Format(time.RFC3339)},
+		Headers: map[string]string{createdHeader: now.UTC().Format(time.RFC3339)},
 		Bytes:   a.key,
 	})...)
 	return safefs.WriteCache(filepath.Join(a.dir, authorityFile), data)

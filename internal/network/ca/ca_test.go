@@ -134,26 +134,26 @@ func TestNames(t *testing.T) {
 	}
 }
 
-func TestCompanyRoots(t *testing.T) {
+func TestRootsFromTheEnvironment(t *testing.T) {
 	t.Parallel()
-	a, company, planted, later := must(Open(t.TempDir())), must(Open(t.TempDir())), must(Open(t.TempDir())), must(Open(t.TempDir()))
+	a, fromEnv, planted, later := must(Open(t.TempDir())), must(Open(t.TempDir())), must(Open(t.TempDir())), must(Open(t.TempDir()))
 	workspace, link := tempDir(t), filepath.Join(t.TempDir(), "link.pem")
 	if err := os.Symlink(write(t, workspace+"/ca.pem", encodePEM([][]byte{planted.cert})), link); err != nil {
 		t.Fatal(err)
 	}
-	withKey := filepath.Join(company.dir, authorityFile)
+	withKey := filepath.Join(fromEnv.dir, authorityFile)
 	h := host.Host{Untrusted: []string{workspace}, Environ: []string{
 		"SSL_CERT_FILE=" + withKey, "NODE_EXTRA_CA_CERTS=" + link, "SSL_CERT_DIR=" + workspace, "PIP_CERT=/missing",
 	}}
 	for _, name := range []string{bundleFile, extraFile} {
 		data := must(os.ReadFile(mounted(t, a, h, layout.RunDir+"/"+name)))
-		if certs := decodePEM(data); !has(certs, a) || !has(certs, company) || has(certs, planted) || bytes.Contains(data, []byte(keyType)) {
+		if certs := decodePEM(data); !has(certs, a) || !has(certs, fromEnv) || has(certs, planted) || bytes.Contains(data, []byte(keyType)) {
 			t.Errorf("%s holds the wrong things", name)
 		}
 	}
 	write(t, withKey, encodePEM([][]byte{later.cert}))
 	certs := decodePEM(must(os.ReadFile(mounted(t, a, h, layout.RunDir+"/"+bundleFile))))
-	if !has(certs, later) || has(certs, company) {
+	if !has(certs, later) || has(certs, fromEnv) {
 		t.Error("the bundle did not follow its source")
 	}
 	if system := must(readRoots(h, systemBundles[:])); len(union(certs, system)) != len(certs) {
@@ -197,10 +197,10 @@ func TestJavaStoreKeepsItsRoots(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			a, company, home := must(Open(t.TempDir())), must(Open(t.TempDir())), tempDir(t)
+			a, fromEnv, home := must(Open(t.TempDir())), must(Open(t.TempDir())), tempDir(t)
 			store := home + "/lib/security/cacerts"
 			cmd := exec.CommandContext(t.Context(), "keytool", append(flags, "-J-XX:TieredStopAtLevel=1", "-importcert", "-noprompt", "-storepass", jksPassword,
-				"-keystore", store, "-file", write(t, home+"/lib/security/company.der", company.cert))...)
+				"-keystore", store, "-file", write(t, home+"/lib/security/company.der", fromEnv.cert))...)
 			if out, err := cmd.CombinedOutput(); err != nil {
 				t.Fatalf("%v: %s", err, out)
 			}
@@ -208,7 +208,7 @@ func TestJavaStoreKeepsItsRoots(t *testing.T) {
 			if name == "encrypted" {
 				h.Environ = []string{"PATH=" + os.Getenv("PATH")}
 			}
-			if certs := decodeJavaStore(must(os.ReadFile(mounted(t, a, h, store, home)))); !has(certs, a) || !has(certs, company) {
+			if certs := decodeJavaStore(must(os.ReadFile(mounted(t, a, h, store, home)))); !has(certs, a) || !has(certs, fromEnv) {
 				t.Errorf("the store has %d certificates, and not both of ours", len(certs))
 			}
 		})

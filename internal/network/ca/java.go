@@ -12,23 +12,24 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
-// JKS is the one truststore format that every version of Java reads.
+// paddock writes truststores as JKS, the only format that every version of Java reads.
 const (
 	jksHeader = "\xfe\xed\xfe\xed\x00\x00\x00\x02"
-	// The tags of its entries.
+	// jksKey and jksCert are the tags of the two kinds of entry.
 	jksKey  = 1
 	jksCert = 2
-	// jksPassword is the customary one, and no secret.
+	// jksPassword is Java's default password, and is not a secret.
 	jksPassword = "changeit"
 	jksSalt     = "Mighty Aphrodite"
 
-	// certBag is the DER of the identifier that comes before each certificate in PKCS #12.
+	// certBag is the DER-encoded object identifier that precedes each certificate in PKCS #12.
 	certBag = "\x06\x0a\x2a\x86\x48\x86\xf7\x0d\x01\x09\x16\x01"
 
 	keytoolTimeout = 20 * time.Second
 )
 
-// readJavaStore returns what a truststore trusts. If it cannot be read, the system's roots stand in.
+// readJavaStore returns the certificates in a Java truststore. If the store cannot be decoded, it returns the system's
+// roots instead.
 func readJavaStore(h host.Host, path string) ([][]byte, error) {
 	data, err := readTrusted(h, path)
 	if err != nil {
@@ -37,7 +38,7 @@ func readJavaStore(h host.Host, path string) ([][]byte, error) {
 	if certs := decodeJavaStore(data); len(certs) > 0 {
 		return certs, nil
 	}
-	// A store that keytool made afresh is encrypted.
+	// A store that keytool created is encrypted, so keytool has to list it.
 	ctx, cancel := context.WithTimeout(context.Background(), keytoolTimeout)
 	defer cancel()
 	if cmd, err := h.Command(ctx, "keytool", "-list", "-rfc", "-storepass", jksPassword, "-keystore", path); err == nil {
@@ -48,7 +49,8 @@ func readJavaStore(h host.Host, path string) ([][]byte, error) {
 	return readRoots(h, systemBundles[:])
 }
 
-// decodeJavaStore reads JKS, and the PKCS #12 without a password that JDKs ship from 18 on.
+// decodeJavaStore returns the certificates in a JKS store, or in the passwordless PKCS #12 store that JDK 18 and later
+// ship.
 func decodeJavaStore(data []byte) (certs [][]byte) {
 	if body, ok := bytes.CutPrefix(data, []byte(jksHeader)); ok {
 		return decodeJKS(body)
@@ -65,34 +67,36 @@ func decodeJavaStore(data []byte) (certs [][]byte) {
 	}
 }
 
+// decodeJKS returns the trusted certificates in the body of a JKS store. It skips private keys, and stops at an unknown
+// tag or at the end of the data.
 func decodeJKS(data []byte) (certs [][]byte) {
-	take := func(n uint64) []byte {
+	next := func(n uint64) []byte {
 		n = min(n, uint64(len(data)))
 		field := data[:n]
 		data = data[n:]
 		return field
 	}
 	number := func(size uint64) (n uint64) {
-		for _, b := range take(size) {
+		for _, b := range next(size) {
 			n = n<<8 | uint64(b)
 		}
 		return n
 	}
 	certificate := func() []byte {
-		take(number(2)) // its type
-		return take(number(4))
+		next(number(2)) // its type
+		return next(number(4))
 	}
 	for entries := number(4); entries > 0 && len(data) > 0; entries-- {
 		tag := number(4)
-		take(number(2)) // the alias
-		take(8)         // the date
+		next(number(2)) // the alias
+		next(8)         // the date
 		switch tag {
 		case jksCert:
 			if cert := certificate(); isCertificate(cert) {
 				certs = append(certs, cert)
 			}
 		case jksKey:
-			take(number(4))
+			next(number(4))
 			for chain := number(4); chain > 0 && len(data) > 0; chain-- {
 				certificate()
 			}
@@ -103,6 +107,7 @@ func decodeJKS(data []byte) (certs [][]byte) {
 	return certs
 }
 
+// encodeJKS returns a JKS store that trusts certs.
 func encodeJKS(certs [][]byte) []byte {
 	be := binary.BigEndian
 	data := be.AppendUint32([]byte(jksHeader), uint32(len(certs)))

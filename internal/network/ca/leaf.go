@@ -21,28 +21,29 @@ import (
 const (
 	leafLifetime = 90 * day
 	leafReuse    = 30 * day
-	// maxLeaves bounds the cache: the sandbox chooses the names.
+	// maxLeaves limits the cache, because the sandbox chooses the names.
 	maxLeaves = 1024
-	// The limits of DNS and of X.509.
+	// These are the limits of DNS and of X.509.
 	maxName       = 253
 	maxCommonName = 64
 )
 
-type leaf struct {
-	cert *tls.Certificate
-	made time.Time
+type cachedLeaf struct {
+	cert    *tls.Certificate
+	created time.Time
 }
 
+// A signer holds the parsed authority. It is created when the first certificate is needed.
 type signer struct {
 	cert *x509.Certificate
 	key  *ecdsa.PrivateKey
-	// leafKey serves every name, and lives only in this process.
+	// leafKey is the key of every server certificate. It is never written to disk.
 	leafKey *ecdsa.PrivateKey
 }
 
 // Certificate returns a server certificate for a host name in ASCII, or for an IP address.
 func (a *Authority) Certificate(name string) (*tls.Certificate, error) {
-	// Round drops the monotonic reading, which stands still while a laptop sleeps.
+	// Round drops the monotonic clock reading, which does not advance while a laptop sleeps.
 	return a.certificate(name, time.Now().Round(0))
 }
 
@@ -50,7 +51,7 @@ func (a *Authority) certificate(name string, now time.Time) (*tls.Certificate, e
 	name = strings.ToLower(strings.TrimSuffix(name, "."))
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if l, ok := a.leaves[name]; ok && now.Sub(l.made) < leafReuse {
+	if l, ok := a.leaves[name]; ok && now.Sub(l.created) < leafReuse {
 		return l.cert, nil
 	}
 	if a.signer == nil {
@@ -59,7 +60,7 @@ func (a *Authority) certificate(name string, now time.Time) (*tls.Certificate, e
 			return nil, msg.WithHint(fmt.Errorf("the sandbox's certificate authority is damaged: %w", err),
 				"remove "+filepath.Join(a.dir, authorityFile)+" and start again")
 		}
-		a.signer, a.leaves = s, map[string]leaf{}
+		a.signer, a.leaves = s, map[string]cachedLeaf{}
 	}
 	cert, err := a.signer.sign(name, now)
 	if err != nil {
@@ -68,7 +69,7 @@ func (a *Authority) certificate(name string, now time.Time) (*tls.Certificate, e
 	if len(a.leaves) >= maxLeaves {
 		clear(a.leaves)
 	}
-	a.leaves[name] = leaf{cert, now}
+	a.leaves[name] = cachedLeaf{cert, now}
 	return cert, nil
 }
 

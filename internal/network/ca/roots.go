@@ -16,21 +16,22 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// maxRootsFile is some fifty times the size of a distribution's bundle.
+// maxRootsFile is about fifty times the size of a distribution's bundle.
 const maxRootsFile = 16 << 20
 
-// Roots returns the CAs that the host trusts: the system's, and those that its variables name.
-// After an error the pool is empty.
+// Roots returns the CAs that the host trusts: the system's, and those that variables such as SSL_CERT_FILE name. After
+// an error the pool is empty.
 func Roots(h host.Host) (*x509.CertPool, error) {
 	src, pool := findSources(h, nil), x509.NewCertPool()
 	if len(src.system) == 0 {
 		src.system = []string{"/etc/ssl/certs"}
 	}
-	certs, err := readRoots(h, slices.Concat(src.system, src.company, src.node))
+	certs, err := readRoots(h, slices.Concat(src.system, src.fromEnv, src.node))
 	if err != nil {
 		return pool, err
 	}
-	// That is the keychain. On Linux it would be whatever SSL_CERT_FILE names, even in the workspace.
+	// On macOS the system pool is the keychain. On Linux it is not used, because it would include whatever
+	// SSL_CERT_FILE names, even a file in the workspace.
 	if runtime.GOOS == "darwin" {
 		if system, err := x509.SystemCertPool(); err == nil {
 			pool = system
@@ -40,7 +41,7 @@ func Roots(h host.Host) (*x509.CertPool, error) {
 	return pool, nil
 }
 
-// readRoots returns the certificates in PEM files, and in directories of them.
+// readRoots returns the certificates in paths. Each path is a PEM file or a directory of PEM files.
 func readRoots(h host.Host, paths []string) ([][]byte, error) {
 	var files []string
 	for _, path := range paths {
@@ -63,7 +64,8 @@ func readRoots(h host.Host, paths []string) ([][]byte, error) {
 	return certs, nil
 }
 
-// readTrusted returns nothing for what is not a regular file that the user can read and no sandbox can write.
+// readTrusted reads a regular file that no sandbox can write. For any other path, and for a file that the user cannot
+// read, it returns no data and no error.
 func readTrusted(h host.Host, path string) ([]byte, error) {
 	var info fs.FileInfo
 	resolved, _, err := h.Resolve(path)
@@ -72,10 +74,10 @@ func readTrusted(h host.Host, path string) ([]byte, error) {
 	}
 	switch {
 	case err != nil || !info.Mode().IsRegular():
-		return nil, nil // the host's own programs pass over such a file too
+		return nil, nil // The host's own programs skip such a file too.
 	case info.Size() > maxRootsFile:
 		return nil, msg.WithHint(fmt.Errorf("%s is over %d MiB", path, maxRootsFile>>20),
-			"point SSL_CERT_FILE and its like at a file of certificates")
+			"point SSL_CERT_FILE and similar variables at a file of certificates")
 	}
 	data, err := os.ReadFile(resolved)
 	if errors.Is(err, fs.ErrPermission) {
@@ -84,7 +86,7 @@ func readTrusted(h host.Host, path string) ([]byte, error) {
 	return data, err
 }
 
-// decodePEM returns the certificates alone: a key often shares their file.
+// decodePEM returns only the certificates in data, because a private key often shares their file.
 func decodePEM(data []byte) (certs [][]byte) {
 	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == certType && isCertificate(block.Bytes) {
@@ -94,7 +96,8 @@ func decodePEM(data []byte) (certs [][]byte) {
 	return certs
 }
 
-// isCertificate checks the outer shape only. crypto/x509 refuses some old roots that other programs accept.
+// isCertificate checks only the outer ASN.1 structure, because crypto/x509 rejects some old roots that other programs
+// accept.
 func isCertificate(der []byte) bool {
 	var cert struct {
 		Body, Algorithm asn1.RawValue
@@ -111,7 +114,7 @@ func encodePEM(certs [][]byte) (data []byte) {
 	return data
 }
 
-// union joins lists in order, without repeats.
+// union concatenates lists of certificates in order, and drops duplicates.
 func union(lists ...[][]byte) [][]byte {
 	seen := map[string]bool{}
 	return slices.DeleteFunc(slices.Concat(lists...), func(cert []byte) bool {

@@ -19,21 +19,23 @@ import (
 )
 
 const (
-	// bundleFile holds every root, and extraFile only those that Node lacks: it parses them at each start.
+	// bundleFile holds every root. extraFile holds only the roots that Node does not have built in, because Node parses
+	// that file each time it starts.
 	bundleFile = "ca-bundle.pem"
 	extraFile  = "ca-extra.pem"
 	nodeVar    = "NODE_EXTRA_CA_CERTS"
 
-	// imageBundle is where an image gets bundleFile. AppArmor's abstraction ssl_certs lets a program read it, as it does
-	// the system's bundle, and no tool that rebuilds that one looks here.
+	// imageBundle is where bundleFile is mounted in an image. AppArmor's ssl_certs abstraction lets programs read this
+	// path, and the tools that rebuild the system's bundle do not look at it.
 	imageBundle = "/etc/ca-certificates/paddock-bundle.pem"
 
 	cachePrefix = "trust-"
-	// keepCaches lets starts with different environments run side by side.
+	// keepCaches is how many old caches are kept, so that sandboxes started with different environments can run side by
+	// side.
 	keepCaches = 4
 )
 
-// bundleVars each name a file of roots, on the host and inside.
+// bundleVars are the variables that name a file of roots. They are read on the host, and set in the sandbox.
 var bundleVars = [...]string{
 	"SSL_CERT_FILE", // OpenSSL, Go, Python, Ruby, rustls
 	"CURL_CA_BUNDLE",
@@ -72,29 +74,39 @@ var javaStores = [...]string{
 	"jre/lib/security/cacerts", "jre/lib/security/jssecacerts",
 }
 
-// sources holds the real paths of the host's roots.
-type sources struct {
-	system, company, node, java []string
-	// stamp changes whenever one of them does.
+// rootSources holds the resolved paths of the host's roots.
+type rootSources struct {
+	system, fromEnv, node, java []string
+	// stamp changes whenever one of those files changes.
 	stamp []byte
 }
 
-// Trust returns what makes programs inside trust both this authority and the roots that the host trusts.
-// The mounts must come after those of the system and of the JDKs in javaHomes.
+// Trust returns the mounts and variables that make programs in the sandbox trust both this authority and the host's
+// roots. The mounts must be applied after those of the system directories and of the JDKs in javaHomes.
 func (a *Authority) Trust(h host.Host, javaHomes []string) ([]layout.Mount, []spec.Var, error) {
-	return a.trust(h, javaHomes, false)
+	return a.trust(h, javaHomes, hostRoot)
 }
 
-func (a *Authority) trust(h host.Host, javaHomes []string, onImage bool) ([]layout.Mount, []spec.Var, error) {
+// A rootKind says where the sandbox's root file system comes from.
+type rootKind int
+
+const (
+	hostRoot rootKind = iota
+	imageRoot
+)
+
+// trust implements Trust and TrustInImage. It generates the bundles unless they are cached already.
+func (a *Authority) trust(h host.Host, javaHomes []string, root rootKind) ([]layout.Mount, []spec.Var, error) {
 	src := findSources(h, javaHomes)
 	sum := sha256.Sum256(slices.Concat(a.cert, src.stamp))
 	cache := filepath.Join(a.dir, fmt.Sprintf("%s%x", cachePrefix, sum[:12]))
 	if info, err := os.Stat(filepath.Join(cache, bundleFile)); err != nil || info.Size() == 0 {
 		if err == nil {
-			// A power cut came before the data reached the disk. If this fails, so does generate.
+			// The bundle is empty because power was lost before it reached the disk. If the removal fails,
+			// generateCache fails too.
 			_ = os.RemoveAll(cache)
 		}
-		if err := a.generate(h, src, cache); err != nil {
+		if err := a.generateCache(h, src, cache); err != nil {
 			return nil, nil, fmt.Errorf("preparing the sandbox's trusted certificates: %w", err)
 		}
 	}
@@ -104,16 +116,19 @@ func (a *Authority) trust(h host.Host, javaHomes []string, onImage bool) ([]layo
 	}
 	const bundle, extra = layout.RunDir + "/" + bundleFile, layout.RunDir + "/" + extraFile
 	mounts := []layout.Mount{bind(bundleFile, bundle, false), bind(extraFile, extra, false)}
-	// The variables name a path among the system's roots where they can: an AppArmor profile, such as Ubuntu's for curl, allows no other.
-	named, places := bundle, src.system
-	if onImage {
-		places = []string{imageBundle}
+	// Where possible the variables name the path of a system bundle, because some AppArmor profiles,
+	// such as Ubuntu's for curl, allow no other path.
+	targets := src.system
+	if root == imageRoot {
+		targets = []string{imageBundle}
 	}
-	if len(places) > 0 {
-		named = places[0]
+	named := bundle
+	if len(targets) > 0 {
+		named = targets[0]
 	}
-	for _, path := range places {
-		mounts = append(mounts, bind(bundleFile, path, path != named))
+	for _, path := range targets {
+		optional := path != named
+		mounts = append(mounts, bind(bundleFile, path, optional))
 	}
 	for i, path := range src.java {
 		mounts = append(mounts, bind(javaFile(i), path, true))
@@ -125,9 +140,10 @@ func (a *Authority) trust(h host.Host, javaHomes []string, onImage bool) ([]layo
 	return mounts, env, nil
 }
 
-// TrustInImage is Trust for an image. Its own bundles stay its package manager's to replace, so they are added to and not covered.
+// TrustInImage is like Trust, for a sandbox that runs an image. It appends to the image's bundles instead of mounting
+// over them, so that the image's package manager can still replace them.
 func (a *Authority) TrustInImage(h host.Host) ([]layout.Mount, []spec.Var, error) {
-	mounts, env, err := a.trust(h, nil, true)
+	mounts, env, err := a.trust(h, nil, imageRoot)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -146,16 +162,17 @@ func (a *Authority) TrustInImage(h host.Host) ([]layout.Mount, []spec.Var, error
 
 func javaFile(i int) string { return "cacerts-" + strconv.Itoa(i) }
 
-// findSources passes over what is missing, as the host's programs do, and what a sandbox could have written.
-func findSources(h host.Host, javaHomes []string) sources {
-	var src sources
+// findSources locates the host's roots. It skips paths that are missing, as the host's programs do, and paths that a
+// sandbox could have written.
+func findSources(h host.Host, javaHomes []string) rootSources {
+	var src rootSources
 	add := func(list *[]string, paths ...string) {
 		src.stamp = append(src.stamp, '\n')
 		for i, path := range paths {
 			if slices.Contains(paths[:i], path) {
 				continue
 			}
-			// Most candidates do not exist, and one call says so.
+			// Most candidates do not exist, and one Stat is cheaper than resolving them.
 			info, err := os.Stat(path)
 			if err != nil {
 				continue
@@ -174,7 +191,7 @@ func findSources(h host.Host, javaHomes []string) sources {
 	for _, name := range bundleVars {
 		paths = append(paths, h.Getenv(name))
 	}
-	add(&src.company, paths...)
+	add(&src.fromEnv, paths...)
 	for _, home := range javaHomes {
 		paths = paths[:0]
 		for _, store := range javaStores {
@@ -185,12 +202,13 @@ func findSources(h host.Host, javaHomes []string) sources {
 	return src
 }
 
-func (a *Authority) generate(h host.Host, src sources, cache string) error {
+// generateCache writes the PEM bundles and Java truststores to the directory cache.
+func (a *Authority) generateCache(h host.Host, src rootSources, cache string) error {
 	system, err := readRoots(h, src.system)
 	if err != nil {
 		return err
 	}
-	company, err := readRoots(h, src.company)
+	fromEnv, err := readRoots(h, src.fromEnv)
 	if err != nil {
 		return err
 	}
@@ -206,9 +224,9 @@ func (a *Authority) generate(h host.Host, src sources, cache string) error {
 	for _, cert := range system {
 		inSystem[string(cert)] = true
 	}
-	company = slices.DeleteFunc(company, func(cert []byte) bool { return inSystem[string(cert)] })
+	fromEnv = slices.DeleteFunc(fromEnv, func(cert []byte) bool { return inSystem[string(cert)] })
 	anchors = slices.DeleteFunc(anchors, func(cert []byte) bool { return !inSystem[string(cert)] })
-	extra := union([][]byte{a.cert}, company, anchors, node)
+	extra := union([][]byte{a.cert}, fromEnv, anchors, node)
 
 	files := map[string][]byte{extraFile: encodePEM(extra), bundleFile: encodePEM(union(extra, system))}
 	for i, path := range src.java {
@@ -218,15 +236,16 @@ func (a *Authority) generate(h host.Host, src sources, cache string) error {
 		}
 		files[javaFile(i)] = encodeJKS(union(extra, own))
 	}
-	if err := publish(cache, files); err != nil {
+	if err := writeDirAtomically(cache, files); err != nil {
 		return msg.WithHint(err, "check that "+a.dir+" is yours, and that its disk has room")
 	}
-	prune(a.dir)
+	pruneCaches(a.dir)
 	return nil
 }
 
-// publish makes the directory whole or not at all. Another start may make the same one first.
-func publish(dir string, files map[string][]byte) error {
+// writeDirAtomically creates dir with all of its files, or not at all. It is not an error if another process creates
+// the same directory first.
+func writeDirAtomically(dir string, files map[string][]byte) error {
 	tmp, err := os.MkdirTemp(filepath.Dir(dir), cachePrefix+"new-")
 	if err != nil {
 		return err
@@ -243,8 +262,8 @@ func publish(dir string, files map[string][]byte) error {
 	return nil
 }
 
-// prune removes old caches, as far as it can. A running sandbox keeps the files that it has mounted.
-func prune(dir string) {
+// pruneCaches removes old caches, and ignores errors. A running sandbox keeps the files that it has mounted.
+func pruneCaches(dir string) {
 	entries, _ := os.ReadDir(dir)
 	var old []fs.FileInfo
 	for _, entry := range entries {
@@ -259,7 +278,8 @@ func prune(dir string) {
 	}
 }
 
-// DropTrust makes room by removing what Trust has made in an authority's directory. The next Trust makes it again.
+// DropTrust frees disk space by removing the files that Trust generated in an authority's directory. The next call of
+// Trust generates them again.
 func DropTrust(dir string) error {
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {

@@ -6,14 +6,16 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 )
 
-// maxTXTString is the most that one string of a TXT record holds.
+// maxTXTString is the maximum length of one string in a TXT record.
 const maxTXTString = 255
 
-func relayed(t dnsmessage.Type) bool {
+// isRelayedType reports whether queries of a type are answered with real records from the upstream resolver.
+func isRelayedType(t dnsmessage.Type) bool {
 	return t == dnsmessage.TypeSRV || t == dnsmessage.TypeTXT || t == dnsmessage.TypeMX
 }
 
-// relay asks afresh, so nothing of the client's packet leaves but the checked name and the type.
+// relay looks up a fully qualified name with a new query, so that nothing from the client's packet leaves the host
+// except the checked name and the type.
 func (s *Server) relay(ctx context.Context, t dnsmessage.Type, rooted string) ([]dnsmessage.ResourceBody, error) {
 	ctx, cancel := context.WithTimeout(ctx, relayTimeout)
 	defer cancel()

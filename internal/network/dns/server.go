@@ -1,5 +1,7 @@
-// Package dns is the resolver that a sandbox sees. It answers every name with a stand-in
-// address, without asking anyone, so that a later connection tells which name it is for.
+// Package dns is the DNS resolver that a sandbox uses. It answers each address query with a stand-in address, without
+// contacting a real resolver. When the sandbox later connects to that address, the gateway knows which name it meant.
+//
+// [Server] answers queries, and [Table] maps between names and stand-in addresses.
 package dns
 
 import (
@@ -21,14 +23,14 @@ import (
 
 const (
 	maxQuery     = 4096 // bytes
-	maxUDPAnswer = 512  // a longer answer is marked as cut, and the client comes back over TCP
+	maxUDPAnswer = 512  // a longer answer is marked as truncated, and the client retries over TCP
 	maxRelays    = 64   // UDP queries waiting for the upstream resolver
 	relayTimeout = 10 * time.Second
 	idleTimeout  = 30 * time.Second // of a TCP connection
 	ttl          = 60               // seconds
 )
 
-// Upstream looks up the records that are relayed. A *net.Resolver is one.
+// Upstream looks up the record types that are relayed. *net.Resolver implements it.
 type Upstream interface {
 	LookupSRV(ctx context.Context, service, proto, name string) (string, []*net.SRV, error)
 	LookupTXT(ctx context.Context, name string) ([]string, error)
@@ -39,7 +41,7 @@ type Upstream interface {
 type Server struct {
 	Names    *Table
 	Upstream Upstream
-	// MayRelay decides whether Upstream may hear of a name.
+	// MayRelay reports whether a name may be sent to Upstream.
 	MayRelay func(name string) bool
 }
 
@@ -58,9 +60,9 @@ func (s *Server) ServeUDP(ctx context.Context, pc net.PacketConn) error {
 		if !ok {
 			continue
 		}
-		// A reply that cannot be sent is a lost packet, which clients expect.
+		// A reply that cannot be sent looks like a lost packet, which clients handle.
 		send := func() { _, _ = pc.WriteTo(pack(m, maxUDPAnswer), from) }
-		if m.RCode != dnsmessage.RCodeSuccess || !relayed(m.Questions[0].Type) {
+		if m.RCode != dnsmessage.RCodeSuccess || !isRelayedType(m.Questions[0].Type) {
 			s.answer(ctx, m)
 			send()
 			continue
@@ -79,7 +81,7 @@ func (s *Server) ServeUDP(ctx context.Context, pc net.PacketConn) error {
 	}
 }
 
-// ServeTCP answers queries until the client stops sending good ones.
+// ServeTCP answers queries until the client closes the connection, goes idle or sends a malformed message.
 func (s *Server) ServeTCP(ctx context.Context, c net.Conn) {
 	for c.SetDeadline(time.Now().Add(idleTimeout)) == nil {
 		var size uint16
@@ -102,7 +104,8 @@ func (s *Server) ServeTCP(ctx context.Context, c net.Conn) {
 	}
 }
 
-// newReply starts the reply to a query. It has either one question or an error code.
+// newReply parses a query and returns a reply with no answers yet. The reply has exactly one question, or else an error
+// code. It returns false if the message should be ignored.
 func newReply(query []byte) (*dnsmessage.Message, bool) {
 	var p dnsmessage.Parser
 	h, err := p.Start(query)
@@ -113,7 +116,8 @@ func newReply(query []byte) (*dnsmessage.Message, bool) {
 		ID: h.ID, OpCode: h.OpCode, Response: true, RecursionDesired: h.RecursionDesired, RecursionAvailable: true,
 	}}
 	q, err := p.Question()
-	if _, next := p.Question(); err != nil || !errors.Is(next, dnsmessage.ErrSectionDone) {
+	_, secondErr := p.Question()
+	if err != nil || !errors.Is(secondErr, dnsmessage.ErrSectionDone) {
 		m.RCode = dnsmessage.RCodeFormatError
 		return m, true
 	}
@@ -124,6 +128,7 @@ func newReply(query []byte) (*dnsmessage.Message, bool) {
 	return m, true
 }
 
+// answer adds the records or an error code to a reply from newReply.
 func (s *Server) answer(ctx context.Context, m *dnsmessage.Message) {
 	if m.RCode != dnsmessage.RCodeSuccess {
 		return
@@ -135,17 +140,20 @@ func (s *Server) answer(ctx context.Context, m *dnsmessage.Message) {
 	case err != nil, strings.HasSuffix(name, ".in-addr.arpa"), strings.HasSuffix(name, ".ip6.arpa"):
 		m.RCode = dnsmessage.RCodeNameError
 	case name == "localhost" || strings.HasSuffix(name, ".localhost"):
-		records = loopback(q.Type)
+		records = loopbackRecords(q.Type)
 	case q.Type == dnsmessage.TypeA:
 		records = append(records, &dnsmessage.AResource{A: s.Names.Addr(name).As4()})
-	case !relayed(q.Type):
-		// No records. For HTTPS records that also withholds the keys for Encrypted Client Hello.
+	case !isRelayedType(q.Type):
+	// The reply has no records. For HTTPS queries, this also withholds the keys for Encrypted Client Hello.
 	case !s.MayRelay(name):
 		m.RCode = dnsmessage.RCodeRefused
 	default:
 		records, err = s.relay(ctx, q.Type, name+".")
-		// The upstream does not tell a missing name from a missing type, and here every name exists.
-		if dnsErr, ok := errors.AsType[*net.DNSError](err); len(records) == 0 && err != nil && (!ok || !dnsErr.IsNotFound) {
+		// Upstream does not distinguish a missing name from a missing type. Every name exists in this resolver,
+		// so "not found" becomes an empty answer.
+		dnsErr, isDNSErr := errors.AsType[*net.DNSError](err)
+		notFound := isDNSErr && dnsErr.IsNotFound
+		if len(records) == 0 && err != nil && !notFound {
 			m.RCode = dnsmessage.RCodeServerFailure
 		}
 	}
@@ -157,7 +165,7 @@ func (s *Server) answer(ctx context.Context, m *dnsmessage.Message) {
 	}
 }
 
-func loopback(t dnsmessage.Type) []dnsmessage.ResourceBody {
+func loopbackRecords(t dnsmessage.Type) []dnsmessage.ResourceBody {
 	switch t {
 	case dnsmessage.TypeA:
 		return []dnsmessage.ResourceBody{&dnsmessage.AResource{A: [4]byte{127, 0, 0, 1}}}
@@ -168,6 +176,8 @@ func loopback(t dnsmessage.Type) []dnsmessage.ResourceBody {
 	}
 }
 
+// pack encodes a reply. A reply that is longer than limit is truncated, and one that cannot be encoded becomes an error
+// reply.
 func pack(m *dnsmessage.Message, limit int) []byte {
 	b, err := m.Pack()
 	switch {

@@ -8,51 +8,51 @@ import (
 )
 
 const (
-	// Stand-ins run from 198.18.1.0 to 198.19.255.254. The addresses below are the sandbox's own.
+	// Stand-ins run from 198.18.1.0 to 198.19.255.254. The lower addresses of the range are the sandbox's own.
 	firstStandIn = 198<<24 | 18<<16 | 1<<8
 	standInCount = 1<<17 - 1<<8 - 1
-	// maxNames bounds each of a Table's two lists. Both together are a quarter of the
-	// addresses, so a forgotten address rests for a long time before another name gets it.
+	// maxNames limits each of a Table's two lists. Together they use at most a quarter of the addresses, so an evicted
+	// address stays unused for a long time before another name gets it.
 	maxNames = 16384
 )
 
-// Reserved reports whether a is in 198.18.0.0/15, where no address is a real one.
+// Reserved reports whether a is in 198.18.0.0/15, the range that stand-ins come from. No real host has such an address.
 func Reserved(a netip.Addr) bool {
 	return a.Is4() && a.As4()[0] == 198 && a.As4()[1]&0xfe == 18
 }
 
-// A Table pairs names with stand-in addresses. An address grants nothing: it only tells
-// the name, which is judged at each connection. The zero Table is ready for use.
+// A Table maps between names and stand-in addresses. Having an address grants no access: it only identifies the name,
+// which the gateway checks on every connection. The zero Table is ready for use.
 type Table struct {
 	mu     sync.Mutex
 	byName map[string]*entry
 	byAddr map[netip.Addr]*entry
-	// Each list has its latest name in front. A flood of look-ups churns only asked.
-	asked, kept list.List
-	cursor      uint32
+	// Each list is ordered from most to least recently used. A flood of lookups only evicts names from queried.
+	queried, inUse list.List
+	cursor         uint32
 }
 
 type entry struct {
-	name  string
-	addr  netip.Addr
-	list  *list.List
-	place *list.Element
+	name    string
+	addr    netip.Addr
+	list    *list.List
+	element *list.Element
 }
 
-// Addr returns the stand-in for name.
+// Addr returns the stand-in address for name, and assigns one if the name is new.
 func (t *Table) Addr(name string) netip.Addr {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if e, ok := t.byName[name]; ok {
-		e.list.MoveToFront(e.place)
+		e.list.MoveToFront(e.element)
 		return e.addr
 	}
 	if t.byName == nil {
 		t.byName, t.byAddr = map[string]*entry{}, map[netip.Addr]*entry{}
 	}
-	e := &entry{name: name, addr: t.unused()}
+	e := &entry{name: name, addr: t.nextFreeAddr()}
 	t.byName[name], t.byAddr[e.addr] = e, e
-	t.push(&t.asked, e)
+	t.push(&t.queried, e)
 	return e.addr
 }
 
@@ -67,23 +67,25 @@ func (t *Table) Name(a netip.Addr) (string, bool) {
 	return e.name, true
 }
 
-// Keep notes that name is in real use, so that a program which remembers its address is not cut off by a flood.
+// Keep records that a connection was made to name. A flood of lookups then cannot evict the name, which would break a
+// program that has cached its address.
 func (t *Table) Keep(name string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if e, ok := t.byName[name]; ok {
-		e.list.Remove(e.place)
-		t.push(&t.kept, e)
+		e.list.Remove(e.element)
+		t.push(&t.inUse, e)
 	}
 }
 
-// Known is what a Table has handed out.
+// Known is a serializable copy of the addresses that a Table has assigned.
 type Known struct {
 	Names map[netip.Addr]string `json:"names"`
 	Next  uint32                `json:"next"`
 }
 
-// Known is for a sandbox whose programs outlast its gateway, and remember addresses.
+// Known returns the assigned addresses. It is needed when a sandbox's programs, which cache addresses, outlive their
+// gateway.
 func (t *Table) Known() Known {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -94,22 +96,24 @@ func (t *Table) Known() Known {
 	return k
 }
 
-// Restore has a new Table go on from there.
+// Restore loads the addresses of an earlier Table into a new one.
 func (t *Table) Restore(k Known) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.byName, t.byAddr, t.cursor = map[string]*entry{}, map[netip.Addr]*entry{}, k.Next%standInCount
+	t.byName, t.byAddr = map[string]*entry{}, map[netip.Addr]*entry{}
+	t.cursor = k.Next % standInCount
 	for addr, name := range k.Names {
 		if Reserved(addr) && t.byName[name] == nil {
 			e := &entry{name: name, addr: addr}
 			t.byName[name], t.byAddr[addr] = e, e
-			t.push(&t.kept, e)
+			t.push(&t.inUse, e)
 		}
 	}
 }
 
+// push puts e at the front of l, and evicts the oldest entry if l is over its limit.
 func (t *Table) push(l *list.List, e *entry) {
-	e.list, e.place = l, l.PushFront(e)
+	e.list, e.element = l, l.PushFront(e)
 	if l.Len() <= maxNames {
 		return
 	}
@@ -119,7 +123,7 @@ func (t *Table) push(l *list.List, e *entry) {
 	}
 }
 
-func (t *Table) unused() netip.Addr {
+func (t *Table) nextFreeAddr() netip.Addr {
 	for {
 		var b [4]byte
 		binary.BigEndian.PutUint32(b[:], firstStandIn+t.cursor)

@@ -16,7 +16,7 @@ func wire(lines ...string) string {
 	var b []byte
 	for _, line := range lines {
 		if line == "" {
-			b = append(b, flush...)
+			b = append(b, flushPacket...)
 		} else {
 			b = appendPacket(b, ids.Replace(line))
 		}
@@ -32,7 +32,7 @@ const begin, end = "-----BEGIN PGP SIGNATURE-----\n", "-----END PGP SIGNATURE---
 
 func samples() map[string]string {
 	return map[string]string{
-		flush:                   "[] []",
+		flushPacket:             "[] []",
 		wire("shallow OLD", ""): "[] []",
 		wire("OLD NEW a\x00 report-status", "OLD NONE b\n", "") + "PACK":                              "[{a false} {b true}] []",
 		wire("shallow LONG\n", "LONG LONG a\x00object-format=sha256", ""):                             "[{a false}] []",
@@ -75,7 +75,7 @@ func TestRead(t *testing.T) {
 	}
 	one := wire("OLD NEW a")
 	for count, want := range map[int]error{MaxHead/len(one) - 1: nil, MaxHead/len(one) + 1: ErrTooLong} {
-		if _, err := Read(strings.NewReader(strings.Repeat(one, count) + flush)); !errors.Is(err, want) {
+		if _, err := Read(strings.NewReader(strings.Repeat(one, count) + flushPacket)); !errors.Is(err, want) {
 			t.Errorf("%d commands: %v", count, err)
 		}
 	}
@@ -96,14 +96,14 @@ func FuzzRead(f *testing.F) {
 		if !bytes.Equal(r.Head, input[:len(input)-src.Len()]) {
 			t.Fatalf("the head is %q", r.Head)
 		}
-		packets, _ := (&parser{src: bytes.NewReader(input)}).section()
+		packets, _ := (&parser{src: bytes.NewReader(input)}).readSection()
 		for _, packet := range packets {
 			if m := commandLike.FindStringSubmatch(packet); m != nil && !slices.ContainsFunc(r.Commands, func(c Command) bool { return c.Ref == m[1] }) {
 				t.Errorf("%q is not among %v", m[1], r.Commands)
 			}
 		}
 		if report := r.Refuse(make([]string, len(r.Commands)), "why"); report != nil {
-			if _, err := (&parser{src: bytes.NewReader(report)}).section(); errors.Is(err, ErrMalformed) {
+			if _, err := (&parser{src: bytes.NewReader(report)}).readSection(); errors.Is(err, ErrMalformed) {
 				t.Errorf("the report is %q", report)
 			}
 		}

@@ -1,5 +1,7 @@
-// Package hostproxy reads the host's proxy settings, and opens tunnels through those proxies.
-// No error of this package holds any part of a setting, because settings hold passwords.
+// Package hostproxy supports hosts that reach the network through a proxy, as is common in companies. [FromEnv] reads
+// the proxy variables, [Proxies.For] picks the proxy for a destination, and [Proxy.Tunnel] connects through it.
+//
+// No error from this package contains any part of a setting, because the settings may hold passwords.
 package hostproxy
 
 import (
@@ -15,24 +17,24 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// A Proxy is the server that one variable names.
+// A Proxy is a proxy server, together with the name of the environment variable that configures it.
 type Proxy struct {
 	Variable string
-	// URL has the scheme http, https or socks5, and a port.
+	// URL has the scheme http, https or socks5, and always has a port.
 	URL *url.URL
 }
 
-// SpeaksHTTP reports whether the proxy takes requests with absolute URLs.
+// SpeaksHTTP reports whether the proxy accepts HTTP requests with absolute URLs.
 func (p *Proxy) SpeaksHTTP() bool { return p.URL.Scheme != "socks5" }
 
-// Proxies says which proxy serves which destination. The zero value has none.
+// Proxies selects the proxy for each destination. The zero value has no proxies.
 type Proxies struct {
 	http, https, all *Proxy
-	// applies returns nil for what NO_PROXY lists, and for loopback.
+	// applies returns a nil URL for loopback addresses, and for the hosts that NO_PROXY lists.
 	applies func(*url.URL) (*url.URL, error)
 }
 
-// FromEnv reads HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY. The lower-case spelling comes first, as in curl.
+// FromEnv reads HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY. As in curl, the lower-case spelling takes precedence.
 func FromEnv(getenv func(string) string) (Proxies, error) {
 	var p Proxies
 	for _, v := range []struct {
@@ -47,7 +49,7 @@ func FromEnv(getenv func(string) string) (Proxies, error) {
 		if value == "" {
 			continue
 		}
-		u, ok := parse(value)
+		u, ok := parseProxyURL(value)
 		if !ok {
 			return Proxies{}, msg.WithHint(errors.New(name+" is not the URL of an http, https or socks5 proxy"),
 				"write it as http://[USER:PASSWORD@]HOST:PORT, with the password percent-encoded, or unset it")
@@ -59,12 +61,13 @@ func FromEnv(getenv func(string) string) (Proxies, error) {
 	return p, nil
 }
 
-func parse(value string) (*url.URL, bool) {
+// parseProxyURL parses the value of a proxy variable, and fills in the default scheme and port.
+func parseProxyURL(value string) (*url.URL, bool) {
 	if !strings.Contains(value, "://") {
 		value = "http://" + value
 	}
 	u, err := url.Parse(value)
-	// What follows the host is the sign of a password that was not encoded.
+	// Anything after the host is a sign of a password that was not percent-encoded.
 	if err != nil || u.Hostname() == "" || strings.Trim(u.Path, "/")+u.RawQuery+u.Fragment != "" {
 		return nil, false
 	}
@@ -84,7 +87,7 @@ func parse(value string) (*url.URL, bool) {
 	return &url.URL{Scheme: u.Scheme, User: u.User, Host: net.JoinHostPort(u.Hostname(), port)}, err == nil
 }
 
-// For returns the proxy for a host and port, or nil to go there directly.
+// For returns the proxy for a host and port, or nil if the connection should be direct.
 func (p Proxies) For(host string, port uint16) *Proxy {
 	var proxy *Proxy
 	switch port {

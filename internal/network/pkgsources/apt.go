@@ -6,41 +6,43 @@ import (
 	"strings"
 )
 
+// aptSources returns the addresses in apt's source lists, including those in mirror files.
 func (m machine) aptSources() (sources []string) {
 	dir := filepath.Join(m.root, "etc/apt")
-	uris := aptLines(m.read(dir + "/sources.list"))
+	uris := parseAptList(m.readSettings(dir + "/sources.list"))
 	entries, _ := os.ReadDir(dir + "/sources.list.d")
 	for _, entry := range entries {
 		switch path := dir + "/sources.list.d/" + entry.Name(); filepath.Ext(path) {
 		case ".list":
-			uris = append(uris, aptLines(m.read(path))...)
+			uris = append(uris, parseAptList(m.readSettings(path))...)
 		case ".sources":
-			uris = append(uris, aptStanzas(m.read(path))...)
+			uris = append(uris, parseAptStanzas(m.readSettings(path))...)
 		}
 	}
 	for _, uri := range uris {
 		path, ok := strings.CutPrefix(uri, "mirror+file:")
 		if !ok {
-			sources = append(sources, public(uri))
+			sources = append(sources, stripCredentials(uri))
 			continue
 		}
-		for line := range strings.Lines(m.read(filepath.Join(m.root, path))) {
+		for line := range strings.Lines(m.readSettings(filepath.Join(m.root, path))) {
 			if words := strings.Fields(line); len(words) > 0 && words[0][0] != '#' {
-				sources = append(sources, public(words[0]))
+				sources = append(sources, stripCredentials(words[0]))
 			}
 		}
 	}
 	return sources
 }
 
-// aptLines reads lines of the form "deb [OPTIONS] URI SUITE...".
-func aptLines(text string) (uris []string) {
+// parseAptList returns the URIs in lines of the form "deb [OPTIONS] URI SUITE...".
+func parseAptList(text string) (uris []string) {
 	for line := range strings.Lines(text) {
 		words := strings.Fields(line)
 		if len(words) < 2 || words[0] != "deb" && words[0] != "deb-src" {
 			continue
 		}
-		if words = words[1:]; words[0][0] == '[' {
+		words = words[1:]
+		if words[0][0] == '[' {
 			_, rest, _ := strings.Cut(line, "]")
 			words = strings.Fields(rest)
 		}
@@ -51,8 +53,9 @@ func aptLines(text string) (uris []string) {
 	return uris
 }
 
-// aptStanzas reads the deb822 form: "Field: value" lines, continued by indenting, with a blank line between sources.
-func aptStanzas(text string) (uris []string) {
+// parseAptStanzas returns the URIs of the enabled sources in deb822 format. That format has "Field: value" lines,
+// indented continuation lines, and a blank line between sources.
+func parseAptStanzas(text string) (uris []string) {
 	fields, name := map[string]string{}, ""
 	for line := range strings.Lines(text + "\n\n") {
 		switch {

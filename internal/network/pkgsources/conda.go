@@ -17,7 +17,7 @@ const (
 	condaKeys = "channels channel_alias channel_priority default_channels custom_channels custom_multichannels mirrored_channels"
 )
 
-// condaFiles returns the settings files of the user and of the installation, lowest first.
+// condaFiles returns the settings files of the installation and of the user, in increasing order of precedence.
 func (m machine) condaFiles() (files []string) {
 	if exe := m.Getenv("CONDA_EXE"); exe != "" {
 		files = append(files, filepath.Join(exe, "../../.condarc"))
@@ -29,20 +29,21 @@ func (m machine) condaFiles() (files []string) {
 		m.Home+"/.conda/condarc", m.Home+"/.condarc", m.Home+"/.mambarc", m.Getenv("CONDARC"), m.Getenv("MAMBARC"))
 }
 
+// condarc returns a .condarc with only the host's settings for package sources, and no credentials.
 func (m machine) condarc() string {
 	blocks := map[string]string{}
 	for _, path := range m.condaFiles() {
-		yamlBlocks(blocks, m.read(path))
+		addYAMLBlocks(blocks, m.readSettings(path))
 	}
 	var text strings.Builder
 	for key := range strings.FieldsSeq(condaKeys) {
-		text.WriteString(publicAll(blocks[key]))
+		text.WriteString(stripAllCredentials(blocks[key]))
 	}
 	return text.String()
 }
 
-// yamlBlocks adds each top-level key of a YAML text to blocks, with its lines. Comments are dropped.
-func yamlBlocks(blocks map[string]string, text string) {
+// addYAMLBlocks stores the lines of each top-level key of a YAML text in blocks. It drops comments.
+func addYAMLBlocks(blocks map[string]string, text string) {
 	key := ""
 	for line := range strings.Lines(text) {
 		line, _, _ = strings.Cut(strings.TrimRight(line, "\r\n"), " #")
@@ -57,36 +58,38 @@ func yamlBlocks(blocks map[string]string, text string) {
 	}
 }
 
-// condaSources asks each tool, since a channel's name only becomes an address by the tool's built-in defaults.
-func (m machine) condaSources(ctx context.Context, a asker) (sources []string) {
+// condaSources asks conda, mamba and micromamba for their sources, because only their built-in defaults say which
+// address a channel's name stands for.
+func (m machine) condaSources(ctx context.Context, a toolRunner) (sources []string) {
 	var inputs []string
 	for _, path := range append(m.condaFiles(), m.root+"/etc/conda/.condarc", m.root+"/etc/conda/condarc") {
 		if _, _, err := m.Resolve(path); errors.Is(err, host.ErrUntrusted) {
-			// The tool would read it.
+			// A sandbox can write this file, and the tools would read it.
 			return nil
 		}
-		inputs = append(inputs, m.read(path))
+		inputs = append(inputs, m.readSettings(path))
 	}
-	inputs = append(inputs, addresses(m.addressVars(condaVars))...)
-	// The active environment has settings too, and may lie in the workspace.
+	inputs = append(inputs, varAddresses(m.addressVars(condaVars))...)
+	// Hide the active environment from the tools, because it has settings of its own and may be in the workspace.
 	a.Environ = slices.DeleteFunc(slices.Clone(a.Environ), func(entry string) bool {
 		return strings.HasPrefix(entry, "CONDA_PREFIX") || strings.HasPrefix(entry, "CONDA_DEFAULT_ENV=")
 	})
-	for _, q := range []question{
+	for _, q := range []toolQuery{
 		{name: "conda", tool: "conda", args: []string{"info", "--json"}},
 		{name: "conda-alias", tool: "conda", args: []string{"config", "--show", "channel_alias", "--json"}},
 		{name: "mamba", tool: "mamba", args: []string{"info", "--json"}},
 		{name: "micromamba", tool: "micromamba", args: []string{"info", "--json"}},
 		{name: "micromamba-alias", tool: "micromamba", args: []string{"config", "list", "channel_alias", "--all", "--json"}},
 	} {
-		q.inputs, q.parse = inputs, condaAnswer
-		sources = append(sources, a.ask(ctx, q)...)
+		q.inputs, q.parse = inputs, parseCondaOutput
+		sources = append(sources, a.query(ctx, q)...)
 	}
 	return sources
 }
 
-// condaAnswer reads the channels in use, or the server behind "-c NAME": a string from mamba, an object from conda.
-func condaAnswer(out []byte) []string {
+// parseCondaOutput returns the channels in use, and the channel alias, which is the server behind "-c NAME". mamba
+// prints the alias as a string, and conda prints it as an object.
+func parseCondaOutput(out []byte) []string {
 	var info struct {
 		Channels []string        `json:"channels"`
 		Alias    json.RawMessage `json:"channel_alias"`

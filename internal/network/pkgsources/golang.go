@@ -10,29 +10,30 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 )
 
-// goNames say where modules and toolchains come from.
+// goNames are the variables that say where Go modules and toolchains come from.
 const goNames = "GOPROXY GOSUMDB GOPRIVATE GONOPROXY GONOSUMDB GOINSECURE GOTOOLCHAIN"
 
-// goVars returns what the user has set, in the environment or with "go env -w".
+// goVars returns the goNames that the user has set, in the environment or with "go env -w".
 func (m machine) goVars() (vars []spec.Var) {
 	dir := m.configHome()
 	if runtime.GOOS == "darwin" {
 		dir = m.Home + "/Library/Application Support"
 	}
 	file := map[string]string{}
-	assignments(file, m.read(cmp.Or(m.Getenv("GOENV"), dir+"/go/env")))
+	parseAssignments(file, m.readSettings(cmp.Or(m.Getenv("GOENV"), dir+"/go/env")))
 	for name := range strings.FieldsSeq(goNames) {
 		if value := cmp.Or(m.Getenv(name), file[name]); value != "" {
-			vars = append(vars, spec.Var{Name: name, Value: publicAll(value)})
+			vars = append(vars, spec.Var{Name: name, Value: stripAllCredentials(value)})
 		}
 	}
 	return vars
 }
 
-func (m machine) goSources(ctx context.Context, a asker) []string {
+// goSources returns the addresses of the module proxies and of the checksum database.
+func (m machine) goSources(ctx context.Context, a toolRunner) []string {
 	settings := map[string]string{}
-	if program := m.program("go"); program != "" {
-		assignments(settings, m.read(filepath.Join(cmp.Or(m.Getenv("GOROOT"), filepath.Join(program, "../..")), "go.env")))
+	if program := m.findProgram("go"); program != "" {
+		parseAssignments(settings, m.readSettings(filepath.Join(cmp.Or(m.Getenv("GOROOT"), filepath.Join(program, "../..")), "go.env")))
 	}
 	for _, v := range m.goVars() {
 		settings[v.Name] = v.Value
@@ -43,11 +44,11 @@ func (m machine) goSources(ctx context.Context, a asker) []string {
 		parse func(string) []string
 	}{{"GOPROXY", goProxies}, {"GOSUMDB", goSumDB}} {
 		if value := settings[setting.name]; value != "" {
-			sources = append(sources, setting.parse(publicAll(value))...)
+			sources = append(sources, setting.parse(stripAllCredentials(value))...)
 			continue
 		}
-		// The go on PATH is a shim, or is older than go.env.
-		sources = append(sources, a.ask(ctx, question{
+		// The default is not in go.env, because the go on PATH is a shim or predates that file. Ask the tool.
+		sources = append(sources, a.query(ctx, toolQuery{
 			name: strings.ToLower(setting.name), tool: "go", args: []string{"env", setting.name},
 			env:   []string{"GOENV=off", "GOTOOLCHAIN=local"},
 			parse: func(out []byte) []string { return setting.parse(string(out)) },
@@ -56,11 +57,13 @@ func (m machine) goSources(ctx context.Context, a asker) []string {
 	return sources
 }
 
+// goProxies returns the addresses in a GOPROXY value.
 func goProxies(value string) (sources []string) {
 	for entry := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == ',' || r == '|' }) {
-		switch entry = strings.TrimSpace(entry); {
+		entry = strings.TrimSpace(entry)
+		switch {
 		case entry == "off" || entry == "direct":
-			// Go looks no further down the list.
+			// The go command ignores the rest of the list.
 			return sources
 		case strings.Contains(entry, ":/"):
 			sources = append(sources, entry)
@@ -71,7 +74,7 @@ func goProxies(value string) (sources []string) {
 	return sources
 }
 
-// goSumDB reads "NAME", "NAME+KEY" or "NAME+KEY URL".
+// goSumDB returns the address in a GOSUMDB value, which is "NAME", "NAME+KEY" or "NAME+KEY URL".
 func goSumDB(value string) []string {
 	switch words := strings.Fields(value); {
 	case len(words) == 0 || words[0] == "off":

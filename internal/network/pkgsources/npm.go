@@ -22,27 +22,27 @@ func (m machine) npmRegistries() map[string]string {
 		}
 	}
 	user := map[string]string{}
-	assignments(user, m.read(cmp.Or(env["userconfig"], m.Home+"/.npmrc")))
+	parseAssignments(user, m.readSettings(cmp.Or(env["userconfig"], m.Home+"/.npmrc")))
 	maps.Copy(user, env)
 
 	global := m.npmValue(user["globalconfig"])
 	if global == "" {
 		prefix := m.npmValue(user["prefix"])
 		if prefix == "" {
-			prefix = filepath.Join(cmp.Or(m.program("node"), "/usr/bin/node"), "../..")
+			prefix = filepath.Join(cmp.Or(m.findProgram("node"), "/usr/bin/node"), "../..")
 		}
 		global = filepath.Join(prefix, "etc/npmrc")
 	}
 	all := map[string]string{}
 	// Distributions move the global file to /etc.
-	assignments(all, m.read(filepath.Join(m.root, "etc/npmrc")))
-	assignments(all, m.read(global))
+	parseAssignments(all, m.readSettings(filepath.Join(m.root, "etc/npmrc")))
+	parseAssignments(all, m.readSettings(global))
 	maps.Copy(all, user)
 
 	registries := map[string]string{}
 	for name, value := range all {
 		if name == "registry" || strings.HasPrefix(name, "@") && strings.HasSuffix(name, ":registry") {
-			if address := public(m.npmValue(value)); address != "" && !strings.ContainsAny(name+address, " \r\n") {
+			if address := stripCredentials(m.npmValue(value)); address != "" && !strings.ContainsAny(name+address, " \r\n") {
 				registries[name] = address
 			}
 		}
@@ -50,7 +50,8 @@ func (m machine) npmRegistries() map[string]string {
 	return registries
 }
 
-// npmValue undoes the quotes, comments, "~/" and ${VARIABLES} of a value. A variable named like a credential is left empty.
+// npmValue removes quotes and comments from a value, and expands "~/" and ${VARIABLES}. A variable whose name suggests
+// a credential expands to nothing.
 func (m machine) npmValue(value string) string {
 	if value != "" && (value[0] == '"' || value[0] == '\'') {
 		value, _, _ = strings.Cut(value[1:], value[:1])
@@ -70,6 +71,7 @@ func (m machine) npmValue(value string) string {
 	})
 }
 
+// npmrc returns an .npmrc with only the host's registries, and no credentials.
 func (m machine) npmrc() string {
 	var text strings.Builder
 	registries := m.npmRegistries()
@@ -79,15 +81,16 @@ func (m machine) npmrc() string {
 	return text.String()
 }
 
-func (m machine) npmSources(ctx context.Context, a asker) []string {
+// npmSources returns the configured registries. If no default registry is set, it asks npm for its built-in one.
+func (m machine) npmSources(ctx context.Context, a toolRunner) []string {
 	registries := m.npmRegistries()
 	sources := slices.Sorted(maps.Values(registries))
 	if registries["registry"] != "" {
 		return sources
 	}
-	// Only the built-in default is wanted: the user's file could be a link into the workspace.
+	// Keep npm from reading any settings file, because the user's could be a symlink into the workspace.
 	scratch := filepath.Join(a.cacheDir, "mirrors/npm")
-	return append(sources, a.ask(ctx, question{
+	return append(sources, a.query(ctx, toolQuery{
 		name: "npm", tool: "npm",
 		args: []string{
 			"config", "get", "registry", "--userconfig=" + scratch + "/no-user", "--globalconfig=" + scratch + "/no-global",

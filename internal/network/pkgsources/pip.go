@@ -8,25 +8,26 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 )
 
-// pipVars returns the indexes of pip, from its files and variables, and those of uv, from its variables.
+// pipVars returns variables that name the package indexes. pip's come from its files and variables, and uv's from its
+// variables only.
 func (m machine) pipVars() []spec.Var {
 	settings := map[string]string{}
 	for _, path := range []string{
 		filepath.Join(m.root, "etc/pip.conf"), m.Home + "/.pip/pip.conf", m.configHome() + "/pip/pip.conf", m.Getenv("PIP_CONFIG_FILE"),
 	} {
-		pipSettings(settings, m.read(path))
+		parsePipConfig(settings, m.readSettings(path))
 	}
 	vars := m.addressVars("UV_DEFAULT_INDEX UV_INDEX_URL UV_EXTRA_INDEX_URL")
 	for key := range strings.FieldsSeq("INDEX_URL EXTRA_INDEX_URL TRUSTED_HOST") {
 		if value := cmp.Or(m.Getenv("PIP_"+key), settings["install."+key], settings["global."+key]); value != "" {
-			vars = append(vars, spec.Var{Name: "PIP_" + key, Value: publicAll(strings.Join(strings.Fields(value), " "))})
+			vars = append(vars, spec.Var{Name: "PIP_" + key, Value: stripAllCredentials(strings.Join(strings.Fields(value), " "))})
 		}
 	}
 	return vars
 }
 
-// pipSettings adds the values in an INI text to settings, under names like "global.INDEX_URL".
-func pipSettings(settings map[string]string, text string) {
+// parsePipConfig adds the values in an INI text to settings, under names like "global.INDEX_URL".
+func parsePipConfig(settings map[string]string, text string) {
 	var section, name string
 	for line := range strings.Lines(text) {
 		switch trimmed := strings.TrimSpace(line); {

@@ -1,8 +1,10 @@
-// Package pkgsources finds the package sources that the host's own tools are set to use, so that a sandbox reaches
-// a company's mirrors with no set-up. Rules opens the way to them, and Inside points the tools at them.
+// Package pkgsources finds the package sources that the host's tools (go, npm, apt, conda, pip and others) are
+// configured to use, so that a sandbox can reach a company's mirrors without any setup. [Rules] returns network rules
+// that allow those sources, and [Settings] points the tools in the sandbox at them. Each tool has a file of its own.
 //
-// Only the user's and the system's settings count: nothing is read from a tree that a sandbox can write.
-// A credential that is part of an address's path cannot be told from the rest, and is passed on with it.
+// Only the user's and the system's settings count: nothing is read from a directory that a sandbox can write.
+// Credentials are removed from addresses, except for one that is part of the path, which cannot be recognized and is
+// passed on.
 package pkgsources
 
 import (
@@ -17,21 +19,22 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
+	"github.com/paddock-sandbox/paddock/internal/sys/charset"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// maxFile bounds a settings file, and a tool's answer.
+// maxFile limits the size of a settings file, and of a tool's output.
 const maxFile = 1 << 20
 
-// Settings tell the tools inside about the host's sources. They hold no credentials.
+// Settings point the tools in the sandbox at the host's package sources. They contain no credentials.
 type Settings struct {
 	Env []spec.Var
-	// Npmrc and Condarc are the text of those files, or "" where the host has nothing to say.
+	// Npmrc and Condarc are the contents of those files, or "" if the host has no such settings.
 	Npmrc, Condarc string
 }
 
-// Inside returns the settings for the tools inside. It reads a few small files and runs no program.
+// Inside returns the settings for the tools in the sandbox. It reads a few small files and runs no program.
 func Inside(h host.Host) Settings {
 	m := newMachine(h, "/")
 	return Settings{
@@ -41,20 +44,20 @@ func Inside(h host.Host) Settings {
 	}
 }
 
-// Rules returns rules that allow the host's package sources. A tool that alone knows its default is asked,
-// and its answer is kept in cacheDir. A tool that is missing or fails adds no rule.
+// Rules returns rules that allow the host's package sources. When only a tool knows its default source, Rules runs the
+// tool and caches the answer in cacheDir. A tool that is missing or fails adds no rule.
 func Rules(ctx context.Context, h host.Host, cacheDir string) []policy.Rule {
 	return newMachine(h, "/").rules(ctx, cacheDir)
 }
 
-// A machine is a host whose system settings lie below root.
+// A machine is a host whose system-wide settings are under root. Only tests use a root other than "/".
 type machine struct {
 	host.Host
 	root string
 }
 
 func newMachine(h host.Host, root string) machine {
-	// "npm run" exports the project's settings to the script that it runs.
+	// "npm run" exports the project's settings to the script that it runs, and those must not be trusted.
 	if h.Getenv("npm_execpath") != "" {
 		h.Environ = slices.DeleteFunc(slices.Clone(h.Environ), func(entry string) bool { return strings.HasPrefix(entry, "npm_config_") })
 	}
@@ -62,17 +65,17 @@ func newMachine(h host.Host, root string) machine {
 }
 
 func (m machine) rules(ctx context.Context, cacheDir string) (rules []policy.Rule) {
-	ask := asker{m, cacheDir}
+	runner := toolRunner{m, cacheDir}
 	kinds := []struct {
 		name    string
 		sources func() []string
 	}{
-		{"Go modules", func() []string { return m.goSources(ctx, ask) }},
-		{"npm packages", func() []string { return m.npmSources(ctx, ask) }},
+		{"Go modules", func() []string { return m.goSources(ctx, runner) }},
+		{"npm packages", func() []string { return m.npmSources(ctx, runner) }},
 		{"apt packages", m.aptSources},
-		{"conda packages", func() []string { return m.condaSources(ctx, ask) }},
-		{"Python packages", func() []string { return addresses(m.pipVars()) }},
-		{"toolchains", func() []string { return addresses(m.addressVars(otherVars)) }},
+		{"conda packages", func() []string { return m.condaSources(ctx, runner) }},
+		{"Python packages", func() []string { return varAddresses(m.pipVars()) }},
+		{"toolchains", func() []string { return varAddresses(m.addressVars(otherVars)) }},
 	}
 	found := make([][]string, len(kinds))
 	var wg sync.WaitGroup
@@ -98,7 +101,8 @@ func (m machine) rules(ctx context.Context, cacheDir string) (rules []policy.Rul
 	return rules
 }
 
-// endpoint returns the one host and port of a web address. The host's loopback is never opened this way.
+// endpoint returns the host:port of an http or https URL. It rejects loopback addresses, so that a package setting
+// never opens the host's loopback interface to the sandbox.
 func endpoint(address string) (string, bool) {
 	u, err := url.Parse(address)
 	if err != nil {
@@ -120,15 +124,16 @@ func endpoint(address string) (string, bool) {
 	return net.JoinHostPort(name, port), err == nil && name != "localhost" && !strings.HasSuffix(name, ".localhost")
 }
 
-// public returns one address without the parts that carry credentials.
-func public(address string) string {
+// stripCredentials returns an address without its login, its query and any conda token.
+func stripCredentials(address string) string {
 	scheme, rest, ok := strings.Cut(address, "://")
 	if ok {
 		scheme += "://"
 	} else {
 		scheme, rest = "", address
 	}
-	// A password is not always escaped, so it may hold any character. "/@" starts an npm scope.
+	// Search from the end, because a password is not always escaped and may contain any character. "/@" starts an npm
+	// scope.
 	for at := len(rest) - 1; at >= 0; at-- {
 		if rest[at] == '@' && (at == 0 || rest[at-1] != '/') {
 			rest = rest[at+1:]
@@ -146,12 +151,12 @@ func public(address string) string {
 
 const separators = " \t\r\n,|\"'[]{}"
 
-// publicAll applies public to every address in a text, and keeps what is between them.
-func publicAll(text string) string {
+// stripAllCredentials applies stripCredentials to every word of a text, and keeps the separators between the words.
+func stripAllCredentials(text string) string {
 	var out strings.Builder
 	for text != "" {
 		end := wordEnd(text)
-		out.WriteString(public(text[:end]))
+		out.WriteString(stripCredentials(text[:end]))
 		text = text[end:]
 		rest := strings.TrimLeft(text, separators)
 		out.WriteString(text[:len(text)-len(rest)])
@@ -160,7 +165,8 @@ func publicAll(text string) string {
 	return out.String()
 }
 
-// wordEnd finds the end of the first word. A separator can stand in a password, and brackets in an IPv6 address.
+// wordEnd returns the length of the first word in text. Separators inside a URL's password, and the brackets of an IPv6
+// address, do not end the word.
 func wordEnd(text string) int {
 	end := strings.IndexAny(text+" ", separators)
 	scheme := strings.Index(text[:end], "://")
@@ -176,28 +182,28 @@ func wordEnd(text string) int {
 	return start + strings.IndexAny(text[start:]+" ", separators)
 }
 
-// otherVars each name the source of one more tool.
+// otherVars are the variables that name the sources of the remaining tools.
 const otherVars = "COREPACK_NPM_REGISTRY RUSTUP_DIST_SERVER"
 
-// addressVars returns those of the named variables that are set, without credentials.
+// addressVars returns the variables in the space-separated list names that are set, with credentials removed.
 func (m machine) addressVars(names string) (vars []spec.Var) {
 	for name := range strings.FieldsSeq(names) {
 		if value := m.Getenv(name); value != "" {
-			vars = append(vars, spec.Var{Name: name, Value: publicAll(value)})
+			vars = append(vars, spec.Var{Name: name, Value: stripAllCredentials(value)})
 		}
 	}
 	return vars
 }
 
-func addresses(vars []spec.Var) (all []string) {
+func varAddresses(vars []spec.Var) (all []string) {
 	for _, v := range vars {
 		all = append(all, strings.Fields(v.Value)...)
 	}
 	return all
 }
 
-// read returns a file's text, or "" if it is missing, untrusted, too large or no regular file.
-func (m machine) read(path string) string {
+// readSettings returns a file's text, or "" if the file is missing, untrusted, too large or not a regular file.
+func (m machine) readSettings(path string) string {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() > maxFile {
 		return ""
 	}
@@ -205,12 +211,12 @@ func (m machine) read(path string) string {
 	if err != nil {
 		return ""
 	}
-	data, _ := safefs.ReadFile(os.OpenFile, resolved, maxFile) // one that cannot be read names no source
-	return strings.TrimPrefix(string(data), "\ufeff")
+	data, _ := safefs.ReadFile(os.OpenFile, resolved, maxFile) // An unreadable file counts as empty.
+	return charset.Decode(data)
 }
 
-// program returns the real path of a program on PATH, or "".
-func (m machine) program(name string) string {
+// findProgram returns the resolved path of a program on PATH, or "" if there is none.
+func (m machine) findProgram(name string) string {
 	path, err := m.LookPath(name)
 	if err != nil {
 		return ""
@@ -226,8 +232,8 @@ func (m machine) configHome() string {
 	return m.Home + "/.config"
 }
 
-// assignments adds the NAME=VALUE lines of a text to settings.
-func assignments(settings map[string]string, text string) {
+// parseAssignments adds the NAME=VALUE lines of a text to settings.
+func parseAssignments(settings map[string]string, text string) {
 	for line := range strings.Lines(text) {
 		if name, value, ok := strings.Cut(line, "="); ok {
 			settings[strings.TrimSpace(name)] = strings.TrimSpace(value)

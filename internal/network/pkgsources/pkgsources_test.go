@@ -124,12 +124,12 @@ func TestRules(t *testing.T) {
 	}
 }
 
-func TestAnswersAreKept(t *testing.T) {
+func TestToolOutputIsCached(t *testing.T) {
 	m := newTestMachine(t, map[string]string{"bin/npm": "#!/bin/sh\necho >> ^/runs\necho https://me:hunter2@n.example/hunter2\n"})
 	expect := func(ctx context.Context, want string, runs int) {
 		t.Helper()
 		got := allowed(ctx, t, m)
-		if n := len(m.read(m.root + "/runs")); got != want || n != runs {
+		if n := len(m.readSettings(m.root + "/runs")); got != want || n != runs {
 			t.Errorf("got %q after %d runs, want %q after %d", got, n, want, runs)
 		}
 	}
@@ -139,7 +139,7 @@ func TestAnswersAreKept(t *testing.T) {
 	expect(t.Context(), "n.example:443", 1)
 	expect(t.Context(), "n.example:443", 1)
 	cache := m.root + "/cache/mirrors/npm.json"
-	if text := m.read(cache); text == "" || strings.Contains(text, "hunter2") {
+	if text := m.readSettings(cache); text == "" || strings.Contains(text, "hunter2") {
 		t.Errorf("cached %q", text)
 	}
 	check(t, os.WriteFile(cache, []byte("{"), 0o600))
@@ -192,9 +192,9 @@ func FuzzParsers(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		yamlBlocks(map[string]string{}, text)
-		pipSettings(map[string]string{}, text)
-		found := [][]string{aptLines(text), aptStanzas(text), goProxies(text), goSumDB(text), condaAnswer([]byte(text)), {machine{}.npmValue(text), publicAll(text)}}
+		addYAMLBlocks(map[string]string{}, text)
+		parsePipConfig(map[string]string{}, text)
+		found := [][]string{parseAptList(text), parseAptStanzas(text), goProxies(text), goSumDB(text), parseCondaOutput([]byte(text)), {machine{}.npmValue(text), stripAllCredentials(text)}}
 		for _, sources := range found {
 			for _, address := range sources {
 				if to, ok := endpoint(address); ok {
@@ -204,7 +204,7 @@ func FuzzParsers(f *testing.F) {
 				}
 			}
 		}
-		if clean := publicAll(text + " https://me:hunter2@x.example"); !strings.HasSuffix(clean, " https://x.example") {
+		if clean := stripAllCredentials(text + " https://me:hunter2@x.example"); !strings.HasSuffix(clean, " https://x.example") {
 			t.Errorf("got %q", clean)
 		}
 	})

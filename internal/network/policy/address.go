@@ -2,16 +2,17 @@ package policy
 
 import "net/netip"
 
-// plain returns the IPv4 address that a stands for, if it is mapped or translated by NAT64, so that one rule covers every form.
-func plain(a netip.Addr) netip.Addr {
+// canonicalAddr returns the IPv4 address behind an IPv4-mapped or NAT64 address, and drops any zone, so that one rule
+// covers every form of an address.
+func canonicalAddr(a netip.Addr) netip.Addr {
 	if b := a.As16(); a.Is6() && [12]byte(b[:12]) == [12]byte{0, 0x64, 0xff, 0x9b} {
 		return netip.AddrFrom4([4]byte(b[12:]))
 	}
 	return a.Unmap().WithZone("")
 }
 
-// public reports whether a plain address is on the internet. The documentation ranges count as that.
-func public(a netip.Addr) bool {
+// isPublic reports whether a canonical address is on the public internet. The documentation ranges count as public.
+func isPublic(a netip.Addr) bool {
 	if !a.IsGlobalUnicast() || a.IsPrivate() {
 		return false
 	}
@@ -28,7 +29,7 @@ func public(a netip.Addr) bool {
 	}
 	switch b := a.As16(); {
 	case b[0] == 0x20 && b[1] == 0x02: // 6to4
-		return public(netip.AddrFrom4([4]byte(b[2:6])))
+		return isPublic(netip.AddrFrom4([4]byte(b[2:6])))
 	case [4]byte(b[:4]) == [4]byte{0x20, 0x01, 0, 0}: // Teredo
 		return false
 	default:

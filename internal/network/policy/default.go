@@ -1,7 +1,7 @@
 package policy
 
-// Default returns the main code hosts and package sources. It leaves out the sources of Go modules,
-// npm, apt and conda, which come from those tools' settings on the host.
+// Default returns the layer that allows the main code hosts and package sources. It leaves out the sources of Go
+// modules, npm, apt and conda, which package pkgsources reads from the host's settings.
 func Default() Layer {
 	const ssh = 22
 	l := Layer{Name: "default"}

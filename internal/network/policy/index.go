@@ -7,9 +7,9 @@ import (
 	"strings"
 )
 
-// An index finds a layer's rules in a time that does not grow with their number.
-// The rules for one name or range form a chain.
-// A link is a position in rules plus one; zero ends the chain.
+// An index finds a layer's rules in a time that does not depend on how many there are. The rules for one name or range
+// form a linked list: names and ranges hold its first link, and next holds the link after each rule. A link is a
+// position in rules plus one, and zero ends the list.
 type index struct {
 	layer   string
 	rules   []Rule
@@ -32,12 +32,14 @@ func newIndex(l Layer) index {
 	for i, r := range slices.Backward(x.rules) {
 		switch {
 		case r.prefix.IsValid():
-			x.next[i], x.ranges[r.prefix] = x.ranges[r.prefix], i+1
+			x.next[i] = x.ranges[r.prefix]
+			x.ranges[r.prefix] = i + 1
 			if !slices.Contains(x.lengths, r.prefix.Bits()) {
 				x.lengths = append(x.lengths, r.prefix.Bits())
 			}
 		case r.name != "" || r.wildcard:
-			x.next[i], x.names[r.name] = x.names[r.name], i+1
+			x.next[i] = x.names[r.name]
+			x.names[r.name] = i + 1
 		}
 	}
 	slices.Sort(x.lengths)
@@ -45,9 +47,10 @@ func newIndex(l Layer) index {
 	return x
 }
 
-// byName returns the most specific rule for name among those that pass keep, or nil.
+// byName returns the most specific rule for name among those that keep accepts, or nil. It tries the name itself, then
+// each parent domain, and finally `*`.
 func (x *index) byName(name string, keep func(*Rule) bool) *Rule {
-	listed := x.listed(name)
+	listed := x.longestListEntry(name)
 	if listed != nil && !keep(listed) {
 		listed = nil
 	}
@@ -56,7 +59,7 @@ func (x *index) byName(name string, keep func(*Rule) bool) *Rule {
 		if listed != nil && listed.name == name {
 			entry = listed
 		}
-		r := x.best(x.names[name], entry, func(r *Rule) bool { return r.reaches(exact) && keep(r) })
+		r := x.best(x.names[name], entry, func(r *Rule) bool { return r.covers(exact) && keep(r) })
 		if r != nil || name == "" {
 			return r
 		}
@@ -64,33 +67,34 @@ func (x *index) byName(name string, keep func(*Rule) bool) *Rule {
 	}
 }
 
-// listed returns the longest entry for name in the layer's lists, or nil.
-func (x *index) listed(name string) *Rule {
+// longestListEntry returns the longest entry that matches name in the layer's blocklists, or nil.
+func (x *index) longestListEntry(name string) *Rule {
 	var longest *Rule
 	for _, list := range x.lists {
 		if r, ok := list.Match(name); ok && (longest == nil || len(r.name) > len(longest.name)) {
-			entry := r // so that only a match is put on the heap
+			entry := r // With a copy, only a match is allocated on the heap.
 			longest = &entry
 		}
 	}
 	return longest
 }
 
-// byAddress returns the most specific address rule for a plain address, or nil.
+// byAddress returns the most specific address rule for a canonical address, or nil.
 func (x *index) byAddress(a netip.Addr, port uint16) *Rule {
 	for _, bits := range x.lengths {
 		p, err := a.Prefix(bits)
 		if err != nil {
-			continue // a length from the other family
+			continue // This prefix length belongs to the other address family.
 		}
-		if r := x.best(x.ranges[p], nil, func(r *Rule) bool { return r.onPort(port) }); r != nil {
+		if r := x.best(x.ranges[p], nil, func(r *Rule) bool { return r.matchesPort(port) }); r != nil {
 			return r
 		}
 	}
 	return nil
 }
 
-// best picks from a chain and a list's entry, which may be nil: an allow if it beats every deny, else a deny.
+// best picks the deciding rule from a linked list of rules and a blocklist entry, which may be nil. An allow rule wins
+// only if it is more specific than every deny rule.
 func (x *index) best(link int, entry *Rule, keep func(*Rule) bool) *Rule {
 	allows, denies := make([]*Rule, 0, 8), make([]*Rule, 0, 8)
 	for ; link != 0; link = x.next[link-1] {
@@ -106,7 +110,7 @@ func (x *index) best(link int, entry *Rule, keep func(*Rule) bool) *Rule {
 		denies = append(denies, entry)
 	}
 	winners := slices.DeleteFunc(allows, func(allow *Rule) bool {
-		return slices.ContainsFunc(denies, func(deny *Rule) bool { return !beats(allow, deny) })
+		return slices.ContainsFunc(denies, func(deny *Rule) bool { return !moreSpecific(allow, deny) })
 	})
 	if len(winners) == 0 {
 		winners = denies
@@ -114,16 +118,17 @@ func (x *index) best(link int, entry *Rule, keep func(*Rule) bool) *Rule {
 	if len(winners) == 0 {
 		return nil
 	}
-	return slices.MaxFunc(winners, func(a, b *Rule) int { return cmp.Or(compare(a, b)) })
+	return slices.MaxFunc(winners, func(a, b *Rule) int { return cmp.Or(compareSpecificity(a, b)) })
 }
 
-// beats reports whether a is the more specific. Where one has the port and the other the longer path,
-// neither is: `allow x.com:443` must not undo `deny x.com/admin/**`.
-func beats(a, b *Rule) bool {
-	port, path := compare(a, b)
+// moreSpecific reports whether a is more specific than b. If one has a port and the other has the longer path, neither
+// is: `allow x.com:443` must not override `deny x.com/admin/**`.
+func moreSpecific(a, b *Rule) bool {
+	port, path := compareSpecificity(a, b)
 	return port >= 0 && path >= 0 && port+path > 0
 }
 
-func compare(a, b *Rule) (port, path int) {
+// compareSpecificity compares two rules by whether they have a port, and separately by the length of their paths.
+func compareSpecificity(a, b *Rule) (port, path int) {
 	return cmp.Compare(min(a.port, 1), min(b.port, 1)), cmp.Compare(a.pathLength(), b.pathLength())
 }

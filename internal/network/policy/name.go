@@ -14,8 +14,8 @@ const (
 	maxLabel = 63
 )
 
-// ParseName checks a host name as it is sent on the network, in ASCII, and returns the one form
-// in which it is compared and dialled: lower case, with no trailing dot.
+// ParseName validates an ASCII host name, as sent on the network. It returns the canonical form that is used for
+// comparing and dialing: lower case, with no trailing dot.
 func ParseName(s string) (string, error) {
 	s = strings.TrimSuffix(s, ".")
 	if s == "" {
@@ -33,7 +33,7 @@ func ParseName(s string) (string, error) {
 		}
 	}
 	s = strings.ToLower(s)
-	if numeric(s[strings.LastIndexByte(s, '.')+1:]) {
+	if isNumericLabel(s[strings.LastIndexByte(s, '.')+1:]) {
 		return "", errors.New("it is neither a name nor an address in the usual form")
 	}
 	return s, nil
@@ -43,15 +43,15 @@ func notInName(r rune) bool {
 	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '-' && r != '_'
 }
 
-// numeric reports whether inet_aton would take label for a number, as in 0x7f.1 or 2130706433.
-func numeric(label string) bool {
+// isNumericLabel reports whether inet_aton would read label as a number, as in 0x7f.1 or 2130706433.
+func isNumericLabel(label string) bool {
 	if digits, ok := strings.CutPrefix(label, "0x"); ok {
 		return strings.Trim(digits, "0123456789abcdef") == ""
 	}
 	return strings.Trim(label, "0123456789") == ""
 }
 
-// ParseTypedName is ParseName for a name that a person typed, which may be in Unicode.
+// ParseTypedName is like ParseName, for a name that a person typed, which may be in Unicode.
 func ParseTypedName(s string) (string, error) {
 	if strings.Contains(s, "*") {
 		return "", errors.New("a * can only stand for the whole start of a name")

@@ -14,9 +14,9 @@ import (
 // maxPath is what common servers allow for a whole request line.
 const maxPath = 8 << 10
 
-// CanonicalPath returns the path of a request's target, without its query, in the one form that rules
-// are matched against. It changes only how characters are escaped, and refuses any path that two
-// servers could take for different places, so the request may be sent on as it came.
+// CanonicalPath returns the path of a request's target, without its query, in the form that rules are matched against.
+// It changes only how characters are escaped. It rejects any path that two servers could resolve differently, so the
+// caller may forward the request unchanged.
 func CanonicalPath(rawTarget string) (string, error) {
 	raw, _, _ := strings.Cut(rawTarget, "?")
 	if !strings.HasPrefix(raw, "/") {
@@ -31,7 +31,7 @@ func CanonicalPath(rawTarget string) (string, error) {
 		if err != nil {
 			return "", errors.New("the path has a % that starts no escape")
 		}
-		if fault := ambiguity(segment); fault != "" {
+		if fault := findAmbiguity(segment); fault != "" {
 			return "", errors.New("the path has " + fault)
 		}
 		segments[i] = escapeSegment(segment)
@@ -43,12 +43,13 @@ func CanonicalPath(rawTarget string) (string, error) {
 	return path, nil
 }
 
-// ambiguity names what servers disagree on in an unescaped segment, if anything.
-func ambiguity(segment string) string {
+// findAmbiguity describes what servers would disagree on in an unescaped path segment. It returns "" if the segment is
+// unambiguous.
+func findAmbiguity(segment string) string {
 	if !utf8.ValidString(segment) {
 		return "bytes that are not UTF-8"
 	}
-	// Some servers read a full-width slash or dot as the plain one.
+	// Some servers treat a full-width slash or dot like the ASCII one.
 	segment = norm.NFKC.String(segment)
 	switch {
 	case segment == "":
@@ -70,7 +71,7 @@ func ambiguity(segment string) string {
 	return ""
 }
 
-// escapeSegment escapes all that RFC 3986 does not allow in a segment, and nothing else.
+// escapeSegment percent-encodes exactly the bytes that RFC 3986 does not allow in a path segment.
 func escapeSegment(segment string) string {
 	var b strings.Builder
 	for _, c := range []byte(segment) {
@@ -83,9 +84,9 @@ func escapeSegment(segment string) string {
 	return b.String()
 }
 
-// split returns the unescaped segments of a canonical path or pattern. A final slash makes no difference.
-// Loose ones also lose what a server may ignore: case, Unicode form, final dots and spaces.
-func split(path string, loose bool) []string {
+// pathSegments returns the unescaped segments of a canonical path or pattern, ignoring a trailing slash. If loose is
+// set, it also removes differences that a server may ignore: case, Unicode form, and trailing dots and spaces.
+func pathSegments(path string, loose bool) []string {
 	if unescaped, err := url.PathUnescape(path); err == nil {
 		path = unescaped
 	}
@@ -101,14 +102,16 @@ func split(path string, loose bool) []string {
 	return segments
 }
 
+// matchPath matches path segments against a pattern, in which ** matches any number of segments and * matches any
+// characters within one.
 func matchPath(pattern, path []string) bool {
 	return glob(pattern, path, "**", func(p, s string) bool {
 		return glob([]byte(p), []byte(s), '*', func(a, b byte) bool { return a == b })
 	})
 }
 
-// glob matches items to a pattern in which star stands for any run of them. It goes back only to the
-// latest star, so its time is at most the product of the lengths.
+// glob reports whether items match a pattern in which star stands for any sequence of items. It backtracks only to the
+// latest star, so its running time is at most the product of the two lengths.
 func glob[T comparable](pattern, items []T, star T, match func(p, item T) bool) bool {
 	p, afterStar, resume := 0, -1, 0
 	for i := 0; i < len(items); {

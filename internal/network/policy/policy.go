@@ -6,12 +6,13 @@ import (
 	"slices"
 )
 
-// A Policy answers for a stack of layers. It never changes, and is safe for concurrent use.
+// A Policy decides on connections and requests, using a stack of layers. It is immutable, and safe for concurrent use.
 type Policy struct {
 	layers []index // highest first
 }
 
-// New returns the policy of the layers, lowest first. With no rules it allows nothing.
+// New returns the policy for layers, which are in increasing order of precedence. A policy with no rules allows
+// nothing.
 func New(layers ...Layer) *Policy {
 	p := &Policy{}
 	for _, l := range slices.Backward(layers) {
@@ -23,7 +24,7 @@ func New(layers ...Layer) *Policy {
 // Outcome is the kind of a Verdict.
 type Outcome uint8
 
-// The outcomes. All but Allowed refuse.
+// The outcomes. Every outcome except Allowed is a refusal.
 const (
 	Unmatched        Outcome = iota // no rule applies
 	Denied                          // by Rule
@@ -41,7 +42,7 @@ type Verdict struct {
 // Allowed reports whether the connection may go ahead.
 func (v Verdict) Allowed() bool { return v.Outcome == Allowed }
 
-// String gives the grounds, as a clause.
+// String returns the reason for the verdict, as a clause for use in a message.
 func (v Verdict) String() string {
 	where := v.Layer
 	if v.Rule.Origin != "" {
@@ -71,14 +72,14 @@ func (x *index) verdict(r *Rule) Verdict {
 	return v
 }
 
-// Name decides on a name, as ParseName returns it, before it is looked up.
-// Each address that it resolves to must then pass Resolved. A name is allowed if some request
-// to it may be: Inspects says whether that is so for all.
+// Name decides on a name, in the form that ParseName returns, before the name is looked up. Each address that it
+// resolves to must then pass Resolved. A name is allowed if at least some requests to it are; Inspects reports whether
+// the requests must be checked one by one.
 func (p *Policy) Name(name string, port uint16) Verdict {
-	return p.byName(name, func(r *Rule) bool { return r.onPort(port) && (!r.ForRequests() || r.Action == Allow) })
+	return p.byName(name, func(r *Rule) bool { return r.matchesPort(port) && (!r.ForRequests() || r.Action == Allow) })
 }
 
-// AnyPort decides whether a name may be looked up: it may if it is allowed on some port.
+// AnyPort decides whether a name may be looked up in DNS, which it may if it is allowed on at least one port.
 func (p *Policy) AnyPort(name string) Verdict {
 	v := p.Name(name, 0)
 	for i := 0; i < len(p.layers) && !v.Allowed(); i++ {
@@ -88,13 +89,13 @@ func (p *Policy) AnyPort(name string) Verdict {
 					v = onPort
 				}
 			}
-			return false // to see every rule
+			return false // Accepting no rule makes byName visit all of them.
 		})
 	}
 	return v
 }
 
-// Resolved decides on one address of a name. Own says that the address is one of the host's.
+// Resolved decides on one address that a name resolved to. own says that the address belongs to the host.
 func (p *Policy) Resolved(name string, to netip.AddrPort, own bool) Verdict {
 	v := p.Name(name, to.Port())
 	if !v.Allowed() {
@@ -104,40 +105,41 @@ func (p *Policy) Resolved(name string, to netip.AddrPort, own bool) Verdict {
 	if byAddress.Outcome == Denied {
 		return byAddress
 	}
-	if byAddress.Allowed() || public(plain(to.Addr())) && !own {
+	isInternet := isPublic(canonicalAddr(to.Addr())) && !own
+	if byAddress.Allowed() || isInternet {
 		return v
 	}
 	// A broader rule in a higher layer does not take away what a Private rule grants.
-	private := p.byName(name, func(r *Rule) bool { return r.Private && r.Action == Allow && r.onPort(to.Port()) })
+	private := p.byName(name, func(r *Rule) bool { return r.Private && r.Action == Allow && r.matchesPort(to.Port()) })
 	if !private.Allowed() {
 		v.Outcome = NeedsAddressRule
 	}
 	return v
 }
 
-// Address decides on a connection made to an address, with no name. Own says that it is one of the host's.
+// Address decides on a connection made to an IP address, with no name. own says that the address belongs to the host.
 func (p *Policy) Address(to netip.AddrPort, own bool) Verdict {
-	a := plain(to.Addr())
+	a := canonicalAddr(to.Addr())
 	for i := range p.layers {
 		x := &p.layers[i]
 		if r := x.byAddress(a, to.Port()); r != nil {
 			return x.verdict(r)
 		}
-		if x.byName("", func(r *Rule) bool { return r.onPort(to.Port()) && (!r.ForRequests() || r.Action == Deny) }) != nil {
-			// Requests to an address are not read, so `*` must allow them all.
-			if v := p.whole("", to.Port()); !v.Allowed() {
+		if x.byName("", func(r *Rule) bool { return r.matchesPort(to.Port()) && (!r.ForRequests() || r.Action == Deny) }) != nil {
+			// The gateway does not inspect connections to an address, so `*` must allow every request.
+			if v := p.uninspected("", to.Port()); !v.Allowed() {
 				return v
 			}
-			// `*` treats an address as it would a name that resolves to it.
+			// Under `*`, an address is treated like a name that resolves to it.
 			return p.Resolved("", to, own)
 		}
 	}
 	return Verdict{}
 }
 
-// AddressRule returns what the rules for addresses and ranges say, leaving out `*`.
+// AddressRule decides on an address using only the rules for addresses and ranges. It ignores `*`.
 func (p *Policy) AddressRule(to netip.AddrPort) Verdict {
-	a := plain(to.Addr())
+	a := canonicalAddr(to.Addr())
 	for i := range p.layers {
 		if r := p.layers[i].byAddress(a, to.Port()); r != nil {
 			return p.layers[i].verdict(r)
@@ -146,6 +148,7 @@ func (p *Policy) AddressRule(to netip.AddrPort) Verdict {
 	return Verdict{}
 }
 
+// byName returns the verdict of the highest layer that has a rule for name which keep accepts.
 func (p *Policy) byName(name string, keep func(*Rule) bool) Verdict {
 	for i := range p.layers {
 		if r := p.layers[i].byName(name, keep); r != nil {

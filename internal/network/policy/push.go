@@ -13,36 +13,36 @@ import (
 )
 
 const (
-	// maxRef is the longest name of a ref or a repository.
-	maxRef    = 1024
-	branches  = "refs/heads/"
-	pushForms = "write it as push github.com/acme/shop agent/*"
+	// maxRef limits the length of a ref's name, and of a repository's path.
+	maxRef         = 1024
+	branchPrefix   = "refs/heads/"
+	pushSyntaxHint = "write it as push github.com/acme/shop agent/*"
 )
 
-// A Push names a repository, and the refs of it that can be pushed to.
+// A Push is one push line from the configuration. It names a repository, and the refs in it that may be pushed to.
 type Push struct {
-	// Origin says where it was written.
+	// Origin says where the line was written.
 	Origin string
 
 	host Rule
 	path string   // as repositoryPath returns it
-	refs []string // patterns of whole names
+	refs []string // patterns that match full ref names
 }
 
-// ParsePush reads HOST[:PORT]/PATH and patterns, in which a * stands for any characters, slashes included.
-// A pattern is for branches unless it starts with refs/.
+// ParsePush parses a repository, written as HOST[:PORT]/PATH, and its ref patterns. In a pattern, * matches any
+// characters, including slashes. A pattern matches branches unless it starts with refs/.
 func ParsePush(repository string, patterns []string) (Push, error) {
 	p, err := parseRepository(repository)
 	if err != nil {
-		return Push{}, msg.WithHint(fmt.Errorf(`bad repository "%s": %w`, msg.Clip(repository), err), pushForms)
+		return Push{}, msg.WithHint(fmt.Errorf(`bad repository "%s": %w`, msg.Clip(repository), err), pushSyntaxHint)
 	}
 	if len(patterns) == 0 {
-		return Push{}, msg.WithHint(errors.New("a push line names no branch"), pushForms)
+		return Push{}, msg.WithHint(errors.New("a push line names no branch"), pushSyntaxHint)
 	}
 	for _, pattern := range patterns {
 		ref := pattern
 		if !strings.HasPrefix(ref, "refs/") {
-			ref = branches + ref
+			ref = branchPrefix + ref
 		}
 		if !validRef(strings.ReplaceAll(ref, "*", "x")) {
 			return Push{}, msg.WithHint(fmt.Errorf(`no branch can match "%s"`, msg.Clip(pattern)),
@@ -69,7 +69,7 @@ func parseRepository(s string) (Push, error) {
 	}
 	host.Action = Allow
 	p := Push{host: host, path: repositoryPath(strings.TrimSuffix(path, "/"))}
-	odd := func(segment string) bool { return ambiguity(segment) != "" || strings.Contains(segment, "%") }
+	odd := func(segment string) bool { return findAmbiguity(segment) != "" || strings.Contains(segment, "%") }
 	if len(path) > maxRef || slices.ContainsFunc(strings.Split(p.path, "/"), odd) {
 		return Push{}, errors.New("a plain path must follow the host")
 	}
@@ -78,10 +78,16 @@ func parseRepository(s string) (Push, error) {
 
 func repositoryPath(path string) string { return strings.TrimSuffix(path, ".git") }
 
-// validRef follows git-check-ref-format, so that no name can lead out of a pattern on a server that checks less.
+// validRef applies the rules of git-check-ref-format, so that a name cannot escape from a pattern on a server that
+// checks less strictly.
 func validRef(ref string) bool {
-	if len(ref) > maxRef || !utf8.ValidString(ref) || strings.ContainsFunc(ref, unicode.IsControl) || strings.ContainsAny(ref, ` ~^:?*[\`) ||
-		strings.Contains(ref, "..") || strings.Contains(ref, "@{") || strings.HasSuffix(ref, ".") {
+	if len(ref) > maxRef || !utf8.ValidString(ref) {
+		return false
+	}
+	if strings.ContainsFunc(ref, unicode.IsControl) || strings.ContainsAny(ref, ` ~^:?*[\`) {
+		return false
+	}
+	if strings.Contains(ref, "..") || strings.Contains(ref, "@{") || strings.HasSuffix(ref, ".") {
 		return false
 	}
 	return !slices.ContainsFunc(strings.Split(ref, "/"), func(part string) bool {
@@ -97,15 +103,16 @@ func (p Push) repository() string { return p.host.String() + "/" + p.path }
 func (p Push) patterns() string {
 	words := slices.Clone(p.refs)
 	for i, ref := range words {
-		if short := strings.TrimPrefix(ref, branches); !strings.HasPrefix(short, "refs/") {
+		if short := strings.TrimPrefix(ref, branchPrefix); !strings.HasPrefix(short, "refs/") {
 			words[i] = short
 		}
 	}
 	return strings.Join(words, " ")
 }
 
-// forge knows the hosts that ignore case in a repository's path, and their other names that take pushes.
-func forge(name string) (aliases []string, known bool) {
+// knownForge reports whether name is a forge that is known to ignore case in repository paths. It also returns the
+// forge's other host names that accept pushes.
+func knownForge(name string) (aliases []string, known bool) {
 	switch name {
 	case "github.com":
 		return []string{"ssh.github.com"}, true
@@ -115,56 +122,61 @@ func forge(name string) (aliases []string, known bool) {
 	return nil, name == "codeberg.org"
 }
 
-func (p Push) names(name string, port uint16, path string) bool {
+// matchesRepository reports whether p is for the repository at path on the given host and port.
+func (p Push) matchesRepository(name string, port uint16, path string) bool {
 	if !p.host.Matches(name, port) {
 		return false
 	}
 	path = repositoryPath(path)
-	_, folds := forge(name)
-	// Letters outside ASCII that fold into it are longer.
-	return path == p.path || folds && len(path) == len(p.path) && strings.EqualFold(path, p.path)
+	_, ignoresCase := knownForge(name)
+	// Comparing the lengths rules out non-ASCII letters that fold to ASCII ones, because those take more bytes.
+	return path == p.path || ignoresCase && len(path) == len(p.path) && strings.EqualFold(path, p.path)
 }
 
-// Pushes are, on each host that they name, all that can be pushed.
+// Pushes is a set of push lines. On a host that any of them names, only what they allow can be pushed.
 type Pushes []Push
 
-// Guard returns a line because of which every connection to a name must be read, on any port.
+// Guard returns a push line that applies to the host name or to one of its aliases, if there is one. The gateway must
+// then inspect every connection to that name, on any port.
 func (ps Pushes) Guard(name string) (Push, bool) {
 	for _, p := range ps {
-		aliases, _ := forge(p.host.name)
-		if name != "" && strings.TrimPrefix(name, "www.") == strings.TrimPrefix(p.host.name, "www.") || slices.Contains(aliases, name) {
+		aliases, _ := knownForge(p.host.name)
+		sameHost := name != "" && strings.TrimPrefix(name, "www.") == strings.TrimPrefix(p.host.name, "www.")
+		if sameHost || slices.Contains(aliases, name) {
 			return p, true
 		}
 	}
 	return Push{}, false
 }
 
-// Names reports whether a line names the repository at path, which is unescaped and has no slash at either end.
+// Names reports whether any line is for the repository at path. The path is unescaped, and has no slash at either end.
 func (ps Pushes) Names(name string, port uint16, path string) bool {
-	return slices.ContainsFunc(ps, func(p Push) bool { return p.names(name, port, path) })
+	return slices.ContainsFunc(ps, func(p Push) bool { return p.matchesRepository(name, port, path) })
 }
 
 // A PushVerdict is the decision on one ref of a push.
 type PushVerdict struct {
-	// Line allows the ref, or is the nearest to doing so.
+	// Line is the line that allows the ref, or the one that comes closest.
 	Line Push
-	// Refusal says why the ref cannot be pushed, as a clause. It is empty if it can.
+	// Refusal is a clause that says why the ref cannot be pushed. It is empty if the ref is allowed.
 	Refusal string
-	// Lift is a line that would allow it, if any would.
+	// Lift is a push line that would allow the ref, if there can be one.
 	Lift string
 }
 
-// Ref decides on one change to the repository at path, on a host that Guard knows.
+// Ref decides on the update or deletion of one ref in the repository at path. The host must be one for which Guard
+// returns a line.
 func (ps Pushes) Ref(name string, port uint16, path, ref string, deletes bool) PushVerdict {
 	var v PushVerdict
 	v.Line, _ = ps.Guard(name)
 	var patterns []string
 	matched := false
 	for _, p := range ps {
-		if matched || !p.names(name, port, path) {
+		if matched || !p.matchesRepository(name, port, path) {
 			continue
 		}
-		v.Line, patterns = p, append(patterns, p.patterns())
+		v.Line = p
+		patterns = append(patterns, p.patterns())
 		matched = validRef(ref) && slices.ContainsFunc(p.refs, func(pattern string) bool {
 			return glob([]byte(pattern), []byte(ref), '*', func(a, b byte) bool { return a == b })
 		})
@@ -184,13 +196,13 @@ func (ps Pushes) Ref(name string, port uint16, path, ref string, deletes bool) P
 		v.Refusal = "only " + strings.Join(patterns, " ") + " can be pushed to"
 	}
 	if lift, err := ParsePush(name+"/"+path, []string{ref}); err == nil {
-		v.Lift = "push " + word(lift.repository()) + " " + word(lift.patterns())
+		v.Lift = "push " + quoteWord(lift.repository()) + " " + quoteWord(lift.patterns())
 	}
 	return v
 }
 
-// word quotes what a settings file would not read as one word.
-func word(s string) string {
+// quoteWord quotes s if a settings file would not read it as a single word.
+func quoteWord(s string) string {
 	if msg.Quote(s) != s {
 		return strconv.Quote(s)
 	}

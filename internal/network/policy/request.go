@@ -11,27 +11,29 @@ import (
 
 const everyPath = "/**"
 
-// Inspects reports whether a connection that Name allows must have each of its requests put to Request,
-// because the answer depends on the request.
+// Inspects reports whether each request on an allowed connection must be checked with Request, because the rules allow
+// some requests to the host and not others.
 func (p *Policy) Inspects(name string, port uint16) bool {
-	return !p.whole(name, port).Allowed() && p.Name(name, port).Allowed()
+	return !p.uninspected(name, port).Allowed() && p.Name(name, port).Allowed()
 }
 
-// whole decides on a connection whose requests nobody reads: every deny counts, and no allow of only some requests.
-func (p *Policy) whole(name string, port uint16) Verdict {
-	return p.byName(name, func(r *Rule) bool { return r.onPort(port) && (!r.ForRequests() || r.Action == Deny) })
+// uninspected decides on a connection whose requests will not be checked. Every deny rule counts, and an allow rule
+// counts only if it covers all requests.
+func (p *Policy) uninspected(name string, port uint16) Verdict {
+	return p.byName(name, func(r *Rule) bool { return r.matchesPort(port) && (!r.ForRequests() || r.Action == Deny) })
 }
 
 // Request decides on one request, whose path is as CanonicalPath returns it.
 func (p *Policy) Request(name string, port uint16, method, canonicalPath string) Verdict {
-	return p.byName(name, func(r *Rule) bool { return r.onPort(port) && r.onRequest(method, canonicalPath) })
+	return p.byName(name, func(r *Rule) bool { return r.matchesPort(port) && r.matchesRequest(method, canonicalPath) })
 }
 
 // ForRequests reports whether the rule has a path or methods.
 func (r Rule) ForRequests() bool { return r.path != "" }
 
-// onRequest reads an allow to the letter, and a deny as the most lenient server would.
-func (r Rule) onRequest(method, path string) bool {
+// matchesRequest reports whether the rule covers a request. An allow rule must match exactly, while a deny rule matches
+// every spelling that a lenient server would accept.
+func (r Rule) matchesRequest(method, path string) bool {
 	if !r.ForRequests() {
 		return true
 	}
@@ -40,10 +42,10 @@ func (r Rule) onRequest(method, path string) bool {
 		method = strings.ToUpper(method)
 	}
 	return (r.methods == "" || slices.Contains(strings.Fields(r.methods), method)) &&
-		matchPath(split(r.path, loose), split(path, loose))
+		matchPath(pathSegments(r.path, loose), pathSegments(path, loose))
 }
 
-// pathLength ranks paths by their characters other than wildcards. Of two as long, one with no wildcard is ahead.
+// pathLength ranks a rule's path by its number of literal characters. On a tie, a path with no wildcard ranks higher.
 func (r Rule) pathLength() int {
 	if !r.ForRequests() {
 		return 0
@@ -55,7 +57,8 @@ func (r Rule) pathLength() int {
 	return 2*len(literal) + 1
 }
 
-func parsePattern(s string) (string, error) {
+// parsePathPattern validates the path of a rule, and returns it in canonical form.
+func parsePathPattern(s string) (string, error) {
 	if strings.Contains(s, "?") {
 		return "", errors.New("a rule cannot match a query")
 	}
@@ -76,7 +79,8 @@ func parsePattern(s string) (string, error) {
 	return path, nil
 }
 
-// parseMethods takes the usual methods in any case. After a path, any word in capitals is one too.
+// parseMethods returns the methods in words, sorted and separated by spaces. The standard methods may be in any case.
+// If the rule has a path, any word in capitals is accepted as a method too.
 func parseMethods(words []string, afterPath bool) (string, error) {
 	methods := make([]string, len(words))
 	for i, word := range words {

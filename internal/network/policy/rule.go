@@ -1,6 +1,7 @@
-// Package policy decides which connections a sandbox may make. It does no I/O.
+// Package policy decides which connections, HTTP requests and git pushes a sandbox may make. It does no I/O.
 //
-// Start with ParseRule, put the rules in layers, and ask the Policy that New returns.
+// Start with [ParseRule]. Group the rules into a [Layer] for each source, pass the layers to [New], and ask the
+// resulting [Policy]. The rules for git pushes are separate, and are in push.go.
 package policy
 
 import (
@@ -32,46 +33,45 @@ func (a Action) String() string {
 	return "deny"
 }
 
-// A Rule allows or denies a name, a wildcard, an address or a range, on one port or all.
-// A rule for names may be for some requests only.
-// The zero Rule matches nothing.
+// A Rule allows or denies a name, a wildcard, an address or a range, on one port or on all. A rule for a name or
+// wildcard can be limited to some paths and methods. The zero Rule matches nothing.
 type Rule struct {
 	// Reason says what the rule is for. It is optional.
 	Reason string
-	// Origin says where it was written: a file and its line, or a flag. It is empty for paddock's own.
+	// Origin says where the rule was written: a file and line, or a flag. It is empty for built-in rules.
 	Origin string
-	// List names the blocklist that the rule is an entry of. Origin is then where that list was asked for.
+	// List names the blocklist that the rule comes from, if any. Origin then says where that list was configured.
 	List   string
 	Action Action
-	// Private lets an allowed name resolve to a private address with no address rule.
-	// It is for servers from the user's own settings. An address deny still applies.
+	// Private lets an allowed name resolve to a private address without an address rule. It is set for servers found in
+	// the user's own settings. A rule that denies the address still applies.
 	Private bool
 
-	wildcard bool   // the names below name; with no name, everything
+	wildcard bool   // matches the subdomains of name, or everything if name is empty
 	port     uint16 // 0 is any
 	name     string
 	prefix   netip.Prefix
-	path     string // a canonical pattern, which every request rule has
-	methods  string // sorted, with spaces between; none is any
+	path     string // a canonical pattern; set for every request rule
+	methods  string // sorted and separated by spaces; empty means any
 }
 
 // A Layer is a set of rules from one source.
 type Layer struct {
 	Name  string
 	Rules []Rule
-	// Sources are the blocklists whose names the layer denies as well.
+	// Sources are the blocklists whose names the layer also denies.
 	Sources []Source
-	// Lists are the Sources once they are loaded. New looks only at these.
+	// Lists are the loaded Sources. New uses only Lists.
 	Lists []List
 }
 
-// A List is a set of names to deny, too many to hold as rules.
+// A List is a set of names to deny that is too large to hold as rules.
 type List interface {
-	// Match returns the deny for the longest entry that covers a name.
+	// Match returns a deny rule for the longest entry that covers name.
 	Match(name string) (Rule, bool)
 }
 
-// Entry returns the rule for an entry of a List: `deny name`, or `deny *.name` if it is only for what is below.
+// Entry returns the rule for an entry of a List: `deny name`, or `deny *.name` if onlyBelow is set.
 func Entry(name string, onlyBelow bool) Rule {
 	return Rule{name: name, wildcard: onlyBelow}
 }
@@ -79,12 +79,12 @@ func Entry(name string, onlyBelow bool) Rule {
 // A Source is the address of a blocklist.
 type Source struct {
 	URL string
-	// Refresh is the age at which it is fetched again.
+	// Refresh is the age at which the list is downloaded again.
 	Refresh time.Duration
 	Origin  string
 }
 
-// Opens returns a rule of the layers that amounts to an open network, if there is one.
+// Opens returns the first rule in layers that amounts to an open network, if there is one.
 func Opens(layers []Layer) (Rule, bool) {
 	for _, layer := range layers {
 		for _, rule := range layer.Rules {
@@ -98,20 +98,20 @@ func Opens(layers []Layer) (Rule, bool) {
 
 const (
 	// maxRuleLength leaves room for the longest name, written in Unicode.
-	maxRuleLength = 1024
-	httpsPort     = 443
-	ruleForms     = "write a rule as example.com, *.example.com, example.com:443, example.com/v1/** GET, 10.0.0.0/8 or [2001:db8::1]:443"
+	maxRuleLength  = 1024
+	httpsPort      = 443
+	ruleSyntaxHint = "write a rule as example.com, *.example.com, example.com:443, example.com/v1/** GET, 10.0.0.0/8 or [2001:db8::1]:443"
 )
 
-// ParseRule reads a name, `*.name`, `*`, an address or a range, with an optional `:port`.
-// An address or range may follow the word `ip`. The others may go on with a path, methods or both.
+// ParseRule parses a name, `*.name`, `*`, an address or a range, with an optional `:port`. An address or range may be
+// preceded by the word `ip`. The other forms may be followed by a path, by methods, or by both.
 func ParseRule(action Action, s string) (Rule, error) {
 	r, err := parseWords(strings.Fields(s[:min(len(s), maxRuleLength)]))
 	if len(s) > maxRuleLength || len(r.String()) > maxRuleLength {
-		return Rule{}, msg.WithHint(fmt.Errorf("a rule is longer than %d bytes", maxRuleLength), ruleForms)
+		return Rule{}, msg.WithHint(fmt.Errorf("a rule is longer than %d bytes", maxRuleLength), ruleSyntaxHint)
 	}
 	if err != nil {
-		next := ruleForms
+		next := ruleSyntaxHint
 		if meant, ok := hostOfURL(s); ok {
 			err, next = errors.New("a rule names a host, not a URL"), "write "+msg.Quote(meant.String())
 		} else if strings.Contains(s, ",") {
@@ -123,7 +123,7 @@ func ParseRule(action Action, s string) (Rule, error) {
 	return r, nil
 }
 
-// ParseSecretHost reads a place that a secret is bound to: a name or `*.name`, on port 443 unless one is given.
+// ParseSecretHost parses a host that a secret is bound to: a name or `*.name`. The port is 443 unless one is given.
 func ParseSecretHost(s string) (Rule, error) {
 	r, err := ParseRule(Allow, s)
 	if err != nil {
@@ -139,7 +139,8 @@ func ParseSecretHost(s string) (Rule, error) {
 	return r, nil
 }
 
-// hostOfURL finds the rule that someone meant who pasted a URL. A path with a * in it was meant as a pattern.
+// hostOfURL returns the rule that the user probably meant, if s is a pasted URL. The path is kept if it contains a * or
+// is followed by methods.
 func hostOfURL(s string) (Rule, bool) {
 	_, rest, hasScheme := strings.Cut(s, "://")
 	if !hasScheme {
@@ -157,6 +158,7 @@ func hostOfURL(s string) (Rule, bool) {
 	return r, err == nil && (hasScheme || r.name != "" && len(path) <= 1)
 }
 
+// parseWords parses a rule that has been split into words.
 func parseWords(words []string) (Rule, error) {
 	if len(words) == 0 || words[0] == "ip" {
 		return parseTarget(strings.Join(words, " "))
@@ -168,22 +170,25 @@ func parseWords(words []string) (Rule, error) {
 		var hostErr error
 		if r, hostErr = parseTarget(host); hostErr != nil {
 			return r, hostErr
-		} else if r.prefix.IsValid() && strings.Trim(path, "0123456789:") == "" {
-			return r, err
 		}
-		r.path, err = parsePattern("/" + path)
+		if r.prefix.IsValid() && strings.Trim(path, "0123456789:") == "" {
+			return r, err // This is a malformed range, not an address with a path.
+		}
+		r.path, err = parsePathPattern("/" + path)
 	case len(words) > 1:
 		r.path = everyPath
 	}
 	if err != nil {
 		return r, err
 	}
-	if r.methods, err = parseMethods(words[1:], hasPath); err == nil && r.ForRequests() && r.prefix.IsValid() {
+	r.methods, err = parseMethods(words[1:], hasPath)
+	if err == nil && r.ForRequests() && r.prefix.IsValid() {
 		err = errors.New("a path or a method needs a name, not an address")
 	}
 	return r, err
 }
 
+// parseTarget parses the host part of a rule, with its optional port.
 func parseTarget(s string) (Rule, error) {
 	var r Rule
 	s, addressOnly := strings.CutPrefix(s, "ip ")
@@ -212,7 +217,7 @@ func parseTarget(s string) (Rule, error) {
 	return r, err
 }
 
-// splitPort leaves a bare IPv6 address whole: it needs brackets to have a port.
+// splitPort splits off a trailing port. An IPv6 address can have a port only if it is in brackets.
 func splitPort(s string) (host, port string, ok bool) {
 	i := strings.LastIndexByte(s, ':')
 	if i < 0 || strings.Contains(s[:i], ":") && !strings.HasSuffix(s[:i], "]") {
@@ -221,6 +226,7 @@ func splitPort(s string) (host, port string, ok bool) {
 	return s[:i], s[i+1:], true
 }
 
+// parseRange parses an address or a CIDR range. An IPv6 range that embeds IPv4 addresses becomes the IPv4 range.
 func parseRange(s string) (netip.Prefix, error) {
 	p, err := netip.ParsePrefix(s)
 	if a, addrErr := netip.ParseAddr(s); addrErr == nil && a.Zone() == "" {
@@ -230,7 +236,7 @@ func parseRange(s string) (netip.Prefix, error) {
 		return p, errors.New("it is not an address or a range")
 	}
 	const embeddedAt = 128 - 32
-	if a := plain(p.Addr()); a != p.Addr() && p.Bits() >= embeddedAt {
+	if a := canonicalAddr(p.Addr()); a != p.Addr() && p.Bits() >= embeddedAt {
 		p = netip.PrefixFrom(a, p.Bits()-embeddedAt)
 	}
 	return p.Masked(), nil
@@ -256,8 +262,8 @@ func (r Rule) String() string {
 	return strings.TrimSpace(s + r.path + " " + r.methods)
 }
 
-// Open reports whether the rule amounts to an open network: it allows every name, a whole
-// public suffix, or a range wider than any one organisation holds.
+// Open reports whether the rule amounts to an open network: it allows every name, a whole public suffix, or a range
+// wider than any one organization owns.
 func (r Rule) Open() bool {
 	const widest4, widest6 = 8, 16
 	switch a := r.prefix.Addr(); {
@@ -277,24 +283,26 @@ func (r Rule) Open() bool {
 	return icann && len(suffix) >= len(r.name)
 }
 
-// Matches reports whether the rule applies to a name, as ParseName returns it, on a port, for some request.
+// Matches reports whether the rule applies to at least some requests to a name and port. The name must be in the form
+// that ParseName returns.
 func (r Rule) Matches(name string, port uint16) bool {
-	if !r.onPort(port) {
+	if !r.matchesPort(port) {
 		return false
 	}
 	if r.name == "" {
 		return r.wildcard
 	}
 	rest, ok := strings.CutSuffix(name, r.name)
-	return ok && (rest == "" || strings.HasSuffix(rest, ".")) && r.reaches(rest == "")
+	return ok && (rest == "" || strings.HasSuffix(rest, ".")) && r.covers(rest == "")
 }
 
-func (r Rule) onPort(port uint16) bool {
+func (r Rule) matchesPort(port uint16) bool {
 	return r.port == 0 || r.port == port
 }
 
-// reaches reports whether the rule covers its own name (exact) or the names below it.
-func (r Rule) reaches(exact bool) bool {
+// covers reports whether the rule applies to its own name (if exact is set) or to that name's subdomains. A deny rule
+// always covers subdomains, and an allow rule does so only with a wildcard.
+func (r Rule) covers(exact bool) bool {
 	if exact {
 		return !r.wildcard
 	}

@@ -48,7 +48,7 @@ func TestBadRules(t *testing.T) {
 	}
 }
 
-func TestURLGetsWhatToType(t *testing.T) {
+func TestURLGetsASuggestedRule(t *testing.T) {
 	for in, want := range map[string]string{
 		"https://API.example.com/":      "write api.example.com",
 		"http://u@a.example:8080/x?y=1": "write a.example:8080",

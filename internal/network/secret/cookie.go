@@ -7,13 +7,14 @@ import (
 	"sync"
 )
 
-// maxCookies bounds each of a cookieJar's two generations.
+// maxCookies limits each of a cookieJar's two generations.
 const maxCookies = 4096
 
-// A cookieJar remembers which cookies the bound hosts have set. Any other may be a stranger's session.
+// A cookieJar remembers hashes of the cookies that hosts with a secret have set. Any other cookie could be someone
+// else's session.
 type cookieJar struct {
-	mu         sync.Mutex
-	young, old map[[sha256.Size]byte]bool
+	mu                sync.Mutex
+	current, previous map[[sha256.Size]byte]bool
 }
 
 func cookieKey(host, pair string) [sha256.Size]byte {
@@ -23,31 +24,34 @@ func cookieKey(host, pair string) [sha256.Size]byte {
 func (j *cookieJar) add(host, pair string) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.young == nil || len(j.young) >= maxCookies {
-		j.young, j.old = map[[sha256.Size]byte]bool{}, j.young
+	if j.current == nil || len(j.current) >= maxCookies {
+		j.current, j.previous = map[[sha256.Size]byte]bool{}, j.current
 	}
-	j.young[cookieKey(host, pair)] = true
+	j.current[cookieKey(host, pair)] = true
 }
 
 func (j *cookieJar) has(host, pair string) bool {
 	key := cookieKey(host, pair)
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return j.young[key] || j.old[key]
+	return j.current[key] || j.previous[key]
 }
 
-// dropForeignCookies drops where other credentials are refused, because a harmless cookie from an earlier run looks the same.
+// dropForeignCookies removes the cookies that the host did not set and that are not stand-ins. Other foreign
+// credentials make the request fail, but cookies are only dropped, because a harmless cookie from an earlier run looks
+// the same.
 func (b Binding) dropForeignCookies(h http.Header) {
 	var kept []string
 	for _, line := range h["Cookie"] {
 		for pair := range strings.SplitSeq(line, ";") {
 			pair = strings.TrimSpace(pair)
-			if _, v, _ := strings.Cut(pair, "="); b.set.standIn(v) || b.set.cookies.has(b.host, pair) {
+			if _, v, _ := strings.Cut(pair, "="); b.set.isStandIn(v) || b.set.cookies.has(b.host, pair) {
 				kept = append(kept, pair)
 			}
 		}
 	}
-	if h.Del("Cookie"); len(kept) > 0 {
+	h.Del("Cookie")
+	if len(kept) > 0 {
 		h.Set("Cookie", strings.Join(kept, "; "))
 	}
 }

@@ -11,13 +11,14 @@ import (
 )
 
 const (
-	// minEcho is the shortest value that is swapped back. A shorter one turns up in ordinary data.
-	minEcho = 8
-	// maxMeasured is the longest body that is read whole to correct its Content-Length.
-	maxMeasured = 64 << 10
+	// minEchoLength is the length of the shortest value that is replaced in responses. A shorter one would also
+	// match ordinary data.
+	minEchoLength = 8
+	// maxBufferedBody is the size of the largest body that is read whole in order to correct its Content-Length.
+	maxBufferedBody = 64 << 10
 )
 
-// An Echo takes values out of the response to one request.
+// An Echo replaces secret values with their stand-ins in the response to one request, in case the server echoes them.
 type Echo struct {
 	binding Binding
 	swaps   []swap
@@ -26,13 +27,14 @@ type Echo struct {
 
 type swap struct{ from, to []byte }
 
-func (e *Echo) watch(value, standIn string) {
-	if len(value) >= minEcho {
+// addSwap registers a value to replace in the response, unless it is too short.
+func (e *Echo) addSwap(value, standIn string) {
+	if len(value) >= minEchoLength {
 		e.swaps = append(e.swaps, swap{[]byte(value), []byte(standIn)})
 	}
 }
 
-// Header swaps back in headers or trailers.
+// Header replaces secret values in headers or trailers.
 func (e *Echo) Header(h http.Header) {
 	for _, values := range h {
 		for i := range values {
@@ -43,7 +45,8 @@ func (e *Echo) Header(h http.Header) {
 	}
 }
 
-// Response swaps back in a response's status, headers and body. The trailers come later, and are left to Header.
+// Response replaces secret values in a response's headers and body, and drops its status text. Trailers arrive after
+// the body, so the caller must pass them to Header.
 func (e *Echo) Response(r *http.Response) error {
 	if e.binding.exclusive() {
 		e.binding.rememberCookies(r.Header)
@@ -65,9 +68,11 @@ func (e *Echo) Response(r *http.Response) error {
 	}
 	kind := r.Header.Get("Content-Type")
 	swaps := e.swaps
+	// A stand-in may be longer or shorter than its value. A small body is buffered so that its length can be corrected.
+	// Where the length is fixed and cannot be corrected, the stand-ins are fitted to the values.
 	resizes := slices.ContainsFunc(swaps, func(s swap) bool { return len(s.from) != len(s.to) })
 	framed := strings.HasPrefix(kind, "application/grpc") || r.StatusCode == http.StatusPartialContent
-	measure := resizes && !framed && r.ContentLength > 0 && r.ContentLength <= maxMeasured && !strings.HasPrefix(kind, "text/event-stream")
+	measure := resizes && !framed && r.ContentLength > 0 && r.ContentLength <= maxBufferedBody && !strings.HasPrefix(kind, "text/event-stream")
 	if framed || r.ContentLength > 0 && !measure {
 		swaps = sameLength(swaps)
 	}
@@ -97,7 +102,8 @@ func sameLength(swaps []swap) []swap {
 	return fitted
 }
 
-// keepReadableCodings stops a client from asking for a compression that would hide an echo.
+// keepReadableCodings limits Accept-Encoding to gzip or identity, because any other compression would hide an echoed
+// secret.
 func keepReadableCodings(h http.Header) {
 	offered := h.Values("Accept-Encoding")
 	if len(offered) == 0 {
@@ -115,7 +121,8 @@ func keepReadableCodings(h http.Header) {
 	h.Set("Accept-Encoding", kept[0])
 }
 
-// lazyGzip reads the gzip header on first use, so that the response's headers do not wait for it.
+// lazyGzip reads the gzip header on the first Read, so that the response's headers can be sent without waiting for the
+// body.
 type lazyGzip struct {
 	src    io.Reader
 	reader *gzip.Reader

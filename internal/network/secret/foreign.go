@@ -7,34 +7,35 @@ import (
 	"strings"
 )
 
-// Beside a stand-in, these are the most that passes for something other than a second credential.
+// These limit the text that may accompany a stand-in in a credential. Longer text could be a second credential.
 const (
 	maxScheme      = 16 // as in "Bearer"
-	maxUserName    = 31 // some hosts take a token there; an email address may be longer
-	maxPlaceholder = 16 // as the password, as in "x-oauth-basic"
+	maxUserName    = 31 // some hosts accept a token as the user name; an email address may be longer
+	maxPlaceholder = 16 // a dummy password, such as "x-oauth-basic"
 )
 
-// Foreign looks in a request for a credential that is not one of the sandbox's stand-ins, and says where it is.
-// The target is the request's path and query, as sent.
+// Foreign searches a request for a credential that is not one of the sandbox's stand-ins, and describes where it found
+// one. target is the request's path and query, as sent.
 func (b Binding) Foreign(h http.Header, target string) (where string, found bool) {
 	if !b.exclusive() {
 		return "", false
 	}
 	for name, values := range h {
-		if credentialName(name) && slices.ContainsFunc(values, b.set.foreign) {
+		if isCredentialName(name) && slices.ContainsFunc(values, b.set.isForeign) {
 			return "the " + name + " header", true
 		}
 	}
 	// A browser cannot set headers on a WebSocket, so some APIs take a key as a subprotocol.
 	for protocol := range strings.SplitSeq(strings.Join(h.Values("Sec-WebSocket-Protocol"), ","), ",") {
-		if name, v, _ := strings.Cut(strings.TrimSpace(protocol), "."); credentialName(name) && b.set.foreign(v) {
+		if name, v, _ := strings.Cut(strings.TrimSpace(protocol), "."); isCredentialName(name) && b.set.isForeign(v) {
 			return "the Sec-WebSocket-Protocol header", true
 		}
 	}
 	_, query, _ := strings.Cut(target, "?")
 	for pair := range strings.FieldsFuncSeq(query, func(r rune) bool { return r == '&' || r == ';' }) {
 		name, v, _ := strings.Cut(pair, "=")
-		if name = unescape(name); credentialName(name) && b.set.foreign(unescape(v)) {
+		name = unescape(name)
+		if isCredentialName(name) && b.set.isForeign(unescape(v)) {
 			return "the " + name + " parameter", true
 		}
 	}
@@ -48,8 +49,9 @@ func unescape(s string) string {
 	return s
 }
 
-// credentialName goes by the letters alone, since servers differ on case, hyphens and underscores.
-func credentialName(name string) bool {
+// isCredentialName reports whether a header or parameter name usually carries a credential. It compares only the
+// letters, because servers differ on case, hyphens and underscores.
+func isCredentialName(name string) bool {
 	letters := strings.Map(func(r rune) rune {
 		if r < 'a' || r > 'z' {
 			return -1
@@ -66,14 +68,14 @@ func credentialName(name string) bool {
 	}, func(suffix string) bool { return strings.HasSuffix(letters, suffix) })
 }
 
-// foreign reports whether v holds more than a stand-in and its usual wrapping.
-func (s *Set) foreign(v string) bool {
-	if pair, _, ok := basic(v); ok && pair != "" {
+// isForeign reports whether v contains anything other than a stand-in and its usual wrapping, such as "Bearer".
+func (s *Set) isForeign(v string) bool {
+	if pair, _, ok := parseBasicAuth(v); ok && pair != "" {
 		user, password, _ := strings.Cut(pair, ":")
-		if s.standIn(password) {
-			return len(user) > maxUserName && !strings.Contains(user, "@") && !s.standIn(user)
+		if s.isStandIn(password) {
+			return len(user) > maxUserName && !strings.Contains(user, "@") && !s.isStandIn(user)
 		}
-		if s.standIn(user) {
+		if s.isStandIn(user) {
 			return len(password) > maxPlaceholder
 		}
 	}
@@ -83,10 +85,11 @@ func (s *Set) foreign(v string) bool {
 	if scheme, rest, ok := strings.Cut(v, " "); ok && len(scheme) <= maxScheme && !strings.ContainsAny(scheme, ",;") {
 		v = strings.TrimSpace(rest)
 	}
-	return !s.standIn(strings.Trim(strings.TrimPrefix(v, "token="), `"`))
+	return !s.isStandIn(strings.Trim(strings.TrimPrefix(v, "token="), `"`))
 }
 
-// standIn also knows the stand-ins of other hosts' secrets: they open no account.
-func (s *Set) standIn(v string) bool {
+// isStandIn reports whether v is the stand-in of any secret. The stand-ins for other hosts count too, since they give
+// access to no account.
+func (s *Set) isStandIn(v string) bool {
 	return slices.ContainsFunc(s.secrets, func(s Secret) bool { return s.StandIn == v })
 }

@@ -6,18 +6,19 @@ import (
 	"io"
 )
 
-// maxUnheld is the longest start of a value that is let through before it is known what follows.
-// Ordinary messages end in so few of its bytes by chance, and holding them could stall a conversation.
-const maxUnheld = 3
+// maxReleasedPrefix is the length of the longest prefix of a value that is passed on before the following bytes are
+// known. Ordinary messages can end in such a short prefix by chance, and holding it back could stall an interactive
+// stream.
+const maxReleasedPrefix = 3
 
-// A swapReader swaps values in a stream, holding back only what may be the start of one.
+// A swapReader replaces values in a stream. It holds back only the bytes that may be the start of a value.
 type swapReader struct {
-	src   io.Reader
-	swaps []swap
-	tail  []byte // the end of what was read, if a value starts so
-	shown int    // how much of tail was let through
-	ready bytes.Buffer
-	err   error
+	src     io.Reader
+	swaps   []swap
+	tail    []byte // the last bytes read, if they are a prefix of a value
+	emitted int    // how much of tail has been passed on already
+	ready   bytes.Buffer
+	err     error
 }
 
 func (r *swapReader) Read(p []byte) (int, error) {
@@ -31,44 +32,47 @@ func (r *swapReader) Read(p []byte) (int, error) {
 		if len(r.tail) > 0 {
 			r.tail = append(r.tail, data...)
 			data = r.tail
-		} else if at, _ := r.first(data); at < 0 && r.partial(data) == 0 {
-			return n, r.err // nearly always, and with no copy
+		} else if at, _ := r.findFirst(data); at < 0 && r.partialMatch(data) == 0 {
+			return n, r.err // This is the usual case, and needs no copy.
 		}
 		r.scan(data)
 	}
 	return r.ready.Read(p)
 }
 
-// scan moves data to ready and tail. Its first r.shown bytes are out already.
+// scan replaces the values in data, and moves the result to r.ready. A trailing prefix of a value goes to r.tail. The
+// first r.emitted bytes of data have been passed on already.
 func (r *swapReader) scan(data []byte) {
-	show := func(end int) {
-		if end > r.shown {
-			r.ready.Write(data[r.shown:end])
-			r.shown = end
+	emit := func(end int) {
+		if end > r.emitted {
+			r.ready.Write(data[r.emitted:end])
+			r.emitted = end
 		}
 	}
 	done := 0
 	for {
-		at, s := r.first(data[done:])
+		at, s := r.findFirst(data[done:])
 		if at < 0 {
 			break
 		}
 		at += done
-		show(at)
-		r.ready.Write(s.to[min(r.shown-at, len(s.to)):])
+		emit(at)
+		r.ready.Write(s.to[min(r.emitted-at, len(s.to)):])
 		done = at + len(s.from)
-		r.shown = done
+		r.emitted = done
 	}
-	start := len(data) - r.partial(data[done:])
-	if len(data)-start <= maxUnheld || errors.Is(r.err, io.EOF) {
-		show(len(data))
+	start := len(data) - r.partialMatch(data[done:])
+	if len(data)-start <= maxReleasedPrefix || errors.Is(r.err, io.EOF) {
+		emit(len(data))
 	}
-	show(start)
-	r.tail, r.shown = append(r.tail[:0], data[start:]...), r.shown-start
+	emit(start)
+	r.tail = append(r.tail[:0], data[start:]...)
+	r.emitted -= start
 }
 
-// first finds the earliest value in data, and the longest of those that start there.
-func (r *swapReader) first(data []byte) (at int, found swap) {
+// findFirst returns the position of the earliest value in data, or -1. If several values start there, it picks the
+// longest.
+func (r *swapReader) findFirst(data []byte) (at int, found swap) {
 	at = -1
 	for _, s := range r.swaps {
 		window := data
@@ -82,8 +86,8 @@ func (r *swapReader) first(data []byte) (at int, found swap) {
 	return at, found
 }
 
-// partial returns the length of the longest end of data that a value starts with.
-func (r *swapReader) partial(data []byte) int {
+// partialMatch returns the length of the longest suffix of data that is a prefix of a value.
+func (r *swapReader) partialMatch(data []byte) int {
 	longest := 0
 	for _, s := range r.swaps {
 		for n := min(len(s.from)-1, len(data)); n > longest; n-- {

@@ -9,39 +9,43 @@ import (
 )
 
 const (
-	// Code inside can provoke a refusal at will. The pause between two renewals of a secret starts at
-	// minPause, and doubles for as long as they bring nothing new.
-	minPause = 10 * time.Second
-	maxPause = 5 * time.Minute
-	// maxValues counts the current value of a secret and the former ones that are still swapped back.
+	// Code in the sandbox can provoke a 401 whenever it likes, so renewals are rate limited. The delay between two
+	// renewals of a secret starts at minRenewDelay, and doubles each time that a renewal brings no new value.
+	minRenewDelay = 10 * time.Second
+	maxRenewDelay = 5 * time.Minute
+	// maxValues limits how many values of a secret are remembered: the current one, and former ones that are still
+	// replaced in responses.
 	maxValues = 16
 )
 
-// A source holds the values that a secret has had.
-type source struct {
+// A valueHistory holds the current and former values of a secret.
+type valueHistory struct {
 	values atomic.Pointer[[]string] // newest first
 
 	mu    sync.Mutex // held for a whole renewal
 	last  time.Time
-	pause time.Duration
+	delay time.Duration
 }
 
-// sourceFor returns the source of one among others that was given the same value, or else a new one.
-func sourceFor(s Secret, others []Secret) *source {
+// historyFor returns the history of a secret in others with the same name and value as s. If there is none, it returns
+// a new history that includes the former values of that name.
+func historyFor(s Secret, others []Secret) *valueHistory {
 	var former []string
 	for _, other := range others {
 		if other.Name == s.Name && other.Value == s.Value {
-			return other.source
-		} else if other.Name == s.Name {
-			former = append(former, *other.source.values.Load()...)
+			return other.history
+		}
+		if other.Name == s.Name {
+			former = append(former, *other.history.values.Load()...)
 		}
 	}
-	src := new(source)
+	src := new(valueHistory)
 	src.push(s.Value, former)
 	return src
 }
 
-func (s *source) push(value string, former []string) {
+// push makes value the current value, and keeps as many of the former values as fit.
+func (s *valueHistory) push(value string, former []string) {
 	values := []string{value}
 	for _, v := range former {
 		if len(values) < maxValues && !slices.Contains(values, v) {
@@ -51,25 +55,27 @@ func (s *source) push(value string, former []string) {
 	s.values.Store(&values)
 }
 
-// renew reports whether there is now a value other than the refused one. It calls ran if it fetched.
-func (s *source) renew(ctx context.Context, refused string, fetch func(context.Context) (string, error), ran func(error)) bool {
+// renew fetches a new value, unless the refused value has been replaced already or the last fetch was too recent. It
+// reports whether the current value now differs from the refused one. It calls onFetch after a fetch.
+func (s *valueHistory) renew(ctx context.Context, refused string, fetch func(context.Context) (string, error), onFetch func(error)) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	values := *s.values.Load()
-	if values[0] != refused || time.Since(s.last) < s.pause {
+	if values[0] != refused || time.Since(s.last) < s.delay {
 		return values[0] != refused
 	}
 	value, err := fetch(ctx)
 	if err == nil {
 		err = checkValue(value)
 	}
-	s.last, s.pause = time.Now(), min(max(2*s.pause, minPause), maxPause)
-	ran(err)
+	s.last = time.Now()
+	s.delay = min(max(2*s.delay, minRenewDelay), maxRenewDelay)
+	onFetch(err)
 	if err != nil || value == refused {
 		return false
 	}
 	s.push(value, values)
-	s.pause = minPause
+	s.delay = minRenewDelay
 	return true
 }
 
@@ -78,11 +84,11 @@ func (e *Echo) Renewable() bool {
 	return slices.ContainsFunc(e.used, func(s Secret) bool { return s.Renew != nil })
 }
 
-// Renew is for when the server has refused the request's values. It fetches each again, unless that was
-// done a moment ago, tells ran of each fetch, and reports whether any value is now a different one.
-func (e *Echo) Renew(ctx context.Context, ran func(name string, err error)) (changed bool) {
+// Renew is called after the server has rejected the request's secrets. It fetches each of them again, subject to a rate
+// limit, and calls onFetch after each fetch. It reports whether any value has changed.
+func (e *Echo) Renew(ctx context.Context, onFetch func(name string, err error)) (changed bool) {
 	for _, s := range e.used {
-		if s.Renew != nil && s.source.renew(ctx, s.Value, s.Renew, func(err error) { ran(s.Name, err) }) {
+		if s.Renew != nil && s.history.renew(ctx, s.Value, s.Renew, func(err error) { onFetch(s.Name, err) }) {
 			changed = true
 		}
 	}

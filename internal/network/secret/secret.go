@@ -1,5 +1,8 @@
-// Package secret swaps stand-ins for their values on the way to the hosts that they are bound to,
-// swaps echoes back, and spots credentials that are not the sandbox's own.
+// Package secret keeps real credentials out of the sandbox, which has only a stand-in for each. The package replaces
+// stand-ins with the real values in requests to the hosts that a secret is bound to, and replaces the values with
+// stand-ins in the responses. It also detects credentials that are not the sandbox's own.
+//
+// Start with [NewSet]. [Set.For] returns the [Binding] of one host, and [Binding.Swap] rewrites a request.
 package secret
 
 import (
@@ -17,18 +20,18 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// A Secret is a value that stays outside, and the stand-in that the sandbox holds for it.
-// Secrets of one name and value are renewed together.
+// A Secret is a value that stays on the host, together with the stand-in that the sandbox has in its place. Secrets
+// with the same name and value are renewed together.
 type Secret struct {
 	Name, StandIn, Value string
-	// Hosts are the only places that get the value, as policy.ParseSecretHost reads them.
+	// Hosts are the only hosts that receive the value, in the syntax of policy.ParseSecretHost.
 	Hosts []string
 	// Shared lets requests to those hosts carry other credentials as well.
 	Shared bool
-	// Renew, if set, fetches the value again. Its error must not hold one.
+	// Renew, if set, fetches the value again. Its error must not contain a secret.
 	Renew func(context.Context) (string, error)
 
-	source *source
+	history *valueHistory
 }
 
 // A Set holds the secrets of one sandbox.
@@ -38,11 +41,11 @@ type Set struct {
 	cookies *cookieJar
 }
 
-// NewSet checks the secrets. No error holds a value.
+// NewSet validates the secrets and returns them as a Set. Its errors never contain a value.
 func NewSet(secrets []Secret) (*Set, error) { return new(Set).Next(secrets) }
 
-// Next is NewSet for the set that takes over from s. A secret that is given as before keeps its renewed value,
-// and a value that is replaced is still swapped back.
+// Next is like NewSet, for a set that replaces s. An unchanged secret keeps its renewed value, and the old value of a
+// changed secret is still replaced in responses.
 func (s *Set) Next(secrets []Secret) (*Set, error) {
 	set := &Set{cookies: cmp.Or(s.cookies, new(cookieJar))}
 	for _, secret := range secrets {
@@ -50,7 +53,7 @@ func (s *Set) Next(secrets []Secret) (*Set, error) {
 		if err != nil {
 			return nil, fmt.Errorf("secret %s: %w", msg.Escape(secret.Name), err)
 		}
-		secret.source = sourceFor(secret, slices.Concat(set.secrets, s.secrets))
+		secret.history = historyFor(secret, slices.Concat(set.secrets, s.secrets))
 		set.secrets, set.hosts = append(set.secrets, secret), append(set.hosts, rules)
 	}
 	return set, nil
@@ -67,6 +70,7 @@ func checkValue(value string) error {
 	return nil
 }
 
+// check validates the secret, and returns its hosts as rules.
 func (s Secret) check() ([]policy.Rule, error) {
 	if s.StandIn == "" {
 		return nil, errors.New("it has no stand-in")
@@ -84,7 +88,7 @@ func (s Secret) check() ([]policy.Rule, error) {
 	return rules, nil
 }
 
-// A Binding is the secrets of one host. The zero Binding has none, and changes nothing.
+// A Binding holds the secrets that are bound to one host. The zero Binding has none, and changes nothing.
 type Binding struct {
 	set     *Set
 	host    string
@@ -97,7 +101,7 @@ func (s *Set) For(name string, port uint16) Binding {
 	for i, rules := range s.hosts {
 		if slices.ContainsFunc(rules, func(r policy.Rule) bool { return r.Matches(name, port) }) {
 			bound := s.secrets[i]
-			bound.Value = (*bound.source.values.Load())[0]
+			bound.Value = (*bound.history.values.Load())[0]
 			b.secrets = append(b.secrets, bound)
 		}
 	}
@@ -119,12 +123,12 @@ func names(secrets []Secret) []string {
 // Empty reports whether the host has no secret.
 func (b Binding) Empty() bool { return len(b.secrets) == 0 }
 
-// exclusive reports whether other credentials are kept from the host.
+// exclusive reports whether requests to the host may carry no credentials other than these secrets.
 func (b Binding) exclusive() bool {
 	return !b.Empty() && !slices.ContainsFunc(b.secrets, func(s Secret) bool { return s.Shared })
 }
 
-// Swap puts the values in a request's headers, and returns what takes them out of the response.
+// Swap replaces stand-ins with their values in a request's headers. The returned Echo reverses that in the response.
 func (b Binding) Swap(h http.Header) *Echo {
 	echo := &Echo{binding: b}
 	if b.Empty() {
@@ -135,19 +139,19 @@ func (b Binding) Swap(h http.Header) *Echo {
 	}
 	for name, values := range h {
 		for i, v := range values {
-			values[i] = echo.swap(v)
-			if pair, encoded, ok := basic(v); ok && name == "Authorization" && echo.swap(pair) != pair {
-				swapped := base64.StdEncoding.EncodeToString([]byte(echo.swap(pair)))
+			values[i] = echo.substitute(v)
+			if pair, encoded, ok := parseBasicAuth(v); ok && name == "Authorization" && echo.substitute(pair) != pair {
+				swapped := base64.StdEncoding.EncodeToString([]byte(echo.substitute(pair)))
 				values[i] = "Basic " + swapped
-				echo.watch(swapped, encoded)
+				echo.addSwap(swapped, encoded)
 			}
 		}
 	}
 	for _, s := range b.secrets {
-		for _, value := range *s.source.values.Load() {
-			echo.watch(value, s.StandIn)
+		for _, value := range *s.history.values.Load() {
+			echo.addSwap(value, s.StandIn)
 			if escaped := url.QueryEscape(value); escaped != value {
-				echo.watch(escaped, url.QueryEscape(s.StandIn))
+				echo.addSwap(escaped, url.QueryEscape(s.StandIn))
 			}
 		}
 	}
@@ -155,7 +159,8 @@ func (b Binding) Swap(h http.Header) *Echo {
 	return echo
 }
 
-func (e *Echo) swap(v string) string {
+// substitute replaces the stand-ins in v with their values, and records which secrets it used.
+func (e *Echo) substitute(v string) string {
 	for _, s := range e.binding.secrets {
 		if !strings.Contains(v, s.StandIn) {
 			continue
@@ -171,8 +176,8 @@ func (e *Echo) swap(v string) string {
 // Used returns the names of the secrets whose values were put in the request.
 func (e *Echo) Used() []string { return names(e.used) }
 
-// basic returns the user:password of a Basic credential, and its encoded form.
-func basic(v string) (pair, encoded string, ok bool) {
+// parseBasicAuth returns the "user:password" of a Basic credential, and its base64 form.
+func parseBasicAuth(v string) (pair, encoded string, ok bool) {
 	scheme, encoded, _ := strings.Cut(v, " ")
 	if !strings.EqualFold(scheme, "Basic") {
 		return "", "", false

@@ -119,7 +119,7 @@ func FuzzSwapReader(f *testing.F) {
 		f.Add("sk-"+value+value+" sk-sk-made", cut)
 	}
 	f.Fuzz(func(t *testing.T, text string, cut uint8) {
-		to := value[:maxUnheld] + "STAND-IN"
+		to := value[:maxReleasedPrefix] + "STAND-IN"
 		var pieces []io.Reader
 		for rest := text; rest != ""; {
 			n := min(int(cut)+1, len(rest))

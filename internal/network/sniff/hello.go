@@ -6,18 +6,18 @@ import (
 	"net"
 )
 
-// A Hello is what a TLS client says in the clear.
+// A Hello holds the unencrypted fields of a TLS ClientHello.
 type Hello struct {
 	ServerName string
 	Protocols  []string
 }
 
-// Hello reads a whole TLS hello, however it is split, and leaves it in the Stream.
+// Hello parses a whole TLS hello, however it is split across records. The bytes stay in the Stream.
 func (s *Stream) Hello() (Hello, error) {
-	defer s.hurry()()
+	defer s.startHeadTimeout()()
 	var hello *Hello
 	peek := &peekConn{Conn: s.conn, stream: s}
-	// The handshake is there for its parser, and always fails.
+	// The handshake is run only for its parser, and always fails.
 	_ = tls.Server(peek, &tls.Config{GetConfigForClient: func(h *tls.ClientHelloInfo) (*tls.Config, error) {
 		hello = &Hello{ServerName: h.ServerName, Protocols: h.SupportedProtos}
 		return nil, errors.ErrUnsupported
@@ -32,7 +32,7 @@ func (s *Stream) Hello() (Hello, error) {
 	}
 }
 
-// A peekConn reads a Stream without using it up, and writes nowhere.
+// A peekConn reads from a Stream without consuming it, and discards writes.
 type peekConn struct {
 	net.Conn
 	stream *Stream
@@ -44,7 +44,8 @@ func (c *peekConn) Read(p []byte) (int, error) {
 	if c.offset >= maxHello {
 		return 0, ErrMalformed
 	}
-	if c.err = c.stream.need(c.offset + 1); c.err != nil {
+	c.err = c.stream.fillTo(c.offset + 1)
+	if c.err != nil {
 		return 0, c.err
 	}
 	n := copy(p, c.stream.buf[c.offset:])

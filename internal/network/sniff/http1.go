@@ -15,13 +15,14 @@ type request struct {
 	Claim
 	length   int64
 	chunked  bool
-	switches bool // to another protocol, if the server agrees
+	switches bool // the connection changes to another protocol if the server agrees
 }
 
-// forwardRequests returns nil after a request that may change the protocol.
+// forwardRequests checks and forwards HTTP/1 requests. It returns nil only after a request that may change the
+// protocol.
 func (s *Stream) forwardRequests(dst io.Writer, check func(Claim) error) error {
 	for {
-		lines, size, err := s.head()
+		lines, size, err := s.readHead()
 		if err != nil {
 			return err
 		}
@@ -35,12 +36,12 @@ func (s *Stream) forwardRequests(dst io.Writer, check func(Claim) error) error {
 		if _, err := dst.Write(withCRLF(s.buf[:size], s.sent)); err != nil {
 			return err
 		}
-		s.drop(size)
+		s.discard(size)
 		s.requests++
 		if r.chunked {
-			err = s.passChunks(dst)
+			err = s.forwardChunks(dst)
 		} else {
-			err = s.passBody(dst, r.length)
+			err = s.forwardBody(dst, r.length)
 		}
 		if err != nil || r.switches {
 			return err
@@ -48,8 +49,8 @@ func (s *Stream) forwardRequests(dst io.Writer, check func(Claim) error) error {
 	}
 }
 
-// head reads up to the empty line after a request's headers, and returns the lines and their size in buf.
-func (s *Stream) head() (lines []string, size int, err error) {
+// readHead reads up to the empty line after a request's headers. It returns the lines, and their total size in buf.
+func (s *Stream) readHead() (lines []string, size int, err error) {
 	for len(lines) == 0 || lines[len(lines)-1] != "" {
 		start := size
 		if size, err = s.lineEnd(start, MaxHead); err != nil {
@@ -60,20 +61,22 @@ func (s *Stream) head() (lines []string, size int, err error) {
 			continue
 		}
 		if len(lines) == 0 {
-			defer s.hurry()()
+			defer s.startHeadTimeout()()
 		}
 		lines = append(lines, line)
 	}
 	return lines[:len(lines)-1], size, nil
 }
 
-// lineEnd returns the position in buf after the first line feed at or past start.
+// lineEnd returns the position in buf just after the first line feed at or after start. It reads more as needed, up to
+// limit.
 func (s *Stream) lineEnd(start, limit int) (int, error) {
 	for {
 		if i := bytes.IndexByte(s.buf[start:], '\n'); i >= 0 && start+i < limit {
 			return start + i + 1, nil
 		}
-		if start = len(s.buf); start >= limit {
+		start = len(s.buf)
+		if start >= limit {
 			return 0, ErrMalformed
 		}
 		if err := s.fill(); err != nil {
@@ -94,10 +97,11 @@ func withCRLF(head []byte, from int) []byte {
 	return out
 }
 
-// parseRequest is stricter than net/http, which settles an ambiguity that the next server may settle the other way.
+// parseRequest parses a request's line and headers. It is stricter than net/http, which resolves ambiguities that the
+// upstream server might resolve differently.
 func parseRequest(lines []string) (request, error) {
 	parts := strings.Split(lines[0], " ")
-	if len(parts) != 3 || !token(parts[0]) || hasControl(lines[0]) || strings.Contains(lines[0], "\t") {
+	if len(parts) != 3 || !validToken(parts[0]) || hasControl(lines[0]) || strings.Contains(lines[0], "\t") {
 		return request{}, ErrMalformed
 	}
 	method, target, version := parts[0], parts[1], parts[2]
@@ -107,7 +111,7 @@ func parseRequest(lines []string) (request, error) {
 	h := http.Header{}
 	for _, line := range lines[1:] {
 		name, value, ok := strings.Cut(line, ":")
-		if !ok || !token(name) || hasControl(value) {
+		if !ok || !validToken(name) || hasControl(value) {
 			return request{}, ErrMalformed
 		}
 		h.Add(name, strings.Trim(value, " \t"))
@@ -122,7 +126,7 @@ func parseRequest(lines []string) (request, error) {
 	case method == http.MethodConnect:
 		r.Hosts = append(r.Hosts, target)
 	case strings.HasPrefix(target, "/") || target == "*":
-	case absolute && token(scheme):
+	case absolute && validToken(scheme):
 		r.Hosts = append(r.Hosts, rest[:strings.IndexAny(rest+"/", "/?")])
 	default:
 		return request{}, ErrMalformed
@@ -133,7 +137,8 @@ func parseRequest(lines []string) (request, error) {
 	case len(lengths)+len(codings) > 1:
 		return request{}, ErrMalformed
 	case len(codings) == 1:
-		if r.chunked = strings.EqualFold(codings[0], "chunked"); !r.chunked || version != "HTTP/1.1" {
+		r.chunked = strings.EqualFold(codings[0], "chunked")
+		if !r.chunked || version != "HTTP/1.1" {
 			return request{}, ErrMalformed
 		}
 	case len(lengths) == 1:
@@ -146,7 +151,8 @@ func parseRequest(lines []string) (request, error) {
 	return r, nil
 }
 
-func (s *Stream) passChunks(dst io.Writer) error {
+// forwardChunks forwards a chunked body, including its trailers.
+func (s *Stream) forwardChunks(dst io.Writer) error {
 	for {
 		line, err := s.bodyLine()
 		if err != nil {
@@ -158,9 +164,9 @@ func (s *Stream) passChunks(dst io.Writer) error {
 			return ErrMalformed
 		}
 		if size == 0 {
-			return s.passTrailers(dst, line)
+			return s.forwardTrailers(dst, line)
 		}
-		if err := s.passBody(dst, int64(len(line)+len("\r\n"))+int64(size)); err != nil {
+		if err := s.forwardBody(dst, int64(len(line)+len("\r\n"))+int64(size)); err != nil {
 			return err
 		}
 		if line, err = s.bodyLine(); err != nil {
@@ -169,23 +175,23 @@ func (s *Stream) passChunks(dst io.Writer) error {
 		if line != "" {
 			return ErrMalformed
 		}
-		if err := s.pass(dst, len("\r\n")); err != nil {
+		if err := s.forwardBuffered(dst, len("\r\n")); err != nil {
 			return err
 		}
 	}
 }
 
-// passTrailers sends on line, which is next in buf, and those after it up to an empty one.
-func (s *Stream) passTrailers(dst io.Writer, line string) error {
+// forwardTrailers forwards line, which is next in buf, and the lines after it up to and including an empty one.
+func (s *Stream) forwardTrailers(dst io.Writer, line string) error {
 	for {
-		err := s.pass(dst, len(line)+len("\r\n"))
+		err := s.forwardBuffered(dst, len(line)+len("\r\n"))
 		if err != nil || line == "" {
 			return err
 		}
 		if line, err = s.bodyLine(); err != nil {
 			return err
 		}
-		if name, _, _ := strings.Cut(line, ":"); line != "" && (!token(name) || strings.EqualFold(name, "Host")) {
+		if name, _, _ := strings.Cut(line, ":"); line != "" && (!validToken(name) || strings.EqualFold(name, "Host")) {
 			return ErrMalformed
 		}
 	}
@@ -204,8 +210,8 @@ func (s *Stream) bodyLine() (string, error) {
 	return line, nil
 }
 
-func token(s string) bool {
-	return s != "" && !strings.ContainsFunc(s, func(r rune) bool { return !isToken(r) })
+func validToken(s string) bool {
+	return s != "" && !strings.ContainsFunc(s, func(r rune) bool { return !isTokenChar(r) })
 }
 
 func hasControl(s string) bool {

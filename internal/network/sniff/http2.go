@@ -23,20 +23,20 @@ const (
 	maxHeaderTable   = 64 << 10
 )
 
-// forwardFrames checks each request of HTTP/2 in the clear, which gRPC often uses. It never returns nil.
+// forwardFrames forwards unencrypted HTTP/2, which gRPC often uses, and checks each request. It never returns nil.
 func (s *Stream) forwardFrames(dst io.Writer, check func(Claim) error) error {
-	if err := s.need(len(http2Preface)); err != nil {
+	if err := s.fillTo(len(http2Preface)); err != nil {
 		return err
 	}
 	if string(s.buf[:len(http2Preface)]) != http2Preface {
 		return ErrMalformed
 	}
-	err := s.pass(dst, len(http2Preface))
+	err := s.forwardBuffered(dst, len(http2Preface))
 	decoder := hpack.NewDecoder(firstHeaderTable, nil)
 	decoder.SetAllowedMaxDynamicTableSize(maxHeaderTable)
 	decoder.SetMaxStringLength(MaxHead)
 	for err == nil {
-		if err := s.need(frameHeader); err != nil {
+		if err := s.fillTo(frameHeader); err != nil {
 			return err
 		}
 		switch s.buf[3] {
@@ -45,16 +45,18 @@ func (s *Stream) forwardFrames(dst io.Writer, check func(Claim) error) error {
 		case frameContinuation:
 			err = ErrMalformed
 		default:
-			err = s.passBody(dst, int64(frameSize(s.buf)))
+			err = s.forwardBody(dst, int64(frameSize(s.buf)))
 		}
 	}
 	return err
 }
 
+// frameSize returns the size of the frame that starts at b, including its header.
 func frameSize(b []byte) int {
 	return frameHeader + (int(b[0])<<16 | int(b[1])<<8 | int(b[2]))
 }
 
+// forwardHeaders decodes and checks one header block, and then forwards its frames unchanged.
 func (s *Stream) forwardHeaders(dst io.Writer, decoder *hpack.Decoder, check func(Claim) error) error {
 	block, size, err := s.headerBlock()
 	if err != nil {
@@ -62,7 +64,8 @@ func (s *Stream) forwardHeaders(dst io.Writer, decoder *hpack.Decoder, check fun
 	}
 	claim, decoded := Claim{Header: http.Header{}}, 0
 	decoder.SetEmitFunc(func(f hpack.HeaderField) {
-		if decoded += int(f.Size()); decoded > MaxHead {
+		decoded += int(f.Size())
+		if decoded > MaxHead {
 			return
 		}
 		switch name := http.CanonicalHeaderKey(f.Name); name {
@@ -80,22 +83,24 @@ func (s *Stream) forwardHeaders(dst io.Writer, decoder *hpack.Decoder, check fun
 	if err := check(claim); err != nil {
 		return err
 	}
-	return s.pass(dst, size)
+	return s.forwardBuffered(dst, size)
 }
 
-// headerBlock joins a HEADERS frame with its continuations, and returns their size in buf.
+// headerBlock joins the payloads of a HEADERS frame and its CONTINUATION frames. It also returns the total size of
+// those frames in buf.
 func (s *Stream) headerBlock() (block []byte, size int, err error) {
-	defer s.hurry()()
+	defer s.startHeadTimeout()()
 	for {
 		start := size
-		if err := s.need(start + frameHeader); err != nil {
+		if err := s.fillTo(start + frameHeader); err != nil {
 			return nil, 0, err
 		}
 		kind, flags := s.buf[start+3], s.buf[start+4]
-		if size += frameSize(s.buf[start:]); size > MaxHead || start > 0 && kind != frameContinuation {
+		size += frameSize(s.buf[start:])
+		if size > MaxHead || start > 0 && kind != frameContinuation {
 			return nil, 0, ErrMalformed
 		}
-		if err := s.need(size); err != nil {
+		if err := s.fillTo(size); err != nil {
 			return nil, 0, err
 		}
 		from, to := start+frameHeader, size
@@ -108,7 +113,8 @@ func (s *Stream) headerBlock() (block []byte, size int, err error) {
 		if from > to {
 			return nil, 0, ErrMalformed
 		}
-		if block = append(block, s.buf[from:to]...); flags&flagEndHeaders != 0 {
+		block = append(block, s.buf[from:to]...)
+		if flags&flagEndHeaders != 0 {
 			return block, size, nil
 		}
 	}

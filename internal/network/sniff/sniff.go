@@ -9,31 +9,34 @@ import (
 // Protocol is what a client speaks.
 type Protocol uint8
 
-// The protocols that name a host, and all the others.
+// These are the protocols that name a host. Other stands for all the rest.
 const (
 	Other Protocol = iota
 	TLS
 	HTTP
-	HTTP2 // in the clear
+	HTTP2 // without TLS
 )
 
-// The TLS records that some server takes as the first.
+// These are the types of TLS record that at least one server accepts as the first record.
 const (
 	recordChangeCipher = 20
 	recordAlert        = 21
 	recordHandshake    = 22
 )
 
-// Sniff reads until the protocol is known, and passes nothing on. The caller sets the deadline.
+// Sniff reads until the protocol is known, without forwarding anything. The caller must set a read deadline.
 func (s *Stream) Sniff() (Protocol, error) {
 	return s.sniff(nil)
 }
 
-// sniff writes the bytes that do not yet tell the protocol to early, unless that is nil.
+// sniff reads until the protocol is known. If early is not nil, the bytes that do not yet reveal the protocol are
+// written to it, so that a client of another protocol is not stalled.
 func (s *Stream) sniff(early io.Writer) (Protocol, error) {
 	s.protocol = Other
 	var line firstLine
-	for seen, overlong := 0, false; ; {
+	seen := 0         // how much of buf has been scanned
+	overlong := false // whether over MaxHead bytes have been forwarded with the protocol still unknown
+	for {
 		var known bool
 		if !overlong && len(s.buf) > 0 && s.buf[0] >= recordChangeCipher && s.buf[0] <= recordHandshake {
 			s.protocol, known = firstRecord(s.buf)
@@ -41,7 +44,8 @@ func (s *Stream) sniff(early io.Writer) (Protocol, error) {
 			s.protocol, known = line.scan(s.buf[seen:])
 			seen = len(s.buf)
 		}
-		// Some servers act on a request line that the end of the stream cuts short.
+		// Hold a line back once it has an HTTP version, because some servers act on a request line that is cut short by
+		// EOF.
 		hold := early == nil || line.version
 		switch {
 		case known && overlong && s.protocol != Other, !known && hold && len(s.buf) > MaxHead:
@@ -56,8 +60,9 @@ func (s *Stream) sniff(early io.Writer) (Protocol, error) {
 			if _, err := early.Write(s.buf[s.sent:]); err != nil {
 				return Other, err
 			}
-			if s.sent = len(s.buf); s.sent > MaxHead {
-				s.drop(s.sent)
+			s.sent = len(s.buf)
+			if s.sent > MaxHead {
+				s.discard(s.sent)
 				seen, overlong = 0, true
 			}
 		}
@@ -67,7 +72,8 @@ func (s *Stream) sniff(early io.Writer) (Protocol, error) {
 	}
 }
 
-// firstRecord looks past the version in a record's header, because servers do.
+// firstRecord reports whether b starts with a TLS record. It mostly ignores the version in the record's header, because
+// servers ignore it too.
 func firstRecord(b []byte) (p Protocol, known bool) {
 	const header, clientHello = 5, 1
 	if len(b) <= header {
@@ -85,8 +91,8 @@ func firstRecord(b []byte) (p Protocol, known bool) {
 	}
 }
 
-// A firstLine finds out, a byte at a time, whether even a lax server could take a line for a request:
-// a word, a space, and further on a word that starts with "HTTP/" and a digit.
+// A firstLine is a state machine that detects whether even a lax server could read a line as an HTTP request. Such a
+// line has a word, a space, and later a word that starts with "HTTP/" and a digit.
 type firstLine struct {
 	inMethod, pastMethod bool
 	matched              int // bytes of versionMark
@@ -95,6 +101,7 @@ type firstLine struct {
 
 const versionMark = " http/"
 
+// scan consumes the next bytes of the line, and reports the protocol as soon as it is known.
 func (l *firstLine) scan(b []byte) (p Protocol, known bool) {
 	for _, c := range b {
 		space := c == ' ' || c >= '\t' && c <= '\r'
@@ -105,7 +112,7 @@ func (l *firstLine) scan(b []byte) (p Protocol, known bool) {
 			return Other, true
 		case space:
 			l.pastMethod, l.matched = l.inMethod, 1
-		case !l.pastMethod && !isToken(rune(c)):
+		case !l.pastMethod && !isTokenChar(rune(c)):
 			return Other, true
 		case !l.pastMethod:
 			l.inMethod = true
@@ -120,6 +127,6 @@ func (l *firstLine) scan(b []byte) (p Protocol, known bool) {
 	return Other, false
 }
 
-func isToken(r rune) bool {
+func isTokenChar(r rune) bool {
 	return r > ' ' && r < 0x7f && !strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r)
 }

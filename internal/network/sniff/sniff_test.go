@@ -95,7 +95,7 @@ func TestPassesUnchanged(t *testing.T) {
 	}
 }
 
-func TestIsStopped(t *testing.T) {
+func TestRefusedAndMalformedInputIsStopped(t *testing.T) {
 	for _, text := range []string{
 		bad, "\r\n\r\n" + bad, " " + bad, good + bad, good + "\x00" + bad,
 		"GET / HTTP/1.1\nhOsT:bad\n\n",
@@ -128,7 +128,7 @@ func TestIsStopped(t *testing.T) {
 	}
 }
 
-func TestBareLineFeedsAreMended(t *testing.T) {
+func TestBareLineFeedsBecomeCRLF(t *testing.T) {
 	if got, err := screened("GET / HTTP/1.1\nHost: good\n\n", 1); got != good || err != nil {
 		t.Errorf("got %q, %v", got, err)
 	}

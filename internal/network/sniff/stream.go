@@ -1,8 +1,8 @@
-// Package sniff reads what a client sends on a connection that is relayed, and holds back each
-// TLS hello and HTTP request until the host that it names has been checked.
+// Package sniff parses what a client sends on a connection that the gateway relays. It holds back each TLS hello and
+// HTTP request until the host that it names has been checked. Start with [Stream.Forward].
 //
-// No decision depends on timing. While bytes could still be the start of either protocol they
-// are passed on, so other protocols never wait; what would let a server act on them is held.
+// No decision depends on timing. Bytes that could still be the start of TLS or HTTP are forwarded immediately, so other
+// protocols never wait. Only the bytes that would let a server act on a hello or request are held back.
 package sniff
 
 import (
@@ -26,12 +26,12 @@ const (
 	maxRead = 64 << 10
 )
 
-// ErrMalformed is for TLS or HTTP that is too long, or that a server might read differently than we do.
+// ErrMalformed reports TLS or HTTP that is too long, or that a server might parse differently from this package.
 var ErrMalformed = errors.New("the TLS hello or HTTP request is malformed, ambiguous or too long")
 
-// A Claim is what one hello or request says about where it is going.
+// A Claim is what one TLS hello or HTTP request says about its destination.
 type Claim struct {
-	// Hosts holds each host named, as sent. In HTTP it may have a port.
+	// Hosts holds each host that is named, as it was sent. In HTTP, a host may include a port.
 	Hosts []string
 	// Header and Target are set for a request.
 	Header http.Header
@@ -41,22 +41,23 @@ type Claim struct {
 // A Stream is a client's connection, with the bytes that were read ahead.
 type Stream struct {
 	conn     net.Conn
-	buf      []byte // read, and not yet dealt with
-	sent     int    // how much of buf was passed on early
-	space    []byte // the array that buf returns to when it is empty
+	buf      []byte // read from conn, and not yet consumed
+	sent     int    // how much of buf has been forwarded early
+	backing  []byte // the array that buf reuses when it is empty
 	protocol Protocol
 	requests int
 }
 
-// New returns the Stream of c, which must not be read in any other way.
+// New returns a Stream that reads from c. After that, c must be read only through the Stream.
 func New(c net.Conn) *Stream {
 	return &Stream{conn: c}
 }
 
-// Read returns the bytes that were not dealt with, then the rest. After a refusal they start with what was refused.
+// Read returns the buffered bytes, and then the rest of the connection. After Forward has refused a hello or request,
+// the bytes start with that hello or request.
 func (s *Stream) Read(p []byte) (int, error) {
 	if len(s.buf) == 0 {
-		s.buf, s.space = nil, nil
+		s.buf, s.backing = nil, nil
 		return s.conn.Read(p)
 	}
 	n := copy(p, s.buf)
@@ -64,8 +65,9 @@ func (s *Stream) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// ReadAhead reads until the connection fails or ends, which is an error, or until it holds as much as it should.
-func (s *Stream) ReadAhead() error { return s.need(maxRead) }
+// ReadAhead buffers what the client sends. It returns nil when the buffer is full, and an error if the connection fails
+// or ends first.
+func (s *Stream) ReadAhead() error { return s.fillTo(maxRead) }
 
 // Protocol returns what the client was last seen to speak.
 func (s *Stream) Protocol() Protocol { return s.protocol }
@@ -76,8 +78,9 @@ func (s *Stream) Buffered() int { return len(s.buf) }
 // Requests returns the number of HTTP/1 requests that were passed on.
 func (s *Stream) Requests() int { return s.requests }
 
-// Forward copies to dst for as long as there is something to check, and returns any error of check as it is.
-// Nil means that nothing is held, and that the rest of the connection can be copied unread.
+// Forward copies to dst for as long as there is something to check, and calls check before each hello or request is
+// completed. It returns an error from check unwrapped. A nil result means that nothing is buffered, and that the caller
+// can copy the rest of the connection without parsing it.
 func (s *Stream) Forward(dst io.Writer, check func(Claim) error) error {
 	for {
 		protocol, err := s.sniff(dst)
@@ -89,7 +92,7 @@ func (s *Stream) Forward(dst io.Writer, check func(Claim) error) error {
 			if err := s.forwardRequests(dst, check); err != nil {
 				return err
 			}
-			// The server may decline a change of protocol, so what follows is looked at afresh.
+			// The server may decline to change protocols, so detect the protocol again.
 			continue
 		case HTTP2:
 			return s.forwardFrames(dst, check)
@@ -103,8 +106,8 @@ func (s *Stream) Forward(dst io.Writer, check func(Claim) error) error {
 			}
 		case Other:
 		}
-		err = s.pass(dst, len(s.buf))
-		s.buf, s.space = nil, nil
+		err = s.forwardBuffered(dst, len(s.buf))
+		s.buf, s.backing = nil, nil
 		return err
 	}
 }
@@ -112,11 +115,11 @@ func (s *Stream) Forward(dst io.Writer, check func(Claim) error) error {
 // fill reads at least one more byte.
 func (s *Stream) fill() error {
 	if len(s.buf) == 0 {
-		s.buf = s.space
+		s.buf = s.backing
 	}
 	if cap(s.buf)-len(s.buf) < minRead {
 		s.buf = slices.Grow(s.buf, max(minRead, len(s.buf)))
-		s.space = s.buf[:0]
+		s.backing = s.buf[:0]
 	}
 	for {
 		n, err := s.conn.Read(s.buf[len(s.buf):cap(s.buf)])
@@ -130,7 +133,8 @@ func (s *Stream) fill() error {
 	}
 }
 
-func (s *Stream) need(n int) error {
+// fillTo reads until buf holds at least n bytes.
+func (s *Stream) fillTo(n int) error {
 	for len(s.buf) < n {
 		if err := s.fill(); err != nil {
 			return err
@@ -139,30 +143,31 @@ func (s *Stream) need(n int) error {
 	return nil
 }
 
-// pass sends on the first n bytes of buf, less those sent early.
-func (s *Stream) pass(dst io.Writer, n int) (err error) {
+// forwardBuffered consumes the first n bytes of buf, and forwards those that were not forwarded early.
+func (s *Stream) forwardBuffered(dst io.Writer, n int) (err error) {
 	if n > s.sent {
 		_, err = dst.Write(s.buf[s.sent:n])
 	}
-	s.drop(n)
+	s.discard(n)
 	return err
 }
 
-func (s *Stream) drop(n int) {
+// discard consumes the first n bytes of buf.
+func (s *Stream) discard(n int) {
 	s.buf, s.sent = s.buf[n:], max(s.sent-n, 0)
 }
 
-// passBody sends on the next n bytes as they come.
-func (s *Stream) passBody(dst io.Writer, n int64) error {
-	if n > maxRead && cap(s.space) < maxRead {
-		s.space = make([]byte, 0, maxRead)
+// forwardBody forwards the next n bytes as they arrive.
+func (s *Stream) forwardBody(dst io.Writer, n int64) error {
+	if n > maxRead && cap(s.backing) < maxRead {
+		s.backing = make([]byte, 0, maxRead)
 	}
 	for n > 0 {
-		if err := s.need(1); err != nil {
+		if err := s.fillTo(1); err != nil {
 			return err
 		}
 		part := min(n, int64(len(s.buf)))
-		if err := s.pass(dst, int(part)); err != nil {
+		if err := s.forwardBuffered(dst, int(part)); err != nil {
 			return err
 		}
 		n -= part
@@ -170,9 +175,9 @@ func (s *Stream) passBody(dst io.Writer, n int64) error {
 	return nil
 }
 
-// hurry starts HeadTimeout, and returns what stops it.
-// A deadline fails only on a closed connection, which the next read reports.
-func (s *Stream) hurry() (stop func()) {
+// startHeadTimeout sets a read deadline of HeadTimeout, and returns a function that clears it. Setting a deadline fails
+// only on a closed connection, which the next read reports.
+func (s *Stream) startHeadTimeout() (stop func()) {
 	_ = s.conn.SetReadDeadline(time.Now().Add(HeadTimeout))
 	return func() { _ = s.conn.SetReadDeadline(time.Time{}) }
 }

@@ -1,4 +1,5 @@
-// Package sshagent lets a sandbox sign with the user's ssh agent, and do nothing else with it.
+// Package sshagent filters the ssh agent protocol, so that a sandbox can list the user's keys and sign with them, but
+// cannot change or lock the agent. See [Filter].
 package sshagent
 
 import (
@@ -14,33 +15,34 @@ const (
 	sizeBytes  = 4
 
 	// A message starts with its type.
-	listKeys = 11
-	sign     = 13
-	// sessionBind is an extension, type 27, by which ssh tells the agent which host it has reached.
-	sessionBind = "\x1b\x00\x00\x00\x18session-bind@openssh.com"
-	failure     = "\x00\x00\x00\x01\x05"
+	typeListKeys = 11
+	typeSign     = 13
+	// sessionBind starts an extension message (type 27) with which ssh tells the agent which host it has connected to.
+	sessionBind  = "\x1b\x00\x00\x00\x18session-bind@openssh.com"
+	failureReply = "\x00\x00\x00\x01\x05"
 )
 
 var errSize = errors.New("an agent message is empty or too long")
 
-// Filter passes a client's requests to the agent one at a time, until either fails or the client ends.
-// It answers any other than listing, signing and session-bind with a failure, after calling refused.
-// It calls signing before it passes on a request for a signature.
+// Filter forwards a client's requests to the agent, one at a time, until either side fails or the client disconnects.
+// It allows only listing keys, signing and session-bind. For any other request it calls refused, and replies with a
+// failure. It calls signing before it forwards a request for a signature.
 func Filter(client, agent io.ReadWriter, signing, refused func()) error {
 	for {
-		request, err := read(client)
+		request, err := readMessage(client)
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
-		if request[sizeBytes] == sign {
+		if request[sizeBytes] == typeSign {
 			signing()
 		}
-		reply := []byte(failure)
-		if !permitted(request[sizeBytes:]) {
+		reply := []byte(failureReply)
+		if !isPermitted(request[sizeBytes:]) {
 			refused()
-		} else if reply, err = ask(agent, request); err != nil {
+		} else if reply, err = roundTrip(agent, request); err != nil {
 			return err
 		}
 		if _, err := client.Write(reply); err != nil {
@@ -49,19 +51,19 @@ func Filter(client, agent io.ReadWriter, signing, refused func()) error {
 	}
 }
 
-func permitted(body []byte) bool {
-	return body[0] == listKeys || body[0] == sign || bytes.HasPrefix(body, []byte(sessionBind))
+func isPermitted(body []byte) bool {
+	return body[0] == typeListKeys || body[0] == typeSign || bytes.HasPrefix(body, []byte(sessionBind))
 }
 
-func ask(agent io.ReadWriter, request []byte) ([]byte, error) {
+func roundTrip(agent io.ReadWriter, request []byte) ([]byte, error) {
 	if _, err := agent.Write(request); err != nil {
 		return nil, err
 	}
-	return read(agent)
+	return readMessage(agent)
 }
 
-// read returns one message, with its size in front.
-func read(r io.Reader) ([]byte, error) {
+// readMessage returns one message, including its length prefix.
+func readMessage(r io.Reader) ([]byte, error) {
 	head := make([]byte, sizeBytes)
 	if _, err := io.ReadFull(r, head); err != nil {
 		return nil, err

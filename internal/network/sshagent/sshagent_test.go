@@ -38,7 +38,7 @@ func TestOnlyListingAndSigningPass(t *testing.T) {
 		bodies[string([]byte{byte(kind)})] = kind == 11 || kind == 13
 	}
 	for body, pass := range bodies {
-		wantPassed, wantReply := "", failure
+		wantPassed, wantReply := "", failureReply
 		if pass {
 			wantPassed, wantReply = frame(body), success
 		}

@@ -1,4 +1,4 @@
-// Package download makes the client with which paddock itself fetches files.
+// Package download provides the HTTP client that paddock uses for its own downloads. See [Client].
 package download
 
 import (
@@ -18,7 +18,8 @@ const (
 	maxHeaders   = 64 << 10
 )
 
-// Client goes through the host's proxies, trusts the host's CAs, and never follows HTTPS to plain HTTP.
+// Client returns an HTTP client that uses the host's proxies and trusts the host's CAs. It never follows a redirect
+// from HTTPS to plain HTTP.
 func Client(h host.Host) (*http.Client, error) {
 	proxies, err := hostproxy.FromEnv(h.Getenv)
 	if err != nil {
@@ -43,13 +44,16 @@ func Client(h host.Host) (*http.Client, error) {
 			return nil, nil
 		},
 	}
-	return &http.Client{Transport: transport, CheckRedirect: func(next *http.Request, earlier []*http.Request) error {
-		next.Header.Del("Referer") // it would hand the query to another server
-		if len(earlier) > maxRedirects {
-			return errors.New("it is redirected too often")
-		} else if earlier[len(earlier)-1].URL.Scheme == "https" && next.URL.Scheme != "https" {
-			return errors.New("it is redirected from HTTPS to plain HTTP")
-		}
-		return nil
-	}}, nil
+	return &http.Client{Transport: transport, CheckRedirect: checkRedirect}, nil
+}
+
+func checkRedirect(next *http.Request, earlier []*http.Request) error {
+	next.Header.Del("Referer") // It would reveal the query to another server.
+	if len(earlier) > maxRedirects {
+		return errors.New("it is redirected too often")
+	}
+	if earlier[len(earlier)-1].URL.Scheme == "https" && next.URL.Scheme != "https" {
+		return errors.New("it is redirected from HTTPS to plain HTTP")
+	}
+	return nil
 }
