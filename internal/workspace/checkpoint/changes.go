@@ -11,16 +11,16 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// Changes is what differs from a checkpoint. All its text is hostile.
+// Changes lists how the workspace differs from a checkpoint. All of its text is untrusted.
 type Changes struct {
-	// Files is in order of path. It has directories too, and the config and hooks of git directories.
+	// Files is sorted by path. It includes directories, and the config and hooks of git directories.
 	Files []File
-	// Bulk sums up the dependency and build directories. A snapshot holds none.
+	// Bulk summarizes the changes in dependency and build directories. It is empty for a snapshot.
 	Bulk []*Bulk
 	Refs []Ref
 	// GitState lists the other files that differ in git directories, such as the index and the reflogs.
 	GitState []string
-	// Objects counts the files of git's objects that are damaged or gone, as they also are after a repack.
+	// Objects counts the git object files that are damaged or missing. A repack also makes them go missing.
 	Objects int
 }
 
@@ -29,25 +29,26 @@ func (c Changes) Empty() bool {
 	return len(c.Bulk)+len(c.Refs)+len(c.GitState)+c.Objects == 0 && !slices.ContainsFunc(c.Files, func(f File) bool { return f.Stays == "" })
 }
 
-// A File is a path that differs. Path is from the workspace's top, or absolute in a git directory outside it.
+// A File is a path that differs. Path is relative to the workspace's root, or absolute if it is in a git directory
+// outside the workspace.
 type File struct {
 	Path     string
 	Old, New Version
-	// Stays, if set, says why an undo leaves it as it is.
+	// Stays, if set, says why an undo will not change this path.
 	Stays string
-	// Secret says that its content is not to be shown.
+	// Secret is set if the file's content must not be shown.
 	Secret bool
 
 	same bool
 }
 
-// A Version is one side of a File.
+// A Version is the state of a File before or after the change.
 type Version struct {
 	Kind Kind
 	// Mode has the permission bits.
 	Mode fs.FileMode
 	Size int64
-	// Link is the text of a Symlink, and Why says why a path is Unread.
+	// Link is the target of a Symlink. Why is the reason that a path is Unread.
 	Link, Why string
 
 	open func() (io.ReadCloser, error)
@@ -70,23 +71,25 @@ func (f File) SameContent() bool {
 type Ref struct {
 	// Repo is the git directory, such as ".git". Name is "HEAD", or starts with "refs/".
 	Repo, Name string
-	// Old and New are a hash, "ref: " and a name, or empty.
+	// Old and New are each a hash, or "ref: " followed by a name, or empty if the ref does not exist.
 	Old, New string
 }
 
-// A step is one path that differs. A side that is Absent has only its path and role.
+// A step is one path that differs from a snapshot, and that an undo has to restore. An entry of kind Absent has only
+// its path and role set.
 type step struct {
 	old, now *entry
-	// repo is the git directory that it lies in, if any.
+	// repo is the git directory that contains the path, if any.
 	repo string
 }
 
-// Changes compares the workspace with a checkpoint. For a snapshot it goes by the ignore rules of that time.
+// Changes compares the workspace with a checkpoint. For a snapshot, it uses the ignore rules from when the snapshot was
+// taken.
 func (s *Store) Changes(ctx context.Context, from Checkpoint) (Changes, error) {
 	return s.Preview(ctx, Undo{To: from})
 }
 
-// Preview returns the changes that an undo would take back.
+// Preview returns the changes that an undo would revert.
 func (s *Store) Preview(ctx context.Context, u Undo) (Changes, error) {
 	unlock, err := s.lock(ctx)
 	if err != nil {
@@ -96,48 +99,54 @@ func (s *Store) Preview(ctx context.Context, u Undo) (Changes, error) {
 	if u.To.Mark {
 		return s.changesSinceMark(ctx, u)
 	}
-	sc, steps, err := s.compare(ctx, u, false)
+	sc := &scan{Store: s}
+	steps, err := sc.compare(ctx, u)
 	if err != nil {
 		return Changes{}, err
 	}
 	return sc.changes(steps), nil
 }
 
-func (s *Store) compare(ctx context.Context, u Undo, keep bool) (*scan, []step, error) {
-	base, held, err := s.load(u.To.ID)
+// compare scans the workspace against the snapshot u.To, and returns the steps that u selects.
+func (sc *scan) compare(ctx context.Context, u Undo) ([]step, error) {
+	base, baseEntries, err := sc.load(u.To.ID)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	sc := &scan{Store: s, base: &base, held: held, keep: keep}
-	if keep {
-		sc.unlock = func(path string) bool { return u.covers(path) || u.leadsTo(path) }
-	}
+	sc.base, sc.baseEntries = &base, baseEntries
 	if err := sc.run(ctx); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	steps, err := u.narrow(sc, sc.steps())
-	return sc, steps, err
+	return u.selectSteps(sc, sc.steps())
 }
 
+// nextPair pairs up the first path of two sorted listings, and returns what remains of each.
+// If only one listing has the path, the other side of the step is Absent.
+func nextPair(old, now listing) (st step, oldRest, nowRest listing) {
+	switch {
+	case len(old) > 0 && len(now) > 0 && old[0].path == now[0].path:
+		return step{old: &old[0], now: &now[0]}, old[1:], now[1:]
+	case len(now) == 0 || len(old) > 0 && comparePaths(old[0].path, now[0].path) < 0:
+		return step{old: &old[0], now: &entry{path: old[0].path, role: old[0].role}}, old[1:], now
+	default:
+		return step{old: &entry{path: now[0].path, role: now[0].role}, now: &now[0]}, old, now[1:]
+	}
+}
+
+// steps returns the paths that differ between the base snapshot and this scan.
 func (sc *scan) steps() (steps []step) {
 	type repo struct {
 		path  string
 		isNew bool
 	}
-	var repos []repo
-	unread := "/\x00"
-	for held, present := sc.held, sc.entries; len(held)+len(present) > 0; {
+	var repos []repo // the git directories that contain the current path, innermost last
+	unread := noPath
+	before, after := sc.baseEntries, sc.entries
+	for len(before)+len(after) > 0 {
 		var st step
-		switch {
-		case len(held) > 0 && len(present) > 0 && held[0].path == present[0].path:
-			st.old, st.now, held, present = &held[0], &present[0], held[1:], present[1:]
-		case len(present) == 0 || len(held) > 0 && comparePaths(held[0].path, present[0].path) < 0:
-			st.old, st.now, held = &held[0], &entry{path: held[0].path, role: held[0].role}, held[1:]
-		default:
-			st.old, st.now, present = &entry{path: present[0].path, role: present[0].role}, &present[0], present[1:]
-		}
+		st, before, after = nextPair(before, after)
 		old, now := st.old, st.now
-		for len(repos) > 0 && !under(repos[len(repos)-1].path, old.path) {
+		for len(repos) > 0 && !isUnder(repos[len(repos)-1].path, old.path) {
 			repos = repos[:len(repos)-1]
 		}
 		if old.role == gitTop || now.role == gitTop {
@@ -147,17 +156,24 @@ func (sc *scan) steps() (steps []step) {
 		if len(repos) > 0 {
 			in = repos[len(repos)-1]
 		}
-		if under(unread, old.path) {
+		if isUnder(unread, old.path) {
 			continue
-		} else if old.kind == Unread || now.kind == Unread {
+		}
+		if old.kind == Unread || now.kind == Unread {
 			unread = old.path
 		}
-		switch st.repo = in.path; {
+		st.repo = in.path
+		switch {
 		case old.same(now), old.kind == Unread, old.kind == Special && now.kind == Absent:
+		// The path is unchanged, or the snapshot has nothing to restore it from.
 		case old.kind != Absent && now.kind == Unread && now.text == whyMasked:
+		// The path has been masked since.
 		case old.role == gitObject && old.kind == Absent && !in.isNew && now.kind != Special:
+		// New objects stay, unless their whole repository is new.
 		case now.role == gitForeign && now.kind != Absent, old.role == gitForeign && now.kind != Absent:
-		case !sc.owns(old.path, false):
+		// Another worktree's branch is restored only if it is missing.
+		case !sc.owns(old.path):
+			// The path belongs to another worktree of a shared git directory.
 		default:
 			steps = append(steps, st)
 		}
@@ -165,6 +181,7 @@ func (sc *scan) steps() (steps []step) {
 	return steps
 }
 
+// changes converts steps to their exported form.
 func (sc *scan) changes(steps []step) (c Changes) {
 	for _, st := range steps {
 		old, now := st.old, st.now
@@ -185,7 +202,7 @@ func (sc *scan) changes(steps []step) (c Changes) {
 			}
 			f.Old.open = func() (io.ReadCloser, error) { return os.Open(sc.contentPath(old.sum)) }
 			f.New.open = func() (io.ReadCloser, error) {
-				file, _, err := safefs.OpenRegular(sc.trees.open, now.path, sc.limits.file)
+				file, _, err := safefs.OpenRegular(sc.roots.open, now.path, sc.limits.file)
 				if err != nil {
 					return nil, err
 				}

@@ -1,8 +1,12 @@
-// Package checkpoint says what has changed in a workspace since an earlier time, and takes that back. Start with [Open].
+// Package checkpoint reports what has changed in a workspace since an earlier time, and undoes those changes. Start
+// with [Open].
 //
-// There are two kinds of checkpoint. A mark comes before a command, and copies nothing: the gate keeps what it replaces.
-// A snapshot is taken by hand, and holds the whole project. Taking or restoring one runs no git, so nothing planted in
-// a repository can run, and it follows no link, since that could lead to a masked file.
+// There are two kinds of checkpoint. A mark is made for a command, and copies nothing: the gate saves each file that it
+// replaces in a journal (mark.go, markundo.go). A snapshot is taken on the user's request, and holds the whole project
+// (scan.go, content.go, undo.go).
+//
+// Taking or restoring a snapshot never runs git, so nothing planted in a repository can run. It also never follows a
+// symlink, which could lead to a masked file.
 package checkpoint
 
 import (
@@ -21,8 +25,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
@@ -30,17 +32,18 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace"
 )
 
-// These reasons have a meaning. Any other, such as "before claude", marks a checkpoint that paddock took unasked.
+// These values of Checkpoint.Reason are treated specially. Any other value, such as "before claude", means that paddock
+// made the checkpoint automatically.
 const (
 	ByHand     = "by hand"
 	BeforeUndo = "before undo"
 )
 
 const (
-	// version covers the record of a snapshot, and the lists and content that it names.
+	// version is the format version of a snapshot's record, and of the lists and content that the record refers to.
 	version = 1
 	maxName = 64
-	// maxListed bounds the omissions that a record spells out.
+	// maxListed limits how many omissions a record lists by path.
 	maxListed = 20
 )
 
@@ -53,16 +56,16 @@ type Checkpoint struct {
 	Name   string    `json:"name,omitempty"`
 	Reason string    `json:"reason"`
 	Time   time.Time `json:"time"`
-	// Mark says that it holds nothing itself, and covers only what sandboxes have changed since.
+	// Mark is set for a mark, which holds no files itself and covers only what sandboxes have changed since.
 	Mark bool `json:"mark,omitempty"`
-	// Files counts the files and links of a snapshot, those in git directories aside.
+	// Files counts the files and symlinks in a snapshot, except for those in git directories.
 	Files int `json:"files"`
-	// Omitted counts the paths that a limit or an error kept out, and Omissions names the first of them.
+	// Omitted counts the paths that were left out because of a limit or an error. Omissions lists the first few.
 	Omitted   int        `json:"omitted"`
 	Omissions []Omission `json:"omissions,omitempty"`
 }
 
-// An Omission is a path that was left alone, with all that it holds. Path is hostile text.
+// An Omission is a path that was skipped, together with everything under it. Path is untrusted text.
 type Omission struct {
 	Path string `json:"path"`
 	Why  string `json:"why"`
@@ -92,68 +95,65 @@ func (c Checkpoint) Notices() (lines []string) {
 type record struct {
 	Version int `json:"version"`
 	Checkpoint
-	// Lists names the content that holds the entries, in order.
+	// Lists holds the digests of the stored lists of entries, in order.
 	Lists []string `json:"lists"`
 	scope
-	// Unswept says that a sandbox of an earlier release, which wrote straight to the workspace, may have planted hooks or config.
+	// Unswept is set if a sandbox of an earlier release, which wrote directly to the workspace, may have planted git
+	// hooks or config.
 	Unswept bool `json:"unswept,omitempty"`
-	// Toward is the checkpoint that an undo without a name was going to.
+	// Toward is the ID of the checkpoint that an undo went to, if the user did not name one.
 	Toward int `json:"toward,omitempty"`
-	// Undoing is the mark that an undo is going to, until it is through.
+	// Undoing is the ID of the mark that an undo is going to. It is cleared when the undo completes.
 	Undoing int `json:"undoing,omitempty"`
 }
 
-// A scope is what a checkpoint covers. A later look uses it in place of what the sandbox has left.
+// A scope says which paths a snapshot covers. Later scans use the stored scope, because a sandbox may have changed the
+// files that it was derived from.
 type scope struct {
 	Mask    []string     `json:"mask,omitempty"`
 	Expose  []string     `json:"expose,omitempty"`
 	GitDirs []store.Path `json:"git_dirs,omitempty"`
-	// Own lists the parts of those that belong to this workspace.
+	// Own lists the parts of GitDirs that belong to this workspace.
 	Own []store.Path `json:"own,omitempty"`
 }
 
 // A Store holds the checkpoints of one workspace. Several processes may use it at once.
 type Store struct {
-	host   host.Host
-	state  store.Store
-	ws     workspace.Workspace
-	dir    string
-	limits limits
-	seen   atomic.Int64
+	host     host.Host
+	state    store.Store
+	ws       workspace.Workspace
+	dir      string
+	limits   limits
+	progress atomic.Int64
 }
 
-// Open returns the store of a workspace, whose Guards say what is masked. It writes nothing.
+// Open returns the Store of a workspace. The workspace's Guards say which paths are masked. Open writes nothing.
 func Open(h host.Host, st store.Store, ws workspace.Workspace) (*Store, error) {
-	trees := append([]string{ws.Root}, ws.GitDirs...)
-	for _, tree := range trees {
-		if host.Within(tree, st.State) {
-			return nil, msg.WithHint(fmt.Errorf("%s holds paddock's own state", msg.Escape(tree)), "set PADDOCK_HOME to a directory outside it")
+	dirs := append([]string{ws.Root}, ws.GitDirs...)
+	for _, dir := range dirs {
+		if host.Within(dir, st.State) {
+			return nil, msg.WithHint(fmt.Errorf("%s holds paddock's own state", msg.Escape(dir)), "set PADDOCK_HOME to a directory outside it")
 		}
 	}
-	h.Untrusted = slices.Concat(h.Untrusted, trees)
+	h.Untrusted = slices.Concat(h.Untrusted, dirs)
 	key := sha256.Sum256([]byte(ws.Root))
 	return &Store{host: h, state: st, ws: ws, limits: standardLimits(), dir: filepath.Join(st.State, "checkpoints", hex.EncodeToString(key[:16]))}, nil
 }
 
-// lock waits until no other process uses the store.
+// lock waits for exclusive use of the store. It polls, so that ctx can cancel the wait.
 func (s *Store) lock(ctx context.Context) (unlock func(), err error) {
 	if err := os.MkdirAll(s.dir+"/records", 0o700); err != nil {
 		return nil, err
 	}
-	dir, err := os.Open(s.dir)
-	if err != nil {
-		return nil, err
-	}
 	for {
-		if err = unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			// A child that is being started has a copy of the descriptor, so closing it is not enough.
-			return func() { _ = unix.Flock(int(dir.Fd()), unix.LOCK_UN); dir.Close() }, nil
+		lock, err := safefs.LockPath(s.dir, safefs.Exclusive|safefs.NoWait)
+		if err == nil {
+			return lock.Release, nil
 		}
-		if errors.Is(err, unix.EWOULDBLOCK) {
-			err = ctx.Err()
+		if !errors.Is(err, safefs.ErrLocked) {
+			return nil, err
 		}
-		if err != nil {
-			dir.Close()
+		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
 		time.Sleep(5 * time.Millisecond)
@@ -162,11 +162,13 @@ func (s *Store) lock(ctx context.Context) (unlock func(), err error) {
 
 func (s *Store) recordPath(id int) string { return fmt.Sprintf("%s/records/%d.json", s.dir, id) }
 
-func (s *Store) record(id int) (r record, err error) {
+// readRecord reads one record. An empty file, which a power failure can leave behind, counts as missing.
+func (s *Store) readRecord(id int) (r record, err error) {
 	data, err := os.ReadFile(s.recordPath(id))
 	if err != nil {
 		return r, err
-	} else if len(data) == 0 {
+	}
+	if len(data) == 0 {
 		return r, fs.ErrNotExist
 	}
 	switch err := json.Unmarshal(data, &r); {
@@ -178,14 +180,14 @@ func (s *Store) record(id int) (r record, err error) {
 	return r, nil
 }
 
-// records returns them all, oldest first.
-func (s *Store) records() (all []record, _ error) {
+// readRecords returns every record, oldest first.
+func (s *Store) readRecords() (all []record, _ error) {
 	ids, err := numbersIn(s.dir + "/records")
 	if err != nil {
 		return nil, err
 	}
 	for _, id := range ids {
-		if r, err := s.record(id); err == nil {
+		if r, err := s.readRecord(id); err == nil {
 			all = append(all, r)
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
@@ -196,7 +198,7 @@ func (s *Store) records() (all []record, _ error) {
 
 // List returns the checkpoints, oldest first.
 func (s *Store) List() ([]Checkpoint, error) {
-	all, err := s.records()
+	all, err := s.readRecords()
 	list := make([]Checkpoint, len(all))
 	for i, r := range all {
 		list[i] = r.Checkpoint
@@ -204,17 +206,18 @@ func (s *Store) List() ([]Checkpoint, error) {
 	return list, err
 }
 
-// Find returns the checkpoint with that name or number.
+// Find returns the checkpoint with the given name or number.
 //
-// With "" it returns the newest that an undo did not take. One that paddock took unasked is passed over while nothing
-// has changed since. After an undo to that default, it stays the default until the next checkpoint.
+// If nameOrID is empty, it returns the default for an undo: the newest checkpoint that was not made by an undo. An
+// automatic checkpoint is skipped if nothing has changed since it was made. After an undo to the default, that
+// checkpoint stays the default until another is made.
 func (s *Store) Find(nameOrID string) (Checkpoint, error) {
-	all, err := s.records()
+	all, err := s.readRecords()
 	if err != nil {
 		return Checkpoint{}, err
 	}
 	if nameOrID == "" {
-		return s.latest(all)
+		return s.findDefault(all)
 	}
 	for _, r := range all {
 		if r.Name == nameOrID || strconv.Itoa(r.ID) == nameOrID {
@@ -224,7 +227,8 @@ func (s *Store) Find(nameOrID string) (Checkpoint, error) {
 	return Checkpoint{}, msg.WithHint(fmt.Errorf("there is no checkpoint %s", msg.Escape(msg.Clip(nameOrID))), "paddock checkpoint --list shows them; a path goes after --")
 }
 
-func (s *Store) latest(all []record) (Checkpoint, error) {
+// findDefault implements Find for an empty name.
+func (s *Store) findDefault(all []record) (Checkpoint, error) {
 	var found record
 	for i, r := range slices.Backward(all) {
 		if r.Reason == BeforeUndo {
@@ -249,10 +253,12 @@ func (s *Store) latest(all []record) (Checkpoint, error) {
 	return found.Checkpoint, nil
 }
 
+// checkName checks that a checkpoint's name is well formed and unused. The empty name is valid.
 func checkName(name string, all []record) error {
 	for i, c := range []byte(name) {
 		letter := c|0x20 >= 'a' && c|0x20 <= 'z'
-		if i >= maxName || !letter && (i == 0 || !strings.ContainsRune("0123456789._-", rune(c))) {
+		otherAllowed := i > 0 && strings.ContainsRune("0123456789._-", rune(c))
+		if i >= maxName || !letter && !otherAllowed {
 			return msg.WithHint(fmt.Errorf("%s cannot name a checkpoint", msg.Escape(msg.Clip(name))),
 				fmt.Sprintf("start with a letter, and use up to %d letters, digits, dots, dashes and underscores", maxName))
 		}
@@ -263,21 +269,22 @@ func checkName(name string, all []record) error {
 	return nil
 }
 
-// Take records the workspace as it is, and prunes old checkpoints. name may be empty. Show the user its Notices.
+// Take stores a snapshot of the workspace, and prunes old checkpoints. name may be empty. The caller should show the
+// result's Notices to the user.
 func (s *Store) Take(ctx context.Context, name, reason string) (Checkpoint, error) {
 	unlock, err := s.lock(ctx)
 	if err != nil {
 		return Checkpoint{}, err
 	}
 	defer unlock()
-	all, err := s.records()
+	all, err := s.readRecords()
 	if err == nil {
 		err = checkName(name, all)
 	}
 	if err != nil {
 		return Checkpoint{}, err
 	}
-	sc := &scan{Store: s, keep: true}
+	sc := &scan{Store: s, storeContent: true}
 	if err := sc.run(ctx); err != nil {
 		return Checkpoint{}, err
 	}
@@ -288,35 +295,39 @@ func (s *Store) Take(ctx context.Context, name, reason string) (Checkpoint, erro
 	return r.Checkpoint, s.prune(append(all, r), sc.batch.afterCrash)
 }
 
-// commit completes a record from a scan, and stores it once all that it names is on the disk.
+// commit fills in a record from a scan. It stores the record only after all the content that it refers to is on disk.
 func (s *Store) commit(sc *scan, r record) (_ record, err error) {
 	last, err := s.lastID()
 	if err != nil {
 		return r, err
 	}
-	r.Version, r.ID, r.Time, r.scope = version, last+1, sc.began.UTC(), sc.scope
+	r.Version = version
+	r.ID = last + 1
+	r.Time = sc.began.UTC()
+	r.scope = sc.scope
 	for _, e := range sc.entries {
 		if e.kind == Unread && e.text != whyMasked {
-			if r.Omitted++; r.Omitted <= maxListed {
+			r.Omitted++
+			if r.Omitted <= maxListed {
 				r.Omissions = append(r.Omissions, Omission{e.path, e.text})
 			}
-		} else if e.role == work && (e.kind == Regular || e.kind == Symlink) {
+		} else if e.role == workFile && (e.kind == Regular || e.kind == Symlink) {
 			r.Files++
 		}
 	}
 	if r.Lists, err = sc.batch.putLists(sc.entries); err == nil {
-		err = sc.batch.settle()
+		err = sc.batch.publish()
 	}
-	if err == nil && sc.learned.Load() {
+	if err == nil && sc.cacheOutdated.Load() {
 		err = s.saveCache(sc.entries)
 	}
 	if err != nil {
-		return r, unwritable(err)
+		return r, storeError(err)
 	}
 	return r, errors.Join(s.writeRecord(r), os.RemoveAll(s.dir+"/new"))
 }
 
-// writeRecord waits for the disk.
+// writeRecord stores a record atomically, and syncs it to disk.
 func (s *Store) writeRecord(r record) error {
 	data, err := json.Marshal(r)
 	if err != nil {
@@ -328,11 +339,12 @@ func (s *Store) writeRecord(r record) error {
 	}
 	defer root.Close()
 	if err := safefs.ReplaceFile(root, filepath.Base(s.recordPath(r.ID)), data); err != nil {
-		return unwritable(err)
+		return storeError(err)
 	}
 	return syncPath(root.Name())
 }
 
-func unwritable(err error) error {
+// storeError wraps an error from writing to the store.
+func storeError(err error) error {
 	return msg.WithHint(fmt.Errorf("storing a checkpoint: %w", err), "make room there, or remove old ones with paddock checkpoint --remove")
 }

@@ -63,7 +63,7 @@ func TestNestedRepositoriesAndSubmodules(t *testing.T) {
 	f.equal(f.picture("project")+f.sh(logs), want)
 }
 
-func TestWorktreesTakeBackOnlyTheirOwn(t *testing.T) {
+func TestUndoInAWorktreeLeavesOthersAlone(t *testing.T) {
 	f := newFixture(t, `git init -q -b main .; git commit -q --allow-empty -m one; git worktree add -q ../ticket/a; git worktree add -q ../other
 		git -C ../ticket/a commit -q --allow-empty -m unpushed; git pack-refs --all`)
 	const (
@@ -118,7 +118,7 @@ func TestIgnoreRulesMatchGits(t *testing.T) {
 	_, held, err := f.load(f.take().ID)
 	var got []string
 	for _, e := range must(held, err) {
-		if e.kind == Regular && e.role == work {
+		if e.kind == Regular && e.role == workFile {
 			got = append(got, e.path)
 		}
 	}
@@ -136,7 +136,7 @@ func TestMaskedFilesAreNeitherReadNorTouched(t *testing.T) {
 	f.equal(f.sh(`cat .env .aws/key sub/k.pem target .netrc | uniq; cat .env.example .npmrc sub/a; ! grep -r SECRET ../state`), "SECRET2\nshown\nexposed\na")
 }
 
-func TestPlantsLeadNowhere(t *testing.T) {
+func TestPlantedFilesAreNotFollowedOrRun(t *testing.T) {
 	f := newFixture(t, repo+`mkdir -p dir/sub ../outside/sub; echo in >dir/sub/f; echo in >c; echo OUTSIDE | tee ../outside/f >../outside/sub/f`)
 	files, outside, c := f.picture("project"), f.picture("outside"), f.take()
 	f.sh(`rm -r a b c dir .gitignore .git/logs .git/packed-refs .git/info/exclude .git/index; ln -s ../outside dir; ln -s ../outside/f a
@@ -154,7 +154,7 @@ func TestHooksFromAnUnsweptRunStayOut(t *testing.T) {
 	f := newFixture(t, `git init -q .; echo planted >.git/hooks/pre-commit`)
 	clean := f.take()
 	during := f.take()
-	stored := must(f.record(during.ID))
+	stored := must(f.readRecord(during.ID))
 	stored.Unswept = true // as the first release stored it
 	f.equal(fmt.Sprint(f.writeRecord(stored)), "<nil>")
 	f.sh(`rm .git/hooks/pre-commit`)
@@ -175,7 +175,7 @@ func TestAForgedTimeHidesNothing(t *testing.T) {
 	f.equal(string(must(io.ReadAll(must(file.Old.Open()))))+string(must(io.ReadAll(must(file.New.Open())))), "one\ntwo\n")
 }
 
-func TestLimitsAreToldAndLoseNothing(t *testing.T) {
+func TestLimitsAreReportedAndLoseNothing(t *testing.T) {
 	f := newFixture(t, `mkdir flood; touch flood/1 flood/2 flood/3 flood/4 flood/5 flood/6; echo 123456789 >big; echo 1234567 >small`)
 	f.limits.file, f.limits.names = 8, 5
 	c := f.take()
@@ -222,7 +222,7 @@ func TestTheDefaultCheckpoint(t *testing.T) {
 	is("5")
 }
 
-func TestPruningAndTwoAtOnce(t *testing.T) {
+func TestPruningAndConcurrentSnapshots(t *testing.T) {
 	f := newFixture(t, `echo named >a`)
 	named := must(f.Take(t.Context(), "keep", ByHand))
 	for _, name := range []string{"keep", "7", "a/b", "-x", strings.Repeat("a", maxName+1)} {

@@ -2,7 +2,6 @@ package checkpoint
 
 import (
 	"bytes"
-	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
@@ -10,7 +9,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -21,11 +19,12 @@ import (
 )
 
 const (
-	// A list ends after one path in listSpan, chosen by its name, so that a change rewrites only its own list.
+	// A snapshot's entries are split into lists of about listSpan paths. The hash of a path decides whether a list ends
+	// there, so a changed file causes only its own list to be stored again.
 	listSpan = 1024
-	// Past maxSyncs new files, one sync of the file system is quicker than one for each.
+	// With more than maxSyncs new files, syncing the whole file system is faster than syncing each file.
 	maxSyncs = 32
-	// When more than pruneAt checkpoints without a name have one reason, all but the newest pruneTo go.
+	// When more than pruneAt unnamed snapshots have the same reason, all but the newest pruneTo are removed.
 	pruneAt, pruneTo = 30, 20
 	blockSize        = 64 << 10
 	cacheFile        = "/stamps-1"
@@ -36,60 +35,67 @@ func (s *Store) contentPath(sum digest) string {
 	return s.dir + "/content/" + name[:2] + "/" + name[2:]
 }
 
-// A batch is the content that one checkpoint adds. It gets its lasting names only once it is on the disk.
+// A batch holds the content that one snapshot adds to the store. Files are written under temporary names, and get their
+// final names only after they have been synced to disk.
 type batch struct {
 	store *Store
-	// afterCrash says that an earlier batch was cut short, and may have left content that nothing names.
+	// afterCrash is set if an earlier batch was interrupted, and may have left unreferenced content.
 	afterCrash bool
 	mu         sync.Mutex
-	fresh      map[digest]string
+	pending    map[digest]string
 }
 
 func (s *Store) newBatch() (*batch, error) {
 	_, err := os.Lstat(s.dir + "/new")
-	b := &batch{store: s, afterCrash: err == nil, fresh: map[digest]string{}}
+	b := &batch{store: s, afterCrash: err == nil, pending: map[digest]string{}}
 	return b, errors.Join(os.RemoveAll(s.dir+"/new"), os.Mkdir(s.dir+"/new", 0o700))
 }
 
+// has reports whether the store already holds content with this digest and size.
 func (b *batch) has(sum digest, size int64) bool {
 	info, err := os.Lstat(b.store.contentPath(sum))
 	return err == nil && info.Size() == size
 }
 
-// put stores up to size bytes. It hashes what it stores, since the source may be changing.
+// put stores up to size bytes of src. It hashes the stored copy, because the source may be changing.
 func (b *batch) put(src io.Reader, size int64) (sum digest, n int64, err error) {
 	out, err := os.CreateTemp(b.store.dir+"/new", "")
 	if err != nil {
 		return sum, 0, err
 	}
 	if file, ok := src.(*os.File); ok && clone(out, file) {
-		if sum, n, err = pour(nil, out, size); err == nil {
+		if sum, n, err = hashAndCopy(nil, out, size); err == nil {
 			err = out.Truncate(n)
 		}
 	} else {
-		sum, n, err = pour(out, src, size)
+		sum, n, err = hashAndCopy(out, src, size)
 	}
-	if err = errors.Join(err, out.Close()); err != nil || b.has(sum, n) {
+	err = errors.Join(err, out.Close())
+	if err != nil || b.has(sum, n) {
 		return sum, n, errors.Join(err, os.Remove(out.Name()))
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.fresh[sum] = out.Name()
+	b.pending[sum] = out.Name()
 	return sum, n, nil
 }
 
-// pour hashes up to size bytes, and copies them to out unless that is nil. Blocks of zeros become holes.
-func pour(out *os.File, src io.Reader, size int64) (sum digest, total int64, _ error) {
-	h, block, hole := sha256.New(), make([]byte, min(size, blockSize)), false
+// hashAndCopy hashes up to size bytes of src, and copies them to out unless out is nil. Blocks of zeros become holes.
+func hashAndCopy(out *os.File, src io.Reader, size int64) (sum digest, total int64, _ error) {
+	h := sha256.New()
+	block := make([]byte, min(size, blockSize))
+	hole := false // whether the latest block was all zeros
 	for total < size {
 		n, err := io.ReadFull(src, block[:min(size-total, blockSize)])
 		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
+		}
+		if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
 			return sum, total, err
 		}
 		h.Write(block[:n])
-		if hole = block[0] == 0 && bytes.Equal(block[:n-1], block[1:n]); out != nil && !hole {
+		hole = block[0] == 0 && bytes.Equal(block[:n-1], block[1:n])
+		if out != nil && !hole {
 			if _, err := out.WriteAt(block[:n], total); err != nil {
 				return sum, total, err
 			}
@@ -103,10 +109,12 @@ func pour(out *os.File, src io.Reader, size int64) (sum digest, total int64, _ e
 	return sum, total, nil
 }
 
+// putLists stores the entries as a series of lists, and returns the digest of each list in hex.
 func (b *batch) putLists(entries listing) (names []string, _ error) {
 	var list, path []byte
 	for i := range entries {
-		list, path = entries[i].append(list, false), append(path[:0], entries[i].path...)
+		list = entries[i].appendTo(list, withoutStamps)
+		path = append(path[:0], entries[i].path...)
 		if crc32.ChecksumIEEE(path)%listSpan != 1 && i < len(entries)-1 {
 			continue
 		}
@@ -116,15 +124,18 @@ func (b *batch) putLists(entries listing) (names []string, _ error) {
 				return nil, err
 			}
 		}
-		names, list = append(names, hex.EncodeToString(sum[:])), list[:0]
+		names = append(names, hex.EncodeToString(sum[:]))
+		list = list[:0]
 	}
 	return names, nil
 }
 
-func (b *batch) settle() error {
+// publish syncs the batch's files, renames them to their final names, and syncs their directories.
+func (b *batch) publish() error {
 	var files, dirs []string
-	for sum, file := range b.fresh {
-		files, dirs = append(files, file), append(dirs, filepath.Dir(b.store.contentPath(sum)))
+	for sum, file := range b.pending {
+		files = append(files, file)
+		dirs = append(dirs, filepath.Dir(b.store.contentPath(sum)))
 	}
 	if len(files) == 0 {
 		return nil
@@ -139,7 +150,7 @@ func (b *batch) settle() error {
 			return err
 		}
 	}
-	for sum, file := range b.fresh {
+	for sum, file := range b.pending {
 		if err := os.Rename(file, b.store.contentPath(sum)); err != nil {
 			return err
 		}
@@ -165,6 +176,7 @@ func syncPath(path string) error {
 	return errors.Join(file.Sync(), file.Close())
 }
 
+// readList verifies the stored list with the hex digest name, and appends its entries to the listing to.
 func (s *Store) readList(to listing, name string) (_ listing, sum digest, _ error) {
 	raw, err := hex.DecodeString(name)
 	if err != nil || copy(sum[:], raw) != len(sum) {
@@ -173,125 +185,49 @@ func (s *Store) readList(to listing, name string) (_ listing, sum digest, _ erro
 	data, err := os.ReadFile(s.contentPath(sum))
 	if err != nil {
 		return nil, sum, err
-	} else if sha256.Sum256(data) != sum {
+	}
+	if sha256.Sum256(data) != sum {
 		return nil, sum, errDamaged
 	}
-	to, err = decode(to, data, false)
+	to, err = decodeEntries(to, data, withoutStamps)
 	return to, sum, err
 }
 
-func damaged(id int, err error) error {
+func damagedError(id int, err error) error {
 	return msg.WithHint(fmt.Errorf("checkpoint %d cannot be read: %w", id, err), fmt.Sprint("use another, and run paddock checkpoint --remove ", id))
 }
 
+// load returns a snapshot's record and all of its entries.
 func (s *Store) load(id int) (r record, entries listing, err error) {
-	if r, err = s.record(id); err != nil {
+	if r, err = s.readRecord(id); err != nil {
 		return r, nil, err
 	}
 	for _, name := range r.Lists {
 		if entries, _, err = s.readList(entries, name); err != nil {
-			return r, nil, damaged(id, err)
+			return r, nil, damagedError(id, err)
 		}
 	}
 	return r, entries, nil
 }
 
-// loadCache returns the files whose content is stored, with their stamps. A cache that is damaged is empty.
+// loadCache returns the files whose content is already stored, with their stamps. A damaged cache counts as empty.
 func (s *Store) loadCache() listing {
 	data, _ := os.ReadFile(s.dir + cacheFile)
 	if len(data) < 4 || binary.LittleEndian.Uint32(data) != crc32.ChecksumIEEE(data[4:]) {
 		return nil
 	}
-	entries, _ := decode(make(listing, 0, len(data)/72), data[4:], true)
+	entries, _ := decodeEntries(make(listing, 0, len(data)/72), data[4:], withStamps)
 	return entries
 }
 
+// saveCache stores the entries that have a usable stamp, preceded by a CRC-32.
 func (s *Store) saveCache(entries listing) error {
 	data := make([]byte, 4)
 	for i := range entries {
 		if e := &entries[i]; e.kind == Regular && e.stamp != (stamp{}) {
-			data = e.append(data, true)
+			data = e.appendTo(data, withStamps)
 		}
 	}
 	binary.LittleEndian.PutUint32(data, crc32.ChecksumIEEE(data[4:]))
 	return safefs.WriteCache(s.dir+cacheFile, data)
-}
-
-// Remove deletes a checkpoint, and the content that no other needs.
-func (s *Store) Remove(ctx context.Context, c Checkpoint) error {
-	unlock, err := s.lock(ctx)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	if err := os.Remove(s.recordPath(c.ID)); err != nil {
-		return err
-	} else if c.Mark {
-		return s.collectSegments()
-	}
-	return s.collect()
-}
-
-func (s *Store) prune(all []record, collect bool) error {
-	unnamed := map[string][]int{}
-	for _, r := range all {
-		if r.Name == "" && !r.Mark {
-			unnamed[r.Reason] = append(unnamed[r.Reason], r.ID)
-		}
-	}
-	for _, ids := range unnamed {
-		if len(ids) <= pruneAt {
-			continue
-		}
-		collect = true
-		for _, id := range ids[:len(ids)-pruneTo] {
-			if err := os.Remove(s.recordPath(id)); err != nil {
-				return err
-			}
-		}
-	}
-	if !collect {
-		return nil
-	}
-	return s.collect()
-}
-
-// collect removes the content that no record names.
-func (s *Store) collect() error {
-	all, err := s.records()
-	if err != nil {
-		return err
-	}
-	live, read := map[digest]bool{}, map[string]bool{}
-	for _, r := range all {
-		for _, name := range r.Lists {
-			if read[name] {
-				continue
-			}
-			entries, sum, err := s.readList(nil, name)
-			if err != nil {
-				return damaged(r.ID, err)
-			}
-			read[name], live[sum] = true, true
-			for _, e := range entries {
-				live[e.sum] = true
-			}
-		}
-	}
-	// Neither the cache nor a removed record may come back after a power cut, and name content that has gone.
-	if s.saveCache(slices.DeleteFunc(s.loadCache(), func(e entry) bool { return !live[e.sum] })) == nil {
-		err = syncPath(s.dir + cacheFile)
-	} else if err = os.Remove(s.dir + cacheFile); errors.Is(err, fs.ErrNotExist) { // on a full disk, this is how room is made
-		err = nil
-	}
-	if err = errors.Join(err, syncPath(s.dir), syncPath(s.dir+"/records")); err != nil {
-		return err
-	}
-	files, err := fs.Glob(os.DirFS(s.dir+"/content"), "*/*")
-	for _, file := range files {
-		if raw, _ := hex.DecodeString(filepath.Dir(file) + filepath.Base(file)); len(raw) == sha256.Size && !live[digest(raw)] {
-			err = errors.Join(err, os.Remove(s.dir+"/content/"+file))
-		}
-	}
-	return err
 }

@@ -6,10 +6,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// clone makes out share the blocks of src until either is written, where the file system can.
+// clone makes out a copy-on-write clone of src, and reports whether the file system supports that.
 func clone(out, src *os.File) bool { return unix.IoctlFileClone(int(out.Fd()), int(src.Fd())) == nil }
 
-// syncAll waits until the file system that holds path is on the disk.
+// syncAll flushes the whole file system that contains path to disk.
 func syncAll(path string) error {
 	dir, err := os.Open(path)
 	if err != nil {

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// Kind is what is at a path. The numbers are stored.
+// Kind is the type of file at a path. The numeric values are part of the stored format.
 type Kind uint8
 
 // The kinds.
@@ -19,7 +19,7 @@ const (
 	Directory
 	// Special is a FIFO, a socket or a device.
 	Special
-	// Unread is masked, past a limit, or could not be read.
+	// Unread is a path that is masked, exceeds a limit, or could not be read.
 	Unread
 	// reference is a git ref, loose or packed, at the path that it would have if it were loose.
 	reference
@@ -29,26 +29,31 @@ func (k Kind) String() string {
 	return [...]string{"absent", "file", "symlink", "directory", "special", "unread", "ref"}[k]
 }
 
-// A role says how a path is taken back. The numbers are stored.
+// A role says how an undo treats a path. The numeric values are part of the stored format, and the code relies on their
+// order: the roles up to gitControl are shown to the user as files.
 type role uint8
 
 const (
-	work role = iota
-	// workTop is the top of a repository's files, where ignore rules start anew.
+	// workFile is an ordinary path outside any git directory.
+	workFile role = iota
+	// workTop is the root of a repository's working tree, where the ignore rules start over.
 	workTop
-	// gitControl is what makes git run commands or look elsewhere: config, hooks, links.
+	// gitControl is a path that can make git run commands or read other directories: config, hooks and symlinks.
 	gitControl
+	// gitTop is a git directory itself.
 	gitTop
+	// gitState is any other path in a git directory, such as the index, a ref or a reflog.
 	gitState
-	// gitObject is put back if it is missing or damaged, and removed only with its repository.
+	// gitObject is restored if it is missing or damaged, and is removed only with its whole repository.
 	gitObject
-	// gitForeign is the branch of a worktree elsewhere. It is put back only if it is missing.
+	// gitForeign is the branch of a worktree outside the workspace. It is restored only if it is missing.
 	gitForeign
 )
 
 type digest [sha256.Size]byte
 
-// An entry is one path: from the workspace's top, or absolute in a git directory outside it.
+// An entry describes one path. The path is relative to the workspace's root, or absolute if it is in a git directory
+// outside the workspace.
 type entry struct {
 	path string
 	// text is a link's target, a ref's value, a directory's ignore rules, or why the path is unread.
@@ -61,14 +66,25 @@ type entry struct {
 	role  role
 }
 
-// A stamp changes when a file does. A sandbox can set mtime, but not ctime. It is zero where it proves nothing.
+// A stamp changes whenever its file does, because a sandbox can set mtime but not ctime. It is zero if it cannot be
+// relied on.
 type stamp struct{ inode, mtime, ctime uint64 }
 
 func (e *entry) same(o *entry) bool {
 	return e.kind == o.kind && e.mode == o.mode && e.sum == o.sum && (e.kind == Directory || e.kind == Absent || e.text == o.text)
 }
 
-func (e *entry) append(to []byte, stamped bool) []byte {
+// An entryFormat says whether encoded entries include their stamps. The cache has them, and a snapshot's lists do not.
+type entryFormat bool
+
+const (
+	withStamps    entryFormat = true
+	withoutStamps entryFormat = false
+)
+
+// appendTo appends the stored form of e: the kind and role as bytes; the mode, size, length of path and
+// length of text as varints; the path and text; the digest of a Regular file; and optionally the stamp.
+func (e *entry) appendTo(to []byte, format entryFormat) []byte {
 	to = append(to, byte(e.kind), byte(e.role))
 	for _, n := range [...]int64{int64(e.mode), e.size, int64(len(e.path)), int64(len(e.text))} {
 		to = binary.AppendUvarint(to, uint64(n))
@@ -77,7 +93,7 @@ func (e *entry) append(to []byte, stamped bool) []byte {
 	if e.kind == Regular {
 		to = append(to, e.sum[:]...)
 	}
-	if stamped {
+	if format == withStamps {
 		for _, n := range [...]uint64{e.stamp.inode, e.stamp.mtime, e.stamp.ctime} {
 			to = binary.LittleEndian.AppendUint64(to, n)
 		}
@@ -87,9 +103,9 @@ func (e *entry) append(to []byte, stamped bool) []byte {
 
 var errDamaged = errors.New("its stored content is damaged")
 
-// decode reads what append wrote.
-func decode(to []entry, data []byte, stamped bool) ([]entry, error) {
-	all := string(data)
+// decodeEntries parses what appendTo wrote, and appends the entries to the slice to.
+func decodeEntries(to []entry, data []byte, format entryFormat) ([]entry, error) {
+	all := string(data) // Every path and text is a substring of this one allocation.
 	for len(data) > 0 {
 		if len(data) < 2 || Kind(data[0]) > reference || role(data[1]) > gitForeign {
 			return nil, errDamaged
@@ -104,31 +120,35 @@ func decode(to []entry, data []byte, stamped bool) ([]entry, error) {
 			}
 			data = data[size:]
 		}
-		need := n[2] + n[3]
+		mode, size, pathLen, textLen := n[0], n[1], n[2], n[3]
+		need := pathLen + textLen
 		if e.kind == Regular {
 			need += sha256.Size
 		}
-		if stamped {
+		if format == withStamps {
 			need += 24
 		}
-		if need > uint64(len(data)) || n[0] > 0o7777 {
+		if need > uint64(len(data)) || mode > 0o7777 {
 			return nil, errDamaged
 		}
 		rest := all[len(all)-len(data):]
-		e.mode, e.size, e.path, e.text = uint16(n[0]), int64(n[1]), rest[:n[2]], rest[n[2]:n[2]+n[3]]
-		tail := data[n[2]+n[3] : need]
+		e.mode, e.size = uint16(mode), int64(size)
+		e.path, e.text = rest[:pathLen], rest[pathLen:pathLen+textLen]
+		tail := data[pathLen+textLen : need]
 		if e.kind == Regular {
 			tail = tail[copy(e.sum[:], tail):]
 		}
-		if le := binary.LittleEndian; stamped {
+		if format == withStamps {
+			le := binary.LittleEndian
 			e.stamp = stamp{le.Uint64(tail), le.Uint64(tail[8:]), le.Uint64(tail[16:])}
 		}
-		to, data = append(to, e), data[need:]
+		to = append(to, e)
+		data = data[need:]
 	}
 	return to, nil
 }
 
-// comparePaths orders a directory just before all that it holds.
+// comparePaths orders paths so that a directory comes immediately before its contents.
 func comparePaths(a, b string) int {
 	for i := range min(len(a), len(b)) {
 		switch {
@@ -144,14 +164,14 @@ func comparePaths(a, b string) int {
 	return len(a) - len(b)
 }
 
-// A listing holds entries in the order of comparePaths. The workspace's top is "".
+// A listing holds entries in the order of comparePaths. The path of the workspace's root is "".
 type listing []entry
 
 func (l listing) sort() {
 	slices.SortFunc(l, func(a, b entry) int { return comparePaths(a.path, b.path) })
 }
 
-// find returns nil if there is no such entry.
+// find returns the entry for path, or nil if there is none.
 func (l listing) find(path string) *entry {
 	low, high := 0, len(l)
 	for low < high {
@@ -179,8 +199,11 @@ func split(path string) (dir, name string) {
 	return path[:max(i, 0)], path[i+1:]
 }
 
-// under reports whether path is dir or lies below it.
-func under(dir, path string) bool {
+// noPath is a directory that contains no valid path. It is the initial value for "the directory being skipped".
+const noPath = "/\x00"
+
+// isUnder reports whether path is dir or is inside it. The workspace's root, "", contains every relative path.
+func isUnder(dir, path string) bool {
 	if dir == "" {
 		return !strings.HasPrefix(path, "/")
 	}

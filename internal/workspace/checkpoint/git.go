@@ -19,29 +19,32 @@ const (
 	maxGitNames = 10_000
 )
 
-// pathIn returns the absolute path that a file names, as parse reads it, or "".
+// pathIn reads a file that points to another path, such as a .git file. It returns the absolute path that parse finds
+// there, or "".
 func (sc *scan) pathIn(file string, parse func(dir, content string) string) string {
-	return parse(filepath.Dir(sc.trees.absolute(file)), sc.trees.text(file))
+	return parse(filepath.Dir(sc.roots.absolute(file)), sc.roots.readText(file))
 }
 
-// gitDirOf returns where a worktree has its index, and where its config. Neither can be opened if it lies outside the trees.
+// gitDirOf returns the directories that hold the index (gitDir) and the config (common) of the worktree at top. They
+// may lie outside sc.roots, in which case they cannot be opened.
 func (sc *scan) gitDirOf(top string) (gitDir, common string) {
 	gitDir = join(top, ".git")
 	if target := sc.pathIn(gitDir, git.ParseGitFile); target != "" {
-		gitDir = sc.trees.name(target)
+		gitDir = sc.roots.entryPath(target)
 	}
 	if target := sc.pathIn(gitDir+"/commondir", git.ParsePathFile); target != "" {
-		return gitDir, sc.trees.name(target)
+		return gitDir, sc.roots.entryPath(target)
 	}
 	return gitDir, gitDir
 }
 
-// tracker reads the index only once it is asked about an ignored path.
-func (sc *scan) tracker(top, gitDir, common string) func(string) bool {
+// trackedFunc returns a function that reports whether git tracks a path or anything under it. The index is read on the
+// first call, which happens only for an ignored path.
+func (sc *scan) trackedFunc(top, gitDir, common string) func(string) bool {
 	names := sync.OnceValue(func() (names []string) {
-		read := func(name string) ([]byte, error) { return safefs.ReadFile(sc.trees.open, gitDir+"/"+name, maxIndex) }
-		data, _ := read("index") // with none, nothing is tracked
-		names = git.TrackedNames(data, sc.trees.text(common+"/config"), read)
+		read := func(name string) ([]byte, error) { return safefs.ReadFile(sc.roots.open, gitDir+"/"+name, maxIndex) }
+		data, _ := read("index") // Without an index, nothing is tracked.
+		names = git.TrackedNames(data, sc.roots.readText(common+"/config"), read)
 		slices.Sort(names)
 		return names
 	})
@@ -49,24 +52,24 @@ func (sc *scan) tracker(top, gitDir, common string) func(string) bool {
 		name, all := strings.TrimPrefix(path[len(top):], "/"), names()
 		_, found := slices.BinarySearch(all, name)
 		i, _ := slices.BinarySearch(all, name+"/")
-		return found || i < len(all) && under(name, all[i])
+		return found || i < len(all) && isUnder(name, all[i])
 	}
 }
 
 // branchOf returns the ref that a git directory's HEAD names, or "".
 func (sc *scan) branchOf(gitDir string) string {
-	return git.SymrefTarget(sc.trees.text(gitDir + "/HEAD"))
+	return git.SymrefTarget(sc.roots.readText(gitDir + "/HEAD"))
 }
 
-// ownParts returns what belongs to this workspace in a git directory outside it.
+// ownParts returns the paths that belong to this workspace in common, a git directory outside the workspace.
 func (sc *scan) ownParts(common string) []store.Path {
 	if real, _ := filepath.EvalSymlinks(sc.pathIn(".git", git.ParseGitFile)); real == common {
 		return []store.Path{store.Path(common)} // the workspace is a submodule
 	}
 	own := []store.Path{store.Path(common + "/objects"), store.Path(common + "/lfs/objects")}
-	for _, name := range sc.trees.names(common + "/worktrees") {
+	for _, name := range sc.roots.listNames(common + "/worktrees") {
 		dir := common + "/worktrees/" + name
-		if !under(sc.ws.Root, sc.pathIn(dir+"/gitdir", git.ParsePathFile)) {
+		if !isUnder(sc.ws.Root, sc.pathIn(dir+"/gitdir", git.ParsePathFile)) {
 			continue
 		}
 		own = append(own, store.Path(dir))
@@ -77,78 +80,84 @@ func (sc *scan) ownParts(common string) []store.Path {
 	return own
 }
 
-// owns reports whether a path is this workspace's, or with orAbove leads to such a one.
-func (sc *scan) owns(path string, orAbove bool) bool {
-	return under("", path) || slices.ContainsFunc(sc.Own, func(own store.Path) bool {
-		return under(string(own), path) || orAbove && under(path, string(own))
-	})
+// owns reports whether a path belongs to this workspace: it is in the workspace, or under one of sc.Own.
+func (sc *scan) owns(path string) bool {
+	return isUnder("", path) || slices.ContainsFunc(sc.Own, func(own store.Path) bool { return isUnder(string(own), path) })
 }
 
-// elsewhere reports whether dir is the record of a worktree outside the workspace. That worktree must name it in turn,
-// or a sandbox could keep a branch from an undo by making up a record.
-func (sc *scan) elsewhere(dir string) bool {
+// leadsToOwned reports whether a path is a parent directory of one of sc.Own.
+func (sc *scan) leadsToOwned(path string) bool {
+	return slices.ContainsFunc(sc.Own, func(own store.Path) bool { return isUnder(path, string(own)) })
+}
+
+// isExternalWorktree reports whether dir is git's record of a worktree outside the workspace. That worktree must point
+// back to dir. Otherwise a sandbox could forge a record to protect a branch from an undo.
+func (sc *scan) isExternalWorktree(dir string) bool {
 	file := sc.pathIn(dir+"/gitdir", git.ParsePathFile)
-	if filepath.Base(file) != ".git" || under(sc.ws.Root, file) {
+	if filepath.Base(file) != ".git" || isUnder(sc.ws.Root, file) {
 		return false
 	}
 	data, _ := safefs.ReadFile(os.OpenFile, file, maxPath)
 	real, _ := filepath.EvalSymlinks(git.ParseGitFile(filepath.Dir(file), string(data)))
-	return real == sc.trees.absolute(dir)
+	return real == sc.roots.absolute(dir)
 }
 
-// enterGit notices the git directories of submodules and worktrees, and the branches that others have checked out.
-func (sc *scan) enterGit(self *entry, names []string, at place) place {
-	rest := self.path[len(at.git):]
-	if was := sc.held.find(self.path); was != nil && was.role == gitTop ||
-		git.InNestedDir(strings.TrimPrefix(rest, "/")) && slices.Contains(names, "HEAD") {
-		self.role, at.git = gitTop, self.path
+// enterGitDir prepares to walk a directory inside a git directory. It recognizes the nested git directories of
+// submodules and worktrees, and records the branches that other worktrees have checked out.
+func (sc *scan) enterGitDir(self *entry, names []string, at walkContext) walkContext {
+	rest := self.path[len(at.gitDir):]
+	was := sc.baseEntries.find(self.path)
+	wasGitDir := was != nil && was.role == gitTop
+	if wasGitDir || git.InNestedDir(strings.TrimPrefix(rest, "/")) && slices.Contains(names, "HEAD") {
+		self.role, at.gitDir = gitTop, self.path
 	}
 	if self.role != gitTop {
 		return at
 	}
-	note := func(dir string) {
+	markBranchForeign := func(dir string) {
 		if branch := sc.branchOf(dir); branch != "" {
-			sc.foreign.Store(at.git+"/"+branch, true)
-			sc.foreign.Store(at.git+"/logs/"+branch, true)
+			sc.foreign.Store(at.gitDir+"/"+branch, true)
+			sc.foreign.Store(at.gitDir+"/logs/"+branch, true)
 		}
 	}
-	if !sc.owns(at.git, false) && !git.IsBare(sc.trees.text(at.git+"/config")) {
-		note(at.git)
+	if !sc.owns(at.gitDir) && !git.IsBare(sc.roots.readText(at.gitDir+"/config")) {
+		markBranchForeign(at.gitDir)
 	}
-	for _, name := range sc.trees.names(at.git + "/worktrees") {
-		if dir := at.git + "/worktrees/" + name; sc.elsewhere(dir) {
+	for _, name := range sc.roots.listNames(at.gitDir + "/worktrees") {
+		if dir := at.gitDir + "/worktrees/" + name; sc.isExternalWorktree(dir) {
 			sc.foreign.Store(dir, true)
-			note(dir)
+			markBranchForeign(dir)
 		}
 	}
 	return at
 }
 
-// gitRole returns the role of a path in a git directory, and reports whether the look covers it.
+// gitRole returns the role of a path in a git directory, and reports whether the scan covers the path.
 func (sc *scan) gitRole(gitDir, path string) (role, bool) {
 	rest := path[len(gitDir)+1:]
 	first, _, _ := strings.Cut(rest, "/")
 	_, foreign := sc.foreign.Load(path)
 	switch {
-	case !sc.owns(path, true):
+	case !sc.owns(path) && !sc.leadsToOwned(path):
 		return 0, false
 	case foreign:
 		return gitForeign, first != "worktrees"
-	// A lock that a checkpoint brought back would stop git. One that a run has left is removed like any new file.
+	// A snapshot leaves out lock files, because restoring one would block git. A lock file that a run left behind is
+	// removed like any other new file.
 	case sc.base == nil && git.IsLock(rest):
 		return 0, false
 	case git.IsControl(rest):
 		return gitControl, true
 	case git.DescribesObjects(rest):
-		return gitState, sc.owns(gitDir, false)
+		return gitState, sc.owns(gitDir)
 	case git.InObjectStore(rest):
 		return gitObject, true
 	}
 	return gitState, true
 }
 
-// readRefs turns HEAD, loose refs and packed ones into references, so that packing them changes nothing.
-// A file that is no ref stays a file.
+// readRefs replaces the entries for HEAD, loose refs and packed-refs with entries of kind reference, so that packing
+// the refs does not count as a change. A file that does not parse as a ref stays a file.
 func (sc *scan) readRefs() {
 	var tops []string
 	var packed listing
@@ -161,29 +170,39 @@ func (sc *scan) readRefs() {
 		if e.role != gitState && e.role != gitForeign {
 			continue
 		}
-		for !under(tops[len(tops)-1], e.path) {
+		for !isUnder(tops[len(tops)-1], e.path) {
 			tops = tops[:len(tops)-1]
 		}
 		name := e.path[len(tops[len(tops)-1])+1:]
 		switch {
-		// git makes and removes these as it needs them.
+		// git creates and removes these directories as needed, so they are not recorded.
 		case e.kind == Directory && (strings.HasPrefix(name, "refs/") || strings.HasPrefix(name, "logs/")):
 			e.kind = Absent
 		case e.kind == Regular && e.size < git.MaxRefSize && (name == "HEAD" || git.IsRefName(name)):
-			if value, ok := git.ParseLooseRef(sc.trees.text(e.path)); ok {
+			if value, ok := git.ParseLooseRef(sc.roots.readText(e.path)); ok {
 				*e = entry{path: e.path, kind: reference, role: e.role, text: value}
 			}
 		}
 	}
-	packed = slices.DeleteFunc(packed, func(e entry) bool { loose := sc.entries.find(e.path); return loose != nil && loose.kind != Absent })
+	// A loose ref overrides a packed one of the same name.
+	packed = slices.DeleteFunc(packed, func(e entry) bool {
+		loose := sc.entries.find(e.path)
+		return loose != nil && loose.kind != Absent
+	})
 	packed.sort()
 	sc.entries = merge(slices.DeleteFunc(sc.entries, func(e entry) bool { return e.kind == Absent }), packed)
 }
 
+// readPacked returns the refs in a git directory's packed-refs, and marks the entry of that file as Absent. If the file
+// cannot be parsed or has too many refs, it stays an ordinary file.
 func (sc *scan) readPacked(gitDir string) (entries listing) {
-	data, err := safefs.ReadFile(sc.trees.open, gitDir+"/packed-refs", maxPackedRefs)
+	data, err := safefs.ReadFile(sc.roots.open, gitDir+"/packed-refs", maxPackedRefs)
 	refs, ok := git.ParsePackedRefs(string(data))
-	if err != nil || !ok || sc.count.Add(int64(len(refs))) > 4*int64(sc.limits.entries) {
+	if err != nil || !ok {
+		return nil
+	}
+	total := sc.count.Add(int64(len(refs)))
+	if total > 4*int64(sc.limits.entries) {
 		return nil
 	}
 	if file := sc.entries.find(gitDir + "/packed-refs"); file != nil {
@@ -197,7 +216,7 @@ func (sc *scan) readPacked(gitDir string) (entries listing) {
 	return entries
 }
 
-// merge adds a few entries to many.
+// merge merges the sorted listing few into the sorted listing many. It works in place, from the end.
 func merge(many, few listing) listing {
 	i, j := len(many)-1, len(few)-1
 	many = append(many, few...)

@@ -1,7 +1,6 @@
 package checkpoint
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"io/fs"
@@ -10,32 +9,33 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/workspace/journal"
 )
 
-// A mark is a checkpoint that copies nothing. It starts a segment of the journal, and what has changed since is what that
-// segment and all later ones record.
+// A mark is a checkpoint that copies nothing. It starts a new segment of the journal. The changes since a mark
+// are those recorded in its segment and in all later segments.
 
 const (
 	journalDir = "journal"
-	// markVersion is that of a mark's record, which an earlier release would take for a snapshot of nothing.
+	// markVersion is the format version of a mark's record. It is higher than version, because an earlier release would
+	// mistake a mark for an empty snapshot.
 	markVersion = 2
 
-	// Marks go, oldest first, once there are too many, they are too old, or what they keep is too large.
+	// Marks are pruned, oldest first, when there are too many, when they are too old, or when their saved files are too
+	// large.
 	maxMarks    = 100
 	maxMarkAge  = 30 * 24 * time.Hour
 	maxKeptSize = 4 << 30
-	// pruneEvery is how many marks it takes before those rules are applied again, unless a mark has kept much.
+	// Pruning runs once every pruneEvery marks, and also after a mark that saved a lot of data.
 	pruneEvery = 8
 )
 
 func (s *Store) segmentDir(id int) string { return filepath.Join(s.dir, journalDir, strconv.Itoa(id)) }
 
-// numbersIn lists the numbers that name the files of a directory, in order.
+// numbersIn returns the numbers N of the entries named "N" or "N.json" in a directory, in increasing order.
 func numbersIn(dir string) (numbers []int, _ error) {
 	files, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -74,42 +74,52 @@ func (s *Store) addMark(r record) (record, error) {
 	if err != nil {
 		return r, err
 	}
-	r.Version, r.ID, r.Time, r.Mark = markVersion, last+1, time.Now().UTC(), true
+	r.Version = markVersion
+	r.ID = last + 1
+	r.Time = time.Now().UTC()
+	r.Mark = true
 	data, err := json.Marshal(r)
 	if err != nil {
 		return r, err
 	}
-	// Waiting for the disk would hold up the first change of every run. After a power cut an empty record counts as none.
+	// The record is not synced, because that would delay the first change of every run. If a power failure leaves it
+	// empty, it counts as missing.
 	if err := errors.Join(os.MkdirAll(s.segmentDir(r.ID), 0o700), safefs.WriteCache(s.recordPath(r.ID), data)); err != nil {
-		return r, unwritable(err)
+		return r, storeError(err)
 	}
-	if size, _ := journal.Size(s.segmentDir(last)); r.Reason != BeforeUndo && (r.ID%pruneEvery == 0 || size > maxKeptSize/64) {
-		_ = s.pruneMarks() // a later mark tries again
+	previousSize, _ := journal.Size(s.segmentDir(last))
+	pruneDue := r.ID%pruneEvery == 0 || previousSize > maxKeptSize/64
+	if pruneDue && r.Reason != BeforeUndo {
+		_ = s.pruneMarks() // A later mark tries again.
 	}
 	return r, nil
 }
 
-// pruneMarks spares the newest run that changed anything, every run that is under way, and all that came after those.
+// pruneMarks removes old marks. It keeps the newest run that changed anything, every run that is still in progress, and
+// all marks after those.
 func (s *Store) pruneMarks() error {
-	all, err := s.records()
+	all, err := s.readRecords()
 	if err != nil {
 		return err
 	}
 	marks := slices.DeleteFunc(all, func(r record) bool { return !r.Mark })
-	sizes, spared := make([]int64, len(marks)), max(len(marks)-1, 0)
+	sizes := make([]int64, len(marks))
+	spared := max(len(marks)-1, 0) // the index of the oldest mark that must be kept
 	var total int64
 	for i, r := range marks {
 		size, used := journal.Size(s.segmentDir(r.ID))
-		sizes[i], total = size, total+size
+		sizes[i] = size
+		total += size
 		if used && r.Reason != BeforeUndo {
 			spared = i
 		}
 	}
-	// Large versions go first, so that one run with a few of them does not cost all the runs before it.
+	// Drop large saved files first, so that one run with a few of them does not cause all earlier runs to be pruned.
 	for i := 0; i < spared && total > maxKeptSize; i++ {
 		if sizes[i] >= journal.LargeVersion && !s.isInUse(marks[i].ID) {
 			freed := journal.Shrink(s.segmentDir(marks[i].ID))
-			sizes[i], total = sizes[i]-freed, total-freed
+			sizes[i] -= freed
+			total -= freed
 		}
 	}
 	for _, size := range sizes[spared:] {
@@ -119,7 +129,8 @@ func (s *Store) pruneMarks() error {
 		due := len(marks)-i > maxMarks || time.Since(r.Time) > maxMarkAge || total > maxKeptSize
 		if !due || s.isInUse(r.ID) {
 			break
-		} else if err := os.Remove(s.recordPath(r.ID)); err != nil {
+		}
+		if err := os.Remove(s.recordPath(r.ID)); err != nil {
 			return err
 		}
 		total -= sizes[i]
@@ -127,15 +138,16 @@ func (s *Store) pruneMarks() error {
 	return s.collectSegments()
 }
 
+// isInUse reports whether a Recorder holds the lock of a mark's segment.
 func (s *Store) isInUse(id int) bool {
 	lock, err := safefs.LockPath(s.segmentDir(id), safefs.Exclusive|safefs.NoWait)
 	lock.Release()
 	return errors.Is(err, safefs.ErrLocked)
 }
 
-// collectSegments removes those that are older than every mark.
+// collectSegments removes the journal segments that are older than every remaining mark.
 func (s *Store) collectSegments() error {
-	all, err := s.records()
+	all, err := s.readRecords()
 	if err != nil {
 		return err
 	}
@@ -155,99 +167,4 @@ func (s *Store) collectSegments() error {
 		}
 	}
 	return err
-}
-
-// A Recorder decides which checkpoint takes a gate's changes. It is that gate's History.
-type Recorder struct {
-	store *Store
-
-	mu sync.Mutex
-	// reason is that of the next mark. pending says that the next change makes one.
-	reason  string
-	pending bool
-	// commands counts those that are running. They share a mark, so that one command does not cut another's changes in two.
-	commands int
-	// inUse keeps the mark of those commands from being pruned.
-	inUse *safefs.Lock
-}
-
-// Recorder returns one that adds to the newest mark, or makes one with that reason if the newest checkpoint is no run's mark.
-func (s *Store) Recorder(reason string) *Recorder { return &Recorder{store: s, reason: reason} }
-
-// Dir is where the sandboxes of the workspace keep what they share.
-func (r *Recorder) Dir() string { return r.store.dir }
-
-// Lock waits until no other process changes the workspace or its checkpoints.
-func (r *Recorder) Lock() (unlock func(), err error) { return r.store.lock(context.Background()) }
-
-// Begin says that a command starts, whose first change makes a mark with that reason. With "" its changes join the newest mark.
-// The caller must call end once all of those have landed.
-func (r *Recorder) Begin(reason string) (end func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.commands == 0 {
-		r.pending = reason != ""
-		if r.pending {
-			r.reason = reason
-		}
-	}
-	r.commands++
-	return sync.OnceFunc(func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if r.commands--; r.commands == 0 {
-			r.inUse.Release()
-			r.inUse = nil
-		}
-	})
-}
-
-// Mark makes one at once.
-func (r *Recorder) Mark(ctx context.Context, reason string) (Checkpoint, error) {
-	unlock, err := r.store.lock(ctx)
-	if err != nil {
-		return Checkpoint{}, err
-	}
-	defer unlock()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.reason = reason
-	return r.mark()
-}
-
-func (r *Recorder) mark() (Checkpoint, error) {
-	made, err := r.store.addMark(record{Checkpoint: Checkpoint{Reason: r.reason}})
-	if err != nil {
-		return Checkpoint{}, err
-	}
-	r.pending = false
-	if r.inUse == nil {
-		r.inUse, _ = safefs.LockPath(r.store.segmentDir(made.ID), safefs.Shared) // without it the mark may only be pruned sooner
-	}
-	return made.Checkpoint, nil
-}
-
-// Segment returns the directory that takes changes now. The caller holds the lock.
-func (r *Recorder) Segment() (string, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if !r.pending {
-		last, err := r.store.lastID()
-		if err != nil {
-			return "", err
-		}
-		if newest, err := r.store.record(last); err == nil && newest.Mark && newest.Reason != BeforeUndo {
-			return r.store.segmentDir(last), nil
-		}
-	}
-	made, err := r.mark()
-	return r.store.segmentDir(made.ID), err
-}
-
-// Close lets go of the mark.
-func (r *Recorder) Close() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.inUse.Release()
-	r.inUse = nil
 }

@@ -10,7 +10,7 @@ import (
 func TestMarksArePrunedOldestFirst(t *testing.T) {
 	f := newFixture(t, `true`)
 	age := func(id int) {
-		r := must(f.record(id))
+		r := must(f.readRecord(id))
 		r.Time = r.Time.Add(-maxMarkAge - time.Hour)
 		f.equal(fmt.Sprint(f.writeRecord(r)), "<nil>")
 	}

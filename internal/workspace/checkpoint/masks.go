@@ -9,8 +9,8 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
 
-// loginNames are left out of a snapshot, with the dotenv files. The list is part of the stored format: with a longer one,
-// an undo would pass over files that an earlier snapshot holds.
+// loginNames are files and directories that hold credentials. A snapshot leaves them out, along with dotenv files. The
+// list is part of the stored format: if it grew, an undo would skip files that an earlier snapshot holds.
 var loginNames = [...]string{".npmrc", ".netrc", ".pypirc", ".pgpass", ".aws", ".kube", ".env"}
 
 // masks says which paths a snapshot leaves out.

@@ -11,10 +11,10 @@ import (
 // maxShown bounds the lines of each kind, so that a flood of one kind hides no other.
 const maxShown = 25
 
-// Plan returns escaped lines that say what an undo would do about the changes.
+// Plan returns escaped lines that describe what an undo of the changes would do.
 func (c Changes) Plan() (lines []string) {
 	by := map[string][]string{}
-	removed := "/\x00"
+	removed := noPath
 	for _, f := range c.Files {
 		verb, what := "revert", f.Path
 		if f.Old.Kind == Directory || f.Old.Kind == Absent && f.New.Kind == Directory {
@@ -23,7 +23,7 @@ func (c Changes) Plan() (lines []string) {
 		switch {
 		case f.Stays != "":
 			verb, what = "leave", what+" ("+f.Stays+")"
-		case under(removed, f.Path):
+		case isUnder(removed, f.Path):
 			continue
 		case f.New.Kind == Unread:
 			verb, what = "leave", what+" ("+f.New.Why+")"
@@ -68,7 +68,8 @@ func (c Changes) Plan() (lines []string) {
 func shortRef(value string) string {
 	if value == "" {
 		return "none"
-	} else if git.IsHash(value) {
+	}
+	if git.IsHash(value) {
 		return value[:10]
 	}
 	return strings.TrimPrefix(value, "ref: ")

@@ -10,14 +10,12 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/state/store"
@@ -28,20 +26,22 @@ import (
 
 const (
 	maxPath = 4096
-	// maxText bounds an ignore file and git's small files, and maxTexts all the ignore rules of one look.
-	maxText, maxTexts = 1 << 20, 64 << 20
-	// A file that changed this shortly before a look may change again under the same stamp.
-	// The second figure is for file systems that count in whole seconds.
+	// maxText limits an ignore file and each of git's small files. maxIgnoreBytes limits all the ignore rules of one
+	// scan.
+	maxText, maxIgnoreBytes = 1 << 20, 64 << 20
+	// A file that changed within one clock tick before a scan could change again without getting a new stamp.
+	// coarseTick is for file systems whose timestamps are in whole seconds.
 	fineTick, coarseTick = 20 * time.Millisecond, 3 * time.Second
 
 	whyMasked = "masked"
 )
 
-// Past a limit a path is Unread.
+// limits bounds the work of a scan. A path that exceeds a limit is recorded as Unread.
 type limits struct {
-	// file and object bound one file's size, and bytes all that one look reads of files, and again of git's.
+	// file limits the size of one file, and object that of one git object file. bytes limits the total that a scan
+	// reads, separately for each of those two kinds.
 	file, object, bytes int64
-	// names bounds one directory, and entries a whole look.
+	// names limits the entries of one directory, and entries those of a whole scan.
 	names, entries int
 }
 
@@ -49,57 +49,62 @@ func standardLimits() limits {
 	return limits{file: 256 << 20, object: 4 << 30, bytes: 8 << 30, names: 200_000, entries: 1_000_000}
 }
 
-// A scan is one look at the workspace.
+// A scan is one walk over the workspace and its git directories. The caller sets the first two groups of fields and
+// calls run, which fills in entries.
 type scan struct {
 	*Store
-	// With base, the look covers what that checkpoint did, by its ignore rules: the present ones are the sandbox's to edit.
-	base *record
-	held listing
-	// keep stores the content. unlock, if set, says which paths may be made readable for that.
-	keep   bool
-	unlock func(path string) bool
+	// base is the snapshot to compare with, or nil for a new snapshot. With a base, the scan uses that snapshot's scope
+	// and ignore rules, because the sandbox can edit the current ones.
+	base        *record
+	baseEntries listing
+	// storeContent makes the scan save file contents as well as hash them. mayUnlock, if set, reports whether the scan
+	// may add read permission to a path in order to save it.
+	storeContent bool
+	mayUnlock    func(path string) bool
 
 	scope
-	trees   trees
-	began   time.Time
-	masks   [2]masks
-	global  string
-	workers chan struct{}
-	count   atomic.Int64
-	texts   atomic.Int64
+	roots         roots
+	began         time.Time
+	masks         [2]masks
+	globalIgnores string
+	workers       chan struct{}
+	count         atomic.Int64
+	ignoreBytes   atomic.Int64
 	// foreign holds the paths of the refs that worktrees elsewhere have checked out.
 	foreign sync.Map
 
 	entries listing
 	batch   *batch
-	// learned is set if the cache lacks a file.
-	learned atomic.Bool
+	// cacheOutdated is set if the scan stored a file that the stamp cache does not have yet.
+	cacheOutdated atomic.Bool
 }
 
-// A place is what a directory hands down to its entries.
-type place struct {
+// A walkContext is the state that a directory passes down to its entries during a scan.
+type walkContext struct {
 	ignores *ignore.Rules
 	ignored bool
-	// tracked reports whether the index names a path or something below it.
+	// tracked reports whether git's index has a path, or anything under it.
 	tracked func(path string) bool
-	// git is the git directory that it lies in, if any.
-	git string
+	// gitDir is the git directory that contains this directory, if any.
+	gitDir string
 }
 
+// run walks every root, and then hashes the files that it found.
 func (sc *scan) run(ctx context.Context) (err error) {
-	sc.began, sc.workers = time.Now(), make(chan struct{}, min(runtime.GOMAXPROCS(0), 8))
+	sc.began = time.Now()
+	sc.workers = make(chan struct{}, min(runtime.GOMAXPROCS(0), 8))
 	cache := make(chan listing, 1)
 	go func() { cache <- sc.loadCache() }()
 	sc.setScope()
-	if sc.keep {
+	if sc.storeContent {
 		if sc.batch, err = sc.newBatch(); err != nil {
-			return unwritable(err)
+			return storeError(err)
 		}
 	}
 	var parts []listing
 	for _, top := range slices.Concat([]store.Path{""}, sc.GitDirs) {
-		real := sc.trees[string(top)]
-		e, at := entry{path: string(top)}, place{git: string(top)}
+		real := sc.roots[string(top)]
+		e, at := entry{path: string(top)}, walkContext{gitDir: string(top)}
 		if top != "" {
 			e.role = gitTop
 		}
@@ -124,11 +129,14 @@ func (sc *scan) run(ctx context.Context) (err error) {
 	return sc.readFiles(ctx, <-cache)
 }
 
+// setScope decides which roots and masks the scan uses: those of the workspace, or those of the base snapshot together
+// with the workspace's current masks.
 func (sc *scan) setScope() {
-	sc.trees = trees{"": sc.ws.Root}
+	sc.roots = roots{"": sc.ws.Root}
 	sc.masks[0] = newMasks(sc.ws.Guards.Mask, sc.ws.Guards.Expose)
 	if sc.base == nil {
-		sc.Mask, sc.Expose, sc.global = sc.ws.Guards.Mask, sc.ws.Guards.Expose, git.UserIgnores(sc.host)
+		sc.Mask, sc.Expose = sc.ws.Guards.Mask, sc.ws.Guards.Expose
+		sc.globalIgnores = git.UserIgnores(sc.host)
 		for _, dir := range sc.ws.GitDirs {
 			sc.GitDirs = append(sc.GitDirs, store.Path(dir))
 		}
@@ -137,23 +145,25 @@ func (sc *scan) setScope() {
 		sc.masks = [2]masks{newMasks(sc.Mask, sc.Expose), newMasks(sc.ws.Guards.Mask, slices.Concat(sc.Expose, sc.ws.Guards.Expose))}
 		sc.Mask = slices.Compact(slices.Sorted(slices.Values(slices.Concat(sc.Mask, sc.ws.Guards.Mask))))
 	}
-	// Another workspace's sandbox may have put a link on the way to one.
+	// Skip a git directory whose path now contains a symlink, which another workspace's sandbox may have put there.
 	sc.GitDirs = slices.DeleteFunc(slices.Clone(sc.GitDirs), func(dir store.Path) bool {
 		real, err := filepath.EvalSymlinks(string(dir))
 		return err != nil || real != string(dir)
 	})
 	for _, dir := range sc.GitDirs {
-		sc.trees[string(dir)] = string(dir)
+		sc.roots[string(dir)] = string(dir)
 		if sc.base == nil {
 			sc.Own = append(sc.Own, sc.ownParts(string(dir))...)
 		}
 	}
 }
 
-// describe fills in what the status of an entry tells.
+// describe fills in e from the result of stat. If the owner cannot read the path and mayUnlock allows it, describe adds
+// the missing permissions.
 func (sc *scan) describe(e *entry, dir int, name string, st *unix.Stat_t) {
 	need := uint16(0o400)
-	switch e.mode = uint16(st.Mode & 0o7777); st.Mode & unix.S_IFMT {
+	e.mode = uint16(st.Mode & 0o7777)
+	switch st.Mode & unix.S_IFMT {
 	case unix.S_IFREG:
 		e.kind, e.size, e.stamp = Regular, st.Size, stampOf(st)
 	case unix.S_IFDIR:
@@ -161,23 +171,30 @@ func (sc *scan) describe(e *entry, dir int, name string, st *unix.Stat_t) {
 	case unix.S_IFLNK:
 		target := make([]byte, maxPath)
 		n, err := unix.Readlinkat(dir, name, target)
-		if e.kind, e.mode, e.text = Symlink, 0, string(target[:max(n, 0)]); err != nil {
-			e.omit(cause(err))
+		e.kind, e.mode, e.text = Symlink, 0, string(target[:max(n, 0)])
+		if err != nil {
+			e.markUnread(errorReason(err))
 		}
 		return
 	default:
 		e.kind = Special
 		return
 	}
-	if e.mode&need != need && sc.unlock != nil && sc.unlock(e.path) && unix.Fchmodat(dir, name, uint32(e.mode|need), 0) == nil {
+	if e.mode&need == need || sc.mayUnlock == nil || !sc.mayUnlock(e.path) {
+		return
+	}
+	if err := unix.Fchmodat(dir, name, uint32(e.mode|need), 0); err == nil {
 		e.mode |= need
 	}
 }
 
-func (e *entry) omit(why string) { *e = entry{path: e.path, role: e.role, kind: Unread, text: why} }
+func (e *entry) markUnread(why string) {
+	*e = entry{path: e.path, role: e.role, kind: Unread, text: why}
+}
 
-// walk returns a directory's entry and all below it, in pieces that are in order.
-func (sc *scan) walk(ctx context.Context, parent int, name string, self entry, at place) []listing {
+// walk returns the entries of a directory and of everything under it. Concatenating the returned listings gives one
+// sorted listing.
+func (sc *scan) walk(ctx context.Context, parent int, name string, self entry, at walkContext) []listing {
 	if self.kind != Directory {
 		return []listing{{self}}
 	}
@@ -190,24 +207,23 @@ func (sc *scan) walk(ctx context.Context, parent int, name string, self entry, a
 	}
 	switch {
 	case err != nil && !errors.Is(err, io.EOF):
-		self.omit(cause(err))
+		self.markUnread(errorReason(err))
 	case len(names) > sc.limits.names:
-		self.omit(fmt.Sprintf("more than %d names", sc.limits.names))
+		self.markUnread(fmt.Sprintf("more than %d names", sc.limits.names))
 	case len(self.path) > maxPath-256:
-		self.omit("too deep")
-	// A flood of new files must not keep an undo from the directories that were there.
-	case sc.count.Add(int64(len(names))) > int64(sc.limits.entries) && sc.held.find(self.path) == nil || sc.count.Load() > 4*int64(sc.limits.entries):
-		self.omit(fmt.Sprintf("past the first %d paths", sc.limits.entries))
+		self.markUnread("too deep")
+	case !sc.reserveEntries(self.path, len(names)):
+		self.markUnread(fmt.Sprintf("past the first %d paths", sc.limits.entries))
 	}
 	if self.kind == Unread || ctx.Err() != nil {
 		return []listing{{self}}
 	}
-	sc.seen.Add(int64(len(names)))
+	sc.progress.Add(int64(len(names)))
 	slices.Sort(names)
-	if at.git == "" {
-		at = sc.enterWork(&self, names, at)
+	if at.gitDir == "" {
+		at = sc.enterWorkDir(&self, names, at)
 	} else {
-		at = sc.enterGit(&self, names, at)
+		at = sc.enterGitDir(&self, names, at)
 	}
 
 	var wait sync.WaitGroup
@@ -217,12 +233,14 @@ func (sc *scan) walk(ctx context.Context, parent int, name string, self entry, a
 		e, below, ok := sc.visit(fd, self.path, name, at)
 		if !ok {
 			continue
-		} else if e.kind != Directory {
+		}
+		if e.kind != Directory {
 			run = append(run, e)
 			continue
 		}
 		piece := sc.descend(ctx, &wait, fd, name, e, below)
-		pieces, run = append(pieces, &[]listing{run}, piece), run[len(run):]
+		pieces = append(pieces, &[]listing{run}, piece)
+		run = run[len(run):]
 	}
 	wait.Wait()
 	var all []listing
@@ -232,34 +250,51 @@ func (sc *scan) walk(ctx context.Context, parent int, name string, self entry, a
 	return append(all, run)
 }
 
-// descend walks a directory, in the background if a worker is free.
-func (sc *scan) descend(ctx context.Context, wait *sync.WaitGroup, parent int, name string, e entry, at place) *[]listing {
+// reserveEntries counts the n names in a directory, and reports whether the scan is still within its limit.
+// A directory that is in the base snapshot gets four times the limit, so that a flood of new files
+// cannot stop an undo from restoring it.
+func (sc *scan) reserveEntries(dir string, n int) bool {
+	limit := int64(sc.limits.entries)
+	total := sc.count.Add(int64(n))
+	if total > limit && sc.baseEntries.find(dir) == nil {
+		return false
+	}
+	return sc.count.Load() <= 4*limit
+}
+
+// descend walks a subdirectory, in a goroutine if a worker is free. The result is complete once wait is done.
+func (sc *scan) descend(ctx context.Context, wait *sync.WaitGroup, parent int, name string, e entry, at walkContext) *[]listing {
 	piece := new([]listing)
 	select {
 	case sc.workers <- struct{}{}:
-		wait.Go(func() { *piece = sc.walk(ctx, parent, name, e, at); <-sc.workers })
+		wait.Go(func() {
+			*piece = sc.walk(ctx, parent, name, e, at)
+			<-sc.workers
+		})
 	default:
 		*piece = sc.walk(ctx, parent, name, e, at)
 	}
 	return piece
 }
 
-// enterWork takes up a directory's ignore rules, and notes them in its entry.
-func (sc *scan) enterWork(self *entry, names []string, at place) place {
+// enterWorkDir prepares to walk a directory of the working tree. It adds the directory's ignore rules to the context,
+// and stores them in the directory's entry.
+func (sc *scan) enterWorkDir(self *entry, names []string, at walkContext) walkContext {
 	if sc.base != nil {
-		if was := sc.held.find(self.path); was != nil && (was.kind == Directory || was.kind == Absent) {
+		if was := sc.baseEntries.find(self.path); was != nil && (was.kind == Directory || was.kind == Absent) {
 			self.role, self.text = was.role, was.text
 		}
 	} else {
 		if _, isRepo := slices.BinarySearch(names, ".git"); isRepo || self.path == "" {
 			gitDir, common := sc.gitDirOf(self.path)
-			self.role, self.text = workTop, sc.global+"\n"+sc.trees.text(common+"/info/exclude")+"\n"
-			at.tracked = sc.tracker(self.path, gitDir, common)
+			self.role, self.text = workTop, sc.globalIgnores+"\n"+sc.roots.readText(common+"/info/exclude")+"\n"
+			at.tracked = sc.trackedFunc(self.path, gitDir, common)
 		}
 		if _, ok := slices.BinarySearch(names, ".gitignore"); ok && !sc.masked(join(self.path, ".gitignore")) {
-			self.text += sc.trees.text(join(self.path, ".gitignore"))
+			self.text += sc.roots.readText(join(self.path, ".gitignore"))
 		}
-		if sc.texts.Add(int64(len(self.text))) > maxTexts {
+		total := sc.ignoreBytes.Add(int64(len(self.text)))
+		if total > maxIgnoreBytes {
 			self.text = ""
 		}
 	}
@@ -274,36 +309,40 @@ func (sc *scan) masked(path string) bool {
 	return path[0] != '/' && (sc.masks[0].covers(path) || sc.base != nil && sc.masks[1].covers(path))
 }
 
-// visit describes one name in a directory, and reports whether the look covers it.
-func (sc *scan) visit(dir int, dirPath, name string, at place) (e entry, _ place, ok bool) {
+// visit returns the entry for one name in a directory, and the context for walking below it. It reports whether the
+// scan covers the entry.
+func (sc *scan) visit(dir int, dirPath, name string, at walkContext) (e entry, _ walkContext, ok bool) {
 	e.path = join(dirPath, name)
-	if at.git != "" {
-		if e.role, ok = sc.gitRole(at.git, e.path); !ok {
+	if at.gitDir != "" {
+		if e.role, ok = sc.gitRole(at.gitDir, e.path); !ok {
 			return e, at, false
 		}
 	}
 	var st unix.Stat_t
 	if err := unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW); err != nil {
-		e.omit(cause(err))
+		e.markUnread(errorReason(err))
 		return e, at, !errors.Is(err, fs.ErrNotExist)
 	}
-	isDir, was := st.Mode&unix.S_IFMT == unix.S_IFDIR, sc.held.find(e.path)
+	isDir := st.Mode&unix.S_IFMT == unix.S_IFDIR
+	was := sc.baseEntries.find(e.path)
 	switch {
 	case sc.masked(e.path):
-		e.omit(whyMasked)
+		e.markUnread(whyMasked)
 		return e, at, true
 	case was != nil && was.kind == Unread:
 		return *was, at, true
-	case at.git != "":
+	case at.gitDir != "":
 		if st.Mode&unix.S_IFMT == unix.S_IFLNK {
 			e.role = gitControl
 		}
 	case name == ".git" && isDir:
-		e.role, at = gitTop, place{git: e.path}
+		e.role, at = gitTop, walkContext{gitDir: e.path}
 	case name == ".git":
 		e.role = gitControl
 	case at.ignored || at.ignores.Match(e.path, isDir):
-		if at.ignored = true; was == nil && (sc.base != nil || !at.tracked(e.path)) {
+		at.ignored = true
+		// An ignored path is covered only if the base snapshot has it or, for a new snapshot, if git tracks it.
+		if was == nil && (sc.base != nil || !at.tracked(e.path)) {
 			return e, at, false
 		}
 	}
@@ -311,94 +350,31 @@ func (sc *scan) visit(dir int, dirPath, name string, at place) (e entry, _ place
 	return e, at, true
 }
 
-// maskTargets masks what a link with a masked name leads to, as the guards do. A later look goes by this one,
-// or a sandbox could hide its changes with such a link.
+// maskTargets leaves out the targets of symlinks that have a masked name, as the guards do. It runs only for a new
+// snapshot, and later scans reuse the result. Otherwise a sandbox could hide its changes by creating such a link.
 func (sc *scan) maskTargets() {
 	targets := map[string]bool{}
 	for i := range sc.entries {
 		if e := &sc.entries[i]; e.kind == Unread && e.text == whyMasked {
-			if real, err := filepath.EvalSymlinks(sc.trees.absolute(e.path)); err == nil && real != sc.trees.absolute(e.path) && real != sc.ws.Root {
-				targets[sc.trees.name(real)] = true
+			if real, err := filepath.EvalSymlinks(sc.roots.absolute(e.path)); err == nil && real != sc.roots.absolute(e.path) && real != sc.ws.Root {
+				targets[sc.roots.entryPath(real)] = true
 			}
 		}
 	}
 	if len(targets) == 0 {
 		return
 	}
-	kept, within := sc.entries[:0], "/\x00"
+	kept := sc.entries[:0]
+	within := noPath
 	for _, e := range sc.entries {
-		if under(within, e.path) {
+		if isUnder(within, e.path) {
 			continue
-		} else if targets[e.path] {
+		}
+		if targets[e.path] {
 			within = e.path
-			e.omit("a masked name links to it")
+			e.markUnread("a masked name links to it")
 		}
 		kept = append(kept, e)
 	}
 	sc.entries = kept
-}
-
-// readFiles finds the digest of each file, from the cache if its stamp is the same.
-func (sc *scan) readFiles(ctx context.Context, cache listing) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(cap(sc.workers))
-	var filesRead, gitRead int64
-	for i := range sc.entries {
-		e := &sc.entries[i]
-		if e.kind != Regular {
-			continue
-		}
-		for len(cache) > 0 && cache[0].path != e.path && comparePaths(cache[0].path, e.path) < 0 {
-			cache = cache[1:]
-		}
-		if len(cache) > 0 && cache[0].path == e.path && cache[0].stamp == e.stamp && cache[0].size == e.size {
-			e.sum, cache = cache[0].sum, cache[1:]
-			continue
-		}
-		limit, read := sc.limits.file, &filesRead
-		if e.role == gitObject {
-			limit, read = sc.limits.object, &gitRead
-		}
-		if e.size > limit {
-			e.omit(fmt.Sprintf("larger than %d MiB", limit>>20))
-		} else if *read+e.size > sc.limits.bytes {
-			e.omit(fmt.Sprintf("past the first %d MiB of new content", sc.limits.bytes>>20))
-		} else if *read += e.size; ctx.Err() == nil {
-			group.Go(func() error { return sc.readFile(e) })
-		} else {
-			group.Go(ctx.Err)
-			break
-		}
-	}
-	return group.Wait()
-}
-
-func (sc *scan) readFile(e *entry) error {
-	sc.seen.Add(1)
-	file, size, err := safefs.OpenRegular(sc.trees.open, e.path, max(e.size, sc.limits.file))
-	if err != nil {
-		e.omit(strings.ToLower(cause(err)))
-		return nil
-	}
-	defer file.Close()
-	if !sc.keep {
-		if e.sum, e.size, err = pour(nil, file, size); err != nil {
-			e.omit(cause(err))
-		}
-		return nil
-	}
-	if e.sum, e.size, err = sc.batch.put(file, size); err != nil {
-		return unwritable(errors.New(msg.Escape(err.Error())))
-	}
-	tick := fineTick
-	if e.stamp.ctime%uint64(time.Second) == 0 {
-		tick = coarseTick
-	}
-	var st unix.Stat_t
-	if unix.Fstat(int(file.Fd()), &st) != nil || stampOf(&st) != e.stamp || int64(e.stamp.ctime) > sc.began.Add(-tick).UnixNano() {
-		e.stamp = stamp{}
-	} else {
-		sc.learned.Store(true)
-	}
-	return nil
 }

@@ -9,17 +9,19 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
 
-// A concern is a kind of file that the user's machine, their CI or an agent acts on.
+// A concern is a kind of file that the user's machine, their CI or an agent acts on, so that a change to it needs a
+// close look.
 type concern struct {
 	reason string
-	// patterns are in lower case and apart by spaces. Each matches a file, or a directory above it, at any depth.
+	// patterns are lower-case globs, separated by spaces. Each matches a file or one of its parent directories, at any
+	// depth.
 	patterns string
-	// fields, if there are any, are the parts of a JSON object whose change counts.
+	// fields, if set, lists keys of a JSON object. The concern then applies only if one of their values has changed.
 	fields string
 }
 
-// concerns lists what is worth a look, but is not protected: those names are in package rules.
-// It is in order: the first that fits gives the reason.
+// concerns lists the files that deserve a close look but are not protected. Protected names are in package rules. The
+// first concern that matches gives the reason.
 func concerns() []concern {
 	return []concern{
 		{reason: "runs in CI", patterns: `.github/workflows .github/actions action.yml action.yaml .gitlab-ci.yml .gitlab/ci .circleci .buildkite
@@ -46,30 +48,31 @@ func concerns() []concern {
 	}
 }
 
-// A judge holds the concerns with their patterns taken apart.
-type judge []rule
+// A classifier finds the concern that applies to a path.
+type classifier []concernPattern
 
-type rule struct {
+// A concernPattern is one pattern of a concern, split at its slashes.
+type concernPattern struct {
 	concern
 	parts []string
 }
 
-func newJudge() (j judge) {
+func newClassifier() (j classifier) {
 	for _, c := range concerns() {
 		for pattern := range strings.FieldsSeq(c.patterns) {
-			j = append(j, rule{c, strings.Split(pattern, "/")})
+			j = append(j, concernPattern{c, strings.Split(pattern, "/")})
 		}
 	}
 	return j
 }
 
-// byName gives the reason to look closely at a path, or "". Names are folded, as some file systems do.
-// differs is asked only about a file of which some fields count.
-func (j judge) byName(name string, differs func(fields []string) bool) string {
+// reasonForPath returns the reason to look closely at a path, or "". Names are folded, as some file systems do. differs
+// is called only for a concern that has fields.
+func (j classifier) reasonForPath(name string, differs func(fields []string) bool) string {
 	if reason := rules.Reason(name); reason != "" {
 		return reason
 	}
-	// Folding cuts a name at a colon, which only NTFS does, so the whole name is tried too.
+	// Fold cuts a name at a colon, which only NTFS does, so also try the whole name in lower case.
 	folded, lower := strings.Split(rules.Fold(name), "/"), strings.Split(strings.ToLower(name), "/")
 	for _, r := range j {
 		if (r.matches(folded) || r.matches(lower)) && (r.fields == "" || differs(strings.Fields(r.fields))) {
@@ -79,7 +82,7 @@ func (j judge) byName(name string, differs func(fields []string) bool) string {
 	return ""
 }
 
-func (r rule) matches(parts []string) bool {
+func (r concernPattern) matches(parts []string) bool {
 	for ; len(parts) >= len(r.parts); parts = parts[1:] {
 		match := true
 		for i := 0; match && i < len(r.parts); i++ {
@@ -92,7 +95,8 @@ func (r rule) matches(parts []string) bool {
 	return false
 }
 
-// fieldsDiffer compares parts of two JSON objects. What cannot be read differs: another parser may make sense of it.
+// fieldsDiffer reports whether any of the given keys differs between two JSON objects. Invalid JSON counts as
+// different, because another parser may accept it.
 func fieldsDiffer(before, after []byte, fields []string) bool {
 	var sides [2]map[string]any
 	for i, content := range [][]byte{before, after} {
@@ -111,15 +115,23 @@ func fieldsDiffer(before, after []byte, fields []string) bool {
 // maxHops is how many links Linux follows in one path.
 const maxHops = 40
 
-// leaves reports whether the link at name leads out of the tree at root or into .git, by itself or through
-// other links. target returns where a path in the tree points, if it is a link.
-func leaves(root, name, to string, target func(name string) (string, bool)) bool {
-	dir, rest := path.Dir(name), []string(nil)
-	for hops, follow := 0, true; follow || len(rest) > 0; {
-		if follow {
-			if hops++; hops > maxHops {
+// linkEscapes reports whether the symlink name, which points at to, leads outside root or into .git, directly or
+// through other links. target returns the target of a path under root, if that path is a symlink.
+//
+// It cannot use filepath.EvalSymlinks, because the link may not have landed yet, its target may not exist, and every
+// directory on the way has to be checked.
+func linkEscapes(root, name, to string, target func(name string) (string, bool)) bool {
+	dir := path.Dir(name)
+	var rest []string // the path elements that remain to be resolved
+	hops := 0
+	isLink := true
+	for isLink || len(rest) > 0 {
+		if isLink {
+			hops++
+			if hops > maxHops {
 				return true
-			} else if path.IsAbs(to) {
+			}
+			if path.IsAbs(to) {
 				var inside bool
 				if to, inside = strings.CutPrefix(to+"/", root+"/"); !inside {
 					return true
@@ -129,10 +141,11 @@ func leaves(root, name, to string, target func(name string) (string, bool)) bool
 			rest = append(strings.Split(to, "/"), rest...)
 		}
 		next := path.Join(dir, rest[0])
-		if rest = rest[1:]; next == ".." || rules.IsGitName(path.Base(next)) {
+		rest = rest[1:]
+		if next == ".." || rules.IsGitName(path.Base(next)) {
 			return true
 		}
-		if to, follow = target(next); !follow {
+		if to, isLink = target(next); !isLink {
 			dir = next
 		}
 	}

@@ -1,5 +1,8 @@
-// Package diff shows what has changed since a checkpoint, and puts first what will run on the host or steer an agent.
-// Every name and every byte in a change is hostile.
+// Package diff builds and prints the report of `paddock diff`: what has changed since a checkpoint. Files that will run
+// on the host or influence an agent are listed first. Every name and every byte in a change is untrusted.
+//
+// Start with [Since], which builds a [Report]. concerns.go says which files need a close look, and print.go formats the
+// report.
 package diff
 
 import (
@@ -15,7 +18,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/checkpoint"
 )
 
-// Past either of these, a file is summed up and not compared.
+// A file that exceeds either limit is summarized instead of being compared line by line.
 const (
 	maxText  = 4 << 20
 	maxLines = 200000
@@ -40,38 +43,39 @@ type Report struct {
 	// Checkpoint is zero if the workspace has none.
 	Checkpoint checkpoint.Checkpoint `json:"checkpoint"`
 	Changes
-	// Held waits for review, and Quarantined was refused. Neither has landed.
+	// Held lists the changes that wait for review, and Quarantined those that the gate refused. Neither kind has
+	// landed.
 	Held        Changes `json:"held,omitzero"`
 	Quarantined Changes `json:"quarantined,omitzero"`
 }
 
 // Changes is one part of a Report.
 type Changes struct {
-	// Files has first those with a Reason, and is otherwise in order of path.
+	// Files lists the files that have a Reason first, and is otherwise sorted by path.
 	Files []*File `json:"files"`
-	// Directories sums up those that hold dependencies or a build.
+	// Directories summarizes the changes in dependency and build directories.
 	Directories []*checkpoint.Bulk `json:"directories,omitempty"`
 	Refs        []Ref              `json:"refs"`
 }
 
-// IsZero reports whether there is nothing in it.
+// IsZero reports whether there are no changes.
 func (c Changes) IsZero() bool { return len(c.Files)+len(c.Directories)+len(c.Refs) == 0 }
 
 // A File is one changed path.
 type File struct {
 	Path   string `json:"path"`
 	Status string `json:"status"`
-	// Reason says why it needs a close look.
+	// Reason says why the file needs a close look, if it does.
 	Reason string `json:"reason,omitempty"`
-	// The modes are git's, and empty for a side that is no file or link.
+	// OldMode and NewMode are git's modes. A mode is empty if that version is neither a file nor a symlink.
 	OldMode string `json:"old_mode,omitempty"`
 	NewMode string `json:"new_mode,omitempty"`
 	OldSize int64  `json:"old_size"`
 	NewSize int64  `json:"new_size"`
 	Link    string `json:"link,omitempty"`
-	// Omitted says why there is no patch. It and the counts of lines are complete after Count.
+	// Omitted says why there is no patch. Omitted, Added and Removed are complete only after Report.Count.
 	Omitted string `json:"omitted,omitempty"`
-	// Stays says why an undo would leave it, as it does when the user has changed the file since.
+	// Stays says why an undo would not change the file, for example because the user has edited it since.
 	Stays   string `json:"stays,omitempty"`
 	Added   int    `json:"added"`
 	Removed int    `json:"removed"`
@@ -79,8 +83,8 @@ type File struct {
 	change checkpoint.File
 }
 
-// A Ref is a branch, a tag, the stash or a HEAD that has moved. A side on which it is absent is empty,
-// and both are for a stash whose older entries have changed.
+// A Ref is a branch, a tag, the stash or a HEAD that has moved. Old or New is empty if the ref did not exist at that
+// time. Both are empty for a stash whose older entries have changed.
 type Ref struct {
 	Repo string `json:"repo"`
 	Name string `json:"name"`
@@ -88,27 +92,30 @@ type Ref struct {
 	New  string `json:"new"`
 }
 
-// Since compares the workspace at root with a checkpoint, which may be zero. With paths, from root, it looks at those alone.
+// Since compares the workspace at root with a checkpoint. If from is the zero Checkpoint, the report is empty. If paths
+// are given, relative to root, only they are compared.
 func Since(ctx context.Context, store *checkpoint.Store, root string, from checkpoint.Checkpoint, paths []string) (*Report, error) {
 	var changes checkpoint.Changes
-	tree, err := os.OpenRoot(root + "/.")
+	rootDir, err := os.OpenRoot(root + "/.")
 	if err != nil {
 		return nil, err
 	}
-	defer tree.Close()
+	defer rootDir.Close()
 	if from.ID != 0 {
 		if changes, err = store.Preview(ctx, checkpoint.Undo{To: from, Paths: paths}); err != nil {
 			return nil, err
 		}
 	}
-	return &Report{Checkpoint: from, Changes: judged(changes, root, tree)}, nil
+	return &Report{Checkpoint: from, Changes: newChanges(changes, root, rootDir)}, nil
 }
 
-func judged(changes checkpoint.Changes, root string, tree *os.Root) Changes {
-	c, j := Changes{Files: []*File{}, Directories: changes.Bulk, Refs: refs(changes)}, newJudge()
+// newChanges converts a checkpoint's changes for a report, and sets the Reason of each file.
+func newChanges(changes checkpoint.Changes, root string, rootDir *os.Root) Changes {
+	c := Changes{Files: []*File{}, Directories: changes.Bulk, Refs: changedRefs(changes)}
+	j := newClassifier()
 	for _, change := range changes.Files {
 		if f := newFile(change); f != nil {
-			f.Reason = f.judge(j, root, tree)
+			f.Reason = f.reviewReason(j, root, rootDir)
 			c.Files = append(c.Files, f)
 		}
 	}
@@ -116,11 +123,13 @@ func judged(changes checkpoint.Changes, root string, tree *os.Root) Changes {
 	return c
 }
 
+// sort moves the files that have a Reason to the front, and otherwise keeps their order.
 func (c Changes) sort() {
 	slices.SortStableFunc(c.Files, func(a, b *File) int { return cmp.Compare(min(len(b.Reason), 1), min(len(a.Reason), 1)) })
 }
 
-func refs(changes checkpoint.Changes) []Ref {
+// changedRefs returns the refs that moved, and any stash whose reflog changed while its newest entry did not.
+func changedRefs(changes checkpoint.Changes) []Ref {
 	all := []Ref{}
 	for _, ref := range changes.Refs {
 		all = append(all, Ref(ref))
@@ -156,7 +165,7 @@ func (r Ref) describe() string {
 	return name + ": moved from " + short(r.Old) + " to " + short(r.New)
 }
 
-func mode(v checkpoint.Version) string {
+func gitMode(v checkpoint.Version) string {
 	switch {
 	case v.Kind == checkpoint.Symlink:
 		return modeLink
@@ -168,9 +177,10 @@ func mode(v checkpoint.Version) string {
 	return modeFile
 }
 
-// newFile returns nil for a directory that has come or gone, which its files stand for.
+// newFile converts one changed path. It returns nil for a directory that was added or removed, because the files in it
+// are listed instead.
 func newFile(c checkpoint.File) *File {
-	f := &File{Path: c.Path, Status: Modified, OldMode: mode(c.Old), NewMode: mode(c.New), Link: c.New.Link, Stays: c.Stays, change: c}
+	f := &File{Path: c.Path, Status: Modified, OldMode: gitMode(c.Old), NewMode: gitMode(c.New), Link: c.New.Link, Stays: c.Stays, change: c}
 	if f.OldMode != "" {
 		f.OldSize = c.Old.Size
 	}
@@ -208,9 +218,10 @@ func (f *File) inGitDir() bool {
 	return strings.HasPrefix(f.Path, "/") || strings.Contains("/"+strings.ToLower(f.Path)+"/", "/.git/")
 }
 
-func (f *File) judge(j judge, root string, tree *os.Root) string {
+// reviewReason returns the reason that f needs a close look, or "".
+func (f *File) reviewReason(j classifier, root string, rootDir *os.Root) string {
 	target := func(name string) (string, bool) {
-		to, err := tree.Readlink(name)
+		to, err := rootDir.Readlink(name)
 		return to, err == nil
 	}
 	switch {
@@ -220,11 +231,11 @@ func (f *File) judge(j judge, root string, tree *os.Root) string {
 		return ""
 	case f.inGitDir():
 		return "git's own config or hooks"
-	case f.NewMode == modeLink && leaves(root, f.Path, f.Link, target):
+	case f.NewMode == modeLink && linkEscapes(root, f.Path, f.Link, target):
 		return "a link that leaves the tree, to " + f.Link
 	}
-	reason := j.byName(f.Path, func(fields []string) bool {
-		before, after, omitted := f.sides()
+	reason := j.reasonForPath(f.Path, func(fields []string) bool {
+		before, after, omitted := f.readTexts()
 		return omitted != "" || fieldsDiffer(before, after, fields)
 	})
 	if reason == "" && f.NewMode == modeExecutable && f.OldMode != modeExecutable {
@@ -233,11 +244,11 @@ func (f *File) judge(j judge, root string, tree *os.Root) string {
 	return reason
 }
 
-// sides returns the two texts, or else why they are not shown.
-func (f *File) sides() (before, after []byte, omitted string) {
+// readTexts returns the old and new text of the file, or else the reason that they cannot be shown.
+func (f *File) readTexts() (before, after []byte, omitted string) {
 	var texts [2][]byte
 	for i, v := range []checkpoint.Version{f.change.Old, f.change.New} {
-		content, err := read(v)
+		content, err := readVersion(v)
 		switch {
 		case err != nil:
 			return nil, nil, "not read: " + err.Error()
@@ -253,7 +264,7 @@ func (f *File) sides() (before, after []byte, omitted string) {
 	return texts[0], texts[1], ""
 }
 
-func read(v checkpoint.Version) ([]byte, error) {
+func readVersion(v checkpoint.Version) ([]byte, error) {
 	if v.Kind == checkpoint.Symlink {
 		return []byte(v.Link), nil
 	}
@@ -265,15 +276,15 @@ func read(v checkpoint.Version) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(r, maxText+1))
 }
 
-// load returns the texts to compare, and sets Omitted if there are none.
+// load returns the texts to compare. If they cannot be shown, it sets Omitted.
 func (f *File) load() (before, after []byte) {
 	if f.Omitted == "" && !f.change.SameContent() {
-		before, after, f.Omitted = f.sides()
+		before, after, f.Omitted = f.readTexts()
 	}
 	return before, after
 }
 
-// Count reads every file, to count its lines.
+// Count reads every file, and fills in the numbers of added and removed lines.
 func (r *Report) Count() {
 	for _, f := range slices.Concat(r.Files, r.Held.Files, r.Quarantined.Files) {
 		patch := hunks(f.load())
@@ -295,8 +306,8 @@ func (f *File) describe() string {
 	return fmt.Sprintf("%s, %s, %d to %d bytes", what, f.Omitted, f.OldSize, f.NewSize)
 }
 
-// flagged counts the files that need a close look.
-func (c Changes) flagged() (n int) {
+// countFlagged counts the files that need a close look. They are at the front of Files.
+func (c Changes) countFlagged() (n int) {
 	for n < len(c.Files) && c.Files[n].Reason != "" {
 		n++
 	}

@@ -74,7 +74,7 @@ func FuzzTerminalGetsOnlyPrintableText(f *testing.F) {
 }
 
 func TestReasons(t *testing.T) {
-	j := newJudge()
+	j := newClassifier()
 	for _, r := range j {
 		if _, err := path.Match(strings.Join(r.parts, "/"), ""); err != nil || r.patterns != strings.ToLower(r.patterns) {
 			t.Errorf("%v can match nothing", r.parts)
@@ -96,19 +96,19 @@ func TestReasons(t *testing.T) {
 		{"package.json", `{}`, "\ufeff{}", "its scripts changed"},
 		{"package.json", `{}`, `{"lint-staged":{"*":"x"}}`, "runs as a git hook"},
 	} {
-		if got := j.byName(c.name, func(fields []string) bool { return fieldsDiffer([]byte(c.before), []byte(c.after), fields) }); got != c.want {
+		if got := j.reasonForPath(c.name, func(fields []string) bool { return fieldsDiffer([]byte(c.before), []byte(c.after), fields) }); got != c.want {
 			t.Errorf("%v: got %q", c, got)
 		}
 	}
 }
 
-func TestLeaves(t *testing.T) {
+func TestLinkEscapes(t *testing.T) {
 	links := map[string]string{"d/top": "..", "loop": "loop", "etc": "/etc"}
 	for to, want := range map[string]bool{
 		"../x": false, "top/d/x": false, "/w/x": false, "/w": false,
 		"../../x": true, "top/..": true, "/work": true, "/w/../x": true, "../loop": true, "../etc/passwd": true, "../.git/hooks": true,
 	} {
-		if got := leaves("/w", "d/link", to, func(name string) (string, bool) { return links[name], links[name] != "" }); got != want {
+		if got := linkEscapes("/w", "d/link", to, func(name string) (string, bool) { return links[name], links[name] != "" }); got != want {
 			t.Errorf("d/link -> %s: got %v", to, got)
 		}
 	}

@@ -15,10 +15,12 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// Page shows what write writes in the user's pager, or without one on terminal itself. h must distrust the workspace.
+// Page shows the output of write in the user's pager, or directly on terminal if there is no pager. h must treat the
+// workspace as untrusted, so that the pager cannot come from there.
 func Page(ctx context.Context, h host.Host, terminal *os.File, write func(io.Writer) error) error {
 	pager, set := h.LookupEnv("PAGER")
-	if _, err := h.LookPath("less"); !set && err == nil {
+	_, lessErr := h.LookPath("less")
+	if !set && lessErr == nil {
 		pager = "less"
 	}
 	if strings.TrimSpace(pager) == "" || h.Getenv("TERM") == "dumb" {
@@ -28,14 +30,15 @@ func Page(ctx context.Context, h host.Host, terminal *os.File, write func(io.Wri
 	if err != nil {
 		return write(terminal)
 	}
-	// These show colour, and leave at once if all fits. Lines that were cut off could hide their ends.
+	// These options make less show colors, exit if everything fits on one screen, and wrap long lines. A truncated line
+	// could hide its end.
 	cmd.Env = append(cmd.Env, "LESS="+cmp.Or(h.Getenv("LESS"), "FX")+" -R -+S")
 	cmd.Stdout, cmd.Stderr = terminal, os.Stderr
 	pipe, err := cmd.StdinPipe()
 	if err != nil {
 		return err
 	}
-	// Ctrl-C is the pager's: if paddock left, the shell and the pager would share the terminal.
+	// Ctrl-C is left to the pager. If paddock exited, the shell and the pager would both be using the terminal.
 	interrupts := make(chan os.Signal, 1)
 	signal.Notify(interrupts, os.Interrupt)
 	defer signal.Stop(interrupts)
@@ -46,7 +49,8 @@ func Page(ctx context.Context, h host.Host, terminal *os.File, write func(io.Wri
 	pipe.Close()
 	if failed := cmd.Wait(); failed != nil && len(interrupts) == 0 {
 		return msg.WithHint(fmt.Errorf("the pager %s: %w", pager, failed), "set PAGER to another, or to nothing")
-	} else if errors.Is(err, syscall.EPIPE) { // the user has seen enough
+	}
+	if errors.Is(err, syscall.EPIPE) { // The user quit the pager early.
 		return nil
 	}
 	return err

@@ -15,14 +15,14 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// A Style says who reads the output.
+// A Style says how to format the output.
 type Style struct {
-	// Terminal has the content escaped. Names and all else always are.
+	// Terminal makes file contents be escaped. Names and all other text are always escaped.
 	Terminal bool
 	Colour   bool
 }
 
-// The colours, as parameters of SGR.
+// These are the colors, as parameters of the ANSI SGR sequence.
 const (
 	plain, bold, red, green, yellow, cyan = "", "1", "31", "32", "1;33", "36"
 )
@@ -32,7 +32,7 @@ type printer struct {
 	Style
 }
 
-// line writes what is already safe. An error shows at the flush.
+// line writes one line, whose arguments must be escaped already. Flush reports any write error.
 func (p printer) line(colour, format string, args ...any) {
 	if p.Colour && colour != plain {
 		format = "\x1b[" + colour + "m" + format + "\x1b[m"
@@ -51,7 +51,8 @@ func (p printer) content(line string) {
 	case '@':
 		colour = cyan
 	}
-	if line = strings.TrimSuffix(line, "\n"); p.Terminal {
+	line = strings.TrimSuffix(line, "\n")
+	if p.Terminal {
 		cells := strings.Split(line, "\t")
 		for i, cell := range cells {
 			cells[i] = msg.Escape(cell)
@@ -61,7 +62,7 @@ func (p printer) content(line string) {
 	p.line(colour, "%s", line)
 }
 
-// hunks compares two texts in O(n log n), whatever they hold.
+// hunks returns the hunks of a unified diff, without the file header. It takes O(n log n) time for any input.
 func hunks(before, after []byte) []byte {
 	patch := diff.Diff("a", before, "b", after)
 	if start := bytes.Index(patch, []byte("\n@@ ")); start >= 0 {
@@ -70,7 +71,7 @@ func hunks(before, after []byte) []byte {
 	return nil
 }
 
-// quote spells a name as git does, in ASCII.
+// quote quotes a file name as git does, using only ASCII.
 func quote(name string) string {
 	var b strings.Builder
 	for _, c := range []byte(name) {
@@ -89,8 +90,8 @@ func quote(name string) string {
 	return `"` + b.String() + `"`
 }
 
-// parts calls write for each part that is not empty, under a title for those that have not landed.
-func (r *Report) parts(w io.Writer, style Style, write func(Changes, printer) error) error {
+// writeParts calls write for each part of the report that is not empty. The parts that have not landed get a title.
+func (r *Report) writeParts(w io.Writer, style Style, write func(Changes, printer) error) error {
 	p := printer{bufio.NewWriter(w), style}
 	parts := []struct {
 		Changes
@@ -104,13 +105,16 @@ func (r *Report) parts(w io.Writer, style Style, write func(Changes, printer) er
 	for _, part := range parts {
 		if part.IsZero() {
 			continue
-		} else if wrote {
+		}
+		if wrote {
 			p.line(plain, "")
 		}
-		if wrote = true; part.title != "" {
+		wrote = true
+		if part.title != "" {
 			p.line(yellow, "# %s", part.title)
 		}
-		if part.heading(p) && len(part.Files) > 0 {
+		hasHeading := part.writeHeading(p)
+		if hasHeading && len(part.Files) > 0 {
 			p.line(plain, "")
 		}
 		if err := write(part.Changes, p); err != nil {
@@ -120,10 +124,13 @@ func (r *Report) parts(w io.Writer, style Style, write func(Changes, printer) er
 	return p.Flush()
 }
 
-// Patch writes the report as git apply reads it. All but the files' own patches are lines that git skips.
-func (r *Report) Patch(w io.Writer, style Style) error { return r.parts(w, style, Changes.patch) }
+// Patch writes the report as a patch for git apply. Everything other than the files' diffs is on lines that git
+// ignores.
+func (r *Report) Patch(w io.Writer, style Style) error {
+	return r.writeParts(w, style, Changes.writePatch)
+}
 
-func (c Changes) patch(p printer) error {
+func (c Changes) writePatch(p printer) error {
 	for _, f := range c.Files {
 		before, after := f.load()
 		switch {
@@ -133,11 +140,11 @@ func (c Changes) patch(p printer) error {
 			// To git, a change of type is a deletion and an addition.
 			p.file(f.Path, f.OldMode, "", before, nil)
 			p.file(f.Path, "", f.NewMode, nil, after)
-		case f.OldMode == f.NewMode && bytes.Equal(before, after): // it has changed back just now
+		case f.OldMode == f.NewMode && bytes.Equal(before, after): // The file has just been changed back.
 		default:
 			p.file(f.Path, f.OldMode, f.NewMode, before, after)
 		}
-		// A reader that has gone ends the work.
+		// Flushing after each file stops the work early if the reader has gone.
 		if err := p.Flush(); err != nil {
 			return err
 		}
@@ -145,6 +152,7 @@ func (c Changes) patch(p printer) error {
 	return nil
 }
 
+// file writes the diff of one file. An empty mode means that the file does not exist on that side.
 func (p printer) file(name, oldMode, newMode string, before, after []byte) {
 	a, b := quote("a/"+name), quote("b/"+name)
 	p.line(bold, "diff --git %s %s", a, b)
@@ -168,8 +176,9 @@ func (p printer) file(name, oldMode, newMode string, before, after []byte) {
 	}
 }
 
-// heading writes what needs a close look and what has no patch, and reports whether there was any.
-func (c Changes) heading(p printer) bool {
+// writeHeading lists the files that need a close look, and the changes that have no patch. It reports whether it wrote
+// anything.
+func (c Changes) writeHeading(p printer) bool {
 	var flagged, stay, directories, refs []string
 	for _, f := range c.Files {
 		if f.Reason != "" {
@@ -204,25 +213,27 @@ func (p printer) list(colour, title string, lines []string) {
 // Stat writes a line for each file.
 func (r *Report) Stat(w io.Writer, style Style) error {
 	r.Count()
-	return r.parts(w, style, Changes.stat)
+	return r.writeParts(w, style, Changes.writeStat)
 }
 
-func (c Changes) stat(p printer) error {
+func (c Changes) writeStat(p printer) error {
 	const widest = 60
 	var width, added, removed int
 	for _, f := range c.Files {
-		width, added, removed = max(width, min(len(msg.Escape(f.Path)), widest)), added+f.Added, removed+f.Removed
+		width = max(width, min(len(msg.Escape(f.Path)), widest))
+		added += f.Added
+		removed += f.Removed
 	}
 	for _, f := range c.Files {
 		p.line(plain, "%-*s  %s", width, msg.Escape(f.Path), msg.Escape(f.describe()))
 	}
 	if len(c.Files) > 0 {
-		p.line(bold, "%s changed, +%d -%d", count(len(c.Files), "file"), added, removed)
+		p.line(bold, "%s changed, +%d -%d", plural(len(c.Files), "file"), added, removed)
 	}
 	return nil
 }
 
-// JSON writes the report with its counts. Whatever could steer a terminal is spelled as an escape.
+// JSON writes the report with its line counts. Characters that could control a terminal are written as \u escapes.
 func (r *Report) JSON(w io.Writer) error {
 	r.Count()
 	data, err := json.MarshalIndent(r, "", "  ")
@@ -232,7 +243,7 @@ func (r *Report) JSON(w io.Writer) error {
 	out := bufio.NewWriter(w)
 	for _, c := range string(data) + "\n" {
 		if c == '\n' || unicode.IsPrint(c) {
-			_, _ = out.WriteRune(c) // an error shows at the flush
+			_, _ = out.WriteRune(c) // Flush reports any error.
 			continue
 		}
 		for _, unit := range utf16.AppendRune(nil, c) {
@@ -242,7 +253,7 @@ func (r *Report) JSON(w io.Writer) error {
 	return out.Flush()
 }
 
-func count(n int, noun string) string {
+func plural(n int, noun string) string {
 	if n != 1 {
 		noun += "s"
 	}

@@ -12,7 +12,8 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 )
 
-// Waiting returns the report of changes that have not landed in the workspace at root. With paths it has those alone, and no refs.
+// Waiting returns the changes that have not landed in the workspace at root. If paths are given, it returns only the
+// changes under them, and no refs.
 func Waiting(root string, held gate.Held, paths []string) (Changes, error) {
 	var changes checkpoint.Changes
 	reasons := map[string]string{}
@@ -24,22 +25,25 @@ func Waiting(root string, held gate.Held, paths []string) (Changes, error) {
 		f := checkpoint.File{Path: d.Path, Old: checkpoint.Describe(d.Old), New: checkpoint.Describe(d.New)}
 		if d.Bulk != "" && !slices.ContainsFunc(paths, func(path string) bool { return safefs.Under(d.Bulk, path) }) {
 			// A lent directory that was moved or removed is listed as itself.
-			checkpoint.BulkAt(&changes.Bulk, d.Bulk).Count(mode(f.Old) != "" || d.Bulk == d.Path && f.New.Kind == checkpoint.Absent, mode(f.New) != "")
+			existedBefore := gitMode(f.Old) != "" || d.Bulk == d.Path && f.New.Kind == checkpoint.Absent
+			existsAfter := gitMode(f.New) != ""
+			checkpoint.BulkAt(&changes.Bulk, d.Bulk).Count(existedBefore, existsAfter)
 			continue
 		}
-		changes.Files, reasons[d.Path] = append(changes.Files, f), d.Reason
+		changes.Files = append(changes.Files, f)
+		reasons[d.Path] = d.Reason
 	}
 	for _, ref := range held.Refs {
 		if len(paths) == 0 {
 			changes.Refs = append(changes.Refs, checkpoint.Ref(ref))
 		}
 	}
-	tree, err := os.OpenRoot(root + "/.")
+	rootDir, err := os.OpenRoot(root + "/.")
 	if err != nil {
 		return Changes{}, err
 	}
-	defer tree.Close()
-	c := judged(changes, root, tree)
+	defer rootDir.Close()
+	c := newChanges(changes, root, rootDir)
 	for _, f := range c.Files {
 		f.Reason = cmp.Or(reasons[f.Path], f.Reason)
 	}
@@ -49,17 +53,17 @@ func Waiting(root string, held gate.Held, paths []string) (Changes, error) {
 
 // DropPlan returns escaped lines that say what dropping the changes would throw away.
 func (c Changes) DropPlan() (lines []string) {
-	const most = 25
+	const limit = 25
 	for _, f := range c.Files {
 		lines = append(lines, fmt.Sprintf("%s (%s)", f.Path, f.Status))
 	}
-	if len(lines) > most {
-		lines = append(lines[:most], fmt.Sprintf("and %d more", len(lines)-most))
+	if len(lines) > limit {
+		lines = append(lines[:limit], fmt.Sprintf("and %d more", len(lines)-limit))
 	}
 	for _, dir := range c.Directories {
 		lines = append(lines, dir.Path+"/ ("+dir.String()+")")
 	}
-	for _, ref := range c.Refs[:min(len(c.Refs), most)] {
+	for _, ref := range c.Refs[:min(len(c.Refs), limit)] {
 		lines = append(lines, ref.describe())
 	}
 	for i, line := range lines {

@@ -8,13 +8,15 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/checkpoint"
 )
 
-// A Run is a command whose changes are summed up at its end. The nil Run has nothing to say.
+// A Run describes a command whose changes are summarized when it ends. A nil *Run has no summary.
 type Run struct {
 	Store *checkpoint.Store
 	From  checkpoint.Checkpoint
-	// Root is the workspace, and Pick the flag that leads paddock there from where the user is.
-	Root, Pick string
-	// Held says that the changes wait for review.
+	// Root is the workspace.
+	Root string
+	// Pick holds the flag, if any, that a suggested command needs to select this sandbox from the user's directory.
+	Pick string
+	// Held is set if the changes wait for review.
 	Held bool
 }
 
@@ -32,8 +34,8 @@ func (r *Run) Summary(ctx context.Context) []string {
 	case report.Empty():
 		return []string{"no files changed"}
 	}
-	line := count(len(report.Files), "file") + " changed"
-	if n := report.flagged(); n > 0 {
+	line := plural(len(report.Files), "file") + " changed"
+	if n := report.countFlagged(); n > 0 {
 		line += fmt.Sprintf(", %d to look at closely", n)
 	}
 	if len(report.Directories) == 1 {
@@ -42,7 +44,7 @@ func (r *Run) Summary(ctx context.Context) []string {
 		line += fmt.Sprintf(", and some in %d dependency or build directories", n)
 	}
 	if n := len(report.Refs); n > 0 {
-		line += ", " + count(n, "git ref") + " moved"
+		line += ", " + plural(n, "git ref") + " moved"
 	}
 	return []string{fmt.Sprintf("%s; see paddock diff %d%s, or take it back with paddock undo %[2]d%[3]s", line, r.From.ID, r.Pick)}
 }

@@ -12,10 +12,10 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/journal"
 )
 
-// This file compares the workspace with a mark, and takes it back to one. Both go by the journal, and so cover exactly what
-// sandboxes did.
+// This file compares the workspace with a mark, and undoes the changes since a mark. Both use the journal,
+// so they cover exactly what sandboxes changed.
 
-// A Bulk sums up the changes in one dependency or build directory.
+// A Bulk summarizes the changes in one dependency or build directory.
 type Bulk struct {
 	Path     string `json:"path"`
 	Added    int    `json:"added"`
@@ -23,7 +23,7 @@ type Bulk struct {
 	Deleted  int    `json:"deleted"`
 }
 
-// Count adds one file, by which of its sides exist.
+// Count counts one file, given whether it existed before and after the change.
 func (b *Bulk) Count(before, after bool) {
 	switch {
 	case before && after:
@@ -39,7 +39,7 @@ func (b *Bulk) String() string {
 	return fmt.Sprintf("%d added, %d modified, %d deleted", b.Added, b.Modified, b.Deleted)
 }
 
-// BulkAt returns the sum for a directory, which it adds to the list if need be.
+// BulkAt returns the Bulk for a directory, and adds one to list if there is none yet.
 func BulkAt(list *[]*Bulk, path string) *Bulk {
 	for _, b := range slices.Backward(*list) {
 		if b.Path == path {
@@ -50,7 +50,8 @@ func BulkAt(list *[]*Bulk, path string) *Bulk {
 	return (*list)[len(*list)-1]
 }
 
-// readJournal returns the changes since a mark that an undo covers, and git's unless it is limited to some paths.
+// readJournal returns the file changes since the mark u.To that u covers. It also returns the changes to git's state,
+// unless u is limited to some paths.
 func (s *Store) readJournal(u Undo) ([]journal.Change, *git.History, error) {
 	segments, err := s.segmentsFrom(u.To.ID)
 	if err != nil {
@@ -58,7 +59,7 @@ func (s *Store) readJournal(u Undo) ([]journal.Change, *git.History, error) {
 	}
 	changes, err := journal.Read(segments)
 	if err != nil {
-		return nil, nil, damaged(u.To.ID, err)
+		return nil, nil, damagedError(u.To.ID, err)
 	}
 	if len(u.Paths) > 0 {
 		return slices.DeleteFunc(changes, func(c journal.Change) bool {
@@ -68,7 +69,7 @@ func (s *Store) readJournal(u Undo) ([]journal.Change, *git.History, error) {
 	}
 	history, err := git.ReadHistory(s.host, s.ws.Root, segments)
 	if err != nil {
-		return nil, nil, damaged(u.To.ID, err)
+		return nil, nil, damagedError(u.To.ID, err)
 	}
 	return changes, history, nil
 }
@@ -84,11 +85,12 @@ func (s *Store) changesSinceMark(ctx context.Context, u Undo) (c Changes, _ erro
 	}
 	defer root.Close()
 	for _, change := range changes {
-		if s.seen.Add(1); ctx.Err() != nil {
+		s.progress.Add(1)
+		if ctx.Err() != nil {
 			return c, ctx.Err()
 		}
-		// A path that the user has asked for is shown in full.
-		if change.Bulk != "" && !slices.ContainsFunc(u.Paths, func(path string) bool { return under(change.Bulk, path) }) {
+		// A path that the user asked for is listed file by file, even in a dependency or build directory.
+		if change.Bulk != "" && !slices.ContainsFunc(u.Paths, func(path string) bool { return isUnder(change.Bulk, path) }) {
 			BulkAt(&c.Bulk, change.Bulk).Count(change.Old.Info().IsFile(), change.New.Info().IsFile())
 			continue
 		}
@@ -99,7 +101,7 @@ func (s *Store) changesSinceMark(ctx context.Context, u Undo) (c Changes, _ erro
 		f := File{Path: change.Path, Old: s.versionOf(change.Path, change.Old), New: s.versionOf(change.Path, change.New)}
 		f.same, f.Secret = change.Old.SameContent(change.New), change.Secret
 		if err != nil {
-			f.Stays = cause(err)
+			f.Stays = errorReason(err)
 		}
 		c.Files = append(c.Files, f)
 	}
@@ -131,12 +133,14 @@ func (s *Store) versionOf(path string, v journal.Version) Version {
 	}
 }
 
-// Describe returns the Version of what read gives, which is nil for no file.
+// Describe returns the Version of the content that read returns. read returns nil if there is no file, and is called
+// again each time the Version is opened.
 func Describe(read func() (*safefs.Content, error)) Version {
 	c, err := read()
 	if err != nil {
 		return Version{Kind: Regular, open: func() (io.ReadCloser, error) { return nil, err }}
-	} else if c == nil {
+	}
+	if c == nil {
 		return Version{}
 	}
 	defer c.Close()
@@ -148,7 +152,8 @@ func Describe(read func() (*safefs.Content, error)) Version {
 		again, err := read()
 		if err != nil {
 			return nil, err
-		} else if again == nil {
+		}
+		if again == nil {
 			return nil, safefs.ErrChanged
 		}
 		return again.ReadCloser(), nil
@@ -156,7 +161,8 @@ func Describe(read func() (*safefs.Content, error)) Version {
 	return v
 }
 
-// undoToMark makes a mark of its own first, and records what it does there. The caller holds the lock.
+// undoToMark undoes the changes since a mark. It first makes a new mark and records its own changes there, so that the
+// undo can be undone. The caller holds the lock.
 func (s *Store) undoToMark(ctx context.Context, u Undo) (o Outcome, _ error) {
 	changes, history, err := s.readJournal(u)
 	if err != nil {
@@ -178,11 +184,12 @@ func (s *Store) undoToMark(ctx context.Context, u Undo) (o Outcome, _ error) {
 	}
 	w, err := journal.NewWriter(s.segmentDir(last))
 	if err != nil {
-		return o, unwritable(err)
+		return o, storeError(err)
 	}
 	defer w.Close()
 	if history != nil {
-		// git's files come first: a repository that the sandbox made must be gone before its directory can go.
+		// Undo git's files first, because a repository that the sandbox created must be removed before its directory
+		// can be.
 		left, err := history.Undo(ctx, w.Segment())
 		for _, item := range left {
 			o.Left = append(o.Left, Omission{item.Path, item.Why})
@@ -191,20 +198,21 @@ func (s *Store) undoToMark(ctx context.Context, u Undo) (o Outcome, _ error) {
 			return o, err
 		}
 	}
-	err = journal.Undo(ctx, root, changes, w, o.note)
+	err = journal.Undo(ctx, root, changes, w, o.noteSkipped)
 	if err == nil && len(o.Failed) == 0 {
 		err = s.finishUndo(before)
 	}
 	return o, err
 }
 
-// markBeforeUndo returns the mark of an earlier try at the same undo that was cut short, so that its way back stays whole.
+// markBeforeUndo returns the mark that records an undo. If the same undo was interrupted earlier, it reuses that mark,
+// so that one checkpoint still leads back to the state before both attempts.
 func (s *Store) markBeforeUndo(u Undo) (record, error) {
 	last, err := s.lastID()
 	if err != nil {
 		return record{}, err
 	}
-	if newest, err := s.record(last); err == nil && newest.Mark && newest.Undoing == u.To.ID {
+	if newest, err := s.readRecord(last); err == nil && newest.Mark && newest.Undoing == u.To.ID {
 		return newest, nil
 	}
 	r := record{Checkpoint: Checkpoint{Reason: BeforeUndo}, Undoing: u.To.ID}
@@ -219,9 +227,10 @@ func (s *Store) finishUndo(before record) error {
 	return s.writeRecord(before)
 }
 
-// note names a path that an undo has not taken back, or once the dependency or build directory that holds it.
-func (o *Outcome) note(c journal.Change, err error) {
-	list, item := &o.Failed, Omission{c.Path, cause(err)}
+// noteSkipped adds a path that the undo did not revert to Left or Failed. Paths that are left in a dependency or build
+// directory are reported once, as that directory.
+func (o *Outcome) noteSkipped(c journal.Change, err error) {
+	list, item := &o.Failed, Omission{c.Path, errorReason(err)}
 	if errors.Is(err, journal.ErrChangedSince) || errors.Is(err, journal.ErrNotEmpty) || errors.Is(err, journal.ErrNotKept) {
 		list = &o.Left
 		if c.Bulk != "" {
@@ -230,7 +239,7 @@ func (o *Outcome) note(c journal.Change, err error) {
 	}
 	if len(*list) > 0 {
 		last := (*list)[len(*list)-1]
-		if last == item || errors.Is(err, journal.ErrNotEmpty) && under(c.Path, last.Path) {
+		if last == item || errors.Is(err, journal.ErrNotEmpty) && isUnder(c.Path, last.Path) {
 			return
 		}
 	}
