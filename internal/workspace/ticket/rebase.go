@@ -9,7 +9,8 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// rebaseScript takes a folder, its branch, the ref that names the base, and the base's commit, for each repository.
+// rebaseScript takes four arguments for each repository: the folder, its branch, the ref of the base, and the base's
+// commit.
 const rebaseScript = `failed=0
 one() {
 	name=${1##*/}
@@ -35,36 +36,37 @@ one() {
 while [ $# -gt 0 ]; do one "$@" >&2 || failed=1; shift 4; done
 exit $failed`
 
-// Rebase fetches each base with the user's credentials, and returns the command that rebases the folders onto them.
-// That runs hooks and filters, and so is for the sandbox to run.
+// Rebase fetches each base with the user's credentials, and returns a command that rebases the folders onto them. A
+// rebase runs hooks and filters, so the command must be run in the sandbox.
 func Rebase(ctx context.Context, h host.Host, t Ticket) ([]string, error) {
 	command := []string{"sh", "-c", rebaseScript, "sh"}
 	for _, r := range t.Repos {
 		base, err := FetchBase(ctx, Distrusting(h, t), r)
 		if err != nil {
-			return nil, about(r, err)
+			return nil, repoError(r, err)
 		}
-		if err := offerBase(r, base); err != nil {
-			return nil, about(r, err)
+		if err := writeBaseBranch(r, base); err != nil {
+			return nil, repoError(r, err)
 		}
-		ref := heads + r.Base
+		ref := branchPrefix + r.Base
 		if r.Remote != "" {
-			ref = tracking(r, r.Base)
+			ref = trackingRef(r, r.Base)
 		}
 		command = slices.Concat(command, []string{r.Worktree, r.Branch, ref, base})
 	}
 	return command, nil
 }
 
-// baseBranch, in a ticket's folder, is at the base of its last rebase.
+// baseBranch is a branch in each folder that points to the base of the last rebase.
 const baseBranch = "paddock-base"
 
-// offerBase sets that branch from outside. So the sandbox gets its commits, and the protected files in them count as the user's own.
-func offerBase(r Repo, commit string) error {
+// writeBaseBranch sets baseBranch from the host's side. The sandbox then receives the base's commits, and the protected
+// files in them count as the user's own.
+func writeBaseBranch(r Repo, commit string) error {
 	folder, err := os.OpenRoot(r.Worktree)
 	if err != nil {
 		return err
 	}
 	defer folder.Close()
-	return safefs.ReplaceFile(folder, ".git/"+heads+baseBranch, []byte(commit+"\n"))
+	return safefs.ReplaceFile(folder, ".git/"+branchPrefix+baseBranch, []byte(commit+"\n"))
 }

@@ -10,32 +10,30 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
-const heads = "refs/heads/"
+const branchPrefix = "refs/heads/"
 
-// A turn is the sole right to change a ticket's folders, and its branches in the user's repositories.
-type turn struct {
+// A lockedTicket is a ticket whose lock this process holds. Only the holder may change the ticket's folders, or its
+// branches in the user's repositories.
+type lockedTicket struct {
 	host host.Host
 	box  *store.Sandbox
 	lock *os.File
 }
 
-// take waits for the turn, and reads the record anew. A sandbox with no ticket has none to take.
-func take(h host.Host, box *store.Sandbox) (*turn, error) {
+// lockTicket waits for the ticket's lock, and reloads the sandbox's record. It fails if the sandbox has no ticket.
+func lockTicket(h host.Host, box *store.Sandbox) (*lockedTicket, error) {
 	lock, err := os.OpenFile(filepath.Join(box.Dir, "ticket.lock"), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Flock(int(lock.Fd()), unix.LOCK_EX)
-	}
+	err = safefs.LockFile(lock, safefs.Exclusive)
 	if err == nil {
 		err = Update(box, func(*Ticket) error { return nil })
 	}
@@ -43,10 +41,10 @@ func take(h host.Host, box *store.Sandbox) (*turn, error) {
 		lock.Close()
 		return nil, err
 	}
-	return &turn{Distrusting(h, *box.Record.Ticket), box, lock}, nil
+	return &lockedTicket{Distrusting(h, *box.Record.Ticket), box, lock}, nil
 }
 
-// Distrusting returns a Host that runs no program from a ticket's folders, or from its checkouts.
+// Distrusting returns a copy of h that refuses to run programs from a ticket's folders or from the user's checkouts.
 func Distrusting(h host.Host, t Ticket) host.Host {
 	h.Untrusted = append([]string{}, h.Untrusted...)
 	for _, r := range t.Repos {
@@ -55,19 +53,21 @@ func Distrusting(h host.Host, t Ticket) host.Host {
 	return h
 }
 
-func (t *turn) repos() []Repo { return t.box.Record.Ticket.Repos }
+func (t *lockedTicket) repos() []Repo { return t.box.Record.Ticket.Repos }
 
-func (t *turn) end() { t.lock.Close() }
+func (t *lockedTicket) unlock() { t.lock.Close() }
 
-// openFolder reads a folder's repository. Only one can be open at a time.
-func (t *turn) openFolder(ctx context.Context, r Repo) (*git.Clone, error) {
+// openFolder opens a folder's repository for reading. Only one can be open at a time, because they share a scratch
+// directory.
+func (t *lockedTicket) openFolder(ctx context.Context, r Repo) (*git.Clone, error) {
 	return git.OpenClone(ctx, git.CloneOptions{
 		Host: t.host, Top: r.Worktree, GitDir: r.GitDir,
 		Scratch: filepath.Join(t.box.Dir, "ticket.git"), SharedDir: t.box.Repositories(),
 	})
 }
 
-func (t *turn) setTip(r Repo, tip string) error {
+// setTip records the commit at which the ticket's branch was last synced.
+func (t *lockedTicket) setTip(r Repo, tip string) error {
 	return Update(t.box, func(now *Ticket) error {
 		for i := range now.Repos {
 			if now.Repos[i].Name == r.Name {
@@ -78,28 +78,30 @@ func (t *turn) setTip(r Repo, tip string) error {
 	})
 }
 
-// Sync brings the ticket's branch from each folder to the user's repository. The sandbox may be running.
-// With only, it is for the repositories of those names.
+// Sync copies the ticket's branch from each folder to the user's repository. The sandbox may be running. If only is
+// given, just the repositories with those names are synced.
 func Sync(ctx context.Context, h host.Host, box *store.Sandbox, only ...string) error {
 	if box.Record.Ticket == nil {
 		return nil
 	}
-	t, err := take(h, box)
+	t, err := lockTicket(h, box)
 	if err != nil {
 		return err
 	}
-	defer t.end()
+	defer t.unlock()
 	var errs []error
 	for _, r := range t.repos() {
-		if r.Tip == "" || !exists(r.Worktree) || len(only) > 0 && !slices.Contains(only, r.Name) {
+		selected := len(only) == 0 || slices.Contains(only, r.Name)
+		if isIncomplete(r) || !selected {
 			continue
 		}
-		errs = append(errs, about(r, t.syncIfMoved(ctx, r)))
+		errs = append(errs, repoError(r, t.syncIfMoved(ctx, r)))
 	}
 	return errors.Join(errs...)
 }
 
-// Deliver is Sync for when a command has ended, however it did. It returns a warning in escaped lines, or "".
+// Deliver runs Sync after a command has ended, even if ctx was canceled. It returns a warning as escaped lines, or ""
+// on success.
 func Deliver(ctx context.Context, h host.Host, box store.Sandbox) string {
 	err := Sync(context.WithoutCancel(ctx), h, &box)
 	if err == nil {
@@ -112,17 +114,18 @@ func Deliver(ctx context.Context, h host.Host, box store.Sandbox) string {
 	return strings.TrimSpace(b.String() + "  " + msg.Escape(msg.Hint(err)))
 }
 
-func about(r Repo, err error) error {
+// repoError prefixes err with the repository's name, and adds a hint if err has none. It returns nil if err is nil.
+func repoError(r Repo, err error) error {
 	if err == nil {
 		return nil
 	}
 	return msg.WithHint(fmt.Errorf("%s: %s", msg.Escape(r.Name), msg.Escape(err.Error())),
-		cmp.Or(msg.Hint(err), "mend that, and run the command again; the ticket's folder is "+msg.Quote(r.Worktree)))
+		cmp.Or(msg.Hint(err), "fix that, and run the command again; the ticket's folder is "+msg.Quote(r.Worktree)))
 }
 
-// syncIfMoved runs no git unless the folder's branch has moved since it was last brought over.
-func (t *turn) syncIfMoved(ctx context.Context, r Repo) error {
-	if err := register(t.box.ID, r); err != nil {
+// syncIfMoved syncs one folder. It runs git only if the folder's branch has moved since the last sync.
+func (t *lockedTicket) syncIfMoved(ctx context.Context, r Repo) error {
+	if err := registerWorktree(t.box.ID, r); err != nil {
 		return err
 	}
 	folder, err := t.openFolder(ctx, r)
@@ -130,15 +133,17 @@ func (t *turn) syncIfMoved(ctx context.Context, r Repo) error {
 		return err
 	}
 	defer folder.Close()
-	if folder.Tip(heads+r.Branch) == r.Tip {
+	if folder.Tip(branchPrefix+r.Branch) == r.Tip {
 		return nil
 	}
 	return t.sync(ctx, r, folder)
 }
 
-func (t *turn) sync(ctx context.Context, r Repo, folder *git.Clone) error {
-	own, ref := users(t.host, r), heads+r.Branch
-	tip, was := folder.Tip(ref), own.commit(ctx, ref)
+// sync sets the ticket's branch in the user's repository to the folder's commit. If the user has moved the branch since
+// the last sync, only a fast-forward is allowed.
+func (t *lockedTicket) sync(ctx context.Context, r Repo, folder *git.Clone) error {
+	userRepo, ref := userRepository(t.host, r), branchPrefix+r.Branch
+	tip, was := folder.Tip(ref), userRepo.commit(ctx, ref)
 	if tip == "" {
 		return nil // a sandbox cannot delete the user's branch
 	}
@@ -150,40 +155,41 @@ func (t *turn) sync(ctx context.Context, r Repo, folder *git.Clone) error {
 		if err != nil {
 			return err
 		}
-		if _, err := (repository{host: t.host, dir: dir}).run(ctx, "merge-base", "--is-ancestor", was, tip); err != nil {
+		if _, err := (repository{host: t.host, gitDir: dir}).run(ctx, "merge-base", "--is-ancestor", was, tip); err != nil {
 			return msg.WithHint(fmt.Errorf("the branch %s has moved in %s, and is left as it is there", r.Branch, r.Origin),
-				"take that in with git merge "+was+" in the ticket's folder")
+				"merge it with git merge "+was+" in the ticket's folder")
 		}
 	}
-	if err := checkFree(ctx, t.host, r); err != nil {
+	if err := checkNotCheckedOut(ctx, t.host, r); err != nil {
 		return err
 	}
-	if err := bring(ctx, own, folder, ref, tip, was); err != nil {
+	if err := importBranch(ctx, userRepo, folder, ref, tip, was); err != nil {
 		return err
 	}
 	return t.setTip(r, tip)
 }
 
-// bring moves the user's ref from was to tip, which is a commit of the folder's.
-func bring(ctx context.Context, own repository, folder *git.Clone, ref, tip, was string) error {
+// importBranch copies the commit tip from a folder to the user's repository, and moves ref from was to tip.
+func importBranch(ctx context.Context, userRepo repository, folder *git.Clone, ref, tip, was string) error {
 	if err := folder.Land(tip); err != nil {
 		return err
 	}
 	if err := folder.NoteMove(ref, was, tip); err != nil {
 		return err
 	}
-	_, err := own.run(ctx, "update-ref", "--no-deref", "--create-reflog", "-m", "paddock: from the ticket", ref, tip, was)
+	_, err := userRepo.run(ctx, "update-ref", "--no-deref", "--create-reflog", "-m", "paddock: from the ticket", ref, tip, was)
 	return err
 }
 
-// checkFree refuses a branch that any worktree but the ticket's has checked out.
-func checkFree(ctx context.Context, h host.Host, r Repo) error {
+// checkNotCheckedOut returns an error if the ticket's branch is checked out in any worktree other than the ticket's
+// folder.
+func checkNotCheckedOut(ctx context.Context, h host.Host, r Repo) error {
 	list, err := Git(ctx, h, r, "worktree", "list", "--porcelain")
 	path := ""
 	for line := range strings.SplitSeq(list, "\n") {
 		if rest, ok := strings.CutPrefix(line, "worktree "); ok {
 			path = rest
-		} else if line == "branch "+heads+r.Branch && path != r.Worktree {
+		} else if line == "branch "+branchPrefix+r.Branch && path != r.Worktree {
 			return msg.WithHint(fmt.Errorf("the branch %s is checked out in %s", r.Branch, msg.Escape(path)),
 				"switch to another branch there, or choose another name for the ticket")
 		}
@@ -191,12 +197,14 @@ func checkFree(ctx context.Context, h host.Host, r Repo) error {
 	return err
 }
 
-// recordOf names a ticket's record among the worktrees of the user's repository.
-func recordOf(id store.ID) string { return "paddock-" + strings.Replace(id.String(), "/", "+", 1) }
+// worktreeRecordName returns the name of a ticket's entry under .git/worktrees in the user's repository.
+func worktreeRecordName(id store.ID) string {
+	return "paddock-" + strings.Replace(id.String(), "/", "+", 1)
+}
 
-// register lists the folder among the user's worktrees, so that git keeps its branch from being checked out or deleted.
-func register(id store.ID, r Repo) error {
-	return git.Reservation{Name: recordOf(id), Top: r.Worktree, Branch: r.Branch, Reason: "paddock destroy " + id.String() + " removes it"}.Write(r.GitDir)
+// registerWorktree lists the folder among the user's worktrees, so that git refuses to check out or delete its branch.
+func registerWorktree(id store.ID, r Repo) error {
+	return git.Reservation{Name: worktreeRecordName(id), Top: r.Worktree, Branch: r.Branch, Reason: "paddock destroy " + id.String() + " removes it"}.Write(r.GitDir)
 }
 
 func exists(path string) bool {

@@ -1,10 +1,13 @@
-// Package ticket gives one piece of work a branch and a folder in each of some repositories.
+// Package ticket implements `paddock work`. A ticket is one piece of work that has its own branch in one or more
+// repositories. Each of those branches is checked out in a directory of its own, which this package calls a folder.
+// Start with [Request.Plan] and [Make].
 //
-// A folder is not a linked worktree, since that would let its sandbox write the user's git directory: every
-// branch, stash and object. It has a .git of its own, which borrows the user's objects read-only. So there are
-// two repositories. Git runs in the user's, and Sync brings the ticket's branch there: call it before
-// looking at that branch. What must change a folder, such as a switch of branches, runs inside the sandbox,
-// where every commit of the user's repository can be named by its hash.
+// A folder is not a linked worktree, because that would let its sandbox write the user's git directory, with every
+// branch, stash and object. Instead a folder has its own .git, which borrows the user's objects read-only.
+//
+// The host runs git in the user's repository, and [Sync] copies the ticket's branch there, so call Sync before reading
+// that branch. Anything that changes a folder, such as switching branches, runs inside the sandbox, where every commit
+// of the user's repository can be named by its hash.
 package ticket
 
 import (
@@ -15,13 +18,13 @@ import (
 )
 
 type (
-	// Ticket is kept in the sandbox's record, out of its reach.
+	// Ticket is stored in the sandbox's record, which the sandbox cannot reach.
 	Ticket = store.Ticket
 	// Repo is one repository of a Ticket.
 	Repo = store.Repo
 )
 
-// Of returns a sandbox's ticket, if it has one.
+// Of returns a copy of a sandbox's ticket, if it has one.
 func Of(box store.Sandbox) (Ticket, bool) {
 	if box.Record.Ticket == nil {
 		return Ticket{}, false
@@ -31,7 +34,7 @@ func Of(box store.Sandbox) (Ticket, bool) {
 	return t, true
 }
 
-// Update changes a sandbox's ticket as it is on disk now.
+// Update reloads a sandbox's ticket from disk, applies change to it, and saves it.
 func Update(box *store.Sandbox, change func(*Ticket) error) error {
 	return box.Update(func(r *store.Record) error {
 		if r.Ticket == nil {
@@ -43,8 +46,8 @@ func Update(box *store.Sandbox, change func(*Ticket) error) error {
 	})
 }
 
-// Named returns the sandboxes of the tickets with a name, which need not be one that a sandbox can have.
+// Named returns the sandboxes whose ticket has the given name. A ticket's name need not be a valid sandbox name.
 func Named(st store.Store, name string) []store.Sandbox {
-	boxes, _ := st.Sandboxes() // one that is damaged has no name to match
+	boxes, _ := st.Sandboxes() // A damaged sandbox has no name to match.
 	return slices.DeleteFunc(boxes, func(b store.Sandbox) bool { return b.Record.Ticket == nil || b.Record.Ticket.Name != name })
 }

@@ -8,7 +8,8 @@ import (
 )
 
 const (
-	// These bound what is taken from commits. The first two count characters.
+	// These limit the text that is taken from commits. maxTitle and maxBody count characters, and maxListed counts
+	// commits.
 	maxTitle  = 200
 	maxBody   = 20_000
 	maxListed = 100
@@ -17,12 +18,13 @@ const (
 	linksEnd   = "<!-- /paddock:links -->"
 )
 
-// clean returns at most so many characters of hostile text, without those that steer a terminal or reorder a line.
-func clean(s string, most int) string {
+// sanitize returns at most limit characters of untrusted text. It removes the characters that control a terminal or
+// reorder a line.
+func sanitize(s string, limit int) string {
 	var kept []rune
 	for _, c := range s {
-		if len(kept) == most {
-			kept[most-1] = '…'
+		if len(kept) == limit {
+			kept[limit-1] = '…'
 			break
 		}
 		if c == '\n' || c == '\t' || !unicode.IsControl(c) && !unicode.Is(unicode.Bidi_Control, c) {
@@ -32,39 +34,44 @@ func clean(s string, most int) string {
 	return strings.TrimSpace(string(kept))
 }
 
-func line(s string, most int) string { return strings.Join(strings.Fields(clean(s, most)), " ") }
+// sanitizeLine is like sanitize, and also joins the text into one line.
+func sanitizeLine(s string, limit int) string {
+	return strings.Join(strings.Fields(sanitize(s, limit)), " ")
+}
 
-// describe words a request from the messages of its commits, oldest first.
-func describe(ticketName string, messages []string) (title, body string) {
+// titleAndBody writes a pull request's title and body from its commit messages, which are oldest first.
+func titleAndBody(ticketName string, messages []string) (title, body string) {
 	title, body, _ = strings.Cut(messages[0], "\n")
-	if title = line(title, maxTitle); !strings.Contains(title, ticketName) {
+	title = sanitizeLine(title, maxTitle)
+	if !strings.Contains(title, ticketName) {
 		title = strings.TrimSuffix(ticketName+": "+title, ": ")
 	}
 	if len(messages) > 1 {
 		body = ""
 		for _, message := range messages {
 			subject, _, _ := strings.Cut(message, "\n")
-			body += "- " + line(subject, maxTitle) + "\n"
+			body += "- " + sanitizeLine(subject, maxTitle) + "\n"
 		}
 	}
-	// A comment could hide words from a reviewer, or pass for the mark of the links.
-	return line(title, maxTitle), clean(strings.ReplaceAll(clean(body, maxBody), "<!--", "&lt;!--"), maxBody)
+	// Escape HTML comments, which could hide text from a reviewer or imitate the markers around the links.
+	return sanitizeLine(title, maxTitle), sanitize(strings.ReplaceAll(sanitize(body, maxBody), "<!--", "&lt;!--"), maxBody)
 }
 
-// open makes the request for the commits, which are newest first.
-func (r *repo) open(ctx context.Context, ticketName string, commits []string, o Options) (request, error) {
+// createPullRequest opens a pull request for the commits, which are newest first.
+func (r *repo) createPullRequest(ctx context.Context, ticketName string, commits []string, o Options) (pullRequest, error) {
 	oldest := commits[max(0, len(commits)-maxListed):]
 	log, err := r.git(ctx, append(append([]string{"log", "-z", "--no-walk=unsorted", "--reverse", "--encoding=UTF-8", "--format=%B"}, oldest...), "--")...)
 	if err != nil {
-		return request{}, err
+		return pullRequest{}, err
 	}
-	title, body := describe(ticketName, strings.SplitN(strings.TrimSuffix(log, "\x00"), "\x00", maxListed))
-	return call[request](ctx, r, "POST", "", &fields{
+	title, body := titleAndBody(ticketName, strings.SplitN(strings.TrimSuffix(log, "\x00"), "\x00", maxListed))
+	return callAPI[pullRequest](ctx, r, "POST", "", &requestBody{
 		Title: cmp.Or(o.Title, title), Body: &body, Head: r.owner + ":" + r.Branch, Base: r.Base, Draft: o.Draft,
 	})
 }
 
-// withLinks returns a body that lists the URLs. Of what is there, it changes only the links that it wrote.
+// withLinks returns body with a block that lists the URLs of related pull requests. In an existing block it replaces
+// only the links, and keeps any text that someone has added.
 func withLinks(body string, urls []string) string {
 	if len(urls) == 0 {
 		return body

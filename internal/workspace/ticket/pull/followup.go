@@ -13,14 +13,14 @@ import (
 )
 
 const (
-	// maxCarried bounds the commits that move to a follow-up branch. Their list is one argument.
-	maxCarried = 2000
-	// maxTaken bounds the search for a name that no branch has.
-	maxTaken = 100
+	// maxMovedCommits limits the commits that move to a follow-up branch, because their list is passed as one argument.
+	maxMovedCommits = 2000
+	// maxNameAttempts limits the search for an unused branch name.
+	maxNameAttempts = 100
 )
 
-// moveScript runs in the sandbox. It leaves the folder on the new branch, or else as it was.
-// A new branch that is there already was made by hand after a conflict, or by a run that was cut short.
+// moveScript runs in the sandbox. It either leaves the folder on the new branch, or leaves it unchanged. If the new
+// branch exists already, the user created it after a conflict, or an earlier run was interrupted.
 const moveScript = `cd "$1" || exit
 old=$2 tip=$3 new=$4 base=$5
 git update-ref "refs/remotes/$7" "$base"
@@ -37,15 +37,16 @@ git rebase --abort
 git switch --quiet "$old"
 exit 1`
 
-// unmerged lists the commits that came after a merged request, newest first. A squash leaves no trace of
-// the merged ones in the base, so they are told by the request's head, and rebased copies by their changes.
-func (r *repo) unmerged(ctx context.Context, q request, tip, base string) ([]string, error) {
-	head := q.Head.SHA
+// unmerged lists the commits made after a pull request was merged, newest first. A squash merge leaves no trace of the
+// merged commits in the base, so they are recognized by the pull request's head. Rebased copies are recognized by their
+// patches.
+func (r *repo) unmerged(ctx context.Context, pr pullRequest, tip, base string) ([]string, error) {
+	head := pr.Head.SHA
 	if len(head) < 40 || strings.Trim(head, "0123456789abcdef") != "" {
 		return nil, errors.New("the merged pull request names no commit")
 	}
 	if r.commit(ctx, head) == "" {
-		if err := r.fetch(ctx, r.Remote, fmt.Sprintf("refs/pull/%d/head", q.Number)); err != nil {
+		if err := r.fetch(ctx, r.Remote, fmt.Sprintf("refs/pull/%d/head", pr.Number)); err != nil {
 			return nil, err
 		}
 	}
@@ -54,13 +55,14 @@ func (r *repo) unmerged(ctx context.Context, q request, tip, base string) ([]str
 		return nil, err
 	}
 	missing, err := r.commits(ctx, "--cherry-pick", "--right-only", base+"..."+tip)
-	if len(missing) > maxCarried {
-		return nil, fmt.Errorf("over %d commits would move to a new branch", maxCarried)
+	if len(missing) > maxMovedCommits {
+		return nil, fmt.Errorf("over %d commits would move to a new branch", maxMovedCommits)
 	}
 	return slices.DeleteFunc(missing, func(hash string) bool { return !slices.Contains(after, hash) }), err
 }
 
-// nextBranch returns the first of NAME-2, NAME-3 and so on that is past the present branch, and is nobody's.
+// nextBranch returns the first of NAME-2, NAME-3 and so on that comes after the current branch, and exists neither
+// locally nor on the remote.
 func (r *repo) nextBranch(ctx context.Context, ticketName string) (string, error) {
 	first := 2
 	if suffix, ok := strings.CutPrefix(r.Branch, ticketName+"-"); ok {
@@ -68,20 +70,20 @@ func (r *repo) nextBranch(ctx context.Context, ticketName string) (string, error
 			first = n + 1
 		}
 	}
-	for n := first; n < first+maxTaken; n++ {
+	for n := first; n < first+maxNameAttempts; n++ {
 		name := fmt.Sprint(ticketName, "-", n)
-		if r.commit(ctx, heads+name) != "" {
+		if r.commit(ctx, branchPrefix+name) != "" {
 			continue
 		}
-		if there, err := r.published(ctx, name); err != nil || there == "" {
+		if remoteHash, err := r.remoteTip(ctx, name); err != nil || remoteHash == "" {
 			return name, err
 		}
 	}
-	return "", msg.WithHint(fmt.Errorf("%d names for a follow-up branch are taken", maxTaken), "start another ticket")
+	return "", msg.WithHint(fmt.Errorf("%d names for a follow-up branch are taken", maxNameAttempts), "start another ticket")
 }
 
-// move puts a repository on its next branch, which is base and then the commits.
-func (d Desk) move(ctx context.Context, r *repo, tip, base string, commits []string) error {
+// moveToNextBranch switches a repository to its follow-up branch, which consists of commits rebased onto base.
+func (d Desk) moveToNextBranch(ctx context.Context, r *repo, tip, base string, commits []string) error {
 	next, err := r.nextBranch(ctx, d.Box.Record.Ticket.Name)
 	if err != nil {
 		return err
@@ -91,12 +93,14 @@ func (d Desk) move(ctx context.Context, r *repo, tip, base string, commits []str
 		if i == len(commits)-1 {
 			byHand += " && git cherry-pick"
 		}
-		todo, byHand = todo+"pick "+hash+"\n", byHand+" "+hash[:12]
+		todo += "pick " + hash + "\n"
+		byHand += " " + hash[:12]
 	}
 	status, err := d.Inside(ctx, "sh", "-c", moveScript, "sh", r.Worktree, r.Branch, tip, next, base, todo, r.Remote+"/"+r.Base)
 	if err != nil {
 		return err
-	} else if status != 0 {
+	}
+	if status != 0 {
 		return msg.WithHint(fmt.Errorf("%s is merged, and the work since does not move to %s by itself: it conflicts with %s, or the folder is on another branch", r.Branch, next, r.Base),
 			"run this in the ticket's sandbox, and then paddock pr: "+byHand)
 	}
@@ -106,14 +110,14 @@ func (d Desk) move(ctx context.Context, r *repo, tip, base string, commits []str
 	if err != nil {
 		return err
 	}
-	if _, err := r.git(ctx, "update-ref", "--no-deref", "--create-reflog", "-m", "paddock: follow-up", heads+next, base, ""); err != nil {
+	if _, err := r.git(ctx, "update-ref", "--no-deref", "--create-reflog", "-m", "paddock: follow-up", branchPrefix+next, base, ""); err != nil {
 		return err
 	}
 	return ticket.Sync(ctx, d.Host, d.Box, r.Name)
 }
 
-// FollowUp moves each repository whose pull request is merged to a new branch. It asks only about those that
-// have been pushed, and a failure is a notice: Publish carries the work over later.
+// FollowUp moves each repository whose pull request has been merged to a new branch. It contacts the forge only if some
+// repository has been pushed. A failure is only shown as a notice, because Publish moves the work later.
 func (d Desk) FollowUp(ctx context.Context) {
 	if !slices.ContainsFunc(d.Box.Record.Ticket.Repos, func(r ticket.Repo) bool { return r.Pushed != "" }) {
 		return
@@ -123,20 +127,20 @@ func (d Desk) FollowUp(ctx context.Context) {
 			continue
 		}
 		if err := d.followUp(ctx, d.Box.Record.Ticket.Repos[i]); err != nil {
-			d.complain(s.Name, err)
+			d.reportError(s.Name, err)
 		}
 	}
 }
 
-func (d Desk) followUp(ctx context.Context, of ticket.Repo) error {
+func (d Desk) followUp(ctx context.Context, ticketRepo ticket.Repo) error {
 	lock, err := d.lock()
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	b, err := d.look(ctx, of, "")
+	b, err := d.loadBranch(ctx, ticketRepo, "")
 	if err != nil || b.request.state() != Merged {
 		return err
 	}
-	return d.move(ctx, b.repo, b.tip, b.base, b.fresh)
+	return d.moveToNextBranch(ctx, b.repo, b.tip, b.base, b.newCommits)
 }

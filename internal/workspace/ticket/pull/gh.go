@@ -18,33 +18,33 @@ import (
 )
 
 const (
-	// maxAnswer bounds what gh may print on each stream, and maxComplaint what is repeated of a failure.
-	maxAnswer    = 16 << 20
-	maxComplaint = 300
-	ghPatience   = time.Minute
-	// pipeDelay is the wait for a program's children to let go of its output.
+	// maxOutput limits what gh may print on each stream. maxErrorText limits how much of its error output is shown.
+	maxOutput    = 16 << 20
+	maxErrorText = 300
+	ghTimeout    = time.Minute
+	// pipeDelay is how long to wait for a program's children to close its output after it has exited.
 	pipeDelay = 200 * time.Millisecond
 )
 
-// A request is a pull request, as the API describes it.
-type request struct {
-	Number   int    `json:"number"`
-	State    string `json:"state"`
-	Title    string `json:"title"`
-	Body     string `json:"body"`
-	Draft    bool   `json:"draft"`
-	MergedAt string `json:"merged_at"`
-	Head     end    `json:"head"`
-	Base     end    `json:"base"`
+// A pullRequest is a pull request as GitHub's API describes it.
+type pullRequest struct {
+	Number   int       `json:"number"`
+	State    string    `json:"state"`
+	Title    string    `json:"title"`
+	Body     string    `json:"body"`
+	Draft    bool      `json:"draft"`
+	MergedAt string    `json:"merged_at"`
+	Head     branchRef `json:"head"`
+	Base     branchRef `json:"base"`
 }
 
-type end struct {
+type branchRef struct {
 	Ref string `json:"ref"`
 	SHA string `json:"sha"`
 }
 
-// fields is what is sent to make or change a request.
-type fields struct {
+// A requestBody is the JSON that is sent to create or update a pull request.
+type requestBody struct {
 	Title string  `json:"title,omitempty"`
 	Body  *string `json:"body,omitempty"`
 	Head  string  `json:"head,omitempty"`
@@ -52,37 +52,40 @@ type fields struct {
 	Draft bool    `json:"draft,omitempty"`
 }
 
-func (q request) state() State {
+func (pr pullRequest) state() State {
 	switch {
-	case q.MergedAt != "":
+	case pr.MergedAt != "":
 		return Merged
-	case q.State == "open":
+	case pr.State == "open":
 		return Active
 	}
 	return Pending
 }
 
-// url is made here, so that no word of the server's reaches stdout or another repository's pull request.
-func (r *repo) url(q request) string {
-	if q.state() == Pending {
+// url builds a pull request's URL locally, so that no text from the server reaches stdout or another repository's pull
+// request.
+func (r *repo) url(pr pullRequest) string {
+	if pr.state() == Pending {
 		return ""
 	}
-	return fmt.Sprintf("https://%s/%s/%s/pull/%d", r.at.host, r.at.owner, r.at.name, q.Number)
+	return fmt.Sprintf("https://%s/%s/%s/pull/%d", r.forge.host, r.forge.owner, r.forge.name, pr.Number)
 }
 
-// find returns the branch's open request, or else the one that was merged last, or else one that is Pending.
-func (r *repo) find(ctx context.Context) (request, error) {
+// findPullRequest returns the branch's open pull request, or else the latest merged one. If there is neither, it
+// returns the zero value, whose state is Pending.
+func (r *repo) findPullRequest(ctx context.Context) (pullRequest, error) {
 	query := url.Values{"head": {r.owner + ":" + r.Branch}, "state": {"all"}, "per_page": {"100"}}
-	newestFirst, err := call[[]request](ctx, r, "GET", "?"+query.Encode(), nil)
+	newestFirst, err := callAPI[[]pullRequest](ctx, r, "GET", "?"+query.Encode(), nil)
 	for _, state := range []State{Active, Merged} {
-		if i := slices.IndexFunc(newestFirst, func(q request) bool { return q.state() == state && q.Head.Ref == r.Branch }); i >= 0 {
+		if i := slices.IndexFunc(newestFirst, func(pr pullRequest) bool { return pr.state() == state && pr.Head.Ref == r.Branch }); i >= 0 {
 			return newestFirst[i], err
 		}
 	}
-	return request{}, err
+	return pullRequest{}, err
 }
 
-func gh(ctx context.Context, h host.Host, args ...string) (*exec.Cmd, error) {
+// ghCommand returns a gh command with prompts, colors and debug output turned off.
+func ghCommand(ctx context.Context, h host.Host, args ...string) (*exec.Cmd, error) {
 	cmd, err := h.Command(ctx, "gh", args...)
 	if err != nil {
 		return nil, msg.WithHint(errors.New("gh is not installed"), "install the GitHub CLI, and run gh auth login")
@@ -93,11 +96,12 @@ func gh(ctx context.Context, h host.Host, args ...string) (*exec.Cmd, error) {
 	return cmd, nil
 }
 
-// call asks about a repository's pull requests. All text goes as JSON on stdin, where it can be no flag and no file's name.
-func call[T any](ctx context.Context, r *repo, method, rest string, in *fields) (answer T, err error) {
-	ctx, cancel := context.WithTimeout(ctx, ghPatience)
+// callAPI calls the REST endpoint for a repository's pull requests, with rest appended to its path. All text is sent as
+// JSON on stdin, where gh cannot mistake it for a flag or a file name.
+func callAPI[T any](ctx context.Context, r *repo, method, rest string, in *requestBody) (answer T, err error) {
+	ctx, cancel := context.WithTimeout(ctx, ghTimeout)
 	defer cancel()
-	cmd, err := gh(ctx, r.host, "api", "--hostname="+r.at.host, "--method="+method, "repos/"+r.at.owner+"/"+r.at.name+"/pulls"+rest)
+	cmd, err := ghCommand(ctx, r.host, "api", "--hostname="+r.forge.host, "--method="+method, "repos/"+r.forge.owner+"/"+r.forge.name+"/pulls"+rest)
 	if err != nil {
 		return answer, err
 	}
@@ -106,41 +110,44 @@ func call[T any](ctx context.Context, r *repo, method, rest string, in *fields) 
 		if err != nil {
 			return answer, err
 		}
-		cmd.Args, cmd.Stdin = append(cmd.Args, "--input=-"), bytes.NewReader(body)
+		cmd.Args = append(cmd.Args, "--input=-")
+		cmd.Stdin = bytes.NewReader(body)
 	}
-	var stdout, stderr capped
+	var stdout, stderr limitedBuffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if err := cmd.Run(); err != nil {
-		return answer, r.explain(ctx, cmp.Or(stderr.held.String(), err.Error()), stdout.held.Bytes())
+		return answer, r.apiError(ctx, cmp.Or(stderr.buf.String(), err.Error()), stdout.buf.Bytes())
 	}
-	if err := json.Unmarshal(stdout.held.Bytes(), &answer); err != nil {
-		return answer, fmt.Errorf("%s does not answer as GitHub does", r.at.host)
+	if err := json.Unmarshal(stdout.buf.Bytes(), &answer); err != nil {
+		return answer, fmt.Errorf("%s does not answer as GitHub does", r.forge.host)
 	}
 	return answer, nil
 }
 
-func (r *repo) explain(ctx context.Context, said string, answer []byte) error {
-	// Only the status is wanted. The token goes to /dev/null.
-	login, err := gh(ctx, r.host, "auth", "token", "--hostname="+r.at.host)
-	refused := err == nil && (strings.Contains(said, "HTTP 401") || login.Run() != nil)
+// apiError turns the output of a failed gh call into an error, and recognizes a timeout and a missing login.
+func (r *repo) apiError(ctx context.Context, stderr string, answer []byte) error {
+	// Only the exit status is needed. The token that gh prints goes to /dev/null.
+	login, err := ghCommand(ctx, r.host, "auth", "token", "--hostname="+r.forge.host)
+	refused := err == nil && (strings.Contains(stderr, "HTTP 401") || login.Run() != nil)
 	switch {
 	case ctx.Err() != nil:
-		return fmt.Errorf("gh had no answer from %s in time", r.at.host)
+		return fmt.Errorf("gh timed out waiting for %s", r.forge.host)
 	case refused:
-		return msg.WithHint(errors.New("gh is not logged in to "+r.at.host), "run gh auth login --hostname "+r.at.host)
+		return msg.WithHint(errors.New("gh is not logged in to "+r.forge.host), "run gh auth login --hostname "+r.forge.host)
 	}
 	var details struct{ Errors []struct{ Message string } }
 	if json.Unmarshal(answer, &details) == nil && len(details.Errors) > 0 {
-		said += " " + details.Errors[0].Message
+		stderr += " " + details.Errors[0].Message
 	}
-	return errors.New("gh: " + line(strings.TrimPrefix(said, "gh: "), maxComplaint))
+	return errors.New("gh: " + sanitizeLine(strings.TrimPrefix(stderr, "gh: "), maxErrorText))
 }
 
-type capped struct{ held bytes.Buffer }
+// A limitedBuffer is a buffer whose Write fails beyond maxOutput bytes.
+type limitedBuffer struct{ buf bytes.Buffer }
 
-func (c *capped) Write(p []byte) (int, error) {
-	if c.held.Len()+len(p) > maxAnswer {
+func (c *limitedBuffer) Write(p []byte) (int, error) {
+	if c.buf.Len()+len(p) > maxOutput {
 		return 0, errors.New("too much output")
 	}
-	return c.held.Write(p)
+	return c.buf.Write(p)
 }

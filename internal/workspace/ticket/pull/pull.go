@@ -1,7 +1,8 @@
-// Package pull takes a ticket's branches to pull requests. Start at [Desk.Publish].
+// Package pull pushes a ticket's branches and opens pull requests for them, using the GitHub CLI, gh. Start with the
+// Publish method in pull.go.
 //
-// Git runs only in the user's repositories, and gh in none, so nothing in a ticket's folders
-// has a say in what runs or where a push goes. The sandbox chooses the commits and their messages.
+// git runs only in the user's repositories, and gh runs outside any repository, so nothing in a ticket's folders can
+// affect what runs or where a push goes. The sandbox does control the commits and their messages.
 package pull
 
 import (
@@ -14,15 +15,14 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/workspace/ticket"
 )
 
-// A Desk handles the pull requests of a sandbox that has a ticket.
+// Desk manages the pull requests of a sandbox that has a ticket.
 type Desk struct {
 	Host host.Host
 	Box  *store.Sandbox
@@ -32,7 +32,7 @@ type Desk struct {
 	Notify func(string)
 }
 
-// Options are the user's wishes. Title and Base also change a pull request that is open.
+// Options holds the flags of `paddock pr`. Title and Base also update a pull request that is already open.
 type Options struct {
 	Draft       bool
 	Title, Base string
@@ -40,15 +40,16 @@ type Options struct {
 
 func (d Desk) host() host.Host { return ticket.Distrusting(d.Host, *d.Box.Record.Ticket) }
 
-func (d Desk) tell(name, what string) { d.Notify(msg.Escape(name + ": " + what)) }
+func (d Desk) notifyAbout(name, what string) { d.Notify(msg.Escape(name + ": " + what)) }
 
-func (d Desk) complain(name string, err error) {
-	d.tell(name, strings.TrimPrefix(err.Error(), name+": "))
+func (d Desk) reportError(name string, err error) {
+	d.notifyAbout(name, strings.TrimPrefix(err.Error(), name+": "))
 	if next := msg.Hint(err); next != "" {
 		d.Notify("hint: " + msg.Escape(next))
 	}
 }
 
+// update changes the stored record of one repository of the ticket.
 func (d Desk) update(r *repo, change func(*ticket.Repo)) error {
 	return ticket.Update(d.Box, func(t *ticket.Ticket) error {
 		for i := range t.Repos {
@@ -60,25 +61,28 @@ func (d Desk) update(r *repo, change func(*ticket.Repo)) error {
 	})
 }
 
-// lock keeps a second run from opening the same pull requests, and reads the record anew.
+// lock stops a concurrent run from opening the same pull requests, and reloads the sandbox's record. Closing the file
+// releases the lock.
 func (d Desk) lock() (*os.File, error) {
 	f, err := os.OpenFile(filepath.Join(d.Box.Dir, "pulls.lock"), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	if unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
-		err = msg.WithHint(errors.New("another paddock is at this ticket's pull requests"), "wait for it to end")
-	} else if err = ticket.Update(d.Box, func(*ticket.Ticket) error { return nil }); err == nil {
-		return f, nil
+	if err := safefs.LockFile(f, safefs.Exclusive|safefs.NoWait); err != nil {
+		f.Close()
+		return nil, msg.WithHint(errors.New("another paddock process is updating this ticket's pull requests"), "wait for it to finish")
 	}
-	f.Close()
-	return nil, err
+	if err := ticket.Update(d.Box, func(*ticket.Ticket) error { return nil }); err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
 }
 
-// Publish pushes each branch that has commits, and gives it a pull request. One repository's failure
-// stops no other. The report is empty only if none was tried.
+// Publish pushes each branch that has new commits, and opens a pull request for it if there is none. A failure in one
+// repository does not stop the others. The report is empty only if no repository was tried.
 func (d Desk) Publish(ctx context.Context, o Options) (Report, error) {
-	if _, err := gh(ctx, d.host()); err != nil {
+	if _, err := ghCommand(ctx, d.host()); err != nil {
 		return Report{}, err
 	}
 	lock, err := d.lock()
@@ -86,16 +90,17 @@ func (d Desk) Publish(ctx context.Context, o Options) (Report, error) {
 		return Report{}, err
 	}
 	defer lock.Close()
-	report := d.remembered()
+	report := d.loadCache()
 	var failed []string
 	fail := func(i int, err error) {
 		s := &report.Repos[i]
-		s.Error, failed = err.Error(), append(failed, s.Name)
-		d.complain(s.Name, err)
+		s.Error = err.Error()
+		failed = append(failed, s.Name)
+		d.reportError(s.Name, err)
 	}
 	open := make([]*branch, len(report.Repos))
-	for i, of := range slices.Clone(d.Box.Record.Ticket.Repos) {
-		b, err := d.look(ctx, of, o.Base)
+	for i, ticketRepo := range slices.Clone(d.Box.Record.Ticket.Repos) {
+		b, err := d.loadBranch(ctx, ticketRepo, o.Base)
 		if err == nil {
 			err = d.publish(ctx, b, o)
 		}
@@ -108,90 +113,98 @@ func (d Desk) Publish(ctx context.Context, o Options) (Report, error) {
 			open[i] = b
 		}
 	}
-	d.remember(report)
+	d.saveCache(report)
 	for i, b := range open {
 		if b == nil {
 			continue
 		}
-		if err := b.amend(ctx, report, o); err != nil {
+		if err := b.updatePullRequest(ctx, report, o); err != nil {
 			fail(i, err)
 		}
 	}
 	switch {
 	case len(failed) > 0:
-		return report, msg.WithHint(errors.New("not done for "+strings.Join(failed, ", ")), "mend that, and paddock pr does the rest")
+		return report, msg.WithHint(errors.New("not done for "+strings.Join(failed, ", ")), "fix that, and run paddock pr again to do the rest")
 	case !slices.ContainsFunc(report.Repos, func(s Status) bool { return s.URL != "" }):
 		return report, msg.WithHint(errors.New("there is nothing to push"), "commit on the ticket's branch first")
 	}
 	return report, nil
 }
 
-// A branch is how a repository's work stands against the forge.
+// A branch holds the state of a repository's ticket branch, and of its pull request.
 type branch struct {
 	*repo
-	request   request
+	request   pullRequest
 	tip, base string
-	// fresh lists the commits that are neither in the base nor merged, newest first.
-	fresh []string
+	// newCommits lists the commits that are neither in the base nor merged, newest first.
+	newCommits []string
 }
 
-// look returns a branch as soon as the forge has answered, even with an error.
-func (d Desk) look(ctx context.Context, of ticket.Repo, base string) (*branch, error) {
-	r, q, err := d.ask(ctx, of)
+// loadBranch queries the forge, syncs the branch and fetches its base. Once the forge has answered, it returns the
+// branch even if there is an error.
+func (d Desk) loadBranch(ctx context.Context, ticketRepo ticket.Repo, base string) (*branch, error) {
+	r, pr, err := d.queryForge(ctx, ticketRepo)
 	if err != nil {
 		return nil, err
 	}
-	if q.state() == Active {
-		r.Base = q.Base.Ref
+	if pr.state() == Active {
+		r.Base = pr.Base.Ref
 	}
 	r.Base = cmp.Or(base, r.Base)
-	b := &branch{repo: r, request: q}
+	b := &branch{repo: r, request: pr}
 	if err := ticket.Sync(ctx, d.Host, d.Box, r.Name); err != nil {
 		return b, err
 	}
-	if b.base, err = r.freshBase(ctx); err != nil {
+	if b.base, err = r.fetchBase(ctx); err != nil {
 		return b, err
 	}
-	return b, b.survey(ctx)
+	return b, b.listNewCommits(ctx)
 }
 
-func (b *branch) survey(ctx context.Context) (err error) {
-	switch b.tip = b.commit(ctx, heads+b.Branch); {
+// listNewCommits sets b.tip and b.newCommits.
+func (b *branch) listNewCommits(ctx context.Context) (err error) {
+	b.tip = b.commit(ctx, branchPrefix+b.Branch)
+	switch {
 	case b.tip == "":
 		err = msg.WithHint(errors.New("it has no branch "+b.Branch), "run paddock work for the ticket again")
 	case b.request.state() == Merged:
-		b.fresh, err = b.unmerged(ctx, b.request, b.tip, b.base)
+		b.newCommits, err = b.unmerged(ctx, b.request, b.tip, b.base)
 	default:
-		b.fresh, err = b.commits(ctx, b.base+".."+b.tip)
+		b.newCommits, err = b.commits(ctx, b.base+".."+b.tip)
 	}
 	return err
 }
 
+// publish pushes one branch and opens its pull request. If the last pull request was merged, it first moves the work to
+// a follow-up branch.
 func (d Desk) publish(ctx context.Context, b *branch, o Options) error {
-	if unsaved, err := ticket.Unsaved(ctx, d.Host, d.Box, b.Name); err != nil {
+	unsaved, err := ticket.Unsaved(ctx, d.Host, d.Box, b.Name)
+	if err != nil {
 		return err
-	} else if len(unsaved) > 0 {
-		d.tell("warning: "+b.Name, "not pushed: "+strings.Join(unsaved, ", "))
 	}
-	// A follow-up's name can be that of a branch that was merged, and deleted, before this ticket.
-	for b.request.state() == Merged && len(b.fresh) > 0 {
-		err := d.move(ctx, b.repo, b.tip, b.base, b.fresh)
+	if len(unsaved) > 0 {
+		d.notifyAbout("warning: "+b.Name, "not pushed: "+strings.Join(unsaved, ", "))
+	}
+	// This is a loop because the follow-up's name may belong to a branch that was merged and deleted before this ticket
+	// existed.
+	for b.request.state() == Merged && len(b.newCommits) > 0 {
+		err := d.moveToNextBranch(ctx, b.repo, b.tip, b.base, b.newCommits)
 		if err == nil {
-			b.request, err = b.find(ctx)
+			b.request, err = b.findPullRequest(ctx)
 		}
 		if err == nil {
-			err = b.survey(ctx)
+			err = b.listNewCommits(ctx)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	if len(b.fresh) == 0 {
+	if len(b.newCommits) == 0 {
 		why := " has no commits beyond " + b.Base
 		if b.request.state() == Merged {
 			why = " is merged, and has no commits since"
 		}
-		d.tell(b.Name, b.Branch+why)
+		d.notifyAbout(b.Name, b.Branch+why)
 		return nil
 	}
 	if err := b.push(ctx, b.tip, b.base); err != nil {
@@ -202,24 +215,24 @@ func (d Desk) publish(ctx context.Context, b *branch, o Options) error {
 	}
 	if b.request.state() == Active {
 		if o.Draft && !b.request.Draft {
-			d.tell(b.Name, "its pull request is open already; gh pr ready --undo "+b.url(b.request)+" makes it a draft")
+			d.notifyAbout(b.Name, "its pull request is open already; gh pr ready --undo "+b.url(b.request)+" makes it a draft")
 		}
 		return nil
 	}
-	q, err := b.open(ctx, d.Box.Record.Ticket.Name, b.fresh, o)
-	b.request = q
+	pr, err := b.createPullRequest(ctx, d.Box.Record.Ticket.Name, b.newCommits, o)
+	b.request = pr
 	return err
 }
 
-// amend brings an open request's links up to date, and its title and base if the user named them.
-func (b *branch) amend(ctx context.Context, report Report, o Options) error {
+// updatePullRequest updates the links in an open pull request. It also sets the title and base, if the user gave them.
+func (b *branch) updatePullRequest(ctx context.Context, report Report, o Options) error {
 	var others []string
 	for _, s := range report.Repos {
 		if s.Name != b.Name && s.URL != "" {
 			others = append(others, s.URL)
 		}
 	}
-	var change fields
+	var change requestBody
 	if o.Title != b.request.Title {
 		change.Title = o.Title
 	}
@@ -228,17 +241,17 @@ func (b *branch) amend(ctx context.Context, report Report, o Options) error {
 	}
 	number := fmt.Sprint("/", b.request.Number)
 	if withLinks(b.request.Body, others) != b.request.Body {
-		// The pushes took time, in which someone may have written there.
-		now, err := call[request](ctx, b.repo, "GET", number, nil)
+		// Fetch the body again, because someone may have edited it while the branches were being pushed.
+		now, err := callAPI[pullRequest](ctx, b.repo, "GET", number, nil)
 		if err != nil {
 			return err
 		}
 		body := withLinks(now.Body, others)
 		change.Body = &body
 	}
-	if change == (fields{}) {
+	if change == (requestBody{}) {
 		return nil
 	}
-	_, err := call[request](ctx, b.repo, "PATCH", number, &change)
+	_, err := callAPI[pullRequest](ctx, b.repo, "PATCH", number, &change)
 	return err
 }

@@ -51,7 +51,7 @@ func FuzzDescribe(f *testing.F) {
 		if second != "" {
 			messages = append(messages, second)
 		}
-		title, body := describe("T-1", messages)
+		title, body := titleAndBody("T-1", messages)
 		if title == "" || utf8.RuneCountInString(title) > maxTitle || utf8.RuneCountInString(body) > maxBody ||
 			strings.Contains(title, "\n") || strings.ContainsAny(title+body, "\x00\x1b\r") || strings.Contains(body, "<!--") {
 			t.Errorf("title %q, body %q", title, body)

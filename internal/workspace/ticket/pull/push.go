@@ -10,11 +10,11 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/ticket"
 )
 
-const heads = "refs/heads/"
+const branchPrefix = "refs/heads/"
 
 // commit returns the commit that a full ref or a hash names in the user's repository, or "".
 func (r *repo) commit(ctx context.Context, name string) string {
-	hash, _ := r.git(ctx, "rev-parse", "--quiet", "--verify", "--end-of-options", name+"^{commit}") // the failure is the answer
+	hash, _ := r.git(ctx, "rev-parse", "--quiet", "--verify", "--end-of-options", name+"^{commit}") // A failure means that there is no such commit.
 	return hash
 }
 
@@ -29,9 +29,9 @@ func (r *repo) fetch(ctx context.Context, remote, refspec string) error {
 	return err
 }
 
-// freshBase returns the commit that the remote has for the base now.
-func (r *repo) freshBase(ctx context.Context) (string, error) {
-	if _, err := r.git(ctx, "check-ref-format", heads+r.Base); err != nil || r.Base == r.Branch {
+// fetchBase validates and fetches the base branch, and returns its commit.
+func (r *repo) fetchBase(ctx context.Context) (string, error) {
+	if _, err := r.git(ctx, "check-ref-format", branchPrefix+r.Base); err != nil || r.Base == r.Branch {
 		return "", msg.WithHint(fmt.Errorf("%q cannot be the base of %s", msg.Clip(r.Base), r.Branch), "name another branch with --base")
 	}
 	base, err := ticket.FetchBase(ctx, r.host, r.Repo)
@@ -41,51 +41,52 @@ func (r *repo) freshBase(ctx context.Context) (string, error) {
 	return base, nil
 }
 
-// published returns the commit that the remote has for a branch, or "".
-func (r *repo) published(ctx context.Context, branch string) (string, error) {
-	list, err := r.git(ctx, "ls-remote", "--", r.pushTo, heads+branch)
+// remoteTip returns the commit of a branch on the push remote, or "" if the remote has no such branch.
+func (r *repo) remoteTip(ctx context.Context, branch string) (string, error) {
+	list, err := r.git(ctx, "ls-remote", "--", r.pushTo, branchPrefix+branch)
 	for entry := range strings.SplitSeq(list, "\n") {
-		if hash, ref, _ := strings.Cut(entry, "\t"); ref == heads+branch {
+		if hash, ref, _ := strings.Cut(entry, "\t"); ref == branchPrefix+branch {
 			return hash, err
 		}
 	}
 	return "", err
 }
 
-// push makes tip the remote's branch, and changes nothing else there.
+// push sets the remote's branch to tip, and changes nothing else on the remote.
 func (r *repo) push(ctx context.Context, tip, base string) error {
-	there, err := r.published(ctx, r.Branch)
-	if err != nil || there == tip {
+	remoteHash, err := r.remoteTip(ctx, r.Branch)
+	if err != nil || remoteHash == tip {
 		return err
 	}
-	if there != "" {
-		if err := r.checkReplace(ctx, there, tip, base); err != nil {
+	if remoteHash != "" {
+		if err := r.checkReplace(ctx, remoteHash, tip, base); err != nil {
 			return err
 		}
 	}
-	// The lease makes the push fail if the branch has moved since it was looked at.
-	_, err = r.git(ctx, "push", "--quiet", "--no-verify", "--no-follow-tags", "--force-with-lease="+heads+r.Branch+":"+there,
-		"--", r.pushTo, tip+":"+heads+r.Branch)
+	// The lease makes the push fail if the remote's branch has moved since remoteTip read it.
+	_, err = r.git(ctx, "push", "--quiet", "--no-verify", "--no-follow-tags", "--force-with-lease="+branchPrefix+r.Branch+":"+remoteHash,
+		"--", r.pushTo, tip+":"+branchPrefix+r.Branch)
 	return err
 }
 
-// checkReplace refuses a tip that would take someone else's work off the remote's branch.
-func (r *repo) checkReplace(ctx context.Context, there, tip, base string) error {
-	if _, err := r.git(ctx, "merge-base", "--is-ancestor", there, tip); err == nil {
+// checkReplace refuses a force push that would remove someone else's commits from the remote's branch.
+func (r *repo) checkReplace(ctx context.Context, remoteHash, tip, base string) error {
+	if _, err := r.git(ctx, "merge-base", "--is-ancestor", remoteHash, tip); err == nil {
 		return nil
 	}
 	refusal := msg.WithHint(fmt.Errorf("the branch %s on %s has someone else's commits that the ticket lacks, and is left as it is", r.Branch, r.pushTo),
-		"take them in with git merge "+there+" in the ticket's sandbox, and run paddock pr again")
-	if there != r.Pushed {
-		// The folder borrows the user's objects, so this is what lets the sandbox merge them.
-		if err := r.fetch(ctx, r.pushTo, "+"+heads+r.Branch+":refs/remotes/"+r.pushTo+"/"+r.Branch); err != nil {
+		"take them in with git merge "+remoteHash+" in the ticket's sandbox, and run paddock pr again")
+	if remoteHash != r.Pushed {
+		// The folder borrows the user's objects, so this fetch lets the sandbox merge those commits.
+		if err := r.fetch(ctx, r.pushTo, "+"+branchPrefix+r.Branch+":refs/remotes/"+r.pushTo+"/"+r.Branch); err != nil {
 			return err
 		}
 		return refusal
 	}
-	// The last push may itself have held commits of others. A rebase keeps their author and its date.
+	// The last push may itself have included other people's commits. A rebase keeps a commit's author and author date,
+	// so those identify it.
 	var sides [2][]string
-	for i, span := range []string{tip + ".." + there, there + ".." + tip} {
+	for i, span := range []string{tip + ".." + remoteHash, remoteHash + ".." + tip} {
 		log, err := r.git(ctx, "log", "--no-merges", "--format=%at %ae", span, "^"+base, "--")
 		if err != nil {
 			return err

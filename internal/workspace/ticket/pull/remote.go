@@ -13,8 +13,8 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/ticket"
 )
 
-// An address is a repository on a forge. Its parts hold nothing that needs escaping, in a URL or on a terminal.
-type address struct {
+// A forgeAddress identifies a repository on a forge. None of its parts needs escaping, in a URL or on a terminal.
+type forgeAddress struct {
 	host, owner, name string
 	overSSH           bool
 }
@@ -24,18 +24,18 @@ func isName(s string) bool {
 	return strings.Trim(s, ".") != "" && strings.Trim(s, letters) == ""
 }
 
-// parseAddress reads a remote's URL, in any of git's spellings.
-func parseAddress(remote string) (address, bool) {
+// parseAddress parses a remote's URL, in any form that git accepts.
+func parseAddress(remote string) (forgeAddress, bool) {
 	if before, path, ok := strings.Cut(remote, ":"); ok && !strings.Contains(remote, "://") && !strings.Contains(before, "/") {
 		remote = "ssh://" + before + "/" + path
 	}
 	u, err := url.Parse(remote)
 	if err != nil {
-		return address{}, false
+		return forgeAddress{}, false
 	}
-	a := address{host: strings.ToLower(u.Hostname()), overSSH: strings.Contains(u.Scheme, "ssh")}
+	a := forgeAddress{host: strings.ToLower(u.Hostname()), overSSH: strings.Contains(u.Scheme, "ssh")}
 	a.owner, a.name, _ = strings.Cut(strings.TrimSuffix(strings.Trim(u.Path, "/"), ".git"), "/")
-	// gh knows a host by its name alone, and would take another port's repository for that of port 443.
+	// gh identifies a host only by name, so it would confuse a repository on another port with the one on port 443.
 	web := (u.Scheme == "https" || u.Scheme == "http") && (u.Port() == "" || u.Port() == "443")
 	return a, (a.overSSH || web) && isName(a.host) && a.host[0] != '-' && isName(a.owner) && isName(a.name)
 }
@@ -44,21 +44,23 @@ func parseAddress(remote string) (address, bool) {
 type repo struct {
 	ticket.Repo
 	host host.Host
-	// pushTo is the remote that takes the branch, and owner its owner. It is not Remote when the user has a fork.
+	// pushTo is the remote that the branch is pushed to, and owner is that remote's owner. pushTo differs from Remote
+	// if the user has a fork.
 	pushTo, owner string
-	at            address
+	forge         forgeAddress
 }
 
-func locate(ctx context.Context, h host.Host, of ticket.Repo) (*repo, error) {
-	r := &repo{Repo: of, host: h}
+// newRepo looks up the forge address and the push remote of one of a ticket's repositories.
+func newRepo(ctx context.Context, h host.Host, ticketRepo ticket.Repo) (*repo, error) {
+	r := &repo{Repo: ticketRepo, host: h}
 	if r.Remote == "" {
-		r.Remote = "origin" // it may have been added since
+		r.Remote = "origin" // The remote may have been added after the ticket was made.
 	}
 	var err error
-	if r.at, err = r.address(ctx, r.Remote); err != nil {
+	if r.forge, err = r.address(ctx, r.Remote); err != nil {
 		return nil, err
 	}
-	r.pushTo, r.owner = cmp.Or(r.config(ctx, "remote.pushDefault"), r.Remote), r.at.owner
+	r.pushTo, r.owner = cmp.Or(r.config(ctx, "remote.pushDefault"), r.Remote), r.forge.owner
 	if r.pushTo == r.Remote {
 		return r, nil
 	}
@@ -76,13 +78,13 @@ func (r *repo) config(ctx context.Context, key string) string {
 	return value
 }
 
-func (r *repo) address(ctx context.Context, remote string) (address, error) {
+func (r *repo) address(ctx context.Context, remote string) (forgeAddress, error) {
 	// The URL is never shown, as it may hold a password.
 	raw, err := r.git(ctx, "remote", "get-url", "--", remote)
 	if ctx.Err() != nil {
-		return address{}, ctx.Err()
+		return forgeAddress{}, ctx.Err()
 	} else if err != nil {
-		return address{}, msg.WithHint(errors.New("it has no remote "+remote),
+		return forgeAddress{}, msg.WithHint(errors.New("it has no remote "+remote),
 			"add one: git -C "+msg.Quote(r.Origin)+" remote add "+msg.Quote(remote)+" URL")
 	}
 	a, ok := parseAddress(raw)
@@ -91,7 +93,7 @@ func (r *repo) address(ctx context.Context, remote string) (address, error) {
 			"push the branch "+r.Branch+" yourself, from "+msg.Quote(r.Origin))
 	}
 	if a.overSSH {
-		a.host = realHost(ctx, r.host, a.host)
+		a.host = resolveSSHAlias(ctx, r.host, a.host)
 	}
 	if strings.HasSuffix(a.host, ".github.com") {
 		a.host = "github.com"
@@ -99,14 +101,14 @@ func (r *repo) address(ctx context.Context, remote string) (address, error) {
 	return a, nil
 }
 
-// realHost looks an alias up in the user's ssh config. That makes no connection.
-func realHost(ctx context.Context, h host.Host, alias string) string {
+// resolveSSHAlias returns the real host name for an alias in the user's ssh config. It makes no connection.
+func resolveSSHAlias(ctx context.Context, h host.Host, alias string) string {
 	cmd, err := h.Command(ctx, "ssh", "-G", "--", alias)
 	if err != nil || alias == "github.com" {
 		return alias
 	}
 	cmd.WaitDelay = pipeDelay
-	settings, _ := cmd.Output() // with no answer, the alias stands
+	settings, _ := cmd.Output() // If ssh fails, the alias is used as it is.
 	for line := range strings.SplitSeq(string(settings), "\n") {
 		if name, ok := strings.CutPrefix(line, "hostname "); ok && isName(name) {
 			return name

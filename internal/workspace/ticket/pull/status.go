@@ -13,13 +13,13 @@ import (
 )
 
 const (
-	cacheLife = time.Minute
-	// statusPatience is how long Status waits for the forge.
-	statusPatience = 5 * time.Second
-	maxCache       = 1 << 20
+	cacheTTL = time.Minute
+	// statusTimeout is how long Status waits for the forge.
+	statusTimeout = 5 * time.Second
+	maxCache      = 1 << 20
 )
 
-// State is how far a repository's branch has come.
+// State is the state of a branch's pull request.
 type State string
 
 // The states.
@@ -42,21 +42,21 @@ type Status struct {
 	Branch string `json:"branch"`
 	State  State  `json:"state"`
 	URL    string `json:"url,omitempty"`
-	// Checked is when the forge last answered, and Error what has gone wrong since.
+	// Checked is when the forge last answered. Error describes any failure since then.
 	Checked time.Time `json:"checked,omitzero"`
 	Error   string    `json:"error,omitempty"`
 }
 
-func (r *repo) status(q request) Status {
-	return Status{Name: r.Name, Branch: r.Branch, State: q.state(), URL: r.url(q), Checked: time.Now().UTC()}
+func (r *repo) status(pr pullRequest) Status {
+	return Status{Name: r.Name, Branch: r.Branch, State: pr.state(), URL: r.url(pr), Checked: time.Now().UTC()}
 }
 
-func (d Desk) cache() string { return filepath.Join(d.Box.Dir, "pulls.json") }
+func (d Desk) cachePath() string { return filepath.Join(d.Box.Dir, "pulls.json") }
 
-// remembered returns what was last learnt, however long ago.
-func (d Desk) remembered() Report {
+// loadCache returns the last known status of each repository, however old it is.
+func (d Desk) loadCache() Report {
 	var old Report
-	if content, err := safefs.ReadFile(os.OpenFile, d.cache(), maxCache); err != nil || json.Unmarshal(content, &old) != nil {
+	if content, err := safefs.ReadFile(os.OpenFile, d.cachePath(), maxCache); err != nil || json.Unmarshal(content, &old) != nil {
 		old = Report{}
 	}
 	now := Report{Name: d.Box.Record.Ticket.Name}
@@ -72,43 +72,46 @@ func (d Desk) remembered() Report {
 	return now
 }
 
-func (d Desk) remember(report Report) {
+func (d Desk) saveCache(report Report) {
 	if content, err := json.Marshal(report); err == nil {
-		_ = safefs.WriteCache(d.cache(), content) // without it, the forge is asked again
+		_ = safefs.WriteCache(d.cachePath(), content) // Without the cache, the forge is just asked again.
 	}
 }
 
-// Status describes the ticket. Where the forge does not answer soon, it gives the last answer and the reason.
+// Status returns the state of the ticket's pull requests. If the forge does not answer in time, the result has the last
+// known state and the error.
 func (d Desk) Status(ctx context.Context) Report {
-	ctx, cancel := context.WithTimeout(ctx, statusPatience)
+	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
-	report, asked := d.remembered(), false
+	report, asked := d.loadCache(), false
 	var wg sync.WaitGroup
-	for i, of := range d.Box.Record.Ticket.Repos {
+	for i, ticketRepo := range d.Box.Record.Ticket.Repos {
 		s := &report.Repos[i]
-		if age := time.Since(s.Checked); age >= 0 && age < cacheLife {
+		if age := time.Since(s.Checked); age >= 0 && age < cacheTTL {
 			continue
 		}
 		asked = true
 		wg.Go(func() {
-			if r, q, err := d.ask(ctx, of); err != nil {
+			if r, pr, err := d.queryForge(ctx, ticketRepo); err != nil {
 				s.Error = err.Error()
 			} else {
-				*s = r.status(q)
+				*s = r.status(pr)
 			}
 		})
 	}
-	if wg.Wait(); asked {
-		d.remember(report)
+	wg.Wait()
+	if asked {
+		d.saveCache(report)
 	}
 	return report
 }
 
-func (d Desk) ask(ctx context.Context, of ticket.Repo) (*repo, request, error) {
-	r, err := locate(ctx, d.host(), of)
+// queryForge locates a repository on its forge, and finds the pull request for its branch.
+func (d Desk) queryForge(ctx context.Context, ticketRepo ticket.Repo) (*repo, pullRequest, error) {
+	r, err := newRepo(ctx, d.host(), ticketRepo)
 	if err != nil {
-		return nil, request{}, err
+		return nil, pullRequest{}, err
 	}
-	q, err := r.find(ctx)
-	return r, q, err
+	pr, err := r.findPullRequest(ctx)
+	return r, pr, err
 }

@@ -1,0 +1,43 @@
+package ticket
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/paddock-sandbox/paddock/internal/state/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+)
+
+// A State describes one folder of a ticket.
+type State struct {
+	Name   string `json:"name"`
+	Path   string `json:"path"`
+	Origin string `json:"origin"`
+	Branch string `json:"branch"`
+	Base   string `json:"base"`
+	// Ahead and Behind count commits against the base as it was last fetched.
+	Ahead  int `json:"ahead"`
+	Behind int `json:"behind"`
+	// Unsaved lists what would be lost if the folder were removed.
+	Unsaved []string `json:"unsaved"`
+}
+
+// List syncs each folder, as Sync does, and returns its state.
+func List(ctx context.Context, h host.Host, box *store.Sandbox) ([]State, error) {
+	t, err := lockTicket(h, box)
+	if err != nil {
+		return nil, err
+	}
+	defer t.unlock()
+	var states []State
+	for _, r := range t.repos() {
+		s := State{Name: r.Name, Path: r.Worktree, Origin: r.Origin, Branch: r.Branch, Base: r.Base}
+		s.Unsaved = t.findUnsaved(ctx, r)
+		userRepo := userRepository(t.host, r)
+		// If either branch is missing, the command fails and both counts stay zero.
+		counts, _ := userRepo.run(ctx, "rev-list", "--left-right", "--count", baseCommit(ctx, userRepo, r)+"..."+branchPrefix+r.Branch, "--")
+		_, _ = fmt.Sscan(counts, &s.Behind, &s.Ahead)
+		states = append(states, s)
+	}
+	return states, nil
+}
