@@ -10,10 +10,8 @@ import (
 	"net/netip"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
+	"github.com/paddock-sandbox/paddock/internal/sys/charset"
 )
 
 // These limits are well above the largest public lists, which have about three million names in 100 MiB.
@@ -75,8 +73,8 @@ func parse(r io.Reader, add func(name string, k entryKind)) (skipped int, err er
 	return skipped, nil
 }
 
-// newTextReader returns the list as UTF-8 text. It recognizes gzip and UTF-16 by the first bytes, because servers often
-// send the wrong headers for lists.
+// newTextReader returns the list as UTF-8 text. It recognizes gzip by the first bytes, because servers often send the
+// wrong headers for lists.
 func newTextReader(r io.Reader) (io.Reader, error) {
 	in := bufio.NewReader(&limitedReader{r, maxBytes})
 	if start, _ := in.Peek(2); string(start) == "\x1f\x8b" {
@@ -86,17 +84,7 @@ func newTextReader(r io.Reader) (io.Reader, error) {
 		}
 		in = bufio.NewReader(&limitedReader{unpacked, maxBytes})
 	}
-	var unmarked transform.Transformer = transform.Nop
-	switch start, err := in.Peek(2); {
-	case errors.Is(err, io.EOF):
-	case err != nil:
-		return nil, err
-	case start[0] == 0:
-		unmarked = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewDecoder()
-	case start[1] == 0:
-		unmarked = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM).NewDecoder()
-	}
-	return transform.NewReader(in, unicode.BOMOverride(unmarked)), nil
+	return charset.NewReader(in), nil
 }
 
 // A limitedReader fails once too many bytes have been read. io.LimitReader would report EOF instead, and a truncated

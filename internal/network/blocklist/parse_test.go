@@ -65,7 +65,7 @@ func TestFormsAndEncodings(t *testing.T) {
 	for encoding, text := range map[string]string{
 		"plain": everyForm, "gzip": packed(everyForm), "CR": strings.ReplaceAll(everyForm, "\n", "\r"),
 		"BOM and CRLF": "\ufeff" + strings.ReplaceAll(everyForm, "\n", "\r\n"),
-		"UTF-16LE":     utf16(unicode.LittleEndian, unicode.UseBOM), "UTF-16BE, unmarked": utf16(unicode.BigEndian, unicode.IgnoreBOM),
+		"UTF-16LE":     utf16(unicode.LittleEndian, unicode.UseBOM), "UTF-16BE": utf16(unicode.BigEndian, unicode.UseBOM),
 	} {
 		l := listOf(text)
 		if l.Names != 9 || l.Skipped != 6 {
@@ -88,6 +88,7 @@ func TestTextThatIsNotAListIsRefused(t *testing.T) {
 	for _, text := range []string{
 		"", "\n", "Not Found", "Forbidden", `{"error":"x.test"}`, "\n<!DOCTYPE html>\nads.test\n", packed(everyForm)[:60],
 		"a.test\n" + strings.Repeat("a", maxLine+1),
+		must(unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewEncoder().String(everyForm)),
 	} {
 		if _, err := compile(strings.NewReader(text), header{}); err == nil {
 			t.Errorf("%.40q is taken for a list", text)
