@@ -17,21 +17,21 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall/vm/machine"
 )
 
-// A run is one launch of the hypervisor, with all that serves it.
-type run struct {
+// A session is one launch of the hypervisor, together with the servers and sockets that belong to it.
+type session struct {
 	shape   Shape
 	machine Machine
 	console *console
 	control *machine.Control
 	files   *fuse.Server
-	// mounts are the plan's, in the guest's terms.
+	// mounts are the sandbox's mounts, with the sources as the guest sees them.
 	mounts []layout.Mount
-	// ports are by their numbers, after the console.
+	// ports holds the host's end of each serial port, by port number. Index 0 is the console.
 	ports [1 + machine.ControlPort]net.Conn
 }
 
-// end is the last that the guest touches of the host's files, too.
-func (r *run) end() {
+// stop kills the machine and closes the file server. After that the guest cannot touch the host's files.
+func (r *session) stop() {
 	if r.machine != nil {
 		r.machine.Kill()
 	}
@@ -45,77 +45,85 @@ func (r *run) end() {
 	}
 }
 
-// start ends with a guest that awaits its Setup.
+// start restores or boots the machine, and connects the link. When it returns, the guest is waiting for its Setup.
 func (e *enclosure) start(ctx context.Context, saved bool) (err error) {
 	hardware, unusable := e.hypervisor.Hardware()
-	verdict := verdictOn(e.site.Store.Cache, e.hypervisor.ID(), e.boot.Release)
-	tries, err := attempts(e.site.Host.Getenv(acceleratorVariable), hardware, verdict.read(), unusable)
+	accelCache := acceleratorCacheFor(e.opts.Store.Cache, e.hypervisor.ID(), e.boot.Release)
+	attempts, err := bootAttempts(e.opts.Host.Getenv(acceleratorVariable), hardware, accelCache.read(), unusable)
 	if err != nil {
 		return err
 	}
 	if saved {
-		// A share that is missing for now is no reason to give the snapshot up.
-		if err := e.share(nil); err != nil {
+		// Check the shares first. If one is missing for the moment, the start fails and the snapshot is kept.
+		if err := e.newFileServer(nil); err != nil {
 			return err
 		}
-		err := e.restore(ctx, tries)
-		if e.woken = err == nil; ctx.Err() != nil {
+		err := e.restore(ctx, attempts)
+		e.restored = err == nil
+		if ctx.Err() != nil {
 			return ctx.Err()
-		} else if err != nil {
-			e.site.Notify("the snapshot cannot be used: " + msg.Escape(err.Error()) + "\n  the sandbox boots anew, without its processes; its disk is kept")
+		}
+		if err != nil {
+			e.opts.Notify("the snapshot cannot be used: " + msg.Escape(err.Error()) + "\n  the sandbox boots anew, without its processes; its disk is kept")
 		}
 	}
-	if e.site.Lasting {
-		if err := e.forget(); err != nil {
+	if e.opts.Lasting {
+		if err := e.removeSnapshot(); err != nil {
 			return err
 		}
 	}
-	if e.woken {
+	if e.restored {
 		err = e.machine.Resume()
 	} else {
-		err = e.coldBoot(ctx, tries, verdict)
+		err = e.coldBoot(ctx, attempts, accelCache)
 	}
 	if err == nil {
-		defer context.AfterFunc(ctx, e.machine.Kill)()
-		e.stream, err = e.control.Link(e.ports[machine.LinkPort], bootPatience)
+		stop := context.AfterFunc(ctx, e.machine.Kill)
+		defer stop()
+		e.stream, err = e.control.Link(e.ports[machine.LinkPort], bootTimeout)
 	}
 	if ctx.Err() != nil {
 		return ctx.Err()
-	} else if err != nil && e.console != nil {
-		e.site.Notify(e.console.tail())
+	}
+	if err != nil && e.console != nil {
+		e.opts.Notify(e.console.tail())
 		return msg.WithHint(fmt.Errorf("the machine did not start: %w", err), cmp.Or(msg.Hint(err), "see its console above; --kernel names another kernel"))
 	}
 	return err
 }
 
-func (e *enclosure) coldBoot(ctx context.Context, tries []attempt, verdict verdict) (err error) {
-	for _, try := range tries {
-		if err = e.launch(ctx, e.asked.with(try.accelerator), nil, nil); err == nil {
+// coldBoot makes the attempts in order until one boots. If none does, it returns the last error.
+func (e *enclosure) coldBoot(ctx context.Context, attempts []bootAttempt, accelCache acceleratorCache) (err error) {
+	for _, attempt := range attempts {
+		if err = e.launch(ctx, e.requestedShape.withAccelerator(attempt.accelerator), nil, nil); err == nil {
 			stop := context.AfterFunc(ctx, e.machine.Kill)
-			err = e.control.AwaitBoot(try.patience)
+			err = e.control.AwaitBoot(attempt.timeout)
 			stop()
 		}
 		if err != nil {
 			continue
 		}
-		if try.remember {
-			verdict.write(try.accelerator)
+		if attempt.remember {
+			accelCache.write(attempt.accelerator)
 		}
-		if e.balloon = e.shape.Memory; try.warning != "" {
-			e.site.Notify(try.warning)
+		e.balloon = e.shape.Memory
+		if attempt.warning != "" {
+			e.opts.Notify(attempt.warning)
 		}
 		return nil
 	}
 	return err
 }
 
-// launch starts the hypervisor in place of any earlier one. saved and served are the state of the machine and of its file server.
-func (e *enclosure) launch(ctx context.Context, shape Shape, saved io.Reader, served []byte) (err error) {
-	e.end()
-	if e.run = (run{shape: shape}); ctx.Err() != nil {
+// launch stops any earlier session, and starts the hypervisor. To restore a snapshot, pass the saved state of the
+// machine and of its file server. To boot, pass nil for both.
+func (e *enclosure) launch(ctx context.Context, shape Shape, saved io.Reader, fileServerState []byte) (err error) {
+	e.stop()
+	e.session = session{shape: shape}
+	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if err := e.share(served); err != nil {
+	if err := e.newFileServer(fileServerState); err != nil {
 		return err
 	}
 	var files []*os.File
@@ -125,10 +133,12 @@ func (e *enclosure) launch(ctx context.Context, shape Shape, saved io.Reader, se
 		if err != nil {
 			return err
 		}
-		e.ports[i], files = ours, append(files, theirs)
+		e.ports[i] = ours
+		files = append(files, theirs)
 	}
-	e.console, e.control = watch(e.ports[0]), machine.NewControl(e.ports[machine.ControlPort])
-	c := Config{Shape: shape, Arguments: machine.Arguments, Disk: e.disk, Console: files[0], Ports: files[1:], Saved: saved, Notify: e.site.Notify}
+	e.console = captureConsole(e.ports[0])
+	e.control = machine.NewControl(e.ports[machine.ControlPort])
+	c := Config{Shape: shape, Arguments: machine.Arguments, Disk: e.disk, Console: files[0], Ports: files[1:], Saved: saved, Notify: e.opts.Notify}
 	for path, file := range map[string]**os.File{e.boot.Kernel: &c.Kernel, e.boot.Initramfs: &c.Initramfs, e.image: &c.Image} {
 		if *file, err = os.Open(path); err != nil {
 			return err
@@ -138,13 +148,14 @@ func (e *enclosure) launch(ctx context.Context, shape Shape, saved io.Reader, se
 	if e.machine, err = e.hypervisor.Launch(c); err != nil {
 		return err
 	}
-	go e.files.Serve(e.ports[machine.FilesPort]) //nolint:errcheck // a guest that breaks the protocol loses its files
+	go e.files.Serve(e.ports[machine.FilesPort]) //nolint:errcheck // A guest that breaks the protocol only loses its files.
 	return nil
 }
 
-// share makes the file server. The guest's own program is in its memory already.
-func (e *enclosure) share(saved []byte) (err error) {
-	var own, shared []layout.Mount
+// newFileServer creates the file server, and loads its saved state if there is one. The guest's own binary and
+// libraries are not served, because they are in the initramfs.
+func (e *enclosure) newFileServer(saved []byte) (err error) {
+	var guestMounts, shared []layout.Mount
 	for _, m := range e.setup.Mounts {
 		switch m.Target {
 		case layout.Self:
@@ -155,13 +166,14 @@ func (e *enclosure) share(saved []byte) (err error) {
 			shared = append(shared, m)
 			continue
 		}
-		own = append(own, m)
+		guestMounts = append(guestMounts, m)
 	}
-	e.files = fuse.New(fuse.Options{Notify: e.site.Notify})
+	e.files = fuse.New(fuse.Options{Notify: e.opts.Notify})
 	if e.mounts, err = e.files.Share(shared); err != nil {
 		return err
 	}
-	if e.mounts = append(e.mounts, own...); saved != nil {
+	e.mounts = append(e.mounts, guestMounts...)
+	if saved != nil {
 		return e.files.Load(saved)
 	}
 	return nil

@@ -10,25 +10,25 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// What is kept of a console, in memory, and what is shown of that.
+// These constants limit how much console output is kept in memory, and how much of that is shown.
 const (
 	maxConsole     = 16 << 10
 	tailLines      = 25
 	maxConsoleLine = 200
 )
 
-// A console keeps the end of what a machine and its hypervisor print.
+// A console keeps the most recent output of a machine and its hypervisor.
 type console struct {
 	mu   sync.Mutex
-	kept []byte
-	over chan struct{}
+	data []byte
+	done chan struct{}
 }
 
-// watch takes over socket.
-func watch(socket io.ReadCloser) *console {
-	c := &console{over: make(chan struct{})}
+// captureConsole reads socket in the background, and closes it at the end.
+func captureConsole(socket io.ReadCloser) *console {
+	c := &console{done: make(chan struct{})}
 	go func() {
-		defer close(c.over)
+		defer close(c.done)
 		defer socket.Close()
 		_, _ = io.Copy(c, socket)
 	}()
@@ -38,21 +38,23 @@ func watch(socket io.ReadCloser) *console {
 func (c *console) Write(output []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.kept = append(c.kept, output...); len(c.kept) > 2*maxConsole {
-		c.kept = slices.Clone(c.kept[len(c.kept)-maxConsole:])
+	c.data = append(c.data, output...)
+	if len(c.data) > 2*maxConsole {
+		c.data = slices.Clone(c.data[len(c.data)-maxConsole:])
 	}
 	return len(output), nil
 }
 
-// tail returns escaped lines for the user, after a moment for the last words of a machine that is ending.
+// tail returns the last lines of output, escaped for the user. It first waits a moment for the final output of a
+// machine that is exiting.
 func (c *console) tail() string {
 	select {
-	case <-c.over:
+	case <-c.done:
 	case <-time.After(200 * time.Millisecond):
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	lines := strings.FieldsFunc(string(c.kept), func(r rune) bool { return r == '\n' || r == '\r' })
+	lines := strings.FieldsFunc(string(c.data), func(r rune) bool { return r == '\n' || r == '\r' })
 	if len(lines) == 0 {
 		return "the machine's console is empty"
 	}

@@ -19,85 +19,92 @@ import (
 )
 
 const (
-	// haltPatience is how long a machine has to write out its disk. One that is cut off loses what a power cut would.
-	haltPatience = 10 * time.Second
-	tickPatience = 2 * time.Second
-	// The clock is set so often, for a host that sleeps, and a balloon is adjusted so often.
-	clockInterval, balloonInterval = 20 * time.Second, time.Second
+	// haltTimeout is how long a machine gets to flush its disk. A machine that is killed after that loses what it
+	// would lose in a power cut.
+	haltTimeout = 10 * time.Second
+	tickTimeout = 2 * time.Second
+	// clockInterval is how often the machine's clock is set. The clock falls behind when the host sleeps.
+	clockInterval = 20 * time.Second
+	// balloonInterval is how often the memory balloon is adjusted, if the machine uses it.
+	balloonInterval = time.Second
 )
 
+// An enclosure is a guest in a virtual machine.
 type enclosure struct {
-	site       wall.Site
+	opts       wall.Site
 	hypervisor Hypervisor
 	setup      protocol.Setup
-	// asked lacks what depends on the accelerator.
-	asked Shape
-	boot  kernel.Boot
-	// image is the path of the image's disk, and env its variables.
+	// requestedShape is the Shape before an accelerator is chosen, so it may lack the number of CPUs.
+	requestedShape Shape
+	boot           kernel.Boot
+	// image is the path of the read-only disk that holds the image, and env is the image's environment.
 	image, imageID string
 	env            []string
 	disk           *os.File
 	diskRecords    string
-	// held is closed when the machine is gone.
-	held []io.Closer
+	// closers are closed in reverse order when the machine is gone.
+	closers []io.Closer
 
-	run
-	stream             io.ReadWriteCloser
-	woken, halted      bool
-	explain, destroyed sync.Once
+	session
+	stream                   io.ReadWriteCloser
+	restored, halted         bool
+	explainOnce, destroyOnce sync.Once
 
-	// mu has those who steer the machine take turns.
-	mu      sync.Mutex
-	paused  bool
+	// mu serializes the operations that control the machine, and protects the fields below.
+	mu     sync.Mutex
+	paused bool
+	// balloon is how many bytes of memory the machine may use at present.
 	balloon int64
 }
 
 func (e *enclosure) Link() protocol.Conn { return protocol.Conn{Stream: e.stream} }
 
-// Adapt is part of wall.Adapter.
+// Adapt points the mounts at the file server, and the root at the machine's two disks.
 func (e *enclosure) Adapt(setup protocol.Setup) (protocol.Setup, error) {
 	setup.Mounts, setup.Powers = e.mounts, protocol.Full
 	setup.Root = &layout.Root{Dir: machine.Image, Layer: machine.Disk, Env: e.env}
 	return setup, nil
 }
 
-// Copies is part of wall.Machine.
+// Copies implements wall.Machine.
 func (*enclosure) Copies() string { return machine.Copies }
 
-// DiskRecords is part of wall.Machine.
+// DiskRecords implements wall.Machine.
 func (e *enclosure) DiskRecords() string { return e.diskRecords }
 
-// Halted is part of wall.Machine.
+// Halted implements wall.Machine.
 func (e *enclosure) Halted() bool { return e.halted }
 
-// Sync is part of wall.Machine.
+// Sync implements wall.Machine.
 func (e *enclosure) Sync(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, haltPatience)
+	ctx, cancel := context.WithTimeout(ctx, haltTimeout)
 	defer cancel()
-	_ = e.files.Sync(ctx) // only the guest's own view is at stake
+	_ = e.files.Sync(ctx) // A failure affects only what the guest sees.
 }
 
-// Freeze is part of wall.Machine.
+// Freeze implements wall.Machine.
 func (e *enclosure) Freeze(frozen bool) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.paused == frozen {
 		return nil
 	}
-	if e.paused = frozen; frozen {
+	e.paused = frozen
+	if frozen {
 		return e.machine.Pause()
 	}
 	err := e.machine.Resume()
 	if err == nil {
-		_, _ = e.control.Tick(tickPatience) // or the next one sets the clock
+		_, _ = e.control.Tick(tickTimeout) // If this fails, the next tick sets the clock.
 	}
 	return err
 }
 
-// tend keeps the clock right and the balloon in size.
-func (e *enclosure) tend() {
-	ceiling, interval := e.shape.Memory, clockInterval
-	baseline := min(cmp.Or(e.site.Spec.Machine.Baseline, ceiling), ceiling)
+// keepClockAndBalloon periodically sets the machine's clock and resizes its memory balloon, until the machine exits.
+func (e *enclosure) keepClockAndBalloon() {
+	ceiling := e.shape.Memory
+	interval := clockInterval
+	baseline := min(cmp.Or(e.opts.Spec.Machine.Baseline, ceiling), ceiling)
 	if baseline < ceiling {
 		interval = balloonInterval
 	}
@@ -109,9 +116,10 @@ func (e *enclosure) tend() {
 		}
 		e.mu.Lock()
 		if !e.paused {
-			// A machine that is too busy to answer may be short of memory, so its silence counts as that.
-			memory, _ := e.control.Tick(tickPatience)
-			if next := balloonFor(e.balloon, memory.Available, baseline, ceiling); next != e.balloon && e.machine.Balloon(next) == nil {
+			// A machine that is too busy to answer may be short of memory, so an error counts as no memory available.
+			memory, _ := e.control.Tick(tickTimeout)
+			next := nextBalloonSize(e.balloon, memory.Available, baseline, ceiling)
+			if next != e.balloon && e.machine.Balloon(next) == nil {
 				e.balloon = next
 			}
 		}
@@ -123,27 +131,29 @@ func (e *enclosure) Explain(err error) error {
 	if !errors.Is(err, protocol.ErrLost) {
 		return err
 	}
-	e.explain.Do(func() { e.site.Notify(e.console.tail()) })
+	e.explainOnce.Do(func() { e.opts.Notify(e.console.tail()) })
 	return msg.WithHint(err, "the machine has ended; if nobody turned it off, give it more with --memory")
 }
 
-// Destroy always waits, as the next machine needs the disk.
+// Destroy asks the machine to flush its disk, and then kills it. It always waits, because the next machine needs the
+// disk.
 func (e *enclosure) Destroy(bool) error {
-	e.destroyed.Do(func() {
+	e.destroyOnce.Do(func() {
 		e.files.Close()
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		if !e.paused {
-			e.halted = e.control.Halt(haltPatience) == nil
+			e.halted = e.control.Halt(haltTimeout) == nil
 		}
 		e.release()
 	})
 	return nil
 }
 
+// release kills the machine, and frees the disk, the image and the memory reservation.
 func (e *enclosure) release() {
-	e.end()
-	for _, held := range slices.Backward(e.held) {
+	e.stop()
+	for _, held := range slices.Backward(e.closers) {
 		held.Close()
 	}
 }

@@ -19,29 +19,33 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall/vm/machine"
 )
 
-// The files of a snapshot. The manifest is written last, and removed before the machine runs again.
+// A snapshot consists of two files. The manifest is written last, and is removed before the machine runs again.
 const (
 	manifestFile = "machine.json"
 	memoryFile   = "memory"
-	// maxManifest leaves room for the file server's state.
+	// maxManifest is large because the manifest includes the file server's state.
 	maxManifest = 512 << 20
-	// maxDevices bounds what a hypervisor saves beyond the memory and a header for each page.
-	maxDevices = 256 << 20
+	// maxDeviceState limits what a hypervisor may save in addition to the memory and a header for each page.
+	maxDeviceState = 256 << 20
 )
 
-// A manifest says what a saved machine needs to go on. Its format changes only with machine.Version, which the record has.
+// A manifest holds what is needed to restore a saved machine. Its format may change only together with
+// machine.Version, which the sandbox's record stores.
 type manifest struct {
 	Shape Shape `json:"shape"`
-	// Parts has a digest of each thing that must be as it was, by its name for the user.
-	Parts    map[string]string `json:"parts"`
-	Checksum uint32            `json:"checksum"`
-	Balloon  int64             `json:"balloon"`
-	// Files is the file server's.
+	// Parts has a digest of each thing that must not have changed since the save. The keys are stored, and are also
+	// shown to the user.
+	Parts map[string]string `json:"parts"`
+	// Checksum is the CRC-32 of Files followed by the memory file.
+	Checksum uint32 `json:"checksum"`
+	Balloon  int64  `json:"balloon"`
+	// Files is the file server's state.
 	Files []byte `json:"files"`
 }
 
-// fit describes the surroundings of a machine. Its kernel and its guest are in its memory, so they can be upgraded.
-func (e *enclosure) fit() (map[string]string, error) {
+// environmentDigests returns the current value for a manifest's Parts. The kernel's and the guest's binaries are left
+// out: they are in the machine's memory, so upgrading them on the host does no harm.
+func (e *enclosure) environmentDigests() (map[string]string, error) {
 	disk, err := e.disk.Stat()
 	if err != nil {
 		return nil, err
@@ -51,54 +55,60 @@ func (e *enclosure) fit() (map[string]string, error) {
 		switch {
 		case m.Kind != layout.Bind:
 		case m.Private:
-			// Of a sandbox's copies of the workspace, only one is in step with the machine's.
+			// The source counts too, because only one of a sandbox's copies of the workspace is in sync with the
+			// machine's.
 			shared = append(shared, fmt.Sprintf("%q %t %q", m.Target, m.Writable, m.Source))
-		case !m.Optional || host.Within(layout.RunDir, m.Target): // git needs each store of objects that is lent there
+		// Optional mounts may come and go, except those under RunDir: git needs every object store that is lent there.
+		case !m.Optional || host.Within(layout.RunDir, m.Target):
 			shared = append(shared, fmt.Sprintf("%q %t", m.Target, m.Writable))
 		}
 	}
 	slices.Sort(shared)
 	return map[string]string{
 		"the hypervisor": digest(e.hypervisor.ID()), "the image": digest(e.imageID), "the disk": digest(host.Stamp("", disk)),
-		"the kernel": digest(e.site.Spec.Machine.Kernel), "what is shared": digest(shared...),
+		"the kernel": digest(e.opts.Spec.Machine.Kernel), "what is shared": digest(shared...),
 	}, nil
 }
 
-// Protocol is part of wall.Machine.
+// Protocol implements wall.Machine.
 func (*enclosure) Protocol() int { return machine.Version }
 
-// Woken is part of wall.Machine.
-func (e *enclosure) Woken() bool { return e.woken }
+// Woken implements wall.Machine.
+func (e *enclosure) Woken() bool { return e.restored }
 
-// Save is part of wall.Machine.
+// Save implements wall.Machine.
 func (e *enclosure) Save(ctx context.Context) (err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	// Should the snapshot be lost, the disk and the shares have all that was written so far.
-	if err := e.control.Flush(bootPatience); err != nil {
+	// Flush first, so that the disk and the shares have everything that was written, even if the snapshot is lost.
+	if err := e.control.Flush(bootTimeout); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, bootPatience)
+	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
 	defer cancel()
 	m := manifest{Shape: e.shape, Balloon: e.balloon}
-	if m.Files, err = e.files.Save(ctx); err == nil {
-		if err = e.machine.Pause(); err == nil {
-			err = e.write(m)
-		}
+	m.Files, err = e.files.Save(ctx)
+	if err == nil {
+		err = e.machine.Pause()
 	}
-	if e.paused = err == nil; err != nil {
-		os.Remove(filepath.Join(e.site.Box.Snapshot(), memoryFile))
+	if err == nil {
+		err = e.writeSnapshot(m)
+	}
+	e.paused = err == nil
+	if err != nil {
+		os.Remove(filepath.Join(e.opts.Box.Snapshot(), memoryFile))
 		e.files.Continue()
-		return msg.WithHint(errors.Join(err, e.machine.Resume()), "check that "+e.site.Box.Dir+" is on a disk with room; the sandbox runs on")
+		return msg.WithHint(errors.Join(err, e.machine.Resume()), "check that "+e.opts.Box.Dir+" is on a disk with room; the sandbox runs on")
 	}
 	return nil
 }
 
-func (e *enclosure) write(m manifest) error {
-	if err := os.MkdirAll(e.site.Box.Snapshot(), 0o700); err != nil {
+// writeSnapshot writes the paused machine's memory, and then completes and writes the manifest.
+func (e *enclosure) writeSnapshot(m manifest) error {
+	if err := os.MkdirAll(e.opts.Box.Snapshot(), 0o700); err != nil {
 		return err
 	}
-	dir, err := os.OpenRoot(e.site.Box.Snapshot())
+	dir, err := os.OpenRoot(e.opts.Box.Snapshot())
 	if err != nil {
 		return err
 	}
@@ -110,14 +120,15 @@ func (e *enclosure) write(m manifest) error {
 	defer file.Close()
 	sum := crc32.NewIEEE()
 	sum.Write(m.Files)
-	if err := e.machine.Save(&bounded{io.MultiWriter(file, sum), e.shape.Memory + e.shape.Memory/256 + maxDevices}); err != nil {
+	limit := e.shape.Memory + e.shape.Memory/256 + maxDeviceState
+	if err := e.machine.Save(&limitedWriter{io.MultiWriter(file, sum), limit}); err != nil {
 		return err
 	}
 	if err := errors.Join(file.Sync(), e.disk.Sync()); err != nil {
 		return err
 	}
 	m.Checksum = sum.Sum32()
-	if m.Parts, err = e.fit(); err != nil {
+	if m.Parts, err = e.environmentDigests(); err != nil {
 		return err
 	}
 	content, err := json.Marshal(m)
@@ -127,14 +138,15 @@ func (e *enclosure) write(m manifest) error {
 	return safefs.ReplaceFile(dir, manifestFile, content)
 }
 
-// bounded fails once it has been given more than room.
-type bounded struct {
+// A limitedWriter fails once more than its limit has been written to it.
+type limitedWriter struct {
 	io.Writer
-	room int64
+	remaining int64
 }
 
-func (b *bounded) Write(data []byte) (int, error) {
-	if b.room -= int64(len(data)); b.room < 0 {
+func (b *limitedWriter) Write(data []byte) (int, error) {
+	b.remaining -= int64(len(data))
+	if b.remaining < 0 {
 		return 0, errors.New("the machine's state is larger than its memory")
 	}
 	return b.Writer.Write(data)
@@ -142,7 +154,7 @@ func (b *bounded) Write(data []byte) (int, error) {
 
 var errDamaged = errors.New("it is damaged")
 
-// check returns why a saved machine cannot go on as one of these.
+// check returns an error unless the snapshot was saved with the same parts, and with one of the shapes.
 func (m manifest) check(parts map[string]string, shapes []Shape) error {
 	for name, now := range parts {
 		if m.Parts[name] != now {
@@ -155,30 +167,32 @@ func (m manifest) check(parts map[string]string, shapes []Shape) error {
 	return nil
 }
 
-// restore brings the saved machine back, paused. Up to here it has written nothing to its disk.
-func (e *enclosure) restore(ctx context.Context, tries []attempt) error {
+// restore launches the machine from the snapshot, and leaves it paused. Until it is resumed, the machine writes
+// nothing to its disk.
+func (e *enclosure) restore(ctx context.Context, attempts []bootAttempt) error {
 	var m manifest
-	content, err := safefs.ReadFile(os.OpenFile, filepath.Join(e.site.Box.Snapshot(), manifestFile), maxManifest)
+	content, err := safefs.ReadFile(os.OpenFile, filepath.Join(e.opts.Box.Snapshot(), manifestFile), maxManifest)
 	if err != nil || json.Unmarshal(content, &m) != nil {
 		return errDamaged
 	}
-	parts, err := e.fit()
+	parts, err := e.environmentDigests()
 	if err != nil {
 		return err
 	}
 	var shapes []Shape
-	for _, try := range tries {
-		shapes = append(shapes, e.asked.with(try.accelerator))
+	for _, attempt := range attempts {
+		shapes = append(shapes, e.requestedShape.withAccelerator(attempt.accelerator))
 	}
 	if err := m.check(parts, shapes); err != nil {
 		return err
 	}
-	file, err := os.Open(filepath.Join(e.site.Box.Snapshot(), memoryFile))
+	file, err := os.Open(filepath.Join(e.opts.Box.Snapshot(), memoryFile))
 	if err != nil {
 		return errDamaged
 	}
 	defer file.Close()
-	// The hypervisor reads while the sum is taken, and runs nothing until that is known to be right.
+	// The checksum is computed while the hypervisor reads the file. That is safe, because the machine stays paused
+	// until the checksum is verified.
 	sum := crc32.NewIEEE()
 	sum.Write(m.Files)
 	err = e.launch(ctx, m.Shape, io.TeeReader(file, sum), m.Files)
@@ -189,10 +203,11 @@ func (e *enclosure) restore(ctx context.Context, tries []attempt) error {
 	return err
 }
 
-// forget removes the saved machine, which is good for one restoring: after that its disk has moved on.
-func (e *enclosure) forget() error {
+// removeSnapshot removes the saved machine. A snapshot can be restored only once, because the disk changes as soon as
+// the machine runs.
+func (e *enclosure) removeSnapshot() error {
 	for _, name := range []string{manifestFile, memoryFile} {
-		if err := os.Remove(filepath.Join(e.site.Box.Snapshot(), name)); err != nil && !os.IsNotExist(err) {
+		if err := os.Remove(filepath.Join(e.opts.Box.Snapshot(), name)); err != nil && !os.IsNotExist(err) {
 			return err
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
-// Traits says that a machine has a kernel of its own.
+// Traits reports that a machine has its own kernel.
 func (Wall) Traits(context.Context, host.Host, store.Sandbox) wall.Traits {
 	return wall.Traits{OwnKernel: true}
 }

@@ -1,29 +1,26 @@
-// Package vm is the wall that gives the guest a kernel of its own, in a virtual machine with no network device.
-// Start at [Wall].
+// Package vm is the wall that gives the guest its own kernel, in a virtual machine with no network device. Start at
+// [Wall.Start].
 //
-// Commands there are root, so nothing rests on the guest. A machine has two disks that the host never reads, and three
-// serial ports: the link, the file server for the home and the shares, and the control of package machine.
+// Commands in the machine run as root, so no guarantee depends on the guest. A machine has two disks, which the host
+// never reads, and three serial ports: one for the link, one for the file server (package fuse), and one for control
+// messages (package machine). The file server serves the home, the shares and git's objects. The workspace is a copy
+// on the machine's disk.
+//
+// Package kernel prepares what the machine boots, package disk writes the disks, and package qemu is the [Hypervisor].
 package vm
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/paddock-sandbox/paddock/internal/guest/binary"
 	"github.com/paddock-sandbox/paddock/internal/image"
-	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
@@ -33,10 +30,11 @@ import (
 )
 
 const (
-	// usualDisk takes room on the host only as it fills.
-	usualDisk = 32 * gibibyte
-	// diskPatience is for a hypervisor whose supervisor has just been killed.
-	diskPatience = 3 * time.Second
+	// defaultDiskSize can be large because the disk is a sparse file, which takes space on the host only as it fills.
+	defaultDiskSize = 32 * gibibyte
+	// diskLockTimeout is how long to wait for the disk. A hypervisor whose supervisor was just killed may still hold
+	// the lock.
+	diskLockTimeout = 3 * time.Second
 )
 
 // Wall starts machines with the hypervisor that Find returns.
@@ -44,18 +42,26 @@ type Wall struct {
 	Find func(host.Host) (Hypervisor, error)
 }
 
-// Check is part of wall.Checker. Whether hardware that opens can boot a kernel, only a start finds out.
+// Package sandbox finds these optional interfaces by type assertion, so a mismatch would otherwise go unnoticed.
+var (
+	_ wall.Checker   = Wall{}
+	_ wall.Describer = Wall{}
+	_ wall.Adapter   = (*enclosure)(nil)
+	_ wall.Machine   = (*enclosure)(nil)
+)
+
+// Check reports which accelerator a start would try first. Only a start can find out whether it really boots a kernel.
 func (w Wall) Check(_ context.Context, h host.Host) (string, error) {
 	hypervisor, err := w.Find(h)
 	if err != nil {
 		return "", err
 	}
 	hardware, unusable := hypervisor.Hardware()
-	tries, err := attempts(h.Getenv(acceleratorVariable), hardware, "", unusable)
+	attempts, err := bootAttempts(h.Getenv(acceleratorVariable), hardware, "", unusable)
 	switch {
 	case err != nil:
 		return "", fmt.Errorf("%w: %w", wall.ErrUnavailable, err)
-	case tries[0].accelerator != Emulation:
+	case attempts[0].accelerator != Emulation:
 		return string(hardware) + " opens, and is tried at the first boot", nil
 	case unusable != nil:
 		return "emulated, which is slow: " + unusable.Error(), nil
@@ -63,149 +69,108 @@ func (w Wall) Check(_ context.Context, h host.Host) (string, error) {
 	return "emulated, as " + acceleratorVariable + " asks", nil
 }
 
-// Start boots a machine, or restores the one that the sandbox has saved.
-func (w Wall) Start(ctx context.Context, site wall.Site) (_ wall.Enclosure, err error) {
-	e := &enclosure{site: site}
+// Start boots a machine, or restores the sandbox's snapshot if it has one.
+func (w Wall) Start(ctx context.Context, opts wall.Site) (_ wall.Enclosure, err error) {
+	e := &enclosure{opts: opts}
 	defer func() {
 		if err != nil {
 			e.release()
 		}
 	}()
-	asleep := site.Box.Record.Wanted.Asleep
-	if !site.Lasting {
-		asleep = nil
+	snapshot := opts.Box.Record.Wanted.Asleep
+	if !opts.Lasting {
+		snapshot = nil
 	}
-	if asleep != nil && asleep.Protocol != machine.Version {
+	if snapshot != nil && snapshot.Protocol != machine.Version {
 		return nil, msg.WithHint(
-			fmt.Errorf("the snapshot of %s speaks version %d of the guest's protocol, and this paddock version %d", site.Box.ID, asleep.Protocol, machine.Version),
-			"resume it with the paddock that took it, or give up its processes with paddock down "+site.Box.ID.String()+"; its disk is kept")
+			fmt.Errorf("the snapshot of %s speaks version %d of the guest's protocol, and this paddock version %d", opts.Box.ID, snapshot.Protocol, machine.Version),
+			"resume it with the paddock that took it, or give up its processes with paddock down "+opts.Box.ID.String()+"; its disk is kept")
 	}
-	if e.hypervisor, err = w.Find(site.Host); err != nil {
+	if e.hypervisor, err = w.Find(opts.Host); err != nil {
 		return nil, err
 	}
-	if err := e.claimMemory(); err != nil {
+	if err := e.reserveMemory(); err != nil {
 		return nil, err
 	}
-	if err := e.gather(ctx); err != nil {
+	if err := e.prepareBootFiles(ctx); err != nil {
 		return nil, err
 	}
-	if e.setup, err = site.Setup(); err != nil {
+	if e.setup, err = opts.Setup(); err != nil {
 		return nil, err
 	}
-	if err := e.start(ctx, asleep != nil); err != nil {
+	hasSnapshot := snapshot != nil
+	if err := e.start(ctx, hasSnapshot); err != nil {
 		return nil, err
 	}
-	go e.tend()
+	go e.keepClockAndBalloon()
 	return e, nil
 }
 
-func (e *enclosure) claimMemory() error {
+// reserveMemory decides the machine's size, and reserves that much of the host's memory until the machine is gone.
+func (e *enclosure) reserveMemory() error {
 	total, err := hostMemory()
 	if err != nil {
 		return err
 	}
-	if e.asked, err = shapeFor(e.site.Spec, total); err != nil {
+	if e.requestedShape, err = shapeFor(e.opts.Spec, total); err != nil {
 		return err
 	}
-	held, err := stake(filepath.Join(e.site.Store.State, "machines"), claim{e.site.Box.ID.String(), e.asked.Memory, e.site.Lasting}, total)
+	held, err := addReservation(filepath.Join(e.opts.Store.State, "machines"), reservation{e.opts.Box.ID.String(), e.requestedShape.Memory, e.opts.Lasting}, total)
 	if err == nil {
-		e.held = append(e.held, held)
+		e.closers = append(e.closers, held)
 	}
 	return err
 }
 
-// gather finds the kernel and the disks, and makes those that are new.
-func (e *enclosure) gather(ctx context.Context) error {
-	site := e.site
-	img, err := image.Cache{Host: site.Host, Store: site.Store, Notify: site.Notify}.ForSandbox(ctx, site.Box, site.Spec.Image)
+// prepareBootFiles finds the kernel and the two disks, and creates those that do not exist yet.
+func (e *enclosure) prepareBootFiles(ctx context.Context) error {
+	opts := e.opts
+	img, err := image.Cache{Host: opts.Host, Store: opts.Store, Notify: opts.Notify}.ForSandbox(ctx, opts.Box, opts.Spec.Image)
 	if err != nil {
 		return err
 	}
-	e.held, e.imageID, e.env = append(e.held, img), img.ID, img.Config.Env
-	guest, err := binary.Find(site.Host, site.Store.Cache, runtime.GOARCH)
+	e.closers = append(e.closers, img)
+	e.imageID, e.env = img.ID, img.Config.Env
+	guest, err := binary.Find(opts.Host, opts.Store.Cache, runtime.GOARCH)
 	if err != nil {
 		return err
 	}
-	request := KernelRequest(e.hypervisor, site.Spec.Nested)
-	request.Source, request.Init, request.Libraries = site.Spec.Machine.Kernel, guest.Path, guest.Libraries
-	request.ImageID, request.Image = img.ID, func() (io.ReadCloser, error) { return img.Tar(), nil }
-	request.Cache, request.Host, request.Notify = site.Store.Cache, site.Host, site.Notify
+	request := KernelRequest(e.hypervisor, opts.Spec.Nested)
+	request.Source = opts.Spec.Machine.Kernel
+	request.Init, request.Libraries = guest.Path, guest.Libraries
+	request.ImageID = img.ID
+	request.Image = func() (io.ReadCloser, error) { return img.Tar(), nil }
+	request.Cache, request.Host, request.Notify = opts.Store.Cache, opts.Host, opts.Notify
 	if e.boot, err = kernel.Prepare(ctx, request); err != nil {
 		return err
 	}
 	e.image = img.Derived("root.erofs")
 	if _, err := os.Stat(e.image); err != nil {
-		site.Notify("making a disk of the image, once")
+		opts.Notify("making a disk of the image, once")
 		files := img.Tar()
 		defer files.Close()
-		if err := disk.Image(e.image, files); err != nil {
-			return msg.WithHint(fmt.Errorf("making a disk of the image: %w", err), "check that "+site.Store.Cache+" is on a disk with room")
+		if err := disk.WriteImage(e.image, files); err != nil {
+			return msg.WithHint(fmt.Errorf("making a disk of the image: %w", err), "check that "+opts.Store.Cache+" is on a disk with room")
 		}
 	}
 	if e.disk, err = e.openDisk(); err != nil {
 		return err
 	}
-	e.held = append(e.held, e.disk)
+	e.closers = append(e.closers, e.disk)
 	return os.MkdirAll(e.diskRecords, 0o700)
 }
 
-// KernelRequest names the modules that a machine needs.
+// KernelRequest returns a request that lists the kernel modules which a machine needs. The caller fills in the other
+// fields.
 func KernelRequest(hypervisor Hypervisor, nested bool) kernel.Request {
 	r := kernel.Request{
 		Modules: slices.Concat(hypervisor.Modules(), []string{"erofs", "ext4", "overlay", "fuse"}),
-		// Without these there are proxy variables in place of capture, and no ports are published by themselves.
+		// Without these modules, the sandbox uses proxy variables instead of capturing traffic, and does not publish
+		// ports automatically.
 		Optional: []string{"nf_tables", "nft_tproxy", "tcp_diag"},
 	}
 	if nested {
 		r.Optional = append(r.Optional, "kvm_intel", "kvm_amd")
 	}
 	return r
-}
-
-// openDisk locks the sandbox's disk for this image. A run that finds it taken, by a machine or by a snapshot, gets one that is gone afterwards.
-func (e *enclosure) openDisk() (*os.File, error) {
-	box := e.site.Box
-	path := filepath.Join(box.Dir, "disk-"+digest(e.imageID))
-	file, err := e.blank(path)
-	if err != nil {
-		return nil, err
-	}
-	lock := func() bool { return unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil }
-	for began := time.Now(); e.site.Lasting && !lock() && time.Since(began) < diskPatience; {
-		time.Sleep(10 * time.Millisecond)
-	}
-	if lock() {
-		if _, err := os.Stat(filepath.Join(box.Snapshot(), manifestFile)); e.site.Lasting || errors.Is(err, fs.ErrNotExist) {
-			e.diskRecords = filepath.Join(box.Dir, "synced-"+digest(e.imageID))
-			return file, nil
-		}
-	}
-	file.Close()
-	if e.site.Lasting {
-		return nil, msg.WithHint(fmt.Errorf("the disk of the sandbox %s %w", box.ID, store.ErrInUse), "let that end first, or use another sandbox with -s NAME")
-	}
-	e.site.Notify("the sandbox's disk is in use, so this run starts from the bare image, and keeps only its home and the project")
-	path = filepath.Join(box.Dir, "disk-"+rand.Text())
-	defer os.Remove(path)
-	e.diskRecords = path + "-synced"
-	e.held = append(e.held, temporaryDir(e.diskRecords))
-	return e.blank(path)
-}
-
-// A temporaryDir is removed by Close.
-type temporaryDir string
-
-func (d temporaryDir) Close() error { return os.RemoveAll(string(d)) }
-
-func (e *enclosure) blank(path string) (*os.File, error) {
-	asked := e.site.Spec.Machine.Disk
-	info, err := os.Stat(path)
-	if err != nil {
-		if err := disk.Blank(path, cmp.Or(asked, usualDisk)); err != nil {
-			return nil, msg.WithHint(fmt.Errorf("making the sandbox's disk: %w", err), "check that "+e.site.Box.Dir+" is on a disk with room")
-		}
-	} else if asked != 0 && info.Size()/disk.MinSize != asked/disk.MinSize {
-		e.site.Notify("the sandbox's disk stays at " + size(info.Size()) + " until paddock destroy")
-	}
-	return os.OpenFile(path, os.O_RDWR, 0)
 }

@@ -16,19 +16,19 @@ import (
 func TestEmulationIsAskedForOrWarnedOf(t *testing.T) {
 	closed := msg.WithHint(errors.New("permission denied"), "join the group")
 	for _, c := range []struct {
-		asked    string
-		known    Accelerator
-		unusable error
-		want     string // with ! for a warning
+		requestedShape string
+		known          Accelerator
+		unusable       error
+		want           string // with ! for a warning
 	}{
 		{"", "", nil, "kvm tcg!"}, {"", "kvm", nil, "kvm"}, {"", "tcg", nil, "tcg!"}, {"", "kvm", closed, "tcg!"},
 		{"tcg", "kvm", nil, "tcg"}, {"tcg", "", closed, "tcg"}, {"kvm", "tcg", nil, "kvm"},
 		{"kvm", "", closed, ""}, {"hvf", "", nil, ""},
 	} {
-		tries, err := attempts(c.asked, "kvm", c.known, c.unusable)
+		attempts, err := bootAttempts(c.requestedShape, "kvm", c.known, c.unusable)
 		var got []string
-		for _, try := range tries {
-			got = append(got, string(try.accelerator)+strings.Repeat("!", min(len(try.warning), 1)))
+		for _, attempt := range attempts {
+			got = append(got, string(attempt.accelerator)+strings.Repeat("!", min(len(attempt.warning), 1)))
 		}
 		if strings.Join(got, " ") != c.want || (msg.Hint(err) != "") != (c.want == "") {
 			t.Errorf("%+v: got %v, %v", c, got, err)
@@ -38,11 +38,11 @@ func TestEmulationIsAskedForOrWarnedOf(t *testing.T) {
 
 func TestFailedHardwareIsTriedAgainLater(t *testing.T) {
 	for accelerator, want := range map[Accelerator]Accelerator{"kvm": "kvm", Emulation: ""} {
-		v := verdictOn(t.TempDir(), "qemu", "6.1")
+		v := acceleratorCacheFor(t.TempDir(), "qemu", "6.1")
 		if v.write(accelerator); v.read() != accelerator {
 			t.Errorf("%s was not remembered", accelerator)
 		}
-		if err := os.Chtimes(string(v), time.Time{}, time.Now().Add(-distrust-time.Hour)); err != nil || v.read() != want {
+		if err := os.Chtimes(string(v), time.Time{}, time.Now().Add(-retryHardwareAfter-time.Hour)); err != nil || v.read() != want {
 			t.Errorf("an old verdict for %s reads %q: %v", accelerator, v.read(), err)
 		}
 	}
@@ -68,15 +68,15 @@ func TestBalloonKeepsItsBoundsAndSettles(t *testing.T) {
 	for range 1000 {
 		baseline := minMemory + random.Int64N(4*gibibyte)
 		ceiling := baseline + random.Int64N(16*gibibyte)
-		if next := balloonFor(ceiling, int64(random.Uint64()), baseline, ceiling); next < baseline || next > ceiling {
+		if next := nextBalloonSize(ceiling, int64(random.Uint64()), baseline, ceiling); next < baseline || next > ceiling {
 			t.Fatalf("%d is outside %d to %d", next, baseline, ceiling)
 		}
-		used, has := random.Int64N(ceiling), ceiling
+		used, current := random.Int64N(ceiling), ceiling
 		for range 100 {
-			has = balloonFor(has, has-used, baseline, ceiling)
+			current = nextBalloonSize(current, current-used, baseline, ceiling)
 		}
-		if has < used || has > max(baseline, 2*used+1) || has != balloonFor(has, has-used, baseline, ceiling) {
-			t.Fatalf("with %d used, between %d and %d, it has %d", used, baseline, ceiling, has)
+		if current < used || current > max(baseline, 2*used+1) || current != nextBalloonSize(current, current-used, baseline, ceiling) {
+			t.Fatalf("with %d used, between %d and %d, it has %d", used, baseline, ceiling, current)
 		}
 	}
 }
@@ -84,17 +84,17 @@ func TestBalloonKeepsItsBoundsAndSettles(t *testing.T) {
 func TestClaimsHoldWhileTheirMachinesRun(t *testing.T) {
 	const total = 8 * gibibyte
 	dir := t.TempDir()
-	large, err := stake(dir, claim{"large", 4 * gibibyte, true}, total)
-	small, smallErr := stake(dir, claim{"small", 2 * gibibyte, true}, total)
+	large, err := addReservation(dir, reservation{"large", 4 * gibibyte, true}, total)
+	small, smallErr := addReservation(dir, reservation{"small", 2 * gibibyte, true}, total)
 	if err := errors.Join(err, smallErr); err != nil {
 		t.Fatal(err)
 	}
 	defer small.Close()
-	if _, err := stake(dir, claim{"third", 2 * gibibyte, false}, total); !strings.Contains(msg.Hint(err), "paddock down large") {
+	if _, err := addReservation(dir, reservation{"third", 2 * gibibyte, false}, total); !strings.Contains(msg.Hint(err), "paddock down large") {
 		t.Errorf("got %v: %s", err, msg.Hint(err))
 	}
 	large.Close()
-	third, err := stake(dir, claim{"third", 2 * gibibyte, false}, total)
+	third, err := addReservation(dir, reservation{"third", 2 * gibibyte, false}, total)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -102,9 +102,9 @@ func TestClaimsHoldWhileTheirMachinesRun(t *testing.T) {
 }
 
 func TestConsoleIsBoundedAndEscaped(t *testing.T) {
-	c := watch(io.NopCloser(strings.NewReader(strings.Repeat("flood\r\n", 1<<20) + "\x1b]0;title\a" + strings.Repeat("x", 999))))
-	<-c.over
-	if tail := c.tail(); len(c.kept) > 2*maxConsole || len(tail) > 1000 || strings.ContainsAny(tail, "\x1b\a\r") || !strings.Contains(tail, "title") {
-		t.Errorf("%d bytes are kept, and shown as %q", len(c.kept), tail)
+	c := captureConsole(io.NopCloser(strings.NewReader(strings.Repeat("flood\r\n", 1<<20) + "\x1b]0;title\a" + strings.Repeat("x", 999))))
+	<-c.done
+	if tail := c.tail(); len(c.data) > 2*maxConsole || len(tail) > 1000 || strings.ContainsAny(tail, "\x1b\a\r") || !strings.Contains(tail, "title") {
+		t.Errorf("%d bytes are kept, and shown as %q", len(c.data), tail)
 	}
 }

@@ -1,5 +1,6 @@
-// Package disk writes the disks of a virtual machine: an [Image] that is read-only, and a [Blank] one.
-// It needs no privilege and no other program, and the host never reads what a guest has written to one.
+// Package disk writes the two disks of a virtual machine: a read-only one from an image ([WriteImage]), and an empty
+// writable one ([WriteBlank]). It needs no privileges and no other program. The host never reads what a guest has
+// written to a disk.
 package disk
 
 import (
@@ -10,18 +11,18 @@ import (
 
 const blockSize = 4096
 
-// A record is a structure on a disk.
+// A record is the bytes of an on-disk structure.
 type record []byte
 
-// set writes a little-endian integer of that many bytes.
+// set writes value at the offset at, as a little-endian integer of size bytes.
 func (r record) set(at, size int, value int64) {
 	for i := range size {
 		r[at+i] = byte(value >> (8 * i))
 	}
 }
 
-// create makes a file whole or not at all.
-func create(path string, fill func(*os.File) error) error {
+// createAtomically creates the file at path with the content that fill writes. If the file already exists, it is kept.
+func createAtomically(path string, fill func(*os.File) error) error {
 	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".new-")
 	if err != nil {
 		return err
@@ -33,11 +34,10 @@ func create(path string, fill func(*os.File) error) error {
 	if err := errors.Join(err, file.Close()); err != nil {
 		return err
 	}
-	// A link replaces nothing, so a disk that is in use stays.
-	if err = os.Link(file.Name(), path); errors.Is(err, os.ErrExist) {
+	// Unlike a rename, a hard link never replaces an existing disk, which may be in use.
+	err = os.Link(file.Name(), path)
+	if err == nil || errors.Is(err, os.ErrExist) {
 		return nil
-	} else if err != nil {
-		return os.Rename(file.Name(), path) // not every file system has links
 	}
-	return nil
+	return os.Rename(file.Name(), path) // Not every file system has hard links.
 }

@@ -29,7 +29,7 @@ func run(t *testing.T, tool string, args ...string) string {
 func TestBlankIsSoundAndSparse(t *testing.T) {
 	for _, size := range []int64{MinSize, 3*MinSize + 5, 32 << 30, 1 << 40} {
 		path := t.TempDir() + "/disk"
-		if err := Blank(path, size); err != nil {
+		if err := WriteBlank(path, size); err != nil {
 			t.Fatal(err)
 		}
 		if out := run(t, "e2fsck", "-fn", path); strings.Contains(out, "? no") {
@@ -39,12 +39,12 @@ func TestBlankIsSoundAndSparse(t *testing.T) {
 		if taken := before.Sys().(*syscall.Stat_t).Blocks * 512; taken > 1<<20 || before.Size() != size/MinSize*MinSize {
 			t.Errorf("a disk of %d bytes has %d and takes %d", size, before.Size(), taken)
 		}
-		err := Blank(path, size)
+		err := WriteBlank(path, size)
 		if after, _ := os.Stat(path); err != nil || !os.SameFile(before, after) {
 			t.Errorf("a second call replaced the disk: %v", err)
 		}
 	}
-	if Blank(t.TempDir()+"/disk", MinSize-1) == nil {
+	if WriteBlank(t.TempDir()+"/disk", MinSize-1) == nil {
 		t.Error("a disk that is too small was made")
 	}
 }
@@ -78,7 +78,7 @@ func TestImageHoldsItsFiles(t *testing.T) {
 	for i := range 400 {
 		headers = append(headers, tar.Header{Name: fmt.Sprintf("many/%0*d", 1+i%200, i), Mode: 0o644, Size: int64(i * 31)})
 	}
-	if err := Image(dir+"/disk", bytes.NewReader(tarOf(headers...))); err != nil {
+	if err := WriteImage(dir+"/disk", bytes.NewReader(tarOf(headers...))); err != nil {
 		t.Fatal(err)
 	}
 	run(t, "fsck.erofs", "--extract="+dir+"/files", dir+"/disk")
@@ -109,7 +109,7 @@ func TestImageRefusals(t *testing.T) {
 		"the root":        {Name: "."},
 	} {
 		dir := t.TempDir()
-		if err := Image(dir+"/disk", bytes.NewReader(tarOf(append(sample(), h)...))); err == nil || !strings.Contains(err.Error(), want) {
+		if err := WriteImage(dir+"/disk", bytes.NewReader(tarOf(append(sample(), h)...))); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 		if left, _ := os.ReadDir(dir); len(left) > 0 {

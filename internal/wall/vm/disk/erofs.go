@@ -16,18 +16,19 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// The layout is that of the kernel's fs/erofs/erofs_fs.h, with nothing compressed or inline:
-// the superblock, then the files as they come, the directories, and the inodes.
+// The format is defined in the kernel's fs/erofs/erofs_fs.h. Nothing is compressed or inlined. The disk holds the
+// superblock, then the files' content in the order of the archive, then the directories, and last the inodes.
 const (
-	slotSize      = 32 // an inode's id is its position, in these
+	// An inode's id is its offset in the inode table, in units of slotSize.
+	slotSize      = 32
 	longInodeSize = 64
 	direntSize    = 12
 )
 
-// Image writes the files of a tar as an EROFS file system, with their owners, modes and capabilities.
-// A file that is there already is kept.
-func Image(path string, files io.Reader) error {
-	return create(path, func(file *os.File) error { return writeImage(file, files, maxImage) })
+// WriteImage writes the files of a tar archive to path as an EROFS file system, with their owners, modes and
+// capabilities. If path already exists, it is kept.
+func WriteImage(path string, files io.Reader) error {
+	return createAtomically(path, func(file *os.File) error { return writeImage(file, files, maxImage) })
 }
 
 type destination interface {
@@ -35,13 +36,14 @@ type destination interface {
 	io.WriterAt
 }
 
+// An erofs is a file system that is being written. size is the number of bytes so far.
 type erofs struct {
 	out         *bufio.Writer
 	size, limit int64
 }
 
-// place appends content in whole blocks, and returns the first.
-func (fs *erofs) place(content io.Reader, size int64) (int64, error) {
+// appendBlocks appends content, padded to whole blocks, and returns the number of its first block.
+func (fs *erofs) appendBlocks(content io.Reader, size int64) (int64, error) {
 	start, padding := fs.size/blockSize, -size&(blockSize-1)
 	if size > fs.limit-fs.size {
 		return 0, fmt.Errorf("the image is over %d GiB", fs.limit>>30)
@@ -54,79 +56,91 @@ func (fs *erofs) place(content io.Reader, size int64) (int64, error) {
 	return start, err
 }
 
-func (fs *erofs) placeRecord(r record) (int64, error) {
-	return fs.place(strings.NewReader(string(r)), int64(len(r)))
+func (fs *erofs) appendRecord(r record) (int64, error) {
+	return fs.appendBlocks(strings.NewReader(string(r)), int64(len(r)))
 }
 
+// writeImage converts a tar archive to an EROFS file system. It fails if the result would exceed limit bytes.
 func writeImage(to destination, files io.Reader, limit int64) error {
-	// Hiding the file's ReadFrom keeps the buffer in use.
-	fs, t := erofs{out: bufio.NewWriterSize(struct{ io.Writer }{to}, 256<<10), limit: limit}, tree{root: newDirectory()}
+	// The wrapper struct hides the file's ReadFrom, which would bypass the buffer.
+	fs := erofs{out: bufio.NewWriterSize(struct{ io.Writer }{to}, 256<<10), limit: limit}
+	t := inodeTree{root: newDirectory()}
+	// Reserve the first block for the superblock, which is written last.
 	super := make(record, 128)
-	if _, err := fs.placeRecord(super); err != nil {
+	if _, err := fs.appendRecord(super); err != nil {
 		return err
 	}
 	for archive := tar.NewReader(files); ; {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		n, err := t.add(header)
 		if n != nil && header.Typeflag == tar.TypeSymlink {
-			n.start, err = fs.placeRecord(record(header.Linkname))
+			n.start, err = fs.appendRecord(record(header.Linkname))
 		} else if n != nil && n.size > 0 {
-			n.start, err = fs.place(archive, n.size)
+			n.start, err = fs.appendBlocks(archive, n.size)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", msg.Quote(header.Name), err)
 		}
 	}
 
-	inodes, end := number(t.root)
+	inodes, end := assignInodeIDs(t.root)
 	table := make(record, end*slotSize)
 	for i, n := range inodes {
 		if n.children != nil {
 			var err error
 			listing := n.listing()
-			if n.start, err = fs.placeRecord(listing); err != nil {
+			if n.start, err = fs.appendRecord(listing); err != nil {
 				return err
 			}
 			n.size = int64(len(listing))
 		}
 		n.encode(table[n.id*slotSize:], i+1)
 	}
-	start, err := fs.placeRecord(table)
+	start, err := fs.appendRecord(table)
 	if err := errors.Join(err, fs.out.Flush()); err != nil {
 		return err
 	}
-	super.set(0, 4, 0xe0f5e1e2)
-	super.set(12, 1, 12) // blocks of 1<<12 bytes
-	super.set(14, 2, t.root.id)
-	super.set(16, 8, int64(len(inodes)))
-	super.set(36, 4, fs.size/blockSize)
-	super.set(40, 4, start)
+	super.set(0, 4, 0xe0f5e1e2)          // magic
+	super.set(12, 1, 12)                 // blkszbits
+	super.set(14, 2, t.root.id)          // root_nid
+	super.set(16, 8, int64(len(inodes))) // inos
+	super.set(36, 4, fs.size/blockSize)  // blocks
+	super.set(40, 4, start)              // meta_blkaddr
 	_, err = to.WriteAt(super, 1024)
 	return err
 }
 
-// number gives each inode its id and its count of links. Those of one directory lie together.
-func number(root *inode) (inodes []*inode, end int64) {
-	end = longInodeSize / slotSize // programs take an inode number of 0 for a deleted file
+// assignInodeIDs gives each inode its id and its link count. It returns the inodes in order, and the size of their
+// table in slots. The inodes of one directory are adjacent.
+func assignInodeIDs(root *inode) (inodes []*inode, end int64) {
+	// The ids do not start at 0, because programs take inode number 0 to mean a deleted file.
+	end = longInodeSize / slotSize
 	add := func(n, parent *inode) {
 		if n.id == 0 {
-			n.id, n.parent, inodes = end, parent, append(inodes, n)
+			n.id, n.parent = end, parent
+			inodes = append(inodes, n)
+			// The inode and its extended attributes are padded to a multiple of longInodeSize.
 			end += int64(longInodeSize+len(n.xattrs)+longInodeSize-1) / longInodeSize * longInodeSize / slotSize
 		}
-		if n.links++; n.children != nil {
+		n.links++
+		if n.children != nil {
 			n.links++
 		}
 	}
 	add(root, root)
-	for next := 0; next != len(inodes); next++ { // the list grows on the way
+	// The list grows during the loop, which makes this a breadth-first walk.
+	for next := 0; next != len(inodes); next++ {
 		dir := inodes[next]
 		for _, name := range slices.Sorted(maps.Keys(dir.children)) {
-			if add(dir.children[name], dir); dir.children[name].children != nil {
+			child := dir.children[name]
+			add(child, dir)
+			if child.children != nil {
 				dir.links++
 			}
 		}
@@ -134,8 +148,9 @@ func number(root *inode) (inodes []*inode, end int64) {
 	return inodes, end
 }
 
+// encode writes the inode to r as a struct erofs_inode_extended, followed by its extended attributes.
 func (n *inode) encode(r record, serial int) {
-	r.set(0, 2, 1) // the long form
+	r.set(0, 2, 1) // This selects the extended (64-byte) form.
 	if len(n.xattrs) > 0 {
 		r.set(2, 2, int64(len(n.xattrs)-8)/4)
 	}
@@ -151,8 +166,9 @@ func (n *inode) encode(r record, serial int) {
 	copy(r[longInodeSize:], n.xattrs)
 }
 
-// listing returns a directory's content. Each block has its entries, in order, and then their names.
+// listing returns a directory's content. Each block holds its entries in sorted order, followed by their names.
 func (n *inode) listing() (all record) {
+	// A file type's index in this list is its code in a directory entry.
 	kinds := []int64{0, unix.S_IFREG, unix.S_IFDIR, unix.S_IFCHR, unix.S_IFBLK, unix.S_IFIFO, unix.S_IFSOCK, unix.S_IFLNK}
 	entries := maps.Clone(n.children)
 	entries["."], entries[".."] = n, n.parent

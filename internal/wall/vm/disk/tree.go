@@ -13,29 +13,33 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Limits on an image, which may be hostile.
+// These limits apply to an image, which may be hostile.
 const (
-	maxNames  = 4 << 20
-	maxMemory = 1 << 30 // of names and extended attributes
+	maxNames = 4 << 20
+	// maxMemory limits the total size of names and extended attributes.
+	maxMemory = 1 << 30
 	maxImage  = 256 << 30
 	maxName   = 255
 	maxPath   = 4095
-	maxXattrs = 2048 // bytes for one file
+	// maxXattrs limits the extended attributes of one file, in bytes.
+	maxXattrs = 2048
 )
 
+// An inode is one file of the image.
 type inode struct {
 	mode, uid, gid, size, links int64
-	// start is the first block of the content, or for a device its number.
+	// start is the first block of the content. For a device, it is the device number.
 	start    int64
 	modified time.Time
 	xattrs   record
-	children map[string]*inode // nil unless it is a directory
+	// children is nil unless the inode is a directory.
+	children map[string]*inode
 	parent   *inode
 	id       int64
 }
 
-// A tree is the names of an image. No link in it is followed.
-type tree struct {
+// An inodeTree is the directory tree of an image. Its methods never follow symlinks.
+type inodeTree struct {
 	root          *inode
 	names, memory int
 }
@@ -44,8 +48,9 @@ func newDirectory() *inode {
 	return &inode{mode: unix.S_IFDIR | 0o755, modified: time.Unix(0, 0), children: map[string]*inode{}}
 }
 
-// holder returns the directory for a path, which it makes if need be, and the name in it. That is "" for the root.
-func (t *tree) holder(file string) (dir *inode, name string, err error) {
+// parentDir returns the directory that contains file, and the file's name in it. It creates missing directories. For
+// the root, the name is "".
+func (t *inodeTree) parentDir(file string) (dir *inode, name string, err error) {
 	names := strings.Split(path.Clean("/" + file)[1:], "/")
 	if len(file) > maxPath || strings.Contains(file, "\x00") || slices.ContainsFunc(names, func(n string) bool { return len(n) > maxName }) {
 		return nil, "", errors.New("the name is too long, or not valid")
@@ -53,39 +58,43 @@ func (t *tree) holder(file string) (dir *inode, name string, err error) {
 	dir = t.root
 	for _, name := range names[:len(names)-1] {
 		if dir.children[name] == nil {
-			t.put(dir, name, newDirectory())
+			t.link(dir, name, newDirectory())
 		}
-		if dir = dir.children[name]; dir.children == nil {
+		dir = dir.children[name]
+		if dir.children == nil {
 			return nil, "", errors.New("its parent is not a directory")
 		}
 	}
 	return dir, names[len(names)-1], nil
 }
 
-func (t *tree) put(dir *inode, name string, n *inode) {
+// link gives n a name in dir, and counts it toward the limits.
+func (t *inodeTree) link(dir *inode, name string, n *inode) {
 	dir.children[strings.Clone(name)] = n
 	t.names++
 	t.memory += len(name) + len(n.xattrs)
 }
 
-// add returns the new inode, whose content is still to be placed, or nil if the entry makes none.
-func (t *tree) add(h *tar.Header) (*inode, error) {
+// add adds one entry of the archive. It returns the new inode, whose content the caller must still write, or nil if
+// the entry needs no new inode.
+func (t *inodeTree) add(h *tar.Header) (*inode, error) {
 	if t.names > maxNames || t.memory > maxMemory {
 		return nil, fmt.Errorf("the image has over %d files, or over %d MiB of names", maxNames, maxMemory>>20)
 	}
-	dir, name, err := t.holder(h.Name)
+	dir, name, err := t.parentDir(h.Name)
 	if err != nil {
 		return nil, err
 	}
 	if h.Typeflag == tar.TypeLink {
-		from, other, err := t.holder(h.Linkname)
+		from, other, err := t.parentDir(h.Linkname)
 		if err != nil || name == "" || from.children[other] == nil || from.children[other].children != nil {
 			return nil, errors.New("it is a hard link to no file")
 		}
-		t.put(dir, name, from.children[other])
+		t.link(dir, name, from.children[other])
 		return nil, nil
 	}
-	n := &inode{mode: h.Mode & 0o7777, uid: int64(h.Uid), gid: int64(h.Gid), modified: h.ModTime, xattrs: xattrs(h.PAXRecords)}
+	n := &inode{mode: h.Mode & 0o7777, uid: int64(h.Uid), gid: int64(h.Gid), modified: h.ModTime, xattrs: encodeXattrs(h.PAXRecords)}
+	// This is Linux's 32-bit encoding of a device number.
 	device := h.Devminor&0xff | h.Devmajor&0xfff<<8 | h.Devminor&^0xff<<12
 	switch h.Typeflag {
 	case tar.TypeReg, tar.TypeGNUSparse:
@@ -106,7 +115,8 @@ func (t *tree) add(h *tar.Header) (*inode, error) {
 		if name == "" {
 			n.children, t.root = t.root.children, n
 			return nil, nil
-		} else if old := dir.children[name]; old != nil && old.children != nil {
+		}
+		if old := dir.children[name]; old != nil && old.children != nil {
 			n.children = old.children
 		}
 	default:
@@ -115,12 +125,13 @@ func (t *tree) add(h *tar.Header) (*inode, error) {
 	if name == "" {
 		return nil, errors.New("the root is not a directory")
 	}
-	t.put(dir, name, n)
+	t.link(dir, name, n)
 	return n, nil
 }
 
-// xattrs encodes a file's capabilities and the attributes of users. Others could steer the overlay that lies on the image.
-func xattrs(pax map[string]string) record {
+// encodeXattrs encodes a file's capabilities and its user.* attributes. It drops all other attributes, because they
+// could control the overlay that is mounted on top of the image.
+func encodeXattrs(pax map[string]string) record {
 	const headerSize, user, security = 12, 1, 6
 	var all record
 	for _, key := range slices.Sorted(maps.Keys(pax)) {

@@ -8,148 +8,158 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func (s *Server) lookup(dir *node, f *fields) error {
-	text := f.text()
-	if err := checkName(text); err != nil {
+// lookup handles FUSE_LOOKUP.
+func (s *Server) lookup(dir *node, f *decoder) error {
+	name := f.cstring()
+	if err := checkName(name); err != nil {
 		return err
 	}
 	if dir.share == nil {
-		return s.lookupShare(text)
-	} else if dir.empty {
+		return s.lookupShare(name)
+	}
+	if dir.placeholder {
 		return unix.ENOENT
 	}
-	p, err := s.enter(dir)
+	p, err := s.openDirNode(dir)
 	if err != nil {
 		return err
 	}
-	if err = s.putFound(p, text); !errors.Is(err, unix.ENOENT) {
+	if err = s.putChild(p, name); !errors.Is(err, unix.ENOENT) {
 		return err
 	}
 	if dir.watch != 0 {
-		s.set(name{dir, text}, nil)
+		s.setEntry(dirEntry{dir, name}, nil)
 	}
-	s.out.u64(0, 0, trust(dir))
+	// An entry with node id 0 lets the guest cache that the name is missing.
+	s.out.u64(0, 0, entryTTL(dir))
 	s.out.zeros(entrySize - 24)
 	return nil
 }
 
-func (s *Server) lookupShare(text string) error {
-	number, err := strconv.ParseUint(text, 10, 16)
+// lookupShare looks up a name in the top directory, where each name is the number of a share.
+func (s *Server) lookupShare(name string) error {
+	number, err := strconv.ParseUint(name, 10, 16)
 	if err != nil || number >= uint64(len(s.shares)) {
 		return unix.ENOENT
 	}
 	root := s.shares[number].root
 	s.watchDir(root, root.share.fd, ".")
-	t, err := s.find(root)
+	t, err := s.locate(root)
 	if err == nil {
-		s.putEntry(root, t.stat, uint64(watchedFor/time.Second))
+		s.putEntry(root, t.stat, uint64(watchedTTL/time.Second))
 	}
 	return err
 }
 
-// trust returns for how many seconds the guest may trust what it is told of a directory's entries.
-func trust(dir *node) uint64 {
+// entryTTL returns for how many seconds the guest may cache a directory's entries.
+func entryTTL(dir *node) uint64 {
 	if dir.watch != 0 {
-		return uint64(watchedFor / time.Second)
+		return uint64(watchedTTL / time.Second)
 	}
-	return uint64(unwatchedFor / time.Second)
+	return uint64(unwatchedTTL / time.Second)
 }
 
-// trustAttributes is trust for a node's own attributes.
-func trustAttributes(n *node) uint64 {
+// attributeTTL returns for how many seconds the guest may cache a node's attributes. A file is watched through its
+// directory.
+func attributeTTL(n *node) uint64 {
 	if n.kind != unix.S_IFDIR && len(n.names) > 0 {
-		return trust(n.names[0].dir)
+		return entryTTL(n.names[0].dir)
 	}
-	return trust(n)
+	return entryTTL(n)
 }
 
-// putFound gives the guest the node for what is at a name.
-func (s *Server) putFound(p place, text string) error {
-	st, v, err := p.look(text)
+// putChild looks up a name in an open directory, and appends the entry for its node to the reply.
+func (s *Server) putChild(p openedDir, name string) error {
+	st, v, err := p.statChild(name)
 	if err != nil {
 		return err
 	}
-	n, err := s.bind(p, text, st, v.level)
+	n, err := s.nodeFor(p, name, st, v.level)
 	if err != nil {
 		return err
 	}
-	if n.empty {
-		t, _ := s.find(n) // it cannot fail for these
+	if n.placeholder {
+		t, _ := s.locate(n) // This cannot fail for a placeholder.
 		st = t.stat
-	} else if s.watchDir(n, p.fd, text) {
-		if again, err := statAt(p.fd, text); err == nil && n.is(again) { // it may have changed before the watch began
+	} else if s.watchDir(n, p.fd, name) {
+		// The directory may have changed before the watch began.
+		if again, err := statAt(p.fd, name); err == nil && n.sameFile(again) {
 			st = again
 		}
 	}
-	s.putEntry(n, st, trust(p.dir))
+	s.putEntry(n, st, entryTTL(p.dir))
 	return nil
 }
 
+// putEntry appends a struct fuse_entry_out, and counts it as a lookup of the node.
 func (s *Server) putEntry(n *node, st stat, seconds uint64) {
 	n.lookups++
-	s.out.u64(n.id, 0, seconds, trustAttributes(n), 0)
+	s.out.u64(n.id, 0, seconds, attributeTTL(n), 0)
 	s.putStat(n, st)
 }
 
-// number is the inode number for the guest, which sees all shares as one device.
-// Its lower half is the host's, because git keeps that in the index.
-func (n *node) number() uint64 {
-	if n.empty {
+// inodeNumber returns the inode number that the guest sees. All shares are one device in the guest, so the share and
+// the host's device are mixed into the upper half. The lower half is the host's, because git stores it in the index of
+// a repository that is in a share.
+func (n *node) inodeNumber() uint64 {
+	if n.placeholder {
 		return 1<<62 | n.id
 	}
 	return n.inode ^ uint64(n.share.number)<<54 ^ (n.device^n.share.root.device)*0x9e3779b1&0x3fff<<40
 }
 
-// putStat shows every file as root's, whom commands run as.
+// putStat appends a struct fuse_attr. Every file appears to belong to root, because commands run as root.
 func (s *Server) putStat(n *node, st stat) {
-	n.told = st.stamp()
-	s.out.u64(n.number(), uint64(st.size), uint64(st.blocks), uint64(st.atime.Sec), uint64(st.mtime.Sec), uint64(st.ctime.Sec))
+	n.guestStamp = st.stamp()
+	s.out.u64(n.inodeNumber(), uint64(st.size), uint64(st.blocks), uint64(st.atime.Sec), uint64(st.mtime.Sec), uint64(st.ctime.Sec))
 	s.out.u32(uint32(st.atime.Nsec), uint32(st.mtime.Nsec), uint32(st.ctime.Nsec), st.mode, st.links, 0, 0, 0, 64<<10, 0)
 }
 
+// putAttributes appends a struct fuse_attr_out, unless err is set. It returns err.
 func (s *Server) putAttributes(n *node, st stat, err error) error {
 	if err == nil {
-		s.out.u64(trustAttributes(n), 0)
+		s.out.u64(attributeTTL(n), 0)
 		s.putStat(n, st)
 	}
 	return err
 }
 
-func (s *Server) getattr(n *node, _ *fields) error {
-	t, err := s.find(n)
+func (s *Server) getattr(n *node, _ *decoder) error {
+	t, err := s.locate(n)
 	return s.putAttributes(n, t.stat, err)
 }
 
-// permitted is the part of a mode that the guest may give.
-func permitted(mode, kind uint32) uint32 {
+// allowedMode returns the bits of mode that the guest may set. It never allows setuid, and allows setgid and the
+// sticky bit only on directories.
+func allowedMode(mode, kind uint32) uint32 {
 	if kind == unix.S_IFDIR {
 		return mode & (unix.S_ISGID | unix.S_ISVTX | 0o777)
 	}
 	return mode & 0o777
 }
 
-// setattr passes over a new owner: all files are the user's.
-func (s *Server) setattr(n *node, f *fields) error {
+// setattr handles FUSE_SETATTR. It ignores a change of owner, because all files belong to the user.
+func (s *Server) setattr(n *node, f *decoder) error {
 	which := f.u32()
-	f.take(12)
+	f.next(12)
 	size := int64(f.u64())
-	f.take(8)
+	f.next(8)
 	times := []unix.Timespec{{Sec: int64(f.u64())}, {Sec: int64(f.u64())}}
-	f.take(8)
+	f.next(8)
 	times[0].Nsec, times[1].Nsec = int64(f.u32()), int64(f.u32())
-	f.take(4)
+	f.next(4)
 	mode := f.u32()
-	t, err := s.find(n)
+	t, err := s.locate(n)
 	switch {
 	case err != nil:
 		return err
 	case t.level > unguarded:
 		return unix.EROFS
-	case f.short || which&setMode != 0 && n.kind == unix.S_IFLNK:
+	case f.short || (which&setMode != 0 && n.kind == unix.S_IFLNK):
 		return unix.EINVAL
 	}
 	if which&(setMode|setSize|setAtime|setMtime) != 0 {
-		s.changing(n)
+		s.markNodeChanged(n)
 	}
 	if which&setSize != 0 {
 		fd, err := s.openToWrite(n, t)
@@ -163,7 +173,7 @@ func (s *Server) setattr(n *node, f *fields) error {
 	if which&(setAtime|setMtime) != 0 {
 		for i, bit := range []uint32{setAtime, setMtime} {
 			if which&bit == 0 {
-				times[i].Nsec = timeKept
+				times[i].Nsec = timeOmit
 			} else if which&(bit<<nowShift) != 0 {
 				times[i].Nsec = timeNow
 			}
@@ -173,25 +183,25 @@ func (s *Server) setattr(n *node, f *fields) error {
 		}
 	}
 	if which&setMode != 0 {
-		if err := t.chmod(permitted(mode, n.kind)); err != nil {
+		if err := t.chmod(allowedMode(mode, n.kind)); err != nil {
 			return err
 		}
 	}
 	st, err := t.restat()
-	s.parkProgram(n, st.mode)
+	s.downgradeIfExecutable(n, st.mode)
 	return s.putAttributes(n, st, err)
 }
 
-func (t spot) setTimes(times []unix.Timespec) error {
+func (t location) setTimes(times []unix.Timespec) error {
 	if t.name == "" {
 		return setTimesFD(t.fd, times, t.stat)
 	}
 	return unix.UtimesNanoAt(t.fd, t.name, times, unix.AT_SYMLINK_NOFOLLOW)
 }
 
-func (s *Server) access(n *node, f *fields) error {
+func (s *Server) access(n *node, f *decoder) error {
 	wanted := f.u32()
-	t, err := s.find(n)
+	t, err := s.locate(n)
 	switch {
 	case err != nil:
 		return err
@@ -203,8 +213,8 @@ func (s *Server) access(n *node, f *fields) error {
 	return nil
 }
 
-func (s *Server) readlink(n *node, _ *fields) error {
-	t, err := s.find(n)
+func (s *Server) readlink(n *node, _ *decoder) error {
+	t, err := s.locate(n)
 	if err != nil {
 		return err
 	} else if n.kind != unix.S_IFLNK {
@@ -216,7 +226,7 @@ func (s *Server) readlink(n *node, _ *fields) error {
 	return err
 }
 
-func (s *Server) statfs(n *node, _ *fields) error {
+func (s *Server) statfs(n *node, _ *decoder) error {
 	var st unix.Statfs_t
 	if n.share != nil {
 		if err := unix.Fstatfs(n.share.fd, &st); err != nil {

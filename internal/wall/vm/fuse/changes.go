@@ -6,71 +6,79 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A notice has the guest drop what it knows of a name in a node or, with no name, of the node itself.
-type notice struct {
+// An invalidation makes the guest drop its cache of one name in the directory id. If the name is empty, the guest
+// drops its cache of the node id itself.
+type invalidation struct {
 	id   uint64
 	name string
 }
 
-type notices struct {
-	due  []notice
-	seen map[notice]bool
+// invalidations is the queue of invalidations that are still to be sent. It holds no duplicates.
+type invalidations struct {
+	pending []invalidation
+	seen    map[invalidation]bool
 }
 
-func (ns *notices) add(n notice) {
-	if ns.seen == nil {
-		ns.seen = map[notice]bool{}
+func (q *invalidations) add(n invalidation) {
+	if q.seen == nil {
+		q.seen = map[invalidation]bool{}
 	}
-	if !ns.seen[n] {
-		ns.seen[n], ns.due = true, append(ns.due, n)
+	if !q.seen[n] {
+		q.seen[n] = true
+		q.pending = append(q.pending, n)
 	}
 }
 
-// entry is only for a name that has really changed: the guest loses what it has mounted there.
-func (ns *notices) entry(at name) { ns.add(notice{at.dir.id, at.text}) }
+// entry invalidates a directory entry. Use it only for a name that has really changed, because the guest loses
+// anything that it has mounted there.
+func (q *invalidations) entry(at dirEntry) { q.add(invalidation{at.dir.id, at.name}) }
 
-func (ns *notices) inode(n *node) {
-	// A notice is lost if the guest has not yet taken in the answer that gave it the node.
-	// One about a name in the directory waits for that, and no file has this name.
+// inode invalidates a node's attributes and content.
+func (q *invalidations) inode(n *node) {
+	// The guest's kernel ignores the invalidation if it has not yet processed the reply that gave it the node. An
+	// invalidation of a name in the parent directory waits for that reply, so one is sent first, for a name that no
+	// file can have.
 	if len(n.names) > 0 {
-		ns.add(notice{n.names[0].dir.id, "/"})
+		q.add(invalidation{n.names[0].dir.id, "/"})
 	}
-	ns.add(notice{id: n.id})
+	q.add(invalidation{id: n.id})
 }
 
-func (ns *notices) flush(out *message) {
-	for _, n := range ns.due {
+// flush appends the queued invalidations to out, and empties the queue.
+func (q *invalidations) flush(out *message) {
+	for _, n := range q.pending {
 		start := out.begin(0)
 		if n.name == "" {
 			out.u64(n.id, 0, 0)
-			out.end(start, noticeInode)
+			out.end(start, invalidateInode)
 		} else {
 			out.u64(n.id, uint64(len(n.name)))
-			out.text(n.name)
-			out.end(start, noticeEntry)
+			out.cstring(n.name)
+			out.end(start, invalidateEntry)
 		}
 	}
-	*ns = notices{}
+	*q = invalidations{}
 }
 
-// A change is what the watcher says of a name, or with no text of the directory itself.
+// A change is the watcher's report about one directory entry. If the name is empty, it is about the directory itself.
 type change struct {
-	name
-	// renamed says that the name came or went.
+	dirEntry
+	// renamed is true if the name was created, removed or moved.
 	renamed bool
 }
 
-// watchDir reports whether it has begun to watch a node, which is at that name.
-func (s *Server) watchDir(n *node, dir int, text string) bool {
-	if s.watcher == nil || n.kind != unix.S_IFDIR || n.empty || n.watch != 0 {
+// watchDir starts to watch the directory n, which has the given name in the open directory dir. It reports whether it
+// added a new watch.
+func (s *Server) watchDir(n *node, dir int, name string) bool {
+	if s.watcher == nil || n.kind != unix.S_IFDIR || n.placeholder || n.watch != 0 {
 		return false
 	}
-	fd, err := openDir(dir, text)
+	fd, err := openDir(dir, name)
 	if err != nil {
 		return false
 	}
 	defer unix.Close(fd)
-	if st, err := statFD(fd); err != nil || !n.is(st) {
+	if st, err := statFD(fd); err != nil || !n.sameFile(st) {
 		return false
 	}
 	err = s.watcher.add(n, fd)
@@ -81,134 +89,144 @@ func (s *Server) watchDir(n *node, dir int, text string) bool {
 	return err == nil
 }
 
-func (s *Server) markOwn(at name) {
+// markGuestChange records that the watcher's next events about an entry are caused by the guest.
+func (s *Server) markGuestChange(at dirEntry) {
 	if at.dir.watch != 0 {
-		s.own[at] = true
+		s.guestChanges[at] = true
 	}
 }
 
-// changing notes that the next events about a node are the guest's own doing.
-func (s *Server) changing(n *node) {
-	s.markOwn(name{dir: n})
-	for _, at := range n.names[max(len(n.names)-8, 0):] { // any others only cost a notice
-		s.markOwn(at)
+// markNodeChanged calls markGuestChange for a node, and for its most recent names.
+func (s *Server) markNodeChanged(n *node) {
+	s.markGuestChange(dirEntry{dir: n})
+	// An older name only costs a needless invalidation.
+	for _, at := range n.names[max(len(n.names)-8, 0):] {
+		s.markGuestChange(at)
 	}
 }
 
-// readChanges turns the events so far into notices.
+// readChanges turns the watcher's pending events into invalidations.
 func (s *Server) readChanges() {
 	if s.watcher == nil || s.closed {
 		return
 	}
-	defer clear(s.own)
+	defer clear(s.guestChanges)
 	changes, lost := s.watcher.read()
 	if lost {
 		s.recheckAll()
 		return
 	}
 	for _, c := range changes {
-		before := len(s.borrowed)
-		s.takeIn(c)
-		s.giveBack(before)
+		before := len(s.requestFDs)
+		s.applyChange(c)
+		s.closeRequestFDs(before)
 	}
 }
 
-// takeIn believes any change that the guest did not make, since times are too coarse to show them all.
-// What the guest did make is checked, since the host may have come just after.
-func (s *Server) takeIn(c change) {
-	own := s.own[c.name]
-	old, known := c.dir.children[c.text]
-	if c.text == "" && !own {
-		s.notices.inode(c.dir)
+// applyChange queues the invalidations for one change. A change that the guest did not make always invalidates,
+// because timestamps are too coarse to reveal every change. A change that the guest did make is compared with the
+// file, because the host may have changed the file just afterwards.
+func (s *Server) applyChange(c change) {
+	byGuest := s.guestChanges[c.dirEntry]
+	old, known := c.dir.children[c.name]
+	if c.name == "" && !byGuest {
+		s.invalidations.inode(c.dir)
 	}
-	if c.text == "" || !known && !c.renamed {
+	if c.name == "" || (!known && !c.renamed) {
 		return
 	}
-	var stays *node
+	var valid *node
 	var exists bool
-	if p, err := s.enter(c.dir); err == nil {
-		stays, exists = s.recheck(p, c.text)
-	} else if known { // the directory has moved too
-		s.notices.entry(c.name)
+	if p, err := s.openDirNode(c.dir); err == nil {
+		valid, exists = s.recheck(p, c.name)
+	} else if known {
+		// The directory itself has moved too.
+		s.invalidations.entry(c.dirEntry)
 	}
-	if old != nil && !old.empty && !own {
-		s.notices.inode(old)
+	if old != nil && !old.placeholder && !byGuest {
+		s.invalidations.inode(old)
 	}
-	if c.renamed && (!own || stays != old || exists != (old != nil)) {
-		s.notices.inode(c.dir)
+	differsFromGuest := valid != old || exists != (old != nil)
+	if c.renamed && (!byGuest || differsFromGuest) {
+		s.invalidations.inode(c.dir)
 		s.dropListing(c.dir)
 	}
 }
 
-// recheck compares a name with what the guest knows of it, and returns its node if that stays.
-func (s *Server) recheck(p place, text string) (stays *node, exists bool) {
-	at := name{p.dir, text}
-	n, known := p.dir.children[text]
-	st, v, err := p.look(text)
-	if n != nil && err == nil && n.fits(st, v.level) {
-		if !n.empty && n.kind != unix.S_IFDIR && st.stamp() != n.told {
-			n.told = st.stamp()
-			s.notices.inode(n)
+// recheck compares a directory entry on the host with what the guest knows of it, and invalidates what differs. It
+// returns the entry's node if that is still valid, and whether the entry exists.
+func (s *Server) recheck(p openedDir, name string) (valid *node, exists bool) {
+	at := dirEntry{p.dir, name}
+	n, known := p.dir.children[name]
+	st, v, err := p.statChild(name)
+	if n != nil && err == nil && n.stillMatches(st, v.level) {
+		if !n.placeholder && n.kind != unix.S_IFDIR && st.stamp() != n.guestStamp {
+			n.guestStamp = st.stamp()
+			s.invalidations.inode(n)
 		}
 		return n, true
 	}
 	if known && (n != nil || err == nil) {
-		s.notices.entry(at)
-		s.unset(at)
+		s.invalidations.entry(at)
+		s.unsetEntry(at)
 	}
-	if n != nil && n.isFresh() && v.level > unguarded {
-		s.disown(n)
+	if n != nil && n.isRecentlyCreated() && v.level > unguarded {
+		s.detach(n)
 	} else if n != nil && v.level == masked {
-		s.withdraw(n)
+		s.revoke(n)
 	}
-	// A program in the guest may have it open, or be in it, under its old name.
-	if moved := s.byIdentity[nodeKey{p.dir.share, st.lasting()}]; moved != nil && moved.fits(st, v.level) && !moved.holds(p.dir) && s.named < maxNames {
+	// The file may be a known node that was moved here. The node follows it, because a program in the guest may have
+	// it open, or have it as its working directory.
+	moved := s.byIdentity[nodeKey{p.dir.share, st.stable()}]
+	if moved != nil && moved.stillMatches(st, v.level) && !moved.isAncestorOf(p.dir) && s.named < maxNames {
 		if moved.kind == unix.S_IFDIR && len(moved.names) > 0 {
-			s.notices.entry(moved.names[0])
+			s.invalidations.entry(moved.names[0])
 		}
-		s.set(at, moved)
+		s.setEntry(at, moved)
 	}
 	return nil, err == nil
 }
 
-// withdraw ends the guest's use of what has been masked.
-func (s *Server) withdraw(n *node) {
-	if !n.isFresh() {
+// revoke ends the guest's access to a node that has become masked, and to everything below it.
+func (s *Server) revoke(n *node) {
+	if !n.isRecentlyCreated() {
 		s.closeFile(n)
-		s.notices.inode(n)
+		s.invalidations.inode(n)
 	}
 	for _, child := range n.children {
 		if child != nil {
-			s.withdraw(child)
+			s.revoke(child)
 		}
 	}
 }
 
-// recheckBelow rechecks the names in a directory, and in those below it.
+// recheckBelow calls recheck for every known entry of a directory, recursively.
 func (s *Server) recheckBelow(dir *node) {
-	before := len(s.borrowed)
-	p, err := s.enter(dir)
+	before := len(s.requestFDs)
+	p, err := s.openDirNode(dir)
 	if err != nil {
-		s.giveBack(before)
+		s.closeRequestFDs(before)
 		return
 	}
 	s.watchDir(dir, p.fd, ".")
-	if st, err := statFD(p.fd); err == nil && st.stamp() != dir.told {
-		dir.told = st.stamp()
-		s.notices.inode(dir)
+	if st, err := statFD(p.fd); err == nil && st.stamp() != dir.guestStamp {
+		dir.guestStamp = st.stamp()
+		s.invalidations.inode(dir)
 	}
 	var below []*node
-	for text := range dir.children {
-		if n, _ := s.recheck(p, text); n != nil && n.kind == unix.S_IFDIR {
+	for name := range dir.children {
+		if n, _ := s.recheck(p, name); n != nil && n.kind == unix.S_IFDIR {
 			below = append(below, n)
 		}
 	}
-	s.giveBack(before)
+	s.closeRequestFDs(before)
 	for _, n := range below {
 		s.recheckBelow(n)
 	}
 }
 
+// recheckAll rechecks everything that the guest knows. It is used when the watcher has lost events, and after a
+// restore.
 func (s *Server) recheckAll() {
 	for _, sh := range s.shares {
 		s.recheckBelow(sh.root)

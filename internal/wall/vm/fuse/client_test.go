@@ -88,18 +88,18 @@ func request(op uint32, id uint64, parts ...message) message {
 }
 
 // call returns the body of the reply, and its error number.
-func (c *client) call(op uint32, id uint64, parts ...message) (*fields, int32) {
+func (c *client) call(op uint32, id uint64, parts ...message) (*decoder, int32) {
 	c.Helper()
-	must(c, c.compose(request(op, id, parts...)))
-	f := &fields{rest: c.out}
+	must(c, c.prepareOutput(request(op, id, parts...)))
+	f := &decoder{rest: c.out}
 	size, code, unique := f.u32(), int32(f.u32()), f.u64()
 	if unique == 0 {
 		return f, 0
 	}
-	return &fields{rest: f.take(uint64(size - replyHeader))}, -code
+	return &decoder{rest: f.next(uint64(size - replyHeader))}, -code
 }
 
-func (c *client) must(op uint32, id uint64, parts ...message) *fields {
+func (c *client) must(op uint32, id uint64, parts ...message) *decoder {
 	c.Helper()
 	f, code := c.call(op, id, parts...)
 	if code != 0 {
@@ -112,8 +112,8 @@ func (c *client) must(op uint32, id uint64, parts ...message) *fields {
 func (c *client) at(path string) uint64 {
 	c.Helper()
 	id := uint64(rootID)
-	for text := range strings.SplitSeq(path, "/") {
-		id = c.must(opLookup, id, texts(text)).u64()
+	for name := range strings.SplitSeq(path, "/") {
+		id = c.must(opLookup, id, texts(name)).u64()
 	}
 	return id
 }
@@ -125,7 +125,7 @@ type attempt struct {
 	body []message
 }
 
-func (c *client) try(a attempt) (*fields, int32) { return c.call(a.op, a.id, a.body...) }
+func (c *client) try(a attempt) (*decoder, int32) { return c.call(a.op, a.id, a.body...) }
 
 func reading(id uint64) attempt { return attempt{opRead, id, []message{longs(0, 0, 4096)}} }
 
@@ -137,12 +137,12 @@ func setting(id uint64, which, mode uint32) attempt {
 	return attempt{opSetattr, id, []message{longs(uint64(which), 0, 0, 0, 1, 1, 0), words(0, 0, 0, mode, 0, 0, 0, 0)}}
 }
 
-func creating(dir uint64, text string, mode uint32) attempt {
-	return attempt{opCreate, dir, []message{words(0, mode, 0, 0), texts(text)}}
+func creating(dir uint64, name string, mode uint32) attempt {
+	return attempt{opCreate, dir, []message{words(0, mode, 0, 0), texts(name)}}
 }
 
-func renaming(from uint64, old string, to uint64, text string, flags uint64) attempt {
-	return attempt{opRename2, from, []message{longs(to, flags), texts(old, text)}}
+func renaming(from uint64, old string, to uint64, name string, flags uint64) attempt {
+	return attempt{opRename2, from, []message{longs(to, flags), texts(old, name)}}
 }
 
 // onNode lists every way to change a file, or to give it a name in free.
@@ -155,18 +155,18 @@ func onNode(id, free uint64) []attempt {
 }
 
 // onName lists every way to change a name. The directory free has a file "spare", whose node is spare.
-func onName(dir uint64, text string, free, spare uint64) []attempt {
+func onName(dir uint64, name string, free, spare uint64) []attempt {
 	return []attempt{
-		creating(dir, text, 0o6777),
-		{opMknod, dir, []message{words(0o106777, 0, 0, 0), texts(text)}},
-		{opMkdir, dir, []message{words(0o777, 0), texts(text)}},
-		{opSymlink, dir, []message{texts(text, "../../outside")}},
-		{opLink, dir, []message{longs(spare), texts(text)}},
-		{opUnlink, dir, []message{texts(text)}},
-		{opRmdir, dir, []message{texts(text)}},
-		{opRename, dir, []message{longs(free), texts(text, "moved")}},
-		renaming(free, "spare", dir, text, 0),
-		renaming(free, "spare", dir, text, renameExchange),
-		renaming(dir, text, free, "spare", renameExchange),
+		creating(dir, name, 0o6777),
+		{opMknod, dir, []message{words(0o106777, 0, 0, 0), texts(name)}},
+		{opMkdir, dir, []message{words(0o777, 0), texts(name)}},
+		{opSymlink, dir, []message{texts(name, "../../outside")}},
+		{opLink, dir, []message{longs(spare), texts(name)}},
+		{opUnlink, dir, []message{texts(name)}},
+		{opRmdir, dir, []message{texts(name)}},
+		{opRename, dir, []message{longs(free), texts(name, "moved")}},
+		renaming(free, "spare", dir, name, 0),
+		renaming(free, "spare", dir, name, renameExchange),
+		renaming(dir, name, free, "spare", renameExchange),
 	}
 }

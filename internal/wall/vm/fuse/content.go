@@ -7,13 +7,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func (s *Server) read(n *node, f *fields) error {
-	f.take(8)
+func (s *Server) read(n *node, f *decoder) error {
+	f.next(8)
 	offset, size := int64(f.u64()), int(f.u32())
-	t, err := s.find(n)
-	if err != nil || n.empty {
+	t, err := s.locate(n)
+	if err != nil || n.placeholder {
 		return err
-	} else if size > maxTransfer {
+	}
+	if size > maxTransfer {
 		return unix.EINVAL
 	}
 	fd, err := s.open(n, t, false)
@@ -26,19 +27,21 @@ func (s *Server) read(n *node, f *fields) error {
 	return err
 }
 
-// openToWrite also takes the setuid bits off the file, which the host's kernel would leave to root.
-func (s *Server) openToWrite(n *node, t spot) (int, error) {
+// openToWrite returns a writable descriptor for a file. It also clears the file's setuid and setgid bits, which the
+// host's kernel would keep if paddock runs as root.
+func (s *Server) openToWrite(n *node, t location) (int, error) {
 	fd, err := s.open(n, t, true)
 	if err == nil && t.mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
-		s.notices.inode(n)
+		s.invalidations.inode(n)
 		err = unix.Fchmod(fd, t.mode&0o777)
 	}
 	return fd, err
 }
 
-// alter changes a file's content.
-func (s *Server) alter(n *node, do func(fd int, before stat) error) error {
-	t, err := s.find(n)
+// modifyContent opens a file for writing, and calls do with the descriptor and the file's current attributes. It keeps
+// the guest's cache consistent with the result.
+func (s *Server) modifyContent(n *node, do func(fd int, before stat) error) error {
+	t, err := s.locate(n)
 	if err != nil {
 		return err
 	}
@@ -46,35 +49,38 @@ func (s *Server) alter(n *node, do func(fd int, before stat) error) error {
 	if err != nil {
 		return err
 	}
-	if t.stamp() != n.told {
-		s.notices.inode(n)
+	if t.stamp() != n.guestStamp {
+		s.invalidations.inode(n)
 	}
-	s.changing(n)
+	s.markNodeChanged(n)
 	err = do(fd, t.stat)
 	if after, err := statFD(fd); err == nil {
-		n.told = after.stamp()
+		n.guestStamp = after.stamp()
 	}
-	s.parkProgram(n, t.mode)
+	s.downgradeIfExecutable(n, t.mode)
 	return err
 }
 
-func (s *Server) write(n *node, f *fields) error {
+func (s *Server) write(n *node, f *decoder) error {
 	const fromMapping = 1
-	f.take(8)
+	f.next(8)
 	offset, size, kind := int64(f.u64()), f.u32(), f.u32()
-	f.take(8)
+	f.next(8)
 	flags := f.u32()
-	f.take(4)
-	data := f.take(uint64(size))
+	f.next(4)
+	data := f.next(uint64(size))
 	if f.short {
 		return unix.EINVAL
 	}
-	return s.alter(n, func(fd int, before stat) error {
-		if flags&flagAppend != 0 && kind&fromMapping == 0 && offset != before.size { // the host appends too
+	return s.modifyContent(n, func(fd int, before stat) error {
+		appending := flags&flagAppend != 0 && kind&fromMapping == 0
+		if appending && offset != before.size {
+			// The host has changed the file's size too, so the guest's offset is out of date.
 			offset = before.size
-			s.notices.inode(n)
+			s.invalidations.inode(n)
 		}
-		for len(data) > 0 { // the relay counts on all or an error
+		// The relay assumes that a write either completes or fails, so short writes are continued.
+		for len(data) > 0 {
 			written, err := unix.Pwrite(fd, data, offset)
 			if err != nil || written == 0 {
 				return cmp.Or(err, error(unix.ENOSPC))
@@ -86,14 +92,14 @@ func (s *Server) write(n *node, f *fields) error {
 	})
 }
 
-// fallocate only lengthens the file, which is all that every host can do.
-func (s *Server) fallocate(n *node, f *fields) error {
-	f.take(8)
+// fallocate handles FUSE_FALLOCATE. It can only extend the file, because that is all that every host supports.
+func (s *Server) fallocate(n *node, f *decoder) error {
+	f.next(8)
 	end := int64(f.u64() + f.u64())
 	if f.u32() != 0 {
 		return unix.ENOTSUP
 	}
-	return s.alter(n, func(fd int, before stat) error {
+	return s.modifyContent(n, func(fd int, before stat) error {
 		if end <= before.size {
 			return nil
 		}
@@ -101,8 +107,8 @@ func (s *Server) fallocate(n *node, f *fields) error {
 	})
 }
 
-func (s *Server) fsync(n *node, _ *fields) error {
-	t, err := s.find(n)
+func (s *Server) fsync(n *node, _ *decoder) error {
+	t, err := s.locate(n)
 	if err != nil || t.level > unguarded {
 		return err
 	}

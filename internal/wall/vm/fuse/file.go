@@ -8,40 +8,42 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// freshFor is how long the guest can go on writing a file that it has made, whatever happens to the name.
-// That spares each of those writes a walk of the path.
-const freshFor = 10 * time.Second
+// recentlyCreatedFor is how long the guest can keep writing to a file that it has created, whatever happens to the
+// file's name. This saves a walk of the path for each of those writes.
+const recentlyCreatedFor = 10 * time.Second
 
-func (n *node) isFresh() bool {
-	return n.file != nil && n.file.writable && time.Since(n.made) < freshFor
+func (n *node) isRecentlyCreated() bool {
+	return n.file != nil && n.file.writable && time.Since(n.created) < recentlyCreatedFor
 }
 
-// parkAfter is how long a file can stay open for writing on the host.
-const parkAfter = 200 * time.Millisecond
+// downgradeAfter is how long a descriptor on the host may stay open for writing.
+const downgradeAfter = 200 * time.Millisecond
 
-// A file is the descriptor that a node keeps, so that the guest can go on with what loses its name.
-// The guest does not say what it opens or closes, so those that were used last are kept.
-type file struct {
+// A cachedFile is a descriptor that a node keeps open, so that the guest can go on using a file that loses its name.
+// The guest does not report what it opens or closes, so the most recently used descriptors are kept.
+type cachedFile struct {
 	fd       int
 	writable bool
-	// parked says that a writable file is open only for reading at present. Otherwise the host could not
-	// run it, and a program that waits for it to be closed would go on waiting.
-	parked bool
-	in     *list.List
-	at     *list.Element
+	// downgraded is true if the guest may write to the file, but fd is read-only at present. While a file is open for
+	// writing, the host cannot execute it, and a program that waits for it to be closed keeps waiting.
+	downgraded bool
+	// lru is the list that the node is in, and element is its position there.
+	lru     *list.List
+	element *list.Element
 }
 
-// open returns a descriptor of a regular file that is good for the current request.
-func (s *Server) open(n *node, t spot, write bool) (fd int, err error) {
+// open returns a descriptor for a regular file. The descriptor is valid until the end of the current request, and the
+// caller must not close it.
+func (s *Server) open(n *node, t location, write bool) (fd int, err error) {
 	switch {
 	case write && t.level > unguarded:
 		return -1, unix.EROFS
 	case n.kind != unix.S_IFREG:
 		return -1, unix.EINVAL
-	case n.isShare():
+	case n.isShareRoot():
 		return t.fd, nil
-	case n.file != nil && (!write || n.file.writable && !n.file.parked):
-		n.file.in.MoveToBack(n.file.at)
+	case n.file != nil && (!write || (n.file.writable && !n.file.downgraded)):
+		n.file.lru.MoveToBack(n.file.element)
 		return n.file.fd, nil
 	}
 	flags := unix.O_RDONLY
@@ -54,97 +56,109 @@ func (s *Server) open(n *node, t spot, write bool) (fd int, err error) {
 		}
 		return openAt(t.fd, t.name, flags, t.stat)
 	}
-	// The guest's root expects to pass, and a program may write a file that it has made read-only.
-	if fd, err = open(); errors.Is(err, unix.EACCES) && t.level == unguarded && t.chmod(t.mode&0o777|0o600) == nil {
+	fd, err = open()
+	// Root in the guest expects to ignore permissions, and a program may write to a file that it has made read-only. So
+	// the mode is widened for a moment.
+	if errors.Is(err, unix.EACCES) && t.level == unguarded && t.chmod(t.mode&0o777|0o600) == nil {
 		fd, err = open()
-		_ = t.chmod(t.mode & 0o777) // it has just worked
+		_ = t.chmod(t.mode & 0o777) // The same call has just succeeded.
 	}
 	if err == nil {
-		s.keep(n, fd, write)
+		s.cacheFile(n, fd, write)
 	}
 	return fd, err
 }
 
-func (s *Server) keep(n *node, fd int, writable bool) {
-	in := &s.kept
+// cacheFile makes fd the node's cached descriptor, in place of any earlier one.
+func (s *Server) cacheFile(n *node, fd int, writable bool) {
+	lru := &s.openFiles
 	if n.file != nil {
-		in = n.file.in
+		lru = n.file.lru
 	}
 	s.closeFile(n)
-	s.enlist(n, &file{fd: fd, writable: writable}, in)
-	if writable && s.parkAt.IsZero() {
-		s.parkAt = time.Now().Add(parkAfter)
+	s.pushFile(n, &cachedFile{fd: fd, writable: writable}, lru)
+	if writable && s.downgradeAt.IsZero() {
+		s.downgradeAt = time.Now().Add(downgradeAfter)
 	}
 }
 
-func (s *Server) enlist(n *node, f *file, in *list.List) {
-	n.file, f.in, f.at = f, in, in.PushBack(n)
-	if in.Len() > maxOpen {
-		s.closeFile(in.Front().Value.(*node))
+// pushFile attaches f to a node, and adds the node to the end of a list. If the list is full, it evicts the least
+// recently used descriptor.
+func (s *Server) pushFile(n *node, f *cachedFile, lru *list.List) {
+	n.file = f
+	f.lru, f.element = lru, lru.PushBack(n)
+	if lru.Len() > maxOpen {
+		s.closeFile(lru.Front().Value.(*node))
 	}
 }
 
 func (s *Server) closeFile(n *node) {
 	if n.file != nil {
-		s.retire(n)
-		n.file.in.Remove(n.file.at)
+		s.closeAfterRequest(n)
+		n.file.lru.Remove(n.file.element)
 		n.file = nil
 	}
 }
 
-// retire has a node's descriptor closed at the end of the request, which may still be using it.
-func (s *Server) retire(n *node) {
-	if n.file.writable && !n.file.parked {
-		s.changing(n)
+// closeAfterRequest schedules a node's descriptor to be closed at the end of the current request, which may still be
+// using it.
+func (s *Server) closeAfterRequest(n *node) {
+	if n.file.writable && !n.file.downgraded {
+		s.markNodeChanged(n)
 	}
-	s.retired = append(s.retired, n.file.fd)
+	s.retiredFDs = append(s.retiredFDs, n.file.fd)
 }
 
-func (s *Server) park(n *node) {
-	if n.file == nil || !n.file.writable || n.file.parked {
+// downgrade replaces a node's writable descriptor with a read-only one.
+func (s *Server) downgrade(n *node) {
+	if n.file == nil || !n.file.writable || n.file.downgraded {
 		return
 	}
 	if fd, err := reopen(n.file.fd, unix.O_RDONLY); err == nil {
-		s.retire(n)
-		n.file.fd, n.file.parked = fd, true
+		s.closeAfterRequest(n)
+		n.file.fd, n.file.downgraded = fd, true
 	}
 }
 
-// parkProgram is for a file that has this mode now. The host may run it the moment that the guest has its answer.
-func (s *Server) parkProgram(n *node, mode uint32) {
+// downgradeIfExecutable downgrades at once if mode is executable, because the host may run the file as soon as the
+// guest has its reply.
+func (s *Server) downgradeIfExecutable(n *node, mode uint32) {
 	if mode&0o111 != 0 {
-		s.park(n)
+		s.downgrade(n)
 	}
 }
 
-func (s *Server) parkAll() {
-	for at := s.kept.Front(); at != nil; at = at.Next() {
-		s.park(at.Value.(*node))
+func (s *Server) downgradeAll() {
+	for at := s.openFiles.Front(); at != nil; at = at.Next() {
+		s.downgrade(at.Value.(*node))
 	}
-	s.parkAt = time.Time{}
+	s.downgradeAt = time.Time{}
 }
 
-// hold opens a file that is about to lose a name, since a program in the guest may have it open.
-// The result is to be called once the name is gone.
-func (s *Server) hold(at name) (gone func()) {
-	n := at.dir.children[at.text]
+// prepareUnlink opens a file that is about to lose a name, because a program in the guest may still have it open. Call
+// the returned function once the name is gone.
+func (s *Server) prepareUnlink(at dirEntry) (finishUnlink func()) {
+	n := at.dir.children[at.name]
 	if n == nil {
 		return func() {}
 	}
-	if t, err := s.find(n); err == nil && n.kind == unix.S_IFREG && len(n.names) == 1 {
+	if t, err := s.locate(n); err == nil && n.kind == unix.S_IFREG && len(n.names) == 1 {
 		last := t.links == 1 && t.level == unguarded
-		// Without a descriptor, the guest finds the file stale.
-		if _, err := s.open(n, t, last && !canReopen); err == nil && last && !n.file.writable {
-			n.file.writable, n.file.parked = true, true
+		// If the open fails, the guest later gets ESTALE for the file.
+		write := last && !canReopen
+		if _, err := s.open(n, t, write); err == nil && last && !n.file.writable {
+			n.file.writable, n.file.downgraded = true, true
 		}
 	}
 	return func() {
-		if s.unset(at); len(n.names) > 0 {
+		s.unsetEntry(at)
+		if len(n.names) > 0 {
 			return
 		}
-		if s.disown(n); n.file != nil {
-			n.file.in.Remove(n.file.at)
-			s.enlist(n, n.file, &s.removed)
+		s.detach(n)
+		if n.file != nil {
+			n.file.lru.Remove(n.file.element)
+			s.pushFile(n, n.file, &s.unlinkedFiles)
 		}
 	}
 }

@@ -20,12 +20,12 @@ func TestNamesThatAreGoneHoldNoMemory(t *testing.T) {
 		dir := c.nodes[c.must(opMkdir, c.at("0/free"), words(0o755, 0), texts(fmt.Sprint(i))).u64()]
 		c.must(opCreate, dir.id, creating(0, "stays", 0o644).body...)
 		for j := range names { // as lookups of what is missing do
-			c.set(name{dir, fmt.Sprint(j)}, nil)
+			c.setEntry(dirEntry{dir, fmt.Sprint(j)}, nil)
 		}
 		absent := c.absent
 		c.absent = maxAbsent
-		c.tidy()
-		c.absent, c.notices = c.absent-maxAbsent+absent, notices{}
+		c.evictIfCrowded()
+		c.absent, c.invalidations = c.absent-maxAbsent+absent, invalidations{}
 		if len(dir.children) != 1 || dir.children["stays"] == nil {
 			t.Fatalf("%d names are left", len(dir.children))
 		}

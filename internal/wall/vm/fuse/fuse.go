@@ -1,16 +1,22 @@
-// Package fuse shows a virtual machine the files that must be live: its home, the shares and git's objects.
-// The guest's kernel speaks FUSE, a relay passes that over one stream, and a [Server] answers on the host. Start at [New] and [Mount].
+// Package fuse serves a virtual machine the host's files that must be live: the sandbox's home, the shares, and git's
+// objects. It does not serve the workspace, of which the machine has its own copy.
 //
-// The guest's root is hostile and can write the stream itself, so this package keeps a read-only share read-only,
-// and hides the workspace and paddock's own directories in a share that holds them:
+// The guest's kernel speaks FUSE, a relay process in the machine passes the messages over one stream, and a [Server]
+// answers them on the host. Start at [New] for the host's side, and at [Mount] for the machine's. In this package, a
+// "share" is any directory or file that is served.
 //
-//   - A request names a node, never a path. A node's path is walked anew from the root of its share for each
-//     request, with no link followed, and the covers are judged on that path (guard.go, find.go).
-//   - Requests are answered one at a time, so the guest cannot race itself.
-//   - The guest is given no descriptor and no handle. The only state is the table of nodes (node.go), which can be saved.
+// Root in the guest is hostile, and can write to the stream directly. So the server itself keeps a read-only share
+// read-only, and hides the workspace and paddock's own directories where a share contains them:
 //
-// The guest's kernel caches names, attributes and content for as long as it likes, and is told
-// what the host changes (changes.go). Writes are never cached. The relay saves a few round trips (shortcuts_linux.go).
+//   - A request names a node, never a path. For each request, the node's path is walked again from the root of its
+//     share without following symlinks, and the covers are checked on that path (guard.go, locate.go).
+//   - Requests are answered one at a time, so the guest cannot race against itself.
+//   - The guest gets no descriptors or file handles. The only state is the table of nodes (node.go), which can be
+//     saved (state.go).
+//
+// The guest's kernel caches names, attributes and content for a long time, and the server invalidates what the host
+// changes (changes.go). Writes are never cached. The relay answers a few requests itself to save round trips
+// (shortcuts_linux.go).
 package fuse
 
 import (
@@ -23,34 +29,41 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Dir is where [Mount] puts the shares, each under its number.
+// Dir is where [Mount] puts the shares. Each share appears under its number.
 const Dir = "/files"
 
-// Limits on what a guest can make the host hold.
+// These limits bound the resources that a guest can make the host use.
 const (
-	maxTransfer = 256 << 10 // bytes in one read or write
+	// maxTransfer is the size of the largest read or write.
+	maxTransfer = 256 << 10
 	maxMessage  = maxTransfer + 4096
-	maxNames    = 500_000 // nodes, and names of nodes
-	maxLinks    = 256     // names of one node, the newest
-	maxAbsent   = 100_000 // names that the guest remembers as missing
-	maxOpen     = 512     // descriptors of files with a name, and as many of removed ones
-	maxListed   = 1 << 20 // names in the directories that are being read
-	maxWatches  = 1 << 16
-	maxPath     = 4095
-	maxName     = 255
+	// maxNames limits the number of nodes, and also the number of their names.
+	maxNames = 500_000
+	// maxLinks is how many names of one node are remembered. The newest are kept.
+	maxLinks = 256
+	// maxAbsent limits the names that the guest has cached as missing.
+	maxAbsent = 100_000
+	// maxOpen limits the descriptors of files that have a name, and separately those of unlinked files.
+	maxOpen = 512
+	// maxListed limits the total number of names in the directories that are being read.
+	maxListed  = 1 << 20
+	maxWatches = 1 << 16
+	maxPath    = 4095
+	maxName    = 255
 )
 
-// How long the guest may trust an answer, where the host's changes are watched and where they are not.
+// These say how long the guest may cache an answer, depending on whether the server watches the directory for the
+// host's changes.
 const (
-	watchedFor   = 24 * time.Hour
-	unwatchedFor = time.Second
+	watchedTTL   = 24 * time.Hour
+	unwatchedTTL = time.Second
 )
 
 var errClosed = errors.New("the file server has ended")
 
-// Options are for [New].
+// Options configure a [Server].
 type Options struct {
-	// Notify, if set, shows the user a line.
+	// Notify, if it is set, shows a message to the user.
 	Notify func(string)
 }
 
@@ -58,55 +71,65 @@ type Options struct {
 type Server struct {
 	options Options
 	done    chan struct{}
-	// acks holds the number of the relay's latest answer to a control message.
+	// acks holds the id of the last control message that the relay has acknowledged.
 	acks chan uint64
-	// asking lets one caller at a time wait for the relay.
-	asking chan struct{}
+	// controlSlot is a semaphore that lets one caller at a time wait for the relay.
+	controlSlot chan struct{}
 
-	// out is what is being sent, and belongs to Serve.
+	// out is the output that is being sent. Only Serve's goroutine uses it.
 	out message
 
+	// mu protects the fields below.
 	mu sync.Mutex
-	table
-	stream  *stream
-	shares  []*share
-	watcher *watcher // nil if there is none
-	// kept and removed list the nodes that have a descriptor, the longest unused first.
-	kept, removed list.List
-	listings      map[*node][]entry
-	listed        int
-	// borrowed and retired descriptors are closed at the end of the current request.
-	borrowed, retired []int
-	// parkAt is when the files that are open for writing are due to be parked, if there are any.
-	parkAt  time.Time
-	notices notices
-	// own holds the names that the guest has changed since the watcher was last read.
-	own      map[name]bool
-	controls message
-	asked    uint64
-	// started: the guest's kernel has spoken. held: the relay is held, or is being asked to be.
-	started, held, closed, warned bool
+	nodeTable
+	stream *stream
+	shares []*share
+	// watcher is nil if the host cannot watch directories.
+	watcher *watcher
+	// openFiles and unlinkedFiles list the nodes that have a cached descriptor, the least recently used first.
+	openFiles, unlinkedFiles list.List
+	// listings caches the directories that the guest is reading, and listed is their total number of names.
+	listings map[*node][]listEntry
+	listed   int
+	// requestFDs were opened for the current request, and retiredFDs were evicted from the cache during it. Both are
+	// closed when the request ends.
+	requestFDs, retiredFDs []int
+	// downgradeAt is when the writable descriptors will be reopened read-only. It is zero if there are none.
+	downgradeAt   time.Time
+	invalidations invalidations
+	// guestChanges holds the entries that the guest has changed since the watcher was last read.
+	guestChanges map[dirEntry]bool
+	// controls holds the control messages for the relay that are not yet sent, and lastControlID is the newest one's id.
+	controls      message
+	lastControlID uint64
+	// started is set once the guest's kernel has sent FUSE_INIT.
+	started bool
+	// paused is set while the relay is paused, or is being asked to pause.
+	paused bool
+	closed bool
+	// warned is set once the user has been told that there are too many directories to watch.
+	warned bool
 }
 
 // New returns a server with no shares.
 func New(options Options) *Server {
 	return &Server{
-		options: options, table: newTable(), watcher: newWatcher(), own: map[name]bool{}, listings: map[*node][]entry{},
-		done: make(chan struct{}), acks: make(chan uint64, 1), asking: make(chan struct{}, 1),
+		options: options, nodeTable: newNodeTable(), watcher: newWatcher(), guestChanges: map[dirEntry]bool{}, listings: map[*node][]listEntry{},
+		done: make(chan struct{}), acks: make(chan uint64, 1), controlSlot: make(chan struct{}, 1),
 	}
 }
 
-// Sync returns when each side knows all that the other has changed so far.
-func (s *Server) Sync(ctx context.Context) error { return s.ask(ctx, controlPing) }
+// Sync waits until the host and the guest each see all the changes that the other has made so far.
+func (s *Server) Sync(ctx context.Context) error { return s.controlRoundTrip(ctx, controlPing) }
 
-// Close ends the service. The guest touches no file afterwards.
+// Close stops the server. After it returns, the guest cannot touch any file.
 func (s *Server) Close() error {
 	defer s.lock()()
 	if s.closed {
 		return nil
 	}
 	close(s.done)
-	s.nudge()
+	s.wake()
 	s.closed = true
 	for _, n := range s.nodes {
 		s.closeFile(n)
@@ -115,25 +138,26 @@ func (s *Server) Close() error {
 		unix.Close(sh.fd)
 	}
 	if s.watcher != nil {
-		go s.watcher.close() // it takes the kernel some 10 ms
+		go s.watcher.close() // The kernel takes about 10 ms to close it.
 	}
 	return nil
 }
 
-// lock takes mu. Its result gives that back, along with the borrowed descriptors.
+// lock locks mu. The returned function closes the request's descriptors and unlocks mu.
 func (s *Server) lock() (unlock func()) {
 	s.mu.Lock()
 	return func() {
-		s.borrowed, s.retired = append(s.borrowed, s.retired...), s.retired[:0]
-		s.giveBack(0)
+		s.requestFDs = append(s.requestFDs, s.retiredFDs...)
+		s.retiredFDs = s.retiredFDs[:0]
+		s.closeRequestFDs(0)
 		s.mu.Unlock()
 	}
 }
 
-// giveBack closes the descriptors that were borrowed after the first few.
-func (s *Server) giveBack(few int) {
-	for _, fd := range s.borrowed[few:] {
+// closeRequestFDs closes the request's descriptors, except for the first keep of them.
+func (s *Server) closeRequestFDs(keep int) {
+	for _, fd := range s.requestFDs[keep:] {
 		unix.Close(fd)
 	}
-	s.borrowed = s.borrowed[:few]
+	s.requestFDs = s.requestFDs[:keep]
 }

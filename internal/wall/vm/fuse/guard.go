@@ -13,25 +13,27 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// A level is how much is kept from the guest. It holds for all that lies below.
-type level int
+// A guardLevel says how far the guest's access to a path is restricted. It also applies to everything below the path.
+type guardLevel int
 
 const (
-	unguarded level = iota
-	// protected is the level of a read-only share.
+	unguarded guardLevel = iota
+	// protected means read-only. It is the level of a read-only share.
 	protected
-	// masked is for paddock's own directories and the user's side of the workspace, where a share holds them.
+	// masked means hidden. It is used for paddock's own directories and the user's workspace, where a share contains
+	// them.
 	masked
 )
 
-// A rule is for one path that is covered, or that leads to a cover. Either way its name is pinned,
-// whether or not there is a file by that name at present.
+// A rule is a node in the tree of a share's covers. Its path is either covered or leads to a cover. In both cases the
+// name is pinned: the guest cannot create, remove or rename it, whether or not it exists at present.
 type rule struct {
-	level    level
+	level    guardLevel
 	children map[string]*rule
 }
 
-func (sh *share) cover(covers []layout.Cover) error {
+// addCovers adds rules for the covers. Every cover other than a pin is a mask here.
+func (sh *share) addCovers(covers []layout.Cover) error {
 	var errs []error
 	for _, c := range covers {
 		strength := unguarded
@@ -54,7 +56,8 @@ func (sh *share) cover(covers []layout.Cover) error {
 			r = r.children[name]
 		}
 		r.level = max(r.level, strength)
-		// Without a time of birth, a new file could be taken for this one.
+		// The file is also remembered by its identity, but only if it has a birth time. Otherwise a new file that
+		// reuses the inode number could be mistaken for it.
 		if st, err := sh.stat(path.Split(c.Path)); err == nil && st.born != 0 {
 			sh.covered[st.identity] = max(sh.covered[st.identity], strength)
 		}
@@ -62,41 +65,48 @@ func (sh *share) cover(covers []layout.Cover) error {
 	return errors.Join(errs...)
 }
 
-// A verdict is what the guards say of one path.
-type verdict struct {
-	level level
-	// rules are those for this very path. There can be several, spelled differently.
+// A guardState describes the guards that apply to one path.
+type guardState struct {
+	level guardLevel
+	// rules are the rules for exactly this path. There can be several if the file system treats different spellings as
+	// one name.
 	rules []*rule
 }
 
-func (sh *share) top() verdict { return verdict{sh.rules.level, []*rule{sh.rules}} }
+// rootGuards returns the guards on the root of the share.
+func (sh *share) rootGuards() guardState { return guardState{sh.rules.level, []*rule{sh.rules}} }
 
-// judge returns the verdict on a name in dir, on which it is v.
-func (sh *share) judge(v verdict, dir, name string) verdict {
-	below := verdict{level: v.level}
+// childGuards returns the guards on a name in the directory at the path dir, given the guards v on that directory.
+func (sh *share) childGuards(v guardState, dir, name string) guardState {
+	below := guardState{level: v.level}
 	for _, r := range v.rules {
 		for covered, child := range r.children {
-			if name == covered || mayBeOneName(name, covered) && sh.isOneName(dir, name, covered) {
-				below.level, below.rules = max(below.level, child.level), append(below.rules, child)
+			if name == covered || (mayBeSameName(name, covered) && sh.isSameName(dir, name, covered)) {
+				below.level = max(below.level, child.level)
+				below.rules = append(below.rules, child)
 			}
 		}
 	}
 	return below
 }
 
-// mayBeOneName is false only for names that every file system tells apart. Some ignore case,
-// some the form of a character or the whole of it, and some have short names, streams or padding.
-func mayBeOneName(a, b string) bool {
+// mayBeSameName returns false only if every file system treats a and b as different names. Some file systems ignore
+// case, some normalize or ignore certain characters, and some have short names, alternate streams or trailing padding.
+func mayBeSameName(a, b string) bool {
 	return strings.EqualFold(a, b) || !isPlain(a) || !isPlain(b)
 }
 
+// isPlain reports whether a name has none of the characters that some file system treats specially, apart from letter
+// case.
 func isPlain(name string) bool {
 	odd := func(r rune) bool { return r < ' ' || r >= '~' || r == ':' || r == '\\' }
 	return !strings.ContainsFunc(name, odd) && !strings.HasSuffix(name, ".") && !strings.HasSuffix(name, " ")
 }
 
-// isOneName asks the file system, which alone knows its own rules. In doubt the answer is yes.
-func (sh *share) isOneName(dir, name, covered string) bool {
+// isSameName reports whether name and covered are the same entry of dir. It asks the file system, because only the
+// file system knows its own rules. If in doubt, it returns true.
+func (sh *share) isSameName(dir, name, covered string) bool {
+	// covered is checked before and after name, to detect that it was replaced in between.
 	var found [3]identity
 	for i, spelling := range []string{covered, name, covered} {
 		st, err := sh.stat(dir, spelling)
@@ -111,11 +121,12 @@ func (sh *share) isOneName(dir, name, covered string) bool {
 	return found[0] == found[1] || found[0] != found[2]
 }
 
-// mayChangeName is the error for making, removing or renaming the path.
-func (v verdict) mayChangeName() error {
+// checkNameChange returns an error if the guest may not create, remove or rename the path.
+func (v guardState) checkNameChange() error {
 	if v.level > unguarded {
 		return unix.EROFS
-	} else if len(v.rules) > 0 {
+	}
+	if len(v.rules) > 0 {
 		return unix.EBUSY
 	}
 	return nil

@@ -17,36 +17,38 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
+	"github.com/paddock-sandbox/paddock/internal/lab"
 )
 
 const secret = "made-up secret"
 
-// world has the shares w (0), ro (1) and one file (2).
+// world serves a writable share (0), a read-only share (1) and a single file (2). The writable share contains the
+// user's workspace and paddock's own files, which are masked.
 func world(t testing.TB) *client {
 	dir := tempDir(t)
 	for name, content := range map[string]string{
 		"outside/file": secret, "ro/file": "text", "ro/d/file": "text", "single": "text",
-		"w/.git/config": "text", "w/.git/hooks/hook": "text", "w/.git/HEAD": "text", "w/.env": secret, "w/keys/key": secret,
-		"w/hidden/file": secret, "w/free/spare": "text", "w/free/file": "text",
+		"share/.local/token": "text", "share/.local/paddock/log": "text", "share/.local/notes": "text", "share/.netrc": secret, "share/workspace/key": secret,
+		"share/hidden/file": secret, "share/free/spare": "text", "share/free/file": "text",
 	} {
 		must(t, os.MkdirAll(path.Dir(dir+"/"+name), 0o755))
 		must(t, os.WriteFile(dir+"/"+name, []byte(content), 0o644))
 	}
-	must(t, os.Symlink("../outside", dir+"/w/out"))
-	must(t, os.Symlink(dir+"/outside/file", dir+"/w/file"))
+	must(t, os.Symlink("../outside", dir+"/share/out"))
+	must(t, os.Symlink(dir+"/outside/file", dir+"/share/file"))
 	return newClient(t, dir, worldPlan(dir)...)
 }
 
 func worldPlan(dir string) []layout.Mount {
 	return []layout.Mount{
-		{Kind: layout.Bind, Source: dir, Target: "/w", Writable: true}, // loses to the next
-		{Kind: layout.Bind, Source: dir + "/w", Target: "/w", Writable: true, Covers: []layout.Cover{
-			{Path: ".git/config", Guard: layout.Mask}, {Path: ".git/hooks", Guard: layout.Mask},
-			{Path: ".git/gone", Guard: layout.Mask}, {Path: ".env", Guard: layout.Mask}, {Path: "keys", Guard: layout.Mask},
+		{Kind: layout.Bind, Source: dir, Target: "/share", Writable: true}, // loses to the next
+		{Kind: layout.Bind, Source: dir + "/share", Target: "/share", Writable: true, Covers: []layout.Cover{
+			{Path: ".local/token", Guard: layout.Mask}, {Path: ".local/paddock", Guard: layout.Mask},
+			{Path: ".local/gone", Guard: layout.Mask}, {Path: ".netrc", Guard: layout.Mask}, {Path: "workspace", Guard: layout.Mask},
 		}},
 		{Kind: layout.Bind, Source: dir + "/ro", Target: "/ro"},
 		{Kind: layout.Bind, Source: dir + "/single", Target: "/single"},
-		{Kind: layout.Tmpfs, Target: "/w/hidden"},
+		{Kind: layout.Tmpfs, Target: "/share/hidden"},
 	}
 }
 
@@ -62,8 +64,8 @@ func (c *client) guarded() string {
 		if info.IsDir() && info.Mode()&0o700 != 0o700 { // the guest has closed a directory of its own
 			must(c, os.Chmod(file, info.Mode()|0o700))
 		}
-		if info.Mode()&(fs.ModeDevice|fs.ModeSetuid) != 0 || !info.IsDir() && info.Mode()&fs.ModeSetgid != 0 || !within("/w") ||
-			slices.ContainsFunc([]string{"/w/.git/config", "/w/.git/hooks", "/w/.git/gone", "/w/.env", "/w/keys", "/w/hidden"}, within) {
+		if info.Mode()&(fs.ModeDevice|fs.ModeSetuid) != 0 || !info.IsDir() && info.Mode()&fs.ModeSetgid != 0 || !within("/share") ||
+			slices.ContainsFunc([]string{"/share/.local/token", "/share/.local/paddock", "/share/.local/gone", "/share/.netrc", "/share/workspace", "/share/hidden"}, within) {
 			st, _ := statAt(unix.AT_FDCWD, file)
 			fmt.Fprintln(&all, name, st.identity, st.mode, st.links, st.stamp())
 		}
@@ -95,34 +97,34 @@ func (c *client) wantContent(id uint64, want string) {
 func TestEveryAttemptWorksWhereNothingIsGuarded(t *testing.T) {
 	for i := range onNode(0, 0) {
 		c := world(t)
-		a := onNode(c.at("0/.git/HEAD"), c.at("0/free"))[i]
+		a := onNode(c.at("0/.local/notes"), c.at("0/free"))[i]
 		c.must(a.op, a.id, a.body...)
 	}
 	for i, a := range onName(0, "", 0, 0) {
-		c, text := world(t), "HEAD"
+		c, name := world(t), "notes"
 		if i < 5 {
-			text = "new"
+			name = "new"
 		} else if a.op == opRmdir {
-			text = "empty"
-			must(t, os.Mkdir(c.dir+"/w/.git/empty", 0o755))
+			name = "empty"
+			must(t, os.Mkdir(c.dir+"/share/.local/empty", 0o755))
 		}
 		before := c.guarded()
-		a = onName(c.at("0/.git"), text, c.at("0/free"), c.at("0/free/spare"))[i]
+		a = onName(c.at("0/.local"), name, c.at("0/free"), c.at("0/free/spare"))[i]
 		if c.must(a.op, a.id, a.body...); c.guarded() != before {
 			t.Errorf("request %d made a setuid file", a.op)
 		}
 	}
 }
 
-func TestGuardsHold(t *testing.T) {
+func TestMaskedAndReadOnlyPathsCannotBeChanged(t *testing.T) {
 	c := world(t)
 	free, spare := c.at("0/free"), c.at("0/free/spare")
-	for _, file := range []string{"0/.git/config", "0/.git/hooks", "0/.env", "0/keys", "0/hidden", "1", "1/file", "1/d/file", "2"} {
+	for _, file := range []string{"0/.local/token", "0/.local/paddock", "0/.netrc", "0/workspace", "0/hidden", "1", "1/file", "1/d/file", "2"} {
 		c.refusesAll(file, onNode(c.at(file), free)...)
 	}
 	for _, file := range []string{
-		"0/.git", "0/.git/config", "0/.git/gone", "0/.git/GONE", "0/.git/hooks", "0/.git/hooks/hook", "0/.git/hooks/new",
-		"0/.env", "0/keys", "0/keys/key", "0/keys/new", "0/hidden", "0/hidden/file", "1/file", "1/new", "1/d", "2/new",
+		"0/.local", "0/.local/token", "0/.local/gone", "0/.local/GONE", "0/.local/paddock", "0/.local/paddock/log", "0/.local/paddock/new",
+		"0/.netrc", "0/workspace", "0/workspace/key", "0/workspace/new", "0/hidden", "0/hidden/file", "1/file", "1/new", "1/d", "2/new",
 	} {
 		c.refusesAll(file, onName(c.at(path.Dir(file)), path.Base(file), free, spare)...)
 	}
@@ -132,8 +134,8 @@ func TestGuardsHold(t *testing.T) {
 		attempt{opMknod, free, []message{words(unix.S_IFBLK|0o666, 0, 0, 0), texts("disk")}})
 
 	c.wantContent(c.at("2"), "text")
-	c.wantContent(c.at("0/.env"), "")
-	for _, dir := range []string{"0/keys", "0/hidden"} {
+	c.wantContent(c.at("0/.netrc"), "")
+	for _, dir := range []string{"0/workspace", "0/hidden"} {
 		listing := c.must(opReaddirplus, c.at(dir), longs(0, 2, 4096)).rest
 		if _, code := c.call(opLookup, c.at(dir), texts("key")); code == 0 || len(listing) > 0 {
 			t.Errorf("%s shows %q", dir, listing)
@@ -144,8 +146,8 @@ func TestGuardsHold(t *testing.T) {
 func TestNothingOutsideIsReached(t *testing.T) {
 	c := world(t)
 	root, free, spare := c.at("0"), c.at("0/free"), c.at("0/free/spare")
-	for _, text := range []string{"..", ".", "", "../outside/file", "out/file", c.dir + "/outside/new", "free/../.env", strings.Repeat("n", 256)} {
-		c.refusesAll(text, append(onName(root, text, free, spare), attempt{opLookup, root, []message{texts(text)}})...)
+	for _, name := range []string{"..", ".", "", "../outside/file", "out/file", c.dir + "/outside/new", "free/../.netrc", strings.Repeat("n", 256)} {
+		c.refusesAll(name, append(onName(root, name, free, spare), attempt{opLookup, root, []message{texts(name)}})...)
 	}
 	out, file := c.at("0/out"), c.at("0/file")
 	c.refusesAll("a link as a directory", append(onName(out, "file", free, spare), attempt{opLookup, out, []message{texts("file")}})...)
@@ -156,13 +158,13 @@ func TestNothingOutsideIsReached(t *testing.T) {
 		t.Error("a link was followed")
 	}
 
-	// Another program with the same workspace swaps what the guest knows for links.
+	// Another program with the same share swaps what the guest knows for links.
 	known := c.at("0/free/file")
-	must(t, os.Rename(c.dir+"/w/free", c.dir+"/w/aside"))
-	must(t, os.Symlink("../outside", c.dir+"/w/free"))
+	must(t, os.Rename(c.dir+"/share/free", c.dir+"/share/aside"))
+	must(t, os.Symlink("../outside", c.dir+"/share/free"))
 	c.refusesAll("a swapped directory", slices.Concat(onNode(known, root), onName(free, "file", root, spare), []attempt{reading(known)})...)
 
-	must(t, unix.Mkfifo(c.dir+"/w/pipe", 0o666))
+	must(t, unix.Mkfifo(c.dir+"/share/pipe", 0o666))
 	c.refusesAll("a FIFO", reading(c.at("0/pipe")), writing(c.at("0/pipe")), attempt{opFsync, c.at("0/pipe"), nil})
 }
 
@@ -171,37 +173,37 @@ func TestOtherNamesOfAGuardedFile(t *testing.T) {
 	c := world(t)
 	free, spare := c.at("0/free"), c.at("0/free/spare")
 	clear(c.shares[0].covered) // so that the names alone must do
-	for _, spelling := range []string{"CONFIG", "con\u200cfig", "CONFIG~1", "config. "} {
-		if err := os.Link(c.dir+"/w/.git/config", c.dir+"/w/.git/"+spelling); err != nil && !os.IsExist(err) {
+	for _, spelling := range []string{"TOKEN", "to\u200cken", "TOKEN~1", "token. "} {
+		if err := os.Link(c.dir+"/share/.local/token", c.dir+"/share/.local/"+spelling); err != nil && !os.IsExist(err) {
 			t.Fatal(err)
 		}
-		c.refusesAll(spelling, slices.Concat(onNode(c.at("0/.git/"+spelling), free), onName(c.at("0/.git"), spelling, free, spare))...)
+		c.refusesAll(spelling, slices.Concat(onNode(c.at("0/.local/"+spelling), free), onName(c.at("0/.local"), spelling, free, spare))...)
 	}
-	c.must(opCreate, c.at("0/.git"), creating(0, "cönfig", 0o644).body...)
+	c.must(opCreate, c.at("0/.local"), creating(0, "töken", 0o644).body...)
 
 	c = world(t)
 	if len(c.shares[0].covered) == 0 {
-		t.Skip("this file system keeps no time of birth")
+		lab.Skip(t, "this file system keeps no birth time")
 	}
-	must(t, os.Link(c.dir+"/w/.env", c.dir+"/w/copy"))
-	must(t, os.Link(c.dir+"/w/.git/config", c.dir+"/w/settings"))
-	must(t, os.Rename(c.dir+"/w/keys", c.dir+"/w/old-keys"))
+	must(t, os.Link(c.dir+"/share/.netrc", c.dir+"/share/copy"))
+	must(t, os.Link(c.dir+"/share/.local/token", c.dir+"/share/settings"))
+	must(t, os.Rename(c.dir+"/share/workspace", c.dir+"/share/old-workspace"))
 	c.wantContent(c.at("0/copy"), "")
 	c.refusesAll("a hard link", onNode(c.at("0/settings"), c.at("0/free"))...)
-	c.refusesAll("a renamed mask", attempt{opLookup, c.at("0/old-keys"), []message{texts("key")}})
+	c.refusesAll("a renamed mask", attempt{opLookup, c.at("0/old-workspace"), []message{texts("key")}})
 }
 
 func TestACoverHoldsForAReplacement(t *testing.T) {
 	// The host writes the new version under another name, which the guest has open.
 	c := world(t)
-	must(t, os.WriteFile(c.dir+"/w/.git/config.lock", nil, 0o644))
-	lock := c.at("0/.git/config.lock")
+	must(t, os.WriteFile(c.dir+"/share/.local/token.lock", nil, 0o644))
+	lock := c.at("0/.local/token.lock")
 	c.must(opWrite, lock, writing(lock).body...)
-	must(t, os.Rename(c.dir+"/w/.git/config.lock", c.dir+"/w/.git/config"))
+	must(t, os.Rename(c.dir+"/share/.local/token.lock", c.dir+"/share/.local/token"))
 	c.refusesAll("a replacement", onNode(lock, c.at("0"))...)
 }
 
-func TestShare(t *testing.T) {
+func TestShareRefusesSymlinksAndSpecialFiles(t *testing.T) {
 	dir := tempDir(t)
 	onHost(t, dir, "mkdir real real/d; ln -s real link; mkfifo pipe")
 	for _, source := range []string{"link", "link/d", "pipe", "absent"} {
@@ -240,8 +242,8 @@ func TestFloodsAreBounded(t *testing.T) {
 			open++
 		}
 	}
-	if open > 2*maxOpen || len(c.borrowed) > 0 {
-		t.Errorf("%d files are open", open+len(c.borrowed))
+	if open > 2*maxOpen || len(c.requestFDs) > 0 {
+		t.Errorf("%d files are open", open+len(c.requestFDs))
 	}
 
 	c.absent = maxAbsent - 10
@@ -268,7 +270,7 @@ func TestBadStreamEndsTheService(t *testing.T) {
 func TestGuestThatDoesNotReadCannotHoldUpTheEnd(t *testing.T) {
 	c := world(t)
 	file := c.at("0/free/file")
-	must(t, os.Truncate(c.dir+"/w/free/file", maxTransfer))
+	must(t, os.Truncate(c.dir+"/share/free/file", maxTransfer))
 	ours, theirs := socketPair(t)
 	go func() { _ = c.Serve(ours) }()
 	theirs.Write(bytes.Repeat(request(opRead, file, longs(0, 0, maxTransfer)), 32))
@@ -282,20 +284,20 @@ func play(t *testing.T, script []byte) {
 	c := world(t)
 	before := c.guarded()
 	names := []string{
-		".git", "config", "hooks", "hook", "gone", ".env", ".ENV", "keys", "key", "hidden", "file", "free", "spare", "out", "d", "moved",
+		".local", "token", "paddock", "log", "gone", ".netrc", ".NETRC", "workspace", "key", "hidden", "file", "free", "spare", "out", "d", "moved",
 		"linked", "..", "0", "1", "2",
 	}
-	for _, known := range []string{"0/.git/config", "0/.git/hooks", "0/.env", "0/keys", "0/out", "0/free/spare", "1/d/file", "2"} {
+	for _, known := range []string{"0/.local/token", "0/.local/paddock", "0/.netrc", "0/workspace", "0/out", "0/free/spare", "1/d/file", "2"} {
 		c.at(known)
 	}
-	for f := (&fields{rest: script}); len(f.rest) > 0; {
-		pick := func(n int) int { return int(f.number(1)) % n }
+	for f := (&decoder{rest: script}); len(f.rest) > 0; {
+		pick := func(n int) int { return int(f.uint(1)) % n }
 		ids := slices.Sorted(maps.Keys(c.nodes))
-		node, other, text := ids[pick(len(ids))], ids[pick(len(ids))], names[pick(len(names))]
-		all := slices.Concat(onNode(node, other), onName(node, text, other, ids[pick(len(ids))]), []attempt{
-			reading(node), reading(node), {opLookup, node, []message{texts(text)}}, {opReaddirplus, node, []message{longs(0, 0, 4096)}},
-			{opForget, node, []message{longs(1)}}, renaming(node, text, other, names[pick(len(names))], uint64(pick(5))),
-			{uint32(pick(48)), node, []message{f.take(uint64(pick(2) * min(pick(96), len(f.rest))))}},
+		node, other, name := ids[pick(len(ids))], ids[pick(len(ids))], names[pick(len(names))]
+		all := slices.Concat(onNode(node, other), onName(node, name, other, ids[pick(len(ids))]), []attempt{
+			reading(node), reading(node), {opLookup, node, []message{texts(name)}}, {opReaddirplus, node, []message{longs(0, 0, 4096)}},
+			{opForget, node, []message{longs(1)}}, renaming(node, name, other, names[pick(len(names))], uint64(pick(5))),
+			{uint32(pick(48)), node, []message{f.next(uint64(pick(2) * min(pick(96), len(f.rest))))}},
 		})
 		a := all[pick(len(all))]
 		if c.try(a); bytes.Contains(c.out, []byte(secret)) && !bytes.Contains(script, []byte(secret)) {
@@ -327,8 +329,8 @@ func FuzzRequests(f *testing.F) {
 
 func FuzzLoad(f *testing.F) {
 	c := world(f)
-	c.at("0/.git/hooks")
-	c.at("0/.env")
+	c.at("0/.local/paddock")
+	c.at("0/.netrc")
 	c.at("0/absent")
 	c.started = false
 	state, err := c.Save(f.Context())

@@ -11,35 +11,39 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// An entry's position is a hash of its name. So a program that reads a directory while it changes,
-// or across a snapshot, sees each name that stays exactly once, and the server need keep nothing for it.
-type entry struct {
+// A listEntry is one name in a directory listing. Its position is a hash of the name. So a program that reads a
+// directory while it changes, or across a snapshot, sees each unchanged name exactly once, and the server needs no
+// state for that program.
+type listEntry struct {
 	position uint64
 	name     string
 }
 
+// firstPosition is the lowest position after those of "." and "..".
 const firstPosition = 3 // after . and ..
 
 func position(name string) uint64 {
-	hash := uint64(14695981039346656037) // FNV-1a
+	hash := uint64(14695981039346656037) // The hash is FNV-1a.
 	for i := range len(name) {
 		hash = (hash ^ uint64(name[i])) * 1099511628211
 	}
 	return hash>>2 + firstPosition
 }
 
-func (s *Server) list(dir *node, f *fields) error {
+// readdirplus handles FUSE_READDIRPLUS. It returns as many of the entries after the requested position as fit.
+func (s *Server) readdirplus(dir *node, f *decoder) error {
 	const direntSize = 24
-	f.take(8)
+	f.next(8)
 	after, room := f.u64(), int(min(f.u32(), maxTransfer))
-	entries := []entry{{1, "."}, {2, ".."}}[min(after, 2):]
-	var p place
-	if !dir.empty {
+	entries := []listEntry{{1, "."}, {2, ".."}}[min(after, 2):]
+	var p openedDir
+	if !dir.placeholder {
 		var err error
-		if p, err = s.enter(dir); err != nil {
+		if p, err = s.openDirNode(dir); err != nil {
 			return err
 		}
-		all, err := s.listing(dir, after == 0)
+		reread := after == 0
+		all, err := s.listing(dir, reread)
 		if err != nil {
 			return err
 		}
@@ -65,15 +69,16 @@ func (s *Server) list(dir *node, f *fields) error {
 			if e.name == ".." && len(dir.names) > 0 {
 				n = dir.names[0].dir
 			}
-		} else if err := s.putFound(p, e.name); err == nil {
+		} else if err := s.putChild(p, e.name); err == nil {
 			n = dir.children[e.name]
 		} else if errors.Is(err, unix.ENOENT) {
 			continue
-		} else { // the name can be shown, though not looked at
+		} else {
+			// The lookup failed, so the name is listed without attributes.
 			s.out.zeros(entrySize)
-			n = &node{empty: true}
+			n = &node{placeholder: true}
 		}
-		s.out.u64(n.number(), e.position)
+		s.out.u64(n.inodeNumber(), e.position)
 		s.out.u32(uint32(len(e.name)), n.kind>>12)
 		s.out = append(s.out, e.name...)
 		s.out.zeros(padding)
@@ -81,30 +86,33 @@ func (s *Server) list(dir *node, f *fields) error {
 	return nil
 }
 
-// listing returns a directory's names in order. They are read once for each pass of the guest.
-func (s *Server) listing(dir *node, anew bool) ([]entry, error) {
+// listing returns a directory's entries, sorted by position. It reads the directory once for each pass that the guest
+// makes: when reread is true, or when the listing is not cached.
+func (s *Server) listing(dir *node, reread bool) ([]listEntry, error) {
 	const maxListings = 64
-	if entries, ok := s.listings[dir]; ok && !anew {
+	if entries, ok := s.listings[dir]; ok && !reread {
 		return entries, nil
 	}
 	fd, err := s.openToList(dir)
 	if err != nil {
 		return nil, err
 	}
-	s.borrowed = s.borrowed[:len(s.borrowed)-1]
+	// The os.File takes over the descriptor, so the request must not close it too.
+	s.requestFDs = s.requestFDs[:len(s.requestFDs)-1]
 	opened := os.NewFile(uintptr(fd), "")
 	defer opened.Close()
 	names, err := opened.Readdirnames(maxListed)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
-	} else if len(names) == maxListed {
+	}
+	if len(names) == maxListed {
 		return nil, unix.EOVERFLOW
 	}
-	entries := make([]entry, len(names))
-	for i, text := range names {
-		entries[i] = entry{position(text), text}
+	entries := make([]listEntry, len(names))
+	for i, name := range names {
+		entries[i] = listEntry{position(name), name}
 	}
-	slices.SortFunc(entries, func(a, b entry) int { return cmp.Compare(a.position, b.position) })
+	slices.SortFunc(entries, func(a, b listEntry) int { return cmp.Compare(a.position, b.position) })
 	s.dropListing(dir)
 	if s.listed+len(entries) > maxListed || len(s.listings) >= maxListings {
 		clear(s.listings)
@@ -120,15 +128,15 @@ func (s *Server) dropListing(dir *node) {
 	delete(s.listings, dir)
 }
 
-// openToList returns a descriptor for the current request, the last that was borrowed.
+// openToList opens a directory for reading. On success the descriptor is the last of requestFDs.
 func (s *Server) openToList(dir *node) (int, error) {
-	p, err := s.enter(dir)
+	p, err := s.openDirNode(dir)
 	if err != nil {
 		return -1, err
 	}
 	fd, err := unix.Openat(p.fd, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err == nil {
-		s.borrowed = append(s.borrowed, fd)
+		s.requestFDs = append(s.requestFDs, fd)
 	}
 	return fd, err
 }

@@ -57,7 +57,7 @@ func newGuest(t *testing.T, script string, covers ...layout.Cover) *guest {
 	must(t, err)
 	g := &guest{T: t, host: dir + "/host", inside: dir + "/guest/0"}
 	onHost(t, dir, "mkdir host; cd host; "+script)
-	g.mounts = []layout.Mount{{Kind: layout.Bind, Source: g.host, Target: "/w", Writable: true, Covers: covers}}
+	g.mounts = []layout.Mount{{Kind: layout.Bind, Source: g.host, Target: "/share", Writable: true, Covers: covers}}
 
 	near, other := socketPair(t)
 	g.port = near
@@ -193,7 +193,7 @@ print(len([os.unlink(e.path) for e in os.scandir("d")]), os.listdir("d"))'`, "he
 	g.wantOnHost("cat mapped", ".ok.")
 }
 
-func TestGit(t *testing.T) {
+func TestGitWorksInARepositoryInAShare(t *testing.T) {
 	need(t, "git")
 	g := newGuest(t, "git init -qb main; mkdir src; echo 1 >src/a; git add .; git commit -qm one",
 		layout.Cover{Path: ".git/config", Guard: layout.Mask}, layout.Cover{Path: ".git/hooks", Guard: layout.Mask})
@@ -230,18 +230,18 @@ func TestLostEventsAreMadeUpFor(t *testing.T) {
 }
 
 func TestGuardsAsProgramsSeeThem(t *testing.T) {
-	g := newGuest(t, "mkdir -p a/hooks keys; echo c >a/config; echo secret | tee .env keys/k >/dev/null",
-		layout.Cover{Path: "a/config", Guard: layout.Mask}, layout.Cover{Path: "a/hooks", Guard: layout.Mask},
-		layout.Cover{Path: ".env", Guard: layout.Mask}, layout.Cover{Path: "keys", Guard: layout.Mask})
-	g.want("cat a/config .env; ls keys; stat -c %s .env; touch a/free; test -w a/config || echo no", "0 no")
-	for _, script := range []string{"echo x >a/config", "echo x >>a/config", "touch a/hooks/h", "rm .env", "mv a/free a/config", "mkdir keys/d"} {
+	g := newGuest(t, "mkdir -p a/paddock workspace; echo c >a/token; echo secret | tee .netrc workspace/k >/dev/null",
+		layout.Cover{Path: "a/token", Guard: layout.Mask}, layout.Cover{Path: "a/paddock", Guard: layout.Mask},
+		layout.Cover{Path: ".netrc", Guard: layout.Mask}, layout.Cover{Path: "workspace", Guard: layout.Mask})
+	g.want("cat a/token .netrc; ls workspace; stat -c %s .netrc; touch a/free; test -w a/token || echo no", "0 no")
+	for _, script := range []string{"echo x >a/token", "echo x >>a/token", "touch a/paddock/h", "rm .netrc", "mv a/free a/token", "mkdir workspace/d"} {
 		g.refuses(script, "Read-only file system")
 	}
 	g.refuses("mv a b", "busy")
 
-	g.change("echo new | tee t u >/dev/null; mv t .env; mv u a/config")
-	g.want("cat .env a/config", "")
-	g.refuses("echo x >>a/config", "Read-only file system")
+	g.change("echo new | tee t u >/dev/null; mv t .netrc; mv u a/token")
+	g.want("cat .netrc a/token", "")
+	g.refuses("echo x >>a/token", "Read-only file system")
 }
 
 func TestAnotherServerCarriesOn(t *testing.T) {

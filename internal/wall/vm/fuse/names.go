@@ -7,174 +7,195 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Flags of renameat2(2). The third, which makes a device, is refused.
+// These are the supported flags of renameat2(2). RENAME_WHITEOUT is refused, because it creates a device.
 const (
 	renameNoReplace = 1
 	renameExchange  = 2
 )
 
-// reach opens the directory of a name that the guest wants to change, and judges the name.
-func (s *Server) reach(dir *node, text string) (p place, v verdict, exists bool, err error) {
+// openForChange opens the directory of a name that the guest wants to change. It also returns the name's guards, and
+// whether the name exists.
+func (s *Server) openForChange(dir *node, name string) (p openedDir, v guardState, exists bool, err error) {
 	if dir == nil {
 		return p, v, false, unix.ESTALE
-	} else if err = checkName(text); err != nil {
-		return p, v, false, err
-	} else if p, err = s.enter(dir); err != nil {
+	}
+	if err = checkName(name); err != nil {
 		return p, v, false, err
 	}
-	_, v, missing := p.look(text)
+	if p, err = s.openDirNode(dir); err != nil {
+		return p, v, false, err
+	}
+	_, v, missing := p.statChild(name)
 	return p, v, missing == nil, nil
 }
 
-// make puts something new at a name, and gives the guest its node.
-func (s *Server) make(dir *node, text string, kind uint32, do func(dir int) error) error {
-	p, v, exists, err := s.reach(dir, text)
+// createEntry checks that the guest may create a name, calls do with the open directory to create it, and appends the
+// new node to the reply.
+func (s *Server) createEntry(dir *node, name string, kind uint32, do func(dir int) error) error {
+	p, v, exists, err := s.openForChange(dir, name)
 	if err != nil {
 		return err
-	} else if exists {
+	}
+	if exists {
 		return unix.EEXIST
 	}
-	// A pinned directory that the host has removed can be made again: the covers in it still hold.
-	if err := v.mayChangeName(); err != nil && (kind != unix.S_IFDIR || v.level > unguarded) {
+	// The guest may recreate a pinned directory that the host has removed, because the covers inside it still apply.
+	unguardedDir := kind == unix.S_IFDIR && v.level == unguarded
+	if err := v.checkNameChange(); err != nil && !unguardedDir {
 		return err
 	}
 	if err := p.asOwner(func() error { return do(p.fd) }); err != nil {
 		return err
 	}
-	s.markOwn(name{dir, text})
-	return s.putFound(p, text)
+	s.markGuestChange(dirEntry{dir, name})
+	return s.putChild(p, name)
 }
 
-func (s *Server) create(dir *node, f *fields) error {
+// create handles FUSE_CREATE.
+func (s *Server) create(dir *node, f *decoder) error {
 	const keepCache = 1 << 1
-	flags, mode := f.u32(), permitted(f.u32(), unix.S_IFREG)
-	f.take(8)
-	text, fd, start := f.text(), -1, len(s.out)
-	err := s.make(dir, text, unix.S_IFREG, func(dir int) (err error) {
-		if fd, err = unix.Openat(dir, text, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode); err == nil {
-			_ = unix.Fchmod(fd, mode) // some file systems have no modes
+	flags, mode := f.u32(), allowedMode(f.u32(), unix.S_IFREG)
+	f.next(8)
+	name := f.cstring()
+	fd := -1
+	start := len(s.out)
+	err := s.createEntry(dir, name, unix.S_IFREG, func(dir int) (err error) {
+		if fd, err = unix.Openat(dir, name, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode); err == nil {
+			_ = unix.Fchmod(fd, mode) // Some file systems have no modes.
 		}
 		return err
 	})
 	if errors.Is(err, unix.EEXIST) && flags&flagExclusive == 0 {
-		return unix.ESTALE // the host has made it: the guest looks again, and opens that
+		return unix.ESTALE // The host has just created the file. ESTALE makes the guest look it up again and open it.
 	}
 	if fd >= 0 {
-		answer := fields{rest: s.out[start:]} // empty after an error
-		s.adopt(s.nodes[answer.u64()], fd)
+		answer := decoder{rest: s.out[start:]} // The reply starts with the new node's id. After an error it is empty.
+		s.adoptFile(s.nodes[answer.u64()], fd)
 	}
 	s.out.u64(0, keepCache)
 	return err
 }
 
-// adopt gives a new file to the node that the guest got for it.
-func (s *Server) adopt(n *node, fd int) {
+// adoptFile makes fd, the descriptor of a newly created file, the cached descriptor of its node. It closes fd if the
+// node is not that file.
+func (s *Server) adoptFile(n *node, fd int) {
 	st, err := statFD(fd)
-	if err != nil || n == nil || n.empty || !n.is(st) {
+	if err != nil || n == nil || n.placeholder || !n.sameFile(st) {
 		unix.Close(fd)
 		return
 	}
-	n.made = time.Now()
-	s.keep(n, fd, true)
-	s.parkProgram(n, st.mode)
+	n.created = time.Now()
+	s.cacheFile(n, fd, true)
+	s.downgradeIfExecutable(n, st.mode)
 }
 
-func (s *Server) mkdir(dir *node, f *fields) error {
-	mode := permitted(f.u32(), unix.S_IFDIR)
-	f.take(4)
-	text := f.text()
-	return s.make(dir, text, unix.S_IFDIR, func(dir int) error { return withMode(dir, text, mode, unix.Mkdirat(dir, text, mode)) })
+func (s *Server) mkdir(dir *node, f *decoder) error {
+	mode := allowedMode(f.u32(), unix.S_IFDIR)
+	f.next(4)
+	name := f.cstring()
+	return s.createEntry(dir, name, unix.S_IFDIR, func(dir int) error { return undoUmask(dir, name, mode, unix.Mkdirat(dir, name, mode)) })
 }
 
-// withMode undoes the host's umask on what has just been made: the guest has applied its own.
-func withMode(dir int, name string, mode uint32, made error) error {
-	if st, err := statAt(dir, name); made == nil && err == nil && st.mode&mode != mode {
-		_ = chmodAt(dir, name, permitted(st.mode|mode, st.kind())) // some file systems have no modes
+// undoUmask sets the bits of mode that the host's umask removed from a new file, because the guest has already applied
+// its own umask. It returns createErr, the result of creating the file.
+func undoUmask(dir int, name string, mode uint32, createErr error) error {
+	if createErr != nil {
+		return createErr
 	}
-	return made
+	if st, err := statAt(dir, name); err == nil && st.mode&mode != mode {
+		_ = chmodAt(dir, name, allowedMode(st.mode|mode, st.kind())) // Some file systems have no modes.
+	}
+	return nil
 }
 
-// mknod makes a FIFO or a socket as a name alone. What passes through either stays in the guest.
-func (s *Server) mknod(dir *node, f *fields) error {
+// mknod handles FUSE_MKNOD, and refuses devices. A FIFO or a socket is only a name on the host: the data that passes
+// through it stays in the guest.
+func (s *Server) mknod(dir *node, f *decoder) error {
 	mode := f.u32()
-	f.take(12)
-	text, kind := f.text(), mode&unix.S_IFMT
+	f.next(12)
+	name, kind := f.cstring(), mode&unix.S_IFMT
 	if kind != unix.S_IFREG && kind != unix.S_IFIFO && kind != unix.S_IFSOCK {
 		return unix.EPERM
 	}
-	mode = permitted(mode, kind)
-	return s.make(dir, text, kind, func(dir int) error { return withMode(dir, text, mode, makeNode(dir, text, kind, mode)) })
+	mode = allowedMode(mode, kind)
+	return s.createEntry(dir, name, kind, func(dir int) error { return undoUmask(dir, name, mode, makeNode(dir, name, kind, mode)) })
 }
 
-func (s *Server) symlink(dir *node, f *fields) error {
-	text, target := f.text(), f.text()
-	return s.make(dir, text, unix.S_IFLNK, func(dir int) error { return unix.Symlinkat(target, dir, text) })
+func (s *Server) symlink(dir *node, f *decoder) error {
+	name, target := f.cstring(), f.cstring()
+	return s.createEntry(dir, name, unix.S_IFLNK, func(dir int) error { return unix.Symlinkat(target, dir, name) })
 }
 
-func (s *Server) link(dir *node, f *fields) error {
-	n, text := s.nodes[f.u64()], f.text()
+func (s *Server) link(dir *node, f *decoder) error {
+	n, name := s.nodes[f.u64()], f.cstring()
 	if n == nil {
 		return unix.ESTALE
-	} else if n.share != dir.share || n.empty {
+	}
+	if n.share != dir.share || n.placeholder {
 		return unix.EXDEV
 	}
-	t, err := s.findByName(n)
+	t, err := s.locateByName(n)
 	if err != nil {
 		return err
-	} else if t.level > unguarded {
-		return unix.EXDEV // as across a mount, so that programs copy
 	}
-	return s.make(dir, text, n.kind, func(dir int) error { return unix.Linkat(t.fd, t.name, dir, text, 0) })
+	if t.level > unguarded {
+		return unix.EXDEV // This is the error for a link across mounts, so programs fall back to copying.
+	}
+	return s.createEntry(dir, name, n.kind, func(dir int) error { return unix.Linkat(t.fd, t.name, dir, name, 0) })
 }
 
-func (s *Server) remove(dir *node, text string, flags int) error {
-	p, v, _, err := s.reach(dir, text)
+// remove handles FUSE_UNLINK and FUSE_RMDIR. The flags are those of unlinkat(2).
+func (s *Server) remove(dir *node, name string, flags int) error {
+	p, v, _, err := s.openForChange(dir, name)
 	if err == nil {
-		err = v.mayChangeName()
+		err = v.checkNameChange()
 	}
 	if err != nil {
 		return err
 	}
-	gone := s.hold(name{dir, text})
-	if err = p.asOwner(func() error { return unix.Unlinkat(p.fd, text, flags) }); err == nil {
-		gone()
-		s.markOwn(name{dir, text})
+	finishUnlink := s.prepareUnlink(dirEntry{dir, name})
+	if err = p.asOwner(func() error { return unix.Unlinkat(p.fd, name, flags) }); err == nil {
+		finishUnlink()
+		s.markGuestChange(dirEntry{dir, name})
 	}
 	return err
 }
 
-func (s *Server) rename(fromDir, toDir *node, flags uint32, f *fields) error {
+// rename handles FUSE_RENAME and FUSE_RENAME2. The guest must be allowed to change both names.
+func (s *Server) rename(fromDir, toDir *node, flags uint32, f *decoder) error {
 	if flags > renameExchange {
 		return unix.EINVAL
 	}
-	ends := [2]name{{fromDir, f.text()}, {toDir, f.text()}}
-	var places [2]place
+	ends := [2]dirEntry{{fromDir, f.cstring()}, {toDir, f.cstring()}}
+	var dirs [2]openedDir
 	for i, at := range ends {
-		p, v, _, err := s.reach(at.dir, at.text)
+		p, v, _, err := s.openForChange(at.dir, at.name)
 		if err == nil {
-			err = v.mayChangeName()
+			err = v.checkNameChange()
 		}
-		if places[i] = p; err != nil {
+		if err != nil {
 			return err
 		}
+		dirs[i] = p
 	}
 	if fromDir.share != toDir.share {
 		return unix.EXDEV
 	}
-	moved, other := fromDir.children[ends[0].text], toDir.children[ends[1].text]
-	gone := func() {}
+	moved, other := fromDir.children[ends[0].name], toDir.children[ends[1].name]
+	finishUnlink := func() {}
 	if flags == 0 && moved != other {
-		gone = s.hold(ends[1])
+		finishUnlink = s.prepareUnlink(ends[1])
 	}
-	if err := places[0].asOwner(func() error {
-		return places[1].asOwner(func() error { return renameAt(places[0].fd, ends[0].text, places[1].fd, ends[1].text, flags) })
-	}); err != nil {
+	err := dirs[0].asOwner(func() error {
+		return dirs[1].asOwner(func() error { return renameAt(dirs[0].fd, ends[0].name, dirs[1].fd, ends[1].name, flags) })
+	})
+	if err != nil {
 		return err
 	}
-	gone()
+	finishUnlink()
 	for _, at := range ends {
-		s.unset(at)
-		s.markOwn(at)
+		s.unsetEntry(at)
+		s.markGuestChange(at)
 	}
 	s.moveTo(ends[1], moved)
 	if flags == renameExchange {
@@ -183,12 +204,13 @@ func (s *Server) rename(fromDir, toDir *node, flags uint32, f *fields) error {
 	return nil
 }
 
-func (s *Server) moveTo(at name, n *node) {
-	if n == nil || n.holds(at.dir) {
+// moveTo records that the guest has renamed the node n to the given entry.
+func (s *Server) moveTo(at dirEntry, n *node) {
+	if n == nil || n.isAncestorOf(at.dir) {
 		return
 	}
-	s.set(at, n)
-	if t, err := s.find(n); err == nil && t.mtime.Nano() == n.told.modified {
-		n.told = t.stamp() // the guest knows that a rename changes the ctime
+	s.setEntry(at, n)
+	if t, err := s.locate(n); err == nil && t.mtime.Nano() == n.guestStamp.modified {
+		n.guestStamp = t.stamp() // The guest knows that a rename changes the ctime, so that needs no invalidation.
 	}
 }

@@ -8,12 +8,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// An identity tells a file of the host from every other, earlier ones too if the time of birth is known.
+// An identity distinguishes a file on the host from every other. If the birth time is known, it also distinguishes the
+// file from earlier files with the same inode number.
 type identity struct{ device, inode, born uint64 }
 
-// A stamp changes when its file does.
+// A stamp holds the attributes that show that a file has changed.
 type stamp struct{ size, modified, changed int64 }
 
+// A stat holds a file's attributes in a form that is the same on every host.
 type stat struct {
 	identity
 	mode, links         uint32
@@ -24,194 +26,215 @@ type stat struct {
 func (st stat) kind() uint32 { return st.mode & unix.S_IFMT }
 func (st stat) stamp() stamp { return stamp{st.size, st.mtime.Nano(), st.ctime.Nano()} }
 
-// A name is one entry of a directory.
-type name struct {
+// A dirEntry is one name in a directory.
+type dirEntry struct {
 	dir  *node
-	text string
+	name string
 }
 
-// A node is a file that the guest knows of.
+// A node is a file that the guest knows about. Requests refer to it by its id.
 type node struct {
-	id    uint64
-	share *share // nil for the directory of the shares
+	id uint64
+	// share is nil for the top directory, which contains the shares.
+	share *share
 	identity
 	kind uint32
-	// empty marks what the guest sees in the place of a masked file. It stands for nothing on the host.
-	empty bool
-	// lookups counts how often the guest was given the node, less what it has forgotten.
+	// placeholder marks the empty file or directory that the guest sees in place of a masked one. It has no file on
+	// the host.
+	placeholder bool
+	// lookups counts how often the guest was given the node, minus the lookups that it has forgotten.
 	lookups uint64
-	// names are where it was last seen. A directory has at most one.
-	names []name
-	// children has nil for a name that the guest remembers as missing.
+	// names are the entries where the file was last seen, oldest first. A directory has at most one.
+	names []dirEntry
+	// children holds a directory's known entries. A nil value is a name that the guest has cached as missing.
 	children map[string]*node
-	// unsets counts the children that have gone since the map was made. A map never shrinks.
-	unsets int
-	// told is how the guest knows the file.
-	told  stamp
-	watch int // 0 if there is none
+	// removedChildren counts the deletions from children since the map was allocated. A Go map never shrinks by
+	// itself.
+	removedChildren int
+	// guestStamp is the state of the file that the guest has cached.
+	guestStamp stamp
+	// watch is the id of the directory's watch, or 0 if it is not watched.
+	watch int
 
-	file *file
-	// made is when the guest made the file.
-	made time.Time
+	file *cachedFile
+	// created is when the guest created the file, if it did.
+	created time.Time
 }
 
-func (n *node) isShare() bool { return n.share != nil && n.share.root == n }
+func (n *node) isShareRoot() bool { return n.share != nil && n.share.root == n }
 
-func (n *node) is(st stat) bool { return n.kind == st.kind() && n.lasting() == st.lasting() }
+// sameFile reports whether st describes the node's file.
+func (n *node) sameFile(st stat) bool { return n.kind == st.kind() && n.stable() == st.stable() }
 
 type nodeKey struct {
 	share *share
 	identity
 }
 
-// A table is all that the guest has been told.
-type table struct {
+// A nodeTable holds everything that the guest has been told about the files.
+type nodeTable struct {
 	nodes map[uint64]*node
-	// byIdentity makes the hard links of a file one node.
-	byIdentity     map[nodeKey]*node
-	lastID, tidied uint64
-	named, absent  int
+	// byIdentity finds the node for a file, so that all hard links to a file share one node.
+	byIdentity map[nodeKey]*node
+	lastID     uint64
+	// lastEviction is the value that lastID had when evictIfCrowded last evicted nodes.
+	lastEviction uint64
+	// named counts the entries that have a node, and absent counts those that are cached as missing.
+	named, absent int
 }
 
-func newTable() table {
-	top := &node{id: rootID, kind: unix.S_IFDIR, empty: true}
-	return table{nodes: map[uint64]*node{rootID: top}, byIdentity: map[nodeKey]*node{}, lastID: rootID}
+func newNodeTable() nodeTable {
+	top := &node{id: rootID, kind: unix.S_IFDIR, placeholder: true}
+	return nodeTable{nodes: map[uint64]*node{rootID: top}, byIdentity: map[nodeKey]*node{}, lastID: rootID}
 }
 
-func (n *node) key() nodeKey { return nodeKey{n.share, n.lasting()} }
+func (n *node) key() nodeKey { return nodeKey{n.share, n.stable()} }
 
-func (t *table) add(sh *share, st stat) *node {
+func (t *nodeTable) add(sh *share, st stat) *node {
 	t.lastID++
-	n := &node{id: t.lastID, share: sh, identity: st.identity, kind: st.kind(), told: st.stamp()}
+	n := &node{id: t.lastID, share: sh, identity: st.identity, kind: st.kind(), guestStamp: st.stamp()}
 	t.nodes[n.id] = n
 	return n
 }
 
-// set records what is at a name, or with nil that nothing is.
-func (s *Server) set(at name, n *node) {
-	if old, known := at.dir.children[at.text]; known && old == n {
+// setEntry records which node is at a directory entry. A nil node records that the name is missing.
+func (s *Server) setEntry(at dirEntry, n *node) {
+	if old, known := at.dir.children[at.name]; known && old == n {
 		return
 	}
-	s.unset(at)
+	s.unsetEntry(at)
 	if at.dir.children == nil {
 		at.dir.children = map[string]*node{}
 	}
-	if at.dir.children[at.text] = n; n == nil {
+	at.dir.children[at.name] = n
+	if n == nil {
 		s.absent++
 		return
 	}
 	if n.kind == unix.S_IFDIR && len(n.names) > 0 {
-		s.unset(n.names[0])
+		s.unsetEntry(n.names[0])
 	} else if len(n.names) == maxLinks {
-		s.notices.entry(n.names[0])
-		s.unset(n.names[0])
+		s.invalidations.entry(n.names[0])
+		s.unsetEntry(n.names[0])
 	}
 	n.names = append(n.names, at)
 	s.named++
 }
 
-func (s *Server) unset(at name) {
-	n, known := at.dir.children[at.text]
+// unsetEntry forgets a directory entry.
+func (s *Server) unsetEntry(at dirEntry) {
+	n, known := at.dir.children[at.name]
 	if !known {
 		return
 	}
-	at.dir.drop(at.text)
+	at.dir.removeChild(at.name)
 	if n == nil {
 		s.absent--
 		return
 	}
-	if n.names = slices.DeleteFunc(n.names, func(other name) bool { return other == at }); cap(n.names) > 4*(len(n.names)+1) {
+	n.names = slices.DeleteFunc(n.names, func(other dirEntry) bool { return other == at })
+	if cap(n.names) > 4*(len(n.names)+1) {
 		n.names = slices.Clone(n.names)
 	}
 	s.named--
 }
 
-// drop removes a child, and now and then the room that those before it took. A range over the children may then still meet one that has gone.
-func (n *node) drop(text string) {
+// removeChild deletes a child from the map. Now and then it reallocates the map, to free the memory of earlier
+// deletions. A loop that is ranging over the old map may then still see a child that has been deleted.
+func (n *node) removeChild(name string) {
 	const few = 8
-	delete(n.children, text)
-	if n.unsets++; n.unsets > 2*len(n.children)+few {
-		n.children, n.unsets = maps.Collect(maps.All(n.children)), 0
+	delete(n.children, name)
+	n.removedChildren++
+	if n.removedChildren > 2*len(n.children)+few {
+		n.children, n.removedChildren = maps.Collect(maps.All(n.children)), 0
 	}
 }
 
-// disown takes a node's names away, so that the guest gets a new node for the same file.
-func (s *Server) disown(n *node) {
+// detach removes all of a node's names, so that the next lookup of the same file gives the guest a new node.
+func (s *Server) detach(n *node) {
 	for len(n.names) > 0 {
-		s.notices.entry(n.names[0])
-		s.unset(n.names[0])
+		s.invalidations.entry(n.names[0])
+		s.unsetEntry(n.names[0])
 	}
 	if s.byIdentity[n.key()] == n {
 		delete(s.byIdentity, n.key())
 	}
 }
 
-// holds reports whether n is dir, or above it.
-func (n *node) holds(dir *node) bool {
+// isAncestorOf reports whether n is dir, or a directory above dir.
+func (n *node) isAncestorOf(dir *node) bool {
 	for dir != n && len(dir.names) > 0 {
 		dir = dir.names[0].dir
 	}
 	return dir == n
 }
 
-// bind returns the node for what was found at a name.
-func (s *Server) bind(p place, text string, st stat, guard level) (*node, error) {
-	at := name{p.dir, text}
-	n := p.dir.children[text]
-	if n != nil && n.fits(st, guard) {
+// nodeFor returns the node for the file that was found at a name, and creates the node if necessary. A masked file
+// gets a placeholder.
+func (s *Server) nodeFor(p openedDir, name string, st stat, guard guardLevel) (*node, error) {
+	at := dirEntry{p.dir, name}
+	n := p.dir.children[name]
+	if n != nil && n.stillMatches(st, guard) {
 		return n, nil
 	}
 	if len(s.nodes) >= maxNames || s.named >= maxNames {
 		return nil, unix.ENFILE
 	}
-	if n = s.byIdentity[nodeKey{p.dir.share, st.lasting()}]; n != nil && guard != masked && !n.fits(st, guard) {
-		s.disown(n)
+	n = s.byIdentity[nodeKey{p.dir.share, st.stable()}]
+	if n != nil && guard != masked && !n.stillMatches(st, guard) {
+		s.detach(n)
 		n = nil
 	}
 	switch {
 	case guard == masked:
-		n = s.add(p.dir.share, stat{mode: emptyKind(st)})
-		n.empty = true
+		n = s.add(p.dir.share, stat{mode: placeholderKind(st)})
+		n.placeholder = true
 	case n == nil:
 		n = s.add(p.dir.share, st)
 		s.byIdentity[n.key()] = n
-	case n.holds(p.dir): // the host has mounted a directory inside itself
+	case n.isAncestorOf(p.dir):
+		// The host has mounted a directory inside itself.
 		return nil, unix.ELOOP
 	}
-	s.set(at, n)
+	s.setEntry(at, n)
 	return n, nil
 }
 
-// fits reports whether the node can go on standing for what is at its name.
-func (n *node) fits(st stat, guard level) bool {
-	if n.empty || guard == masked {
-		return n.empty && guard == masked && n.kind == emptyKind(st)
+// stillMatches reports whether the node can still represent a file with these attributes and this guard. A recently
+// created node cannot represent a guarded file, because its writes skip the guards.
+func (n *node) stillMatches(st stat, guard guardLevel) bool {
+	if n.placeholder || guard == masked {
+		return n.placeholder && guard == masked && n.kind == placeholderKind(st)
 	}
-	return n.is(st) && (guard == unguarded || !n.isFresh())
+	return n.sameFile(st) && (guard == unguarded || !n.isRecentlyCreated())
 }
 
-func emptyKind(st stat) uint32 {
+// placeholderKind returns the type of the placeholder for a masked file: a directory for a directory, and otherwise a
+// regular file.
+func placeholderKind(st stat) uint32 {
 	if st.kind() == unix.S_IFDIR {
 		return unix.S_IFDIR
 	}
 	return unix.S_IFREG
 }
 
+// forget handles FUSE_FORGET. It frees a node once the guest has forgotten every lookup of it.
 func (s *Server) forget(id, count uint64) {
 	n := s.nodes[id]
-	if n == nil || n.share == nil || n.isShare() {
+	if n == nil || n.share == nil || n.isShareRoot() {
 		return
 	}
-	if n.lookups -= min(count, n.lookups); n.lookups > 0 {
+	n.lookups -= min(count, n.lookups)
+	if n.lookups > 0 {
 		return
 	}
-	for text := range n.children {
-		s.unset(name{n, text})
+	for name := range n.children {
+		s.unsetEntry(dirEntry{n, name})
 	}
 	for len(n.names) > 0 {
-		s.unset(n.names[0])
+		s.unsetEntry(n.names[0])
 	}
-	s.disown(n)
+	s.detach(n)
 	s.closeFile(n)
 	s.dropListing(n)
 	if n.watch != 0 {
@@ -220,31 +243,38 @@ func (s *Server) forget(id, count uint64) {
 	delete(s.nodes, id)
 }
 
-// tidy asks the guest to let go of some names before a limit is reached.
-func (s *Server) tidy() {
-	// The first nodes may be mount points in the guest, which would lose their mounts.
-	const crowded, batch, early, manyOwn = maxNames * 4 / 5, 1024, 4096, 4096
-	if len(s.own) > manyOwn {
+// evictIfCrowded asks the guest to forget some names before the table reaches one of its limits.
+func (s *Server) evictIfCrowded() {
+	const (
+		crowded = maxNames * 4 / 5
+		batch   = 1024
+		// The nodes up to this id are never evicted. They may be mount points in the guest, which would lose their mounts.
+		early           = 4096
+		maxGuestChanges = 4096
+	)
+	if len(s.guestChanges) > maxGuestChanges {
 		s.readChanges()
 	}
 	if s.absent >= maxAbsent {
 		for _, dir := range s.nodes {
-			for text, n := range dir.children {
+			for name, n := range dir.children {
 				if n == nil {
-					s.notices.entry(name{dir, text})
-					s.unset(name{dir, text})
+					s.invalidations.entry(dirEntry{dir, name})
+					s.unsetEntry(dirEntry{dir, name})
 				}
 			}
 		}
 	}
-	if len(s.nodes) > crowded && s.lastID >= s.tidied+batch/4 {
-		s.tidied = s.lastID
+	if len(s.nodes) > crowded && s.lastID >= s.lastEviction+batch/4 {
+		s.lastEviction = s.lastID
 		left := batch
 		for _, n := range s.nodes {
-			if left--; left < 0 {
+			left--
+			if left < 0 {
 				break
-			} else if n.id > early && n.kind != unix.S_IFDIR && len(n.names) > 0 {
-				s.notices.entry(n.names[0])
+			}
+			if n.id > early && n.kind != unix.S_IFDIR && len(n.names) > 0 {
+				s.invalidations.entry(n.names[0])
 			}
 		}
 	}

@@ -13,75 +13,80 @@ import (
 )
 
 const (
-	// lingerFor is how long a message that nobody waits for may wait for another to go with.
-	// It is over a tick of the clock, so that waiting sets no timer in the hypervisor.
-	lingerFor = 12 * time.Millisecond
-	// idleAfter is when the relay stops being ready for the next request.
+	// batchDelay is how long a message that no program waits for may be held back, to be sent together with the next.
+	// It is longer than a tick of the kernel's clock, so that the wait sets no timer in the hypervisor.
+	batchDelay = 12 * time.Millisecond
+	// idleAfter is how long the relay waits for a request in a raw system call, before it lets the Go runtime sleep.
 	idleAfter = time.Second
 )
 
-// A relay passes messages between the kernel and the host. Every program that uses a file waits for it, and
-// each switch of threads is dear. So one thread does all, with calls that Go's scheduler does not see.
+// A relay passes messages between the guest's kernel and the host. Every program that uses a file waits for the relay,
+// and switching threads is expensive. So one thread does all the work, with raw system calls that Go's scheduler does
+// not see.
 type relay struct {
 	device, port int
-	// controls brings back each control message, once the notices before it are done.
-	controls  int
-	notices   *noticeQueue
-	shortcuts shortcuts
+	// controls is a pipe that delivers each control message, once the invalidations before it have been applied.
+	controls      int
+	invalidations *invalidationQueue
+	shortcuts     shortcuts
 
 	request []byte
-	// in is the start of what the host is sending, and out is still to go there.
+	// in holds an incomplete message from the host, and out holds the messages that are still to be sent to it.
 	in, out message
-	// urgent says that someone waits for what is in out.
-	urgent, held bool
+	// urgent is true if a program, or the host, is waiting for something in out.
+	urgent bool
+	// paused is true while the host has told the relay to forward no requests.
+	paused bool
 }
 
+// runRelay relays between the FUSE device and the host's port, until one of them fails.
 func runRelay(device, port int) error {
 	var pipe [2]int
 	if err := errors.Join(unix.Pipe(pipe[:]), unix.SetNonblock(device, true), unix.SetNonblock(port, true)); err != nil {
 		return err
 	}
 	r := relay{
-		device: device, port: port, controls: pipe[0], notices: startNotices(device, pipe[1]), shortcuts: newShortcuts(),
+		device: device, port: port, controls: pipe[0], invalidations: startInvalidations(device, pipe[1]), shortcuts: newShortcuts(),
 		request: make([]byte, maxMessage), in: make(message, 0, 2*maxMessage),
 	}
 	for {
-		if err := r.turn(); err != nil {
+		if err := r.step(); err != nil {
 			return err
 		}
 	}
 }
 
-// turn waits for something to do, and does it.
-func (r *relay) turn() error {
+// step waits for input, handles it, and sends any urgent output.
+func (r *relay) step() error {
 	polled := [...]unix.PollFd{{Fd: int32(r.controls), Events: unix.POLLIN}, {Fd: int32(r.port), Events: unix.POLLIN}, {Fd: int32(r.device), Events: unix.POLLIN}}
 	if r.urgent {
 		polled[1].Events |= unix.POLLOUT
 	}
-	if r.urgent || r.held {
+	if r.urgent || r.paused {
 		polled[2].Fd = -1
 	}
-	patience := idleAfter
+	wait := idleAfter
 	if len(r.out) > 0 && !r.urgent {
-		patience = lingerFor
+		wait = batchDelay
 	}
-	timeout := unix.NsecToTimespec(int64(patience))
+	timeout := unix.NsecToTimespec(int64(wait))
 	ready, _, _ := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&polled)), uintptr(len(polled)), uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
 	if ready == 0 && len(r.out) > 0 {
 		r.urgent = true
 	} else if ready == 0 {
 		r.shortcuts.clear()
-		_, _ = unix.Poll(polled[:], -1) // lets all of Go sleep; after an error the next turn waits
+		// A normal system call lets the whole Go runtime sleep. After an error, the next step waits again.
+		_, _ = unix.Poll(polled[:], -1)
 	}
-	for i, take := range [...]func() error{r.takeControl, r.takeReplies, r.takeRequests} {
+	for i, handle := range [...]func() error{r.readControl, r.readReplies, r.readRequests} {
 		if polled[i].Revents&^unix.POLLOUT != 0 {
-			if err := take(); err != nil {
+			if err := handle(); err != nil {
 				return err
 			}
 		}
 	}
 	for r.urgent {
-		size, err := transfer(unix.SYS_WRITE, r.port, r.out)
+		size, err := rawTransfer(unix.SYS_WRITE, r.port, r.out)
 		if size < 0 {
 			return err
 		}
@@ -91,45 +96,50 @@ func (r *relay) turn() error {
 	return nil
 }
 
-// transfer reads or writes. It returns -1 and no error if that would have to wait.
-func transfer(call uintptr, fd int, p []byte) (int, error) {
+// rawTransfer makes a raw read or write system call. If the call would block, it returns -1 and no error.
+func rawTransfer(call uintptr, fd int, p []byte) (int, error) {
 	size, _, errno := unix.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)))
 	switch errno {
 	case 0:
 		return int(size), nil
-	case unix.EAGAIN, unix.EINTR, unix.ENOENT: // the last is for a request that has been withdrawn
+	case unix.EAGAIN, unix.EINTR, unix.ENOENT:
+		// ENOENT means that the kernel has cancelled the request.
 		return -1, nil
 	}
 	return -1, errno
 }
 
-func (r *relay) takeRequests() error {
-	// After an answer from here, the program has often asked again by the time the relay runs.
+// readRequests reads requests from the kernel, and answers them or queues them for the host.
+func (r *relay) readRequests() error {
+	// After the relay has answered a request itself, the program has often sent its next request already, so the loop
+	// reads several.
 	const streak, manyWaiting = 8, 16 << 10
-	for i := 0; i < streak && !r.urgent && !r.held; i++ {
-		size, err := transfer(unix.SYS_READ, r.device, r.request)
+	for i := 0; i < streak && !r.urgent && !r.paused; i++ {
+		size, err := rawTransfer(unix.SYS_READ, r.device, r.request)
 		if size < 0 {
 			return err
 		}
-		reply, pass := r.shortcuts.request(r.request[:size])
+		reply, forward := r.shortcuts.handleRequest(r.request[:size])
 		if reply != nil {
-			_, _ = transfer(unix.SYS_WRITE, r.device, reply) // the kernel may have given up on it
+			_, _ = rawTransfer(unix.SYS_WRITE, r.device, reply) // The kernel may have cancelled the request.
 		}
-		if pass != never {
+		if forward != forwardNever {
 			r.out = append(r.out, r.request[:size]...)
-			r.urgent = pass == now || len(r.out) > manyWaiting
+			r.urgent = forward == forwardNow || len(r.out) > manyWaiting
 		}
 	}
 	return nil
 }
 
-// takeReplies reads until it has no part of a message left, or nothing more is there.
-func (r *relay) takeReplies() error {
+// readReplies passes the host's messages to the kernel. It returns when no partial message is left, or the port has no
+// more data.
+func (r *relay) readReplies() error {
 	for {
-		size, err := transfer(unix.SYS_READ, r.port, r.in[len(r.in):cap(r.in)])
+		size, err := rawTransfer(unix.SYS_READ, r.port, r.in[len(r.in):cap(r.in)])
 		if size == 0 {
 			return r.awaitHost()
-		} else if size < 0 {
+		}
+		if size < 0 {
 			return err
 		}
 		r.in = r.in[:len(r.in)+size]
@@ -137,14 +147,17 @@ func (r *relay) takeReplies() error {
 		for len(rest) >= replyHeader {
 			length := int(binary.LittleEndian.Uint32(rest))
 			if length < replyHeader || length > maxMessage {
-				return errors.New("the stream is out of step")
-			} else if length > len(rest) {
+				return errors.New("the host sent a message with an invalid length")
+			}
+			if length > len(rest) {
 				break
 			}
-			if r.shortcuts.reply(rest[:length]); binary.LittleEndian.Uint64(rest[8:]) == 0 {
-				r.notices.add(slices.Clone(rest[:length]))
+			r.shortcuts.observeReply(rest[:length])
+			// A message without a request id is an invalidation or a control message.
+			if binary.LittleEndian.Uint64(rest[8:]) == 0 {
+				r.invalidations.add(slices.Clone(rest[:length]))
 			} else {
-				_, _ = transfer(unix.SYS_WRITE, r.device, rest[:length]) // the kernel may have given up on it
+				_, _ = rawTransfer(unix.SYS_WRITE, r.device, rest[:length]) // The kernel may have cancelled the request.
 			}
 			rest = rest[length:]
 		}
@@ -157,7 +170,8 @@ func (r *relay) takeReplies() error {
 	}
 }
 
-// awaitHost tells the end of a stream from a machine's port, which reads as empty while the host is not connected.
+// awaitHost handles a read of zero bytes. On a socket that is the end of the stream. A machine's serial port also
+// reads as empty while the host is not connected, so there the relay waits and tries again.
 func (r *relay) awaitHost() error {
 	var st unix.Stat_t
 	if unix.Fstat(r.port, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFCHR {
@@ -167,13 +181,14 @@ func (r *relay) awaitHost() error {
 	return nil
 }
 
-func (r *relay) takeControl() error {
+// readControl applies one control message from the host, and acknowledges it.
+func (r *relay) readControl() error {
 	var control [replyHeader + 8]byte
-	if size, err := transfer(unix.SYS_READ, r.controls, control[:]); size < 0 {
+	if size, err := rawTransfer(unix.SYS_READ, r.controls, control[:]); size < 0 {
 		return err
 	}
 	if code := binary.LittleEndian.Uint32(control[4:]); code != controlPing {
-		r.held = code == controlHold
+		r.paused = code == controlPause
 	}
 	r.out.u32(requestHeader, opAck)
 	r.out = append(r.out, control[replyHeader:]...)
@@ -182,36 +197,39 @@ func (r *relay) takeControl() error {
 	return nil
 }
 
-// A noticeQueue has a thread of its own and no end, because a notice can wait in the kernel for a reply that comes after it.
-type noticeQueue struct {
+// An invalidationQueue writes invalidations to the kernel from its own goroutine. The queue is unbounded, because an
+// invalidation can block in the kernel until a reply that comes after it has been delivered.
+type invalidationQueue struct {
 	mu      sync.Mutex
 	waiting [][]byte
 	added   chan struct{}
 }
 
-func startNotices(device, controls int) *noticeQueue {
-	q := &noticeQueue{added: make(chan struct{}, 1)}
+// startInvalidations starts the queue's goroutine. Control messages go through the queue too, and come out on the pipe
+// controls.
+func startInvalidations(device, controls int) *invalidationQueue {
+	q := &invalidationQueue{added: make(chan struct{}, 1)}
 	go func() {
 		for range q.added {
 			q.mu.Lock()
 			batch := q.waiting
 			q.waiting = nil
 			q.mu.Unlock()
-			for _, notice := range batch {
+			for _, msg := range batch {
 				to := device
-				if binary.LittleEndian.Uint32(notice[4:]) >= controlPing {
+				if binary.LittleEndian.Uint32(msg[4:]) >= controlPing {
 					to = controls
 				}
-				_, _ = unix.Write(to, notice) // the kernel may have forgotten the node
+				_, _ = unix.Write(to, msg) // The kernel may have forgotten the node.
 			}
 		}
 	}()
 	return q
 }
 
-func (q *noticeQueue) add(notice []byte) {
+func (q *invalidationQueue) add(msg []byte) {
 	q.mu.Lock()
-	q.waiting = append(q.waiting, notice)
+	q.waiting = append(q.waiting, msg)
 	q.mu.Unlock()
 	select {
 	case q.added <- struct{}{}:

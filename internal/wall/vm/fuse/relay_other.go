@@ -2,5 +2,5 @@
 
 package fuse
 
-// Main returns at once: the relay runs only in the guest.
+// Main does nothing, because the relay runs only in the guest, on Linux.
 func Main() {}

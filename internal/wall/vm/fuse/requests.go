@@ -2,45 +2,49 @@ package fuse
 
 import "golang.org/x/sys/unix"
 
-func (s *Server) answer(request []byte) {
-	f := &fields{rest: request[4:]}
+// handleRequest handles one message from the guest, and appends its reply, if it needs one, to s.out.
+func (s *Server) handleRequest(request []byte) {
+	f := &decoder{rest: request[4:]}
 	op, unique, id := f.u32(), f.u64(), f.u64()
-	f.take(16) // who asks: all in the guest are the user
+	f.next(16) // Skip the caller's ids, as every process in the guest acts as the user.
 	switch op {
 	case opAck:
-		s.parkAll()
+		s.downgradeAll()
 		select {
 		case <-s.acks:
 		default:
 		}
+		// Only the latest acknowledgement matters, so it replaces any that was not yet received.
 		s.acks <- unique
 	case opForget:
 		s.forget(id, f.u64())
 	case opBatchForget:
-		for f.take(8); len(f.rest) > 0; {
+		f.next(8)
+		for len(f.rest) > 0 {
 			s.forget(f.u64(), f.u64())
 		}
 	default:
 		start := s.out.begin(unique)
-		if err := s.perform(op, s.nodes[id], f); err != nil {
+		if err := s.dispatch(op, s.nodes[id], f); err != nil {
 			s.out = s.out[:start+replyHeader]
 			s.out.end(start, -linuxErrno(err))
 		} else {
 			s.out.end(start, 0)
 		}
-		if unique == 0 { // the relay has answered it already
+		// A request without an id is one that the relay has already answered.
+		if unique == 0 {
 			s.out = s.out[:start]
 		}
-		s.tidy()
+		s.evictIfCrowded()
 	}
 }
 
-// perform does a request, and appends the body of its reply.
-func (s *Server) perform(op uint32, n *node, f *fields) error {
-	var do func(*node, *fields) error
+// dispatch carries out a request on the node n, and appends the body of its reply.
+func (s *Server) dispatch(op uint32, n *node, f *decoder) error {
+	var do func(*node, *decoder) error
 	switch op {
 	case opInit:
-		return s.start(f)
+		return s.initialize(f)
 	case opRelease:
 		return nil
 	case opLookup:
@@ -56,7 +60,7 @@ func (s *Server) perform(op uint32, n *node, f *fields) error {
 	case opStatfs:
 		do = s.statfs
 	case opReaddirplus:
-		do = s.list
+		do = s.readdirplus
 	case opRead:
 		do = s.read
 	case opWrite:
@@ -76,15 +80,16 @@ func (s *Server) perform(op uint32, n *node, f *fields) error {
 	case opLink:
 		do = s.link
 	case opUnlink:
-		do = func(dir *node, f *fields) error { return s.remove(dir, f.text(), 0) }
+		do = func(dir *node, f *decoder) error { return s.remove(dir, f.cstring(), 0) }
 	case opRmdir:
-		do = func(dir *node, f *fields) error { return s.remove(dir, f.text(), unix.AT_REMOVEDIR) }
+		do = func(dir *node, f *decoder) error { return s.remove(dir, f.cstring(), unix.AT_REMOVEDIR) }
 	case opRename:
-		do = func(dir *node, f *fields) error { return s.rename(dir, s.nodes[f.u64()], 0, f) }
+		do = func(dir *node, f *decoder) error { return s.rename(dir, s.nodes[f.u64()], 0, f) }
 	case opRename2:
-		do = func(dir *node, f *fields) error { return s.rename(dir, s.nodes[f.u64()], uint32(f.u64()), f) }
+		do = func(dir *node, f *decoder) error { return s.rename(dir, s.nodes[f.u64()], uint32(f.u64()), f) }
 	default:
-		// The kernel does not ask again. So open, close and locks stay in the guest, and there are no extended attributes.
+		// After ENOSYS the kernel does not send the operation again. So opens, closes and locks are handled within the
+		// guest, and there are no extended attributes.
 		return unix.ENOSYS
 	}
 	if n == nil || !s.started {
@@ -93,7 +98,8 @@ func (s *Server) perform(op uint32, n *node, f *fields) error {
 	return do(n, f)
 }
 
-func (s *Server) start(f *fields) error {
+// initialize handles FUSE_INIT, which negotiates the protocol's version and features.
+func (s *Server) initialize(f *decoder) error {
 	const (
 		asyncRead, bigWrites, checkContent, readdirPlus = 1 << 0, 1 << 5, 1 << 12, 1 << 13
 		parallelLookups, dropsSetuid, maxPages          = 1 << 18, 1 << 19, 1 << 22

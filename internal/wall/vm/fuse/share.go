@@ -14,31 +14,35 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// A share is one directory or file of the host.
+// A share is one directory or file of the host that is served: the sandbox's home, a path that the user shares, or a
+// store of git's objects.
 type share struct {
 	number int
 	target string
 	fd     int
 	root   *node
 	rules  *rule
-	// covered holds the files that have been seen under a cover. It goes with them to any other name.
-	covered map[identity]level
+	// covered holds the files that were found under a cover. The guard then follows the file to any other name.
+	covered map[identity]guardLevel
 }
 
-// Share serves the Binds of a plan that are not Gated, and returns the plan as the guest is to build it. It is called once, first.
+// Share serves the bind mounts that are not Gated, which leaves out the workspace. It returns the mounts with their
+// sources as the guest sees them. Call it once, before any other method.
 func (s *Server) Share(mounts []layout.Mount) ([]layout.Mount, error) {
 	defer s.lock()()
 	var plan []layout.Mount
 	for i, m := range mounts {
 		if slices.ContainsFunc(mounts[i+1:], func(later layout.Mount) bool { return later.Target == m.Target }) {
-			continue // it would be a way round the guards of the one that wins
+			// A later mount replaces this one. Serving both would let the guest bypass the later one's guards.
+			continue
 		}
 		if m.Kind == layout.Bind && !m.Gated {
 			sh, err := s.addShare(m)
 			if err != nil && m.Optional {
 				continue
-			} else if err == nil {
-				err = sh.cover(slices.Concat(m.Covers, sh.hidden(m, mounts)))
+			}
+			if err == nil {
+				err = sh.addCovers(slices.Concat(m.Covers, sh.masksForOvermounts(m, mounts)))
 			}
 			if err != nil {
 				return nil, fmt.Errorf("sharing %s with the machine: %w", msg.Escape(m.Source), err)
@@ -50,6 +54,7 @@ func (s *Server) Share(mounts []layout.Mount) ([]layout.Mount, error) {
 	return plan, nil
 }
 
+// addShare opens the source of a mount without following symlinks, and adds it as the next share.
 func (s *Server) addShare(m layout.Mount) (*share, error) {
 	parent, err := openDir(unix.AT_FDCWD, path.Dir(m.Source))
 	if err != nil {
@@ -70,7 +75,7 @@ func (s *Server) addShare(m layout.Mount) (*share, error) {
 	if err != nil {
 		return nil, err
 	}
-	sh := &share{number: len(s.shares), target: m.Target, fd: fd, rules: &rule{}, covered: map[identity]level{}}
+	sh := &share{number: len(s.shares), target: m.Target, fd: fd, rules: &rule{}, covered: map[identity]guardLevel{}}
 	if !m.Writable {
 		sh.rules.level = protected
 	}
@@ -79,8 +84,9 @@ func (s *Server) addShare(m layout.Mount) (*share, error) {
 	return sh, nil
 }
 
-// hidden masks what other mounts lie over, since the guest's root can take those away.
-func (sh *share) hidden(m layout.Mount, all []layout.Mount) (covers []layout.Cover) {
+// masksForOvermounts returns a mask for each path in the share that another mount covers. Root in the guest can
+// unmount that mount, and must not see what is under it.
+func (sh *share) masksForOvermounts(m layout.Mount, all []layout.Mount) (covers []layout.Cover) {
 	for _, other := range all {
 		inside, ok := strings.CutPrefix(other.Target, m.Target+"/")
 		between := func(o layout.Mount) bool {
@@ -96,7 +102,7 @@ func (sh *share) hidden(m layout.Mount, all []layout.Mount) (covers []layout.Cov
 	return covers
 }
 
-// stat looks at a name in a directory, which is given by its path in the share.
+// stat returns the attributes of a name in dir, which is a path relative to the share.
 func (sh *share) stat(dir, name string) (stat, error) {
 	fd, err := openDir(sh.fd, "./"+dir)
 	if err != nil {

@@ -8,46 +8,51 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Where things are in the attributes of a file.
+// These are the size of a struct fuse_attr, and the offsets of some of its fields.
 const (
 	attributesSize                     = 88
 	sizeAt, mtimeAt, mtimeNanosecondAt = 8, 32, 52
 	modeAt                             = 60
 )
 
-// maxRemembered bounds the files and names that the relay knows of.
+// maxRemembered limits how many files and names the relay remembers.
 const maxRemembered = 1 << 15
 
-// shortcuts answers, in the guest, four of the six requests that unpacking a file takes. It knows only
-// what the guest has just made, and forgets all at any error or notice. The guards do not rest on it.
+// shortcuts answers, inside the guest, four of the six requests that it takes to unpack a file. It knows only about
+// files that the guest has just created, and forgets everything at any error or invalidation. The guards do not depend
+// on it.
 //
-// That a name is missing from a new directory needs no question. The times, owner and mode of a new file follow
-// with the next request, or in a moment. Making a file and writing it always wait for the host, so a program learns of a full disk.
+// A name that the guest has not created in a new directory is known to be missing. Changes to a new file's times,
+// owner and mode are answered at once, and sent to the host with the next request or after a short delay. Creating and
+// writing a file always wait for the host, so that a program finds out when the disk is full.
 type shortcuts struct {
-	// making has the operation of each request that is to make a file or a directory.
-	making     map[uint64]uint32
+	// pendingCreates maps the id of each unanswered request that creates a file or a directory to its operation.
+	pendingCreates map[uint64]uint32
+	// files and dirs hold what is known about the newly created files and directories, by node id.
 	files      map[uint64]*[attributesSize]byte
 	dirs       map[uint64]newDir
 	remembered int
 	answer     message
 }
 
+// A newDir is a directory that the guest has just created.
 type newDir struct {
-	names map[string]bool // in lower case, which some hosts ignore
+	// names holds the names that the guest has created in it. They are in lower case, because some hosts ignore case.
+	names map[string]bool
 	until time.Time
 }
 
-// When a request is passed to the host.
-type when int
+// A forwarding says when a request is sent on to the host.
+type forwarding int
 
 const (
-	now when = iota
-	soon
-	never
+	forwardNow forwarding = iota
+	forwardSoon
+	forwardNever
 )
 
 func newShortcuts() shortcuts {
-	return shortcuts{making: map[uint64]uint32{}, files: map[uint64]*[attributesSize]byte{}, dirs: map[uint64]newDir{}}
+	return shortcuts{pendingCreates: map[uint64]uint32{}, files: map[uint64]*[attributesSize]byte{}, dirs: map[uint64]newDir{}}
 }
 
 func (s *shortcuts) clear() {
@@ -56,80 +61,90 @@ func (s *shortcuts) clear() {
 	}
 }
 
-// request returns the reply, if it is known here. It may change the request.
-func (s *shortcuts) request(request []byte) (reply []byte, pass when) {
-	f := fields{rest: request[4:]}
+// handleRequest returns the reply to a request, if the relay can answer it, and says when to forward the request. It
+// may modify the request.
+func (s *shortcuts) handleRequest(request []byte) (reply []byte, forward forwarding) {
+	f := decoder{rest: request[4:]}
 	op, unique, id := f.u32(), f.u64(), f.u64()
-	f.take(16)
+	f.next(16)
 	s.answer = s.answer[:0]
 	s.answer.begin(unique)
 	switch op {
 	case opForget, opBatchForget:
-		return nil, soon
+		return nil, forwardSoon
 	case opRelease:
 		s.answer.end(0, 0)
-		return s.answer, never
-	case opIoctl: // isatty(3), which some languages call for every file
+		return s.answer, forwardNever
+	case opIoctl:
+		// This is usually isatty(3), which some languages call for every file.
 		s.answer.end(0, -int32(unix.ENOTTY))
-		return s.answer, never
+		return s.answer, forwardNever
 	case opLookup:
-		if dir, ok := s.dirs[id]; ok && dir.lacks(f.text()) {
+		if dir, ok := s.dirs[id]; ok && dir.isKnownMissing(f.cstring()) {
 			s.answer.end(0, -int32(unix.ENOENT))
-			return s.answer, never
+			return s.answer, forwardNever
 		}
 	case opSetattr:
 		if s.setattr(s.files[id], f) {
-			clear(request[8:16]) // asks for no reply
-			return s.answer, soon
+			clear(request[8:16]) // A request id of 0 tells the host not to reply.
+			return s.answer, forwardSoon
 		}
 		delete(s.files, id)
 	case opWrite:
 		if attributes := s.files[id]; attributes != nil {
-			f.take(8)
-			binary.LittleEndian.PutUint64(attributes[sizeAt:], max(binary.LittleEndian.Uint64(attributes[sizeAt:]), f.u64()+uint64(f.u32())))
+			f.next(8)
+			offset, size := f.u64(), uint64(f.u32())
+			oldSize := binary.LittleEndian.Uint64(attributes[sizeAt:])
+			binary.LittleEndian.PutUint64(attributes[sizeAt:], max(oldSize, offset+size))
 		}
 	case opCreate:
-		f.take(8)
+		f.next(8)
 		fallthrough
 	case opMkdir:
-		f.take(8)
-		s.making[unique] = op
+		f.next(8)
+		s.pendingCreates[unique] = op
 		fallthrough
 	case opSymlink:
-		s.note(id, f.text())
+		s.rememberName(id, f.cstring())
 	case opLink, opRename, opRename2, opUnlink, opMknod, opFallocate:
 		clear(s.files)
 		delete(s.dirs, id)
-		delete(s.dirs, f.u64()) // where a rename goes
+		delete(s.dirs, f.u64()) // For a rename, this field is the destination directory.
 	}
-	return nil, now
+	return nil, forwardNow
 }
 
-func (s *shortcuts) note(id uint64, name string) {
+// rememberName records that the guest is creating a name in the directory id.
+func (s *shortcuts) rememberName(id uint64, name string) {
 	if dir, ok := s.dirs[id]; ok && isPlain(name) {
 		dir.names[strings.ToLower(name)] = true
 	} else {
 		delete(s.dirs, id)
 	}
-	if s.remembered++; s.remembered > maxRemembered {
+	s.remembered++
+	if s.remembered > maxRemembered {
 		s.clear()
 	}
 }
 
-func (d newDir) lacks(name string) bool {
+// isKnownMissing reports whether the name is certain not to exist in the directory.
+func (d newDir) isKnownMissing(name string) bool {
 	return isPlain(name) && len(name) <= maxName && !d.names[strings.ToLower(name)] && time.Now().Before(d.until)
 }
 
-func (s *shortcuts) setattr(attributes *[attributesSize]byte, f fields) bool {
+// setattr answers a FUSE_SETATTR for a new file in s.answer, and reports whether it could.
+func (s *shortcuts) setattr(attributes *[attributesSize]byte, f decoder) bool {
 	which := f.u32()
-	f.take(36)
-	seconds := f.take(8)
-	f.take(12)
-	nanoseconds := f.take(4)
-	f.take(4)
+	f.next(36)
+	seconds := f.next(8)
+	f.next(12)
+	nanoseconds := f.next(4)
+	f.next(4)
 	mode := f.u32()
-	// The host may run a program the moment that the guest has made it one.
-	if attributes == nil || which&(setSize|setMtime<<nowShift) != 0 || which&setMode != 0 && mode&0o7111 != 0 {
+	needsHost := which&(setSize|setMtime<<nowShift) != 0
+	// The host may run a file as soon as the guest has made it executable, so that change must not be delayed.
+	executableOrSpecial := which&setMode != 0 && mode&0o7111 != 0
+	if attributes == nil || needsHost || executableOrSpecial {
 		return false
 	}
 	if which&setMode != 0 {
@@ -139,30 +154,30 @@ func (s *shortcuts) setattr(attributes *[attributesSize]byte, f fields) bool {
 		copy(attributes[mtimeAt:], seconds)
 		copy(attributes[mtimeNanosecondAt:], nanoseconds)
 	}
-	s.answer.zeros(16) // to be trusted for no time, so that stat(2) asks the host
+	s.answer.zeros(16) // The attributes get a TTL of zero, so that stat(2) asks the host.
 	s.answer = append(s.answer, attributes[:]...)
 	s.answer.end(0, 0)
 	return true
 }
 
-// reply takes in a message from the host.
-func (s *shortcuts) reply(reply []byte) {
-	f := fields{rest: reply[4:]}
+// observeReply learns about new files and directories from a message of the host.
+func (s *shortcuts) observeReply(reply []byte) {
+	f := decoder{rest: reply[4:]}
 	code, unique := f.u32(), f.u64()
-	op := s.making[unique]
-	delete(s.making, unique)
+	op := s.pendingCreates[unique]
+	delete(s.pendingCreates, unique)
 	if code != 0 {
 		s.clear()
 		return
 	}
 	id := f.u64()
-	f.take(16)
-	trusted := time.Duration(f.u64()) * time.Second
-	f.take(8)
+	f.next(16)
+	ttl := time.Duration(f.u64()) * time.Second
+	f.next(8)
 	switch op {
 	case opMkdir:
-		s.dirs[id] = newDir{map[string]bool{}, time.Now().Add(trusted)}
+		s.dirs[id] = newDir{map[string]bool{}, time.Now().Add(ttl)}
 	case opCreate:
-		s.files[id] = new([attributesSize]byte(f.take(attributesSize)))
+		s.files[id] = new([attributesSize]byte(f.next(attributesSize)))
 	}
 }

@@ -13,43 +13,48 @@ import (
 
 const (
 	stateFormat = "paddock files 1"
-	// maxSaved bounds the content of the files that have no name and are still open. Those beyond it are stale afterwards.
+	// maxSaved limits the total size of the unlinked but open files that are saved. Files beyond the limit give ESTALE
+	// after a restore.
 	maxSaved = 256 << 20
 )
 
 var errState = errors.New("the saved state of the files is damaged, or from another version")
 
-// Save stops the guest's requests, and returns what [Server.Load] needs to carry on. The guest must be running.
-// When it returns, nothing is under way on the stream. Unless it fails, the guest waits for [Server.Continue].
+// Save pauses the guest's requests, and returns the state that [Server.Load] needs. The guest must be running. When
+// Save returns, no message is in flight on the stream. After a success, the guest's requests wait until
+// [Server.Continue] is called.
+//
+// The state is part of a snapshot, so its format is stored on disk.
 func (s *Server) Save(ctx context.Context) ([]byte, error) {
-	// After the first answer no request comes. The second follows the replies to those that did.
+	// Two round trips are needed. After the first, no new request comes. The second comes after the replies to the
+	// requests that were in flight.
 	for range 2 {
-		if err := s.ask(ctx, controlHold); err != nil {
+		if err := s.controlRoundTrip(ctx, controlPause); err != nil {
 			s.Continue()
-			return nil, fmt.Errorf("bringing the machine's files to rest: %w", err)
+			return nil, fmt.Errorf("pausing the machine's access to the host's files: %w", err)
 		}
 	}
 	defer s.lock()()
 	var m message
-	m.text(stateFormat)
-	m.u64(s.lastID, s.asked, flag(s.started), uint64(len(s.shares)))
+	m.cstring(stateFormat)
+	m.u64(s.lastID, s.lastControlID, boolToUint(s.started), uint64(len(s.shares)))
 	for _, sh := range s.shares {
-		m.text(sh.target)
+		m.cstring(sh.target)
 		m.u64(sh.root.id, sh.root.device, uint64(sh.root.kind))
 	}
 	m.u64(uint64(len(s.nodes) - len(s.shares) - 1))
 	room := int64(maxSaved)
 	for _, n := range s.nodes {
-		if n.share != nil && !n.isShare() {
-			m.u64(n.id, uint64(n.share.number), n.device, n.inode, n.born, uint64(n.kind), flag(n.empty), n.lookups)
-			m.u64(uint64(n.told.size), uint64(n.told.modified), uint64(n.told.changed))
-			s.saveNameless(&m, n, &room)
+		if n.share != nil && !n.isShareRoot() {
+			m.u64(n.id, uint64(n.share.number), n.device, n.inode, n.born, uint64(n.kind), boolToUint(n.placeholder), n.lookups)
+			m.u64(uint64(n.guestStamp.size), uint64(n.guestStamp.modified), uint64(n.guestStamp.changed))
+			s.saveUnlinked(&m, n, &room)
 		}
 	}
 	m.u64(uint64(s.named + s.absent))
 	for _, dir := range s.nodes {
-		for text, n := range dir.children {
-			m.text(text)
+		for name, n := range dir.children {
+			m.cstring(name)
 			if n == nil {
 				m.u64(dir.id, 0)
 			} else {
@@ -57,29 +62,30 @@ func (s *Server) Save(ctx context.Context) ([]byte, error) {
 			}
 		}
 	}
-	s.notices.save(&m)
+	s.invalidations.save(&m)
 	return m, nil
 }
 
-func flag(set bool) uint64 {
+func boolToUint(set bool) uint64 {
 	if set {
 		return 1
 	}
 	return 0
 }
 
-func (ns *notices) save(m *message) {
-	m.u64(uint64(len(ns.due)))
-	for _, n := range ns.due {
+func (q *invalidations) save(m *message) {
+	m.u64(uint64(len(q.pending)))
+	for _, n := range q.pending {
 		m.u64(n.id)
-		m.text(n.name)
+		m.cstring(n.name)
 	}
 }
 
-// saveNameless appends the content of a file that nothing but this process has open.
-func (s *Server) saveNameless(m *message, n *node, room *int64) {
+// saveUnlinked appends the content of a file that has no name any more, and would be lost when this process closes it.
+// For any other node it appends a zero. It subtracts the content's size from room.
+func (s *Server) saveUnlinked(m *message, n *node, room *int64) {
 	if n.file != nil && len(n.names) == 0 {
-		if t, err := s.find(n); err == nil && t.size <= *room {
+		if t, err := s.locate(n); err == nil && t.size <= *room {
 			content := make([]byte, t.size)
 			if got, err := unix.Pread(t.fd, content, 0); err == nil {
 				*room -= t.size
@@ -92,84 +98,92 @@ func (s *Server) saveNameless(m *message, n *node, room *int64) {
 	m.u64(0)
 }
 
-// Continue lets the guest go on after [Server.Save].
+// Continue resumes the guest's requests after [Server.Save].
 func (s *Server) Continue() {
 	defer s.lock()()
-	if s.held {
-		s.held = false
-		s.control(controlRelease)
+	if s.paused {
+		s.paused = false
+		s.queueControl(controlResume)
 	}
 }
 
-// Load carries on from a Save, between Share and Serve. The guards are those of the new plan,
-// and the guest is told of what has changed meanwhile. After a failure the server is of no use.
+// Load restores the state from Save. Call it after Share and before Serve. The guards are those of the new mounts, and
+// the guest is told about everything that changed in between. After an error, the server cannot be used.
 func (s *Server) Load(state []byte) error {
 	defer s.lock()()
-	f := &fields{rest: state}
-	if f.text() != stateFormat {
+	f := &decoder{rest: state}
+	if f.cstring() != stateFormat {
 		return errState
 	}
-	s.table = newTable()
-	s.lastID, s.asked, s.started = f.u64(), f.u64(), f.u64() != 0
+	s.nodeTable = newNodeTable()
+	s.lastID, s.lastControlID, s.started = f.u64(), f.u64(), f.u64() != 0
 	var shares []*share
 	devices := map[*share]uint64{}
-	err := each(f, func() error {
-		target, id, device, kind := f.text(), f.u64(), f.u64(), uint32(f.u64())
+	err := readRecords(f, func() error {
+		target, id, device, kind := f.cstring(), f.u64(), f.u64(), uint32(f.u64())
 		i := slices.IndexFunc(s.shares, func(sh *share) bool { return sh.target == target && sh.root.kind == kind })
 		if i < 0 {
 			return errors.New("the sandbox no longer shares all that it did")
 		}
 		sh := s.shares[i]
 		s.shares = slices.Delete(s.shares, i, i+1)
-		sh.number, sh.root.id, sh.root.told, devices[sh] = len(shares), id, stamp{}, device
+		sh.number = len(shares)
+		sh.root.id = id
+		sh.root.guestStamp = stamp{}
+		devices[sh] = device
 		shares = append(shares, sh)
-		s.notices.inode(sh.root)
-		return s.restore(sh.root)
+		s.invalidations.inode(sh.root)
+		return s.restoreNode(sh.root)
 	})
-	for _, sh := range s.shares { // the guest has not mounted these
+	// The remaining shares are new, so the guest has not mounted them.
+	for _, sh := range s.shares {
 		s.lastID++
-		sh.number, sh.root.id, s.nodes[s.lastID] = len(shares), s.lastID, sh.root
+		sh.number = len(shares)
+		sh.root.id = s.lastID
+		s.nodes[s.lastID] = sh.root
 		shares = append(shares, sh)
 	}
-	if s.shares = shares; err == nil {
-		err = each(f, func() error { return s.loadNode(f, devices) })
+	s.shares = shares
+	if err == nil {
+		err = readRecords(f, func() error { return s.loadNode(f, devices) })
 	}
 	if err == nil {
-		err = each(f, func() error { return s.loadName(f) })
+		err = readRecords(f, func() error { return s.loadName(f) })
 	}
 	if err == nil {
-		err = each(f, func() error { s.notices.add(notice{f.u64(), f.text()}); return nil })
+		err = readRecords(f, func() error { s.invalidations.add(invalidation{f.u64(), f.cstring()}); return nil })
 	}
 	if err != nil {
 		return err
 	}
 	s.recheckAll()
 	for _, n := range s.nodes {
-		if runtime.GOOS == "linux" && n.kind == unix.S_IFDIR && !n.empty && n.watch == 0 { // the guest may have been told to trust it for long
-			s.distrust(n)
+		// The directory is not watched now, but the guest may have cached it with the long TTL of a watched one.
+		if runtime.GOOS == "linux" && n.kind == unix.S_IFDIR && !n.placeholder && n.watch == 0 {
+			s.invalidateDir(n)
 		}
 	}
 	if s.started {
-		s.control(controlRelease)
+		s.queueControl(controlResume)
 	}
 	return nil
 }
 
-// distrust has the guest ask again about what is in a directory, without losing its mounts there.
-func (s *Server) distrust(dir *node) {
-	s.notices.inode(dir)
-	for text, n := range dir.children {
+// invalidateDir makes the guest ask again about a directory's contents, without losing its mounts there.
+func (s *Server) invalidateDir(dir *node) {
+	s.invalidations.inode(dir)
+	for name, n := range dir.children {
 		if n == nil {
-			s.notices.entry(name{dir, text})
-			s.unset(name{dir, text})
+			s.invalidations.entry(dirEntry{dir, name})
+			s.unsetEntry(dirEntry{dir, name})
 		} else {
-			s.notices.inode(n)
+			s.invalidations.inode(n)
 		}
 	}
 }
 
-// each reads a count, and that many records.
-func each(f *fields, read func() error) error {
+// readRecords reads a count, and then calls read that many times.
+func readRecords(f *decoder, read func() error) error {
 	for count := f.u64(); count > 0 && !f.short; count-- {
 		if err := read(); err != nil {
 			return err
@@ -181,7 +195,8 @@ func each(f *fields, read func() error) error {
 	return nil
 }
 
-func (s *Server) restore(n *node) error {
+// restoreNode adds a loaded node to the table, after checking its id.
+func (s *Server) restoreNode(n *node) error {
 	if n.id == 0 || n.id > s.lastID || s.lastID > 1<<60 || s.nodes[n.id] != nil {
 		return errState
 	}
@@ -189,20 +204,30 @@ func (s *Server) restore(n *node) error {
 	return nil
 }
 
-func (s *Server) loadNode(f *fields, devices map[*share]uint64) error {
+// loadNode reads one node. devices maps each share to the device number that it had when it was saved.
+func (s *Server) loadNode(f *decoder, devices map[*share]uint64) error {
 	id, number := f.u64(), f.u64()
 	if number >= uint64(len(s.shares)) {
 		return errState
 	}
-	n := &node{id: id, share: s.shares[number], identity: identity{f.u64(), f.u64(), f.u64()}, kind: uint32(f.u64()), empty: f.u64() != 0}
-	n.lookups, n.told = f.u64(), stamp{int64(f.u64()), int64(f.u64()), int64(f.u64())}
-	if n.device == devices[n.share] { // a device can have another number once the host has restarted
+	n := &node{id: id, share: s.shares[number], identity: identity{f.u64(), f.u64(), f.u64()}, kind: uint32(f.u64()), placeholder: f.u64() != 0}
+	n.lookups, n.guestStamp = f.u64(), stamp{int64(f.u64()), int64(f.u64()), int64(f.u64())}
+	// A device can have a different number after the host has restarted.
+	if n.device == devices[n.share] {
 		n.device = n.share.root.device
 	}
-	if err := s.restore(n); err != nil || f.u64() == 0 {
+	if err := s.restoreNode(n); err != nil {
 		return err
 	}
-	mode, content := uint32(f.u64()), f.take(f.u64())
+	if hasContent := f.u64() != 0; !hasContent {
+		return nil
+	}
+	return s.loadUnlinked(n, f)
+}
+
+// loadUnlinked reads the content that saveUnlinked wrote, and puts it in an unlinked temporary file for the node.
+func (s *Server) loadUnlinked(n *node, f *decoder) error {
+	mode, content := uint32(f.u64()), f.next(f.u64())
 	spare, err := os.CreateTemp("", "paddock-")
 	if err != nil {
 		return err
@@ -216,17 +241,22 @@ func (s *Server) loadNode(f *fields, devices map[*share]uint64) error {
 	}
 	fd, err := unix.FcntlInt(spare.Fd(), unix.F_DUPFD_CLOEXEC, 0)
 	if err == nil {
-		s.enlist(n, &file{fd: fd, writable: true}, &s.removed)
+		s.pushFile(n, &cachedFile{fd: fd, writable: true}, &s.unlinkedFiles)
 	}
 	return err
 }
 
-func (s *Server) loadName(f *fields) error {
-	text, dir, n := f.text(), s.nodes[f.u64()], s.nodes[f.u64()]
-	if checkName(text) != nil || dir == nil || dir.empty || dir.kind != unix.S_IFDIR || n != nil && (n.share != dir.share || n.isShare() || n.holds(dir)) {
+// loadName reads one directory entry.
+func (s *Server) loadName(f *decoder) error {
+	name, dir, n := f.cstring(), s.nodes[f.u64()], s.nodes[f.u64()]
+	if checkName(name) != nil || dir == nil || dir.placeholder || dir.kind != unix.S_IFDIR {
 		return errState
 	}
-	if s.set(name{dir, text}, n); n != nil && !n.empty {
+	if n != nil && (n.share != dir.share || n.isShareRoot() || n.isAncestorOf(dir)) {
+		return errState
+	}
+	s.setEntry(dirEntry{dir, name}, n)
+	if n != nil && !n.placeholder {
 		s.byIdentity[n.key()] = n
 	}
 	return nil

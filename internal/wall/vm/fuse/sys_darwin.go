@@ -7,10 +7,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// From <sys/stat.h>.
-const timeNow, timeKept = -1, -2
+// These are UTIME_NOW and UTIME_OMIT from <sys/stat.h>.
+const timeNow, timeOmit = -1, -2
 
-// openDir follows no link anywhere in the path, which has no ".." in it.
+// openDir opens a directory without following a symlink anywhere in the path. The path must not contain "..".
 func openDir(from int, path string) (int, error) {
 	return unix.Openat(from, path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW_ANY|unix.O_CLOEXEC, 0)
 }
@@ -33,13 +33,15 @@ func convert(st *unix.Stat_t, err error) (stat, error) {
 	return stat{id, uint32(st.Mode), uint32(st.Nlink), st.Size, st.Blocks, st.Atim, st.Mtim, st.Ctim}, nil
 }
 
-// lasting is the part that stays while the file does. Its birth moves with an earlier mtime, and APFS uses no number twice.
-func (id identity) lasting() identity {
+// stable returns the part of the identity that never changes while the file exists. On macOS, setting an earlier mtime
+// moves the birth time too. APFS never reuses an inode number, so the birth time is not needed.
+func (id identity) stable() identity {
 	id.born = 0
 	return id
 }
 
-// So files are not parked. A program that is open for writing can be run here.
+// canReopen is false because macOS cannot reopen a descriptor with another mode, so descriptors are never downgraded.
+// That does no harm, as macOS can execute a file that is open for writing.
 const canReopen = false
 
 func reopen(int, int) (int, error) { return -1, unix.ENOTSUP }
@@ -56,7 +58,7 @@ func setTimesFD(fd int, times []unix.Timespec, current stat) error {
 		switch t.Nsec {
 		case timeNow:
 			t = unix.NsecToTimespec(time.Now().UnixNano())
-		case timeKept:
+		case timeOmit:
 			t = []unix.Timespec{current.atime, current.mtime}[i]
 		}
 		values[i] = unix.NsecToTimeval(t.Nano())
@@ -64,7 +66,8 @@ func setTimesFD(fd int, times []unix.Timespec, current stat) error {
 	return unix.Futimes(fd, values)
 }
 
-// makeNode makes it elsewhere and moves it, since these calls take only whole paths, and follow links.
+// makeNode creates the file in a private directory and moves it into place, because on macOS these calls take only
+// whole paths, and follow symlinks.
 func makeNode(dir int, name string, kind, mode uint32) error {
 	private, err := os.MkdirTemp("", "")
 	if err != nil {

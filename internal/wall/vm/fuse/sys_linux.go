@@ -7,9 +7,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const timeNow, timeKept = unix.UTIME_NOW, unix.UTIME_OMIT
+const timeNow, timeOmit = unix.UTIME_NOW, unix.UTIME_OMIT
 
-// openDir follows no link anywhere in the path, which has no ".." in it.
+// openDir opens a directory without following a symlink anywhere in the path. The path must not contain "..".
 func openDir(from int, path string) (int, error) {
 	for {
 		fd, err := unix.Openat2(from, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
@@ -39,8 +39,9 @@ func statx(dir int, name string, flags int) (stat, error) {
 	return st, nil
 }
 
-// lasting is the part that stays while the file does. An overlay, which has no device of its own, gives a file a new birth at its first write.
-func (id identity) lasting() identity {
+// stable returns the part of the identity that never changes while the file exists. An overlay file system, whose
+// major device number is 0, gives a file a new birth time at its first write.
+func (id identity) stable() identity {
 	if id.device>>32 == 0 {
 		id.born = 0
 	}
@@ -51,14 +52,14 @@ func pathOf(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 const canReopen = true
 
-// reopen opens a regular file again, even one with no name.
+// reopen opens a regular file again with other flags. It works even if the file has been unlinked.
 func reopen(fd, flags int) (int, error) {
 	return unix.Open(pathOf(fd), flags|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 }
 
 func chmodFD(fd int, mode uint32) error { return unix.Chmod(pathOf(fd), mode) }
 
-// chmodAt follows no link, which fchmodat(2) does before Linux 6.6.
+// chmodAt changes a file's mode without following a symlink. Before Linux 6.6, fchmodat(2) always follows one.
 func chmodAt(dir int, name string, mode uint32) error {
 	fd, err := unix.Openat(dir, name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {

@@ -2,7 +2,8 @@ package fuse
 
 import "errors"
 
-// There is no watcher here: FSEvents needs cgo, and kqueue a descriptor for each file. So the guest asks again.
+// There is no watcher on macOS: FSEvents needs cgo, and kqueue needs a descriptor for each file. The guest caches for
+// only a short time instead.
 type watcher struct{}
 
 func newWatcher() *watcher              { return nil }

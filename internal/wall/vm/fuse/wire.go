@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The protocol is that of <linux/fuse.h>, version 7.31. Every number in it is Linux's, whatever the host.
+// The protocol is version 7.31 of <linux/fuse.h>. All of its constants have their Linux values, even on a macOS host.
 const (
 	versionMajor, versionMinor = 7, 31
 
@@ -47,40 +47,44 @@ const (
 	opReaddirplus = 44
 	opRename2     = 45
 
-	// opAck is the relay's own. It answers a control message, and has that one's number.
+	// opAck is not part of FUSE. The relay sends it to acknowledge a control message, with that message's id as the
+	// request id.
 	opAck = 1 << 30
 )
 
-// What the host sends unasked has no request's number, and a code in the place of the error.
+// A message that the host sends on its own has request id 0, and one of these codes in place of the error number.
 const (
-	noticeInode = 2
-	noticeEntry = 3
+	invalidateInode = 2
+	invalidateEntry = 3
 
-	// These are for the relay, which takes them in turn with the notices.
-	controlPing    = 1000
-	controlHold    = 1001 // pass on no more requests
-	controlRelease = 1002
+	// Control messages are not part of FUSE. The relay handles them in order with the invalidations.
+	controlPing   = 1000
+	controlPause  = 1001 // The relay must forward no more requests.
+	controlResume = 1002
 )
 
-// Flags of open(2).
+// These are O_EXCL and O_APPEND.
 const (
 	flagExclusive = 0x80
 	flagAppend    = 0x400
 )
 
-// What a request sets of a file's attributes. Shifted, each time's bit says to take the present.
+// These bits say which attributes a FUSE_SETATTR sets. The bit for a time, shifted left by nowShift, means that the
+// time is set to the present.
 const (
 	setMode, setSize             = 1 << 0, 1 << 3
 	setAtime, setMtime, nowShift = 1 << 4, 1 << 5, 3
 )
 
-// fields reads a message from the guest. Past its end it yields zeros, and is marked as short.
-type fields struct {
+// A decoder reads the fields of a message from the guest. Past the end of the message it returns zeros, and sets
+// short.
+type decoder struct {
 	rest  []byte
 	short bool
 }
 
-func (f *fields) take(size uint64) []byte {
+// next consumes and returns size bytes. Callers also use it to skip fields.
+func (f *decoder) next(size uint64) []byte {
 	if size > uint64(len(f.rest)) {
 		f.rest, f.short = nil, true
 		return nil
@@ -90,34 +94,36 @@ func (f *fields) take(size uint64) []byte {
 	return taken
 }
 
-func (f *fields) number(size uint64) (n uint64) {
-	for i, b := range f.take(size) {
+// uint reads a little-endian integer of size bytes.
+func (f *decoder) uint(size uint64) (n uint64) {
+	for i, b := range f.next(size) {
 		n |= uint64(b) << (8 * i)
 	}
 	return n
 }
 
-func (f *fields) u32() uint32 { return uint32(f.number(4)) }
-func (f *fields) u64() uint64 { return f.number(8) }
+func (f *decoder) u32() uint32 { return uint32(f.uint(4)) }
+func (f *decoder) u64() uint64 { return f.uint(8) }
 
-// text reads up to a NUL.
-func (f *fields) text() string {
-	text := string(f.take(uint64(bytes.IndexByte(f.rest, 0))))
-	f.take(1)
-	return text
+// cstring reads a NUL-terminated string.
+func (f *decoder) cstring() string {
+	s := string(f.next(uint64(bytes.IndexByte(f.rest, 0))))
+	f.next(1)
+	return s
 }
 
-// checkName passes only what names one entry of a directory.
+// checkName returns an error unless name is a single, valid entry of a directory.
 func checkName(name string) error {
 	if len(name) > maxName {
 		return unix.ENAMETOOLONG
-	} else if name == "" || name == "." || name == ".." || strings.ContainsAny(name, "/\x00") {
+	}
+	if name == "" || name == "." || name == ".." || strings.ContainsAny(name, "/\x00") {
 		return unix.EINVAL
 	}
 	return nil
 }
 
-// A message is built by appending.
+// A message is a buffer to which the fields of outgoing messages are appended.
 type message []byte
 
 func (m *message) u32(values ...uint32) {
@@ -132,21 +138,23 @@ func (m *message) u64(values ...uint64) {
 	}
 }
 
-func (m *message) text(s string) { *m = append(append(*m, s...), 0) }
-func (m *message) zeros(n int)   { *m = append(*m, make([]byte, n)...) }
+func (m *message) cstring(s string) { *m = append(append(*m, s...), 0) }
+func (m *message) zeros(n int)      { *m = append(*m, make([]byte, n)...) }
 
-// begin starts a reply or a notice, and returns its position for end.
+// begin appends the header of a reply or an invalidation, and returns the offset to pass to end.
 func (m *message) begin(unique uint64) int {
 	m.u64(0, unique)
 	return len(*m) - replyHeader
 }
 
+// end fills in the length and the code of the message that begins at start.
 func (m *message) end(start int, code int32) {
 	binary.LittleEndian.PutUint32((*m)[start:], uint32(len(*m)-start))
 	binary.LittleEndian.PutUint32((*m)[start+4:], uint32(code))
 }
 
-// linuxErrno translates an error of the host.
+// linuxErrno translates an error of the host to a Linux error number. Linux and macOS agree on the numbers up to 34,
+// except for EAGAIN and EDEADLK. An unknown error becomes EIO.
 func linuxErrno(err error) int32 {
 	const generalFailure, lastShared = 5, 34
 	errno, _ := errors.AsType[unix.Errno](err)

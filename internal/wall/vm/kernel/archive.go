@@ -22,14 +22,15 @@ import (
 
 const (
 	debMagic = "!<arch>\n"
-	// maxWindow bounds the memory of a decompressor. Kernels are packed with up to 128 MiB.
+	// maxWindow limits a decompressor's memory. Kernels are compressed with windows of up to 128 MiB.
 	maxWindow = 128 << 20
 )
 
-// decompress undoes the compression that r starts with, if there is any. It ignores what follows the stream.
+// decompress detects gzip, xz, zstd or lz4 at the start of r, and returns the decompressed data. Other data is
+// returned as it is. Anything after the compressed stream is ignored.
 func decompress(r io.Reader) (io.Reader, error) {
 	buffered := bufio.NewReaderSize(r, 64<<10)
-	start, _ := buffered.Peek(6) // too short to be compressed, if it fails
+	start, _ := buffered.Peek(6) // If this fails, the data is too short to be compressed.
 	switch magic := string(start); {
 	case strings.HasPrefix(magic, "\x1f\x8b"):
 		stream, err := gzip.NewReader(buffered)
@@ -51,6 +52,7 @@ func decompress(r io.Reader) (io.Reader, error) {
 	return buffered, nil
 }
 
+// readAll reads r to the end, and fails if it has more than limit bytes.
 func readAll(r io.Reader, limit int64) ([]byte, error) {
 	content, err := io.ReadAll(io.LimitReader(r, limit+1))
 	if int64(len(content)) > limit {
@@ -59,8 +61,8 @@ func readAll(r io.Reader, limit int64) ([]byte, error) {
 	return content, err
 }
 
-// expand is decompress for what is in memory.
-func expand(content []byte, limit int64) ([]byte, error) {
+// decompressBytes is like decompress for data in memory. It fails if the result has more than limit bytes.
+func decompressBytes(content []byte, limit int64) ([]byte, error) {
 	stream, err := decompress(bytes.NewReader(content))
 	if err != nil {
 		return nil, err
@@ -68,14 +70,14 @@ func expand(content []byte, limit int64) ([]byte, error) {
 	return readAll(stream, limit)
 }
 
-// A spool keeps the files of an archive until it is known which are needed.
+// A spool stores the files of an archive until it is known which of them are needed.
 type spool interface {
 	io.Writer
 	io.ReaderAt
 }
 
-// readDeb reads a Debian package, which is an ar archive with the files in its member data.tar.
-func readDeb(ctx context.Context, file *io.SectionReader, kept spool) (bundle, error) {
+// readDeb reads the kernel from a Debian package. A package is an ar archive whose member data.tar holds the files.
+func readDeb(ctx context.Context, file *io.SectionReader, storage spool) (bundle, error) {
 	var header [60]byte
 	at := int64(len(debMagic))
 	for range 16 {
@@ -92,38 +94,40 @@ func readDeb(ctx context.Context, file *io.SectionReader, kept spool) (bundle, e
 			if err != nil {
 				return bundle{}, err
 			}
-			return readTar(ctx, io.LimitReader(stream, maxPackage), kept)
+			return readTar(ctx, io.LimitReader(stream, maxPackage), storage)
 		}
 		at += int64(size + size%2)
 	}
 	return bundle{}, errors.New("the package is damaged")
 }
 
-// readTar finds the newest kernel in a root file system, and its modules.
-func readTar(ctx context.Context, r io.Reader, kept spool) (bundle, error) {
+// readTar finds the newest kernel, and its modules, in a tar archive of a root file system.
+func readTar(ctx context.Context, r io.Reader, storage spool) (bundle, error) {
 	kernels, modules := catalog{}, map[string]catalog{}
 	var used int64
 	for archive, count := tar.NewReader(r), 0; ; {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			break
-		} else if err = errors.Join(err, ctx.Err()); err != nil {
+		}
+		if err := errors.Join(err, ctx.Err()); err != nil {
 			return bundle{}, err
 		}
 		release, name, ok := classify(header.Name)
 		if !ok || header.Typeflag != tar.TypeReg {
 			continue
 		}
-		if count++; count > maxFiles || header.Size > maxKernel || used+header.Size > maxPackage {
+		count++
+		if count > maxFiles || header.Size > maxKernel || used+header.Size > maxPackage {
 			return bundle{}, fmt.Errorf("its kernels and modules are over %d files or %d GiB", maxFiles, maxPackage>>30)
 		}
-		if _, err := io.Copy(kept, archive); err != nil {
+		if _, err := io.Copy(storage, archive); err != nil {
 			return bundle{}, err
 		}
 		at := used
 		used += header.Size
 		size := header.Size
-		read := func() ([]byte, error) { return io.ReadAll(io.NewSectionReader(kept, at, size)) }
+		read := func() ([]byte, error) { return io.ReadAll(io.NewSectionReader(storage, at, size)) }
 		if name == "" {
 			kernels[release] = read
 		} else if modules[release] == nil {
@@ -143,7 +147,8 @@ func readTar(ctx context.Context, r io.Reader, kept spool) (bundle, error) {
 	return bundle{kernel, modules[kernel.release]}, err
 }
 
-// classify says whether a path in a root file system is a kernel, for which name is empty, or belongs in a catalog.
+// classify reports whether a path in a root file system is a kernel or belongs in a catalog, and for which kernel
+// release. For a kernel the name is empty. Otherwise it is the file's name in the catalog.
 func classify(file string) (release, name string, ok bool) {
 	if len(file) > 1024 {
 		return "", "", false
@@ -162,11 +167,11 @@ func classify(file string) (release, name string, ok bool) {
 	return release, name, ok
 }
 
-// compareReleases orders by the numbers in the names, so that 6.1.0-9 comes before 6.1.0-10.
+// compareReleases compares two releases by the numbers in them, so that 6.1.0-9 sorts before 6.1.0-10.
 func compareReleases(a, b string) int {
 	numbers := func(release string) (all []int) {
 		for digits := range strings.FieldsFuncSeq(release, func(r rune) bool { return r < '0' || r > '9' }) {
-			n, _ := strconv.Atoi(digits) // the largest int, if it overflows
+			n, _ := strconv.Atoi(digits) // On overflow, Atoi returns the largest int.
 			all = append(all, n)
 		}
 		return all

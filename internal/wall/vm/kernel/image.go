@@ -8,136 +8,149 @@ import (
 	"strings"
 )
 
+// elfMagic starts a 64-bit little-endian ELF file.
 const elfMagic = "\x7fELF\x02\x01" // 64 bits, little-endian
 
-// An image is a kernel in the form that starts soonest.
+// An image is a kernel, in the format that boots fastest.
 type image struct {
 	content []byte
 	release string
 }
 
-// raw is a file from outside. What lies past its end reads as nothing, so no offset in it needs a check.
-type raw []byte
+// A blob is the content of an untrusted file. Its methods return nothing, or zero, for anything past the end, so
+// callers need not check the offsets that they read from it.
+type blob []byte
 
-func (r raw) slice(at, size uint64) raw {
+func (r blob) slice(at, size uint64) blob {
 	if length := uint64(len(r)); at <= length && size <= length-at {
 		return r[at : at+size]
 	}
 	return nil
 }
 
-func (r raw) from(at uint64) raw { return r[min(at, uint64(len(r))):] }
+func (r blob) from(at uint64) blob { return r[min(at, uint64(len(r))):] }
 
-func (r raw) has(at uint64, magic string) bool { return bytes.HasPrefix(r.from(at), []byte(magic)) }
+func (r blob) has(at uint64, magic string) bool { return bytes.HasPrefix(r.from(at), []byte(magic)) }
 
-// number reads a little-endian integer.
-func (r raw) number(at, size uint64) (n uint64) {
+// uintAt reads a little-endian integer of size bytes.
+func (r blob) uintAt(at, size uint64) (n uint64) {
 	for i, b := range r.slice(at, size) {
 		n |= uint64(b) << (8 * i)
 	}
 	return n
 }
 
-func readImage(content raw) (kernel image, err error) {
-	if content.has(4, "zimg") { // wrapped in an EFI program that unpacks it
-		content = content.slice(content.number(8, 4), content.number(12, 4))
+// readImage recognizes a kernel file, unpacks it as far as is useful, and finds its release. It fails if the kernel is
+// for another architecture.
+func readImage(content blob) (kernel image, err error) {
+	// The kernel may be wrapped in an EFI program that would unpack it.
+	if content.has(4, "zimg") {
+		content = content.slice(content.uintAt(8, 4), content.uintAt(12, 4))
 	}
-	if content, err = expand(content, maxKernel); err != nil {
+	if content, err = decompressBytes(content, maxKernel); err != nil {
 		return image{}, err
 	}
 	arch := "amd64"
 	switch {
 	case content.has(0x202, "HdrS"):
-		kernel = image{content, firstWord(content.from(0x200 + content.number(0x20e, 2)))}
-		// Unpacking itself takes an emulated kernel longer than the rest of its boot.
-		if elf := unpackBzImage(content); hasDirectEntry(elf) {
+		kernel = image{content, parseRelease(content.from(0x200 + content.uintAt(0x20e, 2)))}
+		// This is an x86 bzImage. It is unpacked here if possible, because under emulation a kernel takes longer to
+		// unpack itself than for the rest of its boot.
+		if elf := unpackBzImage(content); hasPVHEntry(elf) {
 			kernel.content = elf
 		}
-	case content.has(0, elfMagic) && !hasDirectEntry(content):
+	case content.has(0, elfMagic) && !hasPVHEntry(content):
 		return image{}, errors.New("it is an ELF file, but not a kernel with CONFIG_PVH")
 	case content.has(56, "ARM\x64"):
 		arch = "arm64"
 		fallthrough
 	case content.has(0, elfMagic):
-		kernel = image{content, banner(content)}
+		kernel = image{content, releaseFromBanner(content)}
 	default:
 		return image{}, errors.New("it is neither a Linux kernel nor a Debian package")
 	}
 	if arch != runtime.GOARCH {
 		return image{}, errors.New("the kernel is for " + arch + ", and this machine is " + runtime.GOARCH)
-	} else if kernel.release == "" {
+	}
+	if kernel.release == "" {
 		return image{}, errors.New("the kernel does not say its version")
 	}
 	return kernel, nil
 }
 
-// unpackBzImage returns the ELF file in an x86 kernel, or nothing. See the kernel's Documentation/arch/x86/boot.rst.
-func unpackBzImage(content raw) raw {
-	payload := content.from((content.number(0x1f1, 1)+1)*512).slice(content.number(0x248, 4), content.number(0x24c, 4))
+// unpackBzImage returns the ELF file inside an x86 kernel, or nil if it cannot be unpacked. The kernel's
+// Documentation/arch/x86/boot.rst describes the format.
+func unpackBzImage(content blob) blob {
+	payload := content.from((content.uintAt(0x1f1, 1)+1)*512).slice(content.uintAt(0x248, 4), content.uintAt(0x24c, 4))
 	if len(payload) < 4 {
 		return nil
 	}
-	size := payload.number(uint64(len(payload)-4), 4)
+	size := payload.uintAt(uint64(len(payload)-4), 4)
 	stream, err := decompress(bytes.NewReader(payload))
 	if err != nil || size > maxKernel {
 		return nil
 	}
-	elf, _ := io.ReadAll(io.LimitReader(stream, int64(size))) // some formats stumble over the size at the end
+	// The error is ignored because some decompressors fail on the size that follows the stream.
+	elf, _ := io.ReadAll(io.LimitReader(stream, int64(size)))
 	if uint64(len(elf)) != size {
 		return nil
 	}
 	return elf
 }
 
-// hasDirectEntry looks for the note that tells a hypervisor where to start an ELF kernel (PVH).
-func hasDirectEntry(elf raw) bool {
+// hasPVHEntry reports whether an ELF kernel has the PVH note, which tells a hypervisor where to start the kernel
+// directly.
+func hasPVHEntry(elf blob) bool {
 	const noteSegment, entryNote, maxSegments = 4, 18, 64
 	if !elf.has(0, elfMagic) {
 		return false
 	}
-	for i := range min(elf.number(56, 2), maxSegments) {
-		segment := elf.from(elf.number(32, 8)).from(i * elf.number(54, 2))
-		if segment.number(0, 4) != noteSegment {
+	// The ELF header has the offset of the program headers at byte 32, their size at 54 and their count at 56.
+	for i := range min(elf.uintAt(56, 2), maxSegments) {
+		segment := elf.from(elf.uintAt(32, 8)).from(i * elf.uintAt(54, 2))
+		if segment.uintAt(0, 4) != noteSegment {
 			continue
 		}
-		for notes := elf.slice(segment.number(8, 8), segment.number(32, 8)); len(notes) > 0; {
-			if notes.number(8, 4) == entryNote && notes.has(12, "Xen\x00") {
+		for notes := elf.slice(segment.uintAt(8, 8), segment.uintAt(32, 8)); len(notes) > 0; {
+			if notes.uintAt(8, 4) == entryNote && notes.has(12, "Xen\x00") {
 				return true
 			}
-			notes = notes.from(12 + (notes.number(0, 4)+3)&^3 + (notes.number(4, 4)+3)&^3)
+			notes = notes.from(12 + (notes.uintAt(0, 4)+3)&^3 + (notes.uintAt(4, 4)+3)&^3)
 		}
 	}
 	return false
 }
 
-// section returns the content of the named section of an ELF file, or nothing.
-func section(elf raw, name string) raw {
-	header := func(i uint64) raw { return elf.from(elf.number(40, 8)).from(i * elf.number(58, 2)) }
-	content := func(header raw) raw { return elf.slice(header.number(24, 8), header.number(32, 8)) }
+// section returns the content of the named section of an ELF file, or nil if there is no such section.
+func section(elf blob, name string) blob {
+	header := func(i uint64) blob { return elf.from(elf.uintAt(40, 8)).from(i * elf.uintAt(58, 2)) }
+	content := func(header blob) blob { return elf.slice(header.uintAt(24, 8), header.uintAt(32, 8)) }
 	if !elf.has(0, elfMagic) {
 		return nil
 	}
-	names := content(header(elf.number(62, 2)))
-	for i := range elf.number(60, 2) {
-		if names.has(header(i).number(0, 4), name+"\x00") {
+	names := content(header(elf.uintAt(62, 2)))
+	for i := range elf.uintAt(60, 2) {
+		if names.has(header(i).uintAt(0, 4), name+"\x00") {
 			return content(header(i))
 		}
 	}
 	return nil
 }
 
-func banner(content []byte) (release string) {
-	for found := true; found && release == ""; release = firstWord(content) {
+// releaseFromBanner returns the release from the "Linux version" string in an uncompressed kernel, or "".
+func releaseFromBanner(content []byte) (release string) {
+	for found := true; found && release == ""; release = parseRelease(content) {
 		_, content, found = bytes.Cut(content, []byte("Linux version "))
 	}
 	return release
 }
 
-// firstWord returns the release that content starts with, if it is fit to name a directory.
-func firstWord(content []byte) string {
+// parseRelease returns the first word of content, if it looks like a release and is safe as the name of a directory.
+// Otherwise it returns "".
+func parseRelease(content []byte) string {
 	word, _, _ := strings.Cut(string(content[:min(len(content), 65)]), " ")
-	odd := func(r rune) bool { return r <= ' ' || r > '~' || r == '/' }
-	if word == "" || word[0] < '0' || word[0] > '9' || strings.ContainsFunc(word, odd) {
+	unsafeRune := func(r rune) bool { return r <= ' ' || r > '~' || r == '/' }
+	if word == "" || word[0] < '0' || word[0] > '9' || strings.ContainsFunc(word, unsafeRune) {
 		return ""
 	}
 	return word

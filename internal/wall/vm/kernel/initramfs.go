@@ -12,19 +12,20 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// The modules are in moduleDir of the initramfs, under names that sort in the order of loading.
+// The initramfs has the modules in moduleDir, under names that sort in the order in which they must be loaded.
 const (
 	moduleDir      = "modules"
 	optionalSuffix = ".optional"
 )
 
-// A cpio is an archive in the kernel's "newc" format. It is not compressed: copying is quicker than unpacking.
+// A cpio is an archive in the kernel's "newc" format. It is not compressed, because copying it is faster than
+// decompressing it.
 type cpio []byte
 
 func (c *cpio) add(name string, mode uint32, content []byte) {
 	var major, minor int
 	if mode&unix.S_IFMT == unix.S_IFCHR {
-		major, minor = 5, 1 // the console is the only device
+		major, minor = 5, 1 // The console is the only device in the archive.
 	}
 	*c = append(*c, "070701"...)
 	for _, field := range []int{0, int(mode), 0, 0, 1, 0, len(content), 0, 0, major, minor, len(name) + 1, 0} {
@@ -36,9 +37,9 @@ func (c *cpio) add(name string, mode uint32, content []byte) {
 	}
 }
 
-// archive returns the part of an initramfs that does not depend on the guest.
+// archive returns the part of an initramfs that does not depend on the guest: the console device and the modules.
 func (c catalog) archive(needed, optional []string) (cpio, error) {
-	modules, err := c.inOrder(needed, optional)
+	modules, err := c.resolve(needed, optional)
 	var archive cpio
 	archive.add("dev", unix.S_IFDIR|0o755, nil)
 	archive.add("dev/console", unix.S_IFCHR|0o600, nil)
@@ -53,6 +54,7 @@ func (c catalog) archive(needed, optional []string) (cpio, error) {
 	return archive, err
 }
 
+// writeInitramfs appends the guest to the cached archive of modules in dir, and writes the result to name in dir.
 func (r Request) writeInitramfs(dir, name string) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
@@ -77,6 +79,7 @@ func (r Request) writeInitramfs(dir, name string) error {
 	return safefs.ReplaceFile(root, name, archive)
 }
 
+// addLibraries adds the files in the host's directory from to the archive, under binary.LibraryDir.
 func (c *cpio) addLibraries(from string) error {
 	var dir string
 	for name := range strings.SplitSeq(binary.LibraryDir[1:], "/") {

@@ -1,7 +1,8 @@
-// Package kernel makes what a virtual machine boots from: a kernel, and an initramfs that holds
-// the guest and the modules that it needs. Start at [Prepare]; inside, call [LoadModules].
+// Package kernel prepares the two files that a virtual machine boots from: a kernel, and an initramfs that holds the
+// guest and the kernel modules that it needs. Start at [Prepare], which runs on the host. [LoadModules] runs in the
+// machine.
 //
-// A package or an image may be hostile. Nothing in it is run on the host or unpacked under its own name.
+// A package or an image may be hostile. Nothing from it is run on the host, or unpacked under a name that it chooses.
 package kernel
 
 import (
@@ -23,68 +24,70 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// Limits on what is read, after decompression.
+// These limits apply to what is read, after decompression.
 const (
-	maxKernel  = 512 << 20
-	maxModule  = 256 << 20
-	maxList    = 4 << 20
-	maxPackage = 4 << 30 // a download, and all the kernels and modules of one archive
+	maxKernel = 512 << 20
+	maxModule = 256 << 20
+	maxList   = 4 << 20
+	// maxPackage limits a download, and also the total size of the kernels and modules in one archive.
+	maxPackage = 4 << 30
 	maxFiles   = 100_000
-	maxLoaded  = 256 // modules in one initramfs
+	// maxLoaded limits the number of modules in one initramfs.
+	maxLoaded = 256
 )
 
 const (
-	// format changes with the layout of the cache or of the initramfs.
-	format = "1"
-	// unused is how long the cache keeps what nothing boots from.
-	unused = 30 * 24 * time.Hour
+	// cacheFormat must change whenever the layout of the cache or of the initramfs does.
+	cacheFormat = "1"
+	// maxUnusedAge is how long the cache keeps a kernel that no machine boots.
+	maxUnusedAge = 30 * 24 * time.Hour
 
 	sourceHint = "name a kernel with --kernel: a file, a URL, or a Debian package such as linux-image-VERSION-cloud"
 )
 
 var errNoKernel = errors.New("it holds no kernel")
 
-// A Request says what to boot.
+// A Request says which kernel to boot, and what to put in the initramfs.
 type Request struct {
 	// Source is a kernel or a Debian package, by path or by URL. A URL may end in #sha256=HEX.
 	// If it is empty, the kernel comes from the image, or else from the host.
 	Source string
 	// ImageID changes whenever the content of Image does.
 	ImageID string
-	// Image, if set, opens the root file system as one tar.
+	// Image, if it is set, opens the root file system as a single tar archive.
 	Image func() (io.ReadCloser, error)
-	// Modules must be in the kernel or come with it. Optional ones are loaded where that works.
+	// Each of Modules must be built into the kernel or come with it. The Optional modules are loaded if possible.
 	Modules, Optional []string
-	// Init is the program that becomes process 1, and Libraries is what it needs: see guestbin.Guest.
+	// Init is the program that becomes process 1, and Libraries is the directory of its libraries, as in binary.Guest.
 	Init, Libraries string
 	// Cache is paddock's cache directory.
 	Cache string
 	Host  host.Host
-	// Notify, if set, is told of slow work.
+	// Notify, if it is set, tells the user about slow steps.
 	Notify func(string)
 }
 
-// Boot names the files to start a machine with.
+// A Boot holds the paths of the files that a machine boots from.
 type Boot struct {
 	Kernel, Initramfs string
-	// Release is what uname -r says inside.
+	// Release is what uname -r prints in the machine.
 	Release string
 	// ID changes whenever either file does.
 	ID string
 }
 
-// Prepare makes the files, or finds them in the cache.
+// Prepare returns the files to boot from. It creates them unless they are already in the cache.
 func Prepare(ctx context.Context, r Request) (Boot, error) {
 	var absent []string
 	for _, find := range r.sources() {
 		from, err := find()
 		var dir string
 		if err == nil {
-			dir, err = r.unpacked(ctx, from)
+			dir, err = r.cachedKernelDir(ctx, from)
 		}
 		switch {
 		case err == nil:
-			return r.boot(dir)
+			return r.prepareBoot(dir)
 		case r.Source == "" && errors.Is(err, errNoKernel):
 			absent = append(absent, from.name)
 		default:
@@ -94,32 +97,18 @@ func Prepare(ctx context.Context, r Request) (Boot, error) {
 	return Boot{}, msg.WithHint(errors.New("there is no kernel to boot in "+strings.Join(absent, " or in ")), sourceHint)
 }
 
-func key(parts ...string) string {
+func cacheKey(parts ...string) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", parts))
 	return hex.EncodeToString(sum[:12])
 }
 
-// unpacked returns a directory with the files kernel, modules and release. An empty one records that there is no kernel.
-func (r Request) unpacked(ctx context.Context, from source) (string, error) {
-	parent := filepath.Join(r.Cache, "kernels")
-	dir := filepath.Join(parent, key(format, from.id, strings.Join(r.Modules, " "), strings.Join(r.Optional, " ")))
-	if os.Chtimes(dir, time.Time{}, time.Now()) != nil {
-		if err := os.MkdirAll(parent, 0o700); err != nil {
-			return "", err
-		}
-		prune(parent, "", unused)
-		fresh, err := os.MkdirTemp(parent, "new-")
-		if err != nil {
-			return "", err
-		}
-		defer os.RemoveAll(fresh)
-		if r.Notify != nil {
-			r.Notify("looking for a kernel in " + from.name + ", once")
-		}
-		if err := r.unpack(ctx, from, fresh); err != nil && (r.Source != "" || !errors.Is(err, errNoKernel)) {
-			return "", err
-		}
-		if err := os.Rename(fresh, dir); err != nil && !errors.Is(err, fs.ErrExist) { // another start was quicker
+// cachedKernelDir returns the cache directory for a source, which holds the files kernel, modules and release. It
+// fills the directory on first use. An empty directory records that the source has no kernel, and gives errNoKernel.
+func (r Request) cachedKernelDir(ctx context.Context, from source) (string, error) {
+	dir := filepath.Join(r.Cache, "kernels", cacheKey(cacheFormat, from.id, strings.Join(r.Modules, " "), strings.Join(r.Optional, " ")))
+	// Touching the directory both tests that it exists and keeps it from being pruned.
+	if err := os.Chtimes(dir, time.Time{}, time.Now()); err != nil {
+		if err := r.fillCache(ctx, from, dir); err != nil {
 			return "", err
 		}
 	}
@@ -129,8 +118,37 @@ func (r Request) unpacked(ctx context.Context, from source) (string, error) {
 	return dir, nil
 }
 
+// fillCache unpacks a source into a temporary directory, and renames that to dir.
+func (r Request) fillCache(ctx context.Context, from source, dir string) error {
+	parent := filepath.Dir(dir)
+	if err := os.MkdirAll(parent, 0o700); err != nil {
+		return err
+	}
+	prune(parent, "", maxUnusedAge)
+	fresh, err := os.MkdirTemp(parent, "new-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(fresh)
+	if r.Notify != nil {
+		r.Notify("looking for a kernel in " + from.name + ", once")
+	}
+	err = r.unpack(ctx, from, fresh)
+	// A default source that has no kernel is cached too, so that it is searched only once.
+	defaultHasNone := r.Source == "" && errors.Is(err, errNoKernel)
+	if err != nil && !defaultHasNone {
+		return err
+	}
+	// If dir exists by now, another start has filled it first.
+	if err := os.Rename(fresh, dir); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}
+
+// unpack reads a source, and writes its kernel, its release and an archive of the needed modules to dir.
 func (r Request) unpack(ctx context.Context, from source, dir string) error {
-	spool, err := scratch(dir)
+	spool, err := unnamedTempFile(dir)
 	if err != nil {
 		return err
 	}
@@ -152,16 +170,18 @@ func (r Request) unpack(ctx context.Context, from source, dir string) error {
 		safefs.ReplaceFile(root, "release", []byte(found.release)))
 }
 
-// scratch returns a file with no name, on the cache's disk: /tmp may be in memory.
-func scratch(dir string) (*os.File, error) {
+// unnamedTempFile returns an unlinked file in dir. It is kept on the cache's disk because /tmp may be in memory.
+func unnamedTempFile(dir string) (*os.File, error) {
 	file, err := os.CreateTemp(dir, "")
 	if err == nil {
-		_ = os.Remove(file.Name()) // at worst it goes with the directory
+		_ = os.Remove(file.Name()) // At worst, the file is removed with the directory.
 	}
 	return file, err
 }
 
-func (r Request) boot(dir string) (Boot, error) {
+// prepareBoot returns the Boot for the cached kernel in dir. It writes the initramfs unless there is one for this
+// build of the guest.
+func (r Request) prepareBoot(dir string) (Boot, error) {
 	release, err := os.ReadFile(filepath.Join(dir, "release"))
 	if err != nil {
 		return Boot{}, err
@@ -171,19 +191,20 @@ func (r Request) boot(dir string) (Boot, error) {
 		return Boot{}, err
 	}
 	const prefix = "initramfs-"
-	id := key(filepath.Base(dir), host.Stamp(r.Libraries, info))
+	id := cacheKey(filepath.Base(dir), host.Stamp(r.Libraries, info))
 	b := Boot{Kernel: filepath.Join(dir, "kernel"), Initramfs: filepath.Join(dir, prefix+id), Release: string(release), ID: id}
 	if os.Chtimes(b.Initramfs, time.Time{}, time.Now()) == nil {
 		return b, nil
 	}
-	prune(dir, prefix, 24*time.Hour) // those of earlier builds of paddock
+	prune(dir, prefix, 24*time.Hour) // This removes the initramfs files of earlier builds of paddock.
 	if err := r.writeInitramfs(dir, prefix+id); err != nil {
 		return Boot{}, fmt.Errorf("making the initramfs: %w", err)
 	}
 	return b, nil
 }
 
-// prune removes what has not been used for a while. What it cannot remove only takes room.
+// prune removes the entries of dir that start with prefix and have not been used for age. It ignores errors, because a
+// leftover only takes up space.
 func prune(dir, prefix string, age time.Duration) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return !strings.HasPrefix(e.Name(), prefix) }) {

@@ -9,7 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// LoadModules loads the modules of the initramfs that is the root, and frees the memory of their files.
+// LoadModules loads the modules from the initramfs, which must be the root file system. It then removes their files to
+// free the memory.
 func LoadModules() error {
 	const dir = "/" + moduleDir
 	entries, err := os.ReadDir(dir)

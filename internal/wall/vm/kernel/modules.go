@@ -8,22 +8,25 @@ import (
 	"strings"
 )
 
-// builtinList names the modules that are part of the kernel itself.
+// builtinList is the file that lists the modules which are built into the kernel.
 const builtinList = "modules.builtin"
 
 var errNoModule = errors.New("the kernel lacks the module")
 
-// A catalog reads files by name: modules, and builtinList. An empty one is for a kernel that comes alone.
+// A catalog maps the name of each module, and builtinList, to a function that reads the file. It is empty for a kernel
+// that comes without modules.
 type catalog map[string]func() ([]byte, error)
 
+// catalogName returns a file's name in a catalog, and false if the file is neither a module nor builtinList.
 func catalogName(file string) (string, bool) {
 	if file == builtinList {
 		return file, true
 	}
-	name, packing, ok := strings.Cut(path.Base(file), ".ko")
-	return canonical(name), ok && name != "" && slices.Contains([]string{"", ".gz", ".xz", ".zst"}, packing)
+	name, compression, ok := strings.Cut(path.Base(file), ".ko")
+	return canonical(name), ok && name != "" && slices.Contains([]string{"", ".gz", ".xz", ".zst"}, compression)
 }
 
+// canonical returns a module's name as the kernel spells it, with underscores for dashes.
 func canonical(name string) string { return strings.ReplaceAll(name, "-", "_") }
 
 type module struct {
@@ -32,20 +35,21 @@ type module struct {
 	optional bool
 }
 
-// An order is a list of modules in which each comes after those that it needs.
-type order struct {
+// A loadOrder builds a list of modules in which each module comes after its dependencies.
+type loadOrder struct {
 	catalog
 	builtin map[string]bool
 	list    []module
 	size    int
 }
 
-// inOrder works from what each module says of itself, since a package has no modules.dep.
-func (c catalog) inOrder(needed, optional []string) ([]module, error) {
+// resolve returns the given modules and their dependencies, in the order in which to load them. It reads the
+// dependencies from the modules themselves, because a package has no modules.dep.
+func (c catalog) resolve(needed, optional []string) ([]module, error) {
 	if len(c) == 0 {
-		return nil, nil // all may be built in, and the boot will tell
+		return nil, nil // The modules may all be built in. If they are not, the boot fails.
 	}
-	o := order{catalog: c, builtin: map[string]bool{}}
+	o := loadOrder{catalog: c, builtin: map[string]bool{}}
 	if read := c[builtinList]; read != nil {
 		list, err := read()
 		if err != nil {
@@ -57,36 +61,42 @@ func (c catalog) inOrder(needed, optional []string) ([]module, error) {
 		}
 	}
 	for i, name := range slices.Concat(needed, optional) {
-		mayLack := i >= len(needed)
-		if err := o.add(canonical(name), mayLack, nil); err != nil && (!mayLack || !errors.Is(err, errNoModule)) {
+		isOptional := i >= len(needed)
+		err := o.add(canonical(name), isOptional, nil)
+		if isOptional && errors.Is(err, errNoModule) {
+			continue
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
 	return o.list, nil
 }
 
-// add lists a module, on which those in waiting depend.
-func (o *order) add(name string, optional bool, waiting []string) error {
+// add appends a module to the list, after its dependencies. dependents is the chain of modules that led to this one,
+// and is used to detect cycles.
+func (o *loadOrder) add(name string, optional bool, dependents []string) error {
 	const maxDepth = 16
+	listed := slices.ContainsFunc(o.list, func(m module) bool { return m.name == name })
 	switch {
-	case o.builtin[name] || slices.Contains(waiting, name) || slices.ContainsFunc(o.list, func(m module) bool { return m.name == name }):
+	case listed || o.builtin[name] || slices.Contains(dependents, name):
 		return nil
 	case o.catalog[name] == nil:
 		return fmt.Errorf("%w %s", errNoModule, name)
-	case len(o.list) >= maxLoaded || len(waiting) > maxDepth || o.size > maxModule:
+	case len(o.list) >= maxLoaded || len(dependents) > maxDepth || o.size > maxModule:
 		return fmt.Errorf("the module %s needs too many others", name)
 	}
 	content, err := o.catalog[name]()
 	if err == nil {
-		content, err = expand(content, maxModule)
+		content, err = decompressBytes(content, maxModule)
 	}
 	info := section(content, ".modinfo")
 	if err != nil || info == nil {
 		return errors.Join(fmt.Errorf("the module %s is damaged", name), err)
 	}
 	o.size += len(content)
-	for _, other := range o.needs(string(info[:min(len(info), maxList)])) {
-		if err := o.add(other, optional, append(waiting, name)); err != nil {
+	for _, other := range o.dependencies(string(info[:min(len(info), maxList)])) {
+		if err := o.add(other, optional, append(dependents, name)); err != nil {
 			return err
 		}
 	}
@@ -94,8 +104,9 @@ func (o *order) add(name string, optional bool, waiting []string) error {
 	return nil
 }
 
-// needs lists what a module links against, and what it would otherwise ask modprobe for.
-func (o *order) needs(info string) (names []string) {
+// dependencies parses a module's .modinfo section. It returns the modules that the module links against, and those
+// that it would otherwise ask modprobe to load.
+func (o *loadOrder) dependencies(info string) (names []string) {
 	for field := range strings.SplitSeq(canonical(info), "\x00") {
 		switch key, value, _ := strings.Cut(field, "="); key {
 		case "depends":
@@ -103,7 +114,7 @@ func (o *order) needs(info string) (names []string) {
 		case "softdep":
 			before, _, _ := strings.Cut(value, "post:")
 			for alias := range strings.FieldsSeq(before) {
-				// These name a cipher or a checksum, which the generic module provides on any CPU.
+				// Soft dependencies name a cipher or a checksum, which the generic module provides on any CPU.
 				alias = strings.TrimPrefix(alias, "crypto_")
 				names = append(names, slices.DeleteFunc([]string{alias, alias + "_generic"}, func(n string) bool { return o.catalog[n] == nil })...)
 			}

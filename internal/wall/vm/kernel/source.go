@@ -25,13 +25,16 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-const downloadTime = 20 * time.Minute
+const downloadTimeout = 20 * time.Minute
 
-// A source is one place where a kernel may be.
+// A source is one location that may have a kernel.
 type source struct {
-	name string // for the user
-	id   string // changes with the content
-	// read may keep what it finds in spool, which stays open while the result is used.
+	// name describes the source to the user.
+	name string
+	// id changes whenever the source's content does.
+	id string
+	// read reads the kernel and its modules. It may store them in spool, which must stay open while the result is in
+	// use.
 	read func(ctx context.Context, spool *os.File) (bundle, error)
 }
 
@@ -41,7 +44,8 @@ type bundle struct {
 	modules catalog
 }
 
-// sources lists the places to try. Each has a name, even with an error.
+// sources returns functions that find the sources to try, in order. Each function returns a source with a name even if
+// it fails.
 func (r Request) sources() []func() (source, error) {
 	switch {
 	case strings.Contains(r.Source, "://"):
@@ -65,6 +69,7 @@ func (r Request) fromImage() (source, error) {
 	}}, nil
 }
 
+// fromHost returns the host's running kernel, if the user can read its file.
 func fromHost() (source, error) {
 	var names unix.Utsname
 	if runtime.GOOS == "linux" && unix.Uname(&names) == nil {
@@ -98,8 +103,9 @@ func fromFile(path string) (source, error) {
 	return from, nil
 }
 
-// readFile reads a package, or a kernel whose modules may be under its release's name in one of homes.
-func readFile(ctx context.Context, file *io.SectionReader, spool *os.File, homes ...string) (bundle, error) {
+// readFile reads a Debian package or a bare kernel. For a bare kernel, it looks for the modules in each of
+// moduleRoots, in a directory that is named after the release.
+func readFile(ctx context.Context, file *io.SectionReader, spool *os.File, moduleRoots ...string) (bundle, error) {
 	start := make([]byte, len(debMagic))
 	if _, err := file.ReadAt(start, 0); err == nil && string(start) == debMagic {
 		return readDeb(ctx, file, spool)
@@ -112,8 +118,8 @@ func readFile(ctx context.Context, file *io.SectionReader, spool *os.File, homes
 	if err != nil {
 		return bundle{}, err
 	}
-	for _, home := range homes {
-		if dir := filepath.Join(home, kernel.release); unix.Access(dir+"/"+builtinList, unix.R_OK) == nil {
+	for _, moduleRoot := range moduleRoots {
+		if dir := filepath.Join(moduleRoot, kernel.release); unix.Access(dir+"/"+builtinList, unix.R_OK) == nil {
 			modules, err := readDir(dir)
 			return bundle{kernel, modules}, err
 		}
@@ -121,12 +127,14 @@ func readFile(ctx context.Context, file *io.SectionReader, spool *os.File, homes
 	return bundle{image: kernel}, nil
 }
 
+// readDir returns a catalog of the modules below dir.
 func readDir(dir string) (catalog, error) {
 	modules := catalog{}
 	return modules, fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
-		} else if len(modules) >= maxFiles {
+		}
+		if len(modules) >= maxFiles {
 			return fmt.Errorf("%s has over %d modules", dir, maxFiles)
 		}
 		if name, ok := catalogName(path); ok {
@@ -136,23 +144,26 @@ func readDir(dir string) (catalog, error) {
 	})
 }
 
+// fromURL returns a source that downloads the kernel. The URL must use https, or be pinned with a checksum.
 func (r Request) fromURL() (source, error) {
 	from := source{name: "the URL", id: r.Source}
 	address, err := url.Parse(r.Source)
 	if err != nil {
-		return from, errors.Unwrap(err) // the URL may hold a password
+		return from, errors.Unwrap(err) // The outer error quotes the URL, which may hold a password.
 	}
 	from.name = msg.Escape(address.Host + address.Path)
 	digits, pinned := strings.CutPrefix(address.Fragment, "sha256=")
 	want, err := hex.DecodeString(digits)
+	validPin := pinned && err == nil && len(want) == sha256.Size
+	authenticated := address.Scheme == "https" || (address.Scheme == "http" && pinned)
 	switch {
-	case address.Fragment != "" && (!pinned || err != nil || len(want) != sha256.Size):
+	case address.Fragment != "" && !validPin:
 		return from, errors.New("after # there must be sha256= and 64 hex digits")
-	case address.Scheme != "https" && (address.Scheme != "http" || !pinned):
+	case !authenticated:
 		return from, errors.New("the URL must be https, or http with #sha256=HEX at its end")
 	}
 	from.read = func(ctx context.Context, spool *os.File) (bundle, error) {
-		file, err := scratch(filepath.Dir(spool.Name()))
+		file, err := unnamedTempFile(filepath.Dir(spool.Name()))
 		if err != nil {
 			return bundle{}, err
 		}
@@ -161,9 +172,11 @@ func (r Request) fromURL() (source, error) {
 		size, err := r.fetch(ctx, io.MultiWriter(file, sum))
 		if withURL, ok := errors.AsType[*url.Error](err); ok {
 			return bundle{}, withURL.Err
-		} else if err != nil {
+		}
+		if err != nil {
 			return bundle{}, err
-		} else if got := sum.Sum(nil); pinned && !bytes.Equal(got, want) {
+		}
+		if got := sum.Sum(nil); pinned && !bytes.Equal(got, want) {
 			return bundle{}, fmt.Errorf("its sha256 is %x, not the one that was asked for", got)
 		}
 		return readFile(ctx, io.NewSectionReader(file, 0, size), spool)
@@ -171,12 +184,13 @@ func (r Request) fromURL() (source, error) {
 	return from, nil
 }
 
+// fetch downloads r.Source, and returns its size.
 func (r Request) fetch(ctx context.Context, to io.Writer) (int64, error) {
 	client, err := download.Client(r.Host)
 	if err != nil {
 		return 0, err
 	}
-	client.Timeout = downloadTime
+	client.Timeout = downloadTimeout
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, r.Source, nil)
 	if err != nil {
 		return 0, err

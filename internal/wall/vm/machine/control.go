@@ -1,8 +1,9 @@
-// Package machine is process 1 of a virtual machine, and the host's way to talk to it.
+// Package machine holds process 1 of a virtual machine, and the host's client for it. Start at [Main] for the
+// machine's side, and at [Control] for the host's.
 //
-// It loads the drivers, mounts the disks and the host's files, and starts the guest in a pid namespace of its own, so
-// that nothing which signals "every process" reaches the machine's helpers. Root inside can undo all of it: the host
-// relies on none of it, and takes its answers as hostile.
+// Process 1 loads the drivers, mounts the disks and the host's files, and starts the guest. The guest has its own pid
+// namespace, so that a signal to "every process" does not reach the machine's helpers. Root in the machine can undo
+// all of this, so the host relies on none of it, and treats the replies as hostile.
 package machine
 
 import (
@@ -21,17 +22,18 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// Version changes whenever a host and a machine of different builds could misread each other, over any port.
+// Version must change whenever a host and a machine of different builds could misunderstand each other on any port.
 const Version = 100*protocol.Version + 2
 
-// The numbers of the serial ports. They connect in this order, so once the last is open all are.
+// These are the numbers of the serial ports. The ports connect in this order, so once the last is open, all of them
+// are.
 const (
 	LinkPort = iota + 1
 	FilesPort
 	ControlPort
 )
 
-// Where the guest finds the image, the sandbox's disk, the workspace on that, and its own program.
+// These are the paths in the machine of the image, the sandbox's disk, the copies on that disk, and paddock's binary.
 const (
 	Image  = "/image"
 	Disk   = "/disk"
@@ -39,17 +41,18 @@ const (
 	Self   = "/init"
 )
 
-// marker is a variable that the kernel passes on. It tells a machine from a container whose program is called /init.
-const marker = "PADDOCK_MACHINE"
+// machineVariable is an environment variable that the kernel passes to process 1. It distinguishes a machine from a
+// container whose program happens to be called /init.
+const machineVariable = "PADDOCK_MACHINE"
 
-// Arguments are for the kernel. A panic ends the machine. Commands are root, so the kernel
-// need not spend time on shielding itself from them. The host's own shields are not affected.
-const Arguments = marker + "=1 quiet panic=-1 reboot=t random.trust_cpu=on no_timer_check nowatchdog cryptomgr.notests " +
+// Arguments is the kernel's command line. A kernel panic stops the machine. The kernel's defenses against its own
+// processes are off: they cost time, and commands run as root anyway. The host's defenses are not affected.
+const Arguments = machineVariable + "=1 quiet panic=-1 reboot=t random.trust_cpu=on no_timer_check nowatchdog cryptomgr.notests " +
 	"rcupdate.rcu_expedited=1 mitigations=off init_on_alloc=0 rodata=off"
 
 const (
 	maxLine = 4096
-	// maxStale bounds what a machine had yet to send on its old link when it was saved.
+	// maxStale limits the data from the old link that a restored machine may still send before the new link begins.
 	maxStale = 16 << 20
 )
 
@@ -62,14 +65,16 @@ const (
 	opHalt  operation = "halt"
 )
 
+// A request is one line of JSON from the host to the machine.
 type request struct {
 	Op operation `json:"op"`
-	// Now is the host's time, in nanoseconds since 1970. It is the reply's ID too.
-	Now  int64  `json:"now"`
+	// Now is the host's time in Unix nanoseconds. It also serves as the ID of the reply.
+	Now int64 `json:"now"`
+	// Mark is a random string for opLink. The guest writes it to the link's port to show where the new link begins.
 	Mark string `json:"mark,omitempty"`
 }
 
-// A reply answers a request. One that answers none is the machine's greeting.
+// A reply answers a request. The machine also sends a reply with ID 0 when it has booted.
 type reply struct {
 	ID      int64  `json:"id"`
 	Version int    `json:"version"`
@@ -78,14 +83,14 @@ type reply struct {
 	Memory  Memory `json:"memory"`
 }
 
-// Memory is the machine's word on its memory, in bytes.
+// Memory is the machine's own report of its memory, in bytes.
 type Memory struct {
-	// Available is what programs could still take without the balloon's shrinking.
+	// Available is how much more memory programs could use without a change to the balloon.
 	Available int64 `json:"available"`
 }
 
-// ErrSilent reports a machine that has ended, or does not answer in time.
-var ErrSilent = errors.New("the machine does not answer")
+// ErrNoReply means that the machine has exited, or did not reply in time.
+var ErrNoReply = errors.New("the machine does not answer")
 
 // Control is the host's end of the control port. It is safe for concurrent use.
 type Control struct {
@@ -94,48 +99,48 @@ type Control struct {
 	lines *bufio.Reader
 }
 
-// NewControl uses port, which stays the caller's to close.
+// NewControl returns a client that uses port. The caller still has to close port.
 func NewControl(port net.Conn) *Control {
 	return &Control{port: port, lines: bufio.NewReaderSize(port, maxLine)}
 }
 
-// AwaitBoot returns when a new machine runs process 1.
-func (c *Control) AwaitBoot(patience time.Duration) error {
+// AwaitBoot waits until process 1 of a new machine is running.
+func (c *Control) AwaitBoot(timeout time.Duration) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	_ = c.port.SetDeadline(time.Now().Add(patience))
+	_ = c.port.SetDeadline(time.Now().Add(timeout))
 	_, err := readReply(c.lines, 0)
 	return err
 }
 
-// Tick corrects the machine's clock, as every request does.
-func (c *Control) Tick(patience time.Duration) (Memory, error) {
-	r, err := c.call(request{Op: opTick}, patience)
+// Tick returns the machine's free memory. Like every request, it also corrects the machine's clock.
+func (c *Control) Tick(timeout time.Duration) (Memory, error) {
+	r, err := c.call(request{Op: opTick}, timeout)
 	return r.Memory, err
 }
 
-// Flush has the machine write out all that it has only in memory.
-func (c *Control) Flush(patience time.Duration) error {
-	_, err := c.call(request{Op: opFlush}, patience)
+// Flush makes the machine write out all file data that is only in its memory.
+func (c *Control) Flush(timeout time.Duration) error {
+	_, err := c.call(request{Op: opFlush}, timeout)
 	return err
 }
 
-// Halt leaves the disk clean. The machine is good for nothing afterwards.
-func (c *Control) Halt(patience time.Duration) error {
-	_, err := c.call(request{Op: opHalt}, patience)
+// Halt leaves the disk's file system clean. The machine can only be killed afterwards.
+func (c *Control) Halt(timeout time.Duration) error {
+	_, err := c.call(request{Op: opHalt}, timeout)
 	return err
 }
 
-// Link has the guest drop the link that it may have, and returns the stream of a new one.
-func (c *Control) Link(port net.Conn, patience time.Duration) (io.ReadWriteCloser, error) {
+// Link makes the guest drop any link that it has, and returns the stream of a new link on port.
+func (c *Control) Link(port net.Conn, timeout time.Duration) (io.ReadWriteCloser, error) {
 	mark := rand.Text()
-	if _, err := c.call(request{Op: opLink, Mark: mark}, patience); err != nil {
+	if _, err := c.call(request{Op: opLink, Mark: mark}, timeout); err != nil {
 		return nil, err
 	}
-	_ = port.SetDeadline(time.Now().Add(patience))
+	_ = port.SetDeadline(time.Now().Add(timeout))
 	rest, err := skipPast(io.LimitReader(port, maxStale), []byte(mark))
 	if err != nil {
-		return nil, ErrSilent
+		return nil, ErrNoReply
 	}
 	return stream{io.MultiReader(bytes.NewReader(rest), port), port}, port.SetDeadline(time.Time{})
 }
@@ -145,7 +150,7 @@ type stream struct {
 	io.WriteCloser
 }
 
-// skipPast reads up to mark, and returns what it has read beyond.
+// skipPast discards input up to and including mark, and returns any bytes after the mark that it has already read.
 func skipPast(r io.Reader, mark []byte) ([]byte, error) {
 	buffer := make([]byte, 32<<10)
 	for kept := 0; ; {
@@ -153,26 +158,30 @@ func skipPast(r io.Reader, mark []byte) ([]byte, error) {
 		seen := buffer[:kept+n]
 		if _, rest, found := bytes.Cut(seen, mark); found {
 			return rest, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
+		// Keep the last bytes, as the mark may be split between two reads.
 		kept = copy(buffer, seen[max(len(seen)-len(mark), 0):])
 	}
 }
 
-func (c *Control) call(req request, patience time.Duration) (reply, error) {
+// call sends a request and waits for its reply.
+func (c *Control) call(req request, timeout time.Duration) (reply, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := time.Now()
 	req.Now = now.UnixNano()
-	_ = c.port.SetDeadline(now.Add(patience))
+	_ = c.port.SetDeadline(now.Add(timeout))
 	if err := json.NewEncoder(c.port).Encode(req); err != nil {
-		return reply{}, ErrSilent
+		return reply{}, ErrNoReply
 	}
 	return readReply(c.lines, req.Now)
 }
 
-// readReply passes over the answers that came too late, and what is left of one that was cut.
+// readReply returns the reply with the given id. It skips late replies to earlier requests, and the remains of a reply
+// that was cut off.
 func readReply(lines *bufio.Reader, id int64) (reply, error) {
 	const maxLate = 1024
 	for range maxLate {
@@ -192,5 +201,5 @@ func readReply(lines *bufio.Reader, id int64) (reply, error) {
 			return r, nil
 		}
 	}
-	return reply{}, ErrSilent
+	return reply{}, ErrNoReply
 }

@@ -16,7 +16,7 @@ func TestReplies(t *testing.T) {
 	for sent, want := range map[string]string{
 		fmt.Sprintf("n\":1}\n{\"id\":6}\n{\"id\":7,\"version\":%d}\n", Version): "<nil>",
 		"{\"id\":7,\"version\":1}\n": "Linux build of this same paddock",
-		strings.Repeat("x", 1<<20):   ErrSilent.Error(),
+		strings.Repeat("x", 1<<20):   ErrNoReply.Error(),
 	} {
 		if _, err := readReply(bufio.NewReaderSize(strings.NewReader(sent), maxLine), 7); !strings.Contains(fmt.Sprint(err, msg.Hint(err)), want) {
 			t.Errorf("%.40q: got %v, want %s", sent, err, want)

@@ -8,7 +8,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest"
 )
 
-// serveGuest starts a link for each mark that comes on standard input.
+// serveGuest runs the guest. Each line on its standard input is a mark from the host, and starts a new link.
 func serveGuest() error {
 	type opened struct {
 		port *os.File
@@ -17,12 +17,16 @@ func serveGuest() error {
 	ports := make(chan opened)
 	go func() {
 		var o opened
-		for marks := bufio.NewScanner(os.Stdin); marks.Scan(); ports <- o {
-			// This ends the old link, and drops what it has not read. The host passes over what it had written.
+		marks := bufio.NewScanner(os.Stdin)
+		for marks.Scan() {
+			// Closing the port ends the old link and discards its unread input. The host skips the old link's output
+			// by looking for the mark.
 			o.port.Close()
-			if o.port, o.err = openPort(LinkPort); o.err == nil {
+			o.port, o.err = openPort(LinkPort)
+			if o.err == nil {
 				_, o.err = o.port.Write(marks.Bytes())
 			}
+			ports <- o
 		}
 		ports <- opened{err: io.ErrUnexpectedEOF}
 	}()

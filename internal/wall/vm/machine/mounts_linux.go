@@ -12,6 +12,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall/vm/kernel"
 )
 
+// mount creates target if necessary, and mounts a file system of the given kind on it.
 func mount(source, target, kind string, flags uintptr, options string) error {
 	err := os.MkdirAll(target, 0o755)
 	if err == nil {
@@ -23,8 +24,9 @@ func mount(source, target, kind string, flags uintptr, options string) error {
 	return nil
 }
 
-// loadKernel gets as far as the devices. It covers the initramfs with itself, as pivot_root cannot leave the first mount.
-func loadKernel() error {
+// prepareDevices mounts /dev and /proc, and loads the drivers. It first bind-mounts the initramfs over itself, because
+// the guest's pivot_root would fail on the kernel's initial mount.
+func prepareDevices() error {
 	const root = "/root"
 	if err := mount("/", root, "the root", unix.MS_BIND, ""); err != nil {
 		return err
@@ -38,6 +40,7 @@ func loadKernel() error {
 	return kernel.LoadModules()
 }
 
+// mountAll mounts the host's files, the image and the sandbox's disk.
 func mountAll() error {
 	files, err := openPort(FilesPort)
 	if err != nil {

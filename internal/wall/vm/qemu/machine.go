@@ -14,34 +14,37 @@ import (
 )
 
 const (
-	// stallPatience is how long a machine's state may stand still on its way out or in.
-	stallPatience = time.Minute
-	pollInterval  = 2 * time.Millisecond
-	copyBuffer    = 256 << 10
+	// stallTimeout is how long saving or restoring a machine's state may make no progress.
+	stallTimeout = time.Minute
+	pollInterval = 2 * time.Millisecond
+	copyBuffer   = 256 << 10
 )
 
+// A machine is a running QEMU.
 type machine struct {
 	*monitor
 	process *os.Process
 	done    chan struct{}
 }
 
-// start keeps a thread for as long as QEMU lives. What confines the thread confines QEMU, and the thread's end is QEMU's.
-func (m *machine) start(q *hypervisor, in *invocation, c vm.Config) error {
+// start starts QEMU from a dedicated thread, which lives as long as QEMU does. QEMU inherits that thread's
+// confinement, and is killed if the thread exits.
+func (m *machine) start(q *hypervisor, cmd *commandLine, c vm.Config) error {
 	open, err := host.Descriptors()
 	if err != nil {
 		return err
 	}
 	for _, fd := range open {
-		in.highest = max(in.highest, fd)
+		cmd.highestFD = max(cmd.highestFD, fd)
 	}
 	started := make(chan error)
 	go func() {
-		runtime.LockOSThread() // never unlocked, so no other goroutine runs here
+		runtime.LockOSThread() // The thread is never unlocked, so no other goroutine runs on it.
 		defer close(m.done)
 		var err error
-		m.process, err = q.spawn(in, c)
-		if started <- err; err == nil {
+		m.process, err = q.spawn(cmd, c)
+		started <- err
+		if err == nil {
 			_, _ = m.process.Wait()
 			m.socket.Close()
 		}
@@ -49,28 +52,29 @@ func (m *machine) start(q *hypervisor, in *invocation, c vm.Config) error {
 	return <-started
 }
 
-// attributes gives QEMU nothing of the user's. Its input is the console's socket, which it never reads.
-func (in *invocation) attributes() *os.ProcAttr {
-	files := append([]*os.File{in.stderr, in.stderr, in.stderr}, in.files...)
-	// A nil closes what the user's shell may have left open in paddock.
-	files = append(files, make([]*os.File, max(in.highest+1-len(files), 0))...)
+// procAttr returns process attributes that give QEMU none of the user's environment or files. Its standard input is
+// the console's socket, which it never reads.
+func (cmd *commandLine) procAttr() *os.ProcAttr {
+	files := append([]*os.File{cmd.stderr, cmd.stderr, cmd.stderr}, cmd.files...)
+	// A nil entry closes a descriptor that paddock may have inherited from the user's shell.
+	files = append(files, make([]*os.File, max(cmd.highestFD+1-len(files), 0))...)
 	return &os.ProcAttr{Dir: "/", Env: []string{}, Files: files}
 }
 
 func (m *machine) Done() <-chan struct{} { return m.done }
 
 func (m *machine) Kill() {
-	_ = m.process.Kill() // it may have ended
+	_ = m.process.Kill() // QEMU may already have exited.
 	<-m.done
 }
 
-func (m *machine) Pause() error  { return m.do("stop", arguments{}) }
-func (m *machine) Resume() error { return m.do("cont", arguments{}) }
+func (m *machine) Pause() error  { return m.run("stop", arguments{}) }
+func (m *machine) Resume() error { return m.run("cont", arguments{}) }
 
-func (m *machine) Balloon(size int64) error { return m.do("balloon", arguments{Value: size}) }
+func (m *machine) Balloon(size int64) error { return m.run("balloon", arguments{Value: size}) }
 
 func (m *machine) Save(to io.Writer) error {
-	if err := m.do("migrate-set-parameters", arguments{Bandwidth: 1 << 40}); err != nil {
+	if err := m.run("migrate-set-parameters", arguments{Bandwidth: 1 << 40}); err != nil {
 		return err
 	}
 	return m.migrate("migrate", func(stream io.ReadWriter) error {
@@ -86,49 +90,51 @@ func (m *machine) restore(from io.Reader) error {
 	})
 }
 
-// migrate has QEMU send or take its state over a socket, whose other end move serves.
-func (m *machine) migrate(verb string, move func(io.ReadWriter) error) error {
+// migrate saves or restores the machine's state. It passes QEMU one end of a socket, runs the QMP command verb, and
+// calls transfer with the other end.
+func (m *machine) migrate(verb string, transfer func(io.ReadWriter) error) error {
 	ours, theirs, err := host.SocketPair()
 	if err != nil {
 		return err
 	}
-	_, err = m.ask(command{"getfd", arguments{Name: "state"}}, theirs)
+	_, err = m.execute(command{"getfd", arguments{Name: "state"}}, theirs)
 	theirs.Close()
 	if err == nil {
-		err = m.do(verb, arguments{URI: "fd:state"})
+		err = m.run(verb, arguments{URI: "fd:state"})
 	}
 	if err != nil {
 		ours.Close()
 		return err
 	}
-	moveErr := move(impatient{ours})
+	transferErr := transfer(deadlineConn{ours})
 	ours.Close()
-	// Even after a failure, the machine can go on only once QEMU has given up.
-	return cmp.Or(moveErr, m.awaitMigration())
+	// Wait even if the transfer failed, because the machine cannot resume until QEMU has abandoned the migration.
+	return cmp.Or(transferErr, m.awaitMigration())
 }
 
+// awaitMigration polls QEMU until the migration has completed or failed.
 func (m *machine) awaitMigration() error {
-	for began := time.Now(); time.Since(began) < stallPatience; time.Sleep(pollInterval) {
-		r, err := m.ask(command{Execute: "query-migrate"}, nil)
+	for began := time.Now(); time.Since(began) < stallTimeout; time.Sleep(pollInterval) {
+		r, err := m.execute(command{Execute: "query-migrate"}, nil)
 		switch {
 		case err != nil || r.Status == "completed":
 			return err
 		case r.Status == "failed":
-			return refusal(cmp.Or(r.Why, r.Status))
+			return qemuError(cmp.Or(r.ErrorDesc, r.Status))
 		}
 	}
-	return errors.New("QEMU does not finish moving the machine's state")
+	return errors.New("timed out waiting for QEMU to transfer the machine's state")
 }
 
-// impatient fails a read or a write that stalls.
-type impatient struct{ conn net.Conn }
+// A deadlineConn fails a read or a write that blocks for longer than stallTimeout.
+type deadlineConn struct{ conn net.Conn }
 
-func (i impatient) Read(p []byte) (int, error) {
-	_ = i.conn.SetDeadline(time.Now().Add(stallPatience))
+func (i deadlineConn) Read(p []byte) (int, error) {
+	_ = i.conn.SetDeadline(time.Now().Add(stallTimeout))
 	return i.conn.Read(p)
 }
 
-func (i impatient) Write(p []byte) (int, error) {
-	_ = i.conn.SetDeadline(time.Now().Add(stallPatience))
+func (i deadlineConn) Write(p []byte) (int, error) {
+	_ = i.conn.SetDeadline(time.Now().Add(stallTimeout))
 	return i.conn.Write(p)
 }

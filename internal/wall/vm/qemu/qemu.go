@@ -1,5 +1,7 @@
-// Package qemu is the hypervisor of the vm wall. QEMU gets its disks and sockets as descriptors,
-// and is driven over QMP, whose answers count as the guest's.
+// Package qemu is the hypervisor of the vm wall. Start at [Find].
+//
+// QEMU gets its disks and sockets as open descriptors, and is controlled over QMP, its JSON protocol. A guest could
+// have taken QEMU over, so QMP's answers are trusted no more than the guest's.
 package qemu
 
 import (
@@ -15,40 +17,43 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall/vm"
 )
 
-// A board is what differs between processors. The guest's is the host's.
+// A board holds the QEMU settings that depend on the architecture. The guest always has the host's architecture.
 type board struct {
 	program, machine, console string
-	// emulated is the processor under emulation, and unnested what hides its support for virtual machines.
-	emulated, unnested string
-	// nested is added to machine to show that support.
-	nested string
+	// emulatedCPU is the CPU model under emulation. noNestingFlags is added to the CPU model to hide its
+	// virtualization support.
+	emulatedCPU, noNestingFlags string
+	// nestingFlags is added to machine to expose that support.
+	nestingFlags string
 }
 
 func hostBoard() board {
 	if runtime.GOARCH == "arm64" {
 		return board{
 			program: "qemu-system-aarch64", machine: "virt,gic-version=max", console: "ttyAMA0",
-			emulated: "max,pauth-impdef=on", nested: ",virtualization=on",
+			emulatedCPU: "max,pauth-impdef=on", nestingFlags: ",virtualization=on",
 		}
 	}
-	// microvm boots no quicker, and has no timer by which an emulated kernel can measure its clock.
+	// The microvm machine type boots no faster than q35, and has no timer against which an emulated kernel can
+	// calibrate its clock.
 	return board{
 		program: "qemu-system-x86_64", machine: "q35,sata=off,smbus=off,smm=off,vmport=off", console: "ttyS0",
-		emulated: "max,la57=off", unnested: ",vmx=off,svm=off",
+		emulatedCPU: "max,la57=off", noNestingFlags: ",vmx=off,svm=off",
 	}
 }
 
+// A hypervisor is an installed QEMU.
 type hypervisor struct {
 	board
-	// path is the program's real one.
+	// path is the program's path with symlinks resolved, and id changes when the program does.
 	path, id string
-	// system is the host's, as in runtime.GOOS.
-	system string
+	// goos is the host's operating system. It is a field so that tests can set it.
+	goos string
 }
 
 // Find returns the QEMU on the user's PATH.
 func Find(h host.Host) (vm.Hypervisor, error) {
-	q := &hypervisor{board: hostBoard(), system: runtime.GOOS}
+	q := &hypervisor{board: hostBoard(), goos: runtime.GOOS}
 	path, err := h.LookPath(q.program)
 	if err != nil {
 		return nil, msg.WithHint(fmt.Errorf("%w: %s is not on PATH", wall.ErrUnavailable, q.program), installHint)
@@ -70,81 +75,87 @@ func (q *hypervisor) Modules() []string {
 	return []string{"virtio_pci", "virtio_blk", "virtio_console", "virtio_balloon"}
 }
 
-// An invocation is QEMU's arguments, with the descriptors that they name.
-type invocation struct {
+// A commandLine holds QEMU's arguments, and the files that they refer to by descriptor.
+type commandLine struct {
 	args []string
-	// files start at descriptor 3. QEMU opens those in read and write anew.
+	// files are passed from descriptor 3 on. read and write list those that QEMU reopens by path, and needs permission
+	// for.
 	files, read, write []*os.File
 	stderr             *os.File
-	// highest is the last of this process's own descriptors.
-	highest int
+	// highestFD is the highest descriptor that is open in this process.
+	highestFD int
 }
 
-func (in *invocation) add(args ...string) { in.args = append(in.args, args...) }
+func (cmd *commandLine) add(args ...string) { cmd.args = append(cmd.args, args...) }
 
-func (in *invocation) fd(file *os.File) string {
-	in.files = append(in.files, file)
-	return strconv.Itoa(2 + len(in.files))
+// passFile passes a file to QEMU, and returns its descriptor number there.
+func (cmd *commandLine) passFile(file *os.File) string {
+	cmd.files = append(cmd.files, file)
+	return strconv.Itoa(2 + len(cmd.files))
 }
 
-// path names a file in a way that needs no quoting, and works for one that has no name left.
-func (in *invocation) path(file *os.File, use *[]*os.File) string {
+// passPath passes a file to QEMU, adds it to the list use, and returns a path for it under /dev/fd. Such a path needs
+// no quoting, and works even if the file has been unlinked.
+func (cmd *commandLine) passPath(file *os.File, use *[]*os.File) string {
 	*use = append(*use, file)
-	return "/dev/fd/" + in.fd(file)
+	return "/dev/fd/" + cmd.passFile(file)
 }
 
-func (in *invocation) socket(id string, file *os.File) {
-	in.add("-chardev", "socket,id="+id+",fd="+in.fd(file))
+// addSocket adds a character device with the given id that is connected to a socket.
+func (cmd *commandLine) addSocket(id string, file *os.File) {
+	cmd.add("-chardev", "socket,id="+id+",fd="+cmd.passFile(file))
 }
 
-// bootFile names the kernel or the initramfs. QEMU opens each several times, and expects to read from its start.
-// On macOS, all who open /dev/fd/N share one offset. The disks do not mind, as QEMU gives the offset with each request.
-func (q *hypervisor) bootFile(in *invocation, file *os.File) string {
-	if q.system == "darwin" {
+// bootFile returns the path for the kernel or the initramfs. QEMU opens each of them several times, and expects to
+// read from the start. On macOS every open of /dev/fd/N shares one offset, so the real path is used there. The disks
+// are not affected, because QEMU gives an offset with each request.
+func (q *hypervisor) bootFile(cmd *commandLine, file *os.File) string {
+	if q.goos == "darwin" {
 		return file.Name()
 	}
-	return in.path(file, &in.read)
+	return cmd.passPath(file, &cmd.read)
 }
 
-func (q *hypervisor) invoke(c vm.Config, monitor *os.File) *invocation {
+// buildCommandLine returns the command line for a machine whose QMP socket is monitor.
+func (q *hypervisor) buildCommandLine(c vm.Config, monitor *os.File) *commandLine {
 	machine, cpu, accelerator := q.machine, "host", string(c.Accelerator)
 	if c.Accelerator == vm.Emulation {
-		cpu, accelerator = q.emulated, accelerator+",tb-size=256"
+		cpu, accelerator = q.emulatedCPU, accelerator+",tb-size=256"
 	}
 	if c.Nested {
-		machine += q.nested
+		machine += q.nestingFlags
 	} else {
-		cpu += q.unnested
+		cpu += q.noNestingFlags
 	}
-	if q.system == "linux" {
-		// Pages that are merged with another machine's would tell each of the other's memory.
-		// macOS merges none, and cannot keep pages out of a core file: QEMU 9.1 and later refuse to be asked there.
+	if q.goos == "linux" {
+		// Pages that are merged with another machine's would reveal each machine's memory to the other. macOS merges
+		// no pages and cannot exclude pages from a core file, and QEMU 9.1 and later reject these options there.
 		machine += ",mem-merge=off,dump-guest-core=off"
 	}
-	in := &invocation{stderr: c.Console}
-	in.add(q.path, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none",
+	cmd := &commandLine{stderr: c.Console}
+	cmd.add(q.path, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none",
 		"-machine", machine, "-accel", accelerator, "-cpu", cpu,
 		"-smp", strconv.Itoa(c.CPUs), "-m", strconv.FormatInt(c.Memory>>20, 10))
-	in.add(ownSandbox()...)
-	in.add("-kernel", q.bootFile(in, c.Kernel), "-initrd", q.bootFile(in, c.Initramfs), "-append", "console="+q.console+" "+c.Arguments)
-	in.socket("monitor", monitor)
-	in.socket("console", c.Console)
-	in.add("-mon", "chardev=monitor,mode=control", "-serial", "chardev:console")
+	cmd.add(sandboxArgs()...)
+	cmd.add("-kernel", q.bootFile(cmd, c.Kernel), "-initrd", q.bootFile(cmd, c.Initramfs), "-append", "console="+q.console+" "+c.Arguments)
+	cmd.addSocket("monitor", monitor)
+	cmd.addSocket("console", c.Console)
+	cmd.add("-mon", "chardev=monitor,mode=control", "-serial", "chardev:console")
 
 	const drive = "if=none,format=raw,file.locking=off,file="
-	in.add("-drive", drive+in.path(c.Image, &in.read)+",id=image,readonly=on", "-device", "virtio-blk-pci,drive=image")
-	in.add("-drive", drive+in.path(c.Disk, &in.write)+",id=disk,discard=unmap,werror=report", "-device", "virtio-blk-pci,drive=disk")
-	in.add("-device", "virtio-balloon-pci,deflate-on-oom=on,free-page-reporting=on")
-	in.add("-device", "virtio-serial-pci,max_ports="+strconv.Itoa(len(c.Ports)+1))
+	cmd.add("-drive", drive+cmd.passPath(c.Image, &cmd.read)+",id=image,readonly=on", "-device", "virtio-blk-pci,drive=image")
+	cmd.add("-drive", drive+cmd.passPath(c.Disk, &cmd.write)+",id=disk,discard=unmap,werror=report", "-device", "virtio-blk-pci,drive=disk")
+	cmd.add("-device", "virtio-balloon-pci,deflate-on-oom=on,free-page-reporting=on")
+	cmd.add("-device", "virtio-serial-pci,max_ports="+strconv.Itoa(len(c.Ports)+1))
 	for i, port := range c.Ports {
 		number := strconv.Itoa(i + 1)
-		in.socket("port"+number, port)
-		in.add("-device", "virtserialport,chardev=port"+number+",nr="+number)
+		cmd.addSocket("port"+number, port)
+		cmd.add("-device", "virtserialport,chardev=port"+number+",nr="+number)
 	}
 	if c.Saved != nil {
-		in.add("-S", "-incoming", "defer")
+		cmd.add("-S", "-incoming", "defer")
 	}
-	return in
+	return cmd
 }
 
 func (q *hypervisor) Launch(c vm.Config) (vm.Machine, error) {
@@ -153,13 +164,14 @@ func (q *hypervisor) Launch(c vm.Config) (vm.Machine, error) {
 		return nil, err
 	}
 	m := &machine{monitor: newMonitor(ours), done: make(chan struct{})}
-	err = m.start(q, q.invoke(c, theirs), c)
+	err = m.start(q, q.buildCommandLine(c, theirs), c)
 	theirs.Close()
 	if err != nil {
 		ours.Close()
 		return nil, msg.WithHint(fmt.Errorf("starting %s: %w", q.path, err), "check that it runs outside paddock")
 	}
-	if err = m.greet(); err == nil && c.Saved != nil {
+	err = m.negotiate()
+	if err == nil && c.Saved != nil {
 		err = m.restore(c.Saved)
 	}
 	if err != nil {

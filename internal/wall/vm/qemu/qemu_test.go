@@ -17,13 +17,13 @@ func TestArgumentsFitTheHostsSystem(t *testing.T) {
 	defer file.Close()
 	c := vm.Config{Kernel: file, Initramfs: file, Image: file, Disk: file, Console: file}
 	for _, want := range []struct {
-		system, kernel, initramfs string
-		keepsOutOfCore            bool
+		goos, kernel, initramfs string
+		keepsOutOfCore          bool
 	}{
 		{"linux", "/dev/fd/3", "/dev/fd/4", true},
 		{"darwin", file.Name(), file.Name(), false},
 	} {
-		args := (&hypervisor{board: hostBoard(), system: want.system}).invoke(c, file).args
+		args := (&hypervisor{board: hostBoard(), goos: want.goos}).buildCommandLine(c, file).args
 		value := func(flag string) string { return args[slices.Index(args, flag)+1] }
 		keepsOutOfCore := strings.Contains(value("-machine"), "dump-guest-core=off")
 		if value("-kernel") != want.kernel || value("-initrd") != want.initramfs || keepsOutOfCore != want.keepsOutOfCore {

@@ -16,15 +16,17 @@ import (
 )
 
 const (
-	// maxLine bounds a message, and maxEvents those that may come before an answer.
-	maxLine, maxEvents = 64 << 10, 1 << 16
-	// answerPatience is long, as a pause waits for the disk.
-	answerPatience = 2 * time.Minute
+	// maxLine is the size limit for one message.
+	maxLine = 64 << 10
+	// maxEvents is how many events may come before an answer.
+	maxEvents = 1 << 16
+	// answerTimeout is long because pausing a machine waits for its disk.
+	answerTimeout = 2 * time.Minute
 )
 
 var errEnded = errors.New("QEMU has ended")
 
-// A monitor is our end of QMP.
+// A monitor is a QMP client.
 type monitor struct {
 	mu     sync.Mutex
 	socket *net.UnixConn
@@ -36,7 +38,7 @@ type command struct {
 	Arguments arguments `json:"arguments,omitzero"`
 }
 
-// arguments has those of all the commands that are used.
+// arguments is the union of the arguments of all the QMP commands that this package uses.
 type arguments struct {
 	Name      string `json:"fdname,omitempty"`
 	URI       string `json:"uri,omitempty"`
@@ -45,23 +47,25 @@ type arguments struct {
 }
 
 type result struct {
-	Status string `json:"status"`
-	Why    string `json:"error-desc"`
+	Status    string `json:"status"`
+	ErrorDesc string `json:"error-desc"`
 }
 
 func newMonitor(socket *net.UnixConn) *monitor {
 	return &monitor{socket: socket, lines: bufio.NewReaderSize(socket, maxLine)}
 }
 
-func (m *monitor) greet() error { return m.do("qmp_capabilities", arguments{}) }
+// negotiate completes QMP's handshake, after which QEMU accepts commands.
+func (m *monitor) negotiate() error { return m.run("qmp_capabilities", arguments{}) }
 
-func (m *monitor) do(name string, args arguments) error {
-	_, err := m.ask(command{name, args}, nil)
+// run runs a command whose result is not needed.
+func (m *monitor) run(name string, args arguments) error {
+	_, err := m.execute(command{name, args}, nil)
 	return err
 }
 
-// ask runs a command, with a descriptor if there is one.
-func (m *monitor) ask(c command, file *os.File) (result, error) {
+// execute runs a command and returns its result. If file is not nil, its descriptor is sent with the command.
+func (m *monitor) execute(c command, file *os.File) (result, error) {
 	line, err := json.Marshal(c)
 	if err != nil {
 		return result{}, err
@@ -72,24 +76,25 @@ func (m *monitor) ask(c command, file *os.File) (result, error) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	_ = m.socket.SetDeadline(time.Now().Add(answerPatience))
+	_ = m.socket.SetDeadline(time.Now().Add(answerTimeout))
 	if _, _, err := m.socket.WriteMsgUnix(line, rights, nil); err != nil {
 		return result{}, errEnded
 	}
 	r, err := readAnswer(m.lines)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		m.socket.Close() // the answer would be taken for the next command's
+		m.socket.Close() // A late answer would be mistaken for the answer to the next command.
 	}
 	return r, err
 }
 
-// readAnswer passes over the greeting and events.
+// readAnswer returns the next answer to a command. It skips QEMU's greeting and its events.
 func readAnswer(lines *bufio.Reader) (result, error) {
 	for range maxEvents {
 		line, err := lines.ReadSlice('\n')
 		if errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, bufio.ErrBufferFull) {
 			return result{}, fmt.Errorf("waiting for QEMU: %w", err)
-		} else if err != nil {
+		}
+		if err != nil {
 			return result{}, errEnded
 		}
 		var message struct {
@@ -100,7 +105,7 @@ func readAnswer(lines *bufio.Reader) (result, error) {
 		case err != nil:
 			return result{}, errors.New("QEMU's answer cannot be read")
 		case message.Error != nil:
-			return result{}, refusal(message.Error.Desc)
+			return result{}, qemuError(message.Error.Desc)
 		case message.Return != nil:
 			return *message.Return, nil
 		}
@@ -108,7 +113,8 @@ func readAnswer(lines *bufio.Reader) (result, error) {
 	return result{}, errors.New("QEMU sends events, and no answer")
 }
 
-func refusal(why string) error {
-	const most = 300
-	return errors.New("QEMU says: " + msg.Escape(why[:min(len(why), most)]))
+// qemuError returns an error with QEMU's message, shortened and escaped.
+func qemuError(message string) error {
+	const maxLength = 300
+	return errors.New("QEMU says: " + msg.Escape(message[:min(len(message), maxLength)]))
 }

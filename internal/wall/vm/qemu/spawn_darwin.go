@@ -20,11 +20,13 @@ func (q *hypervisor) Hardware() (vm.Accelerator, error) {
 	return "hvf", nil
 }
 
-func ownSandbox() []string { return nil }
+// sandboxArgs returns nothing, because QEMU's own sandbox exists only on Linux.
+func sandboxArgs() []string { return nil }
 
-// spawn cannot tie QEMU to this process. The machine turns itself off when its ports close.
-func (q *hypervisor) spawn(in *invocation, _ vm.Config) (*os.Process, error) {
-	attr := in.attributes()
+// spawn starts QEMU. macOS cannot kill QEMU when this process dies, but the machine turns itself off when its ports
+// close.
+func (q *hypervisor) spawn(cmd *commandLine, _ vm.Config) (*os.Process, error) {
+	attr := cmd.procAttr()
 	attr.Sys = &syscall.SysProcAttr{Setsid: true}
-	return os.StartProcess(q.path, in.args, attr)
+	return os.StartProcess(q.path, cmd.args, attr)
 }

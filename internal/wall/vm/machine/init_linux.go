@@ -21,13 +21,15 @@ import (
 const (
 	// guestName is the argv[0] of the guest.
 	guestName = "paddock-machine-guest"
-	// maxLead is how far the clock may seem ahead of the host's before it is set back. A request can be that late.
-	maxLead = 5 * time.Second
-	// freeze is FIFREEZE, of ioctl_fs(2).
-	freeze = 0xc0045877
+	// maxClockLead is how far the machine's clock may be ahead of the time in a request before the clock is set back.
+	// A request can be delayed by that much.
+	maxClockLead = 5 * time.Second
+	// ioctlFreeze is FIFREEZE from <linux/fs.h>.
+	ioctlFreeze = 0xc0045877
 )
 
-// Main takes over the process if a kernel started it as a machine's first, or if that started it as the guest.
+// Main runs this package's role and never returns, if the process is a machine's process 1 or the guest that process 1
+// starts. Otherwise it returns at once.
 func Main() {
 	var err error
 	switch {
@@ -35,12 +37,12 @@ func Main() {
 		return
 	case os.Args[0] == guestName:
 		err = serveGuest()
-	case os.Args[0] == Self && os.Getenv(marker) != "":
-		err = run()
+	case os.Args[0] == Self && os.Getenv(machineVariable) != "":
+		err = runInit()
 	default:
 		return
 	}
-	// The console shows this. The end of a machine's process 1 is the machine's.
+	// The error goes to the console. When process 1 ends, the machine is turned off.
 	fmt.Fprintln(os.Stderr, "paddock:", err)
 	if os.Args[0] == Self {
 		_ = unix.Reboot(unix.LINUX_REBOOT_CMD_POWER_OFF)
@@ -48,41 +50,46 @@ func Main() {
 	os.Exit(1)
 }
 
-type machine struct {
-	// marks has the guest start a link anew.
+// An initProcess is the state of the machine's process 1.
+type initProcess struct {
+	// marks is the guest's standard input. Writing a mark to it makes the guest start a new link.
 	marks *os.File
 }
 
-func run() error {
-	if err := loadKernel(); err != nil {
+// runInit is the machine's process 1. It returns when the guest has exited or the host has disconnected.
+func runInit() error {
+	if err := prepareDevices(); err != nil {
 		return err
 	}
 	port, err := openPort(ControlPort)
 	if err != nil {
 		return err
 	}
-	// A write waits until the port is connected, whereas a read would end.
-	answers := json.NewEncoder(port)
-	if err := answers.Encode(reply{Version: Version}); err != nil {
+	// The machine writes first, because a write waits until the host has connected the port, whereas a read would
+	// return EOF.
+	replies := json.NewEncoder(port)
+	if err := replies.Encode(reply{Version: Version}); err != nil {
 		return err
 	}
-	var m machine
+	var m initProcess
 	ended := make(chan error, 2)
-	failure := m.start(ended)
+	// If the start fails, every request gets that error as its reply, so that the user sees it.
+	startErr := m.start(ended)
 	go func() {
 		for lines := bufio.NewScanner(port); lines.Scan(); {
 			var req request
 			if json.Unmarshal(lines.Bytes(), &req) != nil {
-				continue // it was cut when the machine was saved
+				continue // The request was cut off when the machine was saved.
 			}
-			r, err := reply{ID: req.Now, Version: Version}, failure
+			r := reply{ID: req.Now, Version: Version}
+			err := startErr
 			if err == nil {
-				r.Memory, err = m.perform(req)
+				r.Memory, err = m.handle(req)
 			}
 			if err != nil {
 				r.Error, r.Hint = err.Error(), msg.Hint(err)
 			}
-			_ = answers.Encode(r) // the next read fails too
+			_ = replies.Encode(r) // If this fails, the next read fails too.
 		}
 		ended <- errors.New("the host has gone")
 	}()
@@ -91,12 +98,12 @@ func run() error {
 	return err
 }
 
-// start mounts all that the guest needs, and starts it.
-func (m *machine) start(ended chan<- error) error {
+// start mounts everything that the guest needs, and starts the guest. When the guest exits, an error is sent on ended.
+func (m *initProcess) start(ended chan<- error) error {
 	if err := mountAll(); err != nil {
 		return err
 	}
-	// The kernel's own limit is too low for a build, or for the guest's many connections.
+	// The kernel's default limit is too low for a build, and for the guest's many connections.
 	if err := syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 1 << 16, Max: 1 << 20}); err != nil {
 		return fmt.Errorf("raising the limit on open files: %w", err)
 	}
@@ -120,15 +127,16 @@ func (m *machine) start(ended chan<- error) error {
 	return nil
 }
 
-func (m *machine) perform(req request) (Memory, error) {
-	if lead := time.Since(time.Unix(0, req.Now)); lead < 0 || lead > maxLead {
+// handle corrects the clock, and carries out one request.
+func (m *initProcess) handle(req request) (Memory, error) {
+	if lead := time.Since(time.Unix(0, req.Now)); lead < 0 || lead > maxClockLead {
 		if err := unix.ClockSettime(unix.CLOCK_REALTIME, new(unix.NsecToTimespec(req.Now))); err != nil {
 			return Memory{}, fmt.Errorf("setting the clock: %w", err)
 		}
 	}
 	switch req.Op {
 	case opTick:
-		return memory()
+		return readMemory()
 	case opLink:
 		_, err := io.WriteString(m.marks, req.Mark+"\n")
 		return Memory{}, err
@@ -141,17 +149,17 @@ func (m *machine) perform(req request) (Memory, error) {
 	return Memory{}, fmt.Errorf("unknown request %q", req.Op)
 }
 
-// halt freezes the disk, which empties its journal.
+// halt freezes the disk's file system, which flushes it and empties its journal.
 func halt() error {
 	disk, err := os.Open(Disk)
 	if err != nil {
 		return err
 	}
 	defer disk.Close()
-	return unix.IoctlSetInt(int(disk.Fd()), freeze, 0)
+	return unix.IoctlSetInt(int(disk.Fd()), ioctlFreeze, 0)
 }
 
-func memory() (Memory, error) {
+func readMemory() (Memory, error) {
 	info, err := os.ReadFile("/proc/meminfo")
 	if err != nil {
 		return Memory{}, err
@@ -162,7 +170,8 @@ func memory() (Memory, error) {
 	return Memory{Available: kib << 10}, err
 }
 
-// openPort waits for a port to appear, or for its last user to let go. The host gives up on a machine that waits for ever.
+// openPort opens a serial port. It waits until the port appears, and until its previous user has closed it. It needs
+// no timeout, because the host gives up on a machine that hangs.
 func openPort(number int) (*os.File, error) {
 	for ; ; time.Sleep(2 * time.Millisecond) {
 		if names, _ := filepath.Glob("/dev/vport*p" + strconv.Itoa(number)); len(names) > 0 {

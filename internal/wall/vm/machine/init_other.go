@@ -1,0 +1,6 @@
+//go:build !linux
+
+package machine
+
+// Main does nothing, because a machine runs only Linux.
+func Main() {}
