@@ -14,23 +14,26 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall/kubernetes/pod"
 )
 
-// A packer returns the guest for an architecture: its libraries, if it has any, and then the program.
-type packer func(arch string) ([]parcel, error)
+// A guestPacker returns the guest's files for an architecture: first its libraries, if it has any, and then the
+// program.
+type guestPacker func(arch string) ([]packedBinary, error)
 
-// startPacking begins with the likeliest guest, while the pod starts.
-func startPacking(site wall.Site) packer {
-	likeliest := sync.OnceValues(func() ([]parcel, error) { return packGuest(site, runtime.GOARCH) })
-	go likeliest() //nolint:errcheck // it counts only if the node is of that kind
-	return func(arch string) ([]parcel, error) {
+// startPacking starts to pack the guest for this machine's architecture in the background, while the pod starts. The
+// node most likely has the same architecture.
+func startPacking(opts wall.Site) guestPacker {
+	hostArch := sync.OnceValues(func() ([]packedBinary, error) { return packGuest(opts, runtime.GOARCH) })
+	go hostArch() //nolint:errcheck // The error matters only if the node has this architecture.
+	return func(arch string) ([]packedBinary, error) {
 		if arch == runtime.GOARCH {
-			return likeliest()
+			return hostArch()
 		}
-		return packGuest(site, arch)
+		return packGuest(opts, arch)
 	}
 }
 
-func packGuest(site wall.Site, arch string) (parcels []parcel, err error) {
-	guest, err := binary.Find(site.Host, site.Store.Cache, arch)
+// packGuest finds the guest for an architecture, and packs its files.
+func packGuest(opts wall.Site, arch string) (binaries []packedBinary, err error) {
+	guest, err := binary.Find(opts.Host, opts.Store.Cache, arch)
 	if err != nil {
 		return nil, err
 	}
@@ -41,41 +44,46 @@ func packGuest(site wall.Site, arch string) (parcels []parcel, err error) {
 		}
 	}
 	for _, library := range libraries {
-		p, err := pack(site.Store.Cache, filepath.Join(guest.Libraries, library.Name()), binary.LibraryDir+"/"+library.Name())
+		p, err := pack(opts.Store.Cache, filepath.Join(guest.Libraries, library.Name()), binary.LibraryDir+"/"+library.Name())
 		if err != nil {
 			return nil, err
 		}
-		parcels = append(parcels, p)
+		binaries = append(binaries, p)
 	}
-	p, err := pack(site.Store.Cache, guest.Path, pod.Program)
-	return append(parcels, p), err
+	p, err := pack(opts.Store.Cache, guest.Path, pod.Program)
+	return append(binaries, p), err
 }
 
-// deliver sends the guest that fits the node, as pod.Deliver asks for it, and returns where it is in the pod.
-func deliver(c *call, guestFor packer) (guest binary.Guest, err error) {
-	var answers [2]string
-	for i := range answers {
-		if answers[i], err = c.line(); err != nil {
-			return guest, err
-		}
-	}
-	arch, ok := map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[answers[0]]
-	if !ok {
-		return guest, msg.WithHint(fmt.Errorf("paddock has no guest for the node's machine, %s", msg.Escape(msg.Clip(answers[0]))),
-			"choose nodes with --kube-node-selector kubernetes.io/arch=amd64")
-	}
-	parcels, err := guestFor(arch)
+// deliver sends the guest that fits the node's architecture, and returns the guest's paths in the pod.
+// pod.DeliverCommand describes the exchange.
+func deliver(c *process, guestFor guestPacker) (guest binary.Guest, err error) {
+	machine, err := c.readLine()
 	if err != nil {
 		return guest, err
 	}
-	if guest.Path = pod.Program; len(parcels) > 1 {
+	unpacker, err := c.readLine()
+	if err != nil {
+		return guest, err
+	}
+	hasGzip := strings.HasPrefix(unpacker, "gzip")
+	arch, ok := map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[machine]
+	if !ok {
+		return guest, msg.WithHint(fmt.Errorf("paddock has no guest for the node's machine, %s", msg.Escape(msg.Clip(machine))),
+			"choose nodes with --kube-node-selector kubernetes.io/arch=amd64")
+	}
+	binaries, err := guestFor(arch)
+	if err != nil {
+		return guest, err
+	}
+	guest.Path = pod.Program
+	if len(binaries) > 1 {
 		guest.Libraries = binary.LibraryDir
 	}
-	for _, p := range parcels {
-		if err := p.send(c, strings.HasPrefix(answers[1], "gzip")); err != nil {
-			return guest, c.failure(err)
+	for _, p := range binaries {
+		if err := p.send(c, hasGzip); err != nil {
+			return guest, c.closeWithError(err)
 		}
-		if _, err := c.line(); err != nil {
+		if _, err := c.readLine(); err != nil {
 			return guest, err
 		}
 	}

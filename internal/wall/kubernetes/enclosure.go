@@ -21,34 +21,38 @@ import (
 )
 
 const (
-	// joinPatience is how long an exec has to reach the keeper.
-	joinPatience = 30 * time.Second
-	// farewellPatience is how long the keeper has to confirm that the link is closed.
-	farewellPatience = 2 * time.Second
-	// restartTries, with their pauses, outlast the cluster's report of a container's end, and its restart.
+	// joinTimeout is how long an exec gets to reach the pod's init process.
+	joinTimeout = 30 * time.Second
+	// closeTimeout is how long the init process gets to confirm that the link is closed.
+	closeTimeout = 2 * time.Second
+	// restartTries is enough tries, with their backoff, for the cluster to report that a container has exited and to
+	// restart it.
 	restartTries = 8
 )
 
-var errOver = errors.New("its guest has ended")
+var errGuestEnded = errors.New("its guest has ended")
 
+// An enclosure is a guest in a pod.
 type enclosure struct {
 	kubectl
-	site wall.Site
-	// ctx ends every kubectl that serves the link.
+	opts wall.Site
+	// Cancelling ctx kills every kubectl that serves the link.
 	ctx    context.Context
 	cancel context.CancelFunc
-	made   bool
-	guest  binary.Guest // in the pod's terms
+	// created is true if the pod may exist, and must therefore be removed.
+	created bool
+	// guest has the paths of the guest's binary in the pod.
+	guest  binary.Guest
 	stream *reconnect.Stream
-	// carried is closed when the link needs no more carrying. By then hits is set.
-	carried chan struct{}
-	hits    cgroup.Hits
-	// lost is why the link was given up.
-	lost atomic.Pointer[error]
+	// linkDone is closed when maintainLink returns. By then hits is set.
+	linkDone chan struct{}
+	hits     cgroup.Hits
+	// linkErr is the reason why the link could not be reconnected.
+	linkErr atomic.Pointer[error]
 }
 
-func newEnclosure(k kubectl, site wall.Site) *enclosure {
-	e := &enclosure{kubectl: k, site: site, stream: reconnect.New(pod.Beat(site.Spec.Cluster.Linger))}
+func newEnclosure(k kubectl, opts wall.Site) *enclosure {
+	e := &enclosure{kubectl: k, opts: opts, stream: reconnect.New(pod.HeartbeatInterval(opts.Spec.Cluster.Linger))}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	return e
 }
@@ -63,113 +67,134 @@ func (e *enclosure) Handle() string {
 }
 
 func (e *enclosure) Adapt(setup protocol.Setup) (protocol.Setup, error) {
-	setup.Mounts = append(slices.DeleteFunc(slices.Clone(setup.Mounts), func(m layout.Mount) bool {
+	// The guest that was delivered to the pod replaces the host's binary and libraries.
+	mounts := slices.DeleteFunc(slices.Clone(setup.Mounts), func(m layout.Mount) bool {
 		return m.Target == layout.Self || m.Target == binary.LibraryDir
-	}), e.guest.Mounts()...)
-	setup.Root, setup.User = &layout.Root{Dir: "/", OwnEnv: true}, &protocol.User{UID: e.site.Host.UID, GID: e.site.Host.GID}
-	// Each exec starts with all of the container's powers in its root, so commands must not be able to change that.
-	if e.site.Host.UID == 0 || e.site.Host.GID == 0 {
+	})
+	setup.Mounts = slices.Concat(mounts, e.guest.Mounts())
+	setup.Root = &layout.Root{Dir: "/", OwnEnv: true}
+	setup.User = &protocol.User{UID: e.opts.Host.UID, GID: e.opts.Host.GID}
+	// Each exec runs from the container's root file system with all of the container's capabilities. Commands with id
+	// 0 could change that file system, so they get a layer on top of it.
+	if e.opts.Host.UID == 0 || e.opts.Host.GID == 0 {
 		setup.Root.Layer = pod.Layer
 	}
 	return setup, nil
 }
 
 func (e *enclosure) Explain(err error) error {
-	switch why := e.lost.Load(); {
+	reason := e.linkErr.Load()
+	switch {
 	case errors.Is(err, protocol.ErrPowerless), errors.Is(err, protocol.ErrUnsupported):
 		return msg.WithHint(fmt.Errorf("in the pod, %w", err), "see what docs/reference/kubernetes.md asks of a cluster")
-	case errors.Is(err, protocol.ErrLost) && why != nil:
-		return fmt.Errorf("%w: %w", protocol.ErrLost, *why)
+	case errors.Is(err, protocol.ErrLost) && reason != nil:
+		return fmt.Errorf("%w: %w", protocol.ErrLost, *reason)
 	}
 	return err
 }
 
 func (e *enclosure) Abandon() error {
-	e.letGo(true)
+	e.closeLinkAndWait()
 	return nil
 }
 
 func (e *enclosure) Destroy(wait bool) error {
-	if e.letGo(wait || e.site.Spec.Limits.Memory > 0); !e.made {
+	// The hits of a memory limit arrive with the pod's confirmation.
+	if wait || e.opts.Spec.Limits.Memory > 0 {
+		e.closeLinkAndWait()
+	} else {
+		e.closeLink()
+	}
+	if !e.created {
 		return nil
 	}
 	return e.remove(context.Background())
 }
 
-// letGo closes the link, which ends the guest. With farewell it waits for the keeper to hear of that.
-func (e *enclosure) letGo(farewell bool) {
+// closeLink closes the link, which ends the guest, and kills the kubectl that carries it.
+func (e *enclosure) closeLink() {
 	e.stream.Close()
-	if e.carried == nil {
-		e.cancel()
-		return
-	}
-	if farewell {
-		select {
-		case <-e.carried:
-		case <-time.After(farewellPatience):
-		}
-	}
 	e.cancel()
-	<-e.carried
+	if e.linkDone != nil {
+		<-e.linkDone
+	}
 }
 
-// carry keeps the link up, over one exec after another.
-func (e *enclosure) carry(c *call) {
-	defer close(e.carried)
+// closeLinkAndWait is like closeLink, but first gives the pod's init process time to confirm the close.
+func (e *enclosure) closeLinkAndWait() {
+	e.stream.Close()
+	if e.linkDone != nil {
+		select {
+		case <-e.linkDone:
+		case <-time.After(closeTimeout):
+		}
+	}
+	e.closeLink()
+}
+
+// maintainLink runs the link over c, and over a new exec each time that the last one breaks. It returns when the link
+// is closed or cannot be reconnected.
+func (e *enclosure) maintainLink(c *process) {
+	defer close(e.linkDone)
 	for {
-		err := e.stream.Carry(c)
+		err := e.stream.Run(c)
 		if err == nil {
-			said := c.complaint.String()
-			_ = json.Unmarshal([]byte(said[max(strings.LastIndexByte(said, '{'), 0):]), &e.hits) // it is only ever shown
+			text := c.stderr.String()
+			// The exec prints the hits last, as JSON. They are only shown to the user, so an error does not matter.
+			_ = json.Unmarshal([]byte(text[max(strings.LastIndexByte(text, '{'), 0):]), &e.hits)
 			return
 		}
 		if !errors.Is(err, reconnect.ErrProtocol) {
 			c, err = e.reconnect()
 		}
 		if err != nil {
-			e.lost.Store(&err)
+			e.linkErr.Store(&err)
 			e.stream.Fail(err)
 			return
 		}
 	}
 }
 
-// reconnect goes on until the cluster says that it is of no use, or the pod must have ended by itself.
-func (e *enclosure) reconnect() (*call, error) {
-	linger, told := e.site.Spec.Cluster.Linger, false
-	for try, overs := 0, 0; pause(e.ctx, try); try++ {
+// reconnect returns a new exec for the link. It retries until the cluster reports that the pod has failed, or until so
+// much time has passed that the pod must have ended by itself.
+func (e *enclosure) reconnect() (*process, error) {
+	linger := e.opts.Spec.Cluster.Linger
+	notified := false
+	for try, guestEndedCount := 0, 0; backoff(e.ctx, try); try++ {
 		s, err := e.status(e.ctx)
-		if failure := s.failure(); err == nil && errors.Is(failure, wall.ErrGone) {
-			return nil, failure
-		} else if err == nil && failure != nil {
-			return nil, msg.WithHint(failure, "fetch its work with paddock sync, and "+msg.Hint(failure))
-		}
-		var c *call
+		var c *process
 		if err == nil {
+			failure := s.failureError()
+			if errors.Is(failure, wall.ErrGone) {
+				return nil, failure
+			}
+			if failure != nil {
+				return nil, msg.WithHint(failure, "fetch its work with paddock sync, and "+msg.Hint(failure))
+			}
 			c, err = e.join(e.ctx, pod.Link)
 		}
-		if errors.Is(err, errOver) {
-			overs++
+		if errors.Is(err, errGuestEnded) {
+			guestEndedCount++
 		}
 		switch {
-		case err == nil && told:
-			e.site.Notify("the pod " + e.Pod + " can be reached again")
+		case err == nil && notified:
+			e.opts.Notify("the pod " + e.Pod + " can be reached again")
 			return c, nil
 		case err == nil:
 			return c, nil
-		case overs > restartTries || time.Since(e.stream.Heard()) > linger+joinPatience:
-			return nil, refused("reaching the pod "+e.Pod, err)
-		case !told && overs == 0 && try >= 3 && e.ctx.Err() == nil:
-			told = true
-			e.site.Notify(fmt.Sprintf("the pod %s cannot be reached: %v\n  paddock keeps trying; its programs run on with no network, for up to %v", e.Pod, err, linger))
+		case guestEndedCount > restartTries || time.Since(e.stream.LastHeard()) > linger+joinTimeout:
+			return nil, kubectlError("reaching the pod "+e.Pod, err)
+		case !notified && guestEndedCount == 0 && try >= 3 && e.ctx.Err() == nil:
+			notified = true
+			e.opts.Notify(fmt.Sprintf("the pod %s cannot be reached: %v\n  paddock keeps trying; its programs run on with no network, for up to %v", e.Pod, err, linger))
 		}
 	}
 	return nil, e.ctx.Err()
 }
 
-// join returns an exec that has reached the keeper.
-func (k kubectl) join(ctx context.Context, purpose pod.Purpose) (*call, error) {
-	c, err := k.exec(ctx, pod.Join(purpose))
+// join starts an exec for the given purpose, and returns it once it has reached the pod's init process.
+func (k kubectl) join(ctx context.Context, purpose pod.Purpose) (*process, error) {
+	c, err := k.exec(ctx, pod.JoinCommand(purpose))
 	if err != nil {
 		return nil, err
 	}
@@ -180,23 +205,27 @@ func (k kubectl) join(ctx context.Context, purpose pod.Purpose) (*call, error) {
 	return c, nil
 }
 
-func (c *call) awaitReady() error {
-	defer time.AfterFunc(joinPatience, c.cancel).Stop()
-	switch line, err := c.line(); {
+// awaitReady reads the first line from the pod's init process. It returns errGuestEnded if the pod has no guest any
+// more.
+func (c *process) awaitReady() error {
+	defer time.AfterFunc(joinTimeout, c.cancel).Stop()
+	line, err := c.readLine()
+	switch {
 	case err != nil || line == pod.Ready:
 		return err
-	case line == pod.Over:
-		return errOver
+	case line == pod.GuestEnded:
+		return errGuestEnded
 	default:
 		return fmt.Errorf("the pod answers: %s", msg.Escape(msg.Clip(line)))
 	}
 }
 
-// pause waits for longer with each try, up to some seconds. It reports whether ctx is still live.
-func pause(ctx context.Context, try int) bool {
+// backoff sleeps for a time that doubles with each try, up to a few seconds. It returns false if ctx ends first.
+func backoff(ctx context.Context, try int) bool {
 	return sleep(ctx, 100*time.Millisecond<<min(try, 6))
 }
 
+// sleep waits for d. It returns false if ctx ends first.
 func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():

@@ -22,14 +22,15 @@ import (
 )
 
 const (
-	// requestPatience leaves time for a login in the browser.
-	requestPatience = 2 * time.Minute
-	// These bound what is kept of kubectl's output, and of its error output, which has the pod's too.
-	maxAnswer    = 4 << 20
-	maxComplaint = 4 << 10
+	// requestTimeout is long enough for the user to log in with a browser.
+	requestTimeout = 2 * time.Minute
+	// maxStdout and maxStderr limit how much of kubectl's output is kept. Its standard error includes that of the pod.
+	maxStdout = 4 << 20
+	maxStderr = 4 << 10
 )
 
-// An address finds a pod again, whatever has become of the user's current context. As JSON it is an enclosure's handle.
+// An address identifies a pod, even after the user has switched to another context. Its JSON form is an enclosure's
+// handle, which is stored on disk.
 type address struct {
 	Config    string `json:"kubeconfig,omitempty"`
 	Context   string `json:"context,omitempty"`
@@ -37,13 +38,14 @@ type address struct {
 	Pod       string `json:"pod"`
 }
 
-// kubectl runs the user's own.
+// A kubectl runs the user's kubectl program against one pod.
 type kubectl struct {
 	host host.Host
 	address
 }
 
-// newKubectl takes the user's KUBECONFIG, unless the address has one.
+// newKubectl checks that kubectl and its configuration are safe to use. If the address names no kubeconfig, the user's
+// is used.
 func newKubectl(h host.Host, a address) (kubectl, error) {
 	if h.Behind != nil {
 		h = *h.Behind
@@ -52,7 +54,7 @@ func newKubectl(h host.Host, a address) (kubectl, error) {
 	if _, err := h.LookPath("kubectl"); err != nil {
 		return kubectl{}, msg.WithHint(fmt.Errorf("%w: kubectl is not on PATH", wall.ErrUnavailable), "install it, outside the workspace")
 	}
-	// A kubeconfig names programs that kubectl runs.
+	// A kubeconfig names programs for kubectl to run, so it must not be where a sandbox can write.
 	for _, path := range filepath.SplitList(a.Config) {
 		if _, _, err := h.Resolve(path); path != "" && err != nil && !errors.Is(err, os.ErrNotExist) {
 			return kubectl{}, msg.WithHint(errors.New("KUBECONFIG: "+msg.Escape(err.Error())),
@@ -62,8 +64,9 @@ func newKubectl(h host.Host, a address) (kubectl, error) {
 	return kubectl{h, a}, nil
 }
 
-// pinnedFlags names the defaults of a verb that paddock relies on, since the user's kuberc can change any that is not named.
-// The kuberc is not turned off, because it also holds the user's limits on login plugins.
+// pinnedFlags returns explicit flags for the defaults of a verb that paddock relies on, because the user's kuberc can
+// change any default. The kuberc is not simply disabled, because it also holds the user's restrictions on login
+// plugins.
 func pinnedFlags(verb string) []string {
 	switch verb {
 	case "create":
@@ -76,8 +79,9 @@ func pinnedFlags(verb string) []string {
 	return nil
 }
 
-// command prepares a kubectl. The first of args is its verb.
-func (k kubectl) command(ctx context.Context, args ...string) (*exec.Cmd, *tail, error) {
+// command prepares a kubectl command, and returns it with the buffer that receives its standard error. The first of
+// args must be the verb.
+func (k kubectl) command(ctx context.Context, args ...string) (*exec.Cmd, *tailBuffer, error) {
 	args = slices.Concat(args[:1], pinnedFlags(args[0]), args[1:])
 	if k.Context != "" {
 		args = append([]string{"--context=" + k.Context}, args...)
@@ -89,75 +93,82 @@ func (k kubectl) command(ctx context.Context, args ...string) (*exec.Cmd, *tail,
 	if err != nil {
 		return nil, nil, err
 	}
-	complaint := &tail{limit: maxComplaint}
-	cmd.Env, cmd.Stderr = append(cmd.Env, "KUBECONFIG="+k.Config), complaint
-	// The terminal's signals are for the command inside. The group has any wrapper's children and login helpers.
-	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setsid: true}, time.Second
+	stderr := &tailBuffer{limit: maxStderr}
+	cmd.Env = append(cmd.Env, "KUBECONFIG="+k.Config)
+	cmd.Stderr = stderr
+	// kubectl gets its own session, because the terminal's signals are meant for the command in the sandbox. Killing
+	// the process group also kills the children of a wrapper script, and any login helpers.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	cmd.WaitDelay = time.Second
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	return cmd, complaint, nil
+	return cmd, stderr, nil
 }
 
-// run returns what kubectl prints.
+// run runs kubectl to completion with the given input, and returns its standard output.
 func (k kubectl) run(ctx context.Context, input []byte, args ...string) ([]byte, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, requestPatience, errors.New("the cluster does not answer"))
+	ctx, cancel := context.WithTimeoutCause(ctx, requestTimeout, errors.New("the cluster does not answer"))
 	defer cancel()
-	cmd, complaint, err := k.command(ctx, args...)
+	cmd, stderr, err := k.command(ctx, args...)
 	if err != nil {
 		return nil, err
 	}
-	answer := &tail{limit: maxAnswer}
-	cmd.Stdin, cmd.Stdout = bytes.NewReader(input), answer
-	if err := cmd.Run(); ctx.Err() != nil {
+	output := &tailBuffer{limit: maxStdout}
+	cmd.Stdin, cmd.Stdout = bytes.NewReader(input), output
+	err = cmd.Run()
+	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
-	} else if err != nil && !errors.Is(err, exec.ErrWaitDelay) {
-		return nil, complaint.or(err)
 	}
-	return []byte(answer.String()), nil
+	if err != nil && !errors.Is(err, exec.ErrWaitDelay) {
+		return nil, stderr.lastErrorOr(err)
+	}
+	return []byte(output.String()), nil
 }
 
-// A tail keeps the end of what is written to it.
-type tail struct {
+// A tailBuffer keeps the last limit bytes that were written to it.
+type tailBuffer struct {
 	limit int
 	mu    sync.Mutex
-	kept  []byte
+	data  []byte
 }
 
-func (t *tail) Write(data []byte) (int, error) {
+func (t *tailBuffer) Write(data []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.kept = append(t.kept, data...)
-	t.kept = t.kept[max(0, len(t.kept)-t.limit):]
+	t.data = append(t.data, data...)
+	t.data = t.data[max(0, len(t.data)-t.limit):]
 	return len(data), nil
 }
 
-func (t *tail) String() string {
+func (t *tailBuffer) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return string(t.kept)
+	return string(t.data)
 }
 
-// or returns the last line that says something, or else err.
-func (t *tail) or(err error) error {
+// lastErrorOr returns the last informative line as an error, or err if there is no such line.
+func (t *tailBuffer) lastErrorOr(err error) error {
 	for _, line := range slices.Backward(strings.Split(t.String(), "\n")) {
-		if line = strings.TrimSpace(line); line != "" && line[0] != '{' && !strings.HasPrefix(line, "command terminated with") {
+		line = strings.TrimSpace(line)
+		// A line of JSON is the pod's report of hits, and kubectl's line about the exit status explains nothing.
+		if line != "" && line[0] != '{' && !strings.HasPrefix(line, "command terminated with") {
 			return errors.New(msg.Escape(strings.TrimPrefix(line, "error: ")))
 		}
 	}
 	return err
 }
 
-// A call is a kubectl that runs on, with its standard streams.
-type call struct {
+// A process is a running kubectl. Reading and writing use its standard output and input.
+type process struct {
 	*bufio.Reader
-	in, out   *os.File
-	complaint *tail
-	cancel    context.CancelFunc
-	ended     chan struct{}
+	in, out *os.File
+	stderr  *tailBuffer
+	cancel  context.CancelFunc
+	ended   chan struct{}
 }
 
-// start begins a call, which ends with ctx at the latest.
-func (k kubectl) start(ctx context.Context, args ...string) (_ *call, err error) {
-	c := &call{ended: make(chan struct{})}
+// start starts kubectl without waiting for it. The process is killed when ctx ends.
+func (k kubectl) start(ctx context.Context, args ...string) (_ *process, err error) {
+	c := &process{ended: make(chan struct{})}
 	ctx, c.cancel = context.WithCancel(ctx)
 	defer func() {
 		if err != nil {
@@ -168,7 +179,7 @@ func (k kubectl) start(ctx context.Context, args ...string) (_ *call, err error)
 	}()
 	var cmd *exec.Cmd
 	var stdin, stdout *os.File
-	if cmd, c.complaint, err = k.command(ctx, args...); err != nil {
+	if cmd, c.stderr, err = k.command(ctx, args...); err != nil {
 		return nil, err
 	}
 	if stdin, c.in, err = os.Pipe(); err != nil {
@@ -179,49 +190,51 @@ func (k kubectl) start(ctx context.Context, args ...string) (_ *call, err error)
 		return nil, err
 	}
 	defer stdout.Close()
-	cmd.Stdin, cmd.Stdout, c.Reader = stdin, stdout, bufio.NewReader(c.out)
+	cmd.Stdin, cmd.Stdout = stdin, stdout
+	c.Reader = bufio.NewReader(c.out)
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
 	go func() {
 		defer close(c.ended)
-		_ = cmd.Wait() // its complaint says more
+		_ = cmd.Wait() // Its standard error says more than its exit status.
 	}()
 	return c, nil
 }
 
-func (k kubectl) exec(ctx context.Context, command []string) (*call, error) {
+// exec starts a command in the pod's container.
+func (k kubectl) exec(ctx context.Context, command []string) (*process, error) {
 	return k.start(ctx, append([]string{"exec", "--stdin", "--container=" + containerName, k.Pod, "--"}, command...)...)
 }
 
-func (c *call) Write(data []byte) (int, error) { return c.in.Write(data) }
+func (c *process) Write(data []byte) (int, error) { return c.in.Write(data) }
 
-// line reads one of at most a buffer's length.
-func (c *call) line() (string, error) {
+// readLine returns the next line without its newline. A line that is longer than the read buffer is an error.
+func (c *process) readLine() (string, error) {
 	line, err := c.ReadSlice('\n')
 	if err != nil {
-		return "", c.failure(err)
+		return "", c.closeWithError(err)
 	}
 	return string(line[:len(line)-1]), nil
 }
 
-// failure closes the call, and returns what kubectl said in place of err.
-func (c *call) failure(err error) error {
+// closeWithError closes the process, and returns the error that kubectl printed, or err if it printed none.
+func (c *process) closeWithError(err error) error {
 	c.in.Close()
-	c.settle()
+	c.waitBriefly()
 	c.Close()
-	return c.complaint.or(err)
+	return c.stderr.lastErrorOr(err)
 }
 
-// settle gives kubectl a moment to end by itself.
-func (c *call) settle() {
+// waitBriefly gives kubectl a second to exit by itself.
+func (c *process) waitBriefly() {
 	select {
 	case <-c.ended:
 	case <-time.After(time.Second):
 	}
 }
 
-func (c *call) Close() error {
+func (c *process) Close() error {
 	c.cancel()
 	<-c.ended
 	c.in.Close()

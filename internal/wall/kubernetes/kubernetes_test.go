@@ -11,7 +11,7 @@ func TestRootCannotNest(t *testing.T) {
 		uid             int
 		nested, refused bool
 	}{{0, true, true}, {0, false, false}, {1000, true, false}} {
-		if err := unfit(&spec.Spec{Image: "example.com/dev", Nested: c.nested}, c.uid); (err != nil) != c.refused {
+		if err := checkSpec(&spec.Spec{Image: "example.com/dev", Nested: c.nested}, c.uid); (err != nil) != c.refused {
 			t.Errorf("%+v: %v", c, err)
 		}
 	}

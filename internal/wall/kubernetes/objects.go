@@ -13,11 +13,11 @@ import (
 
 const (
 	containerName = "sandbox"
-	// podLabel holds the pod's own name, for its NetworkPolicy to select it by.
+	// podLabel is a label whose value is the pod's name. The pod's NetworkPolicy selects the pod by it.
 	podLabel = "paddock.pod"
 )
 
-// These are the parts of the cluster's API that paddock writes. status.go has those that it reads.
+// These types are the parts of the Kubernetes API that paddock sends. The parts that it reads are in status.go.
 type (
 	object[Spec podSpec | policySpec] struct {
 		APIVersion string   `json:"apiVersion"`
@@ -65,15 +65,15 @@ type (
 		EmptyDir struct{} `json:"emptyDir"`
 	}
 	container struct {
-		Name      string                       `json:"name"`
-		Image     string                       `json:"image"`
-		Pull      string                       `json:"imagePullPolicy"`
-		Command   []string                     `json:"command"`
-		Dir       string                       `json:"workingDir"`
-		Mounts    []mount                      `json:"volumeMounts"`
-		Resources map[string]map[string]string `json:"resources"`
-		Security  security                     `json:"securityContext"`
-		LastWords string                       `json:"terminationMessagePolicy"`
+		Name                     string                       `json:"name"`
+		Image                    string                       `json:"image"`
+		Pull                     string                       `json:"imagePullPolicy"`
+		Command                  []string                     `json:"command"`
+		Dir                      string                       `json:"workingDir"`
+		Mounts                   []mount                      `json:"volumeMounts"`
+		Resources                map[string]map[string]string `json:"resources"`
+		Security                 security                     `json:"securityContext"`
+		TerminationMessagePolicy string                       `json:"terminationMessagePolicy"`
 	}
 	mount struct {
 		Name string `json:"name"`
@@ -92,7 +92,7 @@ type (
 	}
 )
 
-// podName returns a new one, in which the sandbox's name can be recognised.
+// podName returns a new random name for a pod, which includes a recognizable form of the sandbox's name.
 func podName(sandbox string) string {
 	const maxPart = 40
 	words := strings.FieldsFunc(strings.ToLower(sandbox), func(r rune) bool { return (r < 'a' || r > 'z') && (r < '0' || r > '9') })
@@ -104,32 +104,34 @@ func labels(name string) map[string]string {
 	return map[string]string{"app.kubernetes.io/managed-by": "paddock", podLabel: name}
 }
 
-// newPod holds no secret, no variable and no path of the user's.
-func newPod(name string, site wall.Site) object[podSpec] {
-	s := site.Spec
-	amounts := map[string]string{}
+// newPod returns the pod's manifest. The manifest contains none of the user's secrets, environment variables or paths.
+func newPod(name string, opts wall.Site) object[podSpec] {
+	s := opts.Spec
+	quantities := map[string]string{}
 	if s.Limits.Memory > 0 {
-		amounts["memory"] = strconv.FormatInt(s.Limits.Memory, 10)
+		quantities["memory"] = strconv.FormatInt(s.Limits.Memory, 10)
 	}
 	if s.Limits.CPUs > 0 {
-		amounts["cpu"] = strconv.Itoa(int(math.Round(s.Limits.CPUs*1000))) + "m"
+		quantities["cpu"] = strconv.Itoa(int(math.Round(s.Limits.CPUs*1000))) + "m"
 	}
 	p := object[podSpec]{APIVersion: "v1", Kind: "Pod", Metadata: metadata{Name: name, Labels: labels(name), Annotations: map[string]string{
-		"paddock.sandbox": site.Box.ID.String(),
-		// The volume may hold the only copy of some work.
+		"paddock.sandbox": opts.Box.ID.String(),
+		// These annotations ask autoscalers not to evict the pod, because its volume may hold the only copy of some
+		// work.
 		"cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
 		"karpenter.sh/do-not-disrupt":                    "true",
 	}}}
 	p.Spec = podSpec{
-		// A restart keeps the volume, where a failed pod would lose it.
+		// A restarted container keeps its volume, whereas a failed pod would lose it.
 		Restart: "OnFailure", Grace: 5, DNS: "Default", Volumes: []volume{{Name: "paddock"}},
 		RuntimeClass: s.Cluster.RuntimeClass, NodeSelector: map[string]string{"kubernetes.io/os": "linux"},
 		Containers: []container{{
-			Name: containerName, Image: s.Image, Pull: "IfNotPresent", Dir: "/", LastWords: "FallbackToLogsOnError",
-			Command:   pod.Command(s.Cluster.Linger, site.Host.UID, site.Host.GID),
+			Name: containerName, Image: s.Image, Pull: "IfNotPresent", Dir: "/", TerminationMessagePolicy: "FallbackToLogsOnError",
+			Command:   pod.ContainerCommand(s.Cluster.Linger, opts.Host.UID, opts.Host.GID),
 			Mounts:    []mount{{"paddock", pod.Dir}},
-			Resources: map[string]map[string]string{"requests": amounts, "limits": amounts},
-			// These are the keeper's and the guest's. The runtime's profiles forbid the guest's mounts; it confines the commands itself.
+			Resources: map[string]map[string]string{"requests": quantities, "limits": quantities},
+			// These privileges are for the init process and the guest. The runtime's profiles would forbid the guest's
+			// mounts. The guest confines the commands itself.
 			Security: security{Seccomp: profile{"Unconfined"}, AppArmor: profile{"Unconfined"}, Capabilities: map[string][]string{
 				"drop": {"ALL"},
 				"add":  {"SYS_ADMIN", "NET_ADMIN", "DAC_OVERRIDE", "CHOWN", "FOWNER", "KILL", "SETUID", "SETGID", "SETPCAP", "NET_BIND_SERVICE"},
@@ -141,11 +143,13 @@ func newPod(name string, site wall.Site) object[podSpec] {
 	return p
 }
 
-// newPolicy denies a pod all traffic, and goes with it.
+// newPolicy returns a NetworkPolicy that denies a pod all traffic. The pod owns the policy, so the cluster deletes
+// them together.
 func newPolicy(of metadata) object[policySpec] {
 	p := object[policySpec]{APIVersion: "networking.k8s.io/v1", Kind: "NetworkPolicy", Metadata: metadata{
 		Name: of.Name, Labels: labels(of.Name), Owners: []owner{{"v1", "Pod", of.Name, of.UID}},
 	}}
-	p.Spec.Selector.Labels, p.Spec.Types = map[string]string{podLabel: of.Name}, []string{"Ingress", "Egress"}
+	p.Spec.Selector.Labels = map[string]string{podLabel: of.Name}
+	p.Spec.Types = []string{"Ingress", "Egress"}
 	return p
 }

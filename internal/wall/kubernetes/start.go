@@ -17,102 +17,113 @@ import (
 )
 
 const (
-	// startPatience leaves time for a new node and a large image.
-	startPatience = 10 * time.Minute
-	// eventInterval is how often a slow start is explained.
+	// startTimeout is long enough for the cluster to add a node and pull a large image.
+	startTimeout = 10 * time.Minute
+	// eventInterval is how often the pod's events are fetched to explain a slow start.
 	eventInterval = 10 * time.Second
-	// watchTimeout is when a watch is made anew, in case its connection has stalled.
+	// watchTimeout is how often a watch is restarted, in case its connection has stalled.
 	watchTimeout = time.Minute
 )
 
+// start creates the pod and its NetworkPolicy, waits for the pod to run, delivers the guest and connects the link.
 func (e *enclosure) start(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, startPatience, fmt.Errorf("it has not started in %v", startPatience))
+	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("timed out after %v", startTimeout))
 	defer cancel()
-	dismiss, err := e.janitor()
+	dismiss, err := e.startJanitor()
 	if err != nil {
 		return err
 	}
 	defer dismiss()
-	made, err := e.create(ctx)
+	created, err := e.create(ctx)
 	if err != nil {
-		return refused("making the pod", err)
+		return kubectlError("making the pod", err)
 	}
-	guestFor := startPacking(e.site)
-	// The policy is made while the pod starts, and is there before anything runs in it.
-	policy, _ := json.Marshal(newPolicy(made))
-	denied := make(chan error, 1)
+	guestFor := startPacking(e.opts)
+	// The policy is created while the pod starts. It exists before the guest is delivered, and so before anything runs
+	// in the pod.
+	policy, _ := json.Marshal(newPolicy(created))
+	policyDone := make(chan error, 1)
 	go func() {
 		_, err := e.run(ctx, policy, "create", "--filename=-", "--validate=false")
-		if denied <- err; err != nil {
+		policyDone <- err
+		if err != nil {
 			cancel()
 		}
 	}()
-	err = e.await(ctx)
-	if deniedErr := <-denied; deniedErr != nil && !errors.Is(deniedErr, context.Canceled) {
-		return refused("making the pod's NetworkPolicy", deniedErr)
-	} else if err = cmp.Or(err, deniedErr); err != nil {
+	err = e.awaitRunning(ctx)
+	policyErr := <-policyDone
+	if policyErr != nil && !errors.Is(policyErr, context.Canceled) {
+		return kubectlError("making the pod's NetworkPolicy", policyErr)
+	}
+	if err := cmp.Or(err, policyErr); err != nil {
 		return err
 	}
-	c, err := e.exec(e.ctx, pod.Deliver())
+	c, err := e.exec(e.ctx, pod.DeliverCommand())
 	if err != nil {
 		return err
 	}
-	defer context.AfterFunc(ctx, func() { c.Close() })()
+	stop := context.AfterFunc(ctx, func() { c.Close() })
+	defer stop()
 	if e.guest, err = deliver(c, guestFor); err != nil {
 		c.Close()
-		return e.whyNot(ctx, err)
+		return e.explainDeliveryFailure(ctx, err)
 	}
-	e.carried = make(chan struct{})
-	go e.carry(c)
+	e.linkDone = make(chan struct{})
+	go e.maintainLink(c)
 	return nil
 }
 
-// janitor has a shell remove the pod if this process dies before it is dismissed. A pod that is pending would never end by itself.
-func (e *enclosure) janitor() (dismiss func(), err error) {
-	cmd, _, err := e.command(context.Background(), removal(e.Pod)...)
+// startJanitor starts a shell that deletes the pod if this process dies before it calls dismiss. A pod that is still
+// pending would never end by itself.
+func (e *enclosure) startJanitor() (dismiss func(), err error) {
+	cmd, _, err := e.command(context.Background(), deleteArgs(e.Pod)...)
 	if err != nil {
 		return nil, err
 	}
-	// The pause is for a request to make the pod that is still on its way.
+	// The sleep gives a request to create the pod, which may still be in flight, time to arrive.
 	const script = `read -r dismissed || { sleep 2; echo ` + confirmation + ` | "$@"; }`
-	cmd.Path, cmd.Args, cmd.Stderr = "/bin/sh", append([]string{"sh", "-c", script, "paddock-janitor"}, cmd.Args...), nil
+	cmd.Path = "/bin/sh"
+	cmd.Args = append([]string{"sh", "-c", script, "paddock-janitor"}, cmd.Args...)
+	cmd.Stderr = nil
 	stdin, err := cmd.StdinPipe()
 	if err == nil {
 		err = cmd.Start()
 	}
 	return func() {
 		_, _ = io.WriteString(stdin, "\n")
-		_ = cmd.Wait() // it may have been killed
+		_ = cmd.Wait() // The janitor may have been killed.
 	}, err
 }
 
-// create makes the pod, and settles in which context and namespace it is.
+// create creates the pod, and records its context and namespace in the enclosure's address.
 func (e *enclosure) create(ctx context.Context) (metadata, error) {
 	current := e.Context
-	var asking sync.WaitGroup
+	var contextLookup sync.WaitGroup
 	if current == "" {
-		// In a pod of the cluster itself there is none.
-		asking.Go(func() { current, _ = e.currentContext(ctx) })
+		// The error is ignored because there is no context when paddock itself runs in a pod.
+		contextLookup.Go(func() { current, _ = e.currentContext(ctx) })
 	}
-	manifest, _ := json.Marshal(newPod(e.Pod, e.site))
-	answer, err := e.run(ctx, manifest, "create", "--filename=-", "--validate=false", "--output=json")
-	asking.Wait()
-	// A request that was cut short may have arrived.
-	e.Context, e.made = current, err == nil || ctx.Err() != nil
-	var made status
+	manifest, _ := json.Marshal(newPod(e.Pod, e.opts))
+	output, err := e.run(ctx, manifest, "create", "--filename=-", "--validate=false", "--output=json")
+	contextLookup.Wait()
+	e.Context = current
+	// A request that was cancelled may still have reached the cluster.
+	e.created = err == nil || ctx.Err() != nil
+	var created podStatus
 	if err == nil {
-		err = json.Unmarshal(answer, &made)
+		err = json.Unmarshal(output, &created)
 	}
-	e.Namespace = cmp.Or(made.Metadata.Namespace, e.Namespace)
-	return made.Metadata, err
+	e.Namespace = cmp.Or(created.Metadata.Namespace, e.Namespace)
+	return created.Metadata, err
 }
 
-// await returns when the container runs, and meanwhile tells the user what the cluster is waiting for.
-func (e *enclosure) await(ctx context.Context) error {
+// awaitRunning waits until the container runs. Meanwhile it tells the user what the cluster is waiting for.
+func (e *enclosure) awaitRunning(ctx context.Context) error {
 	var last atomic.Pointer[string]
-	tell := func(c cause) {
-		if before := last.Swap(new(c.String())); before == nil || *before != c.String() {
-			e.site.Notify("the pod " + e.Pod + " is pending: " + c.String())
+	reportPending := func(c statusReason) {
+		before := last.Swap(new(c.String()))
+		if before == nil || *before != c.String() {
+			e.opts.Notify("the pod " + e.Pod + " is pending: " + c.String())
 		}
 	}
 	explaining, stop := context.WithCancel(ctx)
@@ -122,29 +133,31 @@ func (e *enclosure) await(ctx context.Context) error {
 	explainer.Go(func() {
 		for sleep(explaining, eventInterval) {
 			if event, err := e.lastEvent(explaining); err == nil && event.Reason != "FailedScheduling" {
-				tell(event)
+				reportPending(event)
 			}
 		}
 	})
 	for try := 0; ; try++ {
-		if running, err := e.watch(ctx, tell); running || err != nil {
+		if running, err := e.watch(ctx, reportPending); running || err != nil {
 			return err
 		}
-		if pause(ctx, try) {
+		if backoff(ctx, try) {
 			continue
 		}
 		err := fmt.Errorf("waiting for the pod %s: %w", e.Pod, context.Cause(ctx))
-		if why := last.Load(); why != nil {
-			err = fmt.Errorf("%w: %s", err, *why)
+		if reason := last.Load(); reason != nil {
+			err = fmt.Errorf("%w: %s", err, *reason)
 		}
-		return msg.WithHint(err, "ask for less, or for other nodes")
+		return msg.WithHint(err, "lower --memory or --cpus, or choose other nodes with --kube-node-selector")
 	}
 }
 
-// watch follows the pod until it runs or fails, or the watch ends.
-func (e *enclosure) watch(ctx context.Context, tell func(cause)) (running bool, err error) {
-	// With --request-timeout, kubectl would not log in as the service account of the pod that it runs in.
-	// One that outlives paddock ends when it writes that the janitor has removed the pod.
+// watch follows the pod's status until the pod runs or fails. It returns false and no error if the watch ends first,
+// and should be restarted.
+func (e *enclosure) watch(ctx context.Context, reportPending func(statusReason)) (running bool, err error) {
+	// The timeout is a context, because with --request-timeout kubectl would not use the service account of a pod that
+	// it runs in. If this kubectl outlives paddock, it exits when it tries to print that the janitor has deleted the
+	// pod.
 	limited, cancel := context.WithTimeout(ctx, watchTimeout)
 	defer cancel()
 	c, err := e.kubectl.start(limited, "get", "pod", e.Pod, "--watch", "--output=json")
@@ -152,33 +165,35 @@ func (e *enclosure) watch(ctx context.Context, tell func(cause)) (running bool, 
 		return false, cmp.Or(ctx.Err(), err)
 	}
 	defer c.Close()
-	updates := json.NewDecoder(io.LimitReader(c, maxAnswer))
-	for heard := false; ; heard = true {
-		var s status
-		if err := updates.Decode(&s); err != nil && (heard || limited.Err() != nil) {
-			return false, nil
-		} else if err != nil {
-			return false, refused("watching the pod", c.failure(err))
+	updates := json.NewDecoder(io.LimitReader(c, maxStdout))
+	for gotUpdate := false; ; gotUpdate = true {
+		var s podStatus
+		if err := updates.Decode(&s); err != nil {
+			if gotUpdate || limited.Err() != nil {
+				return false, nil
+			}
+			return false, kubectlError("watching the pod", c.closeWithError(err))
 		}
-		if now, _ := s.container(); s.failure() != nil || now.Running != nil {
-			return now.Running != nil, s.failure()
+		if now, _ := s.container(); s.failureError() != nil || now.Running != nil {
+			return now.Running != nil, s.failureError()
 		}
-		if why, pending := s.condition("PodScheduled", "False"); pending {
-			tell(why)
+		if reason, pending := s.condition("PodScheduled", "False"); pending {
+			reportPending(reason)
 		}
 	}
 }
 
-// whyNot prefers the cluster's reason for a delivery that failed. It can take a second to have one.
-func (e *enclosure) whyNot(ctx context.Context, err error) error {
+// explainDeliveryFailure returns the cluster's reason for a failed delivery if it has one, and otherwise err. It waits
+// first, because the cluster can take a second to record a reason.
+func (e *enclosure) explainDeliveryFailure(ctx context.Context, err error) error {
 	if msg.Hint(err) != "" || !sleep(ctx, 2*time.Second) {
 		return cmp.Or(context.Cause(ctx), err)
 	}
-	if s, statusErr := e.status(ctx); statusErr == nil && s.failure() != nil {
-		return s.failure()
+	if s, statusErr := e.status(ctx); statusErr == nil && s.failureError() != nil {
+		return s.failureError()
 	}
 	if !strings.Contains(err.Error(), "forbidden") {
 		err = msg.WithHint(err, "see what docs/reference/kubernetes.md asks of an image and a cluster")
 	}
-	return refused("putting paddock in the pod", err)
+	return kubectlError("putting paddock in the pod", err)
 }

@@ -13,43 +13,45 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
+// maxMessage is the most that is shown of a message from the cluster.
 const maxMessage = 600
 
-// A cause is the cluster's own word on something. The pod can write a part of it.
-type cause struct {
+// A statusReason is an explanation from the cluster. The pod can control part of its text, so String escapes it.
+type statusReason struct {
 	Reason, Message string
 }
 
-func (c cause) String() string {
+func (c statusReason) String() string {
 	message := strings.Join(strings.Fields(c.Message), " ")
 	return msg.Escape(strings.Trim(c.Reason+": "+message[:min(len(message), maxMessage)], ": "))
 }
 
-type state struct {
+type containerState struct {
 	Running             *struct{}
-	Waiting, Terminated *cause
+	Waiting, Terminated *statusReason
 }
 
 type condition struct {
 	Type, Status string
-	cause
+	statusReason
 }
 
-// A status is what is read of a pod.
-type status struct {
+// A podStatus holds the fields that paddock reads from a pod. The field names match those of the Kubernetes API.
+type podStatus struct {
 	Metadata metadata
 	Status   struct {
 		Phase string
-		cause
+		statusReason
 		Conditions        []condition
 		ContainerStatuses []struct {
 			Name             string
-			State, LastState state
+			State, LastState containerState
 		}
 	}
 }
 
-func (s status) container() (now, before state) {
+// container returns the current and the previous state of the sandbox's container.
+func (s podStatus) container() (now, before containerState) {
 	for _, c := range s.Status.ContainerStatuses {
 		if c.Name == containerName {
 			return c.State, c.LastState
@@ -58,76 +60,83 @@ func (s status) container() (now, before state) {
 	return now, before
 }
 
-func (s status) condition(kind, holds string) (cause, bool) {
+// condition returns the reason for the pod's condition of the given type, if that condition has the given status.
+func (s podStatus) condition(kind, wantStatus string) (statusReason, bool) {
 	for _, c := range s.Status.Conditions {
-		if c.Type == kind && c.Status == holds {
-			return c.cause, true
+		if c.Type == kind && c.Status == wantStatus {
+			return c.statusReason, true
 		}
 	}
-	return cause{}, false
+	return statusReason{}, false
 }
 
-// gone says why the pod's volume is no more, or returns nil.
-func (s status) gone() error {
-	why, disrupted := s.condition("DisruptionTarget", "True")
-	next := "what had not come back is lost; start the sandbox again"
+// goneError returns an error that wraps wall.ErrGone if the pod's volume no longer exists, and otherwise nil.
+func (s podStatus) goneError() error {
+	reason, disrupted := s.condition("DisruptionTarget", "True")
+	hint := "what had not come back is lost; start the sandbox again"
+	// An empty phase means that the cluster did not find the pod.
+	ended := s.Status.Phase == "Failed" || s.Status.Phase == "Succeeded" || s.Status.Phase == ""
 	switch {
 	case s.Status.Phase == "Failed" && s.Status.Reason != "":
-		why = s.Status.cause
-	case s.Metadata.Deleted == "" && s.Status.Phase != "Failed" && s.Status.Phase != "Succeeded" && s.Status.Phase != "":
+		reason = s.Status.statusReason
+	case s.Metadata.Deleted == "" && !ended:
 		return nil
 	case disrupted:
+	// The condition has the reason.
 	case s.Status.Phase == "Succeeded" && s.Metadata.Deleted == "":
-		why.Message, next = "it ended by itself, as paddock stayed away", "a longer --kube-linger keeps it for longer"
+		reason.Message, hint = "it ended by itself, as paddock stayed away", "a longer --kube-linger keeps it for longer"
 	default:
-		why.Message = "it was deleted"
+		reason.Message = "it was deleted"
 	}
-	return msg.WithHint(fmt.Errorf("the pod %s %w: %v", msg.Escape(s.Metadata.Name), wall.ErrGone, why), next)
+	return msg.WithHint(fmt.Errorf("the pod %s %w: %v", msg.Escape(s.Metadata.Name), wall.ErrGone, reason), hint)
 }
 
-// failure says why the pod has no guest and will have none, or returns nil.
-func (s status) failure() error {
-	if err := s.gone(); err != nil {
+// failureError returns an error if the pod has no guest and will not get one, and otherwise nil.
+func (s podStatus) failureError() error {
+	if err := s.goneError(); err != nil {
 		return err
 	}
 	now, before := s.container()
-	why, next := cmp.Or(now.Terminated, before.Terminated), "see what docs/reference/kubernetes.md asks of an image and a cluster"
+	reason := cmp.Or(now.Terminated, before.Terminated)
+	hint := "see what docs/reference/kubernetes.md asks of an image and a cluster"
 	switch {
-	case why != nil && why.Reason == "OOMKilled":
-		next = "raise --memory; files in /tmp count too"
-	case why != nil:
+	case reason != nil && reason.Reason == "OOMKilled":
+		hint = "raise --memory; files in /tmp count too"
+	case reason != nil:
+	// The container has exited for another reason.
 	case now.Waiting == nil:
 		return nil
 	case strings.Contains(now.Waiting.Reason, "Image"):
-		why, next = now.Waiting, "name an image that the cluster's nodes can pull; a login comes from the namespace's default service account"
+		reason, hint = now.Waiting, "name an image that the cluster's nodes can pull; a login comes from the namespace's default service account"
 	case strings.HasSuffix(now.Waiting.Reason, "Error"):
-		why = now.Waiting
+		reason = now.Waiting
 	default:
 		return nil
 	}
-	return msg.WithHint(fmt.Errorf("the pod %s has failed: %v", msg.Escape(s.Metadata.Name), why), next)
+	return msg.WithHint(fmt.Errorf("the pod %s has failed: %v", msg.Escape(s.Metadata.Name), reason), hint)
 }
 
-func (k kubectl) status(ctx context.Context) (status, error) {
-	answer, err := k.run(ctx, nil, "get", "pod", k.Pod, "--output=json", "--ignore-not-found")
-	s := status{Metadata: metadata{Name: k.Pod}}
-	if err == nil && len(answer) > 0 {
-		err = json.Unmarshal(answer, &s)
+// status fetches the pod's status. A pod that does not exist is not an error: its phase is empty.
+func (k kubectl) status(ctx context.Context) (podStatus, error) {
+	output, err := k.run(ctx, nil, "get", "pod", k.Pod, "--output=json", "--ignore-not-found")
+	s := podStatus{Metadata: metadata{Name: k.Pod}}
+	if err == nil && len(output) > 0 {
+		err = json.Unmarshal(output, &s)
 	}
 	return s, err
 }
 
-// lastEvent returns the latest that the cluster has noted of the pod.
-func (k kubectl) lastEvent(ctx context.Context) (cause, error) {
-	answer, err := k.run(ctx, nil, "get", "events", "--field-selector=involvedObject.name="+k.Pod, "--sort-by=.lastTimestamp", "--output=json")
-	var events struct{ Items []cause }
+// lastEvent returns the pod's most recent event, other than the one that says that it was scheduled.
+func (k kubectl) lastEvent(ctx context.Context) (statusReason, error) {
+	output, err := k.run(ctx, nil, "get", "events", "--field-selector=involvedObject.name="+k.Pod, "--sort-by=.lastTimestamp", "--output=json")
+	var events struct{ Items []statusReason }
 	if err == nil {
-		err = json.Unmarshal(answer, &events)
+		err = json.Unmarshal(output, &events)
 	}
 	for _, event := range slices.Backward(events.Items) {
 		if event.Reason != "Scheduled" {
 			return event, err
 		}
 	}
-	return cause{}, cmp.Or(err, errors.New("there is no event"))
+	return statusReason{}, cmp.Or(err, errors.New("there is no event"))
 }

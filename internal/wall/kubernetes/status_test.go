@@ -29,11 +29,11 @@ func TestStatusGivesTheClustersReason(t *testing.T) {
 		{`{"status":{"phase":"Succeeded"}}`, "ended by itself", true},
 		{`{}`, "it was deleted", true},
 	} {
-		var s status
+		var s podStatus
 		if err := json.Unmarshal([]byte(c.pod), &s); err != nil {
 			t.Fatal(err)
 		}
-		err := s.failure()
+		err := s.failureError()
 		if (err == nil) != (c.says == "") || err != nil && !strings.Contains(err.Error(), c.says) || errors.Is(err, wall.ErrGone) != c.gone {
 			t.Errorf("%s: got %v", c.pod, err)
 		}
@@ -43,17 +43,17 @@ func TestStatusGivesTheClustersReason(t *testing.T) {
 func FuzzWhatTheClusterSays(f *testing.F) {
 	f.Add(inContainer(`"state":{"terminated":{"reason":"Error","message":"\u001b[2J"}}`))
 	f.Add("Warning: old\nerror: \x1b[2J\ncommand terminated with exit code 1\n")
-	f.Fuzz(func(t *testing.T, said string) {
-		var s status
-		_ = json.Unmarshal([]byte(said), &s)
-		complaint := tail{limit: 100}
-		complaint.Write([]byte(said))
-		for _, err := range []error{s.failure(), complaint.or(nil)} {
+	f.Fuzz(func(t *testing.T, text string) {
+		var s podStatus
+		_ = json.Unmarshal([]byte(text), &s)
+		stderr := tailBuffer{limit: 100}
+		stderr.Write([]byte(text))
+		for _, err := range []error{s.failureError(), stderr.lastErrorOr(nil)} {
 			if err != nil && strings.ContainsAny(err.Error(), "\x1b\r\n") {
 				t.Errorf("got %q", err)
 			}
 		}
-		if name := podName(said); len(name) > 63 || !regexp.MustCompile(`^[a-z][a-z0-9-]*[a-z0-9]$`).MatchString(name) {
+		if name := podName(text); len(name) > 63 || !regexp.MustCompile(`^[a-z][a-z0-9-]*[a-z0-9]$`).MatchString(name) {
 			t.Errorf("a pod cannot be named %q", name)
 		}
 	})

@@ -8,7 +8,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
-// Traits says that a pod is on another machine, which pulls the image.
+// Traits reports that a pod runs on another machine, which pulls the image itself.
 func (Wall) Traits(context.Context, host.Host, store.Sandbox) wall.Traits {
 	return wall.Traits{PullsImage: true, Remote: true}
 }

@@ -17,23 +17,25 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sandbox/cgroup"
 )
 
-// keeperPatience is how long the container's shell has to become the keeper.
-const keeperPatience = 30 * time.Second
+// initTimeout is how long the container's shell gets to become the init process.
+const initTimeout = 30 * time.Second
 
-// Main takes over the process if it was started as one of a pod's programs, and otherwise returns at once.
+// Main runs this package's role and exits, if the process was started as one of a pod's programs. Otherwise it returns
+// at once.
 func Main() {
 	if len(os.Args) < 3 || os.Args[1] != roleName {
 		return
 	}
-	runtime.GOMAXPROCS(2) // however large the node is
+	runtime.GOMAXPROCS(2) // Two threads are enough, however large the node is.
 	var err error
-	switch role, args := os.Args[2], os.Args[3:]; {
+	role, args := os.Args[2], os.Args[3:]
+	switch {
 	case role == "join" && len(args) == 1 && os.Args[0] == Program:
 		err = join(Purpose(args[0]))
 	case role == "keep" && len(args) == 3 && os.Getpid() == 1:
-		err = keep(args[0], args[1], args[2])
+		err = runInit(args[0], args[1], args[2])
 	case role == "guest" && os.Getpid() == 1:
-		err = inhabit()
+		err = runGuest()
 	default:
 		err = errors.New(roleName + " is started only in a sandbox's pod")
 	}
@@ -44,8 +46,9 @@ func Main() {
 	os.Exit(0)
 }
 
-// inhabit is the guest. The container's /proc is another pid namespace's, and its settings are read-only.
-func inhabit() error {
+// runGuest runs the guest. It first mounts a new /proc, because the container's /proc belongs to another pid
+// namespace, and has read-only settings.
+func runGuest() error {
 	if err := confine.PrepareToBecome(); err != nil {
 		return err
 	}
@@ -58,26 +61,29 @@ func inhabit() error {
 	return guest.ServeStdio()
 }
 
-// join copies between the exec's streams and the keeper, and at last says what the limits did.
+// join copies between the exec's standard streams and the init process. At the end it prints to standard error how
+// often the limits were hit.
 func join(purpose Purpose) error {
-	keeper, err := net.Dial("unix", socketPath)
-	for start := time.Now(); err != nil && time.Since(start) < keeperPatience; keeper, err = net.Dial("unix", socketPath) {
-		// Process 1 does not get a signal that it is not yet ready for, and the keeper passes over this one.
+	conn, err := net.Dial("unix", socketPath)
+	for start := time.Now(); err != nil && time.Since(start) < initTimeout; {
+		// It is safe to repeat this signal. Process 1 does not receive a signal for which it has no handler yet, and
+		// the init process ignores SIGUSR1.
 		if err := unix.Kill(1, unix.SIGUSR1); err != nil {
 			return fmt.Errorf("waking the container's shell: %w", err)
 		}
 		time.Sleep(5 * time.Millisecond)
+		conn, err = net.Dial("unix", socketPath)
 	}
 	if err != nil {
-		return fmt.Errorf("reaching the pod's keeper: %w", err)
+		return fmt.Errorf("reaching the pod's init process: %w", err)
 	}
-	if _, err := fmt.Fprintln(keeper, purpose); err != nil {
+	if _, err := fmt.Fprintln(conn, purpose); err != nil {
 		return err
 	}
 	go func() {
-		_, _ = io.Copy(keeper, os.Stdin)
-		_ = keeper.(*net.UnixConn).CloseWrite()
+		_, _ = io.Copy(conn, os.Stdin)
+		_ = conn.(*net.UnixConn).CloseWrite()
 	}()
-	_, _ = io.Copy(os.Stdout, keeper)
+	_, _ = io.Copy(os.Stdout, conn)
 	return json.NewEncoder(os.Stderr).Encode(cgroup.OpenContainer().Hits())
 }

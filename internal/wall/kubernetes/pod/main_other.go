@@ -2,5 +2,5 @@
 
 package pod
 
-// Main does nothing: a pod runs only on Linux.
+// Main does nothing, because a pod runs only on Linux.
 func Main() {}

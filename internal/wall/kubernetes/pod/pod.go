@@ -1,8 +1,12 @@
-// Package pod is what runs in a sandbox's pod, and what the host needs to know of it.
+// Package pod holds the programs that run in a sandbox's pod, and the paths and commands by which the host reaches
+// them. Start at [ContainerCommand] for the host's side, and at [Main] for the pod's.
 //
-// The container starts as a shell that waits. The host's first exec delivers paddock, which the shell then
-// becomes: the keeper. The keeper starts the guest in namespaces of its own, holds its link while the host
-// is away, and ends the pod when the host stays away. Each exec joins its own streams to the keeper's socket.
+// The container starts as a shell that waits. The host's first exec delivers paddock, and the shell replaces itself
+// with it to become the init process. That process starts the guest in new namespaces, keeps the link open while the
+// host is disconnected, and ends the pod if the host does not come back. Each exec connects its own standard streams
+// to the init process's socket.
+//
+// A pod can outlive an upgrade of the host's paddock, so the paths, roles, purposes and replies here must not change.
 package pod
 
 import (
@@ -13,64 +17,75 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 )
 
-// Dir is the pod's volume, which outlasts a restart of the container. The guest's tree does not have it.
+// These are the paths in the pod.
 const (
-	Dir     = layout.RunDir
+	// Dir is the pod's volume, which survives a restart of the container. Commands in the sandbox do not see it.
+	Dir = layout.RunDir
+	// Program is where paddock's binary is delivered.
 	Program = Dir + "/guest"
-	Copies  = Dir + "/copies"
-	// Layer is an empty directory for a layout.Root.
+	// Copies holds the sandbox's copies of the host's files.
+	Copies = Dir + "/copies"
+	// Layer is an empty directory for the writable layer of a layout.Root.
 	Layer = Dir + "/layer"
 
 	socketPath = Dir + "/keeper"
 )
 
-// roleName, as its first argument, makes paddock one of a pod's programs.
+// roleName is the first argument that makes paddock act as one of a pod's programs.
 const roleName = "paddock-pod"
 
-// A Purpose is what an exec is for.
+// A Purpose tells the init process what an exec wants.
 type Purpose string
 
-// The purposes.
+// These are the purposes that an exec can have.
 const (
-	// Link carries the guest's link, as a resume.Stream.
+	// Link carries the guest's link, as a reconnect.Stream.
 	Link Purpose = "link"
-	// Fetch ends the guest, and serves the Copies as a replica.Server.
+	// Fetch stops the guest, and serves the Copies with a replica.Server.
 	Fetch Purpose = "fetch"
 )
 
-// The keeper's first line to each exec.
+// The init process answers each exec with one of these lines.
 const (
+	// Ready means that the stream for the exec's purpose follows.
 	Ready = "ready"
-	// Over says that there is no guest any more.
-	Over = "over"
+	// GuestEnded means that the pod has no guest any more.
+	GuestEnded = "over"
 )
 
-// deliveryPatience is how long a pod waits for paddock.
-const deliveryPatience = 10 * time.Minute
+// deliveryTimeout is how long a new pod waits for paddock's binary.
+const deliveryTimeout = 10 * time.Minute
 
-// Beat returns the time between heartbeats, for a pod that ends when it has heard none for linger.
-func Beat(linger time.Duration) time.Duration { return min(5*time.Second, linger/4) }
+// HeartbeatInterval returns the time between heartbeats, for a pod that ends when it has received none for the
+// duration linger.
+func HeartbeatInterval(linger time.Duration) time.Duration { return min(5*time.Second, linger/4) }
 
-// Command returns the container's command. The user is who owns the Copies.
-func Command(linger time.Duration, uid, gid int) []string {
+// ContainerCommand returns the container's command. uid and gid will own the Copies.
+//
+// The shell becomes the init process when the first exec sends it SIGUSR1, or at once if the socket shows that the
+// container has restarted.
+func ContainerCommand(linger time.Duration, uid, gid int) []string {
 	const script = `[ -e %s ] && exec "$@"; trap 'kill $!; exec "$@"' USR1; trap 'exit 0' TERM; sleep %d & wait $!`
 	return []string{
-		"/bin/sh", "-c", fmt.Sprintf(script, socketPath, deliveryPatience/time.Second), "sh",
+		"/bin/sh", "-c", fmt.Sprintf(script, socketPath, deliveryTimeout/time.Second), "sh",
 		Program, roleName, "keep", linger.String(), strconv.Itoa(uid), strconv.Itoa(gid),
 	}
 }
 
-// Join returns the command of an exec.
-func Join(purpose Purpose) []string { return []string{Program, roleName, "join", string(purpose)} }
+// JoinCommand returns the command for an exec that connects to the init process.
+func JoinCommand(purpose Purpose) []string {
+	return []string{Program, roleName, "join", string(purpose)}
+}
 
-// Deliver returns the command of the first exec. It prints the machine, as uname does, and then "gzip -d" if it can unpack that.
-// It reads files, each as a line "SIZE PATH" and its bytes, and prints an empty line after each. After the Program it goes on as Join(Link).
-func Deliver() []string {
+// DeliverCommand returns the command for the first exec. The command prints two lines: the output of uname -m, and
+// "gzip -d" if it can decompress, or else "cat". Then it reads files, each as a line "SIZE PATH" followed by the
+// content, and prints an empty line after each. After it has received Program, it continues as JoinCommand(Link).
+func DeliverCommand() []string {
 	const script = `set -e; uname -m; unpack=cat; ! command -v gzip >/dev/null || unpack='gzip -d'; echo "$unpack"
 		while read -r size path; do
 			[ -d "${path%/*}" ] || mkdir "${path%/*}"
 			head -c "$size" | $unpack >"$path"; chmod 755 "$path"; echo
 			[ "$path" != "$1" ] || exec "$@"
 		done`
-	return append([]string{"/bin/sh", "-c", script, "sh"}, Join(Link)...)
+	return append([]string{"/bin/sh", "-c", script, "sh"}, JoinCommand(Link)...)
 }

@@ -1,7 +1,8 @@
-// Package reconnect makes one unbroken byte stream out of transports that break. Each end keeps what it has
-// written until the other has read it, and sends it again over the next transport. Start at [Stream.Carry].
+// Package reconnect provides one reliable byte stream over a series of transports that can break. Each end keeps what
+// it has written until the other end has read it, and resends it over the next transport. Start at [Stream.Run].
 //
-// The peer is not trusted: an end holds at most window bytes each way, and sends nothing in answer to a frame.
+// The peer is not trusted. Each end buffers at most window bytes in each direction, and never sends a frame in direct
+// response to one.
 package reconnect
 
 import (
@@ -16,56 +17,64 @@ import (
 	"time"
 )
 
-// A frame is a kind and a number.
+// A frame starts with one byte for its kind and a 64-bit number.
 const (
 	headerSize = 9
 
-	// kindRead counts the bytes that have been read. It is the first frame, where it says from which byte to go on, and the heartbeat.
-	kindRead = 'r'
-	kindData = 'd' // the number is the length of what follows
-	kindEnd  = 'e'
+	// In a kindAck frame, the number is how many bytes the sender has read. It is the first frame on a transport,
+	// where it tells the peer from which byte to resume. It also serves as the heartbeat.
+	kindAck = 'r'
+	// In a kindData frame, the number is the length of the data that follows.
+	kindData = 'd'
+	// A kindEnd frame means that the sender has closed the stream.
+	kindEnd = 'e'
 )
 
 const (
 	window  = 4 << 20
 	maxData = 64 << 10
-	// silentBeats is how many heartbeats may be missed before a transport counts as broken.
-	silentBeats = 4
+	// maxMissedHeartbeats is how many heartbeats may be missed before a transport counts as broken.
+	maxMissedHeartbeats = 4
 )
 
-// ErrProtocol reports a peer that has broken the rules. The Stream has then failed.
-var ErrProtocol = errors.New("the peer does not keep to the protocol")
+// ErrProtocol means that the peer sent an invalid frame. The Stream cannot be used afterwards.
+var ErrProtocol = errors.New("the peer violated the protocol")
 
-// A Stream waits, in Read and Write, while it has no transport.
+// A Stream is one end of the byte stream. While it has no transport, Read and Write block instead of failing.
 type Stream struct {
-	beat time.Duration
+	heartbeat time.Duration
 
 	mu      sync.Mutex
 	changed sync.Cond
-	// kept is what has been written, from byte number confirmed on. inbox is what has come, from byte number read on.
-	kept, inbox     bytes.Buffer
-	confirmed, read uint64
-	closed          bool
-	// over is io.EOF once the peer has closed, or else the reason for which the Stream has failed.
-	over    error
-	heard   time.Time
-	current *leg
+	// unacked holds the written bytes that the peer has not yet read. Its first byte has the offset acked.
+	unacked bytes.Buffer
+	acked   uint64
+	// inbox holds the received bytes that Read has not yet returned. Its first byte has the offset read.
+	inbox  bytes.Buffer
+	read   uint64
+	closed bool
+	// endErr is io.EOF once the peer has closed the stream, or the reason why the Stream has failed.
+	endErr    error
+	lastHeard time.Time
+	current   *connection
 }
 
-// A leg is one transport's turn.
-type leg struct {
+// A connection is the state of the stream on one transport.
+type connection struct {
 	transport io.ReadWriteCloser
-	// greeted is set once the peer has said where to go on.
-	greeted bool
-	// sent is the number of the next byte to send, and told the last count of read bytes that was sent.
-	sent, told uint64
-	due        bool // a kindRead
-	saidEnd    bool
+	// resumed is set once the peer has said from which byte to resume.
+	resumed bool
+	// sent is the offset of the next byte to send.
+	sent uint64
+	// ackSent is the number in the last kindAck frame that was sent, and ackDue is true if another should be sent.
+	ackSent uint64
+	ackDue  bool
+	endSent bool
 }
 
-// New returns one end. Both must have the same beat, the time between heartbeats.
-func New(beat time.Duration) *Stream {
-	s := &Stream{beat: beat, heard: time.Now()}
+// New returns one end of a stream. Both ends must use the same interval between heartbeats.
+func New(heartbeat time.Duration) *Stream {
+	s := &Stream{heartbeat: heartbeat, lastHeard: time.Now()}
 	s.changed.L = &s.mu
 	return s
 }
@@ -79,13 +88,14 @@ func (s *Stream) Read(into []byte) (int, error) {
 			return 0, net.ErrClosed
 		case s.inbox.Len() > 0:
 			n, _ := s.inbox.Read(into)
-			if s.read += uint64(n); s.current != nil && s.read-s.current.told >= window/8 {
-				s.current.due = true
+			s.read += uint64(n)
+			if s.current != nil && s.read-s.current.ackSent >= window/8 {
+				s.current.ackDue = true
 				s.changed.Broadcast()
 			}
 			return n, nil
-		case s.over != nil:
-			return 0, s.over
+		case s.endErr != nil:
+			return 0, s.endErr
 		}
 	}
 }
@@ -94,13 +104,14 @@ func (s *Stream) Write(data []byte) (written int, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for written < len(data) {
-		switch room := window - s.kept.Len(); {
-		case s.closed || s.over != nil:
+		room := window - s.unacked.Len()
+		switch {
+		case s.closed || s.endErr != nil:
 			return written, net.ErrClosed
 		case room == 0:
 			s.changed.Wait()
 		default:
-			n, _ := s.kept.Write(data[written:min(len(data), written+room)])
+			n, _ := s.unacked.Write(data[written:min(len(data), written+room)])
 			written += n
 			s.changed.Broadcast()
 		}
@@ -108,140 +119,152 @@ func (s *Stream) Write(data []byte) (written int, err error) {
 	return written, nil
 }
 
-// Close has the peer read the end, after all that was written. It does not wait for that: Carry does.
+// Close makes the peer read io.EOF after all the data that was written. Close does not wait for that to happen, but
+// Run does.
 func (s *Stream) Close() error {
-	s.change(func() { s.closed = true })
+	s.update(func() { s.closed = true })
 	return nil
 }
 
-// Fail gives up, and has Read return cause.
+// Fail ends the stream for good, and makes Read return cause.
 func (s *Stream) Fail(cause error) {
-	s.change(func() {
-		if s.over == nil {
-			s.over = cause
+	s.update(func() {
+		if s.endErr == nil {
+			s.endErr = cause
 		}
 	})
 }
 
-// Heard returns when the peer was last heard.
-func (s *Stream) Heard() time.Time {
+// LastHeard returns when the last frame came from the peer.
+func (s *Stream) LastHeard() time.Time {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.heard
+	return s.lastHeard
 }
 
-func (s *Stream) change(f func()) {
+// update runs f with the lock held, and wakes every goroutine that waits for a change.
+func (s *Stream) update(f func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	f()
 	s.changed.Broadcast()
 }
 
-// Carry runs the stream over a transport, in place of any earlier one, and then closes the transport, which must
-// interrupt its reads. It returns nil if either end has closed the stream, and otherwise why the transport is of no more use.
-func (s *Stream) Carry(transport io.ReadWriteCloser) error {
-	l := &leg{transport: transport, due: true}
-	s.change(func() {
-		// The peer sends again all that has not been read.
-		if s.current = l; s.over == nil {
+// Run runs the stream over a transport, which replaces any earlier one. It closes the transport before it returns, and
+// that must interrupt the transport's reads. Run returns nil if either end has closed the stream, and otherwise the
+// reason why the transport failed.
+func (s *Stream) Run(transport io.ReadWriteCloser) error {
+	conn := &connection{transport: transport, ackDue: true}
+	s.update(func() {
+		s.current = conn
+		if s.endErr == nil {
+			// The peer will resend everything that has not been read.
 			s.inbox.Reset()
 		}
 	})
 	sent := make(chan struct{})
 	go func() {
 		defer close(sent)
-		s.send(l)
+		s.send(conn)
 	}()
 	received := make(chan error, 1)
-	go func() { received <- s.receive(l) }()
-	err := s.watch(l, sent, received)
+	go func() { received <- s.receive(conn) }()
+	err := s.monitor(conn, sent, received)
 	if errors.Is(err, ErrProtocol) {
 		s.Fail(err)
 	}
 	_ = transport.Close()
-	s.change(func() {
-		if s.current == l {
+	s.update(func() {
+		if s.current == conn {
 			s.current = nil
 		}
-		if s.closed || errors.Is(s.over, io.EOF) {
+		if s.closed || errors.Is(s.endErr, io.EOF) {
 			err = nil
-		} else if s.over != nil {
-			err = s.over
+		} else if s.endErr != nil {
+			err = s.endErr
 		}
 	})
 	return err
 }
 
-// watch counts beats, not time, so that a process that has stood still does not take the peer for silent.
-func (s *Stream) watch(l *leg, sent <-chan struct{}, received <-chan error) error {
-	ticker := time.NewTicker(s.beat)
+// monitor sends heartbeats, and returns when the connection fails or goes silent. It counts ticks and not elapsed
+// time, so that a process that was suspended does not conclude that the peer is silent.
+func (s *Stream) monitor(conn *connection, sent <-chan struct{}, received <-chan error) error {
+	ticker := time.NewTicker(s.heartbeat)
 	defer ticker.Stop()
 	var last time.Time
-	for silent := 0; silent < silentBeats; silent++ {
+	for silent := 0; silent < maxMissedHeartbeats; silent++ {
 		select {
 		case err := <-received:
 			return err
 		case <-sent:
-			return errors.New("the transport was given up")
+			return errors.New("the connection was replaced or closed")
 		case <-ticker.C:
-			s.change(func() {
-				if l.due = true; s.heard != last {
-					last, silent = s.heard, -1
+			s.update(func() {
+				conn.ackDue = true
+				if s.lastHeard != last {
+					last, silent = s.lastHeard, -1
 				}
 			})
 		}
 	}
-	return fmt.Errorf("nothing came for %v", silentBeats*s.beat)
+	return fmt.Errorf("timed out: nothing was received for %v", maxMissedHeartbeats*s.heartbeat)
 }
 
-// send returns when the leg is over. A write that fails is left for receive to find, after the peer's last words.
-func (s *Stream) send(l *leg) {
+// send writes frames until the connection is replaced or the stream ends. After a failed write it discards the frames
+// and does not return. That lets receive read the peer's last frames, and then find the error itself.
+func (s *Stream) send(conn *connection) {
 	var frames []byte
 	for broken := false; ; {
 		s.mu.Lock()
-		for frames = frames[:0]; s.current == l && s.over == nil; s.changed.Wait() {
-			if frames = s.next(l, frames[:0]); len(frames) > 0 && !broken {
+		for frames = frames[:0]; s.current == conn && s.endErr == nil; s.changed.Wait() {
+			frames = s.appendFrames(conn, frames[:0])
+			if len(frames) > 0 && !broken {
 				break
 			}
 		}
-		over := s.current != l || s.over != nil
+		done := s.current != conn || s.endErr != nil
 		s.mu.Unlock()
-		if over {
+		if done {
 			return
 		}
-		_, err := l.transport.Write(frames)
+		_, err := conn.transport.Write(frames)
 		broken = err != nil
 	}
 }
 
-// next appends the frames that are due.
-func (s *Stream) next(l *leg, frames []byte) []byte {
-	if l.due {
-		frames = binary.BigEndian.AppendUint64(append(frames, kindRead), s.read)
-		l.due, l.told = false, s.read
+// appendFrames appends the frames that should be sent next. The caller holds the lock.
+func (s *Stream) appendFrames(conn *connection, frames []byte) []byte {
+	if conn.ackDue {
+		frames = binary.BigEndian.AppendUint64(append(frames, kindAck), s.read)
+		conn.ackDue = false
+		conn.ackSent = s.read
 	}
-	if !l.greeted {
+	if !conn.resumed {
 		return frames
 	}
-	if unsent := s.kept.Bytes()[l.sent-s.confirmed:]; len(unsent) > 0 {
+	if unsent := s.unacked.Bytes()[conn.sent-s.acked:]; len(unsent) > 0 {
 		unsent = unsent[:min(len(unsent), maxData)]
-		l.sent += uint64(len(unsent))
+		conn.sent += uint64(len(unsent))
 		return append(binary.BigEndian.AppendUint64(append(frames, kindData), uint64(len(unsent))), unsent...)
 	}
-	if s.closed && !l.saidEnd {
-		frames, l.saidEnd = binary.BigEndian.AppendUint64(append(frames, kindEnd), 0), true
+	if s.closed && !conn.endSent {
+		frames = binary.BigEndian.AppendUint64(append(frames, kindEnd), 0)
+		conn.endSent = true
 	}
 	return frames
 }
 
-func (s *Stream) receive(l *leg) error {
-	r := bufio.NewReaderSize(l.transport, headerSize+maxData)
+// receive reads and handles frames until the transport fails or a frame is invalid.
+func (s *Stream) receive(conn *connection) error {
+	r := bufio.NewReaderSize(conn.transport, headerSize+maxData)
 	for {
 		header, err := r.Peek(headerSize)
 		if err != nil {
 			return err
 		}
-		kind, number, size := header[0], binary.BigEndian.Uint64(header[1:]), headerSize
+		kind, number := header[0], binary.BigEndian.Uint64(header[1:])
+		size := headerSize
 		if kind == kindData {
 			if number > maxData {
 				return ErrProtocol
@@ -252,30 +275,35 @@ func (s *Stream) receive(l *leg) error {
 		if err != nil {
 			return err
 		}
-		if s.change(func() { err = s.take(l, kind, number, frame[headerSize:]) }); err != nil {
+		s.update(func() { err = s.handleFrame(conn, kind, number, frame[headerSize:]) })
+		if err != nil {
 			return err
 		}
 		_, _ = r.Discard(size)
 	}
 }
 
-func (s *Stream) take(l *leg, kind byte, number uint64, data []byte) error {
-	if s.current != l || s.over != nil {
+// handleFrame applies one frame from the peer. The caller holds the lock.
+func (s *Stream) handleFrame(conn *connection, kind byte, number uint64, data []byte) error {
+	if s.current != conn || s.endErr != nil {
 		return net.ErrClosed
 	}
-	s.heard = time.Now()
-	most := l.sent
-	if !l.greeted {
-		most = s.confirmed + uint64(s.kept.Len())
+	s.lastHeard = time.Now()
+	// The peer can acknowledge only bytes that were sent. Its first frame may cover bytes from an earlier connection.
+	maxAck := conn.sent
+	if !conn.resumed {
+		maxAck = s.acked + uint64(s.unacked.Len())
 	}
 	switch {
-	case kind == kindRead && s.confirmed <= number && number <= most:
-		s.kept.Next(int(number - s.confirmed))
-		s.confirmed, l.sent, l.greeted = number, max(l.sent, number), true
+	case kind == kindAck && s.acked <= number && number <= maxAck:
+		s.unacked.Next(int(number - s.acked))
+		s.acked = number
+		conn.sent = max(conn.sent, number)
+		conn.resumed = true
 	case kind == kindData && s.inbox.Len()+len(data) <= window:
 		s.inbox.Write(data)
 	case kind == kindEnd:
-		s.over = io.EOF
+		s.endErr = io.EOF
 	default:
 		return ErrProtocol
 	}

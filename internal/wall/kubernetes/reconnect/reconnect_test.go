@@ -42,8 +42,8 @@ func TestNothingIsLostOrDoubledWhereverTheTransportBreaks(t *testing.T) {
 				a, b := net.Pipe()
 				farDone := make(chan error)
 				left := 1 + sizes.IntN(1<<sizes.IntN(21))
-				go func() { farDone <- far.Carry(&brittle{b, left}) }()
-				if err := near.Carry(&brittle{a, 1 + sizes.IntN(1<<20)}); <-farDone == nil || errors.Is(err, ErrProtocol) {
+				go func() { farDone <- far.Run(&brittle{b, left}) }()
+				if err := near.Run(&brittle{a, 1 + sizes.IntN(1<<20)}); <-farDone == nil || errors.Is(err, ErrProtocol) {
 					return
 				}
 			}
@@ -62,7 +62,7 @@ func TestOnlyASilentTransportIsGivenUp(t *testing.T) {
 		near, far := New(time.Second), New(time.Second)
 		mute, other := net.Pipe()
 		go io.Copy(io.Discard, other)
-		if io.WriteString(near, "hello"); near.Carry(mute) == nil {
+		if io.WriteString(near, "hello"); near.Run(mute) == nil {
 			t.Error("silence was no error")
 		}
 		a, b := net.Pipe()
@@ -70,8 +70,8 @@ func TestOnlyASilentTransportIsGivenUp(t *testing.T) {
 			time.Sleep(time.Hour)
 			near.Close()
 		}()
-		go far.Carry(b) //nolint:errcheck // the read tells
-		if err := near.Carry(a); err != nil {
+		go far.Run(b) //nolint:errcheck // the read tells
+		if err := near.Run(a); err != nil {
 			t.Errorf("an idle transport ended with %v", err)
 		}
 		if got, err := io.ReadAll(far); string(got) != "hello" || err != nil {
@@ -92,7 +92,7 @@ func frame(kind byte, number uint64) []byte {
 func hear(said []byte) (*Stream, error) {
 	s := New(time.Hour)
 	io.WriteString(s, "hello")
-	return s, s.Carry(struct {
+	return s, s.Run(struct {
 		io.ReadCloser
 		io.Writer
 	}{io.NopCloser(bytes.NewReader(said)), io.Discard})
@@ -103,9 +103,9 @@ func TestAPeerThatBreaksTheRulesFailsTheStream(t *testing.T) {
 		said []byte
 		ok   bool
 	}{
-		"read all":         {frame(kindRead, 5), true},
-		"read too much":    {frame(kindRead, 6), false},
-		"took a read back": {append(frame(kindRead, 5), frame(kindRead, 4)...), false},
+		"read all":         {frame(kindAck, 5), true},
+		"read too much":    {frame(kindAck, 6), false},
+		"took a read back": {append(frame(kindAck, 5), frame(kindAck, 4)...), false},
 		"a full window":    {bytes.Repeat(frame(kindData, maxData), window/maxData), true},
 		"over the window":  {bytes.Repeat(frame(kindData, maxData), window/maxData+1), false},
 		"a huge frame":     {frame(kindData, 1<<63), false},
@@ -118,12 +118,12 @@ func TestAPeerThatBreaksTheRulesFailsTheStream(t *testing.T) {
 }
 
 func FuzzFrames(f *testing.F) {
-	f.Add(bytes.Join([][]byte{frame(kindRead, 2), frame(kindData, 3), frame(kindRead, 5), frame(kindEnd, 0)}, nil))
+	f.Add(bytes.Join([][]byte{frame(kindAck, 2), frame(kindData, 3), frame(kindAck, 5), frame(kindEnd, 0)}, nil))
 	f.Fuzz(func(t *testing.T, said []byte) {
 		s, _ := hear(said)
 		s.Fail(io.ErrUnexpectedEOF)
-		if got, _ := io.ReadAll(s); len(got) > len(said) || int(s.confirmed)+s.kept.Len() != 5 {
-			t.Errorf("%d bytes came, %d are confirmed and %d kept", len(got), s.confirmed, s.kept.Len())
+		if got, _ := io.ReadAll(s); len(got) > len(said) || int(s.acked)+s.unacked.Len() != 5 {
+			t.Errorf("%d bytes came, %d are confirmed and %d kept", len(got), s.acked, s.unacked.Len())
 		}
 	})
 }

@@ -6,29 +6,25 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"runtime"
 	"strconv"
 	"strings"
 	"testing"
 )
 
-func TestAParcelRunsWhicheverWayItIsSent(t *testing.T) {
-	if runtime.GOOS != "linux" {
-		t.Skip("the program here is no ELF file")
-	}
+func TestPackedBinaryRunsWhetherOrNotItIsSentCompressed(t *testing.T) {
 	cache := t.TempDir()
-	for _, packed := range []bool{true, false} {
+	for _, compressed := range []bool{true, false} {
 		p, err := pack(cache, "/proc/self/exe", "/there")
 		if kept, _ := os.ReadDir(cache + "/parcels"); err != nil || len(kept) != 1 {
 			t.Fatalf("the cache has %v, %v", kept, err)
 		}
 		var sent bytes.Buffer
-		err = p.send(&sent, packed)
+		err = p.send(&sent, compressed)
 		if line, _ := sent.ReadString('\n'); err != nil || line != strconv.Itoa(sent.Len())+" /there\n" {
 			t.Fatalf("%q came before %d bytes, %v", line, sent.Len(), err)
 		}
 		var content io.Reader = &sent
-		if packed {
+		if compressed {
 			content, _ = gzip.NewReader(content)
 		}
 		program, _ := io.ReadAll(content)
