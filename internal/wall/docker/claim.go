@@ -14,42 +14,47 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/paddock-sandbox/paddock/internal/image/dockerapi"
 	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
 const (
 	janitorName = "paddock-janitor"
 	namePrefix  = "paddock-"
-	// removalPatience is how long an engine has to remove a container, or to finish making one that nobody waits for.
-	removalPatience = 30 * time.Second
-	// sweepPatience is the most that a container which will not go can hold up a start.
-	sweepPatience   = 5 * time.Second
-	removalInterval = 20 * time.Millisecond
-	makingInterval  = 250 * time.Millisecond
-	claimVersion    = 1
-	maxClaim        = 8 << 10
+	// removalTimeout is how long an engine gets to remove a container, or to finish creating a container whose request
+	// was cancelled.
+	removalTimeout = 30 * time.Second
+	// orphanTimeout is the longest that an orphan which cannot be removed may delay a start.
+	orphanTimeout      = 5 * time.Second
+	removalInterval    = 20 * time.Millisecond
+	createPollInterval = 250 * time.Millisecond
+	claimVersion       = 1
+	maxClaim           = 8 << 10
 )
 
-// A claim sees to it that a container is removed. An engine does that only for one that has started and then ends.
+// A claim makes sure that a container is removed, even if paddock is killed. An engine removes a container by itself
+// only if the container has started and then exits.
 //
-// It is a locked file that has the container's name, and a janitor: a process that waits for this one to let go or to
-// die, and then removes both. If the janitor dies too, the lock is gone, and the next start sweeps up.
+// A claim consists of a locked file, which is named after the container, and a janitor process. The janitor waits
+// until this process releases the claim or dies, and then removes the container and the file. If the janitor dies too,
+// the lock is released, and removeOrphans cleans up at the next start.
 type claim struct {
 	client *dockerapi.Client
 	name   string
 	file   *os.File
-	// leash is the janitor's input. A byte on it says that the engine has answered the request to make the container.
-	leash    io.WriteCloser
-	janitor  *exec.Cmd
+	// janitorStdin is closed to make the janitor act. A byte written to it first means that the engine has answered
+	// the request to create the container.
+	janitorStdin io.WriteCloser
+	janitor      *exec.Cmd
+	// answered is true if the engine has answered that request, whether or not it succeeded.
 	answered bool
 }
 
+// A claimRecord is the content of a claim's file.
 type claimRecord struct {
 	Version int    `json:"version"`
 	Engine  string `json:"engine"`
@@ -59,21 +64,22 @@ func randomName() string { return namePrefix + strings.ToLower(rand.Text()) }
 
 func claimsDir(s store.Store) string { return filepath.Join(s.State, "containers") }
 
-func newClaim(client *dockerapi.Client, site wall.Site) (*claim, error) {
+// newClaim picks a name for a container, records it and starts the janitor. It does not create the container.
+func newClaim(client *dockerapi.Client, opts wall.Site) (*claim, error) {
 	c := &claim{client: client, name: randomName()}
-	err := os.MkdirAll(claimsDir(site.Store), 0o700)
+	err := os.MkdirAll(claimsDir(opts.Store), 0o700)
 	if err == nil {
-		c.file, err = os.OpenFile(filepath.Join(claimsDir(site.Store), c.name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+		c.file, err = os.OpenFile(filepath.Join(claimsDir(opts.Store), c.name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("recording the container: %w", err)
 	}
-	// A sweep passes over an empty file, so the lock comes first.
-	if err = unix.Flock(int(c.file.Fd()), unix.LOCK_EX); err == nil {
+	// The file is locked before it is written, because removeOrphans ignores an empty file.
+	if err = safefs.LockFile(c.file, safefs.Exclusive); err == nil {
 		err = json.NewEncoder(c.file).Encode(claimRecord{claimVersion, client.Address})
 	}
 	if err == nil {
-		err = c.hire(site.Host)
+		err = c.startJanitor(opts.Host)
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("recording the container: %w", err), os.Remove(c.path()), c.file.Close())
@@ -83,8 +89,9 @@ func newClaim(client *dockerapi.Client, site wall.Site) (*claim, error) {
 
 func (c *claim) path() string { return c.file.Name() }
 
-func (c *claim) hire(h host.Host) error {
-	// On Linux this is the running program even after an upgrade, or a sandbox, has replaced its file.
+// startJanitor starts the janitor in its own session. The janitor inherits the claim's file, and so shares the lock.
+func (c *claim) startJanitor(h host.Host) error {
+	// On Linux this path is the running program even after an upgrade, or a sandbox, has replaced the program's file.
 	self := "/proc/self/exe"
 	if _, err := os.Stat(self); err != nil {
 		if self, err = os.Executable(); err != nil {
@@ -92,34 +99,38 @@ func (c *claim) hire(h host.Host) error {
 		}
 	}
 	c.janitor = &exec.Cmd{
-		Path: self, Args: []string{janitorName, c.path(), c.client.Address}, Dir: "/", ExtraFiles: []*os.File{c.file}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+		Path: self, Args: []string{janitorName, c.path(), c.client.Address}, Dir: "/",
+		ExtraFiles: []*os.File{c.file}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 		Env: c.client.Environ(h),
 	}
 	var err error
-	if c.leash, err = c.janitor.StdinPipe(); err != nil {
+	if c.janitorStdin, err = c.janitor.StdinPipe(); err != nil {
 		return err
 	}
 	return c.janitor.Start()
 }
 
+// create asks the engine to create the container, and tells the janitor once the engine has answered.
 func (c *claim) create(ctx context.Context, container dockerapi.Container) error {
 	err := c.client.Create(ctx, c.name, container)
-	if c.answered = err == nil || ctx.Err() == nil; c.answered {
-		_, _ = c.leash.Write([]byte{1}) // without a janitor there is still the sweep
+	c.answered = err == nil || ctx.Err() == nil
+	if c.answered {
+		_, _ = c.janitorStdin.Write([]byte{1}) // If the janitor has died, removeOrphans still cleans up.
 	}
 	return err
 }
 
-// release has the container removed. With wait it returns only when that is done, unless the container is still being made.
+// release removes the container. If wait is false, or the engine may still be creating the container, the janitor does
+// that in the background.
 func (c *claim) release(wait bool) error {
 	defer c.file.Close()
 	if !wait || !c.answered {
-		c.leash.Close()
-		go c.janitor.Wait() //nolint:errcheck // what it leaves is swept up
+		c.janitorStdin.Close()
+		go c.janitor.Wait() //nolint:errcheck // removeOrphans removes whatever the janitor leaves.
 		return nil
 	}
-	err := remove(context.Background(), c.client, c.path(), false)
-	_ = c.janitor.Process.Kill() // it may have been killed
+	err := removeClaimed(context.Background(), c.client, c.path())
+	_ = c.janitor.Process.Kill() // The janitor may already be dead.
 	_ = c.janitor.Wait()
 	if err != nil {
 		return msg.WithHint(fmt.Errorf("removing the container %s: %w", c.name, err), "the next start on this engine tries again")
@@ -127,33 +138,31 @@ func (c *claim) release(wait bool) error {
 	return nil
 }
 
-// remove removes a container, and then the file of its claim. With unborn, the engine may be about to make it.
-func remove(ctx context.Context, client *dockerapi.Client, path string, unborn bool) error {
+// removeClaimed removes the container that the claim's file at path is named after, and then the file.
+func removeClaimed(ctx context.Context, client *dockerapi.Client, path string) error {
 	name := filepath.Base(path)
-	if unborn {
-		awaitContainer(ctx, client, name)
-	}
-	if err := keepAsking(ctx, func(ctx context.Context) error { return client.Remove(ctx, name) }); err != nil {
+	if err := retryRemoval(ctx, func(ctx context.Context) error { return client.Remove(ctx, name) }); err != nil {
 		return err
 	}
 	return os.Remove(path)
 }
 
-// awaitContainer is for Podman. Told to remove one that is half made, it takes its files and keeps its record, which then fails every listing.
+// awaitContainer waits for a container that the engine may still be creating. If Podman is told to remove a
+// half-created container, it deletes the files but keeps the record, and every later listing fails.
 func awaitContainer(ctx context.Context, client *dockerapi.Client, name string) {
-	ctx, cancel := context.WithTimeout(ctx, removalPatience)
+	ctx, cancel := context.WithTimeout(ctx, removalTimeout)
 	defer cancel()
 	for errors.Is(client.Find(ctx, name), dockerapi.ErrNotFound) {
-		time.Sleep(makingInterval)
+		time.Sleep(createPollInterval)
 	}
 }
 
-// keepAsking repeats a removal that the engine refuses, as it does while it is starting a container, or removing one by itself.
-// What the engine does not have counts as removed.
-func keepAsking(ctx context.Context, removal func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, removalPatience)
+// retryRemoval repeats a removal while the engine refuses it. An engine does that while it is starting the container,
+// or is already removing it. If the engine does not have the object, the removal counts as done.
+func retryRemoval(ctx context.Context, removal func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, removalTimeout)
 	defer cancel()
-	for deadline := time.Now().Add(removalPatience - time.Second); ; time.Sleep(removalInterval) {
+	for deadline := time.Now().Add(removalTimeout - time.Second); ; time.Sleep(removalInterval) {
 		err := removal(ctx)
 		if err == nil || errors.Is(err, dockerapi.ErrNotFound) {
 			return nil
@@ -164,9 +173,10 @@ func keepAsking(ctx context.Context, removal func(context.Context) error) error 
 	}
 }
 
-// tidy is the janitor's main function.
-func tidy(path, address string) error {
-	said, _ := io.ReadAll(os.Stdin)
+// runJanitor is the janitor's main function. It waits for the end of its standard input, and then removes the
+// container.
+func runJanitor(path, address string) error {
+	input, _ := io.ReadAll(os.Stdin)
 	h, err := host.Current()
 	if err != nil {
 		return err
@@ -176,12 +186,17 @@ func tidy(path, address string) error {
 		return err
 	}
 	defer client.Close()
-	return remove(context.Background(), client, path, len(said) == 0)
+	if len(input) == 0 {
+		// The engine never answered the request to create the container, so it may still be working on it.
+		awaitContainer(context.Background(), client, filepath.Base(path))
+	}
+	return removeClaimed(context.Background(), client, path)
 }
 
-// sweep removes the containers on this engine that nobody holds a claim to. What fails is tried again by the next.
-func sweep(ctx context.Context, client *dockerapi.Client, s store.Store) {
-	ctx, cancel := context.WithTimeout(ctx, sweepPatience)
+// removeOrphans removes this engine's containers whose claims no process holds. It ignores errors, as the next start
+// tries again.
+func removeOrphans(ctx context.Context, client *dockerapi.Client, s store.Store) {
+	ctx, cancel := context.WithTimeout(ctx, orphanTimeout)
 	defer cancel()
 	entries, _ := os.ReadDir(claimsDir(s))
 	for _, entry := range entries {
@@ -190,9 +205,10 @@ func sweep(ctx context.Context, client *dockerapi.Client, s store.Store) {
 			continue
 		}
 		var record claimRecord
-		if json.NewDecoder(io.LimitReader(file, maxClaim)).Decode(&record) == nil && record == (claimRecord{claimVersion, client.Address}) &&
-			unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
-			_ = remove(ctx, client, file.Name(), false)
+		err = json.NewDecoder(io.LimitReader(file, maxClaim)).Decode(&record)
+		onThisEngine := err == nil && record == claimRecord{claimVersion, client.Address}
+		if onThisEngine && safefs.LockFile(file, safefs.Exclusive|safefs.NoWait) == nil {
+			_ = removeClaimed(ctx, client, file.Name())
 		}
 		file.Close()
 	}

@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -26,7 +27,11 @@ func claimIn(t *testing.T) (dir string, c *claim) {
 
 func TestEverySourceIsFoundWhereTheEngineMountsIt(t *testing.T) {
 	dir, c := claimIn(t)
-	names := []string{"a", "ab", "c,d", "e:f", "\xff"}
+	names := []string{"a", "ab", "c,d", "e:f"}
+	if runtime.GOOS == "linux" {
+		// The file systems of macOS accept only names that are UTF-8.
+		names = append(names, "\xff")
+	}
 	for seed := range uint64(200) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		var mounts []layout.Mount
@@ -36,16 +41,16 @@ func TestEverySourceIsFoundWhereTheEngineMountsIt(t *testing.T) {
 				path += "/" + names[random.IntN(len(names))]
 			}
 			if err := os.MkdirAll(path, 0o755); err != nil {
-				t.Skip("this file system takes only text for names:", err)
+				t.Fatal(err)
 			}
 			mounts = append(mounts, layout.Mount{Kind: layout.Bind, Source: path, Writable: random.IntN(2) == 0})
 		}
-		s, err := newStage(mounts, c.path(), seed%2 == 0)
+		s, err := newStaging(mounts, c.path(), seed%2 == 0)
 		if err != nil {
 			t.Fatal(err)
 		}
 		staged := s.mounts()
-		for i, m := range s.adapt(mounts) {
+		for i, m := range s.adaptMounts(mounts) {
 			if !slices.ContainsFunc(staged, func(e dockerapi.Mount) bool {
 				rest, ok := strings.CutPrefix(m.Source+"/", e.Target+"/")
 				return ok && filepath.Join(e.Source, rest) == mounts[i].Source && (!m.Writable || !e.ReadOnly) && strings.ToValidUTF8(e.Source, "") == e.Source
@@ -62,7 +67,7 @@ func TestSourceThatBecameALinkIsRefused(t *testing.T) {
 		t.Fatal(err)
 	}
 	for source, allowed := range map[string]bool{"/claim": true, "/link": false, "/link/claim": false, "/absent": false} {
-		if _, err := newStage([]layout.Mount{{Kind: layout.Bind, Source: dir + source}}, c.path(), false); (err == nil) != allowed {
+		if _, err := newStaging([]layout.Mount{{Kind: layout.Bind, Source: dir + source}}, c.path(), false); (err == nil) != allowed {
 			t.Errorf("%s: %v", source, err)
 		}
 	}
@@ -70,11 +75,11 @@ func TestSourceThatBecameALinkIsRefused(t *testing.T) {
 
 func TestReportIsJudged(t *testing.T) {
 	dir, c := claimIn(t)
-	s, err := newStage([]layout.Mount{{Kind: layout.Bind, Source: dir}}, c.path(), false)
+	s, err := newStaging([]layout.Mount{{Kind: layout.Bind, Source: dir}}, c.path(), false)
 	if err != nil {
 		t.Fatal(err)
 	}
-	renumber := func(r *report) { r.Files["0"] = file{Inode: 1, Type: os.ModeDir} }
+	renumber := func(r *report) { r.Files["0"] = fileIdentity{Inode: 1, Type: os.ModeDir} }
 	for name, test := range map[string]struct {
 		change  func(*report)
 		refusal string
@@ -89,9 +94,9 @@ func TestReportIsJudged(t *testing.T) {
 		"a looser limit":            {func(r *report) { r.Limits.CPUs = 0.4 }, "--cpus"},
 	} {
 		e := &enclosure{client: new(dockerapi.Client), claim: c, files: s, limits: spec.Limits{PIDs: 5, CPUs: 1.0 / 3}}
-		r := report{Boot: bootID(), Files: map[string]file{"0": s.sources[0].file}, Proof: &file{UID: 7, GID: 8}, Rootless: true, Limits: e.asked()}
+		r := report{Boot: bootID(), Files: map[string]fileIdentity{"0": s.sources[0].identity}, Proof: &fileIdentity{UID: 7, GID: 8}, Rootless: true, Limits: e.containerLimits()}
 		test.change(&r)
-		if err := e.judge(r); (err == nil) != (test.refusal == "") || err != nil && !strings.Contains(err.Error(), test.refusal) {
+		if err := e.checkReport(r); (err == nil) != (test.refusal == "") || err != nil && !strings.Contains(err.Error(), test.refusal) {
 			t.Errorf("%s: got %v, want %q", name, err, test.refusal)
 		} else if err == nil && e.user != (protocol.User{UID: 7, GID: 8}) {
 			t.Errorf("%s: the user is %v", name, e.user)

@@ -21,38 +21,39 @@ import (
 )
 
 const (
-	// maxLastWords bounds what is kept of a guest's own error output.
-	maxLastWords = 512
-	// lastWordsPatience is how long a guest has to end once its link has.
-	lastWordsPatience = 2 * time.Second
+	// maxStderr is the most that is kept of the guest's standard error.
+	maxStderr = 512
+	// exitTimeout is how long the guest gets to exit after its link is closed.
+	exitTimeout = 2 * time.Second
 )
 
-// files is a way to give a container the guest and the sandbox's files: a stage or a volume.
-type files interface {
-	// configure adds the mounts, the program and its role.
+// A fileProvider gets the guest's binary and the sandbox's files into a container. It is either a staging or a volume.
+type fileProvider interface {
+	// configure adds the mounts, the entry point and the role to the container's configuration.
 	configure(c *dockerapi.Container)
-	// fill is called when the container has been made, and has not started.
-	fill(ctx context.Context, client *dockerapi.Client, container string) error
-	// judge checks what the guest has found, and returns the ids that commands get.
-	judge(r report) (protocol.User, error)
-	// adapt returns the mounts in the guest's terms.
-	adapt(mounts []layout.Mount) []layout.Mount
+	// populate is called after the container is created, and before it is started.
+	populate(ctx context.Context, client *dockerapi.Client, container string) error
+	// checkReport checks what the guest found, and returns the ids that commands run with.
+	checkReport(r report) (protocol.User, error)
+	// adaptMounts translates the mounts to the container's paths.
+	adaptMounts(mounts []layout.Mount) []layout.Mount
 }
 
-// An enclosure has its parts in the order in which a start makes them.
+// An enclosure is a guest in a container. The fields are in the order in which start sets them, so after a failed
+// start the later ones are unset.
 type enclosure struct {
 	client *dockerapi.Client
 	limits spec.Limits
 	image  engineImage
 	claim  *claim
-	files  files
+	files  fileProvider
 	stream *stream
-	words  lastWords
+	stderr stderrBuffer
 	user   protocol.User
 }
 
-// asked returns the limits of the whole container.
-func (e *enclosure) asked() spec.Limits {
+// containerLimits returns the limits for the whole container, which include the guest's own threads.
+func (e *enclosure) containerLimits() spec.Limits {
 	limits := e.limits
 	if limits.PIDs > 0 {
 		limits.PIDs += guestThreads
@@ -63,7 +64,7 @@ func (e *enclosure) asked() spec.Limits {
 func (e *enclosure) Link() protocol.Conn { return protocol.Conn{Stream: e.stream} }
 
 func (e *enclosure) Adapt(setup protocol.Setup) (protocol.Setup, error) {
-	setup.Mounts = e.files.adapt(setup.Mounts)
+	setup.Mounts = e.files.adaptMounts(setup.Mounts)
 	setup.Root = &layout.Root{Dir: "/", Env: e.image.Config.Env}
 	if e.user != (protocol.User{}) {
 		setup.User = &e.user
@@ -76,7 +77,8 @@ func (e *enclosure) Explain(err error) error {
 	case errors.Is(err, protocol.ErrPowerless), errors.Is(err, protocol.ErrUnsupported):
 		return msg.WithHint(fmt.Errorf("%w: in %s's container, %w", wall.ErrUnavailable, e.client.Name(), err), "see what docs/reference/docker.md asks of an engine")
 	case errors.Is(err, protocol.ErrLost):
-		if line, _, _ := strings.Cut(e.lastWords(), "\n"); line != "" && !strings.HasPrefix(line, "{") {
+		// A line of JSON is the guest's normal report for Hits, and not an error.
+		if line, _, _ := strings.Cut(e.drainStderr(), "\n"); line != "" && !strings.HasPrefix(line, "{") {
 			err = fmt.Errorf("%w; the guest said: %s", err, msg.Escape(line))
 		}
 		if e.limits.Memory > 0 {
@@ -87,25 +89,26 @@ func (e *enclosure) Explain(err error) error {
 	return err
 }
 
-// Hits is the guest's last line. It is only ever shown.
+// Hits decodes the line that the guest prints when it exits. The result is only shown to the user, so it need not be
+// trustworthy.
 func (e *enclosure) Hits() (hits cgroup.Hits) {
-	_ = json.Unmarshal(e.words.bytes(), &hits) // a guest that was killed says nothing
+	_ = json.Unmarshal(e.stderr.bytes(), &hits) // A guest that was killed prints nothing.
 	return hits
 }
 
-// lastWords ends the link, and returns the guest's error output.
-func (e *enclosure) lastWords() string {
+// drainStderr closes the link, waits for the guest to exit, and returns its standard error.
+func (e *enclosure) drainStderr() string {
 	e.stream.Close()
-	_ = e.stream.SetReadDeadline(time.Now().Add(lastWordsPatience))
-	_, _ = io.Copy(io.Discard, e.stream) // it may have ended already
-	return string(e.words.bytes())
+	_ = e.stream.SetReadDeadline(time.Now().Add(exitTimeout))
+	_, _ = io.Copy(io.Discard, e.stream) // The stream may already have ended.
+	return string(e.stderr.bytes())
 }
 
 func (e *enclosure) Destroy(wait bool) error {
 	defer e.client.Close()
 	if e.stream != nil {
 		if e.limits != (spec.Limits{}) {
-			e.lastWords()
+			e.drainStderr() // Hits needs the guest's last line.
 		}
 		e.stream.Attachment.Close()
 	}
@@ -115,9 +118,10 @@ func (e *enclosure) Destroy(wait bool) error {
 	return e.claim.release(wait)
 }
 
-// A stream is the link's. Closing it ends the guest's input alone, so that its last words can be read.
+// A stream carries the link. Close closes only the guest's input, so that its standard error can still be read.
 type stream struct {
 	*dockerapi.Attachment
+	// reading serializes reads, because drainStderr can run while the link is being read.
 	reading sync.Mutex
 }
 
@@ -129,20 +133,21 @@ func (s *stream) Read(p []byte) (int, error) {
 
 func (s *stream) Close() error { return s.CloseWrite() }
 
-type lastWords struct {
+// A stderrBuffer keeps the first maxStderr bytes that are written to it, and discards the rest.
+type stderrBuffer struct {
 	mu   sync.Mutex
-	kept []byte
+	data []byte
 }
 
-func (w *lastWords) Write(p []byte) (int, error) {
+func (w *stderrBuffer) Write(p []byte) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.kept = append(w.kept, p[:min(len(p), maxLastWords-len(w.kept))]...)
+	w.data = append(w.data, p[:min(len(p), maxStderr-len(w.data))]...)
 	return len(p), nil
 }
 
-func (w *lastWords) bytes() []byte {
+func (w *stderrBuffer) bytes() []byte {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return bytes.Clone(w.kept)
+	return bytes.Clone(w.data)
 }

@@ -11,14 +11,14 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
-// An engineImage is the engine's copy of one in paddock's cache.
+// An engineImage is the engine's copy of an image in paddock's cache.
 type engineImage struct {
 	dockerapi.Image
-	// loadedAs is its name once paddock has given it to the engine.
+	// loadedAs is the name that the image has in the engine if paddock loaded it there.
 	loadedAs string
 }
 
-// firstImage returns the image of the first of the names that the engine has.
+// firstImage returns the image for the first of the names that the engine knows.
 func firstImage(ctx context.Context, client *dockerapi.Client, names ...string) (found dockerapi.Image, err error) {
 	err = dockerapi.ErrNotFound
 	for i := 0; i < len(names) && errors.Is(err, dockerapi.ErrNotFound); i++ {
@@ -27,18 +27,19 @@ func firstImage(ctx context.Context, client *dockerapi.Client, names ...string) 
 	return found, err
 }
 
-// findImage returns the engine's copy of the sandbox's image. paddock's cache says which that is, as behind
-// any wall, so nothing that becomes of the engine's tags and images changes a sandbox.
-func findImage(ctx context.Context, client *dockerapi.Client, site wall.Site) (engineImage, error) {
-	cache := image.Cache{Host: site.Host, Store: site.Store, Notify: site.Notify}
-	cached, err := cache.ForSandbox(ctx, site.Box, cache.PreferEngine(ctx, site.Box, site.Spec.Image))
+// findImage returns the engine's copy of the sandbox's image, and loads the image into the engine if necessary. As
+// behind any wall, paddock's cache decides which image that is, so changes to the engine's tags and images do not
+// affect a sandbox.
+func findImage(ctx context.Context, client *dockerapi.Client, opts wall.Site) (engineImage, error) {
+	cache := image.Cache{Host: opts.Host, Store: opts.Store, Notify: opts.Notify}
+	cached, err := cache.ForSandbox(ctx, opts.Box, cache.PreferEngine(ctx, opts.Box, opts.Spec.Image))
 	if err != nil {
 		return engineImage{}, err
 	}
 	defer cached.Close()
 	found, err := firstImage(ctx, client, cached.ID, cached.EngineName())
 	if errors.Is(err, dockerapi.ErrNotFound) {
-		site.Notify(msg.Escape(fmt.Sprintf("giving %s the image %s", client.Name(), cached.Name)))
+		opts.Notify(msg.Escape(fmt.Sprintf("giving %s the image %s", client.Name(), cached.Name)))
 		archive := cached.Archive()
 		defer archive.Close()
 		if err = client.Load(ctx, archive); err == nil {

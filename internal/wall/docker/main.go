@@ -13,14 +13,16 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/replica"
 )
 
-// A role, as the argument after guest.Name, makes paddock the program of a container.
+// A role is the argument after guest.Name that makes paddock act as a container's program. Volumes can hold a guest
+// from an earlier release, so the values must not change.
 const (
-	stageRole  = "container"
-	volumeRole = "container-volume"
-	fetchRole  = "container-fetch"
+	stagingRole = "container"
+	volumeRole  = "container-volume"
+	fetchRole   = "container-fetch"
 )
 
-// Main takes over the process if it was started as a container's program or as its janitor, and otherwise returns at once.
+// Main runs this package's role and exits, if the process was started as a container's program or as a janitor.
+// Otherwise it returns at once.
 func Main() {
 	args := os.Args
 	hasRole := func(role string, count int) bool {
@@ -29,11 +31,13 @@ func Main() {
 	var err error
 	switch {
 	case len(args) == 3 && args[0] == janitorName:
-		err = tidy(args[1], args[2])
-	case hasRole(stageRole, 3):
-		err = inhabit(func(r *report) error { return surveyStage(r, args[3], args[4]) }, args[5] == "true")
+		err = runJanitor(args[1], args[2])
+	case hasRole(stagingRole, 3):
+		stagingDir, claimPath, pidsLimited := args[3], args[4], args[5] == "true"
+		err = runGuest(func(r *report) error { return inspectStaging(r, stagingDir, claimPath) }, pidsLimited)
 	case hasRole(volumeRole, 4):
-		err = inhabit(func(r *report) error { return prepareVolume(r, args[3], args[4], args[5]) }, args[6] == "true")
+		guestDir, uid, gid, pidsLimited := args[3], args[4], args[5], args[6] == "true"
+		err = runGuest(func(r *report) error { return prepareVolume(r, guestDir, uid, gid) }, pidsLimited)
 	case hasRole(fetchRole, 1) && os.Getpid() == 1:
 		err = serveFetch(args[3])
 	default:
@@ -46,6 +50,7 @@ func Main() {
 	os.Exit(0)
 }
 
+// serveFetch serves the copies in dir on the standard streams.
 func serveFetch(dir string) error {
 	server, err := replica.NewServer(dir)
 	if err != nil {
@@ -57,25 +62,26 @@ func serveFetch(dir string) error {
 	}{os.Stdin, os.Stdout})
 }
 
-// surveyStage adds to a report what the engine has mounted.
-func surveyStage(r *report, stageDir, proof string) error {
-	entries, err := os.ReadDir(stageDir)
+// inspectStaging adds to the report the identity of each file that the engine has mounted.
+func inspectStaging(r *report, stagingDir, claimPath string) error {
+	entries, err := os.ReadDir(stagingDir)
 	if err != nil {
 		return err
 	}
-	r.Files = map[string]file{}
+	r.Files = map[string]fileIdentity{}
 	for _, entry := range entries {
-		if r.Files[entry.Name()], err = look(filepath.Join(stageDir, entry.Name())); err != nil {
+		if r.Files[entry.Name()], err = identify(filepath.Join(stagingDir, entry.Name())); err != nil {
 			return err
 		}
 	}
-	if found, err := look(proof); err == nil {
+	if found, err := identify(claimPath); err == nil {
 		r.Proof = &found
 	}
 	return nil
 }
 
-// prepareVolume removes the guests of other builds, and gives the copies to the user, who under a rootless engine is root.
+// prepareVolume removes the guests of other builds from the volume, and makes the user the owner of the directory for
+// the copies. Under a rootless engine the user is root in the container, and owns it already.
 func prepareVolume(r *report, guestDir, uidText, gidText string) error {
 	top := filepath.Dir(guestDir)
 	guests, err := filepath.Glob(filepath.Join(top, guestPrefix+"*"))

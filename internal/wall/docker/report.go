@@ -17,38 +17,41 @@ import (
 )
 
 const (
-	// maxReport has room for some ten thousand sources.
-	maxReport      = 1 << 20
-	reportPatience = time.Minute
+	// maxReport is enough for about ten thousand sources.
+	maxReport     = 1 << 20
+	reportTimeout = time.Minute
 )
 
-// A report is what the guest finds in its container. It is one line of JSON, ahead of the link.
-// Nothing from the image or the workspace has run by then.
+// A report describes what the guest finds in its container. The guest sends it as one line of JSON before the link
+// begins. At that point nothing from the image or the workspace has run.
 type report struct {
+	// Boot is the boot id of the kernel that runs the container.
 	Boot string
-	// Files are the sources, by their names in the stage, and Proof is the claim's file. With a volume there are neither.
-	Files map[string]file
-	Proof *file
-	// Rootless says that the container's ids are not the machine's.
+	// Files maps each name in the staging directory to the file that is mounted there. Proof is the claim's file. Both
+	// are unset if the container uses a volume.
+	Files map[string]fileIdentity
+	Proof *fileIdentity
+	// Rootless is true if the container's user ids are mapped to different ids on the machine.
 	Rootless bool
 	// Devices are the network interfaces that are up, other than lo.
 	Devices []string
 	Limits  spec.Limits
 }
 
-// bootID tells one running kernel from another.
+// bootID returns the random id of the running kernel, or "" if the kernel has none.
 func bootID() string {
 	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return strings.TrimSpace(string(id))
 }
 
-// readReport takes nothing beyond its line.
+// readReport reads one byte at a time, so that it consumes nothing of the link that follows the report.
 func readReport(from io.Reader) (r report, err error) {
 	var line []byte
 	for b := make([]byte, 1); b[0] != '\n'; line = append(line, b[0]) {
 		if _, err := io.ReadFull(from, b); err != nil {
 			return r, fmt.Errorf("%w: %w", protocol.ErrLost, err)
-		} else if len(line) == maxReport {
+		}
+		if len(line) == maxReport {
 			return r, errors.New("the guest's report is too long")
 		}
 	}
@@ -58,37 +61,46 @@ func readReport(from io.Reader) (r report, err error) {
 	return r, nil
 }
 
-// hear waits for the guest's report, and judges it.
-func (e *enclosure) hear(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, reportPatience)
+// awaitReport waits for the guest's report, and checks it.
+func (e *enclosure) awaitReport(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() { e.stream.Attachment.Close() })
 	r, err := readReport(e.stream)
 	if !stop() {
 		return fmt.Errorf("waiting for the container: %w", context.Cause(ctx))
-	} else if err != nil {
+	}
+	if err != nil {
 		return e.Explain(err)
 	}
-	return e.judge(r)
+	return e.checkReport(r)
 }
 
-func (e *enclosure) judge(r report) (err error) {
+// checkReport verifies that the container has no network, has the right files, and is under the requested limits.
+func (e *enclosure) checkReport(r report) (err error) {
 	if len(r.Devices) > 0 {
-		return e.refused("checking", fmt.Errorf("it has the network device %s", msg.Escape(r.Devices[0])))
+		return e.engineError("checking", fmt.Errorf("it has the network device %s", msg.Escape(r.Devices[0])))
 	}
-	if e.user, err = e.files.judge(r); err != nil {
+	if e.user, err = e.files.checkReport(r); err != nil {
 		return err
 	}
-	asked := e.asked()
-	if flag := cmp.Or(unmet("--memory", asked.Memory, r.Limits.Memory), unmet("--cpus", asked.CPUs, r.Limits.CPUs), unmet("--pids", asked.PIDs, r.Limits.PIDs)); flag != "" {
+	requested := e.containerLimits()
+	flag := cmp.Or(
+		unappliedFlag("--memory", requested.Memory, r.Limits.Memory),
+		unappliedFlag("--cpus", requested.CPUs, r.Limits.CPUs),
+		unappliedFlag("--pids", requested.PIDs, r.Limits.PIDs),
+	)
+	if flag != "" {
 		return msg.WithHint(fmt.Errorf("the limits cannot be enforced: %s did not apply %s", e.client.Name(), flag),
 			"leave it out; a rootless engine needs cgroup v2 with that controller delegated, and --memory a kernel that counts swap")
 	}
 	return nil
 }
 
-func unmet[T int | int64 | float64](flag string, asked, found T) string {
-	if asked > 0 && (found <= 0 || found > asked) {
+// unappliedFlag returns flag if a limit was requested and the container has no limit, or a higher one. Otherwise it
+// returns "".
+func unappliedFlag[T int | int64 | float64](flag string, requested, found T) string {
+	if requested > 0 && (found <= 0 || found > requested) {
 		return flag
 	}
 	return ""

@@ -23,28 +23,33 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
-// A volume holds the copies, and a directory for the guest that is named after its build. Commands see only the copies.
+// A volume has two directories: one for the copies, and one for the guest, which is named after the guest's build.
+// Commands see only the copies.
 const (
 	copiesDir   = "copies"
 	guestPrefix = "guest-"
-	// These lie in the guest's directory. The last is unpacked last, and so shows that the others are whole.
-	programName, librariesName, completeName = "paddock", "lib", "complete"
+
+	// These names are in the guest's directory. completeName is unpacked last, so it proves that the rest is complete.
+	programName   = "paddock"
+	librariesName = "lib"
+	completeName  = "complete"
 )
 
-// A volume holds all of a container's files on the engine's side, so the engine needs none of the host's.
+// A volume holds all of a container's files on the engine's side, so that the engine needs no access to the host's
+// files.
 type volume struct {
 	name string
-	// dir is where the container has it.
+	// dir is the volume's mount point in the container.
 	dir string
-	// guest is in the host's terms, and guestDir is the name of its directory in the volume.
+	// guest has the paths of the guest's binary on the host. guestDir is the name of its directory in the volume.
 	guest    binary.Guest
 	guestDir string
 	user     protocol.User
 }
 
-// openVolume makes the site's volume, unless the engine has it.
-func openVolume(ctx context.Context, client *dockerapi.Client, site wall.Site) (*volume, error) {
-	guest, err := binary.Find(site.Host, site.Store.Cache, runtime.GOARCH)
+// openVolume returns the sandbox's volume, and creates it if the engine does not have it.
+func openVolume(ctx context.Context, client *dockerapi.Client, opts wall.Site) (*volume, error) {
+	guest, err := binary.Find(opts.Host, opts.Store.Cache, runtime.GOARCH)
 	if err != nil {
 		return nil, err
 	}
@@ -54,14 +59,14 @@ func openVolume(ctx context.Context, client *dockerapi.Client, site wall.Site) (
 	}
 	build := sha256.Sum256([]byte(host.Stamp(guest.Path, info)))
 	v := &volume{
-		name: site.Volume.Name, dir: randomDir(), guest: guest, guestDir: fmt.Sprintf("%s%x", guestPrefix, build[:8]),
-		user: protocol.User{UID: site.Host.UID, GID: site.Host.GID},
+		name: opts.Volume.Name, dir: randomDir(), guest: guest, guestDir: fmt.Sprintf("%s%x", guestPrefix, build[:8]),
+		user: protocol.User{UID: opts.Host.UID, GID: opts.Host.GID},
 	}
 	if v.name != "" {
 		err = client.FindVolume(ctx, v.name)
 	}
 	if v.name == "" || errors.Is(err, dockerapi.ErrNotFound) {
-		v.name, err = createVolume(ctx, client, site)
+		v.name, err = createVolume(ctx, client, opts)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("making the sandbox's volume: %w", err)
@@ -69,7 +74,8 @@ func openVolume(ctx context.Context, client *dockerapi.Client, site wall.Site) (
 	return v, nil
 }
 
-func createVolume(ctx context.Context, client *dockerapi.Client, site wall.Site) (name string, err error) {
+// createVolume creates a volume with a new name. It fails if the engine's machine has a different architecture.
+func createVolume(ctx context.Context, client *dockerapi.Client, opts wall.Site) (name string, err error) {
 	arch, err := client.Architecture(ctx)
 	if err != nil {
 		return "", err
@@ -78,14 +84,14 @@ func createVolume(ctx context.Context, client *dockerapi.Client, site wall.Site)
 		return "", msg.WithHint(fmt.Errorf("the engine's machine is %s, and paddock's images are for this one, %s", msg.Escape(msg.Clip(arch)), runtime.GOARCH),
 			"use an engine with the same kind of processor, or run paddock on that machine")
 	}
-	if name, err = site.NewVolume(); err != nil {
+	if name, err = opts.NewVolume(); err != nil {
 		return "", err
 	}
-	return name, client.CreateVolume(ctx, name, labels(site))
+	return name, client.CreateVolume(ctx, name, labels(opts))
 }
 
-// placedGuest returns the guest in the container's terms.
-func (v *volume) placedGuest() binary.Guest {
+// containerGuest returns the paths of the guest's binary and libraries in the container.
+func (v *volume) containerGuest() binary.Guest {
 	placed := binary.Guest{Path: path.Join(v.dir, v.guestDir, programName)}
 	if v.guest.Libraries != "" {
 		placed.Libraries = path.Join(v.dir, v.guestDir, librariesName)
@@ -93,16 +99,16 @@ func (v *volume) placedGuest() binary.Guest {
 	return placed
 }
 
-// mount gives a container the volume, and the guest in it as its program.
+// mount adds the volume to a container, and makes the guest in the volume its entry point.
 func (v *volume) mount(c *dockerapi.Container) {
-	guest := v.placedGuest()
+	guest := v.containerGuest()
 	c.Entrypoint = []string{guest.Path}
 	if guest.Libraries != "" {
 		c.Entrypoint = []string{binary.Loader(guest.Libraries), guest.Path}
 	}
 	c.Labels[volumeLabel] = v.name
 	c.HostConfig.Mounts = []dockerapi.Mount{{Type: "volume", Source: v.name, Target: v.dir}}
-	// The guest writes the first copies before it has the user's id.
+	// The guest needs these because it writes the first copies before it switches to the user's id.
 	c.HostConfig.CapAdd = append(c.HostConfig.CapAdd, "CHOWN", "FOWNER")
 }
 
@@ -111,8 +117,8 @@ func (v *volume) configure(c *dockerapi.Container) {
 	c.Cmd = append(c.Cmd, volumeRole, path.Join(v.dir, v.guestDir), strconv.Itoa(v.user.UID), strconv.Itoa(v.user.GID))
 }
 
-// fill sends the guest, unless the volume has this build of it.
-func (v *volume) fill(ctx context.Context, client *dockerapi.Client, container string) error {
+// populate uploads the guest, unless the volume already has this build.
+func (v *volume) populate(ctx context.Context, client *dockerapi.Client, container string) error {
 	_, err := client.Stat(ctx, container, path.Join(v.dir, v.guestDir, completeName))
 	if !errors.Is(err, dockerapi.ErrNotFound) {
 		return err
@@ -123,8 +129,10 @@ func (v *volume) fill(ctx context.Context, client *dockerapi.Client, container s
 	return client.Unpack(ctx, container, v.dir, r)
 }
 
+// packGuest writes the guest's directory to w as a tar archive.
 func (v *volume) packGuest(w io.Writer) error {
-	dirs, files := []string{v.guestDir}, map[string]string{programName: v.guest.Path}
+	dirs := []string{v.guestDir}
+	files := map[string]string{programName: v.guest.Path}
 	if v.guest.Libraries != "" {
 		libraries, err := os.ReadDir(v.guest.Libraries)
 		if err != nil {
@@ -169,14 +177,14 @@ func packProgram(archive *tar.Writer, name, source string) error {
 	return err
 }
 
-// judge has nothing to refuse: without its volume the guest could not have started.
-func (v *volume) judge(r report) (protocol.User, error) {
+// checkReport never fails, because the guest could not have started without its volume.
+func (v *volume) checkReport(r report) (protocol.User, error) {
 	if r.Rootless {
 		return protocol.User{}, nil
 	}
 	return v.user, nil
 }
 
-func (v *volume) adapt(mounts []layout.Mount) []layout.Mount {
-	return slices.Concat(mounts, v.placedGuest().Mounts())
+func (v *volume) adaptMounts(mounts []layout.Mount) []layout.Mount {
+	return slices.Concat(mounts, v.containerGuest().Mounts())
 }

@@ -13,28 +13,31 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sandbox/cgroup"
 )
 
-// inhabit is process 1 of a container: it reports, is the guest, and at last says what the limits did.
-// findFiles is the step that differs between a stage and a volume.
-func inhabit(findFiles func(*report) error, reserve bool) error {
+// runGuest is process 1 of a container. It prints the report, serves as the guest, and finally prints how often the
+// limits were hit. findFiles is the one step that differs between a staging and a volume. If pidsLimited is true,
+// runGuest starts all of its threads up front.
+func runGuest(findFiles func(*report) error, pidsLimited bool) error {
 	if os.Getpid() != 1 {
 		return errors.New("the guest runs only as process 1 of a sandbox")
 	}
 	if err := confine.PrepareToBecome(); err != nil {
 		return err
 	}
-	// Engines change these from the kernel's defaults: ::1 is gone, and a ping to anywhere would be answered by lo.
+	// Restore two kernel defaults that engines change. Otherwise ::1 would be missing, and lo would answer a ping to
+	// any address.
 	for setting, value := range map[string]string{"ipv6/conf/lo/disable_ipv6": "0", "ipv4/ping_group_range": "1 0"} {
-		_ = os.WriteFile("/proc/sys/net/"+setting, []byte(value), 0) // the kernel may have no IPv6
+		_ = os.WriteFile("/proc/sys/net/"+setting, []byte(value), 0) // The kernel may have no IPv6.
 	}
 	group := cgroup.OpenContainer()
-	r, err := survey()
+	r, err := inspectContainer()
 	if err == nil {
 		err = findFiles(&r)
 	}
 	if err != nil {
 		return err
 	}
-	if r.Limits = group.Limits(); reserve {
+	r.Limits = group.Limits()
+	if pidsLimited {
 		reserveThreads()
 	}
 	if err := json.NewEncoder(os.Stdout).Encode(r); err != nil {
@@ -46,7 +49,8 @@ func inhabit(findFiles func(*report) error, reserve bool) error {
 	return json.NewEncoder(os.Stderr).Encode(group.Hits())
 }
 
-func survey() (report, error) {
+// inspectContainer fills in the parts of the report that do not concern files or limits.
+func inspectContainer() (report, error) {
 	r := report{Boot: bootID()}
 	ids, err := os.ReadFile("/proc/self/uid_map")
 	r.Rootless = err == nil && strings.Join(strings.Fields(string(ids)), " ") != "0 0 4294967295"
@@ -59,7 +63,8 @@ func survey() (report, error) {
 	return r, err
 }
 
-// reserveThreads has Go start guestThreads in all, which it keeps. It would not survive being refused one later.
+// reserveThreads makes the Go runtime start guestThreads threads in total, which it then keeps. The runtime crashes if
+// the kernel refuses it a thread later.
 func reserveThreads() {
 	locked, done := make(chan struct{}), make(chan struct{})
 	defer close(done)

@@ -16,46 +16,49 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
-// A handle is all that it takes to start another container on a volume. It is stored as JSON.
+// A handle holds everything that is needed to start another container on a volume. It is stored as JSON, so its format
+// must stay readable.
 type handle struct {
 	Engine string `json:"engine"`
 	Volume string `json:"volume"`
-	// Identity is that of the engine which had the address, and so has the volume.
+	// Identity identifies the engine that answered at the address when the handle was made, and that therefore has the
+	// volume.
 	Identity string `json:"identity"`
-	// Images are the names by which the engine may have the image.
+	// Images are the names under which the engine may have the sandbox's image.
 	Images    []string `json:"images"`
 	GuestDir  string   `json:"guest_dir"`
 	Libraries string   `json:"libraries,omitempty"`
 }
 
-// A remote is an enclosure whose files are in a volume.
-type remote struct {
+// A remoteEnclosure is an enclosure whose files are in a volume.
+type remoteEnclosure struct {
 	*enclosure
 	volume   *volume
 	identity string
 }
 
-func (r remote) Copies() string { return path.Join(r.volume.dir, copiesDir) }
+func (r remoteEnclosure) Copies() string { return path.Join(r.volume.dir, copiesDir) }
 
-func (r remote) Handle() string {
+func (r remoteEnclosure) Handle() string {
 	v := r.volume
 	data, _ := json.Marshal(handle{r.client.Address, v.name, r.identity, []string{r.image.ID, r.image.loadedAs}, v.guestDir, v.guest.Libraries})
 	return string(data)
 }
 
-// Abandon need not leave the container, as the work is in the volume.
-func (r remote) Abandon() error { return r.Destroy(true) }
+// Abandon destroys the container. There is no need to leave it running, because the work is in the volume.
+func (r remoteEnclosure) Abandon() error { return r.Destroy(true) }
 
+// openHandle decodes a stored handle, and connects to its engine.
 func openHandle(ctx context.Context, h host.Host, stored string) (handle, *dockerapi.Client, error) {
 	var found handle
 	if err := json.Unmarshal([]byte(stored), &found); err != nil || !strings.HasPrefix(found.Volume, namePrefix) {
-		return found, nil, fmt.Errorf("%s names no volume of paddock's", msg.Escape(stored))
+		return found, nil, fmt.Errorf("%s does not name a paddock volume", msg.Escape(stored))
 	}
 	client, err := dockerapi.ConnectTo(ctx, h, found.Engine)
 	return found, client, err
 }
 
-// Reopen ends whatever still runs on the volume, and starts a container that only serves its copies.
+// Reopen removes any container that still uses the volume, and starts a new one that only serves the copies.
 func (Wall) Reopen(ctx context.Context, h host.Host, stored string) (io.ReadWriteCloser, error) {
 	found, client, err := openHandle(ctx, h, stored)
 	if err != nil {
@@ -64,18 +67,20 @@ func (Wall) Reopen(ctx context.Context, h host.Host, stored string) (io.ReadWrit
 	defer client.Close()
 	err = client.FindVolume(ctx, found.Volume)
 	if errors.Is(err, dockerapi.ErrNotFound) {
-		return nil, missingVolume(ctx, client, found)
-	} else if err != nil {
+		return nil, missingVolumeError(ctx, client, found)
+	}
+	if err != nil {
 		return nil, err
 	}
-	if err := removeUsers(ctx, client, found.Volume); err != nil {
+	if err := removeVolumeContainers(ctx, client, found.Volume); err != nil {
 		return nil, err
 	}
 	return serveCopies(ctx, client, found)
 }
 
-// missingVolume returns why an engine lacks the volume. It is gone only if this is the engine that had it.
-func missingVolume(ctx context.Context, client *dockerapi.Client, found handle) error {
+// missingVolumeError explains why the engine does not have the volume. The result is wall.ErrGone only if this is the
+// same engine that had it.
+func missingVolumeError(ctx context.Context, client *dockerapi.Client, found handle) error {
 	identity, err := client.Identity(ctx)
 	if err != nil {
 		return err
@@ -86,7 +91,8 @@ func missingVolume(ctx context.Context, client *dockerapi.Client, found handle) 
 	return fmt.Errorf("the volume %s %w", found.Volume, wall.ErrGone)
 }
 
-// serveCopies takes no claim. If it is cut short, the container is found by its label, as any other on the volume.
+// serveCopies starts a container that serves the volume's copies, and returns its stream. It needs no claim: if it is
+// interrupted, the container is found by its label, like any other that uses the volume.
 func serveCopies(ctx context.Context, client *dockerapi.Client, found handle) (io.ReadWriteCloser, error) {
 	image, err := firstImage(ctx, client, found.Images...)
 	if err != nil {
@@ -109,32 +115,32 @@ func serveCopies(ctx context.Context, client *dockerapi.Client, found handle) (i
 	return attachment, nil
 }
 
-// Discard removes the containers on the volume, which stays.
+// Discard removes the containers that use the volume, and keeps the volume.
 func (Wall) Discard(ctx context.Context, h host.Host, stored string) error {
 	found, client, err := openHandle(ctx, h, stored)
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	return removeUsers(ctx, client, found.Volume)
+	return removeVolumeContainers(ctx, client, found.Volume)
 }
 
-// RemoveVolume removes the containers on a volume, and then that.
+// RemoveVolume removes the containers that use a volume, and then the volume.
 func (Wall) RemoveVolume(ctx context.Context, h host.Host, v wall.Volume) error {
 	client, err := dockerapi.ConnectTo(ctx, h, v.Place)
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	if err := removeUsers(ctx, client, v.Name); err != nil {
+	if err := removeVolumeContainers(ctx, client, v.Name); err != nil {
 		return err
 	}
-	return keepAsking(ctx, func(ctx context.Context) error { return client.RemoveVolume(ctx, v.Name) })
+	return retryRemoval(ctx, func(ctx context.Context) error { return client.RemoveVolume(ctx, v.Name) })
 }
 
-// removeUsers removes the containers that have a volume.
-func removeUsers(ctx context.Context, client *dockerapi.Client, volume string) error {
-	return keepAsking(ctx, func(ctx context.Context) error {
+// removeVolumeContainers removes every container that uses the volume.
+func removeVolumeContainers(ctx context.Context, client *dockerapi.Client, volume string) error {
+	return retryRemoval(ctx, func(ctx context.Context) error {
 		ids, err := client.Labelled(ctx, volumeLabel+"="+volume)
 		if err != nil {
 			return err

@@ -1,7 +1,0 @@
-//go:build !linux
-
-package docker
-
-import "errors"
-
-func inhabit(func(*report) error, bool) error { return errors.New("the guest runs only on Linux") }
