@@ -2,24 +2,29 @@ package wall
 
 import "context"
 
-// A Machine is an Enclosure with a kernel of its own, whose commands can do all that the guest can.
-// It keeps the limits and the covers from outside, and once it is destroyed nothing writes to the host's files.
+// A Machine is an Enclosure with its own kernel: a virtual machine. Its commands have all of the guest's privileges,
+// so the Machine enforces the limits and the covers from outside. Once it is destroyed, nothing writes to the host's
+// files.
 type Machine interface {
 	Enclosure
-	// Copies names a directory of the guest's, on its disk, for the Binds that are Gated. It serves the others as they are.
+	// Copies returns the directory on the guest's disk that holds the copies of the Gated mounts. The other bind
+	// mounts are served live from the host.
 	Copies() string
-	// DiskRecords names a directory of the host's that lasts as long as that disk does.
+	// DiskRecords returns a directory on the host that exists for as long as the guest's disk does.
 	DiskRecords() string
-	// Sync returns when each side sees what the other has written to those others so far, or the guest has had its time.
+	// Sync waits until the host and the guest each see what the other has written to the live mounts so far. It gives
+	// up if the guest takes too long.
 	Sync(ctx context.Context)
-	// Halted reports, after Destroy, whether the machine has written out its disk.
+	// Halted reports whether the machine flushed its disk before it stopped. Call it after Destroy.
 	Halted() bool
-	// Freeze stops or continues the whole machine, and with it the link.
+	// Freeze pauses or resumes the whole machine, including the link.
 	Freeze(frozen bool) error
-	// Save writes the machine to the sandbox's Snapshot, and leaves it fit only to be destroyed. After an error it runs on.
+	// Save writes the machine's state to the sandbox's snapshot. After a success the machine can only be destroyed.
+	// After an error it keeps running.
 	Save(ctx context.Context) error
-	// Protocol is the version that a later Start must speak to carry on from there.
+	// Protocol returns the protocol version that a later Start must speak to restore the snapshot.
 	Protocol() int
-	// Woken says that this Start did so. The guest then has its tree already, and its commands.
+	// Woken reports whether the machine was restored from a snapshot. If so, the guest has already built its file
+	// system, and its commands are running.
 	Woken() bool
 }

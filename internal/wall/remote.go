@@ -8,35 +8,41 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
-// ErrGone reports an enclosure that has ended, with all that it held.
+// ErrGone means that an enclosure no longer exists, and that its files are lost.
 var ErrGone = errors.New("is gone")
 
-// A Remote is an Enclosure on another machine. Its guest gets copies in place of the host's files.
+// A Remote is an Enclosure on another machine. Its guest works on copies of the host's files.
 type Remote interface {
-	// Copies names a directory of the guest's that can hold them. It starts empty and ends with the enclosure, unless it is in a Volume.
+	// Copies returns the directory in the guest that holds the copies. Unless the directory is in a Volume, it starts
+	// empty and is removed with the enclosure.
 	Copies() string
-	// Handle is what a Keeper needs to find the enclosure from another process. It holds no secret.
+	// Handle returns a string by which another process can find the enclosure again. The string is stored on disk, and
+	// holds no secret.
 	Handle() string
-	// Abandon lets go of the enclosure in place of Destroy, and leaves it to end by itself.
+	// Abandon is an alternative to Destroy: it disconnects, and leaves the enclosure to end by itself.
 	Abandon() error
 }
 
-// A Keeper is a Wall whose enclosures are Remote, and so can outlast their supervisor.
+// A Keeper is a Wall whose enclosures are Remote, and can therefore outlive their supervisor. Its methods take the
+// result of [Remote.Handle].
 type Keeper interface {
-	// Reopen returns a stream to a replica.Server of the enclosure's Copies. It can fail with ErrGone.
+	// Reopen returns a stream to a replica.Server that serves the enclosure's copies. It returns ErrGone if they no
+	// longer exist.
 	Reopen(ctx context.Context, h host.Host, handle string) (io.ReadWriteCloser, error)
-	// Discard ends the enclosure. One that is gone is no error.
+	// Discard removes the enclosure. It succeeds if the enclosure is already gone.
 	Discard(ctx context.Context, h host.Host, handle string) error
 }
 
-// A Volume holds a Remote's Copies on its machine, and outlasts the enclosure.
+// A Volume stores a Remote's copies on the remote machine, and outlives the enclosure.
 type Volume struct {
-	// Place is the VolumePlace of the wall's Traits.
-	Place, Name string
+	// Place names the machine that has the volume, as the wall's Traits do.
+	Place string
+	Name  string
 }
 
-// A VolumeKeeper is a Keeper that may use Volumes. Its Discard leaves them.
+// A VolumeKeeper is a Wall that may use Volumes. Discarding an enclosure does not remove its volume.
 type VolumeKeeper interface {
-	// RemoveVolume ends any enclosure that has the volume, and removes it. One that is gone is no error.
+	// RemoveVolume removes any enclosure that uses the volume, and then the volume. It succeeds if the volume is
+	// already gone.
 	RemoveVolume(ctx context.Context, h host.Host, v Volume) error
 }

@@ -8,28 +8,32 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
-// ErrTraitsChanged is from a Start that has learnt that the wall's Traits were wrong. A start that asks for them again can work.
+// ErrTraitsChanged is returned by a Start that has found the wall's Traits to be wrong. The caller can ask for the
+// Traits again, and retry.
 var ErrTraitsChanged = errors.New("the wall needs another plan")
 
-// Traits are what must be known of a wall before it starts. The zero value is a wall that shares the host's kernel and files.
+// Traits are the properties of a wall that the caller must know before it starts the wall. The zero value describes a
+// wall that shares the host's kernel and files.
 type Traits struct {
-	// PullsImage says that the wall gets the image by itself, so paddock's cache is not needed.
+	// PullsImage is true if the wall pulls the image itself, so that paddock's image cache is not needed.
 	PullsImage bool
-	// EngineImages says that a name means the container engine's image if there is one, and only otherwise a registry's.
+	// EngineImages is true if an image name is looked up in the container engine first, and only then in a registry.
 	EngineImages bool
-	// OwnKernel says that the guest does not run on the host's kernel.
+	// OwnKernel is true if the guest does not run on the host's kernel.
 	OwnKernel bool
-	// Remote says that the enclosure is a [Remote]. The wall then brings the guest's program, and is lent none of the host's.
+	// Remote is true if the enclosure is a [Remote]. The wall then delivers the guest's binary itself, and none of the
+	// host's programs are mounted in it.
 	Remote bool
-	// VolumePlace, if set, names the machine on which a Remote's copies last from one start to the next. The wall is then a [VolumeKeeper].
+	// VolumePlace, if it is set, names the machine that keeps a Remote's copies in a [Volume] from one start to the
+	// next. The wall must then be able to remove volumes.
 	VolumePlace string
 }
 
-// CanLend reports whether the guest may be able to lay an overlay over the host's directories.
+// CanLend reports whether the guest may be able to mount an overlay on top of the host's directories.
 func (t Traits) CanLend() bool { return !t.OwnKernel && !t.Remote }
 
 // A Describer is a Wall whose Traits are not the zero value.
 type Describer interface {
-	// Traits changes nothing, and leaves it to Start to report what is wrong.
+	// Traits has no side effects and cannot fail. If something is wrong, Start reports it.
 	Traits(ctx context.Context, h host.Host, box store.Sandbox) Traits
 }

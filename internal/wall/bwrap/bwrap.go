@@ -1,8 +1,10 @@
-// Package bwrap is the wall made of Linux namespaces, for a host that allows them only to bubblewrap.
+// Package bwrap is the wall that is made of Linux namespaces, for a host that allows only bubblewrap to create them.
+// Start at [Wall.Start].
 //
-// Where bubblewrap can leave the guest its capabilities, the guest builds the sandbox, just as behind the native wall.
-// Otherwise bubblewrap builds the tree from the plan, and the guest checks it before anything runs. Such a guest
-// can neither capture traffic nor mount, so it ends the sandbox when a cover is missing.
+// If bubblewrap can let the guest keep its capabilities, the guest builds the sandbox just as it does behind the
+// native wall. Otherwise bubblewrap makes the mounts (plan_linux.go decides which, and args_linux.go turns them into
+// arguments), and the guest verifies them before anything runs. A guest without capabilities can neither capture
+// traffic nor mount, so it stops the sandbox if a cover goes missing.
 package bwrap
 
 // Wall starts the running binary as the guest, through the bwrap on PATH.

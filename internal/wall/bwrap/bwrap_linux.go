@@ -14,83 +14,96 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall/local"
 )
 
-// Start starts a guest: one with capabilities if it can be had.
-func (Wall) Start(ctx context.Context, site wall.Site) (wall.Enclosure, error) {
-	if site.Spec.Image != "" {
+// Start tries to start a guest with capabilities, and falls back to a guest without them.
+func (Wall) Start(ctx context.Context, opts wall.Site) (wall.Enclosure, error) {
+	if opts.Spec.Image != "" {
 		return nil, msg.WithHint(errors.New("the bwrap wall shows the host's system, and takes no image"), "leave out the image, or use --wall native or --wall docker")
 	}
-	path, err := site.Host.LookPath("bwrap")
+	path, err := opts.Host.LookPath("bwrap")
 	if err != nil {
 		return nil, msg.WithHint(fmt.Errorf("%w: bwrap is not on PATH", wall.ErrUnavailable), "install bubblewrap")
 	}
-	able := &profile{args: []string{"--dev-bind", "/", "/"}}
+	privileged := &command{args: []string{"--dev-bind", "/", "/"}}
 	for name := range local.Capabilities() {
-		able.add("--cap-add", name)
+		privileged.add("--cap-add", name)
 	}
-	e, err := able.launch(ctx, path, guest.Able)
+	e, err := privileged.launch(ctx, path, guest.Able)
 	switch {
 	case err == nil:
 		return e, nil
 	case ctx.Err() != nil:
 		return nil, err
 	case os.Geteuid() == 0:
-		// Only a guest that can mount keeps uid 0 from the kernel's settings.
+		// Root cannot fall back: only a guest that can mount is able to keep uid 0 away from the kernel's settings.
 		return nil, unavailable(err)
 	}
-	return startPowerless(ctx, path, site)
+	return startWithoutCapabilities(ctx, path, opts)
 }
 
-func startPowerless(ctx context.Context, path string, site wall.Site) (wall.Enclosure, error) {
-	setup, err := site.Setup()
+// startWithoutCapabilities has bubblewrap make the sandbox's mounts. If that fails, it works out whether the machine
+// or the mounts are at fault.
+func startWithoutCapabilities(ctx context.Context, path string, opts wall.Site) (wall.Enclosure, error) {
+	setup, err := opts.Setup()
 	if err != nil {
 		return nil, err
 	}
-	e, err := furnish(ctx, path, site, setup)
+	e, err := launchWithMounts(ctx, path, opts, setup)
 	if err == nil {
 		return e, nil
 	}
-	// The same profile with only the system in it tells a fault of the machine from one of the plan, which must not fall back.
+	// Try again with only the system directories. If that fails too, this machine cannot run the wall. If it works, the
+	// fault is in the sandbox's mounts, and the caller must not fall back to another wall.
+	bare, bareErr := launchWithMounts(ctx, path, opts, systemOnly(setup))
+	if _, refused := errors.AsType[launchError](bareErr); refused {
+		return nil, unavailable(bareErr)
+	}
+	if bareErr == nil {
+		bare.discard()
+	}
+	hint := "if a path was being changed just now, run the command again"
+	if opts.Spec.TmpSize > 0 {
+		hint += "; with a setuid bubblewrap, leave out --tmp-size"
+	}
+	return nil, msg.WithHint(err, cmp.Or(msg.Hint(err), hint))
+}
+
+// systemOnly returns a Setup with only the mounts that are needed to run a program, and with no covers.
+func systemOnly(setup protocol.Setup) protocol.Setup {
 	system := protocol.Setup{Hostname: setup.Hostname}
 	for _, m := range setup.Mounts {
-		if m.Covers = nil; m.Target == "/usr" || m.Target == "/nix/store" || m.Target == "/lib" || m.Target == "/lib64" {
+		switch m.Target {
+		case "/usr", "/nix/store", "/lib", "/lib64":
+			m.Covers = nil
 			system.Mounts = append(system.Mounts, m)
 		}
 	}
-	bare, bareErr := furnish(ctx, path, site, system)
-	if _, refused := errors.AsType[refusal](bareErr); refused {
-		return nil, unavailable(bareErr)
-	} else if bareErr == nil {
-		bare.discard()
-	}
-	next := "if a path was being changed just now, run the command again"
-	if site.Spec.TmpSize > 0 {
-		next += "; with a setuid bubblewrap, leave out --tmp-size"
-	}
-	return nil, msg.WithHint(err, cmp.Or(msg.Hint(err), next))
+	return system
 }
 
-func furnish(ctx context.Context, path string, site wall.Site, setup protocol.Setup) (*enclosure, error) {
+// launchWithMounts has bubblewrap make the mounts of setup, and start a guest without capabilities in them.
+func launchWithMounts(ctx context.Context, path string, opts wall.Site, setup protocol.Setup) (*enclosure, error) {
 	if setup.Nested {
-		return nil, msg.WithHint(errors.New("bubblewrap leaves its children no capabilities here, so --nested cannot work"), "leave it out, or "+mend)
+		return nil, msg.WithHint(errors.New("bubblewrap leaves its children no capabilities here, so --nested cannot work"), "leave it out, or "+nativeWallHint)
 	}
-	t, err := plan(setup.Mounts, site.Box.Dir)
+	plan, err := newMountPlan(setup.Mounts, opts.Box.Dir)
 	if err != nil {
 		return nil, err
 	}
-	p, err := t.profile(site.Spec.TmpSize > 0)
+	sized := opts.Spec.TmpSize > 0
+	p, err := plan.buildCommand(sized)
 	if err != nil {
 		return nil, err
 	}
 	p.add("--hostname", setup.Hostname, "--cap-drop", "ALL")
 	e, err := p.launch(ctx, path, guest.Powerless)
 	if err == nil {
-		e.notify = site.Notify
+		e.notify = opts.Notify
 	}
 	return e, err
 }
 
-// mend is the way to a guest with capabilities.
-const mend = "run paddock doctor, which says how to get the native wall"
+// nativeWallHint tells the user how to get a guest with capabilities.
+const nativeWallHint = "run paddock doctor, which says how to get the native wall"
 
 func unavailable(err error) error {
 	return msg.WithHint(fmt.Errorf("%w: %w", wall.ErrUnavailable, err), "allow bubblewrap its namespaces; on Ubuntu, load the AppArmor profile bwrap-userns-restrict")

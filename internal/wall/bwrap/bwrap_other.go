@@ -10,7 +10,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
-// Start fails: only Linux has bubblewrap.
+// Start always fails, because only Linux has bubblewrap.
 func (Wall) Start(context.Context, wall.Site) (wall.Enclosure, error) {
 	return nil, msg.WithHint(fmt.Errorf("%w: the bwrap wall needs Linux", wall.ErrUnavailable), "use --wall docker")
 }

@@ -22,70 +22,76 @@ import (
 )
 
 const (
-	// maxArgs is bubblewrap's limit of 9000, less those on its command line.
+	// maxArgs is bubblewrap's limit of 9000 arguments, less those that are passed on its command line.
 	maxArgs = 8990
-	// maxInfo bounds what is read of bubblewrap's account of the guest.
+	// maxInfo is the most that is read of the JSON in which bubblewrap reports the guest's process id.
 	maxInfo = 4096
-	// patience is how long bubblewrap may take. It reads the table of mounts anew for each that it makes.
-	patience = time.Minute
+	// launchTimeout is long because bubblewrap rereads the mount table for each mount that it makes.
+	launchTimeout = time.Minute
 )
 
-// A profile is bubblewrap's arguments, and the files that they name by descriptor. It is good for one launch.
-type profile struct {
+// A command holds bubblewrap's arguments, and the files that they refer to by descriptor. It can be launched only
+// once.
+type command struct {
 	args  []string
 	files []*os.File
-	// guestArgs follow the guest's mode.
+	// guestArgs are the guest's own arguments, which follow its mode.
 	guestArgs []string
-	err       error
+	// err is the first error from passFile or passData. It is reported when the command starts.
+	err error
 }
 
-func (p *profile) add(args ...string) { p.args = append(p.args, args...) }
+func (p *command) add(args ...string) { p.args = append(p.args, args...) }
 
-// pass takes over a file, and returns its descriptor in bubblewrap.
-func (p *profile) pass(file *os.File, err error) string {
+// passFile takes ownership of a file, and returns the descriptor number that it will have in bubblewrap. It accepts
+// the results of os.Open directly.
+func (p *command) passFile(file *os.File, err error) string {
 	if err != nil {
 		p.err = cmp.Or(p.err, err)
 		return ""
 	}
 	p.files = append(p.files, file)
-	return strconv.Itoa(local.FirstExtra + len(p.files) - 1)
+	return strconv.Itoa(local.FirstExtraFD + len(p.files) - 1)
 }
 
-// data returns a descriptor from which content can be read.
-func (p *profile) data(content []byte) string {
+// passData returns the number of a descriptor from which bubblewrap or the guest can read content.
+func (p *command) passData(content []byte) string {
 	fd, err := unix.MemfdCreate("paddock", unix.MFD_CLOEXEC)
 	if err != nil {
-		return p.pass(nil, err)
+		return p.passFile(nil, err)
 	}
 	file := os.NewFile(uintptr(fd), "data")
 	_, err = file.WriteAt(content, 0)
 	p.err = cmp.Or(p.err, err)
-	return p.pass(file, nil)
+	return p.passFile(file, nil)
 }
 
-// A refusal is bubblewrap's or the guest's own account of why the guest is not there.
-type refusal struct{ error }
+// A launchError means that bubblewrap ran, or the kernel refused to run it, and no guest came up. It holds the reason
+// that was given.
+type launchError struct{ error }
 
+// An enclosure is a guest that bubblewrap has started.
 type enclosure struct {
-	*local.Process // bubblewrap, which ends when the guest does
+	*local.Process // This process is bubblewrap, which exits when the guest does.
 	guest          *os.Process
-	// notify, if set, is told why a guest has ended by itself.
+	// notify tells the user why the guest exited by itself. It is set only for a guest without capabilities.
 	notify func(string)
 }
 
-// launch returns when the guest has said that it can work in its mode.
-func (p *profile) launch(ctx context.Context, path, mode string) (*enclosure, error) {
+// launch starts bubblewrap, and returns when the guest has confirmed that it can work in the given mode.
+func (p *command) launch(ctx context.Context, path, mode string) (*enclosure, error) {
 	info, infoEnd, err := os.Pipe()
 	if err != nil {
 		protocol.CloseFiles(p.files)
 		return nil, err
 	}
 	defer info.Close()
-	// With no reader left, as when paddock is killed, bubblewrap would die of its write, and its child would wait for it for ever.
-	p.pass(os.Open(fmt.Sprint("/proc/self/fd/", infoEnd.Fd())))
-	p.add("--info-fd", p.pass(infoEnd, nil), "--as-pid-1", "--new-session", "--chdir", "/",
+	// Give bubblewrap a read end of the pipe too. If paddock were killed and no reader were left, bubblewrap would die
+	// of SIGPIPE, and its child would wait for it forever.
+	p.passFile(os.Open(fmt.Sprint("/proc/self/fd/", infoEnd.Fd())))
+	p.add("--info-fd", p.passFile(infoEnd, nil), "--as-pid-1", "--new-session", "--chdir", "/",
 		"--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup")
-	// For anyone else bubblewrap makes a user namespace by itself, unless it is setuid and needs none.
+	// For other users, bubblewrap creates a user namespace without being asked, unless it is setuid and needs none.
 	if os.Geteuid() == 0 {
 		p.add("--unshare-user")
 	}
@@ -94,58 +100,61 @@ func (p *profile) launch(ctx context.Context, path, mode string) (*enclosure, er
 		return nil, err
 	}
 	e := &enclosure{Process: process}
-	waiting, cancel := context.WithTimeout(ctx, patience)
+	launchCtx, cancel := context.WithTimeout(ctx, launchTimeout)
 	defer cancel()
-	stop := context.AfterFunc(waiting, func() { info.Close(); e.Link().Stream.Close() })
+	stop := context.AfterFunc(launchCtx, func() { info.Close(); e.Link().Stream.Close() })
 
 	var child struct {
 		PID int `json:"child-pid"`
 	}
 	if err = json.NewDecoder(io.LimitReader(info, maxInfo)).Decode(&child); err == nil && child.PID > 1 {
-		// From here on the guest is held by a descriptor, so that its id cannot come to mean another process.
+		// FindProcess opens a pidfd, so a later kill cannot hit another process that has reused the id.
 		e.guest, _ = os.FindProcess(child.PID)
 	}
+	// The guest writes one byte when it is ready.
 	_, err = io.ReadFull(e.Link().Stream, make([]byte, 1))
-	if stop() && err == nil && e.guest != nil {
+	inTime := stop()
+	if inTime && err == nil && e.guest != nil {
 		return e, nil
 	}
 	defer e.discard()
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	return nil, refusal{errors.New(cmp.Or(e.LastWords(), "bwrap started no guest, and did not say why"))}
+	return nil, launchError{errors.New(cmp.Or(e.StderrLine(), "bwrap started no guest, and did not say why"))}
 }
 
-func (p *profile) start(path, mode string) (*local.Process, error) {
+// start runs bubblewrap, and closes this process's copies of the passed files.
+func (p *command) start(path, mode string) (*local.Process, error) {
 	defer func() { protocol.CloseFiles(p.files) }()
 	if len(p.args) > maxArgs {
 		return nil, msg.WithHint(fmt.Errorf("the sandbox needs %d arguments to bubblewrap, which takes %d", len(p.args), maxArgs),
-			"guard a directory in place of its files, or "+mend)
+			"guard a directory in place of its files, or "+nativeWallHint)
 	}
-	// The binary is started by descriptor, as its path may lie where a sandbox can write.
-	self := "/proc/self/fd/" + p.pass(os.Open("/proc/self/exe"))
-	args := p.data([]byte(strings.Join(p.args, "\x00") + "\x00"))
+	// The guest is started by descriptor, because the binary's path may be in a directory that a sandbox can write to.
+	self := "/proc/self/fd/" + p.passFile(os.Open("/proc/self/exe"))
+	args := p.passData([]byte(strings.Join(p.args, "\x00") + "\x00"))
 	if p.err != nil {
 		return nil, fmt.Errorf("preparing bubblewrap's files: %w", p.err)
 	}
 	argv := append([]string{"bwrap", "--args", args, self, guest.Name, mode}, p.guestArgs...)
 	process, err := local.Start(path, argv, p.files, syscall.SysProcAttr{})
 	if _, refused := errors.AsType[local.ForkError](err); refused {
-		err = refusal{fmt.Errorf("starting %s: %w", path, err)}
+		err = launchError{fmt.Errorf("starting %s: %w", path, err)}
 	}
 	return process, err
 }
 
-// PID is the guest's process id on the host.
+// PID returns the guest's process id on the host.
 func (e *enclosure) PID() int { return e.guest.Pid }
 
-const afterEnd = "start the sandbox again, or " + mend
+const restartHint = "start the sandbox again, or " + nativeWallHint
 
-// Explain gives the reason for which a guest with no capabilities has ended the sandbox.
+// Explain adds the reason why a guest without capabilities stopped the sandbox.
 func (e *enclosure) Explain(err error) error {
 	if e.notify != nil && errors.Is(err, protocol.ErrLost) {
-		if words := e.LastWords(); words != "" {
-			return msg.WithHint(fmt.Errorf("%w: %s", protocol.ErrLost, words), afterEnd)
+		if reason := e.StderrLine(); reason != "" {
+			return msg.WithHint(fmt.Errorf("%w: %s", protocol.ErrLost, reason), restartHint)
 		}
 	}
 	return e.Process.Explain(err)
@@ -156,22 +165,22 @@ func (e *enclosure) Destroy(wait bool) error {
 	if errors.Is(err, os.ErrProcessDone) {
 		err = nil
 	}
-	// A guest that did not answer at the end, which is when one waits, may have left a reason.
+	// The caller waits when the guest did not answer at shutdown. Such a guest may have printed a reason.
 	if wait && e.notify != nil {
-		if words := e.LastWords(); words != "" {
-			e.notify("the sandbox has stopped: " + words + "\n  " + afterEnd)
+		if reason := e.StderrLine(); reason != "" {
+			e.notify("the sandbox has stopped: " + reason + "\n  " + restartHint)
 		}
 	}
 	e.Reap(wait)
 	return errors.Join(err, e.guest.Release())
 }
 
-// discard ends a launch that nobody will use.
+// discard cleans up after a launch whose guest will not be used.
 func (e *enclosure) discard() {
 	e.Link().Stream.Close()
 	e.Link().Files.Close()
 	if e.guest != nil {
-		_ = e.Destroy(true) // it ends with its link in any case
+		_ = e.Destroy(true) // The guest exits in any case, as its link is closed.
 	} else {
 		_ = e.Process.Destroy(true)
 	}

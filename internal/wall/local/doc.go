@@ -1,2 +1,3 @@
-// Package local starts a guest that descends from this process and has a link of two sockets, for the walls made of namespaces.
+// Package local starts a guest as a descendant of this process, linked to it by two sockets. It holds the code that
+// the native and bwrap walls share. Start at [Start].
 package local

@@ -17,13 +17,14 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
-// FirstExtra is the descriptor of the first of the extra files.
-const FirstExtra = 5
+// FirstExtraFD is the descriptor at which the child finds the first of the extra files that are passed to Start.
+const FirstExtraFD = 5
 
-// maxLastWords bounds what is read of a guest's own error output.
-const maxLastWords = 512
+// maxStderr is the most that is read of the guest's standard error.
+const maxStderr = 512
 
-// Capabilities are what a guest needs to build a sandbox. They count only in its own namespaces.
+// Capabilities returns the capabilities that a guest needs to build a sandbox, by name. They apply only in the guest's
+// own namespaces.
 func Capabilities() map[string]uintptr {
 	return map[string]uintptr{
 		"CAP_SYS_ADMIN": unix.CAP_SYS_ADMIN, "CAP_NET_ADMIN": unix.CAP_NET_ADMIN, "CAP_NET_BIND_SERVICE": unix.CAP_NET_BIND_SERVICE,
@@ -31,21 +32,22 @@ func Capabilities() map[string]uintptr {
 	}
 }
 
-// A ForkError is the kernel's refusal to start the program.
+// A ForkError means that the kernel refused to start the program.
 type ForkError struct{ error }
 
 func (e ForkError) Unwrap() error { return e.error }
 
-// Process is the guest, or a program that starts it. It is a wall.Enclosure for the first.
+// A Process is either the guest or a program that starts the guest. In the first case it is a complete wall.Enclosure.
 type Process struct {
 	conn   protocol.Conn
 	pid    int
 	stderr *os.File
 }
 
-// Start starts a program in a session of its own, with none of the user's environment or streams.
+// Start starts a program in a new session, without the user's environment or standard streams. The link is on the
+// program's descriptors 3 and 4.
 func Start(path string, argv []string, extra []*os.File, sys syscall.SysProcAttr) (*Process, error) {
-	var ours, theirs [3]int // the guest's stderr, and the two parts of the link
+	var ours, theirs [3]int // The three socket pairs are the guest's standard error, and the two parts of the link.
 	for i, kind := range []int{unix.SOCK_STREAM, unix.SOCK_STREAM, unix.SOCK_SEQPACKET} {
 		pair, err := unix.Socketpair(unix.AF_UNIX, kind|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 		if err != nil {
@@ -61,7 +63,7 @@ func Start(path string, argv []string, extra []*os.File, sys syscall.SysProcAttr
 		files = append(files, file.Fd())
 	}
 	sys.Setsid = true
-	// The guest needs few threads on any machine.
+	// The guest needs only a few threads, however many CPUs the machine has.
 	pid, err := syscall.ForkExec(path, argv, &syscall.ProcAttr{Dir: "/", Env: []string{"GOMAXPROCS=2"}, Files: files, Sys: &sys})
 	if err != nil {
 		closeAll(ours[:])
@@ -80,43 +82,45 @@ func closeAll(fds []int) {
 	}
 }
 
-// Link returns the host's end.
+// Link returns the host's end of the link.
 func (p *Process) Link() protocol.Conn { return p.conn }
 
-// PID is the process's id on the host.
+// PID returns the process's id on the host.
 func (p *Process) PID() int { return p.pid }
 
-// LastWords returns, once, the escaped first line of what a process that has ended wrote.
-func (p *Process) LastWords() string {
+// StderrLine returns the first line that a process wrote before it exited, escaped. It consumes the output, so only
+// the first call returns it.
+func (p *Process) StderrLine() string {
 	_ = p.stderr.SetReadDeadline(time.Now().Add(100 * time.Millisecond))
-	words, _ := io.ReadAll(io.LimitReader(p.stderr, maxLastWords))
-	line, _, _ := strings.Cut(string(words), "\n")
+	output, _ := io.ReadAll(io.LimitReader(p.stderr, maxStderr))
+	line, _, _ := strings.Cut(string(output), "\n")
 	return msg.Escape(line)
 }
 
-// Explain adds the guest's last words to a lost link.
+// Explain marks an unsupported kernel as wall.ErrUnavailable, and adds the guest's error output to a lost link.
 func (p *Process) Explain(err error) error {
 	switch {
 	case errors.Is(err, protocol.ErrUnsupported):
 		return fmt.Errorf("%w: %w", wall.ErrUnavailable, err)
 	case errors.Is(err, protocol.ErrLost):
-		if words := p.LastWords(); words != "" {
-			err = fmt.Errorf("%w; the guest said: %s", err, words)
+		if output := p.StderrLine(); output != "" {
+			err = fmt.Errorf("%w; the guest said: %s", err, output)
 		}
 		return msg.WithHint(err, "if nobody killed "+guest.Name+", look for a lack of memory in the kernel's log")
 	}
 	return err
 }
 
-// Destroy kills by id, which cannot pass to another process before this one is reaped, here.
-// It kills the group: a child that bubblewrap has just made would wait for its parent for ever.
+// Destroy kills the process group. It kills the whole group because a child that bubblewrap has just forked would
+// otherwise wait for its parent forever. Killing by id is safe, as the kernel cannot reuse the id until Reap has run.
 func (p *Process) Destroy(wait bool) error {
 	err := unix.Kill(-p.pid, unix.SIGKILL)
 	p.Reap(wait)
 	return err
 }
 
-// Reap lets go of a process that is ending. Waiting takes long, as a guest's end includes the kernel's clearing of the namespaces.
+// Reap collects a process that is exiting, in the background unless wait is true. Waiting is slow, because a guest's
+// exit includes the kernel's teardown of its namespaces.
 func (p *Process) Reap(wait bool) {
 	p.stderr.Close()
 	reap := func() {

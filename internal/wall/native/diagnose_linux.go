@@ -13,9 +13,9 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
-// diagnose adds the likely cause and its fix to a refusal of namespaces.
+// diagnose takes an error from creating namespaces, and adds the likely cause and how to fix it.
 func diagnose(err error) error {
-	fix, cause := restriction(err, func(path string) string {
+	fix, cause := findRestriction(err, func(path string) string {
 		content, _ := os.ReadFile(path)
 		return strings.TrimSpace(string(content))
 	})
@@ -25,14 +25,18 @@ func diagnose(err error) error {
 	return msg.WithHint(fmt.Errorf("%w: %w (%w)", wall.ErrUnavailable, err, cause), fix)
 }
 
-// restriction works from the error and from read, which returns a file's content, or "" if there is none.
-func restriction(err error, read func(path string) string) (fix string, cause error) {
+// findRestriction works out why the machine refuses namespaces, from the error and the kernel's settings. The read
+// function returns a file's content, or "" if the file does not exist.
+func findRestriction(err error, read func(path string) string) (fix string, cause error) {
 	for _, kind := range []string{"user", "mnt", "pid", "net", "ipc", "uts", "cgroup"} {
 		if setting := "max_" + kind + "_namespaces"; read("/proc/sys/user/"+setting) == "0" {
 			return "allow them with: sudo sysctl user." + setting + "=15000", errors.New("user." + setting + " is 0")
 		}
 	}
 	filtered := strings.Contains(read("/proc/self/status"), "Seccomp:\t2")
+	// A container sees its host's AppArmor setting, so the setting alone proves nothing. A container's seccomp filter
+	// refuses to create the namespaces, whereas AppArmor creates them without capabilities.
+	mayBeAppArmor := !filtered || errors.Is(err, protocol.ErrPowerless)
 	switch {
 	case errors.Is(err, unix.ENOSPC):
 		return "end other sandboxes, or raise user.max_user_namespaces with sysctl", errors.New("a limit on their number is reached")
@@ -40,9 +44,8 @@ func restriction(err error, read func(path string) string) (fix string, cause er
 		return "use a kernel with CONFIG_USER_NS", errors.New("it was built without them")
 	case read("/proc/sys/kernel/unprivileged_userns_clone") == "0":
 		return "allow them with: sudo sysctl kernel.unprivileged_userns_clone=1", errors.New("kernel.unprivileged_userns_clone is 0")
-	// A container sees its host's setting. Its filter refuses the namespaces, whereas AppArmor leaves them powerless.
-	case read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1" && (!filtered || errors.Is(err, protocol.ErrPowerless)):
-		self, _ := os.Executable() // it needs only /proc, which has just been read
+	case read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1" && mayBeAppArmor:
+		self, _ := os.Executable() // This needs only /proc, which has just been read.
 		return appArmorFix(self), errors.New("AppArmor restricts user namespaces")
 	case filtered:
 		return "run paddock outside it, or start the container with --security-opt seccomp=unconfined " +

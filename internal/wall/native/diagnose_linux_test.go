@@ -24,7 +24,7 @@ func TestRestrictionNamesTheCause(t *testing.T) {
 		{unix.EPERM, "/proc/self/status", "Name:\tpaddock\nSeccomp:\t2\n", "seccomp=unconfined"},
 		{unix.EPERM, "/proc/self/status", "Name:\tpaddock\nSeccomp:\t0\n", "administrator"},
 	} {
-		fix, _ := restriction(c.err, func(path string) string { return map[string]string{c.path: c.content}[path] })
+		fix, _ := findRestriction(c.err, func(path string) string { return map[string]string{c.path: c.content}[path] })
 		if !strings.Contains(fix, c.want) {
 			t.Errorf("with %s = %q the fix is %q, want one with %q", c.path, c.content, fix, c.want)
 		}

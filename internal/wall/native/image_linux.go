@@ -8,61 +8,63 @@ import (
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/image"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
-// layersDir, in a sandbox's directory, has a writable layer for each image that it has run on.
-// A layer fits only the image that it was made over.
+// layersDir is the subdirectory of a sandbox's directory that holds one writable layer for each image that the sandbox
+// has run on. A layer is valid only on top of the image that it was created for.
 const layersDir = "layers"
 
-const layerTaken = "another run of this sandbox has its writable layer, so here the image is read-only\n" +
+const layerBusyNotice = "another run of this sandbox has its writable layer, so here the image is read-only\n" +
 	"  to share the layer, use paddock up and paddock exec"
 
-// A system is an image and a sandbox's layer over it.
-type system struct {
+// An imageRoot is a root file system that consists of an image and the sandbox's writable layer on top of it.
+type imageRoot struct {
 	image *image.Image
 	root  layout.Root
-	// layer is locked by the one instance that writes to it: the kernel lets two overlays share it, and both then corrupt it.
+	// layer is the layer's directory, which the one run that writes to it keeps locked. The kernel would let two
+	// overlays share the directory, and they would corrupt it.
 	layer *os.File
 }
 
-func openSystem(ctx context.Context, site wall.Site) (*system, error) {
-	img, err := image.Cache{Host: site.Host, Store: site.Store, Notify: site.Notify}.ForSandbox(ctx, site.Box, site.Spec.Image)
+// openImageRoot opens the sandbox's image and locks its layer. If another run holds the lock, the root is read-only.
+func openImageRoot(ctx context.Context, opts wall.Site) (*imageRoot, error) {
+	img, err := image.Cache{Host: opts.Host, Store: opts.Store, Notify: opts.Notify}.ForSandbox(ctx, opts.Box, opts.Spec.Image)
 	if err != nil {
 		return nil, err
 	}
-	dir := filepath.Join(site.Box.Dir, layersDir, strings.TrimPrefix(img.ID, "sha256:"))
-	s := &system{image: img, root: layout.Root{Dir: img.Root, Layer: dir, Env: img.Config.Env}}
+	dir := filepath.Join(opts.Box.Dir, layersDir, strings.TrimPrefix(img.ID, "sha256:"))
+	s := &imageRoot{image: img, root: layout.Root{Dir: img.Root, Layer: dir, Env: img.Config.Env}}
 	if err = os.MkdirAll(dir, 0o700); err == nil {
 		s.layer, err = os.Open(dir)
 	}
 	if err == nil {
-		err = unix.Flock(int(s.layer.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		err = safefs.LockFile(s.layer, safefs.Exclusive|safefs.NoWait)
 	}
-	if s.root.ReadOnly = errors.Is(err, unix.EWOULDBLOCK); s.root.ReadOnly {
-		site.Notify(layerTaken)
+	if errors.Is(err, safefs.ErrLocked) {
+		s.root.ReadOnly = true
+		opts.Notify(layerBusyNotice)
 	} else if err != nil {
 		s.close()
-		return nil, msg.WithHint(fmt.Errorf("opening the sandbox's writable layer: %w", err), "check that "+site.Box.Dir+" is yours, and that its disk has room")
+		return nil, msg.WithHint(fmt.Errorf("opening the sandbox's writable layer: %w", err), "check that "+opts.Box.Dir+" is yours, and that its disk has room")
 	}
 	return s, nil
 }
 
-func (s *system) close() {
+func (s *imageRoot) close() {
 	s.layer.Close()
 	s.image.Close()
 }
 
-// Adapt builds the tree on the image, if there is one.
+// Adapt makes the image the guest's root file system, if the sandbox has an image.
 func (e *enclosure) Adapt(setup protocol.Setup) (protocol.Setup, error) {
-	if e.system != nil {
-		setup.Root, setup.Powers = &e.system.root, protocol.Pretended
+	if e.imageRoot != nil {
+		setup.Root, setup.Powers = &e.imageRoot.root, protocol.Pretended
 	}
 	return setup, nil
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
-// Start fails: only Linux has namespaces.
+// Start always fails, because only Linux has namespaces.
 func (Wall) Start(context.Context, wall.Site) (wall.Enclosure, error) {
 	return nil, msg.WithHint(fmt.Errorf("%w: the native wall needs Linux", wall.ErrUnavailable), "run paddock in a Linux virtual machine")
 }

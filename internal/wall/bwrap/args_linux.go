@@ -1,0 +1,119 @@
+package bwrap
+
+import (
+	"encoding/json"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
+	"github.com/paddock-sandbox/paddock/internal/guest/rootfs"
+)
+
+// The sandbox keeps running when the host replaces resolvConf, which a VPN does often. That is safe because the file
+// holds no secret, and a guest without capabilities has no DNS.
+const resolvConf = "/etc/resolv.conf"
+
+// buildCommand returns the arguments that make the planned mounts. It also passes the guest a list of the mounts to
+// verify. The size of a tmpfs is given only if sized is true, because a setuid bubblewrap refuses --size.
+func (plan *mountPlan) buildCommand(sized bool) (*command, error) {
+	p := &command{}
+	expected := plan.addPins(p)
+	p.add("--proc", "/proc", "--dev", "/dev")
+	// Bubblewrap cannot mount a new sysfs, and most of the host's sysfs reveals details of the host. These directories
+	// are shown because language runtimes size their pools by them.
+	for _, dir := range []string{"/sys/devices/system/cpu", "/sys/devices/system/node", "/sys/kernel/mm/transparent_hugepage"} {
+		p.add("--ro-bind-try", dir, dir)
+	}
+	readOnlyTargets := []string{"/dev", "/"}
+	for _, target := range slices.Sorted(maps.Keys(plan.entries)) {
+		m, parent := plan.entries[target], plan.parentOf(target)
+		switch m.Kind {
+		case layout.Symlink:
+			p.add("--symlink", m.Source, target)
+			continue
+		case layout.Bind:
+			p.add(bindFlag(m.Writable, "--bind", "--ro-bind"), m.Source, target)
+		case layout.File:
+			p.add("--perms", octal(m.Mode, 0o644), bindFlag(m.Writable, "--bind-data", "--ro-bind-data"), p.passData(m.Data), target)
+		case layout.Tmpfs:
+			if sized && m.Size > 0 {
+				p.add("--size", strconv.FormatInt(m.Size, 10))
+			}
+			p.add("--perms", octal(m.Mode, 0o755), "--tmpfs", target)
+			m.Writable = !m.remountReadOnly
+			if m.remountReadOnly {
+				readOnlyTargets = append(readOnlyTargets, target)
+			}
+		}
+		// A file that is mounted over one of the host's files hides it, so the sandbox must stop if that mount is lost.
+		readOnlyFileBind := m.Kind == layout.Bind && m.source.Type != unix.S_IFDIR && !m.Writable
+		substitute := m.Kind == layout.File || (readOnlyFileBind && !parent.Private)
+		hidesHostFile := substitute && parent.Kind == layout.Bind && target != resolvConf
+		expected = append(expected, rootfs.Expected{
+			Path: []byte(target), Dev: m.source.Dev, Ino: m.source.Ino, Writable: m.Writable, Sockets: m.Sockets, Guard: m.guard,
+			Kept: m.required || hidesHostFile,
+		})
+	}
+	for _, target := range readOnlyTargets {
+		p.add("--remount-ro", target)
+	}
+	list, err := json.Marshal(expected)
+	if err != nil {
+		protocol.CloseFiles(p.files)
+		return nil, err
+	}
+	p.guestArgs = []string{p.passData(list)}
+	return p, nil
+}
+
+// addPins prevents the renaming of the directories above each entry in a writable bind mount, by making each of them a
+// mount point. As in package rootfs, those mounts go on a second, read-only copy of the bind mount, so that files can
+// still be moved between the directories. The copy is under /proc, whose mount later hides it.
+//
+// The pins also stop this sandbox from changing those paths while bubblewrap builds another sandbox on them.
+func (plan *mountPlan) addPins(p *command) (expected []rootfs.Expected) {
+	pins := maps.Clone(plan.pins)
+	for target := range plan.entries {
+		pins[path.Dir(target)] = true
+	}
+	byBind := map[string][]string{}
+	for dir := range pins {
+		// Asking about a child of dir finds the entry at dir itself too.
+		parent := plan.parentOf(dir + "/name")
+		for ; parent.Kind == layout.Bind && parent.Writable && dir != parent.Target; dir = path.Dir(dir) {
+			byBind[parent.Target] = append(byBind[parent.Target], dir)
+		}
+	}
+	for i, target := range slices.Sorted(maps.Keys(byBind)) {
+		hidden := "/proc/" + strconv.Itoa(i)
+		p.add("--ro-bind", plan.entries[target].Source, hidden)
+		expected = append(expected, rootfs.Expected{Path: []byte(target), Hidden: []byte(hidden)})
+		slices.Sort(byBind[target])
+		// Children are pinned first, because each pin hides what is below it.
+		for _, dir := range slices.Backward(slices.Compact(byBind[target])) {
+			at := hidden + dir[len(target):]
+			p.add("--tmpfs", at)
+			expected = append(expected, rootfs.Expected{Path: []byte(dir), Hidden: []byte(at), Guard: layout.Pin})
+		}
+	}
+	return expected
+}
+
+// bindFlag returns the option for a writable or a read-only mount.
+func bindFlag(writable bool, writableFlag, readOnlyFlag string) string {
+	if writable {
+		return writableFlag
+	}
+	return readOnlyFlag
+}
+
+// octal formats mode for --perms, or fallback if the mount has no mode.
+func octal(mode, fallback fs.FileMode) string {
+	return strconv.FormatUint(uint64(rootfs.Permissions(mode, fallback)), 8)
+}

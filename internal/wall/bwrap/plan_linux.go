@@ -1,0 +1,266 @@
+package bwrap
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
+	"github.com/paddock-sandbox/paddock/internal/guest/rootfs"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+)
+
+// A mountEntry is one mount or symlink that bubblewrap will make.
+type mountEntry struct {
+	layout.Mount
+	// source identifies the file that a bind mount shows.
+	source rootfs.Found
+	guard  layout.Guard
+	// required marks a guard without which the sandbox must stop. A guard in a private bind mount is not required, as
+	// none of the user's files are beneath it.
+	required bool
+	// remountReadOnly marks a tmpfs that becomes read-only once its contents are mounted.
+	remountReadOnly bool
+}
+
+// A mountPlan is a sandbox's layout, translated to what bubblewrap can do. Bubblewrap follows symlinks, and creates
+// any target that is missing. So the plan first inspects each target that lies in one of the host's directories,
+// without following symlinks.
+type mountPlan struct {
+	// entries maps each target to what is mounted there.
+	entries map[string]mountEntry
+	// pins holds the directories that must not be renamed.
+	pins map[string]bool
+	// emptyFile and emptyDir are the host paths that masks show.
+	emptyFile, emptyDir string
+	// overSymlinks holds the files whose target is a symlink in a read-only directory. They are planned last.
+	overSymlinks []mountEntry
+}
+
+// newMountPlan plans the given mounts and their covers. It writes only to private bind mounts, and to dir, which no
+// sandbox can see.
+func newMountPlan(mounts []layout.Mount, dir string) (*mountPlan, error) {
+	dir, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return nil, err
+	}
+	plan := &mountPlan{entries: map[string]mountEntry{}, pins: map[string]bool{}, emptyFile: dir + "/empty/file", emptyDir: dir + "/empty/dir"}
+	if err := errors.Join(os.MkdirAll(plan.emptyDir, 0o755), os.WriteFile(plan.emptyFile, nil, 0o644)); err != nil { //nolint:gosec // it is empty
+		return nil, err
+	}
+	for _, m := range rootfs.Ordered(mounts) {
+		if err := plan.add(mountEntry{Mount: m}); err != nil {
+			if m.Optional {
+				continue
+			}
+			return nil, fmt.Errorf("placing %s in the sandbox: %w", m.Target, err)
+		}
+		for _, c := range strongestCovers(m.Covers) {
+			if err := plan.addCover(m, c); err != nil {
+				return nil, fmt.Errorf("guarding %s: %w", path.Join(m.Target, c.Path), err)
+			}
+		}
+	}
+	for _, p := range plan.overSymlinks {
+		if err := plan.replaceLink(p); err != nil {
+			return nil, fmt.Errorf("placing %s in the sandbox: %w", p.Target, err)
+		}
+	}
+	return plan, nil
+}
+
+// strongestCovers returns the strongest cover on each path, with parents before their children.
+func strongestCovers(covers []layout.Cover) []layout.Cover {
+	strongestFirst := []layout.Guard{layout.Mask, layout.Protect, layout.Pin}
+	covers = slices.Clone(covers)
+	slices.SortFunc(covers, func(a, b layout.Cover) int {
+		return cmp.Or(strings.Compare(a.Path, b.Path), slices.Index(strongestFirst, a.Guard)-slices.Index(strongestFirst, b.Guard))
+	})
+	return slices.CompactFunc(covers, func(a, b layout.Cover) bool { return a.Path == b.Path })
+}
+
+// parentOf returns the deepest entry above target, or the zero entry if there is only the root.
+func (plan *mountPlan) parentOf(target string) mountEntry {
+	for dir := path.Dir(target); dir != "/"; dir = path.Dir(dir) {
+		if p, ok := plan.entries[dir]; ok {
+			return p
+		}
+	}
+	return mountEntry{}
+}
+
+// hostPath returns the host's path for a target that lies inside the bind mount p.
+func (p mountEntry) hostPath(target string) string {
+	return p.Source + strings.TrimPrefix(target, p.Target)
+}
+
+// put adds an entry, and removes the entries and pins that it would hide.
+func (plan *mountPlan) put(p mountEntry) {
+	hidden := func(target string) bool { return host.Within(p.Target, target) }
+	maps.DeleteFunc(plan.entries, func(target string, _ mountEntry) bool { return hidden(target) })
+	maps.DeleteFunc(plan.pins, func(target string, _ bool) bool { return hidden(target) })
+	plan.entries[p.Target] = p
+}
+
+// add plans one mount, after checking its source and its target.
+func (plan *mountPlan) add(p mountEntry) (err error) {
+	if p.Kind == layout.Bind {
+		p.source, err = rootfs.Look(p.Source)
+		if err == nil && p.source.Type == unix.S_IFLNK {
+			err = unix.ELOOP
+		}
+		if err != nil {
+			return &fs.PathError{Op: "open", Path: p.Source, Err: err}
+		}
+	}
+	parent := plan.parentOf(p.Target)
+	switch parent.Kind {
+	case layout.Symlink, layout.File:
+		return fmt.Errorf("%s is in the way", parent.Target)
+	case layout.Bind:
+		if addNow, err := plan.prepareTarget(parent, p); !addNow {
+			return err
+		}
+	}
+	// An entry that replaces a mask now hides the masked file, so it takes over the mask's guard.
+	if plan.entries[p.Target].guard == layout.Mask {
+		p.guard, p.required = layout.Mask, plan.entries[p.Target].required
+	}
+	plan.put(p)
+	return nil
+}
+
+// prepareTarget handles an entry p whose target lies inside the bind mount parent, and reports whether the caller
+// should add p now. If so, bubblewrap will not have to create anything in the host's directories.
+func (plan *mountPlan) prepareTarget(parent, p mountEntry) (addNow bool, err error) {
+	isDir := p.Kind == layout.Tmpfs || p.source.Type == unix.S_IFDIR
+	found, err := rootfs.Look(parent.hostPath(p.Target))
+	isLink := err == nil && found.Type == unix.S_IFLNK
+	switch {
+	case p.Kind == layout.Symlink && isLink && found.Link == p.Source:
+		// The symlink is already there.
+		return false, nil
+	case p.Kind != layout.Symlink && err == nil && !isLink && isDir == (found.Type == unix.S_IFDIR):
+		// There is a mount point of the right type.
+		return true, nil
+	case parent.Private:
+		// The directory belongs to the sandbox, so the target can be created in it.
+		inner := p.Mount
+		inner.Target = strings.TrimPrefix(p.Target, parent.Target)
+		err := rootfs.MakeRoom(parent.Source, inner, isDir)
+		return err == nil && p.Kind != layout.Symlink, err
+	case isLink && !isDir && p.Kind != layout.Symlink && !parent.Writable:
+		plan.overSymlinks = append(plan.overSymlinks, p)
+		return false, nil
+	case !errors.Is(err, unix.ENOENT):
+		return false, cmp.Or(err, errors.New("something else is in the way"))
+	case parent.Writable || p.Optional:
+		return false, rootfs.NoPlace(parent.Mount)
+	}
+	err = plan.expandDir(parent, p.Target)
+	return err == nil, err
+}
+
+// replaceLink plans a file whose target is a symlink. If the symlink leads into one of the sandbox's own directories,
+// the file is mounted there. This way /etc/resolv.conf, which is a symlink into /run on many systems, does not cost
+// one mount for each entry of /etc.
+func (plan *mountPlan) replaceLink(p mountEntry) error {
+	parent := plan.parentOf(p.Target)
+	// The directory may already have been expanded for another entry.
+	if parent.Kind != layout.Bind {
+		plan.put(p)
+		return nil
+	}
+	found, err := rootfs.Look(parent.hostPath(p.Target))
+	if err != nil {
+		return err
+	}
+	end := path.Clean(found.Link)
+	if !path.IsAbs(end) {
+		end = path.Join(path.Dir(p.Target), end)
+	}
+	if _, taken := plan.entries[end]; !taken && plan.parentOf(end).Kind == layout.Tmpfs {
+		p.Target = end
+	} else if err := plan.expandDir(parent, p.Target); err != nil {
+		return err
+	}
+	plan.put(p)
+	return nil
+}
+
+// expandDir makes room for target inside a read-only bind mount. It replaces the deepest existing directory above
+// target with a tmpfs, and mounts each of that directory's entries in the tmpfs.
+func (plan *mountPlan) expandDir(parent mountEntry, target string) error {
+	dir := path.Dir(target)
+	entries, err := os.ReadDir(parent.hostPath(dir))
+	for errors.Is(err, fs.ErrNotExist) && dir != parent.Target {
+		dir = path.Dir(dir)
+		entries, err = os.ReadDir(parent.hostPath(dir))
+	}
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		at := path.Join(dir, entry.Name())
+		p := mountEntry{Mount: layout.Mount{Kind: layout.Bind, Source: parent.hostPath(at), Target: at}}
+		if _, taken := plan.entries[at]; taken {
+			continue
+		}
+		if p.source, err = rootfs.Look(p.Source); err != nil {
+			return err
+		}
+		if p.source.Type == unix.S_IFLNK {
+			p.Kind, p.Source = layout.Symlink, p.source.Link
+		}
+		plan.entries[at] = p
+	}
+	plan.entries[dir] = mountEntry{Mount: layout.Mount{Kind: layout.Tmpfs, Target: dir}, remountReadOnly: true}
+	return nil
+}
+
+// addCover plans the mount or the pin that enforces one cover of m.
+func (plan *mountPlan) addCover(m layout.Mount, c layout.Cover) error {
+	target := path.Join(m.Target, c.Path)
+	parent := plan.parentOf(target)
+	alreadyHidden := parent.guard == layout.Mask && parent.Target != m.Target
+	alreadyReadOnly := c.Guard != layout.Mask && !parent.Writable
+	if alreadyHidden || alreadyReadOnly {
+		return nil
+	}
+	p := mountEntry{Mount: layout.Mount{Kind: layout.Bind, Source: path.Join(m.Source, c.Path), Target: target}, guard: c.Guard, required: !m.Private}
+	found, err := rootfs.Look(p.Source)
+	switch {
+	case err != nil:
+		return msg.WithHint(err, "if the path was being changed just now, run the command again")
+	case found.Type == unix.S_IFLNK && c.Guard == layout.Mask:
+		return nil // The symlink's target has its own mask, or is not in the sandbox.
+	case found.Type == unix.S_IFLNK:
+		return msg.WithHint(unix.ELOOP, "if the path was being changed just now, run the command again")
+	case c.Guard == layout.Pin:
+		plan.pins[target] = true
+		return nil
+	case c.Guard == layout.Mask:
+		p.Source = plan.emptyFile
+		if found.Type == unix.S_IFDIR {
+			p.Source = plan.emptyDir
+		}
+		if found, err = rootfs.Look(p.Source); err != nil {
+			return err
+		}
+	case c.Guard != layout.Protect:
+		return errors.New("unknown guard")
+	}
+	p.source = found
+	plan.entries[target] = p
+	return nil
+}
