@@ -1,7 +1,8 @@
 // Package agent knows how to start each coding agent in a sandbox.
 //
-// An agent is a row of the table in profiles.go. Profile.Needs says what it adds to a Spec, and
-// Furnish and Command turn the finished Spec into mounts and a command. None knows one agent from another.
+// Each agent is a [Profile] in the table in profiles.go, and that table is the place to add one. The other files
+// interpret a Profile, and treat all agents alike: agent.go works out what an agent adds to a Spec, and launch.go turns
+// the finished Spec into a command and mounts.
 package agent
 
 import (
@@ -18,40 +19,43 @@ import (
 
 // A Profile describes one agent.
 type Profile struct {
-	Name  string // the verb, and the program
-	Title string
+	Name  string // the paddock verb, and the name of the program
+	Title string // the product's name, for messages
 
-	install string
-	// inImage says that the program is looked for inside.
+	// installCommand is suggested to the user when the program is missing.
+	installCommand string
+	// inImage is true if the program is looked up inside the sandbox, and not on the host.
 	inImage bool
-	apis    []api
-	// login lists the hosts that logging in, and then using that login, needs. They are allowed only without a key.
-	login []string
-	// passed names the host's variables that hold harmless settings.
-	passed   []string
-	settings []setting
+	// apis lists the model providers that the agent can use, the main one first.
+	apis []api
+	// loginHosts are needed to log in and to use that login. They are allowed only if no key is set.
+	loginHosts []string
+	// passedEnv names the host's variables that hold harmless settings, and are passed inside.
+	passedEnv []string
+	settings  []setting
 
-	// The flags of the settings go before the user's arguments, except that they follow
-	// a subcommand in flagsAfter, and a subcommand in flagless gets none.
+	// The flags of the settings normally go before the user's arguments. They go after a subcommand that is listed in
+	// flagsAfter, and are left out for a subcommand that is listed in flagless.
 	flagsAfter, flagless []string
-	// valued lists the flags that take the next word, where it might look like a subcommand.
-	valued []string
+	// valueFlags lists the flags that take the next word as their value, so that it is not mistaken for a subcommand.
+	valueFlags []string
 
-	// instructions lists where the user's own may be. The first that exists is joined
-	// with the sandbox's prompt and shown at promptFile, which is relative to the home.
-	instructions []place
+	// instructions lists where the user's own instructions may be. The first file that exists is joined with the
+	// sandbox's prompt and mounted at promptFile, which is relative to the home.
+	instructions []configPath
 	promptFile   string
-	// memoryFile, relative to the home, is what the agent reads by itself as its memory of the
-	// workspace, as a Filing spells it. One with no such file is told of sharedMemory.
+	// memoryFile is the file that the agent reads on its own as its memory of the workspace. It is a PathScheme
+	// pattern, relative to the home. If it is empty, the prompt points the agent to sharedMemory.
 	memoryFile string
-	// conversations has patterns, relative to the home, for what outlasts the sandbox.
+	// conversations holds patterns, relative to the home, for the files that are kept when the sandbox is destroyed.
 	conversations []string
-	// shared has patterns for those of them that stand alone, so that another sandbox can use a copy. See Filing.
-	shared []string
-	// skillDir, relative to the home, gets the sandbox's skill.
+	// sharedFiles holds PathScheme patterns for those conversation files that are self-contained, so that another
+	// sandbox can use a copy.
+	sharedFiles []string
+	// skillDir is the directory, relative to the home, in which the skill that describes the sandbox is mounted.
 	skillDir string
-	// brought lists the user's directories of skills, commands and subagents.
-	brought []place
+	// userDirs lists the user's directories of skills, commands and subagents, which are mounted inside.
+	userDirs []configPath
 }
 
 // All returns every agent, in order of preference.
@@ -77,8 +81,9 @@ func Default(h host.Host) Profile {
 	return all[0]
 }
 
-// Needs is what an agent adds to a Spec. The caller allows the hosts of the secrets and the names of the routes.
-type Needs struct {
+// Requirements is what an agent adds to a Spec. The caller must also allow the hosts of the secrets and the names of
+// the routes.
+type Requirements struct {
 	Program string        // a host path, as found on PATH
 	Rules   []policy.Rule // the lowest layer
 	Secrets []spec.Secret
@@ -87,29 +92,29 @@ type Needs struct {
 	Notices []string
 }
 
-// Needs reads the user's environment for the agent's keys, base URLs and settings.
-// If the agent is not installed, the error wraps exec.ErrNotFound.
-func (p Profile) Needs(h host.Host) (Needs, error) {
+// Needs returns the agent's requirements, given the keys, base URLs and settings in the user's environment. If the
+// agent is not installed, the error wraps exec.ErrNotFound.
+func (p Profile) Needs(h host.Host) (Requirements, error) {
 	program, err := p.program(h)
 	if err != nil {
-		return Needs{}, err
+		return Requirements{}, err
 	}
 	endpoints, err := p.endpoints(h)
 	if err != nil {
-		return Needs{}, err
+		return Requirements{}, err
 	}
-	n := Needs{Program: program}
+	n := Requirements{Program: program}
 	for _, e := range endpoints {
 		if err := n.add(e); err != nil {
-			return Needs{}, err
+			return Requirements{}, err
 		}
 	}
 	if len(n.Secrets) == 0 {
 		if err := n.allowLogin(p); err != nil {
-			return Needs{}, err
+			return Requirements{}, err
 		}
 	}
-	for _, name := range p.passed {
+	for _, name := range p.passedEnv {
 		if value := h.Getenv(name); value != "" {
 			n.Env = append(n.Env, spec.Var{Name: name, Value: value})
 		}
@@ -117,7 +122,7 @@ func (p Profile) Needs(h host.Host) (Needs, error) {
 	return n, nil
 }
 
-// In returns the profile for a sandbox. An image may have an agent that the host lacks.
+// In returns the profile adjusted for a sandbox. An image may contain an agent that the host lacks.
 func (p Profile) In(s *spec.Spec) Profile {
 	p.inImage = s.OnImage()
 	return p
@@ -126,34 +131,36 @@ func (p Profile) In(s *spec.Spec) Profile {
 // NotInImage explains why an agent did not start on an image.
 func (p Profile) NotInImage(cause error) error {
 	return msg.WithHint(fmt.Errorf("the image has no %s that runs, and none could be taken from this machine: %w", p.Title, cause),
-		"use the image of paddock image build, or install it inside with: "+p.install)
+		"use the image of paddock image build, or install it inside with: "+p.installCommand)
 }
 
+// program returns the agent's path on the host or, for an image, the name to look up inside.
 func (p Profile) program(h host.Host) (string, error) {
 	if p.inImage {
 		return p.Name, nil
 	}
 	path, err := h.LookPath(p.Name)
 	if err != nil {
-		return "", msg.WithHint(missingError{p}, "install it with: "+p.install)
+		return "", msg.WithHint(notInstalledError{p}, "install it with: "+p.installCommand)
 	}
 	return path, nil
 }
 
-type missingError struct{ Profile }
+type notInstalledError struct{ Profile }
 
-func (e missingError) Error() string {
+func (e notInstalledError) Error() string {
 	return fmt.Sprintf("%s is not installed: there is no %s on PATH, outside the sandbox's reach", e.Title, e.Name)
 }
 
-func (missingError) Unwrap() error { return exec.ErrNotFound }
+func (notInstalledError) Unwrap() error { return exec.ErrNotFound }
 
-func (n *Needs) add(e endpoint) error {
+// add adds the secrets of an endpoint and, if the user set a base URL, what is needed to reach it.
+func (n *Requirements) add(e endpoint) error {
 	n.Secrets = append(n.Secrets, e.secrets...)
 	if e.url == "" {
 		return nil
 	}
-	if e.stripped {
+	if e.credentialsDropped {
 		n.Notices = append(n.Notices, "the user name, password and query of "+e.urlVar+" are left out, since the agent could read them")
 	}
 	if !e.urlBySetting {
@@ -163,12 +170,14 @@ func (n *Needs) add(e endpoint) error {
 		n.Routes = append(n.Routes, *e.route)
 		return nil
 	}
-	// A server that the user named may be on their own network.
-	return n.allow(e.reached, e.reached != e.host)
+	// A server that the user named may be on their own network, so it may have a private address.
+	private := e.address != e.host
+	return n.allow(e.address, private)
 }
 
-func (n *Needs) allowLogin(p Profile) error {
-	hosts := slices.Clone(p.login)
+// allowLogin allows the hosts that a login needs, and warns that the agent can read a login that is made inside.
+func (n *Requirements) allowLogin(p Profile) error {
+	hosts := slices.Clone(p.loginHosts)
 	// A login goes through the provider's own host, whatever the base URL.
 	for _, a := range p.apis {
 		hosts = append(hosts, a.host)
@@ -188,7 +197,8 @@ func (n *Needs) allowLogin(p Profile) error {
 	return nil
 }
 
-func (n *Needs) allow(target string, private bool) error {
+// allow adds a rule for target, on port 443 unless it has another. private lets the name resolve to a private address.
+func (n *Requirements) allow(target string, private bool) error {
 	rule, err := policy.ParseRule(policy.Allow, withPort(target))
 	if err != nil {
 		return err

@@ -79,7 +79,7 @@ func (w *world) link(name, target string) {
 	w.must(os.Symlink(w.path(target), w.path(name)))
 }
 
-func (w *world) needs(name string) Needs {
+func (w *world) needs(name string) Requirements {
 	w.Helper()
 	p, _ := Lookup(name)
 	n, err := p.Needs(w.Host)
@@ -125,7 +125,7 @@ func (w *world) holds(text string, parts ...string) {
 }
 
 // lines spells out what n grants.
-func (n Needs) lines() (lines []string) {
+func (n Requirements) lines() (lines []string) {
 	for _, s := range n.Secrets {
 		lines = append(lines, "secret "+s.Name+" "+s.From+" "+strings.Join(s.Hosts, ","))
 	}
@@ -262,7 +262,7 @@ func TestDocsNameEveryVariableAndHost(t *testing.T) {
 	page, err := os.ReadFile("../../docs/reference/agents.md")
 	w.must(err)
 	for _, p := range All() {
-		w.holds(string(page), slices.Concat(p.login, p.passed, []string{p.install, p.promptFile})...)
+		w.holds(string(page), slices.Concat(p.loginHosts, p.passedEnv, []string{p.installCommand, p.promptFile})...)
 		for _, a := range p.apis {
 			w.holds(string(page), a.host, a.urlVar)
 			for _, k := range a.keys {

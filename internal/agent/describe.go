@@ -13,20 +13,22 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
+// skillName is the name of the skill that describes the sandbox to the agent.
 const skillName = "paddock-sandbox"
 
 // maxListed limits each list in the skill, which the agent pays for in tokens.
 const maxListed = 80
 
-// Withheld is what a sandbox does not get of the workspace as the user has it. The paths are from the workspace's top.
+// Withheld lists the parts of the workspace that differ in the sandbox's copy. The paths are relative to the workspace.
 type Withheld struct {
-	// Hidden are absent, and Altered show stand-ins or their committed content.
+	// Hidden files are absent. Altered files show stand-ins, or their committed content.
 	Hidden, Altered []string
-	// Own are dependency and build directories that are the sandbox's own, and Missing other directories that could not be lent.
+	// Own lists the dependency and build directories of which the sandbox has its own version. Missing lists the other
+	// directories that could not be made available.
 	Own, Missing []string
 }
 
-// prompt is the part of the description that is in every conversation.
+// prompt returns the short description of the sandbox that is part of every conversation.
 func prompt(s Setup, skillPath string) string {
 	access := "edit"
 	if s.Spec.Level == spec.Strict {
@@ -39,10 +41,10 @@ The user's other files are not here, the network reaches only allowed hosts, and
 An HTTP 403 from paddock, a reset connection, or a missing or read-only project file is usually the sandbox's doing.
 Do not retry or look for a way round: tell the user what you need and why. The %s skill (%s)
 lists what is allowed and what to ask for.
-`, access, code(s.Spec.Workspace), skillName, code(skillPath))
+`, access, codeSpan(s.Spec.Workspace), skillName, codeSpan(skillPath))
 }
 
-// skill is the whole description, which the agent reads when it needs to.
+// skill returns the full description of the sandbox, which the agent reads when it needs to.
 func skill(s Setup) string {
 	var b strings.Builder
 	b.WriteString(`---
@@ -59,7 +61,7 @@ Say what you need and why, and carry on with what you can.
 
 For a host, ask the user to run this on their machine, with HOST:PORT or a request rule where that is enough:
 
-    paddock net allow HOST` + pick(s.Spec) + `
+    paddock net allow HOST` + sandboxFlag(s.Spec) + `
 
 ` + whenAllowed(s.Spec) + `
 
@@ -84,7 +86,7 @@ For a change to a guarded file, give the user the exact edit to make. Never ask 
 // Describe says what a sandbox allows, for the prompt of an agent that works in it from outside.
 func Describe(s *spec.Spec, h host.Host, withheld Withheld) string {
 	if s.Level == spec.None {
-		return "# No sandbox\n\nCommands run on the user's machine as the user, in " + code(s.Dir) +
+		return "# No sandbox\n\nCommands run on the user's machine as the user, in " + codeSpan(s.Dir) +
 			". They can read and change all the user's files, and reach any host.\n"
 	}
 	var b strings.Builder
@@ -92,6 +94,8 @@ func Describe(s *spec.Spec, h host.Host, withheld Withheld) string {
 	return b.String()
 }
 
+// describe writes the sections that the skill and Describe have in common. alsoReadable adds to the list of read-only
+// files.
 func describe(b *strings.Builder, s Setup, alsoReadable ...string) {
 	b.WriteString(`# This sandbox
 
@@ -104,7 +108,8 @@ The limits below are enforced from outside. Nothing that you run can change them
 	describeLimits(b, s.Spec)
 }
 
-// whenAllowed tells an instance of its own, which follows no edit, from a sandbox that lasts.
+// whenAllowed says when a new network rule takes effect. With git open, the agent runs in an instance of its own, which
+// does not follow changes to the rules.
 func whenAllowed(s *spec.Spec) string {
 	if s.Guards.Git == spec.GitOpen {
 		return "That takes effect when the user restarts paddock."
@@ -112,8 +117,8 @@ func whenAllowed(s *spec.Spec) string {
 	return "That takes effect at once, so try again when the user has done it."
 }
 
-// pick returns the flag that names the sandbox, which need not be the directory's own.
-func pick(s *spec.Spec) string {
+// sandboxFlag returns the -s flag that names the sandbox, which may not be the default one for the directory.
+func sandboxFlag(s *spec.Spec) string {
 	if s.Name == "" {
 		return ""
 	}
@@ -122,7 +127,7 @@ func pick(s *spec.Spec) string {
 
 func describeFiles(b *strings.Builder, s Setup, alsoReadable []string) {
 	writable := []string{
-		code(s.Host.RealHome) + ": a private home that lasts between runs, not the user's own",
+		codeSpan(s.Host.RealHome) + ": a private home that lasts between runs, not the user's own",
 		"`/tmp`: private, and emptied when the sandbox stops",
 	}
 	readable := append([]string{"the system and its toolchains; install tools into the home or the project"}, alsoReadable...)
@@ -130,31 +135,32 @@ func describeFiles(b *strings.Builder, s Setup, alsoReadable []string) {
 		readable = readable[1:]
 		writable = append(writable, "the system, if you are root: it is an image and not the user's, so its package manager can be used")
 	}
-	if project := code(s.Spec.Workspace) + ": the project"; s.Spec.Level == spec.Strict {
+	project := codeSpan(s.Spec.Workspace) + ": the project"
+	if s.Spec.Level == spec.Strict {
 		readable = slices.Insert(readable, 0, project+"; build in a copy under /tmp, and give the user your changes as a patch")
 	} else {
 		writable = slices.Insert(writable, 0, project+"; "+whenLanded(s.Spec))
 	}
 	for _, share := range s.Spec.Shares {
 		if share.Writable {
-			writable = append(writable, code(share.Guest)+": shared by the user")
+			writable = append(writable, codeSpan(share.Guest)+": shared by the user")
 		} else {
-			readable = append(readable, code(share.Guest)+": shared by the user")
+			readable = append(readable, codeSpan(share.Guest)+": shared by the user")
 		}
 	}
 	for _, file := range s.Spec.Files {
 		if file.ReadOnly {
-			readable = append(readable, code(file.Guest))
+			readable = append(readable, codeSpan(file.Guest))
 		}
 	}
 	b.WriteString("\n## Files\n")
-	list(b, "Writable:", writable)
-	list(b, "Read-only:", readable)
-	list(b, "Read-only in the project, because the user asked for that:", codes(s.Spec.Guards.Protect))
-	list(b, "Not here, because they hold secrets. The user's files are intact:", codes(s.Withheld.Hidden))
-	list(b, "Shown with stand-ins for their secrets, or as committed. Do not commit them:", codes(s.Withheld.Altered))
-	list(b, "Your own, and empty at first. Install or build there as usual; the user's are not touched:", codes(s.Withheld.Own))
-	list(b, "Too large to copy, so you see none of the user's files there:", codes(s.Withheld.Missing))
+	writeList(b, "Writable:", writable)
+	writeList(b, "Read-only:", readable)
+	writeList(b, "Read-only in the project, because the user asked for that:", codeSpans(s.Spec.Guards.Protect))
+	writeList(b, "Not here, because they hold secrets. The user's files are intact:", codeSpans(s.Withheld.Hidden))
+	writeList(b, "Shown with stand-ins for their secrets, or as committed. Do not commit them:", codeSpans(s.Withheld.Altered))
+	writeList(b, "Your own, and empty at first. Install or build there as usual; the user's are not touched:", codeSpans(s.Withheld.Own))
+	writeList(b, "Too large to copy, so you see none of the user's files there:", codeSpans(s.Withheld.Missing))
 	if s.Spec.Level != spec.Strict {
 		b.WriteString(`
 You can change files that the user's machine acts on by itself, such as .envrc, .mcp.json, .vscode, dotenv files or an agent's
@@ -164,6 +170,7 @@ paddock diff shows it, and paddock restore PATH lands it. Only the project lands
 	}
 }
 
+// whenLanded says when the agent's changes reach the user's files.
 func whenLanded(s *spec.Spec) string {
 	if s.Review {
 		return "it is your own copy, and the user gets your changes once they have reviewed them"
@@ -171,9 +178,9 @@ func whenLanded(s *spec.Spec) string {
 	return "it is your own copy, and changes cross both ways within a moment"
 }
 
-func codes(paths []string) (spans []string) {
+func codeSpans(paths []string) (spans []string) {
 	for _, path := range paths {
-		spans = append(spans, code(path))
+		spans = append(spans, codeSpan(path))
 	}
 	return spans
 }
@@ -192,9 +199,9 @@ func describeGit(b *strings.Builder, s *spec.Spec) {
 	}
 	var pushes []string
 	for _, push := range s.Pushes {
-		pushes = append(pushes, code(push.String()))
+		pushes = append(pushes, codeSpan(push.String()))
 	}
-	list(b, "On these hosts you can push only to the repositories and branches named here, over HTTPS and not ssh, and delete no branch:", pushes)
+	writeList(b, "On these hosts you can push only to the repositories and branches named here, over HTTPS and not ssh, and delete no branch:", pushes)
 	if s.SSHAgent != "" {
 		b.WriteString("\nssh can sign with the user's ssh agent. The keys stay outside.\n")
 	}
@@ -211,8 +218,8 @@ func describePorts(b *strings.Builder, s *spec.Spec) {
 	if s.Auto == spec.AutoOn || s.Auto == spec.AutoByAgent {
 		out = append(out, "any port, at the same port of their localhost if that is free; `paddock status` shows them where")
 	}
-	list(b, "These lead to the user's own servers on the same port:", in)
-	list(b, "The user can reach a server that you start on:", out)
+	writeList(b, "These lead to the user's own servers on the same port:", in)
+	writeList(b, "The user can reach a server that you start on:", out)
 }
 
 func describeLimits(b *strings.Builder, s *spec.Spec) {
@@ -232,7 +239,7 @@ func describeLimits(b *strings.Builder, s *spec.Spec) {
 			limits = append(limits, fmt.Sprintf(limit.format, strconv.FormatFloat(math.Round(limit.value*100)/100, 'f', -1, 64)))
 		}
 	}
-	list(b, "## Limits\n\nFor all your commands together, with the flag that changes each:", limits)
+	writeList(b, "## Limits\n\nFor all your commands together, with the flag that changes each:", limits)
 }
 
 func describeNetwork(b *strings.Builder, s Setup) {
@@ -248,10 +255,10 @@ localhost is the sandbox's own: servers that you start work there, and the user'
 	for _, layer := range slices.Backward(s.Spec.Layers) {
 		rules := map[policy.Action][]string{}
 		for _, rule := range layer.Rules {
-			rules[rule.Action] = append(rules[rule.Action], code(rule.String()))
+			rules[rule.Action] = append(rules[rule.Action], codeSpan(rule.String()))
 		}
-		list(b, "Denied by "+code(layer.Name)+", whatever is allowed further down:", rules[policy.Deny])
-		list(b, "Allowed by "+code(layer.Name)+":", rules[policy.Allow])
+		writeList(b, "Denied by "+codeSpan(layer.Name)+", whatever is allowed further down:", rules[policy.Deny])
+		writeList(b, "Allowed by "+codeSpan(layer.Name)+":", rules[policy.Allow])
 	}
 	forRequests := func(l policy.Layer) bool { return slices.ContainsFunc(l.Rules, policy.Rule.ForRequests) }
 	if slices.ContainsFunc(s.Spec.Layers, forRequests) {
@@ -263,19 +270,20 @@ and ** spans any number. Use plain paths on that host: one with .. or an encoded
 	var lists []string
 	for _, layer := range s.Spec.Layers {
 		if len(layer.Sources) > 0 {
-			lists = append(lists, code(layer.Name))
+			lists = append(lists, codeSpan(layer.Name))
 		}
 	}
-	list(b, "These also deny the names on a blocklist:", lists)
+	writeList(b, "These also deny the names on a blocklist:", lists)
 	var secrets []string
 	for _, secret := range s.Spec.Secrets {
-		secrets = append(secrets, code(secret.Name)+" for "+code(strings.Join(secret.Hosts, ", ")))
+		secrets = append(secrets, codeSpan(secret.Name)+" for "+codeSpan(strings.Join(secret.Hosts, ", ")))
 	}
-	list(b, "These variables hold stand-ins. Use one in an HTTPS request header as you would the real key, "+
+	writeList(b, "These variables hold stand-ins. Use one in an HTTPS request header as you would the real key, "+
 		"and paddock swaps it on the way out. It is worthless anywhere else:", secrets)
 }
 
-func list(b *strings.Builder, title string, items []string) {
+// writeList writes a title and up to maxListed items in Markdown. It writes nothing if there are no items.
+func writeList(b *strings.Builder, title string, items []string) {
 	if len(items) == 0 {
 		return
 	}
@@ -288,7 +296,8 @@ func list(b *strings.Builder, title string, items []string) {
 	}
 }
 
-// code sets a name off from the text. A repository chooses its file names, and must not write the prompt with them.
-func code(name string) string {
+// codeSpan returns name as an escaped Markdown code span. A repository chooses its file names, and must not be able to
+// inject text into the prompt with them.
+func codeSpan(name string) string {
 	return "`" + strings.ReplaceAll(msg.Escape(name), "`", `\x60`) + "`"
 }

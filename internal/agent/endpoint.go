@@ -19,48 +19,48 @@ type api struct {
 	name string // the first label of its Route
 	host string
 	keys []key
-	// urlVar names the user's variable that moves the API, and its keys, to another server.
+	// urlVar names the user's variable that sets a base URL, which sends the API's requests and keys to another server.
 	urlVar string
-	// urlBySetting is set where the agent does not read urlVar, so that a setting must carry the URL.
+	// urlBySetting is true if the agent does not read urlVar itself, so that a setting must pass the URL to it.
 	urlBySetting bool
-	// Agents that share a urlVar disagree on whether it ends in the API's version.
-	// trimPath is taken off the URL's end, and then addPath put on.
+	// Agents that share a urlVar disagree on whether it ends with the API's version. trimPath is removed from the end
+	// of the URL, and then addPath is appended.
 	trimPath, addPath string
-	// settings see the facts of this API alone.
+	// settings are those whose conditions are tested against this API alone.
 	settings []setting
 }
 
 // A key is a variable inside that holds a stand-in.
 type key struct {
 	name string
-	// from lists the host's variables for it, of which the first that is set is used. Empty means name.
+	// from lists the host's variables that can supply the key. The first that is set is used. It defaults to name.
 	from []string
 }
 
-// An endpoint is an api as the user's environment has set it up.
+// An endpoint is an api with the keys and the base URL that the user's environment gives it.
 type endpoint struct {
 	api
 	secrets []spec.Secret
-	// reached is the host that the agent connects to, with its port unless that is 443.
-	reached string
+	// address is the host that the agent connects to, with its port unless that is 443.
+	address string
 	// url is the base URL inside, or "" if the user set none.
-	url      string
-	route    *spec.Route
-	stripped bool // the user's URL had parts that may be credentials
+	url                string
+	route              *spec.Route
+	credentialsDropped bool // the user's URL had a user name or a query, which url omits
 }
 
 func (p Profile) endpoints(h host.Host) ([]endpoint, error) {
 	var all []endpoint
 	for _, a := range p.apis {
-		e := endpoint{api: a, reached: a.host}
+		e := endpoint{api: a, address: a.host}
 		if raw := strings.TrimSpace(h.Getenv(a.urlVar)); a.urlVar != "" && raw != "" {
-			if err := e.move(raw); err != nil {
+			if err := e.setBaseURL(raw); err != nil {
 				return nil, err
 			}
 		}
 		for _, k := range a.keys {
-			if from := k.source(h); from != "" {
-				e.secrets = append(e.secrets, spec.Secret{Name: k.name, From: from, Hosts: []string{e.reached}})
+			if from := k.hostVariable(h); from != "" {
+				e.secrets = append(e.secrets, spec.Secret{Name: k.name, From: from, Hosts: []string{e.address}})
 			}
 		}
 		all = append(all, e)
@@ -68,7 +68,8 @@ func (p Profile) endpoints(h host.Host) ([]endpoint, error) {
 	return all, nil
 }
 
-func (k key) source(h host.Host) string {
+// hostVariable returns the name of the host's variable that supplies the key, or "" if none is set.
+func (k key) hostVariable(h host.Host) string {
 	names := k.from
 	if len(names) == 0 {
 		names = []string{k.name}
@@ -81,42 +82,44 @@ func (k key) source(h host.Host) string {
 	return ""
 }
 
-// move points e at the user's base URL.
-func (e *endpoint) move(raw string) error {
+// setBaseURL points e at the user's base URL. A server that the sandbox cannot reach by name over TLS gets a Route.
+func (e *endpoint) setBaseURL(raw string) error {
 	u, err := url.Parse(raw)
 	if err != nil || (u.Scheme != "http" && u.Scheme != "https") {
-		return badURL(e.urlVar)
+		return badURLError(e.urlVar)
 	}
 	name := strings.ToLower(strings.TrimSuffix(u.Hostname(), "."))
 	port, err := strconv.ParseUint(cmp.Or(u.Port(), "443"), 10, 16)
-	_, notAddress := netip.ParseAddr(name)
-	_, notName := policy.ParseName(name)
-	if err != nil || port == 0 || (notAddress != nil && notName != nil) {
-		return badURL(e.urlVar)
+	_, addressErr := netip.ParseAddr(name)
+	_, nameErr := policy.ParseName(name)
+	isIP, isName := addressErr == nil, nameErr == nil
+	if err != nil || port == 0 || (!isIP && !isName) {
+		return badURLError(e.urlVar)
 	}
 	// Inside, localhost and the machine's own short name mean the sandbox.
 	local := !strings.Contains(name, ".") || strings.HasSuffix(name, ".localhost") || name == "localhost.localdomain"
 	switch {
-	case u.Scheme == "http" || notAddress == nil || local:
-		e.reached = e.name + spec.RouteSuffix
-		e.route = &spec.Route{Name: e.reached, Upstream: &url.URL{Scheme: u.Scheme, Host: u.Host}}
+	case u.Scheme == "http" || isIP || local:
+		e.address = e.name + spec.RouteSuffix
+		e.route = &spec.Route{Name: e.address, Upstream: &url.URL{Scheme: u.Scheme, Host: u.Host}}
 	case port == 443:
-		e.reached = name
+		e.address = name
 	default:
-		e.reached = fmt.Sprintf("%s:%d", name, port)
+		e.address = fmt.Sprintf("%s:%d", name, port)
 	}
 	path := strings.TrimSuffix(strings.TrimRight(u.EscapedPath(), "/"), e.trimPath) + e.addPath
-	e.url = "https://" + e.reached + path
-	e.stripped = u.User != nil || u.RawQuery != ""
+	e.url = "https://" + e.address + path
+	e.credentialsDropped = u.User != nil || u.RawQuery != ""
 	return nil
 }
 
-// badURL leaves the value out, because it may hold a password.
-func badURL(variable string) error {
+// badURLError reports an invalid base URL. It leaves the value out, because that may hold a password.
+func badURLError(variable string) error {
 	return msg.WithHint(fmt.Errorf("%s is not an http or https URL with a valid host", variable),
 		"set it to something like https://gateway.example.com or http://localhost:4000, or unset it")
 }
 
+// withPort appends :443 to a host name that has no port.
 func withPort(name string) string {
 	if strings.Contains(name, ":") {
 		return name

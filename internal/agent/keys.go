@@ -8,7 +8,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
-func apis() []api {
+func allAPIs() []api {
 	var all []api
 	for _, p := range All() {
 		all = append(all, p.apis...)
@@ -16,6 +16,7 @@ func apis() []api {
 	return all
 }
 
+// variables lists the variables that can hold a key for a, inside or on the host.
 func (a api) variables() []string {
 	var names []string
 	for _, k := range a.keys {
@@ -27,17 +28,17 @@ func (a api) variables() []string {
 // KeyVariables lists the variables from which any agent takes a key.
 func KeyVariables() []string {
 	var names []string
-	for _, a := range apis() {
+	for _, a := range allAPIs() {
 		names = append(names, a.variables()...)
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
 }
 
-// URLVariables lists the variables that move an agent's key to another server.
+// URLVariables lists the base URL variables, each of which sends an agent's key to another server.
 func URLVariables() []string {
 	var names []string
-	for _, a := range apis() {
+	for _, a := range allAPIs() {
 		if a.urlVar != "" && !slices.Contains(names, a.urlVar) {
 			names = append(names, a.urlVar)
 		}
@@ -45,16 +46,22 @@ func URLVariables() []string {
 	return names
 }
 
-// MovesKey reports whether the variable is an agent's key, and one of hosts is not its provider's.
-func MovesKey(variable string, hosts []string) bool {
-	i := slices.IndexFunc(apis(), func(a api) bool { return slices.Contains(a.variables(), variable) })
-	return i >= 0 && slices.ContainsFunc(hosts, func(name string) bool {
+// RedirectsKey reports whether variable is an agent's key, and any of hosts is not that key's provider.
+func RedirectsKey(variable string, hosts []string) bool {
+	apis := allAPIs()
+	i := slices.IndexFunc(apis, func(a api) bool { return slices.Contains(a.variables(), variable) })
+	if i < 0 {
+		return false
+	}
+	provider := withPort(apis[i].host)
+	return slices.ContainsFunc(hosts, func(name string) bool {
 		rule, err := policy.ParseSecretHost(name)
-		return err != nil || rule.String() != withPort(apis()[i].host)
+		return err != nil || rule.String() != provider
 	})
 }
 
-// Given returns h as an agent's profile is to see it, with a Spec's AgentGiven laid over its environment.
+// Given returns a copy of h with a Spec's AgentGiven added to its environment. That is the host that a Profile must be
+// shown.
 func Given(h host.Host, given []spec.Var) host.Host {
 	h.Environ = slices.Clone(h.Environ)
 	for _, v := range given {

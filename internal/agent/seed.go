@@ -20,28 +20,31 @@ const maxSettings = 32 << 20
 
 var errLinked = errors.New("behind a link")
 
-// A seed is a value that a JSON file in the private home gets if it has none of its own.
+// A seed is an initial value for a JSON settings file in the private home. It is added only if the file has no value
+// there.
 type seed struct {
-	file  string   // relative to the home
-	at    []string // the names that lead to the value
-	value string   // JSON
-	how   seeding
-	// ifOther is the notice for a file that has another value.
-	ifOther string
+	file    string   // relative to the home
+	keyPath []string // the names that lead to the value
+	value   string   // JSON
+	mode    seedMode
+	// conflictNotice, if set, is shown to the user when the file has another value.
+	conflictNotice string
 }
 
-type seeding uint8
+// A seedMode says how a seed treats a value that is already there.
+type seedMode uint8
 
 const (
-	_ seeding = iota // the usual way, which fills a gap and no more
-	// overFalse also replaces false, for a mark that the agent writes by itself to mean "not asked yet".
-	overFalse
-	// member adds the value to a list.
-	member
+	_ seedMode = iota // The default mode only adds a value that is missing.
+	// replaceFalse also replaces false, which the agent writes on its own to mean "not asked yet".
+	replaceFalse
+	// addToList adds the value to an array.
+	addToList
 )
 
-// plant applies seeds and returns notices. The sandbox controls these files, so no state of theirs stops a start.
-func plant(home *os.Root, seeds []seed) (notices []string) {
+// applySeeds applies seeds to their files, and returns notices for the user. The sandbox controls these files, so a
+// problem with one is only a notice, and never prevents a start.
+func applySeeds(home *os.Root, seeds []seed) (notices []string) {
 	var files []string
 	for _, s := range seeds {
 		if !slices.Contains(files, s.file) {
@@ -49,9 +52,9 @@ func plant(home *os.Root, seeds []seed) (notices []string) {
 		}
 	}
 	for _, file := range files {
-		own := slices.DeleteFunc(slices.Clone(seeds), func(s seed) bool { return s.file != file })
-		said, err := plantFile(home, file, own)
-		notices = append(notices, said...)
+		fileSeeds := slices.DeleteFunc(slices.Clone(seeds), func(s seed) bool { return s.file != file })
+		fileNotices, err := seedFile(home, file, fileSeeds)
+		notices = append(notices, fileNotices...)
 		if err != nil {
 			notices = append(notices, fmt.Sprintf("the agent may ask its first-run questions: ~/%s in the sandbox: %s", file, msg.Escape(err.Error())))
 		}
@@ -59,14 +62,16 @@ func plant(home *os.Root, seeds []seed) (notices []string) {
 	return notices
 }
 
-func plantFile(home *os.Root, file string, seeds []seed) (notices []string, err error) {
+// seedFile applies seeds to one file, and writes it only if it changed.
+func seedFile(home *os.Root, file string, seeds []seed) (notices []string, err error) {
 	old, err := readPrivate(home, file, maxSettings)
 	var doc document
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
 		doc, err = parseDocument(old)
 	}
 	switch {
-	// The agent could not start with these either. A link or a big file may be what the user wants.
+	// The agent could not start with such a file either, so it is moved aside. A link or a large file is left alone,
+	// because the user may want it.
 	case errors.Is(err, safefs.ErrIrregular), errors.Is(err, errDamaged):
 		aside := file + ".damaged-" + rand.Text()[:8]
 		if err := home.Rename(file, aside); err != nil {
@@ -78,8 +83,8 @@ func plantFile(home *os.Root, file string, seeds []seed) (notices []string, err 
 		return nil, err
 	}
 	for _, s := range seeds {
-		if !doc.seed(s) && s.ifOther != "" {
-			notices = append(notices, s.ifOther)
+		if !doc.applySeed(s) && s.conflictNotice != "" {
+			notices = append(notices, s.conflictNotice)
 		}
 	}
 	if bytes.Equal(doc.text, old) {
@@ -91,8 +96,8 @@ func plantFile(home *os.Root, file string, seeds []seed) (notices []string, err 
 	return notices, nil
 }
 
-// lstatPrivate describes name, and refuses a link anywhere in it.
-// Should one appear afterwards, the root still keeps it from leading out.
+// lstatPrivate is Lstat for a path in the private home, and fails if any component is a link. If a link appears
+// afterwards, os.Root still keeps it from leading out of the home.
 func lstatPrivate(home *os.Root, name string) (info fs.FileInfo, err error) {
 	var prefix string
 	for part := range strings.SplitSeq(name, "/") {
@@ -107,6 +112,7 @@ func lstatPrivate(home *os.Root, name string) (info fs.FileInfo, err error) {
 	return info, nil
 }
 
+// readPrivate reads a regular file of at most limit bytes in the private home, and follows no link.
 func readPrivate(home *os.Root, name string, limit int64) ([]byte, error) {
 	info, err := lstatPrivate(home, name)
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 )
 
 func TestSeedKeepsWhatIsThere(t *testing.T) {
-	ab := seed{at: []string{"a", "b"}, value: "1"}
+	ab := seed{keyPath: []string{"a", "b"}, value: "1"}
 	for _, c := range []struct {
 		seed          seed
 		before, after string
@@ -21,16 +21,16 @@ func TestSeedKeepsWhatIsThere(t *testing.T) {
 		{ab, `{"a":{},"a":{"n":12345678901234567890.10}}`, `{"a":{},"a":{"b": 1,"n":12345678901234567890.10}}`},
 		{ab, `{"\u0061":{/* } */}}`, `{"\u0061":{"b": 1/* } */}}`},
 		{ab, "\ufeff// {\n{\n  // mine\n  \"u\": \"x://\\\"\"\n}", "\ufeff// {\n{\n  \"a\": {\"b\": 1},\n  // mine\n  \"u\": \"x://\\\"\"\n}"},
-		{seed{at: []string{"a"}, value: "true"}, `{"a":false}`, `{"a":false}`},
-		{seed{at: []string{"a"}, value: "true", how: overFalse}, `{"a" : false }`, `{"a" : true }`},
-		{seed{at: []string{"a"}, value: `"k"`, how: member}, `{"a":["j"]}`, `{"a":["k","j"]}`},
-		{seed{at: []string{"a"}, value: `"k"`, how: member}, `{"a":["j","k"]}`, `{"a":["j","k"]}`},
+		{seed{keyPath: []string{"a"}, value: "true"}, `{"a":false}`, `{"a":false}`},
+		{seed{keyPath: []string{"a"}, value: "true", mode: replaceFalse}, `{"a" : false }`, `{"a" : true }`},
+		{seed{keyPath: []string{"a"}, value: `"k"`, mode: addToList}, `{"a":["j"]}`, `{"a":["k","j"]}`},
+		{seed{keyPath: []string{"a"}, value: `"k"`, mode: addToList}, `{"a":["j","k"]}`, `{"a":["j","k"]}`},
 	} {
 		doc, err := parseDocument([]byte(c.before))
 		if err != nil {
 			t.Fatalf("%q: %v", c.before, err)
 		}
-		if doc.seed(c.seed); string(doc.text) != c.after {
+		if doc.applySeed(c.seed); string(doc.text) != c.after {
 			t.Errorf("%q became %q, want %q", c.before, doc.text, c.after)
 		}
 	}
@@ -45,22 +45,22 @@ func FuzzSeed(f *testing.F) {
 		if err != nil {
 			return
 		}
-		s := seed{at: []string{"a", strings.ToValidUTF8(name, "")}, value: "true", how: seeding(how % 3)}
+		s := seed{keyPath: []string{"a", strings.ToValidUTF8(name, "")}, value: "true", mode: seedMode(how % 3)}
 		before := string(doc.text)
-		doc.seed(s)
+		doc.applySeed(s)
 		after := string(doc.text)
 		again, err := parseDocument(doc.text)
 		if err != nil {
 			t.Fatalf("%q became %q: %v", before, after, err)
 		}
-		if again.seed(s); string(again.text) != after {
+		if again.applySeed(s); string(again.text) != after {
 			t.Errorf("%q changed again, to %q", after, again.text)
 		}
 		same := 0
 		for same < min(len(before), len(after)) && before[same] == after[same] {
 			same++
 		}
-		if s.how != overFalse && !strings.HasSuffix(after[same:], before[same:]) {
+		if s.mode != replaceFalse && !strings.HasSuffix(after[same:], before[same:]) {
 			t.Errorf("%q lost something as %q", before, after)
 		}
 	})

@@ -12,7 +12,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// DefaultAgent returns the agent that bare `paddock` starts.
+// DefaultAgent returns the agent that `paddock` starts when it is run with no verb.
 func (c *Config) DefaultAgent() (agent.Profile, error) {
 	s, ok := c.last(modfile.DefaultAgent)
 	if !ok || len(s.Args) == 0 {
@@ -28,18 +28,20 @@ func (c *Config) DefaultAgent() (agent.Profile, error) {
 	return agent.Profile{}, s.fail(fmt.Errorf("there is no agent %q", msg.Clip(s.Args[0])), "choose one of "+strings.Join(names, ", "))
 }
 
-func (b *builder) defaultAgent(Setting) error {
+func (b *builder) checkDefaultAgent(Setting) error {
 	_, err := b.DefaultAgent()
 	return err
 }
 
-func (b *builder) prose(s Setting) error {
+// addAgentText applies an instructions or memory setting, which holds either the text or the path of a file.
+func (b *builder) addAgentText(s Setting) error {
 	content := s.content
-	if !s.pulls() {
+	if !s.referencesFile() {
 		content = s.Args[0]
-	} else if content == "" && !b.Looking { // a stored namespace's file is read at each start
+	} else if content == "" && !b.Looking {
+		// A stored namespace holds only the path, so its file is read at each start.
 		var err error
-		if content, err = b.readPulled(s); err != nil {
+		if content, err = b.readReferenced(s); err != nil {
 			return err
 		}
 	}
@@ -51,15 +53,17 @@ func (b *builder) prose(s Setting) error {
 	return nil
 }
 
-// addAgent adds the agent's program, keys and hosts.
+// addAgent adds the agent's program, keys and hosts to the Spec, and completes the network rules.
 func (b *builder) addAgent() error {
 	keys, err := b.store.Keys()
 	if err != nil {
 		return err
 	}
+	// A profile looks for keys in the environment. A key that is stored, or that a command prints, gets a placeholder
+	// there, so that the profile sees it as set.
 	for _, name := range agent.KeyVariables() {
-		commanded := slices.ContainsFunc(b.Secrets, func(s spec.Secret) bool { return s.Name == name && s.Command != "" })
-		if b.host.Getenv(name) == "" && (commanded || keys[name] != "") {
+		fromCommand := slices.ContainsFunc(b.Secrets, func(s spec.Secret) bool { return s.Name == name && s.Command != "" })
+		if b.host.Getenv(name) == "" && (fromCommand || keys[name] != "") {
 			b.AgentGiven = append(b.AgentGiven, spec.Var{Name: name, Value: "elsewhere"})
 		}
 	}
@@ -67,7 +71,10 @@ func (b *builder) addAgent() error {
 	if err != nil {
 		return err
 	}
-	b.Programs, b.Routes, b.AgentEnv, b.notices = []string{needs.Program}, needs.Routes, needs.Env, append(b.notices, needs.Notices...)
+	b.Programs = []string{needs.Program}
+	b.Routes = needs.Routes
+	b.AgentEnv = needs.Env
+	b.notices = append(b.notices, needs.Notices...)
 	var hosts []string
 	for _, route := range needs.Routes {
 		hosts = append(hosts, route.Name)
@@ -86,6 +93,6 @@ func (b *builder) addAgent() error {
 		}
 		needs.Rules = append(needs.Rules, rule)
 	}
-	b.stack(needs.Rules)
+	b.orderLayers(needs.Rules)
 	return nil
 }

@@ -15,29 +15,31 @@ import (
 
 // Purpose says what a Spec is for.
 type Purpose struct {
-	// Agent, if set, is what will run, with Args. Otherwise Args is the command, if there is one.
+	// Agent, if set, is the agent that will run, and Args are its arguments. Otherwise Args is the command, if any.
 	Agent *agent.Profile
 	Args  []string
-	// Looking is for a Spec that is only shown. A variable, a path or a socket that is missing is then no error.
+	// Looking marks a Spec that is only displayed and never run. A missing variable, path or socket is then no error.
 	Looking bool
 }
 
-// A builder is a Spec in the making.
+// A builder applies settings one by one to build a Spec. handlerOf says which method applies which key.
 type builder struct {
 	spec.Spec
 	*Config
 	Purpose
 	notices []string
 
-	// uses and layers hold the rules: those of named policies, and those of the sources, by the layer's name.
-	uses   []policy.Layer
+	// policies holds the rules of the policies that `use` lines name.
+	policies []policy.Layer
+	// layers holds the rules that the settings give directly, by the name of their layer.
 	layers map[string]*policy.Layer
-	// shared has the setting of each of Shares, and copies those of the files to read once the shares are known.
-	shared, copies []Setting
+	// shareSettings[i] is the setting that added Shares[i], and copySettings[i] the one that added Spec.Files[i]. The
+	// files are read once all shares are known.
+	shareSettings, copySettings []Setting
 }
 
-// Spec applies the settings, and returns the result and any notices for the user.
-// It fails if a file is Untrusted.
+// Spec applies the settings, and returns the result and any notices for the user. It fails with ErrUntrusted if a file
+// needs the user's trust and does not have it.
 func (c *Config) Spec(p Purpose) (*spec.Spec, []string, error) {
 	if err := c.checkTrust(); err != nil {
 		return nil, nil, err
@@ -45,12 +47,13 @@ func (c *Config) Spec(p Purpose) (*spec.Spec, []string, error) {
 	return c.build(p)
 }
 
-// Check reports a mistake in the settings, trusted or not.
+// Check reports the first mistake in the settings, whether or not their files are trusted.
 func (c *Config) Check() error {
 	_, _, err := c.build(Purpose{Looking: true})
 	return err
 }
 
+// build applies each setting, and then runs the steps that depend on several settings. It does not check trust.
 func (c *Config) build(p Purpose) (*spec.Spec, []string, error) {
 	b := c.newBuilder(p)
 	for _, s := range c.Effective() {
@@ -58,7 +61,18 @@ func (c *Config) build(p Purpose) (*spec.Spec, []string, error) {
 			return nil, nil, err
 		}
 	}
-	for _, step := range []func() error{b.checkLevel, b.checkMachine, b.checkCluster, b.resolveShares, b.keepOut, b.readCopies, b.addGivenFiles, b.addProgram, b.checkSecretsStayOut} {
+	steps := []func() error{
+		b.checkLevel,
+		b.checkVMSettings,
+		b.checkCluster,
+		b.resolveShares,
+		b.protectCheckouts,
+		b.readCopies,
+		b.addGivenFiles,
+		b.addProgram,
+		b.checkSecretsStayOut,
+	}
+	for _, step := range steps {
 		if err := step(); err != nil {
 			return nil, nil, err
 		}
@@ -69,6 +83,8 @@ func (c *Config) build(p Purpose) (*spec.Spec, []string, error) {
 	return &b.Spec, b.notices, nil
 }
 
+// newBuilder returns a builder that holds the defaults. It has its own copy of c, because it changes the list of
+// untrusted directories.
 func (c *Config) newBuilder(p Purpose) *builder {
 	ws := c.Workspace
 	return &builder{
@@ -83,7 +99,7 @@ func (c *Config) newBuilder(p Purpose) *builder {
 
 func (b *builder) apply(s Setting) error {
 	h := handlerOf(s.Key)
-	if len(s.Args) < h.args {
+	if len(s.Args) < h.minArgs {
 		return s.fail(fmt.Errorf("%s lacks a value", s), "apply that file again")
 	}
 	return h.apply(b, s)
@@ -93,21 +109,26 @@ func (b *builder) notice(s Setting, message string) {
 	b.notices = append(b.notices, msg.Escape(s.Pos.String()+": "+message))
 }
 
-// checkLevel refuses what needs a wall beside the setting that takes the wall away. Lower layers give way to it.
+// checkLevel refuses settings that contradict the level. At level none, a setting that needs a wall is an error if it
+// is a flag or is in the same layer as the level. In any other layer it is ignored.
 func (b *builder) checkLevel() error {
 	level, _ := b.last(modfile.Level)
 	if flag, ok := b.last(modfile.BestEffort); ok && b.Level != spec.Standard {
 		return flag.fail(fmt.Errorf("only the standard level can fall back, and %s makes it %s", level.Pos, b.Level), "leave one of them out")
 	}
+	if b.Level != spec.None {
+		return nil
+	}
 	for _, s := range b.Settings {
-		if b.Level == spec.None && !handlerOf(s.Key).unwalled && (s.Layer == level.Layer || s.isFlag()) {
+		needsWall := !handlerOf(s.Key).worksWithoutWall
+		if needsWall && (s.Layer == level.Layer || s.isFlag()) {
 			return s.fail(errors.New("that needs a wall, and level none has none"), "leave one of them out")
 		}
 	}
 	return nil
 }
 
-// addProgram adds what the agent or the command needs, and completes the rules.
+// addProgram adds what the agent or the command needs to run, and completes the network rules.
 func (b *builder) addProgram() error {
 	if b.Agent != nil {
 		b.Auto = cmp.Or(b.Auto, spec.AutoByAgent)
@@ -118,18 +139,20 @@ func (b *builder) addProgram() error {
 			b.Programs = []string{program}
 		}
 	}
-	b.stack(nil)
+	b.orderLayers(nil)
 	return nil
 }
 
-// CheckNamespace says whether a namespace would be accepted, as far as that does not depend on a sandbox.
+// CheckNamespace reports the first mistake in a namespace block that can be found without a sandbox.
 func CheckNamespace(block modfile.Block) error {
 	b := new(Config).newBuilder(Purpose{Looking: true})
 	for _, e := range block.Entries {
-		if s := (Setting{Entry: e, dir: "/"}); e.Key != modfile.Use {
-			if err := b.apply(s); err != nil {
-				return err
-			}
+		// Which policies exist depends on the sandbox's files.
+		if e.Key == modfile.Use {
+			continue
+		}
+		if err := b.apply(Setting{Entry: e, dir: "/"}); err != nil {
+			return err
 		}
 	}
 	return nil

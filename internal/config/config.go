@@ -1,8 +1,11 @@
-// Package config turns what was asked for into a Spec.
+// Package config turns config files, namespaces and flags into the Spec of a sandbox.
 //
-// Every source, be it a file, a namespace or the command line, is a list of modfile entries. Load
-// gathers them, lowest first, and Config.Spec applies each through the one table in settings.go.
-// So there is a single merge: lists append, and the last of a single value wins.
+// Every source is first converted to a list of modfile entries. [Load] collects them, lowest precedence first, and
+// [Config.Spec] applies each through the table in settings.go. So there is only one rule for merging: lists append, and
+// the last value of a single-valued setting wins.
+//
+// Start reading at Load, and then at build.go. To add a setting, give it a key and a directive in package modfile, a
+// case in handlerOf and, if it has a flag, a row in [FlagKinds].
 package config
 
 import (
@@ -26,13 +29,13 @@ type Request struct {
 	// Sandbox is NAME or NAMESPACE/NAME, or empty for the directory's own.
 	Sandbox string
 	Profile string
-	// Flags were given in Dir, and lie over those that are Kept from elsewhere.
+	// Flags were given in Dir. They override Kept, the flags that were stored earlier, each with its own directory.
 	Flags []Flag
 	Kept  []store.Flag
 	Given Given
 }
 
-// The layers that have a fixed name.
+// These are the layers that have a fixed name. A layer is a group of settings from one source.
 const (
 	LayerAgent    = "agent"
 	LayerUser     = "user"
@@ -43,50 +46,51 @@ const (
 	LayerFlags    = "flags"
 )
 
-// A Setting is an entry and where it came from.
+// A Setting is an entry together with its source.
 type Setting struct {
 	modfile.Entry
 	Layer string
-	// dir is where a relative path starts.
+	// dir is the directory against which a relative path is resolved.
 	dir string
-	// fromProject holds for all that a repository says, whichever layer it is in.
+	// fromProject is true for every setting that a repository supplies, whichever layer it is in.
 	fromProject bool
-	// part is that of its file.
-	part part
-	// content is the file that the entry pulls in, read once so that what is trusted is what is used.
+	// configDir is the directory of the file that holds the setting.
+	configDir configDir
+	// content is the text of the file that the entry refers to. It is read only once, so that the text that is used is
+	// the text that the user trusted.
 	content string
 }
 
-// Config is all the settings of one sandbox.
+// A Config holds all the settings of one sandbox.
 type Config struct {
 	Identity
-	// Settings are in order, lowest first.
+	// Settings are in order of precedence, lowest first.
 	Settings []Setting
 	// Files lists the config files that were read.
 	Files []*File
-	// Notices are for the user, and are escaped.
+	// Notices are messages for the user, and are already escaped.
 	Notices []string
 
 	host    host.Host
 	store   store.Store
 	profile string
 	given   Given
-	// parts are where files were looked for.
-	parts []part
-	// started is set where the files are those of a sandbox that runs.
-	started bool
+	// configDirs lists the directories that were searched for config files.
+	configDirs []configDir
+	// running is true if Files were read, and trusted, when a sandbox that is still running started.
+	running bool
 }
 
-// Load reads the settings. It asks for no trust: see Untrusted.
+// Load identifies the sandbox and reads its settings. It does not check trust: see [Config.Untrusted].
 func Load(h host.Host, st store.Store, r Request) (*Config, error) {
-	who, err := Identify(h, st, r.Dir, r.Sandbox)
+	identity, err := Identify(h, st, r.Dir, r.Sandbox)
 	if err != nil {
 		return nil, err
 	}
-	return who.Load(h, st, r)
+	return identity.Load(h, st, r)
 }
 
-// LoadTicket reads the settings that a ticket's sandbox will have, before it or its folders are made.
+// LoadTicket reads the settings that a ticket's sandbox will have, before the sandbox or its worktrees exist.
 func LoadTicket(h host.Host, st store.Store, id store.ID, t *store.Ticket, r Request) (*Config, error) {
 	return Identity{ID: id, Ticket: t, Workspace: ticketWorkspace(t, "")}.Load(h, st, r)
 }
@@ -101,11 +105,11 @@ func (i Identity) Load(h host.Host, st store.Store, r Request) (*Config, error) 
 	if err := c.readFiles(r.Profile); err != nil {
 		return nil, err
 	}
-	return c, c.gather(slices.Concat(r.Kept, Keep(r.Flags, r.Dir)))
+	return c, c.collectSettings(slices.Concat(r.Kept, Keep(r.Flags, r.Dir)))
 }
 
-// gather lists the settings of all sources.
-func (c *Config) gather(flags []store.Flag) error {
+// collectSettings fills c.Settings from every source. The order here is the order of precedence.
+func (c *Config) collectSettings(flags []store.Flag) error {
 	for _, f := range c.Files {
 		if !f.Project {
 			c.Settings = append(c.Settings, f.settings(f.Sandbox, LayerUser)...)
@@ -130,13 +134,15 @@ func (c *Config) gather(flags []store.Flag) error {
 	return nil
 }
 
-func (c *Config) add(entries []modfile.Entry, from Setting) {
-	for _, from.Entry = range entries {
-		c.Settings = append(c.Settings, from)
+// add appends one setting for each entry, with the other fields copied from source.
+func (c *Config) add(entries []modfile.Entry, source Setting) {
+	for _, entry := range entries {
+		source.Entry = entry
+		c.Settings = append(c.Settings, source)
 	}
 }
 
-// addNamespace lays the blocks that the files have for the sandbox's namespace over the stored one.
+// addNamespace adds the stored definition of the sandbox's namespace, and then any blocks that the files have for it.
 func (c *Config) addNamespace() error {
 	name := c.ID.Namespace
 	layer := "namespace " + name
@@ -148,7 +154,8 @@ func (c *Config) addNamespace() error {
 	c.add(stored.Entries, Setting{Layer: layer, dir: string(stored.Dir)})
 	for _, f := range c.Files {
 		if i := slices.IndexFunc(f.Namespaces, func(b modfile.Block) bool { return b.Name == name }); i >= 0 {
-			c.Settings, known = append(c.Settings, f.settings(f.Namespaces[i], layer)...), true
+			c.Settings = append(c.Settings, f.settings(f.Namespaces[i], layer)...)
+			known = true
 		}
 	}
 	if !known {
@@ -157,22 +164,33 @@ func (c *Config) addNamespace() error {
 	return nil
 }
 
-// Effective returns the settings without those that a later one replaces.
+// Effective returns the settings, except those that a later setting replaces.
 func (c *Config) Effective() []Setting {
-	var kept []Setting
+	var effective []Setting
 	for i, s := range c.Settings {
-		if !handlerOf(s.Key).single && s.Key != modfile.Env || !slices.ContainsFunc(c.Settings[i+1:], func(later Setting) bool { return replaces(later, s) }) {
-			kept = append(kept, s)
+		replacesThis := func(later Setting) bool { return replaces(later, s) }
+		if !isReplaceable(s) || !slices.ContainsFunc(c.Settings[i+1:], replacesThis) {
+			effective = append(effective, s)
 		}
 	}
-	return kept
+	return effective
 }
 
+// isReplaceable reports whether a later setting can replace s. Other settings accumulate in a list.
+func isReplaceable(s Setting) bool { return handlerOf(s.Key).single || s.Key == modfile.Env }
+
+// replaces reports whether both settings set the same single-valued key, or the same environment variable.
 func replaces(later, s Setting) bool {
-	return later.Key == s.Key && (handlerOf(s.Key).single || s.Key == modfile.Env && later.Args[0] == s.Args[0])
+	if later.Key != s.Key {
+		return false
+	}
+	if s.Key == modfile.Env {
+		return later.Args[0] == s.Args[0]
+	}
+	return handlerOf(s.Key).single
 }
 
-// Defaults returns the values that hold because nothing sets them.
+// Defaults returns the default settings that apply because no source sets their keys.
 func (c *Config) Defaults() []Setting {
 	var defaults []Setting
 	for _, e := range []modfile.Entry{
@@ -196,7 +214,7 @@ func (s Setting) Origin() string {
 	return s.Pos.String() + " (" + s.Layer + ")"
 }
 
-// last returns the setting of a key that counts.
+// last returns the setting of a key that has the highest precedence.
 func (c *Config) last(key modfile.Key) (Setting, bool) {
 	for _, s := range slices.Backward(c.Settings) {
 		if s.Key == key {

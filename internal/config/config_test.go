@@ -143,7 +143,7 @@ func TestListsAppendAndSingleValuesReplace(t *testing.T) {
 	}
 }
 
-func TestPlaces(t *testing.T) {
+func TestShareAndCopyPaths(t *testing.T) {
 	u := newUser(t)
 	u.write("data/x", "")
 	u.write("x", "content")
@@ -211,7 +211,7 @@ func TestWhatOnlyTheUsersFileCanDo(t *testing.T) {
 		u.write(ownFile, "")
 		for _, block := range []string{"sandbox", "namespace default"} {
 			u.write(projectFile, block+" ( "+setting+" )")
-			if _, err := u.trusted(Request{}); msg.Hint(err) != ownFileOnly {
+			if _, err := u.trusted(Request{}); msg.Hint(err) != userFileOnlyHint {
 				t.Errorf("in a project's %s, %s gives %v", block, setting, err)
 			}
 		}
@@ -271,9 +271,9 @@ func TestAFilesNameClaimsOnlyAFreeSandbox(t *testing.T) {
 	u := newUser(t)
 	open := func(dir, file string) string {
 		u.write(dir+"/paddock.mod", file)
-		who, err := Identify(u.host, u.store, u.path(dir), "")
+		identity, err := Identify(u.host, u.store, u.path(dir), "")
 		u.must(err)
-		box, err := who.Open(u.store)
+		box, err := identity.Open(u.store)
 		u.must(err)
 		return box.ID.String()
 	}
@@ -284,8 +284,8 @@ func TestAFilesNameClaimsOnlyAFreeSandbox(t *testing.T) {
 	if squatted := store.NameFor(u.path("later")); open("stranger", "sandbox "+squatted+" ( )") == squatted {
 		t.Error("a file has taken the name of another directory's sandbox")
 	}
-	if who, err := Identify(u.host, u.store, u.path("clone"), "shop"); err != nil || who.Workspace.Root != u.path("project") {
-		t.Errorf("by name from elsewhere, shop is %+v, %v", who, err)
+	if identity, err := Identify(u.host, u.store, u.path("clone"), "shop"); err != nil || identity.Workspace.Root != u.path("project") {
+		t.Errorf("by name from elsewhere, shop is %+v, %v", identity, err)
 	}
 }
 
@@ -300,7 +300,7 @@ func FuzzSettings(f *testing.F) {
 			}
 		}
 		for _, kind := range FlagKinds() {
-			if e, err := (Flag{kind.Name, value}).entry(host.Host{Home: "/home/u"}, "/work"); err == nil && len(e.Args) < handlerOf(e.Key).args {
+			if e, err := (Flag{kind.Name, value}).entry(host.Host{Home: "/home/u"}, "/work"); err == nil && len(e.Args) < handlerOf(e.Key).minArgs {
 				t.Fatalf("--%s %q gives %+v", kind.Name, value, e)
 			}
 		}

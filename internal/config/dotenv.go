@@ -39,7 +39,8 @@ func DotenvValue(s spec.Secret) string {
 	return value
 }
 
-// openWithoutLinks follows no link in path, since a repository could aim one at another project's secrets.
+// openWithoutLinks opens a file without following any link in its path, because a repository could point a link at
+// another project's secrets.
 func openWithoutLinks(path string, flag int, _ fs.FileMode) (*os.File, error) {
 	dir, err := safefs.OpenRealFD(filepath.Dir(path))
 	if err != nil {

@@ -16,124 +16,150 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// FileName is the name of a project's file, and of the user's own in paddock's config directory.
+// FileName is the name of a project's config file, and of the user's own in paddock's config directory.
 const FileName = "paddock.mod"
 
 const (
+	// clawkName is the config file of the clawk tool, which is read if a project has no paddock.mod.
 	clawkName = "clawk.mod"
-	// maxPulled bounds the files that one config file pulls in. Each is at most modfile.MaxSize.
-	maxPulled = 64
+	// maxReferencedFiles limits the files that one config file refers to. Each is at most modfile.MaxSize bytes.
+	maxReferencedFiles = 64
 )
 
 // File is one config file.
 type File struct {
 	*modfile.File
-	Path    string
+	Path string
+	// Project is true for a repository's file, and false for the user's own.
 	Project bool
-	// Digest covers the file and all that it pulls in.
+	// Digest is a hash of the file and of all the files that it refers to. Trust is recorded for a digest.
 	Digest string
-	// exposed marks a file of the user's that lies in the workspace.
-	exposed bool
-	// narrowed marks one of which only the narrowing settings are left.
-	narrowed bool
-	// suffix is that of a profile.
-	suffix string
-	part   part
-	pulled map[modfile.Pos]string
+	// inWorkspace marks a user's file that is a link into the workspace.
+	inWorkspace bool
+	// restricted marks a file from which all settings that need trust were dropped.
+	restricted bool
+	// suffix is ".PROFILE" for a profile's file, and otherwise empty.
+	suffix    string
+	configDir configDir
+	// referenced holds the text of each file that is referred to, by the position of the entry that names it.
+	referenced map[modfile.Pos]string
 }
 
+// settings returns the entries of one of the file's blocks as settings of the given layer.
 func (f *File) settings(b modfile.Block, layer string) []Setting {
 	settings := make([]Setting, len(b.Entries))
 	for i, e := range b.Entries {
-		settings[i] = Setting{Entry: e, Layer: layer, dir: filepath.Dir(f.Path), fromProject: f.Project, part: f.part, content: f.pulled[e.Pos]}
+		settings[i] = Setting{Entry: e, Layer: layer, dir: filepath.Dir(f.Path), fromProject: f.Project, configDir: f.configDir, content: f.referenced[e.Pos]}
 	}
 	return settings
 }
 
+// blocks returns the sandbox block, then the policies, and then the namespaces.
 func (f *File) blocks() []modfile.Block {
 	return slices.Concat([]modfile.Block{f.Sandbox}, f.Policies, f.Namespaces)
 }
 
-func suffixes(profile string) []string {
+// profileSuffixes returns the suffixes of the file names to read in each directory.
+func profileSuffixes(profile string) []string {
 	if profile == "" {
 		return []string{""}
 	}
 	return []string{"", "." + profile}
 }
 
-// readFiles reads the user's file and the project's, each followed by its profile.
+// readFiles reads the user's file, the project's and those of included repositories, each followed by its profile.
 func (c *Config) readFiles(profile string) error {
 	if profile != "" {
 		if err := modfile.CheckName(profile); err != nil {
 			return fmt.Errorf("--profile: %w", err)
 		}
 	}
-	found := profile == ""
-	c.parts = []part{{}, c.rootPart()}
-	for i := 0; i < len(c.parts); i++ {
-		for _, suffix := range suffixes(profile) {
-			f, err := c.readFile(c.parts[i], suffix)
+	profileFound := profile == ""
+	c.configDirs = []configDir{{}, c.rootConfigDir()}
+	// The list grows once the root's file has been read.
+	for i := 0; i < len(c.configDirs); i++ {
+		for _, suffix := range profileSuffixes(profile) {
+			f, err := c.readFile(c.configDirs[i], suffix)
 			if err != nil {
 				return err
-			} else if f != nil {
-				c.Files, c.Notices, found = append(c.Files, f), append(c.Notices, f.Notices...), found || suffix != ""
+			}
+			if f == nil {
+				continue
+			}
+			c.Files = append(c.Files, f)
+			c.Notices = append(c.Notices, f.Notices...)
+			if suffix != "" {
+				profileFound = true
 			}
 		}
-		if c.parts[i] == c.rootPart() {
-			included, err := c.includedParts()
+		if c.configDirs[i] == c.rootConfigDir() {
+			included, err := c.includedConfigDirs()
 			if err != nil {
 				return err
 			}
-			c.parts = append(c.parts, included...)
+			c.configDirs = append(c.configDirs, included...)
 		}
 	}
-	if !found {
+	if !profileFound {
 		return msg.WithHint(fmt.Errorf("there is no profile %s", profile),
-			fmt.Sprintf("write %s.%s in %s or in %s", FileName, profile, c.rootPart().source, c.store.Config))
+			fmt.Sprintf("write %s.%s in %s or in %s", FileName, profile, c.rootConfigDir().readFrom, c.store.Config))
 	}
 	return nil
 }
 
-func (c *Config) readFile(p part, suffix string) (f *File, err error) {
-	if p.source != "" {
-		f, err = readProject(p.source, p.tree, suffix)
+// readFile reads the config file in dir, and the files that it refers to. It returns nil if there is no such file.
+func (c *Config) readFile(dir configDir, suffix string) (f *File, err error) {
+	if dir.readFrom != "" {
+		f, err = readProject(dir.readFrom, dir.linkRoot, suffix)
 	} else {
-		f, err = c.readOwn(filepath.Join(c.store.Config, FileName+suffix))
+		f, err = c.readUserConfig(filepath.Join(c.store.Config, FileName+suffix))
 	}
 	if f == nil {
 		return nil, err
 	}
-	f.suffix, f.part = suffix, p
-	c.narrow(f)
-	return f, c.pull(f)
+	f.suffix = suffix
+	f.configDir = dir
+	c.dropIfRestrictOnly(f)
+	return f, c.readReferencedFiles(f)
 }
 
-// readOwn reads the user's file, which is often a link into a repository of dotfiles.
-func (c *Config) readOwn(path string) (*File, error) {
+// readUserConfig reads the user's own file, which is often a link into a repository of dotfiles. It returns nil if
+// there is no such file.
+func (c *Config) readUserConfig(path string) (*File, error) {
 	resolved, _, err := host.Host{Untrusted: []string{c.Workspace.Root}}.Resolve(path)
-	if errors.Is(err, host.ErrUntrusted) && !host.Within(c.Workspace.Root, path) {
-		// A sandbox in that repository could write it, so here it needs trust like the project's.
-		resolved, err = filepath.EvalSymlinks(path)
-		f, err := parse(path, resolved, "", err)
-		if f != nil {
-			f.exposed = true
+	inWorkspace := false
+	if errors.Is(err, host.ErrUntrusted) {
+		if host.Within(c.Workspace.Root, path) {
+			// paddock's own directories are masked, so no sandbox can write this file.
+			resolved, err = path, nil
+		} else {
+			// The link leads into the workspace, where a sandbox could write the file. It needs trust like a project's.
+			inWorkspace = true
+			resolved, err = filepath.EvalSymlinks(path)
 		}
-		return f, err
-	} else if errors.Is(err, host.ErrUntrusted) {
-		resolved, err = path, nil // paddock's own directories are masked
 	}
-	return parse(path, resolved, "", err)
+	if err != nil {
+		return nil, readError(path, err)
+	}
+	f, err := parseFile(path, resolved, "")
+	if f != nil {
+		f.inWorkspace = inWorkspace
+	}
+	return f, err
 }
 
-// readProject returns nil if there is no such file.
+// readProject reads the paddock.mod in dir, or else its clawk.mod, and follows no link out of root. It returns nil if
+// there is neither.
 func readProject(dir, root, suffix string) (*File, error) {
 	for _, name := range []string{FileName, clawkName} {
 		path := filepath.Join(dir, name+suffix)
-		if f, err := parse(path, path, root, nil); f != nil || err != nil {
-			if f != nil {
-				f.Project = true
-			}
-			return f, err
+		f, err := parseFile(path, path, root)
+		if err != nil {
+			return nil, err
+		}
+		if f != nil {
+			f.Project = true
+			return f, nil
 		}
 	}
 	return nil, nil
@@ -141,26 +167,18 @@ func readProject(dir, root, suffix string) (*File, error) {
 
 // ReadFile reads a file that the user named.
 func ReadFile(path string) (*File, error) {
-	f, err := parse(path, path, "", nil)
+	f, err := parseFile(path, path, "")
 	if f == nil && err == nil {
 		return nil, msg.WithHint(fmt.Errorf("%s does not exist", path), "check the path")
 	}
 	return f, err
 }
 
-// parse reads the file at resolved under the name path, unless finding it failed with err.
-func parse(path, resolved, root string, err error) (*File, error) {
-	var content []byte
-	if err == nil {
-		content, err = readBounded(resolved, root, modfile.MaxSize)
-	}
-	if errors.Is(err, fs.ErrNotExist) {
-		if _, err := os.Lstat(path); err != nil {
-			return nil, nil
-		}
-	}
+// parseFile reads and parses the file at resolved, which messages call path. It returns nil if there is no such file.
+func parseFile(path, resolved, root string) (*File, error) {
+	content, err := readBounded(resolved, root, modfile.MaxSize)
 	if err != nil {
-		return nil, msg.WithHint(fmt.Errorf("reading %s: %w", path, err), "make it a readable file of at most 1 MiB; a link must stay within its project")
+		return nil, readError(path, err)
 	}
 	parsed, err := modfile.Parse(path, content)
 	if err != nil {
@@ -170,59 +188,71 @@ func parse(path, resolved, root string, err error) (*File, error) {
 	return &File{File: parsed, Path: path, Digest: hex.EncodeToString(sum[:])}, nil
 }
 
-// readBounded reads a file of at most limit bytes. If path lies in root, no link leads out of root.
+// readError explains why a config file could not be read. It returns nil if nothing is at path, since config files are
+// optional. A dangling link is an error.
+func readError(path string, err error) error {
+	if errors.Is(err, fs.ErrNotExist) && !exists(path) {
+		return nil
+	}
+	return msg.WithHint(fmt.Errorf("reading %s: %w", path, err), "make it a readable file of at most 1 MiB; a link must stay within its project")
+}
+
+// readBounded reads a file of at most limit bytes. If path is inside root, it follows no link that leads out of root.
 func readBounded(path, root string, limit int64) ([]byte, error) {
 	if root == "" || !host.Within(root, path) {
 		return safefs.ReadFile(os.OpenFile, path, limit)
 	}
-	tree, err := os.OpenRoot(root)
+	rootDir, err := os.OpenRoot(root)
 	if err != nil {
 		return nil, err
 	}
-	defer tree.Close()
-	return safefs.ReadFile(tree.OpenFile, "."+path[len(root):], limit)
+	defer rootDir.Close()
+	return safefs.ReadFile(rootDir.OpenFile, "."+path[len(root):], limit)
 }
 
-// pull reads the files that f names for the agent, and adds them to its digest.
-func (c *Config) pull(f *File) error {
-	f.pulled = map[modfile.Pos]string{}
+// readReferencedFiles reads the files of instructions and memory that f names, and adds them to its digest.
+func (c *Config) readReferencedFiles(f *File) error {
+	f.referenced = map[modfile.Pos]string{}
 	digest := sha256.New()
 	for _, block := range f.blocks() {
 		for _, s := range f.settings(block, "") {
-			if !s.pulls() {
+			if !s.referencesFile() {
 				continue
-			} else if len(f.pulled) == maxPulled {
-				return s.fail(fmt.Errorf("over %d files are pulled in", maxPulled), "join some of them")
 			}
-			content, err := c.readPulled(s)
+			if len(f.referenced) == maxReferencedFiles {
+				return s.fail(fmt.Errorf("over %d files are pulled in", maxReferencedFiles), "join some of them")
+			}
+			content, err := c.readReferenced(s)
 			if err != nil {
 				return err
 			}
-			f.pulled[s.Pos] = content
+			f.referenced[s.Pos] = content
 			fmt.Fprintf(digest, "%d:%s", len(content), content)
 		}
 	}
-	if len(f.pulled) > 0 {
+	if len(f.referenced) > 0 {
 		f.Digest += "+" + hex.EncodeToString(digest.Sum(nil))
 	}
 	return nil
 }
 
-func (s Setting) pulls() bool {
+// referencesFile reports whether the setting names a file of text for the agent, as opposed to holding the text.
+func (s Setting) referencesFile() bool {
 	return (s.Key == modfile.Instructions || s.Key == modfile.AgentMemory) && len(s.Args) == 2
 }
 
-func (c *Config) readPulled(s Setting) (string, error) {
+func (c *Config) readReferenced(s Setting) (string, error) {
 	path := absolute(c.host, s.dir, s.Args[1])
-	content, err := c.readUsersFile(path, modfile.MaxSize)
+	content, err := c.readHostFile(path, modfile.MaxSize)
 	if err != nil {
 		return "", s.fail(fmt.Errorf("reading %s: %w", msg.Escape(path), err), `name a file, or write the text itself in "quotes"`)
 	}
 	return string(content), nil
 }
 
-// readUsersFile reads a file that a setting names. No link that a sandbox could have made leads out of the workspace.
-func (c *Config) readUsersFile(path string, limit int64) ([]byte, error) {
+// readHostFile reads a file that a setting names. It follows no link out of the workspace or a ticket's checkouts,
+// because a sandbox could have made that link.
+func (c *Config) readHostFile(path string, limit int64) ([]byte, error) {
 	for _, root := range append(c.checkouts(), c.Workspace.Root) {
 		if host.Within(root, path) {
 			return readBounded(path, root, limit)
@@ -235,6 +265,7 @@ func (c *Config) readUsersFile(path string, limit int64) ([]byte, error) {
 	return readBounded(path, c.Workspace.Root, limit)
 }
 
+// exists reports whether anything is at path, including a dangling link.
 func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil

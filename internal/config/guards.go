@@ -12,32 +12,47 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
 
-// maxPatterns bounds each kind of guard, which a file can add untrusted. Each is matched against every name in the workspace.
+// maxPatterns limits the patterns of each kind of guard. An untrusted file can add them, and each is matched against
+// every name in the workspace.
 const maxPatterns = 500
 
-func (b *builder) gitMode(s Setting) error {
+func (b *builder) setGitMode(s Setting) error {
 	b.Guards.Git = spec.GitMode(strings.ToLower(s.Args[0]))
 	if !slices.Contains([]spec.GitMode{spec.GitGuarded, spec.GitHidden, spec.GitOpen}, b.Guards.Git) {
-		return s.bad("a git mode", "choose guarded, hidden or open")
+		return s.invalidValue("a git mode", "choose guarded, hidden or open")
 	}
 	return nil
 }
 
-func (b *builder) guard(s Setting) error {
-	patterns, err := b.patterns(s)
-	list := map[modfile.Key]*[]string{modfile.Protect: &b.Guards.Protect, modfile.Mask: &b.Guards.Mask, modfile.Expose: &b.Guards.Expose}[s.Key]
-	if *list = append(*list, patterns...); len(*list) > maxPatterns {
+// addGuard applies a protect, mask or expose setting.
+func (b *builder) addGuard(s Setting) error {
+	patterns, err := b.guardPatterns(s)
+	if err != nil {
+		return err
+	}
+	list := &b.Guards.Expose
+	switch s.Key {
+	case modfile.Protect:
+		list = &b.Guards.Protect
+	case modfile.Mask:
+		list = &b.Guards.Mask
+	}
+	*list = append(*list, patterns...)
+	if len(*list) > maxPatterns {
 		return s.fail(fmt.Errorf("there are over %d such lines", maxPatterns), "join them with wildcards")
 	}
-	return err
+	return nil
 }
 
-// GuardsAlone returns the guards, and needs no trust: where a file lacks it, nothing is lifted.
+// GuardsAlone returns just the guards, and works without trust. If any file is untrusted, it ignores all settings that
+// could lift a guard.
 func (c *Config) GuardsAlone() (spec.Guards, error) {
 	b := c.newBuilder(Purpose{Looking: true})
 	trusted := c.checkTrust() == nil
 	for _, s := range c.Effective() {
-		if s.Key == modfile.Mask || s.Key == modfile.Protect || trusted && (s.Key == modfile.Expose || s.Key == modfile.GitMode) {
+		addsGuard := s.Key == modfile.Mask || s.Key == modfile.Protect
+		mayLiftGuard := s.Key == modfile.Expose || s.Key == modfile.GitMode
+		if addsGuard || (trusted && mayLiftGuard) {
 			if err := b.apply(s); err != nil {
 				return spec.Guards{}, err
 			}
@@ -46,9 +61,9 @@ func (c *Config) GuardsAlone() (spec.Guards, error) {
 	return b.Guards, nil
 }
 
-// patterns returns what a protect, mask or expose setting puts in a Spec's Guards.
-// A flag's path starts at the current directory, and a file's at the workspace's root.
-func (c *Config) patterns(s Setting) ([]string, error) {
+// guardPatterns converts a protect, mask or expose setting to the patterns of a Spec's Guards. A flag's path is
+// relative to the current directory, and a file's to the root of its repository.
+func (c *Config) guardPatterns(s Setting) ([]string, error) {
 	ws, path := c.Workspace, s.Args[0]
 	if dir, err := filepath.EvalSymlinks(s.dir); s.isFlag() && err == nil && host.Within(ws.Root, dir) {
 		ws.Dir = dir
@@ -58,11 +73,14 @@ func (c *Config) patterns(s Setting) ([]string, error) {
 	if rest, ok := strings.CutPrefix(path, "~/"); ok {
 		path = c.host.Home + "/" + rest
 	}
-	if s.fromProject && (s.part.included || c.Ticket != nil) {
-		ws.Dir = s.part.folder
-		// A name with a wildcard guards every repository, but lifts a guard only in its own.
-		if strings.Contains(strings.TrimSuffix(path, "/"), "/") || s.Key == modfile.Expose && s.part.included || !strings.ContainsAny(path, "*?[") {
-			path = c.inFolder(absolute(c.host, s.dir, path))
+	if s.fromProject && (s.configDir.included || c.Ticket != nil) {
+		ws.Dir = s.configDir.appliesTo
+		// A bare wildcard such as *.pem guards every repository, but an included file can lift a guard only in its own.
+		// Any other path belongs to the file's repository.
+		isBareWildcard := strings.ContainsAny(path, "*?[") && !strings.Contains(strings.TrimSuffix(path, "/"), "/")
+		liftsInIncluded := s.Key == modfile.Expose && s.configDir.included
+		if !isBareWildcard || liftsInIncluded {
+			path = c.toWorkspacePath(absolute(c.host, s.dir, path))
 		}
 	}
 	flag := rules.Expose

@@ -14,33 +14,39 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace"
 )
 
-// maxIncludes bounds the repositories of one root.
+// maxIncludes limits the repositories that one root can include.
 const maxIncludes = 64
 
-// A part is a directory that may have a project's file. The zero part stands for the user's own file.
-type part struct {
-	// source is where the file is read, and tree the directory around it that no link may leave.
-	source, tree string
-	// folder is where it applies. For a ticket that is not source: the ticket's copy of a file counts for nothing.
-	folder   string
+// A configDir is a directory that may hold a project's config file. The zero value stands for the user's own file.
+type configDir struct {
+	// readFrom is the directory in which the file is read, and linkRoot the directory around it that no link may lead
+	// out of.
+	readFrom, linkRoot string
+	// appliesTo is the directory that the settings apply to. For a ticket it is the worktree, while readFrom is the
+	// user's checkout: the copy of the file in the worktree is ignored.
+	appliesTo string
+	// included is true for every repository but the root.
 	included bool
 }
 
-// includes returns the file's includes, with their paths made absolute.
+// includes returns the file's include settings, and the absolute path that each names.
 func (f *File) includes(h host.Host) (settings []Setting, dirs []string, err error) {
 	for _, s := range f.settings(f.Sandbox, LayerProject) {
 		if s.Key != modfile.Include {
 			continue
-		} else if len(dirs) == maxIncludes {
+		}
+		if len(dirs) == maxIncludes {
 			return nil, nil, s.fail(fmt.Errorf("over %d repositories are included", maxIncludes), "split them among several roots")
 		}
-		settings, dirs = append(settings, s), append(dirs, absolute(h, s.dir, s.Args[0]))
+		settings = append(settings, s)
+		dirs = append(dirs, absolute(h, s.dir, s.Args[0]))
 	}
 	return settings, dirs, nil
 }
 
-// FindRoot returns the directory whose file includes the one given, and all that it includes.
-// With no such file, they are both the workspace around dir. Nothing is trusted yet.
+// FindRoot searches upwards for the directory whose config file includes the workspace around dir, and returns it with
+// all the repositories that it includes. If there is none, the workspace is both the root and the only repository.
+// FindRoot does not check trust.
 func FindRoot(h host.Host, dir string) (root string, repos []string, err error) {
 	here, err := workspace.Find(h, dir)
 	if err != nil {
@@ -54,18 +60,20 @@ func FindRoot(h host.Host, dir string) (root string, repos []string, err error) 
 		f, err := readProject(root, root, "")
 		if err != nil {
 			return "", nil, err
-		} else if f == nil {
+		}
+		if f == nil {
 			continue
 		}
 		settings, dirs, err := f.includes(h)
 		if err != nil {
 			return "", nil, err
 		}
-		if len(dirs) == 0 || root != here.Root && inRepo && !slices.Contains(dirs, here.Root) {
+		excludesThisRepo := root != here.Root && inRepo && !slices.Contains(dirs, here.Root)
+		if len(dirs) == 0 || excludesThisRepo {
 			continue
 		}
 		for i, dir := range dirs {
-			// A sandbox in the root could have aimed a link there at any repository of the user's.
+			// A sandbox that ran in the root could have pointed a link there at any of the user's repositories.
 			_, links, err := host.Host{}.Resolve(dir)
 			if err == nil && slices.ContainsFunc(links, func(l host.Link) bool { return host.Within(root, l.Path) }) {
 				err = errors.New(msg.Escape(dir) + " leads through a link")
@@ -78,29 +86,30 @@ func FindRoot(h host.Host, dir string) (root string, repos []string, err error) 
 	}
 }
 
-// rootPart is the part whose file leads.
-func (c *Config) rootPart() part {
-	root := part{source: c.Workspace.Root, tree: c.Workspace.Root, folder: c.Workspace.Root}
+// rootConfigDir returns the directory of the project's main file, which overrides the included files.
+func (c *Config) rootConfigDir() configDir {
+	root := configDir{readFrom: c.Workspace.Root, linkRoot: c.Workspace.Root, appliesTo: c.Workspace.Root}
 	if t := c.Ticket; t != nil {
-		root.source, root.tree = t.Root, t.Root
+		root.readFrom, root.linkRoot = t.Root, t.Root
 		for _, r := range t.Repos {
 			if r.Origin == t.Root {
-				root.folder = r.Worktree
+				root.appliesTo = r.Worktree
 			}
 		}
 	}
 	return root
 }
 
-// includedParts returns a ticket's other repositories, or else what the files that have been read include.
-func (c *Config) includedParts() (parts []part, err error) {
+// includedConfigDirs returns a ticket's other repositories or, without a ticket, the directories that the files read so
+// far include.
+func (c *Config) includedConfigDirs() (configDirs []configDir, err error) {
 	if t := c.Ticket; t != nil {
 		for _, r := range t.Repos {
 			if r.Origin != t.Root {
-				parts = append(parts, part{source: r.Origin, tree: r.Origin, folder: r.Worktree, included: true})
+				configDirs = append(configDirs, configDir{readFrom: r.Origin, linkRoot: r.Origin, appliesTo: r.Worktree, included: true})
 			}
 		}
-		return parts, nil
+		return configDirs, nil
 	}
 	for _, f := range c.Files {
 		settings, dirs, err := f.includes(c.host)
@@ -108,27 +117,29 @@ func (c *Config) includedParts() (parts []part, err error) {
 			return nil, err
 		}
 		for i, dir := range dirs {
-			p := part{source: dir, tree: c.Workspace.Root, folder: dir, included: true}
+			p := configDir{readFrom: dir, linkRoot: c.Workspace.Root, appliesTo: dir, included: true}
 			switch {
-			case !f.Project || dir == c.Workspace.Root || slices.Contains(parts, p):
+			case !f.Project || dir == c.Workspace.Root || slices.Contains(configDirs, p):
+				// checkInclude refuses an include in the user's file, and the others are listed already.
 			case host.Within(c.Workspace.Root, dir) && exists(dir):
-				parts = append(parts, p)
+				configDirs = append(configDirs, p)
 			default:
 				c.Notices = append(c.Notices, msg.Escape(fmt.Sprintf("%s: %s is not in this workspace, and is left out", settings[i].Pos, dir)))
 			}
 		}
 	}
-	return parts, nil
+	return configDirs, nil
 }
 
-func (b *builder) include(s Setting) error {
-	if !s.fromProject || s.part.included {
+// checkInclude refuses an include anywhere but in the root's file.
+func (b *builder) checkInclude(s Setting) error {
+	if !s.fromProject || s.configDir.included {
 		return s.fail(errors.New("only the file of a project's root can have includes"), "list the repositories there")
 	}
 	return nil
 }
 
-// checkouts lists the user's directories that a ticket was made from.
+// checkouts lists the user's directories that a ticket was created from. It is empty for any other sandbox.
 func (i Identity) checkouts() (dirs []string) {
 	if i.Ticket != nil {
 		dirs = append(dirs, i.Ticket.Root)
@@ -139,56 +150,80 @@ func (i Identity) checkouts() (dirs []string) {
 	return dirs
 }
 
-// inFolder returns where a path of the user's checkouts is in the workspace.
-func (c *Config) inFolder(path string) string {
-	best := part{}
-	for _, p := range c.parts {
-		if p.source != "" && host.Within(p.source, path) && len(p.source) > len(best.source) {
+// toWorkspacePath maps a path in one of the user's checkouts to the same file in the workspace. Any other path is
+// returned unchanged.
+func (c *Config) toWorkspacePath(path string) string {
+	best := configDir{}
+	for _, p := range c.configDirs {
+		if p.readFrom != "" && host.Within(p.readFrom, path) && len(p.readFrom) > len(best.readFrom) {
 			best = p
 		}
 	}
-	return best.folder + path[len(best.source):]
+	return best.appliesTo + path[len(best.readFrom):]
 }
 
-// addProjects adds the included files, and then the root's, whose single values so win.
+// addProjects adds the settings of the included files, and then those of the root's, so that the root's single values
+// win.
 func (c *Config) addProjects() error {
 	var included, root []Setting
 	for _, f := range c.Files {
-		if f.part.included {
+		if f.configDir.included {
 			included = append(included, f.settings(f.Sandbox, LayerProject)...)
 		} else if f.Project {
 			root = append(root, f.settings(f.Sandbox, LayerProject)...)
 		}
 	}
-	var agreed []Setting
-	for i, s := range included {
-		same := func(other Setting) bool { return replaces(other, s) }
-		earlier := slices.IndexFunc(agreed, same)
-		switch {
-		case !same(s):
-			agreed = append(agreed, s)
-		case slices.ContainsFunc(root, func(r Setting) bool { return same(r) || r.Key == modfile.Memory && s.Key == modfile.MemoryMax }):
-		case slices.ContainsFunc(included[i+1:], func(later Setting) bool { return later.part == s.part && same(later) }):
-		case earlier < 0:
-			agreed = append(agreed, s)
-		case slices.Equal(agreed[earlier].Args, s.Args):
-		default:
-			has, okHas := size(agreed[earlier])
-			wants, okWants := size(s)
-			if !okHas || !okWants {
-				return msg.WithHint(fmt.Errorf("%s has %s, but %s has %s", agreed[earlier].Pos, agreed[earlier], s.Pos, s),
-					"make them agree, or set it in "+msg.Escape(filepath.Join(c.rootPart().source, FileName))+", which wins")
-			} else if wants > has {
-				agreed[earlier] = s
-			}
-		}
+	merged, err := c.mergeIncluded(included, root)
+	if err != nil {
+		return err
 	}
-	c.Settings = slices.Concat(c.Settings, agreed, root)
+	c.Settings = slices.Concat(c.Settings, merged, root)
 	return nil
 }
 
-// size returns the value of a setting of which the largest counts.
-func size(s Setting) (float64, bool) {
+// mergeIncluded combines the settings of the included files, none of which has precedence over another. Where they give
+// different values for one key, the largest resource limit wins. Any other conflict is an error, unless the root sets
+// that key.
+func (c *Config) mergeIncluded(included, root []Setting) ([]Setting, error) {
+	var merged []Setting
+	for i, s := range included {
+		if !isReplaceable(s) {
+			merged = append(merged, s)
+			continue
+		}
+		setByRoot := slices.ContainsFunc(root, func(r Setting) bool {
+			return replaces(r, s) || (r.Key == modfile.Memory && s.Key == modfile.MemoryMax)
+		})
+		setAgainInSameDir := slices.ContainsFunc(included[i+1:], func(later Setting) bool {
+			return later.configDir == s.configDir && replaces(later, s)
+		})
+		if setByRoot || setAgainInSameDir {
+			continue
+		}
+		at := slices.IndexFunc(merged, func(other Setting) bool { return replaces(other, s) })
+		if at < 0 {
+			merged = append(merged, s)
+			continue
+		}
+		earlier := merged[at]
+		if slices.Equal(earlier.Args, s.Args) {
+			continue
+		}
+		earlierAmount, earlierOK := resourceAmount(earlier)
+		amount, ok := resourceAmount(s)
+		if !earlierOK || !ok {
+			return nil, msg.WithHint(fmt.Errorf("%s has %s, but %s has %s", earlier.Pos, earlier, s.Pos, s),
+				"make them agree, or set it in "+msg.Escape(filepath.Join(c.rootConfigDir().readFrom, FileName))+", which wins")
+		}
+		if amount > earlierAmount {
+			merged[at] = s
+		}
+	}
+	return merged, nil
+}
+
+// resourceAmount returns the value of a resource limit as a number, or false if s is no valid resource limit.
+func resourceAmount(s Setting) (float64, bool) {
 	switch s.Key {
 	case modfile.Memory, modfile.MemoryMax, modfile.TmpSize:
 		bytes, err := parseSize(s.Args[0])
@@ -200,29 +235,32 @@ func size(s Setting) (float64, bool) {
 	return 0, false
 }
 
-func (b *builder) hook(s Setting) error {
-	list, hook := &b.OnUp, spec.Hook{Command: s.Args[0]}
+// addHook applies an `on create` or `on up` setting.
+func (b *builder) addHook(s Setting) error {
+	hook := spec.Hook{Command: s.Args[0]}
+	list := &b.OnUp
 	if s.Key == modfile.OnCreate {
 		list = &b.OnCreate
 	}
-	if s.part.included || b.Ticket != nil {
-		hook.Dir = s.part.folder
+	if s.configDir.included || b.Ticket != nil {
+		hook.Dir = s.configDir.appliesTo
 	}
-	// The included files come before the root's, but their hooks run after all others.
-	at := slices.IndexFunc(*list, func(h spec.Hook) bool { return h.Dir != "" && h.Dir != b.rootPart().folder })
-	if at < 0 || s.part.included {
+	// The included files are applied before the root's, but their hooks must run after all others.
+	at := slices.IndexFunc(*list, func(h spec.Hook) bool { return h.Dir != "" && h.Dir != b.rootConfigDir().appliesTo })
+	if at < 0 || s.configDir.included {
 		at = len(*list)
 	}
 	*list = slices.Insert(*list, at, hook)
 	return nil
 }
 
-// keepOut refuses a share by which a ticket could write the user's checkouts, and adds those of the objects that it borrows.
-func (b *builder) keepOut() error {
+// protectCheckouts refuses any share through which a ticket's sandbox could write to the user's checkouts. It then adds
+// a read-only share of each checkout's git objects, which the ticket's repositories use as alternates.
+func (b *builder) protectCheckouts() error {
 	for i, share := range b.Shares {
 		for _, dir := range b.checkouts() {
 			if share.Writable && (host.Within(dir, share.Host) || host.Within(share.Host, dir)) {
-				return b.shared[i].fail(fmt.Errorf("%s would let the ticket write in %s", share.Host, dir), "share it read-only, or share a directory elsewhere")
+				return b.shareSettings[i].fail(fmt.Errorf("%s would let the ticket write in %s", share.Host, dir), "share it read-only, or share a directory elsewhere")
 			}
 		}
 	}

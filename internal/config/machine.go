@@ -12,55 +12,58 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/config/modfile"
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/image"
-	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// The least that a program can start with, and the finest share of a CPU that the kernel can keep to.
 const (
+	// minMemory is the least memory in which a program can start.
 	minMemory = 4 << 20
-	minCPUs   = 0.01
+	// minCPUs is the smallest share of a CPU that the kernel can enforce.
+	minCPUs = 0.01
+
+	defaultIdleTimeout = 30 * time.Minute
+	minIdleTimeout     = time.Second
 )
 
-// bad reports a value that is not what it should be.
-func (s Setting) bad(what, next string) error {
-	return s.fail(fmt.Errorf("%q is not %s", msg.Clip(s.Args[0]), what), next)
-}
-
-func (b *builder) wall(s Setting) error {
-	if b.Wall = spec.Wall(strings.ToLower(s.Args[0])); !slices.Contains(spec.Walls(), b.Wall) {
-		return s.bad("a wall", "choose native, bwrap, docker, vm or kubernetes")
+func (b *builder) setWall(s Setting) error {
+	b.Wall = spec.Wall(strings.ToLower(s.Args[0]))
+	if !slices.Contains(spec.Walls(), b.Wall) {
+		return s.invalidValue("a wall", "choose native, bwrap, docker, vm or kubernetes")
 	}
 	return nil
 }
 
-func (b *builder) image(s Setting) error {
-	if b.Image = s.Args[0]; b.Image == "" {
-		return s.bad("an image", "give a reference such as debian:12, or the path of a tarball")
-	} else if image.IsPath(b.Image) {
+func (b *builder) setImage(s Setting) error {
+	b.Image = s.Args[0]
+	if b.Image == "" {
+		return s.invalidValue("an image", "give a reference such as debian:12, or the path of a tarball")
+	}
+	if image.IsPath(b.Image) {
 		b.Image = absolute(b.host, s.dir, b.Image)
 	}
 	return nil
 }
 
-func (b *builder) level(s Setting) error {
-	if b.Level = spec.Level(strings.ToLower(s.Args[0])); !slices.Contains([]spec.Level{spec.Strict, spec.Standard, spec.None}, b.Level) {
-		return s.bad("a level", "choose strict, standard or none")
+func (b *builder) setLevel(s Setting) error {
+	b.Level = spec.Level(strings.ToLower(s.Args[0]))
+	if !slices.Contains([]spec.Level{spec.Strict, spec.Standard, spec.None}, b.Level) {
+		return s.invalidValue("a level", "choose strict, standard or none")
 	}
 	return nil
 }
 
-// memory sets the limit. Beside a memory_max of the same layer, memory is only a baseline, which only a machine has a use for.
-func (b *builder) memory(s Setting) error {
+// setMemory applies memory or memory_max. Either sets the limit, except that when one layer has both, memory_max is the
+// limit and memory is the baseline, which only the vm wall uses.
+func (b *builder) setMemory(s Setting) error {
 	size, err := parseSize(s.Args[0])
 	if err == nil && size < minMemory {
 		err = errors.New("nothing can run in less than 4MiB")
 	}
 	if err != nil {
-		return s.fail(err, sizeForm)
+		return s.fail(err, sizeHint)
 	}
-	if most, ok := b.last(modfile.MemoryMax); ok && s.Key == modfile.Memory && most.Layer == s.Layer {
-		if limit, err := parseSize(most.Args[0]); err == nil && limit < size {
-			return s.fail(fmt.Errorf("memory is more than the memory_max of %s", most.Pos), "lower the one or raise the other")
+	if memoryMax, ok := b.last(modfile.MemoryMax); ok && s.Key == modfile.Memory && memoryMax.Layer == s.Layer {
+		if limit, err := parseSize(memoryMax.Args[0]); err == nil && limit < size {
+			return s.fail(fmt.Errorf("memory is more than the memory_max of %s", memoryMax.Pos), "lower the one or raise the other")
 		}
 		b.Machine.Baseline = size
 		return nil
@@ -69,64 +72,46 @@ func (b *builder) memory(s Setting) error {
 	return nil
 }
 
-func (b *builder) tmpSize(s Setting) (err error) {
+func (b *builder) setTmpSize(s Setting) (err error) {
 	if b.TmpSize, err = parseSize(s.Args[0]); err != nil {
-		return s.fail(err, sizeForm)
+		return s.fail(err, sizeHint)
 	}
 	return nil
 }
 
-func (b *builder) cpus(s Setting) (err error) {
-	if b.Limits.CPUs, err = strconv.ParseFloat(s.Args[0], 64); err != nil || !(b.Limits.CPUs >= minCPUs && b.Limits.CPUs < math.MaxUint16) {
-		return s.bad("a number of CPUs", "give a number from 0.01 on, such as 2 or 0.5")
+func (b *builder) setCPUs(s Setting) (err error) {
+	b.Limits.CPUs, err = strconv.ParseFloat(s.Args[0], 64)
+	// The comparisons are false for NaN, which ParseFloat accepts.
+	inRange := b.Limits.CPUs >= minCPUs && b.Limits.CPUs < math.MaxUint16
+	if err != nil || !inRange {
+		return s.invalidValue("a number of CPUs", "give a number from 0.01 on, such as 2 or 0.5")
 	}
 	return nil
 }
 
-func (b *builder) pids(s Setting) (err error) {
+func (b *builder) setPIDs(s Setting) (err error) {
 	if b.Limits.PIDs, err = strconv.Atoi(s.Args[0]); err != nil || b.Limits.PIDs < 1 {
-		return s.bad("a number of processes", "give a whole number, such as 1024")
+		return s.invalidValue("a number of processes", "give a whole number, such as 1024")
 	}
 	return nil
 }
 
-func (b *builder) timeout(s Setting) (err error) {
+func (b *builder) setTimeout(s Setting) (err error) {
 	if b.Timeout, err = parseDuration(s.Args[0]); err != nil || b.Timeout < 0 {
-		return s.bad("a duration", "give one such as 90s or 1h30m")
+		return s.invalidValue("a duration", "give one such as 90s or 1h30m")
 	}
 	return nil
 }
 
-// parseDuration reads what Go does, and whole days.
-func parseDuration(s string) (time.Duration, error) {
-	s = strings.ToLower(s)
-	if days, err := strconv.ParseUint(strings.TrimSuffix(s, "d"), 10, 16); err == nil && strings.HasSuffix(s, "d") {
-		return time.Duration(days) * 24 * time.Hour, nil
+func (b *builder) setIdleTimeout(s Setting) error {
+	if strings.EqualFold(s.Args[0], "off") {
+		b.IdleTimeout = 0
+		return nil
 	}
-	return time.ParseDuration(s)
-}
-
-const sizeForm = "give a size with its unit, such as 512MiB or 2G"
-
-// parseSize reads a number and a unit. M and MiB are binary, and MB is decimal.
-func parseSize(size string) (int64, error) {
-	split := strings.LastIndexAny(size, "0123456789") + 1
-	number, err := strconv.ParseFloat(size[:split], 64)
-	if err != nil || strings.Trim(size[:split], "0123456789.") != "" {
-		return 0, fmt.Errorf("%q is not a size", msg.Clip(size))
+	timeout, err := parseDuration(s.Args[0])
+	if err != nil || (timeout != 0 && timeout < minIdleTimeout) {
+		return s.invalidValue("a duration of a second or more", "give one such as 90s or 2h, or off")
 	}
-	unit := strings.ToLower(size[split:])
-	if unit == "" {
-		return 0, fmt.Errorf("%s needs a unit", size)
-	}
-	power := strings.IndexByte("kmgt", unit[0]) + 1
-	base, known := map[string]float64{"": 1024, "i": 1024, "ib": 1024, "b": 1000}[unit[1:]]
-	if power == 0 || !known {
-		return 0, fmt.Errorf("%s is no unit", size[split:])
-	}
-	bytes := number * math.Pow(base, float64(power))
-	if bytes < 1 || bytes > 1<<60 {
-		return 0, errors.New("the size is out of range")
-	}
-	return int64(bytes), nil
+	b.IdleTimeout = timeout
+	return nil
 }

@@ -14,10 +14,12 @@ import (
 )
 
 const (
+	// defaultRefresh is how often a blocklist is downloaded again, unless its policy says otherwise.
 	defaultRefresh = 24 * time.Hour
 	minRefresh     = time.Second
 )
 
+// layer returns the layer of rules with that name, and creates it on first use.
 func (b *builder) layer(name string) *policy.Layer {
 	if b.layers[name] == nil {
 		b.layers[name] = &policy.Layer{Name: name}
@@ -25,8 +27,9 @@ func (b *builder) layer(name string) *policy.Layer {
 	return b.layers[name]
 }
 
-func (b *builder) rule(s Setting) error { return addRule(b.layer(s.Layer), s) }
+func (b *builder) addNetworkRule(s Setting) error { return addRule(b.layer(s.Layer), s) }
 
+// addRule adds an allow, deny, open or source setting to a layer.
 func addRule(layer *policy.Layer, s Setting) error {
 	action, target := policy.Allow, "*"
 	if s.Key != modfile.Open {
@@ -34,7 +37,8 @@ func addRule(layer *policy.Layer, s Setting) error {
 	}
 	switch s.Key {
 	case modfile.Source:
-		if u, err := url.Parse(target); err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Host == "" {
+		u, err := url.Parse(target)
+		if err != nil || (u.Scheme != "https" && u.Scheme != "http") || u.Host == "" {
 			return s.fail(fmt.Errorf("%q is not the address of a blocklist", msg.Clip(target)), "write it as https://example.com/list.txt")
 		}
 		layer.Sources = append(layer.Sources, policy.Source{URL: target, Refresh: defaultRefresh, Origin: s.Pos.String()})
@@ -53,15 +57,17 @@ func addRule(layer *policy.Layer, s Setting) error {
 
 // PolicyLayer returns the rules of a named policy.
 func PolicyLayer(block modfile.Block) (policy.Layer, error) {
-	layer, refresh := policy.Layer{Name: "policy " + block.Name}, defaultRefresh
+	layer := policy.Layer{Name: "policy " + block.Name}
+	refresh := defaultRefresh
 	if block.Name == policy.Default().Name {
 		return layer, msg.WithHint(block.Pos.Wrap(errors.New("the policy default is paddock's own")), "give this one another name, and write: use default NAME")
 	}
 	for _, e := range block.Entries {
 		var err error
-		switch s := (Setting{Entry: e}); {
+		s := Setting{Entry: e}
+		switch {
 		case len(e.Args) != 1 || !slices.Contains([]modfile.Key{modfile.Allow, modfile.Deny, modfile.Source, modfile.Refresh}, e.Key):
-			err = s.fail(fmt.Errorf("%s cannot stand in a policy", e), "apply that file again")
+			err = s.fail(fmt.Errorf("%s is not allowed in a policy", e), "apply that file again")
 		case e.Key != modfile.Refresh:
 			err = addRule(&layer, s)
 		case !slices.ContainsFunc(block.Entries, func(e modfile.Entry) bool { return e.Key == modfile.Source }):
@@ -81,44 +87,49 @@ func PolicyLayer(block modfile.Block) (policy.Layer, error) {
 	return layer, nil
 }
 
-// use finds a policy. A project's own are for its own use lines alone, so it cannot stand in for one of the user's.
-func (b *builder) use(s Setting) error {
+// useNamedPolicy applies a `use` line. It looks for the policy in the files, last file first, and then in the store.
+// Only a project's own `use` lines see that project's policies, so a project cannot replace a policy of the user's.
+func (b *builder) useNamedPolicy(s Setting) error {
 	name := s.Args[0]
 	if name == policy.Default().Name {
-		b.uses = append(b.uses, policy.Default())
+		b.policies = append(b.policies, policy.Default())
 		return nil
 	}
 	known := []string{policy.Default().Name}
 	for _, f := range slices.Backward(b.Config.Files) {
+		if f.Project && !s.fromProject {
+			continue
+		}
 		for _, block := range f.Policies {
-			if f.Project && !s.fromProject {
-				continue
-			} else if known = append(known, block.Name); block.Name == name {
-				return b.usePolicy(block)
+			if block.Name == name {
+				return b.addPolicy(block)
 			}
+			known = append(known, block.Name)
 		}
 	}
 	stored, err := b.store.Policies().Get(name)
 	if err == nil {
-		return b.usePolicy(stored.Block)
-	} else if !errors.Is(err, fs.ErrNotExist) {
+		return b.addPolicy(stored.Block)
+	}
+	if !errors.Is(err, fs.ErrNotExist) {
 		return s.Pos.Wrap(err)
 	}
-	next := "write a policy block of that name, or store one with paddock apply -f FILE"
+	hint := "write a policy block of that name, or store one with paddock apply -f FILE"
 	names, _ := b.store.Policies().Names()
 	if near := msg.Nearest(name, append(known, names...)); near != "" {
-		next = "did you mean " + near + "? If not, " + next
+		hint = "did you mean " + near + "? If not, " + hint
 	}
-	return s.fail(fmt.Errorf("there is no policy %s", name), next)
+	return s.fail(fmt.Errorf("there is no policy %s", name), hint)
 }
 
-func (b *builder) usePolicy(block modfile.Block) error {
+func (b *builder) addPolicy(block modfile.Block) error {
 	layer, err := PolicyLayer(block)
-	b.uses = append(b.uses, layer)
+	b.policies = append(b.policies, layer)
 	return err
 }
 
-func (b *builder) noNetwork(s Setting) error {
+// setNoNetwork applies --no-network, and refuses other flags that would allow a host.
+func (b *builder) setNoNetwork(s Setting) error {
 	b.NoNetwork = true
 	for _, other := range b.Settings {
 		if other.isFlag() && slices.Contains([]modfile.Key{modfile.Allow, modfile.Open, modfile.Secret}, other.Key) {
@@ -128,15 +139,17 @@ func (b *builder) noNetwork(s Setting) error {
 	return nil
 }
 
-// secretsLayer lies just below the layer that names the secrets, so that any deny beside them wins.
+// secretsLayer names the layer that allows the hosts of another layer's secrets. It is just below that layer, so that a
+// deny rule next to the secrets wins.
 func secretsLayer(layer string) string { return "secrets of " + layer }
 
-// stack puts the layers in order.
-func (b *builder) stack(agentRules []policy.Rule) {
-	if len(b.uses) == 0 {
-		b.uses = []policy.Layer{policy.Default()}
+// orderLayers sets the Spec's Layers, lowest first: the agent's rules, the named policies, and then the rules of each
+// source. With --no-network, only the agent's layer keeps its allow rules.
+func (b *builder) orderLayers(agentRules []policy.Rule) {
+	if len(b.policies) == 0 {
+		b.policies = []policy.Layer{policy.Default()}
 	}
-	layers := b.uses
+	layers := b.policies
 	for _, s := range b.Settings {
 		for _, name := range []string{secretsLayer(s.Layer), s.Layer} {
 			if layer := b.layers[name]; layer != nil {
@@ -155,7 +168,7 @@ func (b *builder) stack(agentRules []policy.Rule) {
 	b.Layers = append([]policy.Layer{{Name: LayerAgent, Rules: agentRules}}, layers...)
 }
 
-func (b *builder) push(s Setting) error {
+func (b *builder) addPush(s Setting) error {
 	push, err := policy.ParsePush(s.Args[0], s.Args[1:])
 	if err != nil {
 		return s.Pos.Wrap(err)
@@ -163,4 +176,14 @@ func (b *builder) push(s Setting) error {
 	push.Origin = s.Pos.String()
 	b.Pushes = append(b.Pushes, push)
 	return nil
+}
+
+// RuleLayers returns the network rules, lowest layer first, as they would be if every file were trusted. The result is
+// for display, and must not be enforced.
+func (c *Config) RuleLayers() ([]policy.Layer, error) {
+	s, _, err := c.build(Purpose{Looking: true})
+	if err != nil {
+		return nil, err
+	}
+	return s.Layers, nil
 }

@@ -13,8 +13,9 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 )
 
-func (b *builder) hostPort(s Setting) error {
-	// clawk writes HOST:GUEST here, which is understood where the two are the same.
+// addHostPort makes a port of the host's loopback reachable inside. With --no-network, only a flag can do that.
+func (b *builder) addHostPort(s Setting) error {
+	// clawk writes HOST:GUEST here. That form is accepted if both ports are the same.
 	ports, err := ParseForward(s.Args[0])
 	if err == nil && ports.Host != ports.Guest {
 		err = errors.New("a host port has the same number inside")
@@ -22,14 +23,15 @@ func (b *builder) hostPort(s Setting) error {
 	if err != nil {
 		return s.fail(err, "give one port, such as 5432")
 	}
-	if _, offline := b.last(modfile.NoNetwork); offline && !s.isFlag() || slices.Contains(b.HostPorts, ports.Host) {
+	_, offline := b.last(modfile.NoNetwork)
+	if (offline && !s.isFlag()) || slices.Contains(b.HostPorts, ports.Host) {
 		return nil
 	}
 	b.HostPorts = append(b.HostPorts, ports.Host)
 	return b.checkPorts(s)
 }
 
-func (b *builder) forward(s Setting) error {
+func (b *builder) addForward(s Setting) error {
 	if auto, ok := ParseAuto(s.Args[0]); ok {
 		b.Auto = auto
 		return nil
@@ -44,17 +46,18 @@ func (b *builder) forward(s Setting) error {
 	return b.checkPorts(s)
 }
 
+// checkPorts fails, blaming s, if two forwards use the same port of the host, or a forward clashes with a host port.
 func (b *builder) checkPorts(s Setting) error {
 	for i, f := range b.Forwards {
-		if slices.ContainsFunc(b.Forwards[:i], func(other spec.Forward) bool { return other.Host == f.Host }) ||
-			slices.Contains(b.HostPorts, f.Host) || slices.Contains(b.HostPorts, f.Guest) {
+		duplicate := slices.ContainsFunc(b.Forwards[:i], func(other spec.Forward) bool { return other.Host == f.Host })
+		if duplicate || slices.Contains(b.HostPorts, f.Host) || slices.Contains(b.HostPorts, f.Guest) {
 			return s.fail(fmt.Errorf("another forward or host port has a port of %s", s.Args[0]), "give each a port of its own")
 		}
 	}
 	return nil
 }
 
-func (b *builder) sshAgent(s Setting) error {
+func (b *builder) setSSHAgent(s Setting) error {
 	b.SSHAgent = b.host.Getenv("SSH_AUTH_SOCK")
 	if info, err := os.Stat(b.SSHAgent); !b.Looking && (err != nil || info.Mode().Type() != fs.ModeSocket) {
 		return s.fail(errors.New("SSH_AUTH_SOCK names no socket"), `start an agent first: eval "$(ssh-agent)" && ssh-add`)
@@ -70,22 +73,29 @@ func parsePort(text string) (uint16, error) {
 	return uint16(port), nil
 }
 
-// ParseForward reads HOST[:GUEST].
+// ParseForward parses HOST[:GUEST]. GUEST defaults to HOST.
 func ParseForward(text string) (f spec.Forward, err error) {
-	outer, inner, both := strings.Cut(text, ":")
-	if f.Host, err = parsePort(outer); err != nil || !both {
+	hostPort, guestPort, hasGuest := strings.Cut(text, ":")
+	f.Host, err = parsePort(hostPort)
+	if err != nil || !hasGuest {
 		return spec.Forward{Host: f.Host, Guest: f.Host}, err
 	}
-	f.Guest, err = parsePort(inner)
+	f.Guest, err = parsePort(guestPort)
 	return f, err
 }
 
-// ParseAuto reads the two words that can stand in place of a forward.
+// ParseAuto parses "auto" or "no-auto", which can be given in place of a forward.
 func ParseAuto(word string) (spec.Auto, bool) {
-	auto, ok := map[string]spec.Auto{"auto": spec.AutoOn, "no-auto": spec.AutoOff}[strings.ToLower(word)]
-	return auto, ok
+	switch strings.ToLower(word) {
+	case "auto":
+		return spec.AutoOn, true
+	case "no-auto":
+		return spec.AutoOff, true
+	}
+	return 0, false
 }
 
+// forwardEntries converts the forwards that `paddock forward` has saved to entries.
 func forwardEntries(words []string) (entries []modfile.Entry) {
 	for _, word := range words {
 		entries = append(entries, modfile.Entry{Key: modfile.Forward, Args: []string{word}, Pos: modfile.Pos{File: LayerForwards}})
@@ -93,7 +103,7 @@ func forwardEntries(words []string) (entries []modfile.Entry) {
 	return entries
 }
 
-// CheckForwards reports a mistake in the settings as they would be with other edits of `paddock forward`.
+// CheckForwards reports any mistake that the settings would have if saved replaced the forwards of `paddock forward`.
 func (c *Config) CheckForwards(saved []string) error {
 	edited := *c
 	edited.Settings = slices.DeleteFunc(slices.Clone(c.Settings), func(s Setting) bool { return s.Layer == LayerForwards })

@@ -11,19 +11,19 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
-// A reach says whom a flag concerns when it is given for a sandbox that runs.
-type reach uint8
+// A flagScope says what a flag affects when it is given for a sandbox that is already running.
+type flagScope uint8
 
 const (
-	// fixed flags cannot change, so they must ask for what is there.
-	fixed reach = iota
-	// live flags change the sandbox for all its users, until it stops.
-	live
-	// own flags are for the one command.
-	own
+	// A flag of scopeFixed cannot change after the start, so it must match what the sandbox has.
+	scopeFixed flagScope = iota
+	// A flag of scopeLive changes the sandbox for all its clients, until it stops.
+	scopeLive
+	// A flag of scopeCommand affects only the command that it is given with.
+	scopeCommand
 )
 
-// Keep returns flags that were given in dir in the form in which they are kept.
+// Keep converts flags that were given in dir to the form in which they are stored.
 func Keep(flags []Flag, dir string) []store.Flag {
 	kept := make([]store.Flag, len(flags))
 	for i, f := range flags {
@@ -32,35 +32,51 @@ func Keep(flags []Flag, dir string) []store.Flag {
 	return kept
 }
 
-// Lasting returns those of a user's flags that hold for the next user too. With forAll, that is meant even of
-// the flags that are otherwise for one command. The fixed ones count only at the start.
+// Lasting returns those of a client's flags that also apply to later clients. Flags of scopeLive always do. Flags of
+// scopeCommand do if forAll is set, and flags of scopeFixed if atStart is.
 func Lasting(flags []store.Flag, forAll, atStart bool) []store.Flag {
 	return slices.DeleteFunc(slices.Clone(flags), func(f store.Flag) bool {
 		kind, _ := flagKind(f.Name)
-		return kind.reach == own && !forAll || kind.reach == fixed && !atStart
+		switch kind.scope {
+		case scopeCommand:
+			return !forAll
+		case scopeFixed:
+			return !atStart
+		}
+		return false
 	})
 }
 
-// Again returns the settings for one more user of a running sandbox. The files stay as they were read,
-// and trusted, at the start; the namespace, the policies and the saved edits are looked up anew.
+// Again returns the settings for another client of a running sandbox. The files stay as they were read and trusted at
+// the start. The namespace, the policies and the saved rules and forwards are read from the store again.
 func (c *Config) Again(h host.Host, dir string, flags []store.Flag) (*Config, error) {
 	box, err := c.store.Find(c.ID)
 	if err != nil {
 		return nil, err
 	}
-	again := &Config{Identity: existing(box, c.Workspace), Files: c.Files, parts: c.parts, host: h, store: c.store, profile: c.profile, started: true}
-	again.Ticket, again.given = c.Ticket, c.given
-	again.host.Untrusted, again.Workspace.Dir = c.host.Untrusted, dir
-	return again, again.gather(flags)
+	next := &Config{
+		Identity:   identityOf(box, c.Workspace),
+		Files:      c.Files,
+		configDirs: c.configDirs,
+		host:       h,
+		store:      c.store,
+		profile:    c.profile,
+		given:      c.given,
+		running:    true,
+	}
+	next.Ticket = c.Ticket
+	next.Workspace.Dir = dir
+	next.host.Untrusted = c.host.Untrusted
+	return next, next.collectSettings(flags)
 }
 
-// Changed lists the config files that are not as they were read, or that have come or gone since.
+// Changed lists the config files that were edited, created or removed since they were read.
 func (c *Config) Changed() []string {
 	var changed []string
-	for _, p := range c.parts {
-		for _, suffix := range suffixes(c.profile) {
+	for _, p := range c.configDirs {
+		for _, suffix := range profileSuffixes(c.profile) {
 			now, err := c.readFile(p, suffix)
-			i := slices.IndexFunc(c.Files, func(f *File) bool { return f.part == p && f.suffix == suffix })
+			i := slices.IndexFunc(c.Files, func(f *File) bool { return f.configDir == p && f.suffix == suffix })
 			switch {
 			case i >= 0 && (now == nil || err != nil || now.Digest != c.Files[i].Digest || now.Path != c.Files[i].Path):
 				changed = append(changed, c.Files[i].Path)
@@ -74,10 +90,11 @@ func (c *Config) Changed() []string {
 	return changed
 }
 
-// Fits checks that the fixed ones of flags, which went into asked, ask for nothing but what the running sandbox has.
+// Fits returns an error if a flag of scopeFixed asks for something that the running sandbox does not have. asked is the
+// Spec that was built with flags.
 func Fits(running, asked *spec.Spec, flags []store.Flag) error {
 	for _, f := range flags {
-		if kind, _ := flagKind(f.Name); kind.reach == fixed {
+		if kind, _ := flagKind(f.Name); kind.scope == scopeFixed {
 			if has := kind.differs(running, asked); has != "" {
 				return fmt.Errorf("%s cannot be applied to it: it has %s", Flag{f.Name, f.Value}, has)
 			}
@@ -86,11 +103,12 @@ func Fits(running, asked *spec.Spec, flags []store.Flag) error {
 	return nil
 }
 
-// A difference returns what the running sandbox has of something, if that is not what was asked for.
-type difference func(running, asked *spec.Spec) string
+// A diffFunc compares one aspect of two Specs. It returns "" if the running sandbox has what was asked for, and
+// otherwise describes what it has.
+type diffFunc func(running, asked *spec.Spec) string
 
-// inValue compares one value, which is described by what unless it is zero.
-func inValue[T comparable](what string, get func(*spec.Spec) T) difference {
+// valueDiff returns a diffFunc for a single value. what is the format that describes a value other than zero.
+func valueDiff[T comparable](what string, get func(*spec.Spec) T) diffFunc {
 	return func(running, asked *spec.Spec) string {
 		var none T
 		switch has := get(running); has {
@@ -104,8 +122,8 @@ func inValue[T comparable](what string, get func(*spec.Spec) T) difference {
 	}
 }
 
-// inList finds something that was asked for, and is not there.
-func inList[T comparable](what string, get func(*spec.Spec) []T) difference {
+// listDiff returns a diffFunc that looks for an item that was asked for, and that the running sandbox lacks.
+func listDiff[T comparable](what string, get func(*spec.Spec) []T) diffFunc {
 	return func(running, asked *spec.Spec) string {
 		if slices.ContainsFunc(get(asked), func(item T) bool { return !slices.Contains(get(running), item) }) {
 			return "no such " + what

@@ -18,95 +18,113 @@ import (
 )
 
 const (
-	// clawkHome is the home in clawk's sandboxes, which files written for it name.
+	// clawkHome is the home directory in clawk's sandboxes. Files that were written for clawk use it in guest paths.
 	clawkHome = "/home/agent"
-	// maxCopied bounds all copied files together. They are held in memory.
+	// maxCopied limits the total size of the copied files, which are held in memory.
 	maxCopied = 16 << 20
 )
 
+// absolute expands a leading ~ in path, and resolves a relative path against dir.
 func absolute(h host.Host, dir, path string) string {
 	if path == "~" || strings.HasPrefix(path, "~/") {
 		return filepath.Join(h.Home, path[1:])
-	} else if filepath.IsAbs(path) {
+	}
+	if filepath.IsAbs(path) {
 		return filepath.Clean(path)
 	}
 	return filepath.Join(dir, path)
 }
 
-// places reads HOST [GUEST] [OPTION]. It leaves the links in the host's path.
-func (b *builder) places(s Setting, form string) (outer, inner, option string, err error) {
-	outer = absolute(b.host, s.dir, s.Args[0])
-	inner, rest := outer, s.Args[1:]
-	if len(rest) > 0 && (filepath.IsAbs(rest[0]) || rest[0] == "~" || strings.HasPrefix(rest[0], "~/")) {
-		if inner, rest = absolute(b.host, "", rest[0]), rest[1:]; host.Within(clawkHome, inner) && !s.isFlag() {
-			inner = b.host.Home + strings.TrimPrefix(inner, clawkHome)
+// parseMapping parses HOST [GUEST] [OPTION], the arguments of a share or a copied file. It does not resolve links in
+// the host path. form is the hint for a syntax error.
+func (b *builder) parseMapping(s Setting, form string) (hostSide, guestSide, option string, err error) {
+	hostSide = absolute(b.host, s.dir, s.Args[0])
+	guestSide = hostSide
+	rest := s.Args[1:]
+	if len(rest) > 0 && isGuestPath(rest[0]) {
+		guestSide = absolute(b.host, "", rest[0])
+		rest = rest[1:]
+		if host.Within(clawkHome, guestSide) && !s.isFlag() {
+			guestSide = b.host.Home + strings.TrimPrefix(guestSide, clawkHome)
 		}
 	}
-	if host.Within(b.host.Home, inner) {
-		inner = filepath.Join(b.host.RealHome, strings.TrimPrefix(inner, b.host.Home))
+	if host.Within(b.host.Home, guestSide) {
+		guestSide = filepath.Join(b.host.RealHome, strings.TrimPrefix(guestSide, b.host.Home))
 	}
 	if len(rest) > 1 || s.Args[0] == "" {
 		return "", "", "", s.fail(errors.New("a guest path is absolute or starts with ~/"), form)
 	}
-	return outer, inner, strings.Join(rest, ""), nil
+	return hostSide, guestSide, strings.Join(rest, ""), nil
 }
 
-func (b *builder) share(s Setting) error {
+// isGuestPath reports whether an argument is a guest path, as opposed to an option such as rw.
+func isGuestPath(arg string) bool {
+	return filepath.IsAbs(arg) || arg == "~" || strings.HasPrefix(arg, "~/")
+}
+
+func (b *builder) addShare(s Setting) error {
 	const form = "give the host's path, then a guest path if it differs, then ro or rw"
-	outer, inner, mode, err := b.places(s, form)
-	if mode = strings.ToLower(mode); err != nil {
+	hostSide, guestSide, mode, err := b.parseMapping(s, form)
+	if err != nil {
 		return err
-	} else if mode != "" && mode != "ro" && mode != "rw" {
+	}
+	mode = strings.ToLower(mode)
+	if mode != "" && mode != "ro" && mode != "rw" {
 		return s.fail(fmt.Errorf("%q is neither an absolute guest path, nor ro or rw", mode), form)
 	}
-	// What a ticket's repository wants to write of its own files is in the ticket's folder.
-	if mapped := b.inFolder(outer); mode == "rw" && s.fromProject && host.Within(s.part.source, outer) && mapped != outer {
-		if outer == inner {
-			inner = mapped
+	// When a ticket's repository asks to write to its own files, it gets those in the ticket's worktree, and not those
+	// in the user's checkout.
+	mapped := b.toWorkspacePath(hostSide)
+	writesOwnFiles := mode == "rw" && s.fromProject && host.Within(s.configDir.readFrom, hostSide)
+	if writesOwnFiles && mapped != hostSide {
+		if hostSide == guestSide {
+			guestSide = mapped
 		}
-		outer = mapped
+		hostSide = mapped
 	}
-	// Of two shares at one place, that of the higher layer counts.
-	if i := slices.IndexFunc(b.Shares, func(o spec.Share) bool { return o.Guest == inner }); i >= 0 && b.shared[i].Layer != s.Layer {
-		b.Shares, b.shared = slices.Delete(b.Shares, i, i+1), slices.Delete(b.shared, i, i+1)
+	// If two layers share something at the same guest path, the higher layer wins.
+	if i := slices.IndexFunc(b.Shares, func(o spec.Share) bool { return o.Guest == guestSide }); i >= 0 && b.shareSettings[i].Layer != s.Layer {
+		b.Shares = slices.Delete(b.Shares, i, i+1)
+		b.shareSettings = slices.Delete(b.shareSettings, i, i+1)
 	}
-	b.Shares, b.shared = append(b.Shares, spec.Share{Host: outer, Guest: inner, Writable: mode == "rw"}), append(b.shared, s)
+	b.Shares = append(b.Shares, spec.Share{Host: hostSide, Guest: guestSide, Writable: mode == "rw"})
+	b.shareSettings = append(b.shareSettings, s)
 	return nil
 }
 
-// resolveShares makes each share's path real, and from then on distrusts the writable ones.
+// resolveShares resolves the links in each share's paths, marks the writable shares as untrusted, and checks them all.
 func (b *builder) resolveShares() error {
-	spelled := make([]string, len(b.Shares))
+	written := make([]string, len(b.Shares))
 	for i, share := range b.Shares {
-		spelled[i] = share.Host
+		written[i] = share.Host
 		switch resolved, err := filepath.EvalSymlinks(share.Host); {
 		case err == nil:
 			b.Shares[i].Host = resolved
 		case b.Looking:
 		case errors.Is(err, fs.ErrNotExist):
-			return b.shared[i].fail(fmt.Errorf("%s does not exist", share.Host), "check the path, or make it first")
+			return b.shareSettings[i].fail(fmt.Errorf("%s does not exist", share.Host), "check the path, or make it first")
 		default:
-			return b.shared[i].fail(err, "check the path")
+			return b.shareSettings[i].fail(err, "check the path")
 		}
 	}
-	// An earlier run could have aimed a link in a writable tree at anything.
+	// An earlier run could have pointed a link in a writable directory at anything.
 	b.host.Untrusted = slices.Concat(b.Writable(), b.checkouts(), []string{b.store.State})
 	for i, share := range b.Shares {
-		_, links, _ := host.Host{}.Resolve(spelled[i])
+		_, links, _ := host.Host{}.Resolve(written[i])
 		for _, link := range links {
 			if !b.host.Trusts(link.Path) && b.host.Trusts(share.Host) {
-				return b.shared[i].fail(fmt.Errorf("%s leads through %s, a link that the sandbox can change", spelled[i], link.Path),
+				return b.shareSettings[i].fail(fmt.Errorf("%s leads through %s, a link that the sandbox can change", written[i], link.Path),
 					"if you mean "+share.Host+", share that by its own name")
 			}
 		}
-		b.Shares[i].Guest = b.realPlace(share.Guest)
+		b.Shares[i].Guest = b.resolveGuestPath(share.Guest)
 	}
 	return b.checkShares()
 }
 
-// realPlace resolves the system's links among the parents of a place inside, unless a share hides them.
-// An image's are left to the guest, which can see them.
-func (b *builder) realPlace(guest string) string {
+// resolveGuestPath resolves the host system's links among the parents of a guest path, unless a share hides them. Links
+// in an image are left to the guest, because only the guest can see them.
+func (b *builder) resolveGuestPath(guest string) string {
 	inShare := slices.ContainsFunc(b.Shares, func(o spec.Share) bool { return o.Guest != guest && host.Within(o.Guest, guest) })
 	if inShare || b.OnImage() || runtime.GOOS != "linux" {
 		return guest
@@ -114,9 +132,10 @@ func (b *builder) realPlace(guest string) string {
 	return hostfs.RealPlace(b.host, guest)
 }
 
-func (b *builder) copy(s Setting) error {
+// addCopy applies a files setting. The content is read later, by readCopies.
+func (b *builder) addCopy(s Setting) error {
 	const form = "give the host's file, then a guest path if it differs, then a mode such as 0600"
-	_, inner, option, err := b.places(s, form)
+	_, guestSide, option, err := b.parseMapping(s, form)
 	if err != nil {
 		return err
 	}
@@ -126,41 +145,48 @@ func (b *builder) copy(s Setting) error {
 			return s.fail(fmt.Errorf("%q is neither an absolute guest path nor a mode that its owner can read", option), form)
 		}
 	}
-	b.Spec.Files, b.copies = append(b.Spec.Files, spec.File{Guest: inner, Mode: fs.FileMode(mode)}), append(b.copies, s)
+	b.Spec.Files = append(b.Spec.Files, spec.File{Guest: guestSide, Mode: fs.FileMode(mode)})
+	b.copySettings = append(b.copySettings, s)
 	return nil
 }
 
+// readCopies reads the files to copy. It runs after resolveShares, when all untrusted directories are known.
 func (b *builder) readCopies() error {
 	total := 0
-	for i, s := range b.copies {
-		file, path := &b.Spec.Files[i], absolute(b.host, s.dir, s.Args[0])
-		file.Guest = b.realPlace(file.Guest)
-		if b.reserved(file.Guest) || host.Within(b.Workspace, file.Guest) {
+	for i, s := range b.copySettings {
+		file := &b.Spec.Files[i]
+		path := absolute(b.host, s.dir, s.Args[0])
+		file.Guest = b.resolveGuestPath(file.Guest)
+		if b.isReserved(file.Guest) || host.Within(b.Workspace, file.Guest) {
 			return s.fail(fmt.Errorf("no file can be copied to %s", file.Guest), "give it a guest path outside the workspace, such as ~/NAME")
-		} else if b.Looking {
+		}
+		if b.Looking {
 			continue
 		}
 		var err error
-		if file.Content, err = b.readUsersFile(path, maxCopied); err != nil {
+		if file.Content, err = b.readHostFile(path, maxCopied); err != nil {
 			return s.fail(fmt.Errorf("copying %s: %w", path, err), "name a file of yours; a directory goes under shares")
-		} else if total += len(file.Content); total > maxCopied {
+		}
+		total += len(file.Content)
+		if total > maxCopied {
 			return s.fail(errors.New("the copied files are over 16 MiB together"), "put large ones under shares")
 		}
 	}
 	return nil
 }
 
-func isKernels(path string) bool {
+// isKernelPath reports whether path is in /proc, /sys or /dev. /dev/shm holds ordinary files, and does not count.
+func isKernelPath(path string) bool {
 	within := func(dir string) bool { return host.Within(dir, path) }
 	return slices.ContainsFunc([]string{"/proc", "/sys", "/dev"}, within) && !within("/dev/shm")
 }
 
-// reserved reports whether a place inside is the sandbox's own.
-func (b *builder) reserved(guest string) bool {
-	return slices.Contains([]string{"/", "/run", b.host.RealHome, b.Workspace}, guest) || isKernels(guest) || host.Within(layout.RunDir, guest)
+// isReserved reports whether the sandbox needs a guest path for itself, so that nothing can be mounted there.
+func (b *builder) isReserved(guest string) bool {
+	return slices.Contains([]string{"/", "/run", b.host.RealHome, b.Workspace}, guest) || isKernelPath(guest) || host.Within(layout.RunDir, guest)
 }
 
-// checkShares refuses shares that would undo the sandbox, or each other.
+// checkShares refuses shares that would break the sandbox's isolation, or that conflict with each other.
 func (b *builder) checkShares() error {
 	for _, dir := range b.store.Dirs() {
 		if host.Within(dir, b.Workspace) {
@@ -170,18 +196,18 @@ func (b *builder) checkShares() error {
 	for i, share := range b.Shares {
 		var cause, next string
 		switch {
-		case share.Host == "/" || isKernels(share.Host):
+		case share.Host == "/" || isKernelPath(share.Host):
 			cause, next = "it would show the host's processes or devices", "share the files that are needed"
 		case slices.ContainsFunc(b.store.Dirs(), func(dir string) bool { return host.Within(dir, share.Host) }):
 			cause, next = "paddock's own files are never visible inside", "copy what is needed to another place, and share that"
-		case b.reserved(share.Guest):
+		case b.isReserved(share.Guest):
 			cause, next = "inside, "+share.Guest+" is the sandbox's own", "give it another place: --share "+share.Host+":/mnt/shared"
 		case slices.ContainsFunc(b.Shares[:i], func(o spec.Share) bool { return o.Guest == share.Guest && o != share }):
 			cause, next = "another share is at "+share.Guest+" too", "give each a place of its own"
 		default:
 			continue
 		}
-		return b.shared[i].fail(fmt.Errorf("%s: %s", share.Host, cause), next)
+		return b.shareSettings[i].fail(fmt.Errorf("%s: %s", share.Host, cause), next)
 	}
 	return nil
 }

@@ -10,21 +10,27 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// ErrUntrusted is in the error about a file that the user has yet to trust.
+// ErrUntrusted is wrapped by the error about a file that the user has not trusted. Its text is part of that sentence.
 var ErrUntrusted = errors.New("has settings that do more than narrow")
 
-// narrows reports whether an entry can only take away. A blocklist can too, but the host would fetch it.
-func narrows(e modfile.Entry) bool {
-	return e.Key == modfile.Deny || e.Key == modfile.Mask || e.Key == modfile.Protect || e.Key == modfile.Review ||
-		e.Key == modfile.Forward && slices.Equal(e.Args, []string{"no-auto"})
+// onlyRestricts reports whether an entry can only take access away, and so needs no trust. A blocklist only denies too,
+// but it needs trust because the host would download it.
+func onlyRestricts(e modfile.Entry) bool {
+	switch e.Key {
+	case modfile.Deny, modfile.Mask, modfile.Protect, modfile.Review:
+		return true
+	case modfile.Forward:
+		return slices.Equal(e.Args, []string{"no-auto"})
+	}
+	return false
 }
 
-// NeedsTrust reports whether the file is a repository's, and does more than narrow.
+// NeedsTrust reports whether the file comes from a repository, and does more than restrict the sandbox.
 func (f *File) NeedsTrust() bool {
-	return (f.Project || f.exposed) && len(f.Grants()) > 0
+	return (f.Project || f.inWorkspace) && len(f.Grants()) > 0
 }
 
-// Grants lists what the file asks for beyond narrowing, as escaped lines.
+// Grants lists the file's settings that need trust, as escaped lines for the user to review.
 func (f *File) Grants() []string {
 	var lines []string
 	for i, block := range f.blocks() {
@@ -35,12 +41,12 @@ func (f *File) Grants() []string {
 			prefix = "policy " + block.Name + ": "
 		}
 		for _, e := range block.Entries {
-			if narrows(e) {
+			if onlyRestricts(e) {
 				continue
 			}
 			line := fmt.Sprintf("line %d: %s%s", e.Pos.Line, prefix, e)
-			if meaning := handlerOf(e.Key).meaning; meaning != nil && meaning(e) != "" {
-				line += "  (" + meaning(e) + ")"
+			if warning := handlerOf(e.Key).warning; warning != nil && warning(e) != "" {
+				line += "  (" + warning(e) + ")"
 			}
 			lines = append(lines, line)
 		}
@@ -52,20 +58,22 @@ func (f *File) Grants() []string {
 func (c *Config) Untrusted() ([]*File, error) {
 	var files []*File
 	for _, f := range c.Files {
-		if c.started || !f.NeedsTrust() {
+		if c.running || !f.NeedsTrust() {
 			continue
 		}
 		trusted, err := c.store.Trusted(f.Path)
 		if err != nil {
 			return nil, err
-		} else if trusted != f.Digest {
+		}
+		if trusted != f.Digest {
 			files = append(files, f)
 		}
 	}
 	return files, nil
 }
 
-// AskTrust records each file that needs trust as trusted, once confirm has agreed. Nobody is asked about a file with a mistake.
+// AskTrust calls confirm for each untrusted file, and records the trust if confirm returns nil. If the settings have a
+// mistake, it reports that and asks nothing.
 func (c *Config) AskTrust(confirm func(*File) error) error {
 	files, err := c.Untrusted()
 	if len(files) == 0 {
@@ -88,7 +96,7 @@ func (c *Config) AskTrust(confirm func(*File) error) error {
 // Trust records that the user trusts the file as it was read.
 func (c *Config) Trust(f *File) error { return c.store.Trust(f.Path, f.Digest) }
 
-// Distrust takes back the trust in the files.
+// Distrust revokes the trust in all of the config's files.
 func (c *Config) Distrust() error {
 	var errs []error
 	for _, f := range c.Files {
@@ -97,7 +105,7 @@ func (c *Config) Distrust() error {
 	return errors.Join(errs...)
 }
 
-// checkTrust is what keeps every caller from a Spec that rests on an untrusted file.
+// checkTrust fails if any file is untrusted. Spec calls it, so no caller can get a Spec that depends on such a file.
 func (c *Config) checkTrust() error {
 	files, err := c.Untrusted()
 	if len(files) == 0 {
@@ -114,4 +122,15 @@ func (c *Config) checkTrust() error {
 	count := strconv.Itoa(len(files[0].Grants()))
 	return msg.WithHint(fmt.Errorf("%s %s, and %w (%s)", msg.Escape(files[0].Path), state, ErrUntrusted, count),
 		"read it, and then run "+command+" in that directory")
+}
+
+// OwnOnly reports whether an entry does something that only the user's own file may do, and no project's file, even a
+// trusted one. It finds out by applying the entry as if a project had given it.
+func OwnOnly(e modfile.Entry) bool {
+	if e.Key != modfile.Env && e.Key != modfile.Secret {
+		return false
+	}
+	b := new(Config).newBuilder(Purpose{Looking: true})
+	err := b.apply(Setting{Entry: e, fromProject: true})
+	return msg.Hint(err) == userFileOnlyHint || len(b.notices) > 0
 }

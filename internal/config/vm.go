@@ -9,35 +9,43 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall/vm/disk"
 )
 
-func (b *builder) kernel(s Setting) error {
-	switch b.Machine.Kernel = s.Args[0]; {
-	case b.Machine.Kernel == "":
-		return s.bad("a kernel", "give a file, a URL or a Debian package")
-	case !strings.Contains(b.Machine.Kernel, "://"):
-		b.Machine.Kernel = absolute(b.host, s.dir, b.Machine.Kernel)
+func (b *builder) setKernel(s Setting) error {
+	kernel := s.Args[0]
+	if kernel == "" {
+		return s.invalidValue("a kernel", "give a file, a URL or a Debian package")
 	}
+	if !strings.Contains(kernel, "://") {
+		kernel = absolute(b.host, s.dir, kernel)
+	}
+	b.Machine.Kernel = kernel
 	return nil
 }
 
-func (b *builder) disk(s Setting) (err error) {
+func (b *builder) setDisk(s Setting) (err error) {
 	if b.Machine.Disk, err = parseSize(s.Args[0]); err != nil {
-		return s.fail(err, sizeForm)
-	} else if b.Machine.Disk < disk.MinSize || b.Machine.Disk > disk.MaxSize {
-		return s.bad("the size of a disk", "give one from 128MiB to 8TiB")
+		return s.fail(err, sizeHint)
+	}
+	if b.Machine.Disk < disk.MinSize || b.Machine.Disk > disk.MaxSize {
+		return s.invalidValue("the size of a disk", "give one from 128MiB to 8TiB")
 	}
 	return nil
 }
 
-// checkMachine says what becomes of a machine's settings on another wall. PADDOCK_KERNEL is for whichever sandbox needs one.
-func (b *builder) checkMachine() error {
+// checkVMSettings handles a kernel or a disk setting on any wall but vm: a flag is an error, and a file gets a notice.
+// PADDOCK_KERNEL gets neither, because it is meant for whichever sandbox needs a kernel.
+func (b *builder) checkVMSettings() error {
+	if b.Wall == spec.VM {
+		return nil
+	}
 	for _, key := range []modfile.Key{modfile.Kernel, modfile.Disk} {
-		switch s, set := b.last(key); {
-		case !set || b.Wall == spec.VM || s.Layer == LayerEnviron:
-		case s.isFlag():
-			return s.fail(errors.New("only the vm wall has a kernel of its own"), "add --wall vm")
-		default:
-			b.notice(s, s.String()+" is only for the vm wall, which this is not")
+		s, set := b.last(key)
+		if !set || s.Layer == LayerEnviron {
+			continue
 		}
+		if s.isFlag() {
+			return s.fail(errors.New("only the vm wall has a kernel of its own"), "add --wall vm")
+		}
+		b.notice(s, s.String()+" is only for the vm wall, which this is not")
 	}
 	return nil
 }

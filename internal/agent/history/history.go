@@ -1,8 +1,11 @@
 // Package history lets the sandboxes of one project read each other's conversations and memory.
 //
-// There is no shared copy that two could write. A sandbox that starts an agent borrows: it copies what it
-// lacks from the homes of the others, and from what was kept of those that were destroyed. A copy stays
-// the lender's until it is written to. Every home is hostile; the ledger beside it is not.
+// No file is shared, so two sandboxes never write the same one. When a sandbox starts an agent, it imports the files
+// that it lacks from the homes of the other sandboxes, and from the archives of destroyed ones. An imported file still
+// belongs to its source until the importing sandbox changes it. Every home is hostile. The index that is stored next to
+// each home is out of the sandbox's reach, and is trusted.
+//
+// Start reading at import.go.
 package history
 
 import (
@@ -13,43 +16,51 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 
 	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
-	// LedgerName is the file, beside a home, that must be kept with it.
+	// LedgerName is the name of the index file, which is next to a home and must be archived with it.
 	LedgerName = "conversations.json"
 	lockName   = "conversations.lock"
 
-	ledgerVersion = 1
-	maxLedger     = 64 << 20
+	indexVersion = 1
+	maxIndexSize = 64 << 20
+
+	// These patterns match the directories of live sandboxes and of archives, relative to the state directory.
+	sandboxDirs = "sandboxes/*/*"
+	archiveDirs = "kept/*/*/*"
 )
 
-// A ledger says whose a home is, and what in it came from another.
-type ledger struct {
-	Version   int          `json:"version"`
-	Owner     store.Path   `json:"owner"` // where the sandbox is kept once it is destroyed, which names it for good
-	Workspace store.Path   `json:"workspace"`
-	Project   []store.Path `json:"project"`
+// An index records which sandbox a home belongs to, and which of its files were imported.
+type index struct {
+	Version int `json:"version"`
+	// Owner is the directory in which the sandbox is archived once it is destroyed. It serves as a permanent ID.
+	Owner     store.Path `json:"owner"`
+	Workspace store.Path `json:"workspace"`
+	// Project is the result of projectID. Only sandboxes with the same Project exchange files.
+	Project []store.Path `json:"project"`
 	// GitDir is set for a linked worktree.
 	GitDir store.Path `json:"git_dir,omitempty"`
-	// Loans is by the copy's path in the home.
-	Loans map[string]loan `json:"loans,omitempty"`
-	// Seen has, by lender and path, the files that need no second look.
+	// Imports holds the imported files, by their path in this home.
+	Imports map[string]importedFile `json:"loans,omitempty"`
+	// Seen holds, by seenKey, the versions of other homes' files that have been handled already.
 	Seen map[string]stamp `json:"seen,omitempty"`
 }
 
-type loan struct {
-	// From is empty where the copy took the place of the sandbox's own file.
+// An importedFile records where a file in the home was copied from.
+type importedFile struct {
+	// From is the Owner of the source. It is empty if the copy replaced a file of the sandbox's own.
 	From store.Path `json:"from,omitempty"`
 	// Sum is the hash of the original.
-	Sum  string `json:"sum"`
-	Copy stamp  `json:"copy"`
+	Sum string `json:"sum"`
+	// Copy is the stamp that the file had right after the import.
+	Copy stamp `json:"copy"`
 }
 
+// A stamp identifies a version of a file by its size and its modification time in nanoseconds.
 type stamp struct {
 	Size int64 `json:"size"`
 	Time int64 `json:"time"`
@@ -57,16 +68,16 @@ type stamp struct {
 
 func stampOf(info fs.FileInfo) stamp { return stamp{info.Size(), info.ModTime().UnixNano()} }
 
-// borrowed reports whether f is still another's, as it was copied.
-func (l *ledger) borrowed(f file) bool {
-	loan := l.Loans[f.path]
-	return loan.From != "" && loan.Copy == f.stamp
+// isUnchangedImport reports whether f was imported from another sandbox, and has not been changed since.
+func (idx *index) isUnchangedImport(f file) bool {
+	imported := idx.Imports[f.path]
+	return imported.From != "" && imported.Copy == f.stamp
 }
 
-// project names the repositories of a workspace by their common git directories. One that is no repository
-// is named by where its own would be, so git init changes nothing.
-func project(r store.Record, gitDirs []string) (dirs []store.Path) {
-	// A ticket's folders have git directories of their own, which stand for the user's.
+// projectID identifies a project by the common git directories of its repositories. For a workspace that is no
+// repository it uses the path that .git would have, so that `git init` does not change the ID.
+func projectID(r store.Record, gitDirs []string) (dirs []store.Path) {
+	// A ticket's worktrees have git directories of their own, so the user's are taken from the record.
 	if r.Ticket != nil {
 		gitDirs = nil
 		for _, repo := range r.Ticket.Repos {
@@ -76,31 +87,36 @@ func project(r store.Record, gitDirs []string) (dirs []store.Path) {
 	for _, dir := range gitDirs {
 		dirs = append(dirs, store.Path(dir))
 	}
-	if slices.Sort(dirs); len(dirs) == 0 {
+	slices.Sort(dirs)
+	if len(dirs) == 0 {
 		return []store.Path{store.Path(filepath.Join(string(r.Workspace), ".git"))}
 	}
 	return slices.Compact(dirs)
 }
 
-func readLedger(dir string) (*ledger, error) {
-	l := &ledger{Version: ledgerVersion, Loans: map[string]loan{}, Seen: map[string]stamp{}}
+// readIndex reads the index in dir, and returns an empty one if there is none.
+func readIndex(dir string) (*index, error) {
+	idx := &index{Version: indexVersion, Imports: map[string]importedFile{}, Seen: map[string]stamp{}}
 	path := filepath.Join(dir, LedgerName)
-	data, err := safefs.ReadFile(os.OpenFile, path, maxLedger)
+	data, err := safefs.ReadFile(os.OpenFile, path, maxIndexSize)
 	if errors.Is(err, fs.ErrNotExist) {
-		return l, nil
-	} else if err == nil {
-		err = json.Unmarshal(data, l)
+		return idx, nil
 	}
-	if err != nil || l.Loans == nil || l.Seen == nil {
+	if err == nil {
+		err = json.Unmarshal(data, idx)
+	}
+	if err != nil || idx.Imports == nil || idx.Seen == nil {
 		return nil, fmt.Errorf("%s is damaged; remove it", path)
-	} else if l.Version > ledgerVersion {
+	}
+	if idx.Version > indexVersion {
 		return nil, fmt.Errorf("%s: %w", path, store.ErrNewer)
 	}
-	return l, nil
+	return idx, nil
 }
 
-// edit changes the home in a sandbox's directory and its ledger, which is saved even after an error.
-func edit(dir string, change func(home *os.Root, l *ledger) error) error {
+// editHome locks the index in a sandbox's directory, and calls change with the home and the index. It saves a changed
+// index even if change fails, because some files may have been copied.
+func editHome(dir string, change func(home *os.Root, idx *index) error) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
@@ -111,10 +127,10 @@ func edit(dir string, change func(home *os.Root, l *ledger) error) error {
 		return err
 	}
 	defer lock.Close()
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+	if err := safefs.LockFile(lock, safefs.Exclusive); err != nil {
 		return err
 	}
-	l, err := readLedger(dir)
+	idx, err := readIndex(dir)
 	if err != nil {
 		return err
 	}
@@ -123,53 +139,54 @@ func edit(dir string, change func(home *os.Root, l *ledger) error) error {
 		return err
 	}
 	defer home.Close()
-	before, _ := json.Marshal(l) // strings and numbers cannot fail
-	err = change(home, l)
-	if after, _ := json.Marshal(l); !slices.Equal(before, after) {
+	before, _ := json.Marshal(idx) // strings and numbers cannot fail
+	err = change(home, idx)
+	if after, _ := json.Marshal(idx); !slices.Equal(before, after) {
 		err = errors.Join(err, safefs.ReplaceFile(root, LedgerName, after))
 	}
 	return err
 }
 
-// holders lists the directories that have a ledger, in a part of the state: "sandboxes/*/*" or "kept/*/*/*".
-func holders(st store.Store, part string) []string {
-	found, _ := fs.Glob(os.DirFS(st.State), part+"/"+LedgerName) // the pattern is well formed
+// indexedDirs lists the directories of the store that match pattern and have an index.
+func indexedDirs(st store.Store, pattern string) []string {
+	found, _ := fs.Glob(os.DirFS(st.State), pattern+"/"+LedgerName) // the pattern is well formed
 	for i, path := range found {
 		found[i] = filepath.Join(st.State, filepath.Dir(path))
 	}
 	return found
 }
 
-// GiveBack removes from a sandbox the copies that are still another's, so that only its own are kept.
+// GiveBack removes the unchanged imported files from a sandbox, so that only its own files are archived.
 func GiveBack(box store.Sandbox) error {
-	return drop(box.Dir, func(store.Path) bool { return true })
+	return removeImports(box.Dir, func(store.Path) bool { return true })
 }
 
-// Recall removes from every sandbox what it has borrowed of the one that is kept at that place.
-func Recall(st store.Store, kept string) error {
+// Recall removes from every sandbox the unchanged files that it imported from the sandbox with that archive directory.
+func Recall(st store.Store, archive string) error {
 	var errs []error
-	for _, dir := range holders(st, "sandboxes/*/*") {
-		errs = append(errs, drop(dir, func(from store.Path) bool { return string(from) == kept }))
+	for _, dir := range indexedDirs(st, sandboxDirs) {
+		errs = append(errs, removeImports(dir, func(from store.Path) bool { return string(from) == archive }))
 	}
 	return errors.Join(errs...)
 }
 
-func drop(dir string, due func(store.Path) bool) error {
-	// A ledger that cannot be read names nothing to remove.
-	if l, _ := readLedger(dir); l == nil || len(l.Loans) == 0 {
+// removeImports removes the unchanged imported files whose source matches from the sandbox in dir.
+func removeImports(dir string, matches func(store.Path) bool) error {
+	// If the index cannot be read, no file is known to be imported.
+	if idx, _ := readIndex(dir); idx == nil || len(idx.Imports) == 0 {
 		return nil
 	}
-	err := edit(dir, func(home *os.Root, l *ledger) error {
-		for path, loan := range l.Loans {
-			if loan.From == "" || !due(loan.From) {
+	err := editHome(dir, func(home *os.Root, idx *index) error {
+		for path, imported := range idx.Imports {
+			if imported.From == "" || !matches(imported.From) {
 				continue
 			}
-			if f, err := look(home, path); err == nil && l.borrowed(f) {
-				if err := remove(home, path); err != nil {
+			if f, err := statFile(home, path); err == nil && idx.isUnchangedImport(f) {
+				if err := removeFile(home, path); err != nil {
 					return err
 				}
-				delete(l.Loans, path)
-				clear(l.Seen)
+				delete(idx.Imports, path)
+				clear(idx.Seen)
 			}
 		}
 		return nil

@@ -35,7 +35,7 @@ func TestBorrow(t *testing.T) {
 	must(Borrow(st, checkout, nil, patterns))
 
 	put(checkout, "talks/-shop-sub/a.jsonl", `{"cwd":"/shop/sub"}`+"\n"+`{"cwd":"/shopping"}`+"\n{half")
-	must(os.Truncate(put(checkout, "talks/-shop/huge.jsonl", ""), maxFile+1))
+	must(os.Truncate(put(checkout, "talks/-shop/huge.jsonl", ""), maxFileSize+1))
 	put(checkout, "notes/n.md", "note")
 	earlier := time.Now().Add(-time.Hour)
 	must(os.Chtimes(put(ticket, "talks/-work-t/own.jsonl", ""), earlier, earlier))

@@ -23,15 +23,17 @@ type file struct {
 
 var errLink = errors.New("a link or a file is in the way")
 
-// enter opens a directory in parent. An os.Root follows the links that stay in it, which could lead to a login.
-func enter(parent *os.Root, name string) (*os.Root, error) {
+// openSubdir opens a directory in parent, and refuses a link. os.Root alone would follow a link that stays inside the
+// home, and that could lead to the agent's credentials.
+func openSubdir(parent *os.Root, name string) (*os.Root, error) {
 	want, err := parent.Lstat(name)
 	if err != nil {
 		return nil, err
-	} else if !want.IsDir() {
+	}
+	if !want.IsDir() {
 		return nil, errLink
 	}
-	dir, err := parent.OpenRoot(name + "/.") // the suffix fails on a FIFO, where the open would block
+	dir, err := parent.OpenRoot(name + "/.") // With the suffix, opening a FIFO fails and does not block.
 	if err != nil {
 		return nil, err
 	}
@@ -42,24 +44,26 @@ func enter(parent *os.Root, name string) (*os.Root, error) {
 	return dir, nil
 }
 
-// at calls use with the directory that holds name, reached through no link, and made if create is set.
-func at(dir *os.Root, name string, create bool, use func(dir *os.Root, base string) error) error {
+// withParentDir opens the directory that contains name without following links, and calls use with it and the last
+// component of name. If create is set, it creates missing directories.
+func withParentDir(dir *os.Root, name string, create bool, use func(dir *os.Root, base string) error) error {
 	first, rest, nested := strings.Cut(name, "/")
 	if !nested {
 		return use(dir, name)
 	}
 	if create {
-		_ = dir.Mkdir(first, 0o700) // enter says if it is not there
+		_ = dir.Mkdir(first, 0o700) // If this fails, openSubdir reports it.
 	}
-	below, err := enter(dir, first)
+	below, err := openSubdir(dir, first)
 	if err != nil {
 		return err
 	}
 	defer below.Close()
-	return at(below, rest, create, use)
+	return withParentDir(below, rest, create, use)
 }
 
-func plain(dir *os.Root, base string) (fs.FileInfo, error) {
+// statRegular is Lstat, but fails unless the name is a regular file with no other hard link.
+func statRegular(dir *os.Root, base string) (fs.FileInfo, error) {
 	info, err := dir.Lstat(base)
 	if err == nil && (!info.Mode().IsRegular() || info.Sys().(*syscall.Stat_t).Nlink != 1) {
 		err = safefs.ErrIrregular
@@ -67,9 +71,9 @@ func plain(dir *os.Root, base string) (fs.FileInfo, error) {
 	return info, err
 }
 
-func look(home *os.Root, name string) (f file, err error) {
-	err = at(home, name, false, func(dir *os.Root, base string) error {
-		info, err := plain(dir, base)
+func statFile(home *os.Root, name string) (f file, err error) {
+	err = withParentDir(home, name, false, func(dir *os.Root, base string) error {
+		info, err := statRegular(dir, base)
 		if err == nil {
 			f = file{name, stampOf(info)}
 		}
@@ -78,11 +82,14 @@ func look(home *os.Root, name string) (f file, err error) {
 	return f, err
 }
 
-func remove(home *os.Root, name string) error { return at(home, name, false, (*os.Root).Remove) }
+func removeFile(home *os.Root, name string) error {
+	return withParentDir(home, name, false, (*os.Root).Remove)
+}
 
-func open(home *os.Root, name string, flag int) (f *os.File, err error) {
-	err = at(home, name, false, func(dir *os.Root, base string) error {
-		want, err := plain(dir, base)
+// openFile opens an existing regular file in a home. It fails if the file is replaced between the check and the open.
+func openFile(home *os.Root, name string, flag int) (f *os.File, err error) {
+	err = withParentDir(home, name, false, func(dir *os.Root, base string) error {
+		want, err := statRegular(dir, base)
 		if err != nil {
 			return err
 		}
@@ -98,12 +105,12 @@ func open(home *os.Root, name string, flag int) (f *os.File, err error) {
 	return f, err
 }
 
-// read returns as much of f as there was when it was looked at.
-func read(home *os.Root, f file) ([]byte, error) {
-	if f.Size > maxFile {
+// readFile returns the first f.Size bytes of f, which is all that it held when it was listed.
+func readFile(home *os.Root, f file) ([]byte, error) {
+	if f.Size > maxFileSize {
 		return nil, safefs.ErrTooLarge
 	}
-	r, err := open(home, f.path, os.O_RDONLY)
+	r, err := openFile(home, f.path, os.O_RDONLY)
 	if err != nil {
 		return nil, err
 	}
@@ -113,9 +120,9 @@ func read(home *os.Root, f file) ([]byte, error) {
 	return content, err
 }
 
-// extend appends in place, since an agent may have the file open.
-func extend(home *os.Root, name string, more []byte) error {
-	w, err := open(home, name, os.O_WRONLY|os.O_APPEND)
+// appendFile appends to a file in place, because an agent may have it open.
+func appendFile(home *os.Root, name string, more []byte) error {
+	w, err := openFile(home, name, os.O_WRONLY|os.O_APPEND)
 	if err != nil {
 		return err
 	}
@@ -123,53 +130,58 @@ func extend(home *os.Root, name string, more []byte) error {
 	return errors.Join(err, w.Close())
 }
 
-// write does not wait for the disk: the lender has the original.
-func write(home *os.Root, name string, content []byte) error {
-	return at(home, name, true, func(dir *os.Root, base string) error {
-		fresh := ".new-" + rand.Text()
-		w, err := dir.OpenFile(fresh, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+// writeFile replaces a file atomically. It does not sync, because the source still has the original.
+func writeFile(home *os.Root, name string, content []byte) error {
+	return withParentDir(home, name, true, func(dir *os.Root, base string) error {
+		temp := ".new-" + rand.Text()
+		w, err := dir.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 		if err != nil {
 			return err
 		}
 		_, err = w.Write(content)
 		if err = errors.Join(err, w.Close()); err == nil {
-			err = dir.Rename(fresh, base)
+			err = dir.Rename(temp, base)
 		}
 		if err != nil {
-			_ = dir.Remove(fresh) // the first error is the one to report
+			_ = dir.Remove(temp) // the first error is the one to report
 		}
 		return err
 	})
 }
 
-func date(home *os.Root, name string, nanoseconds int64) error {
-	return at(home, name, false, func(dir *os.Root, base string) error {
+func setModTime(home *os.Root, name string, nanoseconds int64) error {
+	return withParentDir(home, name, false, func(dir *os.Root, base string) error {
 		return dir.Chtimes(base, time.Time{}, time.Unix(0, nanoseconds))
 	})
 }
 
-// find lists the files below dir that match a pattern, part by part, and looks at no more than *names names.
-func find(dir *os.Root, prefix string, pattern []string, names *int) (found []file) {
+// glob lists the regular files below dir that match a pattern, which is split into its components. It decrements *names
+// for each name that it examines, and finds no more once that is used up. A wildcard matches no hidden file.
+func glob(dir *os.Root, prefix string, pattern []string, names *int) (found []file) {
 	candidates := pattern[:1]
 	if strings.Contains(pattern[0], "*") {
 		list, err := dir.Open(".")
 		if err != nil {
 			return nil
 		}
-		candidates, _ = list.Readdirnames(max(*names, 1)) // what cannot be listed is not lent
+		candidates, _ = list.Readdirnames(max(*names, 1)) // Files that cannot be listed are not imported.
 		list.Close()
 	}
 	for _, name := range candidates {
 		*names--
-		if match, _ := path.Match(pattern[0], name); *names < 0 || !match || !utf8.ValidString(name) || name[0] == '.' && name != pattern[0] {
+		match, _ := path.Match(pattern[0], name)
+		if *names < 0 || !match || !utf8.ValidString(name) {
+			continue
+		}
+		if name[0] == '.' && name != pattern[0] {
 			continue
 		}
 		if len(pattern) == 1 {
-			if info, err := plain(dir, name); err == nil {
+			if info, err := statRegular(dir, name); err == nil {
 				found = append(found, file{prefix + name, stampOf(info)})
 			}
-		} else if below, err := enter(dir, name); err == nil {
-			found = append(found, find(below, prefix+name+"/", pattern[1:], names)...)
+		} else if below, err := openSubdir(dir, name); err == nil {
+			found = append(found, glob(below, prefix+name+"/", pattern[1:], names)...)
 			below.Close()
 		}
 	}

@@ -9,29 +9,33 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// IsVariable reports whether name can be that of an environment variable.
+// IsVariable reports whether name is a valid name for an environment variable.
 func IsVariable(name string) bool { return name != "" && variableLength(name) == len(name) }
 
+// variableLength returns the length of the variable name at the start of s.
 func variableLength(s string) int {
 	for i, c := range s {
-		if c != '_' && (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (i == 0 || c < '0' || c > '9') {
+		isLetter := c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z')
+		isLaterDigit := i > 0 && c >= '0' && c <= '9'
+		if !isLetter && !isLaterDigit {
 			return i
 		}
 	}
 	return len(s)
 }
 
-// Expand replaces ${X}, ${X:-default}, ${X-default}, ${X:?why} and ${X?why} as a shell does.
-// A $ with no brace after it is itself. It calls lookup for every variable, also in a default that is not needed.
+// Expand replaces ${X}, ${X:-default}, ${X-default}, ${X:?why} and ${X?why} as a shell does. A $ that no brace follows
+// is literal. Expand calls lookup for every variable, even in a default that is not used.
 func Expand(value string, lookup func(name string) (string, bool)) (string, error) {
 	expanded, _, err := expand(value, lookup, 0)
 	return expanded, err
 }
 
-// ErrUnset marks a variable that a value requires, and that is not there.
+// ErrUnset is wrapped by the error for a required variable that is not set.
 var ErrUnset = errors.New("is not set")
 
-// expand reads to the end, or inside a ${ to its closing brace, and returns what follows.
+// expand expands s to its end or, if depth is not zero, to the brace that closes the enclosing ${. It returns the text
+// after that brace in rest. After ErrUnset it keeps parsing, because the enclosing expression may not use the value.
 func expand(s string, lookup func(string) (string, bool), depth int) (expanded, rest string, err error) {
 	malformed := func() (string, string, error) {
 		return "", "", msg.WithHint(errors.New("a ${...} in the value is malformed"), "write ${NAME}, ${NAME:-default} or ${NAME:?why}")
@@ -41,21 +45,30 @@ func expand(s string, lookup func(string) (string, bool), depth int) (expanded, 
 	for s != "" {
 		if s[0] == '}' && depth > 0 {
 			return b.String(), s[1:], unset
-		} else if !strings.HasPrefix(s, "${") {
+		}
+		if !strings.HasPrefix(s, "${") {
 			b.WriteByte(s[0])
 			s = s[1:]
 			continue
 		}
 		name := s[2 : 2+variableLength(s[2:])]
 		after, colon := strings.CutPrefix(s[2+len(name):], ":")
-		if name == "" || after == "" || depth == maxDepth || !strings.Contains("}-?", after[:1]) || colon && after[0] == '}' {
+		if name == "" || after == "" || depth == maxDepth {
 			return malformed()
 		}
+		operator := after[0]
+		hasOperand := operator == '-' || operator == '?'
+		if !hasOperand && (operator != '}' || colon) {
+			return malformed()
+		}
+		s = after[1:]
 		value, set := lookup(name)
-		operand, operator := "", after[0]
-		if s, err = after[1:], nil; operator != '}' {
-			if operand, s, err = expand(s, lookup, depth+1); err != nil && !errors.Is(err, ErrUnset) {
-				return "", "", err
+		var operand string
+		var operandErr error
+		if hasOperand {
+			operand, s, operandErr = expand(s, lookup, depth+1)
+			if operandErr != nil && !errors.Is(operandErr, ErrUnset) {
+				return "", "", operandErr
 			}
 		}
 		switch {
@@ -65,7 +78,7 @@ func expand(s string, lookup func(string) (string, bool), depth int) (expanded, 
 			unset = cmp.Or(unset, msg.WithHint(fmt.Errorf("%s %w", name, ErrUnset), cmp.Or(operand, "export "+name+" first")))
 		default:
 			b.WriteString(operand)
-			unset = cmp.Or(unset, err)
+			unset = cmp.Or(unset, operandErr)
 		}
 	}
 	if depth > 0 {

@@ -8,47 +8,51 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// topLevel is the grammar.
+// topLevel returns the directives that can start a file's top-level statements. With their children, they are the whole
+// grammar.
 func topLevel() []directive {
 	machine := []directive{
-		single("wall", Wall, "NAME"), {word: "provider", read: provider}, single("level", Level, "standard"),
-		single("image", Image, "REFERENCE"), single("kernel", Kernel, "PATH"), single("disk", Disk, "32GiB"),
-		single("cpu", CPU, "4"), single("memory", Memory, "2GiB"), single("memory_max", MemoryMax, "8GiB"),
-		single("pids", PIDs, "2048"), single("tmp_size", TmpSize, "1GiB"), flag("nested", Nested),
-		single("idle_timeout", IdleTimeout, "30m"),
-		single("kube_context", KubeContext, "NAME"), single("kube_namespace", KubeNamespace, "NAME"), single("kube_linger", KubeLinger, "24h"),
-		single("kube_runtime_class", KubeRuntimeClass, "NAME"), single("kube_node_selector", KubeNodeSelector, "LABEL=VALUE"),
+		singleValue("wall", Wall, "NAME"), {word: "provider", parse: parseProvider}, singleValue("level", Level, "standard"),
+		singleValue("image", Image, "REFERENCE"), singleValue("kernel", Kernel, "PATH"), singleValue("disk", Disk, "32GiB"),
+		singleValue("cpu", CPU, "4"), singleValue("memory", Memory, "2GiB"), singleValue("memory_max", MemoryMax, "8GiB"),
+		singleValue("pids", PIDs, "2048"), singleValue("tmp_size", TmpSize, "1GiB"), switchValue("nested", Nested),
+		singleValue("idle_timeout", IdleTimeout, "30m"),
+		singleValue("kube_context", KubeContext, "NAME"), singleValue("kube_namespace", KubeNamespace, "NAME"), singleValue("kube_linger", KubeLinger, "24h"),
+		singleValue("kube_runtime_class", KubeRuntimeClass, "NAME"), singleValue("kube_node_selector", KubeNodeSelector, "LABEL=VALUE"),
 	}
-	allow, deny := directive{word: "allow", read: rules(Allow)}, directive{word: "deny", read: rules(Deny)}
+	allow := directive{word: "allow", parse: ruleList(Allow)}
+	deny := directive{word: "deny", parse: ruleList(Deny)}
+	// These directives are valid both in a sandbox and in a namespace.
 	shared := []directive{
-		section("network", list("use", Use, "POLICY..."), allow, deny, flag("open", Open), list("host_port", HostPort, "PORT...")),
-		{word: "env", read: env},
-		table("secrets", Secret, 2, 0, "NAME HOST... [shared]"),
+		section("network", valueList("use", Use, "POLICY..."), allow, deny, switchValue("open", Open), valueList("host_port", HostPort, "PORT...")),
+		{word: "env", parse: parseEnv},
+		table("secrets", Secret, 2, unlimited, "NAME HOST... [shared]"),
 		table("files", Copy, 1, 3, "HOST [GUEST] [MODE]"),
 		table("shares", Share, 1, 3, "HOST [GUEST] [ro|rw]"),
-		section("agent", single("default", DefaultAgent, "claude"), prose("instructions", Instructions), prose("memory", AgentMemory)),
+		section("agent", singleValue("default", DefaultAgent, "claude"), textOrFile("instructions", Instructions), textOrFile("memory", AgentMemory)),
 	}
 	sandbox := slices.Concat([]directive{section("machine", machine...), section("vm", machine...)}, shared, []directive{
-		section("git", single("mode", GitMode, "guarded"), directive{word: "push", read: push}),
-		section("paths", list("protect", Protect, "PATH..."), list("mask", Mask, "PATH..."), list("expose", Expose, "PATH..."),
-			flag("review", Review)),
-		{word: "forwards", read: forwards},
-		{word: "on", read: hook},
-		{word: "includes", read: values(Include, 1)},
-		{word: "skills", read: skip(1)},
+		section("git", singleValue("mode", GitMode, "guarded"), directive{word: "push", parse: parsePush}),
+		section("paths", valueList("protect", Protect, "PATH..."), valueList("mask", Mask, "PATH..."), valueList("expose", Expose, "PATH..."),
+			switchValue("review", Review)),
+		{word: "forwards", parse: parseForwards},
+		{word: "on", parse: parseHook},
+		{word: "includes", parse: wordList(Include, 1)},
+		{word: "skills", parse: skipClawkOnly(1)},
 	})
-	policy := []directive{allow, deny, list("source", Source, "URL"), single("refresh", Refresh, "24h")}
+	policy := []directive{allow, deny, valueList("source", Source, "URL"), singleValue("refresh", Refresh, "24h")}
 	return []directive{
-		{word: "paddock", read: version},
-		{word: "clawk", read: version},
-		named("sandbox", sandbox, func(f *File, b Block) { f.Sandbox = b }),
-		named("policy", policy, func(f *File, b Block) { f.Policies = append(f.Policies, b) }),
-		named("namespace", shared, func(f *File, b Block) { f.Namespaces = append(f.Namespaces, b) }),
+		{word: "paddock", parse: parseVersion},
+		{word: "clawk", parse: parseVersion},
+		namedBlock("sandbox", sandbox, func(f *File, b Block) { f.Sandbox = b }),
+		namedBlock("policy", policy, func(f *File, b Block) { f.Policies = append(f.Policies, b) }),
+		namedBlock("namespace", shared, func(f *File, b Block) { f.Namespaces = append(f.Namespaces, b) }),
 	}
 }
 
-func single(word string, key Key, form string) directive {
-	return directive{word: word, read: func(p *parser, s statement) error {
+// singleValue returns a directive that takes one value, and may appear once. form is an example for error messages.
+func singleValue(word string, key Key, form string) directive {
+	return directive{word: word, parse: func(p *parser, s statement) error {
 		args, err := s.args(1, 1, form)
 		if err != nil {
 			return err
@@ -57,19 +61,20 @@ func single(word string, key Key, form string) directive {
 	}}
 }
 
-func flag(word string, key Key) directive {
-	return directive{word: word, read: func(p *parser, s statement) error {
-		if _, err := s.args(0, -1, ""); err != nil {
+// switchValue returns a directive that takes no value, and may appear once.
+func switchValue(word string, key Key) directive {
+	return directive{word: word, parse: func(p *parser, s statement) error {
+		if _, err := s.args(0, 0, ""); err != nil {
 			return err
 		}
 		return p.addOnce(key, s.words[0], s.words[0])
 	}}
 }
 
-// list takes any number of values, and may repeat.
-func list(word string, key Key, form string) directive {
-	return directive{word: word, read: func(p *parser, s statement) error {
-		args, err := s.args(1, 0, form)
+// valueList returns a directive that takes one or more values, gives an entry for each, and may be repeated.
+func valueList(word string, key Key, form string) directive {
+	return directive{word: word, parse: func(p *parser, s statement) error {
+		args, err := s.args(1, unlimited, form)
 		for _, arg := range args {
 			p.add(key, arg, arg.text)
 		}
@@ -77,12 +82,12 @@ func list(word string, key Key, form string) directive {
 	}}
 }
 
-// table is a block with one entry on each line.
-func table(word string, key Key, least, most int, form string) directive {
-	return directive{word: word, read: func(p *parser, s statement) error {
-		lines, err := s.lines(1, false)
+// table returns a directive whose block has one entry on each line.
+func table(word string, key Key, minArgs, maxArgs int, form string) directive {
+	return directive{word: word, parse: func(p *parser, s statement) error {
+		lines, err := s.blockLines(1)
 		for _, line := range lines {
-			if len(line) < least || most > 0 && len(line) > most {
+			if len(line) < minArgs || len(line) > maxArgs {
 				return line[0].pos.fail("this line of "+word+" has the wrong number of words", "write each on a line of its own, as "+form)
 			}
 			p.add(key, line[0], texts(line)...)
@@ -91,10 +96,10 @@ func table(word string, key Key, least, most int, form string) directive {
 	}}
 }
 
-// values is a block with one entry for each word.
-func values(key Key, skip int) reader {
+// wordList parses a statement in which each word after the leading keywords is an entry.
+func wordList(key Key, keywords int) parseFunc {
 	return func(p *parser, s statement) error {
-		lines, err := s.lines(skip, true)
+		lines, err := s.valueLines(keywords)
 		for _, t := range slices.Concat(lines...) {
 			p.add(key, t, t.text)
 		}
@@ -102,21 +107,24 @@ func values(key Key, skip int) reader {
 	}
 }
 
-// prose takes a text in quotes, or the path of a file that holds it.
-func prose(word string, key Key) directive {
-	return directive{word: word, read: func(p *parser, s statement) error {
+// textOrFile returns a directive that takes a quoted text, or the unquoted path of a file that holds the text.
+func textOrFile(word string, key Key) directive {
+	return directive{word: word, parse: func(p *parser, s statement) error {
 		args, err := s.args(1, 1, `"TEXT", or `+word+" PATH")
-		if err == nil && args[0].kind == quoted {
+		if err != nil {
+			return err
+		}
+		if args[0].kind == stringToken {
 			p.add(key, args[0], args[0].text)
-		} else if err == nil {
+		} else {
 			p.add(key, args[0], "file", args[0].text)
 		}
-		return err
+		return nil
 	}}
 }
 
-// skip passes over what only clawk has.
-func skip(words int) reader {
+// skipClawkOnly ignores, with a notice, a statement that only clawk supports. Its name is that many words long.
+func skipClawkOnly(words int) parseFunc {
 	return func(p *parser, s statement) error {
 		name := strings.Join(texts(s.words[:words]), " ")
 		p.file.Notices = append(p.file.Notices, msg.Escape(fmt.Sprintf("%s: %s is clawk's, and is skipped", s.words[0].pos, name)))
@@ -124,7 +132,8 @@ func skip(words int) reader {
 	}
 }
 
-func provider(p *parser, s statement) error {
+// parseProvider parses clawk's choice of hypervisor, which means the vm wall here.
+func parseProvider(p *parser, s statement) error {
 	args, err := s.args(1, 1, "vz")
 	if err != nil {
 		return err
@@ -140,10 +149,11 @@ func isMethod(t token) bool {
 	return slices.ContainsFunc([]string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}, t.is)
 }
 
-// rules reads hosts, addresses after an optional "ip", request rules with their methods, and "source URL".
-func rules(key Key) reader {
+// ruleList parses the arguments of allow or deny: hosts, addresses after an optional "ip", request rules with their
+// methods, and "source URL".
+func ruleList(key Key) parseFunc {
 	return func(p *parser, s statement) error {
-		args, err := s.args(1, 0, "HOST...")
+		args, err := s.args(1, unlimited, "HOST...")
 		for len(args) > 0 {
 			first, size := args[0], 1
 			if (first.is("ip") || first.is("source")) && len(args) == 1 {
@@ -162,10 +172,10 @@ func rules(key Key) reader {
 				return first.pos.fail("a method comes after its host and path", "write "+s.words[0].text+" api.example.com/v1/** "+first.text)
 			default:
 				// After a path, any word in capitals is a method, such as PROPFIND.
-				other := func(t token) bool {
+				isOtherMethod := func(t token) bool {
 					return strings.Contains(first.text, "/") && strings.Trim(t.text, "ABCDEFGHIJKLMNOPQRSTUVWXYZ") == "" && t.text != "IP"
 				}
-				for size < len(args) && (isMethod(args[size]) || other(args[size])) {
+				for size < len(args) && (isMethod(args[size]) || isOtherMethod(args[size])) {
 					size++
 				}
 				p.add(key, first, strings.Join(texts(args[:size]), " "))
@@ -176,22 +186,23 @@ func rules(key Key) reader {
 	}
 }
 
-func push(p *parser, s statement) error {
-	args, err := s.args(2, 0, "HOST/OWNER/REPOSITORY BRANCH...")
+func parsePush(p *parser, s statement) error {
+	args, err := s.args(2, unlimited, "HOST/OWNER/REPOSITORY BRANCH...")
 	if err == nil {
 		p.add(Push, args[0], texts(args)...)
 	}
 	return err
 }
 
-// forwards takes clawk's "reverse PORT" for a host port.
-func forwards(p *parser, s statement) error {
-	lines, err := s.lines(1, true)
+// parseForwards parses a list of ports. clawk's "reverse PORT" becomes a host port.
+func parseForwards(p *parser, s statement) error {
+	lines, err := s.valueLines(1)
 	for _, line := range lines {
 		for i := 0; i < len(line); i++ {
 			key := Forward
 			if line[i].is("reverse") && i+1 < len(line) {
-				key, i = HostPort, i+1
+				key = HostPort
+				i++
 			}
 			p.add(key, line[i], line[i].text)
 		}
@@ -199,7 +210,8 @@ func forwards(p *parser, s statement) error {
 	return err
 }
 
-func hook(p *parser, s statement) error {
+// parseHook parses `on EVENT COMMAND...`.
+func parseHook(p *parser, s statement) error {
 	const next = `write on create ( "COMMAND" ) or on up ( "COMMAND" )`
 	if len(s.words) < 2 {
 		return s.words[0].pos.fail("on needs an event", next)
@@ -207,30 +219,30 @@ func hook(p *parser, s statement) error {
 	key := OnUp
 	switch event := s.words[1]; {
 	case event.is("down"), event.is("enter"):
-		return skip(2)(p, s)
+		return skipClawkOnly(2)(p, s)
 	case event.is("create"):
 		key = OnCreate
 	case !event.is("up"):
 		return event.pos.fail(fmt.Sprintf("%q is not an event", msg.Clip(event.text)), next)
 	}
-	lines, err := s.lines(2, true)
+	lines, err := s.valueLines(2)
 	for _, line := range lines {
-		// Taken one by one, the words of `npm ci` would run as two commands.
-		if len(line) > 1 && slices.ContainsFunc(line, func(t token) bool { return t.kind == word }) {
+		// Each word is a command of its own, so an unquoted `npm ci` would run as two commands.
+		if len(line) > 1 && slices.ContainsFunc(line, func(t token) bool { return t.kind == wordToken }) {
 			return line[0].pos.fail("a command of several words needs quotes", next)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	return values(key, 2)(p, s)
+	return wordList(key, 2)(p, s)
 }
 
-// env reads a line of names, or one NAME = VALUE, with or without the spaces.
-func env(p *parser, s statement) error {
-	lines, err := s.lines(1, true)
+// parseEnv parses lines that each hold either names, or one NAME = VALUE. The spaces around = are optional.
+func parseEnv(p *parser, s statement) error {
+	lines, err := s.valueLines(1)
 	for _, line := range lines {
-		sign := slices.IndexFunc(line, func(t token) bool { return t.kind == word && strings.Contains(t.text, "=") })
+		sign := slices.IndexFunc(line, func(t token) bool { return t.kind == wordToken && strings.Contains(t.text, "=") })
 		if sign < 0 {
 			for _, name := range line {
 				p.add(Env, name, name.text)

@@ -10,18 +10,19 @@ import (
 	"unicode/utf8"
 )
 
-type kind uint8
+type tokenKind uint8
 
 const (
-	word kind = iota
-	quoted
-	opening
-	closing
-	newline
+	wordToken tokenKind = iota
+	stringToken
+	openToken
+	closeToken
+	newlineToken
 )
 
+// A token is a word, a quoted string with its escapes resolved, a parenthesis or a line break.
 type token struct {
-	kind kind
+	kind tokenKind
 	text string
 	pos  Pos
 }
@@ -55,6 +56,7 @@ func decode(name string, data []byte) (string, error) {
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), nil
 }
 
+// A lexer holds the text that is left to read, and the position at which that text starts.
 type lexer struct {
 	rest string
 	pos  Pos
@@ -65,22 +67,30 @@ func (l *lexer) advance(size int) string {
 	passed := l.rest[:size]
 	l.rest = l.rest[size:]
 	for _, c := range passed {
-		if l.pos.Column++; c == '\n' {
-			l.pos.Line, l.pos.Column = l.pos.Line+1, 1
+		l.pos.Column++
+		if c == '\n' {
+			l.pos.Line++
+			l.pos.Column = 1
 		}
 	}
 	return passed
 }
 
+// lex splits source into tokens, and drops comments and spaces. name is used in positions.
 func lex(name, source string) ([]token, error) {
 	l := &lexer{source, Pos{name, 1, 1}}
 	var tokens []token
 	for l.rest != "" {
 		t := token{pos: l.pos}
 		var err error
-		switch c, size := utf8.DecodeRuneInString(l.rest); {
-		case c == '\n', c == '(', c == ')':
-			t.kind, t.text = [...]kind{newline, opening, closing}[strings.IndexRune("\n()", c)], l.advance(size)
+		c, size := utf8.DecodeRuneInString(l.rest)
+		switch {
+		case c == '\n':
+			t.kind, t.text = newlineToken, l.advance(size)
+		case c == '(':
+			t.kind, t.text = openToken, l.advance(size)
+		case c == ')':
+			t.kind, t.text = closeToken, l.advance(size)
 		case unicode.IsSpace(c):
 			l.advance(size)
 			continue
@@ -93,15 +103,17 @@ func lex(name, source string) ([]token, error) {
 			if end < 0 {
 				return nil, t.pos.fail("this comment has no end", `close it with */, or if it is a pattern, write it in "quotes"`)
 			}
-			if !strings.Contains(l.advance(end+4), "\n") {
+			// A comment that spans lines ends the statement, as a line break does.
+			comment := l.advance(end + len("/**/"))
+			if !strings.Contains(comment, "\n") {
 				continue
 			}
-			t.kind = newline
+			t.kind = newlineToken
 		case c == '"':
-			t.kind = quoted
-			t.text, err = l.quoted()
+			t.kind = stringToken
+			t.text, err = l.readString()
 		default:
-			t.text, err = l.word()
+			t.text, err = l.readWord()
 		}
 		if err != nil {
 			return nil, err
@@ -111,9 +123,9 @@ func lex(name, source string) ([]token, error) {
 	return tokens, nil
 }
 
-// next returns the next character of a word or a string. It refuses those that could make a
-// file read differently to the person who is asked to trust it.
-func (l *lexer) next() (rune, error) {
+// readChar returns the next character of a word or a string. It refuses invisible characters, which could make the file
+// look different to the person who is asked to trust it.
+func (l *lexer) readChar() (rune, error) {
 	c, size := utf8.DecodeRuneInString(l.rest)
 	switch {
 	case c == utf8.RuneError && size == 1:
@@ -125,15 +137,16 @@ func (l *lexer) next() (rune, error) {
 	return c, nil
 }
 
-// word reads up to a space, a parenthesis or a quote. Within ${...} it reads those too.
-func (l *lexer) word() (string, error) {
+// readWord reads up to the next space, parenthesis or quote. Inside ${...} those are part of the word.
+func (l *lexer) readWord() (string, error) {
 	start, source := l.pos, l.rest
 	if first, _ := utf8.DecodeRuneInString(source); strings.ContainsRune("'“”‘’„", first) {
 		return "", start.fail(fmt.Sprintf("%c is not a quote here", first), `use straight double quotes: "..."`)
 	}
 	for depth := 0; ; {
 		c, _ := utf8.DecodeRuneInString(l.rest)
-		switch ended := l.rest == "" || c == '\n'; {
+		ended := l.rest == "" || c == '\n'
+		switch {
 		case ended && depth > 0:
 			return "", start.fail("a ${ in this word has no }", "close it on the same line")
 		case ended, depth == 0 && (unicode.IsSpace(c) || strings.ContainsRune(`()"`, c)):
@@ -143,19 +156,20 @@ func (l *lexer) word() (string, error) {
 		case c == '}' && depth > 0:
 			depth--
 		}
-		if _, err := l.next(); err != nil {
+		if _, err := l.readChar(); err != nil {
 			return "", err
 		}
 	}
 }
 
-func (l *lexer) quoted() (string, error) {
+// readString reads a string in double quotes, and resolves its escapes.
+func (l *lexer) readString() (string, error) {
 	start := l.pos
 	l.advance(1)
 	var b strings.Builder
 	for l.rest != "" && l.rest[0] != '\n' {
 		at := l.pos
-		c, err := l.next()
+		c, err := l.readChar()
 		switch {
 		case err != nil:
 			return "", err
@@ -164,57 +178,12 @@ func (l *lexer) quoted() (string, error) {
 		case c != '\\':
 			b.WriteRune(c)
 		case l.rest != "" && strings.IndexByte(`"\nt`, l.rest[0]) >= 0:
-			b.WriteByte("\"\\\n\t"[strings.Index(`"\nt`, l.advance(1))])
+			const escapes, values = `"\nt`, "\"\\\n\t"
+			escape := l.advance(1)
+			b.WriteByte(values[strings.Index(escapes, escape)])
 		default:
 			return "", at.fail(`a backslash can stand only before " \ n and t`, `write \\ for a backslash`)
 		}
 	}
 	return "", start.fail("this string has no closing quote", `close it on the same line, and write \n for a line break`)
-}
-
-// A statement is the words of a line, and the block that follows them.
-type statement struct {
-	words    []token
-	hasBlock bool
-	block    []statement
-}
-
-// group nests tokens into statements. It stops after the parenthesis that closes opener, if there is one.
-func group(tokens []token, opener *token, depth int) (statements []statement, rest []token, err error) {
-	var current statement
-	finish := func() {
-		if len(current.words) > 0 {
-			statements = append(statements, current)
-		}
-		current = statement{}
-	}
-	for len(tokens) > 0 {
-		t := tokens[0]
-		switch tokens = tokens[1:]; {
-		case t.kind == newline:
-			finish()
-		case t.kind == closing && opener == nil:
-			return nil, nil, t.pos.fail("this ) closes nothing", "delete it, or add the ( that it belongs to")
-		case t.kind == closing:
-			finish()
-			return statements, tokens, nil
-		case t.kind != opening:
-			current.words = append(current.words, t)
-		case len(current.words) == 0:
-			return nil, nil, t.pos.fail("this ( has no word before it", "put it on the line of the word that it belongs to")
-		case depth == maxDepth:
-			return nil, nil, t.pos.fail(fmt.Sprintf("blocks are nested over %d deep", maxDepth), "look for a missing )")
-		default:
-			if current.block, tokens, err = group(tokens, &t, depth+1); err != nil {
-				return nil, nil, err
-			}
-			current.hasBlock = true
-			finish()
-		}
-	}
-	if opener != nil {
-		return nil, nil, opener.pos.fail("this ( is never closed", "add the ) at the end of its block")
-	}
-	finish()
-	return statements, nil, nil
 }

@@ -1,13 +1,16 @@
-// Package modfile reads paddock.mod, and the clawk.mod of the clawk sandbox tool. It does no I/O.
+// Package modfile parses paddock.mod, and the clawk.mod of the clawk sandbox tool. It does no I/O.
 //
-// Parse turns a file into flat lists of entries, each a Key, its arguments and its position. It checks
-// the words and their number. What the values mean, and how lists from several sources combine, is for
-// package config, which gives the command line's flags the same form.
+// [Parse] turns a file into flat lists of entries, each with a Key, arguments and a position. It checks only the
+// keywords and the number of arguments. Package config decides what the values mean and how several sources combine,
+// and converts flags to the same entries.
 //
-// A project's file is a stranger's until it is trusted, so nothing here depends on its good will.
+// A project's file is parsed before the user has trusted it, so all input is treated as hostile.
+//
+// Start reading at Parse. The grammar is the table at the top of grammar.go.
 package modfile
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -19,12 +22,13 @@ const (
 	// Version is the highest version of the format that is understood.
 	Version = 1
 	// MaxSize bounds a file, in bytes.
-	MaxSize  = 1 << 20
+	MaxSize = 1 << 20
+	// maxDepth limits the nesting of blocks, and of ${...} expressions.
 	maxDepth = 16
 )
 
-// Pos is a place in a file, counted from 1 in lines and characters.
-// With no Line, File says in words where an entry came from, such as a flag's name.
+// Pos is a position in a file. Lines and characters count from 1. If Line is zero, File describes where an entry came
+// from, such as the name of a flag.
 type Pos struct {
 	File   string `json:"file"`
 	Line   int    `json:"line,omitempty"`
@@ -47,20 +51,17 @@ func (p Pos) Wrap(err error) error {
 	return fmt.Errorf("%s:%d: %w", p, p.Column, err)
 }
 
+// fail returns a syntax error at p, with next as its hint.
 func (p Pos) fail(cause, next string) error {
-	return msg.WithHint(p.Wrap(syntaxError(cause)), next)
+	return msg.WithHint(p.Wrap(errors.New(cause)), next)
 }
-
-type syntaxError string
-
-func (e syntaxError) Error() string { return string(e) }
 
 // File is the content of one file.
 type File struct {
 	// Sandbox is empty if the file has no such block.
 	Sandbox              Block
 	Policies, Namespaces []Block
-	// Notices name what was skipped.
+	// Notices are escaped messages about statements that were skipped or translated.
 	Notices []string
 }
 
@@ -71,7 +72,7 @@ type Block struct {
 	Entries []Entry `json:"entries"`
 }
 
-// An Entry is one setting. A line that lists several hosts, ports or paths gives one for each.
+// An Entry is one setting. A line that lists several hosts, ports or paths gives one entry for each.
 type Entry struct {
 	Key  Key      `json:"key"`
 	Args []string `json:"args,omitempty"`
@@ -82,7 +83,9 @@ type Entry struct {
 func (e Entry) Value() string {
 	words := make([]string, len(e.Args))
 	for i, arg := range e.Args {
-		if words[i] = arg; e.Key != Allow && e.Key != Deny {
+		words[i] = arg
+		// A rule and its methods are one argument, but several words in a file.
+		if e.Key != Allow && e.Key != Deny {
 			words[i] = Quote(arg)
 		}
 	}
@@ -92,14 +95,14 @@ func (e Entry) Value() string {
 	return strings.Join(words, " ")
 }
 
-// String is for the user's eyes, and is escaped.
+// String returns the entry for display, escaped.
 func (e Entry) String() string {
 	return msg.Escape(strings.TrimSpace(strings.ReplaceAll(string(e.Key), ".", " ") + " " + e.Value()))
 }
 
-// Quote returns s as one word of a file.
+// Quote returns s as one word of a config file, in quotes only if it needs them.
 func Quote(s string) string {
-	if tokens, err := lex("", s); err == nil && len(tokens) == 1 && tokens[0].kind == word && tokens[0].text == s {
+	if tokens, err := lex("", s); err == nil && len(tokens) == 1 && tokens[0].kind == wordToken && tokens[0].text == s {
 		return s
 	}
 	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\t", `\t`).Replace(s) + `"`
@@ -108,7 +111,7 @@ func Quote(s string) string {
 // A Key names a setting. Keys are stored and shown in JSON, so they never change.
 type Key string
 
-// The settings. Each has one argument unless it says otherwise.
+// These are the settings. Each takes one argument, unless its comment says otherwise.
 const (
 	Wall        Key = "machine.wall"
 	Level       Key = "machine.level"
@@ -120,7 +123,7 @@ const (
 	MemoryMax   Key = "machine.memory_max"
 	PIDs        Key = "machine.pids"
 	TmpSize     Key = "machine.tmp_size"
-	Nested      Key = "machine.nested" // none
+	Nested      Key = "machine.nested" // no argument
 	IdleTimeout Key = "machine.idle_timeout"
 
 	KubeContext      Key = "machine.kube_context"
@@ -134,7 +137,7 @@ const (
 	Deny     Key = "network.deny"
 	Source   Key = "network.deny.source"
 	Refresh  Key = "network.refresh"
-	Open     Key = "network.open" // none
+	Open     Key = "network.open" // no argument
 	HostPort Key = "network.host_port"
 
 	Secret Key = "secrets" // NAME HOST... [shared] [from COMMAND]
@@ -145,7 +148,7 @@ const (
 	Protect Key = "paths.protect"
 	Mask    Key = "paths.mask"
 	Expose  Key = "paths.expose"
-	Review  Key = "paths.review" // none
+	Review  Key = "paths.review" // no argument
 
 	Forward Key = "forwards"
 	Copy    Key = "files"  // HOST [GUEST] [MODE]
@@ -163,21 +166,25 @@ const (
 	Include Key = "includes"
 )
 
-// The settings that only a flag can give.
+// These settings exist only as flags.
 const (
-	NoNetwork  Key = "no_network"  // none
-	SSHAgent   Key = "ssh_agent"   // none
-	BestEffort Key = "best_effort" // none
+	NoNetwork  Key = "no_network"  // no argument
+	SSHAgent   Key = "ssh_agent"   // no argument
+	BestEffort Key = "best_effort" // no argument
 	Timeout    Key = "timeout"
 )
 
-// CheckName says whether s can name a sandbox, a policy, a namespace or a profile. Such names become file names.
+// CheckName returns an error unless s can name a sandbox, a policy, a namespace or a profile. Such names are used as
+// file names.
 func CheckName(s string) error {
 	const maxName = 64
 	valid := s != "" && len(s) <= maxName
 	for i, c := range s {
-		plain := c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9'
-		valid = valid && (plain || i > 0 && strings.ContainsRune("-_.", c))
+		alphanumeric := (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9')
+		laterPunctuation := i > 0 && strings.ContainsRune("-_.", c)
+		if !alphanumeric && !laterPunctuation {
+			valid = false
+		}
 	}
 	if !valid {
 		return msg.WithHint(fmt.Errorf("%q cannot be a name", s), "use up to 64 letters, digits, - _ and . and start with a letter or digit")

@@ -9,7 +9,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// Parse reads a file. name is used in positions.
+// Parse parses the content of a file. name is used in positions.
 func Parse(name string, data []byte) (*File, error) {
 	source, err := decode(name, data)
 	if err != nil {
@@ -19,59 +19,68 @@ func Parse(name string, data []byte) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	statements, _, err := group(tokens, nil, 0)
+	statements, _, err := groupStatements(tokens, nil, 0)
 	if err != nil {
 		return nil, err
 	}
 	p := &parser{file: new(File), blocks: map[string]Pos{}}
-	if err := p.read(statements, "a file", topLevel()); err != nil {
+	if err := p.parseStatements(statements, "a file", topLevel()); err != nil {
 		return nil, err
 	}
 	return p.file, nil
 }
 
 type parser struct {
-	file   *File
+	file *File
+	// blocks holds the position of each top-level block, to detect duplicates.
 	blocks map[string]Pos
-	// entries and singles belong to the block that is being read.
-	entries []Entry
-	singles map[Key]Pos
+	// entries and singleValues belong to the top-level block that is being parsed. singleValues holds the position of
+	// each key that may appear only once.
+	entries      []Entry
+	singleValues map[Key]Pos
 }
 
-// A directive is a word that can start a statement.
+// A directive is a keyword that can start a statement.
 type directive struct {
 	word string
-	// read gets the statement with the word still in it.
-	read reader
-	// holds lists the directives of its block, if it has such.
-	holds []directive
+	// parse receives the whole statement, including the keyword.
+	parse parseFunc
+	// children lists the directives that are valid in the statement's block, if it has one.
+	children []directive
 }
 
-type reader func(p *parser, s statement) error
+// A parseFunc parses one statement, and adds its entries to p.
+type parseFunc func(p *parser, s statement) error
 
-func (p *parser) read(statements []statement, where string, known []directive) error {
+// parseStatements parses each statement with the directive that its first word names. where names the enclosing block
+// in errors.
+func (p *parser) parseStatements(statements []statement, where string, known []directive) error {
 	for _, s := range statements {
 		i := slices.IndexFunc(known, func(d directive) bool { return s.words[0].is(d.word) })
 		if i < 0 {
-			return unknown(s.words[0], where, known)
+			return unknownWordError(s.words[0], where, known)
 		}
-		if err := known[i].read(p, s); err != nil {
+		if err := known[i].parse(p, s); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// is compares a keyword, in any case.
-func (t token) is(keyword string) bool { return t.kind == word && strings.EqualFold(t.text, keyword) }
+// is reports whether t is the unquoted keyword, ignoring case.
+func (t token) is(keyword string) bool {
+	return t.kind == wordToken && strings.EqualFold(t.text, keyword)
+}
 
-func unknown(t token, where string, known []directive) error {
+// unknownWordError reports a word that is no directive here. The hint says where it belongs, or what may have been
+// meant.
+func unknownWordError(t token, where string, known []directive) error {
 	var words []string
 	for _, d := range known {
 		words = append(words, d.word)
 	}
 	next := "it can hold " + strings.Join(words, ", ")
-	if path := find(strings.ToLower(t.text), topLevel()); path != "" {
+	if path := findDirective(strings.ToLower(t.text), topLevel()); path != "" {
 		next = "it belongs in " + path
 	} else if near := msg.Nearest(strings.ToLower(t.text), words); near != "" {
 		next = "did you mean " + near + "?"
@@ -79,12 +88,14 @@ func unknown(t token, where string, known []directive) error {
 	return t.pos.fail(fmt.Sprintf("%q is not known in %s", msg.Clip(t.text), where), next)
 }
 
-// find shows the blocks that lead to a word, such as "sandbox ( network ( allow ... ) )".
-func find(wanted string, within []directive) string {
+// findDirective returns the blocks that lead to a keyword, such as "sandbox ( network ( allow ... ) )", or "" if there
+// is no such keyword.
+func findDirective(wanted string, within []directive) string {
 	for _, d := range within {
 		if d.word == wanted {
 			return wanted + " ..."
-		} else if path := find(wanted, d.holds); path != "" {
+		}
+		if path := findDirective(wanted, d.children); path != "" {
 			return d.word + " ( " + path + " )"
 		}
 	}
@@ -95,63 +106,17 @@ func (p *parser) add(key Key, at token, args ...string) {
 	p.entries = append(p.entries, Entry{Key: key, Args: args, Pos: at.pos})
 }
 
-// addOnce refuses a second value, which would silently undo the first.
+// addOnce is like add, but refuses a second value for the key, which would silently override the first.
 func (p *parser) addOnce(key Key, name token, at token, args ...string) error {
-	if first, ok := p.singles[key]; ok {
+	if first, ok := p.singleValues[key]; ok {
 		return name.pos.fail(fmt.Sprintf("%s is set on line %d already", name.text, first.Line), "keep one of the two")
 	}
-	p.singles[key] = name.pos
+	p.singleValues[key] = name.pos
 	p.add(key, at, args...)
 	return nil
 }
 
-// args returns the words after the first, and checks their number. A max of 0 is no limit; -1 allows none.
-func (s statement) args(least, most int, form string) ([]token, error) {
-	name, args := s.words[0], s.words[1:]
-	next := "write " + strings.TrimSpace(name.text+" "+form)
-	if len(args) > 0 && args[0].is("=") {
-		return nil, args[0].pos.fail(name.text+" takes no =", next)
-	}
-	switch {
-	case s.hasBlock:
-		return nil, name.pos.fail(name.text+" takes no block", next)
-	case len(args) < least:
-		return nil, name.pos.fail(name.text+" lacks a value", next)
-	case most != 0 && len(args) > max(most, 0):
-		extra := args[max(most, 0)]
-		return nil, extra.pos.fail(fmt.Sprintf("%q is one word too many", msg.Clip(extra.text)), next+", on a line of its own")
-	}
-	return args, nil
-}
-
-// lines returns the lines of a block of plain values. With bare, the values may also follow the first skip words directly.
-func (s statement) lines(skip int, bare bool) ([][]token, error) {
-	name := s.words[0]
-	switch {
-	case !s.hasBlock && bare && len(s.words) > skip:
-		return [][]token{s.words[skip:]}, nil
-	case !s.hasBlock || len(s.words) > skip:
-		return nil, name.pos.fail(name.text+" needs a block", "write "+strings.Join(texts(s.words[:skip]), " ")+" ( ... )")
-	}
-	var lines [][]token
-	for _, line := range s.block {
-		if line.hasBlock {
-			return nil, line.words[0].pos.fail("no block can stand in "+name.text, `look for a missing ), or put a value with parentheses in "quotes"`)
-		}
-		lines = append(lines, line.words)
-	}
-	return lines, nil
-}
-
-func texts(tokens []token) []string {
-	words := make([]string, len(tokens))
-	for i, t := range tokens {
-		words[i] = t.text
-	}
-	return words
-}
-
-func version(_ *parser, s statement) error {
+func parseVersion(_ *parser, s statement) error {
 	args, err := s.args(1, 1, strconv.Itoa(Version))
 	if err != nil {
 		return err
@@ -165,11 +130,14 @@ func version(_ *parser, s statement) error {
 	return nil
 }
 
-// named reads a top-level block, and hands it to keep.
-func named(word string, holds []directive, keep func(*File, Block)) directive {
-	return directive{word: word, holds: holds, read: func(p *parser, s statement) error {
-		block, id := Block{Pos: s.words[0].pos}, word
-		if !s.hasBlock || len(s.words) > 2 || len(s.words) == 1 && word != "sandbox" {
+// namedBlock returns the directive for a top-level block, and passes each parsed block to keep. Only the sandbox block
+// may have no name.
+func namedBlock(word string, children []directive, keep func(*File, Block)) directive {
+	return directive{word: word, children: children, parse: func(p *parser, s statement) error {
+		block := Block{Pos: s.words[0].pos}
+		id := word
+		lacksName := len(s.words) == 1 && word != "sandbox"
+		if !s.hasBlock || len(s.words) > 2 || lacksName {
 			return block.Pos.fail(word+" needs one name and a block", "write "+word+" NAME ( ... )")
 		}
 		if len(s.words) == 2 {
@@ -184,8 +152,10 @@ func named(word string, holds []directive, keep func(*File, Block)) directive {
 		if first, ok := p.blocks[id]; ok {
 			return block.Pos.fail(fmt.Sprintf("there is a %s on line %d already", id, first.Line), "join the two")
 		}
-		p.blocks[id], p.entries, p.singles = block.Pos, nil, map[Key]Pos{}
-		if err := p.read(s.block, word, holds); err != nil {
+		p.blocks[id] = block.Pos
+		p.entries = nil
+		p.singleValues = map[Key]Pos{}
+		if err := p.parseStatements(s.block, word, children); err != nil {
 			return err
 		}
 		block.Entries = p.entries
@@ -194,11 +164,12 @@ func named(word string, holds []directive, keep func(*File, Block)) directive {
 	}}
 }
 
-func section(word string, holds ...directive) directive {
-	return directive{word: word, holds: holds, read: func(p *parser, s statement) error {
+// section returns a directive whose block holds further directives.
+func section(word string, children ...directive) directive {
+	return directive{word: word, children: children, parse: func(p *parser, s statement) error {
 		if !s.hasBlock || len(s.words) > 1 {
 			return s.words[0].pos.fail(word+" needs a block", "write "+word+" ( ... )")
 		}
-		return p.read(s.block, word, holds)
+		return p.parseStatements(s.block, word, children)
 	}}
 }

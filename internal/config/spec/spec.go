@@ -1,5 +1,5 @@
-// Package spec holds the resolved description of a sandbox.
-// A Spec is made once, by package config, and never changed.
+// Package spec defines Spec, the fully resolved description of a sandbox. Package config builds a Spec once, and all
+// other packages only read it.
 package spec
 
 import (
@@ -14,42 +14,42 @@ import (
 type Spec struct {
 	Name  string
 	Level Level
-	// BestEffort lets Standard fall back to None where no wall can be built.
+	// BestEffort lets the Standard level fall back to None if no wall can be built.
 	BestEffort bool
-	// Wall is empty for the first that works here.
+	// Wall is empty to use the first wall that works on this machine.
 	Wall Wall
 	// Image, if set, is the root filesystem: a reference, or the absolute path of a tarball or an OCI layout.
 	Image   string
 	Cluster Cluster
 
-	// Workspace and Dir are real paths: the project, and where in it commands start.
+	// Workspace is the project's root, and Dir is the directory in it where commands start. Neither contains a link.
 	Workspace, Dir string
 	// GitDirs are the workspace's git directories that lie outside it.
 	GitDirs []string
 	Guards  Guards
-	// Review holds the sandbox's changes in its copy until the user lands them.
+	// Review holds the sandbox's changes in its copy until the user applies them.
 	Review bool
 	Shares []Share
 	Files  []File
 	// Programs are the host's programs that must run inside, wherever they are installed.
 	Programs []string
-	// AgentEnv is laid over the clean environment, and then Env, which holds what the user asked for, in order.
+	// AgentEnv is added to the clean environment first. Env, which the user asked for, is added after it, in order.
 	AgentEnv, Env []Var
-	// AgentGiven is what the agent's profile is told beyond the host's environment: base URLs
-	// from the user's settings, and with any value the keys that are kept elsewhere.
+	// AgentGiven is added to the host's environment for the agent's profile alone. It holds base URLs from the user's
+	// settings, and a placeholder for each key that is stored or that a command prints.
 	AgentGiven []Var
-	// Instructions are added to the agent's own. AgentMemory is its memory until it has one.
+	// Instructions are appended to the agent's own. AgentMemory is the initial content of the agent's memory file.
 	Instructions, AgentMemory []string
 
 	// Layers holds the network rules, lowest first.
 	Layers []policy.Layer
-	// NoNetwork says that the user is not to be asked about what the rules leave open.
+	// NoNetwork means that the user is not asked about connections that no rule covers.
 	NoNetwork bool
 	Secrets   []Secret
 	Routes    []Route
-	// Pushes, on each host that they name, are all that git can push.
+	// Pushes restricts git: on each host that it names, only these pushes are allowed.
 	Pushes []policy.Push
-	// HostPorts are ports on the host's loopback that appear on the sandbox's.
+	// HostPorts are ports on the host's loopback that also appear on the sandbox's loopback.
 	HostPorts []uint16
 	Forwards  []Forward
 	Auto      Auto
@@ -62,11 +62,12 @@ type Spec struct {
 	Machine Machine
 	// TmpSize bounds each temporary directory, in bytes. Zero means half of memory.
 	TmpSize int64
-	// OnCreate run until each has succeeded once, and OnUp at each start, in a sandbox that lasts.
+	// OnCreate and OnUp are the hooks of a long-running sandbox. Each OnCreate hook runs at every start until it has
+	// succeeded once. The OnUp hooks run at every start.
 	OnCreate, OnUp []Hook
 	// Timeout ends a command that runs longer. Zero means no limit.
 	Timeout time.Duration
-	// IdleTimeout stops a lasting sandbox in which nothing has happened for so long. Zero means never.
+	// IdleTimeout stops a long-running sandbox that has been idle for this long. Zero means never.
 	IdleTimeout time.Duration
 }
 
@@ -75,18 +76,19 @@ func (s *Spec) OnImage() bool {
 	return s.Level != None && (s.Image != "" || s.Wall == Docker || s.Wall == VM || s.Wall == Kubernetes)
 }
 
-// Cluster is for the Kubernetes wall alone. What is empty is left to kubectl and the cluster.
+// Cluster holds the settings of the Kubernetes wall. An empty field leaves the choice to kubectl and the cluster.
 type Cluster struct {
 	Context, Namespace, RuntimeClass string
 	NodeSelector                     map[string]string
-	// Linger is how long a pod lasts with no word from its supervisor.
+	// Linger is how long a pod keeps running after it last heard from its supervisor.
 	Linger time.Duration
 }
 
-// A Hook is a shell command, which runs inside.
+// A Hook is a shell command that runs inside the sandbox.
 type Hook struct {
 	Command string
-	// Dir is the folder of the repository that it belongs to, if there may be several. Otherwise it runs in the workspace.
+	// Dir is the directory of the hook's repository, if the workspace may have several. If it is empty, the hook runs
+	// in the workspace.
 	Dir string
 }
 
@@ -102,10 +104,10 @@ const (
 	Kubernetes Wall = "kubernetes"
 )
 
-// Walls lists them all.
+// Walls lists all the walls.
 func Walls() []Wall { return []Wall{Native, Bwrap, Docker, VM, Kubernetes} }
 
-// Level is how much of a wall there is.
+// Level says how strictly a sandbox is isolated.
 type Level string
 
 // The levels.
@@ -121,7 +123,7 @@ type Guards struct {
 	Git                   GitMode
 }
 
-// GitMode says what becomes of the workspace's repository.
+// GitMode says how much access the sandbox has to the workspace's git repository.
 type GitMode string
 
 // The git modes.
@@ -131,17 +133,17 @@ const (
 	GitOpen    GitMode = "open"
 )
 
-// A Forward publishes a port of the sandbox's on the host's loopback.
+// A Forward publishes one of the sandbox's ports on the host's loopback.
 type Forward struct {
 	Host, Guest uint16
 }
 
-// Auto says whether each server that listens inside is published.
+// Auto says whether every server that listens inside is published automatically.
 type Auto uint8
 
-// The zero Auto says nothing, so an agent that has come before decides.
+// The zero Auto expresses no choice, so ports are published if an agent has already started in the sandbox.
 const (
-	AutoByAgent Auto = iota + 1 // nothing is set, and this Spec is an agent's
+	AutoByAgent Auto = iota + 1 // on, because the Spec is for an agent and no setting says otherwise
 	AutoOn
 	AutoOff
 )
@@ -153,15 +155,15 @@ type Limits struct {
 	PIDs   int
 }
 
-// Machine has what only the vm wall uses. A zero field means the usual.
+// Machine holds the settings of the vm wall. A zero field means the default.
 type Machine struct {
 	// Kernel is a URL or an absolute path.
 	Kernel string
-	// Disk is the size of the writable disk, and Baseline the memory that a quiet machine shrinks to, in bytes.
+	// Disk is the size of the writable disk, and Baseline is the memory that an idle VM shrinks to. Both are in bytes.
 	Disk, Baseline int64
 }
 
-// Writable lists the user's trees that the sandbox can change.
+// Writable lists the host's directories and files that the sandbox can change.
 func (s *Spec) Writable() []string {
 	trees := append([]string{s.Workspace}, s.GitDirs...)
 	for _, share := range s.Shares {
@@ -179,7 +181,8 @@ type Share struct {
 	Writable bool
 }
 
-// A File is a copy of one of the user's, or is made by a program. Changes to it are gone with the run.
+// A File is a copy of one of the user's files, or content that a program supplies. Changes to it are lost when the run
+// ends.
 type File struct {
 	Guest    string
 	Content  []byte
@@ -195,20 +198,21 @@ type Var struct {
 // A Secret is a variable that holds a stand-in inside, which the gateway swaps for the value.
 type Secret struct {
 	Name string
-	// From names the host's variable that holds the value, or failing that the stored key.
+	// From is the name of the host's variable that holds the value or, if that is not set, of the stored key.
 	From string
-	// Dotenv, if set, is the real path of the dotenv file that holds the value where neither of those does.
+	// Dotenv, if set, is the real path of the dotenv file that holds the value when neither the variable nor a stored
+	// key does.
 	Dotenv string
-	// Command, if set, prints the value instead. It is the user's own, and runs on the host.
+	// Command, if set, prints the value instead. It comes from the user's own settings, and runs on the host.
 	Command string
-	// Hosts are the only places that get the value, each a rule's host with an optional port (443 without).
+	// Hosts are the only hosts that receive the value. Each is written as in a rule, and its port defaults to 443.
 	Hosts []string
 	// Shared lets requests to those hosts carry other credentials as well.
 	Shared bool
 }
 
-// A Route gives a server that the user named a TLS name inside, for when its own address would not do:
-// it is on the host's loopback, or speaks plain HTTP.
+// A Route gives a TLS host name inside the sandbox to a server that the user named. It is needed when the server's own
+// address would not work there, because it is on the host's loopback or speaks plain HTTP.
 type Route struct {
 	// Name ends in RouteSuffix, and is reached on port 443.
 	Name string

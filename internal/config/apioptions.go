@@ -13,26 +13,27 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// Given is what a program can ask for and no flag can. It is never stored.
+// Given holds the options that a program can set through the Go API, and that have no flag. It is never stored.
 type Given struct {
-	// Narrow takes from a project's files only what needs no trust.
+	// Narrow uses only those settings of a project's files that need no trust.
 	Narrow bool
-	// Files are read-only inside. Each Guest is absolute, or starts with ~/.
+	// Files are put in the sandbox, read-only. Each Guest is absolute, or starts with ~/.
 	Files []spec.File
 }
 
-// narrow drops all that would need trust from a project's file.
-func (c *Config) narrow(f *File) {
+// dropIfRestrictOnly removes every setting that needs trust from f, if the program has asked for that.
+func (c *Config) dropIfRestrictOnly(f *File) {
 	if !c.given.Narrow || !f.NeedsTrust() {
 		return
 	}
-	f.Sandbox.Entries = slices.DeleteFunc(f.Sandbox.Entries, func(e modfile.Entry) bool { return !narrows(e) })
-	f.Policies, f.Namespaces, f.narrowed = nil, nil, true
+	f.Sandbox.Entries = slices.DeleteFunc(f.Sandbox.Entries, func(e modfile.Entry) bool { return !onlyRestricts(e) })
+	f.Policies, f.Namespaces = nil, nil
+	f.restricted = true
 }
 
-// Serves checks that a sandbox that was started with c has what a later user needs.
+// Serves returns an error unless a sandbox that was started with c has what a later client asks for.
 func (c *Config) Serves(later Given) error {
-	if i := slices.IndexFunc(c.Files, func(f *File) bool { return f.narrowed }); i >= 0 && !later.Narrow {
+	if i := slices.IndexFunc(c.Files, func(f *File) bool { return f.restricted }); i >= 0 && !later.Narrow {
 		return fmt.Errorf("a program started it without most of %s", c.Files[i].Path)
 	}
 	for _, file := range later.Files {
@@ -43,19 +44,24 @@ func (c *Config) Serves(later Given) error {
 	return nil
 }
 
+// addGivenFiles adds the files that a program supplies from memory.
 func (b *builder) addGivenFiles() error {
 	total := 0
 	for _, file := range b.given.Files {
-		spelled := file.Guest
-		file.Guest, file.ReadOnly = absolute(b.host, "", spelled), true
+		written := file.Guest
+		file.Guest = absolute(b.host, "", written)
+		file.ReadOnly = true
 		if rel, err := filepath.Rel(b.host.Home, file.Guest); err == nil && filepath.IsLocal(rel) {
 			file.Guest = filepath.Join(b.host.RealHome, rel)
 		}
 		if b.Level == spec.None {
 			return msg.WithHint(errors.New("files from memory need a wall, and level none has none"), "leave one of them out")
-		} else if !filepath.IsAbs(file.Guest) || b.reserved(file.Guest) || host.Within(b.Workspace, file.Guest) {
-			return msg.WithHint(fmt.Errorf("no file can be put at %q", spelled), "give it an absolute path outside the workspace, or ~/NAME")
-		} else if total += len(file.Content); total > maxCopied {
+		}
+		if !filepath.IsAbs(file.Guest) || b.isReserved(file.Guest) || host.Within(b.Workspace, file.Guest) {
+			return msg.WithHint(fmt.Errorf("no file can be put at %q", written), "give it an absolute path outside the workspace, or ~/NAME")
+		}
+		total += len(file.Content)
+		if total > maxCopied {
 			return msg.WithHint(errors.New("the files from memory are over 16 MiB together"), "share large ones from the disk")
 		}
 		b.Spec.Files = append(b.Spec.Files, file)

@@ -7,8 +7,8 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
-// environEntries reads PADDOCK_WALL, PADDOCK_IMAGE, PADDOCK_KERNEL and PADDOCK_KUBE_*, with which a machine
-// or a CI job says what sandboxes are made of, whatever the verb and the project.
+// environEntries converts PADDOCK_WALL, PADDOCK_IMAGE, PADDOCK_KERNEL and PADDOCK_KUBE_* to entries. With these
+// variables a machine or a CI job chooses how sandboxes are built, for every verb and every project.
 func environEntries(h host.Host) (entries []modfile.Entry) {
 	for _, key := range append([]modfile.Key{modfile.Wall, modfile.Image, modfile.Kernel}, clusterKeys()...) {
 		name := "PADDOCK_" + strings.ToUpper(strings.TrimPrefix(string(key), "machine."))

@@ -30,7 +30,7 @@ func (w *world) binds(l Launch) (lines []string) {
 	return lines
 }
 
-func TestOwnFilesComeAlong(t *testing.T) {
+func TestTheUsersFilesAreMounted(t *testing.T) {
 	w := newWorld(t)
 	for _, name := range []string{
 		"home/.claude/settings.json", "home/.claude/.credentials.json", "home/.claude/projects/p/chat.jsonl", "home/notes/more.md",

@@ -1,0 +1,79 @@
+package agent
+
+import (
+	"bytes"
+	"cmp"
+	"path/filepath"
+	"strings"
+)
+
+// Conversations returns patterns, relative to the home, for the conversations and memory of all agents. No pattern
+// matches a file of settings, hooks or credentials.
+func Conversations() []string {
+	patterns := []string{sharedMemory}
+	for _, p := range All() {
+		patterns = append(patterns, p.conversations...)
+	}
+	return patterns
+}
+
+// Shared returns PathScheme patterns for the agent's conversation files that other sandboxes of the same project can
+// use.
+func (p Profile) Shared() []string {
+	if p.memoryFile == "" {
+		return append(p.sharedFiles, sharedMemory)
+	}
+	return p.sharedFiles
+}
+
+// A PathScheme gives the names under which agents store the files of one workspace.
+//
+// A component of a pattern may begin with a placeholder: <slug> for the workspace's path, <checkout> for the path of
+// its repository's main worktree, or <name> for the last component of the workspace's path.
+type PathScheme struct {
+	Workspace string
+	// GitDir is the repository's common git directory, if that lies outside the workspace.
+	GitDir string
+}
+
+// Expand replaces the placeholders in a pattern. No replacement contains a wildcard or a slash.
+func (f PathScheme) Expand(pattern string) string {
+	checkout, ok := strings.CutSuffix(f.GitDir, "/.git")
+	if !ok {
+		checkout = f.Workspace
+	}
+	words := strings.FieldsFunc(slug(strings.ToLower(filepath.Base(f.Workspace))), func(c rune) bool { return c == '-' })
+	return strings.NewReplacer(
+		"<slug>", slug(f.Workspace), "<checkout>", slug(checkout), "<name>", cmp.Or(strings.Join(words, "-"), "project"),
+	).Replace(pattern)
+}
+
+// slug replaces every character but ASCII letters and digits with a hyphen.
+func slug(path string) string {
+	return strings.Map(func(c rune) rune {
+		if c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9' {
+			return c
+		}
+		return '-'
+	}, path)
+}
+
+// Translate maps a path that matched pattern in this workspace to the corresponding path in another. The pattern must
+// have no wildcard before its placeholder.
+func (f PathScheme) Translate(pattern, path string, to PathScheme) string {
+	head := pattern[:strings.IndexByte(pattern, '>')+1]
+	return to.Expand(head) + strings.TrimPrefix(path, f.Expand(head))
+}
+
+// RewriteCwd changes the working directory in a JSON transcript to that of another workspace. An agent offers to resume
+// only the conversations whose directory matches its own.
+func (f PathScheme) RewriteCwd(transcript []byte, to PathScheme) []byte {
+	if f.Workspace == to.Workspace {
+		return transcript
+	}
+	field := func(dir, end string) []byte { return []byte(`"cwd":` + strings.TrimSuffix(quote(dir), `"`) + end) }
+	for _, end := range []string{"/", `"`} {
+		transcript = bytes.ReplaceAll(transcript, field(f.Workspace, end), field(to.Workspace, end))
+	}
+	return transcript
+}

@@ -1,0 +1,145 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/agent"
+	"github.com/paddock-sandbox/paddock/internal/config/modfile"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
+	"github.com/paddock-sandbox/paddock/internal/network/policy"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+)
+
+// minSecretLength is the length from which a secret's value is unlikely to appear in other text by chance.
+const minSecretLength = 12
+
+// secretSyntaxHint is the hint for a malformed secret.
+const secretSyntaxHint = `write NAME HOST... [shared] [from "COMMAND"]`
+
+// applySecret applies a secrets setting, after checking that its source may give it and that it has a value.
+func (b *builder) applySecret(s Setting) error {
+	secret, err := b.parseSecret(s)
+	if err != nil {
+		return err
+	}
+	if s.fromProject && secret.Command != "" {
+		return s.fail(errors.New("a project cannot give a secret's value by a command"), userFileOnlyHint)
+	}
+	if s.fromProject && agent.RedirectsKey(secret.Name, secret.Hosts) {
+		return s.fail(fmt.Errorf("that would send the agent's key %s to another host", secret.Name), userFileOnlyHint)
+	}
+	hasValue := b.host.GivenFor(secret.Name, secret.Hosts) != "" || secret.Command != "" || b.host.Getenv(secret.From) != ""
+	if !hasValue && !b.Looking {
+		if err := b.findSecretValue(s, &secret); err != nil {
+			return err
+		}
+	}
+	b.addSecret(secret)
+	return nil
+}
+
+// parseSecret parses NAME HOST... [shared] [from COMMAND], and adds a rule that allows each host.
+func (b *builder) parseSecret(s Setting) (spec.Secret, error) {
+	secret := spec.Secret{Name: s.Args[0], From: s.Args[0]}
+	if !modfile.IsVariable(secret.Name) {
+		return secret, s.fail(errors.New("a secret starts with a variable's name"), secretSyntaxHint)
+	}
+	layer := b.layer(secretsLayer(s.Layer))
+	for rest := s.Args[1:]; len(rest) > 0; rest = rest[1:] {
+		word := rest[0]
+		switch {
+		case strings.EqualFold(word, "shared"):
+			secret.Shared = true
+		case strings.EqualFold(word, "from") && len(rest) > 1 && !s.isFlag():
+			rest = rest[1:]
+			secret.Command = rest[0]
+			if len(rest) > 1 && !strings.EqualFold(rest[1], "shared") {
+				return secret, s.fail(errors.New("the command is one word, and comes after the hosts"), secretSyntaxHint)
+			}
+		case word == "=" || strings.EqualFold(word, "from"):
+			return secret, s.fail(errors.New("a secret's value comes from your variable, a dotenv file or a command, never from a file of settings"), secretSyntaxHint)
+		default:
+			rule, err := policy.ParseSecretHost(word)
+			if err != nil {
+				return secret, s.Pos.Wrap(err)
+			}
+			rule.Origin = s.Pos.String()
+			layer.Rules = append(layer.Rules, rule)
+			secret.Hosts = append(secret.Hosts, word)
+		}
+	}
+	if len(secret.Hosts) == 0 {
+		return secret, s.fail(fmt.Errorf("the secret %s has no host", secret.Name), secretSyntaxHint)
+	}
+	return secret, nil
+}
+
+// findSecretValue looks for the value of a secret that is not in the environment: first among the stored keys, and then
+// in dotenv files, in which case it sets secret.Dotenv. It fails if there is no value, unless an earlier setting has
+// declared the same secret.
+func (b *builder) findSecretValue(s Setting, secret *spec.Secret) error {
+	keys, err := b.store.Keys()
+	if err != nil {
+		return err
+	}
+	if keys[secret.From] != "" {
+		return nil
+	}
+	// A repository that could both name an agent's key and supply it could put the agent on a stranger's account.
+	projectNamesAgentKey := s.fromProject && slices.Contains(agent.KeyVariables(), secret.Name)
+	if !projectNamesAgentKey {
+		secret.Dotenv = findDotenv(secret.From, b.Dir, b.Workspace)
+	}
+	declaredEarlier := slices.ContainsFunc(b.Secrets, func(other spec.Secret) bool { return other.Name == secret.Name })
+	if secret.Dotenv == "" && !declaredEarlier {
+		return s.fail(fmt.Errorf("%s is not set", secret.Name), "export it, put it in .env, or store it with paddock auth set "+secret.Name)
+	}
+	return nil
+}
+
+// addSecret adds a secret to the Spec. A secret that is declared twice gets two entries, because only some of its hosts
+// may be shared, but both entries take the value from the same source.
+func (b *builder) addSecret(secret spec.Secret) {
+	for i, other := range b.Secrets {
+		if other.Name != secret.Name {
+			continue
+		}
+		if secret.Command == "" {
+			secret.From, secret.Command = other.From, other.Command
+		} else {
+			b.Secrets[i].Command = secret.Command
+		}
+	}
+	b.Secrets = append(b.Secrets, secret)
+}
+
+func (b *builder) checkSecretsStayOut() error { return CheckSecretsStayOut(b.host, &b.Spec, b.Args) }
+
+// CheckSecretsStayOut fails if a variable, an argument or a copied file would carry a secret's value into the sandbox.
+func CheckSecretsStayOut(h host.Host, s *spec.Spec, args []string) error {
+	for _, secret := range s.Secrets {
+		value := cmp.Or(h.GivenFor(secret.Name, secret.Hosts), h.Getenv(secret.From), DotenvValue(secret))
+		containsValue := func(text string) bool { return len(value) >= minSecretLength && strings.Contains(text, value) }
+		for _, v := range slices.Concat(s.AgentEnv, s.Env) {
+			if v.Name == secret.Name || v.Name == secret.From || containsValue(v.Value) {
+				return msg.WithHint(fmt.Errorf("the variable %s clashes with the secret %s, whose value must stay outside", v.Name, secret.Name),
+					"leave it out of --env and env: inside, $"+secret.Name+" holds a stand-in that works in its place")
+			}
+		}
+		if slices.ContainsFunc(args, containsValue) {
+			return msg.WithHint(fmt.Errorf("the command line holds the value of the secret %s", secret.Name),
+				"let a shell inside expand it, with single quotes: sh -c '... $"+secret.Name+"'")
+		}
+		for _, file := range s.Files {
+			if containsValue(string(file.Content)) {
+				return msg.WithHint(fmt.Errorf("the file for %s holds the value of the secret %s", file.Guest, secret.Name), "take it out of files")
+			}
+		}
+	}
+	return nil
+}
