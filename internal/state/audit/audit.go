@@ -1,12 +1,14 @@
-// Package audit keeps a sandbox's log: JSON Lines in numbered files, each line holding the hash of the one before.
+// Package audit keeps a sandbox's log. The log is JSON Lines in numbered files, and each line holds the hash of the
+// line before it, so that a later edit can be detected.
 //
-// A run writes through a Log, and anything else through Append. Reader lists and follows, and Verify
-// checks the chain. Each takes the sandbox's state directory. docs/reference/log.md describes the format.
+// A run writes through a [Log], and everything else through [Append]. [Reader] lists and follows the log, and [Verify]
+// checks the hash chain. Each takes the sandbox's state directory. chain.go does the writing, and docs/reference/log.md
+// describes the format.
 package audit
 
 import "time"
 
-// version is that of the format. Fields and kinds are added without raising it.
+// version is the version of the log's format. Adding a field or a kind does not raise it.
 const version = 1
 
 // Kind says what happened.
@@ -18,20 +20,20 @@ const (
 	Stop       Kind = "stop"
 	Command    Kind = "command"
 	Exit       Kind = "exit"
-	Connection Kind = "connection" // or with no port a look-up
-	Close      Kind = "close"      // of a connection, with its bytes
+	Connection Kind = "connection" // a connection or, if it has no port, a DNS lookup
+	Close      Kind = "close"      // a connection ended; the event has its byte counts
 	Request    Kind = "request"
 	Push       Kind = "push"
-	Sign       Kind = "sign"  // by the user's ssh agent
-	Renew      Kind = "renew" // of a secret
+	Sign       Kind = "sign"  // the user's ssh agent was asked to sign
+	Renew      Kind = "renew" // a secret's value was renewed
 	Guard      Kind = "guard"
 	Rules      Kind = "rules"
-	Approval   Kind = "approval" // what became of a held connection
+	Approval   Kind = "approval" // the decision on a held connection
 	Lost       Kind = "lost"     // Count events could not be written
-	Repair     Kind = "repair"   // of the log itself
+	Repair     Kind = "repair"   // the log itself was repaired
 )
 
-// Verdict says what became of traffic.
+// Verdict says whether traffic got through.
 type Verdict string
 
 // The verdicts.
@@ -41,10 +43,10 @@ const (
 	Failed  Verdict = "failed" // allowed, but it did not get through
 )
 
-// An Event is one thing that happened. Its texts may be hostile: they are cleaned when it is written.
+// An Event is one thing that happened. Its strings may be hostile, and are cleaned when it is written.
 type Event struct {
 	Time time.Time `json:"time"`
-	// Run tells apart the runs that share a log.
+	// Run identifies the run that wrote the event, since several runs can share a log.
 	Run  string `json:"run,omitempty"`
 	Kind Kind   `json:"event"`
 
@@ -54,7 +56,7 @@ type Event struct {
 	Argv  []string `json:"argv,omitempty"`
 
 	Verdict Verdict `json:"verdict,omitempty"`
-	// Via names the bridge, for traffic that is not the network's.
+	// Via names the bridge that carried the traffic, if it did not go to the network.
 	Via        string   `json:"via,omitempty"`
 	Host       string   `json:"host,omitempty"`
 	Port       uint16   `json:"port,omitempty"`
@@ -63,7 +65,7 @@ type Event struct {
 	Path       string   `json:"path,omitempty"`
 	Repository string   `json:"repository,omitempty"`
 	Refs       []string `json:"refs,omitempty"`
-	// Status is a command's or a response's.
+	// Status is a command's exit status, or the status code of an HTTP response.
 	Status       *int     `json:"status,omitempty"`
 	Sent         int64    `json:"sent,omitempty"`
 	Received     int64    `json:"received,omitempty"`
@@ -74,16 +76,16 @@ type Event struct {
 	Layer  string `json:"layer,omitempty"`
 	Origin string `json:"origin,omitempty"`
 	Reason string `json:"reason,omitempty"`
-	// Remedy is the next step, where no rule would help.
+	// Remedy tells the user what to do in cases where adding a rule would not help.
 	Remedy string `json:"remedy,omitempty"`
-	// Allow is the rule, word by word, that would let refused traffic through.
+	// Allow holds the words of the rule that would let refused traffic through.
 	Allow []string `json:"allow,omitempty"`
 
-	// Count, if set, makes this the sum of so many events that have no line of their own.
+	// Count, if set, makes this a summary of that many events that have no line of their own.
 	Count int64 `json:"count,omitempty"`
 }
 
-// A Record is an Event in its place in the chain.
+// A Record is one line of the log: an Event with its position in the hash chain.
 type Record struct {
 	Version int   `json:"v"`
 	Seq     int64 `json:"seq"`
@@ -92,9 +94,10 @@ type Record struct {
 	Prev string `json:"prev"`
 }
 
-// Append writes events to the log of the sandbox that is kept in dir, at once.
+// Append writes events to the log of the sandbox in dir, and returns when they are written.
 func Append(dir string, events ...Event) error {
-	now, clean := time.Now(), make([]Event, len(events))
+	now := time.Now()
+	clean := make([]Event, len(events))
 	for i, e := range events {
 		e.Time = now
 		clean[i] = cleaner{}.event(e)
@@ -103,7 +106,7 @@ func Append(dir string, events ...Event) error {
 	return err
 }
 
-// RuleChange describes a change to the rules: what was done, such as "allow", to which rule, in which layer.
+// RuleChange returns the event for a change to the rules. action says what was done, such as "allow".
 func RuleChange(action, rule, layer string) Event {
 	return Event{Kind: Rules, Action: action, Rule: rule, Layer: layer}
 }

@@ -105,12 +105,12 @@ func TestVerifyNamesTheFault(t *testing.T) {
 func TestAWriteCutAtAnyByteIsRepaired(t *testing.T) {
 	dir, c := small(t)
 	grow(t, c, 1)
-	note := filepath.Join(c.dir, headFile)
-	before, _ := os.ReadFile(note)
+	headFile := filepath.Join(c.dir, headName)
+	before, _ := os.ReadFile(headFile)
 	grow(t, c, 2)
 	whole, _ := os.ReadFile(c.path(1))
 	for size := bytes.IndexByte(whole, '\n') + 1; size <= len(whole); size++ {
-		must(t, errors.Join(os.WriteFile(note, before, 0o600), os.WriteFile(c.path(1), whole[:size], 0o600)))
+		must(t, errors.Join(os.WriteFile(headFile, before, 0o600), os.WriteFile(c.path(1), whole[:size], 0o600)))
 		crashed := firstFault(t, c)
 		grow(t, c, 1)
 		all, kept, torn := records(t, NewReader(dir)), bytes.Count(whole[:size], []byte("\n")), whole[size-1] != '\n'
@@ -123,8 +123,8 @@ func TestAWriteCutAtAnyByteIsRepaired(t *testing.T) {
 func TestALostHeadIsRecordedAndANewerOneRefused(t *testing.T) {
 	dir, c := small(t)
 	grow(t, c, 7)
-	note := filepath.Join(c.dir, headFile)
-	must(t, os.Remove(note))
+	headFile := filepath.Join(c.dir, headName)
+	must(t, os.Remove(headFile))
 	if got := firstFault(t, c); !strings.HasPrefix(got, "head: ") {
 		t.Errorf("got %q", got)
 	}
@@ -132,7 +132,7 @@ func TestALostHeadIsRecordedAndANewerOneRefused(t *testing.T) {
 	if all := records(t, NewReader(dir)); firstFault(t, c) != "" || all[7].Kind != Repair {
 		t.Errorf("%q, %+v", firstFault(t, c), all)
 	}
-	must(t, os.WriteFile(note, []byte("2 other fields\n"), 0o600))
+	must(t, os.WriteFile(headFile, []byte("2 other fields\n"), 0o600))
 	if err := Append(dir, RuleChange("allow", "example.com", "")); !errors.Is(err, errNewer) {
 		t.Errorf("got %v", err)
 	}
@@ -188,7 +188,7 @@ func TestAFloodIsCountedAndHidesNothingElse(t *testing.T) {
 	l := Open(dir, Event{Kind: Start}, func(err error) { t.Error(err) })
 	must(t, l.Opened())
 	// An allowance that is all but spent keeps the test short.
-	l.limiter.refused = allowance{spent: burst - 10_000, at: time.Now()}
+	l.limiter.refused = budget{spent: burstBytes - 10_000, updated: time.Now()}
 	for i := range flood {
 		l.Add(Event{Kind: Connection, Verdict: Refused, Host: strconv.Itoa(i) + ".example", Port: 443})
 		l.Add(Event{Kind: Guard, Action: "quarantined", Path: "/p/.envrc"})
@@ -230,7 +230,7 @@ func TestLostEventsAreCounted(t *testing.T) {
 }
 
 func TestCommandLinesAreCleaned(t *testing.T) {
-	c := cleaner{}.with("sk-value")
+	c := cleaner{}.withSecret("sk-value")
 	for line, want := range map[string]string{
 		"git|clone|https://me:pw@x.com/a.git":                       "git|clone|https://#@x.com/a.git",
 		"psql|postgres://me:p/w@db/x?sslmode=a b":                   "psql|postgres://#@db/x?#",
@@ -244,7 +244,7 @@ func TestCommandLinesAreCleaned(t *testing.T) {
 		"sh|-c|ls -d a; echo $?; git clone git@x.com:a/b": "",
 		"npm|i|https://x.com:8443/@scope/a|a@1|why?":      "",
 	} {
-		if want = strings.ReplaceAll(want, "#", hidden); want == "" {
+		if want = strings.ReplaceAll(want, "#", redacted); want == "" {
 			want = line
 		}
 		if got := strings.Join(c.event(Event{Argv: strings.Split(line, "|")}).Argv, "|"); got != want {
@@ -258,7 +258,7 @@ func FuzzClean(f *testing.F) {
 	f.Fuzz(func(t *testing.T, before, after string) {
 		const value = "\"vé\x01lue"
 		s := before + value + after
-		e := cleaner{}.with(value).event(Event{Argv: []string{before, s, after}, Host: s, Path: s, Reason: s})
+		e := cleaner{}.withSecret(value).event(Event{Argv: []string{before, s, after}, Host: s, Path: s, Reason: s})
 		for _, got := range append(e.Argv, e.Host, e.Path, e.Reason) {
 			if strings.Contains(got, value) || len(got) > maxText+len("...") || strings.ContainsAny(got, "\x1b\n") {
 				t.Errorf("%q", got)
@@ -272,12 +272,12 @@ func FuzzRead(f *testing.F) {
 	_, c := small(f)
 	grow(f, c, 3)
 	lines, _ := os.ReadFile(c.path(1))
-	note, _ := os.ReadFile(filepath.Join(c.dir, headFile))
-	f.Add(lines, note)
+	headFile, _ := os.ReadFile(filepath.Join(c.dir, headName))
+	f.Add(lines, headFile)
 	f.Add([]byte(`{"v":1,"verdict":"refused","host":"\u001b","allow":[]}`+"\n{"), []byte{})
-	f.Fuzz(func(t *testing.T, lines, note []byte) {
+	f.Fuzz(func(t *testing.T, lines, headFile []byte) {
 		dir, c := small(t)
-		must(t, errors.Join(os.Mkdir(c.dir, 0o700), os.WriteFile(c.path(1), lines, 0o600), os.WriteFile(filepath.Join(c.dir, headFile), note, 0o600)))
+		must(t, errors.Join(os.Mkdir(c.dir, 0o700), os.WriteFile(c.path(1), lines, 0o600), os.WriteFile(filepath.Join(c.dir, headName), headFile, 0o600)))
 		_, verifyErr := c.verify()
 		appendErr := Append(dir, Event{Kind: Stop})
 		r, added := NewReader(dir), false

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -16,18 +17,19 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
-	// A file ends with the line that takes it to maxFileSize, and the newest maxFiles are kept.
+	// A file is full once it reaches maxFileSize, and only the newest maxFiles files are kept.
 	maxFileSize = 8 << 20
 	maxFiles    = 16
-	// lockPatience is for a writer that was suspended while it held the lock.
-	lockPatience = 10 * time.Second
-	suffix       = ".jsonl"
+	// lockTimeout limits the wait for the lock, whose holder may have been suspended.
+	lockTimeout = 10 * time.Second
+	fileSuffix  = ".jsonl"
 )
 
-// A chain is a log's directory. It remembers nothing: any process may have written since.
+// A chain is the directory of a log. It caches nothing, because another process may write at any time.
 type chain struct {
 	dir      string
 	fileSize int64
@@ -36,7 +38,7 @@ type chain struct {
 func chainIn(stateDir string) chain { return chain{filepath.Join(stateDir, "log"), maxFileSize} }
 
 func (c chain) path(file int64) string {
-	return filepath.Join(c.dir, fmt.Sprintf("%06d%s", file, suffix))
+	return filepath.Join(c.dir, fmt.Sprintf("%06d%s", file, fileSuffix))
 }
 
 // files returns the numbers of the files, oldest first.
@@ -47,7 +49,7 @@ func (c chain) files() ([]int64, error) {
 	}
 	var files []int64
 	for _, entry := range entries {
-		n, _ := strconv.ParseInt(strings.TrimSuffix(entry.Name(), suffix), 10, 60)
+		n, _ := strconv.ParseInt(strings.TrimSuffix(entry.Name(), fileSuffix), 10, 60)
 		if n > 0 && entry.Name() == filepath.Base(c.path(n)) {
 			files = append(files, n)
 		}
@@ -56,47 +58,50 @@ func (c chain) files() ([]int64, error) {
 	return files, err
 }
 
-// lock takes the directory's lock, until the file is closed.
-func (c chain) lock(how int) (*os.File, error) {
-	dir, err := open(c.dir, os.O_RDONLY|unix.O_DIRECTORY)
+// lock locks the log's directory until the returned file is closed. It polls, so that it can time out.
+func (c chain) lock(mode safefs.LockMode) (*os.File, error) {
+	dir, err := openFile(c.dir, os.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
 		return nil, err
 	}
-	for deadline := time.Now().Add(lockPatience); ; time.Sleep(time.Millisecond) {
-		err := unix.Flock(int(dir.Fd()), how|unix.LOCK_NB)
+	deadline := time.Now().Add(lockTimeout)
+	for {
+		err := safefs.LockFile(dir, mode|safefs.NoWait)
 		if err == nil {
 			return dir, nil
 		}
-		if busy := errors.Is(err, unix.EWOULDBLOCK) || errors.Is(err, unix.EINTR); !busy || time.Now().After(deadline) {
+		if !errors.Is(err, safefs.ErrLocked) || time.Now().After(deadline) {
 			dir.Close()
 			return nil, msg.WithHint(fmt.Errorf("locking %s: %w", c.dir, err), "resume or end any suspended paddock of this sandbox")
 		}
+		time.Sleep(time.Millisecond)
 	}
 }
 
-// open is os.OpenFile without the five calls that try to make the file pollable.
-func open(path string, flags int) (*os.File, error) {
+// openFile is like os.OpenFile, but saves the five system calls with which that tries to make the file pollable.
+func openFile(path string, flags int) (*os.File, error) {
 	for {
 		fd, err := unix.Open(path, flags|unix.O_CLOEXEC, 0o600)
 		if err == nil {
 			return os.NewFile(uintptr(fd), path), nil
-		} else if !errors.Is(err, unix.EINTR) {
+		}
+		if !errors.Is(err, unix.EINTR) {
 			return nil, &fs.PathError{Op: "open", Path: path, Err: err}
 		}
 	}
 }
 
-// append writes events that are already clean, and returns how many of them are in the log.
+// append writes events that have been cleaned already, and returns how many of them reached the log.
 func (c chain) append(events []Event) (written int, err error) {
 	defer func() {
 		if err != nil && msg.Hint(err) == "" {
 			err = msg.WithHint(fmt.Errorf("writing the audit log: %w", err), "make room on that disk, and see that "+c.dir+" is a directory that you can write")
 		}
 	}()
-	lock, err := c.lock(unix.LOCK_EX)
+	lock, err := c.lock(safefs.Exclusive)
 	if errors.Is(err, fs.ErrNotExist) {
 		if err = os.Mkdir(c.dir, 0o700); err == nil || errors.Is(err, fs.ErrExist) {
-			lock, err = c.lock(unix.LOCK_EX)
+			lock, err = c.lock(safefs.Exclusive)
 		}
 	}
 	if err != nil {
@@ -104,36 +109,38 @@ func (c chain) append(events []Event) (written int, err error) {
 	}
 	defer lock.Close()
 	w := writer{chain: c}
-	if w.note, err = open(filepath.Join(c.dir, headFile), os.O_RDWR|os.O_CREATE); err != nil {
+	if w.headFile, err = openFile(filepath.Join(c.dir, headName), os.O_RDWR|os.O_CREATE); err != nil {
 		return 0, err
 	}
-	defer w.note.Close()
+	defer w.headFile.Close()
 	if err := w.findHead(); err != nil {
 		return 0, err
 	}
 	for written < len(events) && err == nil {
 		var n int
-		n, err = w.fill(events[written:])
+		n, err = w.writeBatch(events[written:])
 		written += n
 	}
 	return written, err
 }
 
-// A writer holds the lock.
+// A writer appends to a chain. It exists only while the lock is held.
 type writer struct {
 	chain
 	head
-	note    *os.File
+	headFile *os.File
+	// repairs holds the Repair events to write before the next batch.
 	repairs []Event
 }
 
-func (w *writer) repaired(reason string) {
+// noteRepair queues a Repair event.
+func (w *writer) noteRepair(reason string) {
 	w.repairs = append(w.repairs, Event{Time: time.Now().UTC().Truncate(time.Millisecond), Kind: Repair, Reason: reason})
 }
 
-// findHead reads the head, or makes it anew from the last record.
+// findHead reads the head file. If that is missing or damaged, it rebuilds the head from the last record.
 func (w *writer) findHead() (err error) {
-	if w.head, err = readHead(w.note); !errors.Is(err, errNoHead) {
+	if w.head, err = readHead(w.headFile); !errors.Is(err, errNoHead) {
 		return err
 	}
 	files, err := w.files()
@@ -142,45 +149,53 @@ func (w *writer) findHead() (err error) {
 	}
 	w.head = head{file: 1, hash: noHash}
 	if len(files) == 0 {
-		return w.write(w.note)
+		return w.write(w.headFile)
 	}
-	w.repaired(errNoHead.Error() + ", so lines before this one may have been cut off")
+	w.noteRepair(errNoHead.Error() + ", so lines before this one may have been cut off")
 	// The newest file may have no whole line yet.
-	for _, w.file = range files[max(0, len(files)-2):] {
-		f, err := open(w.path(w.file), os.O_RDONLY)
+	for _, number := range files[max(0, len(files)-2):] {
+		w.file = number
+		f, err := openFile(w.path(w.file), os.O_RDONLY)
 		if err != nil {
 			return err
 		}
 		lines := scanner{file: f}
 		for line := range lines.all() {
 			if l, ok := parseLink(line); ok {
-				w.pass(line, l.Seq)
+				w.advance(line, l.Seq)
 			}
 		}
 		f.Close()
-		if w.size = lines.offset; lines.err != nil {
+		w.size = lines.offset
+		if lines.err != nil {
 			return lines.err
 		}
 	}
 	return nil
 }
 
-// fill writes as many events as the newest file has room for, and moves on to the next file if it is full.
-func (w *writer) fill(events []Event) (int, error) {
-	f, err := open(w.path(w.file), os.O_RDWR|os.O_CREATE)
+// writeBatch writes the queued repairs and as many events as fit in the newest file, and returns the number of events
+// written. It rotates the log if the file is then full.
+func (w *writer) writeBatch(events []Event) (int, error) {
+	f, err := openFile(w.path(w.file), os.O_RDWR|os.O_CREATE)
 	if err != nil {
 		return 0, err
 	}
 	defer f.Close()
-	if err := w.catchUp(f); err != nil {
+	if err := w.reconcile(f); err != nil {
 		return 0, err
 	}
 	var lines bytes.Buffer
 	encoder := json.NewEncoder(&lines)
 	encoder.SetEscapeHTML(false)
-	at, repairs := w.size, len(w.repairs)
-	for i := 0; i < repairs+len(events) && (i < repairs || w.size < w.fileSize); i++ {
-		r, from := Record{Version: version, Seq: w.seq + 1, Prev: w.hash}, lines.Len()
+	start := w.size
+	repairs := len(w.repairs)
+	for i := range repairs + len(events) {
+		if i >= repairs && w.size >= w.fileSize {
+			break
+		}
+		r := Record{Version: version, Seq: w.seq + 1, Prev: w.hash}
+		from := lines.Len()
 		if i < repairs {
 			r.Event = w.repairs[i]
 		} else {
@@ -189,11 +204,11 @@ func (w *writer) fill(events []Event) (int, error) {
 		if err := encoder.Encode(&r); err != nil {
 			return 0, err
 		}
-		w.pass(lines.Bytes()[from:], r.Seq)
+		w.advance(lines.Bytes()[from:], r.Seq)
 	}
 	w.repairs = nil
-	// Write counts the bytes of a write that fails half way, which WriteAt does not.
-	if _, err := f.Seek(at, 0); err != nil {
+	// Unlike WriteAt, Write reports how many bytes it wrote when it fails part of the way.
+	if _, err := f.Seek(start, io.SeekStart); err != nil {
 		return 0, err
 	}
 	n, err := f.Write(lines.Bytes())
@@ -202,14 +217,16 @@ func (w *writer) fill(events []Event) (int, error) {
 		return written, err
 	}
 	if w.size < w.fileSize {
-		return written, w.write(w.note)
+		return written, w.write(w.headFile)
 	}
 	return written, w.rotate()
 }
 
+// rotate moves the head to a new file, and removes the files that are too old.
 func (w *writer) rotate() error {
-	w.file, w.size = w.file+1, 0
-	if err := w.write(w.note); err != nil {
+	w.file++
+	w.size = 0
+	if err := w.write(w.headFile); err != nil {
 		return err
 	}
 	files, err := w.files()
@@ -221,10 +238,10 @@ func (w *writer) rotate() error {
 	return err
 }
 
-// catchUp deals with a file that does not end where the head says. A write that was cut short leaves
-// lines that continue the chain, and part of one: that part goes. Anything else is evidence, and stays.
-// The chain then goes on from the head, so that Verify still finds the gap.
-func (w *writer) catchUp(f *os.File) error {
+// reconcile handles a file that does not end where the head says. An interrupted write leaves whole lines that continue
+// the chain, which are kept, and a partial line, which is removed. Anything else is evidence of tampering, and stays in
+// the file. The chain then continues from the head, so that Verify still finds the gap.
+func (w *writer) reconcile(f *os.File) error {
 	info, err := f.Stat()
 	if err != nil || info.Size() == w.size {
 		return err
@@ -235,15 +252,17 @@ func (w *writer) catchUp(f *os.File) error {
 		if !ok || l.Prev != w.hash {
 			break
 		}
-		w.pass(line, l.Seq)
+		w.advance(line, l.Seq)
 	}
-	switch torn := info.Size() - w.size; {
+	torn := info.Size() - w.size
+	switch {
 	case lines.err != nil || torn == 0:
 		return lines.err
 	case torn > 0 && lines.offset == w.size:
-		w.repaired(fmt.Sprintf("removed %d bytes of a line that a crash or a full disk left unfinished", torn))
+		w.noteRepair(fmt.Sprintf("removed %d bytes of a line that a crash or a full disk left unfinished", torn))
 		return f.Truncate(w.size)
 	}
+	// The next record must start on a line of its own.
 	w.size = info.Size()
 	last := []byte("\n")
 	if w.size > 0 {
@@ -256,14 +275,15 @@ func (w *writer) catchUp(f *os.File) error {
 	return err
 }
 
-// A link is the part of a record that the chain needs.
-type link struct {
+// A chainLink holds the fields of a record that form the hash chain.
+type chainLink struct {
 	Version int    `json:"v"`
 	Seq     int64  `json:"seq"`
 	Prev    string `json:"prev"`
 }
 
-func parseLink(line []byte) (l link, ok bool) {
+// parseLink returns false if the line is not a record.
+func parseLink(line []byte) (l chainLink, ok bool) {
 	err := json.Unmarshal(line, &l)
 	return l, err == nil && l.Version > 0 && l.Seq > 0
 }

@@ -6,36 +6,40 @@ import (
 	"time"
 )
 
-// maxAllows bounds the rules that are kept for one host. The newest stay.
+// maxAllows limits the suggested rules for one host. The newest are kept.
 const maxAllows = 5
 
-// A Denial sums up what was refused on one host.
+// A Denial summarises the refused traffic to one host.
 type Denial struct {
-	// Host is empty for refusals that a flood left only a count of.
+	// Host is empty for refusals that were only counted, because there were too many to log.
 	Host  string    `json:"host"`
 	Count int64     `json:"count"`
 	Last  time.Time `json:"last"`
 	// Reason and Remedy are those of the last refusal that had a line of its own.
 	Reason string `json:"reason"`
 	Remedy string `json:"remedy,omitempty"`
-	// Allow holds the rules that would have let them through, each word by word.
+	// Allow holds the rules that would have let the traffic through, each as a list of words.
 	Allow [][]string `json:"allow"`
 }
 
-// Denials reads to the present end, and returns what was refused, the most recent last.
+// Denials reads to the current end of the log, and returns the refusals by host, the most recent last.
 func (r *Reader) Denials() ([]Denial, error) {
-	denials, index := []Denial{}, map[string]int{}
+	denials := []Denial{}
+	index := map[string]int{}
 	err := r.Each(func(l Line) error {
 		if l.Verdict != Refused {
 			return nil
 		}
 		i, seen := index[l.Host]
 		if !seen {
-			i, index[l.Host] = len(denials), len(denials)
+			i = len(denials)
+			index[l.Host] = i
 			denials = append(denials, Denial{Host: l.Host, Allow: [][]string{}})
 		}
 		d := &denials[i]
-		if d.Count, d.Last = d.Count+max(1, l.Count), l.Time; l.Count == 0 {
+		d.Count += max(1, l.Count)
+		d.Last = l.Time
+		if l.Count == 0 {
 			d.Reason, d.Remedy = l.Reason, l.Remedy
 		}
 		if len(l.Allow) > 0 && !slices.ContainsFunc(d.Allow, func(rule []string) bool { return slices.Equal(rule, l.Allow) }) {

@@ -11,7 +11,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// Label is the one word that says most about an event.
+// Label returns one escaped word for the event: its verdict if that is the main news, and otherwise its kind.
 func (e Event) Label() string {
 	if e.Verdict != "" && (e.Verdict != Allowed || e.Kind == Connection) {
 		return msg.Escape(string(e.Verdict))
@@ -19,7 +19,7 @@ func (e Event) Label() string {
 	return msg.Escape(string(e.Kind))
 }
 
-// Detail says the rest, in one line that is already escaped.
+// Detail describes the rest of the event, in one escaped line.
 func (e Event) Detail() string {
 	var parts []string
 	add := func(when bool, words ...string) {
@@ -37,7 +37,7 @@ func (e Event) Detail() string {
 	add(e.Action != "", e.Action)
 	add(e.Method != "", e.Method)
 	add(e.Kind == Push && e.Verdict != Allowed, "push")
-	target := cmp.Or(e.Repository, e.where()+e.Path)
+	target := cmp.Or(e.Repository, e.hostPort()+e.Path)
 	add(target != "", target)
 	add(true, e.Refs...)
 	add(e.Via != "", "via", e.Via)
@@ -61,7 +61,7 @@ func (e Event) Detail() string {
 	return msg.Escape(detail)
 }
 
-func (e Event) where() string {
+func (e Event) hostPort() string {
 	if e.Port == 0 {
 		return e.Host
 	}

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	headFile = "head"
-	// noHash stands before the first line of a log.
+	headName = "head"
+	// noHash is the Prev of the first line of a log.
 	noHash = "0000000000000000000000000000000000000000000000000000000000000000"
 )
 
@@ -24,9 +24,11 @@ var (
 	errNoHead = errors.New("the note of where the log ends is missing or damaged")
 )
 
-// A head says where the log ended after the last whole write. It spares a writer from reading
-// the log, and shows up a cut tail. It is written after the lines, so a crash leaves it behind them.
+// A head records where the log ended after the last complete write. It saves a writer from reading the log, and lets
+// Verify detect that the end was cut off. It is written after the lines, so after a crash it may lag behind them, but
+// is never ahead.
 type head struct {
+	// file is the number of the newest file, and size is its length. seq and hash belong to the last record.
 	file, size, seq int64
 	hash            string
 }
@@ -36,13 +38,17 @@ func hashOf(line []byte) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// pass moves the head over a line.
-func (h *head) pass(line []byte, seq int64) {
-	h.size, h.seq, h.hash = h.size+int64(len(line)), seq, hashOf(line)
+// advance moves the head past a line.
+func (h *head) advance(line []byte, seq int64) {
+	h.size += int64(len(line))
+	h.seq = seq
+	h.hash = hashOf(line)
 }
 
-func newer() error { return msg.WithHint(errNewer, "upgrade paddock") }
+func newerError() error { return msg.WithHint(errNewer, "upgrade paddock") }
 
+// readHead parses a head file, which holds one line: VERSION FILE SIZE SEQ HASH. It fails with errNoHead if the file is
+// empty or damaged.
 func readHead(f io.ReaderAt) (head, error) {
 	var buffer [256]byte
 	n, err := f.ReadAt(buffer[:], 0)
@@ -57,17 +63,20 @@ func readHead(f io.ReaderAt) (head, error) {
 		if err != nil {
 			return head{}, errNoHead
 		}
-		if numbers[i] = int64(number); numbers[0] > version {
-			return head{}, newer()
+		numbers[i] = int64(number)
+		// The version is checked first, because a newer format may have other fields.
+		if numbers[0] > version {
+			return head{}, newerError()
 		}
 	}
 	if len(fields) != len(numbers)+1 || len(fields[4]) != len(noHash) || numbers[1] == 0 {
 		return head{}, errNoHead
 	}
-	return head{numbers[1], numbers[2], numbers[3], fields[4]}, nil
+	return head{file: numbers[1], size: numbers[2], seq: numbers[3], hash: fields[4]}, nil
 }
 
-// write overwrites in place, at one width: that is a single call, and needs no free space.
+// write overwrites the head file in place. The line has a fixed width, so that takes one system call and needs no free
+// disk space.
 func (h head) write(f *os.File) error {
 	_, err := f.WriteAt(fmt.Appendf(nil, "%d %06d %010d %012d %s\n", version, h.file, h.size, h.seq, h.hash), 0)
 	return err

@@ -5,33 +5,36 @@ import (
 	"time"
 )
 
-// The sandbox decides how much traffic there is. Each class of it has an allowance of its own, in bytes
-// of log, so that a flood of one hides no other and takes hours to rotate the past away.
+// The sandbox controls how much traffic there is, so logging it is rate limited. Each class of traffic has its own
+// budget, in bytes of log. A flood in one class therefore hides no other, and takes hours to rotate old events out.
 const (
-	burst     = 8 << 20
-	perSecond = 2 << 10
-	// What is over the allowance is summed for sumPeriod: by host for maxSums hosts, and the rest as one.
-	sumPeriod = 10 * time.Second
-	maxSums   = 16
-	// lineCost is about what a line takes before its texts.
+	burstBytes     = 8 << 20
+	bytesPerSecond = 2 << 10
+	// Events over the budget are summarised every summaryPeriod: by host for the first maxSummaries hosts, and together
+	// for the rest.
+	summaryPeriod = 10 * time.Second
+	maxSummaries  = 16
+	// lineCost is the approximate size of a line without its strings.
 	lineCost = 256
-	// maxRepeated bounds the guard events that are remembered, so that their repeats can be summed.
+	// maxRepeated limits the distinct guard events that are remembered in order to count their repeats.
 	maxRepeated = 4096
 )
 
-// A limiter decides which events get a line of their own, and sums the rest.
+// A limiter decides which events get a line of their own, and summarises the others.
 type limiter struct {
-	allowed, refused, pushes allowance
-	// guards holds the repeats of each guard event since the last sums.
+	allowed, refused, pushes budget
+	// guards counts the repeats of each guard event since the last summary, by action and path.
 	guards map[[2]string]int64
 }
 
-type allowance struct {
-	spent float64
-	at    time.Time
-	sums  []Event
+// A budget is a token bucket. spent grows by the cost of each event, up to burstBytes, and drains at bytesPerSecond.
+type budget struct {
+	spent     float64
+	updated   time.Time
+	summaries []Event
 }
 
+// admit reports whether e gets a line of its own. If not, e is counted for the next summary.
 func (l *limiter) admit(e Event) bool {
 	switch {
 	case e.Kind == Guard:
@@ -57,42 +60,52 @@ func (l *limiter) admit(e Event) bool {
 	return l.allowed.admit(e)
 }
 
-func (a *allowance) admit(e Event) bool {
-	a.spent, a.at = max(0, a.spent-e.Time.Sub(a.at).Seconds()*perSecond), e.Time
-	if spent := a.spent + float64(cost(e)); spent <= burst {
+func (a *budget) admit(e Event) bool {
+	drained := e.Time.Sub(a.updated).Seconds() * bytesPerSecond
+	a.spent = max(0, a.spent-drained)
+	a.updated = e.Time
+	if spent := a.spent + float64(cost(e)); spent <= burstBytes {
 		a.spent = spent
 		return true
 	}
-	sum := a.sumFor(e)
-	sum.Time, sum.Count, sum.Sent, sum.Received = e.Time, sum.Count+1, sum.Sent+e.Sent, sum.Received+e.Received
+	sum := a.summaryFor(e)
+	sum.Time = e.Time
+	sum.Count++
+	sum.Sent += e.Sent
+	sum.Received += e.Received
 	return false
 }
 
-func (a *allowance) sumFor(e Event) *Event {
+// summaryFor returns the summary in which e is counted, and adds one if needed. An event goes into a summary with no
+// host if its host is not a plain name, or if there are too many summaries.
+func (a *budget) summaryFor(e Event) *Event {
 	const maxHost = 253
 	sum := Event{Kind: e.Kind, Verdict: e.Verdict}
-	named := len(e.Host) <= maxHost && size(e.Host) == len(e.Host)
-	for i := range a.sums {
-		s := &a.sums[i]
+	named := len(e.Host) <= maxHost && encodedSize(e.Host) == len(e.Host)
+	for i := range a.summaries {
+		s := &a.summaries[i]
 		if s.Kind != e.Kind || s.Verdict != e.Verdict {
 			continue
 		}
-		if s.Host == e.Host && s.Port == e.Port && len(s.Secrets) == len(e.Secrets) && strings.Join(s.Secrets, " ") == strings.Join(e.Secrets, " ") ||
-			s.Host == "" && (!named || len(a.sums) >= maxSums) {
+		sameTarget := s.Host == e.Host && s.Port == e.Port &&
+			len(s.Secrets) == len(e.Secrets) && strings.Join(s.Secrets, " ") == strings.Join(e.Secrets, " ")
+		catchesRest := s.Host == "" && (!named || len(a.summaries) >= maxSummaries)
+		if sameTarget || catchesRest {
 			return s
 		}
 	}
-	if named && len(a.sums) < maxSums {
+	if named && len(a.summaries) < maxSummaries {
 		sum.Host, sum.Port, sum.Secrets = e.Host, e.Port, e.Secrets
 	}
-	a.sums = append(a.sums, sum)
-	return &a.sums[len(a.sums)-1]
+	a.summaries = append(a.summaries, sum)
+	return &a.summaries[len(a.summaries)-1]
 }
 
-// takeSums returns what was left out since the last call.
-func (l *limiter) takeSums(now time.Time) (sums []Event) {
-	for _, a := range []*allowance{&l.allowed, &l.refused, &l.pushes} {
-		sums, a.sums = append(sums, a.sums...), nil
+// takeSummaries returns the summaries of the events that were left out since the last call, and resets them.
+func (l *limiter) takeSummaries(now time.Time) (sums []Event) {
+	for _, a := range []*budget{&l.allowed, &l.refused, &l.pushes} {
+		sums = append(sums, a.summaries...)
+		a.summaries = nil
 	}
 	for key, count := range l.guards {
 		if count > 0 {
@@ -103,15 +116,15 @@ func (l *limiter) takeSums(now time.Time) (sums []Event) {
 	return sums
 }
 
-// cost is no less than what an event takes in the log, and in memory until then.
+// cost returns an upper bound on the bytes that an event takes in the log, and in memory until it is written.
 func cost(e Event) int {
-	return lineCost + size(e.Host, e.Method, e.Path, e.Repository, e.Rule, e.Layer, e.Origin, e.Reason, e.Remedy) +
-		size(e.Refs...) + size(e.Secrets...) + size(e.Allow...) +
+	return lineCost + encodedSize(e.Host, e.Method, e.Path, e.Repository, e.Rule, e.Layer, e.Origin, e.Reason, e.Remedy) +
+		encodedSize(e.Refs...) + encodedSize(e.Secrets...) + encodedSize(e.Allow...) +
 		len(`"",`)*(len(e.Refs)+len(e.Secrets)+len(e.Allow))
 }
 
-// size bounds the length of texts once they are escaped and in JSON.
-func size(texts ...string) (n int) {
+// encodedSize returns an upper bound on the length of texts once they are escaped and encoded as JSON.
+func encodedSize(texts ...string) (n int) {
 	for _, s := range texts {
 		n += len(s)
 		for i := range len(s) {

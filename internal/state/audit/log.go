@@ -8,32 +8,34 @@ import (
 	"time"
 )
 
-// batchPause is how long an event waits for others to be written with.
-const batchPause = 10 * time.Millisecond
+// batchDelay is how long an event is held, so that others can be written with it.
+const batchDelay = 10 * time.Millisecond
 
-// A Log takes the events of one run. It is safe for concurrent use.
+// A Log records the events of one run. It is safe for concurrent use.
 type Log struct {
 	chain  chain
 	run    string
 	warn   func(error)
 	opened func() error
 
-	// mu is never held during I/O.
-	mu         sync.Mutex
-	queue      []Event
-	limiter    limiter
-	cleaner    cleaner
-	batch, sum *time.Timer // each nil unless it is running
+	// mu guards the fields below it, and is never held during I/O.
+	mu                       sync.Mutex
+	queue                    []Event
+	limiter                  limiter
+	cleaner                  cleaner
+	batchTimer, summaryTimer *time.Timer // Each is nil unless it is running.
 
-	// writing keeps the batches in order, and guards the rest.
+	// writing keeps the batches in order, and guards the fields below it.
 	writing sync.Mutex
-	// lost counts the events that could not be written, and untold those of them that the log does not yet own up to.
-	lost, untold int64
-	err          error
+	// lost counts the events that could not be written. unreported counts those of them that no Lost event in the log
+	// covers yet.
+	lost, unreported int64
+	err              error
 }
 
-// Open writes the first event of a run to the log of the sandbox that is kept in dir, beside the rest of the start.
-// Nothing may run before Opened has passed. warn is told of the first later write that fails.
+// Open starts a run's log for the sandbox in dir. It writes the first event in the background, while the sandbox
+// starts, and the caller must wait for that write before it runs anything. warn is called for the first later write
+// that fails.
 func Open(dir string, first Event, warn func(error)) *Log {
 	l := &Log{chain: chainIn(dir), run: fmt.Sprintf("%08x", rand.Uint32()), warn: warn}
 	first.Run = l.run
@@ -42,39 +44,56 @@ func Open(dir string, first Event, warn func(error)) *Log {
 	return l
 }
 
-// Opened waits for the first event to be written.
+// Opened waits until the first event is written, and returns the error of that write.
 func (l *Log) Opened() error { return l.opened() }
 
-// Hide keeps a value out of all that is written from now on.
+// Hide redacts value from every event that is written from now on.
 func (l *Log) Hide(value string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.cleaner = l.cleaner.with(value)
+	l.cleaner = l.cleaner.withSecret(value)
 }
 
 // Add queues an event, and never waits for the disk.
 func (l *Log) Add(e Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if e.Time = time.Now(); !l.limiter.admit(e) {
-		if l.sum == nil {
-			l.sum = time.AfterFunc(sumPeriod, func() { l.write(true) })
+	e.Time = time.Now()
+	if !l.limiter.admit(e) {
+		if l.summaryTimer == nil {
+			l.summaryTimer = time.AfterFunc(summaryPeriod, l.flushWithSummaries)
 		}
 		return
 	}
-	if l.queue = append(l.queue, e); l.batch == nil {
-		l.batch = time.AfterFunc(batchPause, l.Flush)
+	l.queue = append(l.queue, e)
+	if l.batchTimer == nil {
+		l.batchTimer = time.AfterFunc(batchDelay, l.Flush)
 	}
 }
 
-// Flush writes the queue now.
-func (l *Log) Flush() { l.write(false) }
+// Flush writes the queued events now.
+func (l *Log) Flush() {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	l.writeQueue()
+}
 
-// Close writes all that is left and then the run's last event. Its error counts the events that were lost.
+// flushWithSummaries is like Flush, and also writes the summaries of the events that the limiter left out.
+func (l *Log) flushWithSummaries() {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	l.mu.Lock()
+	l.queue = append(l.queue, l.takeSummaries()...)
+	l.mu.Unlock()
+	l.writeQueue()
+}
+
+// Close writes all queued events and summaries, and then the run's last event. If any event was lost, the error says
+// how many.
 func (l *Log) Close(last Event) error {
 	l.mu.Lock()
 	last.Time = time.Now()
-	l.queue = append(append(l.queue, l.takeSums()...), last)
+	l.queue = append(append(l.queue, l.takeSummaries()...), last)
 	l.mu.Unlock()
 	l.Flush()
 
@@ -86,35 +105,32 @@ func (l *Log) Close(last Event) error {
 	return l.opened()
 }
 
-func (l *Log) takeSums() []Event {
-	stop(&l.sum)
-	return l.limiter.takeSums(time.Now())
+// takeSummaries stops the summary timer, and returns the limiter's summaries. The caller holds l.mu.
+func (l *Log) takeSummaries() []Event {
+	stopTimer(&l.summaryTimer)
+	return l.limiter.takeSummaries(time.Now())
 }
 
-func stop(timer **time.Timer) {
+func stopTimer(timer **time.Timer) {
 	if *timer != nil {
 		(*timer).Stop()
 		*timer = nil
 	}
 }
 
-func (l *Log) write(withSums bool) {
-	l.writing.Lock()
-	defer l.writing.Unlock()
+// writeQueue cleans and writes the queued events, and counts those that are lost. The caller holds l.writing.
+func (l *Log) writeQueue() {
 	l.mu.Lock()
 	events, cleaner := l.queue, l.cleaner
-	if withSums {
-		events = append(events, l.takeSums()...)
-	}
 	l.queue = nil
-	stop(&l.batch)
+	stopTimer(&l.batchTimer)
 	l.mu.Unlock()
 	if len(events) == 0 || l.opened() != nil {
 		return
 	}
 
-	if l.untold > 0 {
-		events = slices.Insert(events, 0, Event{Time: events[0].Time, Kind: Lost, Count: l.untold, Reason: l.err.Error()})
+	if l.unreported > 0 {
+		events = slices.Insert(events, 0, Event{Time: events[0].Time, Kind: Lost, Count: l.unreported, Reason: l.err.Error()})
 	}
 	for i, e := range events {
 		e.Run = l.run
@@ -122,11 +138,13 @@ func (l *Log) write(withSums bool) {
 	}
 	written, err := l.chain.append(events)
 	if written > 0 {
-		l.untold = 0
+		l.unreported = 0
 	}
 	for _, e := range events[written:] {
 		if e.Kind != Lost {
-			l.lost, l.untold = l.lost+max(1, e.Count), l.untold+max(1, e.Count)
+			count := max(1, e.Count)
+			l.lost += count
+			l.unreported += count
 		}
 	}
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// pollInterval is how often Follow looks for more.
+// pollInterval is how often Follow checks for new lines.
 const pollInterval = 50 * time.Millisecond
 
 // A Line is one line of a log. Nothing in it is checked or escaped: the file may have been edited.
@@ -22,8 +22,8 @@ type Line struct {
 	Text []byte
 }
 
-// A Reader reads a log from line to line and from file to file, while others write and rotate it.
-// It holds one file open, and one buffer. A log that does not exist yet is empty.
+// A Reader reads a log line by line, across its files, while other processes write and rotate it. It holds one open
+// file and one buffer. A log that does not exist yet reads as empty.
 type Reader struct {
 	chain  chain
 	number int64
@@ -31,7 +31,7 @@ type Reader struct {
 	lines  scanner
 }
 
-// NewReader returns a reader at the start of the log of the sandbox that is kept in dir.
+// NewReader returns a Reader at the start of the log of the sandbox in dir.
 func NewReader(dir string) *Reader { return &Reader{chain: chainIn(dir)} }
 
 // Close releases the file.
@@ -41,12 +41,14 @@ func (r *Reader) Close() {
 	}
 }
 
-// enter moves to the start of a file. One that has been rotated away is skipped.
-func (r *Reader) enter(number int64) error {
+// switchToFile moves to the start of a file. If rotation has removed that file, r.file is nil and the file reads as
+// empty.
+func (r *Reader) switchToFile(number int64) error {
 	r.Close()
 	var err error
-	r.file, err = open(r.chain.path(number), os.O_RDONLY)
-	r.number, r.lines = number, scanner{file: r.file, buffer: r.lines.buffer}
+	r.file, err = openFile(r.chain.path(number), os.O_RDONLY)
+	r.number = number
+	r.lines = scanner{file: r.file, buffer: r.lines.buffer}
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -60,7 +62,7 @@ func (r *Reader) SeekLast(n int) error {
 		return err
 	}
 	for _, number := range slices.Backward(files) {
-		if err := r.enter(number); err != nil || r.file == nil {
+		if err := r.switchToFile(number); err != nil || r.file == nil {
 			return err
 		}
 		starts := []int64{0}
@@ -69,35 +71,37 @@ func (r *Reader) SeekLast(n int) error {
 			starts = starts[max(0, len(starts)-1-n):]
 		}
 		r.lines.offset = starts[0]
-		if n -= len(starts) - 1; n <= 0 || r.lines.err != nil {
+		n -= len(starts) - 1
+		if n <= 0 || r.lines.err != nil {
 			break
 		}
 	}
 	return r.lines.err
 }
 
-// Each calls visit for every line from here to the present end, or until it fails.
+// Each calls visit for every line up to the current end of the log, and stops at the first error.
 func (r *Reader) Each(visit func(Line) error) error {
 	for {
-		// Listed first: once a later file exists, this one has all its lines.
+		// The files are listed before the current one is read. If a later file exists by then, the current one is
+		// complete.
 		files, err := r.chain.files()
 		if err != nil {
 			return err
 		}
-		if err := r.rest(visit); err != nil {
+		if err := r.readCurrentFile(visit); err != nil {
 			return err
 		}
 		next, _ := slices.BinarySearch(files, r.number+1)
 		if next == len(files) {
 			return nil
 		}
-		if err := r.enter(files[next]); err != nil {
+		if err := r.switchToFile(files[next]); err != nil {
 			return err
 		}
 	}
 }
 
-func (r *Reader) rest(visit func(Line) error) error {
+func (r *Reader) readCurrentFile(visit func(Line) error) error {
 	if r.file == nil {
 		return nil
 	}
@@ -105,8 +109,9 @@ func (r *Reader) rest(visit func(Line) error) error {
 		line := Line{Text: raw[:len(raw)-1]}
 		err := json.Unmarshal(raw, &line.Record)
 		if line.Version > version {
-			return newer()
-		} else if err != nil || line.Version < 1 {
+			return newerError()
+		}
+		if err != nil || line.Version < 1 {
 			line.Record, line.Damaged = Record{}, true
 		}
 		if err := visit(line); err != nil {

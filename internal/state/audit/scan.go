@@ -7,22 +7,23 @@ import (
 	"iter"
 )
 
-// maxLine is well over the longest line that cleaning lets through.
+// maxLine is well above the length of the longest line that a cleaned event can produce.
 const maxLine = 512 << 10
 
-// A scanner reads the whole lines of a file that may be growing. It keeps no part of an
-// unfinished line, since the next writer may replace that.
+// A scanner reads the complete lines of a file that may be growing. It buffers no part of an unfinished line, because
+// the next writer may replace that line.
 type scanner struct {
 	file io.ReaderAt
-	// offset is that of the first byte not yet yielded.
+	// offset is the position of the first byte that has not been yielded.
 	offset int64
-	// unfinished says that bytes follow the last newline.
+	// unfinished is true if bytes follow the last newline.
 	unfinished bool
 	err        error
 	buffer     []byte
 }
 
-// all yields each line with its newline, valid until the next. A line over maxLine comes in pieces.
+// all yields each line with its newline. A line is valid until the next is yielded, and one longer than maxLine comes
+// in pieces.
 func (s *scanner) all() iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		if s.buffer == nil {
@@ -39,11 +40,13 @@ func (s *scanner) all() iter.Seq[[]byte] {
 				whole = n
 			}
 			for line := range bytes.Lines(s.buffer[:whole]) {
-				if s.offset += int64(len(line)); !yield(line) {
+				s.offset += int64(len(line))
+				if !yield(line) {
 					return
 				}
 			}
-			if s.unfinished = whole < n; n < len(s.buffer) {
+			s.unfinished = whole < n
+			if n < len(s.buffer) {
 				return
 			}
 		}

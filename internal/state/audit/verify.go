@@ -8,21 +8,22 @@ import (
 	"path/filepath"
 	"slices"
 
-	"golang.org/x/sys/unix"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// maxFaults bounds the faults that are listed. There can be several, so that an old one hides no new one.
+// maxFaults limits the faults in a Report. Verify goes on after the first, so that an old fault cannot hide a new one.
 const maxFaults = 10
 
 // A Report is what Verify found.
 type Report struct {
 	Intact  bool  `json:"intact"`
 	Records int64 `json:"records"`
-	// First and Last are the numbers of the oldest and the newest record, and Hash is that of the newest.
+	// First and Last are the sequence numbers of the oldest and the newest record, and Hash is the newest record's
+	// hash.
 	First int64  `json:"first"`
 	Last  int64  `json:"last"`
 	Hash  string `json:"hash"`
-	// Unfinished says that part of a line follows, as a crash leaves it. That is no fault.
+	// Unfinished is true if the log ends with a partial line, as it can after a crash. That is not a fault.
 	Unfinished bool    `json:"unfinished"`
 	Faults     []Fault `json:"faults"`
 }
@@ -41,16 +42,18 @@ func (f Fault) String() string {
 	return fmt.Sprintf("%s:%d: %s", f.File, f.Line, f.Problem)
 }
 
-// Verify checks the chain of the sandbox that is kept in dir.
+// Verify checks the hash chain in the log of the sandbox in dir.
 func Verify(dir string) (Report, error) { return chainIn(dir).verify() }
 
+// A verifier builds a Report as it reads a chain.
 type verifier struct {
 	chain
 	Report
 	head  head
 	files map[int64]*os.File
-	// before is the place of the last line, and linked says that the next one must follow from it.
-	before Fault
+	// previous is the position of the line that was read last.
+	previous Fault
+	// linked is true if the next line must follow from that line. It is false after a gap.
 	linked bool
 }
 
@@ -65,38 +68,41 @@ func (c chain) verify() (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	// Rotation has removed the files before this one, and no other.
+	// Rotation removes only the files before this one, so all later files must exist.
 	expected := max(1, v.head.file-maxFiles+1)
 	if len(numbers) > 0 && (numbers[0] < expected || v.head.file == 0) {
 		expected = numbers[0]
 	}
-	v.linked, v.before = expected == 1, Fault{File: c.path(expected)}
+	v.linked = expected == 1
+	v.previous = Fault{File: c.path(expected)}
 	for _, number := range numbers {
 		if number != expected {
-			v.missing(expected)
+			v.reportMissing(expected)
 		}
-		if err := v.check(number); err != nil {
+		if err := v.checkFile(number); err != nil {
 			return Report{}, err
 		}
 		expected = number + 1
 	}
-	// A file is made by its first write, so the head may name one that is yet to come.
-	if expected < v.head.file || expected == v.head.file && v.head.size > 0 {
-		v.missing(expected)
+	// A file is created by its first write, so a head with size zero may name a file that does not exist yet.
+	if expected < v.head.file || (expected == v.head.file && v.head.size > 0) {
+		v.reportMissing(expected)
 	} else if v.Last < v.head.seq {
-		v.fault(Fault{File: v.before.File, Line: v.before.Line + 1},
+		v.addFault(Fault{File: v.previous.File, Line: v.previous.Line + 1},
 			fmt.Sprintf("the end is cut off: the log stops at record %d, and it had %d", v.Last, v.head.seq))
 	}
 	v.Intact = len(v.Faults) == 0
 	return v.Report, nil
 }
 
-// snapshot reads the head and opens the files at one moment, and then lets the writers go on.
+// snapshot reads the head and opens all files under the lock, and returns their numbers. Writers can continue while the
+// files are checked.
 func (v *verifier) snapshot() ([]int64, error) {
-	lock, err := v.lock(unix.LOCK_SH)
+	lock, err := v.lock(safefs.Shared)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	defer lock.Close()
@@ -104,19 +110,20 @@ func (v *verifier) snapshot() ([]int64, error) {
 	if err != nil {
 		return nil, err
 	}
-	path := filepath.Join(v.dir, headFile)
-	note, err := open(path, os.O_RDONLY)
+	path := filepath.Join(v.dir, headName)
+	headFile, err := openFile(path, os.O_RDONLY)
 	if err == nil {
-		defer note.Close()
-		v.head, err = readHead(note)
+		defer headFile.Close()
+		v.head, err = readHead(headFile)
 	}
 	if err != nil && !errors.Is(err, errNoHead) && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
-	} else if err != nil && len(numbers) > 0 {
-		v.fault(Fault{File: path}, errNoHead.Error())
+	}
+	if err != nil && len(numbers) > 0 {
+		v.addFault(Fault{File: path}, errNoHead.Error())
 	}
 	for _, number := range numbers {
-		f, err := open(v.path(number), os.O_RDONLY)
+		f, err := openFile(v.path(number), os.O_RDONLY)
 		if err != nil {
 			return nil, err
 		}
@@ -125,49 +132,56 @@ func (v *verifier) snapshot() ([]int64, error) {
 	return numbers, nil
 }
 
-func (v *verifier) fault(at Fault, problem string) {
+func (v *verifier) addFault(at Fault, problem string) {
 	at.Problem = problem
 	if len(v.Faults) < maxFaults && !slices.Contains(v.Faults, at) {
 		v.Faults = append(v.Faults, at)
 	}
 }
 
-func (v *verifier) missing(number int64) {
-	v.fault(Fault{File: v.path(number)}, "this file is missing")
+func (v *verifier) reportMissing(number int64) {
+	v.addFault(Fault{File: v.path(number)}, "this file is missing")
 	v.linked = false
 }
 
-func (v *verifier) check(number int64) error {
+// checkFile checks that each line of a file follows from the line before it.
+func (v *verifier) checkFile(number int64) error {
 	const changed = "this line is not as it was written"
-	at, lines := Fault{File: v.path(number)}, scanner{file: v.files[number]}
+	at := Fault{File: v.path(number)}
+	lines := scanner{file: v.files[number]}
 	for line := range lines.all() {
 		at.Line++
 		l, ok := parseLink(line)
 		switch {
 		case !ok:
-			v.fault(at, "this line is not a record")
+			v.addFault(at, "this line is not a record")
 			l.Seq = v.Last + 1
 		case l.Version > version:
-			return newer()
+			return newerError()
 		case !v.linked:
 		case l.Seq != v.Last+1:
-			v.fault(at, fmt.Sprintf("record %d stands where %d should: lines were removed, added or moved", l.Seq, v.Last+1))
+			v.addFault(at, fmt.Sprintf("record %d stands where %d should: lines were removed, added or moved", l.Seq, v.Last+1))
 		case l.Prev != v.Hash && v.Records == 0:
-			v.fault(at, changed)
+			v.addFault(at, changed)
 		case l.Prev != v.Hash:
-			v.fault(v.before, changed)
+			v.addFault(v.previous, changed)
 		}
-		if v.Records++; v.Records == 1 {
+		v.Records++
+		if v.Records == 1 {
 			v.First = l.Seq
 		}
-		v.Last, v.Hash, v.before, v.linked = l.Seq, hashOf(line), at, ok
+		v.Last = l.Seq
+		v.Hash = hashOf(line)
+		v.previous = at
+		v.linked = ok
 		if ok && l.Seq == v.head.seq && v.Hash != v.head.hash {
-			v.fault(at, changed)
+			v.addFault(at, changed)
 		}
 	}
-	if v.Unfinished = lines.unfinished; v.Unfinished && number < v.head.file {
+	v.Unfinished = lines.unfinished
+	if v.Unfinished && number < v.head.file {
 		at.Line++
-		v.fault(at, "this line is cut short")
+		v.addFault(at, "this line is cut short")
 	}
 	return lines.err
 }

@@ -1,4 +1,8 @@
-// Package store keeps what lasts from one run to the next. No sandbox can see it, but for its own home.
+// Package store keeps paddock's state between runs: sandboxes, policies, namespaces, trust and keys. A sandbox can see
+// nothing in the store but its own home.
+//
+// Start reading at [Open] and [Sandbox]. Every record is a JSON document, and document.go says how those are locked,
+// written and versioned.
 package store
 
 import (
@@ -18,16 +22,16 @@ import (
 
 const homeHint = "set PADDOCK_HOME to a directory of your own, where paddock can keep its state"
 
-// Store names paddock's directories, by their real paths.
+// A Store holds the real paths of paddock's directories.
 type Store struct {
 	State, Config, Cache string
 	// Notice, if set, tells the user that the state is not in its usual place.
 	Notice string
 }
 
-// Open finds the directories and makes them. They exist from then on, so no sandbox can make its own there.
+// Open finds the directories, and creates those that are missing, so that no sandbox can create its own version of one.
 func Open(h host.Host) (Store, error) {
-	s, err := find(h)
+	s, err := findDirs(h)
 	if err != nil {
 		return Store{}, err
 	}
@@ -36,14 +40,16 @@ func Open(h host.Host) (Store, error) {
 
 // Look is Open for a dry run: it writes no file, and so refuses a store that needs an upgrade.
 func Look(h host.Host) (Store, error) {
-	s, err := find(h)
+	s, err := findDirs(h)
 	if err != nil {
 		return Store{}, err
 	}
 	return s, s.checkCurrent(migrations())
 }
 
-func find(h host.Host) (Store, error) {
+// findDirs finds and creates the directories: below PADDOCK_HOME if that is set, and otherwise where the XDG
+// specification puts them.
+func findDirs(h host.Host) (Store, error) {
 	var s Store
 	base := h.Getenv("PADDOCK_HOME")
 	if base != "" && !filepath.IsAbs(base) {
@@ -63,14 +69,17 @@ func find(h host.Host) (Store, error) {
 		} else if set := h.Getenv(d.variable); filepath.IsAbs(set) {
 			dir = filepath.Join(set, "paddock")
 		}
-		resolved, err := prepare(dir)
-		switch readOnly := errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS); {
+		resolved, err := ensureDir(dir)
+		readOnly := errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS)
+		switch {
 		case readOnly && d.path == &s.Config:
+			// paddock only reads the config directory, so it may be read-only or absent.
 			if resolved, err = filepath.EvalSymlinks(dir); err != nil {
 				resolved, err = dir, nil
 			}
 		case readOnly && base == "":
-			if resolved, err = spare(h, d.name); d.path == &s.State {
+			resolved, err = fallbackDir(h, d.name)
+			if d.path == &s.State {
 				s.Notice = fmt.Sprintf("%s cannot be written, so sandboxes are kept in %s; set PADDOCK_HOME to choose the place", dir, resolved)
 			}
 		}
@@ -85,7 +94,8 @@ func find(h host.Host) (Store, error) {
 // Dirs lists the directories.
 func (s Store) Dirs() []string { return []string{s.State, s.Config, s.Cache} }
 
-func prepare(dir string) (string, error) {
+// ensureDir creates dir if needed, checks that it is writable, and returns its real path.
+func ensureDir(dir string) (string, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err
 	}
@@ -95,8 +105,9 @@ func prepare(dir string) (string, error) {
 	return filepath.EvalSymlinks(dir)
 }
 
-// spare is the place for a user whose home is read-only. Anyone could have made it first.
-func spare(h host.Host, name string) (string, error) {
+// fallbackDir returns a directory in /var/tmp for a user whose home is read-only. Another user could have created it
+// first, so its owner and mode are checked.
+func fallbackDir(h host.Host, name string) (string, error) {
 	base := "/var/tmp/paddock-" + strconv.Itoa(h.UID)
 	if err := os.Mkdir(base, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return "", err
@@ -105,5 +116,5 @@ func spare(h host.Host, name string) (string, error) {
 	if err := unix.Lstat(base, &stat); err != nil || stat.Mode != unix.S_IFDIR|0o700 || int(stat.Uid) != h.UID {
 		return "", fmt.Errorf("your home is read-only, and %s is not a directory that is yours alone", base)
 	}
-	return prepare(filepath.Join(base, name))
+	return ensureDir(filepath.Join(base, name))
 }

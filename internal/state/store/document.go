@@ -10,15 +10,15 @@ import (
 	"path/filepath"
 	"strconv"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// ErrNewer marks what a later release of paddock wrote. It is never changed.
+// ErrNewer is wrapped by the error for anything that a later release of paddock wrote. This release never changes such
+// a file.
 var ErrNewer = errors.New("was written by a newer paddock")
 
-// fields is a document of any version, taken apart at the top level.
+// fields holds the top-level fields of a document of any version.
 type fields map[string]json.RawMessage
 
 // A format is one kind of JSON document, which holds a T and a "version".
@@ -32,26 +32,29 @@ type format[T any] struct {
 
 func (f format[T]) version() int { return len(f.migrations) + 1 }
 
-// read fails with fs.ErrNotExist if there is no such document.
+// read returns a document's value. It fails with fs.ErrNotExist if there is no such document.
 func (f format[T]) read(path string) (T, error) {
 	value, _, err := f.load(path)
 	return value, err
 }
 
+// load reads and migrates a document. It returns its value, and all its fields, including those that T does not have.
 func (f format[T]) load(path string) (value T, all fields, err error) {
 	content, err := os.ReadFile(path)
 	if err != nil {
 		return value, nil, err
 	}
 	damaged := func(cause error) error {
-		return msg.WithHint(fmt.Errorf("%s is damaged: %w", path, cause), "mend that file or remove it; nothing else is lost with it")
+		return msg.WithHint(fmt.Errorf("%s is damaged: %w", path, cause), "fix that file or remove it; nothing else is lost with it")
 	}
 	var version int
 	if err := json.Unmarshal(content, &all); err != nil {
 		return value, nil, damaged(err)
-	} else if json.Unmarshal(all["version"], &version) != nil || version < 1 {
+	}
+	if err := json.Unmarshal(all["version"], &version); err != nil || version < 1 {
 		return value, nil, damaged(errors.New("it has no version"))
-	} else if version > f.version() {
+	}
+	if version > f.version() {
 		return value, nil, msg.WithHint(fmt.Errorf("%s %w", path, ErrNewer), "upgrade paddock")
 	}
 	for _, migrate := range f.migrations[version-1:] {
@@ -68,8 +71,8 @@ func (f format[T]) load(path string) (value T, all fields, err error) {
 	return value, all, nil
 }
 
-// update changes a document, or makes it from a zero T. Updates wait for each other, and
-// a reader or a crash finds the old content or the new. An error from change writes nothing.
+// update changes a document, or creates it from a zero T. Updates are serialised by a lock and written atomically, so a
+// reader or a crash sees either the old content or the new. If change fails, nothing is written.
 func (f format[T]) update(path string, change func(value *T, exists bool) error) error {
 	unlock, err := lockDir(filepath.Dir(path))
 	if err != nil {
@@ -83,8 +86,9 @@ func (f format[T]) update(path string, change func(value *T, exists bool) error)
 	} else if err != nil {
 		return err
 	}
-	// What this release knows is replaced, even by nothing. The rest is kept.
-	known, err := split(value)
+	// The fields that T has are dropped here and written again below, so that a field that change empties disappears.
+	// Unknown fields are kept.
+	known, err := toFields(value)
 	if err != nil {
 		return err
 	}
@@ -94,7 +98,7 @@ func (f format[T]) update(path string, change func(value *T, exists bool) error)
 	if err := change(&value, exists); err != nil {
 		return err
 	}
-	if known, err = split(value); err != nil {
+	if known, err = toFields(value); err != nil {
 		return err
 	}
 	maps.Copy(all, known)
@@ -103,13 +107,13 @@ func (f format[T]) update(path string, change func(value *T, exists bool) error)
 	if err != nil {
 		return err
 	}
-	if err := replace(path, append(content, '\n')); err != nil {
+	if err := replaceFile(path, append(content, '\n')); err != nil {
 		return msg.WithHint(fmt.Errorf("saving %s: %w", path, err), "check that the disk has room, and that the directory is yours")
 	}
 	return nil
 }
 
-// remove deletes a document, even a damaged one, but none that is newer.
+// remove deletes a document, even a damaged one. It refuses a document that a newer release wrote.
 func (f format[T]) remove(path string) error {
 	unlock, err := lockDir(filepath.Dir(path))
 	if err != nil {
@@ -119,11 +123,11 @@ func (f format[T]) remove(path string) error {
 	if _, err := f.read(path); errors.Is(err, ErrNewer) {
 		return err
 	}
-	// A write that was killed leaves its content behind, and that may hold a key.
-	return errors.Join(absentIsFine(os.Remove(tempFor(path))), os.Remove(path))
+	// An interrupted write leaves its temporary file behind, and that may hold a key.
+	return errors.Join(ignoreNotExist(os.Remove(tempPath(path))), os.Remove(path))
 }
 
-func split[T any](value T) (all fields, err error) {
+func toFields[T any](value T) (all fields, err error) {
 	content, err := json.Marshal(value)
 	if err == nil {
 		err = json.Unmarshal(content, &all)
@@ -131,30 +135,24 @@ func split[T any](value T) (all fields, err error) {
 	return all, err
 }
 
-// lockDir locks the directory itself, so there is no lock file to go stale.
+// lockDir creates a directory if needed, and locks it. Locking the directory itself leaves no lock file to go stale.
 func lockDir(dir string) (unlock func(), err error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, msg.WithHint(err, homeHint)
 	}
-	file, err := os.Open(dir)
+	lock, err := safefs.LockPath(dir, safefs.Exclusive)
 	if err != nil {
-		return nil, err
+		return nil, msg.WithHint(err, homeHint)
 	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Flock(int(file.Fd()), unix.LOCK_EX)
-	}
-	if err != nil {
-		file.Close()
-		return nil, msg.WithHint(fmt.Errorf("locking %s: %w", dir, err), homeHint)
-	}
-	return func() { file.Close() }, nil
+	return lock.Release, nil
 }
 
-func tempFor(path string) string { return filepath.Join(filepath.Dir(path), ".new") }
+func tempPath(path string) string { return filepath.Join(filepath.Dir(path), ".new") }
 
-// replace needs the directory's lock, under which one name serves for every new file.
-func replace(path string, content []byte) error {
-	temp, err := os.OpenFile(tempFor(path), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+// replaceFile writes a file atomically. The caller must hold the directory's lock, because all files in a directory use
+// the same temporary name. That way an interrupted write leaves at most one file, which remove can find.
+func replaceFile(path string, content []byte) error {
+	temp, err := os.OpenFile(tempPath(path), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
@@ -163,4 +161,11 @@ func replace(path string, content []byte) error {
 		return errors.Join(err, os.Remove(temp.Name()))
 	}
 	return os.Rename(temp.Name(), path)
+}
+
+func ignoreNotExist(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }

@@ -6,7 +6,8 @@ import (
 	"unicode/utf8"
 )
 
-// A Path is a path in a document. JSON would damage one that is not UTF-8, so that is kept quoted, as is one that starts with a quote.
+// A Path is a file path in a document. JSON would corrupt a path that is not UTF-8, so such a path is stored as a
+// quoted Go string. So is a path that starts with a quote.
 type Path string
 
 func (p Path) MarshalText() ([]byte, error) {

@@ -1,10 +1,10 @@
 package store
 
-// A Pin says which image a name stands for.
+// A Pin records which image a name resolved to, so that the sandbox keeps using that image.
 type Pin struct {
 	Name Path   `json:"name"`
 	ID   string `json:"id"`
-	// Digest is what a registry has the image under.
+	// Digest is the image's digest in its registry.
 	Digest string `json:"digest,omitempty"`
 }
 
@@ -18,7 +18,7 @@ func (r Record) Pinned(name string) (Pin, bool) {
 	return Pin{}, false
 }
 
-// Pin adds a pin to the record, unless the name has one. It returns the one that holds.
+// Pin adds a pin to the record, unless its name is pinned already. It returns the pin that is in effect.
 func (b *Sandbox) Pin(pin Pin) (Pin, error) {
 	err := b.Update(func(r *Record) error {
 		if earlier, ok := r.Pinned(string(pin.Name)); ok {

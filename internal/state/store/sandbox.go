@@ -49,26 +49,26 @@ func (id ID) String() string {
 	return strings.TrimPrefix(id.Namespace+"/"+id.Name, DefaultNamespace+"/")
 }
 
-// Sandbox is the lasting part of a sandbox.
+// A Sandbox is the stored part of a sandbox, which persists between runs.
 type Sandbox struct {
 	ID ID
-	// Dir is where it is kept.
+	// Dir is the sandbox's directory in the store.
 	Dir string
 	// Record is as it was when the sandbox was opened.
 	Record Record
 }
 
-// Record is what is known of a sandbox. It never holds a secret's value.
+// A Record is the content of a sandbox's record.json. It never holds a secret's value.
 type Record struct {
 	Workspace Path      `json:"workspace"`
 	Created   time.Time `json:"created"`
-	// Seed is random. The stand-ins derive from it, and so tell nothing about any secret's value.
+	// Seed is random. The stand-ins are derived from it, so they reveal nothing about any secret's value.
 	Seed string `json:"seed"`
 	// Primary marks the workspace's own sandbox, which is used when none is named.
 	Primary bool `json:"primary,omitempty"`
-	// Rules holds the edits of `paddock net`.
+	// Rules holds the rules that were added with `paddock net`.
 	Rules []modfile.Entry `json:"rules,omitempty"`
-	// Forwards holds those of `paddock forward`: each HOST:GUEST, auto or no-auto.
+	// Forwards holds the forwards that were added with `paddock forward`. Each is HOST:GUEST, auto or no-auto.
 	Forwards []string `json:"forwards,omitempty"`
 
 	Wanted   Wanted   `json:"wanted,omitzero"`
@@ -77,15 +77,15 @@ type Record struct {
 	SetUp []string `json:"set_up,omitempty"`
 	// LastAgent is the agent that was started last.
 	LastAgent string `json:"last_agent,omitempty"`
-	// Images lists those that it has started on. They stay in the cache as long as it lasts.
+	// Images lists the images that the sandbox has started on. They stay in the cache as long as the sandbox exists.
 	Images []Pin `json:"images,omitempty"`
 	// Ticket is set for a sandbox that `paddock work` made.
 	Ticket *Ticket `json:"ticket,omitempty"`
 }
 
-func records() format[Record] { return format[Record]{} }
+func recordFormat() format[Record] { return format[Record]{} }
 
-// NameFor returns the name that a directory's own sandbox has unless its paddock.mod gives one.
+// NameFor returns the default name of a workspace's own sandbox: the directory's name, and a hash of its path.
 func NameFor(workspace string) string {
 	words := strings.FieldsFunc(strings.ToLower(filepath.Base(workspace)), func(r rune) bool {
 		return (r < 'a' || r > 'z') && (r < '0' || r > '9')
@@ -101,13 +101,20 @@ func IsMadeName(name string) bool {
 	return err == nil && len(digits) == 4
 }
 
-// Find opens a sandbox. It fails with fs.ErrNotExist if there is none; ID and Dir are set even so.
+// Find opens an existing sandbox. If there is none it fails with fs.ErrNotExist, but still sets ID and Dir.
 func (s Store) Find(id ID) (box Sandbox, err error) {
 	box = Sandbox{ID: id, Dir: filepath.Join(s.State, "sandboxes", id.Namespace, id.Name)}
-	if box.Record, err = records().read(box.path()); err == nil && (box.Record.Seed == "" || box.Record.Workspace == "" || box.Record.Ticket != nil && len(box.Record.Ticket.Repos) == 0) {
+	box.Record, err = recordFormat().read(box.path())
+	if err == nil && !box.Record.isComplete() {
 		err = msg.WithHint(fmt.Errorf("%s is damaged: fields are missing", box.path()), "remove that file; the sandbox's home stays")
 	}
 	return box, err
+}
+
+// isComplete reports whether the record has all the fields that the rest of paddock relies on.
+func (r Record) isComplete() bool {
+	emptyTicket := r.Ticket != nil && len(r.Ticket.Repos) == 0
+	return r.Seed != "" && r.Workspace != "" && !emptyTicket
 }
 
 // Sandbox opens a sandbox of the workspace, and makes it on first use.
@@ -115,7 +122,7 @@ func (s Store) Sandbox(id ID, workspace string, primary bool) (Sandbox, error) {
 	return s.open(id, workspace, primary, nil)
 }
 
-// TicketSandbox is Sandbox for a ticket. One that exists keeps the ticket that it has.
+// TicketSandbox is like Sandbox, for a ticket. If the sandbox exists already, it keeps its ticket and t is not stored.
 func (s Store) TicketSandbox(id ID, t *Ticket) (Sandbox, error) {
 	return s.open(id, t.Workspace(), false, t)
 }
@@ -123,14 +130,15 @@ func (s Store) TicketSandbox(id ID, t *Ticket) (Sandbox, error) {
 func (s Store) open(id ID, workspace string, primary bool, t *Ticket) (Sandbox, error) {
 	box, err := s.Find(id)
 	if errors.Is(err, fs.ErrNotExist) {
-		err = records().update(box.path(), func(r *Record, exists bool) error {
-			if !exists { // another start may have been quicker
+		err = recordFormat().update(box.path(), func(r *Record, exists bool) error {
+			if !exists { // Another process may have created it meanwhile.
 				*r = Record{Workspace: Path(workspace), Created: time.Now().UTC().Truncate(time.Second), Seed: rand.Text(), Primary: primary, Ticket: t}
 			}
 			box.Record = *r
 			return nil
 		})
-		_ = os.WriteFile(filepath.Join(box.Dir, runsFile), nil, 0o600) // ahead of need: a full disk must not stop a Claim
+		// The lock file is created now, so that a sandbox can still be destroyed when the disk is full.
+		_ = os.WriteFile(filepath.Join(box.Dir, runsFile), nil, 0o600)
 	}
 	if err != nil {
 		return Sandbox{}, err
@@ -141,7 +149,7 @@ func (s Store) open(id ID, workspace string, primary bool, t *Ticket) (Sandbox, 
 	if err := os.MkdirAll(box.Home(), 0o700); err != nil {
 		return Sandbox{}, msg.WithHint(fmt.Errorf("making the sandbox's home: %w", err), homeHint)
 	}
-	return box, s.bringBack(box)
+	return box, s.restoreArchive(box)
 }
 
 // Sandboxes returns every sandbox that can be opened, and an error for each that cannot.
@@ -164,11 +172,11 @@ func (s Store) Sandboxes() (boxes []Sandbox, errs []error) {
 	return boxes, errs
 }
 
-// Update changes the record as it is on disk now.
+// Update reads the record from disk again, applies change, and saves the result there and in b.Record.
 func (b *Sandbox) Update(change func(*Record) error) error {
-	return records().update(b.path(), func(r *Record, exists bool) error {
+	return recordFormat().update(b.path(), func(r *Record, exists bool) error {
 		if !exists {
-			return b.removed()
+			return b.removedError()
 		}
 		err := change(r)
 		if err == nil {
@@ -178,17 +186,29 @@ func (b *Sandbox) Update(change func(*Record) error) error {
 	})
 }
 
-// Repositories is where all the sandboxes of the store note which commits came from them.
+// Repositories returns the directory, shared by all sandboxes, that records which commits came from a sandbox.
 func (b Sandbox) Repositories() string { return filepath.Join(b.Dir, "../../../repositories") }
 
 func (b Sandbox) path() string { return filepath.Join(b.Dir, recordFile) }
 
-// Home is the sandbox's private home. The sandbox can write it, so all in it is hostile.
+// Home returns the sandbox's private home. The sandbox can write it, so all its content is hostile.
 func (b Sandbox) Home() string { return filepath.Join(b.Dir, HomeName) }
 
-// StandIn returns what the variable of a secret holds inside.
+// StandIn returns the value that the variable of a secret has inside the sandbox.
 func (b Sandbox) StandIn(name string) string {
 	mac := hmac.New(sha256.New, []byte(b.Record.Seed))
 	mac.Write([]byte(name))
 	return StandInPrefix + hex.EncodeToString(mac.Sum(nil)[:16])
+}
+
+// SandboxIDs lists the sandboxes that have a record, even one that cannot be read.
+func (s Store) SandboxIDs() (ids []ID) {
+	// Glob fails only for a malformed pattern.
+	paths, _ := fs.Glob(os.DirFS(filepath.Join(s.State, "sandboxes")), "*/*/"+recordFile)
+	for _, path := range paths {
+		if id, err := ParseID(filepath.Dir(path)); err == nil {
+			ids = append(ids, id)
+		}
+	}
+	return ids
 }

@@ -7,34 +7,36 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
-// A Ticket is one piece of work, on a branch of each of some repositories.
+// A Ticket is one piece of work, which has a branch in each of one or more repositories.
 type Ticket struct {
 	Name string `json:"name"`
-	// Root is the user's directory whose paddock.mod leads: the one with the includes, or the first checkout.
+	// Root is the user's directory that holds the main paddock.mod: the file with the includes, or else that of the
+	// first checkout.
 	Root  string `json:"root"`
 	Repos []Repo `json:"repos"`
 }
 
-// A Repo is one repository of a Ticket. Its paths are real.
+// A Repo is one repository of a Ticket. Its paths contain no links.
 type Repo struct {
 	Name string `json:"name"`
 	// Origin is the user's checkout, and GitDir its common git directory. The ticket's sandbox can write neither.
 	Origin string `json:"origin"`
 	GitDir string `json:"git_dir"`
-	// Worktree is the ticket's folder, with a .git of its own. All in it is hostile.
+	// Worktree is the ticket's checkout, which has a .git of its own. All its content is hostile.
 	Worktree string `json:"worktree"`
 	Branch   string `json:"branch"`
 	// Base is the name of the branch that the work is meant for, such as main.
 	Base string `json:"base"`
-	// Remote is where Base comes from, or empty if the repository has none.
+	// Remote is the remote that Base comes from. It is empty if the repository has none.
 	Remote string `json:"remote,omitempty"`
-	// Tip is the commit at which paddock last left Branch in GitDir. It is empty until the Worktree is there.
+	// Tip is the commit to which paddock last set Branch in GitDir. It is empty until the Worktree exists.
 	Tip string `json:"tip,omitempty"`
 	// Pushed is the commit that paddock last pushed as Branch.
 	Pushed string `json:"pushed,omitempty"`
 }
 
-// workDir holds the tickets' folders. It is none of the Store's directories, as those are never visible inside.
+// workDir returns the directory that holds the tickets' worktrees. It is outside the Store's directories, because those
+// are never visible in a sandbox.
 func workDir(h host.Host) string {
 	dir := filepath.Join(h.Home, ".local/share/paddock/work")
 	if base := h.Getenv("PADDOCK_HOME"); base != "" {
@@ -45,13 +47,15 @@ func workDir(h host.Host) string {
 	return dir
 }
 
-// TicketDir returns the real path of the directory for a ticket's folders. It makes all but that directory.
+// TicketDir returns the real path of the directory for a ticket's worktrees. It creates the parents, but not the
+// directory itself.
 func TicketDir(h host.Host, id ID) (string, error) {
-	dir, err := prepare(workDir(h))
+	dir, err := ensureDir(workDir(h))
 	return filepath.Join(dir, strings.Replace(id.String(), "/", "+", 1)), err
 }
 
-// TicketAt returns the sandbox that a real path would belong to, if it lies in a ticket's directory.
+// TicketAt returns the ID of the ticket whose directory contains a real path. It does not check that the sandbox
+// exists.
 func TicketAt(h host.Host, path string) (ID, bool) {
 	dir, err := filepath.EvalSymlinks(workDir(h))
 	rest, within := strings.CutPrefix(path, dir+"/")
@@ -63,13 +67,11 @@ func TicketAt(h host.Host, path string) (ID, bool) {
 	return id, err == nil
 }
 
-// Workspace is what the ticket's sandbox works on: its one folder, or the directory that holds several.
+// Workspace returns the directory that the ticket's sandbox works on: its only worktree, or the directory that holds
+// all of them.
 func (t *Ticket) Workspace() string {
 	if len(t.Repos) == 1 {
 		return t.Repos[0].Worktree
 	}
 	return filepath.Dir(t.Repos[0].Worktree)
 }
-
-// RemoveFolder removes a tree that a sandbox has had, whatever its modes and depth.
-func RemoveFolder(dir string) error { return removeTree(dir) }

@@ -12,19 +12,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A sandbox made these trees, so they may hold links, closed directories and any depth.
+// This file moves and removes directories that a sandbox has written. They may hold links and unreadable directories,
+// and be of any depth.
 const (
 	// maxDepth bounds the directories that are open at once.
 	maxDepth = 64
-	// batch is how many names are read at a time.
-	batch = 1024
+	// readDirBatch is how many names are read at a time.
+	readDirBatch = 1024
 )
 
-// descend opens a directory, never a link, having given its owner every right to it. It returns nil for anything else.
-func descend(parent *os.Root, name string) (*os.Root, error) {
+// openWritableDir gives the owner full access to a directory, and opens it. It returns nil for a link, or anything else
+// that is not a directory.
+func openWritableDir(parent *os.Root, name string) (*os.Root, error) {
 	info, err := parent.Lstat(name)
 	if err != nil || !info.IsDir() {
-		return nil, absentIsFine(err)
+		return nil, ignoreNotExist(err)
 	}
 	if info.Mode().Perm()&0o700 != 0o700 {
 		if err := parent.Chmod(name, info.Mode().Perm()|0o700); err != nil {
@@ -34,7 +36,7 @@ func descend(parent *os.Root, name string) (*os.Root, error) {
 	return parent.OpenRoot(name)
 }
 
-// eachName calls visit for the names in a directory. visit may take its name away.
+// eachName calls visit for each name in a directory. visit may remove or rename that entry.
 func eachName(root *os.Root, visit func(name string) error) error {
 	dir, err := root.Open(".")
 	if err != nil {
@@ -42,7 +44,7 @@ func eachName(root *os.Root, visit func(name string) error) error {
 	}
 	defer dir.Close()
 	for {
-		names, err := dir.Readdirnames(batch)
+		names, err := dir.Readdirnames(readDirBatch)
 		for _, name := range names {
 			if err := visit(name); err != nil {
 				return err
@@ -50,13 +52,15 @@ func eachName(root *os.Root, visit func(name string) error) error {
 		}
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}
 }
 
-func rename(from *os.Root, name string, to *os.Root, newName string) error {
+// renameAt moves an entry from one open directory to another.
+func renameAt(from *os.Root, name string, to *os.Root, newName string) error {
 	source, err := from.Open(".")
 	if err != nil {
 		return err
@@ -73,14 +77,15 @@ func rename(from *os.Root, name string, to *os.Root, newName string) error {
 	return nil
 }
 
-// moveMatching moves the files and directories below from that match a pattern, given part by part, to the same places below to.
+// moveMatching moves the files and directories below from that match a pattern to the same relative paths below to. The
+// pattern is split into its components.
 func moveMatching(from, to string, pattern []string) error {
 	source, err := os.OpenRoot(from)
 	if err != nil {
-		return absentIsFine(err)
+		return ignoreNotExist(err)
 	}
 	defer source.Close()
-	return search(source, pattern, func() (*os.Root, error) {
+	return moveMatches(source, pattern, func() (*os.Root, error) {
 		if err := os.MkdirAll(to, 0o700); err != nil {
 			return nil, err
 		}
@@ -88,8 +93,9 @@ func moveMatching(from, to string, pattern []string) error {
 	})
 }
 
-// search calls target, which makes and opens the other side's directory, only when there is something to move.
-func search(from *os.Root, pattern []string, target func() (*os.Root, error)) error {
+// moveMatches does the work of moveMatching for one directory. target creates and opens the destination directory, and
+// is called only when there is something to move.
+func moveMatches(from *os.Root, pattern []string, target func() (*os.Root, error)) error {
 	return eachName(from, func(name string) error {
 		if match, _ := path.Match(pattern[0], name); !match {
 			return nil
@@ -105,12 +111,12 @@ func search(from *os.Root, pattern []string, target func() (*os.Root, error)) er
 			defer to.Close()
 			return merge(from, to, name, maxDepth)
 		}
-		below, err := descend(from, name)
+		below, err := openWritableDir(from, name)
 		if below == nil {
 			return err
 		}
 		defer below.Close()
-		return search(below, pattern[1:], func() (*os.Root, error) {
+		return moveMatches(below, pattern[1:], func() (*os.Root, error) {
 			parent, err := target()
 			if err != nil {
 				return nil, err
@@ -124,26 +130,29 @@ func search(from *os.Root, pattern []string, target func() (*os.Root, error)) er
 	})
 }
 
-// merge moves name and overwrites nothing: two directories are joined, and of any other two the newcomer gets a longer name.
+// merge moves name from one directory to another, and overwrites nothing. If both sides have a directory of that name,
+// their contents are merged. In any other conflict, the moved entry gets a suffix.
 func merge(from, to *os.Root, name string, depth int) error {
-	source, err := descend(from, name) // only a writable directory can be moved
+	source, err := openWritableDir(from, name) // Only a writable directory can be moved.
 	if err != nil {
 		return err
-	} else if source != nil {
+	}
+	if source != nil {
 		defer source.Close()
 	}
 	if _, err := to.Lstat(name); errors.Is(err, fs.ErrNotExist) {
-		return rename(from, name, to, name)
+		return renameAt(from, name, to, name)
 	}
-	target, err := descend(to, name)
+	target, err := openWritableDir(to, name)
 	if err != nil {
 		return err
-	} else if target != nil {
+	}
+	if target != nil {
 		defer target.Close()
 	}
 	if source == nil || target == nil || depth == 0 {
 		const maxStem = 200
-		return rename(from, name, to, name[:min(len(name), maxStem)]+".kept-"+rand.Text()[:8])
+		return renameAt(from, name, to, name[:min(len(name), maxStem)]+".kept-"+rand.Text()[:8])
 	}
 	if err := eachName(source, func(name string) error { return merge(source, target, name, depth-1) }); err != nil {
 		return err
@@ -151,41 +160,48 @@ func merge(from, to *os.Root, name string, depth int) error {
 	return from.Remove(name)
 }
 
-// removeTree is os.RemoveAll for read-only directories too, such as those of Go's module cache.
+// removeTree is like os.RemoveAll, but also removes read-only directories, such as those of Go's module cache.
+// Directories deeper than maxDepth are moved to the top, and removed in a later pass.
 func removeTree(dir string) error {
 	top, err := os.OpenRoot(dir)
 	if err != nil {
-		return absentIsFine(err)
+		return ignoreNotExist(err)
 	}
 	defer top.Close()
 	for again := true; again; {
 		again = false
-		if err := empty(top, maxDepth, func(from *os.Root, name string) error {
+		moveToTop := func(from *os.Root, name string) error {
 			again = true
-			return rename(from, name, top, rand.Text())
-		}); err != nil {
+			return renameAt(from, name, top, rand.Text())
+		}
+		if err := removeContents(top, maxDepth, moveToTop); err != nil {
 			return err
 		}
 	}
-	return absentIsFine(os.Remove(dir))
+	return ignoreNotExist(os.Remove(dir))
 }
 
-// empty hands the directories that lie deeper than depth to lift, which takes them out of the way.
-func empty(dir *os.Root, depth int, lift func(*os.Root, string) error) error {
-	return absentIsFine(eachName(dir, func(name string) error {
-		if err := absentIsFine(dir.Remove(name)); !errors.Is(err, syscall.ENOTEMPTY) && !errors.Is(err, syscall.EEXIST) {
+// removeContents removes everything in dir. It passes the directories that are deeper than depth to moveAway, which
+// must move them out of dir.
+func removeContents(dir *os.Root, depth int, moveAway func(*os.Root, string) error) error {
+	return ignoreNotExist(eachName(dir, func(name string) error {
+		if err := ignoreNotExist(dir.Remove(name)); !errors.Is(err, syscall.ENOTEMPTY) && !errors.Is(err, syscall.EEXIST) {
 			return err
 		}
-		below, err := descend(dir, name)
+		below, err := openWritableDir(dir, name)
 		if below == nil {
 			return err
 		}
 		defer below.Close()
 		if depth == 0 {
-			return lift(dir, name)
-		} else if err := empty(below, depth-1, lift); err != nil {
+			return moveAway(dir, name)
+		}
+		if err := removeContents(below, depth-1, moveAway); err != nil {
 			return err
 		}
-		return absentIsFine(dir.Remove(name))
+		return ignoreNotExist(dir.Remove(name))
 	}))
 }
+
+// RemoveFolder removes a directory that a sandbox could write, whatever its permissions and depth.
+func RemoveFolder(dir string) error { return removeTree(dir) }

@@ -77,5 +77,5 @@ func (s Store) version(highest int) (version int, marked bool, err error) {
 }
 
 func (s Store) mark(version int) error {
-	return replace(filepath.Join(s.State, versionFile), fmt.Appendf(nil, "{\"version\": %d}\n", version))
+	return replaceFile(filepath.Join(s.State, versionFile), fmt.Appendf(nil, "{\"version\": %d}\n", version))
 }

@@ -134,7 +134,7 @@ func TestClearingKeysLeavesNoCopy(t *testing.T) {
 		t.Fatal(err)
 	}
 	write(t, s.keysPath(), `{"keys":{"A":"val`)
-	write(t, tempFor(s.keysPath()), `{"keys":{"A":"value`)
+	write(t, tempPath(s.keysPath()), `{"keys":{"A":"value`)
 	err := errors.Join(s.ClearKeys(), s.ClearKeys())
 	if left, _ := os.ReadDir(filepath.Dir(s.keysPath())); err != nil || len(left) > 0 {
 		t.Errorf("%v, and %v is left", err, left)
