@@ -1,8 +1,10 @@
 // Package console connects the user's streams, terminal and signals to a command in a sandbox.
 //
-// Nothing of the host's goes in but anonymous pipes. A file could be reopened through /proc with more
-// rights than it was given with, a socket could be connected anew on the host's network, and a terminal
-// could be read from later. So the bytes of those are copied, to a pipe or to the sandbox's own pty.
+// The only host descriptors that enter a sandbox are anonymous pipes. A file could be reopened through /proc with more
+// rights than it was passed with, a socket could be connected again on the host's network, and a terminal could be read
+// from later. So the data of those is copied, to a pipe or to the sandbox's own pty.
+//
+// Start reading at [Open], and then at run.go.
 package console
 
 import (
@@ -14,9 +16,6 @@ import (
 	"sync"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-	"golang.org/x/term"
-
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 )
 
@@ -25,24 +24,26 @@ type Streams [3]*os.File
 
 // Console is the user's side of one command.
 type Console struct {
-	// Detachable lets the detach key or a hangup end Attend, with the command still running.
+	// Detachable lets the detach key or a hangup disconnect the console, and leave the command running.
 	Detachable bool
 
 	stdio [3]protocol.Stream
+	// pipes holds the descriptor to pass inside for each stream that is a pipe.
 	pipes []*os.File
-	// made lists the ends of our own pipes that go inside.
-	made []*os.File
-	// relayed has, for each output that is copied, our end of the pipe and then the destination.
+	// guestEnds holds the write ends of the output pipes that Open made. They are closed here once the command has
+	// them.
+	guestEnds []*os.File
+	// relayed holds two files for each output that is copied: the read end of its pipe, and then the destination.
 	relayed  []*os.File
 	terminal *terminal
 	signals  chan os.Signal
 
-	input   *input
-	copying sync.WaitGroup
-	failed  [3]error
+	input      *stdinRelay
+	copying    sync.WaitGroup
+	copyErrors [3]error
 }
 
-// Open prepares the streams. It reads nothing and changes no terminal until Attend.
+// Open prepares the streams for a command. Nothing is read, and no terminal is changed, until the command runs.
 func Open(streams Streams) (*Console, error) {
 	c := new(Console)
 	var infos [3]fs.FileInfo
@@ -59,10 +60,12 @@ func Open(streams Streams) (*Console, error) {
 		case isTerminal(file):
 			c.stdio[i] = protocol.TTY
 		case isAnonymousPipe(file):
-			c.stdio[i], c.pipes = protocol.Pipe, append(c.pipes, file)
+			c.stdio[i] = protocol.Pipe
+			c.pipes = append(c.pipes, file)
 		case i == 2 && os.SameFile(info, infos[1]):
-			// One pipe keeps the order of `> log 2>&1`.
-			c.stdio[i], c.pipes = protocol.Pipe, append(c.pipes, c.pipes[len(c.pipes)-1])
+			// With `> log 2>&1`, both streams share one pipe, which keeps their output in order.
+			c.stdio[i] = protocol.Pipe
+			c.pipes = append(c.pipes, c.pipes[len(c.pipes)-1])
 		default:
 			if err := c.relay(i, file); err != nil {
 				c.Close()
@@ -78,6 +81,7 @@ func Open(streams Streams) (*Console, error) {
 	return c, nil
 }
 
+// relay makes a pipe for stream i, whose file cannot be passed inside, and arranges to copy between the two.
 func (c *Console) relay(i int, file *os.File) error {
 	read, write, err := os.Pipe()
 	if err != nil {
@@ -85,18 +89,20 @@ func (c *Console) relay(i int, file *os.File) error {
 	}
 	c.stdio[i] = protocol.Pipe
 	if i == 0 {
-		read.Fd() // makes it blocking, as programs expect
-		c.pipes, c.input = append(c.pipes, read), &input{source: file, read: read, write: write}
+		read.Fd() // Fd puts the pipe in blocking mode, which programs expect.
+		c.pipes = append(c.pipes, read)
+		c.input = &stdinRelay{source: file, read: read, write: write}
 		return nil
 	}
-	write.Fd()
-	c.pipes, c.made = append(c.pipes, write), append(c.made, write)
+	write.Fd() // This end must be blocking too.
+	c.pipes = append(c.pipes, write)
+	c.guestEnds = append(c.guestEnds, write)
 	c.relayed = append(c.relayed, read, file)
 	c.copying.Go(func() {
 		// If the destination fails, closing the pipe passes that on to the command.
 		defer read.Close()
-		if _, err := io.Copy(descriptor{file}, Tail(read)); err != nil && !errors.Is(err, syscall.EPIPE) {
-			c.failed[i] = fmt.Errorf("writing the command's output: %w", err)
+		if _, err := io.Copy(rawWriter{file}, Tail(read)); err != nil && !errors.Is(err, syscall.EPIPE) {
+			c.copyErrors[i] = fmt.Errorf("writing the command's output: %w", err)
 		}
 	})
 	return nil
@@ -111,20 +117,20 @@ func (c *Console) Describe(cmd *protocol.Command) []*os.File {
 	return c.pipes
 }
 
-// Leftovers returns pairs of a pipe and its destination, for whoever is to copy on after Close.
+// Leftovers returns pairs of an output pipe and its destination, so that another process can keep copying after Close.
 func (c *Console) Leftovers() []*os.File { return c.relayed }
 
-func (c *Console) release() {
-	for _, file := range c.made {
+func (c *Console) closeGuestEnds() {
+	for _, file := range c.guestEnds {
 		file.Close()
 	}
-	c.made = nil
+	c.guestEnds = nil
 }
 
 // Close waits until all that the command has written is delivered.
 func (c *Console) Close() error {
 	c.releaseSignals()
-	c.release()
+	c.closeGuestEnds()
 	if c.input != nil {
 		c.input.close()
 	}
@@ -135,43 +141,5 @@ func (c *Console) Close() error {
 		EndTail(c.relayed[i])
 	}
 	c.copying.Wait()
-	return errors.Join(c.failed[:]...)
-}
-
-// control calls f with the file's descriptor. Unlike Fd, it leaves O_NONBLOCK as it is.
-func control(file *os.File, f func(fd int) error) error {
-	raw, err := file.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var result error
-	err = raw.Control(func(fd uintptr) { result = f(int(fd)) })
-	return errors.Join(err, result)
-}
-
-func isTerminal(file *os.File) (yes bool) {
-	_ = control(file, func(fd int) error { yes = term.IsTerminal(fd); return nil })
-	return yes
-}
-
-// descriptor writes to a file without package os, which ends the process when stdout's reader is gone.
-type descriptor struct{ file *os.File }
-
-func (d descriptor) Write(data []byte) (written int, err error) {
-	err = control(d.file, func(fd int) error {
-		for written < len(data) {
-			size, err := unix.Write(fd, data[written:])
-			switch {
-			case errors.Is(err, unix.EAGAIN):
-				_, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, -1)
-			case errors.Is(err, unix.EINTR):
-			case err != nil:
-				return err
-			default:
-				written += size
-			}
-		}
-		return nil
-	})
-	return written, err
+	return errors.Join(c.copyErrors[:]...)
 }

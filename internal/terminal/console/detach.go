@@ -9,26 +9,27 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// answerPatience is how long a terminal is given to catch up at a detach.
-const answerPatience = 2 * time.Second
+// replyTimeout is how long a detach waits for the terminal's outstanding replies.
+const replyTimeout = 2 * time.Second
 
-// ErrDetached reports that the user has left a command running.
+// ErrDetached means that the user has detached, and left the command running.
 var ErrDetached = errors.New("detached")
 
-// detachKeys is Ctrl-\ as a terminal sends it: plainly, by xterm's modifyOtherKeys, and by
-// kitty's keyboard protocol, where Caps Lock and Num Lock add to the modifiers.
+// detachKeys lists the ways in which a terminal sends Ctrl-\: as a plain byte, with xterm's modifyOtherKeys, and with
+// kitty's keyboard protocol, where Caps Lock and Num Lock change the modifier number.
 var detachKeys = [...]string{
 	"\x1c", "\x1b[27;5;92~",
 	"\x1b[92;5u", "\x1b[92;69u", "\x1b[92;133u", "\x1b[92;197u", "\x1b[92;5:1u", "\x1b[92;69:1u", "\x1b[92;133:1u", "\x1b[92;197:1u",
 }
 
-// detacher passes keys on, up to the detach key. A terminal sends a key in one piece.
-type detacher struct {
+// A detachFilter passes keys to the command until it sees the detach key, and then closes pressed. It need not buffer,
+// because a terminal sends each key in one piece.
+type detachFilter struct {
 	command io.Writer
 	pressed chan struct{}
 }
 
-func (d detacher) Write(typed []byte) (int, error) {
+func (d detachFilter) Write(typed []byte) (int, error) {
 	for _, key := range detachKeys {
 		if at := bytes.Index(typed, []byte(key)); at >= 0 {
 			if at > 0 {
@@ -41,35 +42,37 @@ func (d detacher) Write(typed []byte) (int, error) {
 	return d.command.Write(typed)
 }
 
-// dropAnswers ends the output, and takes in the answers to the command's queries that are still on their way, which
-// the shell would take for typing. A terminal answers in order, so they have all come when one more query is answered.
-// Nothing else may be reading the keys.
-func (t *terminal) dropAnswers() {
+// discardReplies stops the output, and consumes the terminal's outstanding replies to the command's queries, which the
+// shell would otherwise read as typed input. A terminal replies in order, so all replies have arrived once it has
+// answered one more query. Nothing else may be reading the keyboard.
+func (t *terminal) discardReplies() {
 	const query, answer = "\x1b[5n", "\x1b[0n"
-	t.showing.Lock()
-	defer t.showing.Unlock()
+	t.outputMu.Lock()
+	defer t.outputMu.Unlock()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.closed = true
-	if !t.modes.Asked() || t.saved == nil || !t.inForeground() {
+	if !t.modes.Queried() || t.saved == nil || !t.inForeground() {
 		return
 	}
-	var answers reader
+	var answers pollReader
 	var seen []byte
 	buf := make([]byte, 4096)
-	if err := answers.start(t.keys, func(fd int) bool {
+	readUntilAnswer := func(fd int) bool {
 		size, err := unix.Read(fd, buf)
 		if size <= 0 {
-			return again(err)
+			return shouldRetry(err)
 		}
 		seen = append(seen[max(len(seen)-len(answer), 0):], buf[:size]...)
 		return !bytes.Contains(seen, []byte(answer))
-	}); err != nil {
+	}
+	if err := answers.start(t.keyboard, readUntilAnswer); err != nil {
 		return
 	}
-	_, _ = descriptor{t.screen}.Write([]byte(query))
-	giveUp := time.AfterFunc(answerPatience, answers.stop)
-	if answers.running.Wait(); giveUp.Stop() {
+	_, _ = rawWriter{t.screen}.Write([]byte(query))
+	giveUp := time.AfterFunc(replyTimeout, answers.stop)
+	answers.running.Wait()
+	if giveUp.Stop() {
 		answers.stop()
 	}
 }

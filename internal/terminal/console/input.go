@@ -9,25 +9,30 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A reader reads a descriptor in a goroutine that can be ended without losing what it has not read.
-type reader struct {
-	wake, waker *os.File
-	running     sync.WaitGroup
+// A pollReader reads a descriptor in a goroutine. It waits in poll and not in read, so it can be stopped without
+// consuming any more input.
+type pollReader struct {
+	// Closing wakeWrite makes wakeRead readable, which ends the goroutine.
+	wakeRead, wakeWrite *os.File
+	running             sync.WaitGroup
 }
 
 // start calls ready whenever source can be read, until ready returns false or the reader is stopped.
-func (r *reader) start(source *os.File, ready func(fd int) bool) (err error) {
-	if r.wake, r.waker, err = os.Pipe(); err != nil {
+func (r *pollReader) start(source *os.File, ready func(fd int) bool) (err error) {
+	if r.wakeRead, r.wakeWrite, err = os.Pipe(); err != nil {
 		return err
 	}
-	wake := int32(r.wake.Fd())
+	wake := int32(r.wakeRead.Fd())
 	r.running.Go(func() {
-		_ = control(source, func(fd int) error {
+		_ = withFD(source, func(fd int) error {
 			for {
 				watched := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}, {Fd: wake, Events: unix.POLLIN}}
-				if _, err := unix.Poll(watched, -1); errors.Is(err, unix.EINTR) {
+				_, err := unix.Poll(watched, -1)
+				if errors.Is(err, unix.EINTR) {
 					continue
-				} else if err != nil || watched[1].Revents != 0 || !ready(fd) {
+				}
+				stopped := watched[1].Revents != 0
+				if err != nil || stopped || !ready(fd) {
 					return err
 				}
 			}
@@ -36,60 +41,64 @@ func (r *reader) start(source *os.File, ready func(fd int) bool) (err error) {
 	return nil
 }
 
-// stop returns at once. The goroutine ends when ready next returns.
-func (r *reader) stop() {
-	if r.waker != nil {
-		r.waker.Close()
+// stop tells the goroutine to end, and does not wait for it. A call of ready that is under way finishes first.
+func (r *pollReader) stop() {
+	if r.wakeWrite != nil {
+		r.wakeWrite.Close()
 		go func() {
 			r.running.Wait()
-			r.wake.Close()
+			r.wakeRead.Close()
 		}()
 	}
 }
 
-// again reports whether a read found nothing after all.
-func again(err error) bool {
+// shouldRetry reports whether a read failed only because no data was ready, or it was interrupted.
+func shouldRetry(err error) bool {
 	return errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR)
 }
 
-// input copies a stdin that cannot go inside to a pipe that can.
-type input struct {
+// A stdinRelay copies from a stdin that cannot be passed inside to a pipe that can.
+type stdinRelay struct {
 	source, read, write *os.File
 
-	reader reader
-	taken  int64 // read from source
-	unsent int   // read from source, but not written
+	reader   pollReader
+	consumed int64 // bytes that were read from source
+	unsent   int   // bytes that were read from source, but not written to the pipe
 }
 
-func (in *input) start() error {
+func (in *stdinRelay) start() error {
 	buf := make([]byte, 64<<10)
 	return in.reader.start(in.source, func(fd int) bool {
 		size, err := unix.Read(fd, buf)
-		if again(err) {
+		if shouldRetry(err) {
 			return true
-		} else if size <= 0 {
+		}
+		if size <= 0 {
 			in.write.Close()
 			return false
 		}
-		in.taken += int64(size)
+		in.consumed += int64(size)
 		written, err := in.write.Write(buf[:size])
 		in.unsent = size - written
 		return err == nil
 	})
 }
 
-// close gives a file back what the command did not read, so that `while read ...; done < file` works.
-func (in *input) close() {
+// close stops the relay. If stdin is a regular file, it seeks back over the bytes that the command did not read, so
+// that `while read ...; done < file` works.
+func (in *stdinRelay) close() {
 	in.reader.stop()
 	in.write.Close()
 	defer in.read.Close()
-	if info, err := in.source.Stat(); err != nil || !info.Mode().IsRegular() || in.reader.waker == nil {
+	started := in.reader.wakeWrite != nil
+	if info, err := in.source.Stat(); err != nil || !info.Mode().IsRegular() || !started {
 		return
 	}
 	in.reader.running.Wait()
 	unread, _ := io.Copy(io.Discard, in.read)
 	if at, err := in.source.Seek(0, io.SeekCurrent); err == nil {
-		// The command can write into its own pipe, which must not move the file to before where it was.
-		_, _ = in.source.Seek(at-min(unread+int64(in.unsent), in.taken), io.SeekStart)
+		// The command can inflate unread by writing into its own pipe, so the seek never goes back past the starting
+		// offset.
+		_, _ = in.source.Seek(at-min(unread+int64(in.unsent), in.consumed), io.SeekStart)
 	}
 }

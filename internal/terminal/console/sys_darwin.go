@@ -12,7 +12,7 @@ const (
 	flushAndSetSettings = unix.TIOCSETAF
 )
 
-// isAnonymousPipe is false here, where no descriptor can reach a guest.
+// isAnonymousPipe is always false on macOS, where no descriptor can be passed to a guest.
 func isAnonymousPipe(*os.File) bool { return false }
 
 // stopJob stops the process group, unless there is no shell to continue it.

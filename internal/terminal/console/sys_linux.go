@@ -14,16 +14,17 @@ const (
 	flushAndSetSettings = unix.TCSETSF
 )
 
+// isAnonymousPipe reports whether file is a pipe with no name in the file system, as opposed to a FIFO.
 func isAnonymousPipe(file *os.File) bool {
 	var stat unix.Statfs_t
-	err := control(file, func(fd int) error { return unix.Fstatfs(fd, &stat) })
+	err := withFD(file, func(fd int) error { return unix.Fstatfs(fd, &stat) })
 	return err == nil && stat.Type == unix.PIPEFS_MAGIC
 }
 
-// stopJob stops the process group as Ctrl-Z does, and returns when it is continued.
-// With no shell to continue it, the kernel lets it run on.
+// stopJob stops the process group as Ctrl-Z does, and returns when it is continued. If there is no shell to continue
+// it, the kernel ignores the signal.
 //
-// Package signal cannot bring back the default action of a signal that it has caught.
+// It calls sigaction directly, because package signal cannot restore the default action of a signal that it has caught.
 func stopJob() {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -34,7 +35,9 @@ func stopJob() {
 		return old
 	}
 	const byDefault, ignore = 0, 1
-	defer swap(swap(action{handler: ignore}))
+	// This process ignores the signal that stops the rest of the group, and then stops itself.
+	original := swap(action{handler: ignore})
+	defer swap(original)
 	_ = unix.Kill(0, unix.SIGTSTP)
 	// Only a signal to this very thread is sure to take effect before the call returns.
 	swap(action{handler: byDefault})

@@ -9,23 +9,24 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxPipe is the most that an ordinary user can make a pipe hold.
-const maxPipe = 1 << 20
+// maxPipeSize is the largest capacity that an unprivileged user can give a pipe.
+const maxPipeSize = 1 << 20
 
-// Tail reads a pipe of os.Pipe to its end, or after EndTail to the end of what is in it.
-// What a command leaves running can keep its output open for good.
-func Tail(pipe *os.File) io.Reader { return &tail{pipe: pipe, left: maxPipe} }
+// Tail returns a reader for a pipe from os.Pipe. It reads to EOF or, after [EndTail], only until the pipe is empty. EOF
+// may never come, because a command's background processes can keep its output open.
+func Tail(pipe *os.File) io.Reader { return &tailReader{pipe: pipe, left: maxPipeSize} }
 
-// EndTail says that the pipe holds all that its Tail is still to read.
+// EndTail tells the pipe's [Tail] to stop once it has read what the pipe holds now.
 func EndTail(pipe *os.File) { _ = pipe.SetReadDeadline(time.Now()) }
 
-type tail struct {
+type tailReader struct {
 	pipe  *os.File
 	ended bool
-	left  int
+	// left limits the bytes that are read after EndTail, in case a writer keeps filling the pipe.
+	left int
 }
 
-func (t *tail) Read(buf []byte) (size int, err error) {
+func (t *tailReader) Read(buf []byte) (size int, err error) {
 	if !t.ended {
 		if size, err = t.pipe.Read(buf); !errors.Is(err, os.ErrDeadlineExceeded) {
 			return size, err
@@ -33,7 +34,7 @@ func (t *tail) Read(buf []byte) (size int, err error) {
 		t.ended = true
 		_ = t.pipe.SetReadDeadline(time.Time{})
 	}
-	_ = control(t.pipe, func(fd int) error {
+	_ = withFD(t.pipe, func(fd int) error {
 		size, err = unix.Read(fd, buf)
 		return nil
 	})

@@ -16,39 +16,41 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/terminal/replay"
 )
 
-// retryInterval is how often a job that does not have the terminal looks whether it has it now.
-// Nothing announces that.
+// retryInterval is how often a background job checks whether it is now in the foreground. No signal announces that.
 const retryInterval = 50 * time.Millisecond
 
-// terminal is the user's terminal.
+// A terminal is the user's terminal.
 //
-// A command that has it to itself gets every key, through raw mode. In a pipeline or in the background
-// it is shared, perhaps with a pager. Then it is switched only as far as the command switches its own
-// pty, and read only while nobody else has switched it.
+// If the command has it to itself, it is put in raw mode and the command gets every key. In a pipeline or in the
+// background it is shared, perhaps with a pager. Then its settings change only as far as the command changes those of
+// its own pty, and it is read only while no other program has changed them.
 type terminal struct {
-	keys, screen *os.File
-	opened       []*os.File
-	shared       bool
-	reader       reader
-	modes        replay.Modes
-	// showing is held while output is on its way to the screen.
-	showing sync.Mutex
+	keyboard, screen *os.File
+	// opened holds the files that were opened here, and must be closed.
+	opened []*os.File
+	shared bool
+	reader pollReader
+	modes  replay.Modes
+	// outputMu is held while output is being written to the screen. It is taken before mu.
+	outputMu sync.Mutex
 
-	mu   sync.Mutex
+	mu sync.Mutex
+	// want holds the modes that the command has set on its pty.
 	want protocol.Modes
-	// saved holds the user's settings while others are in force.
+	// saved holds the user's settings while the command's are in effect.
 	saved *unix.Termios
-	// away is set while the job is suspended, and for good at the end.
-	away, closed bool
+	// released is true while the user has the terminal back: during a suspension, and at the end. closed is true once
+	// no more output may be shown.
+	released, closed bool
 }
 
-// findTerminal returns nil if no stream is a terminal.
+// findTerminal returns the terminal among the streams, or nil if there is none.
 func findTerminal(streams Streams, kinds [3]protocol.Stream, infos [3]fs.FileInfo) (*terminal, error) {
 	first := slices.Index(kinds[:], protocol.TTY)
 	if first < 0 {
 		return nil, nil
 	}
-	t := &terminal{keys: streams[first], screen: streams[first]}
+	t := &terminal{keyboard: streams[first], screen: streams[first]}
 	for _, i := range []int{2, 1} {
 		if kinds[i] == protocol.TTY {
 			t.screen = streams[i]
@@ -56,9 +58,11 @@ func findTerminal(streams Streams, kinds [3]protocol.Stream, infos [3]fs.FileInf
 		t.shared = t.shared || infos[i].Mode()&(fs.ModeNamedPipe|fs.ModeSocket) != 0
 	}
 	if first != 0 || t.screen == streams[0] {
-		// Stdout may be open for writing alone, and stdin for reading.
-		if both, err := os.OpenFile("/dev/tty", os.O_RDWR, 0); err == nil && t.isControlling() {
-			t.keys, t.screen, t.opened = both, both, []*os.File{both}
+		// Stdout may be open only for writing, and stdin only for reading, so /dev/tty is used for both.
+		both, err := os.OpenFile("/dev/tty", os.O_RDWR, 0)
+		if err == nil && t.isControlling() {
+			t.keyboard, t.screen = both, both
+			t.opened = []*os.File{both}
 		} else if err == nil {
 			both.Close()
 		}
@@ -71,7 +75,7 @@ func findTerminal(streams Streams, kinds [3]protocol.Stream, infos [3]fs.FileInf
 }
 
 func (t *terminal) foregroundGroup() (group int, err error) {
-	err = control(t.keys, func(fd int) (err error) {
+	err = withFD(t.keyboard, func(fd int) (err error) {
 		group, err = unix.IoctlGetInt(fd, unix.TIOCGPGRP)
 		return err
 	})
@@ -83,27 +87,29 @@ func (t *terminal) isControlling() bool {
 	return err == nil
 }
 
-// inForeground also holds for a terminal that is not the controlling one, where there is no job control.
+// inForeground reports whether this process's job has the terminal. That is always so for a terminal other than the
+// controlling one, which has no job control.
 func (t *terminal) inForeground() bool {
 	group, err := t.foregroundGroup()
 	return err != nil || group == unix.Getpgrp()
 }
 
 func (t *terminal) settings() (settings *unix.Termios, err error) {
-	err = control(t.keys, func(fd int) (err error) {
+	err = withFD(t.keyboard, func(fd int) (err error) {
 		settings, err = unix.IoctlGetTermios(fd, getSettings)
 		return err
 	})
 	return settings, err
 }
 
-// set fails only on a terminal that is gone, and SIGHUP reports that.
-func (t *terminal) set(request uint, settings *unix.Termios) {
-	_ = control(t.keys, func(fd int) error { return unix.IoctlSetTermios(fd, request, settings) })
+// apply changes the terminal's settings. It ignores errors: they occur only when the terminal is gone, and SIGHUP
+// reports that.
+func (t *terminal) apply(request uint, settings *unix.Termios) {
+	_ = withFD(t.keyboard, func(fd int) error { return unix.IoctlSetTermios(fd, request, settings) })
 }
 
 func (t *terminal) size() (size protocol.Size) {
-	_ = control(t.screen, func(fd int) error {
+	_ = withFD(t.screen, func(fd int) error {
 		window, err := unix.IoctlGetWinsize(fd, unix.TIOCGWINSZ)
 		if err == nil {
 			size = protocol.Size{Rows: window.Row, Cols: window.Col, Width: window.Xpixel, Height: window.Ypixel}
@@ -121,19 +127,21 @@ func (t *terminal) describe() *protocol.Terminal {
 	return described
 }
 
-// take puts the settings that the command needs in force. It returns false if the job must wait for the foreground.
-func (t *terminal) take() bool {
+// acquire applies the settings that the command needs. It returns false if the job must first wait to be in the
+// foreground.
+func (t *terminal) acquire() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.away = false
-	plain := t.shared && t.want == protocol.Modes{}
-	if plain && t.saved == nil {
+	t.released = false
+	needsNoChange := t.shared && t.want == protocol.Modes{}
+	if needsNoChange && t.saved == nil {
 		return true
-	} else if !t.inForeground() {
+	}
+	if !t.inForeground() {
 		return false
 	}
-	if plain {
-		t.set(setSettings, t.saved)
+	if needsNoChange {
+		t.apply(setSettings, t.saved)
 		t.saved = nil
 		return true
 	}
@@ -144,11 +152,13 @@ func (t *terminal) take() bool {
 			return true
 		}
 	}
-	t.set(setSettings, t.switched(*t.saved))
+	t.apply(setSettings, t.commandSettings(*t.saved))
 	return true
 }
 
-func (t *terminal) switched(s unix.Termios) *unix.Termios {
+// commandSettings derives the command's settings from the user's: raw mode, or on a shared terminal only the modes that
+// the command has set.
+func (t *terminal) commandSettings(s unix.Termios) *unix.Termios {
 	if !t.shared || t.want.NoLines {
 		s.Lflag &^= unix.ICANON | unix.IEXTEN
 		s.Cc[unix.VMIN], s.Cc[unix.VTIME] = 1, 0
@@ -175,32 +185,33 @@ func (t *terminal) setModes(modes protocol.Modes) {
 	t.want = modes
 }
 
-// leave is giveBack for good. With midway, the cursor may be anywhere in what the command has drawn.
-func (t *terminal) leave(midway bool) {
-	t.showing.Lock()
-	defer t.showing.Unlock()
+// finish restores the terminal, and shows no more output. If the command is still running, the cursor may be anywhere
+// in what it has drawn, so finish first moves to a clean line.
+func (t *terminal) finish(stillRunning bool) {
+	t.outputMu.Lock()
+	defer t.outputMu.Unlock()
 	t.mu.Lock()
 	t.closed = true
-	if midway && !t.modes.Alternate() && t.inForeground() {
-		_, _ = descriptor{t.screen}.Write([]byte("\x1b[m\r\n\x1b[J"))
+	if stillRunning && !t.modes.Alternate() && t.inForeground() {
+		_, _ = rawWriter{t.screen}.Write([]byte("\x1b[m\r\n\x1b[J"))
 	}
 	t.mu.Unlock()
-	t.giveBack()
+	t.restore()
 }
 
-// giveBack returns the terminal to the state in which the user had it.
-func (t *terminal) giveBack() {
+// restore returns the terminal to the state in which the user had it.
+func (t *terminal) restore() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.away = true
+	t.released = true
 	if !t.inForeground() {
 		t.saved = nil
 		return
 	}
-	_, _ = descriptor{t.screen}.Write(t.modes.Undo())
+	_, _ = rawWriter{t.screen}.Write(t.modes.Undo())
 	if t.saved != nil {
-		// The flush drops the terminal's answers to the command's queries, which the shell would take for typing.
-		t.set(flushAndSetSettings, t.saved)
+		// The flush drops the terminal's replies to the command's queries, which the shell would read as typed input.
+		t.apply(flushAndSetSettings, t.saved)
 		t.saved = nil
 	}
 }
@@ -212,11 +223,12 @@ func (t *terminal) close() {
 	}
 }
 
+// show writes the command's output to the screen, and tracks the modes that it sets.
 func (t *terminal) show(output []byte) {
-	t.showing.Lock()
-	defer t.showing.Unlock()
+	t.outputMu.Lock()
+	defer t.outputMu.Unlock()
 	t.mu.Lock()
-	if t.closed { // the terminal is the user's again
+	if t.closed { // The user has the terminal back.
 		t.mu.Unlock()
 		return
 	}
@@ -226,22 +238,23 @@ func (t *terminal) show(output []byte) {
 		output = bytes.ReplaceAll(output, []byte("\r\n"), []byte("\n"))
 	}
 	t.mu.Unlock()
-	_, _ = descriptor{t.screen}.Write(output)
+	_, _ = rawWriter{t.screen}.Write(output)
 }
 
 // sendKeys copies what is typed to the command.
 func (t *terminal) sendKeys(command io.Writer) error {
 	const endOfFile = 0x04
 	buf := make([]byte, 4096)
-	return t.reader.start(t.keys, func(fd int) bool {
-		if !t.ours() {
+	return t.reader.start(t.keyboard, func(fd int) bool {
+		if !t.keysAreForCommand() {
 			time.Sleep(retryInterval)
 			return true
 		}
 		size, err := unix.Read(fd, buf)
-		if again(err) {
+		if shouldRetry(err) {
 			return true
-		} else if err != nil {
+		}
+		if err != nil {
 			return false
 		}
 		if size == 0 { // Ctrl-D at the start of a line, or a hangup
@@ -255,24 +268,28 @@ func (t *terminal) sendKeys(command io.Writer) error {
 	})
 }
 
-// ours reports whether what is being typed is meant for the command.
-func (t *terminal) ours() bool {
+// keysAreForCommand reports whether what is typed now is meant for the command. On a shared terminal it is not while
+// another program, such as a pager, has turned off line editing or echo.
+func (t *terminal) keysAreForCommand() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.away || !t.inForeground() {
+	if t.released || !t.inForeground() {
 		return false
 	}
 	settings, err := t.settings()
-	const plain = unix.ICANON | unix.ECHO
-	return t.saved != nil || err != nil || t.shared && settings.Lflag&plain == plain
+	if t.saved != nil || err != nil {
+		return true
+	}
+	const cooked = unix.ICANON | unix.ECHO
+	return t.shared && settings.Lflag&cooked == cooked
 }
 
-// HasKeyboard reports whether this process's job is the one that Ctrl-C goes to.
+// HasKeyboard reports whether this process is in the terminal's foreground job, which receives Ctrl-C.
 func HasKeyboard() bool {
 	tty, err := os.Open("/dev/tty")
 	if err != nil {
 		return false
 	}
 	defer tty.Close()
-	return (&terminal{keys: tty}).inForeground()
+	return (&terminal{keyboard: tty}).inForeground()
 }

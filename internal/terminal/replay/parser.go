@@ -11,8 +11,8 @@ const (
 	maxSequence = 256
 )
 
-// A parser splits output, which may come in any pieces, into text and control sequences.
-// It drops control strings: titles, links, images, clipboard writes and many queries.
+// A parser splits output into text and control sequences, however the output is chunked. It drops control strings,
+// which carry titles, links, images, clipboard writes and many queries.
 type parser struct {
 	pending  []byte // an unfinished sequence, from its ESC on
 	inString bool
@@ -21,7 +21,8 @@ type parser struct {
 // A sequence is a whole escape or control sequence, from its ESC on.
 type sequence []byte
 
-// scan calls text with what lies between sequences, control characters included. Neither callback may keep its argument.
+// scan calls control for each complete sequence, and text for the bytes between sequences, including control
+// characters. Neither callback may keep its argument.
 func (p *parser) scan(output []byte, text func([]byte), control func(sequence)) {
 	for len(output) > 0 {
 		if len(p.pending) == 0 && !p.inString && output[0] != escape {
@@ -31,21 +32,29 @@ func (p *parser) scan(output []byte, text func([]byte), control func(sequence)) 
 			continue
 		}
 		const bell, cancel, substitute = 0x07, 0x18, 0x1a
-		switch b := output[0]; {
+		b := output[0]
+		afterEscape := len(p.pending) == 1
+		inCSI := len(p.pending) > 1 && p.pending[1] == '['
+		switch {
 		case b == escape:
 			p.pending, p.inString = append(p.pending[:0], b), false
 		case b == cancel, b == substitute, p.inString && b == bell:
 			p.pending, p.inString = p.pending[:0], false
 		case p.inString:
-		case b < ' ': // a terminal acts on it in the middle of a sequence too
+			// The content of a control string is dropped.
+		case b < ' ':
+			// A terminal acts on a control character even in the middle of a sequence.
 			text(output[:1])
-		case len(p.pending) == 1 && bytes.IndexByte([]byte("]PX^_k"), b) >= 0:
+		case afterEscape && bytes.IndexByte([]byte("]PX^_k"), b) >= 0:
+			// This byte starts a control string.
 			p.pending, p.inString = p.pending[:0], true
-		case len(p.pending) == 1 && b == '[', b < '0', b < '@' && len(p.pending) > 1 && p.pending[1] == '[':
+		case afterEscape && b == '[', b < '0', inCSI && b < '@':
+			// The sequence continues after this byte.
 			if len(p.pending) < maxSequence {
 				p.pending = append(p.pending, b)
 			}
 		default:
+			// This is the final byte. A sequence that is too long is dropped.
 			if len(p.pending) < maxSequence {
 				p.pending = append(p.pending, b)
 				control(p.pending)
@@ -56,7 +65,8 @@ func (p *parser) scan(output []byte, text func([]byte), control func(sequence)) 
 	}
 }
 
-// split returns a sequence without its ESC and its numbers, such as "[?h", and the numbers.
+// split separates a sequence into its numeric parameters and its kind, which is the rest without the ESC, such as
+// "[?h".
 func (s sequence) split() (kind string, numbers []byte) {
 	if s[1] != '[' {
 		return string(s[1:]), nil
@@ -72,8 +82,9 @@ func (s sequence) split() (kind string, numbers []byte) {
 	return string(s[1:start]) + string(s[end:]), s[start:end]
 }
 
-// parse returns at least one number, with 0 for each that is left out.
-func parse(numbers []byte) (all []int) {
+// parseNumbers parses parameters that are separated by semicolons. It returns at least one number, and 0 for each that
+// is omitted.
+func parseNumbers(numbers []byte) (all []int) {
 	for field := range bytes.SplitSeq(numbers, []byte(";")) {
 		n, _ := strconv.ParseUint(string(field), 10, 16)
 		all = append(all, int(n))

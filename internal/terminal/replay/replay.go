@@ -1,7 +1,10 @@
-// Package replay remembers what a program has drawn and switched, for a terminal that comes later.
+// Package replay records what a program has drawn and which modes it has set, so that a terminal that attaches later
+// can show the same screen.
 //
-// It emulates no terminal. It keeps the latest output that only draws, and the new terminal draws that again.
-// Where that cannot give the whole picture, the program must be made to draw itself: see [Screen.Exact].
+// It is not a terminal emulator. It keeps the latest output that only draws, and sends that to the new terminal again.
+// When that cannot give the whole picture, the program must be made to redraw: see [Screen.Exact].
+//
+// Start reading at [Screen].
 package replay
 
 import (
@@ -13,44 +16,47 @@ import (
 )
 
 const (
-	// maxReplay is the most that is kept of each of the two screens. Beyond it the older half goes.
+	// maxReplay limits the output that is kept for each of the two screens. At the limit, the older half is dropped.
 	maxReplay = 512 << 10
 	// maxRows is more than any window has.
 	maxRows = 1000
 )
 
-// Screen follows one terminal's output, which is hostile. It is not safe for concurrent use.
+// A Screen records the output to one terminal. That output is hostile. A Screen is not safe for concurrent use.
 type Screen struct {
 	size            protocol.Size
 	modes           Modes
-	main, alternate replay
+	main, alternate recording
 }
 
-// A replay is the output that drew one screen.
-type replay struct {
+// A recording is the output that drew one screen.
+type recording struct {
 	output []byte
-	// cut says that its beginning is gone, and resized that some of it was for another size.
-	cut, resized bool
+	// truncated is true if the start of the output was dropped, and resized if some of it was written for another
+	// window size.
+	truncated, resized bool
 }
 
 // New returns an empty screen.
 func New(size protocol.Size) *Screen { return &Screen{size: size} }
 
-func (s *Screen) showing() *replay {
+// active returns the recording of the screen that is showing.
+func (s *Screen) active() *recording {
 	if s.modes.Alternate() {
 		return &s.alternate
 	}
 	return &s.main
 }
 
-// Write takes the program's output.
-func (s *Screen) Write(output []byte) { s.modes.parser.scan(output, s.text, s.control) }
+// Write records the program's output.
+func (s *Screen) Write(output []byte) { s.modes.parser.scan(output, s.recordText, s.recordSequence) }
 
-func (s *Screen) text(text []byte) {
-	const firstDrawing, lastDrawing = '\b', 0x0f // the cursor's moves, and the shifts of the character set
-	r, start := s.showing(), 0
+// recordText records text, without the control characters that do not draw, such as the bell.
+func (s *Screen) recordText(text []byte) {
+	const firstDrawing, lastDrawing = '\b', 0x0f // These move the cursor, or shift the character set.
+	r, start := s.active(), 0
 	for i, b := range text {
-		if b < firstDrawing || b > lastDrawing && b < ' ' {
+		if b < firstDrawing || (b > lastDrawing && b < ' ') {
 			r.add(text[start:i])
 			start = i + 1
 		}
@@ -58,34 +64,36 @@ func (s *Screen) text(text []byte) {
 	r.add(text[start:])
 }
 
-func (s *Screen) control(whole sequence) {
+// recordSequence applies a sequence to the modes, and records it if it affects only the picture.
+func (s *Screen) recordSequence(whole sequence) {
 	kind, numbers := whole.split()
 	wrapped := s.modes.wraps()
-	if s.modes.apply(kind, numbers); !s.modes.Alternate() {
-		s.alternate = replay{}
+	s.modes.apply(kind, numbers)
+	if !s.modes.Alternate() {
+		s.alternate = recording{}
 	}
 	switch {
 	case kind == "c":
-		s.main = replay{}
+		s.main = recording{}
 	case s.modes.wraps() != wrapped:
-		s.showing().add(appendMode(nil, autoWrap, !wrapped))
-	case draws(kind, numbers):
-		s.showing().add(whole)
+		s.active().add(appendMode(nil, autoWrap, !wrapped))
+	case onlyDraws(kind, numbers):
+		s.active().add(whole)
 	}
 }
 
-func (m *Modes) wraps() bool { return !m.switched[slices.Index(trackedModes[:], autoWrap)] }
+func (m *Modes) wraps() bool { return !m.changed[slices.Index(trackedModes[:], autoWrap)] }
 
-// draws reports whether a sequence changes the picture, the cursor or the pen, and does nothing else.
-func draws(kind string, numbers []byte) bool {
+// onlyDraws reports whether a sequence changes the picture, the cursor or the text attributes, and does nothing else.
+func onlyDraws(kind string, numbers []byte) bool {
 	switch kind {
 	case "7", "8", "D", "E", "M", "(0", "(B", ")0", ")B",
 		"[@", "[A", "[B", "[C", "[D", "[E", "[F", "[G", "[H", "[I", "[K", "[L", "[M", "[P", "[S", "[T", "[X", "[Z",
 		"[`", "[a", "[b", "[d", "[e", "[f", "[m", "[r", "[s", "[u":
 		return true
 	case "[J":
-		const scrollback = 3 // the new terminal's is the user's own
-		return parse(numbers)[0] < scrollback
+		const scrollback = 3 // This would erase the user's own scrollback in the new terminal.
+		return parseNumbers(numbers)[0] < scrollback
 	case "[h", "[l":
 		const insert = "4"
 		return string(numbers) == insert
@@ -93,7 +101,8 @@ func draws(kind string, numbers []byte) bool {
 	return false
 }
 
-func (r *replay) add(output []byte) {
+// add appends output, and drops the oldest output if the recording would exceed maxReplay.
+func (r *recording) add(output []byte) {
 	if len(r.output)+len(output) <= maxReplay {
 		r.output = append(r.output, output...)
 		return
@@ -101,11 +110,12 @@ func (r *replay) add(output []byte) {
 	const keep = maxReplay / 2
 	output = output[max(len(output)-keep, 0):]
 	kept := r.output[max(len(r.output)+len(output)-keep, 0):]
-	kept = kept[max(bytes.IndexAny(kept, "\x1b\r\n"), 0):] // not in the middle of a sequence
-	r.output, r.cut = append(append(r.output[:0], kept...), output...), true
+	kept = kept[max(bytes.IndexAny(kept, "\x1b\r\n"), 0):] // The recording must not start in the middle of a sequence.
+	r.output = append(append(r.output[:0], kept...), output...)
+	r.truncated = true
 }
 
-// Resize follows the terminal's size.
+// Resize records that the terminal's size has changed.
 func (s *Screen) Resize(size protocol.Size) {
 	if size.Rows != s.size.Rows || size.Cols != s.size.Cols {
 		s.main.resized, s.alternate.resized = true, s.modes.Alternate()
@@ -113,34 +123,36 @@ func (s *Screen) Resize(size protocol.Size) {
 	s.size = size
 }
 
-// Exact reports whether Redraw gives a terminal of this size just what the program has drawn.
+// Exact reports whether Redraw gives a terminal of this size exactly what the program has drawn.
 func (s *Screen) Exact(size protocol.Size) bool {
-	r := s.showing()
-	return !r.cut && !r.resized && size.Rows == s.size.Rows && size.Cols == s.size.Cols
+	r := s.active()
+	return !r.truncated && !r.resized && size.Rows == s.size.Rows && size.Cols == s.size.Cols
 }
 
 // Redraw returns the output that brings a fresh terminal to the present state.
 func (s *Screen) Redraw() []byte {
-	// What the terminal shows goes to its scrollback, where erasing would lose it.
+	// The newlines scroll what the terminal shows into its scrollback, so that erasing the screen loses nothing.
 	out := append(bytes.Repeat([]byte("\n"), min(int(s.size.Rows), maxRows)), "\x1b[H\x1b[J"...)
-	out = s.modes.mainKeys.redo(s.main.redo(out))
+	out = s.modes.mainKeys.appendRestore(s.main.appendOutput(out))
 	if s.modes.Alternate() {
-		out = append(appendMode(out, s.modes.alternate, true), "\x1b[H\x1b[J"...)
-		out = s.modes.alternateKeys.redo(s.alternate.redo(out))
+		out = append(appendMode(out, s.modes.alternateMode, true), "\x1b[H\x1b[J"...)
+		out = s.modes.alternateKeys.appendRestore(s.alternate.appendOutput(out))
 	}
-	// The rest of an unfinished sequence is on its way.
-	return append(s.modes.redo(appendMode(out, autoWrap, true)), s.modes.parser.pending...)
+	// An unfinished sequence is sent too, because the program's next output will complete it.
+	return append(s.modes.appendRestore(appendMode(out, autoWrap, true)), s.modes.parser.pending...)
 }
 
-func (r *replay) redo(out []byte) []byte {
-	// Some terminals take these characters, and bytes that are no UTF-8, for the start of a sequence.
+// appendOutput appends the recording to out, in a form that is safe to send.
+func (r *recording) appendOutput(out []byte) []byte {
+	// Some terminals treat C1 control characters, and bytes that are not UTF-8, as the start of a sequence. bytes.Map
+	// drops the former and replaces the latter.
 	out = append(out, bytes.Map(func(c rune) rune {
 		if c > '~' && unicode.IsControl(c) {
 			return -1
 		}
 		return c
 	}, r.output)...)
-	if r.resized { // which ends a scrolling region
+	if r.resized { // A resize resets the scrolling region, so the replay must too.
 		out = append(out, "\x1b7\x1b[r\x1b8"...)
 	}
 	return out

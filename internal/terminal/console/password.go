@@ -10,15 +10,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Interrupted is the error of a prompt that a signal ended.
+// Interrupted is the error for a prompt that a signal ended.
 type Interrupted struct{ Signal syscall.Signal }
 
 func (i Interrupted) Error() string { return i.Signal.String() }
 
-// AskHidden reads a line from stdin without showing it, or fails with ErrNoTerminal.
-// However it ends, the terminal is as it was, and no more of what was pasted is left for the shell.
+// AskHidden reads a line from stdin without echo, or fails with ErrNoTerminal. However it ends, it restores the
+// terminal, and discards any further pasted input so that the shell does not get it.
 func AskHidden(prompt string) (string, error) {
-	t := &terminal{keys: os.Stdin}
+	t := &terminal{keyboard: os.Stdin}
 	saved, err := t.settings()
 	if err != nil {
 		return "", ErrNoTerminal
@@ -29,8 +29,8 @@ func AskHidden(prompt string) (string, error) {
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGCONT)
 	defer signal.Stop(signals)
-	t.set(flushAndSetSettings, &hidden)
-	defer t.set(flushAndSetSettings, saved)
+	t.apply(flushAndSetSettings, &hidden)
+	defer t.apply(flushAndSetSettings, saved)
 	_, _ = os.Stderr.WriteString(prompt)
 	defer func() { _, _ = os.Stderr.WriteString("\n") }()
 
@@ -46,11 +46,12 @@ func AskHidden(prompt string) (string, error) {
 			if s != syscall.SIGCONT {
 				return "", Interrupted{s.(syscall.Signal)}
 			}
-			t.set(setSettings, &hidden) // the shell turned echo on while the job was stopped
+			t.apply(setSettings, &hidden) // The shell turned echo on while the job was stopped.
 		case err := <-done:
 			if len(line) == maxAnswer {
 				return "", errors.New("that is more than a terminal passes on in one line")
-			} else if errors.Is(err, io.EOF) {
+			}
+			if errors.Is(err, io.EOF) {
 				err = nil
 			}
 			return string(line), err

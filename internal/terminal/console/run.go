@@ -12,7 +12,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 )
 
-// Process is the command, as link.Process provides it.
+// A Process is a command that runs in a sandbox. Writing to it types on its terminal.
 type Process interface {
 	io.Writer
 	Next() (protocol.Event, error)
@@ -20,13 +20,14 @@ type Process interface {
 	Resize(context.Context, protocol.Size) error
 }
 
-// Job is all that stands still while the user has paddock suspended.
+// A Job is everything that must be paused while the user has paddock suspended.
 type Job interface {
 	Pause(context.Context) error
 	Resume(context.Context) error
 }
 
-// CatchSignals keeps signals for the command from here on. It comes before Attend.
+// CatchSignals starts to queue the signals that are meant for the command. Call it before the command starts, so that
+// none is lost.
 func (c *Console) CatchSignals() {
 	c.signals = make(chan os.Signal, 16)
 	var caught []os.Signal
@@ -34,7 +35,7 @@ func (c *Console) CatchSignals() {
 		caught = append(caught, unix.SIGWINCH)
 	}
 	for _, s := range protocol.Signals() {
-		if !signal.Ignored(s) { // as under nohup
+		if !signal.Ignored(s) { // A signal stays ignored if it was, as under nohup.
 			caught = append(caught, s)
 		}
 	}
@@ -47,28 +48,33 @@ func (c *Console) releaseSignals() {
 	}
 }
 
-// Attend serves a started command until it exits, and returns its status.
+// Attend connects the console to a started command until it exits, and returns its exit status.
 func (c *Console) Attend(ctx context.Context, process Process, job Job) (_ int, err error) {
-	c.release()
+	c.closeGuestEnds()
 	if c.input != nil {
 		if err := c.input.start(); err != nil {
 			return 0, err
 		}
 	}
-	// retry ticks while the terminal is wanted, but is another job's.
+	// retry fires when it is time to try again to acquire a terminal that another job has.
 	var retry <-chan time.Time
-	take := func() {
-		if retry = nil; c.terminal != nil && !c.terminal.take() {
+	acquire := func() {
+		retry = nil
+		if c.terminal != nil && !c.terminal.acquire() {
 			retry = time.After(retryInterval)
 		}
 	}
 	var typing io.Writer = process
 	detached := make(chan struct{})
 	if c.Detachable {
-		typing = detacher{process, detached}
+		typing = detachFilter{process, detached}
 	}
-	if take(); c.terminal != nil {
-		defer func() { c.terminal.leave(c.Detachable && err != nil) }()
+	acquire()
+	if c.terminal != nil {
+		defer func() {
+			stillRunning := c.Detachable && err != nil
+			c.terminal.finish(stillRunning)
+		}()
 		if err := c.terminal.sendKeys(typing); err != nil {
 			return 0, err
 		}
@@ -76,18 +82,18 @@ func (c *Console) Attend(ctx context.Context, process Process, job Job) (_ int, 
 
 	done := make(chan struct{})
 	defer close(done)
-	events, failed := c.follow(process, done)
+	events, failed := c.readEvents(process, done)
 	for {
 		var err error
 		select {
 		case err = <-failed:
 		case <-detached:
-			c.terminal.dropAnswers()
+			c.terminal.discardReplies()
 			return 0, ErrDetached
 		case <-retry:
-			take()
+			acquire()
 		case s := <-c.signals:
-			err = c.pass(ctx, s, process, job)
+			err = c.handleSignal(ctx, s, process, job)
 		case event := <-events:
 			switch {
 			case event.Exit != nil:
@@ -95,10 +101,10 @@ func (c *Console) Attend(ctx context.Context, process Process, job Job) (_ int, 
 			case c.terminal == nil:
 			case event.Modes != nil:
 				c.terminal.setModes(*event.Modes)
-				take()
+				acquire()
 			case event.Stopped:
-				c.terminal.giveBack()
-				if err = suspend(ctx, job, take); err == nil {
+				c.terminal.restore()
+				if err = suspend(ctx, job, acquire); err == nil {
 					err = process.Resize(ctx, c.terminal.size())
 				}
 			}
@@ -109,8 +115,9 @@ func (c *Console) Attend(ctx context.Context, process Process, job Job) (_ int, 
 	}
 }
 
-// follow shows the command's output and passes its other events on. Signals still get through when the screen blocks.
-func (c *Console) follow(process Process, done <-chan struct{}) (<-chan protocol.Event, <-chan error) {
+// readEvents starts a goroutine that shows the command's output, and passes its other events on. Because that is a
+// separate goroutine, signals still get through when a write to the screen blocks.
+func (c *Console) readEvents(process Process, done <-chan struct{}) (<-chan protocol.Event, <-chan error) {
 	events, failed := make(chan protocol.Event), make(chan error, 1)
 	go func() {
 		for {
@@ -138,7 +145,8 @@ func (c *Console) follow(process Process, done <-chan struct{}) (<-chan protocol
 	return events, failed
 }
 
-func (c *Console) pass(ctx context.Context, s os.Signal, process Process, job Job) error {
+// handleSignal acts on a signal that paddock has received, which usually means forwarding it to the command.
+func (c *Console) handleSignal(ctx context.Context, s os.Signal, process Process, job Job) error {
 	switch {
 	case s == unix.SIGHUP && c.Detachable:
 		return ErrDetached
@@ -155,7 +163,8 @@ func (c *Console) pass(ctx context.Context, s os.Signal, process Process, job Jo
 	return nil
 }
 
-// suspend hands control to the user's shell, and returns after `fg` or `bg`.
+// suspend pauses the job and hands control to the user's shell. After `fg` or `bg` it calls continued, and resumes the
+// job.
 func suspend(ctx context.Context, job Job, continued func()) error {
 	if err := job.Pause(ctx); err != nil {
 		return err
