@@ -20,70 +20,72 @@ import (
 
 // A Job is a command to run in a sandbox.
 type Job struct {
-	// Args holds the program, which is looked for inside, and its arguments. See [Shell].
+	// Args holds the program, which is looked up inside the sandbox, and its arguments. See [Shell].
 	Args []string
-	// Dir is a directory inside. Unless it is absolute, it starts at the Config's Workspace.
+	// Dir is the working directory inside the sandbox. A relative path is resolved against the Config's Workspace.
 	Dir string
-	// Env holds NAME=VALUE entries, which are laid over those of the Config.
+	// Env holds NAME=VALUE entries, which override those of the Config.
 	Env []string
-	// Timeout, unless it is zero, ends the command and all that it started.
+	// Timeout, unless it is zero, is how long the command may run before it is killed with all that it started.
 	Timeout time.Duration
 
-	// Stdin is empty if it is nil. Stdout and Stderr get the output as it comes; if they are the same, in its order.
+	// Stdin is empty if it is nil. Stdout and Stderr receive the output as it is written. If they are the same writer,
+	// it gets both streams in their original order.
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
-	// MaxOutput is how many bytes [Sandbox.Exec] keeps of an output that has no writer. Zero is 1 MiB.
+	// MaxOutput is how many bytes [Sandbox.Exec] keeps of an output that has no writer. Zero means 1 MiB.
 	MaxOutput int
 }
 
-// Shell returns the Args that have sh run a line.
+// Shell returns the Args that run a command line with sh.
 func Shell(line string) []string { return []string{"sh", "-c", line} }
 
 // NeedsGit guesses whether a shell line runs git or touches a repository's own files. It is a hint for
 // wording an approval prompt, and nothing more: a script that runs git, or a little quoting, gets past it.
 func NeedsGit(line string) bool { return guess.NeedsGit(line) }
 
-// Access is what one command gets beyond its Config.
+// Access grants one command more than its Config allows.
 type Access struct {
-	// Read and Write list paths of the host's, which are shown inside at the same place.
+	// Read and Write list host paths, which appear inside at the same paths.
 	Read, Write []string
 	// Git shows the repository with no guard. The command can then change its config and its hooks,
 	// which run outside the sandbox when the user next runs git. Ask the user first; see [NeedsGit].
 	Git bool
 }
 
-// Command returns a Cmd that runs the job in a fresh instance of the sandbox, as `paddock run` does. Nothing that the job
-// starts outlives it, and the end of ctx or of this program kills all of it.
+// Command returns a Cmd that runs the job in a fresh instance of the sandbox, as `paddock run` does. Nothing that the
+// job starts outlives it, and all of it is killed when ctx is done or this program exits.
 //
-// The Cmd is this program, which builds the sandbox. Set its streams as you like, but leave its Args, Env, Dir and
-// ExtraFiles alone: they are not the job's. It exits with the job's status, or with 124 after the Timeout, 125 if the
-// sandbox failed, and 126 or 127 as a shell does. The reason goes to Notify or else to its stderr, as does what was refused.
+// The Cmd runs this program's own binary, which builds the sandbox. Set its streams as you like, but leave its Args,
+// Env, Dir and ExtraFiles alone: they are not the job's. It exits with the job's status, or with 124 after the Timeout,
+// 125 if the sandbox failed, and 126 or 127 as a shell does. The reason, and a report of anything that was refused, go
+// to Notify, or to the Cmd's stderr if Notify is nil.
 func (c *Config) Command(ctx context.Context, job Job, access Access) (*exec.Cmd, error) {
-	inner, err := job.inner()
+	converted, err := job.supervisorJob()
 	if err != nil {
-		return nil, public(err)
+		return nil, publicError(err)
 	}
-	opener, err := c.opener()
+	opener, err := c.newOpener()
 	if err != nil {
-		return nil, public(err)
+		return nil, publicError(err)
 	}
 	for _, path := range slices.Concat(access.Read, access.Write) {
 		if err := (Share{Path: path}).check(); err != nil {
-			return nil, public(err)
+			return nil, publicError(err)
 		}
 	}
 	opener.Request.Flags = append(opener.Request.Flags, access.flags()...)
 	if job.Timeout > 0 {
 		opener.Request.Flags = append(opener.Request.Flags, config.Flag{Name: "timeout", Value: job.Timeout.String()})
 	}
-	wrap := supervisor.Wrap{Opener: opener, Job: inner}
-	// A mistake in the settings is an error here, and no exit status later.
+	wrap := supervisor.Wrap{Opener: opener, Job: converted}
+	// Resolving the settings now reports a mistake as an error, and not later as an exit status.
 	if _, _, err := wrap.Resolve(); err != nil {
-		return nil, public(err)
+		return nil, publicError(err)
 	}
 	cmd, err := wrap.Command(ctx)
 	if err != nil {
-		return nil, public(err)
+		return nil, publicError(err)
 	}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = job.Stdin, job.Stdout, job.Stderr
 	return cmd, nil
@@ -102,19 +104,21 @@ func (a Access) flags() (flags []config.Flag) {
 	return flags
 }
 
-func (j Job) inner() (supervisor.Job, error) {
-	inner := supervisor.Job{Argv: j.Args, Dir: j.Dir}
+// supervisorJob validates the job, and converts it to the form that the supervisor runs.
+func (j Job) supervisorJob() (supervisor.Job, error) {
+	converted := supervisor.Job{Argv: j.Args, Dir: j.Dir}
 	if len(j.Args) == 0 {
-		return inner, msg.WithHint(errors.New("the job has no command"), "set its Args")
-	} else if j.Timeout < 0 || j.MaxOutput < 0 {
-		return inner, msg.WithHint(errors.New("the job's Timeout or MaxOutput is negative"), "leave it zero for the default")
+		return converted, msg.WithHint(errors.New("the job has no command"), "set its Args")
+	}
+	if j.Timeout < 0 || j.MaxOutput < 0 {
+		return converted, msg.WithHint(errors.New("the job's Timeout or MaxOutput is negative"), "leave it zero for the default")
 	}
 	for i, entry := range j.Env {
 		name, value, ok := strings.Cut(entry, "=")
 		if !ok || !modfile.IsVariable(name) {
-			return inner, msg.WithHint(fmt.Errorf("the job's Env[%d] sets no variable", i), "write NAME=VALUE")
+			return converted, msg.WithHint(fmt.Errorf("the job's Env[%d] sets no variable", i), "write NAME=VALUE")
 		}
-		inner.Env = append(inner.Env, spec.Var{Name: name, Value: value})
+		converted.Env = append(converted.Env, spec.Var{Name: name, Value: value})
 	}
-	return inner, nil
+	return converted, nil
 }

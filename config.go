@@ -21,21 +21,23 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// A Config describes a sandbox. The zero Config is the current directory's, with paddock's default rules.
+// A Config describes a sandbox. The zero Config is the sandbox of the current directory, with paddock's default rules.
 //
-// Its fields lie over the user's own settings, as the flags of the paddock command do. Of a project's paddock.mod
-// it takes only what narrows (deny, mask and protect), unless it came from [Load].
+// Its fields override the user's own settings, as the flags of the paddock command do. From a project's paddock.mod it
+// takes only the settings that restrict (deny, mask and protect), unless the Config came from [Load].
 type Config struct {
-	// Workspace is the directory in which commands start. They can change it, or all of the git repository around it.
+	// Workspace is the directory in which commands start. They can change its files or, if it is in a git repository,
+	// those of the whole repository.
 	Workspace string
-	// Name picks a sandbox, with a home and a log of its own. With none it is the workspace's, which the paddock command uses too.
+	// Name selects a sandbox with its own home and log. If it is empty, the workspace's default sandbox is used, which
+	// the paddock command uses too.
 	Name string
 
-	// Wall is by default the first that works here, and Level is by default Standard.
+	// Wall defaults to the first wall that works on this machine, and Level defaults to Standard.
 	Wall  Wall
 	Level Level
-	// BestEffort lets Standard do without a wall where none can be built. That never happens
-	// to a Config with a Wall, an Image, Limits, Secrets or Files.
+	// BestEffort lets the Standard level run with no wall if none can be built. That never happens to a Config with a
+	// Wall, an Image, Limits, Secrets or Files.
 	BestEffort bool
 	// Image, if set, is the root filesystem in place of the host's: an OCI reference, or the path of an archive.
 	Image  string
@@ -43,29 +45,32 @@ type Config struct {
 
 	// Allow and Deny hold network rules, such as "example.com", "*.example.com" or "10.0.0.0/8:5432".
 	Allow, Deny []string
-	// NoNetwork allows no host at all. OpenNetwork allows every public one, and any rule that amounts to that is refused without it.
+	// NoNetwork allows no host at all. OpenNetwork allows every public host. Without OpenNetwork, a rule that would
+	// have the same effect is refused.
 	NoNetwork, OpenNetwork bool
 	Secrets                []Secret
 
-	// Env is laid over a clean environment. Each entry is NAME=VALUE, or NAME for this program's own value.
+	// Env is added to a clean environment. Each entry is NAME=VALUE, or NAME to pass this program's own value.
 	Env    []string
 	Shares []Share
 	// Files are put inside, read-only. A key is an absolute path outside the workspace, or starts with ~/. Together they take up to 16 MiB.
 	Files map[string][]byte
-	// Protect and Mask add paths and patterns to those of the workspace that are read-only, and that are kept out.
+	// Protect lists more paths and patterns in the workspace to make read-only, and Mask lists more to keep out of the
+	// sandbox.
 	Protect, Mask []string
 	// HideGit hides the repository. Otherwise commands can use it, but not change its config or its hooks.
 	HideGit bool
 
-	// Approve, if set, decides on connections to a host and port that no rule covers, which are otherwise refused.
-	// They are held until it returns or ctx ends, at most 30 seconds, and then it must return: Close and Wait wait for it.
-	// The sandbox chooses host. Calls may overlap.
+	// Approve, if set, decides on connections to a host and port that no rule covers, which are otherwise refused. The
+	// connection is held until Approve returns or ctx is done, which takes at most 30 seconds. Approve must return once
+	// ctx is done, because Close and Wait wait for it. The sandbox chooses host, so it is untrusted. Calls may be
+	// concurrent.
 	Approve func(ctx context.Context, host string, port int) bool
-	// Notify, if set, gets one or more lines for the user, such as warnings and the output of hooks.
-	// They are safe to print on a terminal. Calls may overlap.
+	// Notify, if set, receives one or more lines for the user, such as warnings and the output of hooks. They are safe
+	// to print on a terminal. Calls may be concurrent.
 	Notify func(lines string)
 
-	// loaded says that the project's paddock.mod counts in full.
+	// loaded is true if the Config came from Load, so that all of the project's paddock.mod applies.
 	loaded bool
 }
 
@@ -81,7 +86,7 @@ const (
 	Kubernetes Wall = "kubernetes"
 )
 
-// A Level is how much of a wall there is.
+// A Level says how strictly a sandbox is isolated.
 type Level string
 
 // The levels.
@@ -91,7 +96,8 @@ const (
 	None     Level = "none" // no sandbox at all
 )
 
-// Limits bound all of a sandbox's commands together. Zero is no limit. One that cannot be enforced is an error.
+// Limits apply to all of a sandbox's commands together. Zero means no limit. A limit that cannot be enforced is an
+// error.
 type Limits struct {
 	Memory    int64 // in bytes
 	CPUs      float64
@@ -105,24 +111,24 @@ type Secret struct {
 	Hosts       []string
 }
 
-// A Share shows a file or a directory of the host's inside, at Inside or else at its own Path.
-// A Path that is not absolute starts at the Workspace, or with ~/ at the home directory.
+// A Share makes a host file or directory visible in the sandbox, at Inside or, if that is empty, at its own Path. A
+// relative Path is resolved against the Workspace, and ~/ stands for the home directory.
 type Share struct {
 	Path, Inside string
 	Writable     bool
 }
 
-// Load returns the Config of the project around dir, as the paddock command would read it: its paddock.mod counts in
-// full. The fields other than Workspace are empty, and what you put in them lies over the file.
+// Load returns the Config of the project around dir, as the paddock command would read it: all of its paddock.mod
+// applies. The fields other than Workspace are empty, and what you put in them overrides the file.
 //
-// A repository is not trusted, so a file that does more than narrow needs the user's consent, anew after each change.
-// If that is lacking, Load calls trust with the file's path and what it asks for, line by line. A nil result is
-// recorded as consent, as by `paddock trust`. With no trust function the error is [ErrUntrusted].
+// A repository is not trusted, so a file that does more than restrict needs the user's consent, again after each
+// change. If consent is missing, Load calls trust with the file's path and one line for each thing that it asks for. A
+// nil result is recorded as consent, as `paddock trust` does. If trust is nil, the error is [ErrUntrusted].
 func Load(dir string, trust func(path string, asks []string) error) (*Config, error) {
 	c := &Config{Workspace: dir, loaded: true}
-	opener, err := c.opener()
+	opener, err := c.newOpener()
 	if err != nil {
-		return nil, public(err)
+		return nil, publicError(err)
 	}
 	c.Workspace = opener.Request.Dir
 	if trust != nil {
@@ -131,47 +137,51 @@ func Load(dir string, trust func(path string, asks []string) error) (*Config, er
 		}
 	}
 	if _, err := opener.Look(); err != nil {
-		return nil, public(err)
+		return nil, publicError(err)
 	}
 	return c, nil
 }
 
-// Available returns nil if this machine can build the wall at that level, and otherwise [ErrUnavailable] with the reason
-// and the fix. An empty wall or level is the default. It tries a quick wall for real, and asks the engine of any other.
+// Available returns nil if this machine can build the wall at that level, and otherwise [ErrUnavailable] with the
+// reason and the fix. An empty wall or level means the default. A wall that starts quickly is really started. For any
+// other, Available asks its engine.
 func Available(ctx context.Context, wall Wall, level Level) error {
 	switch {
 	case !mainCalled.Load():
-		return public(errNoMain())
+		return publicError(errNoMain())
 	case wall != "" && !slices.Contains(spec.Walls(), spec.Wall(wall)):
-		return public(fmt.Errorf("%q is not a wall", wall))
+		return publicError(fmt.Errorf("%q is not a wall", wall))
 	case level == None:
 		return nil
 	case level != "" && level != Standard && level != Strict:
-		return public(fmt.Errorf("%q is not a level", level))
+		return publicError(fmt.Errorf("%q is not a level", level))
 	}
-	return public(doctor.CheckWall(ctx, spec.Wall(wall)))
+	return publicError(doctor.CheckWall(ctx, spec.Wall(wall)))
 }
 
-// Describe tells a model what such a sandbox lets it write and reach, in Markdown. It starts nothing.
+// Describe returns Markdown that tells a model what such a sandbox lets it write and reach. It starts nothing.
 func (c *Config) Describe(ctx context.Context) (string, error) {
-	opener, err := c.opener()
+	opener, err := c.newOpener()
 	if err != nil {
-		return "", public(err)
+		return "", publicError(err)
 	}
 	o, _, err := supervisor.Wrap{Opener: opener}.Resolve()
 	if err != nil {
-		return "", public(err)
+		return "", publicError(err)
 	}
 	description, err := o.Describe(ctx)
-	return description, public(err)
+	return description, publicError(err)
 }
 
-// opener spells the Config as flags, so that it goes the one way that all settings go.
-func (c *Config) opener() (o supervisor.Opener, err error) {
+// newOpener converts the Config to flags and returns an Opener for them, so that the API's settings take the same path
+// as those of the command line.
+func (c *Config) newOpener() (o supervisor.Opener, err error) {
 	if !mainCalled.Load() {
 		return o, errNoMain()
 	}
-	o.Use.OpenConfirmed, o.Notify, o.Approve = c.OpenNetwork, c.Notify, c.Approve
+	o.Use.OpenConfirmed = c.OpenNetwork
+	o.Notify = c.Notify
+	o.Approve = c.Approve
 	o.Request = config.Request{Sandbox: c.Name, Flags: c.flags(), Given: config.Given{Narrow: !c.loaded}}
 	if o.Request.Dir, err = filepath.Abs(cmp.Or(c.Workspace, ".")); err != nil {
 		return o, err
@@ -192,7 +202,7 @@ func (c *Config) opener() (o supervisor.Opener, err error) {
 	}
 	o.Host.Given = map[string]string{}
 	for _, s := range c.Secrets {
-		// What stands in place of a name may be the value, so it is not repeated.
+		// The caller may have put the value in Name by mistake, so the error does not quote it.
 		if !modfile.IsVariable(s.Name) || s.Value == "" || len(s.Hosts) == 0 {
 			return o, msg.WithHint(errors.New("a secret is incomplete"), "give it a variable's Name, a Value and Hosts")
 		}
@@ -202,21 +212,23 @@ func (c *Config) opener() (o supervisor.Opener, err error) {
 	return o, err
 }
 
-// checkName keeps a name from leading to another project, as a named sandbox keeps the workspace that it was made for.
+// checkName fails if Name belongs to a sandbox of another workspace. A named sandbox keeps the workspace that it was
+// created for, so the caller would otherwise work on the wrong project.
 func (c *Config) checkName(o *supervisor.Opener) error {
 	if c.Name == "" || c.Workspace == "" {
 		return nil
 	}
-	who, err := o.Identify()
+	identity, err := o.Identify()
 	if err != nil {
 		return err
 	}
-	if dir, err := filepath.EvalSymlinks(o.Request.Dir); err != nil || dir == who.Workspace.Dir {
+	if dir, err := filepath.EvalSymlinks(o.Request.Dir); err != nil || dir == identity.Workspace.Dir {
 		return err
 	}
-	return msg.WithHint(conflict{fmt.Errorf("the sandbox %s was made for %s", who.ID, who.Workspace.Root)}, "choose another Name")
+	return msg.WithHint(conflictError{fmt.Errorf("the sandbox %s was made for %s", identity.ID, identity.Workspace.Root)}, "choose another Name")
 }
 
+// flags returns the command-line flags that are equivalent to the Config.
 func (c *Config) flags() (flags []config.Flag) {
 	add := func(name string, values ...string) {
 		for _, value := range values {
@@ -256,9 +268,11 @@ func (c *Config) flags() (flags []config.Flag) {
 	return flags
 }
 
+// binding returns the secret as the value of a --secret flag.
 func (s Secret) binding() string { return s.Name + "@" + strings.Join(s.Hosts, ",") }
 
-// check refuses what the flag would split in another place, and so take for another path than the program has approved.
+// check refuses a path that the --share flag would split at a colon, which would share a different path from the one
+// that the program approved.
 func (s Share) check() error {
 	for _, path := range []string{s.Path, s.Inside} {
 		if strings.Contains(path, ":/") || strings.Contains(path, ":~") {
@@ -273,5 +287,9 @@ func (s Share) flag() config.Flag {
 	if s.Inside != "" {
 		value += ":" + s.Inside
 	}
-	return config.Flag{Name: "share", Value: value + map[bool]string{true: ":rw", false: ":ro"}[s.Writable]}
+	mode := ":ro"
+	if s.Writable {
+		mode = ":rw"
+	}
+	return config.Flag{Name: "share", Value: value + mode}
 }

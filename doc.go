@@ -6,12 +6,12 @@
 // project's paddock.mod, and use it in one of two ways.
 //
 // [Config.Command] wraps one command. It returns an [os/exec.Cmd] that runs in a fresh sandbox, with nothing left
-// running afterwards, and that can be given more than the others:
+// running afterwards. An [Access] can grant that one command more than the Config does:
 //
 //	cfg := paddock.Config{Workspace: dir, Allow: []string{"docs.example.com"}}
 //	cmd, err := cfg.Command(ctx, paddock.Job{Args: paddock.Shell("make test")}, paddock.Access{})
 //
-// [Config.Ensure] returns a [Sandbox] that lasts, where commands share /tmp and servers, and start about as quickly
+// [Config.Ensure] returns a long-running [Sandbox], where commands share /tmp and servers, and start about as quickly
 // as they do outside. Use [Sandbox.Exec] for commands and [Sandbox.FS] for files:
 //
 //	box, err := cfg.Ensure(ctx, nil)

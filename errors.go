@@ -13,14 +13,14 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
-// These are for [errors.Is]. The error itself gives the cause, and in parentheses what to do about it.
-// A program that is not there is [exec.ErrNotFound], and files fail as in package [io/fs].
+// Test for these errors with [errors.Is]. The error's text gives the cause and, in parentheses, what to do about it. A
+// missing program gives [exec.ErrNotFound], and file operations fail as in package [io/fs].
 var (
 	// ErrUnavailable means that this machine cannot build the wall.
 	ErrUnavailable = errors.New("paddock: the wall is not available")
 	// ErrUntrusted means that the user has not trusted a project's paddock.mod as it is now.
 	ErrUntrusted = errors.New("paddock: the project's settings are not trusted")
-	// ErrConflict means that the sandbox is there already, and cannot be given what the Config asks for.
+	// ErrConflict means that the sandbox already exists, and cannot be given what the Config asks for.
 	ErrConflict = errors.New("paddock: the sandbox has other settings")
 	// ErrTimeout means that a command was killed when its Timeout had passed.
 	ErrTimeout = errors.New("paddock: the command timed out")
@@ -28,38 +28,44 @@ var (
 	ErrStopped = errors.New("paddock: the sandbox has stopped")
 )
 
-// A failure is an internal error, as the caller gets it.
-type failure struct{ cause error }
+// An apiError wraps an internal error for callers of the API. It adds the hint to the text, and matches the exported
+// errors.
+type apiError struct{ cause error }
 
-// public leaves a context's error as it is, since callers compare those.
-func public(err error) error {
+// publicError wraps err in an apiError. It returns a context's error unchanged, because callers compare those with ==.
+func publicError(err error) error {
 	if err == nil || err == context.Canceled || err == context.DeadlineExceeded { //nolint:errorlint // only a bare one
 		return err
 	}
-	return failure{err}
+	return apiError{err}
 }
 
-func (f failure) Error() string {
-	if next := msg.Hint(f.cause); next != "" {
-		return "paddock: " + f.cause.Error() + " (" + next + ")"
+func (e apiError) Error() string {
+	if next := msg.Hint(e.cause); next != "" {
+		return "paddock: " + e.cause.Error() + " (" + next + ")"
 	}
-	return "paddock: " + f.cause.Error()
+	return "paddock: " + e.cause.Error()
 }
 
-func (f failure) Unwrap() error { return f.cause }
+func (e apiError) Unwrap() error { return e.cause }
 
-func (f failure) Is(target error) bool {
-	for _, same := range [][2]error{
-		{ErrUnavailable, wall.ErrUnavailable}, {ErrUntrusted, config.ErrUntrusted}, {ErrConflict, supervisor.ErrDiffers},
-		{ErrTimeout, sandbox.ErrTimeout}, {ErrStopped, supervisor.ErrNotRunning}, {exec.ErrNotFound, protocol.ErrNotFound},
+func (e apiError) Is(target error) bool {
+	for _, pair := range []struct{ exported, internal error }{
+		{ErrUnavailable, wall.ErrUnavailable},
+		{ErrUntrusted, config.ErrUntrusted},
+		{ErrConflict, supervisor.ErrDiffers},
+		{ErrTimeout, sandbox.ErrTimeout},
+		{ErrStopped, supervisor.ErrNotRunning},
+		{exec.ErrNotFound, protocol.ErrNotFound},
 	} {
-		if target == same[0] {
-			return errors.Is(f.cause, same[1])
+		if target == pair.exported {
+			return errors.Is(e.cause, pair.internal)
 		}
 	}
 	return false
 }
 
-type conflict struct{ error }
+// A conflictError keeps the text of the error in it, and matches ErrConflict once it is wrapped in an apiError.
+type conflictError struct{ error }
 
-func (conflict) Is(target error) bool { return target == supervisor.ErrDiffers }
+func (conflictError) Is(target error) bool { return target == supervisor.ErrDiffers }

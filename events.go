@@ -18,15 +18,16 @@ type Event struct {
 	Verdict string
 	Host    string
 	Port    int
-	// Path is that of a request or of a guarded file, and Args are a command's.
+	// Path is the path of a request or of a guarded file, and Args are a command's arguments.
 	Path string
 	Args []string
-	// Text says all that the log has of it, in one line that is safe to print on a terminal.
+	// Text is the whole event in one line that is safe to print on a terminal.
 	Text string
 }
 
-// Events yields what the sandbox's log holds from since on, oldest first: that of all its users, whether
-// it is running or not. An event takes about 10 milliseconds to get there. An error is the last thing yielded.
+// Events yields the events in the sandbox's log from since on, oldest first. They include those of all the sandbox's
+// users, whether or not it is running. An event takes about 10 milliseconds to reach the log. Nothing is yielded after
+// an error.
 func (c *Config) Events(since time.Time) iter.Seq2[Event, error] {
 	return c.events(since, (*audit.Reader).Each)
 }
@@ -38,8 +39,8 @@ func (c *Config) Follow(ctx context.Context, since time.Time) iter.Seq2[Event, e
 
 func (c *Config) events(since time.Time, read func(*audit.Reader, func(audit.Line) error) error) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
-		enough := errors.New("the caller has seen enough")
-		reader, err := c.log()
+		errStop := errors.New("the caller stopped iterating")
+		reader, err := c.openLog()
 		if err == nil {
 			defer reader.Close()
 			err = read(reader, func(l audit.Line) error {
@@ -47,27 +48,40 @@ func (c *Config) events(since time.Time, read func(*audit.Reader, func(audit.Lin
 				if l.Damaged || l.Time.Before(since.Truncate(time.Millisecond)) {
 					return nil
 				}
-				if !yield(Event{l.Time, string(l.Kind), string(l.Verdict), l.Host, int(l.Port), l.Path, l.Argv, l.Label() + " " + l.Detail()}, nil) {
-					return enough
+				if !yield(eventOf(l), nil) {
+					return errStop
 				}
 				return nil
 			})
 		}
-		if err != nil && !errors.Is(err, enough) {
-			yield(Event{}, public(err))
+		if err != nil && !errors.Is(err, errStop) {
+			yield(Event{}, publicError(err))
 		}
 	}
 }
 
-func (c *Config) log() (*audit.Reader, error) {
-	opener, err := c.opener()
+func (c *Config) openLog() (*audit.Reader, error) {
+	opener, err := c.newOpener()
 	if err != nil {
 		return nil, err
 	}
-	who, err := opener.Identify()
+	identity, err := opener.Identify()
 	if err != nil {
 		return nil, err
 	}
-	box, err := who.Open(opener.Store)
+	box, err := identity.Open(opener.Store)
 	return audit.NewReader(box.Dir), err
+}
+
+func eventOf(l audit.Line) Event {
+	return Event{
+		Time:    l.Time,
+		Kind:    string(l.Kind),
+		Verdict: string(l.Verdict),
+		Host:    l.Host,
+		Port:    int(l.Port),
+		Path:    l.Path,
+		Args:    l.Argv,
+		Text:    l.Label() + " " + l.Detail(),
+	}
 }

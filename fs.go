@@ -20,7 +20,8 @@ type FS struct {
 	client files.Client
 }
 
-// FS returns the files below dir, for as long as ctx lasts. Unless dir is absolute, it starts at the Config's Workspace.
+// FS returns the files below dir, and works until ctx is done. A relative dir is resolved against the Config's
+// Workspace.
 func (s *Sandbox) FS(ctx context.Context, dir string) *FS {
 	if dir == "" {
 		dir = "."
@@ -28,59 +29,65 @@ func (s *Sandbox) FS(ctx context.Context, dir string) *FS {
 	return &FS{ctx, strings.TrimSuffix(dir, "/"), s.box.Files(s.notify)}
 }
 
-// at calls do with the path of name inside.
-func at[T any](f *FS, op, name string, do func(path string) (T, error)) (result T, err error) {
+// withPath validates name, calls do with its path inside the sandbox, and wraps any error in an fs.PathError.
+func withPath[T any](f *FS, op, name string, do func(path string) (T, error)) (result T, err error) {
 	if !fs.ValidPath(name) {
-		err = fs.ErrInvalid
-	} else if result, err = do(f.dir + "/" + name); err == nil {
+		return result, &fs.PathError{Op: op, Path: name, Err: fs.ErrInvalid}
+	}
+	result, err = do(f.dir + "/" + name)
+	if err == nil {
 		return result, nil
-	} else if errors.Is(public(err), ErrStopped) {
-		err = public(err)
+	}
+	if errors.Is(publicError(err), ErrStopped) {
+		err = publicError(err)
 	}
 	return result, &fs.PathError{Op: op, Path: name, Err: err}
 }
 
+// change is withPath for an operation that has no result.
 func (f *FS) change(op, name string, do func(path string) error) error {
-	_, err := at(f, op, name, func(path string) (struct{}, error) { return struct{}{}, do(path) })
+	_, err := withPath(f, op, name, func(path string) (struct{}, error) { return struct{}{}, do(path) })
 	return err
 }
 
-// Open opens a file of any size, or a directory. It is read piece by piece, each time by its name.
+// Open opens a file of any size, or a directory. No descriptor stays open inside: each read looks the file up by its
+// name again.
 func (f *FS) Open(name string) (fs.File, error) {
-	return at(f, "open", name, func(path string) (fs.File, error) { return f.client.Open(f.ctx, path, name) })
+	return withPath(f, "open", name, func(path string) (fs.File, error) { return f.client.Open(f.ctx, path, name) })
 }
 
 // ReadFile returns the content of a file of up to 64 MiB.
 func (f *FS) ReadFile(name string) ([]byte, error) {
-	return at(f, "read", name, func(path string) ([]byte, error) { return f.client.ReadAll(f.ctx, path) })
+	return withPath(f, "read", name, func(path string) ([]byte, error) { return f.client.ReadAll(f.ctx, path) })
 }
 
-// ReadDir lists a directory of up to 100,000 entries, by name.
+// ReadDir lists a directory of up to 100,000 entries, sorted by name.
 func (f *FS) ReadDir(name string) ([]fs.DirEntry, error) {
-	return at(f, "readdir", name, func(path string) ([]fs.DirEntry, error) { return f.client.List(f.ctx, path) })
+	return withPath(f, "readdir", name, func(path string) ([]fs.DirEntry, error) { return f.client.List(f.ctx, path) })
 }
 
-// Stat describes a file, or what a link leads to.
+// Stat describes a file, and follows links.
 func (f *FS) Stat(name string) (fs.FileInfo, error) {
-	return at(f, "stat", name, func(path string) (fs.FileInfo, error) { return f.client.Stat(f.ctx, path, true) })
+	return withPath(f, "stat", name, func(path string) (fs.FileInfo, error) { return f.client.Stat(f.ctx, path, true) })
 }
 
 // Lstat describes a file or a link.
 func (f *FS) Lstat(name string) (fs.FileInfo, error) {
-	return at(f, "lstat", name, func(path string) (fs.FileInfo, error) { return f.client.Stat(f.ctx, path, false) })
+	return withPath(f, "lstat", name, func(path string) (fs.FileInfo, error) { return f.client.Stat(f.ctx, path, false) })
 }
 
-// ReadLink returns what a link says.
+// ReadLink returns the target of a link.
 func (f *FS) ReadLink(name string) (string, error) {
-	return at(f, "readlink", name, func(path string) (string, error) { return f.client.ReadLink(f.ctx, path) })
+	return withPath(f, "readlink", name, func(path string) (string, error) { return f.client.ReadLink(f.ctx, path) })
 }
 
-// WriteFile replaces a file's content, or makes it with perm. If it goes to quarantine, Notify is told.
+// WriteFile replaces a file's content, or creates the file with perm. If the change goes to quarantine, Notify is
+// called.
 func (f *FS) WriteFile(name string, content []byte, perm fs.FileMode) error {
 	return f.change("write", name, func(path string) error { return f.client.Write(f.ctx, path, content, perm) })
 }
 
-// MkdirAll makes a directory and the parents that it lacks.
+// MkdirAll creates a directory and any missing parents.
 func (f *FS) MkdirAll(name string, perm fs.FileMode) error {
 	return f.change("mkdir", name, func(path string) error { return f.client.MkdirAll(f.ctx, path, perm) })
 }
@@ -90,7 +97,7 @@ func (f *FS) Remove(name string) error {
 	return f.change("remove", name, func(path string) error { return f.client.Remove(f.ctx, path, false) })
 }
 
-// RemoveAll removes name and all below it. It is no error if there is none.
+// RemoveAll removes name and everything below it. It returns nil if name does not exist.
 func (f *FS) RemoveAll(name string) error {
 	return f.change("remove", name, func(path string) error { return f.client.Remove(f.ctx, path, true) })
 }
