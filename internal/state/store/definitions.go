@@ -17,8 +17,7 @@ type Definition struct {
 
 // A Shelf is a directory of definitions of one kind.
 type Shelf struct {
-	dir    string
-	format format[Definition]
+	dir string
 }
 
 // Policies returns the stored policies.
@@ -37,7 +36,7 @@ func (s Shelf) Get(name string) (Definition, error) {
 	if err != nil {
 		return Definition{}, err
 	}
-	return s.format.read(path)
+	return definitionFormat().read(path)
 }
 
 // Update changes a definition, or creates it.
@@ -46,7 +45,7 @@ func (s Shelf) Update(name string, change func(d *Definition, exists bool) error
 	if err != nil {
 		return err
 	}
-	return s.format.update(path, change)
+	return definitionFormat().update(path, change)
 }
 
 // Delete removes a definition, or fails with fs.ErrNotExist.
@@ -55,7 +54,7 @@ func (s Shelf) Delete(name string) error {
 	if err != nil {
 		return err
 	}
-	return s.format.remove(path)
+	return definitionFormat().remove(path)
 }
 
 // Names lists the definitions, including damaged ones.
@@ -69,3 +68,6 @@ func (s Shelf) Names() ([]string, error) {
 	}
 	return names, ignoreNotExist(err)
 }
+
+// definitionFormat is the format of a stored policy or namespace.
+func definitionFormat() format[Definition] { return format[Definition]{} }

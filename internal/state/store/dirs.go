@@ -35,16 +35,17 @@ func Open(h host.Host) (Store, error) {
 	if err != nil {
 		return Store{}, err
 	}
-	return s, s.upgrade(migrations())
+	return s, s.markLayout()
 }
 
-// Look is Open for a dry run: it writes no file, and so refuses a store that needs an upgrade.
+// Look is like Open, but writes no file. It is for a dry run.
 func Look(h host.Host) (Store, error) {
 	s, err := findDirs(h)
 	if err != nil {
 		return Store{}, err
 	}
-	return s, s.checkCurrent(migrations())
+	_, err = s.checkLayout()
+	return s, err
 }
 
 // findDirs finds and creates the directories: below PADDOCK_HOME if that is set, and otherwise where the XDG

@@ -21,11 +21,21 @@ var ErrNewer = errors.New("was written by a newer paddock")
 // fields holds the top-level fields of a document of any version.
 type fields map[string]json.RawMessage
 
-// A format is one kind of JSON document, which holds a T and a "version".
+// A format is one kind of JSON document, which holds a T and a "version". It is the store's only migration mechanism,
+// and is how whatever an earlier release stored keeps opening.
 //
-// The version is one more than the number of migrations: the first turns version 1 into 2, and so on.
-// A document is migrated when it is read, and stays as it is on disk until it is next changed.
-// A field that is added needs no migration, since a release that does not know it keeps it.
+// A format's version is one more than the number of its migrations: the first turns version 1 into 2, and so on. To
+// rename or remove a field, or to change its meaning, append a migration to the function that returns the format, such
+// as recordFormat. Never edit or remove a released migration. Adding a field needs none, because a release that does
+// not know a field keeps it.
+//
+// A document is migrated in memory each time it is read, and stays as it is on disk until it is next changed. So an
+// upgrade has no step that a crash or a full disk could interrupt, a damaged document blocks no other, and a file that
+// is restored from an old backup opens like the rest. For the same reason files never move: a release that wants
+// another location must keep reading the old one.
+//
+// A document with a higher version than this release knows fails with ErrNewer, and is never changed or removed. So
+// does the whole state directory if layoutFile has a higher version.
 type format[T any] struct {
 	migrations []func(fields) error
 }

@@ -83,6 +83,7 @@ type Record struct {
 	Ticket *Ticket `json:"ticket,omitempty"`
 }
 
+// recordFormat is the format of a sandbox's record.
 func recordFormat() format[Record] { return format[Record]{} }
 
 // NameFor returns the default name of a workspace's own sandbox: the directory's name, and a hash of its path.

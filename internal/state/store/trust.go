@@ -19,17 +19,20 @@ func (s Store) trustPath(file string) string {
 
 // Trusted returns the digest that was trusted for a file, or "".
 func (s Store) Trusted(file string) (string, error) {
-	t, err := format[trustRecord]{}.read(s.trustPath(file))
+	t, err := trustFormat().read(s.trustPath(file))
 	return t.Digest, ignoreNotExist(err)
 }
 
 // Trust records that the user trusts the file with that digest. An empty digest revokes the trust.
 func (s Store) Trust(file, digest string) error {
 	if digest == "" {
-		return ignoreNotExist(format[trustRecord]{}.remove(s.trustPath(file)))
+		return ignoreNotExist(trustFormat().remove(s.trustPath(file)))
 	}
-	return format[trustRecord]{}.update(s.trustPath(file), func(t *trustRecord, _ bool) error {
+	return trustFormat().update(s.trustPath(file), func(t *trustRecord, _ bool) error {
 		*t = trustRecord{Path(file), digest}
 		return nil
 	})
 }
+
+// trustFormat is the format of a trustRecord.
+func trustFormat() format[trustRecord] { return format[trustRecord]{} }

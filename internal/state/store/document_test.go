@@ -9,10 +9,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -70,46 +68,25 @@ func TestDocumentsAreMigratedAndKeepUnknownFields(t *testing.T) {
 	}
 }
 
-func TestStoreIsMigratedOnceAndInOrder(t *testing.T) {
+func TestANewerOrDamagedLayoutIsRefusedAndLeftAlone(t *testing.T) {
 	s := Store{State: t.TempDir()}
-	mark := filepath.Join(s.State, versionFile)
-	var ran []int
-	var mu sync.Mutex
-	step := func(n int, err error) migration {
-		return func(Store) error {
-			mu.Lock()
-			defer mu.Unlock()
-			ran = append(ran, n)
-			return err
+	mark := filepath.Join(s.State, "store.json")
+	if marked, err := s.checkLayout(); marked || err != nil || contentOf(mark) != "" {
+		t.Fatalf("a dry run in a new store: %v, %v, %s", marked, err, contentOf(mark))
+	}
+	for range 2 {
+		if err := s.markLayout(); err != nil || contentOf(mark) != `{"version":1}` {
+			t.Fatalf("a current store: %v, %s", err, contentOf(mark))
 		}
 	}
-	if err := s.upgrade(nil); err != nil || contentOf(mark) != `{"version":1}` {
-		t.Fatalf("a new store: %v, %s", err, contentOf(mark))
-	}
-	if s.checkCurrent(nil) != nil || s.checkCurrent([]migration{step(1, nil)}) == nil {
-		t.Error("a dry run must accept a current store, and no older one")
-	}
-	broken := errors.New("broken")
-	if err := s.upgrade([]migration{step(1, nil), step(2, broken), step(3, nil)}); !errors.Is(err, broken) || contentOf(mark) != `{"version":2}` {
-		t.Fatalf("a failing step: %v, %s", err, contentOf(mark))
-	}
-	var starts sync.WaitGroup
-	for range 8 {
-		starts.Go(func() {
-			if err := s.upgrade([]migration{step(1, nil), step(2, nil), step(3, nil)}); err != nil {
-				t.Error(err)
+	for content, newer := range map[string]bool{`{"version":2}`: true, `{`: false, `{}`: false} {
+		write(t, mark, content)
+		_, dryRunErr := s.checkLayout()
+		for _, err := range []error{dryRunErr, s.markLayout()} {
+			if err == nil || errors.Is(err, ErrNewer) != newer || contentOf(mark) != content {
+				t.Errorf("%s gives %v, and leaves %s", content, err, contentOf(mark))
 			}
-		})
-	}
-	starts.Wait()
-	if !slices.Equal(ran, []int{1, 2, 2, 3}) {
-		t.Errorf("the steps ran as %v", ran)
-	}
-	if err := s.upgrade(nil); !errors.Is(err, ErrNewer) || contentOf(mark) != `{"version":4}` {
-		t.Errorf("an older paddock: %v, %s", err, contentOf(mark))
-	}
-	if write(t, mark, "{"); s.upgrade(nil) == nil || contentOf(mark) != "{" {
-		t.Error("a damaged version was accepted or changed")
+		}
 	}
 }
 
