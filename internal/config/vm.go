@@ -6,7 +6,6 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/config/modfile"
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
-	"github.com/paddock-sandbox/paddock/internal/wall/vm/disk"
 )
 
 func (b *builder) setKernel(s Setting) error {
@@ -25,7 +24,7 @@ func (b *builder) setDisk(s Setting) (err error) {
 	if b.Machine.Disk, err = parseSize(s.Args[0]); err != nil {
 		return s.fail(err, sizeHint)
 	}
-	if b.Machine.Disk < disk.MinSize || b.Machine.Disk > disk.MaxSize {
+	if b.Machine.Disk < spec.MinDiskSize || b.Machine.Disk > spec.MaxDiskSize {
 		return s.invalidValue("the size of a disk", "give one from 128MiB to 8TiB")
 	}
 	return nil

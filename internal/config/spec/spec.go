@@ -155,6 +155,12 @@ type Limits struct {
 	PIDs   int
 }
 
+// These are the limits of Machine.Disk, in bytes. The smallest disk is one block group of ext4.
+const (
+	MinDiskSize = 128 << 20
+	MaxDiskSize = 8 << 40
+)
+
 // Machine holds the settings of the vm wall. A zero field means the default.
 type Machine struct {
 	// Kernel is a URL or an absolute path.
