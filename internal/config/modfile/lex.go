@@ -1,13 +1,12 @@
 package modfile
 
 import (
-	"bytes"
-	"encoding/binary"
 	"fmt"
 	"strings"
 	"unicode"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"github.com/paddock-sandbox/paddock/internal/sys/charset"
 )
 
 type tokenKind uint8
@@ -27,33 +26,15 @@ type token struct {
 	pos  Pos
 }
 
-// decode returns a file's text as UTF-8 with plain line ends, however an editor saved it.
+// decode returns a file's text as UTF-8, with every line ending converted to \n.
 func decode(name string, data []byte) (string, error) {
-	start := Pos{name, 1, 1}
 	if len(data) > MaxSize {
-		return "", start.fail("the file is over 1 MiB", "put long lists of hosts in a blocklist, and name it with: deny source URL")
+		return "", Pos{name, 1, 1}.fail("the file is over 1 MiB", "put long lists of hosts in a blocklist, and name it with: deny source URL")
 	}
-	var order binary.ByteOrder
-	switch {
-	case len(data) < 2:
-	case data[0] == 0xff && data[1] == 0xfe, data[0] != 0 && data[1] == 0:
-		order = binary.LittleEndian
-	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0 && data[1] != 0:
-		order = binary.BigEndian
-	}
-	if order != nil {
-		if len(data)%2 != 0 {
-			return "", start.fail("the file starts as UTF-16, but does not end so", "save it as UTF-8")
-		}
-		units := make([]uint16, len(data)/2)
-		for i := range units {
-			units[i] = order.Uint16(data[2*i:])
-		}
-		data = []byte(string(utf16.Decode(units)))
-	}
-	// Some tools add a mark to a file that has one, and DOS ends a file with Ctrl-Z.
-	data = bytes.TrimSuffix(bytes.TrimLeft(data, "\ufeff"), []byte{0x1a})
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), nil
+	text := charset.Decode(data)
+	// Some tools add a byte order mark to a file that has one already, and DOS ends a file with Ctrl-Z.
+	text = strings.TrimSuffix(strings.TrimLeft(text, "\ufeff"), "\x1a")
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), nil
 }
 
 // A lexer holds the text that is left to read, and the position at which that text starts.
@@ -128,7 +109,7 @@ func lex(name, source string) ([]token, error) {
 func (l *lexer) readChar() (rune, error) {
 	c, size := utf8.DecodeRuneInString(l.rest)
 	switch {
-	case c == utf8.RuneError && size == 1:
+	case c == utf8.RuneError && size == 1, c == 0: // UTF-16 with no byte order mark is full of zeros.
 		return 0, l.pos.fail("this is not UTF-8 text", "save the file as UTF-8")
 	case c != '\t' && unicode.IsControl(c), unicode.Is(unicode.Bidi_Control, c), c == '\u200b', c == '\ufeff':
 		return 0, l.pos.fail(fmt.Sprintf("an invisible character, %U, is here", c), "delete it")

@@ -112,7 +112,6 @@ func TestAFileReadsTheSameHoweverItIsSaved(t *testing.T) {
 		"capitals":         strings.NewReplacer("sandbox", "Sandbox", "allow", "ALLOW").Replace(sample),
 		"UTF-16LE":         wide("\ufeff"+crlf, binary.LittleEndian),
 		"UTF-16BE":         wide("\ufeff"+sample, binary.BigEndian),
-		"UTF-16, no BOM":   wide(sample, binary.LittleEndian),
 	} {
 		if f, err := Parse("f", []byte(source)); err != nil {
 			t.Errorf("%s: %v", name, err)
@@ -141,6 +140,7 @@ func TestErrorsGiveThePositionAndTheNextStep(t *testing.T) {
 		"sandbox ( env A = \"x )":                     "f:1:19: this string has no closing quote",
 		"sandbox ( env A = “x” )":                     "f:1:19: “ is not a quote here",
 		"sandbox ( env A = caf\xe9 )":                 "f:1:22: this is not UTF-8 text",
+		"s\x00a\x00":                                  "f:1:2: this is not UTF-8 text | save the file as UTF-8",
 		"sandbox ( env A = a\u202eb )":                "f:1:20: an invisible character, U+202E",
 		"policy ../x ( )":                             `f:1:8: "../x" cannot be a name`,
 		"namespace a ( git ( mode open ) )":           `f:1:15: "git" is not known in namespace`,
