@@ -1,5 +1,5 @@
-// Package charset turns a file that a person has saved into UTF-8 text. Some editors put a byte order mark first,
-// and Windows PowerShell writes UTF-16.
+// Package charset converts a file that a person has saved to UTF-8 text. Some editors start a file with a byte order
+// mark, and Windows PowerShell writes UTF-16. Start reading at [Decode].
 package charset
 
 import (
@@ -9,14 +9,15 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// decoder reads UTF-8 or UTF-16 by the mark, and drops that. Bytes with no mark pass unchanged.
+// decoder decodes UTF-8 or UTF-16 according to the byte order mark, and drops the mark. Input without a mark passes
+// unchanged.
 func decoder() transform.Transformer { return unicode.BOMOverride(transform.Nop) }
 
 // Decode returns the text of a file.
 func Decode(data []byte) string {
-	text, _, _ := transform.Bytes(decoder(), data) // what cannot be decoded becomes U+FFFD, and is no error
+	text, _, _ := transform.Bytes(decoder(), data) // Invalid input becomes U+FFFD, and is not an error.
 	return string(text)
 }
 
-// NewReader is Decode for a file that is read piece by piece.
+// NewReader is like Decode for a file that is read as a stream.
 func NewReader(r io.Reader) io.Reader { return transform.NewReader(r, decoder()) }

@@ -5,7 +5,8 @@ import (
 	"strconv"
 )
 
-// Descriptors lists the file descriptors that this process has open, and the one that it was listed through.
+// Descriptors lists this process's open file descriptors. The list includes the descriptor that was used to read it,
+// which is closed by then.
 func Descriptors() ([]int, error) {
 	dir, err := os.Open("/dev/fd")
 	if err != nil {

@@ -1,5 +1,6 @@
-// Package host describes the user and the environment that paddock was started with.
-// Other packages take a Host in place of reading the process's own state.
+// Package host describes the user and the environment that paddock was started with. Other packages take a [Host]
+// instead of reading the process's own state. A Host also resolves paths and finds programs without trusting anything
+// that a sandbox can write. Start reading at [Current].
 package host
 
 import (
@@ -17,19 +18,21 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// Host is the user's side of the wall.
+// A Host describes the user's side of the wall.
 type Host struct {
 	UID, GID int
-	// Home is $HOME as the user spells it, and RealHome the same with links resolved.
+	// Home is $HOME as the user has spelled it. RealHome is the same directory with symlinks resolved.
 	Home, RealHome string
-	// Environ holds NAME=VALUE entries, real secrets among them.
+	// Environ holds NAME=VALUE entries, which include real secrets.
 	Environ []string
-	// Given has the secrets that a program gave by value, each under NAME@HOST[,HOST]. They are in no environment.
+	// Given holds the secrets that a program has passed by value through the Go API, keyed by NAME@HOST[,HOST]. They
+	// are not in any environment.
 	Given map[string]string
-	// Untrusted lists the real paths of the trees that a sandbox can write.
-	// The host runs nothing from them and follows no link in them.
+	// Untrusted lists the real paths of the directories that a sandbox can write. The host runs no program from them,
+	// and follows no symlink in them.
 	Untrusted []string
-	// Behind is the real user, if this one is made up. Only their logins lead to a cluster.
+	// Behind is the real user, if this Host is made up for a trial run. Only the real user's logins can reach a cluster
+	// or a remote engine.
 	Behind *Host
 }
 
@@ -47,7 +50,7 @@ func Current() (Host, error) {
 	}
 	h.Home = filepath.Clean(home)
 	h.RealHome = h.Home
-	// Service accounts often have a home that does not exist. The sandbox still gets one there.
+	// Service accounts often have a home directory that does not exist. The sandbox still gets a home at that path.
 	if resolved, err := filepath.EvalSymlinks(h.Home); err == nil {
 		h.RealHome = resolved
 	}
@@ -70,17 +73,17 @@ func (h Host) Getenv(name string) string {
 	return value
 }
 
-// GivenFor returns the value that a program gave for a secret, if that was for just those hosts.
+// GivenFor returns the value that a program has passed for a secret, if it was passed for exactly these hosts.
 func (h Host) GivenFor(name string, hosts []string) string {
 	return h.Given[name+"@"+strings.Join(hosts, ",")]
 }
 
-// Trusts reports whether path lies outside every untrusted tree. It resolves no links.
+// Trusts reports whether path is outside every untrusted directory. It does not resolve symlinks.
 func (h Host) Trusts(path string) bool {
 	return !slices.ContainsFunc(h.Untrusted, func(dir string) bool { return Within(dir, path) })
 }
 
-// LookPath finds a program on PATH, passing over any that a sandbox could have put there.
+// LookPath finds a program on PATH, skipping any that a sandbox could have put there.
 func (h Host) LookPath(name string) (string, error) {
 	for _, dir := range filepath.SplitList(h.Getenv("PATH")) {
 		path := filepath.Join(dir, name)
@@ -97,13 +100,13 @@ func (h Host) LookPath(name string) (string, error) {
 	return "", fmt.Errorf("%s: %w", name, exec.ErrNotFound)
 }
 
-// Command prepares a host program. It runs in /, so that it reads no project's settings.
+// Command prepares to run a program on the host. The program runs in /, so that it reads no project's settings.
 func (h Host) Command(ctx context.Context, name string, args ...string) (*exec.Cmd, error) {
 	path, err := h.LookPath(name)
 	if err != nil {
 		return nil, err
 	}
-	// Shims and "#!/usr/bin/env" lines search PATH again.
+	// Shims and "#!/usr/bin/env" lines search PATH again, so untrusted directories are removed from it.
 	dirs := slices.DeleteFunc(filepath.SplitList(h.Getenv("PATH")), func(dir string) bool {
 		_, _, err := h.Resolve(dir)
 		return err != nil

@@ -9,16 +9,16 @@ import (
 	"syscall"
 )
 
-// maxLinks is the kernel's own limit on links in one path.
+// maxLinks is the kernel's own limit on the symlinks in one path.
 const maxLinks = 40
 
-// ErrUntrusted marks a path that leads through a tree that a sandbox can write.
+// ErrUntrusted reports a path that leads through a directory that a sandbox can write.
 var ErrUntrusted = errors.New("leads through a directory that the sandbox can write")
 
-// A Link is a symbolic link met while resolving a path.
+// A Link is a symlink that was met while resolving a path.
 type Link struct {
-	Path string // where it is, with no link among its parents
-	Text string // what it says
+	Path string // This is where the symlink is. None of its parents is a symlink.
+	Text string // This is the symlink's target, as readlink returns it.
 }
 
 // Within reports whether path is dir or lies below it. Both must be clean and absolute.
@@ -27,8 +27,8 @@ func Within(dir, path string) bool {
 	return ok && (rest == "" || rest[0] == '/' || dir == "/")
 }
 
-// Resolve returns the real path of an absolute path and the links on the way to it.
-// It fails with ErrUntrusted at the first step into an untrusted tree.
+// Resolve returns the real path of an absolute path, and the symlinks that it followed. It fails with ErrUntrusted at
+// the first step into an untrusted directory.
 func (h Host) Resolve(path string) (resolved string, links []Link, err error) {
 	if !filepath.IsAbs(path) {
 		return "", nil, &fs.PathError{Op: "resolve", Path: path, Err: fs.ErrInvalid}
@@ -45,8 +45,8 @@ func (h Host) Resolve(path string) (resolved string, links []Link, err error) {
 	})
 }
 
-// Follow is like [Host.Resolve], but returns where a path leads even if nothing is there, and trusts every directory.
-// In a loop of links it returns the one at which it gave up.
+// Follow is like [Host.Resolve], but trusts every directory, and returns where a path leads even if nothing is there.
+// For a symlink loop, it returns the symlink at which it gave up.
 func Follow(path string) (resolved string, links []Link) {
 	resolved, links, err := walkLinks(path, func(next string) (string, error) {
 		text, _ := os.Readlink(next)
@@ -58,7 +58,7 @@ func Follow(path string) (resolved string, links []Link) {
 	return resolved, links
 }
 
-// walkLinks resolves an absolute path one name at a time. readLink returns "" for what is no link.
+// walkLinks resolves an absolute path one element at a time. readLink must return "" for a path that is not a symlink.
 func walkLinks(path string, readLink func(string) (string, error)) (resolved string, links []Link, err error) {
 	resolved = "/"
 	for rest := path; rest != ""; {

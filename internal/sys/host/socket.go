@@ -6,9 +6,10 @@ import (
 	"syscall"
 )
 
-// SocketPair returns a connection, and its other end for a child process.
+// SocketPair returns a connected pair of Unix sockets: one as a connection, and the other as a file for a child
+// process.
 func SocketPair() (ours *net.UnixConn, theirs *os.File, err error) {
-	// macOS has no SOCK_CLOEXEC.
+	// macOS has no SOCK_CLOEXEC, so forks are held off until the flag is set.
 	syscall.ForkLock.RLock()
 	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
 	if err == nil {
@@ -19,7 +20,8 @@ func SocketPair() (ours *net.UnixConn, theirs *os.File, err error) {
 	if err != nil {
 		return nil, nil, os.NewSyscallError("socketpair", err)
 	}
-	file, theirs := os.NewFile(uintptr(pair[0]), "socket"), os.NewFile(uintptr(pair[1]), "socket")
+	file := os.NewFile(uintptr(pair[0]), "socket")
+	theirs = os.NewFile(uintptr(pair[1]), "socket")
 	defer file.Close()
 	conn, err := net.FileConn(file)
 	if err != nil {

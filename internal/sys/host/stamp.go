@@ -6,7 +6,8 @@ import (
 	"syscall"
 )
 
-// Stamp returns a key for caching what was made from a file. It changes when the file is written or replaced.
+// Stamp returns a key for caching something that was derived from a file. The key changes when the file is written or
+// replaced.
 func Stamp(path string, info fs.FileInfo) string {
 	var inode uint64
 	if st, ok := info.Sys().(*syscall.Stat_t); ok {

@@ -1,5 +1,7 @@
-// Package inotify reports changes to the names in directories. It works on Linux alone: macOS offers the like only
-// through a C library, so there [New] fails with errors.ErrUnsupported, and the caller has to poll.
+// Package inotify reports changes to the entries of directories. Start reading at [New].
+//
+// It works only on Linux. macOS offers something similar only through a C library, so there New fails with
+// errors.ErrUnsupported, and the caller has to poll.
 package inotify
 
 import (
@@ -7,15 +9,15 @@ import (
 	"time"
 )
 
-// An ID stands for one watched directory. Watching a directory again gives the same ID, also after a rename.
+// An ID identifies one watched directory. Watching a directory again returns the same ID, even after a rename.
 type ID int32
 
-// An Event says that something has happened to a name, or that a watch has ended.
+// An Event reports a change to a directory entry, or the end of a watch.
 type Event struct {
 	Dir ID
 	// Name is "" if the directory is no longer watched.
 	Name string
-	// NewTree says that a directory has come or gone under that name.
+	// NewTree is true if a directory has appeared or disappeared under Name.
 	NewTree bool
 }
 
@@ -26,8 +28,8 @@ type Watcher struct {
 	buf  []byte
 }
 
-// File returns the descriptor. Closing it ends the Watcher, and any Wait.
+// File returns the inotify descriptor. Closing it ends the Watcher, and interrupts any Wait.
 func (w *Watcher) File() *os.File { return w.file }
 
-// SetDeadline ends a Wait at that time, which may be now. The zero time is never.
+// SetDeadline makes Wait fail at the given time, which may be now. The zero time means no deadline.
 func (w *Watcher) SetDeadline(at time.Time) { _ = w.file.SetReadDeadline(at) }

@@ -2,20 +2,20 @@ package msg
 
 import "errors"
 
-type hinted struct {
+type hintedError struct {
 	error
-	next string
+	hint string
 }
 
-func (h hinted) Unwrap() error { return h.error }
+func (h hintedError) Unwrap() error { return h.error }
 
-// WithHint returns err together with the next step, which is one line.
-func WithHint(err error, next string) error {
-	return hinted{err, next}
+// WithHint attaches a hint to err. A hint is one line that tells the user what to do next.
+func WithHint(err error, hint string) error {
+	return hintedError{err, hint}
 }
 
-// Hint returns the outermost next step in err's chain, or "" if it has none.
+// Hint returns the outermost hint in err's chain, or "" if there is none.
 func Hint(err error) string {
-	h, _ := errors.AsType[hinted](err)
-	return h.next
+	h, _ := errors.AsType[hintedError](err)
+	return h.hint
 }

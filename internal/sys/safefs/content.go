@@ -9,26 +9,27 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// MaxInMemory is the size up to which Content is read at once, so that what is judged is what is written.
+// MaxInMemory is the size up to which a Content is read into memory at once. For such a file, the bytes that a caller
+// checks are exactly the bytes that are written.
 const MaxInMemory = 1 << 20
 
 const blockSize = 256 << 10
 
-// ErrChanged reports that a name no longer holds what the caller saw there.
+// ErrChanged reports that a name no longer refers to what the caller saw there.
 var ErrChanged = errors.New("it was changed meanwhile")
 
-// Content is one version of a regular file or a link.
+// Content is one version of a regular file or a symlink.
 type Content struct {
 	Info
-	// Data is what a link says, or all of a file of up to MaxInMemory.
+	// Data is the target of a symlink, or the whole content of a file of up to MaxInMemory bytes.
 	Data []byte
-	// Growing says that the file has changed since the caller looked at it, so that this version may not be whole.
+	// Growing is true if the file has changed since the caller looked at it, so that this version may be incomplete.
 	Growing bool
-	// file is set in place of Data.
+	// file is set instead of Data for a larger file.
 	file *os.File
 }
 
-// Read opens what info describes. It fails with ErrChanged if something else has taken the name.
+// Read opens the file or symlink that info describes. It fails with ErrChanged if name now refers to something else.
 func (d *Dir) Read(name string, info Info) (*Content, error) {
 	if info.IsLink() {
 		target, err := d.Readlink(name)
@@ -40,7 +41,8 @@ func (d *Dir) Read(name string, info Info) (*Content, error) {
 	fd, err := OpenAt(d.fd, name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|keepAccessTime(info), 0)
 	if IsGone(err) || errors.Is(err, unix.ENXIO) || errors.Is(err, unix.EWOULDBLOCK) {
 		return nil, ErrChanged
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	now, err := statFD(fd)
@@ -60,6 +62,7 @@ func (d *Dir) Read(name string, info Info) (*Content, error) {
 	return c, c.load(fd)
 }
 
+// load reads the whole file into Data.
 func (c *Content) load(fd int) error {
 	c.Data = make([]byte, c.Size)
 	for done := 0; done < len(c.Data); {
@@ -79,13 +82,15 @@ func (c *Content) load(fd int) error {
 	return err
 }
 
-// ReadPath is Stat and Read for a slash path below d. It returns nil if no file or link is there.
+// ReadPath combines Stat and Read for a slash-separated path below d. It returns nil if there is no regular file or
+// symlink at path.
 func (d *Dir) ReadPath(path string) (*Content, error) {
 	dir, name := Split(path)
-	parent, err := d.Walk(dir, false)
+	parent, err := d.Walk(dir, mustExist)
 	if IsGone(err) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	defer parent.Close()
@@ -102,24 +107,24 @@ func statFD(fd int) (Info, error) {
 	return InfoOf(&stat), err
 }
 
-// Close does nothing for nil.
+// Close releases the content. It does nothing if c is nil.
 func (c *Content) Close() {
 	if c != nil && c.file != nil {
 		c.file.Close()
 	}
 }
 
-// InMemory reports whether Data holds all of it.
+// InMemory reports whether Data holds the whole content.
 func (c *Content) InMemory() bool { return c.file == nil }
 
-// WithData returns a regular file that has the permissions and the time of c, and other bytes.
+// WithData returns a Content that has the permissions and times of c, but holds data.
 func (c *Content) WithData(data []byte) *Content {
 	info := c.Info
 	info.Size = int64(len(data))
 	return &Content{Info: info, Data: data}
 }
 
-// Reader reads it from the start. It is valid until Close.
+// Reader returns a reader of the content from its start. The reader is valid until c is closed.
 func (c *Content) Reader() io.Reader {
 	if c.InMemory() {
 		return bytes.NewReader(c.Data)
@@ -127,13 +132,16 @@ func (c *Content) Reader() io.Reader {
 	return io.NewSectionReader(c.file, 0, c.Size)
 }
 
-// Equal reports whether both are of one type and have the same bytes. What cannot be read differs.
+// Equal reports whether c and other have the same type and the same bytes. Content that cannot be read counts as
+// different.
 func (c *Content) Equal(other *Content) bool {
 	if c.IsLink() != other.IsLink() {
 		return false
-	} else if c.InMemory() && other.InMemory() {
+	}
+	if c.InMemory() && other.InMemory() {
 		return bytes.Equal(c.Data, other.Data)
-	} else if c.Size != other.Size {
+	}
+	if c.Size != other.Size {
 		return false
 	}
 	if c.InMemory() || other.InMemory() {
@@ -141,7 +149,7 @@ func (c *Content) Equal(other *Content) bool {
 	}
 	a, b := make([]byte, blockSize), make([]byte, blockSize)
 	for offset := int64(0); ; offset += blockSize {
-		// A file that is nearly all holes can have any size, and take no disk.
+		// Holes that both files have are skipped, because a sparse file can be huge without using any disk space.
 		offset = min(c.nextData(offset), other.nextData(offset))
 		if offset >= c.Size {
 			return true
@@ -155,18 +163,19 @@ func (c *Content) Equal(other *Content) bool {
 	}
 }
 
-// nextData returns the first offset from this one on that is in no hole, or the size.
+// nextData returns the first offset at or after offset that is not in a hole, or the file's size if there is none.
 func (c *Content) nextData(offset int64) int64 {
 	next, err := unix.Seek(int(c.file.Fd()), offset, unix.SEEK_DATA)
 	if errors.Is(err, unix.ENXIO) {
 		return c.Size
-	} else if err != nil {
+	}
+	if err != nil {
 		return offset
 	}
 	return next
 }
 
-// Write makes a file or a link under a name that is free, with the permissions and the time of c.
+// Write creates a file or a symlink with the content, permissions and modification time of c. name must not exist.
 func (d *Dir) Write(name string, c *Content) error {
 	if c.IsLink() {
 		if err := unix.Symlinkat(string(c.Data), d.fd, name); err != nil {
@@ -178,17 +187,18 @@ func (d *Dir) Write(name string, c *Content) error {
 	if err != nil {
 		return err
 	}
-	err = errors.Join(c.fill(fd), unix.Close(fd))
+	err = errors.Join(c.writeTo(fd), unix.Close(fd))
 	if err == nil {
 		err = d.SetTime(name, c.Mtime)
 	}
 	if err != nil {
-		_ = d.Remove(name) // the first error is the one to report
+		_ = d.Remove(name) // The first error is the one to report.
 	}
 	return err
 }
 
-func (c *Content) fill(fd int) error {
+// writeTo writes the content and the permissions to an empty file.
+func (c *Content) writeTo(fd int) error {
 	var err error
 	if c.InMemory() {
 		err = writeAt(fd, c.Data, 0)
@@ -198,7 +208,7 @@ func (c *Content) fill(fd int) error {
 	if err != nil {
 		return err
 	}
-	// FAT and its like have no modes, and refuse to set one.
+	// File systems such as FAT have no modes, and refuse to set one.
 	if err := unix.Fchmod(fd, c.Perm()); !errors.Is(err, unix.EPERM) && !isUnsupported(err) {
 		return err
 	}
@@ -210,7 +220,8 @@ func writeAt(fd int, data []byte, offset int64) error {
 		size, err := unix.Pwrite(fd, data, offset)
 		if errors.Is(err, unix.EINTR) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		data, offset = data[size:], offset+int64(size)
@@ -218,7 +229,7 @@ func writeAt(fd int, data []byte, offset int64) error {
 	return nil
 }
 
-// copyTo shares the blocks where the file system can, and otherwise copies all but the holes.
+// copyTo clones the file's blocks if the file system can. Otherwise it copies everything but the holes.
 func (c *Content) copyTo(fd int) error {
 	source := int(c.file.Fd())
 	if !cloneFile(fd, source) {
@@ -237,7 +248,8 @@ func (c *Content) copyData(fd int) error {
 		size, err := c.file.ReadAt(block[:min(c.Size-offset, blockSize)], offset)
 		if errors.Is(err, io.EOF) {
 			return ErrChanged
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if err := writeAt(fd, block[:size], offset); err != nil {
@@ -248,7 +260,7 @@ func (c *Content) copyData(fd int) error {
 	return nil
 }
 
-// ReadCloser is Reader for a caller that takes c over.
+// ReadCloser is like Reader, but closing the result also closes c.
 func (c *Content) ReadCloser() io.ReadCloser { return contentReader{c.Reader(), c} }
 
 type contentReader struct {

@@ -1,5 +1,12 @@
-// Package safefs reads and changes a tree that someone else may change at the same moment. It works one name at a time,
-// below an open directory, and follows no link, not even one that stays in the tree. Start with [OpenDir].
+// Package safefs has the file operations that stay safe when someone else controls the files, or changes them at the
+// same moment:
+//   - [Dir] works one name at a time below an open directory, and follows no symlink, not even one that stays inside
+//     the directory. [OpenAt] and [WalkAt] do the same on raw descriptors.
+//   - [ReadFile] and [OpenRegular] accept only regular files of a limited size, and never block on a FIFO.
+//   - [ReplaceFile] and [Dir.Swap] replace a file atomically.
+//   - [LockPath] and [LockFile] take file locks.
+//
+// Start reading at [OpenDir].
 package safefs
 
 import (
@@ -14,13 +21,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// MaxNames bounds the listing of one directory.
+// MaxNames limits the number of entries in one directory listing.
 const MaxNames = 2_000_000
 
 // A Dir is an open directory.
 type Dir struct{ fd int }
 
-// OpenDir opens a directory by its real path.
+// OpenDir opens the directory at a real path. It fails if the last element is a symlink.
 func OpenDir(path string) (*Dir, error) {
 	fd, err := OpenAt(unix.AT_FDCWD, path, DirFlags, 0)
 	if err != nil {
@@ -29,7 +36,7 @@ func OpenDir(path string) (*Dir, error) {
 	return &Dir{fd}, nil
 }
 
-// OpenReal is OpenDir, but fails if any part of the path has become a link.
+// OpenReal is like OpenDir, but fails if any element of the path is a symlink.
 func OpenReal(path string) (*Dir, error) {
 	fd, err := OpenRealFD(path)
 	if err != nil {
@@ -38,10 +45,10 @@ func OpenReal(path string) (*Dir, error) {
 	return &Dir{fd}, nil
 }
 
-// ProcPath returns a path that leads to d for as long as it is open, even if no other path does. It needs Linux.
+// ProcPath returns a path that leads to d for as long as d is open, even if no other path does. It works only on Linux.
 func (d *Dir) ProcPath() string { return "/proc/self/fd/" + strconv.Itoa(d.fd) + "/." }
 
-// OpenFile opens a name with the flags of open(2), and does not wait on a FIFO. A new file is for its owner alone.
+// OpenFile opens name with the flags of open(2), without blocking on a FIFO. A new file gets mode 0600.
 func (d *Dir) OpenFile(name string, flags int) (*os.File, error) {
 	fd, err := OpenAt(d.fd, name, flags|unix.O_NONBLOCK|unix.O_NOCTTY, 0o600)
 	if err != nil {
@@ -50,14 +57,14 @@ func (d *Dir) OpenFile(name string, flags int) (*os.File, error) {
 	return os.NewFile(uintptr(fd), name), nil
 }
 
-// Close does nothing for a nil Dir.
+// Close closes the directory. It does nothing if d is nil.
 func (d *Dir) Close() {
 	if d != nil {
 		unix.Close(d.fd)
 	}
 }
 
-// Sub opens the directory of that name.
+// Sub opens the subdirectory called name.
 func (d *Dir) Sub(name string) (*Dir, error) {
 	fd, err := OpenAt(d.fd, name, DirFlags, 0)
 	if err != nil {
@@ -66,7 +73,11 @@ func (d *Dir) Sub(name string) (*Dir, error) {
 	return &Dir{fd}, nil
 }
 
-// Walk opens the directory at a slash path below d, which is "" for d itself. With create it makes those that are missing.
+// mustExist is the value of Walk's create parameter that creates nothing.
+const mustExist = false
+
+// Walk opens the directory at a slash-separated path below d, or d itself if path is "". If create is true, it creates
+// missing directories.
 func (d *Dir) Walk(path string, create bool) (*Dir, error) {
 	fd, err := WalkAt(d.fd, path, create)
 	if err != nil {
@@ -75,12 +86,13 @@ func (d *Dir) Walk(path string, create bool) (*Dir, error) {
 	return &Dir{fd}, nil
 }
 
-// IsGone reports whether an error says that a name, or a directory on the way to it, is not there.
+// IsGone reports whether err means that a name, or a directory on the way to it, does not exist. A symlink in place of
+// a directory counts as that too.
 func IsGone(err error) bool {
 	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
 }
 
-// Stat describes a name, or d itself for ".". A name that is not there, like any in a nil Dir, gives the zero Info and no error.
+// Stat describes name, or d itself for ".". If name does not exist or d is nil, it returns the zero Info and no error.
 func (d *Dir) Stat(name string) (Info, error) {
 	if d == nil {
 		return Info{}, nil
@@ -89,13 +101,14 @@ func (d *Dir) Stat(name string) (Info, error) {
 	err := d.RawStat(name, &stat)
 	if err == nil {
 		return InfoOf(&stat), nil
-	} else if IsGone(err) {
+	}
+	if IsGone(err) {
 		return Info{}, nil
 	}
 	return Info{}, err
 }
 
-// RawStat is Stat for a caller that needs every field.
+// RawStat is like Stat, but fills in the whole stat structure, and returns an error for a missing name.
 func (d *Dir) RawStat(name string, stat *unix.Stat_t) error {
 	for {
 		err := unix.Fstatat(d.fd, name, stat, unix.AT_SYMLINK_NOFOLLOW)
@@ -105,7 +118,7 @@ func (d *Dir) RawStat(name string, stat *unix.Stat_t) error {
 	}
 }
 
-// DiskUse returns the bytes that a name takes on the disk, or 0 if that cannot be had.
+// DiskUse returns the number of bytes that name occupies on disk, or 0 if that cannot be determined.
 func (d *Dir) DiskUse(name string) int64 {
 	var stat unix.Stat_t
 	if d.RawStat(name, &stat) != nil {
@@ -114,26 +127,27 @@ func (d *Dir) DiskUse(name string) int64 {
 	return stat.Blocks * 512
 }
 
-// StatPath is Stat for a slash path below d.
+// StatPath is like Stat for a slash-separated path below d.
 func (d *Dir) StatPath(path string) (Info, error) {
 	dir, name := Split(path)
-	parent, err := d.Walk(dir, false)
+	parent, err := d.Walk(dir, mustExist)
 	if IsGone(err) {
 		return Info{}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return Info{}, err
 	}
 	defer parent.Close()
 	return parent.Stat(name)
 }
 
-// An Entry is one name of a listing.
+// An Entry is one entry of a directory listing.
 type Entry struct {
 	Name  string
 	IsDir bool
 }
 
-// List returns the entries in order of name. A nil Dir has none.
+// List returns the entries, sorted by name. A nil Dir has none.
 func (d *Dir) List() ([]Entry, error) {
 	if d == nil {
 		return nil, nil
@@ -146,7 +160,7 @@ func (d *Dir) List() ([]Entry, error) {
 	return entries, err
 }
 
-// Find looks for a name in a listing.
+// Find looks for a name in a sorted listing.
 func Find(entries []Entry, name string) (Entry, bool) {
 	i, found := slices.BinarySearchFunc(entries, name, func(e Entry, name string) int { return strings.Compare(e.Name, name) })
 	if !found {
@@ -155,7 +169,7 @@ func Find(entries []Entry, name string) (Entry, bool) {
 	return entries[i], true
 }
 
-// Mkdir makes a directory, whose mode the umask may narrow.
+// Mkdir creates a directory. The umask applies to perm.
 func (d *Dir) Mkdir(name string, perm uint32) error { return unix.Mkdirat(d.fd, name, perm) }
 
 // Remove removes anything but a directory.
@@ -164,31 +178,32 @@ func (d *Dir) Remove(name string) error { return unix.Unlinkat(d.fd, name, 0) }
 // RemoveDir removes an empty directory.
 func (d *Dir) RemoveDir(name string) error { return unix.Unlinkat(d.fd, name, unix.AT_REMOVEDIR) }
 
-// IsNotEmpty reports whether RemoveDir has failed because the directory holds something.
+// IsNotEmpty reports whether RemoveDir has failed because the directory is not empty.
 func IsNotEmpty(err error) bool { return errors.Is(err, unix.ENOTEMPTY) || errors.Is(err, unix.EEXIST) }
 
-// Link gives a file a second name.
+// Link creates a hard link to name.
 func (d *Dir) Link(name string, to *Dir, newName string) error {
 	return unix.Linkat(d.fd, name, to.fd, newName, 0)
 }
 
-// Rename moves a name to one that is free, and fails with fs.ErrExist otherwise.
+// Rename moves name to newName in the directory to. It fails with fs.ErrExist if newName exists.
 func (d *Dir) Rename(name string, to *Dir, newName string) error {
 	err := renameExclusive(d.fd, name, to.fd, newName)
 	if !isUnsupported(err) {
 		return err
 	}
-	// NFS and most FUSE file systems take no flags, so there a short race remains.
+	// NFS and most FUSE file systems support no rename flags, so a short race remains there.
 	present, err := to.Stat(newName)
 	if err != nil {
 		return err
-	} else if present.Exists() {
+	}
+	if present.Exists() {
 		return unix.EEXIST
 	}
 	return unix.Renameat(d.fd, name, to.fd, newName)
 }
 
-// Replace moves a name onto another, whatever file that holds.
+// Replace is like Rename, but overwrites any file at newName.
 func (d *Dir) Replace(name string, to *Dir, newName string) error {
 	return unix.Renameat(d.fd, name, to.fd, newName)
 }
@@ -197,7 +212,7 @@ func isUnsupported(err error) bool {
 	return errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOTSUP) || errors.Is(err, unix.ENOSYS)
 }
 
-// Readlink returns what a link says.
+// Readlink returns the target of a symlink.
 func (d *Dir) Readlink(name string) (string, error) {
 	buf := make([]byte, unix.PathMax)
 	size, err := unix.Readlinkat(d.fd, name, buf)
@@ -207,7 +222,7 @@ func (d *Dir) Readlink(name string) (string, error) {
 	return string(buf[:size]), nil
 }
 
-// SetTime sets the time of modification, in nanoseconds.
+// SetTime sets the modification and access times of name, in nanoseconds since the epoch.
 func (d *Dir) SetTime(name string, mtime int64) error {
 	at := unix.NsecToTimespec(mtime)
 	return unix.UtimesNanoAt(d.fd, name, []unix.Timespec{at, at}, unix.AT_SYMLINK_NOFOLLOW)
@@ -216,7 +231,7 @@ func (d *Dir) SetTime(name string, mtime int64) error {
 // ChmodSelf sets the mode of d.
 func (d *Dir) ChmodSelf(mode uint32) error { return unix.Fchmod(d.fd, mode) }
 
-// Unlock gives the owner the permissions in need on d, and returns what takes them away again.
+// Unlock adds the owner's permission bits in need to the mode of d. It returns a function that restores the mode.
 func (d *Dir) Unlock(need uint32) (relock func()) {
 	info, err := statFD(d.fd)
 	mode := info.Mode & 0o7777
@@ -226,29 +241,10 @@ func (d *Dir) Unlock(need uint32) (relock func()) {
 	return func() { d.Relock(mode|need, mode) }
 }
 
-// Relock sets the mode of d back from unlocked to locked, unless someone has set another meanwhile.
+// Relock changes the mode of d from unlocked back to locked, unless someone has set another mode meanwhile.
 func (d *Dir) Relock(unlocked, locked uint32) {
 	info, err := statFD(d.fd)
 	if err == nil && info.Mode&0o7777 == unlocked {
-		_ = d.ChmodSelf(locked) // a directory that stays open to its owner harms nobody
+		_ = d.ChmodSelf(locked) // A directory that stays accessible to its owner does no harm.
 	}
-}
-
-// Join adds a name to a slash path, which is "" at the top.
-func Join(dir, name string) string {
-	if dir == "" {
-		return name
-	}
-	return dir + "/" + name
-}
-
-// Split is the reverse of Join.
-func Split(path string) (dir, name string) {
-	i := strings.LastIndexByte(path, '/')
-	return path[:max(i, 0)], path[i+1:]
-}
-
-// Under reports whether a slash path is dir or lies below it.
-func Under(dir, path string) bool {
-	return dir == "" || strings.HasPrefix(path, dir) && (len(path) == len(dir) || path[len(dir)] == '/')
 }

@@ -7,15 +7,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Info describes what is at a name. The zero Info says that nothing is.
+// Info describes a file. The zero Info means that the file does not exist.
 type Info struct {
-	// Mode has the type and the permissions, as stat(2) gives them.
+	// Mode holds the type and the permissions, in the format of stat(2).
 	Mode     uint32
 	UID, GID uint32
 	Links    uint32
 	Inode    uint64
 	Size     int64
-	// Mtime and Ctime are in nanoseconds. A program can set the first, but not the second.
+	// Mtime and Ctime are in nanoseconds. A program can set Mtime to any value, but not Ctime.
 	Mtime, Ctime int64
 	whiteout     bool
 }
@@ -34,16 +34,16 @@ func (i Info) IsDir() bool     { return i.Mode&unix.S_IFMT == unix.S_IFDIR }
 func (i Info) IsRegular() bool { return i.Mode&unix.S_IFMT == unix.S_IFREG }
 func (i Info) IsLink() bool    { return i.Mode&unix.S_IFMT == unix.S_IFLNK }
 
-// IsFile reports whether it is a regular file or a link: something that has Content.
+// IsFile reports whether the file is a regular file or a symlink, which are the types that have Content.
 func (i Info) IsFile() bool { return i.IsRegular() || i.IsLink() }
 
-// IsWhiteout reports whether it is the device with which overlayfs marks a name as removed.
+// IsWhiteout reports whether the file is the device with which overlayfs marks a name as removed.
 func (i Info) IsWhiteout() bool { return i.whiteout }
 
-// Perm leaves out the setuid, setgid and sticky bits.
+// Perm returns the permission bits, without the setuid, setgid and sticky bits.
 func (i Info) Perm() uint32 { return i.Mode & 0o777 }
 
-// FileMode gives the type and Perm in the terms of package fs.
+// FileMode returns the type and the permissions as an fs.FileMode.
 func (i Info) FileMode() fs.FileMode {
 	switch {
 	case i.IsLink():
@@ -54,21 +54,24 @@ func (i Info) FileMode() fs.FileMode {
 	return fs.FileMode(i.Perm())
 }
 
-// Untouched reports whether i is still the file that earlier describes. It leaves out Ctime, which a rename changes.
+// Untouched reports whether i describes the same, unmodified file as earlier. It ignores Ctime, because a rename
+// changes that.
 func (i Info) Untouched(earlier Info) bool {
 	return i.Inode == earlier.Inode && i.Mode == earlier.Mode && i.Size == earlier.Size && i.Mtime == earlier.Mtime
 }
 
-// Age is the time since the last change.
+// Age returns the time since the file's last change.
 func (i Info) Age() time.Duration { return time.Since(time.Unix(0, i.Ctime)) }
 
-// Settled reports whether any further change would give another Ctime. The kernel takes that from a clock that moves in ticks.
+// Settled reports whether any further change to the file would give it a different Ctime. The kernel takes Ctime from a
+// coarse clock, so two changes within one tick get the same time.
 func (i Info) Settled() bool { return coarseNow() > i.Ctime }
 
-// AwaitSettled waits for one tick of that clock, if need be. It does not wait for a time that lies further in the future.
+// AwaitSettled waits until Settled is true, for at most one tick of the coarse clock. It does not wait for a Ctime that
+// is far in the future.
 func (i Info) AwaitSettled() {
-	const longestTick = 12
-	for range longestTick {
+	const longestTickMillis = 12
+	for range longestTickMillis {
 		if i.Settled() || i.Age() < -time.Second {
 			return
 		}
@@ -76,9 +79,9 @@ func (i Info) AwaitSettled() {
 	}
 }
 
-// An Identity tells a directory from any other that takes its name or its inode later.
+// An Identity distinguishes a directory from any other that later reuses its name or its inode number.
 type Identity struct {
 	Inode uint64 `json:"inode"`
-	// Born is zero where the file system does not keep it.
+	// Born is the creation time in nanoseconds, or zero if the file system does not record it.
 	Born int64 `json:"born,omitempty"`
 }

@@ -10,7 +10,7 @@ import (
 // ErrLocked reports that another process holds a lock.
 var ErrLocked = errors.New("it is in use")
 
-// A LockMode says how a lock is taken. The locks are those of flock(2), so each ends with its holder's process.
+// A LockMode says how a lock is taken. The locks are those of flock(2), so a lock is released when its holder exits.
 type LockMode int
 
 const (
@@ -18,7 +18,7 @@ const (
 	Exclusive LockMode = unix.LOCK_EX
 	// Shared waits until nobody holds the lock exclusively.
 	Shared LockMode = unix.LOCK_SH
-	// NoWait is added to either. The attempt then fails with ErrLocked where it would wait.
+	// NoWait can be combined with either mode. The attempt then fails with ErrLocked instead of waiting.
 	NoWait LockMode = unix.LOCK_NB
 )
 
@@ -40,7 +40,7 @@ func LockFile(file *os.File, mode LockMode) error {
 // A Lock is held on a file or a directory until it is released.
 type Lock struct{ file *os.File }
 
-// LockPath locks a file or a directory that exists.
+// LockPath locks an existing file or directory.
 func LockPath(path string, mode LockMode) (*Lock, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -53,10 +53,10 @@ func LockPath(path string, mode LockMode) (*Lock, error) {
 	return &Lock{file}, nil
 }
 
-// Release does nothing for a nil Lock, or for one that is released already.
+// Release releases the lock. It does nothing if l is nil or already released.
 func (l *Lock) Release() {
 	if l != nil {
-		// A child that is being started has a copy of the descriptor, so closing it is not enough.
+		// A child process that is being started has a copy of the descriptor, so closing it would not be enough.
 		_ = unix.Flock(int(l.file.Fd()), unix.LOCK_UN)
 		l.file.Close()
 	}

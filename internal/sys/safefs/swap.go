@@ -11,7 +11,7 @@ import (
 
 const tempPrefix = ".paddock-tmp-"
 
-// TempName returns a name for a file that is on its way, where it cannot wait outside the tree.
+// TempName returns a random name for a temporary file that has to be inside the directory tree that is being changed.
 func TempName() string { return tempPrefix + rand.Text()[:12] }
 
 // IsTempName reports whether TempName could have returned name.
@@ -19,88 +19,99 @@ func IsTempName(name string) bool {
 	return len(name) == len(tempPrefix)+12 && strings.HasPrefix(name, tempPrefix)
 }
 
-// A Spot is a name in a directory.
+// A Spot is a name in an open directory.
 type Spot struct {
 	Dir  *Dir
 	Name string
 }
 
-// Discard removes what is at the spot, if anything is.
+// Discard removes the file, if there is one.
 func (s Spot) Discard() { _ = s.Dir.Remove(s.Name) }
 
-// Stage writes c at spare, from where it is to go into d. Where it can, it gives the file what it would have
-// inherited in d: the group, the access lists and the security label.
-func (d *Dir) Stage(c *Content, spare Spot) error {
+// Stage writes c at staging, from where it will be moved into d. Where possible, the file gets what it would have
+// inherited in d: the group, the access control lists and the security label.
+func (d *Dir) Stage(c *Content, staging Spot) error {
 	if !c.IsLink() {
-		done, err := d.stageUnnamed(c, spare)
+		done, err := d.stageUnnamed(c, staging)
 		if done || err != nil {
 			return err
 		}
 	}
-	return spare.Dir.Write(spare.Name, c)
+	return staging.Dir.Write(staging.Name, c)
 }
 
-// Expected describes what a caller is about to displace.
+// Expected describes the file that a caller is about to replace or move.
 type Expected struct {
 	Info
-	// EvenIfOpen displaces a file that a program has open for writing, whose later writes then go to the displaced file.
+	// EvenIfOpen allows that even while a program has the file open for writing. The program's later writes then go to
+	// the displaced file.
 	EvenIfOpen bool
 }
 
-// Swap puts the file at spare in the place of what is expected, which may be nothing, and leaves that at spare.
-// If someone has changed or replaced it meanwhile, or is writing it, everything stays as it was and the error is ErrChanged.
-func (d *Dir) Swap(name string, expected Expected, spare Spot) error {
+// Swap moves the file at staging to name, and leaves the file that was at name at staging. expected describes that
+// file, and may say that there is none. If someone has changed or replaced that file meanwhile, or is writing to it,
+// nothing changes and the error is ErrChanged.
+func (d *Dir) Swap(name string, expected Expected, staging Spot) error {
 	if !expected.Exists() {
-		return changedIf(spare.Dir.Rename(spare.Name, d, name), fs.ErrExist)
+		return asErrChanged(staging.Dir.Rename(staging.Name, d, name), fs.ErrExist)
 	}
-	if !(Spot{d, name}).holds(expected) {
+	if !(Spot{d, name}).matches(expected) {
 		return ErrChanged
 	}
-	err := exchange(spare.Dir.fd, spare.Name, d.fd, name)
+	err := exchange(staging.Dir.fd, staging.Name, d.fd, name)
 	if isUnsupported(err) {
-		return d.swapInSteps(name, expected, spare)
-	} else if err != nil {
-		return changedIf(err, fs.ErrNotExist)
+		return d.swapInSteps(name, expected, staging)
 	}
-	// Only now can nobody reach the old file by its name, so only now is the comparison final.
-	if spare.holds(expected) {
+	if err != nil {
+		return asErrChanged(err, fs.ErrNotExist)
+	}
+	// Nobody can open the old file by its name any more, so only this second comparison is final.
+	if staging.matches(expected) {
 		return nil
 	}
-	if err := exchange(spare.Dir.fd, spare.Name, d.fd, name); err != nil {
-		return nil // the name was removed just now; what was displaced is at spare, as after any swap
+	if err := exchange(staging.Dir.fd, staging.Name, d.fd, name); err != nil {
+		return nil // The name has just been removed. The old file is at staging, as after any swap.
 	}
 	return ErrChanged
 }
 
-// swapInSteps leaves the name empty for a moment.
-func (d *Dir) swapInSteps(name string, expected Expected, spare Spot) error {
-	old := Spot{spare.Dir, TempName()}
+// swapInSteps is Swap for a file system that cannot exchange two names. The name is missing for a moment.
+func (d *Dir) swapInSteps(name string, expected Expected, staging Spot) error {
+	old := Spot{staging.Dir, TempName()}
 	if err := d.Take(name, expected, old); err != nil {
 		return err
 	}
-	err := spare.Dir.Rename(spare.Name, d, name)
-	if err != nil && old.Dir.Rename(old.Name, d, name) == nil {
-		return err
+	err := staging.Dir.Rename(staging.Name, d, name)
+	if err != nil {
+		if restoreErr := old.Dir.Rename(old.Name, d, name); restoreErr == nil {
+			return err
+		}
 	}
-	spare.Discard()
-	return old.Dir.Rename(old.Name, spare.Dir, spare.Name)
+	staging.Discard()
+	return old.Dir.Rename(old.Name, staging.Dir, staging.Name)
 }
 
-// Take moves what expected describes to spare, which must be free. It fails with ErrChanged as Swap does.
-func (d *Dir) Take(name string, expected Expected, spare Spot) error {
-	if !(Spot{d, name}).holds(expected) {
+// Take moves the file that expected describes from name to staging, which must not exist. It fails with ErrChanged in
+// the same cases as Swap.
+func (d *Dir) Take(name string, expected Expected, staging Spot) error {
+	if !(Spot{d, name}).matches(expected) {
 		return ErrChanged
 	}
-	if err := d.Rename(name, spare.Dir, spare.Name); err != nil {
-		return changedIf(err, fs.ErrNotExist)
+	if err := d.Rename(name, staging.Dir, staging.Name); err != nil {
+		return asErrChanged(err, fs.ErrNotExist)
 	}
-	if spare.holds(expected) || spare.Dir.Rename(spare.Name, d, name) != nil {
+	if staging.matches(expected) {
+		return nil
+	}
+	// The file was changed just before the move, so it goes back. If that fails, the move stands.
+	if err := staging.Dir.Rename(staging.Name, d, name); err != nil {
 		return nil
 	}
 	return ErrChanged
 }
 
-func (s Spot) holds(expected Expected) bool {
+// matches reports whether the file is still the expected one, and is not being written.
+func (s Spot) matches(expected Expected) bool {
 	if expected.IsRegular() && !expected.EvenIfOpen && s.Dir.IsBeingWritten(s.Name) {
 		return false
 	}
@@ -108,14 +119,16 @@ func (s Spot) holds(expected Expected) bool {
 	return err == nil && found.Untouched(expected.Info)
 }
 
-func changedIf(err, cause error) error {
+// asErrChanged returns ErrChanged if err matches cause, and err otherwise.
+func asErrChanged(err, cause error) error {
 	if errors.Is(err, cause) {
 		return ErrChanged
 	}
 	return err
 }
 
-// IsBeingWritten reports whether a program has the regular file open for writing. Where the system cannot say, none has.
+// IsBeingWritten reports whether a program has the regular file open for writing. It returns false if the system cannot
+// tell.
 func (d *Dir) IsBeingWritten(name string) bool {
 	fd, err := OpenAt(d.fd, name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 	if err != nil {
@@ -125,7 +138,7 @@ func (d *Dir) IsBeingWritten(name string) bool {
 	return hasWriter(fd)
 }
 
-// Chown gives a name to another owner.
+// Chown changes the owner and group of name, without following a symlink.
 func (d *Dir) Chown(name string, uid, gid uint32) error {
 	return unix.Fchownat(d.fd, name, int(uid), int(gid), unix.AT_SYMLINK_NOFOLLOW)
 }

@@ -37,53 +37,53 @@ func exchange(from int, name string, to int, other string) error {
 
 func keepAccessTime(Info) int { return 0 }
 
-// cloneFile reports false: macOS clones only to a name, not into a file that is open.
+// cloneFile returns false, because macOS can clone a file only to a new name, and not into an open file.
 func cloneFile(_, _ int) bool { return false }
 
-// hasWriter reports false: macOS has no leases for ordinary programs.
+// hasWriter returns false, because macOS has no leases for ordinary programs.
 func hasWriter(int) bool { return false }
 
 func coarseNow() int64 { return time.Now().UnixNano() }
 
-// stageUnnamed reports false: macOS has no files without a name.
+// stageUnnamed returns false, because macOS has no O_TMPFILE.
 func (*Dir) stageUnnamed(*Content, Spot) (bool, error) { return false, nil }
 
-// Chmod sets the mode of a name, and follows no link.
+// Chmod sets the mode of name, without following a symlink.
 func (d *Dir) Chmod(name string, mode uint32) error {
 	return unix.Fchmodat(d.fd, name, mode, unix.AT_SYMLINK_NOFOLLOW)
 }
 
-// Identity returns that of d.
+// Identity returns the Identity of d.
 func (d *Dir) Identity() (Identity, error) {
 	var stat unix.Stat_t
 	err := unix.Fstat(d.fd, &stat)
 	return Identity{Inode: stat.Ino, Born: stat.Btim.Nano()}, err
 }
 
-// IdentityOf returns that of what is at a path, which may have links on its way.
+// IdentityOf returns the Identity of the file at path. Symlinks among its parents are followed.
 func IdentityOf(path string) (Identity, error) {
 	var stat unix.Stat_t
 	err := unix.Lstat(path, &stat)
 	return Identity{Inode: stat.Ino, Born: stat.Btim.Nano()}, err
 }
 
-// SameMount reports whether a name can be renamed from d into other.
+// SameMount reports whether a file can be renamed from d into other.
 func (d *Dir) SameMount(other *Dir) bool {
 	var ours, theirs unix.Stat_t
 	return unix.Fstat(d.fd, &ours) == nil && unix.Fstat(other.fd, &theirs) == nil && ours.Dev == theirs.Dev
 }
 
-// MakeWhiteout fails: macOS has no overlayfs.
+// MakeWhiteout fails, because macOS has no overlayfs.
 func (*Dir) MakeWhiteout(string) error { return errors.ErrUnsupported }
 
-// IsOpaque reports false: macOS has no overlayfs.
+// IsOpaque returns false, because macOS has no overlayfs.
 func (*Dir) IsOpaque() bool { return false }
 
-// MakeOpaque fails: macOS has no overlayfs.
+// MakeOpaque fails, because macOS has no overlayfs.
 func (*Dir) MakeOpaque() error { return errors.ErrUnsupported }
 
-// ClearOpaque has nothing to clear.
+// ClearOpaque does nothing, because macOS has no overlayfs.
 func (*Dir) ClearOpaque() error { return nil }
 
-// HasAttributes reports true, since it does not look.
+// HasAttributes always returns true, which is the safe answer, because the attributes are not checked on macOS.
 func (*Dir) HasAttributes(string) bool { return true }

@@ -14,12 +14,13 @@ const opaqueAttribute = "user.overlay.opaque"
 
 var listBuffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
 
-// readEntries calls getdents64 itself, since package os would take a second descriptor and several calls more for each directory.
+// readEntries returns the entries unsorted, and stops once it has more than MaxNames. It calls getdents64 directly,
+// because package os would need another descriptor and several more system calls for each directory.
 func (d *Dir) readEntries() (entries []Entry, _ error) {
 	const sizeAt, typeAt, nameAt = 16, 18, 19
 	buf := listBuffers.Get().(*[32 << 10]byte)
 	defer listBuffers.Put(buf)
-	fd, err := OpenAt(d.fd, ".", DirFlags, 0) // an offset of its own
+	fd, err := OpenAt(d.fd, ".", DirFlags, 0) // A new descriptor has its own offset.
 	if err != nil {
 		return nil, err
 	}
@@ -28,7 +29,8 @@ func (d *Dir) readEntries() (entries []Entry, _ error) {
 		size, err := unix.Getdents(fd, buf[:])
 		if errors.Is(err, unix.EINTR) {
 			continue
-		} else if err != nil || size == 0 {
+		}
+		if err != nil || size == 0 {
 			return entries, err
 		}
 		for rest := buf[:size]; len(rest) > 0; {
@@ -59,7 +61,8 @@ func exchange(from int, name string, to int, other string) error {
 
 var ownUID = sync.OnceValue(unix.Geteuid)
 
-// keepAccessTime returns the flag that spares a read a write of the inode. Only a file's owner may give it.
+// keepAccessTime returns O_NOATIME, which saves an inode write for each read. Only a file's owner may use that flag, so
+// it returns 0 for other files.
 func keepAccessTime(info Info) int {
 	if int(info.UID) != ownUID() {
 		return 0
@@ -73,7 +76,7 @@ func cloneFile(to, from int) bool { return unix.IoctlFileClone(to, from) == nil 
 func hasWriter(fd int) bool {
 	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
 	if err == nil {
-		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_UNLCK) // closing the file ends it too
+		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_UNLCK) // Closing the file would end the lease too.
 		return false
 	}
 	// NFS refuses a lease for reasons of its own.
@@ -81,31 +84,33 @@ func hasWriter(fd int) bool {
 	return errors.Is(err, unix.EAGAIN) && unix.Fstatfs(fd, &where) == nil && where.Type != unix.NFS_SUPER_MAGIC
 }
 
+// coarseNow reads the clock from which the kernel takes file times.
 func coarseNow() int64 {
 	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) // that clock always exists
+	_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) // This clock always exists.
 	return now.Nano()
 }
 
 func procPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
-// stageUnnamed makes the file in d with no name, and then names it spare. It reports false if the file system cannot do that.
-func (d *Dir) stageUnnamed(c *Content, spare Spot) (bool, error) {
+// stageUnnamed creates the file in d without a name, and then links it at staging. It returns false if the file system
+// cannot do that.
+func (d *Dir) stageUnnamed(c *Content, staging Spot) (bool, error) {
 	fd, err := unix.Openat(d.fd, ".", unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
 	if err != nil {
 		return false, nil
 	}
 	defer unix.Close(fd)
-	if err := c.fill(fd); err != nil {
+	if err := c.writeTo(fd); err != nil {
 		return false, err
 	}
-	if unix.Linkat(unix.AT_FDCWD, procPath(fd), spare.Dir.fd, spare.Name, unix.AT_SYMLINK_FOLLOW) != nil {
+	if unix.Linkat(unix.AT_FDCWD, procPath(fd), staging.Dir.fd, staging.Name, unix.AT_SYMLINK_FOLLOW) != nil {
 		return false, nil
 	}
-	return true, spare.Dir.SetTime(spare.Name, c.Mtime)
+	return true, staging.Dir.SetTime(staging.Name, c.Mtime)
 }
 
-// Chmod sets the mode of anything but a link.
+// Chmod sets the mode of name. It fails with ErrChanged if name is a symlink.
 func (d *Dir) Chmod(name string, mode uint32) error {
 	// Before Linux 6.6 no call changes a mode without following a link, except through a descriptor.
 	fd, err := OpenAt(d.fd, name, unix.O_PATH, 0)
@@ -116,16 +121,17 @@ func (d *Dir) Chmod(name string, mode uint32) error {
 	info, err := statFD(fd)
 	if err != nil {
 		return err
-	} else if info.IsLink() {
+	}
+	if info.IsLink() {
 		return ErrChanged
 	}
 	return unix.Chmod(procPath(fd), mode)
 }
 
-// Identity returns that of d.
+// Identity returns the Identity of d.
 func (d *Dir) Identity() (Identity, error) { return identity(d.fd, "", unix.AT_EMPTY_PATH) }
 
-// IdentityOf returns that of what is at a path, which may have links on its way.
+// IdentityOf returns the Identity of the file at path. Symlinks among its parents are followed.
 func IdentityOf(path string) (Identity, error) {
 	return identity(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW)
 }
@@ -140,23 +146,23 @@ func identity(dir int, path string, flags int) (Identity, error) {
 	return id, err
 }
 
-// SameMount reports whether a name can be renamed from d into other.
+// SameMount reports whether a file can be renamed from d into other.
 func (d *Dir) SameMount(other *Dir) bool {
-	// The kernel compares the mounts before it looks at the names, and then refuses these.
+	// This rename always fails, but the kernel compares the mounts before it rejects the name ".".
 	return !errors.Is(unix.Renameat(d.fd, ".", other.fd, "."), unix.EXDEV)
 }
 
-// MakeWhiteout hides a name of an overlay's lower directory. d is the upper one.
+// MakeWhiteout hides name in an overlay's lower directory. d is the corresponding upper directory.
 func (d *Dir) MakeWhiteout(name string) error { return unix.Mknodat(d.fd, name, unix.S_IFCHR, 0) }
 
-// IsOpaque reports whether d, in an overlay's upper tree, hides all of the lower directory.
+// IsOpaque reports whether d, a directory in an overlay's upper layer, hides the whole lower directory.
 func (d *Dir) IsOpaque() bool {
 	var value [1]byte
 	size, err := unix.Fgetxattr(d.fd, opaqueAttribute, value[:])
 	return err == nil && size == 1 && value[0] == 'y'
 }
 
-// MakeOpaque has d, in an overlay's upper tree, hide all of the lower directory.
+// MakeOpaque makes d, a directory in an overlay's upper layer, hide the whole lower directory.
 func (d *Dir) MakeOpaque() error { return unix.Fsetxattr(d.fd, opaqueAttribute, []byte("y"), 0) }
 
 // ClearOpaque lets the lower directory show through d.

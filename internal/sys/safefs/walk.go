@@ -5,40 +5,54 @@ import (
 	"io/fs"
 )
 
-// maxWalkDepth bounds the descriptors that a walk holds.
+// maxWalkDepth limits the depth of a walk, and so the number of descriptors that it holds.
 const maxWalkDepth = 512
 
 var errTooDeep = errors.New("it has too many levels of directories")
 
-// A Visitor is given each entry with its directory and that directory's path. It reports whether the walk is to go into the entry.
+// A Visitor is called for each entry, with the open directory that holds it and that directory's path. It reports
+// whether the walk should descend into the entry.
 type Visitor func(parent *Dir, dir string, entry Entry) (enter bool, err error)
 
-// WalkTree visits all below d, which is at path, until visit fails. It passes over a directory that it cannot read.
-func (d *Dir) WalkTree(path string, visit Visitor) error { return d.walk(path, visit, 0, false) }
+// An errorPolicy says what a walk does with a directory that it cannot read.
+type errorPolicy int
 
-// WalkAll is WalkTree, but fails at a directory that it cannot read.
-func (d *Dir) WalkAll(path string, visit Visitor) error { return d.walk(path, visit, 0, true) }
+const (
+	skipUnreadable errorPolicy = iota
+	failOnUnreadable
+)
 
-func (d *Dir) walk(path string, visit Visitor, depth int, strict bool) error {
+// WalkTree visits everything below d, whose path is path, until visit fails. It skips directories that it cannot read.
+func (d *Dir) WalkTree(path string, visit Visitor) error {
+	return d.walk(path, visit, 0, skipUnreadable)
+}
+
+// WalkAll is like WalkTree, but fails at a directory that it cannot read.
+func (d *Dir) WalkAll(path string, visit Visitor) error {
+	return d.walk(path, visit, 0, failOnUnreadable)
+}
+
+func (d *Dir) walk(path string, visit Visitor, depth int, policy errorPolicy) error {
 	entries, err := d.List()
 	if depth > maxWalkDepth {
 		entries, err = nil, errTooDeep
 	}
-	if err != nil && strict {
+	if err != nil && policy == failOnUnreadable {
 		return err
 	}
 	for _, entry := range entries {
 		enter, err := visit(d, path, entry)
 		if err != nil {
 			return err
-		} else if !enter {
+		}
+		if !enter {
 			continue
 		}
 		sub, err := d.Sub(entry.Name)
 		if err == nil {
-			err = sub.walk(Join(path, entry.Name), visit, depth+1, strict)
+			err = sub.walk(Join(path, entry.Name), visit, depth+1, policy)
 			sub.Close()
-		} else if !strict {
+		} else if policy == skipUnreadable {
 			err = nil
 		}
 		if err != nil {
@@ -48,10 +62,11 @@ func (d *Dir) walk(path string, visit Visitor, depth int, strict bool) error {
 	return nil
 }
 
-// RemoveAll removes a name with all that it holds, whatever their modes and depth. A name that is not there is no error.
+// RemoveAll removes name and everything below it, regardless of permissions and depth. It is not an error if name does
+// not exist.
 func (d *Dir) RemoveAll(name string) error {
 	for {
-		// Directories that lie too deep are moved up here, and removed in their turn.
+		// removeTree moves directories that are too deep up into d. They are then removed in turn.
 		var deferred []string
 		if err := d.removeTree(name, 0, d, &deferred); err != nil || len(deferred) == 0 {
 			return err
@@ -65,18 +80,24 @@ func (d *Dir) RemoveAll(name string) error {
 	}
 }
 
+// removeTree removes name recursively. It moves a directory that is too deep into top instead, and appends the new name
+// to deferred.
 func (d *Dir) removeTree(name string, depth int, top *Dir, deferred *[]string) error {
 	err := d.Remove(name)
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if info, _ := d.Stat(name); !info.IsDir() {
+	}
+	info, _ := d.Stat(name)
+	if !info.IsDir() {
 		return err
-	} else if info.Perm()&0o700 != 0o700 {
-		_ = d.Chmod(name, 0o700) // if it matters, the next step fails
+	}
+	if info.Perm()&0o700 != 0o700 {
+		_ = d.Chmod(name, 0o700) // If this failure matters, the next step fails too.
 	}
 	if depth > maxWalkDepth/4 {
-		*deferred = append(*deferred, TempName())
-		return d.Rename(name, top, (*deferred)[len(*deferred)-1])
+		tempName := TempName()
+		*deferred = append(*deferred, tempName)
+		return d.Rename(name, top, tempName)
 	}
 	sub, err := d.Sub(name)
 	if err != nil {

@@ -1,5 +1,5 @@
-// Package msg builds what the user reads: it escapes text that came from a sandbox or a repository, and pairs an error
-// with the next step.
+// Package msg builds the text that the user reads. It escapes text that came from a sandbox or a repository, and
+// attaches hints to errors. Start reading at [Escape] and [WithHint].
 package msg
 
 import (
@@ -9,13 +9,14 @@ import (
 	"unicode/utf8"
 )
 
-// Escape spells out whatever in s could steer a terminal or forge a line.
-// Every string from a sandbox or a repository passes through it before it is shown.
+// Escape replaces every character that could control a terminal or forge a line with a Go escape sequence. Every string
+// from a sandbox or a repository must pass through it before it is shown.
 func Escape(s string) string {
 	var b strings.Builder
 	for len(s) > 0 {
 		r, size := utf8.DecodeRuneInString(s)
-		if unicode.IsPrint(r) && (r != utf8.RuneError || size > 1) {
+		invalid := r == utf8.RuneError && size == 1
+		if unicode.IsPrint(r) && !invalid {
 			b.WriteRune(r)
 		} else {
 			quoted := strconv.QuoteToASCII(s[:size])
@@ -39,45 +40,14 @@ func Quote(s string) string {
 
 // Clip shortens a word that is too long to repeat in a message.
 func Clip(s string) string {
-	const most = 80
-	if runes := []rune(s); len(runes) > most {
-		return string(runes[:most]) + "..."
+	const maxRunes = 80
+	if runes := []rune(s); len(runes) > maxRunes {
+		return string(runes[:maxRunes]) + "..."
 	}
 	return s
 }
 
-// Nearest returns the known word that was most likely meant, or "" if none is close.
-func Nearest(word string, known []string) string {
-	word = Clip(word)
-	best, least := "", max(2, len(word)/3)+1
-	for _, candidate := range known {
-		if d := distance(word, candidate); d < least && d < len(candidate) {
-			best, least = candidate, d
-		}
-	}
-	return best
-}
-
-// distance counts the bytes to insert, delete or replace.
-func distance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0]++
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
-}
-
-// Plain takes the colours out of a line of a program's output, and turns its tabs into spaces.
+// Plain removes the colour codes from a line of a program's output, and turns its tabs into spaces.
 func Plain(line string) string {
 	var b strings.Builder
 	for {
@@ -91,7 +61,7 @@ func Plain(line string) string {
 	}
 }
 
-// Lines joins the parts that are not empty, each starting on a line of its own.
+// Lines joins the non-empty parts, so that each starts on a new line.
 func Lines(parts ...string) string {
 	var b strings.Builder
 	for _, part := range parts {
@@ -103,7 +73,8 @@ func Lines(parts ...string) string {
 	return b.String()
 }
 
-// Signed returns lines as paddock prints them, each with its name in front. An indented line continues the one before.
+// Signed puts "paddock: " before each line, as paddock prints its messages. It skips lines that already start with
+// "paddock", and indented lines, which continue the line before.
 func Signed(lines string) string {
 	var b strings.Builder
 	for line := range strings.Lines(lines) {

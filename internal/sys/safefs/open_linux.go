@@ -6,17 +6,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// OpenRealFD opens the directory at an absolute path, and fails if any part of that has become a link.
+// OpenRealFD opens the directory at an absolute path. It fails if any element of the path is a symlink.
 func OpenRealFD(path string) (int, error) {
-	// The directories on the way need not be readable.
-	const passing = unix.O_PATH | unix.O_DIRECTORY
-	fd, err := OpenAt(unix.AT_FDCWD, "/", passing, 0)
+	// With O_PATH, the directories on the way need not be readable.
+	const traverseFlags = unix.O_PATH | unix.O_DIRECTORY
+	fd, err := OpenAt(unix.AT_FDCWD, "/", traverseFlags, 0)
 	for name := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '/' }) {
 		if err != nil {
 			break
 		}
 		parent := fd
-		fd, err = OpenAt(parent, name, passing, 0)
+		fd, err = OpenAt(parent, name, traverseFlags, 0)
 		unix.Close(parent)
 	}
 	if err != nil {
