@@ -14,7 +14,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// DefaultBase is Debian 12 with a Node that is new enough for all the agents.
+// DefaultBase is Debian 12 with a version of Node that is new enough for all the agents.
 const DefaultBase = "docker.io/library/node:22-bookworm-slim"
 
 //go:embed Dockerfile
@@ -23,32 +23,34 @@ var dockerfile string
 // A Recipe says how to build the default image.
 type Recipe struct {
 	Base string
-	// Network is that of the build's steps. Empty is the engine's default.
+	// Network is the network that the build's steps use. If it is empty, the engine chooses.
 	Network string
 	NoCache bool
 }
 
-// Build has the user's engine make the default image, and copies that into the cache. The build's output goes to Notify.
+// Build has the user's container engine build the default image, and copies the result into the cache. The build's
+// output goes to Notify.
 func (c Cache) Build(ctx context.Context, recipe Recipe) (*Image, error) {
 	client, err := dockerapi.Connect(ctx, c.Host)
 	if err != nil {
 		return nil, err
 	}
 	defer client.Close()
-	files := stream(func(w io.Writer) error {
+	files := pipeFrom(func(w io.Writer) error {
 		out := tar.NewWriter(w)
 		return errors.Join(addFile(out, "Dockerfile", []byte(dockerfile)), out.Close())
 	})
 	defer files.Close()
 	args := map[string]string{"BASE": recipe.Base}
-	// Engines give these to every step, and keep them out of the image's history.
+	// Engines pass these arguments to every step, and keep them out of the image's history.
 	for _, lower := range []string{"http_proxy", "https_proxy", "no_proxy"} {
 		upper := strings.ToUpper(lower)
 		if value := cmp.Or(c.Host.Getenv(lower), c.Host.Getenv(upper)); value != "" {
 			args[lower], args[upper] = value, value
 		}
 	}
-	err = client.Build(ctx, dockerapi.Recipe{Context: files, Tag: defaultName, Args: args, Network: recipe.Network, NoCache: recipe.NoCache}, func(p dockerapi.Progress) {
+	options := dockerapi.Recipe{Context: files, Tag: defaultName, Args: args, Network: recipe.Network, NoCache: recipe.NoCache}
+	err = client.Build(ctx, options, func(p dockerapi.Progress) {
 		if p.Total == 0 && c.Notify != nil {
 			c.Notify("  " + strings.TrimSpace(p.Layer+" "+p.Text))
 		}
@@ -61,6 +63,6 @@ func (c Cache) Build(ctx context.Context, recipe Recipe) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	img, err := c.fetch(ctx, name{kind: byDefault, full: defaultName}, from, false)
-	return img, failure(defaultName, err)
+	img, err := c.fetch(ctx, reference{kind: byDefault, full: defaultName}, from, preferCache)
+	return img, wrapError(defaultName, err)
 }

@@ -16,37 +16,47 @@ import (
 type Cache struct {
 	Host  host.Host
 	Store store.Store
-	// Notify, if set, shows the user one escaped line.
+	// Notify, if set, shows one line to the user. The line is already escaped.
 	Notify func(string)
 }
 
-func (c Cache) say(format string, args ...any) {
+func (c Cache) notifyf(format string, args ...any) {
 	if c.Notify != nil {
 		c.Notify(msg.Escape(fmt.Sprintf(format, args...)))
 	}
 }
 
-// Open returns the image that a reference names, or for "" the default one. It fetches one that is not cached, and a
-// tarball, a layout or an engine's image that has changed. A registry is not asked about a name that is cached.
+// A fetchPolicy says whether a cached image may be used without reading its source.
+type fetchPolicy int
+
+const (
+	preferCache fetchPolicy = iota
+	alwaysFetch
+)
+
+// Open returns the image that ref names, or the default image if ref is empty. It fetches an image that is not cached.
+// It also fetches a tarball, an OCI layout or an engine's image that has changed, but does not ask a registry about a
+// name that is cached.
 func (c Cache) Open(ctx context.Context, ref string) (*Image, error) {
-	return c.openRef(ctx, ref, false)
+	return c.openRef(ctx, ref, preferCache)
 }
 
-// Pull is Open that reads the source even so.
+// Pull is like Open, but reads the source even if the image is cached.
 func (c Cache) Pull(ctx context.Context, ref string) (*Image, error) {
-	return c.openRef(ctx, ref, true)
+	return c.openRef(ctx, ref, alwaysFetch)
 }
 
-func (c Cache) openRef(ctx context.Context, ref string, afresh bool) (*Image, error) {
-	n, err := parse(ref)
+func (c Cache) openRef(ctx context.Context, ref string, policy fetchPolicy) (*Image, error) {
+	n, err := parseReference(ref)
 	if err != nil {
 		return nil, err
 	}
-	img, err := c.open(ctx, n, afresh)
-	return img, failure(n.full, err)
+	img, err := c.open(ctx, n, policy)
+	return img, wrapError(n.full, err)
 }
 
-func failure(name string, err error) error {
+// wrapError adds the image's name to err, and a general hint if err has none. It returns nil for nil.
+func wrapError(name string, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -54,16 +64,16 @@ func failure(name string, err error) error {
 		cmp.Or(msg.Hint(err), "check that the image is whole, and that the disk has room; paddock image gc makes some"))
 }
 
-func (c Cache) open(ctx context.Context, n name, afresh bool) (*Image, error) {
+func (c Cache) open(ctx context.Context, n reference, policy fetchPolicy) (*Image, error) {
 	switch n.kind {
 	case byID:
-		img, err := c.hold(store.Pin{Name: store.Path(n.full), ID: n.full})
+		img, err := c.openPinned(store.Pin{Name: store.Path(n.full), ID: n.full})
 		if errors.Is(err, fs.ErrNotExist) {
 			err = msg.WithHint(errors.New("it is not in the cache"), "paddock image list shows what is")
 		}
 		return img, err
 	case byDefault:
-		img, err := c.cached(n, "")
+		img, err := c.openCached(n, "")
 		if errors.Is(err, fs.ErrNotExist) {
 			err = msg.WithHint(errors.New("it has not been built"), "run paddock image build, or name another image with --image")
 		}
@@ -74,23 +84,24 @@ func (c Cache) open(ctx context.Context, n name, afresh bool) (*Image, error) {
 		return nil, err
 	}
 	defer from.close()
-	if !afresh {
-		if img, err := c.cached(n, from.stamp); !errors.Is(err, fs.ErrNotExist) {
+	if policy == preferCache {
+		if img, err := c.openCached(n, from.stamp); !errors.Is(err, fs.ErrNotExist) {
 			return img, err
 		}
 	}
-	return c.fetch(ctx, n, from, afresh)
+	return c.fetch(ctx, n, from, policy)
 }
 
-// ForSandbox is Open, but the sandbox keeps the image that a name first led to, until it is destroyed.
+// ForSandbox is like Open, but pins the image: the sandbox keeps the image that a name first resolved to, until the
+// sandbox is destroyed.
 func (c Cache) ForSandbox(ctx context.Context, box store.Sandbox, ref string) (*Image, error) {
-	n, err := parse(ref)
+	n, err := parseReference(ref)
 	if err != nil {
 		return nil, err
 	}
 	pin, ok := box.Record.Pinned(n.full)
 	if !ok {
-		now, _ := c.Store.Find(box.ID) // Pin reports what is wrong with it
+		now, _ := c.Store.Find(box.ID) // If the record is unreadable, Pin reports that below.
 		pin, ok = now.Record.Pinned(n.full)
 	}
 	if !ok {
@@ -98,24 +109,28 @@ func (c Cache) ForSandbox(ctx context.Context, box store.Sandbox, ref string) (*
 		if err != nil {
 			return nil, err
 		}
-		if pin, err = box.Pin(img.pin()); err == nil && pin.ID == img.ID {
+		pin, err = box.Pin(img.pin())
+		if err == nil && pin.ID == img.ID {
 			return img, nil
-		} else if img.Close(); err != nil {
+		}
+		// Pinning has failed, or another process has pinned a different image first.
+		img.Close()
+		if err != nil {
 			return nil, err
 		}
 	}
-	if img, err := c.hold(pin); !errors.Is(err, fs.ErrNotExist) {
+	if img, err := c.openPinned(pin); !errors.Is(err, fs.ErrNotExist) {
 		return img, err
 	}
-	return c.regain(ctx, box, n, pin)
+	return c.refetchPinned(ctx, box, n, pin)
 }
 
 func (img *Image) pin() store.Pin {
 	return store.Pin{Name: store.Path(img.Name), ID: img.ID, Digest: img.Digest}
 }
 
-// regain fetches a pinned image after the cache was emptied by hand.
-func (c Cache) regain(ctx context.Context, box store.Sandbox, n name, pin store.Pin) (*Image, error) {
+// refetchPinned fetches a pinned image again after someone has removed it from the cache by hand.
+func (c Cache) refetchPinned(ctx context.Context, box store.Sandbox, n reference, pin store.Pin) (*Image, error) {
 	ref := n.full
 	if n.kind == byRegistry {
 		ref = n.remote.Registry + "/" + n.remote.Repository + "@" + pin.Digest

@@ -110,13 +110,13 @@ func TestCollect(t *testing.T) {
 		ids[name] = save(t, workspace+"/"+name, name)
 		must(c.Open(ctx, workspace+"/"+name))(t).Close()
 	}
-	ok(t, writeJSON(c.path(namesName, key(defaultName)), label{Pin: store.Pin{Name: defaultName, ID: ids["default"]}}))
+	ok(t, writeJSON(c.path(namesDir, hashKey(defaultName)), nameRecord{Pin: store.Pin{Name: defaultName, ID: ids["default"]}}))
 	box := newBox(t, c, "box", workspace)
 	must(c.ForSandbox(ctx, box, ids["pinned"]))(t).Close()
 	open := must(c.Open(ctx, ids["open"]))(t)
 	ok(t, os.WriteFile(open.Derived("disk"), nil, 0o600))
-	ok(t, os.MkdirAll(c.path(workName, "broken", "scratch"), 0o700))
-	busy := must(c.claim(ctx, "busy"))(t)
+	ok(t, os.MkdirAll(c.path(workDir, "broken", "scratch"), 0o700))
+	busy := must(c.claimWorkDir(ctx, "busy"))(t)
 	defer busy.Close()
 	expect := func(all bool, name string) {
 		t.Helper()
@@ -130,7 +130,7 @@ func TestCollect(t *testing.T) {
 	open.Close()
 	expect(false, "open")
 	expect(true, "default")
-	if left := must(c.names(workName))(t); !slices.Equal(left, []string{"busy"}) {
+	if left := must(c.readDirNames(workDir))(t); !slices.Equal(left, []string{"busy"}) {
 		t.Errorf("the fetches that are left: %q", left)
 	}
 	ok(t, os.WriteFile(box.Dir+"/record.json", []byte("{"), 0o600))

@@ -11,8 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/paddock-sandbox/paddock/internal/image/layers"
 	"github.com/paddock-sandbox/paddock/internal/image/source"
 	"github.com/paddock-sandbox/paddock/internal/state/store"
@@ -20,43 +18,45 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// The cache has a directory for each image, which gets its place in one step and is locked by all who use it.
-// Another layout will get another name.
+// These constants describe the cache on disk. Each image has a directory, which is moved into place in one step and is
+// locked by every process that uses it. A different layout would get a different cacheSubdir.
 const (
-	layoutName = "images/v1"
-	// heldName has the images, by the digits of their IDs.
-	heldName = "held"
-	// namesName has a label for each name, and workName a directory for each name that is being fetched, both by key.
-	namesName, workName = "names", "work"
+	cacheSubdir = "images/v1"
+	// imagesDir holds the images, named by the hex digits of their IDs.
+	imagesDir = "held"
+	// namesDir holds a nameRecord for each name, and workDir holds a directory for each name that is being fetched.
+	// Entries in both are named by hashKey.
+	namesDir, workDir = "names", "work"
 
-	aboutName, derivedName = "about.json", "derived"
-	// archivedName, among the derived files, says that an engine may have a copy.
-	archivedName = "archived"
+	metadataFile, derivedDir = "about.json", "derived"
+	// archivedMarker is a file in derivedDir whose presence means that an engine may have a copy of the image.
+	archivedMarker = "archived"
 
-	lockPause = 20 * time.Millisecond
+	lockRetryDelay = 20 * time.Millisecond
 )
 
-// about describes an image in its directory.
-type about struct {
+// metadata is the content of an image's metadataFile.
+type metadata struct {
 	Config Config    `json:"config"`
 	Size   int64     `json:"size"`
 	Added  time.Time `json:"added"`
 }
 
-// A label says where a name led when it was last fetched.
-type label struct {
+// A nameRecord says which image a name resolved to when it was last fetched.
+type nameRecord struct {
 	store.Pin
-	// Stamp is the key of what a local source looked like then.
+	// Stamp is the hashKey of the local source's stamp at that time.
 	Stamp string `json:"stamp,omitempty"`
 }
 
-func key(s string) string { return source.Digest([]byte(s)).Hex }
+// hashKey turns any string into one that is safe as a file name.
+func hashKey(s string) string { return source.Digest([]byte(s)).Hex }
 
 func (c Cache) path(parts ...string) string {
-	return filepath.Join(c.Store.Cache, layoutName, filepath.Join(parts...))
+	return filepath.Join(c.Store.Cache, cacheSubdir, filepath.Join(parts...))
 }
 
-func (c Cache) dirOf(id string) string { return c.path(heldName, strings.TrimPrefix(id, idPrefix)) }
+func (c Cache) dirOf(id string) string { return c.path(imagesDir, strings.TrimPrefix(id, idPrefix)) }
 
 func readJSON[T any](path string) (value T, err error) {
 	content, err := os.ReadFile(path)
@@ -74,65 +74,67 @@ func writeJSON[T any](path string, value T) error {
 	return safefs.WriteCache(path, content)
 }
 
-// cached fails with fs.ErrNotExist unless the name leads to an image, and its source is as it was.
-func (c Cache) cached(n name, stamp string) (*Image, error) {
-	l, err := readJSON[label](c.path(namesName, key(n.full)))
-	if err != nil || stamp != "" && l.Stamp != key(stamp) {
-		return nil, fs.ErrNotExist // a label that a crash has damaged is written anew
+// openCached opens the image that a name last resolved to. It fails with fs.ErrNotExist if there is none, or if stamp
+// shows that the source has changed.
+func (c Cache) openCached(n reference, stamp string) (*Image, error) {
+	l, err := readJSON[nameRecord](c.path(namesDir, hashKey(n.full)))
+	sourceChanged := stamp != "" && l.Stamp != hashKey(stamp)
+	if err != nil || sourceChanged {
+		return nil, fs.ErrNotExist // The next fetch also rewrites a record that a crash has damaged.
 	}
-	return c.hold(l.Pin)
+	return c.openPinned(l.Pin)
 }
 
-// hold fails with fs.ErrNotExist if the image is not in the cache.
-func (c Cache) hold(pin store.Pin) (*Image, error) {
+// openPinned opens and locks the image with pin's ID. It fails with fs.ErrNotExist if that image is not in the cache.
+func (c Cache) openPinned(pin store.Pin) (*Image, error) {
 	if !isID(pin.ID) {
 		return nil, fs.ErrNotExist
 	}
-	dir, err := lock(c.dirOf(pin.ID), unix.LOCK_SH)
+	dir, err := lockDir(c.dirOf(pin.ID), safefs.Shared)
 	if err != nil {
 		return nil, err
 	}
-	a, err := readJSON[about](filepath.Join(dir.Name(), aboutName))
+	a, err := readJSON[metadata](filepath.Join(dir.Name(), metadataFile))
 	if err != nil {
 		dir.Close()
 		return nil, msg.WithHint(fmt.Errorf("its copy in the cache is damaged: %s", err.Error()), "remove "+dir.Name())
 	}
 	root := filepath.Join(dir.Name(), layers.RootName)
-	return &Image{ID: pin.ID, Name: string(pin.Name), Digest: pin.Digest, Config: a.Config, Root: root, hold: dir}, nil
+	return &Image{ID: pin.ID, Name: string(pin.Name), Digest: pin.Digest, Config: a.Config, Root: root, lockedDir: dir}, nil
 }
 
-// lock locks a directory until the file is closed. It fails with fs.ErrNotExist also if that was moved away meanwhile.
-func lock(path string, how int) (*os.File, error) {
+// lockDir locks a directory until the returned file is closed. It also fails with fs.ErrNotExist if the directory was
+// moved away before the lock was granted.
+func lockDir(path string, mode safefs.LockMode) (*os.File, error) {
 	dir, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Flock(int(dir.Fd()), how)
+	if err := safefs.LockFile(dir, mode); err != nil {
+		dir.Close()
+		return nil, err
 	}
 	locked, _ := dir.Stat()
-	if present, _ := os.Stat(path); err == nil && !os.SameFile(locked, present) {
-		err = fs.ErrNotExist
-	}
-	if err != nil {
+	present, _ := os.Stat(path)
+	if !os.SameFile(locked, present) {
 		dir.Close()
-		return nil, &fs.PathError{Op: "lock", Path: path, Err: err}
+		return nil, &fs.PathError{Op: "lock", Path: path, Err: fs.ErrNotExist}
 	}
 	return dir, nil
 }
 
-// claim makes a directory of workName, and waits until it is this process's alone.
-func (c Cache) claim(ctx context.Context, name string) (*os.File, error) {
+// claimWorkDir creates a directory in workDir, and waits until this process has an exclusive lock on it.
+func (c Cache) claimWorkDir(ctx context.Context, name string) (*os.File, error) {
 	for {
-		if err := os.MkdirAll(c.path(workName, name), 0o700); err != nil {
+		if err := os.MkdirAll(c.path(workDir, name), 0o700); err != nil {
 			return nil, err
 		}
-		dir, err := lock(c.path(workName, name), unix.LOCK_EX|unix.LOCK_NB)
-		if !errors.Is(err, unix.EWOULDBLOCK) && !errors.Is(err, fs.ErrNotExist) {
+		dir, err := lockDir(c.path(workDir, name), safefs.Exclusive|safefs.NoWait)
+		if !errors.Is(err, safefs.ErrLocked) && !errors.Is(err, fs.ErrNotExist) {
 			return dir, err
 		}
 		select {
-		case <-time.After(lockPause):
+		case <-time.After(lockRetryDelay):
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		}

@@ -10,33 +10,34 @@ import (
 	"runtime"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/paddock-sandbox/paddock/internal/image/layers"
 	"github.com/paddock-sandbox/paddock/internal/image/source"
 	"github.com/paddock-sandbox/paddock/internal/state/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
+// These are the limits on an image's number of files, and on the total size of their names and attributes.
 const (
 	maxEntries = 2_000_000
 	maxText    = 512 << 20
 )
 
-// A job is one fetch.
-type job struct {
+// A fetchJob holds the state of one fetch.
+type fetchJob struct {
 	*progress
-	// dir is the job's alone. What is named scratch there goes with the job, and the rest only with its success.
+	// dir is the job's own directory. Its "scratch" subdirectory is always removed when the job ends. The rest is
+	// removed only after a success, so that a download can be resumed.
 	dir string
-	// A registry sets these two.
+	// digest and download are set only when the source is a registry.
 	digest   string
 	download func() error
 	// spool holds a tarball that could not be read in place.
 	spool *os.File
 }
 
-func (j *job) scratch(name string) string { return filepath.Join(j.dir, "scratch", name) }
+func (j *fetchJob) scratch(name string) string { return filepath.Join(j.dir, "scratch", name) }
 
-func (j *job) readTarball(r io.Reader) (_ *source.Image, err error) {
+func (j *fetchJob) readTarball(r io.Reader) (_ *source.Image, err error) {
 	if j.spool, err = os.Create(j.scratch("spool")); err != nil {
 		return nil, err
 	}
@@ -47,11 +48,12 @@ func (j *job) readTarball(r io.Reader) (_ *source.Image, err error) {
 	return source.FromFiles(files)
 }
 
-// fetch brings an image into the cache, and has the name lead to it. Fetches of one name wait for each other.
-func (c Cache) fetch(ctx context.Context, n name, from origin, afresh bool) (img *Image, err error) {
-	j := &job{progress: showProgress(n.full)}
+// fetch brings an image into the cache, and records that the name resolves to it. Fetches of the same name wait for
+// each other.
+func (c Cache) fetch(ctx context.Context, n reference, from origin, policy fetchPolicy) (img *Image, err error) {
+	j := &fetchJob{progress: showProgress(n.full)}
 	defer j.stop()
-	work, err := c.claim(ctx, key(n.full))
+	work, err := c.claimWorkDir(ctx, hashKey(n.full))
 	if err != nil {
 		return nil, err
 	}
@@ -61,19 +63,22 @@ func (c Cache) fetch(ctx context.Context, n name, from origin, afresh bool) (img
 		if j.spool != nil {
 			j.spool.Close()
 		}
-		// What cannot be removed now is gc's.
-		if _ = os.RemoveAll(j.scratch("")); err == nil {
+		// Collect removes whatever cannot be removed now.
+		_ = os.RemoveAll(j.scratch(""))
+		if err == nil {
 			_ = os.RemoveAll(j.dir)
 		} else {
 			_ = os.Remove(j.dir)
 		}
 	}()
-	if !afresh {
-		if img, err := c.cached(n, from.stamp); !errors.Is(err, fs.ErrNotExist) {
+	// Another process may have fetched the image while this one waited for the lock.
+	if policy == preferCache {
+		if img, err := c.openCached(n, from.stamp); !errors.Is(err, fs.ErrNotExist) {
 			return img, err
 		}
 	}
-	if err := errors.Join(os.RemoveAll(j.scratch("")), os.Mkdir(j.scratch(""), 0o700), os.MkdirAll(c.path(heldName), 0o700)); err != nil {
+	err = errors.Join(os.RemoveAll(j.scratch("")), os.Mkdir(j.scratch(""), 0o700), os.MkdirAll(c.path(imagesDir), 0o700))
+	if err != nil {
 		return nil, err
 	}
 	j.begin("reading", 0)
@@ -82,7 +87,7 @@ func (c Cache) fetch(ctx context.Context, n name, from origin, afresh bool) (img
 		return nil, err
 	}
 	pin := store.Pin{Name: store.Path(n.full), ID: found.ID.String(), Digest: j.digest}
-	if img, err = c.hold(pin); errors.Is(err, fs.ErrNotExist) {
+	if img, err = c.openPinned(pin); errors.Is(err, fs.ErrNotExist) {
 		if err = j.unpack(ctx, found); err == nil {
 			img, err = c.install(j.scratch("image"), pin)
 		}
@@ -90,14 +95,15 @@ func (c Cache) fetch(ctx context.Context, n name, from origin, afresh bool) (img
 	if err != nil {
 		return nil, err
 	}
-	if err := writeJSON(c.path(namesName, key(n.full)), label{pin, key(from.stamp)}); err != nil {
+	if err := writeJSON(c.path(namesDir, hashKey(n.full)), nameRecord{pin, hashKey(from.stamp)}); err != nil {
 		img.Close()
 		return nil, err
 	}
 	return img, nil
 }
 
-func (j *job) unpack(ctx context.Context, found *source.Image) error {
+// unpack downloads the image's layers if necessary, and flattens them into the scratch directory "image".
+func (j *fetchJob) unpack(ctx context.Context, found *source.Image) error {
 	var packed int64
 	for _, blob := range found.Blobs {
 		packed += blob.Size
@@ -112,7 +118,7 @@ func (j *job) unpack(ctx context.Context, found *source.Image) error {
 	open := found.Open
 	found.Open = func(i int) (io.ReadCloser, error) {
 		blob, err := open(i)
-		return counted{blob, &j.done, ctx.Err}, err
+		return countingReader{blob, &j.done, ctx.Err}, err
 	}
 	dir := j.scratch("image")
 	tree, err := layers.New(dir, layers.Limits{Bytes: source.MaxBytes, Entries: maxEntries, Text: maxText})
@@ -123,29 +129,35 @@ func (j *job) unpack(ctx context.Context, found *source.Image) error {
 		return err
 	}
 	j.begin("finishing", 0)
-	size, err := tree.Finish(runtime.GOOS == "linux")
+	withRootDir := runtime.GOOS == "linux"
+	size, err := tree.Finish(withRootDir)
 	if err != nil {
 		return err
 	}
-	c := found.Config.Config
-	a := about{Config{c.Env, c.User, c.WorkingDir}, size, time.Now().UTC().Truncate(time.Second)}
-	return errors.Join(writeJSON(filepath.Join(dir, aboutName), a), os.Mkdir(filepath.Join(dir, derivedName), 0o700))
+	config := found.Config.Config
+	meta := metadata{
+		Config: Config{Env: config.Env, User: config.User, WorkingDir: config.WorkingDir},
+		Size:   size,
+		Added:  time.Now().UTC().Truncate(time.Second),
+	}
+	return errors.Join(writeJSON(filepath.Join(dir, metadataFile), meta), os.Mkdir(filepath.Join(dir, derivedDir), 0o700))
 }
 
-// install gives a finished image its place. It is locked all along, or gc could take it at once.
+// install moves a finished image into the cache. The image stays locked throughout, because Collect could otherwise
+// remove it at once.
 func (c Cache) install(dir string, pin store.Pin) (*Image, error) {
-	made, err := lock(dir, unix.LOCK_SH)
+	made, err := lockDir(dir, safefs.Shared)
 	if err != nil {
 		return nil, err
 	}
 	defer made.Close()
-	// Nothing checks an image again, so a power cut must not leave one with empty files.
-	if err := flush(made); err != nil {
+	// An installed image is never verified again, so a power cut must not leave one with empty files.
+	if err := syncFS(made); err != nil {
 		return nil, err
 	}
-	// Another name may have led to the same image meanwhile.
+	// Another process may have installed the same image under another name meanwhile.
 	if err := os.Rename(dir, c.dirOf(pin.ID)); err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
 	}
-	return c.hold(pin)
+	return c.openPinned(pin)
 }

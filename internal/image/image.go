@@ -1,7 +1,8 @@
-// Package image keeps OCI images unpacked in the user's cache, where all sandboxes share them.
+// Package image keeps OCI images unpacked in the user's cache, where all sandboxes share them. Start reading at
+// [Cache].
 //
-// Start with a Cache. An image is known by its ID, the digest of its config; a name leads to an ID until it is pulled
-// again, and within a sandbox until that is destroyed.
+// An image is identified by its ID, which is the digest of its config. A name resolves to the same ID until it is
+// pulled again. Within a sandbox, it does so until the sandbox is destroyed.
 package image
 
 import (
@@ -23,60 +24,66 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/image/source"
 )
 
-// An Image is in the cache, and stays there until it is closed. Whoever made it chose its content and its Config.
+// An Image is an open image in the cache. It cannot be removed until it is closed. Its content and its Config are
+// untrusted.
 type Image struct {
 	// ID is "sha256:" and the digest of the config.
 	ID string
-	// Name is what it was opened by, spelled in full. Digest is the manifest's, if it came from a registry.
+	// Name is the reference that the image was opened by, in full. Digest is the digest of its manifest, if it came
+	// from a registry.
 	Name, Digest string
 	Config       Config
-	// Root is the file system, which must not be written. It is all the user's, and has no device and nothing setuid.
-	// Only Linux has it.
+	// Root is the directory with the image's file system, which must not be written to. The user owns everything in it,
+	// and it has no devices and no setuid files. It exists only on Linux.
 	Root string
 
-	hold *os.File
+	lockedDir *os.File
 }
 
-// Config is what an image asks of those who run it.
+// Config holds the settings with which an image asks to be run.
 type Config struct {
 	Env        []string `json:"env,omitempty"`
 	User       string   `json:"user,omitempty"`
 	WorkingDir string   `json:"working_dir,omitempty"`
 }
 
-// Close lets gc have the image, unless a sandbox's record names it.
-func (img *Image) Close() error { return img.hold.Close() }
+// Close releases the image. Collect may then remove it, unless a sandbox has pinned it.
+func (img *Image) Close() error { return img.lockedDir.Close() }
 
-// Derived returns a path for something that is made from the image, and is removed with it. Its directory exists.
+// Derived returns a path for a file that is made from the image, and is removed together with it. The parent directory
+// exists.
 func (img *Image) Derived(name string) string {
-	return filepath.Join(img.hold.Name(), derivedName, name)
+	return filepath.Join(img.lockedDir.Name(), derivedDir, name)
 }
 
-// Tar streams the file system with its true owners, modes and capabilities. See layers.WriteTar for the order.
-func (img *Image) Tar() io.ReadCloser { return stream(img.writeTar) }
+// Tar streams the file system with its original owners, modes and capabilities. See layers.WriteTar for the order.
+func (img *Image) Tar() io.ReadCloser { return pipeFrom(img.writeTar) }
 
-func (img *Image) writeTar(w io.Writer) error { return layers.WriteTar(img.hold.Name(), w) }
+func (img *Image) writeTar(w io.Writer) error { return layers.WriteTar(img.lockedDir.Name(), w) }
 
-func stream(write func(io.Writer) error) io.ReadCloser {
+// pipeFrom runs write in the background, and returns a reader of its output.
+func pipeFrom(write func(io.Writer) error) io.ReadCloser {
 	r, w := io.Pipe()
 	go func() { w.CloseWithError(write(w)) }()
 	return r
 }
 
-// EngineName is what an engine calls the image once it has loaded Archive.
+// EngineName returns the name that the image has in an engine that has loaded its Archive.
 func (img *Image) EngineName() string { return engineName(img.ID) }
 
 func engineName(id string) string {
 	return "localhost/paddock-image:" + strings.TrimPrefix(id, idPrefix)
 }
 
-// Archive streams the image as docker save would. It has one layer and only the variables of Config, so its ID is another.
-func (img *Image) Archive() io.ReadCloser { return stream(img.writeArchive) }
+// Archive streams the image in the format of `docker save`. The archive has a single layer, and only the variables from
+// Config, so the engine gives it a different ID.
+func (img *Image) Archive() io.ReadCloser { return pipeFrom(img.writeArchive) }
 
 func (img *Image) writeArchive(w io.Writer) error {
-	if err := os.WriteFile(img.Derived(archivedName), nil, 0o600); err != nil {
+	if err := os.WriteFile(img.Derived(archivedMarker), nil, 0o600); err != nil {
 		return err
 	}
+	// The layer's digest and size come before its content, so the tar is generated twice.
 	sum := sha256.New()
 	var size counter
 	if err := img.writeTar(io.MultiWriter(sum, &size)); err != nil {

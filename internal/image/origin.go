@@ -15,48 +15,59 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// An origin is where an image comes from.
+// An origin is the source of an image: a registry, a container engine or a path.
 type origin struct {
-	// stamp changes when the image there does. It is empty where that cannot be told cheaply.
+	// stamp changes whenever the image at the source changes. It is empty if that cannot be checked cheaply.
 	stamp string
-	// read finds the image, but may leave its layers to the job's download.
-	read  func(context.Context, *job) (*source.Image, error)
+	// read finds the image. It may leave fetching the layers to the job's download function.
+	read  func(context.Context, *fetchJob) (*source.Image, error)
 	close func()
 }
 
-func (c Cache) origin(ctx context.Context, n name) (origin, error) {
+func (c Cache) origin(ctx context.Context, n reference) (origin, error) {
 	switch n.kind {
 	case byPath:
 		return pathOrigin(c.Host, n.full)
 	case byEngine:
 		client, err := dockerapi.Connect(ctx, c.Host)
 		if err != nil {
-			// The copy in the cache will do.
-			return origin{read: func(context.Context, *job) (*source.Image, error) { return nil, err }, close: func() {}}, nil
+			// Without an engine, a cached copy is still usable. So the error is returned only if the image has to be
+			// read.
+			return origin{read: func(context.Context, *fetchJob) (*source.Image, error) { return nil, err }, close: func() {}}, nil
 		}
 		o, err := engineOrigin(ctx, client, n.full[len(enginePrefix):])
-		if o.close = client.Close; err != nil {
+		if err != nil {
 			client.Close()
+			return origin{}, err
 		}
-		return o, err
+		o.close = client.Close
+		return o, nil
 	}
-	return origin{close: func() {}, read: func(ctx context.Context, j *job) (*source.Image, error) {
-		client, err := registry.New(c.Host, n.remote)
+	return registryOrigin(c.Host, n.remote), nil
+}
+
+func registryOrigin(h host.Host, ref registry.Reference) origin {
+	read := func(ctx context.Context, j *fetchJob) (*source.Image, error) {
+		client, err := registry.New(h, ref)
 		if err != nil {
 			return nil, err
 		}
 		img, digest, err := client.Image(ctx)
-		j.digest, j.download = digest.String(), func() error { return client.Download(ctx, img, j.dir, &j.done) }
+		j.digest = digest.String()
+		j.download = func() error { return client.Download(ctx, img, j.dir, &j.done) }
 		return img, err
-	}}, nil
+	}
+	return origin{read: read, close: func() {}}
 }
 
+// engineOrigin returns the origin of an image in a container engine. Its close function is nil, because the caller owns
+// client.
 func engineOrigin(ctx context.Context, client *dockerapi.Client, name string) (origin, error) {
 	found, err := client.Image(ctx, name)
 	if err != nil {
 		return origin{}, msg.WithHint(err, "docker image ls shows what the engine has")
 	}
-	return origin{stamp: found.ID, read: func(ctx context.Context, j *job) (*source.Image, error) {
+	return origin{stamp: found.ID, read: func(ctx context.Context, j *fetchJob) (*source.Image, error) {
 		saved, err := client.Save(ctx, found.ID)
 		if err != nil {
 			return nil, err
@@ -66,13 +77,14 @@ func engineOrigin(ctx context.Context, client *dockerapi.Client, name string) (o
 	}}, nil
 }
 
+// pathOrigin returns the origin of a tarball, or of a directory with an OCI layout or an unpacked tarball.
 func pathOrigin(h host.Host, path string) (o origin, err error) {
 	defer func() {
 		if err != nil && msg.Hint(err) == "" {
 			err = msg.WithHint(err, "name a tarball of docker save, or the directory of an OCI layout")
 		}
 	}()
-	parent, name, err := approach(h, path)
+	parent, name, err := openEnclosingRoot(h, path)
 	if err != nil {
 		return o, err
 	}
@@ -86,7 +98,8 @@ func pathOrigin(h host.Host, path string) (o origin, err error) {
 		if err != nil {
 			return o, err
 		}
-		return origin{host.Stamp(path, info), func(_ context.Context, j *job) (*source.Image, error) { return j.readTarball(file) }, func() { file.Close() }}, nil
+		read := func(_ context.Context, j *fetchJob) (*source.Image, error) { return j.readTarball(file) }
+		return origin{stamp: host.Stamp(path, info), read: read, close: func() { file.Close() }}, nil
 	}
 	root, err := parent.OpenRoot(name)
 	if err != nil {
@@ -98,13 +111,16 @@ func pathOrigin(h host.Host, path string) (o origin, err error) {
 			stamps = append(stamps, host.Stamp(top, info))
 		}
 	}
-	read := func(context.Context, *job) (*source.Image, error) { return source.FromFiles(source.Directory(root)) }
-	return origin{strings.Join(stamps, ""), read, func() { root.Close() }}, nil
+	read := func(context.Context, *fetchJob) (*source.Image, error) {
+		return source.FromFiles(source.Directory(root))
+	}
+	return origin{stamp: strings.Join(stamps, ""), read: read, close: func() { root.Close() }}, nil
 }
 
-// approach returns a root that holds path, and its name there. In a tree that a sandbox can write, the root is that tree:
-// a link made inside could otherwise bring any of the user's images in.
-func approach(h host.Host, path string) (root *os.Root, name string, err error) {
+// openEnclosingRoot returns a root that contains path, and path's name relative to that root. If path is in a directory
+// that a sandbox can write, the root is that directory. Otherwise a symlink made in the sandbox could bring in any of
+// the user's images.
+func openEnclosingRoot(h host.Host, path string) (root *os.Root, name string, err error) {
 	var below string
 	resolved, _, err := h.Resolve(path)
 	for errors.Is(err, host.ErrUntrusted) {
@@ -113,11 +129,15 @@ func approach(h host.Host, path string) (root *os.Root, name string, err error) 
 	}
 	if err != nil {
 		return nil, "", err
-	} else if below != "" {
+	}
+	if below != "" {
+		// resolved is the last trusted directory, and below is the rest of the path.
 		top, rest, nested := strings.Cut(below, "/")
-		if resolved = filepath.Join(resolved, top); h.Trusts(resolved) {
+		resolved = filepath.Join(resolved, top)
+		if h.Trusts(resolved) {
 			return nil, "", msg.WithHint(errors.New("a link leads into a directory that a sandbox can write"), "give the path that the link leads to")
-		} else if nested {
+		}
+		if nested {
 			root, err = os.OpenRoot(resolved)
 			return root, rest, err
 		}

@@ -7,14 +7,14 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/state/store"
 )
 
-// PreferEngine turns the name of a registry's image into that of the engine's, if the engine has one by that name, as docker run
-// would. A sandbox that has started on either keeps it.
+// PreferEngine turns a registry reference into a reference to the engine's image, if the engine has an image of that
+// name. That is the image which `docker run` would use. A sandbox that has already pinned either image keeps it.
 func (c Cache) PreferEngine(ctx context.Context, box store.Sandbox, ref string) string {
-	n, err := parse(ref)
+	n, err := parseReference(ref)
 	if err != nil || n.kind != byRegistry {
 		return ref
 	}
-	now, _ := c.Store.Find(box.ID) // a sandbox with no record has pinned nothing
+	now, _ := c.Store.Find(box.ID) // A sandbox without a record has pinned nothing.
 	if _, pinned := now.Record.Pinned(n.full); pinned {
 		return ref
 	}

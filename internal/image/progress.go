@@ -13,7 +13,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// A counter adds up what is written to it.
+// A counter is a writer that counts the bytes written to it.
 type counter struct{ atomic.Int64 }
 
 func (c *counter) Write(p []byte) (int, error) {
@@ -21,14 +21,14 @@ func (c *counter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// A counted reader also fails once its job is cancelled.
-type counted struct {
+// A countingReader counts the bytes that are read, and fails once its job is cancelled.
+type countingReader struct {
 	io.ReadCloser
 	done      *counter
 	cancelled func() error
 }
 
-func (c counted) Read(p []byte) (int, error) {
+func (c countingReader) Read(p []byte) (int, error) {
 	if err := c.cancelled(); err != nil {
 		return 0, err
 	}
@@ -37,25 +37,29 @@ func (c counted) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// A progress is one line on a terminal, from the first second until stop is called.
+// A progress shows the state of a fetch on one line of the terminal. The line appears after a second, and is erased
+// when stop is called.
 type progress struct {
 	step atomic.Pointer[step]
 	done counter
 	stop func()
 }
 
+// A step is one phase of a fetch. total is its size in bytes, or 0 if that is not known.
 type step struct {
-	doing string
-	total int64
+	activity string
+	total    int64
 }
 
+// showProgress starts the display. It shows nothing if standard error is not a terminal.
 func showProgress(name string) *progress {
 	p := &progress{stop: func() {}}
 	p.begin("waiting for another paddock", 0)
 	width, _, err := term.GetSize(int(os.Stderr.Fd()))
 	if err != nil {
 		return p
-	} else if width < 2 {
+	}
+	if width < 2 {
 		width = 80
 	}
 	const erase = "\r\x1b[K"
@@ -65,7 +69,7 @@ func showProgress(name string) *progress {
 		for wait := time.Second; ; wait = time.Second / 4 {
 			select {
 			case <-time.After(wait):
-				// A line that wraps could not be erased.
+				// The line is cut to the terminal's width, because a wrapped line could not be erased.
 				fmt.Fprintf(os.Stderr, "%s%.*s", erase, width-1, "paddock: "+p.String()+": "+msg.Escape(name))
 			case <-stopped:
 				if wait < time.Second {
@@ -75,23 +79,28 @@ func showProgress(name string) *progress {
 			}
 		}
 	})
-	p.stop = func() { close(stopped); showing.Wait() }
+	p.stop = func() {
+		close(stopped)
+		showing.Wait()
+	}
 	return p
 }
 
-func (p *progress) begin(doing string, total int64) {
+func (p *progress) begin(activity string, total int64) {
 	p.done.Store(0)
-	p.step.Store(&step{doing, total})
+	p.step.Store(&step{activity, total})
 }
 
 func (p *progress) String() string {
-	switch s, done := p.step.Load(), p.done.Load(); {
+	s := p.step.Load()
+	done := p.done.Load()
+	switch {
 	case s.total > 0:
-		return fmt.Sprintf("%s, %s of %s", s.doing, Size(min(done, s.total)), Size(s.total))
+		return fmt.Sprintf("%s, %s of %s", s.activity, Size(min(done, s.total)), Size(s.total))
 	case done > 0:
-		return fmt.Sprintf("%s, %s", s.doing, Size(done))
+		return fmt.Sprintf("%s, %s", s.activity, Size(done))
 	default:
-		return s.doing
+		return s.activity
 	}
 }
 

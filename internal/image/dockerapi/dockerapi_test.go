@@ -97,7 +97,7 @@ func speaking(version string) http.Handler {
 
 func TestVersionIsAgreedOn(t *testing.T) {
 	for version, want := range map[string]string{
-		"1.41": `asked for /v1.41/images/a/json \x1b[2J`, "1.99": fmt.Sprint("/v1.", newest), "1.40": "API 1.41 or later", "": "API 1.41 or later",
+		"1.41": `asked for /v1.41/images/a/json \x1b[2J`, "1.99": fmt.Sprint("/v1.", maxAPIMinor), "1.40": "API 1.41 or later", "": "API 1.41 or later",
 	} {
 		server := httptest.NewServer(speaking(version))
 		client, err := Connect(t.Context(), userWith(t, nil, "DOCKER_HOST=tcp://"+server.Listener.Addr().String()))
@@ -134,7 +134,7 @@ func FuzzFrames(f *testing.F) {
 	f.Fuzz(func(t *testing.T, input []byte) {
 		read := func(from io.Reader) (string, string) {
 			var stderr strings.Builder
-			stdout, _ := io.ReadAll(&frames{from: from, stderr: &stderr})
+			stdout, _ := io.ReadAll(&frameReader{from: from, stderr: &stderr})
 			return string(stdout), stderr.String()
 		}
 		stdout, stderr := read(bytes.NewReader(input))
@@ -152,7 +152,7 @@ func FuzzReports(f *testing.F) {
 				t.Errorf("%q is not escaped", shown)
 			}
 		}
-		if err := new(Client).readReports(strings.NewReader(input), func(p Progress) { safe(p.Layer + p.Text) }); errors.Is(err, ErrRefused) {
+		if err := new(Client).readProgress(strings.NewReader(input), func(p Progress) { safe(p.Layer + p.Text) }); errors.Is(err, ErrRefused) {
 			safe(err.Error())
 		}
 	})

@@ -21,39 +21,42 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// maxSettings bounds each of Docker's files.
-const maxSettings = 4 << 20
+// maxConfigSize limits the size of each of Docker's configuration files.
+const maxConfigSize = 4 << 20
 
-// An endpoint is a place where an engine may be.
+// An endpoint is an address at which an engine may be listening.
 type endpoint struct {
 	url string
-	// origin names the setting that says so. It is empty for a usual place.
+	// origin names the setting that chose this endpoint. It is empty for a default socket.
 	origin string
-	// certificates, if set, turns TLS on. It is the directory of ca.pem, cert.pem and key.pem, each optional.
-	certificates string
-	unverified   bool
+	// certDir, if set, turns TLS on. It is the directory of ca.pem, cert.pem and key.pem, each of which is optional.
+	certDir    string
+	skipVerify bool
 }
 
-// chooses reports whether an entry of the environment has a say in what Connect finds.
-func chooses(entry string) bool {
+// affectsEndpoint reports whether a NAME=VALUE entry of the environment can change which engine Connect finds.
+func affectsEndpoint(entry string) bool {
 	name, _, _ := strings.Cut(entry, "=")
 	return strings.HasPrefix(name, "DOCKER_") || name == "CONTAINER_HOST" || name == "XDG_RUNTIME_DIR" || name == "HOME"
 }
 
-// endpoints returns the one that the user chose, in the order of Docker's own command line, or else the usual ones.
+// endpoints returns the endpoint that the user has chosen, with the same precedence as Docker's command line. If the
+// user has chosen none, it returns the default sockets.
 func endpoints(h host.Host) ([]endpoint, error) {
 	dir := cmp.Or(h.Getenv("DOCKER_CONFIG"), filepath.Join(h.Home, ".docker"))
 	if address := h.Getenv("DOCKER_HOST"); address != "" {
 		e := endpoint{url: address, origin: "DOCKER_HOST"}
-		if verify := h.Getenv("DOCKER_TLS_VERIFY") != ""; verify || h.Getenv("DOCKER_TLS") != "" {
-			e.certificates, e.unverified = cmp.Or(h.Getenv("DOCKER_CERT_PATH"), dir), !verify
+		verify := h.Getenv("DOCKER_TLS_VERIFY") != ""
+		if verify || h.Getenv("DOCKER_TLS") != "" {
+			e.certDir = cmp.Or(h.Getenv("DOCKER_CERT_PATH"), dir)
+			e.skipVerify = !verify
 		}
 		return []endpoint{e}, nil
 	}
 	config := struct{ CurrentContext string }{h.Getenv("DOCKER_CONTEXT")}
 	if config.CurrentContext == "" {
 		if err := readJSON(h, filepath.Join(dir, "config.json"), &config); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, msg.WithHint(err, "mend the file, or set DOCKER_HOST")
+			return nil, msg.WithHint(err, "fix the file, or set DOCKER_HOST")
 		}
 	}
 	if name := config.CurrentContext; name != "" && name != "default" {
@@ -63,36 +66,39 @@ func endpoints(h host.Host) ([]endpoint, error) {
 	if address := h.Getenv("CONTAINER_HOST"); address != "" {
 		return []endpoint{{url: address, origin: "CONTAINER_HOST"}}, nil
 	}
-	var usual []endpoint
-	for _, socket := range usualSockets(h) {
-		usual = append(usual, endpoint{url: "unix://" + socket})
+	var defaults []endpoint
+	for _, socket := range defaultSockets(h) {
+		defaults = append(defaults, endpoint{url: "unix://" + socket})
 	}
-	return usual, nil
+	return defaults, nil
 }
 
-func usualSockets(h host.Host) []string {
+func defaultSockets(h host.Host) []string {
 	return slices.DeleteFunc([]string{
 		"/var/run/docker.sock",
-		under(h.Getenv("XDG_RUNTIME_DIR"), "docker.sock"),
-		under(h.Home, ".docker/run/docker.sock"),
-		under(h.Getenv("XDG_RUNTIME_DIR"), "podman/podman.sock"),
+		joinIfAbs(h.Getenv("XDG_RUNTIME_DIR"), "docker.sock"),
+		joinIfAbs(h.Home, ".docker/run/docker.sock"),
+		joinIfAbs(h.Getenv("XDG_RUNTIME_DIR"), "podman/podman.sock"),
 		"/run/podman/podman.sock",
 	}, func(path string) bool { return path == "" })
 }
 
-// hasSocket reports whether the user can see anything at a usual place. Podman closes root's directory even when it has no socket there.
+// hasSocket reports whether the user can see a file at a default socket's path. A permission error does not count,
+// because Podman makes root's directory unreadable even when it has no socket there.
 func (e endpoint) hasSocket() bool {
 	_, err := os.Stat(strings.TrimPrefix(e.url, "unix://"))
 	return err == nil
 }
 
-func under(dir, name string) string {
+// joinIfAbs returns "" unless dir is an absolute path.
+func joinIfAbs(dir, name string) string {
 	if !filepath.IsAbs(dir) {
 		return ""
 	}
 	return filepath.Join(dir, name)
 }
 
+// fromContext reads the endpoint of the named Docker context. dir is Docker's configuration directory.
 func fromContext(h host.Host, dir, name string) (endpoint, error) {
 	id := fmt.Sprintf("%x", sha256.Sum256([]byte(name)))
 	var meta struct {
@@ -104,21 +110,24 @@ func fromContext(h host.Host, dir, name string) (endpoint, error) {
 		}
 	}
 	origin := fmt.Sprintf("the Docker context %q", name)
-	if err := readJSON(h, filepath.Join(dir, "contexts", "meta", id, "meta.json"), &meta); errors.Is(err, fs.ErrNotExist) {
+	err := readJSON(h, filepath.Join(dir, "contexts", "meta", id, "meta.json"), &meta)
+	if errors.Is(err, fs.ErrNotExist) {
 		return endpoint{}, msg.WithHint(errors.New(origin+" does not exist"), "see docker context ls, or set DOCKER_HOST")
-	} else if err != nil {
-		return endpoint{}, msg.WithHint(err, "mend the file, or set DOCKER_HOST")
 	}
-	e := endpoint{url: meta.Endpoints.Docker.Host, origin: origin, unverified: meta.Endpoints.Docker.SkipTLSVerify}
-	certificates := filepath.Join(dir, "contexts", "tls", id, "docker")
-	if _, err := os.Stat(certificates); err == nil || e.unverified {
-		e.certificates = certificates
+	if err != nil {
+		return endpoint{}, msg.WithHint(err, "fix the file, or set DOCKER_HOST")
+	}
+	e := endpoint{url: meta.Endpoints.Docker.Host, origin: origin, skipVerify: meta.Endpoints.Docker.SkipTLSVerify}
+	certDir := filepath.Join(dir, "contexts", "tls", id, "docker")
+	if _, err := os.Stat(certDir); err == nil || e.skipVerify {
+		e.certDir = certDir
 	}
 	return e, nil
 }
 
-// read refuses a file that a sandbox could have written, as it would choose the engine.
-func read(h host.Host, path string) ([]byte, error) {
+// readTrusted reads a file, unless a sandbox could have written it. Such a file would let the sandbox choose the
+// engine.
+func readTrusted(h host.Host, path string) ([]byte, error) {
 	path, err := filepath.Abs(path)
 	if err == nil {
 		path, _, err = h.Resolve(path)
@@ -126,11 +135,11 @@ func read(h host.Host, path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return safefs.ReadFile(os.OpenFile, path, maxSettings)
+	return safefs.ReadFile(os.OpenFile, path, maxConfigSize)
 }
 
 func readJSON[T any](h host.Host, path string, into *T) error {
-	content, err := read(h, path)
+	content, err := readTrusted(h, path)
 	if err == nil && len(content) > 0 {
 		err = json.Unmarshal(content, into)
 	}
@@ -140,16 +149,17 @@ func readJSON[T any](h host.Host, path string, into *T) error {
 	return nil
 }
 
-// A route is how to reach an endpoint.
+// A route says how to connect to an endpoint.
 type route struct {
 	network, address string
 	tls              *tls.Config
-	// ssh, if set, takes the place of all the others.
+	// ssh, if set, is used instead of the other fields.
 	ssh *sshRoute
 }
 
 func (e endpoint) route(h host.Host) (r route, err error) {
-	switch scheme, rest := splitAddress(e.url); scheme {
+	scheme, rest := splitAddress(e.url)
+	switch scheme {
 	case "unix":
 		if _, _, err := h.Resolve(rest); errors.Is(err, host.ErrUntrusted) {
 			return r, msg.WithHint(fmt.Errorf("the engine's socket is within the sandbox's reach: %w", err), "share less, or move the socket")
@@ -158,7 +168,7 @@ func (e endpoint) route(h host.Host) (r route, err error) {
 	case "tcp":
 		if u, err := url.Parse("tcp://" + rest); err == nil && u.Hostname() != "" && strings.Trim(u.Path, "/") == "" {
 			port := "2375"
-			if e.certificates != "" {
+			if e.certDir != "" {
 				port = "2376"
 				r.tls, err = e.tlsConfig(h, u.Hostname())
 			}
@@ -174,18 +184,19 @@ func (e endpoint) route(h host.Host) (r route, err error) {
 
 func (e endpoint) tlsConfig(h host.Host, serverName string) (*tls.Config, error) {
 	fail := func(err error) (*tls.Config, error) {
-		return nil, msg.WithHint(fmt.Errorf("the certificates for %s: %w", e.origin, err), "check ca.pem, cert.pem and key.pem in "+e.certificates)
+		return nil, msg.WithHint(fmt.Errorf("the certificates for %s: %w", e.origin, err), "check ca.pem, cert.pem and key.pem in "+e.certDir)
 	}
 	var ca, cert, key []byte
 	for name, content := range map[string]*[]byte{"ca.pem": &ca, "cert.pem": &cert, "key.pem": &key} {
 		var err error
-		if *content, err = read(h, filepath.Join(e.certificates, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if *content, err = readTrusted(h, filepath.Join(e.certDir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return fail(err)
 		}
 	}
-	config := &tls.Config{ServerName: serverName, InsecureSkipVerify: e.unverified}
+	config := &tls.Config{ServerName: serverName, InsecureSkipVerify: e.skipVerify}
 	if ca != nil {
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(ca) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(ca) {
 			return fail(errors.New("ca.pem holds none"))
 		}
 	}

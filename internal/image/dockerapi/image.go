@@ -16,12 +16,13 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// maxReport bounds one message of a load or a build.
-const maxReport = 1 << 20
+// maxProgressLine limits the size of one progress message of a load or a build.
+const maxProgressLine = 1 << 20
 
-// An Image is one that the engine has.
+// An Image describes an image in the engine.
 type Image struct {
-	// ID is "sha256:" and a digest: of the config, or where Docker keeps its images in containerd, of the manifest.
+	// ID is "sha256:" and the digest of the config. If Docker keeps its images in containerd, it is the digest of the
+	// manifest.
 	ID     string
 	Config struct {
 		Env     []string
@@ -29,22 +30,24 @@ type Image struct {
 	}
 }
 
-// Image looks at an image, by a reference or its ID. It fails with ErrNotFound, and never pulls.
+// Image inspects an image, given by reference or ID. It never pulls, and fails with ErrNotFound if the engine lacks the
+// image.
 func (c *Client) Image(ctx context.Context, name string) (Image, error) {
 	if err := checkName(name); err != nil {
 		return Image{}, err
 	}
-	image, err := ask[Image](ctx, c, request{method: http.MethodGet, path: "/images/" + name + "/json"})
+	image, err := doJSON[Image](ctx, c, request{method: http.MethodGet, path: "/images/" + name + "/json"})
 	if c.Podman && errors.Is(err, ErrNotFound) {
-		// This API takes a short name for Docker Hub's, though Podman's own verbs file it here.
-		if local, err := ask[Image](ctx, c, request{method: http.MethodGet, path: "/images/localhost/" + name + "/json"}); err == nil {
+		// Podman's Docker API resolves a short name to Docker Hub, but Podman's own commands store such a name under
+		// localhost/.
+		if local, err := doJSON[Image](ctx, c, request{method: http.MethodGet, path: "/images/localhost/" + name + "/json"}); err == nil {
 			return local, nil
 		}
 	}
 	return image, err
 }
 
-// RemoveImage takes a name away, and with its last one the image, unless a container uses that.
+// RemoveImage removes a name. Removing an image's last name removes the image too, unless a container uses it.
 func (c *Client) RemoveImage(ctx context.Context, name string) error {
 	if err := checkName(name); err != nil {
 		return err
@@ -52,7 +55,8 @@ func (c *Client) RemoveImage(ctx context.Context, name string) error {
 	return c.do(ctx, request{method: http.MethodDelete, path: "/images/" + name})
 }
 
-// checkName keeps a name, which may be a repository's choice, from leading to another part of the API.
+// checkName refuses a name that would lead to another path of the API. A repository's configuration may have chosen the
+// name.
 func checkName(name string) error {
 	if slices.ContainsFunc(strings.Split(name, "/"), func(part string) bool { return strings.Trim(part, ".") == "" }) {
 		return fmt.Errorf("%q is not the name of an image", msg.Clip(name))
@@ -66,39 +70,39 @@ func (c *Client) Save(ctx context.Context, name string) (io.ReadCloser, error) {
 	if err != nil {
 		return nil, err
 	}
-	answer, err := c.send(ctx, request{method: http.MethodGet, path: "/images/" + image.ID + "/get"})
+	response, err := c.send(ctx, request{method: http.MethodGet, path: "/images/" + image.ID + "/get"})
 	if err != nil {
 		return nil, err
 	}
-	return answer.Body, nil
+	return response.Body, nil
 }
 
-// Progress is one step of a long job. Its text is escaped, and is one line.
+// Progress is one message from a long-running job. Its text is a single escaped line.
 type Progress struct {
-	// Layer is empty for a line of a build's output, or a remark on the whole.
+	// Layer is empty for a line of a build's output, and for a message about the whole job.
 	Layer, Text string
-	// Total is 0 where the size is not known.
+	// Total is 0 if the size is not known.
 	Done, Total int64
 }
 
-// Load gives the engine an archive like those of Save.
+// Load imports an archive in the format that Save returns.
 func (c *Client) Load(ctx context.Context, archive io.Reader) error {
 	query := url.Values{"quiet": {"1"}}
-	return c.follow(ctx, request{http.MethodPost, "/images/load", query, http.Header{"Content-Type": {"application/x-tar"}}, archive}, nil)
+	return c.runJob(ctx, request{http.MethodPost, "/images/load", query, http.Header{"Content-Type": {"application/x-tar"}}, archive}, nil)
 }
 
 // A Recipe says how to build an image.
 type Recipe struct {
-	// Context is a tar archive with a Dockerfile at its top.
+	// Context is a tar archive with a Dockerfile at its top level.
 	Context io.Reader
 	Tag     string
 	Args    map[string]string
-	// Network is that of the build's steps, such as "host". Empty is the engine's default.
+	// Network is the network that the build's steps use, such as "host". If it is empty, the engine chooses.
 	Network string
 	NoCache bool
 }
 
-// Build builds an image, with the engine's classic builder. Progress may be nil.
+// Build builds an image with the engine's classic builder. progress may be nil.
 func (c *Client) Build(ctx context.Context, recipe Recipe, progress func(Progress)) error {
 	query := url.Values{"t": {recipe.Tag}, "forcerm": {"1"}, "nocache": {fmt.Sprint(recipe.NoCache)}}
 	if len(recipe.Args) > 0 {
@@ -111,22 +115,23 @@ func (c *Client) Build(ctx context.Context, recipe Recipe, progress func(Progres
 	if recipe.Network != "" {
 		query.Set("networkmode", recipe.Network)
 	}
-	return c.follow(ctx, request{http.MethodPost, "/build", query, http.Header{"Content-Type": {"application/x-tar"}}, recipe.Context}, progress)
+	return c.runJob(ctx, request{http.MethodPost, "/build", query, http.Header{"Content-Type": {"application/x-tar"}}, recipe.Context}, progress)
 }
 
-// follow reads the messages of a job, which has answered with a success before it can fail.
-func (c *Client) follow(ctx context.Context, r request, progress func(Progress)) error {
-	answer, err := c.send(ctx, r)
+// runJob starts a long-running job, and reads its messages. The engine sends a success status before the job can fail,
+// so a failure arrives as a message.
+func (c *Client) runJob(ctx context.Context, r request, progress func(Progress)) error {
+	response, err := c.send(ctx, r)
 	if err != nil {
 		return err
 	}
-	defer answer.Body.Close()
-	return c.readReports(answer.Body, progress)
+	defer response.Body.Close()
+	return c.readProgress(response.Body, progress)
 }
 
-func (c *Client) readReports(from io.Reader, progress func(Progress)) error {
+func (c *Client) readProgress(from io.Reader, progress func(Progress)) error {
 	lines := bufio.NewScanner(from)
-	lines.Buffer(nil, maxReport)
+	lines.Buffer(nil, maxProgressLine)
 	for lines.Scan() {
 		var report struct {
 			ID, Status, Stream, Error string
@@ -135,14 +140,16 @@ func (c *Client) readReports(from io.Reader, progress func(Progress)) error {
 		}
 		if strings.TrimSpace(lines.Text()) == "" {
 			continue
-		} else if err := json.Unmarshal(lines.Bytes(), &report); err != nil {
+		}
+		if err := json.Unmarshal(lines.Bytes(), &report); err != nil {
 			return fmt.Errorf("reading %s's answer: %w", c.Name(), err)
 		}
 		if message := cmp.Or(report.ErrorDetail.Message, report.Error); message != "" {
-			return c.refuse(message, 0)
+			return c.newAPIError(message, 0)
 		}
 		for line := range strings.Lines(report.Status + report.Stream) {
-			if line = strings.TrimSpace(msg.Plain(line)); line != "" && progress != nil {
+			line = strings.TrimSpace(msg.Plain(line))
+			if line != "" && progress != nil {
 				progress(Progress{msg.Escape(report.ID), msg.Escape(line), report.ProgressDetail.Current, report.ProgressDetail.Total})
 			}
 		}

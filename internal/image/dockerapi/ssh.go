@@ -17,14 +17,15 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// sshExitTimeout is how long ssh has to end, and so to give its reason, once its stream has.
+// sshExitTimeout is how long to wait for ssh to exit and explain itself after its stream has ended.
 const sshExitTimeout = time.Second
 
-// An sshRoute reaches an engine as Docker's command line does: each connection is the user's own ssh, running docker there.
+// An sshRoute reaches an engine as Docker's command line does. Each connection runs the user's own ssh, which runs
+// `docker system dial-stdio` on the remote machine.
 type sshRoute struct {
 	host host.Host
 	args []string
-	// environ lets another process find the same ssh, and none that a sandbox has written.
+	// environ lets another process find the same ssh program, and not one that a sandbox has written.
 	environ []string
 }
 
@@ -44,7 +45,8 @@ func newSSHRoute(h host.Host, address string) (*sshRoute, error) {
 	return &sshRoute{host: h, args: args, environ: append(cmd.Env, "PATH="+path)}, nil
 }
 
-// sshArguments takes only an address in which neither ssh nor the shell behind it can find an option or a command.
+// sshArguments returns the arguments of ssh for an address. It refuses an address in which ssh or the remote shell
+// could find an option or a command.
 func sshArguments(address string) (args []string, ok bool) {
 	u, err := url.Parse(address)
 	if err != nil || u.Hostname() == "" || u.RawQuery != "" || u.Fragment != "" {
@@ -55,7 +57,7 @@ func sshArguments(address string) (args []string, ok bool) {
 	if hasPassword || !isPlainWord(user) || !isPlainWord(u.Hostname()) || !isPlainWord(u.Path) {
 		return nil, false
 	}
-	// Without these messages, a connection that the network has dropped would never end.
+	// Without keepalive messages, a connection that the network has dropped would never end.
 	args = []string{"-T", "-o", "ServerAliveInterval=30"}
 	if user != "" {
 		args = append(args, "-l", user)
@@ -70,43 +72,46 @@ func sshArguments(address string) (args []string, ok bool) {
 	return append(args, "system", "dial-stdio"), true
 }
 
+// isPlainWord reports whether s has no special meaning to a shell, and cannot be taken for an option.
 func isPlainWord(s string) bool {
 	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-+@:/"
 	return !strings.HasPrefix(s, "-") && strings.Trim(s, plain) == ""
 }
 
 func (r *sshRoute) dial() (net.Conn, error) {
-	// Unlike two pipes, a socket has deadlines and can be closed in one direction.
+	// Unlike a pair of pipes, a socket has deadlines and can be closed in one direction.
 	ours, theirs, err := host.SocketPair()
 	if err != nil {
 		return nil, err
 	}
 	defer theirs.Close()
-	c := &sshConn{Conn: ours, closeWrite: ours.CloseWrite, ended: make(chan struct{})}
+	c := &sshConn{Conn: ours, closeWrite: ours.CloseWrite, exited: make(chan struct{})}
 	if c.cmd, err = r.host.Command(context.Background(), "ssh", r.args...); err != nil {
 		return nil, errors.Join(err, ours.Close())
 	}
-	c.cmd.Stdin, c.cmd.Stdout, c.cmd.Stderr = theirs, theirs, &c.complaint
-	// The terminal and its signals are for the command inside. A ControlMaster may keep the error output open.
-	c.cmd.SysProcAttr, c.cmd.WaitDelay = &syscall.SysProcAttr{Setsid: true}, sshExitTimeout/2
+	c.cmd.Stdin, c.cmd.Stdout, c.cmd.Stderr = theirs, theirs, &c.stderr
+	// ssh gets its own session, because the terminal and its signals belong to the command in the sandbox.
+	c.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	// A ControlMaster may keep standard error open after ssh has exited.
+	c.cmd.WaitDelay = sshExitTimeout / 2
 	if err := c.cmd.Start(); err != nil {
 		return nil, errors.Join(err, ours.Close())
 	}
 	go func() {
-		defer close(c.ended)
-		_ = c.cmd.Wait() // explain looks at the status
+		defer close(c.exited)
+		_ = c.cmd.Wait() // explain reads the exit status.
 	}()
 	return c, nil
 }
 
-// An sshConn is the standard input and output of one ssh.
+// An sshConn is a connection over the standard input and output of one ssh process.
 type sshConn struct {
 	net.Conn
 	closeWrite func() error
 	cmd        *exec.Cmd
-	// complaint may be read once ended is closed.
-	complaint lastOutput
-	ended     chan struct{}
+	// stderr may be read only after exited is closed.
+	stderr tailBuffer
+	exited chan struct{}
 }
 
 func (c *sshConn) Read(p []byte) (int, error) {
@@ -123,30 +128,30 @@ func (c *sshConn) CloseWrite() error { return c.closeWrite() }
 
 func (c *sshConn) Close() error {
 	err := c.Conn.Close()
-	_ = c.cmd.Process.Kill() // it may have ended
+	_ = c.cmd.Process.Kill() // ssh may have exited already.
 	return err
 }
 
-// explain puts what ssh said in place of the stream's error, if ssh has failed.
+// explain replaces a stream error with ssh's own message, if ssh has failed.
 func (c *sshConn) explain(err error) error {
 	if err == nil || errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, net.ErrClosed) {
 		return err
 	}
 	select {
-	case <-c.ended:
+	case <-c.exited:
 		if c.cmd.ProcessState.ExitCode() > 0 {
-			return fmt.Errorf("ssh failed: %s", msg.Escape(strings.Join(strings.Fields(string(c.complaint)), " ")))
+			return fmt.Errorf("ssh failed: %s", msg.Escape(strings.Join(strings.Fields(string(c.stderr)), " ")))
 		}
 	case <-time.After(sshExitTimeout):
 	}
 	return err
 }
 
-// lastOutput keeps the last maxComplaint bytes that are written to it.
-type lastOutput []byte
+// A tailBuffer keeps the last maxErrorText bytes that are written to it.
+type tailBuffer []byte
 
-func (o *lastOutput) Write(p []byte) (int, error) {
+func (o *tailBuffer) Write(p []byte) (int, error) {
 	all := append(*o, p...)
-	*o = all[max(len(all)-maxComplaint, 0):]
+	*o = all[max(len(all)-maxErrorText, 0):]
 	return len(p), nil
 }

@@ -1,7 +1,9 @@
-// Package layers flattens the layers of an image, whose every byte is hostile. It needs no privileges.
+// Package layers flattens the layers of an untrusted image into one file system. It needs no privileges. Start reading
+// at [New].
 //
-// Start with New. Names are resolved in a tree in memory, while contents go to numbered files. Only the finished tree is
-// written out, each name once and into a directory that was just made, so the kernel never follows a layer's link.
+// Names are resolved in a tree in memory, while file contents go to numbered files. Only the finished tree is written
+// to disk. Each name is created once, in a directory that was just created, so the kernel never follows a symlink from
+// a layer.
 package layers
 
 import (
@@ -22,23 +24,24 @@ import (
 
 const (
 	maxDepth = 128
-	// These three are Linux's.
+	// These three limits are the same as in Linux.
 	maxName  = 255
 	maxPath  = 4095
 	maxLinks = 40
 
-	whiteout = ".wh."
-	opaque   = ".wh..wh..opq"
+	// A layer uses these names to delete one file of earlier layers, or everything that they put in a directory.
+	whiteoutPrefix = ".wh."
+	opaqueMarker   = ".wh..wh..opq"
 )
 
-// Limits bound all the layers of an image together, with what later ones delete.
+// Limits bounds the total of all layers of an image, including files that later layers delete.
 type Limits struct {
-	Bytes   int64 // of files
+	Bytes   int64 // This is the size of the files' contents.
 	Entries int64
-	Text    int64 // of paths, link targets and attributes, which are held in memory
+	Text    int64 // This is the size of the paths, symlink targets and attributes, which are held in memory.
 }
 
-// A Tree is the file system that the layers so far add up to.
+// A Tree is the file system that results from the layers applied so far.
 type Tree struct {
 	dir          string
 	limits, used Limits
@@ -47,15 +50,17 @@ type Tree struct {
 	buffer       []byte
 }
 
-// A node is a name in the tree. Its strings are clones: a header's own could each keep a mebibyte alive.
+// A node is a name in the tree. Its strings are cloned, because a string from a tar header can keep a mebibyte of
+// memory alive.
 type node struct {
 	*inode
 	children map[string]*node
-	// touched is the last layer that made it or something below it, and emptied the last that hid what it held.
-	touched, emptied int
+	// touchedBy is the last layer that created this node or something below it. emptiedBy is the last layer that hid
+	// its children.
+	touchedBy, emptiedBy int
 }
 
-// An inode is shared by hard links.
+// An inode holds the attributes of a file. Hard links share one.
 type inode struct {
 	kind     byte
 	mode     int64
@@ -63,14 +68,14 @@ type inode struct {
 	modified time.Time
 	target   string
 	attrs    map[string]string
-	// content names a regular file in the spool.
+	// content is the name of a regular file's content in the spool directory.
 	content string
 	size    int64
-	// path is the first name under which it was written out.
+	// path is the first name under which the file was written to the list of entries.
 	path string
 }
 
-// New starts a tree in a directory that does not exist yet.
+// New creates dir, which must not exist, and returns an empty tree that is stored there.
 func New(dir string, limits Limits) (*Tree, error) {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return nil, err
@@ -79,11 +84,12 @@ func New(dir string, limits Limits) (*Tree, error) {
 	return t, os.Mkdir(filepath.Join(dir, spoolName), 0o700)
 }
 
+// impliedDir returns a directory that a path needs, but that has no tar entry of its own.
 func impliedDir() *node {
 	return &node{inode: &inode{kind: tar.TypeDir, mode: 0o755, modified: time.Unix(0, 0)}, children: map[string]*node{}}
 }
 
-// Apply adds the next layer, an uncompressed tar. After an error the tree is of no use.
+// Apply adds the next layer, which is an uncompressed tar archive. After an error the tree must be discarded.
 func (t *Tree) Apply(layer io.Reader) error {
 	t.layer++
 	archive := tar.NewReader(layer)
@@ -91,7 +97,8 @@ func (t *Tree) Apply(layer io.Reader) error {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
+		}
+		if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
 			return err
 		}
 		if err := t.add(header, archive); err != nil {
@@ -100,7 +107,8 @@ func (t *Tree) Apply(layer io.Reader) error {
 	}
 }
 
-func (t *Tree) spend(more Limits) error {
+// charge adds to the resources used, or fails if that would exceed a limit.
+func (t *Tree) charge(more Limits) error {
 	switch {
 	case more.Bytes > t.limits.Bytes-t.used.Bytes:
 		return fmt.Errorf("the image holds over %d MiB", t.limits.Bytes>>20)
@@ -113,54 +121,64 @@ func (t *Tree) spend(more Limits) error {
 	return nil
 }
 
+// add applies one tar entry.
 func (t *Tree) add(h *tar.Header, content io.Reader) error {
 	cost := Limits{Entries: 1, Text: int64(len(h.Name) + len(h.Linkname))}
 	for key, value := range h.PAXRecords {
 		cost.Text += int64(len(key) + len(value))
 	}
-	if err := t.spend(cost); err != nil || h.Typeflag == tar.TypeXGlobalHeader {
+	if err := t.charge(cost); err != nil || h.Typeflag == tar.TypeXGlobalHeader {
 		return err
 	}
-	parents, name, err := split(h.Name)
+	parents, name, err := splitPath(h.Name)
 	if err != nil {
 		return err
-	} else if strings.Contains("/"+parents, "/"+whiteout) {
-		return nil // the bookkeeping of aufs
 	}
-	hides := strings.HasPrefix(name, whiteout)
-	dir, err := t.walk(parents, !hides || name == opaque)
+	if strings.Contains("/"+parents, "/"+whiteoutPrefix) {
+		return nil // This is bookkeeping data of aufs.
+	}
+	isWhiteout := strings.HasPrefix(name, whiteoutPrefix)
+	// Deleting a file must not create its parents.
+	createParents := !isWhiteout || name == opaqueMarker
+	dir, err := t.walk(parents, createParents)
 	switch {
 	case err != nil || dir == nil:
 		return err
-	case name == opaque:
-		t.empty(dir)
+	case name == opaqueMarker:
+		t.hideChildren(dir)
 		return nil
-	case hides:
-		t.hide(dir, strings.TrimPrefix(name, whiteout))
+	case isWhiteout:
+		t.hide(dir, strings.TrimPrefix(name, whiteoutPrefix))
 		return nil
 	case name == "." && h.Typeflag != tar.TypeDir:
 		return errors.New("the root is not a directory")
 	}
-	made, err := t.inode(h, content)
-	switch old := dir.children[name]; {
-	case err != nil:
-	case made == nil:
+	created, err := t.newInode(h, content)
+	if err != nil {
+		return err
+	}
+	old := dir.children[name]
+	switch {
+	case created == nil:
 		delete(dir.children, name)
 	case name == ".":
-		dir.inode = made
-	case made.kind != tar.TypeDir:
-		dir.children[strings.Clone(name)] = &node{inode: made, touched: t.layer}
+		dir.inode = created
+	case created.kind != tar.TypeDir:
+		dir.children[strings.Clone(name)] = &node{inode: created, touchedBy: t.layer}
 	case old != nil && old.kind == tar.TypeDir:
-		old.inode, old.touched = made, t.layer
+		old.inode = created
+		old.touchedBy = t.layer
 	default:
-		dir.children[strings.Clone(name)] = &node{inode: made, touched: t.layer, children: map[string]*node{}}
+		dir.children[strings.Clone(name)] = &node{inode: created, touchedBy: t.layer, children: map[string]*node{}}
 	}
-	return err
+	return nil
 }
 
-func split(name string) (parents, base string, err error) {
+// splitPath cleans a path from a layer, and splits off its last element.
+func splitPath(name string) (parents, base string, err error) {
 	name = path.Clean(strings.TrimLeft(name, "/"))
-	switch parents, base = path.Split(name); {
+	parents, base = path.Split(name)
+	switch {
 	case name == ".." || strings.HasPrefix(name, "../"):
 		return "", "", errors.New("the path leads out of the image")
 	case len(name) > maxPath || len(base) > maxName:
@@ -169,100 +187,114 @@ func split(name string) (parents, base string, err error) {
 	return parents, base, nil
 }
 
-// walk finds a directory as a process would whose root is the tree. Unless it may create one, it returns nil for none.
+// walk resolves the directory at the path rest, following symlinks as if the tree were the root. If create is true, it
+// creates missing directories. Otherwise it returns nil if one is missing.
 func (t *Tree) walk(rest string, create bool) (*node, error) {
-	trail, links := []*node{t.root}, 0
+	stack := []*node{t.root}
+	links := 0
 	for rest != "" {
 		var name string
 		name, rest, _ = strings.Cut(rest, "/")
-		dir := trail[len(trail)-1]
+		dir := stack[len(stack)-1]
 		next := dir.children[name]
 		switch {
 		case name == "" || name == ".":
 			continue
 		case name == "..":
-			trail = trail[:max(1, len(trail)-1)]
+			stack = stack[:max(1, len(stack)-1)]
 			continue
 		case next != nil && next.kind == tar.TypeSymlink:
-			if links++; links > maxLinks {
+			links++
+			if links > maxLinks {
 				return nil, errors.New("the path leads through too many links")
-			} else if err := t.spend(Limits{Text: int64(len(next.target))}); err != nil {
+			}
+			if err := t.charge(Limits{Text: int64(len(next.target))}); err != nil {
 				return nil, err
-			} else if path.IsAbs(next.target) {
-				trail = trail[:1]
+			}
+			if path.IsAbs(next.target) {
+				stack = stack[:1]
 			}
 			rest = next.target + "/" + rest
 			continue
-		case len(trail) > maxDepth:
+		case len(stack) > maxDepth:
 			return nil, fmt.Errorf("the path is over %d directories deep", maxDepth)
 		case next != nil && next.kind == tar.TypeDir:
 		case !create:
 			return nil, nil
-		case len(name) > maxName || strings.HasPrefix(name, whiteout):
+		case len(name) > maxName || strings.HasPrefix(name, whiteoutPrefix):
 			return nil, errors.New("no directory can have that name")
 		default:
-			if err := t.spend(Limits{Entries: 1}); err != nil {
+			if err := t.charge(Limits{Entries: 1}); err != nil {
 				return nil, err
 			}
 			next = impliedDir()
 			dir.children[strings.Clone(name)] = next
 		}
-		if trail = append(trail, next); create {
-			next.touched = t.layer
+		stack = append(stack, next)
+		if create {
+			next.touchedBy = t.layer
 		}
 	}
-	return trail[len(trail)-1], nil
+	return stack[len(stack)-1], nil
 }
 
-// hide removes what earlier layers put under a name. A whiteout never hides its own layer, whichever comes first.
+// hide removes what earlier layers have put at name. A whiteout never hides entries of its own layer, whether they come
+// before or after it.
 func (t *Tree) hide(dir *node, name string) {
-	if child := dir.children[name]; child == nil || child.touched < t.layer {
+	if child := dir.children[name]; child == nil || child.touchedBy < t.layer {
 		delete(dir.children, name)
 	} else {
-		t.empty(child)
+		t.hideChildren(child)
 	}
 }
 
-func (t *Tree) empty(dir *node) {
-	if dir.emptied < t.layer {
-		dir.emptied = t.layer
+// hideChildren removes what earlier layers have put in dir.
+func (t *Tree) hideChildren(dir *node) {
+	if dir.emptiedBy < t.layer {
+		dir.emptiedBy = t.layer
 		for name := range dir.children {
 			t.hide(dir, name)
 		}
 	}
 }
 
-// inode returns nil for a device or a pipe. Every wall brings its own /dev.
-func (t *Tree) inode(h *tar.Header, content io.Reader) (*inode, error) {
+// newInode returns the inode for a tar entry. It returns nil for a device or a FIFO, because every wall provides its
+// own /dev.
+func (t *Tree) newInode(h *tar.Header, content io.Reader) (*inode, error) {
 	if min(h.Uid, h.Gid) < 0 || max(h.Uid, h.Gid) >= math.MaxUint32 {
 		return nil, errors.New("the owner is out of range")
 	}
 	seconds := min(max(h.ModTime.Unix(), 0), math.MaxUint32)
-	made := &inode{kind: h.Typeflag, mode: h.Mode & 0o7777, uid: h.Uid, gid: h.Gid, modified: time.Unix(seconds, 0), attrs: attributes(h)}
+	created := &inode{kind: h.Typeflag, mode: h.Mode & 0o7777, uid: h.Uid, gid: h.Gid, modified: time.Unix(seconds, 0), attrs: keptXattrs(h)}
 	switch h.Typeflag {
 	case tar.TypeDir:
-		return made, nil
+		return created, nil
 	case tar.TypeSymlink:
-		if made.target = strings.Clone(h.Linkname); made.target == "" || len(made.target) > maxPath {
+		created.target = strings.Clone(h.Linkname)
+		if created.target == "" || len(created.target) > maxPath {
 			return nil, errors.New("the link's target is empty or too long")
 		}
-		return made, nil
+		return created, nil
 	case tar.TypeLink:
-		return t.linked(h.Linkname)
+		return t.hardLinkTarget(h.Linkname)
 	case tar.TypeReg, tar.TypeGNUSparse, tar.TypeCont:
-		made.kind, made.size, made.content = tar.TypeReg, h.Size, strconv.FormatInt(t.used.Entries, 10)
-		return made, t.spool(made, content)
+		created.kind = tar.TypeReg
+		created.size = h.Size
+		created.content = strconv.FormatInt(t.used.Entries, 10)
+		return created, t.spool(created, content)
 	case tar.TypeChar, tar.TypeBlock, tar.TypeFifo:
 		return nil, nil
 	}
 	return nil, fmt.Errorf("the kind of file, %q, is unknown", h.Typeflag)
 }
 
-// attributes keeps a file's capabilities and the user's own. Others would steer an overlay or a security module.
-func attributes(h *tar.Header) (kept map[string]string) {
+// keptXattrs returns the PAX records for file capabilities and user attributes. Other extended attributes are dropped,
+// because they could influence an overlay or a security module.
+func keptXattrs(h *tar.Header) (kept map[string]string) {
 	for key, value := range h.PAXRecords {
 		name, ok := strings.CutPrefix(key, "SCHILY.xattr.")
-		if ok && (name == "security.capability" || strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "user.overlay.")) {
+		isUserAttr := strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "user.overlay.")
+		if ok && (name == "security.capability" || isUserAttr) {
 			if kept == nil {
 				kept = map[string]string{}
 			}
@@ -272,34 +304,38 @@ func attributes(h *tar.Header) (kept map[string]string) {
 	return kept
 }
 
-func (t *Tree) linked(target string) (*inode, error) {
-	parents, name, err := split(target)
+// hardLinkTarget returns the inode that a hard link refers to.
+func (t *Tree) hardLinkTarget(target string) (*inode, error) {
+	parents, name, err := splitPath(target)
 	if err != nil {
 		return nil, err
 	}
-	dir, err := t.walk(parents, false)
+	const createParents = false
+	dir, err := t.walk(parents, createParents)
 	if err != nil {
 		return nil, err
-	} else if dir == nil || dir.children[name] == nil || dir.children[name].kind == tar.TypeDir {
+	}
+	if dir == nil || dir.children[name] == nil || dir.children[name].kind == tar.TypeDir {
 		return nil, errors.New("the hard link leads to no file of the image")
 	}
 	other := dir.children[name].inode
-	// Each further name repeats these in the list of entries.
+	// Each additional name repeats the symlink target and the attributes in the list of entries.
 	cost := Limits{Text: int64(len(other.target))}
 	for key, value := range other.attrs {
 		cost.Text += int64(len(key) + len(value))
 	}
-	return other, t.spend(cost)
+	return other, t.charge(cost)
 }
 
+// spool writes a regular file's content to the spool directory.
 func (t *Tree) spool(file *inode, content io.Reader) error {
-	if err := t.spend(Limits{Bytes: file.size}); err != nil {
+	if err := t.charge(Limits{Bytes: file.size}); err != nil {
 		return err
 	}
 	out, err := os.OpenFile(filepath.Join(t.dir, spoolName, file.content), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	_, err = io.CopyBuffer(struct{ io.Writer }{out}, content, t.buffer) // a File would bring a new buffer each time
+	_, err = io.CopyBuffer(struct{ io.Writer }{out}, content, t.buffer) // Hiding ReadFrom keeps the File from allocating its own buffer.
 	return errors.Join(err, out.Chmod(os.FileMode(file.mode&0o777|0o600)), out.Close())
 }

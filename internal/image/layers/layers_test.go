@@ -250,7 +250,7 @@ func TestWhiteoutsActFirst(t *testing.T) {
 		}
 		for range 2 {
 			dir, base := path.Split(name())
-			whiteouts = append(whiteouts, oci.File(dir+[]string{whiteout + base, opaque}[random.IntN(2)], ""))
+			whiteouts = append(whiteouts, oci.File(dir+[]string{whiteoutPrefix + base, opaqueMarker}[random.IntN(2)], ""))
 		}
 		mixed := slices.Concat(upper, whiteouts)
 		random.Shuffle(len(mixed), func(i, j int) { mixed[i], mixed[j] = mixed[j], mixed[i] })

@@ -17,18 +17,20 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// What a finished tree's directory holds.
+// The directory of a finished tree holds these names.
 const (
-	// RootName is the unpacked tree. All in it is the user's to read and write, and is neither setuid nor setgid.
+	// RootName is the unpacked tree. The user can read and write everything in it, and nothing in it is setuid or
+	// setgid.
 	RootName = "root"
-	// entriesName is a tar of the true headers. A regular file has no content there, but its place as Linkname.
+	// entriesName is a tar archive of the original headers. A regular file has no content there. Its Linkname says
+	// where the content is.
 	entriesName = "entries"
-	// spoolName holds the contents, by number, until they are in the root.
+	// spoolName holds the files' contents under numeric names, until they are linked into the root.
 	spoolName = "files"
 )
 
-// Finish writes the tree out, and returns the size of its files. Without unpack it leaves only what WriteTar needs,
-// which any file system can hold, also one that ignores case.
+// Finish writes the tree to disk, and returns the total size of its files. If unpack is false, it writes only what
+// WriteTar needs, which any file system can hold, even a case-insensitive one.
 func (t *Tree) Finish(unpack bool) (size int64, err error) {
 	file, err := os.Create(filepath.Join(t.dir, entriesName))
 	if err != nil {
@@ -36,12 +38,15 @@ func (t *Tree) Finish(unpack bool) (size int64, err error) {
 	}
 	defer file.Close()
 	buffered := bufio.NewWriter(file)
-	l := lister{out: tar.NewWriter(buffered), unpacked: unpack}
-	if err := l.list(t.root, "."); err != nil {
+	l := entryWriter{out: tar.NewWriter(buffered), unpacked: unpack}
+	if err := l.write(t.root, "."); err != nil {
 		return 0, err
 	}
-	if err := errors.Join(l.out.Close(), buffered.Flush(), file.Close()); err != nil || !unpack {
+	if err := errors.Join(l.out.Close(), buffered.Flush(), file.Close()); err != nil {
 		return l.size, err
+	}
+	if !unpack {
+		return l.size, nil
 	}
 	dir, err := os.Open(t.dir)
 	if err != nil {
@@ -53,19 +58,21 @@ func (t *Tree) Finish(unpack bool) (size int64, err error) {
 		return 0, err
 	}
 	defer spool.Close()
-	if err := place(int(spool.Fd()), int(dir.Fd()), RootName, t.root); err != nil {
+	if err := createNode(int(spool.Fd()), int(dir.Fd()), RootName, t.root); err != nil {
 		return 0, err
 	}
 	return l.size, os.RemoveAll(spool.Name())
 }
 
-type lister struct {
+// An entryWriter writes the archive entriesName, and adds up the sizes of the files.
+type entryWriter struct {
 	out      *tar.Writer
 	unpacked bool
 	size     int64
 }
 
-func (l *lister) list(n *node, name string) error {
+// write adds n and everything below it, sorted by name.
+func (l *entryWriter) write(n *node, name string) error {
 	if len(name) > maxPath {
 		return fmt.Errorf("%q: the path is too long", msg.Clip(name))
 	}
@@ -77,8 +84,10 @@ func (l *lister) list(n *node, name string) error {
 	case n.path != "":
 		h.Typeflag, h.Linkname = tar.TypeLink, n.path
 	default:
-		n.path, h.Linkname = name, spoolName+"/"+n.content
-		if l.size += n.size; l.unpacked {
+		n.path = name
+		l.size += n.size
+		h.Linkname = spoolName + "/" + n.content
+		if l.unpacked {
 			h.Linkname = RootName + "/" + name
 		}
 	}
@@ -86,15 +95,16 @@ func (l *lister) list(n *node, name string) error {
 		return err
 	}
 	for _, child := range slices.Sorted(maps.Keys(n.children)) {
-		if err := l.list(n.children[child], strings.TrimPrefix(name+"/"+child, "./")); err != nil {
+		if err := l.write(n.children[child], strings.TrimPrefix(name+"/"+child, "./")); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// place makes one name in a directory. Each of its calls fails on a name that exists.
-func place(spool, dir int, name string, n *node) (err error) {
+// createNode creates n and everything below it as name in dir. Each system call that it uses to create a name fails if
+// the name exists.
+func createNode(spool, dir int, name string, n *node) (err error) {
 	switch n.kind {
 	case tar.TypeReg:
 		err = unix.Linkat(spool, n.content, dir, name, 0)
@@ -110,7 +120,7 @@ func place(spool, dir int, name string, n *node) (err error) {
 		}
 		defer unix.Close(below)
 		for child, node := range n.children {
-			if err := place(spool, below, child, node); err != nil {
+			if err := createNode(spool, below, child, node); err != nil {
 				return err
 			}
 		}
@@ -126,8 +136,8 @@ func place(spool, dir int, name string, n *node) (err error) {
 	return nil
 }
 
-// WriteTar writes a finished tree as one tar, with its true owners and modes. The root, "./", comes first, a directory
-// before what it holds, and a file before the hard links to it.
+// WriteTar writes a finished tree as one tar archive, with its original owners and modes. The root, "./", comes first.
+// A directory comes before its contents, and a file comes before the hard links to it.
 func WriteTar(dir string, w io.Writer) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
@@ -158,6 +168,7 @@ func WriteTar(dir string, w io.Writer) error {
 	}
 }
 
+// writeFile adds a regular file to out, with the content that h.Linkname points to.
 func writeFile(root *os.Root, h *tar.Header, out *tar.Writer) error {
 	file, err := root.Open(h.Linkname)
 	if err != nil {
@@ -168,7 +179,9 @@ func writeFile(root *os.Root, h *tar.Header, out *tar.Writer) error {
 	if err != nil {
 		return err
 	}
-	h.Linkname, h.Size, h.Format = "", info.Size(), tar.FormatUnknown
+	h.Linkname = ""
+	h.Size = info.Size()
+	h.Format = tar.FormatUnknown
 	if err := out.WriteHeader(h); err != nil {
 		return err
 	}

@@ -15,8 +15,9 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// An authTransport is anonymous to each host until that host answers 401. From then on, one of the library's transports
-// serves the host, and renews its token. Only the registry gets the user's login, and never a host that it redirects to.
+// An authTransport sends anonymous requests to each host until that host answers 401. From then on, a transport from
+// go-containerregistry serves that host and renews its token. Only the registry gets the user's login, never a host
+// that it redirects to.
 type authTransport struct {
 	host host.Host
 	ref  Reference
@@ -24,7 +25,7 @@ type authTransport struct {
 
 	mu     sync.Mutex
 	byHost map[string]http.RoundTripper
-	// login is looked for once, and only when the registry asks, as a helper may prompt.
+	// login is looked up once, and only when the registry asks for it, because a credential helper may prompt the user.
 	login    authn.Authenticator
 	loginErr error
 }
@@ -45,61 +46,64 @@ func (t *authTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 				"a token service needs HTTPS, and a name in place of a private or loopback address; or run docker pull, and write docker-daemon:NAME")
 		}
 	}
-	return authorized.RoundTrip(r.Clone(r.Context())) // the library changes the request that it is given
+	return authorized.RoundTrip(r.Clone(r.Context())) // The library modifies the request that it is given.
 }
 
-// authorize makes the transport for the host that has answered 401.
-func (t *authTransport) authorize(ctx context.Context, refusal *http.Response) (http.RoundTripper, error) {
+// authorize returns the authenticating transport for a host that has answered 401.
+func (t *authTransport) authorize(ctx context.Context, unauthorized *http.Response) (http.RoundTripper, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	asker := refusal.Request.URL.Host
-	if authorized := t.byHost[asker]; authorized != nil {
+	challenger := unauthorized.Request.URL.Host
+	if authorized := t.byHost[challenger]; authorized != nil {
 		return authorized, nil
 	}
-	registry, err := name.NewRegistry(asker)
+	registry, err := name.NewRegistry(challenger)
 	if err != nil {
 		return nil, err
 	}
-	next := pingTransport{refusal: refusal, next: t.next}
+	next := pingTransport{unauthorized: unauthorized, next: t.next}
 	challenge, err := transport.Ping(ctx, registry, next)
 	if err != nil {
 		return nil, err
 	}
-	login, scopes := authn.Anonymous, strings.Fields(challenge.Parameters["scope"])
-	if asker == t.ref.apiHost() {
+	login := authn.Anonymous
+	scopes := strings.Fields(challenge.Parameters["scope"])
+	if challenger == t.ref.apiHost() {
 		if t.login == nil {
-			// An image that is open to all needs no login, so the error is kept for a refusal.
+			// A public image needs no login, so this error is reported only if the registry refuses a request.
 			var found authn.AuthConfig
 			found, t.loginErr = findLogin(ctx, t.host, t.ref.Registry)
 			t.login = authn.FromConfig(found)
 		}
-		login, scopes = t.login, []string{registry.Repo(t.ref.Repository).Scope(transport.PullScope)}
+		login = t.login
+		scopes = []string{registry.Repo(t.ref.Repository).Scope(transport.PullScope)}
 	}
 	authorized, err := transport.NewWithContext(ctx, registry, login, next, scopes)
 	if err != nil {
 		return nil, err
 	}
-	t.byHost[asker] = authorized
+	t.byHost[challenger] = authorized
 	return authorized, nil
 }
 
-// loginError says why the user's login could not be read, if it was looked for.
+// loginError returns the reason why the user's login could not be read, if it has been looked up.
 func (t *authTransport) loginError() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.loginErr
 }
 
-// A pingTransport answers the library's opening request, GET /v2/, with a 401 that the host has already given.
-// A real one could be redirected to a stranger, who would then choose where the login goes, or be open while the repository is not.
+// A pingTransport answers the library's first request, GET /v2/, with the 401 response that the host has already sent.
+// A real request could be redirected to another host, which would then choose where the login is sent. It could also
+// succeed although the repository needs a login.
 type pingTransport struct {
-	refusal *http.Response
-	next    http.RoundTripper
+	unauthorized *http.Response
+	next         http.RoundTripper
 }
 
 func (t pingTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.Method != http.MethodGet || r.URL.RequestURI() != "/v2/" {
 		return t.next.RoundTrip(r)
 	}
-	return &http.Response{StatusCode: http.StatusUnauthorized, Header: t.refusal.Header, Body: http.NoBody, Request: t.refusal.Request}, nil
+	return &http.Response{StatusCode: http.StatusUnauthorized, Header: t.unauthorized.Header, Body: http.NoBody, Request: t.unauthorized.Request}, nil
 }

@@ -1,8 +1,9 @@
-// Package registry pulls from an OCI registry, with the logins of docker login and the host's proxies and CAs.
-// Start with Parse and New.
+// Package registry pulls images from an OCI registry, using the logins of `docker login` and the host's proxies and
+// CAs. Start reading at [Parse] and [New].
 //
-// go-containerregistry reads the names, answers the challenges and repeats a request after a network error. Its package remote is not used,
-// because it cannot resume a layer, and reads into memory a manifest of up to 100 MiB and a config of any size.
+// The library go-containerregistry parses names, answers authentication challenges and retries after network errors.
+// Its package remote is not used, because that cannot resume a layer, and reads a manifest of up to 100 MiB and a
+// config of any size into memory.
 package registry
 
 import (
@@ -29,7 +30,7 @@ type Client struct {
 	scheme string
 }
 
-// New makes a client for the reference's repository.
+// New returns a client for the reference's repository.
 func New(h host.Host, ref Reference) (*Client, error) {
 	client, err := download.Client(h)
 	if err != nil {
@@ -41,7 +42,7 @@ func New(h host.Host, ref Reference) (*Client, error) {
 	return &Client{ref: ref, http: client, auth: auth, scheme: "https"}, nil
 }
 
-// get returns a 200 or a 206 for a path in the repository.
+// get requests a path in the repository. It fails unless the status is 200 or 206.
 func (c *Client) get(ctx context.Context, path string, header http.Header) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.scheme+"://"+c.ref.apiHost()+"/v2/"+c.ref.Repository+"/"+path, nil)
 	if err != nil {
@@ -54,16 +55,16 @@ func (c *Client) get(ctx context.Context, path string, header http.Header) (*htt
 	}
 	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusPartialContent {
 		response.Body.Close()
-		return nil, c.refusal(statusError{response.Request.URL.Host, response.StatusCode})
+		return nil, c.explainStatus(statusError{response.Request.URL.Host, response.StatusCode})
 	}
 	return response, nil
 }
 
-// explain gives a failed request a hint. It drops the request's URL, since those of a blob store are signed,
-// and the body of the answer, since that of a token service may hold a secret.
+// explain adds a hint to the error of a failed request. It drops the request's URL, because the URLs of a blob store
+// are signed. It also drops the response's body, because that of a token service may hold a secret.
 func (c *Client) explain(err error) error {
 	if refused, ok := errors.AsType[*transport.Error](err); ok {
-		return c.refusal(statusError{refused.Request.URL.Host, refused.StatusCode})
+		return c.explainStatus(statusError{refused.Request.URL.Host, refused.StatusCode})
 	}
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		return c.explain(withURL.Err)
@@ -74,14 +75,14 @@ func (c *Client) explain(err error) error {
 	} else if next == "" {
 		next = "check the registry's name and your network; behind a proxy, set HTTPS_PROXY"
 	}
-	// The library quotes an answer that has no token below the first line.
+	// If a response has no token, the library quotes it after the first line of its error.
 	if first, _, quotes := strings.Cut(err.Error(), ":\n"); quotes {
 		err = errors.New(first)
 	}
 	return msg.WithHint(err, next)
 }
 
-// A statusError is an answer that is not the content.
+// A statusError is a response with an unexpected HTTP status.
 type statusError struct {
 	host string
 	code int
@@ -91,11 +92,13 @@ func (e statusError) Error() string {
 	return fmt.Sprintf("%s answered %d %s", e.host, e.code, http.StatusText(e.code))
 }
 
-func (c *Client) refusal(err statusError) error {
+// explainStatus adds the hint that suits the status.
+func (c *Client) explainStatus(err statusError) error {
 	const local = "; for an image of your local engine, write docker-daemon:NAME"
 	switch err.code {
 	case http.StatusUnauthorized, http.StatusForbidden:
-		if cause := c.auth.loginError(); cause != nil { // not wrapped, or a missing helper would pass for a missing command
+		if cause := c.auth.loginError(); cause != nil {
+			// The cause is not wrapped, because a missing helper would then be mistaken for a missing command.
 			return msg.WithHint(fmt.Errorf("%w, after %s", err, cause.Error()), msg.Hint(cause))
 		}
 		return msg.WithHint(err, "check the name, or run docker login "+c.ref.Registry+local)

@@ -23,12 +23,13 @@ import (
 
 const (
 	maxConfig = 4 << 20
-	// tokenUser is the name by which a helper says that its secret is a refresh token.
+	// tokenUser is the user name with which a credential helper marks its secret as a refresh token.
 	tokenUser = "<token>"
 )
 
-// findLogin asks what Docker would: the registry's own helper, else the general one, else the file itself. The zero value is no login.
-// The library's own keychain is not used, because it would run a helper that a sandbox has put on the PATH.
+// findLogin looks for a login where Docker would: in the registry's own credential helper, else in the general one,
+// else in config.json itself. The zero value means no login. The library's keychain is not used, because it would run a
+// helper that a sandbox has put on the PATH.
 func findLogin(ctx context.Context, h host.Host, registry string) (authn.AuthConfig, error) {
 	path := filepath.Join(cmp.Or(h.Getenv("DOCKER_CONFIG"), filepath.Join(h.Home, ".docker")), "config.json")
 	resolved, _, err := h.Resolve(path)
@@ -45,10 +46,10 @@ func findLogin(ctx context.Context, h host.Host, registry string) (authn.AuthCon
 		Auths       map[string]authn.AuthConfig
 	}
 	if err == nil && len(bytes.TrimSpace(content)) > 0 && json.Unmarshal(content, &config) != nil {
-		err = errors.New(path + " is damaged") // the decoder's words could quote a password
+		err = errors.New(path + " is damaged") // The decoder's error could quote a password.
 	}
 	if err != nil {
-		return authn.AuthConfig{}, msg.WithHint(fmt.Errorf("reading Docker's logins: %w", err), "mend that file, or set DOCKER_CONFIG to another directory")
+		return authn.AuthConfig{}, msg.WithHint(fmt.Errorf("reading Docker's logins: %w", err), "fix that file, or set DOCKER_CONFIG to another directory")
 	}
 	helper, own := entryFor(config.CredHelpers, registry)
 	if !own {
@@ -61,14 +62,16 @@ func findLogin(ctx context.Context, h host.Host, registry string) (authn.AuthCon
 	return entry, nil
 }
 
+// keyFor returns the key under which Docker stores the login for a registry.
 func keyFor(registry string) string {
-	if registry == hub {
+	if registry == dockerHub {
 		return authn.DefaultAuthKey
 	}
 	return registry
 }
 
-// entryFor also finds the keys that older Dockers wrote, which are URLs.
+// entryFor looks up a registry in a map from config.json. It also finds the keys that older versions of Docker wrote,
+// which are URLs.
 func entryFor[T any](entries map[string]T, registry string) (entry T, ok bool) {
 	if entry, ok = entries[keyFor(registry)]; ok {
 		return entry, true
@@ -82,6 +85,7 @@ func entryFor[T any](entries map[string]T, registry string) (entry T, ok bool) {
 	return entry, false
 }
 
+// askHelper runs a Docker credential helper. It returns the zero value if the helper has no login for the registry.
 func askHelper(ctx context.Context, h host.Host, helper, registry string) (authn.AuthConfig, error) {
 	program := "docker-credential-" + helper
 	failed := func(err error) error {

@@ -23,16 +23,17 @@ import (
 
 const (
 	parallelDownloads = 3
-	attempts          = 3
-	firstPause        = 200 * time.Millisecond
+	maxAttempts       = 3
+	retryDelay        = 200 * time.Millisecond
 
-	accepted = string(types.OCIImageIndex + ", " + types.OCIManifestSchema1 + ", " + types.DockerManifestList + ", " + types.DockerManifestSchema2)
+	acceptHeader = string(types.OCIImageIndex + ", " + types.OCIManifestSchema1 + ", " + types.DockerManifestList + ", " + types.DockerManifestSchema2)
 )
 
-// Image reads the manifests and the config. It also returns the digest under which the registry has them.
+// Image reads the image's manifests and config. It also returns the digest of the top manifest, by which the registry
+// identifies the image.
 func (c *Client) Image(ctx context.Context) (*source.Image, v1.Hash, error) {
 	document := func(path string) (io.ReadCloser, error) {
-		response, err := c.get(ctx, path, http.Header{"Accept": {accepted}})
+		response, err := c.get(ctx, path, http.Header{"Accept": {acceptHeader}})
 		if err != nil {
 			return nil, err
 		}
@@ -59,8 +60,8 @@ func (c *Client) Image(ctx context.Context) (*source.Image, v1.Hash, error) {
 	return img, source.Digest(content), err
 }
 
-// Download saves the image's layers in dir, and has it read them from there. It goes on from what an earlier call left.
-// count is told of every byte.
+// Download saves the image's layers in dir, and makes img read them from there. It resumes any downloads that an
+// earlier call left in dir. Every byte is also written to count.
 func (c *Client) Download(ctx context.Context, img *source.Image, dir string, count io.Writer) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelDownloads)
@@ -76,6 +77,7 @@ func (c *Client) Download(ctx context.Context, img *source.Image, dir string, co
 	return group.Wait()
 }
 
+// download completes and verifies the blob at path, in up to maxAttempts attempts.
 func (c *Client) download(ctx context.Context, blob v1.Descriptor, path string, count io.Writer) error {
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
@@ -86,52 +88,56 @@ func (c *Client) download(ctx context.Context, blob v1.Descriptor, path string, 
 		return err
 	}
 	for attempt := 1; ; attempt++ {
-		if err = c.complete(ctx, blob, file, count); err == nil {
+		if err = c.fetchRemainder(ctx, blob, file, count); err == nil {
 			if err = source.Verify(io.NewSectionReader(file, 0, blob.Size), blob.Digest, blob.Size); err == nil {
 				return nil
 			}
 			err = errors.Join(err, file.Truncate(0))
 		}
-		// The transport has already repeated a request whose status may pass.
+		// A bad status is final here, because retryTransport has already retried those that may be temporary.
 		_, refused := errors.AsType[statusError](err)
-		if refused || attempt == attempts {
+		if refused || attempt == maxAttempts {
 			return msg.WithHint(err, cmp.Or(msg.Hint(err), "run the command again; what has arrived intact is kept"))
 		}
 		select {
-		case <-time.After(time.Duration(attempt) * firstPause):
+		case <-time.After(time.Duration(attempt) * retryDelay):
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
 	}
 }
 
-// complete appends what the file lacks.
-func (c *Client) complete(ctx context.Context, blob v1.Descriptor, file *os.File, count io.Writer) error {
-	has, err := file.Seek(0, io.SeekEnd)
-	if err != nil || has == blob.Size {
+// fetchRemainder appends the missing part of the blob to file. It starts again from the beginning if the server ignores
+// the range.
+func (c *Client) fetchRemainder(ctx context.Context, blob v1.Descriptor, file *os.File, count io.Writer) error {
+	offset, err := file.Seek(0, io.SeekEnd)
+	if err != nil || offset == blob.Size {
 		return err
 	}
 	header := http.Header{}
-	if has > 0 && has < blob.Size {
-		header.Set("Range", fmt.Sprintf("bytes=%d-%d", has, blob.Size-1))
+	if offset > 0 && offset < blob.Size {
+		header.Set("Range", fmt.Sprintf("bytes=%d-%d", offset, blob.Size-1))
 	}
 	response, err := c.get(ctx, "blobs/"+blob.Digest.String(), header)
 	if err != nil {
-		return errors.Join(err, forgetIfRangeRefused(err, file))
+		return errors.Join(err, truncateIfRangeRefused(err, file))
 	}
 	defer response.Body.Close()
-	if !strings.HasPrefix(response.Header.Get("Content-Range"), fmt.Sprintf("bytes %d-", has)) {
-		if has, err = 0, file.Truncate(0); err != nil {
+	if !strings.HasPrefix(response.Header.Get("Content-Range"), fmt.Sprintf("bytes %d-", offset)) {
+		offset = 0
+		if err := file.Truncate(0); err != nil {
 			return err
 		}
 	}
-	if _, err = io.CopyN(io.MultiWriter(file, count), response.Body, blob.Size-has); errors.Is(err, io.EOF) {
+	if _, err = io.CopyN(io.MultiWriter(file, count), response.Body, blob.Size-offset); errors.Is(err, io.EOF) {
 		err = io.ErrUnexpectedEOF
 	}
 	return err
 }
 
-func forgetIfRangeRefused(err error, file *os.File) error {
+// truncateIfRangeRefused empties file if the server cannot resume it, so that the next download starts from the
+// beginning.
+func truncateIfRangeRefused(err error, file *os.File) error {
 	if status, _ := errors.AsType[statusError](err); status.code == http.StatusRequestedRangeNotSatisfiable {
 		return file.Truncate(0)
 	}

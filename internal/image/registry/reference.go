@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	hub    = "docker.io"
-	maxRef = 512
+	dockerHub = "docker.io"
+	maxRef    = 512
 )
 
 // A Reference names an image in a registry. It has a tag or a digest, never both.
@@ -21,7 +21,7 @@ type Reference struct {
 	Digest                    v1.Hash
 }
 
-// Parse reads [HOST/]NAME[:TAG][@DIGEST] as Docker does.
+// Parse parses [HOST/]NAME[:TAG][@DIGEST] as Docker does.
 func Parse(s string) (r Reference, err error) {
 	if len(s) > maxRef {
 		return r, errors.New("it is too long")
@@ -32,7 +32,7 @@ func Parse(s string) (r Reference, err error) {
 		return r, errors.New("a name has only small letters and digits, with . _ - or / between them, and only its host and its tag may have capitals")
 	}
 	r = Reference{Registry: canonicalHost(tag.RegistryStr()), Repository: tag.RepositoryStr(), Tag: tag.TagStr()}
-	if r.Registry == hub && !strings.Contains(r.Repository, "/") {
+	if r.Registry == dockerHub && !strings.Contains(r.Repository, "/") {
 		r.Repository = "library/" + r.Repository
 	}
 	if pinned {
@@ -44,7 +44,8 @@ func Parse(s string) (r Reference, err error) {
 	return r, nil
 }
 
-// dockerAccepts makes the checks that the library leaves out. Without them, a name such as a/../b would lead to another URL.
+// dockerAccepts makes the checks that Docker makes and the library omits. Without them, a name such as a/../b would
+// lead to another URL.
 func dockerAccepts(tag name.Tag) bool {
 	for part := range strings.SplitSeq(tag.RepositoryStr(), "/") {
 		if part == "" || strings.Trim(part, "._-") != part {
@@ -56,14 +57,16 @@ func dockerAccepts(tag name.Tag) bool {
 	return isHost && strings.TrimLeft(tag.TagStr(), ".-") == tag.TagStr()
 }
 
+// canonicalHost converts host to lower case, and gives Docker Hub a single name.
 func canonicalHost(host string) string {
-	if host = strings.ToLower(host); host == "index."+hub || host == "registry-1."+hub {
-		return hub
+	host = strings.ToLower(host)
+	if host == "index."+dockerHub || host == "registry-1."+dockerHub {
+		return dockerHub
 	}
 	return host
 }
 
-// String spells the reference in full.
+// String returns the reference in full.
 func (r Reference) String() string {
 	if r.Tag == "" {
 		return r.Registry + "/" + r.Repository + "@" + r.Digest.String()
@@ -71,14 +74,15 @@ func (r Reference) String() string {
 	return r.Registry + "/" + r.Repository + ":" + r.Tag
 }
 
+// apiHost returns the host that serves the registry's API.
 func (r Reference) apiHost() string {
-	if r.Registry == hub {
-		return "registry-1." + hub
+	if r.Registry == dockerHub {
+		return "registry-1." + dockerHub
 	}
 	return r.Registry
 }
 
-// onLoopback reports whether HOST[:PORT] is this machine by its very name.
+// onLoopback reports whether HOST[:PORT] is "localhost" or a loopback address. It does not resolve names.
 func onLoopback(host string) bool {
 	if name, _, err := net.SplitHostPort(host); err == nil {
 		host = name

@@ -8,13 +8,14 @@ import (
 )
 
 const (
-	// firstBusyPause is the least wait for a busy server. It triples with each attempt.
+	// firstBusyPause is the shortest wait before retrying a busy server. The wait triples with each attempt.
 	firstBusyPause = time.Second
-	// maxRetryAfter is the longest wait that a server can ask for. If it asks for more, its answer is final.
+	// maxRetryAfter is the longest wait that a server can ask for. If it asks for more, the request is not retried.
 	maxRetryAfter = time.Minute
 )
 
-// A retryTransport repeats a request to a busy server, and waits for as long as that asks. The library never reads Retry-After.
+// A retryTransport retries a request to a busy server, and waits as long as the server asks. The library never reads
+// Retry-After.
 type retryTransport struct {
 	next http.RoundTripper
 }
@@ -22,7 +23,7 @@ type retryTransport struct {
 func (t retryTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	for attempt, pause := 1, firstBusyPause; ; attempt, pause = attempt+1, 3*pause {
 		response, err := t.next.RoundTrip(r)
-		if err != nil || !isBusy(response.StatusCode) || attempt == attempts {
+		if err != nil || !isBusy(response.StatusCode) || attempt == maxAttempts {
 			return response, err
 		}
 		asked := retryAfter(response.Header)
@@ -38,7 +39,7 @@ func (t retryTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 }
 
-// isBusy reports whether a status may pass by itself. 499 is nginx's and 522 is Cloudflare's.
+// isBusy reports whether a status may be temporary. 499 comes from nginx, and 522 from Cloudflare.
 func isBusy(status int) bool {
 	switch status {
 	case http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusInternalServerError,
@@ -48,10 +49,11 @@ func isBusy(status int) bool {
 	return false
 }
 
-// retryAfter returns the wait that an answer asks for, in seconds or by a date. It is zero if there is none.
+// retryAfter returns the wait that a Retry-After header asks for, in seconds or as a date. It returns zero if there is
+// none.
 func retryAfter(header http.Header) time.Duration {
 	value := header.Get("Retry-After")
-	// A number that is too large gives the largest, and anything else gives zero.
+	// ParseUint returns its maximum for a number that is too large, and zero for anything that is not a number.
 	seconds, _ := strconv.ParseUint(value, 10, 32)
 	until, err := http.ParseTime(value)
 	if err != nil {

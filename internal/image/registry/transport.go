@@ -10,43 +10,45 @@ import (
 	"time"
 )
 
-// idleTimeout is how long a server may be silent.
+// idleTimeout is how long a server may send nothing.
 const idleTimeout = time.Minute
 
-// A guardTransport decides where a pull may go, and ends a request whose server falls silent.
-// It lies below the library, so it also sees the requests for tokens and their redirects.
+// A guardTransport restricts which URLs a pull may visit, and cancels a request whose server goes idle. It sits below
+// the library's transports, so it also sees the token requests and their redirects.
 type guardTransport struct {
 	next     http.RoundTripper
 	registry string
 }
 
 func (t guardTransport) RoundTrip(r *http.Request) (*http.Response, error) {
-	if err := t.mayVisit(r.URL); err != nil {
+	if err := t.checkURL(r.URL); err != nil {
 		return nil, err
 	}
 	if r.Response != nil && r.Method != http.MethodGet && r.URL.Host != r.Response.Request.URL.Host {
 		return nil, errors.New("the token service sends the login on to another host")
 	}
 	ctx, cancel := context.WithCancelCause(r.Context())
-	w := &watched{cancel: cancel, silence: time.AfterFunc(idleTimeout, func() { cancel(fmt.Errorf("the server was silent for %v", idleTimeout)) })}
+	timer := time.AfterFunc(idleTimeout, func() { cancel(fmt.Errorf("timed out: the server sent nothing for %v", idleTimeout)) })
+	w := &idleTimeoutBody{cancel: cancel, timer: timer}
 	r = r.Clone(ctx)
 	r.Header.Set("User-Agent", "paddock")
-	r.Header.Set("Accept-Encoding", "identity") // Go would unpack a layer that is served as gzip
-	r.Header.Del("Referer")                     // it would hand the query to another server
+	r.Header.Set("Accept-Encoding", "identity") // Otherwise Go would decompress a layer that is served as gzip.
+	r.Header.Del("Referer")                     // It would reveal the URL's query to another server.
 	if r.GetBody != nil {
-		r.Body, _ = r.GetBody() // a request may be repeated, and its body is a string
+		r.Body, _ = r.GetBody() // The request may be a retry. Its body is a string, so this cannot fail.
 	}
 	response, err := t.next.RoundTrip(r)
 	if err != nil {
 		w.stop()
 		return nil, err
 	}
-	w.body, response.Body = response.Body, w
+	w.body = response.Body
+	response.Body = w
 	return response, nil
 }
 
-// mayVisit judges an address that the registry may have chosen.
-func (t guardTransport) mayVisit(u *url.URL) error {
+// checkURL refuses a URL that a registry must not send paddock to.
+func (t guardTransport) checkURL(u *url.URL) error {
 	local := onLoopback(u.Host)
 	switch {
 	case local && !onLoopback(t.registry):
@@ -57,24 +59,24 @@ func (t guardTransport) mayVisit(u *url.URL) error {
 	return nil
 }
 
-// A watched body fails when its server falls silent.
-type watched struct {
-	body    io.ReadCloser
-	silence *time.Timer
-	cancel  context.CancelCauseFunc
+// An idleTimeoutBody is a response body that fails when the server sends nothing for idleTimeout.
+type idleTimeoutBody struct {
+	body   io.ReadCloser
+	timer  *time.Timer
+	cancel context.CancelCauseFunc
 }
 
-func (w *watched) Read(p []byte) (int, error) {
-	w.silence.Reset(idleTimeout)
+func (w *idleTimeoutBody) Read(p []byte) (int, error) {
+	w.timer.Reset(idleTimeout)
 	return w.body.Read(p)
 }
 
-func (w *watched) Close() error {
+func (w *idleTimeoutBody) Close() error {
 	defer w.stop()
 	return w.body.Close()
 }
 
-func (w *watched) stop() {
-	w.silence.Stop()
+func (w *idleTimeoutBody) stop() {
+	w.timer.Stop()
 	w.cancel(nil)
 }

@@ -17,18 +17,18 @@ import (
 )
 
 const (
-	// IndexName is the file that an OCI layout starts from.
+	// IndexName is the entry point of an OCI layout.
 	IndexName = "index.json"
-	// SavedName is the file that docker save's tarball starts from.
+	// SavedName is the entry point of a tarball from `docker save`.
 	SavedName  = "manifest.json"
 	maxMembers = 16384
 	maxName    = 1024
 )
 
-// Files opens a file of a directory or a tarball, and tells its size.
+// Files opens a file in a directory or a tarball, and also returns its size.
 type Files func(name string) (io.ReadCloser, int64, error)
 
-// Directory reads below root, so no link in it leads out.
+// Directory returns the Files below root. No symlink can lead out of root.
 func Directory(root *os.Root) Files {
 	return func(name string) (io.ReadCloser, int64, error) {
 		return safefs.OpenRegular(root.OpenFile, name, MaxBytes)
@@ -40,17 +40,20 @@ func (f Files) open(name string) (io.ReadCloser, error) {
 	return r, err
 }
 
-// FromFiles reads what docker save writes, or an OCI layout.
+// FromFiles reads the output of `docker save`, or an OCI layout.
 func FromFiles(files Files) (*Image, error) {
-	if content, err := ReadDocument(files.open(SavedName)); err == nil {
+	content, err := ReadDocument(files.open(SavedName))
+	if err == nil {
 		return fromSaved(content, files)
-	} else if !errors.Is(err, fs.ErrNotExist) {
+	}
+	if !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	content, err := ReadDocument(files.open(IndexName))
+	content, err = ReadDocument(files.open(IndexName))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, notAnImage(errors.New("it has neither " + SavedName + " nor " + IndexName))
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	return FromManifest(content, func(d v1.Descriptor) (io.ReadCloser, error) {
@@ -62,6 +65,7 @@ func notAnImage(err error) error {
 	return msg.WithHint(err, "give what docker save writes (not docker export), or an OCI layout")
 }
 
+// fromSaved reads the output of `docker save`, given the content of its manifest.json.
 func fromSaved(content []byte, files Files) (*Image, error) {
 	var saved []struct {
 		Config string
@@ -69,7 +73,8 @@ func fromSaved(content []byte, files Files) (*Image, error) {
 	}
 	if err := json.Unmarshal(content, &saved); err != nil || len(saved) == 0 {
 		return nil, notAnImage(errors.New("its " + SavedName + " names no image"))
-	} else if len(saved) > 1 {
+	}
+	if len(saved) > 1 {
 		return nil, errSeveral()
 	}
 	config, err := ReadDocument(files.open(saved[0].Config))
@@ -79,21 +84,23 @@ func fromSaved(content []byte, files Files) (*Image, error) {
 	names := saved[0].Layers
 	blobs := make([]v1.Descriptor, min(len(names), maxLayers+1))
 	for i := range blobs {
-		var layer io.ReadCloser
-		if layer, blobs[i].Size, err = files(names[i]); err != nil {
+		layer, size, err := files(names[i])
+		if err != nil {
 			return nil, err
 		}
 		layer.Close()
+		blobs[i].Size = size
 	}
 	return newImage(config, blobs, func(i int) (io.ReadCloser, error) { return files.open(names[i]) })
 }
 
-// Tarball reads a tar's members where they lie. One that is compressed, or not a file, is first copied to spool.
+// Tarball returns the Files in a tar archive, which are read in place. An archive that is compressed, or that does not
+// allow random access, is first copied to spool. The bytes read for that copy are also written to count.
 func Tarball(r io.Reader, spool *os.File, count io.Writer) (Files, error) {
 	start := make([]byte, len(zstdMagic))
 	if file, ok := r.(io.ReaderAt); ok {
-		if n, _ := file.ReadAt(start, 0); !compressed(start[:n]) {
-			return index(file)
+		if n, _ := file.ReadAt(start, 0); !isCompressed(start[:n]) {
+			return indexTar(file)
 		}
 	}
 	plain, err := decompress(io.TeeReader(r, count))
@@ -101,21 +108,25 @@ func Tarball(r io.Reader, spool *os.File, count io.Writer) (Files, error) {
 		return nil, err
 	}
 	defer plain.Close()
-	if n, err := io.Copy(spool, io.LimitReader(plain, MaxBytes+1)); err != nil {
+	n, err := io.Copy(spool, io.LimitReader(plain, MaxBytes+1))
+	if err != nil {
 		return nil, err
-	} else if n > MaxBytes {
+	}
+	if n > MaxBytes {
 		return nil, fmt.Errorf("it is over %d GiB", MaxBytes>>30)
 	}
-	return index(spool)
+	return indexTar(spool)
 }
 
+// A member is the position of one file in a tar archive.
 type member struct {
 	offset, size int64
-	// same names the member that a link stands for. docker save uses one for a layer that occurs twice.
-	same string
+	// linkTo names the member that a link points to. `docker save` uses a link for a layer that occurs twice.
+	linkTo string
 }
 
-func index(file io.ReaderAt) (Files, error) {
+// indexTar reads the headers of an uncompressed tar archive. The resulting Files follow at most one link.
+func indexTar(file io.ReaderAt) (Files, error) {
 	members := map[string]member{}
 	whole := io.NewSectionReader(file, 0, MaxBytes)
 	archive := tar.NewReader(whole)
@@ -123,27 +134,30 @@ func index(file io.ReaderAt) (Files, error) {
 		h, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, notAnImage(fmt.Errorf("it is not a whole tar file: %w", err))
-		} else if n == maxMembers || len(h.Name)+len(h.Linkname) > maxName {
+		}
+		if n == maxMembers || len(h.Name)+len(h.Linkname) > maxName {
 			return nil, notAnImage(errors.New("it holds too many files, or too long a name"))
 		}
-		offset, _ := whole.Seek(0, io.SeekCurrent) // that cannot fail
-		switch name := path.Join("/", h.Name); h.Typeflag {
+		offset, _ := whole.Seek(0, io.SeekCurrent) // This cannot fail.
+		name := path.Join("/", h.Name)
+		switch h.Typeflag {
 		case tar.TypeReg:
 			members[name] = member{offset: offset, size: h.Size}
 		case tar.TypeSymlink:
-			members[name] = member{same: path.Join(path.Dir(name), h.Linkname)}
+			members[name] = member{linkTo: path.Join(path.Dir(name), h.Linkname)}
 		case tar.TypeLink:
-			members[name] = member{same: path.Join("/", h.Linkname)}
+			members[name] = member{linkTo: path.Join("/", h.Linkname)}
 		}
 	}
 	return func(name string) (io.ReadCloser, int64, error) {
 		m, ok := members[path.Join("/", name)]
-		if m.same != "" {
-			m, ok = members[m.same]
+		if m.linkTo != "" {
+			m, ok = members[m.linkTo]
 		}
-		if !ok || m.same != "" {
+		if !ok || m.linkTo != "" {
 			return nil, 0, fmt.Errorf("%q: %w", msg.Clip(name), fs.ErrNotExist)
 		}
 		return io.NopCloser(io.NewSectionReader(file, m.offset, m.size)), m.size, nil

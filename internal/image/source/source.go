@@ -1,14 +1,12 @@
-// Package source finds this machine's image in a registry, a tarball or an OCI layout, and checks all that it reads
-// against its digest. Start with FromManifest or FromFiles.
+// Package source finds the image for this machine's platform in a registry, a tarball or an OCI layout, and verifies
+// everything that it reads against its digest. Start reading at [FromManifest] or [FromFiles].
 package source
 
 import (
 	"cmp"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash"
 	"io"
 	"runtime"
 	"slices"
@@ -20,29 +18,30 @@ import (
 )
 
 const (
-	// MaxDocument bounds a manifest, an index and a config.
+	// MaxDocument limits the size of a manifest, an index or a config.
 	MaxDocument = 4 << 20
-	// MaxBytes bounds an image's layers, packed and unpacked.
+	// MaxBytes limits the total size of an image's layers, both compressed and uncompressed.
 	MaxBytes   = 64 << 30
 	maxLayers  = 256
 	maxNesting = 4
 )
 
-// ErrDigest marks content that is not what its digest says.
+// ErrDigest reports content that does not match its digest.
 var ErrDigest = errors.New("does not match its digest")
 
-// An Image is one platform's image, with its layers yet to be read.
+// An Image is the image for one platform. Its layers have not been read yet.
 type Image struct {
-	// ID is the digest of the config, which has those of the unpacked layers. So it fixes every byte.
+	// ID is the digest of the config. The config holds the digests of the uncompressed layers, so the ID determines
+	// every byte.
 	ID     v1.Hash
 	Config v1.ConfigFile
-	// Blobs are the layers as they are stored. Those of docker save have no digest.
+	// Blobs describes the layers as they are stored. Blobs from `docker save` have no digest.
 	Blobs []v1.Descriptor
 	// Open opens one of Blobs, by its index.
 	Open func(int) (io.ReadCloser, error)
 }
 
-// A Getter opens a manifest, a config or a layer. What it returns is not trusted.
+// A Getter opens a manifest, a config or a layer. Its result is untrusted.
 type Getter func(v1.Descriptor) (io.ReadCloser, error)
 
 // FromManifest follows a manifest or an index to the image for this machine.
@@ -55,16 +54,18 @@ func FromManifest(content []byte, get Getter) (*Image, error) {
 		}
 		if err := json.Unmarshal(content, &m); err != nil {
 			return nil, fmt.Errorf("its manifest is damaged: %w", err)
-		} else if m.SchemaVersion != 2 {
+		}
+		if m.SchemaVersion != 2 {
 			return nil, fmt.Errorf("its manifest has schema %d, and only 2 is read", m.SchemaVersion)
-		} else if m.Config != nil {
+		}
+		if m.Config != nil {
 			config, err := readBlob(get, *m.Config)
 			if err != nil {
 				return nil, err
 			}
 			return newImage(config, m.Layers, func(i int) (io.ReadCloser, error) { return openBlob(get, m.Layers[i]) })
 		}
-		chosen, err := choose(m.Manifests)
+		chosen, err := selectManifest(m.Manifests)
 		if err != nil {
 			return nil, err
 		}
@@ -75,36 +76,38 @@ func FromManifest(content []byte, get Getter) (*Image, error) {
 	return nil, errors.New("its indexes are nested too deeply")
 }
 
-// choose prefers the variant that every processor of the kind can run.
-func choose(manifests []v1.Descriptor) (v1.Descriptor, error) {
-	var fitting []v1.Descriptor
+// selectManifest picks this machine's manifest from an index. It prefers the lowest variant, which every processor of
+// the architecture can run.
+func selectManifest(manifests []v1.Descriptor) (v1.Descriptor, error) {
+	var matching []v1.Descriptor
 	var others []string
 	for _, m := range manifests {
-		if m.Platform == nil || fits(*m.Platform) {
-			fitting = append(fitting, m)
+		if m.Platform == nil || matchesHost(*m.Platform) {
+			matching = append(matching, m)
 		} else if m.Platform.OS != "unknown" {
 			others = append(others, m.Platform.String())
 		}
 	}
-	if len(fitting) == 0 {
+	if len(matching) == 0 {
 		return v1.Descriptor{}, wrongPlatform(others)
 	}
 	const tag = "org.opencontainers.image.ref.name"
-	if slices.ContainsFunc(fitting, func(m v1.Descriptor) bool {
-		return m.Digest != fitting[0].Digest && m.Annotations[tag] != fitting[0].Annotations[tag]
-	}) {
+	hasSeveralImages := slices.ContainsFunc(matching, func(m v1.Descriptor) bool {
+		return m.Digest != matching[0].Digest && m.Annotations[tag] != matching[0].Annotations[tag]
+	})
+	if hasSeveralImages {
 		return v1.Descriptor{}, errSeveral()
 	}
 	rank := func(m v1.Descriptor) string {
 		if m.Platform == nil {
-			return "~"
+			return "~" // This sorts after every real variant.
 		}
 		return m.Platform.Variant
 	}
-	return slices.MinFunc(fitting, func(a, b v1.Descriptor) int { return cmp.Compare(rank(a), rank(b)) }), nil
+	return slices.MinFunc(matching, func(a, b v1.Descriptor) int { return cmp.Compare(rank(a), rank(b)) }), nil
 }
 
-func fits(p v1.Platform) bool { return p.OS == "linux" && p.Architecture == runtime.GOARCH }
+func matchesHost(p v1.Platform) bool { return p.OS == "linux" && p.Architecture == runtime.GOARCH }
 
 func wrongPlatform(has []string) error {
 	return msg.WithHint(fmt.Errorf("it is for %q, and this machine needs linux/%s", msg.Clip(strings.Join(has, ", ")), runtime.GOARCH),
@@ -115,21 +118,24 @@ func errSeveral() error {
 	return msg.WithHint(errors.New("it holds several images"), "save the one that you want by itself")
 }
 
+// newImage parses the config, and checks it against this machine, the limits and the blobs.
 func newImage(config []byte, blobs []v1.Descriptor, open func(int) (io.ReadCloser, error)) (*Image, error) {
 	img := &Image{ID: Digest(config), Blobs: blobs, Open: open}
 	if err := json.Unmarshal(config, &img.Config); err != nil {
 		return nil, fmt.Errorf("its config is damaged: %w", err)
 	}
-	left := int64(MaxBytes)
+	remaining := int64(MaxBytes)
 	for _, blob := range blobs {
-		if left -= blob.Size; blob.Size < 0 || left < 0 {
+		remaining -= blob.Size
+		if blob.Size < 0 || remaining < 0 {
 			return nil, fmt.Errorf("its layers are over %d GiB", MaxBytes>>30)
 		}
 	}
-	switch p := (v1.Platform{OS: img.Config.OS, Architecture: img.Config.Architecture}); {
+	p := v1.Platform{OS: img.Config.OS, Architecture: img.Config.Architecture}
+	switch {
 	case p.OS == "":
 		return nil, errors.New("it is not the image of a file system")
-	case !fits(p):
+	case !matchesHost(p):
 		return nil, wrongPlatform([]string{p.String()})
 	case len(blobs) > maxLayers:
 		return nil, fmt.Errorf("it has over %d layers", maxLayers)
@@ -139,101 +145,42 @@ func newImage(config []byte, blobs []v1.Descriptor, open func(int) (io.ReadClose
 	return img, nil
 }
 
-// Each hands over the layers as plain tars, the lowest first. A digest is known only at the end, so after an error
-// the caller must discard all that it has read.
+// Each calls apply with each layer as an uncompressed tar archive, lowest first. A digest can be checked only at the
+// end of a layer, so after an error the caller must discard everything that it has read.
 func (img *Image) Each(apply func(io.Reader) error) error {
-	left := int64(MaxBytes)
-	for i, want := range img.Config.RootFS.DiffIDs {
-		err := func() error {
-			blob, err := img.Open(i)
-			if err != nil {
-				return err
-			}
-			defer blob.Close()
-			plain, err := decompress(blob)
-			if err != nil {
-				return err
-			}
-			defer plain.Close()
-			layer, err := check(plain, want, left)
-			if err != nil {
-				return err
-			}
-			if err = apply(layer); err == nil {
-				_, err = io.Copy(io.Discard, layer)
-			}
-			left = layer.left
-			return err
-		}()
+	remaining := int64(MaxBytes)
+	for i := range img.Config.RootFS.DiffIDs {
+		size, err := img.applyLayer(i, remaining, apply)
 		if err != nil {
 			return fmt.Errorf("layer %d: %w", i+1, err)
 		}
+		remaining -= size
 	}
 	return nil
 }
 
-// Digest returns the SHA-256 of a document.
-func Digest(content []byte) v1.Hash {
-	digest, _, _ := v1.SHA256(strings.NewReader(string(content))) // that reader cannot fail
-	return digest
-}
-
-// ReadDocument reads and closes a manifest or a config.
-func ReadDocument(r io.ReadCloser, err error) ([]byte, error) {
+// applyLayer passes layer i to apply and verifies it. It returns the uncompressed size, which must not exceed limit.
+func (img *Image) applyLayer(i int, limit int64, apply func(io.Reader) error) (int64, error) {
+	blob, err := img.Open(i)
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
-	defer r.Close()
-	content, err := io.ReadAll(io.LimitReader(r, MaxDocument+1))
-	if len(content) > MaxDocument {
-		return nil, fmt.Errorf("a manifest or a config is over %d MiB", MaxDocument>>20)
-	}
-	return content, err
-}
-
-func readBlob(get Getter, d v1.Descriptor) ([]byte, error) { return ReadDocument(openBlob(get, d)) }
-
-func openBlob(get Getter, d v1.Descriptor) (io.ReadCloser, error) {
-	blob, err := check(nil, d.Digest, d.Size)
+	defer blob.Close()
+	plain, err := decompress(blob)
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
-	blob.ReadCloser, err = get(d)
-	return blob, err
-}
-
-// Verify reads content to its end, and fails unless that has the digest and at most the size.
-func Verify(content io.Reader, digest v1.Hash, size int64) error {
-	r, err := check(io.NopCloser(content), digest, size)
-	if err == nil {
-		_, err = io.Copy(io.Discard, r)
-	}
-	return err
-}
-
-// A checked reader ends with io.EOF only if the content was right.
-type checked struct {
-	io.ReadCloser
-	want v1.Hash
-	sum  hash.Hash
-	left int64
-}
-
-func check(r io.ReadCloser, want v1.Hash, limit int64) (*checked, error) {
-	sum, err := v1.Hasher(want.Algorithm)
+	defer plain.Close()
+	layer, err := newVerifyingReader(plain, img.Config.RootFS.DiffIDs[i], limit)
 	if err != nil {
-		return nil, errors.New("a digest is missing")
+		return 0, err
 	}
-	return &checked{r, want, sum, limit}, nil
-}
-
-func (c *checked) Read(p []byte) (int, error) {
-	n, err := c.ReadCloser.Read(p)
-	c.sum.Write(p[:n])
-	if c.left -= int64(n); c.left < 0 {
-		return 0, fmt.Errorf("the content of %s is too large", c.want)
-	} else if errors.Is(err, io.EOF) && hex.EncodeToString(c.sum.Sum(nil)) != c.want.Hex {
-		return 0, fmt.Errorf("the content of %s %w", c.want, ErrDigest)
+	if err := apply(layer); err != nil {
+		return 0, err
 	}
-	return n, err
+	// The digest is checked at end of file, which apply need not have reached.
+	if _, err := io.Copy(io.Discard, layer); err != nil {
+		return 0, err
+	}
+	return limit - layer.remaining, nil
 }

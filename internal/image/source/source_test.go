@@ -16,7 +16,7 @@ import (
 )
 
 func read(tarball []byte) (id string, layers [][]byte, err error) {
-	files, err := index(bytes.NewReader(tarball))
+	files, err := indexTar(bytes.NewReader(tarball))
 	if err != nil {
 		return "", nil, err
 	}
@@ -109,7 +109,7 @@ func TestPlainestVariantIsChosen(t *testing.T) {
 	variant := func(system, variant string) v1.Descriptor {
 		return v1.Descriptor{Platform: &v1.Platform{OS: system, Architecture: runtime.GOARCH, Variant: variant}}
 	}
-	got, err := choose([]v1.Descriptor{{}, variant("windows", ""), variant("linux", "v3"), variant("linux", "v2")})
+	got, err := selectManifest([]v1.Descriptor{{}, variant("windows", ""), variant("linux", "v3"), variant("linux", "v2")})
 	if err != nil || got.Platform.Variant != "v2" {
 		t.Errorf("got %+v, %v", got, err)
 	}

@@ -8,4 +8,4 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func flush(*os.File) error { return unix.Sync() }
+func syncFS(*os.File) error { return unix.Sync() }
