@@ -14,20 +14,21 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/rootfs"
 )
 
-// serveUnderBubblewrap finds out whether the guest can work in its mode, and if so says that with one byte ahead of the link.
+// serveUnderBubblewrap runs the guest in one of the two bubblewrap modes. It first checks that the mode can work here,
+// and tells the host so by sending one byte before the protocol starts.
 func serveUnderBubblewrap(mode string, args []string) error {
-	network := capture.Start
+	startNetwork := capture.Start
 	if mode == Powerless {
-		network = capture.OnLoopback
+		startNetwork = capture.StartUnprivileged
 	}
-	g, err := newGuest(network)
+	g, err := newGuest(startNetwork)
 	if err != nil {
 		return err
 	}
 	if mode == Powerless {
-		g.given, err = accept(args)
-	} else if err = unix.Sethostname([]byte(Name)); err != nil { // AppArmor leaves the capabilities, and refuses their use
-		err = fmt.Errorf("%w: %w", protocol.ErrPowerless, err)
+		g.prebuilt, err = verifyPrebuiltTree(args)
+	} else {
+		err = checkCapabilities()
 	}
 	if err != nil {
 		return err
@@ -42,8 +43,18 @@ func serveUnderBubblewrap(mode string, args []string) error {
 	return protocol.Serve(conn, g)
 }
 
-// accept is given the descriptor of a list of what bubblewrap was told to build.
-func accept(args []string) (*rootfs.Given, error) {
+// checkCapabilities makes a privileged system call. Reading the capability sets would not be enough, because AppArmor
+// can leave them in place and still refuse their use.
+func checkCapabilities() error {
+	if err := unix.Sethostname([]byte(Name)); err != nil {
+		return fmt.Errorf("%w: %w", protocol.ErrPowerless, err)
+	}
+	return nil
+}
+
+// verifyPrebuiltTree checks the file tree that bubblewrap has built. The only argument is the number of a descriptor
+// that holds a JSON list of the mounts that bubblewrap was told to make.
+func verifyPrebuiltTree(args []string) (*rootfs.Prebuilt, error) {
 	if len(args) != 1 {
 		return nil, errors.New("no list of mounts was given")
 	}
@@ -57,8 +68,8 @@ func accept(args []string) (*rootfs.Given, error) {
 	if err := json.NewDecoder(list).Decode(&expected); err != nil {
 		return nil, fmt.Errorf("reading the list of mounts: %w", err)
 	}
-	return rootfs.Accept(expected, func(why error) {
-		_ = signalAll(unix.SIGKILL) // the guest's end does that too, but later
-		exit(why)
+	return rootfs.Verify(expected, func(reason error) {
+		_ = signalAll(unix.SIGKILL) // The guest's exit kills them too, but later.
+		exit(reason)
 	})
 }

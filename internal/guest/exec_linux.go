@@ -19,8 +19,8 @@ import (
 
 const shareHint = "check the name; a program that is not on PATH or in the workspace needs --share"
 
-// locate finds a command's program as a shell would, by the command's own PATH and directory.
-func locate(cmd protocol.Command) (string, error) {
+// lookPath finds a command's program as a shell would, using the command's own PATH and working directory.
+func lookPath(cmd protocol.Command) (string, error) {
 	name := cmd.Argv[0]
 	candidates := []string{name}
 	if !strings.Contains(name, "/") {
@@ -60,14 +60,15 @@ func getenv(env []string, name string) string {
 	return ""
 }
 
-func (l launch) fork(dir string, sys *syscall.SysProcAttr) (int, error) {
+// fork starts the program as a child process in dir, and returns its process ID.
+func (l execSpec) fork(dir string, sys *syscall.SysProcAttr) (int, error) {
 	return l.execute(func(path string, argv []string) (int, error) {
 		return syscall.ForkExec(path, argv, &syscall.ProcAttr{Dir: dir, Env: l.env, Files: l.files, Sys: sys})
 	})
 }
 
-// execute starts the program by exec, and takes a script with no #! line for a shell's.
-func (l launch) execute(exec func(path string, argv []string) (int, error)) (int, error) {
+// execute starts the program by calling exec. Like a shell, it runs a script that has no #! line with /bin/sh.
+func (l execSpec) execute(exec func(path string, argv []string) (int, error)) (int, error) {
 	path := l.path
 	pid, err := exec(path, l.argv)
 	if errors.Is(err, unix.ENOEXEC) {
@@ -83,8 +84,8 @@ func (l launch) execute(exec func(path string, argv []string) (int, error)) (int
 	}
 }
 
-// complain is how our programs inside fail. It returns their exit status.
-func complain(err error) int {
+// reportFailure prints the error of a helper, and returns the exit status that a shell would use for it.
+func reportFailure(err error) int {
 	fmt.Fprintln(os.Stderr, "paddock:", msg.Escape(err.Error()))
 	switch {
 	case errors.Is(err, protocol.ErrNotFound):

@@ -1,21 +1,27 @@
-// Package guest is process 1 of a sandbox. It builds the file tree and the network, starts
-// commands with no privileges, and ends, taking every process with it, when its link does.
+// Package guest is process 1 of a sandbox. It builds the file tree and the network, and starts commands without
+// privileges. When its link to the host ends, the guest exits, and every process in the sandbox ends with it.
 //
-// The guest takes orders from the link alone. What commands write, it copies and never interprets.
+// The guest accepts requests only over that link (see package protocol). It copies what commands write, and never
+// interprets it.
+//
+// Start reading at [Main]. The steps that build a sandbox are in setup_linux.go, and those that start a command are in
+// process_linux.go.
 package guest
 
 // Name is the argv[0] under which the paddock binary is the guest.
 const Name = "paddock-guest"
 
-// The modes under bubblewrap, each given as Stdio is. The link is on two sockets.
+// The guest has two modes under bubblewrap. The mode is the argument after Name, and the link is on two sockets.
 const (
-	// Able builds the sandbox itself, and fails at once without the capabilities for that.
+	// Able is the mode in which the guest builds the sandbox itself. The guest fails at once if it lacks the
+	// capabilities for that.
 	Able = "able"
-	// Powerless is in a finished tree. The next argument is a descriptor of a JSON list of rootfs.Expected.
+	// Powerless is the mode in which bubblewrap has built the file tree, and the guest has no capabilities. The next
+	// argument is the number of a descriptor that holds a JSON list of the expected mounts.
 	Powerless = "powerless"
 )
 
-// The descriptors on which the guest finds the two parts of a link.Conn.
+// The guest finds the two parts of its protocol.Conn on these descriptors.
 const (
 	streamFD = 3
 	filesFD  = 4

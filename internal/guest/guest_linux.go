@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"sync"
 	"unsafe"
@@ -15,10 +14,10 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/confine"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/guest/rootfs"
-	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// Main takes over the process if it was started as a part of a sandbox, and otherwise returns at once.
+// Main takes over the process if it was started as the guest or as one of the guest's helpers. Otherwise it returns at
+// once.
 func Main() {
 	if len(os.Args) > 2 && os.Args[1] == Name && (os.Args[2] == Able || os.Args[2] == Powerless) {
 		exit(serveUnderBubblewrap(os.Args[2], os.Args[3:]))
@@ -27,15 +26,20 @@ func Main() {
 	case Name:
 		exit(serve(func() (protocol.Conn, error) { return protocol.FromSockets(streamFD, filesFD) }))
 	case leaderName, enterName:
-		l, extra, ok := unwrap(os.Args, os.Environ())
-		switch {
-		case !ok:
-			os.Exit(complain(errors.New(os.Args[0] + " is started only by the guest")))
-		case os.Args[0] == leaderName:
-			os.Exit(lead(l, extra[0]))
-		}
-		os.Exit(enter(l, extra))
+		os.Exit(runHelper(os.Args[0]))
 	}
+}
+
+// runHelper runs one of the small programs that stand between the guest and a command, and returns its exit status.
+func runHelper(name string) int {
+	command, extra, ok := unwrap(os.Args, os.Environ())
+	if !ok {
+		return reportFailure(errors.New(name + " is started only by the guest"))
+	}
+	if name == leaderName {
+		return runLeader(command, extra[0])
+	}
+	return joinCgroupsAndExec(command, extra)
 }
 
 func exit(err error) {
@@ -46,15 +50,16 @@ func exit(err error) {
 	os.Exit(0)
 }
 
-// ServeStdio makes the calling process, which must be process 1, the guest of the host on its standard input and output.
+// ServeStdio runs the guest with its link on standard input and output. The caller must be process 1.
 func ServeStdio() error {
 	return serve(func() (protocol.Conn, error) {
-		stream, err := takeStdio()
+		stream, err := detachStdio()
 		return protocol.Conn{Stream: stream}, err
 	})
 }
 
-// ServeEach makes the calling process, which must be process 1, the guest of one host after another. It returns when next fails.
+// ServeEach runs the guest for one host after another, each on the stream that next returns. It returns when next
+// fails. The caller must be process 1.
 func ServeEach(next func() (io.ReadWriteCloser, error)) error {
 	g, err := newGuest(capture.Start)
 	if err != nil {
@@ -63,18 +68,21 @@ func ServeEach(next func() (io.ReadWriteCloser, error)) error {
 	return protocol.ServeEach(next, g)
 }
 
+// guest implements protocol.Guest.
 type guest struct {
-	*children
-	listeners
-	copies
-	network func() (capture.Sockets, error)
-	// given is the tree of a guest that cannot build one.
-	given *rootfs.Given
+	*processTable
+	portScanner
+	replicaServer
+	// startNetwork sets up the network namespace once. Later calls wait for that, and return the same result.
+	startNetwork func() (capture.Sockets, error)
+	// prebuilt is the file tree that bubblewrap built. It is set only for a guest that cannot mount.
+	prebuilt *rootfs.Prebuilt
 
-	// These are set by Setup, which the host waits for.
-	tree   *rootfs.Tree
-	thread *confine.Thread
-	groups []*os.File
+	// Setup sets the remaining fields. The host waits for Setup before it makes a request that uses them.
+	sockets capture.Sockets
+	rootFS  *rootfs.Tree
+	thread  *confine.Thread
+	cgroups []*os.File
 }
 
 func serve(connect func() (protocol.Conn, error)) error {
@@ -89,98 +97,42 @@ func serve(connect func() (protocol.Conn, error)) error {
 	return protocol.Serve(conn, g)
 }
 
+// newGuest protects the calling process from the commands that it will start, and begins to set up the network.
 func newGuest(network func() (capture.Sockets, error)) (*guest, error) {
-	// Anywhere else, the guest would rearrange the host's mounts and signal its processes.
+	// In any other process, the guest would rearrange the host's mounts and signal the host's processes.
 	if os.Getpid() != 1 {
 		return nil, errors.New("the guest runs only as process 1 of a sandbox")
 	}
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return nil, fmt.Errorf("shutting debuggers out of the guest: %w", err)
 	}
-	shield()
-	g := &guest{children: newChildren(), network: sync.OnceValues(network)}
-	// This does not need the host's word, so it overlaps the host's work.
-	go g.network() //nolint:errcheck // Setup reports it
+	resetSignalHandlers()
+	g := &guest{processTable: newProcessTable(), startNetwork: sync.OnceValues(network)}
+	// The network does not depend on the host's request, so it is set up while the host is still preparing that.
+	go g.startNetwork() //nolint:errcheck // Setup reports it
 	return g, nil
 }
 
-// shield keeps a stray `pkill` inside from ending the sandbox. The kernel spares process 1 the signals
-// that it has no handler for, so Go's are taken away. Package signal cannot do that.
-func shield() {
-	var byDefault struct{ handler, flags, restorer, mask uint64 }
+// resetSignalHandlers keeps a stray `pkill` in the sandbox from ending the guest. The kernel does not deliver to
+// process 1 the signals that it has no handler for, so this removes the Go runtime's handlers. Package os/signal cannot
+// do that.
+func resetSignalHandlers() {
+	var defaultAction struct{ handler, flags, restorer, mask uint64 }
 	for _, s := range []unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT} {
-		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(s), uintptr(unsafe.Pointer(&byDefault)), 0, unsafe.Sizeof(byDefault.mask), 0, 0)
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(s), uintptr(unsafe.Pointer(&defaultAction)), 0, unsafe.Sizeof(defaultAction.mask), 0, 0)
 	}
-}
-
-func (g *guest) Setup(setup protocol.Setup, groups []*os.File) ([]*os.File, protocol.Abilities, error) {
-	if setup.User != nil {
-		if err := confine.Become(setup.User.UID, setup.User.GID); err != nil {
-			return nil, protocol.Abilities{}, fmt.Errorf("%w: %w", protocol.ErrPowerless, err)
-		}
-	}
-	g.thread, g.groups = confine.Start(setup.Nested, setup.Powers), groups
-	sockets, err := g.build(setup)
-	abilities := protocol.Abilities{Landlock: confine.LandlockABI(), Unlent: setup.LoanPaths()}
-	if g.tree != nil {
-		abilities.Unlent = g.tree.Unlent(setup)
-	}
-	if err == nil && setup.Root != nil {
-		abilities.Env = g.tree.Env()
-	}
-	if sockets.Uncaptured != nil {
-		abilities.Uncaptured = sockets.Uncaptured.Error()
-	}
-	return []*os.File{sockets.TCP, sockets.DNS}, abilities, err
-}
-
-func (g *guest) build(setup protocol.Setup) (sockets capture.Sockets, err error) {
-	// This covers the link, and whatever the user's shell left open in paddock.
-	if err := unix.CloseRange(streamFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
-		return sockets, msg.WithHint(fmt.Errorf("%w: close_range: %w", protocol.ErrUnsupported, err), "paddock needs Linux 5.12 or later")
-	}
-	if g.given != nil {
-		if sockets, err = g.network(); err != nil {
-			return sockets, err
-		}
-		return sockets, g.thread.Restrict(g.given.Placed())
-	}
-	if err := unix.Sethostname([]byte(setup.Hostname)); err != nil {
-		return sockets, fmt.Errorf("%w: setting the host name: %w", protocol.ErrPowerless, err)
-	}
-	if g.tree, err = rootfs.Build(setup); err != nil {
-		return sockets, err
-	}
-	// The network's settings are written through the host's /proc, which Enter takes away.
-	if sockets, err = g.network(); err != nil {
-		return sockets, err
-	}
-	if err := g.tree.Enter(); err != nil {
-		return sockets, fmt.Errorf("entering the sandbox's tree: %w", err)
-	}
-	if err := g.tree.Maintain(); err != nil {
-		return sockets, err
-	}
-	if err := g.thread.Restrict(g.tree.Placed()); err != nil {
-		return sockets, err
-	}
-	if mover := g.tree.NewMover(); mover != nil {
-		// If this fails, the loans are as busy as any mount point, and all else works.
-		_ = g.thread.InterceptRenames(mover.Handle)
-	}
-	return sockets, nil
 }
 
 func (g *guest) Refresh() error {
-	if g.tree == nil {
-		return nil // nothing is lent
+	if g.rootFS == nil {
+		return nil // A prebuilt tree has no loans.
 	}
-	return g.tree.Refresh()
+	return g.rootFS.Refresh()
 }
 
 func (g *guest) CopyUp(loan, dir string) error {
-	if g.tree == nil {
+	if g.rootFS == nil {
 		return errors.New("nothing is lent")
 	}
-	return g.tree.CopyUp(loan, dir)
+	return g.rootFS.CopyUp(loan, dir)
 }

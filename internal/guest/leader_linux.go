@@ -17,30 +17,34 @@ import (
 // command stops and exits with its status, so the guest need not read anything from it.
 const leaderName = "paddock-session"
 
-// lead is the leader's main function.
-func lead(l launch, tty int) int {
+// runLeader is the main function of the session leader. It runs l in the foreground of the terminal tty, and returns
+// l's exit status.
+func runLeader(l execSpec, tty int) int {
 	signals := make(chan os.Signal, 8)
 	for _, s := range protocol.Signals() {
 		signal.Notify(signals, s)
 	}
 	pid, err := l.fork("", &syscall.SysProcAttr{Foreground: true, Ctty: tty})
 	if err != nil {
-		return complain(err)
+		return reportFailure(err)
 	}
-	go forward(signals, pid, tty)
+	go forwardSignals(signals, pid, tty)
 
 	for {
 		var status unix.WaitStatus
-		switch _, err := unix.Wait4(pid, &status, unix.WUNTRACED, nil); {
+		_, err := unix.Wait4(pid, &status, unix.WUNTRACED, nil)
+		switch {
 		case errors.Is(err, unix.EINTR):
 		case err != nil:
-			return complain(err)
+			return reportFailure(err)
 		case status.Stopped():
-			// A signal to the calling thread takes effect before the call returns.
+			// The leader stops too. A signal to the calling thread takes effect before the call returns, so the next
+			// line runs only once the leader has been continued.
 			_ = unix.Tgkill(os.Getpid(), unix.Gettid(), unix.SIGSTOP)
 			_ = unix.Kill(-pid, unix.SIGCONT)
 		default:
-			// A leader's exit sends SIGHUP to the foreground, where what the command left running is.
+			// A leader's exit sends SIGHUP to the foreground process group, which holds whatever the command left
+			// running. So the leader first makes itself the foreground group.
 			signal.Ignore(unix.SIGTTOU)
 			_ = unix.IoctlSetPointerInt(tty, unix.TIOCSPGRP, os.Getpid())
 			return int(exitStatus(status))
@@ -48,15 +52,18 @@ func lead(l launch, tty int) int {
 	}
 }
 
-func forward(signals <-chan os.Signal, pid, tty int) {
-	for s := range signals {
-		s, target := s.(syscall.Signal), pid
-		if forJob(s) {
+// forwardSignals passes the leader's signals on to the command. Those that a terminal would send go to the foreground
+// process group, except that SIGHUP always goes to the command's own group.
+func forwardSignals(signals <-chan os.Signal, pid, tty int) {
+	for received := range signals {
+		s := received.(syscall.Signal)
+		target := pid
+		if isTerminalSignal(s) {
 			target = -pid
 			if group, err := unix.IoctlGetUint32(tty, unix.TIOCGPGRP); err == nil && group > 1 && s != unix.SIGHUP {
 				target = -int(group)
 			}
 		}
-		_ = unix.Kill(target, s) // it may have ended
+		_ = unix.Kill(target, s) // The target may have exited.
 	}
 }

@@ -10,13 +10,15 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 )
 
-// dialPatience is for a server whose queue is full. Any other answers or refuses at once.
-const dialPatience = 2 * time.Second
+// dialTimeout matters only for a server whose accept queue is full. Any other server answers or refuses at once.
+const dialTimeout = 2 * time.Second
 
+// ownAddresses lists the addresses at which a server in the sandbox can be reached.
 func ownAddresses() []string { return []string{"127.0.0.1", "::1", protocol.GuestAddr} }
 
+// Listen opens a listening socket in the sandbox for the host.
 func (g *guest) Listen(address protocol.Address) (*os.File, error) {
-	return g.listenFor(address.Address, func() (*os.File, error) { return listen(address) })
+	return g.listenForHost(address.Address, func() (*os.File, error) { return listen(address) })
 }
 
 func listen(address protocol.Address) (*os.File, error) {
@@ -25,15 +27,16 @@ func listen(address protocol.Address) (*os.File, error) {
 		return nil, err
 	}
 	defer listener.Close()
-	if unix, ok := listener.(*net.UnixListener); ok {
-		unix.SetUnlinkOnClose(false)
-		return unix.File()
+	if unixListener, ok := listener.(*net.UnixListener); ok {
+		unixListener.SetUnlinkOnClose(false)
+		return unixListener.File()
 	}
 	return listener.(*net.TCPListener).File()
 }
 
+// Dial connects to a port in the sandbox, trying each of the sandbox's own addresses.
 func (g *guest) Dial(port uint16) (*os.File, error) {
-	dialer := net.Dialer{Timeout: dialPatience, KeepAlive: -1}
+	dialer := net.Dialer{Timeout: dialTimeout, KeepAlive: -1}
 	var errs []error
 	for _, ip := range ownAddresses() {
 		conn, err := dialer.Dial("tcp", netip.AddrPortFrom(netip.MustParseAddr(ip), port).String())

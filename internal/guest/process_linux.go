@@ -14,7 +14,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// A process is a command, or the leader of a command that has a terminal.
+// A process is a running command. For a command with a terminal, pid is that of the session leader.
 type process struct {
 	pid      int
 	mark     proctree.Mark
@@ -23,6 +23,7 @@ type process struct {
 	exited   chan uint8
 }
 
+// Start starts a command. pipes has one file for each Pipe in the command's Stdio.
 func (g *guest) Start(cmd protocol.Command, pipes []*os.File) (protocol.Running, error) {
 	if len(cmd.Argv) == 0 {
 		return nil, errors.New("no command was given")
@@ -42,27 +43,41 @@ func (g *guest) Start(cmd protocol.Command, pipes []*os.File) (protocol.Running,
 	return p, err
 }
 
+// stdioFiles returns the descriptors that become a command's standard input, output and error. tty is -1 if the command
+// has no terminal.
+func stdioFiles(stdio [3]protocol.Stream, null, tty int, pipes []*os.File) ([]uintptr, error) {
+	var files []uintptr
+	for _, stream := range stdio {
+		switch {
+		case stream == protocol.Null:
+			files = append(files, uintptr(null))
+		case stream == protocol.TTY && tty >= 0:
+			files = append(files, uintptr(tty))
+		case stream == protocol.Pipe && len(pipes) > 0:
+			files = append(files, pipes[0].Fd())
+			pipes = pipes[1:]
+		default:
+			return nil, fmt.Errorf("there is nothing to serve as a stream of kind %q", stream)
+		}
+	}
+	return files, nil
+}
+
+// start forks the command from the confined thread, wrapped in the helpers that it needs.
 func (g *guest) start(p *process, cmd protocol.Command, pipes []*os.File, tty int) error {
 	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(null)
-	l := launch{argv: cmd.Argv, env: cmd.Env}
-	for _, stream := range cmd.Stdio {
-		switch {
-		case stream == protocol.Null:
-			l.files = append(l.files, uintptr(null))
-		case stream == protocol.TTY && tty >= 0:
-			l.files = append(l.files, uintptr(tty))
-		case stream == protocol.Pipe && len(pipes) > 0:
-			l.files, pipes = append(l.files, pipes[0].Fd()), pipes[1:]
-		default:
-			return fmt.Errorf("there is nothing to serve as a stream of kind %q", stream)
-		}
+	files, err := stdioFiles(cmd.Stdio, null, tty, pipes)
+	if err != nil {
+		return err
 	}
+	l := execSpec{argv: cmd.Argv, env: cmd.Env, files: files}
 	return g.fork(g.thread, p, func() (int, error) {
-		// A link on the way could lead through /proc/self/fd to one of the guest's own descriptors.
+		// Magic links are refused, because a symlink in the path could lead through /proc/self/fd to one of the guest's
+		// own descriptors.
 		dir, err := unix.Openat2(unix.AT_FDCWD, cmd.Dir, &unix.OpenHow{
 			Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_MAGICLINKS,
 		})
@@ -70,21 +85,24 @@ func (g *guest) start(p *process, cmd protocol.Command, pipes []*os.File, tty in
 			return 0, msg.WithHint(fmt.Errorf("entering %s inside the sandbox: %w", cmd.Dir, err), "start from another directory")
 		}
 		defer unix.Close(dir)
-		if l.path, err = locate(cmd); err != nil {
+		if l.path, err = lookPath(cmd); err != nil {
 			return 0, err
 		}
 		sys := &syscall.SysProcAttr{Setsid: true}
-		if len(g.groups) > 0 {
-			l = l.under(enterName, descriptors(g.groups)...)
+		if len(g.cgroups) > 0 {
+			l = l.wrap(enterName, descriptors(g.cgroups)...)
 		}
 		if tty >= 0 {
-			sys.Setctty, sys.Ctty = true, len(l.files)
-			l = l.under(leaderName, uintptr(tty))
+			// The terminal is the first descriptor after the command's own.
+			sys.Setctty = true
+			sys.Ctty = len(l.files)
+			l = l.wrap(leaderName, uintptr(tty))
 		}
 		return l.fork("/proc/self/fd/"+strconv.Itoa(dir), sys)
 	})
 }
 
+// Write sends keystrokes to the process's terminal.
 func (p *process) Write(keys []byte) (int, error) {
 	if p.terminal == nil {
 		return 0, os.ErrClosed
@@ -94,23 +112,27 @@ func (p *process) Write(keys []byte) (int, error) {
 
 func (p *process) Resize(size protocol.Size) error {
 	if p.terminal != nil {
-		_ = p.terminal.resize(size) // fails only once the process has ended
+		_ = p.terminal.resize(size) // This fails only after the process has ended.
 	}
 	return nil
 }
 
+// Signal sends a signal to the process, or to a whole process group where a terminal or a shell would. SIGKILL also
+// ends all of the command's descendants.
 func (p *process) Signal(signal syscall.Signal) error {
 	target := p.pid
 	switch {
 	case signal == unix.SIGKILL:
 		return p.mark.Kill(p.pid)
 	case p.terminal != nil && signal == unix.SIGSTOP:
-		return nil // it is suspended only after it has stopped by itself
+		return nil // A command with a terminal is suspended only after it has stopped by itself.
 	case p.terminal != nil && signal == unix.SIGWINCH:
 		target = -p.terminal.foreground()
-	case p.terminal == nil && (forJob(signal) || signal == unix.SIGSTOP || signal == unix.SIGCONT):
+	case p.terminal == nil && (isTerminalSignal(signal) || signal == unix.SIGSTOP || signal == unix.SIGCONT):
 		target = -p.pid
 	}
+	// These targets mean that the terminal has no usable foreground group. kill(2) would read them as the guest's own
+	// group and as every process.
 	if target == 0 || target == -1 {
 		return nil
 	}
@@ -120,15 +142,16 @@ func (p *process) Signal(signal syscall.Signal) error {
 	return nil
 }
 
-// forJob reports whether a terminal would send the signal, and so to a whole process group.
-func forJob(signal syscall.Signal) bool {
+// isTerminalSignal reports whether a terminal can send the signal. A terminal sends it to a whole process group.
+func isTerminalSignal(signal syscall.Signal) bool {
 	return signal == unix.SIGINT || signal == unix.SIGQUIT || signal == unix.SIGTSTP || signal == unix.SIGHUP
 }
 
+// Follow reports the process's events in order, and returns after its exit.
 func (p *process) Follow(report func(protocol.Event)) {
 	if p.terminal != nil {
-		defer p.terminal.abandon()
-		report = p.terminal.interleave(report)
+		defer p.terminal.detach()
+		report = p.terminal.startOutput(report)
 	}
 	for {
 		select {

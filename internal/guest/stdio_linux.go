@@ -9,18 +9,20 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// linkPipe is the size asked for where the link is a pair of pipes. It is the most that needs no privilege.
-const linkPipe = 1 << 20
+// linkPipeSize is the buffer size requested when the link is a pair of pipes. It is the largest that needs no
+// privilege.
+const linkPipeSize = 1 << 20
 
+// stdio joins two files into one stream.
 type stdio struct{ in, out *os.File }
 
 func (s stdio) Read(into []byte) (int, error)  { return s.in.Read(into) }
 func (s stdio) Write(data []byte) (int, error) { return s.out.Write(data) }
 func (s stdio) Close() error                   { return errors.Join(s.in.Close(), s.out.Close()) }
 
-// takeStdio returns standard input and output as one stream. From then on, whatever
-// else this process prints goes to standard error, and what it reads is empty.
-func takeStdio() (io.ReadWriteCloser, error) {
+// detachStdio returns standard input and output as one stream, on new descriptors. From then on, anything else that
+// this process prints goes to standard error, and anything else that reads standard input sees end of file.
+func detachStdio() (io.ReadWriteCloser, error) {
 	var empty [2]int
 	if err := unix.Pipe2(empty[:], unix.O_CLOEXEC); err != nil {
 		return nil, err
@@ -36,7 +38,7 @@ func takeStdio() (io.ReadWriteCloser, error) {
 		if err != nil {
 			return nil, fmt.Errorf("taking the standard streams for the link: %w", err)
 		}
-		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, linkPipe) // it may be no pipe
+		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, linkPipeSize) // The descriptor may not be a pipe.
 		files[std] = os.NewFile(uintptr(fd), "link")
 	}
 	return stdio{files[0], files[1]}, nil

@@ -11,24 +11,28 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 )
 
-// maxFlush is more reads than it takes to empty a pty. A job in the background can keep refilling one.
-const maxFlush = 64
+// maxFlushReads is more reads than it takes to empty a pty. The limit is needed because a background job can keep
+// refilling the pty.
+const maxFlushReads = 64
 
-// A terminal is a pty of the sandbox's own.
+// A terminal is a pty that belongs to the sandbox.
 type terminal struct {
 	master *os.File
 	raw    syscall.RawConn
-	// slave is kept open, so that the master lasts through a program's closing and reopening it.
+	// slave is kept open so that the master stays usable while a program closes and reopens its terminal.
 	slave  int
 	shared bool
 
-	mu                sync.Mutex // held from a read to its report, which keeps events in order
-	buf               [1 + 16<<10]byte
-	modes             protocol.Modes
-	abandoned, closed bool
+	// mu is held from a read until its event has been reported, which keeps events in order.
+	mu sync.Mutex
+	// buf holds one packet: a status byte, and then the data.
+	buf   [1 + 16<<10]byte
+	modes protocol.Modes
+	// detached is set when the command has exited, and closed when nothing has the slave open any more.
+	detached, closed bool
 }
 
-// openTerminal returns a pty and its slave's descriptor, which close releases.
+// openTerminal opens a pty, and also returns the descriptor of its slave. The terminal's close method releases both.
 func openTerminal(want protocol.Terminal) (*terminal, int, error) {
 	master, err := unix.Open("/dev/pts/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 	if err != nil {
@@ -42,6 +46,7 @@ func openTerminal(want protocol.Terminal) (*terminal, int, error) {
 	return t, t.slave, nil
 }
 
+// prepare opens the slave, applies the requested settings, and puts the master in packet mode.
 func (t *terminal) prepare(master int, want protocol.Terminal) (err error) {
 	if t.raw, err = t.master.SyscallConn(); err != nil {
 		return err
@@ -61,7 +66,8 @@ func (t *terminal) prepare(master int, want protocol.Terminal) (err error) {
 	settings.Iflag |= unix.IUTF8
 	settings.Cc[unix.VERASE] = want.Erase
 	if want.Shared {
-		// The pty then neither echoes nor edits, and tells a master in packet mode of each new setting.
+		// With EXTPROC the pty does no echo or line editing, and it tells a master in packet mode about each change of
+		// its settings.
 		settings.Lflag |= unix.EXTPROC
 	}
 	return errors.Join(
@@ -76,15 +82,16 @@ func (t *terminal) close() {
 	unix.Close(t.slave)
 }
 
-// abandon leaves the terminal to what its command left running, whose output goes nowhere. It is closed after the last of them.
-func (t *terminal) abandon() {
+// detach leaves the terminal to any processes that the command left running, and discards their output. The master is
+// closed after the last of them has closed the slave.
+func (t *terminal) detach() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.abandoned = true
+	t.detached = true
 	unix.Close(t.slave)
 }
 
-// foreground returns the process group that has the terminal, or 0.
+// foreground returns the terminal's foreground process group, or 0 if that is not known.
 func (t *terminal) foreground() (group int) {
 	_ = t.raw.Control(func(fd uintptr) {
 		if id, err := unix.IoctlGetUint32(int(fd), unix.TIOCGPGRP); err == nil {
@@ -100,43 +107,46 @@ func (t *terminal) resize(size protocol.Size) (err error) {
 	return errors.Join(closed, err)
 }
 
-// interleave starts to report the terminal's output. It returns a function that reports
-// another event, after all the output that came before it.
-func (t *terminal) interleave(report func(protocol.Event)) func(protocol.Event) {
+// startOutput starts reporting the terminal's output in the background. It returns a function for reporting other
+// events, which first flushes the output that came before them.
+func (t *terminal) startOutput(report func(protocol.Event)) func(protocol.Event) {
 	go func() {
 		defer t.master.Close()
-		// Read waits for the descriptor whenever the function returns false.
-		for over := false; !over; {
+		// RawConn.Read waits for the descriptor to become readable whenever the callback returns false.
+		for done := false; !done; {
 			err := t.raw.Read(func(fd uintptr) bool {
 				t.mu.Lock()
 				defer t.mu.Unlock()
-				passed := t.pass(int(fd), report)
-				over = t.closed
-				return passed || over
+				forwarded := t.forwardPacket(int(fd), report)
+				done = t.closed
+				return forwarded || done
 			})
-			over = over || err != nil
+			done = done || err != nil
 		}
 	}()
 	return func(event protocol.Event) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		_ = t.raw.Control(func(fd uintptr) {
-			for i := 0; i < maxFlush && t.pass(int(fd), report); i++ {
+			for range maxFlushReads {
+				if !t.forwardPacket(int(fd), report) {
+					break
+				}
 			}
 		})
 		report(event)
 	}
 }
 
-// pass reports one packet, and returns false if there was none.
-func (t *terminal) pass(master int, report func(protocol.Event)) bool {
+// forwardPacket reads one packet from the master and reports it. It returns false if there was none to read.
+func (t *terminal) forwardPacket(master int, report func(protocol.Event)) bool {
 	size, err := unix.Read(master, t.buf[:])
 	switch {
 	case errors.Is(err, unix.EINTR):
 	case err != nil || size == 0:
-		t.closed = t.abandoned && errors.Is(err, unix.EIO)
+		t.closed = t.detached && errors.Is(err, unix.EIO)
 		return false
-	case t.abandoned:
+	case t.detached:
 	case t.buf[0] == unix.TIOCPKT_DATA:
 		report(protocol.Event{Output: t.buf[1:size]})
 	case t.buf[0]&unix.TIOCPKT_IOCTL != 0 && t.shared:
@@ -145,12 +155,13 @@ func (t *terminal) pass(master int, report func(protocol.Event)) bool {
 	return true
 }
 
+// reportModes reports the terminal's modes if they have changed.
 func (t *terminal) reportModes(master int, report func(protocol.Event)) {
 	settings, err := unix.IoctlGetTermios(master, unix.TCGETS)
 	if err != nil {
 		return
 	}
-	if settings.Lflag&unix.EXTPROC == 0 { // `stty sane` clears it
+	if settings.Lflag&unix.EXTPROC == 0 { // `stty sane` clears the flag.
 		settings.Lflag |= unix.EXTPROC
 		_ = unix.IoctlSetTermios(master, unix.TCSETS, settings)
 	}

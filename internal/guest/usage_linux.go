@@ -15,56 +15,75 @@ import (
 const (
 	// tick is the unit of times in /proc.
 	tick = 10 * time.Millisecond
-	// maxLookedAt bounds the processes that one look covers, and the descriptors of each.
-	maxLookedAt = 4096
+	// maxInspected limits how many processes one call of Usage inspects, and how many descriptors of each.
+	maxInspected = 4096
 )
 
-// A sample is what /proc says of one process.
-type sample struct {
+// A procStat is what /proc says about one process.
+type procStat struct {
 	parent, group int
-	// own is its CPU time, and reaped that of the children that it has waited for.
-	own, reaped time.Duration
-	// reapedFaults grows with every such child, however brief.
+	// ownCPU is the process's CPU time, and reapedCPU is that of the children that it has waited for.
+	ownCPU, reapedCPU time.Duration
+	// reapedFaults counts the minor page faults of those children. It grows with every such child, however short its
+	// life.
 	reapedFaults int64
-	started      time.Duration // since the boot
+	started      time.Duration // measured from boot
 	memory       int64
 	state        string
 }
 
-func sampleOf(pid int) (s sample, ok bool) {
-	dir := "/proc/" + strconv.Itoa(pid)
-	stat, _ := os.ReadFile(dir + "/stat")
-	statm, _ := os.ReadFile(dir + "/statm")
-	fields, pages := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]), bytes.Fields(statm)
-	const first, last = 3, 22 // as proc_pid_stat(5) numbers them
-	if len(fields) <= last-first || len(pages) < 3 {
+// readProcStat returns false if the process is gone.
+func readProcStat(pid int) (s procStat, ok bool) {
+	// These are the field numbers of proc_pid_stat(5).
+	const (
+		firstField      = 3
+		parentField     = 4
+		groupField      = 5
+		childFaults     = 11
+		userTime        = 14
+		systemTime      = 15
+		childUserTime   = 16
+		childSystemTime = 17
+		startTime       = 22
+	)
+	fields := statFields(pid)
+	statm, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/statm")
+	pages := bytes.Fields(statm)
+	if len(fields) <= startTime-firstField || len(pages) < 3 {
 		return s, false
 	}
-	number := func(field []byte) int64 {
-		n, _ := strconv.ParseInt(string(field), 10, 64)
+	number := func(text []byte) int64 {
+		n, _ := strconv.ParseInt(string(text), 10, 64)
 		return n
 	}
-	at := func(n int) int64 { return number(fields[n-first]) }
-	return sample{
-		parent: int(at(4)), group: int(at(5)), reapedFaults: at(11), state: string(fields[stateField]),
-		own: time.Duration(at(14)+at(15)) * tick, reaped: time.Duration(at(16)+at(17)) * tick, started: time.Duration(at(22)) * tick,
-		memory: (number(pages[1]) - number(pages[2])) * int64(os.Getpagesize()),
+	field := func(n int) int64 { return number(fields[n-firstField]) }
+	resident, shared := number(pages[1]), number(pages[2])
+	return procStat{
+		parent:       int(field(parentField)),
+		group:        int(field(groupField)),
+		ownCPU:       time.Duration(field(userTime)+field(systemTime)) * tick,
+		reapedCPU:    time.Duration(field(childUserTime)+field(childSystemTime)) * tick,
+		reapedFaults: field(childFaults),
+		started:      time.Duration(field(startTime)) * tick,
+		memory:       (resident - shared) * int64(os.Getpagesize()),
+		state:        string(fields[stateField]),
 	}, true
 }
 
+// Usage adds up what /proc says about the sandbox's processes.
 func (g *guest) Usage() (protocol.Usage, error) {
-	pids, err := processes()
+	pids, err := listPIDs()
 	if err != nil {
 		return protocol.Usage{}, err
 	}
-	// The guest's own time is left out, or looking would count as work.
-	self, _ := sampleOf(1)
-	u := protocol.Usage{CPU: self.reaped, Memory: self.memory, Processes: len(pids), Turnover: uint64(self.reapedFaults)}
-	all := map[int]sample{}
-	for _, pid := range pids[:min(len(pids), maxLookedAt)] {
-		if s, ok := sampleOf(pid); ok {
+	// The guest's own CPU time is left out. Otherwise measuring would itself count as activity.
+	self, _ := readProcStat(1)
+	u := protocol.Usage{CPU: self.reapedCPU, Memory: self.memory, Processes: len(pids), Turnover: uint64(self.reapedFaults)}
+	all := map[int]procStat{}
+	for _, pid := range pids[:min(len(pids), maxInspected)] {
+		if s, ok := readProcStat(pid); ok {
 			all[pid] = s
-			u.CPU += s.own + s.reaped
+			u.CPU += s.ownCPU + s.reapedCPU
 			u.Memory += s.memory
 			if s.state == "R" || s.state == "D" {
 				u.Running++
@@ -79,34 +98,40 @@ func (g *guest) Usage() (protocol.Usage, error) {
 	return u, nil
 }
 
-// youngestJob returns when it started. Shells and agents alike give a process group of its own to each command that they run.
-func (g *guest) youngestJob(all map[int]sample) (started time.Duration, found bool) {
-	below := map[int][]int{}
+// youngestJob returns the start time of the most recent job, as protocol.Usage defines a job. Shells and agents alike
+// give each command that they run a process group of its own.
+func (g *guest) youngestJob(all map[int]procStat) (started time.Duration, found bool) {
+	childrenOf := map[int][]int{}
 	for pid, s := range all {
-		below[s.parent] = append(below[s.parent], pid)
+		childrenOf[s.parent] = append(childrenOf[s.parent], pid)
 	}
-	// family lists a process and its descendants. Samples taken at different moments could form a loop.
-	family := func(pid int) []int {
+	// withDescendants lists a process and its descendants. The list is bounded, because stats that were read at
+	// different moments could form a cycle.
+	withDescendants := func(pid int) []int {
 		members := []int{pid}
 		for i := 0; i < len(members) && len(members) <= len(all); i++ {
-			members = append(members, below[members[i]]...)
+			members = append(members, childrenOf[members[i]]...)
 		}
 		return members
 	}
 	var commands []int
-	g.children.mu.Lock()
+	g.processTable.mu.Lock()
 	for leader, p := range g.byPID {
 		if p.terminal != nil {
-			commands = append(commands, below[leader]...)
+			commands = append(commands, childrenOf[leader]...)
 		}
 	}
-	g.children.mu.Unlock()
+	g.processTable.mu.Unlock()
 
-	servers, _ := g.servers() // without them, a server passes for a job
+	servers, _ := g.listeningSockets() // If this fails, a server counts as a job.
 	for _, command := range commands {
-		for _, pid := range family(command) {
+		for _, pid := range withDescendants(command) {
 			s := all[pid]
-			if s.group != all[command].group && s.group != all[s.parent].group && s.state != "Z" && s.started >= started && !serves(family(pid), servers) {
+			inNewGroup := s.group != all[command].group && s.group != all[s.parent].group
+			if !inNewGroup || s.state == "Z" || s.started < started {
+				continue
+			}
+			if !holdsAnySocket(withDescendants(pid), servers) {
 				started, found = s.started, true
 			}
 		}
@@ -114,8 +139,8 @@ func (g *guest) youngestJob(all map[int]sample) (started time.Duration, found bo
 	return started, found
 }
 
-// serves reports whether one of the processes holds one of the sockets.
-func serves(pids []int, servers []server) bool {
+// holdsAnySocket reports whether one of the processes has one of the sockets open.
+func holdsAnySocket(pids []int, servers []listeningSocket) bool {
 	if len(servers) == 0 {
 		return false
 	}
@@ -128,7 +153,7 @@ func serves(pids []int, servers []server) bool {
 		if err != nil {
 			continue
 		}
-		names, _ := dir.Readdirnames(maxLookedAt)
+		names, _ := dir.Readdirnames(maxInspected)
 		dir.Close()
 		for _, name := range names {
 			target, _ := os.Readlink(dir.Name() + "/" + name)

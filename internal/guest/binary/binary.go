@@ -1,5 +1,5 @@
-// Package binary finds a paddock for Linux that runs in any root filesystem, even one with no libc.
-// Start at [Find].
+// Package binary finds a Linux build of paddock that can run as the guest in any root file system, even one without a C
+// library. Start reading at [Find].
 package binary
 
 import (
@@ -15,22 +15,23 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// LibraryDir is where a Guest looks for its Libraries.
+// LibraryDir is the directory in the sandbox where a Guest looks for its Libraries.
 const LibraryDir = layout.RunDir + "/lib"
 
-// A Guest is a program that can be process 1 of a sandbox. Its paths are real ones.
+// A Guest is a program that can be process 1 of a sandbox. Its paths contain no symlinks.
 type Guest struct {
 	Path string
-	// Libraries is empty for a static program. Otherwise it is a directory of regular
-	// files, which must be at LibraryDir wherever the program starts.
+	// Libraries is empty for a static program. Otherwise it is a directory of regular files, which must appear at
+	// LibraryDir wherever the program is started.
 	Libraries string
 }
 
-// Loader returns the program among the Libraries that can start a Guest, given as its first argument, if they
-// are beside that under the name "lib". Nothing need then be at LibraryDir.
+// Loader returns the path of the dynamic loader in a Guest's Libraries. The loader starts the Guest that is given as
+// its first argument, provided that the libraries are in a directory called "lib" next to the Guest. Nothing needs to
+// be at LibraryDir in that case.
 func Loader(libraries string) string { return libraries + "/" + loaderName }
 
-// Mounts puts the guest in a sandbox's tree.
+// Mounts returns the mounts that put the guest and its libraries in a sandbox's file tree.
 func (g Guest) Mounts() []layout.Mount {
 	mounts := []layout.Mount{{Kind: layout.Bind, Source: g.Path, Target: layout.Self}}
 	if g.Libraries != "" {
@@ -39,9 +40,11 @@ func (g Guest) Mounts() []layout.Mount {
 	return mounts
 }
 
-// Find returns the guest for an architecture, as GOARCH names it. That is the running program if it can be.
-// One that was built with cgo is copied to cacheDir, along with its libraries.
-// Otherwise it is paddock-guest-linux-ARCH, beside the program or in ../libexec/paddock.
+// Find returns the guest for arch, which is a GOARCH value.
+//
+// On Linux with the same architecture, the guest is the running program. If that was built with cgo, it is copied to
+// cacheDir together with its libraries. On any other host, the guest is the file paddock-guest-linux-ARCH, next to the
+// running program or in ../libexec/paddock.
 func Find(h host.Host, cacheDir, arch string) (Guest, error) {
 	self, err := os.Executable()
 	if err == nil {
@@ -51,55 +54,58 @@ func Find(h host.Host, cacheDir, arch string) (Guest, error) {
 		return Guest{}, fmt.Errorf("finding paddock's own binary: %w", err)
 	}
 	if runtime.GOOS != "linux" || runtime.GOARCH != arch {
-		return installed(h, self, arch)
+		return findInstalled(h, self, arch)
 	}
 	program, err := elf.Open(self)
 	if err != nil {
 		return Guest{}, fmt.Errorf("reading paddock's own binary: %w", err)
 	}
 	defer program.Close()
-	if segment(program, elf.PT_INTERP) == nil {
+	if findSegment(program, elf.PT_INTERP) == nil {
 		return Guest{Path: self}, nil
 	}
-	guest, err := carry(self, program, filepath.Join(cacheDir, "guest"))
+	guest, err := bundle(self, program, filepath.Join(cacheDir, "guest"))
 	if err != nil {
 		return Guest{}, msg.WithHint(fmt.Errorf("%s needs the host's libraries, which cannot be taken along: %w", self, err), "build it with CGO_ENABLED=0")
 	}
 	return guest, nil
 }
 
-func installed(h host.Host, self, arch string) (Guest, error) {
+// findInstalled looks for a guest that was installed separately from self, the running program.
+func findInstalled(h host.Host, self, arch string) (Guest, error) {
 	name, dir := "paddock-guest-linux-"+arch, filepath.Dir(self)
-	build := fmt.Sprintf("install it from paddock's archive, or in its source: CGO_ENABLED=0 GOOS=linux GOARCH=%s go build -o %s ./cmd/paddock",
+	buildHint := fmt.Sprintf("install it from paddock's archive, or in its source: CGO_ENABLED=0 GOOS=linux GOARCH=%s go build -o %s ./cmd/paddock",
 		arch, filepath.Join(dir, name))
 	machine, ok := map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[arch]
 	if !ok {
 		return Guest{}, msg.WithHint(fmt.Errorf("paddock has no guest for linux/%s", arch), "use an image for amd64 or arm64")
 	}
-	// A sandbox that can write paddock itself gains nothing by writing its guest.
+	// If the sandbox can overwrite paddock itself, it gains nothing by overwriting the guest, so that is not checked.
 	if !h.Trusts(self) {
 		h.Untrusted = nil
 	}
-	for _, place := range []string{dir, filepath.Join(dir, "..", "libexec", "paddock")} {
-		path, _, err := h.Resolve(filepath.Join(place, name))
+	for _, searchDir := range []string{dir, filepath.Join(dir, "..", "libexec", "paddock")} {
+		path, _, err := h.Resolve(filepath.Join(searchDir, name))
 		if os.IsNotExist(err) {
 			continue
-		} else if err != nil {
-			return Guest{}, msg.WithHint(err, build)
+		}
+		if err != nil {
+			return Guest{}, msg.WithHint(err, buildHint)
 		}
 		program, err := elf.Open(path)
 		if err == nil {
 			defer program.Close()
 		}
-		if err != nil || program.Machine != machine || segment(program, elf.PT_INTERP) != nil {
-			return Guest{}, msg.WithHint(fmt.Errorf("%s is not a static program for linux/%s", path, arch), build)
+		if err != nil || program.Machine != machine || findSegment(program, elf.PT_INTERP) != nil {
+			return Guest{}, msg.WithHint(fmt.Errorf("%s is not a static program for linux/%s", path, arch), buildHint)
 		}
 		return Guest{Path: path}, nil
 	}
-	return Guest{}, msg.WithHint(fmt.Errorf("%s, which runs inside the sandbox, is neither in %s nor in ../libexec/paddock", name, dir), build)
+	return Guest{}, msg.WithHint(fmt.Errorf("%s, which runs inside the sandbox, is neither in %s nor in ../libexec/paddock", name, dir), buildHint)
 }
 
-func segment(program *elf.File, kind elf.ProgType) *elf.Prog {
+// findSegment returns the first segment of the given type, or nil.
+func findSegment(program *elf.File, kind elf.ProgType) *elf.Prog {
 	if i := slices.IndexFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == kind }); i >= 0 {
 		return program.Progs[i]
 	}

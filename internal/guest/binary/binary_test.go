@@ -28,7 +28,7 @@ func TestGuestThatIsInstalledApart(t *testing.T) {
 	}
 	want := func(h host.Host, path, failure string) {
 		t.Helper()
-		guest, err := installed(h, self, "arm64")
+		guest, err := findInstalled(h, self, "arm64")
 		if guest.Path != path || err != nil && (failure == "" || !strings.Contains(err.Error(), failure) || !strings.Contains(msg.Hint(err), "GOARCH=arm64")) {
 			t.Errorf("got %q and %v, want %q or %q", guest.Path, err, path, failure)
 		}

@@ -12,63 +12,68 @@ import (
 )
 
 const (
-	// capturePort is one that no program inside is likely to want.
+	// capturePort is a port that no program in the sandbox is likely to want.
 	capturePort = 1
 	dnsPort     = 53
 	backlog     = 4096
 )
 
-// Sockets are the two ends at which traffic arrives.
+// Sockets holds the two sockets at which the sandbox's traffic arrives.
 type Sockets struct {
 	TCP, DNS *os.File
-	// Uncaptured, if set, says why the kernel diverts nothing. TCP then listens at link.ProxyAddr.
+	// Uncaptured, if set, says why the kernel cannot redirect connections. TCP then listens at protocol.ProxyAddr.
 	Uncaptured error
 }
 
-// Start sets up the calling process's network namespace.
+// Start sets up the calling process's network namespace. If the kernel cannot redirect connections, it falls back to a
+// proxy port.
 func Start() (Sockets, error) {
 	self, resolver := netip.MustParseAddr(protocol.GuestAddr), netip.MustParseAddr(protocol.ResolverAddr)
 	if err := routeLocally(self); err != nil {
 		return Sockets{}, fmt.Errorf("setting up the sandbox's loopback: %w", err)
 	}
-	// Servers inside may use any port. Where /proc/sys is read-only they keep the host's usual limit.
+	// Servers in the sandbox may use any port. If /proc/sys is read-only, the usual limit on low ports stays.
 	_ = os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0)
 
-	dns, err := bind(unix.SOCK_DGRAM, netip.AddrPortFrom(resolver, dnsPort))
+	dns, err := bindSocket(unix.SOCK_DGRAM, netip.AddrPortFrom(resolver, dnsPort))
 	if err != nil {
 		return Sockets{}, fmt.Errorf("opening the sandbox's resolver: %w", err)
 	}
 	sink := netip.AddrPortFrom(resolver, capturePort)
-	captured, err := bind(unix.SOCK_STREAM, sink)
+	captured, err := bindSocket(unix.SOCK_STREAM, sink)
 	if err != nil {
 		return Sockets{}, fmt.Errorf("opening the sandbox's way out: %w", err)
 	}
-	uncaptured := divert(self, sink)
+	uncaptured := addTProxyRule(self, sink)
 	if uncaptured == nil {
 		return Sockets{TCP: captured, DNS: dns}, nil
 	}
 	captured.Close()
-	return withProxy(dns, uncaptured)
+	return fallBackToProxy(dns, uncaptured)
 }
 
-// OnLoopback is Start for a process with no capability, whose loopback is up. It cannot have port 53, so nothing finds the resolver.
-func OnLoopback() (Sockets, error) {
-	dns, err := bind(unix.SOCK_DGRAM, netip.AddrPortFrom(netip.MustParseAddrPort(protocol.ProxyAddr).Addr(), 0))
+// StartUnprivileged is like Start for a process that has no capabilities, and whose loopback device is already up. Such
+// a process cannot bind port 53, so programs will not find the resolver.
+func StartUnprivileged() (Sockets, error) {
+	dns, err := bindSocket(unix.SOCK_DGRAM, netip.AddrPortFrom(netip.MustParseAddrPort(protocol.ProxyAddr).Addr(), 0))
 	if err != nil {
 		return Sockets{}, fmt.Errorf("opening the sandbox's resolver: %w", err)
 	}
-	return withProxy(dns, errors.New(protocol.NoCapabilities))
+	return fallBackToProxy(dns, errors.New(protocol.NoCapabilities))
 }
 
-func withProxy(dns *os.File, uncaptured error) (Sockets, error) {
-	proxy, err := bind(unix.SOCK_STREAM, netip.MustParseAddrPort(protocol.ProxyAddr))
+// fallBackToProxy opens the proxy port. uncaptured is the reason why connections cannot be redirected.
+func fallBackToProxy(dns *os.File, uncaptured error) (Sockets, error) {
+	proxy, err := bindSocket(unix.SOCK_STREAM, netip.MustParseAddrPort(protocol.ProxyAddr))
 	if err != nil {
 		return Sockets{}, fmt.Errorf("opening the sandbox's proxy: %w", err)
 	}
 	return Sockets{TCP: proxy, DNS: dns, Uncaptured: uncaptured}, nil
 }
 
-func bind(kind int, addr netip.AddrPort) (*os.File, error) {
+// bindSocket returns a socket that is bound to addr, and is listening if it is a stream socket. Outside the loopback
+// range the socket is transparent, which lets it use an address that no device has.
+func bindSocket(kind int, addr netip.AddrPort) (*os.File, error) {
 	fd, err := unix.Socket(unix.AF_INET, kind|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err

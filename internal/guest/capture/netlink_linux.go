@@ -57,14 +57,14 @@ func routeLocally(self netip.Addr) error {
 	return nil
 }
 
-// divert adds this rule to a prerouting chain:
+// addTProxyRule adds this nftables rule to a prerouting chain:
 //
 //	ip daddr != 127.0.0.0/8 ip daddr != SELF meta l4proto tcp tproxy to SINK
 //
 // Replies go to SELF, so they pass untouched.
-func divert(self netip.Addr, sink netip.AddrPort) error {
-	// The socket stays open for the guest's life: closing it waits out an RCU grace period,
-	// which takes longer than the whole start.
+func addTProxyRule(self netip.Addr, sink netip.AddrPort) error {
+	// The socket stays open for the life of the guest. Closing it waits for an RCU grace period, which takes longer
+	// than the whole start of a sandbox.
 	conn, err := nftables.New(nftables.AsLasting(), nftables.WithSockOptions(holdOpen))
 	if err != nil {
 		return err
@@ -95,7 +95,7 @@ func divert(self netip.Addr, sink netip.AddrPort) error {
 	return conn.Flush()
 }
 
-// holdOpen keeps the socket from being closed when the collector finds conn unused.
+// holdOpen duplicates the socket's descriptor, so that the socket stays open after conn has been garbage collected.
 func holdOpen(conn *netlink.Conn) error {
 	raw, err := conn.SyscallConn()
 	if err != nil {

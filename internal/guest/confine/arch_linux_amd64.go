@@ -4,16 +4,16 @@ import "golang.org/x/sys/unix"
 
 const auditArch = unix.AUDIT_ARCH_X86_64
 
-// These calls take paths with no directory's descriptor.
+// These system calls take paths without a directory descriptor.
 const (
 	sysRename = unix.SYS_RENAME
 	sysRmdir  = unix.SYS_RMDIR
 )
 
-// olderChowns lists the calls that newer architectures do without.
-func olderChowns() []uint32 { return []uint32{unix.SYS_CHOWN, unix.SYS_LCHOWN} }
+// legacyChownCalls lists the calls that change a file's owner, and that newer architectures lack.
+func legacyChownCalls() []uint32 { return []uint32{unix.SYS_CHOWN, unix.SYS_LCHOWN} }
 
-// olderChanges lists such calls for the mode and the times of a file.
-func olderChanges() []uint32 {
+// legacyMetadataCalls lists the calls that change a file's mode or times, and that newer architectures lack.
+func legacyMetadataCalls() []uint32 {
 	return []uint32{unix.SYS_CHMOD, unix.SYS_UTIME, unix.SYS_UTIMES, unix.SYS_FUTIMESAT}
 }

@@ -4,7 +4,8 @@ import "golang.org/x/sys/unix"
 
 const auditArch = unix.AUDIT_ARCH_AARCH64
 
-// This architecture lacks these calls. The first filter refuses the numbers that stand in for them.
+// arm64 has neither of these system calls. The placeholder numbers are in the range that the main filter always
+// refuses.
 const (
 	sysRename = foreignNumbers + iota
 	sysRmdir

@@ -10,9 +10,9 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 )
 
-// The Landlock ABI that brought each thing used here.
+// These are the Landlock ABI versions that introduced each feature used here.
 const (
-	// Before this one, a ruleset forbids every rename between directories, so none is made.
+	// Before this version, any ruleset forbids all renames between directories, so restrictFiles creates none.
 	abiRefer    = 2
 	abiTruncate = 3
 	abiScopes   = 6
@@ -32,8 +32,8 @@ const (
 
 	accessDevices = unix.LANDLOCK_ACCESS_FS_MAKE_CHAR | unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK
 
-	// accessOfFiles is all that a rule may grant on something other than a directory.
-	accessOfFiles = unix.LANDLOCK_ACCESS_FS_EXECUTE | unix.LANDLOCK_ACCESS_FS_READ_FILE |
+	// accessForFiles is all that a rule may grant on something other than a directory.
+	accessForFiles = unix.LANDLOCK_ACCESS_FS_EXECUTE | unix.LANDLOCK_ACCESS_FS_READ_FILE |
 		unix.LANDLOCK_ACCESS_FS_WRITE_FILE | unix.LANDLOCK_ACCESS_FS_TRUNCATE | accessSockets
 )
 
@@ -46,10 +46,10 @@ func LandlockABI() int {
 	return int(abi)
 }
 
-// restrictFiles repeats in Landlock what the mounts say, for the calling thread. go-landlock
-// restricts all threads, which would leave the guest unable to mount.
+// restrictFiles gives the calling thread Landlock rules that repeat what the mounts allow. It does not use go-landlock,
+// which restricts all threads and would leave the guest unable to mount.
 //
-// A process with any Landlock rule on files cannot mount, so nested gets only the scopes.
+// A process with any Landlock rule on files cannot mount, so a sandbox that allows nesting gets only Landlock's scopes.
 func restrictFiles(mounts []layout.Mount, nested bool) error {
 	abi := LandlockABI()
 	if abi < abiRefer || nested && abi < abiScopes {
@@ -68,16 +68,16 @@ func restrictFiles(mounts []layout.Mount, nested bool) error {
 			grants[m.Target] |= accessSockets
 		}
 	}
-	table, _ := os.ReadFile("/proc/self/mounts") // without it, every right is checked
+	table, _ := os.ReadFile("/proc/self/mounts") // If this fails, every right is checked.
 	var err error
-	attr.Handled_access_fs, err = fitToMounts(attr.Handled_access_fs, grants["/"], string(table))
+	attr.Handled_access_fs, err = adjustForStackedMounts(attr.Handled_access_fs, grants["/"], string(table))
 	if err != nil {
 		return err
 	}
-	return enforce(attr, grants, unix.RESOLVE_NO_SYMLINKS)
+	return enforceRuleset(attr, grants, unix.RESOLVE_NO_SYMLINKS)
 }
 
-// knownRights returns all that is restricted, as far as a Landlock of that version can.
+// knownRights returns everything that paddock restricts and that the given Landlock version supports.
 func knownRights(abi int) unix.LandlockRulesetAttr {
 	attr := unix.LandlockRulesetAttr{Handled_access_fs: accessRead | accessWrite | accessDevices | accessSockets}
 	if abi < abiRefer {
@@ -95,15 +95,16 @@ func knownRights(abi int) unix.LandlockRulesetAttr {
 	return attr
 }
 
-// enforce leaves the calling thread only grants, whose paths are opened with the flags in resolve.
-func enforce(attr unix.LandlockRulesetAttr, grants map[string]uint64, resolve uint64) error {
+// enforceRuleset restricts the calling thread to grants, which maps paths to access rights. The paths are opened with
+// the openat2 flags in resolve.
+func enforceRuleset(attr unix.LandlockRulesetAttr, grants map[string]uint64, resolve uint64) error {
 	ruleset, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0)
 	if errno != 0 {
 		return fmt.Errorf("making a Landlock ruleset: %w", errno)
 	}
 	defer unix.Close(int(ruleset))
 	for path, access := range grants {
-		if err := grant(ruleset, path, access&attr.Handled_access_fs, resolve); err != nil {
+		if err := addPathRule(ruleset, path, access&attr.Handled_access_fs, resolve); err != nil {
 			return fmt.Errorf("adding %s to the Landlock ruleset: %w", path, err)
 		}
 	}
@@ -113,7 +114,8 @@ func enforce(attr unix.LandlockRulesetAttr, grants map[string]uint64, resolve ui
 	return nil
 }
 
-func grant(ruleset uintptr, path string, access, resolve uint64) error {
+// addPathRule adds a rule that allows access to everything below path.
+func addPathRule(ruleset uintptr, path string, access, resolve uint64) error {
 	if access == 0 {
 		return nil
 	}
@@ -127,7 +129,7 @@ func grant(ruleset uintptr, path string, access, resolve uint64) error {
 		return err
 	}
 	if stat.Mode&unix.S_IFMT != unix.S_IFDIR {
-		access &= accessOfFiles
+		access &= accessForFiles
 	}
 	rule := unix.LandlockPathBeneathAttr{Allowed_access: access, Parent_fd: int32(fd)}
 	if _, _, errno := unix.Syscall6(unix.SYS_LANDLOCK_ADD_RULE, ruleset, unix.LANDLOCK_RULE_PATH_BENEATH,

@@ -12,12 +12,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Call is a rename, or the removal of a directory, that a command is waiting in.
-// The command can change its paths after they have been read, so no refusal may rest on them.
+// A Call is a rename or a directory removal that a command is blocked in. The command can change the paths in its
+// memory after they have been read, so a refusal must never rely on them.
 type Call struct {
-	// Remove marks a removal, which has no target.
+	// Remove is true for a removal, which has no target.
 	Remove bool
-	// Flags are those of renameat2.
+	// Flags holds the flags of renameat2.
 	Flags uint
 
 	listener       int
@@ -26,15 +26,15 @@ type Call struct {
 	source, target pathArgument
 }
 
-// A pathArgument is a directory's descriptor and the address of a path, both in the caller.
+// A pathArgument is a directory descriptor and the address of a path string, both in the calling process.
 type pathArgument struct {
 	dir     int32
 	address uint64
 }
 
-// A Path is an argument of a Call.
+// A Path is a path argument of a Call.
 type Path struct {
-	// Base is the link in /proc to the directory that Name starts from: the caller's root, if Name is absolute.
+	// Base is the link in /proc to the directory that Name starts from. If Name is absolute, that is the caller's root.
 	Base string
 	Name string
 }
@@ -45,7 +45,8 @@ func (c *Call) Source() (Path, error) { return c.read(c.source) }
 // Target reads the new path of a rename.
 func (c *Call) Target() (Path, error) { return c.read(c.target) }
 
-// Waiting reports whether the caller is still in the call, and so whether what was read by its process id was its own.
+// Waiting reports whether the caller is still blocked in the call. If it is, its process ID has not been reused, so
+// what was read through that ID came from the caller.
 func (c *Call) Waiting() bool {
 	return ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, &c.id) == nil
 }
@@ -64,7 +65,8 @@ func (c *Call) read(arg pathArgument) (Path, error) {
 	return Path{process + "/fd/" + strconv.Itoa(int(arg.dir)), name}, nil
 }
 
-// readString reads a path from another process. No read crosses the end of a page, as the next may not be mapped.
+// readString reads a NUL-terminated path from another process. No single read crosses a page boundary, because the next
+// page may not be mapped.
 func readString(pid int, address uintptr) (string, error) {
 	const chunkSize = 512
 	var text []byte
@@ -84,33 +86,35 @@ func readString(pid int, address uintptr) (string, error) {
 	return "", unix.ENAMETOOLONG
 }
 
-// ErrContinue is what a handler returns to leave a Call to the kernel.
+// ErrContinue is returned by a handler to let the kernel carry out the Call as usual.
 var ErrContinue = errors.New("the kernel makes the call")
 
-// InterceptRenames has handle answer, one at a time, each rename and each removal of a directory by a later command.
-// Its result is that of the call. This fails if a filter above the guest has a listener: the kernel allows only one.
+// InterceptRenames passes every rename and directory removal by later commands to handle, one at a time. The result of
+// handle becomes the result of the system call. InterceptRenames fails if a filter that the guest inherited has a
+// listener, because the kernel allows only one.
 //
-// It adds some microseconds to each such call. A signal that comes before the guest has taken the call
-// interrupts it, with EINTR if its handler lacks SA_RESTART.
+// Interception adds a few microseconds to each such call. A signal that arrives before the guest has received the call
+// interrupts it, with EINTR if the signal's handler lacks SA_RESTART.
 func (t *Thread) InterceptRenames(handle func(*Call) error) error {
 	return t.Do(func() error {
-		// Since Linux 5.19, a signal need not interrupt a call that the guest has begun to answer.
-		listener, err := install(renameProgram(), unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+		// Since Linux 5.19, a flag keeps signals from interrupting a call that the guest has begun to handle.
+		listener, err := installFilter(renameFilter(), unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
 		if errors.Is(err, unix.EINVAL) {
-			listener, err = install(renameProgram(), unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)
+			listener, err = installFilter(renameFilter(), unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)
 		}
 		if err != nil {
 			return os.NewSyscallError("seccomp", err)
 		}
 		// Since Linux 6.6, the caller and the guest can take turns on one processor, which is several times faster.
 		_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
-		go answerCalls(listener, handle)
+		go serveNotifications(listener, handle)
 		return nil
 	})
 }
 
-// renameProgram need not look at the architecture, as the first filter ends a process that uses another.
-func renameProgram() []bpf.Instruction {
+// renameFilter returns the filter that sends renames and directory removals to a listener. It does not check the
+// architecture, because the main filter kills a process that uses another one.
+func renameFilter() []bpf.Instruction {
 	allow, notify := bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}, bpf.RetConstant{Val: unix.SECCOMP_RET_USER_NOTIF}
 	prog := []bpf.Instruction{bpf.LoadAbsolute{Off: offsetNumber, Size: 4}}
 	prog = append(prog, ifOneOf([]uint32{sysRename, sysRmdir, unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2}, notify)...)
@@ -141,39 +145,57 @@ type response struct {
 	flags uint32
 }
 
-func answerCalls(listener int, handle func(*Call) error) {
-	// With no listener the calls fail, where they would otherwise wait for ever.
+// serveNotifications answers the calls that arrive at a seccomp listener, until the listener fails.
+func serveNotifications(listener int, handle func(*Call) error) {
+	// Once the listener is closed, intercepted calls fail instead of blocking forever.
 	defer unix.Close(listener)
 	for {
 		var n notification
 		err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, &n)
 		if errors.Is(err, unix.EINTR) || errors.Is(err, unix.ENOENT) {
-			continue // a signal came, to the guest or to the caller
-		} else if err != nil {
+			continue // A signal interrupted the guest or the caller.
+		}
+		if err != nil {
 			return
 		}
-		answer := response{id: n.id}
-		if err := handle(n.call(listener)); errors.Is(err, ErrContinue) {
-			answer.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
-		} else if errno, ok := errors.AsType[unix.Errno](err); ok {
-			answer.errno = -int32(errno)
-		} else if err != nil {
-			answer.errno = -int32(unix.EIO)
-		}
-		// Any other failure means that the caller is gone.
-		for errors.Is(ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &answer), unix.EINTR) {
-			continue
+		result := handle(n.call(listener))
+		sendResponse(listener, newResponse(n.id, result))
+	}
+}
+
+// newResponse converts a handler's result to the response for the notification with the given ID.
+func newResponse(id uint64, result error) response {
+	if result == nil {
+		return response{id: id}
+	}
+	if errors.Is(result, ErrContinue) {
+		return response{id: id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
+	}
+	if errno, ok := errors.AsType[unix.Errno](result); ok {
+		return response{id: id, errno: -int32(errno)}
+	}
+	return response{id: id, errno: -int32(unix.EIO)}
+}
+
+// sendResponse retries after a signal. Any other failure means that the caller is gone.
+func sendResponse(listener int, r response) {
+	for {
+		if err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &r); !errors.Is(err, unix.EINTR) {
+			return
 		}
 	}
 }
 
+// call decodes the arguments of the intercepted system call.
 func (n *notification) call(listener int) *Call {
 	c := &Call{listener: listener, id: n.id, pid: int(n.pid)}
 	switch n.number {
 	case sysRmdir:
-		c.Remove, c.source = true, pathArgument{unix.AT_FDCWD, n.args[0]}
+		c.Remove = true
+		c.source = pathArgument{unix.AT_FDCWD, n.args[0]}
 	case unix.SYS_UNLINKAT:
-		c.Remove, c.source = true, pathArgument{int32(n.args[0]), n.args[1]}
+		c.Remove = true
+		c.source = pathArgument{int32(n.args[0]), n.args[1]}
 	case sysRename:
 		c.source, c.target = pathArgument{unix.AT_FDCWD, n.args[0]}, pathArgument{unix.AT_FDCWD, n.args[1]}
 	default:

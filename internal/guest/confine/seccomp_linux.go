@@ -11,35 +11,46 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// Offsets in struct seccomp_data. Each argument tested here is an int to the kernel, or has
-// its flags in the low half, which comes first on both architectures.
+// These are offsets in struct seccomp_data. The filters load only the low 32 bits of an argument, which come first on
+// both architectures. That is enough, because each argument tested here is an int to the kernel, or has its flags in
+// that half.
 const (
 	offsetNumber = 0
 	offsetArch   = 4
 	offsetArgs   = 16
 )
 
-// foreignNumbers is where the numbers of the x32 ABI start.
-const foreignNumbers = 0x40000000
+// firstX32Number is where the system call numbers of the x32 ABI start.
+const firstX32Number = 0x40000000
 
-// A refusal fails a system call, always or by one of its arguments.
-type refusal struct {
+// A denyRule makes system calls fail with errno, either always or depending on one of their arguments.
+type denyRule struct {
 	calls []uint32
 	errno unix.Errno
-	arg   uint32
-	// At most one of these is set.
+	// arg is the index of the argument that is tested.
+	arg uint32
+	// At most one of these conditions is set. With none, the calls always fail.
 	anyBit uint32
 	oneOf  []uint32
 	noneOf []uint32
 }
 
-func refusals(nested, pretend bool) []refusal {
-	always := []refusal{
+// filterOptions selects a variant of the seccomp filter.
+type filterOptions struct {
+	// allowNesting lets programs create user namespaces and mount in them.
+	allowNesting bool
+	// fakeRoot makes changes of owner, user and group succeed without any effect.
+	fakeRoot bool
+}
+
+// denyRules lists what the seccomp filter refuses.
+func denyRules(options filterOptions) []denyRule {
+	always := []denyRule{
 		// ENOSYS makes a library fall back to the older call.
 		{errno: unix.ENOSYS, calls: []uint32{
 			unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER,
 		}},
-		// Keyrings are not namespaced. The rest are the usual ways into the kernel.
+		// Keyrings are not namespaced. The other calls are common routes for attacks on the kernel.
 		{errno: unix.EPERM, calls: []uint32{
 			unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY,
 			unix.SYS_BPF, unix.SYS_PERF_EVENT_OPEN, unix.SYS_USERFAULTFD, unix.SYS_SYSLOG,
@@ -47,50 +58,51 @@ func refusals(nested, pretend bool) []refusal {
 			unix.SYS_KEXEC_LOAD, unix.SYS_KEXEC_FILE_LOAD,
 			unix.SYS_INIT_MODULE, unix.SYS_FINIT_MODULE, unix.SYS_DELETE_MODULE,
 		}},
-		// Typing into a terminal, and loading line disciplines.
+		// These ioctls inject input into a terminal, or load a line discipline.
 		{errno: unix.EPERM, calls: []uint32{unix.SYS_IOCTL}, arg: 1, oneOf: []uint32{unix.TIOCSTI, unix.TIOCLINUX, unix.TIOCSETD}},
-		// Other families, vsock among them, can reach past a network namespace.
+		// Other address families, such as vsock, can reach past a network namespace.
 		{errno: unix.EAFNOSUPPORT, calls: []uint32{unix.SYS_SOCKET, unix.SYS_SOCKETPAIR}, noneOf: []uint32{
 			unix.AF_UNIX, unix.AF_INET, unix.AF_INET6, unix.AF_NETLINK,
 		}},
 	}
-	if pretend {
-		// With one id in the namespace the kernel would refuse these. A filter's "error" 0 skips the call.
-		always = append(always, refusal{errno: 0, calls: append(olderChowns(),
+	if options.fakeRoot {
+		// The user namespace maps only one ID, so the kernel would refuse these calls. An errno of 0 makes the filter
+		// skip the call and report success.
+		always = append(always, denyRule{errno: 0, calls: append(legacyChownCalls(),
 			unix.SYS_FCHOWN, unix.SYS_FCHOWNAT, unix.SYS_SETGROUPS,
 			unix.SYS_SETUID, unix.SYS_SETREUID, unix.SYS_SETRESUID, unix.SYS_SETGID, unix.SYS_SETREGID, unix.SYS_SETRESGID,
 		)})
 	}
-	if nested {
+	if options.allowNesting {
 		return always
 	}
-	// In a user namespace of its own, a program has every capability again.
+	// In a new user namespace, a program would have every capability again.
 	return append(always,
-		refusal{errno: unix.EPERM, calls: []uint32{unix.SYS_CLONE, unix.SYS_UNSHARE}, anyBit: unix.CLONE_NEWUSER},
-		refusal{errno: unix.ENOSYS, calls: []uint32{unix.SYS_CLONE3}}, // its flags are out of a filter's sight
-		refusal{errno: unix.EPERM, calls: []uint32{
+		denyRule{errno: unix.EPERM, calls: []uint32{unix.SYS_CLONE, unix.SYS_UNSHARE}, anyBit: unix.CLONE_NEWUSER},
+		denyRule{errno: unix.ENOSYS, calls: []uint32{unix.SYS_CLONE3}}, // A filter cannot read clone3's flags.
+		denyRule{errno: unix.EPERM, calls: []uint32{
 			unix.SYS_SETNS, unix.SYS_MOUNT, unix.SYS_UMOUNT2, unix.SYS_PIVOT_ROOT, unix.SYS_OPEN_TREE, unix.SYS_OPEN_TREE_ATTR,
 			unix.SYS_MOVE_MOUNT, unix.SYS_MOUNT_SETATTR, unix.SYS_FSOPEN, unix.SYS_FSCONFIG, unix.SYS_FSMOUNT, unix.SYS_FSPICK,
 		}},
 	)
 }
 
-// program returns the filter. It allows most calls on their number alone,
-// which lets the kernel cache the answer and skip the filter for them.
-func program(refused []refusal) []bpf.Instruction {
+// buildFilter compiles rules to a BPF program. The program allows most calls by their number alone, which lets the
+// kernel cache the result and skip the filter for them.
+func buildFilter(rules []denyRule) []bpf.Instruction {
 	allow := bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}
 	prog := []bpf.Instruction{
-		// Another ABI has other numbers, and would pass every test below.
+		// Another ABI has different system call numbers, and would pass every test below.
 		bpf.LoadAbsolute{Off: offsetArch, Size: 4},
 		bpf.JumpIf{Cond: bpf.JumpEqual, Val: auditArch, SkipTrue: 1},
 		bpf.RetConstant{Val: unix.SECCOMP_RET_KILL_PROCESS},
 		bpf.LoadAbsolute{Off: offsetNumber, Size: 4},
-		bpf.JumpIf{Cond: bpf.JumpLessThan, Val: foreignNumbers, SkipTrue: 1},
-		fail(unix.ENOSYS),
+		bpf.JumpIf{Cond: bpf.JumpLessThan, Val: firstX32Number, SkipTrue: 1},
+		returnErrno(unix.ENOSYS),
 	}
-	for _, r := range refused {
+	for _, r := range rules {
 		arg := []bpf.Instruction{bpf.LoadAbsolute{Off: offsetArgs + 8*r.arg, Size: 4}}
-		refuse := fail(r.errno)
+		refuse := returnErrno(r.errno)
 		body := []bpf.Instruction{refuse}
 		switch {
 		case r.anyBit != 0:
@@ -105,11 +117,11 @@ func program(refused []refusal) []bpf.Instruction {
 	return append(prog, allow)
 }
 
-func fail(errno unix.Errno) bpf.Instruction {
+func returnErrno(errno unix.Errno) bpf.Instruction {
 	return bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(errno)}
 }
 
-// ifOneOf runs body if the accumulator holds one of values, and skips it otherwise.
+// ifOneOf returns instructions that run body if the accumulator holds one of values, and skip it otherwise.
 func ifOneOf(values []uint32, body ...bpf.Instruction) []bpf.Instruction {
 	var prog []bpf.Instruction
 	for i, value := range values {
@@ -122,16 +134,16 @@ func ifOneOf(values []uint32, body ...bpf.Instruction) []bpf.Instruction {
 	return append(prog, body...)
 }
 
-// filterSyscalls installs the filter on the calling thread.
-func filterSyscalls(refused []refusal) error {
-	if _, err := install(program(refused), 0); err != nil {
+// filterSyscalls installs a filter for rules on the calling thread.
+func filterSyscalls(rules []denyRule) error {
+	if _, err := installFilter(buildFilter(rules), 0); err != nil {
 		return msg.WithHint(fmt.Errorf("installing the seccomp filter: %w", err), "use a kernel built with CONFIG_SECCOMP_FILTER")
 	}
 	return nil
 }
 
-// install adds a filter to the calling thread, and returns its listener if flags ask for one.
-func install(instructions []bpf.Instruction, flags uintptr) (int, error) {
+// installFilter adds a seccomp filter to the calling thread. It returns the filter's listener if flags ask for one.
+func installFilter(instructions []bpf.Instruction, flags uintptr) (int, error) {
 	raw, err := bpf.Assemble(instructions)
 	if err != nil {
 		return -1, err

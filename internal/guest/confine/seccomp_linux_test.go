@@ -9,7 +9,7 @@ import (
 )
 
 func TestFilter(t *testing.T) {
-	vm, err := bpf.NewVM(program(refusals(false, false)))
+	vm, err := bpf.NewVM(buildFilter(denyRules(filterOptions{})))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -21,7 +21,7 @@ func TestFilter(t *testing.T) {
 		"read":              {auditArch, unix.SYS_READ, 0, 0, allowed},
 		"ptrace":            {auditArch, unix.SYS_PTRACE, 0, 0, allowed},
 		"another ABI":       {unix.AUDIT_ARCH_I386, unix.SYS_READ, 0, 0, unix.SECCOMP_RET_KILL_PROCESS},
-		"x32":               {auditArch, foreignNumbers | unix.SYS_READ, 0, 0, errno(unix.ENOSYS)},
+		"x32":               {auditArch, firstX32Number | unix.SYS_READ, 0, 0, errno(unix.ENOSYS)},
 		"io_uring":          {auditArch, unix.SYS_IO_URING_SETUP, 0, 0, errno(unix.ENOSYS)},
 		"clone3":            {auditArch, unix.SYS_CLONE3, 0, 0, errno(unix.ENOSYS)},
 		"keyctl":            {auditArch, unix.SYS_KEYCTL, 0, 0, errno(unix.EPERM)},
@@ -48,9 +48,9 @@ func TestFilter(t *testing.T) {
 	}
 }
 
-func TestPretendingChangesOnlyOwnersAndIDs(t *testing.T) {
+func TestFakeRootChangesOnlyOwnersAndIDs(t *testing.T) {
 	verdict := func(pretend bool, call uint32) int {
-		vm, err := bpf.NewVM(program(refusals(false, pretend)))
+		vm, err := bpf.NewVM(buildFilter(denyRules(filterOptions{fakeRoot: pretend})))
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -9,12 +9,13 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// fitToMounts returns those of the handled rights that Landlock can check in a tree whose /proc/self/mounts is table.
+// adjustForStackedMounts returns the subset of the handled rights that Landlock can enforce, given table, the content
+// of /proc/self/mounts. everywhere holds the rights that are granted on the whole tree.
 //
-// Some file systems open a second file, in the one that they are stacked on, as the caller. That file lies outside the tree,
-// so no rule reaches it. The only cure is not to check the right, and that is done only for one that is granted everywhere
-// in the tree. Commands have no way to name a file outside it, so they gain nothing.
-func fitToMounts(handled, everywhere uint64, table string) (uint64, error) {
+// A stacked file system opens a second file in the file system below it, with the caller's credentials. That file is
+// outside the sandbox's tree, so no rule can allow it. The only remedy is not to check the right at all, and that is
+// done only for rights in everywhere. Commands cannot name a file outside the tree, so they gain nothing from this.
+func adjustForStackedMounts(handled, everywhere uint64, table string) (uint64, error) {
 	for line := range strings.Lines(table) {
 		fields := strings.Split(line, " ")
 		if len(fields) < 4 {
@@ -22,7 +23,7 @@ func fitToMounts(handled, everywhere uint64, table string) (uint64, error) {
 		}
 		target, fsType, writable := fields[1], fields[2], strings.HasPrefix(fields[3], "rw")
 		switch fsType {
-		case "ecryptfs": // A kernel thread opens its other files.
+		case "ecryptfs": // A kernel thread opens the lower files, so only directories are affected.
 			handled &^= everywhere & unix.LANDLOCK_ACCESS_FS_READ_DIR
 		case "fakeowner": // This is how Docker Desktop shares the host's files.
 			handled &^= everywhere & (accessRead | unix.LANDLOCK_ACCESS_FS_WRITE_FILE)

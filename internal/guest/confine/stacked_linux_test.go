@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/paddock-sandbox/paddock/internal/lab"
 )
 
 const (
@@ -19,7 +21,7 @@ const (
 // A directory with no rule stands for the lower layer of a stacked file system, which a test cannot mount.
 func TestLowerLayersCanBeOpened(t *testing.T) {
 	if LandlockABI() < abiRefer {
-		t.Skip("this kernel has no Landlock to test")
+		lab.Skip(t, "this kernel has no Landlock to test")
 	}
 	type can struct{ list, read, write, create bool }
 	for _, c := range []struct {
@@ -36,7 +38,7 @@ func TestLowerLayersCanBeOpened(t *testing.T) {
 		tree, lower := t.TempDir(), t.TempDir()
 		attr := knownRights(LandlockABI())
 		var err error
-		attr.Handled_access_fs, err = fitToMounts(attr.Handled_access_fs, c.everywhere, c.table)
+		attr.Handled_access_fs, err = adjustForStackedMounts(attr.Handled_access_fs, c.everywhere, c.table)
 		if err := errors.Join(err, os.WriteFile(lower+"/file", nil, 0o600)); err != nil {
 			t.Fatal(err)
 		}
@@ -48,7 +50,7 @@ func TestLowerLayersCanBeOpened(t *testing.T) {
 		result := make(chan can)
 		go func() {
 			runtime.LockOSThread() // never unlocked, so the thread ends with its rules
-			err = errors.Join(unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), enforce(attr, map[string]uint64{tree: c.everywhere}, 0))
+			err = errors.Join(unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), enforceRuleset(attr, map[string]uint64{tree: c.everywhere}, 0))
 			result <- can{opens("", os.O_RDONLY), opens("/file", os.O_RDONLY), opens("/file", os.O_WRONLY), opens("/new", os.O_CREATE)}
 		}()
 		if got := <-result; got != c.want || err != nil {
@@ -58,14 +60,14 @@ func TestLowerLayersCanBeOpened(t *testing.T) {
 }
 
 func TestWritesStayCheckedWhereTheRootIsReadOnly(t *testing.T) {
-	if _, err := fitToMounts(accessRead|accessWrite, accessRead, plainRoot+desktopShare); err == nil {
+	if _, err := adjustForStackedMounts(accessRead|accessWrite, accessRead, plainRoot+desktopShare); err == nil {
 		t.Error("a share that could not be written was accepted")
 	}
-	if handled, err := fitToMounts(accessRead|accessWrite, accessRead, plainRoot+encryptedHome); err != nil || handled&accessWrite != accessWrite {
+	if handled, err := adjustForStackedMounts(accessRead|accessWrite, accessRead, plainRoot+encryptedHome); err != nil || handled&accessWrite != accessWrite {
 		t.Errorf("with a writable share on eCryptfs, the rights %#x are checked: %v", handled, err)
 	}
 	// Under --nested no right is checked.
-	if _, err := fitToMounts(0, accessRead, plainRoot+desktopShare); err != nil {
+	if _, err := adjustForStackedMounts(0, accessRead, plainRoot+desktopShare); err != nil {
 		t.Error(err)
 	}
 }
@@ -75,7 +77,7 @@ func FuzzFitToMounts(f *testing.F) {
 	f.Add(uint64(accessRead|accessWrite), desktopShare)
 	f.Fuzz(func(t *testing.T, everywhere uint64, table string) {
 		const all = accessRead | accessWrite | accessDevices | accessSockets
-		handled, err := fitToMounts(all, everywhere, table)
+		handled, err := adjustForStackedMounts(all, everywhere, table)
 		if err == nil && all&^handled&^everywhere != 0 {
 			t.Errorf("the rights %#x are no longer checked, though some places lack them", all&^handled&^everywhere)
 		}

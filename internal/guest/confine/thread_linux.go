@@ -11,27 +11,25 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 )
 
-// Thread is an operating-system thread with no privileges, unless it was started with full powers.
+// A Thread is an operating system thread from which commands are forked. It has no privileges, unless it was started
+// for commands that are fully root.
 type Thread struct {
 	jobs   chan func()
 	nested bool
 	powers protocol.Powers
-	err    error // touched by the thread alone
+	// err says why the thread must not run commands. Only the thread itself accesses it.
+	err error
 }
 
-// Start makes the thread, which drops its capabilities and filters its system calls in the background.
-// It runs nothing until Restrict has succeeded. With nested, commands may make sandboxes of their own.
+// Start creates the thread, which drops its capabilities and installs the seccomp filter in the background. The thread
+// runs nothing until Restrict has succeeded. If nested is true, commands may create sandboxes of their own.
 func Start(nested bool, powers protocol.Powers) *Thread {
 	t := &Thread{jobs: make(chan func()), nested: nested, powers: powers}
 	go func() {
-		runtime.LockOSThread() // never unlocked, so no other goroutine runs here
-		if powers != protocol.Full {
-			if t.err = DropPrivileges(); t.err == nil {
-				t.err = filterSyscalls(refusals(nested, powers == protocol.Pretended))
-			}
-		}
+		runtime.LockOSThread() // The thread is never unlocked, so no other goroutine runs on it.
+		t.err = t.confine()
 		if t.err == nil {
-			t.err = errUnrestricted
+			t.err = errNotRestricted
 		}
 		for job := range t.jobs {
 			job()
@@ -40,13 +38,27 @@ func Start(nested bool, powers protocol.Powers) *Thread {
 	return t
 }
 
-var errUnrestricted = errors.New("the sandbox is not set up")
+// confine applies the restrictions that do not depend on the file tree. It must run on the thread.
+func (t *Thread) confine() error {
+	if t.powers == protocol.Full {
+		return nil
+	}
+	if err := DropPrivileges(); err != nil {
+		return err
+	}
+	return filterSyscalls(denyRules(filterOptions{allowNesting: t.nested, fakeRoot: t.powers == protocol.Pretended}))
+}
 
-// Restrict confines the thread to the finished tree.
+// errNotRestricted is a Thread's error between Start and Restrict.
+var errNotRestricted = errors.New("the sandbox is not set up")
+
+// Restrict applies Landlock rules for the finished file tree to the thread. It also reports any failure of the steps
+// that Start began.
 func (t *Thread) Restrict(mounts []layout.Mount) error {
 	return t.run(func() error {
 		switch {
-		case !errors.Is(t.err, errUnrestricted):
+		case !errors.Is(t.err, errNotRestricted):
+			// An earlier step has failed, or the thread is already restricted.
 		case t.powers == protocol.Full:
 			t.err = nil
 		default:
@@ -56,7 +68,7 @@ func (t *Thread) Restrict(mounts []layout.Mount) error {
 	})
 }
 
-// Do calls f on the thread.
+// Do calls f on the thread. It fails without calling f unless Restrict has succeeded.
 func (t *Thread) Do(f func() error) error {
 	return t.run(func() error {
 		if t.err != nil {
@@ -72,7 +84,7 @@ func (t *Thread) run(f func() error) error {
 	return <-result
 }
 
-// DropPrivileges takes every capability from the calling thread, for good.
+// DropPrivileges permanently removes every capability from the calling thread.
 func DropPrivileges() error {
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return fmt.Errorf("setting no_new_privs: %w", err)
@@ -82,18 +94,8 @@ func DropPrivileges() error {
 			return fmt.Errorf("clearing the secure bits: %w", err)
 		}
 	}
-	// With an empty bounding set, not even uid 0 regains anything by exec.
-	for capability := uintptr(0); ; capability++ {
-		// Dropping takes a capability, which a guest whose set is empty already may lack.
-		held, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, capability, 0, 0, 0)
-		if held == 1 {
-			err = unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0)
-		}
-		if errors.Is(err, unix.EINVAL) && capability > 0 {
-			break // past the kernel's last
-		} else if err != nil {
-			return fmt.Errorf("dropping capability %d: %w", capability, err)
-		}
+	if err := dropBoundingSet(); err != nil {
+		return err
 	}
 	// Emptying the permitted and inheritable sets empties the ambient one too.
 	var none [2]unix.CapUserData
@@ -101,4 +103,22 @@ func DropPrivileges() error {
 		return fmt.Errorf("dropping capabilities: %w", err)
 	}
 	return nil
+}
+
+// dropBoundingSet empties the capability bounding set, so that not even UID 0 regains a capability through exec.
+func dropBoundingSet() error {
+	for capability := uintptr(0); ; capability++ {
+		// Dropping needs CAP_SETPCAP, which a guest whose set is already empty may lack. So only capabilities that are
+		// present are dropped.
+		held, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, capability, 0, 0, 0)
+		if held == 1 {
+			err = unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0)
+		}
+		if errors.Is(err, unix.EINVAL) && capability > 0 {
+			return nil // The kernel has no more capabilities.
+		}
+		if err != nil {
+			return fmt.Errorf("dropping capability %d: %w", capability, err)
+		}
+	}
 }

@@ -7,86 +7,96 @@ import (
 	"syscall"
 )
 
-// Each fetch is a process, so a file that is read to its end comes in pieces that grow from the one size to the other.
+// Each read from the sandbox starts a process, so a file is fetched in chunks that double in size between these limits.
 const (
-	firstPiece = 256 << 10
-	lastPiece  = 8 << 20
+	firstChunkSize = 256 << 10
+	maxChunkSize   = 8 << 20
 )
 
-// Open opens a file or a directory, which errors call shown. Nothing is held open inside: each piece is fetched by the path.
-func (c Client) Open(ctx context.Context, name, shown string) (fs.File, error) {
-	i, content, err := c.Read(ctx, name, 0, firstPiece)
+// Open opens a file or a directory. Later errors refer to it as displayName. Nothing stays open in the sandbox: each
+// chunk is fetched by path.
+func (c Client) Open(ctx context.Context, name, displayName string) (fs.File, error) {
+	i, content, err := c.Read(ctx, name, 0, firstChunkSize)
 	if err != nil {
 		return nil, err
 	}
-	return &file{client: c, ctx: ctx, name: name, shown: shown, info: i, unread: content, piece: firstPiece, ended: len(content) < firstPiece}, nil
+	return &remoteFile{
+		client: c, ctx: ctx, name: name, displayName: displayName, info: i,
+		unread: content, chunkSize: firstChunkSize, atEOF: len(content) < firstChunkSize,
+	}, nil
 }
 
-type file struct {
-	client      Client
-	ctx         context.Context
-	name, shown string
-	info        fs.FileInfo
-	closed      bool
+// A remoteFile is an fs.ReadDirFile for a file or directory in the sandbox.
+type remoteFile struct {
+	client            Client
+	ctx               context.Context
+	name, displayName string
+	info              fs.FileInfo
+	closed            bool
 
-	// unread starts at offset, and with ended it is the rest of the file.
-	unread        []byte
-	offset, piece int64
-	ended         bool
+	// unread holds fetched bytes that start at offset. If atEOF is true, they are the rest of the file.
+	unread            []byte
+	offset, chunkSize int64
+	atEOF             bool
 
-	// entries are those of a directory that are yet to be read, once it is listed.
+	// entries holds the directory entries that ReadDir has not returned yet. It is valid once listed is true.
 	entries []fs.DirEntry
 	listed  bool
 }
 
-func (f *file) fail(op string, err error) error {
-	return &fs.PathError{Op: op, Path: f.shown, Err: err}
+func (f *remoteFile) pathError(op string, err error) error {
+	return &fs.PathError{Op: op, Path: f.displayName, Err: err}
 }
 
-func (f *file) Stat() (fs.FileInfo, error) { return f.info, nil }
+func (f *remoteFile) Stat() (fs.FileInfo, error) { return f.info, nil }
 
-func (f *file) Close() error {
+func (f *remoteFile) Close() error {
 	if f.closed {
-		return f.fail("close", fs.ErrClosed)
+		return f.pathError("close", fs.ErrClosed)
 	}
-	f.closed, f.unread, f.entries = true, nil, nil
+	f.closed = true
+	f.unread, f.entries = nil, nil
 	return nil
 }
 
-func (f *file) Read(buf []byte) (int, error) {
+func (f *remoteFile) Read(buf []byte) (int, error) {
 	switch {
 	case f.closed:
-		return 0, f.fail("read", fs.ErrClosed)
+		return 0, f.pathError("read", fs.ErrClosed)
 	case f.info.IsDir():
-		return 0, f.fail("read", syscall.EISDIR)
-	case len(f.unread) == 0 && !f.ended:
-		f.piece = min(2*f.piece, lastPiece)
-		_, content, err := f.client.Read(f.ctx, f.name, f.offset, f.piece)
+		return 0, f.pathError("read", syscall.EISDIR)
+	case len(f.unread) == 0 && !f.atEOF:
+		f.chunkSize = min(2*f.chunkSize, maxChunkSize)
+		_, content, err := f.client.Read(f.ctx, f.name, f.offset, f.chunkSize)
 		if err != nil {
-			return 0, f.fail("read", err)
+			return 0, f.pathError("read", err)
 		}
-		f.unread, f.ended = content, int64(len(content)) < f.piece
+		f.unread = content
+		f.atEOF = int64(len(content)) < f.chunkSize
 	}
 	if len(f.unread) == 0 {
 		return 0, io.EOF
 	}
 	n := copy(buf, f.unread)
-	f.unread, f.offset = f.unread[n:], f.offset+int64(n)
+	f.unread = f.unread[n:]
+	f.offset += int64(n)
 	return n, nil
 }
 
-func (f *file) ReadDir(n int) (entries []fs.DirEntry, err error) {
+func (f *remoteFile) ReadDir(n int) (entries []fs.DirEntry, err error) {
 	if f.closed {
-		return nil, f.fail("readdir", fs.ErrClosed)
-	} else if !f.listed {
+		return nil, f.pathError("readdir", fs.ErrClosed)
+	}
+	if !f.listed {
 		if f.entries, err = f.client.List(f.ctx, f.name); err != nil {
-			return nil, f.fail("readdir", err)
+			return nil, f.pathError("readdir", err)
 		}
 		f.listed = true
 	}
 	if n > 0 && len(f.entries) == 0 {
 		return nil, io.EOF
-	} else if n <= 0 || n > len(f.entries) {
+	}
+	if n <= 0 || n > len(f.entries) {
 		n = len(f.entries)
 	}
 	entries, f.entries = f.entries[:n:n], f.entries[n:]

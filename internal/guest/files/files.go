@@ -1,7 +1,8 @@
-// Package files reads and changes files as a command in a sandbox would, by being one.
+// Package files reads and changes files in a sandbox with exactly the rights of a command there.
 //
-// A Client has paddock's own binary run inside for each operation, so the masks, guards and limits of every wall
-// apply by themselves, and no shell is needed. What comes back is hostile, and bounded.
+// For each operation, a [Client] runs paddock's own binary as a command in the sandbox, where [Main] carries the
+// operation out. So the masks, protections and limits of every wall apply automatically, and no shell is needed. The
+// reply is untrusted, and its size is limited. Start reading at [Client].
 package files
 
 import (
@@ -17,13 +18,14 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// verb is the first argument under which the binary does one operation. Then come its name, a path and two numbers.
-const verb = "paddock-file"
+// commandArg is the first argument that makes the binary carry out one file operation. The operation's name, a path and
+// two numbers follow it.
+const commandArg = "paddock-file"
 
 const (
-	// MaxRead bounds what one read returns.
+	// MaxRead is the most bytes that one read returns.
 	MaxRead = 64 << 20
-	// maxEntries bounds a directory, and maxHeader the reply that lists it.
+	// maxEntries limits the entries in a directory, and maxHeader limits the size of the reply that lists them.
 	maxEntries = 100_000
 	maxHeader  = 48 << 20
 	maxError   = 512
@@ -34,22 +36,23 @@ type operation string
 const (
 	opStat      operation = "stat"
 	opLstat     operation = "lstat"
-	opRead      operation = "read" // from an offset, up to a length
+	opRead      operation = "read" // The two numbers are the offset and the length.
 	opList      operation = "list"
 	opReadLink  operation = "readlink"
-	opWrite     operation = "write" // stdin, with a mode
+	opWrite     operation = "write" // The content is on stdin, and the first number is the mode.
 	opMkdirAll  operation = "mkdir"
 	opRemove    operation = "remove"
 	opRemoveAll operation = "removeall"
 )
 
-// A header is the first line of a reply. The content of a file or a link follows it.
+// A header is the first line of a reply. The content of a file or the target of a symlink follows it.
 type header struct {
-	// Errno is a key of errnos, if Error is one of those. The numbers differ between a macOS host and its guest.
-	Errno   string `json:"errno,omitempty"`
-	Error   string `json:"error,omitempty"`
-	Info    info   `json:"info,omitzero"`
-	Entries []info `json:"entries,omitempty"`
+	// Errno is a key of errnos if the error is one of those. It is sent by name, because the numbers differ between a
+	// macOS host and its guest.
+	Errno   string     `json:"errno,omitempty"`
+	Error   string     `json:"error,omitempty"`
+	Info    fileInfo   `json:"info,omitzero"`
+	Entries []fileInfo `json:"entries,omitempty"`
 }
 
 func errnos() map[string]syscall.Errno {
@@ -60,15 +63,17 @@ func errnos() map[string]syscall.Errno {
 	}
 }
 
-// guarded is how the kernel refuses to change a read-only mount or to remove one, which is what a guard is.
-type guarded struct{ syscall.Errno }
+// A permissionError is EROFS or EBUSY, and also matches fs.ErrPermission. Protected and masked paths are read-only
+// mounts, and these errors are how the kernel refuses to change or remove such a mount.
+type permissionError struct{ syscall.Errno }
 
-func (g guarded) Unwrap() []error { return []error{g.Errno, fs.ErrPermission} }
+func (g permissionError) Unwrap() []error { return []error{g.Errno, fs.ErrPermission} }
 
 func (h header) err() error {
-	switch errno, known := errnos()[h.Errno]; {
+	errno, known := errnos()[h.Errno]
+	switch {
 	case errno == syscall.EROFS, errno == syscall.EBUSY:
-		return guarded{errno}
+		return permissionError{errno}
 	case known:
 		return errno
 	case h.Error != "":
@@ -77,8 +82,8 @@ func (h header) err() error {
 	return nil
 }
 
-// info is an fs.FileInfo. Its name is bytes, which need not be UTF-8.
-type info struct {
+// fileInfo implements fs.FileInfo. The name is sent as bytes, because it need not be valid UTF-8.
+type fileInfo struct {
 	Base    []byte      `json:"name,omitempty"`
 	Length  int64       `json:"size"`
 	Bits    fs.FileMode `json:"mode"`
@@ -86,31 +91,41 @@ type info struct {
 	Nanos   int         `json:"nsec"`
 }
 
-func infoOf(i fs.FileInfo) info {
-	return info{[]byte(i.Name()), i.Size(), i.Mode(), i.ModTime().Unix(), i.ModTime().Nanosecond()}
+func newFileInfo(i fs.FileInfo) fileInfo {
+	return fileInfo{[]byte(i.Name()), i.Size(), i.Mode(), i.ModTime().Unix(), i.ModTime().Nanosecond()}
 }
 
-func (i info) Name() string       { return string(i.Base) }
-func (i info) Size() int64        { return i.Length }
-func (i info) Mode() fs.FileMode  { return i.Bits }
-func (i info) ModTime() time.Time { return time.Unix(i.Seconds, int64(i.Nanos)) }
-func (i info) IsDir() bool        { return i.Bits.IsDir() }
-func (i info) Sys() any           { return nil }
+func (i fileInfo) Name() string       { return string(i.Base) }
+func (i fileInfo) Size() int64        { return i.Length }
+func (i fileInfo) Mode() fs.FileMode  { return i.Bits }
+func (i fileInfo) ModTime() time.Time { return time.Unix(i.Seconds, int64(i.Nanos)) }
+func (i fileInfo) IsDir() bool        { return i.Bits.IsDir() }
+func (i fileInfo) Sys() any           { return nil }
 
-var errGarbled = errors.New("the reply from inside the sandbox is garbled")
+var errMalformedReply = errors.New("the reply from inside the sandbox is garbled")
 
-// parse splits a reply. A caller may join the names of its entries to a path of the host's.
-func parse(reply []byte) (h header, content []byte, err error) {
+// isValidName reports whether name is a single path element.
+func isValidName(name string) bool {
+	return name != "" && name != "." && name != ".." && !strings.ContainsAny(name, "/\x00")
+}
+
+// parseReply splits a reply into its header and its content. It validates the names of the entries, because a caller
+// may join them to a path on the host.
+func parseReply(reply []byte) (h header, content []byte, err error) {
 	line, content, ok := bytes.Cut(reply, []byte("\n"))
-	// Each entry takes far more memory than the least that it can take here.
-	if !ok || bytes.Count(line, []byte(",")) > 5*(maxEntries+2) || json.Unmarshal(line, &h) != nil || h.Info.Length < 0 {
-		return header{}, nil, errGarbled
+	// A decoded entry takes far more memory than its shortest JSON form, so the fields are counted before decoding.
+	const fieldsPerEntry = 5
+	if !ok || bytes.Count(line, []byte(",")) > fieldsPerEntry*(maxEntries+2) {
+		return header{}, nil, errMalformedReply
+	}
+	if err := json.Unmarshal(line, &h); err != nil || h.Info.Length < 0 {
+		return header{}, nil, errMalformedReply
 	}
 	for _, e := range h.Entries {
-		if name := e.Name(); name == "" || name == "." || name == ".." || strings.ContainsAny(name, "/\x00") || e.Length < 0 {
-			return header{}, nil, errGarbled
+		if !isValidName(e.Name()) || e.Length < 0 {
+			return header{}, nil, errMalformedReply
 		}
 	}
-	slices.SortFunc(h.Entries, func(a, b info) int { return bytes.Compare(a.Base, b.Base) })
+	slices.SortFunc(h.Entries, func(a, b fileInfo) int { return bytes.Compare(a.Base, b.Base) })
 	return h, content, h.err()
 }

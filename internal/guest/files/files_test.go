@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/paddock-sandbox/paddock/internal/lab"
 )
 
 func replying(reply string) Client {
@@ -24,14 +26,14 @@ func TestBadRepliesAreRefused(t *testing.T) {
 		"a negative size":  `{"entries":[{"name":"YQ==","size":-1}]}` + "\n",
 		"too many entries": `{"entries":[` + strings.Repeat(`{"name":"YQ=="},`, 6*maxEntries) + `{"name":"YQ=="}]}` + "\n",
 	} {
-		if _, err := replying(reply).List(t.Context(), "."); !errors.Is(err, errGarbled) {
+		if _, err := replying(reply).List(t.Context(), "."); !errors.Is(err, errMalformedReply) {
 			t.Errorf("%s: %v", what, err)
 		}
 	}
 	if entries, err := replying(`{"entries":[{"name":"Yg=="},{"name":"YQ=="}]}`+"\n").List(t.Context(), "."); err != nil || entries[0].Name() != "a" {
 		t.Errorf("a good reply: %v, %v", entries, err)
 	}
-	if _, _, err := replying("{}\n12345").Read(t.Context(), "f", 0, 4); !errors.Is(err, errGarbled) {
+	if _, _, err := replying("{}\n12345").Read(t.Context(), "f", 0, 4); !errors.Is(err, errMalformedReply) {
 		t.Errorf("more than was asked for: %v", err)
 	}
 	if _, err := replying(`{"error":"\u001b[2J"}`+"\n").Stat(t.Context(), "f", true); err == nil || strings.Contains(err.Error(), "\x1b") {
@@ -42,7 +44,7 @@ func TestBadRepliesAreRefused(t *testing.T) {
 func TestNamesThatAreNoUTF8(t *testing.T) {
 	dir := t.TempDir()
 	if err := os.WriteFile(filepath.Join(dir, "a\xff\n"), nil, 0o600); err != nil {
-		t.Skip("this file system takes no such name")
+		lab.Skip(t, "this file system takes no such name")
 	}
 	entries, err := Client(func(_ context.Context, call Call) ([]byte, error) {
 		var reply bytes.Buffer

@@ -1,9 +1,10 @@
-// Package proctree finds and kills all that descends from one command, whatever has called setsid or lost its parent.
+// Package proctree finds and kills all descendants of a command, even those that have called setsid or lost their
+// parent. Start reading at [New] and [Mark.Kill].
 //
-// A command gets a random number as its limit on file locks, which the kernel hands down and never enforces.
-// That needs no control group, no privilege and no process in between. It is no boundary: a program that sets
-// that limit, leaves its session and loses its parent is not found.
+// Each command gets a random number as its limit on file locks (RLIMIT_LOCKS), which children inherit and the kernel
+// never enforces. This needs no cgroup, no privilege and no intermediate process. It is not a security boundary: a
+// program that changes that limit, leaves its session and loses its parent is not found.
 package proctree
 
-// A Mark is what the processes of one command have in common. The zero Mark matches none.
+// A Mark identifies the processes of one command. The zero Mark matches no process.
 type Mark uint64

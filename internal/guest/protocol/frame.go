@@ -8,7 +8,7 @@ import (
 	"io"
 )
 
-// A frame is a kind, a 32-bit length, and that many bytes.
+// A frame consists of a kind byte, a 32-bit length, and a body of that length.
 const (
 	headerSize = 5
 
@@ -16,12 +16,13 @@ const (
 	kindOutput   = 'o'
 	kindDatagram = 'd'
 
-	// MaxOutput bounds every frame from the guest, terminal output among them.
+	// MaxOutput limits the size of every frame from the guest, including terminal output.
 	MaxOutput = 64 << 10
-	// maxRequest leaves room for the longest command line that Linux takes, escaped.
+	// maxRequest leaves room for the longest command line that Linux accepts, after JSON escaping.
 	maxRequest = 64 << 20
 )
 
+// A message is a value that is sent as a JSON frame.
 type message interface {
 	request | reply | Event
 }
@@ -71,6 +72,7 @@ func decode[M message](kind byte, body []byte) (m M, err error) {
 	return m, err
 }
 
+// sendEvent sends terminal output as raw bytes, and any other event as JSON.
 func sendEvent(w io.Writer, e Event) error {
 	if e.Output != nil {
 		return writeFrame(w, kindOutput, e.Output)

@@ -2,13 +2,13 @@ package protocol
 
 import "golang.org/x/sys/unix"
 
-// unread returns the number of bytes in a pipe.
-func unread(fd int) (int, error) {
+// bytesInPipe returns the number of unread bytes in a pipe.
+func bytesInPipe(fd int) (int, error) {
 	n, err := unix.IoctlGetUint32(fd, unix.TIOCINQ)
 	return int(n), err
 }
 
-// peek reads from a pipe, and leaves the bytes in it.
+// peek reads from a pipe without removing the bytes from it.
 func peek(fd int, into []byte) (int, error) {
 	var copied [2]int
 	if err := unix.Pipe2(copied[:], unix.O_CLOEXEC); err != nil {

@@ -9,62 +9,67 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/mux"
 )
 
-// Process is a command that runs inside.
+// A Process is the host's handle on a command in the sandbox.
 type Process struct {
 	client *Client
 	stream *mux.Stream
-	piping piping
+	pipes  hostPipes
 
 	exited atomic.Bool
-	// hurried is closed once the exit is not to wait for a slow reader of the output.
-	hurried chan struct{}
-	once    sync.Once
+	// stopWaiting is closed when the Exit event should no longer wait for a slow reader of the output.
+	stopWaiting chan struct{}
+	once        sync.Once
 }
 
-// Next waits for the next event. By its Exit, the command's pipes have been given all that it wrote.
+// Next waits for the next event. By the time it returns Exit, everything that the command wrote has been written to the
+// host's pipes.
 func (p *Process) Next() (Event, error) {
 	event, err := receiveEvent(p.stream)
 	if err != nil {
-		return Event{}, p.client.lost(err)
+		return Event{}, p.client.lostError(err)
 	}
 	if event.Exit != nil {
 		p.exited.Store(true)
-		for i, o := range p.piping.outputs {
+		for i, o := range p.pipes.outputs {
 			if o != nil {
-				p.await(o.reach(event.Piped[i]), o.over)
+				p.awaitEither(o.notifyAt(event.Piped[i]), o.done)
 			}
 		}
-		if in := p.piping.input; in != nil {
-			p.await(in.over, nil)
+		if in := p.pipes.stdin; in != nil {
+			p.awaitEither(in.done, nil)
 		}
 	}
 	return event, nil
 }
 
-func (p *Process) await(this, orThat <-chan struct{}) {
+// awaitEither waits until one of two channels is closed. Once stopWaiting is closed or the link has ended, it waits at
+// most flushTimeout longer.
+func (p *Process) awaitEither(first, second <-chan struct{}) {
 	select {
-	case <-this:
+	case <-first:
 		return
-	case <-orThat:
+	case <-second:
 		return
-	case <-p.hurried:
+	case <-p.stopWaiting:
 	case <-p.client.Done():
 	}
 	select {
-	case <-this:
-	case <-orThat:
-	case <-time.After(lastSends):
+	case <-first:
+	case <-second:
+	case <-time.After(flushTimeout):
 	}
 }
 
-// Write types into the process's terminal.
+// Write sends keystrokes to the process's terminal.
 func (p *Process) Write(keys []byte) (int, error) { return p.stream.Write(keys) }
 
-// Signal sends a signal. Those that a terminal sends go to the whole foreground job.
+// Signal sends a signal to the process. Signals that a terminal can send go to the whole foreground job.
 func (p *Process) Signal(ctx context.Context, signal Signal) error {
-	// With pipes of its own, the command would still be there to die of it, stuck in a write.
-	if signal == Kill || p.exited.Load() && signal != Stop && signal != Continue {
-		p.once.Do(func() { close(p.hurried) })
+	// On a stream-only link, a command can exit while its output still waits for a slow reader. With direct pipes it
+	// would still be blocked in a write, and the signal would end it. So such a signal ends the wait for the output.
+	isJobControl := signal == Stop || signal == Continue
+	if signal == Kill || (p.exited.Load() && !isJobControl) {
+		p.once.Do(func() { close(p.stopWaiting) })
 	}
 	return p.client.call(ctx, request{Op: opSignal, Process: p.stream.ID(), Signal: signal})
 }

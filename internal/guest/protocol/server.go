@@ -16,10 +16,10 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// Guest is what Serve drives. Its methods mirror those of Client.
+// A Guest carries out the requests that Serve receives. Its methods mirror those of Client.
 type Guest interface {
-	// Setup returns the sockets of a Network, in the order of its fields. It may keep groups.
-	Setup(setup Setup, groups []*os.File) ([]*os.File, Abilities, error)
+	// Setup returns the sockets of a Network, in the order of its fields. The Guest may keep cgroups open.
+	Setup(setup Setup, cgroups []*os.File) ([]*os.File, Abilities, error)
 	Start(cmd Command, pipes []*os.File) (Running, error)
 	Listen(Address) (*os.File, error)
 	Dial(port uint16) (*os.File, error)
@@ -38,80 +38,85 @@ type Running interface {
 	io.Writer
 	Signal(syscall.Signal) error
 	Resize(Size) error
-	// Follow reports events, one at a time, and returns after the last.
+	// Follow reports events one at a time, and returns after the last one.
 	Follow(report func(Event))
 }
 
 type server struct {
 	guest Guest
-	files *net.UnixConn // nil on a plain stream
-	// sending counts the relayed connections that may have more to send.
+	files *net.UnixConn // It is nil on a stream-only link.
+	// sending counts the relayed connections that may have more data to send to the host.
 	sending atomic.Int64
 
+	// mu guards the fields below. The maps are keyed by the ID of the stream that created the process or listener.
 	mu        sync.Mutex
 	running   map[uint32]Running
-	listeners map[uint32]served
+	listeners map[uint32]relayedListener
 	held      []*os.File
 }
 
-// Serve answers the host until the link ends. That the host has hung up is no error, whether a read or a write finds it out.
+// Serve answers the host's requests until the link ends. It returns nil if the host has hung up, whether a read or a
+// write discovered that.
 func Serve(conn Conn, guest Guest) error {
 	if _, err := io.WriteString(conn.Stream, greeting(Version)); err != nil {
-		return unlessHungUp(err)
+		return ignoreHangup(err)
 	}
-	s := &server{guest: guest, files: conn.Files, running: map[uint32]Running{}, listeners: map[uint32]served{}}
-	session := mux.Server(conn.Stream, s.serve)
+	s := &server{guest: guest, files: conn.Files, running: map[uint32]Running{}, listeners: map[uint32]relayedListener{}}
+	session := mux.Server(conn.Stream, s.serveRequest)
 	<-session.Done()
-	s.dropListeners()
-	return unlessHungUp(session.Err())
+	s.closeStoppedListeners()
+	return ignoreHangup(session.Err())
 }
 
-func unlessHungUp(err error) error {
+func ignoreHangup(err error) error {
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) {
 		return nil
 	}
 	return err
 }
 
-// A result is what a request yields.
+// A result is the outcome of a successful request: the reply, and the descriptors to send with it.
 type result struct {
 	reply
 	files []*os.File
-	// then, if set, goes on to use the request's stream after the reply.
-	then func()
+	// afterReply, if set, goes on using the request's stream after the reply has been sent.
+	afterReply func()
 }
 
-func (s *server) serve(stream *mux.Stream) {
+// serveRequest reads one request from stream, and sends the reply.
+func (s *server) serveRequest(stream *mux.Stream) {
 	defer stream.Close()
-	res, err := s.perform(stream)
+	res, err := s.handle(stream)
 	if err == nil {
 		err = SendFiles(s.files, res.files)
 		CloseFiles(res.files)
 	}
 	if err != nil {
-		res = result{reply: reply{Error: shorten(err.Error()), Hint: shorten(msg.Hint(err))}}
-		for kind, failure := range failures() {
+		res = result{reply: reply{Error: truncateText(err.Error()), Hint: truncateText(msg.Hint(err))}}
+		for kind, failure := range errorKinds() {
 			if errors.Is(err, failure) {
 				res.Kind = kind
 			}
 		}
 	}
-	// A write fails only when the link is gone, and then Serve returns.
+	// A write fails only when the link is gone, and Serve then returns.
 	_ = send(stream, res.reply)
-	if res.then != nil {
-		res.then()
+	if res.afterReply != nil {
+		res.afterReply()
 	}
 }
 
-func (s *server) setup(stream *mux.Stream, req request, groups []*os.File) (res result, err error) {
-	files, abilities, err := s.guest.Setup(req.Setup, groups)
-	if res.files = files; err == nil && s.files == nil {
+// setup builds the sandbox. On a stream-only link it also starts relaying the two network sockets.
+func (s *server) setup(stream *mux.Stream, req request, cgroups []*os.File) (res result, err error) {
+	files, abilities, err := s.guest.Setup(req.Setup, cgroups)
+	res.files = files
+	if err == nil && s.files == nil {
 		dns := stream.Sibling(req.Streams[0])
 		if dns == nil {
 			return res, errors.New("the resolver has no stream")
 		}
 		if err = relayDatagrams(dns, files[1]); err == nil {
-			res, err = s.listen(stream, files[0])
+			res, err = s.relayListener(stream, files[0])
 		}
 	}
 	for i, path := range req.Setup.LoanPaths() {
@@ -124,9 +129,10 @@ func (s *server) setup(stream *mux.Stream, req request, groups []*os.File) (res 
 	return res, err
 }
 
+// start starts a command. After the reply, stream carries its keystrokes and events.
 func (s *server) start(stream *mux.Stream, req request, pipes []*os.File) (result, error) {
-	plumbing, err := plumb(stream, req.Streams)
-	pipes = append(pipes, plumbing.ends...)
+	commandPipes, err := newGuestPipes(stream, req.Streams)
+	pipes = append(pipes, commandPipes.childEnds...)
 	defer CloseFiles(pipes)
 	if err != nil {
 		return result{}, err
@@ -138,11 +144,11 @@ func (s *server) start(stream *mux.Stream, req request, pipes []*os.File) (resul
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.running[stream.ID()] = process
-	return result{then: func() {
-		go func() { _, _ = pump(process, stream) }()
+	return result{afterReply: func() {
+		go func() { _, _ = copyStream(process, stream) }()
 		process.Follow(func(event Event) {
 			if event.Exit != nil {
-				event.Piped = plumbing.finish()
+				event.Piped = commandPipes.finish()
 			}
 			_ = sendEvent(stream, event)
 		})
@@ -152,8 +158,8 @@ func (s *server) start(stream *mux.Stream, req request, pipes []*os.File) (resul
 	}}, nil
 }
 
-// socket hands a socket to the host, or on a plain stream to what relays it.
-func (s *server) socket(stream *mux.Stream, relay func(*mux.Stream, *os.File) (result, error), open func() (*os.File, error)) (result, error) {
+// deliverSocket opens a socket, and passes it to the host. On a stream-only link it passes the socket to relay instead.
+func (s *server) deliverSocket(stream *mux.Stream, relay func(*mux.Stream, *os.File) (result, error), open func() (*os.File, error)) (result, error) {
 	file, err := open()
 	if err != nil || s.files != nil {
 		return result{files: []*os.File{file}}, err
@@ -161,12 +167,13 @@ func (s *server) socket(stream *mux.Stream, relay func(*mux.Stream, *os.File) (r
 	return relay(stream, file)
 }
 
-// shorten keeps a reply within MaxOutput, however its text is escaped.
-func shorten(s string) string {
+// truncateText shortens s so that a reply stays within MaxOutput, however much JSON escaping expands it.
+func truncateText(s string) string {
 	return s[:min(len(s), MaxOutput/16)]
 }
 
-func (s *server) perform(stream *mux.Stream) (res result, err error) {
+// handle reads a request and carries it out.
+func (s *server) handle(stream *mux.Stream) (res result, err error) {
 	req, err := receive[request](stream, maxRequest)
 	if err != nil {
 		return res, err
@@ -176,7 +183,7 @@ func (s *server) perform(stream *mux.Stream) (res result, err error) {
 			fmt.Errorf("the guest speaks version %d of the link, and the host version %d", Version, req.Version),
 			mismatchHint)
 	}
-	req = req.recode(narrow)
+	req = req.mapStrings(runesToBytes)
 	files, err := ReceiveFiles(s.files, req.Files)
 	if err != nil {
 		return res, err
@@ -191,12 +198,12 @@ func (s *server) perform(stream *mux.Stream) (res result, err error) {
 		defer s.mu.Unlock()
 		s.held = append(s.held, files...)
 	case opListen:
-		s.dropListeners()
-		return s.socket(stream, s.listen, func() (*os.File, error) { return s.guest.Listen(req.Address) })
+		s.closeStoppedListeners()
+		return s.deliverSocket(stream, s.relayListener, func() (*os.File, error) { return s.guest.Listen(req.Address) })
 	case opAccept:
 		return s.accept(stream, req.Process)
 	case opDial:
-		return s.socket(stream, s.dialed, func() (*os.File, error) { return s.guest.Dial(req.Port) })
+		return s.deliverSocket(stream, s.relayDialed, func() (*os.File, error) { return s.guest.Dial(req.Port) })
 	case opRefresh:
 		err = s.guest.Refresh()
 	case opCopyUp:
@@ -204,9 +211,9 @@ func (s *server) perform(stream *mux.Stream) (res result, err error) {
 	case opCopies:
 		var serve func(io.ReadWriter) error
 		serve, err = s.guest.Copies(req.Dir)
-		res.then = func() { _ = serve(stream) } // the host sees the stream end
+		res.afterReply = func() { _ = serve(stream) } // If this fails, the host sees the stream end.
 	case opSignal, opResize:
-		err = s.control(req)
+		err = s.signalOrResize(req)
 	case opUsage:
 		res.Usage, err = s.guest.Usage()
 	case opPorts:
@@ -224,12 +231,12 @@ func (s *server) perform(stream *mux.Stream) (res result, err error) {
 	return res, err
 }
 
-func (s *server) control(req request) error {
+func (s *server) signalOrResize(req request) error {
 	s.mu.Lock()
 	process := s.running[req.Process]
 	s.mu.Unlock()
 	if process == nil {
-		return nil // it has just ended, and its exit is on the way
+		return nil // The process has just exited, and its Exit event is on the way.
 	}
 	if req.Op == opResize {
 		return process.Resize(req.Size)

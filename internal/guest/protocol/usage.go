@@ -6,28 +6,29 @@ import (
 	"time"
 )
 
-// MaxPorts bounds the listening ports that a guest reports.
+// MaxPorts limits how many listening ports a guest reports.
 const MaxPorts = 1024
 
-// Usage is what the guest says of its processes. It is for showing, and for telling when a sandbox is idle.
+// Usage is the guest's report on its processes. It is used only for display, and to tell when a sandbox is idle.
 type Usage struct {
-	// CPU is the time that commands have used, those that have ended included.
+	// CPU is the CPU time of all commands, including those that have exited.
 	CPU time.Duration `json:"cpu"`
-	// Memory is what the processes hold beyond mapped files, in bytes.
+	// Memory is the processes' resident memory in bytes, without mapped files.
 	Memory    int64 `json:"memory"`
 	Processes int   `json:"processes"`
-	// Running counts the processes that are on a CPU, or wait for one or for a disk.
+	// Running counts the processes that are on a CPU, or are waiting for a CPU or a disk.
 	Running int `json:"running"`
-	// Turnover changes when a process starts or ends. The last process id would change with each thread too.
+	// Turnover is a number that changes when a process starts or exits. The latest process ID would not do, because
+	// every new thread changes that too.
 	Turnover uint64 `json:"turnover"`
-	// Job is the age of the youngest job, or zero without one. A job is a process group that a
-	// command with a terminal has started below itself, and that listens on no port.
+	// Job is the age of the youngest job, or zero if there is none. A job is a process group that descends from a
+	// command with a terminal, is not that command's own group, and listens on no port.
 	Job time.Duration `json:"job,omitempty"`
 }
 
-// Usage looks at every process inside.
+// Usage asks the guest to measure the sandbox's processes.
 func (c *Client) Usage(ctx context.Context) (Usage, error) {
-	a, err := c.open(ctx, request{Op: opUsage}, nil, 0)
+	a, err := c.roundTrip(ctx, request{Op: opUsage}, nil, 0)
 	if err != nil {
 		return Usage{}, err
 	}
@@ -36,18 +37,19 @@ func (c *Client) Usage(ctx context.Context) (Usage, error) {
 	return a.Usage, nil
 }
 
-// AwaitPorts returns the TCP ports that Dial would find a command's server on, once they differ from known. Both are sorted.
+// AwaitPorts waits until the TCP ports on which Dial would reach a command's server differ from known, and returns
+// them. Both lists are sorted.
 func (c *Client) AwaitPorts(ctx context.Context, known []uint16) ([]uint16, error) {
-	a, err := c.open(ctx, request{Op: opPorts, Ports: known}, nil, 0)
+	a, err := c.roundTrip(ctx, request{Op: opPorts, Ports: known}, nil, 0)
 	if err != nil {
 		return nil, err
 	}
 	a.close()
-	return TidyPorts(a.Ports), nil
+	return NormalizePorts(a.Ports), nil
 }
 
-// TidyPorts sorts ports in place, and returns the lowest MaxPorts that differ and are not zero.
-func TidyPorts(ports []uint16) []uint16 {
+// NormalizePorts sorts ports in place, removes duplicates and zero, and returns at most the lowest MaxPorts.
+func NormalizePorts(ports []uint16) []uint16 {
 	slices.Sort(ports)
 	ports = slices.DeleteFunc(slices.Compact(ports), func(port uint16) bool { return port == 0 })
 	return ports[:min(len(ports), MaxPorts)]

@@ -13,27 +13,28 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// A coverError fails the start even for an optional entry, which would otherwise stand unguarded.
+// A coverError makes the start fail even for an optional mount, which would otherwise be visible without its covers.
 type coverError struct{ error }
 
 func (e coverError) Unwrap() error {
 	return msg.WithHint(e.error, "if the path was being changed just now, run the command again")
 }
 
-// guarded is a Bind and its covers.
-type guarded struct {
+// A guardedMount is a Bind that has covers.
+type guardedMount struct {
 	mount node
-	// hidden is a second copy of a writable mount, which lies under it. It is -1 for a read-only one.
+	// hidden is a second copy of a writable mount, mounted underneath it. It is -1 for a read-only mount.
 	//
-	// The kernel refuses to rename or remove a directory that is a mount point anywhere in the namespace.
-	// A mount on the visible directory would pin it, but a rename across a mount fails too, which breaks
-	// `git mv`. So the pins go on this copy.
+	// The kernel refuses to rename or remove a directory that is a mount point anywhere in the namespace. A mount on
+	// the visible directory would pin it too, but renames across that mount would then fail, which breaks `git mv`. So
+	// the pins are mounted in this copy.
 	hidden node
 	guards map[string]layout.Guard
 }
 
-// add records covers, keeps the stronger of two on one path, and returns the paths, parents first.
-func (g *guarded) add(covers []layout.Cover) []string {
+// addCovers records covers, and returns their paths with parents first. If two covers have the same path, the stronger
+// guard wins.
+func (g *guardedMount) addCovers(covers []layout.Cover) []string {
 	strength := []layout.Guard{layout.Pin, layout.Protect, layout.Mask}
 	names := make([]string, len(covers))
 	for i, c := range covers {
@@ -46,8 +47,9 @@ func (g *guarded) add(covers []layout.Cover) []string {
 	return slices.Compact(names)
 }
 
-// place puts the guard of one path in force, if it is not.
-func (t *Tree) place(g *guarded, name string) error {
+// applyGuard pins the directories above name and mounts its cover, unless that is already done. It does nothing inside
+// a masked directory.
+func (t *Tree) applyGuard(g *guardedMount, name string) error {
 	var dirs []string
 	for dir := path.Dir(name); dir != "." && dir != "/"; dir = path.Dir(dir) {
 		if g.guards[dir] == layout.Mask {
@@ -60,19 +62,18 @@ func (t *Tree) place(g *guarded, name string) error {
 	if guard == layout.Pin {
 		dirs = append(dirs, name)
 	}
-	for _, dir := range dirs {
-		if g.hidden < 0 {
-			break
-		}
-		if err := freeze(g.hidden, dir); err != nil {
-			return fmt.Errorf("pinning %s: %w", dir, err)
+	if g.hidden >= 0 {
+		for _, dir := range dirs {
+			if err := bindReadOnly(g.hidden, dir); err != nil {
+				return fmt.Errorf("pinning %s: %w", dir, err)
+			}
 		}
 	}
 	var err error
 	switch guard {
 	case layout.Pin:
 	case layout.Protect:
-		err = freeze(g.mount, name)
+		err = bindReadOnly(g.mount, name)
 	case layout.Mask:
 		err = t.mask(g.mount, name)
 	default:
@@ -88,19 +89,22 @@ func isGone(err error) bool {
 	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR)
 }
 
-// repair puts back the covers that are missing, and reports whether it could place them all.
-func (t *Tree) repair(g *guarded) (whole bool) {
-	whole = true
+// repairCovers mounts any missing covers again, and reports whether all of them are now in place.
+func (t *Tree) repairCovers(g *guardedMount) (complete bool) {
+	complete = true
 	for _, name := range slices.Sorted(maps.Keys(g.guards)) {
-		if !g.mount.holds(name, node.isMount) && t.place(g, name) != nil {
-			whole = false
+		if g.mount.matches(name, node.isMount) {
+			continue
+		}
+		if err := t.applyGuard(g, name); err != nil {
+			complete = false
 		}
 	}
-	return whole
+	return complete
 }
 
-// freeze makes name read-only, by mounting it on itself.
-func freeze(mount node, name string) error {
+// bindReadOnly makes name read-only by mounting it on itself.
+func bindReadOnly(mount node, name string) error {
 	found, err := mount.open(name)
 	if err != nil {
 		return err
@@ -109,23 +113,25 @@ func freeze(mount node, name string) error {
 	if found.isMount() && found.isReadOnly() {
 		return nil
 	}
-	return found.bind(found, readOnly)
+	return found.bind(found, readOnlyAttrs)
 }
 
+// mask hides name under an empty, read-only file or directory.
 func (t *Tree) mask(mount node, name string) error {
 	found, err := mount.open(name)
 	if err != nil {
 		return err
 	}
 	defer found.close()
-	switch kind, err := found.kind(); {
+	kind, err := found.kind()
+	switch {
 	case err != nil:
 		return err
 	case found.sameAs(t.emptyDir) || found.sameAs(t.emptyFile):
 		return nil
 	case kind == unix.S_IFDIR:
-		return t.emptyDir.bind(found, readOnly)
+		return t.emptyDir.bind(found, readOnlyAttrs)
 	default:
-		return t.emptyFile.bind(found, readOnly)
+		return t.emptyFile.bind(found, readOnlyAttrs)
 	}
 }

@@ -1,7 +1,7 @@
-// Package rootfs builds a sandbox's file tree from a layout, in the caller's own mount namespace.
+// Package rootfs builds a sandbox's file tree from a layout, in the caller's own mount namespace. Start reading at
+// Build, in tree_linux.go. The package needs Linux 5.12, for mount_setattr.
 //
-// Parts of the tree were writable by an earlier run, and may be by one that is running now. So every
-// step works on descriptors and follows no link, and a cover is placed relative to the mount that it
-// guards, wherever that mount has been moved meanwhile. An image is as hostile, and its links are resolved within it.
-// It needs Linux 5.12, for mount_setattr.
+// An earlier run could write to parts of the tree, and another run may be writing to them now. So every step works on
+// descriptors and follows no symlink, and a cover is placed relative to the mount that it guards, even if that mount
+// has been moved meanwhile. An image is just as untrusted, and its symlinks are resolved inside it.
 package rootfs

@@ -16,22 +16,26 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// maxEdited bounds a file of the image that is changed. A bundle of roots has a fiftieth of it.
-const maxEdited = 16 << 20
+// maxEditSize limits the size of a file in the image that is edited. A bundle of CA certificates is about a fiftieth of
+// it.
+const maxEditSize = 16 << 20
 
-// addAccount gives the guest's own ids a name, a home and the best shell that the image has.
+// addAccount adds the guest's user and group IDs to the image, with a name, a home directory and the best shell that
+// the image has.
 func (t *Tree) addAccount(a layout.Account) error {
-	uid, gid, shell := os.Geteuid(), os.Getegid(), "/bin/sh"
+	uid, gid := os.Geteuid(), os.Getegid()
+	shell := "/bin/sh"
 	if uid == 0 {
 		a.Name = "root"
 	}
-	if bash, err := t.inImage("/bin/bash"); err == nil {
+	if bash, err := t.openInImage("/bin/bash"); err == nil {
 		bash.close()
 		shell = "/bin/bash"
 	}
 	t.env = append(slices.Clip(t.env), "USER="+a.Name, "SHELL="+shell)
-	// An x for the password would send PAM to /etc/shadow, which may not know the name.
-	if err := t.edit("/etc/passwd", leading(fmt.Sprintf("%s:*:%d:%d::%s:%s\n", a.Name, uid, gid, a.Home, shell))); err != nil {
+	// A password field of "x" would make PAM look in /etc/shadow, which may not list the name.
+	passwdLine := fmt.Sprintf("%s:*:%d:%d::%s:%s\n", a.Name, uid, gid, a.Home, shell)
+	if err := t.edit("/etc/passwd", prependEntry(passwdLine)); err != nil {
 		return err
 	}
 	return t.edit("/etc/group", func(text string) string {
@@ -40,12 +44,13 @@ func (t *Tree) addAccount(a layout.Account) error {
 				return text
 			}
 		}
-		return leading(fmt.Sprintf("%s:x:%d:\n", a.Name, gid))(text)
+		return prependEntry(fmt.Sprintf("%s:x:%d:\n", a.Name, gid))(text)
 	})
 }
 
-// leading puts an entry first, where it wins over any with the same id, and drops those with its name.
-func leading(entry string) func(string) string {
+// prependEntry returns an edit that puts entry on the first line, where it wins over any entry with the same ID. The
+// edit removes other entries with the same name.
+func prependEntry(entry string) func(string) string {
 	name, _, _ := strings.Cut(entry, ":")
 	return func(text string) string {
 		others := slices.DeleteFunc(slices.Collect(strings.Lines(text)), func(line string) bool { return strings.HasPrefix(line, name+":") })
@@ -53,7 +58,8 @@ func leading(entry string) func(string) string {
 	}
 }
 
-func appending(data string) func(string) string {
+// appendOnce returns an edit that appends data, unless the text already contains it.
+func appendOnce(data string) func(string) string {
 	return func(text string) string {
 		switch {
 		case strings.Contains(text, data):
@@ -65,29 +71,37 @@ func appending(data string) func(string) string {
 	}
 }
 
-// appendTo passes over what cannot be done: these files are conveniences, and an earlier run may have put anything in their place.
+// appendTo carries out an Append mount. It ignores failures, because these files are only conveniences, and an earlier
+// run may have replaced them with anything.
 func (t *Tree) appendTo(m layout.Mount) {
-	found, err := t.editable(m.Target)
+	found, err := t.openEditable(m.Target)
 	if errors.Is(err, unix.ENOENT) && m.Create {
-		for _, name := range []string{path.Dir(m.Target), m.Target} {
-			if parent, err := t.inImage(path.Dir(name)); err == nil {
-				_ = makeEmpty(parent, path.Base(name), name != m.Target)
-				parent.close()
-			}
-		}
-		found, err = t.editable(m.Target)
+		t.tryCreateInImage(path.Dir(m.Target), asDir)
+		t.tryCreateInImage(m.Target, asFile)
+		found, err = t.openEditable(m.Target)
 	}
 	if err == nil {
-		_ = rewrite(found, appending(string(m.Data)))
+		_ = rewrite(found, appendOnce(string(m.Data)))
 		found.close()
 	}
 }
 
-// edit changes a file that the image must have. What stands in its place is renamed.
-func (t *Tree) edit(name string, change func(string) string) error {
-	found, err := t.editable(name)
+// tryCreateInImage creates an empty file or directory if its parent exists in the image. It ignores failures.
+func (t *Tree) tryCreateInImage(name string, dir bool) {
+	parent, err := t.openInImage(path.Dir(name))
 	if err != nil {
-		if err = t.create(name, func(parent node, name string) error { return makeEmpty(parent, name, false) }, node.isEditable); err == nil {
+		return
+	}
+	defer parent.close()
+	_ = makeEmpty(parent, path.Base(name), dir)
+}
+
+// edit changes a file that the image must have. A missing file is created, and anything else at its path is renamed.
+func (t *Tree) edit(name string, change func(string) string) error {
+	found, err := t.openEditable(name)
+	if err != nil {
+		err = t.create(name, emptyMaker(asFile), node.isEditable)
+		if err == nil {
 			found, err = t.root.open(name)
 		}
 	}
@@ -101,8 +115,9 @@ func (t *Tree) edit(name string, change func(string) string) error {
 	return nil
 }
 
-func (t *Tree) editable(name string) (node, error) {
-	found, err := t.inImage(name)
+// openEditable opens a regular file of the image that is small enough to edit.
+func (t *Tree) openEditable(name string) (node, error) {
+	found, err := t.openInImage(name)
 	if err == nil && !found.isEditable() {
 		found.close()
 		return -1, unix.EINVAL
@@ -112,11 +127,11 @@ func (t *Tree) editable(name string) (node, error) {
 
 func (n node) isEditable() bool {
 	var stat unix.Stat_t
-	return unix.Fstat(int(n), &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG && stat.Size <= maxEdited
+	return unix.Fstat(int(n), &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG && stat.Size <= maxEditSize
 }
 
-// rewrite changes a file in place: a mount over it would keep useradd and its like from replacing it.
-// It opens the file for writing only if it must, as that copies it into the layer.
+// rewrite changes a file in place, because mounting a new file over it would keep tools such as useradd from replacing
+// it. It opens the file for writing only if the text changes, because that copies the file into the writable layer.
 func rewrite(found node, change func(string) string) error {
 	file, err := os.Open(found.path())
 	if err != nil {
@@ -124,14 +139,14 @@ func rewrite(found node, change func(string) string) error {
 	}
 	defer file.Close()
 	var old strings.Builder
-	if _, err := io.Copy(&old, io.LimitReader(file, maxEdited)); err != nil {
+	if _, err := io.Copy(&old, io.LimitReader(file, maxEditSize)); err != nil {
 		return err
 	}
 	text := change(old.String())
 	if text == old.String() {
 		return nil
 	}
-	// It is cut last, so that a full disk or a crash leaves most of it.
+	// The file is truncated last, so that a full disk or a crash leaves most of its content.
 	if file, err = os.OpenFile(found.path(), os.O_WRONLY, 0); err != nil {
 		return err
 	}

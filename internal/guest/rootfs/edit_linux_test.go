@@ -10,8 +10,8 @@ func FuzzEdits(f *testing.F) {
 	f.Add("root:x:0:0::/root:/bin/sh\nann:x:7:7::/:/bin/false\nanne:x:8:8::/:")
 	f.Fuzz(func(t *testing.T, text string) {
 		const entry = "ann:x:1000:1000::/home/ann:/bin/sh\n"
-		led := leading(entry)(text)
-		if !strings.HasPrefix(led, entry) || strings.Contains(led, "\nann:") || leading(entry)(led) != led {
+		led := prependEntry(entry)(text)
+		if !strings.HasPrefix(led, entry) || strings.Contains(led, "\nann:") || prependEntry(entry)(led) != led {
 			t.Errorf("leading gave %q", led)
 		}
 		for line := range strings.Lines(text) {
@@ -19,8 +19,8 @@ func FuzzEdits(f *testing.F) {
 				t.Errorf("%q is gone from %q", line, led)
 			}
 		}
-		added := appending(entry)(text)
-		if !strings.HasPrefix(added, text) || added != text && !strings.HasSuffix("\n"+added, "\n"+entry) || appending(entry)(added) != added {
+		added := appendOnce(entry)(text)
+		if !strings.HasPrefix(added, text) || added != text && !strings.HasSuffix("\n"+added, "\n"+entry) || appendOnce(entry)(added) != added {
 			t.Errorf("appending gave %q", added)
 		}
 	})

@@ -17,10 +17,10 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// mountImage returns a new mount of the image, which is writable even if it is to be sealed later.
+// mountImage returns a new, detached mount of the image. The mount is writable, even if Enter will make it read-only.
 func (t *Tree) mountImage(root layout.Root) (node, error) {
-	attrs := plain
-	if t.full {
+	attrs := defaultAttrs
+	if t.fullRoot {
 		attrs = 0
 	}
 	image, err := openHost(root.Dir)
@@ -38,14 +38,20 @@ func (t *Tree) mountImage(root layout.Root) (node, error) {
 		}
 		return node(fd), nil
 	}
+	return t.overlayImage(image, root, attrs)
+}
 
-	lower, layer := image.path(), node(-1)
+// overlayImage returns an overlay of the image and its writable layer. For a read-only root, both become lower layers
+// under a temporary one.
+func (t *Tree) overlayImage(image node, root layout.Root, attrs int) (_ node, err error) {
+	lower := image.path()
+	layer := node(-1)
 	if root.Layer != "" {
 		if layer, err = openHost(root.Layer); err != nil {
 			return -1, &fs.PathError{Op: "opening the writable layer at", Path: root.Layer, Err: err}
 		}
 		defer layer.close()
-		if err := divide(layer); err != nil {
+		if err := makeLayerDirs(layer); err != nil {
 			return -1, err
 		}
 	}
@@ -53,15 +59,15 @@ func (t *Tree) mountImage(root layout.Root) (node, error) {
 		if layer >= 0 {
 			lower = layer.path() + "/upper:" + lower
 		}
-		if layer, err = passingLayer(); err != nil {
+		if layer, err = newTempLayer(); err != nil {
 			return -1, err
 		}
 		defer layer.close()
-		defer unix.Unmount(layer.path(), unix.MNT_DETACH) //nolint:errcheck // it would go with the host's tree
+		defer unix.Unmount(layer.path(), unix.MNT_DETACH) //nolint:errcheck // Enter would remove it with the host's tree
 	}
-	// An index would have the kernel refuse a layer whose last mount it is still clearing away.
+	// With an index, the kernel would refuse a layer whose previous mount it is still cleaning up.
 	options := []string{"lowerdir=" + lower, "upperdir=" + layer.path() + "/upper", "workdir=" + layer.path() + "/work", "index=off"}
-	if !t.full {
+	if !t.fullRoot {
 		options = append(options, "userxattr")
 	}
 	mount, err := newMount("overlay", attrs, options...)
@@ -72,32 +78,35 @@ func (t *Tree) mountImage(root layout.Root) (node, error) {
 	return mount, nil
 }
 
-// passingLayer returns a layer in memory, for the mount points. Before Linux 6.15 an overlay takes only attached mounts.
-func passingLayer() (node, error) {
-	layer, err := newMount("tmpfs", plain)
+// newTempLayer returns a layer in memory, which receives the mount points. The layer is attached, because before Linux
+// 6.15 an overlay accepts only attached mounts.
+func newTempLayer() (node, error) {
+	layer, err := newMount("tmpfs", defaultAttrs)
 	if err != nil {
 		return -1, err
 	}
 	if err := unix.MoveMount(int(layer), "", unix.AT_FDCWD, "/", unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
 		return -1, fmt.Errorf("attaching a layer in memory: %w", err)
 	}
-	return layer, divide(layer)
+	return layer, makeLayerDirs(layer)
 }
 
-// divide makes the two directories that an overlay needs.
-func divide(layer node) error {
+// makeLayerDirs creates the upper and work directories that an overlay needs.
+func makeLayerDirs(layer node) error {
 	for _, name := range []string{"upper", "work"} {
-		if err := makeEmpty(layer, name, true); err != nil && !errors.Is(err, unix.EEXIST) {
+		if err := makeEmpty(layer, name, asDir); err != nil && !errors.Is(err, unix.EEXIST) {
 			return fmt.Errorf("making the writable layer: %w", err)
 		}
 	}
 	return nil
 }
 
-// inImage returns what a path leads to, with the image for the root of its links. It is for use before anything is mounted there.
-func (t *Tree) inImage(name string) (node, error) {
+// openInImage opens a path, resolving symlinks as if the image were the root. It must be used before anything is
+// mounted in the image.
+func (t *Tree) openInImage(name string) (node, error) {
 	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_XDEV | unix.RESOLVE_NO_MAGICLINKS}
-	// Any rename or mount on the machine can make the kernel unsure of a "..".
+	// A rename or mount anywhere on the machine can make the kernel unsure of a "..", and the call then fails with
+	// EAGAIN.
 	const tries = 64
 	fd, err := unix.Openat2(int(t.root), name, how)
 	for i := 0; i < tries && errors.Is(err, unix.EAGAIN); i++ {
@@ -106,9 +115,11 @@ func (t *Tree) inImage(name string) (node, error) {
 	return node(fd), err
 }
 
-// fitImage changes the image's files, and returns the entries that are left, where its links lead them.
-func (t *Tree) fitImage(setup protocol.Setup, entries []layout.Mount) (mounts []layout.Mount, err error) {
-	if t.env = setup.Root.Env; setup.Root.OwnEnv {
+// prepareImage adds the account to the image, and carries out the Append entries. It returns the remaining entries,
+// with their targets adjusted for the image's symlinks.
+func (t *Tree) prepareImage(setup protocol.Setup, entries []layout.Mount) (mounts []layout.Mount, err error) {
+	t.env = setup.Root.Env
+	if setup.Root.OwnEnv {
 		t.env = os.Environ()
 	}
 	if err := t.addAccount(setup.Account); err != nil {
@@ -127,19 +138,29 @@ func (t *Tree) fitImage(setup protocol.Setup, entries []layout.Mount) (mounts []
 	return Ordered(mounts), nil
 }
 
-// followLinks moves the entry at target, with those in it, to where the image's links lead: /bin/tool to /usr/bin/tool.
-// An earlier run may have made the link, so it must not change how entries lie in one another, which the guards rest on.
-// A link that is not followed is in the way, and is renamed.
+// followLinks moves the entry at target, and the entries inside it, to where the image's symlinks lead. For example,
+// /bin/tool becomes /usr/bin/tool.
+//
+// An earlier run may have created the symlink, so the move must not change which entries are inside which, because the
+// guards depend on that. A symlink that is not followed is in the way of the entry, and is renamed later.
 func (t *Tree) followLinks(mounts []layout.Mount, target string) {
-	if slices.ContainsFunc(mounts, func(m layout.Mount) bool { return m.Target != target && host.Within(m.Target, target) }) {
+	insideAnother := slices.ContainsFunc(mounts, func(m layout.Mount) bool { return m.Target != target && host.Within(m.Target, target) })
+	if insideAnother {
 		return
 	}
-	to := t.realPlace(target)
-	if to == target || slices.ContainsFunc([]string{"/proc", "/sys", "/dev", layout.RunDir}, func(own string) bool { return host.Within(own, to) }) {
+	to := t.resolveInImage(target)
+	if to == target {
 		return
+	}
+	for _, reserved := range []string{"/proc", "/sys", "/dev", layout.RunDir} {
+		if host.Within(reserved, to) {
+			return
+		}
 	}
 	for _, m := range mounts {
-		if host.Within(to, m.Target) || host.Within(m.Target, to) && m.Kind != layout.Tmpfs {
+		wouldContain := host.Within(to, m.Target)
+		wouldBeInside := host.Within(m.Target, to) && m.Kind != layout.Tmpfs
+		if wouldContain || wouldBeInside {
 			return
 		}
 	}
@@ -150,8 +171,8 @@ func (t *Tree) followLinks(mounts []layout.Mount, target string) {
 	}
 }
 
-// realPlace resolves the links among those parents of target that exist.
-func (t *Tree) realPlace(target string) string {
+// resolveInImage returns target with the symlinks among its existing parents resolved.
+func (t *Tree) resolveInImage(target string) string {
 	for dir := path.Dir(target); dir != "/"; dir = path.Dir(dir) {
 		found, err := t.root.open(dir + "/.")
 		if err == nil {
@@ -159,12 +180,13 @@ func (t *Tree) realPlace(target string) string {
 			break
 		}
 		if errors.Is(err, unix.ENOENT) {
-			break // before any link
+			break // The path ends before it reaches any symlink.
 		}
-		if found, err = t.inImage(dir + "/."); err != nil {
+		if found, err = t.openInImage(dir + "/."); err != nil {
 			continue
 		}
-		// The image is mounted on "/", so the kernel names its directories as they will be named inside.
+		// The image is mounted on "/", so the kernel reports its directories by the paths that they will have in the
+		// sandbox.
 		resolved, err := os.Readlink(found.path())
 		found.close()
 		if err == nil {
@@ -174,5 +196,5 @@ func (t *Tree) realPlace(target string) string {
 	return target
 }
 
-// Env returns the image's variables, with USER and SHELL.
+// Env returns the image's variables, plus USER and SHELL.
 func (t *Tree) Env() []string { return t.env }

@@ -12,12 +12,12 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// addKernel places /proc, /sys and /dev.
-func (t *Tree) addKernel() error {
-	const inert = plain | unix.MOUNT_ATTR_NOEXEC
+// mountKernelFS mounts /proc, /sys and /dev.
+func (t *Tree) mountKernelFS() error {
+	const inert = defaultAttrs | unix.MOUNT_ATTR_NOEXEC
 	err := t.addFileSystem("/proc", "proc", inert)
-	if err == nil && t.full {
-		return t.addWholeKernel()
+	if err == nil && t.fullRoot {
+		return t.mountFullKernelFS()
 	}
 	if err == nil {
 		err = t.addFileSystem("/sys", "sysfs", inert|unix.MOUNT_ATTR_RDONLY)
@@ -25,11 +25,12 @@ func (t *Tree) addKernel() error {
 	if errors.Is(err, unix.EPERM) {
 		return msg.WithHint(fmt.Errorf("%w: a whole /proc and /sys, without which it refuses new ones: %w", protocol.ErrUnsupported, err),
 			"in a container, start it with --security-opt systempaths=unconfined (Podman: unmask=ALL)")
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	if t.ownsKernelFiles() {
-		if err := t.restrainRoot(); err != nil {
+		if err := t.guardKernelFiles(); err != nil {
 			return fmt.Errorf("hiding the kernel's settings from root: %w", err)
 		}
 	}
@@ -39,8 +40,8 @@ func (t *Tree) addKernel() error {
 	return nil
 }
 
-// addWholeKernel places /sys and /dev as a machine has them.
-func (t *Tree) addWholeKernel() error {
+// mountFullKernelFS mounts /sys and /dev as an ordinary machine has them. It is for commands that are fully root.
+func (t *Tree) mountFullKernelFS() error {
 	for _, m := range []struct {
 		path, fsType string
 		options      []string
@@ -55,15 +56,23 @@ func (t *Tree) addWholeKernel() error {
 	return t.addStreamLinks()
 }
 
-// ownsKernelFiles reports whether commands are the machine's root. On an image they may be a user who is only called that.
+// ownsKernelFiles reports whether commands run as the machine's real root. On an image, UID 0 may be mapped to an
+// ordinary user, who does not own /proc.
 func (t *Tree) ownsKernelFiles() bool {
+	if os.Geteuid() != 0 {
+		return false
+	}
+	if !t.onImage {
+		return true
+	}
 	var stat unix.Stat_t
-	return os.Geteuid() == 0 && (!t.onImage || unix.Fstatat(int(t.root), "proc", &stat, 0) != nil || stat.Uid == 0)
+	err := unix.Fstatat(int(t.root), "proc", &stat, 0)
+	return err != nil || stat.Uid == 0
 }
 
-// restrainRoot covers what uid 0 may do as the owner of the kernel's files, with no capability:
-// write machine-wide settings, change the mode of an entry for all of /proc's users, and read about the host.
-func (t *Tree) restrainRoot() error {
+// guardKernelFiles blocks what UID 0 can do without any capability, just by owning the kernel's files. It could write
+// machine-wide settings, change the mode of an entry for all users of /proc, and read facts about the host.
+func (t *Tree) guardKernelFiles() error {
 	proc, err := t.root.open("proc")
 	if err != nil {
 		return err
@@ -78,13 +87,15 @@ func (t *Tree) restrainRoot() error {
 		if err := unix.Fstatat(int(proc), name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 			return err
 		}
-		_, notProcess := strconv.Atoi(name)
+		_, parseErr := strconv.Atoi(name)
+		isProcess := parseErr == nil
 		switch {
-		case notProcess == nil || stat.Mode&unix.S_IFMT == unix.S_IFLNK:
+		case isProcess || stat.Mode&unix.S_IFMT == unix.S_IFLNK:
+			continue
 		case stat.Mode&unix.S_IROTH == 0 || name == "keys":
 			err = t.mask(proc, name)
 		default:
-			err = freeze(proc, name)
+			err = bindReadOnly(proc, name)
 		}
 		if err != nil {
 			return fmt.Errorf("/proc/%s: %w", name, err)
@@ -98,8 +109,9 @@ func (t *Tree) restrainRoot() error {
 	return nil
 }
 
+// addDevices builds a minimal /dev, with the harmless devices and a private set of ptys.
 func (t *Tree) addDevices() error {
-	if _, err := t.ownDirectory("/dev"); err != nil {
+	if _, err := t.privateDir("/dev"); err != nil {
 		return err
 	}
 	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
@@ -110,10 +122,11 @@ func (t *Tree) addDevices() error {
 	if err := errors.Join(t.addStreamLinks(), t.symlink("/dev/ptmx", "pts/ptmx")); err != nil {
 		return err
 	}
-	// The machine has 4096 ptys in all, unless it was told otherwise.
+	// By default the whole machine has only 4096 ptys, so one sandbox must not be able to use them all.
 	return t.addFileSystem("/dev/pts", "devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "mode=620", "ptmxmode=666", "max=512")
 }
 
+// addStreamLinks creates /dev/fd, /dev/stdin, /dev/stdout and /dev/stderr.
 func (t *Tree) addStreamLinks() error {
 	for name, text := range map[string]string{"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"} {
 		if err := t.symlink("/dev/"+name, "/proc/self/fd"+text); err != nil {
@@ -129,11 +142,11 @@ func (t *Tree) addDevice(path string) error {
 		return err
 	}
 	defer source.close()
-	target, err := t.mountPoint(path, false)
+	target, err := t.mountPoint(path, asFile)
 	if err != nil {
 		return err
 	}
 	defer target.close()
-	// A read-only mount leaves a device writable, and keeps its mode and owner from being changed.
+	// A device on a read-only mount can still be written, but its mode and owner cannot be changed.
 	return source.bind(target, unix.MOUNT_ATTR_RDONLY|unix.MOUNT_ATTR_NOSUID)
 }

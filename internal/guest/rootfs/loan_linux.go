@@ -16,24 +16,27 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
-// ownerSample is how many of a lent directory's entries, nearest first, are checked for their owner. All would slow the start.
-const ownerSample = 256
+// ownerSampleSize is how many entries of a lent directory, breadth first, have their owner checked. Checking all would
+// slow the start.
+const ownerSampleSize = 256
 
-// A loan is a layout.Loan that is mounted.
+// A loan is a layout.Loan that has been mounted.
 type loan struct {
 	layout.Loan
-	// target is where it was mounted. It may have been renamed since.
+	// target is where the loan was first mounted. A command may have renamed it since.
 	target string
 	mount  node
-	// mountID and bindID are those of the overlay, and of the Bind that it is mounted in.
+	// mountID identifies the overlay, and bindID the Bind that the overlay is mounted in.
 	mountID, bindID uint64
-	// movable says that it can be renamed and removed. Only then are upper and work open, on one mount that no command sees.
+	// movable is true if commands can rename and remove the loan. upper and work are valid only then. They are open on
+	// one mount that no command can see.
 	movable     bool
 	upper, work node
 }
 
-// lend mounts the loans of m, whose source is shown by the attached mount bind. It leaves out those that fail.
-func (t *Tree) lend(source, bind node, m layout.Mount) {
+// mountLoans mounts the loans of m, and skips any that fail. source is m's source directory, and bind is the attached
+// mount of it.
+func (t *Tree) mountLoans(source, bind node, m layout.Mount) {
 	var loans []*loan
 	for _, planned := range m.Lent {
 		if l, err := t.mountLoan(source, bind, planned, m.Writable); err == nil {
@@ -65,7 +68,7 @@ func (t *Tree) mountLoan(source, bind node, planned layout.Loan, writable bool) 
 	if err != nil {
 		return nil, err
 	}
-	// An overlay that cannot use its work directory is made all the same, read-only.
+	// If the kernel cannot use the work directory, it still creates the overlay, but read-only.
 	if writable && mount.isReadOnly() {
 		err = unix.EROFS
 	} else {
@@ -78,15 +81,17 @@ func (t *Tree) mountLoan(source, bind node, planned layout.Loan, writable bool) 
 	return &loan{Loan: planned, mount: mount, mountID: mount.mountID(), bindID: bind.mountID()}, nil
 }
 
+// newOverlay returns a detached overlay for a loan, or an error if the overlay would not behave like the lent
+// directory.
 func (t *Tree) newOverlay(upper node, planned layout.Loan, writable bool) (node, error) {
-	// An overlay would show what lies beneath such a mount, which the user does not see.
+	// An overlay would show the files underneath a mount in the lent directory, which the user does not see.
 	prefix := escapeMount([]byte(planned.Lower)) + "/"
 	for point := range t.hostMounts {
 		if strings.HasPrefix(point, prefix) {
 			return -1, errors.New("something is mounted in it")
 		}
 	}
-	// The kernel would go on without extended attributes, and then fail to replace a directory.
+	// The kernel would mount the overlay without extended attributes, and later fail to replace a directory in it.
 	if _, err := unix.Getxattr(upper.path(), "user.overlay.opaque", nil); errors.Is(err, unix.EOPNOTSUPP) {
 		return -1, err
 	}
@@ -105,15 +110,16 @@ func (t *Tree) newOverlay(upper node, planned layout.Loan, writable bool) (node,
 		return -1, err
 	}
 	defer work.close()
-	// The layers go by descriptor, so that no character in their paths means anything. The host reads the upper
-	// by itself, so nothing in it may refer to the lower. Without volatile, the unmount would sync the whole disk.
-	return newMount("overlay", int(attributes(layout.Mount{Writable: writable})),
+	// The layers are passed by descriptor, so that no character in their paths has a special meaning. The host reads
+	// the upper layer on its own, so the options keep anything in it from referring to the lower layer. Without
+	// "volatile", the unmount would sync the whole disk.
+	return newMount("overlay", int(mountAttrs(layout.Mount{Writable: writable})),
 		"lowerdir="+lower.path(), "upperdir="+upper.path(), "workdir="+work.path(),
 		"userxattr", "volatile", "index=off", "metacopy=off", "redirect_dir=nofollow")
 }
 
-// checkOwners looks for what the user could change on the host, but not through an overlay, which
-// must give its copy the same owner and group. Another's file that is only to be read does no harm.
+// checkOwners looks for files that the user could change on the host but not through an overlay, which must give its
+// copy the same owner and group. Another user's file that is only readable does no harm.
 func checkOwners(lower node) error {
 	uid, gid := uint32(os.Geteuid()), uint32(os.Getegid())
 	queue := []string{"."}
@@ -122,13 +128,15 @@ func checkOwners(lower node) error {
 		if unix.Fstatat(int(lower), queue[i], &stat, unix.AT_SYMLINK_NOFOLLOW) != nil || stat.Mode&unix.S_IFMT == unix.S_IFLNK {
 			continue
 		}
-		if stat.Uid == uid && stat.Gid != gid || stat.Uid != uid && stat.Mode&(unix.S_IWGRP|unix.S_IWOTH) != 0 {
+		ownInOtherGroup := stat.Uid == uid && stat.Gid != gid
+		othersButWritable := stat.Uid != uid && stat.Mode&(unix.S_IWGRP|unix.S_IWOTH) != 0
+		if ownInOtherGroup || othersButWritable {
 			return fmt.Errorf("%s has another owner or group", queue[i])
 		}
-		if stat.Mode&unix.S_IFMT != unix.S_IFDIR || len(queue) >= ownerSample {
+		if stat.Mode&unix.S_IFMT != unix.S_IFDIR || len(queue) >= ownerSampleSize {
 			continue
 		}
-		names, err := lower.firstNames(queue[i], ownerSample-len(queue))
+		names, err := lower.firstNames(queue[i], ownerSampleSize-len(queue))
 		if err != nil && i == 0 {
 			return err
 		}
@@ -156,8 +164,8 @@ func (n node) firstNames(name string, limit int) ([]string, error) {
 	return names, err
 }
 
-// openLayers makes loans movable. Their layers are opened on a mount of their own, which
-// lasts with the guest, so that no descriptor leads back to the rest of the host's tree.
+// openLayers opens the upper and work directories of loans, which makes them movable. The directories are opened on a
+// separate mount that lasts as long as the guest, so that no descriptor leads back to the rest of the host's tree.
 func openLayers(m layout.Mount, loans []*loan) {
 	dir := m.LayersDir()
 	found, err := openHost(dir)
@@ -165,7 +173,7 @@ func openLayers(m layout.Mount, loans []*loan) {
 		return
 	}
 	defer found.close()
-	layers, err := found.clone(plain | unix.MOUNT_ATTR_NOEXEC)
+	layers, err := found.clone(defaultAttrs | unix.MOUNT_ATTR_NOEXEC)
 	if err != nil {
 		return
 	}
@@ -181,8 +189,9 @@ func openLayers(m layout.Mount, loans []*loan) {
 	}
 }
 
-// showCoveredLoans repeats in g's hidden copy each loan that has a cover, so that the directories above that can be pinned.
-func (t *Tree) showCoveredLoans(g *guarded, m layout.Mount) error {
+// showCoveredLoans also mounts each loan that contains a cover in g's hidden copy, so that the directories above the
+// cover can be pinned.
+func (t *Tree) showCoveredLoans(g *guardedMount, m layout.Mount) error {
 	for _, l := range t.loans {
 		covered := slices.ContainsFunc(m.Covers, func(c layout.Cover) bool { return host.Within(l.target, path.Join(m.Target, c.Path)) })
 		if !covered || l.bindID != g.mount.mountID() || g.hidden < 0 {
@@ -193,7 +202,7 @@ func (t *Tree) showCoveredLoans(g *guarded, m layout.Mount) error {
 		if err != nil {
 			return err
 		}
-		err = l.mount.bind(target, readOnly)
+		err = l.mount.bind(target, readOnlyAttrs)
 		target.close()
 		if err != nil {
 			return err
@@ -202,8 +211,8 @@ func (t *Tree) showCoveredLoans(g *guarded, m layout.Mount) error {
 	return nil
 }
 
-// fixLoansAround keeps in its place each loan that holds the entry at target.
-func (t *Tree) fixLoansAround(target string) {
+// pinLoansContaining makes every loan that contains target immovable.
+func (t *Tree) pinLoansContaining(target string) {
 	for _, l := range t.loans {
 		l.movable = l.movable && !host.Within(l.target, target)
 	}
@@ -221,7 +230,8 @@ func (t *Tree) Unlent(setup protocol.Setup) (paths []string) {
 	return paths
 }
 
-// Refresh has every loan look its names up anew. To reconfigure a file system, even with no change, drops those that are not in use.
+// Refresh makes every loan look its names up again. Reconfiguring a file system, even without a change, drops the
+// cached names that are not in use.
 func (t *Tree) Refresh() error {
 	var errs []error
 	for _, l := range t.loans {
@@ -237,7 +247,7 @@ func (t *Tree) Refresh() error {
 	return errors.Join(errs...)
 }
 
-// CopyUp has the overlay of the loan whose Path is loanPath make dir in its upper layer.
+// CopyUp makes the overlay of the loan whose Path is loanPath create dir in its upper layer.
 func (t *Tree) CopyUp(loanPath, dir string) error {
 	i := slices.IndexFunc(t.loans, func(l *loan) bool { return l.Path == loanPath })
 	if i < 0 {
@@ -246,7 +256,7 @@ func (t *Tree) CopyUp(loanPath, dir string) error {
 	found, err := t.loans[i].mount.open(path.Clean(dir) + "/.")
 	if err == nil {
 		defer found.close()
-		// This changes nothing, but the overlay must prepare for a change.
+		// This chown changes nothing, but the overlay must copy the directory up before any change.
 		err = unix.Fchownat(int(found), "", -1, -1, unix.AT_EMPTY_PATH)
 	}
 	if err != nil {

@@ -9,75 +9,99 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A file that the host removes is often made anew just after, and that raises no event.
-// So a repair that finds one missing is tried again, each time after four times as long.
+// When the host removes a file, it often creates a new one just afterwards, and that raises no mount event. So a repair
+// that finds a file missing is retried, with a delay that quadruples between these limits.
 const (
 	firstRetry = time.Millisecond
 	lastRetry  = 2 * time.Second
 )
 
-// A substitute is a file that stands in for one of the host's, such as /etc/resolv.conf.
-type substitute struct {
-	source node // in the scratch directory
+// A fileOverride is a file that is mounted over one of the host's, such as /etc/resolv.conf.
+type fileOverride struct {
+	source node // It is in the scratch directory.
 	target string
 }
 
-// keep notes a substitute. The host's tree is out of reach later, so it gets a second mount.
-func (t *Tree) keep(source node, target string) error {
-	name := "kept-" + strconv.Itoa(len(t.substitutes))
-	spot, err := t.write(name, nil, 0)
+// rememberOverride records a host file that Maintain must keep mounted at target. The host's tree is out of reach after
+// Enter, so the file gets a second mount in the scratch directory.
+func (t *Tree) rememberOverride(source node, target string) error {
+	name := "kept-" + strconv.Itoa(len(t.overrides))
+	mountPoint, err := t.writeScratch(name, nil, 0)
 	if err != nil {
 		return err
 	}
-	defer spot.close()
-	kept, err := source.clone(readOnly)
+	defer mountPoint.close()
+	kept, err := source.clone(readOnlyAttrs)
 	if err != nil {
 		return err
 	}
-	t.substitutes = append(t.substitutes, substitute{kept, target})
-	return kept.attach(spot)
+	t.overrides = append(t.overrides, fileOverride{kept, target})
+	return kept.attach(mountPoint)
 }
 
-// Maintain puts mounts back, in the background, whenever the kernel drops one. It does that when the host
-// replaces a file by rename: the gate carrying in a protected file, or a VPN client rewriting /etc/resolv.conf.
+// Maintain restores mounts in the background whenever the kernel drops one. The kernel does that when the host replaces
+// the file underneath by a rename: for example when the gate updates a protected file, or a VPN client rewrites
+// /etc/resolv.conf.
 func (t *Tree) Maintain() error { return onMountChange(t.repairAll) }
 
-// onMountChange calls mend after each change to the mounts, and again while it reports that one is missing.
-func onMountChange(mend func() (whole bool)) error {
+// onMountChange calls repair in the background after each change to the mounts, and retries for a while if repair
+// reports that something is still missing.
+func onMountChange(repair func() (complete bool)) error {
 	events, err := unix.Open("/proc/self/mountinfo", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return fmt.Errorf("watching the mounts: %w", err)
 	}
-	go func() {
-		for retry := time.Duration(0); ; {
-			timeout := -1
-			if retry > 0 && retry <= lastRetry {
-				timeout = int(retry.Milliseconds())
-			}
-			changed, err := unix.Poll([]unix.PollFd{{Fd: int32(events), Events: unix.POLLPRI}}, timeout)
-			switch {
-			case errors.Is(err, unix.EINTR):
-			case mend():
-				retry = 0
-			case changed > 0:
-				retry = firstRetry
-			default:
-				retry *= 4
-			}
-		}
-	}()
+	go watchMounts(events, repair)
 	return nil
 }
 
-func (t *Tree) repairAll() (whole bool) {
-	whole = true
-	for _, g := range t.guarded {
-		whole = t.repair(g) && whole
+// watchMounts polls mountinfo, an open /proc/self/mountinfo, for the life of the guest.
+func watchMounts(mountinfo int, repair func() (complete bool)) {
+	var retry time.Duration
+	for {
+		timeout := -1
+		if retry > 0 && retry <= lastRetry {
+			timeout = int(retry.Milliseconds())
+		}
+		changed, err := unix.Poll([]unix.PollFd{{Fd: int32(mountinfo), Events: unix.POLLPRI}}, timeout)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		}
+		complete := repair()
+		switch {
+		case complete:
+			retry = 0
+		case changed > 0:
+			retry = firstRetry
+		default:
+			retry *= 4
+		}
 	}
-	for _, s := range t.substitutes {
-		whole = t.root.holds(s.target, func(found node) bool {
-			return found.isMount() || s.source.bind(found, readOnly) == nil
-		}) && whole
+}
+
+// repairAll restores every cover and file override, and reports whether all of them are now in place.
+func (t *Tree) repairAll() (complete bool) {
+	complete = true
+	for _, g := range t.guardedMounts {
+		repaired := t.repairCovers(g)
+		complete = complete && repaired
 	}
-	return whole
+	for _, override := range t.overrides {
+		repaired := t.repairOverride(override)
+		complete = complete && repaired
+	}
+	return complete
+}
+
+// repairOverride mounts the override again if it is missing, and reports whether it is now in place.
+func (t *Tree) repairOverride(override fileOverride) bool {
+	found, err := t.root.open(override.target)
+	if err != nil {
+		return false
+	}
+	defer found.close()
+	if found.isMount() {
+		return true
+	}
+	return override.source.bind(found, readOnlyAttrs) == nil
 }

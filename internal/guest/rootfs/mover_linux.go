@@ -12,48 +12,54 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/confine"
 )
 
-// removedName, in a loan's Work, is where its upper layer goes when the loan is removed.
+// removedName is the name in a loan's Work directory to which its upper layer is moved when the loan is removed.
 const removedName = "removed"
 
-// A Mover renames and removes lent directories for commands. The kernel would refuse, as they are mount points.
+// A Mover renames and removes lent directories on behalf of commands. The kernel would refuse these calls, because the
+// directories are mount points.
 //
-// It refuses only for a mount point of the caller's own mount namespace. So the Mover works on a thread whose namespace
-// has every mount but the loans. A loan moves with its directory, in one step, and is never taken off its upper layer:
-// a command that saw that layer even for a moment could keep it open, and delete the whiteouts that hide secrets.
+// The kernel refuses only for mount points in the caller's own mount namespace. So the Mover works on a thread whose
+// namespace has every mount except the loans. A loan moves together with its directory in one step, and is never
+// unmounted from its upper layer. A command that saw that layer even for a moment could keep it open, and delete the
+// whiteouts that hide secrets.
 //
-// The thread has no capabilities, and is given only single names in directories of the loan or of its Bind. So permissions,
-// read-only mounts and covers hold as they do for the caller. Landlock rules that a command has put on itself do not.
+// The thread has no capabilities, and is given only single names in directories of the loan or of its Bind. So
+// permissions, read-only mounts and covers apply as they do to the caller. Landlock rules that a command has put on
+// itself do not apply.
 type Mover struct {
 	root  node
 	loans []*loan
 	jobs  chan func()
-	err   error // why the thread cannot work; touched by the thread alone
+	err   error // It says why the thread cannot work. Only the thread accesses it.
 }
 
-// NewMover returns nil if no loan can be moved. It must be called after Enter.
+// NewMover starts a Mover for the tree, or returns nil if no loan is movable. It must be called after Enter.
 func (t *Tree) NewMover() *Mover {
 	loans := slices.DeleteFunc(slices.Clone(t.loans), func(l *loan) bool { return !l.movable })
 	if len(loans) == 0 {
 		return nil
 	}
 	m := &Mover{root: t.root, loans: loans, jobs: make(chan func())}
-	go m.work(slices.Clone(loans), func() {})
+	go m.runThread(slices.Clone(loans), func() {})
 	return m
 }
 
-// work takes a thread for good, and calls locked once it has one.
-func (m *Mover) work(loans []*loan, locked func()) {
+// runThread permanently takes over a thread, and runs the Mover's jobs on it. It calls locked as soon as it has locked
+// a thread.
+func (m *Mover) runThread(loans []*loan, locked func()) {
 	runtime.LockOSThread()
 	locked()
 	if unix.Gettid() == os.Getpid() {
-		// /proc/self shows the first thread's mounts, so that one is only held until another is taken.
-		taken := make(chan struct{})
-		go m.work(loans, func() { close(taken) })
-		<-taken
+		// /proc/self shows the main thread's mounts, so that thread must keep its namespace. It stays locked only until
+		// another goroutine has locked a different thread.
+		acquired := make(chan struct{})
+		go m.runThread(loans, func() { close(acquired) })
+		<-acquired
 		runtime.UnlockOSThread()
 		return
 	}
-	if m.err = unix.Unshare(unix.CLONE_NEWNS); m.err == nil {
+	m.err = unix.Unshare(unix.CLONE_NEWNS)
+	if m.err == nil {
 		for _, l := range loans {
 			l.unmountCopy()
 		}
@@ -64,7 +70,8 @@ func (m *Mover) work(loans []*loan, locked func()) {
 	}
 }
 
-// unmountCopy takes the loan out of the calling thread's new namespace. If that fails, it stays as busy as any mount point.
+// unmountCopy removes the loan from the calling thread's new namespace. If that fails, moving the loan fails with
+// EBUSY, as for any mount point.
 func (l *loan) unmountCopy() {
 	found, err := openPath(l.target)
 	if err != nil {
@@ -76,7 +83,7 @@ func (l *loan) unmountCopy() {
 	}
 }
 
-// do calls f on the thread.
+// do calls f on the Mover's thread. If the thread could not be set up, it leaves the call to the kernel.
 func (m *Mover) do(f func() error) error {
 	result := make(chan error, 1)
 	m.jobs <- func() {
@@ -89,28 +96,28 @@ func (m *Mover) do(f func() error) error {
 	return <-result
 }
 
-// An entry is a name in a directory that is open.
-type entry struct {
+// A dirEntry is a name in an open directory.
+type dirEntry struct {
 	dir  node
 	name string
 }
 
-// stat follows no link, but does enter a mount.
-func (e entry) stat() (stat unix.Statx_t, err error) {
+// stat does not follow a symlink. For a mount point, it describes the root of the mount.
+func (e dirEntry) stat() (stat unix.Statx_t, err error) {
 	err = unix.Statx(int(e.dir), e.name, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS|unix.STATX_MNT_ID, &stat)
 	return stat, err
 }
 
-func (e entry) rename(to entry, flags uint) error {
+func (e dirEntry) rename(to dirEntry, flags uint) error {
 	return unix.Renameat2(int(e.dir), e.name, int(to.dir), to.name, flags)
 }
 
 func isDir(stat unix.Statx_t) bool { return stat.Mode&unix.S_IFMT == unix.S_IFDIR }
 
-// Handle answers a call that concerns a loan, and leaves any other to the kernel.
+// Handle carries out a call that concerns a loan. For any other call it returns confine.ErrContinue.
 func (m *Mover) Handle(call *confine.Call) error {
 	source, err := call.Source()
-	if err != nil || !m.mayConcern(source, call.Remove) {
+	if err != nil || !m.mayConcernLoan(source, call.Remove) {
 		return confine.ErrContinue
 	}
 	from, err := m.resolve(source)
@@ -139,33 +146,39 @@ func (m *Mover) Handle(call *confine.Call) error {
 	return m.rename(from, to, call.Flags)
 }
 
-// mayConcern sorts out almost every call with one look: all renames of files, and the removal of any plain directory.
-func (m *Mover) mayConcern(source confine.Path, remove bool) bool {
-	stat, err := entry{unix.AT_FDCWD, source.Base + "/" + source.Name}.stat()
-	return err == nil && isDir(stat) && (!remove || stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0)
+// mayConcernLoan rules out almost every call with a single stat: all renames of files, and the removal of any directory
+// that is not a mount point.
+func (m *Mover) mayConcernLoan(source confine.Path, remove bool) bool {
+	stat, err := dirEntry{unix.AT_FDCWD, source.Base + "/" + source.Name}.stat()
+	if err != nil || !isDir(stat) {
+		return false
+	}
+	isMountPoint := stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
+	return !remove || isMountPoint
 }
 
-// resolve opens the directory that holds a caller's path. A link in /proc would lead to the guest's own descriptors, so none is followed.
-func (m *Mover) resolve(p confine.Path) (entry, error) {
+// resolve opens the parent directory of a caller's path. It follows no magic link, because one in /proc would lead to
+// the guest's own descriptors.
+func (m *Mover) resolve(p confine.Path) (dirEntry, error) {
 	parent, name := path.Split(strings.TrimRight(p.Name, "/"))
 	if name == "" || name == "." || name == ".." {
-		return entry{}, unix.EINVAL
+		return dirEntry{}, unix.EINVAL
 	}
 	fd, err := unix.Open(p.Base, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return entry{}, err
+		return dirEntry{}, err
 	}
 	base := node(fd)
 	defer base.close()
 	if path.IsAbs(parent) && (base.mountID() != m.root.mountID() || !base.sameAs(m.root)) {
-		return entry{}, unix.EXDEV // the caller has a root of its own
+		return dirEntry{}, unix.EXDEV // The caller has a different root directory.
 	}
 	fd, err = unix.Openat2(fd, parent+".", &unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_MAGICLINKS})
-	return entry{node(fd), name}, err
+	return dirEntry{node(fd), name}, err
 }
 
-// loanAt returns the loan that is mounted at e, if any.
-func (m *Mover) loanAt(e entry) *loan {
+// loanAt returns the loan that is mounted at e, or nil.
+func (m *Mover) loanAt(e dirEntry) *loan {
 	stat, err := e.stat()
 	if l := m.loanOf(stat.Mnt_id); err == nil && l != nil && e.dir.mountID() == l.bindID {
 		return l
@@ -173,6 +186,7 @@ func (m *Mover) loanAt(e entry) *loan {
 	return nil
 }
 
+// loanOf returns the loan whose overlay has the given mount ID, or nil.
 func (m *Mover) loanOf(mountID uint64) *loan {
 	for _, l := range m.loans {
 		if l.mountID == mountID {
@@ -182,7 +196,8 @@ func (m *Mover) loanOf(mountID uint64) *loan {
 	return nil
 }
 
-func (m *Mover) rename(from, to entry, flags uint) error {
+// rename handles a rename within a loan, and one that moves or replaces a loan.
+func (m *Mover) rename(from, to dirEntry, flags uint) error {
 	mountID := from.dir.mountID()
 	if to.dir.mountID() != mountID || flags&^(unix.RENAME_NOREPLACE|unix.RENAME_EXCHANGE) != 0 {
 		return confine.ErrContinue
@@ -191,10 +206,12 @@ func (m *Mover) rename(from, to entry, flags uint) error {
 		return m.do(func() error { return renameInLoan(from, to, flags) })
 	}
 	moved, replaced := m.loanAt(from), m.loanAt(to)
-	if moved == replaced || moved == nil && !from.isPlainDir() {
+	// The kernel handles a rename that involves no loan, or the same loan twice. It also refuses to replace a loan with
+	// anything but a plain directory.
+	if moved == replaced || (moved == nil && !from.isPlainDir()) {
 		return confine.ErrContinue
 	}
-	if replaced == nil && to.dir.holds(to.name, node.isMount) {
+	if replaced == nil && to.dir.matches(to.name, node.isMount) {
 		return unix.EBUSY
 	}
 	if replaced != nil && flags == 0 {
@@ -205,18 +222,21 @@ func (m *Mover) rename(from, to entry, flags uint) error {
 	return m.do(func() error { return from.rename(to, flags) })
 }
 
-func (e entry) isPlainDir() bool {
+// isPlainDir reports whether e is a directory that is not a mount point.
+func (e dirEntry) isPlainDir() bool {
 	stat, err := e.stat()
 	return err == nil && isDir(stat) && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT == 0
 }
 
-// remove takes away a loan that looks empty, and is now called name. Its upper layer leaves the Bind in one step, as the host
-// would take an emptied one for a loan with no changes. The whiteouts stay in it, as a command may still have the loan open.
+// remove removes a loan that appears empty, and whose current name is name. The upper layer is moved out of the Bind in
+// one step, because the host would mistake an emptied layer for a loan without changes. The whiteouts stay in the
+// layer, because a command may still have the loan open.
 func (m *Mover) remove(l *loan, name string) error {
 	names, err := l.mount.firstNames(".", 1)
 	if err != nil {
 		return err
-	} else if len(names) > 0 {
+	}
+	if len(names) > 0 {
 		return unix.ENOTEMPTY
 	}
 	err = m.do(func() error {
@@ -226,17 +246,18 @@ func (m *Mover) remove(l *loan, name string) error {
 		}
 		parent := node(fd)
 		defer parent.close()
-		if !parent.holds(name, l.upper.sameAs) {
-			return unix.ENOENT // the host has just moved it
+		if !parent.matches(name, l.upper.sameAs) {
+			return unix.ENOENT // The host has just moved the upper layer.
 		}
-		return entry{parent, name}.rename(entry{l.work, removedName}, unix.RENAME_NOREPLACE)
+		return dirEntry{parent, name}.rename(dirEntry{l.work, removedName}, unix.RENAME_NOREPLACE)
 	})
 	if err != nil {
 		return err
 	}
 	m.loans = slices.DeleteFunc(m.loans, func(other *loan) bool { return other == l })
-	// No path leads to the mount now. A command that is still in it should fail to write, as in any removed directory.
-	_ = unix.MountSetattr(int(l.mount), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: readOnly})
+	// No path leads to the mount any more. A command that is still inside it should fail to write, as in any removed
+	// directory.
+	_ = unix.MountSetattr(int(l.mount), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: readOnlyAttrs})
 	_ = unix.Unmount(l.mount.path(), unix.MNT_DETACH)
 	return nil
 }

@@ -9,63 +9,67 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// These bound a directory that is renamed by copying, during which every other rename in the sandbox waits.
+// These constants limit a directory that is renamed by rebuilding it, because every other rename in the sandbox waits
+// meanwhile.
 const (
 	maxRelinkEntries = 4096
 	maxRelinkBytes   = 64 << 20
 )
 
-// renameInLoan renames a directory within one overlay. The kernel answers EXDEV if the lower layer has a part of it.
-// A small one is then built anew from hard links, for which the overlay copies each file up, and the old one is removed.
-func renameInLoan(from, to entry, flags uint) error {
+// renameInLoan renames a directory within one overlay. The kernel returns EXDEV if part of the directory is in the
+// lower layer. A small directory is then rebuilt from hard links, which makes the overlay copy each file up, and the
+// old one is removed.
+func renameInLoan(from, to dirEntry, flags uint) error {
 	err := from.rename(to, flags)
 	if !errors.Is(err, unix.EXDEV) || flags&unix.RENAME_EXCHANGE != 0 {
 		return err
 	}
-	members, err := listMembers(from)
+	subtree, err := listSubtree(from)
 	if err != nil {
 		return unix.EXDEV
 	}
-	// The new tree is made under another name, so that the last step is a rename with all of the kernel's checks.
-	draft := entry{to.dir, ".paddock-" + rand.Text()}
-	if err = linkMembers(from, draft, members); err != nil {
+	// The new directory is built under a temporary name, so that the last step is a rename with all of the kernel's
+	// checks.
+	draft := dirEntry{to.dir, ".paddock-" + rand.Text()}
+	if err = linkSubtree(from, draft, subtree); err != nil {
 		err = unix.EXDEV
 	} else {
 		err = draft.rename(to, flags)
 	}
 	if err != nil {
-		removeMembers(draft, members)
+		removeSubtree(draft, subtree)
 		return err
 	}
-	removeMembers(from, members)
+	removeSubtree(from, subtree)
 	return nil
 }
 
-// A member is a directory that is being renamed, with the path ".", or something in it.
-type member struct {
+// A subtreeEntry is a file or directory in the directory that is being renamed. That directory itself has the path ".".
+type subtreeEntry struct {
 	path string
 	stat unix.Statx_t
 }
 
-// at calls f with the entry at a relative path below e, which it reaches through no link.
-func (e entry) at(relative string, f func(entry) error) error {
+// at calls f with the entry at a relative path below e. It follows no symlink.
+func (e dirEntry) at(relative string, f func(dirEntry) error) error {
 	full := path.Join(e.name, relative)
 	dir, err := e.dir.open(path.Dir(full))
 	if err != nil {
 		return err
 	}
 	defer dir.close()
-	return f(entry{dir, path.Base(full)})
+	return f(dirEntry{dir, path.Base(full)})
 }
 
-// listMembers lists a tree, parents first. It fails for one that is too large, or that could not be emptied afterwards.
-func listMembers(top entry) ([]member, error) {
-	members := []member{{path: "."}}
+// listSubtree lists top and everything below it, parents first. It fails if there is too much, or if a directory could
+// not be emptied afterwards.
+func listSubtree(top dirEntry) ([]subtreeEntry, error) {
+	subtree := []subtreeEntry{{path: "."}}
 	var size uint64
-	for i := 0; i < len(members); i++ {
+	for i := 0; i < len(subtree); i++ {
 		var names []string
-		err := top.at(members[i].path, func(e entry) (err error) {
-			if members[i].stat, err = e.stat(); err != nil || !isDir(members[i].stat) {
+		err := top.at(subtree[i].path, func(e dirEntry) (err error) {
+			if subtree[i].stat, err = e.stat(); err != nil || !isDir(subtree[i].stat) {
 				return err
 			}
 			if err := unix.Faccessat(int(e.dir), e.name, unix.W_OK, 0); err != nil {
@@ -77,24 +81,25 @@ func listMembers(top entry) ([]member, error) {
 		if err != nil {
 			return nil, err
 		}
-		size += members[i].stat.Size
+		size += subtree[i].stat.Size
 		for _, name := range names {
-			members = append(members, member{path: path.Join(members[i].path, name)})
+			subtree = append(subtree, subtreeEntry{path: path.Join(subtree[i].path, name)})
 		}
-		if len(members) > maxRelinkEntries || size > maxRelinkBytes {
+		if len(subtree) > maxRelinkEntries || size > maxRelinkBytes {
 			return nil, unix.EFBIG
 		}
 	}
-	return members, nil
+	return subtree, nil
 }
 
-func linkMembers(from, to entry, members []member) error {
-	for _, m := range members {
-		err := to.at(m.path, func(target entry) error {
+// linkSubtree recreates the directories of subtree at to, and hard-links everything else.
+func linkSubtree(from, to dirEntry, subtree []subtreeEntry) error {
+	for _, m := range subtree {
+		err := to.at(m.path, func(target dirEntry) error {
 			if isDir(m.stat) {
 				return target.makeDir(uint32(m.stat.Mode &^ unix.S_IFMT))
 			}
-			return from.at(m.path, func(source entry) error {
+			return from.at(m.path, func(source dirEntry) error {
 				return unix.Linkat(int(source.dir), source.name, int(target.dir), target.name, 0)
 			})
 		})
@@ -105,8 +110,8 @@ func linkMembers(from, to entry, members []member) error {
 	return nil
 }
 
-// makeDir makes a directory with exactly that mode, whatever the umask.
-func (e entry) makeDir(mode uint32) error {
+// makeDir creates a directory with exactly the given mode, regardless of the umask.
+func (e dirEntry) makeDir(mode uint32) error {
 	if err := unix.Mkdirat(int(e.dir), e.name, 0o700); err != nil {
 		return err
 	}
@@ -118,13 +123,14 @@ func (e entry) makeDir(mode uint32) error {
 	return unix.Fchmodat(int(made), ".", mode, 0)
 }
 
-// removeMembers removes what it can of those that were listed. What a command has added since stays, with its directories.
-func removeMembers(top entry, members []member) {
-	for _, m := range slices.Backward(members) {
+// removeSubtree removes as many of the listed entries as it can. Anything that a command has added since stays,
+// together with its parent directories.
+func removeSubtree(top dirEntry, subtree []subtreeEntry) {
+	for _, m := range slices.Backward(subtree) {
 		flags := 0
 		if isDir(m.stat) {
 			flags = unix.AT_REMOVEDIR
 		}
-		_ = top.at(m.path, func(e entry) error { return unix.Unlinkat(int(e.dir), e.name, flags) })
+		_ = top.at(m.path, func(e dirEntry) error { return unix.Unlinkat(int(e.dir), e.name, flags) })
 	}
 }

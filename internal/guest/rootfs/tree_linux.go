@@ -18,71 +18,89 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// Tree is a sandbox's file tree.
+// A Tree is a sandbox's file tree.
 type Tree struct {
 	root node
-	// onImage says that root is an image, and full that commands are root with every capability.
-	onImage, full bool
-	// scratch holds the sources of generated files and of masks. It is the directory under the /proc mount.
+	// onImage is true if root is an image. fullRoot is true if commands run as root with every capability.
+	onImage, fullRoot bool
+	// scratch holds the sources of generated files and of masks. It is the directory that the /proc mount hides.
 	scratch             node
 	emptyFile, emptyDir node
-	// placed lists the entries so far, parents first.
+	// placed lists the entries that have been added so far, parents first.
 	placed []layout.Mount
-	// optional holds for the entry that is being placed.
-	optional bool
-	// sealed lists the mounts that are made read-only once the tree is whole.
-	sealed []node
-	env    []string
-	// loans does not change once the tree is built. hostMounts is the mountTable from before, if there is anything to lend.
+	// placingOptional is true while an Optional entry is being added.
+	placingOptional bool
+	// readOnlyAtEnter lists the mounts that must be writable during Build, and that Enter makes read-only.
+	readOnlyAtEnter []node
+	env             []string
+	// loans does not change after Build. hostMounts is the mountTable from before Build, and is read only if there are
+	// loans.
 	loans      []*loan
 	hostMounts map[string]string
 
-	// guarded and substitutes are what Maintain keeps in place.
-	guarded     []*guarded
-	substitutes []substitute
+	// Maintain keeps guardedMounts and overrides in place.
+	guardedMounts []*guardedMount
+	overrides     []fileOverride
 }
 
-// Build makes the tree.
+// Build creates the tree that setup describes. The caller stays in the host's tree until it calls Enter.
 func Build(setup protocol.Setup) (*Tree, error) {
-	defer unix.Umask(unix.Umask(0))
+	oldUmask := unix.Umask(0)
+	defer unix.Umask(oldUmask)
+
+	if err := makeMountsPrivate(); err != nil {
+		return nil, err
+	}
 	t, err := newTree(setup)
 	if err != nil {
 		return nil, err
 	}
 	mounts := Ordered(setup.Mounts)
 	if t.onImage {
-		if mounts, err = t.fitImage(setup, mounts); err != nil {
+		if mounts, err = t.prepareImage(setup, mounts); err != nil {
 			return nil, err
 		}
 	}
 	if err := t.addScratch(); err != nil {
 		return nil, err
 	}
-	if err := t.addKernel(); err != nil {
+	if err := t.mountKernelFS(); err != nil {
 		return nil, err
 	}
-	for _, m := range mounts {
-		t.optional = m.Optional
-		t.fixLoansAround(m.Target)
-		err := t.add(m)
-		if err == nil {
-			t.placed = append(t.placed, m)
-		} else if _, uncovered := errors.AsType[coverError](err); uncovered || !m.Optional {
-			return nil, fmt.Errorf("placing %s in the sandbox: %w", m.Target, err)
-		}
+	if err := t.addMounts(mounts); err != nil {
+		return nil, err
 	}
 	return t, nil
 }
 
-// Placed lists the entries that are in the tree.
+// addMounts adds the entries in order. It skips an optional entry that fails, unless the failure is in one of its
+// covers.
+func (t *Tree) addMounts(mounts []layout.Mount) error {
+	for _, m := range mounts {
+		t.placingOptional = m.Optional
+		t.pinLoansContaining(m.Target)
+		err := t.addMount(m)
+		if err == nil {
+			t.placed = append(t.placed, m)
+			continue
+		}
+		_, coverFailed := errors.AsType[coverError](err)
+		if coverFailed || !m.Optional {
+			return fmt.Errorf("placing %s in the sandbox: %w", m.Target, err)
+		}
+	}
+	return nil
+}
+
+// Placed lists the entries that are in the tree. The list includes the root if that is writable.
 func (t *Tree) Placed() []layout.Mount {
-	if slices.Contains(t.sealed, t.root) {
+	if slices.Contains(t.readOnlyAtEnter, t.root) {
 		return t.placed
 	}
 	return append([]layout.Mount{{Kind: layout.Bind, Target: "/", Writable: true}}, t.placed...)
 }
 
-// Ordered puts parents first, and keeps the last of the entries for each target.
+// Ordered returns the mounts with parents first. Of several entries with the same target, it keeps the last.
 func Ordered(mounts []layout.Mount) []layout.Mount {
 	mounts = slices.Clone(mounts)
 	slices.Reverse(mounts)
@@ -90,15 +108,23 @@ func Ordered(mounts []layout.Mount) []layout.Mount {
 	return slices.CompactFunc(mounts, func(a, b layout.Mount) bool { return a.Target == b.Target })
 }
 
-func newTree(setup protocol.Setup) (*Tree, error) {
-	// Mounts that the host makes later would arrive without the read-only flag.
+// makeMountsPrivate stops mount propagation from the host. Mounts that the host makes later would otherwise appear in
+// the sandbox without the read-only flag.
+func makeMountsPrivate() error {
 	err := unix.MountSetattr(unix.AT_FDCWD, "/", unix.AT_RECURSIVE, &unix.MountAttr{Propagation: unix.MS_PRIVATE})
 	if errors.Is(err, unix.ENOSYS) {
-		return nil, msg.WithHint(fmt.Errorf("%w: mount_setattr", protocol.ErrUnsupported), "paddock needs Linux 5.12 or later")
-	} else if err != nil {
-		return nil, fmt.Errorf("%w: making the mounts private: %w", protocol.ErrPowerless, err)
+		return msg.WithHint(fmt.Errorf("%w: mount_setattr", protocol.ErrUnsupported), "paddock needs Linux 5.12 or later")
 	}
-	t := &Tree{onImage: setup.Root != nil, full: setup.Powers == protocol.Full}
+	if err != nil {
+		return fmt.Errorf("%w: making the mounts private: %w", protocol.ErrPowerless, err)
+	}
+	return nil
+}
+
+// newTree mounts the root of the tree, which is the image or an empty tmpfs.
+func newTree(setup protocol.Setup) (*Tree, error) {
+	var err error
+	t := &Tree{onImage: setup.Root != nil, fullRoot: setup.Powers == protocol.Full}
 	if len(setup.LoanPaths()) > 0 {
 		if t.hostMounts, err = mountTable(); err != nil {
 			return nil, fmt.Errorf("listing the host's mounts: %w", err)
@@ -107,56 +133,57 @@ func newTree(setup protocol.Setup) (*Tree, error) {
 	if t.onImage {
 		t.root, err = t.mountImage(*setup.Root)
 	} else {
-		t.root, err = newMount("tmpfs", plain, "mode=755")
+		t.root, err = newMount("tmpfs", defaultAttrs, "mode=755")
 	}
 	if err != nil {
 		return nil, err
 	}
 	if !t.onImage || setup.Root.ReadOnly {
-		t.sealed = append(t.sealed, t.root)
+		t.readOnlyAtEnter = append(t.readOnlyAtEnter, t.root)
 	}
-	// Absolute paths go on starting below this mount, so the host's tree stays in reach until Enter.
+	// Absolute paths still start at the old root underneath this mount, so the host's tree stays reachable until Enter.
 	if err := unix.MoveMount(int(t.root), "", unix.AT_FDCWD, "/", unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
 		return nil, fmt.Errorf("attaching the sandbox's root: %w", err)
 	}
 	return t, nil
 }
 
+// addScratch creates the scratch directory, with the empty file and directory that masks are made from.
 func (t *Tree) addScratch() (err error) {
-	if t.scratch, err = t.ownDirectory("/proc"); err != nil {
+	if t.scratch, err = t.privateDir("/proc"); err != nil {
 		return err
 	}
-	if t.emptyDir, err = t.mountPoint("/proc/empty", true); err != nil {
+	if t.emptyDir, err = t.mountPoint("/proc/empty", asDir); err != nil {
 		return err
 	}
-	t.emptyFile, err = t.write("nothing", nil, 0o644)
+	t.emptyFile, err = t.writeScratch("nothing", nil, 0o644)
 	return err
 }
 
-// ownDirectory returns an empty directory in memory at path, which commands cannot write.
-func (t *Tree) ownDirectory(path string) (node, error) {
+// privateDir returns an empty directory in memory at path. Commands will not be able to write to it.
+func (t *Tree) privateDir(path string) (node, error) {
 	if !t.onImage {
-		return t.mountPoint(path, true)
+		return t.mountPoint(path, asDir)
 	}
-	if err := t.addFileSystem(path, "tmpfs", plain, "mode=755"); err != nil {
+	if err := t.addFileSystem(path, "tmpfs", defaultAttrs, "mode=755"); err != nil {
 		return -1, err
 	}
 	dir, err := t.root.open(path)
-	t.sealed = append(t.sealed, dir)
+	t.readOnlyAtEnter = append(t.readOnlyAtEnter, dir)
 	return dir, err
 }
 
-// Enter moves the process into the tree. The host's own is gone afterwards.
+// Enter makes the tree the process's root. The host's tree is unreachable afterwards.
 func (t *Tree) Enter() error {
-	for _, mount := range t.sealed {
-		if err := unix.MountSetattr(int(mount), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: readOnly}); err != nil {
+	for _, mount := range t.readOnlyAtEnter {
+		if err := unix.MountSetattr(int(mount), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: readOnlyAttrs}); err != nil {
 			return err
 		}
 	}
 	if err := unix.Fchdir(int(t.root)); err != nil {
 		return err
 	}
-	// This stacks the old root on the new one, from where it is taken away.
+	// This stacks the old root on top of the new one, and the unmount then removes it.
 	if err := unix.PivotRoot(".", "."); err != nil {
 		return err
 	}
@@ -166,7 +193,8 @@ func (t *Tree) Enter() error {
 	return unix.Chdir("/")
 }
 
-func (t *Tree) add(m layout.Mount) error {
+// addMount adds one entry to the tree.
+func (t *Tree) addMount(m layout.Mount) error {
 	switch m.Kind {
 	case layout.Symlink:
 		return t.symlink(m.Target, m.Source)
@@ -175,14 +203,14 @@ func (t *Tree) add(m layout.Mount) error {
 		if m.Size > 0 {
 			options = append(options, "size="+strconv.FormatInt(m.Size, 10))
 		}
-		return t.addFileSystem(m.Target, "tmpfs", plain, options...)
+		return t.addFileSystem(m.Target, "tmpfs", defaultAttrs, options...)
 	case layout.File:
-		source, err := t.write("file-"+rand.Text()[:8], m.Data, Permissions(m.Mode, 0o644))
+		source, err := t.writeScratch("file-"+rand.Text()[:8], m.Data, Permissions(m.Mode, 0o644))
 		if err != nil {
 			return err
 		}
-		if t.holder(m.Target).Kind == layout.Bind {
-			t.substitutes = append(t.substitutes, substitute{source, m.Target})
+		if t.enclosingMount(m.Target).Kind == layout.Bind {
+			t.overrides = append(t.overrides, fileOverride{source, m.Target})
 		}
 		return t.addBind(source, m)
 	case layout.Bind:
@@ -196,13 +224,14 @@ func (t *Tree) add(m layout.Mount) error {
 	return fmt.Errorf("unknown kind %q", m.Kind)
 }
 
+// addFileSystem mounts a new file system at path.
 func (t *Tree) addFileSystem(path, fsType string, attrs int, options ...string) error {
 	mount, err := newMount(fsType, attrs, options...)
 	if err != nil {
 		return err
 	}
 	defer mount.close()
-	target, err := t.mountPoint(path, true)
+	target, err := t.mountPoint(path, asDir)
 	if err != nil {
 		return err
 	}
@@ -210,6 +239,7 @@ func (t *Tree) addFileSystem(path, fsType string, attrs int, options ...string) 
 	return mount.attach(target)
 }
 
+// addBind mounts source at m's target, together with m's loans and covers.
 func (t *Tree) addBind(source node, m layout.Mount) error {
 	kind, err := source.kind()
 	if err != nil {
@@ -221,15 +251,18 @@ func (t *Tree) addBind(source node, m layout.Mount) error {
 	}
 	defer target.close()
 
-	if holder := t.holder(m.Target); m.Kind == layout.Bind && kind != unix.S_IFDIR && !m.Writable && holder.Kind == layout.Bind && !holder.Private {
-		if err := t.keep(source, m.Target); err != nil {
+	enclosing := t.enclosingMount(m.Target)
+	isReadOnlyFile := m.Kind == layout.Bind && kind != unix.S_IFDIR && !m.Writable
+	inHostDir := enclosing.Kind == layout.Bind && !enclosing.Private
+	if isReadOnlyFile && inHostDir {
+		if err := t.rememberOverride(source, m.Target); err != nil {
 			return err
 		}
 	}
 	if len(m.Covers) > 0 {
 		return t.addGuarded(source, target, m)
 	}
-	mount, err := source.clone(attributes(m))
+	mount, err := source.clone(mountAttrs(m))
 	if err != nil {
 		return err
 	}
@@ -237,24 +270,25 @@ func (t *Tree) addBind(source node, m layout.Mount) error {
 	if err := mount.attach(target); err != nil {
 		return err
 	}
-	t.lend(source, mount, m)
+	t.mountLoans(source, mount, m)
 	return nil
 }
 
-func attributes(m layout.Mount) uint64 {
+func mountAttrs(m layout.Mount) uint64 {
 	if m.Writable {
-		return plain
+		return defaultAttrs
 	}
-	return readOnly
+	return readOnlyAttrs
 }
 
+// addGuarded mounts a Bind that has covers. Any failure after the Bind may be visible is a coverError.
 func (t *Tree) addGuarded(source, target node, m layout.Mount) (err error) {
-	g := &guarded{hidden: -1, guards: map[string]layout.Guard{}}
-	if g.mount, err = source.clone(attributes(m)); err != nil {
+	g := &guardedMount{hidden: -1, guards: map[string]layout.Guard{}}
+	if g.mount, err = source.clone(mountAttrs(m)); err != nil {
 		return err
 	}
 	if m.Writable {
-		if g.hidden, err = source.clone(readOnly); err != nil {
+		if g.hidden, err = source.clone(readOnlyAttrs); err != nil {
 			return err
 		}
 		if err := g.hidden.attach(target); err != nil {
@@ -264,21 +298,21 @@ func (t *Tree) addGuarded(source, target node, m layout.Mount) (err error) {
 	if err := g.mount.attach(target); err != nil {
 		return coverError{err}
 	}
-	t.lend(source, g.mount, m)
+	t.mountLoans(source, g.mount, m)
 	if err := t.showCoveredLoans(g, m); err != nil {
 		return coverError{err}
 	}
-	t.guarded = append(t.guarded, g)
-	for _, name := range g.add(m.Covers) {
-		if err := t.place(g, name); err != nil {
+	t.guardedMounts = append(t.guardedMounts, g)
+	for _, name := range g.addCovers(m.Covers) {
+		if err := t.applyGuard(g, name); err != nil {
 			return coverError{err}
 		}
 	}
 	return nil
 }
 
-// write makes a file in the scratch directory.
-func (t *Tree) write(name string, data []byte, mode uint32) (node, error) {
+// writeScratch creates a file in the scratch directory.
+func (t *Tree) writeScratch(name string, data []byte, mode uint32) (node, error) {
 	fd, err := unix.Openat(int(t.scratch), name, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC|unix.O_CLOEXEC, mode)
 	if err != nil {
 		return -1, err
@@ -291,7 +325,7 @@ func (t *Tree) write(name string, data []byte, mode uint32) (node, error) {
 	return t.scratch.open(name)
 }
 
-// Permissions returns the bits of mode, or of fallback if it is zero, as the kernel takes them.
+// Permissions returns the permission bits of mode in the kernel's format. If mode is zero, it uses fallback.
 func Permissions(mode, fallback fs.FileMode) uint32 {
 	mode = cmp.Or(mode, fallback)
 	if mode&fs.ModeSticky != 0 {

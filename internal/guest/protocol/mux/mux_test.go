@@ -105,8 +105,8 @@ func TestStalledStreamsHoldUpNoOther(t *testing.T) {
 	for _, s := range streams {
 		s.Close()
 	}
-	if client.lent != 0 || len(client.streams) != 100 {
-		t.Errorf("%d bytes of window and %d streams are left", client.lent, len(client.streams))
+	if client.sharedUsed != 0 || len(client.streams) != 100 {
+		t.Errorf("%d bytes of window and %d streams are left", client.sharedUsed, len(client.streams))
 	}
 }
 
@@ -164,7 +164,7 @@ func TestAPeerThatNeverReadsCostsBoundedMemory(t *testing.T) {
 	close(peer.begin)
 	client := Client(peer)
 	stream, _ := client.Open()
-	_ = client.obey(kindCredit, stream.ID(), maxWindow)
+	_ = client.handleControl(kindCredit, stream.ID(), maxWindow)
 	stream.SetWriteDeadline(time.Now().Add(50 * time.Millisecond))
 	if n, err := stream.Write(make([]byte, maxWindow)); n > 3*fullQueue || !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("wrote %d bytes, %v", n, err)
@@ -181,7 +181,7 @@ func TestAPeerThatNeverReadsCostsBoundedMemory(t *testing.T) {
 }
 
 func FuzzFrames(f *testing.F) {
-	f.Add(bytes.Join([][]byte{frame(kindData, 1, 3), frame(kindCredit, 2, 1<<31), frame(kindShut, 1, 7), frame(kindShut, 1, 4)}, nil))
+	f.Add(bytes.Join([][]byte{frame(kindData, 1, 3), frame(kindCredit, 2, 1<<31), frame(kindClose, 1, 7), frame(kindClose, 1, 4)}, nil))
 	f.Fuzz(func(t *testing.T, said []byte) {
 		client, streams := hear(said)
 		for _, s := range streams {
@@ -193,8 +193,8 @@ func FuzzFrames(f *testing.F) {
 			}
 			s.Close()
 		}
-		if len(client.streams) > 0 || client.lent != 0 {
-			t.Errorf("%d streams and %d bytes of window are left", len(client.streams), client.lent)
+		if len(client.streams) > 0 || client.sharedUsed != 0 {
+			t.Errorf("%d streams and %d bytes of window are left", len(client.streams), client.sharedUsed)
 		}
 	})
 }

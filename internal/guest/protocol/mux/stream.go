@@ -10,33 +10,35 @@ import (
 	"time"
 )
 
-// A shut is what one end has said of a stream.
-type shut uint32
+// closeFlags says how far one end of a stream has closed it.
+type closeFlags uint32
 
 const (
-	ended   shut = 1 << iota // it has sent all that it had
-	aborted                  // it sends no more, and what it sent may not be whole
-	stopped                  // it reads no more
+	sendDone    closeFlags = 1 << iota // This end has sent all of its data.
+	sendAborted                        // This end sends no more, and its data may be incomplete.
+	readStopped                        // This end reads no more.
 )
 
-// A Stream fails as a socket does, with a *net.OpError. It counts against its session until it is closed.
+// A Stream is one two-way stream of a Session. Like a socket, it fails with a *net.OpError. It uses its session's
+// resources until it is closed.
 type Stream struct {
 	session *Session
 	id      uint32
 	stopped chan struct{}
-	// reading and writing let one call at a time wait on each condition.
+	// reading and writing ensure that only one call at a time waits on each condition.
 	reading, writing sync.Mutex
 
-	readable, writable condition
-	said, heard        shut
-	closed, abrupt     bool
-	inbox              inbox
-	window             int
-	owed               int // bytes that are read, and not yet granted again
-	credit             int // bytes that may be sent
+	// The session's mu guards the remaining fields.
+	readable, writable    condition
+	localFlags, peerFlags closeFlags
+	closed, resetOnClose  bool
+	received              recvBuffer
+	window                int // This is the size of the receive window.
+	unacked               int // These bytes have been read, but not yet returned to the peer as credit.
+	credit                int // This many bytes may still be sent.
 }
 
-// A condition is waited for until its deadline.
+// A condition is a condition variable that is also signalled when its deadline passes.
 type condition struct {
 	sync.Cond
 	deadline time.Time
@@ -49,7 +51,9 @@ func (c *condition) setDeadline(t time.Time) {
 	if c.timer != nil {
 		c.timer.Stop()
 	}
-	if c.deadline, c.timer = t, nil; !t.IsZero() {
+	c.deadline = t
+	c.timer = nil
+	if !t.IsZero() {
 		c.timer = time.AfterFunc(time.Until(t), func() {
 			c.L.Lock()
 			defer c.L.Unlock()
@@ -58,51 +62,54 @@ func (c *condition) setDeadline(t time.Time) {
 	}
 }
 
-func (s *Session) add(id uint32) *Stream {
+func (s *Session) addStream(id uint32) *Stream {
 	stream := &Stream{session: s, id: id, stopped: make(chan struct{}), window: firstWindow, credit: firstWindow}
 	stream.readable.L, stream.writable.L = &s.mu, &s.mu
 	s.streams[id] = stream
 	return stream
 }
 
-// ID names the stream at both ends.
+// ID returns the number that identifies the stream at both ends.
 func (s *Stream) ID() uint32 { return s.id }
 
-// Sibling returns the open stream of that ID in the same session, or nil.
+// Sibling returns the open stream with the given ID in the same session, or nil.
 func (s *Stream) Sibling(id uint32) *Stream {
 	s.session.mu.Lock()
 	defer s.session.mu.Unlock()
 	return s.session.streams[id]
 }
 
-// Stopped is closed once the peer reads no more, or this end is closed.
+// Stopped returns a channel that is closed once the peer has stopped reading, or this end is closed.
 func (s *Stream) Stopped() <-chan struct{} { return s.stopped }
 
 // Aborted reports whether the peer has reset the stream, or is gone.
 func (s *Stream) Aborted() bool {
 	s.session.mu.Lock()
 	defer s.session.mu.Unlock()
-	return s.heard&aborted != 0
+	return s.peerFlags&sendAborted != 0
 }
 
 // Lost reports whether the whole session has ended.
 func (s *Stream) Lost() bool { return s.session.Err() != nil }
 
-func (s *Stream) hear(news shut) {
-	if s.heard&aborted != 0 {
-		news &^= ended
+// applyPeerFlags records what the peer has closed, and wakes any blocked calls. The caller must hold the session's mu.
+func (s *Stream) applyPeerFlags(flags closeFlags) {
+	// A stream that has been reset cannot end cleanly afterwards.
+	if s.peerFlags&sendAborted != 0 {
+		flags &^= sendDone
 	}
-	if news&^s.heard&stopped != 0 {
+	newFlags := flags &^ s.peerFlags
+	if newFlags&readStopped != 0 {
 		close(s.stopped)
 	}
-	s.heard |= news
+	s.peerFlags |= flags
 	s.readable.Signal()
 	s.writable.Signal()
 }
 
-func failed(op string, err error) error { return &net.OpError{Op: op, Net: "link", Err: err} }
+func opError(op string, err error) error { return &net.OpError{Op: op, Net: "link", Err: err} }
 
-// Read returns all that came before a reset, and only then the error.
+// Read returns all data that arrived before a reset, and only then the error.
 func (s *Stream) Read(into []byte) (int, error) {
 	s.reading.Lock()
 	defer s.reading.Unlock()
@@ -110,35 +117,38 @@ func (s *Stream) Read(into []byte) (int, error) {
 	defer s.session.mu.Unlock()
 	for ; ; s.readable.Wait() {
 		switch {
-		case s.said&stopped != 0:
-			return 0, failed("read", net.ErrClosed)
+		case s.localFlags&readStopped != 0:
+			return 0, opError("read", net.ErrClosed)
 		case s.readable.expired():
-			return 0, failed("read", os.ErrDeadlineExceeded)
-		case s.inbox.size > 0 || len(into) == 0:
-			n := s.inbox.pop(&s.session.chunks, into)
+			return 0, opError("read", os.ErrDeadlineExceeded)
+		case s.received.size > 0 || len(into) == 0:
+			n := s.received.pop(&s.session.chunks, into)
 			s.grant(n)
 			return n, nil
-		case s.heard&ended != 0:
+		case s.peerFlags&sendDone != 0:
 			return 0, io.EOF
-		case s.heard&aborted != 0:
-			return 0, failed("read", syscall.ECONNRESET)
+		case s.peerFlags&sendAborted != 0:
+			return 0, opError("read", syscall.ECONNRESET)
 		}
 	}
 }
 
-// grant lets the peer replace what has been read.
+// grant returns credit to the peer for bytes that have been read, in batches of a quarter of the window. It also grows
+// the window if the reader is keeping up.
 func (s *Stream) grant(read int) {
-	if s.owed += read; s.owed < s.window/4 {
+	s.unacked += read
+	if s.unacked < s.window/4 {
 		return
 	}
 	growth := 0
-	if s.inbox.size == 0 {
-		// Each takes a part of what is left, so that late streams get some too.
-		growth = min(s.owed, maxWindow-s.window, max((sharedWindow-s.session.lent)/16-s.window, 0))
+	if s.received.size == 0 {
+		// Each stream takes only a fraction of the remaining shared window, so that later streams get some too.
+		growth = min(s.unacked, maxWindow-s.window, max((sharedWindow-s.session.sharedUsed)/16-s.window, 0))
 	}
-	s.session.put(kindCredit, s.id, uint32(s.owed+growth))
-	s.session.lent += growth
-	s.window, s.owed = s.window+growth, 0
+	s.session.queueHeader(kindCredit, s.id, uint32(s.unacked+growth))
+	s.session.sharedUsed += growth
+	s.window += growth
+	s.unacked = 0
 }
 
 func (s *Stream) Write(data []byte) (written int, err error) {
@@ -148,25 +158,28 @@ func (s *Stream) Write(data []byte) (written int, err error) {
 	session.mu.Lock()
 	defer session.mu.Unlock()
 	for written < len(data) {
-		if err := s.awaitTurn(); err != nil {
-			return written, failed("write", err)
+		if err := s.waitWritable(); err != nil {
+			return written, opError("write", err)
 		}
 		n := min(len(data)-written, s.credit, maxData)
-		session.put(kindData, s.id, uint32(n))
+		session.queueHeader(kindData, s.id, uint32(n))
 		session.queue = append(session.queue, data[written:written+n]...)
-		s.credit, written = s.credit-n, written+n
+		s.credit -= n
+		written += n
 	}
 	return written, nil
 }
 
-// awaitTurn waits for credit, and then in line for room in the queue.
-func (s *Stream) awaitTurn() error {
-	session, inLine := s.session, false
+// waitWritable waits until the stream has credit, and then for its turn to use the send queue. The caller must hold the
+// session's mu.
+func (s *Stream) waitWritable() error {
+	session := s.session
+	waiting := false
 	defer func() {
-		if inLine {
-			at := slices.Index(session.line, s)
-			session.line = slices.Delete(session.line, at, at+1)
-			session.callNext()
+		if waiting {
+			at := slices.Index(session.waiters, s)
+			session.waiters = slices.Delete(session.waiters, at, at+1)
+			session.wakeNextWriter()
 		}
 	}()
 	for ; ; s.writable.Wait() {
@@ -175,31 +188,36 @@ func (s *Stream) awaitTurn() error {
 			return net.ErrClosed
 		case s.writable.expired():
 			return os.ErrDeadlineExceeded
-		case s.said&ended != 0 || s.heard&stopped != 0:
+		case s.localFlags&sendDone != 0 || s.peerFlags&readStopped != 0:
 			return syscall.EPIPE
 		case s.credit == 0:
-		case len(session.queue) < fullQueue && (len(session.line) == 0 || session.line[0] == s):
+			// A credit frame will wake this call.
+		case len(session.queue) < fullQueue && (len(session.waiters) == 0 || session.waiters[0] == s):
 			return nil
-		case !inLine:
-			session.line, inLine = append(session.line, s), true
+		case !waiting:
+			session.waiters = append(session.waiters, s)
+			waiting = true
 		}
 	}
 }
 
-func (s *Stream) say(news shut) {
-	if news&^s.said != 0 {
-		s.said |= news
-		s.session.put(kindShut, s.id, uint32(news))
+// sendFlags closes part of this end, and tells the peer. The caller must hold the session's mu.
+func (s *Stream) sendFlags(flags closeFlags) {
+	if flags&^s.localFlags != 0 {
+		s.localFlags |= flags
+		s.session.queueHeader(kindClose, s.id, uint32(flags))
 	}
-	if news&stopped != 0 {
-		s.session.lent -= s.window - firstWindow
-		s.inbox, s.window = inbox{}, firstWindow
+	if flags&readStopped != 0 {
+		s.session.sharedUsed -= s.window - firstWindow
+		s.received = recvBuffer{}
+		s.window = firstWindow
 	}
 	s.readable.Signal()
 	s.writable.Signal()
 }
 
-func (s *Stream) locked(change func()) error {
+// update calls change with the session's mu held, unless the stream is closed.
+func (s *Stream) update(change func()) error {
 	s.session.mu.Lock()
 	defer s.session.mu.Unlock()
 	if s.closed {
@@ -209,24 +227,26 @@ func (s *Stream) locked(change func()) error {
 	return nil
 }
 
-// CloseWrite has the peer read the end, after all that was written.
-func (s *Stream) CloseWrite() error { return s.locked(func() { s.say(ended) }) }
+// CloseWrite makes the peer read end of file after all the data that was written.
+func (s *Stream) CloseWrite() error { return s.update(func() { s.sendFlags(sendDone) }) }
 
-// CloseRead drops what is unread, and has the peer's writes fail.
-func (s *Stream) CloseRead() error { return s.locked(func() { s.say(stopped) }) }
+// CloseRead drops any unread data, and makes the peer's writes fail.
+func (s *Stream) CloseRead() error { return s.update(func() { s.sendFlags(readStopped) }) }
 
-// SetLinger with 0 makes Close a reset.
-func (s *Stream) SetLinger(seconds int) error { return s.locked(func() { s.abrupt = seconds == 0 }) }
+// SetLinger with 0 makes Close reset the stream, as it does on a TCP connection.
+func (s *Stream) SetLinger(seconds int) error {
+	return s.update(func() { s.resetOnClose = seconds == 0 })
+}
 
-// Close ends both directions. It does not wait, and what was written is still delivered.
+// Close ends both directions. It does not block, and data that was written is still delivered.
 func (s *Stream) Close() error {
-	return s.locked(func() {
-		last := ended
-		if s.abrupt {
-			last = aborted
+	return s.update(func() {
+		last := sendDone
+		if s.resetOnClose {
+			last = sendAborted
 		}
-		s.say(last | stopped)
-		s.hear(stopped)
+		s.sendFlags(last | readStopped)
+		s.applyPeerFlags(readStopped)
 		s.closed = true
 		s.readable.setDeadline(time.Time{})
 		s.writable.setDeadline(time.Time{})
@@ -234,19 +254,19 @@ func (s *Stream) Close() error {
 	})
 }
 
-// SetReadDeadline is that of a net.Conn.
+// SetReadDeadline works as it does on a net.Conn.
 func (s *Stream) SetReadDeadline(t time.Time) error {
-	return s.locked(func() { s.readable.setDeadline(t) })
+	return s.update(func() { s.readable.setDeadline(t) })
 }
 
-// SetWriteDeadline is that of a net.Conn.
+// SetWriteDeadline works as it does on a net.Conn.
 func (s *Stream) SetWriteDeadline(t time.Time) error {
-	return s.locked(func() { s.writable.setDeadline(t) })
+	return s.update(func() { s.writable.setDeadline(t) })
 }
 
-// SetDeadline is that of a net.Conn.
+// SetDeadline works as it does on a net.Conn.
 func (s *Stream) SetDeadline(t time.Time) error {
-	return s.locked(func() {
+	return s.update(func() {
 		s.readable.setDeadline(t)
 		s.writable.setDeadline(t)
 	})

@@ -1,4 +1,4 @@
-// Command program prints its own guest, given a cache directory.
+// Command program prints the paths that binary.Find returns for it, given a cache directory.
 package main
 
 import (

@@ -8,17 +8,17 @@ import (
 	"syscall"
 )
 
-// maxFiles bounds the descriptors of one message. The kernel drops any beyond it.
+// maxFiles limits the descriptors in one message. The kernel drops any beyond it.
 const maxFiles = 8
 
-// SendFiles sends descriptors, if there are any, with one byte.
+// SendFiles sends descriptors along with one byte of data. It does nothing if files is empty.
 func SendFiles(conn *net.UnixConn, files []*os.File) error {
 	if len(files) == 0 {
 		return nil
 	}
 	fds := make([]int, len(files))
 	for i, file := range files {
-		// Fd would clear O_NONBLOCK, which everyone who holds the same pipe shares.
+		// File.Fd would clear O_NONBLOCK, a flag that is shared with everyone who holds the same pipe.
 		raw, err := file.SyscallConn()
 		if err != nil {
 			return err
@@ -32,7 +32,7 @@ func SendFiles(conn *net.UnixConn, files []*os.File) error {
 	return err
 }
 
-// ReceiveFiles receives what SendFiles sent, which must be count descriptors.
+// ReceiveFiles receives what SendFiles sent, and fails unless that is exactly count descriptors.
 func ReceiveFiles(conn *net.UnixConn, count int) ([]*os.File, error) {
 	if count == 0 {
 		return nil, nil
@@ -48,7 +48,7 @@ func ReceiveFiles(conn *net.UnixConn, count int) ([]*os.File, error) {
 	}
 	var files []*os.File
 	for _, m := range messages {
-		fds, _ := syscall.ParseUnixRights(&m) // another kind of message holds none
+		fds, _ := syscall.ParseUnixRights(&m) // Other kinds of message hold no descriptors.
 		for _, fd := range fds {
 			files = append(files, os.NewFile(uintptr(fd), "link"))
 		}
@@ -60,7 +60,7 @@ func ReceiveFiles(conn *net.UnixConn, count int) ([]*os.File, error) {
 	return files, nil
 }
 
-// CloseFiles closes each.
+// CloseFiles closes every file, and ignores errors.
 func CloseFiles(files []*os.File) {
 	for _, file := range files {
 		file.Close()

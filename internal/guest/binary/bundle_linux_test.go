@@ -7,6 +7,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/paddock-sandbox/paddock/internal/lab"
 )
 
 func output(t *testing.T, cmd *exec.Cmd) string {
@@ -20,7 +22,7 @@ func output(t *testing.T, cmd *exec.Cmd) string {
 
 func TestProgramWithLibrariesRunsInAnEmptyRoot(t *testing.T) {
 	if _, err := exec.LookPath("gcc"); err != nil {
-		t.Skip("gcc is not on PATH")
+		lab.Skip(t, "gcc is not on PATH")
 	}
 	for name, flags := range map[string][]string{
 		"linked by Go":  {"-ldflags=-linkmode=internal"},

@@ -9,14 +9,15 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// Found is what is at a path.
+// Found describes the file at a path.
 type Found struct {
-	Type     uint32 // one of the S_IF constants
+	Type     uint32 // It is one of the S_IF constants.
 	Dev, Ino uint64
-	Link     string // what a link says
+	Link     string // It is the target, if the file is a symlink.
 }
 
-// Look describes what is at an absolute path. A link there is described as it is; one on the way is an error.
+// Look describes the file at an absolute path. If the last element is a symlink, it describes the symlink itself. A
+// symlink anywhere else in path is an error.
 func Look(path string) (Found, error) {
 	n, err := openPath(path)
 	if err != nil {
@@ -26,6 +27,7 @@ func Look(path string) (Found, error) {
 	return n.describe()
 }
 
+// openPath is like node.open for an absolute path.
 func openPath(path string) (node, error) {
 	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
 	return node(fd), err
@@ -48,8 +50,9 @@ func (n node) describe() (Found, error) {
 	return found, nil
 }
 
-// MakeRoom prepares the source of a private Bind, from outside, for another program to place m in it: it makes
-// m's link, or a directory or a file to mount on. m's target is as if that source were the root.
+// MakeRoom prepares the source directory of a private Bind from outside the sandbox, so that bubblewrap can place m
+// inside it. It creates m's symlink, or else a mount point, which is a directory if dir is true. m's target is
+// interpreted as if source were the root.
 func MakeRoom(source string, m layout.Mount, dir bool) error {
 	root, err := openHost(source)
 	if err != nil {
@@ -60,14 +63,15 @@ func MakeRoom(source string, m layout.Mount, dir bool) error {
 	if m.Kind == layout.Symlink {
 		return t.symlink(m.Target, m.Source)
 	}
-	return t.create(m.Target, func(parent node, name string) error { return makeEmpty(parent, name, dir) }, func(found node) bool {
+	return t.create(m.Target, emptyMaker(dir), func(found node) bool {
 		kind, err := found.kind()
 		return err == nil && kind != unix.S_IFLNK && (kind == unix.S_IFDIR) == dir
 	})
 }
 
-// NoPlace is the error for an entry whose target would have to be made in the host's directory that holder shows.
-func NoPlace(holder layout.Mount) error {
-	return msg.WithHint(fmt.Errorf("%s, which is the host's %s, has no such place for it", holder.Target, holder.Source),
+// NoPlace returns the error for an entry whose mount point would have to be created in enclosing, which is a directory
+// of the host.
+func NoPlace(enclosing layout.Mount) error {
+	return msg.WithHint(fmt.Errorf("%s, which is the host's %s, has no file or directory at that path to mount it on", enclosing.Target, enclosing.Source),
 		"make an empty file or directory there first, or choose another path")
 }

@@ -19,13 +19,13 @@ import (
 
 const (
 	loaderName = "ld.so"
-	// unused is how long a copy is kept after the last start from it.
-	unused = 30 * 24 * time.Hour
+	// maxUnusedAge is how long a bundle stays in the cache after its last use.
+	maxUnusedAge = 30 * 24 * time.Hour
 )
 
-// carry returns a copy of the running program that loads nothing but copies of its own libraries.
-func carry(self string, program *elf.File, cacheDir string) (Guest, error) {
-	libraries, err := loaded(self, program)
+// bundle returns a cached copy of the running program that loads only its own copies of the host's libraries.
+func bundle(self string, program *elf.File, cacheDir string) (Guest, error) {
+	libraries, err := loadedLibraries(self, program)
 	if err != nil {
 		return Guest{}, err
 	}
@@ -38,31 +38,34 @@ func carry(self string, program *elf.File, cacheDir string) (Guest, error) {
 		key.Write([]byte(host.Stamp(path, info)))
 	}
 	dir := filepath.Join(cacheDir, hex.EncodeToString(key.Sum(nil)[:12]))
-	guest, now := Guest{Path: filepath.Join(dir, "paddock"), Libraries: filepath.Join(dir, "lib")}, time.Now()
-	if os.Chtimes(dir, now, now) == nil {
+	guest := Guest{Path: filepath.Join(dir, "paddock"), Libraries: filepath.Join(dir, "lib")}
+	// Touching the directory shows whether the bundle exists, and also records its use.
+	now := time.Now()
+	if err := os.Chtimes(dir, now, now); err == nil {
 		return guest, nil
 	}
 	if err := os.MkdirAll(cacheDir, 0o700); err != nil {
 		return Guest{}, err
 	}
-	prune(cacheDir, now.Add(-unused))
-	fresh, err := os.MkdirTemp(cacheDir, "new")
+	prune(cacheDir, now.Add(-maxUnusedAge))
+	tempDir, err := os.MkdirTemp(cacheDir, "new")
 	if err != nil {
 		return Guest{}, err
 	}
-	defer os.RemoveAll(fresh)
-	if err := fill(fresh, self, libraries); err != nil {
+	defer os.RemoveAll(tempDir)
+	if err := writeBundle(tempDir, self, libraries); err != nil {
 		return Guest{}, err
 	}
-	if err := os.Rename(fresh, dir); err != nil && !os.IsExist(err) {
+	if err := os.Rename(tempDir, dir); err != nil && !os.IsExist(err) {
 		return Guest{}, err
 	}
 	return guest, nil
 }
 
-// loaded returns the paths of this process's loader and libraries, by the names that they are asked for.
-func loaded(self string, program *elf.File) (map[string]string, error) {
-	interpreter, err := io.ReadAll(segment(program, elf.PT_INTERP).Open())
+// loadedLibraries maps the name by which each of this process's libraries is requested to its path. The map includes
+// the dynamic loader.
+func loadedLibraries(self string, program *elf.File) (map[string]string, error) {
+	interpreter, err := io.ReadAll(findSegment(program, elf.PT_INTERP).Open())
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +80,9 @@ func loaded(self string, program *elf.File) (map[string]string, error) {
 	libraries := map[string]string{loaderName: loader}
 	for line := range strings.Lines(string(mappings)) {
 		fields, path, ok := strings.Cut(strings.TrimSuffix(line, "\n"), " /")
-		if path = "/" + strings.TrimSuffix(path, " (deleted)"); !ok || !strings.Contains(fields, " r-x") || path == self || path == loader {
+		path = "/" + strings.TrimSuffix(path, " (deleted)")
+		isCode := ok && strings.Contains(fields, " r-x")
+		if !isCode || path == self || path == loader {
 			continue
 		}
 		library, err := elf.Open(path)
@@ -88,14 +93,19 @@ func loaded(self string, program *elf.File) (map[string]string, error) {
 		if err := errors.Join(err, library.Close()); err != nil {
 			return nil, err
 		}
-		libraries[filepath.Base(append(names, path)[0])] = path
+		name := path
+		if len(names) > 0 {
+			name = names[0]
+		}
+		libraries[filepath.Base(name)] = path
 	}
 	return libraries, nil
 }
 
-func fill(dir, self string, libraries map[string]string) error {
+// writeBundle writes the relinked program and its libraries to dir.
+func writeBundle(dir, self string, libraries map[string]string) error {
 	lib := filepath.Join(dir, "lib")
-	// The guest may run under another id than the user's, whatever the umask.
+	// The guest may run as another user, so the mode is set regardless of the umask.
 	if err := errors.Join(os.Mkdir(lib, 0o755), os.Chmod(lib, 0o755)); err != nil {
 		return err
 	}
@@ -105,7 +115,8 @@ func fill(dir, self string, libraries map[string]string) error {
 			return err
 		}
 		if name == loaderName {
-			// An image's list of libraries for every program must not reach into the guest. Nothing can be below /dev/null.
+			// The loader must not apply an image's /etc/ld.so.preload to the guest. The replacement path has the same
+			// length, and cannot exist.
 			content = bytes.ReplaceAll(content, []byte("/etc/ld.so.preload\x00"), []byte("/dev/null/.preload\x00"))
 		}
 		if err := writeProgram(filepath.Join(lib, name), content); err != nil {
@@ -131,7 +142,7 @@ func writeProgram(path string, content []byte) error {
 	return errors.Join(err, file.Chmod(0o755), file.Sync(), file.Close())
 }
 
-// prune is only housekeeping, so it reports nothing.
+// prune removes the bundles that were last used before the given time. It is only housekeeping, so it ignores errors.
 func prune(dir string, before time.Time) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {

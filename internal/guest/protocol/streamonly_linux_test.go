@@ -86,7 +86,7 @@ func servePlain(t testing.TB) (*Client, Network, openGuest) {
 }
 
 type tcpLike interface {
-	socket
+	streamSocket
 	SetLinger(int) error
 }
 
@@ -193,27 +193,27 @@ func (sh shell) wait() int { return int(*must(sh.Next()).Exit) }
 // held returns what is in a pipe now.
 func held(pipe *os.File) string {
 	buf, n := make([]byte, 1<<16), 0
-	_ = control(pipe, func(fd int) error { n, _ = peek(fd, buf); return nil })
+	_ = withFD(pipe, func(fd int) error { n, _ = peek(fd, buf); return nil })
 	return string(buf[:n])
 }
 
 func TestPipesAreExactAndApart(t *testing.T) {
 	client, _, _ := servePlain(t)
-	want := make([]byte, 8<<20)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(want)
+	expected := make([]byte, 8<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(expected)
 	sh := startShell(t, client, "cat; echo done >&2", "", false)
 	go func() {
-		sh.stdin.Write(want)
+		sh.stdin.Write(expected)
 		sh.stdin.Close()
 	}()
-	if got, _ := io.ReadAll(sh.stdout); !bytes.Equal(got, want) || sh.wait() != 0 || held(sh.stderr) != "done\n" {
+	if got, _ := io.ReadAll(sh.stdout); !bytes.Equal(got, expected) || sh.wait() != 0 || held(sh.stderr) != "done\n" {
 		t.Errorf("%d bytes came back, and %q", len(got), held(sh.stderr))
 	}
 }
 
-func TestAtTheExit(t *testing.T) {
+func TestExitDeliversOutputAndLeavesUnreadInput(t *testing.T) {
 	client, _, _ := servePlain(t)
-	for script, want := range map[string]struct{ stdout, unread string }{
+	for script, expected := range map[string]struct{ stdout, unread string }{
 		"echo 1; echo 2 >&2; echo 3; echo 4 >&2": {"1\n2\n3\n4\n", "one\ntwo\n"},
 		"sleep 5 & echo left":                    {"left\n", "one\ntwo\n"},
 		"read -r line; echo $line":               {"one\n", "two\n"},
@@ -221,7 +221,7 @@ func TestAtTheExit(t *testing.T) {
 		"head -c 60000 /dev/zero":                {string(make([]byte, 60000)), "one\ntwo\n"},
 	} {
 		sh := startShell(t, client, script, "one\ntwo\n", true)
-		if status := sh.wait(); status != 0 || held(sh.stdout) != want.stdout || held(sh.unread) != want.unread {
+		if status := sh.wait(); status != 0 || held(sh.stdout) != expected.stdout || held(sh.unread) != expected.unread {
 			t.Errorf("%s: status %d, output %.20q, input left %q", script, status, held(sh.stdout), held(sh.unread))
 		}
 	}
@@ -241,14 +241,14 @@ func TestAReaderThatGoesOrStalls(t *testing.T) {
 }
 
 func TestWhatIsNoGuestOfThisVersionIsNamed(t *testing.T) {
-	for said, want := range map[string]string{
+	for said, expected := range map[string]string{
 		greeting(Version + 70):            "version 7",
 		"\x1b[1mWelcome to this machine!": `\x1b[1mWelcome`,
 	} {
 		host, conn := pair(t)
 		io.WriteString(conn.Stream, said)
 		err := must(NewClient(Conn{Stream: host.Stream})).Pause(t.Context())
-		if !errors.Is(err, ErrMismatch) || !strings.Contains(err.Error(), want) || msg.Hint(err) == "" {
+		if !errors.Is(err, ErrMismatch) || !strings.Contains(err.Error(), expected) || msg.Hint(err) == "" {
 			t.Errorf("got %v", err)
 		}
 	}
@@ -315,7 +315,7 @@ func BenchmarkPlainDownload(b *testing.B) {
 	_, network, guest := servePlain(b)
 	inside, outside := must(net.Dial("tcp", guest.tcp.Addr().String())), must(network.TCP.Accept())
 	defer inside.Close()
-	go pump(io.Discard, inside) //nolint:errcheck // ends with the link
+	go copyStream(io.Discard, inside) //nolint:errcheck // ends with the link
 	buf := make([]byte, 64<<10)
 	b.SetBytes(int64(len(buf)))
 	for b.Loop() {
@@ -330,7 +330,7 @@ func TestAnswersThatTheGuestDoesNotReadAreDropped(t *testing.T) {
 	defer guest.Close()
 	defer host.Close()
 	stream := must(host.Open())
-	p := &packets{Stream: stream, closed: make(chan struct{})}
+	p := &remotePacketConn{Stream: stream, closed: make(chan struct{})}
 	const extra = 100
 	returned := make(chan struct{}, maxUnsent+extra)
 	for range cap(returned) {

@@ -2,8 +2,8 @@
 
 package proctree
 
-// New returns the zero Mark: only Linux has the limit.
+// New returns the zero Mark, because only Linux has RLIMIT_LOCKS.
 func New() Mark { return 0 }
 
-// Kill finds nothing here.
+// Kill does nothing on this system.
 func (Mark) Kill(int) error { return nil }

@@ -14,9 +14,9 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// Main takes over the process if it was started for an operation, and otherwise returns at once.
+// Main takes over the process if it was started to carry out a file operation. Otherwise it returns at once.
 func Main() {
-	if len(os.Args) < 2 || os.Args[1] != verb {
+	if len(os.Args) < 2 || os.Args[1] != commandArg {
 		return
 	}
 	if err := serve(os.Args[2:], os.Stdin, os.Stdout); err != nil {
@@ -26,14 +26,14 @@ func Main() {
 	os.Exit(0)
 }
 
-// serve fails only where its reply cannot say what went wrong.
+// serve carries out one operation and writes the reply. It returns an error only when the reply cannot report it.
 func serve(args []string, stdin io.Reader, stdout io.Writer) error {
 	if len(args) != 4 {
-		return errors.New(verb + " is started only by paddock")
+		return errors.New(commandArg + " is started only by paddock")
 	}
 	first, _ := strconv.ParseInt(args[2], 10, 64)
 	second, _ := strconv.ParseInt(args[3], 10, 64)
-	h, content, err := perform(operation(args[0]), args[1], first, second, stdin)
+	h, content, err := runOperation(operation(args[0]), args[1], first, second, stdin)
 	if err != nil {
 		h = header{Error: err.Error()}
 		for name, errno := range errnos() {
@@ -49,32 +49,37 @@ func serve(args []string, stdin io.Reader, stdout io.Writer) error {
 	return err
 }
 
-// perform leaves a file open for the end of the process to close.
-func perform(op operation, path string, first, second int64, stdin io.Reader) (h header, content io.Reader, err error) {
+// runOperation returns the header and the content of a reply. It may leave a file open, because the process is about to
+// exit.
+func runOperation(op operation, path string, first, second int64, stdin io.Reader) (h header, content io.Reader, err error) {
 	switch op {
 	case opStat, opLstat:
-		stat := map[operation]func(string) (fs.FileInfo, error){opStat: os.Stat, opLstat: os.Lstat}[op]
+		stat := os.Stat
+		if op == opLstat {
+			stat = os.Lstat
+		}
 		i, err := stat(path)
 		if err != nil {
 			return h, nil, err
 		}
-		return header{Info: infoOf(i)}, nil, nil
+		return header{Info: newFileInfo(i)}, nil, nil
 	case opRead:
-		file, i, err := open(path, os.O_RDONLY, 0)
+		file, i, err := openNonBlocking(path, os.O_RDONLY, 0)
 		if err != nil {
 			return h, nil, err
-		} else if !i.IsDir() {
+		}
+		if !i.IsDir() {
 			content = io.NewSectionReader(file, first, second)
 		}
-		return header{Info: infoOf(i)}, content, nil
+		return header{Info: newFileInfo(i)}, content, nil
 	case opList:
-		h.Entries, err = list(path)
+		h.Entries, err = listDir(path)
 		return h, nil, err
 	case opReadLink:
 		target, err := os.Readlink(path)
 		return h, strings.NewReader(target), err
 	case opWrite:
-		file, _, err := open(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, fs.FileMode(first))
+		file, _, err := openNonBlocking(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, fs.FileMode(first))
 		if err != nil {
 			return h, nil, err
 		}
@@ -90,12 +95,14 @@ func perform(op operation, path string, first, second int64, stdin io.Reader) (h
 	return h, nil, fmt.Errorf("unknown operation %q", op)
 }
 
-// open does not wait on a FIFO, and refuses that and any device: those have no end.
-func open(path string, flag int, perm fs.FileMode) (*os.File, fs.FileInfo, error) {
+// openNonBlocking opens a regular file or a directory. It refuses FIFOs and devices without blocking, because reading
+// them may never end.
+func openNonBlocking(path string, flag int, perm fs.FileMode) (*os.File, fs.FileInfo, error) {
 	file, err := os.OpenFile(path, flag|syscall.O_NONBLOCK|syscall.O_NOCTTY, perm)
 	if errors.Is(err, syscall.ENXIO) {
 		return nil, nil, safefs.ErrIrregular
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, nil, err
 	}
 	i, err := file.Stat()
@@ -105,19 +112,20 @@ func open(path string, flag int, perm fs.FileMode) (*os.File, fs.FileInfo, error
 	return file, i, err
 }
 
-func list(path string) (entries []info, err error) {
-	dir, _, err := open(path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+func listDir(path string) (entries []fileInfo, err error) {
+	dir, _, err := openNonBlocking(path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
 	if err != nil {
 		return nil, err
 	}
 	found, err := dir.Readdir(maxEntries + 1)
 	if len(found) > maxEntries {
 		return nil, fmt.Errorf("over %d entries", maxEntries)
-	} else if err != nil && !errors.Is(err, io.EOF) {
+	}
+	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	for _, i := range found {
-		entries = append(entries, infoOf(i))
+		entries = append(entries, newFileInfo(i))
 	}
 	return entries, nil
 }

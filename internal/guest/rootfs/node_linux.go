@@ -9,17 +9,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// These are the mount attributes of most writable and read-only mounts.
 const (
-	plain    = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
-	readOnly = plain | unix.MOUNT_ATTR_RDONLY
+	defaultAttrs  = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+	readOnlyAttrs = defaultAttrs | unix.MOUNT_ATTR_RDONLY
 )
 
-// A node is a descriptor of a place in a tree, or of a mount that is not attached yet.
+// A node is an O_PATH descriptor of a file or directory, or the descriptor of a mount, which need not be attached yet.
 type node int
 
 func (n node) close() { unix.Close(int(n)) }
 
-// open returns what is at path below n. A link there is returned as it is; one on the way is an error.
+// open opens path below n. If the last element is a symlink, it opens the symlink itself. A symlink anywhere else in
+// path is an error.
 func (n node) open(path string) (node, error) {
 	fd, err := unix.Openat2(int(n), strings.TrimPrefix(path, "/"), &unix.OpenHow{
 		Flags:   unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC,
@@ -28,27 +30,27 @@ func (n node) open(path string) (node, error) {
 	return node(fd), err
 }
 
-// openHost returns what is at a real path of the host.
+// openHost opens a real path on the host. Any symlink in path is an error.
 func openHost(path string) (node, error) {
 	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
 	return node(fd), err
 }
 
-// kind returns one of the S_IF constants.
+// kind returns the file type, as one of the S_IF constants.
 func (n node) kind() (uint32, error) {
 	var stat unix.Stat_t
 	err := unix.Fstat(int(n), &stat)
 	return stat.Mode & unix.S_IFMT, err
 }
 
-// holds reports whether there is something at path that fits.
-func (n node) holds(path string, fits func(node) bool) bool {
+// matches reports whether path exists below n, and accept returns true for it.
+func (n node) matches(path string, accept func(node) bool) bool {
 	found, err := n.open(path)
 	if err != nil {
 		return false
 	}
 	defer found.close()
-	return fits(found)
+	return accept(found)
 }
 
 // isMount reports whether n is the root of a mount.
@@ -58,7 +60,7 @@ func (n node) isMount() bool {
 	return err == nil && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
 }
 
-// mountID tells which mount n is on. It is 0 if that is not known.
+// mountID returns the ID of the mount that n is on, or 0 if that is not known.
 func (n node) mountID() uint64 {
 	var stat unix.Statx_t
 	if unix.Statx(int(n), "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, &stat) != nil {
@@ -88,7 +90,7 @@ func (n node) names() ([]string, error) {
 	return dir.Readdirnames(0)
 }
 
-// clone returns a new mount of n and of all that is mounted below it, with attrs added to each.
+// clone returns a detached copy of the mount tree at n, with attrs added to every mount in it.
 func (n node) clone(attrs uint64) (node, error) {
 	fd, err := unix.OpenTree(int(n), "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
 	if err != nil {
@@ -101,15 +103,15 @@ func (n node) clone(attrs uint64) (node, error) {
 	return node(fd), nil
 }
 
-// path names n for calls that take no descriptor.
+// path returns a path to n, for system calls that take no descriptor.
 func (n node) path() string { return "/proc/self/fd/" + strconv.Itoa(int(n)) }
 
-// attach puts the mount n on top of whatever is at target.
+// attach mounts n, a detached mount, on top of target.
 func (n node) attach(target node) error {
 	return unix.MoveMount(int(n), "", int(target), "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
 }
 
-// bind shows n at target.
+// bind bind-mounts n on target.
 func (n node) bind(target node, attrs uint64) error {
 	mount, err := n.clone(attrs)
 	if err != nil {
@@ -119,7 +121,7 @@ func (n node) bind(target node, attrs uint64) error {
 	return mount.attach(target)
 }
 
-// newMount makes a file system. Each option is KEY=VALUE, or a flag.
+// newMount creates a file system, and returns a detached mount of it. Each option is KEY=VALUE or a flag.
 func newMount(fsType string, attrs int, options ...string) (node, error) {
 	context, err := unix.Fsopen(fsType, unix.FSOPEN_CLOEXEC)
 	if err != nil {

@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-func TestAmong(t *testing.T) {
+func TestTargetsAreTheMarkedTheSessionAndTheirDescendants(t *testing.T) {
 	const leader, mark = 10, Mark(minMark + 5)
 	all := []process{
 		{pid: leader, parent: 1, session: leader, mark: mark},
@@ -18,13 +18,13 @@ func TestAmong(t *testing.T) {
 		{pid: 21, parent: 20, session: 0},
 	}
 	var got []int
-	for _, p := range mark.among(all, leader) {
+	for _, p := range mark.selectTargets(all, leader) {
 		got = append(got, p.pid)
 	}
 	if got[0] != leader || !slices.Equal(slices.Sorted(slices.Values(got)), []int{3, 10, 11, 12, 14}) {
 		t.Errorf("got %v", got)
 	}
-	if found := Mark(0).among(all, 0); found != nil {
+	if found := Mark(0).selectTargets(all, 0); found != nil {
 		t.Errorf("no mark and no leader match %v", found)
 	}
 }
@@ -33,7 +33,7 @@ func TestMarkShowsInProc(t *testing.T) {
 	mark := New()
 	stat, _ := os.ReadFile("/proc/self/stat")
 	limits, _ := os.ReadFile("/proc/self/limits")
-	if p, ok := parse(1, stat, limits); !ok || mark == 0 || p.mark != mark || p.parent != os.Getppid() {
+	if p, ok := parseProcess(1, stat, limits); !ok || mark == 0 || p.mark != mark || p.parent != os.Getppid() {
 		t.Errorf("got %+v, want the mark %d", p, mark)
 	}
 }
@@ -41,7 +41,7 @@ func TestMarkShowsInProc(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add("a) Z 9 9 9 (b")
 	f.Fuzz(func(t *testing.T, name string) {
-		p, ok := parse(7, []byte("7 ("+name+") S 2 3 4 0"), []byte("Max file locks     55    unlimited  locks\n"))
+		p, ok := parseProcess(7, []byte("7 ("+name+") S 2 3 4 0"), []byte("Max file locks     55    unlimited  locks\n"))
 		if want := (process{pid: 7, parent: 2, session: 4, mark: 55}); !ok || p != want {
 			t.Errorf("got %+v", p)
 		}
