@@ -1,4 +1,7 @@
-// Package ignore matches paths against ignore files, which a sandbox may have written.
+// Package ignore matches paths against ignore files, as gitignore(5) describes. Start with [Rules].
+//
+// A sandbox may have written the files, so the number and size of the rules are limited, and no pattern takes
+// exponential time.
 package ignore
 
 import (
@@ -6,7 +9,7 @@ import (
 	"strings"
 )
 
-// Past these limits a rule is dropped, so that more is held and never less.
+// A rule beyond these limits is dropped, which errs toward ignoring fewer files.
 const (
 	maxRules    = 5000
 	maxRuleSize = 512
@@ -14,69 +17,92 @@ const (
 
 // A rule is one line of an ignore file, as gitignore(5) describes it.
 type rule struct {
-	// parts is the pattern of each element of a path. A rule that floats has one, for a name at any depth.
-	parts                    []string
-	floats, negated, dirOnly bool
-	// tail is the plain text that a name must end in.
-	tail string
+	// parts has one pattern for each element of a path. If anyDepth is set, there is a single part, which matches a
+	// name at any depth.
+	parts                      []string
+	anyDepth, negated, dirOnly bool
+	// suffix is the literal text at the end of the pattern. Comparing it first rules out most names quickly.
+	suffix string
 }
 
-// Rules holds the rules of one directory, and leads to those above it. The nil Rules ignores nothing.
+// Rules holds the rules of one directory, and links to those of its parent directories. A nil *Rules ignores nothing.
 type Rules struct {
-	above *Rules
-	dir   string
-	rules []rule
+	parent *Rules
+	dir    string
+	rules  []rule
+	// total counts the rules here and in all parents.
 	total int
 }
 
-// With adds the ignore file of dir, a path from the top, which is itself "".
-func (above *Rules) With(dir, source string) *Rules {
+// With returns the rules extended by source, the content of the ignore file in dir. dir is relative to the top of
+// the working tree, and is "" for the top itself. The receiver is not changed.
+func (rs *Rules) With(dir, source string) *Rules {
 	if source == "" {
-		return above
+		return rs
 	}
-	ig := &Rules{above: above, dir: dir}
-	if above != nil {
-		ig.total = above.total
+	child := &Rules{parent: rs, dir: dir}
+	if rs != nil {
+		child.total = rs.total
 	}
 	for line := range strings.Lines(source) {
-		line = strings.TrimPrefix(strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r"), "\ufeff")
-		if trimmed := strings.TrimRight(line, " "); trimmed != line && strings.HasSuffix(trimmed, `\`) {
-			line = trimmed + " "
-		} else {
-			line = trimmed
-		}
-		if line == "" || line[0] == '#' || len(line) > maxRuleSize || ig.total >= maxRules {
+		line = trimLine(line)
+		if line == "" || line[0] == '#' || len(line) > maxRuleSize || child.total >= maxRules {
 			continue
 		}
-		var r rule
-		line, r.negated = strings.CutPrefix(line, "!")
-		line, r.dirOnly = strings.CutSuffix(line, "/")
-		r.floats = !strings.Contains(line, "/")
-		r.parts = strings.Split(strings.TrimPrefix(line, "/"), "/")
-		r.tail = line[strings.LastIndexAny(line, `/*?[]\`)+1:]
-		if last := len(r.parts) - 1; !r.floats && r.parts[last] == "**" {
-			r.parts = append(r.parts[:last], "*", "**") // what is inside, and not the directory itself
-		}
-		ig.rules = append(ig.rules, r)
-		ig.total++
+		child.rules = append(child.rules, parseRule(line))
+		child.total++
 	}
-	return ig
+	return child
 }
 
-// Match reports whether a path from the top is ignored. It does not look at the directories above it.
-func (above *Rules) Match(path string, isDir bool) bool {
+// trimLine removes the line ending, a UTF-8 byte order mark, and trailing spaces that are not escaped.
+// Git matches the bytes of an ignore file as they are, so the text is not decoded.
+func trimLine(line string) string {
+	line = strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r")
+	line = strings.TrimPrefix(line, "\ufeff")
+	trimmed := strings.TrimRight(line, " ")
+	if trimmed != line && strings.HasSuffix(trimmed, `\`) {
+		return trimmed + " "
+	}
+	return trimmed
+}
+
+func parseRule(line string) rule {
+	var r rule
+	line, r.negated = strings.CutPrefix(line, "!")
+	line, r.dirOnly = strings.CutSuffix(line, "/")
+	r.anyDepth = !strings.Contains(line, "/")
+	r.parts = strings.Split(strings.TrimPrefix(line, "/"), "/")
+	r.suffix = line[strings.LastIndexAny(line, `/*?[]\`)+1:]
+	last := len(r.parts) - 1
+	if !r.anyDepth && r.parts[last] == "**" {
+		// A trailing "**" matches what is inside a directory, but not the directory itself.
+		r.parts = append(r.parts[:last], "*", "**")
+	}
+	return r
+}
+
+// Match reports whether a path, relative to the top of the working tree, is ignored. The last rule that matches decides.
+// Match does not check whether a parent directory is ignored.
+func (rs *Rules) Match(path string, isDir bool) bool {
 	name := path[strings.LastIndexByte(path, '/')+1:]
-	for ig := above; ig != nil; ig = ig.above {
-		var parts []string
-		for i := range slices.Backward(ig.rules) {
-			r := &ig.rules[i]
-			if r.dirOnly && !isDir || !strings.HasSuffix(name, r.tail) {
+	for level := rs; level != nil; level = level.parent {
+		var parts []string // The path is split only when a rule needs it.
+		for i := range slices.Backward(level.rules) {
+			r := &level.rules[i]
+			if (r.dirOnly && !isDir) || !strings.HasSuffix(name, r.suffix) {
 				continue
 			}
-			if !r.floats && parts == nil {
-				parts = strings.Split(strings.TrimPrefix(path[len(ig.dir):], "/"), "/")
+			if r.anyDepth {
+				if matchName(r.parts[0], name) {
+					return !r.negated
+				}
+				continue
 			}
-			if r.floats && matchName(r.parts[0], name) || !r.floats && matchParts(r.parts, parts) {
+			if parts == nil {
+				parts = strings.Split(strings.TrimPrefix(path[len(level.dir):], "/"), "/")
+			}
+			if matchParts(r.parts, parts) {
 				return !r.negated
 			}
 		}
@@ -84,7 +110,8 @@ func (above *Rules) Match(path string, isDir bool) bool {
 	return false
 }
 
-// matchParts and matchName go back only to the last star, so no pattern takes exponential time.
+// matchParts matches the elements of a path against those of a pattern, where "**" stands for any number of elements.
+// On a mismatch it backtracks only to the last "**", so no pattern takes exponential time.
 func matchParts(pattern, parts []string) bool {
 	p, star, resume := 0, -1, 0
 	for n := 0; n < len(parts); {
@@ -107,17 +134,22 @@ func matchParts(pattern, parts []string) bool {
 	return p == len(pattern)
 }
 
+// matchName matches one element of a path against a glob. Like matchParts, it backtracks only to the last star.
 func matchName(pattern, name string) bool {
 	p, star, resume := 0, -1, 0
 	for n := 0; n < len(name); {
 		if p < len(pattern) && pattern[p] == '*' {
 			p++
 			star, resume = p, n
-		} else if size := matchByte(pattern[p:], name[n]); size > 0 {
+			continue
+		}
+		size := matchByte(pattern[p:], name[n])
+		switch {
+		case size > 0:
 			p, n = p+size, n+1
-		} else if star < 0 {
+		case star < 0:
 			return false
-		} else {
+		default:
 			resume++
 			p, n = star, resume
 		}
@@ -125,7 +157,7 @@ func matchName(pattern, name string) bool {
 	return strings.TrimLeft(pattern[p:], "*") == ""
 }
 
-// matchByte returns how much of the pattern's start matches c, which is 0 if it does not.
+// matchByte returns the length of the pattern's first element if that element matches c, and otherwise 0.
 func matchByte(pattern string, c byte) int {
 	switch {
 	case pattern == "":
@@ -141,14 +173,16 @@ func matchByte(pattern string, c byte) int {
 	return 0
 }
 
+// matchSet is matchByte for a pattern that starts with a bracket expression, such as [a-z] or [![:digit:]].
 func matchSet(pattern string, c byte) int {
 	first, found := 1, false
-	if len(pattern) > 1 && (pattern[1] == '!' || pattern[1] == '^') {
+	negated := len(pattern) > 1 && (pattern[1] == '!' || pattern[1] == '^')
+	if negated {
 		first++
 	}
 	for i := first; i < len(pattern); i++ {
 		if pattern[i] == ']' && i > first {
-			if found == (first == 1) {
+			if found != negated {
 				return i + 1
 			}
 			break
@@ -175,7 +209,7 @@ func matchSet(pattern string, c byte) int {
 	return 0
 }
 
-// classRanges returns the first and last byte of each range in a POSIX class.
+// classRanges returns the ranges of a POSIX character class, as pairs of a first and a last byte.
 func classRanges(class string) string {
 	return map[string]string{
 		"alnum": "09AZaz", "alpha": "AZaz", "blank": "  \t\t", "cntrl": "\x00\x1f\x7f\x7f", "digit": "09", "graph": "!~",

@@ -2,13 +2,16 @@ package index
 
 import "encoding/binary"
 
-// Encode returns the index as one file with no cache in it. The entries must be sorted, and their hashes of HashSize.
+// Encode returns the index as a single file without any cache extension. The entries must be sorted, and each hash must
+// have HashSize bytes.
 func (x *Index) Encode() []byte { return x.encode(nil) }
 
-// EncodeWithTrees is Encode with a cache tree, which spares `git status` and `git commit` a walk of every directory.
+// EncodeWithTrees is like Encode, but adds a cache tree, which saves `git status` and `git commit` from walking every
+// directory.
 //
-// The tree's hashes are computed from the entries. Git takes each for an object that it has, so a directory is only
-// recorded if exists reports its raw hash. The HasTree of the index that is being replaced is a cheap such function.
+// The hashes of the trees are computed from the entries. Git assumes that it has every tree object in the cache, so a
+// directory is recorded only if exists returns true for its raw hash. The HasTree method of the index that is being
+// replaced is a cheap choice for exists.
 func (x *Index) EncodeWithTrees(exists func(hash string) bool) []byte {
 	builder := treeBuilder{hashSize: x.HashSize, exists: exists}
 	root := builder.build(x.Entries, "", 0)
@@ -16,7 +19,8 @@ func (x *Index) EncodeWithTrees(exists func(hash string) bool) []byte {
 }
 
 func (x *Index) encode(cacheTree []byte) []byte {
-	version, sparse := 2, x.Sparse
+	version := 2
+	sparse := x.Sparse
 	size := headerSize + len(cacheTree) + len(x.ResolveUndo) + 3*8 + x.HashSize
 	for i := range x.Entries {
 		e := &x.Entries[i]
@@ -35,10 +39,12 @@ func (x *Index) encode(cacheTree []byte) []byte {
 	out = binary.BigEndian.AppendUint32(out, uint32(len(x.Entries)))
 	last := ""
 	for i := range x.Entries {
-		e, start := &x.Entries[i], len(out)
+		e := &x.Entries[i]
+		start := len(out)
 		out = e.appendFixed(out)
 		if version == 4 {
-			out, last = appendCompressedName(out, last, e.Name), e.Name
+			out = appendCompressedName(out, last, e.Name)
+			last = e.Name
 			continue
 		}
 		out = append(out, e.Name...)
@@ -56,13 +62,15 @@ func (x *Index) encode(cacheTree []byte) []byte {
 	return append(out, checksum(out, x.HashSize)...)
 }
 
+// appendFixed appends the fields of an entry that precede its name.
 func (e *Entry) appendFixed(out []byte) []byte {
 	st := &e.Stat
 	for _, n := range [...]uint32{st.CtimeSec, st.CtimeNsec, st.MtimeSec, st.MtimeNsec, st.Dev, st.Ino, e.Mode, st.UID, st.GID, st.Size} {
 		out = binary.BigEndian.AppendUint32(out, n)
 	}
 	out = append(out, e.Hash...)
-	flags, extended := uint16(e.Stage&3)<<stageShift|uint16(min(len(e.Name), nameSizeMask)), uint16(0)
+	flags := uint16(e.Stage&3)<<stageShift | uint16(min(len(e.Name), nameSizeMask))
+	var extended uint16
 	if e.AssumeValid {
 		flags |= flagAssumeValid
 	}
@@ -79,7 +87,8 @@ func (e *Entry) appendFixed(out []byte) []byte {
 	return binary.BigEndian.AppendUint16(out, extended)
 }
 
-// appendCompressedName writes what a nameDecoder reads. Two bytes can count up to more than MaxName.
+// appendCompressedName appends a name in the format that nameDecoder reads. The count of bytes to drop never needs more
+// than two bytes, since no name is longer than MaxName.
 func appendCompressedName(out []byte, last, name string) []byte {
 	common := 0
 	for common < len(last) && common < len(name) && last[common] == name[common] {

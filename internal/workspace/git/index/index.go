@@ -1,14 +1,13 @@
 // Package index reads and writes git's index, the file that lists what is staged. gitformat-index(5) describes it.
 //
-// An index may be hostile. Parse keeps only what is data, and drops every cache that git would believe unchecked,
-// so what Encode writes means no more than its entries say.
+// An index may be hostile. [Parse] keeps only the data, and drops every cache that git would trust without checking it.
+// So the file that [Index.Encode] writes says nothing beyond its entries. Start with [Index] and [Entry].
 package index
 
 import (
 	"cmp"
 	"crypto/sha1"
 	"crypto/sha256"
-	"slices"
 	"strings"
 	"unicode"
 
@@ -16,24 +15,24 @@ import (
 )
 
 const (
-	// MaxSize bounds an index file, and the sum of the names in it. That is some two million files.
+	// MaxSize bounds the size of an index file, and the total size of its names. It allows about two million files.
 	MaxSize = 256 << 20
 	// MaxName bounds the name of an entry.
 	MaxName = 4096
 )
 
-// The modes that an entry can have.
+// These are the modes that an entry can have.
 const (
 	ModeFile       = 0o100644
 	ModeExecutable = 0o100755
 	ModeSymlink    = 0o120000
-	// ModeGitlink marks a commit of another repository.
+	// ModeGitlink marks a commit of another repository, such as a submodule.
 	ModeGitlink = 0o160000
-	// ModeDir marks a directory outside a sparse checkout. Its name ends in a slash, and its hash is a tree's.
+	// ModeDir marks a directory outside a sparse checkout. The entry's name ends in a slash, and its hash names a tree.
 	ModeDir = 0o040000
 )
 
-// The bits in an entry's flags, and in the extended flags that may follow them.
+// These are the bits of an entry's flags, and of the extended flags that may follow them.
 const (
 	flagAssumeValid  = 0x8000
 	flagExtended     = 0x4000
@@ -46,7 +45,7 @@ const (
 const (
 	signature  = "DIRC"
 	headerSize = 12
-	// statSize covers the ten numbers with which an entry begins.
+	// statSize is the size of the ten 32-bit numbers at the start of an entry.
 	statSize = 40
 )
 
@@ -56,21 +55,23 @@ type Index struct {
 	Entries []Entry
 	// HashSize is 20 for SHA-1, and 32 for SHA-256.
 	HashSize int
-	// Version is the format. Encode keeps 4, and otherwise picks the lower of 2 and 3 that will do.
+	// Version is the version of the file format. Encode keeps version 4. Otherwise it writes 2, or 3 if an entry needs
+	// extended flags.
 	Version int
-	// Sparse says that the index may hold entries of ModeDir.
+	// Sparse is set if the index may contain entries of ModeDir.
 	Sparse bool
-	// ResolveUndo is the record of resolved conflicts that `git checkout -m` uses, as stored. Its names are all safe.
+	// ResolveUndo is the raw REUC extension: the resolved conflicts that `git checkout -m` can recreate. All names in
+	// it pass SafeName.
 	ResolveUndo string
 
-	// cacheTree is the extension as it was read, and trees the hashes in it, once HasTree has asked.
+	// cacheTree is the raw TREE extension. trees is the set of its hashes, which HasTree builds on first use.
 	cacheTree string
 	trees     map[string]bool
 }
 
 // An Entry is one staged file, or one side of a conflict.
 type Entry struct {
-	// Name is the path from the top of the worktree. Hash holds raw bytes.
+	// Name is the path from the top of the working tree. Hash is the object name in raw bytes, not in hex.
 	Name, Hash string
 	Mode       uint32
 	// Stage is 0, or 1 to 3 in a conflict.
@@ -79,17 +80,17 @@ type Entry struct {
 	Stat                                   Stat
 }
 
-// A Stat is what git remembers of a file, to tell that it has not changed. With the zero Stat, git reads the file.
+// A Stat is the file metadata that git caches to detect changes. If it is zero, git reads the file to compare it.
 type Stat struct {
 	CtimeSec, CtimeNsec, MtimeSec, MtimeNsec uint32
 	Dev, Ino, UID, GID, Size                 uint32
 }
 
-// StatOf returns what git would remember of a file.
+// StatOf returns the metadata that git would cache for a file.
 func StatOf(st *unix.Stat_t) Stat {
 	size := uint32(st.Size)
 	if size == 0 && st.Size != 0 {
-		size = 1 << 31 // A size of 0 has a meaning of its own, so git stores this for a multiple of 4 GiB.
+		size = 1 << 31 // Git gives size 0 a special meaning, so it stores this value for a multiple of 4 GiB.
 	}
 	return Stat{
 		CtimeSec: uint32(st.Ctim.Sec), CtimeNsec: uint32(st.Ctim.Nsec),
@@ -103,13 +104,8 @@ func Compare(a, b Entry) int {
 	return cmp.Or(strings.Compare(a.Name, b.Name), cmp.Compare(a.Stage, b.Stage))
 }
 
-// Find returns the position of the first entry with a name, or where one would go, and whether there is one.
-func (x *Index) Find(name string) (int, bool) {
-	return slices.BinarySearchFunc(x.Entries, name, func(e Entry, name string) int { return strings.Compare(e.Name, name) })
-}
-
-// SafeName reports whether a name stays within the worktree and out of every .git, on any file system.
-// It may end in one slash, as that of a sparse directory does. Parse leaves this check to its caller.
+// SafeName reports whether a path stays inside the working tree and outside every .git, on any file system. The path
+// may end in one slash, as the name of a sparse directory does. Parse leaves this check to its caller.
 func SafeName(name string) bool {
 	if len(name) > MaxName || strings.IndexByte(name, 0) >= 0 {
 		return false
@@ -118,7 +114,7 @@ func SafeName(name string) bool {
 		if part == "" {
 			return false
 		}
-		// Windows, which may share the disk, also divides a path at a backslash.
+		// Windows, which may share the disk, also treats a backslash as a separator.
 		for piece := range strings.SplitSeq(part, `\`) {
 			if isReserved(piece) {
 				return false
@@ -128,22 +124,27 @@ func SafeName(name string) bool {
 	return true
 }
 
-// isReserved reports whether some file system takes a name for ".", ".." or ".git".
+// isReserved reports whether any file system treats a name as ".", ".." or ".git".
 func isReserved(name string) bool {
-	if name == "" || name[0] != '.' && name[0] != 'g' && name[0] != 'G' && name[0] < 0x80 {
+	if name == "" {
+		return false
+	}
+	mayBeReserved := name[0] == '.' || name[0] == 'g' || name[0] == 'G' || name[0] >= 0x80
+	if !mayBeReserved {
 		return false
 	}
 	name = strings.Map(dropIgnorable, name)
 	if name == "." || name == ".." {
 		return true
 	}
-	// NTFS ignores a stream's name and trailing dots and spaces, and gives .git a short name.
+	// NTFS ignores a stream name after a colon and trailing dots and spaces. It also gives .git the short name GIT~1.
 	name, _, _ = strings.Cut(name, ":")
 	name = strings.ToUpper(strings.TrimRight(name, ". "))
 	return name == ".GIT" || name == "GIT~1"
 }
 
-// dropIgnorable removes the invisible characters that HFS+ and casefolded ext4 pass over when they compare names.
+// dropIgnorable is a function for strings.Map. It drops the invisible characters that HFS+ and case-folding ext4 ignore
+// when they compare names.
 func dropIgnorable(r rune) rune {
 	if r >= 0x80 && unicode.In(r, unicode.Cf, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point) {
 		return -1
@@ -151,6 +152,7 @@ func dropIgnorable(r rune) rune {
 	return r
 }
 
+// checksum returns the raw SHA-1 or SHA-256 of data, depending on hashSize.
 func checksum(data []byte, hashSize int) string {
 	if hashSize == sha256.Size {
 		sum := sha256.Sum256(data)

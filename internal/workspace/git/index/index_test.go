@@ -135,11 +135,11 @@ func TestStatOfAgreesWithGit(t *testing.T) {
 	if err := unix.Lstat(r.dir+"/d/f", &st); err != nil {
 		t.Fatal(err)
 	}
-	i, found := x.Find("d/f")
+	i, found := slices.BinarySearchFunc(x.Entries, Entry{Name: "d/f"}, Compare)
 	if !found || x.Entries[i].Stat != StatOf(&st) {
 		t.Errorf("got %+v, want %+v", StatOf(&st), x.Entries[i])
 	}
-	if _, found := x.Find("d"); found {
+	if _, found := slices.BinarySearchFunc(x.Entries, Entry{Name: "d"}, Compare); found {
 		t.Error("a directory was found")
 	}
 }

@@ -11,10 +11,10 @@ import (
 
 var errTruncated = errors.New("the index is cut short")
 
-// Parse reads an index of version 2, 3 or 4. The result does not refer to data.
+// Parse parses an index of version 2, 3 or 4. The result does not refer to data.
 //
-// A split index is joined with its base. For that, shared gets a hash in hex, and returns the file "sharedindex.HASH".
-// If shared is nil, a split index is refused.
+// A split index is merged with its shared index. To read that, Parse calls shared with a hash in hex, and expects the
+// content of the file "sharedindex.HASH". If shared is nil, a split index is an error.
 func Parse(data []byte, hashSize int, shared func(hash string) ([]byte, error)) (*Index, error) {
 	x, link, err := parseFile(data, hashSize)
 	if err != nil {
@@ -31,7 +31,7 @@ func Parse(data []byte, hashSize int, shared func(hash string) ([]byte, error)) 
 	return x, nil
 }
 
-// parseFile reads one file, and also returns its link to a shared index, if it has one.
+// parseFile parses a single file. link is the extension that refers to a shared index, or "" if there is none.
 func parseFile(data []byte, hashSize int) (x *Index, link string, err error) {
 	switch {
 	case hashSize != sha1.Size && hashSize != sha256.Size:
@@ -43,11 +43,13 @@ func parseFile(data []byte, hashSize int) (x *Index, link string, err error) {
 	case string(data[:len(signature)]) != signature:
 		return nil, "", errors.New("the file is not a git index")
 	}
-	body, trailer := data[:len(data)-hashSize], string(data[len(data)-hashSize:])
+	body := data[:len(data)-hashSize]
+	trailer := string(data[len(data)-hashSize:])
+	// With index.skipHash, git writes zeros in place of the checksum.
 	if !isZero(trailer) && trailer != checksum(body, hashSize) {
 		return nil, "", errors.New("the index has a wrong checksum")
 	}
-	// All names and hashes are parts of this one copy.
+	// All names and hashes are substrings of this one copy, which saves allocations.
 	src := string(body)
 	x = &Index{HashSize: hashSize, Version: int(uint32At(src, 4))}
 	if x.Version < 2 || x.Version > 4 {
@@ -61,6 +63,7 @@ func parseFile(data []byte, hashSize int) (x *Index, link string, err error) {
 	return x, link, err
 }
 
+// parseEntries parses count entries, and returns the data that follows them.
 func (x *Index) parseEntries(src string, count int) (rest string, err error) {
 	if count > len(src)/(statSize+x.HashSize+4) {
 		return "", errTruncated
@@ -81,7 +84,8 @@ func (x *Index) parseEntries(src string, count int) (rest string, err error) {
 		if err != nil {
 			return "", err
 		}
-		// Git goes by the size in the flags. If that differs, it reads other entries than these.
+		// Git trusts the name length in the flags. If that were wrong, git would see different entries than this parser
+		// does.
 		if len(e.Name) > MaxName || min(len(e.Name), nameSizeMask) != nameSize {
 			return "", errors.New("a name in the index has a wrong size")
 		}
@@ -89,7 +93,8 @@ func (x *Index) parseEntries(src string, count int) (rest string, err error) {
 	return src, nil
 }
 
-// parseFixed reads what precedes an entry's name. It returns the size of that, and the size that it gives for the name.
+// parseFixed parses the fields that precede an entry's name. It returns their size, and the name length that the flags
+// state.
 func (e *Entry) parseFixed(src string, hashSize int) (size, nameSize int, err error) {
 	size = statSize + hashSize + 2
 	if len(src) < size+2 {
@@ -115,7 +120,8 @@ func (e *Entry) parseFixed(src string, hashSize int) (size, nameSize int, err er
 	return size, int(flags & nameSizeMask), nil
 }
 
-// cutPaddedName reads the name at an offset in an entry, which NULs fill up to a multiple of 8 bytes.
+// cutPaddedName returns the name that starts at offset in an entry, and the data after the entry. NULs pad the entry to
+// a multiple of 8 bytes.
 func cutPaddedName(entry string, offset int) (name, rest string, err error) {
 	name, _, _ = strings.Cut(entry[offset:], "\x00")
 	size := (offset + len(name) + 8) &^ 7
@@ -125,7 +131,8 @@ func cutPaddedName(entry string, offset int) (name, rest string, err error) {
 	return name, entry[size:], nil
 }
 
-// A nameDecoder reads the names of version 4. Each says how much to drop from the end of the last, and what to add.
+// A nameDecoder reads the prefix-compressed names of version 4. Each is stored as a number of bytes to drop from the
+// end of the previous name, and a suffix to add.
 type nameDecoder struct {
 	last  string
 	total int
@@ -140,7 +147,8 @@ func (d *nameDecoder) next(src string) (name, rest string, err error) {
 		if src == "" {
 			return "", "", errTruncated
 		}
-		drop, more = (drop+1)<<7|int(src[0]&0x7f), src[0]&0x80 != 0
+		drop = (drop+1)<<7 | int(src[0]&0x7f)
+		more = src[0]&0x80 != 0
 		if drop > len(d.last) {
 			return "", "", errors.New("a name in the index drops more than the last one had")
 		}
@@ -165,6 +173,7 @@ func (d *nameDecoder) next(src string) (name, rest string, err error) {
 	return d.last, rest, nil
 }
 
+// parseExtensions keeps the extensions that this package understands, and returns the content of the "link" extension.
 func (x *Index) parseExtensions(src string) (link string, err error) {
 	for src != "" {
 		if len(src) < 8 || int(uint32At(src, 4)) > len(src)-8 {
@@ -185,7 +194,7 @@ func (x *Index) parseExtensions(src string) (link string, err error) {
 		case name == "REUC":
 			x.ResolveUndo = safeResolveUndo(content, x.HashSize)
 		case name[0] < 'A' || name[0] > 'Z':
-			// Only an extension that starts with a capital may be passed over.
+			// An extension is optional only if its name starts with a capital letter.
 			return "", fmt.Errorf("the index needs the unknown extension %q", name)
 		}
 	}
@@ -215,6 +224,7 @@ func safeResolveUndo(content string, hashSize int) string {
 	return content
 }
 
+// checkEntries checks that the entries have valid modes, are sorted, and do not lie inside a sparse directory.
 func (x *Index) checkEntries() error {
 	for i := range x.Entries {
 		e := &x.Entries[i]
@@ -229,7 +239,8 @@ func (x *Index) checkEntries() error {
 			continue
 		}
 		last := &x.Entries[i-1]
-		if last.Name > e.Name || last.Name == e.Name && (last.Stage == 0 || last.Stage >= e.Stage) {
+		badStages := last.Name == e.Name && (last.Stage == 0 || last.Stage >= e.Stage)
+		if last.Name > e.Name || badStages {
 			return fmt.Errorf("the index is out of order at %q", e.Name)
 		}
 		if last.Mode == ModeDir && strings.HasPrefix(e.Name, last.Name) {

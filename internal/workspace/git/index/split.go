@@ -9,8 +9,8 @@ import (
 
 var errBadSplit = errors.New("the split index does not fit its shared index")
 
-// joinShared applies the entries of a split index to its base. The link holds the base's hash and two bitmaps,
-// which mark the base's entries that are deleted and those that are replaced.
+// joinShared merges the entries of a split index with those of its shared index. link holds the hash of the shared
+// index and two bitmaps. The first marks the shared entries that are deleted, and the second those that are replaced.
 func (x *Index) joinShared(link string, shared func(hash string) ([]byte, error)) error {
 	hash, bitmaps := link[:x.HashSize], link[x.HashSize:]
 	if isZero(hash) {
@@ -40,12 +40,14 @@ func (x *Index) joinShared(link string, shared func(hash string) ([]byte, error)
 			return errBadSplit
 		}
 		added[0].Name = base[i].Name
-		base[i], added = added[0], added[1:]
+		base[i] = added[0]
+		added = added[1:]
 	}
 	x.Entries = make([]Entry, 0, len(base)+len(added))
 	for i, e := range base {
 		for len(added) > 0 && Compare(added[0], e) < 0 {
-			x.Entries, added = append(x.Entries, added[0]), added[1:]
+			x.Entries = append(x.Entries, added[0])
+			added = added[1:]
 		}
 		superseded := len(added) > 0 && Compare(added[0], e) == 0
 		if !deleted[i] && !superseded {
@@ -56,6 +58,7 @@ func (x *Index) joinShared(link string, shared func(hash string) ([]byte, error)
 	return nil
 }
 
+// readShared returns the entries of the shared index that has this raw hash. A shared index must not itself be split.
 func readShared(hash string, shared func(hash string) ([]byte, error)) ([]Entry, error) {
 	if shared == nil {
 		return nil, errors.New("the index is split")
@@ -74,10 +77,11 @@ func readShared(hash string, shared func(hash string) ([]byte, error)) ([]Entry,
 	return base.Entries, nil
 }
 
-// cutBitmap sets the marks that an EWAH bitmap names, and returns what follows the bitmap.
+// cutBitmap decodes an EWAH bitmap into marks, and returns the data that follows the bitmap.
 //
-// A bitmap is a count of bits, a count of 64-bit words, the words, and 4 more bytes. The words come in groups.
-// The first of a group stands for a run of words that are all ones or all zeros, and counts the literal words after it.
+// A bitmap consists of a count of bits, a count of 64-bit words, the words, and 4 more bytes. The words come in groups.
+// The first word of a group describes a run of words that are all ones or all zeros, and gives the number of literal
+// words that follow it.
 func cutBitmap(src string, marks []bool) (rest string, err error) {
 	if len(src) < 12 || int(uint32At(src, 4)) > (len(src)-12)/8 {
 		return "", errTruncated
@@ -97,7 +101,8 @@ func cutBitmap(src string, marks []bool) (rest string, err error) {
 			literals--
 			continue
 		}
-		run, ones := 64*int(uint32(word>>1)), word&1 != 0
+		run := 64 * int(uint32(word>>1))
+		ones := word&1 != 0
 		literals = int(word >> 33)
 		if run > 0 && position+run > len(marks) {
 			return "", errBadSplit

@@ -7,11 +7,11 @@ import (
 	"strings"
 )
 
-// maxCachedTrees bounds the directories in a cache tree. Git does without the others.
+// maxCachedTrees bounds the directories in a cache tree. Git computes the trees of any others itself.
 const maxCachedTrees = 1 << 20
 
-// HasTree reports whether the cache tree that the index was read with has a raw hash in it.
-// If so, the repository that the index came from has that tree. It is not safe for concurrent use.
+// HasTree reports whether the cache tree of the parsed file contains a raw hash. If it does, the repository that the
+// index came from has that tree object. HasTree is not safe for concurrent use.
 func (x *Index) HasTree(hash string) bool {
 	if x.trees == nil {
 		x.trees = cachedHashes(x.cacheTree, x.HashSize)
@@ -19,7 +19,8 @@ func (x *Index) HasTree(hash string) bool {
 	return x.trees[hash]
 }
 
-// cachedHashes reads records of the form "NAME\0ENTRIES SUBTREES\nHASH". One with -1 entries has no hash.
+// cachedHashes returns the hashes in a TREE extension. Its records have the form "NAME\0ENTRIES SUBTREES\nHASH". A
+// record whose ENTRIES is -1 has no hash.
 func cachedHashes(src string, hashSize int) map[string]bool {
 	hashes := map[string]bool{}
 	for len(hashes) < maxCachedTrees {
@@ -37,25 +38,29 @@ func cachedHashes(src string, hashSize int) map[string]bool {
 	return hashes
 }
 
-// A cachedTree is one directory in a cache tree. It has no hash if git must work that out itself.
+// A cachedTree is one directory in a cache tree. Its hash is "" if git must compute the hash itself.
 type cachedTree struct {
 	name, hash string
 	entries    int
 	subtrees   []cachedTree
 }
 
+// A treeBuilder computes a cache tree from sorted index entries.
 type treeBuilder struct {
 	hashSize int
 	exists   func(hash string) bool
 	count    int
-	// pending holds the content so far of each tree that is being built, the innermost last. object is scratch space.
+	// pending holds the partial content of each tree object that is being built, innermost last. object is scratch
+	// space.
 	pending, object []byte
 }
 
-// build returns the tree of a directory, given all its entries. The first skip bytes of their names are its path.
+// build returns the tree of a directory, given all the entries below it. The first skip bytes of each entry's name are
+// the directory's path.
 func (b *treeBuilder) build(entries []Entry, name string, skip int) cachedTree {
 	tree := cachedTree{name: name, entries: len(entries)}
-	start, valid := len(b.pending), true
+	start := len(b.pending)
+	valid := true
 	for len(entries) > 0 {
 		e := &entries[0]
 		child, _, isDir := strings.Cut(e.Name[skip:], "/")
@@ -70,11 +75,12 @@ func (b *treeBuilder) build(entries []Entry, name string, skip int) cachedTree {
 			valid = false
 			break
 		}
-		prefix, size := e.Name[:skip+len(child)+1], 1
+		prefix := e.Name[:skip+len(child)+1]
+		size := 1
 		for size < len(entries) && strings.HasPrefix(entries[size].Name[skip:], prefix[skip:]) {
 			size++
 		}
-		subtree := cachedTree{name: child, hash: e.Hash, entries: 1} // as for a sparse directory
+		subtree := cachedTree{name: child, hash: e.Hash, entries: 1} // A sparse directory's entry already names its tree.
 		if e.Name != prefix {
 			subtree = b.build(entries[:size], child, len(prefix))
 		}
@@ -90,6 +96,7 @@ func (b *treeBuilder) build(entries []Entry, name string, skip int) cachedTree {
 	return tree
 }
 
+// addToTree appends one entry to the tree object that is being built.
 func (b *treeBuilder) addToTree(mode uint32, name, hash string) {
 	b.pending = append(strconv.AppendUint(b.pending, uint64(mode), 8), ' ')
 	b.pending = append(append(b.pending, name...), 0)
@@ -107,6 +114,7 @@ func (b *treeBuilder) existingHash(content []byte) string {
 	return hash
 }
 
+// appendTo appends the records of t and its subtrees, in the format of the TREE extension.
 func (t *cachedTree) appendTo(out []byte) []byte {
 	entries := t.entries
 	if t.hash == "" {
@@ -116,7 +124,7 @@ func (t *cachedTree) appendTo(out []byte) []byte {
 	out = append(strconv.AppendInt(out, int64(entries), 10), ' ')
 	out = append(strconv.AppendInt(out, int64(len(t.subtrees)), 10), '\n')
 	out = append(out, t.hash...)
-	// Git keeps shorter names first, and is slow to read any other order.
+	// Git sorts subtrees by the length of their names first, and is slow to read any other order.
 	slices.SortFunc(t.subtrees, func(a, b cachedTree) int {
 		return cmp.Or(cmp.Compare(len(a.name), len(b.name)), strings.Compare(a.name, b.name))
 	})

@@ -10,40 +10,42 @@ import (
 	"strings"
 )
 
-// mergeAt is the number of tables at which Append merges them. Git does so when it writes, but it may only be reading.
-const mergeAt = 64
+// compactAt is the number of tables at which Append compacts the stack into one. Git compacts whenever it writes, but on
+// this side git may only ever read.
+const compactAt = 64
 
 // An Update changes one ref, its log, or both.
 type Update struct {
 	Name string
-	// Value is the new value, as in Stack.Refs. With "", the ref stays as it is.
+	// Value is the new value, in the form of Stack.Refs. If it is "", the ref keeps its value.
 	Value string
-	// Peeled goes with a Value that is an annotated tag, as in Stack.Peeled. Some versions of git do not work it out themselves.
+	// Peeled is set if Value is an annotated tag, in the form of Stack.Peeled. Some versions of git do not peel the tag
+	// themselves.
 	Peeled string
 	// Delete removes the ref and its log. The other fields are then ignored.
 	Delete bool
-	// Log holds lines to add, as in Stack.Logs. With ReplaceLog, they take the place of all that were there.
+	// Log holds the lines to add, in the form of Stack.Logs. If ReplaceLog is set, they replace all existing lines.
 	Log        []string
 	ReplaceLog bool
 }
 
-// An Addition is what to write for a change: first Table to a file called Name, and then List to tables.list.
-// After that, the Obsolete tables can be removed.
+// An Addition holds the files that apply a change. The caller first writes Table to a file called Name, then writes
+// List to tables.list, and may then remove the Obsolete tables.
 type Addition struct {
 	Name        string
 	Table, List []byte
 	Obsolete    []string
 }
 
-// Append returns the files that apply updates, in order. The stack itself does not change.
+// Append returns the files that apply updates in order. It does not modify the stack.
 //
-// The caller holds the lock from before Read until List is in place. It also checks that the names are fit for refs,
-// and that none is a directory of another.
+// The caller must hold the lock on tables.list from before Read until List is in place. The caller must also check that
+// each name is a valid ref name, and that no name is a directory prefix of another.
 func (s *Stack) Append(updates []Update) (Addition, error) {
 	b := batch{stack: s, firstIndex: s.lastIndex + 1, lastIndex: s.lastIndex + 1, refs: map[string]record{}, logs: map[string]record{}}
 	kept := s.tables
 	var obsolete []string
-	if len(s.tables) >= mergeAt {
+	if len(s.tables) >= compactAt {
 		kept, obsolete = nil, slices.Clone(s.tables)
 		if err := b.copyStack(); err != nil {
 			return Addition{}, err
@@ -69,13 +71,14 @@ type batch struct {
 	stack                 *Stack
 	firstIndex, lastIndex uint64
 	refs, logs            map[string]record
-	// merged says that no table lies below the new one, so that a deletion needs no record.
-	merged bool
+	// compacted is set if the new table replaces the whole stack. A deletion then needs no record.
+	compacted bool
 }
 
-// copyStack makes the new table hold all that the stack does.
+// copyStack copies all refs and reflogs of the stack into the new table.
 func (b *batch) copyStack() error {
-	b.merged, b.firstIndex = true, 1
+	b.compacted = true
+	b.firstIndex = 1
 	for name, value := range b.stack.Refs {
 		if err := b.setRef(name, value, b.stack.Peeled[name]); err != nil {
 			return err
@@ -91,7 +94,8 @@ func (b *batch) copyStack() error {
 	return nil
 }
 
-// apply records an update. added counts the lines that each log has gained, since each needs its own update index.
+// apply adds the records for an update. added counts the lines that each reflog has gained, since each line needs its
+// own update index.
 func (b *batch) apply(u Update, added map[string]uint64) error {
 	if u.Name == "" || strings.ContainsAny(u.Name, "\x00\n") {
 		return errors.New("the name is invalid")
@@ -122,15 +126,16 @@ func (b *batch) apply(u Update, added map[string]uint64) error {
 	return b.setRef(u.Name, u.Value, u.Peeled)
 }
 
+// remove deletes a key, with a deletion record if an older table may still have the key.
 func (b *batch) remove(records map[string]record, key string, value []byte) {
-	if b.merged {
+	if b.compacted {
 		delete(records, key)
 	} else {
 		records[key] = record{key, deletionRecord, value}
 	}
 }
 
-// refIndex returns the start of a ref record's value: its update index, counted from the table's first.
+// refIndex returns the first field of a ref record's value: the update index, relative to the table's first index.
 func (b *batch) refIndex() []byte { return appendVarint(nil, b.stack.lastIndex+1-b.firstIndex) }
 
 func (b *batch) setRef(name, value, peeled string) error {
@@ -156,6 +161,7 @@ func (b *batch) setLog(name string, index uint64, line string) error {
 	return err
 }
 
+// logKey returns the key of a log record. The update index is complemented, so that newer entries sort first.
 func logKey(name string, index uint64) string {
 	return string(binary.BigEndian.AppendUint64(append([]byte(name), 0), ^index))
 }

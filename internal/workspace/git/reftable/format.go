@@ -10,8 +10,9 @@ import (
 	"strings"
 )
 
-// A table is a header, blocks, and a footer. A block is its type, its size in 3 bytes, records, and the restarts:
-// the offsets of the records that have their whole key. The others share the start of theirs with the record before.
+// A table consists of a header, blocks and a footer. A block consists of its type, its size in 3 bytes, records, and
+// restart points. A restart point is the offset of a record that stores its whole key. Every other record shares a
+// prefix of its key with the record before it.
 const (
 	magic           = "REFT"
 	blockHeaderSize = 4
@@ -24,7 +25,7 @@ const (
 	objectBlock = 'o'
 )
 
-// The types of a record. A log record is a deletion or a logRecord.
+// These are the record types. A record in a log block is either a deletionRecord or a logRecord.
 const (
 	deletionRecord = 0
 	hashRecord     = 1
@@ -33,12 +34,12 @@ const (
 	logRecord      = 1
 )
 
-// maxUpdateIndex leaves room to count on without overflow.
+// maxUpdateIndex bounds the update index, so that incrementing it cannot overflow.
 const maxUpdateIndex = 1 << 62
 
 var errMalformed = errors.New("the table is malformed")
 
-// A decoder reads fields from a block. Once it has failed, it returns zero values.
+// A decoder reads fields from a block. After its first failure, it returns zero values.
 type decoder struct {
 	data   []byte
 	failed bool
@@ -54,7 +55,8 @@ func (d *decoder) bytes(size uint64) []byte {
 	return field
 }
 
-// varint reads git's own kind of number: 7 bits to a byte, highest first, with 1 added for each byte that follows.
+// varint reads a number in git's variable-length encoding: 7 bits for each byte, most significant first, with 1 added
+// for each byte that follows.
 func (d *decoder) varint() uint64 {
 	var n uint64
 	for {
@@ -102,7 +104,8 @@ func uint24(b []byte) int { return int(b[0])<<16 | int(b[1])<<8 | int(b[2]) }
 
 func appendUint24(out []byte, n int) []byte { return append(out, byte(n>>16), byte(n>>8), byte(n)) }
 
-// appendHeader writes version 1 for SHA-1, and otherwise version 2, which names its hash.
+// appendHeader appends a table header. It uses version 1 for SHA-1, and otherwise version 2, which names the hash
+// algorithm.
 func appendHeader(out []byte, hashSize int, firstIndex, lastIndex uint64) []byte {
 	version, hashName := byte(1), ""
 	if hashSize != sha1.Size {
@@ -114,12 +117,15 @@ func appendHeader(out []byte, hashSize int, firstIndex, lastIndex uint64) []byte
 	return append(out, hashName...)
 }
 
-// logLine reads a log record's value as a line of a reflog file. It returns "" for the record that marks an empty log.
+// logLine reads the value of a log record, and formats it as a line of a reflog file. It returns "" for the record that
+// marks an empty reflog.
 //
-// The format's document gives the time zone in minutes, but git stores the number that it prints: 230 for +0230.
+// The specification says that the time zone is in minutes, but git stores the number that it prints: 230 for +0230.
 func (d *decoder) logLine(hashSize int) string {
 	before, after := d.hash(hashSize), d.hash(hashSize)
-	name, email, seconds := d.text(), d.text(), d.varint()
+	name := d.text()
+	email := d.text()
+	seconds := d.varint()
 	zone := d.bytes(2)
 	message := strings.TrimSuffix(d.text(), "\n")
 	if d.failed || strings.Trim(before+after, "0") == "" {
@@ -133,7 +139,7 @@ func (d *decoder) logLine(hashSize int) string {
 	return line + "\t" + blankOut(message, "\n\x00")
 }
 
-// blankOut puts spaces in place of the bytes that would end a field.
+// blankOut replaces each of the separators in a field with a space.
 func blankOut(field, separators string) string {
 	for i := range len(separators) {
 		field = strings.ReplaceAll(field, separators[i:i+1], " ")
@@ -141,7 +147,7 @@ func blankOut(field, separators string) string {
 	return field
 }
 
-// encodeLogLine is the reverse of logLine. Like git, it cuts a message short at half a block.
+// encodeLogLine is the inverse of logLine. Like git, it truncates a message to half a block.
 func encodeLogLine(line string, hashSize int) ([]byte, error) {
 	if line == "" {
 		// The name, the address, the time, the zone and the message are all empty.

@@ -12,16 +12,18 @@ import (
 	"io"
 )
 
-// recordCost is roughly the memory that a record takes, apart from its text.
+// recordCost is the approximate memory overhead of a record, apart from its text.
 const recordCost = 100
 
-// A tableReader lays tables over a stack. It reads each from start to end, so it needs none of their indexes.
+// A tableReader applies tables to a stack, oldest first. It reads each table from start to end, so it ignores index
+// blocks.
 type tableReader struct {
 	stack *Stack
-	// budget is what is left of MaxSize.
+	// budget is the number of bytes of MaxSize that remain.
 	budget int
 }
 
+// spend subtracts size from the budget, and fails once the budget is exhausted.
 func (r *tableReader) spend(size int) error {
 	r.budget -= size
 	if r.budget < 0 {
@@ -38,13 +40,14 @@ func (r *tableReader) readTable(data []byte) error {
 	if err != nil {
 		return err
 	}
-	// The size of the first block counts the table's header too.
-	rest, counted := data[headerSize:len(data)-headerSize-footerExtra], headerSize
+	rest := data[headerSize : len(data)-headerSize-footerExtra]
+	counted := headerSize // The stated size of the first block includes the table's header.
 	for ; len(rest) > 0; counted = 0 {
 		if len(rest) < blockHeaderSize {
 			return errMalformed
 		}
-		kind, size := rest[0], uint24(rest[1:])-counted-blockHeaderSize
+		kind := rest[0]
+		size := uint24(rest[1:]) - counted - blockHeaderSize
 		rest = rest[blockHeaderSize:]
 		var block []byte
 		switch {
@@ -63,7 +66,7 @@ func (r *tableReader) readTable(data []byte) error {
 		if err != nil {
 			return err
 		}
-		rest = bytes.TrimLeft(rest, "\x00") // the padding
+		rest = bytes.TrimLeft(rest, "\x00") // Blocks may be padded with NULs.
 	}
 	return nil
 }
@@ -75,7 +78,9 @@ func (r *tableReader) readHeader(data []byte) (int, error) {
 		return 0, errors.New("the file is not a reftable")
 	}
 	size, hashSize := v1Size, sha1.Size
-	switch version, hashName := data[len(magic)], string(data[v1Size:v2Size]); {
+	version := data[len(magic)]
+	hashName := string(data[v1Size:v2Size])
+	switch {
 	case version == 1:
 	case version == 2 && hashName == "sha1":
 		size = v2Size
@@ -90,7 +95,8 @@ func (r *tableReader) readHeader(data []byte) (int, error) {
 	if len(data) < 2*size+footerExtra {
 		return 0, errMalformed
 	}
-	footer, crc := data[len(data)-size-footerExtra:len(data)-4], binary.BigEndian.Uint32(data[len(data)-4:])
+	footer := data[len(data)-size-footerExtra : len(data)-4]
+	crc := binary.BigEndian.Uint32(data[len(data)-4:])
 	lastIndex := binary.BigEndian.Uint64(data[lastIndexAt:])
 	if !bytes.HasPrefix(footer, data[:size]) || crc32.ChecksumIEEE(footer) != crc || lastIndex > maxUpdateIndex {
 		return 0, errMalformed
@@ -99,7 +105,8 @@ func (r *tableReader) readHeader(data []byte) (int, error) {
 	return size, nil
 }
 
-// inflate unpacks a log block. Only the end of the compressed stream tells where the next block starts.
+// inflate decompresses a log block of the given size. rest is the data after the compressed stream, whose length is not
+// stored.
 func (r *tableReader) inflate(data []byte, size int) (block, rest []byte, err error) {
 	if err := r.spend(max(size, blockSize)); err != nil {
 		return nil, nil, err
@@ -116,6 +123,7 @@ func (r *tableReader) inflate(data []byte, size int) (block, rest []byte, err er
 	return block, data[len(data)-src.Len():], nil
 }
 
+// readBlock applies the records of a ref block or a log block. It skips the restart points at the block's end.
 func (r *tableReader) readBlock(kind byte, block []byte) error {
 	if len(block) < 2 {
 		return errMalformed
@@ -148,7 +156,7 @@ func (r *tableReader) readBlock(kind byte, block []byte) error {
 
 func (r *tableReader) readRef(d *decoder, key []byte, recordType byte) (ok bool) {
 	s, name := r.stack, string(key)
-	d.varint() // The order of the tables decides, so the update index is of no use.
+	d.varint() // The update index is skipped, since the order of the tables decides which record wins.
 	delete(s.Peeled, name)
 	switch recordType {
 	case deletionRecord:
@@ -172,7 +180,9 @@ func (r *tableReader) readLog(d *decoder, key []byte, recordType byte) (ok bool)
 	if end < 1 || key[end] != 0 {
 		return false
 	}
-	s, name, index := r.stack, string(key[:end]), ^binary.BigEndian.Uint64(key[end+1:])
+	s := r.stack
+	name := string(key[:end])
+	index := ^binary.BigEndian.Uint64(key[end+1:])
 	if recordType == deletionRecord {
 		delete(s.logs[name], index)
 		return true

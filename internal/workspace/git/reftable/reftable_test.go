@@ -167,11 +167,11 @@ func TestGitReadsFreshAndMergedStacks(t *testing.T) {
 	r := newRepo(t, 20)
 	commit := r.read().Refs["refs/heads/main"]
 	r.update(Empty(20), Update{Name: "HEAD", Value: SymrefPrefix + "refs/heads/a"})
-	for i := range mergeAt + 2 {
+	for i := range compactAt + 2 {
 		r.update(r.read(), Update{Name: "refs/heads/a", Value: commit, Log: []string{lineFor(commit, i)}})
 	}
 	s := r.read()
-	if len(s.tables) > 5 || len(s.Refs) != 2 || len(s.Logs["refs/heads/a"]) != mergeAt+2 {
+	if len(s.tables) > 5 || len(s.Refs) != 2 || len(s.Logs["refs/heads/a"]) != compactAt+2 {
 		t.Errorf("%d tables hold %q and %q", len(s.tables), s.Refs, s.Logs)
 	}
 	r.wantGitAgrees(s)
@@ -182,7 +182,7 @@ func TestRandomUpdatesMatchAModel(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	dir, s := memoryDir{}, Empty(20)
 	refs, logs := map[string]string{}, map[string][]string{}
-	for step := range 3 * mergeAt {
+	for step := range 3 * compactAt {
 		var updates []Update
 		for range random.IntN(5) {
 			hash := fmt.Sprintf("%040x", random.Uint64())

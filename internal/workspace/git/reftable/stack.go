@@ -1,7 +1,8 @@
-// Package reftable reads and extends the store of refs that git uses with extensions.refStorage=reftable.
+// Package reftable reads and updates the ref store that git uses with extensions.refStorage=reftable. Start with [Read]
+// and [Stack.Append].
 //
-// The store is a stack of tables that never change, listed oldest first in tables.list. A later table overrides
-// an earlier one. Git's Documentation/technical/reftable describes the format. This package does no I/O and takes no lock.
+// The store is a stack of immutable tables, which tables.list names oldest first. A later table overrides an earlier
+// one. Git's Documentation/technical/reftable describes the format. This package does no I/O and takes no locks.
 package reftable
 
 import (
@@ -14,21 +15,23 @@ import (
 )
 
 const (
-	// ListName is the file that lists the tables. A writer holds ListName+".lock", and renames that onto it.
+	// ListName is the file that lists the tables. A writer creates ListName+".lock", and renames it to ListName.
 	ListName = "tables.list"
 	// SymrefPrefix starts the value of a symbolic ref.
 	SymrefPrefix = "ref: "
-	// MaxSize bounds the sum of a stack's files, and also what they unpack to. That is some two million refs.
+	// MaxSize bounds the total size of a stack's files and of their decompressed content. It allows about two million
+	// refs.
 	MaxSize = 512 << 20
 
 	maxTables = 4096
 )
 
-// A Stack is the merged content of all tables. Its maps are only to be read.
+// A Stack is the merged content of all tables. Callers must not modify its maps.
 type Stack struct {
-	// Refs maps a name to a hash in hex, or to SymrefPrefix and another name. No name has been checked.
+	// Refs maps a ref's name to a hash in hex, or to SymrefPrefix followed by another name. The names are not
+	// validated.
 	Refs map[string]string
-	// Peeled maps the name of an annotated tag to the hash, in hex, of the object that it leads to.
+	// Peeled maps the name of an annotated tag to the hash, in hex, of the object that the tag finally points to.
 	Peeled map[string]string
 	// Logs maps a name to its reflog, oldest first. Each line is as in a file below logs/, without the newline.
 	Logs map[string][]string
@@ -37,7 +40,7 @@ type Stack struct {
 	tables   []string
 	// lastIndex is the highest update index, the counter by which git orders all changes.
 	lastIndex uint64
-	// logs holds the live entries by name and update index. One that only marks an empty log is "".
+	// logs holds the live reflog entries by ref name and update index. The entry that marks an empty reflog is "".
 	logs map[string]map[uint64]string
 }
 
@@ -49,10 +52,11 @@ func Empty(hashSize int) *Stack {
 	}
 }
 
-// Read reads a stack. open returns a file of the reftable directory, and is only given names with no slash.
+// Read reads a stack. open returns the content of a file in the reftable directory, and is never given a name with a
+// slash.
 //
-// Its errors are wrapped. If tables.list is missing, there is no stack. If a table is, git may have just merged it away,
-// and a second Read will do.
+// Errors from open are wrapped. If tables.list is missing, there is no stack. If a table is missing, git may have just
+// compacted the stack, and the caller should try again.
 func Read(open func(name string) ([]byte, error), hashSize int) (*Stack, error) {
 	if hashSize != sha1.Size && hashSize != sha256.Size {
 		return nil, fmt.Errorf("git has no hash of %d bytes", hashSize)

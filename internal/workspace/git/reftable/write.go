@@ -9,24 +9,26 @@ import (
 )
 
 const (
-	// blockSize is git's default. Git could not merge a table that had a larger record.
+	// blockSize is git's default block size. Git could not compact a table that had a larger record.
 	blockSize = 4096
-	// logBlockSize leaves room for a block to grow when it is compressed, since git reads only blockSize bytes of it.
+	// logBlockSize leaves room for compression to enlarge a block, since git reads only blockSize bytes of it.
 	logBlockSize    = blockSize - 64
 	restartInterval = 16
 )
 
+// A record is a key and its encoded value.
 type record struct {
 	key        string
 	recordType byte
 	value      []byte
 }
 
-// writeTable returns a table of sorted records. It has no indexes, which are optional where ref blocks are padded.
+// writeTable encodes sorted records as a table. It writes no index blocks, which are optional when the ref blocks are
+// padded.
 func writeTable(hashSize int, firstIndex, lastIndex uint64, refs, logs []record) ([]byte, error) {
 	header := appendHeader(nil, hashSize, firstIndex, lastIndex)
 	table := bytes.NewBuffer(bytes.Clone(header))
-	// The first block counts the header as its own start.
+	// The size of the first block includes the table's header.
 	counted := len(header)
 	for ; len(refs) > 0; counted = 0 {
 		block, rest, err := fillBlock(refBlock, refs, counted, blockSize)
@@ -60,7 +62,8 @@ func writeTable(hashSize int, firstIndex, lastIndex uint64, refs, logs []record)
 		logs = rest
 	}
 
-	// The offsets are those of the ref index, the objects, their index, the logs, and their index.
+	// The footer has the offsets of the ref index, the object blocks, the object index, the log blocks and the log
+	// index.
 	footer := header
 	for _, offset := range []int{0, 0, 0, logOffset, 0} {
 		footer = binary.BigEndian.AppendUint64(footer, uint64(offset))
@@ -69,7 +72,8 @@ func writeTable(hashSize int, firstIndex, lastIndex uint64, refs, logs []record)
 	return table.Bytes(), nil
 }
 
-// fillBlock returns a block with as many records as fit in limit bytes, of which counted are taken, and the other records.
+// fillBlock encodes as many records as fit in a block of limit bytes, and returns the remaining records. counted is the
+// number of those bytes that the table's header already uses.
 func fillBlock(kind byte, records []record, counted, limit int) (block []byte, rest []record, err error) {
 	var body, restarts []byte
 	last, count := "", 0
