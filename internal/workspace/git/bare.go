@@ -13,29 +13,33 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/git/index"
 )
 
-// A bare repository that is not called .git, such as a test's fixture, passes the gate as ordinary files.
-// This file judges them, so that no directory that git would take for a repository holds anything of the
-// sandbox's that makes git run a command or write elsewhere.
+// A bare repository that is not named .git, such as a test fixture, passes through the gate as ordinary files. The
+// checks in this file keep the sandbox from putting anything in such a repository that would make git on the host run a
+// command or write outside it.
 
+// uncheckedInGitDir is the reason for refusing a file that cannot be read or parsed.
 const uncheckedInGitDir = "is in a git directory, and cannot be checked"
 
-// LooksLikeHead reports whether git might accept a file or link called HEAD, and so take its directory for a repository.
-// It errs towards yes. The first 256 bytes of content are enough.
+// LooksLikeHead reports whether git might accept a file or symlink named HEAD, and so treat its directory as a
+// repository. When in doubt it returns true. The first 256 bytes of content are enough.
 func LooksLikeHead(mode fs.FileMode, content []byte) bool {
 	const hexSize = 2 * sha1.Size
 	if !mode.IsRegular() {
 		return !mode.IsDir()
 	}
+	// Git reads HEAD as bytes, so it is not decoded here either.
 	content = bytes.TrimSpace(bytes.TrimPrefix(content, []byte("\ufeff")))
-	return bytes.HasPrefix(content, []byte("ref:")) ||
-		len(content) >= hexSize && len(bytes.Trim(content[:hexSize], "0123456789abcdefABCDEF")) == 0
+	isSymref := bytes.HasPrefix(content, []byte("ref:"))
+	isDetached := len(content) >= hexSize && len(bytes.Trim(content[:hexSize], "0123456789abcdefABCDEF")) == 0
+	return isSymref || isDetached
 }
 
-// UnsafeInGitDir says why a file must not land below a git directory, or returns "". The reason is already escaped,
-// and has the file as its subject. rel is the slash path from the git directory, in lower case.
+// UnsafeInGitDir returns the reason why a file must not land below a git directory, or "" if it may. The reason is
+// already escaped, and reads as the rest of a sentence that starts with the file's name. rel is the slash-separated
+// path from the git directory, in lower case.
 //
-// A directory is always safe in itself, so each file in it must be judged. read is called only for the few names
-// whose content decides.
+// A directory is always safe in itself, so the caller must check each file in it. read is called only for the few files
+// whose content matters.
 func UnsafeInGitDir(rel string, mode fs.FileMode, read func() ([]byte, error)) string {
 	switch {
 	case mode.IsDir():
@@ -43,7 +47,8 @@ func UnsafeInGitDir(rel string, mode fs.FileMode, read func() ([]byte, error)) s
 	case !mode.IsRegular():
 		return "is a link or a special file in a git directory"
 	}
-	// Submodules and worktrees have git directories of their own here, and a submodule's name may hold any number of slashes.
+	// Submodules and linked worktrees have git directories of their own below this one. A submodule's name may contain
+	// any number of slashes, so every suffix of the path is checked.
 	nested := InNestedDir(rel)
 	for {
 		why := unsafeGitFile(rel, read)
@@ -55,7 +60,7 @@ func UnsafeInGitDir(rel string, mode fs.FileMode, read func() ([]byte, error)) s
 	}
 }
 
-// unsafeGitFile judges a regular file by its path from the nearest git directory.
+// unsafeGitFile is UnsafeInGitDir for a regular file, given its path from the nearest git directory.
 func unsafeGitFile(rel string, read func() ([]byte, error)) string {
 	switch rel {
 	case "config", "config.worktree":
@@ -79,21 +84,23 @@ func unsafeGitFile(rel string, read func() ([]byte, error)) string {
 	case (first == "remotes" || first == "branches") && direct:
 		return "gives git the address of a remote"
 	case (first == "rebase-merge" || first == "rebase-apply" || first == "sequencer") && inDir, strings.HasPrefix(rel, "bisect_"):
-		return "holds commands or options that git would go on with"
+		return "holds commands or options that git would use to continue an operation"
 	case first == "svn" && inDir:
 		return "holds settings for git-svn"
 	}
 	return ""
 }
 
-func unsafeContent(read func() ([]byte, error), judge func(data []byte) string) string {
+// unsafeContent reads a file and returns what check says of it. A file that cannot be read is unsafe.
+func unsafeContent(read func() ([]byte, error), check func(data []byte) string) string {
 	data, err := read()
 	if err != nil {
 		return uncheckedInGitDir
 	}
-	return judge(data)
+	return check(data)
 }
 
+// unsafeConfigFile refuses a config file that has any setting which is not Harmless.
 func unsafeConfigFile(data []byte) string {
 	if len(data) > maxConfigSize || bytes.IndexByte(data, 0) >= 0 {
 		return uncheckedInGitDir
@@ -106,8 +113,8 @@ func unsafeConfigFile(data []byte) string {
 	return ""
 }
 
-// unsafeIndexFile looks at the names, because git checks out what an index lists without doing so.
-// The config could change the hash later, so the index must be safe under each one that it can be read with.
+// unsafeIndexFile checks the paths in an index, because git checks them out without validating them. The config could
+// switch the hash algorithm later, so the index must be safe under each algorithm with which it parses.
 func unsafeIndexFile(data []byte) string {
 	why := uncheckedInGitDir
 	for _, hashSize := range []int{sha1.Size, sha256.Size} {
@@ -123,7 +130,8 @@ func unsafeIndexFile(data []byte) string {
 	return why
 }
 
-// unsafeTableList refuses paths, because git removes the listed tables once it has merged them.
+// unsafeTableList refuses a reftable list that contains paths, because git deletes the listed tables after it compacts
+// them.
 func unsafeTableList(data []byte) string {
 	if bytes.ContainsAny(data, `/\`) {
 		return "leads git to another directory"
@@ -131,25 +139,15 @@ func unsafeTableList(data []byte) string {
 	return ""
 }
 
-// ScrubConfig returns the text of a config file without credentials, and whether it had any.
-// The text is unchanged if it had none. Otherwise only the settings are left, since a comment may hold an old token.
-func ScrubConfig(data []byte) ([]byte, bool) {
-	src := string(data)
-	settings := ParseConfig(src)
-	if !slices.ContainsFunc(settings, HasCredential) && cutURLLogins(src) == src && !mentionsToken(src) {
-		return data, false
-	}
-	return []byte(FormatConfig(WithoutCredentials(settings))), true
-}
-
-// MayReplaceInGitDir reports whether a safe file may take the place of the one that a git directory has at rel.
-// An object never changes, and a new config could send the user's pushes elsewhere.
+// MayReplaceInGitDir reports whether a safe file may overwrite the existing file at rel in a git directory. Objects
+// never change, and a new config could redirect the user's pushes.
 func MayReplaceInGitDir(rel string) bool {
 	return rel != "config" && (!strings.HasPrefix(rel, "objects/") || strings.HasPrefix(rel, "objects/info/"))
 }
 
-// IsObjectFile reports whether a file is a loose object or a pack, and so lies two directories below a git directory.
-// It goes by the slash path alone, which is in lower case, so that taking away a HEAD for a while changes nothing.
+// IsObjectFile reports whether a file is a loose object or a pack, which means that a git directory is two levels above
+// it. file is a slash-separated path in lower case. Only the path is examined, so removing HEAD for a while does not
+// change the answer.
 func IsObjectFile(file string) bool {
 	dir, name := path.Split(file)
 	store, group := path.Split(strings.TrimSuffix(dir, "/"))

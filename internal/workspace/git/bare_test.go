@@ -50,7 +50,7 @@ func TestUnsafeInGitDir(t *testing.T) {
 		entry := index.Entry{Name: name, Hash: strings.Repeat("h", 20), Mode: index.ModeFile}
 		return string((&index.Index{HashSize: 20, Entries: []index.Entry{entry}}).Encode())
 	}
-	judge := func(rel, content string) string {
+	policy := func(rel, content string) string {
 		return UnsafeInGitDir(rel, 0o644, func() ([]byte, error) { return []byte(content), nil })
 	}
 	for _, dir := range []string{"", "worktrees/w/", "modules/a/refs/b/"} {
@@ -62,7 +62,7 @@ func TestUnsafeInGitDir(t *testing.T) {
 			{"index", "junk", staging("x")},
 			{"reftable/tables.list", "../x.ref\n", "x.ref\n"},
 		} {
-			if judge(dir+c.rel, c.unsafe) == "" || judge(dir+c.rel, c.safe) != "" {
+			if policy(dir+c.rel, c.unsafe) == "" || policy(dir+c.rel, c.safe) != "" {
 				t.Errorf("%s%s: %q must be refused, and %q not", dir, c.rel, c.unsafe, c.safe)
 			}
 		}
@@ -72,7 +72,7 @@ func TestUnsafeInGitDir(t *testing.T) {
 			"rebase-merge/git-rebase-todo": "orig_head", "rebase-merge/strategy": "merge_msg", "rebase-apply/apply-opt": "shallow",
 			"sequencer/opts": "logs/head", "bisect_names": "refs/bisect/bad", "merge_rr": "rr-cache/a/preimage",
 		} {
-			if judge(dir+unsafe, "") == "" || judge(dir+safe, "") != "" {
+			if policy(dir+unsafe, "") == "" || policy(dir+safe, "") != "" {
 				t.Errorf("in %q, %s must be refused, and %s not", dir, unsafe, safe)
 			}
 		}

@@ -14,44 +14,47 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// CloneOptions say where a Clone is.
+// CloneOptions are the arguments of OpenClone.
 type CloneOptions struct {
 	// Host runs the user's own git.
 	Host host.Host
-	// Top is the clone's worktree, and GitDir the common git directory of the user's repository.
+	// Top is the clone's working tree. GitDir is the common git directory of the user's repository.
 	Top, GitDir string
-	// Scratch is a private directory. It is emptied at the start and removed by Close.
+	// Scratch is a private directory. OpenClone empties it, and Close removes it.
 	Scratch string
-	// SharedDir is as in Options.
+	// SharedDir is the same as Options.SharedDir.
 	SharedDir string
 }
 
-// A Clone is a repository that borrows the objects of one of the user's, as a ticket's folder does. All in it is hostile,
-// so git never runs there. Its objects pass the checks of a Mirror into a private repository, and only those of a
-// chosen commit go on from there to the user's.
+// A Clone is a repository that borrows objects from one of the user's repositories, as a ticket's directory does.
+//
+// Everything in a clone is untrusted, so git is never run there. Its objects first pass the same checks as in a Mirror,
+// into a private repository. From there, only the objects of a chosen commit go on to the user's repository.
 type Clone struct {
 	opts CloneOptions
-	top  *folder
+	top  *dirHandle
 	refs *refStore
-	// checked leads from the clone to the private repository, and users from the clone to the user's.
-	checked, users *pair
-	// ready says that the private repository is whole. refusals tell of the objects that it did not take.
+	// Both pairs have the clone as their sandbox side. The other side of toPrivate is the private repository, and that
+	// of toUser is the user's repository.
+	toPrivate, toUser *gitDirPair
+	// ready is set once the private repository is complete. refusals describe the objects that it rejected.
 	ready    bool
 	refusals []string
 }
 
-// OpenClone reads a clone's refs. Git writes objects before the refs that name them, so the clone may be in use.
+// OpenClone reads a clone's refs. The clone may be in use, since git writes objects before the refs that name them.
 func OpenClone(ctx context.Context, opts CloneOptions) (*Clone, error) {
 	c := &Clone{opts: opts}
-	m := &Mirror{present: map[string]map[string]bool{}, said: map[string]bool{}}
+	m := &Mirror{checkedLoose: map[string]map[string]bool{}, notified: map[string]bool{}}
 	m.opts = Options{
 		Host: opts.Host, Root: opts.Scratch, StateDir: opts.Scratch, SharedDir: opts.SharedDir,
 		Notify: func(line string) { c.refusals = append(c.refusals, line) },
 	}
-	r, from := m.newRun(ctx, Pass{}, new(Result)), new(side)
-	c.checked = &pair{run: r, path: opts.Scratch + "/.git", record: newRecord(), user: new(side), copy: from}
-	c.users = &pair{run: r, path: opts.GitDir, record: newRecord(), user: new(side), copy: from}
-	c.checked.common, c.users.common = c.checked, c.users
+	r := m.newRun(ctx, Pass{}, new(Result))
+	from := new(side)
+	c.toPrivate = &gitDirPair{syncRun: r, path: opts.Scratch + "/.git", record: newRecord(), user: new(side), copy: from}
+	c.toUser = &gitDirPair{syncRun: r, path: opts.GitDir, record: newRecord(), user: new(side), copy: from}
+	c.toPrivate.common, c.toUser.common = c.toPrivate, c.toUser
 	if err := c.open(); err != nil {
 		c.Close()
 		return nil, err
@@ -59,41 +62,42 @@ func OpenClone(ctx context.Context, opts CloneOptions) (*Clone, error) {
 	return c, nil
 }
 
+// open opens the directories of the user's repository and of the clone, and reads the clone's refs.
 func (c *Clone) open() (err error) {
 	if err := os.RemoveAll(c.opts.Scratch); err != nil {
 		return err
 	}
-	if c.users.user.folder, err = openResolved(c.opts.GitDir); err != nil {
+	if c.toUser.user.dirHandle, err = openResolvedDir(c.opts.GitDir); err != nil {
 		return err
 	}
-	c.checked.settings = c.users.userSettings()
-	hashSize := hashSizeOf(c.checked.settings)
-	c.checked.record.set(tableFacts, "hash", strconv.Itoa(hashSize))
-	c.users.record.set(tableFacts, "hash", strconv.Itoa(hashSize))
-	parent, err := openResolved(filepath.Dir(c.opts.Top))
+	c.toPrivate.settings = c.toUser.userSettings()
+	hashSize := hashSizeOf(c.toPrivate.settings)
+	c.toPrivate.record.set(tableFacts, factHashSize, strconv.Itoa(hashSize))
+	c.toUser.record.set(tableFacts, factHashSize, strconv.Itoa(hashSize))
+	parent, err := openResolvedDir(filepath.Dir(c.opts.Top))
 	if err != nil {
 		return err
 	}
 	defer parent.close()
-	if c.top, err = parent.sub(filepath.Base(c.opts.Top), false); err != nil {
+	if c.top, err = parent.openSubdir(filepath.Base(c.opts.Top)); err != nil {
 		return err
 	}
-	if c.users.copy.folder, err = c.top.sub(".git", false); err != nil {
+	if c.toUser.copy.dirHandle, err = c.top.openSubdir(".git"); err != nil {
 		return err
 	}
-	c.refs, err = refsIn(c.users.copy.folder, hashSize)
+	c.refs, err = readRefsIn(c.toUser.copy.dirHandle, hashSize)
 	return err
 }
 
 // Close removes the private repository.
 func (c *Clone) Close() {
-	for _, dir := range []*folder{c.top, c.users.copy.folder, c.users.user.folder, c.checked.user.folder} {
+	for _, dir := range []*dirHandle{c.top, c.toUser.copy.dirHandle, c.toUser.user.dirHandle, c.toPrivate.user.dirHandle} {
 		dir.close()
 	}
 	_ = os.RemoveAll(c.opts.Scratch) // The next OpenClone tries again.
 }
 
-// Tip returns the hash in a branch or another ref, or "". Nothing says yet that it names an object.
+// Tip returns the object name that a branch or other ref points to, or "". The object may not exist.
 func (c *Clone) Tip(name string) string {
 	value := c.refs.values[name]
 	if target := SymrefTarget(value); target != "" {
@@ -108,16 +112,17 @@ func (c *Clone) Tip(name string) string {
 // HasStash reports whether the clone has a stash, even a damaged one.
 func (c *Clone) HasStash() bool { return c.refs.values[stashRef] != "" }
 
-// Branches returns the full names of the branches that have a Tip, in order.
+// Branches returns the sorted full names of the branches that have a Tip.
 func (c *Clone) Branches() []string {
 	return slices.DeleteFunc(sortedKeys(c.refs.values), func(name string) bool {
 		return !strings.HasPrefix(name, branchPrefix) || c.Tip(name) == ""
 	})
 }
 
-// Checked returns the private git directory, in which git is safe. It has the clone's sound objects, and borrows the user's.
+// Checked returns the git directory of the private repository, where it is safe to run git. That repository has the
+// clone's valid objects, and borrows the user's.
 func (c *Clone) Checked() (gitDir string, err error) {
-	p := c.checked
+	p := c.toPrivate
 	if c.ready {
 		return p.path, nil
 	}
@@ -125,12 +130,12 @@ func (c *Clone) Checked() (gitDir string, err error) {
 		return "", err
 	}
 	p.user.close()
-	if p.user.folder, err = openResolved(p.path); err != nil {
+	if p.user.dirHandle, err = openResolvedDir(p.path); err != nil {
 		return "", err
 	}
 	settings := formatSettings(p.hashSize())
-	// With this, git looks at a file that is there in spite of the patterns.
-	if isSparse(settingsIn(p.copy.folder, "config"), p.copy.folder) {
+	// With core.sparseCheckout set, git notices a file that is present although the patterns exclude it.
+	if isSparse(readSettings(p.copy.dirHandle, "config"), p.copy.dirHandle) {
 		settings = append(settings, Setting{"core.sparsecheckout", "true"})
 	}
 	var refs strings.Builder
@@ -139,60 +144,63 @@ func (c *Clone) Checked() (gitDir string, err error) {
 			refs.WriteString(tip + " " + name + "\n")
 		}
 	}
-	err = firstError(
+	err = pickError(
 		p.user.write("config", FormatConfig(settings)),
 		p.user.write("HEAD", c.refs.values["HEAD"]+"\n"),
 		p.user.write("packed-refs", refs.String()),
 		p.user.write(alternatesFile, c.opts.GitDir+"/objects\n"),
-		copyPlain(c.users.user.folder, p.user.folder, "shallow", excludeFile),
-		copyPlain(p.copy.folder, p.user.folder, excludeFile),
+		copyRegularFiles(c.toUser.user.dirHandle, p.user.dirHandle, "shallow", excludeFile),
+		copyRegularFiles(p.copy.dirHandle, p.user.dirHandle, excludeFile),
 	)
 	if err == nil {
-		err = firstError(p.landPacks(), p.landLoose())
+		err = pickError(p.landPacks(), p.landLoose())
 	}
 	c.ready = err == nil
 	return p.path, err
 }
 
-// CheckedWithIndex is Checked with the clone's index too, so that git can compare the worktree with it.
+// CheckedWithIndex is like Checked, but also copies the clone's index, so that git can compare the working tree with
+// it.
 func (c *Clone) CheckedWithIndex() (gitDir string, err error) {
-	theirs, err := readIndexFile(c.checked.copy.folder, c.checked.hashSize())
+	theirs, err := readIndexFile(c.toPrivate.copy.dirHandle, c.toPrivate.hashSize())
 	if err != nil {
 		return "", err
 	}
 	if gitDir, err = c.Checked(); err != nil {
 		return "", err
 	}
-	ours, err := readIndexFile(c.checked.user.folder, c.checked.hashSize())
+	ours, err := readIndexFile(c.toPrivate.user.dirHandle, c.toPrivate.hashSize())
 	if err != nil {
 		return "", err
 	}
-	return gitDir, ours.replace(theirs.with(nil, c.top), ours.HasTree)
+	return gitDir, ours.replace(theirs.withChanges(nil, c.top), ours.HasTree)
 }
 
-// Land gives the user's repository a commit with all that it leads to, and the clone's files of Git LFS that match
-// their hashes. It moves no ref. Unless that history is whole and well formed, no object of it lands.
+// Land copies a commit and everything reachable from it to the user's repository, along with the clone's Git LFS files.
+// It updates no ref. If the history is incomplete or malformed, none of its objects land.
 func (c *Clone) Land(commit string) error {
 	if _, err := c.Checked(); err != nil {
 		return err
 	}
-	refs, err := refsIn(c.users.user.folder, c.users.hashSize())
+	refs, err := readRefsIn(c.toUser.user.dirHandle, c.toUser.hashSize())
 	if err != nil {
 		return err
 	}
 	known := refs.tips("")
-	source := c.checked.objects()
+	source := c.toPrivate.userObjects()
 	found, err := source.lookUp(append([]string{commit}, known...))
 	if err != nil {
 		return err
 	}
 	known = slices.DeleteFunc(known, func(hash string) bool { return found[hash].kind == "" })
 	if found[commit].kind != "commit" || !source.connected([]string{commit}, known)[commit] {
-		return c.incomplete(commit)
+		return c.incompleteError(commit)
 	}
-	// What a partial clone lacks is left out here. The user's own store then says whether a remote has promised it.
+	// Objects that a partial clone lacks are left out of the pack. landPack then checks, against the user's own store,
+	// that a promisor remote has promised them.
 	stem := c.opts.Scratch + "/commit"
-	name, err := source.whole().run(revisions([]string{commit}, known), "pack-objects", "--revs", "-q", "--non-empty", "--missing=allow-any", "--delta-base-offset", stem)
+	name, err := source.withoutPromisor().run(revisions([]string{commit}, known),
+		"pack-objects", "--revs", "-q", "--non-empty", "--missing=allow-any", "--delta-base-offset", stem)
 	if err == nil && name != "" {
 		err = c.landPack(stem+"-"+strings.TrimSpace(name)+".pack", commit, known)
 	}
@@ -202,37 +210,40 @@ func (c *Clone) Land(commit string) error {
 	return c.LandLFS()
 }
 
-// LandLFS gives the user's repository the large files that it lacks, each checked against its name.
-func (c *Clone) LandLFS() error { return c.users.landLFS() }
+// LandLFS copies the Git LFS files that the user's repository lacks. Each is checked against the hash in its name.
+func (c *Clone) LandLFS() error { return c.toUser.landLFS() }
 
-// NoteMove records that a branch of the user's is about to move to a commit that has landed. So the Mirror of their
-// checkout does not take that work for theirs.
+// NoteMove records that a branch of the user's is about to move to a commit that has landed. This keeps the Mirror of
+// the user's checkout from mistaking the commit for the user's own work.
 func (c *Clone) NoteMove(branch, old, commit string) (err error) {
-	if c.users.refs, err = refsIn(c.users.user.folder, c.users.hashSize()); err != nil {
+	if c.toUser.refs, err = readRefsIn(c.toUser.user.dirHandle, c.toUser.hashSize()); err != nil {
 		return err
 	}
-	return c.users.noteProvenance([]refUpdate{{name: branch, old: old, new: commit}})
+	return c.toUser.logProvenance([]refUpdate{{name: branch, old: old, new: commit}})
 }
 
+// landPack adds a pack to the user's repository, provided that it is well formed and completes the history of commit.
 func (c *Clone) landPack(file, commit string, known []string) error {
 	pack, err := os.Open(file)
 	if err != nil {
 		return err
 	}
 	defer pack.Close()
-	return c.users.receivePack(nil, false, func(incoming *objectStore) error {
-		// This is the check of fetch.fsckObjects, which also reads a .gitmodules whose content has landed earlier.
-		if _, err := incoming.whole().run(pack, "index-pack", "--stdin", "--fsck-objects"); err != nil {
+	return c.toUser.receivePack(nil, ordinaryPack, func(incoming *objectStore) error {
+		// This is the check that fetch.fsckObjects makes. It also reads a .gitmodules blob that landed earlier.
+		if _, err := incoming.withoutPromisor().run(pack, "index-pack", "--stdin", "--fsck-objects"); err != nil {
 			return err
 		}
 		if !incoming.connected([]string{commit}, known)[commit] {
-			return c.incomplete(commit)
+			return c.incompleteError(commit)
 		}
 		return nil
 	})
 }
 
-func (c *Clone) incomplete(commit string) error {
+// incompleteError returns the error for a commit whose history lacks an object, with the first refusal as the likely
+// cause.
+func (c *Clone) incompleteError(commit string) error {
 	err := fmt.Errorf("the commit %s did not land: %w", commit, errIncomplete)
 	if len(c.refusals) > 0 {
 		return fmt.Errorf("%w (%s)", err, c.refusals[0])
@@ -240,12 +251,12 @@ func (c *Clone) incomplete(commit string) error {
 	return err
 }
 
-// Borrow makes the new git directory at dir read the objects of the user's at gitDir. It also copies that one's list of
-// shallow commits, its info/exclude and those of its hooks that are plain files.
+// Borrow makes the new git directory dir use the objects of the user's git directory gitDir as an alternate. It also
+// copies gitDir's list of shallow commits, its info/exclude, and the hooks that are regular files.
 func Borrow(gitDir, dir string) error {
-	from, fromErr := openResolved(gitDir)
+	from, fromErr := openResolvedDir(gitDir)
 	defer from.close()
-	to, toErr := openResolved(dir)
+	to, toErr := openResolvedDir(dir)
 	defer to.close()
 	if err := errors.Join(fromErr, toErr); err != nil {
 		return err
@@ -257,18 +268,18 @@ func Borrow(gitDir, dir string) error {
 			names = append(names, "hooks/"+hook)
 		}
 	}
-	return firstError(err, to.write(alternatesFile, gitDir+"/objects\n"), copyPlain(from, to, names...))
+	return pickError(err, to.write(alternatesFile, gitDir+"/objects\n"), copyRegularFiles(from, to, names...))
 }
 
-// copyPlain copies those of some small files that are regular ones.
-func copyPlain(from, to *folder, names ...string) error {
+// copyRegularFiles copies the named small files. It skips any that is missing or is not a regular file.
+func copyRegularFiles(from, to *dirHandle, names ...string) error {
 	for _, name := range names {
 		st, err := from.stat(name)
 		if err != nil || !isFileStat(st) {
 			continue
 		}
 		if st.Size > maxSmallFile {
-			return from.wrap(name, safefs.ErrTooLarge)
+			return errorAt(name, safefs.ErrTooLarge)
 		}
 		if err := from.copyFile(name, to); err != nil {
 			return err

@@ -1,24 +1,22 @@
 package git
 
 import (
-	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
 const (
 	// maxConfigSize bounds a config file or an ignore file.
 	maxConfigSize = 4 << 20
-	// maxConfigSection bounds a section's header, which every key in the section repeats.
+	// maxConfigSection bounds the length of a section header, because every key in the section repeats it.
 	maxConfigSection = 1024
 )
 
-// A Setting is one line of git's config. Key is as git prints it: only the subsection keeps its case.
+// A Setting is one variable in git's config. Key is spelled as git prints it: in lower case, except for the subsection.
 type Setting struct{ Key, Value string }
 
-// splitConfigKey returns the parts of a key. The subsection keeps its leading dot, so that an empty one differs from none.
+// splitConfigKey returns the parts of a key. The subsection keeps its leading dot, so that an empty subsection differs
+// from none.
 func splitConfigKey(key string) (section, subsection, name string) {
 	first, last := strings.IndexByte(key, '.'), strings.LastIndexByte(key, '.')
 	if first < 0 {
@@ -27,7 +25,7 @@ func splitConfigKey(key string) (section, subsection, name string) {
 	return key[:first], key[first:last], key[last+1:]
 }
 
-// LastValue returns the value that holds for a key, or "" if it has none.
+// LastValue returns the effective value of a key, which is the last one, or "" if the key is not set.
 func LastValue(settings []Setting, key string) string {
 	for _, s := range slices.Backward(settings) {
 		if s.Key == key {
@@ -37,8 +35,8 @@ func LastValue(settings []Setting, key string) string {
 	return ""
 }
 
-// ParseConfig reads the syntax of git-config(1), and follows no include. A name with no value gets "true".
-// It passes over a bad line, at which git would refuse to run.
+// ParseConfig parses the syntax of git-config(1). It does not follow includes. A name without a value gets the value
+// "true". It skips a malformed line, at which git itself would refuse to run.
 func ParseConfig(src string) []Setting {
 	var settings []Setting
 	for _, item := range scanConfig(src) {
@@ -49,17 +47,20 @@ func ParseConfig(src string) []Setting {
 	return settings
 }
 
-// A configItem is a setting, or a section's header if it has no name. It lies at src[start:end].
+// A configItem is a setting, or a section header if name is empty. Its text is src[start:end].
 type configItem struct {
 	section, name, value string
 	start, end           int
 }
 
-// scanConfig finds the items in a config. A setting reaches to the end of its line, and a header to its bracket.
+// scanConfig returns the items of a config file. A setting extends to the end of its line, and a header to its closing
+// bracket.
 func scanConfig(src string) []configItem {
 	var items []configItem
 	section := ""
-	for rest := strings.TrimPrefix(src, "\ufeff"); ; {
+	// The file must be read exactly as git reads it, and git skips a UTF-8 byte order mark but decodes nothing.
+	rest := strings.TrimPrefix(src, "\ufeff")
+	for {
 		rest = strings.TrimLeft(rest, " \t\r\n")
 		if rest == "" {
 			return items
@@ -85,6 +86,7 @@ func scanConfig(src string) []configItem {
 	}
 }
 
+// cutConfigName splits off the leading ASCII letters, digits and given punctuation, and returns them in lower case.
 func cutConfigName(src, punctuation string) (name, rest string) {
 	rest = strings.TrimLeftFunc(src, func(r rune) bool {
 		return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || strings.ContainsRune(punctuation, r)
@@ -92,6 +94,7 @@ func cutConfigName(src, punctuation string) (name, rest string) {
 	return strings.ToLower(src[:len(src)-len(rest)]), rest
 }
 
+// cutConfigSection parses a section header. src starts just after the opening bracket.
 func cutConfigSection(src string) (section, rest string) {
 	section, rest = cutConfigName(src, "-.")
 	rest, quoted := strings.CutPrefix(strings.TrimLeft(rest, " \t\r"), `"`)
@@ -108,10 +111,11 @@ func cutConfigSection(src string) (section, rest string) {
 	return section, strings.TrimPrefix(rest, "]")
 }
 
-// cutConfigValue reads what follows an equals sign. The rest begins on the next line.
+// cutConfigValue parses the value that follows an equals sign. rest begins on the next line.
 func cutConfigValue(src string) (value, rest string) {
 	var out []byte
-	quoted, end := false, 0 // end leaves out trailing space
+	quoted := false
+	end := 0 // This is the length of out without trailing space.
 scan:
 	for ; src != "" && src[0] != '\n' && !strings.HasPrefix(src, "\r\n"); src = src[1:] {
 		switch c := src[0]; {
@@ -141,7 +145,8 @@ scan:
 	return value, rest
 }
 
-// FormatConfig writes settings so that git reads them back unchanged. It leaves out a key that no file can hold.
+// FormatConfig formats settings so that git reads them back unchanged. It leaves out any key that a config file cannot
+// express.
 func FormatConfig(settings []Setting) string {
 	var b strings.Builder
 	last := ""
@@ -159,13 +164,15 @@ func FormatConfig(settings []Setting) string {
 	return b.String()
 }
 
-// isConfigKey reports whether git would read a key back from a file as it is. Git ends a key at a NUL.
+// isConfigKey reports whether a key survives being written to a file and read back by git. Git ends a key at a NUL.
 func isConfigKey(key string) bool {
 	section, subsection, name := splitConfigKey(key)
 	_, afterSection := cutConfigName(section, "-")
 	_, afterName := cutConfigName(name, "-")
-	return section != "" && afterSection == "" && name != "" && afterName == "" && name[0] > '9' &&
-		!strings.ContainsAny(subsection, "\n\x00") && len(section)+len(subsection) < maxConfigSection
+	validSection := section != "" && afterSection == ""
+	validName := name != "" && afterName == "" && name[0] > '9' // A name starts with a letter.
+	validSubsection := !strings.ContainsAny(subsection, "\n\x00")
+	return validSection && validName && validSubsection && len(section)+len(subsection) < maxConfigSection
 }
 
 func formatConfigHeader(section, subsection string) string {
@@ -182,6 +189,7 @@ func formatConfigLine(name, value string) string {
 	return "\t" + name + " = " + value + "\n"
 }
 
+// quoteConfig puts s in double quotes, and escapes newlines, quotes and backslashes.
 func quoteConfig(s string) string {
 	quoted := []byte{'"'}
 	for _, c := range []byte(s) {
@@ -194,8 +202,8 @@ func quoteConfig(s string) string {
 	return string(append(quoted, '"'))
 }
 
-// EditConfig returns src with exactly these values for a key, which is spelled as in a Setting. No values removes the key.
-// The rest of the text stays, but for the header of a section that the edit leaves empty.
+// EditConfig returns src with key set to exactly these values. With no values, the key is removed. key is spelled as in
+// a Setting. The rest of the text is kept, except for the header of a section that becomes empty.
 func EditConfig(src, key string, values []string) string {
 	if !isConfigKey(key) {
 		return src
@@ -207,7 +215,7 @@ func EditConfig(src, key string, values []string) string {
 	}
 	lines := formatted.String()
 
-	// The values take the place of the last old one, or else go to the end of the section.
+	// The new values replace the last old value. If there is none, they go at the end of the section.
 	items := scanConfig(src)
 	lastValue, lastInSection := -1, -1
 	for i, item := range items {
@@ -219,7 +227,7 @@ func EditConfig(src, key string, values []string) string {
 		}
 	}
 	switch {
-	case lastValue >= 0:
+	case lastValue >= 0: // The loop below replaces the old values.
 	case lines == "":
 		return src
 	case lastInSection >= 0:
@@ -235,7 +243,7 @@ func EditConfig(src, key string, values []string) string {
 		if item.section != section+subsection {
 			continue
 		}
-		emptied := item.name == "" && lines == "" && holdsOnly(items[i+1:], name)
+		emptied := item.name == "" && lines == "" && sectionHasOnly(items[i+1:], name)
 		if item.name != name && !emptied {
 			continue
 		}
@@ -254,8 +262,9 @@ func EditConfig(src, key string, values []string) string {
 	return b.String() + src[copied:]
 }
 
-// holdsOnly reports whether the items before the next header are all settings of one name, and there are some.
-func holdsOnly(items []configItem, name string) bool {
+// sectionHasOnly reports whether there is at least one item before the next header, and all such items are settings with
+// this name.
+func sectionHasOnly(items []configItem, name string) bool {
 	for i, item := range items {
 		if item.name != name {
 			return i > 0 && item.name == ""
@@ -264,7 +273,7 @@ func holdsOnly(items []configItem, name string) bool {
 	return len(items) > 0
 }
 
-// endConfigLine returns src so ended that what follows starts a line, and does not continue a value.
+// endConfigLine adds newlines to src as needed, so that appended text starts a new line and does not continue a value.
 func endConfigLine(src string) string {
 	if src != "" && !strings.HasSuffix(src, "\n") {
 		src += "\n"
@@ -275,30 +284,16 @@ func endConfigLine(src string) string {
 	return src
 }
 
-// UserConfigFiles returns where git looks for the system's and the user's settings. The files need not exist.
-func UserConfigFiles(h host.Host) []string {
-	files := []string{"/etc/gitconfig", xdgGitDir(h) + "/config", h.Home + "/.gitconfig"}
-	for _, name := range []string{"GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL"} {
-		if path := h.Getenv(name); filepath.IsAbs(path) {
-			files = append(files, path)
-		}
-	}
-	return files
+// isIncludeKey reports whether a key is include.path or includeIf.*.path.
+func isIncludeKey(key string) bool {
+	section, _, name := splitConfigKey(key)
+	return name == "path" && (section == "include" || section == "includeif")
 }
 
-func xdgGitDir(h host.Host) string {
-	if dir := h.Getenv("XDG_CONFIG_HOME"); filepath.IsAbs(dir) {
-		return dir + "/git"
-	}
-	return h.Home + "/.config/git"
+func isTrue(value string) bool {
+	return hasWord(" true yes on 1 ", strings.ToLower(value))
 }
 
-// IsHookName reports whether git would run a file of this name in a hooks directory.
-func IsHookName(name string) bool {
-	switch name {
-	case "update", "proc-receive", "push-to-checkout", "reference-transaction", "sendemail-validate", "fsmonitor-watchman":
-		return true
-	}
-	return strings.HasPrefix(name, "pre-") || strings.HasPrefix(name, "post-") || strings.HasPrefix(name, "p4-") ||
-		strings.HasSuffix(name, "-msg")
+func isBoolean(value string) bool {
+	return hasWord(" true yes on 1 false no off 0 ", strings.ToLower(value))
 }

@@ -8,13 +8,13 @@ import (
 
 const (
 	fetchHeadFile = "FETCH_HEAD"
-	// pullTimeout is how long after its fetch a `git pull` of the user's may still have to read FETCH_HEAD.
+	// pullTimeout is how long after a fetch the user's `git pull` may still be about to read FETCH_HEAD.
 	pullTimeout = time.Minute
 )
 
-// syncFetchHead carries FETCH_HEAD, and only between commands. `git pull` merges whatever that file names once its
-// fetch is done, so neither side's pull may find the other's there.
-func (p *pair) syncFetchHead() error {
+// syncFetchHead syncs FETCH_HEAD, but only between commands. After fetching, `git pull` merges whatever that file
+// names, so a pull on one side must never find the other side's FETCH_HEAD.
+func (p *gitDirPair) syncFetchHead() error {
 	userChanged := p.user.stampOf(fetchHeadFile) != p.record.get(tableUserFiles, fetchHeadFile)
 	copyChanged := p.copy.stampOf(fetchHeadFile) != p.record.get(tableCopyFiles, fetchHeadFile)
 	var err error
@@ -22,10 +22,10 @@ func (p *pair) syncFetchHead() error {
 	case !userChanged && !copyChanged:
 		return nil
 	case !p.Boundary:
-		p.Touch(p.key) // A pass is made at the boundary only if something is dirty.
+		p.Touch(p.watchKey) // The gate syncs at the boundary only if something is dirty.
 		return nil
 	case userChanged && !copyChanged, copyChanged && p.dropping:
-		err = p.carryFetchHeadIn()
+		err = p.copyFetchHeadIn()
 	case !p.Land:
 		return nil
 	case !userChanged:
@@ -38,36 +38,44 @@ func (p *pair) syncFetchHead() error {
 	return err
 }
 
-// readFetchHead returns the whole lines of a side's file without credentials, and the object that each names.
-func (p *pair) readFetchHead(s *side) (lines, hashes []string) {
-	content, _ := s.readTail(fetchHeadFile, maxConfigSize) // One that cannot be read names nothing.
+// readFetchHead returns the complete lines of one side's FETCH_HEAD without credentials, and the object that each line
+// names.
+func (p *gitDirPair) readFetchHead(s *side) (lines, hashes []string) {
+	content, _ := s.readTail(fetchHeadFile, maxConfigSize) // An unreadable file counts as empty.
 	for _, line := range splitLines(content) {
-		if hash, _, _ := strings.Cut(line, "\t"); isHexHash(hash, p.hashSize()) && !hasControl(strings.ReplaceAll(line, "\t", "")) {
-			lines, hashes = append(lines, cutURLLogins(line)), append(hashes, hash)
+		hash, _, _ := strings.Cut(line, "\t")
+		if isHexHash(hash, p.hashSize()) && !hasControl(strings.ReplaceAll(line, "\t", "")) {
+			lines = append(lines, cutURLLogins(line))
+			hashes = append(hashes, hash)
 		}
 	}
 	return lines, hashes
 }
 
-func (p *pair) carryFetchHeadIn() error {
+// copyFetchHeadIn replaces the sandbox's FETCH_HEAD with the user's.
+func (p *gitDirPair) copyFetchHeadIn() error {
 	lines, hashes := p.readFetchHead(p.user)
 	if len(lines) == 0 {
 		return p.copy.removeAll(fetchHeadFile)
 	}
-	return firstError(p.common.supply(hashes), p.copy.write(fetchHeadFile, joinLines(lines)))
+	return pickError(p.common.provideObjects(hashes), p.copy.write(fetchHeadFile, joinLines(lines)))
 }
 
-func (p *pair) landFetchHead() error {
-	// Git empties the file when a fetch starts.
-	if st, err := p.user.stat(fetchHeadFile); err == nil && (st.Size == 0 || time.Since(time.Unix(st.Mtim.Unix())) < pullTimeout) {
-		return nil
+// landFetchHead replaces the user's FETCH_HEAD with the sandbox's, unless the user may be in the middle of a pull or an
+// object that it names is missing.
+func (p *gitDirPair) landFetchHead() error {
+	if st, err := p.user.stat(fetchHeadFile); err == nil {
+		isFetching := st.Size == 0 // Git empties the file when a fetch starts.
+		if isFetching || time.Since(time.Unix(st.Mtim.Unix())) < pullTimeout {
+			return nil
+		}
 	}
 	lines, hashes := p.readFetchHead(p.copy)
-	kinds, err := p.require(slices.Clone(hashes))
+	kinds, err := p.landAndVerify(slices.Clone(hashes))
 	if err != nil || len(lines) == 0 || slices.ContainsFunc(hashes, func(hash string) bool { return kinds[hash] == "" }) {
 		return err
 	}
-	if err := p.noteCommits(hashes, ""); err != nil {
+	if err := p.logCommits(hashes, ""); err != nil {
 		return err
 	}
 	return p.user.writeIf(fetchHeadFile, joinLines(lines), func() bool {

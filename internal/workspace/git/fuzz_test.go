@@ -37,7 +37,7 @@ func FuzzRefs(f *testing.F) {
 				t.Errorf("%q stays", name)
 			}
 		}
-		if isLogLine(data, 20) && slices.ContainsFunc(logHashes(data), func(hash string) bool { return !isHexHash(hash, 20) }) {
+		if isReflogLine(data, 20) && slices.ContainsFunc(reflogHashes(data), func(hash string) bool { return !isHexHash(hash, 20) }) {
 			t.Errorf("accepted the line %q", data)
 		}
 	})
@@ -70,8 +70,8 @@ func FuzzInflateObject(f *testing.F) {
 func FuzzFsck(f *testing.F) {
 	f.Add("error in commit " + someHash + ": badDate: x\nwarning in tree " + someHash + ": hasDotgit: y\n")
 	f.Fuzz(func(t *testing.T, complaints string) {
-		strict, _ := parseFsck(complaints, 20, false)
-		lenient, _ := parseFsck(complaints, 20, true)
+		strict, _ := parseFsck(complaints, 20, fsckStrict)
+		lenient, _ := parseFsck(complaints, 20, fsckAllowLegacy)
 		for hash := range lenient {
 			if _, refused := strict[hash]; !refused || !isHexHash(hash, 20) {
 				t.Errorf("%q is refused only when fetched", hash)
@@ -103,9 +103,9 @@ func FuzzPathFiles(f *testing.F) {
 	f.Add("gitdir: ../a/../b\r\n")
 	f.Add("# comment\n\"/a\\tb\"\n../c\n")
 	f.Fuzz(func(t *testing.T, content string) {
-		for _, real := range append(parseAlternates("/w/.git/objects", content), ParseGitFile("/w", content)) {
-			if real != "" && (!path.IsAbs(real) || path.Clean(real) != real || hasControl(real)) {
-				t.Errorf("accepted %q", real)
+		for _, realPath := range append(parseAlternates("/w/.git/objects", content), ParseGitFile("/w", content)) {
+			if realPath != "" && (!path.IsAbs(realPath) || path.Clean(realPath) != realPath || hasControl(realPath)) {
+				t.Errorf("accepted %q", realPath)
 			}
 		}
 	})

@@ -153,8 +153,8 @@ func TestProgramsThatConfigNamesAreProtected(t *testing.T) {
 
 func TestNewRepositoryInAnOldDirectoryIsNamed(t *testing.T) {
 	r := newRig(t, oneFile+"save old/x; save other/y")
-	r.opened = time.Now()
-	for r.user("touch ~/tick; find ~/tick -newermt "+r.opened.Format("'2006-01-02 15:04:05.000000000 -0700'")) == "" {
+	r.openedAt = time.Now()
+	for r.user("touch ~/tick; find ~/tick -newermt "+r.openedAt.Format("'2006-01-02 15:04:05.000000000 -0700'")) == "" {
 		time.Sleep(time.Millisecond) // The times of files lag behind the clock.
 	}
 	r.in("git init -q new; (cd new; save z); git worktree add -q tree")

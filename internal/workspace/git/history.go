@@ -9,57 +9,61 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
-// A History is the net of what has landed in the user's repositories over some checkpoints.
+// A History is the net effect of the changes that landed in the user's repositories over a range of checkpoints.
 type History struct {
 	host     host.Host
 	root     string
 	segments []string
-	// dirs are ordered by when they were last made, moved or removed.
+	// dirs is ordered by when each directory was last created, moved or removed.
 	dirs []*dirHistory
 }
 
-// A dirHistory is what has become of one git directory, wherever it has been.
+// A dirHistory holds the changes to one git directory, and follows the directory when it moves.
 type dirHistory struct {
-	// origin is where it was, or "" if it is new. now is where it is. Either can be a kept directory.
-	origin, now string
-	// placed says that it was itself made, moved or removed, and not only along with one that holds it.
-	placed bool
-	// steps has the changes to each thing, oldest first. There are several only where the user's came in between.
-	steps map[thing][]step
+	// origin is the directory's first location, or "" if it is new. current is its latest location. A location is an
+	// absolute path, or keptMark and the name of a removed directory that is kept beside the undo log.
+	origin, current string
+	// relocated is set if the directory itself was created, moved or removed, and not just carried along with a parent.
+	relocated bool
+	// steps holds the changes to each item, oldest first. Consecutive changes are combined, so an item has several only
+	// if the user changed it in between.
+	steps map[item][]step
 }
 
-type thing struct {
+// An item identifies one ref, index entry, small file or setting in a git directory.
+type item struct {
 	kind changeKind
 	name string
 }
 
+// A step is one change to the value of an item.
 type step struct{ old, new string }
 
-// isInTree reports whether a place is a real path, and not a kept directory or none.
-func isInTree(place string) bool { return path.IsAbs(place) }
+// isHostPath reports whether a location is an absolute path, as opposed to a kept directory or "".
+func isHostPath(location string) bool { return path.IsAbs(location) }
 
-// isDisplaced reports whether the directory itself has come, gone or moved.
+// isDisplaced reports whether the net effect is that the directory itself was created, removed or moved.
 func (d *dirHistory) isDisplaced() bool {
-	return d.placed && d.origin != d.now && (isInTree(d.origin) || isInTree(d.now))
+	return d.relocated && d.origin != d.current && (isHostPath(d.origin) || isHostPath(d.current))
 }
 
-// things returns what has changed of one kind, by name.
-func (d *dirHistory) things(kind changeKind) []thing {
-	var things []thing
+// changedItems returns the changed items of one kind, sorted by name.
+func (d *dirHistory) changedItems(kind changeKind) []item {
+	var items []item
 	for t, steps := range d.steps {
 		if t.kind == kind && len(steps) > 0 {
-			things = append(things, t)
+			items = append(items, t)
 		}
 	}
-	slices.SortFunc(things, func(a, b thing) int { return strings.Compare(a.name, b.name) })
-	return things
+	slices.SortFunc(items, func(a, b item) int { return strings.Compare(a.name, b.name) })
+	return items
 }
 
-// ReadHistory reads the undo logs in some directories, which are given oldest first.
+// ReadHistory reads the undo logs in segments, which are the directories of checkpoints, oldest first.
 func ReadHistory(h host.Host, root string, segments []string) (*History, error) {
 	history := &History{host: h, root: root, segments: segments}
 	for _, segment := range segments {
-		data, err := readOwn(filepath.Join(segment, undoLogFile))
+		data, err := readStateFile(filepath.Join(segment, undoLogFile))
 		if err != nil {
 			return nil, stateError(err, segment)
 		}
@@ -71,28 +75,37 @@ func ReadHistory(h host.Host, root string, segments []string) (*History, error) 
 	return history, nil
 }
 
-func (h *History) dirAt(place string) *dirHistory {
+// dirAt returns the history of the directory that is now at a location, and starts a new one if there is none.
+func (h *History) dirAt(location string) *dirHistory {
 	for _, d := range slices.Backward(h.dirs) {
-		if d.now == place && place != "" {
+		if d.current == location && location != "" {
 			return d
 		}
 	}
-	d := &dirHistory{origin: place, now: place, steps: map[thing][]step{}}
+	d := &dirHistory{origin: location, current: location, steps: map[item][]step{}}
 	h.dirs = append(h.dirs, d)
 	return d
 }
 
+// add applies one row of the undo log.
 func (h *History) add(c change) {
-	if c.kind == changePlace {
+	if c.kind == changeLocation {
 		h.addMove(c.old, c.new)
 		return
 	}
-	d, t := h.dirAt(c.dir), thing{c.kind, c.name}
-	steps, next := d.steps[t], step{c.old, c.new}
-	if last := len(steps) - 1; last >= 0 && steps[last].new == c.old {
-		steps, next.old = steps[:last], steps[last].old
-	} else if last >= 0 && steps[last] == next {
-		return // It was logged, cut short by a crash, and done again.
+	d := h.dirAt(c.dir)
+	t := item{c.kind, c.name}
+	steps := d.steps[t]
+	next := step{c.old, c.new}
+	if len(steps) > 0 {
+		last := steps[len(steps)-1]
+		switch {
+		case last.new == c.old:
+			next.old = last.old
+			steps = steps[:len(steps)-1]
+		case last == next:
+			return // The change was logged, interrupted by a crash, and then repeated.
+		}
 	}
 	if next.old != next.new {
 		steps = append(steps, next)
@@ -100,13 +113,15 @@ func (h *History) add(c change) {
 	d.steps[t] = steps
 }
 
+// addMove records that a git directory, with all the git directories inside it, has a new location.
 func (h *History) addMove(from, to string) {
 	moved := h.dirAt(from)
 	h.dirs = append(slices.DeleteFunc(h.dirs, func(d *dirHistory) bool { return d == moved }), moved)
-	moved.placed, moved.now = true, to
+	moved.relocated = true
+	moved.current = to
 	for _, d := range h.dirs {
-		if rest, below := strings.CutPrefix(d.now, from+"/"); below && from != "" && d != moved {
-			d.now = to + "/" + rest
+		if rest, below := strings.CutPrefix(d.current, from+"/"); below && from != "" && d != moved {
+			d.current = to + "/" + rest
 		}
 	}
 }
@@ -115,10 +130,10 @@ func (h *History) addMove(from, to string) {
 func (h *History) Refs() []RefChange {
 	var changes []RefChange
 	for _, d := range h.dirs {
-		for _, t := range d.things(changeRef) {
+		for _, t := range d.changedItems(changeRef) {
 			for _, s := range d.steps[t] {
-				if isInTree(d.now) && !isPseudoRef(t.name) {
-					changes = append(changes, RefChange{relativeTo(h.root, d.now), t.name, refTip(t.name, s.old), refTip(t.name, s.new)})
+				if isHostPath(d.current) && !isPseudoRef(t.name) {
+					changes = append(changes, RefChange{relativeTo(h.root, d.current), t.name, refTip(t.name, s.old), refTip(t.name, s.new)})
 				}
 			}
 		}
@@ -127,36 +142,36 @@ func (h *History) Refs() []RefChange {
 	return changes
 }
 
-// State returns the paths of all else that the sandbox has changed: an index, a config, the files of a merge or a
-// rebase, and git directories and .git files that it made, moved or removed.
+// State returns the paths of everything other than refs that the sandbox has changed: indexes, config files, the files
+// of a merge or rebase, and the git directories and gitfiles that it created, moved or removed.
 func (h *History) State() []string {
 	paths := map[string]bool{}
 	for _, d := range h.dirs {
 		if d.isDisplaced() {
-			paths[d.origin], paths[d.now] = true, true
+			paths[d.origin], paths[d.current] = true, true
 		}
-		if !isInTree(d.now) || d.origin == "" {
+		if !isHostPath(d.current) || d.origin == "" {
 			continue
 		}
-		if len(d.things(changeEntry)) > 0 {
-			paths[d.now+"/index"] = true
+		if len(d.changedItems(changeEntry)) > 0 {
+			paths[d.current+"/index"] = true
 		}
-		for _, t := range d.things(changeSetting) {
+		for _, t := range d.changedItems(changeSetting) {
 			file, _, _ := strings.Cut(t.name, " ")
-			paths[d.now+"/"+file] = true
+			paths[d.current+"/"+file] = true
 		}
-		for _, t := range d.things(changeFile) {
+		for _, t := range d.changedItems(changeFile) {
 			name := t.name
-			if isOperationDir(operationOf(name)) && d.now != h.root {
+			if isOperationDir(operationOf(name)) && d.current != h.root {
 				name = operationOf(name)
 			}
-			paths[d.now+"/"+name] = true
+			paths[d.current+"/"+name] = true
 		}
 	}
 	var names []string
-	for real := range paths {
-		if isInTree(real) {
-			names = append(names, relativeTo(h.root, real))
+	for realPath := range paths {
+		if isHostPath(realPath) {
+			names = append(names, relativeTo(h.root, realPath))
 		}
 	}
 	slices.Sort(names)

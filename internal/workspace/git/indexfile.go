@@ -4,45 +4,48 @@ import (
 	"fmt"
 	"io"
 	"path"
-	"runtime"
 	"slices"
 	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/workspace/git/index"
 )
 
-// An indexFile is an index as it was read from a git directory. If there was none, it is empty and has no stat.
+// An indexFile is an index that was read from a git directory. If the file was missing, the index is empty and stat is
+// nil.
 type indexFile struct {
 	*index.Index
-	dir  *folder
+	dir  *dirHandle
 	stat *unix.Stat_t
 }
 
-func readIndexFile(dir *folder, hashSize int) (*indexFile, error) {
-	data, st, err := dir.readStat("index", index.MaxSize)
+func readIndexFile(dir *dirHandle, hashSize int) (*indexFile, error) {
+	data, st, err := dir.readWithStat("index", index.MaxSize)
 	if isAbsent(err) {
 		return &indexFile{Index: &index.Index{HashSize: hashSize}, dir: dir}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	parsed, err := index.Parse(data, hashSize, func(hash string) ([]byte, error) {
-		data, _, err := dir.readStat("sharedindex."+hash, index.MaxSize)
+		data, _, err := dir.readWithStat("sharedindex."+hash, index.MaxSize)
 		return data, err
 	})
-	return &indexFile{parsed, dir, st}, dir.wrap("index", err)
+	return &indexFile{parsed, dir, st}, errorAt("index", err)
 }
 
-// isRacy reports whether a file may have changed, after the index was written, with no change to its stat.
+// isRacy reports whether an entry is "racily clean": its file could have changed after the index was written without
+// any change to its stat.
 func (f *indexFile) isRacy(e index.Entry) bool {
 	return f.stat != nil && e.Stat.MtimeSec >= uint32(f.stat.Mtim.Sec)
 }
 
-// with returns the entries after some changes. Git distrusts the stat of a file that is as new as the index, and
-// would stop doing so in a newer index. So such a stat is dropped, unless the file in the worktree still matches.
-func (f *indexFile) with(changes []entryChange, files *folder) []index.Entry {
+// withChanges returns a copy of the entries with changes applied. files is the working tree, and may be nil.
+//
+// Git distrusts the stat of a file that is as new as the index, but would trust it again in a newer index. So the stat
+// of a racily clean entry is cleared, unless the file in the working tree still matches.
+func (f *indexFile) withChanges(changes []entryChange, files *dirHandle) []index.Entry {
 	entries := slices.Clone(f.Entries)
 	inParallel(len(entries), func(i int) {
 		if e := entries[i]; f.isRacy(e) && !matchesFile(e, files) {
@@ -52,7 +55,8 @@ func (f *indexFile) with(changes []entryChange, files *folder) []index.Entry {
 	return applyEntryChanges(entries, changes)
 }
 
-// replace writes other entries, unless the index has changed since it was read. hasTree is as for EncodeWithTrees.
+// replace writes a new index with these entries. It returns errBusy if the index has changed since it was read. hasTree
+// is passed to EncodeWithTrees.
 func (f *indexFile) replace(entries []index.Entry, hasTree func(string) bool) error {
 	next := index.Index{Entries: entries, HashSize: f.HashSize, Version: f.Version, ResolveUndo: f.ResolveUndo}
 	next.Sparse = slices.ContainsFunc(entries, func(e index.Entry) bool { return e.Mode == index.ModeDir })
@@ -65,12 +69,13 @@ func (f *indexFile) replace(entries []index.Entry, hasTree func(string) bool) er
 	})
 }
 
-// An entryChange replaces all stages of one path. A list of them is sorted by name.
+// An entryChange replaces all stages of one path. Lists of changes are sorted by name.
 type entryChange struct {
 	name     string
 	old, new []index.Entry
 }
 
+// applyEntryChanges returns a new list of entries with changes applied.
 func applyEntryChanges(entries []index.Entry, changes []entryChange) []index.Entry {
 	result := make([]index.Entry, 0, len(entries)+len(changes))
 	for _, c := range changes {
@@ -81,13 +86,13 @@ func applyEntryChanges(entries []index.Entry, changes []entryChange) []index.Ent
 	return append(result, entries...)
 }
 
-// searchEntries returns where the entries of a name are, or would be.
+// searchEntries returns the position of the first entry with this name, or the position where it would be inserted.
 func searchEntries(entries []index.Entry, name string) int {
 	i, _ := slices.BinarySearchFunc(entries, index.Entry{Name: name}, index.Compare)
 	return i
 }
 
-// cutStages splits off the leading entries that have a name.
+// cutStages splits off the leading entries that have this name.
 func cutStages(entries []index.Entry, name string) (stages, rest []index.Entry) {
 	n := 0
 	for n < len(entries) && entries[n].Name == name {
@@ -96,12 +101,13 @@ func cutStages(entries []index.Entry, name string) (stages, rest []index.Entry) 
 	return entries[:n:n], entries[n:]
 }
 
+// stagesOf returns the entries for one path: a single entry, or up to three in a conflict. The result aliases entries.
 func stagesOf(entries []index.Entry, name string) []index.Entry {
 	stages, _ := cutStages(entries[searchEntries(entries, name):], name)
 	return stages
 }
 
-// sameStages compares what entries mean, which their stats are no part of.
+// sameStages reports whether two lists of entries are equal apart from their cached stats.
 func sameStages(a, b []index.Entry) bool {
 	return slices.EqualFunc(a, b, func(a, b index.Entry) bool {
 		a.Stat = b.Stat
@@ -109,8 +115,9 @@ func sameStages(a, b []index.Entry) bool {
 	})
 }
 
-// hasClash reports whether a changed path is a file and a directory at once, outside a conflict.
-func hasClash(entries []index.Entry, changes []entryChange) bool {
+// hasDirFileConflict reports whether a changed path is both a file and a directory in entries. Unmerged entries may
+// conflict in this way, and do not count.
+func hasDirFileConflict(entries []index.Entry, changes []entryChange) bool {
 	merged := func(name string) bool {
 		stages := stagesOf(entries, name)
 		return len(stages) > 0 && stages[0].Stage == 0
@@ -128,7 +135,8 @@ func hasClash(entries []index.Entry, changes []entryChange) bool {
 		for _, e := range entries[searchEntries(entries, name+"/"):] {
 			if !strings.HasPrefix(e.Name, name+"/") {
 				break
-			} else if e.Stage == 0 && e.Name != c.name {
+			}
+			if e.Stage == 0 && e.Name != c.name {
 				return true
 			}
 		}
@@ -136,34 +144,22 @@ func hasClash(entries []index.Entry, changes []entryChange) bool {
 	return false
 }
 
-// inParallel calls do for each number below n.
-func inParallel(n int, do func(i int)) {
-	workers := min(n, runtime.GOMAXPROCS(0))
-	var group sync.WaitGroup
-	for w := range workers {
-		group.Go(func() {
-			for i := n * w / workers; i < n*(w+1)/workers; i++ {
-				do(i)
-			}
-		})
-	}
-	group.Wait()
-}
-
-// noFile is the hash of what is not a file or a link.
+// noFile is the hash that hashFile returns for anything other than a readable file or symlink.
 const noFile = "none"
 
-// matchesFile reports whether a file has an entry's content. One that is large is left for git to read.
-func matchesFile(e index.Entry, files *folder) bool {
-	if !files.is(e.Name, func(st *unix.Stat_t) bool { return st.Size <= maxQueriedFile }) {
+// matchesFile reports whether the file in a working tree has an entry's content. It returns false for a large file,
+// which leaves the comparison to git.
+func matchesFile(e index.Entry, files *dirHandle) bool {
+	if !files.statMatches(e.Name, func(st *unix.Stat_t) bool { return st.Size <= maxQueriedFile }) {
 		return false
 	}
 	hash, _ := hashFile(files, e.Name, len(e.Hash))
 	return hash == e.Hash
 }
 
-// hashFile returns the raw name that a file of a worktree would have as a blob, and its stat. files may be nil.
-func hashFile(files *folder, name string, hashSize int) (string, *unix.Stat_t) {
+// hashFile returns the raw object name that a file or symlink would have as a blob, and its stat. files is a working
+// tree, and may be nil.
+func hashFile(files *dirHandle, name string, hashSize int) (string, *unix.Stat_t) {
 	if files == nil {
 		return noFile, nil
 	}
@@ -185,7 +181,7 @@ func hashFile(files *folder, name string, hashSize int) (string, *unix.Stat_t) {
 	return string(sum.Sum(nil)), st
 }
 
-// formatStages writes what entries mean, for the undo log.
+// formatStages encodes entries, without their names and stats, for the undo log.
 func formatStages(stages []index.Entry) string {
 	var b strings.Builder
 	for _, e := range stages {
@@ -194,6 +190,7 @@ func formatStages(stages []index.Entry) string {
 	return b.String()
 }
 
+// parseStages is the inverse of formatStages.
 func parseStages(name, text string) []index.Entry {
 	var stages []index.Entry
 	for _, line := range splitLines(text) {

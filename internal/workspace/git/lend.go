@@ -16,23 +16,25 @@ import (
 
 const (
 	alternatesFile = "objects/info/alternates"
-	// A store within these bounds is copied, which spares every start a mount.
+	// An object store within these limits is copied instead of mounted, which saves a mount at every start.
 	maxCopiedBytes = 1 << 20
 	maxCopiedFiles = 100
-	// maxCopiedLFS bounds what one pass copies of a store of Git LFS that has no mount. The next start lends it.
+	// maxCopiedLFS bounds the bytes that one pass copies from a Git LFS store that is not mounted. The next start
+	// mounts it.
 	maxCopiedLFS = 256 << 20
 	// maxAlternates bounds the stores that one repository borrows from.
 	maxAlternates = 64
 )
 
-// Lend returns the mounts that show the user's object stores inside, read-only. Call it before each start of a
-// sandbox, after a Sync that was Idle if no other is running.
+// Lend returns the read-only mounts that make the user's object stores visible in the sandbox. Call it after a Sync,
+// before each start of a sandbox. That Sync should be Idle unless another sandbox is running on the same copy.
 func (m *Mirror) Lend() []layout.Mount {
 	var mounts []layout.Mount
 	sources := m.lentStores()
 	for _, target := range sortedKeys(sources) {
 		mounts = append(mounts, layout.Mount{Kind: layout.Bind, Source: sources[target], Target: target, Optional: true})
-		// The store's own list names paths of the host, and git would complain of each at every command.
+		// The store's own alternates file names host paths, about which git would warn at every command. So it is
+		// covered by an empty one.
 		if fileStamp(sources[target]+"/info/alternates") != "" {
 			mounts = append(mounts, layout.Mount{Kind: layout.File, Target: target + "/info/alternates", Data: []byte("\n"), Optional: true})
 		}
@@ -40,10 +42,10 @@ func (m *Mirror) Lend() []layout.Mount {
 	return mounts
 }
 
-// lentStores returns the source of each mount by its target.
+// lentStores maps the target of each mount to its source.
 func (m *Mirror) lentStores() map[string]string {
 	sources := map[string]string{}
-	for dir, r := range m.memory.gitDirs {
+	for dir, r := range m.state.gitDirs {
 		for target, loan := range r.tables[tableLent] {
 			_, source, _ := strings.Cut(loan, " ")
 			sources[target] = resolveFrom(dir, source)
@@ -52,15 +54,7 @@ func (m *Mirror) lentStores() map[string]string {
 	return sources
 }
 
-// resolveFrom returns the clean absolute path that name stands for in dir. It looks at no file.
-func resolveFrom(dir, name string) string {
-	if path.IsAbs(name) {
-		return path.Clean(name)
-	}
-	return path.Join(dir, name)
-}
-
-// parseAlternates returns the stores that the alternates file of a store names.
+// parseAlternates returns the absolute paths in the alternates file of an object store.
 func parseAlternates(store, content string) []string {
 	var stores []string
 	for _, line := range splitLines(content) {
@@ -74,17 +68,19 @@ func parseAlternates(store, content string) []string {
 	return stores
 }
 
-// A loan is a directory of the user's that the sandbox's git needs to read.
+// A loan is an object store of the user's that git in the sandbox needs to read. To lend it is to mount it read-only.
 type loan struct {
-	// source is absolute, or relative to the git directory so that it survives a move.
+	// source is absolute, or is relative to the git directory so that it stays valid when that directory moves.
 	source, target string
-	// value is what tableLent holds while this very directory is mounted.
+	// value is the entry in tableLent while this directory is mounted. It includes the inode, so it changes if the
+	// directory is replaced.
 	value string
 	lfs   bool
 }
 
-// loans returns the user's object store, that of Git LFS, and our extract of the stores that the repository borrows from.
-func (p *pair) loans() []loan {
+// loans returns the user's object store, the Git LFS store, and the private store of borrowed objects, where they
+// exist.
+func (p *gitDirPair) loans() []loan {
 	var loans []loan
 	// Git LFS looks for its files beside each alternate.
 	for _, dir := range []string{"objects", lfsDir} {
@@ -93,7 +89,8 @@ func (p *pair) loans() []loan {
 		}
 	}
 	var st unix.Stat_t
-	if dir, err := filepath.EvalSymlinks(p.extractDir()); err == nil && path.IsAbs(dir) && unix.Lstat(dir, &st) == nil {
+	dir, err := filepath.EvalSymlinks(p.borrowedStoreDir())
+	if err == nil && path.IsAbs(dir) && unix.Lstat(dir, &st) == nil {
 		loans = append(loans, newLoan(dir, path.Join(p.opts.LendDir, p.record.id()+"-borrowed", "objects"), &st))
 	}
 	return loans
@@ -103,14 +100,23 @@ func newLoan(source, target string, st *unix.Stat_t) loan {
 	return loan{source, target, strconv.FormatUint(st.Ino, 10) + " " + source, source == lfsDir}
 }
 
-// renewLoans brings the mounts up to date while no sandbox runs. With grown, a store that was copied is weighed again.
-func (p *pair) renewLoans(grown bool) error {
-	lends := len(p.record.tables[tableLent]) > 0 || p.opts.AlwaysLend
-	if !lends && !grown && !p.copy.has(alternatesFile) {
+// mustLend reports whether the object stores are mounted whatever their size.
+func (p *gitDirPair) mustLend() bool {
+	return len(p.record.tables[tableLent]) > 0 || p.opts.AlwaysLend || p.copy.has(alternatesFile)
+}
+
+// refreshExistingLoans is renewLoans without the cost of measuring a store that has been copied so far.
+func (p *gitDirPair) refreshExistingLoans() error {
+	if !p.mustLend() {
 		return nil
 	}
+	return p.renewLoans()
+}
+
+// renewLoans updates the list of mounts, unless the store is still small enough to copy. No sandbox may be running.
+func (p *gitDirPair) renewLoans() error {
 	loans := p.loans()
-	if !lends && len(loans) == 1 && !p.copy.has(alternatesFile) && p.isSmallStore() {
+	if !p.mustLend() && len(loans) == 1 && p.isSmallStore() {
 		return nil
 	}
 	wanted := map[string]string{}
@@ -123,8 +129,9 @@ func (p *pair) renewLoans(grown bool) error {
 	return p.writeAlternates()
 }
 
-// writeAlternates names the lent stores in the copy. It keeps the sandbox's own lines, but for mounts that are no more.
-func (p *pair) writeAlternates() error {
+// writeAlternates lists the mounted stores in the copy's alternates file. It keeps the sandbox's own lines, except
+// those that name a mount which no longer exists.
+func (p *gitDirPair) writeAlternates() error {
 	if len(p.record.tables[tableLent]) == 0 {
 		return nil
 	}
@@ -141,11 +148,13 @@ func (p *pair) writeAlternates() error {
 	})
 }
 
-func (p *pair) isSmallStore() bool {
+// isSmallStore reports whether the user's object store is within the limits for copying.
+func (p *gitDirPair) isSmallStore() bool {
 	var files, size int64
 	return p.user.walk("objects", func(_ string, st *unix.Stat_t) error {
 		if !isDirStat(st) {
-			files, size = files+1, size+st.Size
+			files++
+			size += st.Size
 		}
 		if files > maxCopiedFiles || size > maxCopiedBytes {
 			return errors.New("large")
@@ -154,14 +163,14 @@ func (p *pair) isSmallStore() bool {
 	}) == nil
 }
 
-// supply makes the user's own objects readable inside, and the borrowed ones that wanted leads to.
-// What has no mount is copied.
-func (p *pair) supply(wanted []string) error {
-	if err := p.extractBorrowed(wanted); err != nil {
+// provideObjects makes the user's own objects readable in the sandbox, along with the borrowed objects that are
+// reachable from wanted. A store that is not mounted is copied.
+func (p *gitDirPair) provideObjects(wanted []string) error {
+	if err := p.copyBorrowed(wanted); err != nil {
 		return err
 	}
 	if p.Idle {
-		if err := p.renewLoans(true); err != nil {
+		if err := p.renewLoans(); err != nil {
 			return err
 		}
 	}
@@ -175,8 +184,9 @@ func (p *pair) supply(wanted []string) error {
 	return nil
 }
 
-func (p *pair) copyStore(l loan) error {
-	from, err := openFolder(resolveFrom(p.path, l.source))
+// copyStore copies the files of a store that the sandbox's copy does not have yet.
+func (p *gitDirPair) copyStore(l loan) error {
+	from, err := openDirHandle(resolveFrom(p.path, l.source))
 	if err != nil {
 		return err
 	}
@@ -185,7 +195,7 @@ func (p *pair) copyStore(l loan) error {
 	if l.lfs {
 		dir = lfsDir
 	}
-	to, err := p.copy.sub(dir, true)
+	to, err := p.copy.makeSubdir(dir)
 	if err != nil {
 		return err
 	}
@@ -196,13 +206,14 @@ func (p *pair) copyStore(l loan) error {
 		dir, base := path.Split(name)
 		isPack := dir == "pack/" && base[0] != '.' && slices.Contains([]string{".pack", ".idx", ".promisor"}, path.Ext(base))
 		isLoose := isHexHash(strings.TrimSuffix(dir, "/")+base, p.hashSize())
+		isWanted := l.lfs || isPack || isLoose
 		switch {
-		case !isFileStat(st) || !l.lfs && !isPack && !isLoose || to.has(name):
+		case !isFileStat(st) || !isWanted || to.has(name):
 			return p.ctx.Err()
 		case l.lfs && st.Size > budget:
 			return nil
 		case path.Ext(base) == ".idx":
-			indexes = append(indexes, name) // Git finds a pack by its index, so that goes last.
+			indexes = append(indexes, name) // Git finds a pack by its index, so the index is copied last.
 			return nil
 		case path.Ext(base) == ".pack":
 			p.record.set(tablePacks, base, "seen")
@@ -218,17 +229,18 @@ func (p *pair) copyStore(l loan) error {
 	return err
 }
 
-// borrowedStores returns the user's stores that the copy names as alternates. Each is one that the sandbox can read.
-func (p *pair) borrowedStores() []string {
-	content, _ := p.copy.text(alternatesFile, maxConfigSize)
+// borrowedStores returns the host paths of the user's other stores that the copy lists as alternates. It returns only
+// stores that the sandbox can read anyway.
+func (p *gitDirPair) borrowedStores() []string {
+	content, _ := p.copy.readText(alternatesFile, maxConfigSize)
 	lent := p.lentStores()
 	var stores []string
 	for _, store := range parseAlternates(p.path+"/objects", content) {
 		source := lent[store]
 		if source == "" {
-			source = p.memory.workspace.get(tableKept, store)
+			source = p.state.workspace.get(tableKept, store)
 		}
-		if source == "" && path.Base(store) == "objects" && p.memory.gitDirs[path.Dir(store)].seeded() {
+		if source == "" && path.Base(store) == "objects" && p.state.gitDirs[path.Dir(store)].seeded() {
 			source = store
 		}
 		if _, err := os.Stat(source); err == nil && p.record.get(tableLent, store) == "" && !hasControl(source) {

@@ -1,11 +1,3 @@
-// Package git holds all that paddock knows of git's files.
-//
-// Its main part is the Mirror. The sandbox has its own copy of each git directory, so git works whole inside, and
-// the Mirror carries changes both ways. Outward it carries only data, which it parses and writes anew: objects,
-// refs, the index, the state of a merge or rebase, and a few settings. So git on the host is safe at every moment.
-//
-// Each kind of data is merged three ways, against a base that is what both sides had when they last agreed. What
-// lands is written to an undo log first, which ReadHistory reads.
 package git
 
 import (
@@ -25,58 +17,63 @@ import (
 )
 
 const (
-	// maxGitEntries bounds the .git entries of a workspace, and the git directories that one pass looks at.
+	// maxGitEntries bounds the .git entries of a workspace, and the git directories that one pass visits.
 	maxGitEntries = 20_000
-	// maxNotices bounds the different lines that a Mirror shows.
+	// maxNotices bounds the distinct notices that a Mirror shows.
 	maxNotices = 200
-	// At a Boundary, a pass that meets a lock is repeated a few times, since git seldom holds one for long.
+	// At a Boundary, a pass that finds a lock is retried a few times, since git seldom holds a lock for long.
 	boundaryTries = 5
 	boundaryPause = 20 * time.Millisecond
 )
 
-// A Mirror keeps the user's git directories and the sandbox's copies of them in step.
+// A Mirror keeps the user's git directories and the sandbox's copies of them in sync.
 //
-// Found, Touch, Dirty and Owns may be called at any time. The other queries may be called together, but not
-// during Sync or Drop, for which the caller holds a lock on the workspace.
+// Found, Touch, Dirty and Owns may be called at any time. The other queries may be called concurrently with each other,
+// but not during Sync or Drop. For those two, the caller must hold a lock on the workspace.
 type Mirror struct {
 	opts Options
-	// id names the sandbox in the name of a ref in conflict.
-	id     string
-	memory *memory
-	// opened is a little before this process began to land anything, since the times of files lag behind the clock.
-	opened time.Time
+	// id identifies the sandbox, for example in the name given to a conflicting ref.
+	id    string
+	state *mirrorState
+	// openedAt is slightly earlier than the call of OpenMirror, because file times lag behind the clock.
+	openedAt time.Time
 
 	// mu guards the four maps below. Their keys are absolute paths.
 	mu sync.RWMutex
-	// dirty holds the .git entries and other top git directories that have been touched.
+	// dirty holds the .git entries and other top-level git directories that have changed since the last pass.
 	dirty map[string]bool
-	// found holds the .git entries that are not yet in memory.
+	// found holds the .git entries that have not been added to the state yet.
 	found map[string]bool
+	// owned holds the git directories that Owns reports.
 	owned map[string]bool
-	views map[string]*repoView
+	// queryCaches has a cache for each git directory that has been queried.
+	queryCaches map[string]*queryCache
 
+	// protection is the source of what Protected returns.
 	protection *configWalk
-	// lists is a digest of the last pass's Quarantined and Altered.
-	lists string
-	// waiting has the time at which each deletion was first put off, and failing that of a git directory's first failure.
-	waiting, failing map[string]time.Time
-	// present has, for each git directory, the sandbox's loose objects that need no second look.
-	present map[string]map[string]bool
-	said    map[string]bool
+	// listsDigest is a digest of the last pass's Quarantined and Altered.
+	listsDigest string
+	// delayedSince holds the time at which each deletion was first postponed. failingSince holds the time at which each
+	// top-level git directory first needed a retry.
+	delayedSince, failingSince map[string]time.Time
+	// checkedLoose holds, for each git directory, the sandbox's loose objects that have already been handled.
+	checkedLoose map[string]map[string]bool
+	// notified holds the notices that have been shown.
+	notified map[string]bool
 }
 
-// OpenMirror reads what a Mirror last saw. It writes nothing.
+// OpenMirror loads the state that the last Mirror saved in opts.StateDir. It writes nothing.
 func OpenMirror(opts Options) (*Mirror, error) {
 	opts.LendDir = cmp.Or(opts.LendDir, layout.RunDir+"/objects")
 	m := &Mirror{
-		opts: opts, id: digestOf(opts.StateDir)[:8], memory: &memory{dir: opts.StateDir}, opened: time.Now().Add(-clockTick),
-		dirty: map[string]bool{}, found: map[string]bool{}, owned: map[string]bool{}, views: map[string]*repoView{},
-		failing: map[string]time.Time{}, present: map[string]map[string]bool{}, said: map[string]bool{},
+		opts: opts, id: digestOf(opts.StateDir)[:8], state: &mirrorState{dir: opts.StateDir}, openedAt: time.Now().Add(-clockTick),
+		dirty: map[string]bool{}, found: map[string]bool{}, owned: map[string]bool{}, queryCaches: map[string]*queryCache{},
+		failingSince: map[string]time.Time{}, checkedLoose: map[string]map[string]bool{}, notified: map[string]bool{},
 	}
-	if err := m.memory.load(); err != nil {
+	if err := m.state.load(); err != nil {
 		return nil, stateError(err, opts.StateDir)
 	}
-	for dir := range m.memory.workspace.tables[tableOwned] {
+	for dir := range m.state.workspace.tables[tableOwned] {
 		m.owned[dir] = true
 	}
 	m.Found(".git")
@@ -85,6 +82,7 @@ func OpenMirror(opts Options) (*Mirror, error) {
 	return m, nil
 }
 
+// stateError wraps a failure to read or write the Mirror's own files in dir.
 func stateError(err error, dir string) error {
 	return msg.WithHint(fmt.Errorf("keeping track of git: %w", err), "check that "+msg.Escape(dir)+" is yours, and that its disk has room")
 }
@@ -93,17 +91,18 @@ func stateError(err error, dir string) error {
 func (m *Mirror) Close() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	clear(m.views)
+	clear(m.queryCaches)
 	return nil
 }
 
-// Found says that an entry named .git is, or was, at a path on either side. It is remembered from the next Sync on.
+// Found reports to the Mirror that an entry named .git exists, or existed, at a path on either side. The next Sync
+// saves it in the state.
 func (m *Mirror) Found(name string) {
 	if path.Base(name) != ".git" || !isLocalPath(name) {
 		return
 	}
 	entry := path.Join(m.opts.Root, name)
-	trees := newTrees(m.opts)
+	trees := newLocator(m.opts)
 	defer trees.close()
 	owned := trees.ownedBy(entry)
 	m.mu.Lock()
@@ -116,49 +115,53 @@ func (m *Mirror) Found(name string) {
 	}
 }
 
+// isLocalPath reports whether name is a clean relative path that does not start with "../".
 func isLocalPath(name string) bool {
 	return name == path.Clean(name) && !path.IsAbs(name) && !strings.HasPrefix(name, "../")
 }
 
-// Owns reports whether a path is, or lies in, a git directory with another name that a .git file of the user's names.
+// Owns reports whether a path is, or is inside, a git directory that is not named .git but that a gitfile of the user's
+// points to. The Mirror syncs such a directory, so the gate must not treat it as ordinary files.
 func (m *Mirror) Owns(name string) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	for dir := range m.owned {
 		dir = dir[len(m.opts.Root)+1:]
-		if len(name) >= len(dir) && strings.EqualFold(name[:len(dir)], dir) && (len(name) == len(dir) || name[len(dir)] == '/') {
+		hasPrefix := len(name) >= len(dir) && strings.EqualFold(name[:len(dir)], dir)
+		if hasPrefix && (len(name) == len(dir) || name[len(dir)] == '/') {
 			return true
 		}
 	}
 	return false
 }
 
-// Touch says that something has changed in a directory that Options.Watch was given with this key.
+// Touch reports to the Mirror that something changed in a directory that was passed to Options.Watch with this key.
 func (m *Mirror) Touch(key string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.dirty[key] = true
 }
 
-// Dirty reports whether a Sync that is not All has anything to look at.
+// Dirty reports whether a Sync without Pass.All would have anything to do.
 func (m *Mirror) Dirty() bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return len(m.dirty) > 0
 }
 
-// Sync brings both sides in step. What is wrong with one repository is shown by Notify, and stops no other.
-// An error says that the Mirror's own files cannot be kept, or that ctx has ended.
+// Sync syncs both sides. A problem with one repository is reported through Options.Notify, and does not stop the
+// others. Sync returns an error only if the Mirror cannot keep its own files, or if ctx is done.
 func (m *Mirror) Sync(ctx context.Context, pass Pass) (Result, error) {
-	lists := digestOf(strings.Join(slices.Sorted(slices.Values(pass.Quarantined)), "\n"), strings.Join(slices.Sorted(slices.Values(pass.Altered)), "\n"))
+	joinSorted := func(paths []string) string { return strings.Join(slices.Sorted(slices.Values(paths)), "\n") }
+	lists := digestOf(joinSorted(pass.Quarantined), joinSorted(pass.Altered))
 	pass.Boundary = pass.Boundary || pass.Idle
-	pass.All = pass.All || pass.Boundary || lists != m.lists
-	m.lists = lists
+	pass.All = pass.All || pass.Boundary || lists != m.listsDigest
+	m.listsDigest = lists
 	var result Result
 	for try := 1; ; try++ {
 		r := m.newRun(ctx, pass, &result)
 		r.lastTry = pass.Boundary && try == boundaryTries
-		err := r.do()
+		err := r.execute()
 		if err != nil || !result.Again || !pass.Boundary || r.lastTry {
 			slices.Sort(result.Entries)
 			result.Entries = slices.Compact(result.Entries)
@@ -169,27 +172,28 @@ func (m *Mirror) Sync(ctx context.Context, pass Pass) (Result, error) {
 	}
 }
 
-// Drop throws away what has not landed, and keeps the sandbox's private config and hooks. No process of the sandbox may exist.
+// Drop discards the sandbox's changes that have not landed, but keeps its private config and hooks. No process of the
+// sandbox may be running.
 func (m *Mirror) Drop(ctx context.Context) error {
 	r := m.newRun(ctx, Pass{All: true, Boundary: true, Idle: true}, new(Result))
 	r.dropping, r.lastTry = true, true
-	return r.do()
+	return r.execute()
 }
 
-// takeDirty moves what has been found into memory, and returns what has been touched.
-func (m *Mirror) takeDirty() map[string]bool {
+// drainDirty adds the newly found entries to the state. It returns the dirty set, and resets it.
+func (m *Mirror) drainDirty() map[string]bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.found[m.opts.Root+"/.git"] = true
 	for entry := range m.found {
-		if len(m.memory.workspace.tables[tableEntries]) < maxGitEntries {
-			m.memory.workspace.set(tableEntries, entry, "yes")
+		if len(m.state.workspace.tables[tableEntries]) < maxGitEntries {
+			m.state.workspace.set(tableEntries, entry, "yes")
 		}
 	}
 	for dir := range m.owned {
-		m.memory.workspace.set(tableOwned, dir, "yes")
+		m.state.workspace.set(tableOwned, dir, "yes")
 	}
-	for dir := range m.memory.workspace.tables[tableOwned] {
+	for dir := range m.state.workspace.tables[tableOwned] {
 		m.owned[dir] = true
 	}
 	dirty := maps.Clone(m.dirty)
@@ -198,23 +202,24 @@ func (m *Mirror) takeDirty() map[string]bool {
 	return dirty
 }
 
+// disown makes the Mirror stop treating dir as a git directory.
 func (m *Mirror) disown(dir string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.owned, dir)
-	m.memory.workspace.set(tableOwned, dir, "")
+	m.state.workspace.set(tableOwned, dir, "")
 }
 
-// say shows the user a line, once.
-func (m *Mirror) say(format string, args ...any) {
+// notify shows the user a notice, unless the same notice has been shown before.
+func (m *Mirror) notify(format string, args ...any) {
 	line := msg.Escape(fmt.Sprintf(format, args...))
-	if m.opts.Notify != nil && !m.said[line] && len(m.said) < maxNotices {
-		m.said[line] = true
+	if m.opts.Notify != nil && !m.notified[line] && len(m.notified) < maxNotices {
+		m.notified[line] = true
 		m.opts.Notify(line)
 	}
 }
 
-// makeOutsideCopies makes the directories that are mounted for the git directories outside the workspace.
+// makeOutsideCopies creates the directories for the copies of the git directories outside the workspace.
 func (m *Mirror) makeOutsideCopies() error {
 	for _, dir := range m.opts.Outside {
 		if err := os.MkdirAll(dir, 0o700); err != nil {

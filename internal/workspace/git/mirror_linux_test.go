@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/lab"
 )
 
 func TestEverydayCommandsInEachLayout(t *testing.T) {
@@ -51,7 +53,7 @@ func TestUnchangedRepositoryCostsNothing(t *testing.T) {
 		t.Error("`git status` inside counts as a change")
 	}
 	r.wantUser("find .git -type f -printf '%p %C@ %i\n'", before)
-	for len(r.memory.gitDirs[r.opts.Root+"/.git"].tables[tableStamps]) < int(partCount) {
+	for len(r.state.gitDirs[r.opts.Root+"/.git"].tables[tableStamps]) < int(partCount) {
 		time.Sleep(5 * time.Millisecond) // A stamp is kept only once it is a tick old.
 		r.sync()
 	}
@@ -241,7 +243,7 @@ func TestAlteredFileIsNotStaged(t *testing.T) {
 
 func TestLargeFileStorage(t *testing.T) {
 	if _, err := exec.LookPath("git-lfs"); err != nil {
-		t.Skip("needs git-lfs")
+		lab.Skip(t, "needs git-lfs")
 	}
 	r := newRig(t, "git init -q; git lfs install --local; git lfs track '*.bin'; git add .; save old.bin")
 	if fileStamp(r.opts.Copy+"/.git/"+lfsDir) != "" {
@@ -313,7 +315,7 @@ func TestRandomCommandsConverge(t *testing.T) {
 
 func TestUnsafeIndexEntryDoesNotLand(t *testing.T) {
 	r := newRig(t, oneFile)
-	dir, err := openFolder(r.opts.Copy + "/.git")
+	dir, err := openDirHandle(r.opts.Copy + "/.git")
 	r.check(err)
 	defer dir.close()
 	file, err := readIndexFile(dir, 20)

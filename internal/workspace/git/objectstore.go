@@ -22,7 +22,7 @@ import (
 const (
 	// gitTimeout bounds one run of git, which may have to index a pack of many gigabytes.
 	gitTimeout = 15 * time.Minute
-	// maxConnectivityRuns bounds the search for the broken commits among many.
+	// maxConnectivityRuns bounds the runs of git that connected uses to find the broken objects among many.
 	maxConnectivityRuns = 256
 )
 
@@ -33,7 +33,7 @@ func newObjectHash(hashSize int) hash.Hash {
 	return sha1.New()
 }
 
-// hashSizeOf returns the length in bytes of an object's name in a repository with these settings.
+// hashSizeOf returns the length in bytes of an object name in a repository with these settings.
 func hashSizeOf(settings []Setting) int {
 	if LastValue(settings, "extensions.objectformat") == "sha256" {
 		return sha256.Size
@@ -44,11 +44,11 @@ func hashSizeOf(settings []Setting) int {
 // isPartialClone reports whether a repository with these settings may lack objects that a remote has promised.
 func isPartialClone(settings []Setting) bool {
 	return slices.ContainsFunc(settings, func(s Setting) bool {
-		return s.Key == "extensions.partialclone" || strings.HasSuffix(s.Key, ".promisor") && isTrue(s.Value)
+		return s.Key == "extensions.partialclone" || (strings.HasSuffix(s.Key, ".promisor") && isTrue(s.Value))
 	})
 }
 
-// blobHash returns the raw name of the blob with this content.
+// blobHash returns the raw object name of the blob with this content.
 func blobHash(content []byte, hashSize int) string {
 	sum := newObjectHash(hashSize)
 	fmt.Fprintf(sum, "blob %d\x00", len(content))
@@ -56,26 +56,29 @@ func blobHash(content []byte, hashSize int) string {
 	return string(sum.Sum(nil))
 }
 
-// An objectStore runs the user's git on the objects of one of their repositories. Git sees an empty git directory
-// of ours in place of the real one, so it reads no config, follows no replacement, and has nowhere to fetch from.
+// An objectStore runs the user's git on the object database of one repository. Git is given an empty git directory in
+// place of the real one, so it reads no config, follows no replace refs, and has no remote to fetch from.
 type objectStore struct {
 	ctx  context.Context
 	host host.Host
-	// scratch is a private directory for that empty git directory.
+	// scratch is the private directory in which the empty git directory is created.
 	scratch string
-	// dir holds the objects, and shallow is the file that lists where history is cut off.
+	// dir is the object directory. shallow is the file that lists the shallow commits.
 	dir, shallow string
 	hashSize     int
-	partial      bool
+	isPartial    bool
 	// alternate is a second store to read, or "".
 	alternate string
 }
 
 func newObjectStore(ctx context.Context, h host.Host, scratch, gitDir string, settings []Setting) *objectStore {
-	return &objectStore{ctx, h, scratch, gitDir + "/objects", gitDir + "/shallow", hashSizeOf(settings), isPartialClone(settings), ""}
+	return &objectStore{
+		ctx: ctx, host: h, scratch: scratch, dir: gitDir + "/objects", shallow: gitDir + "/shallow",
+		hashSize: hashSizeOf(settings), isPartial: isPartialClone(settings),
+	}
 }
 
-// formatSettings returns what the config of a git directory with this kind of hash must say.
+// formatSettings returns the settings that declare the format of a repository with this hash size.
 func formatSettings(hashSize int) []Setting {
 	settings := []Setting{{"core.repositoryformatversion", "1"}}
 	if hashSize == sha256.Size {
@@ -84,9 +87,10 @@ func formatSettings(hashSize int) []Setting {
 	return settings
 }
 
+// emptyGitDir returns an empty git directory of the store's format, and creates it on first use.
 func (s *objectStore) emptyGitDir() (string, error) {
 	settings := append(formatSettings(s.hashSize), Setting{"core.bare", "true"})
-	if s.partial {
+	if s.isPartial {
 		settings = append(settings, Setting{"extensions.partialclone", "none"})
 	}
 	config := FormatConfig(settings)
@@ -103,6 +107,7 @@ func (s *objectStore) emptyGitDir() (string, error) {
 	return dir, safefs.WriteCache(dir+"/HEAD", "ref: refs/heads/none\n")
 }
 
+// run runs git with input as its standard input, and returns its standard output.
 func (s *objectStore) run(input io.Reader, args ...string) (string, error) {
 	stdout, _, err := s.output(input, args...)
 	if err != nil {
@@ -111,7 +116,7 @@ func (s *objectStore) run(input io.Reader, args ...string) (string, error) {
 	return stdout, nil
 }
 
-// output is run that returns all that git has printed, even if it fails.
+// output is like run, but returns both output streams, even if git fails.
 func (s *objectStore) output(input io.Reader, args ...string) (stdout, stderr string, err error) {
 	gitDir, err := s.emptyGitDir()
 	if err != nil {
@@ -138,33 +143,35 @@ func (s *objectStore) output(input io.Reader, args ...string) (stdout, stderr st
 	return out.String(), complaints.String(), err
 }
 
-// whole returns the store as one that has no remote, so that git reports a missing object and does not try to fetch it.
-func (s *objectStore) whole() *objectStore {
+// withoutPromisor returns the store without a promisor remote, so that git reports a missing object instead of trying
+// to fetch it.
+func (s *objectStore) withoutPromisor() *objectStore {
 	other := *s
-	other.partial = false
+	other.isPartial = false
 	return &other
 }
 
-// withShallow returns the store with history cut off at other commits.
+// withShallow returns the store with a different list of shallow commits.
 func (s *objectStore) withShallow(list string) (*objectStore, error) {
 	other := *s
 	other.shallow = filepath.Join(s.scratch, "git-shallow")
 	return &other, safefs.WriteCache(other.shallow, list)
 }
 
-// An objectInfo describes an object. Its kind is "" if there is none.
+// An objectInfo describes an object. kind is the object's type, or "" if the object does not exist.
 type objectInfo struct {
 	hash, kind string
 	size       int64
 }
 
-// lookUp finds objects by names in git's syntax, which hold no newline.
+// lookUp finds objects by names in the syntax of gitrevisions(7). The names must not contain newlines. A missing object
+// has no entry in the result.
 func (s *objectStore) lookUp(names []string) (map[string]objectInfo, error) {
 	found := map[string]objectInfo{}
 	if len(names) == 0 {
 		return found, nil
 	}
-	out, err := s.whole().run(strings.NewReader(joinLines(names)), "cat-file", "--batch-check", "--buffer")
+	out, err := s.withoutPromisor().run(strings.NewReader(joinLines(names)), "cat-file", "--batch-check", "--buffer")
 	for i, line := range splitLines(out) {
 		words := strings.Split(line, " ")
 		if i < len(names) && len(words) == 3 && isHexHash(words[0], s.hashSize) {
@@ -176,7 +183,7 @@ func (s *objectStore) lookUp(names []string) (map[string]objectInfo, error) {
 	return found, err
 }
 
-// revisions is git's input for all that wanted leads to, and known does not.
+// revisions returns the input for `git rev-list --stdin` that selects what is reachable from wanted but not from known.
 func revisions(wanted, known []string) io.Reader {
 	var b strings.Builder
 	b.WriteString(joinLines(wanted))
@@ -186,13 +193,14 @@ func revisions(wanted, known []string) io.Reader {
 	return strings.NewReader(b.String())
 }
 
-// connected returns those of some existing objects from which nothing leads to a missing one. It trusts known to be so.
+// connected returns the objects in wanted from which no missing object is reachable. The wanted objects must exist, and
+// the known ones are assumed to be complete. If a batch fails the check, it is split in half and tried again.
 func (s *objectStore) connected(wanted, known []string) map[string]bool {
 	args := []string{"rev-list", "--objects", "--quiet", "--ignore-missing", "--stdin"}
-	if s.partial {
+	if s.isPartial {
 		args = append(args, "--missing=allow-promisor")
 	}
-	sound := map[string]bool{}
+	valid := map[string]bool{}
 	queue := [][]string{wanted}
 	for runs := 0; len(queue) > 0 && runs < maxConnectivityRuns; runs++ {
 		batch := queue[0]
@@ -200,18 +208,19 @@ func (s *objectStore) connected(wanted, known []string) map[string]bool {
 		if len(batch) == 0 {
 			continue
 		}
-		if _, err := s.run(revisions(batch, known), args...); err == nil {
+		_, err := s.run(revisions(batch, known), args...)
+		if err == nil {
 			for _, hash := range batch {
-				sound[hash] = true
+				valid[hash] = true
 			}
 		} else if len(batch) > 1 {
 			queue = append(queue, batch[:len(batch)/2], batch[len(batch)/2:])
 		}
 	}
-	return sound
+	return valid
 }
 
-// commits lists the commits that wanted leads to, and known does not.
+// commits lists the commits that are reachable from wanted but not from known.
 func (s *objectStore) commits(wanted, known []string) ([]string, error) {
 	if len(wanted) == 0 {
 		return nil, nil

@@ -6,16 +6,17 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
-// Omitted says what a checkout does without.
+// Omitted describes what a partial clone or a sparse checkout leaves out.
 type Omitted struct {
-	// Promisor is the remote that has the objects which a partial clone lacks. It is "" for a full clone.
+	// Promisor is the remote that has the objects that a partial clone lacks. It is "" for a full clone.
 	Promisor string
-	// Patterns say which files a sparse checkout has, and Sparse holds the settings that go with them. Both are empty for a full one.
+	// Patterns is the content of the sparse-checkout file, and Sparse holds the related settings. Both are empty for a
+	// full checkout.
 	Patterns string
 	Sparse   []Setting
 }
 
-// ReadOmitted reads that from the git directory of the worktree at top, which must be a real path.
+// ReadOmitted returns what the working tree at top leaves out. top must be a path without symlinks.
 func ReadOmitted(h host.Host, top string) Omitted {
 	gitDir, config := readRepoConfig(h, top)
 	omitted := Omitted{Promisor: LastValue(config.settings, "extensions.partialclone")}

@@ -8,31 +8,32 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Pending returns the sandbox's changes to refs that have not landed. It only reads, and needs no lock.
+// Pending returns the sandbox's changes to refs that have not landed. It writes nothing, so the caller needs no lock.
 func (m *Mirror) Pending() []RefChange {
-	saved := &memory{dir: m.opts.StateDir}
+	saved := &mirrorState{dir: m.opts.StateDir}
 	if saved.load() != nil {
 		return nil
 	}
-	t := newTrees(m.opts)
+	t := newLocator(m.opts)
 	defer t.close()
 	var all []RefChange
 	seen := map[string]bool{}
-	m.eachCopy(t, saved, func(real string, dir *folder, linked bool) {
-		seen[real] = true
-		r := saved.gitDirs[real]
-		if !r.seeded() && (t.entryAt(userSide, real).exists || linked) {
+	m.eachCopy(t, saved, func(realPath string, dir *dirHandle, linked bool) {
+		seen[realPath] = true
+		r := saved.gitDirs[realPath]
+		if !r.seeded() && (t.entryAt(userSide, realPath).exists || linked) {
 			return
 		}
 		for _, c := range saved.pendingRefs(r, dir) {
-			c.Repo = relativeTo(t.root, real)
+			c.Repo = relativeTo(t.root, realPath)
 			all = append(all, c)
 		}
 	})
-	for real, r := range saved.gitDirs {
-		if r.seeded() && !seen[real] && r.get(tableFacts, "foreign") == "" && real != t.root+"/.git" {
+	// A git directory that the sandbox has removed is reported as the deletion of its HEAD.
+	for realPath, r := range saved.gitDirs {
+		if r.seeded() && !seen[realPath] && r.get(tableFacts, factExternal) == "" && realPath != t.root+"/.git" {
 			base, _ := saved.refsBase(r)
-			all = append(all, RefChange{relativeTo(t.root, real), "HEAD", base["HEAD"], ""})
+			all = append(all, RefChange{relativeTo(t.root, realPath), "HEAD", base["HEAD"], ""})
 		}
 	}
 	sortRefChanges(all)
@@ -45,39 +46,45 @@ func sortRefChanges(changes []RefChange) {
 	})
 }
 
-// pendingRefs compares the refs of a copy with their base. r is nil for a repository that the user does not have.
-func (m *memory) pendingRefs(r *record, dir *folder) []RefChange {
+// pendingRefs returns the refs in a copy that differ from their base and may land. r is nil for a repository that the
+// user does not have.
+func (m *mirrorState) pendingRefs(r *stateRecord, dir *dirHandle) []RefChange {
 	var base map[string]string
-	hashSize := hashSizeOf(settingsIn(dir, "config"))
+	hashSize := hashSizeOf(readSettings(dir, "config"))
 	if r.seeded() {
 		base, _ = m.refsBase(r)
 		hashSize = r.hashSize()
 	}
-	refs, err := refsIn(dir, hashSize)
+	refs, err := readRefsIn(dir, hashSize)
 	if err != nil {
 		return nil
 	}
 	var changes []RefChange
 	for _, name := range sortedKeys(base, refs.values) {
-		if value := refs.values[name]; value != base[name] && value != unreadableRef && !isPseudoRef(name) && mayLandRef(name, value) {
+		value := refs.values[name]
+		if value != base[name] && value != unreadableRef && !isPseudoRef(name) && mayLandRef(name, value) {
 			changes = append(changes, RefChange{Name: name, Old: refTip(name, base[name]), New: refTip(name, value)})
 		}
 	}
 	return changes
 }
 
-// Beside returns the worktrees that the sandbox has made outside the workspace, by their absolute paths inside.
+// Beside returns the linked worktrees that the sandbox has created outside the workspace, as absolute paths in the
+// sandbox.
 func (m *Mirror) Beside() []string {
-	t := newTrees(m.opts)
+	t := newLocator(m.opts)
 	defer t.close()
 	var tops []string
-	m.eachCopy(t, m.memory, func(real string, dir *folder, linked bool) {
-		top := worktreeOf(real, dir)
-		if !linked || top == "" || t.isInSight(top) {
+	m.eachCopy(t, m.state, func(realPath string, dir *dirHandle, linked bool) {
+		top := worktreeOf(realPath, dir)
+		if !linked || top == "" || t.inWorkspace(top) {
 			return
 		}
-		// A record of the user's has our marker, and counts only if the sandbox has moved its worktree out.
-		if r := m.memory.gitDirs[real]; !dir.has(markerFile) || r.seeded() && r.get(tableFacts, "foreign") == "" {
+		// A worktree that the user also has contains the marker. It counts only if the sandbox moved it out of the
+		// workspace.
+		r := m.state.gitDirs[realPath]
+		wasInWorkspace := r.seeded() && r.get(tableFacts, factExternal) == ""
+		if !dir.has(markerFile) || wasInWorkspace {
 			tops = append(tops, top)
 		}
 	})
@@ -85,34 +92,36 @@ func (m *Mirror) Beside() []string {
 	return slices.Compact(tops)
 }
 
-// eachCopy calls visit for each whole git directory on the sandbox's side.
-func (m *Mirror) eachCopy(t *trees, saved *memory, visit func(real string, dir *folder, linked bool)) {
+// eachCopy calls visit for each intact git directory on the sandbox's side, including those of submodules and linked
+// worktrees.
+func (m *Mirror) eachCopy(t *locator, saved *mirrorState, visit func(realPath string, dir *dirHandle, linked bool)) {
 	queue := t.topGitDirs(saved)
 	m.mu.RLock()
 	queue = append(queue, sortedKeys(m.found)...)
 	m.mu.RUnlock()
 	seen := map[string]bool{}
 	for i := 0; i < len(queue) && i < maxGitEntries; i++ {
-		real := queue[i]
-		if seen[real] || len(real) > unix.PathMax {
+		realPath := queue[i]
+		if seen[realPath] || len(realPath) > unix.PathMax {
 			continue
 		}
-		seen[real] = true
-		dir, _ := t.openDir(copySide, real)
+		seen[realPath] = true
+		dir, _ := t.openDir(copySide, realPath)
 		if dir == nil {
 			continue
 		}
-		below := []string{"."} // It only holds git directories, as the first part of a submodule's name does.
-		if linked := dir.has("commondir"); isIntact(dir, linked) {
-			visit(real, dir, linked)
+		var below []string
+		linked := dir.has("commondir")
+		if isIntact(dir, linked) {
+			visit(realPath, dir, linked)
 			below = []string{"worktrees", "modules"}
-		} else if !strings.Contains(real, "/modules/") {
-			below = nil
+		} else if strings.Contains(realPath, "/modules/") {
+			below = []string{"."} // The directory may be the first element of a submodule name that contains slashes.
 		}
 		for _, parent := range below {
 			names, _ := dir.list(parent)
 			for _, name := range names[:min(len(names), maxGitEntries)] {
-				queue = append(queue, resolveFrom(real, parent+"/"+name))
+				queue = append(queue, resolveFrom(realPath, parent+"/"+name))
 			}
 		}
 		dir.close()

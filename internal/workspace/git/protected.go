@@ -12,12 +12,8 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-const (
-	// maxIncludes bounds the config files of one repository. Git's own limit is a depth of 10.
-	maxIncludes = 1000
-	// maxLinkSteps bounds the links in one path, as the kernel does.
-	maxLinkSteps = 40
-)
+// maxIncludes bounds the config files of one repository. Git's own limit is a depth of 10.
+const maxIncludes = 1000
 
 // Protected returns what the user's git would run or read as config, as of OpenMirror or the last Sync.
 func (m *Mirror) Protected() Protected {
@@ -25,13 +21,14 @@ func (m *Mirror) Protected() Protected {
 	return Protected{Paths: paths, HookDirs: sortedKeys(m.protection.hookDirs), Programs: sortedKeys(m.protection.relativePrograms)}
 }
 
-// refreshProtection reads the user's config again, if a file that it rests on has changed or a repository has come or gone.
+// refreshProtection recomputes what Protected returns, if a file that it depends on has changed or a repository was
+// added or removed.
 func (m *Mirror) refreshProtection() {
 	var repos []string
-	for dir, r := range m.memory.gitDirs {
-		repos = append(repos, dir+"\x00"+r.get(tableFacts, "top"))
+	for dir, r := range m.state.gitDirs {
+		repos = append(repos, dir+"\x00"+r.get(tableFacts, factWorktree))
 	}
-	for entry := range m.memory.workspace.tables[tableEntries] {
+	for entry := range m.state.workspace.tables[tableEntries] {
 		repos = append(repos, entry)
 	}
 	slices.Sort(repos)
@@ -41,11 +38,11 @@ func (m *Mirror) refreshProtection() {
 	}
 	w := newConfigWalk(m.opts)
 	w.key = key
-	for dir, r := range m.memory.gitDirs {
-		w.repository(dir, r.get(tableFacts, "top"))
+	for dir, r := range m.state.gitDirs {
+		w.protectRepository(dir, r.get(tableFacts, factWorktree))
 	}
 	tops := []string{m.opts.Root}
-	for entry := range m.memory.workspace.tables[tableEntries] {
+	for entry := range m.state.workspace.tables[tableEntries] {
 		tops = append(tops, path.Dir(entry))
 	}
 	// A repository further up may keep its hooks in the workspace.
@@ -60,22 +57,24 @@ func (m *Mirror) refreshProtection() {
 		if target := ParseGitFile(top, w.read(dir)); target != "" {
 			dir = target
 		}
-		w.repository(dir, top)
+		w.protectRepository(dir, top)
 	}
 	m.protection = w
 }
 
-// A configWalk reads the user's config with all that it includes, whatever the condition, since a sandbox can make
-// a condition true by switching branches. It notes each path of the workspace that it meets.
+// A configWalk finds the paths in the workspace that the user's git would run or read as config. It follows every
+// include whatever its condition, since a sandbox can make a condition true by switching branches.
 type configWalk struct {
 	host host.Host
 	root string
-	// key stands for the repositories that were walked.
+	// key is a digest of the repositories that were walked.
 	key                               string
 	paths, hookDirs, relativePrograms map[string]bool
-	// stamps has each file that the result rests on.
+	// stamps has a stamp for each path that the result depends on.
 	stamps map[string]uint64
+	// walked holds the pairs of a git directory and a working tree that have been handled.
 	walked map[[2]string]bool
+	// global holds the system and global settings.
 	global []Setting
 }
 
@@ -85,89 +84,94 @@ func newConfigWalk(opts Options) *configWalk {
 		paths: map[string]bool{}, hookDirs: map[string]bool{}, relativePrograms: map[string]bool{},
 		stamps: map[string]uint64{}, walked: map[[2]string]bool{},
 	}
-	w.global = w.join(UserConfigFiles(opts.Host))
+	w.global = w.readWithIncludes(UserConfigFiles(opts.Host))
 	return w
 }
 
-// pathStamp is 0 for what is missing. Of a directory, it covers the names in it only with listed.
-func pathStamp(real string, listed bool) uint64 {
+// These two stamps have a special meaning in a configWalk.
+const (
+	missingStamp = 0
+	// anyDirStamp stands for a directory whose entries do not matter.
+	anyDirStamp = 1
+)
+
+// contentStamp returns a stamp that changes when a file, or the list of entries in a directory, changes.
+func contentStamp(realPath string) uint64 {
 	var st unix.Stat_t
-	if unix.Lstat(real, &st) != nil {
-		return 0
-	} else if isDirStat(&st) && !listed {
-		return 1
+	if unix.Lstat(realPath, &st) != nil {
+		return missingStamp
 	}
 	return statStamp("", &st)
 }
 
+// pathStamp is like contentStamp, but returns anyDirStamp for every directory.
+func pathStamp(realPath string) uint64 {
+	var st unix.Stat_t
+	if unix.Lstat(realPath, &st) != nil {
+		return missingStamp
+	}
+	if isDirStat(&st) {
+		return anyDirStamp
+	}
+	return statStamp("", &st)
+}
+
+// isFresh reports whether all paths that the result depends on are unchanged.
 func (w *configWalk) isFresh() bool {
-	for real, stamp := range w.stamps {
-		if pathStamp(real, stamp != 1) != stamp {
+	for realPath, stamp := range w.stamps {
+		stampOf := contentStamp
+		if stamp == anyDirStamp {
+			stampOf = pathStamp
+		}
+		if stampOf(realPath) != stamp {
 			return false
 		}
 	}
 	return true
 }
 
-func (w *configWalk) note(real string, listed bool) {
-	if _, known := w.stamps[real]; !known || listed {
-		w.stamps[real] = pathStamp(real, listed)
+// protect records that the result depends on a path, and protects the path if it is an ordinary part of the workspace.
+func (w *configWalk) protect(realPath string) {
+	if _, known := w.stamps[realPath]; !known {
+		w.stamps[realPath] = pathStamp(realPath)
 	}
-	name := relativeTo(w.root, real)
-	if host.Within(w.root, real) && name != "." && !strings.Contains("/"+name+"/", "/.git/") {
+	name := relativeTo(w.root, realPath)
+	if host.Within(w.root, realPath) && name != "." && !strings.Contains("/"+name+"/", "/.git/") {
 		w.paths[name] = true
 	}
 }
 
-// follow returns the real path of an absolute one, and notes it and each link on the way.
+// follow resolves an absolute path, and protects the result and every symlink on the way to it.
 func (w *configWalk) follow(name string) string {
-	real, rest := "/", strings.Split(name, "/")
-	for links := 0; len(rest) > 0; {
-		next := path.Join(real, rest[0])
-		rest = rest[1:]
-		target, err := os.Readlink(next)
-		if err != nil || links == maxLinkSteps {
-			real = next
-			continue
-		}
-		links++
-		w.note(next, false)
-		rest = append(strings.Split(target, "/"), rest...)
-		if path.IsAbs(target) {
-			real = "/"
-		}
+	realPath, links := host.Follow(name)
+	for _, link := range links {
+		w.protect(link.Path)
 	}
-	w.note(real, false)
-	return real
+	w.protect(realPath)
+	return realPath
 }
 
+// read protects a file, and returns its content or "".
 func (w *configWalk) read(name string) string {
 	data, _ := safefs.ReadFile(os.OpenFile, w.follow(name), maxConfigSize)
 	return string(data)
 }
 
-func isIncludeKey(key string) bool {
-	section, _, name := splitConfigKey(key)
-	return name == "path" && (section == "include" || section == "includeif")
+// expandPath expands a path from a setting, relative to dir. It does not clean the path, since ".." may follow a
+// symlink.
+func (w *configWalk) expandPath(dir, value string) string {
+	return joinUncleaned(dir, expandUserHome(w.host, value))
 }
 
-// absolute expands a path from a setting. It is not cleaned, since a link may come before a step up.
-func (w *configWalk) absolute(dir, value string) string {
-	if value = expandUserHome(w.host, value); path.IsAbs(value) {
-		return value
-	}
-	return dir + "/" + value
-}
-
-// join returns the settings in some files, and in those that they include.
-func (w *configWalk) join(files []string) []Setting {
+// readWithIncludes returns the settings in files, and in the files that they include.
+func (w *configWalk) readWithIncludes(files []string) []Setting {
 	var settings []Setting
 	for i := 0; i < len(files) && i < maxIncludes; i++ {
 		for _, s := range ParseConfig(w.read(files[i])) {
 			settings = append(settings, s)
 			if isIncludeKey(s.Key) && s.Value != "" {
 				dir, _ := path.Split(files[i])
-				if file := w.absolute(strings.TrimSuffix(dir, "/"), s.Value); !slices.Contains(files, file) {
+				if file := w.expandPath(strings.TrimSuffix(dir, "/"), s.Value); !slices.Contains(files, file) {
 					files = append(files, file)
 				}
 			}
@@ -176,37 +180,40 @@ func (w *configWalk) join(files []string) []Setting {
 	return settings
 }
 
+// commonOf returns the common directory of a git directory.
 func (w *configWalk) commonOf(gitDir string) string {
 	return resolveFrom(gitDir, strings.TrimSpace(w.read(gitDir+"/commondir")))
 }
 
 // settingsOf returns all settings that may apply in a git directory.
 func (w *configWalk) settingsOf(gitDir string) []Setting {
-	return slices.Concat(w.global, w.join([]string{w.commonOf(gitDir) + "/config", gitDir + "/config.worktree"}))
+	return slices.Concat(w.global, w.readWithIncludes([]string{w.commonOf(gitDir) + "/config", gitDir + "/config.worktree"}))
 }
 
-// repository notes the config and hooks of a git directory. top is its worktree, or "".
-func (w *configWalk) repository(gitDir, top string) {
+// protectRepository protects the config, hooks and configured programs of a git directory. top is its working tree, or
+// "".
+func (w *configWalk) protectRepository(gitDir, top string) {
 	if w.walked[[2]string{gitDir, top}] {
 		return
 	}
 	w.walked[[2]string{gitDir, top}] = true
-	w.hooks(w.commonOf(gitDir)+"/hooks", top)
+	w.protectHooks(w.commonOf(gitDir)+"/hooks", top)
 	for _, s := range w.settingsOf(gitDir) {
 		if isCommandKey(s.Key) {
-			w.programs(s.Value, top)
+			w.protectPrograms(s.Value, top)
 		}
 		if s.Key != "core.hookspath" || s.Value == "" {
 			continue
 		}
 		if !path.IsAbs(expandUserHome(w.host, s.Value)) {
-			// From a worktree deeper down, steps up stay in the workspace.
+			// Leading ".." elements are dropped: from a working tree in a subdirectory, they can still lead into the
+			// workspace.
 			w.hookDirs[path.Join(".", path.Join("/", s.Value))] = true
 		}
-		// Hooks run in the worktree, but those of a push run in the git directory.
+		// Most hooks run in the working tree, but the hooks that a push triggers run in the git directory.
 		for _, base := range []string{top, gitDir} {
 			if base != "" {
-				w.hooks(w.absolute(base, s.Value), top)
+				w.protectHooks(w.expandPath(base, s.Value), top)
 			}
 		}
 	}
@@ -220,41 +227,57 @@ func isCommandKey(key string) bool {
 		" credential.helper gpg.program hook.command trailer.cmd trailer.command ", section+"."+name)
 }
 
-// programs notes the program of a command line, and the script that it is given. Git runs it at top, which may be "".
-func (w *configWalk) programs(command, top string) {
+// protectPrograms protects the program in a command line, and the script that is its first argument. top is the
+// directory in which git runs the command, or "" if that is unknown.
+func (w *configWalk) protectPrograms(command, top string) {
 	words := strings.FieldsFunc(command, func(r rune) bool { return strings.ContainsRune(" \t\"'!;", r) })
 	words = slices.DeleteFunc(words, func(word string) bool { return word[0] == '-' || strings.Contains(word, "=") })
 	for i, word := range words[:min(len(words), 2)] {
-		isPath := strings.Contains(word, "/") || i > 0 && strings.Contains(word, ".")
-		if !isPath || top == "" && !path.IsAbs(expandUserHome(w.host, word)) {
+		isPath := strings.Contains(word, "/") || (i > 0 && strings.Contains(word, "."))
+		isRelative := !path.IsAbs(expandUserHome(w.host, word))
+		if !isPath || (isRelative && top == "") {
 			continue
 		}
-		if info, err := os.Stat(w.absolute(top, word)); err != nil || !info.IsDir() {
-			w.follow(w.absolute(top, word))
-			if name := path.Join("/", word)[1:]; name != "" && !path.IsAbs(expandUserHome(w.host, word)) {
-				w.relativePrograms[name] = true
-			}
+		program := w.expandPath(top, word)
+		if info, err := os.Stat(program); err == nil && info.IsDir() {
+			continue
+		}
+		w.follow(program)
+		name := path.Join("/", word)[1:]
+		if name != "" && isRelative {
+			w.relativePrograms[name] = true
 		}
 	}
 }
 
-func (w *configWalk) hooks(dir, top string) {
-	real := w.follow(dir)
-	w.note(real, true)
-	whole := real != top && real != w.root
-	if !whole {
-		// Of a whole worktree, only the files with the names of hooks are protected.
-		delete(w.paths, relativeTo(w.root, real))
+// protectHooks protects a hooks directory, and the targets of the symlinks in it.
+func (w *configWalk) protectHooks(dir, top string) {
+	realPath := w.follow(dir)
+	w.stamps[realPath] = contentStamp(realPath) // A new symlink in the directory changes the result.
+	isWorktree := realPath == top || realPath == w.root
+	if isWorktree {
+		// If the hooks directory is the working tree itself, only the files that are named like hooks are protected.
+		delete(w.paths, relativeTo(w.root, realPath))
 		w.hookDirs["."] = true
 	}
-	// The hooks of husky, in .husky/_, only hand over to the scripts beside that directory.
-	if path.Base(real) == "_" {
-		w.note(path.Dir(real), false)
+	// Husky's hooks in .husky/_ only call the scripts in the parent directory.
+	if path.Base(realPath) == "_" {
+		w.protect(path.Dir(realPath))
 	}
-	entries, _ := os.ReadDir(real)
+	entries, _ := os.ReadDir(realPath)
 	for _, entry := range entries {
-		if entry.Type()&os.ModeSymlink != 0 && (whole || IsHookName(entry.Name())) {
-			w.follow(real + "/" + entry.Name())
+		if entry.Type()&os.ModeSymlink != 0 && (!isWorktree || IsHookName(entry.Name())) {
+			w.follow(realPath + "/" + entry.Name())
 		}
 	}
+}
+
+// IsHookName reports whether git would run a file of this name in a hooks directory.
+func IsHookName(name string) bool {
+	switch name {
+	case "update", "proc-receive", "push-to-checkout", "reference-transaction", "sendemail-validate", "fsmonitor-watchman":
+		return true
+	}
+	return strings.HasPrefix(name, "pre-") || strings.HasPrefix(name, "post-") || strings.HasPrefix(name, "p4-") ||
+		strings.HasSuffix(name, "-msg")
 }

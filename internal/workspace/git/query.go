@@ -16,8 +16,9 @@ import (
 // maxQueriedFile bounds a file whose content a query reads.
 const maxQueriedFile = 64 << 20
 
-// A repoView caches what the queries have read of one of the user's git directories.
-type repoView struct {
+// A queryCache holds what queries have read from one of the user's git directories. Each value is valid for as long as
+// its stamp matches.
+type queryCache struct {
 	mu             sync.Mutex
 	gitDir, common string
 
@@ -26,7 +27,8 @@ type repoView struct {
 	indexStamps [2]string
 	indexes     [2][]index.Entry
 
-	// tips are the commits to which the user last set their branches. answers holds what follows from them.
+	// tips are the commits to which the user last set their branches. answers caches the results of isOnBranch for
+	// those tips.
 	tipsStamp string
 	tips      []string
 	answers   map[string]bool
@@ -35,45 +37,59 @@ type repoView struct {
 // A query is a question about one path.
 type query struct {
 	*Mirror
-	*trees
-	*repoView
+	*locator
+	*queryCache
 	// name is the path from the top of the worktree.
 	name string
 }
 
-// ask calls answer with the innermost of the user's repositories that holds name, from dir upward, if there is one.
-func (m *Mirror) ask(dir, name string, answer func(q query)) {
+// withQuery finds the user's innermost repository at or above dir, and calls answer with a query about name in it.
+// It does nothing if there is no such repository. dir and name are relative to the workspace.
+func (m *Mirror) withQuery(dir, name string, answer func(q query)) {
 	if !isLocalPath(name) {
 		return
 	}
-	t := newTrees(m.opts)
+	t := newLocator(m.opts)
 	defer t.close()
-	for ; ; dir = path.Dir(dir) {
-		top := path.Join(t.root, dir)
-		if gitDir := t.gitDirAt(top + "/.git"); gitDir != "" && t.entryAt(userSide, gitDir+"/HEAD").exists {
-			view := m.viewOf(gitDir)
-			view.mu.Lock()
-			defer view.mu.Unlock()
-			if q := (query{m, t, view, relativeTo(top, path.Join(t.root, name))}); q.refresh() {
-				answer(q)
-			}
-			return
-		} else if dir == "." {
-			return
-		}
+	top, gitDir := t.enclosingRepo(dir)
+	if gitDir == "" {
+		return
+	}
+	cache := m.queryCacheOf(gitDir)
+	cache.mu.Lock()
+	defer cache.mu.Unlock()
+	q := query{m, t, cache, relativeTo(top, path.Join(t.root, name))}
+	if q.refresh() {
+		answer(q)
 	}
 }
 
-func (m *Mirror) viewOf(gitDir string) *repoView {
+// enclosingRepo returns the working tree and git directory of the user's innermost repository at or above dir, or "".
+func (t *locator) enclosingRepo(dir string) (top, gitDir string) {
+	for {
+		top = path.Join(t.root, dir)
+		gitDir = t.gitDirAt(top + "/.git")
+		if gitDir != "" && t.entryAt(userSide, gitDir+"/HEAD").exists {
+			return top, gitDir
+		}
+		if dir == "." {
+			return "", ""
+		}
+		dir = path.Dir(dir)
+	}
+}
+
+func (m *Mirror) queryCacheOf(gitDir string) *queryCache {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.views[gitDir] == nil {
-		m.views[gitDir] = &repoView{gitDir: gitDir}
+	if m.queryCaches[gitDir] == nil {
+		m.queryCaches[gitDir] = &queryCache{gitDir: gitDir}
 	}
-	return m.views[gitDir]
+	return m.queryCaches[gitDir]
 }
 
-// refresh reads the repository's format, and reports whether that could be done.
+// refresh rereads the repository's format if its config has changed. It returns false if the repository cannot be
+// opened.
 func (q query) refresh() bool {
 	q.common = q.commonOf(q.gitDir)
 	dir, _ := q.openDir(userSide, q.common)
@@ -83,12 +99,12 @@ func (q query) refresh() bool {
 	defer dir.close()
 	if stamp := dir.stampOf("config"); stamp != q.configStamp || q.objects == nil {
 		q.configStamp = stamp
-		q.objects = newObjectStore(context.Background(), q.opts.Host, q.opts.StateDir, q.common, settingsIn(dir, "config"))
+		q.objects = newObjectStore(context.Background(), q.opts.Host, q.opts.StateDir, q.common, readSettings(dir, "config"))
 	}
 	return true
 }
 
-// entries returns one side's index, and whether it could be read.
+// entries returns the entries of one side's index, and whether that index exists and could be read.
 func (q query) entries(side sideName) ([]index.Entry, bool) {
 	dir, _ := q.openDir(side, q.gitDir)
 	if dir == nil {
@@ -106,14 +122,15 @@ func (q query) entries(side sideName) ([]index.Entry, bool) {
 	return q.indexes[side], stamp != ""
 }
 
-// Committed returns the content that the user's repository has staged for a regular file, and whether it has any.
-// current is the file's own content, which spares a run of git if it is the same.
+// Committed returns the content that the user's index has for a regular file, and whether the file is tracked. current
+// is the file's present content. If that matches the index, git does not need to be run.
 func (m *Mirror) Committed(name string, current []byte) (content []byte, tracked bool) {
-	m.ask(path.Dir(name), name, func(q query) {
+	m.withQuery(path.Dir(name), name, func(q query) {
 		entries, _ := q.entries(userSide)
 		for _, e := range stagesOf(entries, q.name) {
-			// In a conflict, stage 2 is what HEAD has.
-			if e.Stage != 0 && e.Stage != 2 || e.IntentToAdd || e.Mode != index.ModeFile && e.Mode != index.ModeExecutable {
+			isOurs := e.Stage == 0 || e.Stage == 2 // In a conflict, stage 2 is the version in HEAD.
+			isRegular := e.Mode == index.ModeFile || e.Mode == index.ModeExecutable
+			if !isOurs || !isRegular || e.IntentToAdd {
 				continue
 			}
 			if blobHash(current, len(e.Hash)) == e.Hash {
@@ -121,7 +138,8 @@ func (m *Mirror) Committed(name string, current []byte) (content []byte, tracked
 				return
 			}
 			hash := hex.EncodeToString([]byte(e.Hash))
-			if found, _ := q.objects.lookUp([]string{hash}); found[hash].kind == "blob" && found[hash].size <= maxQueriedFile {
+			found, _ := q.objects.lookUp([]string{hash})
+			if found[hash].kind == "blob" && found[hash].size <= maxQueriedFile {
 				blob, err := q.objects.run(nil, "cat-file", "blob", hash)
 				content, tracked = []byte(blob), err == nil
 			}
@@ -130,29 +148,31 @@ func (m *Mirror) Committed(name string, current []byte) (content []byte, tracked
 	return content, tracked
 }
 
-// TracksBelow reports whether the user's repository that holds a directory tracks anything in it.
+// TracksBelow reports whether the user's repository that contains dir tracks anything inside it.
 func (m *Mirror) TracksBelow(dir string) (tracks bool) {
 	dir = path.Clean(dir)
-	m.ask(dir, dir, func(q query) {
+	m.withQuery(dir, dir, func(q query) {
 		entries, _ := q.entries(userSide)
 		if q.name == "." {
 			tracks = len(entries) > 0
 			return
 		}
 		below := entries[searchEntries(entries, q.name+"/"):]
-		tracks = len(below) > 0 && strings.HasPrefix(below[0].Name, q.name+"/") ||
-			slices.ContainsFunc(stagesOf(entries, q.name), func(e index.Entry) bool { return e.Mode == index.ModeGitlink })
+		hasEntriesBelow := len(below) > 0 && strings.HasPrefix(below[0].Name, q.name+"/")
+		isSubmodule := slices.ContainsFunc(stagesOf(entries, q.name), func(e index.Entry) bool { return e.Mode == index.ModeGitlink })
+		tracks = hasEntriesBelow || isSubmodule
 	})
 	return tracks
 }
 
-// UserHad reports whether a branch of the user's has this content at a path, from a commit that no sandbox brought in.
-// A branch that a sandbox has moved counts as the user left it. For a link, content is its target.
+// UserHad reports whether a branch of the user's has this content at a path, in a commit that did not come from a
+// sandbox. If a sandbox has moved a branch, the commit at which the user left it is used. For a symlink, content is the
+// target.
 //
-// With mode 0 and no content it asks about a deletion. That is the user's if their file is itself such content, the
-// sandbox's index lacks the path, and so does a branch of theirs.
+// With mode 0 and no content, UserHad asks about a deletion. A deletion counts as the user's if their current file
+// passes the test above, the sandbox's index lacks the path, and some branch of the user's lacks it too.
 func (m *Mirror) UserHad(name string, mode fs.FileMode, content []byte) (had bool) {
-	m.ask(path.Dir(name), name, func(q query) {
+	m.withQuery(path.Dir(name), name, func(q query) {
 		if hasControl(q.name) || !q.refreshTips() {
 			return
 		}
@@ -177,6 +197,7 @@ func treeEntry(mode fs.FileMode, content []byte, hashSize int) string {
 	return fmt.Sprintf("%o blob %x", gitMode, blobHash(content, hashSize))
 }
 
+// isUserFileOnBranch calls isOnBranch for the user's current file. name is relative to the workspace.
 func (q query) isUserFileOnBranch(name string) bool {
 	root, _, err := q.locate(userSide, q.root)
 	if err != nil {
@@ -185,18 +206,18 @@ func (q query) isUserFileOnBranch(name string) bool {
 	if target, err := root.readlink(name); err == nil {
 		return q.isOnBranch(treeEntry(fs.ModeSymlink, []byte(target), q.objects.hashSize))
 	}
-	content, st, err := root.readStat(name, maxQueriedFile)
+	content, st, err := root.readWithStat(name, maxQueriedFile)
 	return err == nil && q.isOnBranch(treeEntry(fs.FileMode(st.Mode&0o777), content, q.objects.hashSize))
 }
 
-// refreshTips reads the user's branches again if they may have changed, and reports whether that could be done.
+// refreshTips rereads the user's branches if they may have changed. It returns false if they cannot be read.
 func (q query) refreshTips() bool {
 	dir, _ := q.openDir(userSide, q.common)
 	if dir == nil {
 		return false
 	}
 	defer dir.close()
-	s, err := surveySide(dir, nil)
+	s, err := scanSide(dir, nil)
 	if err != nil {
 		return false
 	}
@@ -215,7 +236,7 @@ func (q query) refreshTips() bool {
 	if !slices.Equal(tips, q.tips) || q.answers == nil {
 		q.answers = map[string]bool{}
 	} else {
-		// More objects from a sandbox can only turn a yes into a no.
+		// The tips are the same, and newly logged sandbox objects can only turn a true answer into a false one.
 		for question, yes := range q.answers {
 			if yes {
 				delete(q.answers, question)
@@ -226,7 +247,8 @@ func (q query) refreshTips() bool {
 	return true
 }
 
-// isOnBranch reports whether one of the tips has this entry at the path, or none if entry is "", by the user's doing.
+// isOnBranch reports whether some tip has this tree entry at the path, and no sandbox put it there. An empty entry asks
+// for a tip that lacks the path.
 func (q query) isOnBranch(entry string) bool {
 	question := entry + "\t" + q.name
 	if answer, asked := q.answers[question]; asked {
@@ -248,7 +270,10 @@ func (q query) isOnBranch(entry string) bool {
 		listed, listErr := q.objects.run(nil, "ls-tree", "-z", tip, "--", q.name)
 		last, err := q.objects.run(nil, "rev-list", "-1", tip, "--", q.name)
 		actual, _, _ := strings.Cut(listed, "\t")
-		return listErr == nil && err == nil && actual == entry && !q.provenanceOf(q.common).isFromSandbox(strings.Fields(last+" "+hash)...)
+		if listErr != nil || err != nil || actual != entry {
+			return false
+		}
+		return !q.provenanceOf(q.common).isFromSandbox(strings.Fields(last + " " + hash)...)
 	})
 	return q.answers[question]
 }

@@ -8,25 +8,15 @@ import (
 
 const (
 	stashRef = "refs/stash"
-	// maxLogTail bounds how much of a reflog is searched for new lines, and maxStashLog the whole list of stashes.
+	// maxLogTail bounds how much of a reflog is searched for new lines. maxStashLog bounds the whole list of stash
+	// entries.
 	maxLogTail  = 256 << 10
 	maxStashLog = 16 << 20
 )
 
-func joinLines(lines []string) string {
-	if len(lines) == 0 {
-		return ""
-	}
-	return strings.Join(lines, "\n") + "\n"
-}
-
-// splitLines returns the lines of a text that are not empty.
-func splitLines(text string) []string {
-	return strings.FieldsFunc(text, func(r rune) bool { return r == '\n' })
-}
-
-// isLogLine reports whether a line has the form "OLD NEW NAME <EMAIL> TIME ZONE", with perhaps a tab and a message.
-func isLogLine(line string, hashSize int) bool {
+// isReflogLine reports whether a line has the form "OLD NEW NAME <EMAIL> TIME ZONE", optionally followed by a tab and a
+// message.
+func isReflogLine(line string, hashSize int) bool {
 	header, _, _ := strings.Cut(line, "\t")
 	words := strings.SplitN(header, " ", 3)
 	if len(words) < 3 || !isHexHash(words[0], hashSize) || !isHexHash(words[1], hashSize) || strings.ContainsAny(line, "\x00\n") {
@@ -35,17 +25,17 @@ func isLogLine(line string, hashSize int) bool {
 	who, when, _ := strings.Cut(words[2], "> ")
 	seconds, zone, _ := strings.Cut(when, " ")
 	_, err := strconv.ParseUint(seconds, 10, 63)
-	return err == nil && strings.Contains(who, " <") && len(zone) == 5 && strings.Contains("+-", zone[:1]) &&
-		strings.Trim(zone[1:], "0123456789") == ""
+	validZone := len(zone) == 5 && strings.Contains("+-", zone[:1]) && strings.Trim(zone[1:], "0123456789") == ""
+	return err == nil && strings.Contains(who, " <") && validZone
 }
 
-// logHashes returns the objects that a line of a reflog names.
-func logHashes(line string) []string {
+// reflogHashes returns the objects that a line of a reflog names.
+func reflogHashes(line string) []string {
 	return slices.DeleteFunc(strings.SplitN(line, " ", 3)[:2], isNullHash)
 }
 
-// log returns the end of a ref's log, and whether it has one.
-func (r *refStore) log(name string) (lines []string, exists bool) {
+// reflog returns the last valid lines of a ref's reflog, and whether the ref has a reflog.
+func (r *refStore) reflog(name string) (lines []string, exists bool) {
 	if r.stack != nil {
 		lines = slices.Clone(r.stack.Logs[name])
 		exists = len(lines) > 0
@@ -60,11 +50,11 @@ func (r *refStore) log(name string) (lines []string, exists bool) {
 	for i, line := range lines {
 		lines[i] = withoutLogins(name, line)
 	}
-	return slices.DeleteFunc(lines, func(line string) bool { return !isLogLine(line, r.hashSize) }), exists
+	return slices.DeleteFunc(lines, func(line string) bool { return !isReflogLine(line, r.hashSize) }), exists
 }
 
-// withoutLogins cuts the credentials out of a line of a ref's log, where `git pull URL` leaves them.
-// The stash keeps its lines as they are, since those are written back.
+// withoutLogins removes credentials from a reflog line, where `git pull URL` leaves them. Lines of the stash are left
+// unchanged, since they are written back to the user's side.
 func withoutLogins(ref, line string) string {
 	if ref == stashRef || !strings.Contains(line, "://") {
 		return line
@@ -72,13 +62,13 @@ func withoutLogins(ref, line string) string {
 	return cutURLLogins(line)
 }
 
-// newLogLines returns the lines of a ref's log that come after the last one that the other side has too.
-func newLogLines(name string, from, to *refStore) []string {
+// newReflogLines returns the lines of a ref's reflog in from that come after the last line that to also has.
+func newReflogLines(name string, from, to *refStore) []string {
 	if name == stashRef || isPseudoRef(name) {
 		return nil
 	}
-	lines, _ := from.log(name)
-	theirs, exists := to.log(name)
+	lines, _ := from.reflog(name)
+	theirs, exists := to.reflog(name)
 	known := make(map[string]bool, len(theirs))
 	for _, line := range theirs {
 		known[line] = true
@@ -89,38 +79,41 @@ func newLogLines(name string, from, to *refStore) []string {
 		}
 	}
 	if exists && len(lines) > 0 {
-		return lines[len(lines)-1:] // The other side has expired its log, and should not get it all back.
+		return lines[len(lines)-1:] // The other side has expired its reflog, and should not get it all back.
 	}
 	return lines
 }
 
-// stashList returns the value of the stash: the lines of its log less their first hash, which git rewrites at a drop.
+// stashList returns the value of the stash, which is the whole list of stash entries. Each is a reflog line without its
+// first hash, because `git stash drop` rewrites that hash.
 func (r *refStore) stashList(tip string) string {
-	lines, _ := r.log(stashRef)
+	lines, _ := r.reflog(stashRef)
 	for i, line := range lines {
 		_, lines[i], _ = strings.Cut(line, " ")
 	}
 	list := joinLines(lines)
 	if refTip(stashRef, list) != tip {
-		return unreadableRef // Git writes the log and the ref one after the other.
+		return unreadableRef // Git has written only one of the reflog and the ref so far.
 	}
 	return list
 }
 
-// stashLog turns the value of the stash back into its log.
+// stashLog converts the value of the stash back to reflog lines.
 func stashLog(list string) []string {
-	lines, previous := splitLines(list), ""
+	lines := splitLines(list)
+	previous := ""
 	for i, line := range lines {
 		hash, _, _ := strings.Cut(line, " ")
 		if i == 0 {
 			previous = strings.Repeat("0", len(hash))
 		}
-		lines[i], previous = previous+" "+line, hash
+		lines[i] = previous + " " + line
+		previous = hash
 	}
 	return lines
 }
 
-// refTip returns what git stores in a ref that has this value.
+// refTip returns what git stores in a ref that has this value. It differs from the value only for the stash.
 func refTip(name, value string) string {
 	if name != stashRef {
 		return value
@@ -128,24 +121,4 @@ func refTip(name, value string) string {
 	list := strings.TrimSuffix(value, "\n")
 	tip, _, _ := strings.Cut(list[strings.LastIndexByte(list, '\n')+1:], " ")
 	return tip
-}
-
-// mergeLines applies to ours the lines that were added and removed between base and theirs.
-func mergeLines(base, ours, theirs string) string {
-	inBase, inOurs, inTheirs := lineSet(base), lineSet(ours), lineSet(theirs)
-	merged := slices.DeleteFunc(splitLines(ours), func(line string) bool { return inBase[line] && !inTheirs[line] })
-	for _, line := range splitLines(theirs) {
-		if !inBase[line] && !inOurs[line] {
-			merged = append(merged, line)
-		}
-	}
-	return joinLines(merged)
-}
-
-func lineSet(text string) map[string]bool {
-	set := map[string]bool{}
-	for _, line := range splitLines(text) {
-		set[line] = true
-	}
-	return set
 }

@@ -1,7 +1,6 @@
 package git
 
 import (
-	"errors"
 	"io"
 	"path"
 	"slices"
@@ -10,14 +9,15 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/git/reftable"
 )
 
-// A refUpdate changes a ref from one value to another, and adds lines to its log. With equal values it only adds those.
+// A refUpdate changes a ref from old to new, and appends lines to its reflog. A value of "" means that the ref does not
+// exist. If old equals new, only the reflog changes.
 type refUpdate struct {
 	name, old, new string
 	log            []string
 }
 
-// apply makes the updates whose refs still have the old value, and returns the names of those that it made.
-// objects tells where an annotated tag leads, which a reftable must record.
+// apply makes the updates whose refs still have their old value, and returns the names of the refs that it updated.
+// objects is used to peel annotated tags, which a reftable must record.
 func (r *refStore) apply(updates []refUpdate, objects *objectStore) (map[string]bool, error) {
 	done := map[string]bool{}
 	if len(updates) == 0 {
@@ -39,44 +39,41 @@ func (r *refStore) apply(updates []refUpdate, objects *objectStore) (map[string]
 	return done, err
 }
 
+// applyToFiles applies updates to loose and packed refs, and marks the successful ones in done.
 func (r *refStore) applyToFiles(updates []refUpdate, done map[string]bool) error {
-	// Deletions go first, since a new ref may need the name of an old one for a directory.
+	// Deletions go first, since a new ref may need a deleted ref's name for a directory.
 	var errs []error
 	deletions := slices.DeleteFunc(slices.Clone(updates), func(u refUpdate) bool { return u.new != "" })
-	for batch := range slices.Chunk(deletions, 128) { // Each lock holds a descriptor.
+	const maxLocks = 128 // Each lock holds a file descriptor.
+	for batch := range slices.Chunk(deletions, maxLocks) {
 		errs = append(errs, r.deleteFiles(batch, done))
 	}
-	// HEAD goes last, so that it never names a branch that is yet to come.
-	for _, head := range []bool{false, true} {
-		for _, u := range updates {
-			if u.new != "" && head == (u.name == "HEAD") {
-				err := r.writeFile(u)
-				done[u.name] = err == nil
-				errs = append(errs, err)
-			}
+	var others, heads []refUpdate
+	for _, u := range updates {
+		switch {
+		case u.new == "":
+		case u.name == "HEAD":
+			heads = append(heads, u)
+		default:
+			others = append(others, u)
 		}
 	}
-	return firstError(errs...)
-}
-
-// firstError picks one error to report, and prefers one that calls for another try.
-func firstError(errs ...error) error {
-	var first error
-	for _, err := range errs {
-		if errors.Is(err, errBusy) {
-			return err
-		} else if first == nil {
-			first = err
-		}
+	// HEAD goes last, so that it never points to a branch that does not exist yet.
+	for _, u := range append(others, heads...) {
+		err := r.writeFile(u)
+		done[u.name] = err == nil
+		errs = append(errs, err)
 	}
-	return first
+	return pickError(errs...)
 }
 
+// writeFile applies one update to a loose ref and its reflog.
 func (r *refStore) writeFile(u refUpdate) error {
-	// A lock that is taken in vain would wake the watchers, and so bring on the next try at once.
+	// The ref is checked before it is locked too. Creating a lock file for nothing would wake the file watchers, and
+	// trigger the next retry immediately.
 	r.dir.removeEmptyTree(u.name)
 	if r.current(u.name) != u.old || r.dir.hasDir(u.name) {
-		return r.dir.wrap(u.name, errBusy)
+		return errorAt(u.name, errBusy)
 	}
 	l, err := r.dir.lock(u.name, refTip(u.name, u.new)+"\n")
 	if err != nil {
@@ -84,20 +81,21 @@ func (r *refStore) writeFile(u refUpdate) error {
 	}
 	defer l.release()
 	if r.current(u.name) != u.old {
-		return r.dir.wrap(u.name, errBusy)
+		return errorAt(u.name, errBusy)
 	}
 	r.dir.removeEmptyTree("logs/" + u.name)
 	if u.name == stashRef {
 		err = r.dir.write("logs/"+stashRef, joinLines(stashLog(u.new)))
 	} else if len(u.log) > 0 {
-		_ = r.dir.appendTo("logs/"+u.name, joinLines(u.log)) // A log that cannot be written must not hold its ref back.
+		_ = r.dir.appendTo("logs/"+u.name, joinLines(u.log)) // A reflog that cannot be written must not block its ref.
 	}
 	if err != nil || u.new == u.old {
 		return err
 	}
-	return l.commit(false)
+	return l.commit()
 }
 
+// deleteFiles deletes refs from both packed-refs and the loose files, along with their reflogs.
 func (r *refStore) deleteFiles(updates []refUpdate, done map[string]bool) error {
 	var errs []error
 	locked := map[string]bool{}
@@ -107,24 +105,24 @@ func (r *refStore) deleteFiles(updates []refUpdate, done map[string]bool) error 
 			defer r.removeParents(u.name)
 			defer l.release()
 			if r.current(u.name) != u.old {
-				err = r.dir.wrap(u.name, errBusy)
+				err = errorAt(u.name, errBusy)
 			}
 		}
 		locked[u.name] = err == nil
 		errs = append(errs, err)
 	}
-	// The lock on packed-refs is held to the end, or git could pack a loose file that is about to go.
+	// The lock on packed-refs is held to the end. Otherwise git could pack a loose ref that is about to be deleted.
 	l, err := r.dir.lock("packed-refs", "")
 	if err != nil {
 		return err
 	}
 	defer l.release()
-	before, err := r.dir.text("packed-refs", maxPackedRefs)
+	before, err := r.dir.readText("packed-refs", maxPackedRefs)
 	if err != nil {
 		return err
 	}
 	if after := WithoutPackedRefs(before, locked); after != before {
-		if err := r.dir.create("packed-refs", 0o666, writeText(after)); err != nil {
+		if err := r.dir.createAtomic("packed-refs", 0o666, writeText(after)); err != nil {
 			return err
 		}
 	}
@@ -135,9 +133,10 @@ func (r *refStore) deleteFiles(updates []refUpdate, done map[string]bool) error 
 			errs = append(errs, err, r.dir.remove("logs/"+name))
 		}
 	}
-	return firstError(errs...)
+	return pickError(errs...)
 }
 
+// writeText returns a function for createAtomic that writes content.
 func writeText(content string) func(io.Writer) error {
 	return func(w io.Writer) error {
 		_, err := io.WriteString(w, content)
@@ -145,14 +144,16 @@ func writeText(content string) func(io.Writer) error {
 	}
 }
 
-// removeParents removes the directories that a deletion has left empty, but for the likes of refs/heads.
+// removeParents removes the directories that deleting a ref left empty. It keeps those directly below refs/, such as
+// refs/heads.
 func (r *refStore) removeParents(name string) {
 	for dir := path.Dir(name); strings.Count(dir, "/") > 1; dir = path.Dir(dir) {
-		r.dir.removeEmpty(dir)
-		r.dir.removeEmpty("logs/" + dir)
+		r.dir.removeIfEmpty(dir)
+		r.dir.removeIfEmpty("logs/" + dir)
 	}
 }
 
+// applyToStack applies updates to a reftable by adding one table, and marks the successful ones in done.
 func (r *refStore) applyToStack(updates []refUpdate, objects *objectStore, done map[string]bool) error {
 	var queries []string
 	for _, u := range updates {
@@ -177,7 +178,7 @@ func (r *refStore) applyToStack(updates []refUpdate, objects *objectStore, done 
 	var stale error
 	for _, u := range updates {
 		if r.current(u.name) != u.old {
-			stale = r.dir.wrap(u.name, errBusy)
+			stale = errorAt(u.name, errBusy)
 			continue
 		}
 		change := reftable.Update{Name: u.name, Value: refTip(u.name, u.new), Delete: u.new == "", Log: u.log}
@@ -196,20 +197,20 @@ func (r *refStore) applyToStack(updates []refUpdate, objects *objectStore, done 
 	if err != nil {
 		return err
 	}
-	if err := r.dir.create("reftable/"+addition.Name, 0o666, writeText(string(addition.Table))); err != nil {
+	if err := r.dir.createAtomic("reftable/"+addition.Name, 0o666, writeText(string(addition.Table))); err != nil {
 		return err
 	}
 	if _, err := l.file.Write(addition.List); err != nil {
 		return err
 	}
-	if err := l.commit(false); err != nil {
+	if err := l.commit(); err != nil {
 		return err
 	}
 	for _, change := range changes {
 		done[change.Name] = true
 	}
 	for _, name := range addition.Obsolete {
-		_ = r.dir.remove("reftable/" + name) // Git clears away tables that no list names.
+		_ = r.dir.remove("reftable/" + name) // Git also removes tables that are no longer listed.
 	}
 	return stale
 }

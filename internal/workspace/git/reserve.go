@@ -2,35 +2,41 @@ package git
 
 import "github.com/paddock-sandbox/paddock/internal/workspace/git/reftable"
 
-// A Reservation is the record of a locked worktree. It keeps git from checking a branch out or deleting it.
-// Nothing leads back: the worktree's own .git does not name the record.
+// A Reservation is the administrative directory of a locked linked worktree. It keeps the user's git from checking out
+// or deleting a branch. The link is one-way: the .git in the working tree does not point back to it.
 type Reservation struct {
-	// Name is the record's, below worktrees/. Top is the worktree's path, and Reason is what git shows of the lock.
+	// Name is the directory's name below worktrees/. Top is the path of the working tree. Reason is what git shows for
+	// the lock.
 	Name, Top, Branch, Reason string
 }
 
-// Write makes the record in a repository's common git directory, or brings it up to date.
+// Write creates or updates the reservation in a repository's common git directory.
 func (r Reservation) Write(gitDir string) error {
-	common, err := openResolved(gitDir)
+	common, err := openResolvedDir(gitDir)
 	if err != nil {
 		return err
 	}
 	defer common.close()
-	record, err := common.sub("worktrees/"+r.Name, true)
+	adminDir, err := common.makeSubdir("worktrees/" + r.Name)
 	if err != nil {
 		return err
 	}
-	defer record.close()
+	defer adminDir.close()
 	head := symrefPrefix + branchPrefix + r.Branch + "\n"
 	if common.hasFile("reftable/" + reftable.ListName) {
 		head = reftableHead
-		if err := setReftableHead(record, hashSizeOf(settingsIn(common, "config")), r.Branch); err != nil {
+		if err := setReftableHead(adminDir, hashSizeOf(readSettings(common, "config")), r.Branch); err != nil {
 			return err
 		}
 	}
-	// Git passes over a record until it has its gitdir, so that goes last.
-	for _, file := range [][2]string{{"locked", r.Reason + "\n"}, {"commondir", "../..\n"}, {"HEAD", head}, {"gitdir", r.Top + "/.git\n"}} {
-		if err := record.edit(file[0], func(string) string { return file[1] }); err != nil {
+	files := []struct{ name, content string }{
+		{"locked", r.Reason + "\n"},
+		{"commondir", "../..\n"},
+		{"HEAD", head},
+		{"gitdir", r.Top + "/.git\n"}, // Git ignores the directory until this file exists, so it is written last.
+	}
+	for _, file := range files {
+		if err := adminDir.edit(file.name, func(string) string { return file.content }); err != nil {
 			return err
 		}
 	}
@@ -38,14 +44,14 @@ func (r Reservation) Write(gitDir string) error {
 }
 
 // setReftableHead points HEAD at a branch, in a worktree's own reftable.
-func setReftableHead(record *folder, hashSize int, branch string) error {
+func setReftableHead(adminDir *dirHandle, hashSize int, branch string) error {
 	const list = "reftable/" + reftable.ListName
-	if !record.has(list) {
-		if err := record.write(list, ""); err != nil {
+	if !adminDir.has(list) {
+		if err := adminDir.write(list, ""); err != nil {
 			return err
 		}
 	}
-	refs, err := refsIn(record, hashSize)
+	refs, err := readRefsIn(adminDir, hashSize)
 	if err != nil {
 		return err
 	}

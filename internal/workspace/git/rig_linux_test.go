@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
+	"github.com/paddock-sandbox/paddock/internal/lab"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
@@ -48,7 +49,7 @@ func newRig(t *testing.T, script string, change ...func(*Options)) *rig {
 	t.Helper()
 	t.Parallel()
 	if exec.Command("bwrap", "--dev-bind", "/", "/", "true").Run() != nil {
-		t.Skip("bubblewrap does not work here")
+		lab.Skip(t, "bubblewrap does not work here")
 	}
 	home, err := filepath.EvalSymlinks(t.TempDir())
 	if err != nil {
@@ -76,7 +77,7 @@ func newRig(t *testing.T, script string, change ...func(*Options)) *rig {
 // withNewGit uses a git that knows reftable.
 func withNewGit(t *testing.T) func(*Options) {
 	if fileStamp(newGitDir+"/git") == "" {
-		t.Skip("needs the git that .ci/install puts in " + newGitDir)
+		lab.Skip(t, "needs the git that .ci/install puts in "+newGitDir)
 	}
 	return func(o *Options) { o.Host.Environ[1] = "PATH=" + newGitDir + ":" + os.Getenv("PATH") }
 }
@@ -110,7 +111,7 @@ func (r *rig) segment() (string, error) {
 func (r *rig) twin(name string, user, twin *unix.Stat_t) bool {
 	a, errA := os.ReadFile(r.opts.Root + "/" + name)
 	b, errB := os.ReadFile(r.opts.Copy + "/" + name)
-	return firstError(errA, errB, unix.Lstat(r.opts.Root+"/"+name, user), unix.Lstat(r.opts.Copy+"/"+name, twin)) == nil && slices.Equal(a, b)
+	return pickError(errA, errB, unix.Lstat(r.opts.Root+"/"+name, user), unix.Lstat(r.opts.Copy+"/"+name, twin)) == nil && slices.Equal(a, b)
 }
 
 func (r *rig) shell(script string, wrapper ...string) string {
@@ -139,8 +140,8 @@ func (r *rig) sandbox(script string) string {
 		args = append(args, "--tmpfs", r.home+"/away")
 	}
 	args = append(args, "--bind", r.opts.Copy, r.opts.Root)
-	for real, copied := range r.opts.Outside {
-		args = append(args, "--bind", copied, real)
+	for realPath, copied := range r.opts.Outside {
+		args = append(args, "--bind", copied, realPath)
 	}
 	for _, m := range r.mounts {
 		if m.Kind == layout.File {
@@ -190,15 +191,15 @@ func (r *rig) syncWith(pass Pass) Result {
 
 func (r *rig) files(top string) map[string]string {
 	files := map[string]string{}
-	r.check(filepath.WalkDir(top, func(real string, entry fs.DirEntry, err error) error {
-		name := relativeTo(top, real)
+	r.check(filepath.WalkDir(top, func(realPath string, entry fs.DirEntry, err error) error {
+		name := relativeTo(top, realPath)
 		if err == nil && (entry.Name() == ".git" || r.Owns(name)) {
 			r.Found(name)
 			if entry.IsDir() {
 				return fs.SkipDir
 			}
 		} else if err == nil && entry.Type().IsRegular() {
-			data, err := os.ReadFile(real)
+			data, err := os.ReadFile(realPath)
 			files[name] = plainFile + string(data)
 			return err
 		}

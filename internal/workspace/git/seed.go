@@ -10,11 +10,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// seedAfresh is seed with nothing of the old copy kept.
-func (p *pair) seedAfresh() (bool, error) {
+// reseed empties the copy, and then seeds it.
+func (p *gitDirPair) reseed() (bool, error) {
 	names, err := p.copy.list(".")
 	for _, name := range names {
-		err = firstError(err, p.copy.removeAll(name))
+		err = pickError(err, p.copy.removeAll(name))
 	}
 	if err != nil {
 		return false, err
@@ -22,67 +22,69 @@ func (p *pair) seedAfresh() (bool, error) {
 	return p.seed()
 }
 
-// newID gives the pair a record, unless it has one.
-func (p *pair) newID() {
+// ensureRecord gives the pair a record with a new id, unless it already has one.
+func (p *gitDirPair) ensureRecord() {
 	if p.record == nil {
 		p.record = newRecord()
-		p.record.set(tableFacts, "id", strings.ToLower(rand.Text()[:12]))
-		p.memory.gitDirs[p.path] = p.record
+		p.record.set(tableFacts, factID, strings.ToLower(rand.Text()[:12]))
+		p.state.gitDirs[p.path] = p.record
 	}
 }
 
-// seed gives the sandbox a git directory that the user has. What it already has there is kept, and merged with no base.
-func (p *pair) seed() (bool, error) {
+// seed creates the sandbox's copy of a git directory that the user has, and reports whether it did. Anything that is
+// already in the copy is kept, and is later merged without a base.
+func (p *gitDirPair) seed() (bool, error) {
 	top, name, err := p.locate(copySide, p.path)
 	if err != nil {
 		return false, err
 	}
-	p.memory.forgetBase(p.path)
+	p.state.forgetBase(p.path)
 	if path.Base(name) == ".git" && !top.hasDir(path.Dir(name)) {
-		return false, nil // The gate keeps its worktree out, or has yet to carry it.
+		return false, nil // The gate withholds this working tree from the sandbox, or has not copied it yet.
 	}
-	if p.copy.folder == nil {
+	if p.copy.dirHandle == nil {
 		if err := top.remove(name); err != nil {
 			return false, err
 		}
-		if p.copy.folder, err = top.sub(name, true); err != nil {
+		if p.copy.dirHandle, err = top.makeSubdir(name); err != nil {
 			return false, err
 		}
 	}
-	p.newID()
-	p.noteEntry(p.path)
+	p.ensureRecord()
+	p.reportEntryChange(p.path)
 	hashSize := hashSizeOf(p.common.userSettings())
 	fresh := !p.copy.has("HEAD") && !p.copy.has("refs") && !p.copy.has("reftable") && !p.copy.has("packed-refs")
-	if !fresh && !p.linked() && p.copy.hasFile("config") && hashSizeOf(settingsIn(p.copy.folder, "config")) != hashSize {
+	if !fresh && !p.isLinked() && p.copy.hasFile("config") && hashSizeOf(readSettings(p.copy.dirHandle, "config")) != hashSize {
 		if p.dropping {
-			return p.seedAfresh()
+			return p.reseed()
 		}
 		return false, errors.New("the sandbox has made it anew with another kind of hash")
 	}
-	p.record.set(tableFacts, "hash", strconv.Itoa(hashSize))
+	p.record.set(tableFacts, factHashSize, strconv.Itoa(hashSize))
 	if err := p.fillCopy(fresh); err != nil {
-		p.memory.forgetBase(p.path)
+		p.state.forgetBase(p.path)
 		return false, err
 	}
 	return true, nil
 }
 
-// fillCopy writes what git needs in order to take the copy for a git directory. The rest follows by the usual merges.
-func (p *pair) fillCopy(fresh bool) error {
+// fillCopy writes what git needs to recognize the copy as a git directory. The usual merges supply the rest. fresh
+// means that the copy has no refs yet.
+func (p *gitDirPair) fillCopy(fresh bool) error {
 	files := map[string]string{markerFile: p.record.id() + "\n"}
 	dirs := []string{"refs"}
-	foreign := ""
-	if p.foreign {
-		foreign = "yes"
+	external := ""
+	if p.external {
+		external = "yes"
 	}
-	p.record.set(tableFacts, "foreign", foreign)
-	if p.linked() {
+	p.record.set(tableFacts, factExternal, external)
+	if p.isLinked() {
 		files["commondir"] = "../..\n"
-		files["gitdir"] = p.user.line("gitdir") + "\n"
-		if p.foreign {
-			files["locked"] = "it lies outside the sandbox\n" // Otherwise git would prune the record.
+		files["gitdir"] = p.user.readLine("gitdir") + "\n"
+		if p.external {
+			files["locked"] = "it lies outside the sandbox\n" // Otherwise git would prune the worktree.
 		} else {
-			files["gitdir"] = p.top + "/.git\n"
+			files["gitdir"] = p.worktree + "/.git\n"
 		}
 	} else {
 		dirs = append(dirs, "objects", "objects/pack", "objects/info", "hooks", "info")
@@ -92,19 +94,19 @@ func (p *pair) fillCopy(fresh bool) error {
 	}
 	for _, dir := range dirs {
 		if !p.copy.hasDir(dir) {
-			if err := firstError(p.copy.remove(dir), p.copy.mkdir(dir)); err != nil {
+			if err := pickError(p.copy.remove(dir), p.copy.mkdir(dir)); err != nil {
 				return err
 			}
 		}
 	}
-	if !p.linked() {
-		p.record.set(tableFacts, "shared", "")
-		_, err := p.nameSharedStores()
-		if err := firstError(err, p.writeAlternates()); err != nil {
+	if !p.isLinked() {
+		p.record.set(tableFacts, factSharedAlternates, "")
+		_, err := p.updateSharedAlternates()
+		if err := pickError(err, p.writeAlternates()); err != nil {
 			return err
 		}
 	}
-	if err := p.supplyAll(); err != nil {
+	if err := p.provideAllObjects(); err != nil {
 		return err
 	}
 	if fresh {
@@ -113,43 +115,44 @@ func (p *pair) fillCopy(fresh bool) error {
 		}
 	}
 	if !p.copy.has("HEAD") {
-		files["HEAD"] = p.user.line("HEAD") + "\n"
+		files["HEAD"] = p.user.readLine("HEAD") + "\n"
 	}
 	for name, content := range files {
-		if err := firstError(p.copy.removeAll(name), p.copy.write(name, content)); err != nil {
+		if err := pickError(p.copy.removeAll(name), p.copy.write(name, content)); err != nil {
 			return err
 		}
 	}
 	if !fresh {
 		return nil
 	}
-	refs, err := refsIn(p.copy.folder, p.hashSize())
+	refs, err := readRefsIn(p.copy.dirHandle, p.hashSize())
 	if err != nil {
 		return err
 	}
-	return p.memory.saveRefsBase(p.record, refs.values)
+	return p.state.saveRefsBase(p.record, refs.values)
 }
 
-// seedRefs copies the files that hold the refs, which is quicker than to carry the refs one by one.
-func (p *pair) seedRefs() error {
+// seedRefs copies the files that hold the refs, which is faster than merging the refs one by one.
+func (p *gitDirPair) seedRefs() error {
 	if p.user.has("reftable/tables.list") {
 		return p.copy.write("reftable/tables.list", "")
 	}
-	if err := firstError(p.user.copyTree("refs", p.copy.folder), p.user.copyFile("packed-refs", p.copy.folder)); err != nil {
+	if err := pickError(p.user.copyTree("refs", p.copy.dirHandle), p.user.copyFile("packed-refs", p.copy.dirHandle)); err != nil {
 		return err
 	}
-	return p.seedLogs()
+	return p.seedReflogs()
 }
 
-// dropLogs leaves the copy no line of a reflog that the user lacks. A reftable is emptied, and the merge fills it again.
-func (p *pair) dropLogs() error {
-	if p.copy.reftable {
+// resetReflogs resets the copy's reflogs to the user's. A reftable is emptied instead, and the merge fills it again.
+func (p *gitDirPair) resetReflogs() error {
+	if p.copy.hasReftable {
 		return p.copy.write("reftable/tables.list", "")
 	}
-	return firstError(p.copy.removeAll("logs"), p.seedLogs())
+	return pickError(p.copy.removeAll("logs"), p.seedReflogs())
 }
 
-func (p *pair) seedLogs() error {
+// seedReflogs copies the end of each of the user's reflogs, without credentials.
+func (p *gitDirPair) seedReflogs() error {
 	return p.user.walk("logs", func(name string, st *unix.Stat_t) error {
 		if !isFileStat(st) || path.Ext(name) == ".lock" {
 			return nil
@@ -157,7 +160,8 @@ func (p *pair) seedLogs() error {
 		log, err := p.user.readTail(name, maxSeededLog)
 		if isAbsent(err) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		lines := splitLines(log)

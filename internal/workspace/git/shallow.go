@@ -5,16 +5,16 @@ import (
 	"slices"
 )
 
-// syncShallow merges the list of commits at which history is cut off. The sandbox can cut it only where the user
-// lacks the rest, since `git gc` would throw that away, and can join it only where the rest has landed.
-func (p *pair) syncShallow() error {
-	if p.linked() {
+// syncShallow merges the list of shallow commits, at which history is cut off. The sandbox may add a commit only if the
+// user lacks its ancestors, since `git gc` would delete them. It may remove a commit only if the ancestors have landed.
+func (p *gitDirPair) syncShallow() error {
+	if p.isLinked() {
 		return nil
 	}
 	base := p.record.get(tableUserFiles, "shallow")
-	ours, ourErr := p.user.text("shallow", maxConfigSize)
-	theirs, theirErr := p.copy.text("shallow", maxConfigSize)
-	if err := firstError(ourErr, theirErr); err != nil {
+	ours, ourErr := p.user.readText("shallow", maxConfigSize)
+	theirs, theirErr := p.copy.readText("shallow", maxConfigSize)
+	if err := pickError(ourErr, theirErr); err != nil {
 		return err
 	}
 	if p.dropping {
@@ -22,7 +22,7 @@ func (p *pair) syncShallow() error {
 	}
 	merged := mergeLines(base, theirs, ours)
 	if ours != base && merged != theirs {
-		if err := firstError(p.supply(nil), swapFile(p.copy.folder, "shallow", fileIfAny(theirs), fileIfAny(merged))); err != nil {
+		if err := pickError(p.provideObjects(nil), swapFile(p.copy.dirHandle, "shallow", fileIfAny(theirs), fileIfAny(merged))); err != nil {
 			return err
 		}
 		p.result.Changed = true
@@ -31,27 +31,28 @@ func (p *pair) syncShallow() error {
 	if !p.Land || maps.Equal(lineSet(merged), lineSet(ours)) {
 		return nil
 	}
-	sound, err := p.soundShallow(ours, merged)
-	if err != nil || maps.Equal(lineSet(sound), lineSet(ours)) {
+	valid, err := p.safeShallowList(ours, merged)
+	if err != nil || maps.Equal(lineSet(valid), lineSet(ours)) {
 		return err
 	}
-	if err := p.landFile("shallow", fileIfAny(ours), fileIfAny(sound)); err != nil {
+	if err := p.landFile("shallow", fileIfAny(ours), fileIfAny(valid)); err != nil {
 		return err
 	}
-	p.record.set(tableUserFiles, "shallow", sound)
+	p.record.set(tableUserFiles, "shallow", valid)
 	p.result.Changed = true
 	return nil
 }
 
-// soundShallow returns as much of the wanted list of shallow commits as may take the place of ours.
-func (p *pair) soundShallow(ours, wanted string) (string, error) {
+// safeShallowList returns the list of shallow commits that is closest to wanted, and can safely replace the user's list
+// ours.
+func (p *gitDirPair) safeShallowList(ours, wanted string) (string, error) {
 	if err := p.landObjects(); err != nil {
 		return "", err
 	}
 	inOurs, inWanted := lineSet(ours), lineSet(wanted)
 	added := slices.DeleteFunc(sortedKeys(inWanted), func(hash string) bool { return inOurs[hash] || !isHexHash(hash, p.hashSize()) })
 	removed := slices.DeleteFunc(splitLines(ours), func(hash string) bool { return inWanted[hash] })
-	objects := p.objects()
+	objects := p.userObjects()
 	found, err := objects.lookUp(added)
 	if err != nil {
 		return "", err

@@ -12,13 +12,10 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/git/index"
 )
 
-// TrackedNames returns the names in an index, or none if it cannot be read. config is the text of the repository's.
-// readBeside reads a file of the same git directory, which a split index needs.
+// TrackedNames returns the paths in an index file, or nil if it cannot be parsed. config is the text of the
+// repository's config. readBeside reads another file in the same git directory, which a split index needs.
 func TrackedNames(data []byte, config string, readBeside func(name string) ([]byte, error)) []string {
-	hashSize := sha1.Size
-	if LastValue(ParseConfig(config), "extensions.objectformat") == "sha256" {
-		hashSize = sha256.Size
-	}
+	hashSize := hashSizeOf(ParseConfig(config))
 	parsed, err := index.Parse(data, hashSize, func(hash string) ([]byte, error) { return readBeside("sharedindex." + hash) })
 	if err != nil {
 		return nil
@@ -30,14 +27,16 @@ func TrackedNames(data []byte, config string, readBeside func(name string) ([]by
 	return names
 }
 
-// A Worktree is a checkout whose git files are read through a function, for code that must bound where and how much is read.
+// A Worktree is a checkout whose git files are read through a function, so that the caller can limit where and how much
+// is read.
 type Worktree struct {
 	// gitDir is its own git directory, and common the one that it shares with other worktrees.
 	gitDir, common string
 	read           func(path string, limit int64) ([]byte, error)
 }
 
-// FindWorktree returns the checkout at the absolute path top. read gets absolute paths, which a sandbox may have chosen.
+// FindWorktree returns the checkout at the absolute path top. read is called with absolute paths, which a sandbox may
+// have chosen.
 func FindWorktree(top string, read func(path string, limit int64) ([]byte, error)) Worktree {
 	w := Worktree{read: read}
 	w.gitDir = cmp.Or(ParseGitFile(top, w.text(top+"/.git")), top+"/.git")
@@ -47,22 +46,22 @@ func FindWorktree(top string, read func(path string, limit int64) ([]byte, error
 
 func (w Worktree) text(path string) string {
 	const limit = 1 << 20
-	data, _ := w.read(path, limit) // one that cannot be read counts as missing
+	data, _ := w.read(path, limit) // An unreadable file counts as missing.
 	return string(data)
 }
 
 // Excludes returns the repository's own ignore rules.
 func (w Worktree) Excludes() string { return w.text(w.common + "/" + excludeFile) }
 
-// Tracked returns the names in the index, whether that is split or whole.
+// Tracked returns the paths in the index, which may be a split index.
 func (w Worktree) Tracked() []string {
 	read := func(name string) ([]byte, error) { return w.read(w.gitDir+"/"+name, index.MaxSize) }
-	data, _ := read("index") // with none, nothing is tracked
+	data, _ := read("index") // Without an index, nothing is tracked.
 	return TrackedNames(data, w.text(w.common+"/config"), read)
 }
 
-// StagedDigest sums up what an index holds, and leaves out the time stamps that any `git status` may renew.
-// The two ends of a pod's link compare it, so it must stay the same from release to release.
+// StagedDigest returns a digest of an index's entries, without the cached stats that any `git status` may refresh. The
+// two ends of the connection to a Kubernetes pod compare digests, so the format must not change between releases.
 func StagedDigest(file io.ReaderAt) (digest [sha256.Size]byte, ok bool) {
 	data, err := io.ReadAll(io.NewSectionReader(file, 0, index.MaxSize))
 	if err != nil {
@@ -83,9 +82,9 @@ func StagedDigest(file io.ReaderAt) (digest [sha256.Size]byte, ok bool) {
 	return digest, false
 }
 
-// Restamp returns an index that was made for other copies of the same files, with the stamps of those that stat finds.
-// Git then need not read them all to see that they are unchanged. A file counts as the same if its size and its time of
-// modification are. An index that cannot be read is returned as it is.
+// Restamp refreshes the cached stats in an index that was written for other copies of the same files. This saves git
+// from reading every file to find that it is unchanged. stat describes the local copy of a file, which counts as the
+// same if its size and modification time match. An index that cannot be parsed is returned unchanged.
 func Restamp(data []byte, stat func(name string, into *unix.Stat_t) error) []byte {
 	for _, hashSize := range []int{sha1.Size, sha256.Size} {
 		parsed, err := index.Parse(data, hashSize, nil)
@@ -107,7 +106,7 @@ func Restamp(data []byte, stat func(name string, into *unix.Stat_t) error) []byt
 	return data
 }
 
-// storedFlags returns the field of that name in gitformat-index(5).
+// storedFlags returns an entry's 16-bit flags field, as gitformat-index(5) defines it.
 func storedFlags(e index.Entry) uint16 {
 	flags := uint16(e.Stage)<<12 | uint16(min(len(e.Name), 0xfff))
 	if e.AssumeValid {

@@ -10,24 +10,30 @@ import (
 
 const (
 	undoLogFile = "git-log"
-	// keptPrefix starts the name of a removed git directory that lies beside the undo log.
+	// keptPrefix starts the name of a removed git directory that is kept beside the undo log.
 	keptPrefix = "git-removed-"
-	// keptMark goes before such a name in the log, where no path can be taken for it. A segment may be moved.
+	// keptMark precedes such a name in the log, so that it cannot be mistaken for a path. The log stores only the name,
+	// because the segment may be moved.
 	keptMark = "\x00"
 )
 
-// A changeKind says what the name and the values of a change are. The words are stored.
+// A changeKind says how to interpret the name and the values of a change. The strings are stored in the undo log.
 type changeKind string
 
 const (
-	changeRef     changeKind = "ref"     // as in refStore.values
-	changeEntry   changeKind = "entry"   // a path in the index, and formatStages
-	changeFile    changeKind = "file"    // a small file, and fileValue; a .git file has the workspace for its dir
-	changeSetting changeKind = "setting" // a config file, a space and a key, and groupSettings
-	changePlace   changeKind = "place"   // no dir or name, and the paths of a git directory, the first "" if it is new
+	// changeRef has a ref's name, and values as in refStore.values.
+	changeRef changeKind = "ref"
+	// changeEntry has a path in the index, and values from formatStages.
+	changeEntry changeKind = "entry"
+	// changeFile has the path of a small file, and values from fileValue. For a gitfile, dir is the workspace.
+	changeFile changeKind = "file"
+	// changeSetting has a config file and a key separated by a space, and values from groupSettings.
+	changeSetting changeKind = "setting"
+	// changeLocation has no dir or name. Its values are the locations of a git directory, and old is "" for a new one.
+	changeLocation changeKind = "place"
 )
 
-// A change is one thing that has landed in the git directory dir.
+// A change is one row of the undo log: a change that landed in the git directory dir.
 type change struct {
 	kind                changeKind
 	dir, name, old, new string
@@ -38,10 +44,10 @@ func (c change) inverse() change {
 	return c
 }
 
-// withPaths returns the change with each path of a git directory converted.
+// withPaths returns the change with convert applied to each path of a git directory.
 func (c change) withPaths(convert func(string) string) change {
 	paths := []*string{&c.dir}
-	if c.kind == changePlace {
+	if c.kind == changeLocation {
 		paths = []*string{&c.old, &c.new}
 	}
 	for _, p := range paths {
@@ -52,22 +58,25 @@ func (c change) withPaths(convert func(string) string) change {
 	return c
 }
 
-// An undoLog records changes before they land. Its paths are relative, so that the workspace can be moved.
+// An undoLog records changes before they land. It stores relative paths, so that the workspace can be moved.
 type undoLog struct {
 	root    string
 	segment func() (string, error)
 	dir     string
 	// err is the first failure to write. Nothing lands after it.
 	err error
-	// added, if not nil, is told of each change.
+	// added, if not nil, is called for each change.
 	added func(change)
 }
 
+// open creates the segment's directory on first use.
 func (l *undoLog) open() error {
-	if l.dir == "" && l.err == nil {
-		if l.dir, l.err = l.segment(); l.err == nil {
-			l.err = os.MkdirAll(l.dir, 0o700)
-		}
+	if l.dir != "" || l.err != nil {
+		return l.err
+	}
+	l.dir, l.err = l.segment()
+	if l.err == nil {
+		l.err = os.MkdirAll(l.dir, 0o700)
 	}
 	return l.err
 }
@@ -84,16 +93,16 @@ func (l *undoLog) add(changes ...change) error {
 		if l.added != nil {
 			l.added(c)
 		}
-		c = c.withPaths(func(real string) string { return relativeTo(l.root, real) })
+		c = c.withPaths(func(realPath string) string { return relativeTo(l.root, realPath) })
 		rows = appendRow(rows, string(c.kind), c.dir, c.name, c.old, c.new)
 	}
-	if err := appendOwn(filepath.Join(l.dir, undoLogFile), rows); err != nil {
+	if err := appendStateFile(filepath.Join(l.dir, undoLogFile), rows); err != nil {
 		l.err = stateError(err, l.dir)
 	}
 	return l.err
 }
 
-// cancel records that some changes did not land after all.
+// cancel records that changes did not land after all, by logging their inverses.
 func (l *undoLog) cancel(changes ...change) error {
 	var inverses []change
 	for _, c := range slices.Backward(changes) {
@@ -102,37 +111,30 @@ func (l *undoLog) cancel(changes ...change) error {
 	return l.add(inverses...)
 }
 
-// around records changes, and then calls land, which makes all of them or none.
-func (l *undoLog) around(changes []change, land func() error) error {
+// logAndApply logs changes and then calls land, which must make all of them or none. If land fails, the changes are
+// cancelled.
+func (l *undoLog) logAndApply(changes []change, land func() error) error {
 	if err := l.add(changes...); err != nil {
 		return err
 	}
 	if err := land(); err != nil {
-		return firstError(err, l.cancel(changes...))
+		return pickError(err, l.cancel(changes...))
 	}
 	return nil
 }
 
-// keep moves the git directory at real, which is name in top, beside the log, and returns its new path.
-func (l *undoLog) keep(top *folder, name, real string) (string, error) {
+// keepDir moves a git directory beside the log, and returns its new path. name is its path below top, and realPath is
+// its absolute path.
+func (l *undoLog) keepDir(top *dirHandle, name, realPath string) (string, error) {
 	if err := l.open(); err != nil {
 		return "", err
 	}
-	segment, err := openResolved(l.dir)
+	segment, err := openResolvedDir(l.dir)
 	if err != nil {
 		return "", err
 	}
 	defer segment.close()
 	kept := keptPrefix + rand.Text()
-	err = l.around([]change{{kind: changePlace, old: real, new: keptMark + kept}}, func() error { return top.moveTree(name, segment, kept) })
+	err = l.logAndApply([]change{{kind: changeLocation, old: realPath, new: keptMark + kept}}, func() error { return top.moveTree(name, segment, kept) })
 	return filepath.Join(segment.path, kept), err
-}
-
-// openResolved opens a directory of paddock's own, whose path may hold links.
-func openResolved(dir string) (*folder, error) {
-	real, err := filepath.EvalSymlinks(dir)
-	if err != nil {
-		return nil, err
-	}
-	return openFolder(real)
 }

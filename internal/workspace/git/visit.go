@@ -9,7 +9,8 @@ import (
 )
 
 const (
-	// markerFile in the copy holds the id of its record. It tells a git directory that was moved or made anew.
+	// markerFile is a file in the copy that holds the id of its record. It reveals whether the sandbox has moved or
+	// recreated the git directory.
 	markerFile = "paddock-id"
 	// maxSeededLog bounds how much of each reflog a new copy starts with.
 	maxSeededLog = 4 << 20
@@ -17,13 +18,14 @@ const (
 	reftableHead = "ref: refs/heads/.invalid\n"
 )
 
-// visit brings a git directory in step, and those in it. common is given for the record of a linked worktree.
-func (r *run) visit(dir string, common *pair) {
+// visit syncs a git directory, and then the git directories of its worktrees and submodules. common is nil unless dir
+// belongs to a linked worktree.
+func (r *syncRun) visit(dir string, common *gitDirPair) {
 	if r.ctx.Err() != nil || r.log.err != nil || len(r.visited) > maxGitEntries {
 		return
 	}
 	r.visited[dir] = true
-	p := &pair{run: r, path: dir, record: r.memory.gitDirs[dir], common: common, user: new(side), copy: new(side)}
+	p := &gitDirPair{syncRun: r, path: dir, record: r.state.gitDirs[dir], common: common, user: new(side), copy: new(side)}
 	if common == nil {
 		p.common = p
 	}
@@ -31,32 +33,32 @@ func (r *run) visit(dir string, common *pair) {
 		p.user.close()
 		p.copy.close()
 	}()
-	ready, err := p.establish()
+	ready, err := p.reconcile()
 	if ready && err == nil {
 		err = p.sync()
 	}
-	r.report(dir, err)
+	r.handleError(dir, err)
 	if !ready || err != nil {
 		return
 	}
-	if !p.linked() && (p.user.worktrees || p.copy.worktrees) {
+	if !p.isLinked() && (p.user.hasWorktrees || p.copy.hasWorktrees) {
 		for _, name := range p.namesIn("worktrees") {
 			r.visit(dir+"/worktrees/"+name, p)
 		}
 	}
-	if !p.foreign && (p.user.modules || p.copy.modules) {
+	if !p.external && (p.user.hasModules || p.copy.hasModules) {
 		p.visitModules("modules")
 	}
 }
 
-// namesIn lists a directory on both sides.
-func (p *pair) namesIn(dir string) []string {
+// namesIn returns the sorted union of the names in a directory on both sides.
+func (p *gitDirPair) namesIn(dir string) []string {
 	var all []string
 	for _, s := range []*side{p.user, p.copy} {
 		if s.hasDir(dir) {
 			p.watch(s.path + "/" + dir)
 			names, err := s.list(dir)
-			p.report(p.path, err)
+			p.handleError(p.path, err)
 			all = append(all, names[:min(len(names), maxGitEntries)]...)
 		}
 	}
@@ -64,100 +66,113 @@ func (p *pair) namesIn(dir string) []string {
 	return slices.Compact(all)
 }
 
-// visitModules finds the submodules, whose names may hold slashes. It never looks for one within another, where
-// its files could pass for that one's hooks.
-func (p *pair) visitModules(dir string) {
+// visitModules visits the git directories of the submodules below dir, whose names may contain slashes. It never treats
+// a directory inside one submodule's git directory as another submodule, whose files could then pass for the first
+// one's hooks.
+func (p *gitDirPair) visitModules(dir string) {
 	for _, name := range p.namesIn(dir) {
 		name = dir + "/" + name
-		real := p.path + "/" + name
-		isNew := p.copy.hasFile(name+"/HEAD") && (!p.user.has(name) || p.memory.workspace.get(tableBuilding, real) != "")
-		if isNew || p.user.hasFile(name+"/HEAD") || p.memory.gitDirs[real] != nil {
-			p.visit(real, nil)
-		} else if strings.Count(name, "/") < maxFolderDepth && len(p.visited) < maxGitEntries {
-			p.visited[real] = true
+		realPath := p.path + "/" + name
+		isNew := p.copy.hasFile(name+"/HEAD") && (!p.user.has(name) || p.state.workspace.get(tableCreating, realPath) != "")
+		if isNew || p.user.hasFile(name+"/HEAD") || p.state.gitDirs[realPath] != nil {
+			p.visit(realPath, nil)
+		} else if strings.Count(name, "/") < maxDirDepth && len(p.visited) < maxGitEntries {
+			p.visited[realPath] = true
 			p.visitModules(name)
 		}
 	}
 }
 
-func (p *pair) open() (err error) {
+// openSides opens, or reopens, both sides of the git directory.
+func (p *gitDirPair) openSides() (err error) {
 	p.user.close()
 	p.copy.close()
-	p.copy.folder = nil
-	if p.user.folder, err = p.openDir(userSide, p.path); err != nil {
+	p.copy.dirHandle = nil
+	if p.user.dirHandle, err = p.openDir(userSide, p.path); err != nil {
 		return err
 	}
-	p.copy.folder, err = p.openDir(copySide, p.path)
+	p.copy.dirHandle, err = p.openDir(copySide, p.path)
 	return err
 }
 
-// isIntact reports whether git would take a directory for a git directory.
-func isIntact(dir *folder, linked bool) bool {
+// isIntact reports whether git would recognize dir as a git directory. linked says whether it belongs to a linked
+// worktree.
+func isIntact(dir *dirHandle, linked bool) bool {
 	if linked {
 		return dir.has("HEAD") && dir.hasFile("commondir") && dir.hasFile("gitdir")
 	}
 	return dir.has("HEAD") && dir.hasDir("objects") && dir.hasDir("refs")
 }
 
-// findTop finds the worktree of a git directory that the user has.
-func (p *pair) findTop() {
+// findWorktree sets worktree and external for a git directory that the user has.
+func (p *gitDirPair) findWorktree() {
 	switch {
-	case p.linked():
-		p.top = worktreeOf(p.path, p.user.folder)
+	case p.isLinked():
+		p.worktree = worktreeOf(p.path, p.user.dirHandle)
 	case path.Base(p.path) == ".git":
-		p.top = path.Dir(p.path)
+		p.worktree = path.Dir(p.path)
 	default:
-		p.top = p.tops[p.path]
+		p.worktree = p.worktreeByGitDir[p.path]
 	}
 	if p.path == p.rootGitDir {
-		p.top = p.root // The record may still name the place from which the workspace was moved.
+		p.worktree = p.root // If the workspace was moved, the gitdir file may still name its old path.
 	}
-	if !p.isInSight(p.top) {
-		p.foreign = p.linked() || p.opts.Outside[p.path] != ""
-		p.top = ""
+	if !p.inWorkspace(p.worktree) {
+		p.external = p.isLinked() || p.opts.Outside[p.path] != ""
+		p.worktree = ""
 	}
 }
 
-// isPermanent reports whether a git directory is the workspace's own or holds that, so that it is never moved or removed.
-func (r *run) isPermanent(dir string) bool {
-	return dir == r.root+"/.git" || r.opts.Outside[dir] != "" || r.rootGitDir != "" && host.Within(dir, r.rootGitDir)
+// isPermanent reports whether a git directory is, or contains, the workspace's own. Such a directory is never moved or
+// removed.
+func (r *syncRun) isPermanent(dir string) bool {
+	return dir == r.root+"/.git" || r.opts.Outside[dir] != "" || (r.rootGitDir != "" && host.Within(dir, r.rootGitDir))
 }
 
-// establish makes, moves or removes the git directory on one side to match the other. It reports whether both then have it.
-func (p *pair) establish() (ready bool, err error) {
-	if err := p.open(); err != nil {
+// reconcile creates, moves or removes the git directory on one side to match the other side. ready is true if both
+// sides then have it.
+func (p *gitDirPair) reconcile() (ready bool, err error) {
+	if err := p.openSides(); err != nil {
 		return false, err
 	}
-	marked := p.record != nil && p.copy.line(markerFile) == p.record.id()
-	if !isIntact(p.user.folder, p.linked()) {
-		return p.establishForUser(marked)
+	marked := p.record != nil && p.copy.readLine(markerFile) == p.record.id()
+	if !isIntact(p.user.dirHandle, p.isLinked()) {
+		return p.reconcileWithoutUserDir(marked)
 	}
-	p.findTop()
-	intact := isIntact(p.copy.folder, p.linked())
-	switch {
-	case !p.record.seeded():
+	p.findWorktree()
+	intact := isIntact(p.copy.dirHandle, p.isLinked())
+	if !p.record.seeded() {
 		return p.seed()
-	case marked && intact && p.foreign == (p.record.get(tableFacts, "foreign") != ""):
+	}
+	wasExternal := p.record.get(tableFacts, factExternal) != ""
+	removedOrReplaced := !marked && !p.isPermanent(p.path)
+	switch {
+	case marked && intact && p.external == wasExternal:
 		return p.checkFormat()
-	case marked && intact, p.foreign && p.linked(), p.dropping && !marked && !p.isPermanent(p.path):
-		return p.seedAfresh()
-	case !marked && !p.isPermanent(p.path) && (intact || p.copy.folder == nil):
-		p.gone = append(p.gone, goneDir{p.key, p.path, p.top})
+	case marked && intact: // The working tree has moved into or out of the workspace.
+		return p.reseed()
+	case p.external && p.isLinked(), p.dropping && removedOrReplaced: // The sandbox's change is discarded.
+		return p.reseed()
+	case removedOrReplaced && (intact || p.copy.dirHandle == nil):
+		p.removed = append(p.removed, removedDir{p.watchKey, p.path, p.worktree})
 		return false, nil
 	case p.Boundary:
 		return p.seed()
 	}
-	return false, nil // It is being removed or made anew, and nothing in it means what it seems to.
+	// The sandbox is in the middle of removing or recreating the copy, so its content cannot be trusted to mean
+	// anything yet.
+	return false, nil
 }
 
-// establishForUser deals with a git directory that the user does not have, or not whole.
-func (p *pair) establishForUser(marked bool) (ready bool, err error) {
-	building := p.memory.workspace.get(tableBuilding, p.path) != ""
-	if p.user.folder != nil && !building {
-		// Git on the host may be at work in it.
+// reconcileWithoutUserDir is reconcile for a git directory that is missing or incomplete on the user's side. marked says
+// whether the copy has the record's marker.
+func (p *gitDirPair) reconcileWithoutUserDir(marked bool) (ready bool, err error) {
+	building := p.state.workspace.get(tableCreating, p.path) != ""
+	if p.user.dirHandle != nil && !building {
+		// Git on the host may be in the middle of creating or removing the directory.
 		p.watch(p.user.path)
 		if p.Boundary && p.user.has("HEAD") {
-			p.say("git will not work inside in %s: a part of it is missing, or is a link", p.shown())
+			p.notify("git will not work inside in %s: a part of it is missing, or is a link", p.displayPath())
 		}
 		return false, nil
 	}
@@ -165,59 +180,62 @@ func (p *pair) establishForUser(marked bool) (ready bool, err error) {
 		return false, p.removeCopy()
 	}
 	if p.record != nil {
-		p.memory.forget(p.path)
+		p.state.forget(p.path)
 		p.record = nil
 	}
-	if p.copy.folder == nil {
+	if p.copy.dirHandle == nil {
 		return false, nil
 	}
 	p.watch(p.copy.path)
 	switch {
-	case p.linked() && !p.isInSight(worktreeOf(p.path, p.copy.folder)):
-		return false, nil // The record of a worktree beside the workspace stays private.
+	case p.isLinked() && !p.inWorkspace(worktreeOf(p.path, p.copy.dirHandle)):
+		return false, nil // A worktree outside the workspace exists only in the sandbox.
 	case p.dropping:
 		return false, p.removeCopy()
-	case !p.Land || !isIntact(p.copy.folder, p.linked()):
+	case !p.Land || !isIntact(p.copy.dirHandle, p.isLinked()):
 		return false, nil
 	}
-	if ready, err = p.landDirectory(); ready {
-		p.findTop()
+	ready, err = p.landGitDir()
+	if ready {
+		p.findWorktree()
 	}
 	return ready, err
 }
 
-// checkFormat notices that the user has put a repository with another kind of hash in the place of the old one.
-func (p *pair) checkFormat() (bool, error) {
-	if stamp := p.common.user.stampOf("config"); stamp != p.record.get(tableFacts, "config") {
+// checkFormat seeds the copy again if the user has replaced the repository with one that uses another hash algorithm.
+func (p *gitDirPair) checkFormat() (bool, error) {
+	if stamp := p.common.user.stampOf("config"); stamp != p.record.get(tableFacts, factConfigStamp) {
 		if hashSizeOf(p.common.userSettings()) != p.hashSize() {
-			return p.seedAfresh()
+			return p.reseed()
 		}
-		p.record.set(tableFacts, "config", stamp)
+		p.record.set(tableFacts, factConfigStamp, stamp)
 	}
 	return true, nil
 }
 
-// removeCopy removes the sandbox's side. If it holds refs that never landed, it is set aside.
-func (p *pair) removeCopy() error {
+// removeCopy removes the sandbox's side. If that has refs which never landed, it is moved to the state directory
+// instead.
+func (p *gitDirPair) removeCopy() error {
 	top, name, err := p.locate(copySide, p.path)
 	if err != nil || name == "." {
 		return err
 	}
-	if p.record.seeded() && !p.dropping && !p.linked() && len(p.memory.pendingRefs(p.record, p.copy.folder)) > 0 {
-		state, err := openResolved(p.opts.StateDir)
+	hasUnlandedWork := p.record.seeded() && !p.dropping && !p.isLinked() && len(p.state.pendingRefs(p.record, p.copy.dirHandle)) > 0
+	if hasUnlandedWork {
+		state, err := openResolvedDir(p.opts.StateDir)
 		if err != nil {
 			return err
 		}
 		defer state.close()
-		aside := "git-left-" + p.record.id()
-		if err := top.moveTree(name, state, aside); err != nil {
+		newName := "git-left-" + p.record.id()
+		if err := top.moveTree(name, state, newName); err != nil {
 			return err
 		}
-		p.say("%s is gone; the sandbox's work in it that had not landed is in %s/%s", p.shown(), state.path, aside)
+		p.notify("%s is gone; the sandbox's work in it that had not landed is in %s/%s", p.displayPath(), state.path, newName)
 	} else if err := top.removeAll(name); err != nil {
 		return err
 	}
-	p.memory.forget(p.path)
-	p.noteEntry(p.path)
+	p.state.forget(p.path)
+	p.reportEntryChange(p.path)
 	return nil
 }

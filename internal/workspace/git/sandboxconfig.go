@@ -24,31 +24,32 @@ import (
 )
 
 const (
-	// insideConfig is git's system config inside, so that ~/.gitconfig stays the sandbox's own and can override it.
-	insideConfig = layout.RunDir + "/gitconfig"
-	// userSettingsCache, in the state directory, holds the settings that come along.
+	// sandboxConfig is git's system config in the sandbox. The user's settings go there, so that ~/.gitconfig remains
+	// the sandbox's own and can override them.
+	sandboxConfig = layout.RunDir + "/gitconfig"
+	// userSettingsCache is the file in the state directory that caches the user's settings for the sandbox.
 	userSettingsCache = "git-settings"
-	// userSettingsVersion outdates the cache. It must change whenever comesAlong does.
+	// userSettingsVersion is part of the cache key. Increase it whenever appliesInSandbox changes.
 	userSettingsVersion = 2
 
 	listConfigTimeout = 5 * time.Second
 
-	// maxConfigDepth is git's own limit on includes. maxConfigFiles bounds all the files of one config.
+	// maxConfigDepth is git's own limit on nested includes. maxConfigFiles bounds the files that make up one config.
 	maxConfigDepth = 10
 	maxConfigFiles = 256
 )
 
 var (
-	// insideDefaults hold unless the user has a setting of their own that comes along.
-	insideDefaults = [...]Setting{
+	// sandboxDefaults apply unless a setting that is copied from the user overrides them.
+	sandboxDefaults = [...]Setting{
 		// With this, a plain `git push` works on a new branch.
 		{"push.default", "current"},
-		// The user's other worktrees are out of sight, and `git gc` would take them for gone.
+		// The sandbox cannot see the user's other worktrees, so `git gc` would prune them as missing.
 		{"gc.worktreepruneexpire", "never"},
 	}
 
-	// carriedUserKeys lists the user's plain settings that come along. None holds a credential or needs a key.
-	carriedUserKeys = [...]string{
+	// copiedUserKeys lists the user's settings that are copied as they are. None contains a credential or needs a key.
+	copiedUserKeys = [...]string{
 		"user.name", "user.email", "author.name", "author.email", "committer.name", "committer.email",
 		"init.defaultbranch", "core.autocrlf", "core.eol", "core.safecrlf", "core.quotepath", "core.whitespace",
 		"pull.rebase", "pull.ff", "merge.ff", "merge.conflictstyle", "fetch.prune",
@@ -57,24 +58,25 @@ var (
 		"diff.algorithm", "diff.renames", "status.showuntrackedfiles", "color.ui",
 	}
 
-	// carriedUserFiles are copied in. Each has a setting, and a default name in git's XDG directory.
-	// The attributes are needed because they can say which files a filter applies to.
-	carriedUserFiles = [...]struct{ key, name string }{{"core.excludesfile", "ignore"}, {"core.attributesfile", "attributes"}}
+	// copiedUserFiles lists the user's files that are copied in. Each has a config key, and a default name in git's XDG
+	// directory. The attributes are needed because they can say which files a filter applies to.
+	copiedUserFiles = [...]struct{ key, name string }{{"core.excludesfile", "ignore"}, {"core.attributesfile", "attributes"}}
 
 	signingKeys  = [...]string{"commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated", "push.gpgsign"}
 	identityVars = [...]string{"GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"}
 )
 
-// Inside returns the files and variables that set git up in a sandbox whose workspace is at root, and lines for the user.
-// It runs the user's git only when one of their config files has changed since the last call with this stateDir.
+// Inside returns the files and environment variables that configure git in a sandbox whose workspace is at root, and
+// notices to show the user. It runs the user's git only if a config file has changed since the last call with this
+// stateDir.
 func Inside(ctx context.Context, h host.Host, root, stateDir string) (files []layout.Mount, env []spec.Var, notices []string) {
 	gitDir, repo := readRepoConfig(h, root)
-	user, err := carriedSettings(ctx, h, gitDir, repo, stateDir)
+	user, err := sandboxSettings(ctx, h, gitDir, repo, stateDir)
 	if err != nil && !errors.Is(err, exec.ErrNotFound) {
 		notices = append(notices, "git inside lacks your name and settings: `git config --list` failed: "+msg.Escape(err.Error()))
 	}
-	settings := slices.Concat(insideDefaults[:], user)
-	for _, file := range carriedUserFiles {
+	settings := slices.Concat(sandboxDefaults[:], user)
+	for _, file := range copiedUserFiles {
 		data, err := readUserFile(h, user, file.key, file.name)
 		if err == nil {
 			target := layout.RunDir + "/git" + file.name
@@ -82,18 +84,18 @@ func Inside(ctx context.Context, h host.Host, root, stateDir string) (files []la
 			settings = append(settings, Setting{file.key, target})
 		}
 	}
-	files = append(files, layout.Mount{Kind: layout.File, Target: insideConfig, Data: []byte(FormatConfig(settings))})
+	files = append(files, layout.Mount{Kind: layout.File, Target: sandboxConfig, Data: []byte(FormatConfig(settings))})
 
-	env = []spec.Var{{Name: "GIT_CONFIG_SYSTEM", Value: insideConfig}}
+	env = []spec.Var{{Name: "GIT_CONFIG_SYSTEM", Value: sandboxConfig}}
 	for _, name := range identityVars {
 		if value := h.Getenv(name); value != "" {
 			env = append(env, spec.Var{Name: name, Value: value})
 		}
 	}
-	return files, append(env, signingOff(repo.settings)...), notices
+	return files, append(env, disableSigning(repo.settings)...), notices
 }
 
-// UserIgnores returns the user's global ignore rules. It does not run git, and follows no include.
+// UserIgnores returns the user's global ignore rules. It does not run git, and does not follow includes.
 func UserIgnores(h host.Host) string {
 	var settings []Setting
 	for _, path := range []string{xdgGitDir(h) + "/config", h.Home + "/.gitconfig"} {
@@ -104,12 +106,13 @@ func UserIgnores(h host.Host) string {
 	return string(data)
 }
 
-// readUserFile reads the file that a key names, or else the one of that name in git's XDG directory.
+// readUserFile reads the file that the setting key names. If key is not set, it reads the file called name in git's XDG
+// directory.
 func readUserFile(h host.Host, settings []Setting, key, name string) ([]byte, error) {
 	return readTrustedFile(h, expandUserHome(h, cmp.Or(LastValue(settings, key), xdgGitDir(h)+"/"+name)))
 }
 
-// readTrustedFile fails if a sandbox could have had a say in where path leads.
+// readTrustedFile reads a file, but fails if a sandbox could have influenced where the path leads.
 func readTrustedFile(h host.Host, path string) ([]byte, error) {
 	path, _, err := h.Resolve(path)
 	if err != nil {
@@ -118,6 +121,7 @@ func readTrustedFile(h host.Host, path string) ([]byte, error) {
 	return safefs.ReadFile(os.OpenFile, path, maxConfigSize)
 }
 
+// expandUserHome expands a leading ~/ or ~USER/ for the current user.
 func expandUserHome(h host.Host, path string) string {
 	for _, prefix := range []string{"~/", "~" + h.Getenv("USER") + "/"} {
 		if rest, ok := strings.CutPrefix(path, prefix); ok {
@@ -127,8 +131,9 @@ func expandUserHome(h host.Host, path string) string {
 	return path
 }
 
-// signingOff returns the variables that override a repository's wish to sign. No signing key is inside.
-func signingOff(repo []Setting) []spec.Var {
+// disableSigning returns the environment variables that turn off the signing that a repository's config asks for. The
+// sandbox has no signing key.
+func disableSigning(repo []Setting) []spec.Var {
 	var env []spec.Var
 	count := 0
 	for _, key := range signingKeys {
@@ -144,15 +149,17 @@ func signingOff(repo []Setting) []spec.Var {
 	return append(env, spec.Var{Name: "GIT_CONFIG_COUNT", Value: strconv.Itoa(count)})
 }
 
-// A joinedConfig is some config files with all that they include, whatever the condition.
+// A joinedConfig is a set of config files with everything that they include, whether or not an include's condition
+// holds.
 type joinedConfig struct {
 	settings []Setting
-	// stamps has one entry for each file that was read, which changes when the file does.
+	// stamps has one stamp for each file that was read.
 	stamps []string
-	// conditional says that some include has a condition.
+	// conditional is set if there is any includeIf.
 	conditional bool
 }
 
+// read adds a file and its includes. depth is the number of includes that led to the file.
 func (c *joinedConfig) read(h host.Host, path string, depth int) {
 	if depth > maxConfigDepth || len(c.stamps) >= maxConfigFiles {
 		return
@@ -165,8 +172,8 @@ func (c *joinedConfig) read(h host.Host, path string, depth int) {
 	data, _ := safefs.ReadFile(os.OpenFile, path, maxConfigSize) // Git reports a file that it cannot read.
 	for _, s := range ParseConfig(string(data)) {
 		c.settings = append(c.settings, s)
-		section, _, name := splitConfigKey(s.Key)
-		if name == "path" && (section == "include" || section == "includeif") {
+		if isIncludeKey(s.Key) {
+			section, _, _ := splitConfigKey(s.Key)
 			c.conditional = c.conditional || section == "includeif"
 			dir, _ := filepath.Split(path)
 			c.read(h, joinUncleaned(dir, expandUserHome(h, s.Value)), depth+1)
@@ -174,7 +181,8 @@ func (c *joinedConfig) read(h host.Host, path string, depth int) {
 	}
 }
 
-// readRepoConfig returns the git directory of root, and its config. It returns "" if root has none that is known to be its own.
+// readRepoConfig returns the git directory of the working tree at root, and its config. gitDir is "" if root has no git
+// directory that is known to belong to it.
 func readRepoConfig(h host.Host, root string) (gitDir string, config joinedConfig) {
 	info, err := os.Lstat(root + "/.git")
 	if err != nil {
@@ -195,9 +203,9 @@ func readRepoConfig(h host.Host, root string) (gitDir string, config joinedConfi
 	return gitDir, config
 }
 
-// carriedSettings returns those of the user's settings for a repository that come along.
-// Only git can say which conditional includes hold, so it is asked whenever a file that it would read has changed.
-func carriedSettings(ctx context.Context, h host.Host, gitDir string, repo joinedConfig, stateDir string) ([]Setting, error) {
+// sandboxSettings returns the user's system and global settings that apply in the sandbox, for one repository. Only git
+// can tell which conditional includes apply, so git is run whenever a file that it would read has changed.
+func sandboxSettings(ctx context.Context, h host.Host, gitDir string, repo joinedConfig, stateDir string) ([]Setting, error) {
 	var user joinedConfig
 	for _, path := range UserConfigFiles(h) {
 		user.read(h, path, 0)
@@ -213,7 +221,7 @@ func carriedSettings(ctx context.Context, h host.Host, gitDir string, repo joine
 	}
 	stamps := user.stamps
 	if gitDir != "" && user.conditional {
-		// A condition can ask for the repository's place, its remotes, or its branch.
+		// A condition can test the repository's path, its remotes or its current branch.
 		env = append(env, "GIT_DIR="+gitDir)
 		stamps = append(stamps, repo.stamps...)
 		for _, head := range []string{gitDir + "/HEAD", gitDir + "/reftable/tables.list"} {
@@ -222,7 +230,7 @@ func carriedSettings(ctx context.Context, h host.Host, gitDir string, repo joine
 			}
 		}
 	}
-	header := fmt.Sprintf("# %x\n", sha256.Sum256(fmt.Append(nil, userSettingsVersion, carriedUserKeys, env, stamps)))
+	header := fmt.Sprintf("# %x\n", sha256.Sum256(fmt.Append(nil, userSettingsVersion, copiedUserKeys, env, stamps)))
 	cache := filepath.Join(stateDir, userSettingsCache)
 	cached, err := os.ReadFile(cache)
 	if err == nil && strings.HasPrefix(string(cached), header) {
@@ -233,6 +241,14 @@ func carriedSettings(ctx context.Context, h host.Host, gitDir string, repo joine
 	if err != nil {
 		return nil, err
 	}
+	settings := filterConfigListing(h, listing)
+	// If the cache cannot be written, the next start is only slower.
+	_ = safefs.WriteCache(cache, header+FormatConfig(settings))
+	return settings, nil
+}
+
+// filterConfigListing returns the settings in the output of listUserConfig that apply in the sandbox.
+func filterConfigListing(h host.Host, listing string) []Setting {
 	var settings []Setting
 	for fields := strings.Split(listing, "\x00"); len(fields) >= 3; fields = fields[3:] {
 		scope, origin := fields[0], strings.TrimPrefix(fields[1], "file:")
@@ -241,40 +257,39 @@ func carriedSettings(ctx context.Context, h host.Host, gitDir string, repo joine
 			value = "true"
 		}
 		s := Setting{key, value}
-		if (scope == "global" || scope == "system") && comesAlong(h, s, origin) {
+		if (scope == "global" || scope == "system") && appliesInSandbox(h, s, origin) {
 			settings = append(settings, s)
 		}
 	}
-	settings = WithoutCredentials(settings)
-	// Without the cache the next start is only slower.
-	_ = safefs.WriteCache(cache, header+FormatConfig(settings))
-	return settings, nil
+	return WithoutCredentials(settings)
 }
 
-// comesAlong reports whether a setting from the user's file at origin applies inside too.
-func comesAlong(h host.Host, s Setting, origin string) bool {
+// appliesInSandbox reports whether a setting of the user's is copied into the sandbox. origin is the file that contains
+// the setting.
+func appliesInSandbox(h host.Host, s Setting, origin string) bool {
 	section, subsection, name := splitConfigKey(s.Key)
 	switch {
 	case section == "filter":
-		// Without its filter, git would stage a file as it is, and that may be the plain text of an encrypted one.
+		// Without its filter, git would stage a file unfiltered, which could be the plain text of a file that is meant
+		// to be encrypted.
 		return true
 	case section == "url" && name == "insteadof":
-		// A mirror's address is needed to fetch, unless it holds a token or takes an ssh key.
+		// Fetching from a mirror needs its URL. The URL is left out if it contains a token or needs an ssh key.
 		base := strings.TrimPrefix(subsection, ".")
 		u, err := url.Parse(base)
 		return err == nil && (u.Scheme == "https" || u.Scheme == "http") && !strings.ContainsAny(base, "@?") && !HasCredential(s)
 	case section == "alias":
 		return !strings.ContainsAny(s.Value, "!@") && !strings.Contains(s.Value, "-c ")
 	case s.Key == "core.excludesfile" || s.Key == "core.attributesfile":
-		// The file that this names is copied in, so the sandbox must have had no say in it.
+		// The file that this setting names is copied in, so a sandbox must not have been able to write the setting.
 		_, _, err := h.Resolve(origin)
 		return err == nil
 	}
-	return slices.Contains(carriedUserKeys[:], s.Key)
+	return slices.Contains(copiedUserKeys[:], s.Key)
 }
 
-// listUserConfig asks git for every setting with its scope and origin, which starts no hook, filter or monitor.
-// Of git's variables it has only env.
+// listUserConfig runs `git config --list` to get every setting with its scope and origin. That command starts no hook,
+// filter or file system monitor. env replaces all GIT_ variables of the environment.
 func listUserConfig(ctx context.Context, h host.Host, env []string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, listConfigTimeout)
 	defer cancel()
@@ -296,4 +311,23 @@ func listUserConfig(ctx context.Context, h host.Host, env []string) (string, err
 		cancel()
 	}
 	return string(out), cmp.Or(err, cmd.Wait())
+}
+
+// UserConfigFiles returns the paths of git's system and global config files. The files need not exist.
+func UserConfigFiles(h host.Host) []string {
+	files := []string{"/etc/gitconfig", xdgGitDir(h) + "/config", h.Home + "/.gitconfig"}
+	for _, name := range []string{"GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL"} {
+		if path := h.Getenv(name); filepath.IsAbs(path) {
+			files = append(files, path)
+		}
+	}
+	return files
+}
+
+// xdgGitDir returns git's directory below XDG_CONFIG_HOME.
+func xdgGitDir(h host.Host) string {
+	if dir := h.Getenv("XDG_CONFIG_HOME"); filepath.IsAbs(dir) {
+		return dir + "/git"
+	}
+	return h.Home + "/.config/git"
 }

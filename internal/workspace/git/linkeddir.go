@@ -9,29 +9,30 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// LinkedDir returns the git directory that top's .git file needs, or "" if that directory does not name top in turn.
-// For a linked worktree, it is the one that all worktrees share. top must be a real path.
+// LinkedDir returns the common git directory that the gitfile in top leads to. It returns "" unless the git directory
+// points back at top. top must be a path without symlinks.
 //
-// A sandbox can write a .git file. It cannot write the link back: neither in a repository that it never had,
-// nor in a directory that git would take for one, since the gate lands no gitdir file and no core.worktree there.
+// A sandbox can write a gitfile, but it cannot write the pointer back. It has no access to a repository outside its
+// workspace, and inside the workspace the gate never lands a gitdir file or core.worktree in a directory that git would
+// treat as a repository.
 func LinkedDir(top string) string {
 	dir := gitFileTarget(top)
 	if dir == "" {
 		return ""
 	}
-	common := repoNaming(dir, top)
-	if common == "" || !isWholeGitDir(common) {
+	common := repoPointingAt(dir, top)
+	if common == "" || !isCompleteGitDir(common) {
 		return ""
 	}
-	// The user's own git can check out a sandbox's commit, and so dress up a directory that has secrets in it.
-	// Within a checkout, a repository must therefore have a name that no such directory has.
+	// The user's own git can check out a sandbox's commit, and so make a directory that contains secrets look like a
+	// repository. Inside a checkout, a repository must therefore have a name that no ordinary directory has.
 	if !hasGitDirName(common) && sharesCheckout(common, top) {
 		return ""
 	}
 	return common
 }
 
-// gitFileTarget returns the real path that top's .git file names, or "".
+// gitFileTarget returns the resolved path that the gitfile in top names, or "".
 func gitFileTarget(top string) string {
 	pointer, ok := strings.CutPrefix(pathLineIn(top, ".git"), "gitdir: ")
 	if !ok {
@@ -44,11 +45,13 @@ func gitFileTarget(top string) string {
 	return dir
 }
 
-// repoNaming returns the repository of the git directory dir, if dir names top as its worktree.
-// The link back is compared as text: git writes a real path there, and a symbolic link on the way could be the sandbox's.
-func repoNaming(dir, top string) string {
+// repoPointingAt returns the common directory of the git directory dir if dir names top as its working tree, and
+// otherwise "". The path is compared as text, because git writes a resolved path there, and a sandbox could have made
+// any symlink on the way.
+func repoPointingAt(dir, top string) string {
 	if back := pathLineIn(dir, "gitdir"); back != "" {
-		// The place decides which repository a worktree belongs to. Its commondir is not asked.
+		// The location of the directory decides which repository a worktree belongs to. Its commondir file is not
+		// trusted.
 		parent := filepath.Dir(dir)
 		if filepath.Base(parent) != "worktrees" || filepath.Clean(joinUncleaned(dir, back)) != top+"/.git" {
 			return ""
@@ -64,8 +67,9 @@ func repoNaming(dir, top string) string {
 	return ""
 }
 
-// isWholeGitDir reports whether dir has all that git asks of a repository, so that the gate would have judged it as one.
-func isWholeGitDir(dir string) bool {
+// isCompleteGitDir reports whether dir has everything that git requires of a repository. The gate checks the files of
+// such a directory with UnsafeInGitDir.
+func isCompleteGitDir(dir string) bool {
 	for _, name := range []string{"objects", "refs"} {
 		info, err := os.Stat(dir + "/" + name)
 		if err != nil || !info.IsDir() {
@@ -76,6 +80,8 @@ func isWholeGitDir(dir string) bool {
 	return strings.HasPrefix(target, "refs/") || LooksLikeHead(0, []byte(smallFileIn(dir, "HEAD")))
 }
 
+// hasGitDirName reports whether dir has a conventional name for a git directory, or belongs to a submodule or worktree
+// of one.
 func hasGitDirName(dir string) bool {
 	for _, name := range []string{".git", "/.bare"} {
 		if strings.HasSuffix(dir, name) || strings.Contains(dir, name+"/modules/") || strings.Contains(dir, name+"/worktrees/") {
@@ -85,7 +91,7 @@ func hasGitDirName(dir string) bool {
 	return false
 }
 
-// sharesCheckout reports whether dir is a checkout, or lies in one that also holds top.
+// sharesCheckout reports whether dir is a checkout, or is inside a checkout that also contains top.
 func sharesCheckout(dir, top string) bool {
 	for above := dir; above != "/"; above = filepath.Dir(above) {
 		_, err := os.Lstat(above + "/.git")
@@ -96,7 +102,7 @@ func sharesCheckout(dir, top string) bool {
 	return false
 }
 
-// smallFileIn returns a file's content, or "" if it cannot be had without leaving dir.
+// smallFileIn returns the content of a file, or "" if it cannot be read without leaving dir.
 func smallFileIn(dir, name string) string {
 	// The suffix makes the open fail on a FIFO, where it would block.
 	root, err := os.OpenRoot(dir + "/.")
@@ -108,13 +114,13 @@ func smallFileIn(dir, name string) string {
 	return string(data)
 }
 
-// pathLineIn reads a file that holds one path as git does, which stops at a NUL.
+// pathLineIn reads a file that contains one path. Like git, it stops at a NUL.
 func pathLineIn(dir, name string) string {
 	line, _, _ := strings.Cut(strings.TrimRight(smallFileIn(dir, name), "\r\n"), "\x00")
 	return line
 }
 
-// joinUncleaned makes path absolute without cleaning it, since ".." after a link is not lexical.
+// joinUncleaned makes path absolute without cleaning it, since ".." after a symlink cannot be resolved lexically.
 func joinUncleaned(dir, path string) string {
 	if filepath.IsAbs(path) {
 		return path

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+
+	"github.com/paddock-sandbox/paddock/internal/lab"
 )
 
 const nested = "git init -q sub; (cd sub; save x; " + largeStore + "git config alias.mine status; mkdir .git/hooks; echo hook >.git/hooks/pre-push); "
@@ -106,7 +108,7 @@ func TestRemovedRepositoryIsKeptOnAnotherFileSystem(t *testing.T) {
 	r := newRig(t, oneFile+nested)
 	segment, err := os.MkdirTemp("/dev/shm", "segment")
 	if err != nil {
-		t.Skip("needs /dev/shm")
+		lab.Skip(t, "needs /dev/shm")
 	}
 	defer os.RemoveAll(segment)
 	r.segments, r.marked = []string{segment}, true

@@ -26,7 +26,7 @@ func (h *scratchHome) insideFiles(dir string) (map[string]string, []spec.Var) {
 func (h *scratchHome) wantInside(dir, key, want string) {
 	h.Helper()
 	files, _ := h.insideFiles(dir)
-	if got := LastValue(ParseConfig(files[insideConfig]), key); got != want {
+	if got := LastValue(ParseConfig(files[sandboxConfig]), key); got != want {
 		h.Errorf("%s is %q, want %q", key, got, want)
 	}
 }
@@ -57,8 +57,8 @@ func TestInsideCarriesSettingsWithoutSecrets(t *testing.T) {
 		h.wantInside("p", key, want)
 	}
 	files, env := h.insideFiles("p")
-	if strings.Contains(files[insideConfig], "hunter2") {
-		t.Errorf("a secret came along:\n%s", files[insideConfig])
+	if strings.Contains(files[sandboxConfig], "hunter2") {
+		t.Errorf("a secret came along:\n%s", files[sandboxConfig])
 	}
 	if files[layout.RunDir+"/gitignore"] != "*.o\n" || files[layout.RunDir+"/gitattributes"] == "" || UserIgnores(h.host) != "*.o\n" {
 		t.Errorf("the ignore rules or attributes are missing: %q", files)
