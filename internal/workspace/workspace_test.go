@@ -55,7 +55,7 @@ func TestLinkOutOfARepositoryFindsNothing(t *testing.T) {
 	}
 }
 
-func TestUnfit(t *testing.T) {
+func TestSystemAndHomeDirectoriesAreUnsuitable(t *testing.T) {
 	t.Parallel()
 	h := host.Host{Home: "/home/u", RealHome: "/data/users/u"}
 	for dirs, refused := range map[string]bool{
@@ -63,7 +63,7 @@ func TestUnfit(t *testing.T) {
 		"/data/users/u/p /data/p /tmp/p /usr/src/app /run/media/u/disk /var/www /app /etcetera":                                false,
 	} {
 		for dir := range strings.FieldsSeq(dirs) {
-			if why := unfit(h, dir); (why != "") != refused {
+			if why := unsuitableReason(h, dir); (why != "") != refused {
 				t.Errorf("%s: %q", dir, why)
 			}
 		}
