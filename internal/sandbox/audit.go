@@ -11,12 +11,14 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// journal is a run's audit log.
-type journal struct {
+// An auditLog writes the events of one run of a sandbox to the sandbox's audit log.
+type auditLog struct {
 	log *audit.Log
 }
 
-func openJournal(o Options, level spec.Level) journal {
+// openAuditLog logs the start of a run. It registers the values of the Spec's secrets, so that the log never shows
+// them.
+func openAuditLog(o Options, level spec.Level) auditLog {
 	start := audit.Event{Kind: audit.Start, Level: string(level), Path: o.Spec.Dir}
 	if level != spec.None {
 		start.Wall = string(o.Spec.Wall)
@@ -26,37 +28,42 @@ func openJournal(o Options, level spec.Level) journal {
 	}
 	log := audit.Open(o.Box.Dir, start, func(err error) { o.Notify(msg.Escape(err.Error())) })
 	if len(o.Spec.Secrets) == 0 {
-		return journal{log}
+		return auditLog{log}
 	}
-	keys, _ := o.Store.Keys() // a start that needs them fails with the reason
+	// The error is ignored here, because a start that needs the keys fails later with the same error.
+	keys, _ := o.Store.Keys()
 	for _, s := range o.Spec.Secrets {
 		log.Hide(o.Host.Getenv(s.From))
 		log.Hide(keys[s.From])
 		log.Hide(config.DotenvValue(s))
 		log.Hide(o.Host.GivenFor(s.Name, s.Hosts))
 	}
-	return journal{log}
+	return auditLog{log}
 }
 
-func (j journal) closeLog() error { return j.log.Close(audit.Event{Kind: audit.Stop}) }
+// closeLog logs the end of the run and closes the log.
+func (j auditLog) closeLog() error { return j.log.Close(audit.Event{Kind: audit.Stop}) }
 
-// record opens the log, and has the end of the sandbox logged. The start's last step waits for it.
-func (in *instance) record() {
-	in.journal = openJournal(in.Options, in.Spec.Level)
+// openLog opens the audit log, and arranges for stop to close it. The log opens in the background, and the last step of
+// start waits for the result.
+func (in *instance) openLog() {
+	in.auditLog = openAuditLog(in.Options, in.Spec.Level)
 	in.cleanups = append(in.cleanups, in.closeLog)
 }
 
-// recordCommand logs a command, and returns what logs its exit.
-func (j journal) recordCommand(argv []string, of *agent.Profile) func(status int, err error) {
+// recordCommand logs a command, and returns a function that logs its exit. profile is nil unless the command is an
+// agent.
+func (j auditLog) recordCommand(argv []string, profile *agent.Profile) func(status int, err error) {
 	command := audit.Event{Kind: audit.Command, Argv: argv}
-	if of != nil {
-		command.Agent = of.Name
+	if profile != nil {
+		command.Agent = profile.Name
 	}
 	j.log.Add(command)
 	return j.recordExit()
 }
 
-func (j journal) recordExit() func(status int, err error) {
+// recordExit returns a function that logs a command's exit, with the time that has passed since this call.
+func (j auditLog) recordExit() func(status int, err error) {
 	start := time.Now()
 	return func(status int, err error) {
 		exit := audit.Event{Kind: audit.Exit, Status: &status, Milliseconds: time.Since(start).Milliseconds()}
@@ -67,11 +74,13 @@ func (j journal) recordExit() func(status int, err error) {
 	}
 }
 
-func (j journal) observeGuard(action, path, why string) {
+// recordGuardEvent logs what the gate did with a path.
+func (j auditLog) recordGuardEvent(action, path, why string) {
 	j.log.Add(audit.Event{Kind: audit.Guard, Action: action, Path: path, Reason: why})
 }
 
-func (j journal) observe(g gateway.Event) {
+// recordGatewayEvent translates an event of the gateway into an entry of the log.
+func (j auditLog) recordGatewayEvent(g gateway.Event) {
 	e := audit.Event{
 		Kind: audit.Connection, Verdict: audit.Allowed, Via: string(g.Via), Host: g.Host, Port: g.Port,
 		Method: g.Method, Path: g.Path, Repository: g.Repository, Refs: g.Refs, Secrets: g.Secrets,
@@ -95,12 +104,13 @@ func (j journal) observe(g gateway.Event) {
 	case gateway.Unreachable, gateway.ProxyFailed, gateway.Distrusted, gateway.Abandoned:
 		e.Verdict = audit.Failed
 	case gateway.Closed:
-		// The line that opened the connection has its grounds.
+		// The entry for the opening of the connection already names the rule.
 		e.Kind, e.Rule, e.Layer, e.Origin = audit.Close, "", "", ""
 	case gateway.Signed:
 		e.Kind = audit.Sign
 	case gateway.Renewed:
-		if e.Kind = audit.Renew; g.Reason != "" {
+		e.Kind = audit.Renew
+		if g.Reason != "" {
 			e.Verdict = audit.Failed
 		}
 	}

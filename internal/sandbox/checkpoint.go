@@ -4,15 +4,14 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/workspace/diff"
 )
 
-// title names what o runs, for its checkpoint.
-func (o Options) title() string {
+// checkpointTitle names the command of o, for the title of its checkpoint.
+func (o Options) checkpointTitle() string {
 	switch {
 	case o.Agent != nil:
 		return o.Agent.Name
@@ -22,55 +21,60 @@ func (o Options) title() string {
 	return "run " + msg.Clip(filepath.Base(o.Args[0]))
 }
 
-// LazyTitle is what Begin gets for the command that o asks for. An agent has its checkpoint already, or is to have none.
-func (o Options) LazyTitle() string {
+// LazyCheckpointTitle returns the title to pass to [Live.BeginChanges], for a checkpoint that is made at the command's
+// first change. It returns "" if there is to be no such checkpoint: an agent has either taken its checkpoint up front
+// or was told to take none, and so has any command with Checkpoint set.
+func (o Options) LazyCheckpointTitle() string {
 	if o.Agent != nil || o.Checkpoint {
 		return ""
 	}
-	return o.title()
+	return o.checkpointTitle()
 }
 
-// Mark makes the checkpoint that o asks for at once, and sets its Review. Any other command's is made by its first change.
-func (l *Live) Mark(ctx context.Context, o *Options) error { return l.in.mark(ctx, o) }
+// TakeCheckpoint takes a checkpoint now if o asks for one, and sets o.Review. Other commands get their checkpoint at
+// their first change.
+func (l *Live) TakeCheckpoint(ctx context.Context, o *Options) error {
+	return l.in.takeCheckpoint(ctx, o)
+}
 
-func (in *instance) mark(ctx context.Context, o *Options) error {
+func (in *instance) takeCheckpoint(ctx context.Context, o *Options) error {
 	if !o.Checkpoint || o.Review != nil {
 		return nil
 	}
-	from, err := in.recorder.Mark(ctx, "before "+o.title())
+	from, err := in.recorder.Mark(ctx, "before "+o.checkpointTitle())
 	if err != nil {
 		return errNoCheckpoint(err)
 	}
-	o.Review = &diff.Run{Store: in.checkpoints, From: from, Root: o.Spec.Workspace, Pick: o.pick(), Held: in.gate.UnderReview()}
+	o.Review = &diff.Run{Store: in.checkpoints, From: from, Root: o.Spec.Workspace, Pick: o.sandboxFlag(), Held: in.gate.UnderReview()}
 	return nil
 }
 
-// snapshot takes the checkpoint that o asks for where there is no wall, and so no gate that would keep what is replaced.
-func (o *Options) snapshot(ctx context.Context) error {
+// takeCheckpointUnwalled takes the checkpoint that o asks for when there is no wall. It must save the whole workspace
+// up front, because there is no gate to save each file as it is replaced.
+func (o *Options) takeCheckpointUnwalled(ctx context.Context) error {
 	if !o.Checkpoint {
 		return nil
 	}
-	defer time.AfterFunc(time.Second, func() { o.Notify("taking a checkpoint of " + msg.Escape(o.Spec.Workspace)) }).Stop()
+	slow := time.AfterFunc(time.Second, func() { o.Notify("taking a checkpoint of " + msg.Escape(o.Spec.Workspace)) })
+	defer slow.Stop()
 	checkpoints, err := o.checkpointStore()
 	if err != nil {
 		return errNoCheckpoint(err)
 	}
-	from, err := checkpoints.Take(ctx, "", "before "+o.title())
+	from, err := checkpoints.Take(ctx, "", "before "+o.checkpointTitle())
 	if err != nil {
 		return errNoCheckpoint(err)
 	}
-	o.Review = &diff.Run{Store: checkpoints, From: from, Root: o.Spec.Workspace, Pick: o.pick()}
+	o.Review = &diff.Run{Store: checkpoints, From: from, Root: o.Spec.Workspace, Pick: o.sandboxFlag()}
 	o.notifyAll(from.Notices()...)
 	return nil
 }
 
+// errNoCheckpoint wraps the failure to take a checkpoint, and adds to its hint how to do without one.
 func errNoCheckpoint(err error) error {
-	next := strings.TrimPrefix(msg.Hint(err)+"; or ", "; or ") + "start without one: give an agent --no-checkpoint, and run no --checkpoint"
-	return msg.WithHint(fmt.Errorf("taking a checkpoint: %w", err), next)
-}
-
-func (o *Options) notifyAll(lines ...string) {
-	for _, line := range lines {
-		o.Notify(line)
+	hint := "start without one: give an agent --no-checkpoint, and run no --checkpoint"
+	if first := msg.Hint(err); first != "" {
+		hint = first + "; or " + hint
 	}
+	return msg.WithHint(fmt.Errorf("taking a checkpoint: %w", err), hint)
 }

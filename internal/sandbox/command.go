@@ -16,26 +16,27 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// gracePeriod is how long a process that must end has between being asked and being killed.
+// gracePeriod is the time between asking a process to end and killing it.
 const gracePeriod = 2 * time.Second
 
 // ErrTimeout reports a command that was ended for running too long.
 var ErrTimeout = errors.New("the command timed out")
 
-// ErrStopped reports a start or a command that a stop of the sandbox has cut short.
+// ErrStopped reports a start or a command that was interrupted because the sandbox was stopped.
 var ErrStopped = msg.WithHint(errors.New("the sandbox was stopped"), "run the command again")
 
-func timedOut(timeout time.Duration) error {
+func errTimedOut(timeout time.Duration) error {
 	return msg.WithHint(fmt.Errorf("%w after %v", ErrTimeout, timeout), "give it longer with --timeout")
 }
 
-// command fills in the program and the environment that o asks for, and returns notices. o may be a later user's.
-func (in *instance) command(o Options, cmd *protocol.Command) ([]string, error) {
+// fillCommand sets the arguments, environment and directory of cmd from o, and returns notices for the user. o may
+// belong to a later user than the one who started the sandbox.
+func (in *instance) fillCommand(o Options, cmd *protocol.Command) ([]string, error) {
 	launch := agent.Launch{Argv: o.Args}
 	if o.Shell {
-		launch.Argv = append([]string{lookUp(in.plan.env, "SHELL")}, o.Args...)
+		launch.Argv = append([]string{lastValue(in.plan.env, "SHELL")}, o.Args...)
 	} else if o.Agent != nil {
-		err := in.withSetup(o, func(s agent.Setup) (err error) {
+		err := in.withAgentSetup(o, func(s agent.Setup) (err error) {
 			launch, err = o.Agent.Command(s)
 			return err
 		})
@@ -44,8 +45,8 @@ func (in *instance) command(o Options, cmd *protocol.Command) ([]string, error) 
 		}
 	}
 	s := o.Spec
-	launch.Notices = append(launch.Notices, in.borrow(o)...)
-	env := slices.Concat(hostfs.Personal(in.plan.env, o.Host), launch.Env, []spec.Var{{Name: "PWD", Value: s.Dir}}, s.AgentEnv, s.Env)
+	launch.Notices = append(launch.Notices, in.importConversations(o)...)
+	env := slices.Concat(hostfs.WithTerminalAndLocale(in.plan.env, o.Host), launch.Env, []spec.Var{{Name: "PWD", Value: s.Dir}}, s.AgentEnv, s.Env)
 	for _, secret := range s.Secrets {
 		env = append(env, spec.Var{Name: secret.Name, Value: in.Box.StandIn(secret.Name)})
 	}
@@ -53,7 +54,9 @@ func (in *instance) command(o Options, cmd *protocol.Command) ([]string, error) 
 	return launch.Notices, nil
 }
 
-func (in *instance) withSetup(o Options, use func(agent.Setup) error) error {
+// withAgentSetup calls use with the agent.Setup for o. The sandbox's home, which the Setup refers to, is open only
+// during the call.
+func (in *instance) withAgentSetup(o Options, use func(agent.Setup) error) error {
 	home, err := os.OpenRoot(in.Box.Home())
 	if err != nil {
 		return fmt.Errorf("opening the sandbox's home: %w", err)
@@ -65,32 +68,38 @@ func (in *instance) withSetup(o Options, use func(agent.Setup) error) error {
 	}
 	o.Host.Untrusted = in.Host.Untrusted
 	return use(agent.Setup{
-		Spec: o.Spec, Host: agent.Given(o.Host, o.Spec.AgentGiven), Home: home, StandIns: standIns, Withheld: in.withheld(), Safe: o.Safe, Args: o.Args,
+		Spec: o.Spec, Host: agent.Given(o.Host, o.Spec.AgentGiven), Home: home, StandIns: standIns,
+		Withheld: in.withheld(), Safe: o.Safe, Args: o.Args,
 	})
 }
 
-// A Process is a command that has been started.
+// A Process is a command that has been started in a sandbox.
 type Process struct {
 	*protocol.Process
-	in      *instance
-	of      *agent.Profile
+	in *instance
+	// profile is nil unless the command is an agent.
+	profile *agent.Profile
+	// timer ends the command after timeout. It is nil if there is no timeout.
 	timeout time.Duration
 	timer   *time.Timer
+	// ended is closed by Finish.
 	ended   chan struct{}
 	logExit func(int, error)
 }
 
-// launch is how every command behind a wall starts. Its notices go to o's Notify, if there is one.
+// launch starts a command. Every command behind a wall starts here. Notices go to o.Notify, if that is set.
 func (in *instance) launch(ctx context.Context, o Options, cmd protocol.Command, pipes []*os.File) (*Process, error) {
-	notices, err := in.command(o, &cmd)
+	notices, err := in.fillCommand(o, &cmd)
 	if err != nil {
 		return nil, err
 	}
 	if o.Notify != nil {
 		o.notifyAll(notices...)
 	}
-	// An agent's set-up and its conversations are written to the home after the start.
-	if err := in.sendChanges(ctx, !in.lasting && in.Agent == nil && !in.Shell); err != nil {
+	// The single command of a run finds the files as the start has just copied them. An agent or a shell does not, because
+	// fillCommand has since written settings and conversations to the home.
+	justCopied := !in.longLived && in.Agent == nil && !in.Shell
+	if err := in.sendChanges(ctx, justCopied); err != nil {
 		return nil, err
 	}
 	in.launching.RLock()
@@ -98,41 +107,46 @@ func (in *instance) launch(ctx context.Context, o Options, cmd protocol.Command,
 	if in.stopping {
 		return nil, ErrStopped
 	}
-	p := &Process{in: in, of: o.Agent, timeout: o.Spec.Timeout, logExit: in.recordCommand(cmd.Argv, o.Agent)}
+	p := &Process{in: in, profile: o.Agent, timeout: o.Spec.Timeout, logExit: in.recordCommand(cmd.Argv, o.Agent)}
 	if p.Process, err = in.client.Start(ctx, cmd, pipes); err != nil {
 		err = in.enclosure.Explain(err)
 		if p.agentOnImage() && (errors.Is(err, protocol.ErrNotFound) || errors.Is(err, protocol.ErrNotExecutable)) {
-			err = p.of.NotInImage(err)
+			err = p.profile.NotInImage(err)
 		}
 		p.logExit(0, err)
 		return nil, err
 	}
-	return in.follow(ctx, p), nil
+	return in.track(ctx, p), nil
 }
 
-// refuseCommands waits for the commands that are starting, and lets no other start. One that started after the guest had
-// killed the rest would be writing during the gate's last pass. A guest that does not answer loses its link.
+// refuseCommands waits for the commands that are being started, and prevents any more from starting. A command that
+// started after the guest had killed the others would still be writing during the gate's final pass. If the guest does
+// not answer in time, the link is closed.
 func (in *instance) refuseCommands() {
-	defer time.AfterFunc(shutdownPatience, func() { in.client.Close() }).Stop()
+	watchdog := time.AfterFunc(shutdownTimeout, func() { in.client.Close() })
+	defer watchdog.Stop()
 	in.launching.Lock()
 	defer in.launching.Unlock()
 	in.stopping = true
 }
 
-// follow completes a Process that runs.
-func (in *instance) follow(ctx context.Context, p *Process) *Process {
-	if p.in, p.ended = in, make(chan struct{}); p.timeout > 0 {
+// track ties a running Process to this instance, and starts the timer for its timeout.
+func (in *instance) track(ctx context.Context, p *Process) *Process {
+	p.in = in
+	p.ended = make(chan struct{})
+	if p.timeout > 0 {
 		p.timer = time.AfterFunc(p.timeout, func() { p.End(ctx, "TERM") })
 	}
 	return p
 }
 
-func (p *Process) agentOnImage() bool { return p.of != nil && p.in.Spec.OnImage() }
+// agentOnImage reports whether the command is an agent that runs on an image, which may lack what the agent needs.
+func (p *Process) agentOnImage() bool { return p.profile != nil && p.in.Spec.OnImage() }
 
-// End asks the command to end, and then kills it with all that it started.
-// A link that fails here fails Next too.
+// End sends the command the signal ask. If the command still runs after the grace period, End kills it and everything
+// that it started. End returns no error, because Next reports a broken link too.
 func (p *Process) End(ctx context.Context, ask protocol.Signal) {
-	ctx, cancel := context.WithTimeout(ctx, gracePeriod+shutdownPatience)
+	ctx, cancel := context.WithTimeout(ctx, gracePeriod+shutdownTimeout)
 	defer cancel()
 	_ = p.Signal(ctx, ask)
 	select {
@@ -140,8 +154,8 @@ func (p *Process) End(ctx context.Context, ask protocol.Signal) {
 	case <-time.After(gracePeriod):
 		_ = p.Signal(ctx, protocol.Kill)
 	}
-	// Root in a machine can have the guest say yes, and do nothing.
-	if p.in.machine() != nil && !p.in.lasting {
+	// A compromised VM can acknowledge the kill and ignore it, so close the link after a timeout.
+	if p.in.machine() != nil && !p.in.longLived {
 		select {
 		case <-p.ended:
 		case <-ctx.Done():
@@ -150,18 +164,20 @@ func (p *Process) End(ctx context.Context, ask protocol.Signal) {
 	}
 }
 
-// Wait is Finish for a command that has no terminal. When ctx ends, it kills the command with all that it started.
+// Wait waits for a command that has no terminal, and calls Finish. If ctx ends first, it kills the command and
+// everything that the command started.
 func (p *Process) Wait(ctx context.Context) (int, error) {
 	killed := make(chan struct{})
-	spare := context.AfterFunc(ctx, func() {
+	cancelKill := context.AfterFunc(ctx, func() {
 		defer close(killed)
-		_ = p.Signal(context.WithoutCancel(ctx), protocol.Kill) // a link that fails here fails Next too
+		// Next reports a broken link too.
+		_ = p.Signal(context.WithoutCancel(ctx), protocol.Kill)
 	})
 	event, err := p.Next()
 	for err == nil && event.Exit == nil {
 		event, err = p.Next()
 	}
-	if !spare() {
+	if !cancelKill() {
 		<-killed
 	}
 	if err != nil {
@@ -170,7 +186,8 @@ func (p *Process) Wait(ctx context.Context) (int, error) {
 	return p.Finish(int(*event.Exit), nil)
 }
 
-// Finish takes the command's status, or the error that came in its place, and returns what the user is told.
+// Finish releases the Process and logs its exit. The caller passes the command's exit status, or the error that came in
+// its place. Finish returns the status and the error to show to the user.
 func (p *Process) Finish(status int, err error) (int, error) {
 	close(p.ended)
 	p.Close()
@@ -179,17 +196,18 @@ func (p *Process) Finish(status int, err error) (int, error) {
 		return 0, ErrAsleep
 	}
 	if expired {
-		status, err = 0, timedOut(p.timeout)
+		status, err = 0, errTimedOut(p.timeout)
 	} else if err != nil {
 		err = p.in.enclosure.Explain(err)
 	} else if status == statusNotFound && p.agentOnImage() {
-		err = p.of.NotInImage(fmt.Errorf("its interpreter or a library: %w", protocol.ErrNotFound))
+		err = p.profile.NotInImage(fmt.Errorf("its interpreter or a library: %w", protocol.ErrNotFound))
 	}
 	if m := p.in.machine(); m != nil && err == nil {
 		m.Sync(context.Background())
 	}
 	p.logExit(status, err)
-	if p.in.lasting { // any other is about to stop
+	// A sandbox for a single run lands its changes when it stops, which happens next.
+	if p.in.longLived {
 		err = cmp.Or(err, p.in.landChanges())
 	}
 	return status, err

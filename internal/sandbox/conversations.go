@@ -5,9 +5,10 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// borrow brings the project's conversations for the agent that o starts, or for any that a shell could.
-// An agent works without them, so a failure is only a notice.
-func (in *instance) borrow(o Options) (notices []string) {
+// importConversations copies the project's saved conversations into the sandbox's home, for the agent that o starts. A
+// shell can start any agent, so it gets those of all agents. An agent works without them, so a failure is only a
+// notice.
+func (in *instance) importConversations(o Options) (notices []string) {
 	if o.Agent == nil && !o.Shell {
 		return nil
 	}

@@ -13,8 +13,8 @@ import (
 )
 
 func TestOnlyTheLastSyncGivesUpOnASilentGuest(t *testing.T) {
-	const patience = 24 * time.Hour
-	for way, want := range map[replica.Way]time.Duration{replica.Bring: replica.Silence, replica.Both: patience} {
+	const timeout = 24 * time.Hour
+	for way, want := range map[replica.Way]time.Duration{replica.Bring: replica.Silence, replica.Both: timeout} {
 		synctest.Test(t, func(t *testing.T) {
 			ours, theirs := net.Pipe()
 			defer theirs.Close()
@@ -23,9 +23,9 @@ func TestOnlyTheLastSyncGivesUpOnASilentGuest(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			ctx, cancel := context.WithTimeout(t.Context(), timeout)
 			defer cancel()
-			c, began := &copies{client: client}, time.Now()
+			c, began := &replicator{client: client}, time.Now()
 			if _, err := c.sync(ctx, way); err == nil || time.Since(began) != want {
 				t.Errorf("the way %d ended after %v with %v", way, time.Since(began), err)
 			}

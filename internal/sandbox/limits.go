@@ -13,36 +13,41 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
-// limit returns the lists of processes of the control groups that every command must join.
-func (in *instance) limit(ctx context.Context) ([]*os.File, error) {
+// applyLimits enforces the Spec's limits on memory, CPUs and processes. It returns the open cgroup.procs files of the
+// control groups that every command must join. There are none if the wall enforces the limits itself.
+func (in *instance) applyLimits(ctx context.Context) ([]*os.File, error) {
 	limits := in.Spec.Limits
 	if limits == (spec.Limits{}) || in.machine() != nil {
 		return nil, nil
 	}
 	if limiter, ok := in.enclosure.(wall.Limiter); ok {
-		in.cleanups = append(in.cleanups, func() error { in.reportHits(limiter.Hits()); return nil })
+		in.cleanups = append(in.cleanups, func() error {
+			in.reportLimitHits(limiter.Hits())
+			return nil
+		})
 		return nil, nil
 	}
-	const without = "leave out --memory, --cpus and --pids"
+	const hint = "leave out --memory, --cpus and --pids"
 	guest, ok := in.enclosure.(interface{ PID() int })
 	if !ok {
-		return nil, msg.WithHint(errors.New("this wall cannot enforce limits"), without)
+		return nil, msg.WithHint(errors.New("this wall cannot enforce limits"), hint)
 	}
 	groups, err := cgroup.New(ctx, in.Host, limits, guest.PID())
 	if err != nil {
-		return nil, msg.WithHint(fmt.Errorf("the limits cannot be enforced: %w", err), cmp.Or(msg.Hint(err), without))
+		return nil, msg.WithHint(fmt.Errorf("the limits cannot be enforced: %w", err), cmp.Or(msg.Hint(err), hint))
 	}
-	// Under systemd, the groups and their counts go with the guest.
+	// The counters are read before the guest is destroyed, because systemd removes the groups when the guest exits.
 	var hits cgroup.Hits
 	in.beforeDestroy = append(in.beforeDestroy, func() { hits = groups.Hits() })
 	in.cleanups = append(in.cleanups, func() error {
-		in.reportHits(hits)
+		in.reportLimitHits(hits)
 		return groups.Remove()
 	})
 	return groups.Procs, nil
 }
 
-func (in *instance) reportHits(hits cgroup.Hits) {
+// reportLimitHits tells the user if the kernel killed or refused processes because of a limit.
+func (in *instance) reportLimitHits(hits cgroup.Hits) {
 	limits := in.Spec.Limits
 	if hits.Killed > 0 && limits.Memory > 0 {
 		in.reports = append(in.reports, fmt.Sprintf("out of memory: the kernel killed %d of the sandbox's processes, under --memory %.6gMiB\n"+

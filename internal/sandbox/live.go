@@ -4,18 +4,22 @@ import (
 	"cmp"
 	"context"
 	"os"
+	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 )
 
-// Live is a sandbox that runs until it is stopped, for any number of commands.
+// Live is a long-lived sandbox: it runs any number of commands, until it is stopped.
 type Live struct {
 	in *instance
 }
 
-// Start starts a sandbox with nothing running in it. No mount can be added later, so it is furnished for every
-// agent that is installed. It returns notices for the user; after an error, those of the clearing up.
+// Start starts a long-lived sandbox with no command in it. Mounts cannot be added later, so the sandbox gets those of
+// every agent that is installed.
+//
+// Start also returns lines for the user: the notices of the start, or after an error the reports of the cleanup.
 func Start(ctx context.Context, o Options) (*Live, []string, error) {
 	var (
 		agents   []agent.Profile
@@ -23,18 +27,20 @@ func Start(ctx context.Context, o Options) (*Live, []string, error) {
 	)
 	for _, profile := range agent.All() {
 		if program, err := o.Host.LookPath(profile.Name); err == nil {
-			agents, programs = append(agents, profile), append(programs, program)
+			agents = append(agents, profile)
+			programs = append(programs, program)
 		}
 	}
-	in, err := open(ctx, o, func(o Options) *instance {
+	in, err := startBehindFirstWall(ctx, o, func(o Options) *instance {
 		if o.Spec.OnImage() {
-			return &instance{Options: o, lasting: true, agents: agent.All()}
+			return &instance{Options: o, longLived: true, agents: agent.All()}
 		}
-		return &instance{Options: o, lasting: true, agents: agents, programs: programs}
+		return &instance{Options: o, longLived: true, agents: agents, programs: programs}
 	})
 	if err != nil {
-		// A port that is taken, say, must not cost the processes of a snapshot.
-		if in.woken() && ctx.Err() == nil {
+		// Take the snapshot again, so that a failure such as a busy port does not lose the processes that were just
+		// restored.
+		if in.restored() && ctx.Err() == nil {
 			_ = in.save(ctx)
 		}
 		err = cmp.Or(err, in.stop(0))
@@ -43,24 +49,36 @@ func Start(ctx context.Context, o Options) (*Live, []string, error) {
 	return &Live{in}, in.plan.notices, nil
 }
 
-// Launch starts the command that o asks for, and ends it after the Spec's Timeout unless that is zero. cmd gives only
-// the streams, the terminal and the Key. The sandbox must have been given o by Apply.
-// The caller must Finish the result, or Wait for it.
+// Launch starts the command that o describes, and ends it after the Spec's Timeout unless that is zero. Only the
+// streams, the terminal and the Key of cmd are used. o must have been passed to Start or Apply before. The caller must
+// call Finish or Wait on the result.
 func (l *Live) Launch(ctx context.Context, o Options, cmd protocol.Command, pipes []*os.File) (*Process, error) {
-	if o.Agent != nil && !l.in.furnishedFor(o.Agent) {
-		return nil, errNotFurnished(o.Agent)
+	if o.Agent != nil && !l.in.hasMountsFor(o.Agent) {
+		return nil, errAgentNotMounted(o.Agent)
 	}
 	return l.in.launch(ctx, o, cmd, pipes)
 }
 
-// Guest is the link to the sandbox.
-func (l *Live) Guest() *protocol.Client { return l.in.client }
+// Client returns the host's end of the link to the guest.
+func (l *Live) Client() *protocol.Client { return l.in.client }
 
-// Stop asks every process to end, kills what is left after a moment, and returns the last reports for the user.
-// With thorough it returns only when the kernel has cleared the namespaces too.
-func (l *Live) Stop(thorough bool) ([]string, error) {
-	l.in.thorough = thorough
+// Stop asks every process to end, kills those that remain after a grace period, and returns the final reports for the
+// user. If waitForKernel is set, it returns only when the kernel has also torn down the namespaces.
+func (l *Live) Stop(waitForKernel bool) ([]string, error) {
+	l.in.waitForKernel = waitForKernel
 	l.in.refuseCommands()
 	err := l.in.stop(gracePeriod)
 	return l.in.reports, err
 }
+
+// Report returns the lines that the user has not seen yet, such as refused connections and what the gate did.
+func (l *Live) Report() []string {
+	reports := slices.Concat(l.in.replicator.drainNotes(), l.in.gate.Report(), l.in.reportSiblingWork())
+	if summary := l.in.gateway.Summary(); summary != "" {
+		return append([]string{summary}, reports...)
+	}
+	return reports
+}
+
+// Wall returns the wall that the sandbox runs behind.
+func (l *Live) Wall() spec.Wall { return l.in.Spec.Wall }

@@ -18,39 +18,50 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// network is a sandbox's way out.
+// network is the part of an instance that serves the sandbox's traffic.
 type network struct {
 	gateway *gateway.Gateway
-	// fixed is the part of the gateway's settings that no change touches.
-	fixed       gateway.Config
+	// baseConfig holds the gateway's settings that never change while the sandbox runs.
+	baseConfig  gateway.Config
 	mirrorRules func() []policy.Rule
 
-	// changing guards access, and changed tells of a new one.
-	changing sync.Mutex
-	access   access
-	changed  chan struct{}
+	// accessMu guards access. accessChanged receives a value when access is replaced.
+	accessMu      sync.Mutex
+	access        access
+	accessChanged chan struct{}
 }
 
-// Traffic returns a total that grows with any traffic, within a second, and the number of
-// inspected requests that await or stream their response.
+// Traffic returns a counter that grows within a second of any traffic, and the number of inspected requests whose
+// response has not finished.
 func (l *Live) Traffic() (bytes uint64, inFlight int) { return l.in.gateway.Traffic() }
 
-// connect serves the sandbox's traffic until it stops.
-func (in *instance) connect(ctx context.Context, network protocol.Network) error {
+// startNetwork starts the gateway on the sockets that the guest has opened, and then the port forwards. They run until
+// the sandbox stops.
+func (in *instance) startNetwork(ctx context.Context, network protocol.Network) error {
+	if err := in.createGateway(ctx); err != nil {
+		return err
+	}
+	in.serveGateway(ctx, network)
+	return in.openBridges(ctx, in.gateway)
+}
+
+// createGateway works out the first user's access, and creates a gateway that enforces it.
+func (in *instance) createGateway(ctx context.Context) error {
 	proxies, err := hostproxy.FromEnv(in.Host.Getenv)
 	if err != nil {
 		return err
 	}
-	in.fixed = gateway.Config{
-		Ask: in.Ask, Observe: in.observe, Pushes: in.Spec.Pushes, Lasting: in.lasting,
+	in.baseConfig = gateway.Config{
+		Ask: in.Ask, Observe: in.recordGatewayEvent, Pushes: in.Spec.Pushes, Lasting: in.longLived,
 		Authority: in.authority, Roots: in.roots, Proxies: proxies,
 	}
-	in.mirrorRules, in.changed = in.mirrors(ctx), make(chan struct{}, 1)
+	in.mirrorRules = in.lazyMirrorRules(ctx)
+	in.accessChanged = make(chan struct{}, 1)
 	first, err := in.withRules(ctx, in.Spec, func(policy.Source) policy.List { return nil })
 	if err != nil {
 		return err
 	}
-	if in.access, err = in.withUser(ctx, first, in.Options); err != nil {
+	if in.access, err = in.withSecretsAndRoutes(ctx, first, in.Options); err != nil {
 		return err
 	}
 	config := in.gatewayConfig(in.access)
@@ -60,6 +71,13 @@ func (in *instance) connect(ctx context.Context, network protocol.Network) error
 		return err
 	}
 	in.gateway = g
+	return nil
+}
+
+// serveGateway serves TCP and DNS in the background, and arranges for stop to close the gateway. If the guest cannot
+// capture traffic, the gateway acts as an ordinary proxy.
+func (in *instance) serveGateway(ctx context.Context, network protocol.Network) {
+	g := in.gateway
 	// A gateway that fails closes its socket, which leaves the sandbox with no network.
 	report := func(err error) {
 		if err != nil {
@@ -76,8 +94,8 @@ func (in *instance) connect(ctx context.Context, network protocol.Network) error
 	var serving sync.WaitGroup
 	serving.Go(func() { report(serve(network.TCP)) })
 	serving.Go(func() { report(g.ServeDNS(network.DNS)) })
-	if in.lasting {
-		serving.Go(func() { in.keepListsFresh(ctx) })
+	if in.longLived {
+		serving.Go(func() { in.keepBlocklistsFresh(ctx) })
 	}
 	in.cleanups = append(in.cleanups, func() error {
 		err := g.Close()
@@ -85,20 +103,24 @@ func (in *instance) connect(ctx context.Context, network protocol.Network) error
 		in.reports = append(in.reports, g.Summary())
 		return err
 	})
-	return in.bridge(ctx, g)
 }
 
+// gatewayConfig returns the gateway's settings for the access a.
 func (in *instance) gatewayConfig(a access) gateway.Config {
-	c := in.fixed
-	c.Policy, c.Secrets, c.Routes, c.Sandbox = compose(a.layers, a.lists, in.mirrorRules), in.secrets(a.secrets), a.routes, a.name
+	c := in.baseConfig
+	c.Policy = composePolicy(a.layers, a.blocklists, in.mirrorRules)
+	c.Secrets = in.gatewaySecrets(a.secrets)
+	c.Routes = a.routes
+	c.Sandbox = a.sandboxName
 	if a.noNetwork {
 		c.Ask = nil
 	}
 	return c
 }
 
-// nameToGive is what must follow -s to reach this sandbox from where its user is, if anything must.
-func (o Options) nameToGive() string {
+// nameForHints returns the name that the user must give after -s to reach this sandbox from the current directory. It
+// returns "" if the flag is not needed.
+func (o Options) nameForHints() string {
 	here, hereErr := os.Stat(cmp.Or(o.Here, "."))
 	dir, dirErr := os.Stat(o.Spec.Dir)
 	if o.Box.Record.Primary && hereErr == nil && dirErr == nil && os.SameFile(here, dir) {
@@ -107,8 +129,8 @@ func (o Options) nameToGive() string {
 	return o.Box.ID.String()
 }
 
-// proxyVars point programs at the gateway. ALL_PROXY does not say socks5, which the same
-// address serves too, because Python's httpx then fails unless an extra package is installed.
+// proxyVars returns the environment variables that point programs at the gateway. The same address also serves SOCKS5,
+// but ALL_PROXY does not say so, because Python's httpx then fails unless an extra package is installed.
 func proxyVars() []spec.Var {
 	const proxy = "http://" + protocol.ProxyAddr
 	vars := []spec.Var{{Name: "NODE_USE_ENV_PROXY", Value: "1"}}
@@ -121,10 +143,21 @@ func proxyVars() []spec.Var {
 	return vars
 }
 
+// roots returns the certificate authorities that the gateway trusts when it connects to a server.
 func (in *instance) roots() *x509.CertPool {
 	pool, err := ca.Roots(in.Host)
 	if err != nil {
 		in.Notify("the gateway trusts no server: " + msg.Escape(err.Error()))
 	}
 	return pool
+}
+
+// openBridges opens the port forwards and the SSH agent socket that the user asked for. They close with the gateway.
+func (in *instance) openBridges(ctx context.Context, g *gateway.Gateway) error {
+	in.ports = newPortForwarder(ctx, in, g)
+	in.cleanups = append(in.cleanups, in.ports.close)
+	if err := in.ports.apply(in.Spec); err != nil {
+		return err
+	}
+	return in.forwardSSHAgent(ctx, g)
 }

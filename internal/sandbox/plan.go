@@ -18,15 +18,17 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// A plan is all that the guest is told.
+// A plan describes the file system and the environment that the guest is to build.
 type plan struct {
 	mounts []layout.Mount
-	// env is in order: the last value of a variable counts.
+	// env may set a variable more than once, in which case the last value wins.
 	env     []spec.Var
 	account layout.Account
 	notices []string
 }
 
+// makePlan plans the system and the workspace in parallel, and adds the shares, the Spec's files and the agents'
+// mounts. planWorkspace is a parameter because a preview must not open the gate.
 func (in *instance) makePlan(ctx context.Context, planWorkspace func(context.Context) (workspacePlan, error)) (plan, error) {
 	s := in.Spec
 	var (
@@ -34,8 +36,14 @@ func (in *instance) makePlan(ctx context.Context, planWorkspace func(context.Con
 		work   workspacePlan
 		parts  errgroup.Group
 	)
-	parts.Go(func() (err error) { work, err = planWorkspace(ctx); return err })
-	parts.Go(func() (err error) { system, err = in.planSystem(); return err })
+	parts.Go(func() (err error) {
+		work, err = planWorkspace(ctx)
+		return err
+	})
+	parts.Go(func() (err error) {
+		system, err = in.planSystem()
+		return err
+	})
 	if err := parts.Wait(); err != nil {
 		return plan{}, err
 	}
@@ -46,39 +54,53 @@ func (in *instance) makePlan(ctx context.Context, planWorkspace func(context.Con
 	for _, file := range s.Files {
 		shares = append(shares, layout.Mount{Kind: layout.File, Target: file.Guest, Data: file.Content, Mode: file.Mode, Writable: !file.ReadOnly})
 	}
-	var furniture []layout.Mount
-	notices := work.notices
+	agentMounts, agentNotices, err := in.planAgents()
+	if err != nil {
+		return plan{}, err
+	}
+	mounts := slices.Concat(system.Mounts, agentMounts, shares, work.mounts)
+	gated := append([]string{s.Workspace}, s.GitDirs...)
+	return plan{
+		mounts:  coverAliases(mounts, in.Store.Dirs(), gated),
+		env:     slices.Concat(system.Env, work.env),
+		account: system.Account,
+		notices: slices.Concat(work.notices, agentNotices),
+	}, nil
+}
+
+// planAgents returns the mounts of every agent that can run in the sandbox, and the notices of the agent that it is
+// started for.
+func (in *instance) planAgents() (mounts []layout.Mount, notices []string, err error) {
 	for _, profile := range in.agents {
-		o, wanted := in.Options, in.Agent != nil && in.Agent.Name == profile.Name
-		o.Safe = o.Safe && wanted
-		err := in.withSetup(o, func(s agent.Setup) error {
-			furnished := profile.Furnish(s)
-			if furniture = append(furniture, furnished.Mounts...); wanted {
-				notices = append(notices, furnished.Notices...)
+		requested := in.Agent != nil && in.Agent.Name == profile.Name
+		o := in.Options
+		o.Safe = o.Safe && requested
+		err := in.withAgentSetup(o, func(s agent.Setup) error {
+			needs := profile.Furnish(s)
+			mounts = append(mounts, needs.Mounts...)
+			if requested {
+				notices = append(notices, needs.Notices...)
 			}
 			return nil
 		})
 		if err != nil {
-			return plan{}, err
+			return nil, nil, err
 		}
 	}
-	return plan{
-		mounts:  coverAliases(slices.Concat(system.Mounts, furniture, shares, work.mounts), in.Store.Dirs(), append([]string{s.Workspace}, s.GitDirs...)),
-		env:     slices.Concat(system.Env, work.env),
-		account: system.Account,
-		notices: notices,
-	}, nil
+	return mounts, notices, nil
 }
 
-func (in *instance) furnishedFor(wanted *agent.Profile) bool {
+// hasMountsFor reports whether the sandbox was started with the mounts that an agent needs.
+func (in *instance) hasMountsFor(wanted *agent.Profile) bool {
 	return slices.ContainsFunc(in.agents, func(p agent.Profile) bool { return p.Name == wanted.Name })
 }
 
-func errNotFurnished(wanted *agent.Profile) error {
+func errAgentNotMounted(wanted *agent.Profile) error {
 	return msg.WithHint(fmt.Errorf("%s was not on PATH when this sandbox started", wanted.Title), "stop it with paddock down, and start again")
 }
 
-// planSystem returns the view of the host or of an image, the places that are the sandbox's own, and the trust in its CA.
+// planSystem plans everything outside the workspace: the host's system or the additions to an image, the sandbox's
+// private directories, and the files and variables that make programs trust the sandbox's CA.
 func (in *instance) planSystem() (system hostfs.View, err error) {
 	var (
 		trust    []layout.Mount
@@ -87,14 +109,19 @@ func (in *instance) planSystem() (system hostfs.View, err error) {
 	if in.Spec.OnImage() {
 		var names []string
 		for _, profile := range in.agents {
-			// They are too large to copy to another machine.
+			// The agents' programs are too large to copy to another machine.
 			if !in.traits.Remote {
 				names = append(names, profile.Name)
 			}
 		}
 		system = hostfs.ForImage(in.Host, names)
 		trust, trustEnv, err = in.authority.TrustInImage(in.Host)
-	} else if system, err = hostfs.Build(in.Host, hostfs.Options{CacheDir: in.Store.Cache, Programs: slices.Concat(in.Spec.Programs, in.programs)}); err == nil {
+	} else {
+		programs := slices.Concat(in.Spec.Programs, in.programs)
+		system, err = hostfs.Build(in.Host, hostfs.Options{CacheDir: in.Store.Cache, Programs: programs})
+		if err != nil {
+			return hostfs.View{}, err
+		}
 		trust, trustEnv, err = in.authority.Trust(in.Host, system.JavaHomes)
 	}
 	if err != nil {
@@ -115,10 +142,12 @@ func (in *instance) planSystem() (system hostfs.View, err error) {
 	return system, nil
 }
 
-// planSelf returns the mounts of paddock's own binary. An image may lack the libraries that the host has for it.
+// planSelf returns the mounts for paddock's own binary. On an image these include what the binary needs to run, because
+// the image may lack the host's libraries.
 func (in *instance) planSelf() ([]layout.Mount, error) {
 	if in.traits.Remote {
-		return nil, nil // the wall brings the one that fits that machine
+		// A remote wall supplies a binary that fits the other machine.
+		return nil, nil
 	}
 	if in.Spec.OnImage() {
 		guest, err := binary.Find(in.Host, in.Store.Cache, runtime.GOARCH)
@@ -131,7 +160,7 @@ func (in *instance) planSelf() ([]layout.Mount, error) {
 	return []layout.Mount{{Kind: layout.Bind, Source: self, Target: layout.Self}}, nil
 }
 
-// environ keeps the last value of each variable.
+// environ converts vars to NAME=value strings, and keeps only the last value of each variable.
 func environ(vars []spec.Var) []string {
 	var env []string
 	for i, v := range vars {
@@ -142,7 +171,8 @@ func environ(vars []spec.Var) []string {
 	return env
 }
 
-func lookUp(vars []spec.Var, name string) string {
+// lastValue returns the last value that vars gives to name, or "".
+func lastValue(vars []spec.Var, name string) string {
 	for _, v := range slices.Backward(vars) {
 		if v.Name == name {
 			return v.Value

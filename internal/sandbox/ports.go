@@ -1,67 +1,319 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"io/fs"
-	"os"
-	"path/filepath"
+	"fmt"
+	"hash/fnv"
+	"maps"
+	"net/url"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
-	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/network/gateway"
+	"github.com/paddock-sandbox/paddock/internal/state/audit"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
-	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
-	agentSocket = layout.RunDir + "/ssh-agent"
-	// knownHostsCopy is a file that ssh reads by default, beside the one that it adds hosts to.
-	knownHostsCopy = ".ssh/known_hosts2"
-	maxKnownHosts  = 16 << 20
+	// maxAutoForwards limits how many of the host's ports a sandbox can occupy just by listening.
+	maxAutoForwards = 32
+	// portReportInterval is the minimum time between two reports of the guest's listening ports.
+	portReportInterval = 100 * time.Millisecond
+	// firstUnprivilegedPort is the lowest port that is forwarded automatically, even for root. Clients would trust a
+	// server on a lower port as a system service.
+	firstUnprivilegedPort = 1024
+	// A spare port is used when a server's own port is taken on the host. The range lies above Linux's ephemeral ports.
+	firstSparePort = 61000
+	sparePortCount = 4500
+	sparePortTries = 64
 )
 
-// bridge opens the ports and the socket that the user asked for. They close with the gateway.
-func (in *instance) bridge(ctx context.Context, g *gateway.Gateway) error {
-	in.ports = newPorts(ctx, in, g)
-	in.cleanups = append(in.cleanups, in.ports.close)
-	if err := in.ports.apply(in.Spec); err != nil {
-		return err
+// A Published is a port forward that is currently open.
+type Published struct {
+	spec.Forward
+	// Auto reports that the forward was opened because a server began to listen, and not because the user named the
+	// port.
+	Auto bool
+}
+
+// A portForwarder keeps the forwards between the sandbox's loopback and the host's in line with the latest Spec. It can
+// also publish servers automatically as they begin to listen.
+type portForwarder struct {
+	in      *instance
+	gateway *gateway.Gateway
+	ctx     context.Context
+
+	// mu guards all the fields below.
+	mu sync.Mutex
+	// wanted is the last Spec that was applied successfully.
+	wanted *spec.Spec
+	// hostPorts are the host's ports that the sandbox can reach, and forwards are the sandbox's ports that the host can
+	// reach.
+	hostPorts map[uint16]*gateway.Bridge
+	forwards  map[Published]*gateway.Bridge
+	// reserved holds the host's ports that paddock itself connects to, sometimes with a secret. A server inside must
+	// not be published on one of them automatically.
+	reserved map[uint16]bool
+
+	// agentSeen is set once an agent has used the sandbox, which turns automatic forwards on by default.
+	agentSeen   bool
+	autoEnabled bool
+	// watching is set while watchListeners runs.
+	watching bool
+	// warnedFull is set once the user has been told that maxAutoForwards is reached.
+	warnedFull bool
+	// listening holds the ports on which, according to the guest, a server listens.
+	listening []uint16
+	// lastHostPort maps a port inside to the host's port on which it was last published.
+	lastHostPort map[uint16]uint16
+}
+
+// newPortForwarder returns a forwarder with no forwards, and reserves the ports of the host's proxies.
+func newPortForwarder(ctx context.Context, in *instance, g *gateway.Gateway) *portForwarder {
+	p := &portForwarder{
+		in: in, gateway: g, ctx: ctx, wanted: &spec.Spec{},
+		hostPorts: map[uint16]*gateway.Bridge{}, forwards: map[Published]*gateway.Bridge{},
+		reserved: map[uint16]bool{}, lastHostPort: map[uint16]uint16{},
 	}
-	if in.Spec.SSHAgent == "" {
-		return nil
+	for _, name := range []string{"HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY"} {
+		for _, value := range []string{in.Host.Getenv(name), in.Host.Getenv(strings.ToLower(name))} {
+			if _, rest, ok := strings.Cut(value, "://"); ok {
+				value = rest
+			}
+			if proxy, err := url.Parse("//" + value); err == nil {
+				p.reserve(proxy)
+			}
+		}
 	}
-	// A sandbox that could replace the socket could point it at any other of the host's.
-	if _, _, err := in.Host.Resolve(in.Spec.SSHAgent); err != nil {
-		return msg.WithHint(errors.New("--ssh-agent: "+msg.Escape(err.Error())),
-			"set SSH_AUTH_SOCK to an absolute path outside the workspace and the writable shares")
+	return p
+}
+
+func (p *portForwarder) reserve(server *url.URL) {
+	if port, err := strconv.ParseUint(server.Port(), 10, 16); err == nil {
+		p.reserved[uint16(port)] = true
 	}
-	if _, err := g.SSHAgent(ctx, in.client, agentSocket, in.Spec.SSHAgent); err != nil {
-		return err
+}
+
+// ApplyPorts replaces the forwards and host ports of the running sandbox with those of s. After an error the previous
+// ones are restored.
+func (l *Live) ApplyPorts(s *spec.Spec) error { return l.in.ports.apply(s) }
+
+// Published lists the open forwards, sorted by their port inside and then by their port on the host.
+func (l *Live) Published() []Published {
+	p := l.in.ports
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.SortedFunc(maps.Keys(p.forwards), func(a, b Published) int {
+		return cmp.Or(cmp.Compare(a.Guest, b.Guest), cmp.Compare(a.Host, b.Host))
+	})
+}
+
+func (p *portForwarder) apply(s *spec.Spec) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	defer p.publishServers()
+	for _, route := range s.Routes {
+		p.reserve(route.Upstream)
 	}
-	in.plan.env = append(in.plan.env, spec.Var{Name: "SSH_AUTH_SOCK", Value: agentSocket})
-	if err := in.copyKnownHosts(); err != nil {
-		in.plan.notices = append(in.plan.notices, "ssh inside will not know your hosts' keys: "+msg.Escape(err.Error()))
+	if err := p.reconcile(s); err != nil {
+		return errors.Join(err, p.reconcile(p.wanted))
+	}
+	p.wanted = s
+	p.agentSeen = p.agentSeen || s.Auto == spec.AutoByAgent
+	p.autoEnabled = s.Auto == spec.AutoOn || p.agentSeen && s.Auto != spec.AutoOff
+	if p.autoEnabled && !p.watching {
+		p.watching = true
+		go p.watchListeners()
 	}
 	return nil
 }
 
-// copyKnownHosts lets ssh inside recognise the servers that the user's does.
-func (in *instance) copyKnownHosts() error {
-	path, _, err := in.Host.Resolve(filepath.Join(in.Host.RealHome, ".ssh/known_hosts"))
-	if errors.Is(err, fs.ErrNotExist) {
+// reconcile closes the bridges that s does not ask for, and the automatic forwards whose ports s needs. It then opens
+// the missing bridges.
+func (p *portForwarder) reconcile(s *spec.Spec) error {
+	for port, bridge := range p.hostPorts {
+		if !slices.Contains(s.HostPorts, port) {
+			bridge.Close()
+			delete(p.hostPorts, port)
+		}
+	}
+	for f, bridge := range p.forwards {
+		inTheWay := f.Auto && !p.mayAutoForward(s, f.Host)
+		unwanted := !f.Auto && !slices.Contains(s.Forwards, f.Forward)
+		if inTheWay || unwanted {
+			bridge.Close()
+			delete(p.forwards, f)
+		}
+	}
+	for _, port := range s.HostPorts {
+		if p.hostPorts[port] == nil {
+			bridge, err := p.gateway.HostPort(p.ctx, p.in.client, port)
+			if err != nil {
+				return err
+			}
+			p.hostPorts[port] = bridge
+		}
+	}
+	for _, f := range s.Forwards {
+		if err := p.publish(Published{Forward: f}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// publish opens a forward, unless it is open already.
+func (p *portForwarder) publish(f Published) error {
+	if p.forwards[f] != nil {
 		return nil
-	} else if err != nil {
-		return err
 	}
-	keys, err := safefs.ReadFile(os.OpenFile, path, maxKnownHosts)
+	bridge, err := p.gateway.Publish(p.ctx, p.in.client, f.Forward)
+	if err == nil {
+		p.forwards[f] = bridge
+	}
+	return err
+}
+
+// mayAutoForward reports whether an automatic forward may use a port of the host, provided that the port is free.
+func (p *portForwarder) mayAutoForward(s *spec.Spec, port uint16) bool {
+	return port >= firstUnprivilegedPort && !p.reserved[port] && !slices.Contains(s.HostPorts, port) &&
+		!slices.ContainsFunc(s.Forwards, func(f spec.Forward) bool { return f.Host == port })
+}
+
+// watchListeners follows the guest's listening ports, and publishes them. It returns when the sandbox stops, or at the
+// first change after automatic forwards were turned off.
+func (p *portForwarder) watchListeners() {
+	var known []uint16
+	for {
+		listening, err := p.in.client.AwaitPorts(p.ctx, known)
+		if err != nil && !errors.Is(err, protocol.ErrLost) {
+			p.in.Notify("ports cannot be published automatically, so use -p: " + msg.Escape(err.Error()))
+		}
+		known = listening
+		p.mu.Lock()
+		p.listening = listening
+		p.watching = p.autoEnabled && err == nil
+		if !p.watching {
+			p.listening = nil
+		}
+		p.publishServers()
+		watching := p.watching
+		p.mu.Unlock()
+		if !watching {
+			return
+		}
+		time.Sleep(portReportInterval)
+	}
+}
+
+// publishServers opens an automatic forward for each listening port that has no forward, and removes the automatic
+// forwards whose server has stopped listening. The caller must hold mu.
+func (p *portForwarder) publishServers() {
+	waiting := slices.DeleteFunc(slices.Clone(p.listening), func(port uint16) bool {
+		return !p.autoEnabled || slices.ContainsFunc(p.wanted.Forwards, func(f spec.Forward) bool { return f.Guest == port })
+	})
+	room := maxAutoForwards
+	for f, bridge := range p.forwards {
+		if !f.Auto {
+			continue
+		}
+		i := slices.Index(waiting, f.Guest)
+		switch {
+		case i >= 0:
+			waiting = slices.Delete(waiting, i, i+1)
+			room--
+		case p.autoEnabled:
+			// The open connections stay, because a server may stop listening and still serve the clients that it has
+			// accepted.
+			bridge.Retire()
+			delete(p.forwards, f)
+		default:
+			bridge.Close()
+			delete(p.forwards, f)
+		}
+	}
+	if len(waiting) > room && !p.warnedFull {
+		p.warnedFull = true
+		p.in.Notify(fmt.Sprintf("more than %d servers listen inside, and the others are not published; name the ports that you need with -p", maxAutoForwards))
+	}
+	for _, port := range waiting[:min(len(waiting), room)] {
+		p.publishAuto(port)
+	}
+}
+
+// publishAuto publishes a port of the sandbox on the first port of the host that is free. It tries the port that was
+// used last time, then the same number, and then a series of spare ports that is the same at every start.
+func (p *portForwarder) publishAuto(guest uint16) {
+	candidates := []uint16{p.lastHostPort[guest], guest}
+	hash := fnv.New32a()
+	fmt.Fprint(hash, p.in.Box.ID, guest)
+	for i := range uint32(sparePortTries) {
+		candidates = append(candidates, uint16(firstSparePort+(hash.Sum32()%sparePortCount+i)%sparePortCount))
+	}
+	for _, host := range candidates {
+		if !p.mayAutoForward(p.wanted, host) || CheckPort(host) != nil {
+			continue
+		}
+		if err := p.publish(Published{Forward: spec.Forward{Host: host, Guest: guest}, Auto: true}); err != nil {
+			continue
+		}
+		if p.lastHostPort[guest] != host {
+			p.in.log.Add(audit.RuleChange("publish", fmt.Sprintf("%d:%d", host, guest), "auto"))
+			// The user of a long-lived sandbox can find the port with `paddock status`.
+			if host != guest && !p.in.longLived {
+				p.in.Notify(fmt.Sprintf("port %d is published at localhost:%d", guest, host))
+			}
+		}
+		p.lastHostPort[guest] = host
+		return
+	}
+}
+
+// close turns automatic forwards off. Once it has returned, no more ports are opened.
+func (p *portForwarder) close() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.autoEnabled = false
+	return nil
+}
+
+// CheckPort fails if a program on the host listens on the TCP port, at any address, or if the user may not bind it. It
+// only binds and never listens, so nobody can connect during the check.
+func CheckPort(port uint16) error {
+	for family, address := range map[int]syscall.Sockaddr{
+		syscall.AF_INET: &syscall.SockaddrInet4{Port: int(port)}, syscall.AF_INET6: &syscall.SockaddrInet6{Port: int(port)},
+	} {
+		if err := tryBind(family, address); err != nil && !errors.Is(err, syscall.EAFNOSUPPORT) {
+			return err
+		}
+	}
+	return nil
+}
+
+func tryBind(family int, address syscall.Sockaddr) error {
+	// The lock keeps a child process from inheriting the socket.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fd, err := syscall.Socket(family, syscall.SOCK_STREAM, 0)
 	if err != nil {
 		return err
 	}
-	home, err := os.OpenRoot(in.Box.Home())
-	if err != nil {
-		return err
+	defer syscall.Close(fd)
+	// On Linux, SO_REUSEADDR ignores connections that are closing, but still detects listeners. On other systems it
+	// would ignore listeners too.
+	if runtime.GOOS == "linux" {
+		if err := syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1); err != nil {
+			return err
+		}
 	}
-	defer home.Close()
-	return safefs.ReplaceFile(home, knownHostsCopy, keys)
+	return syscall.Bind(fd, address)
 }

@@ -13,8 +13,9 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
-// Preview returns the mounts that a start would make now, for a scratch sandbox, and starts nothing. It needs no Box.
-// It makes no copy, so the workspace and its git directories stand for theirs.
+// Preview returns the mounts that a start would make now, without starting anything. It plans for a temporary sandbox,
+// so o.Box need not be set. It makes no copy of the workspace, so the mounts show the user's workspace and git
+// directories in place of their copies.
 func (o Options) Preview(ctx context.Context) ([]layout.Mount, error) {
 	dir, err := os.MkdirTemp(o.Store.Cache, "preview-")
 	if err != nil {
@@ -22,7 +23,7 @@ func (o Options) Preview(ctx context.Context) ([]layout.Mount, error) {
 	}
 	defer os.RemoveAll(dir)
 	o.Box = store.Sandbox{Dir: dir}
-	o.Host.Untrusted = append(o.Spec.Writable(), o.Store.State)
+	o.Host = o.guardedHost()
 	in := &instance{Options: o, traits: TraitsOf(ctx, o.Host, o.Box, o.Spec.Wall)}
 	if in.authority, err = ca.Open(filepath.Join(dir, ca.DirName)); err != nil {
 		return nil, err

@@ -13,19 +13,20 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/replica"
 )
 
-// recordVersion goes up when an earlier release would act wrongly on a new record.
-// Under version 1 the trees were the user's own files, and had no Dir.
+// recordVersion must be raised whenever an earlier release would misinterpret a new record. In version 1 the trees were
+// the user's own files, and had no Dir.
 const recordVersion = 2
 
 var errDamaged = errors.New("is damaged")
 
-// A record is the stored form of a [heldBy]. Gob matches fields by name, and silently drops one that it cannot match.
-// So a field of these types is never renamed, retyped or given another meaning, and none has a type of another package.
+// A record is the stored form of a [recoveryInfo]. Gob matches fields by name, and silently drops a field that it
+// cannot match. The fields of record and of the types below must therefore never be renamed, retyped or given another
+// meaning, and must not use types from other packages.
 type record struct {
 	Version int
-	// Wall is the wall's name, and Handle is what that wall finds the enclosure by.
+	// Wall is the name of the wall, and Handle is what that wall needs to find the pod or container.
 	Wall, Handle string
-	// These two are those of a wall.Volume, or empty.
+	// VolumePlace and VolumeName are the fields of a wall.Volume. They are empty if there is no volume.
 	VolumePlace, VolumeName string
 	Workspace               recordWorkspace
 	Trees                   []recordTree
@@ -56,24 +57,26 @@ type recordCover struct {
 	Guard string
 }
 
-func writeRecord(w io.Writer, held heldBy) error {
+func writeRecord(w io.Writer, held recoveryInfo) error {
 	return gob.NewEncoder(w).Encode(recordOf(held))
 }
 
-// readRecord reads what this release or an earlier one wrote. The text of its error follows the name of the file.
-func readRecord(from io.Reader) (heldBy, error) {
+// readRecord reads a record of this release or an earlier one. Its errors are worded to follow a file name, as in "FILE
+// is damaged".
+func readRecord(from io.Reader) (recoveryInfo, error) {
 	var r record
 	if err := gob.NewDecoder(from).Decode(&r); err != nil {
-		return heldBy{}, errDamaged
+		return recoveryInfo{}, errDamaged
 	}
 	if r.Version > recordVersion {
-		// The wall and the handle still let the user give the enclosure up.
-		return heldBy{Wall: spec.Wall(r.Wall), Handle: r.Handle}, store.ErrNewer
+		// The wall and the handle are enough for the user to discard the pod or container.
+		return recoveryInfo{Wall: spec.Wall(r.Wall), Handle: r.Handle}, store.ErrNewer
 	}
-	return r.held(), nil
+	return r.info(), nil
 }
 
-func recordOf(held heldBy) record {
+// recordOf converts to the stored form.
+func recordOf(held recoveryInfo) record {
 	w, g := held.Workspace, held.Workspace.Guards
 	r := record{Version: recordVersion, Wall: string(held.Wall), Handle: held.Handle, Workspace: recordWorkspace{
 		Root: w.Root, Dir: w.Dir, GitDirs: w.GitDirs,
@@ -93,9 +96,10 @@ func recordOf(held heldBy) record {
 	return r
 }
 
-func (r record) held() heldBy {
+// info converts from the stored form.
+func (r record) info() recoveryInfo {
 	w, g := r.Workspace, r.Workspace.Guards
-	held := heldBy{Wall: spec.Wall(r.Wall), Handle: r.Handle, Workspace: workspace.Workspace{
+	held := recoveryInfo{Wall: spec.Wall(r.Wall), Handle: r.Handle, Workspace: workspace.Workspace{
 		Root: w.Root, Dir: w.Dir, GitDirs: w.GitDirs,
 		Guards: spec.Guards{Protect: g.Protect, Mask: g.Mask, Expose: g.Expose, Git: spec.GitMode(g.Git)},
 	}}

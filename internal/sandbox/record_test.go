@@ -44,7 +44,7 @@ func TestEveryFieldOfAReleasedRecordIsRead(t *testing.T) {
 	}
 	want.Version, want.Trees[0].Dir, want.Trees[0].CarriesIgnored = recordVersion, "/state/copy", true
 	want.VolumePlace, want.VolumeName = "ssh://engine", "paddock-1"
-	if again := recordOf(want.held()); !reflect.DeepEqual(again, want) {
+	if again := recordOf(want.info()); !reflect.DeepEqual(again, want) {
 		t.Errorf("the live types keep %+v\nwant                %+v", again, want)
 	}
 }

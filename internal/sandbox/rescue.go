@@ -18,7 +18,8 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
 
-func stranded(id store.ID, l *ledger, cause error) error {
+// errStrandedWork reports work that is still on another machine, and says how to fetch or discard it.
+func errStrandedWork(id store.ID, l *recoveryDir, cause error) error {
 	where, when := "on the other machine", " before it ends by itself"
 	if l.Volume.Name != "" {
 		where, when = "in the volume "+l.Volume.Name, ""
@@ -27,48 +28,58 @@ func stranded(id store.ID, l *ledger, cause error) error {
 		fmt.Sprintf("fetch it with paddock sync %s%s, or give it up with paddock down --force %[1]s", id, when))
 }
 
-// Rescue fetches the work from each remote enclosure of a sandbox that has lost its supervisor, and then ends that enclosure.
-// With force it ends it even if the work cannot be had. It reports whether there was any. Of o it needs Host, Store, Box and Notify.
+// Rescue fetches the work from each remote pod or container of a sandbox whose supervisor is gone, and then removes the
+// pod or container. With force, it does so even if the work cannot be fetched. found reports whether there was anything
+// to rescue. Only Host, Store, Box and Notify of o are used.
 func Rescue(ctx context.Context, o Options, force bool) (found bool, err error) {
-	for l := range freeLedgers(o.Box, ledgersDir) {
+	for l := range unlockedRecoveryDirs(o.Box, pendingDir) {
 		found = true
-		failure := l.read()
-		keeper, ok := walls()[l.Wall].(wall.Keeper)
-		if failure == nil && !ok {
-			failure = fmt.Errorf("this paddock has no %s wall", msg.Escape(string(l.Wall)))
-		} else if failure == nil && !l.isUnfilled() {
-			failure = o.fetch(ctx, keeper, l)
-		}
+		fetchErr := o.readAndFetch(ctx, l)
 		switch {
-		case errors.Is(failure, wall.ErrGone):
-			o.Notify(msg.Escape(failure.Error()) + ", and with it what changed there after the last sync")
-		case failure != nil && force:
-			o.Notify("giving up the work that has not come back: " + msg.Escape(failure.Error()))
-		case failure != nil:
+		case errors.Is(fetchErr, wall.ErrGone):
+			o.Notify(msg.Escape(fetchErr.Error()) + ", and with it what changed there after the last sync")
+		case fetchErr != nil && force:
+			o.Notify("giving up the work that has not come back: " + msg.Escape(fetchErr.Error()))
+		case fetchErr != nil:
 			l.release()
-			err = stranded(o.Box.ID, l, failure)
+			err = errStrandedWork(o.Box.ID, l, fetchErr)
 			continue
 		}
-		if failure != nil && l.Volume.Name != "" {
-			// Work that was given up must not turn up at the next start.
+		if fetchErr != nil && l.Volume.Name != "" {
+			// The volume is removed, so that the abandoned work does not reappear at the next start.
 			if err := o.removeVolume(ctx, l); err != nil {
 				o.Notify("warning: " + msg.Escape(err.Error()))
 			}
 			err = cmp.Or(err, l.remove())
 			continue
 		}
-		if ok {
+		if keeper, ok := walls()[l.Wall].(wall.Keeper); ok {
 			if err := keeper.Discard(ctx, o.hostFor(l), l.Handle); err != nil {
 				o.Notify("warning: the sandbox is left to end by itself: " + msg.Escape(err.Error()))
 			}
 		}
-		err = cmp.Or(err, l.settle())
+		err = cmp.Or(err, l.finish())
 	}
 	return found, err
 }
 
-// hostFor returns a Host that trusts nothing which the ledger's enclosure could write.
-func (o Options) hostFor(l *ledger) host.Host {
+// readAndFetch loads the record of l, and fetches the work that it describes, if there can be any.
+func (o Options) readAndFetch(ctx context.Context, l *recoveryDir) error {
+	if err := l.read(); err != nil {
+		return err
+	}
+	keeper, ok := walls()[l.Wall].(wall.Keeper)
+	if !ok {
+		return fmt.Errorf("this paddock has no %s wall", msg.Escape(string(l.Wall)))
+	}
+	if l.isUnfilled() {
+		return nil
+	}
+	return o.fetchWork(ctx, keeper, l)
+}
+
+// hostFor returns a Host that distrusts every directory to which the sandbox of l could write.
+func (o Options) hostFor(l *recoveryDir) host.Host {
 	h := o.Host
 	h.Untrusted = append(slices.Clone(h.Untrusted), o.Store.State)
 	for _, t := range l.Trees {
@@ -79,8 +90,9 @@ func (o Options) hostFor(l *ledger) host.Host {
 	return h
 }
 
-// fetch brings an enclosure's work into a copy of the workspace, from where it lands under the guards that it ran with.
-func (o Options) fetch(ctx context.Context, keeper wall.Keeper, l *ledger) error {
+// fetchWork syncs the remote work into a copy of the workspace. From there the gate lands it, under the guards that the
+// sandbox ran with.
+func (o Options) fetchWork(ctx context.Context, keeper wall.Keeper, l *recoveryDir) error {
 	o.Host = o.hostFor(l)
 	checkpoints, err := checkpoint.Open(o.Host, o.Store, l.Workspace)
 	if err != nil {
@@ -93,7 +105,8 @@ func (o Options) fetch(ctx context.Context, keeper wall.Keeper, l *ledger) error
 	defer stream.Close()
 	recorder := checkpoints.Recorder(BeforeSync)
 	defer recorder.Close()
-	defer recorder.Begin(BeforeSync)()
+	endChanges := recorder.Begin(BeforeSync)
+	defer endChanges()
 	options := gate.Options{
 		Host: o.Host, Store: o.Store, Box: o.Box, History: recorder, Pick: " -s " + o.Box.ID.String(),
 		Root: l.Workspace.Root, GitDirs: l.Workspace.GitDirs, Guards: l.Workspace.Guards, Wall: string(l.Wall),
@@ -102,13 +115,14 @@ func (o Options) fetch(ctx context.Context, keeper wall.Keeper, l *ledger) error
 		r := l.replicaInto(dirs)
 		defer r.Close()
 		report, err := r.Sync(ctx, stream, replica.Bring)
-		if o.notifyAll(report.Notes...); err == nil {
+		o.notifyAll(report.Notes...)
+		if err == nil {
 			o.Notify(fmt.Sprintf("files and refs brought back from where %s ran last: %d", o.Box.ID, report.Brought))
 		}
-		return whole(report, err)
+		return errIfIncomplete(report, err)
 	}
 	var lines []string
-	if l.hasCopy() {
+	if l.usesGateCopy() {
 		lines, err = gate.Fill(ctx, options, l.path, bring)
 	} else {
 		lines, err = gate.FillFresh(ctx, options, bring)
@@ -117,24 +131,29 @@ func (o Options) fetch(ctx context.Context, keeper wall.Keeper, l *ledger) error
 	return err
 }
 
-// replicaInto returns the host's end of a fetch. It writes the workspace and its git directories only in dirs.
-func (l *ledger) replicaInto(dirs map[string]string) *replica.Replica {
+// replicaInto returns the host's side of a rescue's sync. dirs maps the workspace and each git directory to the copy
+// that is written in its place. Those without an entry are not synced.
+func (l *recoveryDir) replicaInto(dirs map[string]string) *replica.Replica {
 	var trees []replica.Tree
 	for _, t := range l.Trees {
-		if t.Dir = dirs[t.Source]; t.Dir != "" || !t.Project && !t.Git {
+		t.Dir = dirs[t.Source]
+		gated := t.Project || t.Git
+		if t.Dir != "" || !gated {
 			trees = append(trees, t)
 		}
 	}
 	r := replica.New(l.path, trees)
-	if !l.hasCopy() {
-		// Such an enclosure has empty files for the secrets, where the copy has stand-ins.
+	if !l.usesGateCopy() {
+		// A sandbox with a record of version 1 has empty files in place of secrets, where the gate's copy has
+		// stand-ins.
 		guards := rules.New(l.Workspace.Guards, rules.Found{})
 		r.Secret = func(path string) bool { return guards.Secret(path, false) != secrets.None }
 	}
 	return r
 }
 
-// TryRescue is Rescue for a command that goes on whatever comes of it. It returns notices.
+// TryRescue is Rescue for a command that continues whatever the outcome. It returns the messages and any error as
+// notices.
 func (o Options) TryRescue(ctx context.Context) (notices []string) {
 	o.Notify = func(line string) { notices = append(notices, line) }
 	if _, err := Rescue(ctx, o, false); err != nil {

@@ -14,7 +14,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
-// Run runs one command in a fresh instance of a sandbox, and returns its exit status. Nothing outlives it.
+// Run starts a sandbox for one command, runs the command, and returns its exit status. No process outlives the call.
 func Run(ctx context.Context, o Options, streams console.Streams) (int, error) {
 	hold, err := o.Box.Hold()
 	if err != nil {
@@ -29,26 +29,30 @@ func Run(ctx context.Context, o Options, streams console.Streams) (int, error) {
 	return status, err
 }
 
+// runAtLevel runs the command behind a wall. It runs it without one at level none, or if no wall is available and the
+// Spec allows best effort.
 func runAtLevel(ctx context.Context, o *Options, streams console.Streams) (int, error) {
-	var status int
-	var err error
+	var wallErr error
 	if o.Spec.Level != spec.None {
-		if status, err = runWalled(ctx, o, streams); !o.Spec.BestEffort || !errors.Is(err, wall.ErrUnavailable) {
+		status, err := runWalled(ctx, o, streams)
+		fallBack := o.Spec.BestEffort && errors.Is(err, wall.ErrUnavailable)
+		if !fallBack {
 			return status, err
 		}
+		wallErr = err
 	}
-	if err := o.GiveUpWall(err); err != nil {
+	if err := o.WarnNoWall(wallErr); err != nil {
 		return 0, err
 	}
-	if err := o.snapshot(ctx); err != nil {
+	if err := o.takeCheckpointUnwalled(ctx); err != nil {
 		return 0, err
 	}
 	return runUnwalled(ctx, *o, streams)
 }
 
-// GiveUpWall warns the user that there is no wall, or returns why that cannot be.
-// cause is why none could be built under best effort, or nil at level none.
-func (o Options) GiveUpWall(cause error) error {
+// WarnNoWall warns the user that commands will run without a wall. It returns an error instead if the Spec asks for
+// something that needs a wall. cause is why best effort found no wall, or nil at level none.
+func (o Options) WarnNoWall(cause error) error {
 	const exposed = "it can read your files and keys and reach any host, and an agent keeps its own prompts"
 	switch {
 	case o.Warned:
@@ -65,6 +69,7 @@ func (o Options) GiveUpWall(cause error) error {
 	return nil
 }
 
+// runWalled starts an instance, runs the command in it, and stops it.
 func runWalled(ctx context.Context, o *Options, streams console.Streams) (status int, err error) {
 	user, err := console.Open(streams)
 	if err != nil {
@@ -74,12 +79,13 @@ func runWalled(ctx context.Context, o *Options, streams console.Streams) (status
 	if o.Agent != nil {
 		agents = []agent.Profile{*o.Agent}
 	}
-	in, err := open(ctx, *o, func(o Options) *instance { return &instance{Options: o, agents: agents} })
+	in, err := startBehindFirstWall(ctx, *o, func(o Options) *instance { return &instance{Options: o, agents: agents} })
 	if err == nil {
-		err = in.mark(ctx, o)
+		err = in.takeCheckpoint(ctx, o)
 	}
 	if err == nil {
-		in.begin(o.LazyTitle()) // it ends with the instance
+		// The returned function is not needed, because stopping the instance closes the recorder.
+		in.beginChanges(o.LazyCheckpointTitle())
 		status, err = in.run(ctx, user)
 	}
 	err = cmp.Or(err, in.stop(0), user.Close())
@@ -89,6 +95,7 @@ func runWalled(ctx context.Context, o *Options, streams console.Streams) (status
 	return status, err
 }
 
+// run launches the command and connects it to the user's console until it exits.
 func (in *instance) run(ctx context.Context, user *console.Console) (int, error) {
 	in.notifyAll(in.plan.notices...)
 	var cmd protocol.Command
@@ -98,7 +105,12 @@ func (in *instance) run(ctx context.Context, user *console.Console) (int, error)
 	if err != nil {
 		return 0, err
 	}
-	defer context.AfterFunc(in.Abort, func() { _ = process.Signal(ctx, protocol.Kill) })() // a link that fails here fails Attend too
-	// Ctrl-Z stops the supervisor too, so the whole sandbox stands still with it.
+	cancelKill := context.AfterFunc(in.Abort, func() {
+		// Attend reports a broken link too.
+		_ = process.Signal(ctx, protocol.Kill)
+	})
+	defer cancelKill()
+	// Ctrl-Z suspends this process, which serves the sandbox, so Attend is given the client to pause the whole sandbox
+	// as well.
 	return process.Finish(user.Attend(ctx, process, in.client))
 }

@@ -19,10 +19,10 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/terminal/console"
 )
 
-// runUnwalled runs the command as the user would have without paddock. An agent gets none of its
-// profile: with no wall, its own prompts are all that guards the machine.
+// runUnwalled runs the command directly on the host, as the user would without paddock. An agent's profile is not
+// applied, because without a wall the agent's own permission prompts are the only protection.
 func runUnwalled(ctx context.Context, o Options, streams console.Streams) (int, error) {
-	j := openJournal(o, spec.None)
+	j := openAuditLog(o, spec.None)
 	if err := j.log.Opened(); err != nil {
 		return 0, err
 	}
@@ -34,13 +34,16 @@ func runUnwalled(ctx context.Context, o Options, streams console.Streams) (int, 
 		argv = append([]string{cmp.Or(o.Host.Getenv("SHELL"), "/bin/sh")}, argv...)
 	}
 	exited := j.recordCommand(argv, o.Agent)
-	j.log.Flush() // this command can kill paddock
-	status, err := execute(ctx, o, argv, streams)
+	// The log is flushed now, because a command without a wall can kill paddock.
+	j.log.Flush()
+	status, err := execOnHost(ctx, o, argv, streams)
 	exited(status, err)
 	return status, cmp.Or(err, j.closeLog())
 }
 
-func execute(ctx context.Context, o Options, argv []string, streams console.Streams) (int, error) {
+// execOnHost runs argv as a child process, forwards signals to it, and returns its exit status. After a timeout or an
+// abort, it kills everything that the command started.
+func execOnHost(ctx context.Context, o Options, argv []string, streams console.Streams) (int, error) {
 	if o.Spec.Timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, o.Spec.Timeout)
@@ -48,14 +51,16 @@ func execute(ctx context.Context, o Options, argv []string, streams console.Stre
 	}
 	ctx, abort := context.WithCancel(ctx)
 	defer abort()
-	defer context.AfterFunc(o.Abort, abort)()
+	stopWatching := context.AfterFunc(o.Abort, abort)
+	defer stopWatching()
 	mark := proctree.New()
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = o.Spec.Dir, streams[0], streams[1], streams[2]
-	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, gracePeriod
+	cmd.Dir = o.Spec.Dir
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = streams[0], streams[1], streams[2]
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.WaitDelay = gracePeriod
 	cmd.Env = slices.Concat(o.Host.Environ, environ(o.Spec.Env))
 
-	// The terminal sends Ctrl-C to the command itself, which is in our process group.
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGHUP)
 	defer close(signals)
@@ -68,18 +73,24 @@ func execute(ctx context.Context, o Options, argv []string, streams console.Stre
 	}
 	go func() {
 		for s := range signals {
-			if s != syscall.SIGINT && s != syscall.SIGQUIT || !console.HasKeyboard() {
-				_ = cmd.Process.Signal(s) // it may have ended
+			// The command is in our process group, so the terminal has already sent it Ctrl-C and Ctrl-\.
+			isKeyboardSignal := s == syscall.SIGINT || s == syscall.SIGQUIT
+			if isKeyboardSignal && console.HasKeyboard() {
+				continue
 			}
+			// This fails only if the command has already exited.
+			_ = cmd.Process.Signal(s)
 		}
 	}()
 	err := cmd.Wait()
 	if ctx.Err() != nil {
-		_ = mark.Kill(0) // with no /proc, nothing can be found
+		// This fails on a system without /proc, where the descendants cannot be found.
+		_ = mark.Kill(0)
 	}
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return 0, timedOut(o.Spec.Timeout)
-	} else if cmd.ProcessState == nil {
+		return 0, errTimedOut(o.Spec.Timeout)
+	}
+	if cmd.ProcessState == nil {
 		return 0, err
 	}
 	if status := cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signaled() {

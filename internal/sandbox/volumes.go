@@ -16,24 +16,26 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/replica"
 )
 
-// volumesDir, in a sandbox's directory, has the ledger of each volume that holds no work. A start moves one to ledgersDir
-// before anything is written to its volume, and it returns only when all has come back. So no start overwrites work.
+// volumesDir is a subdirectory of the sandbox's directory. It has the recovery directory of each volume that holds no
+// unsynced work. A start moves the recovery directory to pendingDir before it writes to the volume, and the directory
+// moves back only when all work has been synced back. A start can therefore never overwrite work.
 const volumesDir = "volumes"
 
-// takeVolume locks the oldest free volume at the wall's place. If there is none, the result has no name. Runs that overlap get one each.
-func (in *instance) takeVolume() wall.Volume {
+// lockFreeVolume locks and returns the oldest unused volume on the wall's machine, so that concurrent runs each get
+// their own. If there is none, the result has no name. If the wall uses no volumes, the result is the zero value.
+func (in *instance) lockFreeVolume() wall.Volume {
 	if in.traits.VolumePlace == "" {
 		return wall.Volume{}
 	}
 	in.cleanups = append(in.cleanups, func() error {
-		if in.volumeLedger != nil {
-			in.volumeLedger.release()
+		if in.volumeRecovery != nil {
+			in.volumeRecovery.release()
 		}
 		return nil
 	})
-	for l := range freeLedgers(in.Box, volumesDir) {
+	for l := range unlockedRecoveryDirs(in.Box, volumesDir) {
 		if l.read() == nil && in.canReuse(l) {
-			in.volumeLedger = l
+			in.volumeRecovery = l
 			return l.Volume
 		}
 		l.release()
@@ -41,40 +43,46 @@ func (in *instance) takeVolume() wall.Volume {
 	return wall.Volume{Place: in.traits.VolumePlace}
 }
 
-// canReuse keeps a volume from a sandbox that is to see other files than it has had. A sync leaves some of git's files,
-// and all in a dependency or build directory.
-func (in *instance) canReuse(l *ledger) bool {
+// canReuse reports whether the volume of l suits this start. A volume must not be reused by a sandbox that may see
+// different files, because a sync does not remove everything: it leaves some of git's files, and all files in
+// dependency and build directories.
+func (in *instance) canReuse(l *recoveryDir) bool {
 	was, now := l.Workspace.Guards, in.Spec.Guards
-	sameGit := (was.Git == spec.GitHidden) == (now.Git == spec.GitHidden)
+	gitWasHidden, gitIsHidden := was.Git == spec.GitHidden, now.Git == spec.GitHidden
+	sameGit := gitWasHidden == gitIsHidden
 	sameFiles := slices.Equal(was.Mask, now.Mask) && slices.Equal(was.Expose, now.Expose)
 	return sameGit && sameFiles && l.Wall == in.Spec.Wall && l.Volume.Place == in.traits.VolumePlace
 }
 
-// newVolume names a volume that is about to be made, and gives it an empty ledger. It forgets one that was not found.
-// No name is used twice: if the address should lead to the old volume again, its files would pass for the sandbox's changes.
+// newVolume returns the name for a volume that the wall is about to create, and creates its recovery directory. If the
+// wall could not find the volume that it was offered, that volume is forgotten.
+//
+// A name is never used twice. If the engine's address later led to the old volume again, the stale files in it would be
+// mistaken for changes made by the sandbox.
 func (in *instance) newVolume() (name string, err error) {
-	if lost := in.volumeLedger; lost != nil {
-		in.volumeLedger = nil
+	if lost := in.volumeRecovery; lost != nil {
+		in.volumeRecovery = nil
 		if err := lost.remove(); err != nil {
 			return "", err
 		}
 	}
 	name = fmt.Sprintf("paddock-%x-%s", time.Now().UnixNano(), strings.ToLower(rand.Text()[:8]))
-	held := heldBy{
+	held := recoveryInfo{
 		Wall: in.Spec.Wall, Volume: wall.Volume{Place: in.traits.VolumePlace, Name: name},
 		Trees: []replica.Tree{{Source: in.Spec.Workspace, Writable: true}},
 	}
 	held.Workspace.Guards = in.Spec.Guards
-	if in.volumeLedger, err = newLedger(filepath.Join(in.Box.Dir, volumesDir, name), held); err != nil {
+	if in.volumeRecovery, err = newRecoveryDir(filepath.Join(in.Box.Dir, volumesDir, name), held); err != nil {
 		return "", err
 	}
 	return name, nil
 }
 
-// RemoveVolumes removes the volumes of a sandbox that is not running, once [Rescue] has left no work in them.
-// With force, one that cannot be removed is named and forgotten. Of o it needs Host, Store, Box and Notify.
+// RemoveVolumes removes the volumes of a stopped sandbox. The caller must call [Rescue] first, so that they hold no
+// work. With force, a volume that cannot be removed is reported and then forgotten. Only Host, Store, Box and Notify of
+// o are used.
 func RemoveVolumes(ctx context.Context, o Options, force bool) (err error) {
-	for l := range freeLedgers(o.Box, volumesDir) {
+	for l := range unlockedRecoveryDirs(o.Box, volumesDir) {
 		failure := l.read()
 		if failure == nil {
 			failure = o.removeVolume(ctx, l)
@@ -92,7 +100,7 @@ func RemoveVolumes(ctx context.Context, o Options, force bool) (err error) {
 	return err
 }
 
-func (o Options) removeVolume(ctx context.Context, l *ledger) error {
+func (o Options) removeVolume(ctx context.Context, l *recoveryDir) error {
 	keeper, ok := walls()[l.Wall].(wall.VolumeKeeper)
 	if !ok {
 		return fmt.Errorf("this paddock has no %s wall with volumes", msg.Escape(string(l.Wall)))

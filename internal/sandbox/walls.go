@@ -2,16 +2,12 @@ package sandbox
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"runtime"
 	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
-	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
-	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/wall"
 	"github.com/paddock-sandbox/paddock/internal/wall/bwrap"
 	"github.com/paddock-sandbox/paddock/internal/wall/docker"
@@ -21,6 +17,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall/vm/qemu"
 )
 
+// walls returns the implementation of every wall. A new wall is added here.
 func walls() map[spec.Wall]wall.Wall {
 	return map[spec.Wall]wall.Wall{
 		spec.Native:     native.Wall{},
@@ -31,8 +28,8 @@ func walls() map[spec.Wall]wall.Wall {
 	}
 }
 
-// candidates lists the walls to try, in order.
-func candidates(s *spec.Spec) []spec.Wall {
+// candidateWalls lists the walls to try for s, in order of preference.
+func candidateWalls(s *spec.Spec) []spec.Wall {
 	switch {
 	case s.Wall != "":
 		return []spec.Wall{s.Wall}
@@ -40,7 +37,8 @@ func candidates(s *spec.Spec) []spec.Wall {
 		return []spec.Wall{spec.Docker}
 	}
 	return slices.DeleteFunc([]spec.Wall{spec.Native, spec.Bwrap, spec.Docker}, func(name spec.Wall) bool {
-		return walls()[name] == nil || name == spec.Bwrap && s.Image != ""
+		cannotRunImage := name == spec.Bwrap && s.Image != ""
+		return walls()[name] == nil || cannotRunImage
 	})
 }
 
@@ -52,38 +50,17 @@ func TraitsOf(ctx context.Context, h host.Host, box store.Sandbox, name spec.Wal
 	return wall.Traits{}
 }
 
-func (in *instance) enclose(ctx context.Context, planned func() (protocol.Setup, error)) (err error) {
-	w, ok := walls()[in.Spec.Wall]
-	if in.Wall != nil {
-		w = in.Wall
-	} else if !ok {
-		return msg.WithHint(fmt.Errorf("the %s wall is not supported by this paddock", in.Spec.Wall), "choose another wall")
-	}
-	site := wall.Site{Spec: in.Spec, Host: in.Host, Store: in.Store, Box: in.Box, Lasting: in.lasting, Notify: in.Notify, Setup: planned}
-	site.Volume, site.NewVolume = in.volume, in.newVolume
-	if in.enclosure, err = w.Start(ctx, site); err != nil {
-		return err
-	}
-	in.client, err = protocol.NewClient(in.enclosure.Link())
-	return err
+// Walls lists the walls that this build of paddock supports. The machine may still lack what a wall needs.
+func Walls() []spec.Wall {
+	all := walls()
+	return slices.DeleteFunc(spec.Walls(), func(name spec.Wall) bool { return all[name] == nil })
 }
 
-// startInstance starts a fresh instance, and a second if the wall has found that it needs another plan.
-// The caller must stop the result, even after an error.
-func startInstance(ctx context.Context, o Options, fresh func(Options) *instance) (*instance, error) {
-	first := fresh(o)
-	err := first.start(ctx)
-	if !errors.Is(err, wall.ErrTraitsChanged) {
-		return first, err
-	}
-	if err := first.stop(0); err != nil {
-		first.reports = append(first.reports, msg.Escape(err.Error()))
-	}
-	in := fresh(o)
-	if err := in.start(ctx); err != nil {
-		in.reports = distinct(slices.Concat(first.reports, in.reports))
-		return in, err
-	}
-	in.plan.notices = distinct(slices.Concat(first.reports, in.plan.notices))
-	return in, nil
+// Checker returns the quick availability check of a wall. It returns nil if the wall can only be tested by starting it.
+func Checker(name spec.Wall) wall.Checker {
+	checker, _ := walls()[name].(wall.Checker)
+	return checker
 }
+
+// DefaultWalls lists the walls that are tried, in order, when the user names none.
+func DefaultWalls() []spec.Wall { return candidateWalls(&spec.Spec{}) }

@@ -30,8 +30,9 @@ type workspacePlan struct {
 	notices []string
 }
 
-// IdleGate returns what it takes to work on the copies of a sandbox that is not being started. reason is that of
-// the checkpoint that is made if something lands. With "", that joins the newest checkpoint, as a killed run's last changes should.
+// IdleGate returns the options for using the gate of a sandbox without starting the sandbox. If any change lands, it
+// gets a checkpoint with the given reason. With an empty reason the changes join the newest checkpoint, which is right
+// for the last changes of a run that was killed.
 func IdleGate(h host.Host, st store.Store, box store.Sandbox, root, reason string) (gate.Options, error) {
 	checkpoints, err := checkpoint.Open(h, st, workspace.Workspace{Root: root})
 	if err != nil {
@@ -47,16 +48,19 @@ func (o Options) checkpointStore() (*checkpoint.Store, error) {
 	return checkpoint.Open(o.Host, o.Store, workspace.Workspace{Root: s.Workspace, Dir: s.Dir, GitDirs: s.GitDirs, Guards: s.Guards})
 }
 
-// pick returns the flag that leads paddock to this sandbox from where the user is.
-func (o Options) pick() string {
+// sandboxFlag returns the -s flag, with a leading space, that a command in a hint needs to reach this sandbox from the
+// user's directory. It returns "" if no flag is needed.
+func (o Options) sandboxFlag() string {
 	around, err := workspace.Find(o.Host, cmp.Or(o.Here, "."))
-	if err == nil && around.Root == o.Spec.Workspace && (o.Box.Record.Primary || o.Box.Record.Ticket != nil) {
+	inWorkspace := err == nil && around.Root == o.Spec.Workspace
+	isDefault := o.Box.Record.Primary || o.Box.Record.Ticket != nil
+	if inWorkspace && isDefault {
 		return ""
 	}
 	return " -s " + o.Box.ID.String()
 }
 
-// sharedInPlace returns the shares that have the same path inside. The list is never nil.
+// sharedInPlace returns the shares that are mounted at the same path as they have on the host. The result is never nil.
 func sharedInPlace(s *spec.Spec) []string {
 	dirs := []string{}
 	for _, share := range s.Shares {
@@ -67,7 +71,7 @@ func sharedInPlace(s *spec.Spec) []string {
 	return dirs
 }
 
-// directPaths lists where in the workspace something else is mounted.
+// directPaths lists the paths, relative to the workspace, at which a share or a file is mounted over the gate's copy.
 func directPaths(s *spec.Spec) (paths []string) {
 	add := func(target string) {
 		if rel, inside := strings.CutPrefix(target, s.Workspace+"/"); inside {
@@ -83,18 +87,21 @@ func directPaths(s *spec.Spec) (paths []string) {
 	return paths
 }
 
-// openWorkspace brings the sandbox's copy up to date. It runs beside the rest of the plan.
+// openWorkspace opens the gate, which brings the sandbox's copy of the workspace up to date, and returns the mounts for
+// that copy. It runs in parallel with the rest of the plan.
 func (in *instance) openWorkspace(ctx context.Context) (w workspacePlan, err error) {
 	s := in.Spec
 	if in.checkpoints, err = in.checkpointStore(); err != nil {
 		return w, err
 	}
 	in.recorder = in.checkpoints.Recorder("before a run")
-	w.notices = warnOfUnsweptRun(in.Box)
+	w.notices = warnOfUncheckedRun(in.Box)
 	var notes []string
 	in.gate, notes, err = gate.Open(ctx, gate.Options{
-		Host: in.Host, Store: in.Store, Box: in.Box, History: in.recorder, Root: s.Workspace, Pick: in.pick(), Observe: in.observeGuard,
-		GitDirs: s.GitDirs, Guards: s.Guards, Direct: directPaths(s), Shared: sharedInPlace(s), Review: s.Review, Wall: string(s.Wall), CanLend: in.traits.CanLend(),
+		Host: in.Host, Store: in.Store, Box: in.Box, History: in.recorder, Root: s.Workspace,
+		Pick: in.sandboxFlag(), Observe: in.recordGuardEvent,
+		GitDirs: s.GitDirs, Guards: s.Guards, Direct: directPaths(s), Shared: sharedInPlace(s),
+		Review: s.Review, Wall: string(s.Wall), CanLend: in.traits.CanLend(),
 		Progress: func(files int64) {
 			in.Notify(fmt.Sprintf("copying %s for the sandbox: %d files so far", msg.Escape(s.Workspace), files))
 		},
@@ -105,14 +112,19 @@ func (in *instance) openWorkspace(ctx context.Context) (w workspacePlan, err err
 		return w, err
 	}
 	in.openingNotes = w.notices
-	in.recorder.Begin("before the start")()
+	endChanges := in.recorder.Begin("before the start")
+	endChanges()
 	files, env, notices := git.Inside(ctx, in.Host, s.Workspace, in.Box.Dir)
-	w.mounts, w.env, w.notices = append(in.gate.Mounts(s.Level != spec.Strict), files...), env, slices.Concat(w.notices, notices)
+	writable := s.Level != spec.Strict
+	w.mounts = append(in.gate.Mounts(writable), files...)
+	w.env = env
+	w.notices = slices.Concat(w.notices, notices)
 	w.mounts[0].Covers = append(w.mounts[0].Covers, ticketPins(in.Box.Record.Ticket, s)...)
 	return w, nil
 }
 
-// ticketPins keeps each repository of a ticket that has several where the ticket's record has it.
+// ticketPins returns pins for the .git of each repository in a ticket with several repositories, so that the sandbox
+// cannot move one away from where the ticket's record says it is.
 func ticketPins(t *store.Ticket, s *spec.Spec) (pins []layout.Cover) {
 	if t == nil || len(t.Repos) == 1 || s.Guards.Git == spec.GitHidden {
 		return nil
@@ -125,8 +137,9 @@ func ticketPins(t *store.Ticket, s *spec.Spec) (pins []layout.Cover) {
 	return pins
 }
 
-// warnOfUnsweptRun is for a sandbox whose last run was killed under a release that wrote straight to the user's files.
-func warnOfUnsweptRun(box store.Sandbox) []string {
+// warnOfUncheckedRun returns a warning, once, if the sandbox's last run was killed under an earlier release that wrote
+// directly to the user's files. Such a run leaves a file named "baseline" behind.
+func warnOfUncheckedRun(box store.Sandbox) []string {
 	if os.Remove(filepath.Join(box.Dir, "baseline")) != nil {
 		return nil
 	}
@@ -134,7 +147,8 @@ func warnOfUnsweptRun(box store.Sandbox) []string {
 		"  look at git status, at .git/hooks and .git/config, and at any repository that it made"}
 }
 
-// startGate has changes cross from now on.
+// startGate makes the gate carry changes in both directions from now on. If the gate fails later, the link is closed,
+// which ends every process in the sandbox.
 func (in *instance) startGate(ctx context.Context, abilities protocol.Abilities) error {
 	if err := in.gate.Unlent(abilities.Unlent); err != nil {
 		return err
@@ -153,14 +167,14 @@ func (in *instance) startGate(ctx context.Context, abilities protocol.Abilities)
 	return nil
 }
 
-// closeGate lands the last changes. ended says that no process of the sandbox is left.
-func (in *instance) closeGate(ended bool) error {
+// closeGate lands the last changes and closes the gate. allEnded reports that no process of the sandbox is left.
+func (in *instance) closeGate(allEnded bool) error {
 	if in.gate == nil {
 		return nil
 	}
 	defer in.recorder.Close()
-	beside := in.reportBeside()
-	reports, err := in.gate.Close(ended)
+	beside := in.reportSiblingWork()
+	reports, err := in.gate.Close(allEnded)
 	in.reports = slices.Concat(in.reports, in.openingNotes, reports, beside)
 	if failure := in.gateFailure.Load(); failure != nil {
 		in.reports = append(in.reports, "every process in the sandbox was ended: "+msg.Escape((*failure).Error()))
@@ -168,24 +182,27 @@ func (in *instance) closeGate(ended bool) error {
 	return err
 }
 
-// sendChanges gives the sandbox all that the user has written so far. fresh says that a pod's copy has just been made.
-func (in *instance) sendChanges(ctx context.Context, fresh bool) error {
+// sendChanges makes everything that the user has written so far visible in the sandbox. justCopied reports that the
+// replicas have only just been made, and need no sync.
+func (in *instance) sendChanges(ctx context.Context, justCopied bool) error {
 	if err := in.gate.Flush(ctx); err != nil {
 		return err
 	}
-	// A ref that is sent may name objects that a machine reads through its file server.
+	// A git ref that is sent may point to objects that a VM reads through its file server, so the file server must
+	// catch up first.
 	if m := in.machine(); m != nil {
 		m.Sync(ctx)
 	}
-	if err := in.copies.beforeCommand(ctx, fresh); err != nil {
+	if err := in.replicator.beforeCommand(ctx, justCopied); err != nil {
 		return in.enclosure.Explain(err)
 	}
 	return nil
 }
 
-// landChanges gives the user all that the sandbox has written so far.
+// landChanges carries everything that the sandbox has written so far to the user's files. The only error that it
+// returns is gate.ErrMoved.
 func (in *instance) landChanges() error {
-	in.copies.afterCommand()
+	in.replicator.afterCommand()
 	err := in.gate.Flush(context.Background())
 	if errors.Is(err, gate.ErrMoved) {
 		return err
@@ -193,7 +210,8 @@ func (in *instance) landChanges() error {
 	return nil
 }
 
-// withheld is empty for a preview, which has no gate.
+// withheld returns the files that the gate keeps out of the sandbox or alters. It is empty for a preview, which has no
+// gate.
 func (in *instance) withheld() agent.Withheld {
 	if in.gate == nil {
 		return agent.Withheld{}
@@ -201,22 +219,24 @@ func (in *instance) withheld() agent.Withheld {
 	return agent.Withheld(in.gate.KeptOut())
 }
 
-// Begin says that a user starts to run commands, whose changes get a checkpoint with that title unless it is "".
-// The caller must call end after the last of them.
-func (l *Live) Begin(title string) (end func()) { return l.in.begin(title) }
+// BeginChanges announces that a user is about to run commands. Their changes get a checkpoint with the given title,
+// unless that is "". The caller must call end after the last command.
+func (l *Live) BeginChanges(title string) (end func()) { return l.in.beginChanges(title) }
 
-func (in *instance) begin(title string) (end func()) {
+func (in *instance) beginChanges(title string) (end func()) {
 	if title != "" {
 		title = "before " + title
 	}
 	return in.recorder.Begin(title)
 }
 
-// Sync lands the changes at or below paths that wait for review, or all of them, and brings a pod's work back.
-// It returns escaped lines for the user.
+// Sync implements `paddock sync`. It syncs back the work on the sandbox's own disk, if it has one, and lands the
+// changes that wait for review at or below paths. With no paths it lands all of them. It returns escaped lines for the
+// user.
 func (l *Live) Sync(ctx context.Context, paths []string) ([]string, error) {
-	defer l.in.recorder.Begin(BeforeSync)()
-	lines, err := l.in.syncCopies(ctx)
+	endChanges := l.in.recorder.Begin(BeforeSync)
+	defer endChanges()
+	lines, err := l.in.syncReplicator(ctx)
 	if err != nil {
 		return append(l.Report(), lines...), err
 	}
@@ -227,10 +247,10 @@ func (l *Live) Sync(ctx context.Context, paths []string) ([]string, error) {
 	return append(l.Report(), lines...), err
 }
 
-// BeforeSync is the reason of the checkpoint that paddock sync makes.
+// BeforeSync is the reason that is recorded for the checkpoint of `paddock sync`.
 const BeforeSync = "before sync"
 
-// DescribeLanded says what paddock sync has done.
+// DescribeLanded returns the line with which `paddock sync` reports how many paths have landed.
 func DescribeLanded(paths int) string {
 	if paths == 0 {
 		return "everything has landed"

@@ -1,7 +1,10 @@
-// Package cgroup enforces a sandbox's limits with control groups, of version 1 or 2.
+// Package cgroup enforces a sandbox's limits on memory, CPUs and processes with control groups. It supports cgroup v1
+// ("legacy"), v2 ("unified"), and machines that mix the two. Start reading at [New]. [Container] reads the limits that
+// a container engine has set.
 //
-// In each hierarchy it makes two groups: an outer one that has the limits, and in it the one that
-// commands join. A command that may make namespaces can mount its own group, but not the one above.
+// In each hierarchy the package creates two groups: an outer one that has the limits, and inside it one that the
+// commands join. A command that may create namespaces can mount its own group, but not the group above, so it cannot
+// raise the limits.
 package cgroup
 
 import (
@@ -20,32 +23,35 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
 	namePrefix = "paddock-limits-"
 	innerName  = "commands"
-	// patience is how long the kernel has to let go of a group, and systemd to make one.
-	patience     = 5 * time.Second
+	// waitTimeout is how long the kernel has to release a group, and how long systemd has to create one.
+	waitTimeout  = 5 * time.Second
 	pollInterval = 2 * time.Millisecond
 	maxAttempts  = 8
 )
 
 // Groups are the control groups of one sandbox.
 type Groups struct {
-	// Procs are their open lists of processes. Whoever writes "0" to each is under the limits.
+	// Procs are the open cgroup.procs files of the inner groups. A process comes under the limits by writing "0" to
+	// each.
 	Procs []*os.File
-	// outer holds each outer directory, locked, which tells it from one that a killed paddock left.
+	// outer holds the directory of each outer group, open and locked. The lock distinguishes a group in use from one
+	// that a killed paddock left behind.
 	outer []*os.File
 }
 
-// New makes groups with the given limits. guest is the process whose children will join them. It may
-// be moved to another group, but never under the limits.
+// New creates groups with the given limits. guest is the pid of the process whose children will join them. That process
+// may be moved to another group, but is never put under the limits itself.
 func New(ctx context.Context, h host.Host, limits spec.Limits, guest int) (*Groups, error) {
-	own := ownGroups(read("/proc/self/cgroup"), read("/proc/self/mountinfo"))
+	own := ownGroups(readFile("/proc/self/cgroup"), readFile("/proc/self/mountinfo"))
 	for _, controller := range []string{memory, cpu, pids} {
 		if at, ok := own[controller]; ok {
-			sweep(at.dir)
+			removeStale(at.dir)
 		}
 	}
 	g := new(Groups)
@@ -55,11 +61,14 @@ func New(ctx context.Context, h host.Host, limits spec.Limits, guest int) (*Grou
 	return g, nil
 }
 
-func (g *Groups) build(ctx context.Context, h host.Host, own map[string]position, limits spec.Limits, guest int) error {
-	// Controllers may share a hierarchy, in which a process has only one group.
+// build creates a pair of groups in each hierarchy that has a needed controller. own is the result of ownGroups for
+// this process.
+func (g *Groups) build(ctx context.Context, h host.Host, own map[string]location, limits spec.Limits, guest int) error {
+	// The settings are grouped by directory, because controllers may share a hierarchy, and a process is in only one
+	// group of each hierarchy.
 	legacy := map[string][]setting{}
 	var unified bounds
-	for controller, b := range split(limits) {
+	for controller, b := range boundsByController(limits) {
 		if at, ok := own[controller]; ok {
 			legacy[at.dir] = append(legacy[at.dir], b.legacySettings()...)
 		} else {
@@ -74,16 +83,17 @@ func (g *Groups) build(ctx context.Context, h host.Host, own map[string]position
 	if unified == (bounds{}) {
 		return nil
 	}
-	parent, unified, err := placeUnified(ctx, h, own[unifiedKey], unified, guest)
+	parent, unified, err := findUnifiedParent(ctx, h, own[unifiedKey], unified, guest)
 	if err != nil {
 		return err
 	}
-	sweep(parent)
+	removeStale(parent)
 	return g.add(parent, unified.unifiedSettings())
 }
 
+// add creates a pair of groups in parent, and applies settings to the outer one.
 func (g *Groups) add(parent string, settings []setting) error {
-	outer, err := claim(parent)
+	outer, err := createLocked(parent)
 	if err != nil {
 		return err
 	}
@@ -93,7 +103,8 @@ func (g *Groups) add(parent string, settings []setting) error {
 			return err
 		}
 	}
-	// The kernel judges a write by who opened the file, and from which cgroup namespace.
+	// The file is opened here because the kernel checks a write against the user and the cgroup namespace that opened
+	// the file.
 	procs, err := os.OpenFile(filepath.Join(outer.Name(), innerName, "cgroup.procs"), os.O_WRONLY, 0)
 	if err == nil {
 		g.Procs = append(g.Procs, procs)
@@ -101,56 +112,61 @@ func (g *Groups) add(parent string, settings []setting) error {
 	return err
 }
 
-// claim makes a pair of groups, and locks the outer one. Until it is locked, another start may sweep it away.
-func claim(parent string) (dir *os.File, err error) {
+// createLocked creates an outer and an inner group in parent, and returns the outer one locked. It retries, because
+// another start's removeStale may remove the outer group before it is locked.
+func createLocked(parent string) (dir *os.File, err error) {
 	for range maxAttempts {
 		path := filepath.Join(parent, namePrefix+rand.Text())
 		if err := os.Mkdir(path, 0o755); err != nil {
 			return nil, err
 		}
-		if dir, err = lock(path, unix.LOCK_EX); err == nil {
+		if dir, err = openLocked(path, safefs.Exclusive); err == nil {
 			if err = os.Mkdir(filepath.Join(path, innerName), 0o755); err == nil {
 				return dir, nil
 			}
 			dir.Close()
 		}
-		_ = unix.Rmdir(path) // it may be gone
+		// The group may have been removed already.
+		_ = unix.Rmdir(path)
 	}
 	return nil, err
 }
 
-func lock(path string, how int) (*os.File, error) {
+// openLocked opens a group's directory and locks it until the file is closed.
+func openLocked(path string, mode safefs.LockMode) (*os.File, error) {
 	dir, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	if err := unix.Flock(int(dir.Fd()), how); err != nil {
+	if err := safefs.LockFile(dir, mode); err != nil {
 		dir.Close()
-		return nil, &fs.PathError{Op: "lock", Path: path, Err: err}
+		return nil, err
 	}
 	return dir, nil
 }
 
-// sweep removes the groups whose paddock is gone. Those of other users, and those in use, stay.
-func sweep(parent string) {
+// removeStale removes the groups in parent that a paddock process has left behind. Groups that are in use or belong to
+// other users stay.
+func removeStale(parent string) {
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
 		if !strings.HasPrefix(entry.Name(), namePrefix) {
 			continue
 		}
-		if dir, err := lock(filepath.Join(parent, entry.Name()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
+		if dir, err := openLocked(filepath.Join(parent, entry.Name()), safefs.Exclusive|safefs.NoWait); err == nil {
 			_ = removeTree(dir.Name())
 			dir.Close()
 		}
 	}
 }
 
-// removeTree goes no deeper than a path can be long.
+// removeTree removes a group and the groups below it. The kernel's limit on the length of a path bounds the recursion.
 func removeTree(dir string) error {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		if entry.IsDir() {
-			_ = removeTree(filepath.Join(dir, entry.Name())) // then this one fails too
+			// If this fails, removing dir fails too and reports it.
+			_ = removeTree(filepath.Join(dir, entry.Name()))
 		}
 	}
 	if err := unix.Rmdir(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -159,13 +175,13 @@ func removeTree(dir string) error {
 	return nil
 }
 
-// Remove removes the groups, once their processes have been killed.
+// Remove removes the groups. Their processes must have been killed, and Remove waits briefly for them to exit.
 func (g *Groups) Remove() error {
 	for _, procs := range g.Procs {
 		procs.Close()
 	}
 	var errs []error
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(waitTimeout)
 	for _, dir := range g.outer {
 		err := removeTree(dir.Name())
 		for errors.Is(err, unix.EBUSY) && time.Now().Before(deadline) {
@@ -177,48 +193,52 @@ func (g *Groups) Remove() error {
 	return errors.Join(errs...)
 }
 
-// Hits counts what the limits did.
+// Hits counts how often the limits were reached.
 type Hits struct {
-	// Killed is the processes killed for lack of memory, and Refused the processes and threads not started.
+	// Killed counts the processes that were killed for lack of memory, and Refused the processes and threads that could
+	// not start.
 	Killed, Refused int64
 }
 
-// Hits reads the counts so far. Which of the two groups has them depends on the kernel.
+// Hits reads the current counts. It checks both groups of each pair, because kernels differ in which one they count in.
 func (g *Groups) Hits() Hits {
 	var hits Hits
 	for _, outer := range g.outer {
 		for _, dir := range []string{outer.Name(), filepath.Join(outer.Name(), innerName)} {
-			hits.Killed = max(hits.Killed, count(dir, "memory.events", "oom_kill"), count(dir, "memory.oom_control", "oom_kill"))
-			hits.Refused = max(hits.Refused, count(dir, "pids.events", "max"))
+			hits.Killed = max(hits.Killed, readCounter(dir, "memory.events", "oom_kill"), readCounter(dir, "memory.oom_control", "oom_kill"))
+			hits.Refused = max(hits.Refused, readCounter(dir, "pids.events", "max"))
 		}
 	}
 	return hits
 }
 
-func count(dir, file, key string) int64 { return field(read(dir, file), key) }
+// readCounter returns the value of key in one of a group's files, or 0.
+func readCounter(dir, file, key string) int64 { return counterIn(readFile(dir, file), key) }
 
-func field(content, key string) int64 {
+// counterIn returns the value of key in a text of "key value" lines, or 0.
+func counterIn(content, key string) int64 {
 	for line := range strings.Lines(content) {
 		if value, ok := strings.CutPrefix(line, key+" "); ok {
-			return number(value)
+			return parseNumber(value)
 		}
 	}
 	return 0
 }
 
-// number returns 0 for "max", and for a file that is not there.
-func number(s string) int64 {
+// parseNumber returns 0 for anything but a number, such as "max" or the empty text of a missing file.
+func parseNumber(s string) int64 {
 	n, _ := strconv.ParseInt(strings.TrimSpace(s), 10, 64)
 	return n
 }
 
-// read returns "" for a file that is not there.
-func read(path ...string) string {
+// readFile returns the trimmed content of the file at the joined path, or "" if it cannot be read.
+func readFile(path ...string) string {
 	content, _ := os.ReadFile(filepath.Join(path...))
 	return strings.TrimSpace(string(content))
 }
 
-func write(dir, file, value string) error {
+// writeFile writes value to an existing file of a group.
+func writeFile(dir, file, value string) error {
 	f, err := os.OpenFile(filepath.Join(dir, file), os.O_WRONLY, 0)
 	if err != nil {
 		return err

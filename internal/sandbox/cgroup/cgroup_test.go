@@ -32,16 +32,16 @@ func FuzzOwnGroups(f *testing.F) {
 	f.Add(someGroups, someMounts)
 	f.Fuzz(func(t *testing.T, groups, mounts string) {
 		for _, at := range ownGroups(groups, mounts) {
-			if !host.Within(at.top, at.dir) {
-				t.Errorf("%q lies outside its mount %q", at.dir, at.top)
+			if !host.Within(at.mountPoint, at.dir) {
+				t.Errorf("%q lies outside its mount %q", at.dir, at.mountPoint)
 			}
 		}
 	})
 }
 
-func TestCarryKeepsTheLimitsLeftBehind(t *testing.T) {
+func TestInheritLimitsKeepsThoseOfTheGroupsLeft(t *testing.T) {
 	top := t.TempDir()
-	own := position{filepath.Join(top, "slice/scope"), top}
+	own := location{filepath.Join(top, "slice/scope"), top}
 	put := func(name, content string) {
 		if err := os.MkdirAll(own.dir, 0o700); err != nil {
 			t.Fatal(err)
@@ -61,12 +61,12 @@ func TestCarryKeepsTheLimitsLeftBehind(t *testing.T) {
 		"slice":       {memory: 900, quota: 50_000, pids: 20},
 		"slice/scope": {memory: 900, pids: 20},
 	} {
-		if got, err := carry(own, filepath.Join(top, parent), bounds{memory: 900, pids: 20}); got != want || err != nil {
+		if got, err := inheritLimits(own, filepath.Join(top, parent), bounds{memory: 900, pids: 20}); got != want || err != nil {
 			t.Errorf("in %s: got %+v, %v, want %+v", parent, got, err, want)
 		}
 	}
 	put("slice/scope/io.max", "8:0 rbps=1000")
-	if _, err := carry(own, top, bounds{pids: 20}); err == nil || !strings.Contains(err.Error(), "io.max") {
+	if _, err := inheritLimits(own, top, bounds{pids: 20}); err == nil || !strings.Contains(err.Error(), "io.max") {
 		t.Errorf("leaving a limit on I/O gave %v", err)
 	}
 }

@@ -8,28 +8,33 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 )
 
-// Quota returns a limit on CPUs in microseconds, as the kernel takes it.
-func Quota(cpus float64) (quota, per int64) { return split(spec.Limits{CPUs: cpus})[cpu].quota, period }
+// Quota converts a number of CPUs to the kernel's quota and period, in microseconds.
+func Quota(cpus float64) (quota, per int64) {
+	return boundsByController(spec.Limits{CPUs: cpus})[cpu].quota, period
+}
 
-// Rounded returns the limits as a kernel can have them, but for memory, which it rounds down to pages.
+// Rounded returns the limits as the kernel will report them. Memory is left as it is, although the kernel rounds it
+// down to whole pages.
 func Rounded(l spec.Limits) spec.Limits {
-	parts := split(l)
+	parts := boundsByController(l)
 	return spec.Limits{Memory: l.Memory, CPUs: float64(parts[cpu].quota) / period, PIDs: int(parts[pids].pids)}
 }
 
-// A Container is the control group that an engine has made, seen from inside.
+// A Container is the control group that a container engine has created, as seen from inside the container.
 type Container struct {
-	// dirs has the directory of each controller. Held open, they outlast a change of root.
+	// dirs holds the directory of each controller. They are kept open, so that they stay readable after the root has
+	// changed.
 	dirs map[string]*os.Root
 }
 
-// OpenContainer opens the calling container's group. One that cannot be seen has no limits.
+// OpenContainer opens the group of the container that the caller runs in. If the group is not visible, the result
+// reports no limits.
 func OpenContainer() Container { return openContainer("/sys/fs/cgroup") }
 
 func openContainer(top string) Container {
 	c := Container{map[string]*os.Root{}}
 	for _, controller := range []string{memory, cpu, pids} {
-		// Version 2 has one directory for all.
+		// cgroup v1 has a directory for each controller, and v2 has one for all.
 		for _, path := range []string{top + "/" + controller, top} {
 			if dir, err := os.OpenRoot(path); err == nil {
 				c.dirs[controller] = dir
@@ -40,6 +45,7 @@ func openContainer(top string) Container {
 	return c
 }
 
+// read returns the trimmed content of one of the group's files, or "". The name begins with its controller.
 func (c Container) read(name string) string {
 	controller, _, _ := strings.Cut(name, ".")
 	if c.dirs[controller] == nil {
@@ -49,23 +55,24 @@ func (c Container) read(name string) string {
 	return strings.TrimSpace(string(content))
 }
 
-// Limits returns those that are in force.
+// Limits returns the limits that are in force.
 func (c Container) Limits() spec.Limits { return c.limits(hasSwap()) }
 
 func (c Container) limits(swap bool) (l spec.Limits) {
-	l.Memory = cmp.Or(number(c.read("memory.max")), number(c.read("memory.limit_in_bytes")))
+	l.Memory = cmp.Or(parseNumber(c.read("memory.max")), parseNumber(c.read("memory.limit_in_bytes")))
+	// If the container can swap, only a limit that includes swap counts.
 	if swap && c.read("memory.swap.max") != "0" {
-		l.Memory = number(c.read("memory.memsw.limit_in_bytes"))
+		l.Memory = parseNumber(c.read("memory.memsw.limit_in_bytes"))
 	}
 	quota, per, _ := strings.Cut(cmp.Or(c.read("cpu.max"), c.read("cpu.cfs_quota_us")+" "+c.read("cpu.cfs_period_us")), " ")
-	if number(quota) > 0 && number(per) > 0 {
-		l.CPUs = float64(number(quota)) / float64(number(per))
+	if parseNumber(quota) > 0 && parseNumber(per) > 0 {
+		l.CPUs = float64(parseNumber(quota)) / float64(parseNumber(per))
 	}
-	l.PIDs = int(number(c.read("pids.max")))
+	l.PIDs = int(parseNumber(c.read("pids.max")))
 	return l
 }
 
-// Hits reads the counts so far.
+// Hits reads the current counts.
 func (c Container) Hits() Hits {
-	return Hits{Killed: field(cmp.Or(c.read("memory.events"), c.read("memory.oom_control")), "oom_kill"), Refused: field(c.read("pids.events"), "max")}
+	return Hits{Killed: counterIn(cmp.Or(c.read("memory.events"), c.read("memory.oom_control")), "oom_kill"), Refused: counterIn(c.read("pids.events"), "max")}
 }

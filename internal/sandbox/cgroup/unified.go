@@ -19,62 +19,74 @@ import (
 )
 
 const (
-	containerFix = "in a container, limit the container instead; otherwise start paddock in a child of a control group that is yours and holds no process itself"
-	sessionFix   = "log in so that systemctl --user works (su and sudo do not; over ssh it takes libpam-systemd and dbus-user-session)"
-	delegateFix  = `run sudo systemctl edit user@.service, add "Delegate=cpu memory pids" under [Service], and log in again`
+	containerHint = "in a container, limit the container instead; otherwise start paddock in a child of a control group that is yours and holds no process itself"
+	sessionHint   = "log in so that systemctl --user works (su and sudo do not; over ssh it takes libpam-systemd and dbus-user-session)"
+	delegateHint  = `run sudo systemctl edit user@.service, add "Delegate=cpu memory pids" under [Service], and log in again`
 )
 
-// placeUnified finds the parent for a group of version 2, and returns it with the bounds that the group needs there.
+// findUnifiedParent finds a cgroup v2 group in which the sandbox's groups can be created. It returns the group's
+// directory, and want tightened by inheritLimits.
 //
-// A group that holds processes cannot give controllers to children, so the parent is seldom paddock's
-// own group. And to move a process takes the right to write the group above both its old and its new one.
-func placeUnified(ctx context.Context, h host.Host, own position, want bounds, guest int) (string, bounds, error) {
+// The parent is seldom paddock's own group, because a group that holds processes cannot enable controllers for its
+// children. It cannot be just any group either: moving a process needs write access to a common ancestor of its old and
+// its new group.
+func findUnifiedParent(ctx context.Context, h host.Host, own location, want bounds, guest int) (string, bounds, error) {
 	if own.dir == "" {
 		return "", want, msg.WithHint(errors.New("no control groups are mounted"), "mount them with: sudo mount -t cgroup2 none /sys/fs/cgroup")
 	}
-	if name := lacking(own.top, "cgroup.controllers", want); name != "" {
-		return "", want, msg.WithHint(fmt.Errorf("%s has no %s controller", own.top, name),
+	if name := missingController(own.mountPoint, "cgroup.controllers", want); name != "" {
+		return "", want, msg.WithHint(fmt.Errorf("%s has no %s controller", own.mountPoint, name),
 			"boot a kernel that has it, without cgroup_disable="+name+"; in a container, limit the container instead")
 	}
-	refusal := msg.WithHint(errors.New("no control group above paddock's own is yours to divide"), containerFix)
-	_, noSystemd := os.Stat("/run/systemd/system")
-	if noSystemd == nil {
+	refusal := msg.WithHint(errors.New("you may not create control groups in any group above paddock's own"), containerHint)
+	_, err := os.Stat("/run/systemd/system")
+	hasSystemd := err == nil
+	if hasSystemd {
 		scope, err := delegatedScope(ctx, h, guest)
 		if err == nil {
-			if want, err = carry(own, scope, want); err != nil {
+			if want, err = inheritLimits(own, scope, want); err != nil {
 				return "", want, err
 			}
-			return scope, want, enable(scope, want)
+			return scope, want, enableControllers(scope, want)
 		}
-		refusal = msg.WithHint(fmt.Errorf("systemd gave no control group: %w", err), sessionFix)
+		refusal = msg.WithHint(fmt.Errorf("systemd gave no control group: %w", err), sessionHint)
 	}
-	for _, dir := range own.upwards() {
-		if !divisible(dir) {
+	for _, dir := range own.selfAndAncestors() {
+		if !canHaveChildren(dir) {
 			continue
 		}
-		need, err := carry(own, dir, want)
+		need, err := inheritLimits(own, dir, want)
 		if err != nil {
 			return "", want, err
 		}
-		// In a group that systemd manages, it would switch a controller off again.
-		if lacking(dir, "cgroup.subtree_control", need) == "" || noSystemd != nil && enable(dir, need) == nil {
+		if missingController(dir, "cgroup.subtree_control", need) == "" {
+			return dir, need, nil
+		}
+		// systemd would disable a controller again in a group that it manages.
+		if hasSystemd {
+			continue
+		}
+		if err := enableControllers(dir, need); err == nil {
 			return dir, need, nil
 		}
 	}
 	return "", want, refusal
 }
 
-// divisible reports whether we may make children with controllers in dir. Only the true root,
-// which has no type, may hold processes as well.
-func divisible(dir string) bool {
-	kind := read(dir, "cgroup.type")
-	return unix.Access(dir, unix.W_OK) == nil && unix.Access(filepath.Join(dir, "cgroup.procs"), unix.W_OK) == nil &&
-		(kind == "" || kind == "domain" && read(dir, "cgroup.procs") == "")
+// canHaveChildren reports whether we may create groups with controllers in dir. The group must be writable and hold no
+// process. The true root, which has no cgroup.type, is exempt from the second rule.
+func canHaveChildren(dir string) bool {
+	kind := readFile(dir, "cgroup.type")
+	if unix.Access(dir, unix.W_OK) != nil || unix.Access(filepath.Join(dir, "cgroup.procs"), unix.W_OK) != nil {
+		return false
+	}
+	isRoot := kind == ""
+	return isRoot || kind == "domain" && readFile(dir, "cgroup.procs") == ""
 }
 
-// lacking returns a controller that b needs and that a group's file does not list, or "".
-func lacking(dir, file string, b bounds) string {
-	listed := strings.Fields(read(dir, file))
+// missingController returns a controller that b needs and that the given file of a group does not list, or "".
+func missingController(dir, file string, b bounds) string {
+	listed := strings.Fields(readFile(dir, file))
 	for _, name := range b.controllers() {
 		if !slices.Contains(listed, name) {
 			return name
@@ -83,28 +95,33 @@ func lacking(dir, file string, b bounds) string {
 	return ""
 }
 
-func enable(dir string, b bounds) error {
-	if name := lacking(dir, "cgroup.controllers", b); name != "" {
-		return msg.WithHint(fmt.Errorf("the %s controller is not delegated to you", name), delegateFix)
+// enableControllers enables the controllers that b needs for the children of dir.
+func enableControllers(dir string, b bounds) error {
+	if name := missingController(dir, "cgroup.controllers", b); name != "" {
+		return msg.WithHint(fmt.Errorf("the %s controller is not delegated to you", name), delegateHint)
 	}
-	return write(dir, "cgroup.subtree_control", "+"+strings.Join(b.controllers(), " +"))
+	return writeFile(dir, "cgroup.subtree_control", "+"+strings.Join(b.controllers(), " +"))
 }
 
-// carry tightens b by the limits that paddock is under and a child of parent would not be.
-func carry(own position, parent string, b bounds) (bounds, error) {
+// inheritLimits tightens b by the limits that apply to paddock but would not apply to a child of parent, so that the
+// sandbox does not escape them. It fails if there is such a limit that bounds cannot express.
+func inheritLimits(own location, parent string, b bounds) (bounds, error) {
 	var unmatched string
-	for _, dir := range own.upwards() {
+	for _, dir := range own.selfAndAncestors() {
 		if host.Within(dir, parent) {
 			break
 		}
-		left := bounds{memory: number(read(dir, "memory.max")), memoryHigh: number(read(dir, "memory.high")), pids: number(read(dir, "pids.max"))}
-		if quota, per, _ := strings.Cut(read(dir, "cpu.max"), " "); number(quota) > 0 && number(per) > 0 {
-			left.quota = max(minQuota, number(quota)*period/number(per))
+		left := bounds{memory: parseNumber(readFile(dir, "memory.max")), memoryHigh: parseNumber(readFile(dir, "memory.high")), pids: parseNumber(readFile(dir, "pids.max"))}
+		if quota, per, _ := strings.Cut(readFile(dir, "cpu.max"), " "); parseNumber(quota) > 0 && parseNumber(per) > 0 {
+			left.quota = max(minQuota, parseNumber(quota)*period/parseNumber(per))
 		}
 		b = b.tightest(left)
 		for _, file := range []string{"io.max", "cpuset.cpus", "cpuset.mems", "memory.swap.max"} {
-			// A limit on memory comes with no swap at all.
-			if value := read(dir, file); value != "" && value != "max" && (file != "memory.swap.max" || b.memory == 0) {
+			value := readFile(dir, file)
+			limited := value != "" && value != "max"
+			// Our own memory limit allows no swap at all, which satisfies any limit on swap.
+			satisfied := file == "memory.swap.max" && b.memory != 0
+			if limited && !satisfied {
 				unmatched = filepath.Join(dir, file)
 			}
 		}
@@ -116,12 +133,14 @@ func carry(own position, parent string, b bounds) (bounds, error) {
 	return b, nil
 }
 
-// delegatedScope has systemd move the guest to a new scope that is ours to divide, and returns
-// its directory. The scope ends with the guest, however that ends.
+// delegatedScope asks systemd to move the guest to a new scope in which we may create groups, and returns the scope's
+// directory. systemd removes the scope when the guest exits, for whatever reason.
 func delegatedScope(ctx context.Context, h host.Host, guest int) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
-	manager, unit, pid := "--user", "paddock-"+rand.Text()+".scope", strconv.Itoa(guest)
+	unit := "paddock-" + rand.Text() + ".scope"
+	pid := strconv.Itoa(guest)
+	manager := "--user"
 	if h.UID == 0 {
 		manager = "--system"
 	}
@@ -131,18 +150,22 @@ func delegatedScope(ctx context.Context, h host.Host, guest int) (string, error)
 	if err != nil {
 		return "", err
 	}
-	if said, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("busctl: %w: %s", err, msg.Escape(strings.TrimSpace(string(said))))
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("busctl: %w: %s", err, msg.Escape(strings.TrimSpace(string(output))))
 	}
-	// The call only queues the job.
-	for mounts := read("/proc/self/mountinfo"); ctx.Err() == nil; time.Sleep(pollInterval) {
-		if scope := ownGroups(read("/proc", pid, "cgroup"), mounts)[unifiedKey].dir; filepath.Base(scope) == unit {
+	// The call only queues a job, so wait until the guest has been moved.
+	mounts := readFile("/proc/self/mountinfo")
+	for ctx.Err() == nil {
+		scope := ownGroups(readFile("/proc", pid, "cgroup"), mounts)[unifiedKey].dir
+		if filepath.Base(scope) == unit {
+			// The scope itself must hold no process, so the guest moves on to a child group.
 			leaf := filepath.Join(scope, "guest")
 			if err := os.Mkdir(leaf, 0o755); err != nil {
 				return "", err
 			}
-			return scope, write(leaf, "cgroup.procs", pid)
+			return scope, writeFile(leaf, "cgroup.procs", pid)
 		}
+		time.Sleep(pollInterval)
 	}
 	return "", fmt.Errorf("waiting for %s: %w", unit, ctx.Err())
 }

@@ -13,20 +13,22 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
-// plainVars are passed as they are. LC_* is spelt out, because people use that prefix to carry tokens through ssh.
+// plainVars are the variables that are passed in unchanged. The LC_ names are listed one by one, because people use
+// that prefix to carry tokens through ssh.
 const plainVars = `TERM COLORTERM COLORFGBG TERM_PROGRAM TERM_PROGRAM_VERSION NO_COLOR FORCE_COLOR CLICOLOR CLICOLOR_FORCE
 	TZ LANG LANGUAGE LC_ALL LC_ADDRESS LC_COLLATE LC_CTYPE LC_IDENTIFICATION LC_MEASUREMENT LC_MESSAGES LC_MONETARY
 	LC_NAME LC_NUMERIC LC_PAPER LC_TELEPHONE LC_TIME
 	PYENV_VERSION RBENV_VERSION NODENV_VERSION RUSTUP_TOOLCHAIN`
 
-// pathVars hold a path or a list of them. Those that exist inside are passed.
+// pathVars are the variables that hold a path or a list of paths. Only the paths that exist inside are passed in.
 const pathVars = `TERMINFO_DIRS TZDIR LOCALE_ARCHIVE LOCPATH GOROOT JAVA_HOME VIRTUAL_ENV CONDA_PREFIX
 	LD_LIBRARY_PATH PKG_CONFIG_PATH NIX_LD NIX_LD_LIBRARY_PATH`
 
-// installPrefix, below the private home, takes what is installed inside: the host's bin directories are read-only.
+// installPrefix is the directory, relative to the private home, for programs that are installed inside. The host's bin
+// directories are read-only there.
 const installPrefix = ".local/sandbox"
 
-// installVars send each installer to its part of installPrefix.
+// installVars point each installer at its directory, relative to installPrefix.
 const installVars = `GOPATH=. CARGO_INSTALL_ROOT=. PYTHONUSERBASE=. BUN_INSTALL=. DENO_INSTALL_ROOT=. PNPM_HOME=bin
 	XDG_BIN_HOME=bin PIPX_BIN_DIR=bin PIPX_HOME=pipx UV_TOOL_DIR=uv`
 
@@ -35,21 +37,24 @@ const (
 	condarc = layout.RunDir + "/condarc"
 )
 
-func environment(t *tree, user account, path []string, roots []spec.Var) []spec.Var {
-	env := basics(t.Host, user, completePath(t, path))
+// environment returns the variables of a sandbox on the host's system. path holds the entries of PATH, and toolchainEnv
+// the variables of the toolchains that are shown.
+func environment(t *mountSet, user account, path []string, toolchainEnv []spec.Var) []spec.Var {
+	env := baseEnv(t.Host, user, completePath(t, path))
 	for name := range strings.FieldsSeq(pathVars) {
-		if paths := slices.DeleteFunc(filepath.SplitList(t.Getenv(name)), t.absent); len(paths) > 0 {
+		if paths := slices.DeleteFunc(filepath.SplitList(t.Getenv(name)), t.absentInside); len(paths) > 0 {
 			env = append(env, spec.Var{Name: name, Value: strings.Join(paths, ":")})
 		}
 	}
-	if dir, ok := terminfo(t); ok {
+	if dir, ok := showTerminfo(t); ok {
 		env = append(env, spec.Var{Name: "TERMINFO", Value: dir})
 	}
-	return append(env, roots...)
+	return append(env, toolchainEnv...)
 }
 
-func basics(h host.Host, user account, path []string) []spec.Var {
-	return Personal([]spec.Var{
+// baseEnv returns the variables that every sandbox has, with or without an image.
+func baseEnv(h host.Host, user account, path []string) []spec.Var {
+	return WithTerminalAndLocale([]spec.Var{
 		{Name: "HOME", Value: h.Home},
 		{Name: "USER", Value: user.name},
 		{Name: "LOGNAME", Value: user.name},
@@ -60,8 +65,9 @@ func basics(h host.Host, user account, path []string) []spec.Var {
 	}, h)
 }
 
-// Personal returns env with the terminal and the locale of h, who may be a later user than the one that env was made for.
-func Personal(env []spec.Var, h host.Host) []spec.Var {
+// WithTerminalAndLocale returns env with its plainVars, which mostly describe the terminal and the locale, replaced by
+// those of h. h may be a later user than the one for whom env was made.
+func WithTerminalAndLocale(env []spec.Var, h host.Host) []spec.Var {
 	names := strings.Fields(plainVars)
 	env = slices.DeleteFunc(slices.Clone(env), func(v spec.Var) bool { return slices.Contains(names, v.Name) })
 	for _, name := range names {
@@ -72,8 +78,9 @@ func Personal(env []spec.Var, h host.Host) []spec.Var {
 	return env
 }
 
-// absent reports whether there will be nothing at path inside.
-func (t *tree) absent(path string) bool {
+// absentInside reports whether path will not exist inside. If it will exist, the links that lead to it are kept. A path
+// in a directory that the sandbox can write counts as existing.
+func (t *mountSet) absentInside(path string) bool {
 	resolved, links, err := t.resolve(path)
 	if err != nil {
 		return !errors.Is(err, host.ErrUntrusted)
@@ -81,13 +88,13 @@ func (t *tree) absent(path string) bool {
 	if !t.visible(resolved) && !t.visible(resolved+"/bin") {
 		return true
 	}
-	t.keep(links)
+	t.keepLinks(links)
 	return false
 }
 
-// completePath adds the places where programs are installed inside. They come ahead of the host's programs,
-// but after the project's own, such as those of an active virtual environment.
-func completePath(t *tree, path []string) []string {
+// completePath adds the directories for programs that are installed inside to the entries of PATH. They come before the
+// host's programs, but after the project's own, such as those of an active virtual environment.
+func completePath(t *mountSet, path []string) []string {
 	at := slices.IndexFunc(path, func(dir string) bool { return filepath.IsAbs(dir) && t.Trusts(dir) })
 	if at < 0 {
 		at = len(path)
@@ -96,6 +103,8 @@ func completePath(t *tree, path []string) []string {
 	return withInstalled(t.Home, path, at)
 }
 
+// withInstalled inserts the bin directory of installPrefix into path at the index at, and appends ~/.local/bin. It adds
+// neither if the home's path has a colon, which PATH cannot express.
 func withInstalled(home string, path []string, at int) []string {
 	if strings.Contains(home, ":") {
 		return path
@@ -107,8 +116,8 @@ func withInstalled(home string, path []string, at int) []string {
 	return path
 }
 
-// terminfo shows the description of a terminal that brings its own, and returns the directory that has it.
-func terminfo(t *tree) (string, bool) {
+// showTerminfo shows the terminfo entry of a terminal that ships its own, and returns the directory for TERMINFO.
+func showTerminfo(t *mountSet) (string, bool) {
 	term := t.Getenv("TERM")
 	if term == "" || strings.Contains(term, "/") {
 		return "", false
@@ -121,12 +130,14 @@ func terminfo(t *tree) (string, bool) {
 	return "", false
 }
 
-// installs makes the package managers work inside, and returns their variables.
-func installs(t *tree, sources pkgsources.Settings) []spec.Var {
+// installerEnv configures the package managers to install into the private home and to use the host's mirrors. It adds
+// their config files to t, and returns their variables.
+func installerEnv(t *mountSet, sources pkgsources.Settings) []spec.Var {
 	prefix := filepath.Join(t.Home, installPrefix)
 	env := []spec.Var{
 		{Name: "GOMODCACHE", Value: filepath.Join(t.Home, "go/pkg/mod")},
-		// A file, because a variable would overrule the project's .npmrc, and nvm refuses NPM_CONFIG_PREFIX.
+		// npm's prefix is set in a file, because a variable would override the project's .npmrc, and nvm refuses
+		// NPM_CONFIG_PREFIX.
 		{Name: "NPM_CONFIG_GLOBALCONFIG", Value: npmrc},
 	}
 	for word := range strings.FieldsSeq(installVars) {
@@ -142,14 +153,16 @@ func installs(t *tree, sources pkgsources.Settings) []spec.Var {
 	return env
 }
 
-// userPackages shows the packages of what the host's "pip install --user" put in ~/.local/bin, behind those installed inside.
-func userPackages(t *tree) {
-	if t.leadsToVisible(t.RealHome + "/.local/bin") {
-		for _, site := range expand(t.RealHome, ".local/lib/python*/site-packages") {
-			if resolved, ok := t.show(site); ok {
-				pth := filepath.Join(t.RealHome, installPrefix, "lib", filepath.Base(parent(site)), "site-packages/host.pth")
-				t.files[pth] = []byte("import site; site.addsitedir(" + strconv.QuoteToASCII(resolved) + ")\n")
-			}
+// showUserPackages shows the Python packages that "pip install --user" has installed on the host, which the scripts in
+// ~/.local/bin need. Packages that are installed inside take precedence.
+func showUserPackages(t *mountSet) {
+	if !t.leadsToVisible(t.RealHome + "/.local/bin") {
+		return
+	}
+	for _, site := range expand(t.RealHome, ".local/lib/python*/site-packages") {
+		if resolved, ok := t.show(site); ok {
+			pth := filepath.Join(t.RealHome, installPrefix, "lib", filepath.Base(parent(site)), "site-packages/host.pth")
+			t.files[pth] = []byte("import site; site.addsitedir(" + strconv.QuoteToASCII(resolved) + ")\n")
 		}
 	}
 }

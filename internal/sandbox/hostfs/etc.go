@@ -16,45 +16,51 @@ const (
 	hosts      = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\tpaddock\n"
 	nsswitch   = "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\nnetworks: files\nprotocols: files\nservices: files\n"
 
-	// Accounts from firstUserID up, other than nobody, are people, and are left out.
+	// Accounts from firstUserID up, except nobody, belong to people and are left out.
 	firstUserID = 1000
 	nobodyID    = 65534
+
+	// These are the numbers of fields in a line of /etc/passwd and of /etc/group.
+	passwdFields = 7
+	groupFields  = 4
 )
 
-// An account is the user as the programs inside look them up.
+// An account describes the user to the programs inside. passwd and group are the contents of the generated files.
 type account struct {
 	name, shell   string
 	passwd, group string
 }
 
+// account builds passwd and group files that list only the user and the system's own accounts.
 func (s system) account(shell string) account {
-	passwd, _, _ := s.read(s.path("etc/passwd"))
-	group, _, _ := s.read(s.path("etc/group"))
+	passwd, _, _ := s.readSettings(s.path("etc/passwd"))
+	group, _, _ := s.readSettings(s.path("etc/group"))
 	name := s.userName(passwd)
 	groupName := cmp.Or(nameOf(group, s.GID), name)
 	return account{
 		name:  name,
 		shell: shell,
-		passwd: fmt.Sprintf("%s:x:%d:%d::%s:%s\n", name, s.UID, s.GID, cmp.Or(field(s.Home), "/"), field(shell)) +
-			systemEntries(passwd, name, s.UID, 7),
-		group: fmt.Sprintf("%s:x:%d:\n", groupName, s.GID) + systemEntries(group, groupName, s.GID, 4),
+		passwd: fmt.Sprintf("%s:x:%d:%d::%s:%s\n", name, s.UID, s.GID, cmp.Or(passwdField(s.Home), "/"), passwdField(shell)) +
+			systemEntries(passwd, name, s.UID, passwdFields),
+		group: fmt.Sprintf("%s:x:%d:\n", groupName, s.GID) + systemEntries(group, groupName, s.GID, groupFields),
 	}
 }
 
-// userName allows for a user from a directory service, who is not in the file.
-func (t *tree) userName(passwd string) string {
-	return cmp.Or(nameOf(passwd, t.UID), field(t.Getenv("USER")), field(t.Getenv("LOGNAME")), "user")
+// userName returns the user's name. It falls back on the environment, because a user from a directory service such as
+// LDAP is not in the passwd file.
+func (t *mountSet) userName(passwd string) string {
+	return cmp.Or(nameOf(passwd, t.UID), passwdField(t.Getenv("USER")), passwdField(t.Getenv("LOGNAME")), "user")
 }
 
-// field returns s if it can stand in a passwd line.
-func field(s string) string {
+// passwdField returns s if it is valid as a field of a passwd line, and "" otherwise.
+func passwdField(s string) string {
 	if strings.ContainsAny(s, ":\n") {
 		return ""
 	}
 	return s
 }
 
-// nameOf finds an id in the text of a passwd or group file.
+// nameOf returns the name for an id in the text of a passwd or group file, or "".
 func nameOf(text string, id int) string {
 	want := strconv.Itoa(id)
 	for line := range strings.Lines(text) {
@@ -65,8 +71,8 @@ func nameOf(text string, id int) string {
 	return ""
 }
 
-// systemEntries returns the system's own lines of a passwd or group file, without passwords or members,
-// and without any that would clash with the given name and id.
+// systemEntries returns the lines for system accounts from the text of a passwd or group file, whose lines have width
+// fields. It removes passwords and group members, and drops any line that would clash with the given name or id.
 func systemEntries(text, name string, id, width int) string {
 	var kept strings.Builder
 	for line := range strings.SplitSeq(text, "\n") {
@@ -74,11 +80,13 @@ func systemEntries(text, name string, id, width int) string {
 		if len(fields) != width || fields[0] == name {
 			continue
 		}
-		if n, err := strconv.Atoi(fields[2]); err != nil || n == id || n >= firstUserID && n != nobodyID {
+		n, err := strconv.Atoi(fields[2])
+		isPerson := n >= firstUserID && n != nobodyID
+		if err != nil || n == id || isPerson {
 			continue
 		}
 		fields[1] = "x"
-		if width == 4 {
+		if width == groupFields {
 			fields[3] = ""
 		}
 		kept.WriteString(strings.Join(fields, ":") + "\n")
@@ -86,8 +94,8 @@ func systemEntries(text, name string, id, width int) string {
 	return kept.String()
 }
 
-// generate replaces the files in /etc that describe the host, or that would not work inside.
-func (s system) generate(user account) {
+// generateEtc replaces the files in /etc that describe the host, or that would not work inside.
+func (s system) generateEtc(user account) {
 	etc, _, err := s.resolve(s.path("etc"))
 	if err != nil {
 		etc = s.path("etc")
@@ -108,21 +116,21 @@ func (s system) generate(user account) {
 			if !file.needed {
 				continue
 			}
-			s.spread(etc)
+			s.bindEntries(etc)
 		}
 		s.replace(path, file.text)
 	}
-	// Debian's profile sets PATH afresh, which would take every toolchain from "bash -l".
-	if text, resolved, ok := s.read(filepath.Join(etc, "profile")); ok && s.visible(resolved) {
+	// Debian's /etc/profile resets PATH, which would leave "bash -l" without the toolchains.
+	if text, resolved, ok := s.readSettings(filepath.Join(etc, "profile")); ok && s.visible(resolved) {
 		s.files[resolved] = []byte("paddock_path=$PATH\n" + scrubScript(text) + "\nPATH=$paddock_path\nunset paddock_path\n")
 	}
 	if s.UID != 0 {
-		text, _, _ := s.read(filepath.Join(etc, "ssh/ssh_config"))
-		s.ownIncludes(filepath.Join(etc, "ssh"), text)
+		text, _, _ := s.readSettings(filepath.Join(etc, "ssh/ssh_config"))
+		s.copySSHIncludes(filepath.Join(etc, "ssh"), text)
 	}
 }
 
-// replace puts a generated file at path, whatever else was planned for it.
+// replace puts a generated file at path, in place of anything else that was planned for that path.
 func (s system) replace(path, text string) {
 	delete(s.binds, path)
 	delete(s.links, path)
@@ -130,16 +138,17 @@ func (s system) replace(path, text string) {
 	s.files[path] = []byte(text)
 }
 
-// spread shows a directory entry by entry, so that a file which it lacks can be added.
-func (s system) spread(dir string) {
+// bindEntries replaces the bind mount of dir with one for each entry, so that a file which dir lacks can be added.
+func (s system) bindEntries(dir string) {
 	if _, ok := s.binds[dir]; !ok {
 		return
 	}
 	delete(s.binds, dir)
-	entries, _ := list(dir)
+	entries, _ := listDir(dir)
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
-		if _, generated := s.files[path]; generated || !s.Trusts(path) || path == s.RealHome {
+		_, generated := s.files[path]
+		if generated || !s.Trusts(path) || path == s.RealHome {
 			continue
 		}
 		if entry.Type() != fs.ModeSymlink {
@@ -150,9 +159,9 @@ func (s system) spread(dir string) {
 	}
 }
 
-// ownIncludes replaces the files that an ssh configuration includes with copies that the user owns.
-// Root's files belong to nobody inside, and ssh refuses to run with such a one.
-func (s system) ownIncludes(sshDir, config string) {
+// copySSHIncludes replaces the files that an ssh config includes with copies that the user owns. Inside, root's files
+// appear to belong to nobody, and ssh refuses to run if it includes such a file.
+func (s system) copySSHIncludes(sshDir, config string) {
 	for line := range strings.Lines(config) {
 		words := strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(" \t\r\n=\"", r) })
 		if len(words) < 2 || !strings.EqualFold(words[0], "Include") {
@@ -164,10 +173,11 @@ func (s system) ownIncludes(sshDir, config string) {
 				dir = "/"
 			}
 			for _, path := range expand(dir, pattern) {
-				text, resolved, ok := s.read(path)
-				if _, done := s.files[resolved]; ok && !done && s.visible(resolved) {
+				text, resolved, ok := s.readSettings(path)
+				_, done := s.files[resolved]
+				if ok && !done && s.visible(resolved) {
 					s.files[resolved] = []byte(text)
-					s.ownIncludes(sshDir, text)
+					s.copySSHIncludes(sshDir, text)
 				}
 			}
 		}

@@ -9,18 +9,18 @@ import (
 )
 
 const (
-	// maxEntries bounds the listing of one directory.
+	// maxEntries limits how many entries of one directory are listed.
 	maxEntries = 10_000
-	// maxSettings bounds a settings file that is copied inside.
-	maxSettings = 1 << 20
+	// maxSettingsSize limits the size of a settings file that is copied inside.
+	maxSettingsSize = 1 << 20
 )
 
 func exists(path string) bool {
 	return syscall.Access(path, 0) == nil
 }
 
-// list returns a directory's entries, and whether those are all of them.
-func list(dir string) ([]fs.DirEntry, bool) {
+// listDir returns up to maxEntries entries of a directory, and reports whether the list is complete.
+func listDir(dir string) ([]fs.DirEntry, bool) {
 	fd, err := syscall.Open(dir, syscall.O_RDONLY|syscall.O_CLOEXEC|syscall.O_DIRECTORY, 0)
 	if err != nil {
 		return nil, false
@@ -31,8 +31,9 @@ func list(dir string) ([]fs.DirEntry, bool) {
 	return entries, len(entries) < maxEntries
 }
 
-// head returns up to limit bytes of a regular file, and its mode. An os.File would cost twice the system calls.
-func head(path string, limit int64) ([]byte, fs.FileMode, bool) {
+// readHead returns the first limit bytes of a regular file and its mode, and reports whether it could read them. It
+// uses system calls directly, because an os.File would need twice as many.
+func readHead(path string, limit int64) ([]byte, fs.FileMode, bool) {
 	info, err := os.Stat(path)
 	if err != nil || !info.Mode().IsRegular() {
 		return nil, 0, false
@@ -47,21 +48,24 @@ func head(path string, limit int64) ([]byte, fs.FileMode, bool) {
 	return data, info.Mode(), err == nil && n == len(data)
 }
 
-// read returns the text and the real path of a trusted settings file. One that is too large is hidden.
-func (t *tree) read(path string) (text, resolved string, ok bool) {
+// readSettings returns the content and the real path of a settings file that no sandbox can write. A file that is too
+// large to check is hidden instead. The content is not decoded, because it is written back for programs that expect the
+// same bytes.
+func (t *mountSet) readSettings(path string) (text, resolved string, ok bool) {
 	resolved, _, err := t.resolve(path)
 	if err != nil {
 		return "", "", false
 	}
-	data, _, ok := head(resolved, maxSettings+1)
-	if len(data) > maxSettings {
+	data, _, ok := readHead(resolved, maxSettingsSize+1)
+	if len(data) > maxSettingsSize {
 		t.hide(resolved)
 		return "", "", false
 	}
 	return string(data), resolved, ok
 }
 
-// expand returns the paths below dir that a pattern could name. Only the pattern is searched for wildcards.
+// expand returns the paths below dir that may match pattern. A part without wildcards is not checked for existence.
+// Wildcard characters in dir have no special meaning.
 func expand(dir, pattern string) []string {
 	wild := strings.IndexAny(pattern, "*?")
 	if wild < 0 {
@@ -71,17 +75,19 @@ func expand(dir, pattern string) []string {
 	dir = filepath.Join(dir, pattern[:start])
 	name, rest, _ := strings.Cut(pattern[start:], "/")
 	var paths []string
-	entries, _ := list(dir)
+	entries, _ := listDir(dir)
 	for _, entry := range entries {
-		// As in a shell, a wildcard passes over names that start with a dot.
-		if ok, _ := filepath.Match(name, entry.Name()); ok && (entry.Name()[0] != '.' || name[0] == '.') {
+		matches, _ := filepath.Match(name, entry.Name())
+		// As in a shell, a wildcard does not match a leading dot.
+		skipped := entry.Name()[0] == '.' && name[0] != '.'
+		if matches && !skipped {
 			paths = append(paths, expand(filepath.Join(dir, entry.Name()), rest)...)
 		}
 	}
 	return paths
 }
 
-// expandAll is expand for each of the words in patterns.
+// expandAll calls expand for each of the space-separated patterns.
 func expandAll(dir, patterns string) (paths []string) {
 	for pattern := range strings.FieldsSeq(patterns) {
 		paths = append(paths, expand(dir, pattern)...)

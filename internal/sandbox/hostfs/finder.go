@@ -14,36 +14,41 @@ import (
 )
 
 const (
-	// maxLoosePrograms bounds the mounts for a directory on PATH that is shown program by program.
+	// maxLoosePrograms limits the mounts for a directory on PATH whose programs are mounted one by one.
 	maxLoosePrograms = 64
 	// maxShebang is the kernel's limit on a "#!" line.
 	maxShebang = 256
 )
 
-// A finder shows the programs on PATH, with what they need to run.
+// A finder adds the programs on PATH to a mountSet, with everything that they need to run.
 type finder struct {
-	*tree
-	places   []place
-	roots    []spec.Var
-	jdks     []string
-	programs map[string]bool // those that have been followed
+	*mountSet
+	toolchainDirs []toolchainDir
+	// toolchainEnv holds the variables of the toolchains that have been shown.
+	toolchainEnv []spec.Var
+	// jdks are the directories that may be JDKs.
+	jdks []string
+	// programs holds the paths of the programs that have been shown.
+	programs map[string]bool
+	// prefixes caches the result of showInstallation for each directory.
 	prefixes map[string]bool
 }
 
-// A place is where a toolchain may be.
-type place struct {
+// A toolchainDir is a directory in which a toolchain may be installed.
+type toolchainDir struct {
 	*toolchain
 	root  string
 	shown bool
 }
 
-func newFinder(t *tree) *finder {
-	f := &finder{tree: t, programs: map[string]bool{}, prefixes: map[string]bool{}}
+// newFinder works out where each known toolchain would be, and shows those that are marked as always shown.
+func newFinder(t *mountSet) *finder {
+	f := &finder{mountSet: t, programs: map[string]bool{}, prefixes: map[string]bool{}}
 	data := cmp.Or(t.Getenv("XDG_DATA_HOME"), t.RealHome+"/.local/share")
 	for i := range toolchains {
 		tc := &toolchains[i]
 		if root := t.Getenv(tc.variable); filepath.IsAbs(root) {
-			f.places = append(f.places, place{toolchain: tc, root: f.inRealHome(root)})
+			f.toolchainDirs = append(f.toolchainDirs, toolchainDir{toolchain: tc, root: f.inRealHome(root)})
 			continue
 		}
 		for root := range strings.FieldsSeq(tc.roots) {
@@ -52,17 +57,18 @@ func newFinder(t *tree) *finder {
 			} else {
 				root = filepath.Join(t.RealHome, root)
 			}
-			f.places = append(f.places, place{toolchain: tc, root: f.inRealHome(root)})
+			f.toolchainDirs = append(f.toolchainDirs, toolchainDir{toolchain: tc, root: f.inRealHome(root)})
 		}
 	}
-	for i := range f.places {
-		if f.places[i].always && exists(f.places[i].root) {
-			f.showPlace(&f.places[i])
+	for i := range f.toolchainDirs {
+		if f.toolchainDirs[i].always && exists(f.toolchainDirs[i].root) {
+			f.showToolchain(&f.toolchainDirs[i])
 		}
 	}
 	return f
 }
 
+// inRealHome rewrites a path below the home so that it starts with the home's real path.
 func (f *finder) inRealHome(path string) string {
 	path = filepath.Clean(path)
 	if host.Within(f.Home, path) {
@@ -71,80 +77,103 @@ func (f *finder) inRealHome(path string) string {
 	return path
 }
 
-// searchPath shows what is on the host's PATH, and returns the entries that mean something inside.
-func (f *finder) searchPath() (entries []string) {
+// showSearchPath shows the programs on the host's PATH, and returns the entries of PATH that are useful inside.
+func (f *finder) showSearchPath() (entries []string) {
 	for _, dir := range filepath.SplitList(f.Getenv("PATH")) {
-		if dir != "" && !slices.Contains(entries, dir) && f.directory(dir) {
+		if dir == "" || slices.Contains(entries, dir) {
+			continue
+		}
+		if useful := f.showPathEntry(dir); useful {
 			entries = append(entries, dir)
 		}
 	}
 	if dir := f.Getenv("JAVA_HOME"); filepath.IsAbs(dir) {
-		f.program(filepath.Join(dir, "bin/java"))
+		f.showProgram(filepath.Join(dir, "bin/java"))
 	}
 	return entries
 }
 
-// directory shows one entry of PATH, and reports whether it should stay there.
-func (f *finder) directory(dir string) bool {
+// showPathEntry shows the programs of one directory on PATH, and reports whether the directory should stay on PATH
+// inside.
+func (f *finder) showPathEntry(dir string) bool {
 	if !filepath.IsAbs(dir) {
 		return true
 	}
-	// Under WSL, PATH has the Windows drives. They are slow to read, and their programs would run outside.
-	if ok, _ := filepath.Match("/mnt/?/", dir[:min(len(dir), len("/mnt/c/"))]); ok && f.Getenv("WSL_DISTRO_NAME") != "" {
+	// Under WSL, PATH includes the Windows drives. They are slow to read, and their programs would run outside the sandbox.
+	onWindowsDrive, _ := filepath.Match("/mnt/?/", dir[:min(len(dir), len("/mnt/c/"))])
+	if onWindowsDrive && f.Getenv("WSL_DISTRO_NAME") != "" {
 		return false
 	}
 	resolved, links, err := f.resolve(dir)
-	if err != nil || kernelPath(resolved) {
+	if err != nil || isKernelPath(resolved) {
 		return errors.Is(err, host.ErrUntrusted)
 	}
-	f.keep(links)
-	if f.known(resolved, links) && f.visible(resolved) {
+	f.keepLinks(links)
+	inToolchain := f.showToolchainsOn(resolved, links)
+	if inToolchain && f.visible(resolved) {
 		return true
 	}
-	if bind, ok := f.holder(resolved); ok && f.binds[bind] {
-		// Of the system's directories, only the one for local additions tends to have links that lead out.
+	if bind, ok := f.enclosingBind(resolved); ok && f.binds[bind] {
+		// The directory is part of the system, and so is visible already. Only local/bin tends to have links that lead
+		// out of the system.
 		if strings.HasSuffix(dir, "/local/bin") {
-			f.scan(resolved, func(entry fs.DirEntry) bool { return entry.Type() == fs.ModeSymlink })
+			f.showPrograms(resolved, func(entry fs.DirEntry) bool { return entry.Type() == fs.ModeSymlink })
 		}
-		f.installation(resolved)
+		f.showInstallationOnce(resolved)
 		return true
 	}
-	if f.installation(resolved) {
+	if isBundle := f.showInstallationOnce(resolved); isBundle {
 		return true
 	}
-	if binDir(resolved) && !f.wide(resolved) && !f.inProject(parent(resolved)) {
+	if isBinDir(resolved) && !f.tooBroad(resolved) && !f.inProject(parent(resolved)) {
 		f.bind(resolved)
 		f.hideSecrets(resolved, 2)
 	}
-	return f.scan(resolved, func(entry fs.DirEntry) bool { return !entry.IsDir() }) || f.visible(resolved)
+	hasPrograms := f.showPrograms(resolved, func(entry fs.DirEntry) bool { return !entry.IsDir() })
+	return hasPrograms || f.visible(resolved)
 }
 
-func binDir(dir string) bool {
+func isBinDir(dir string) bool {
 	name := filepath.Base(dir)
 	return name == "bin" || name == "sbin" || name == ".bin" || name == "shims"
 }
 
-// scan follows the chosen entries of a directory, and reports whether any was a program.
-func (f *finder) scan(dir string, choose func(fs.DirEntry) bool) bool {
-	whole, found := f.visible(dir), 0
-	entries, _ := list(dir)
+// showPrograms shows the programs among the entries of dir that choose accepts, and reports whether there were any.
+func (f *finder) showPrograms(dir string, choose func(fs.DirEntry) bool) bool {
+	dirVisible := f.visible(dir)
+	found := 0
+	entries, _ := listDir(dir)
 	for _, entry := range entries {
-		if !whole && found == maxLoosePrograms {
+		if !dirVisible && found == maxLoosePrograms {
 			break
 		}
-		if choose(entry) && !secretName(entry.Name()) && f.follows(dir+"/"+entry.Name(), false) {
+		if !choose(entry) || isSecretName(entry.Name()) {
+			continue
+		}
+		if shown := f.showIfProgram(dir+"/"+entry.Name(), scriptOrELF); shown {
 			found++
 		}
 	}
 	return found > 0
 }
 
-// program shows a program that was asked for by name.
-func (f *finder) program(path string) bool { return f.follows(path, true) }
+// A programTest says which files showIfProgram accepts as programs.
+type programTest int
 
-// follows shows the program at path, its installation and its interpreter, and reports whether it is a program.
-// Unless it was asked for it must also look like one: some file systems mark every file executable.
-func (f *finder) follows(path string, asked bool) bool {
+const (
+	// anyExecutable is for a file that was asked for by name.
+	anyExecutable programTest = iota
+	// scriptOrELF is for a file that was found in a directory. Its mode is not enough, because some file systems mark
+	// every file as executable.
+	scriptOrELF
+)
+
+// showProgram shows a program that was asked for by name, and reports whether it is an executable file.
+func (f *finder) showProgram(path string) bool { return f.showIfProgram(path, anyExecutable) }
+
+// showIfProgram shows the file at path, with its installation and its interpreter, if it passes test. It reports
+// whether it does.
+func (f *finder) showIfProgram(path string, test programTest) bool {
 	if f.programs[path] {
 		return true
 	}
@@ -152,28 +181,34 @@ func (f *finder) follows(path string, asked bool) bool {
 	if err != nil {
 		return false
 	}
-	start, mode, ok := head(resolved, maxShebang)
+	start, mode, ok := readHead(resolved, maxShebang)
 	line, script := bytes.CutPrefix(start, []byte("#!"))
-	if !ok || mode&0o111 == 0 || !asked && !script && !bytes.HasPrefix(start, []byte("\x7fELF")) {
+	if !ok || mode&0o111 == 0 {
+		return false
+	}
+	if test == scriptOrELF && !script && !isELF(start) {
 		return false
 	}
 	f.programs[path] = true
-	f.keep(links)
-	if !f.known(resolved, links) {
-		f.installation(parent(resolved))
+	f.keepLinks(links)
+	if inToolchain := f.showToolchainsOn(resolved, links); !inToolchain {
+		f.showInstallationOnce(parent(resolved))
 	}
 	f.bind(resolved)
 	for _, link := range links {
-		// A virtual environment's python is a link, and finds its packages from where the link is.
-		if dir := parent(link.Path); binDir(dir) && !f.visible(dir) && exists(parent(dir)+"/pyvenv.cfg") {
-			f.installation(dir)
+		// The python of a virtual environment is a link, and looks for its packages relative to that link.
+		if dir := parent(link.Path); isBinDir(dir) && !f.visible(dir) && exists(parent(dir)+"/pyvenv.cfg") {
+			f.showInstallationOnce(dir)
 		}
 	}
 	if script {
-		f.program(interpreter(line))
+		f.showProgram(interpreter(line))
 	}
 	return true
 }
+
+// isELF reports whether a file that begins with start is an ELF binary.
+func isELF(start []byte) bool { return bytes.HasPrefix(start, []byte("\x7fELF")) }
 
 // interpreter returns the program that runs a script, given the text after "#!".
 func interpreter(text []byte) string {
@@ -192,22 +227,30 @@ func interpreter(text []byte) string {
 	return ""
 }
 
-// known shows the toolchains that a path leads through, and reports whether there are any.
-func (f *finder) known(resolved string, links []host.Link) (found bool) {
-	for i := range f.places {
-		p := &f.places[i]
-		through := func(link host.Link) bool {
-			return host.Within(p.root, link.Path) || host.Within(link.Path, p.root) && f.holds(p.root, resolved)
+// showToolchainsOn shows the known toolchains that a path leads through, given its real path and the links on the way.
+// It reports whether the real path lies in one of them.
+func (f *finder) showToolchainsOn(resolved string, links []host.Link) (found bool) {
+	for i := range f.toolchainDirs {
+		dir := &f.toolchainDirs[i]
+		leadsThrough := func(link host.Link) bool {
+			if host.Within(dir.root, link.Path) {
+				return true
+			}
+			// The toolchain's directory may itself be reached through the link.
+			return host.Within(link.Path, dir.root) && f.contains(dir.root, resolved)
 		}
-		if (host.Within(p.root, resolved) || slices.ContainsFunc(links, through)) && f.showPlace(p) {
-			found = found || f.holds(p.root, resolved)
+		if !host.Within(dir.root, resolved) && !slices.ContainsFunc(links, leadsThrough) {
+			continue
+		}
+		if shown := f.showToolchain(dir); shown {
+			found = found || f.contains(dir.root, resolved)
 		}
 	}
 	return found
 }
 
-// holds reports whether root, once its links are followed, has resolved in it.
-func (f *finder) holds(root, resolved string) bool {
+// contains reports whether the real path resolved lies in root, or in the directory that root links to.
+func (f *finder) contains(root, resolved string) bool {
 	if host.Within(root, resolved) {
 		return true
 	}
@@ -215,16 +258,18 @@ func (f *finder) holds(root, resolved string) bool {
 	return err == nil && host.Within(root, resolved)
 }
 
-func (f *finder) showPlace(p *place) bool {
+// showToolchain shows and hides the parts of a toolchain as its table entry says. It returns false if the directory is
+// missing, untrusted or too broad.
+func (f *finder) showToolchain(p *toolchainDir) bool {
 	if p.shown {
 		return true
 	}
 	root, links, err := f.resolve(p.root)
-	if err != nil || f.wide(root) {
+	if err != nil || f.tooBroad(root) {
 		return false
 	}
 	p.shown = true
-	f.keep(links)
+	f.keepLinks(links)
 	for pattern := range strings.FieldsSeq(p.show) {
 		dir := root
 		if rest, ok := strings.CutPrefix(pattern, "~/"); ok {
@@ -239,15 +284,15 @@ func (f *finder) showPlace(p *place) bool {
 	}
 	f.jdks = append(f.jdks, expandAll(root, p.jdks)...)
 	if p.variable != "" && !p.private {
-		f.roots = append(f.roots, spec.Var{Name: p.variable, Value: p.root})
+		f.toolchainEnv = append(f.toolchainEnv, spec.Var{Name: p.variable, Value: p.root})
 	}
 	for word := range strings.FieldsSeq(p.env) {
 		name, value, _ := strings.Cut(word, "=")
-		f.roots = append(f.roots, spec.Var{Name: name, Value: value})
+		f.toolchainEnv = append(f.toolchainEnv, spec.Var{Name: name, Value: value})
 	}
-	// Every shim is a link to the one program, which may be installed anywhere.
+	// All shims link to the same program, which may be installed anywhere, so showing one is enough.
 	for _, shim := range expandAll(root, p.shims) {
-		if f.program(shim) {
+		if shown := f.showProgram(shim); shown {
 			break
 		}
 	}
@@ -257,9 +302,9 @@ func (f *finder) showPlace(p *place) bool {
 	return true
 }
 
-// showVersions shows the [tools] table of a configuration file, without the rest: that can set secrets.
+// showVersions shows only the [tools] table of a TOML file below XDG_CONFIG_HOME. The rest of the file can set secrets.
 func (f *finder) showVersions(name string) {
-	text, _, ok := f.read(filepath.Join(cmp.Or(f.Getenv("XDG_CONFIG_HOME"), f.RealHome+"/.config"), name))
+	text, _, ok := f.readSettings(filepath.Join(cmp.Or(f.Getenv("XDG_CONFIG_HOME"), f.RealHome+"/.config"), name))
 	if !ok {
 		return
 	}
@@ -276,15 +321,20 @@ func (f *finder) showVersions(name string) {
 	f.files[filepath.Join(f.RealHome, ".config", name)] = []byte(scrub(tools.String()))
 }
 
-// shell returns the user's shell if it can run inside, and the standard one if not.
+// shell shows the user's shell and returns its path. It returns /bin/sh if that shell cannot run inside.
 func (f *finder) shell() string {
-	shell := field(f.Getenv("SHELL"))
-	if name := filepath.Base(shell); name == "nologin" || name == "false" || !f.program(shell) {
+	shell := passwdField(f.Getenv("SHELL"))
+	if name := filepath.Base(shell); name == "nologin" || name == "false" {
+		return "/bin/sh"
+	}
+	if shown := f.showProgram(shell); !shown {
 		return "/bin/sh"
 	}
 	return shell
 }
 
+// javaHomes returns the sorted real paths of the JDKs that are visible inside. systemDir is where the distribution
+// installs its JDKs.
 func (f *finder) javaHomes(systemDir string) (homes []string) {
 	candidates := slices.Concat(f.jdks, expand(systemDir, "*"), []string{f.Getenv("JAVA_HOME")})
 	for _, dir := range candidates {

@@ -1,9 +1,12 @@
-// Package hostfs decides what of the host appears inside a sandbox that runs on the host's own files:
-// the system, the toolchains on PATH, a few generated files and a clean environment.
-// It only reads the host, and runs no program. Start at Build, or for an image at ForImage; docs/design/host-system.md gives the rules in prose.
+// Package hostfs decides which of the host's files appear inside a sandbox: the system, the toolchains on PATH and a
+// few generated files. It also builds a clean environment. To "show" a path is to mount it read-only, and to "hide" one
+// is to mask it within something that is shown. The package only reads the host, and runs no program.
 //
-// Known holes: secrets are found by name and, for root, by mode, so one under an unusual name in a visible
-// directory stays readable. So does a secret or a socket that appears there after the start.
+// Start reading at [Build], or at [ForImage] for a sandbox that runs on an image. docs/design/host-system.md gives the
+// rules in prose.
+//
+// There are known holes. Secrets are recognised by name and, for root, by mode, so a secret with an unusual name in a
+// visible directory stays readable. So does a secret or a socket that appears there after the start.
 package hostfs
 
 import (
@@ -17,33 +20,33 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
-// View is the host's part of a sandbox. The caller adds a private home at the host's RealHome,
-// and private /tmp, /var/tmp and /run.
+// A View is the part of a sandbox's file system and environment that comes from the host. The caller adds a private
+// home at the host's RealHome, and private /tmp, /var/tmp and /run.
 type View struct {
 	Mounts []layout.Mount
 	Env    []spec.Var
 	// JavaHomes holds the real paths of the JDKs that are visible inside.
 	JavaHomes []string
-	// Account is set for an image.
+	// Account is the user to add to an image. Only ForImage sets it.
 	Account layout.Account
 }
 
 // Options adjusts a View.
 type Options struct {
-	// CacheDir is paddock's own, and is hidden if it lies in a visible directory.
+	// CacheDir is paddock's cache directory. It is hidden if it lies in a visible directory.
 	CacheDir string
 	// Programs are host paths, as found on PATH, that must run inside.
 	Programs []string
 }
 
-// Build looks at the host and returns the view of it.
+// Build examines the host, and returns the View for a sandbox that runs on the host's own system.
 func Build(h host.Host, opts Options) (View, error) {
 	return build(h, opts, "/")
 }
 
-// build takes the system's directories from below root, which lets a test make up a system.
+// build is Build with the system's directories taken from below root, so that a test can supply a fake system.
 func build(h host.Host, opts Options, root string) (View, error) {
-	// These need nothing from the tree, so they are read beside it.
+	// These searches do not depend on the mountSet, so they run in parallel with building it.
 	var (
 		wg                     sync.WaitGroup
 		sources                pkgsources.Settings
@@ -58,16 +61,16 @@ func build(h host.Host, opts Options, root string) (View, error) {
 		wg.Go(func() { private, privateErr = privateFiles(h, root) })
 	}
 
-	t := newTree(h)
+	t := newMountSet(h)
 	sys := system{t, root}
-	sys.show()
+	sys.showSystemDirs()
 	tools := newFinder(t)
-	path := tools.searchPath()
+	path := tools.showSearchPath()
 	for _, program := range opts.Programs {
-		tools.program(program)
+		tools.showProgram(program)
 	}
 	user := sys.account(tools.shell())
-	env := environment(t, user, path, tools.roots)
+	env := environment(t, user, path, tools.toolchainEnv)
 	javaHomes := tools.javaHomes(sys.path("usr/lib/jvm"))
 	t.hide(opts.CacheDir)
 
@@ -78,8 +81,8 @@ func build(h host.Host, opts Options, root string) (View, error) {
 	for _, path := range slices.Concat(private, sockets) {
 		t.hidden[path] = true
 	}
-	sys.generate(user)
-	env = append(env, installs(t, sources)...)
-	userPackages(t)
+	sys.generateEtc(user)
+	env = append(env, installerEnv(t, sources)...)
+	showUserPackages(t)
 	return View{Mounts: append(t.mounts(), sys.runDirs()...), Env: env, JavaHomes: javaHomes}, nil
 }

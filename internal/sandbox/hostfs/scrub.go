@@ -8,21 +8,22 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
 
-// secretName reports whether a file of this name holds credentials or a project's history, wherever it turns up.
-func secretName(name string) bool {
+// isSecretName reports whether a file with this name is likely to hold credentials or a project's history, in whichever
+// directory it is.
+func isSecretName(name string) bool {
 	return name == ".git" || secrets.NearTools(name)
 }
 
-// scrub replaces a visible settings file with a copy, if it has credentials to leave out.
-func (t *tree) scrub(path string) {
-	text, resolved, ok := t.read(path)
+// scrubFile replaces a visible settings file that contains credentials with a copy that does not.
+func (t *mountSet) scrubFile(path string) {
+	text, resolved, ok := t.readSettings(path)
 	if !ok || !t.visible(resolved) {
 		return
 	}
 	clean := text
 	switch filepath.Ext(path) {
 	case ".xml":
-		if mavenSecret(text) {
+		if mavenHasSecret(text) {
 			clean = "<settings/>\n"
 		}
 	case ".sh":
@@ -35,8 +36,9 @@ func (t *tree) scrub(path string) {
 	}
 }
 
-// mavenSecret reports whether Maven's settings hold a credential. The stock file shows made-up ones in comments.
-func mavenSecret(text string) bool {
+// mavenHasSecret reports whether Maven's settings.xml contains a credential. It skips XML comments, because the stock
+// file has example credentials in them.
+func mavenHasSecret(text string) bool {
 	for text != "" {
 		var live string
 		live, text, _ = strings.Cut(text, "<!--")
@@ -48,31 +50,41 @@ func mavenSecret(text string) bool {
 	return false
 }
 
-// scrub takes the credentials out of a file of settings, one a line, in any of the usual syntaxes.
+// scrub removes the credentials from a settings file that has one setting per line, in any of the usual syntaxes.
 func scrub(text string) string {
 	var clean strings.Builder
 	clean.Grow(len(text))
 	for line := range strings.Lines(text) {
-		if line = cleanURLs(line); !setsSecret(line) {
+		line = cleanURLs(line)
+		if !setsSecret(line) {
 			clean.WriteString(line)
 		}
 	}
 	return clean.String()
 }
 
-// scrubScript is scrub for a shell script, which must still parse: a line that only sets a credential sets it to nothing.
+// scrubScript is like scrub for a shell script. The script must still parse, so no line is removed: a line that only
+// assigns a credential assigns the empty string instead.
 func scrubScript(text string) string {
 	var clean strings.Builder
 	clean.Grow(len(text))
 	for line := range strings.Lines(cleanURLs(text)) {
 		name, value, ok := strings.Cut(line, "=")
-		if ok && namesSecret(name) && !strings.ContainsAny(name, "$[(;\"'-") && !strings.ContainsAny(value, "(`\\") &&
-			strings.Count(value, `"`)%2 == 0 && strings.Count(value, "'")%2 == 0 {
+		if ok && namesSecret(name) && isPlainAssignment(name, value) {
 			line = name + "=\n"
 		}
 		clean.WriteString(line)
 	}
 	return clean.String()
+}
+
+// isPlainAssignment reports whether the shell line name=value is a simple assignment that ends on that line, so that
+// its value can be removed without breaking the script.
+func isPlainAssignment(name, value string) bool {
+	plainName := !strings.ContainsAny(name, "$[(;\"'-")
+	plainValue := !strings.ContainsAny(value, "(`\\")
+	quotesClosed := strings.Count(value, `"`)%2 == 0 && strings.Count(value, "'")%2 == 0
+	return plainName && plainValue && quotesClosed
 }
 
 // setsSecret reports whether a line gives a value to a setting whose name suggests a credential.
@@ -81,10 +93,11 @@ func setsSecret(line string) bool {
 	if !ok {
 		name, _, ok = strings.Cut(line, ": ")
 	}
-	// The second form is an option of a mount.
+	// "password=" can also appear later in a line, as a mount option in fstab.
 	return ok && (namesSecret(name) || strings.Contains(line, "password="))
 }
 
+// namesSecret reports whether text contains a word that suggests a credential.
 func namesSecret(text string) bool {
 	text = strings.ToLower(text)
 	words := [...]string{"token", "password", "passphrase", "secret", "_auth", "api_key", "apikey", "access_key", "extraheader"}
@@ -108,9 +121,12 @@ func cleanURLs(text string) string {
 			end = len(rest)
 		}
 		server := rest[:end]
-		// The name in ssh://git@host is no secret, and is needed.
-		if at := strings.LastIndexByte(server, '@'); at >= 0 && (!strings.HasSuffix(before, "ssh") || strings.Contains(server[:at], ":")) {
-			server = server[at+1:]
+		if at := strings.LastIndexByte(server, '@'); at >= 0 {
+			// The user name in ssh://git@host is not a secret, and is needed.
+			isSSHUser := strings.HasSuffix(before, "ssh") && !strings.Contains(server[:at], ":")
+			if !isSSHUser {
+				server = server[at+1:]
+			}
 		}
 		clean.WriteString("://" + server)
 		text = rest[end:]

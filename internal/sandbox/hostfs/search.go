@@ -12,11 +12,12 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// maxConfigFiles bounds the search for root's secrets. A desktop has about 4,000.
+// maxConfigFiles limits the search for root's secrets. A desktop system has about 4,000 such files.
 const maxConfigFiles = 100_000
 
-// privateFiles returns the real paths of the system's settings that are not for everyone to read. Root has no
-// capabilities inside, but still owns them. The result is not cached: a chmod leaves no mark on the directory.
+// privateFiles returns the real paths of the system's config files and directories that are not world-readable. They
+// must be hidden when the user is root, who has no capabilities inside but still owns them. The result cannot be
+// cached, because a chmod does not change the time of the directory.
 func privateFiles(h host.Host, root string) (private []string, err error) {
 	var queue []string
 	for _, dir := range expandAll(root, "etc usr/local/etc") {
@@ -25,8 +26,9 @@ func privateFiles(h host.Host, root string) (private []string, err error) {
 		}
 	}
 	for seen := 0; len(queue) > 0; queue = queue[1:] {
-		entries, complete := list(queue[0])
-		if seen += len(entries); seen > maxConfigFiles || len(entries) > 0 && !complete {
+		entries, complete := listDir(queue[0])
+		seen += len(entries)
+		if seen > maxConfigFiles || len(entries) > 0 && !complete {
 			err := fmt.Errorf("cannot check %s for root's secrets: it holds too many files", queue[0])
 			return nil, msg.WithHint(err, "run paddock as an ordinary user")
 		}
@@ -44,14 +46,15 @@ func privateFiles(h host.Host, root string) (private []string, err error) {
 			}
 		}
 		if !complete && len(entries) == 0 {
-			// It cannot be listed, so nothing in it can be vouched for.
+			// The directory cannot be listed, so it is hidden as a whole.
 			private = append(private, queue[0])
 		}
 	}
 	return private, nil
 }
 
-// boundSockets returns the real paths of the sockets that the host's servers listen on, as some do under /opt.
+// boundSockets returns the real paths of the Unix sockets on which the host's servers listen. They must be hidden,
+// because some lie in visible directories such as /opt.
 func boundSockets(h host.Host) (sockets []string, err error) {
 	f, err := os.Open("/proc/net/unix")
 	if errors.Is(err, fs.ErrNotExist) {
@@ -63,9 +66,10 @@ func boundSockets(h host.Host) (sockets []string, err error) {
 	seen := map[string]bool{}
 	lines := bufio.NewScanner(f)
 	for lines.Scan() {
-		// Most are among the services' own files in /run, which is private inside.
 		_, name, ok := strings.Cut(lines.Text(), " /")
-		if !ok || seen[name] || strings.HasPrefix(name, "run/") && !strings.HasPrefix(name, "run/media/") {
+		// Most sockets are in /run, which is private inside. Removable disks below /run/media can still be visible.
+		inPrivateRun := strings.HasPrefix(name, "run/") && !strings.HasPrefix(name, "run/media/")
+		if !ok || seen[name] || inPrivateRun {
 			continue
 		}
 		seen[name] = true

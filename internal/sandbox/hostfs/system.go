@@ -6,15 +6,16 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 )
 
-// systemDirs are shown read-only. That does not stop connect(), so none is a place meant for sockets:
-// hence the parts of /nix, /gnu and /var, and not the whole. Those below /usr are links elsewhere on some systems.
+// systemDirs are the directories that are shown read-only. A read-only mount does not prevent connect(), so the list
+// has no directory that is meant for sockets. That is why it names parts of /nix, /gnu and /var, and not the whole.
+// usr/local is listed besides usr because on some systems it links elsewhere.
 const systemDirs = `usr etc bin sbin lib lib32 lib64 libx32 opt usr/local
 	nix/store nix/var/nix/profiles run/current-system run/opengl-driver gnu/store var/guix/profiles
 	snap home/linuxbrew/.linuxbrew
 	var/lib/dpkg var/lib/rpm var/lib/pacman/local var/lib/alternatives var/lib/ca-certificates
 	var/lib/gems var/lib/ghc var/lib/texmf var/cache/fontconfig var/cache/man`
 
-// systemSecrets are hidden from every user who could read them, by ownership or through a group.
+// systemSecrets are hidden whenever the user could read them, as their owner or through a group.
 const systemSecrets = `etc/shadow etc/shadow- etc/gshadow etc/gshadow- etc/security/opasswd etc/sudoers etc/sudoers.d
 	etc/ssh/ssh_host_*_key etc/dropbear etc/ssl/private etc/pki/tls/private etc/pki/entitlement etc/letsencrypt
 	etc/krb5.keytab etc/sssd etc/ldap.secret etc/nslcd.conf etc/credstore etc/credstore.encrypted
@@ -23,48 +24,55 @@ const systemSecrets = `etc/shadow etc/shadow- etc/gshadow etc/gshadow- etc/secur
 	etc/apt/auth.conf etc/apt/auth.conf.d etc/apt/apt.conf.d etc/nix/netrc etc/environment etc/environment.d
 	usr/local/var home/linuxbrew/.linuxbrew/var`
 
-// systemSettings are needed inside but can hold credentials, so a copy without them is shown.
+// systemSettings are needed inside but can contain credentials, so they are replaced with scrubbed copies.
 const systemSettings = `etc/npmrc usr/etc/npmrc usr/local/etc/npmrc etc/pip.conf etc/xdg/pip/pip.conf etc/uv/uv.toml
 	etc/conda/.condarc etc/conda/condarc etc/conda/condarc.d/* etc/gemrc etc/maven/settings.xml etc/nix/nix.conf
 	etc/apt/sources.list etc/apt/sources.list.d/* etc/apt/apt.conf
 	etc/yum.conf etc/dnf/dnf.conf etc/yum.repos.d/* etc/zypp/repos.d/* etc/apk/repositories etc/pacman.conf
 	etc/gitconfig etc/wgetrc etc/fstab etc/profile.d/*.sh`
 
-// A system is the operating system's part of a tree.
+// A system adds the operating system to a mountSet. root is "/", except in tests.
 type system struct {
-	*tree
+	*mountSet
 	root string
 }
 
 func (s system) path(name string) string { return filepath.Join(s.root, name) }
 
-func (s system) show() {
+// showSystemDirs shows systemDirs, hides systemSecrets and scrubs systemSettings.
+func (s system) showSystemDirs() {
 	for _, dir := range expandAll(s.root, systemDirs) {
 		if !exists(dir) {
 			continue
 		}
-		// The private home is mounted over a home that lies in one of these, but not over the homes beside it.
-		if resolved, ok := s.follow(dir); ok && resolved != s.RealHome && (resolved == dir || !s.wide(resolved)) {
+		resolved, ok := s.follow(dir)
+		if !ok || resolved == s.RealHome {
+			continue
+		}
+		// A link must not expose a broad directory, such as the parent of the home. The private home would cover the
+		// user's own home there, but not the homes next to it.
+		if resolved == dir || !s.tooBroad(resolved) {
 			s.binds[resolved] = true
 		}
 	}
 	s.follow(s.Home)
 	s.links[s.path("var/run")] = "../run"
 	s.links[s.path("var/lock")] = "../run/lock"
-	s.tree.show(s.path("etc/localtime"))
+	s.show(s.path("etc/localtime"))
 
 	for _, path := range expandAll(s.root, systemSecrets) {
 		s.hide(path)
 	}
 	for _, path := range expandAll(s.root, systemSettings) {
-		s.scrub(path)
+		s.scrubFile(path)
 	}
 }
 
-// runDirSize is ample for sockets, locks and process ids.
+// runDirSize is the size of each tmpfs from runDirs. It is ample for sockets, lock files and pid files.
 const runDirSize = 1 << 20
 
-// runDirs returns empty directories in /run that a system makes at boot, and that its programs do not make for themselves.
+// runDirs returns mounts for the empty directories in /run that a system creates at boot, and that the installed
+// programs do not create themselves.
 func (s system) runDirs() (mounts []layout.Mount) {
 	for _, dir := range []struct{ name, installed string }{
 		{"lock", "."},

@@ -156,7 +156,7 @@ func FuzzScrub(f *testing.F) {
 		}
 		text += "\nurl = https://me:hunter2@x.example/\n_authToken=hunter2\n" + text
 		clean := scrub(text) + scrubScript(text)
-		if !mavenSecret("<password>" + text) {
+		if !mavenHasSecret("<password>" + text) {
 			t.Error("missed Maven's password")
 		}
 		if strings.Contains(clean, "hunter2") {

@@ -1,30 +1,36 @@
 package hostfs
 
-// A toolchain is an installer's directory whose layout the general rules would not find, or not find safely.
-// Its lists are words: patterns below the root, or below the home if they start with "~/".
+// A toolchain describes an installer's directory that the general rules would not find, or would not show safely. The
+// lists in its fields are separated by spaces. Patterns are relative to the toolchain's root directory.
 type toolchain struct {
-	// variable names the root on the host. Without it, roots holds the usual places below the home,
-	// where "data" stands for XDG_DATA_HOME.
-	variable, roots string
-	// private keeps the variable from being set inside, where the tool must write to its default place.
+	// variable is the environment variable that names the root on the host.
+	variable string
+	// roots lists the usual roots, relative to the home, for when variable is not set. A leading "data/" stands for
+	// XDG_DATA_HOME.
+	roots string
+	// private leaves variable unset inside, because the tool must be able to write to its default directory there.
 	private bool
-	// always shows it even if nothing on PATH leads there: its launcher may be in /usr/bin or in the workspace.
-	always      bool
-	show, hide  string
+	// always shows the toolchain even if nothing on PATH leads to it. Its launcher may be in /usr/bin or in the
+	// workspace.
+	always bool
+	// show and hide list the patterns to show and to hide. A pattern in show that starts with "~/" is relative to the
+	// home.
+	show, hide string
+	// jdks lists the patterns that match JDKs, and shims those that match the links to the toolchain's launcher.
 	jdks, shims string
-	// versions is a TOML file below XDG_CONFIG_HOME whose [tools] table says what the shims run.
+	// versions is a TOML file, relative to XDG_CONFIG_HOME, whose [tools] table says which versions the shims run.
 	versions string
-	// env holds more variables to set inside.
+	// env lists more NAME=value pairs to set inside.
 	env string
 }
 
 var toolchains = [...]toolchain{
 	{variable: "CARGO_HOME", roots: ".cargo", private: true, show: "bin env", hide: "credentials credentials.toml config config.toml"},
-	// Shown one by one, so that more can be installed beside them.
+	// The versions are shown one by one, so that more can be installed next to them inside.
 	{variable: "RUSTUP_HOME", roots: ".rustup", always: true, show: "toolchains/* settings.toml"},
 	{variable: "UV_PYTHON_INSTALL_DIR", roots: "data/uv/python", always: true, show: "*"},
 
-	// The hook would fail every pip install, by writing new shims.
+	// The rehash hook is hidden because it writes new shims, which would make every pip install fail.
 	{variable: "PYENV_ROOT", roots: ".pyenv", show: ".", hide: "pyenv.d/exec/pip-rehash.bash versions/*/pip.conf"},
 	{variable: "RBENV_ROOT", roots: ".rbenv", show: ".", hide: "vars"},
 	{variable: "NODENV_ROOT", roots: ".nodenv", show: ".", hide: "vars versions/*/etc/npmrc"},
@@ -42,7 +48,8 @@ var toolchains = [...]toolchain{
 	{
 		variable: "MISE_DATA_DIR", roots: "data/mise", show: "shims installs plugins ~/.tool-versions",
 		hide: "installs/*/*/etc/npmrc", jdks: "installs/java/*", shims: "shims/*", versions: "mise/config.toml",
-		// The host's record of trusted projects stays outside, and inside there is nothing for it to protect.
+		// mise's record of trusted projects stays on the host. Inside, the sandbox already gives the protection that
+		// the record is for.
 		env: "MISE_TRUSTED_CONFIG_PATHS=/",
 	},
 	{variable: "SDKMAN_DIR", roots: ".sdkman", show: "candidates", hide: "candidates/gradle/*/init.d", jdks: "candidates/java/*"},
@@ -55,7 +62,7 @@ var toolchains = [...]toolchain{
 	{roots: ".claude/local", show: "claude node_modules"},
 }
 
-// A bundle is a kind of installation that is known by a file in it, wherever it lies, and is shown whole.
+// A bundle is a kind of installation that is recognised by a marker file, wherever it lies, and is shown as a whole.
 type bundle struct {
 	marker, hide string
 }
@@ -69,11 +76,11 @@ var bundles = [...]bundle{
 		envs/*/.condarc envs/*/conda-meta/state`},
 }
 
-// prefixParts are what a program in PREFIX/bin may need from beside that directory.
+// prefixParts are the entries of PREFIX that a program in PREFIX/bin may need.
 const prefixParts = "bin lib lib64 libexec include share pyvenv.cfg"
 
-// bundleSettings can hold credentials in any installation.
+// bundleSettings are the files of any installation that can contain credentials.
 const bundleSettings = "conf/settings.xml lib/node_modules/npm/npmrc etc/npmrc pip.conf"
 
-// projectMarkers tell somebody's work from an installation.
+// projectMarkers are the entries that distinguish a project's checkout from an installation.
 const projectMarkers = ".git .hg .jj .svn"

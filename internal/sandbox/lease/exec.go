@@ -23,15 +23,17 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/terminal/console"
 )
 
-// stdinPatience is how long a Read of stdin is waited for when the command has ended. Nothing can interrupt one.
-const stdinPatience = 100 * time.Millisecond
+// stdinTimeout is how long Exec waits for a pending Read of Stdin after the command has ended. Such a Read cannot be
+// interrupted.
+const stdinTimeout = 100 * time.Millisecond
 
 // A Command is a job with its streams.
 type Command struct {
 	supervisor.Job
-	// Timeout is none if it is zero.
+	// Timeout limits the command's running time, unless it is zero.
 	Timeout time.Duration
-	// Stdin may be nil. If Stdout and Stderr are the same, the order of their bytes is kept.
+	// Stdin may be nil. If Stdout and Stderr are the same writer, the output keeps the order in which the command wrote
+	// it.
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 }
@@ -40,38 +42,45 @@ func errClosed() error {
 	return fmt.Errorf("the sandbox %w for this program, which has closed it", supervisor.ErrNotRunning)
 }
 
-// Exec runs a command, and returns its status and escaped lines for the user, when all its output has been written.
-// The end of its time, of ctx or of the Box kills it with all that it started, and is the error.
+// Exec runs a command, and returns its exit status and escaped lines for the user once all its output has been written.
+// If the timeout expires, ctx ends or the Box is closed, Exec kills the command and everything that it started, and
+// returns that cause as the error.
 func (b *Box) Exec(ctx context.Context, c Command) (status int, notes string, err error) {
 	if b.closing.Err() != nil {
 		return 0, "", errClosed()
-	} else if ctx.Err() != nil {
+	}
+	if ctx.Err() != nil {
 		return 0, "", ctx.Err()
 	}
 	running, kill := context.WithCancelCause(ctx)
 	defer kill(nil)
-	defer context.AfterFunc(b.closing, func() { kill(errClosed()) })()
+	stopWatching := context.AfterFunc(b.closing, func() { kill(errClosed()) })
+	defer stopWatching()
 	if c.Timeout > 0 {
-		defer time.AfterFunc(c.Timeout, func() { kill(fmt.Errorf("%w after %v", sandbox.ErrTimeout, c.Timeout)) }).Stop()
+		timer := time.AfterFunc(c.Timeout, func() { kill(fmt.Errorf("%w after %v", sandbox.ErrTimeout, c.Timeout)) })
+		defer timer.Stop()
 	}
 	var s streams
 	var lines []string
 	if err = s.open(&c); err != nil {
-		protocol.CloseFiles(s.theirs)
+		protocol.CloseFiles(s.commandEnds)
 	} else {
-		status, lines, err = b.Run(running, c.Job, s.theirs)
+		status, lines, err = b.Run(running, c.Job, s.commandEnds)
 	}
 	if b.closing.Err() != nil {
 		kill(errClosed())
 	}
 	err = cmp.Or(ctx.Err(), context.Cause(running), err)
-	return status, joined(lines), cmp.Or(err, s.close(b.runner))
+	return status, joinNotes(lines), cmp.Or(err, s.close(b.runner))
 }
 
-// streams copies between a command's pipes and the program's readers and writers. Nothing else of the host's goes inside.
+// streams copies between a command's pipes and the program's readers and writers. Only these pipes enter the sandbox,
+// and never a file of the program's own.
 type streams struct {
-	theirs []*os.File
+	// commandEnds are the ends of the pipes that the command gets.
+	commandEnds []*os.File
 
+	// input is our end of the command's stdin, or nil. copied receives the result of copying to it.
 	input  *os.File
 	copied chan error
 
@@ -79,52 +88,80 @@ type streams struct {
 	copying sync.WaitGroup
 }
 
+// An output is our end of the command's stdout or stderr, with the error from copying it.
 type output struct {
 	pipe *os.File
 	err  error
 }
 
+// open creates the pipes for c, sets c.Stdio, and starts copying.
 func (s *streams) open(c *Command) error {
 	c.Stdio = [3]protocol.Stream{protocol.Null, protocol.Pipe, protocol.Pipe}
 	if c.Stdin != nil {
-		read, write, err := os.Pipe()
-		if err != nil {
+		if err := s.openInput(c.Stdin); err != nil {
 			return err
 		}
-		read.Fd() // makes it blocking, as programs expect
-		c.Stdio[0], s.theirs, s.input, s.copied = protocol.Pipe, append(s.theirs, read), write, make(chan error, 1)
-		go func() {
-			defer write.Close()
-			// A command need not read its input, so only the reader's failure counts.
-			_, err := io.Copy(struct{ io.Writer }{write}, struct{ io.Reader }{c.Stdin})
-			if errors.Is(err, unix.EPIPE) || errors.Is(err, os.ErrClosed) {
-				err = nil
-			}
-			s.copied <- err
-		}()
+		c.Stdio[0] = protocol.Pipe
 	}
-	for i, to := range []io.Writer{c.Stdout, c.Stderr} {
-		if i == 1 && reflect.ValueOf(to).Comparable() && to == c.Stdout {
-			s.theirs = append(s.theirs, s.theirs[len(s.theirs)-1])
-			break
-		}
-		read, write, err := os.Pipe()
-		if err != nil {
-			return err
-		}
-		write.Fd()
-		o := &output{pipe: read}
-		s.theirs, s.outputs = append(s.theirs, write), append(s.outputs, o)
-		s.copying.Go(func() {
-			if _, o.err = io.Copy(to, console.Tail(read)); o.err != nil {
-				read.Close() // which passes the failure on to the command
-			}
-		})
+	if err := s.openOutput(c.Stdout); err != nil {
+		return err
 	}
+	// Comparing two interfaces panics if their values are not comparable.
+	sameWriter := reflect.ValueOf(c.Stderr).Comparable() && c.Stderr == c.Stdout
+	if sameWriter {
+		// Sharing one pipe keeps the order of the output.
+		s.commandEnds = append(s.commandEnds, s.commandEnds[len(s.commandEnds)-1])
+		return nil
+	}
+	return s.openOutput(c.Stderr)
+}
+
+// openInput creates a pipe, and starts copying from the reader into it.
+func (s *streams) openInput(from io.Reader) error {
+	read, write, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	// Calling Fd puts the command's end in blocking mode, which programs expect.
+	read.Fd()
+	s.commandEnds = append(s.commandEnds, read)
+	s.input = write
+	s.copied = make(chan error, 1)
+	go func() {
+		defer write.Close()
+		_, err := io.Copy(struct{ io.Writer }{write}, struct{ io.Reader }{from})
+		// A command need not read its input, so only a failure of the reader counts.
+		if errors.Is(err, unix.EPIPE) || errors.Is(err, os.ErrClosed) {
+			err = nil
+		}
+		s.copied <- err
+	}()
 	return nil
 }
 
-// close delivers what the command has written. What it left running may hold its outputs open for good.
+// openOutput creates a pipe, and starts copying from it to the writer.
+func (s *streams) openOutput(to io.Writer) error {
+	read, write, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	// Calling Fd puts the command's end in blocking mode, which programs expect.
+	write.Fd()
+	o := &output{pipe: read}
+	s.commandEnds = append(s.commandEnds, write)
+	s.outputs = append(s.outputs, o)
+	s.copying.Go(func() {
+		_, o.err = io.Copy(to, console.Tail(read))
+		if o.err != nil {
+			// Closing the pipe makes the command's next write fail too.
+			read.Close()
+		}
+	})
+	return nil
+}
+
+// close delivers the output that the command has written, and closes the pipes. It does not wait for end of file,
+// because the command's background processes may keep a pipe open forever. Such a pipe is handed to r to drain.
 func (s *streams) close(r runner) (err error) {
 	for _, o := range s.outputs {
 		console.EndTail(o.pipe)
@@ -148,11 +185,12 @@ func (s *streams) close(r runner) (err error) {
 		if failed != nil {
 			return fmt.Errorf("reading the command's input: %w", failed)
 		}
-	case <-time.After(stdinPatience):
+	case <-time.After(stdinTimeout):
 	}
 	return err
 }
 
+// hasWriters reports whether any process may still write to a non-blocking pipe. It can consume one byte.
 func hasWriters(pipe *os.File) (has bool) {
 	_ = pipe.SetReadDeadline(time.Time{})
 	if raw, err := pipe.SyscallConn(); err == nil {
@@ -164,7 +202,8 @@ func hasWriters(pipe *os.File) (has bool) {
 	return has
 }
 
-// A Capped keeps the first Max bytes that are written to it, and takes the rest without keeping it.
+// A Capped is a writer that keeps the first Max bytes. It accepts and discards the rest, and records that it has done
+// so.
 type Capped struct {
 	Max  int
 	Kept []byte
@@ -173,15 +212,17 @@ type Capped struct {
 
 func (c *Capped) Write(data []byte) (int, error) {
 	room := min(len(data), c.Max-len(c.Kept))
-	c.Kept, c.Over = append(c.Kept, data[:room]...), c.Over || room < len(data)
+	c.Kept = append(c.Kept, data[:room]...)
+	c.Over = c.Over || room < len(data)
 	return len(data), nil
 }
 
-// Files returns the sandbox's files, as a command sees them. What the guards say of a change goes to notify.
+// Files returns a client for the sandbox's files, as a command sees them. Each operation runs paddock's own binary
+// inside. The guards' messages about a change go to notify, which may be nil.
 func (b *Box) Files(notify func(string)) files.Client {
-	const maxComplaint = 512
+	const maxStderr = 512
 	return func(ctx context.Context, call files.Call) ([]byte, error) {
-		stdout, stderr := &Capped{Max: call.MaxReply}, &Capped{Max: maxComplaint}
+		stdout, stderr := &Capped{Max: call.MaxReply}, &Capped{Max: maxStderr}
 		c := Command{Job: supervisor.Job{Argv: append([]string{b.self}, call.Args...), Passive: !call.Changes}, Stdout: stdout, Stderr: stderr}
 		if call.Stdin != nil {
 			c.Stdin = bytes.NewReader(call.Stdin)
@@ -190,11 +231,12 @@ func (b *Box) Files(notify func(string)) files.Client {
 		if notes != "" && notify != nil {
 			notify(notes)
 		}
-		switch complaint, _, _ := strings.Cut(string(stderr.Kept), "\n"); {
+		firstLine, _, _ := strings.Cut(string(stderr.Kept), "\n")
+		switch {
 		case err != nil:
 			return nil, err
 		case status != 0:
-			return nil, fmt.Errorf("status %d inside the sandbox: %s", status, msg.Escape(complaint))
+			return nil, fmt.Errorf("status %d inside the sandbox: %s", status, msg.Escape(firstLine))
 		case stdout.Over:
 			return nil, errors.New("the reply from inside the sandbox is too long")
 		}

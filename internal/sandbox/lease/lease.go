@@ -1,5 +1,5 @@
-// Package lease is how a program uses a sandbox: what the Go API and the MCP server have in common.
-// It asks no terminal. Start with Ensure.
+// Package lease lets a program hold a sandbox and run commands in it. It is the code that the Go API and the MCP server
+// share, and it never prompts on a terminal. Start reading at [Ensure].
 package lease
 
 import (
@@ -19,35 +19,36 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/ticket"
 )
 
-// A runner is a supervisor.Lease, or what stands in for one where there is no wall.
+// A runner runs the commands of a Box. It is a supervisor.Lease, or an unwalledRunner if there is no wall.
 type runner interface {
 	Run(ctx context.Context, job supervisor.Job, pipes []*os.File) (status int, notes []string, err error)
 	Drain(pipe *os.File)
 	Describe(ctx context.Context) (string, error)
-	// Over reports whether it can run nothing more.
+	// Over reports whether the runner has ended, and so can run no more commands.
 	Over() bool
 	Close() ([]string, error)
 }
 
-// A Box is a sandbox that runs for as long as it is held. It is safe for concurrent use.
+// A Box is a sandbox that keeps running until Close is called. It is safe for concurrent use.
 type Box struct {
-	// Name is the sandbox's. Started says that it was not running before.
+	// Name is the name of the sandbox. Started reports that it was not running before.
 	Name    string
 	Started bool
-	// Fallback, if set, is why best effort has given up the wall.
+	// Fallback, if set, is the reason why best effort runs the commands without a wall.
 	Fallback error
 
 	opener supervisor.Opener
 	stored store.Sandbox
 	runner
-	// self is paddock's binary, as a command finds it.
+	// self is the path under which a command finds paddock's binary.
 	self string
-	// closing ends with Close.
+	// closing is cancelled by Close.
 	closing context.Context
 	close   func() error
 }
 
-// Ensure joins the sandbox, or starts it once confirm, which may be nil, has agreed.
+// Ensure joins the sandbox if it is running, and starts it otherwise. Before a start it calls confirm, unless that is
+// nil, and fails if confirm does.
 func Ensure(ctx context.Context, opener supervisor.Opener, confirm func() error) (*Box, error) {
 	b := &Box{opener: opener, self: layout.Self}
 	if confirm == nil {
@@ -62,7 +63,8 @@ func Ensure(ctx context.Context, opener supervisor.Opener, confirm func() error)
 		return nil, err
 	}
 	closing, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	b.closing, b.close = closing, sync.OnceValue(func() error {
+	b.closing = closing
+	b.close = sync.OnceValue(func() error {
 		cancel()
 		notes, err := b.runner.Close()
 		b.notify(append(notes, ticket.Deliver(ctx, opener.Host, b.stored))...)
@@ -71,6 +73,7 @@ func Ensure(ctx context.Context, opener supervisor.Opener, confirm func() error)
 	return b, nil
 }
 
+// join takes a lease on the long-lived sandbox.
 func (b *Box) join(ctx context.Context, confirm func() error) error {
 	b.opener.BeforeStart = func(sandbox.Options) error { return confirm() }
 	v, err := b.opener.Visit()
@@ -79,13 +82,18 @@ func (b *Box) join(ctx context.Context, confirm func() error) error {
 	}
 	v.Notify = func(note string) { b.notify(note) }
 	held, err := v.Lease(ctx)
-	if err == nil {
-		b.runner, b.Name, b.Started, b.stored = held, v.Box.ID.String(), held.Began, v.Box
+	if err != nil {
+		return err
 	}
-	return err
+	b.runner = held
+	b.Name = v.Box.ID.String()
+	b.Started = held.Began
+	b.stored = v.Box
+	return nil
 }
 
-// fallBackToNoSandbox has the commands run with no wall. cause is why there is no lasting sandbox.
+// fallBackToNoSandbox sets the Box up to run its commands without a wall. cause is why there can be no long-lived
+// sandbox.
 func (b *Box) fallBackToNoSandbox(cause error, confirm func() error) error {
 	o, notes, err := supervisor.Wrap{Opener: b.opener}.Resolve()
 	switch {
@@ -93,34 +101,37 @@ func (b *Box) fallBackToNoSandbox(cause error, confirm func() error) error {
 		return err
 	case !errors.Is(cause, supervisor.ErrAlone):
 		b.Fallback = cause
-	case o.Spec.Level != spec.None: // --git open needs a wall, and an instance for each command
+	case o.Spec.Level != spec.None:
+		// The cause is --git open, which needs a wall and a separate instance for each command.
 		return cause
 	}
 	if b.self, err = os.Executable(); err != nil {
 		return fmt.Errorf("finding this program's own binary: %w", err)
 	}
 	o.Notify = func(note string) { notes = append(notes, note) }
-	if err := o.GiveUpWall(b.Fallback); err != nil {
+	if err := o.WarnNoWall(b.Fallback); err != nil {
 		return err
 	}
 	b.notify(notes...)
-	b.runner, b.Name, b.Started = &unwalled{opener: b.opener, drained: map[*os.File]bool{}}, o.Box.ID.String(), true
+	b.runner = &unwalledRunner{opener: b.opener, drained: map[*os.File]bool{}}
+	b.Name = o.Box.ID.String()
+	b.Started = true
 	return confirm()
 }
 
 func (b *Box) notify(notes ...string) {
-	if lines := joined(notes); lines != "" && b.opener.Notify != nil {
+	if lines := joinNotes(notes); lines != "" && b.opener.Notify != nil {
 		b.opener.Notify(lines)
 	}
 }
 
-func joined(notes []string) string { return strings.TrimSuffix(msg.Lines(notes...), "\n") }
+func joinNotes(notes []string) string { return strings.TrimSuffix(msg.Lines(notes...), "\n") }
 
-// Walled reports whether there is a sandbox at all.
+// Walled reports whether the commands run behind a wall.
 func (b *Box) Walled() bool {
 	_, walled := b.runner.(*supervisor.Lease)
 	return walled
 }
 
-// Close kills the commands that are under way, and lets go of the sandbox. Later calls return what the first did.
+// Close kills the running commands and releases the sandbox. Later calls return the result of the first.
 func (b *Box) Close() error { return b.close() }

@@ -12,8 +12,8 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sandbox/supervisor"
 )
 
-// unwalled runs each command as `paddock run --level none` does. There is nothing to keep running in between.
-type unwalled struct {
+// An unwalledRunner runs each command as `paddock run --level none` does. Nothing keeps running between commands.
+type unwalledRunner struct {
 	opener supervisor.Opener
 
 	mu      sync.Mutex
@@ -22,20 +22,21 @@ type unwalled struct {
 	busy    sync.WaitGroup
 }
 
-// enter counts work that Close waits for, unless that has been called. It calls also under the lock.
-func (u *unwalled) enter(also func()) bool {
+// beginWork counts work that Close must wait for, and calls underLock with mu held. It returns false, and does neither,
+// if Close has been called.
+func (u *unwalledRunner) beginWork(underLock func()) bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if !u.closed {
 		u.busy.Add(1)
-		also()
+		underLock()
 	}
 	return !u.closed
 }
 
-func (u *unwalled) Run(ctx context.Context, job supervisor.Job, pipes []*os.File) (status int, notes []string, err error) {
+func (u *unwalledRunner) Run(ctx context.Context, job supervisor.Job, pipes []*os.File) (status int, notes []string, err error) {
 	defer protocol.CloseFiles(pipes)
-	if !u.enter(func() {}) {
+	if ok := u.beginWork(func() {}); !ok {
 		return 0, nil, errClosed()
 	}
 	defer u.busy.Done()
@@ -55,15 +56,16 @@ func (u *unwalled) Run(ctx context.Context, job supervisor.Job, pipes []*os.File
 	err = cmd.Wait()
 	if len(failed) > 0 {
 		return 0, nil, <-failed
-	} else if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() {
+	}
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() {
 		return exit.ExitCode(), nil, nil
 	}
 	return 0, nil, err
 }
 
-// Drain reads on until Close.
-func (u *unwalled) Drain(pipe *os.File) {
-	if !u.enter(func() { u.drained[pipe] = true }) {
+// Drain reads and discards from pipe in the background, until its end or until Close.
+func (u *unwalledRunner) Drain(pipe *os.File) {
+	if ok := u.beginWork(func() { u.drained[pipe] = true }); !ok {
 		pipe.Close()
 		return
 	}
@@ -77,7 +79,7 @@ func (u *unwalled) Drain(pipe *os.File) {
 	}()
 }
 
-func (u *unwalled) Describe(ctx context.Context) (string, error) {
+func (u *unwalledRunner) Describe(ctx context.Context) (string, error) {
 	o, _, err := supervisor.Wrap{Opener: u.opener, Unwalled: true}.Resolve()
 	if err != nil {
 		return "", err
@@ -85,9 +87,9 @@ func (u *unwalled) Describe(ctx context.Context) (string, error) {
 	return o.Describe(ctx)
 }
 
-func (*unwalled) Over() bool { return false }
+func (*unwalledRunner) Over() bool { return false }
 
-func (u *unwalled) Close() ([]string, error) {
+func (u *unwalledRunner) Close() ([]string, error) {
 	u.mu.Lock()
 	u.closed = true
 	for pipe := range u.drained {

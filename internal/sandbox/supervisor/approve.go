@@ -18,16 +18,17 @@ import (
 const (
 	// HoldTime is how long a connection waits for a decision.
 	HoldTime = 30 * time.Second
-	// arrivalTime is how long an open watch has to find a sandbox that has just started.
-	arrivalTime = 3 * time.Second
-	// maxQuestions bounds what one sandbox can have waiting. Any more is refused.
+	// watcherArrivalTimeout is how long an open `paddock watch` has to connect to a sandbox that has just started.
+	watcherArrivalTimeout = 3 * time.Second
+	// maxQuestions limits the open questions of one sandbox. A connection that would need another is refused.
 	maxQuestions = 16
 )
 
-// An Answer is what became of a Question, as the log spells it.
+// An Answer is the outcome of a Question. The values appear in the audit log.
 type Answer string
 
-// The answers. The last two are nobody's.
+// These are the possible answers. The last two are not given by a user: they record that the question timed out, or
+// that nobody was left to answer it.
 const (
 	Once      Answer = "once"
 	UntilStop Answer = "until-stop"
@@ -38,65 +39,69 @@ const (
 	abandoned Answer = "abandoned"
 )
 
-// Saved reports whether the answer is kept as a rule.
+// Saved reports whether the answer is stored as a rule.
 func (a Answer) Saved() bool { return a == Always || a == Never }
 
 // Allows reports whether the answer lets the held connections through.
 func (a Answer) Allows() bool { return a == Once || a == UntilStop || a == Always }
 
-// A Question stands for the connections to one host and port that are being held.
+// A Question asks whether to allow the connections to one host and port, which are held until it is answered.
 type Question struct {
-	// ID is random, so that an answer fits no question of a later supervisor.
+	// ID is random, so that a late answer cannot match a question of a later supervisor.
 	ID uint64
 	// Host is an address, or a name in lower-case ASCII.
 	Host     string
 	Port     uint16
 	Deadline time.Time
-	// Waiting counts the connections.
+	// Waiting counts the connections that are held.
 	Waiting int
 }
 
-// Target returns the host and port, which is also the rule for just those.
+// Target returns "host:port", which is also the rule that matches exactly this destination.
 func (q Question) Target() string { return net.JoinHostPort(q.Host, strconv.Itoa(int(q.Port))) }
 
-var errSettled = errors.New("it was answered elsewhere, or its time ran out")
+var errAlreadyAnswered = errors.New("it was answered elsewhere, or its time ran out")
 
-type pending struct {
+// A pendingQuestion is a Question whose connections are still held.
+type pendingQuestion struct {
 	Question
-	// claimed says that an answer is being carried out. No other counts.
+	// claimed is set while an answer is being carried out. Other answers are then rejected.
 	claimed bool
 	// allowed is set before done is closed.
 	allowed bool
 	done    chan struct{}
 }
 
-// approvals holds connections while somebody is watching.
+// approvals holds connections that no rule covers until a watcher decides on them. A watcher is a `paddock watch`, or a
+// program with an Approver. Without a watcher the connections are refused.
 type approvals struct {
-	// expected reports whether a watch is open that may not have connected yet.
-	expected func() bool
-	record   func(audit.Event)
+	// watcherExpected reports whether a `paddock watch` is open that may not have connected yet.
+	watcherExpected func() bool
+	record          func(audit.Event)
 
 	mu       sync.Mutex
-	waiting  []*pending // oldest first
+	waiting  []*pendingQuestion // oldest first
 	watchers map[chan struct{}]bool
-	// granted has the targets that are allowed until the sandbox stops. They are no rules, so that every deny wins.
+	// granted holds the targets that are allowed until the sandbox stops. They are not turned into rules, so that every
+	// deny rule still wins over them.
 	granted map[string]bool
 }
 
 func newApprovals(expected func() bool, record func(audit.Event)) *approvals {
-	return &approvals{expected: expected, record: record, watchers: map[chan struct{}]bool{}, granted: map[string]bool{}}
+	return &approvals{watcherExpected: expected, record: record, watchers: map[chan struct{}]bool{}, granted: map[string]bool{}}
 }
 
-// ask decides on a connection that no rule covers. The sandbox chooses host and port.
+// ask reports whether to allow a connection that no rule covers, and blocks until that is decided. host and port come
+// from the sandbox, and are not trusted.
 func (a *approvals) ask(ctx context.Context, host string, port uint16) bool {
 	name, err := policy.ParseName(host)
-	if address, notAddress := netip.ParseAddr(host); notAddress == nil && address.Zone() == "" {
+	if address, parseErr := netip.ParseAddr(host); parseErr == nil && address.Zone() == "" {
 		name, err = address.Unmap().String(), nil
 	}
 	if err != nil || port == 0 {
 		return false
 	}
-	p, allowed := a.join(Question{Host: name, Port: port})
+	p, allowed := a.enqueue(Question{Host: name, Port: port})
 	if p == nil {
 		return allowed
 	}
@@ -107,69 +112,75 @@ func (a *approvals) ask(ctx context.Context, host string, port uint16) bool {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if p.Waiting--; p.Waiting == 0 && !p.claimed && a.remove(p) {
-		close(p.done)
+	p.Waiting--
+	if p.Waiting == 0 && !p.claimed {
+		// The last connection has given up, so the question is withdrawn.
+		if removed := a.remove(p); removed {
+			close(p.done)
+		}
 	}
-	a.changed()
+	a.wakeWatchers()
 	return false
 }
 
-// join returns the question to wait for, or with none the verdict.
-func (a *approvals) join(q Question) (p *pending, allowed bool) {
+// enqueue adds a connection to the question for its target, and opens that question if necessary. If there is nothing
+// to wait for, p is nil and allowed is the verdict.
+func (a *approvals) enqueue(q Question) (p *pendingQuestion, allowed bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	i := slices.IndexFunc(a.waiting, func(p *pending) bool { return p.Host == q.Host && p.Port == q.Port })
+	i := slices.IndexFunc(a.waiting, func(p *pendingQuestion) bool { return p.Host == q.Host && p.Port == q.Port })
 	switch {
 	case a.granted[q.Target()]:
 		return nil, true
 	case i >= 0:
 		p = a.waiting[i]
-	case len(a.waiting) == maxQuestions, len(a.watchers) == 0 && !a.expected():
+	case len(a.waiting) == maxQuestions, len(a.watchers) == 0 && !a.watcherExpected():
 		return nil, false
 	default:
 		q.ID, q.Deadline = rand.Uint64(), time.Now().Add(HoldTime)
-		p = &pending{Question: q, done: make(chan struct{})}
+		p = &pendingQuestion{Question: q, done: make(chan struct{})}
 		a.waiting = append(a.waiting, p)
 		go a.expire(p)
 	}
 	p.Waiting++
-	a.changed()
+	a.wakeWatchers()
 	return p, false
 }
 
-func (a *approvals) expire(p *pending) {
-	arrival, deadline := time.After(arrivalTime), time.After(HoldTime)
+// expire refuses p if no watcher connects in time, or if nobody answers within HoldTime.
+func (a *approvals) expire(p *pendingQuestion) {
+	arrival, deadline := time.After(watcherArrivalTimeout), time.After(HoldTime)
 	for {
 		select {
 		case <-p.done:
 			return
 		case <-arrival:
-			a.abandon()
+			a.refuseIfUnwatched()
 		case <-deadline:
-			a.settle(p, timedOut)
+			a.resolve(p, timedOut)
 		}
 	}
 }
 
-// abandon refuses the open questions if nobody is watching.
-func (a *approvals) abandon() {
+// refuseIfUnwatched refuses the open questions if there is no watcher.
+func (a *approvals) refuseIfUnwatched() {
 	a.mu.Lock()
-	lost := slices.DeleteFunc(slices.Clone(a.waiting), func(p *pending) bool { return len(a.watchers) > 0 || p.claimed })
+	lost := slices.DeleteFunc(slices.Clone(a.waiting), func(p *pendingQuestion) bool { return len(a.watchers) > 0 || p.claimed })
 	a.mu.Unlock()
 	for _, p := range lost {
-		a.settle(p, abandoned)
+		a.resolve(p, abandoned)
 	}
 }
 
-// remove reports whether p was still waiting. It needs the lock.
-func (a *approvals) remove(p *pending) bool {
+// remove takes p off the list, and reports whether it was still on it. The caller must hold mu.
+func (a *approvals) remove(p *pendingQuestion) bool {
 	before := len(a.waiting)
-	a.waiting = slices.DeleteFunc(a.waiting, func(other *pending) bool { return other == p })
+	a.waiting = slices.DeleteFunc(a.waiting, func(other *pendingQuestion) bool { return other == p })
 	return len(a.waiting) < before
 }
 
-// changed wakes the watchers, and waits for none. It needs the lock.
-func (a *approvals) changed() {
+// wakeWatchers signals a change to every watcher, without blocking. The caller must hold mu.
+func (a *approvals) wakeWatchers() {
 	for wake := range a.watchers {
 		select {
 		case wake <- struct{}{}:
@@ -178,14 +189,15 @@ func (a *approvals) changed() {
 	}
 }
 
-// settle logs an answer and then releases the connections. It reports whether that answer was the first.
-func (a *approvals) settle(p *pending, answer Answer) bool {
+// resolve logs the answer to p and then releases its connections. If p was already resolved, it returns false and the
+// answer has no effect.
+func (a *approvals) resolve(p *pendingQuestion, answer Answer) bool {
 	a.mu.Lock()
 	first := a.remove(p)
 	if first && answer == UntilStop {
 		a.granted[p.Target()] = true
 	}
-	a.changed()
+	a.wakeWatchers()
 	a.mu.Unlock()
 	if first {
 		a.record(audit.Event{Kind: audit.Approval, Action: string(answer), Host: p.Host, Port: p.Port})
@@ -195,46 +207,49 @@ func (a *approvals) settle(p *pending, answer Answer) bool {
 	return first
 }
 
-// answer decides a question. An answer that is saved counts only once save has succeeded.
+// answer decides the question with the given id. For an answer that is stored as a rule it calls save first, and
+// refuses the connections if that fails.
 func (a *approvals) answer(id uint64, answer Answer, save func() error) error {
 	a.mu.Lock()
-	i := slices.IndexFunc(a.waiting, func(p *pending) bool { return p.ID == id && !p.claimed })
+	i := slices.IndexFunc(a.waiting, func(p *pendingQuestion) bool { return p.ID == id && !p.claimed })
 	if i < 0 {
 		a.mu.Unlock()
-		return errSettled
+		return errAlreadyAnswered
 	}
 	p := a.waiting[i]
 	p.claimed = true
-	a.changed()
+	a.wakeWatchers()
 	a.mu.Unlock()
 	if answer.Saved() {
 		if err := save(); err != nil {
-			a.settle(p, abandoned)
+			a.resolve(p, abandoned)
 			return err
 		}
 	}
-	if !a.settle(p, answer) && !answer.Saved() {
-		return errSettled
+	first := a.resolve(p, answer)
+	if !first && !answer.Saved() {
+		return errAlreadyAnswered
 	}
 	return nil
 }
 
-// watch counts a watcher until it leaves. There is a value in wake at first, and after each change.
+// watch registers a watcher until leave is called. wake receives a value at once, and again after each change to the
+// questions.
 func (a *approvals) watch() (wake chan struct{}, leave func()) {
 	wake = make(chan struct{}, 1)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.watchers[wake] = true
-	a.changed()
+	a.wakeWatchers()
 	return wake, func() {
 		a.mu.Lock()
 		delete(a.watchers, wake)
 		a.mu.Unlock()
-		a.abandon()
+		a.refuseIfUnwatched()
 	}
 }
 
-// questions returns those that are open to an answer.
+// questions returns the questions that can still be answered.
 func (a *approvals) questions() (open []Question) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

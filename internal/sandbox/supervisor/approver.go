@@ -7,11 +7,11 @@ import (
 	"time"
 )
 
-// An Approver is a program's answer to a Question. ctx ends when the question does.
+// An Approver is the callback with which a program answers a Question. ctx ends when the question is no longer open.
 type Approver func(ctx context.Context, host string, port int) bool
 
-// tell sends a program the questions whenever they change, until ctx ends.
-func (a *approvals) tell(ctx context.Context, c *conn, wake <-chan struct{}) {
+// sendQuestions sends the open questions to a program whenever they change, until ctx ends.
+func (a *approvals) sendQuestions(ctx context.Context, c *conn, wake <-chan struct{}) {
 	for {
 		select {
 		case <-ctx.Done():
@@ -23,32 +23,34 @@ func (a *approvals) tell(ctx context.Context, c *conn, wake <-chan struct{}) {
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(questionPause):
+		case <-time.After(questionSendInterval):
 		}
 	}
 }
 
-// obey takes a program's answer, which is never saved.
-func (a *approvals) obey(o order) {
+// handleAnswer applies a program's answer. A program cannot store rules, so such answers are ignored.
+func (a *approvals) handleAnswer(o leaseRequest) {
 	if !o.Answer.Saved() {
-		_ = a.answer(o.ID, o.Answer, nil) // it may be too late
+		// This fails if the answer comes too late, which needs no handling.
+		_ = a.answer(o.ID, o.Answer, nil)
 	}
 }
 
-// asking is the program's side. It calls the Approver once for each question.
-type asking struct {
+// An approverRunner runs in the program. It calls the Approver once for each question, and sends back the answer.
+type approverRunner struct {
 	conn    *conn
 	approve Approver
 	open    map[uint64]context.CancelFunc
 	calls   sync.WaitGroup
 }
 
-func newAsking(c *conn, approve Approver) *asking {
-	return &asking{conn: c, approve: approve, open: map[uint64]context.CancelFunc{}}
+func newApproverRunner(c *conn, approve Approver) *approverRunner {
+	return &approverRunner{conn: c, approve: approve, open: map[uint64]context.CancelFunc{}}
 }
 
-// show takes all the questions that are open.
-func (a *asking) show(questions []Question) {
+// update takes the current list of open questions. It cancels the calls for questions that are no longer listed, and
+// starts a call for each new one.
+func (a *approverRunner) update(questions []Question) {
 	for id, cancel := range a.open {
 		if !slices.ContainsFunc(questions, func(q Question) bool { return q.ID == id }) {
 			cancel()
@@ -66,12 +68,14 @@ func (a *asking) show(questions []Question) {
 			if a.approve(ctx, q.Host, int(q.Port)) {
 				answer = Once
 			}
-			_ = send(a.conn, order{Op: opAnswer, ID: q.ID, Answer: answer}) // with no answer, it is refused
+			// If the answer cannot be sent, the connection is refused.
+			_ = send(a.conn, leaseRequest{Op: opAnswer, ID: q.ID, Answer: answer})
 		})
 	}
 }
 
-func (a *asking) close() {
-	a.show(nil)
+// close cancels the running calls and waits for them.
+func (a *approverRunner) close() {
+	a.update(nil)
 	a.calls.Wait()
 }

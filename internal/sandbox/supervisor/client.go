@@ -11,52 +11,53 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
-	// answerPatience is how long a supervisor has to answer at all.
-	answerPatience = 10 * time.Second
-	// statusPatience is shorter, as one supervisor that hangs must not hold up a list.
-	statusPatience = 3 * time.Second
-	// turnPatience is how long another's start or stop is waited for.
-	turnPatience = 30 * time.Second
-	pollInterval = 2 * time.Millisecond
+	// replyTimeout is how long a supervisor has to reply to the handshake.
+	replyTimeout = 10 * time.Second
+	// statusTimeout is shorter, because one hung supervisor must not delay the listing of all sandboxes.
+	statusTimeout = 3 * time.Second
+	// startStopTimeout is how long a client waits for a start or a stop by another process.
+	startStopTimeout = 30 * time.Second
+	pollInterval     = 2 * time.Millisecond
 )
 
-// Client reaches one sandbox's supervisor.
+// A Client sends requests to the supervisor of one sandbox.
 type Client struct {
 	Store store.Store
 	Box   store.Sandbox
 	// Notify shows the user escaped lines.
 	Notify func(string)
-	// dialed, if set, sees each connection before it is used. Its error ends the request.
-	dialed func(*net.UnixConn) error
+	// onDial, if set, is called with each connection before it is used. If it returns an error, the request fails.
+	onDial func(*net.UnixConn) error
 }
 
-// open sends a request on socket.
-func (c Client) open(socket *net.UnixConn, req request, files []*os.File) (*conn, error) {
-	if c.dialed != nil {
-		if err := c.dialed(socket); err != nil {
+// sendRequest performs the handshake on socket and sends req with its files. It closes socket if the handshake fails.
+func (c Client) sendRequest(socket *net.UnixConn, req request, files []*os.File) (*conn, error) {
+	if c.onDial != nil {
+		if err := c.onDial(socket); err != nil {
 			socket.Close()
 			return nil, err
 		}
 	}
-	conn, patience := newConn(socket), answerPatience
+	conn := newConn(socket)
+	timeout := replyTimeout
 	if req.Op == opStatus {
-		patience = statusPatience
+		timeout = statusTimeout
 	}
-	_ = socket.SetDeadline(time.Now().Add(patience))
-	version, err := conn.greet(req, files)
+	_ = socket.SetDeadline(time.Now().Add(timeout))
+	version, err := conn.clientHandshake(req, files)
 	stop := "stop it with paddock down " + c.Box.ID.String()
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		err = msg.WithHint(fmt.Errorf("the sandbox %s does not answer", c.Box.ID), stop)
-	case err != nil: // it stopped with this connection in its queue
-		err = notRunning(c.Box.ID)
+	case err != nil:
+		// The supervisor stopped before it accepted this connection.
+		err = errNotRunning(c.Box.ID)
 	case version != protocolVersion:
 		err = msg.WithHint(fmt.Errorf("the sandbox %s %w", c.Box.ID, ErrIncompatible), stop+", and start it again")
 	case req.Op == opStatus:
@@ -68,20 +69,22 @@ func (c Client) open(socket *net.UnixConn, req request, files []*os.File) (*conn
 	return nil, err
 }
 
-// next returns the next message, having shown its notes. A failure is an error.
-func (c Client) next(conn *conn) (message, error) {
+// readMessage returns the next message, and the error that it carries, if any. If the supervisor ends with this
+// message, readMessage also waits for its process to exit.
+func (c Client) readMessage(conn *conn) (message, error) {
 	m, err := receive[message](conn)
 	if err != nil {
-		return m, c.lost(err)
+		return m, c.lostError(err)
 	}
 	if m.Last {
-		_ = conn.socket.SetReadDeadline(time.Now().Add(answerPatience))
+		_ = conn.socket.SetReadDeadline(time.Now().Add(replyTimeout))
 		_, _ = io.Copy(io.Discard, conn.socket)
 	}
 	return m, m.Failure.err()
 }
 
-func (c Client) show(notes []string) {
+// showNotes passes lines to Notify, if that is set.
+func (c Client) showNotes(notes []string) {
 	for _, note := range notes {
 		if c.Notify != nil {
 			c.Notify(note)
@@ -89,29 +92,33 @@ func (c Client) show(notes []string) {
 	}
 }
 
-func (c Client) lost(cause error) error {
+// lostError explains why reading from the supervisor has failed. It quotes the first line of the supervisor's stderr,
+// if there is one.
+func (c Client) lostError(cause error) error {
 	if errors.Is(cause, os.ErrDeadlineExceeded) {
 		return cause
 	}
 	err := fmt.Errorf("the supervisor of the sandbox %s has gone", c.Box.ID)
-	said, _ := os.ReadFile(filepath.Join(c.Box.Dir, errorsFile))
-	if line, _, _ := strings.Cut(string(said), "\n"); line != "" {
+	stderr, _ := os.ReadFile(filepath.Join(c.Box.Dir, errorsFile))
+	if line, _, _ := strings.Cut(string(stderr), "\n"); line != "" {
 		err = fmt.Errorf("%w, saying: %s", err, msg.Escape(line))
 	}
 	return msg.WithHint(err, "run the command again; the project and the sandbox's home are kept")
 }
 
-// until reads up to the last message, or the one that says that a command runs.
-func (c Client) until(conn *conn) (message, error) {
+// readUntilResult shows the notes of each message until it reads the final message, or one that says that a session has
+// begun. It returns that message.
+func (c Client) readUntilResult(conn *conn) (message, error) {
 	for {
-		m, err := c.next(conn)
-		if c.show(m.Notes); err != nil || m.Done || m.Session != 0 {
+		m, err := c.readMessage(conn)
+		c.showNotes(m.Notes)
+		if err != nil || m.Done || m.Session != 0 {
 			return m, err
 		}
 	}
 }
 
-// do makes a request whose only result is its error. See call for prepare.
+// do makes a request that has no result other than its error. See call for prepare.
 func (c Client) do(req request, prepare func(*Use) error) error {
 	conn, _, err := c.call(req, nil, prepare)
 	if err == nil {
@@ -120,20 +127,28 @@ func (c Client) do(req request, prepare func(*Use) error) error {
 	return err
 }
 
-// call makes a request, and reads as until does. With prepare it starts a supervisor where there is
-// none, and waits for one that is stopping to end. prepare is called before it takes the lock.
+// call makes a request, and returns the open connection and the message that readUntilResult has stopped at.
+//
+// If prepare is nil, the sandbox must be running. Otherwise call starts a supervisor if there is none, and waits for
+// one that is stopping to exit. It calls prepare once, before it first tries to take the supervisor's lock.
 func (c Client) call(req request, files []*os.File, prepare func(*Use) error) (*conn, message, error) {
-	for deadline, prepared := time.Now().Add(turnPatience), false; ; time.Sleep(pollInterval) {
+	mayStart := prepare != nil
+	prepared := false
+	deadline := time.Now().Add(startStopTimeout)
+	for {
 		socket, err := dial(c.Box)
 		spawned := false
-		if err != nil && prepare != nil {
+		if err != nil && mayStart {
 			if !prepared {
 				if err := prepare(&req.Use); err != nil {
 					return nil, message{}, err
 				}
-				deadline, prepared = time.Now().Add(turnPatience), true
+				prepared = true
+				// prepare may have waited for the user, so the timeout starts again.
+				deadline = time.Now().Add(startStopTimeout)
 			}
-			if socket, err = spawn(c.Store, c.Box); err != nil && !errors.Is(err, errHeld) {
+			socket, err = spawn(c.Store, c.Box)
+			if err != nil && !errors.Is(err, errLockHeld) {
 				return nil, message{}, msg.WithHint(fmt.Errorf("starting the supervisor: %w", err), "check that "+c.Box.Dir+" is yours, and on a disk with room")
 			}
 			spawned = err == nil
@@ -141,22 +156,30 @@ func (c Client) call(req request, files []*os.File, prepare func(*Use) error) (*
 		var conn *conn
 		var m message
 		if err != nil {
-			err = notRunning(c.Box.ID)
-		} else if conn, err = c.open(socket, req, files); err == nil {
-			if m, err = c.until(conn); err != nil {
+			err = errNotRunning(c.Box.ID)
+		} else {
+			conn, err = c.sendRequest(socket, req, files)
+			if err != nil && spawned && c.crashedAtStart() {
+				return nil, m, c.lostError(err)
+			}
+		}
+		if err == nil {
+			if m, err = c.readUntilResult(conn); err != nil {
 				socket.Close()
 			}
-		} else if spawned && c.crashedAtStart() {
-			return nil, m, c.lost(err)
 		}
-		if !errors.Is(err, ErrNotRunning) || prepare == nil {
+		if !mayStart || !errors.Is(err, ErrNotRunning) {
 			return conn, m, err
-		} else if time.Now().After(deadline) {
-			return nil, m, msg.WithHint(fmt.Errorf("the sandbox %s neither answers nor ends", c.Box.ID), "stop it with paddock down "+c.Box.ID.String())
 		}
+		if time.Now().After(deadline) {
+			return nil, m, msg.WithHint(fmt.Errorf("timed out waiting for the sandbox %s to answer or to stop", c.Box.ID),
+				"stop it with paddock down "+c.Box.ID.String())
+		}
+		time.Sleep(pollInterval)
 	}
 }
 
+// crashedAtStart reports whether the supervisor has written to its stderr, which it does only when it fails.
 func (c Client) crashedAtStart() bool {
 	info, err := os.Stat(filepath.Join(c.Box.Dir, errorsFile))
 	return err == nil && info.Size() > 0
@@ -165,10 +188,11 @@ func (c Client) crashedAtStart() bool {
 // Pause stops every process in the sandbox.
 func (c Client) Pause() error { return c.do(request{Op: opPause}, nil) }
 
-// Resume continues them.
+// Resume continues the processes that Pause has stopped.
 func (c Client) Resume() error { return c.do(request{Op: opResume}, nil) }
 
-// Reload has the sandbox follow the stored rules. One that is not running takes them up at its start.
+// Reload makes the running sandbox apply the stored rules. It does nothing for a stopped sandbox, which reads them at
+// its next start. openConfirmed reports that the user has just agreed to an open network.
 func (c Client) Reload(openConfirmed bool) error {
 	if err := c.do(request{Op: opReload, Use: Use{OpenConfirmed: openConfirmed}}, nil); !errors.Is(err, ErrNotRunning) {
 		return err
@@ -176,74 +200,88 @@ func (c Client) Reload(openConfirmed bool) error {
 	return nil
 }
 
-// Down stops the sandbox, and reports whether it was running. It speaks no protocol, so it stops any build's.
-func (c Client) Down() (was bool, err error) {
-	lock, was, err := c.halt()
+// Down stops the sandbox and discards its snapshot. It reports whether the sandbox was running or had a snapshot. It
+// uses signals and not the socket, so it can stop a supervisor of any build.
+func (c Client) Down() (wasRunning bool, err error) {
+	lock, wasRunning, err := c.stopAndLock()
 	if err != nil {
-		return was, err
+		return wasRunning, err
 	}
 	defer lock.Close()
 	if err := os.RemoveAll(c.Box.Snapshot()); err != nil {
-		return was, err
+		return wasRunning, err
 	}
 	err = c.Box.Update(func(r *store.Record) error {
-		was = was || r.Wanted.Asleep != nil
-		if r.Wanted = (store.Wanted{}); r.Observed.Running || r.Observed.Reason != "" {
+		wasRunning = wasRunning || r.Wanted.Asleep != nil
+		r.Wanted = store.Wanted{}
+		if r.Observed.Running || r.Observed.Reason != "" {
 			r.Observed = store.Observed{Since: time.Now().UTC().Truncate(time.Second)}
 		}
 		return nil
 	})
-	return was, err
+	return wasRunning, err
 }
 
-// Restart stops the sandbox, and leaves it to its next use to start it as it was.
+// Restart stops the sandbox but keeps its recorded settings, so that its next use starts it the same way.
 func (c Client) Restart() error {
-	lock, _, err := c.halt()
+	lock, _, err := c.stopAndLock()
 	if err == nil {
 		lock.Close()
 	}
 	return err
 }
 
-// halt stops the sandbox and returns its lock, so that none starts until that is closed.
-func (c Client) halt() (lock *os.File, was bool, err error) {
-	const killAfter = turnPatience / 2
-	for began, asked := time.Now(), ""; ; time.Sleep(pollInterval) {
-		if lock, err = takeLock(c.Box, unix.LOCK_EX); !errors.Is(err, errHeld) {
+// stopAndLock stops the supervisor and returns the supervisor's lock. No supervisor can start until the caller closes
+// the lock. The supervisor gets SIGTERM first, and SIGKILL if it does not exit in time.
+func (c Client) stopAndLock() (lock *os.File, wasRunning bool, err error) {
+	const killAfter = startStopTimeout / 2
+	began := time.Now()
+	// signalled identifies the supervisor that has been sent SIGTERM. Another may start while we wait.
+	signalled := ""
+	for {
+		lock, err = tryLock(c.Box, safefs.Exclusive)
+		if !errors.Is(err, errLockHeld) {
 			break
-		} else if time.Since(began) > turnPatience {
-			return nil, was, msg.WithHint(fmt.Errorf("the sandbox %s does not stop", c.Box.ID), "see who holds "+filepath.Join(c.Box.Dir, lockFile))
+		}
+		if time.Since(began) > startStopTimeout {
+			return nil, wasRunning, msg.WithHint(fmt.Errorf("the sandbox %s does not stop", c.Box.ID), "see who holds "+filepath.Join(c.Box.Dir, lockFile))
 		}
 		box, err := c.Store.Find(c.Box.ID)
 		if err != nil {
-			return nil, was, err
+			return nil, wasRunning, err
 		}
-		switch seen := box.Record.Observed; {
-		case !seen.Running:
-		case seen.Birth != asked:
-			asked, was = seen.Birth, signalExactly(seen, syscall.SIGTERM) || was
-			signalExactly(seen, syscall.SIGCONT)
+		observed := box.Record.Observed
+		switch {
+		case !observed.Running:
+			// The holder of the lock has not recorded its process yet, or is about to exit.
+		case observed.Birth != signalled:
+			signalled = observed.Birth
+			delivered := signalSupervisor(observed, syscall.SIGTERM)
+			wasRunning = wasRunning || delivered
+			signalSupervisor(observed, syscall.SIGCONT)
 		case time.Since(began) > killAfter:
-			signalExactly(seen, syscall.SIGKILL)
+			signalSupervisor(observed, syscall.SIGKILL)
 		}
+		time.Sleep(pollInterval)
 	}
 	if err != nil {
-		return nil, was, err
+		return nil, wasRunning, err
 	}
 	os.Remove(filepath.Join(c.Box.Dir, socketFile))
-	c.show(takeNotes(c.Box))
-	return lock, was, nil
+	c.showNotes(drainNotes(c.Box))
+	return lock, wasRunning, nil
 }
 
-// signalExactly signals a supervisor, and no later process with its id. The handle is taken before the check.
-func signalExactly(seen store.Observed, signal syscall.Signal) bool {
+// signalSupervisor signals the recorded supervisor, and reports whether the signal was delivered. It never signals a
+// later process that has reused the pid: it takes a handle on the process first, and checks the start time afterwards.
+func signalSupervisor(seen store.Observed, signal syscall.Signal) bool {
 	process, err := os.FindProcess(seen.PID)
 	if err != nil {
 		return false
 	}
 	defer process.Release() //nolint:errcheck // only a handle
-	return seen.Birth != "" && birth(seen.PID) == seen.Birth && process.Signal(signal) == nil
+	return seen.Birth != "" && processStartID(seen.PID) == seen.Birth && process.Signal(signal) == nil
 }
 
-// Unread returns what happened in the sandbox while nobody was there to be told, once.
-func (c Client) Unread() []string { return takeNotes(c.Box) }
+// Unread returns, and clears, the messages that the sandbox produced while no user was connected.
+func (c Client) Unread() []string { return drainNotes(c.Box) }

@@ -27,25 +27,27 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/ticket"
 )
 
-// A Destruction removes a sandbox, but never its workspace, unless that is a ticket's.
+// A Destruction describes the removal of a sandbox, for `paddock destroy`. The workspace is never removed, unless it
+// belongs to a ticket.
 type Destruction struct {
 	Host  host.Host
 	Store store.Store
-	// Dir is where the user is, and Name the sandbox, or empty for that directory's own.
+	// Dir is the user's current directory. Name is the sandbox to remove, or "" for the default sandbox of Dir.
 	Dir, Name string
 	// Purge removes the conversations and the quarantine too.
 	Purge bool
-	// Force removes the sandbox's copy, a ticket's folders and what is on another machine, even with work that would be lost.
+	// Force removes the sandbox's copy, a ticket's directories and any remote pod, container or volume, even if that
+	// loses work.
 	Force bool
 	// Notify shows the user escaped lines.
 	Notify func(string)
 }
 
-func (d Destruction) say(format string, args ...any) {
+func (d Destruction) notifyf(format string, args ...any) {
 	d.Notify(msg.Escape(fmt.Sprintf(format, args...)))
 }
 
-// Do can be run again after any interruption.
+// Do removes the sandbox. If it is interrupted at any point, running it again finishes the job.
 func (d Destruction) Do() error {
 	id, here, err := d.identify()
 	if err != nil {
@@ -55,31 +57,42 @@ func (d Destruction) Do() error {
 	if errors.Is(err, store.ErrNewer) {
 		return err
 	}
+	damaged := err != nil
 	root := string(box.Record.Workspace)
-	if root == "" && (d.Name == "" || here != "" && id.Name == store.NameFor(here)) {
+	belongsHere := d.Name == "" || here != "" && id.Name == store.NameFor(here)
+	if root == "" && belongsHere {
 		root = here
 	}
-	// Without a record there may still be a home.
-	if _, absent := os.Lstat(box.Dir); errors.Is(absent, fs.ErrNotExist) {
-		return d.finish(id, d.Store.Kept(cmp.Or(root, here), id))
+	// The directory is what counts here, because a sandbox without a record may still have a home.
+	if _, err := os.Lstat(box.Dir); errors.Is(err, fs.ErrNotExist) {
+		return d.finishEarlier(id, d.Store.Kept(cmp.Or(root, here), id))
 	}
-	// What belongs to no known workspace is given to none.
+	// If the workspace is unknown, the kept files are filed under a random name, so that no workspace inherits them.
 	kept := d.Store.Kept(cmp.Or(root, rand.Text()), id)
-	if err := d.retire(box, root, kept, err != nil); err != nil {
+	if err := d.stopAndRemove(box, root, kept, damaged); err != nil {
 		return err
 	}
 	if _, err := d.Store.EmptyTrash(id); err != nil {
-		return unfinished(id, err)
+		return errDestroyIncomplete(id, err)
 	}
-	d.say("%s is destroyed; its %s", id, map[bool]string{false: "workspace stays", true: "branches stay"}[box.Record.Ticket != nil])
-	d.tellKept(kept, root != "" && box.Record.Ticket == nil)
+	if box.Record.Ticket != nil {
+		d.notifyf("%s is destroyed; its branches stay", id)
+	} else {
+		d.notifyf("%s is destroyed; its workspace stays", id)
+	}
+	anyKept := d.reportKept(kept)
+	if anyKept && root != "" && box.Record.Ticket == nil {
+		d.reportHowKeptReturns()
+	}
 	return nil
 }
 
-// identify returns the sandbox's name, even if its record is damaged, and the workspace that the user is in, if any.
+// identify returns the ID of the sandbox, even if its record is damaged. It also returns the root of the workspace that
+// the user is in, or "".
 func (d Destruction) identify() (store.ID, string, error) {
 	if d.Name != "" {
-		here, _ := workspace.Find(d.Host, d.Dir) // a named sandbox can be destroyed from anywhere
+		// The error is ignored, because a named sandbox can be destroyed from outside any workspace.
+		here, _ := workspace.Find(d.Host, d.Dir)
 		id, err := store.ParseID(d.Name)
 		return id, here.Root, err
 	}
@@ -90,25 +103,29 @@ func (d Destruction) identify() (store.ID, string, error) {
 	return who.ID, who.Workspace.Root, err
 }
 
-func unfinished(id store.ID, cause error) error {
-	return msg.WithHint(fmt.Errorf("destroying %s: %s", id, msg.Escape(cause.Error())), "mend that, and run the command again")
+func errDestroyIncomplete(id store.ID, cause error) error {
+	return msg.WithHint(fmt.Errorf("destroying %s: %s", id, msg.Escape(cause.Error())), "fix that, and run the command again")
 }
 
-// finish deals with what an earlier destruction left.
-func (d Destruction) finish(id store.ID, kept string) error {
+// finishEarlier handles a sandbox whose directory is already gone. It removes what an earlier destruction left in the
+// trash, and with Purge what that destruction kept.
+func (d Destruction) finishEarlier(id store.ID, kept string) error {
 	trashed, err := d.Store.EmptyTrash(id)
 	purged := false
 	if d.Purge && err == nil {
 		purged, err = d.purge(kept)
 	}
-	switch others := d.Store.KeptAnywhere(id); {
+	others := d.Store.KeptAnywhere(id)
+	switch {
 	case err != nil:
-		return unfinished(id, err)
+		return errDestroyIncomplete(id, err)
 	case purged:
-		d.say("removed what was kept of %s", id)
+		d.notifyf("removed what was kept of %s", id)
 	case trashed || exists(kept):
-		d.say("%s is destroyed; its workspace stays", id)
-		d.tellKept(kept, true)
+		d.notifyf("%s is destroyed; its workspace stays", id)
+		if anyKept := d.reportKept(kept); anyKept {
+			d.reportHowKeptReturns()
+		}
 	case len(others) > 0:
 		return msg.WithHint(fmt.Errorf("there is no sandbox %s, and what was kept of one belongs to another workspace", id),
 			"run paddock destroy --purge "+id.String()+" there, or remove "+msg.Quote(others[0]))
@@ -118,7 +135,8 @@ func (d Destruction) finish(id store.ID, kept string) error {
 	return nil
 }
 
-// purge removes what was kept, and the copies that other sandboxes have of it. It reports whether anything was kept.
+// purge removes the directory of kept files, and the copies of its conversations in other sandboxes. It reports whether
+// there was anything to remove.
 func (d Destruction) purge(kept string) (bool, error) {
 	if err := history.Recall(d.Store, kept); err != nil {
 		return false, err
@@ -126,30 +144,34 @@ func (d Destruction) purge(kept string) (bool, error) {
 	return d.Store.Discard(kept)
 }
 
-// retire stops the sandbox and takes it away. It holds both locks, so that nothing starts meanwhile.
-func (d Destruction) retire(box store.Sandbox, root, kept string, damaged bool) error {
+// stopAndRemove stops the sandbox, saves or checks its work, and moves it to the trash. It holds the claim, which keeps
+// `paddock run` out, and the supervisor's lock, so nothing can start meanwhile. damaged reports that the sandbox's
+// record could not be read.
+func (d Destruction) stopAndRemove(box store.Sandbox, root, kept string, damaged bool) error {
 	claim, err := box.Claim()
 	if err != nil {
 		return err
 	}
 	defer claim.Close()
-	// The first look spares a sandbox that is at work. Only the second, once it has stopped, is sure.
 	if damaged {
-		box.Record.Ticket = nil // its folders stay
+		// A damaged record cannot be trusted to name a ticket's directories, so they stay.
+		box.Record.Ticket = nil
 	} else if !d.Force {
+		// This early check avoids stopping a busy sandbox for nothing. Only the check in ticket.Remove, after the stop,
+		// is conclusive.
 		if err := ticket.CheckSaved(context.Background(), d.Host, &box); err != nil {
 			return err
 		}
 	}
 	c := Client{Store: d.Store, Box: box, Notify: d.Notify}
 	if damaged {
-		// No record says which process to signal.
+		// There is no record of the process to signal, so the supervisor is asked over its socket.
 		_ = c.do(request{Op: opStop}, nil)
-		for began := time.Now(); held(box) && time.Since(began) < turnPatience; {
+		for began := time.Now(); isLocked(box) && time.Since(began) < startStopTimeout; {
 			time.Sleep(pollInterval)
 		}
 	}
-	lock, _, err := c.halt()
+	lock, _, err := c.stopAndLock()
 	if err != nil {
 		return err
 	}
@@ -167,6 +189,12 @@ func (d Destruction) retire(box store.Sandbox, root, kept string, damaged bool) 
 	if err := ticket.Remove(context.Background(), d.Host, &box, d.Force, d.Notify); err != nil {
 		return err
 	}
+	return d.moveToTrash(box, kept)
+}
+
+// moveToTrash moves a stopped sandbox's directory to the trash. Unless Purge is set, its conversations and its
+// quarantine are moved to the directory kept first. A quarantine that cannot be listed is always kept.
+func (d Destruction) moveToTrash(box store.Sandbox, kept string) error {
 	items, err := quarantine.In(box.Dir).List()
 	var patterns []string
 	if err != nil || len(items) > 0 && !d.Purge {
@@ -176,25 +204,30 @@ func (d Destruction) retire(box store.Sandbox, root, kept string, damaged bool) 
 		for _, pattern := range agent.Conversations() {
 			patterns = append(patterns, store.HomeName+"/"+pattern)
 		}
-		patterns, err = append(patterns, history.LedgerName), history.GiveBack(box)
+		patterns = append(patterns, history.LedgerName)
+		err = history.GiveBack(box)
 	} else {
 		_, err = d.purge(kept)
 	}
 	if err != nil {
-		return unfinished(box.ID, err)
+		return errDestroyIncomplete(box.ID, err)
 	}
 	err = d.Store.Retire(box, patterns, kept)
-	// That makes a few directories, and a full disk may be the very reason to destroy a sandbox.
-	if (errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)) && ca.DropTrust(filepath.Join(box.Dir, ca.DirName)) == nil {
-		err = d.Store.Retire(box, patterns, kept)
+	// Retire creates a few directories, and a full disk may be the very reason to destroy the sandbox. So free some space
+	// and try again.
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		if dropErr := ca.DropTrust(filepath.Join(box.Dir, ca.DirName)); dropErr == nil {
+			err = d.Store.Retire(box, patterns, kept)
+		}
 	}
 	if err != nil {
-		return unfinished(box.ID, err)
+		return errDestroyIncomplete(box.ID, err)
 	}
 	return nil
 }
 
-// checkLanded lands what a killed run has left, and refuses to drop work that only the sandbox has.
+// checkLanded lands the changes that a killed run has left behind. Unless Force is set, it fails if the sandbox still
+// has the only copy of some work.
 func (d Destruction) checkLanded(box store.Sandbox, root string) error {
 	if root == "" {
 		return nil
@@ -211,7 +244,8 @@ func (d Destruction) checkLanded(box store.Sandbox, root string) error {
 			return err
 		}
 	}
-	// With the copy gone, nobody would take away the marks that keep the user's git from seeing a quarantined change as a revert.
+	// The gate leaves marks that keep the user's git from seeing a quarantined change as a revert. They must be removed
+	// now, because nothing would remove them once the copy is gone.
 	lines, err := gate.Drop(context.Background(), o, nil, time.Time{})
 	for _, line := range lines {
 		d.Notify(line)
@@ -222,6 +256,7 @@ func (d Destruction) checkLanded(box store.Sandbox, root string) error {
 	return err
 }
 
+// checkNothingLeft fails if the sandbox has changes that have not landed, or work next to its workspace.
 func (d Destruction) checkNothingLeft(o gate.Options) error {
 	box := o.Box
 	force := "or give that up with paddock destroy --force " + box.ID.String()
@@ -229,24 +264,29 @@ func (d Destruction) checkNothingLeft(o gate.Options) error {
 		return msg.WithHint(fmt.Errorf("%s has changes that have not landed, in %s", box.ID, msg.Quote(dirs[0])),
 			fmt.Sprintf("land them with paddock sync %s or copy them from there, %s", box.ID, force))
 	}
-	if work := sandbox.WorkBeside(d.Host, box); len(work) > 0 {
-		return msg.WithHint(fmt.Errorf("only %s has %s, which it made beside the workspace", box.ID, msg.Quote(work[0].Inside)),
-			fmt.Sprintf("move %s to a place of your own, %s", msg.Quote(work[0].Kept), force))
+	if work := sandbox.ListSiblingWork(d.Host, box); len(work) > 0 {
+		return msg.WithHint(fmt.Errorf("only %s has %s, which it made beside the workspace", box.ID, msg.Quote(work[0].GuestPath)),
+			fmt.Sprintf("move %s to a place of your own, %s", msg.Quote(work[0].HostPath), force))
 	}
 	return nil
 }
 
-func (d Destruction) tellKept(kept string, returns bool) {
-	told := false
-	for _, part := range [][2]string{{store.HomeName, "the agents' conversations and memory"}, {quarantine.DirName, "what was in quarantine"}} {
-		if dir := filepath.Join(kept, part[0]); exists(dir) {
-			d.say("kept %s in %s", part[1], dir)
-			told = true
+// reportKept tells the user what is in the directory of kept files, and reports whether there is anything.
+func (d Destruction) reportKept(kept string) (found bool) {
+	for _, part := range []struct{ name, description string }{
+		{store.HomeName, "the agents' conversations and memory"},
+		{quarantine.DirName, "what was in quarantine"},
+	} {
+		if dir := filepath.Join(kept, part.name); exists(dir) {
+			d.notifyf("kept %s in %s", part.description, dir)
+			found = true
 		}
 	}
-	if returns && told {
-		d.say("the next sandbox of that name in that workspace has them back; paddock destroy --purge there removes them")
-	}
+	return found
+}
+
+func (d Destruction) reportHowKeptReturns() {
+	d.notifyf("the next sandbox of that name in that workspace has them back; paddock destroy --purge there removes them")
 }
 
 func exists(path string) bool {

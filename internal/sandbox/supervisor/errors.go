@@ -14,20 +14,20 @@ import (
 )
 
 var (
-	// ErrNotRunning reports a sandbox that has no supervisor, or one that is on its way out.
+	// ErrNotRunning reports a sandbox that has no supervisor, or whose supervisor is stopping.
 	ErrNotRunning = errors.New("is not running")
 	// ErrIncompatible reports a supervisor that another build of paddock started.
 	ErrIncompatible = errors.New("was started by an incompatible build of paddock")
-	// ErrDiffers reports a sandbox that runs with other settings than those asked for.
+	// ErrDiffers reports a sandbox that is running with settings other than the requested ones.
 	ErrDiffers = errors.New("is running")
 	// ErrNoSession reports that there is nothing to attach to.
 	ErrNoSession = errors.New("has no agent or shell to attach to")
-	// ErrTakenOver ends the attachment of a terminal when another attaches.
+	// ErrTakenOver is what an attached terminal gets when another terminal attaches to its session.
 	ErrTakenOver = errors.New("another terminal has attached")
 )
 
-// errorsByName lists the errors that errors.Is still finds on the client's side of the socket.
-// A client ignores a name that it does not know, so adding one needs no new version of the protocol.
+// errorsByName lists the errors that errors.Is can still match after they have crossed the socket. A client ignores a
+// name that it does not know, so adding one does not need a new protocol version.
 func errorsByName() map[string]error {
 	return map[string]error{
 		"not_running":    ErrNotRunning,
@@ -46,18 +46,18 @@ func errorsByName() map[string]error {
 	}
 }
 
-// A failure is an error on its way to a client.
-type failure struct {
+// A wireError is an error in the form in which it is sent to a client.
+type wireError struct {
 	Text, Hint string
-	// Names has each key of errorsByName that the error matches.
+	// Names holds the key of each entry of errorsByName that the original error matches.
 	Names []string
 }
 
-func failureOf(err error) *failure {
+func toWireError(err error) *wireError {
 	if err == nil {
 		return nil
 	}
-	f := &failure{Text: err.Error(), Hint: msg.Hint(err)}
+	f := &wireError{Text: err.Error(), Hint: msg.Hint(err)}
 	for name, known := range errorsByName() {
 		if errors.Is(err, known) {
 			f.Names = append(f.Names, name)
@@ -66,13 +66,14 @@ func failureOf(err error) *failure {
 	return f
 }
 
-func (f *failure) Error() string { return f.Text }
+func (f *wireError) Error() string { return f.Text }
 
-func (f *failure) Is(target error) bool {
+func (f *wireError) Is(target error) bool {
 	return slices.ContainsFunc(f.Names, func(name string) bool { return errorsByName()[name] == target })
 }
 
-func (f *failure) err() error {
+// err converts f back to an error with its hint. It returns nil if f is nil.
+func (f *wireError) err() error {
 	if f == nil {
 		return nil
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 // received returns a failure as the client gets it.
-func received(t *testing.T, f *failure) error {
+func received(t *testing.T, f *wireError) error {
 	t.Helper()
 	var wire bytes.Buffer
 	var m message
@@ -26,7 +26,7 @@ func TestAnErrorKeepsAllThatItWrapsAcrossTheSocket(t *testing.T) {
 	for _, first := range known {
 		for _, second := range known {
 			sent := msg.WithHint(fmt.Errorf("%w, and %w", first, second), "try again")
-			got := received(t, failureOf(sent))
+			got := received(t, toWireError(sent))
 			if got.Error() != sent.Error() || msg.Hint(got) != "try again" {
 				t.Errorf("%q arrived as %q, with the hint %q", sent, got, msg.Hint(got))
 			}
@@ -40,7 +40,7 @@ func TestAnErrorKeepsAllThatItWrapsAcrossTheSocket(t *testing.T) {
 }
 
 func TestAnUnknownErrorNameIsIgnored(t *testing.T) {
-	got := received(t, &failure{Text: "from a later build", Names: []string{"unheard_of", "differs"}})
+	got := received(t, &wireError{Text: "from a later build", Names: []string{"unheard_of", "differs"}})
 	if !errors.Is(got, ErrDiffers) || errors.Is(got, ErrNotRunning) {
 		t.Errorf("got %#v", got)
 	}

@@ -22,18 +22,20 @@ import (
 
 const (
 	maxHookLine = 4096
-	// loginShell prefers bash, which hooks are mostly written for.
+	// loginShell is the script that runs a hook's command. It prefers bash, because most hooks are written for bash.
 	loginShell = `command -v bash >/dev/null && exec bash -lc "$1"; exec sh -lc "$1"`
 )
 
+// hooks tracks the `on create` and `on up` commands of a sandbox.
 type hooks struct {
-	// mu is held while they run, so that every user waits for them.
+	// mu is held while hooks run, so that every user waits for them.
 	mu sync.Mutex
-	// create and up are those that have yet to run.
+	// create and up are the hooks that have not run yet.
 	create, up []spec.Hook
-	// on follows a command in the record. What was installed on one image is not there on another.
-	on string
-	// failed is the `on create` command that failed last, if it has not succeeded since.
+	// imageSuffix is appended to a command when it is recorded as done. A hook must run again on another image, where
+	// what it installed is missing.
+	imageSuffix string
+	// failed is the `on create` command that failed last. It is cleared once all of them have succeeded.
 	failed atomic.Pointer[hookFailure]
 }
 
@@ -42,68 +44,75 @@ type hookFailure struct {
 	status  int
 }
 
+// set queues the hooks of s, except the `on create` commands that the record lists in done.
 func (h *hooks) set(s *spec.Spec, done []string) {
 	if s.Image != "" {
-		h.on = " # on " + s.Image
+		h.imageSuffix = " # on " + s.Image
 	}
-	h.create = slices.DeleteFunc(slices.Clone(s.OnCreate), func(hook spec.Hook) bool { return slices.Contains(done, title(hook)+h.on) })
+	h.create = slices.DeleteFunc(slices.Clone(s.OnCreate), func(hook spec.Hook) bool { return slices.Contains(done, hookTitle(hook)+h.imageSuffix) })
 	h.up = s.OnUp
 }
 
-// title tells a hook from the same command in another repository.
-func title(hook spec.Hook) string {
+// hookTitle names a hook. The name includes the hook's directory, because two repositories may have the same command.
+func hookTitle(hook spec.Hook) string {
 	if hook.Dir == "" {
 		return hook.Command
 	}
 	return filepath.Base(hook.Dir) + ": " + hook.Command
 }
 
-func (h *hooks) failure() *hookFailure { return h.failed.Load() }
+func (h *hooks) lastFailure() *hookFailure { return h.failed.Load() }
 
 func (f *hookFailure) err() error {
 	return msg.WithHint(fmt.Errorf("on create %q failed with status %d", f.command, f.status),
 		"look into it with paddock shell; paddock up tries it again")
 }
 
-// runHooks runs those that are due, and returns the failure of an `on create`. It tries again only the failure retry.
+// runHooks runs the hooks that have not run yet, and returns an error if an `on create` command fails. After such a
+// failure it keeps returning that error, unless the caller passes the failure as retry.
 func (s *server) runHooks(retry *hookFailure) error {
 	h := &s.hooks
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	defer s.settle()
-	if failed := h.failure(); failed != nil && failed != retry {
+	defer s.markRunning()
+	if failed := h.lastFailure(); failed != nil && failed != retry {
 		return failed.err()
 	}
 	for ; len(h.create) > 0; h.create = h.create[1:] {
-		command := title(h.create[0])
+		command := hookTitle(h.create[0])
 		status, err := s.runHook("on create", h.create[0])
 		if err != nil {
 			return err
-		} else if status != 0 {
+		}
+		if status != 0 {
 			h.failed.Store(&hookFailure{command, status})
-			// The sandbox stays as the command left it, for the user to look at.
+			// The sandbox stays up, so that the user can inspect what the command left.
 			s.mu.Lock()
 			s.pinned = true
 			s.mu.Unlock()
-			return h.failure().err()
+			return h.lastFailure().err()
 		}
-		if err := s.update(func(r *store.Record) { r.SetUp = append(r.SetUp, command+h.on) }); err != nil {
+		if err := s.updateRecord(func(r *store.Record) { r.SetUp = append(r.SetUp, command+h.imageSuffix) }); err != nil {
 			return err
 		}
 	}
 	h.failed.Store(nil)
 	for ; len(h.up) > 0; h.up = h.up[1:] {
-		if status, err := s.runHook("on up", h.up[0]); err != nil {
+		status, err := s.runHook("on up", h.up[0])
+		if err != nil {
 			return err
-		} else if status != 0 {
-			s.announce(msg.Escape(fmt.Sprintf("warning: on up %q failed with status %d", title(h.up[0]), status)))
+		}
+		if status != 0 {
+			s.broadcast(msg.Escape(fmt.Sprintf("warning: on up %q failed with status %d", hookTitle(h.up[0]), status)))
 		}
 	}
 	return nil
 }
 
+// runHook runs one hook, shows its output to the waiting clients, and returns its exit status. event is "on create" or
+// "on up".
 func (s *server) runHook(event string, hook spec.Hook) (int, error) {
-	command := title(hook)
+	command := hookTitle(hook)
 	live, o, err := s.hookOptions(hook)
 	if err != nil {
 		return 0, err
@@ -112,9 +121,11 @@ func (s *server) runHook(event string, hook spec.Hook) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	write.Fd() // makes it blocking, as programs expect
-	s.announce(msg.Escape(event + ": " + command))
-	process, err := live.Launch(s.ctx, o, protocol.Command{Stdio: [3]protocol.Stream{protocol.Null, protocol.Pipe, protocol.Pipe}}, []*os.File{write, write})
+	// Calling Fd puts the pipe in blocking mode, which programs expect.
+	write.Fd()
+	s.broadcast(msg.Escape(event + ": " + command))
+	cmd := protocol.Command{Stdio: [3]protocol.Stream{protocol.Null, protocol.Pipe, protocol.Pipe}}
+	process, err := live.Launch(s.ctx, o, cmd, []*os.File{write, write})
 	write.Close()
 	if err != nil {
 		read.Close()
@@ -123,9 +134,9 @@ func (s *server) runHook(event string, hook spec.Hook) (int, error) {
 	shown := make(chan struct{})
 	go func() {
 		defer read.Close()
-		s.show(console.Tail(read))
+		s.showHookOutput(console.Tail(read))
 		close(shown)
-		// What the hook left running must not die of a closed pipe.
+		// Keep reading, so that a background process of the hook does not die of SIGPIPE.
 		_, _ = io.Copy(io.Discard, read)
 	}()
 	status, err := process.Wait(s.ctx)
@@ -137,15 +148,17 @@ func (s *server) runHook(event string, hook spec.Hook) (int, error) {
 	return status, err
 }
 
+// hookOptions returns the running sandbox, and the options with which to launch a hook in it.
 func (s *server) hookOptions(hook spec.Hook) (*sandbox.Live, sandbox.Options, error) {
-	s.change.Lock()
-	defer s.change.Unlock()
+	s.changeMu.Lock()
+	defer s.changeMu.Unlock()
 	live, err := s.running()
 	if err != nil {
 		return nil, sandbox.Options{}, err
 	}
-	// A hook gets what every command does, and nothing of the one that happened to start the sandbox.
-	c, err := s.config.Again(s.host, cmp.Or(hook.Dir, s.first.Workspace), s.flags)
+	// A hook gets the settings that apply to every command, and none that are specific to the command that happened to
+	// start the sandbox.
+	c, err := s.config.Again(s.host, cmp.Or(hook.Dir, s.startSpec.Workspace), s.flags)
 	if err != nil {
 		return nil, sandbox.Options{}, err
 	}
@@ -153,14 +166,16 @@ func (s *server) hookOptions(hook spec.Hook) (*sandbox.Live, sandbox.Options, er
 	return live, o, err
 }
 
-// show passes a hook's output on, line by line. A carriage return, as in a progress bar, leaves the last state of its line.
-func (s *server) show(output io.Reader) {
+// showHookOutput sends a hook's output to the waiting clients, line by line. Of a line with carriage returns, such as a
+// progress bar, only the final state is shown.
+func (s *server) showHookOutput(output io.Reader) {
 	lines := bufio.NewReaderSize(output, maxHookLine)
 	for {
 		line, _, err := lines.ReadLine()
 		if err != nil {
 			return
 		}
-		s.announce("  " + msg.Escape(msg.Plain(string(line[bytes.LastIndexByte(line, '\r')+1:]))))
+		finalState := line[bytes.LastIndexByte(line, '\r')+1:]
+		s.broadcast("  " + msg.Escape(msg.Plain(string(finalState))))
 	}
 }

@@ -11,21 +11,25 @@ import (
 )
 
 const (
-	// A sandbox is looked at looksPerTimeout times in a timeout, and at least once in maxLookPause.
-	looksPerTimeout = 4
-	maxLookPause    = 30 * time.Second
-	// idleCPUPercent, of one core, is above what an agent at its prompt or a development server burns.
+	// The activity of a sandbox is sampled samplesPerTimeout times per idle timeout, and at least every
+	// maxSampleInterval.
+	samplesPerTimeout = 4
+	maxSampleInterval = 30 * time.Second
+	// idleCPUPercent is the share of one core up to which a sandbox counts as idle. An agent at its prompt or a
+	// development server uses less.
 	idleCPUPercent = 5
 	// trafficLag is how long the gateway can take to count the next bytes of a connection.
 	trafficLag = time.Second
-	// maxJobWait is how long a job that only waits counts as work. Some never end, such as an editor or a language server.
+	// maxJobWait is how long a background job that only waits still counts as work. There must be a limit, because some
+	// jobs never end, such as an editor or a language server.
 	maxJobWait = time.Hour
 )
 
-// latest carries a timeout from one sender to one receiver, who gets only the last.
-type latest chan time.Duration
+// A timeoutMailbox passes the idle timeout from one sender to one receiver. It has room for one value, and a new value
+// replaces an unread one.
+type timeoutMailbox chan time.Duration
 
-func (l latest) set(timeout time.Duration) {
+func (l timeoutMailbox) set(timeout time.Duration) {
 	select {
 	case <-l:
 	default:
@@ -33,36 +37,43 @@ func (l latest) set(timeout time.Duration) {
 	l <- timeout
 }
 
-// A look is what was seen of a sandbox's activity at one time.
-type look struct {
+// An activitySample holds a sandbox's activity counters at one moment.
+type activitySample struct {
 	at time.Time
 	protocol.Usage
 	traffic uint64
-	// busy is set for work that shows in no counter.
+	// busy is set if there is work that none of the counters shows.
 	busy bool
 }
 
-// workSince reports whether any process did something between an earlier look and this one.
-func (l look) workSince(earlier look) bool {
-	return l.busy || earlier.busy || l.Turnover != earlier.Turnover ||
-		l.Running > 0 && earlier.Running > 0 || // on a busy machine, work may get little time
-		l.CPU-earlier.CPU > l.at.Sub(earlier.at)/100*idleCPUPercent
+// workSince reports whether any process did something between an earlier sample and this one.
+func (l activitySample) workSince(earlier activitySample) bool {
+	processesChanged := l.Turnover != earlier.Turnover
+	// On a loaded machine, a process that is working may get little CPU time.
+	stayedRunnable := l.Running > 0 && earlier.Running > 0
+	usedCPU := l.CPU-earlier.CPU > l.at.Sub(earlier.at)/100*idleCPUPercent
+	return l.busy || earlier.busy || processesChanged || stayedRunnable || usedCPU
 }
 
-func (s *server) look(live *sandbox.Live) look {
+func (s *server) sampleActivity(live *sandbox.Live) activitySample {
 	usage, answered := s.usage(live)
 	traffic, inFlight := live.Traffic()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return look{time.Now(), usage, traffic, !answered || inFlight > 0 || usage.Job > 0 && usage.Job < maxJobWait || !s.unattended()}
+	hasRecentJob := usage.Job > 0 && usage.Job < maxJobWait
+	return activitySample{
+		at: time.Now(), Usage: usage, traffic: traffic,
+		busy: !answered || inFlight > 0 || hasRecentJob || !s.unattended(),
+	}
 }
 
-// parkWhenIdle stops the sandbox once nothing has happened for a whole timeout. With zero it waits for another.
-func (s *server) parkWhenIdle(live *sandbox.Live, timeouts latest) {
+// stopWhenIdle stops the sandbox once nothing has happened for a whole idle timeout. It reads the timeout from
+// timeouts, and does nothing while the timeout is zero.
+func (s *server) stopWhenIdle(live *sandbox.Live, timeouts timeoutMailbox) {
 	var timeout time.Duration
-	var last look
+	var last activitySample
 	var worked time.Time
-	ticker := time.NewTicker(maxLookPause)
+	ticker := time.NewTicker(maxSampleInterval)
 	defer ticker.Stop()
 	for {
 		select {
@@ -72,58 +83,73 @@ func (s *server) parkWhenIdle(live *sandbox.Live, timeouts latest) {
 			if wanted == 0 {
 				ticker.Stop()
 			} else if wanted != timeout {
-				ticker.Reset(min(wanted/looksPerTimeout, maxLookPause))
+				ticker.Reset(min(wanted/samplesPerTimeout, maxSampleInterval))
 				last.busy = true
 			}
 			timeout = wanted
 			continue
 		case <-ticker.C:
 		}
-		now := s.look(live)
+		now := s.sampleActivity(live)
 		if now.traffic != last.traffic {
 			worked = now.at.Add(trafficLag)
 		} else if now.workSince(last) && now.at.After(worked) {
 			worked = now.at
 		}
-		if last = now; timeout > 0 && now.at.Sub(worked) >= timeout {
-			if !s.park(live, timeout, func() bool { return len(timeouts) == 0 && s.mayPark(timeout) }) {
-				worked = time.Now()
-			}
+		last = now
+		if timeout <= 0 || now.at.Sub(worked) < timeout {
+			continue
+		}
+		// An unread timeout means that a user has just joined, or that the settings have changed.
+		stillIdle := func() bool { return len(timeouts) == 0 && s.idleFor(timeout) }
+		if ok := s.stopIdle(live, timeout, stillIdle); !ok {
+			// The snapshot has failed, so wait a whole timeout before the next attempt.
+			worked = time.Now()
 		}
 	}
 }
 
-// park takes a snapshot where the wall can, and otherwise ends what runs. It returns false if a snapshot has failed.
-func (s *server) park(live *sandbox.Live, timeout time.Duration, due func() bool) bool {
+// stopIdle stops an idle sandbox, provided that stillIdle, which is called with mu held, returns true. It takes a
+// snapshot if the wall can, and otherwise ends the sessions. It returns false only if the snapshot has failed.
+func (s *server) stopIdle(live *sandbox.Live, timeout time.Duration, stillIdle func() bool) bool {
 	if live.CanSave() != nil {
-		s.stopIf(parked, func() bool {
-			if !due() {
+		s.stopIf(idleStop, func() bool {
+			if !stillIdle() {
 				return false
 			}
 			var notes []string
 			for _, se := range s.sessions {
 				notes = append(notes, fmt.Sprintf("%s was ended when the sandbox had been idle for %v; --idle-timeout changes that", msg.Escape(se.title), timeout))
 			}
-			s.leaveNotes(notes)
+			s.saveNotes(notes)
 			return true
 		})
 		return true
 	}
-	notDue := errors.New("not due")
-	slept, err := s.sleep(func() error { return map[bool]error{false: notDue}[due()] })
-	failed := err != nil && !errors.Is(err, notDue) && !errors.Is(err, ErrNotRunning)
+	errNotIdle := errors.New("not idle")
+	saved, err := s.saveSnapshot(func() error {
+		if !stillIdle() {
+			return errNotIdle
+		}
+		return nil
+	})
+	failed := err != nil && !errors.Is(err, errNotIdle) && !errors.Is(err, ErrNotRunning)
 	if failed {
-		s.leaveNotes([]string{"parking the idle sandbox: " + msg.Escape(err.Error())})
+		s.saveNotes([]string{"parking the idle sandbox: " + msg.Escape(err.Error())})
 	}
-	if slept {
-		s.clear(parked)
+	if saved {
+		s.shutDown(idleStop)
 	}
 	return !failed
 }
 
-// unattended reports whether all that uses the sandbox is detached sessions. It needs the lock that users enter by.
+// unattended reports whether the sandbox's only users are detached sessions, and no hook is running. The caller must
+// hold mu.
 func (s *server) unattended() bool {
-	if s.state != Running || s.users != len(s.sessions) || !s.hooks.mu.TryLock() {
+	if s.state != Running || s.users != len(s.sessions) {
+		return false
+	}
+	if locked := s.hooks.mu.TryLock(); !locked {
 		return false
 	}
 	defer s.hooks.mu.Unlock()
@@ -135,14 +161,15 @@ func (s *server) unattended() bool {
 	return true
 }
 
-// mayPark has the last word, under that same lock.
-func (s *server) mayPark(timeout time.Duration) bool {
+// idleFor reports whether the sandbox is unattended, and has had neither a user nor any output for timeout. It is the
+// final check before an idle stop. The caller must hold mu, so that no user can join meanwhile.
+func (s *server) idleFor(timeout time.Duration) bool {
 	if !s.unattended() || time.Since(s.lastUse) < timeout {
 		return false
 	}
 	for _, se := range s.sessions {
 		se.mu.Lock()
-		quiet := time.Since(se.active)
+		quiet := time.Since(se.lastOutput)
 		se.mu.Unlock()
 		if quiet < timeout {
 			return false
@@ -151,7 +178,7 @@ func (s *server) mayPark(timeout time.Duration) bool {
 	return true
 }
 
-// touch puts off the parking for a request that does not count as a user.
+// touch restarts the idle timeout, for a request that does not count as a user.
 func (s *server) touch() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

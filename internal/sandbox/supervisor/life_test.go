@@ -50,7 +50,7 @@ func newFixture(t *testing.T, beforeStart func(context.Context) error) *fixture 
 		signals: make(chan os.Signal, 1), exited: make(chan struct{}),
 	}
 	box := f.visit.Box
-	lock := must(takeLock(box, unix.LOCK_EX))
+	lock := must(tryLock(box, unix.LOCK_EX))
 	listener := must(atSocket(box, func(address *net.UnixAddr) (*net.UnixListener, error) { return net.ListenUnix("unix", address) }))
 	listener.SetUnlinkOnClose(false)
 	f.server = newServer(opener.Store, box, lock, listener)
@@ -63,7 +63,7 @@ func newFixture(t *testing.T, beforeStart func(context.Context) error) *fixture 
 		// The end of a real supervisor's process closes these.
 		f.server.mu.Lock()
 		defer f.server.mu.Unlock()
-		for c := range f.server.audience {
+		for c := range f.server.subscribers {
 			c.socket.Close()
 		}
 	}()
@@ -111,7 +111,7 @@ func (f *fixture) exec(command string) (message, error) {
 		return message{}, err
 	}
 	defer conn.socket.Close()
-	return f.visit.until(conn)
+	return f.visit.readUntilResult(conn)
 }
 
 func (f *fixture) awaitUsers(count int) {
@@ -195,7 +195,7 @@ func TestAStartEndsWithItsOnlyClient(t *testing.T) {
 		<-ctx.Done()
 		return ctx.Err()
 	})
-	conn := must(f.visit.open(must(dial(f.visit.Box)), request{Op: opUp, Use: f.visit.use}, nil))
+	conn := must(f.visit.sendRequest(must(dial(f.visit.Box)), request{Op: opUp, Use: f.visit.use}, nil))
 	<-starting
 	conn.socket.Close()
 	<-f.exited
@@ -252,7 +252,7 @@ func TestNoCommandStartsOnceAStopHasBegun(t *testing.T) {
 	f := newFixture(t, nil)
 	f.mustUp()
 	live := must(f.server.running())
-	o := must(f.server.join(f.visit.use, false))
+	o := must(f.server.join(f.visit.use, forOneCommand))
 	o.Args = []string{"true"}
 	if status, err := must(live.Launch(t.Context(), o, protocol.Command{}, nil)).Wait(t.Context()); status != 0 || err != nil {
 		t.Errorf("before the stop: %d, %v", status, err)
@@ -302,7 +302,7 @@ func TestAGuestThatDiesEndsALease(t *testing.T) {
 			t.Errorf("closing: %v", err)
 		}
 		<-f.exited
-		if r := f.record(); r.Observed.Reason != crashed.reason || !r.Wanted.Up {
+		if r := f.record(); r.Observed.Reason != crashStop.reason || !r.Wanted.Up {
 			t.Errorf("the record is %+v", r)
 		}
 	}

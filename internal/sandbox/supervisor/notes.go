@@ -7,43 +7,48 @@ import (
 	"strings"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/paddock-sandbox/paddock/internal/state/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
-	notesFile = "unread"
-	maxNotes  = 1 << 20
+	notesFile    = "unread"
+	maxNotesSize = 1 << 20
 )
 
-// leaveNotes keeps escaped lines that nobody was there to see, for the next user. The log has the same events.
-// What the disk has no room for stays in memory, until a user leaves or the sandbox stops.
-func (s *server) leaveNotes(notes []string) {
+// saveNotes stores escaped lines that no client was there to see, for the next user. The audit log has the same events.
+// Lines that cannot be written to disk stay in memory until a user leaves or the sandbox stops.
+func (s *server) saveNotes(notes []string) {
 	joined := strings.TrimSpace(strings.Join(notes, "\n"))
-	if joined != "" && appendNote(s.path(notesFile), joined) != nil {
+	if joined == "" {
+		return
+	}
+	if err := appendNote(s.path(notesFile), joined); err != nil {
 		s.unsaved.add(joined)
 	}
 }
 
+// appendNote adds a note to the file at path. It drops the note if the file has reached maxNotesSize.
 func appendNote(path, note string) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	_ = unix.Flock(int(file.Fd()), unix.LOCK_EX) // against a reader that empties it
+	// The lock keeps drainNotes from emptying the file meanwhile.
+	_ = safefs.LockFile(file, safefs.Exclusive)
 	info, err := file.Stat()
-	if err != nil || info.Size() >= maxNotes {
+	if err != nil || info.Size() >= maxNotesSize {
 		return err
 	}
 	if _, err = file.WriteString(note + "\n"); err != nil {
-		_ = file.Truncate(info.Size()) // at worst, a part is shown twice
+		// Undo the partial write. If that fails too, part of the note is shown twice.
+		_ = file.Truncate(info.Size())
 	}
 	return err
 }
 
-// unsavedNotes are those that could not be written.
+// unsavedNotes holds the notes that could not be written to disk, up to about maxNotesSize bytes.
 type unsavedNotes struct {
 	mu    sync.Mutex
 	notes []string
@@ -53,27 +58,33 @@ type unsavedNotes struct {
 func (u *unsavedNotes) add(note string) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.size < maxNotes {
-		u.notes, u.size = append(u.notes, note), u.size+len(note)
+	if u.size < maxNotesSize {
+		u.notes = append(u.notes, note)
+		u.size += len(note)
 	}
 }
 
-func (u *unsavedNotes) take() (notes []string) {
+func (u *unsavedNotes) drain() (notes []string) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	notes, u.notes, u.size = u.notes, nil, 0
+	notes = u.notes
+	u.notes, u.size = nil, 0
 	return notes
 }
 
-func takeNotes(box store.Sandbox) []string {
+// drainNotes returns the saved notes of a sandbox, and empties their file.
+func drainNotes(box store.Sandbox) []string {
 	file, err := os.OpenFile(filepath.Join(box.Dir, notesFile), os.O_RDWR, 0)
 	if err != nil {
 		return nil
 	}
 	defer file.Close()
-	_ = unix.Flock(int(file.Fd()), unix.LOCK_EX)
+	_ = safefs.LockFile(file, safefs.Exclusive)
 	content, err := io.ReadAll(file)
-	if err != nil || len(content) == 0 || file.Truncate(0) != nil {
+	if err != nil || len(content) == 0 {
+		return nil
+	}
+	if err := file.Truncate(0); err != nil {
 		return nil
 	}
 	return []string{string(content)}

@@ -15,49 +15,55 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
-// ErrAlone reports settings that are too weak to share, so that their command needs a fresh instance.
+// ErrAlone reports settings that are too weak for a sandbox that other commands share. Such a command needs an instance
+// of its own.
 var ErrAlone = msg.WithHint(errors.New("--git open and level none are for one command, not for a sandbox that stays up"), "use paddock run")
 
-// An Opener is the one way into a sandbox, for the command line, the Go API and MCP. It validates the settings, has
-// them trusted and has an open network confirmed, in that order, and it reads the files at most once.
+// An Opener is the only way into a sandbox, for the command line, the Go API and MCP. It validates the settings, asks
+// for trust in their files, and asks for confirmation of an open network, in that order. It reads the files at most
+// once.
 //
-// Visit leads to the lasting sandbox, and Fresh to an instance for one command. FallsBack says when to go from the
-// first to the second. An Opener is for one opening, and is not safe for concurrent use.
+// [Opener.Visit] leads to the long-lived sandbox, and [Opener.Fresh] to an instance for one command. [Opener.FallsBack]
+// says when to try the second after the first has failed. An Opener serves one opening, and is not safe for concurrent
+// use.
 type Opener struct {
 	Host    host.Host
 	Store   store.Store
 	Request config.Request
-	// Use says what is to run, and whether an open network is confirmed already. The Opener fills in the rest.
+	// Use says what to run, and whether an open network is already confirmed. The Opener fills in the other fields.
 	Use Use
 
 	// Notify, if set, shows the user escaped lines.
 	Notify func(string)
-	// Approve, if set, is how a program decides on a connection that no rule covers.
+	// Approve, if set, lets a program decide on connections that no rule covers.
 	Approve Approver
-	// AskTrust, if set, asks about the files that need trust. One that stays untrusted fails the opening.
+	// AskTrust, if set, asks the user about the config files that need trust. If a file stays untrusted, the opening
+	// fails.
 	AskTrust func(*config.Config) error
 	// ConfirmOpen, if set, returns nil once the user has agreed to a rule that opens the network.
 	ConfirmOpen func(policy.Rule) error
-	// BeforeStart, if set, is the last step before a lasting sandbox is started. Its error starts nothing.
+	// BeforeStart, if set, is called last before a long-lived sandbox is started. If it returns an error, nothing is
+	// started.
 	BeforeStart func(sandbox.Options) error
 
-	who      *config.Identity
+	// identity and settings cache the results of Identify and load.
+	identity *config.Identity
 	settings *config.Config
 }
 
-// Identify returns which sandbox is meant.
+// Identify returns the sandbox that the Request refers to.
 func (o *Opener) Identify() (config.Identity, error) {
-	if o.who == nil {
+	if o.identity == nil {
 		who, err := config.Identify(o.Host, o.Store, o.Request.Dir, o.Request.Sandbox)
 		if err != nil {
 			return who, err
 		}
-		o.who = &who
+		o.identity = &who
 	}
-	return *o.who, nil
+	return *o.identity, nil
 }
 
-// load returns the settings of the Request alone, without what an `up` has left in the record.
+// load returns the settings of the Request alone, without the flags that an earlier `up` has recorded.
 func (o *Opener) load() (*config.Config, error) {
 	if o.settings == nil {
 		who, err := o.Identify()
@@ -73,7 +79,8 @@ func (o *Opener) load() (*config.Config, error) {
 	return o.settings, nil
 }
 
-// confirm fails if layers open the network and nobody agrees. Nobody is asked twice.
+// confirm asks the user to confirm layers if they open the network, and fails unless the user agrees. It asks at most
+// once.
 func (o *Opener) confirm(layers []policy.Layer) error {
 	rule, open := policy.Opens(layers)
 	if !open || o.Use.OpenConfirmed {
@@ -88,7 +95,8 @@ func (o *Opener) confirm(layers []policy.Layer) error {
 	return err
 }
 
-// Look returns what the settings come to once they are trusted, or their mistake. It makes nothing.
+// Look asks for trust in the settings, and returns the Spec that they produce or the error in them. It creates no
+// sandbox.
 func (o *Opener) Look() (*spec.Spec, error) {
 	c, err := o.load()
 	if err != nil {
@@ -104,7 +112,8 @@ func (o *Opener) trust(c *config.Config) error {
 	return o.AskTrust(c)
 }
 
-// LookAt is Look for settings that the caller has loaded, such as those of a ticket that is not made yet.
+// LookAt asks for trust in settings that the caller has loaded, such as those of a ticket that does not exist yet, and
+// returns the Spec that they produce.
 func (o *Opener) LookAt(c *config.Config) (*spec.Spec, error) {
 	if err := o.trust(c); err != nil {
 		return nil, err
@@ -113,8 +122,8 @@ func (o *Opener) LookAt(c *config.Config) (*spec.Spec, error) {
 	return s, err
 }
 
-// Fresh returns what sandbox.Run needs for an instance of its own. It gives show the notices, before any question
-// about the network.
+// Fresh returns the options with which [sandbox.Run] runs the command in an instance of its own. It passes the notices
+// to show before it asks about an open network.
 func (o *Opener) Fresh(show func(notices ...string)) (sandbox.Options, error) {
 	c, err := o.load()
 	if err != nil {
@@ -139,36 +148,43 @@ func (o *Opener) Fresh(show func(notices ...string)) (sandbox.Options, error) {
 	return options, err
 }
 
-// use returns the Use with all that follows from the Request.
+// use returns o.Use with the fields that follow from the Request filled in.
 func (o *Opener) use(who config.Identity) Use {
-	use, r := o.Use, o.Request
-	use.Host, use.Here, use.Dir = o.Host, r.Dir, who.Workspace.Dir
-	use.Profile, use.Flags, use.Given = r.Profile, config.Keep(r.Flags, r.Dir), r.Given
+	r := o.Request
+	use := o.Use
+	use.Host = o.Host
+	use.Here = r.Dir
+	use.Dir = who.Workspace.Dir
+	use.Profile = r.Profile
+	use.Flags = config.Keep(r.Flags, r.Dir)
+	use.Given = r.Given
 	use.Approves = o.Approve != nil
 	return use
 }
 
-// FallsBack reports whether err, which came of a Visit, leaves a Fresh instance as the way to run the command.
+// FallsBack reports whether the caller should run the command with Fresh, after a Visit has failed with err.
 func (o *Opener) FallsBack(err error) bool {
 	bestEffort := slices.ContainsFunc(o.Request.Flags, func(f config.Flag) bool { return f.Name == "best-effort" })
 	return errors.Is(err, ErrAlone) || bestEffort && errors.Is(err, wall.ErrUnavailable)
 }
 
-// A Visit is one use of a lasting sandbox. Its Up, Wake, Exec and Lease start the sandbox if it is not running.
+// A Visit is one use of a long-lived sandbox. Its methods Up, Wake, Exec and Lease start the sandbox if it is not
+// running.
 type Visit struct {
 	Client
 	opener *Opener
 	use    Use
 }
 
-// Visit checks the flags, which count whether or not the sandbox is running, and makes the sandbox on its first use.
-// The files are left unread until a start needs them, as a running sandbox keeps those that it began with.
+// Visit checks the flags, which apply whether or not the sandbox is running, and creates the sandbox on its first use.
+// It does not read the config files of an existing sandbox until a start needs them, because a running sandbox keeps
+// the files that it started with.
 func (o *Opener) Visit() (Visit, error) {
 	who, err := o.Identify()
 	if err != nil {
 		return Visit{}, err
 	}
-	// A mistake in the settings makes no sandbox.
+	// No sandbox is created if the settings have an error.
 	if !who.Exists {
 		c, err := o.load()
 		if err != nil {
@@ -182,29 +198,31 @@ func (o *Opener) Visit() (Visit, error) {
 	if alone {
 		return Visit{}, ErrAlone
 	}
-	// Where nobody can be asked, a running sandbox still accepts the rules that were confirmed for it.
+	// If there is no way to ask, the supervisor decides: it accepts the open rules that were already confirmed for the
+	// running sandbox.
 	if o.ConfirmOpen != nil {
 		if err := o.confirm(open); err != nil {
 			return Visit{}, err
 		}
 	}
 	box, err := who.Open(o.Store)
-	return Visit{Client{Store: o.Store, Box: box, Notify: o.Notify}, o, o.use(who)}, err
+	return Visit{Client: Client{Store: o.Store, Box: box, Notify: o.Notify}, opener: o, use: o.use(who)}, err
 }
 
-// prepare does before a start what the supervisor cannot, as it has nobody to ask. The supervisor checks it all again.
+// prepare asks the questions that must be settled before a start, because the supervisor has no user to ask. The
+// supervisor checks the outcome again.
 func (v Visit) prepare(use *Use) error {
 	o := v.opener
 	box, err := o.Store.Find(v.Box.ID)
 	if err != nil {
 		return err
 	}
-	// The flags of an `up` or a snapshot hold for this start too.
+	// The flags that an `up` or a snapshot has recorded apply to this start too.
 	var c *config.Config
 	if kept := Request(box, Use{}); kept.Profile == "" && len(kept.Kept) == 0 {
 		c, err = o.load()
 	} else {
-		c, err = o.who.Load(o.Host, o.Store, Request(box, *use))
+		c, err = o.identity.Load(o.Host, o.Store, Request(box, *use))
 	}
 	if err != nil {
 		return err
@@ -229,5 +247,5 @@ func (v Visit) prepare(use *Use) error {
 // Up keeps the sandbox running until Down.
 func (v Visit) Up() error { return v.do(request{Op: opUp, Use: v.use}, v.prepare) }
 
-// Wake carries on from a snapshot. The sandbox then stays up for the same reasons as before.
+// Wake resumes the sandbox from its snapshot. The sandbox then stays up for the same reasons as before the snapshot.
 func (v Visit) Wake() error { return v.do(request{Op: opWake, Use: v.use}, v.prepare) }

@@ -10,65 +10,71 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/paddock-sandbox/paddock/internal/state/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 const (
-	// name is the argv[0] under which the paddock binary is a supervisor.
-	name = "paddock-supervisor"
+	// supervisorName is the argv[0] under which the paddock binary acts as a supervisor.
+	supervisorName = "paddock-supervisor"
 
 	lockFile   = "supervisor.lock"
 	socketFile = "supervisor.sock"
-	// errorsFile gets the supervisor's stderr, which is empty unless it crashed.
+	// errorsFile receives the supervisor's stderr. It stays empty unless the supervisor crashes.
 	errorsFile = "supervisor.err"
 
+	// lockFD and listenerFD are the descriptors that a supervisor inherits.
 	lockFD     = 3
 	listenerFD = 4
 )
 
-var errHeld = errors.New("the lock is held")
+var errLockHeld = errors.New("the lock is held")
 
-// takeLock returns the sandbox's lock, or errHeld. Closing it lets go.
-func takeLock(box store.Sandbox, how int) (*os.File, error) {
+// tryLock takes the supervisor's lock of a sandbox without waiting, or returns errLockHeld. Closing the file releases
+// the lock. The result is a file and not a safefs.Lock, because a supervisor inherits the descriptor and must keep the
+// lock when its parent closes its own.
+func tryLock(box store.Sandbox, mode safefs.LockMode) (*os.File, error) {
 	path := filepath.Join(box.Dir, lockFile)
 	lock, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	err = unix.Flock(int(lock.Fd()), how|unix.LOCK_NB)
-	if err == nil {
-		// Destroy removes the file while it holds the lock.
-		held, _ := lock.Stat()
-		if present, _ := os.Stat(path); os.SameFile(held, present) {
-			return lock, nil
+	if err := safefs.LockFile(lock, mode|safefs.NoWait); err != nil {
+		lock.Close()
+		if errors.Is(err, safefs.ErrLocked) {
+			return nil, errLockHeld
 		}
+		return nil, err
 	}
-	lock.Close()
-	if err == nil || errors.Is(err, unix.EWOULDBLOCK) {
-		return nil, errHeld
+	// A Destruction removes the file while it holds the lock, so the file that we have locked may no longer be the one
+	// at path.
+	locked, _ := lock.Stat()
+	current, _ := os.Stat(path)
+	if !os.SameFile(locked, current) {
+		lock.Close()
+		return nil, errLockHeld
 	}
-	return nil, &fs.PathError{Op: "lock", Path: path, Err: err}
+	return lock, nil
 }
 
-// held reports whether the sandbox has a supervisor, or is about to.
-func held(box store.Sandbox) bool {
-	lock, err := takeLock(box, unix.LOCK_SH)
+// isLocked reports whether the sandbox has a supervisor, or is about to get one.
+func isLocked(box store.Sandbox) bool {
+	lock, err := tryLock(box, safefs.Shared)
 	if err == nil {
 		lock.Close()
 	}
-	return errors.Is(err, errHeld)
+	return errors.Is(err, errLockHeld)
 }
 
-// atSocket calls use with an address of the socket that is short enough, however deep the state directory is.
+// atSocket calls use with an address for the supervisor's socket. The address fits the kernel's length limit, however
+// deep the state directory is.
 func atSocket[T *net.UnixConn | *net.UnixListener](box store.Sandbox, use func(*net.UnixAddr) (T, error)) (T, error) {
 	dir, err := os.Open(box.Dir)
 	if err != nil {
 		return nil, err
 	}
 	defer dir.Close()
-	short, release, err := shortName(dir)
+	short, release, err := shortDirPath(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -80,9 +86,11 @@ func dial(box store.Sandbox) (*net.UnixConn, error) {
 	return atSocket(box, func(address *net.UnixAddr) (*net.UnixConn, error) { return net.DialUnix("unix", nil, address) })
 }
 
-// spawn starts a supervisor, unless another holds the lock, and returns the first connection in its queue.
+// spawn starts a supervisor, and returns a connection that is first in its accept queue. It returns errLockHeld if
+// another process holds the lock. The socket is created here and inherited, so there is no need to wait for the
+// supervisor to listen.
 func spawn(st store.Store, box store.Sandbox) (*net.UnixConn, error) {
-	lock, err := takeLock(box, unix.LOCK_EX)
+	lock, err := tryLock(box, safefs.Exclusive)
 	if err != nil {
 		return nil, err
 	}
@@ -116,7 +124,8 @@ func spawn(st store.Store, box store.Sandbox) (*net.UnixConn, error) {
 	return first, nil
 }
 
-// startProcess gives the supervisor none of the user's environment: that comes with each request.
+// startProcess starts the detached supervisor process. The process gets an empty environment, because each request
+// carries that of its user.
 func startProcess(st store.Store, box store.Sandbox, lock, listener *os.File) error {
 	self, err := os.Executable()
 	if err != nil {
@@ -127,16 +136,17 @@ func startProcess(st store.Store, box store.Sandbox, lock, listener *os.File) er
 		return err
 	}
 	defer stderr.Close()
-	// A descriptor that the user's shell left open, such as a pipe or a lock, would stay so for the supervisor's life.
-	keepDescriptors()
+	// A descriptor that the user's shell left open, such as a pipe or a lock, would otherwise stay open for as long as
+	// the supervisor runs.
+	closeInheritedOnExec()
 	cmd := &exec.Cmd{
-		Path: self, Args: []string{name, box.ID.String(), st.State, st.Config, st.Cache}, Dir: "/", Env: []string{},
+		Path: self, Args: []string{supervisorName, box.ID.String(), st.State, st.Config, st.Cache}, Dir: "/", Env: []string{},
 		Stderr: stderr, ExtraFiles: []*os.File{lockFD - 3: lock, listenerFD - 3: listener},
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	go cmd.Wait() //nolint:errcheck // its clients hear of its end
+	go cmd.Wait() //nolint:errcheck // Its clients notice its exit on their connections.
 	return nil
 }

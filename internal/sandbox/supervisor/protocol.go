@@ -1,12 +1,13 @@
-// Package supervisor keeps a sandbox running, in one detached process for each, and is that process's client.
-// Start with Opener, which is the way into any sandbox.
+// Package supervisor keeps sandboxes running between commands. Each running sandbox has one detached process, its
+// supervisor, and this package holds both that process and its client. On the client's side, start reading at [Opener],
+// which is the way into any sandbox. On the supervisor's side, start at server.dispatch in server.go.
 //
-// A supervisor holds its sandbox's lock for as long as it lives, so the kernel says whether one is there.
-// It listens on a socket in the sandbox's state directory, which only its user can enter and no sandbox
-// can see. Whoever takes the lock starts it, and the first request starts the sandbox.
+// A supervisor holds its sandbox's lock file for as long as it lives, so the kernel knows whether one exists. It
+// listens on a Unix socket in the sandbox's state directory, which only its user can enter and no sandbox can see. The
+// client that gets the lock starts the supervisor, and the first request starts the sandbox.
 //
-// A sandbox stops when its last user leaves, unless `up` has pinned it. A user is a request that is being
-// served, or an agent that has been left running.
+// A sandbox stops when its last user leaves, unless `paddock up` has pinned it. A user is a request that is being
+// served, or an agent that was left running. The stored record calls a sandbox with a snapshot "asleep".
 package supervisor
 
 import (
@@ -24,10 +25,14 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
-// protocolVersion changes whenever two builds could misread each other. It is the first byte that each side sends.
-// Nothing else about a supervisor can change: the lock, the record's Observed, and that SIGTERM stops it.
+// protocolVersion must change whenever two builds could misread each other. It is the first byte that each side sends.
+// Gob matches the fields of the types below by name, so renaming a field is such a change.
+//
+// Three things can never change, because any build must be able to stop any supervisor: the lock file, the Observed
+// field of the record, and that SIGTERM stops a supervisor.
 const protocolVersion = 3
 
+// An operation says what a request asks for.
 type operation string
 
 const (
@@ -44,83 +49,92 @@ const (
 	opAnswer   operation = "answer"
 	opSnapshot operation = "snapshot"
 	opWake     operation = "wake"
-	// opStop is for a sandbox whose record is damaged. Any other is stopped by a signal.
+	// opStop is used only for a sandbox whose record is damaged. Any other sandbox is stopped with a signal.
 	opStop operation = "stop"
-	// These concern a session, and come on connections of their own, so that they never wait behind keys.
+	// opSignal and opResize act on a session. They use connections of their own, so that they never queue behind
+	// keystrokes.
 	opSignal operation = "signal"
 	opResize operation = "resize"
 )
 
-// Use is what a user brings to a sandbox, whether that starts it or joins it.
+// A Use holds one user's environment, flags and command, whether that user starts the sandbox or joins it.
 type Use struct {
 	Host host.Host
-	// Here is where the user is, and Dir where in the workspace a command starts.
+	// Here is the user's current directory, and Dir is the directory of the workspace in which the command starts.
 	Here, Dir string
 	Profile   string
 	Flags     []store.Flag
 	// OpenConfirmed says that the user has just agreed to an open network.
 	OpenConfirmed bool
-	// Given is a program's, and Approves says that it answers questions. MayStart says that the user has been through Visit.prepare.
-	Given              config.Given
-	Approves, MayStart bool
+	// Given holds the settings that a program has supplied through the Go API.
+	Given config.Given
+	// Approves reports that the user is a program that answers questions.
+	Approves bool
+	// MayStart reports that Visit.prepare has run, so that this user may start the sandbox.
+	MayStart bool
 
-	// Agent names the agent to run with Args. Otherwise Args is the command, or with Shell the shell's arguments.
+	// Agent names the agent to run with Args. If it is empty, Args is the command, or with Shell the arguments of the
+	// shell.
 	Agent       string
 	Shell, Safe bool
 	Args        []string
-	// An agent gets a checkpoint at once, and a summary, unless NoCheckpoint is set. Anything else does only with Checkpoint.
+	// An agent gets a checkpoint before it starts and a summary when it ends, unless NoCheckpoint is set. Other
+	// commands get them only if Checkpoint is set.
 	Checkpoint, NoCheckpoint bool
 }
 
+// A request is the first value that a client sends on a connection. Op decides which of the other fields are used.
 type request struct {
 	Op  operation
 	Use Use
-	// Stdio and Terminal describe the command's streams. Its pipes come first among the files, and then the leftovers.
+	// Stdio and Terminal describe the command's streams. The files that come with the request are the pipes for Stdio,
+	// followed by the pairs for continueCopying.
 	Stdio    [3]protocol.Stream
 	Terminal *protocol.Terminal
 
 	Session int
 	Signal  protocol.Signal
 	Size    protocol.Size
-	// Detailed asks for the parts of a Status that take a look inside.
+	// Detailed asks for the fields of a Status that need a query to the guest or a look at the config files.
 	Detailed bool
-	// Paths limit a sync, and are from the workspace's top.
+	// Paths limits a sync. The paths are relative to the root of the workspace.
 	Paths []string
 
 	Question uint64
 	Answer   Answer
 }
 
-// A message goes from the supervisor to a client. The one that is Done is the last.
+// A message goes from the supervisor to a client. The last message on a connection has Done set.
 type message struct {
 	// Notes are escaped lines for the user.
 	Notes []string
-	// Session, if set, says that the command runs, and that keys can be sent.
+	// Session, if set, reports that the command is running and that the client may send keystrokes.
 	Session    int
 	Detachable bool
 
 	Output  []byte
 	Modes   *protocol.Modes
 	Stopped bool
-	// Questions are all that are open, for a watcher.
+	// Questions lists all open questions, for a watcher.
 	Questions []Question
-	// Asking says that Questions counts, and Began that the sandbox was started for it.
+	// Asking reports that Questions is valid even if it is empty. Began reports that the sandbox was started for this
+	// client.
 	Asking, Began bool
-	// Order, if set, makes this the result of that order.
+	// Order, if set, is the ID of the leaseRequest that this message answers.
 	Order uint64
 
 	Done    bool
 	Exit    int
-	Failure *failure
+	Failure *wireError
 	Status  *Status
-	// Last says that the supervisor ends with this request.
+	// Last reports that the supervisor exits after this request.
 	Last bool
 }
 
-// keys is all that a client sends after its request.
-type keys []byte
+// keystrokes is terminal input, which a client may send after its request.
+type keystrokes []byte
 
-// conn is one request's connection, from either side. Both sides are the user's own.
+// A conn is either end of the connection for one request. Both ends belong to the same user, so each trusts the other.
 type conn struct {
 	socket *net.UnixConn
 	in     *gob.Decoder
@@ -133,52 +147,61 @@ func newConn(socket *net.UnixConn) *conn {
 	return &conn{socket: socket, in: gob.NewDecoder(socket), out: gob.NewEncoder(socket)}
 }
 
-func send[T request | message | keys | order | Wrap](c *conn, value T) error {
+// send writes one value to c. It is safe for concurrent use.
+func send[T request | message | keystrokes | leaseRequest | Wrap](c *conn, value T) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.out.Encode(value)
 }
 
-func receive[T request | message | keys | order | Wrap](c *conn) (value T, err error) {
+// receive reads one value from c. Only one goroutine may call it at a time.
+func receive[T request | message | keystrokes | leaseRequest | Wrap](c *conn) (value T, err error) {
 	err = c.in.Decode(&value)
 	return value, err
 }
 
-// gone returns a channel that is closed when a client with nothing more to say hangs up.
-func (c *conn) gone() <-chan struct{} {
+// hangUpChan returns a channel that is closed when the client disconnects. It is for requests after which the client
+// sends nothing more.
+func (c *conn) hangUpChan() <-chan struct{} {
 	gone := make(chan struct{})
 	go func() {
-		_, _ = receive[keys](c)
+		_, _ = receive[keystrokes](c)
 		close(gone)
 	}()
 	return gone
 }
 
-// greet is the client's opening. It returns the supervisor's version of the protocol.
-func (c *conn) greet(req request, files []*os.File) (byte, error) {
-	// A supervisor that refuses the version may close before all this is written.
-	if _, err := c.socket.Write([]byte{protocolVersion, byte(len(files))}); err == nil && protocol.SendFiles(c.socket, files) == nil {
+// clientHandshake sends the protocol version, the files and the request, and returns the supervisor's protocol version.
+func (c *conn) clientHandshake(req request, files []*os.File) (byte, error) {
+	// Write errors are ignored, because a supervisor that rejects our version may close the socket early. Its own version
+	// can still be read.
+	_, err := c.socket.Write([]byte{protocolVersion, byte(len(files))})
+	if err == nil {
+		err = protocol.SendFiles(c.socket, files)
+	}
+	if err == nil {
 		_ = send(c, req)
 	}
 	var version [1]byte
-	_, err := io.ReadFull(c.socket, version[:])
+	_, err = io.ReadFull(c.socket, version[:])
 	return version[0], err
 }
 
-// greetPatience is how long a client has to say what it wants.
-const greetPatience = time.Minute
+// handshakeTimeout is how long a client has to send its request.
+const handshakeTimeout = time.Minute
 
-// welcome is the supervisor's opening.
-func (c *conn) welcome() (req request, files []*os.File, err error) {
+// serverHandshake sends the protocol version, and reads the client's version, files and request.
+func (c *conn) serverHandshake() (req request, files []*os.File, err error) {
 	if _, err := c.socket.Write([]byte{protocolVersion}); err != nil {
 		return req, nil, err
 	}
-	_ = c.socket.SetReadDeadline(time.Now().Add(greetPatience))
+	_ = c.socket.SetReadDeadline(time.Now().Add(handshakeTimeout))
 	defer func() { _ = c.socket.SetReadDeadline(time.Time{}) }()
 	var opening [2]byte
 	if _, err := io.ReadFull(c.socket, opening[:]); err != nil {
 		return req, nil, err
-	} else if opening[0] != protocolVersion {
+	}
+	if opening[0] != protocolVersion {
 		return req, nil, fmt.Errorf("a client speaks version %d", opening[0])
 	}
 	if files, err = protocol.ReceiveFiles(c.socket, int(opening[1])); err != nil {

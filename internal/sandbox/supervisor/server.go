@@ -22,20 +22,21 @@ import (
 )
 
 const (
-	// farewellPatience is how long the clients get to hear their last message.
-	farewellPatience = 2 * time.Second
-	acceptPause      = 50 * time.Millisecond
+	// finalMessageTimeout is how long the supervisor waits for its last messages to be sent before it exits.
+	finalMessageTimeout = 2 * time.Second
+	acceptRetryDelay    = 50 * time.Millisecond
 )
 
-// Main takes over the process if it was started as a supervisor or a wrapper, and otherwise returns at once.
+// Main runs the supervisor or the wrapper (see [Wrap]) and exits, if argv[0] says that this process is one of them.
+// Otherwise it returns at once.
 func Main() {
-	if os.Args[0] != name && os.Args[0] != wrapperName {
+	if os.Args[0] != supervisorName && os.Args[0] != wrapperName {
 		return
 	}
-	// net/http logs what a server sends unasked, which could hold an echoed secret.
+	// net/http logs unsolicited responses from servers, and those could echo a secret.
 	log.SetOutput(io.Discard)
 	if os.Args[0] == wrapperName {
-		os.Exit(wrapper())
+		os.Exit(wrapperMain())
 	}
 	if err := supervise(os.Args[1:]); err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -44,62 +45,69 @@ func Main() {
 	os.Exit(0)
 }
 
+// A server is the state of a supervisor process.
 type server struct {
 	store    store.Store
 	box      store.Sandbox
 	lock     *os.File
 	listener net.Listener
-	// wall is nil, except in tests of the lifecycle. See sandbox.Options.
+	// wall is nil except in tests, which replace the real wall. See sandbox.Options.Wall.
 	wall wall.Wall
-	// ctx lasts as long as the process. No request's end may cancel a call on the link, which would close it.
+	// ctx lasts as long as the process. Calls on the link use it in place of a request's context, because cancelling
+	// such a call closes the link.
 	ctx context.Context
 
-	// change is held while the sandbox starts, changes or stops, and guards shape.
-	change sync.Mutex
-	shape
+	// changeMu is held while the sandbox starts, is reconfigured or stops. It guards runningConfig, idleTimeout and
+	// asleep. It is taken before mu.
+	changeMu sync.Mutex
+	runningConfig
 	hooks       hooks
-	idleTimeout latest
+	idleTimeout timeoutMailbox
 	// asleep is set once a snapshot has been taken.
 	asleep bool
 
-	// orderly is set once a stop has begun that is not for a crash.
+	// orderly is set once a stop has begun for any reason other than a crash.
 	orderly atomic.Bool
 
 	approvals *approvals
 	unsaved   unsavedNotes
 
-	mu       sync.Mutex
-	state    State
-	since    time.Time
-	live     *sandbox.Live // set once
-	pinned   bool
-	users    int
-	visitors int // open connections
-	// audience is those that wait for the start and its hooks.
-	audience    map[*conn]bool
+	// mu guards the fields from here to abortStart. Users join and leave under it.
+	mu    sync.Mutex
+	state State
+	since time.Time
+	// live is set once, when the sandbox has started.
+	live *sandbox.Live
+	// pinned keeps the sandbox running when it has no users.
+	pinned    bool
+	users     int
+	openConns int
+	// subscribers are the clients that are waiting for the start or for the hooks.
+	subscribers map[*conn]bool
 	sessions    []*session
 	leases      []Session
 	lastSession int
 	// lastUse is when the last terminal or command left.
 	lastUse time.Time
-	// abort ends a start that is under way.
-	abort context.CancelFunc
+	// abortStart cancels a start that is in progress.
+	abortStart context.CancelFunc
 
-	// looking is full while the guest is asked for its usage.
-	looking chan struct{}
+	// usageSlot holds a value while a usage query to the guest is in progress.
+	usageSlot chan struct{}
 
 	serving sync.WaitGroup
-	// stopped is closed when all is cleared up.
+	// stopped is closed when the sandbox has stopped and been cleaned up.
 	stopped chan struct{}
 }
 
+// supervise is the main function of a supervisor. args are those that startProcess passes.
 func supervise(args []string) error {
 	if len(args) != 4 {
-		return errors.New(name + " is started only by paddock")
+		return errors.New(supervisorName + " is started only by paddock")
 	}
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
-	keepDescriptors()
+	closeInheritedOnExec()
 	id, err := store.ParseID(args[0])
 	if err != nil {
 		return err
@@ -121,119 +129,139 @@ func supervise(args []string) error {
 func newServer(st store.Store, box store.Sandbox, lock *os.File, listener net.Listener) *server {
 	s := &server{
 		store: st, box: box, lock: lock, listener: listener, ctx: context.Background(),
-		state: Stopped, audience: map[*conn]bool{}, stopped: make(chan struct{}), looking: make(chan struct{}, 1),
+		state: Stopped, subscribers: map[*conn]bool{}, stopped: make(chan struct{}), usageSlot: make(chan struct{}, 1),
 	}
 	s.approvals = newApprovals(s.watchAnnounced, s.recordApproval)
 	return s
 }
 
-// run serves until the sandbox has stopped, by itself or for a signal.
+// run serves requests until the sandbox has stopped, by itself or because of a signal.
 func (s *server) run(signals <-chan os.Signal) error {
-	if err := s.observe(true, ""); err != nil {
+	if err := s.recordRunning(); err != nil {
 		return err
 	}
 	s.serving.Go(s.accept)
 	select {
 	case <-signals:
-		s.stop(byRequest)
+		s.stop(requestedStop)
 	case <-s.stopped:
 	}
 	<-s.stopped
 	served := make(chan struct{})
-	go func() { s.serving.Wait(); close(served) }()
+	go func() {
+		s.serving.Wait()
+		close(served)
+	}()
 	select {
 	case <-served:
-	case <-time.After(farewellPatience):
+	case <-time.After(finalMessageTimeout):
 	}
 	return nil
 }
 
+// accept serves each connection in a goroutine, until the listener is closed. If the last connection ends and no start
+// was attempted, it stops the supervisor.
 func (s *server) accept() {
 	for {
 		socket, err := s.listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
-		} else if err != nil { // out of descriptors, most likely
-			time.Sleep(acceptPause)
+		}
+		if err != nil {
+			// The process has most likely run out of descriptors.
+			time.Sleep(acceptRetryDelay)
 			continue
 		}
 		s.mu.Lock()
-		s.visitors++
+		s.openConns++
 		s.mu.Unlock()
 		s.serving.Go(func() {
 			s.serve(newConn(socket.(*net.UnixConn)))
 			s.mu.Lock()
-			s.visitors--
+			s.openConns--
 			s.mu.Unlock()
-			s.stopIf(unused, func() bool { return s.visitors == 0 && s.state == Stopped })
+			s.stopIf(unusedStop, func() bool { return s.openConns == 0 && s.state == Stopped })
 		})
 	}
 }
 
+// serve handles the one request of a connection, and sends the final message.
 func (s *server) serve(c *conn) {
 	final := message{}
 	defer func() {
-		// The client takes the end of the last connection for the end of the process.
+		// After the supervisor's last request the connection stays open, because the client waits for its end to know
+		// that the process has exited.
 		if !final.Last {
 			c.socket.Close()
 		} else {
 			s.keepOpen(c)
 		}
 	}()
-	if !isOurs(c.socket) {
+	if !peerIsSameUser(c.socket) {
 		return
 	}
-	req, files, err := c.welcome()
+	req, files, err := c.serverHandshake()
 	if err != nil {
 		return
 	}
-	final, err = s.perform(c, req, files)
-	final.Done, final.Failure = true, failureOf(err)
+	final, err = s.dispatch(c, req, files)
+	final.Done = true
+	final.Failure = toWireError(err)
 	if send(c, final) != nil {
-		s.leaveNotes(final.Notes)
+		s.saveNotes(final.Notes)
 	}
 }
 
-// keepOpen holds a connection from the collector until the process ends.
+// keepOpen keeps a reference to c until the process exits, so that the garbage collector does not close the socket.
 func (s *server) keepOpen(c *conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.audience[c] = true
+	s.subscribers[c] = true
 }
 
-// isOurs checks again what the modes of the socket and its directory say.
-func isOurs(socket *net.UnixConn) (ours bool) {
+// peerIsSameUser reports whether the client runs as this process's user. The permissions of the socket and its
+// directory should ensure that already.
+func peerIsSameUser(socket *net.UnixConn) bool {
 	raw, err := socket.SyscallConn()
-	return err == nil && raw.Control(func(fd uintptr) {
+	if err != nil {
+		return false
+	}
+	same := false
+	err = raw.Control(func(fd uintptr) {
 		uid, err := peerUID(int(fd))
-		ours = err == nil && uid == os.Geteuid()
-	}) == nil && ours
+		same = err == nil && uid == os.Geteuid()
+	})
+	return err == nil && same
 }
 
-func (s *server) perform(c *conn, req request, files []*os.File) (final message, err error) {
+// dispatch performs a request, and returns its final message. It takes ownership of files.
+func (s *server) dispatch(c *conn, req request, files []*os.File) (final message, err error) {
 	switch req.Op {
 	case opExec:
 		return s.exec(c, req, files)
 	case opLease:
-		return s.lease(c, req, files)
+		return s.serveLease(c, req, files)
 	}
 	protocol.CloseFiles(files)
 	switch req.Op {
 	case opUp, opWake:
-		return s.up(c, req.Use, req.Op == opUp)
+		return s.up(c, req)
 	case opSnapshot:
 		return s.snapshot()
 	case opStop:
-		go s.stop(byRequest)
+		go s.stop(requestedStop)
 		return final, nil
 	case opAttach:
 		s.touch()
 		return s.attach(c, req)
 	case opSignal, opResize:
-		return final, s.control(req)
-	case opPause, opResume:
+		return final, s.controlSession(req)
+	case opPause:
 		s.touch()
-		return final, s.pause(req.Op == opPause)
+		return final, s.changeState(Paused)
+	case opResume:
+		s.touch()
+		return final, s.changeState(Running)
 	case opReload:
 		final.Notes, err = s.reload(req.Use)
 		return final, err
@@ -250,29 +278,41 @@ func (s *server) perform(c *conn, req request, files []*os.File) (final message,
 	return final, fmt.Errorf("unknown request %q", req.Op)
 }
 
-// running returns the sandbox, unless it is not up yet or is on its way down.
+// running returns the sandbox, or ErrNotRunning if it has not started yet or is stopping.
 func (s *server) running() (*sandbox.Live, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.live == nil || s.state == Stopping {
-		return nil, notRunning(s.box.ID)
+		return nil, errNotRunning(s.box.ID)
 	}
 	return s.live, nil
 }
 
-// observe writes down whether this process is there.
-func (s *server) observe(running bool, reason string) error {
-	return s.update(func(r *store.Record) {
-		r.Observed = store.Observed{Running: running, Since: time.Now().UTC().Truncate(time.Second), Reason: reason}
-		if running {
-			r.Observed.PID, r.Observed.Birth = os.Getpid(), birth(os.Getpid())
+// recordRunning writes to the sandbox's record that this process is its supervisor.
+func (s *server) recordRunning() error {
+	return s.updateRecord(func(r *store.Record) {
+		r.Observed = store.Observed{
+			Running: true, Since: time.Now().UTC().Truncate(time.Second),
+			PID: os.Getpid(), Birth: processStartID(os.Getpid()),
 		}
 	})
 }
 
-// update works on a copy of the box, which many goroutines read.
-func (s *server) update(change func(*store.Record)) error {
-	return new(s.box).Update(func(r *store.Record) error { change(r); return nil })
+// recordStopped writes to the sandbox's record that it has no supervisor any more.
+func (s *server) recordStopped(reason string) error {
+	return s.updateRecord(func(r *store.Record) {
+		r.Observed = store.Observed{Since: time.Now().UTC().Truncate(time.Second), Reason: reason}
+	})
+}
+
+// updateRecord changes the sandbox's stored record. It works on a copy of s.box, which many goroutines read without a
+// lock.
+func (s *server) updateRecord(change func(*store.Record)) error {
+	box := s.box
+	return box.Update(func(r *store.Record) error {
+		change(r)
+		return nil
+	})
 }
 
 func (s *server) path(file string) string { return filepath.Join(s.box.Dir, file) }

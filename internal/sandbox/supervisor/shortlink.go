@@ -6,16 +6,16 @@ import (
 	"path/filepath"
 )
 
-// maxSocketPath is the longest address of a Unix socket that macOS takes.
+// maxSocketPath is the longest Unix socket address that macOS accepts.
 const maxSocketPath = 103
 
-// shortLink returns a name for dir under which its socket's address fits, and a function that gives the name up.
-// It is for a system with no /proc. The socket stays in dir, so only the bind or the connect needs the name.
+// shortLink returns a path to dir under which the socket's address fits, and a function that releases the path. It is
+// for systems without /proc. The socket itself stays in dir, so the path is needed only during a bind or a connect.
 func shortLink(dir string) (short string, release func(), err error) {
 	if len(filepath.Join(dir, socketFile)) <= maxSocketPath {
 		return dir, func() {}, nil
 	}
-	// TMPDIR can be too long itself. No other user can enter the new directory, or rename it.
+	// /tmp is used because TMPDIR may itself be too long. No other user can enter or rename the new directory.
 	private, err := os.MkdirTemp("/tmp", "paddock-")
 	if err != nil {
 		return "", nil, fmt.Errorf("making a short name for %s: %w", dir, err)

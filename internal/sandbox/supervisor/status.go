@@ -12,7 +12,7 @@ import (
 // State is what a sandbox is doing.
 type State string
 
-// The states.
+// These are the states of a sandbox.
 const (
 	Stopped  State = "stopped"
 	Starting State = "starting"
@@ -21,7 +21,7 @@ const (
 	Stopping State = "stopping"
 )
 
-// Status describes a sandbox. Its JSON fields are only ever added to.
+// Status describes a sandbox. Its JSON form is a released interface: fields may be added, but not changed or removed.
 type Status struct {
 	Name      string `json:"name"`
 	Workspace string `json:"workspace"`
@@ -31,21 +31,22 @@ type Status struct {
 	// Wanted is "up" from `up` until `down`, and otherwise "down".
 	Wanted string    `json:"wanted"`
 	Since  time.Time `json:"since,omitzero"`
-	// Wall is the one that a running sandbox is behind.
+	// Wall is the wall that a running sandbox is behind.
 	Wall string `json:"wall,omitempty"`
-	// Snapshot says that a stopped sandbox has one, from which its next start carries on.
+	// Snapshot reports that a stopped sandbox has a snapshot, from which its next start resumes.
 	Snapshot bool `json:"snapshot,omitempty"`
-	// PID is the supervisor's.
+	// PID is the process id of the supervisor.
 	PID      int       `json:"pid,omitempty"`
 	Sessions []Session `json:"sessions"`
-	// Profile and Flags are those in force. Only a detailed Status has them.
+	// Profile and Flags are the ones in force. For a running sandbox, only a detailed Status has them.
 	Profile string       `json:"profile,omitempty"`
 	Flags   []store.Flag `json:"flags,omitempty"`
-	// FailedHook is the `on create` command that keeps agents out.
+	// FailedHook is the `on create` command that has failed. Agents cannot start until it succeeds.
 	FailedHook string `json:"failed_hook,omitempty"`
 	// Changed lists the config files that differ from what the sandbox was started with. Only a detailed Status has it.
 	Changed []string `json:"config_changed,omitempty"`
-	// Only a detailed Status has these too. Memory, in bytes, and Processes are the guest's word.
+	// Only a detailed Status has Memory, Processes and Forwards. Memory is in bytes. The first two are reported by the
+	// guest, and are not verified.
 	Memory    int64     `json:"memory,omitempty"`
 	Processes int       `json:"processes,omitempty"`
 	Forwards  []Forward `json:"forwards,omitempty"`
@@ -72,11 +73,18 @@ func (s Status) Label() string {
 	return string(s.State) + " (" + reason + ")"
 }
 
+func (s *server) isPaused() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.state == Paused
+}
+
+// status returns the fields of a Status that only the supervisor knows. Client.Status adds the rest.
 func (s *server) status(detailed bool) Status {
 	s.mu.Lock()
 	status := Status{State: s.state, Since: s.since}
 	for _, se := range s.sessions {
-		status.Sessions = append(status.Sessions, Session{se.id, se.title, se.attached(), se.started})
+		status.Sessions = append(status.Sessions, Session{ID: se.id, Title: se.title, Attached: se.attached(), Since: se.started})
 	}
 	status.Sessions = append(status.Sessions, s.leases...)
 	up := s.live != nil
@@ -87,28 +95,29 @@ func (s *server) status(detailed bool) Status {
 	if status.State == Stopped {
 		status.State = Starting
 	}
-	if failed := s.hooks.failure(); failed != nil {
+	if failed := s.hooks.lastFailure(); failed != nil {
 		status.FailedHook = failed.command
 	}
 	if detailed && up {
-		s.change.Lock()
+		s.changeMu.Lock()
 		started := s.config
 		status.Profile, status.Flags = s.profile, s.flags
-		s.change.Unlock()
+		s.changeMu.Unlock()
 		status.Changed = started.Changed()
-		s.inspect(&status)
+		s.addUsageAndPorts(&status)
 	}
 	return status
 }
 
-// Status asks the supervisor, if there is one. The record alone is never believed.
+// Status asks the supervisor for the sandbox's status. The record alone is never trusted to say that a sandbox runs,
+// because a supervisor that crashes cannot update it.
 func (c Client) Status(detailed bool) Status {
 	record := c.Box.Record
 	status := Status{State: Stopped, Reason: record.Observed.Reason, Since: record.Observed.Since}
 	conn, final, err := c.call(request{Op: opStatus, Detailed: detailed}, nil, nil)
 	if errors.Is(err, ErrNotRunning) {
-		// The record that was read may be from before a clean stop.
-		alive := held(c.Box)
+		// The record is read again, because the supervisor may have stopped cleanly since c.Box was loaded.
+		alive := isLocked(c.Box)
 		if fresh, err := c.Store.Find(c.Box.ID); err == nil {
 			record = fresh.Record
 		}
@@ -116,10 +125,11 @@ func (c Client) Status(detailed bool) Status {
 		if alive && record.Observed.Running {
 			status.State = Stopping
 		} else if record.Observed.Running {
-			status.Reason, status.Since = crashed.reason, time.Time{}
+			status.Reason, status.Since = crashStop.reason, time.Time{}
 		}
 	} else {
-		if status.State, status.Reason = Running, "unresponsive"; err == nil {
+		status.State, status.Reason = Running, "unresponsive"
+		if err == nil {
 			conn.socket.Close()
 			status = *final.Status
 		} else if errors.Is(err, ErrIncompatible) {
@@ -127,24 +137,28 @@ func (c Client) Status(detailed bool) Status {
 		}
 		status.PID = record.Observed.PID
 	}
-	status.Name, status.Workspace, status.Wanted = c.Box.ID.String(), string(record.Workspace), "down"
+	status.Name = c.Box.ID.String()
+	status.Workspace = string(record.Workspace)
 	if status.State == Stopped {
 		status.Profile, status.Flags = record.Wanted.Profile, record.Wanted.Flags
 		if saved := record.Wanted.Asleep; saved != nil {
-			status.Snapshot, status.Profile, status.Flags = true, saved.Profile, saved.Flags
+			status.Snapshot = true
+			status.Profile, status.Flags = saved.Profile, saved.Flags
 			for _, se := range saved.Sessions {
 				status.Sessions = append(status.Sessions, Session{ID: se.ID, Title: se.Title, Since: se.Since})
 			}
 		}
 	}
+	status.Wanted = "down"
 	if record.Wanted.Up {
 		status.Wanted = "up"
 	}
+	// The list is never nil, so that its JSON is [] and not null.
 	status.Sessions = append([]Session{}, status.Sessions...)
 	return status
 }
 
-// List describes every sandbox, and returns an error for each whose record cannot be read.
+// List returns the status of every sandbox, and an error for each sandbox whose record cannot be read.
 func List(st store.Store, detailed bool) ([]Status, []error) {
 	const atOnce = 32
 	boxes, errs := st.Sandboxes()

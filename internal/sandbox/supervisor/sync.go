@@ -11,6 +11,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
+// sync handles opSync.
 func (s *server) sync(paths []string) (final message, err error) {
 	live, err := s.running()
 	if err == nil {
@@ -19,8 +20,8 @@ func (s *server) sync(paths []string) (final message, err error) {
 	return final, err
 }
 
-// Sync lands the changes at or below paths that wait for review, or all of them. It first brings back the work of a sandbox
-// on another machine, also after its supervisor was lost.
+// Sync lands the changes that wait for review at or below paths, or all of them if there are no paths. It first fetches
+// the work of a sandbox on another machine, even if that sandbox has lost its supervisor.
 func (c Client) Sync(ctx context.Context, h host.Host, paths []string) error {
 	found, rescueErr := c.Rescue(ctx, h, false)
 	askErr := c.do(request{Op: opSync, Paths: paths}, nil)
@@ -45,7 +46,7 @@ func (c Client) Sync(ctx context.Context, h host.Host, paths []string) error {
 	return errors.Join(rescueErr, askErr, err)
 }
 
-// Rescue is [sandbox.Rescue]. It leaves alone what a supervisor looks after.
+// Rescue calls [sandbox.Rescue], which skips any pod or container that a running supervisor manages.
 func (c Client) Rescue(ctx context.Context, h host.Host, force bool) (found bool, err error) {
 	return sandbox.Rescue(ctx, sandbox.Options{Host: h, Store: c.Store, Box: c.Box, Notify: c.Notify}, force)
 }

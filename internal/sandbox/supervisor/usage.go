@@ -7,43 +7,44 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sandbox"
 )
 
-// usagePatience is how long a guest that is slow to answer holds up a status.
-const usagePatience = time.Second
+// usageTimeout is how long a slow guest can delay a status.
+const usageTimeout = time.Second
 
-// A Forward is a port of the sandbox's that is published on the host's loopback.
+// A Forward is a port of the sandbox that is published on the host's loopback.
 type Forward struct {
 	Host  uint16 `json:"host"`
 	Guest uint16 `json:"guest"`
-	// Auto says that it was published because a server began to listen.
+	// Auto reports that the port was published because a server began to listen on it.
 	Auto bool `json:"auto"`
 }
 
-// usage takes a look inside. Only one question is ever open, however long the guest takes over it.
+// usage asks the guest for its resource usage, and reports whether it answered in time. At most one query is in
+// progress, however long the guest takes.
 func (s *server) usage(live *sandbox.Live) (protocol.Usage, bool) {
 	answer := make(chan protocol.Usage, 1)
-	patience := time.After(usagePatience)
+	timeout := time.After(usageTimeout)
 	select {
-	case s.looking <- struct{}{}:
-	case <-patience:
+	case s.usageSlot <- struct{}{}:
+	case <-timeout:
 		return protocol.Usage{}, false
 	}
 	go func() {
-		defer func() { <-s.looking }()
+		defer func() { <-s.usageSlot }()
 		defer close(answer)
-		if usage, err := live.Guest().Usage(s.ctx); err == nil {
+		if usage, err := live.Client().Usage(s.ctx); err == nil {
 			answer <- usage
 		}
 	}()
 	select {
 	case usage, ok := <-answer:
 		return usage, ok
-	case <-patience:
+	case <-timeout:
 		return protocol.Usage{}, false
 	}
 }
 
-// inspect fills in what the sandbox uses and publishes.
-func (s *server) inspect(status *Status) {
+// addUsageAndPorts adds the sandbox's memory use, process count and published ports to status.
+func (s *server) addUsageAndPorts(status *Status) {
 	live, err := s.running()
 	if err != nil {
 		return
@@ -51,6 +52,6 @@ func (s *server) inspect(status *Status) {
 	usage, _ := s.usage(live)
 	status.Memory, status.Processes = usage.Memory, usage.Processes
 	for _, f := range live.Published() {
-		status.Forwards = append(status.Forwards, Forward{f.Host, f.Guest, f.Auto})
+		status.Forwards = append(status.Forwards, Forward{Host: f.Host, Guest: f.Guest, Auto: f.Auto})
 	}
 }

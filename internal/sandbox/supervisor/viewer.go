@@ -10,26 +10,31 @@ import (
 // A viewer is a client that is attached to a session.
 type viewer struct {
 	*conn
+	// gone is closed when the client has disconnected.
 	gone chan struct{}
-	// typing is closed when there is a session to take the client's keys.
-	typing  chan struct{}
-	session *session
-	end     chan ending
+	// attached is closed once session is set. Keystrokes that arrive earlier are dropped.
+	attached chan struct{}
+	session  *session
+	// end receives the result when the session ends, or when another viewer takes it over.
+	end chan sessionResult
 }
 
-type ending struct {
+// A sessionResult is the final message and the error for a viewer's request.
+type sessionResult struct {
 	final message
 	err   error
 }
 
+// newViewer starts reading the client's keystrokes. A queue separates reading them from writing them to the command, so
+// that a disconnect is noticed even if the command reads no input.
 func newViewer(c *conn) *viewer {
-	v := &viewer{conn: c, gone: make(chan struct{}), typing: make(chan struct{}), end: make(chan ending, 1)}
-	queue := make(chan keys, 256)
+	v := &viewer{conn: c, gone: make(chan struct{}), attached: make(chan struct{}), end: make(chan sessionResult, 1)}
+	queue := make(chan keystrokes, 256)
 	go func() {
 		defer close(v.gone)
 		defer close(queue)
 		for {
-			typed, err := receive[keys](c)
+			typed, err := receive[keystrokes](c)
 			if err != nil || !v.enqueue(queue, typed) {
 				return
 			}
@@ -38,8 +43,9 @@ func newViewer(c *conn) *viewer {
 	go func() {
 		for typed := range queue {
 			select {
-			case <-v.typing:
-				_, _ = v.session.process.Write(typed) // it may have ended
+			case <-v.attached:
+				// This fails if the command has ended.
+				_, _ = v.session.process.Write(typed)
 			default:
 			}
 		}
@@ -47,8 +53,8 @@ func newViewer(c *conn) *viewer {
 	return v
 }
 
-// enqueue returns false if the client has gone, which a command that reads no keys must not hide.
-func (v *viewer) enqueue(queue chan<- keys, typed keys) bool {
+// enqueue waits for room in the queue. It returns false if the client disconnects meanwhile.
+func (v *viewer) enqueue(queue chan<- keystrokes, typed keystrokes) bool {
 	for {
 		select {
 		case queue <- typed:
@@ -61,12 +67,17 @@ func (v *viewer) enqueue(queue chan<- keys, typed keys) bool {
 	}
 }
 
-// hungUp reports whether either side has closed a socket, whatever is still unread in it.
-func hungUp(socket *net.UnixConn) (closed bool) {
+// hungUp reports whether either side has closed a socket, even if unread data remains in it.
+func hungUp(socket *net.UnixConn) bool {
 	raw, err := socket.SyscallConn()
-	return err != nil || raw.Control(func(fd uintptr) {
+	if err != nil {
+		return true
+	}
+	closed := false
+	err = raw.Control(func(fd uintptr) {
 		watched := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
 		_, _ = unix.Poll(watched, 0)
 		closed = watched[0].Revents&unix.POLLHUP != 0
-	}) != nil || closed
+	})
+	return err != nil || closed
 }

@@ -25,7 +25,7 @@ func TestUnreadKeysDoNotHideThatAClientHasGone(t *testing.T) {
 		t.Fatalf("a client that is there counts as gone, or %v", err)
 	}
 	client.Close()
-	if v.enqueue(make(chan keys), keys("more")) {
+	if v.enqueue(make(chan keystrokes), keystrokes("more")) {
 		t.Error("the keys went into a full queue")
 	}
 }

@@ -22,42 +22,44 @@ import (
 )
 
 const (
-	// wrapperName is the argv[0] under which a binary does for a program what `paddock run` does for a user.
+	// wrapperName is the argv[0] under which the binary acts as a wrapper: a child process that does for a program what
+	// `paddock run` does for a user.
 	wrapperName = "paddock-run"
 	wrapperFD   = 3
-	// clearPatience is how long a wrapper has to clear up, once its command has been killed.
-	clearPatience = time.Minute
+	// cleanupTimeout is how long a wrapper has to clean up after its command has been killed.
+	cleanupTimeout = time.Minute
 )
 
-// A Wrap is one command in a fresh instance of a sandbox.
+// A Wrap describes one command that a program runs, through a wrapper, in an instance of its own.
 type Wrap struct {
-	// Opener reaches the wrapper without its functions. Its Notify and Approve are called in the program, and never once the
-	// wrapper has exited. With no Notify, the lines go to the command's stderr.
+	// Opener is sent to the wrapper without its function fields. Its Notify and Approve are called in the program, and
+	// never after the wrapper has exited. If Notify is nil, the lines go to the command's stderr.
 	Opener Opener
 	Job    Job
-	// Unwalled is for a program that has been told that there is no wall.
+	// Unwalled runs the command without a wall. The program must already have been told that there is none.
 	Unwalled bool
-	// Failed, if set, gets the wrapper's own error, in place of Notify.
+	// Failed, if set, receives the wrapper's own error, which otherwise goes to Notify.
 	Failed func(error)
-	// Notifies and Approves are set by Command, and say which functions the Opener has.
+	// Notifies and Approves tell the wrapper which functions the Opener has. Command sets them.
 	Notifies, Approves bool
 }
 
-// Resolve returns what is to run, and notices for the user.
+// Resolve returns the options for the command, and notices for the user.
 func (w Wrap) Resolve() (o sandbox.Options, notes []string, err error) {
 	w.Opener.Use.Args = w.Job.Argv
 	if o, err = w.Opener.Fresh(func(notices ...string) { notes = notices }); err != nil {
 		return o, nil, err
 	}
 	if w.Unwalled {
-		o.Spec.Level, o.Warned = spec.None, true
+		o.Spec.Level = spec.None
+		o.Warned = true
 	}
 	o, err = w.Job.apply(o)
 	return o, notes, err
 }
 
-// Command returns a command that runs this same binary as the wrapper. w holds secrets, so it goes over a socket, whose
-// end has the wrapper kill its command.
+// Command returns a Cmd that runs this same binary as the wrapper. w contains secrets, so it is sent over a socket and
+// not in the arguments or the environment. When that socket closes, the wrapper kills its command.
 func (w Wrap) Command(ctx context.Context) (*exec.Cmd, error) {
 	self, err := os.Executable()
 	if err != nil {
@@ -68,22 +70,28 @@ func (w Wrap) Command(ctx context.Context) (*exec.Cmd, error) {
 		return nil, err
 	}
 	cmd := exec.CommandContext(ctx, self)
-	cmd.Args, cmd.Env, cmd.Dir = append([]string{wrapperName}, w.Job.Argv...), []string{}, "/"
-	cmd.ExtraFiles, cmd.WaitDelay = []*os.File{wrapperFD - 3: theirs}, clearPatience
-	cmd.Cancel = func() error { _ = ours.CloseWrite(); return nil }
-	// Nothing tells of a command that is never started.
+	cmd.Args = append([]string{wrapperName}, w.Job.Argv...)
+	cmd.Env = []string{}
+	cmd.Dir = "/"
+	cmd.ExtraFiles = []*os.File{wrapperFD - 3: theirs}
+	cmd.WaitDelay = cleanupTimeout
+	cmd.Cancel = func() error {
+		_ = ours.CloseWrite()
+		return nil
+	}
+	// If the caller never starts the Cmd, only the garbage collector can notice that and close the wrapper's end.
 	runtime.AddCleanup(cmd, func(theirs *os.File) { theirs.Close() }, theirs)
 	w.Approves, w.Notifies = w.Opener.Approve != nil, w.Opener.Notify != nil
 	go func() {
 		defer ours.Close()
 		c := newConn(ours)
-		// Until the wrapper has spoken, nothing says that there is one.
-		spare := context.AfterFunc(ctx, func() { ours.Close() })
+		// The wrapper's first message is the only sign that it was started, so the wait for that message ends with ctx.
+		stopWatching := context.AfterFunc(ctx, func() { ours.Close() })
 		_, err := receive[message](c)
-		if !spare() || err != nil {
+		if !stopWatching() || err != nil {
 			return
 		}
-		// The fork is over, but only this lock says so to the race detector.
+		// The fork has finished by now, but the race detector learns that only through this lock.
 		syscall.ForkLock.RLock()
 		theirs.Close()
 		syscall.ForkLock.RUnlock()
@@ -94,8 +102,9 @@ func (w Wrap) Command(ctx context.Context) (*exec.Cmd, error) {
 	return cmd, nil
 }
 
+// serve runs in the program. It passes the wrapper's messages to the Opener's callbacks, until the wrapper is done.
 func (w Wrap) serve(c *conn) {
-	asked := newAsking(c, w.Opener.Approve)
+	asked := newApproverRunner(c, w.Opener.Approve)
 	defer asked.close()
 	for {
 		m, err := receive[message](c)
@@ -103,7 +112,7 @@ func (w Wrap) serve(c *conn) {
 		case err != nil:
 			return
 		case m.Asking:
-			asked.show(m.Questions)
+			asked.update(m.Questions)
 		case m.Failure != nil && w.Failed != nil:
 			w.Failed(m.Failure.err())
 		case w.Opener.Notify != nil:
@@ -117,25 +126,33 @@ func (w Wrap) serve(c *conn) {
 	}
 }
 
-// wrapper is the main function of a wrapper.
-func wrapper() int {
-	keepDescriptors()
+// wrapperMain is the main function of a wrapper, and returns its exit status.
+func wrapperMain() int {
+	closeInheritedOnExec()
 	file := os.NewFile(wrapperFD, "descriptor 3")
 	socket, err := unixConn(file)
-	if file.Close(); err != nil {
+	file.Close()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "paddock: the Cmd's ExtraFiles were changed:", err)
 		return sandbox.StatusOf(err)
 	}
 	c := newConn(socket)
-	_ = send(c, message{}) // a failure shows in the next line
+	// If this send fails, so does the receive that follows.
+	_ = send(c, message{})
 	w, err := receive[Wrap](c)
 	if err != nil {
 		return sandbox.StatusOf(err)
 	}
 	notify := func(lines string) {
-		if lines != "" && (!w.Notifies || send(c, message{Notes: []string{lines}}) != nil) {
-			fmt.Fprint(os.Stderr, msg.Signed(lines))
+		if lines == "" {
+			return
 		}
+		if w.Notifies {
+			if err := send(c, message{Notes: []string{lines}}); err == nil {
+				return
+			}
+		}
+		fmt.Fprint(os.Stderr, msg.Signed(lines))
 	}
 	o, err := w.prepare(notify)
 	approvals := newApprovals(func() bool { return false }, func(e audit.Event) {
@@ -146,39 +163,48 @@ func wrapper() int {
 	connected, hangUp := context.WithCancel(context.Background())
 	go func() {
 		defer hangUp()
-		for answer, err := receive[order](c); err == nil; answer, err = receive[order](c) {
-			approvals.obey(answer)
+		for {
+			answer, err := receive[leaseRequest](c)
+			if err != nil {
+				return
+			}
+			approvals.handleAnswer(answer)
 		}
 	}()
 	status := 0
 	if err == nil {
 		status, err = w.run(connected, o, c, approvals)
 	}
-	final := message{Done: true, Failure: failureOf(err)}
+	final := message{Done: true, Failure: toWireError(err)}
 	if err != nil {
-		status, final.Notes = sandbox.StatusOf(err), []string{strings.TrimSpace(msg.Escape(err.Error()) + "\n  " + msg.Escape(msg.Hint(err)))}
+		status = sandbox.StatusOf(err)
+		final.Notes = []string{strings.TrimSpace(msg.Escape(err.Error()) + "\n  " + msg.Escape(msg.Hint(err)))}
 		if !w.Notifies {
 			notify(final.Notes[0])
 		}
 	}
-	// The program closes the socket when its callbacks have returned, so none comes after its Wait.
+	// The program closes the socket once its callbacks have returned. Waiting for that ensures that no callback runs
+	// after the Cmd's Wait.
 	if send(c, final) == nil {
-		for <-connected.Done(); !hungUp(socket); { // after a cancel, it is closed only one way
+		<-connected.Done()
+		// After a cancel the program has closed only its writing side, so wait for the full close.
+		for !hungUp(socket) {
 			time.Sleep(pollInterval)
 		}
 	}
 	return status
 }
 
-// prepare returns what the wrapper is to run. It refuses changes to the Cmd that would seem to be for the command, and are not.
+// prepare returns the options for the wrapper's command. It fails if the program has changed the Cmd's Args, Env or
+// Dir, because those belong to the wrapper and would not reach the command.
 func (w Wrap) prepare(notify func(string)) (o sandbox.Options, err error) {
 	dir, _ := syscall.Getwd()
-	// The libraries of macOS set such variables by themselves.
+	// On macOS, system libraries set variables that begin with two underscores.
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "__") })
 	if dir != "/" || len(env) > 0 || !slices.Equal(os.Args[1:], w.Job.Argv) {
 		return o, msg.WithHint(errors.New("the Cmd's Args, Env or Dir were changed, which are not the command's own"), "set them in the Job")
 	}
-	// With no wall, this process looks the program up.
+	// Without a wall, this process looks the program up, so it needs the user's PATH.
 	if err := os.Setenv("PATH", w.Opener.Host.Getenv("PATH")); err != nil {
 		return o, err
 	}
@@ -187,11 +213,13 @@ func (w Wrap) prepare(notify func(string)) (o sandbox.Options, err error) {
 		notify(strings.Join(notes, "\n"))
 	}
 	// The program's user may be in any directory, so every hint names the sandbox.
-	o.Notify, o.Here = notify, "/"
+	o.Here = "/"
+	o.Notify = notify
 	return o, err
 }
 
-// run runs the command, and kills it if the program is no longer connected.
+// run runs the command in a new instance. It kills the command when connected ends, which means that the program has
+// gone or cancelled.
 func (w Wrap) run(connected context.Context, o sandbox.Options, c *conn, approvals *approvals) (int, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
@@ -199,7 +227,7 @@ func (w Wrap) run(connected context.Context, o sandbox.Options, c *conn, approva
 		wake, leave := approvals.watch()
 		defer leave()
 		o.Ask = approvals.ask
-		go approvals.tell(ctx, c, wake)
+		go approvals.sendQuestions(ctx, c, wake)
 	}
 	o.Abort = connected
 	defer func() { o.Notify(ticket.Deliver(ctx, o.Host, o.Box)) }()

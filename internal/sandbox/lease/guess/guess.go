@@ -1,4 +1,5 @@
-// Package guess reads shell lines for hints. No decision may rest on it.
+// Package guess makes rough guesses about shell command lines, in order to choose a hint for the user. It does not
+// parse the shell's syntax, so no security decision may depend on it. Its only function is [NeedsGit].
 package guess
 
 import (
@@ -7,16 +8,21 @@ import (
 	"strings"
 )
 
-// NeedsGit guesses whether a line runs git or touches a repository's own files.
+// NeedsGit guesses whether a command line runs git, or touches the files in a .git directory.
 func NeedsGit(line string) bool {
-	// What these are given may be a command in its turn.
+	// The arguments of these commands and keywords may themselves be a command.
 	const runners = " ! bash command do elif else env eval exec find if nice nohup sh sudo then time timeout until watch while xargs zsh "
-	for command := range strings.FieldsFuncSeq(line, func(r rune) bool { return strings.ContainsRune(";&|(){}`\n", r) }) {
+	isSeparator := func(r rune) bool { return strings.ContainsRune(";&|(){}`\n", r) }
+	endsWord := func(r rune) bool { return strings.ContainsRune(" \t\"'\\<>", r) }
+	for command := range strings.FieldsFuncSeq(line, isSeparator) {
+		// first stays true over leading NAME=value words. runs is set if the command is one of runners.
 		first, runs := true, false
-		for word := range strings.FieldsFuncSeq(command, func(r rune) bool { return strings.ContainsRune(" \t\"'\\<>", r) }) {
+		for word := range strings.FieldsFuncSeq(command, endsWord) {
 			name := path.Base(word)
 			isGit := name == "git" || name == "gh" || name == "pre-commit" || strings.HasPrefix(name, "git-")
-			if (first || runs) && isGit || slices.Contains(strings.Split(word, "/"), ".git") {
+			mayBeProgram := first || runs
+			inGitDir := slices.Contains(strings.Split(word, "/"), ".git")
+			if mayBeProgram && isGit || inGitDir {
 				return true
 			}
 			if first && !strings.Contains(word, "=") {

@@ -8,17 +8,19 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
-// installation shows what the programs in dir may need from around it, by rules that hold for any installer.
-// It reports whether dir belongs to a bundle, whose programs need nothing from elsewhere.
-func (f *finder) installation(dir string) bool {
-	whole, done := f.prefixes[dir]
+// showInstallationOnce calls showInstallation at most once for each directory.
+func (f *finder) showInstallationOnce(dir string) bool {
+	isBundle, done := f.prefixes[dir]
 	if !done {
-		whole = f.showInstallation(dir)
-		f.prefixes[dir] = whole
+		isBundle = f.showInstallation(dir)
+		f.prefixes[dir] = isBundle
 	}
-	return whole
+	return isBundle
 }
 
+// showInstallation shows the neighbouring directories that the programs in dir may need, such as ../lib, by rules that
+// hold for any installer. It reports whether dir belongs to a visible bundle, whose programs need nothing from
+// elsewhere.
 func (f *finder) showInstallation(dir string) bool {
 	// A package's dependencies may be anywhere in the outermost node_modules.
 	if before, _, ok := strings.Cut(dir+"/", "/node_modules/"); ok {
@@ -26,20 +28,20 @@ func (f *finder) showInstallation(dir string) bool {
 		return false
 	}
 	prefix, parts := dir, "lib lib64"
-	if binDir(dir) || filepath.Base(dir) == "condabin" {
+	if isBinDir(dir) || filepath.Base(dir) == "condabin" {
 		prefix, parts = parent(dir), prefixParts
 	}
-	if f.wide(prefix) {
+	if f.tooBroad(prefix) {
 		return false
 	}
 	if java, _, err := f.resolve(dir + "/java"); err == nil {
 		f.jdks = append(f.jdks, parent(parent(java)))
 	}
-	// The distribution's own packages are visible, and keep their settings in /etc.
+	// The distribution's own packages are visible already, and keep their settings in /etc.
 	if prefix == "/usr" || prefix == "/usr/local" || host.Within("/usr/lib", prefix) {
 		return false
 	}
-	at := slices.IndexFunc(bundles[:], func(b bundle) bool { return f.vouches(prefix + "/" + b.marker) })
+	at := slices.IndexFunc(bundles[:], func(b bundle) bool { return f.hasTrustedMarker(prefix + "/" + b.marker) })
 	switch {
 	case at >= 0 && !isProject(prefix):
 		f.bind(prefix)
@@ -48,9 +50,10 @@ func (f *finder) showInstallation(dir string) bool {
 			f.hide(path)
 		}
 	case f.visible(prefix):
-	case f.vouches(prefix+"/pyvenv.cfg") || !f.inProject(prefix):
+		// There is nothing more to show.
+	case f.hasTrustedMarker(prefix+"/pyvenv.cfg") || !f.inProject(prefix):
 		for _, part := range expandAll(prefix, parts) {
-			// A part that is a link out of the prefix could lead anywhere.
+			// A part that links out of the prefix is skipped, because it could lead anywhere.
 			if f.staysIn(prefix, part) {
 				resolved, _ := f.show(part)
 				f.hideSecrets(resolved, 1)
@@ -58,29 +61,31 @@ func (f *finder) showInstallation(dir string) bool {
 		}
 	}
 	for _, path := range expandAll(prefix, bundleSettings) {
-		f.scrub(path)
+		f.scrubFile(path)
 	}
 	return at >= 0 && f.visible(prefix)
 }
 
-// vouches reports whether a marker is there, and no sandbox could have made it.
-func (f *finder) vouches(marker string) bool {
+// hasTrustedMarker reports whether a marker file exists where no sandbox could have created it.
+func (f *finder) hasTrustedMarker(marker string) bool {
 	_, _, err := f.resolve(marker)
 	return err == nil
 }
 
+// staysIn reports whether path still lies in dir once its links are resolved.
 func (f *finder) staysIn(dir, path string) bool {
 	resolved, _, err := f.resolve(path)
 	return err == nil && host.Within(dir, resolved)
 }
 
+// isProject reports whether dir is the root of a version control checkout.
 func isProject(dir string) bool {
 	return slices.ContainsFunc(expandAll(dir, projectMarkers), exists)
 }
 
-// inProject reports whether dir is in a checkout. A home that is itself one, for its dotfiles, does not count.
+// inProject reports whether dir lies in a checkout. A home that is itself a checkout, for its dotfiles, does not count.
 func (f *finder) inProject(dir string) bool {
-	for ; !f.wide(dir); dir = parent(dir) {
+	for ; !f.tooBroad(dir); dir = parent(dir) {
 		if isProject(dir) {
 			return true
 		}
@@ -88,12 +93,13 @@ func (f *finder) inProject(dir string) bool {
 	return false
 }
 
-// hideSecrets hides the files with telling names in the first levels of dir.
+// hideSecrets hides the files whose names suggest secrets, down to the given number of levels below dir.
 func (f *finder) hideSecrets(dir string, levels int) {
-	entries, _ := list(dir)
+	entries, _ := listDir(dir)
 	for _, entry := range entries {
-		switch path := dir + "/" + entry.Name(); {
-		case secretName(entry.Name()):
+		path := dir + "/" + entry.Name()
+		switch {
+		case isSecretName(entry.Name()):
 			f.hide(path)
 		case entry.IsDir() && levels > 1 && f.Trusts(path):
 			f.hideSecrets(path, levels-1)

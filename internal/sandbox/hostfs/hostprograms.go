@@ -11,15 +11,18 @@ import (
 )
 
 const (
-	// lentDir holds what the host lends to an image, each thing below its own path, so that nothing of the image's is covered.
-	lentDir = layout.RunDir + "/host"
-	// lentBin ends PATH, so that the image's own programs come first.
-	lentBin = layout.RunDir + "/bin"
+	// hostProgramsDir holds the host's programs in a sandbox on an image. Each is mounted at its host path below this
+	// directory, so that it covers no file of the image.
+	hostProgramsDir = layout.RunDir + "/host"
+	// hostProgramsBin has a link to each of those programs. It comes last on PATH, so that the image's own programs
+	// win.
+	hostProgramsBin = layout.RunDir + "/bin"
 )
 
-// lend shows the named programs of the host, and the interpreters that they find through PATH. Libraries and shells are the image's to provide.
-func lend(h host.Host, names []string) (mounts []layout.Mount) {
-	t := newTree(h)
+// mountHostPrograms returns the mounts that make the named programs of the host available on an image, along with the
+// interpreters that they look up on PATH. The image must provide libraries and shells.
+func mountHostPrograms(h host.Host, names []string) (mounts []layout.Mount) {
+	t := newMountSet(h)
 	names = slices.Clone(names)
 	for i := 0; i < len(names); i++ {
 		path, err := h.LookPath(names[i])
@@ -27,9 +30,9 @@ func lend(h host.Host, names []string) (mounts []layout.Mount) {
 			continue
 		}
 		resolved, _, err := t.resolve(path)
-		start, _, ok := head(resolved, maxShebang)
+		start, _, ok := readHead(resolved, maxShebang)
 		line, script := bytes.CutPrefix(start, []byte("#!"))
-		if err != nil || !ok || !script && !bytes.HasPrefix(start, []byte("\x7fELF")) {
+		if err != nil || !ok || !script && !isELF(start) {
 			continue
 		}
 		// A package's dependencies may be anywhere in the outermost node_modules.
@@ -38,19 +41,20 @@ func lend(h host.Host, names []string) (mounts []layout.Mount) {
 			t.hide(before + "/node_modules/npm/npmrc")
 		}
 		t.bind(resolved)
-		mounts = append(mounts, layout.Mount{Kind: layout.Symlink, Target: filepath.Join(lentBin, names[i]), Source: lentDir + resolved})
+		mounts = append(mounts, layout.Mount{Kind: layout.Symlink, Target: filepath.Join(hostProgramsBin, names[i]), Source: hostProgramsDir + resolved})
 		if next := searchedInterpreter(line); script && next != "" && !slices.Contains(names, next) {
 			names = append(names, next)
 		}
 	}
 	for _, m := range t.mounts() {
-		m.Target = lentDir + m.Target
+		m.Target = hostProgramsDir + m.Target
 		mounts = append(mounts, m)
 	}
 	return mounts
 }
 
-// searchedInterpreter returns the name that a script has env look for, given the text after "#!". It leaves out shells.
+// searchedInterpreter returns the program that a script's "#!/usr/bin/env" line looks up on PATH, given the text after
+// "#!". It returns "" for any other line, and for a shell.
 func searchedInterpreter(text []byte) string {
 	first, _, _ := strings.Cut(string(text), "\n")
 	words := slices.DeleteFunc(strings.Fields(first), func(word string) bool { return word[0] == '-' || strings.Contains(word, "=") })

@@ -8,9 +8,9 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
-// RealPlace returns where something must be mounted to appear at path inside. No mount is made through a link,
-// so this resolves those among path's parents that the view shows, such as /var/run or a /lib that leads to /usr/lib.
-// It follows no link that a sandbox can change.
+// RealPlace returns the mount point at which something must be mounted to appear at path inside. Mounts are never made
+// through a link, so it resolves the links among path's parents that also exist inside, such as /var/run, or a /lib
+// that points to /usr/lib. It follows no link that a sandbox can change.
 func RealPlace(h host.Host, path string) string {
 	for link, target := range map[string]string{"/var/run/": "/run/", "/var/lock/": "/run/lock/"} {
 		if rest, ok := strings.CutPrefix(path, link); ok {
@@ -18,7 +18,8 @@ func RealPlace(h host.Host, path string) string {
 		}
 	}
 	shown := expandAll("/", systemDirs)
-	_, toHome, _ := host.Host{}.Resolve(h.Home) // a home that is missing has no links
+	// The error is ignored, because a missing home has no links to add.
+	_, toHome, _ := host.Host{}.Resolve(h.Home)
 	for _, link := range toHome {
 		shown = append(shown, link.Path)
 	}

@@ -7,12 +7,13 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 )
 
-// Describe says what the sandbox allows under the rules of s, for a prompt.
+// Describe returns a text for an agent's prompt that says what the sandbox allows under the rules of s.
 func (l *Live) Describe(s *spec.Spec) string {
 	return agent.Describe(s, l.in.Host, l.in.withheld())
 }
 
-// Describe says the same of a sandbox that would start now, but for which files are kept out.
+// Describe is like [Live.Describe] for a sandbox that has not started. The text does not list the files that would be
+// kept out.
 func (o Options) Describe(ctx context.Context) (string, error) {
 	if o.Spec.Level != spec.None {
 		if _, err := o.Preview(ctx); err != nil {
@@ -21,6 +22,3 @@ func (o Options) Describe(ctx context.Context) (string, error) {
 	}
 	return agent.Describe(o.Spec, o.Host, agent.Withheld{}), nil
 }
-
-// DefaultWalls lists the walls that are tried when none is named, in order.
-func DefaultWalls() []spec.Wall { return candidates(&spec.Spec{}) }

@@ -7,15 +7,16 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 )
 
-// The exit statuses that are paddock's own. Any other is the command's.
+// These are the exit statuses that paddock itself produces. Any other status comes from the command.
 const (
 	statusTimeout       = 124
 	statusFailure       = 125
 	statusNotExecutable = 126
-	statusNotFound      = 127 // env and the dynamic loader end so too
+	// env and the dynamic loader also exit with 127 when something is missing.
+	statusNotFound = 127
 )
 
-// StatusOf returns the exit status that stands for an error.
+// StatusOf returns the exit status with which paddock reports an error.
 func StatusOf(err error) int {
 	switch {
 	case errors.Is(err, ErrTimeout):

@@ -15,7 +15,8 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
 
-// shareMounts refuses a share that would show what the gate keeps out, or would take the place of the copy or of a git directory.
+// shareMounts returns the mounts for the Spec's shares. It refuses a share that would expose what the gate keeps out,
+// or that would replace the sandbox's copy of the workspace or of a git directory.
 func shareMounts(s *spec.Spec, withheld agent.Withheld) ([]layout.Mount, error) {
 	var mounts []layout.Mount
 	for _, share := range s.Shares {
@@ -29,14 +30,18 @@ func shareMounts(s *spec.Spec, withheld agent.Withheld) ([]layout.Mount, error) 
 	return mounts, nil
 }
 
+// checkShare returns an error if a share would bypass the gate or one of the guards.
 func checkShare(s *spec.Spec, share spec.Share, withheld agent.Withheld) error {
 	overlaps := func(path, what string) error {
 		return msg.WithHint(fmt.Errorf("the share %s overlaps %s, which is %s", share.Host, path, what), "share a directory that does not hold it")
 	}
-	for _, tree := range append([]string{s.Workspace}, s.GitDirs...) {
-		// At its own path the copy lies on top of it. Elsewhere it would be a way round the gate.
-		if tree == share.Host && share.Guest != tree || tree != s.Workspace && host.Within(tree, share.Host) && tree != share.Host {
-			return overlaps(tree, "behind the gate")
+	for _, gated := range append([]string{s.Workspace}, s.GitDirs...) {
+		// If the directory is shared at its own path, the gate's copy is mounted on top of the share. At any other path
+		// the share would bypass the gate.
+		sharedElsewhere := gated == share.Host && share.Guest != gated
+		insideGitDir := gated != s.Workspace && gated != share.Host && host.Within(gated, share.Host)
+		if sharedElsewhere || insideGitDir {
+			return overlaps(gated, "behind the gate")
 		}
 	}
 	rel, inWorkspace := strings.CutPrefix(share.Host, s.Workspace+"/")
@@ -58,15 +63,18 @@ func checkShare(s *spec.Spec, share spec.Share, withheld agent.Withheld) error {
 		}
 	}
 	for _, secret := range slices.Concat(withheld.Hidden, withheld.Altered) {
-		if path := s.Workspace + "/" + secret; share.Guest != share.Host && (host.Within(share.Host, path) || host.Within(path, share.Host)) {
+		path := s.Workspace + "/" + secret
+		nested := host.Within(share.Host, path) || host.Within(path, share.Host)
+		if nested && share.Guest != share.Host {
 			return overlaps(path, "kept out as a secret")
 		}
 	}
 	return nil
 }
 
-// coverAliases hides paddock's own directories, and the user's side of the workspace, in any other mount that happens
-// to hold them. That also pins their parents, so that none can be swapped for a directory made inside.
+// coverAliases masks directories that another bind mount happens to contain: own, which are paddock's directories, and
+// gated, which are the user's real workspace and git directories. A mask also pins the parent directories, so the
+// sandbox cannot swap one of them for a directory of its own.
 func coverAliases(mounts []layout.Mount, own, gated []string) []layout.Mount {
 	hidden := slices.DeleteFunc(slices.Concat(own, gated), func(dir string) bool {
 		_, err := os.Lstat(dir)
@@ -80,7 +88,8 @@ func coverAliases(mounts []layout.Mount, own, gated []string) []layout.Mount {
 			cover := layout.Cover{Path: relative(m.Source, dir), Guard: layout.Mask}
 			copied := slices.ContainsFunc(mounts, func(other layout.Mount) bool { return other.Target == dir })
 			if !slices.Contains(own, dir) && copied && filepath.Join(m.Target, cover.Path) == dir {
-				cover.Guard = layout.Pin // the copy is mounted right there
+				// The gate's copy is mounted at this very path, so it is enough to pin it.
+				cover.Guard = layout.Pin
 			}
 			mounts[i].Covers = append(slices.Clip(mounts[i].Covers), cover)
 		}
@@ -88,8 +97,9 @@ func coverAliases(mounts []layout.Mount, own, gated []string) []layout.Mount {
 	return mounts
 }
 
-// relative returns path, which lies within dir, as seen from dir.
+// relative returns path relative to dir, which must contain it.
 func relative(dir, path string) string {
-	rel, _ := filepath.Rel(dir, path) // both are absolute, so it cannot fail
+	// Rel cannot fail, because both paths are absolute.
+	rel, _ := filepath.Rel(dir, path)
 	return rel
 }

@@ -10,21 +10,22 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// Still fails if anything runs in a sandbox of a workspace, or of one that overlaps it, and otherwise keeps `run` out until
-// release is called.
+// Still gives the caller exclusive use of the workspace at root. It fails if anything runs in a sandbox whose workspace
+// overlaps root. Otherwise it keeps `paddock run` out of those sandboxes until release is called.
 func Still(st store.Store, root string, notify func(string)) (release func(), err error) {
 	var claims []*os.File
-	letGo := func() {
+	releaseAll := func() {
 		for _, claim := range claims {
 			claim.Close()
 		}
 	}
 	defer func() {
 		if err != nil {
-			letGo()
+			releaseAll()
 		}
 	}()
-	boxes, _ := st.Sandboxes() // one that cannot be opened cannot be started either
+	// The errors are ignored, because a sandbox that cannot be opened cannot be started either.
+	boxes, _ := st.Sandboxes()
 	for _, box := range boxes {
 		theirs := string(box.Record.Workspace)
 		if !host.Within(root, theirs) && !host.Within(theirs, root) {
@@ -36,29 +37,33 @@ func Still(st store.Store, root string, notify func(string)) (release func(), er
 		claim, err := box.Claim()
 		if errors.Is(err, store.ErrInUse) {
 			return nil, msg.WithHint(fmt.Errorf("the sandbox %s %w", box.ID, store.ErrInUse), "let that end first")
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		claims = append(claims, claim)
 	}
-	return letGo, nil
+	return releaseAll, nil
 }
 
-// stopIfEmpty stops a sandbox that is up with no process in it, and fails if it has any.
+// stopIfEmpty stops a running sandbox that has no process in it. It fails if the sandbox has any, or if that cannot be
+// determined.
 func (c Client) stopIfEmpty() error {
-	if !held(c.Box) {
+	if !isLocked(c.Box) {
 		return nil
 	}
-	// With no memory at all, the guest has not answered.
-	if s := c.Status(true); s.State != Running || s.Reason != "" || len(s.Sessions) > 0 || s.Processes > 0 || s.Memory == 0 {
+	s := c.Status(true)
+	// A memory use of zero means that the guest has not answered.
+	responsive := s.State == Running && s.Reason == "" && s.Memory != 0
+	if !responsive || len(s.Sessions) > 0 || s.Processes > 0 {
 		return msg.WithHint(fmt.Errorf("the sandbox %s is running in this workspace", c.Box.ID), "stop it first: paddock down "+c.Box.ID.String())
 	}
 	c.Notify(c.Box.ID.String() + " had nothing running, and is stopped until its next use")
 	return c.Restart()
 }
 
-// WhileStopped calls change while nothing runs in the sandbox. One that is up with no session is stopped for it,
-// and starts as it was at its next use.
+// WhileStopped calls change while the sandbox is stopped and cannot start. It fails if the sandbox has a session. A
+// sandbox without sessions is stopped, and its next use starts it with the same settings.
 func (c Client) WhileStopped(change func() error) error {
 	claim, err := c.Box.Claim()
 	if err != nil {
@@ -66,10 +71,10 @@ func (c Client) WhileStopped(change func() error) error {
 	}
 	defer claim.Close()
 	if len(c.Status(true).Sessions) > 0 {
-		return msg.WithHint(fmt.Errorf("the sandbox %s is in use, and must start anew for this", c.Box.ID),
+		return msg.WithHint(fmt.Errorf("the sandbox %s is in use, and must be restarted for this", c.Box.ID),
 			"end what runs there, or stop it with paddock down "+c.Box.ID.String())
 	}
-	lock, _, err := c.halt()
+	lock, _, err := c.stopAndLock()
 	if err != nil {
 		return err
 	}
