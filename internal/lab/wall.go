@@ -76,7 +76,7 @@ func walls() []wall {
 		{
 			name: "bwrap", lacks: []Ability{Overlay, Capture, Nesting}, env: []string{"PADDOCK_WALL=bwrap"}, prepare: onlyBubblewrap,
 			notice: "paddock: this machine cannot capture traffic (bubblewrap leaves its children no capabilities), " +
-				"so only programs that obey HTTPS_PROXY reach the network\n  to mend that: get the native wall, as paddock doctor says\n",
+				"so only programs that obey HTTPS_PROXY reach the network\n  to fix that: get the native wall, as paddock doctor says\n",
 		},
 		Docker.wall("docker"),
 		Podman.wall("podman"),

@@ -89,7 +89,7 @@ func (in *instance) serveGateway(ctx context.Context, network protocol.Network) 
 		serve = g.ServeProxy
 		in.plan.env = append(proxyVars(), in.plan.env...)
 		in.plan.notices = append(in.plan.notices, "this machine cannot capture traffic ("+network.Uncaptured+
-			"), so only programs that obey HTTPS_PROXY reach the network\n  to mend that: "+network.CaptureFix())
+			"), so only programs that obey HTTPS_PROXY reach the network\n  to fix that: "+network.CaptureFix())
 	}
 	var serving sync.WaitGroup
 	serving.Go(func() { report(serve(network.TCP)) })
