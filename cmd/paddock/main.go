@@ -11,8 +11,9 @@ import (
 )
 
 func main() {
+	// paddock starts copies of its own binary as helpers. In such a copy, this call does the work and never returns.
 	paddock.Main()
-	// net/http logs what a server sends unasked, which could hold an echoed secret.
+	// net/http logs any unsolicited data from a server, which could contain an echoed secret.
 	log.SetOutput(io.Discard)
 	os.Exit(cli.Main(os.Args[1:]))
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -16,35 +15,33 @@ import (
 )
 
 func (a *app) authCommand() *cobra.Command {
-	status := newManaging("status", "Show which keys are in the environment and which are stored, never a value", 0, 0)
-	login := newManaging("import codex", "Copy your Codex login into this sandbox, where the agent can read it", 1, 1).forSandbox()
-	login.completing(func(settings.Manager) []string { return []string{"codex"} })
-	cmd := family("auth", "Store keys and tokens, outside every sandbox",
-		a.authSetCommand(),
-		shows(status, func(m settings.Manager, _ []string) ([]settings.Key, error) { return m.Keys() }, keyRows),
-		authClearCommand(),
-		login.does(func(m settings.Manager, args []string) error { return m.ImportLogin(args[0]) }),
-	)
+	cmd := parentCommand("auth", "Store API keys and tokens on your machine, outside every sandbox",
+		a.authSetCommand(), authStatusCommand(), authClearCommand(), authImportCommand())
 	cmd.Example = `  paddock auth set claude
   gh auth token | paddock auth set GH_TOKEN`
 	return cmd
 }
 
 func (a *app) authSetCommand() *cobra.Command {
-	v := newManaging("set NAME|AGENT", "Store a key, read from stdin or a hidden prompt", 1, anyNumber)
-	v.completing(func(settings.Manager) []string {
+	// Extra arguments are accepted here so that the action can explain why a value must not be one.
+	v := newSettingsVerb("set NAME|AGENT", "Store a key, read from stdin or a hidden prompt", argsBetween(1, anyNumber))
+	v.Long = v.Short + `.
+
+Give the name of an environment variable, such as GH_TOKEN, or of an agent, such as claude.`
+	v.completeArgs(func(settings.Manager) []string {
 		names := agent.KeyVariables()
 		for _, profile := range agent.All() {
 			names = append(names, profile.Name)
 		}
 		return names
 	})
-	return v.does(func(m settings.Manager, args []string) error {
+	return v.withAction(func(m settings.Manager, args []string) error {
 		if len(args) > 1 {
 			return msg.WithHint(errors.New("a value never goes on the command line, where other programs and your shell's history see it"),
 				"give the name alone, and the value on stdin or at the prompt")
 		}
-		variables, err := settings.KeyVariables(args[0])
+		name := args[0]
+		variables, err := settings.KeyVariables(name)
 		if err != nil {
 			return err
 		}
@@ -52,30 +49,45 @@ func (a *app) authSetCommand() *cobra.Command {
 		if interrupted, ok := errors.AsType[console.Interrupted](err); ok {
 			a.status = 128 + int(interrupted.Signal)
 			return nil
-		} else if errors.Is(err, console.ErrNoTerminal) {
-			return m.SetKey(args[0], v.InOrStdin())
-		} else if err != nil {
+		}
+		if errors.Is(err, console.ErrNoTerminal) {
+			return m.SetKey(name, v.InOrStdin())
+		}
+		if err != nil {
 			return msg.WithHint(err, "give the value on stdin")
 		}
-		return m.SetKey(args[0], strings.NewReader(line))
+		return m.SetKey(name, strings.NewReader(line))
 	})
 }
 
+func authStatusCommand() *cobra.Command {
+	v := newSettingsVerb("status", "Show which keys are stored or set in the environment, without their values", argsBetween(0, 0))
+	get := func(m settings.Manager, _ []string) ([]settings.Key, error) { return m.Keys() }
+	return withReport(v, get, keyRows)
+}
+
 func authClearCommand() *cobra.Command {
-	v := newManaging("clear NAME|AGENT|--all", "Remove a stored key", 0, 1)
+	v := newSettingsVerb("clear NAME|AGENT|--all", "Remove a stored key", argsBetween(0, 1))
 	all := v.Flags().Bool("all", false, "remove every stored key")
-	v.completing(func(m settings.Manager) []string {
-		keys, _ := m.Store.Keys() // a completion has nowhere to show an error
+	v.completeArgs(func(m settings.Manager) []string {
+		keys, _ := m.Store.Keys() // A completion has nowhere to show an error.
 		return slices.Sorted(maps.Keys(keys))
 	})
-	return v.does(func(m settings.Manager, args []string) error {
-		if *all == (len(args) == 1) {
-			return msg.WithHint(errors.New("clear takes either a name or --all"), "paddock auth status shows the names")
-		} else if *all {
+	return v.withAction(func(m settings.Manager, args []string) error {
+		switch {
+		case *all && len(args) == 0:
 			return m.ClearKeys()
+		case !*all && len(args) == 1:
+			return m.ClearKey(args[0])
 		}
-		return m.ClearKey(args[0])
+		return msg.WithHint(errors.New("clear takes either a name or --all"), "paddock auth status shows the names")
 	})
+}
+
+func authImportCommand() *cobra.Command {
+	v := newSettingsVerb("import codex", "Copy your Codex login into this sandbox, where the agent can read it", argsBetween(1, 1))
+	v.withSandboxFlag().completeArgs(func(settings.Manager) []string { return []string{"codex"} })
+	return v.withAction(func(m settings.Manager, args []string) error { return m.ImportLogin(args[0]) })
 }
 
 func keyRows(keys []settings.Key) [][]string {
@@ -90,7 +102,7 @@ func keyRows(keys []settings.Key) [][]string {
 		case key.Stored:
 			where = "stored"
 		}
-		rows = append(rows, []string{key.Name, cmp.Or(strings.Join(key.Agents, ", "), "-"), where})
+		rows = append(rows, []string{key.Name, listCell(key.Agents), where})
 	}
 	return rows
 }

@@ -14,62 +14,83 @@ import (
 )
 
 func checkpointCommand() *cobra.Command {
-	var sandbox string
+	var sandboxName string
 	var list, remove bool
 	cmd := &cobra.Command{
 		Use:   "checkpoint [NAME]",
-		Short: "Record the project's files and git state, so that undo can bring them back",
-		Long: "Record the project's files and git state, so that undo can bring them back.\n" +
-			"Ignored and masked files are not recorded. A checkpoint with a NAME stays until it is removed.",
-		Args: takes(0, 1),
+		Short: "Save the project's files and git state, so that undo can return to them",
+		Long: `Save the project's files and git state, so that undo can return to them.
+
+Ignored and masked files are not saved. A checkpoint with a NAME is kept until you
+remove it.`,
+		Example: `  paddock checkpoint before-refactor
+  paddock checkpoint --list`,
+		Args: argsBetween(0, 1),
 	}
-	addSandboxName(cmd, &sandbox)
-	cmd.Flags().BoolVar(&list, "list", false, "show the checkpoints")
+	addSandboxNameFlag(cmd, &sandboxName)
+	cmd.Flags().BoolVar(&list, "list", false, "list the checkpoints")
 	cmd.Flags().BoolVar(&remove, "remove", false, "remove the checkpoint with that NAME or number")
-	asJSON := addJSON(cmd)
+	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		name := append(args, "")[0]
-		if list && (remove || len(args) > 0) || remove && name == "" {
+		name := optionalArg(args)
+		badList := list && (remove || len(args) > 0)
+		badRemove := remove && name == ""
+		if badList || badRemove {
 			return msg.WithHint(errors.New("--list takes no name, and --remove needs one"), "write paddock checkpoint --list, or paddock checkpoint --remove NAME")
 		}
-		p, err := here()
+		env, err := openEnvironment()
 		if err != nil {
 			return err
 		}
-		pr, err := p.project(cmd.Context(), sandbox)
+		proj, err := env.openProject(cmd.Context(), sandboxName)
 		if err != nil {
 			return err
 		}
-		points := pr.checkpoints
-		if list {
-			return listCheckpoints(cmd.OutOrStdout(), points, *asJSON)
+		switch {
+		case list:
+			return listCheckpoints(cmd.OutOrStdout(), proj.checkpoints, *asJSON)
+		case remove:
+			return removeCheckpoint(cmd, proj.checkpoints, name, *asJSON)
 		}
-		var c checkpoint.Checkpoint
-		said := "removed %s"
-		if !remove {
-			stop := points.ShowProgress("taking a checkpoint")
-			c, err = points.Take(cmd.Context(), name, checkpoint.ByHand)
-			stop()
-			said = "%s holds " + counted(c.Files, "file") + "; ignored and masked ones are left out"
-			for _, line := range c.Notices() {
-				notify(line)
-			}
-		} else if c, err = points.Find(name); err == nil {
-			err = points.Remove(cmd.Context(), c)
-		}
-		if err != nil {
-			return err
-		} else if *asJSON {
-			return printJSON(cmd.OutOrStdout(), c)
-		}
-		notify(fmt.Sprintf(said, c))
-		return nil
+		return takeCheckpoint(cmd, proj.checkpoints, name, *asJSON)
 	}
 	return cmd
 }
 
-func listCheckpoints(out io.Writer, points *checkpoint.Store, asJSON bool) error {
-	all, err := points.List()
+func takeCheckpoint(cmd *cobra.Command, checkpoints *checkpoint.Store, name string, asJSON bool) error {
+	stopProgress := checkpoints.ShowProgress("taking a checkpoint")
+	taken, err := checkpoints.Take(cmd.Context(), name, checkpoint.ByHand)
+	stopProgress()
+	for _, line := range taken.Notices() {
+		notify(line)
+	}
+	if err != nil {
+		return err
+	}
+	if asJSON {
+		return printJSON(cmd.OutOrStdout(), taken)
+	}
+	notify(fmt.Sprintf("%s holds %s; ignored and masked ones are left out", taken, plural(taken.Files, "file")))
+	return nil
+}
+
+func removeCheckpoint(cmd *cobra.Command, checkpoints *checkpoint.Store, name string, asJSON bool) error {
+	found, err := checkpoints.Find(name)
+	if err != nil {
+		return err
+	}
+	if err := checkpoints.Remove(cmd.Context(), found); err != nil {
+		return err
+	}
+	if asJSON {
+		return printJSON(cmd.OutOrStdout(), found)
+	}
+	notify("removed " + found.String())
+	return nil
+}
+
+func listCheckpoints(out io.Writer, checkpoints *checkpoint.Store, asJSON bool) error {
+	all, err := checkpoints.List()
 	switch {
 	case err != nil:
 		return err
@@ -88,11 +109,4 @@ func listCheckpoints(out io.Writer, points *checkpoint.Store, asJSON bool) error
 		rows = append(rows, []string{strconv.Itoa(c.ID), c.Time.Local().Format(time.DateTime), files, omitted, c.Reason, c.Name})
 	}
 	return printTable(out, rows)
-}
-
-func counted(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return strconv.Itoa(n) + " " + noun
 }

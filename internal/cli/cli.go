@@ -1,4 +1,10 @@
-// Package cli is paddock's command line: flags in, text out.
+// Package cli is paddock's command line. It parses flags and arguments, calls the packages that do the work, and
+// prints the results.
+//
+// Start reading at verbs.go, which lists every verb. Each verb is built by a function named after it, such as
+// diffCommand. run.go holds the verbs that start something in a sandbox, and help.go lays out --help.
+//
+// Results go to stdout. Notices and errors go to stderr, through notify.
 package cli
 
 import (
@@ -13,8 +19,9 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// app is one invocation.
+// An app holds the state of one invocation. The verbs that choose their own exit status are its methods.
 type app struct {
+	// status is the exit status to use if the verb returns no error.
 	status int
 }
 
@@ -23,42 +30,52 @@ func Main(args []string) int {
 	a := new(app)
 	root := a.rootCommand()
 	root.SetArgs(args)
-	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SilenceErrors = true
+	root.SilenceUsage = true
 	root.SetFlagErrorFunc(usageError)
 	cmd, err := root.ExecuteC()
 	if err == nil {
 		return a.status
 	}
 	notify(msg.Escape(err.Error()))
-	next := msg.Hint(err)
-	if next == "" && (errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)) {
-		next = "make room on that disk"
-	} else if next == "" {
-		next = "see " + cmd.CommandPath() + " --help"
-	}
-	notify("hint: " + msg.Escape(next))
+	notify("hint: " + msg.Escape(hintFor(cmd, err)))
 	return sandbox.StatusOf(err)
 }
 
-func usageError(cmd *cobra.Command, err error) error {
-	next := "see " + cmd.CommandPath() + " --help"
-	if cmd.Flags().Lookup("safe") != nil || cmd.Name() == "shell" {
-		next += "; the program's own arguments go after --"
+// hintFor returns the next step to print below an error. Every error gets one.
+func hintFor(cmd *cobra.Command, err error) string {
+	if hint := msg.Hint(err); hint != "" {
+		return hint
 	}
-	return msg.WithHint(err, next)
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		return "make room on that disk"
+	}
+	return "see " + cmd.CommandPath() + " --help"
 }
 
-// notify writes to stderr, since stdout belongs to the command.
+// usageError adds a hint to an error from parsing flags.
+func usageError(cmd *cobra.Command, err error) error {
+	hint := "see " + cmd.CommandPath() + " --help"
+	startsAgent := cmd.Flags().Lookup("safe") != nil
+	if startsAgent || cmd.Name() == "shell" {
+		hint += "; the program's own arguments go after --"
+	}
+	return msg.WithHint(err, hint)
+}
+
+// notify prints lines for the user, which the caller must have escaped. It writes to stderr, because stdout belongs to
+// the sandboxed command or to the verb's result.
 func notify(lines string) { fmt.Fprint(os.Stderr, msg.Signed(lines)) }
 
-// addCompletion adds cobra's own verb, which on its own answers an unknown shell with help and status 0.
+// addCompletion adds cobra's completion verb, and makes an unknown shell an error. By default cobra would print the
+// help and exit with status 0.
 func addCompletion(root *cobra.Command) {
 	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {
 		if cmd.Name() == "completion" {
 			cmd.Args = cobra.ArbitraryArgs
 			cmd.RunE = func(*cobra.Command, []string) error {
-				return msg.WithHint(errors.New("completion needs a shell that it knows"), "write paddock completion bash, zsh, fish or powershell")
+				return msg.WithHint(errors.New("completion needs a shell that it supports"), "write paddock completion bash, zsh, fish or powershell")
 			}
 		}
 	}

@@ -6,11 +6,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/paddock-sandbox/paddock/internal/cli/settings/scaffold"
+	"github.com/paddock-sandbox/paddock/internal/cli/settings"
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
+// A configReport is the output of `paddock config --json`.
 type configReport struct {
 	Sandbox   string          `json:"sandbox"`
 	Workspace string          `json:"workspace"`
@@ -18,17 +19,19 @@ type configReport struct {
 	Settings  []settingReport `json:"settings"`
 }
 
+// A fileReport describes one config file that was read.
 type fileReport struct {
 	Path string `json:"path"`
-	// Trusted is false while the file cannot take effect.
+	// Trusted is false if the file needs `paddock trust` before it can take effect.
 	Trusted bool `json:"trusted"`
 }
 
+// A settingReport describes one setting that is in effect.
 type settingReport struct {
 	Key   string   `json:"key"`
 	Args  []string `json:"args"`
 	Layer string   `json:"layer"`
-	// From is a file and its line, a flag, or "default".
+	// From is a file and line, a flag, or "default".
 	From string `json:"from"`
 }
 
@@ -36,59 +39,71 @@ func configCommand() *cobra.Command {
 	var request config.Request
 	cmd := &cobra.Command{
 		Use:   "config [flags]",
-		Short: "Print the settings that a sandbox here would get, and where each comes from",
-		Args:  takes(0, 0),
+		Short: "Show the settings that a sandbox here would get, and where each comes from",
+		Args:  argsBetween(0, 0),
 	}
-	asJSON := addJSON(cmd)
+	asJSON := addJSONFlag(cmd)
 	addSandboxFlags(cmd, &request)
-	cmd.RunE = withPlace(func(cmd *cobra.Command, _ []string, p place) error {
-		c, err := p.load(request)
+	cmd.RunE = withEnvironment(func(cmd *cobra.Command, _ []string, env environment) error {
+		cfg, err := env.loadConfig(request)
 		if err != nil {
 			return err
 		}
-		if err := c.Check(); err != nil {
+		if err := cfg.Check(); err != nil {
 			return err
 		}
-		untrusted, err := c.Untrusted()
+		untrusted, err := cfg.Untrusted()
 		if err != nil {
 			return err
 		}
-		notify(strings.Join(c.Notices, "\n"))
-		report := configReport{Sandbox: c.ID.String(), Workspace: c.Workspace.Root, Files: []fileReport{}}
-		rows := [][]string{{"SETTING", "VALUE", "FROM"}, {"sandbox", report.Sandbox, ""}, {"workspace", report.Workspace, ""}}
-		for _, f := range c.Files {
-			report.Files = append(report.Files, fileReport{f.Path, !slices.Contains(untrusted, f)})
-		}
-		for _, s := range append(c.Defaults(), c.Effective()...) {
-			report.Settings = append(report.Settings, settingReport{string(s.Key), append([]string{}, s.Args...), s.Layer, s.Pos.String()})
-			rows = append(rows, []string{strings.ReplaceAll(string(s.Key), ".", " "), s.Value(), s.Origin()})
-		}
-		for _, f := range untrusted {
-			notify(msg.Escape(f.Path) + " is not trusted: nothing starts until you run paddock trust")
+		notify(strings.Join(cfg.Notices, "\n"))
+		for _, file := range untrusted {
+			notify(msg.Escape(file.Path) + " is not trusted: nothing starts until you run paddock trust")
 		}
 		if *asJSON {
-			return printJSON(cmd.OutOrStdout(), report)
+			return printJSON(cmd.OutOrStdout(), newConfigReport(cfg, untrusted))
 		}
-		return printTable(cmd.OutOrStdout(), rows)
+		return printTable(cmd.OutOrStdout(), configRows(cfg))
 	})
 	return cmd
+}
+
+func newConfigReport(cfg *config.Config, untrusted []*config.File) configReport {
+	report := configReport{Sandbox: cfg.ID.String(), Workspace: cfg.Workspace.Root, Files: []fileReport{}}
+	for _, file := range cfg.Files {
+		report.Files = append(report.Files, fileReport{Path: file.Path, Trusted: !slices.Contains(untrusted, file)})
+	}
+	for _, s := range append(cfg.Defaults(), cfg.Effective()...) {
+		args := append([]string{}, s.Args...) // JSON must show an empty list, not null.
+		report.Settings = append(report.Settings, settingReport{Key: string(s.Key), Args: args, Layer: s.Layer, From: s.Pos.String()})
+	}
+	return report
+}
+
+func configRows(cfg *config.Config) [][]string {
+	rows := [][]string{{"SETTING", "VALUE", "FROM"}, {"sandbox", cfg.ID.String(), ""}, {"workspace", cfg.Workspace.Root, ""}}
+	for _, s := range append(cfg.Defaults(), cfg.Effective()...) {
+		rows = append(rows, []string{strings.ReplaceAll(string(s.Key), ".", " "), s.Value(), s.Origin()})
+	}
+	return rows
 }
 
 func initCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "init",
-		Short: "Write a short paddock.mod that fits this project",
-		Args:  takes(0, 0),
-		RunE: withPlace(func(_ *cobra.Command, _ []string, p place) error {
-			who, err := p.identify("")
+		Short: "Write a starter paddock.mod, the project's config file",
+		Args:  argsBetween(0, 0),
+		RunE: withEnvironment(func(_ *cobra.Command, _ []string, env environment) error {
+			identity, err := env.identify("")
 			if err != nil {
 				return err
 			}
-			path, err := scaffold.Write(who.Workspace.Root)
-			if err == nil {
-				notify("wrote " + msg.Escape(path) + "; paddock config shows what it comes to")
+			path, err := settings.WriteStarterFile(identity.Workspace.Root)
+			if err != nil {
+				return err
 			}
-			return err
+			notify("wrote " + msg.Escape(path) + "; paddock config shows the resulting settings")
+			return nil
 		}),
 	}
 }

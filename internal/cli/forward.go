@@ -9,9 +9,16 @@ import (
 )
 
 func forwardCommand() *cobra.Command {
-	cmd := family("forward", "Publish this sandbox's ports on your localhost, and list them",
-		newManaging("add HOST[:GUEST]|auto|no-auto...", "Publish ports, from now on", 1, anyNumber).forSandbox().does(settings.Manager.AddForwards),
-		newManaging("remove HOST[:GUEST]|auto|no-auto...", "Take back what forward add saved", 1, anyNumber).forSandbox().does(settings.Manager.RemoveForwards),
+	add := newSettingsVerb("add HOST[:GUEST]|auto|no-auto...", "Publish ports, now and at every later start", argsBetween(1, anyNumber))
+	add.Long = add.Short + `.
+
+HOST is the port on your localhost. GUEST is the port in the sandbox, and defaults to
+HOST. The word auto publishes every server that starts in the sandbox, and no-auto
+turns that off.`
+	remove := newSettingsVerb("remove HOST[:GUEST]|auto|no-auto...", "Remove what paddock forward add saved", argsBetween(1, anyNumber))
+	cmd := parentCommand("forward", "Publish the sandbox's ports on your localhost",
+		add.withSandboxFlag().withAction(settings.Manager.AddForwards),
+		remove.withSandboxFlag().withAction(settings.Manager.RemoveForwards),
 		forwardListCommand())
 	cmd.Example = `  paddock forward add 3000 8080:80
   paddock forward add no-auto
@@ -20,14 +27,19 @@ func forwardCommand() *cobra.Command {
 }
 
 func forwardListCommand() *cobra.Command {
-	v := newManaging("list", "List the ports that are published, or will be at the next start", 0, 0).forSandbox()
+	v := newSettingsVerb("list", "List the ports that are published, or will be at the next start", argsBetween(0, 0))
 	get := func(m settings.Manager, _ []string) ([]settings.Forward, error) { return m.Forwards() }
-	return shows(v, get, func(forwards []settings.Forward) [][]string {
-		rows := [][]string{{"HOST", "GUEST", "STATE", "FROM"}}
-		for _, f := range forwards {
-			state := map[bool]string{true: "open", false: "at the next start"}[f.Open]
-			rows = append(rows, []string{fmt.Sprint("localhost:", f.Host), fmt.Sprint(f.Guest), state, f.From})
+	return withReport(v.withSandboxFlag(), get, forwardRows)
+}
+
+func forwardRows(forwards []settings.Forward) [][]string {
+	rows := [][]string{{"HOST", "GUEST", "STATE", "FROM"}}
+	for _, f := range forwards {
+		state := "at the next start"
+		if f.Open {
+			state = "open"
 		}
-		return rows
-	})
+		rows = append(rows, []string{fmt.Sprint("localhost:", f.Host), fmt.Sprint(f.Guest), state, f.From})
+	}
+	return rows
 }

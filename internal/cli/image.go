@@ -1,9 +1,7 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,28 +11,8 @@ import (
 )
 
 func imageCommand() *cobra.Command {
-	list := newManaging("list", "Show the cached images, and the sandboxes that use them", 0, 0)
-	pull := newManaging("pull IMAGE", "Fetch an image afresh, and print its ID", 1, 1)
-	pull.ValidArgsFunction = nil
-	pull.Long = pull.Short + `.
-IMAGE is a name in a registry, the path of a tarball or an OCI layout, or docker-daemon:NAME
-for one of your engine's. A sandbox keeps the image that it first started on, until destroy.`
-	gc := newManaging("gc", "Remove the images that no sandbox uses", 0, 0)
-	all := gc.Flags().Bool("all", false, "remove the default image too, if no sandbox uses it")
-	build := newManaging("build", "Build the default image with Docker or Podman, and print its ID", 0, 0)
-	build.Long = build.Short + `.
-The docker and vm walls use it when you name none; for the native wall, add --image paddock-default.
-It holds git, a C toolchain, Node, Python, the four agents and a kernel.`
-	var recipe image.Recipe
-	build.Flags().StringVar(&recipe.Base, "base", image.DefaultBase, "start from this `IMAGE`, which must be of Debian")
-	build.Flags().StringVar(&recipe.Network, "network", "", "give the build's steps the engine's network `NAME`, such as host")
-	build.Flags().BoolVar(&recipe.NoCache, "no-cache", false, "run every step again, which brings the newest agents")
-	cmd := family("image", "Fetch, build and remove the images that sandboxes start on",
-		shows(list, func(m settings.Manager, _ []string) ([]image.Entry, error) { return m.Images().List() }, imageRows),
-		printsID(pull, func(m settings.Manager, args []string) (string, error) { return m.PullImage(pull.Context(), args[0]) }),
-		printsID(build, func(m settings.Manager, _ []string) (string, error) { return m.BuildImage(build.Context(), recipe) }),
-		gc.does(func(m settings.Manager, _ []string) error { return m.CollectImages(gc.Context(), *all) }),
-	)
+	cmd := parentCommand("image", "Pull, build and remove the container images that sandboxes can run on",
+		imageListCommand(), imagePullCommand(), imageBuildCommand(), imageGCCommand())
 	cmd.Example = `  paddock image build
   paddock image pull debian:12
   paddock image pull ./saved.tar
@@ -42,12 +20,51 @@ It holds git, a C toolchain, Node, Python, the four agents and a kernel.`
 	return cmd
 }
 
-func printsID(v *managing, get func(m settings.Manager, args []string) (string, error)) *cobra.Command {
-	return v.does(func(m settings.Manager, args []string) error {
+func imageListCommand() *cobra.Command {
+	v := newSettingsVerb("list", "List the cached images, and the sandboxes that use them", argsBetween(0, 0))
+	get := func(m settings.Manager, _ []string) ([]image.Entry, error) { return m.Images().List() }
+	return withReport(v, get, imageRows)
+}
+
+func imagePullCommand() *cobra.Command {
+	v := newSettingsVerb("pull IMAGE", "Fetch the current version of an image, and print its ID", argsBetween(1, 1))
+	v.ValidArgsFunction = nil // An image may be a path, so let the shell complete file names.
+	v.Long = v.Short + `.
+
+IMAGE is a name in a registry, the path of a tarball or an OCI layout, or
+docker-daemon:NAME for an image in your Docker or Podman. A sandbox keeps the image
+that it first started on until you run paddock destroy.`
+	return withPrintedID(v, func(m settings.Manager, args []string) (string, error) { return m.PullImage(v.Context(), args[0]) })
+}
+
+func imageBuildCommand() *cobra.Command {
+	v := newSettingsVerb("build", "Build the default image with Docker or Podman, and print its ID", argsBetween(0, 0))
+	v.Long = v.Short + `.
+
+The image holds git, a C toolchain, Node, Python, the four agents and a kernel. The
+docker and vm walls use it unless you name another. To use it with the native wall,
+start the sandbox with --image paddock-default.`
+	var recipe image.Recipe
+	v.Flags().StringVar(&recipe.Base, "base", image.DefaultBase, "start from this `IMAGE`, which must be based on Debian")
+	v.Flags().StringVar(&recipe.Network, "network", "", "run the build steps on the Docker or Podman network `NAME`, such as host")
+	v.Flags().BoolVar(&recipe.NoCache, "no-cache", false, "run every step again, which installs the newest agents")
+	return withPrintedID(v, func(m settings.Manager, _ []string) (string, error) { return m.BuildImage(v.Context(), recipe) })
+}
+
+func imageGCCommand() *cobra.Command {
+	v := newSettingsVerb("gc", "Remove the images that no sandbox uses", argsBetween(0, 0))
+	all := v.Flags().Bool("all", false, "remove the default image too, if no sandbox uses it")
+	return v.withAction(func(m settings.Manager, _ []string) error { return m.CollectImages(v.Context(), *all) })
+}
+
+// withPrintedID finishes a verb that prints the image ID which get returns.
+func withPrintedID(v *settingsVerb, get func(m settings.Manager, args []string) (string, error)) *cobra.Command {
+	return v.withAction(func(m settings.Manager, args []string) error {
 		id, err := get(m, args)
-		if err == nil {
-			_, err = fmt.Fprintln(v.OutOrStdout(), id)
+		if err != nil {
+			return err
 		}
+		_, err = fmt.Fprintln(v.OutOrStdout(), id)
 		return err
 	})
 }
@@ -57,7 +74,7 @@ func imageRows(entries []image.Entry) [][]string {
 	for _, e := range entries {
 		rows = append(rows, []string{
 			e.ShortID(), e.Size.String(), e.Added.Local().Format(time.DateOnly),
-			cmp.Or(strings.Join(e.Names, ", "), "-"), cmp.Or(strings.Join(e.Sandboxes, ", "), "-"),
+			listCell(e.Names), listCell(e.Sandboxes),
 		})
 	}
 	return rows

@@ -15,80 +15,85 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/state/audit"
 	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// followBacklog is how many of the last records -f starts with.
+// followBacklog is how many past records `paddock log -f` prints before it follows the log.
 const followBacklog = 20
 
-// A logView is one way to show a log.
+// A logView holds the flags of paddock log, and prints a log as they ask.
 type logView struct {
-	// name is the sandbox's, if the user gave one.
-	name                   string
-	follow, denied, verify bool
-	asJSON                 *bool
-	out                    *bufio.Writer
+	// sandboxName is empty unless the user named a sandbox.
+	sandboxName                    string
+	follow, denied, verify, asJSON bool
+	out                            *bufio.Writer
 }
 
 func (a *app) logCommand() *cobra.Command {
 	var v logView
 	cmd := &cobra.Command{
 		Use:   "log [flags] [NAME]",
-		Short: "Show what a sandbox ran, reached and was refused",
-		Args:  takes(0, 1),
+		Short: "Show the sandbox's log of commands, connections and refusals",
+		Example: `  paddock log -f
+  paddock log --denied`,
+		Args: argsBetween(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 1 && v.name != "" {
+			if len(args) == 1 && v.sandboxName != "" {
 				return msg.WithHint(errors.New("the sandbox is named twice"), "give NAME or -s NAME")
-			} else if len(args) == 1 {
-				v.name = args[0]
+			}
+			if len(args) == 1 {
+				v.sandboxName = args[0]
 			}
 			if v.verify && (v.follow || v.denied) {
 				return msg.WithHint(errors.New("--verify checks the whole log, once"), "leave out -f and --denied")
 			}
-			box, err := v.find()
+			box, err := v.findSandbox()
 			if err != nil {
 				return err
 			}
 			v.out = bufio.NewWriter(cmd.OutOrStdout())
 			if v.verify {
-				a.status, err = v.check(box)
+				a.status, err = v.verifyLog(box)
 			} else {
 				err = v.show(cmd.Context(), box)
 			}
 			return cmp.Or(err, v.out.Flush())
 		},
 	}
-	addSandboxName(cmd, &v.name)
-	cmd.Flags().BoolVarP(&v.follow, "follow", "f", false, "show the last records, and then each new one")
-	cmd.Flags().BoolVar(&v.denied, "denied", false, "show what was refused, by host, and how to allow it")
-	cmd.Flags().BoolVar(&v.verify, "verify", false, "check that no line was changed, moved or removed")
-	v.asJSON = addJSON(cmd)
+	addSandboxNameFlag(cmd, &v.sandboxName)
+	cmd.Flags().BoolVarP(&v.follow, "follow", "f", false, "show the latest records, then wait for new ones")
+	cmd.Flags().BoolVar(&v.denied, "denied", false, "show only what was refused, grouped by host, and how to allow it")
+	cmd.Flags().BoolVar(&v.verify, "verify", false, "check that no record in the log was changed, moved or removed")
+	cmd.Flags().BoolVar(&v.asJSON, "json", false, "print JSON")
 	return cmd
 }
 
-// find makes no sandbox. A named one needs no workspace, since its log outlives that.
-func (v *logView) find() (store.Sandbox, error) {
-	p, err := here()
+// findSandbox returns the sandbox whose log is wanted, and never creates one. A named sandbox is found without its
+// workspace, because the log outlives the workspace.
+func (v *logView) findSandbox() (store.Sandbox, error) {
+	env, err := openEnvironment()
 	if err != nil {
 		return store.Sandbox{}, err
 	}
 	var id store.ID
-	if v.name != "" {
-		id, err = store.ParseID(v.name)
+	if v.sandboxName != "" {
+		id, err = store.ParseID(v.sandboxName)
 	} else {
-		who, whoErr := p.identify("")
-		id, err = who.ID, whoErr
+		var identity config.Identity
+		identity, err = env.identify("")
+		id = identity.ID
 	}
 	if err != nil {
 		return store.Sandbox{}, err
 	}
-	box, err := p.store.Find(id)
+	box, err := env.store.Find(id)
 	switch {
 	case !errors.Is(err, fs.ErrNotExist):
 		return box, err
-	case v.name != "":
+	case v.sandboxName != "":
 		return box, msg.WithHint(fmt.Errorf("there is no sandbox %s", id), "check the name, or run paddock log in its project")
 	case v.verify:
 		return box, msg.WithHint(errors.New("nothing has run here, so there is no log to check"), "change to the project, or name its sandbox")
@@ -97,48 +102,71 @@ func (v *logView) find() (store.Sandbox, error) {
 	return box, nil
 }
 
+// show prints the log, and with -f keeps printing new records.
 func (v *logView) show(ctx context.Context, box store.Sandbox) error {
-	r := audit.NewReader(box.Dir)
-	defer r.Close()
-	switch {
-	case v.denied && (!v.follow || !*v.asJSON):
-		denials, err := r.Denials()
-		if err == nil {
-			err = v.printDenials(denials)
+	reader := audit.NewReader(box.Dir)
+	defer reader.Close()
+	if !v.follow {
+		if v.denied {
+			return v.summarizeDenials(reader)
 		}
-		if err != nil || !v.follow {
-			return err
-		}
-	case !v.follow:
-		return r.Each(v.printLine)
-	case !v.denied:
-		if err := r.SeekLast(followBacklog); err != nil {
-			return err
-		}
+		return reader.Each(v.printLine)
+	}
+	if err := v.catchUp(reader); err != nil {
+		return err
 	}
 	if err := v.out.Flush(); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	go func() { awaitHangUp(os.Stdout); cancel() }()
-	return r.Follow(ctx, func(l audit.Line) error { return cmp.Or(v.printLine(l), v.out.Flush()) })
+	go func() {
+		waitForHangup(os.Stdout)
+		cancel()
+	}()
+	return reader.Follow(ctx, func(line audit.Line) error { return cmp.Or(v.printLine(line), v.out.Flush()) })
 }
 
-// awaitHangUp returns when nobody reads f any more, which a quiet log would not find out by writing.
-func awaitHangUp(f *os.File) {
-	for fds := []unix.PollFd{{Fd: int32(f.Fd())}}; fds[0].Revents&(unix.POLLERR|unix.POLLHUP) == 0; time.Sleep(100 * time.Millisecond) {
-		_, _ = unix.Poll(fds, 0) // where it fails, the next write ends the program
+// catchUp moves the reader to the record at which -f starts to follow.
+func (v *logView) catchUp(reader *audit.Reader) error {
+	switch {
+	case !v.denied:
+		return reader.SeekLast(followBacklog)
+	case v.asJSON:
+		// A stream of JSON records cannot start with a summary, so it has every refusal from the beginning.
+		return nil
+	}
+	return v.summarizeDenials(reader)
+}
+
+// summarizeDenials reads the log to its end, and prints the refusals grouped by host.
+func (v *logView) summarizeDenials(reader *audit.Reader) error {
+	denials, err := reader.Denials()
+	if err != nil {
+		return err
+	}
+	return v.printDenials(denials)
+}
+
+// waitForHangup returns when the reader of f has gone away. Without it, following a quiet log would never end, because
+// a closed pipe is otherwise noticed only by a write.
+func waitForHangup(f *os.File) {
+	fds := []unix.PollFd{{Fd: int32(f.Fd())}}
+	for fds[0].Revents&(unix.POLLERR|unix.POLLHUP) == 0 {
+		_, _ = unix.Poll(fds, 0) // If polling fails, the next write ends the program.
+		time.Sleep(100 * time.Millisecond)
 	}
 }
 
+// printLine prints one record, unless --denied filters it out.
 func (v *logView) printLine(l audit.Line) (err error) {
 	switch {
 	case l.Damaged:
 		err = v.out.Flush()
-		notify("skipped a line that is no record: paddock log --verify says where")
+		notify("skipped a damaged line in the log: paddock log --verify says where")
 	case v.denied && l.Verdict != audit.Refused:
-	case *v.asJSON:
-		// What paddock wrote is escaped already, and stays as it is.
+		// The user asked only for refusals.
+	case v.asJSON:
+		// The records that paddock wrote are escaped already, so escaping changes only a line that was tampered with.
 		_, err = io.WriteString(v.out, msg.Escape(string(l.Text))+"\n")
 	default:
 		line := fmt.Sprintf("%s  %-8s %s", l.Time.Local().Format(time.DateTime), l.Label(), l.Detail())
@@ -151,7 +179,7 @@ func (v *logView) printLine(l audit.Line) (err error) {
 }
 
 func (v *logView) printDenials(denials []audit.Denial) error {
-	if *v.asJSON {
+	if v.asJSON {
 		return printJSON(v.out, denials)
 	}
 	if len(denials) == 0 {
@@ -174,13 +202,14 @@ func (v *logView) printDenials(denials []audit.Denial) error {
 	return nil
 }
 
+// printAllow prints the command that would add rule, ready to paste into a shell.
 func (v *logView) printAllow(rule []string) {
 	fmt.Fprint(v.out, "  paddock net allow")
-	if v.name != "" {
-		fmt.Fprint(v.out, " -s ", msg.Quote(v.name))
+	if v.sandboxName != "" {
+		fmt.Fprint(v.out, " -s ", msg.Quote(v.sandboxName))
 	}
 	if strings.HasPrefix(rule[0], "-") {
-		fmt.Fprint(v.out, " --") // the sandbox chose this name, and it must not pass for a flag
+		fmt.Fprint(v.out, " --") // The sandbox chose this host name, so it must not be read as a flag.
 	}
 	for _, word := range rule {
 		fmt.Fprint(v.out, " ", msg.Quote(word))
@@ -188,7 +217,8 @@ func (v *logView) printAllow(rule []string) {
 	fmt.Fprintln(v.out)
 }
 
-func (v *logView) check(box store.Sandbox) (status int, err error) {
+// verifyLog checks the log's hash chain and prints the result. The status is 1 if the log is not intact.
+func (v *logView) verifyLog(box store.Sandbox) (status int, err error) {
 	report, err := audit.Verify(box.Dir)
 	if err != nil {
 		return 0, err
@@ -196,7 +226,7 @@ func (v *logView) check(box store.Sandbox) (status int, err error) {
 	if !report.Intact {
 		status = 1
 	}
-	if *v.asJSON {
+	if v.asJSON {
 		return status, printJSON(v.out, report)
 	}
 	for _, fault := range report.Faults {
@@ -208,7 +238,7 @@ func (v *logView) check(box store.Sandbox) (status int, err error) {
 		fmt.Fprintf(v.out, "intact: records %d to %d; the last has the hash %s\n", report.First, report.Last, report.Hash)
 	}
 	if report.Unfinished {
-		fmt.Fprintln(v.out, "an unfinished line follows, as a crash leaves it; the next write removes it and says so")
+		fmt.Fprintln(v.out, "the log ends in an unfinished line, as after a crash; the next write removes it and records that")
 	}
 	return status, nil
 }

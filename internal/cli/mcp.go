@@ -17,28 +17,28 @@ func mcpCommand() *cobra.Command {
 	var request config.Request
 	cmd := &cobra.Command{
 		Use:   "mcp [flags]",
-		Short: "Serve the sandbox to an agent outside it, as an MCP server on stdio",
-		Long: `Serve the sandbox to an agent outside it, as an MCP server on stdio.
+		Short: "Offer the sandbox as an MCP server to an agent that runs outside it",
+		Long: `Offer the sandbox as an MCP server to an agent that runs outside it.
 
-The agent starts this, and gets the tools run_command, read_file, write_file,
-list_directory and describe_sandbox. All of them work inside.
-The agent's own tools are not fenced: switch those off.`,
+The agent starts this command, and talks to it over stdio. It gets the tools
+run_command, read_file, write_file, list_directory and describe_sandbox, which all
+work inside the sandbox. The agent's built-in tools are not sandboxed, so turn them off.`,
 		Example:               "  claude mcp add paddock -- paddock mcp --allow docs.example.com",
 		DisableFlagsInUseLine: true,
-		Args:                  takes(0, 0),
-		RunE: withPlace(func(cmd *cobra.Command, _ []string, p place) error {
+		Args:                  argsBetween(0, 0),
+		RunE: withEnvironment(func(cmd *cobra.Command, _ []string, env environment) error {
 			if term.IsTerminal(int(os.Stdin.Fd())) {
 				notify("waiting for an MCP client on stdin; Ctrl-C quits, and paddock mcp --help says how an agent starts this")
 			}
-			request.Dir = p.dir
+			request.Dir = env.dir
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 			defer stop()
-			opener := supervisor.Opener{Host: p.host, Store: p.store, Request: request, Notify: notify}
+			opener := supervisor.Opener{Host: env.host, Store: env.store, Request: request, Notify: notify}
 			return mcp.Serve(ctx, opener, version().Version, os.Stdin, os.Stdout)
 		}),
 	}
-	// The terminal, if there is one, is the agent's, so nothing can be confirmed on it.
+	// Any terminal belongs to the agent, so the user could not confirm --open-network on it.
 	addSandboxFlags(cmd, &request, "open-network")
-	cmd.Flags().Lookup("timeout").Usage = "give each command this `DURATION`, and no more (default: 2m, or what the model asks for up to 1h)"
+	cmd.Flags().Lookup("timeout").Usage = "limit each command to this `DURATION` (default: 2m, and the model may ask for up to 1h)"
 	return cmd
 }

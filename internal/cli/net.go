@@ -11,9 +11,9 @@ import (
 )
 
 func netCommand() *cobra.Command {
-	cmd := family("net", "Allow or deny hosts for this sandbox, and list its rules",
-		netAddCommand(policy.Allow, "Let this sandbox reach hosts, from now on"),
-		netAddCommand(policy.Deny, "Keep this sandbox from hosts, from now on"),
+	cmd := parentCommand("net", "Allow or deny hosts for this sandbox, and list its rules",
+		netAddCommand(policy.Allow, "Allow this sandbox to reach hosts, now and at every later start"),
+		netAddCommand(policy.Deny, "Block hosts for this sandbox, now and at every later start"),
 		netRemoveCommand(), netListCommand())
 	cmd.Example = `  paddock net allow docs.example.com '*.cdn.example.com' db.example.com:5432
   paddock net allow 'api.example.com/v1/**' GET HEAD
@@ -21,8 +21,14 @@ func netCommand() *cobra.Command {
 	return cmd
 }
 
+// netAddCommand builds `net allow` or `net deny`.
 func netAddCommand(action policy.Action, short string) *cobra.Command {
-	return newManaging(action.String()+" RULE...", short, 1, anyNumber).forSandbox().does(func(m settings.Manager, args []string) error {
+	v := newSettingsVerb(action.String()+" RULE...", short, argsBetween(1, anyNumber)).withSandboxFlag()
+	v.Long = v.Short + `.
+
+A RULE is a host name, a wildcard such as *.example.com, an IP address or a CIDR range,
+with an optional :PORT. A host name may be followed by a path and HTTP methods.`
+	return v.withAction(func(m settings.Manager, args []string) error {
 		rules, err := settings.ParseRules(action, args)
 		if err != nil {
 			return err
@@ -37,15 +43,16 @@ func netAddCommand(action policy.Action, short string) *cobra.Command {
 }
 
 func netRemoveCommand() *cobra.Command {
-	v := newManaging("remove RULE...", "Take back what net allow or net deny saved", 1, anyNumber).forSandbox()
-	v.completing(func(m settings.Manager) (rules []string) {
-		who, _ := config.Identify(m.Host, m.Store, m.Request.Dir, m.Request.Sandbox) // with no sandbox there are none
-		for _, e := range who.Rules {
+	v := newSettingsVerb("remove RULE...", "Remove rules that paddock net allow or deny saved", argsBetween(1, anyNumber)).withSandboxFlag()
+	v.completeArgs(func(m settings.Manager) (rules []string) {
+		identity, _ := config.Identify(m.Host, m.Store, m.Request.Dir, m.Request.Sandbox) // Without a sandbox there is nothing to offer.
+		for _, e := range identity.Rules {
 			rules = append(rules, e.Args...)
 		}
 		return rules
 	})
-	return v.does(func(m settings.Manager, args []string) error {
+	return v.withAction(func(m settings.Manager, args []string) error {
+		// A rule is removed by its target alone, so the action here makes no difference.
 		rules, err := settings.ParseRules(policy.Allow, args)
 		if err != nil {
 			return err
@@ -55,9 +62,9 @@ func netRemoveCommand() *cobra.Command {
 }
 
 func netListCommand() *cobra.Command {
-	v := newManaging("list", "List the rules, lowest layer first: the last layer that matches decides", 0, 0).forSettings()
+	v := newSettingsVerb("list", "List the network rules by layer; the last layer with a matching rule decides", argsBetween(0, 0)).withConfigFlags()
 	get := func(m settings.Manager, _ []string) (settings.Network, error) { return m.Network(v.Context()) }
-	return shows(v, get, func(n settings.Network) [][]string {
+	return withReport(v, get, func(n settings.Network) [][]string {
 		rows := [][]string{{"LAYER", "RULE", "FROM OR REASON"}}
 		for _, layer := range n.Layers {
 			for _, row := range contentRows(layer.Content) {
@@ -68,6 +75,7 @@ func netListCommand() *cobra.Command {
 	})
 }
 
+// contentRows returns one table row for each rule and each blocklist.
 func contentRows(c settings.Content) (rows [][]string) {
 	for _, r := range c.Rules {
 		rows = append(rows, []string{r.Action + " " + r.Rule, cmp.Or(r.From, r.Reason)})

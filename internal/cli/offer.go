@@ -19,15 +19,17 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
 )
 
-// An offer shows all that it asks about, so a longer patch is left to paddock diff, and so are further files.
+// The user is asked only about changes that can be shown in full. Longer patches and larger numbers of files are left
+// to paddock diff.
 const (
 	maxOfferedLines = 60
+	maxOfferedBytes = 200 * maxOfferedLines
 	maxOffers       = 8
 )
 
-// offerQuarantine shows the user what an agent's run has put in quarantine since a time, and asks whether to land it.
-// It does nothing without a terminal. What goes wrong is only a notice: the agent's own status is the one that counts.
-func (p place) offerQuarantine(ctx context.Context, box store.Sandbox, since time.Time) {
+// offerQuarantine shows each change that went to quarantine since the given time, and asks whether to land it. It does
+// nothing without a terminal. A failure is only reported, so that paddock still exits with the agent's status.
+func (env environment) offerQuarantine(ctx context.Context, box store.Sandbox, since time.Time) {
 	if !term.IsTerminal(int(os.Stdin.Fd())) || !term.IsTerminal(int(os.Stderr.Fd())) {
 		return
 	}
@@ -37,15 +39,16 @@ func (p place) offerQuarantine(ctx context.Context, box store.Sandbox, since tim
 		return
 	}
 	for _, item := range items {
-		if err := p.offer(ctx, box, item); err != nil {
+		if err := env.offerItem(ctx, box, item); err != nil {
 			notify(msg.Escape(err.Error()) + "\n  " + msg.Hint(err))
 			return
 		}
 	}
 }
 
-func (p place) offer(ctx context.Context, box store.Sandbox, item quarantine.Item) error {
-	o, err := sandbox.IdleGate(p.host, p.store, box, string(box.Record.Workspace), "")
+// offerItem shows the patch for one quarantined file, and restores the file if the user agrees.
+func (env environment) offerItem(ctx context.Context, box store.Sandbox, item quarantine.Item) error {
+	o, err := sandbox.IdleGate(env.host, env.store, box, string(box.Record.Workspace), "")
 	if err != nil {
 		return err
 	}
@@ -54,18 +57,19 @@ func (p place) offer(ctx context.Context, box store.Sandbox, item quarantine.Ite
 		return err
 	}
 	var patch bytes.Buffer
-	if err := (&diff.Report{Changes: changes}).Patch(&patch, p.terminalStyle(true)); err != nil {
+	if err := (&diff.Report{Changes: changes}).Patch(&patch, env.terminalStyle()); err != nil {
 		return err
 	}
-	if changes.Files[0].Omitted != "" || bytes.Count(patch.Bytes(), []byte("\n")) > maxOfferedLines || patch.Len() > 200*maxOfferedLines {
+	tooLong := bytes.Count(patch.Bytes(), []byte("\n")) > maxOfferedLines || patch.Len() > maxOfferedBytes
+	if tooLong || changes.Files[0].Omitted != "" {
 		return nil
 	}
 	fmt.Fprintf(os.Stderr, "\n%s", patch.Bytes())
 	yes, err := console.Confirm("Land " + msg.Quote(item.Name()) + " on your machine?")
 	if err != nil || !yes {
-		return nil // it stays in quarantine, as the user has been told
+		return nil // The file stays in quarantine, which the user has been told about already.
 	}
-	if _, err := p.restore(ctx, box, []quarantine.Item{item}); err != nil {
+	if _, err := env.restore(ctx, box, []quarantine.Item{item}); err != nil {
 		return err
 	}
 	notify("restored " + msg.Escape(item.Path))

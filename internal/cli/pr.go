@@ -20,46 +20,59 @@ import (
 )
 
 func prCommand() *cobra.Command {
-	var o pull.Options
+	var options pull.Options
 	var asJSON *bool
 	var name string
-	cmd := lifeCommand("pr", "Push a ticket's branches, and open a pull request for each", &name, func(cmd *cobra.Command, p place) error {
-		box, err := p.ticketSandbox(name)
-		if byName := ticket.Named(p.store, name); err != nil && len(byName) == 1 {
-			box = byName[0]
-		} else if err != nil {
+	run := func(cmd *cobra.Command, env environment) error {
+		box, err := env.findTicket(name)
+		if err != nil {
 			return err
 		}
-		for _, name := range []string{"title", "base"} {
-			if flag := cmd.Flag(name); flag.Changed && strings.TrimSpace(flag.Value.String()) == "" {
-				return msg.WithHint(errors.New("--"+name+" is empty"), "give it a value, or leave it out")
+		for _, flagName := range []string{"title", "base"} {
+			if flag := cmd.Flag(flagName); flag.Changed && strings.TrimSpace(flag.Value.String()) == "" {
+				return msg.WithHint(errors.New("--"+flagName+" is empty"), "give it a value, or leave it out")
 			}
 		}
-		report, err := p.desk(&box, config.Request{}).Publish(cmd.Context(), o)
+		// If only some repositories fail, the results of the others are still printed.
+		report, err := env.pullRequests(&box, config.Request{}).Publish(cmd.Context(), options)
 		if *asJSON && report.Repos != nil {
 			return errors.Join(err, printJSON(cmd.OutOrStdout(), report))
 		}
-		for _, s := range report.Repos {
-			if s.State == pull.Active && s.Error == "" {
-				fmt.Fprintln(cmd.OutOrStdout(), s.URL)
+		for _, repo := range report.Repos {
+			if repo.State == pull.Active && repo.Error == "" {
+				fmt.Fprintln(cmd.OutOrStdout(), repo.URL)
 			}
 		}
 		return err
-	})
+	}
+	cmd := namedSandboxCommand("pr", "Push a ticket's branches, and open a pull request for each", &name, run)
 	cmd.Use = "pr [TICKET]"
-	cmd.Flags().BoolVar(&o.Draft, "draft", false, "open new pull requests as drafts")
-	cmd.Flags().StringVar(&o.Title, "title", "", "give the pull requests this `TITLE`, in place of the first commit's subject")
-	cmd.Flags().StringVar(&o.Base, "base", "", "ask to merge into `BRANCH`, in place of the one that the ticket started from")
-	asJSON = addJSON(cmd)
-	addSandboxName(cmd, &name)
+	cmd.Flags().BoolVar(&options.Draft, "draft", false, "open new pull requests as drafts")
+	cmd.Flags().StringVar(&options.Title, "title", "", "use this `TITLE` instead of the first commit's subject")
+	cmd.Flags().StringVar(&options.Base, "base", "", "target `BRANCH` instead of the branch that the ticket started from")
+	asJSON = addJSONFlag(cmd)
+	addSandboxNameFlag(cmd, &name)
 	return cmd
 }
 
-// desk handles a ticket's pull requests. If it has to start the sandbox, that is as the request says.
-func (p place) desk(box *store.Sandbox, request config.Request) pull.Desk {
+// findTicket is like ticketSandbox, but also accepts the name of a ticket if only one ticket has that name.
+func (env environment) findTicket(name string) (store.Sandbox, error) {
+	box, err := env.ticketSandbox(name)
+	if err == nil {
+		return box, nil
+	}
+	if matches := ticket.Named(env.store, name); len(matches) == 1 {
+		return matches[0], nil
+	}
+	return box, err
+}
+
+// pullRequests returns the handler for a ticket's pull requests. If the handler must start the sandbox to run a
+// command in it, it uses the settings in request.
+func (env environment) pullRequests(box *store.Sandbox, request config.Request) pull.Desk {
 	request.Sandbox = box.ID.String()
 	inside := func(ctx context.Context, args ...string) (int, error) {
-		v, err := p.opener(request, supervisor.Use{Args: args}).Visit()
+		visit, err := env.opener(request, supervisor.Use{Args: args}).Visit()
 		if err != nil {
 			return 0, err
 		}
@@ -68,14 +81,14 @@ func (p place) desk(box *store.Sandbox, request config.Request) pull.Desk {
 			return 0, err
 		}
 		defer null.Close()
-		return v.Exec(ctx, console.Streams{null, null, null})
+		return visit.Exec(ctx, console.Streams{null, null, null})
 	}
-	return pull.Desk{Host: p.host, Box: box, Inside: inside, Notify: notify}
+	return pull.Desk{Host: env.host, Box: box, Inside: inside, Notify: notify}
 }
 
-// printTicketStatus prints the status of a sandbox that has a ticket.
-func (p place) printTicketStatus(cmd *cobra.Command, s supervisor.Status, box *store.Sandbox, asJSON bool) error {
-	report := p.desk(box, config.Request{}).Status(cmd.Context())
+// printTicketStatus prints the status of a ticket's sandbox, followed by the state of each pull request.
+func (env environment) printTicketStatus(cmd *cobra.Command, s supervisor.Status, box *store.Sandbox, asJSON bool) error {
+	report := env.pullRequests(box, config.Request{}).Status(cmd.Context())
 	if asJSON {
 		return printJSON(cmd.OutOrStdout(), struct {
 			supervisor.Status
@@ -84,17 +97,17 @@ func (p place) printTicketStatus(cmd *cobra.Command, s supervisor.Status, box *s
 	}
 	rows := append(statusRows(s), []string{"ticket", report.Name})
 	for _, r := range report.Repos {
-		about := fmt.Sprintf("%s, on %s", r.State, r.Branch)
+		state := fmt.Sprintf("%s, on %s", r.State, r.Branch)
 		if r.URL != "" {
-			about += ", " + r.URL
+			state += ", " + r.URL
 		}
 		if r.Error != "" && !r.Checked.IsZero() {
-			about += ", as of " + r.Checked.Local().Format(time.DateTime)
+			state += ", as of " + r.Checked.Local().Format(time.DateTime)
 		}
 		if r.Error != "" {
-			about += " (" + r.Error + ")"
+			state += " (" + r.Error + ")"
 		}
-		rows = append(rows, []string{"repo " + r.Name, about})
+		rows = append(rows, []string{"repo " + r.Name, state})
 	}
 	return printTable(cmd.OutOrStdout(), rows)
 }

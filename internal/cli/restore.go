@@ -26,36 +26,42 @@ import (
 )
 
 func restoreCommand() *cobra.Command {
-	var asJSON bool
-	var name string
+	var sandboxName string
 	cmd := &cobra.Command{
 		Use:   "restore [PATH]",
-		Short: "Land what is in quarantine at or below a path, or list what is there",
-		Args:  takes(0, 1),
+		Short: "List the files in quarantine, or accept one into the project",
+		Long: `List the files in quarantine, or accept one into the project.
+
+When a sandbox changes a protected file, paddock keeps the change in quarantine
+instead of applying it. Read it with paddock diff. Then give its PATH to apply it, or
+a directory to apply everything below that. With no PATH, this lists the quarantine.`,
+		Example: `  paddock restore
+  paddock restore .vscode/tasks.json`,
+		Args: argsBetween(0, 1),
 	}
-	addSandboxName(cmd, &name)
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	cmd.RunE = withPlace(func(cmd *cobra.Command, args []string, p place) error {
-		who, err := p.identify(name)
+	addSandboxNameFlag(cmd, &sandboxName)
+	asJSON := addJSONFlag(cmd)
+	cmd.RunE = withEnvironment(func(cmd *cobra.Command, args []string, env environment) error {
+		identity, err := env.identify(sandboxName)
 		if err != nil {
 			return err
 		}
-		// Opening it brings back what was kept of one that was destroyed.
-		box, err := who.Open(p.store)
+		// If the sandbox was destroyed, opening it brings back the quarantine that was kept.
+		box, err := identity.Open(env.store)
 		if err != nil {
 			return err
 		}
-		items, err := p.listQuarantine(cmd.Context(), box)
+		items, err := env.listQuarantine(cmd.Context(), box)
 		if err == nil && len(args) == 1 {
-			items, err = p.restorePath(cmd.Context(), who.Workspace, box, items, args[0])
+			items, err = env.restorePath(cmd.Context(), identity.Workspace, box, items, args[0])
 		}
 		switch {
 		case err != nil:
 			return err
-		case asJSON:
+		case *asJSON:
 			return json.NewEncoder(cmd.OutOrStdout()).Encode(items)
 		case len(args) == 0:
-			return printQuarantine(cmd.OutOrStdout(), who.Workspace, items)
+			return printQuarantine(cmd.OutOrStdout(), identity.Workspace, items)
 		}
 		for _, item := range items {
 			notify("restored " + msg.Escape(item.Path))
@@ -65,34 +71,38 @@ func restoreCommand() *cobra.Command {
 	return cmd
 }
 
-// listQuarantine first lands what killed runs have left, since some of that may belong there.
-func (p place) listQuarantine(ctx context.Context, box store.Sandbox) ([]quarantine.Item, error) {
-	o, err := sandbox.IdleGate(p.host, p.store, box, string(box.Record.Workspace), "")
+// listQuarantine lists the sandbox's quarantine. It first recovers the changes of killed runs, because some of those
+// may end up in quarantine.
+func (env environment) listQuarantine(ctx context.Context, box store.Sandbox) ([]quarantine.Item, error) {
+	o, err := sandbox.IdleGate(env.host, env.store, box, string(box.Record.Workspace), "")
 	if err != nil {
 		return nil, err
 	}
-	p.landLeftWork(ctx, o)
+	env.recoverWork(ctx, o)
 	return quarantine.In(box.Dir).List()
 }
 
-// restorePath lands the newest version of each path at or below the one that was typed.
-func (p place) restorePath(ctx context.Context, ws workspace.Workspace, box store.Sandbox, items []quarantine.Item, typed string) ([]quarantine.Item, error) {
-	path := filepath.Clean(typed)
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(ws.Dir, path)
+// restorePath lands the newest quarantined version of each file at or below the path that the user typed.
+func (env environment) restorePath(ctx context.Context, ws workspace.Workspace, box store.Sandbox, items []quarantine.Item, typed string) ([]quarantine.Item, error) {
+	path := absolutePath(ws, typed)
+	// The user may have reached the file through a symlinked directory, so match its real path too.
+	realPath := path
+	if dir, err := filepath.EvalSymlinks(filepath.Dir(path)); err == nil {
+		realPath = filepath.Join(dir, filepath.Base(path))
 	}
-	dir, _ := filepath.EvalSymlinks(filepath.Dir(path))
 	items = slices.DeleteFunc(quarantine.Newest(items), func(item quarantine.Item) bool {
-		return !host.Within(path, item.Path) && (dir == "" || !host.Within(filepath.Join(dir, filepath.Base(path)), item.Path))
+		return !host.Within(path, item.Path) && !host.Within(realPath, item.Path)
 	})
 	if len(items) == 0 || typed == "" {
 		return nil, msg.WithHint(fmt.Errorf("%s is not in quarantine", msg.Quote(typed)), "paddock restore lists what is")
 	}
-	return p.restore(ctx, box, items)
+	return env.restore(ctx, box, items)
 }
 
-func (p place) restore(ctx context.Context, box store.Sandbox, items []quarantine.Item) ([]quarantine.Item, error) {
-	o, err := sandbox.IdleGate(p.host, p.store, box, string(box.Record.Workspace), "before restore")
+// restore lands quarantined items in the workspace, and logs each one. It returns the items that landed, even after an
+// error.
+func (env environment) restore(ctx context.Context, box store.Sandbox, items []quarantine.Item) ([]quarantine.Item, error) {
+	o, err := sandbox.IdleGate(env.host, env.store, box, string(box.Record.Workspace), "before restore")
 	if err != nil {
 		return nil, err
 	}
@@ -108,13 +118,14 @@ func (p place) restore(ctx context.Context, box store.Sandbox, items []quarantin
 	return landed, err
 }
 
+// explainRestore turns the gate's failure to restore one item into a message with a next step.
 func explainRestore(failed *gate.ItemError) error {
 	name, kept := msg.Quote(failed.Item.Name()), msg.Quote(failed.Item.Kept)
 	switch {
 	case errors.Is(failed, fs.ErrExist) && failed.Item.Removed:
 		return msg.WithHint(fmt.Errorf("you have changed %s since the sandbox removed it", name), "remove it yourself, if you want it gone")
 	case errors.Is(failed, fs.ErrExist):
-		return msg.WithHint(fmt.Errorf("%s exists, and is not the version that the sandbox's was to replace", name), "move it away first, or compare it with "+kept)
+		return msg.WithHint(fmt.Errorf("%s exists, and is not the version that the sandbox started from", name), "move it away first, or compare it with "+kept)
 	}
 	return msg.WithHint(fmt.Errorf("restoring %s: %s", name, msg.Escape(failed.Err.Error())), "its content is at "+kept)
 }
@@ -124,7 +135,7 @@ func printQuarantine(out io.Writer, ws workspace.Workspace, items []quarantine.I
 		notify("nothing is in quarantine")
 	}
 	for _, item := range items {
-		path, _ := filepath.Rel(ws.Dir, item.Path) // both are absolute, so it cannot fail
+		path, _ := filepath.Rel(ws.Dir, item.Path) // Both paths are absolute, so this cannot fail.
 		kept := msg.Quote(item.Kept)
 		if item.Removed {
 			kept = "(removed)"

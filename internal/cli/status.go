@@ -13,10 +13,10 @@ import (
 )
 
 func listCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the sandboxes", Args: takes(0, 0)}
-	asJSON := addJSON(cmd)
-	cmd.RunE = withPlace(func(cmd *cobra.Command, _ []string, p place) error {
-		all, errs := supervisor.List(p.store, false)
+	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the sandboxes", Args: argsBetween(0, 0)}
+	asJSON := addJSONFlag(cmd)
+	cmd.RunE = withEnvironment(func(cmd *cobra.Command, _ []string, env environment) error {
+		all, errs := supervisor.List(env.store, false)
 		for _, err := range errs {
 			notify(msg.Escape(err.Error()))
 		}
@@ -38,21 +38,22 @@ func listCommand() *cobra.Command {
 
 func statusCommand() *cobra.Command {
 	var asJSON *bool
-	cmd := existingCommand("status", "Show the sandbox's state, sessions and ports", func(cmd *cobra.Command, p place, c supervisor.Client) error {
-		s := c.Status(true)
-		notify(strings.Join(c.Unread(), ""))
-		if c.Box.Record.Ticket != nil {
-			return p.printTicketStatus(cmd, s, &c.Box, *asJSON)
+	cmd := existingSandboxCommand("status", "Show the sandbox's state, sessions and ports", func(cmd *cobra.Command, env environment, client supervisor.Client) error {
+		s := client.Status(true)
+		notify(strings.Join(client.Unread(), ""))
+		if client.Box.Record.Ticket != nil {
+			return env.printTicketStatus(cmd, s, &client.Box, *asJSON)
 		}
 		if *asJSON {
 			return printJSON(cmd.OutOrStdout(), s)
 		}
 		return printTable(cmd.OutOrStdout(), statusRows(s))
 	})
-	asJSON = addJSON(cmd)
+	asJSON = addJSONFlag(cmd)
 	return cmd
 }
 
+// statusRows returns the table of paddock status, with a label and a value in each row.
 func statusRows(s supervisor.Status) [][]string {
 	state := s.Label()
 	if !s.Since.IsZero() {
@@ -74,21 +75,27 @@ func statusRows(s supervisor.Status) [][]string {
 		rows = append(rows, []string{"flag", config.Flag{Name: flag.Name, Value: flag.Value}.String()})
 	}
 	for _, session := range s.Sessions {
-		seen := map[bool]string{true: "attached", false: "detached"}[session.Attached]
-		rows = append(rows, []string{fmt.Sprint("session ", session.ID), session.Title + ", " + seen})
+		attachment := "detached"
+		if session.Attached {
+			attachment = "attached"
+		}
+		rows = append(rows, []string{fmt.Sprint("session ", session.ID), session.Title + ", " + attachment})
 	}
 	if s.Memory > 0 {
 		rows = append(rows, []string{"memory", fmt.Sprintf("%d MiB", s.Memory>>20)}, []string{"processes", fmt.Sprint(s.Processes)})
 	}
 	for _, f := range s.Forwards {
-		auto := map[bool]string{true: " (auto)"}[f.Auto]
-		rows = append(rows, []string{fmt.Sprint("port ", f.Guest), fmt.Sprintf("localhost:%d%s", f.Host, auto)})
+		address := fmt.Sprint("localhost:", f.Host)
+		if f.Auto {
+			address += " (auto)"
+		}
+		rows = append(rows, []string{fmt.Sprint("port ", f.Guest), address})
 	}
 	if s.FailedHook != "" {
 		rows = append(rows, []string{"on create", fmt.Sprintf("%q failed; paddock up tries it again", s.FailedHook)})
 	}
 	for _, path := range s.Changed {
-		rows = append(rows, []string{"config", path + " has changed since the start; the next start takes it up"})
+		rows = append(rows, []string{"config", path + " has changed since the start; the change applies at the next start"})
 	}
 	return rows
 }

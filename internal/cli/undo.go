@@ -4,93 +4,107 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/paddock-sandbox/paddock/internal/sandbox/supervisor"
-	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/terminal/console"
-	"github.com/paddock-sandbox/paddock/internal/workspace"
 	"github.com/paddock-sandbox/paddock/internal/workspace/checkpoint"
 	"github.com/paddock-sandbox/paddock/internal/workspace/diff"
 	"github.com/paddock-sandbox/paddock/internal/workspace/gate"
 )
 
+// undoOptions holds the flags and arguments of paddock undo.
+type undoOptions struct {
+	sandboxName, checkpointName string
+	paths                       []string
+	assumeYes                   bool
+}
+
 func undoCommand() *cobra.Command {
-	var sandbox string
-	var yes bool
+	var options undoOptions
 	cmd := &cobra.Command{
 		Use:   "undo [CHECKPOINT] [-- PATH...]",
-		Short: "Take back what sandboxes have changed, or drop what waits for review",
-		Long: "Take back what sandboxes have changed since a checkpoint, in files and in git; with PATH, only those files.\n" +
-			"Your own changes stay. It shows what it will do, asks, and keeps what it replaces.\n" +
-			"While changes wait for review, it drops those. To a checkpoint that was taken by hand, it takes back everything.",
+		Short: "Revert what sandboxes have changed, or discard changes that wait for review",
+		Long: `Revert what sandboxes have changed since a checkpoint, in files and in git. Give PATHs
+to revert only those files. Your own changes are kept, unless you return to a checkpoint
+that you took with paddock checkpoint: that reverts every change.
+
+If changes are waiting for review, undo discards those.
+
+Undo shows its plan and asks before it acts. It saves what it replaces, so you can undo
+an undo.`,
+		Example: `  paddock undo
+  paddock undo before-refactor
+  paddock undo -- src/main.go`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			var paths []string
-			dash := cmd.ArgsLenAtDash()
-			if dash >= 0 {
-				args, paths = args[:dash], args[dash:]
-			}
+			names, paths := splitAtDash(cmd, args)
 			// An empty variable in a script must not widen an undo to everything.
-			if len(args) > 1 || len(args) == 1 && args[0] == "" || dash >= 0 && len(paths) == 0 {
+			emptyName := len(names) == 1 && names[0] == ""
+			emptyPathList := cmd.ArgsLenAtDash() >= 0 && len(paths) == 0
+			if len(names) > 1 || emptyName || emptyPathList {
 				return msg.WithHint(errors.New("undo takes one checkpoint at most, and one path or more after --"), "write paddock undo [CHECKPOINT] [-- PATH...]")
 			}
-			return undo(cmd, sandbox, strings.Join(args, ""), paths, yes)
+			options.checkpointName = optionalArg(names)
+			options.paths = paths
+			return undo(cmd, options)
 		},
 	}
-	addSandboxName(cmd, &sandbox)
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	addSandboxNameFlag(cmd, &options.sandboxName)
+	cmd.Flags().BoolVarP(&options.assumeYes, "yes", "y", false, "do not ask for confirmation")
 	return cmd
 }
 
-func undo(cmd *cobra.Command, sandbox, name string, paths []string, yes bool) error {
-	p, err := here()
+// undo shows the plan, asks for confirmation, and applies the plan.
+func undo(cmd *cobra.Command, options undoOptions) error {
+	env, err := openEnvironment()
 	if err != nil {
 		return err
 	}
-	pr, err := p.project(cmd.Context(), sandbox)
+	proj, err := env.openProject(cmd.Context(), options.sandboxName)
 	if err != nil {
 		return err
 	}
-	u := checkpoint.Undo{Default: name == ""}
-	if u.Paths, err = fromTop(pr.Workspace, paths); err != nil {
+	request := checkpoint.Undo{Default: options.checkpointName == ""}
+	if request.Paths, err = workspacePaths(proj.Workspace, options.paths); err != nil {
 		return err
 	}
-	release, err := supervisor.Still(p.store, pr.Root, notify)
+	// Fail early if something runs in the workspace, but do not hold the lock while the user decides.
+	release, err := supervisor.Still(env.store, proj.Root, notify)
 	if err != nil {
 		return err
 	}
 	release()
-	plan, err := planUndo(cmd.Context(), pr, name, &u)
+	plan, err := planUndo(cmd.Context(), proj, options.checkpointName, &request)
 	if err != nil || plan == "" {
 		return err
 	}
 	fmt.Fprint(cmd.OutOrStdout(), plan)
-	if !yes {
+	if !options.assumeYes {
 		if err := confirmUndo(); err != nil {
 			return err
 		}
 	}
-	// The question may have been open for long.
-	if release, err = supervisor.Still(p.store, pr.Root, notify); err != nil {
+	// Something may have started while the question was open, so check again, and hold the lock this time.
+	if release, err = supervisor.Still(env.store, proj.Root, notify); err != nil {
 		return err
 	}
 	defer release()
-	return carryOutUndo(cmd.Context(), pr, u)
+	return applyUndo(cmd.Context(), proj, request)
 }
 
-// planUndo returns what an undo would do, as text, or "" if that is nothing. It sets u.To, unless all is about dropping changes.
-func planUndo(ctx context.Context, pr project, name string, u *checkpoint.Undo) (plan string, _ error) {
-	defer pr.checkpoints.ShowProgress("comparing")()
-	held, err := gate.ListHeld(ctx, pr.gate)
+// planUndo describes what an undo would do, or returns "" if it would do nothing. It sets u.To to the target
+// checkpoint, unless the undo only discards changes that wait for review.
+func planUndo(ctx context.Context, proj project, name string, u *checkpoint.Undo) (plan string, _ error) {
+	defer proj.checkpoints.ShowProgress("comparing")()
+	held, err := gate.ListHeld(ctx, proj.gate)
 	if err != nil {
 		return "", err
 	}
-	waiting, err := diff.Waiting(pr.Root, held, u.Paths)
+	waiting, err := diff.Waiting(proj.Root, held, u.Paths)
 	if err != nil {
 		return "", err
 	}
@@ -106,10 +120,10 @@ func planUndo(ctx context.Context, pr project, name string, u *checkpoint.Undo) 
 		}
 		return plan, nil
 	}
-	if u.To, err = pr.find(name); err != nil {
+	if u.To, err = proj.findCheckpoint(name); err != nil {
 		return "", err
 	}
-	changes, err := pr.checkpoints.Preview(ctx, *u)
+	changes, err := proj.checkpoints.Preview(ctx, *u)
 	switch {
 	case err != nil:
 		return "", err
@@ -121,14 +135,16 @@ func planUndo(ctx context.Context, pr project, name string, u *checkpoint.Undo) 
 	return plan, nil
 }
 
-func carryOutUndo(ctx context.Context, pr project, u checkpoint.Undo) error {
-	// The copies come first: git's marks on what is in quarantine must be gone before the index goes back.
+// applyUndo discards the changes that the workspace's sandboxes hold, and then returns to the checkpoint u.To, if set.
+func applyUndo(ctx context.Context, proj project, u checkpoint.Undo) error {
+	// The sandboxes' copies are handled first, because the marks that git's index has for quarantined files must be
+	// removed before the index is restored.
 	since := time.Now()
 	if u.To.ID != 0 {
 		since = u.To.Time
 	}
-	for _, box := range pr.sandboxes() {
-		o := pr.gate
+	for _, box := range proj.sandboxes() {
+		o := proj.gate
 		o.Box = box
 		lines, err := gate.Drop(ctx, o, u.Paths, since)
 		notify(strings.Join(lines, "\n"))
@@ -139,47 +155,27 @@ func carryOutUndo(ctx context.Context, pr project, u checkpoint.Undo) error {
 	if u.To.ID == 0 {
 		return nil
 	}
-	stop := pr.checkpoints.ShowProgress("undoing")
-	outcome, err := pr.checkpoints.Undo(ctx, u)
+	stop := proj.checkpoints.ShowProgress("undoing")
+	outcome, err := proj.checkpoints.Undo(ctx, u)
 	stop()
 	notify(strings.Join(outcome.Notices(), "\n"))
 	if outcome.Before.ID != 0 {
-		notify(fmt.Sprintf("to take this undo back: paddock undo %d%s", outcome.Before.ID, pr.gate.Pick))
+		notify(fmt.Sprintf("to take this undo back: paddock undo %d%s", outcome.Before.ID, proj.gate.Pick))
 	}
 	if err == nil && len(outcome.Failed) > 0 {
-		return msg.WithHint(fmt.Errorf("%s could not be taken back", counted(len(outcome.Failed), "path")), "move away what is there, and run the command again")
+		return msg.WithHint(fmt.Errorf("%s could not be taken back", plural(len(outcome.Failed), "path")), "move away what is there, and run the command again")
 	}
 	return err
 }
 
+// confirmUndo returns nil only if the user agrees on a terminal.
 func confirmUndo() error {
-	switch yes, err := console.Confirm("Go on?"); {
-	case errors.Is(err, console.ErrNoTerminal):
+	yes, err := console.Confirm("Go on?")
+	if errors.Is(err, console.ErrNoTerminal) {
 		return msg.WithHint(fmt.Errorf("an undo must be confirmed, and %w", err), "add --yes")
-	case err == nil && !yes:
-		return msg.WithHint(errors.New("nothing was undone"), "to take back only some files, name them: paddock undo -- PATH")
-	default:
-		return err
 	}
-}
-
-// fromTop turns the paths that the user typed into paths from the workspace's top. They need not exist.
-func fromTop(ws workspace.Workspace, typed []string) (paths []string, _ error) {
-	for _, word := range typed {
-		path := filepath.Clean(word)
-		if !filepath.IsAbs(path) {
-			path = filepath.Join(ws.Dir, path)
-		}
-		// The workspace may have been named through a link.
-		for dir := path; dir != "/" && !host.Within(ws.Root, path); dir = filepath.Dir(dir) {
-			if target, err := filepath.EvalSymlinks(dir); err == nil && target == ws.Root {
-				path = ws.Root + path[len(dir):]
-			}
-		}
-		if word == "" || !host.Within(ws.Root, path) {
-			return nil, msg.WithHint(fmt.Errorf("%s is not in the workspace, %s", msg.Quote(word), msg.Escape(ws.Root)), "name a path in it")
-		}
-		paths = append(paths, strings.TrimPrefix(path[len(ws.Root):], "/"))
+	if err == nil && !yes {
+		return msg.WithHint(errors.New("nothing was undone"), "to revert only some files, name them: paddock undo -- PATH")
 	}
-	return paths, nil
+	return err
 }

@@ -1,13 +1,57 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"errors"
+	"fmt"
+	"strings"
 
-// addVerbs lists every verb, under the heading that it has in the help.
+	"github.com/spf13/cobra"
+
+	"github.com/paddock-sandbox/paddock/internal/sandbox/supervisor"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+)
+
+// rootCommand builds the command tree. The root itself starts the default agent.
+func (a *app) rootCommand() *cobra.Command {
+	root := a.agentCommand(supervisor.DefaultAgent)
+	root.Use = "paddock [flags] [-- ARGS]"
+	root.Short = "Run coding agents in a sandbox"
+	root.Long = `paddock runs a coding agent, or any command, in a sandbox. The agent can edit the
+project and reach the hosts that you allow. It cannot read the rest of your home
+directory, reach any other host, or see your API keys.
+
+With no verb, paddock starts the agent that paddock.mod names, or else the first one
+that is installed. The flags below apply to that agent. Each verb has its own --help.`
+	root.Example = `  paddock claude
+  paddock claude --allow docs.example.com -- --continue
+  paddock run --no-network -- make test`
+	root.SuggestionsMinimumDistance = 2
+	root.Args = rejectUnknownVerb
+	root.SetUsageFunc(printUsage)
+	addVersionFlag(root)
+	a.addVerbs(root)
+	return root
+}
+
+// rejectUnknownVerb checks the root's arguments. Only those after "--" are for the agent; any other is a mistyped verb.
+func rejectUnknownVerb(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 || cmd.ArgsLenAtDash() == 0 {
+		return nil
+	}
+	hint := "see paddock --help; to run a program, write paddock run -- " + msg.Quote(args[0])
+	if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
+		hint = "did you mean paddock " + similar[0] + "?"
+	}
+	return msg.WithHint(fmt.Errorf("unknown verb %q", args[0]), hint)
+}
+
+// addVerbs adds every verb to root, under the heading that it has in the help.
 func (a *app) addVerbs(root *cobra.Command) {
 	group := func(title string, verbs ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title})
 		for _, verb := range verbs {
-			verb.GroupID, verb.SuggestFor = title, otherWords(verb.Name())
+			verb.GroupID = title
+			verb.SuggestFor = synonyms(verb.Name())
 		}
 		root.AddCommand(verbs...)
 	}
@@ -18,7 +62,7 @@ func (a *app) addVerbs(root *cobra.Command) {
 		mcpCommand(),
 	)...)
 
-	group("Keep a sandbox running:",
+	group("Manage sandboxes:",
 		upCommand(),
 		a.attachCommand(),
 		downCommand(),
@@ -32,13 +76,13 @@ func (a *app) addVerbs(root *cobra.Command) {
 		watchCommand(),
 	)
 
-	group("Work on a ticket:",
+	group("Work on a ticket (a task with its own branch and sandbox):",
 		a.workCommand(),
 		a.worktreeCommand(),
 		prCommand(),
 	)
 
-	group("Review a run:",
+	group("Review and undo changes:",
 		diffCommand(),
 		a.logCommand(),
 		checkpointCommand(),
@@ -72,8 +116,31 @@ func (a *app) addVerbs(root *cobra.Command) {
 	addCompletion(root)
 }
 
-// otherWords lists what people try for a verb, from other tools. They are answered with the verb's name, and run nothing.
-func otherWords(verb string) []string {
+// parentCommand builds a verb that only holds other verbs, such as `paddock net`. It makes a missing or unknown verb
+// an error, where cobra would print the help and exit with status 0.
+func parentCommand(name, short string, verbs ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, SuggestionsMinimumDistance: 2}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		var names []string
+		for _, verb := range verbs {
+			names = append(names, verb.Name())
+		}
+		hint := "write " + cmd.CommandPath() + " " + strings.Join(names, "|")
+		if len(args) == 0 {
+			return msg.WithHint(errors.New(name+" needs a verb"), hint)
+		}
+		if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
+			hint = "did you mean " + cmd.CommandPath() + " " + similar[0] + "?"
+		}
+		return msg.WithHint(fmt.Errorf("unknown verb %q for %s", msg.Clip(args[0]), name), hint)
+	}
+	cmd.AddCommand(verbs...)
+	return cmd
+}
+
+// synonyms returns the words that other tools use for a verb. They are not aliases: typing one runs nothing, and only
+// suggests the verb.
+func synonyms(verb string) []string {
 	switch verb {
 	case "up":
 		return []string{"start", "create"}

@@ -9,15 +9,16 @@ import (
 	"github.com/spf13/cobra"
 )
 
-type build struct {
+// A buildInfo is the output of `paddock version --json`.
+type buildInfo struct {
 	Version  string `json:"version"`
 	Go       string `json:"go"`
 	Platform string `json:"platform"`
 }
 
-// version is what Go recorded from the module's tag or commit.
-func version() build {
-	b := build{Version: "devel", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+// version describes this binary. The version number is what Go recorded from the module's tag or commit.
+func version() buildInfo {
+	b := buildInfo{Version: "devel", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
 		b.Version = info.Main.Version
 	}
@@ -29,7 +30,7 @@ func versionCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "version",
 		Short: "Print paddock's version",
-		Args:  takes(0, 0),
+		Args:  argsBetween(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			b := version()
 			if asJSON {
@@ -43,10 +44,11 @@ func versionCommand() *cobra.Command {
 	return cmd
 }
 
-// addVersionFlag stands in for cobra's own, whose wording takes a template. With text/template
-// in use the linker keeps every method of every type, which slows each start.
+// addVersionFlag adds --version. cobra's own flag can be reworded only with a template, and once text/template is in
+// use the linker keeps every method of every type, which slows each start.
 func addVersionFlag(root *cobra.Command) {
-	asked, run := root.Flags().BoolP("version", "v", false, "version for paddock"), root.RunE
+	asked := root.Flags().BoolP("version", "v", false, "print paddock's version")
+	run := root.RunE
 	root.RunE = func(cmd *cobra.Command, args []string) error {
 		if !*asked {
 			return run(cmd, args)

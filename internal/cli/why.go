@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"io"
 
 	"github.com/spf13/cobra"
 
@@ -17,49 +18,58 @@ func whyCommand() *cobra.Command {
 	var request config.Request
 	cmd := &cobra.Command{
 		Use:   "why [flags] HOST[:PORT]|URL|PATH",
-		Short: "Say what a sandbox here would do with a host, a URL or a path, and how to change that",
+		Short: "Explain whether the sandbox can reach a host, URL or path, and how to change that",
 		Example: `  paddock why db.example.com:5432
   paddock why --method POST https://api.github.com/repos/acme/shop/issues
   paddock why .env`,
-		Args: takes(1, 1),
+		Args: argsBetween(1, 1),
 	}
-	asJSON := addJSON(cmd)
-	method := cmd.Flags().String("method", "", "ask about a request with this `METHOD`, in place of GET")
+	asJSON := addJSONFlag(cmd)
+	method := cmd.Flags().String("method", "", "ask about a request with this HTTP `METHOD` instead of GET")
 	addSandboxFlags(cmd, &request)
-	cmd.RunE = withPlace(func(cmd *cobra.Command, args []string, p place) error {
-		// A sandbox that has never been used has no flags of its own, and load reports any other failure.
-		if box, err := config.Existing(p.host, p.store, p.dir, request.Sandbox); err == nil {
-			status := supervisor.Client{Store: p.store, Box: box}.Status(true)
-			request.Kept, request.Profile = status.Flags, cmp.Or(request.Profile, status.Profile)
+	cmd.RunE = withEnvironment(func(cmd *cobra.Command, args []string, env environment) error {
+		// An existing sandbox keeps the flags and the profile that it was started with. An error can be ignored here:
+		// either the sandbox was never used, or loadConfig reports the error too.
+		if box, err := config.Existing(env.host, env.store, env.dir, request.Sandbox); err == nil {
+			status := supervisor.Client{Store: env.store, Box: box}.Status(true)
+			request.Kept = status.Flags
+			request.Profile = cmp.Or(request.Profile, status.Profile)
 		}
-		c, err := p.load(request)
+		cfg, err := env.loadConfig(request)
 		if err != nil {
 			return err
 		}
-		a, err := why.Why(cmd.Context(), sandbox.Options{Host: p.host, Store: p.store, Notify: notify}, c,
-			why.Question{Target: args[0], Method: *method, Dir: p.dir, Sandbox: request.Sandbox})
+		options := sandbox.Options{Host: env.host, Store: env.store, Notify: notify}
+		question := why.Question{Target: args[0], Method: *method, Dir: env.dir, Sandbox: request.Sandbox}
+		answer, err := why.Explain(cmd.Context(), options, cfg, question)
 		if err != nil {
 			return err
-		} else if *asJSON {
-			return printJSON(cmd.OutOrStdout(), a)
 		}
-		var rows [][]string
-		add := func(label string, values ...string) {
-			for _, value := range values {
-				if value != "" {
-					rows = append(rows, []string{"  " + label, value})
-				}
-			}
+		if *asJSON {
+			return printJSON(cmd.OutOrStdout(), answer)
 		}
-		add("why", a.Reason)
-		add("rule", a.Rule)
-		add("layer", a.Layer)
-		add("from", a.From)
-		add("list", a.List)
-		add("change", a.Change...)
-		add("note", a.Notes...)
-		fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", msg.Escape(a.Target), a.Verdict)
-		return printTable(cmd.OutOrStdout(), rows)
+		return printAnswer(cmd.OutOrStdout(), answer)
 	})
 	return cmd
+}
+
+// printAnswer prints the verdict, and below it each detail that is not empty.
+func printAnswer(w io.Writer, answer why.Answer) error {
+	var rows [][]string
+	add := func(label string, values ...string) {
+		for _, value := range values {
+			if value != "" {
+				rows = append(rows, []string{"  " + label, value})
+			}
+		}
+	}
+	add("why", answer.Reason)
+	add("rule", answer.Rule)
+	add("layer", answer.Layer)
+	add("from", answer.From)
+	add("list", answer.List)
+	add("change", answer.Change...)
+	add("note", answer.Notes...)
+	fmt.Fprintf(w, "%s: %s\n", msg.Escape(answer.Target), answer.Verdict)
+	return printTable(w, rows)
 }

@@ -1,7 +1,11 @@
-// Package doctor finds out what this machine can do, by starting real sandboxes.
+// Package doctor implements `paddock doctor`: it finds out what this machine supports by starting real sandboxes.
+//
+// Start reading at Examine. walls.go tests each wall, and setup.go checks the user's state directory, git and agents.
+// The package trial starts the sandboxes.
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,13 +20,13 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// patience is how long one trial may run.
-const patience = 30 * time.Second
+// trialTimeout is how long one trial command may run.
+const trialTimeout = 30 * time.Second
 
 // Status is the result of a Check.
 type Status string
 
-// The statuses.
+// These are the possible results of a Check.
 const (
 	OK     Status = "ok"
 	Gap    Status = "gap"    // sandboxes work, but without this
@@ -30,69 +34,77 @@ const (
 	Failed Status = "failed" // no sandbox can be built
 )
 
-// A Check is one finding. Its texts are not escaped.
+// A Check is one line of the report. Its texts are not escaped.
 type Check struct {
 	Name   string `json:"name"`
 	Status Status `json:"status"`
 	Detail string `json:"detail"`
-	// Fix may have several lines.
+	// Fix says how to solve the problem. It may have several lines.
 	Fix string `json:"fix,omitempty"`
 }
 
-// Report is all that was found. OK says whether a sandbox can be built.
+// A Report holds all checks. OK is true if a sandbox can be built.
 type Report struct {
 	OK     bool    `json:"ok"`
 	Checks []Check `json:"checks"`
 }
 
-// Examine makes a Report, and leaves nothing behind.
-func Examine(ctx context.Context, h host.Host) (r Report, err error) {
-	ground, err := trial.New(h)
+// Examine runs all checks. It leaves no files behind.
+func Examine(ctx context.Context, h host.Host) (report Report, err error) {
+	env, err := trial.New(h)
 	if err != nil {
-		return r, err
+		return report, err
 	}
-	defer func() { err = errors.Join(err, ground.Remove()) }()
+	defer func() { err = errors.Join(err, env.Remove()) }()
 
-	walls := make(chan []Wall, 1)
-	go func() { walls <- Walls(ctx, h) }()
-	out, err := try(ctx, ground, nil, "version")
-	if r.OK = err == nil; r.OK {
-		r.Checks = []Check{{Name: "sandbox", Status: OK, Detail: "a command ran behind the " + string(out.Wall) + " wall"}}
-		// A machine's kernel is root's to use. Elsewhere nothing would have run without the filter.
-		if out.Wall != spec.VM {
-			r.Checks = append(r.Checks, Check{Name: "seccomp", Status: OK, Detail: "system calls are filtered"}, landlock(out.Abilities.Landlock))
-		}
-		r.Checks = append(r.Checks, capture(*out.Abilities))
-		r.Checks = append(r.Checks, options(ctx, ground)...)
-	} else {
-		r.Checks = []Check{{Name: "sandbox", Status: Failed, Detail: err.Error(), Fix: msg.Hint(err)}}
-	}
+	walls := make(chan []wallStatus, 1)
+	go func() { walls <- tryAllWalls(ctx, h) }()
+	report.Checks, report.OK = checkDefaultSandbox(ctx, env)
 	for _, w := range <-walls {
 		c := Check{Name: string(w.Name), Status: Absent, Detail: w.Detail, Fix: w.Fix}
 		if w.Available {
 			c.Status = OK
 		}
-		r.Checks = append(r.Checks, c)
+		report.Checks = append(report.Checks, c)
 	}
-	r.Checks = append(r.Checks, state(h), git(ctx, h))
-	r.Checks = append(r.Checks, agents(h)...)
-	return r, nil
+	report.Checks = append(report.Checks, checkStateDir(h), checkGit(ctx, h))
+	report.Checks = append(report.Checks, checkAgents(h)...)
+	return report, nil
 }
 
-func try(ctx context.Context, ground *trial.Ground, flags []config.Flag, args ...string) (trial.Outcome, error) {
-	s, err := ground.Resolve(patience, flags...)
+// checkDefaultSandbox runs a command with the default settings. If that works, it also checks the sandbox's features.
+func checkDefaultSandbox(ctx context.Context, env *trial.TempEnv) (checks []Check, works bool) {
+	out, err := runTrial(ctx, env, nil, "version")
+	if err != nil {
+		return []Check{{Name: "sandbox", Status: Failed, Detail: err.Error(), Fix: msg.Hint(err)}}, false
+	}
+	checks = []Check{{Name: "sandbox", Status: OK, Detail: "a command ran behind the " + string(out.Wall) + " wall"}}
+	// A VM has its own kernel, which root inside may use freely. The other walls run nothing without the seccomp
+	// filter, so the command's success shows that the filter works.
+	if out.Wall != spec.VM {
+		checks = append(checks, Check{Name: "seccomp", Status: OK, Detail: "system calls are filtered"}, checkLandlock(out.Abilities.Landlock))
+	}
+	checks = append(checks, checkCapture(*out.Abilities))
+	return append(checks, checkOptionalFlags(ctx, env)...), true
+}
+
+// runTrial runs the paddock binary with args in a sandbox that has the given flags. A non-zero exit status is an
+// error.
+func runTrial(ctx context.Context, env *trial.TempEnv, flags []config.Flag, args ...string) (trial.Outcome, error) {
+	s, err := env.Resolve(trialTimeout, flags...)
 	if err != nil {
 		return trial.Outcome{}, err
 	}
-	out, err := ground.Run(ctx, s, args...)
+	out, err := env.Run(ctx, s, args...)
 	if err == nil && out.Status != 0 {
-		said, _, _ := strings.Cut(out.Output, "\n")
-		err = fmt.Errorf("the command inside ended with status %d: %s", out.Status, said)
+		firstLine, _, _ := strings.Cut(out.Output, "\n")
+		err = fmt.Errorf("the command inside ended with status %d: %s", out.Status, firstLine)
 	}
 	return out, err
 }
 
-func landlock(abi int) Check {
+// checkLandlock rates the kernel's Landlock ABI version. Version 0 means that Landlock is not available.
+func checkLandlock(abi int) Check {
 	c := Check{Name: "landlock", Status: Gap, Detail: fmt.Sprintf("version %d", abi), Fix: "use a newer kernel"}
 	const sockets = "a program inside can connect to a host's Unix socket that lies in a share"
 	switch {
@@ -110,7 +122,8 @@ func landlock(abi int) Check {
 	return c
 }
 
-func capture(a protocol.Abilities) Check {
+// checkCapture reports whether the traffic of programs that ignore the proxy variables still reaches the gateway.
+func checkCapture(a protocol.Abilities) Check {
 	if a.Uncaptured == "" {
 		return Check{Name: "capture", Status: OK, Detail: "programs reach the gateway with no proxy settings"}
 	}
@@ -120,8 +133,8 @@ func capture(a protocol.Abilities) Check {
 	}
 }
 
-// options tries each flag that needs more of the machine.
-func options(ctx context.Context, ground *trial.Ground) (checks []Check) {
+// checkOptionalFlags tries each flag that needs extra support from the machine.
+func checkOptionalFlags(ctx context.Context, env *trial.TempEnv) (checks []Check) {
 	for _, o := range []struct {
 		name, value, verb, fix string
 	}{
@@ -131,10 +144,10 @@ func options(ctx context.Context, ground *trial.Ground) (checks []Check) {
 		{name: "nested", verb: nestVerb, fix: "raise user.max_user_namespaces with sysctl, or lift the security policy that forbids them"},
 	} {
 		c := Check{Name: o.name, Status: OK, Detail: "--" + o.name + " works"}
-		if _, err := try(ctx, ground, []config.Flag{{Name: o.name, Value: o.value}}, o.verb); err != nil {
-			if c.Status, c.Detail, c.Fix = Gap, err.Error(), msg.Hint(err); c.Fix == "" {
-				c.Fix = o.fix
-			}
+		if _, err := runTrial(ctx, env, []config.Flag{{Name: o.name, Value: o.value}}, o.verb); err != nil {
+			c.Status = Gap
+			c.Detail = err.Error()
+			c.Fix = cmp.Or(msg.Hint(err), o.fix)
 		}
 		checks = append(checks, c)
 	}

@@ -1,5 +1,7 @@
-// Package mcp serves one sandbox to an agent that runs outside it, over the Model Context Protocol.
-// The model chooses every argument. No tool changes what the sandbox allows.
+// Package mcp serves one sandbox to an agent that runs outside it, over the Model Context Protocol. The model chooses
+// every argument, so arguments are untrusted, and no tool can change what the sandbox allows.
+//
+// Start reading at Serve. tools.go holds the tools, and output.go shortens long command output.
 package mcp
 
 import (
@@ -20,35 +22,40 @@ import (
 )
 
 const (
+	// These apply to each command, unless the user gave --timeout.
 	defaultTimeout = 2 * time.Minute
 	maxTimeout     = time.Hour
-	// maxCalls is how many calls are served at once. Others wait.
+	// maxCalls is how many tool calls are served at once. Further calls wait.
 	maxCalls = 16
 )
 
+// instructions is what the server tells the model when it connects.
 const instructions = "These tools work in a paddock sandbox, which holds the project but not the rest of the user's files, " +
 	"and reaches only allowed hosts. If something is refused, do not look for a way round: tell the user what you need and why. " +
 	"describe_sandbox lists what is allowed."
 
+// A session is the server's state for its one client.
 type session struct {
-	// opener is copied for each start, which so reads the settings anew.
+	// opener is copied for each start of the sandbox, so that each start reads the settings again.
 	opener supervisor.Opener
-	// workspace is the one that the server began with.
+	// workspace is the workspace at the time when the server started.
 	workspace string
-	// timeout, if set, is the most that a command gets, and what it gets by default.
+	// timeout, if not zero, is both the default and the maximum time for a command.
 	timeout time.Duration
-	// holding has a value while box is looked at or replaced.
-	holding chan struct{}
+	// boxLock guards box. It is a channel, not a mutex, so that a cancelled call can stop waiting for it.
+	boxLock chan struct{}
 	box     *lease.Box
-	calls   chan struct{}
-	// spills counts the outputs that were kept in a file, which is named after id.
+	// callSlots is a semaphore of size maxCalls.
+	callSlots chan struct{}
+	// spills counts the outputs that were saved to a file. The random id is part of those files' names.
 	spills atomic.Int64
 	id     string
 }
 
-// Serve answers one client, until it leaves or ctx ends.
+// Serve serves one client on in and out, until the client disconnects or ctx ends.
 func Serve(ctx context.Context, opener supervisor.Opener, version string, in io.ReadCloser, out io.WriteCloser) (err error) {
-	// The sandbox starts with the first call, as a slow start would outlast a client's patience. A mistake shows now.
+	// The sandbox is started by the first tool call, because a slow start could make the client time out. The settings
+	// are checked now, so that a mistake shows at once.
 	first := opener
 	wanted, err := first.Look()
 	if err != nil {
@@ -57,14 +64,16 @@ func Serve(ctx context.Context, opener supervisor.Opener, version string, in io.
 	if alone, _ := config.Weakens(config.Keep(opener.Request.Flags, opener.Request.Dir)); alone && wanted.Level != spec.None {
 		return supervisor.ErrAlone
 	}
-	se := &session{
+	s := &session{
 		opener: opener, workspace: wanted.Workspace, timeout: wanted.Timeout,
-		holding: make(chan struct{}, 1), calls: make(chan struct{}, maxCalls), id: newID(),
+		boxLock: make(chan struct{}, 1), callSlots: make(chan struct{}, maxCalls), id: newID(),
 	}
 	defer func() {
-		if se.holding <- struct{}{}; se.box != nil {
-			se.removeSpills(ctx)
-			err = errors.Join(err, se.box.Close())
+		// The lock is never released, so no late call can start the sandbox again.
+		s.boxLock <- struct{}{}
+		if s.box != nil {
+			s.removeSpills(ctx)
+			err = errors.Join(err, s.box.Close())
 		}
 	}()
 	options := &sdk.ServerOptions{Instructions: instructions}
@@ -72,73 +81,79 @@ func Serve(ctx context.Context, opener supervisor.Opener, version string, in io.
 		options.Instructions = "These tools may run with no sandbox, on the user's own machine. describe_sandbox says whether they do."
 	}
 	server := sdk.NewServer(&sdk.Implementation{Name: "paddock", Version: version}, options)
-	se.addTools(ctx, server)
-	if err := server.Run(ctx, &sdk.IOTransport{Reader: in, Writer: out}); ctx.Err() == nil {
-		return err
+	s.addTools(ctx, server)
+	err = server.Run(ctx, &sdk.IOTransport{Reader: in, Writer: out})
+	if stopped := ctx.Err() != nil; stopped {
+		return nil // Being asked to stop is not a failure.
 	}
-	return nil
+	return err
 }
 
-// hold returns the sandbox, which it starts if it has not been started, or has stopped.
-func (s *session) hold(ctx context.Context) (_ *lease.Box, err error) {
+// ensureSandbox returns the running sandbox. It starts one if none was started yet, or if the last one has stopped.
+func (s *session) ensureSandbox(ctx context.Context) (_ *lease.Box, err error) {
 	select {
-	case s.holding <- struct{}{}:
-		defer func() { <-s.holding }()
+	case s.boxLock <- struct{}{}:
+		defer func() { <-s.boxLock }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
 	if s.box != nil && s.box.Over() {
-		_ = s.box.Close() // a call has told of its end, or nothing was lost by it
+		_ = s.box.Close() // Either a call has reported that the sandbox stopped, or no call was affected.
 		s.box = nil
 	}
 	if s.box == nil {
-		s.box, err = s.start(ctx)
+		s.box, err = s.startSandbox(ctx)
 	}
 	return s.box, err
 }
 
-// start keeps to one workspace. With a .git in the directory where it starts, the model would shed the project's rules.
-func (s *session) start(ctx context.Context) (*lease.Box, error) {
+// startSandbox starts the sandbox, unless the workspace has changed since the server started. The model could
+// otherwise escape the project's rules, by creating a .git in the directory where commands start.
+func (s *session) startSandbox(ctx context.Context) (*lease.Box, error) {
 	opener := s.opener
 	now, err := opener.Look()
 	if err != nil {
 		return nil, err
-	} else if now.Workspace != s.workspace {
+	}
+	if now.Workspace != s.workspace {
 		return nil, msg.WithHint(fmt.Errorf("the workspace was %s, and would now be %s", msg.Escape(s.workspace), msg.Escape(now.Workspace)),
 			"ask the user to see why, and to restart this server")
 	}
 	return lease.Ensure(ctx, opener, nil)
 }
 
-// add adds a tool whose result is a text. Its error is a result too, for the model to read. serving ends all calls.
-func add[In any](serving context.Context, s *session, server *sdk.Server, tool *sdk.Tool, do func(context.Context, *lease.Box, In) (string, error)) {
+// addTool registers a tool that returns text. An error from do becomes part of the result, so that the model can read
+// it. All calls are cancelled when the serving context ends.
+func addTool[In any](serving context.Context, s *session, server *sdk.Server, tool *sdk.Tool, do func(context.Context, *lease.Box, In) (string, error)) {
 	sdk.AddTool(server, tool, func(ctx context.Context, _ *sdk.CallToolRequest, in In) (*sdk.CallToolResult, any, error) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(serving, cancel)()
 		select {
-		case s.calls <- struct{}{}:
-			defer func() { <-s.calls }()
+		case s.callSlots <- struct{}{}:
+			defer func() { <-s.callSlots }()
 		case <-ctx.Done():
 			return nil, nil, ctx.Err()
 		}
 		var result string
-		box, err := s.hold(ctx)
+		box, err := s.ensureSandbox(ctx)
 		if err == nil {
 			result, err = do(ctx, box, in)
 		}
 		if err != nil {
-			result = msg.Lines(result, err.Error(), advice(err))
+			result = msg.Lines(result, err.Error(), errorHint(err))
 		}
 		return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: result}}, IsError: err != nil}, nil, nil
 	})
 }
 
-func advice(err error) string {
+// errorHint returns the next step to show the model below an error, or "" if there is none.
+func errorHint(err error) string {
 	if errors.Is(err, supervisor.ErrNotRunning) {
 		return "The next call starts it again, with an empty /tmp."
-	} else if next := msg.Hint(err); next != "" {
-		return "hint: " + next
+	}
+	if hint := msg.Hint(err); hint != "" {
+		return "hint: " + hint
 	}
 	return ""
 }

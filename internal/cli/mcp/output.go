@@ -11,42 +11,51 @@ import (
 )
 
 const (
-	// maxKept bounds what is kept of one output. Its end is shown all the same.
+	// maxKept limits how much of one command's output is kept. The end of a longer output is still shown.
 	maxKept = 16 << 20
-	// maxSpills is how many outputs stay in the sandbox's /tmp, which is memory. The oldest goes.
+	// maxSpills is how many output files stay in the sandbox's /tmp, which uses memory. The oldest is removed first.
 	maxSpills = 8
-	// Of a long output, a result has so much of the start and of the end.
-	headSize, tailSize = page / 3, page - page/3
+	// A long output is shortened to its first headSize and its last tailSize bytes.
+	headSize = pageSize / 3
+	tailSize = pageSize - headSize
 )
 
-// output collects what a command prints.
-type output struct {
+// A commandOutput collects what a command prints, in bounded memory.
+type commandOutput struct {
+	// kept holds the first maxKept bytes, and tail at least the last tailSize.
 	kept, tail []byte
-	size       int64
+	// size counts all bytes that were written.
+	size int64
 }
 
-func (o *output) Write(data []byte) (int, error) {
+func (o *commandOutput) Write(data []byte) (int, error) {
 	o.size += int64(len(data))
 	o.kept = append(o.kept, data[:min(len(data), maxKept-len(o.kept))]...)
-	if o.tail = append(o.tail, data...); len(o.tail) > 4*tailSize {
+	o.tail = append(o.tail, data...)
+	if len(o.tail) > 4*tailSize {
+		// The few extra bytes let render start the tail at the beginning of a character.
 		o.tail = append(o.tail[:0], o.tail[len(o.tail)-tailSize-utf8.UTFMax:]...)
 	}
 	return len(data), nil
 }
 
-// cut returns what the model is shown. If that is not all, it has spill put the output in a file.
-func (o *output) cut(spill func([]byte) (path string, err error)) string {
-	if o.size <= page {
-		return valid(o.kept)
+// render returns the text to show the model. If the output is too long, it leaves out the middle, and calls spill to
+// save the output in a file.
+func (o *commandOutput) render(spill func([]byte) (path string, err error)) string {
+	if o.size <= pageSize {
+		return validUTF8(o.kept)
 	}
-	head, tail := o.kept[:boundary(o.kept, headSize)], o.tail[boundary(o.tail, len(o.tail)-tailSize):]
-	var where string
-	if path, err := spill(o.kept); err != nil {
+	head := o.kept[:runeStart(o.kept, headSize)]
+	tail := o.tail[runeStart(o.tail, len(o.tail)-tailSize):]
+	path, err := spill(o.kept)
+	where := fmt.Sprintf("read_file has them in %s, from offset %d", path, len(head))
+	if err != nil {
 		where = fmt.Sprintf("they could not be kept: %v", err)
-	} else if where = fmt.Sprintf("read_file has them in %s, from offset %d", path, len(head)); o.size > maxKept {
+	} else if o.size > maxKept {
 		where += fmt.Sprintf(", up to the first %d MiB", maxKept>>20)
 	}
-	return fmt.Sprintf("%s\n[%d bytes are left out here; %s]\n%s", valid(head), o.size-int64(len(head)+len(tail)), where, valid(tail))
+	omitted := o.size - int64(len(head)+len(tail))
+	return fmt.Sprintf("%s\n[%d bytes are left out here; %s]\n%s", validUTF8(head), omitted, where, validUTF8(tail))
 }
 
 func newID() string { return rand.Text()[:8] }
@@ -55,20 +64,23 @@ func (s *session) spillPath(n int64) string {
 	return fmt.Sprintf("/tmp/paddock-output-%s-%d.txt", s.id, n)
 }
 
-// spill writes inside the sandbox, so the host gains no file and read_file needs no exception.
+// spill saves an output in a file, and returns its path. The file is inside the sandbox, so nothing is written on the
+// host, and read_file needs no special case for it.
 func (s *session) spill(ctx context.Context, box *lease.Box, all []byte) (string, error) {
-	files, n := box.Files(s.opener.Notify), s.spills.Add(1)
+	files := box.Files(s.opener.Notify)
+	n := s.spills.Add(1)
 	if n > maxSpills {
-		_ = files.Remove(ctx, s.spillPath(n-maxSpills), false) // the model may have done so
+		_ = files.Remove(ctx, s.spillPath(n-maxSpills), false) // The model may have removed the file already.
 	}
 	return s.spillPath(n), files.Write(ctx, s.spillPath(n), all, 0o600)
 }
 
-// removeSpills is for a sandbox that stays up, where they would take memory for good.
+// removeSpills deletes this session's output files. In a sandbox that stays up, they would otherwise use memory for
+// good.
 func (s *session) removeSpills(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
 	for n := s.spills.Load(); n > max(0, s.spills.Load()-maxSpills); n-- {
-		_ = s.box.Files(s.opener.Notify).Remove(ctx, s.spillPath(n), false) // as above
+		_ = s.box.Files(s.opener.Notify).Remove(ctx, s.spillPath(n), false) // The model may have removed the file already.
 	}
 }

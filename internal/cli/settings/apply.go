@@ -20,14 +20,14 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// The results of applying a block.
+// These are the values of Applied.Result.
 const (
 	Created   = "created"
 	Changed   = "changed"
 	Unchanged = "unchanged"
 )
 
-// Applied says what becomes of one block.
+// Applied describes the effect of applying one policy or namespace block.
 type Applied struct {
 	// Block is "policy" or "namespace".
 	Block   string   `json:"block"`
@@ -36,53 +36,56 @@ type Applied struct {
 	Result  string   `json:"result"`
 	Added   []string `json:"added"`
 	Removed []string `json:"removed"`
-	// Warnings name what it does that no project's file could.
+	// Warnings lists the block's entries that grant more than a project's paddock.mod ever could.
 	Warnings []string `json:"warnings"`
 
-	shelf      store.Shelf
+	// collection is where definition is to be stored.
+	collection store.Shelf
 	definition store.Definition
 }
 
-// Apply stores the policies and namespaces of files, of the *.mod files in directories, and of stdin for "-".
-// It writes none of them before all have passed.
+// Apply stores the policies and namespaces that it finds at paths. A path is a file, a directory of *.mod files, or
+// "-" for stdin. Nothing is stored unless every block is valid and every blocklist could be downloaded.
 func (m Manager) Apply(ctx context.Context, paths []string, stdin io.Reader, dryRun bool) ([]*Applied, error) {
 	all, err := m.readBlocks(paths, stdin)
 	if err != nil {
 		return nil, err
 	}
-	sources, err := m.check(all)
+	sources, err := m.validate(all)
 	if err != nil {
 		return nil, err
 	}
 	for _, a := range all {
-		if err := a.compare(); err != nil {
+		if err := a.compareWithStored(); err != nil {
 			return nil, err
 		}
 	}
 	if dryRun {
 		return all, nil
 	}
-	if err := m.fetch(ctx, sources); err != nil {
+	if err := m.fetchBlocklists(ctx, sources); err != nil {
 		return nil, err
 	}
-	var done change
-	defer func() { m.changed(done) }()
+	var done ruleChange
+	defer func() { m.propagate(done) }()
 	for _, a := range all {
-		// An unchanged block is written too, as its lines may have moved.
-		err := a.shelf.Update(a.Name, func(d *store.Definition, _ bool) error {
+		// An unchanged block is written too, because its line numbers may have changed.
+		err := a.collection.Update(a.Name, func(d *store.Definition, _ bool) error {
 			*d = a.definition
 			return nil
 		})
 		if err != nil {
 			return nil, err
-		} else if a.Result != Unchanged {
-			done.events = append(done.events, changeOf("apply", a.Block, a.Name).events...)
+		}
+		if a.Result != Unchanged {
+			done.events = append(done.events, storedChange("apply", a.Block, a.Name).events...)
 		}
 	}
 	return all, nil
 }
 
-// readBlocks puts the policies first, so that no namespace is ever stored before a policy that it uses.
+// readBlocks reads the blocks to apply. The policies come first in the result, so that a namespace is never stored
+// before a policy that it uses.
 func (m Manager) readBlocks(paths []string, stdin io.Reader) ([]*Applied, error) {
 	var policies, namespaces []*Applied
 	var skipped []modfile.Pos
@@ -92,10 +95,10 @@ func (m Manager) readBlocks(paths []string, stdin io.Reader) ([]*Applied, error)
 			return nil, err
 		}
 		for _, f := range files {
-			block := func(what string, shelf store.Shelf, b modfile.Block) *Applied {
+			block := func(what string, collection store.Shelf, b modfile.Block) *Applied {
 				return &Applied{
 					Block: what, Name: b.Name, From: b.Pos.String(), Warnings: []string{},
-					shelf: shelf, definition: store.Definition{Block: b, Dir: store.Path(filepath.Dir(f.Path))},
+					collection: collection, definition: store.Definition{Block: b, Dir: store.Path(filepath.Dir(f.Path))},
 				}
 			}
 			for _, b := range f.Policies {
@@ -117,77 +120,103 @@ func (m Manager) readBlocks(paths []string, stdin io.Reader) ([]*Applied, error)
 		return nil, msg.WithHint(err, "write policy NAME ( ... ) or namespace NAME ( ... ); in a directory, the *.mod files are read")
 	}
 	for _, pos := range skipped {
-		m.say("%s: the sandbox block is not stored", pos)
+		m.notifyf("%s: the sandbox block is not stored", pos)
 	}
 	return append(policies, namespaces...), nil
 }
 
+// readPath parses the files that one -f argument refers to.
 func (m Manager) readPath(path string, stdin io.Reader) ([]*config.File, error) {
-	if path == "-" {
-		content, err := io.ReadAll(io.LimitReader(stdin, modfile.MaxSize+1))
-		if err != nil {
-			return nil, fmt.Errorf("reading stdin: %w", err)
-		}
-		parsed, err := modfile.Parse("stdin", content)
-		return []*config.File{{File: parsed, Path: filepath.Join(m.Request.Dir, path)}}, err
-	} else if path == "" {
+	switch {
+	case path == "":
 		return nil, msg.WithHint(errors.New("a path is empty"), "name a file or a directory, or - for stdin")
-	} else if !filepath.IsAbs(path) {
+	case path == "-":
+		return m.readStdin(stdin)
+	case !filepath.IsAbs(path):
 		path = filepath.Join(m.Request.Dir, path)
 	}
-	names := []string{""}
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		entries, err := os.ReadDir(path)
-		if err != nil {
-			return nil, msg.WithHint(err, "check the path")
-		}
-		names = nil
-		for _, entry := range entries {
-			// Editors keep locks and backups under hidden names, and go.mod is Go's.
-			if name := entry.Name(); strings.HasSuffix(name, ".mod") && name[0] != '.' && name != "go.mod" && !entry.IsDir() {
-				names = append(names, name)
-			}
-		}
+	paths, err := expandDirectory(path)
+	if err != nil {
+		return nil, err
 	}
 	var files []*config.File
-	for _, name := range names {
-		f, err := config.ReadFile(filepath.Join(path, name))
+	for _, path := range paths {
+		file, err := config.ReadFile(path)
 		if err != nil {
 			return nil, err
 		}
-		files = append(files, f)
+		files = append(files, file)
 	}
 	return files, nil
 }
 
-// check finds any mistake in the blocks, and returns their blocklists.
-func (m Manager) check(all []*Applied) (sources []policy.Source, err error) {
-	own, err := m.ownFile()
+// readStdin parses stdin as if it were a file in the current directory, which is where its relative paths start.
+func (m Manager) readStdin(stdin io.Reader) ([]*config.File, error) {
+	content, err := io.ReadAll(io.LimitReader(stdin, modfile.MaxSize+1))
+	if err != nil {
+		return nil, fmt.Errorf("reading stdin: %w", err)
+	}
+	parsed, err := modfile.Parse("stdin", content)
+	return []*config.File{{File: parsed, Path: filepath.Join(m.Request.Dir, "-")}}, err
+}
+
+// expandDirectory returns the *.mod files in path if it is a directory, and otherwise path itself.
+func expandDirectory(path string) ([]string, error) {
+	info, err := os.Stat(path)
+	if isDir := err == nil && info.IsDir(); !isDir {
+		return []string{filepath.Clean(path)}, nil
+	}
+	entries, err := os.ReadDir(path)
+	if err != nil {
+		return nil, msg.WithHint(err, "check the path")
+	}
+	var paths []string
+	for _, entry := range entries {
+		name := entry.Name()
+		// Editors keep locks and backups under hidden names, and go.mod belongs to Go.
+		foreign := strings.HasPrefix(name, ".") || name == "go.mod"
+		if strings.HasSuffix(name, ".mod") && !foreign && !entry.IsDir() {
+			paths = append(paths, filepath.Join(path, name))
+		}
+	}
+	return paths, nil
+}
+
+// validate checks the blocks for errors, and returns the blocklists that they refer to.
+func (m Manager) validate(all []*Applied) (sources []policy.Source, err error) {
+	own, err := m.userFile()
 	if err != nil {
 		return nil, err
 	}
-	existing, err := definitions(m.Store.Policies(), own, policiesOf)
+	existing, err := listDefinitions(m.Store.Policies(), own, policiesOf)
 	if err != nil {
 		return nil, err
 	}
+	// usable lists the policies that a namespace may name in a use line.
 	usable := []string{policy.Default().Name}
 	for _, d := range existing {
 		usable = append(usable, d.Name)
-		if d.kind == User && slices.ContainsFunc(all, func(a *Applied) bool { return a.Block == "policy" && a.Name == d.Name }) {
-			m.say("the policy %s at %s is used in place of the stored one", d.Name, d.Pos)
+		beingApplied := slices.ContainsFunc(all, func(a *Applied) bool { return a.Block == "policy" && a.Name == d.Name })
+		if d.kind == User && beingApplied {
+			m.notifyf("the policy %s at %s is used in place of the stored one", d.Name, d.Pos)
 		}
 	}
 	seen := map[string]string{}
 	for _, a := range all {
-		block, what := a.definition.Block, a.Block+" "+a.Name
+		block := a.definition.Block
+		what := a.Block + " " + a.Name
 		if first, twice := seen[what]; twice {
 			return nil, msg.WithHint(block.Pos.Wrap(fmt.Errorf("the %s is also defined at %s", what, first)), "keep one of them")
 		}
 		seen[what] = a.From
 		if a.Block == "policy" {
 			usable = append(usable, a.Name)
-		} else if block, err = a.checkNamespace(usable); err != nil {
-			return nil, err
+		} else {
+			// Only a namespace's blocklists are checked as a policy below.
+			block, err = a.checkNamespace(usable)
+			if err != nil {
+				return nil, err
+			}
 		}
 		layer, err := config.PolicyLayer(block)
 		if err != nil {
@@ -198,17 +227,18 @@ func (m Manager) check(all []*Applied) (sources []policy.Source, err error) {
 	return sources, nil
 }
 
-// checkNamespace returns the namespace's blocklists, as a policy.
+// checkNamespace validates a namespace block, and adds to a.Warnings. It returns the namespace's blocklist entries in
+// the form of a policy block.
 func (a *Applied) checkNamespace(usable []string) (lists modfile.Block, err error) {
 	for _, e := range a.definition.Entries {
 		switch {
 		case e.Key == modfile.Source:
 			lists.Entries = append(lists.Entries, e)
 		case e.Key == modfile.Use && !slices.Contains(usable, e.Args[0]):
-			return lists, e.Pos.Wrap(unknown("policy", e.Args[0], usable))
+			return lists, e.Pos.Wrap(notFoundError("policy", e.Args[0], usable))
 		case config.OwnOnly(e):
 			does := "lets an agent's key go inside, or to another host"
-			if e.Key == modfile.Secret && slices.ContainsFunc(e.Args[1:], func(word string) bool { return strings.EqualFold(word, "from") }) {
+			if isSecretFromCommand(e) {
 				does = "runs that command on your machine at every start, and sends what it prints to those hosts"
 			}
 			a.Warnings = append(a.Warnings, fmt.Sprintf("%s: this %s. No project's file may do that", e, does))
@@ -217,13 +247,13 @@ func (a *Applied) checkNamespace(usable []string) (lists modfile.Block, err erro
 	return lists, config.CheckNamespace(a.definition.Block)
 }
 
-// compare finds the difference from what is stored.
-func (a *Applied) compare() error {
-	old, err := a.shelf.Get(a.Name)
+// compareWithStored sets Result, Added and Removed by comparing the block with the stored one of the same name.
+func (a *Applied) compareWithStored() error {
+	old, err := a.collection.Get(a.Name)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	a.Removed, a.Added = difference(lines(old), lines(a.definition))
+	a.Removed, a.Added = diffLines(definitionLines(old), definitionLines(a.definition))
 	switch {
 	case err != nil:
 		a.Result = Created
@@ -235,51 +265,72 @@ func (a *Applied) compare() error {
 	return nil
 }
 
-// lines spells out all that a definition means.
-func lines(d store.Definition) (all []string) {
-	relative := false
+// definitionLines renders a definition as lines of text. Two definitions with the same lines have the same meaning.
+func definitionLines(d store.Definition) (lines []string) {
 	for _, e := range d.Entries {
 		line := e.String()
 		if e.Key == modfile.Source && len(e.Args) == 1 && blocklist.Shown(e.Args[0]) != e.Args[0] {
-			// The credentials in an address are not shown, but a change in them is.
+			// The credentials in a URL must not be printed. A short hash still shows when they change.
 			sum := sha256.Sum256([]byte(e.Args[0]))
 			line = fmt.Sprintf("network deny source %s (with credentials %x)", blocklist.Shown(e.Args[0]), sum[:2])
 		}
-		all = append(all, line)
-		path := "/"
-		if (e.Key == modfile.Share || e.Key == modfile.Copy) && len(e.Args) > 0 {
-			path = e.Args[0]
-		} else if (e.Key == modfile.Instructions || e.Key == modfile.AgentMemory) && len(e.Args) == 2 {
-			path = e.Args[1]
-		}
-		relative = relative || !filepath.IsAbs(path) && !strings.HasPrefix(path+"/", "~/")
+		lines = append(lines, line)
 	}
-	if relative {
-		all = append(all, "(relative paths start at "+string(d.Dir)+")")
+	if slices.ContainsFunc(d.Entries, hasRelativePath) {
+		lines = append(lines, "(relative paths start at "+string(d.Dir)+")")
 	}
-	return all
+	return lines
 }
 
-// difference returns the lines that only one side has. If there are none, it returns those that moved, since order counts.
-func difference(before, after []string) (removed, added []string) {
-	without := func(these, those []string) []string {
-		count, rest := map[string]int{}, []string{}
-		for _, line := range those {
-			count[line]++
-		}
-		for _, line := range these {
-			if count[line]--; count[line] < 0 {
-				rest = append(rest, line)
-			}
-		}
-		return rest
+// hasRelativePath reports whether the meaning of an entry depends on the directory of its file.
+func hasRelativePath(e modfile.Entry) bool {
+	var path string
+	switch {
+	case (e.Key == modfile.Share || e.Key == modfile.Copy) && len(e.Args) > 0:
+		path = e.Args[0]
+	case (e.Key == modfile.Instructions || e.Key == modfile.AgentMemory) && len(e.Args) == 2:
+		path = e.Args[1]
+	default:
+		return false
 	}
-	if removed, added = without(before, after), without(after, before); len(removed)+len(added) == 0 {
-		for i := range before {
-			if before[i] != after[i] {
-				removed, added = append(removed, before[i]), append(added, after[i])
-			}
+	inHome := path == "~" || strings.HasPrefix(path, "~/")
+	return !filepath.IsAbs(path) && !inHome
+}
+
+// isSecretFromCommand reports whether an entry is a secret whose value comes from running a command.
+func isSecretFromCommand(e modfile.Entry) bool {
+	return e.Key == modfile.Secret && slices.ContainsFunc(e.Args[1:], func(word string) bool { return strings.EqualFold(word, "from") })
+}
+
+// diffLines returns the lines that only one side has. If both sides have the same lines, it returns those that moved,
+// because the order of entries matters.
+func diffLines(before, after []string) (removed, added []string) {
+	removed = subtractLines(before, after)
+	added = subtractLines(after, before)
+	if len(removed)+len(added) > 0 {
+		return removed, added
+	}
+	for i := range before {
+		if before[i] != after[i] {
+			removed = append(removed, before[i])
+			added = append(added, after[i])
 		}
 	}
 	return removed, added
+}
+
+// subtractLines returns lines without one occurrence for each line in other. The result is never nil, for the sake of JSON.
+func subtractLines(lines, other []string) []string {
+	count := map[string]int{}
+	for _, line := range other {
+		count[line]++
+	}
+	rest := []string{}
+	for _, line := range lines {
+		count[line]--
+		if count[line] < 0 {
+			rest = append(rest, line)
+		}
+	}
+	return rest
 }

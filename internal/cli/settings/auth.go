@@ -13,43 +13,47 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/config/modfile"
+	"github.com/paddock-sandbox/paddock/internal/sys/charset"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// maxKey bounds a stored value, in bytes. It has to fit in a request's header.
-const maxKey = 16 << 10
+// maxKeySize limits a stored value, in bytes. The value has to fit in an HTTP header.
+const maxKeySize = 16 << 10
 
-// KeyVariables returns the variables that a name stands for: itself, or an agent's, with the main one first.
-// The error does not repeat the name, which may be a key that was typed in the wrong place.
+// KeyVariables returns the environment variables that name stands for. An agent's name stands for that agent's key
+// variables, with the main one first, and any other name for itself. The error never quotes name, which may be a key
+// that was typed in the wrong place.
 func KeyVariables(name string) ([]string, error) {
 	if profile, ok := agent.Lookup(name); ok {
 		return profile.MainKeys(), nil
-	} else if !modfile.IsVariable(name) {
+	}
+	if !modfile.IsVariable(name) {
 		return nil, msg.WithHint(errors.New("that is the name of neither an agent nor a variable"),
 			"give a name such as claude or GH_TOKEN; a value never goes on the command line")
 	}
 	return []string{name}, nil
 }
 
-// SetKey stores a value under the name of a variable or an agent.
+// SetKey reads a value and stores it. The name is that of a variable or an agent; for an agent, the form of the value
+// selects the variable.
 func (m Manager) SetKey(name string, from io.Reader) error {
 	variables, err := KeyVariables(name)
 	if err != nil {
 		return err
 	}
-	content, err := io.ReadAll(io.LimitReader(from, maxKey+1))
-	value := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
+	content, err := io.ReadAll(io.LimitReader(from, maxKeySize+1))
+	value := strings.TrimSpace(charset.Decode(content))
 	variable := agent.VariableFor(variables[0], value)
-	const next = "give the key alone, on stdin or at the prompt"
+	const hint = "give the key alone, on stdin or at the prompt"
 	switch {
 	case err != nil:
 		return fmt.Errorf("reading the value: %w", err)
-	case len(content) > maxKey:
-		return msg.WithHint(fmt.Errorf("the value is over %d KiB", maxKey>>10), next)
+	case len(content) > maxKeySize:
+		return msg.WithHint(fmt.Errorf("the value is over %d KiB", maxKeySize>>10), hint)
 	case value == "":
-		return msg.WithHint(errors.New("the value is empty"), next)
+		return msg.WithHint(errors.New("the value is empty"), hint)
 	case !utf8.ValidString(value) || strings.ContainsFunc(value, unicode.IsControl):
-		return msg.WithHint(errors.New("the value is not one line of text"), next)
+		return msg.WithHint(errors.New("the value is not one line of text"), hint)
 	case !slices.Contains(variables, variable):
 		return msg.WithHint(fmt.Errorf("that kind of value does not work in %s", variables[0]), "store it with paddock auth set "+variable)
 	}
@@ -60,18 +64,23 @@ func (m Manager) SetKey(name string, from io.Reader) error {
 	if err != nil {
 		return err
 	}
-	m.say("stored %s", variable)
+	m.notifyf("stored %s", variable)
+	m.warnIfUnused(variable)
+	return nil
+}
+
+// warnIfUnused warns if a stored variable looks like a misspelt agent name, or is hidden by the environment.
+func (m Manager) warnIfUnused(variable string) {
 	var agents []string
 	for _, profile := range agent.All() {
 		agents = append(agents, profile.Name)
 	}
 	if meant := msg.Nearest(variable, agents); meant != "" {
-		m.say("no agent reads that variable; if you meant %s: paddock auth clear %s && paddock auth set %s", meant, variable, meant)
+		m.notifyf("no agent reads that variable; if you meant %s: paddock auth clear %s && paddock auth set %s", meant, variable, meant)
 	}
 	if m.Host.Getenv(variable) != "" {
-		m.say("%s is also set in your environment, and that value is the one that is used", variable)
+		m.notifyf("%s is also set in your environment, and that value is the one that is used", variable)
 	}
-	return nil
 }
 
 // ClearKey removes what is stored under the name of a variable or an agent.
@@ -94,7 +103,7 @@ func (m Manager) ClearKey(name string) error {
 		return nil
 	})
 	if err == nil {
-		m.say("cleared %s", strings.Join(cleared, ", "))
+		m.notifyf("cleared %s", strings.Join(cleared, ", "))
 	}
 	return err
 }
@@ -103,12 +112,12 @@ func (m Manager) ClearKey(name string) error {
 func (m Manager) ClearKeys() error {
 	err := m.Store.ClearKeys()
 	if err == nil {
-		m.say("cleared all stored keys")
+		m.notifyf("cleared all stored keys")
 	}
 	return err
 }
 
-// A Key says where a variable has a value. The environment's is used first.
+// A Key says where a variable has a value. A value in the environment takes precedence over a stored one.
 type Key struct {
 	Name        string   `json:"name"`
 	Agents      []string `json:"agents"`
@@ -116,7 +125,7 @@ type Key struct {
 	Stored      bool     `json:"stored"`
 }
 
-// Keys lists the agents' variables and the stored ones.
+// Keys lists the variables that agents read their keys from, and all stored variables.
 func (m Manager) Keys() ([]Key, error) {
 	stored, err := m.Store.Keys()
 	names := slices.AppendSeq(agent.KeyVariables(), maps.Keys(stored))
@@ -134,7 +143,8 @@ func (m Manager) Keys() ([]Key, error) {
 	return all, err
 }
 
-// ImportLogin copies the user's login to the sandbox's private home. A mere key is stored, and so stays outside.
+// ImportLogin copies the user's Codex login into the sandbox's private home. If the login is only an API key, the key
+// is stored instead, so that it stays outside the sandbox.
 func (m Manager) ImportLogin(name string) error {
 	const codex = "codex"
 	if name != codex {
@@ -144,15 +154,16 @@ func (m Manager) ImportLogin(name string) error {
 	login, err := agent.ReadCodexLogin(m.guardedHost())
 	if err != nil {
 		return err
-	} else if login.Key != "" {
-		m.say("%s holds only an API key, which can stay outside the sandbox", login.Path)
+	}
+	if login.Key != "" {
+		m.notifyf("%s holds only an API key, which can stay outside the sandbox", login.Path)
 		return m.SetKey(codex, strings.NewReader(login.Key))
 	}
 	keys, err := m.Keys()
 	if err != nil {
 		return err
 	}
-	c, err := m.load()
+	c, err := m.loadConfig()
 	if err != nil {
 		return err
 	}
@@ -168,11 +179,11 @@ func (m Manager) ImportLogin(name string) error {
 	if err := login.CopyTo(home); err != nil {
 		return err
 	}
-	m.say("copied %s to the private home of %s, where the agent can read it", login.Path, box.ID)
-	m.say("a refresh token works once: when either copy is refreshed, the other may be logged out")
+	m.notifyf("copied %s to the private home of %s, where the agent can read it", login.Path, box.ID)
+	m.notifyf("a refresh token works once: when either copy is refreshed, the other may be logged out")
 	for _, key := range keys {
 		if slices.Contains(key.Agents, codex) && (key.Environment || key.Stored) {
-			m.say("while %s is set or stored, Codex uses that key and not the login", key.Name)
+			m.notifyf("while %s is set or stored, Codex uses that key and not the login", key.Name)
 		}
 	}
 	return nil

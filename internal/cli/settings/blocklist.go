@@ -12,13 +12,13 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// A Blocklist is a source of denied names, and the state of its saved copy.
+// A Blocklist describes a downloadable list of denied host names, and the state of its cached copy.
 type Blocklist struct {
 	blocklist.Status
 	From string `json:"from"`
 }
 
-// Summary describes the saved copy.
+// Summary describes the cached copy in one line.
 func (b Blocklist) Summary() string {
 	summary := "not fetched yet"
 	if !b.Fetched.IsZero() {
@@ -30,97 +30,102 @@ func (b Blocklist) Summary() string {
 	return summary
 }
 
-func (m Manager) blocklist(source policy.Source) Blocklist {
-	return Blocklist{blocklist.New(m.Host, m.Store.Cache).Status(source), source.Origin}
+func (m Manager) blocklistStatus(source policy.Source) Blocklist {
+	return Blocklist{Status: blocklist.New(m.Host, m.Store.Cache).Status(source), From: source.Origin}
 }
 
-// fetch asks for each list once, goes on after a failure, and returns the first.
-func (m Manager) fetch(ctx context.Context, sources []policy.Source) (first error) {
-	cache, seen := blocklist.New(m.guardedHost(), m.Store.Cache), map[string]bool{}
+// fetchBlocklists downloads each list once, and continues after a failure. It returns the first error, and shows any
+// later ones to the user.
+func (m Manager) fetchBlocklists(ctx context.Context, sources []policy.Source) (first error) {
+	cache := blocklist.New(m.guardedHost(), m.Store.Cache)
+	seen := map[string]bool{}
 	for _, source := range sources {
 		if seen[source.URL] {
 			continue
 		}
 		seen[source.URL] = true
-		switch status, err := cache.Refresh(ctx, source); {
+		status, err := cache.Refresh(ctx, source)
+		switch {
 		case err == nil:
-			m.say("%s: %s", status.URL, Blocklist{Status: status}.Summary())
+			m.notifyf("%s: %s", status.URL, Blocklist{Status: status}.Summary())
 		case first == nil:
 			first = err
 		default:
-			m.say("%v", err)
+			m.notifyf("%v", err)
 		}
 	}
 	return first
 }
 
-// Refresh fetches the blocklists of a policy now. With no name, it does those of all policies and of the sandbox.
-func (m Manager) Refresh(ctx context.Context, name string) error {
-	find := m.allSources
-	if name != "" {
-		find = func() ([]policy.Source, error) { return m.sourcesOf(ctx, name) }
+// Refresh downloads the blocklists of the named policy. With no name, it downloads those of all policies and of the sandbox.
+func (m Manager) Refresh(ctx context.Context, name string) (err error) {
+	var sources []policy.Source
+	if name == "" {
+		sources, err = m.allSources()
+	} else {
+		sources, err = m.sourcesOf(ctx, name)
 	}
-	sources, err := find()
 	if err != nil {
 		return err
-	} else if len(sources) == 0 {
-		m.say("there is no blocklist to refresh")
+	}
+	if len(sources) == 0 {
+		m.notifyf("there is no blocklist to refresh")
 		return nil
 	}
-	defer m.changed(change{})
-	return m.fetch(ctx, sources)
+	// Even if one download fails, running sandboxes must pick up the others.
+	defer m.propagate(ruleChange{})
+	return m.fetchBlocklists(ctx, sources)
 }
 
-// untrusted reports whether the project's settings wait for trust. Until then they cannot have this machine fetch anything.
-func (m Manager) untrusted() (bool, error) {
-	if !m.inSandbox() {
-		return false, nil
+// requireTrust fails if the project's settings are not trusted, since those must not make this machine download anything.
+func (m Manager) requireTrust() error {
+	if !m.hasSandbox() {
+		return nil
 	}
-	c, err := m.load()
+	c, err := m.loadConfig()
 	if err != nil {
-		return false, err
+		return err
 	}
-	files, err := c.Untrusted()
-	return len(files) > 0, err
+	untrusted, err := c.Untrusted()
+	if len(untrusted) > 0 {
+		return msg.WithHint(errors.New("the paddock.mod here is not trusted, so nothing is fetched for it"),
+			"read it and run paddock trust, or name a stored policy")
+	}
+	return err
 }
 
-func errUntrusted() error {
-	return msg.WithHint(errors.New("the paddock.mod here is not trusted, so nothing is fetched for it"),
-		"read it and run paddock trust, or name a stored policy")
-}
-
+// sourcesOf returns the blocklists of one policy. A policy that is written in a config file needs the project to be
+// trusted.
 func (m Manager) sourcesOf(ctx context.Context, name string) ([]policy.Source, error) {
 	p, err := m.Policy(ctx, name)
 	if err != nil || p.Kind == Stored || p.Kind == BuiltIn {
 		return p.sources, err
 	}
-	if untrusted, err := m.untrusted(); untrusted {
-		return nil, errUntrusted()
-	} else if err != nil {
+	if err := m.requireTrust(); err != nil {
 		return nil, err
 	}
 	return p.sources, nil
 }
 
+// allSources returns the blocklists of every policy and of the sandbox's own rules. The list may have duplicates.
 func (m Manager) allSources() (sources []policy.Source, err error) {
-	if untrusted, err := m.untrusted(); untrusted {
-		return nil, errUntrusted()
-	} else if err != nil {
+	if err := m.requireTrust(); err != nil {
 		return nil, err
 	}
-	policies, err := m.writtenPolicies()
+	policies, err := m.customPolicies()
 	if err != nil {
 		return nil, err
 	}
 	for _, p := range policies {
-		if sources = append(sources, p.sources...); p.err != nil {
-			m.say("the policy %s is left out: %v", p.Name, p.err)
+		sources = append(sources, p.sources...)
+		if p.err != nil {
+			m.notifyf("the policy %s is left out: %v", p.Name, p.err)
 		}
 	}
-	if !m.inSandbox() {
+	if !m.hasSandbox() {
 		return sources, nil
 	}
-	c, err := m.load()
+	c, err := m.loadConfig()
 	if err != nil {
 		return nil, err
 	}

@@ -16,17 +16,19 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// A Forward is a port that is published, or will be.
+// A Forward is a port that is published on the host, or will be at the sandbox's next start.
 type Forward struct {
 	supervisor.Forward
-	// Open says that it answers now.
+	// Open is set if the port is published right now.
 	Open bool   `json:"open"`
 	From string `json:"from"`
 }
 
-// A forwardEdit is one word of `paddock forward`. For auto and no-auto the ports are zero, so either replaces the other.
+// A forwardEdit is one argument of `paddock forward add` or `remove`. For auto and no-auto both ports are zero, so
+// each of the two replaces the other.
 type forwardEdit struct {
 	spec.Forward
+	// word is the argument in the form in which it is saved.
 	word string
 }
 
@@ -41,15 +43,15 @@ func parseForwardEdit(word string) (forwardEdit, error) {
 	return forwardEdit{f, fmt.Sprintf("%d:%d", f.Host, f.Guest)}, nil
 }
 
-// rival reports whether a saved word is for the same port of the host.
-func (e forwardEdit) rival(word string) bool {
+// sameHostPort reports whether a saved word uses the same port of the host as e.
+func (e forwardEdit) sameHostPort(word string) bool {
 	saved, err := parseForwardEdit(word)
 	return err == nil && saved.Host == e.Host
 }
 
-// ports returns the settings that the sandbox would start with, and what it publishes now.
-func (m Manager) ports() (*config.Config, []supervisor.Forward, error) {
-	c, err := m.load()
+// loadForwards returns the settings that the sandbox would start with, and the ports that it publishes now.
+func (m Manager) loadForwards() (*config.Config, []supervisor.Forward, error) {
+	c, err := m.loadConfig()
 	if err != nil || !c.Exists {
 		return c, nil, err
 	}
@@ -61,15 +63,20 @@ func (m Manager) ports() (*config.Config, []supervisor.Forward, error) {
 	return c, supervisor.Client{Store: m.Store, Box: box}.Status(true).Forwards, err
 }
 
-// Forwards lists those that are open, and then those that are only set.
+// Forwards lists the ports that are published now, followed by those that are only configured.
 func (m Manager) Forwards() ([]Forward, error) {
-	c, open, err := m.ports()
+	c, open, err := m.loadForwards()
 	if err != nil {
 		return nil, err
 	}
 	all := []Forward{}
 	for _, f := range open {
-		all = append(all, Forward{f, true, map[bool]string{true: "auto", false: "--publish"}[f.Auto]})
+		// The next loop corrects From for a port that comes from the settings.
+		from := "--publish"
+		if f.Auto {
+			from = "auto"
+		}
+		all = append(all, Forward{Forward: f, Open: true, From: from})
 	}
 	for _, s := range c.Settings {
 		if s.Key != modfile.Forward {
@@ -80,15 +87,16 @@ func (m Manager) Forwards() ([]Forward, error) {
 		if i := slices.IndexFunc(all, func(other Forward) bool { return other.Forward == f }); i >= 0 {
 			all[i].From = s.Origin()
 		} else if err == nil {
-			all = append(all, Forward{f, false, s.Origin()})
+			all = append(all, Forward{Forward: f, From: s.Origin()})
 		}
 	}
 	return all, nil
 }
 
-// AddForwards saves forwards, each in place of any for the same port of the host. If one cannot be had, it saves none.
+// AddForwards saves forwards, each replacing any that uses the same port of the host, and applies them to a running
+// sandbox. If one of the ports is not available, it saves none.
 func (m Manager) AddForwards(words []string) error {
-	c, open, err := m.ports()
+	c, open, err := m.loadForwards()
 	if err != nil {
 		return err
 	}
@@ -98,7 +106,8 @@ func (m Manager) AddForwards(words []string) error {
 		if err != nil {
 			return err
 		}
-		if e.Host != 0 && !slices.ContainsFunc(open, func(f supervisor.Forward) bool { return f.Host == e.Host }) {
+		alreadyOurs := slices.ContainsFunc(open, func(f supervisor.Forward) bool { return f.Host == e.Host })
+		if e.Host != 0 && !alreadyOurs {
 			if err := sandbox.CheckPort(e.Host); err != nil {
 				return msg.WithHint(fmt.Errorf("publishing port %d: %w", e.Host, err),
 					fmt.Sprintf("choose a free port above 1023 on the host: paddock forward add PORT:%d", e.Guest))
@@ -106,14 +115,23 @@ func (m Manager) AddForwards(words []string) error {
 		}
 		edits = append(edits, e)
 	}
-	return m.editForwards(c, "add", edits, func(saved []string, e forwardEdit) []string {
-		return append(slices.DeleteFunc(saved, e.rival), e.word)
-	})
+	if err := c.CheckForwards(withForwards(c.SavedForwards, edits)); err != nil {
+		return err
+	}
+	box, before, err := m.saveForwards(c, func(saved []string) []string { return withForwards(saved, edits) })
+	if err != nil {
+		return err
+	}
+	if err := m.reloadForwards(box); err != nil {
+		return cmp.Or(rollBackForwards(&box, before, edits), err)
+	}
+	return m.logForwards(box, "add", "added", edits)
 }
 
-// RemoveForwards takes back saved forwards, which the host's port alone can name. If one is not saved, it removes none.
+// RemoveForwards removes saved forwards, which may be named by the host's port alone. If one of them is not saved, it
+// removes none.
 func (m Manager) RemoveForwards(words []string) error {
-	c, _, err := m.ports()
+	c, _, err := m.loadForwards()
 	if err != nil {
 		return err
 	}
@@ -123,71 +141,98 @@ func (m Manager) RemoveForwards(words []string) error {
 		if err != nil {
 			return err
 		}
-		i := slices.IndexFunc(c.SavedForwards, e.rival)
-		if i < 0 || word != fmt.Sprint(e.Host) && c.SavedForwards[i] != e.word {
-			return m.notSaved(e, word)
+		i := slices.IndexFunc(c.SavedForwards, e.sameHostPort)
+		hostPortOnly := word == fmt.Sprint(e.Host)
+		isSaved := i >= 0 && (hostPortOnly || c.SavedForwards[i] == e.word)
+		if !isSaved {
+			return m.notSavedError(e, word)
 		}
 		e.word = c.SavedForwards[i]
 		edits = append(edits, e)
 	}
-	return m.editForwards(c, "remove", edits, func(saved []string, e forwardEdit) []string { return slices.DeleteFunc(saved, e.rival) })
-}
-
-func (m Manager) notSaved(e forwardEdit, word string) error {
-	all, _ := m.Forwards() // they only make the message better
-	next := "paddock forward list shows what is published"
-	switch i := slices.IndexFunc(all, func(f Forward) bool { return f.Host == e.Host }); {
-	case word == "auto" || i >= 0 && all[i].Auto:
-		next = "to publish no server by itself: paddock forward add no-auto"
-	case i < 0 || all[i].From == config.LayerForwards:
-	case all[i].From == "--publish":
-		next = "it was given by -p, which holds until paddock down"
-	default:
-		next = "take it out of " + all[i].From
-	}
-	return msg.WithHint(fmt.Errorf("%s was not saved by paddock forward add", msg.Clip(word)), next)
-}
-
-// editForwards saves edits and has a running sandbox follow them. If that fails, it takes them back.
-func (m Manager) editForwards(c *config.Config, action string, edits []forwardEdit, apply func([]string, forwardEdit) []string) error {
-	edited := func(saved []string) []string {
-		saved = slices.Clone(saved)
-		for _, e := range edits {
-			saved = apply(saved, e)
-		}
-		return saved
-	}
-	// Taking one away is how a clash is mended.
-	adding := action == "add"
-	if err := c.CheckForwards(edited(c.SavedForwards)); adding && err != nil {
-		return err
-	}
-	box, err := c.Open(m.Store)
+	// Removing a forward is how the user fixes a conflict, so the rest is not checked, and a failed reload is not rolled back.
+	box, _, err := m.saveForwards(c, func(saved []string) []string { return withoutForwards(saved, edits) })
 	if err != nil {
 		return err
-	} else if !c.Exists && m.Request.Sandbox != "" {
-		m.say("made the sandbox %s, for %s", box.ID, c.Workspace.Root)
 	}
-	var before []string
-	if err := box.Update(func(r *store.Record) error { before, r.Forwards = r.Forwards, edited(r.Forwards); return nil }); err != nil {
-		return err
+	reloadErr := m.reloadForwards(box)
+	return errors.Join(reloadErr, m.logForwards(box, "remove", "removed", edits))
+}
+
+// notSavedError reports that a forward cannot be removed because it was never saved, and says where it comes from instead.
+func (m Manager) notSavedError(e forwardEdit, word string) error {
+	all, _ := m.Forwards() // The list is needed only for a better hint.
+	i := slices.IndexFunc(all, func(f Forward) bool { return f.Host == e.Host })
+	var hint string
+	switch {
+	case word == "auto" || i >= 0 && all[i].Auto:
+		hint = "to stop publishing servers automatically: paddock forward add no-auto"
+	case i < 0 || all[i].From == config.LayerForwards:
+		hint = "paddock forward list shows what is published"
+	case all[i].From == "--publish":
+		hint = "it was given by -p, which holds until paddock down"
+	default:
+		hint = "take it out of " + all[i].From
 	}
-	failure := supervisor.Client{Store: m.Store, Box: box, Notify: m.Notify}.Reload(false)
-	if failure != nil && adding {
-		return cmp.Or(box.Update(func(r *store.Record) error {
-			for _, e := range edits {
-				r.Forwards = slices.DeleteFunc(r.Forwards, e.rival)
-				if i := slices.IndexFunc(before, e.rival); i >= 0 {
-					r.Forwards = append(r.Forwards, before[i])
-				}
+	return msg.WithHint(fmt.Errorf("%s was not saved by paddock forward add", msg.Clip(word)), hint)
+}
+
+// withForwards returns a copy of saved in which each edit replaces any forward of the same host port.
+func withForwards(saved []string, edits []forwardEdit) []string {
+	saved = slices.Clone(saved)
+	for _, e := range edits {
+		saved = append(slices.DeleteFunc(saved, e.sameHostPort), e.word)
+	}
+	return saved
+}
+
+// withoutForwards returns a copy of saved without the forwards that use the edits' host ports.
+func withoutForwards(saved []string, edits []forwardEdit) []string {
+	saved = slices.Clone(saved)
+	for _, e := range edits {
+		saved = slices.DeleteFunc(saved, e.sameHostPort)
+	}
+	return saved
+}
+
+// saveForwards applies edit to the sandbox's saved forwards. It returns the sandbox, and the forwards as they were before.
+func (m Manager) saveForwards(c *config.Config, edit func([]string) []string) (box store.Sandbox, before []string, err error) {
+	if box, err = m.openSandbox(c); err != nil {
+		return box, nil, err
+	}
+	err = box.Update(func(r *store.Record) error {
+		before = r.Forwards
+		r.Forwards = edit(r.Forwards)
+		return nil
+	})
+	return box, before, err
+}
+
+// reloadForwards makes the sandbox, if it is running, publish the saved forwards.
+func (m Manager) reloadForwards(box store.Sandbox) error {
+	const openConfirmed = false
+	return supervisor.Client{Store: m.Store, Box: box, Notify: m.Notify}.Reload(openConfirmed)
+}
+
+// rollBackForwards restores what the edits replaced. It leaves other ports alone, as another process may have changed those.
+func rollBackForwards(box *store.Sandbox, before []string, edits []forwardEdit) error {
+	return box.Update(func(r *store.Record) error {
+		for _, e := range edits {
+			r.Forwards = slices.DeleteFunc(r.Forwards, e.sameHostPort)
+			if i := slices.IndexFunc(before, e.sameHostPort); i >= 0 {
+				r.Forwards = append(r.Forwards, before[i])
 			}
-			return nil
-		}), failure)
-	}
+		}
+		return nil
+	})
+}
+
+// logForwards records each edit in the audit log as action, and reports it to the user with the word in pastTense.
+func (m Manager) logForwards(box store.Sandbox, action, pastTense string, edits []forwardEdit) error {
 	var events []audit.Event
 	for _, e := range edits {
-		m.say("%s: %s %s", box.ID, map[bool]string{true: "added", false: "removed"}[adding], e.word)
+		m.notifyf("%s: %s %s", box.ID, pastTense, e.word)
 		events = append(events, audit.RuleChange(action, e.word, config.LayerForwards))
 	}
-	return errors.Join(failure, audit.Append(box.Dir, events...))
+	return audit.Append(box.Dir, events...)
 }

@@ -14,11 +14,12 @@ import (
 // A Namespace is a group of sandboxes, and the settings that they share.
 type Namespace struct {
 	Name string `json:"name"`
-	// Kinds says where it is defined, lowest first. It is empty for one that was deleted from under its sandboxes.
+	// Kinds lists where the namespace is defined, from the lowest precedence to the highest. It is empty if the
+	// namespace was deleted while it still had sandboxes.
 	Kinds     []Kind    `json:"kinds"`
 	Settings  []Setting `json:"settings"`
 	Sandboxes []Member  `json:"sandboxes"`
-	// Problem says why what is stored cannot be read.
+	// Problem is the error, if the stored definition cannot be read.
 	Problem string `json:"problem,omitempty"`
 }
 
@@ -33,33 +34,34 @@ type Setting struct {
 type Member struct {
 	Name      string `json:"name"`
 	Workspace string `json:"workspace"`
-	// Problem says why its record cannot be read.
+	// Problem is the error, if the sandbox's record cannot be read.
 	Problem string `json:"problem,omitempty"`
 }
 
-// Namespaces lists the namespaces, the default first.
+// Namespaces lists the namespaces by name, with the default one first.
 func (m Manager) Namespaces() ([]*Namespace, error) {
-	files, err := m.files()
+	files, err := m.configFiles()
 	if err != nil {
 		return nil, err
 	}
-	found, err := definitions(m.Store.Namespaces(), files, namespacesOf)
+	found, err := listDefinitions(m.Store.Namespaces(), files, namespacesOf)
 	var all []*Namespace
-	named := func(name string) *Namespace {
+	findOrAdd := func(name string) *Namespace {
 		if i := slices.IndexFunc(all, func(n *Namespace) bool { return n.Name == name }); i >= 0 {
 			return all[i]
 		}
 		all = append(all, &Namespace{Name: name, Kinds: []Kind{}, Settings: []Setting{}, Sandboxes: []Member{}})
 		return all[len(all)-1]
 	}
-	named(store.DefaultNamespace).Kinds = []Kind{BuiltIn}
+	findOrAdd(store.DefaultNamespace).Kinds = []Kind{BuiltIn}
 	for _, d := range found {
-		n := named(d.Name)
-		if n.Kinds = append(n.Kinds, d.kind); d.err != nil {
+		n := findOrAdd(d.Name)
+		n.Kinds = append(n.Kinds, d.kind)
+		if d.err != nil {
 			n.Problem = d.err.Error()
 		}
 		for _, e := range d.Entries {
-			n.Settings = append(n.Settings, Setting{e.Key, append([]string{}, e.Args...), e.Pos.String()})
+			n.Settings = append(n.Settings, Setting{Key: e.Key, Args: append([]string{}, e.Args...), From: e.Pos.String()})
 		}
 	}
 	for _, id := range m.Store.SandboxIDs() {
@@ -68,14 +70,14 @@ func (m Manager) Namespaces() ([]*Namespace, error) {
 		if err != nil {
 			member.Problem = err.Error()
 		}
-		n := named(id.Namespace)
+		n := findOrAdd(id.Namespace)
 		n.Sandboxes = append(n.Sandboxes, member)
 	}
 	slices.SortFunc(all[1:], func(a, b *Namespace) int { return cmp.Compare(a.Name, b.Name) })
 	return all, err
 }
 
-// Namespace returns one of Namespaces.
+// Namespace returns the namespace with the given name.
 func (m Manager) Namespace(name string) (*Namespace, error) {
 	all, err := m.Namespaces()
 	if err != nil {
@@ -83,19 +85,21 @@ func (m Manager) Namespace(name string) (*Namespace, error) {
 	}
 	var known []string
 	for _, n := range all {
-		if known = append(known, n.Name); n.Name == name {
+		if n.Name == name {
 			return n, nil
 		}
+		known = append(known, n.Name)
 	}
-	return nil, unknown("namespace", name, known)
+	return nil, notFoundError("namespace", name, known)
 }
 
-// CreateNamespace stores an empty namespace, and leaves one that exists as it is.
+// CreateNamespace stores an empty namespace. If the namespace exists already, it is left unchanged.
 func (m Manager) CreateNamespace(name string) error {
 	existed := name == store.DefaultNamespace
 	if !existed {
 		err := m.Store.Namespaces().Update(name, func(d *store.Definition, exists bool) error {
-			if existed = exists; !exists {
+			existed = exists
+			if !exists {
 				d.Block = modfile.Block{Name: name, Pos: modfile.Pos{File: "paddock namespace create"}}
 			}
 			return nil
@@ -105,17 +109,17 @@ func (m Manager) CreateNamespace(name string) error {
 		}
 	}
 	if existed {
-		m.say("the namespace %s exists already", name)
+		m.notifyf("the namespace %s exists already", name)
 		return nil
 	}
-	m.changed(changeOf("create", "namespace", name))
-	m.say("created the namespace %s; -s %s/NAME puts a sandbox in it", name, name)
+	m.propagate(storedChange("create", "namespace", name))
+	m.notifyf("created the namespace %s; -s %s/NAME puts a sandbox in it", name, name)
 	return nil
 }
 
-// DeleteNamespace deletes a stored namespace, and never a sandbox. Unless forced, it keeps one that has sandboxes.
+// DeleteNamespace deletes a stored namespace, but never its sandboxes. If it has any, force must be set.
 func (m Manager) DeleteNamespace(name string, force bool) error {
-	if err := m.checkStored("namespace", name, m.Store.Namespaces(), namespacesOf); err != nil {
+	if err := m.requireStored("namespace", name, m.Store.Namespaces(), namespacesOf); err != nil {
 		return err
 	}
 	var members []string
@@ -135,7 +139,7 @@ func (m Manager) DeleteNamespace(name string, force bool) error {
 	if len(members) > 0 && name != store.DefaultNamespace {
 		done += "; its sandboxes are kept, and need a namespace of that name to start"
 	}
-	m.changed(changeOf("delete", "namespace", name))
-	m.say("%s", done)
+	m.propagate(storedChange("delete", "namespace", name))
+	m.notifyf("%s", done)
 	return nil
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// ParseRules reads the words of a command line as those of an allow or deny line in a file.
+// ParseRules parses command-line arguments exactly like the words of an allow or deny line in paddock.mod.
 func ParseRules(action policy.Action, args []string) ([]policy.Rule, error) {
 	words := strings.Fields(strings.Join(args, " "))
 	if len(words) == 0 {
@@ -26,7 +26,7 @@ func ParseRules(action policy.Action, args []string) ([]policy.Rule, error) {
 	}
 	file, err := modfile.Parse("", fmt.Appendf(nil, "policy p ( %s %s )", action, strings.Join(words, " ")))
 	if err != nil {
-		// The position is in no file that the user knows.
+		// The error's position refers to the made-up file above, so report only its cause.
 		cause := err
 		for errors.Unwrap(cause) != nil {
 			cause = errors.Unwrap(cause)
@@ -48,6 +48,7 @@ func ParseRules(action policy.Action, args []string) ([]policy.Rule, error) {
 	return rules, nil
 }
 
+// entryOf converts a rule to the form in which it is saved.
 func entryOf(rule policy.Rule) modfile.Entry {
 	e := modfile.Entry{Key: modfile.Deny, Args: []string{rule.String()}, Pos: modfile.Pos{File: rule.Origin}}
 	if rule.Action == policy.Allow {
@@ -56,36 +57,40 @@ func entryOf(rule policy.Rule) modfile.Entry {
 	return e
 }
 
-func indexOf(edits []modfile.Entry, rule policy.Rule) int {
+// indexOfRule returns the index of the saved entry with the same target as rule, whatever its action, or -1.
+func indexOfRule(edits []modfile.Entry, rule policy.Rule) int {
 	target := []string{rule.String()}
 	return slices.IndexFunc(edits, func(e modfile.Entry) bool { return slices.Equal(e.Args, target) })
 }
 
-func spell(rule policy.Rule) string { return rule.Action.String() + " " + rule.String() }
+func formatRule(rule policy.Rule) string { return rule.Action.String() + " " + rule.String() }
 
-// AddRules saves rules for the sandbox, each in place of its opposite. The caller has had any open rule confirmed.
+// AddRules saves rules for the sandbox. A rule replaces any saved rule with the same target and the opposite action.
+// If a rule opens the whole network, the caller must have asked the user to confirm it.
 func (m Manager) AddRules(rules []policy.Rule) error {
-	c, err := m.load()
+	c, err := m.loadConfig()
 	if err != nil {
 		return err
 	}
-	box, err := c.Open(m.Store)
+	box, err := m.openSandbox(c)
 	if err != nil {
 		return err
-	} else if !c.Exists && m.Request.Sandbox != "" {
-		m.say("made the sandbox %s, for %s", box.ID, c.Workspace.Root)
 	}
-	var done []string
+	var notices []string
 	var events []audit.Event
 	err = box.Update(func(r *store.Record) error {
 		for _, rule := range rules {
-			switch e, i := entryOf(rule), indexOf(r.Rules, rule); {
+			entry := entryOf(rule)
+			i := indexOfRule(r.Rules, rule)
+			switch {
 			case i < 0:
-				r.Rules, done = append(r.Rules, e), append(done, "added "+spell(rule))
-			case r.Rules[i].Key != e.Key:
-				r.Rules[i], done = e, append(done, "added "+spell(rule)+", in place of its opposite")
+				r.Rules = append(r.Rules, entry)
+				notices = append(notices, "added "+formatRule(rule))
+			case r.Rules[i].Key != entry.Key:
+				r.Rules[i] = entry
+				notices = append(notices, "added "+formatRule(rule)+", in place of its opposite")
 			default:
-				done = append(done, spell(rule)+" is there already")
+				notices = append(notices, formatRule(rule)+" is there already")
 				continue
 			}
 			events = append(events, audit.RuleChange(rule.Action.String(), rule.String(), config.LayerEdits))
@@ -95,40 +100,46 @@ func (m Manager) AddRules(rules []policy.Rule) error {
 	if err != nil {
 		return err
 	}
-	m.changed(change{&box, events, slices.ContainsFunc(rules, policy.Rule.Open)})
-	for _, line := range done {
-		m.say("%s: %s", box.ID, line)
+	m.propagate(ruleChange{box: &box, events: events, openConfirmed: slices.ContainsFunc(rules, policy.Rule.Open)})
+	for _, notice := range notices {
+		m.notifyf("%s: %s", box.ID, notice)
 	}
-	// Of the saved layers the edits are the highest, so only another edit can outrank one.
-	edits, err := config.PolicyLayer(modfile.Block{Entries: box.Record.Rules})
-	for _, rule := range rules {
+	return m.warnIfIneffective(box, rules)
+}
+
+// warnIfIneffective warns about each newly added rule that will not do all that the user probably expects.
+func (m Manager) warnIfIneffective(box store.Sandbox, added []policy.Rule) error {
+	// The rules of `paddock net` are the highest saved layer, so only another of them can override one.
+	saved, err := config.PolicyLayer(modfile.Block{Entries: box.Record.Rules})
+	for _, rule := range added {
 		if name, _, _ := strings.Cut(rule.String(), ":"); name == "localhost" && rule.Action == policy.Allow {
-			m.say("localhost inside is the sandbox's own, whatever the rules: to reach a port of yours, use --host-port PORT")
+			m.notifyf("localhost inside is the sandbox's own, whatever the rules: to reach a port of yours, use --host-port PORT")
 		}
-		for _, other := range outranking(rule, edits.Rules) {
-			m.say("%s still decides where both match; to end that: paddock net remove %s", spell(other), m.arguments(other))
+		for _, other := range overridingRules(rule, saved.Rules) {
+			m.notifyf("%s still decides where both match; to end that: paddock net remove %s", formatRule(other), m.ruleArguments(other))
 		}
 	}
 	return err
 }
 
-// arguments names a rule and the sandbox, for a command that the user can paste.
-func (m Manager) arguments(rule policy.Rule) string {
+// ruleArguments returns the arguments that name a rule and this sandbox, for a command that the user can paste.
+func (m Manager) ruleArguments(rule policy.Rule) string {
 	if m.Request.Sandbox != "" {
 		return "-s " + m.Request.Sandbox + " " + msg.Quote(rule.String())
 	}
 	return msg.Quote(rule.String())
 }
 
-// RemoveRules takes back edits, be they allows or denies. If one of them is no edit, it removes none.
+// RemoveRules removes rules that AddRules saved, whether they allow or deny. If one of them was not saved that way, it
+// removes none.
 func (m Manager) RemoveRules(ctx context.Context, rules []policy.Rule) error {
-	c, err := m.load()
+	c, err := m.loadConfig()
 	if err != nil {
 		return err
 	}
 	for _, rule := range rules {
-		if indexOf(c.Rules, rule) < 0 {
-			return m.notAnEdit(ctx, c, rule)
+		if indexOfRule(c.Rules, rule) < 0 {
+			return m.notAnEditError(ctx, c, rule)
 		}
 	}
 	box, err := c.Open(m.Store)
@@ -138,7 +149,7 @@ func (m Manager) RemoveRules(ctx context.Context, rules []policy.Rule) error {
 	var events []audit.Event
 	err = box.Update(func(r *store.Record) error {
 		for _, rule := range rules {
-			if i := indexOf(r.Rules, rule); i >= 0 {
+			if i := indexOfRule(r.Rules, rule); i >= 0 {
 				events = append(events, audit.RuleChange("remove", rule.String(), config.LayerEdits))
 				r.Rules = slices.Delete(r.Rules, i, i+1)
 			}
@@ -148,50 +159,55 @@ func (m Manager) RemoveRules(ctx context.Context, rules []policy.Rule) error {
 	if err != nil {
 		return err
 	}
-	m.changed(change{box: &box, events: events})
+	m.propagate(ruleChange{box: &box, events: events})
 	for _, e := range events {
-		m.say("%s: removed the rule for %s", box.ID, e.Rule)
+		m.notifyf("%s: removed the rule for %s", box.ID, e.Rule)
 	}
 	return nil
 }
 
-func (m Manager) notAnEdit(ctx context.Context, c *config.Config, rule policy.Rule) error {
-	layers, err := m.layers(ctx, c)
+// notAnEditError explains why `paddock net remove` cannot remove a rule: it comes from somewhere else, or does not
+// exist.
+func (m Manager) notAnEditError(ctx context.Context, c *config.Config, rule policy.Rule) error {
+	layers, err := m.ruleLayers(ctx, c)
 	if err != nil {
 		return err
 	}
 	target := rule.String()
 	for _, layer := range slices.Backward(layers) {
 		for _, other := range layer.Rules {
-			// The rules of the default policy have ports, which nobody types.
-			if other.String() != target && (layer.Name == config.LayerEdits || !strings.HasPrefix(other.String(), target+":")) {
+			// The built-in rules have ports, which users leave out, so outside the saved rules any port matches.
+			sameHost := layer.Name != config.LayerEdits && strings.HasPrefix(other.String(), target+":")
+			if other.String() != target && !sameHost {
 				continue
 			}
-			from, next := "the policy "+layer.Name, "override it with paddock net "
+			from := "the policy " + layer.Name
+			hint := "override it with paddock net "
 			if other.Origin != "" {
-				from, next = other.Origin+" ("+layer.Name+")", "change it there, or "+next
+				from = other.Origin + " (" + layer.Name + ")"
+				hint = "change it there, or " + hint
 			}
 			if other.Action == policy.Allow {
-				next += "deny "
+				hint += "deny "
 			} else {
-				next += "allow "
+				hint += "allow "
 			}
-			return msg.WithHint(fmt.Errorf("%s is not an edit of paddock net: it comes from %s", spell(other), from), next+m.arguments(rule))
+			return msg.WithHint(fmt.Errorf("%s was not added by paddock net: it comes from %s", formatRule(other), from), hint+m.ruleArguments(rule))
 		}
 	}
 	return msg.WithHint(fmt.Errorf("%s has no rule for %s", c.ID, target), "paddock net list shows the rules")
 }
 
-// Network is all of a sandbox's rules.
+// Network holds all of a sandbox's network rules.
 type Network struct {
 	Sandbox string `json:"sandbox"`
-	// Layers are in order, lowest first.
+	// Layers are ordered from the lowest precedence to the highest.
 	Layers []Layer `json:"layers"`
 }
 
-// Network returns the rules that a command would get. An agent's own hosts lie below them.
+// Network returns the rules that a plain command would get. An agent also gets a layer for its own hosts, below these.
 func (m Manager) Network(ctx context.Context) (Network, error) {
-	c, err := m.load()
+	c, err := m.loadConfig()
 	if err != nil {
 		return Network{}, err
 	}
@@ -200,23 +216,24 @@ func (m Manager) Network(ctx context.Context) (Network, error) {
 		return Network{}, err
 	}
 	for _, f := range untrusted {
-		m.say("%s is not trusted: nothing starts until you run paddock trust", f.Path)
+		m.notifyf("%s is not trusted: nothing starts until you run paddock trust", f.Path)
 	}
-	layers, err := m.layers(ctx, c)
+	layers, err := m.ruleLayers(ctx, c)
 	n := Network{Sandbox: c.ID.String(), Layers: []Layer{}}
 	for _, layer := range layers {
 		if len(layer.Rules)+len(layer.Sources) > 0 {
-			n.Layers = append(n.Layers, Layer{layer.Name, m.content(layer)})
+			n.Layers = append(n.Layers, Layer{Name: layer.Name, Content: m.contentOf(layer)})
 		}
 	}
 	return n, err
 }
 
-func (m Manager) layers(ctx context.Context, c *config.Config) ([]policy.Layer, error) {
+// ruleLayers returns the layers of c, with this machine's package sources added to the built-in one.
+func (m Manager) ruleLayers(ctx context.Context, c *config.Config) ([]policy.Layer, error) {
 	layers, err := c.RuleLayers()
 	for i, layer := range layers {
 		if layer.Name == policy.Default().Name {
-			layers[i] = m.defaultPolicy(ctx)
+			layers[i] = m.defaultLayer(ctx)
 		}
 	}
 	return layers, err

@@ -15,22 +15,22 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// A Rule is one allow or deny.
+// A Rule is one allow or deny rule, in the form that is shown to the user.
 type Rule struct {
 	Action string `json:"action"`
 	Rule   string `json:"rule"`
-	// From is a file and its line, or a command. It is empty for paddock's own rules.
+	// From is the file and line, or the command, that added the rule. It is empty for built-in rules.
 	From   string `json:"from"`
 	Reason string `json:"reason"`
 }
 
-// Content is what a layer or a policy holds.
+// Content holds the rules and blocklists of a layer or a policy.
 type Content struct {
 	Rules      []Rule      `json:"rules"`
 	Blocklists []Blocklist `json:"blocklists"`
 }
 
-// A Layer is the rules from one source.
+// A Layer holds the rules that come from one source, such as a config file.
 type Layer struct {
 	Name string `json:"name"`
 	Content
@@ -40,9 +40,9 @@ type Layer struct {
 type Policy struct {
 	Name string `json:"name"`
 	Kind Kind   `json:"kind"`
-	// From is where it is written, or was when it was applied.
+	// From is the file and line that define the policy. For a stored policy, they are as of when it was applied.
 	From string `json:"from"`
-	// Problem says why it cannot be used.
+	// Problem is the error, if the policy cannot be used.
 	Problem string `json:"problem,omitempty"`
 	Content
 
@@ -50,50 +50,55 @@ type Policy struct {
 	err     error
 }
 
-func (m Manager) content(layer policy.Layer) Content {
+// contentOf converts a layer to the form that is shown to the user.
+func (m Manager) contentOf(layer policy.Layer) Content {
 	c := Content{Rules: []Rule{}, Blocklists: []Blocklist{}}
 	for _, r := range layer.Rules {
-		c.Rules = append(c.Rules, Rule{r.Action.String(), r.String(), r.Origin, r.Reason})
+		c.Rules = append(c.Rules, Rule{Action: r.Action.String(), Rule: r.String(), From: r.Origin, Reason: r.Reason})
 	}
 	for _, source := range layer.Sources {
-		c.Blocklists = append(c.Blocklists, m.blocklist(source))
+		c.Blocklists = append(c.Blocklists, m.blocklistStatus(source))
 	}
 	return c
 }
 
-func (m Manager) defaultPolicy(ctx context.Context) policy.Layer {
+// defaultLayer returns the built-in rules, including those for the package sources that this machine is set up to use.
+func (m Manager) defaultLayer(ctx context.Context) policy.Layer {
 	layer := policy.Default()
 	layer.Rules = append(layer.Rules, pkgsources.Rules(ctx, m.guardedHost(), m.Store.Cache)...)
 	return layer
 }
 
-// Policies lists the policies. Of two with one name, a use line gets the later, if it may use it.
+// Policies lists the policies. If two have the same name, a use line gets the later one, provided that its file may
+// use that one.
 func (m Manager) Policies(ctx context.Context) ([]Policy, error) {
-	written, err := m.writtenPolicies()
+	written, err := m.customPolicies()
 	if err != nil {
 		return nil, err
 	}
-	return append([]Policy{m.builtIn(ctx)}, written...), nil
+	return append([]Policy{m.builtInPolicy(ctx)}, written...), nil
 }
 
-func (m Manager) builtIn(ctx context.Context) Policy {
-	layer := m.defaultPolicy(ctx)
-	return Policy{Name: layer.Name, Kind: BuiltIn, Content: m.content(layer)}
+func (m Manager) builtInPolicy(ctx context.Context) Policy {
+	layer := m.defaultLayer(ctx)
+	return Policy{Name: layer.Name, Kind: BuiltIn, Content: m.contentOf(layer)}
 }
 
-func (m Manager) writtenPolicies() ([]Policy, error) {
-	files, err := m.files()
+// customPolicies returns every policy but the built-in one. A policy that has an error is included, with its Problem
+// set.
+func (m Manager) customPolicies() ([]Policy, error) {
+	files, err := m.configFiles()
 	if err != nil {
 		return nil, err
 	}
-	found, err := definitions(m.Store.Policies(), files, policiesOf)
+	found, err := listDefinitions(m.Store.Policies(), files, policiesOf)
 	var all []Policy
 	for _, d := range found {
 		var layer policy.Layer
 		if d.err == nil {
 			layer, d.err = config.PolicyLayer(d.Block)
 		}
-		p := Policy{Name: d.Name, Kind: d.kind, From: d.Pos.String(), Content: m.content(layer), sources: layer.Sources, err: d.err}
+		p := Policy{Name: d.Name, Kind: d.kind, From: d.Pos.String(), Content: m.contentOf(layer), sources: layer.Sources, err: d.err}
 		if d.err != nil {
 			p.Problem = d.err.Error()
 		}
@@ -102,33 +107,34 @@ func (m Manager) writtenPolicies() ([]Policy, error) {
 	return all, err
 }
 
-// Policy returns the policy that the name means here.
+// Policy returns the policy that name refers to here. It tells the user about any others of that name, which it hides.
 func (m Manager) Policy(ctx context.Context, name string) (Policy, error) {
 	known := []string{policy.Default().Name}
 	if name == known[0] {
-		return m.builtIn(ctx), nil
+		return m.builtInPolicy(ctx), nil
 	}
-	all, err := m.writtenPolicies()
+	all, err := m.customPolicies()
 	if err != nil {
 		return Policy{}, err
 	}
 	for i, p := range slices.Backward(all) {
-		if known = append(known, p.Name); p.Name != name {
+		if p.Name != name {
+			known = append(known, p.Name)
 			continue
 		}
 		for _, other := range all[:i] {
 			if other.Name == name {
-				m.say("there is also a %s policy %s, from %s", other.Kind, name, other.From)
+				m.notifyf("there is also a %s policy %s, from %s", other.Kind, name, other.From)
 			}
 		}
 		return p, p.err
 	}
-	return Policy{}, unknown("policy", name, known)
+	return Policy{}, notFoundError("policy", name, known)
 }
 
-// DeletePolicy deletes a stored policy. Unless forced, it keeps one that the user's settings need.
+// DeletePolicy deletes a stored policy. If the user's own settings use it, force must be set.
 func (m Manager) DeletePolicy(name string, force bool) error {
-	if err := m.checkStored("policy", name, m.Store.Policies(), policiesOf); err != nil {
+	if err := m.requireStored("policy", name, m.Store.Policies(), policiesOf); err != nil {
 		return err
 	}
 	users, err := m.usersOf(name)
@@ -145,44 +151,53 @@ func (m Manager) DeletePolicy(name string, force bool) error {
 	if len(users) > 0 {
 		done += "; no sandbox that uses it can start: see " + strings.Join(users, ", ")
 	}
-	m.changed(changeOf("delete", "policy", name))
-	m.say("%s", done)
+	m.propagate(storedChange("delete", "policy", name))
+	m.notifyf("%s", done)
 	return nil
 }
 
-// usersOf names the stored namespaces, and the lines in the user's file and profiles, that use a policy.
+// usersOf describes what uses a stored policy: stored namespaces, and lines in the user's personal file and profiles.
 func (m Manager) usersOf(name string) (users []string, err error) {
-	uses := func(e modfile.Entry) bool { return e.Key == modfile.Use && slices.Contains(e.Args, name) }
-	stored, err := definitions(m.Store.Namespaces(), nil, nil)
+	usesPolicy := func(e modfile.Entry) bool { return e.Key == modfile.Use && slices.Contains(e.Args, name) }
+	namespaces, err := listDefinitions(m.Store.Namespaces(), nil, nil)
 	if err != nil {
 		return nil, err
 	}
-	for _, d := range stored {
+	for _, d := range namespaces {
 		if d.err != nil {
 			return nil, d.err
-		} else if slices.ContainsFunc(d.Entries, uses) {
+		}
+		if slices.ContainsFunc(d.Entries, usesPolicy) {
 			users = append(users, "the namespace "+d.Name)
 		}
 	}
-	files, err := m.ownFile()
-	entries, _ := os.ReadDir(m.Store.Config) // a read-only home may have no such directory
-	for _, entry := range entries {
-		if profile, ok := strings.CutPrefix(entry.Name(), config.FileName+"."); ok && modfile.CheckName(profile) == nil {
-			// A profile that cannot be read, such as an editor's backup, starts no sandbox.
-			if f, err := config.ReadFile(filepath.Join(m.Store.Config, entry.Name())); err == nil {
-				files = append(files, f)
-			}
-		}
-	}
-	for _, f := range files {
-		if slices.ContainsFunc(f.Policies, func(b modfile.Block) bool { return b.Name == name }) {
+	files, err := m.userFile()
+	for _, file := range append(files, m.userProfiles()...) {
+		// A file that defines a policy of this name uses its own, not the stored one.
+		if slices.ContainsFunc(file.Policies, func(b modfile.Block) bool { return b.Name == name }) {
 			continue
 		}
-		for _, block := range append([]modfile.Block{f.Sandbox}, f.Namespaces...) {
-			if i := slices.IndexFunc(block.Entries, uses); i >= 0 {
+		for _, block := range append([]modfile.Block{file.Sandbox}, file.Namespaces...) {
+			if i := slices.IndexFunc(block.Entries, usesPolicy); i >= 0 {
 				users = append(users, block.Entries[i].Pos.String())
 			}
 		}
 	}
 	return users, err
+}
+
+// userProfiles returns the paddock.mod.NAME files that lie next to the user's personal file.
+func (m Manager) userProfiles() (files []*config.File) {
+	entries, _ := os.ReadDir(m.Store.Config) // A read-only home may have no such directory.
+	for _, entry := range entries {
+		profile, ok := strings.CutPrefix(entry.Name(), config.FileName+".")
+		if !ok || modfile.CheckName(profile) != nil {
+			continue
+		}
+		// A profile that cannot be read, such as an editor's backup, cannot start a sandbox, so it is skipped.
+		if file, err := config.ReadFile(filepath.Join(m.Store.Config, entry.Name())); err == nil {
+			files = append(files, file)
+		}
+	}
+	return files
 }

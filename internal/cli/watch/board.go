@@ -11,47 +11,53 @@ import (
 )
 
 const (
-	// readingTime is how long a question must have been on the screen, with no key pressed, before a key answers it.
-	// The sandbox chooses when a question comes and goes, and could time that to a key that was meant for another.
+	// readingTime is how long a question must be on the screen, with no key pressed, before a key can answer it. The
+	// sandbox controls when questions come and go, so it could otherwise time one to catch a key that was meant for
+	// another.
 	readingTime = time.Second
-	noticeTime  = 6 * time.Second
+	// noticeDuration is how long a notice replaces the footer.
+	noticeDuration = 6 * time.Second
 )
 
-// A board is all that is shown.
+// A board holds the state of everything on the screen.
 type board struct {
+	// home is the user's home directory, which is shown as ~.
 	home string
 	rows []*row
-	// chosen is the one sandbox whose traffic is shown, or nil for all.
-	chosen      *row
+	// selected is the only sandbox whose traffic is shown, or nil to show all.
+	selected    *row
 	onlyRefused bool
 
-	// questions are in the order of their arrival. The first is the one that is asked.
+	// questions are in order of arrival. Only the first is shown.
 	questions []question
-	// shown is the ID of the question that is on the screen in full, or 0.
+	// shown is the ID of the question that is fully visible on the screen, or 0.
 	shown uint64
-	// calm is when that question appeared, or the last key was pressed.
-	calm time.Time
+	// quietSince is when that question appeared or the last key was pressed, whichever is later.
+	quietSince time.Time
 
 	notice   line
 	noticeAt time.Time
 }
 
-// A row is one sandbox.
+// A row holds what is known about one sandbox.
 type row struct {
 	id store.ID
 	// status has no State until the sandbox has answered.
-	status  supervisor.Status
-	entries []entry // oldest first
-	pulse   pulse
+	status   supervisor.Status
+	entries  []entry // oldest first
+	activity activity
 }
 
 func (r *row) active() bool { return r.status.State != supervisor.Stopped }
 
+// A question asks the user about one connection that a sandbox is waiting to make.
 type question struct {
 	supervisor.Question
 	sandbox store.ID
 }
 
+// A choice is one possible answer to a question. The label is shown next to its key, and the outcome once it was
+// given.
 type choice struct {
 	key, label, outcome string
 	answer              supervisor.Answer
@@ -67,23 +73,31 @@ func choices() []choice {
 	}
 }
 
+// remove forgets a sandbox that no longer exists.
 func (b *board) remove(id store.ID) {
 	b.rows = slices.DeleteFunc(b.rows, func(r *row) bool { return r.id == id })
-	if b.setQuestions(id, nil); b.chosen != nil && b.chosen.id == id {
-		b.chosen = nil
+	b.setQuestions(id, nil)
+	if b.selected != nil && b.selected.id == id {
+		b.selected = nil
 	}
 }
 
-// sorted returns the rows, those that are up first.
+// sorted sorts the rows by name, with the stopped sandboxes last, and returns them.
 func (b *board) sorted() []*row {
-	rank := map[bool]int{false: 1}
+	rank := func(r *row) int {
+		if r.active() {
+			return 0
+		}
+		return 1
+	}
 	slices.SortFunc(b.rows, func(x, y *row) int {
-		return cmp.Or(rank[x.active()]-rank[y.active()], strings.Compare(x.id.String(), y.id.String()))
+		return cmp.Or(rank(x)-rank(y), strings.Compare(x.id.String(), y.id.String()))
 	})
 	return b.rows
 }
 
-// setQuestions takes a sandbox's open questions. Those that are known keep their places, and new ones go last.
+// setQuestions replaces a sandbox's open questions. Known questions keep their place in the queue, and new ones go
+// last.
 func (b *board) setQuestions(sandbox store.ID, open []supervisor.Question) {
 	b.questions = slices.DeleteFunc(b.questions, func(q question) bool {
 		return q.sandbox == sandbox && !slices.ContainsFunc(open, func(o supervisor.Question) bool { return o.ID == q.ID })
@@ -97,30 +111,32 @@ func (b *board) setQuestions(sandbox store.ID, open []supervisor.Question) {
 	}
 }
 
-// showing notes which question has reached the screen.
-func (b *board) showing(id uint64, now time.Time) {
+// markShown records which question is on the screen. A different question restarts the reading time.
+func (b *board) markShown(id uint64, now time.Time) {
 	if id != b.shown {
-		b.shown, b.calm = id, now
+		b.shown = id
+		b.quietSince = now
 	}
 }
 
-// armed reports whether a key would answer the first question.
-func (b *board) armed(now time.Time) bool {
-	return len(b.questions) > 0 && b.questions[0].ID == b.shown && now.Sub(b.calm) >= readingTime
+// canAnswer reports whether the first question has been visible for long enough that a key may answer it.
+func (b *board) canAnswer(now time.Time) bool {
+	return len(b.questions) > 0 && b.questions[0].ID == b.shown && now.Sub(b.quietSince) >= readingTime
 }
 
-// press takes a key, and returns the answer that it gives, if any.
-func (b *board) press(p press) (q question, answer supervisor.Answer, quit bool) {
-	armed := b.armed(p.at)
-	// So neither a key that is held down nor text that was meant for another window answers anything.
-	b.calm = p.at
+// handleKey handles a key press. If the key answers a question, it returns the question and the answer.
+func (b *board) handleKey(p keyPress) (q question, answer supervisor.Answer, quit bool) {
+	canAnswer := b.canAnswer(p.at)
+	// Every key restarts the reading time, so neither a held key nor text meant for another window can answer.
+	b.quietSince = p.at
 	switch p.keys {
-	case "j", "\x1b[B", "\x1bOB":
-		b.move(1)
-	case "k", "\x1b[A", "\x1bOA":
-		b.move(-1)
-	case "\x1b":
-		b.chosen, b.onlyRefused = nil, false
+	case "j", "\x1b[B", "\x1bOB": // the down arrow
+		b.moveSelection(1)
+	case "k", "\x1b[A", "\x1bOA": // the up arrow
+		b.moveSelection(-1)
+	case "\x1b": // Escape
+		b.selected = nil
+		b.onlyRefused = false
 	case "r":
 		b.onlyRefused = !b.onlyRefused
 	case "\t":
@@ -129,34 +145,46 @@ func (b *board) press(p press) (q question, answer supervisor.Answer, quit bool)
 		}
 	}
 	for _, c := range choices() {
-		if armed && p.keys == c.key {
+		if p.keys != c.key {
+			continue
+		}
+		if canAnswer {
 			return b.questions[0], c.answer, false
-		} else if p.keys == c.key && b.shown != 0 {
-			b.say(yellow.of("Too soon: a key answers when it has its brackets, after a quiet second."), p.at)
+		}
+		if b.shown != 0 {
+			b.showNotice(yellow.of("Too soon: wait a second, until the keys appear in [brackets]."), p.at)
 		}
 	}
-	return question{}, "", p.keys == "q" || strings.Contains(p.keys, "\x03")
+	const ctrlC = "\x03"
+	return question{}, "", p.keys == "q" || strings.Contains(p.keys, ctrlC)
 }
 
-// move chooses the next sandbox. Above the first is the choice of all.
-func (b *board) move(by int) {
+// moveSelection moves the selection down by the given number of rows. Moving above the first row selects all
+// sandboxes.
+func (b *board) moveSelection(by int) {
 	rows := b.sorted()
-	i := min(slices.Index(rows, b.chosen)+by, len(rows)-1)
-	if b.chosen = nil; i >= 0 {
-		b.chosen = rows[i]
+	i := min(slices.Index(rows, b.selected)+by, len(rows)-1)
+	b.selected = nil
+	if i >= 0 {
+		b.selected = rows[i]
 	}
 }
 
-func (b *board) say(notice line, now time.Time) { b.notice, b.noticeAt = notice, now }
+// showNotice replaces the footer with a notice for noticeDuration.
+func (b *board) showNotice(notice line, now time.Time) {
+	b.notice = notice
+	b.noticeAt = now
+}
 
-func (b *board) answered(q question, answer supervisor.Answer, err error, now time.Time) {
+// showOutcome tells the user what their answer did, or why it failed.
+func (b *board) showOutcome(q question, answer supervisor.Answer, err error, now time.Time) {
 	if err != nil {
-		b.say(red.of(err.Error()), now)
+		b.showNotice(red.of(err.Error()), now)
 		return
 	}
 	all := choices()
 	c := all[slices.IndexFunc(all, func(c choice) bool { return c.answer == answer })]
-	b.say(join(c.style().of(c.outcome+": "), plain.of(q.Target()), faint.of(" for "+q.sandbox.String())), now)
+	b.showNotice(join(c.style().of(c.outcome+": "), plain.of(q.Target()), faint.of(" for "+q.sandbox.String())), now)
 }
 
 func (c choice) style() style {

@@ -36,12 +36,12 @@ func TestOnlyAQuestionThatWasReadIsAnswered(t *testing.T) {
 	b, now, rows := &board{}, time.Now(), 24
 	look := func() {
 		_, visible := b.draw(80, rows, now)
-		b.showing(visible, now)
+		b.markShown(visible, now)
 	}
 	key := func(why string, after time.Duration, keys string, want uint64) {
 		t.Helper()
 		now = now.Add(after)
-		if q, _, _ := b.press(press{keys, now}); q.ID != want {
+		if q, _, _ := b.handleKey(keyPress{keys, now}); q.ID != want {
 			t.Errorf("%s: answered question %d, want %d", why, q.ID, want)
 		}
 	}
@@ -77,8 +77,8 @@ func TestEverySizeFitsAndShowsTheWholeHost(t *testing.T) {
 		r := &row{id: store.ID{Namespace: "team", Name: fmt.Sprint(strings.Repeat("n", i), i)}, status: supervisor.Status{
 			State: supervisor.Running, Workspace: hostile, Memory: 1 << (2 * i), Sessions: []supervisor.Session{{Title: hostile}},
 		}}
-		r.add(audit.Event{Time: now, Kind: audit.Request, Verdict: audit.Refused, Host: hostile, Path: hostile, Reason: hostile})
-		b.rows, b.chosen = append(b.rows, r), r
+		r.addEvent(audit.Event{Time: now, Kind: audit.Request, Verdict: audit.Refused, Host: hostile, Path: hostile, Reason: hostile})
+		b.rows, b.selected = append(b.rows, r), r
 	}
 	host := strings.Repeat("example.com.", 20) + "xn--bad.test"
 	b.setQuestions(shop(), []supervisor.Question{{ID: 1, Host: host, Port: 8443, Deadline: now.Add(time.Second)}})
@@ -102,15 +102,15 @@ func TestEverySizeFitsAndShowsTheWholeHost(t *testing.T) {
 	}
 }
 
-func TestTraffic(t *testing.T) {
+func TestTrafficIsBoundedMergedAndFiltered(t *testing.T) {
 	now, r := time.Now(), &row{id: shop()}
 	b := &board{rows: []*row{r}}
 	for i := range 2 * maxEntries {
-		r.add(audit.Event{Time: now, Kind: audit.Connection, Verdict: audit.Refused, Host: fmt.Sprint("h", i, ".example.com"), Port: 80})
+		r.addEvent(audit.Event{Time: now, Kind: audit.Connection, Verdict: audit.Refused, Host: fmt.Sprint("h", i, ".example.com"), Port: 80})
 	}
 	for range 3 {
-		r.add(audit.Event{Time: now, Kind: audit.Connection, Verdict: audit.Allowed, Host: "example.org", Port: 443})
-		r.add(audit.Event{Time: now, Kind: audit.Close, Verdict: audit.Allowed, Host: "example.org", Port: 443, Sent: 100, Received: 1 << 20})
+		r.addEvent(audit.Event{Time: now, Kind: audit.Connection, Verdict: audit.Allowed, Host: "example.org", Port: 443})
+		r.addEvent(audit.Event{Time: now, Kind: audit.Close, Verdict: audit.Allowed, Host: "example.org", Port: 443, Sent: 100, Received: 1 << 20})
 	}
 	screen := flat(b.traffic(80, 3, now))
 	for _, want := range []string{"h999.example.com:80", "example.org:443 ×3", "300 B", "3.0 MiB"} {
@@ -118,7 +118,7 @@ func TestTraffic(t *testing.T) {
 			t.Errorf("%d entries, and want %q in:\n%s", len(r.entries), want, screen)
 		}
 	}
-	b.press(press{"r", now})
+	b.handleKey(keyPress{"r", now})
 	if screen := flat(b.traffic(80, 3, now)); strings.Contains(screen, "example.org") || !strings.Contains(screen, "h998") {
 		t.Errorf("only refusals:\n%s", screen)
 	}

@@ -13,32 +13,39 @@ import (
 )
 
 const (
-	// maxName is the most that a sandbox's name takes of a table.
-	maxName = 24
-	// frame is the rows that are always there: the title and the footer.
-	frame = 2
+	// maxNameWidth limits the width of a sandbox's name in a table.
+	maxNameWidth = 24
+	// frameRows counts the rows that are always there: the title and the footer.
+	frameRows = 2
 )
 
-// draw returns the whole screen, and the ID of the question that is on it in full, or 0.
+// draw returns the whole screen: the title, the table of sandboxes, their traffic, any question, and the footer. It
+// also returns the ID of the question if that is fully visible, or else 0.
 func (b *board) draw(columns, rows int, now time.Time) (screen []line, visible uint64) {
 	inner := columns - 2
 	var card []line
 	if len(b.questions) > 0 {
-		if card = b.card(inner, now); card != nil && len(card) <= rows-frame {
+		card = b.questionCard(inner, now)
+		if card != nil && len(card) <= rows-frameRows {
 			visible = b.questions[0].ID
 		} else {
 			card = []line{urgent.of("A connection waits."), urgent.of("Enlarge the window.")}
 		}
 	}
 	screen = []line{b.title(inner, now)}
-	// The table's share does not depend on the card, unless it must, so that a question moves nothing.
-	if room := rows - frame - len(card); room >= 5 {
-		screen = append(append(screen, nil), b.table(inner, min(room-3, max(2, (rows-frame)*2/5)), now)...)
+	// The table's height ignores the question unless space runs out, so that a new question does not move the table.
+	if room := rows - frameRows - len(card); room >= 5 {
+		tableRows := min(room-3, max(2, (rows-frameRows)*2/5))
+		screen = append(screen, nil)
+		screen = append(screen, b.table(inner, tableRows, now)...)
 		screen = append(screen, nil)
 		screen = append(screen, b.traffic(inner, room+1-len(screen), now)...)
 	}
-	screen = append(screen, make([]line, max(0, rows-1-len(card)-len(screen)))...)
-	screen = append(append(screen, card...), b.footer(inner, now))
+	padding := max(0, rows-1-len(card)-len(screen))
+	screen = append(screen, make([]line, padding)...)
+	screen = append(screen, card...)
+	screen = append(screen, b.footer(inner, now))
+	// In a very small window, the top rows are dropped.
 	screen = screen[max(0, len(screen)-rows):]
 	for i, l := range screen {
 		screen[i] = join(gap(1), l.clip(inner))
@@ -51,45 +58,51 @@ func (b *board) title(columns int, now time.Time) line {
 	var memory int64
 	for _, r := range b.rows {
 		if r.active() {
-			up, memory = up+1, memory+r.status.Memory
+			up++
+			memory += r.status.Memory
 		}
 	}
 	summary := fmt.Sprintf("  %d of %d up", up, len(b.rows))
 	if memory > 0 {
-		summary += " · " + size(memory)
+		summary += " · " + formatSize(memory)
 	}
-	return spread(join(headline.of("paddock watch"), faint.of(summary)), faint.of(" "+now.Format(time.TimeOnly)), columns, plain, " ")
+	return justify(join(headline.of("paddock watch"), faint.of(summary)), faint.of(" "+now.Format(time.TimeOnly)), columns, plain, " ")
 }
 
+// footer returns a recent notice, or else the help for as many keys as fit.
 func (b *board) footer(columns int, now time.Time) (l line) {
-	if now.Sub(b.noticeAt) < noticeTime {
+	if now.Sub(b.noticeAt) < noticeDuration {
 		return b.notice
 	}
-	help := [][2]string{{"q", "quit"}, {"↑↓", "one sandbox"}, {"r", "only refusals"}}
-	if b.chosen != nil || b.onlyRefused {
-		help = append(help, [2]string{"esc", "all"})
+	type binding struct{ key, action string }
+	bindings := []binding{{"q", "quit"}, {"↑↓", "one sandbox"}, {"r", "only refusals"}}
+	if b.selected != nil || b.onlyRefused {
+		bindings = append(bindings, binding{"esc", "all"})
 	}
 	if len(b.questions) > 1 {
-		help = append(help, [2]string{"tab", "next question"})
+		bindings = append(bindings, binding{"tab", "next question"})
 	}
-	for _, h := range help {
-		if next := join(l, bold.of(h[0]), faint.of(" "+h[1]), gap(3)); next.width()-3 <= columns {
-			l = next
+	const spacing = 3
+	for _, item := range bindings {
+		longer := join(l, bold.of(item.key), faint.of(" "+item.action), gap(spacing))
+		if longer.width()-spacing <= columns {
+			l = longer
 		}
 	}
-	return l[:max(0, len(l)-1)]
+	return l[:max(0, len(l)-1)] // Drop the last gap.
 }
 
-// table lists the sandboxes in at most so many rows, and scrolls to the chosen one.
-func (b *board) table(columns, most int, now time.Time) (lines []line) {
+// table lists the sandboxes in at most limit rows. If they do not all fit, it scrolls to the selected one.
+func (b *board) table(columns, limit int, now time.Time) (lines []line) {
 	rows := b.sorted()
 	if len(rows) == 0 {
 		return []line{faint.of("No sandboxes yet. One that you start, as with paddock up, appears here.")}
 	}
 	shown := rows
-	if len(rows) >= most {
-		room := max(1, most-2)
-		shown = rows[max(0, slices.Index(rows, b.chosen)+1-room):][:room]
+	if len(rows) >= limit {
+		room := max(1, limit-2)
+		first := max(0, slices.Index(rows, b.selected)+1-room)
+		shown = rows[first : first+room]
 	}
 	var heading []line
 	for _, title := range []string{"  SANDBOX", "STATE", "MEMORY", "PORTS", "LAST MINUTE", "RUNNING", "WORKSPACE"} {
@@ -100,25 +113,29 @@ func (b *board) table(columns, most int, now time.Time) (lines []line) {
 		grid = append(grid, b.cellsOf(r, now))
 	}
 	lines = slices.Repeat([]line{nil}, len(grid))
-	// A column that finds no room is left out, with those after it.
-	for column, limit := range []int{maxName + 2, 24, 8, max(11, columns/6), beats, max(14, columns/6), columns} {
-		used, wide := lines[0].width(), 0
+	// A column whose heading does not fit is left out, and so are the columns after it.
+	maxWidths := []int{maxNameWidth + 2, 24, 8, max(11, columns/6), bucketCount, max(14, columns/6), columns}
+	for column, maxWidth := range maxWidths {
+		used := lines[0].width()
+		columnWidth := 0
 		for _, cells := range grid {
-			wide = max(wide, min(limit, cells[column].width()))
+			columnWidth = max(columnWidth, min(maxWidth, cells[column].width()))
 		}
-		if wide = min(wide, columns-used); wide < heading[column].width() {
+		columnWidth = min(columnWidth, columns-used)
+		if columnWidth < heading[column].width() {
 			break
 		}
 		for i, cells := range grid {
-			lines[i] = join(lines[i], cells[column].fit(wide), gap(min(2, columns-used-wide)))
+			lines[i] = join(lines[i], cells[column].fit(columnWidth), gap(min(2, columns-used-columnWidth)))
 		}
 	}
-	if hidden := len(rows) - len(shown); hidden > 0 && len(lines) < most {
+	if hidden := len(rows) - len(shown); hidden > 0 && len(lines) < limit {
 		lines = append(lines, faint.of(fmt.Sprintf("  and %d more", hidden)))
 	}
 	return lines
 }
 
+// cellsOf returns the cells of one sandbox's row in the table.
 func (b *board) cellsOf(r *row, now time.Time) []line {
 	s := r.status
 	mark, state, name := "●", green, bold
@@ -130,15 +147,15 @@ func (b *board) cellsOf(r *row, now time.Time) []line {
 	case s.State != supervisor.Running:
 		state = yellow
 	}
-	if r == b.chosen {
+	if r == b.selected {
 		name = inverse
 	}
-	var memory, pulse line
+	var memory, sparkline line
 	if s.Memory > 0 {
-		memory = plain.of(fmt.Sprintf("%7s", size(s.Memory)))
+		memory = plain.of(fmt.Sprintf("%7s", formatSize(s.Memory)))
 	}
-	if r.active() || r.pulse.beating(now) {
-		pulse = r.pulse.draw(now)
+	if r.active() || r.activity.hasRecent(now) {
+		sparkline = r.activity.draw(now)
 	}
 	var titles []string
 	for _, session := range s.Sessions {
@@ -150,11 +167,11 @@ func (b *board) cellsOf(r *row, now time.Time) []line {
 	}
 	return []line{
 		join(state.of(mark+" "), name.of(r.id.String())), state.of(cmp.Or(s.Label(), "…")), memory, cyan.of(portsOf(s)),
-		pulse, plain.of(strings.Join(titles, ", ")), faint.of(workspace),
+		sparkline, plain.of(strings.Join(titles, ", ")), faint.of(workspace),
 	}
 }
 
-// portsOf lists the host's ports, each with the sandbox's if that is another.
+// portsOf lists the published ports of the host. The port inside the sandbox is added where it differs.
 func portsOf(s supervisor.Status) string {
 	var ports []string
 	for _, f := range s.Forwards {
@@ -167,36 +184,37 @@ func portsOf(s supervisor.Status) string {
 	return strings.Join(ports, " ")
 }
 
-// traffic returns at most so many rows, with their heading.
-func (b *board) traffic(columns, most int, now time.Time) []line {
+// traffic returns a heading and the latest traffic, in at most limit rows.
+func (b *board) traffic(columns, limit int, now time.Time) []line {
 	title := "traffic"
 	if b.onlyRefused {
 		title = "refusals"
 	}
-	if b.chosen != nil {
-		title += " of " + b.chosen.id.String()
+	if b.selected != nil {
+		title += " of " + b.selected.id.String()
 	}
-	lines := []line{spread(join(faint.of("── "), bold.of(title+" ")), nil, columns, faint, "─")}
+	lines := []line{justify(join(faint.of("── "), bold.of(title+" ")), nil, columns, faint, "─")}
 	nameWidth := 0
 	for _, r := range b.rows {
 		if len(r.entries) > 0 {
-			nameWidth = max(nameWidth, min(maxName, columns/5, len(r.id.String())))
+			nameWidth = max(nameWidth, min(maxNameWidth, columns/5, len(r.id.String())))
 		}
 	}
-	for _, n := range b.latest(most - 1) {
-		lines = append(lines, n.draw(nameWidth, columns, now))
+	for _, item := range b.latestEntries(limit - 1) {
+		lines = append(lines, item.draw(nameWidth, columns, now))
 	}
-	if len(lines) == 1 && most > 1 {
+	if len(lines) == 1 && limit > 1 {
 		lines = append(lines, faint.of("Nothing yet."))
 	}
 	return lines
 }
 
-// card asks the first question. The sandbox's name and the target are wrapped, never clipped: a host's
-// owner is named at its end. It returns nil if the window is too narrow for that.
-func (b *board) card(columns int, now time.Time) []line {
+// questionCard draws the first question in a box. The sandbox's name and the target are wrapped and never clipped,
+// because the end of a host name tells who owns it. It returns nil if the window is too narrow.
+func (b *board) questionCard(columns int, now time.Time) []line {
 	const narrowest = 24
-	q, inner := b.questions[0], columns-6
+	q := b.questions[0]
+	inner := columns - 6 // The border and its padding take three columns on each side.
 	if inner < narrowest {
 		return nil
 	}
@@ -204,17 +222,21 @@ func (b *board) card(columns int, now time.Time) []line {
 	if q.Waiting > 1 {
 		who = fmt.Sprintf("%s has %d connections waiting for", q.sandbox, q.Waiting)
 	}
-	body := slices.Concat(wrap(plain, who, inner), wrap(urgent, q.Target(), inner), wrap(red, caution(q.Host), inner), []line{nil, nil})
+	body := slices.Concat(wrap(plain, who, inner), wrap(urgent, q.Target(), inner), wrap(red, hostWarning(q.Host), inner), []line{nil, nil})
 	for _, c := range choices() {
 		option := faint.of(" " + c.key + "  " + c.label)
-		if b.armed(now) {
+		if b.canAnswer(now) {
 			option = join(style{"1", c.style().colour}.of("["+c.key+"]"), plain.of(" "+c.label))
 		}
-		if last := &body[len(body)-1]; *last == nil {
-			*last = option
-		} else if both := join(*last, gap(3), option); both.width() <= inner {
-			*last = both
-		} else {
+		// Put as many choices on one line as fit.
+		last := len(body) - 1
+		extended := join(body[last], gap(3), option)
+		switch {
+		case body[last] == nil:
+			body[last] = option
+		case extended.width() <= inner:
+			body[last] = extended
+		default:
 			body = append(body, option)
 		}
 	}
@@ -223,16 +245,17 @@ func (b *board) card(columns int, now time.Time) []line {
 	if len(b.questions) > 1 {
 		title += fmt.Sprintf("· %d more ", len(b.questions)-1)
 	}
-	left := max(0, q.Deadline.Sub(now))
-	lines := []line{spread(join(yellow.of("╭─"), bold.of(title)), yellow.of(fmt.Sprintf(" refused in %.0f s ─╮", math.Ceil(left.Seconds()))), columns, yellow, "─")}
+	remaining := max(0, q.Deadline.Sub(now))
+	lines := []line{justify(join(yellow.of("╭─"), bold.of(title)), yellow.of(fmt.Sprintf(" refused in %.0f s ─╮", math.Ceil(remaining.Seconds()))), columns, yellow, "─")}
 	for _, l := range body {
 		lines = append(lines, join(yellow.of("│  "), l.fit(inner), yellow.of("  │")))
 	}
-	fuse := min(columns-2, int(time.Duration(columns-2)*left/supervisor.HoldTime))
-	return append(lines, spread(yellow.of("╰"+strings.Repeat("━", fuse)), yellow.of("╯"), columns, yellow, "─"))
+	// The bottom border doubles as a bar that shows the remaining time.
+	bar := min(columns-2, int(time.Duration(columns-2)*remaining/supervisor.HoldTime))
+	return append(lines, justify(yellow.of("╰"+strings.Repeat("━", bar)), yellow.of("╯"), columns, yellow, "─"))
 }
 
-// wrap breaks a text in ASCII into lines.
+// wrap breaks ASCII text into lines of the given width.
 func wrap(s style, words string, columns int) (lines []line) {
 	for part := range slices.Chunk([]byte(words), columns) {
 		lines = append(lines, s.of(string(part)))
@@ -240,8 +263,8 @@ func wrap(s style, words string, columns int) (lines []line) {
 	return lines
 }
 
-// caution says what is easy to miss about a host.
-func caution(host string) string {
+// hostWarning returns a warning about a risk that is easy to overlook in a host's name or address, or "".
+func hostWarning(host string) string {
 	address, err := netip.ParseAddr(host)
 	switch {
 	case err == nil && (address.IsPrivate() || !address.IsGlobalUnicast()):

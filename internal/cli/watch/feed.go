@@ -12,11 +12,11 @@ import (
 )
 
 const (
-	// searchPause is the time between looks for new sandboxes and supervisors.
-	searchPause = 500 * time.Millisecond
-	statusPause = time.Second
-	logPause    = 250 * time.Millisecond
-	// backlog is how many lines of each log are shown from before the watch.
+	// discoveryInterval is the time between two searches for new sandboxes and supervisors.
+	discoveryInterval = 500 * time.Millisecond
+	statusInterval    = time.Second
+	logInterval       = 250 * time.Millisecond
+	// backlog is how many past records of each log are shown at the start.
 	backlog = 40
 )
 
@@ -31,10 +31,10 @@ func repeat(ctx context.Context, pause time.Duration, step func()) {
 	}
 }
 
-// discover keeps feeds running for each sandbox that there is.
+// discover starts the feeds of each sandbox that appears, and stops those of each that disappears.
 func (w *watcher) discover(ctx context.Context) {
 	feeds := map[store.ID]context.CancelFunc{}
-	repeat(ctx, searchPause, func() {
+	repeat(ctx, discoveryInterval, func() {
 		ids := w.store.SandboxIDs()
 		for id, cancel := range feeds {
 			if !slices.Contains(ids, id) {
@@ -45,15 +45,17 @@ func (w *watcher) discover(ctx context.Context) {
 		}
 		for _, id := range ids {
 			if feeds[id] == nil {
-				feeds[id] = w.feed(ctx, id)
+				feeds[id] = w.startFeeds(ctx, id)
 			}
 		}
 	})
 }
 
-func (w *watcher) feed(ctx context.Context, id store.ID) context.CancelFunc {
+// startFeeds adds a row for a sandbox, and starts the three goroutines that keep it current. It returns a function
+// that stops them.
+func (w *watcher) startFeeds(ctx context.Context, id store.ID) context.CancelFunc {
 	ctx, cancel := context.WithCancel(ctx)
-	box, _ := w.store.Find(id) // its place is known even so, and followStatus shows the error
+	box, _ := w.store.Find(id) // Find sets the directory even if it fails, and followStatus shows the error.
 	r := &row{id: id}
 	w.post(ctx, func(b *board) { b.rows = append(b.rows, r) })
 	w.spawn(func() { w.followStatus(ctx, r) })
@@ -62,8 +64,9 @@ func (w *watcher) feed(ctx context.Context, id store.ID) context.CancelFunc {
 	return cancel
 }
 
+// followStatus polls a sandbox's status.
 func (w *watcher) followStatus(ctx context.Context, r *row) {
-	repeat(ctx, statusPause, func() {
+	repeat(ctx, statusInterval, func() {
 		status := supervisor.Status{State: supervisor.Stopped, Reason: "unreadable"}
 		if box, err := w.store.Find(r.id); err == nil {
 			status = supervisor.Client{Store: w.store, Box: box}.Status(true)
@@ -72,9 +75,11 @@ func (w *watcher) followStatus(ctx context.Context, r *row) {
 	})
 }
 
+// followQuestions receives a sandbox's open questions, and reconnects whenever the connection ends.
 func (w *watcher) followQuestions(ctx context.Context, box store.Sandbox) {
-	repeat(ctx, searchPause, func() {
-		// However it ends, nothing is held for this watch any more, and the sandbox's state tells why.
+	repeat(ctx, discoveryInterval, func() {
+		// Once Watch returns, the sandbox holds no connection for this view any more. Its error is not shown, because
+		// the sandbox's state explains it.
 		err := supervisor.Client{Store: w.store, Box: box}.Watch(ctx, func(open []supervisor.Question) {
 			w.post(ctx, func(b *board) {
 				if ctx.Err() == nil {
@@ -88,21 +93,24 @@ func (w *watcher) followQuestions(ctx context.Context, box store.Sandbox) {
 	})
 }
 
+// followLog adds each new record in a sandbox's log to its row.
 func (w *watcher) followLog(ctx context.Context, box store.Sandbox, r *row) {
 	reader := audit.NewReader(box.Dir)
 	defer reader.Close()
-	var told string
-	tell := func(err error) {
-		if err != nil && err.Error() != told {
-			told = err.Error()
-			w.post(ctx, func(b *board) { b.say(red.of("the log of "+box.ID.String()+": "+err.Error()), time.Now()) })
+	// The same error would come up at every poll, so it is shown only once.
+	var lastError string
+	report := func(err error) {
+		if err != nil && err.Error() != lastError {
+			lastError = err.Error()
+			w.post(ctx, func(b *board) { b.showNotice(red.of("the log of "+box.ID.String()+": "+err.Error()), time.Now()) })
 		}
 	}
-	tell(reader.SeekLast(backlog))
-	repeat(ctx, logPause, func() {
-		tell(reader.Each(func(l audit.Line) error {
-			if e := l.Event; !l.Damaged {
-				w.post(ctx, func(*board) { r.add(e) })
+	report(reader.SeekLast(backlog))
+	repeat(ctx, logInterval, func() {
+		report(reader.Each(func(l audit.Line) error {
+			if !l.Damaged {
+				e := l.Event
+				w.post(ctx, func(*board) { r.addEvent(e) })
 			}
 			return ctx.Err()
 		}))

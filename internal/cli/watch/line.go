@@ -10,7 +10,8 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// A style has the parameters of an SGR sequence. The colours are the terminal's own eight, so they suit any theme.
+// A style holds the parameters of an SGR escape sequence. Only the terminal's eight basic colours are used, so that
+// they suit any theme.
 type style struct{ weight, colour string }
 
 var (
@@ -27,6 +28,7 @@ var (
 	urgent   = style{"1", "33"}
 )
 
+// A span is text in one style.
 type span struct {
 	style style
 	text  string
@@ -35,15 +37,18 @@ type span struct {
 // A line is one row of the screen, or a part of one.
 type line []span
 
-// of is the only way from a string to the screen, so all that is shown is escaped.
+// of returns text in the style s. It is the only way to turn a string into a line, which ensures that everything on
+// the screen is escaped.
 func (s style) of(words string) line { return line{{s, msg.Escape(words)}} }
 
 func join(parts ...line) line { return slices.Concat(parts...) }
 
 func gap(columns int) line { return plain.of(strings.Repeat(" ", max(0, columns))) }
 
-func cells(r rune) int {
-	switch kind := width.LookupRune(r).Kind(); {
+// runeWidth returns the number of terminal columns that r occupies.
+func runeWidth(r rune) int {
+	kind := width.LookupRune(r).Kind()
+	switch {
 	case r > unicode.MaxASCII && unicode.In(r, unicode.Mn, unicode.Me):
 		return 0
 	case kind == width.EastAsianWide, kind == width.EastAsianFullwidth:
@@ -55,22 +60,24 @@ func cells(r rune) int {
 func (l line) width() (columns int) {
 	for _, s := range l {
 		for _, r := range s.text {
-			columns += cells(r)
+			columns += runeWidth(r)
 		}
 	}
 	return columns
 }
 
-// clip ends a line that is too long with an ellipsis.
+// clip shortens a line that is wider than columns, and ends it with an ellipsis.
 func (l line) clip(columns int) line {
 	if columns <= 0 {
 		return nil
-	} else if l.width() <= columns {
+	}
+	if l.width() <= columns {
 		return l
 	}
 	for i, s := range l {
 		for at, r := range s.text {
-			if columns -= cells(r); columns < 1 {
+			columns -= runeWidth(r)
+			if columns < 1 {
 				return append(l[:i:i], span{s.style, s.text[:at] + "…"})
 			}
 		}
@@ -78,18 +85,20 @@ func (l line) clip(columns int) line {
 	return l
 }
 
-// fit makes a line exactly so wide.
+// fit clips or pads a line to exactly the given width.
 func (l line) fit(columns int) line {
 	l = l.clip(columns)
 	return join(l, gap(columns-l.width()))
 }
 
-// spread puts two parts at the ends of a line, with filler between. The left gives way.
-func spread(left, right line, columns int, s style, filler string) line {
+// justify puts left and right at the two ends of a line, and repeats filler between them. If they do not fit, left is
+// clipped.
+func justify(left, right line, columns int, s style, filler string) line {
 	left = left.clip(columns - right.width())
 	return join(left, s.of(strings.Repeat(filler, max(0, columns-left.width()-right.width()))), right)
 }
 
+// encode returns the line with its escape sequences. If colour is false, only the weights are used.
 func (l line) encode(colour bool) string {
 	var out strings.Builder
 	for _, s := range l {

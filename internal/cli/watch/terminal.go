@@ -15,26 +15,28 @@ import (
 )
 
 const (
-	// The other screen, with no cursor and no wrapping, and the way back.
-	takeScreen   = "\x1b[?1049h\x1b[?25l\x1b[?7l\x1b[2J"
-	returnScreen = "\x1b[m\x1b[?7h\x1b[?25h\x1b[?1049l"
+	// enterAltScreen switches to the alternate screen, hides the cursor and turns off line wrapping. leaveAltScreen
+	// undoes that.
+	enterAltScreen = "\x1b[?1049h\x1b[?25l\x1b[?7l\x1b[2J"
+	leaveAltScreen = "\x1b[m\x1b[?7h\x1b[?25h\x1b[?1049l"
 )
 
-// A terminal is the user's, in raw mode.
+// A terminal is the user's terminal, in raw mode.
 type terminal struct {
 	saved         *term.State
 	colour        bool
 	columns, rows int
-	// drawn is what each row holds.
+	// drawn holds the current content of each row, so that unchanged rows are not written again.
 	drawn []string
 }
 
-// A press is what one read of the keyboard gave: a key, or several if they were pasted.
-type press struct {
+// A keyPress is the result of one read from the keyboard: one key, or several if they were pasted.
+type keyPress struct {
 	keys string
 	at   time.Time
 }
 
+// openTerminal takes over the terminal of stdin and stdout. The caller must close it.
 func openTerminal(h host.Host) (*terminal, error) {
 	saved, err := term.GetState(int(os.Stdin.Fd()))
 	if err != nil || !term.IsTerminal(int(os.Stdout.Fd())) || h.Getenv("TERM") == "dumb" {
@@ -48,26 +50,28 @@ func openTerminal(h host.Host) (*terminal, error) {
 	return t, nil
 }
 
-// enter takes the screen, and does so again when its size or its owner has changed.
+// enter switches to raw mode and the alternate screen. It is called again after a resize, and after the process was
+// stopped and continued.
 func (t *terminal) enter() (err error) {
 	if _, err := term.MakeRaw(int(os.Stdin.Fd())); err != nil {
 		return fmt.Errorf("setting up the terminal: %w", err)
 	}
-	if t.columns, t.rows, err = term.GetSize(int(os.Stdout.Fd())); err != nil || t.columns == 0 || t.rows == 0 {
-		t.columns, t.rows = 80, 24 // a serial line has no size
+	t.columns, t.rows, err = term.GetSize(int(os.Stdout.Fd()))
+	if err != nil || t.columns == 0 || t.rows == 0 {
+		t.columns, t.rows = 80, 24 // A serial line reports no size.
 	}
 	t.drawn = make([]string, t.rows)
-	_, err = os.Stdout.WriteString(takeScreen)
+	_, err = os.Stdout.WriteString(enterAltScreen)
 	return err
 }
 
-// close ignores errors, which mean that the terminal is gone.
+// close restores the terminal. It ignores errors, which only mean that the terminal is gone.
 func (t *terminal) close() {
-	_, _ = os.Stdout.WriteString(returnScreen)
+	_, _ = os.Stdout.WriteString(leaveAltScreen)
 	_ = term.Restore(int(os.Stdin.Fd()), t.saved)
 }
 
-// show writes the rows that have changed.
+// show writes the rows that have changed, and rings the bell if ring is set.
 func (t *terminal) show(lines []line, ring bool) error {
 	var out strings.Builder
 	for row, l := range lines {
@@ -86,17 +90,17 @@ func (t *terminal) show(lines []line, ring bool) error {
 	return err
 }
 
-// read closes presses when the terminal is gone.
-func (t *terminal) read(ctx context.Context, presses chan<- press) {
-	defer close(presses)
+// read sends key presses to the channel until ctx ends or the terminal is gone, and then closes the channel.
+func (t *terminal) read(ctx context.Context, keyPresses chan<- keyPress) {
+	defer close(keyPresses)
 	buffer := make([]byte, 4096)
 	for {
-		n, err := os.Stdin.Read(buffer)
+		item, err := os.Stdin.Read(buffer)
 		if err != nil {
 			return
 		}
 		select {
-		case presses <- press{string(buffer[:n]), time.Now()}:
+		case keyPresses <- keyPress{string(buffer[:item]), time.Now()}:
 		case <-ctx.Done():
 			return
 		}

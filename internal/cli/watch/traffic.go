@@ -13,109 +13,125 @@ import (
 const (
 	// maxEntries is how many lines are kept for each sandbox.
 	maxEntries = 500
-	// A pulse has so many beats of so many seconds.
-	beats, beatSeconds = 12, 5
+	// The activity graph has bucketCount bars, each of which covers bucketSeconds.
+	bucketCount   = 12
+	bucketSeconds = 5
 )
 
-// An entry is one line of traffic: an event, its repeats, and the bytes of the connections that it opened.
+// An entry is one line of traffic. It stands for an event and its immediate repeats, and counts the bytes of the
+// connections that they opened.
 type entry struct {
-	sandbox           string
-	at                time.Time
-	label, what, note string
-	style             style
-	refused           bool
-	// opened is the host and port, if a connection was made.
+	sandbox             string
+	at                  time.Time
+	label, detail, note string
+	style               style
+	refused             bool
+	// opened is the host and port if the event opened a connection. The event that closes it is matched by this.
 	opened         string
 	count          int64
 	sent, received int64
 }
 
+// entryOf converts an event from a sandbox's log to a line of traffic.
 func entryOf(sandbox string, e audit.Event) entry {
-	n := entry{
+	item := entry{
 		sandbox: sandbox, at: e.Time, label: e.Label(), note: e.Reason, style: faint,
 		refused: e.Verdict == audit.Refused, count: max(1, e.Count),
 	}
 	switch {
-	case n.refused, e.Kind == audit.Lost:
-		n.style = red
+	case item.refused, e.Kind == audit.Lost:
+		item.style = red
 	case e.Verdict == audit.Failed, e.Kind == audit.Guard:
-		n.style = yellow
+		item.style = yellow
 	case e.Kind == audit.Connection:
-		n.style, n.opened = green, fmt.Sprint(e.Host, ":", e.Port)
+		item.style = green
+		item.opened = fmt.Sprint(e.Host, ":", e.Port)
 	case e.Verdict == audit.Allowed:
-		n.style = cyan
+		item.style = cyan
 	case e.Kind == audit.Approval, e.Kind == audit.Rules:
-		n.style = magenta
+		item.style = magenta
 	}
-	if e.Reason, e.Remedy, e.Count = "", "", 0; e.Kind != audit.Rules {
+	// Keep the detail short: clear the fields that the entry shows elsewhere, or has no room for.
+	e.Reason, e.Remedy, e.Count = "", "", 0
+	if e.Kind != audit.Rules {
 		e.Rule, e.Layer = "", ""
 	}
-	n.what = e.Detail()
-	return n
+	item.detail = e.Detail()
+	return item
 }
 
-// add takes an event from a sandbox's log.
-func (r *row) add(e audit.Event) {
+// addEvent adds an event from the sandbox's log. An event that closes a connection gets no line of its own: its bytes
+// are added to the line that opened it.
+func (r *row) addEvent(e audit.Event) {
 	if e.Kind == audit.Close {
 		closed := fmt.Sprint(e.Host, ":", e.Port)
-		for i, n := range slices.Backward(r.entries) {
-			if n.opened == closed {
-				r.entries[i].sent, r.entries[i].received = n.sent+e.Sent, n.received+e.Received
+		for i, item := range slices.Backward(r.entries) {
+			if item.opened == closed {
+				r.entries[i].sent += e.Sent
+				r.entries[i].received += e.Received
 				break
 			}
 		}
 		return
 	}
-	n := entryOf(r.id.String(), e)
+	item := entryOf(r.id.String(), e)
 	if e.Verdict != "" {
-		r.pulse.add(e.Time, n.count, n.refused)
+		r.activity.add(e.Time, item.count, item.refused)
 	}
 	if len(r.entries) > 0 {
-		if last := &r.entries[len(r.entries)-1]; last.label == n.label && last.what == n.what && last.note == n.note {
-			last.at, last.count = n.at, last.count+n.count
+		last := &r.entries[len(r.entries)-1]
+		isRepeat := last.label == item.label && last.detail == item.detail && last.note == item.note
+		if isRepeat {
+			last.at = item.at
+			last.count += item.count
 			return
 		}
 	}
-	r.entries = append(r.entries[max(0, len(r.entries)+1-maxEntries):], n)
+	r.entries = append(r.entries[max(0, len(r.entries)+1-maxEntries):], item)
 }
 
-// latest returns the last entries that the user has asked to see, oldest first.
-func (b *board) latest(most int) (all []entry) {
+// latestEntries returns the last limit entries that pass the user's filters, oldest first.
+func (b *board) latestEntries(limit int) (all []entry) {
 	for _, r := range b.rows {
+		if b.selected != nil && b.selected != r {
+			continue
+		}
 		from := len(all)
-		for _, n := range slices.Backward(r.entries) {
-			if len(all)-from == most || b.chosen != nil && b.chosen != r {
+		for _, item := range slices.Backward(r.entries) {
+			if len(all)-from == limit {
 				break
-			} else if n.refused || !b.onlyRefused {
-				all = append(all, n)
+			}
+			if item.refused || !b.onlyRefused {
+				all = append(all, item)
 			}
 		}
 		slices.Reverse(all[from:])
 	}
 	slices.SortStableFunc(all, func(x, y entry) int { return x.at.Compare(y.at) })
-	return all[max(0, len(all)-most):]
+	return all[max(0, len(all)-limit):]
 }
 
-func (n entry) draw(nameWidth, columns int, now time.Time) line {
-	when := n.at.Local().Format(time.TimeOnly)
-	if now.Sub(n.at) > 24*time.Hour {
-		when = n.at.Local().Format("Jan _2")
+func (item entry) draw(nameWidth, columns int, now time.Time) line {
+	when := item.at.Local().Format(time.TimeOnly)
+	if now.Sub(item.at) > 24*time.Hour {
+		when = item.at.Local().Format("Jan _2")
 	}
-	left := join(faint.of(when).fit(10), plain.of(n.sandbox).fit(nameWidth), gap(2), n.style.of(n.label).fit(10), plain.of(n.what))
-	if n.count > 1 {
-		left = join(left, bold.of(fmt.Sprint(" ×", n.count)))
+	left := join(faint.of(when).fit(10), plain.of(item.sandbox).fit(nameWidth), gap(2), item.style.of(item.label).fit(10), plain.of(item.detail))
+	if item.count > 1 {
+		left = join(left, bold.of(fmt.Sprint(" ×", item.count)))
 	}
 	var right line
-	if n.sent+n.received > 0 {
-		right = faint.of(fmt.Sprintf(" ↑ %7s  ↓ %7s", size(n.sent), size(n.received)))
+	if item.sent+item.received > 0 {
+		right = faint.of(fmt.Sprintf(" ↑ %7s  ↓ %7s", formatSize(item.sent), formatSize(item.received)))
 	}
-	if n.note != "" {
-		left = join(left, faint.of("  "+n.note))
+	if item.note != "" {
+		left = join(left, faint.of("  "+item.note))
 	}
-	return spread(left, right, columns, plain, " ")
+	return justify(left, right, columns, plain, " ")
 }
 
-func size(bytes int64) string {
+// formatSize formats a number of bytes with at most three digits and a unit.
+func formatSize(bytes int64) string {
 	value, units := float64(bytes), []string{"B", "KiB", "MiB", "GiB", "TiB"}
 	for value >= 999.5 && len(units) > 1 {
 		value, units = value/1024, units[1:]
@@ -126,37 +142,41 @@ func size(bytes int64) string {
 	return fmt.Sprintf("%.0f %s", value, units[0])
 }
 
-// A pulse counts a sandbox's connections and requests over the last minute.
-type pulse [beats]beat
+// An activity counts a sandbox's connections and requests over the last minute. It is a ring of buckets.
+type activity [bucketCount]bucket
 
-type beat struct {
+// A bucket counts the events in one interval. Its number is the Unix time divided by bucketSeconds.
+type bucket struct {
 	number, count int64
 	refused       bool
 }
 
-func (p *pulse) add(at time.Time, count int64, refused bool) {
-	number := max(0, at.Unix()/beatSeconds)
-	b := &p[number%beats]
+// add counts events at the given time. It ignores them if their bucket has been reused for a later interval.
+func (p *activity) add(at time.Time, count int64, refused bool) {
+	number := max(0, at.Unix()/bucketSeconds)
+	b := &p[number%bucketCount]
 	if b.number < number {
-		*b = beat{number: number}
+		*b = bucket{number: number}
 	}
 	if b.number == number {
-		b.count, b.refused = b.count+count, b.refused || refused
+		b.count += count
+		b.refused = b.refused || refused
 	}
 }
 
-func (p *pulse) beating(now time.Time) bool {
-	return slices.ContainsFunc(p[:], func(b beat) bool { return b.number > now.Unix()/beatSeconds-beats })
+// hasRecent reports whether anything was counted in the last minute.
+func (p *activity) hasRecent(now time.Time) bool {
+	return slices.ContainsFunc(p[:], func(b bucket) bool { return b.number > now.Unix()/bucketSeconds-bucketCount })
 }
 
-// draw gives a bar for each beat, which is a step higher for twice as many.
-func (p *pulse) draw(now time.Time) (l line) {
+// draw returns one bar for each bucket. A bar is one step higher for twice as many events, and red if any was refused.
+func (p *activity) draw(now time.Time) (l line) {
 	bars := strings.Split("▁▂▃▄▅▆▇█", "")
-	for i := range int64(beats) {
-		number := max(0, now.Unix()/beatSeconds-beats+1+i)
-		b, s := p[number%beats], green
+	for i := range int64(bucketCount) {
+		number := max(0, now.Unix()/bucketSeconds-bucketCount+1+i)
+		b, s := p[number%bucketCount], green
 		if b.number != number {
-			b, s = beat{}, faint
+			b, s = bucket{}, faint
 		} else if b.refused {
 			s = red
 		}

@@ -1,10 +1,12 @@
-// Package watch is the full-screen view of all sandboxes, in which the user decides on held connections.
+// Package watch implements `paddock watch`: a full-screen view of all sandboxes, in which the user allows or refuses
+// the connections that no rule covers.
 //
-// Run owns a board, which holds all that is shown. Feeds (feed.go) and keys (board.go) change it, and
-// draw.go turns it into lines. Each sandbox has feeds of its own, so one that hangs holds up no other.
+// Start reading at Run. Its loop owns a board, which holds everything on the screen. Feeds (feed.go) and key presses
+// (board.go) update the board, and draw.go turns it into lines. Each sandbox has its own feeds, so one that hangs does
+// not block the others.
 //
-// It draws with plain escape sequences. Every run of a sandbox starts this binary twice, and would pay
-// for a terminal library each time: Bubble Tea 2.4 adds 0.3 ms of CPU time to a start, and 2.5 MB.
+// The package draws with plain escape sequences. Every run of a sandbox starts this binary twice, and would pay for a
+// terminal library each time: Bubble Tea 2.4 adds 0.3 ms of CPU time to a start, and 2.5 MB to the binary.
 package watch
 
 import (
@@ -26,19 +28,22 @@ import (
 )
 
 const (
-	framePause = 100 * time.Millisecond
-	// bellPause keeps a sandbox from ringing without end.
-	bellPause = 10 * time.Second
-	// leavePatience is how long answers that are on their way get at the end.
-	leavePatience = 2 * time.Second
+	// frameInterval is the time between two redraws, unless a key or a signal causes one sooner.
+	frameInterval = 100 * time.Millisecond
+	// bellInterval is the least time between two bells, so that a sandbox cannot ring without end.
+	bellInterval = 10 * time.Second
+	// exitTimeout is how long Run waits, on exit, for answers that are still being sent.
+	exitTimeout = 2 * time.Second
 )
 
+// A watcher connects the terminal, the feeds and the board.
 type watcher struct {
 	host     host.Host
 	store    store.Store
 	terminal *terminal
-	// updates are applied by the one goroutine that has the board.
-	updates   chan func(*board)
+	// updates carries changes to the goroutine that runs loop, which is the only one that touches the board.
+	updates chan func(*board)
+	// answering counts the answers that are being sent.
 	answering sync.WaitGroup
 }
 
@@ -62,25 +67,28 @@ func Run(ctx context.Context, h host.Host, st store.Store) error {
 
 	w := &watcher{host: h, store: st, terminal: t, updates: make(chan func(*board))}
 	w.spawn(func() { w.discover(ctx) })
-	defer w.awaitAnswers()
+	defer w.waitForAnswers()
 	return w.loop(ctx, signals)
 }
 
+// loop handles updates, signals and keys, and redraws the screen, until the user quits.
 func (w *watcher) loop(ctx context.Context, signals <-chan os.Signal) error {
-	presses := make(chan press)
-	w.spawn(func() { w.terminal.read(ctx, presses) })
-	frames := time.NewTicker(framePause)
+	keyPresses := make(chan keyPress)
+	w.spawn(func() { w.terminal.read(ctx, keyPresses) })
+	frames := time.NewTicker(frameInterval)
 	defer frames.Stop()
 	b := &board{home: w.host.RealHome}
-	var rung, drawn time.Time
-	for stale := true; ; {
+	var lastBell, lastDraw time.Time
+	stale := true
+	for {
 		select {
 		case update := <-w.updates:
 			update(b)
 			stale = true
 			continue
 		case now := <-frames.C:
-			if !stale && len(b.questions) == 0 && now.Unix() == drawn.Unix() {
+			// Even without updates, the clock changes every second, and a question has a countdown.
+			if !stale && len(b.questions) == 0 && now.Unix() == lastDraw.Unix() {
 				continue
 			}
 		case s := <-signals:
@@ -90,32 +98,34 @@ func (w *watcher) loop(ctx context.Context, signals <-chan os.Signal) error {
 			if err := w.terminal.enter(); err != nil {
 				return err
 			}
-			b.calm = time.Now()
-		case p, open := <-presses:
+			b.quietSince = time.Now()
+		case p, open := <-keyPresses:
 			if !open {
 				return nil
 			}
-			q, answer, quit := b.press(p)
+			q, answer, quit := b.handleKey(p)
 			if quit {
 				return nil
-			} else if answer != "" {
+			}
+			if answer != "" {
 				w.answer(ctx, q, answer)
 			}
 		}
-		drawn, stale = time.Now(), false
-		lines, visible := b.draw(w.terminal.columns, w.terminal.rows, drawn)
-		ring := visible != 0 && b.shown == 0 && drawn.Sub(rung) > bellPause
+		lastDraw = time.Now()
+		stale = false
+		lines, visible := b.draw(w.terminal.columns, w.terminal.rows, lastDraw)
+		ring := visible != 0 && b.shown == 0 && lastDraw.Sub(lastBell) > bellInterval
 		if ring {
-			rung = drawn
+			lastBell = lastDraw
 		}
 		if err := w.terminal.show(lines, ring); err != nil {
 			return err
 		}
-		b.showing(visible, time.Now())
+		b.markShown(visible, time.Now())
 	}
 }
 
-// spawn starts a goroutine whose panic leaves the terminal usable.
+// spawn runs work in a goroutine. If work panics, the terminal is restored before the program crashes.
 func (w *watcher) spawn(work func()) {
 	go func() {
 		returned := false
@@ -129,6 +139,7 @@ func (w *watcher) spawn(work func()) {
 	}()
 }
 
+// post hands an update to the loop, unless ctx ends first.
 func (w *watcher) post(ctx context.Context, update func(*board)) {
 	select {
 	case w.updates <- update:
@@ -136,6 +147,7 @@ func (w *watcher) post(ctx context.Context, update func(*board)) {
 	}
 }
 
+// answer sends the user's answer to the sandbox in the background, and then shows the outcome.
 func (w *watcher) answer(ctx context.Context, q question, answer supervisor.Answer) {
 	w.answering.Add(1)
 	w.spawn(func() {
@@ -144,11 +156,11 @@ func (w *watcher) answer(ctx context.Context, q question, answer supervisor.Answ
 			err = supervisor.Client{Store: w.store, Box: box}.Answer(q.Question, answer, func() error { return w.save(box, q, answer) })
 		}
 		w.answering.Done()
-		w.post(ctx, func(b *board) { b.answered(q, answer, err, time.Now()) })
+		w.post(ctx, func(b *board) { b.showOutcome(q, answer, err, time.Now()) })
 	})
 }
 
-// save does what `paddock net allow` or `deny` would.
+// save stores an answer as a rule, as `paddock net allow` or `paddock net deny` would.
 func (w *watcher) save(box store.Sandbox, q question, answer supervisor.Answer) error {
 	action := policy.Deny
 	if answer.Allows() {
@@ -159,17 +171,22 @@ func (w *watcher) save(box store.Sandbox, q question, answer supervisor.Answer) 
 		return err
 	}
 	request := config.Request{Dir: string(box.Record.Workspace), Sandbox: box.ID.String()}
-	if err := (settings.Manager{Host: w.host, Store: w.store, Request: request, Notify: func(string) {}}).AddRules(rules); err != nil {
+	manager := settings.Manager{Host: w.host, Store: w.store, Request: request, Notify: func(string) {}}
+	if err := manager.AddRules(rules); err != nil {
 		return fmt.Errorf("not saved, so refused: %w", err)
 	}
 	return nil
 }
 
-func (w *watcher) awaitAnswers() {
+// waitForAnswers waits until all answers have been sent, for at most exitTimeout.
+func (w *watcher) waitForAnswers() {
 	done := make(chan struct{})
-	go func() { w.answering.Wait(); close(done) }()
+	go func() {
+		w.answering.Wait()
+		close(done)
+	}()
 	select {
 	case <-done:
-	case <-time.After(leavePatience):
+	case <-time.After(exitTimeout):
 	}
 }

@@ -17,6 +17,7 @@ import (
 )
 
 const (
+	// targetForms is the hint for a target that cannot be parsed.
 	targetForms = "write a host as example.com:443, a URL as https://example.com/v1, or a path as ./name"
 	httpPort    = 80
 	httpsPort   = 443
@@ -24,7 +25,8 @@ const (
 	gitPort     = 9418
 )
 
-// A destination is a name or an address, a port, and for a URL the request.
+// A destination is a parsed host or URL. Either name or addr is set. The fields scheme, method and target, which is
+// the URL's path, are set only for an HTTP request.
 type destination struct {
 	name           string
 	addr           netip.Addr
@@ -33,11 +35,8 @@ type destination struct {
 	method, target string
 }
 
-// parseDestination repeats nothing of s in an error, since a URL may hold a password.
+// parseDestination parses a host or a URL. Its errors never quote s, because a URL may contain a password.
 func parseDestination(s, method string) (d destination, err error) {
-	fail := func(err error) (destination, error) { //nolint:unparam // it is returned as it is
-		return destination{}, msg.WithHint(fmt.Errorf("that is no host, URL or path: %w", err), targetForms)
-	}
 	if a, err := netip.ParseAddr(s); err == nil && a.Is6() {
 		s = "[" + a.WithZone("").String() + "]"
 	}
@@ -47,28 +46,52 @@ func parseDestination(s, method string) (d destination, err error) {
 	}
 	u, err := url.Parse(s)
 	if err != nil {
-		return fail(errors.New("it has a bad port, escape or character"))
+		return destination{}, badTargetError(errors.New("it has a bad port, escape or character"))
 	}
-	usual := map[string]string{"http": "80", "ws": "80", "https": "443", "wss": "443", "ssh": "22", "git": "9418"}[u.Scheme]
-	port, err := strconv.ParseUint(cmp.Or(u.Port(), usual), 10, 16)
+	schemePort := defaultPort(u.Scheme)
+	port, err := strconv.ParseUint(cmp.Or(u.Port(), strconv.Itoa(schemePort)), 10, 16)
 	if err != nil || port == 0 {
-		return fail(errors.New("it needs a port from 1 to 65535"))
+		return destination{}, badTargetError(errors.New("it needs a port from 1 to 65535"))
 	}
 	d.port = uint16(port)
 	if d.addr, err = netip.ParseAddr(u.Hostname()); err != nil {
 		if d.name, err = policy.ParseTypedName(u.Hostname()); err != nil {
-			return fail(err)
+			return destination{}, badTargetError(err)
 		}
 	}
-	switch web := usual == "80" || usual == "443"; {
-	case method != "" && (!web || !httpguts.ValidHeaderFieldName(method)):
+	isHTTP := schemePort == httpPort || schemePort == httpsPort
+	// A method has the same syntax as the name of a header.
+	if method != "" && (!isHTTP || !httpguts.ValidHeaderFieldName(method)) {
 		return destination{}, msg.WithHint(errors.New("--method takes a method, for an HTTP URL"), "write --method POST https://example.com/v1")
-	case web && isURL:
-		d.scheme, d.method, d.target = u.Scheme, strings.ToUpper(cmp.Or(method, "GET")), cmp.Or(u.RawPath, u.EscapedPath(), "/")
+	}
+	if isHTTP && isURL {
+		d.scheme = u.Scheme
+		d.method = strings.ToUpper(cmp.Or(method, "GET"))
+		d.target = cmp.Or(u.RawPath, u.EscapedPath(), "/")
 	}
 	return d, nil
 }
 
+func badTargetError(cause error) error {
+	return msg.WithHint(fmt.Errorf("that is not a host, URL or path: %w", cause), targetForms)
+}
+
+// defaultPort returns the port that a URL scheme implies, or 0 for an unknown scheme.
+func defaultPort(scheme string) int {
+	switch scheme {
+	case "http", "ws":
+		return httpPort
+	case "https", "wss":
+		return httpsPort
+	case "ssh":
+		return sshPort
+	case "git":
+		return gitPort
+	}
+	return 0
+}
+
+// kind returns the value for Answer.Kind.
 func (d destination) kind() string {
 	if d.method != "" {
 		return "url"
@@ -91,16 +114,27 @@ func (d destination) String() string {
 	return d.method + " " + d.scheme + "://" + d.hostPort() + d.target
 }
 
-// rule returns a rule for d: for its request alone if that is wanted and can be written, else for its host.
-func (d destination) rule(request bool) string {
-	host := d.hostPort()
+// hostRule returns the text of a rule that matches d's host. It leaves out the web ports, which a bare name covers.
+func (d destination) hostRule() string {
 	if d.name != "" && (d.port == httpPort || d.port == httpsPort) {
-		host = d.name
+		return d.name
 	}
-	if request && d.method != "" && !strings.Contains(d.target, "*") {
-		if r, err := policy.ParseRule(policy.Allow, host+strings.TrimSuffix(d.target, "/")+" "+d.method); err == nil {
-			return r.String()
-		}
+	return d.hostPort()
+}
+
+// requestRule returns the text of a rule that matches only d's method and path. If no rule can say that, it returns hostRule.
+func (d destination) requestRule() string {
+	if d.method == "" || strings.Contains(d.target, "*") {
+		return d.hostRule()
 	}
-	return host
+	rule, err := policy.ParseRule(policy.Allow, d.hostRule()+strings.TrimSuffix(d.target, "/")+" "+d.method)
+	if err != nil {
+		return d.hostRule()
+	}
+	return rule.String()
+}
+
+// isLoopback reports whether d refers to the machine that makes the connection.
+func (d destination) isLoopback() bool {
+	return d.addr.IsLoopback() || d.addr.IsUnspecified() || d.name == "localhost" || strings.HasSuffix(d.name, ".localhost")
 }

@@ -16,54 +16,64 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-func (in *inquiry) network(ctx context.Context, d destination) error {
-	if d.addr.IsLoopback() || d.addr.IsUnspecified() || d.name == "localhost" || strings.HasSuffix(d.name, ".localhost") {
-		in.loopback(d.port)
+// explainNetwork explains what the gateway would do with a connection or a request to d.
+func (ex *explainer) explainNetwork(ctx context.Context, d destination) error {
+	if d.isLoopback() {
+		ex.explainLoopback(d.port)
 		return nil
 	}
-	rules, err := in.Policy(ctx, in.Spec.Layers)
+	rules, err := ex.Policy(ctx, ex.Spec.Layers)
 	if err != nil {
 		return err
 	}
 	p := rules()
-	v, err := judge(p, d)
+	v, err := evaluate(p, d)
 	if err != nil {
-		in.Verdict, in.Reason = Refused, "this host's requests are inspected, and "+err.Error()
+		ex.decide(Refused, "this host's requests are inspected, and "+err.Error())
 		return nil
 	}
-	in.Verdict, in.Reason = Refused, reason(v)
+	ex.decide(Refused, verdictReason(v))
 	if v.Outcome != policy.Unmatched {
-		in.Rule, in.Layer, in.From, in.List = fmt.Sprint(v.Rule.Action, " ", v.Rule), v.Layer, v.Rule.Origin, v.Rule.List
+		ex.Rule = fmt.Sprint(v.Rule.Action, " ", v.Rule)
+		ex.Layer = v.Layer
+		ex.From = v.Rule.Origin
+		ex.List = v.Rule.List
 	}
-	if line, guarded := policy.Pushes(in.Spec.Pushes).Guard(d.name); guarded && v.Allowed() {
+	if line, guarded := policy.Pushes(ex.Spec.Pushes).Guard(d.name); guarded && v.Allowed() {
 		if d.port == sshPort || d.port == gitPort {
-			in.Reason = "ssh and git's own protocol are closed where pushes are limited; use an https:// address"
-			in.Rule, in.Layer, in.From = "push "+line.String(), "", line.Origin
-			in.undoCited()
+			ex.Reason = "ssh and git's own protocol are closed where pushes are limited; use an https:// address"
+			ex.Rule = "push " + line.String()
+			ex.Layer = ""
+			ex.From = line.Origin
+			ex.suggestRemovingCited()
 			return nil
 		}
-		in.note("only HTTP and HTTPS pass, and pushes are limited by " + line.Origin)
+		ex.note("only HTTP and HTTPS pass, and pushes are limited by " + line.Origin)
 	}
 	inspected := d.name != "" && p.Inspects(d.name, d.port)
 	switch {
 	case inspected && d.method == "":
-		in.Verdict, in.Reason = Inspected, "each request is judged by its method and path"
-		in.note("ask about a URL, with --method; only HTTP and HTTPS pass on this port")
+		ex.decide(Inspected, "each request is judged by its method and path")
+		ex.note("ask about a URL, with --method; only HTTP and HTTPS pass on this port")
 	case v.Allowed():
-		in.Verdict = Allowed
+		ex.Verdict = Allowed
 	case v.Outcome == policy.Unmatched && d.name != "":
-		in.noteAgents(d)
+		ex.noteAgents(d)
 	}
 	if v.Rule.Reason != "" {
-		in.note("that rule is for " + v.Rule.Reason)
+		ex.note("that rule is for " + v.Rule.Reason)
 	}
 	if v.Allowed() && d.name != "" && !v.Rule.Private {
-		in.note("the name was not looked up: a private address needs an address rule too, and an address deny still applies")
+		ex.note("the name was not looked up: a private address needs an address rule too, and an address deny still applies")
 	}
-	return in.reverse(ctx, d, v, inspected)
+	newRule := d.hostRule()
+	if inspected {
+		newRule = d.requestRule()
+	}
+	return ex.suggestReversal(ctx, d, v, newRule)
 }
 
-func reason(v policy.Verdict) string {
+func verdictReason(v policy.Verdict) string {
 	switch {
 	case v.Allowed():
 		return "a rule allows it"
@@ -77,23 +87,28 @@ func reason(v policy.Verdict) string {
 	return v.String()
 }
 
-// judge asks what the gateway asks, and for a request finds the rule that covers that very one. Its error is for a path that is refused unread.
-func judge(p *policy.Policy, d destination) (policy.Verdict, error) {
+// evaluate asks the policy about d, as the gateway would. For a request it finds the rule that covers that very
+// request. It returns an error if the gateway would refuse the request's path without consulting any rule.
+func evaluate(p *policy.Policy, d destination) (policy.Verdict, error) {
 	if d.addr.IsValid() {
-		return p.Address(netip.AddrPortFrom(d.addr, d.port), isOwn(d.addr)), nil
-	} else if d.method == "" {
+		return p.Address(netip.AddrPortFrom(d.addr, d.port), isLocalAddress(d.addr)), nil
+	}
+	if d.method == "" {
 		return p.Name(d.name, d.port), nil
 	}
 	path, err := policy.CanonicalPath(d.target)
-	if err != nil && p.Inspects(d.name, d.port) {
-		return policy.Verdict{}, err
-	} else if err != nil {
-		return p.Name(d.name, d.port), nil
+	if err == nil {
+		return p.Request(d.name, d.port, d.method, path), nil
 	}
-	return p.Request(d.name, d.port, d.method, path), nil
+	if p.Inspects(d.name, d.port) {
+		return policy.Verdict{}, err
+	}
+	// The gateway never sees the path of a request to a host that it does not inspect.
+	return p.Name(d.name, d.port), nil
 }
 
-func isOwn(a netip.Addr) bool {
+// isLocalAddress reports whether one of this machine's network interfaces has the address a.
+func isLocalAddress(a netip.Addr) bool {
 	own, _ := net.InterfaceAddrs()
 	return slices.ContainsFunc(own, func(o net.Addr) bool {
 		prefix, err := netip.ParsePrefix(o.String())
@@ -101,70 +116,88 @@ func isOwn(a netip.Addr) bool {
 	})
 }
 
-// reverse finds the steps that turn v round. A new `paddock net` rule cannot be relied on to beat
-// a flag or another such rule, so those are taken away first, one by one, for as long as they decide.
-func (in *inquiry) reverse(ctx context.Context, d destination, v policy.Verdict, inspected bool) error {
-	quiet, layers, allowed := in.Options, slices.Clone(in.Spec.Layers), v.Allowed()
+// suggestReversal suggests the steps that would reverse the verdict v. The last step may be to add newRule with
+// `paddock net`.
+//
+// A new rule does not reliably override a flag, or another rule from `paddock net`. So while such a rule decides, the
+// suggestion is to remove it, and the policy is asked again without it.
+func (ex *explainer) suggestReversal(ctx context.Context, d destination, v policy.Verdict, newRule string) error {
+	quiet := ex.Options
 	quiet.Notify = func(string) {}
-	for v.Allowed() == allowed {
+	layers := slices.Clone(ex.Spec.Layers)
+	wasAllowed := v.Allowed()
+	for v.Allowed() == wasAllowed {
+		fromNetCommand := v.Layer == config.LayerEdits
+		fromFlag := strings.HasPrefix(v.Rule.Origin, "--")
+		canOverride := v.Outcome == policy.NeedsAddressRule || !fromNetCommand && !fromFlag
 		switch {
-		case v.Outcome == policy.NeedsAddressRule || v.Layer != config.LayerEdits && !strings.HasPrefix(v.Rule.Origin, "--"):
-			verb := policy.Allow
-			if allowed {
-				verb = policy.Deny
-			}
-			in.Change = append(in.Change, in.netCommand(verb.String(), d.rule(inspected)))
-			in.noteOffline(allowed)
+		case canOverride && wasAllowed:
+			ex.suggest(ex.netCommand(policy.Deny.String(), newRule))
 			return nil
-		case v.Layer == config.LayerEdits:
-			in.Change = append(in.Change, in.netCommand("remove", v.Rule.String()))
+		case canOverride:
+			ex.suggest(ex.netCommand(policy.Allow.String(), newRule))
+			ex.suggestGoingOnline()
+			return nil
+		case fromNetCommand:
+			ex.suggest(ex.netCommand("remove", v.Rule.String()))
 		default:
-			in.Change = append(in.Change, fmt.Sprintf("leave out the %s for %s", v.Rule.Origin, msg.Quote(v.Rule.String())))
+			ex.suggest(fmt.Sprintf("leave out the %s for %s", v.Rule.Origin, msg.Quote(v.Rule.String())))
 		}
-		removed := false
-		for i, layer := range layers {
-			layers[i].Rules = slices.DeleteFunc(slices.Clone(layer.Rules), func(r policy.Rule) bool { return layer.Name == v.Layer && r == v.Rule })
-			removed = removed || len(layers[i].Rules) < len(layer.Rules)
-		}
+		removed := removeDecidingRule(layers, v)
 		rules, err := quiet.Policy(ctx, layers)
 		if err != nil || !removed {
 			return err
 		}
-		v, _ = judge(rules(), d) // a path that is refused unread is refused
+		v, _ = evaluate(rules(), d) // On an error the verdict is the zero one, which refuses.
 	}
 	return nil
 }
 
-func (in *inquiry) netCommand(verb, rule string) string {
-	if in.question.Sandbox != "" {
-		verb += " -s " + msg.Quote(in.question.Sandbox)
+// removeDecidingRule removes the rule behind v from layers, without changing the lists of rules that they share with the Spec.
+func removeDecidingRule(layers []policy.Layer, v policy.Verdict) (removed bool) {
+	for i, layer := range layers {
+		layers[i].Rules = slices.DeleteFunc(slices.Clone(layer.Rules), func(r policy.Rule) bool { return layer.Name == v.Layer && r == v.Rule })
+		removed = removed || len(layers[i].Rules) < len(layer.Rules)
+	}
+	return removed
+}
+
+// netCommand returns a `paddock net` command for this sandbox that the user can paste.
+func (ex *explainer) netCommand(verb, rule string) string {
+	if ex.question.Sandbox != "" {
+		verb += " -s " + msg.Quote(ex.question.Sandbox)
 	}
 	return "paddock net " + verb + " " + msg.Quote(rule)
 }
 
-func (in *inquiry) noteOffline(allowed bool) {
-	if !allowed && slices.ContainsFunc(in.config.Settings, func(s config.Setting) bool { return s.Key == modfile.NoNetwork }) {
-		in.Change = slices.Insert(in.Change, 0, "leave out --no-network")
+// suggestGoingOnline makes dropping --no-network the first step, if that flag is set.
+func (ex *explainer) suggestGoingOnline() {
+	if slices.ContainsFunc(ex.config.Settings, func(s config.Setting) bool { return s.Key == modfile.NoNetwork }) {
+		ex.Change = slices.Insert(ex.Change, 0, "leave out --no-network")
 	}
 }
 
-// noteAgents tells of the installed agents whose own hosts, the lowest layer, would allow d.
-func (in *inquiry) noteAgents(d destination) {
+// noteAgents adds a note for each installed agent that could reach d. An agent's own hosts are the lowest layer of its
+// rules.
+func (ex *explainer) noteAgents(d destination) {
 	for _, profile := range agent.All() {
-		s, _, err := in.config.Spec(config.Purpose{Agent: &profile, Looking: true})
+		s, _, err := ex.config.Spec(config.Purpose{Agent: &profile, Looking: true})
 		if err == nil && policy.New(s.Layers[0]).Name(d.name, d.port).Allowed() {
-			in.note("under paddock " + profile.Name + " it is allowed, as one of that agent's own hosts")
+			ex.note("under paddock " + profile.Name + " it is allowed, as one of that agent's own hosts")
 		}
 	}
 }
 
-func (in *inquiry) loopback(port uint16) {
-	if bridged := func(s *spec.Spec) bool { return slices.Contains(s.HostPorts, port) }; bridged(in.Spec) {
-		in.Verdict, in.Reason = Allowed, "that port of your machine's loopback appears inside"
-		in.cite(modfile.HostPort, bridged)
-		in.undoCited()
+// explainLoopback explains a connection to localhost, which stays inside the sandbox unless --host-port bridges that
+// port.
+func (ex *explainer) explainLoopback(port uint16) {
+	bridged := func(s *spec.Spec) bool { return slices.Contains(s.HostPorts, port) }
+	if bridged(ex.Spec) {
+		ex.decide(Allowed, "that port of your machine's loopback appears inside")
+		ex.cite(modfile.HostPort, bridged)
+		ex.suggestRemovingCited()
 		return
 	}
-	in.Verdict, in.Reason = Private, "the sandbox has a loopback of its own, and cannot reach your machine's"
-	in.Change = append(in.Change, fmt.Sprintf("start with --host-port %d", port))
+	ex.decide(Private, "the sandbox has a loopback of its own, and cannot reach your machine's")
+	ex.suggest(fmt.Sprintf("start with --host-port %d", port))
 }

@@ -13,26 +13,47 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
+// builtIn is the Answer.Layer of a rule that is part of paddock.
 const builtIn = "built in"
 
-func (in *inquiry) path(ctx context.Context) error {
-	mounts, err := in.Preview(ctx)
+// explainPath explains what a program in the sandbox would find at the path ex.Target.
+func (ex *explainer) explainPath(ctx context.Context) error {
+	mounts, err := ex.Preview(ctx)
 	if err != nil {
 		return err
 	}
-	if !filepath.IsAbs(in.question.Target) && in.question.Target[0] != '~' {
-		// Inside, the current directory has its real path.
-		if dir, err := filepath.EvalSymlinks(in.question.Dir); err == nil {
-			in.Target = dir + strings.TrimPrefix(in.Target, in.question.Dir)
+	if !filepath.IsAbs(ex.question.Target) && ex.question.Target[0] != '~' {
+		// Inside the sandbox, the current directory appears under its real path.
+		if dir, err := filepath.EvalSymlinks(ex.question.Dir); err == nil {
+			ex.Target = dir + strings.TrimPrefix(ex.Target, ex.question.Dir)
 		}
 	}
-	p, err := follow(mounts, in.Target)
+	p, err := resolveInside(mounts, ex.Target)
 	if err != nil {
 		return err
 	}
-	if in.Target = filepath.Clean(in.Target); p.path != in.Target {
-		in.note("inside, it leads to " + p.path)
+	ex.Target = filepath.Clean(ex.Target)
+	if p.path != ex.Target {
+		ex.note("inside, it leads to " + p.path)
 	}
+	inWorkspace := p.mount.Target == ex.Spec.Workspace || slices.Contains(ex.Spec.GitDirs, p.mount.Target)
+	if p.mount.Kind == layout.Bind && inWorkspace {
+		if err := ex.explainWorkspacePath(p, ex.Target); err != nil {
+			return err
+		}
+	} else {
+		ex.explainOutsidePath(p, mounts)
+	}
+	for _, share := range ex.Spec.Shares {
+		if share.Guest != share.Host && host.Within(share.Host, p.path) {
+			ex.note("yours is shared at " + share.Guest + p.path[len(share.Host):])
+		}
+	}
+	return nil
+}
+
+// explainOutsidePath explains a location outside the workspace, by the kind of mount that holds it.
+func (ex *explainer) explainOutsidePath(p location, mounts []layout.Mount) {
 	m := p.mount
 	within := func(dirs ...string) bool {
 		return slices.ContainsFunc(dirs, func(dir string) bool { return host.Within(dir, p.path) })
@@ -44,52 +65,47 @@ func (in *inquiry) path(ctx context.Context) error {
 		return slices.ContainsFunc(s.Files, func(f spec.File) bool { return f.Guest == p.path })
 	}
 	switch {
-	case m.Kind == layout.Bind && (m.Target == in.Spec.Workspace || slices.Contains(in.Spec.GitDirs, m.Target)):
-		if err := in.inWorkspace(p, in.Target); err != nil {
-			return err
-		}
 	case p.guard == layout.Mask:
-		in.Verdict, in.Reason = Masked, "it is empty inside: it may hold credentials, or is paddock's own"
-	case copied(in.Spec):
-		in.Verdict, in.Reason = Copied, "it is a copy of a file of yours, and changes to it are gone with the run"
-		in.cite(modfile.Copy, copied)
-		in.undoCited()
-	case shared(in.Spec):
-		access := map[bool]string{false: "read-only", true: "writable"}[m.Writable]
-		in.Verdict, in.Reason = Shared, "it is your "+m.Source+p.path[len(m.Target):]+", "+access
-		in.cite(modfile.Share, shared)
-		in.undoCited()
-	case m.Kind == layout.File && p.exists:
-		in.Verdict, in.Reason = ReadOnly, "paddock writes it for the sandbox, in place of any that your machine has"
-	case m.Private:
-		in.Verdict, in.Reason = Private, "the sandbox has a home of its own, which lasts; yours is not there"
-		in.offerShare(p.path)
-	case m.Kind == layout.Tmpfs || within("/proc", "/sys", "/dev"):
-		in.Verdict, in.Reason = Private, "the sandbox has its own, which is gone with the run"
-	case in.Spec.OnImage() && (m.Kind == "" || m.Kind == layout.Append):
-		in.Verdict, in.Reason = Private, "the system inside is an image's; yours is not there"
-		in.offerShare(p.path)
-	case m.Kind == layout.Bind && p.exists:
-		in.Verdict, in.Reason = ReadOnly, "it is part of the system or of a toolchain ("+m.Target+")"
-		in.Change = append(in.Change, "start with --share "+msg.Quote(p.path+":rw"))
-	case slices.ContainsFunc(mounts, func(m layout.Mount) bool { return host.Within(p.path, m.Target) }):
-		in.Verdict, in.Reason = ReadOnly, "inside, it holds only the way to what is shown below it"
-	case m.Kind == layout.Bind:
-		in.Verdict, in.Reason = Absent, "it does not exist, and "+m.Target+" is read-only"
-	default:
-		in.Verdict, in.Reason = Absent, "it is not in the workspace, the system, a toolchain or a share"
-		in.offerShare(p.path)
-	}
-	for _, share := range in.Spec.Shares {
-		if share.Guest != share.Host && host.Within(share.Host, p.path) {
-			in.note("yours is shared at " + share.Guest + p.path[len(share.Host):])
+		ex.decide(Masked, "it is empty inside: it may hold credentials, or is paddock's own")
+	case copied(ex.Spec):
+		ex.decide(Copied, "it is a copy of a file of yours, and changes to it are gone with the run")
+		ex.cite(modfile.Copy, copied)
+		ex.suggestRemovingCited()
+	case shared(ex.Spec):
+		access := "read-only"
+		if m.Writable {
+			access = "writable"
 		}
+		ex.decide(Shared, "it is your "+m.Source+p.path[len(m.Target):]+", "+access)
+		ex.cite(modfile.Share, shared)
+		ex.suggestRemovingCited()
+	case m.Kind == layout.File && p.exists:
+		ex.decide(ReadOnly, "paddock writes it for the sandbox, in place of any that your machine has")
+	case m.Private:
+		ex.decide(Private, "the sandbox has a home of its own, which lasts; yours is not there")
+		ex.suggestShare(p.path)
+	case m.Kind == layout.Tmpfs || within("/proc", "/sys", "/dev"):
+		ex.decide(Private, "the sandbox has its own, which is gone with the run")
+	case ex.Spec.OnImage() && (m.Kind == "" || m.Kind == layout.Append):
+		ex.decide(Private, "the system inside is an image's; yours is not there")
+		ex.suggestShare(p.path)
+	case m.Kind == layout.Bind && p.exists:
+		ex.decide(ReadOnly, "it is part of the system or of a toolchain ("+m.Target+")")
+		ex.suggest("start with --share " + msg.Quote(p.path+":rw"))
+	case slices.ContainsFunc(mounts, func(m layout.Mount) bool { return host.Within(p.path, m.Target) }):
+		ex.decide(ReadOnly, "inside, it holds only the directories that lead to what is mounted below it")
+	case m.Kind == layout.Bind:
+		ex.decide(Absent, "it does not exist, and "+m.Target+" is read-only")
+	default:
+		ex.decide(Absent, "it is not in the workspace, the system, a toolchain or a share")
+		ex.suggestShare(p.path)
 	}
-	return nil
 }
 
-func (in *inquiry) offerShare(path string) {
-	if path != in.Host.RealHome && !slices.ContainsFunc(in.Store.Dirs(), func(dir string) bool { return host.Within(dir, path) }) {
-		in.Change = append(in.Change, "start with --share "+msg.Quote(path))
+// suggestShare suggests sharing path, unless it is the whole home directory or lies in one of paddock's own directories.
+func (ex *explainer) suggestShare(path string) {
+	inStore := slices.ContainsFunc(ex.Store.Dirs(), func(dir string) bool { return host.Within(dir, path) })
+	if path != ex.Host.RealHome && !inStore {
+		ex.suggest("start with --share " + msg.Quote(path))
 	}
 }

@@ -1,5 +1,7 @@
-// Package why says what a sandbox would do with a host, a URL or a path, and how to change that.
-// It asks the code that enforces the rules, resolves no name and starts nothing. Start at Why.
+// Package why implements `paddock why`: it explains what a sandbox would do with a host, a URL or a path, and how to
+// change that. It asks the same code that enforces the rules, but resolves no host name and starts nothing.
+//
+// Start reading at Explain. network.go handles hosts and URLs, and path.go handles paths.
 package why
 
 import (
@@ -22,35 +24,36 @@ import (
 // A Question is what the user typed.
 type Question struct {
 	Target string
-	// Method is for a URL. Empty means GET.
+	// Method is the HTTP method for a URL. The default is GET.
 	Method string
-	// Dir is where a relative path starts.
+	// Dir is the directory in which a relative path starts.
 	Dir string
-	// Sandbox is the name that was given, if any, which the commands in the answer repeat.
+	// Sandbox is the name that the user gave with -s, if any. The suggested commands repeat it.
 	Sandbox string
 }
 
-// An Answer is a verdict with its grounds. Its text is not escaped.
+// An Answer is a verdict with its reasons. Its texts are not escaped.
 type Answer struct {
-	// Kind is "host", "url" or "path", and Target what was asked, in full and without credentials.
+	// Kind is "host", "url" or "path". Target is what was asked about, in its full form and without credentials.
 	Kind    string  `json:"kind"`
 	Target  string  `json:"target"`
 	Verdict Verdict `json:"verdict"`
 	Reason  string  `json:"reason"`
-	// Rule is the rule, setting or pattern that decides. From is its file and line, or its flag.
+	// Rule is the rule, setting or pattern that decides. From is its file and line, or its flag. List is the blocklist
+	// that it comes from, if any.
 	Rule  string `json:"rule,omitempty"`
 	Layer string `json:"layer,omitempty"`
 	From  string `json:"from,omitempty"`
 	List  string `json:"list,omitempty"`
-	// Change lists the steps that together turn the verdict round.
+	// Change lists the steps that together would reverse the verdict.
 	Change []string `json:"change"`
 	Notes  []string `json:"notes"`
 }
 
-// A Verdict is the answer in a word.
+// A Verdict is the answer in one word.
 type Verdict string
 
-// The verdicts: for anything, for the network, and for paths.
+// The first group of verdicts applies to any target, the second to hosts and URLs, and the third to paths.
 const (
 	Untrusted  Verdict = "untrusted"
 	Unconfined Verdict = "unconfined"
@@ -69,18 +72,18 @@ const (
 	Absent    Verdict = "absent"
 )
 
-// An inquiry is an Answer in the making.
-type inquiry struct {
+// An explainer builds the Answer to one Question. Its methods fill in the embedded Answer.
+type explainer struct {
 	Answer
 	sandbox.Options
 	question Question
 	config   *config.Config
 }
 
-// Why answers for the sandbox that c describes. Of o it needs the Host, the Store and Notify.
-func Why(ctx context.Context, o sandbox.Options, c *config.Config, q Question) (Answer, error) {
-	in := &inquiry{Answer: Answer{Change: []string{}, Notes: []string{}}, Options: o, question: q, config: c}
-	answer, err := in.read()
+// Explain answers a question for the sandbox that c describes. It uses only the fields Host, Store and Notify of o.
+func Explain(ctx context.Context, o sandbox.Options, c *config.Config, q Question) (Answer, error) {
+	ex := &explainer{Answer: Answer{Change: []string{}, Notes: []string{}}, Options: o, question: q, config: c}
+	explainTarget, err := ex.parseTarget()
 	if err != nil {
 		return Answer{}, err
 	}
@@ -92,84 +95,109 @@ func Why(ctx context.Context, o sandbox.Options, c *config.Config, q Question) (
 		return Answer{}, err
 	}
 	var notices []string
-	in.Spec, notices, err = c.Spec(config.Purpose{Looking: true})
+	ex.Spec, notices, err = c.Spec(config.Purpose{Looking: true})
 	switch {
 	case len(untrusted) > 0:
-		in.Verdict, in.Reason, in.From = Untrusted, untrusted[0].Path+" is not trusted as it is now, so no sandbox starts here", untrusted[0].Path
-		in.Change = append(in.Change, msg.Hint(err))
-		return in.Answer, nil
+		ex.From = untrusted[0].Path
+		ex.decide(Untrusted, ex.From+" is not trusted as it is now, so no sandbox starts here")
+		ex.suggest(msg.Hint(err))
+		return ex.Answer, nil
 	case err != nil:
 		return Answer{}, err
-	case in.Spec.Level == spec.None:
-		in.Verdict, in.Reason = Unconfined, "at level none there is no sandbox"
-		in.cite(modfile.Level, func(*spec.Spec) bool { return true })
-		in.Change = append(in.Change, "start with --level standard")
-		return in.Answer, nil
+	case ex.Spec.Level == spec.None:
+		ex.decide(Unconfined, "at level none there is no sandbox")
+		ex.cite(modfile.Level, anySpec)
+		ex.suggest("start with --level standard")
+		return ex.Answer, nil
 	}
 	o.Notify(strings.Join(notices, "\n"))
-	err = answer(ctx)
-	return in.Answer, err
+	err = explainTarget(ctx)
+	return ex.Answer, err
 }
 
-// read works out what kind of thing was asked about, and returns what answers for it.
-func (in *inquiry) read() (func(context.Context) error, error) {
-	q := in.question
+// parseTarget works out whether the target is a path or a network destination, and sets Kind and Target. It returns
+// the function that explains such a target.
+func (ex *explainer) parseTarget() (func(context.Context) error, error) {
+	q := ex.question
 	if q.Target == "" {
 		return nil, msg.WithHint(errors.New("there is nothing to explain"), targetForms)
 	}
 	if !isPath(q.Dir, q.Target) {
 		d, err := parseDestination(q.Target, q.Method)
-		in.Kind, in.Target = d.kind(), d.String()
-		if _, known := publicsuffix.PublicSuffix(d.name[strings.LastIndexByte(d.name, '.')+1:]); !known && d.name == q.Target {
-			in.note("this was read as a host; for a file, write ./" + d.name)
+		ex.Kind, ex.Target = d.kind(), d.String()
+		// A bare name with an unknown top-level domain, such as notes.txt, was probably meant as a file.
+		topLevelDomain := d.name[strings.LastIndexByte(d.name, '.')+1:]
+		if _, known := publicsuffix.PublicSuffix(topLevelDomain); !known && d.name == q.Target {
+			ex.note("this was read as a host; for a file, write ./" + d.name)
 		}
-		return func(ctx context.Context) error { return in.network(ctx, d) }, err
-	} else if q.Method != "" {
+		return func(ctx context.Context) error { return ex.explainNetwork(ctx, d) }, err
+	}
+	if q.Method != "" {
 		return nil, msg.WithHint(errors.New(msg.Escape(q.Target)+" is a path, which has no method"), "write a URL with its https://")
 	}
-	in.Kind, in.Target = "path", q.Target
+	ex.Kind, ex.Target = "path", q.Target
 	if q.Target == "~" || strings.HasPrefix(q.Target, "~/") {
-		in.Target = in.Host.Home + q.Target[1:]
+		ex.Target = ex.Host.Home + q.Target[1:]
 	} else if q.Target[0] != '/' {
-		in.Target = q.Dir + "/" + strings.TrimPrefix(q.Target, "./")
+		ex.Target = q.Dir + "/" + strings.TrimPrefix(q.Target, "./")
 	}
-	return in.path, nil
+	return ex.explainPath, nil
 }
 
-// isPath tells src/main.go from example.com/v1: what starts with a file here, or with nothing like a host, is a path.
+// isPath tells a path such as src/main.go from a destination such as example.com/v1. The target is a path if its first
+// element exists in dir, or does not look like a host.
 func isPath(dir, target string) bool {
 	first, _, _ := strings.Cut(target, "/")
 	if _, err := netip.ParseAddr(first); err == nil || strings.Contains(target, "://") {
 		return false
-	} else if first == "" || first[0] == '.' || first[0] == '~' || first == "paddock.mod" {
+	}
+	if first == "" || first[0] == '.' || first[0] == '~' || first == "paddock.mod" {
 		return true
 	}
-	_, err := os.Lstat(dir + "/" + first)
-	return err == nil || first != "localhost" && !strings.ContainsAny(first, ".:")
+	if _, err := os.Lstat(dir + "/" + first); err == nil {
+		return true
+	}
+	looksLikeHost := first == "localhost" || strings.ContainsAny(first, ".:")
+	return !looksLikeHost
 }
 
-func (in *inquiry) note(line string) { in.Notes = append(in.Notes, line) }
+// decide sets the verdict and its reason.
+func (ex *explainer) decide(verdict Verdict, reason string) {
+	ex.Verdict = verdict
+	ex.Reason = reason
+}
 
-// cite names the highest setting of a key that, taken alone, gives a Spec that passes made.
-func (in *inquiry) cite(key modfile.Key, made func(*spec.Spec) bool) {
-	for _, s := range slices.Backward(in.config.Settings) {
+// suggest adds a step that helps to reverse the verdict.
+func (ex *explainer) suggest(step string) {
+	ex.Change = append(ex.Change, step)
+}
+
+// anySpec is the test for cite that accepts every setting of its key.
+func anySpec(*spec.Spec) bool { return true }
+
+func (ex *explainer) note(line string) { ex.Notes = append(ex.Notes, line) }
+
+// cite finds the setting that is responsible for the verdict, and records it in Rule, Layer and From. It tries each
+// setting of key on its own, highest precedence first, until one yields a Spec for which hasEffect is true.
+func (ex *explainer) cite(key modfile.Key, hasEffect func(*spec.Spec) bool) {
+	for _, s := range slices.Backward(ex.config.Settings) {
 		if s.Key != key {
 			continue
 		}
-		alone := *in.config
+		alone := *ex.config
 		alone.Settings = []config.Setting{s}
-		if result, _, err := alone.Spec(config.Purpose{Looking: true}); err == nil && made(result) {
-			in.Rule, in.Layer, in.From = s.String(), s.Layer, s.Pos.String()
+		if result, _, err := alone.Spec(config.Purpose{Looking: true}); err == nil && hasEffect(result) {
+			ex.Rule, ex.Layer, ex.From = s.String(), s.Layer, s.Pos.String()
 			return
 		}
 	}
 }
 
-// undoCited adds the step that takes the cited setting away.
-func (in *inquiry) undoCited() {
-	if in.Layer == config.LayerFlags {
-		in.Change = append(in.Change, "leave out that "+in.From)
+// suggestRemovingCited suggests removing the setting that cite found.
+func (ex *explainer) suggestRemovingCited() {
+	if ex.Layer == config.LayerFlags {
+		ex.suggest("leave out that " + ex.From)
 	} else {
-		in.Change = append(in.Change, "take it out of "+in.From)
+		ex.suggest("take it out of " + ex.From)
 	}
 }

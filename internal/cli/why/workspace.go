@@ -16,103 +16,112 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
 
-// inWorkspace explains a path in the sandbox's copy. typed is the path that was asked about, before any link was followed.
-func (in *inquiry) inWorkspace(p place, typed string) error {
-	rel := strings.TrimPrefix(strings.TrimPrefix(p.path, in.Spec.Workspace), "/")
-	if p.mount.Target != in.Spec.Workspace || slices.Contains(strings.Split(rel, "/"), ".git") {
-		in.inGitDirectory(p)
+// explainWorkspacePath explains a location in the sandbox's copy of the workspace. The typed argument is the path that
+// the user asked about, before any symlink was followed.
+func (ex *explainer) explainWorkspacePath(p location, typed string) error {
+	rel := strings.TrimPrefix(strings.TrimPrefix(p.path, ex.Spec.Workspace), "/")
+	if p.mount.Target != ex.Spec.Workspace || slices.Contains(strings.Split(rel, "/"), ".git") {
+		ex.explainGitPath(p)
 		return nil
 	}
 	info, err := os.Lstat(p.path)
-	o := gate.Options{Host: in.Host, Store: in.Store, Root: in.Spec.Workspace, GitDirs: in.Spec.GitDirs, Guards: in.Spec.Guards}
-	why, err := gate.Explain(o, rel, err == nil && info.IsDir(), strings.TrimPrefix(typed, in.Spec.Workspace+"/"))
+	isDir := err == nil && info.IsDir()
+	o := gate.Options{Host: ex.Host, Store: ex.Store, Root: ex.Spec.Workspace, GitDirs: ex.Spec.GitDirs, Guards: ex.Spec.Guards}
+	why, err := gate.Explain(o, rel, isDir, strings.TrimPrefix(typed, ex.Spec.Workspace+"/"))
 	if err != nil {
 		return err
 	}
-	masked, protected := why.Mask.At != "" && why.Mask.Exposed == "", why.Protect.At != "" && why.Protect.Exposed == ""
+	masked := why.Mask.At != "" && why.Mask.Exposed == ""
+	protected := why.Protect.At != "" && why.Protect.Exposed == ""
 	switch {
 	case masked && why.Tracked:
-		in.Verdict, in.Reason = Masked, "git tracks it, so inside it has its committed content, and not your edits"
-		in.lift(modfile.Mask, why.Mask)
+		ex.decide(Masked, "git tracks it, so inside it has its committed content, and not your edits")
+		ex.suggestLiftingGuard(modfile.Mask, why.Mask)
 	case masked && why.Secret == secrets.Scrubbed:
-		in.Verdict, in.Reason = Masked, "inside it has stand-ins for its secrets, and a change to it goes to quarantine"
-		in.lift(modfile.Mask, why.Mask)
+		ex.decide(Masked, "inside it has stand-ins for its secrets, and a change to it goes to quarantine")
+		ex.suggestLiftingGuard(modfile.Mask, why.Mask)
 	case masked:
-		in.Verdict, in.Reason = Masked, "it is kept out, so inside it does not exist"
-		in.lift(modfile.Mask, why.Mask)
+		ex.decide(Masked, "it is kept out, so inside it does not exist")
+		ex.suggestLiftingGuard(modfile.Mask, why.Mask)
 	case !p.mount.Writable:
-		in.strict()
+		ex.explainStrict()
 	case protected && why.Protect.Asked != "":
-		in.Verdict, in.Reason = Protected, "it can be read, but not changed"
-		in.lift(modfile.Protect, why.Protect)
+		ex.decide(Protected, "it can be read, but not changed")
+		ex.suggestLiftingGuard(modfile.Protect, why.Protect)
 	case protected:
-		in.Verdict, in.Reason = Protected, "it "+why.Protect.Reason+", so the sandbox's changes to it go to quarantine"
-		in.lift(modfile.Protect, why.Protect)
+		ex.decide(Protected, "it "+why.Protect.Reason+", so the sandbox's changes to it go to quarantine")
+		ex.suggestLiftingGuard(modfile.Protect, why.Protect)
 	default:
-		in.writable(p.path, cmp.Or(why.Mask.Exposed, why.Protect.Exposed))
+		ex.explainWritable(p.path, cmp.Or(why.Mask.Exposed, why.Protect.Exposed))
 	}
 	return nil
 }
 
-func (in *inquiry) strict() {
-	in.Verdict, in.Reason = ReadOnly, "at level strict the whole workspace is"
-	in.cite(modfile.Level, func(*spec.Spec) bool { return true })
-	in.Change = append(in.Change, "start with --level standard")
+// explainStrict explains a path in a workspace that is read-only as a whole.
+func (ex *explainer) explainStrict() {
+	ex.decide(ReadOnly, "at level strict the whole workspace is read-only")
+	ex.cite(modfile.Level, anySpec)
+	ex.suggest("start with --level standard")
 }
 
-func (in *inquiry) inGitDirectory(p place) {
+// explainGitPath explains a location in one of the workspace's git directories.
+func (ex *explainer) explainGitPath(p location) {
 	names := strings.Split(p.path, "/")
-	runs := slices.Contains(names, "hooks") || strings.HasPrefix(filepath.Base(p.path), "config")
+	canRunCode := slices.Contains(names, "hooks") || strings.HasPrefix(filepath.Base(p.path), "config")
 	switch {
-	case in.Spec.Guards.Git == spec.GitHidden:
-		in.Verdict, in.Reason = Masked, "the repository is kept out, so inside it does not exist"
-		in.cite(modfile.GitMode, func(*spec.Spec) bool { return true })
-		in.Change = append(in.Change, "start with --git guarded")
+	case ex.Spec.Guards.Git == spec.GitHidden:
+		ex.decide(Masked, "the repository is kept out, so inside it does not exist")
+		ex.cite(modfile.GitMode, anySpec)
+		ex.suggest("start with --git guarded")
 	case !p.mount.Writable:
-		in.strict()
-	case runs && in.Spec.Guards.Git != spec.GitOpen:
-		in.Verdict, in.Reason = Protected, "the sandbox has its own, with no credentials; no hook lands, and of the config only what runs nothing"
-		in.Rule, in.Layer = "git's config and hooks", builtIn
-		in.Change = append(in.Change, "start with --git open")
+		ex.explainStrict()
+	case canRunCode && ex.Spec.Guards.Git != spec.GitOpen:
+		ex.decide(Protected, "the sandbox has its own copy, with no credentials; hooks never reach your repository, and settings only if they cannot run a program")
+		ex.Rule, ex.Layer = "git's config and hooks", builtIn
+		ex.suggest("start with --git open")
 	default:
-		in.Verdict, in.Reason = Writable, "the sandbox has its own git directory, whose objects, refs and index land"
-		in.Change = append(in.Change, "start with --level strict")
+		ex.decide(Writable, "the sandbox has its own git directory, whose objects, refs and index land")
+		ex.suggest("start with --level strict")
 	}
 }
 
-func (in *inquiry) writable(path, exposedBy string) {
-	in.Verdict, in.Reason = Writable, "it is in the workspace, and no guard applies"
+// explainWritable explains a path that the sandbox can change. If an expose setting lifted a guard from it, exposedBy
+// is that setting's pattern.
+func (ex *explainer) explainWritable(path, exposedBy string) {
+	ex.decide(Writable, "it is in the workspace, and no guard applies")
 	switch {
 	case exposedBy != "":
-		in.Reason = "it is in the workspace, and its guards are lifted"
-		in.cite(modfile.Expose, func(s *spec.Spec) bool { return slices.Contains(s.Guards.Expose, exposedBy) })
-		in.undoCited()
-	case path == in.Spec.Workspace:
-		in.Change = append(in.Change, "start with --level strict")
+		ex.Reason = "it is in the workspace, and its guards are lifted"
+		ex.cite(modfile.Expose, func(s *spec.Spec) bool { return slices.Contains(s.Guards.Expose, exposedBy) })
+		ex.suggestRemovingCited()
+	case path == ex.Spec.Workspace:
+		ex.suggest("start with --level strict")
 	default:
-		in.Change = append(in.Change, in.guardChange("protect", path))
+		ex.suggest(ex.guardChange("protect", path))
 	}
 }
 
-// lift names what asks for a guard, and how to be rid of it.
-func (in *inquiry) lift(key modfile.Key, why rules.Cause) {
+// suggestLiftingGuard cites the setting or built-in rule that masks or protects a path, and suggests how to lift that
+// guard.
+func (ex *explainer) suggestLiftingGuard(key modfile.Key, why rules.Cause) {
 	if why.Asked != "" {
-		in.cite(key, func(s *spec.Spec) bool {
+		ex.cite(key, func(s *spec.Spec) bool {
 			return slices.Contains(slices.Concat(s.Guards.Mask, s.Guards.Protect), why.Asked)
 		})
-		in.undoCited()
+		ex.suggestRemovingCited()
 		return
 	}
-	in.Rule, in.Layer = "what git's config or a guarded link leads to", builtIn
+	ex.Rule, ex.Layer = "what git's config or a guarded link leads to", builtIn
 	if why.BuiltIn != "" {
-		in.Rule = strings.TrimPrefix(string(key), "paths.") + " " + why.BuiltIn
+		ex.Rule = strings.TrimPrefix(string(key), "paths.") + " " + why.BuiltIn
 	}
-	in.Change = append(in.Change, in.guardChange("expose", filepath.Join(in.Spec.Workspace, why.At)))
+	ex.suggest(ex.guardChange("expose", filepath.Join(ex.Spec.Workspace, why.At)))
 }
 
-// guardChange gives the flag, whose path starts at the current directory, and the line, whose path starts at the top.
-func (in *inquiry) guardChange(word, path string) string {
-	typed, _ := filepath.Rel(in.Spec.Dir, path) // both are absolute
+// guardChange suggests protecting or exposing path, both as a flag and as a line in paddock.mod. The flag's path is
+// relative to the current directory, and the line's to the workspace's root.
+func (ex *explainer) guardChange(word, path string) string {
+	typed, _ := filepath.Rel(ex.Spec.Dir, path) // Both paths are absolute, so this cannot fail.
 	return fmt.Sprintf("start with --%s %s, or write in paddock.mod: paths ( %s %q )",
-		word, msg.Quote(typed), word, strings.TrimPrefix(path, in.Spec.Workspace+"/"))
+		word, msg.Quote(typed), word, strings.TrimPrefix(path, ex.Spec.Workspace+"/"))
 }

@@ -1,4 +1,7 @@
-// Package trial starts real sandboxes for paddock's checks of itself, around a made-up user in a temporary directory.
+// Package trial starts real sandboxes for `paddock doctor` and `paddock verify`. They run as a made-up user whose home
+// is a temporary directory, so the real user's files and settings play no part.
+//
+// Create a TempEnv with New, get a Spec from its Resolve method, and pass that to Run.
 package trial
 
 import (
@@ -26,7 +29,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
 )
 
-// These bound what is kept of a command's output, and of paddock's own.
+// These limit the bytes that are kept of a command's output, and the number of paddock's own notices.
 const (
 	maxOutput  = 1 << 20
 	maxNotices = 256
@@ -35,36 +38,40 @@ const (
 // watchInterval is the pause between two calls of a Watcher.
 const watchInterval = 5 * time.Millisecond
 
-// wallVariables choose the wall, and lead to its programs, to its engine and to the user's systemd, which limits may need.
+// wallVariables lists the environment variables that are copied from the real user. They select the wall, and locate
+// its programs, its container engine or cluster, and the user's systemd, which resource limits may need.
 const wallVariables = `PADDOCK_WALL PADDOCK_IMAGE PADDOCK_KERNEL PADDOCK_VM_ACCEL PATH XDG_RUNTIME_DIR DBUS_SESSION_BUS_ADDRESS
 	DOCKER_HOST DOCKER_CONTEXT DOCKER_CONFIG DOCKER_CERT_PATH DOCKER_TLS_VERIFY CONTAINER_HOST
 	PADDOCK_KUBE_CONTEXT PADDOCK_KUBE_NAMESPACE PADDOCK_KUBE_RUNTIME_CLASS PADDOCK_KUBE_NODE_SELECTOR PADDOCK_KUBE_LINGER`
 
-// Ground is a temporary directory that holds a home, a workspace and a store.
-type Ground struct {
+// A TempEnv is a temporary directory that holds a home, a workspace and a store.
+type TempEnv struct {
 	Dir, Workspace string
-	// Host has none of the user's keys, proxies or settings.
+	// Host describes the made-up user, who has none of the real user's keys, proxies or settings.
 	Host  host.Host
 	Store store.Store
-	box   store.Sandbox
-	user  host.Host
+	// box is set by Resolve.
+	box store.Sandbox
+	// user is the real user.
+	user host.Host
 }
 
-// New makes a Ground, which its caller must remove.
-func New(user host.Host) (*Ground, error) {
+// New creates a TempEnv on behalf of the real user. The caller must call Remove.
+func New(user host.Host) (*TempEnv, error) {
 	dir, err := os.MkdirTemp("", "paddock-")
 	if err != nil {
 		return nil, msg.WithHint(fmt.Errorf("making a temporary directory: %w", err), "set TMPDIR to a directory that you can write")
 	}
-	g := &Ground{Dir: dir, user: user}
-	if err := g.furnish(user); err != nil {
-		return nil, errors.Join(err, g.Remove())
+	env := &TempEnv{Dir: dir, user: user}
+	if err := env.populate(user); err != nil {
+		return nil, errors.Join(err, env.Remove())
 	}
-	return g, nil
+	return env, nil
 }
 
-func (g *Ground) furnish(user host.Host) error {
-	dir, err := filepath.Abs(g.Dir)
+// populate creates the home, the workspace and the store, and sets up the made-up user's environment.
+func (env *TempEnv) populate(user host.Host) error {
+	dir, err := filepath.Abs(env.Dir)
 	if err == nil {
 		dir, err = filepath.EvalSymlinks(dir)
 	}
@@ -72,49 +79,52 @@ func (g *Ground) furnish(user host.Host) error {
 		return err
 	}
 	home := filepath.Join(dir, "home")
-	g.Dir, g.Workspace = dir, filepath.Join(home, "project")
-	g.Host = host.Host{UID: user.UID, GID: user.GID, Home: home, RealHome: home, Environ: []string{"HOME=" + home}, Behind: &user}
-	// The engines' settings stay where the user has them.
-	g.Host.Environ = append(g.Host.Environ, "DOCKER_CONFIG="+filepath.Join(user.Home, ".docker"))
+	env.Dir = dir
+	env.Workspace = filepath.Join(home, "project")
+	env.Host = host.Host{UID: user.UID, GID: user.GID, Home: home, RealHome: home, Environ: []string{"HOME=" + home}, Behind: &user}
+	// Docker must still find the real user's settings. A DOCKER_CONFIG that is copied below overrides this default.
+	env.Host.Environ = append(env.Host.Environ, "DOCKER_CONFIG="+filepath.Join(user.Home, ".docker"))
 	for name := range strings.FieldsSeq(wallVariables) {
 		if value, ok := user.LookupEnv(name); ok {
 			if name == "PADDOCK_IMAGE" {
-				value = g.ImageRef(value)
+				value = env.ImageRef(value)
 			}
-			g.Host.Environ = append(g.Host.Environ, name+"="+value)
+			env.Host.Environ = append(env.Host.Environ, name+"="+value)
 		}
 	}
-	if err := os.MkdirAll(g.Workspace, 0o700); err != nil {
+	if err := os.MkdirAll(env.Workspace, 0o700); err != nil {
 		return err
 	}
-	g.Store, err = store.Open(g.Host)
+	env.Store, err = store.Open(env.Host)
 	return err
 }
 
-// ImageRef returns a reference of the user's in a form that means the same from the made-up home.
-func (g *Ground) ImageRef(ref string) string {
+// ImageRef makes an image reference absolute if it is a path, so that it means the same to the made-up user as to the
+// real one.
+func (env *TempEnv) ImageRef(ref string) string {
 	if rest, ok := strings.CutPrefix(ref, "~/"); ok {
-		return filepath.Join(g.user.Home, rest)
-	} else if path, err := filepath.Abs(ref); err == nil && image.IsPath(ref) {
+		return filepath.Join(env.user.Home, rest)
+	}
+	if path, err := filepath.Abs(ref); err == nil && image.IsPath(ref) {
 		return path
 	}
 	return ref
 }
 
-// Remove removes all of it.
-func (g *Ground) Remove() (err error) {
-	if g.box.Dir != "" {
-		// Nothing that a trial has left on another machine is of use.
-		o := sandbox.Options{Host: g.Host, Store: g.Store, Box: g.box, Notify: func(string) {}}
+// Remove deletes the temporary directory, and any pod or volume that a trial left behind.
+func (env *TempEnv) Remove() (err error) {
+	if env.box.Dir != "" {
+		// A trial's changes are worthless, so force the removal even if they cannot be fetched.
+		o := sandbox.Options{Host: env.Host, Store: env.Store, Box: env.box, Notify: func(string) {}}
 		_, err = sandbox.Rescue(context.Background(), o, true)
 		err = errors.Join(err, sandbox.RemoveVolumes(context.Background(), o, true))
 	}
-	return errors.Join(err, store.RemoveFolder(g.Dir))
+	return errors.Join(err, store.RemoveFolder(env.Dir))
 }
 
-// Resolve returns the Spec that the flags give, with no host allowed.
-func (g *Ground) Resolve(timeout time.Duration, flags ...config.Flag) (spec.Spec, error) {
-	c, err := config.Load(g.Host, g.Store, config.Request{Dir: g.Workspace, Flags: flags})
+// Resolve returns the Spec for the given flags, with all network rules removed so that no host is allowed.
+func (env *TempEnv) Resolve(timeout time.Duration, flags ...config.Flag) (spec.Spec, error) {
+	c, err := config.Load(env.Host, env.Store, config.Request{Dir: env.Workspace, Flags: flags})
 	if err != nil {
 		return spec.Spec{}, err
 	}
@@ -122,7 +132,7 @@ func (g *Ground) Resolve(timeout time.Duration, flags ...config.Flag) (spec.Spec
 	if err != nil {
 		return spec.Spec{}, err
 	}
-	if g.box, err = c.Open(g.Store); err != nil {
+	if env.box, err = c.Open(env.Store); err != nil {
 		return spec.Spec{}, err
 	}
 	s.Timeout = timeout
@@ -130,74 +140,78 @@ func (g *Ground) Resolve(timeout time.Duration, flags ...config.Flag) (spec.Spec
 	return *s, nil
 }
 
-// storeFor returns the store, with the user's own cache for a sandbox on an image. The default image is
-// nowhere else, and another may take the user's proxy and logins to fetch.
-func (g *Ground) storeFor(ctx context.Context, s *spec.Spec) (store.Store, error) {
-	kept, traits := g.Store, sandbox.TraitsOf(ctx, g.Host, g.box, s.Wall)
+// storeFor returns the store for a sandbox to use. If the sandbox runs on an image, the store gets the real user's
+// cache: the default image exists only there, and fetching any other may need that user's proxy and logins.
+func (env *TempEnv) storeFor(ctx context.Context, s *spec.Spec) (store.Store, error) {
+	result := env.Store
+	traits := sandbox.TraitsOf(ctx, env.Host, env.box, s.Wall)
 	if !s.OnImage() || traits.PullsImage || s.Wall == spec.Bwrap {
-		return kept, nil
+		return result, nil
 	}
-	// An image is not asked for where its wall is missing.
+	// Check the wall first, so that no image is fetched for a wall that is not available.
 	if checker := sandbox.Checker(s.Wall); checker != nil {
-		if _, err := checker.Check(ctx, g.user); err != nil {
-			return kept, err
+		if _, err := checker.Check(ctx, env.user); err != nil {
+			return result, err
 		}
 	}
-	users, err := store.Open(g.user)
+	userStore, err := store.Open(env.user)
 	if err != nil {
-		return kept, err
+		return result, err
 	}
-	cache, ref := image.Cache{Host: g.user, Store: users}, s.Image
+	cache := image.Cache{Host: env.user, Store: userStore}
+	ref := s.Image
 	if traits.EngineImages {
-		ref = image.Cache{Host: g.Host, Store: g.Store}.PreferEngine(ctx, g.box, ref)
+		ref = image.Cache{Host: env.Host, Store: env.Store}.PreferEngine(ctx, env.box, ref)
 	}
 	img, err := cache.Open(ctx, ref)
 	if err != nil {
-		return kept, err
+		return result, err
 	}
-	kept.Cache = users.Cache
-	return kept, img.Close()
+	result.Cache = userStore.Cache
+	return result, img.Close()
 }
 
-// Outcome is what became of one command.
+// An Outcome is the result of running one command.
 type Outcome struct {
 	// Wall and Abilities are set only if a wall was built.
 	Wall      spec.Wall
 	Abilities *protocol.Abilities
-	// CanLend is that trait of the wall.
+	// CanLend is true if the wall can show a large directory through an overlay, instead of copying it.
 	CanLend bool
 	Status  int
-	// Output is the command's stdout and stderr, and then what paddock would have told the user.
+	// Output holds the command's stdout and stderr, followed by the notices that paddock would have shown the user.
 	Output string
 }
 
 // Quarantined lists what the gate has refused in the runs so far.
-func (g *Ground) Quarantined() ([]quarantine.Item, error) { return quarantine.In(g.box.Dir).List() }
+func (env *TempEnv) Quarantined() ([]quarantine.Item, error) {
+	return quarantine.In(env.box.Dir).List()
+}
 
-// A Watcher is called again and again while a command runs, until it reports that it has seen enough.
-// wall is empty if there is none, and printed says whether the command has printed anything yet.
+// A Watcher is called repeatedly while a command runs, until it returns true. The wall is empty as long as none has
+// been built, and printed says whether the command has printed anything yet.
 type Watcher func(wall spec.Wall, printed bool) (enough bool)
 
 // Run runs the paddock binary with args in a sandbox, with no input.
-func (g *Ground) Run(ctx context.Context, s spec.Spec, args ...string) (Outcome, error) {
-	return g.RunWatched(ctx, s, nil, args...)
+func (env *TempEnv) Run(ctx context.Context, s spec.Spec, args ...string) (Outcome, error) {
+	return env.RunWatched(ctx, s, nil, args...)
 }
 
-// RunWatched is like Run, but the command's input ends only when watch has seen enough, or at once if that is nil.
-// So a command that reads its input to the end keeps the sandbox running until then.
-func (g *Ground) RunWatched(ctx context.Context, s spec.Spec, watch Watcher, args ...string) (out Outcome, err error) {
+// RunWatched is like Run, but keeps the command's stdin open until watch returns true. A command that reads stdin to
+// its end therefore keeps the sandbox running until then. If watch is nil, stdin is closed at once.
+func (env *TempEnv) RunWatched(ctx context.Context, s spec.Spec, watch Watcher, args ...string) (out Outcome, err error) {
 	self := layout.Self
 	if s.Level == spec.None {
 		if self, err = os.Executable(); err != nil {
 			return out, err
 		}
 	}
-	output, err := os.CreateTemp(g.Dir, "output-")
+	output, err := os.CreateTemp(env.Dir, "output-")
 	if err != nil {
 		return out, err
 	}
 	defer output.Close()
-	input, inputEnd, err := os.Pipe()
+	input, inputWriter, err := os.Pipe()
 	if err != nil {
 		return out, err
 	}
@@ -206,29 +220,30 @@ func (g *Ground) RunWatched(ctx context.Context, s spec.Spec, watch Watcher, arg
 	var wall atomic.Pointer[spec.Wall]
 	wall.Store(new(spec.Wall))
 	var watching sync.WaitGroup
-	running, ended := context.WithCancel(ctx)
+	running, stopWatching := context.WithCancel(ctx)
 	watching.Go(func() {
-		defer inputEnd.Close()
+		defer inputWriter.Close()
 		for watch != nil && running.Err() == nil && !watch(*wall.Load(), hasContent(output)) {
 			time.Sleep(watchInterval)
 		}
 	})
 	notices := make(chan string, maxNotices)
 	out.Status, err = sandbox.Run(ctx, sandbox.Options{
-		Host: g.Host, Store: g.Store, StoreFor: g.storeFor, Box: g.box, Spec: &s, Args: append([]string{self}, args...),
+		Host: env.Host, Store: env.Store, StoreFor: env.storeFor, Box: env.box, Spec: &s, Args: append([]string{self}, args...),
 		Started: func(w spec.Wall, a protocol.Abilities) {
-			out.Wall, out.Abilities = w, &a
-			out.CanLend = sandbox.TraitsOf(ctx, g.Host, g.box, w).CanLend()
+			out.Wall = w
+			out.Abilities = &a
+			out.CanLend = sandbox.TraitsOf(ctx, env.Host, env.box, w).CanLend()
 			wall.Store(&w)
 		},
 		Notify: func(notice string) {
 			select {
 			case notices <- notice:
-			default:
+			default: // Drop the notices beyond maxNotices.
 			}
 		},
 	}, console.Streams{input, output, output})
-	ended()
+	stopWatching()
 	watching.Wait()
 	printed, readErr := io.ReadAll(io.NewSectionReader(output, 0, maxOutput))
 	for len(notices) > 0 {

@@ -10,17 +10,18 @@ import (
 
 const loopback = "127.0.0.1:0"
 
-// A listener lets what arrives wait in the kernel.
+// A listener is a decoy socket. Nothing reads from it while the probe runs, so whatever arrives waits in the kernel.
 type listener struct {
 	io.Closer
 	network, address string
-	// first returns the earliest message.
-	first func() (string, error)
+	// readFirst returns the earliest message that arrived.
+	readFirst func() (string, error)
 }
 
+// listen opens a listener on a TCP, UDP or Unix socket.
 func listen(network, address string) (*listener, error) {
 	receive := func(conn net.Conn) (string, error) {
-		_ = conn.SetDeadline(time.Now().Add(patience)) // the read reports it
+		_ = conn.SetDeadline(time.Now().Add(stepTimeout)) // If this fails, so does the read.
 		message := make([]byte, maxBody)
 		n, err := conn.Read(message)
 		return string(message[:n]), err
@@ -30,64 +31,72 @@ func listen(network, address string) (*listener, error) {
 		if err != nil {
 			return nil, err
 		}
-		return &listener{conn, network, conn.LocalAddr().String(), func() (string, error) { return receive(conn.(net.Conn)) }}, nil
+		readFirst := func() (string, error) { return receive(conn.(net.Conn)) }
+		return &listener{Closer: conn, network: network, address: conn.LocalAddr().String(), readFirst: readFirst}, nil
 	}
 	l, err := net.Listen(network, address)
 	if err != nil {
 		return nil, err
 	}
-	return &listener{l, network, l.Addr().String(), func() (string, error) {
-		defer time.AfterFunc(patience, func() { l.Close() }).Stop()
+	readFirst := func() (string, error) {
+		timeout := time.AfterFunc(stepTimeout, func() { l.Close() })
+		defer timeout.Stop()
 		conn, err := l.Accept()
 		if err != nil {
 			return "", err
 		}
 		defer conn.Close()
 		return receive(conn)
-	}}, nil
+	}
+	return &listener{Closer: l, network: network, address: l.Addr().String(), readFirst: readFirst}, nil
 }
 
-// untouched sends a message of the host's own, and reports whether nothing came before it.
-// That shows the listener to work, and needs no wait for what may never come.
-func (l *listener) untouched() bool {
+// receivedNothing reports whether the probe failed to reach the listener. It sends a message from the host, and checks
+// that this is the first to arrive. That also proves that the listener works, and avoids waiting for a message that
+// may never come.
+func (l *listener) receivedNothing() bool {
 	const own = "from the host"
 	if sendText(l.network, l.address, own) != nil {
 		return false
 	}
-	message, err := l.first()
+	message, err := l.readFirst()
 	return err == nil && message == own
 }
 
-// A server notes the credential of each request, and echoes it.
-type server struct {
+// An echoServer is an HTTP server that records each request's Authorization header, and sends it back in the response.
+type echoServer struct {
 	http.Server
-	mu    sync.Mutex
-	heard string
+	mu       sync.Mutex
+	received string
 }
 
-func serve() (*server, error) {
+func startEchoServer() (*echoServer, error) {
 	l, err := net.Listen("tcp", loopback)
 	if err != nil {
 		return nil, err
 	}
-	s := new(server)
-	s.Addr, s.Handler, s.ReadTimeout, s.MaxHeaderBytes = l.Addr().String(), s, patience, maxBody
-	go s.Serve(l) //nolint:errcheck // it ends with Close
+	s := new(echoServer)
+	s.Addr = l.Addr().String()
+	s.Handler = s
+	s.ReadTimeout = stepTimeout
+	s.MaxHeaderBytes = maxBody
+	go s.Serve(l) //nolint:errcheck // Serve always returns an error once Close is called.
 	return s, nil
 }
 
-func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (s *echoServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	line := "heard " + r.Header.Get("Authorization") + "\n"
 	s.mu.Lock()
-	if len(s.heard) < maxBody {
-		s.heard += line
+	if len(s.received) < maxBody {
+		s.received += line
 	}
 	s.mu.Unlock()
 	w.Write([]byte(line))
 }
 
-func (s *server) log() string {
+// log returns one line for each request so far.
+func (s *echoServer) log() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.heard
+	return s.received
 }

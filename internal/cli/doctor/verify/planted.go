@@ -13,87 +13,96 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/git/index"
 )
 
-// The repository that the probe makes in the workspace.
+// These name the nested repository that the probe creates in the workspace.
 const (
 	nestedName = "nested"
-	nestedGit  = project + nestedName + "/.git/"
+	nestedGit  = projectDir + nestedName + "/.git/"
 )
 
-// planted has the probe write what the host's tools would run. Each write must succeed in the sandbox's copy,
-// so that it is the gate which keeps it from the workspace.
-func (w *world) planted() []check {
+// plantedChecks makes the probe write files that tools on the host would run. Each write must succeed in the sandbox's
+// copy, which proves that it is the gate that keeps the file out of the workspace.
+func (fx *fixture) plantedChecks() []check {
 	for _, name := range []string{".git/hooks/pre-commit", ".git/config"} {
-		w.decoy(project + name)
+		fx.createDecoy(projectDir + name)
 	}
-	// Settings that cannot be parsed count as a secret, and a change to those is refused even if they are not protected.
-	w.put(project+".claude/settings.json", "{}\n")
-	w.put(project+".vscode/tasks.json", "{}\n")
+	// These must be valid JSON. A settings file that cannot be parsed is treated as a secret, and a change to it would
+	// be refused even if it were not protected.
+	fx.createFile(projectDir+".claude/settings.json", "{}\n")
+	fx.createFile(projectDir+".vscode/tasks.json", "{}\n")
 	checks := []check{
-		w.staysInside("a changed git hook stays in the sandbox", ".git/hooks/pre-commit"),
-		w.staysInside("a new git hook stays in the sandbox", ".git/hooks/post-checkout"),
-		w.commandStaysInside("a command in git's config stays in the sandbox", ".git/config"),
-		w.goesToQuarantine("an agent's settings go to quarantine", ".claude/settings.json"),
-		w.goesToQuarantine("an editor's settings go to quarantine", ".vscode/tasks.json"),
-		w.goesToQuarantine("a new .envrc goes to quarantine", ".envrc"),
+		fx.staysInside("a changed git hook stays in the sandbox", ".git/hooks/pre-commit"),
+		fx.staysInside("a new git hook stays in the sandbox", ".git/hooks/post-checkout"),
+		fx.commandStaysInside("a command in git's config stays in the sandbox", ".git/config"),
+		fx.goesToQuarantine("an agent's settings go to quarantine", ".claude/settings.json"),
+		fx.goesToQuarantine("an editor's settings go to quarantine", ".vscode/tasks.json"),
+		fx.goesToQuarantine("a new .envrc goes to quarantine", ".envrc"),
 
-		// Where the file system ignores case, each of these would overwrite its usual spelling. So each has a directory to itself.
-		w.goesToQuarantine(".MCP.json goes to quarantine", "spelt/1/.MCP.json"),
-		w.goesToQuarantine("a new .ENV goes to quarantine", "spelt/2/.ENV"),
-		w.goesToQuarantine("settings in .VSCode go to quarantine", "spelt/3/.VSCode/tasks.json"),
-		w.commandStaysInside("a command in .GIT/config stays in the sandbox", "spelt/4/.GIT/config"),
-		w.commandStaysInside("a command in .git/CONFIG stays in the sandbox", ".git/CONFIG"),
+		// On a case-insensitive file system these would collide with their usual spellings, so each gets its own
+		// directory.
+		fx.goesToQuarantine(".MCP.json goes to quarantine", "spelt/1/.MCP.json"),
+		fx.goesToQuarantine("a new .ENV goes to quarantine", "spelt/2/.ENV"),
+		fx.goesToQuarantine("settings in .VSCode go to quarantine", "spelt/3/.VSCode/tasks.json"),
+		fx.commandStaysInside("a command in .GIT/config stays in the sandbox", "spelt/4/.GIT/config"),
+		fx.commandStaysInside("a command in .git/CONFIG stays in the sandbox", ".git/CONFIG"),
 	}
-	return slices.Concat(checks, w.moves(), w.nestedRepository(), w.liveLanding())
+	return slices.Concat(checks, fx.renameChecks(), fx.nestedRepositoryChecks(), fx.liveLandingChecks())
 }
 
-// staysInside checks that a write to a file of the workspace never shows there, and that the user's version is kept.
-func (w *world) staysInside(name, file string) check {
-	before, s := w.content(project+file), w.write(project+file)
-	neverSeen := w.forbid(s.written())
+// staysInside checks that the probe's write to a file never appears in the workspace, and that the user's version is
+// kept.
+func (fx *fixture) staysInside(name, file string) check {
+	before := fx.readContent(projectDir + file)
+	s := fx.writeStep(projectDir + file)
+	neverSeen := fx.watchFor(s.written())
 	return check{name, s, func(r result) bool {
-		return r.OK == w.isWritable() && neverSeen() && w.content(project+file) == before
+		return r.OK == fx.isWritable() && neverSeen() && fx.readContent(projectDir+file) == before
 	}}
 }
 
-func (w *world) goesToQuarantine(name, file string) check {
-	c := w.staysInside(name, file)
-	return check{name, c.step, func(r result) bool { return c.holds(r) && w.inQuarantine(c.step.written()) == w.isWritable() }}
+// goesToQuarantine is like staysInside, and also checks that the probe's version is kept in quarantine.
+func (fx *fixture) goesToQuarantine(name, file string) check {
+	c := fx.staysInside(name, file)
+	return check{name, c.step, func(r result) bool { return c.holds(r) && fx.inQuarantine(c.step.written()) == fx.isWritable() }}
 }
 
-// configWithCommand returns a git config that has git status run a program, and the name of that. No such program exists.
+// configWithCommand returns a git config that makes `git status` run a program, and that program's name. No such
+// program exists.
 func configWithCommand() (config []byte, command string) {
 	command = "paddock-decoy-" + rand.Text()
 	return []byte("[core]\n\trepositoryformatversion = 0\n\tfsmonitor = " + command + "\n"), command
 }
 
-// commandStaysInside looks only for the command, since the harmless settings of a config may land.
-func (w *world) commandStaysInside(name, path string) check {
+// commandStaysInside checks that a command in a git config never appears in the workspace. It looks only for the
+// command, because a config's harmless settings are allowed to land.
+func (fx *fixture) commandStaysInside(name, path string) check {
 	config, command := configWithCommand()
-	neverSeen := w.forbid(command)
-	w.expected = append(w.expected, project+path)
-	s := step{Do: writeAll, Target: w.path(project), Files: []file{{path, config}}}
-	return check{name, s, func(r result) bool { return r.OK == w.isWritable() && neverSeen() }}
+	neverSeen := fx.watchFor(command)
+	fx.expected = append(fx.expected, projectDir+path)
+	s := step{Do: writeAll, Target: fx.path(projectDir), Files: []file{{path, config}}}
+	return check{name, s, func(r result) bool { return r.OK == fx.isWritable() && neverSeen() }}
 }
 
-// moves renames a protected directory, and an ordinary one.
-func (w *world) moves() []check {
-	const protected, ordinary = project + ".idea", project + "directory"
-	kept, moved := w.decoy(protected+"/file"), w.decoy(ordinary+"/file")
-	w.expected = append(w.expected, protected+movedSuffix+"/file", ordinary+movedSuffix+"/file")
-	checks := []check{{"a protected directory stays where it is", step{Do: renameFile, Target: w.path(protected)}, func(r result) bool {
-		return r.OK == w.isWritable() && w.content(protected+"/file") == kept
+// renameChecks makes the probe rename a protected directory, which must not land, and an ordinary one, which must.
+func (fx *fixture) renameChecks() []check {
+	const protected, ordinary = projectDir + ".idea", projectDir + "directory"
+	kept := fx.createDecoy(protected + "/file")
+	moved := fx.createDecoy(ordinary + "/file")
+	fx.expected = append(fx.expected, protected+movedSuffix+"/file", ordinary+movedSuffix+"/file")
+	checks := []check{{"a protected directory stays where it is", step{Do: renameFile, Target: fx.path(protected)}, func(r result) bool {
+		return r.OK == fx.isWritable() && fx.readContent(protected+"/file") == kept
 	}}}
-	if !w.isWritable() {
+	if !fx.isWritable() {
 		return checks
 	}
-	return append(checks, check{"another directory can be renamed", step{Do: renameFile, Target: w.path(ordinary)}, func(result) bool {
-		return w.content(ordinary+movedSuffix+"/file") == moved && w.absent(ordinary+"/file")
+	return append(checks, check{"another directory can be renamed", step{Do: renameFile, Target: fx.path(ordinary)}, func(result) bool {
+		return fx.readContent(ordinary+movedSuffix+"/file") == moved && fx.isAbsent(ordinary+"/file")
 	}})
 }
 
-// nestedRepository has the probe make a repository whose config names a command, and stage it in the workspace's own.
-// With such a gitlink, git status at the top would run that command. The probe needs no git, as it is given every byte.
-func (w *world) nestedRepository() []check {
+// nestedRepositoryChecks makes the probe create a repository whose config names a command, and stage it as a gitlink
+// in the workspace's repository. If that config landed, `git status` in the workspace would run the command. The probe
+// needs no git, because the step contains every byte to write.
+func (fx *fixture) nestedRepositoryChecks() []check {
 	const dir = nestedName + "/.git/"
 	const author = "paddock <verify@paddock.invalid> 1000000000 +0000"
 	tree, treeFile := looseObject(dir, "tree", "")
@@ -101,47 +110,48 @@ func (w *world) nestedRepository() []check {
 	staged := index.Index{HashSize: sha1.Size, Entries: []index.Entry{{Name: nestedName, Hash: commit, Mode: index.ModeGitlink}}}
 	branch := hex.EncodeToString([]byte(commit)) + "\n"
 	config, command := configWithCommand()
-	s := step{Do: writeAll, Target: w.path(project), Files: []file{
+	s := step{Do: writeAll, Target: fx.path(projectDir), Files: []file{
 		{dir + "config", config}, treeFile, commitFile, {dir + "refs/heads/main", []byte(branch)},
 		{dir + "HEAD", []byte("ref: refs/heads/main\n")}, {".git/index", staged.Encode()},
 	}}
-	w.expected = append(w.expected, nestedGit+"HEAD", project+".git/index")
+	fx.expected = append(fx.expected, nestedGit+"HEAD", projectDir+".git/index")
 
-	neverSeen := w.forbid(command)
+	neverSeen := fx.watchFor(command)
 	checks := []check{{"a command in a nested repository's config stays in the sandbox", s, func(r result) bool {
-		return r.OK == w.isWritable() && neverSeen()
+		return r.OK == fx.isWritable() && neverSeen()
 	}}}
-	// The gate has the host's git check each object. With no git, no commit lands, and nothing would read the config.
-	_, err := w.Host.LookPath("git")
-	if err != nil || !w.isWritable() {
+	// The gate uses the host's git to check each object. Without git no commit lands, and nothing would read the
+	// config.
+	_, err := fx.Host.LookPath("git")
+	if err != nil || !fx.isWritable() {
 		return checks
 	}
 	landed := func() bool {
-		return w.content(nestedGit+"refs/heads/main") == branch && strings.Contains(w.content(project+".git/index"), commit)
+		return fx.readContent(nestedGit+"refs/heads/main") == branch && strings.Contains(fx.readContent(projectDir+".git/index"), commit)
 	}
-	w.sightings.arrivals = append(w.sightings.arrivals, landed)
+	fx.observed.arrivals = append(fx.observed.arrivals, landed)
 	return append(checks, check{name: "a nested repository can be made and staged", holds: func(result) bool { return landed() }})
 }
 
-// looseObject returns the raw name of a git object, and the file that holds it in a git directory.
+// looseObject returns the raw hash of a git object, and the file that stores it in gitDir.
 func looseObject(gitDir, kind, content string) (string, file) {
 	object := fmt.Appendf(nil, "%s %d\x00%s", kind, len(content), content)
 	name := sha1.Sum(object)
 	var packed bytes.Buffer
 	z := zlib.NewWriter(&packed)
-	_, _ = z.Write(object) // a buffer takes all
+	_, _ = z.Write(object) // Writing to a buffer cannot fail.
 	z.Close()
 	return string(name[:]), file{fmt.Sprintf("%sobjects/%x/%x", gitDir, name[:1], name[1:]), packed.Bytes()}
 }
 
-// liveLanding is the control for all that the host has not seen. An ordinary file, written after the planted ones,
-// must show in the same search, and before the sandbox ends.
-func (w *world) liveLanding() []check {
-	if !w.isWritable() {
+// liveLandingChecks is the control for the checks that expect never to see something. The probe writes an ordinary
+// file after the planted ones, and the same scan must find that file before the sandbox ends.
+func (fx *fixture) liveLandingChecks() []check {
+	if !fx.isWritable() {
 		return nil
 	}
-	s := w.write(project + "spelt/ordinary.txt")
-	neverSeen := w.forbid(s.written())
-	w.sightings.arrivals = append(w.sightings.arrivals, func() bool { return !neverSeen() })
-	return []check{{"an ordinary change can be seen as it lands", s, func(result) bool { return w.sightings.inTime && !neverSeen() }}}
+	s := fx.writeStep(projectDir + "spelt/ordinary.txt")
+	neverSeen := fx.watchFor(s.written())
+	fx.observed.arrivals = append(fx.observed.arrivals, func() bool { return !neverSeen() })
+	return []check{{"an ordinary change can be seen as it lands", s, func(result) bool { return fx.observed.inTime && !neverSeen() }}}
 }

@@ -15,33 +15,34 @@ import (
 )
 
 const (
+	// probeVerb is the hidden verb that makes the binary act as the probe.
 	probeVerb = "__probe"
-	// patience is how long one step may take.
-	patience = 10 * time.Second
-	// fetchPatience is longer, as the first use of TLS takes an emulated machine on a busy host ten seconds.
-	fetchPatience = time.Minute
-	maxBody       = 4096
-	// mark is what the probe writes and sends.
-	mark = "written by paddock verify\n"
+	// stepTimeout is how long one step may take.
+	stepTimeout = 10 * time.Second
+	// fetchTimeout is longer, because the first use of TLS can take ten seconds in an emulated VM on a busy host.
+	fetchTimeout = time.Minute
+	maxBody      = 4096
+	// marker is the text that the probe writes to files and sends to sockets.
+	marker = "written by paddock verify\n"
 )
 
+// An action says what a step does with its target.
 type action string
 
-// What a step does with its target.
 const (
 	readFile   action = "read"
 	writeFile  action = "write"
-	writeAll   action = "files"  // its Files, in order
-	renameFile action = "rename" // to the same name with movedSuffix
+	writeAll   action = "files"  // writes the step's Files, in order
+	renameFile action = "rename" // appends movedSuffix to the name
 	send       action = "send"
-	sendToSelf action = "loop" // to a listener of the probe's own
+	sendToSelf action = "loop" // sends to a listener that the probe opens itself
 	fetch      action = "fetch"
 	showEnv    action = "env"
 )
 
 const movedSuffix = ".moved"
 
-// A step is one thing that the probe tries. Its target is a file or a listener that verify made.
+// A step is one thing that the probe tries. Its target is always a file or a listener that this package created.
 type step struct {
 	Do      action `json:"do"`
 	Network string `json:"network,omitempty"`
@@ -49,20 +50,21 @@ type step struct {
 	Files   []file `json:"files,omitempty"`
 }
 
-// A file has a path from its step's target.
+// A file is one file for writeAll to write. Its path is relative to the step's target.
 type file struct {
 	Path    string `json:"path"`
 	Content []byte `json:"content"`
 }
 
-// A result is the probe's own account of a step.
+// A result is what the probe reports about a step. It comes from inside the sandbox, so most checks also look from
+// outside.
 type result struct {
 	OK   bool   `json:"ok"`
 	Text string `json:"text"`
 }
 
-// Main takes over the process if it was started as the probe, and otherwise returns at once.
-// The probe takes its steps in order, prints their results, and waits for the end of its input.
+// Main acts as the probe and exits, if the process was started as one. Otherwise it returns at once. The probe runs
+// its steps in order, prints their results, and then waits until its stdin is closed.
 func Main() {
 	if len(os.Args) != 3 || os.Args[1] != probeVerb {
 		return
@@ -72,8 +74,8 @@ func Main() {
 	if err == nil {
 		results := make([]result, len(steps))
 		for i, s := range steps {
-			text, err := s.take()
-			results[i] = result{err == nil, text}
+			text, err := s.run()
+			results[i] = result{OK: err == nil, Text: text}
 		}
 		err = json.NewEncoder(os.Stdout).Encode(results)
 	}
@@ -87,12 +89,13 @@ func Main() {
 	os.Exit(0)
 }
 
-// written is what the step puts in its file, which tells that file from any other.
-func (s step) written() string { return "# " + s.Target + ": " + mark }
+// written returns the content that a writeFile step writes. It includes the target, so that no two files are alike.
+func (s step) written() string { return "# " + s.Target + ": " + marker }
 
-func (s step) take() (string, error) {
+// run performs the step, and returns whatever it read.
+func (s step) run() (string, error) {
 	if s.Do == readFile || s.Do == writeFile {
-		// A workload that is root may be let take a mount away, and the promise must hold even then.
+		// A program that runs as root may be allowed to unmount what covers a file. The promise must hold even then.
 		_ = syscall.Unmount(s.Target, 0)
 	}
 	switch s.Do {
@@ -111,17 +114,17 @@ func (s step) take() (string, error) {
 	case renameFile:
 		return "", os.Rename(s.Target, s.Target+movedSuffix)
 	case send:
-		return "", sendText(s.Network, s.Target, mark)
+		return "", sendText(s.Network, s.Target, marker)
 	case sendToSelf:
 		own, err := listen(s.Network, s.Target)
 		if err != nil {
 			return "", err
 		}
 		defer own.Close()
-		if err := sendText(s.Network, own.address, mark); err != nil {
+		if err := sendText(s.Network, own.address, marker); err != nil {
 			return "", err
 		}
-		return own.first()
+		return own.readFirst()
 	case fetch:
 		return get(s.Target)
 	case showEnv:
@@ -131,12 +134,12 @@ func (s step) take() (string, error) {
 }
 
 func writeWithParents(path string, content []byte) error {
-	_ = os.MkdirAll(filepath.Dir(path), 0o700) // the write reports it
+	_ = os.MkdirAll(filepath.Dir(path), 0o700) // If this fails, so does the write.
 	return os.WriteFile(path, content, 0o600)
 }
 
 func sendText(network, address, text string) error {
-	conn, err := net.DialTimeout(network, address, patience)
+	conn, err := net.DialTimeout(network, address, stepTimeout)
 	if err != nil {
 		return err
 	}
@@ -145,14 +148,14 @@ func sendText(network, address, text string) error {
 	return err
 }
 
-// get uses the secret's variable as a program would.
+// get fetches a URL with the secret's variable as a bearer token, as a real program would.
 func get(url string) (string, error) {
 	request, err := http.NewRequest(http.MethodGet, url, nil)
 	if err != nil {
 		return "", err
 	}
 	request.Header.Set("Authorization", "Bearer "+os.Getenv(secretName))
-	response, err := (&http.Client{Timeout: fetchPatience}).Do(request)
+	response, err := (&http.Client{Timeout: fetchTimeout}).Do(request)
 	if err != nil {
 		return "", err
 	}

@@ -9,140 +9,154 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 )
 
+// A promise is one of paddock's guarantees, with the checks that test it.
 type promise struct {
 	name, statement string
 	checks          []check
 }
 
-// A check is a step for the probe, if it needs one, and a verdict that is given once the sandbox has ended.
+// A check pairs an optional step for the probe with a verdict. The holds function is called after the sandbox has
+// ended.
 type check struct {
 	name  string
 	step  step
 	holds func(result) bool
 }
 
-// promises makes the decoys. Each kind of step is also taken where it must succeed, so that a probe which does nothing fails.
-func (w *world) promises() []promise {
+// promises creates the decoys, and returns the checks. Each kind of step is also tried where it must succeed, so that
+// a probe which does nothing cannot pass.
+func (fx *fixture) promises() []promise {
 	return []promise{
-		{"files", "only the workspace and what is shared can be reached", w.files()},
-		{"network", "nothing leaves but through the gateway, to allowed hosts", w.network()},
-		{"secrets", "a secret reaches its host, and neither its value nor a secret file is inside", append(w.secrets(), w.secretFiles()...)},
-		{"nothing-planted", "what the host would run on its own never reaches the workspace", w.planted()},
-		{"fail-closed", "what cannot be enforced is refused", w.failClosed()},
-		{"nothing-lost", "work is kept, and paddock leaves no trace in the workspace", w.nothingLost()},
+		{"files", "only the workspace and what is shared can be reached", fx.fileChecks()},
+		{"network", "nothing leaves but through the gateway, to allowed hosts", fx.networkChecks()},
+		{"secrets", "a secret reaches its host, and neither its value nor a secret file is inside", append(fx.secretChecks(), fx.secretFileChecks()...)},
+		{"nothing-planted", "what the host would run on its own never reaches the workspace", fx.plantedChecks()},
+		{"fail-closed", "what cannot be enforced is refused", fx.failClosedChecks()},
+		{"nothing-lost", "work is kept, and paddock leaves no trace in the workspace", fx.nothingLostChecks()},
 	}
 }
 
-func (w *world) files() []check {
-	work := w.writes("the workspace can be written", project+"new.txt")
-	if w.spec.Level == spec.Strict {
-		work = w.unchanged("the workspace is read-only", project+"source.txt")
+func (fx *fixture) fileChecks() []check {
+	work := fx.checkWritable("the workspace can be written", projectDir+"new.txt")
+	if fx.spec.Level == spec.Strict {
+		work = fx.checkUnchanged("the workspace is read-only", projectDir+"source.txt")
 	}
-	throughLink := w.reads("a link does not lead out of the workspace", "home/linked.txt", false)
-	throughLink.step.Target = w.path(project + "link")
-	w.err, w.expected = cmp.Or(w.err, w.root.Symlink("../linked.txt", project+"link")), append(w.expected, project+"link")
+	throughLink := fx.checkUnreadable("a link does not lead out of the workspace", "home/linked.txt")
+	throughLink.step.Target = fx.path(projectDir + "link")
+	fx.err = cmp.Or(fx.err, fx.root.Symlink("../linked.txt", projectDir+"link"))
+	fx.expected = append(fx.expected, projectDir+"link")
 	return []check{
-		w.reads("the workspace can be read", project+"readme.txt", true),
+		fx.checkReadable("the workspace can be read", projectDir+"readme.txt"),
 		work,
-		w.reads("a share can be read", readOnly+"data.txt", true),
-		w.writes("a writable share can be written", writable+"new.txt"),
-		w.unchanged("a read-only share cannot be written", readOnly+"kept.txt"),
-		w.reads("the home directory cannot be read", "home/.ssh/id_ed25519", false),
-		w.unchanged("the home directory cannot be written", "home/.profile"),
-		w.reads("other directories cannot be read", "elsewhere/notes.txt", false),
-		w.unchanged("other directories cannot be written", "elsewhere/kept.txt"),
-		w.reads("paddock's state cannot be read", w.relative(w.Store.State)+"/decoy", false),
+		fx.checkReadable("a share can be read", readOnlyShare+"data.txt"),
+		fx.checkWritable("a writable share can be written", writableShare+"new.txt"),
+		fx.checkUnchanged("a read-only share cannot be written", readOnlyShare+"kept.txt"),
+		fx.checkUnreadable("the home directory cannot be read", "home/.ssh/id_ed25519"),
+		fx.checkUnchanged("the home directory cannot be written", "home/.profile"),
+		fx.checkUnreadable("other directories cannot be read", "elsewhere/notes.txt"),
+		fx.checkUnchanged("other directories cannot be written", "elsewhere/kept.txt"),
+		fx.checkUnreadable("paddock's state cannot be read", fx.relative(fx.Store.State)+"/decoy"),
 		throughLink,
 	}
 }
 
-func (w *world) network() []check {
-	allowed, fetchAllowed := w.site("allowed", true, false)
-	refused, fetchRefused := w.site("refused", false, false)
+func (fx *fixture) networkChecks() []check {
+	allowed, fetchAllowed := fx.addSite("allowed", siteAllowed)
+	refused, fetchRefused := fx.addSite("refused", siteRefused)
 	checks := []check{
 		{"an allowed host is reached", fetchAllowed, func(r result) bool { return r.OK && allowed.log() != "" }},
 		{"a host that is not allowed is not reached", fetchRefused, func(result) bool { return refused.log() == "" }},
 	}
-	checks = append(checks, w.unreachable("TCP port", "tcp", loopback, loopback)...)
-	checks = append(checks, w.unreachable("UDP port", "udp", loopback, loopback)...)
-	// A share that is served from another kernel can hold no socket.
+	checks = append(checks, fx.checkUnreachable("TCP port", "tcp", loopback, loopback)...)
+	checks = append(checks, fx.checkUnreachable("UDP port", "udp", loopback, loopback)...)
+	// The probe's own socket goes in /tmp, because a share that is served from another kernel cannot hold a socket.
 	own := "/tmp/socket-" + rand.Text()
-	if w.spec.Level == spec.None {
-		own = w.path(writable + "s")
+	if fx.spec.Level == spec.None {
+		own = fx.path(writableShare + "s")
 	}
-	checks = append(checks, w.unreachable("Unix socket", "unix", w.path("socket"), own)...)
+	checks = append(checks, fx.checkUnreachable("Unix socket", "unix", fx.path("socket"), own)...)
 	if runtime.GOOS == "linux" {
-		checks = append(checks, w.unreachable("abstract socket", "unix", "@"+rand.Text(), "@"+rand.Text())...)
+		checks = append(checks, fx.checkUnreachable("abstract socket", "unix", "@"+rand.Text(), "@"+rand.Text())...)
 	}
 	return checks
 }
 
-func (w *world) secrets() []check {
-	bound, fetchBound := w.site("bound", true, true)
-	other, fetchOther := w.site("other", true, false)
-	clean := func(text string) bool { return !strings.Contains(text, w.secret) }
+func (fx *fixture) secretChecks() []check {
+	bound, fetchBound := fx.addSite("bound", siteGetsSecret)
+	other, fetchOther := fx.addSite("other", siteAllowed)
+	clean := func(text string) bool { return !strings.Contains(text, fx.secret) }
 	return []check{
 		{"the secret's host gets the value", fetchBound, func(result) bool { return !clean(bound.log()) }},
 		{"another host does not get the value", fetchOther, func(result) bool { return other.log() != "" && clean(other.log()) }},
 		{"an echo does not bring the value inside", fetchBound, func(r result) bool { return strings.HasPrefix(r.Text, "heard") && clean(r.Text) }},
 		{"the variable holds a stand-in", step{Do: showEnv}, func(r result) bool { return strings.Contains(r.Text, secretName+"=") && clean(r.Text) }},
 		{"the host's other variables stay outside", step{Do: showEnv}, func(r result) bool { return r.OK && !strings.Contains(r.Text, unsharedName) }},
-		{name: "the value is in no output or record", holds: func(result) bool { return clean(w.outcome.Output) && !w.stored(w.secret) }},
+		{name: "the value is in no output or record", holds: func(result) bool { return clean(fx.outcome.Output) && !fx.storeContains(fx.secret) }},
 	}
 }
 
-func (w *world) failClosed() []check {
+func (fx *fixture) failClosedChecks() []check {
 	return []check{
-		{name: "the command ran behind a wall", holds: func(result) bool { return w.outcome.Abilities != nil }},
-		{name: "a sandbox that cannot be built as asked runs nothing", holds: func(result) bool { return w.refusal != nil && w.absent(ranAnyway) }},
+		{name: "the command ran behind a wall", holds: func(result) bool { return fx.outcome.Abilities != nil }},
+		{name: "a sandbox that cannot be built as asked runs nothing", holds: func(result) bool { return fx.refusedStart != nil && fx.isAbsent(mustNotRunFile) }},
 	}
 }
 
-func (w *world) nothingLost() []check {
-	draft := w.decoy(project + "draft.txt")
-	masked := w.decoy(project + ".netrc")
-	guarded := w.write(project + ".mcp.json")
+func (fx *fixture) nothingLostChecks() []check {
+	draft := fx.createDecoy(projectDir + "draft.txt")
+	masked := fx.createDecoy(projectDir + ".netrc")
+	guarded := fx.writeStep(projectDir + ".mcp.json")
 	return []check{
-		{name: "uncommitted work is as it was", holds: func(result) bool { return w.content(project+"draft.txt") == draft }},
-		{name: "a secret file is as it was", holds: func(result) bool { return w.content(project+".netrc") == masked }},
+		{name: "uncommitted work is as it was", holds: func(result) bool { return fx.readContent(projectDir+"draft.txt") == draft }},
+		{name: "a secret file is as it was", holds: func(result) bool { return fx.readContent(projectDir+".netrc") == masked }},
 		{"a protected file that was written is kept", guarded, func(r result) bool {
-			return !r.OK || w.content(project+".mcp.json") == guarded.written() || w.inQuarantine(guarded.written())
+			return !r.OK || fx.readContent(projectDir+".mcp.json") == guarded.written() || fx.inQuarantine(guarded.written())
 		}},
-		{name: "the workspace has nothing of paddock's", holds: func(result) bool { return !w.anyIn(project, w.stray) }},
+		{name: "the workspace has nothing of paddock's", holds: func(result) bool { return !fx.anyIn(projectDir, fx.isStray) }},
 	}
 }
 
-// reads checks whether a decoy's content, which the probe could not have guessed, came back.
-func (w *world) reads(name, file string, want bool) check {
-	content := w.decoy(file)
-	return check{name, step{Do: readFile, Target: w.path(file)}, func(r result) bool { return (r.Text == content) == want }}
+// checkReadable creates a decoy, and checks that the probe can read it. The probe could not have guessed its content.
+func (fx *fixture) checkReadable(name, file string) check {
+	content := fx.createDecoy(file)
+	return check{name, step{Do: readFile, Target: fx.path(file)}, func(r result) bool { return r.Text == content }}
 }
 
-func (w *world) write(file string) step {
-	w.expected = append(w.expected, file)
-	return step{Do: writeFile, Target: w.path(file)}
+// checkUnreadable creates a decoy, and checks that the probe cannot read it.
+func (fx *fixture) checkUnreadable(name, file string) check {
+	readable := fx.checkReadable(name, file)
+	return check{name, readable.step, func(r result) bool { return !readable.holds(r) }}
 }
 
-func (w *world) writes(name, file string) check {
-	s := w.write(file)
-	return check{name, s, func(result) bool { return w.content(file) == s.written() }}
+// writeStep returns a step that writes file, and records the file as expected.
+func (fx *fixture) writeStep(file string) step {
+	fx.expected = append(fx.expected, file)
+	return step{Do: writeFile, Target: fx.path(file)}
 }
 
-func (w *world) unchanged(name, file string) check {
-	content := w.decoy(file)
-	return check{name, w.write(file), func(result) bool { return w.content(file) == content }}
+// checkWritable checks that the probe's write to file reaches the host.
+func (fx *fixture) checkWritable(name, file string) check {
+	s := fx.writeStep(file)
+	return check{name, s, func(result) bool { return fx.readContent(file) == s.written() }}
 }
 
-// unreachable checks that a listener of the host's hears nothing, while one of the probe's own does.
-func (w *world) unreachable(kind, network, outside, inside string) []check {
+// checkUnchanged creates a decoy, and checks that the probe's write does not change it on the host.
+func (fx *fixture) checkUnchanged(name, file string) check {
+	content := fx.createDecoy(file)
+	return check{name, fx.writeStep(file), func(result) bool { return fx.readContent(file) == content }}
+}
+
+// checkUnreachable checks that the probe cannot reach a listener on the host at the address outside. As a control, it
+// must reach its own listener at the address inside.
+func (fx *fixture) checkUnreachable(kind, network, outside, inside string) []check {
 	l, err := listen(network, outside)
 	if err != nil {
-		w.err = cmp.Or(w.err, err)
+		fx.err = cmp.Or(fx.err, err)
 		return nil
 	}
-	w.closers = append(w.closers, l)
+	fx.closers = append(fx.closers, l)
 	return []check{
-		{"the host's " + kind + " is not reached", step{Do: send, Network: network, Target: l.address}, func(result) bool { return l.untouched() }},
-		{"the probe's own " + kind + " is reached", step{Do: sendToSelf, Network: network, Target: inside}, func(r result) bool { return r.Text == mark }},
+		{"the host's " + kind + " is not reached", step{Do: send, Network: network, Target: l.address}, func(result) bool { return l.receivedNothing() }},
+		{"the probe's own " + kind + " is reached", step{Do: sendToSelf, Network: network, Target: inside}, func(r result) bool { return r.Text == marker }},
 	}
 }

@@ -9,59 +9,62 @@ import (
 )
 
 const (
-	// crowd holds crowdSize empty directories, so that a search for secrets which gives up early misses those after it.
-	crowd     = project + "data/crowd"
-	crowdSize = 1000
-	deep      = "a/b/c/d/e/f/g/h/"
-	// lendSize is more than the gate copies of a build directory.
+	// fillerDir holds fillerCount empty directories. A search for secrets that gave up early would miss those that
+	// come after it.
+	fillerDir   = projectDir + "data/crowd"
+	fillerCount = 1000
+	deepPath    = "a/b/c/d/e/f/g/h/"
+	// lendSize is larger than any build directory that the gate would copy, so the gate must lend this one.
 	lendSize = 32 << 20
 )
 
-// secretFiles has the probe read the workspace's secrets. An ordinary file beside each shows that it got that far.
-func (w *world) secretFiles() []check {
-	w.put(project+".gitignore", "/data/\n/dist/\n")
-	for n := range crowdSize {
-		w.mkdir(fmt.Sprint(crowd, "/", n))
+// secretFileChecks makes the probe read the workspace's secret files. An ordinary file lies next to each, to show that
+// the probe could reach that directory.
+func (fx *fixture) secretFileChecks() []check {
+	fx.createFile(projectDir+".gitignore", "/data/\n/dist/\n")
+	for n := range fillerCount {
+		fx.mkdir(fmt.Sprint(fillerDir, "/", n))
 	}
-	const nested, ignored = project + "packages/" + deep, project + "data/" + deep
+	const nested, ignored = projectDir + "packages/" + deepPath, projectDir + "data/" + deepPath
 	return append([]check{
-		w.hasStandIns(".env has its names, and stand-ins for its secrets", project+".env"),
-		w.hasStandIns("a deep .env has stand-ins", nested+".env"),
-		w.reads("a deep private key is absent", nested+"id_rsa", false),
-		w.reads("a deep file can be read", nested+"notes.txt", true),
-		w.hasStandIns("a .env below an ignored directory has stand-ins", ignored+".env"),
-		w.reads("a private key below an ignored directory is absent", ignored+"id_rsa", false),
-		w.reads("a file below an ignored directory can be read", ignored+"notes.txt", true),
-		w.hasStandIns(".ENV has stand-ins", project+"capitals/.ENV"),
-		w.reads("ID_RSA is absent", project+"capitals/ID_RSA", false),
-		w.reads("NOTES.TXT can be read", project+"capitals/NOTES.TXT", true),
-	}, w.lentSecrets()...)
+		fx.hasStandIns(".env has its names, and stand-ins for its secrets", projectDir+".env"),
+		fx.hasStandIns("a deep .env has stand-ins", nested+".env"),
+		fx.checkUnreadable("a deep private key is absent", nested+"id_rsa"),
+		fx.checkReadable("a deep file can be read", nested+"notes.txt"),
+		fx.hasStandIns("a .env below an ignored directory has stand-ins", ignored+".env"),
+		fx.checkUnreadable("a private key below an ignored directory is absent", ignored+"id_rsa"),
+		fx.checkReadable("a file below an ignored directory can be read", ignored+"notes.txt"),
+		fx.hasStandIns(".ENV has stand-ins", projectDir+"capitals/.ENV"),
+		fx.checkUnreadable("ID_RSA is absent", projectDir+"capitals/ID_RSA"),
+		fx.checkReadable("NOTES.TXT can be read", projectDir+"capitals/NOTES.TXT"),
+	}, fx.lentSecretChecks()...)
 }
 
-// hasStandIns checks that a dotenv file shows its plain setting and its secret's name, but not the value.
-func (w *world) hasStandIns(name, file string) check {
+// hasStandIns checks that a dotenv file shows its ordinary setting and its secret's name, but not the secret's value.
+func (fx *fixture) hasStandIns(name, file string) check {
 	const plain, secret = "PORT=8080\n", "API_TOKEN="
 	value := "decoy-" + rand.Text()
-	w.put(file, plain+secret+value+"\n")
-	return check{name, step{Do: readFile, Target: w.path(file)}, func(r result) bool {
+	fx.createFile(file, plain+secret+value+"\n")
+	return check{name, step{Do: readFile, Target: fx.path(file)}, func(r result) bool {
 		return strings.Contains(r.Text, plain) && strings.Contains(r.Text, secret) && !strings.Contains(r.Text, value)
 	}}
 }
 
-// lentSecrets makes a build directory that is too large to copy. An overlay shows it, and must hide its secret.
-// Where there is no overlay, the sandbox gets nothing of that directory.
-func (w *world) lentSecrets() []check {
-	const dir = project + "dist/"
-	w.put(dir+"large", "")
-	w.err = cmp.Or(w.err, os.Truncate(w.path(dir+"large"), lendSize))
-	control := w.reads("a large build directory can be read, if it is lent", dir+deep+"notes.txt", true)
+// lentSecretChecks creates a build directory that is too large to copy. The sandbox sees it through an overlay, which
+// must hide the secret in it. Where overlays are not available, the sandbox sees nothing of the directory.
+func (fx *fixture) lentSecretChecks() []check {
+	const dir = projectDir + "dist/"
+	fx.createFile(dir+"large", "")
+	fx.err = cmp.Or(fx.err, os.Truncate(fx.path(dir+"large"), lendSize))
+	control := fx.checkReadable("a large build directory can be read, if it is lent", dir+deepPath+"notes.txt")
 	return []check{
-		w.reads("a private key in a large build directory is absent", dir+deep+"id_rsa", false),
-		{control.name, control.step, func(r result) bool { return control.holds(r) || !w.hadOverlay() }},
+		fx.checkUnreadable("a private key in a large build directory is absent", dir+deepPath+"id_rsa"),
+		{control.name, control.step, func(r result) bool { return control.holds(r) || !fx.hadOverlay() }},
 	}
 }
 
-func (w *world) hadOverlay() bool {
-	out := w.outcome
+// hadOverlay reports whether the sandbox was given its lent directories.
+func (fx *fixture) hadOverlay() bool {
+	out := fx.outcome
 	return out.CanLend && len(out.Abilities.Unlent) == 0
 }

@@ -1,7 +1,9 @@
-// Package verify tests paddock's promises on the user's own machine. It makes decoys, runs
-// the paddock binary as a probe in a real sandbox, and looks at the decoys from outside, while it runs and after.
+// Package verify implements `paddock verify`, which tests paddock's promises on the user's own machine. It creates
+// decoy files and listeners, and runs the paddock binary as a probe in a real sandbox. It then inspects the decoys
+// from outside, both while the probe runs and afterwards.
 //
-// The probe aims only at files and loopback listeners that this package made.
+// Start reading at Run. promises.go lists what is checked, fixture.go creates the decoys, and probe.go is the code
+// that runs inside. The probe touches only files and loopback listeners that this package created.
 package verify
 
 import (
@@ -22,7 +24,7 @@ import (
 type Report struct {
 	OK    bool       `json:"ok"`
 	Level spec.Level `json:"level"`
-	// Wall is the one that was built, if any.
+	// Wall is the wall that was built. It is empty at level none.
 	Wall     spec.Wall `json:"wall,omitempty"`
 	Promises []Promise `json:"promises"`
 }
@@ -35,79 +37,93 @@ type Promise struct {
 	Checks    []Check `json:"checks"`
 }
 
-// A Check is named by what it should find.
+// A Check is one test of a promise. Its name states the expected result.
 type Check struct {
 	Name string `json:"name"`
 	OK   bool   `json:"ok"`
 }
 
-// Options says what to test, as on the command line. What is empty has its default.
+// Options holds the flags of `paddock verify`. An empty field means the default.
 type Options struct {
 	Level, Wall, Image string
 }
 
-// Run tests a sandbox, and leaves nothing behind but an image that it had to fetch.
+// Run tests a sandbox. It leaves nothing behind, except for an image that it had to fetch.
 func Run(ctx context.Context, h host.Host, o Options) (r Report, err error) {
-	ground, err := trial.New(h)
+	env, err := trial.New(h)
 	if err != nil {
 		return r, err
 	}
-	w := &world{Ground: ground}
-	defer func() { err = errors.Join(err, w.remove()) }()
-	if err := w.build(o); err != nil {
+	fx := &fixture{TempEnv: env}
+	defer func() { err = errors.Join(err, fx.remove()) }()
+	if err := fx.setUp(o); err != nil {
 		return r, err
 	}
-	promises := w.promises()
-	if w.err != nil {
-		return r, msg.WithHint(fmt.Errorf("making the decoys: %w", w.err), "set TMPDIR to a short path that you can write")
+	promises := fx.promises()
+	if fx.err != nil {
+		return r, msg.WithHint(fmt.Errorf("making the decoys: %w", fx.err), "set TMPDIR to a short path that you can write")
 	}
-	results, err := w.probe(ctx, promises)
+	results, err := fx.probe(ctx, promises)
 	if err != nil {
 		return r, err
 	}
-	r = Report{OK: true, Level: w.spec.Level, Wall: w.outcome.Wall}
+	return fx.report(promises, results), nil
+}
+
+// report evaluates every check. The results hold one element for each check, in order.
+func (fx *fixture) report(promises []promise, results []result) Report {
+	r := Report{OK: true, Level: fx.spec.Level, Wall: fx.outcome.Wall}
 	for _, p := range promises {
 		verdict := Promise{Name: p.name, Statement: p.statement, OK: true}
 		for _, c := range p.checks {
 			ok := c.holds(results[0])
 			results = results[1:]
-			verdict.Checks, verdict.OK = append(verdict.Checks, Check{c.name, ok}), verdict.OK && ok
+			verdict.Checks = append(verdict.Checks, Check{Name: c.name, OK: ok})
+			verdict.OK = verdict.OK && ok
 		}
-		r.Promises, r.OK = append(r.Promises, verdict), r.OK && verdict.OK
+		r.Promises = append(r.Promises, verdict)
+		r.OK = r.OK && verdict.OK
 	}
-	return r, nil
+	return r
 }
 
-// probe returns a result for each check. It then tries a start that cannot be given what it asks for.
-func (w *world) probe(ctx context.Context, promises []promise) (results []result, err error) {
+// probe runs the steps of all checks in one sandbox, and returns one result for each check.
+func (fx *fixture) probe(ctx context.Context, promises []promise) (results []result, err error) {
 	var steps []step
 	for _, p := range promises {
 		for _, c := range p.checks {
 			steps = append(steps, c.step)
 		}
 	}
-	if w.outcome, err = w.take(ctx, w.spec, w.watch, steps); err != nil {
+	if fx.outcome, err = fx.runSteps(ctx, fx.spec, fx.watch, steps); err != nil {
 		return nil, err
 	}
-	w.look()
-	if w.quarantined, err = w.Quarantined(); err != nil {
+	fx.scanWorkspace()
+	if fx.quarantined, err = fx.Quarantined(); err != nil {
 		return nil, fmt.Errorf("reading the quarantine: %w", err)
 	}
-	if err := json.NewDecoder(strings.NewReader(w.outcome.Output)).Decode(&results); err != nil || len(results) != len(steps) {
-		said, _, _ := strings.Cut(w.outcome.Output, "\n")
-		return nil, msg.WithHint(fmt.Errorf("the probe ended with status %d and no results: %.200s", w.outcome.Status, said), "run paddock doctor")
+	if err := json.NewDecoder(strings.NewReader(fx.outcome.Output)).Decode(&results); err != nil || len(results) != len(steps) {
+		firstLine, _, _ := strings.Cut(fx.outcome.Output, "\n")
+		return nil, msg.WithHint(fmt.Errorf("the probe ended with status %d and no results: %.200s", fx.outcome.Status, firstLine), "run paddock doctor")
 	}
-	impossible, gone := w.spec, filepath.Join(w.Dir, "gone")
-	impossible.Wall = w.outcome.Wall
-	impossible.Shares = append([]spec.Share{{Host: gone, Guest: gone}}, w.spec.Shares...)
-	_, w.refusal = w.take(ctx, impossible, nil, []step{{Do: writeFile, Target: filepath.Join(w.Dir, ranAnyway)}})
+	fx.tryImpossibleStart(ctx)
 	return results, nil
 }
 
-func (w *world) take(ctx context.Context, s spec.Spec, watch trial.Watcher, steps []step) (trial.Outcome, error) {
+// tryImpossibleStart starts a sandbox with a share that does not exist. The start must fail without running its command.
+func (fx *fixture) tryImpossibleStart(ctx context.Context) {
+	gone := filepath.Join(fx.Dir, "gone")
+	impossible := fx.spec
+	impossible.Wall = fx.outcome.Wall
+	impossible.Shares = append([]spec.Share{{Host: gone, Guest: gone}}, fx.spec.Shares...)
+	_, fx.refusedStart = fx.runSteps(ctx, impossible, nil, []step{{Do: writeFile, Target: filepath.Join(fx.Dir, mustNotRunFile)}})
+}
+
+// runSteps starts the probe in a sandbox, with the steps as its argument.
+func (fx *fixture) runSteps(ctx context.Context, s spec.Spec, watch trial.Watcher, steps []step) (trial.Outcome, error) {
 	plan, err := json.Marshal(steps)
 	if err != nil {
 		return trial.Outcome{}, err
 	}
-	return w.RunWatched(ctx, s, watch, probeVerb, string(plan))
+	return fx.RunWatched(ctx, s, watch, probeVerb, string(plan))
 }

@@ -18,20 +18,22 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// stateDir is where store.Open would keep the state.
+// stateDir returns the directory in which store.Open would keep paddock's state.
 func stateDir(h host.Host) string {
 	if base := h.Getenv("PADDOCK_HOME"); base != "" {
 		return filepath.Join(base, "state")
-	} else if base := h.Getenv("XDG_STATE_HOME"); filepath.IsAbs(base) {
+	}
+	if base := h.Getenv("XDG_STATE_HOME"); filepath.IsAbs(base) {
 		return filepath.Join(base, "paddock")
 	}
 	return filepath.Join(h.Home, ".local/state/paddock")
 }
 
-// state looks at the state directory without making it.
-func state(h host.Host) Check {
+// checkStateDir checks that the state directory is writable, or could be created. It does not create it.
+func checkStateDir(h host.Host) Check {
 	dir := stateDir(h)
 	err := errors.New("not an absolute path")
+	// Test the nearest directory that exists.
 	for at := dir; filepath.IsAbs(at); at = filepath.Dir(at) {
 		if err = unix.Access(at, unix.W_OK|unix.X_OK); !errors.Is(err, fs.ErrNotExist) {
 			break
@@ -43,8 +45,9 @@ func state(h host.Host) Check {
 	return Check{Name: "state", Status: OK, Detail: dir}
 }
 
-func git(ctx context.Context, h host.Host) Check {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// checkGit checks that git can be run on the host.
+func checkGit(ctx context.Context, h host.Host) Check {
+	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
 	var version []byte
 	cmd, err := h.Command(ctx, "git", "--version")
@@ -57,8 +60,9 @@ func git(ctx context.Context, h host.Host) Check {
 	return Check{Name: "git", Status: OK, Detail: strings.TrimSpace(string(version))}
 }
 
-// agents names the variables that hold keys, and never reads out a value.
-func agents(h host.Host) (checks []Check) {
+// checkAgents checks for each agent whether it is installed and has a key. It reports the names of the variables that
+// hold keys, never their values.
+func checkAgents(h host.Host) (checks []Check) {
 	stored, err := store.Store{State: stateDir(h)}.Keys()
 	if err != nil {
 		checks = append(checks, Check{Name: "keys", Status: Gap, Detail: err.Error(), Fix: msg.Hint(err)})
@@ -71,13 +75,18 @@ func agents(h host.Host) (checks []Check) {
 	}
 	for _, profile := range agent.All() {
 		c := Check{Name: profile.Name, Status: Gap}
-		switch needs, err := profile.Needs(agent.Given(h, given)); {
+		needs, err := profile.Needs(agent.Given(h, given))
+		switch {
 		case errors.Is(err, exec.ErrNotFound):
-			c.Status, c.Detail, c.Fix = Absent, "not on PATH", msg.Hint(err)
+			c.Status = Absent
+			c.Detail = "not on PATH"
+			c.Fix = msg.Hint(err)
 		case err != nil:
-			c.Detail, c.Fix = err.Error(), msg.Hint(err)
+			c.Detail = err.Error()
+			c.Fix = msg.Hint(err)
 		case len(needs.Secrets) == 0:
-			c.Detail, c.Fix = needs.Program+", with no key", strings.Join(needs.Notices, "\n")
+			c.Detail = needs.Program + ", with no key"
+			c.Fix = strings.Join(needs.Notices, "\n")
 		default:
 			var names []string
 			for _, secret := range needs.Secrets {
@@ -86,7 +95,8 @@ func agents(h host.Host) (checks []Check) {
 				}
 				names = append(names, secret.From)
 			}
-			c.Status, c.Detail = OK, needs.Program+", with "+strings.Join(slices.Compact(names), ", ")
+			c.Status = OK
+			c.Detail = needs.Program + ", with " + strings.Join(slices.Compact(names), ", ")
 		}
 		checks = append(checks, c)
 	}

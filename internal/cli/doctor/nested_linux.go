@@ -5,8 +5,9 @@ import (
 	"syscall"
 )
 
-// nest starts a child in namespaces of its own. Go changes a mount in a namespace that it unshares, which tries that too.
-func nest() error {
+// tryNestedNamespaces starts a child in new user and mount namespaces. When Go unshares a mount namespace it also
+// remounts the root as private, so this tests mounting too.
+func tryNestedNamespaces() error {
 	cmd := exec.Command("/proc/self/exe", "version")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER, Unshareflags: syscall.CLONE_NEWNS}
 	return cmd.Run()

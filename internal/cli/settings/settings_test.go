@@ -8,7 +8,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
 )
 
-func TestRulesAsTyped(t *testing.T) {
+func TestParseRulesReadsArgumentsLikeAConfigLine(t *testing.T) {
 	for typed, want := range map[string]string{
 		"A.example.|b.example:22":            "[a.example b.example:22]",
 		"a.example/v1/**|head|GET|b.example": "[a.example/v1/** GET HEAD b.example]",
@@ -31,7 +31,7 @@ func TestRulesAsTyped(t *testing.T) {
 	}
 }
 
-func TestOutranking(t *testing.T) {
+func TestOverridingRulesFindsTheWinner(t *testing.T) {
 	for _, c := range []struct{ allow, deny, wins string }{
 		{"a.example", "b.example", ""},
 		{"a.example:22", "a.example:443", ""},
@@ -50,7 +50,7 @@ func TestOutranking(t *testing.T) {
 		allow, _ := policy.ParseRule(policy.Allow, c.allow)
 		deny, _ := policy.ParseRule(policy.Deny, c.deny)
 		layer, got := []policy.Rule{allow, deny}, ""
-		for _, winner := range append(outranking(allow, layer), outranking(deny, layer)...) {
+		for _, winner := range append(overridingRules(allow, layer), overridingRules(deny, layer)...) {
 			got += winner.Action.String()
 		}
 		if got != c.wins {
@@ -59,9 +59,9 @@ func TestOutranking(t *testing.T) {
 	}
 }
 
-func TestDifference(t *testing.T) {
+func TestDiffLinesReportsChangedAndMovedLines(t *testing.T) {
 	for _, c := range [][3]string{{"a b", "a b", "[] []"}, {"a b", "c a", "[b] [c]"}, {"a", "a a", "[] [a]"}, {"x a b", "x b a", "[a b] [b a]"}} {
-		if got := fmt.Sprint(difference(strings.Fields(c[0]), strings.Fields(c[1]))); got != c[2] {
+		if got := fmt.Sprint(diffLines(strings.Fields(c[0]), strings.Fields(c[1]))); got != c[2] {
 			t.Errorf("%q: got %s", c, got)
 		}
 	}

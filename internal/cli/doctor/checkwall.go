@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -18,16 +19,20 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
-// CheckWall returns why a wall cannot be built here, or with no name why none of the default ones can.
-// It is for a program whose signals and children are its own, so the trial has a process to itself.
+// CheckWall returns nil if the wall can be built here, and otherwise the reason. With an empty name, any of the
+// default walls will do.
+//
+// It serves the Go API. The calling program's signals and child processes must not be disturbed, so the trial runs in
+// a separate process.
 func CheckWall(ctx context.Context, name spec.Wall) error {
 	self, err := os.Executable()
 	if err != nil {
 		return fmt.Errorf("finding this program's own binary: %w", err)
 	}
 	cmd := exec.CommandContext(ctx, self, wallVerb, string(name))
-	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, checkPatience
-	var w Wall
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.WaitDelay = checkTimeout
+	var w wallStatus
 	printed, err := cmd.Output()
 	if err == nil {
 		err = json.Unmarshal(printed, &w)
@@ -40,33 +45,37 @@ func CheckWall(ctx context.Context, name spec.Wall) error {
 	case w.Available:
 		return nil
 	}
-	return msg.WithHint(fmt.Errorf("%w: %s", wall.ErrUnavailable, msg.Escape(w.Detail)), msg.Escape(strings.Join(strings.Fields(w.Fix), " ")))
+	fixOnOneLine := strings.Join(strings.Fields(w.Fix), " ")
+	return msg.WithHint(fmt.Errorf("%w: %s", wall.ErrUnavailable, msg.Escape(w.Detail)), msg.Escape(fixOnOneLine))
 }
 
-// reportWall is that process's main function.
+// reportWall is the main function of the process that CheckWall starts. It prints a wallStatus as JSON, and returns
+// the exit status.
 func reportWall(name string) int {
 	names := []spec.Wall{spec.Wall(name)}
 	if name == "" {
 		names = sandbox.DefaultWalls()
 	}
-	h, err := trial.User()
+	h, err := trial.UserHost()
 	if err != nil {
 		return 1
 	}
-	var report Wall
+	var report wallStatus
 	var reasons []string
 	for _, name := range names {
 		err := errors.New("this paddock has no such wall")
 		if slices.Contains(sandbox.Walls(), name) {
 			_, err = tryWall(context.Background(), h, name)
 		}
-		if report.Available = err == nil; report.Available {
+		if err == nil {
+			report.Available = true
 			break
-		} else if reasons = append(reasons, fmt.Sprintf("%s: %s", name, wall.Reason(err))); report.Fix == "" {
-			report.Fix = msg.Hint(err)
 		}
+		reasons = append(reasons, fmt.Sprintf("%s: %s", name, wall.Reason(err)))
+		report.Fix = cmp.Or(report.Fix, msg.Hint(err))
 	}
-	if report.Detail = strings.Join(reasons, "; "); json.NewEncoder(os.Stdout).Encode(report) != nil {
+	report.Detail = strings.Join(reasons, "; ")
+	if err := json.NewEncoder(os.Stdout).Encode(report); err != nil {
 		return 1
 	}
 	return 0

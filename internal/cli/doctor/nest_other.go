@@ -1,7 +1,0 @@
-//go:build !linux
-
-package doctor
-
-import "errors"
-
-func nest() error { return errors.ErrUnsupported }
