@@ -7,13 +7,15 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// A stamp is a digest of what stat(2) says of a name. It changes whenever the file does, and is zero if nothing is there.
+// A stamp is a hash of what stat(2) says about a path. It changes whenever the file does, and is zero if nothing is there.
 type stamp uint64
 
-// unknown is the stamp of something that was there, in a state that nobody recorded. No real stamp equals it.
-const unknown stamp = 1
+// unknownStamp stands for a file that existed in a state that was not recorded. No real stamp equals it, so the file
+// counts as changed.
+const unknownStamp stamp = 1
 
-func digest(fields ...uint64) stamp {
+// hashFields mixes numbers into a stamp. It always sets bit 1, so that the result is neither zero nor unknownStamp.
+func hashFields(fields ...uint64) stamp {
 	const multiplier = 0x9e3779b97f4a7c15
 	var sum uint64
 	for _, field := range fields {
@@ -23,82 +25,90 @@ func digest(fields ...uint64) stamp {
 	return stamp(sum | 2)
 }
 
-// stampOf leaves out what a directory holds, and takes a socket, a FIFO or a device for nothing, since those are never carried.
+// stampOf returns the stamp of a file or directory. A directory's stamp covers only its permissions. Sockets, FIFOs
+// and devices get the zero stamp, because the gate never carries them.
 func stampOf(info safefs.Info) stamp {
 	switch {
 	case info.IsDir():
-		return digest(uint64(info.Perm()))
+		return hashFields(uint64(info.Perm()))
 	case info.IsFile():
-		return digest(uint64(info.Mode), info.Inode, uint64(info.Size), uint64(info.Mtime), uint64(info.Ctime))
+		return hashFields(uint64(info.Mode), info.Inode, uint64(info.Size), uint64(info.Mtime), uint64(info.Ctime))
 	}
 	return 0
 }
 
-// arrivalStamp is the same before and after a rename.
+// arrivalStamp is like stampOf for a file, but leaves out the ctime, so it is the same before and after a rename.
 func arrivalStamp(info safefs.Info) stamp {
-	return digest(uint64(info.Mode), info.Inode, uint64(info.Size), uint64(info.Mtime))
+	return hashFields(uint64(info.Mode), info.Inode, uint64(info.Size), uint64(info.Mtime))
 }
 
-// listingStamp changes whenever the names in a directory do. It is zero if that cannot be told yet.
+// listingStamp returns a stamp that changes whenever the names in a directory do. It returns zero if the directory
+// changed so recently that a further change could leave the same timestamps.
 func listingStamp(info safefs.Info) stamp {
 	if !info.IsDir() || !info.Settled() {
 		return 0
 	}
-	return digest(info.Inode, uint64(info.Mtime), uint64(info.Ctime))
+	return hashFields(info.Inode, uint64(info.Mtime), uint64(info.Ctime))
 }
 
-// flags say how the two sides of a path differ on purpose. The values are stored.
+// flags describe a path in the base, mostly how its two sides differ on purpose. The values are stored on disk.
 type flags uint16
 
 const (
-	// isDir marks a directory.
-	isDir flags = 1 << iota
-	// hidden says that the sandbox does not get the user's version.
-	hidden
-	// altered says that it gets another in its place: the committed one, or one with stand-ins.
-	altered
-	// own says that the sandbox wrote the version that it has, so there is nothing to hide in it.
-	own
-	// exposed says that only --expose lets the sandbox see the file.
-	exposed
-	// quarantined says that the sandbox's version, or its removal, was refused.
-	quarantined
-	// unclosed says that the sandbox still had the file open when it landed. A write through a mapping changes no stamp.
-	unclosed
-	// showsThrough marks a file of a lent directory that the sandbox sees as the user has it.
-	showsThrough
-	// repository marks a git directory, or a file that names one. Package git looks after those.
-	repository
-	// sniffed says that the content, and not the name, made the file a secret.
-	sniffed
+	// flagDir marks a directory.
+	flagDir flags = 1 << iota
+	// flagHidden says that the sandbox does not get the user's version.
+	flagHidden
+	// flagAltered says that the sandbox gets a substitute: the committed version, or a version with stand-ins.
+	flagAltered
+	// flagSandboxWrote says that the sandbox wrote the version that it has, so there is nothing to hide in it.
+	flagSandboxWrote
+	// flagExposed says that the sandbox sees the file only because of --expose.
+	flagExposed
+	// flagQuarantined says that the sandbox's version, or its removal of the file, was refused.
+	flagQuarantined
+	// flagStillOpen says that the sandbox still had the file open when it landed. Such a file must be read again
+	// later, because a write through a memory mapping changes no stamp.
+	flagStillOpen
+	// flagShowsThrough marks a file in a lent directory that the sandbox sees unchanged through the overlay.
+	flagShowsThrough
+	// flagRepository marks a git directory, or a .git file that points to one. Package git syncs those.
+	flagRepository
+	// flagSecretContent says that the file is a secret because of its content, not its name.
+	flagSecretContent
 )
 
-// A state is what both sides had at a path when the gate last dealt with it. A side whose stamp differs now has changed.
+// A state records what both sides had at a path when the gate last synced it. The zero state means "no such path".
 type state struct {
-	user, copy stamp
-	// listed is, for a directory, the user's listingStamp at a time when its node had all its children.
-	// For a file, it is the arrivalStamp of a version that is about to be put in the copy.
-	listed stamp
-	// inode is that of the user's directory, in a loan. There it vouches for the files that have no node.
+	userStamp, copyStamp stamp
+	// extraStamp has two uses. For a directory, it is the user's listingStamp at a time when the node had all its
+	// children, so an unchanged directory need not be listed again. For a file, it is the arrivalStamp of a version
+	// that the gate is about to rename into the copy, so that version is recognised after a crash.
+	extraStamp stamp
+	// inode is the inode of the user's directory, and is set only inside a loan. While it stays the same, the files
+	// in that directory that have no node are known to be the ones that the sandbox has seen.
 	inode uint64
 	flags flags
 }
 
-func (s state) has(any flags) bool { return s.flags&any != 0 }
+// has reports whether any of the flags in mask is set.
+func (s state) has(mask flags) bool { return s.flags&mask != 0 }
 
-// A node is one path in the base, the tree of states. A file in a lent directory has one only once there is something to remember.
+// A node is one path in the base, which is the tree of all states. A file in a lent directory gets a node only once
+// there is something to remember about it.
 type node struct {
 	name string
 	state
-	// children are in order of name.
+	// children are sorted by name.
 	children []*node
 }
 
+// search returns the index at which the named child is, or would be inserted, and whether it exists.
 func (n *node) search(name string) (int, bool) {
 	return slices.BinarySearchFunc(n.children, name, func(child *node, name string) int { return strings.Compare(child.name, name) })
 }
 
-// child returns nil if there is none, also for a nil n.
+// child returns the child with the given name, or nil. n may be nil.
 func (n *node) child(name string) *node {
 	if n == nil {
 		return nil
@@ -119,10 +129,10 @@ func (n *node) find(path string) *node {
 
 func isSlash(r rune) bool { return r == '/' }
 
-// make returns the node at a path below n, and adds those that are missing.
-func (n *node) make(path string) *node {
+// ensure returns the node at a path below n, and creates any nodes that are missing on the way.
+func (n *node) ensure(path string) *node {
 	for name := range strings.FieldsFuncSeq(path, isSlash) {
-		n.flags |= isDir
+		n.flags |= flagDir
 		i, found := n.search(name)
 		if !found {
 			n.children = slices.Insert(n.children, i, &node{name: name})
@@ -144,7 +154,7 @@ func (n *node) remove(path string) {
 	}
 }
 
-// walk calls visit for each node below n, which is at path. It skips what lies below a node for which visit returns false.
+// walk calls visit for each node below n, whose own path is path. If visit returns false, that node's children are skipped.
 func (n *node) walk(path string, visit func(dir string, child *node) bool) {
 	for _, child := range n.children {
 		if visit(path, child) && len(child.children) > 0 {
@@ -153,21 +163,22 @@ func (n *node) walk(path string, visit func(dir string, child *node) bool) {
 	}
 }
 
-// holdsMore reports whether there are over limit nodes below n.
-func (n *node) holdsMore(limit int) bool { return n.countDown(limit) < 0 }
+// hasMoreNodesThan reports whether there are more than limit nodes below n.
+func (n *node) hasMoreNodesThan(limit int) bool { return n.subtractNodes(limit) < 0 }
 
-func (n *node) countDown(left int) int {
+// subtractNodes subtracts the number of nodes below n from left. It stops counting once the result is negative.
+func (n *node) subtractNodes(left int) int {
 	left -= len(n.children)
 	for _, child := range n.children {
 		if left < 0 {
 			break
 		}
-		left = child.countDown(left)
+		left = child.subtractNodes(left)
 	}
 	return left
 }
 
-// holdsRepository reports whether there is one below n.
+// holdsRepository reports whether there is a git repository below n.
 func (n *node) holdsRepository() bool {
-	return slices.ContainsFunc(n.children, func(child *node) bool { return child.has(repository) || child.holdsRepository() })
+	return slices.ContainsFunc(n.children, func(child *node) bool { return child.has(flagRepository) || child.holdsRepository() })
 }

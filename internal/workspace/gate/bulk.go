@@ -9,52 +9,64 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
 
-// A size is a count of names and of bytes.
-type size struct {
+// This file decides which directories are too large to copy. A "bulk" directory is one that holds dependencies or build
+// output, such as node_modules or target.
+
+// A dirSize measures a directory tree.
+type dirSize struct {
 	names int
 	bytes int64
 }
 
-// A directory that git ignores is too large to copy past one of these. Data is copied for longer, since a copy keeps a new
-// secret out with no race, and longer still where it would otherwise be missing.
+// A directory that git ignores is too large to copy if it exceeds the limit for its kind.
 var (
-	maxBulkCopy      = size{1000, 16 << 20}
-	maxDataCopy      = size{5000, 64 << 20}
-	maxUnlentCopy    = size{50_000, 1 << 30}
-	errHasGit        = errors.New("it holds a repository")
-	errCountedEnough = errors.New("it is large")
+	// maxBulkCopy applies to a bulk directory.
+	maxBulkCopy = dirSize{names: 1000, bytes: 16 << 20}
+	// maxDataCopy applies to any other. It is higher because a copy, unlike an overlay, keeps a new secret out with no race.
+	maxDataCopy = dirSize{names: 5000, bytes: 64 << 20}
+	// maxUnlentCopy replaces maxDataCopy on a wall with no overlays, where the directory would otherwise be missing.
+	maxUnlentCopy = dirSize{names: 50_000, bytes: 1 << 30}
+)
+
+// These errors end a walk early, once its answer is known.
+var (
+	errHasGit    = errors.New("it holds a repository")
+	errOverLimit = errors.New("it is large")
 )
 
 const (
-	// maxLoans bounds the mounts. Further directories are copied.
+	// maxLoans bounds the number of overlay mounts. Further directories are copied.
 	maxLoans = 256
-	// bulkQuiet is how long a dependency or build directory must be left alone before its changes land in the middle of a command.
-	bulkQuiet = time.Second
+	// bulkQuietTime is how long the sandbox must leave a bulk directory alone before its changes land during a command.
+	bulkQuietTime = time.Second
 )
 
-// ignoreRules are git's for one place.
+// ignoreRules holds git's ignore rules for one directory.
 type ignoreRules struct {
 	rules *ignore.Rules
-	// all says that the place itself is ignored.
-	all bool
+	// dirIgnored says that the directory itself is ignored, and so is everything in it.
+	dirIgnored bool
 }
 
-// ignoresIn reads the user's ignore files, from the top of the place's repository down.
-func (p *pass) ignoresIn(d *place) ignoreRules {
+// ignoresIn returns the rules that apply in d. It reads the user's ignore files from the top of d's repository down.
+func (p *pass) ignoresIn(d *dirPair) ignoreRules {
 	d.ignoreOnce.Do(func() {
 		dir, _ := d.user.open()
-		if gitEntry, _ := dir.Stat(".git"); d.parent == nil || gitEntry.Exists() {
-			d.ignores.rules = d.ignores.rules.With(d.path, p.userIgnores()).With(d.path, readText(dir, ".git/info/exclude"))
+		gitEntry, _ := dir.Stat(".git")
+		if d.parent == nil || gitEntry.Exists() {
+			global := d.ignores.rules.With(d.path, p.userIgnores())
+			d.ignores.rules = global.With(d.path, readIgnoreFile(dir, ".git/info/exclude"))
 		} else {
-			d.ignores = ignoreRules{p.ignoresIn(d.parent).rules, p.isIgnored(d.parent, d.user.name)}
+			d.ignores = ignoreRules{rules: p.ignoresIn(d.parent).rules, dirIgnored: p.isIgnored(d.parent, d.user.name)}
 		}
-		d.ignores.rules = d.ignores.rules.With(d.path, readText(dir, ".gitignore"))
+		d.ignores.rules = d.ignores.rules.With(d.path, readIgnoreFile(dir, ".gitignore"))
 	})
 	return d.ignores
 }
 
-// readText returns a small file's content, or "" if it cannot be had.
-func readText(dir *safefs.Dir, path string) string {
+// readIgnoreFile returns the content of a small file, or "" if it cannot be read. The bytes are not decoded, because
+// the rules must mean what they mean to git.
+func readIgnoreFile(dir *safefs.Dir, path string) string {
 	if dir == nil {
 		return ""
 	}
@@ -69,24 +81,24 @@ func readText(dir *safefs.Dir, path string) string {
 	return string(c.Data)
 }
 
-// isIgnored reports whether git ignores the directory of that name in a place.
-func (p *pass) isIgnored(in *place, name string) bool {
+// isIgnored reports whether git ignores the named subdirectory of in.
+func (p *pass) isIgnored(in *dirPair, name string) bool {
 	ignores := p.ignoresIn(in)
-	return ignores.all || ignores.rules.Match(safefs.Join(in.path, name), true)
+	return ignores.dirIgnored || ignores.rules.Match(safefs.Join(in.path, name), true)
 }
 
 func hasBulkName(name string) bool { return rules.IsDependency(name) || rules.IsBuild(name) }
 
-// isBulk reports whether a directory holds dependencies or a build. Its name is not enough: src/build may well be source.
-func (p *pass) isBulk(in *place, name string) bool {
-	if !hasBulkName(name) || !rules.IsDependency(name) && !p.isIgnored(in, name) {
-		return false
-	}
-	return p.repos == nil || !p.repos.TracksBelow(safefs.Join(in.path, name))
+// isBulk reports whether the named subdirectory of in holds dependencies or build output. The name alone is not
+// enough, since src/build may well be source code: a build directory must be ignored, and neither kind may hold a
+// tracked file.
+func (p *pass) isBulk(in *dirPair, name string) bool {
+	looksLikeBulk := rules.IsDependency(name) || rules.IsBuild(name) && p.isIgnored(in, name)
+	return looksLikeBulk && !p.tracksBelow(safefs.Join(in.path, name))
 }
 
-// bulkOf returns the outermost dependency or build directory that a place is or lies in, or "".
-func (p *pass) bulkOf(d *place) string {
+// bulkOf returns the path of the outermost bulk directory at or above d, or "" if there is none.
+func (p *pass) bulkOf(d *dirPair) string {
 	if d.parent == nil {
 		return ""
 	}
@@ -99,37 +111,50 @@ func (p *pass) bulkOf(d *place) string {
 	return d.bulk
 }
 
-// deferBulk puts off a dependency or build directory in which the sandbox is at work.
-func (p *pass) deferBulk(e *entry, d *place) error {
-	if p.boundary || p.idle || !hasBulkName(e.name) {
+// deferBulk returns a retryLater error for a bulk directory that the sandbox is still writing to.
+func (p *pass) deferBulk(e *entry, d *dirPair) error {
+	if p.flushing || p.sandboxStopped || !hasBulkName(e.name) {
 		return nil
 	}
 	quiet := time.Since(p.schedule.lastWrite(e.path))
-	if quiet >= bulkQuiet || p.bulkOf(d) != e.path || e.scope&userTree != 0 && d.loan != nil {
+	if quiet >= bulkQuietTime || p.bulkOf(d) != e.path {
 		return nil
 	}
-	return notYet{bulkQuiet - quiet}
+	if e.scope&scopeUserTree != 0 && d.loan != nil {
+		// The user's changes show through the overlay at once, so they must be examined at once.
+		return nil
+	}
+	return retryLater{bulkQuietTime - quiet}
 }
 
-// mayHaveGrown reports whether a directory that is copied has enough paths to be lent.
+// mayHaveGrown reports whether a directory that has been copied so far now has enough paths to be lent.
 func (p *pass) mayHaveGrown(e *entry) bool {
-	return e.in.loan == nil && e.holdsMore(maxBulkCopy.names)
+	return e.parent.loan == nil && e.hasMoreNodesThan(maxBulkCopy.names)
 }
 
 // isTooLargeToCopy decides whether a directory becomes a loan.
-func (p *pass) isTooLargeToCopy(e *entry, d *place) bool {
-	changed := listingStamp(e.userNow) != e.listed || e.listed == 0
-	switch {
-	case !e.userNow.IsDir() || e.in.loan != nil || e.copyNow.IsFile() || !changed && !p.mayHaveGrown(e):
+func (p *pass) isTooLargeToCopy(e *entry, d *dirPair) bool {
+	if !e.userNow.IsDir() || e.parent.loan != nil || e.copyNow.IsFile() {
 		return false
-	case e.copyNow.IsDir() && (p.unsettled || !p.settings.CanLend):
-		return false // it has been copied, and that works
-	case !p.isIgnored(e.in, e.name) && (!changed || !rules.IsDependency(e.name) || !p.isBulk(e.in, e.name)):
+	}
+	namesChanged := !e.hasSameListing()
+	if !namesChanged && !p.mayHaveGrown(e) {
 		return false
-	case e.holdsRepository() || p.isGuardedDirectory(e) || p.isSecretPath(e.path) || p.rules.LeadsToProtected(e.path):
+	}
+	if e.copyNow.IsDir() && (p.hasUnlanded || !p.settings.CanLend) {
+		return false // The directory is already copied, and can stay that way.
+	}
+	if !p.isIgnored(e.parent, e.name) {
+		isDependencyDir := namesChanged && rules.IsDependency(e.name) && p.isBulk(e.parent, e.name)
+		if !isDependencyDir {
+			return false
+		}
+	}
+	if e.holdsRepository() || p.isGuardedDirectory(e) || p.isSecretPath(e.path) || p.rules.LeadsToProtected(e.path) {
 		return false
 	}
 	// A sandbox can edit the ignore rules and add files, and must not get a directory of source code lent that way.
+	// So outside bulk directories, the files that it wrote do not count.
 	limit, known := maxDataCopy, e.node
 	if p.bulkOf(d) != "" {
 		limit, known = maxBulkCopy, nil
@@ -137,14 +162,15 @@ func (p *pass) isTooLargeToCopy(e *entry, d *place) bool {
 		limit = maxUnlentCopy
 	}
 	dir, _ := d.user.open()
-	return dir != nil && exceeds(dir, known, limit) && !holdsGitEntry(dir) && (p.repos == nil || !p.repos.TracksBelow(e.path))
+	return dir != nil && exceedsLimit(dir, known, limit) && !holdsGitEntry(dir) && !p.tracksBelow(e.path)
 }
 
-// exceeds reports whether a directory is past a limit, without the files that known marks as the sandbox's own.
-func exceeds(dir *safefs.Dir, known *node, limit size) bool {
-	var seen size
+// exceedsLimit reports whether dir is larger than limit. It does not count the files that known, which is the
+// directory's node or nil, marks as written by the sandbox.
+func exceedsLimit(dir *safefs.Dir, known *node, limit dirSize) bool {
+	var seen dirSize
 	err := dir.WalkTree("", func(parent *safefs.Dir, below string, name safefs.Entry) (bool, error) {
-		if n := known.find(safefs.Join(below, name.Name)); n != nil && n.has(own) {
+		if n := known.find(safefs.Join(below, name.Name)); n != nil && n.has(flagSandboxWrote) {
 			return false, nil
 		}
 		seen.names++
@@ -153,14 +179,14 @@ func exceeds(dir *safefs.Dir, known *node, limit size) bool {
 			seen.bytes += info.Size
 		}
 		if seen.names > limit.names || seen.bytes > limit.bytes {
-			return false, errCountedEnough
+			return false, errOverLimit
 		}
 		return name.IsDir, nil
 	})
-	return errors.Is(err, errCountedEnough)
+	return errors.Is(err, errOverLimit)
 }
 
-// holdsGitEntry reports whether a repository lies at any depth. An overlay would show it with its config as it is.
+// holdsGitEntry reports whether dir has a repository at any depth. An overlay would show its config unscrubbed.
 func holdsGitEntry(dir *safefs.Dir) bool {
 	err := dir.WalkTree("", func(_ *safefs.Dir, _ string, name safefs.Entry) (bool, error) {
 		if name.Name == ".git" {

@@ -8,25 +8,27 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// An overlay goes on showing the directory that it was mounted over, even if the user moves that away or makes it anew, as
-// `rm -rf node_modules && npm install` does. The loan is then detached: the gate covers all of the old directory, and copies
-// the new one until the next start. So at its top every name must be taken, by a whiteout, a file or an opaque directory.
+// An overlay keeps showing the directory that it was mounted over, even if the user moves that directory away or
+// recreates it, as `rm -rf node_modules && npm install` does. The gate then "detaches" the loan: it hides all of the old
+// directory, and copies the new one until the next start. To keep the old directory hidden, each of its top-level names
+// must always be covered in the upper layer, by a whiteout, a file or an opaque directory.
 
-// holdLowers opens what the overlays are about to show.
-func (g *Gate) holdLowers() {
+// openLowerDirs opens the user's directories that the overlays are about to show, so that detach can list them later.
+func (g *Gate) openLowerDirs() {
 	for _, l := range g.settings.Loans {
 		if l.isMounted() {
-			l.lower, _ = g.userTop.Walk(string(l.Path), false) // one that is gone cannot be mounted either
+			l.lower, _ = g.userRoot.Walk(string(l.Path), false) // A directory that is gone cannot be mounted either.
 		}
 	}
 }
 
-func (p *pass) detach(e *entry, d *place) error {
-	upper, err := d.copy.forWriting()
+// detach covers every name of the loan's old lower directory, and has this pass copy the user's new directory.
+func (p *pass) detach(e *entry, d *dirPair) error {
+	upper, err := d.copy.openForWriting()
 	if err != nil {
 		return err
 	}
-	old, _ := d.loan.lower.List() // one that was removed has nothing to cover
+	old, _ := d.loan.lower.List() // A directory that was removed has nothing to cover.
 	for _, name := range old {
 		err := upper.MakeWhiteout(name.Name)
 		if errors.Is(err, fs.ErrExist) {
@@ -39,16 +41,17 @@ func (p *pass) detach(e *entry, d *place) error {
 	p.updateLoan(func() { d.loan.Detached = true })
 	p.forgetUnseen(e.path, e.node)
 	p.loansStale.Store(true)
-	e.scope |= userTree
+	e.scope |= scopeUserTree
 	return nil
 }
 
-// makeOpaque does nothing for what is no directory.
+// makeOpaque stops the lower layer from showing through the named directory. It does nothing if the name is not a directory.
 func makeOpaque(parent *safefs.Dir, name string) error {
 	dir, err := parent.Sub(name)
 	if safefs.IsGone(err) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer dir.Close()
@@ -56,22 +59,22 @@ func makeOpaque(parent *safefs.Dir, name string) error {
 	return dir.MakeOpaque()
 }
 
-// coversOldLower reports whether a place is the top of a detached loan.
-func (d *place) coversOldLower() bool {
+// coversOldLower reports whether d is the top of a detached loan, where no name may be left uncovered.
+func (d *dirPair) coversOldLower() bool {
 	return d.loan != nil && d.loan.Detached && !d.loan.Removed && string(d.loan.Path) == d.path
 }
 
-// makeCoveringDir puts an opaque directory in the place of a whiteout, in one step.
+// makeCoveringDir atomically replaces a whiteout with an opaque directory.
 func (p *pass) makeCoveringDir(e *entry, parent *safefs.Dir) error {
-	spare := p.spare()
-	defer spare.Dir.RemoveAll(spare.Name) //nolint:errcheck // the next start clears that directory
-	if err := errors.Join(spare.Dir.Mkdir(spare.Name, 0o700), makeOpaque(spare.Dir, spare.Name)); err != nil {
+	temp := p.tempSpot()
+	defer temp.Dir.RemoveAll(temp.Name) //nolint:errcheck // the next start clears that directory
+	if err := errors.Join(temp.Dir.Mkdir(temp.Name, 0o700), makeOpaque(temp.Dir, temp.Name)); err != nil {
 		return err
 	}
-	return parent.Swap(e.name, safefs.Expected{Info: e.copyNow}, spare)
+	return parent.Swap(e.name, safefs.Expected{Info: e.copyNow}, temp)
 }
 
-// removeCoveringDir puts a whiteout in the place of a directory that has nothing else in it, in one step.
+// removeCoveringDir atomically replaces a directory with a whiteout, if the directory holds nothing but whiteouts.
 func (p *pass) removeCoveringDir(e *entry, parent *safefs.Dir) error {
 	dir, err := parent.Sub(e.name)
 	if err != nil {
@@ -86,5 +89,5 @@ func (p *pass) removeCoveringDir(e *entry, parent *safefs.Dir) error {
 	if err != nil || slices.ContainsFunc(names, isKept) {
 		return err
 	}
-	return p.removeFromCopy(e, false)
+	return p.removeFromCopy(e)
 }

@@ -13,15 +13,15 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
 
-// Grounds say what a gate would do with one path.
+// Grounds say how a gate would treat one path, and why.
 type Grounds struct {
 	rules.Grounds
-	// Tracked says that git tracks it.
+	// Tracked says that git tracks the path.
 	Tracked bool
 }
 
-// Explain returns the grounds for a path, with no copy made. via is the path that led there, which may be a guarded link.
-// Of o it needs Host, Store, Root, GitDirs and Guards.
+// Explain returns the grounds for a path, without making a copy. via is the path by which the user reached it, which
+// may be a link with a guarded name. Only the Host, Store, Root, GitDirs and Guards of o are used.
 func Explain(o Options, path string, isDir bool, via string) (Grounds, error) {
 	scratch, err := os.MkdirTemp(o.Store.Cache, "why-")
 	if err != nil {
@@ -29,8 +29,8 @@ func Explain(o Options, path string, isDir bool, via string) (Grounds, error) {
 	}
 	defer os.RemoveAll(scratch)
 	g := newGate(o, scratch, nil)
-	defer g.letGo()
-	if g.userTop, err = safefs.OpenDir(o.Root); err != nil {
+	defer g.closeResources()
+	if g.userRoot, err = safefs.OpenDir(o.Root); err != nil {
 		return Grounds{}, err
 	}
 	if o.Guards.Git != spec.GitHidden {
@@ -45,22 +45,24 @@ func Explain(o Options, path string, isDir bool, via string) (Grounds, error) {
 	}
 	g.settings.Guards = guardsOf(o.Guards)
 	g.refreshRules()
-	names, _ := g.userTop.List()
+	names, _ := g.userRoot.List()
 	for _, name := range append(names, safefs.Entry{Name: via}) {
 		if g.isGuardedLink(name.Name) && !slices.Contains(g.settings.Links, store.Path(name.Name)) {
 			g.settings.Links = append(g.settings.Links, store.Path(name.Name))
 		}
 	}
 	g.refreshRules()
-	return g.grounds(path, isDir), nil
+	return g.explain(path, isDir), nil
 }
 
-func (g *Gate) grounds(path string, isDir bool) Grounds {
+// explain corrects what the rules say about a path's name with what the file's content says.
+func (g *Gate) explain(path string, isDir bool) Grounds {
 	why := Grounds{Grounds: g.rules.Explain(path, isDir)}
-	c, _ := g.userTop.ReadPath(path)
+	c, _ := g.userRoot.ReadPath(path)
 	defer c.Close()
-	// Settings with no token in them are shown as they are.
-	if why.Secret == secrets.Scrubbed && why.Protect.At != "" && why.Protect.Reason != rules.ReasonDotenv && !needsStandIns(path, c) {
+	// A settings file with no token in it is shown as it is.
+	isSettingsFile := why.Secret == secrets.Scrubbed && why.Protect.At != "" && why.Protect.Reason != rules.ReasonDotenv
+	if isSettingsFile && !needsStandIns(path, c) {
 		why.Secret, why.Mask = secrets.None, rules.Cause{}
 	}
 	if c == nil || !c.IsRegular() {
@@ -73,11 +75,13 @@ func (g *Gate) grounds(path string, isDir bool) Grounds {
 		_, why.Tracked = g.repos.Committed(path, c.Data)
 	}
 	if why.Mask.At == "" && !why.Tracked && !g.rules.Exposed(path) && hasSecretContent(c) {
-		why.Secret, why.Mask = secrets.Hidden, rules.Cause{At: path, BuiltIn: "a file that holds a private key or a token"}
+		why.Secret = secrets.Hidden
+		why.Mask = rules.Cause{At: path, BuiltIn: "a file that holds a private key or a token"}
 	}
 	return why
 }
 
+// needsStandIns reports whether a settings file cannot be shown as it is.
 func needsStandIns(path string, c *safefs.Content) bool {
 	if c == nil || !c.IsRegular() {
 		return false
@@ -86,14 +90,10 @@ func needsStandIns(path string, c *safefs.Content) bool {
 	return !ok || !c.InMemory() || !bytes.Equal(shown, c.Data)
 }
 
-func hasSecretContent(c *safefs.Content) bool {
-	return c != nil && c.IsRegular() && c.Size <= secrets.MaxSniff && secrets.InContent(c.Data)
-}
-
-// checkExposed refuses an --expose that lifts nothing.
+// checkExposed returns an error for an --expose that names a path with no guard on it.
 func (g *Gate) checkExposed() error {
 	return g.rules.CheckExposed(g.Root, func(path string) bool {
-		c, _ := g.userTop.ReadPath(path)
+		c, _ := g.userRoot.ReadPath(path)
 		defer c.Close()
 		return hasSecretContent(c)
 	})

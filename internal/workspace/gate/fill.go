@@ -11,22 +11,23 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// A sandbox on another machine can outlast its run, with work that has yet to reach the copy. These functions take that work in.
+// A sandbox on another machine can outlive its run, and hold work that has not reached the copy yet. The functions in
+// this file fetch that work into the copy, and land it.
 
 const (
-	// reservationName, in a slot, is a link to the record of such a sandbox. It counts for as long as that record exists.
+	// reservationName names a link, in a slot, to the record of such a sandbox. The slot is reserved while that record exists.
 	reservationName = "reserved"
-	// slotTimeout is how long Fill waits for another command to let go of the copy.
+	// slotTimeout is how long Fill waits for another command to unlock the copy.
 	slotTimeout = 5 * time.Second
 )
 
-// A Fetch writes a sandbox's work into a copy. dirs holds the directory of the copy for the workspace and for each
-// git directory outside it, by their real paths. What it has written lands even if it fails.
+// A Fetch writes a sandbox's work into a copy. dirs maps the real path of the workspace, and of each git directory
+// outside it, to the directory to write to. Whatever a Fetch has written lands, even if it then fails.
 type Fetch func(dirs map[string]string) error
 
-// Reserve keeps the copy from other runs, and from being removed, until the file or directory at record is gone.
+// Reserve keeps the copy from being used by other runs, and from being removed, until the file or directory at record is gone.
 func (g *Gate) Reserve(record string) error {
-	link := filepath.Join(g.dir, reservationName)
+	link := filepath.Join(g.slotDir, reservationName)
 	if err := os.RemoveAll(link); err != nil {
 		return err
 	}
@@ -43,27 +44,28 @@ func (s slot) isReservedFor(record string) bool {
 	return filepath.Base(target) == filepath.Base(record) && isReserved(s.dir)
 }
 
-// Fill has fetch write into the copy that is reserved for record, and lands that under the settings of the copy's last run.
-// If that copy is gone, or its workspace was moved, nothing lands and the work is kept aside. It returns lines for the user.
+// Fill calls fetch to write into the copy that is reserved for record, and lands the result under the settings of that
+// copy's last run. If the copy is gone, or its workspace was moved, nothing lands and the work goes to [StrandedDir].
+// Fill returns messages for the user.
 func Fill(ctx context.Context, o Options, record string, fetch Fetch) (lines []string, err error) {
 	filled := false
 	fill := func(g *Gate) error {
 		filled = true
-		if err := errors.Join(g.recover(ctx, purpose{}), g.openRepositories(), g.setBusy()); err != nil {
+		if err := errors.Join(g.recoverLastRun(ctx, passOptions{}), g.openRepositories(), g.setBusy()); err != nil {
 			return err
 		}
 		g.refreshRules()
-		defer g.tellLeftovers()
+		defer g.reportLeftovers()
 		return g.fill(ctx, fetch)
 	}
 	for _, s := range slotsOf(o.Box) {
 		if !s.isReservedFor(record) {
 			continue
 		}
-		lines, err = withIdle(o, s, fill)
+		lines, err = withIdleGate(o, s, fill)
 		for began := time.Now(); errors.Is(err, ErrInUse) && time.Since(began) < slotTimeout; {
 			time.Sleep(retryAfter)
-			lines, err = withIdle(o, s, fill)
+			lines, err = withIdleGate(o, s, fill)
 		}
 		if filled || err != nil {
 			return lines, err
@@ -73,7 +75,7 @@ func Fill(ctx context.Context, o Options, record string, fetch Fetch) (lines []s
 	return append(lines, line), err
 }
 
-// FillFresh is Fill for a sandbox that never had a copy. fetch gets one that is up to date, and the guards are those of o.
+// FillFresh is like [Fill] for a sandbox that never had a copy. fetch writes into an up-to-date copy, and the guards of o apply.
 func FillFresh(ctx context.Context, o Options, fetch Fetch) ([]string, error) {
 	g, lines, err := Open(ctx, o)
 	if err != nil {
@@ -86,20 +88,21 @@ func FillFresh(ctx context.Context, o Options, fetch Fetch) ([]string, error) {
 	return append(lines, last...), errors.Join(err, closeErr)
 }
 
-// fill needs a copy that is marked as busy, so that a kill loses nothing that was fetched.
+// fill calls fetch and lands what it has written. The copy must be marked as busy, so that the fetched work is
+// recovered if this process is killed.
 func (g *Gate) fill(ctx context.Context, fetch Fetch) error {
-	dirs := map[string]string{g.Root: g.files}
+	dirs := map[string]string{g.Root: g.copyDir}
 	if g.repos != nil {
 		for _, dir := range g.settings.GitDirs {
 			dirs[string(dir)] = g.outsideCopy(string(dir))
 		}
 	}
 	err := fetch(dirs)
-	g.lookAtEverything()
-	return errors.Join(err, g.flush(ctx, purpose{idle: true}))
+	g.scheduleFullScan()
+	return errors.Join(err, g.flush(ctx, passOptions{sandboxStopped: true}))
 }
 
-// fillAside gives fetch empty directories among the stranded copies.
+// fillAside lets fetch write into new directories among the stranded copies, and returns a message that says where.
 func fillAside(o Options, record string, fetch Fetch) (line string, err error) {
 	aside := filepath.Join(o.Box.Dir, StrandedDir, filepath.Base(record))
 	dirs := map[string]string{o.Root: filepath.Join(aside, filesDir)}

@@ -11,20 +11,20 @@ import (
 )
 
 func FuzzBase(f *testing.F) {
-	top := &node{state: state{flags: isDir}}
-	top.make("a/b").state = state{user: 2, copy: 3, flags: own}
-	tree := seal(top.append(make([]byte, blockHeader)))
-	f.Add(tree[blockHeader:], append(state{user: 4}.append(nil), "a/c"...))
+	top := &node{state: state{flags: flagDir}}
+	top.ensure("a/b").state = state{userStamp: 2, copyStamp: 3, flags: flagSandboxWrote}
+	tree := sealBlock(top.appendTo(make([]byte, blockHeader)))
+	f.Add(tree[blockHeader:], append(state{userStamp: 4}.appendTo(nil), "a/c"...))
 	f.Fuzz(func(t *testing.T, first, later []byte) {
-		data := append(seal(append(make([]byte, blockHeader), first...)), seal(append(make([]byte, blockHeader), later...))...)
+		data := append(sealBlock(append(make([]byte, blockHeader), first...)), sealBlock(append(make([]byte, blockHeader), later...))...)
 		read, _, size, err := decodeBase(data)
 		if err != nil {
 			return
 		} else if size > len(data) {
 			t.Fatalf("%d of %d bytes were read", size, len(data))
 		}
-		stored := seal(read.append(make([]byte, blockHeader)))
-		if again, _, _, err := decodeBase(stored); err == nil && string(again.append(nil)) != string(stored[blockHeader:]) {
+		stored := sealBlock(read.appendTo(make([]byte, blockHeader)))
+		if again, _, _, err := decodeBase(stored); err == nil && string(again.appendTo(nil)) != string(stored[blockHeader:]) {
 			t.Error("it reads back as another tree")
 		}
 	})
@@ -41,13 +41,13 @@ func FuzzLinksStayInside(f *testing.F) {
 			t.Fatal(err)
 		}
 		g := &Gate{Options: Options{Root: root}}
-		if g.userTop, err = safefs.OpenDir(root); err != nil {
+		if g.userRoot, err = safefs.OpenDir(root); err != nil {
 			t.Fatal(err)
 		}
-		defer g.userTop.Close()
+		defer g.userRoot.Close()
 		links := []string{root + "/d/one", root + "/d/two"}
 		for i, target := range []string{first, second} {
-			if _, inside := g.follow("d", strings.ReplaceAll(target, "ROOT", root)); inside {
+			if _, inside := g.confinedTarget("d", strings.ReplaceAll(target, "ROOT", root)); inside {
 				_ = os.Symlink(strings.ReplaceAll(target, "ROOT", root), links[i]) // the kernel refuses some
 			}
 		}

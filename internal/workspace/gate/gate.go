@@ -1,15 +1,3 @@
-// Package gate keeps a sandbox's own copy of the workspace in step with the user's files. Nothing in a sandbox writes those:
-// the gate is the only writer, it judges each change before it lands, and it keeps what it replaces.
-//
-// [Open] makes the copy or brings it up to date, [Gate.Start] carries changes both ways as they happen, and [Gate.Close] lands
-// the last of them. The functions in idle.go work on a copy whose sandbox is not running.
-//
-// The gate remembers, for each path, a stamp of both sides from when it last dealt with it: the base. A pass compares
-// the two trees with that, along the paths that a watcher has heard of. A side whose stamp differs has changed.
-// pass.go walks, file.go and directory.go decide, inward.go hides the secrets, judge.go refuses, and outward.go lands.
-//
-// All in the copy is hostile, and can change at any moment. So can the user's files. Every step goes by descriptor, follows
-// no link, and displaces a file only if that is still what the step has seen.
 package gate
 
 import (
@@ -33,17 +21,18 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
 
-// A History is where the changes to one workspace are recorded. All its sandboxes share it.
+// A History is where the changes to one workspace are recorded. All sandboxes of the workspace share it.
 type History interface {
-	// Dir is a lasting directory for what they share.
+	// Dir returns a permanent directory for state that those sandboxes share.
 	Dir() string
-	// Lock waits until nobody else changes the workspace or its record.
+	// Lock waits until nobody else is changing the workspace or its history.
 	Lock() (unlock func(), err error)
-	// Segment returns the directory of the journal that takes changes now. The caller holds the lock.
+	// Segment returns the journal directory in which changes are recorded now. The caller must hold the lock.
 	Segment() (string, error)
 }
 
-// Options describes a workspace and a sandbox of it. A copy that is opened with no sandbox to start needs only the first group.
+// Options describes a workspace and one of its sandboxes. The functions that work on the copy of a stopped sandbox need
+// only the first group of fields.
 type Options struct {
 	Host    host.Host
 	Store   store.Store
@@ -51,117 +40,139 @@ type Options struct {
 	History History
 	// Root is the real path of the workspace.
 	Root string
-	// Pick is what a printed command needs to find the sandbox from where the user is, such as " -s NAME".
+	// Pick holds the flags that a suggested command needs to select this sandbox, such as " -s NAME".
 	Pick string
-	// Observe, if set, is told of each real path that is "quarantined".
+	// Observe, if set, is called with the action "quarantined" and the real path of each change that is refused.
 	Observe func(action, path, why string)
-	// ObjectsAt, if set, is where the sandbox finds the git objects that are lent, in place of the usual directory.
+	// ObjectsAt, if set, is where the sandbox finds the user's git objects, in place of the usual directory.
 	ObjectsAt string
 
 	// GitDirs are the workspace's git directories that lie outside it.
 	GitDirs []string
 	Guards  spec.Guards
-	// Direct lists the paths, from Root, on which something else is mounted. The gate leaves them alone.
+	// Direct lists the paths, relative to Root, on which something else is mounted. The gate leaves them alone.
 	Direct []string
 	// Shared lists the directories that the sandbox sees at their real paths. It is nil unless the sandbox is being started.
 	Shared []string
-	// Review holds every change in the copy until it is released.
+	// Review holds every change in the copy until the user releases it.
 	Review bool
-	// Wall names the wall, and CanLend says that it may be able to mount an overlay.
+	// Wall is the name of the wall, and CanLend says that the wall may be able to mount an overlay.
 	Wall    string
 	CanLend bool
-	// Progress, if set, is told how many files have been copied, while a start takes long.
+	// Progress, if set, is called during a slow start with the number of files copied so far.
 	Progress func(files int64)
 }
 
-// A Gate looks after one copy.
+// A Gate manages one copy of the workspace.
 type Gate struct {
 	Options
-	// dir is the slot, and files the copy of the workspace in it.
-	dir, files             string
-	slotLock               *safefs.Lock
-	userTop, copyTop, temp *safefs.Dir
-	// work holds the work directories of this start's overlays.
-	work        string
+	// slotDir holds the copy and its state, and copyDir is the copy itself.
+	slotDir, copyDir string
+	slotLock         *safefs.Lock
+	// userRoot and copyRoot are the two trees. In temp, files are prepared out of the sandbox's sight.
+	userRoot, copyRoot, temp *safefs.Dir
+	// overlayWorkDir holds the work directories that overlayfs needs for this start.
+	overlayWorkDir string
+	// userIgnores returns the user's global git ignore rules.
 	userIgnores func() string
 
-	// mu is held for each round. It covers all below, but for what has a lock of its own.
+	// mu is held during each round. It guards the fields below, except those that are atomic or have their own lock.
 	mu       sync.Mutex
 	base     *node
 	baseFile baseFile
-	// settingsMu covers the lists in settings, which the goroutines of one pass share.
-	settingsMu    sync.RWMutex
-	settings      settings
+	// settingsMu guards the lists in settings, which the goroutines of one pass share.
+	settingsMu sync.RWMutex
+	settings   settings
+	// savedSettings is the content of the settings file, kept to avoid writing it again unchanged.
 	savedSettings []byte
 	rules         *rules.Rules
-	found         rules.Found
-	// scrubAs has, for the target of a link such as .env, the link's path, which says how to read that file.
+	// foundPaths is the result of findGuarded from which rules was built.
+	foundPaths rules.Found
+	// scrubAs maps the target of a link such as .env to the link's path, whose name says which format the target has.
 	scrubAs map[string]string
 	writer  *journal.Writer
-	// moved is set once the workspace is no longer where it was.
-	moved  error
-	closed bool
-	// refreshDue, unless zero, is when the overlays are refreshed again, refreshPause after the last time.
+	// movedErr is set once the workspace is no longer at Root.
+	movedErr error
+	closed   bool
+	// refreshDue is when the overlays are next refreshed, or zero. It lies refreshPause after the last refresh.
 	refreshDue   time.Time
 	refreshPause time.Duration
-	// knowsCopy says that every change in the copy has landed or is in the schedule.
-	knowsCopy bool
+	// copyScanned says that every change in the copy has either landed or is in the schedule.
+	copyScanned bool
 
-	// seeding holds while the first copy is made, and rebooted while one is checked that the machine may have gone down with.
-	seeding, rebooted bool
-	// unsettled says, at a start, that the copy has changes that have not landed. sameWall says that the last start had this wall.
-	unsettled, sameWall bool
+	// firstCopy is true while the copy is being made from nothing.
+	firstCopy bool
+	// rebooted is true while recoverLastRun checks a copy that was last used before the machine restarted.
+	rebooted bool
+	// hasUnlanded says that, at this start, the copy had changes that had not landed.
+	hasUnlanded bool
+	// sameWall says that the previous start used the same wall.
+	sameWall bool
 
-	// reposMidway says that the last sync of the repositories was during a command. It may have left work for that one's end.
-	reposMidway bool
-	// repos is nil if the repositories are hidden. allRepos has its next sync look at each, and reposDue is when it wants one.
-	repos                *git.Mirror
-	allRepos, reposAgain bool
-	reposDue             time.Time
-	reposWait            time.Duration
-	reposFailure         error
+	// repos syncs git's own files. It is nil if the repositories are hidden from the sandbox.
+	repos *git.Mirror
+	// syncAllRepos makes the next sync look at every repository, not only those with events.
+	syncAllRepos bool
+	// reposSyncedMidCommand says that the last sync ran during a command, and so may have left work for the command's end.
+	reposSyncedMidCommand bool
+	// reposAgain says that the last sync asked to be repeated. That is due at reposDue, after a pause of reposBackoff.
+	reposAgain   bool
+	reposDue     time.Time
+	reposBackoff time.Duration
+	reposFailure error
 
-	watcher   *watcher
-	polls     atomic.Bool
-	lastRound time.Duration
-	overlays  Overlays
-	fail      func(error)
-	stop      context.CancelFunc
-	running   sync.WaitGroup
-	// stopping keeps the alarm ringing, so that a Flush during Close cannot put the watcher back to sleep.
+	// watcher is nil if there is no inotify. polling is set once the watches have run out.
+	watcher       *watcher
+	polling       atomic.Bool
+	lastRoundTime time.Duration
+	// Start sets the next four fields.
+	overlays Overlays
+	onFatal  func(error)
+	stop     context.CancelFunc
+	running  sync.WaitGroup
+	// stopping makes setWakeup wake the loop at once, so that a Flush during Close cannot put the loop back to sleep.
 	stopping bool
 
-	// displaced has the Info, by inode, of each file of the user's with several names of which the gate has displaced one.
-	displaced sync.Map
+	// replacedHardLinks maps an inode to the safefs.Info that a user's file had before the gate replaced or removed
+	// one of its several names.
+	replacedHardLinks sync.Map
 
-	schedule schedule
-	special  specialPaths
-	refusals refusals
-	notes    notes
-	// strandNotes say where the last copy has gone. The user gets them whatever becomes of the new one.
-	strandNotes []string
+	schedule    schedule
+	special     specialPaths
+	quarantined quarantineIndex
+	notes       notes
+	// strandedNotes say where the previous copy was moved. The user gets them even if making the new copy fails.
+	strandedNotes []string
 
-	// paths counts the nodes, and the others the files that were copied in or taken out, those that landed, and the names given out by spare.
-	paths, copied, landed, spares atomic.Int64
-	// holdsChanges says that something waits for review, hardLinks that a file with several names has landed,
-	// and exposedLoan that a secret in a lent directory could not be hidden.
-	holdsChanges, hardLinks, exposedLoan atomic.Bool
+	nodeCount   atomic.Int64 // nodes in the base
+	copiedCount atomic.Int64 // files written to or removed from the copy
+	landedCount atomic.Int64 // changes that have landed
+	tempCounter atomic.Int64 // the source of names for tempSpot
+
+	holdsChanges   atomic.Bool // a change waits for review
+	landedHardLink atomic.Bool // a file with several names has landed
+	whiteoutFailed atomic.Bool // a secret in a lent directory could not be hidden
 }
 
+// newGate returns a gate for the slot at dir, with nothing opened yet. lock is nil for a gate that only reads.
 func newGate(o Options, dir string, lock *safefs.Lock) *Gate {
 	o.Host.Untrusted = slices.Concat(o.Host.Untrusted, []string{o.Root, o.Store.State}, o.GitDirs)
-	g := &Gate{Options: o, dir: dir, files: filepath.Join(dir, filesDir), slotLock: lock}
+	g := &Gate{Options: o, slotDir: dir, copyDir: filepath.Join(dir, filesDir), slotLock: lock}
 	g.baseFile.path = filepath.Join(dir, baseName)
-	g.refusals.store = quarantine.In(o.Box.Dir)
+	g.quarantined.store = quarantine.In(o.Box.Dir)
 	g.userIgnores = sync.OnceValue(func() string { return git.UserIgnores(o.Host) })
 	return g
 }
 
+// holdsForReview reports whether any file or ref is waiting for review.
 func (g *Gate) holdsForReview() bool {
-	return g.settings.Review && (g.holdsChanges.Load() || g.repos != nil && len(g.repos.Pending()) > 0)
+	if !g.settings.Review {
+		return false
+	}
+	return g.holdsChanges.Load() || g.repos != nil && len(g.repos.Pending()) > 0
 }
 
-// UnderReview reports whether changes are held until they are released. That is settled at the start.
+// UnderReview reports whether changes are held until they are released. The answer does not change after [Open].
 func (g *Gate) UnderReview() bool { return g.settings.Review }
 
 func (g *Gate) observe(action, path, why string) {
@@ -170,66 +181,78 @@ func (g *Gate) observe(action, path, why string) {
 	}
 }
 
-// Report returns the escaped lines that the user has not had yet.
+// Report returns the messages for the user that have collected since the last call. They are escaped.
 func (g *Gate) Report() []string {
-	g.refusals.report(&g.notes, g.Pick)
-	return g.notes.take()
+	g.quarantined.report(&g.notes, g.Pick)
+	return g.notes.drain()
 }
 
-// Close lands the last changes and lets go of the copy. ended says that no process of the sandbox is left.
-// What could not land stays, for the next command in the workspace. It returns the last Report.
+// Close lands the last changes, unlocks the copy, and returns the last Report. ended says that no process of the
+// sandbox is left. Changes that could not land stay in the copy, and the next command in the workspace tries them again.
 func (g *Gate) Close(ended bool) ([]string, error) {
-	g.stopCarrying()
+	g.stopLoop()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.closed {
 		return nil, nil
 	}
-	defer g.letGo()
-	g.catchUp()
+	defer g.closeResources()
+	g.collectChanges()
 	// From here on only the sandbox's changes matter, and the next start looks at the user's.
 	if g.watcher != nil {
 		g.watcher.File().Close()
 		g.watcher = nil
 	}
-	err := g.flush(context.Background(), purpose{idle: ended, last: true})
+	err := g.flush(context.Background(), passOptions{sandboxStopped: ended, final: true})
 	if errors.Is(err, ErrMoved) {
 		if g.differsFromBase() {
-			g.notes.add("%s %s; the changes that did not land are in %s", msg.Escape(g.Root), ErrMoved, msg.Quote(g.files))
+			g.notes.add("%s %s; the changes that did not land are in %s", msg.Escape(g.Root), ErrMoved, msg.Quote(g.copyDir))
 		}
 		return g.Report(), nil
 	}
-	g.tellLeftovers()
-	return g.Report(), errors.Join(err, g.rest(ended))
+	g.reportLeftovers()
+	return g.Report(), errors.Join(err, g.saveFinalState(ended))
 }
 
-// rest stores the base, and notes that all has landed if it has.
-func (g *Gate) rest(ended bool) error {
-	allLanded := ended && g.knowsCopy && g.schedule.isEmpty() && g.reposFailure == nil && !g.reposAgain && !g.holdsForReview()
+// saveFinalState stores the base. If everything has landed, it also clears the busy mark and removes a temporary slot.
+func (g *Gate) saveFinalState(ended bool) error {
+	filesLanded := g.copyScanned && g.schedule.isEmpty()
+	reposLanded := g.reposFailure == nil && !g.reposAgain
+	allLanded := ended && filesLanded && reposLanded && !g.holdsForReview()
 	if err := g.baseFile.saveIfDue(g.base); err != nil || !allLanded {
 		return err
 	}
-	if err := g.clearBusy(); err != nil || !isSpare(g.dir) {
+	if err := g.clearBusy(); err != nil || !isTemporarySlot(g.slotDir) {
 		return err
 	}
-	return errors.Join(g.clearSlot(), os.Remove(g.dir))
+	return errors.Join(g.clearSlot(), os.Remove(g.slotDir))
+}
+
+// reportLeftovers tells the user about the changes that stay in the copy at the end of a run.
+func (g *Gate) reportLeftovers() {
+	if g.holdsForReview() {
+		g.notes.add("the changes wait for review: paddock diff%s shows them, paddock sync%[1]s lands them, and paddock undo%[1]s drops them", g.Pick)
+	} else if !g.schedule.isEmpty() {
+		g.notes.add("not everything has landed; it is kept, and the next paddock command in %s tries again", msg.Quote(g.Root))
+	}
 }
 
 func (g *Gate) closeTrees() {
-	g.userTop.Close()
-	g.copyTop.Close()
+	g.userRoot.Close()
+	g.copyRoot.Close()
 	g.temp.Close()
-	g.userTop, g.copyTop, g.temp = nil, nil, nil
+	g.userRoot, g.copyRoot, g.temp = nil, nil, nil
 	g.baseFile.close()
 }
 
-func (g *Gate) letGo() {
+// closeResources closes all descriptors and releases the slot's lock. It lands nothing.
+func (g *Gate) closeResources() {
 	g.closed = true
 	if g.watcher != nil {
 		g.watcher.File().Close()
 	}
 	if g.repos != nil {
-		_ = g.repos.Close() // each sync has stored what it did
+		_ = g.repos.Close() // Each sync has already stored its results.
 	}
 	for _, l := range g.settings.Loans {
 		l.lower.Close()

@@ -15,16 +15,17 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
-// Held is what waits for review.
+// Held lists the changes that wait for review.
 type Held struct {
 	Files []Difference
 	Refs  []git.RefChange
 }
 
-// IsEmpty reports whether nothing does.
+// IsEmpty reports whether no change waits for review.
 func (h Held) IsEmpty() bool { return len(h.Files)+len(h.Refs) == 0 }
 
-// ListHeld returns what waits for review in the copies of the workspace, whether their sandboxes run or not. It changes nothing.
+// ListHeld returns the changes that wait for review in all copies of the workspace, whether their sandboxes are running
+// or not. It changes nothing.
 func ListHeld(ctx context.Context, o Options) (held Held, _ error) {
 	for _, s := range busySlots(o) {
 		if !isUnderReview(s) {
@@ -32,7 +33,7 @@ func ListHeld(ctx context.Context, o Options) (held Held, _ error) {
 		}
 		o.Box = s.box
 		g := newGate(o, s.dir, nil)
-		err := g.attach()
+		err := g.loadCopy()
 		if err == nil {
 			err = g.openRepositories()
 		}
@@ -43,7 +44,7 @@ func ListHeld(ctx context.Context, o Options) (held Held, _ error) {
 				held.Refs = append(held.Refs, g.repos.Pending()...)
 			}
 		}
-		g.letGo()
+		g.closeResources()
 		if err != nil && !errors.Is(err, ErrMoved) {
 			return Held{}, fmt.Errorf("reading the copy of %s: %s", s.box.ID, msg.Escape(err.Error()))
 		}
@@ -51,23 +52,25 @@ func ListHeld(ctx context.Context, o Options) (held Held, _ error) {
 	return held, ctx.Err()
 }
 
-// differences lists what the copy has changed since the base.
+// differences lists the changes in the copy since the base, sorted by path.
 func (g *Gate) differences(ctx context.Context) (found []Difference) {
 	var mu sync.Mutex
-	var p *pass
-	p = g.newPass(ctx, purpose{boundary: true, list: func(e *entry) {
-		d := g.difference(e.path, e.has(hidden|altered), func() (*safefs.Content, error) { return readPath(g.files, e.path) })
-		d.Bulk = p.bulkOf(e.in)
-		if p.loanAt(e.path) != nil && !e.copyNow.IsDir() || p.isBulk(e.in, e.name) && e.has(isDir) {
+	p := g.newPass(ctx, passOptions{flushing: true})
+	p.listChange = func(e *entry) {
+		readCopy := func() (*safefs.Content, error) { return readPath(g.copyDir, e.path) }
+		d := g.difference(e.path, e.has(flagHidden|flagAltered), readCopy)
+		d.Bulk = p.bulkOf(e.parent)
+		isRemovedLoan := p.loanAt(e.path) != nil && !e.copyNow.IsDir()
+		if isRemovedLoan || p.isBulk(e.parent, e.name) && e.has(flagDir) {
 			d.Bulk = e.path
 		}
 		mu.Lock()
 		defer mu.Unlock()
 		found = append(found, d)
-	}})
-	p.run(&todo{scope: copyTree})
+	}
+	p.run(&dirtyTree{scope: scopeCopyTree})
 	for _, l := range g.settings.Loans {
-		if at := p.searchCopy(l); l.lost && at != "" {
+		if at := p.findUpperDir(l); l.lost && at != "" {
 			found = append(found, g.differencesInMoved(string(l.Path), at)...)
 		}
 	}
@@ -75,11 +78,11 @@ func (g *Gate) differences(ctx context.Context) (found []Difference) {
 	return found
 }
 
-// differencesInMoved lists the move of a lent directory, and what the sandbox has written in it.
+// differencesInMoved lists the move of a lent directory, and the files that the sandbox has written in it.
 func (g *Gate) differencesInMoved(from, to string) []Difference {
 	nothing := func() (*safefs.Content, error) { return nil, nil }
 	found := []Difference{{Path: to, Bulk: to + ", moved there from " + from, Old: nothing, New: nothing}}
-	upper, err := g.copyTop.Walk(to, false)
+	upper, err := g.copyRoot.Walk(to, false)
 	if err != nil {
 		return found
 	}
@@ -87,46 +90,58 @@ func (g *Gate) differencesInMoved(from, to string) []Difference {
 	_ = upper.WalkTree(to, func(parent *safefs.Dir, dir string, name safefs.Entry) (bool, error) {
 		path := safefs.Join(dir, name.Name)
 		info, _ := parent.Stat(name.Name)
-		if n := g.base.find(from + path[len(to):]); info.IsFile() && (n == nil || n.copy != stampOf(info)) {
-			found = append(found, Difference{Path: path, Old: nothing, New: func() (*safefs.Content, error) { return readPath(g.files, path) }})
+		n := g.base.find(from + path[len(to):])
+		if info.IsFile() && (n == nil || n.copyStamp != stampOf(info)) {
+			readCopy := func() (*safefs.Content, error) { return readPath(g.copyDir, path) }
+			found = append(found, Difference{Path: path, Old: nothing, New: readCopy})
 		}
 		return name.IsDir, nil
 	})
 	return found
 }
 
-// differsFromBase reports whether the copy has any change that has not landed. It does not look at the user's files.
+// differsFromBase reports whether the copy holds new or changed files, or commits, that have not landed. It does not
+// look at the user's files, and so works after the workspace was moved.
 func (g *Gate) differsFromBase() bool {
-	var differs func(n *node, dir *safefs.Dir, path string) bool
-	differs = func(n *node, dir *safefs.Dir, path string) bool {
-		names, err := dir.List()
-		return err != nil || slices.ContainsFunc(names, func(name safefs.Entry) bool {
-			child := n.child(name.Name)
-			info, _ := dir.Stat(name.Name)
-			if l := g.loanAt(safefs.Join(path, name.Name)); stampOf(info) == 0 || l != nil && l.Kind == private {
-				return false
-			} else if child != nil && child.has(repository) {
-				return false
-			} else if child == nil || !info.IsDir() {
-				return child == nil || stampOf(info) != child.copy
-			}
-			sub, err := dir.Sub(name.Name)
-			if err != nil {
-				return true
-			}
-			defer sub.Close()
-			return differs(child, sub, safefs.Join(path, name.Name))
-		})
-	}
-	return differs(g.base, g.copyTop, "") || g.commitsWait()
+	return g.dirDiffers(g.base, g.copyRoot, "") || g.hasUnsyncedCommits()
 }
 
-// commitsWait reports whether the copy's git directory was written after the gate's last sync of it.
-func (g *Gate) commitsWait() bool {
-	synced, err := os.Stat(filepath.Join(g.dir, gitStateDir))
+// dirDiffers reports whether anything in dir, the copy's directory at path, differs from its node n, or cannot be read.
+func (g *Gate) dirDiffers(n *node, dir *safefs.Dir, path string) bool {
+	names, err := dir.List()
+	if err != nil {
+		return true
+	}
+	return slices.ContainsFunc(names, func(name safefs.Entry) bool {
+		childPath := safefs.Join(path, name.Name)
+		child := n.child(name.Name)
+		info, _ := dir.Stat(name.Name)
+		l := g.loanAt(childPath)
+		switch {
+		case stampOf(info) == 0, l != nil && l.Kind == loanPrivate:
+			return false // These never land.
+		case child == nil:
+			return true
+		case child.has(flagRepository):
+			return false
+		case !info.IsDir():
+			return stampOf(info) != child.copyStamp
+		}
+		sub, err := dir.Sub(name.Name)
+		if err != nil {
+			return true
+		}
+		defer sub.Close()
+		return g.dirDiffers(child, sub, childPath)
+	})
+}
+
+// hasUnsyncedCommits reports whether the copy's git directory was written after the gate last synced it.
+func (g *Gate) hasUnsyncedCommits() bool {
+	synced, err := os.Stat(filepath.Join(g.slotDir, gitStateDir))
 	if err != nil {
 		return false
 	}
-	inCopy, _ := g.copyTop.Stat(".git")
+	inCopy, _ := g.copyRoot.Stat(".git")
 	return inCopy.IsDir() && inCopy.Mtime > synced.ModTime().UnixNano()
 }

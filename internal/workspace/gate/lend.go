@@ -1,75 +1,83 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
-	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
 
-// A large directory that git ignores is lent, and not copied: the guest lays an overlay over the user's, whose upper layer
-// is the copy's own directory at that path. So a pass walks a loan as it walks the rest, but must know what a name means that
-// the copy lacks.
+// To "lend" a directory is to show it to the sandbox through an overlay instead of copying it. The gate lends large
+// directories that git ignores. The overlay's lower layer is the user's directory, and its upper layer is the copy's
+// directory at the same path. A pass therefore walks a loan like the rest of the tree, with one difference: a name that
+// the copy lacks may still be visible to the sandbox.
 
-// A lowerKind says that.
+// A lowerKind says what it means when a directory of the copy lacks a name.
 type lowerKind uint8
 
 const (
-	// noLower: the name is not there, as anywhere outside a loan.
+	// noLower means that the sandbox does not have the name. This is the case everywhere outside a loan.
 	noLower lowerKind = iota
-	// lowerShown: the sandbox sees the user's version.
+	// lowerShown means that the sandbox sees the user's version.
 	lowerShown
-	// lowerRemoved: the sandbox saw the user's version, and has removed a directory above it.
+	// lowerRemoved means that the sandbox saw the user's version, and has removed a directory above it.
 	lowerRemoved
-	// lowerUnseen: the directory could not be lent, and the sandbox has never seen the user's version.
+	// lowerUnseen means that the directory could not be lent, so the sandbox has never seen the user's version.
 	lowerUnseen
 )
 
-// A loanKind says what the sandbox has of a large directory. The values are stored.
+// A loanKind says what the sandbox gets of a directory that is too large to copy. The values are stored on disk.
 type loanKind string
 
 const (
-	// lent: it sees the user's through an overlay.
-	lent loanKind = "lent"
-	// private: there is no overlay, and it has dependencies or a build of its own there. Nothing is carried.
-	private loanKind = "private"
-	// missing: there is no overlay, and it sees none of the user's files there. Its own still land.
-	missing loanKind = "missing"
+	// loanOverlay means that the sandbox sees the user's directory through an overlay.
+	loanOverlay loanKind = "lent"
+	// loanPrivate means that there is no overlay, and the sandbox has its own dependencies or build output there.
+	// Nothing is carried in either direction.
+	loanPrivate loanKind = "private"
+	// loanMissing means that there is no overlay, and the sandbox sees none of the user's files there. The files that
+	// it writes still land.
+	loanMissing loanKind = "missing"
 )
 
 // A loan is a directory that is too large to copy.
 type loan struct {
 	Path store.Path `json:"path"`
 	Kind loanKind   `json:"kind"`
-	// Upper and Lower identify the copy's directory and the user's.
+	// Upper identifies the copy's directory, and Lower the user's.
 	Upper safefs.Identity `json:"upper"`
 	Lower safefs.Identity `json:"lower"`
-	// Since is the time, in nanoseconds, before which every change of the user's there has been shown.
+	// Since is a time in nanoseconds. The sandbox has seen every change that the user made in the directory before it.
 	Since int64 `json:"since"`
-	// MovedTo is where the sandbox has moved it, and Removed says that it has removed it, until that has landed.
+	// MovedTo is where the sandbox has moved the directory, and Removed says that it has removed the directory.
+	// Both are set only until that change has landed.
 	MovedTo store.Path `json:"moved_to,omitempty"`
 	Removed bool       `json:"removed,omitempty"`
-	// Detached says that the user has replaced the directory under the overlay. The new one is copied until the next start.
+	// Detached says that the user has replaced the directory under the overlay. See detach.go.
 	Detached bool `json:"detached,omitempty"`
 
-	// lost says that the copy's directory was not where it should be.
+	// lost says that a pass did not find the upper layer at Path. trackMovedLoans then searches for it.
 	lost bool
-	// lower is the directory that the overlay shows, while a sandbox runs.
+	// lower is the directory that the overlay shows. It is open while a sandbox runs.
 	lower *safefs.Dir
 }
 
-func (l *loan) isMounted() bool { return l.Kind == lent && !l.Removed }
+func (l *loan) isMounted() bool { return l.Kind == loanOverlay && !l.Removed }
 
-// Overlays is what the gate needs of the guest while directories are lent.
+// pathInCopy returns where the copy has the loan's upper layer, as far as the gate knows.
+func (l *loan) pathInCopy() string { return string(cmp.Or(l.MovedTo, l.Path)) }
+
+// Overlays is what the gate needs from the guest while directories are lent.
 type Overlays interface {
-	// Refresh has every overlay forget what it has cached.
+	// Refresh makes every overlay drop what it has cached.
 	Refresh(ctx context.Context) error
-	// CopyUp has an overlay make the upper directory for dir, a path within the loan.
+	// CopyUp makes the overlay at loan create its upper directory for dir, a path within the loan.
 	CopyUp(ctx context.Context, loan, dir string) error
 }
 
+// loanAt returns the loan whose top is at path, or nil.
 func (g *Gate) loanAt(path string) *loan {
 	g.settingsMu.RLock()
 	defer g.settingsMu.RUnlock()
@@ -81,6 +89,7 @@ func (g *Gate) loanAt(path string) *loan {
 	return nil
 }
 
+// endLoan forgets the loan whose top is at path, if there is one.
 func (g *Gate) endLoan(path string) {
 	g.settingsMu.Lock()
 	defer g.settingsMu.Unlock()
@@ -92,22 +101,29 @@ func (g *Gate) endLoan(path string) {
 	})
 }
 
-// updateLoan changes a loan, which other goroutines of the pass may be reading.
+// updateLoan calls change with the settings locked, because other goroutines of the pass may be reading the loans.
 func (g *Gate) updateLoan(change func()) {
 	g.settingsMu.Lock()
 	defer g.settingsMu.Unlock()
 	change()
 }
 
-// lends reports whether the next start is likely to lend what is large.
-func (g *Gate) lends() bool {
+// willLend reports whether the next start is likely to be able to lend large directories.
+func (g *Gate) willLend() bool {
 	g.settingsMu.RLock()
 	defer g.settingsMu.RUnlock()
-	return g.settings.CanLend && !slices.ContainsFunc(g.settings.Loans, func(l *loan) bool { return l.Kind != lent })
+	return g.settings.CanLend && !slices.ContainsFunc(g.settings.Loans, func(l *loan) bool { return l.Kind != loanOverlay })
 }
 
-// placeLoan tells a place what lies beneath it, and reports whether it is to be visited.
-func (p *pass) placeLoan(e *entry, d *place) (visit bool, err error) {
+// noteChangeIn records that the gate has changed the copy's side of d. If d is in a loan, the overlay's cache is now stale.
+func (p *pass) noteChangeIn(d *dirPair) {
+	if d.loan != nil {
+		p.loansStale.Store(true)
+	}
+}
+
+// setLowerLayer sets d.loan and d.lower, and reports whether the directory's contents are to be visited.
+func (p *pass) setLowerLayer(e *entry, d *dirPair) (visit bool, err error) {
 	if p.starting {
 		if err := p.planLoan(e, d); err != nil {
 			return false, err
@@ -115,25 +131,29 @@ func (p *pass) placeLoan(e *entry, d *place) (visit bool, err error) {
 	}
 	l := p.loanAt(e.path)
 	if l == nil {
-		return true, p.placeInLoan(e, d)
+		return true, p.inheritLowerLayer(e, d)
 	}
 	d.loan = l
 	switch {
-	case l.Kind == private:
+	case l.Kind == loanPrivate:
 		return false, nil
-	case l.Kind == missing:
+	case l.Kind == loanMissing:
 		d.lower = lowerUnseen
 	case l.Removed && l.Detached:
+		// The directory was being copied, so its removal is an ordinary one.
 	case l.Removed:
-		d.lower, e.scope = lowerRemoved, e.scope|copyTree
+		d.lower = lowerRemoved
+		e.scope |= scopeCopyTree
 	case !hasIdentity(&d.copy, l.Upper):
+		// The sandbox has moved or removed the directory.
 		p.updateLoan(func() { l.lost = true })
-		if p.list != nil {
-			p.list(e)
+		if p.isListing() {
+			p.listChange(e)
 		}
 		return false, nil
 	case l.Detached:
-	case !hasIdentity(&d.user, l.Lower) && p.list == nil:
+		// Nothing shows through any more.
+	case !hasIdentity(&d.user, l.Lower) && !p.isListing():
 		return true, p.detach(e, d)
 	default:
 		d.lower = lowerShown
@@ -141,7 +161,7 @@ func (p *pass) placeLoan(e *entry, d *place) (visit bool, err error) {
 	return true, nil
 }
 
-func hasIdentity(s *side, want safefs.Identity) bool {
+func hasIdentity(s *lazyDir, want safefs.Identity) bool {
 	dir, _ := s.open()
 	if dir == nil {
 		return false
@@ -150,68 +170,81 @@ func hasIdentity(s *side, want safefs.Identity) bool {
 	return err == nil && id == want
 }
 
-// placeInLoan works out whether the user's directory still shows through the copy's.
-func (p *pass) placeInLoan(e *entry, d *place) error {
+// inheritLowerLayer is setLowerLayer for a directory that is not the top of a loan. d.lower starts as that of the
+// parent. Inside a loan, this function works out whether the user's directory still shows through the copy's.
+func (p *pass) inheritLowerLayer(e *entry, d *dirPair) error {
 	if d.lower != lowerShown && d.lower != lowerRemoved {
 		return nil
 	}
 	if e.userNow.IsDir() && e.inode != e.userNow.Inode {
 		if e.inode != 0 {
-			// The user has put another directory there. Its files may be old, and yet the sandbox has never seen them.
+			// The user has put another directory here. Its files may be old, and yet the sandbox has never seen them.
 			p.forgetUnseen(e.path, e.node)
-			e.user, e.copy, e.scope = 0, 0, e.scope|bothTrees
+			e.userStamp, e.copyStamp = 0, 0
+			e.scope |= scopeBothTrees
 		}
 		e.inode = e.userNow.Inode
 	}
-	isNew := e.userNow.IsDir() && (e.user == 0 || e.has(hidden))
+	isNew := e.userNow.IsDir() && (e.userStamp == 0 || e.has(flagHidden))
 	switch {
 	case e.copyNow.IsDir():
 		dir, err := d.copy.open()
 		if err != nil {
 			return err
-		} else if dir != nil && dir.IsOpaque() {
+		}
+		// overlayfs marks a directory as opaque when the sandbox removes it and creates it again.
+		if dir != nil && dir.IsOpaque() {
 			d.lower = lowerRemoved
 		}
-	case isNew && d.lower == lowerShown && e.copyNow.IsWhiteout() && p.list == nil:
-		return p.removeFromCopy(e, false)
-	case e.copyNow.Exists() || e.copy != 0 || d.lower == lowerRemoved:
+	case isNew && d.lower == lowerShown && e.copyNow.IsWhiteout() && !p.isListing():
+		// An old whiteout must not hide the user's new directory.
+		return p.removeFromCopy(e)
+	case e.copyNow.Exists() || e.copyStamp != 0 || d.lower == lowerRemoved:
 		d.lower = lowerRemoved
-		if e.user != 0 && e.copy == 0 && !isNew {
-			e.copy = unknown
+		if e.userStamp != 0 && e.copyStamp == 0 && !isNew {
+			e.copyStamp = unknownStamp
 		}
 	}
 	if isNew && d.lower == lowerRemoved {
+		// The sandbox cannot have removed what it never saw.
 		d.lower = noLower
 	}
 	return nil
 }
 
-// needsNoNode reports whether a name in the user's listing is a file that a start can leave to the overlay unseen.
-func (p *pass) needsNoNode(d *place, name safefs.Entry) bool {
-	return p.starting && d.lower == lowerShown && !name.IsDir && name.Name != ".git" && !p.isNotable(safefs.Join(d.path, name.Name))
+// needsNoNode reports whether a name in the user's listing is an ordinary file in a loan. A start leaves such a file to
+// the overlay without examining it.
+func (p *pass) needsNoNode(d *dirPair, name safefs.Entry) bool {
+	if !p.starting || d.lower != lowerShown || name.IsDir || name.Name == ".git" {
+		return false
+	}
+	return !p.hasGuardedName(safefs.Join(d.path, name.Name))
 }
 
-// isNotable reports whether a file in a loan needs a node because of its name.
-func (p *pass) isNotable(path string) bool {
-	return p.rules.Secret(path, false) != secrets.None || p.rules.ReadOnly(path)
+// hasGuardedName reports whether a file in a loan needs a node because it is a secret or read-only by its name.
+func (p *pass) hasGuardedName(path string) bool {
+	return p.isSecretFile(path) || p.rules.ReadOnly(path)
 }
 
-// lentFile deals with a file of a loan that the copy has nothing for. It reports whether the entry is such a one.
-func (p *pass) lentFile(e *entry) (done bool, err error) {
-	if e.in.lower != lowerShown || e.copyNow.Exists() || e.copy != 0 {
+// syncLentFile handles a file in a loan for which the upper layer has nothing. The overlay shows such a file, so the only
+// work is to cover it if it is a secret. done is false if e is not such a file.
+func (p *pass) syncLentFile(e *entry) (done bool, err error) {
+	if e.parent.lower != lowerShown || e.copyNow.Exists() || e.copyStamp != 0 {
 		return false, nil
-	} else if p.list != nil {
+	}
+	if p.isListing() {
 		return true, nil
 	}
-	p.releaseQuarantine(e)
-	p.loansStale.CompareAndSwap(false, stampOf(e.userNow) != e.user || e.scope&itself != 0)
-	notable := e.userNow.IsFile() && (e.has(sniffed) || p.isNotable(e.path))
-	if notable {
+	p.dropFromQuarantine(e)
+	if stampOf(e.userNow) != e.userStamp || e.scope&scopeSelf != 0 {
+		p.loansStale.Store(true)
+	}
+	isGuarded := e.userNow.IsFile() && (e.has(flagSecretContent) || p.hasGuardedName(e.path))
+	if isGuarded {
 		v, err := p.viewOf(e)
-		if err != nil && !e.has(hidden) {
-			// It must not show while it cannot be judged.
-			v = view{stamp: unknown, flags: hidden}
-			if hideErr := p.show(e, v); hideErr != nil {
+		if err != nil && !e.has(flagHidden) {
+			// The file must not be visible while it cannot be checked.
+			if hideErr := p.applyView(e, view{stamp: unknownStamp, flags: flagHidden}); hideErr != nil {
 				return true, hideErr
 			}
 		}
@@ -219,36 +252,45 @@ func (p *pass) lentFile(e *entry) (done bool, err error) {
 			return true, err
 		}
 		defer v.close()
-		if v.flags&(hidden|altered) != 0 {
-			return true, p.show(e, v)
+		if v.flags&(flagHidden|flagAltered) != 0 {
+			return true, p.applyView(e, v)
 		}
 	}
 	e.state = state{}
-	if notable || e.userNow.IsFile() && e.userNow.Ctime >= e.in.loan.Since {
-		e.state = state{user: stampOf(e.userNow), flags: showsThrough}
+	changedDuringLoan := e.userNow.IsFile() && e.userNow.Ctime >= e.parent.loan.Since
+	if isGuarded || changedDuringLoan {
+		e.state = state{userStamp: stampOf(e.userNow), flags: flagShowsThrough}
 	}
 	return true, nil
 }
 
-// assumeSeen gives a file of a loan, which the sandbox has just changed or removed, the state that a copy of it would have had.
-func (p *pass) assumeSeen(e *entry) {
-	if e.in.lower != lowerShown && e.in.lower != lowerRemoved || e.in.lower == lowerShown && !e.copyNow.Exists() {
+// assumeSeenThroughOverlay prepares a file in a loan that the sandbox has just changed or removed. It gives e the state
+// that it would have if the file had been copied, so that the change does not look like a conflict.
+func (p *pass) assumeSeenThroughOverlay(e *entry) {
+	isCovered := e.parent.lower == lowerShown && e.copyNow.Exists()
+	if !isCovered && e.parent.lower != lowerRemoved {
 		return
 	}
-	switch {
-	case e.has(showsThrough):
-		e.state = state{user: e.user, copy: unknown}
-	case e.state == state{} && e.userNow.IsFile() && p.undisturbed(e.userNow).Ctime < e.in.loan.Since && !p.isNotable(e.path):
-		e.state = state{user: stampOf(e.userNow), copy: unknown}
+	if e.has(flagShowsThrough) {
+		e.state = state{userStamp: e.userStamp, copyStamp: unknownStamp}
+		return
+	}
+	if e.state != (state{}) || !e.userNow.IsFile() {
+		return
+	}
+	predatesLoan := p.ignoringOwnChange(e.userNow).Ctime < e.parent.loan.Since
+	if predatesLoan && !p.hasGuardedName(e.path) {
+		e.state = state{userStamp: stampOf(e.userNow), copyStamp: unknownStamp}
 	}
 }
 
-// copyUp has the overlay make a directory of its upper layer. One made from outside stays unseen by a process that is in it.
+// copyUp asks a mounted overlay to create the directory at e in its upper layer, and reports whether it has. If the gate
+// created the directory from outside, a process that is already in it would not see the new contents.
 func (p *pass) copyUp(e *entry, parent *safefs.Dir) bool {
-	if p.idle || p.overlays == nil || e.in.lower != lowerShown {
+	if p.sandboxStopped || p.overlays == nil || e.parent.lower != lowerShown {
 		return false
 	}
-	top := string(e.in.loan.Path)
+	top := string(e.parent.loan.Path)
 	if p.overlays.CopyUp(p.ctx, top, e.path[len(top)+1:]) != nil {
 		return false
 	}

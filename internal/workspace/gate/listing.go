@@ -7,134 +7,144 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// A listing is what a pass knows of the names in a place.
+// A listing holds the names that a pass has read from the two sides of a directory.
 type listing struct {
 	user, copy []safefs.Entry
-	// hasUser says that user was read. Otherwise the base has all those names that matter.
+	// hasUser says that the user's side was listed. If it was not, the base has all of that side's names that matter.
 	hasUser bool
-	stamp   stamp
+	// stamp is the listingStamp of the user's side, taken before it was listed.
+	stamp stamp
 }
 
-// read lists the sides that must be.
-func (p *pass) read(d *place, dir *entry) (names listing, err error) {
+// hasSameListing reports whether the user's directory is known to have the same names as when it was last listed.
+func (e *entry) hasSameListing() bool {
+	return e.extraStamp != 0 && listingStamp(e.userNow) == e.extraStamp
+}
+
+// listSides lists those sides of d that the scope of its entry, dir, requires.
+func (p *pass) listSides(d *dirPair, dir *entry) (names listing, err error) {
 	names.stamp = listingStamp(dir.userNow)
-	current := names.stamp != 0 && names.stamp == dir.listed
 	switch {
-	case dir.scope&copyTree != 0 && d.lower == lowerRemoved, dir.scope&verdicts != 0:
+	case d.lower == lowerUnseen:
+		// The user's files here are never carried in.
+	case dir.scope&scopeCopyTree != 0 && d.lower == lowerRemoved, dir.scope&scopeRecheck != 0:
 		names.hasUser = true
-	case dir.scope&userTree != 0:
-		names.hasUser = !current
+	case dir.scope&scopeUserTree != 0:
+		names.hasUser = names.stamp == 0 || names.stamp != dir.extraStamp
 	}
-	if names.hasUser && d.lower != lowerUnseen {
+	if names.hasUser {
 		names.user, err = d.user.list()
 	}
-	names.hasUser = names.hasUser && d.lower != lowerUnseen
-	respelt := addOtherSpellings(dir)
-	if err == nil && (dir.scope&copyTree != 0 || respelt) {
+	respelled := addOtherSpellings(dir)
+	if err == nil && (dir.scope&scopeCopyTree != 0 || respelled) {
 		names.copy, err = d.copy.list()
 	}
-	// A name from anywhere but the user's own listing may be another spelling of one that they have.
-	if err == nil && !names.hasUser && (dir.todo.namesFiles() || dir.lacksAny(names.copy)) {
+	// A name that comes from an event or from the copy may be another spelling of a name that the user has.
+	if err == nil && !names.hasUser && (dir.dirty.hasScopedChild() || dir.lacksAny(names.copy)) {
 		names.user, err = d.user.list()
 		names.hasUser = true
 	}
 	return names, err
 }
 
-func (t *todo) namesFiles() bool {
-	if t == nil {
-		return false
-	}
-	for _, child := range t.children {
-		if child.scope != 0 {
-			return true
-		}
-	}
-	return false
-}
-
-// lacksAny reports whether one of the names has no child that the user had.
+// lacksAny reports whether any of the names is one that the user did not have in this directory, according to the base.
 func (n *node) lacksAny(names []safefs.Entry) bool {
 	return slices.ContainsFunc(names, func(name safefs.Entry) bool {
 		child := n.child(name.Name)
-		return child == nil || child.user == 0
+		return child == nil || child.userStamp == 0
 	})
 }
 
-// entries returns those that need a closer look: with a node, and without.
-func (p *pass) entries(d *place, dir *entry, names listing) (known, fresh []*entry) {
-	inherited := dir.scope &^ itself
-	copyListsOther := listedOtherwise(names.copy)
-	add := func(to []*entry, n *node) []*entry {
-		e := &entry{node: n, in: d, path: safefs.Join(d.path, n.name), scope: inherited, todo: dir.todo.child(n.name), recorded: n.state, userLists: true}
-		if e.todo != nil {
-			e.scope |= e.todo.scope | itself
+// selectEntries returns the entries of d that need to be synced. known holds those that have a node in the base, and
+// fresh those that do not.
+func (p *pass) selectEntries(d *dirPair, dir *entry, names listing) (known, fresh []*entry) {
+	inherited := dir.scope &^ scopeSelf
+	isRespelled := listedOtherwise(names.copy)
+	newEntry := func(n *node) *entry {
+		e := &entry{
+			node: n, parent: d, path: safefs.Join(d.path, n.name), scope: inherited, dirty: dir.dirty.child(n.name),
+			recorded: n.state, inUserListing: true, respelledInCopy: isRespelled(n.name),
 		}
-		e.copyListsOther = copyListsOther(n.name)
+		if e.dirty != nil {
+			e.scope |= e.dirty.scope | scopeSelf
+		}
 		if names.hasUser {
-			_, e.userLists = safefs.Find(names.user, n.name)
+			_, e.inUserListing = safefs.Find(names.user, n.name)
 		}
-		return append(to, e)
+		return e
 	}
-	extra := map[string]bool{}
-	if dir.todo != nil {
-		for name := range dir.todo.children {
+	newNames := map[string]bool{}
+	if dir.dirty != nil {
+		for name := range dir.dirty.children {
 			if n := dir.child(name); n == nil {
-				extra[name] = true
+				newNames[name] = true
 			} else if inherited == 0 {
-				known = add(known, n)
+				known = append(known, newEntry(n))
 			}
 		}
 	}
 	if inherited != 0 {
 		for _, n := range dir.children {
-			if dir.todo.child(n.name) != nil || !p.isUnchanged(d, n, inherited, names) {
-				known = add(known, n)
+			if dir.dirty.child(n.name) != nil || !p.isUnchanged(d, n, inherited, names) {
+				known = append(known, newEntry(n))
 			}
 		}
 	}
 	for _, name := range names.copy {
 		if dir.child(name.Name) == nil {
-			extra[name.Name] = true
+			newNames[name.Name] = true
 		}
 	}
-	if inherited&userTree != 0 && d.lower != lowerUnseen || inherited&copyTree != 0 && d.lower == lowerRemoved {
+	userMayHaveAdded := inherited&scopeUserTree != 0 && d.lower != lowerUnseen
+	sandboxRemovedLower := inherited&scopeCopyTree != 0 && d.lower == lowerRemoved
+	if userMayHaveAdded || sandboxRemovedLower {
 		for _, name := range names.user {
 			if dir.child(name.Name) == nil && !p.needsNoNode(d, name) {
-				extra[name.Name] = true
+				newNames[name.Name] = true
 			}
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(extra)) {
-		fresh = add(fresh, &node{name: name})
+	for _, name := range slices.Sorted(maps.Keys(newNames)) {
+		fresh = append(fresh, newEntry(&node{name: name}))
 	}
 	return known, fresh
 }
 
-// isUnchanged is the quick way past a node. A warm start takes it for nearly every file, with one call to the kernel.
-func (p *pass) isUnchanged(d *place, n *node, s scope, names listing) bool {
-	if n.has(isDir) {
+// isUnchanged reports whether a node can be skipped. This is the fast path: when a sandbox starts on an existing copy,
+// nearly every file ends here, after one system call.
+func (p *pass) isUnchanged(d *dirPair, n *node, s scope, names listing) bool {
+	if n.has(flagDir) {
+		// The only directory that can be skipped is a lent one that the sandbox has not written to.
 		_, inCopy := safefs.Find(names.copy, n.name)
-		return s&bothTrees == copyTree && d.lower == lowerShown && n.copy == 0 && !inCopy
+		return s&scopeBothTrees == scopeCopyTree && d.lower == lowerShown && n.copyStamp == 0 && !inCopy
 	}
-	if s&verdicts != 0 || n.listed != 0 || p.starting && (n.has(unclosed) || n.has(hidden|altered) && n.copy == 0) || n.has(showsThrough) && d.lower == lowerRemoved {
+	switch {
+	case s&scopeRecheck != 0:
 		return false
+	case n.extraStamp != 0:
+		return false // A write to the copy was interrupted.
+	case p.starting && n.has(flagStillOpen):
+		return false
+	case p.starting && n.has(flagHidden|flagAltered) && n.copyStamp == 0:
+		return false // The secret's whiteout or substitute may have to be put back.
+	case n.has(flagShowsThrough) && d.lower == lowerRemoved:
+		return false
+	case n.has(flagQuarantined) && n.copyStamp == 0:
+		return false // A removal that was refused may be allowed once its directory has gone too.
 	}
-	if n.has(quarantined) && n.copy == 0 {
-		return false // a removal that was refused may be allowed once its directory has gone too
-	}
-	if s&userTree != 0 {
+	if s&scopeUserTree != 0 {
 		info, err := d.user.stat(n.name)
-		if err != nil || stampOf(info) != n.user {
+		if err != nil || stampOf(info) != n.userStamp {
 			return false
 		}
-		if _, listed := safefs.Find(names.user, n.name); names.hasUser && !listed && n.user != 0 {
+		// On a disk that ignores case, stat still finds a file that was renamed to another spelling.
+		if _, listed := safefs.Find(names.user, n.name); names.hasUser && !listed && n.userStamp != 0 {
 			return false
 		}
 	}
-	if s&copyTree != 0 {
+	if s&scopeCopyTree != 0 {
 		info, err := d.copy.stat(n.name)
-		return err == nil && stampOf(info) == n.copy && !info.IsWhiteout() && !n.has(unclosed)
+		return err == nil && stampOf(info) == n.copyStamp && !info.IsWhiteout() && !n.has(flagStillOpen)
 	}
 	return true
 }

@@ -1,7 +1,6 @@
 package gate
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -16,10 +15,11 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
 
-// A lent directory that the sandbox has moved goes on showing the user's. So its move lands as one rename of that directory,
-// or is taken back.
+// When the sandbox moves a lent directory, the overlay moves with it and keeps showing the user's directory. The move
+// therefore cannot land file by file. It either lands as one rename of the user's directory, or is reverted in the copy.
 
-// isMovedLoan reports whether the copy's directory at an entry is the upper layer of a loan from elsewhere.
+// isMovedLoan reports whether the copy's directory at e is the upper layer of a loan from another path. If so, it marks
+// that loan as lost.
 func (p *pass) isMovedLoan(e *entry) bool {
 	if !e.copyNow.IsDir() {
 		return false
@@ -39,18 +39,18 @@ func (p *pass) isMovedLoan(e *entry) bool {
 	return moved != nil
 }
 
-// followLoans finds the loans that a walk has missed, and lands what has become of them.
-func (p *pass) followLoans() {
+// trackMovedLoans searches for the loans that the walk has marked as lost, and lands their move or removal.
+func (p *pass) trackMovedLoans() {
 	for _, l := range slices.Clone(p.settings.Loans) {
 		if !l.lost {
 			continue
 		}
 		l.lost = false
 		from := string(l.Path)
-		// A second search makes up for a rename in the middle of the first.
-		at := p.searchCopy(l)
+		at := p.findUpperDir(l)
 		if at == "" {
-			at = p.searchCopy(l)
+			// The first search can miss a directory that is renamed while it runs.
+			at = p.findUpperDir(l)
 		}
 		switch {
 		case at == "":
@@ -58,38 +58,38 @@ func (p *pass) followLoans() {
 		case at == from:
 			l.MovedTo = ""
 		case at != string(l.MovedTo):
-			// The next walk lands the removal of whatever had that name.
+			// The move is new. Before it can land, the next walk must land the removal of whatever had that name.
 			l.MovedTo = store.Path(at)
-			p.schedule.now(at, itself|copyTree)
-		case !p.settlesMove(from, at):
+			p.schedule.add(at, scopeSelf|scopeCopyTree)
+		case !p.handlesMove(from, at):
 			continue
 		default:
-			if err := p.settleMove(l); err != nil {
-				p.schedule.fail(&entry{path: from, scope: itself}, err)
-				p.notes.add("the move of %s has not landed yet: %s", msg.Quote(from), describe(err))
+			if err := p.finishMove(l); err != nil {
+				p.schedule.fail(&entry{path: from, scope: scopeSelf}, err)
+				p.notes.add("the move of %s has not landed yet: %s", msg.Quote(from), errorText(err))
 				continue
 			}
-			p.schedule.now(at, itself|bothTrees)
+			p.schedule.add(at, scopeSelf|scopeBothTrees)
 		}
-		p.schedule.now(from, itself|copyTree)
+		p.schedule.add(from, scopeSelf|scopeCopyTree)
 	}
 }
 
-// settlesMove reports whether this pass is to land a move, or to drop it.
-func (p *pass) settlesMove(from, to string) bool {
+// handlesMove reports whether this pass is to land or discard a move. Otherwise the move stays as it is, as under review.
+func (p *pass) handlesMove(from, to string) bool {
 	if p.discard != nil {
 		return p.discard(&entry{node: &node{}, path: from}) || p.discard(&entry{node: &node{}, path: to})
 	}
-	return p.release != nil && p.release(to) || p.lands(from)
+	return p.releases(to) || p.mayLand(from)
 }
 
-// searchCopy returns the path of a loan's upper layer, or "".
-func (p *pass) searchCopy(l *loan) (found string) {
-	expected := string(cmp.Or(l.MovedTo, l.Path))
-	if info, _ := p.copyTop.StatPath(expected); info.IsDir() && info.Inode == l.Upper.Inode {
+// findUpperDir searches the copy for a loan's upper layer by its inode. It returns the path, or "" if the layer is gone.
+func (p *pass) findUpperDir(l *loan) (found string) {
+	expected := l.pathInCopy()
+	if info, _ := p.copyRoot.StatPath(expected); info.IsDir() && info.Inode == l.Upper.Inode {
 		return expected
 	}
-	_ = p.copyTop.WalkTree("", func(parent *safefs.Dir, dir string, name safefs.Entry) (bool, error) {
+	_ = p.copyRoot.WalkTree("", func(parent *safefs.Dir, dir string, name safefs.Entry) (bool, error) {
 		if !name.IsDir {
 			return false, nil
 		}
@@ -102,43 +102,49 @@ func (p *pass) searchCopy(l *loan) (found string) {
 	return found
 }
 
-func (p *pass) settleMove(l *loan) error {
-	p.landing.Lock()
-	defer p.landing.Unlock()
+// finishMove lands the move of a loan, or reverts it if it is refused or discarded.
+func (p *pass) finishMove(l *loan) error {
+	p.landingMu.Lock()
+	defer p.landingMu.Unlock()
 	if p.discard != nil {
 		return p.moveBack(l)
-	} else if err := p.lock(); err != nil {
+	}
+	if err := p.lockWorkspace(); err != nil {
 		return err
 	}
-	why := p.judgeMove(l)
+	why := p.checkMove(l)
 	if why == nil {
 		return p.landMove(l)
 	}
-	p.notes.add("moving %s to %s was taken back: %s", msg.Quote(string(l.Path)), msg.Quote(string(l.MovedTo)), describe(why))
+	p.notes.add("moving %s to %s was taken back: %s", msg.Quote(string(l.Path)), msg.Quote(string(l.MovedTo)), errorText(why))
 	return p.moveBack(l)
 }
 
-// judgeMove returns why a loan may not have its new name, or nil.
-func (p *pass) judgeMove(l *loan) error {
+// checkMove returns why a loan may not have its new path, or nil if it may.
+func (p *pass) checkMove(l *loan) error {
 	from, to := string(l.Path), string(l.MovedTo)
-	parent, _ := safefs.Split(to)
-	present, err := p.userTop.StatPath(to)
-	protected, _ := p.rules.Protected(to)
-	switch {
-	case err != nil:
+	present, err := p.userRoot.StatPath(to)
+	if err != nil {
 		return err
+	}
+	parent, _ := safefs.Split(to)
+	parentNode := p.base.find(parent)
+	userHasParent := parent == "" || parentNode != nil && parentNode.userStamp != 0
+	protected, _ := p.rules.Protected(to)
+	hasGitName := slices.ContainsFunc(strings.Split(to, "/"), rules.IsGitName)
+	switch {
 	case present.Exists():
 		return errors.New("you have something of that name")
 	case l.Detached:
 		return errors.New("you have replaced that directory")
-	case parent != "" && (p.base.find(parent) == nil || p.base.find(parent).user == 0) || p.isInLoan(to):
+	case !userHasParent || p.isInLoan(to):
 		return errors.New("its new place is not one of your own directories")
-	case protected != "" || p.rules.LeadsToProtected(to) || slices.ContainsFunc(strings.Split(to, "/"), rules.IsGitName) || p.inGitDir(to):
+	case protected != "" || p.rules.LeadsToProtected(to) || hasGitName || p.inGitDir(to):
 		return errors.New("that name is protected")
 	case p.inGitDir(from):
 		return errors.New("it is part of a bare repository")
 	}
-	dir, err := p.userTop.Walk(from, false)
+	dir, err := p.userRoot.Walk(from, false)
 	if err != nil {
 		return err
 	}
@@ -146,7 +152,7 @@ func (p *pass) judgeMove(l *loan) error {
 	nodes := p.base.find(from)
 	return dir.WalkAll("", func(parent *safefs.Dir, below string, name safefs.Entry) (bool, error) {
 		rel := safefs.Join(below, name.Name)
-		return name.IsDir, p.judgeMoved(safefs.Spot{Dir: parent, Name: name.Name}, to+"/"+rel, nodes.find(rel))
+		return name.IsDir, p.checkMovedFile(safefs.Spot{Dir: parent, Name: name.Name}, to+"/"+rel, nodes.find(rel))
 	})
 }
 
@@ -154,32 +160,33 @@ func (p *pass) isInLoan(path string) bool {
 	return slices.ContainsFunc(p.settings.Loans, func(l *loan) bool { return safefs.Under(string(l.Path), path) })
 }
 
-// judgeMoved judges one of the user's files under the path that it would get. n is its node, if it has one.
-func (p *pass) judgeMoved(at safefs.Spot, path string, n *node) error {
-	top, _ := p.rules.Protected(path)
-	target, notLink := at.Dir.Readlink(at.Name)
-	switch {
-	case top != "" || rules.IsGitName(at.Name):
+// checkMovedFile checks one of the user's files under the path that the move would give it. n is its node, or nil.
+func (p *pass) checkMovedFile(at safefs.Spot, path string, n *node) error {
+	if top, _ := p.rules.Protected(path); top != "" || rules.IsGitName(at.Name) {
 		return fmt.Errorf("%s would be a protected path", path)
-	case notLink == nil && p.judgeLink(path, target) != "":
-		return fmt.Errorf("%s would be %s", path, p.judgeLink(path, target))
-	case n != nil && n.has(hidden|altered):
-		// Under another name it might no longer be masked, or ignored by git.
+	}
+	if target, err := at.Dir.Readlink(at.Name); err == nil {
+		if reason := p.checkLink(path, target); reason != "" {
+			return fmt.Errorf("%s would be %s", path, reason)
+		}
+	}
+	if n != nil && n.has(flagHidden|flagAltered) {
+		// Under another path the secret might no longer be masked, or ignored by git.
 		return errors.New("it holds a secret of yours")
 	}
 	return nil
 }
 
-// moveBack gives a loan's upper layer its old name, and sets aside what has taken that.
+// moveBack returns a loan's upper layer to its old path. Anything that has taken that path gets a conflict name.
 func (p *pass) moveBack(l *loan) error {
 	oldParent, oldName := safefs.Split(string(l.Path))
 	newParent, newName := safefs.Split(string(l.MovedTo))
-	from, err := p.copyTop.Walk(newParent, false)
+	from, err := p.copyRoot.Walk(newParent, false)
 	if err != nil {
 		return err
 	}
 	defer from.Close()
-	to, err := p.copyTop.Walk(oldParent, true)
+	to, err := p.copyRoot.Walk(oldParent, true)
 	if err != nil {
 		return err
 	}
@@ -189,7 +196,7 @@ func (p *pass) moveBack(l *loan) error {
 		if err := to.Rename(oldName, to, aside); err != nil {
 			return err
 		}
-		p.schedule.now(safefs.Join(oldParent, aside), itself|copyTree)
+		p.schedule.add(safefs.Join(oldParent, aside), scopeSelf|scopeCopyTree)
 	}
 	if err := from.Rename(newName, to, oldName); err != nil {
 		return err
@@ -198,20 +205,21 @@ func (p *pass) moveBack(l *loan) error {
 	return nil
 }
 
+// landMove renames the user's directory, and records the move in the settings, the base and the journal.
 func (p *pass) landMove(l *loan) error {
 	from, to := string(l.Path), string(l.MovedTo)
 	oldParent, oldName := safefs.Split(from)
 	newParent, newName := safefs.Split(to)
-	w, err := p.journal()
+	w, err := p.journalWriter()
 	if err != nil {
 		return err
 	}
-	source, err := p.userTop.Walk(oldParent, false)
+	source, err := p.userRoot.Walk(oldParent, false)
 	if err != nil {
 		return err
 	}
 	defer source.Close()
-	target, err := p.userTop.Walk(newParent, false)
+	target, err := p.userRoot.Walk(newParent, false)
 	if err != nil {
 		return err
 	}
@@ -219,20 +227,23 @@ func (p *pass) landMove(l *loan) error {
 	if err := source.Rename(oldName, target, newName); err != nil {
 		return err
 	}
-	moved := *p.base.make(from)
+	moved := *p.base.ensure(from)
 	moved.name = newName
 	p.base.remove(from)
-	p.baseFile.behind = true
-	*p.base.make(to) = moved
+	p.baseFile.stale = true
+	*p.base.ensure(to) = moved
 	l.Path, l.MovedTo = l.MovedTo, ""
-	err = errors.Join(p.saveSettings(), p.baseFile.save(p.base), p.recordMove(w, safefs.Spot{Dir: target, Name: newName}, from, to))
+	settingsErr := p.saveSettings()
+	baseErr := p.baseFile.save(p.base)
+	journalErr := p.recordMove(w, safefs.Spot{Dir: target, Name: newName}, from, to)
 	l.Since = time.Now().UnixNano()
 	p.special.load(p.base)
-	p.landed.Add(1)
-	return errors.Join(err, p.baseFile.save(p.base))
+	p.landedCount.Add(1)
+	// recordMove has changed stamps, so the base is saved again.
+	return errors.Join(settingsErr, baseErr, journalErr, p.baseFile.save(p.base))
 }
 
-// recordMove tells the journal of each path in a directory that has been renamed.
+// recordMove writes a journal record for each path in a directory that has been renamed.
 func (p *pass) recordMove(w *journal.Writer, top safefs.Spot, from, to string) error {
 	nodes := p.base.find(to)
 	var bulkFrom, bulkTo string
@@ -248,9 +259,9 @@ func (p *pass) recordMove(w *journal.Writer, top safefs.Spot, from, to string) e
 		if err := w.Moved(t, from+suffix, bulkFrom); err != nil {
 			return err
 		}
-		// Keeping a version gives it a second name, and so a new stamp.
-		if n := nodes.find(suffix); n != nil && !n.has(isDir) && n.user == stampOf(before) {
-			n.user = stampAfter(at.Dir, at.Name, before)
+		// The journal keeps a version as a hard link, which changes the ctime and so the stamp.
+		if n := nodes.find(suffix); n != nil && !n.has(flagDir) && n.userStamp == stampOf(before) {
+			n.userStamp = stampAfter(at.Dir, at.Name, before)
 		}
 		return nil
 	}

@@ -12,21 +12,22 @@ import (
 )
 
 const (
-	// maxNotes bounds the lines of each kind in one report, so that a flood of one kind hides no other.
+	// maxNotes bounds the messages of each kind in one report, so that a flood of one kind does not hide the others.
 	maxNotes = 10
-	// maxNamed bounds the paths in one line.
+	// maxNamed bounds the paths that one message names.
 	maxNamed = 6
 )
 
-// notes collects escaped lines for the user.
+// notes collects escaped messages for the user. Its methods may be called from several goroutines.
 type notes struct {
 	mu    sync.Mutex
 	lines []string
-	kinds map[string]int
-	more  int
+	// kinds counts the messages by their format string, and omitted counts those that were over the limit.
+	kinds   map[string]int
+	omitted int
 }
 
-// add takes arguments that are escaped already. Lines with one format are of one kind.
+// add formats a message and keeps it, unless it is a duplicate. The arguments must already be escaped.
 func (n *notes) add(format string, args ...any) {
 	line := fmt.Sprintf(format, args...)
 	n.mu.Lock()
@@ -40,23 +41,24 @@ func (n *notes) add(format string, args ...any) {
 		n.kinds[format]++
 		n.lines = append(n.lines, line)
 	default:
-		n.more++
+		n.omitted++
 	}
 }
 
-func (n *notes) take() []string {
+// drain returns the collected messages and forgets them.
+func (n *notes) drain() []string {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	lines := n.lines
-	if n.more > 0 {
-		lines = append(lines, fmt.Sprintf("and %d more about the workspace; paddock diff and paddock restore list what changed", n.more))
+	if n.omitted > 0 {
+		lines = append(lines, fmt.Sprintf("and %d more about the workspace; paddock diff and paddock restore list what changed", n.omitted))
 	}
-	n.lines, n.kinds, n.more = nil, nil, 0
+	n.lines, n.kinds, n.omitted = nil, nil, 0
 	return lines
 }
 
-// describe returns an error's words, escaped, and without a path that the line has already.
-func describe(err error) string {
+// errorText returns an error's text, escaped. For a system error it leaves out the path, which the message already names.
+func errorText(err error) string {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		return errno.Error()
 	}
@@ -67,8 +69,8 @@ func isDiskFull(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
-// nameSome spells out the first few of paths.
-func nameSome(paths []string) string {
+// summarizePaths quotes the first few paths, and counts the rest.
+func summarizePaths(paths []string) string {
 	var names []string
 	for _, path := range paths[:min(len(paths), maxNamed)] {
 		names = append(names, msg.Quote(path))

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
@@ -16,8 +18,8 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// Open lands what earlier runs of the workspace have left, and returns a copy that is up to date. The caller must Close it.
-// After an error it returns the lines that the user should see all the same.
+// Open lands the changes that earlier runs in the workspace have left, and returns a gate whose copy is up to date. The
+// caller must Close it. Open also returns messages for the user, which should be shown even if it fails.
 func Open(ctx context.Context, o Options) (*Gate, []string, error) {
 	for _, tree := range append([]string{o.Root}, o.GitDirs...) {
 		if host.Within(tree, o.Store.State) {
@@ -27,36 +29,35 @@ func Open(ctx context.Context, o Options) (*Gate, []string, error) {
 	}
 	dir, lock, err := lockFreeSlot(o)
 	if err != nil {
-		return nil, nil, errNoCopy(err)
+		return nil, nil, copyError(err)
 	}
 	notes := Recover(ctx, o)
 	g := newGate(o, dir, lock)
 	if err := g.prepare(ctx); err != nil {
-		defer g.letGo()
-		if g.seeding {
+		defer g.closeResources()
+		if g.firstCopy {
 			// Half a copy is of no use, and may be what has filled the disk.
-			return nil, append(notes, g.strandNotes...), errNoCopy(errors.Join(err, g.clearSlot()))
+			return nil, append(notes, g.strandedNotes...), copyError(errors.Join(err, g.clearSlot()))
 		}
-		return nil, append(notes, g.Report()...), errNoCopy(err)
+		return nil, append(notes, g.Report()...), copyError(err)
 	}
 	if err := g.checkExposed(); err != nil {
-		g.settings.Told = "" // the user has not been told
+		g.settings.ReportedHidden = "" // The report is dropped here, so the next start must repeat it.
 		_, closeErr := g.Close(true)
-		return nil, append(notes, g.strandNotes...), errors.Join(err, closeErr)
+		return nil, append(notes, g.strandedNotes...), errors.Join(err, closeErr)
 	}
-	return g, slices.Concat(notes, g.strandNotes, g.Report()), nil
+	return g, slices.Concat(notes, g.strandedNotes, g.Report()), nil
 }
 
-func errNoCopy(err error) error {
-	next := msg.Hint(err)
-	if next == "" {
-		next = "check that paddock's state directory is yours and has room; PADDOCK_HOME moves it"
-	}
-	return msg.WithHint(fmt.Errorf("making the sandbox's copy of the workspace: %w", err), next)
+// copyError wraps an error of Open, and gives it a general hint if it has none.
+func copyError(err error) error {
+	hint := cmp.Or(msg.Hint(err), "check that paddock's state directory is yours and has room; PADDOCK_HOME moves it")
+	return msg.WithHint(fmt.Errorf("making the sandbox's copy of the workspace: %w", err), hint)
 }
 
-// attach opens both trees and the base. It fails with fs.ErrNotExist if the slot has no copy, and with ErrMoved.
-func (g *Gate) attach() (err error) {
+// loadCopy loads the slot's settings and base, and opens both trees. It fails with fs.ErrNotExist if the slot has no
+// copy, with errDamagedBase if the base does not describe the copy, and with ErrMoved.
+func (g *Gate) loadCopy() (err error) {
 	if err = g.loadSettings(); err != nil {
 		return err
 	}
@@ -67,74 +68,91 @@ func (g *Gate) attach() (err error) {
 		return err
 	}
 	// In a copy that was restored from a backup or moved to another disk, every stamp is wrong.
-	if id, err := g.copyTop.Identity(); err != nil || id != g.settings.Copy {
+	if id, err := g.copyRoot.Identity(); err != nil || id != g.settings.Copy {
 		return errDamagedBase
 	}
-	g.paths.Store(int64(g.special.load(g.base)))
+	g.nodeCount.Store(int64(g.special.load(g.base)))
 	return g.checkRoot()
 }
 
+// isUnusableCopy reports whether an error from loadCopy means that the copy must be made again.
+func isUnusableCopy(err error) bool {
+	return errors.Is(err, ErrMoved) || errors.Is(err, errDamagedBase) || errors.Is(err, fs.ErrNotExist)
+}
+
+// openTrees opens the temporary directory, the copy and the workspace.
 func (g *Gate) openTrees() (err error) {
-	temp := filepath.Join(g.dir, tempDir)
+	temp := filepath.Join(g.slotDir, tempDir)
 	if err := os.Mkdir(temp, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	if g.temp, err = safefs.OpenDir(temp); err != nil {
 		return err
 	}
-	g.spares.Store(time.Now().UnixNano())
-	if g.copyTop, err = safefs.OpenDir(g.files); errors.Is(err, fs.ErrPermission) && os.Chmod(g.files, 0o700) == nil {
-		g.copyTop, err = safefs.OpenDir(g.files)
+	g.tempCounter.Store(time.Now().UnixNano())
+	g.copyRoot, err = safefs.OpenDir(g.copyDir)
+	if errors.Is(err, fs.ErrPermission) {
+		// The sandbox can take the permissions away from the copy's root.
+		if chmodErr := os.Chmod(g.copyDir, 0o700); chmodErr == nil {
+			g.copyRoot, err = safefs.OpenDir(g.copyDir)
+		}
 	}
 	if err != nil {
 		return err
 	}
-	g.userTop, err = safefs.OpenDir(g.Root)
+	g.userRoot, err = safefs.OpenDir(g.Root)
 	if errors.Is(err, fs.ErrNotExist) {
 		return g.checkRoot()
 	}
 	return err
 }
 
-// prepare makes the slot ready for a sandbox.
+// prepare makes the slot ready for a sandbox. It recovers or creates the copy, and brings it up to date.
 func (g *Gate) prepare(ctx context.Context) error {
-	defer g.showProgress()()
-	err := g.attach()
-	switch {
-	case err == nil:
-		err = g.recover(ctx, purpose{})
-	case errors.Is(err, fs.ErrNotExist) && !g.isBusy():
-		err = g.begin()
-	case errors.Is(err, ErrMoved), errors.Is(err, errDamagedBase), errors.Is(err, fs.ErrNotExist):
-		if err = g.strand(err); err == nil {
-			g.strandNotes = g.notes.take()
-			err = g.begin()
-		}
-	}
-	if err != nil {
+	stopProgress := g.showProgress()
+	defer stopProgress()
+	if err := g.recoverOrCreateCopy(ctx); err != nil {
 		return err
 	}
-	g.knowsCopy = true
-	g.unsettled = !g.schedule.isEmpty() || g.holdsForReview()
-	if err := g.adopt(); err != nil {
+	g.copyScanned = true
+	g.hasUnlanded = !g.schedule.isEmpty() || g.holdsForReview()
+	if err := g.applyRunSettings(); err != nil {
 		return err
 	}
-	what := userTree
-	if g.unsettled {
-		what |= copyTree
+	what := scopeUserTree
+	if g.hasUnlanded {
+		what |= scopeCopyTree
 	}
-	if g.settings.Checked != g.rulesDigest() {
-		what |= verdicts
+	if g.settings.CheckedRules != g.rulesDigest() {
+		what |= scopeRecheck
 	}
-	g.schedule.now("", what)
-	if err := g.flush(ctx, purpose{idle: true, starting: true}); err != nil {
+	g.schedule.add("", what)
+	if err := g.flush(ctx, passOptions{sandboxStopped: true, starting: true}); err != nil {
 		return err
 	}
 	return g.finishPreparing()
 }
 
-// begin starts a copy from nothing.
-func (g *Gate) begin() error {
+// recoverOrCreateCopy lands what the slot's last run has left, or starts an empty copy if the slot has no usable one.
+func (g *Gate) recoverOrCreateCopy(ctx context.Context) error {
+	err := g.loadCopy()
+	switch {
+	case err == nil:
+		return g.recoverLastRun(ctx, passOptions{})
+	case errors.Is(err, fs.ErrNotExist) && !g.isBusy():
+		return g.createEmptyCopy()
+	case isUnusableCopy(err):
+		if err := g.moveToStranded(err); err != nil {
+			return err
+		}
+		g.strandedNotes = g.notes.drain()
+		return g.createEmptyCopy()
+	}
+	return err
+}
+
+// createEmptyCopy clears the slot, and sets up an empty copy with an empty base.
+func (g *Gate) createEmptyCopy() error {
 	g.closeTrees()
 	if err := g.clearSlot(); err != nil {
 		return err
@@ -143,35 +161,49 @@ func (g *Gate) begin() error {
 	if err != nil {
 		return err
 	}
-	g.seeding, g.moved, g.base, g.savedSettings = true, nil, &node{state: state{flags: isDir}}, nil
+	g.firstCopy = true
+	g.movedErr = nil
+	g.base = &node{state: state{flags: flagDir}}
 	g.baseFile = baseFile{path: g.baseFile.path}
 	g.settings = settings{Version: version}
-	g.paths.Store(int64(g.special.load(g.base)))
-	if err := errors.Join(g.clearBusy(), os.Mkdir(g.files, 0o700), os.Chmod(g.files, info.Mode().Perm()|0o700), g.openTrees()); err != nil {
+	g.savedSettings = nil
+	g.nodeCount.Store(int64(g.special.load(g.base)))
+	err = errors.Join(
+		g.clearBusy(),
+		os.Mkdir(g.copyDir, 0o700),
+		os.Chmod(g.copyDir, info.Mode().Perm()|0o700),
+		g.openTrees(),
+	)
+	if err != nil {
 		return err
 	}
-	if g.settings.Copy, err = g.copyTop.Identity(); err != nil {
+	if g.settings.Copy, err = g.copyRoot.Identity(); err != nil {
 		return err
 	}
-	g.settings.Identity, err = g.userTop.Identity()
+	g.settings.Identity, err = g.userRoot.Identity()
 	return err
 }
 
-// strand moves a copy out of the way that cannot be brought in step, if it may have work in it.
-func (g *Gate) strand(cause error) error {
-	if !g.isBusy() || errors.Is(cause, ErrMoved) && !g.differsFromBase() {
+// moveToStranded moves an unusable copy to StrandedDir if it may hold work that has not landed. cause is the error from loadCopy.
+func (g *Gate) moveToStranded(cause error) error {
+	if !g.isBusy() {
+		return nil
+	}
+	if errors.Is(cause, ErrMoved) && !g.differsFromBase() {
 		return nil
 	}
 	aside := filepath.Join(g.Box.Dir, StrandedDir, strconv.FormatInt(time.Now().UnixNano(), 10))
 	if err := os.MkdirAll(filepath.Dir(aside), 0o700); err != nil {
 		return err
 	}
-	if err := os.Rename(g.files, aside); errors.Is(err, fs.ErrNotExist) {
+	err := os.Rename(g.copyDir, aside)
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	why := "it no longer fits its record"
+	why := "paddock's record of it is damaged or out of date"
 	if errors.Is(cause, ErrMoved) {
 		why = "the workspace was moved or replaced"
 	}
@@ -179,16 +211,17 @@ func (g *Gate) strand(cause error) error {
 	return nil
 }
 
-// recover lands what the copy has left from its last run, under that run's settings.
-func (g *Gate) recover(ctx context.Context, why purpose) error {
+// recoverLastRun lands the changes that the copy's last run has left, under that run's settings. After a reboot it also
+// repairs files that did not reach the disk.
+func (g *Gate) recoverLastRun(ctx context.Context, opts passOptions) error {
 	g.rebooted = g.settings.Boot != bootID()
 	defer func() { g.rebooted = false }()
-	if !g.isBusy() && !g.rebooted && why.discard == nil {
-		return nil
-	}
-	if !g.isBusy() && why.discard == nil {
-		// All had landed, so whatever differs now is damage, and the user's version goes in again.
-		why.discard = func(e *entry) bool { return !e.has(quarantined) }
+	if !g.isBusy() && opts.discard == nil {
+		if !g.rebooted {
+			return nil
+		}
+		// Everything had landed, so whatever differs now is damage, and the user's version is copied in again.
+		opts.discard = func(e *entry) bool { return !e.has(flagQuarantined) }
 		if err := g.prepareToDrop(ctx, func(l *loan, at string) bool { return at != string(l.Path) }); err != nil {
 			return err
 		}
@@ -197,77 +230,110 @@ func (g *Gate) recover(ctx context.Context, why purpose) error {
 		return err
 	}
 	g.refreshRules()
-	g.schedule.now("", copyTree)
-	why.idle = true
-	err := g.flush(ctx, why)
-	if landed := g.landed.Swap(0); landed > 0 && why.release == nil {
+	g.schedule.add("", scopeCopyTree)
+	opts.sandboxStopped = true
+	err := g.flush(ctx, opts)
+	landed := g.landedCount.Swap(0)
+	if landed > 0 && opts.release == nil {
 		g.notes.add("the last run here did not end cleanly; its last changes have landed now")
 	}
 	return err
 }
 
-// adopt takes up the settings of the run that is about to start.
-func (g *Gate) adopt() error {
+// applyRunSettings replaces the stored settings with those of the run that is about to start, and marks the copy as busy.
+func (g *Gate) applyRunSettings() error {
 	g.removeMountPoints()
 	s := &g.settings
-	if s.Review && !g.Review && g.unsettled {
+	stillUnderReview := s.Review && g.hasUnlanded
+	if stillUnderReview && !g.Review {
 		g.notes.add("changes from an earlier run wait for review, so those of this run do too\n  paddock sync%s lands them, and paddock undo%[1]s drops them", g.Pick)
 	}
 	g.sameWall = s.Wall == g.Wall
-	s.Review, s.Wall, s.CanLend, s.Boot = g.Review || s.Review && g.unsettled, g.Wall, g.CanLend, bootID()
-	s.GitDirs, s.Direct = storedPaths(g.GitDirs), storedPaths(g.Direct)
+	s.Review = g.Review || stillUnderReview
+	s.Wall = g.Wall
+	s.CanLend = g.CanLend
+	s.Boot = bootID()
+	s.GitDirs = storedPaths(g.GitDirs)
+	s.Direct = storedPaths(g.Direct)
 	s.Guards = guardsOf(g.Guards)
 	g.startWatcher()
 	if err := g.openRepositories(); err != nil {
 		return err
 	}
-	g.rules = nil
+	g.rules = nil // This makes refreshRules build them from the new guards.
 	g.refreshRules()
-	if g.seeding {
-		return nil
+	if g.firstCopy {
+		return nil // finishPreparing does the rest once the copy is complete.
 	}
 	return errors.Join(g.saveSettings(), g.setBusy())
 }
 
+// finishPreparing fails the start if the copy is not fit for use, and otherwise saves its state.
 func (g *Gate) finishPreparing() error {
 	if err := g.schedule.failure(isDiskFull); err != nil {
 		return err
-	} else if g.reposFailure != nil && (g.seeding || isDiskFull(g.reposFailure)) {
+	}
+	if g.reposFailure != nil && (g.firstCopy || isDiskFull(g.reposFailure)) {
 		return g.reposFailure
-	} else if g.exposedLoan.Load() {
-		// The file system of the state directory takes no whiteouts, and so no overlay either.
+	}
+	if g.whiteoutFailed.Load() {
+		// The file system of the state directory does not support whiteouts, so it cannot support an overlay.
 		g.giveUpLoans(func(*loan) bool { return true })
-		g.exposedLoan.Store(false)
+		g.whiteoutFailed.Store(false)
 	}
 	if err := g.checkHidden(); err != nil {
 		return err
 	}
-	g.settings.Checked = g.rulesDigest()
-	g.tellKeptOut()
+	g.settings.CheckedRules = g.rulesDigest()
+	g.reportKeptOut()
 	if err := errors.Join(g.saveSettings(), g.baseFile.saveIfDue(g.base)); err != nil {
 		return err
 	}
-	if g.seeding {
-		g.seeding = false
+	if g.firstCopy {
+		g.firstCopy = false
 		return errors.Join(g.setBusy(), g.makeWorkDirs())
 	}
 	return g.makeWorkDirs()
 }
 
-// checkHidden fails the start if a file that must be looked at again, and so may be a secret now, could not be.
+// checkHidden fails the start if the rules have changed, and a file that may now be a secret is still in the copy.
 func (g *Gate) checkHidden() error {
-	if g.seeding || g.settings.Checked == g.rulesDigest() {
+	if g.firstCopy || g.settings.CheckedRules == g.rulesDigest() {
 		return nil
 	}
-	if err := g.schedule.failure(func(err error) bool { return errors.Is(err, errWaitsWithSecret) }); err != nil {
-		return msg.WithHint(errors.New("it has a file that this run is not to see, with a change that waits for review"),
+	if err := g.schedule.failure(func(err error) bool { return errors.Is(err, errSecretUnderReview) }); err != nil {
+		return msg.WithHint(errors.New("a file that this run must not see has a change that waits for review"),
 			"land that with paddock sync"+g.Pick+", or drop it with paddock undo"+g.Pick)
 	}
 	for _, path := range g.schedule.paths() {
-		inCopy, _ := g.copyTop.StatPath(path)
+		inCopy, _ := g.copyRoot.StatPath(path)
 		if inCopy.Exists() && g.isSecretName(path, inCopy.IsDir()) {
-			return msg.WithHint(fmt.Errorf("%s could not be taken out of it", msg.Quote(path)), "run the command again, or start afresh with paddock destroy")
+			return msg.WithHint(fmt.Errorf("the secret %s could not be removed from the copy", msg.Quote(path)),
+				"run the command again, or start afresh with paddock destroy")
 		}
 	}
 	return nil
+}
+
+// showProgress calls Progress after one second, and then at growing intervals until stop is called.
+func (g *Gate) showProgress() (stop func()) {
+	if g.Progress == nil {
+		return func() {}
+	}
+	done := make(chan struct{})
+	var showing sync.WaitGroup
+	showing.Go(func() {
+		for wait := time.Second; ; wait = min(2*wait, 5*time.Second) {
+			select {
+			case <-time.After(wait):
+				g.Progress(g.copiedCount.Load())
+			case <-done:
+				return
+			}
+		}
+	})
+	return func() {
+		close(done)
+		showing.Wait()
+	}
 }

@@ -14,136 +14,153 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// A path past these limits is not carried, and the user is told.
+// A path beyond these limits is not carried, and the user is told.
 const (
 	maxDepth = 256
 	maxPath  = 4000
 	maxPaths = 10_000_000
 )
 
-// A purpose says why a pass runs, and so what it may do.
-type purpose struct {
-	// boundary says that a command starts or has ended, so nothing is put off.
-	boundary bool
-	// idle says that no process of the sandbox exists.
-	idle bool
-	// starting prepares the copy for a sandbox, and last is the final pass after one.
-	starting, last bool
-	// release picks the changes that land although the copy is under review.
+// passOptions say on what occasion a pass runs, and so what it may do.
+type passOptions struct {
+	// flushing says that a command is about to start or has ended, so work that would usually wait is done now.
+	flushing bool
+	// sandboxStopped says that no process of the sandbox exists.
+	sandboxStopped bool
+	// starting marks the passes that prepare the copy for a sandbox, and final those that run after it has ended.
+	starting, final bool
+	// release, if set, selects the changes that land although the copy is under review.
 	release func(path string) bool
-	// discard picks the changes that are thrown away, and list takes each change in place of anything being done.
+	// discard, if set, selects the sandbox's changes that are thrown away.
 	discard func(e *entry) bool
-	list    func(e *entry)
+	// listChange, if set, makes the pass a dry run. It is called for each of the sandbox's changes, and nothing is carried.
+	listChange func(e *entry)
 }
 
-// A pass is one walk over both trees, along a todo. It works on several directories at once.
+func (o *passOptions) isListing() bool { return o.listChange != nil }
+
+func (o *passOptions) discards(e *entry) bool { return o.discard != nil && o.discard(e) }
+
+func (o *passOptions) releases(path string) bool { return o.release != nil && o.release(path) }
+
+// A pass is one walk over both trees, along the paths in a dirtyTree. It works on several directories concurrently.
 type pass struct {
 	*Gate
-	purpose
-	ctx     context.Context
+	passOptions
+	ctx context.Context
+	// workers is a semaphore that bounds the extra goroutines.
 	workers chan struct{}
 
-	// landing is held while a change is judged and landed: see beginLanding.
-	landing sync.RWMutex
-	// shared covers the next three.
-	shared sync.Mutex
-	unlock func()
-	// writerIsCurrent says that the Gate's writer is known to be that of the newest checkpoint.
+	// landingMu is held while a change is checked and landed. See beginLanding.
+	landingMu sync.RWMutex
+
+	// sharedMu guards the next three fields.
+	sharedMu sync.Mutex
+	// unlockWorkspace is nil until the pass has taken the workspace's lock.
+	unlockWorkspace func()
+	// writerIsCurrent says that the Gate's writer is known to belong to the newest checkpoint.
 	writerIsCurrent bool
-	// gitDirs remembers which of the user's directories git would take for a bare repository.
+	// gitDirs caches which of the user's directories git would take for a bare repository.
 	gitDirs map[string]bool
 
-	// reposChanged says that a .git entry has come, changed or gone, and loansStale that an overlay's cache is out of date.
-	reposChanged, loansStale atomic.Bool
-	diskFull                 atomic.Bool
+	reposChanged atomic.Bool // a .git entry has appeared, changed or gone
+	loansStale   atomic.Bool // an overlay's cache is out of date
+	diskFull     atomic.Bool // a write has failed for lack of space
 }
 
-// A place is a directory that a pass is in.
-type place struct {
-	parent *place
+// A dirPair is the user's side and the copy's side of a directory that a pass is visiting.
+type dirPair struct {
+	parent *dirPair
 	path   string
 	depth  int
-	user   side
-	copy   side
-	// lower says what a name means that the copy lacks, and loan is the lent directory that this one is or lies in.
+	user   lazyDir
+	copy   lazyDir
+	// lower says what it means when the copy's side lacks a name.
 	lower lowerKind
-	loan  *loan
-	// misspelt says that the path has another spelling of .git in it.
-	misspelt bool
-	// unfinished says that something at or below it was put off, or has failed.
+	// loan is the lent directory at or above this one, or nil.
+	loan *loan
+	// underGitAlias says that the path contains another spelling of .git, such as .GIT.
+	underGitAlias bool
+	// unfinished says that something in or below the directory was postponed, or has failed.
 	unfinished atomic.Bool
 
+	// These fields cache the results of bulkOf and ignoresIn.
 	bulkOnce, ignoreOnce sync.Once
 	bulk                 string
 	ignores              ignoreRules
 }
 
-// An entry is one name in a place, with what both sides have there now.
+// An entry is one name in a dirPair: its node in the base, and what both sides have there now.
 type entry struct {
 	*node
-	in   *place
-	path string
-	// userNow and copyNow are valid once look has been called.
+	parent *dirPair
+	path   string
+	// userNow and copyNow are valid once statBothSides has been called.
 	userNow, copyNow safefs.Info
 	scope            scope
-	todo             *todo
-	// userLists is false if the user's directory was listed, and has no name that is spelt just so.
-	userLists bool
-	// copyListsOther says that the copy's directory was listed, and had this name only in another spelling.
-	copyListsOther bool
-	// recorded is the state that the base's file has.
+	// dirty holds the scheduled paths below this one. It may be nil.
+	dirty *dirtyTree
+	// inUserListing is false if the user's directory was listed, and has no name with exactly this spelling.
+	inUserListing bool
+	// respelledInCopy says that the copy's directory was listed, and has this name only in another spelling.
+	respelledInCopy bool
+	// recorded is the state that was last written to the base's file.
 	recorded state
 }
 
-func (g *Gate) newPass(ctx context.Context, why purpose) *pass {
-	return &pass{Gate: g, purpose: why, ctx: ctx, workers: make(chan struct{}, min(runtime.GOMAXPROCS(0), 8)), gitDirs: map[string]bool{}}
+func (g *Gate) newPass(ctx context.Context, opts passOptions) *pass {
+	workers := make(chan struct{}, min(runtime.GOMAXPROCS(0), 8))
+	return &pass{Gate: g, passOptions: opts, ctx: ctx, workers: workers, gitDirs: map[string]bool{}}
 }
 
-// run walks from the top.
-func (p *pass) run(t *todo) {
-	top := &place{}
-	top.user.dir, top.user.tried = p.userTop, true
-	top.copy.dir, top.copy.tried = p.copyTop, true
-	defer p.copyTop.Unlock(0o700)()
-	defer top.user.relock()
-	info, err := p.userTop.Stat(".")
-	e := &entry{node: p.base, in: top, userNow: info, scope: t.scope, todo: t, recorded: p.base.state}
-	if err == nil {
-		err = p.visit(top, e)
+// run walks both trees from the root, along the paths in dirty.
+func (p *pass) run(dirty *dirtyTree) {
+	root := &dirPair{
+		user: lazyDir{dir: p.userRoot, opened: true},
+		copy: lazyDir{dir: p.copyRoot, opened: true},
 	}
-	p.finish(e, err)
+	restoreCopyMode := p.copyRoot.Unlock(0o700)
+	defer restoreCopyMode()
+	defer root.user.restoreMode()
+	info, err := p.userRoot.Stat(".")
+	e := &entry{node: p.base, parent: root, userNow: info, scope: dirty.scope, dirty: dirty, recorded: p.base.state}
+	if err == nil {
+		err = p.visit(root, e)
+	}
+	p.finishEntry(e, err)
 }
 
-// visit deals with the names in the place d, whose own entry is dir.
-func (p *pass) visit(d *place, dir *entry) error {
+// visit syncs the names in the directory d, whose own entry is dir.
+func (p *pass) visit(d *dirPair, dir *entry) error {
 	p.watchBefore(d, dir)
 	defer p.watchAfter(d, dir)
-	names, err := p.read(d, dir)
+	names, err := p.listSides(d, dir)
 	if err != nil {
 		return err
 	}
-	known, fresh := p.entries(d, dir, names)
-	// The names that were there come first, so that a rename that changes only the case frees the old name in time.
-	// Before them all comes .git, which says what is tracked.
+	known, fresh := p.selectEntries(d, dir, names)
+	// .git comes first, because it says which of the other names are tracked.
 	for _, group := range [][]*entry{known, fresh} {
 		if i := slices.IndexFunc(group, func(e *entry) bool { return e.name == ".git" }); i >= 0 {
-			p.finish(group[i], p.examine(group[i]))
+			p.finishEntry(group[i], p.syncEntry(group[i]))
 		}
 	}
-	p.examineAll(known, names)
-	p.examineAll(fresh, names)
-	p.paths.Add(int64(dir.merge(known, fresh)))
-	if dir.scope&userTree != 0 && p.list == nil {
-		dir.listed = names.stamp
+	// Known names come before new ones, so that a rename that changes only the case frees the old name in time.
+	p.syncEntries(known, names)
+	p.syncEntries(fresh, names)
+	p.nodeCount.Add(int64(dir.mergeChildren(known, fresh)))
+	if dir.scope&scopeUserTree != 0 && !p.isListing() {
+		dir.extraStamp = names.stamp
 		if d.unfinished.Load() {
-			dir.listed = 0
+			dir.extraStamp = 0 // The directory must be listed again next time.
 		}
 	}
 	return p.ctx.Err()
 }
 
-// examineAll hands directories to other goroutines while any is free.
-func (p *pass) examineAll(entries []*entry, names listing) {
+// syncEntries syncs all entries except .git, and returns when they are done. A directory gets its own goroutine if a
+// worker is free.
+func (p *pass) syncEntries(entries []*entry, names listing) {
 	var others sync.WaitGroup
 	defer others.Wait()
 	for _, e := range entries {
@@ -152,23 +169,24 @@ func (p *pass) examineAll(entries []*entry, names listing) {
 		}
 		inUser, _ := safefs.Find(names.user, e.name)
 		inCopy, _ := safefs.Find(names.copy, e.name)
-		if (e.has(isDir) || inUser.IsDir || inCopy.IsDir) && len(entries) > 1 {
+		if (e.has(flagDir) || inUser.IsDir || inCopy.IsDir) && len(entries) > 1 {
 			select {
 			case p.workers <- struct{}{}:
 				others.Go(func() {
-					p.finish(e, p.examine(e))
+					p.finishEntry(e, p.syncEntry(e))
 					<-p.workers
 				})
 				continue
 			default:
 			}
 		}
-		p.finish(e, p.examine(e))
+		p.finishEntry(e, p.syncEntry(e))
 	}
 }
 
-// merge brings the children in line with what has become of the entries, and returns how many more there are.
-func (n *node) merge(known, fresh []*entry) int {
+// mergeChildren updates n's children after a visit. It drops the nodes of paths that are gone, adds those of new paths,
+// and returns the change in their number.
+func (n *node) mergeChildren(known, fresh []*entry) int {
 	had := len(n.children)
 	isGone := func(child *node) bool { return child.state == state{} }
 	if slices.ContainsFunc(known, func(e *entry) bool { return isGone(e.node) }) {
@@ -186,99 +204,105 @@ func (n *node) merge(known, fresh []*entry) int {
 	return len(n.children) - had
 }
 
-// examine brings both sides of one name in step.
-func (p *pass) examine(e *entry) error {
+// syncEntry brings both sides of one name in step.
+func (p *pass) syncEntry(e *entry) error {
 	switch {
 	case p.ctx.Err() != nil:
 		return p.ctx.Err()
-	case p.seeding && p.diskFull.Load():
-		return nil // the start fails, and the copy is removed
+	case p.firstCopy && p.diskFull.Load():
+		return nil // The start is going to fail, and the copy will be removed.
 	case p.isDirect(e.path):
 		return nil
 	case safefs.IsTempName(e.name):
-		p.removeLitter(e)
+		p.removeStaleTemp(e)
 		return nil
-	case e.in.depth >= maxDepth || len(e.path) > maxPath:
+	case e.parent.depth >= maxDepth || len(e.path) > maxPath:
 		return fmt.Errorf("it lies deeper than %d directories or %d bytes", maxDepth, maxPath)
-	case e.state == state{} && p.paths.Load() >= maxPaths:
+	case e.state == state{} && p.nodeCount.Load() >= maxPaths:
 		return fmt.Errorf("the workspace has over %d paths", maxPaths)
 	}
-	if done, err := p.passThrough(e); done {
+	if done, err := p.tryFastDescent(e); done {
 		return err
 	}
-	if err := p.look(e); err != nil {
+	if err := p.statBothSides(e); err != nil {
 		return err
 	}
 	switch {
 	case e.name == ".git" || p.repos != nil && p.repos.Owns(e.path):
 		return p.noteRepository(e)
-	case e.has(isDir) || e.userNow.IsDir() || e.copyNow.IsDir():
-		return p.directory(e)
+	case e.has(flagDir) || e.userNow.IsDir() || e.copyNow.IsDir():
+		return p.syncDirectory(e)
 	}
-	return p.file(e)
+	return p.syncFile(e)
 }
 
-// look finds out what both sides have at an entry.
-func (p *pass) look(e *entry) (err error) {
+// statBothSides fills in e.userNow and e.copyNow.
+func (p *pass) statBothSides(e *entry) (err error) {
 	e.userNow = safefs.Info{}
-	if e.userLists {
-		if e.userNow, err = e.in.user.stat(e.name); err != nil {
+	if e.inUserListing {
+		if e.userNow, err = e.parent.user.stat(e.name); err != nil {
 			return err
 		}
 	}
-	if p.seeding && e.state == (state{}) && e.in.copy.made {
-		return nil
+	if p.firstCopy && e.state == (state{}) && e.parent.copy.made {
+		return nil // The gate has just created the directory, so the name is not in it.
 	}
 	e.copyNow, err = e.statCopy()
 	if p.isMovedLoan(e) {
-		e.copyNow = safefs.Info{} // it arrives by a rename of the user's directory, once the name is free
+		// A moved loan lands as a rename of the user's directory, once this name is free. Until then it is ignored.
+		e.copyNow = safefs.Info{}
 	}
 	return err
 }
 
-// removeLitter removes a file that a kill has left on its way into the user's tree.
-func (p *pass) removeLitter(e *entry) {
-	dir, _ := e.in.user.open()
+// removeStaleTemp removes, at a start, a temporary file that a killed gate has left among the user's files.
+func (p *pass) removeStaleTemp(e *entry) {
+	dir, _ := e.parent.user.open()
 	if dir == nil || !p.starting {
 		return
 	}
-	// A young one may belong to another sandbox of the workspace.
+	// A recent file may belong to another sandbox of the workspace.
 	if info, _ := dir.Stat(e.name); info.IsFile() && info.Age().Minutes() > 10 {
-		_ = dir.Remove(e.name) // the next start tries again
+		_ = dir.Remove(e.name) // The next start tries again.
 	}
 }
 
-// finish records what has become of an entry, and sees to it that what went wrong is tried again.
-func (p *pass) finish(e *entry, err error) {
-	if e.user == 0 && e.copy == 0 && len(e.children) == 0 && e.path != "" {
+// finishEntry records an entry's new state. If syncing it returned an error, finishEntry schedules another attempt.
+func (p *pass) finishEntry(e *entry, err error) {
+	if e.userStamp == 0 && e.copyStamp == 0 && len(e.children) == 0 && e.path != "" {
 		e.state = state{}
 	}
 	p.record(e)
 	if err == nil {
-		if !e.has(isDir) {
+		if !e.has(flagDir) {
 			p.schedule.done(e.path)
 		}
 		return
 	}
-	for d := e.in; d != nil && !errors.Is(err, errBlocked); d = d.parent {
+	if errors.Is(err, errBlocked) {
+		return
+	}
+	for d := e.parent; d != nil; d = d.parent {
 		d.unfinished.Store(true)
 	}
-	switch later, isLater := errors.AsType[notYet](err); {
-	case errors.Is(err, errBlocked):
-	case isLater:
+	if later, ok := errors.AsType[retryLater](err); ok {
 		p.schedule.retry(e, later.wait)
-	case errors.Is(err, safefs.ErrChanged) || safefs.IsGone(err) || p.ctx.Err() != nil:
-		p.schedule.retry(e, retryAfter)
-	default:
-		p.diskFull.CompareAndSwap(false, isDiskFull(err))
-		p.schedule.fail(e, err)
-		p.notes.add("%s is not in step yet: %s", msg.Quote(e.path), describe(err))
+		return
 	}
+	if errors.Is(err, safefs.ErrChanged) || safefs.IsGone(err) || p.ctx.Err() != nil {
+		p.schedule.retry(e, retryAfter)
+		return
+	}
+	if isDiskFull(err) {
+		p.diskFull.Store(true)
+	}
+	p.schedule.fail(e, err)
+	p.notes.add("%s is not in step yet: %s", msg.Quote(e.path), errorText(err))
 }
 
 // record writes an entry's state to the base's file, if it has changed.
 func (p *pass) record(e *entry) {
-	if e.state == e.recorded || p.list != nil {
+	if e.state == e.recorded || p.isListing() {
 		return
 	}
 	p.baseFile.record(e.path, e.state)
@@ -286,9 +310,10 @@ func (p *pass) record(e *entry) {
 	e.recorded = e.state
 }
 
-// lands reports whether the sandbox's change to a path may go on to be judged. If not, it stays in the copy for review.
-func (p *pass) lands(path string) bool {
-	if !p.settings.Review || p.release != nil && p.release(path) {
+// mayLand reports whether the sandbox's change to a path may go on to be checked and landed. If not, the change stays in
+// the copy for review, and mayLand notes that something is waiting.
+func (p *pass) mayLand(path string) bool {
+	if !p.settings.Review || p.releases(path) {
 		return true
 	}
 	p.holdsChanges.Store(true)

@@ -109,11 +109,11 @@ func (a *actor) word() string {
 
 // put swaps a new file, link or directory in for whatever is at path.
 func (a *actor) put(path string, make func(at, word string) error) {
-	spare, word := a.spare(), a.word()
-	if os.MkdirAll(filepath.Dir(path), 0o755) != nil || make(spare, word) != nil {
+	temp, word := a.spare(), a.word()
+	if os.MkdirAll(filepath.Dir(path), 0o755) != nil || make(temp, word) != nil {
 		return
 	}
-	if unix.Renameat2(unix.AT_FDCWD, spare, unix.AT_FDCWD, path, unix.RENAME_EXCHANGE) == nil || renameToFree(spare, path) == nil {
+	if unix.Renameat2(unix.AT_FDCWD, temp, unix.AT_FDCWD, path, unix.RENAME_EXCHANGE) == nil || renameToFree(temp, path) == nil {
 		a.words = append(a.words, word)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -13,172 +12,135 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/quarantine"
 )
 
-// A refusals is the gate's hand in its sandbox's quarantine.
-type refusals struct {
+// A quarantineIndex is the gate's view of its sandbox's quarantine. It reads the items when they are first needed.
+type quarantineIndex struct {
 	store quarantine.Store
 
 	mu sync.Mutex
-	// newest has the newest item of each path, and count counts them all. They are read at first need.
+	// newest holds the newest item for each path, and count is the number of all items.
 	newest map[string]quarantine.Item
 	count  int
-	// untold has what the user has not heard of yet.
-	untold map[string]verdict
+	// unreported holds, by path, the refusals that the user has not been told about yet.
+	unreported map[string]verdict
 }
 
-func (r *refusals) load() {
-	if r.newest != nil {
+// load reads the items, unless it has done so already. The caller must hold q.mu.
+func (q *quarantineIndex) load() {
+	if q.newest != nil {
 		return
 	}
-	items, _ := r.store.List() // if it cannot be listed, Put fails too
-	r.newest, r.untold, r.count = map[string]quarantine.Item{}, map[string]verdict{}, len(items)
+	items, _ := q.store.List() // If the quarantine cannot be listed, Put fails too, and that is reported.
+	q.newest = map[string]quarantine.Item{}
+	q.unreported = map[string]verdict{}
+	q.count = len(items)
 	for _, item := range items {
 		if !item.WasMoved() {
-			r.newest[item.Name()] = item
+			q.newest[item.Name()] = item
 		}
 	}
 }
 
-// quarantine keeps a refused version, or with nil a refused removal, for the user to look at. The copy stays as it is.
-func (p *pass) quarantine(e *entry, c *safefs.Content, v verdict) error {
+// putInQuarantine stores a refused version c for the user to look at. A nil c stands for a refused removal. The copy is
+// left as it is.
+func (p *pass) putInQuarantine(e *entry, c *safefs.Content, v verdict) error {
 	var users *safefs.Content
-	if dir, _ := e.in.user.open(); e.userNow.IsFile() {
-		users, _ = dir.Read(e.name, e.userNow) // without it, restore only asks the user to move theirs away
+	if e.userNow.IsFile() {
+		dir, _ := e.parent.user.open()
+		users, _ = dir.Read(e.name, e.userNow) // If this fails, a restore asks the user to move their file away first.
 		defer users.Close()
 	}
-	// The run gets its checkpoint, although nothing lands.
-	if _, err := p.journal(); err != nil {
+	// Opening the journal gives the run its checkpoint, although nothing lands.
+	if _, err := p.journalWriter(); err != nil {
 		return err
 	}
-	r := &p.refusals
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.load()
-	earlier, hadOne := r.newest[e.path]
-	replaces := hadOne && e.has(quarantined)
-	item, err := quarantine.Item{}, errors.New("the quarantine is full")
-	if replaces || r.count < quarantine.MaxItems {
-		item, err = r.store.Put(quarantine.Refused{Root: p.Root, Name: e.path, Reason: v.reason, Content: c, Replaces: users})
-	}
+	q := &p.quarantined
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	refused := quarantine.Refused{Root: p.Root, Name: e.path, Reason: v.reason, Content: c, Replaces: users}
+	err := q.put(refused, e.has(flagQuarantined))
 	switch {
 	case isDiskFull(err):
 		return err
 	case err != nil:
-		p.notes.add("%s did not land, and is only in the sandbox: %s", msg.Quote(v.top), describe(err))
+		p.notes.add("%s did not land, and is only in the sandbox: %s", msg.Quote(v.path), errorText(err))
 	default:
-		if r.count++; replaces && r.store.Remove(earlier) == nil {
-			r.count--
-		}
-		r.newest[e.path], r.untold[e.path] = item, v
+		q.unreported[e.path] = v
 		p.observe("quarantined", e.path, v.reason)
 	}
-	e.copy, e.flags = 0, e.flags&^(own|unclosed)|quarantined
+	e.flags &^= flagSandboxWrote | flagStillOpen
+	e.flags |= flagQuarantined
+	e.copyStamp = 0
 	if c != nil {
-		e.copy = stampOf(c.Info)
+		e.copyStamp = stampOf(c.Info)
 	}
 	return nil
 }
 
-// releaseQuarantine drops a path's item, since the sandbox no longer has that version or the user has it too.
-func (p *pass) releaseQuarantine(e *entry) {
-	if !e.has(quarantined) || p.list != nil {
-		return
+// put adds an item. With supersede, it replaces the newest item for the same path. The caller must hold q.mu.
+func (q *quarantineIndex) put(refused quarantine.Refused, supersede bool) error {
+	q.load()
+	earlier, hasEarlier := q.newest[refused.Name]
+	replaces := hasEarlier && supersede
+	if !replaces && q.count >= quarantine.MaxItems {
+		return errors.New("the quarantine is full")
 	}
-	e.flags &^= quarantined
-	r := &p.refusals
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.load()
-	if item, ok := r.newest[e.path]; ok && r.store.Remove(item) == nil {
-		r.count--
+	item, err := q.store.Put(refused)
+	if err != nil {
+		return err
 	}
-	delete(r.newest, e.path)
-	delete(r.untold, e.path)
+	q.count++
+	q.newest[refused.Name] = item
+	if replaces {
+		q.remove(earlier)
+	}
+	return nil
 }
 
-// since reports whether a path's newest item is from at or after a time. The zero time covers a path with no item too.
-func (r *refusals) since(path string, earliest time.Time) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.load()
-	item, ok := r.newest[path]
+// remove deletes an item. If that fails, the item still counts towards the limit. The caller must hold q.mu.
+func (q *quarantineIndex) remove(item quarantine.Item) {
+	if err := q.store.Remove(item); err == nil {
+		q.count--
+	}
+}
+
+// dropFromQuarantine deletes the item for e, because the sandbox no longer has that version or the user has it too.
+func (p *pass) dropFromQuarantine(e *entry) {
+	if !e.has(flagQuarantined) || p.isListing() {
+		return
+	}
+	e.flags &^= flagQuarantined
+	q := &p.quarantined
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.load()
+	if item, ok := q.newest[e.path]; ok {
+		q.remove(item)
+	}
+	delete(q.newest, e.path)
+	delete(q.unreported, e.path)
+}
+
+// refusedSince reports whether the newest item for a path dates from earliest or later. For the zero time it always
+// reports true, even if the path has no item.
+func (q *quarantineIndex) refusedSince(path string, earliest time.Time) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.load()
+	item, ok := q.newest[path]
 	return earliest.IsZero() || ok && !item.Time.Before(earliest)
 }
 
-// report adds a line for each protected path that the user has not heard of.
-func (r *refusals) report(to *notes, pick string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	tops := map[string]string{}
-	for _, v := range r.untold {
-		tops[v.top] = v.reason
+// report adds one message for each protected path with refusals that the user has not been told about.
+func (q *quarantineIndex) report(to *notes, pick string) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	reasons := map[string]string{}
+	for _, v := range q.unreported {
+		reasons[v.path] = v.reason
 	}
-	clear(r.untold)
-	for _, top := range slices.Sorted(maps.Keys(tops)) {
+	clear(q.unreported)
+	for _, path := range slices.Sorted(maps.Keys(reasons)) {
 		to.add("%s is in quarantine (%s)\n  paddock diff%s shows it, and paddock restore%[3]s %[1]s lands it",
-			msg.Quote(top), msg.Escape(tops[top]), pick)
+			msg.Quote(path), msg.Escape(reasons[path]), pick)
 	}
-}
-
-// specialPaths has the paths whose two sides differ on purpose, so that they are found without a walk.
-type specialPaths struct {
-	mu    sync.Mutex
-	flags map[string]flags
-	// secretDirs has the directories that hold a secret, or did.
-	secretDirs map[string]bool
-	// changed says that the paths that package git is told of have changed.
-	changed bool
-}
-
-const specialFlags = hidden | altered | quarantined | unclosed
-
-func (s *specialPaths) load(top *node) (count int) {
-	s.flags, s.secretDirs = map[string]flags{}, map[string]bool{}
-	top.walk("", func(dir string, n *node) bool {
-		if count++; n.has(specialFlags) {
-			s.update(safefs.Join(dir, n.name), n.state)
-		}
-		return true
-	})
-	return count
-}
-
-func (s *specialPaths) update(path string, now state) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.changed = s.changed || (s.flags[path]^now.flags)&(altered|quarantined) != 0
-	if !now.has(specialFlags) {
-		delete(s.flags, path)
-		return
-	}
-	s.flags[path] = now.flags
-	if dir, _ := safefs.Split(path); now.has(hidden | altered) {
-		s.secretDirs[dir] = true
-	}
-}
-
-func (s *specialPaths) hasSecretIn(dir string) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.secretDirs[dir]
-}
-
-// with lists, in order, the paths that have one of the flags.
-func (s *specialPaths) with(any flags) (paths []string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for path, has := range s.flags {
-		if has&any != 0 {
-			paths = append(paths, path)
-		}
-	}
-	slices.SortFunc(paths, strings.Compare)
-	return paths
-}
-
-func (s *specialPaths) takeChanged() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	changed := s.changed
-	s.changed = false
-	return changed
 }

@@ -18,18 +18,22 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
 
-// A Difference is a change of the sandbox's that has not landed.
+// A Difference is a change by the sandbox that has not landed.
 type Difference struct {
 	Path string
-	// Bulk is the dependency or build directory that holds it, and Reason why it is in quarantine, if either holds.
-	Bulk, Reason string
-	// Old and New return nil for a side with nothing, and no data for a directory. Old has no secret in it, and fails with ErrSecret where that cannot be.
+	// Bulk is the dependency or build directory that holds the path, if any.
+	Bulk string
+	// Reason says why the change is in quarantine, if it is.
+	Reason string
+	// Old returns the user's version, and New the sandbox's. Each returns nil if that side has nothing, and no data for
+	// a directory. Old never returns a secret: it scrubs the file, or else fails with ErrSecret.
 	Old, New func() (*safefs.Content, error)
 }
 
-// ErrSecret reports a file of the user's that is not to be shown, since a diff is often given to an agent.
+// ErrSecret reports a file of the user's that must not be shown, because a diff is often given to an agent.
 var ErrSecret = errors.New("your version holds a secret")
 
+// readPath reads the file at a path below top. For a directory it returns only the Info, and for a missing file nil.
 func readPath(top, path string) (*safefs.Content, error) {
 	dir, err := safefs.OpenDir(top)
 	if err != nil {
@@ -42,6 +46,8 @@ func readPath(top, path string) (*safefs.Content, error) {
 	return dir.ReadPath(path)
 }
 
+// difference describes the change to a path. isSecret says that the user's version is a secret whatever its name, and
+// inside reads the sandbox's version.
 func (g *Gate) difference(path string, isSecret bool, inside func() (*safefs.Content, error)) Difference {
 	kind := g.rules.Secret(path, false)
 	return Difference{Path: path, New: inside, Old: func() (*safefs.Content, error) {
@@ -79,38 +85,44 @@ func DifferenceOf(o Options, item quarantine.Item) Difference {
 	return d
 }
 
-// Restore lands items of the quarantine of o.Box, and keeps what they replace. It fails with fs.ErrExist for an item whose path
-// the user has changed since. It returns those that have landed, and lines for the user.
+// Restore lands items from the quarantine of o.Box, and keeps what they replace in the journal. It stops with
+// fs.ErrExist at an item whose path the user has changed since. It returns the items that have landed, and messages for the user.
 func Restore(ctx context.Context, o Options, items []quarantine.Item) (landed []quarantine.Item, lines []string, err error) {
 	landed, err = landItems(o, items)
 	for _, item := range landed {
-		if c, _ := readPath(o.Root, item.Name()); c != nil && bytes.Contains(c.Data, []byte(store.StandInPrefix)) {
+		if hasStandIns(o.Root, item.Name()) {
 			lines = append(lines, "warning: "+msg.Quote(item.Name())+" has stand-ins in it, where the sandbox moved a secret or changed what it is used for"+
 				"\n  put your values back, or take this back with paddock undo"+o.Pick)
-		} else {
-			c.Close()
 		}
 	}
-	// A copy that is in use hears of it by itself.
+	// Update the copies that are not in use. The gate of a running sandbox notices the change by itself.
 	for _, s := range slotsOf(o.Box) {
-		notes, _ := withIdle(o, s, func(g *Gate) error {
+		notes, _ := withIdleGate(o, s, func(g *Gate) error {
 			if err := g.openRepositories(); err != nil {
 				return err
 			}
 			g.refreshRules()
 			for _, item := range landed {
-				g.schedule.now(item.Name(), itself)
+				g.schedule.add(item.Name(), scopeSelf)
 			}
 			if g.isBusy() {
-				g.schedule.now("", copyTree)
+				g.schedule.add("", scopeCopyTree)
 			}
-			return g.flush(ctx, purpose{idle: true})
+			return g.flush(ctx, passOptions{sandboxStopped: true})
 		})
 		lines = append(lines, notes...)
 	}
 	return landed, lines, err
 }
 
+// hasStandIns reports whether the file at a path below root contains a stand-in.
+func hasStandIns(root, path string) bool {
+	c, _ := readPath(root, path)
+	defer c.Close()
+	return c != nil && bytes.Contains(c.Data, []byte(store.StandInPrefix))
+}
+
+// landItems lands the items in order under the workspace's lock, and removes each from the quarantine.
 func landItems(o Options, items []quarantine.Item) (landed []quarantine.Item, _ error) {
 	unlock, err := o.History.Lock()
 	if err != nil {
@@ -148,8 +160,10 @@ type ItemError struct {
 }
 
 func (e *ItemError) Error() string { return fmt.Sprintf("restoring %s: %v", e.Item.Name(), e.Err) }
+
 func (e *ItemError) Unwrap() error { return e.Err }
 
+// landItem writes one item to the user's files. In a scrubbed file, it puts the user's secrets back in place of their stand-ins.
 func landItem(o Options, w *journal.Writer, item quarantine.Item) error {
 	t, err := makeTarget(o.Root, w, item.Name())
 	if err != nil {
@@ -183,7 +197,8 @@ func landItem(o Options, w *journal.Writer, item quarantine.Item) error {
 	return w.Put(t, inside)
 }
 
-// makeTarget opens the directory of a path, and makes those on the way through w. The caller must close it.
+// makeTarget opens the directory that holds a path, and creates missing directories on the way through w. The caller
+// must close the target's Dir.
 func makeTarget(root string, w *journal.Writer, path string) (journal.Target, error) {
 	parent, name := safefs.Split(path)
 	t := journal.Target{Spot: safefs.Spot{Name: name}, Path: path}
@@ -203,6 +218,7 @@ func makeTarget(root string, w *journal.Writer, path string) (journal.Target, er
 	return t, err
 }
 
+// makeDir opens the directory at path. If it is missing, makeDir creates it through w with its parent's mode.
 func makeDir(root string, w *journal.Writer, path string) (*safefs.Dir, error) {
 	t, err := makeTarget(root, w, path)
 	if err != nil {

@@ -10,53 +10,55 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// A flush waits for locks and writers this long, and goes over its own follow-up work this often. What is left then is
-// carried as usual, or by the next command.
+// A flush waits at most flushTimeout for locks and writers, and runs at most maxRounds rounds. Work that is left then is
+// carried by the usual loop, or by the next command.
 const (
 	flushTimeout = 300 * time.Millisecond
 	maxRounds    = 64
 )
 
-// ErrMoved reports a workspace whose path no longer leads to the directory that the sandbox's copy was made of.
+// ErrMoved reports that the workspace's path no longer leads to the directory from which the copy was made.
 var ErrMoved = errors.New("was moved or replaced while its sandbox ran")
 
-// round is one pass over the files, and then over git's. The caller holds g.mu.
-func (g *Gate) round(ctx context.Context, why purpose, work *todo) {
+// round runs one pass over the given work, and then syncs git's own files. The caller must hold g.mu.
+func (g *Gate) round(ctx context.Context, opts passOptions, work *dirtyTree) {
 	defer g.schedule.endPass()
-	if g.moved == nil {
-		g.moved = g.checkRoot()
+	if g.movedErr == nil {
+		g.movedErr = g.checkRoot()
 	}
-	if g.moved != nil {
+	if g.movedErr != nil {
 		g.reposDue, g.refreshDue = time.Time{}, time.Time{}
 		return
 	}
-	p := g.newPass(ctx, why)
+	p := g.newPass(ctx, opts)
 	defer func() {
-		if p.unlock != nil {
-			p.unlock()
+		if p.unlockWorkspace != nil {
+			p.unlockWorkspace()
 		}
 	}()
 	if !work.isEmpty() {
 		p.run(work)
-		g.knowsCopy = g.knowsCopy || work.scope&copyTree != 0
-		p.followLoans()
+		if work.scope&scopeCopyTree != 0 {
+			g.copyScanned = true
+		}
+		p.trackMovedLoans()
 	}
-	if g.overlays != nil && !why.idle {
+	if g.overlays != nil && !opts.sandboxStopped {
 		g.refreshOverlays(ctx, p.loansStale.Load())
 	}
-	if g.exposedLoan.Load() && g.fail != nil {
-		g.fail(errors.New("a secret in a lent directory could not be hidden"))
-		g.fail = nil
+	if g.whiteoutFailed.Load() && g.onFatal != nil {
+		g.onFatal(errors.New("a secret in an overlaid directory could not be hidden"))
+		g.onFatal = nil
 	}
 	p.syncRepositories()
 	g.refreshRules()
 	if err := g.saveSettings(); err != nil {
-		g.notes.add("the state of the sandbox's copy cannot be saved: %s", describe(err))
+		g.notes.add("the state of the sandbox's copy cannot be saved: %s", errorText(err))
 	}
 }
 
-// refreshOverlays has the overlays forget what they have cached, if that is stale. They keep a file that is open just then,
-// so it is done again after ever longer pauses.
+// refreshOverlays makes the overlays drop their caches if those are stale. An overlay keeps its entry for a file that is
+// open at that moment, so the refresh is repeated after growing pauses.
 func (g *Gate) refreshOverlays(ctx context.Context, stale bool) {
 	const firstPause, lastPause = 50 * time.Millisecond, time.Minute
 	switch {
@@ -67,13 +69,14 @@ func (g *Gate) refreshOverlays(ctx context.Context, stale bool) {
 	default:
 		g.refreshPause *= 8
 	}
-	_ = g.overlays.Refresh(context.WithoutCancel(ctx)) // a link that fails here ends the sandbox
+	_ = g.overlays.Refresh(context.WithoutCancel(ctx)) // If the connection to the guest fails, the sandbox ends anyway.
 	g.refreshDue = time.Time{}
 	if g.refreshPause <= lastPause {
 		g.refreshDue = time.Now().Add(g.refreshPause)
 	}
 }
 
+// checkRoot fails with ErrMoved if Root no longer leads to the directory from which the copy was made.
 func (g *Gate) checkRoot() error {
 	if id, err := safefs.IdentityOf(g.Root); err == nil && id == g.settings.Identity {
 		return nil
@@ -82,20 +85,24 @@ func (g *Gate) checkRoot() error {
 		"stop it with paddock down "+g.Box.ID.String()+"; the next start makes a new copy")
 }
 
-// flush runs rounds until nothing is left to do. The caller holds g.mu.
-func (g *Gate) flush(ctx context.Context, why purpose) error {
-	why.boundary = true
+// flush runs rounds until no work is left, or a limit is reached. The caller must hold g.mu.
+func (g *Gate) flush(ctx context.Context, opts passOptions) error {
+	opts.flushing = true
 	var waited time.Duration
 	searchedLinks := false
+	selection := allWork // Work that has failed gets one more attempt in each flush.
 	for i := range maxRounds {
-		g.round(ctx, why, g.schedule.take(true, i == 0))
-		// A write through one name of a file raises no event for its other names.
-		if g.hardLinks.Swap(false) && !searchedLinks {
+		g.round(ctx, opts, g.schedule.takeWork(selection))
+		selection = unfailedWork
+		// A write through one name of a file raises no event for its other names, so the copy is searched for them.
+		landedHardLink := g.landedHardLink.Swap(false)
+		if landedHardLink && !searchedLinks {
 			searchedLinks = true
-			g.schedule.now("", copyTree)
+			g.schedule.add("", scopeCopyTree)
 		}
-		due := g.schedule.next()
-		if g.moved != nil || ctx.Err() != nil || due.IsZero() && g.reposDue.IsZero() || waited >= flushTimeout {
+		due := g.schedule.nextDue()
+		finished := due.IsZero() && g.reposDue.IsZero()
+		if finished || g.movedErr != nil || ctx.Err() != nil || waited >= flushTimeout {
 			break
 		}
 		if due.IsZero() || time.Until(due) > 0 {
@@ -104,35 +111,35 @@ func (g *Gate) flush(ctx context.Context, why purpose) error {
 			waited += pause
 		}
 	}
-	return errors.Join(g.moved, ctx.Err())
+	return errors.Join(g.movedErr, ctx.Err())
 }
 
-// catchUp adds all that may have changed to the work.
-func (g *Gate) catchUp() {
-	g.listen()
-	if g.watcher == nil || g.polls.Load() {
-		g.lookAtEverything()
+// collectChanges schedules every path that may have changed, including those for which there is no event.
+func (g *Gate) collectChanges() {
+	g.drainEvents()
+	if g.mustPoll() {
+		g.scheduleFullScan()
 	}
-	// Older kernels report no write to the upper layer of an overlay.
+	// Older kernels raise no event for a write to the upper layer of an overlay.
 	for _, l := range g.settings.Loans {
-		if l.Kind == lent {
-			g.schedule.now(string(l.Path), itself|copyTree)
+		if l.Kind == loanOverlay {
+			g.schedule.add(string(l.Path), scopeSelf|scopeCopyTree)
 		}
 	}
-	for _, path := range g.special.with(unclosed) {
-		g.schedule.now(path, itself)
+	for _, path := range g.special.with(flagStillOpen) {
+		g.schedule.add(path, scopeSelf)
 	}
 }
 
-// Flush returns when each side has all that the other had written before the call. It fails with ErrMoved.
-// A path that could not be carried is in the next Report, and is tried again.
+// Flush returns once each side has everything that the other side wrote before the call. It fails with [ErrMoved] if the
+// workspace was moved. A path that could not be carried is no error: it appears in the next Report, and is tried again.
 func (g *Gate) Flush(ctx context.Context) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.closed {
 		return nil
 	}
-	g.catchUp()
-	defer g.setAlarm()
-	return g.flush(ctx, purpose{})
+	g.collectChanges()
+	defer g.setWakeup()
+	return g.flush(ctx, passOptions{})
 }

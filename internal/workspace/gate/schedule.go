@@ -8,102 +8,123 @@ import (
 	"time"
 )
 
-// retryAfter is the wait before a path is looked at again that changed under the gate's hands.
+// retryAfter is how long the gate waits before it retries a path that changed while it was being synced.
 const retryAfter = 10 * time.Millisecond
 
-// notYet says that a path is to be dealt with later.
-type notYet struct{ wait time.Duration }
+// retryLater is an error that asks for a path to be synced again after a wait.
+type retryLater struct{ wait time.Duration }
 
-func (notYet) Error() string { return "it is still being written" }
+func (retryLater) Error() string { return "it is still being written" }
 
-// A schedule holds the work that is left. Its methods may be called from several goroutines.
+// A schedule holds the work that is left to do. Its methods may be called from several goroutines.
 type schedule struct {
-	mu    sync.Mutex
-	ready todo
-	later map[string]*postponed
-	// count is the size of later, which is nearly always empty.
+	mu sync.Mutex
+	// ready is the work for the next pass, and postponed holds, by path, the work that a pass could not finish.
+	ready     dirtyTree
+	postponed map[string]*postponedWork
+	// count is len(postponed). That is nearly always zero, which can then be seen without taking mu.
 	count atomic.Int64
-	// writes has the time of the sandbox's last write in each directory that is named like a dependency or build directory.
+	// writes holds the time of the sandbox's last write in each directory that is named like a bulk directory.
 	writes map[string]time.Time
 }
 
-// A postponed is the work on one path that a pass could not do.
-type postponed struct {
-	// since is when it was first put off.
+// postponedWork is the work on one path that a pass could not finish.
+type postponedWork struct {
+	// since is when the work was first postponed, and due is when it is tried again.
 	since, due time.Time
-	// failure, if set, is why. It is then tried again only when a command starts or ends.
+	// failure is the error, if the work has failed. Such work is tried again only when a command starts or ends.
 	failure error
-	// work is nil while a pass has it.
-	work *todo
+	// work is nil while a pass is working on it.
+	work *dirtyTree
 }
 
-// now adds to the work of the next pass.
-func (s *schedule) now(path string, what scope) {
+// add schedules a path for the next pass.
+func (s *schedule) add(path string, what scope) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.ready.add(path, what)
 }
 
+// retry schedules an entry to be synced again after wait.
 func (s *schedule) retry(e *entry, wait time.Duration) { s.postpone(e, wait, nil) }
 
+// fail records that an entry could not be synced. The next flush tries it again.
 func (s *schedule) fail(e *entry, failure error) { s.postpone(e, 0, failure) }
 
 func (s *schedule) postpone(e *entry, wait time.Duration, failure error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.later == nil {
-		s.later = map[string]*postponed{}
+	if s.postponed == nil {
+		s.postponed = map[string]*postponedWork{}
 	}
-	item := s.later[e.path]
+	item := s.postponed[e.path]
 	if item == nil {
-		item = &postponed{since: time.Now()}
-		s.later[e.path] = item
+		item = &postponedWork{since: time.Now()}
+		s.postponed[e.path] = item
 	}
 	if item.work == nil {
-		item.work = &todo{}
+		item.work = &dirtyTree{}
 	}
-	// What goes on failing is tried less and less often.
-	item.due, item.failure = time.Now().Add(max(wait, min(time.Since(item.since)/4, growthInterval))), failure
-	item.work.scope |= e.scope | itself
-	if e.todo != nil {
-		item.work.addTree("", e.todo)
+	// A path that keeps being postponed is tried less and less often.
+	backoff := min(time.Since(item.since)/4, growthInterval)
+	item.due = time.Now().Add(max(wait, backoff))
+	item.failure = failure
+	item.work.scope |= e.scope | scopeSelf
+	if e.dirty != nil {
+		item.work.addTree("", e.dirty)
 	}
-	s.count.Store(int64(len(s.later)))
+	s.count.Store(int64(len(s.postponed)))
 }
 
-// done says that a file is in step.
+// done forgets any postponed work on a file that has now been synced.
 func (s *schedule) done(path string) {
 	if s.count.Load() == 0 {
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.later, path)
-	s.count.Store(int64(len(s.later)))
+	delete(s.postponed, path)
+	s.count.Store(int64(len(s.postponed)))
 }
 
-// waited returns for how long a path has been put off, which is 0 if it has not.
+// waited returns how long a path has been postponed. It returns 0 only if the path is not postponed.
 func (s *schedule) waited(path string) time.Duration {
 	if s.count.Load() == 0 {
 		return 0
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if item := s.later[path]; item != nil {
+	if item := s.postponed[path]; item != nil {
 		return max(time.Since(item.since), 1)
 	}
 	return 0
 }
 
-// take returns the work that is due. With early it adds what is not due yet, and with failed what has failed.
-func (s *schedule) take(early, failed bool) *todo {
+// A workSelection says which postponed work takeWork returns.
+type workSelection int
+
+const (
+	dueWork      workSelection = iota // work whose wait is over
+	unfailedWork                      // also work that is not due yet
+	allWork                           // also work that has failed
+)
+
+func (sel workSelection) includes(item *postponedWork, now time.Time) bool {
+	if item.failure != nil {
+		return sel == allWork
+	}
+	return sel != dueWork || !item.due.After(now)
+}
+
+// takeWork hands the ready work, and the selected postponed work, to a pass. The caller must call endPass afterwards.
+func (s *schedule) takeWork(sel workSelection) *dirtyTree {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	work := s.ready
-	s.ready = todo{}
+	s.ready = dirtyTree{}
 	now := time.Now()
-	for path, item := range s.later {
-		if item.failure != nil && failed || item.failure == nil && (early || !item.due.After(now)) {
+	for path, item := range s.postponed {
+		if sel.includes(item, now) {
 			work.addTree(path, item.work)
 			item.work = nil
 		}
@@ -111,26 +132,26 @@ func (s *schedule) take(early, failed bool) *todo {
 	return &work
 }
 
-// endPass forgets what the pass has taken and not put off again.
+// endPass forgets the postponed work that the pass has taken and not postponed again.
 func (s *schedule) endPass() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for path, item := range s.later {
+	for path, item := range s.postponed {
 		if item.work == nil {
-			delete(s.later, path)
+			delete(s.postponed, path)
 		}
 	}
-	s.count.Store(int64(len(s.later)))
+	s.count.Store(int64(len(s.postponed)))
 }
 
-// next returns when there is work, or the zero time if there is none but for what has failed.
-func (s *schedule) next() (due time.Time) {
+// nextDue returns when work is next due. It returns the zero time if there is no work, or only work that has failed.
+func (s *schedule) nextDue() (due time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.ready.isEmpty() {
 		return time.Now()
 	}
-	for _, item := range s.later {
+	for _, item := range s.postponed {
 		if item.failure == nil && (due.IsZero() || item.due.Before(due)) {
 			due = item.due
 		}
@@ -138,25 +159,25 @@ func (s *schedule) next() (due time.Time) {
 	return due
 }
 
-// isEmpty reports whether both sides are in step, as far as the gate has heard.
+// isEmpty reports whether both sides are in step, as far as the gate knows.
 func (s *schedule) isEmpty() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.ready.isEmpty() && len(s.later) == 0
+	return s.ready.isEmpty() && len(s.postponed) == 0
 }
 
-// paths lists those whose work is put off or has failed.
+// paths returns the paths whose work is postponed or has failed.
 func (s *schedule) paths() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.Collect(maps.Keys(s.later))
+	return slices.Collect(maps.Keys(s.postponed))
 }
 
-// failure returns one of the errors for which match is true, or nil.
+// failure returns one of the recorded failures for which match is true, or nil.
 func (s *schedule) failure(match func(error) bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, item := range s.later {
+	for _, item := range s.postponed {
 		if item.failure != nil && match(item.failure) {
 			return item.failure
 		}
@@ -164,6 +185,8 @@ func (s *schedule) failure(match func(error) bool) error {
 	return nil
 }
 
+// noteWrite records that the sandbox has just written in dir. It starts afresh when the map grows large, since the
+// sandbox chooses the names.
 func (s *schedule) noteWrite(dir string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,15 +1,12 @@
 package gate
 
 import (
-	"bytes"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -19,80 +16,35 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// A sandbox has one copy for each of its runs that overlap. Each lies in a slot, a directory that its gate keeps locked.
+// A sandbox has one copy for each of its concurrent runs. A "slot" is the directory that holds one copy and its state.
+// A gate keeps its slot locked.
 const (
-	// SlotsDir, in a sandbox's directory, holds them.
+	// SlotsDir is the directory, in a sandbox's state directory, that holds its slots.
 	SlotsDir = "copies"
-	// StrandedDir, beside it, holds the copies that have work for a workspace that is no longer there.
+	// StrandedDir, beside SlotsDir, holds the copies whose work cannot land, as when the workspace was moved.
 	StrandedDir = "stranded"
-	// keptSlots is how many stay when they are not in use.
+	// keptSlots is how many slots are kept between runs.
 	keptSlots = 2
 	maxSlots  = 1000
 
-	// These lie in a slot.
-	filesDir     = "files"
-	outsideDir   = "outside"
-	tempDir      = "tmp"
-	workDir      = "work"
-	gitStateDir  = "git"
-	droppedDir   = "dropped"
+	// These are the names in a slot.
+	filesDir     = "files"   // the copy of the workspace
+	outsideDir   = "outside" // the copies of git directories outside the workspace
+	tempDir      = "tmp"     // files on their way into or out of the copy
+	workDir      = "work"    // the work directories of overlays
+	gitStateDir  = "git"     // the state of package git
+	droppedDir   = "dropped" // the changes that the last undo discarded
 	baseName     = "base"
 	settingsName = "settings.json"
 
-	// busyDir, in the History's directory, names each copy of the workspace that may have changes that have not landed.
+	// busyDir, in the History's directory, has a file for each copy that may hold changes that have not landed.
 	busyDir = "busy"
 
-	// version covers all that is in a slot.
+	// version is the format version of everything in a slot.
 	version = 1
 )
 
-// settings are what a copy was last used with. They let any later command land its changes.
-type settings struct {
-	Version int `json:"version"`
-	// Identity is that of the workspace, Copy that of the copy, and Boot that of the machine's run.
-	Identity safefs.Identity `json:"identity"`
-	Copy     safefs.Identity `json:"copy"`
-	Boot     string          `json:"boot"`
-	GitDirs  []store.Path    `json:"git_dirs,omitempty"`
-	Guards   guards          `json:"guards"`
-	Direct   []store.Path    `json:"direct,omitempty"`
-	Review   bool            `json:"review,omitempty"`
-	Wall     string          `json:"wall"`
-	CanLend  bool            `json:"can_lend,omitempty"`
-	Loans    []*loan         `json:"loans,omitempty"`
-	// Links are the user's links that have guarded names.
-	Links []store.Path `json:"links,omitempty"`
-	// Checked is a digest of the rules under which every file was last looked at, and the others are of what the user has
-	// been told is kept out, and is the sandbox's own.
-	Checked string `json:"checked,omitempty"`
-	Told    string `json:"told,omitempty"`
-	ToldOwn string `json:"told_own,omitempty"`
-}
-
-// guards is the stored form of spec.Guards.
-type guards struct {
-	Protect []string     `json:"protect,omitempty"`
-	Mask    []string     `json:"mask,omitempty"`
-	Expose  []string     `json:"expose,omitempty"`
-	Git     spec.GitMode `json:"git,omitempty"`
-}
-
-func guardsOf(g spec.Guards) guards {
-	return guards{Protect: g.Protect, Mask: g.Mask, Expose: g.Expose, Git: g.Git}
-}
-
-func (g guards) spec() spec.Guards {
-	return spec.Guards{Protect: g.Protect, Mask: g.Mask, Expose: g.Expose, Git: g.Git}
-}
-
-func storedPaths(paths []string) (stored []store.Path) {
-	for _, path := range paths {
-		stored = append(stored, store.Path(path))
-	}
-	return stored
-}
-
-// slotName keeps the copies that have no repository apart from those that have.
+// slotName returns the name of a slot. Copies without git's files get different slots from copies with them.
 func slotName(mode spec.GitMode, index int) string {
 	if mode == spec.GitHidden {
 		return "nogit-" + strconv.Itoa(index)
@@ -100,7 +52,7 @@ func slotName(mode spec.GitMode, index int) string {
 	return strconv.Itoa(index)
 }
 
-// lockFreeSlot returns the first slot that no other run has.
+// lockFreeSlot locks the first slot that is neither in use nor reserved, and returns its directory.
 func lockFreeSlot(o Options) (string, *safefs.Lock, error) {
 	for index := range maxSlots {
 		dir := filepath.Join(o.Box.Dir, SlotsDir, slotName(o.Guards.Git, index))
@@ -108,18 +60,22 @@ func lockFreeSlot(o Options) (string, *safefs.Lock, error) {
 			return "", nil, err
 		}
 		lock, err := lockSlot(dir)
-		if err == nil && isReserved(dir) {
-			lock.Release()
-		} else if err == nil {
-			return dir, lock, nil
-		} else if !errors.Is(err, safefs.ErrLocked) && !errors.Is(err, fs.ErrNotExist) {
+		if errors.Is(err, safefs.ErrLocked) || errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
 			return "", nil, err
 		}
+		if !isReserved(dir) {
+			return dir, lock, nil
+		}
+		lock.Release()
 	}
 	return "", nil, msg.WithHint(fmt.Errorf("the sandbox has %d runs at once", maxSlots), "let some end, or use paddock up and paddock exec")
 }
 
-// lockSlot fails with safefs.ErrLocked also if the slot's last holder has just removed it.
+// lockSlot locks a slot without waiting. It fails with safefs.ErrLocked if the slot is in use, and also if its previous
+// holder has just removed it.
 func lockSlot(dir string) (*safefs.Lock, error) {
 	before, err := os.Lstat(dir)
 	if err != nil {
@@ -136,53 +92,22 @@ func lockSlot(dir string) (*safefs.Lock, error) {
 	return lock, nil
 }
 
-// isSpare reports whether a slot is one of those that go when their run ends.
-func isSpare(dir string) bool {
+// isTemporarySlot reports whether a slot is removed when its run ends.
+func isTemporarySlot(dir string) bool {
 	index, _ := strconv.Atoi(strings.TrimPrefix(filepath.Base(dir), "nogit-"))
 	return index >= keptSlots && !isReserved(dir)
 }
 
+// outsideCopy returns the directory that holds the copy of a git directory outside the workspace.
 func (g *Gate) outsideCopy(gitDir string) string {
 	sum := sha256.Sum256([]byte(gitDir))
-	return filepath.Join(g.dir, outsideDir, fmt.Sprintf("%x", sum[:8]))
+	return filepath.Join(g.slotDir, outsideDir, fmt.Sprintf("%x", sum[:8]))
 }
 
-// loadSettings fails with fs.ErrNotExist for a slot that has no copy yet.
-func (g *Gate) loadSettings() error {
-	path := filepath.Join(g.dir, settingsName)
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	err = json.Unmarshal(data, &g.settings)
-	switch {
-	case g.settings.Version > version:
-		return msg.WithHint(fmt.Errorf("%s %w", path, store.ErrNewer), "upgrade paddock")
-	case err != nil || g.settings.Version < 1 || slices.Contains(g.settings.Loans, nil):
-		g.settings = settings{}
-		return errDamagedBase
-	}
-	g.savedSettings = data
-	return nil
-}
-
-func (g *Gate) saveSettings() error {
-	g.settingsMu.Lock()
-	defer g.settingsMu.Unlock()
-	data, err := json.Marshal(&g.settings)
-	if err != nil || bytes.Equal(data, g.savedSettings) {
-		return err
-	}
-	if err := safefs.WriteCache(filepath.Join(g.dir, settingsName), data); err != nil {
-		return err
-	}
-	g.savedSettings = data
-	return nil
-}
-
-// busyFile is there from before a sandbox can write the copy until all that it wrote has landed.
+// busyFile returns the path of the file that marks the copy as busy. It exists from before a sandbox can write to the
+// copy until everything that the sandbox wrote has landed.
 func (g *Gate) busyFile() string {
-	return filepath.Join(g.History.Dir(), busyDir, g.Box.ID.Namespace+"+"+g.Box.ID.Name+"+"+filepath.Base(g.dir))
+	return filepath.Join(g.History.Dir(), busyDir, g.Box.ID.Namespace+"+"+g.Box.ID.Name+"+"+filepath.Base(g.slotDir))
 }
 
 func (g *Gate) isBusy() bool {
@@ -190,9 +115,10 @@ func (g *Gate) isBusy() bool {
 	return err == nil
 }
 
-// setBusy gives the file some content, so that its removal makes room for the sandbox's record when it is stopped on a full disk.
+// setBusy marks the copy as busy. The file gets some content, so that on a full disk its removal frees the room that
+// is needed to record that the sandbox has stopped.
 func (g *Gate) setBusy() error {
-	write := func() error { return os.WriteFile(g.busyFile(), []byte(g.dir+"\n"), 0o600) }
+	write := func() error { return os.WriteFile(g.busyFile(), []byte(g.slotDir+"\n"), 0o600) }
 	err := write()
 	if errors.Is(err, fs.ErrNotExist) {
 		err = errors.Join(os.MkdirAll(filepath.Dir(g.busyFile()), 0o700), write())
@@ -207,16 +133,16 @@ func (g *Gate) clearBusy() error {
 	return nil
 }
 
-// A slot names one copy.
+// A slot identifies one copy of one sandbox.
 type slot struct {
 	box store.Sandbox
 	dir string
 }
 
-// busySlots lists the copies of the workspace, of any sandbox, that are in use or have changes that have not landed.
+// busySlots lists the workspace's copies, of any sandbox, that are in use or hold changes that have not landed.
 func busySlots(o Options) (slots []slot) {
 	dir := filepath.Join(o.History.Dir(), busyDir)
-	files, _ := os.ReadDir(dir) // it is not there before the first start
+	files, _ := os.ReadDir(dir) // The directory does not exist before the first start.
 	for _, file := range files {
 		parts := strings.Split(file.Name(), "+")
 		if len(parts) != 3 {
@@ -224,8 +150,8 @@ func busySlots(o Options) (slots []slot) {
 		}
 		box, err := o.Store.Find(store.ID{Namespace: parts[0], Name: parts[1]})
 		s := slot{box, filepath.Join(box.Dir, SlotsDir, parts[2])}
-		if _, missing := os.Lstat(s.dir); errors.Is(missing, fs.ErrNotExist) {
-			_ = os.Remove(filepath.Join(dir, file.Name())) // its sandbox was destroyed
+		if _, statErr := os.Lstat(s.dir); errors.Is(statErr, fs.ErrNotExist) {
+			_ = os.Remove(filepath.Join(dir, file.Name())) // The sandbox was destroyed.
 		} else if err == nil && string(box.Record.Workspace) == o.Root {
 			slots = append(slots, s)
 		}
@@ -235,21 +161,21 @@ func busySlots(o Options) (slots []slot) {
 
 // slotsOf lists all the copies of one sandbox.
 func slotsOf(box store.Sandbox) (slots []slot) {
-	dirs, _ := os.ReadDir(filepath.Join(box.Dir, SlotsDir)) // it is not there before the first start
+	dirs, _ := os.ReadDir(filepath.Join(box.Dir, SlotsDir)) // The directory does not exist before the first start.
 	for _, dir := range dirs {
 		slots = append(slots, slot{box, filepath.Join(box.Dir, SlotsDir, dir.Name())})
 	}
 	return slots
 }
 
-// clearSlot removes what a slot holds.
+// clearSlot removes everything in the slot.
 func (g *Gate) clearSlot() error {
-	dir, err := safefs.OpenDir(g.dir)
+	dir, err := safefs.OpenDir(g.slotDir)
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	// Without its base, what is left after a kill is not taken for a copy.
+	// The base goes first, so that whatever is left after a crash is not taken for a copy.
 	if err := dir.RemoveAll(baseName); err != nil {
 		return err
 	}

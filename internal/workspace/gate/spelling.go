@@ -7,17 +7,17 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
 
-// Either side may be on a disk that ignores case. There an event has the name as a program spelt it, and stat finds a file
-// under every spelling. Only a listing says what the file is called.
+// Either side may be on a disk that ignores case. On such a disk, an event carries a name as the program spelled it, and
+// stat finds a file under every spelling. Only a listing shows what the file is really called.
 
-// addOtherSpellings has a pass look at each known name that a new name in its todo may stand for.
-// It reports whether any new name has another spelling, known or new.
+// addOtherSpellings schedules each name in the base that a new, scheduled name in dir may be another spelling of.
+// It reports whether any new name has another spelling, among the known names or the new ones.
 func addOtherSpellings(dir *entry) (found bool) {
-	if dir.todo == nil {
+	if dir.dirty == nil {
 		return false
 	}
 	scopes := map[string]scope{}
-	for name, work := range dir.todo.children {
+	for name, work := range dir.dirty.children {
 		if dir.child(name) == nil {
 			folded := rules.Fold(name)
 			_, twice := scopes[folded]
@@ -30,14 +30,14 @@ func addOtherSpellings(dir *entry) (found bool) {
 	}
 	for _, known := range dir.children {
 		if s, ok := scopes[rules.Fold(known.name)]; ok {
-			dir.todo.make(known.name).scope |= s
+			dir.dirty.ensureChild(known.name).scope |= s
 			found = true
 		}
 	}
 	return found
 }
 
-// listedOtherwise returns a function that reports whether a listing has a name, but only in another spelling.
+// listedOtherwise returns a function that reports whether a listing has a name only in another spelling.
 func listedOtherwise(listed []safefs.Entry) func(name string) bool {
 	folded := sync.OnceValue(func() map[string]bool {
 		names := map[string]bool{}
@@ -52,15 +52,32 @@ func listedOtherwise(listed []safefs.Entry) func(name string) bool {
 	}
 }
 
-// statCopy returns what the copy has under just this spelling of the entry's name.
+// statCopy returns what the copy has under exactly this spelling of the entry's name.
 func (e *entry) statCopy() (safefs.Info, error) {
-	info, err := e.in.copy.stat(e.name)
-	if err != nil || !info.Exists() || !e.copyListsOther {
+	info, err := e.parent.copy.stat(e.name)
+	if err != nil || !info.Exists() || !e.respelledInCopy {
 		return info, err
 	}
-	listed, err := e.in.copy.list()
+	listed, err := e.parent.copy.list()
 	if _, exact := safefs.Find(listed, e.name); !exact {
 		return safefs.Info{}, err
 	}
 	return info, err
+}
+
+// isTakenBySpelling reports whether a name that the user's directory does not list is, to the user's file system,
+// another spelling of a name that it does list.
+func (p *pass) isTakenBySpelling(e *entry) (bool, error) {
+	if e.inUserListing {
+		return false, nil
+	}
+	found, err := e.parent.user.stat(e.name)
+	if err != nil || !found.Exists() {
+		return false, err
+	}
+	names, err := e.parent.user.list()
+	if _, listed := safefs.Find(names, e.name); listed {
+		return false, safefs.ErrChanged // The user has only just created the file.
+	}
+	return err == nil, err
 }

@@ -9,11 +9,27 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/inotify"
 )
 
-// A watcher knows which of the gate's directories each inotify watch is on.
+// A watchTarget says which directory an inotify watch is on.
+type watchTarget struct {
+	// path is relative to the workspace's root. For a git directory, it is the key that package git gave.
+	path string
+	// side is scopeUserTree or scopeCopyTree, or 0 for a git directory.
+	side scope
+}
+
+// An event says that something has happened to a name in a watched directory.
+type event struct {
+	dir  watchTarget
+	name string
+	// newTree says that a directory has appeared or gone, so everything below the name may have changed.
+	newTree bool
+}
+
+// A watcher is an inotify instance that remembers the target of each watch.
 type watcher struct {
 	*inotify.Watcher
 	mu   sync.Mutex
-	dirs map[inotify.ID]watched
+	dirs map[inotify.ID]watchTarget
 }
 
 func newWatcher() (*watcher, error) {
@@ -21,15 +37,16 @@ func newWatcher() (*watcher, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &watcher{Watcher: w, dirs: map[inotify.ID]watched{}}, nil
+	return &watcher{Watcher: w, dirs: map[inotify.ID]watchTarget{}}, nil
 }
 
-// add watches the directory at a real path. It fails only if the kernel has no more watches to give.
-func (w *watcher) add(path string, what watched) error {
+// add watches the directory at a real path. It returns an error only if the kernel has run out of watches.
+func (w *watcher) add(path string, what watchTarget) error {
 	id, err := w.Add(path)
 	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.ENOMEM) {
 		return err
-	} else if err == nil {
+	}
+	if err == nil {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.dirs[id] = what
@@ -37,7 +54,7 @@ func (w *watcher) add(path string, what watched) error {
 	return nil
 }
 
-// drain reports the events that are waiting, and whether any were dropped.
+// drain calls report for each pending event, and reports whether the kernel has dropped any.
 func (w *watcher) drain(report func(event)) (overflowed bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -46,7 +63,7 @@ func (w *watcher) drain(report func(event)) (overflowed bool) {
 		if ev.Name == "" {
 			delete(w.dirs, ev.Dir)
 		} else if known {
-			report(event{in: dir, name: ev.Name, newTree: ev.NewTree})
+			report(event{dir: dir, name: ev.Name, newTree: ev.NewTree})
 		}
 	})
 }
