@@ -16,66 +16,69 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
-// errMoved says that a path is no longer as it was listed. Another round finds out what to do about it.
-var errMoved = errors.New("it keeps changing")
+// errChanged reports that a path is no longer as it was listed. The next round decides what to do about it.
+var errChanged = errors.New("it keeps changing")
 
-// A change makes one path of a side what the other side has.
+// A change gives one path on one side the version that the other side has.
 type change struct {
 	path string
 	to   version
-	// aside, if set, is where the change goes instead, since path is taken.
-	aside string
+	// asidePath, if set, is where the version is written instead, because path has a conflict.
+	asidePath string
 }
 
-func (c change) hasContent() bool { return c.to.kind == file || c.to.kind == symlink }
+func (c change) hasContent() bool { return c.to.kind == kindFile || c.to.kind == kindSymlink }
 
-// A writer makes changes to a side.
+// A writer applies changes to one side.
 type writer struct {
 	*side
-	// blind is set for a side that has nothing of its own to lose.
-	blind bool
-	// lax takes a plain file as it arrives, so that one that is still being written comes back too.
-	lax bool
+	// unchecked skips the check that a path is still as it was listed. It is for a side that has no work of its own to lose.
+	unchecked bool
+	// allowNewer accepts an ordinary file whose content differs from its listing, so that a file that is still being
+	// written comes back too.
+	allowNewer bool
 }
 
-// apply makes a change, unless the path has changed since it was listed. It returns what is there now.
+// apply makes a change, unless the path has changed since it was listed. It returns the version that is there now.
 func (w writer) apply(c change, content io.Reader) (version, error) {
 	r, path := w.role(c.path), c.path
 	above, _ := safefs.Split(path)
-	if c.aside != "" {
-		path, w.blind = c.aside, true
-	} else if !w.blind && above != "" && w.seen[above].kind != directory {
-		// Only names that the scan saw are entered, so no other spelling leads to a guarded directory.
-		return version{}, errMoved
+	if c.asidePath != "" {
+		path = c.asidePath
+		w.unchecked = true
+	} else if !w.unchecked && above != "" && w.seen[above].kind != kindDir {
+		// Only directories that the scan saw are entered, so that another spelling cannot lead into a guarded one.
+		return version{}, errChanged
 	}
-	dir, name, err := w.parent(path, r == ref || c.aside != "")
+	dir, name, err := w.openParent(path, r == roleRef || c.asidePath != "")
 	if safefs.IsGone(err) {
-		return version{}, fmt.Errorf("%w: %w", errMoved, err)
-	} else if err != nil {
+		return version{}, fmt.Errorf("%w: %w", errChanged, err)
+	}
+	if err != nil {
 		return version{}, err
 	}
 	defer dir.Close()
 	t := target{writer: w, dir: dir, name: name, path: path, role: r}
-	now := c.to.standIn()
+	now := c.to.forSandbox()
 	switch c.to.kind {
-	case absent:
+	case kindAbsent:
 		err = t.remove()
-	case directory, maskedDir:
+	case kindDir, kindMaskedDir:
 		err = t.mkdir(now.mode)
-	case symlink:
-		err = t.link(c.to, content)
-	case maskedFile:
-		now, err = t.write(now, strings.NewReader(""))
+	case kindSymlink:
+		err = t.writeLink(c.to, content)
+	case kindMaskedFile:
+		now, err = t.writeFile(now, strings.NewReader(""))
 	default:
-		now, err = t.write(c.to, content)
+		now, err = t.writeFile(c.to, content)
 	}
-	if err == nil && c.aside == "" {
+	if err == nil && c.asidePath == "" {
 		w.seen.set(path, entry{now, t.stampAfter(now)})
 	}
 	return now, err
 }
 
-// A target is a name in an open directory, that a change is made to.
+// A target is the name, in an open directory, to which a change is applied.
 type target struct {
 	writer
 	dir        *safefs.Dir
@@ -83,8 +86,9 @@ type target struct {
 	role       role
 }
 
-// stampAfter returns the stamp of a file that has just been written, if any later write would change that.
-// It would, as it sets the time to the present.
+// stampAfter returns the stamp of a file that has just been written, or the zero stamp if a later write might leave the
+// stamp unchanged. A write sets the modification time to the present, so it always shows if the file's time is older
+// than one clock tick.
 func (t target) stampAfter(written version) stamp {
 	const longestTick = 20 * time.Millisecond
 	if written.mtime == 0 || time.Since(time.Unix(0, written.mtime)) < longestTick {
@@ -97,8 +101,8 @@ func (t target) stampAfter(written version) stamp {
 	return stampOf(info)
 }
 
-// check returns what is there, and errMoved unless that is what was listed.
-func (t target) check() (safefs.Info, error) {
+// checkUnchanged returns what is at the target, and fails with errChanged unless that is what was listed.
+func (t target) checkUnchanged() (safefs.Info, error) {
 	info, err := t.dir.Stat(t.name)
 	if err != nil {
 		return info, err
@@ -106,119 +110,132 @@ func (t target) check() (safefs.Info, error) {
 	was := t.seen[t.path]
 	var same bool
 	switch {
-	case t.blind:
+	case t.unchecked:
 		same = true
-	case !info.Exists() && t.role == ref:
+	case !info.Exists() && t.role == roleRef:
 		text, err := t.packedRef(t.path)
 		if err != nil {
 			return info, err
 		}
-		same = text == "" && was.kind != file || sha256.Sum256([]byte(text)) == was.sum
+		same = text == "" && was.kind != kindFile || sha256.Sum256([]byte(text)) == was.sum
 	case !info.Exists():
-		same = was.kind == absent
+		same = was.kind == kindAbsent
 	case info.IsDir():
-		same = was.kind == directory
+		same = was.kind == kindDir
 	case was.stamp == stampOf(info):
 		same = true
-	default: // git renews its files' stamps with no change to them
+	default: // Git touches its files without changing them, so the content decides.
 		same = t.readVersion(info).content() == was.content()
 	}
 	if !same {
-		return info, errMoved
+		return info, errChanged
 	}
 	return info, nil
 }
 
-// readVersion returns the version of the file or link that is there.
+// readVersion returns the version of the file or link at the target. If that cannot be read, the result equals no real version.
 func (t target) readVersion(info safefs.Info) version {
 	if info.IsLink() {
 		text, _ := t.dir.Readlink(t.name)
-		return version{kind: symlink, sum: sha256.Sum256([]byte(text))}
+		return version{kind: kindSymlink, sum: sha256.Sum256([]byte(text))}
 	}
-	if t.role == object && info.IsRegular() && info.Size > 0 {
-		return fileVersion(object, version{})
+	if t.role == roleObject && info.IsRegular() && info.Size > 0 {
+		return fileVersion(roleObject, version{})
 	}
 	sum, err := sumAt(t.dir, t.path, t.role, info.Size)
 	if err != nil || !info.IsRegular() {
-		return version{kind: kinds}
+		return version{kind: numKinds}
 	}
 	return fileVersion(t.role, version{mode: uint16(info.Perm()), sum: sum})
 }
 
-// clear checks the target, and takes away a directory that is there. With files it takes those away too.
-func (t target) clear(files bool) error {
-	info, err := t.check()
-	switch {
-	case err != nil:
+// clearDir checks that the target is unchanged, and removes it if it is an empty directory.
+func (t target) clearDir() error {
+	info, err := t.checkUnchanged()
+	if err != nil || !info.IsDir() {
 		return err
-	case info.IsDir():
-		err = t.dir.RemoveDir(t.name)
-	case files:
-		err = t.dir.Remove(t.name)
 	}
+	return ignoreNotExist(t.dir.RemoveDir(t.name))
+}
+
+// clear checks that the target is unchanged, and removes the file, link or empty directory that is there.
+func (t target) clear() error {
+	info, err := t.checkUnchanged()
+	if err != nil {
+		return err
+	}
+	if info.IsDir() {
+		return ignoreNotExist(t.dir.RemoveDir(t.name))
+	}
+	return ignoreNotExist(t.dir.Remove(t.name))
+}
+
+func ignoreNotExist(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	return err
 }
 
-func (t target) give(dir *safefs.Dir, name string) error {
+// chown gives a new file to the side's owner, if the side has one.
+func (t target) chown(dir *safefs.Dir, name string) error {
 	if t.owner == nil {
 		return nil
 	}
 	return dir.Chown(name, t.owner.UID, t.owner.GID)
 }
 
-// temporary makes the file that is to be renamed into place. For git's files that is their lock.
-func (t target) temporary() (*os.File, safefs.Spot, error) {
+// createTemp creates the file that is later renamed to the target. For a ref or an index, that is git's own lock file.
+func (t target) createTemp() (*os.File, safefs.Spot, error) {
 	spot := safefs.Spot{Dir: t.dir, Name: safefs.TempName()}
-	if t.role.locked() {
+	if t.role.usesLockFile() {
 		spot.Name = t.name + ".lock"
-	} else if t.spare != nil {
-		spot.Dir = t.spare
+	} else if t.tempDir != nil {
+		spot.Dir = t.tempDir
 	}
 	f, err := spot.Dir.OpenFile(spot.Name, os.O_RDWR|os.O_CREATE|os.O_EXCL)
 	if errors.Is(err, fs.ErrExist) {
-		err = fmt.Errorf("%w: git holds %s", errMoved, spot.Name)
+		err = fmt.Errorf("%w: git holds %s", errChanged, spot.Name)
 	}
 	return f, spot, err
 }
 
+// remove deletes the target. For a ref, it also deletes the entry in packed-refs.
 func (t target) remove() error {
-	if t.role.locked() {
-		lock, spot, err := t.temporary()
+	if t.role.usesLockFile() {
+		lock, spot, err := t.createTemp()
 		if err != nil {
 			return err
 		}
 		lock.Close()
 		defer spot.Discard()
 	}
-	if t.role == ref {
-		if _, err := t.check(); err != nil {
+	if t.role == roleRef {
+		if _, err := t.checkUnchanged(); err != nil {
 			return err
 		}
 		if err := t.unpackRef(); err != nil {
 			return err
 		}
-		t.blind = true
+		t.unchecked = true
 	}
-	err := t.clear(true)
+	err := t.clear()
 	if safefs.IsNotEmpty(err) {
-		t.listener.touch(t.side, t.path) // it holds locks or new files, and the next scan lists it again
+		t.watcher.markDirty(t.side, t.path) // The directory holds locks or new files, so the next scan lists it again.
 		return nil
 	}
 	return err
 }
 
-// unpackRef takes the ref out of packed-refs.
+// unpackRef removes the target's ref from packed-refs.
 func (t target) unpackRef() error {
 	content, err := t.packedRef(t.path)
 	if err != nil || content == "" {
 		return err
 	}
-	gitDir, refName := t.inGit(t.path)
-	list := target{writer: t.writer, role: ref}
-	if list.dir, list.name, err = t.parent(safefs.Join(gitDir, "packed-refs"), false); err != nil {
+	gitDir, refName := t.splitGitDir(t.path)
+	list := target{writer: t.writer, role: roleRef}
+	if list.dir, list.name, err = t.openParent(safefs.Join(gitDir, "packed-refs"), false); err != nil {
 		return err
 	}
 	defer list.dir.Close()
@@ -231,17 +248,17 @@ func (t target) unpackRef() error {
 	})
 }
 
-// mkdir leaves the mode to the umask if it is 0.
+// mkdir makes the target a directory. If mode is 0, the umask decides.
 func (t target) mkdir(mode uint16) error {
-	info, err := t.check()
+	info, err := t.checkUnchanged()
 	if err != nil {
 		return err
 	}
 	if !info.IsDir() {
-		if err := t.clear(true); err != nil {
+		if err := t.clear(); err != nil {
 			return err
 		}
-		if err := errors.Join(t.dir.Mkdir(t.name, 0o777), t.give(t.dir, t.name)); err != nil {
+		if err := errors.Join(t.dir.Mkdir(t.name, 0o777), t.chown(t.dir, t.name)); err != nil {
 			return err
 		}
 	}
@@ -256,54 +273,59 @@ func (t target) mkdir(mode uint16) error {
 	return made.ChmodSelf(uint32(mode) | 0o700)
 }
 
-func (t target) link(to version, content io.Reader) error {
+func (t target) writeLink(to version, content io.Reader) error {
 	text, err := io.ReadAll(io.LimitReader(content, maxPath+1))
 	if err != nil {
 		return err
-	} else if sha256.Sum256(text) != to.sum {
-		return errMoved
 	}
-	if err := t.clear(true); err != nil {
+	if sha256.Sum256(text) != to.sum {
+		return errChanged
+	}
+	if err := t.clear(); err != nil {
 		return err
 	}
 	link := &safefs.Content{Info: safefs.Info{Mode: unix.S_IFLNK, Mtime: time.Now().UnixNano()}, Data: text}
 	if err := t.dir.Write(t.name, link); err != nil {
 		return err
 	}
-	return t.give(t.dir, t.name)
+	return t.chown(t.dir, t.name)
 }
 
-func (t target) write(to version, content io.Reader) (version, error) {
+// writeFile replaces the target with content, and returns the version that it has written.
+func (t target) writeFile(to version, content io.Reader) (version, error) {
 	err := t.replace(to, func(f *os.File) error {
 		size, err := copyBuffered(f, io.LimitReader(content, maxFile+1))
 		if err != nil {
 			return err
-		} else if size > maxFile {
+		}
+		if size > maxFile {
 			return safefs.ErrTooLarge
 		}
-		if t.role != object {
+		if t.role != roleObject {
 			sum, err := sumOf(f, t.role)
 			if err != nil {
 				return err
-			} else if sum != to.sum && (!t.lax || t.role.locked()) {
-				return errMoved // a newer ref could name objects that were not listed
+			}
+			if sum != to.sum && (!t.allowNewer || t.role.usesLockFile()) {
+				return errChanged // A newer ref could name objects that were not listed.
 			}
 			to.sum = sum
 		}
-		if t.role == index {
+		if t.role == roleIndex {
 			if err := t.restamp(f, size); err != nil {
 				return err
 			}
 		}
-		return t.clear(false)
+		return t.clearDir()
 	})
 	return to, err
 }
 
-// restamp has an index that has just arrived describe this side's files, which have come before it.
+// restamp rewrites the stat data in an index that has just arrived, so that it describes this side's files. Those files
+// have arrived before the index.
 func (t target) restamp(f *os.File, size int64) error {
 	top, isTop := strings.CutSuffix("/"+t.path, "/.git/index")
-	if !isTop || t.git || size > maxPacked {
+	if !isTop || t.isGitDir || size > maxPacked {
 		return nil
 	}
 	data, err := io.ReadAll(io.NewSectionReader(f, 0, size))
@@ -327,7 +349,7 @@ func (t target) restamp(f *os.File, size int64) error {
 		}
 		// Git would miss a further change to such a file within the same tick of the clock.
 		if time.Since(time.Unix(into.Mtim.Unix())) < coarseTick {
-			return errMoved
+			return errChanged
 		}
 		return nil
 	})
@@ -335,20 +357,20 @@ func (t target) restamp(f *os.File, size int64) error {
 	return errors.Join(err, f.Truncate(int64(len(data))))
 }
 
-// replace puts a file with the mode and time of v at the target, whole or not at all.
+// replace atomically puts a file at the target. fill writes its content, and v gives its mode and time.
 func (t target) replace(v version, fill func(*os.File) error) error {
-	f, spot, err := t.temporary()
+	f, spot, err := t.createTemp()
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	if err := errors.Join(fill(f), t.finish(f, spot, v)); err != nil {
+	if err := errors.Join(fill(f), t.setAttributes(f, spot, v)); err != nil {
 		spot.Discard()
 		return err
 	}
-	// A file that is mounted, or mounted over, must stay the same file.
+	// A file that is mounted somewhere, or is a mount point, must keep its inode, so it is overwritten in place.
 	err = unix.EBUSY
-	if t.name != t.only {
+	if t.name != t.onlyName {
 		err = spot.Dir.Replace(spot.Name, t.dir, t.name)
 	}
 	if err == nil {
@@ -363,12 +385,12 @@ func (t target) replace(v version, fill func(*os.File) error) error {
 		return err
 	}
 	_, err = copyBuffered(mounted, io.NewSectionReader(f, 0, maxFile))
-	return errors.Join(err, t.finish(mounted, safefs.Spot{Dir: t.dir, Name: t.name}, v), mounted.Close())
+	return errors.Join(err, t.setAttributes(mounted, safefs.Spot{Dir: t.dir, Name: t.name}, v), mounted.Close())
 }
 
-// finish gives the file that is open at spot its mode, owner and time.
-func (t target) finish(f *os.File, spot safefs.Spot, v version) error {
-	err := errors.Join(f.Chmod(fs.FileMode(v.mode)), t.give(spot.Dir, spot.Name))
+// setAttributes gives the file f, which is at spot, its mode, owner and time.
+func (t target) setAttributes(f *os.File, spot safefs.Spot, v version) error {
+	err := errors.Join(f.Chmod(fs.FileMode(v.mode)), t.chown(spot.Dir, spot.Name))
 	if err != nil || v.mtime == 0 {
 		return err
 	}

@@ -12,26 +12,26 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// baseFormat is the first byte of a stored base. Format 1 is a count and that many records. Format 2 has times in its
-// records, and no count: later records are appended, and replace earlier ones.
+// baseFormat is the first byte of a stored base. Format 1 continues with a count and that many records. Format 2 has no
+// count, and its records include times. Records are appended to it, and a later one replaces an earlier one.
 const baseFormat = 2
 
-var errNewer = errors.New("it was written by a newer paddock")
+var errNewerBase = errors.New("it was written by a newer paddock")
 
-// A pair is what each side had when a path was last dealt with.
+// A pair holds what each side had at a path when the path was last synced.
 type pair struct {
-	near, far version
-	// stamp, unless zero, is that of the host's file while it is near.
+	host, sandbox version
+	// stamp, unless it is zero, is the stamp that the host's file has while it holds the host version.
 	stamp stamp
 }
 
-// A base holds the pairs of a tree, and keeps them in a file.
+// A base holds the pairs of one tree, and stores them in a file.
 type base struct {
 	pairs map[string]pair
 	file  string
-	// unsaved has the paths that have changed since the last save.
+	// unsaved holds the paths that have changed since the last save.
 	unsaved pathSet
-	// records counts those in the file. It is 0 if nothing can be appended to that.
+	// records counts the records in the file. It is 0 if nothing can be appended to the file.
 	records int
 }
 
@@ -40,7 +40,8 @@ func loadBase(path string) (*base, error) {
 	f, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return b, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
@@ -51,24 +52,26 @@ func loadBase(path string) (*base, error) {
 	return b, nil
 }
 
-// readPairs returns how many records there are, or 0 if none may follow them. It keeps those before any damage:
-// where a base says nothing, a difference is a conflict and nothing is removed.
+// readPairs calls found for each record. It returns the number of records, or 0 if no more may be appended to the file.
+// If the file is damaged, the records before the damage are kept. That is safe, because where the base has no record, a
+// difference counts as a conflict and nothing is removed.
 func readPairs(from io.Reader, found func(string, pair)) (records int, err error) {
 	w := newWire(from, nil)
-	w.protocol = w.count(math.MaxUint8)
+	w.protocol = w.readCount(math.MaxUint8)
 	if w.protocol > baseFormat {
-		return 0, errNewer
-	} else if w.protocol < baseFormat {
-		w.count(math.MaxInt32)
+		return 0, errNewerBase
+	}
+	if w.protocol < baseFormat {
+		w.readCount(math.MaxInt32)
 	}
 	for ; w.err == nil && !w.atEnd(); records++ {
-		path, p := w.path(), pair{near: w.version()}
-		p.far = p.near
-		if w.flag() {
-			p.far = w.version()
+		path, p := w.readPath(), pair{host: w.readVersion()}
+		p.sandbox = p.host
+		if w.readFlag() {
+			p.sandbox = w.readVersion()
 		}
 		for _, field := range p.stamp.fields() {
-			*field = w.number(math.MaxUint64)
+			*field = w.readNumber(math.MaxUint64)
 		}
 		if w.err == nil {
 			found(path, p)
@@ -82,10 +85,10 @@ func readPairs(from io.Reader, found func(string, pair)) (records int, err error
 
 func (w *wire) putPair(path string, p pair) {
 	w.putText(path)
-	w.putVersion(p.near)
-	w.putFlag(p.far != p.near)
-	if p.far != p.near {
-		w.putVersion(p.far)
+	w.putVersion(p.host)
+	w.putFlag(p.sandbox != p.host)
+	if p.sandbox != p.host {
+		w.putVersion(p.sandbox)
 	}
 	for _, field := range p.stamp.fields() {
 		w.putNumber(*field)
@@ -93,29 +96,30 @@ func (w *wire) putPair(path string, p pair) {
 }
 
 func (b *base) store(path string, p pair) {
-	if p.near.kind == absent && p.far.kind == absent {
+	if p.host.kind == kindAbsent && p.sandbox.kind == kindAbsent {
 		delete(b.pairs, path)
 	} else {
 		b.pairs[path] = p
 	}
 }
 
-func (b *base) set(path string, near, far version) {
-	if was := b.pairs[path]; was.near != near || was.far != far {
-		b.store(path, pair{near: near, far: far})
+func (b *base) set(path string, onHost, inSandbox version) {
+	if was := b.pairs[path]; was.host != onHost || was.sandbox != inSandbox {
+		b.store(path, pair{host: onHost, sandbox: inSandbox})
 		b.unsaved[path] = true
 	}
 }
 
-// setStamp notes the stamp of the host's file, if that is the base's version. The next start then need not read it.
+// setStamp records the stamp of the host's file, if that file is the base's version. The next start then need not read it.
 func (b *base) setStamp(path string, e entry) {
-	if p := b.pairs[path]; e.kind == file && e.version == p.near && e.stamp != p.stamp {
+	if p := b.pairs[path]; e.kind == kindFile && e.version == p.host && e.stamp != p.stamp {
 		p.stamp = e.stamp
-		b.pairs[path], b.unsaved[path] = p, true
+		b.pairs[path] = p
+		b.unsaved[path] = true
 	}
 }
 
-// save appends what has changed. It writes the file anew once half of that would be outdated.
+// save appends the changed records. It rewrites the whole file once half of its records are outdated.
 func (b *base) save() (err error) {
 	if len(b.unsaved) == 0 {
 		return nil

@@ -6,13 +6,14 @@ import (
 	"slices"
 )
 
-// buckets sums up a listing in parts, so that only the parts that differ need be sent.
+// buckets summarise a listing. Each path belongs to one bucket, which is the XOR of the hashes of its entries. The two
+// ends compare their buckets, and send only the entries of those that differ.
 type buckets []digest
 
-func (w *wire) buckets() buckets {
-	b := make(buckets, max(w.count(maxEntries), 1))
+func (w *wire) readBuckets() buckets {
+	b := make(buckets, max(w.readCount(maxEntries), 1))
 	for i := range b {
-		w.bytes(b[i][:])
+		w.readBytes(b[i][:])
 	}
 	return b
 }
@@ -21,7 +22,7 @@ func (b buckets) empty() bool {
 	return !slices.ContainsFunc(b, func(sum digest) bool { return sum != digest{} })
 }
 
-func (b buckets) of(path string) int {
+func (b buckets) indexOf(path string) int {
 	h := uint32(2166136261) // FNV-1a
 	for i := range len(path) {
 		h = (h ^ uint32(path[i])) * 16777619
@@ -29,7 +30,8 @@ func (b buckets) of(path string) int {
 	return int(h % uint32(len(b)))
 }
 
-func sumUp(l listing, n int) buckets {
+// hashBuckets summarises a listing in n buckets.
+func hashBuckets(l listing, n int) buckets {
 	b := make(buckets, n)
 	var record []byte
 	for path, e := range l {
@@ -37,7 +39,7 @@ func sumUp(l listing, n int) buckets {
 		if e.mtime != 0 {
 			record = binary.AppendVarint(record, e.mtime)
 		}
-		sum := &b[b.of(path)]
+		sum := &b[b.indexOf(path)]
 		for i, c := range sha256.Sum256(record) {
 			sum[i] ^= c
 		}

@@ -10,59 +10,61 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
-func (s *session) request(op int, t *tree) {
+// putRequest starts a request about one tree.
+func (s *session) putRequest(op int, t *treeState) {
 	s.putCount(op)
 	s.putText(t.name())
-	s.putScope(t.near.scope)
+	s.putScope(t.host.scope)
 }
 
-// list has both sides scanned at once, and returns the paths that have changed on either.
-func (s *session) list(ctx context.Context, t *tree) (pathSet, error) {
+// list scans both sides concurrently, and returns the paths that have changed on either.
+func (s *session) list(ctx context.Context, t *treeState) (pathSet, error) {
 	if t.Project {
-		t.near.ignores = t.Ignores + "\n" + git.FindWorktree(t.Source, s.gitReader()).Excludes()
+		t.host.ignores = t.Ignores + "\n" + git.FindWorktree(t.Source, s.gitReader()).Excludes()
 	}
-	if s.way&Anew != 0 && !t.farListed {
-		s.request(opCreate, t)
-		if err := errors.Join(s.flush(), s.outcome()); err != nil {
+	if s.way&Anew != 0 && !t.sandboxListed {
+		s.putRequest(opCreate, t)
+		if err := errors.Join(s.flush(), s.readOutcome()); err != nil {
 			return nil, fmt.Errorf("in the sandbox: %w", err)
 		}
 	}
 	read := s.askForListing(t)
-	// The user's own directories may be on a file system that tells inotify nothing.
+	// The user's own directories may be on a file system that raises no inotify events.
 	all := t.Dir == "" && s.way&Meanwhile == 0
-	if err := errors.Join(s.flush(), t.near.scan(ctx, all, s.way&Meanwhile != 0)); err != nil {
+	if err := errors.Join(s.flush(), t.host.scan(ctx, all, s.way&Meanwhile != 0)); err != nil {
 		return nil, err
 	}
-	changed := t.near.takeChanged()
+	changed := t.host.takeChanged()
 	defer maps.Copy(t.pending, changed)
 	if read == nil {
 		return changed, nil
 	}
-	if err := s.outcome(); err != nil {
+	if err := s.readOutcome(); err != nil {
 		return nil, fmt.Errorf("in the sandbox: %w", err)
 	}
-	s.listed = 0
+	s.listedBytes = 0
 	read(changed)
-	t.farListed = s.err == nil
+	t.sandboxListed = s.err == nil
 	return changed, s.err
 }
 
-// askForListing returns what reads the answer and adds to the changed paths, or nil if there is no need to ask.
-func (s *session) askForListing(t *tree) (read func(changed pathSet)) {
-	if !t.Writable && (t.farListed || s.way&Anew == 0) {
+// askForListing requests the sandbox's listing, or only its changes if the rest is known. It returns a function that reads
+// the answer and adds to the changed paths, or nil if there is no need to ask.
+func (s *session) askForListing(t *treeState) (read func(changed pathSet)) {
+	if !t.Writable && (t.sandboxListed || s.way&Anew == 0) {
 		return nil
 	}
-	listed := t.farListed && s.protocol > 1
-	t.farListed = false
+	listed := t.sandboxListed && s.protocol > 1
+	t.sandboxListed = false
 	if listed {
-		s.request(opChanges, t)
-		// Before the copies are left, all is scanned: no event tells of a write through a hard link that lies elsewhere.
+		s.putRequest(opChanges, t)
+		// The last sync scans everything, because a write through a hard link outside the tree raises no event.
 		s.putFlag(s.way&Send == 0 || s.way&Remember != 0)
 		s.putFlag(s.way&Meanwhile != 0)
 		return func(changed pathSet) { s.readChanges(t, changed) }
 	}
-	known := sumUp(t.far, len(t.far)/bucketSize+1)
-	s.request(opList, t)
+	known := hashBuckets(t.sandbox, len(t.sandbox)/bucketSize+1)
+	s.putRequest(opList, t)
 	s.putCount(len(known))
 	for _, sum := range known {
 		s.putBytes(sum[:])
@@ -70,68 +72,69 @@ func (s *session) askForListing(t *tree) (read func(changed pathSet)) {
 	return func(changed pathSet) { s.readListing(t, known, changed) }
 }
 
-// readListing reads the entries of the buckets that differ.
-func (s *session) readListing(t *tree, known buckets, changed pathSet) {
+// readListing reads the answer to opList: which buckets differ, and the entries of those.
+func (s *session) readListing(t *treeState, known buckets, changed pathSet) {
 	differs := make([]bool, len(known))
 	for i := range differs {
-		differs[i] = s.flag()
+		differs[i] = s.readFlag()
 	}
-	for path := range t.far {
-		if differs[known.of(path)] {
-			t.setFar(path, version{})
+	for path := range t.sandbox {
+		if differs[known.indexOf(path)] {
+			t.setSandbox(path, version{})
 			changed[path] = true
 		}
 	}
-	for v := s.version(); v.kind != absent && s.err == nil; v = s.version() {
+	for v := s.readVersion(); v.kind != kindAbsent && s.err == nil; v = s.readVersion() {
 		s.readEntry(t, v, changed)
 	}
-	for path := range t.far {
+	for path := range t.sandbox {
 		s.checkParent(t, path)
 	}
 }
 
-func (s *session) readChanges(t *tree, changed pathSet) {
+// readChanges reads the answer to opChanges.
+func (s *session) readChanges(t *treeState, changed pathSet) {
 	dirGone := false
-	for n := s.count(2 * maxEntries); n > 0 && s.err == nil; n-- {
-		v := s.version()
+	for n := s.readCount(2 * maxEntries); n > 0 && s.err == nil; n-- {
+		v := s.readVersion()
 		was := s.readEntry(t, v, changed)
-		dirGone = dirGone || was == directory && v.kind != directory
+		dirGone = dirGone || was == kindDir && v.kind != kindDir
 	}
 	for path := range changed {
 		s.checkParent(t, path)
 	}
 	if dirGone {
-		for path := range t.far {
+		for path := range t.sandbox {
 			s.checkParent(t, path)
 		}
 	}
 }
 
-// readEntry reads the path at which the sandbox has v, and returns what kind of thing it had there before.
-func (s *session) readEntry(t *tree, v version, changed pathSet) (was kind) {
-	path := s.path()
-	switch r := t.near.role(path); {
-	case v.kind.masked(), r == passing && v.kind != absent, r == packedRefs && v.kind == file:
-		s.fail(errGarbled)
-	case v.kind == file:
+// readEntry reads the path at which the sandbox has v, and checks and records the entry. It returns the path's previous kind.
+func (s *session) readEntry(t *treeState, v version, changed pathSet) (was kind) {
+	path := s.readPath()
+	switch r := t.host.role(path); {
+	case v.kind.masked(), r == roleTransient && v.kind != kindAbsent, r == rolePackedRefs && v.kind == kindFile:
+		s.fail(errMalformed)
+	case v.kind == kindFile:
 		v = fileVersion(r, v)
 	}
-	s.listed += len(path) + len(v.sum)
-	if s.listed > 2*maxListing || t.farSize > maxListing || len(t.far) > maxEntries {
+	s.listedBytes += len(path) + len(v.sum)
+	if s.listedBytes > 2*maxListing || t.sandboxPathBytes > maxListing || len(t.sandbox) > maxEntries {
 		s.fail(errTooMany)
 	}
-	was = t.far[path].kind
-	if s.err == nil && t.far[path].version != v {
-		t.setFar(path, v)
+	was = t.sandbox[path].kind
+	if s.err == nil && t.sandbox[path].version != v {
+		t.setSandbox(path, v)
 		changed[path] = true
 	}
 	return was
 }
 
-// checkParent fails a listing that has something below what is no directory.
-func (s *session) checkParent(t *tree, path string) {
+// checkParent fails the sync if the sandbox lists a path below something that is not a directory.
+func (s *session) checkParent(t *treeState, path string) {
 	dir, _ := safefs.Split(path)
-	if dir != "" && t.far[path].kind != absent && t.far[dir].kind != directory {
-		s.fail(errGarbled)
+	if dir != "" && t.sandbox[path].kind != kindAbsent && t.sandbox[dir].kind != kindDir {
+		s.fail(errMalformed)
 	}
 }

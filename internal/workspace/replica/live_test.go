@@ -8,21 +8,21 @@ import (
 	"time"
 )
 
-func TestChangesCrossUnasked(t *testing.T) {
+func TestFollowReportsChanges(t *testing.T) {
 	for _, polls := range []bool{false, true} {
 		w := newWorld(t)
 		if polls {
-			for _, l := range []*listener{w.server.listener, w.host().listener} {
+			for _, l := range []*changeWatcher{w.server.watcher, w.hostEnd().watcher} {
 				l.mu.Lock()
 				l.stopWatching()
 				l.mu.Unlock()
 			}
 		}
 		w.sync()
-		for from, to := range map[string]string{w.near: w.far, w.far: w.near} {
+		for from, to := range map[string]string{w.host: w.sandbox, w.sandbox: w.host} {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			w.sh(from, "mkdir -p new/deep; echo "+from+" >new/deep/f")
-			w.host().Follow(ctx, w.dial(), func() {
+			w.hostEnd().Follow(ctx, w.dial(), func() {
 				if _, err := w.try(Both | Meanwhile); err != nil || contents(to)["/new/deep/f"] == from+"\n" {
 					cancel()
 				}
@@ -35,39 +35,39 @@ func TestChangesCrossUnasked(t *testing.T) {
 
 func TestTimesAndModesTravel(t *testing.T) {
 	w := newWorld(t)
-	w.sh(w.near, "mkdir -m 700 private; echo >private/f; touch -d 2001-01-01 private/f")
+	w.sh(w.host, "mkdir -m 700 private; echo >private/f; touch -d 2001-01-01 private/f")
 	w.sync()
-	w.want(w.far, "ls -ld private | cut -c1-10; date -r private/f +%Y; chmod 750 private; touch -d 2002-01-01 private/f", "drwx------ 2001")
+	w.want(w.sandbox, "ls -ld private | cut -c1-10; date -r private/f +%Y; chmod 750 private; touch -d 2002-01-01 private/f", "drwx------ 2001")
 	w.sync()
-	w.want(w.near, "ls -ld private | cut -c1-10; date -r private/f +%Y; touch private/f", "drwxr-x--- 2002")
+	w.want(w.host, "ls -ld private | cut -c1-10; date -r private/f +%Y; touch private/f", "drwxr-x--- 2002")
 	// A new time is no rival to new content.
-	w.sh(w.far, "echo edited >private/f")
+	w.sh(w.sandbox, "echo edited >private/f")
 	w.sync()
-	w.want(w.near, "cat private/*", "edited")
+	w.want(w.host, "cat private/*", "edited")
 }
 
 func TestAnIndexThatArrivesDescribesTheCopy(t *testing.T) {
 	w := repo(t)
-	w.sh(w.near, "touch -d 2001-01-01 a b .gitignore; git status; echo B >b; touch -d 2002-01-01 b")
+	w.sh(w.host, "touch -d 2001-01-01 a b .gitignore; git status; echo B >b; touch -d 2002-01-01 b")
 	w.sync()
 	// This compares stamps alone, and reads no file.
-	w.want(w.far, "git diff-files --name-only", "b")
+	w.want(w.sandbox, "git diff-files --name-only", "b")
 }
 
 func TestEveryNameOfALinkedFileComesBack(t *testing.T) {
 	w := newWorld(t)
 	w.sync()
-	w.sh(w.far, "mkdir d; echo one >a; ln a d/b")
+	w.sh(w.sandbox, "mkdir d; echo one >a; ln a d/b")
 	w.sync()
-	w.sh(w.far, "echo two >a")
+	w.sh(w.sandbox, "echo two >a")
 	w.sync()
-	w.want(w.near, "cat a d/b", "two two")
+	w.want(w.host, "cat a d/b", "two two")
 }
 
 func TestAFileThatIsOpenComesBackWhenAsked(t *testing.T) {
 	w := newWorld(t)
 	w.sync()
-	f, err := os.Create(w.far + "/log")
+	f, err := os.Create(w.sandbox + "/log")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -80,19 +80,19 @@ func TestAFileThatIsOpenComesBackWhenAsked(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	w.want(w.near, "cat log", "line line")
+	w.want(w.host, "cat log", "line line")
 }
 
-func TestTheLastSyncFindsWhatNoEventTellsOf(t *testing.T) {
+func TestTheLastSyncFindsChangesWithNoEvent(t *testing.T) {
 	w := newWorld(t)
-	w.sh(w.near, "echo old >a")
+	w.sh(w.host, "echo old >a")
 	w.sync()
 	w.sync()
-	w.sh(w.far, "ln a ../b; echo new >../b")
+	w.sh(w.sandbox, "ln a ../b; echo new >../b")
 	if _, err := w.try(Bring); err != nil {
 		t.Fatal(err)
 	}
-	w.want(w.near, "cat a", "new")
+	w.want(w.host, "cat a", "new")
 }
 
 // A racer runs a function just before the host first stores something.
@@ -111,13 +111,13 @@ func (r *racer) Write(b []byte) (int, error) {
 
 func TestBothSidesRemoveADirectoryAtOnce(t *testing.T) {
 	w := newWorld(t)
-	w.sh(w.near, "mkdir d e; touch d/x e/x")
+	w.sh(w.host, "mkdir d e; touch d/x e/x")
 	w.sync()
-	w.sh(w.near, "rm -r d")
-	if _, err := w.host().Sync(t.Context(), &racer{w.dial(), func() { w.sh(w.far, "rm d/x") }}, Both); err != nil {
+	w.sh(w.host, "rm -r d")
+	if _, err := w.hostEnd().Sync(t.Context(), &racer{w.dial(), func() { w.sh(w.sandbox, "rm d/x") }}, Both); err != nil {
 		t.Fatal(err)
 	}
-	w.sh(w.far, "rm -r e; touch work")
+	w.sh(w.sandbox, "rm -r e; touch work")
 	w.sync()
-	w.want(w.near, "ls", "work")
+	w.want(w.host, "ls", "work")
 }

@@ -9,66 +9,66 @@ import (
 
 func TestALostCopyRemovesNothing(t *testing.T) {
 	w := newWorld(t)
-	w.sh(w.near, "echo a >a")
+	w.sh(w.host, "echo a >a")
 	w.sync()
-	w.sh(w.far, "mv $PWD $PWD.lost")
+	w.sh(w.sandbox, "mv $PWD $PWD.lost")
 	for range 2 {
 		w.reconnect()
 		if _, err := w.try(Bring); err == nil || !strings.Contains(err.Error(), "copy is gone") {
 			t.Errorf("the sync said %v", err)
 		}
-		w.want(w.near, "ls", "a")
+		w.want(w.host, "ls", "a")
 	}
 
-	w.sh(w.far+".lost", "mv $PWD "+w.far+"; rm a")
+	w.sh(w.sandbox+".lost", "mv $PWD "+w.sandbox+"; rm a")
 	w.reconnect()
 	w.sync()
-	w.want(w.near, "ls", "")
+	w.want(w.host, "ls", "")
 }
 
 func TestNoLinkAboveATreeIsFollowed(t *testing.T) {
 	w := newWorld(t)
-	w.sh(w.near, "mkdir -p lib/keys ../outside/keys; echo shared >lib/keys/f; echo secret >../outside/keys/f")
-	w.Trees = append(w.Trees, Tree{Source: w.near + "/lib/keys", Writable: true})
-	share := filepath.Dir(w.far) + "/" + w.Trees[1].Copy()
+	w.sh(w.host, "mkdir -p lib/keys ../outside/keys; echo shared >lib/keys/f; echo secret >../outside/keys/f")
+	w.Trees = append(w.Trees, Tree{Source: w.host + "/lib/keys", Writable: true})
+	share := filepath.Dir(w.sandbox) + "/" + w.Trees[1].Copy()
 	w.sync()
 	w.want(share, "cat f", "shared")
 
-	w.sh(w.far, "rm -r lib; ln -s ../outside lib")
+	w.sh(w.sandbox, "rm -r lib; ln -s ../outside lib")
 	_, _ = w.try(Both)
 	w.sh(share, "echo >planted")
 	if _, err := w.try(Both); err == nil {
 		t.Error("the sync went on")
 	}
 	w.want(share, "grep -l secret * || :", "")
-	w.want(w.near, "test -L lib; ls ../outside/keys", "f")
+	w.want(w.host, "test -L lib; ls ../outside/keys", "f")
 }
 
 func TestAReadOnlyTreeThatIsGoneHoldsNoWorkBack(t *testing.T) {
 	w := newWorld(t)
-	w.Trees = append(w.Trees, Tree{Source: filepath.Dir(w.near) + "/docs"})
+	w.Trees = append(w.Trees, Tree{Source: filepath.Dir(w.host) + "/docs"})
 	if _, err := w.try(Send); err == nil {
 		t.Error("a first copy was made without it")
 	}
-	w.sh(w.near, "mkdir ../docs; echo >../docs/f")
+	w.sh(w.host, "mkdir ../docs; echo >../docs/f")
 	w.sync()
-	w.sh(w.near, "rm -r ../docs")
-	w.sh(w.far, "echo work >a")
+	w.sh(w.host, "rm -r ../docs")
+	w.sh(w.sandbox, "echo work >a")
 	w.sync("docs was not copied")
-	w.want(w.near, "cat a", "work")
+	w.want(w.host, "cat a", "work")
 }
 
 func TestNoRefComesBackWithoutItsObjects(t *testing.T) {
 	w := repo(t)
 	w.sync()
-	w.sh(w.far, "git commit -qm two --allow-empty; git gc -q")
-	packs, _ := filepath.Glob(w.far + "/.git/objects/pack/*.pack")
+	w.sh(w.sandbox, "git commit -qm two --allow-empty; git gc -q")
+	packs, _ := filepath.Glob(w.sandbox + "/.git/objects/pack/*.pack")
 	info, err := os.Stat(packs[0])
 	if err != nil {
 		t.Fatal(err)
 	}
 	resize := func(size int64) {
-		w.sh(w.far, "chmod u+w "+packs[0])
+		w.sh(w.sandbox, "chmod u+w "+packs[0])
 		if err := os.Truncate(packs[0], size); err != nil {
 			t.Fatal(err)
 		}
@@ -77,26 +77,26 @@ func TestNoRefComesBackWithoutItsObjects(t *testing.T) {
 	if report := w.sync("has not come back"); report.Left != 1 {
 		t.Errorf("%+v", report)
 	}
-	w.want(w.near, "git log --format=%s", "one")
+	w.want(w.host, "git log --format=%s", "one")
 
 	resize(info.Size())
 	w.sync()
-	w.want(w.near, "git fsck --no-dangling; git log --format=%s", "two one")
+	w.want(w.host, "git fsck --no-dangling; git log --format=%s", "two one")
 }
 
 func TestTheHostsObjectsAreNotReplaced(t *testing.T) {
 	w := repo(t)
 	w.sync()
-	w.sh(w.far, "cd .git/objects/pack; for f in *.pack; do ln -sf nowhere $f; done")
+	w.sh(w.sandbox, "cd .git/objects/pack; for f in *.pack; do ln -sf nowhere $f; done")
 	w.sync("pack is guarded")
-	w.want(w.near, "git log --format=%s", "one")
+	w.want(w.host, "git log --format=%s", "one")
 }
 
-func TestFileThatIsLeftOutIsToldOnce(t *testing.T) {
+func TestFileThatIsLeftOutIsReportedOnce(t *testing.T) {
 	w := newWorld(t)
-	w.sh(w.near, "echo large.log >.gitignore; echo a >small; : >large; : >large.log")
+	w.sh(w.host, "echo large.log >.gitignore; echo a >small; : >large; : >large.log")
 	for _, name := range []string{"large", "large.log"} {
-		if err := os.Truncate(w.near+"/"+name, maxFile+1); err != nil {
+		if err := os.Truncate(w.host+"/"+name, maxFile+1); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -104,5 +104,5 @@ func TestFileThatIsLeftOutIsToldOnce(t *testing.T) {
 		t.Errorf("the first sync said %q, %v", report.Notes, err)
 	}
 	w.sync()
-	w.want(w.far, "ls", "small")
+	w.want(w.sandbox, "ls", "small")
 }

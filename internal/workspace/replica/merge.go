@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"maps"
 	"slices"
@@ -9,160 +8,184 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// A finding is something about a path that the user is told.
-type finding uint8
+// A problem is something about a path that the user is told.
+type problem uint8
 
 const (
-	// conflict: both sides changed it, or the host has something there that is not copied.
-	conflict finding = iota + 1
-	// revived: one side changed it and the other removed it.
-	revived
-	refused
-	// stuck: the sandbox's version could not be had.
-	stuck
-	unsent
+	// problemConflict means that both sides changed the path, or that the host has something there that is not synced.
+	problemConflict problem = iota + 1
+	// problemChangedAndRemoved means that one side changed the path and the other removed it.
+	problemChangedAndRemoved
+	// problemRefused means that the sandbox changed a guarded path.
+	problemRefused
+	// problemNotFetched means that the sandbox's version could not be read or written to the host.
+	problemNotFetched
+	// problemNotSent means that the host's version could not be read or written to the sandbox.
+	problemNotSent
 )
 
-// A merge decides what a round does about one tree. It has no I/O.
+// A merge is the three-way comparison of one tree in one round. It does no I/O.
 type merge struct {
 	scope
-	base      *base
-	near, far listing
-	// guarded reports whether the sandbox may not change a path.
+	base          *base
+	host, sandbox listing
+	// guarded reports whether the sandbox is forbidden to change a path.
 	guarded func(path string) bool
-	// suffix returns what turns a path into that of the sandbox's version of it.
+	// suffix returns what is appended to a path to name the sandbox's side of a conflict.
 	suffix func(path string) string
-	// anew says that the sandbox's side holds no work, and is to become the host's.
-	anew bool
+	// reset says that the sandbox's side holds no work, and is to be made equal to the host's.
+	reset bool
 
-	bring, send map[string]change
-	findings    map[string]finding
+	// These are the results of decide, by path. fetch changes the host, and send changes the sandbox.
+	fetch, send map[string]change
+	problems    map[string]problem
 }
 
-// decide looks at the paths on which the sides and the base may differ. It brings the base up to date where the sides agree.
+// decide compares the given paths, and fills in the results. Where the two sides agree, it updates the base.
 func (m *merge) decide(paths pathSet) {
-	m.bring, m.send, m.findings = map[string]change{}, map[string]change{}, map[string]finding{}
+	m.fetch, m.send = map[string]change{}, map[string]change{}
+	m.problems = map[string]problem{}
 	var objects []string
 	for path := range paths {
-		n, f := m.near.at(path), m.far.at(path)
-		onOneSide := cmp.Or(n.kind, f.kind) == file && min(n.kind, f.kind) == absent
-		if onOneSide && !m.anew && m.role(path) == object {
+		onHost, inSandbox := m.host.at(path), m.sandbox.at(path)
+		onlyOnHost := onHost.kind == kindFile && inSandbox.kind == kindAbsent
+		onlyInSandbox := onHost.kind == kindAbsent && inSandbox.kind == kindFile
+		if (onlyOnHost || onlyInSandbox) && !m.reset && m.role(path) == roleObject {
 			objects = append(objects, path)
 		} else {
-			m.decidePath(path, n, f)
+			m.decidePath(path, onHost, inSandbox)
 		}
 	}
 	m.decideObjects(objects)
-	for path, c := range m.bring {
-		if m.guarded(path) || m.role(path) == object && m.near[path].kind == file {
-			delete(m.bring, path)
-			// The guest makes empty files and directories to mount on.
-			empty := c.to.kind == directory || c.to.sum == sha256.Sum256(nil)
-			m.note(path, refused, !empty || m.near[path].kind != absent)
+	for path, c := range m.fetch {
+		replacesObject := m.role(path) == roleObject && m.host[path].kind == kindFile
+		if !m.guarded(path) && !replacesObject {
+			continue
+		}
+		delete(m.fetch, path)
+		// The guest creates empty files and directories as mount points, which are not worth a message.
+		isEmpty := c.to.kind == kindDir || c.to.sum == sha256.Sum256(nil)
+		if !isEmpty || m.host[path].kind != kindAbsent {
+			m.problems[path] = problemRefused
 		}
 	}
-	m.keepFullDirs()
-	m.makeWay(m.bring, m.near, true)
-	m.makeWay(m.send, m.far, false)
+	m.keepNonEmptyDirs()
+	m.addParentDirs(m.fetch, m.host, m.fetchBelowAside)
+	m.addParentDirs(m.send, m.sandbox, func(change, string) {})
 }
 
-func (m *merge) decidePath(path string, n, f version) {
+// decidePath decides in which direction one path goes.
+func (m *merge) decidePath(path string, onHost, inSandbox version) {
 	was := m.base.pairs[path]
-	nearChanged, farChanged := n.content() != was.near.content(), f.content() != was.far.content()
+	hostChanged := onHost.content() != was.host.content()
+	sandboxChanged := inSandbox.content() != was.sandbox.content()
+	sameContent := onHost.content() == inSandbox.content()
+	toSandbox, toHost := change{path: path, to: onHost}, change{path: path, to: inSandbox}
 	switch {
-	case n.kind.masked():
-		if m.near[path].kind.masked() && f.kind == absent {
-			m.send[path] = change{path: path, to: n}
+	case onHost.kind.masked():
+		if m.host[path].kind.masked() && inSandbox.kind == kindAbsent {
+			m.send[path] = toSandbox
 		}
-		// A mask that came after the start is not in force in the sandbox.
-		m.note(path, refused, farChanged && f.kind == file && f.sum != sha256.Sum256(nil))
-	case f.kind.opaque():
-		if m.far[path].kind == unread {
-			m.findings[path] = stuck
+		// A mask that was added after the start is not enforced in the sandbox, so the sandbox may have written the file.
+		if sandboxChanged && inSandbox.kind == kindFile && inSandbox.sum != sha256.Sum256(nil) {
+			m.problems[path] = problemRefused
 		}
-	case n.kind.opaque():
-		if farChanged && f.kind != absent && f.kind != directory {
-			m.setAside(path, f)
+	case inSandbox.kind.opaque():
+		if m.sandbox[path].kind == kindUnread {
+			m.problems[path] = problemNotFetched
 		}
-	case n == f:
-		m.base.set(path, n, f)
-	case m.anew:
-		m.send[path] = change{path: path, to: n}
-	case m.role(path) == object && n.kind == file && f.kind == file:
-		m.base.set(path, n, f) // two gits may compress one object differently
-	case n.content() == f.content() && n == was.near && f != was.far:
-		m.bring[path] = change{path: path, to: f}
-	case n.content() == f.content() && (n != was.near || f != was.far):
-		m.send[path] = change{path: path, to: n}
-	case !nearChanged && !farChanged:
-	case !farChanged || m.yields(path) && nearChanged:
-		m.send[path] = change{path: path, to: n}
-	case !nearChanged && was.near.content() == was.far.content():
-		m.bring[path] = change{path: path, to: f}
-	case f.kind == absent:
-		m.send[path] = change{path: path, to: n}
-		m.note(path, revived, n.kind != directory)
-	case n.kind == absent:
-		m.bring[path] = change{path: path, to: f}
-		m.note(path, revived, f.kind != directory && nearChanged)
+	case onHost.kind.opaque():
+		if sandboxChanged && inSandbox.kind != kindAbsent && inSandbox.kind != kindDir {
+			m.fetchAside(path, inSandbox)
+		}
+	case onHost == inSandbox:
+		m.base.set(path, onHost, inSandbox)
+	case m.reset:
+		m.send[path] = toSandbox
+	case m.role(path) == roleObject && onHost.kind == kindFile && inSandbox.kind == kindFile:
+		m.base.set(path, onHost, inSandbox) // Two versions of git may compress the same object differently.
+	case sameContent && onHost == was.host && inSandbox != was.sandbox:
+		m.fetch[path] = toHost // Only a time or a directory's mode differs, here and in the next case.
+	case sameContent && (onHost != was.host || inSandbox != was.sandbox):
+		m.send[path] = toSandbox
+	case !hostChanged && !sandboxChanged:
+		// The sides differ just as they did before.
+	case !sandboxChanged, hostChanged && m.hostWins(path):
+		m.send[path] = toSandbox
+	case !hostChanged && was.host.content() == was.sandbox.content():
+		m.fetch[path] = toHost
+	case inSandbox.kind == kindAbsent:
+		m.send[path] = toSandbox
+		if onHost.kind != kindDir {
+			m.problems[path] = problemChangedAndRemoved
+		}
+	case onHost.kind == kindAbsent:
+		m.fetch[path] = toHost
+		if inSandbox.kind != kindDir && hostChanged {
+			m.problems[path] = problemChangedAndRemoved
+		}
 	default:
-		m.setAside(path, f)
+		m.fetchAside(path, inSandbox)
 	}
 }
 
-func (m *merge) note(path string, what finding, worth bool) {
-	if worth {
-		m.findings[path] = what
-	}
+// fetchAside fetches the sandbox's side of a conflict to a new name beside the host's.
+func (m *merge) fetchAside(path string, inSandbox version) {
+	m.fetch[path] = change{path: path, to: inSandbox, asidePath: path + m.suffix(path)}
+	m.problems[path] = problemConflict
 }
 
-func (m *merge) setAside(path string, f version) {
-	m.bring[path], m.findings[path] = change{path: path, to: f, aside: path + m.suffix(path)}, conflict
+// fetchBelowAside fetches a change into a new directory beside dir, which on the host is not a directory.
+func (m *merge) fetchBelowAside(c change, dir string) {
+	m.fetch[c.path] = change{path: c.path, to: c.to, asidePath: dir + m.suffix(dir) + c.path[len(dir):]}
+	m.problems[dir] = problemConflict
 }
 
-// decideObjects deals with those that only one side has. A side that has dropped one, as a repack does, gets it again
-// only along with a ref or an index that could need it.
+// decideObjects handles the git objects that only one side has. A side that has dropped an object, as a repack does, gets
+// it again only together with a ref or an index that could need it.
 func (m *merge) decideObjects(paths []string) {
 	if len(paths) == 0 {
 		return
 	}
-	names := func(changes map[string]change) bool {
-		return slices.ContainsFunc(slices.Collect(maps.Keys(changes)), func(path string) bool { return m.role(path).locked() })
+	hasRefOrIndex := func(changes map[string]change) bool {
+		return slices.ContainsFunc(slices.Collect(maps.Keys(changes)), func(path string) bool { return m.role(path).usesLockFile() })
 	}
-	nearNeeds, farNeeds := names(m.bring), names(m.send)
+	hostMayNeed, sandboxMayNeed := hasRefOrIndex(m.fetch), hasRefOrIndex(m.send)
 	for _, path := range paths {
-		n, f, known := m.near.at(path), m.far.at(path), m.base.pairs[path].near.kind != absent
+		onHost, inSandbox := m.host.at(path), m.sandbox.at(path)
+		known := m.base.pairs[path].host.kind != kindAbsent
 		switch {
-		case n.kind == file && (!known || farNeeds):
-			m.send[path] = change{path: path, to: n}
-		case n.kind == file:
-			m.base.set(path, n, f)
-		case !known || nearNeeds:
-			m.bring[path] = change{path: path, to: f}
+		case onHost.kind == kindFile && (!known || sandboxMayNeed):
+			m.send[path] = change{path: path, to: onHost}
+		case onHost.kind == kindFile:
+			m.base.set(path, onHost, inSandbox)
+		case !known || hostMayNeed:
+			m.fetch[path] = change{path: path, to: inSandbox}
 		default:
 			m.send[path] = change{path: path}
 		}
 	}
 }
 
-// keepFullDirs takes back the changes that would do away with a directory in which something stays.
-func (m *merge) keepFullDirs() {
-	for _, path := range full(m.bring, m.near) {
-		if c := m.bring[path]; c.to.kind != absent {
-			m.setAside(path, c.to)
+// keepNonEmptyDirs cancels the changes that would remove or replace a directory in which something stays.
+func (m *merge) keepNonEmptyDirs() {
+	for _, path := range nonEmptyDirs(m.fetch, m.host) {
+		if c := m.fetch[path]; c.to.kind != kindAbsent {
+			m.fetchAside(path, c.to)
 		} else {
-			delete(m.bring, path)
+			delete(m.fetch, path)
 		}
 	}
-	for _, path := range full(m.send, m.far) {
+	for _, path := range nonEmptyDirs(m.send, m.sandbox) {
 		delete(m.send, path)
 	}
 }
 
-func full(changes map[string]change, side listing) (dirs []string) {
+// nonEmptyDirs returns the directories of a side that the changes would remove or replace, but would not leave empty.
+func nonEmptyDirs(changes map[string]change, side listing) (dirs []string) {
 	going := map[string]bool{}
 	for path, c := range changes {
-		if side[path].kind == directory && c.aside == "" && c.to.kind != directory {
+		if side[path].kind == kindDir && c.asidePath == "" && c.to.kind != kindDir {
 			going[path] = true
 		}
 	}
@@ -172,67 +195,67 @@ func full(changes map[string]change, side listing) (dirs []string) {
 	stays := func(path string) {
 		for dir, _ := safefs.Split(path); dir != ""; dir, _ = safefs.Split(dir) {
 			if going[dir] {
-				dirs, going[dir] = append(dirs, dir), false
+				dirs = append(dirs, dir)
+				going[dir] = false
 			}
 		}
 	}
 	for path := range side {
-		if c, changed := changes[path]; !changed || c.to.kind != absent {
+		if c, changed := changes[path]; !changed || c.to.kind != kindAbsent {
 			stays(path)
 		}
 	}
 	for path, c := range changes {
-		if c.to.kind != absent {
+		if c.to.kind != kindAbsent {
 			stays(path)
 		}
 	}
 	return dirs
 }
 
-// makeWay adds the directories that changes need. Below something that is no directory, a change is set aside or dropped.
-func (m *merge) makeWay(changes map[string]change, side listing, aside bool) {
+// addParentDirs adds the directories that the changes need on a side. A change below something that is not a directory
+// is removed, and passed to blocked together with the path that is in the way.
+func (m *merge) addParentDirs(changes map[string]change, side listing, blocked func(c change, dir string)) {
 	for _, path := range slices.Sorted(maps.Keys(changes)) {
 		c := changes[path]
-		for i := 0; i < len(path) && c.to.kind != absent; i++ {
+		for i := 0; i < len(path) && c.to.kind != kindAbsent; i++ {
 			if path[i] != '/' {
 				continue
 			}
 			dir := path[:i]
-			will := side[dir].kind
-			if above, ok := changes[dir]; ok && above.aside == "" {
-				will = above.to.kind
+			finalKind := side[dir].kind
+			if above, ok := changes[dir]; ok && above.asidePath == "" {
+				finalKind = above.to.kind
 			}
-			if will == absent {
-				changes[dir] = change{path: dir, to: version{kind: directory}}
-			} else if will != directory {
+			if finalKind == kindAbsent {
+				changes[dir] = change{path: dir, to: version{kind: kindDir}}
+			} else if finalKind != kindDir {
 				delete(changes, path)
-				delete(m.findings, path)
-				if aside {
-					changes[path], m.findings[dir] = change{path: path, to: c.to, aside: dir + m.suffix(dir) + path[i:]}, conflict
-				}
+				delete(m.problems, path)
+				blocked(c, dir)
 				break
 			}
 		}
 	}
 }
 
-// inOrder lists changes so that each step leaves a sound tree: what a ref names is there before the ref.
-// With removeLate, what is in nobody's way goes last, so that a store of objects that was repacked is never without one.
+// inOrder sorts changes so that each step leaves a valid tree: an object is there before the ref that names it. With
+// removeLate, removals that make room for nothing come last, so a repacked object store never lacks an object.
 func (s scope) inOrder(changes map[string]change, removeLate bool) []change {
 	const clearing, dirs, objects, files, refs, tidying = 0, 1, 2, 3, 4, 5
 	var stages [tidying + 1][]change
 	for _, path := range slices.Sorted(maps.Keys(changes)) {
 		c, stage := changes[path], files
 		switch r := s.role(path); {
-		case c.to.kind == absent && (r == object || removeLate && !isReplaced(changes, path)):
+		case c.to.kind == kindAbsent && (r == roleObject || removeLate && !isReplaced(changes, path)):
 			stage = tidying
-		case c.to.kind == absent:
+		case c.to.kind == kindAbsent:
 			stage = clearing
-		case c.to.kind == directory:
+		case c.to.kind == kindDir:
 			stage = dirs
-		case r == object:
+		case r == roleObject:
 			stage = objects
-		case r.locked():
+		case r.usesLockFile():
 			stage = refs
 		}
 		stages[stage] = append(stages[stage], c)

@@ -1,12 +1,16 @@
-// Package replica keeps the gate's copy of a workspace in step with the one that a sandbox has on a disk of its own:
-// in a pod, a container engine's volume or a virtual machine. Where the sandbox is on another machine, it does the same
-// for the home and the shares. Start with [Replica.Sync].
+// Package replica keeps the gate's copy of a workspace in step with the copy that a sandbox has on its own disk: in a
+// pod, a container engine's volume or a virtual machine. If the sandbox is on another machine, the package does the same
+// for the home and the shares. It only carries files. The gate then checks what may reach the user's own files.
 //
-// It only carries files. The gate, which works on the host's side of it, judges what reaches the user's own.
+// The two sides are called host and sandbox. A [Replica] is the host's end, and a [Server] is the sandbox's. Each end
+// lists its side once, and afterwards looks only at what inotify reports. The host compares both listings with "the base",
+// which is what they held when they last agreed, and makes every decision.
 //
-// Each end lists its side once, and from then on looks at what inotify reports. The host compares both with what they had
-// when they last agreed, and decides. The sandbox's listing and content are hostile: no link is followed, no covered path
-// is changed, and a path that has changed on the host since it was listed is not written. No git command is run.
+// Start with [Replica.Sync] in sync.go. One round lists both sides (scan.go, list.go), decides what goes where
+// (merge.go), and writes the changes (apply.go). wire.go has the protocol.
+//
+// The sandbox's listing and content are hostile. No link is followed, no covered path is changed, and a path that has
+// changed on the host since it was listed is not written. No git command is run.
 package replica
 
 import (
@@ -20,14 +24,14 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 )
 
-// A Tree is a directory or a file of the host's.
+// A Tree is a directory or a file on the host that is synced with the sandbox.
 type Tree struct {
 	// Source is a real path. It names the tree on both sides, and git's files refer to the tree by it.
 	Source string
-	// Dir, if set, is the directory that is read and written in place of Source. It is on the file system of the Replica's.
+	// Dir, if set, is the directory that is read and written in place of Source. It must be on the same file system as the Replica's directory.
 	Dir    string
 	IsFile bool
-	// Writable has the sandbox's changes come back.
+	// Writable says that the sandbox's changes are carried back to the host.
 	Writable bool
 	// Covers say what never leaves the host, and what is never changed there.
 	Covers []layout.Cover
@@ -40,12 +44,13 @@ type Tree struct {
 	Own     []string
 }
 
+// name returns the name of the tree's directory in the sandbox, and of its base on the host.
 func (t Tree) name() string {
 	sum := sha256.Sum256([]byte(t.Source))
 	return hex.EncodeToString(sum[:8])
 }
 
-// Copy returns where the tree is, below the directory of a [Server].
+// Copy returns the path of the tree's copy, relative to the directory of a [Server].
 func (t Tree) Copy() string {
 	if t.IsFile {
 		return t.name() + "/" + filepath.Base(t.Source)
@@ -53,19 +58,19 @@ func (t Tree) Copy() string {
 	return t.name()
 }
 
-// A Replica is the host's end. Only Follow may be called while another method runs.
+// A Replica is the host's end of the sync. Only Follow may be called while another method runs.
 type Replica struct {
 	// Secret, if set before the first sync, reports whether a path in a Project is left out unless git tracks it.
 	Secret func(path string) bool
 
-	dir      string
-	trees    []*tree
-	listener *listener
+	dir     string
+	trees   []*treeState
+	watcher *changeWatcher
 }
 
-// New returns the host's end for these trees. It keeps what both sides had in dir. The caller must Close it.
+// New returns the host's end for the given trees. It stores their bases in dir. The caller must Close it.
 func New(dir string, trees []Tree) *Replica {
-	r := &Replica{dir: dir, listener: newListener()}
+	r := &Replica{dir: dir, watcher: newChangeWatcher()}
 	for _, t := range trees {
 		r.trees = append(r.trees, newTree(t, r))
 	}
@@ -73,31 +78,31 @@ func New(dir string, trees []Tree) *Replica {
 }
 
 // Close stops listening for changes.
-func (r *Replica) Close() { r.listener.close() }
+func (r *Replica) Close() { r.watcher.close() }
 
-// Copied returns those of the covers whose paths the sandbox has been given.
+// Copied returns those of the covers whose paths exist in the sandbox's copy of the tree at source.
 func (r *Replica) Copied(source string, covers []layout.Cover) []layout.Cover {
-	t := r.trees[slices.IndexFunc(r.trees, func(t *tree) bool { return t.Source == source })]
-	return slices.DeleteFunc(slices.Clone(covers), func(c layout.Cover) bool { return t.far[c.Path].kind == absent })
+	t := r.trees[slices.IndexFunc(r.trees, func(t *treeState) bool { return t.Source == source })]
+	return slices.DeleteFunc(slices.Clone(covers), func(c layout.Cover) bool { return t.sandbox[c.Path].kind == kindAbsent })
 }
 
-// Follow calls changed, one call at a time, whenever either side may have changed. stream leads to a [Server], and is closed.
-// It returns when that or ctx ends.
+// Follow calls changed, one call at a time, whenever either side may have changed. stream must lead to a [Server].
+// Follow returns when the stream or ctx ends, and closes the stream.
 func (r *Replica) Follow(ctx context.Context, stream io.ReadWriteCloser, changed func()) {
 	defer stream.Close()
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
 		defer cancel()
 		w := newWire(stream, stream)
-		w.number(protocol)
+		w.readNumber(protocol)
 		w.putCount(opAwait)
-		for w.flush() == nil && w.flag() {
-			r.listener.signal()
+		for w.flush() == nil && w.readFlag() {
+			r.watcher.signal()
 		}
 	}()
 	for {
 		select {
-		case <-r.listener.heard:
+		case <-r.watcher.changed:
 			changed()
 		case <-ctx.Done():
 			return

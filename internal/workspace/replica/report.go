@@ -10,80 +10,86 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// maxNotes bounds the lines of each kind about one tree.
+// maxNotes bounds the messages of each kind about one tree.
 const maxNotes = 10
 
 // A Report says what a sync did.
 type Report struct {
-	// Sent and Brought count the files and refs of a project that were written or removed.
+	// Sent and Brought count a project's files and refs that were written or removed, in the sandbox and on the host.
 	Sent, Brought int
-	// Changes counts all paths that were, in every tree.
+	// Changes counts all paths that were written or removed, in every tree.
 	Changes int
-	// Left counts the paths with changes that are still only in the sandbox, and are wanted.
+	// Left counts the paths whose changes should have come back, but are still only in the sandbox.
 	Left int
 	// Unsent counts the paths that the sandbox could not write.
 	Unsent int
-	// Notes are escaped lines for the user.
+	// Notes are escaped messages for the user.
 	Notes []string
 }
 
-type telling struct {
-	what finding
-	why  error
+// A notice holds what the user is to be told about one path.
+type notice struct {
+	problem problem
+	cause   error
 	// suffix is that of the second name in a conflict.
 	suffix string
 }
 
-// counts returns what a change adds to a total.
-func (t *tree) counts(c change) int {
-	if _, inGit := t.near.inGit(c.path); c.to.kind != directory && (t.Project || t.Git) && (inGit == "" || t.near.role(c.path) == ref) {
-		return 1
+// counts returns what a change adds to Report.Sent or Report.Brought: 1 for a project's file or ref, and otherwise 0.
+func (t *treeState) counts(c change) int {
+	if c.to.kind == kindDir || !t.Project && !t.Git {
+		return 0
 	}
-	return 0
+	if _, inGit := t.host.splitGitDir(c.path); inGit != "" && t.host.role(c.path) != roleRef {
+		return 0
+	}
+	return 1
 }
 
-func (r *Report) add(t *tree) {
-	lines := map[finding]int{}
-	for _, path := range slices.Sorted(maps.Keys(t.told)) {
-		told := t.told[path]
-		if told.what == stuck {
+// add turns a tree's notices into messages.
+func (r *Report) add(t *treeState) {
+	seen := map[problem]int{}
+	for _, path := range slices.Sorted(maps.Keys(t.notices)) {
+		n := t.notices[path]
+		if n.problem == problemNotFetched {
 			r.Left++
 		}
-		if lines[told.what]++; lines[told.what] <= maxNotes {
-			r.Notes = append(r.Notes, t.tell(path, told))
-		} else if lines[told.what] == maxNotes+1 {
+		seen[n.problem]++
+		if seen[n.problem] <= maxNotes {
+			r.Notes = append(r.Notes, t.noticeText(path, n))
+		} else if seen[n.problem] == maxNotes+1 {
 			r.Notes = append(r.Notes, "and more like that in "+msg.Quote(t.Source))
 		}
 	}
 }
 
-func (t *tree) tell(path string, told telling) string {
-	full, suffix := path, told.suffix
+func (t *treeState) noticeText(path string, n notice) string {
+	full, suffix := path, n.suffix
 	if t.IsFile {
 		full = filepath.Join(filepath.Dir(t.Source), path)
 	} else if !t.Project {
 		full = filepath.Join(t.Source, path)
 	}
 	name, why := msg.Quote(full), "it cannot be read there, or is too large"
-	if told.why != nil {
-		why = msg.Escape(told.why.Error())
+	if n.cause != nil {
+		why = msg.Escape(n.cause.Error())
 	}
-	_, inGit := t.near.inGit(path)
+	_, inGit := t.host.splitGitDir(path)
 	branch, isBranch := strings.CutPrefix(inGit, "refs/heads/")
 	switch {
-	case told.what == conflict && isBranch:
+	case n.problem == problemConflict && isBranch:
 		return fmt.Sprintf("the branch %s moved on both sides: yours stays, and the sandbox's is %s", msg.Quote(branch), msg.Quote(branch+suffix))
-	case told.what == conflict && t.near.role(path) == index:
+	case n.problem == problemConflict && t.host.role(path) == roleIndex:
 		return "both sides staged changes: yours stay staged, and the sandbox's are in its files alone"
-	case told.what == conflict && t.near.seen[path].kind.opaque():
+	case n.problem == problemConflict && t.host.seen[path].kind.opaque():
 		return fmt.Sprintf("your %s was not copied in, and stays: the sandbox's is %s", name, msg.Quote(full+suffix))
-	case told.what == conflict:
+	case n.problem == problemConflict:
 		return fmt.Sprintf("both you and the sandbox changed %s: yours keeps the name, and the sandbox's is %s", name, msg.Quote(full+suffix))
-	case told.what == revived:
+	case n.problem == problemChangedAndRemoved:
 		return name + " is kept: one side changed it, and the other removed it"
-	case told.what == refused:
+	case n.problem == problemRefused:
 		return name + " is guarded, so the sandbox's change to it was not brought back"
-	case told.what == unsent:
+	case n.problem == problemNotSent:
 		return fmt.Sprintf("%s was not copied into the sandbox: %s", name, why)
 	}
 	return fmt.Sprintf("%s has not come back: %s", name, why)

@@ -31,27 +31,30 @@ var errTooMany = fmt.Errorf("it has over %d paths, or %d MiB of them", maxEntrie
 type scan struct {
 	*side
 	ctx context.Context
-	// patient has it pass over a file that is being written.
-	patient bool
-	// found has an entry for each path that it has looked at, and an empty one for a path that has gone.
+	// deferOpenFiles makes the scan skip a file that is being written.
+	deferOpenFiles bool
+	// found has an entry for each path that was looked at. The entry is empty if the path is gone.
 	found listing
-	// replaced has the directories below which found has all that there is.
+	// replaced holds the directories that were scanned in full, so that anything below them that is not in found is gone.
 	replaced pathSet
-	size     int
-	// linked is set if a file has changed that has other names too, of which no event tells.
-	linked bool
+	// size counts the bytes of the paths in found.
+	size int
+	// sawHardLink says that a file with several names has changed. Its other names get no event.
+	sawHardLink bool
 }
 
-// An ignoring says what git ignores in one directory.
-type ignoring struct {
+// An ignoreState says what git ignores in one directory.
+type ignoreState struct {
 	rules *ignore.Rules
-	// within says that the directory itself is ignored, or one above it.
-	within bool
+	// dirIgnored says that the directory itself is ignored, or one above it.
+	dirIgnored bool
 }
 
-// scan brings seen up to date. With all it does not rely on what the listener has heard.
-func (s *side) scan(ctx context.Context, all, patient bool) error {
-	began, work, key := time.Now(), s.listener.take(s), s.key()
+// scan brings s.seen up to date. With all, it looks at every path and does not rely on the watcher.
+func (s *side) scan(ctx context.Context, all, deferOpenFiles bool) error {
+	began := time.Now()
+	work := s.watcher.takeDirty(s)
+	key := s.key()
 	if all || s.scanned == nil || *s.scanned != key {
 		work.add("", true)
 	}
@@ -59,22 +62,23 @@ func (s *side) scan(ctx context.Context, all, patient bool) error {
 		work.add(path, false)
 	}
 	s.scanned = nil
-	sc := &scan{side: s, ctx: ctx, patient: patient, found: listing{}, replaced: pathSet{}}
+	sc := &scan{side: s, ctx: ctx, deferOpenFiles: deferOpenFiles, found: listing{}, replaced: pathSet{}}
 	if work.all {
 		sc.found = make(listing, len(s.seen))
 	}
-	if err := sc.walk(s.root, "", ignoring{rules: (*ignore.Rules)(nil).With("", s.ignores)}, work); err != nil {
+	if err := sc.walk(s.root, "", ignoreState{rules: (*ignore.Rules)(nil).With("", s.ignores)}, work); err != nil {
 		return err
 	}
-	if sc.linked && !work.all {
-		return s.scan(ctx, true, patient)
+	if sc.sawHardLink && !work.all {
+		return s.scan(ctx, true, deferOpenFiles)
 	}
 	sc.commit()
 	if len(s.seen) > maxEntries {
 		return errTooMany
 	}
-	s.scanned, s.untouched = &key, false
-	s.listener.noteScanTime(s, time.Since(began))
+	s.scanned = &key
+	s.beforeFirstScan = false
+	s.watcher.noteScanTime(s, time.Since(began))
 	return nil
 }
 
@@ -82,7 +86,7 @@ func (s *side) scan(ctx context.Context, all, patient bool) error {
 func (sc *scan) commit() {
 	if len(sc.replaced) > 0 {
 		for path := range sc.seen {
-			if _, found := sc.found[path]; !found && sc.replaced.holdsAbove(path) {
+			if _, found := sc.found[path]; !found && sc.replaced.hasAncestorOf(path) {
 				sc.found[path] = entry{}
 			}
 		}
@@ -95,9 +99,10 @@ func (sc *scan) commit() {
 	}
 }
 
+// add records an entry. It fails if a limit is reached or the scan is cancelled.
 func (sc *scan) add(path string, e entry) error {
 	sc.found[path] = e
-	if e.kind != directory && sc.seen[path].kind == directory {
+	if e.kind != kindDir && sc.seen[path].kind == kindDir {
 		sc.replaced[path] = true
 	}
 	sc.size += len(path)
@@ -107,25 +112,27 @@ func (sc *scan) add(path string, e entry) error {
 	return sc.ctx.Err()
 }
 
+// mark records a path of which only the kind is known.
 func (sc *scan) mark(path string, k kind) error {
 	return sc.add(path, entry{version: version{kind: k}})
 }
 
-// miss notes a path that could not be read, or that has just gone.
-func (sc *scan) miss(path string, err error) error {
+// markFailed records a path that could not be read, or that has just been removed.
+func (sc *scan) markFailed(path string, err error) error {
 	if errors.Is(err, os.ErrNotExist) {
-		return sc.mark(path, absent)
+		return sc.mark(path, kindAbsent)
 	}
-	return sc.mark(path, unread)
+	return sc.mark(path, kindUnread)
 }
 
 // walk visits the names in a directory that work asks for.
-func (sc *scan) walk(dir *safefs.Dir, path string, ignores ignoring, work *todo) error {
+func (sc *scan) walk(dir *safefs.Dir, path string, ignores ignoreState, work *dirtyTree) error {
 	names, err := sc.names(dir, path, work)
 	if err != nil && path == "" {
 		return err
-	} else if err != nil {
-		return sc.miss(path, err)
+	}
+	if err != nil {
+		return sc.markFailed(path, err)
 	}
 	has := func(name string) bool {
 		if work.all {
@@ -135,13 +142,14 @@ func (sc *scan) walk(dir *safefs.Dir, path string, ignores ignoring, work *todo)
 		return info.Exists()
 	}
 	if sc.project && len(names) > 0 && path != "" && has(".git") {
-		ignores = ignoring{}
+		ignores = ignoreState{}
 	}
 	if sc.project && len(names) > 0 && has(".gitignore") {
 		text, _ := safefs.ReadFile(sc.open, safefs.Join(path, ".gitignore"), maxText)
 		ignores.rules = ignores.rules.With(path, string(text))
 	}
-	// A ref that is listed has its objects by the time that they are, and one that is being packed is seen on one side of that.
+	// Loose refs are scanned first, then packed-refs, then objects. That way the objects of every listed ref are
+	// listed too, and a ref that is being packed is seen in at least one of its two places.
 	late := func(name string) int { return slices.Index([]string{"packed-refs", "objects"}, name) }
 	slices.SortStableFunc(names, func(a, b string) int { return late(a) - late(b) })
 	for _, name := range names {
@@ -159,16 +167,17 @@ func (sc *scan) walk(dir *safefs.Dir, path string, ignores ignoring, work *todo)
 	return nil
 }
 
-func (sc *scan) names(dir *safefs.Dir, path string, work *todo) ([]string, error) {
+// names returns the names in a directory that are to be visited. A directory that is listed is also watched.
+func (sc *scan) names(dir *safefs.Dir, path string, work *dirtyTree) ([]string, error) {
 	if !work.all {
 		return slices.Collect(maps.Keys(work.children)), nil
 	}
-	sc.listener.watch(sc.side, dir, path)
-	if path == "" || sc.seen[path].kind == directory {
+	sc.watcher.watch(sc.side, dir, path)
+	if path == "" || sc.seen[path].kind == kindDir {
 		sc.replaced[path] = true
 	}
-	if sc.only != "" && path == "" {
-		return []string{sc.only}, nil
+	if sc.onlyName != "" && path == "" {
+		return []string{sc.onlyName}, nil
 	}
 	entries, err := dir.List()
 	names := make([]string, len(entries))
@@ -179,13 +188,13 @@ func (sc *scan) names(dir *safefs.Dir, path string, work *todo) ([]string, error
 }
 
 // visit lists one name, and what work asks for below it.
-func (sc *scan) visit(dir *safefs.Dir, path string, ignores ignoring, work *todo) error {
+func (sc *scan) visit(dir *safefs.Dir, path string, ignores ignoreState, work *dirtyTree) error {
 	_, name := safefs.Split(path)
 	r := sc.role(path)
-	if r == passing || safefs.IsTempName(name) {
-		// A lock or a half-written file can then only be a killed process's, and the lock would stop git for good.
-		if sc.untouched && (r != passing || git.IsLock(name)) {
-			_ = dir.Remove(name) // git names a lock that stays
+	if r == roleTransient || safefs.IsTempName(name) {
+		// Before any command has run, a lock or a temporary file is left from a killed process. A stale lock would block git.
+		if sc.beforeFirstScan && (r != roleTransient || git.IsLock(name)) {
+			_ = dir.Remove(name) // If the lock stays, git reports it.
 		}
 		return nil
 	}
@@ -193,59 +202,61 @@ func (sc *scan) visit(dir *safefs.Dir, path string, ignores ignoring, work *todo
 	delete(sc.growing, path)
 	info, err := dir.Stat(name)
 	if err != nil {
-		return sc.mark(path, unread)
-	} else if !info.Exists() {
-		return sc.mark(path, absent)
+		return sc.mark(path, kindUnread)
+	}
+	if !info.Exists() {
+		return sc.mark(path, kindAbsent)
 	}
 	masked, secret := false, false
-	if sc.hides != nil {
-		masked, secret = sc.hides(path)
+	if sc.isHidden != nil {
+		masked, secret = sc.isHidden(path)
 	}
-	if _, rest := sc.inGit(path); rest != "" || name == ".git" {
-		ignores = ignoring{}
+	if _, rest := sc.splitGitDir(path); rest != "" || name == ".git" {
+		ignores = ignoreState{}
 	}
-	ignores.within = ignores.within || secret || ignores.rules.Match(path, info.IsDir())
+	ignores.dirIgnored = ignores.dirIgnored || secret || ignores.rules.Match(path, info.IsDir())
 	switch {
 	case masked && info.IsDir():
-		return sc.mark(path, maskedDir)
+		return sc.mark(path, kindMaskedDir)
 	case masked:
-		return sc.mark(path, maskedFile)
-	case ignores.within && sc.leavesOut(path, info.IsDir()):
-		return sc.mark(path, ignored)
+		return sc.mark(path, kindMaskedFile)
+	case ignores.dirIgnored && sc.excludes(path, info.IsDir()):
+		return sc.mark(path, kindIgnored)
 	case info.IsDir():
 		return sc.enter(dir, path, info, ignores, work)
-	case r == packedRefs:
-		return sc.unpack(path)
+	case r == rolePackedRefs:
+		return sc.addPackedRefs(path)
 	case info.IsLink():
 		target, err := dir.Readlink(name)
 		if err != nil {
-			return sc.miss(path, err)
+			return sc.markFailed(path, err)
 		}
-		return sc.add(path, entry{version{kind: symlink, sum: sha256.Sum256([]byte(target))}, stampOf(info)})
+		return sc.add(path, entry{version{kind: kindSymlink, sum: sha256.Sum256([]byte(target))}, stampOf(info)})
 	case !info.IsRegular():
-		return sc.mark(path, ignored)
+		return sc.mark(path, kindIgnored)
 	case info.Size > maxFile:
-		return sc.mark(path, unread)
+		return sc.mark(path, kindUnread)
 	case sc.seen[path].stamp == stampOf(info):
 		return sc.add(path, sc.seen[path])
-	case r == plain && sc.postpones(dir, path, info, since):
+	case r == rolePlain && sc.deferIfOpen(dir, path, info, since):
 		return nil
 	}
-	return sc.read(dir, path, info)
+	return sc.hashFile(dir, path, info)
 }
 
-func (sc *scan) enter(parent *safefs.Dir, path string, info safefs.Info, ignores ignoring, work *todo) error {
+// enter records a directory and walks it. A new directory is walked in full.
+func (sc *scan) enter(parent *safefs.Dir, path string, info safefs.Info, ignores ignoreState, work *dirtyTree) error {
 	if len(path) > maxPath-256 {
-		return sc.mark(path, unread)
+		return sc.mark(path, kindUnread)
 	}
 	_, name := safefs.Split(path)
 	dir, err := parent.Sub(name)
 	if err != nil {
-		return sc.miss(path, err)
+		return sc.markFailed(path, err)
 	}
 	defer dir.Close()
-	if sc.seen[path].kind != directory {
-		work = &todo{all: true}
+	if sc.seen[path].kind != kindDir {
+		work = &dirtyTree{all: true}
 	}
 	if err := sc.add(path, entry{version: sc.dirVersion(path, info)}); err != nil {
 		return err
@@ -253,24 +264,26 @@ func (sc *scan) enter(parent *safefs.Dir, path string, info safefs.Info, ignores
 	return sc.walk(dir, path, ignores, work)
 }
 
-// dirVersion has the directory open to its owner, so that it can be filled. In git's directories the mode is git's choice.
+// dirVersion returns the version of a directory. Its owner always gets full access, so that it can be filled. Inside a
+// git directory the mode is left out, because git chooses it.
 func (s scope) dirVersion(path string, info safefs.Info) version {
-	if _, rest := s.inGit(path); rest != "" {
-		return version{kind: directory}
+	if _, rest := s.splitGitDir(path); rest != "" {
+		return version{kind: kindDir}
 	}
-	return version{kind: directory, mode: uint16(info.Perm() | 0o700)}
+	return version{kind: kindDir, mode: uint16(info.Perm() | 0o700)}
 }
 
-// postpones leaves a file as it was listed before, if it is being written and has not waited for long. since may be zero.
-func (sc *scan) postpones(dir *safefs.Dir, path string, info safefs.Info, since time.Time) bool {
+// deferIfOpen keeps a file's previous entry if the file is being written and has not waited long, and reports whether it
+// did. since is when the file was first deferred, or zero.
+func (sc *scan) deferIfOpen(dir *safefs.Dir, path string, info safefs.Info, since time.Time) bool {
 	interval := growthInterval * time.Duration(1+info.Size/growthRate)
 	_, name := safefs.Split(path)
-	if !sc.patient || info.Age() > interval || sc.seen[path].kind == directory || !dir.IsBeingWritten(name) {
+	if !sc.deferOpenFiles || info.Age() > interval || sc.seen[path].kind == kindDir || !dir.IsBeingWritten(name) {
 		return false
 	}
 	if since.IsZero() {
 		since = time.Now()
-		time.AfterFunc(interval, sc.listener.signal)
+		time.AfterFunc(interval, sc.watcher.signal)
 	} else if time.Since(since) >= interval {
 		return false
 	}
@@ -278,7 +291,8 @@ func (sc *scan) postpones(dir *safefs.Dir, path string, info safefs.Info, since 
 	return true
 }
 
-func (sc *scan) read(dir *safefs.Dir, path string, info safefs.Info) error {
+// hashFile reads a file and records its version. The stamp is kept only if any later write is sure to change it.
+func (sc *scan) hashFile(dir *safefs.Dir, path string, info safefs.Info) error {
 	r := sc.role(path)
 	var e entry
 	if info.Settled() && (info.Ctime%int64(time.Second) != 0 || info.Age() > coarseTick) {
@@ -286,18 +300,18 @@ func (sc *scan) read(dir *safefs.Dir, path string, info safefs.Info) error {
 	}
 	var err error
 	if e.sum, err = sumAt(dir, path, r, info.Size); err != nil {
-		return sc.miss(path, err)
+		return sc.markFailed(path, err)
 	}
 	e.version = fileVersion(r, version{mode: uint16(info.Perm()), sum: e.sum, mtime: info.Mtime})
 	was := sc.seen[path]
-	sc.linked = sc.linked || r == plain && info.Links > 1 && was.version != e.version
+	sc.sawHardLink = sc.sawHardLink || r == rolePlain && info.Links > 1 && was.version != e.version
 	return sc.add(path, e)
 }
 
-// sumAt returns the sum of the file at path, which lies in dir. An object's name stands for its content, so its size
-// takes the place of a sum. That still shows one that a power cut has left short.
+// sumAt returns the sum of the file at path, which lies in dir. A git object's name already identifies its content, so
+// its size is used instead. That still reveals an object that a power cut has truncated.
 func sumAt(dir *safefs.Dir, path string, r role, size int64) (sum digest, err error) {
-	if r == object {
+	if r == roleObject {
 		binary.BigEndian.PutUint64(sum[:], uint64(size))
 		return sum, nil
 	}
@@ -310,8 +324,9 @@ func sumAt(dir *safefs.Dir, path string, r role, size int64) (sum digest, err er
 	return sumOf(f, r)
 }
 
+// sumOf hashes a file. For an index it hashes only what is staged, since the stat data differs between the sides.
 func sumOf(f *os.File, r role) (digest, error) {
-	if r == index {
+	if r == roleIndex {
 		if sum, ok := git.StagedDigest(f); ok {
 			return sum, nil
 		}
@@ -321,39 +336,40 @@ func sumOf(f *os.File, r role) (digest, error) {
 	return digest(sum.Sum(nil)), err
 }
 
-// fileVersion leaves out the mode and the time where they are git's choice, and differ from machine to machine.
+// fileVersion returns v as the version of a file. For git's files it drops the mode and the time, which git chooses and
+// which differ between machines.
 func fileVersion(r role, v version) version {
 	switch r {
-	case plain:
-		v.kind = file
+	case rolePlain:
+		v.kind = kindFile
 		return v
-	case object:
-		return version{kind: file, mode: 0o444, sum: v.sum}
+	case roleObject:
+		return version{kind: kindFile, mode: 0o444, sum: v.sum}
 	}
-	return version{kind: file, mode: 0o644, sum: v.sum}
+	return version{kind: kindFile, mode: 0o644, sum: v.sum}
 }
 
-// unpack lists the packed refs that have no file of their own.
-func (sc *scan) unpack(path string) error {
+// addPackedRefs reads the packed-refs file at path, and lists each ref that has no file of its own as if it had one.
+func (sc *scan) addPackedRefs(path string) error {
 	gitDir, _ := safefs.Split(path)
 	refs, err := sc.packedIn(gitDir)
 	if err != nil {
-		// Any ref could be in it.
+		// The unreadable file could hold any ref, so all refs count as unread.
 		top := safefs.Join(gitDir, "refs")
 		maps.DeleteFunc(sc.found, func(path string, _ entry) bool { return safefs.Under(top, path) })
-		return sc.mark(top, unread)
+		return sc.mark(top, kindUnread)
 	}
 	for name, content := range refs {
 		path, above := safefs.Join(gitDir, name), gitDir
 		for part := range strings.SplitSeq(name, "/") {
 			above = safefs.Join(above, part)
 			k := sc.found[above].kind
-			if k != absent && k != directory || sc.role(above) == passing || !validPath(above) {
+			if k != kindAbsent && k != kindDir || sc.role(above) == roleTransient || !validPath(above) {
 				break
-			} else if k == absent && above == path {
-				err = sc.add(path, entry{version: fileVersion(ref, version{sum: sha256.Sum256([]byte(content))})})
-			} else if k == absent {
-				err = sc.mark(above, directory)
+			} else if k == kindAbsent && above == path {
+				err = sc.add(path, entry{version: fileVersion(roleRef, version{sum: sha256.Sum256([]byte(content))})})
+			} else if k == kindAbsent {
+				err = sc.mark(above, kindDir)
 			}
 		}
 		if err != nil {

@@ -21,14 +21,14 @@ const (
 	NoDependencies
 )
 
-// A scope says what belongs to a tree. Both sides go by the host's.
+// A scope says which paths belong to a tree. The host sends it with each request, so both sides use the same one.
 type scope struct {
-	// only, if set, is the one name that does.
-	only string
-	// ignores is in the syntax of .gitignore. A project's own such files count too.
-	ignores      string
-	project, git bool
-	carries      Carrying
+	// onlyName, if set, is the only name that belongs to the tree.
+	onlyName string
+	// ignores is in the syntax of .gitignore. In a project, its own .gitignore files apply too.
+	ignores           string
+	project, isGitDir bool
+	carries           Carrying
 	// tracked holds the paths that count although they are ignored, and the directories above them. It only grows.
 	tracked pathSet
 	own     pathSet
@@ -42,11 +42,12 @@ type scopeKey struct {
 
 func (s scope) key() scopeKey { return scopeKey{s.ignores, len(s.tracked)} }
 
-// leavesOut reports whether a path that is ignored stays on its own side.
-func (s scope) leavesOut(path string, isDir bool) bool {
+// excludes reports whether an ignored path is left out of the sync.
+func (s scope) excludes(path string, isDir bool) bool {
 	if s.tracked[path] {
 		return false
-	} else if s.carries == NoIgnored || s.own[path] || s.own.holdsAbove(path) {
+	}
+	if s.carries == NoIgnored || s.own[path] || s.own.hasAncestorOf(path) {
 		return true
 	}
 	if !isDir {
@@ -57,30 +58,31 @@ func (s scope) leavesOut(path string, isDir bool) bool {
 	})
 }
 
-// A role says how a path in a git directory travels. It follows from the path alone, so the host takes nobody's word for it.
+// A role says how a path in a git directory is synced. It follows from the path alone, so the host need not trust the sandbox for it.
 type role uint8
 
 const (
-	plain role = iota
-	// An object's name stands for its content, so it is never compared, replaced or taken from the host.
-	object
-	// A ref is listed as a file of its own even when it is packed, so that the two sides can move different ones.
-	ref
-	packedRefs
-	// An index is compared by what is staged.
-	index
-	// Of a trace, such as a reflog, the host's version wins a conflict.
-	trace
-	// A passing file is a lock or a cache, and stays where it is.
-	passing
+	// rolePlain is an ordinary file.
+	rolePlain role = iota
+	// roleObject is a file whose name identifies its content. It is never compared, and never replaced or removed on the host.
+	roleObject
+	// roleRef is a ref. It is listed as its own file even when it is packed, so that the two sides can move different refs.
+	roleRef
+	rolePackedRefs
+	// roleIndex is an index, which is compared by what is staged.
+	roleIndex
+	// roleTrace is a log such as a reflog. In a conflict, the host's version wins.
+	roleTrace
+	// roleTransient is a lock or a cache, which is not synced.
+	roleTransient
 )
 
-// locked reports whether git writes such a file through NAME.lock.
-func (r role) locked() bool { return r == ref || r == index }
+// usesLockFile reports whether git writes such a file through NAME.lock.
+func (r role) usesLockFile() bool { return r == roleRef || r == roleIndex }
 
-// inGit splits a path at the innermost git directory that holds it. rest is empty if there is none.
-func (s scope) inGit(path string) (gitDir, rest string) {
-	if !s.git {
+// splitGitDir splits a path at the innermost git directory that holds it. rest is empty if there is none.
+func (s scope) splitGitDir(path string) (gitDir, rest string) {
+	if !s.isGitDir {
 		i := strings.Index("/"+path, "/.git/")
 		if i < 0 {
 			return "", ""
@@ -96,35 +98,35 @@ func (s scope) inGit(path string) (gitDir, rest string) {
 
 // outerGitDir returns the outermost git directory above a path that lies in one.
 func (s scope) outerGitDir(path string) string {
-	if s.git {
+	if s.isGitDir {
 		return ""
 	}
 	return path[:strings.Index("/"+path, "/.git/")+len(".git")]
 }
 
 func (s scope) role(path string) role {
-	_, rest := s.inGit(path)
+	_, rest := s.splitGitDir(path)
 	switch {
 	case rest == "":
-		return plain
+		return rolePlain
 	case git.IsDisposable(rest):
-		return passing
+		return roleTransient
 	case git.IsImmutable(rest):
-		return object
+		return roleObject
 	case strings.HasPrefix(rest, "refs/"), rest == "HEAD":
-		return ref
+		return roleRef
 	case rest == "packed-refs":
-		return packedRefs
+		return rolePackedRefs
 	case rest == "index":
-		return index
+		return roleIndex
 	case git.IsTrace(rest):
-		return trace
+		return roleTrace
 	}
-	return plain
+	return rolePlain
 }
 
-// yields reports whether the sandbox's version of a path is nobody's work.
-func (s scope) yields(path string) bool {
-	_, rest := s.inGit(path)
-	return s.role(path) == trace || strings.HasPrefix(rest, "refs/remotes/")
+// hostWins reports whether the sandbox's version of a path is nobody's work, and so is simply replaced in a conflict.
+func (s scope) hostWins(path string) bool {
+	_, rest := s.splitGitDir(path)
+	return s.role(path) == roleTrace || strings.HasPrefix(rest, "refs/remotes/")
 }

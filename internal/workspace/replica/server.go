@@ -12,29 +12,29 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// stampsSuffix makes the name of the file that has a tree's listing as of the last sandbox's end.
+// stampsSuffix is appended to a tree's name to name the file that holds its listing from when the last sandbox ended.
 const stampsSuffix = ".stamps"
 
-// A Server is the guest's end. It keeps each tree in a directory of its own, and decides nothing.
+// A Server is the sandbox's end of the sync. It keeps each tree in its own directory, and makes no decisions.
 type Server struct {
-	dir      *safefs.Dir
-	owner    *safefs.Info
-	listener *listener
+	dir     *safefs.Dir
+	owner   *safefs.Info
+	watcher *changeWatcher
 
 	// mu is held for each request.
 	mu    sync.Mutex
-	trees map[string]*served
+	trees map[string]*servedTree
 }
 
-// served is a tree of a Server's.
-type served struct {
+// A servedTree is the sandbox's side of one tree.
+type servedTree struct {
 	*side
-	// remembered is set while the stored listing is current.
-	remembered bool
+	// saved is set while the stored listing is current.
+	saved bool
 }
 
-// NewServer opens the directory of the copies, which then need not stay in sight. They get its owner.
-// No command may run on a tree before its first sync.
+// NewServer opens the directory that holds the copies, which may be unmounted or hidden afterwards. New files get that
+// directory's owner. No command may run on a tree before its first sync.
 func NewServer(dir string) (*Server, error) {
 	top, err := safefs.OpenDir(dir)
 	if err != nil {
@@ -44,7 +44,7 @@ func NewServer(dir string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{dir: top, listener: newListener(), trees: map[string]*served{}}
+	s := &Server{dir: top, watcher: newChangeWatcher(), trees: map[string]*servedTree{}}
 	if int(owner.UID) != os.Geteuid() {
 		s.owner = &owner
 	}
@@ -52,7 +52,7 @@ func NewServer(dir string) (*Server, error) {
 }
 
 // Close stops listening for changes.
-func (s *Server) Close() { s.listener.close() }
+func (s *Server) Close() { s.watcher.close() }
 
 // Serve answers requests until the stream ends.
 func (s *Server) Serve(stream io.ReadWriter) error {
@@ -62,11 +62,11 @@ func (s *Server) Serve(stream io.ReadWriter) error {
 		if w.atEnd() {
 			return nil
 		}
-		switch op := w.count(lastOp); op {
+		switch op := w.readCount(lastOp); op {
 		case opAwait:
 			s.serveAwait(w)
 		case opRemember:
-			w.putOutcome(s.remember())
+			w.putOutcome(s.saveListings())
 		default:
 			w.fail(s.serveTree(w, op))
 		}
@@ -74,7 +74,7 @@ func (s *Server) Serve(stream io.ReadWriter) error {
 	return w.err
 }
 
-// serveAwait answers once a tree may have changed. It ends the stream if the host does, or says anything meanwhile.
+// serveAwait sends a flag each time a tree may have changed. It ends the stream when the host closes it or sends anything.
 func (s *Server) serveAwait(w *wire) {
 	ended := make(chan struct{})
 	go func() {
@@ -83,10 +83,10 @@ func (s *Server) serveAwait(w *wire) {
 	}()
 	for {
 		select {
-		case <-s.listener.heard:
+		case <-s.watcher.changed:
 			w.putFlag(true)
 			if w.flush() != nil {
-				s.listener.signal() // for the next host
+				s.watcher.signal() // Keep the change for the next connection.
 				return
 			}
 		case <-ended:
@@ -96,18 +96,20 @@ func (s *Server) serveAwait(w *wire) {
 	}
 }
 
+// serveTree answers one of the requests that name a tree.
 func (s *Server) serveTree(w *wire, op int) error {
-	name, within := w.path(), w.scope()
+	name, within := w.readPath(), w.readScope()
 	var known buckets
 	if op == opList {
-		known = w.buckets()
+		known = w.readBuckets()
 	}
 	if w.err != nil {
 		return w.err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	tree, err := s.tree(name, within, op == opCreate || op == opStore || op == opList && known.empty())
+	mayBeNew := op == opCreate || op == opStore || op == opList && known.empty()
+	tree, err := s.openTree(name, within, mayBeNew)
 	switch {
 	case op == opCreate, err != nil && (op == opList || op == opChanges):
 		w.putOutcome(err)
@@ -125,11 +127,12 @@ func (s *Server) serveTree(w *wire, op int) error {
 	return nil
 }
 
-// tree makes a copy only if it may be new. In place of one that is lost, an empty one would have the host remove every file.
-func (s *Server) tree(name string, within scope, mayBeNew bool) (*served, error) {
+// openTree returns the named tree. It creates a missing directory only if mayBeNew is set, because an empty directory in
+// place of a lost copy would make the host remove every file.
+func (s *Server) openTree(name string, within scope, mayBeNew bool) (*servedTree, error) {
 	if s.trees[name] == nil {
 		if mayBeNew {
-			top := target{writer: writer{side: &side{owner: s.owner}, blind: true}, dir: s.dir, name: name}
+			top := target{writer: writer{side: &side{owner: s.owner}, unchecked: true}, dir: s.dir, name: name}
 			if err := top.mkdir(0); err != nil {
 				return nil, err
 			}
@@ -137,14 +140,15 @@ func (s *Server) tree(name string, within scope, mayBeNew bool) (*served, error)
 		root, err := s.dir.Sub(name)
 		if errors.Is(err, os.ErrNotExist) {
 			return nil, errors.New("the copy is gone")
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
-		tree := &served{side: newSide(root, s.listener), remembered: true}
-		tree.owner, tree.untouched = s.owner, true
-		// A scan believes an entry of these only if the file still has its stamp.
+		tree := &servedTree{side: newSide(root, s.watcher), saved: true}
+		tree.owner, tree.beforeFirstScan = s.owner, true
+		// A scan trusts a stored entry only if the file still has its stamp.
 		if stamps, err := s.dir.OpenFile(name+stampsSuffix, os.O_RDONLY); err == nil {
-			_, _ = readPairs(stamps, func(path string, p pair) { tree.seen[path] = entry{p.near, p.stamp} })
+			_, _ = readPairs(stamps, func(path string, p pair) { tree.seen[path] = entry{p.host, p.stamp} })
 			stamps.Close()
 		}
 		s.trees[name] = tree
@@ -153,12 +157,12 @@ func (s *Server) tree(name string, within scope, mayBeNew bool) (*served, error)
 	return s.trees[name], nil
 }
 
-// remember stores each listing, so that the next sandbox on these copies need not read every file.
-func (s *Server) remember() error {
+// saveListings stores each tree's listing, so that the next sandbox on these copies need not read every file.
+func (s *Server) saveListings() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for name, tree := range s.trees {
-		if tree.remembered {
+		if tree.saved {
 			continue
 		}
 		var data bytes.Buffer
@@ -176,33 +180,33 @@ func (s *Server) remember() error {
 		if err := errors.Join(w.err, err, f.Close()); err != nil {
 			return err
 		}
-		tree.remembered = true
+		tree.saved = true
 	}
 	return nil
 }
 
-// refresh scans the tree, says how that went, and returns the paths that have changed.
-func (t *served) refresh(w *wire, all, patient bool) (changed pathSet, ok bool) {
-	err := t.scan(context.Background(), all, patient)
+// refresh scans the tree, sends the outcome, and returns the paths that have changed.
+func (t *servedTree) refresh(w *wire, all, deferOpenFiles bool) (changed pathSet, ok bool) {
+	err := t.scan(context.Background(), all, deferOpenFiles)
 	w.putOutcome(err)
 	if err != nil {
 		return nil, false
 	}
-	t.remembered = t.remembered && len(t.changed) == 0
+	t.saved = t.saved && len(t.changed) == 0
 	return t.takeChanged(), true
 }
 
-// serveList sends the entries of each bucket that the host does not know as it is.
-func (t *served) serveList(w *wire, known buckets) {
+// serveList sends the entries of each bucket that differs from the host's.
+func (t *servedTree) serveList(w *wire, known buckets) {
 	if _, ok := t.refresh(w, true, false); !ok {
 		return
 	}
-	now := sumUp(t.seen, len(known))
+	now := hashBuckets(t.seen, len(known))
 	for i := range now {
 		w.putFlag(now[i] != known[i])
 	}
 	for path, e := range t.seen {
-		if i := now.of(path); now[i] != known[i] {
+		if i := now.indexOf(path); now[i] != known[i] {
 			w.putVersion(e.version)
 			w.putText(path)
 		}
@@ -210,9 +214,11 @@ func (t *served) serveList(w *wire, known buckets) {
 	w.putVersion(version{})
 }
 
-// serveChanges sends the entries that have changed since the last listing, whole or of changes.
-func (t *served) serveChanges(w *wire) {
-	changed, ok := t.refresh(w, w.flag(), w.flag())
+// serveChanges sends the entries that have changed since the last answer to opList or opChanges.
+func (t *servedTree) serveChanges(w *wire) {
+	all := w.readFlag()
+	deferOpenFiles := w.readFlag()
+	changed, ok := t.refresh(w, all, deferOpenFiles)
 	if !ok {
 		return
 	}
@@ -223,31 +229,38 @@ func (t *served) serveChanges(w *wire) {
 	}
 }
 
-func (t *served) serveFetch(w *wire) {
+// serveFetch sends the content of the requested paths.
+func (t *servedTree) serveFetch(w *wire) {
 	var paths []string
-	for n := w.count(maxEntries); n > 0 && w.err == nil; n-- {
-		paths = append(paths, w.path())
+	for n := w.readCount(maxEntries); n > 0 && w.err == nil; n-- {
+		paths = append(paths, w.readPath())
 	}
 	for _, path := range paths {
 		w.putContent(t.side, path, t.seen[path].kind)
 	}
 }
 
-func (t *served) serveStore(w *wire) {
-	to, room := writer{side: t.side, blind: w.flag()}, int64(math.MaxInt64)
-	t.remembered = false
+// serveStore applies the host's changes, and then sends the outcome of each.
+func (t *servedTree) serveStore(w *wire) {
+	to := writer{side: t.side, unchecked: w.readFlag()}
+	bytesLeft := int64(math.MaxInt64)
+	t.saved = false
 	var outcomes []error
-	lacking := false
-	for n := w.count(2 * maxEntries); n > 0 && w.err == nil; n-- {
-		c := change{path: w.path(), to: w.version()}
-		r, err := t.role(c.path), errMoved
-		if w.err != nil || lacking && r.locked() {
-			// The refs come last. None may name an object that is not there.
-			w.skip(c, &room)
+	objectMissing := false
+	for n := w.readCount(2 * maxEntries); n > 0 && w.err == nil; n-- {
+		c := change{path: w.readPath(), to: w.readVersion()}
+		r := t.role(c.path)
+		err := errChanged
+		if w.err != nil || objectMissing && r.usesLockFile() {
+			// The refs come last, and none may name an object that is missing.
+			w.skipNext(c, &bytesLeft)
 		} else {
-			_, err = w.take(to, c, &room)
+			_, err = w.applyNext(to, c, &bytesLeft)
 		}
-		outcomes, lacking = append(outcomes, err), lacking || err != nil && r == object && c.hasContent()
+		outcomes = append(outcomes, err)
+		if err != nil && r == roleObject && c.hasContent() {
+			objectMissing = true
+		}
 	}
 	for _, err := range outcomes {
 		w.putOutcome(err)

@@ -12,35 +12,36 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
-// A side is one copy of a tree. The same code reads and writes the host's and the sandbox's.
+// A side is one copy of a tree. The same code reads and writes the host's side and the sandbox's.
 type side struct {
 	scope
-	root     *safefs.Dir
-	listener *listener
-	// hides, which only the host has, says what must not be read.
-	hides func(path string) (masked, secret bool)
-	// spare, if set, is where a file is written before it gets its name. Whoever watches root then sees it only whole.
-	spare *safefs.Dir
-	// owner, if set, is whom new files are given to.
+	root    *safefs.Dir
+	watcher *changeWatcher
+	// isHidden says which paths must not be read. It is set only on the host.
+	isHidden func(path string) (masked, secret bool)
+	// tempDir, if set, is where a file is written before it is renamed into root. A watcher of root then sees only whole files.
+	tempDir *safefs.Dir
+	// owner, if set, holds the user and group that new files get.
 	owner *safefs.Info
-	// untouched is set from a Server's start until its first scan. No command has run by then.
-	untouched bool
+	// beforeFirstScan is true from a Server's start until its first scan. No command has run by then.
+	beforeFirstScan bool
 
-	// seen is what the scans have found, with what has been written since.
+	// seen holds what the scans have found, and what has been written since.
 	seen listing
-	// scanned is the scope of the last scan that went well, and nil before the first.
+	// scanned is the scope of the last scan. It is nil before the first scan, and after one that failed.
 	scanned *scopeKey
-	// changed has the paths whose entries a scan has changed, until someone takes them.
+	// changed holds the paths whose entries a scan has changed, until takeChanged is called.
 	changed pathSet
-	// growing has the files that a scan has passed over because they were open for writing, and since when.
+	// growing holds the files that a scan has skipped because they were open for writing, and since when.
 	growing map[string]time.Time
 
+	// packed caches the refs of the packed-refs file that has the stamp packedStamp.
 	packed      map[string]string
 	packedStamp stamp
 }
 
-func newSide(root *safefs.Dir, l *listener) *side {
-	return &side{root: root, listener: l, seen: listing{}, changed: pathSet{}, growing: map[string]time.Time{}}
+func newSide(root *safefs.Dir, l *changeWatcher) *side {
+	return &side{root: root, watcher: l, seen: listing{}, changed: pathSet{}, growing: map[string]time.Time{}}
 }
 
 func (s *side) takeChanged() pathSet {
@@ -49,16 +50,16 @@ func (s *side) takeChanged() pathSet {
 	return changed
 }
 
-// parent opens the directory that holds path.
-func (s *side) parent(path string, create bool) (dir *safefs.Dir, name string, err error) {
+// openParent opens the directory that holds path.
+func (s *side) openParent(path string, create bool) (dir *safefs.Dir, name string, err error) {
 	above, name := safefs.Split(path)
 	dir, err = s.root.Walk(above, create)
 	return dir, name, err
 }
 
-// open is a [regular.Opener].
+// open is a [safefs.Opener] for paths in the side. It follows no link.
 func (s *side) open(path string, flags int, _ fs.FileMode) (*os.File, error) {
-	dir, name, err := s.parent(path, false)
+	dir, name, err := s.openParent(path, false)
 	if err != nil {
 		return nil, err
 	}
@@ -66,12 +67,12 @@ func (s *side) open(path string, flags int, _ fs.FileMode) (*os.File, error) {
 	return dir.OpenFile(name, flags)
 }
 
-// content opens what a file or a symlink holds.
-func (s *side) content(path string, k kind) (io.ReadCloser, error) {
+// openContent returns the content of a file, the target of a symlink, or the value of a packed ref.
+func (s *side) openContent(path string, k kind) (io.ReadCloser, error) {
 	text := ""
 	switch k {
-	case symlink:
-		dir, name, err := s.parent(path, false)
+	case kindSymlink:
+		dir, name, err := s.openParent(path, false)
 		if err != nil {
 			return nil, err
 		}
@@ -79,12 +80,12 @@ func (s *side) content(path string, k kind) (io.ReadCloser, error) {
 		if text, err = dir.Readlink(name); err != nil {
 			return nil, err
 		}
-	case file:
+	case kindFile:
 		f, _, err := safefs.OpenRegular(s.open, path, maxFile)
 		if err == nil {
 			return f, nil
 		}
-		if errors.Is(err, fs.ErrNotExist) && s.role(path) == ref {
+		if errors.Is(err, fs.ErrNotExist) && s.role(path) == roleRef {
 			text, _ = s.packedRef(path)
 		}
 		if text == "" {
@@ -99,7 +100,7 @@ func (s *side) packedIn(gitDir string) (map[string]string, error) {
 	text, err := s.packedText(gitDir)
 	refs, ok := git.ParsePackedRefs(text)
 	if err == nil && !ok {
-		err = errGarbled
+		err = errMalformed
 	}
 	for name := range refs {
 		refs[name] += "\n"
@@ -115,9 +116,9 @@ func (s *side) packedText(gitDir string) (string, error) {
 	return string(data), err
 }
 
-// packedRef returns the content of a ref that has no file, or "". The file is read again only if it has changed.
+// packedRef returns the content of a packed ref, or "". It reads packed-refs again only if that file has changed.
 func (s *side) packedRef(path string) (string, error) {
-	gitDir, name := s.inGit(path)
+	gitDir, name := s.splitGitDir(path)
 	info, err := s.root.StatPath(safefs.Join(gitDir, "packed-refs"))
 	if !info.Exists() {
 		return "", err

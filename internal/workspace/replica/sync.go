@@ -15,78 +15,81 @@ import (
 )
 
 const (
-	// maxRounds is how often a sync goes over the trees while they change under it, and roundPause the time between.
-	maxRounds, roundPause = 5, 50 * time.Millisecond
-	// retryAfter is the time until the next try at what a sync beside the commands has left.
+	// maxRounds bounds the rounds of one sync while the trees keep changing, and roundPause spaces the later ones out.
+	maxRounds  = 5
+	roundPause = 50 * time.Millisecond
+	// retryAfter is how long after a background sync its unfinished work is tried again.
 	retryAfter = time.Second
-	// Silence is how long the sandbox may keep a sync waiting.
+	// Silence is how long a sync waits for the sandbox before it times out.
 	Silence = 5 * time.Minute
 )
 
 var errUnread = errors.New("it cannot be read, or is too large")
 
-// Way says what a sync does.
+// A Way is a set of flags that says in which directions a sync goes, and on what occasion.
 type Way uint8
 
-// The ways.
+// These are the flags of a [Way].
 const (
-	// Send leaves the sandbox's changes for later.
+	// Send carries the host's changes to the sandbox.
 	Send Way = 1 << iota
+	// Bring carries the sandbox's changes to the host.
 	Bring
-	// Meanwhile is added while commands run. A file that is being written then waits, and what is left is not told.
+	// Meanwhile marks a background sync while commands run. Files that are being written wait, and changes that could not
+	// be fetched are not reported.
 	Meanwhile
-	// Anew is added to a Send into copies that hold no work. Whatever they have, they become what the host has.
+	// Anew is added to Send if the sandbox's copies hold no work. They are then made equal to the host's, whatever they hold.
 	Anew
-	// Remember is added to the last sync of copies that another sandbox will use, whose start is then quicker.
+	// Remember is added to the last sync of copies that another sandbox will use, which makes that sandbox start faster.
 	Remember
 	Both = Send | Bring
 )
 
-// A session is one sync.
+// A session holds the state of one call of Sync.
 type session struct {
 	*Replica
 	*wire
-	way    Way
-	room   int64
-	report Report
-	// restaged is set once an index has changed.
-	restaged bool
-	// listed counts the bytes of the listing that is being read.
-	listed int
+	way       Way
+	bytesLeft int64
+	report    Report
+	// indexChanged is set once an index has changed.
+	indexChanged bool
+	// listedBytes counts the bytes of the listing that is being read.
+	listedBytes int
 }
 
-// Sync deals with what has changed on either side. stream leads to a [Server], and is closed. A sync that is cut short
-// can be done again.
+// Sync carries the changes on either side to the other. stream must lead to a [Server], and is closed. A sync that was
+// interrupted can safely be repeated.
 func (r *Replica) Sync(ctx context.Context, stream io.ReadWriteCloser, way Way) (Report, error) {
 	defer stream.Close()
 	defer context.AfterFunc(ctx, func() { stream.Close() })()
-	spare, err := safefs.OpenDir(r.dir)
+	tempDir, err := safefs.OpenDir(r.dir)
 	if err != nil {
 		return Report{}, err
 	}
-	defer spare.Close()
+	defer tempDir.Close()
 	for _, t := range r.trees {
-		t.open, t.unsettled, t.told = false, false, map[string]telling{}
+		t.isOpen, t.needsRound, t.notices = false, false, map[string]notice{}
 		if t.Dir != "" {
-			t.near.spare = spare
+			t.host.tempDir = tempDir
 		}
 	}
-	s := &session{Replica: r, wire: newWire(impatient{stream}, impatient{stream}), way: way, room: maxBrought}
+	s := &session{Replica: r, wire: newWire(idleTimeoutStream{stream}, idleTimeoutStream{stream}), way: way, bytesLeft: maxFetched}
 	err = s.run(ctx)
 	for _, t := range r.trees {
-		if t.open {
-			t.near.root.Close()
+		if t.isOpen {
+			t.host.root.Close()
 		}
 		if way&Meanwhile != 0 {
-			t.forgetStuck()
+			t.forgetFetchFailures()
 		}
-		// The two ends may now differ on what the sandbox has been told, and has told.
-		t.farListed = t.farListed && err == nil
+		// After an error, the two ends may disagree about the sandbox's listing.
+		t.sandboxListed = t.sandboxListed && err == nil
 		s.report.add(t)
 	}
-	// No event tells that a lock has gone, or that the link works again.
-	if way&Meanwhile != 0 && (err != nil || s.isUnsettled()) {
-		time.AfterFunc(retryAfter, r.listener.signal)
+	// No event reports that a lock has gone or that the connection works again, so a timer triggers the retry.
+	if way&Meanwhile != 0 && (err != nil || s.anyNeedsRound()) {
+		time.AfterFunc(retryAfter, r.watcher.signal)
 	}
 	if err != nil {
 		err = errors.New(msg.Escape(err.Error()))
@@ -94,18 +97,21 @@ func (r *Replica) Sync(ctx context.Context, stream io.ReadWriteCloser, way Way) 
 	return s.report, err
 }
 
+// run checks the sandbox's protocol version, and runs rounds until no tree needs another.
 func (s *session) run(ctx context.Context) error {
-	s.protocol = s.count(math.MaxUint8)
+	s.protocol = s.readCount(math.MaxUint8)
 	if s.err != nil {
 		return s.err
-	} else if s.protocol != protocol && (s.protocol != 1 || s.way != Bring) {
+	}
+	fetchesFromOldPod := s.protocol == 1 && s.way == Bring
+	if s.protocol != protocol && !fetchesFromOldPod {
 		return errors.New("the sandbox was started by an incompatible build of paddock")
 	}
 	if err := s.openTrees(); err != nil {
 		return err
 	}
 	for round := range maxRounds {
-		if !s.isUnsettled() {
+		if !s.anyNeedsRound() {
 			break
 		}
 		time.Sleep(time.Duration(max(round-1, 0)) * roundPause)
@@ -114,21 +120,24 @@ func (s *session) run(ctx context.Context) error {
 		}
 		// An index that has changed may name files that are ignored.
 		for _, t := range s.trees {
-			t.unsettled = s.restaged && s.widen(t) || t.unsettled
+			if s.indexChanged && s.addTrackedPaths(t) {
+				t.needsRound = true
+			}
 		}
-		s.restaged = false
+		s.indexChanged = false
 	}
 	if s.way&Remember != 0 {
 		s.putCount(opRemember)
-		_, _ = s.flush(), s.outcome() // without it the next start is only slower
+		_, _ = s.flush(), s.readOutcome() // A failure only makes the next start slower.
 	}
 	return nil
 }
 
-func (s *session) isUnsettled() bool {
-	return slices.ContainsFunc(s.trees, func(t *tree) bool { return t.unsettled })
+func (s *session) anyNeedsRound() bool {
+	return slices.ContainsFunc(s.trees, func(t *treeState) bool { return t.needsRound })
 }
 
+// openTrees loads each tree's base and opens the host's side. A read-only tree that has gone is skipped.
 func (s *session) openTrees() error {
 	for _, t := range s.trees {
 		if err := t.load(s.dir); err != nil {
@@ -137,43 +146,43 @@ func (s *session) openTrees() error {
 		err := t.openRoot()
 		switch {
 		case err == nil:
-			t.unsettled = t.Writable || s.way&Send != 0
+			t.needsRound = t.Writable || s.way&Send != 0
 		case t.Writable || len(t.base.pairs) == 0 && s.way&Send != 0:
 			return err
-		case s.way&Send != 0 && s.way&Meanwhile == 0: // it must not hold back the work in the others
-			s.report.Notes = append(s.report.Notes, t.tell("", telling{what: unsent, why: err}))
+		case s.way&Send != 0 && s.way&Meanwhile == 0: // This tree must not hold back the work in the others.
+			s.report.Notes = append(s.report.Notes, t.noticeText("", notice{problem: problemNotSent, cause: err}))
 		}
 	}
 	return nil
 }
 
-// round goes once over the trees that need it. Those that are read-only are listed last and sent first,
-// since the objects that a ref names may lie in one.
+// round lists and syncs each tree that needs it. Read-only trees are listed last and sent first, because they may hold
+// the objects that a ref in another tree names.
 func (s *session) round(ctx context.Context, last bool) error {
-	var writable, readOnly []*tree
+	var writable, readOnly []*treeState
 	for _, t := range s.trees {
-		if t.unsettled && t.Writable {
+		if t.needsRound && t.Writable {
 			writable = append(writable, t)
-		} else if t.open && !t.Writable && s.way&Send != 0 {
+		} else if t.isOpen && !t.Writable && s.way&Send != 0 {
 			readOnly = append(readOnly, t)
 		}
 	}
 	for _, t := range slices.Concat(writable, readOnly) {
-		first := t.near.scanned == nil
+		first := t.host.scanned == nil
 		changed, err := s.list(ctx, t)
-		mayWiden := first || t.mayWiden(changed)
-		s.restaged = s.restaged || t.Git && mayWiden
-		if err == nil && mayWiden && s.widen(t) {
+		mayAddTracked := first || t.mayAddTracked(changed)
+		s.indexChanged = s.indexChanged || t.Git && mayAddTracked
+		if err == nil && mayAddTracked && s.addTrackedPaths(t) {
 			_, err = s.list(ctx, t)
 		}
 		if err != nil {
-			t.forgetSettled()
+			t.prunePending()
 			return fmt.Errorf("%s: %w", t.Source, err)
 		}
 	}
 	for _, t := range slices.Concat(readOnly, writable) {
-		err := s.settle(t, last)
-		t.forgetSettled()
+		err := s.syncTree(t, last)
+		t.prunePending()
 		if err := errors.Join(err, t.base.save()); err != nil {
 			return fmt.Errorf("%s: %w", t.Source, err)
 		}
@@ -181,120 +190,126 @@ func (s *session) round(ctx context.Context, last bool) error {
 	return nil
 }
 
-// settle carries the changes of a tree that has just been listed.
-func (s *session) settle(t *tree, last bool) error {
-	t.unsettled = false
-	t.forgetStuck()
+// syncTree merges a tree that has just been listed, and carries its changes. last says that no round will follow.
+func (s *session) syncTree(t *treeState, last bool) error {
+	t.needsRound = false
+	t.forgetFetchFailures()
 	m := &merge{
-		scope: t.near.scope, base: t.base, near: t.near.seen, far: t.far, guarded: t.guarded, suffix: t.suffix,
-		anew: s.way&Anew != 0 || !t.Writable,
+		scope: t.host.scope, base: t.base, host: t.host.seen, sandbox: t.sandbox, guarded: t.guarded, suffix: t.conflictSuffix,
+		reset: s.way&Anew != 0 || !t.Writable,
 	}
 	m.decide(t.pending)
 	if s.way&Bring == 0 || !t.Writable {
-		m.bring, m.findings = nil, nil
+		m.fetch, m.problems = nil, nil
 	}
 	if s.way&Send == 0 {
 		m.send = nil
 	} else {
-		t.tellUnread()
+		t.reportUnread()
 	}
 	if !last {
-		t.awaitRules(m)
+		t.deferUntilIgnoresSync(m)
 	}
-	for path, what := range m.findings {
-		t.told[path] = telling{what: what, suffix: t.suffixes[path]}
+	for path, what := range m.problems {
+		t.notices[path] = notice{problem: what, suffix: t.suffixes[path]}
 	}
-	s.bring(t, m.inOrder(m.bring, false))
+	s.fetch(t, m.inOrder(m.fetch, false))
 	err := s.send(t, m.inOrder(m.send, !t.Writable))
 	// The sandbox starts to watch its new directories in the next round, which is better done before its first command.
-	t.unsettled = t.unsettled || s.way&Anew != 0 && t.Writable && len(m.send) > 0 && len(t.told) == 0
+	justFilled := s.way&Anew != 0 && t.Writable && len(m.send) > 0
+	if justFilled && len(t.notices) == 0 {
+		t.needsRound = true
+	}
 	return cmp.Or(s.err, err)
 }
 
-func (s *session) bring(t *tree, changes []change) {
+// fetch requests the content of the changes from the sandbox, and applies them to the host in order.
+func (s *session) fetch(t *treeState, changes []change) {
 	if len(changes) == 0 {
 		return
 	}
 	wanted := slices.DeleteFunc(slices.Clone(changes), func(c change) bool { return !c.hasContent() })
-	s.request(opFetch, t)
+	s.putRequest(opFetch, t)
 	s.putCount(len(wanted))
 	for _, c := range wanted {
 		s.putText(c.path)
 	}
 	_ = s.flush()
-	lacking := t.lacksObjects()
+	objectMissing := t.lacksObjects()
 	for _, c := range changes {
-		r := t.near.role(c.path)
-		if s.err != nil || lacking && r.locked() {
-			// The refs come last. None may name an object that is not there.
-			s.skip(c, &s.room)
+		r := t.host.role(c.path)
+		if s.err != nil || objectMissing && r.usesLockFile() {
+			// The refs come last, and none may name an object that is missing.
+			s.skipNext(c, &s.bytesLeft)
 			continue
 		}
-		now, err := s.take(writer{side: t.near, lax: true}, c, &s.room)
+		now, err := s.applyNext(writer{side: t.host, allowNewer: true}, c, &s.bytesLeft)
 		t.pending[c.path] = true
-		switch near := t.near.seen.at(c.path); {
+		switch onHost := t.host.seen.at(c.path); {
 		case err != nil:
-			t.told[c.path] = telling{what: stuck, why: err}
-			t.unsettled, lacking = t.unsettled || errors.Is(err, errMoved), lacking || r == object
-		case c.aside != "" && near.kind.opaque():
-			t.base.set(c.path, near, now)
-		case c.aside != "":
+			t.notices[c.path] = notice{problem: problemNotFetched, cause: err}
+			t.needsRound = t.needsRound || errors.Is(err, errChanged)
+			objectMissing = objectMissing || r == roleObject
+		case c.asidePath != "" && onHost.kind.opaque():
+			t.base.set(c.path, onHost, now)
+		case c.asidePath != "":
 			// The host's version now counts as the only change, so the next round sends it, and the second name too.
 			t.base.set(c.path, now, now)
-			t.unsettled = true
+			t.needsRound = true
 		default:
 			t.base.set(c.path, now, now)
 			s.report.Brought += t.counts(c)
 			s.report.Changes++
-			s.restaged = s.restaged || r == index
+			s.indexChanged = s.indexChanged || r == roleIndex
 		}
 	}
 }
 
-func (s *session) send(t *tree, changes []change) error {
+// send has the sandbox apply the changes in order, and records the outcome of each.
+func (s *session) send(t *treeState, changes []change) error {
 	if len(changes) == 0 {
 		return nil
 	}
-	s.request(opStore, t)
+	s.putRequest(opStore, t)
 	s.putFlag(!t.Writable)
 	s.putCount(len(changes))
 	for _, c := range changes {
 		s.putText(c.path)
 		s.putVersion(c.to)
 		if c.hasContent() {
-			s.putContent(t.near, c.path, c.to.kind)
+			s.putContent(t.host, c.path, c.to.kind)
 		}
 	}
 	_ = s.flush()
 	for _, c := range changes {
 		t.pending[c.path] = true
-		switch err := s.outcome(); {
+		switch err := s.readOutcome(); {
 		case s.err != nil:
 			return s.err
 		case err == nil:
-			t.base.set(c.path, c.to, c.to.standIn())
-			t.setFar(c.path, c.to.standIn())
+			t.base.set(c.path, c.to, c.to.forSandbox())
+			t.setSandbox(c.path, c.to.forSandbox())
 			s.report.Sent += t.counts(c)
 			s.report.Changes++
-		case errors.Is(err, errMoved):
-			t.unsettled = true
+		case errors.Is(err, errChanged):
+			t.needsRound = true
 		default:
-			t.told[c.path] = telling{what: unsent, why: err}
+			t.notices[c.path] = notice{problem: problemNotSent, cause: err}
 			s.report.Unsent++
 		}
 	}
 	return nil
 }
 
-// impatient closes a stream that does not move.
-type impatient struct{ io.ReadWriteCloser }
+// An idleTimeoutStream closes its stream if one read or write takes longer than Silence.
+type idleTimeoutStream struct{ io.ReadWriteCloser }
 
-func (i impatient) Read(b []byte) (int, error) {
+func (i idleTimeoutStream) Read(b []byte) (int, error) {
 	defer time.AfterFunc(Silence, func() { i.Close() }).Stop()
 	return i.ReadWriteCloser.Read(b)
 }
 
-func (i impatient) Write(b []byte) (int, error) {
+func (i idleTimeoutStream) Write(b []byte) (int, error) {
 	defer time.AfterFunc(Silence, func() { i.Close() }).Stop()
 	return i.ReadWriteCloser.Write(b)
 }

@@ -11,48 +11,48 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 )
 
-// maxGitBytes bounds the bytes of git's files that one look reads.
+// maxGitBytes bounds the total size of the files that one gitReader reads.
 const maxGitBytes = 512 << 20
 
-// gitReader returns a function that reads an absolute path in the innermost tree that holds it.
-// A sandbox can write where a git directory is, so no other place is read.
+// gitReader returns a function that reads an absolute path from the innermost tree that holds it. Paths outside the trees
+// are not read, because a sandbox can write the files that say where a git directory is.
 func (r *Replica) gitReader() func(path string, limit int64) ([]byte, error) {
-	room := int64(maxGitBytes)
+	bytesLeft := int64(maxGitBytes)
 	return func(path string, limit int64) ([]byte, error) {
-		var in *tree
+		var in *treeState
 		for _, t := range r.trees {
-			if t.open && !t.IsFile && host.Within(t.Source, path) && (in == nil || len(t.Source) > len(in.Source)) {
+			if t.isOpen && !t.IsFile && host.Within(t.Source, path) && (in == nil || len(t.Source) > len(in.Source)) {
 				in = t
 			}
 		}
 		if in == nil {
 			return nil, fs.ErrNotExist
 		}
-		data, err := safefs.ReadFile(in.near.open, strings.TrimPrefix(path[len(in.Source):], "/"), min(limit, room))
-		room -= int64(len(data))
+		data, err := safefs.ReadFile(in.host.open, strings.TrimPrefix(path[len(in.Source):], "/"), min(limit, bytesLeft))
+		bytesLeft -= int64(len(data))
 		return data, err
 	}
 }
 
-// mayWiden reports whether a change to one of these paths could have the index name a path that is left out.
-func (t *tree) mayWiden(paths pathSet) bool {
+// mayAddTracked reports whether, after a change to these paths, the index could name a path that is left out of the sync.
+func (t *treeState) mayAddTracked(paths pathSet) bool {
 	for path := range paths {
-		if t.near.role(path) == index || t.near.seen[path].kind == ignored || t.far[path].kind == ignored {
+		if t.host.role(path) == roleIndex || t.host.seen[path].kind == kindIgnored || t.sandbox[path].kind == kindIgnored {
 			return true
 		}
 	}
 	return false
 }
 
-// widen adds to a project's scope the ignored paths that the host's index names, and reports whether there were any.
-func (r *Replica) widen(t *tree) (widened bool) {
-	if !t.Project || !t.open {
+// addTrackedPaths adds to a project's scope the ignored paths that the host's index names, and reports whether there were any.
+func (r *Replica) addTrackedPaths(t *treeState) (added bool) {
+	if !t.Project || !t.isOpen {
 		return false
 	}
 	skipped, tops := map[string]bool{}, []string{""}
-	for _, side := range []listing{t.near.seen, t.far} {
+	for _, side := range []listing{t.host.seen, t.sandbox} {
 		for path, e := range side {
-			if dir, name := safefs.Split(path); e.kind == ignored {
+			if dir, name := safefs.Split(path); e.kind == kindIgnored {
 				skipped[path] = true
 			} else if name == ".git" && dir != "" {
 				tops = append(tops, dir)
@@ -70,10 +70,11 @@ func (r *Replica) widen(t *tree) (widened bool) {
 			for above := path; above != "" && !hidden; above, _ = safefs.Split(above) {
 				hidden = skipped[above]
 			}
-			for ; hidden && validPath(path) && !t.near.tracked[path] && len(t.near.tracked) < maxEntries; path, _ = safefs.Split(path) {
-				t.near.tracked[path], widened = true, true
+			for ; hidden && validPath(path) && !t.host.tracked[path] && len(t.host.tracked) < maxEntries; path, _ = safefs.Split(path) {
+				t.host.tracked[path] = true
+				added = true
 			}
 		}
 	}
-	return widened
+	return added
 }

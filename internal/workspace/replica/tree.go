@@ -1,89 +1,84 @@
 package replica
 
 import (
-	"crypto/rand"
 	"maps"
 	"path/filepath"
-	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
+	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
 
-// asideMark begins what is added to the name of the sandbox's version of a file. The gate names its conflicts likewise.
-const asideMark = ".paddock-sync-"
-
-// A tree is what the host knows of both sides of a Tree.
-type tree struct {
+// A treeState is what the host knows about both sides of a Tree.
+type treeState struct {
 	Tree
 	covers map[string]layout.Guard
-	near   *side
+	host   *side
 	// base is nil until the first sync.
-	base *base
-	far  listing
-	// farListed is set while far is all that the sandbox has listed, so that it need only send changes.
-	farListed bool
-	// farSize counts the bytes of the paths in far.
-	farSize int
-	// pending has every path on which the two sides and the base may not all agree.
+	base    *base
+	sandbox listing
+	// sandboxListed says that the sandbox field matches the sandbox's own listing, so only changes need to be sent.
+	sandboxListed bool
+	// sandboxPathBytes counts the bytes of the paths in the sandbox field.
+	sandboxPathBytes int
+	// pending holds every path on which the two sides and the base may disagree.
 	pending pathSet
-	// suffixes has those of the conflicts that are not over. A file that keeps changing then gets only one second name.
+	// suffixes holds the suffix of each unresolved conflict, so that a file that keeps changing gets only one extra name.
 	suffixes map[string]string
-	// unread has the host's paths that the user knows to be left out.
-	unread pathSet
+	// reportedUnread holds the host's unreadable paths that the user has been told about.
+	reportedUnread pathSet
 
-	// The rest is for one sync.
-	open bool
-	// unsettled is set while it needs a round.
-	unsettled bool
-	// told holds what the user is to hear, by path.
-	told map[string]telling
+	// The remaining fields are reset for each sync.
+	isOpen     bool
+	needsRound bool
+	// notices holds what the user is to be told, by path.
+	notices map[string]notice
 }
 
-func newTree(from Tree, r *Replica) *tree {
-	t := &tree{
-		Tree: from, covers: map[string]layout.Guard{}, near: newSide(nil, r.listener), far: listing{},
-		pending: pathSet{}, suffixes: map[string]string{}, unread: pathSet{},
+func newTree(from Tree, r *Replica) *treeState {
+	t := &treeState{
+		Tree: from, covers: map[string]layout.Guard{}, host: newSide(nil, r.watcher), sandbox: listing{},
+		pending: pathSet{}, suffixes: map[string]string{}, reportedUnread: pathSet{},
 	}
 	for _, c := range t.Covers {
 		if c.Guard != layout.Pin && t.covers[c.Path] != layout.Mask {
 			t.covers[c.Path] = c.Guard
 		}
 	}
-	t.near.scope = scope{ignores: t.Ignores, project: t.Project, git: t.Git, carries: t.Carries, tracked: pathSet{}, own: pathSet{}}
+	t.host.scope = scope{ignores: t.Ignores, project: t.Project, isGitDir: t.Git, carries: t.Carries, tracked: pathSet{}, own: pathSet{}}
 	for _, path := range t.Own {
-		t.near.own[path] = true
+		t.host.own[path] = true
 	}
 	if t.IsFile {
-		t.near.only = filepath.Base(t.Source)
+		t.host.onlyName = filepath.Base(t.Source)
 	}
-	t.near.hides = func(path string) (masked, secret bool) {
+	t.host.isHidden = func(path string) (masked, secret bool) {
 		return t.covers[path] == layout.Mask, t.Project && r.Secret != nil && r.Secret(path)
 	}
 	return t
 }
 
-// load reads the base, and takes it for what both sides have until they are listed.
-func (t *tree) load(dir string) (err error) {
+// load reads the base, and assumes that both sides still have what it says until they are listed.
+func (t *treeState) load(dir string) (err error) {
 	if t.base != nil {
 		return nil
 	}
 	if t.base, err = loadBase(filepath.Join(dir, t.name())); err != nil {
 		return err
 	}
-	t.near.seen, t.far = make(listing, len(t.base.pairs)), make(listing, len(t.base.pairs))
+	t.host.seen, t.sandbox = make(listing, len(t.base.pairs)), make(listing, len(t.base.pairs))
 	for path, p := range t.base.pairs {
-		t.near.seen.set(path, entry{p.near, p.stamp})
-		t.setFar(path, p.far)
-		if p.near != p.far {
+		t.host.seen.set(path, entry{p.host, p.stamp})
+		t.setSandbox(path, p.sandbox)
+		if p.host != p.sandbox {
 			t.pending[path] = true
 		}
 	}
 	return nil
 }
 
-// openRoot opens the host's side anew. One tree may lie in another, where the sandbox can put a link on the way to it.
-func (t *tree) openRoot() (err error) {
+// openRoot opens the host's side, and follows no link on the way. One tree may lie inside another, where the sandbox can plant a link.
+func (t *treeState) openRoot() (err error) {
 	top := t.Source
 	if t.Dir != "" {
 		top = t.Dir
@@ -91,88 +86,93 @@ func (t *tree) openRoot() (err error) {
 	if t.IsFile {
 		top = filepath.Dir(top)
 	}
-	t.near.root, err = safefs.OpenReal(top)
-	t.open = err == nil
+	t.host.root, err = safefs.OpenReal(top)
+	t.isOpen = err == nil
 	return err
 }
 
-func (t *tree) setFar(path string, v version) {
-	if t.far[path].kind != absent {
-		t.farSize -= len(path)
+func (t *treeState) setSandbox(path string, v version) {
+	if t.sandbox[path].kind != kindAbsent {
+		t.sandboxPathBytes -= len(path)
 	}
-	if v.kind != absent {
-		t.farSize += len(path)
+	if v.kind != kindAbsent {
+		t.sandboxPathBytes += len(path)
 	}
-	t.far.set(path, entry{version: v})
+	t.sandbox.set(path, entry{version: v})
 }
 
-// guarded reports whether the sandbox may not change a path.
-func (t *tree) guarded(path string) bool {
+// guarded reports whether the sandbox is forbidden to change a path.
+func (t *treeState) guarded(path string) bool {
 	for above := path; above != ""; above, _ = safefs.Split(above) {
 		if t.covers[above] != "" {
 			return true
 		}
 	}
-	return t.IsFile && (path != t.near.only || t.far[path].kind != file)
+	return t.IsFile && (path != t.host.onlyName || t.sandbox[path].kind != kindFile)
 }
 
-func (t *tree) suffix(path string) string {
+// conflictSuffix returns the suffix for the sandbox's side of a conflict at path.
+func (t *treeState) conflictSuffix(path string) string {
 	if t.suffixes[path] == "" {
-		t.suffixes[path] = asideMark + strings.ToLower(rand.Text()[:6])
+		t.suffixes[path] = rules.NewConflictSuffix()
 	}
 	return t.suffixes[path]
 }
 
-func (t *tree) forgetStuck() {
-	maps.DeleteFunc(t.told, func(_ string, told telling) bool { return told.what == stuck })
+func (t *treeState) forgetFetchFailures() {
+	maps.DeleteFunc(t.notices, func(_ string, n notice) bool { return n.problem == problemNotFetched })
 }
 
-// forgetSettled takes out of pending the paths on which all agree.
-func (t *tree) forgetSettled() {
-	unsettled := pathSet{}
+// prunePending removes from t.pending the paths on which both sides and the base agree.
+func (t *treeState) prunePending() {
+	pending := pathSet{}
 	for path := range t.pending {
-		t.base.setStamp(path, t.near.seen[path])
-		n, f, was := t.near.seen[path].version, t.far[path].version, t.base.pairs[path]
-		if n != f || n != was.near || f != was.far || n.kind == unread {
-			unsettled[path] = true
-		} else {
+		t.base.setStamp(path, t.host.seen[path])
+		onHost, inSandbox := t.host.seen[path].version, t.sandbox[path].version
+		was := t.base.pairs[path]
+		allAgree := onHost == inSandbox && onHost == was.host && inSandbox == was.sandbox
+		if allAgree && onHost.kind != kindUnread {
 			delete(t.suffixes, path)
-			delete(t.unread, path)
+			delete(t.reportedUnread, path)
+		} else {
+			pending[path] = true
 		}
 	}
-	t.pending = unsettled
+	t.pending = pending
 }
 
-// tellUnread tells of a path of the host's that cannot be sent, once for as long as that lasts.
-func (t *tree) tellUnread() {
+// reportUnread adds a notice for each of the host's paths that cannot be read. A path is reported once while it stays that way.
+func (t *treeState) reportUnread() {
 	for path := range t.pending {
-		if t.near.seen[path].kind == unread && !t.unread[path] {
-			t.told[path], t.unread[path] = telling{what: unsent, why: errUnread}, true
+		if t.host.seen[path].kind == kindUnread && !t.reportedUnread[path] {
+			t.notices[path] = notice{problem: problemNotSent, cause: errUnread}
+			t.reportedUnread[path] = true
 		}
 	}
 }
 
-// awaitRules asks for another round if this one changes what is ignored, and leaves to it what the host ignores for now.
-func (t *tree) awaitRules(m *merge) {
-	if !t.Project || len(t.far) == 0 {
+// deferUntilIgnoresSync asks for another round if this one changes a .gitignore. Changes to paths that the host still
+// ignores are left for that round.
+func (t *treeState) deferUntilIgnoresSync(m *merge) {
+	if !t.Project || len(t.sandbox) == 0 {
 		return
 	}
-	for _, changes := range []map[string]change{m.bring, m.send} {
+	for _, changes := range []map[string]change{m.fetch, m.send} {
 		for path := range changes {
 			_, name := safefs.Split(path)
-			t.unsettled = t.unsettled || name == ".gitignore"
+			t.needsRound = t.needsRound || name == ".gitignore"
 		}
 	}
-	if t.unsettled {
-		maps.DeleteFunc(m.bring, func(path string, _ change) bool { return m.near.at(path).kind == ignored })
-		maps.DeleteFunc(m.findings, func(path string, _ finding) bool { return m.near.at(path).kind == ignored })
+	if t.needsRound {
+		maps.DeleteFunc(m.fetch, func(path string, _ change) bool { return m.host.at(path).kind == kindIgnored })
+		maps.DeleteFunc(m.problems, func(path string, _ problem) bool { return m.host.at(path).kind == kindIgnored })
 	}
 }
 
 // lacksObjects reports whether the sandbox has objects that it could not list, such as a pack that is too large.
-func (t *tree) lacksObjects() bool {
-	for path, told := range t.told {
-		if told.what == stuck && (t.near.role(path) == object || t.near.role(path+"/name") == object) {
+func (t *treeState) lacksObjects() bool {
+	for path, n := range t.notices {
+		if n.problem == problemNotFetched && (t.host.role(path) == roleObject || t.host.role(path+"/name") == roleObject) {
 			return true
 		}
 	}

@@ -4,26 +4,24 @@ import (
 	"bufio"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"io"
 	"math"
-	"sync"
 )
 
-// protocol changes whenever two builds could misread each other. A pod of the first release speaks 1, which has no times
-// and only the first three requests. That is enough to fetch its work.
+// protocol is the version of the wire format. It changes whenever two builds could misread each other. A pod of the first
+// release speaks version 1, which has no times and only the first three requests. That is enough to fetch its work.
 const protocol = 2
 
-// The requests. Those up to opCreate name a tree and give its scope.
+// These are the requests that the host sends. Those up to opCreate continue with a tree's name and scope.
 const (
-	opList = iota + 1
-	opFetch
-	opStore
-	opChanges
-	opCreate
-	opAwait
-	opRemember
-	lastOp = opRemember
+	opList     = iota + 1 // list a tree, as far as it differs from the host's buckets
+	opFetch               // send the content of some paths
+	opStore               // apply changes
+	opChanges             // list what has changed since the last listing
+	opCreate              // create a tree's directory
+	opAwait               // report whenever a tree may have changed
+	opRemember            // store the listings for the next sandbox
+	lastOp     = opRemember
 )
 
 const (
@@ -33,14 +31,15 @@ const (
 	bucketSize = 32
 )
 
-var errGarbled = errors.New("the data is garbled")
+var errMalformed = errors.New("the data is garbled")
 
-// A wire reads and writes values. After its first error it does nothing, and every value is zero.
+// A wire reads and writes the values of the protocol and of a stored base. After its first error it does nothing, and
+// every value that it reads is zero.
 type wire struct {
 	r   *bufio.Reader
 	w   *bufio.Writer
 	err error
-	// protocol is the other end's, or the format of a stored base.
+	// protocol is the other end's version, or the format of a stored base.
 	protocol int
 }
 
@@ -54,7 +53,7 @@ func (w *wire) fail(err error) {
 	}
 }
 
-// atEnd waits for more to read, and reports whether none will come.
+// atEnd waits for more input, and reports whether none will come.
 func (w *wire) atEnd() bool {
 	_, err := w.r.Peek(1)
 	return err != nil
@@ -71,7 +70,7 @@ func (w *wire) putBytes(b []byte) {
 	}
 }
 
-func (w *wire) bytes(b []byte) {
+func (w *wire) readBytes(b []byte) {
 	if w.err == nil {
 		_, w.err = io.ReadFull(w.r, b)
 	}
@@ -79,12 +78,12 @@ func (w *wire) bytes(b []byte) {
 
 func (w *wire) putNumber(n uint64) { w.putBytes(binary.AppendUvarint(w.w.AvailableBuffer(), n)) }
 
-func (w *wire) number(limit uint64) (n uint64) {
+func (w *wire) readNumber(limit uint64) (n uint64) {
 	if w.err == nil {
 		n, w.err = binary.ReadUvarint(w.r)
 	}
 	if n > limit {
-		w.fail(errGarbled)
+		w.fail(errMalformed)
 	}
 	if w.err != nil {
 		return 0
@@ -92,8 +91,9 @@ func (w *wire) number(limit uint64) (n uint64) {
 	return n
 }
 
-func (w *wire) putCount(n int)      { w.putNumber(uint64(n)) }
-func (w *wire) count(limit int) int { return int(w.number(uint64(limit))) }
+func (w *wire) putCount(n int) { w.putNumber(uint64(n)) }
+
+func (w *wire) readCount(limit int) int { return int(w.readNumber(uint64(limit))) }
 
 func (w *wire) putFlag(set bool) {
 	if set {
@@ -103,51 +103,51 @@ func (w *wire) putFlag(set bool) {
 	}
 }
 
-func (w *wire) flag() bool { return w.number(1) == 1 }
+func (w *wire) readFlag() bool { return w.readNumber(1) == 1 }
 
 func (w *wire) putText(s string) {
 	w.putCount(len(s))
 	w.putBytes([]byte(s))
 }
 
-func (w *wire) text(limit int) string {
-	b := make([]byte, w.count(limit))
-	w.bytes(b)
+func (w *wire) readText(limit int) string {
+	b := make([]byte, w.readCount(limit))
+	w.readBytes(b)
 	return string(b)
 }
 
-func (w *wire) path() string {
-	path := w.text(maxPath)
+func (w *wire) readPath() string {
+	path := w.readText(maxPath)
 	if !validPath(path) {
-		w.fail(errGarbled)
+		w.fail(errMalformed)
 	}
 	return path
 }
 
 func (w *wire) putVersion(v version) {
 	w.putNumber(uint64(v.kind))
-	if v.kind == file || v.kind == symlink {
+	if v.kind == kindFile || v.kind == kindSymlink {
 		w.putNumber(uint64(v.mode))
 		w.putBytes(v.sum[:])
 	}
 	switch v.kind {
-	case file:
+	case kindFile:
 		w.putNumber(uint64(v.mtime))
-	case directory:
+	case kindDir:
 		w.putNumber(uint64(v.mode))
 	}
 }
 
-func (w *wire) version() (v version) {
-	v.kind = kind(w.number(uint64(kinds - 1)))
-	if v.kind == file || v.kind == symlink {
-		v.mode = uint16(w.number(0o777))
-		w.bytes(v.sum[:])
+func (w *wire) readVersion() (v version) {
+	v.kind = kind(w.readNumber(uint64(numKinds - 1)))
+	if v.kind == kindFile || v.kind == kindSymlink {
+		v.mode = uint16(w.readNumber(0o777))
+		w.readBytes(v.sum[:])
 	}
-	if w.protocol > 1 && v.kind == file {
-		v.mtime = int64(w.number(math.MaxUint64))
-	} else if w.protocol > 1 && v.kind == directory {
-		v.mode = uint16(w.number(0o777))
+	if w.protocol > 1 && v.kind == kindFile {
+		v.mtime = int64(w.readNumber(math.MaxUint64))
+	} else if w.protocol > 1 && v.kind == kindDir {
+		v.mode = uint16(w.readNumber(0o777))
 	}
 	return v
 }
@@ -159,19 +159,19 @@ func (w *wire) putPaths(paths pathSet) {
 	}
 }
 
-func (w *wire) paths() pathSet {
+func (w *wire) readPaths() pathSet {
 	paths := pathSet{}
-	for n := w.count(maxEntries); n > 0 && w.err == nil; n-- {
-		paths[w.path()] = true
+	for n := w.readCount(maxEntries); n > 0 && w.err == nil; n-- {
+		paths[w.readPath()] = true
 	}
 	return paths
 }
 
 func (w *wire) putScope(s scope) {
-	w.putText(s.only)
+	w.putText(s.onlyName)
 	w.putText(s.ignores)
 	w.putFlag(s.project)
-	w.putFlag(s.git)
+	w.putFlag(s.isGitDir)
 	w.putPaths(s.tracked)
 	if w.protocol > 1 {
 		w.putCount(int(s.carries))
@@ -179,111 +179,35 @@ func (w *wire) putScope(s scope) {
 	}
 }
 
-func (w *wire) scope() scope {
+func (w *wire) readScope() scope {
 	return scope{
-		only: w.text(maxPath), ignores: w.text(4 * maxText), project: w.flag(), git: w.flag(), tracked: w.paths(),
-		carries: Carrying(w.count(int(NoDependencies))), own: w.paths(),
+		onlyName: w.readText(maxPath), ignores: w.readText(4 * maxText), project: w.readFlag(), isGitDir: w.readFlag(), tracked: w.readPaths(),
+		carries: Carrying(w.readCount(int(NoDependencies))), own: w.readPaths(),
 	}
 }
 
-// A failure is the other side's, and hostile text.
-type failure struct {
-	text  string
-	moved bool
+// A remoteError is an error that the other end has sent. Its text is hostile.
+type remoteError struct {
+	text    string
+	changed bool
 }
 
-func (f failure) Error() string        { return f.text }
-func (f failure) Is(target error) bool { return f.moved && target == errMoved }
+func (f remoteError) Error() string { return f.text }
 
+func (f remoteError) Is(target error) bool { return f.changed && target == errChanged }
+
+// putOutcome sends whether an operation has failed, and if so, why.
 func (w *wire) putOutcome(err error) {
-	if w.putFlag(err != nil); err != nil {
-		w.putFlag(errors.Is(err, errMoved))
+	w.putFlag(err != nil)
+	if err != nil {
+		w.putFlag(errors.Is(err, errChanged))
 		w.putText(err.Error()[:min(len(err.Error()), maxError)])
 	}
 }
 
-func (w *wire) outcome() error {
-	if w.flag() {
-		return failure{moved: w.flag(), text: w.text(maxError)}
+func (w *wire) readOutcome() error {
+	if w.readFlag() {
+		return remoteError{changed: w.readFlag(), text: w.readText(maxError)}
 	}
 	return w.err
-}
-
-// buffers spares the copying of each file a buffer of its own.
-var buffers = sync.Pool{New: func() any { return new([maxChunk]byte) }}
-
-// copyBuffered is io.Copy in writes of at most maxChunk.
-func copyBuffered(to io.Writer, from io.Reader) (int64, error) {
-	buffer, _ := buffers.Get().(*[maxChunk]byte)
-	defer buffers.Put(buffer)
-	// The wrappers hide any ReadFrom or WriteTo, which would make a buffer after all.
-	return io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, buffer[:])
-}
-
-// outgoing sends each write as one chunk.
-type outgoing struct{ *wire }
-
-func (out outgoing) Write(chunk []byte) (int, error) {
-	out.putCount(len(chunk))
-	out.putBytes(chunk)
-	return len(chunk), out.err
-}
-
-// putContent sends what a path holds, in chunks, and then whether that was all of it.
-func (w *wire) putContent(s *side, path string, k kind) {
-	content, err := s.content(path, k)
-	if err != nil {
-		err = fmt.Errorf("%w: %w", errMoved, err)
-	} else {
-		_, err = copyBuffered(outgoing{w}, content)
-		content.Close()
-	}
-	w.putCount(0)
-	w.putOutcome(err)
-}
-
-// incoming reads what putContent sent.
-type incoming struct {
-	*wire
-	// room counts down the bytes that may still come.
-	room *int64
-	left int
-	end  error
-}
-
-func (in *incoming) Read(b []byte) (int, error) {
-	if in.left == 0 && in.end == nil {
-		if in.left = in.count(maxChunk); in.left == 0 {
-			if in.end = in.outcome(); in.end == nil {
-				in.end = io.EOF
-			}
-		} else if *in.room -= int64(in.left); *in.room < 0 {
-			in.fail(fmt.Errorf("over %d GiB have changed", maxBrought>>30))
-		}
-	}
-	n := min(len(b), in.left)
-	in.bytes(b[:n])
-	if in.left -= n; in.err != nil {
-		// A stream that ends must not look like a file that does.
-		return 0, failure{text: in.err.Error()}
-	}
-	return n, in.end
-}
-
-// take makes a change with the content that comes next, and reads past whatever it leaves of that.
-func (w *wire) take(to writer, c change, room *int64) (version, error) {
-	if !c.hasContent() {
-		return to.apply(c, nil)
-	}
-	content := &incoming{wire: w, room: room}
-	now, err := to.apply(c, content)
-	_, _ = io.Copy(io.Discard, content) // its errors are the wire's, or have been met
-	return now, err
-}
-
-// skip reads past the content of a change.
-func (w *wire) skip(c change, room *int64) {
-	if c.hasContent() {
-		_, _ = io.Copy(io.Discard, &incoming{wire: w, room: room}) // its errors are the wire's
-	}
 }
