@@ -1,7 +1,7 @@
 // Package journal changes the user's files so that each change can be shown and taken back. It keeps what it replaces.
 //
-// The journal of a workspace is a row of segments, each a directory, and a checkpoint names the first that came after it.
-// A [Writer] adds to the newest. [Read] sums up several, and [Undo] takes that back.
+// The journal of a workspace is a sequence of segments, each a directory. A checkpoint names the first segment after it.
+// A [Writer] adds to the newest segment; start there. [Read] sums up several segments, and [Undo] reverts the result.
 package journal
 
 import (
@@ -13,7 +13,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// The names in a segment. Package git has its own beside them.
+// These are the files in a segment. Package git keeps its own files beside them.
 const (
 	// logFile has one record on each line, in JSON. Fields are only ever added.
 	logFile = "files.log"
@@ -45,15 +45,16 @@ type record struct {
 	Secret bool `json:"secret,omitempty"`
 	// Again says that Old is what the record before this one for the path landed, in this segment, and so was not kept.
 	Again bool `json:"again,omitempty"`
-	// doubtful says that a crash may have kept the change from being made.
-	doubtful bool
+	// unconfirmed says that a crash may have kept the change from being made.
+	unconfirmed bool
 }
 
 // doneMark ends a record's line once the change is made.
 const doneMark = " "
 
-// needsMark reports whether there is no kept version to tell that.
-func (r record) needsMark() bool { return r.Old.Kept == "" }
+// needsDoneMark reports whether the record needs a doneMark. If the old version is kept, that file shows whether the
+// change was made.
+func (r record) needsDoneMark() bool { return r.Old.Kept == "" }
 
 // A Version is one state of a path. The zero Version says that nothing was there.
 type Version struct {
@@ -74,10 +75,10 @@ type Version struct {
 	segment string
 }
 
-// Info has the fields that a Version shares with it.
+// Info returns the version's mode, size and time.
 func (v Version) Info() safefs.Info { return safefs.Info{Mode: v.Mode, Size: v.Size, Mtime: v.Mtime} }
 
-// Target is what a link says.
+// Target returns the target of a link.
 func (v Version) Target() string { return string(v.Link) }
 
 func versionOf(info safefs.Info) Version {
@@ -87,7 +88,7 @@ func versionOf(info safefs.Info) Version {
 	return Version{Mode: info.Mode, Size: info.Size, Mtime: info.Mtime, Inode: info.Inode}
 }
 
-// sumOf returns "" for content that is too large or cannot be read.
+// sumOf returns the SHA-256 of c, or "" if c is too large or cannot be read.
 func sumOf(c *safefs.Content) string {
 	if c.Size > maxHashed {
 		return ""

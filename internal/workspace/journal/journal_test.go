@@ -73,7 +73,7 @@ func TestAStepThatWasNeverDoneIsNoChange(t *testing.T) {
 	check(t, w.kept.Write("staged", staged))
 	old := versionOf(at.Present.Info)
 	old.Kept = w.keptPath("staged")
-	check(t, w.record(record{Path: "a", Old: old, New: versionOf(staged.Info)}, func() error { return nil }))
+	check(t, w.logAndRun(record{Path: "a", Old: old, New: versionOf(staged.Info)}, func() error { return nil }))
 	_, err := w.log.WriteString("\n{\"path\":\"b\",\"ne")
 	check(t, err)
 	check(t, w.Put(target(t, root, "c"), text("later")))

@@ -22,7 +22,7 @@ const maxLine = 256 << 10
 // ErrNotKept reports a version whose content is not there.
 var ErrNotKept = errors.New("that version was not kept")
 
-// A Change is what a row of records did to one path, with nobody else's change in between.
+// A Change is the net effect of consecutive records on one path, with no change by anyone else in between.
 type Change struct {
 	Path string
 	// Bulk is the dependency or build directory that holds the path, if any.
@@ -37,27 +37,27 @@ type Change struct {
 // Read sums up the records of segments, which are given oldest first. A directory comes before what it holds.
 func Read(segments []string) ([]Change, error) {
 	byPath := map[string][]Change{}
-	// A doubtful record waits for the next one of its path. If that starts from the same version, it never happened.
+	// An unconfirmed record waits for the path's next record. If both start from the same version, the first never happened.
 	waiting := map[string]record{}
-	take := func(r record) {
+	collect := func(r record) {
 		path := string(r.Path)
-		if earlier, ok := waiting[path]; ok && !earlier.Old.isStill(r.Old) {
-			byPath[path] = add(byPath[path], earlier)
+		if earlier, ok := waiting[path]; ok && !earlier.Old.isUnchangedIn(r.Old) {
+			byPath[path] = appendRecord(byPath[path], earlier)
 		}
 		delete(waiting, path)
-		if r.doubtful {
+		if r.unconfirmed {
 			waiting[path] = r
 		} else {
-			byPath[path] = add(byPath[path], r)
+			byPath[path] = appendRecord(byPath[path], r)
 		}
 	}
 	for _, segment := range segments {
-		if err := readLog(segment, take); err != nil {
+		if err := readLog(segment, collect); err != nil {
 			return nil, err
 		}
 	}
 	for path, r := range waiting {
-		byPath[path] = add(byPath[path], r)
+		byPath[path] = appendRecord(byPath[path], r)
 	}
 	var changes []Change
 	for _, path := range slices.Sorted(maps.Keys(byPath)) {
@@ -70,10 +70,12 @@ func Read(segments []string) ([]Change, error) {
 	return changes, nil
 }
 
-func add(changes []Change, r record) []Change {
+// appendRecord merges a record into the last change of its path, or starts a new change if someone else has changed the
+// path in between.
+func appendRecord(changes []Change, r record) []Change {
 	if len(changes) > 0 {
 		last := &changes[len(changes)-1]
-		if r.Again || last.New.isStill(r.Old) {
+		if r.Again || last.New.isUnchangedIn(r.Old) {
 			last.New, last.Secret = r.New, last.Secret || r.Secret
 			// A path that was ever outside such a directory is shown in full.
 			if r.Bulk == "" {
@@ -86,6 +88,7 @@ func add(changes []Change, r record) []Change {
 	return append(changes, Change{Path: string(r.Path), Bulk: string(r.Bulk), Old: r.Old, New: r.New, Secret: r.Secret})
 }
 
+// readLog calls visit for each valid record in a segment, oldest first.
 func readLog(segment string, visit func(record)) error {
 	file, err := os.Open(filepath.Join(segment, logFile))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -106,10 +109,10 @@ func readLog(segment string, visit func(record)) error {
 	return lines.Err()
 }
 
-// parseRecord reports false for a line that a crash has cut short.
+// parseRecord decodes one line of the log. It reports false for a line that is invalid, or that a crash has cut short.
 func parseRecord(line []byte) (r record, ok bool) {
 	ok = json.Unmarshal(line, &r) == nil && isClean(string(r.Path))
-	r.doubtful = r.needsMark() && !bytes.HasSuffix(line, []byte(doneMark))
+	r.unconfirmed = r.needsDoneMark() && !bytes.HasSuffix(line, []byte(doneMark))
 	for _, v := range []Version{r.Old, r.New} {
 		ok = ok && v.Size >= 0 && v.Landed >= 0 && (v.Kept == "" || isClean(v.Kept))
 	}
@@ -120,8 +123,8 @@ func isClean(path string) bool {
 	return path != "." && filepath.IsLocal(path) && filepath.Clean(path) == path
 }
 
-// happened reports false for a record whose step a crash has kept from being done. Where the old version would be kept,
-// there is then nothing, or still the new one.
+// happened reports false if a crash came between writing the record and making the change. The kept file is then missing,
+// or still holds the new version.
 func (r record) happened() bool {
 	if r.Old.Kept == "" {
 		return true
@@ -153,9 +156,9 @@ func (v Version) SameContent(other Version) bool {
 	return ours != "" && ours == other.sum()
 }
 
-// isStill reports whether a path that had v has been left alone, given what it has later. It may go by the time of the file,
-// and so proves nothing about a version whose time a sandbox has set.
-func (v Version) isStill(later Version) bool {
+// isUnchangedIn reports whether later, a later version of the same path, is still v. It may rely on the file's time, and
+// so proves nothing about a version whose time a sandbox has set.
+func (v Version) isUnchangedIn(later Version) bool {
 	untouched := v.Info().IsRegular() && v.Info() == later.Info() && v.Inode == later.Inode
 	return untouched && (v.Sum == "" || later.Sum == "") || v.Same(later)
 }
@@ -172,6 +175,7 @@ func (v Version) sum() string {
 	return sumOf(c)
 }
 
+// keptContent opens the kept file of a version. It fails with ErrNotKept if there is none, or if Shrink has emptied it.
 func (v Version) keptContent() (*safefs.Content, error) {
 	if v.Kept == "" {
 		return nil, ErrNotKept
@@ -192,7 +196,8 @@ func (v Version) keptContent() (*safefs.Content, error) {
 	return c, err
 }
 
-// Open returns the content of a regular file's version. The path in the workspace at root serves if it still holds that.
+// Open returns the content of a regular file's version. If the journal has not kept it, Open reads path in the workspace
+// at root, provided that the file still has that version.
 func (v Version) Open(root, path string) (io.ReadCloser, error) {
 	if c, err := v.keptContent(); err == nil {
 		return c.ReadCloser(), nil
@@ -208,7 +213,7 @@ func (v Version) Open(root, path string) (io.ReadCloser, error) {
 	c, err := top.ReadPath(path)
 	if err != nil {
 		return nil, err
-	} else if c == nil || !v.isStill(describeContent(c)) {
+	} else if c == nil || !v.isUnchangedIn(versionOfContent(c)) {
 		c.Close()
 		return nil, ErrNotKept
 	}
@@ -229,7 +234,7 @@ func (v Version) landedData() ([]byte, error) {
 	return data, err
 }
 
-func describeContent(c *safefs.Content) Version {
+func versionOfContent(c *safefs.Content) Version {
 	v := versionOf(c.Info)
 	if c.IsLink() {
 		v.Link = store.Path(c.Data)

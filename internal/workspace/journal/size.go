@@ -11,7 +11,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// LargeVersion is the size from which Shrink lets a kept version go.
+// LargeVersion is the size from which Shrink discards a kept version.
 const LargeVersion = 16 << 20
 
 // Size returns about how many bytes a segment holds, and whether anything was recorded in it.
@@ -44,8 +44,8 @@ func treeSize(path string) (size int64) {
 	return size
 }
 
-// Shrink lets the large kept versions of a segment go, and returns the bytes that this frees. Each leaves an empty file,
-// so that its record still counts.
+// Shrink discards the large kept versions of a segment, and returns the bytes freed. Each is replaced with an empty file,
+// so that its record still counts as having happened.
 func Shrink(segment string) (freed int64) {
 	kept, err := safefs.OpenDir(filepath.Join(segment, keptDir))
 	if err != nil {
@@ -63,7 +63,7 @@ func Shrink(segment string) (freed int64) {
 	return freed
 }
 
-// addSize adds a line to the sizeFile. Without it the segment is only pruned at another time.
+// addSize appends a line to the sizeFile. Errors are ignored, because the size only decides when a segment is pruned.
 func addSize(segment string, size int64) {
 	if size == 0 {
 		return

@@ -9,10 +9,10 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// ErrChangedSince reports a path that an undo leaves, since it is no longer as the sandbox left it.
+// ErrChangedSince reports a path that an undo skips because it is no longer as the sandbox left it.
 var ErrChangedSince = errors.New("you have changed it since")
 
-// ErrNotEmpty reports a new directory that an undo leaves.
+// ErrNotEmpty reports a new directory that an undo cannot remove.
 var ErrNotEmpty = errors.New("it holds files that are not the sandbox's")
 
 // Check returns nil for a change that can be taken back, and otherwise the reason. done says that the old version is there already.
@@ -25,9 +25,9 @@ func Check(root *safefs.Dir, c Change) (done bool, err error) {
 	switch {
 	case err != nil:
 		return false, err
-	case !c.New.isStill(present) && present.Same(c.Old):
+	case !c.New.isUnchangedIn(present) && present.Same(c.Old):
 		return true, nil
-	case !c.New.isStill(present) && !stillNewDirectory:
+	case !c.New.isUnchangedIn(present) && !stillNewDirectory:
 		return false, ErrChangedSince
 	case c.Old.Info().IsRegular() && c.Old.Kept == "":
 		return false, ErrNotKept
@@ -42,33 +42,33 @@ func presentVersion(root *safefs.Dir, path string) (Version, error) {
 	}
 	c, err := root.ReadPath(path)
 	if err != nil || c == nil {
-		return versionOf(info), nil // one that cannot be read is known by its size and time
+		return versionOf(info), nil // An unreadable file is compared by its size and time.
 	}
 	defer c.Close()
-	return describeContent(c), nil
+	return versionOfContent(c), nil
 }
 
-// Undo takes changes back through w, and so keeps what it replaces. It calls left for each that it does not take back.
-// Cut short, it can be run again.
-func Undo(ctx context.Context, root *safefs.Dir, changes []Change, w *Writer, left func(Change, error)) error {
-	u := undo{root: root, w: w}
+// Undo reverts changes through w, which keeps what they replace. It calls skipped for each change that it cannot revert.
+// An interrupted Undo can be run again.
+func Undo(ctx context.Context, root *safefs.Dir, changes []Change, w *Writer, skipped func(Change, error)) error {
+	u := undoer{root: root, w: w}
 	var steps []Change
 	for _, c := range changes {
 		done, err := Check(root, c)
 		if err != nil {
-			left(c, err)
+			skipped(c, err)
 		} else if !done {
 			steps = append(steps, c)
 		}
 	}
-	stuck := map[string]bool{}
+	failed := map[string]bool{}
 	run := func(c Change, step func(Target, Change) error) {
-		if ctx.Err() != nil || stuck[c.Path] {
+		if ctx.Err() != nil || failed[c.Path] {
 			return
 		}
-		if err := u.at(c, step); err != nil {
-			stuck[c.Path] = true
-			left(c, err)
+		if err := u.withTarget(c, step); err != nil {
+			failed[c.Path] = true
+			skipped(c, err)
 		}
 	}
 	for _, c := range slices.Backward(steps) {
@@ -89,13 +89,13 @@ func Undo(ctx context.Context, root *safefs.Dir, changes []Change, w *Writer, le
 	return ctx.Err()
 }
 
-type undo struct {
+type undoer struct {
 	root *safefs.Dir
 	w    *Writer
 }
 
-// at calls step with the change's directory open and writable.
-func (u undo) at(c Change, step func(Target, Change) error) error {
+// withTarget calls step with the change's directory open and writable.
+func (u undoer) withTarget(c Change, step func(Target, Change) error) error {
 	parent, name := safefs.Split(c.Path)
 	dir, err := u.root.Walk(parent, c.Old.Info().Exists())
 	if safefs.IsGone(err) {
@@ -112,7 +112,7 @@ func (u undo) at(c Change, step func(Target, Change) error) error {
 	return step(Target{Spot: safefs.Spot{Dir: dir, Name: name}, Path: c.Path, Bulk: c.Bulk, Secret: c.Secret, Present: safefs.Expected{Info: present, EvenIfOpen: true}}, c)
 }
 
-func (u undo) remove(t Target, _ Change) error {
+func (u undoer) remove(t Target, _ Change) error {
 	if !t.Present.IsDir() {
 		return u.w.Remove(t)
 	}
@@ -123,7 +123,7 @@ func (u undo) remove(t Target, _ Change) error {
 	return err
 }
 
-func (u undo) restore(t Target, c Change) error {
+func (u undoer) restore(t Target, c Change) error {
 	old := c.Old.Info()
 	// The time is now, so that a build that goes by times sees the change.
 	old.Mtime = time.Now().UnixNano()
@@ -145,7 +145,7 @@ func (u undo) restore(t Target, c Change) error {
 	return u.w.put(t, content, c.Old.Kept)
 }
 
-func (u undo) restoreMode(t Target, c Change) error {
+func (u undoer) restoreMode(t Target, c Change) error {
 	if !t.Present.IsDir() || t.Present.Perm() == c.Old.Info().Perm() {
 		return nil
 	}

@@ -21,18 +21,18 @@ type Writer struct {
 	segment     string
 	log, landed *os.File
 	kept        *safefs.Dir
-	// isRoot has files keep their owner, who would otherwise lose them to root.
+	// isRoot makes a replaced file keep its owner, who would otherwise lose it to root.
 	isRoot bool
 
-	// mu covers both files, and all below.
+	// mu guards the two open files and the fields below.
 	mu sync.Mutex
 	// prefix and count make the names in kept.
 	prefix string
 	count  int
-	// last has what this Writer has landed at each path.
-	last map[string]safefs.Info
+	// lastLanded has what this Writer has landed at each path.
+	lastLanded map[string]safefs.Info
 	// size counts the bytes that it has added to the segment, and bulk those of them that count towards MaxBulk.
-	size, bulk int64
+	size, bulkSize int64
 }
 
 // A Target is a path in the workspace, as the caller has seen it.
@@ -44,13 +44,13 @@ type Target struct {
 	Bulk string
 	// Secret says that no diff is to show the content.
 	Secret bool
-	// Present is what is there. If that has changed, a Writer leaves it and fails with safefs.ErrChanged.
+	// Present is what the caller saw there. If it has changed since, a Writer leaves it alone and fails with safefs.ErrChanged.
 	Present safefs.Expected
 }
 
 // NewWriter opens a segment, and makes it if need be.
 func NewWriter(segment string) (*Writer, error) {
-	w := &Writer{segment: segment, prefix: rand.Text()[:8] + "-", last: map[string]safefs.Info{}, isRoot: os.Geteuid() == 0}
+	w := &Writer{segment: segment, prefix: rand.Text()[:8] + "-", lastLanded: map[string]safefs.Info{}, isRoot: os.Geteuid() == 0}
 	err := os.MkdirAll(filepath.Join(segment, keptDir), 0o700)
 	if err == nil {
 		w.kept, err = safefs.OpenDir(filepath.Join(segment, keptDir))
@@ -86,47 +86,47 @@ func (w *Writer) Close() {
 	w.landed.Close()
 }
 
-// Landed describes the file that w last put at a path, as it was just before that.
+// Landed describes the file that w last put at a path, as it was just before the rename.
 func (w *Writer) Landed(path string) safefs.Info {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.last[path]
+	return w.lastLanded[path]
 }
 
 func (w *Writer) setLanded(path string, info safefs.Info) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if info.Exists() {
-		w.last[path] = info
+		w.lastLanded[path] = info
 	} else {
-		delete(w.last, path)
+		delete(w.lastLanded, path)
 	}
 }
 
-// Put gives the target that content.
+// Put replaces the target with c, and keeps the old version.
 func (w *Writer) Put(t Target, c *safefs.Content) error { return w.put(t, c, "") }
 
-// put notes that the content is also in the file kept, unless that is "".
+// put is Put for content that may already be in the journal. kept is the path of that kept file, or "".
 func (w *Writer) put(t Target, c *safefs.Content, kept string) error {
-	spare := w.spare(t)
+	temp := w.tempSpot(t)
 	wasGrowing := c.Growing
-	if err := t.Dir.Stage(c, spare); err != nil {
+	if err := t.Dir.Stage(c, temp); err != nil {
 		return err
 	}
 	if c.Growing && !wasGrowing {
-		spare.Discard()
+		temp.Discard()
 		return safefs.ErrChanged
 	}
 	v := Version{Mode: c.Mode, Link: store.Path(c.Data)}
 	if !c.IsLink() {
 		v = Version{Sum: sumOf(c), Kept: kept}
 		if kept == "" && t.Bulk == "" && !t.Secret && c.InMemory() && !c.Growing {
-			v.Landed = w.save(c.Data)
+			v.Landed = w.saveLanded(c.Data)
 		}
 	}
-	err := w.replace(t, spare, v)
+	err := w.replace(t, temp, v)
 	if err != nil {
-		spare.Discard()
+		temp.Discard()
 	}
 	return err
 }
@@ -136,29 +136,29 @@ func (w *Writer) Adopt(t Target, from safefs.Spot) error {
 	if !t.Present.Exists() {
 		return w.replace(t, from, Version{})
 	}
-	spare := w.spare(t)
-	if err := from.Dir.Rename(from.Name, spare.Dir, spare.Name); err != nil {
+	temp := w.tempSpot(t)
+	if err := from.Dir.Rename(from.Name, temp.Dir, temp.Name); err != nil {
 		return err
 	}
-	err := w.replace(t, spare, Version{})
+	err := w.replace(t, temp, Version{})
 	if err != nil {
-		return errors.Join(err, spare.Dir.Rename(spare.Name, from.Dir, from.Name))
+		return errors.Join(err, temp.Dir.Rename(temp.Name, from.Dir, from.Name))
 	}
 	return nil
 }
 
-// replace swaps the file at spare in. v says what is known of its content.
-func (w *Writer) replace(t Target, spare safefs.Spot, v Version) error {
-	if err := w.keepOwner(t, spare); err != nil {
+// replace swaps the file at temp into the target. v holds what is known about its content.
+func (w *Writer) replace(t Target, temp safefs.Spot, v Version) error {
+	if err := w.keepOwner(t, temp); err != nil {
 		return err
 	}
-	staged, err := spare.Dir.Stat(spare.Name)
+	staged, err := temp.Dir.Stat(temp.Name)
 	if err != nil {
 		return err
 	}
 	shape := versionOf(staged)
 	v.Mode, v.Size, v.Mtime, v.Inode = shape.Mode, shape.Size, shape.Mtime, shape.Inode
-	err = w.change(t, v, spare, func() error { return t.Dir.Swap(t.Name, t.Present, spare) })
+	err = w.changeAndKeep(t, v, temp, func() error { return t.Dir.Swap(t.Name, t.Present, temp) })
 	if err == nil {
 		w.setLanded(t.Path, staged)
 	}
@@ -174,22 +174,23 @@ func (w *Writer) keepOwner(t Target, spot safefs.Spot) error {
 
 // Remove takes a file or a link away.
 func (w *Writer) Remove(t Target) error {
-	spare := w.spare(t)
-	err := w.change(t, Version{}, spare, func() error { return t.Dir.Take(t.Name, t.Present, spare) })
+	temp := w.tempSpot(t)
+	err := w.changeAndKeep(t, Version{}, temp, func() error { return t.Dir.Take(t.Name, t.Present, temp) })
 	if err == nil {
 		w.setLanded(t.Path, safefs.Info{})
 	}
 	return err
 }
 
-// change records and does a step that leaves the old version at spare, and then keeps that or lets it go.
-func (w *Writer) change(t Target, v Version, spare safefs.Spot, step func() error) error {
-	r, keptName, err := w.describe(t, v)
+// changeAndKeep records a change, and runs step, which must leave the old version at temp. It then keeps or deletes that
+// version.
+func (w *Writer) changeAndKeep(t Target, v Version, temp safefs.Spot, step func() error) error {
+	r, keptName, err := w.newRecord(t, v)
 	if err != nil {
 		return err
 	}
-	if keptName != "" && spare.Dir == w.kept {
-		keptName = spare.Name
+	if keptName != "" && temp.Dir == w.kept {
+		keptName = temp.Name
 	} else if keptName != "" {
 		// On another file system it is copied first, so that a full disk there stops the change.
 		if err := w.keepCopy(t, keptName); err != nil {
@@ -199,34 +200,34 @@ func (w *Writer) change(t Target, v Version, spare safefs.Spot, step func() erro
 	if keptName != "" {
 		r.Old.Kept = w.keptPath(keptName)
 	}
-	if err := w.record(r, step); err != nil {
-		if keptName != "" && spare.Dir != w.kept {
+	if err := w.logAndRun(r, step); err != nil {
+		if keptName != "" && temp.Dir != w.kept {
 			safefs.Spot{Dir: w.kept, Name: keptName}.Discard()
 		}
 		return err
 	}
 	if keptName != "" {
-		w.charge(t, keptName)
+		w.countKept(t, keptName)
 	}
-	if t.Present.Exists() && (keptName == "" || spare.Dir != w.kept) {
-		spare.Discard()
+	if t.Present.Exists() && (keptName == "" || temp.Dir != w.kept) {
+		temp.Discard()
 	}
 	return nil
 }
 
-// charge counts the disk that a kept version takes, which for a file with holes is less than its size.
-func (w *Writer) charge(t Target, keptName string) {
+// countKept adds a kept version to the Writer's totals. It counts disk use, which for a sparse file is less than the size.
+func (w *Writer) countKept(t Target, keptName string) {
 	size := w.kept.DiskUse(keptName)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.size += size
 	if t.Bulk != "" {
-		w.bulk += size
+		w.bulkSize += size
 	}
 }
 
-// describe makes the record of a change, and a name for the old content if that is to be kept.
-func (w *Writer) describe(t Target, v Version) (r record, keptName string, err error) {
+// newRecord makes the record of a change, and a name for the old content if that is to be kept.
+func (w *Writer) newRecord(t Target, v Version) (r record, keptName string, err error) {
 	r = record{Path: store.Path(t.Path), Bulk: store.Path(t.Bulk), Old: versionOf(t.Present.Info), New: v, Secret: t.Secret}
 	if t.Present.IsLink() {
 		target, err := t.Dir.Readlink(t.Name)
@@ -248,7 +249,7 @@ func (w *Writer) describe(t Target, v Version) (r record, keptName string, err e
 func (w *Writer) fitsBulk(size int64) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.bulk+size <= MaxBulk
+	return w.bulkSize+size <= MaxBulk
 }
 
 func (w *Writer) keepCopy(t Target, name string) error {
@@ -260,8 +261,9 @@ func (w *Writer) keepCopy(t Target, name string) error {
 	return w.kept.Write(name, old)
 }
 
-// spare returns a place for a version on its way to or from the target: in the segment, where a rename can get there.
-func (w *Writer) spare(t Target) safefs.Spot {
+// tempSpot returns a temporary name for a version on its way to or from the target. It is in the segment if that is on the
+// same mount, and otherwise beside the target.
+func (w *Writer) tempSpot(t Target) safefs.Spot {
 	if t.Dir.SameMount(w.kept) {
 		return safefs.Spot{Dir: w.kept, Name: w.newName()}
 	}
@@ -279,8 +281,9 @@ func (w *Writer) keptPath(name string) string {
 	return filepath.Base(w.segment) + "/" + keptDir + "/" + name
 }
 
-// save adds to the landedFile, and returns the value for Version.Landed. Without it a diff only shows less.
-func (w *Writer) save(data []byte) int64 {
+// saveLanded appends to the landedFile, and returns the value for Version.Landed. On failure it returns 0, and a diff only
+// shows less.
+func (w *Writer) saveLanded(data []byte) int64 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	offset, err := w.landed.Seek(0, io.SeekEnd)
@@ -294,8 +297,9 @@ func (w *Writer) save(data []byte) int64 {
 	return offset + 1
 }
 
-// record writes r ahead of its step, so that no kept version is without one, and takes it back if the step fails.
-func (w *Writer) record(r record, step func() error) error {
+// logAndRun writes r to the log and then runs step, so that no kept version lacks a record. If step fails, it removes the
+// record again.
+func (w *Writer) logAndRun(r record, step func() error) error {
 	line, err := json.Marshal(r)
 	if err != nil {
 		return err
@@ -306,26 +310,26 @@ func (w *Writer) record(r record, step func() error) error {
 	if err != nil {
 		return err
 	}
-	// The break comes first, and so also ends a line that a crash has cut short.
+	// The line break comes first, and so also ends a line that a crash has cut short.
 	if _, err = w.log.Write(append([]byte{'\n'}, line...)); err == nil {
 		err = step()
 	}
 	if err != nil {
 		return errors.Join(err, w.log.Truncate(end))
 	}
-	if r.needsMark() {
-		_, _ = w.log.WriteString(doneMark) // without it, the path's next record tells
+	if r.needsDoneMark() {
+		_, _ = w.log.WriteString(doneMark) // If the mark is missing, Read goes by the path's next record.
 	}
 	return nil
 }
 
-func (w *Writer) recordDir(t Target, mode uint32, step func() error) error {
-	return w.record(record{Path: store.Path(t.Path), Bulk: store.Path(t.Bulk), Old: versionOf(t.Present.Info), New: Version{Mode: mode}}, step)
+func (w *Writer) logAndRunDir(t Target, mode uint32, step func() error) error {
+	return w.logAndRun(record{Path: store.Path(t.Path), Bulk: store.Path(t.Bulk), Old: versionOf(t.Present.Info), New: Version{Mode: mode}}, step)
 }
 
 // Mkdir makes a directory with the permissions of like.
 func (w *Writer) Mkdir(t Target, like safefs.Info) error {
-	return w.recordDir(t, like.Mode&^0o7000, func() error {
+	return w.logAndRunDir(t, like.Mode&^0o7000, func() error {
 		err := t.Dir.Mkdir(t.Name, like.Perm())
 		if errors.Is(err, fs.ErrExist) {
 			return safefs.ErrChanged
@@ -343,15 +347,15 @@ func (w *Writer) Mkdir(t Target, like safefs.Info) error {
 // ChmodDir sets the permissions of a directory.
 func (w *Writer) ChmodDir(t Target, perm uint32) error {
 	mode := t.Present.Mode&^0o777 | perm
-	return w.recordDir(t, mode, func() error { return t.Dir.Chmod(t.Name, mode&0o7777) })
+	return w.logAndRunDir(t, mode, func() error { return t.Dir.Chmod(t.Name, mode&0o7777) })
 }
 
 // RemoveDir removes a directory, if it is empty.
 func (w *Writer) RemoveDir(t Target) error {
-	return w.recordDir(t, 0, func() error { return t.Dir.RemoveDir(t.Name) })
+	return w.logAndRunDir(t, 0, func() error { return t.Dir.RemoveDir(t.Name) })
 }
 
-// Moved records that what is at the target was at the path from, until a directory above it was renamed.
+// Moved records that the file at the target was at the path from, until a directory above it was renamed.
 func (w *Writer) Moved(t Target, from, fromBulk string) error {
 	v := versionOf(t.Present.Info)
 	switch {
@@ -369,11 +373,11 @@ func (w *Writer) Moved(t Target, from, fromBulk string) error {
 			}
 		}
 		v.Kept = w.keptPath(name)
-		w.charge(t, name)
+		w.countKept(t, name)
 	}
 	w.setLanded(from, safefs.Info{})
 	done := func() error { return nil }
 	return errors.Join(
-		w.record(record{Path: store.Path(from), Bulk: store.Path(fromBulk), Old: v}, done),
-		w.record(record{Path: store.Path(t.Path), Bulk: store.Path(t.Bulk), New: v}, done))
+		w.logAndRun(record{Path: store.Path(from), Bulk: store.Path(fromBulk), Old: v}, done),
+		w.logAndRun(record{Path: store.Path(t.Path), Bulk: store.Path(t.Bulk), New: v}, done))
 }

@@ -18,13 +18,14 @@ const (
 
 var errNotCopied = errors.New("too large, or not a plain file")
 
-// copyAll copies a file, link or directory, and takes its size from budget.
+// copyAll copies a file, link or directory tree. It subtracts the size from budget, and fails if that runs out.
 func copyAll(from *os.Root, source string, to *os.Root, target string, budget *int64) error {
 	info, err := from.Lstat(source)
 	if err != nil {
 		return err
 	}
-	switch *budget -= entryCost; {
+	*budget -= entryCost
+	switch {
 	case *budget < 0:
 		return errNotCopied
 	case info.Mode()&fs.ModeSymlink != 0:
@@ -34,12 +35,12 @@ func copyAll(from *os.Root, source string, to *os.Root, target string, budget *i
 		}
 		return to.Symlink(link, target)
 	case !info.IsDir():
-		data, err := read(from, source, *budget)
+		data, err := readRegular(from, source, *budget)
 		if err != nil {
 			return err
 		}
 		*budget -= int64(len(data))
-		return create(to, target, info.Mode().Perm(), data)
+		return createFile(to, target, info.Mode().Perm(), data)
 	}
 	dir, err := from.OpenFile(source, os.O_RDONLY|syscall.O_DIRECTORY, 0)
 	if err != nil {
@@ -61,7 +62,8 @@ func copyAll(from *os.Root, source string, to *os.Root, target string, budget *i
 	return nil
 }
 
-func read(root *os.Root, name string, limit int64) ([]byte, error) {
+// readRegular reads a regular file of at most limit bytes. It does not block on a FIFO.
+func readRegular(root *os.Root, name string, limit int64) ([]byte, error) {
 	f, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {
 		return nil, err
@@ -77,7 +79,7 @@ func read(root *os.Root, name string, limit int64) ([]byte, error) {
 	return data, err
 }
 
-func create(root *os.Root, name string, mode fs.FileMode, data []byte) error {
+func createFile(root *os.Root, name string, mode fs.FileMode, data []byte) error {
 	f, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err
@@ -86,8 +88,9 @@ func create(root *os.Root, name string, mode fs.FileMode, data []byte) error {
 	return errors.Join(err, f.Close())
 }
 
-// rename replaces nothing. On a file system that cannot promise that, such as NFS, it looks first.
-func rename(from *os.File, source string, to *os.File, target string) error {
+// renameNoReplace renames a file unless the target exists. On a file system that cannot do that atomically, such as NFS,
+// it checks first.
+func renameNoReplace(from *os.File, source string, to *os.File, target string) error {
 	fromFD, toFD := int(from.Fd()), int(to.Fd())
 	err := renameExclusive(fromFD, source, toFD, target)
 	if !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOTSUP) {

@@ -34,9 +34,11 @@ func (s Store) Put(r Refused) (Item, error) {
 	path := filepath.Join(s.dir, item.id)
 	if r.Content != nil && r.Content.Size > MaxSize {
 		return Item{}, fmt.Errorf("it is over %d MiB", MaxSize>>20)
-	} else if err := os.MkdirAll(s.dir, 0o700); err != nil {
+	}
+	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return Item{}, err
-	} else if err := os.Mkdir(path, 0o700); err != nil {
+	}
+	if err := os.Mkdir(path, 0o700); err != nil {
 		return Item{}, err
 	}
 	dir, err := safefs.OpenDir(path)
@@ -45,9 +47,10 @@ func (s Store) Put(r Refused) (Item, error) {
 	}
 	defer dir.Close()
 	if r.Content != nil {
-		kind, err = kindVersion, dir.Write(contentFile, r.Content)
+		kind = kindVersion
+		err = dir.Write(contentFile, r.Content)
 	}
-	// The record comes last: without one there is no item.
+	// The record is written last, because List ignores a directory that has none.
 	if err == nil {
 		fields := []string{r.Root, r.Name, digestOf(r.Replaces), kind, r.Reason}
 		err = os.WriteFile(filepath.Join(path, recordFile), []byte(strings.Join(fields, "\x00")), 0o600)
@@ -58,7 +61,7 @@ func (s Store) Put(r Refused) (Item, error) {
 	return item, nil
 }
 
-// digestOf knows a large file by its size and time.
+// digestOf identifies a version: a small file by its hash, and a large one by its size and time.
 func digestOf(c *safefs.Content) string {
 	switch {
 	case c == nil:
@@ -79,9 +82,9 @@ func (i Item) Name() string { return i.name }
 func (i Item) WasMoved() bool { return i.Reason == "" }
 
 // Replaces reports whether c is the version that the user had when the item was refused.
-func (i Item) Replaces(c *safefs.Content) bool { return digestOf(c) == i.substitute }
+func (i Item) Replaces(c *safefs.Content) bool { return digestOf(c) == i.replacesDigest }
 
-// Content returns nil for a removal, and for a directory.
+// Content returns the item's content. It returns nil for a removal and for a directory.
 func (i Item) Content() (*safefs.Content, error) {
 	if i.Removed {
 		return nil, nil
@@ -94,7 +97,7 @@ func (i Item) Content() (*safefs.Content, error) {
 	return dir.ReadPath(filepath.Base(i.Kept))
 }
 
-// Newest keeps the last of the items for each path.
+// Newest returns the last item for each path.
 func Newest(items []Item) (newest []Item) {
 	at := map[string]int{}
 	for _, item := range items {

@@ -1,7 +1,9 @@
 // Package quarantine keeps the changes that the gate has refused, until the user lands them.
 //
-// Each item is a directory with a record and the content. An item of the first format was moved out of the workspace.
-// Its content may be a whole directory, and may still lie in the workspace, under a name that no program looks for.
+// Each item is a directory with a record and the content. Start with [Store.Put] and [Store.List].
+//
+// Earlier releases stored items in "the first format": the file was moved out of the workspace after it was written.
+// The content of such an item may be a whole directory, and may still lie in the workspace, under a name that no program looks for.
 package quarantine
 
 import (
@@ -31,7 +33,7 @@ const (
 	maxAsideStem = 100
 )
 
-// A Store is one sandbox's quarantine. Its callers take turns.
+// A Store is one sandbox's quarantine. It is not safe for concurrent use.
 type Store struct{ dir string }
 
 // In returns the quarantine in a sandbox's state directory.
@@ -48,25 +50,27 @@ type Item struct {
 	// Reason says why it did not land. An item of the first format has none.
 	Reason string `json:"reason,omitempty"`
 
-	id, tree, name string
-	// substitute is the digest of the one file that the item may replace, if any.
-	substitute string
+	id, root, name string
+	// replacesDigest is the digest of the one file that the item may replace, if any.
+	replacesDigest string
 }
 
-func newItem(tree, name string) Item {
-	return Item{id: strconv.FormatInt(time.Now().UnixNano(), 10), tree: tree, name: name}
+func newItem(workspace, name string) Item {
+	return Item{id: strconv.FormatInt(time.Now().UnixNano(), 10), root: workspace, name: name}
 }
 
-// aside is the item's name in the workspace. No pattern for the real name's start or end matches it.
-func (i Item) aside() string {
+// asideName is the name that the item's content has while it lies in the workspace. No pattern for the start or the end of
+// the real name matches it.
+func (i Item) asideName() string {
 	base := filepath.Base(i.name)
 	return asidePrefix + base[:min(len(base), maxAsideStem)] + "-" + i.id
 }
 
 func digest(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
 
-// openDir opens a directory in root and makes it writable until done is called: a sandbox can close it to keep a file there.
-func openDir(root *os.Root, name string) (dir *os.File, done func(), err error) {
+// openWritableDir opens a directory in root, and makes it writable until done is called. A sandbox may have made it read-
+// only to keep a file there.
+func openWritableDir(root *os.Root, name string) (dir *os.File, done func(), err error) {
 	if dir, err = root.OpenFile(name, os.O_RDONLY|syscall.O_DIRECTORY, 0); err != nil {
 		return nil, nil, err
 	}
@@ -93,7 +97,7 @@ func (s Store) List() ([]Item, error) {
 		}
 		item := Item{
 			Path: filepath.Join(fields[0], fields[1]), Time: time.Unix(0, nanos).UTC(),
-			id: entry.Name(), tree: fields[0], name: fields[1], substitute: fields[2],
+			id: entry.Name(), root: fields[0], name: fields[1], replacesDigest: fields[2],
 		}
 		if len(fields) >= 5 {
 			item.Removed, item.Reason = fields[3] == kindRemoval, fields[4]
@@ -102,7 +106,7 @@ func (s Store) List() ([]Item, error) {
 			items = append(items, item)
 			continue
 		}
-		for _, item.Kept = range []string{filepath.Join(dir, contentFile), filepath.Join(filepath.Dir(item.Path), item.aside())} {
+		for _, item.Kept = range []string{filepath.Join(dir, contentFile), filepath.Join(filepath.Dir(item.Path), item.asideName())} {
 			if _, err := os.Lstat(item.Kept); err == nil {
 				items = append(items, item)
 				break
@@ -114,61 +118,62 @@ func (s Store) List() ([]Item, error) {
 
 func (i Item) isAside() bool { return filepath.Base(i.Kept) != contentFile }
 
-// roots opens the item's tree and its directory in the store.
-func (s Store) roots(item Item, use func(tree, own *os.Root) error) error {
-	tree, err := os.OpenRoot(item.tree)
+// withRoots calls use with the item's workspace and the item's directory in the store.
+func (s Store) withRoots(item Item, use func(workspace, itemDir *os.Root) error) error {
+	workspace, err := os.OpenRoot(item.root)
 	if err != nil {
 		return err
 	}
-	defer tree.Close()
-	own, err := os.OpenRoot(filepath.Join(s.dir, item.id))
+	defer workspace.Close()
+	itemDir, err := os.OpenRoot(filepath.Join(s.dir, item.id))
 	if err != nil {
 		return err
 	}
-	defer own.Close()
-	return use(tree, own)
+	defer itemDir.Close()
+	return use(workspace, itemDir)
 }
 
-// Restore puts an item of the first format back. It fails with fs.ErrExist if anything but paddock's own substitute is there.
+// Restore moves an item of the first format back. It fails with fs.ErrExist if the path holds anything but the substitute
+// that paddock put there.
 func (s Store) Restore(item Item) error {
-	return s.roots(item, func(tree, own *os.Root) error {
-		if _, err := tree.Lstat(item.name); err == nil {
-			if data, err := read(tree, item.name, maxCopy); err != nil || digest(data) != item.substitute {
+	return s.withRoots(item, func(workspace, itemDir *os.Root) error {
+		if _, err := workspace.Lstat(item.name); err == nil {
+			if data, err := readRegular(workspace, item.name, maxCopy); err != nil || digest(data) != item.replacesDigest {
 				return fs.ErrExist
 			}
-			if err := tree.Remove(item.name); err != nil {
+			if err := workspace.Remove(item.name); err != nil {
 				return err
 			}
 		}
-		if err := tree.MkdirAll(filepath.Dir(item.name), 0o755); err != nil {
+		if err := workspace.MkdirAll(filepath.Dir(item.name), 0o755); err != nil {
 			return err
 		}
-		parent, done, err := openDir(tree, filepath.Dir(item.name))
+		parent, done, err := openWritableDir(workspace, filepath.Dir(item.name))
 		if err != nil {
 			return err
 		}
 		defer done()
 		if !item.isAside() {
-			if err := bringBack(item, own, tree, parent); err != nil {
+			if err := moveIntoWorkspace(item, itemDir, workspace, parent); err != nil {
 				return err
 			}
 		}
-		if err := rename(parent, item.aside(), parent, filepath.Base(item.name)); err != nil {
+		if err := renameNoReplace(parent, item.asideName(), parent, filepath.Base(item.name)); err != nil {
 			return err
 		}
-		return os.RemoveAll(own.Name())
+		return os.RemoveAll(itemDir.Name())
 	})
 }
 
-// bringBack moves an item's content to its name aside, in parent.
-func bringBack(item Item, own, tree *os.Root, parent *os.File) error {
-	dir, err := own.Open(".")
+// moveIntoWorkspace moves an item's content from the store into parent, under its asideName.
+func moveIntoWorkspace(item Item, itemDir, workspace *os.Root, parent *os.File) error {
+	dir, err := itemDir.Open(".")
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	if err = rename(dir, contentFile, parent, item.aside()); errors.Is(err, syscall.EXDEV) {
-		err = copyAll(own, contentFile, tree, filepath.Join(filepath.Dir(item.name), item.aside()), new(maxCopy))
+	if err = renameNoReplace(dir, contentFile, parent, item.asideName()); errors.Is(err, syscall.EXDEV) {
+		err = copyAll(itemDir, contentFile, workspace, filepath.Join(filepath.Dir(item.name), item.asideName()), new(maxCopy))
 	}
 	return err
 }

@@ -19,7 +19,7 @@ const (
 	ReasonFound    = "is named by git's config or by a protected link"
 )
 
-// protectedNames lists what a tool on the host runs on its own. The names are folded and apart by spaces.
+// protectedNames lists what a tool on the host runs on its own. The names are folded and separated by spaces.
 // Each applies at any depth, and covers what is below it. Only its last part may hold a wildcard, which is one "*".
 func protectedNames() []struct{ reason, names string } {
 	return []struct{ reason, names string }{
@@ -37,7 +37,7 @@ func protectedNames() []struct{ reason, names string } {
 	}
 }
 
-// A builtIn is one of the protectedNames, taken apart.
+// A builtIn is one of the protectedNames, parsed for matching.
 type builtIn struct {
 	text, reason string
 	// parent, if set, is the name of the directory that it must be in.
@@ -82,8 +82,8 @@ func (b *builtIn) matches(name string) bool {
 	return len(name) >= len(b.name)-1 && strings.HasPrefix(name, b.prefix) && strings.HasSuffix(name, b.suffix)
 }
 
-func (b *builtIn) fitsIn(parent string) bool {
-	return b.parent == "" || b.parent == parent || mayAbbreviate(parent, b.parent)
+func (b *builtIn) allowsParent(parent string) bool {
+	return b.parent == "" || b.parent == parent || mayBeShortNameOf(parent, b.parent)
 }
 
 func (x *builtInIndex) find(parent, name string) *builtIn {
@@ -91,13 +91,13 @@ func (x *builtInIndex) find(parent, name string) *builtIn {
 		return nil
 	}
 	for _, b := range x.byFirst[name[0]] {
-		if b.matches(name) && b.fitsIn(parent) {
+		if b.matches(name) && b.allowsParent(parent) {
 			return b
 		}
 	}
 	if _, _, isShort := cutShortName(name); isShort {
 		for i := range x.all {
-			if b := &x.all[i]; mayAbbreviate(name, b.name) && b.fitsIn(parent) {
+			if b := &x.all[i]; mayBeShortNameOf(name, b.name) && b.allowsParent(parent) {
 				return b
 			}
 		}
@@ -105,7 +105,7 @@ func (x *builtInIndex) find(parent, name string) *builtIn {
 	return nil
 }
 
-// firstBuiltIn returns the topmost protected name in a folded path. A trailing slash marks a directory.
+// firstBuiltIn returns the protected name nearest to the root in a folded path. A trailing slash marks a directory.
 func firstBuiltIn(path string, inDependenciesToo bool) match {
 	index, parent := builtIns(), ""
 	for depth := 1; path != ""; depth++ {
@@ -113,7 +113,7 @@ func firstBuiltIn(path string, inDependenciesToo bool) match {
 		if b := index.find(parent, name); b != nil {
 			return match{depth: depth, builtIn: b.text, reason: b.reason}
 		}
-		if !isDir && isLiveDotenv(name) {
+		if !isDir && isRealDotenv(name) {
 			return match{depth: depth, builtIn: ".env*", reason: ReasonDotenv}
 		}
 		if isDir && !inDependenciesToo && isDependency(name) {
@@ -127,24 +127,24 @@ func firstBuiltIn(path string, inDependenciesToo bool) match {
 // Reason says why a path is on the built-in list, or returns "". Unlike [Rules.Protected] it looks into dependency
 // directories too, since a review should flag such a file wherever it is.
 func Reason(path string) string {
-	var scratch buffer
-	return spell(&scratch, path).builtIn(true).reason
+	var scratch foldBuffer
+	return spellingsOf(&scratch, path).builtIn(true).reason
 }
 
 func (s spellings) builtIn(inDependenciesToo bool) match {
 	found := firstBuiltIn(s.folded, inDependenciesToo)
-	if len(s.cased) != len(s.folded) {
-		found = found.orHigher(firstBuiltIn(s.cased, inDependenciesToo))
+	if len(s.caseFolded) != len(s.folded) {
+		found = found.orShallower(firstBuiltIn(s.caseFolded, inDependenciesToo))
 	}
 	return found
 }
 
-// leadsToBuiltIn reports whether a folded path ends in a directory that some protected names must be in.
+// leadsToBuiltIn reports whether a folded path ends in the parent directory of a protected name, such as .claude.
 func leadsToBuiltIn(path string) bool {
 	for {
 		name, rest, isAbove := strings.Cut(path, "/")
 		if !isAbove {
-			return slices.ContainsFunc(builtInParents(), func(parent string) bool { return name == parent || mayAbbreviate(name, parent) })
+			return slices.ContainsFunc(builtInParents(), func(parent string) bool { return name == parent || mayBeShortNameOf(name, parent) })
 		}
 		if isDependency(name) {
 			return false
@@ -166,8 +166,8 @@ var builtInParents = sync.OnceValue(func() []string {
 // IsDependency reports whether a directory of this name holds installed packages.
 // It goes by the name alone, since a sandbox could put a marker file anywhere.
 func IsDependency(name string) bool {
-	var scratch buffer
-	return isDependency(spell(&scratch, name).folded)
+	var scratch foldBuffer
+	return isDependency(spellingsOf(&scratch, name).folded)
 }
 
 func isDependency(folded string) bool {
@@ -187,8 +187,8 @@ func isDependency(folded string) bool {
 
 // IsBuild reports whether a directory of this name usually holds the output or the cache of a build.
 func IsBuild(name string) bool {
-	var scratch buffer
-	switch spell(&scratch, name).folded {
+	var scratch foldBuffer
+	switch spellingsOf(&scratch, name).folded {
 	case "target", "dist", "build", "_build", ".build", "out", "obj", "coverage", "dist-newstyle", "deriveddata", "zig-out", ".zig-cache",
 		".next", ".nuxt", ".output", ".svelte-kit", ".angular", ".astro", ".turbo", ".parcel-cache", ".vite", ".docusaurus",
 		"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".gradle", ".dart_tool", ".stack-work", ".direnv", ".cache":

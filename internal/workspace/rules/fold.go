@@ -17,11 +17,11 @@ func Fold(name string) string {
 	return trimNames(foldCase(nil, name))
 }
 
-// A buffer lets a caller fold a path of the usual length without an allocation.
-type buffer [256]byte
+// A foldBuffer lets a caller fold a path of the usual length without an allocation.
+type foldBuffer [256]byte
 
-// foldCase is the part of [Fold] that drops nothing visible. The result may point into scratch,
-// which must not be written again while the result is in use.
+// foldCase is the part of [Fold] that removes no visible character. The result may point into scratch, which must not be
+// written again while the result is in use.
 func foldCase(scratch []byte, path string) string {
 	hasUpper := false
 	for i := range len(path) {
@@ -46,7 +46,7 @@ func foldCase(scratch []byte, path string) string {
 func foldUnicode(path string) string {
 	names := strings.Split(path, "/")
 	for i, name := range names {
-		// NTFS compares capitals, which joins the dotless i with the usual one. The others fold.
+		// NTFS compares in upper case, which makes the dotless i equal to the usual one. Other file systems fold case.
 		visible := strings.Map(func(r rune) rune {
 			if unicode.In(r, unicode.Cf, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point) {
 				return -1
@@ -60,7 +60,8 @@ func foldUnicode(path string) string {
 	return strings.Join(names, "/")
 }
 
-// trimNames drops what NTFS ignores at the end of each name. A name of which nothing would be left stays.
+// trimNames removes what NTFS ignores at the end of each name: dots, spaces and a stream name. A name that would become
+// empty is kept.
 func trimNames(path string) string {
 	needed := false
 	for i := range len(path) {
@@ -83,23 +84,23 @@ func trimNames(path string) string {
 // spellings holds a path as it is and as it is compared. Both folded forms are needed: on NTFS "x.pem:y" is x.pem,
 // while elsewhere "x:y.pem" ends in .pem. All three have the same number of names.
 type spellings struct {
-	exact, cased, folded string
+	exact, caseFolded, folded string
 }
 
-func spell(scratch *buffer, path string) spellings {
+func spellingsOf(scratch *foldBuffer, path string) spellings {
 	cased := foldCase(scratch[:], path)
 	return spellings{path, cased, trimNames(cased)}
 }
 
 // IsGitName reports whether some file system takes name for .git.
 func IsGitName(name string) bool {
-	var scratch buffer
+	var scratch foldBuffer
 	name, _, _ = strings.Cut(name, `\`)
-	name = spell(&scratch, name).folded
+	name = spellingsOf(&scratch, name).folded
 	return name == ".git" || name == "git~1"
 }
 
-// cutShortName takes apart a folded name of the form that NTFS gives to files as a second name, such as vscode~1 or mcp~1.jso.
+// cutShortName splits a folded name that has the form of an NTFS 8.3 short name, such as vscode~1 or mcp~1.jso.
 func cutShortName(name string) (stem, ext string, ok bool) {
 	if len(name) > len("12345678.123") || strings.IndexByte(name, '~') < 0 {
 		return "", "", false
@@ -109,8 +110,8 @@ func cutShortName(name string) (stem, ext string, ok bool) {
 	return stem, ext, len(first) <= 8 && len(ext) <= 3 && stem != "" && number != "" && strings.Trim(number, "0123456789") == ""
 }
 
-// mayAbbreviate reports whether name could be the NTFS short name of a name that the folded pattern matches.
-func mayAbbreviate(name, pattern string) bool {
+// mayBeShortNameOf reports whether name could be the NTFS short name of a name that the folded pattern matches.
+func mayBeShortNameOf(name, pattern string) bool {
 	stem, ext, ok := cutShortName(name)
 	if !ok {
 		return false

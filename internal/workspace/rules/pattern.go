@@ -16,33 +16,33 @@ type pattern struct {
 	// text is the pattern as it is stored in the Guards. It is empty for a path that was found.
 	text string
 	// exact and folded are its parts, in the syntax of path.Match.
-	exact, folded []part
-	// fixed is the number of parts before the first anyDepth.
-	fixed int
+	exact, folded []segment
+	// fixedDepth is the number of parts before the first anyDepth.
+	fixedDepth int
 	// needsExact is set if folding can change what it matches, as it does for [^a-z].
 	needsExact bool
 }
 
-type part struct {
+type segment struct {
 	text   string
 	isWild bool
 }
 
-// floats reports whether a stored pattern is a name in any directory: it has a wildcard and no slash.
+// matchesAnywhere reports whether a stored pattern is a name in any directory: it has a wildcard and no slash.
 // Any other is a path from the workspace's top.
-func floats(text string) bool {
+func matchesAnywhere(text string) bool {
 	return strings.ContainsAny(text, "*?[") && !strings.ContainsAny(strings.TrimSuffix(text, "/"), `/\`)
 }
 
 func compile(text string) pattern {
 	clean := path.Clean(text)
-	if floats(text) {
+	if matchesAnywhere(text) {
 		clean = anyDepth + "/" + clean
 	}
-	p := pattern{text: text, exact: splitParts(clean), folded: splitParts(foldCase(nil, clean)), needsExact: strings.ContainsAny(text, "?[")}
-	p.fixed = slices.IndexFunc(p.exact, func(p part) bool { return p.text == anyDepth })
-	if p.fixed < 0 {
-		p.fixed = len(p.exact)
+	p := pattern{text: text, exact: splitSegments(clean), folded: splitSegments(foldCase(nil, clean)), needsExact: strings.ContainsAny(text, "?[")}
+	p.fixedDepth = slices.IndexFunc(p.exact, func(p segment) bool { return p.text == anyDepth })
+	if p.fixedDepth < 0 {
+		p.fixedDepth = len(p.exact)
 	}
 	return p
 }
@@ -54,9 +54,9 @@ func compileFound(text string) pattern {
 	return p
 }
 
-func splitParts(text string) (parts []part) {
+func splitSegments(text string) (parts []segment) {
 	for name := range strings.SplitSeq(text, "/") {
-		parts = append(parts, part{name, strings.ContainsAny(name, wildcards)})
+		parts = append(parts, segment{name, strings.ContainsAny(name, wildcards)})
 	}
 	return parts
 }
@@ -73,17 +73,17 @@ func escape(literal string) string {
 	return text.String()
 }
 
-func (p part) matches(name string, shortNamesToo bool) bool {
+func (p segment) matches(name string, shortNamesToo bool) bool {
 	matched := p.text == name
 	if p.isWild {
 		matched, _ = path.Match(p.text, name) // A malformed pattern matches nothing.
 	}
-	return matched || shortNamesToo && mayAbbreviate(name, p.text)
+	return matched || shortNamesToo && mayBeShortNameOf(name, p.text)
 }
 
-// matchParts returns the number of names in the shortest start of the path that the parts match, or 0.
-// If there is none, below says whether they could match something below the path.
-func matchParts(parts []part, rest string, shortNamesToo bool) (depth int, below bool) {
+// matchSegments returns the number of names in the shortest prefix of the path that the segments match, or 0. If there is
+// no match, below says whether they could match something below the path.
+func matchSegments(parts []segment, rest string, shortNamesToo bool) (depth int, below bool) {
 	// After a mismatch, the last anyDepth takes one more name.
 	retry, retryRest, retryDepth := -1, "", 0
 	for i := 0; i < len(parts); {
@@ -110,25 +110,26 @@ func matchParts(parts []part, rest string, shortNamesToo bool) (depth int, below
 	return max(depth, 1), false
 }
 
-// match is matchParts for every spelling of the path.
+// match is matchSegments for every spelling of the path.
 func (p *pattern) match(s spellings) (depth int, below bool) {
-	depth, below = matchParts(p.folded, s.folded, true)
-	if depth == 0 && len(s.cased) != len(s.folded) {
+	depth, below = matchSegments(p.folded, s.folded, true)
+	if depth == 0 && len(s.caseFolded) != len(s.folded) {
 		var also bool
-		depth, also = matchParts(p.folded, s.cased, false)
+		depth, also = matchSegments(p.folded, s.caseFolded, false)
 		below = below || also
 	}
 	if depth == 0 && p.needsExact {
 		var also bool
-		depth, also = matchParts(p.exact, s.exact, false)
+		depth, also = matchSegments(p.exact, s.exact, false)
 		below = below || also
 	}
 	return depth, below
 }
 
-// leadsTo reports whether a directory put at the path would bring matches that it did not have where it came from.
+// leadsTo reports whether moving a directory to the path could make the pattern match files in it that it did not match
+// before.
 func (p *pattern) leadsTo(s spellings) bool {
-	if p.fixed > 0 {
+	if p.fixedDepth > 0 {
 		_, below := p.match(s)
 		return below
 	}
@@ -144,34 +145,36 @@ func (p *pattern) leadsTo(s spellings) bool {
 // A match is a guard that applies to a path or to a directory above it.
 type match struct {
 	// depth is the number of names in the guarded path. It is 0 if there is no guard.
-	depth                  int
-	asked, builtIn, reason string
+	depth                        int
+	userPattern, builtIn, reason string
 }
 
-// orHigher returns the match that is nearer to the top, and m if they are level.
-func (m match) orHigher(other match) match {
+// orShallower returns the match that is nearer to the root, and m if both are equally deep.
+func (m match) orShallower(other match) match {
 	if m.depth == 0 || other.depth != 0 && other.depth < m.depth {
 		return other
 	}
 	return m
 }
 
+// firstMatch returns the shallowest match of any of the patterns, with the given reason.
 func firstMatch(patterns []pattern, s spellings, reason string) (first match) {
 	for i := range patterns {
 		if depth, _ := patterns[i].match(s); depth > 0 {
-			first = first.orHigher(match{depth: depth, asked: patterns[i].text, reason: reason})
+			first = first.orShallower(match{depth: depth, userPattern: patterns[i].text, reason: reason})
 		}
 	}
 	return first
 }
 
-// firstNames returns the start of a path that has this many names.
+// firstNames returns the first depth names of a path.
 func firstNames(path string, depth int) string {
 	for i := range len(path) {
 		if path[i] != '/' {
 			continue
 		}
-		if depth--; depth == 0 {
+		depth--
+		if depth == 0 {
 			return path[:i]
 		}
 	}

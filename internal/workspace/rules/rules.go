@@ -3,7 +3,9 @@
 //
 // A path is a clean slash path from the workspace's top. Names are compared as [Fold] spells them, on every
 // file system. Only --expose is compared exactly, so that it lifts no more than it names.
-// Nothing here touches the disk but [Patterns] and [Rules.CheckExposed].
+// Only [Patterns] and [Rules.CheckExposed] touch the disk.
+//
+// Start with [Rules.Secret] and [Rules.Protected]. To protect another name, add it to protectedNames in builtin.go.
 package rules
 
 import (
@@ -26,7 +28,7 @@ type Found struct {
 	IsHook   func(name string) bool
 }
 
-// Rules answers for one workspace. It does not change, and is safe for concurrent use.
+// Rules holds the rules of one workspace. It is immutable, and safe for concurrent use.
 type Rules struct {
 	protect, mask, expose   []pattern
 	foundProtect, foundMask []pattern
@@ -65,8 +67,8 @@ func New(g spec.Guards, found Found) *Rules {
 // Secret says what the sandbox sees of a path. All that is in a hidden directory is hidden.
 // A directory on the way to an exposed path is not, though the rest of what it holds is.
 func (r *Rules) Secret(path string, isDir bool) secrets.Kind {
-	var scratch buffer
-	kind, m := r.secret(spell(&scratch, path), isDir)
+	var scratch foldBuffer
+	kind, m := r.secret(spellingsOf(&scratch, path), isDir)
 	if kind == secrets.None || r.liftedBy(m, path, isDir) != "" {
 		return secrets.None
 	}
@@ -75,16 +77,17 @@ func (r *Rules) Secret(path string, isDir bool) secrets.Kind {
 
 func (r *Rules) secret(s spellings, isDir bool) (secrets.Kind, match) {
 	kind, m := builtInSecret(s.folded, isDir)
-	if kind == secrets.None && len(s.cased) != len(s.folded) {
-		kind, m = builtInSecret(s.cased, isDir)
+	if kind == secrets.None && len(s.caseFolded) != len(s.folded) {
+		kind, m = builtInSecret(s.caseFolded, isDir)
 	}
-	masked := firstMatch(r.mask, s, "").orHigher(firstMatch(r.foundMask, s, ""))
+	masked := firstMatch(r.mask, s, "").orShallower(firstMatch(r.foundMask, s, ""))
 	if masked.depth > 0 {
-		return secrets.Hidden, masked.orHigher(m)
+		return secrets.Hidden, masked.orShallower(m)
 	}
 	return kind, m
 }
 
+// builtInSecret returns the kind of the first secret name in a folded path, going down from the root.
 func builtInSecret(folded string, isDir bool) (secrets.Kind, match) {
 	inDependency := false
 	for start, depth := 0, 1; start < len(folded); depth++ {
@@ -99,9 +102,9 @@ func builtInSecret(folded string, isDir bool) (secrets.Kind, match) {
 	return secrets.None, match{}
 }
 
-// isLiveDotenv reports whether a file's folded name is .env*, and not that of an example.
-func isLiveDotenv(name string) bool {
-	return strings.HasPrefix(name, ".env") && secrets.ByName(name, false, false) != secrets.None || mayAbbreviate(name, ".env.*")
+// isRealDotenv reports whether a file's folded name is .env*, and not that of an example.
+func isRealDotenv(name string) bool {
+	return strings.HasPrefix(name, ".env") && secrets.ByName(name, false, false) != secrets.None || mayBeShortNameOf(name, ".env.*")
 }
 
 // Masked reports whether --mask covers the path, and no --expose lifts that.
@@ -114,15 +117,15 @@ func (r *Rules) covers(patterns []pattern, path string) bool {
 	if len(patterns) == 0 {
 		return false
 	}
-	var scratch buffer
-	m := firstMatch(patterns, spell(&scratch, path), "")
+	var scratch foldBuffer
+	m := firstMatch(patterns, spellingsOf(&scratch, path), "")
 	return m.depth > 0 && r.liftedBy(m, path, false) == ""
 }
 
 // Exposed reports whether --expose names the path or a directory above it.
 func (r *Rules) Exposed(path string) bool {
 	for i := range r.expose {
-		if depth, _ := matchParts(r.expose[i].exact, path, false); depth > 0 {
+		if depth, _ := matchSegments(r.expose[i].exact, path, false); depth > 0 {
 			return true
 		}
 	}
@@ -132,18 +135,21 @@ func (r *Rules) Exposed(path string) bool {
 // MayMatchBelow reports whether a stored --expose pattern leads into dir. One that applies in any directory does not.
 func MayMatchBelow(expose, dir string) bool {
 	p := compile(expose)
-	depth, below := matchParts(p.exact, dir, false)
-	return depth > 0 || below && p.fixed > 0
+	depth, below := matchSegments(p.exact, dir, false)
+	return depth > 0 || below && p.fixedDepth > 0
 }
 
 // liftedBy returns the --expose pattern that lifts a guard from the path, or "". A pattern reaches into a guarded
-// directory only if it spells out the way there: '*.pem' does not open .ssh.
-func (r *Rules) liftedBy(guard match, path string, wayToo bool) string {
+// directory only if it names the way there: '*.pem' does not open .ssh. With includeAncestors, a directory on the way to
+// an exposed path counts too.
+func (r *Rules) liftedBy(guard match, path string, includeAncestors bool) string {
 	for i := range r.expose {
 		p := &r.expose[i]
-		depth, below := matchParts(p.exact, path, false)
-		reaches := p.fixed >= guard.depth
-		if depth > 0 && (depth <= guard.depth || reaches) || wayToo && below && reaches {
+		depth, below := matchSegments(p.exact, path, false)
+		reaches := p.fixedDepth >= guard.depth
+		namesPath := depth > 0 && (depth <= guard.depth || reaches)
+		leadsThrough := includeAncestors && below && reaches
+		if namesPath || leadsThrough {
 			return p.text
 		}
 	}
@@ -155,21 +161,23 @@ func (r *Rules) liftedBy(guard match, path string, wayToo bool) string {
 //
 // End the path with a slash if it is a directory: a file called .env is protected, and a virtualenv of that name is not.
 func (r *Rules) Protected(path string) (top, reason string) {
-	var scratch buffer
-	m := r.protection(spell(&scratch, path))
+	var scratch foldBuffer
+	m := r.protection(spellingsOf(&scratch, path))
 	if m.depth == 0 || r.liftedBy(m, path, false) != "" {
 		return "", ""
 	}
 	return firstNames(path, m.depth), m.reason
 }
 
+// protection returns the shallowest of all protections that apply to a path, ignoring --expose.
 func (r *Rules) protection(s spellings) match {
 	return firstMatch(r.protect, s, ReasonAsked).
-		orHigher(s.builtIn(false)).
-		orHigher(r.hook(s)).
-		orHigher(firstMatch(r.foundProtect, s, ReasonFound))
+		orShallower(s.builtIn(false)).
+		orShallower(r.hook(s)).
+		orShallower(firstMatch(r.foundProtect, s, ReasonFound))
 }
 
+// hook matches a file that git would run from a directory named by core.hooksPath.
 func (r *Rules) hook(s spellings) match {
 	if firstMatch(r.hookFiles, s, "").depth == 0 {
 		return match{}
@@ -185,8 +193,8 @@ func (r *Rules) hook(s spellings) match {
 
 // LeadsToProtected reports whether a link at path, or a directory that is moved there, would supply protected paths.
 func (r *Rules) LeadsToProtected(path string) bool {
-	var scratch buffer
-	s := spell(&scratch, strings.TrimSuffix(path, "/"))
+	var scratch foldBuffer
+	s := spellingsOf(&scratch, strings.TrimSuffix(path, "/"))
 	leads := leadsToBuiltIn(s.folded)
 	for _, patterns := range [...][]pattern{r.protect, r.foundProtect, r.hookFiles} {
 		for i := 0; i < len(patterns) && !leads; i++ {
@@ -218,16 +226,16 @@ type Cause struct {
 
 // Explain returns the grounds for what [Rules.Secret] and [Rules.Protected] say.
 func (r *Rules) Explain(path string, isDir bool) Grounds {
-	cause := func(m match, wayToo bool) Cause {
+	cause := func(m match, includeAncestors bool) Cause {
 		if m.depth == 0 {
 			return Cause{}
 		}
-		return Cause{At: firstNames(path, m.depth), Asked: m.asked, BuiltIn: m.builtIn, Reason: m.reason, Exposed: r.liftedBy(m, path, wayToo)}
+		return Cause{At: firstNames(path, m.depth), Asked: m.userPattern, BuiltIn: m.builtIn, Reason: m.reason, Exposed: r.liftedBy(m, path, includeAncestors)}
 	}
 	marked := path
 	if isDir {
 		marked += "/"
 	}
-	kind, hiding := r.secret(spell(new(buffer), path), isDir)
-	return Grounds{Secret: kind, Mask: cause(hiding, isDir), Protect: cause(r.protection(spell(new(buffer), marked)), false)}
+	kind, hiding := r.secret(spellingsOf(new(foldBuffer), path), isDir)
+	return Grounds{Secret: kind, Mask: cause(hiding, isDir), Protect: cause(r.protection(spellingsOf(new(foldBuffer), marked)), false)}
 }

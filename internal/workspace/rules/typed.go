@@ -32,7 +32,7 @@ func Patterns(root, dir, typed string, flag Flag) ([]string, error) {
 	if typed == "" {
 		return nil, msg.WithHint(errors.New("no path"), "name a path in the workspace, or a pattern such as '*.pem'")
 	}
-	in := input{root, dir, typed, flag}
+	in := userPattern{root, dir, typed, flag}
 	if !exists(in.absolute(typed)) {
 		text, err := in.asPattern()
 		if err != nil {
@@ -40,7 +40,7 @@ func Patterns(root, dir, typed string, flag Flag) ([]string, error) {
 		}
 		return []string{text}, nil
 	}
-	literal, err := in.fromTop(true)
+	literal, err := in.fromRoot(true)
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +50,8 @@ func Patterns(root, dir, typed string, flag Flag) ([]string, error) {
 	return []string{literal}, nil
 }
 
-type input struct {
+// A userPattern is a path or pattern as the user typed it, with the context that is needed to interpret it.
+type userPattern struct {
 	root, dir, typed string
 	flag             Flag
 }
@@ -60,14 +61,14 @@ func exists(path string) bool {
 	return err == nil
 }
 
-func (in input) absolute(name string) string {
+func (in userPattern) absolute(name string) string {
 	if filepath.IsAbs(name) {
 		return filepath.Clean(name)
 	}
 	return filepath.Join(in.dir, name)
 }
 
-func (in input) asPattern() (string, error) {
+func (in userPattern) asPattern() (string, error) {
 	for name := range strings.SplitSeq(in.typed, "/") {
 		if _, err := path.Match(name, ""); err != nil || name != anyDepth && strings.Contains(name, anyDepth) {
 			return "", msg.WithHint(errors.New("not a pattern"),
@@ -77,13 +78,13 @@ func (in input) asPattern() (string, error) {
 	if comma := lastListComma(in.typed); comma >= 0 {
 		name, _, _ := strings.Cut(in.typed[comma:], "/")
 		if !exists(in.absolute(in.typed[:comma] + name)) {
-			return "", msg.WithHint(errors.New("a list, where one path or pattern is expected"), "name each by itself: "+in.spellOut())
+			return "", msg.WithHint(errors.New("a list, where one path or pattern is expected"), "name each by itself: "+in.suggestFlags())
 		}
 	}
-	if floats(in.typed) {
+	if matchesAnywhere(in.typed) {
 		return in.typed, nil
 	}
-	return in.fromTop(false)
+	return in.fromRoot(false)
 }
 
 // lastListComma returns the index of the last comma that is neither escaped nor in a class, or -1.
@@ -102,8 +103,8 @@ func lastListComma(typed string) int {
 	return last
 }
 
-// spellOut returns the flags that mean what "a,b" or "*.{a,b}" was meant to.
-func (in input) spellOut() string {
+// suggestFlags returns the separate flags that the user probably meant by "a,b" or "*.{a,b}".
+func (in userPattern) suggestFlags() string {
 	before, list, after := "", in.typed, ""
 	if start, end := strings.IndexByte(list, '{'), strings.IndexByte(list, '}'); 0 <= start && start < end {
 		before, list, after = list[:start], list[start+1:end], list[end+1:]
@@ -117,8 +118,8 @@ func (in input) spellOut() string {
 	return strings.Join(flags, " ")
 }
 
-// fromTop returns the pattern as a path from the workspace's top.
-func (in input) fromTop(isLiteral bool) (string, error) {
+// fromRoot returns the pattern as a path from the workspace's root. With isLiteral, its wildcards are escaped.
+func (in userPattern) fromRoot(isLiteral bool) (string, error) {
 	full := in.absolute(in.typed)
 	// The workspace may have been named through a link.
 	for dir := full; dir != "/" && !host.Within(in.root, full); dir = filepath.Dir(dir) {
@@ -144,7 +145,7 @@ func (in input) fromTop(isLiteral bool) (string, error) {
 	return "." + escape(literal[len(in.root):]) + full[len(literal):], nil
 }
 
-// CheckExposed refuses an --expose that can lift nothing, which is usually a slip of the keyboard. It accepts
+// CheckExposed refuses an --expose that can lift nothing, which is usually a typo. It accepts
 // a pattern with a wildcard, a path that a guard has or could have, and a directory, in which one may be.
 // For an ordinary file it asks holdsSecret, since a file can be kept out for its content.
 func (r *Rules) CheckExposed(root string, holdsSecret func(path string) bool) error {
@@ -156,7 +157,7 @@ func (r *Rules) CheckExposed(root string, holdsSecret func(path string) bool) er
 			continue
 		}
 		top, _ := unlifted.Protected(name)
-		leadsToMask := slices.ContainsFunc(r.mask, func(mask pattern) bool { return mask.leadsTo(spell(new(buffer), name)) })
+		leadsToMask := slices.ContainsFunc(r.mask, func(mask pattern) bool { return mask.leadsTo(spellingsOf(new(foldBuffer), name)) })
 		if top != "" || leadsToMask || unlifted.LeadsToProtected(name) || unlifted.Secret(name, false) != secrets.None {
 			continue
 		}

@@ -2,11 +2,11 @@ package secrets
 
 import "strings"
 
-// maxBackupLayers bounds the marks that are taken off one name. Three occur in names such as .env.tmp.412.1700000000.
+// maxBackupLayers bounds the backup suffixes that are removed from one name. Three occur in .env.tmp.412.1700000000.
 const maxBackupLayers = 6
 
-// trimBackup takes off one mark that an editor, a tool or a person adds to the name of a copy.
-// It returns name itself if there is none. Vim also puts a dot in front, which is left to the caller.
+// trimBackup removes one prefix or suffix that an editor, a tool or a person adds to the name of a copy. It returns name
+// itself if there is none. Vim also puts a dot in front, which the caller must handle.
 func trimBackup(name string) string {
 	if len(name) < 2 {
 		return name
@@ -47,8 +47,8 @@ func isBackupExtension(ext string) bool {
 	return isVimSwap || isNumber || strings.HasPrefix(ext, "sb-") || strings.HasPrefix(ext, "tmp-")
 }
 
-// isAnonymousTemp knows the temporary files whose names do not tell what they are a copy of:
-// those of GNU's sed -i, and of editors built on GLib.
+// isAnonymousTemp recognises the temporary files whose names do not say what they are a copy of: those of GNU's sed -i,
+// and of editors built on GLib.
 func isAnonymousTemp(name string) bool {
 	if len(name) != len("sedXXXXXX") || name[:3] != "sed" {
 		return strings.HasPrefix(name, ".goutputstream-")
@@ -57,5 +57,5 @@ func isAnonymousTemp(name string) bool {
 	case "sediments", "sedentary", "sedatives", "seduction", "seductive":
 		return false
 	}
-	return span(name, isAlphanumeric) == len(name)
+	return prefixLen(name, isAlphanumeric) == len(name)
 }

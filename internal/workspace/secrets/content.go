@@ -27,8 +27,8 @@ func holdsPrivateKey(data []byte) bool {
 			isEnd := bytes.Contains(rest[max(0, at-len("-END ENCRYPTED ")):at], []byte("-END "))
 			rest = rest[at+len(header):]
 			for body := rest[:min(reach, len(rest))]; !isEnd && len(body) >= minLine; {
-				n := span(body, isBase64)
-				if n >= minLine && isVaried(body[:n]) {
+				n := prefixLen(body, isBase64)
+				if n >= minLine && looksRandom(body[:n]) {
 					return true
 				}
 				body = body[min(n+1, len(body)):]
@@ -53,7 +53,7 @@ func holdsToken(data []byte) bool {
 			start = i + 1
 			continue
 		}
-		end := start + span(data[start:], isTokenByte)
+		end := start + prefixLen(data[start:], isTokenByte)
 		if isToken(data[start:end]) {
 			return true
 		}
@@ -62,7 +62,7 @@ func holdsToken(data []byte) bool {
 	return false
 }
 
-// A tokenShape is a family of tokens: its prefixes, apart by spaces, and the least number of bytes after one.
+// A tokenShape describes a family of tokens: its space-separated prefixes, and the least number of bytes after a prefix.
 type tokenShape struct {
 	prefixes string
 	minBody  int
@@ -103,21 +103,21 @@ func shapeFor(first byte) tokenShape {
 func isToken(word []byte) bool {
 	if bytes.HasPrefix(word, []byte("AKIA")) || bytes.HasPrefix(word, []byte("ASIA")) {
 		isBase32 := func(c byte) bool { return isUpper(c) || '2' <= c && c <= '7' }
-		return len(word) == minToken && span(word, isBase32) == minToken && isVaried(word[4:])
+		return len(word) == minToken && prefixLen(word, isBase32) == minToken && looksRandom(word[4:])
 	}
 	shape := shapeFor(word[0])
 	for prefix := range strings.FieldsSeq(shape.prefixes) {
 		if len(word) >= len(prefix)+shape.minBody && string(word[:len(prefix)]) == prefix {
 			body := word[len(prefix):]
 			// An identifier such as npm_config_fetch_retry_mintimeout changes between letters and digits too rarely.
-			return isVaried(body) && classChanges(body) >= max(4, min(len(body), 60)/5)
+			return looksRandom(body) && classChanges(body) >= max(4, min(len(body), 60)/5)
 		}
 	}
 	return false
 }
 
-// isVaried tells what was drawn at random from a placeholder.
-func isVaried(word []byte) bool {
+// looksRandom reports whether a word looks randomly generated, unlike a placeholder in documentation.
+func looksRandom(word []byte) bool {
 	for _, mark := range [...]string{"EXAMPLE", "example", "xxxxx", "XXXXX", "123456", "abcdef", "ABCDEF"} {
 		if bytes.Contains(word, []byte(mark)) {
 			return false
@@ -145,8 +145,8 @@ func classChanges[T string | []byte](word T) (n int) {
 	return n
 }
 
-// span returns the length of the start of text whose bytes all pass the test.
-func span[T string | []byte](text T, test func(byte) bool) int {
+// prefixLen returns the number of leading bytes of text that pass the test.
+func prefixLen[T string | []byte](text T, test func(byte) bool) int {
 	for i := range len(text) {
 		if !test(text[i]) {
 			return i

@@ -2,14 +2,14 @@ package secrets
 
 import "strings"
 
-// Lookup returns the value that a dotenv file gives to a name last. References to other variables are not expanded.
+// Lookup returns the last value that a dotenv file assigns to a name. References to other variables are not expanded.
 func Lookup(dotenv []byte, name string) (value string, ok bool) {
 	doc, understood := parse(".env", dotenv, func(string) string { return "" })
 	if !understood {
 		return "", false
 	}
 	for _, f := range doc.fields {
-		if f.place != name || f.commented {
+		if f.key != name || f.commented {
 			continue
 		}
 		value, ok = strings.ReplaceAll(f.value, "\r\n", "\n"), true
@@ -38,8 +38,8 @@ func (d *document) parseDotenv() bool {
 		case line[0] == '#':
 			d.addDotenvComment(at, end)
 		case name == "" || isPadding:
-			remark := d.nextRemark("#")
-			d.fields = append(d.fields, field{start: at, end: end, place: "#", value: line, shownValue: remark, shown: remark, ambiguous: true})
+			remark := d.nextPlaceholder("#")
+			d.fields = append(d.fields, field{start: at, end: end, key: "#", value: line, shownValue: remark, shown: remark, ambiguous: true})
 			strays++
 			afterStray = true
 		default:
@@ -58,7 +58,7 @@ func (d *document) parseDotenv() bool {
 // cutAssignment reads "[export] NAME=" or "NAME: ", and returns where the value starts. The name is empty for any other line.
 func cutAssignment(line string) (name string, valueAt int) {
 	rest := trimExport(line)
-	name = rest[:span(rest, func(c byte) bool { return isTokenByte(c) || c == '.' })]
+	name = rest[:prefixLen(rest, func(c byte) bool { return isTokenByte(c) || c == '.' })]
 	rest = strings.TrimLeft(rest[len(name):], " \t")
 	if name == "" || looksGenerated(name) || !strings.HasPrefix(rest, "=") && !strings.HasPrefix(rest, ": ") {
 		return "", 0
@@ -67,22 +67,22 @@ func cutAssignment(line string) (name string, valueAt int) {
 }
 
 func trimExport(line string) string {
-	if rest, ok := strings.CutPrefix(line, "export"); ok && span(rest, isBlank) > 0 {
+	if rest, ok := strings.CutPrefix(line, "export"); ok && prefixLen(rest, isBlank) > 0 {
 		return strings.TrimLeft(rest, " \t")
 	}
 	return line
 }
 
-// isDeclaration knows the lines that set no value: a name that is passed on, and the shell's switch for exporting.
+// isDeclaration recognises the lines that set no value: a bare variable name, and the shell's "set -a" and "set +a".
 func isDeclaration(line string) bool {
 	name := strings.TrimRight(trimExport(line), " \t")
-	isName := span(name, func(c byte) bool { return isUpper(c) || c == '_' }) == len(name)
+	isName := prefixLen(name, func(c byte) bool { return isUpper(c) || c == '_' }) == len(name)
 	return isName && (strings.Contains(name, "_") || trimExport(line) != line) && isWordy(name) || name == "set -a" || name == "set +a"
 }
 
 // addDotenvComment treats an assignment that is commented out like a live one, so that its name stays in view.
 func (d *document) addDotenvComment(start, end int) {
-	at := start + span(d.text[start:end], func(c byte) bool { return c == '#' || isBlank(c) })
+	at := start + prefixLen(d.text[start:end], func(c byte) bool { return c == '#' || isBlank(c) })
 	name, valueAt := cutAssignment(d.text[at:end])
 	if name != "" && d.text[at+valueAt-1] == '=' && strings.Trim(d.text[at+valueAt:end], "= \t") != "" {
 		if _, closed := d.addValue(name, at+valueAt, end, true); closed {
@@ -117,7 +117,7 @@ func (d *document) addValue(name string, after, limit int, commented bool) (line
 		comment++
 	}
 	raw := strings.TrimRight(d.text[start:comment], " \t")
-	f := field{start: start, end: start + len(raw), place: name, value: raw, commented: commented}
+	f := field{start: start, end: start + len(raw), key: name, value: raw, commented: commented}
 	if quote != "" && len(raw) == opaque {
 		f.value = raw[1 : len(raw)-1]
 		f.ambiguous = strings.Contains(f.value, `\`+quote) || strings.HasSuffix(f.value, `\`) || quote != "'" && strings.Contains(f.value, "$(")
@@ -170,7 +170,7 @@ func scrubVariable(name, value string, standIn func() string) string {
 			}
 		}
 		return value
-	case isPlain(value):
+	case isHarmlessValue(value):
 		return value
 	}
 	return standIn()

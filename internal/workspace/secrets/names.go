@@ -1,6 +1,8 @@
 // Package secrets is the one list of what a sandbox must not read, for the workspace and for the toolchains.
 // It knows a secret by its name or by its content, and makes a copy of a settings file with stand-ins in
 // place of the credentials. It never touches the disk, and is safe for concurrent use.
+//
+// Start with [ByName] in names.go, which has the lists. [InContent] checks content, and [Scrub] makes the copy.
 package secrets
 
 import "strings"
@@ -89,7 +91,7 @@ func describeFile(dir, name string, inDependency bool) (Kind, string) {
 		return Scrubbed, "a dotenv file"
 	case name == ".npmrc", name == ".yarnrc", name == ".yarnrc.yml", !inDependency && settingsFormat(dir, name) != unknownFormat:
 		return Scrubbed, "settings that can hold tokens"
-	case inDependency && !isOwnKey(name):
+	case inDependency && !isPersonalKey(name):
 		return None, ""
 	case isKeyFile(name):
 		return Hidden, "a private key or a key store"
@@ -146,8 +148,8 @@ func isDotenv(dir, name string) bool {
 	return (parent == ".envs" || base(above) == ".envs") && !isExample(name)
 }
 
-// isOwnKey reports whether a name is that of a key which no package needs: one for ssh, or Rails' master key.
-func isOwnKey(name string) bool {
+// isPersonalKey reports whether a name is that of a key that no package ships: an ssh key, or Rails' master key.
+func isPersonalKey(name string) bool {
 	return name == "master.key" || extension(name) == "" && isKeyFile(name)
 }
 
@@ -233,7 +235,8 @@ const (
 	xmlFormat
 )
 
-// settingsFormat knows the files that mix credentials with settings which the sandbox needs.
+// settingsFormat returns the format of a file that mixes credentials with settings that the sandbox needs, and
+// unknownFormat for any other file.
 func settingsFormat(dir, name string) format {
 	switch name {
 	case ".npmrc", ".yarnrc", ".yarnrc.yml", "bunfig.toml", ".bunfig.toml", "pip.conf", "pip.ini", "uv.toml", ".condarc", ".gemrc",

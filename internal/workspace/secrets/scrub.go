@@ -16,9 +16,9 @@ const MaxScrub = 1 << 20
 type field struct {
 	// start and end are where it is in the text, with its quotes.
 	start, end int
-	// place says what it is the value of. A secret goes back only to the same place.
-	place string
-	// value is what it says, and shownValue what the sandbox may see of that.
+	// key names the variable or setting. Unscrub restores a secret only under the same key.
+	key string
+	// value is the unquoted value, and shownValue is what the sandbox may see of it.
 	value, shownValue string
 	// shown is the text that takes its place if the two differ.
 	shown string
@@ -33,14 +33,14 @@ type field struct {
 
 func (f field) isSecret() bool { return f.value != f.shownValue }
 
-// A document is a file, taken apart.
+// A document is a parsed file.
 type document struct {
 	text     string
 	encoding encoding.Encoding
 	fields   []field
 	standIn  func(name string) string
-	// remarks counts the comments and stray lines that were replaced.
-	remarks int
+	// placeholders counts the comments and stray lines that were replaced.
+	placeholders int
 }
 
 // Scrub returns what a sandbox sees of a file whose kind is [Scrubbed]: the same text with stand-ins for the secrets.
@@ -87,7 +87,7 @@ func Unscrub(path string, sandboxVersion, userVersion []byte, standIn func(strin
 	}
 	known, originals := map[key]bool{}, map[key][]string{}
 	for _, f := range user.fields {
-		k := key{f.place, f.shownValue, f.commented}
+		k := key{f.key, f.shownValue, f.commented}
 		known[k] = true
 		if f.isSecret() {
 			originals[k] = append(originals[k], user.text[f.start:f.end])
@@ -96,22 +96,22 @@ func Unscrub(path string, sandboxVersion, userVersion []byte, standIn func(strin
 	redirected := map[string]bool{}
 	var changed []string
 	for _, f := range edited.fields {
-		if !known[key{f.place, f.value, f.commented}] {
+		if !known[key{f.key, f.value, f.commented}] {
 			redirected[f.group] = redirected[f.group] || f.isTarget
 			changed = append(changed, f.value)
 		}
 	}
-	borrowed := user.referredTo(changed)
+	borrowed := user.referencedBy(changed)
 	unsafe := false
 	return edited.encode(edited.rewrite(func(f field) (string, bool) {
-		k := key{f.place, f.value, f.commented}
+		k := key{f.key, f.value, f.commented}
 		unsafe = unsafe || f.ambiguous && !known[k]
 		if len(originals[k]) == 0 {
 			// The line may have been commented out, or in.
 			k.commented = !k.commented
 		}
 		queue := originals[k]
-		if unsafe || redirected[f.group] || borrowed[f.place] || len(queue) == 0 || f.commented && strings.ContainsAny(queue[0], "\r\n") {
+		if unsafe || redirected[f.group] || borrowed[f.key] || len(queue) == 0 || f.commented && strings.ContainsAny(queue[0], "\r\n") {
 			return "", false
 		}
 		// A name that is set twice gets its values back in their order.
@@ -122,17 +122,17 @@ func Unscrub(path string, sandboxVersion, userVersion []byte, standIn func(strin
 	}))
 }
 
-// referredTo returns the variables that the values would expand, directly or through others of the document.
-func (d *document) referredTo(values []string) map[string]bool {
+// referencedBy returns the variables that the values would expand, directly or through others of the document.
+func (d *document) referencedBy(values []string) map[string]bool {
 	assigned := map[string][]string{}
 	for _, f := range d.fields {
-		assigned[f.place] = append(assigned[f.place], f.value)
+		assigned[f.key] = append(assigned[f.key], f.value)
 	}
 	names := map[string]bool{}
 	for i := 0; i < len(values); i++ {
 		for _, after := range strings.Split(values[i], "$")[1:] {
 			after = strings.TrimPrefix(after, "{")
-			name := after[:span(after, isNameByte)]
+			name := after[:prefixLen(after, isNameByte)]
 			if name != "" && !names[name] {
 				names[name] = true
 				values = append(values, assigned[name]...)
@@ -142,6 +142,7 @@ func (d *document) referredTo(values []string) map[string]bool {
 	return names
 }
 
+// parse splits a file into fields, in the format that its path implies. It reports false if the file is not understood.
 func parse(path string, data []byte, standIn func(string) string) (*document, bool) {
 	doc, ok := decode(data)
 	if !ok {
@@ -160,7 +161,8 @@ func parse(path string, data []byte, standIn func(string) string) (*document, bo
 	return doc, isDotenv(dir, name) && doc.parseDotenv()
 }
 
-// decode reads UTF-8, or UTF-16 with a byte order mark. The mark stays in the text.
+// decode reads UTF-8, or UTF-16 with a byte order mark. It does not use package charset, because the file must be written
+// back in the same encoding. The mark stays in the text for the same reason.
 func decode(data []byte) (*document, bool) {
 	if len(data) > MaxScrub {
 		return nil, false
@@ -188,9 +190,9 @@ func (d *document) bodyStart() int {
 	return len(d.text) - len(strings.TrimPrefix(d.text, "\ufeff"))
 }
 
-func (d *document) lineEnd(at int) int { return at + span(d.text[at:], isInLine) }
+func (d *document) lineEnd(at int) int { return at + prefixLen(d.text[at:], isInLine) }
 
-func (d *document) skipBlanks(at int) int { return at + span(d.text[at:], isBlank) }
+func (d *document) skipBlanks(at int) int { return at + prefixLen(d.text[at:], isBlank) }
 
 func (d *document) scrubbed() string {
 	return d.rewrite(func(f field) (string, bool) { return f.shown, f.isSecret() })
@@ -214,9 +216,9 @@ func (d *document) rewrite(replace func(field) (string, bool)) string {
 // addComment records a comment, whose marker is included. One that may hold a secret is replaced as a whole.
 func (d *document) addComment(start, end int, marker string) {
 	text := d.text[start:end]
-	f := field{start: start, end: end, place: "#", group: "#", value: text, shownValue: text}
-	if !isProse(text[len(marker):]) {
-		f.shown = d.nextRemark(marker)
+	f := field{start: start, end: end, key: "#", group: "#", value: text, shownValue: text}
+	if !isHarmlessComment(text[len(marker):]) {
+		f.shown = d.nextPlaceholder(marker)
 		if marker == "/*" {
 			f.shown += " */"
 		}
@@ -225,8 +227,8 @@ func (d *document) addComment(start, end int, marker string) {
 	d.fields = append(d.fields, f)
 }
 
-// nextRemark returns a comment that stands in for text with no name of its own.
-func (d *document) nextRemark(marker string) string {
-	d.remarks++
-	return marker + " " + d.standIn("COMMENT_"+strconv.Itoa(d.remarks))
+// nextPlaceholder returns a numbered comment that replaces text that has no name of its own.
+func (d *document) nextPlaceholder(marker string) string {
+	d.placeholders++
+	return marker + " " + d.standIn("COMMENT_"+strconv.Itoa(d.placeholders))
 }

@@ -7,9 +7,9 @@ import (
 )
 
 const (
-	// maxDepth bounds the nesting of settings, and maxPlace the names on the way to one.
-	maxDepth = 64
-	maxPlace = 2048
+	// maxDepth bounds the nesting of settings, and maxKeyLength the length of a setting's full key.
+	maxDepth     = 64
+	maxKeyLength = 2048
 )
 
 // parseLines reads INI, TOML, YAML or properties, a line at a time. It fails if a credential goes on past its line.
@@ -42,7 +42,7 @@ func (d *document) parseLines() bool {
 		}
 		key, value := cutSetting(line)
 		name := settingName(key)
-		f := field{start: start, end: start + len(line), place: parents[len(parents)-1].place, value: line}
+		f := field{start: start, end: start + len(line), key: parents[len(parents)-1].place, value: line}
 		secretIndent = MaxScrub
 		if isSecretName(name) || isBundlerLogin(name) {
 			secretIndent = indent
@@ -58,12 +58,13 @@ func (d *document) parseLines() bool {
 		} else {
 			f.shownValue = d.scrubWords(name, flag, line)
 		}
-		if flag = strings.Trim(line, `"',`); !strings.HasPrefix(flag, "--") || settingName(flag) != flag {
+		flag = strings.Trim(line, `"',`)
+		if !strings.HasPrefix(flag, "--") || settingName(flag) != flag {
 			flag = ""
 		}
 		f.shown = f.shownValue
 		// A table of variables or headers belongs to the server above it, and npm binds a token to the registry in its key.
-		f.group = strings.TrimSuffix(strings.TrimSuffix(f.place, ".env"), ".http_headers")
+		f.group = strings.TrimSuffix(strings.TrimSuffix(f.key, ".env"), ".http_headers")
 		if strings.HasPrefix(key, "//") {
 			f.group = key
 		}
@@ -71,12 +72,12 @@ func (d *document) parseLines() bool {
 		f.ambiguous = spansLines(value) && value != "[" && value != "{"
 		d.fields = append(d.fields, f)
 		switch {
-		case len(f.place)+len(key) > maxPlace || len(parents) > maxDepth:
+		case len(f.key)+len(key) > maxKeyLength || len(parents) > maxDepth:
 			return false
 		case line[0] == '[':
 			parents = []parent{{-1, strings.Trim(f.shown, "[]")}}
 		case strings.HasSuffix(line, ":"):
-			parents = append(parents, parent{indent, f.place + "\n" + f.shown})
+			parents = append(parents, parent{indent, f.key + "\n" + f.shown})
 		}
 	}
 	return true
@@ -105,19 +106,20 @@ func cutSetting(line string) (key, value string) {
 func settingName(key string) string {
 	key = strings.Trim(key, `"':`)
 	name := key[strings.LastIndexByte(key, ':')+1:]
-	if span(name, func(c byte) bool { return isTokenByte(c) || c == '.' }) < len(name) {
+	if prefixLen(name, func(c byte) bool { return isTokenByte(c) || c == '.' }) < len(name) {
 		return ""
 	}
 	return name
 }
 
-// isBundlerLogin knows Bundler's logins, which are named after a host: BUNDLE_GEMS__EXAMPLE__COM.
+// isBundlerLogin recognises Bundler's logins, which are named after a host: BUNDLE_GEMS__EXAMPLE__COM.
 func isBundlerLogin(name string) bool {
 	rest, isBundler := strings.CutPrefix(name, "BUNDLE_")
 	first, _, hasDots := strings.Cut(rest, "__")
 	return isBundler && hasDots && !slices.Contains([]string{"BUILD", "LOCAL", "MIRROR", "GEM"}, first)
 }
 
+// spansLines reports whether a value may continue on the next line.
 func spansLines(value string) bool {
 	if value == "" {
 		return false
@@ -153,7 +155,7 @@ func isReference(value string) bool {
 			return strings.IndexByte(rest, '}') == len(rest)-1
 		}
 	}
-	if name, ok := strings.CutPrefix(value, "$"); ok && span(name, func(c byte) bool { return isUpper(c) || c == '_' }) == len(name) {
+	if name, ok := strings.CutPrefix(value, "$"); ok && prefixLen(name, func(c byte) bool { return isUpper(c) || c == '_' }) == len(name) {
 		return true
 	}
 	return withoutReferences(strings.NewReplacer(":-}", "}", "-}", "}", "?}", "}").Replace(value)) == ""
@@ -168,9 +170,9 @@ func (d *document) scrubWords(name, previous, text string) string {
 	standIn := func() string { return d.standIn(name) }
 	var out strings.Builder
 	for text != "" {
-		gap := text[:span(text, func(c byte) bool { return !isInWord(c) })]
+		gap := text[:prefixLen(text, func(c byte) bool { return !isInWord(c) })]
 		text = text[len(gap):]
-		word := text[:span(text, isInWord)]
+		word := text[:prefixLen(text, isInWord)]
 		shown := word
 		isAssigned := strings.Contains(gap, "=") || strings.HasSuffix(previous, ":") || strings.HasPrefix(previous, "-") && !strings.HasPrefix(word, "-")
 		label, attached, _ := strings.Cut(word, ":")
@@ -200,11 +202,11 @@ func (d *document) scrubWords(name, previous, text string) string {
 // valueLength returns the length of the value at the start of text: up to the quote that gap opened, or else to a space.
 func valueLength(gap, text string) int {
 	if strings.HasSuffix(gap, `"`) || strings.HasSuffix(gap, "'") {
-		if end := closingQuote(gap[len(gap)-1:] + text[:min(len(text), maxPlace)]); end > 0 {
+		if end := closingQuote(gap[len(gap)-1:] + text[:min(len(text), maxKeyLength)]); end > 0 {
 			return end - 1
 		}
 	}
-	word := text[:span(text, func(c byte) bool { return strings.IndexByte(" \t\r\n\"'`", c) < 0 })]
+	word := text[:prefixLen(text, func(c byte) bool { return strings.IndexByte(" \t\r\n\"'`", c) < 0 })]
 	return len(strings.TrimRight(word, ",)]"))
 }
 
@@ -224,7 +226,7 @@ func (d *document) parseJSON() bool {
 			}
 			keys = keys[:len(keys)-1]
 		case strings.HasPrefix(rest, "//"):
-			length = span(rest, isInLine)
+			length = prefixLen(rest, isInLine)
 			d.addComment(at, at+length, "//")
 		case strings.HasPrefix(rest, "/*") && strings.Contains(rest[2:], "*/"):
 			length = strings.Index(rest[2:], "*/") + len("/**/")
@@ -244,7 +246,7 @@ func (d *document) parseJSON() bool {
 				previous = value
 			}
 		case strings.IndexByte(" \t\r\n,:", c) < 0:
-			length = span(rest, func(c byte) bool { return isTokenByte(c) || c == '.' || c == '+' })
+			length = prefixLen(rest, func(c byte) bool { return isTokenByte(c) || c == '.' || c == '+' })
 			if !json.Valid([]byte(rest[:length])) {
 				return false
 			}
@@ -265,7 +267,7 @@ func (d *document) addString(start, end int, keys []string, previous, value stri
 			name = key
 		}
 	}
-	f := field{start: start, end: end, place: strings.Join(keys, "\n"), value: value, isTarget: isTarget(name, value)}
+	f := field{start: start, end: end, key: strings.Join(keys, "\n"), value: value, isTarget: isTarget(name, value)}
 	// Servers are listed as {"mcpServers": {NAME: {...}}}, and an agent's own variables as {"env": {...}}.
 	f.group = keys[0]
 	if len(keys) > 2 {
@@ -283,7 +285,7 @@ func (d *document) addString(start, end int, keys []string, previous, value stri
 	err := encoder.Encode(f.shownValue)
 	f.shown = strings.TrimSuffix(quoted.String(), "\n")
 	d.fields = append(d.fields, f)
-	return err == nil && len(f.place) <= maxPlace
+	return err == nil && len(f.key) <= maxKeyLength
 }
 
 // xmlHoldsSecret reports whether NuGet's or Maven's settings may hold a credential. Such a file is hidden as a whole.

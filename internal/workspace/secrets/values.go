@@ -6,8 +6,8 @@ import (
 	"unicode/utf8"
 )
 
-// words splits a name such as npmAuthToken or DB_PASSWORD_2 into words in lower case, without the digits.
-func words(name string) []string {
+// splitWords splits a name such as npmAuthToken or DB_PASSWORD_2 into words in lower case, without the digits.
+func splitWords(name string) []string {
 	var spaced strings.Builder
 	for i := range len(name) {
 		c := name[i]
@@ -24,7 +24,7 @@ func words(name string) []string {
 
 // isSecretName reports whether a variable or a setting of this name is likely to hold a credential.
 func isSecretName(name string) bool {
-	all := words(name)
+	all := splitWords(name)
 	if len(all) == 0 {
 		return false
 	}
@@ -64,8 +64,8 @@ func isSecretWord(word string) bool {
 	return false
 }
 
-// runs returns the stretches of letters and digits in text. All that is not ASCII counts as letters.
-func runs(text string) []string {
+// alphanumericRuns returns the stretches of letters and digits in text. All that is not ASCII counts as letters.
+func alphanumericRuns(text string) []string {
 	return strings.FieldsFunc(text, func(r rune) bool { return r < 0x80 && !isAlphanumeric(byte(r)) })
 }
 
@@ -73,12 +73,12 @@ func runs(text string) []string {
 func isWordy(text string) bool {
 	const maxNumber, maxWord, maxMixed = 10, 20, 12
 	changes := 0
-	for _, run := range runs(text) {
+	for _, run := range alphanumericRuns(text) {
 		n := classChanges(run)
 		changes += n
 		isHex := strings.Trim(run, "0123456789abcdefABCDEF") == ""
 		switch {
-		case span(run, isDigit) == len(run) && len(run) > maxNumber, utf8.RuneCountInString(run) > maxWord, n > 2:
+		case prefixLen(run, isDigit) == len(run) && len(run) > maxNumber, utf8.RuneCountInString(run) > maxWord, n > 2:
 			return false
 		case n > 0 && strings.ContainsAny(run, "0123456789") && (len(run) > maxMixed || isHex && len(run) >= 8):
 			return false
@@ -87,10 +87,11 @@ func isWordy(text string) bool {
 	return changes <= 4
 }
 
-// looksGenerated is for prose and commands, where most words are harmless: it wants better evidence than !isWordy.
+// looksGenerated reports whether text holds a generated value. It is for prose and commands, where most words are
+// harmless, and so needs stronger evidence than !isWordy.
 func looksGenerated(text string) bool {
 	const minLength = 16
-	for _, run := range runs(text) {
+	for _, run := range alphanumericRuns(text) {
 		n := classChanges(run)
 		if len(run) >= minLength && (n >= 3 && strings.ContainsAny(run, "0123456789") || n >= len(run)/5+1) {
 			return true
@@ -114,8 +115,9 @@ func withoutReferences(value string) string {
 		if !found {
 			return kept.String()
 		}
-		n := span(after, isNameByte)
-		if value = after; n > 0 && strings.HasPrefix(after[n:], "}") {
+		n := prefixLen(after, isNameByte)
+		value = after
+		if n > 0 && strings.HasPrefix(after[n:], "}") {
 			value = after[n+1:]
 		} else {
 			kept.WriteString("${")
@@ -123,12 +125,12 @@ func withoutReferences(value string) string {
 	}
 }
 
-// isPlain reports whether a value is a number, a few short words, a path, an address or a list of these.
-func isPlain(value string) bool {
+// isHarmlessValue reports whether a value is a number, a few short words, a path, an address or a list of these.
+func isHarmlessValue(value string) bool {
 	const maxLength, maxSpaces = 80, 2
 	value = withoutReferences(value)
 	spaces := strings.Count(value, " ") - strings.Count(value, ", ")
-	if utf8.RuneCountInString(value) > maxLength || spaces > maxSpaces || spaces > 0 && slices.ContainsFunc(words(value), isSecretWord) {
+	if utf8.RuneCountInString(value) > maxLength || spaces > maxSpaces || spaces > 0 && slices.ContainsFunc(splitWords(value), isSecretWord) {
 		return false
 	}
 	for i := range len(value) {
@@ -150,7 +152,7 @@ func isPlain(value string) bool {
 // It returns the stand-in alone if it cannot tell the parts apart.
 func scrubURL(url string, standIn func() string) string {
 	scheme, rest, _ := strings.Cut(url, "://")
-	end := span(rest, func(c byte) bool { return c != '/' && c != '?' && c != '#' })
+	end := prefixLen(rest, func(c byte) bool { return c != '/' && c != '?' && c != '#' })
 	server, tail := rest[:end], rest[end:]
 	// A password with a slash in it would otherwise pass for a port and a path.
 	strayAt := strings.Contains(tail, "@") && (strings.Contains(server, ":") || strings.Count(tail, "@") > strings.Count(tail, "/@"))
@@ -169,7 +171,7 @@ func scrubURL(url string, standIn func() string) string {
 	segments := strings.Split(path, "/")
 	for i, segment := range segments {
 		isCondaToken := i == 2 && segments[1] == "t"
-		if isCondaToken || !isPlain(strings.ReplaceAll(segment, "%", "-")) {
+		if isCondaToken || !isHarmlessValue(strings.ReplaceAll(segment, "%", "-")) {
 			segments[i] = standIn()
 		}
 	}
@@ -184,7 +186,7 @@ func scrubURL(url string, standIn func() string) string {
 }
 
 func isScheme(scheme string) bool {
-	return isWordy(scheme) && span(scheme, func(c byte) bool { return isTokenByte(c) || c == '+' || c == ':' }) == len(scheme)
+	return isWordy(scheme) && prefixLen(scheme, func(c byte) bool { return isTokenByte(c) || c == '+' || c == ':' }) == len(scheme)
 }
 
 // isServerList accepts HOST[:PORT], and several of them as database drivers take.
@@ -194,7 +196,7 @@ func isServerList(servers string) bool {
 			server = rest
 		}
 		host, port, _ := strings.Cut(server, ":")
-		if span(host, func(c byte) bool { return isTokenByte(c) || c == '.' || c == '*' }) < len(host) || len(port) > 5 || span(port, isDigit) < len(port) {
+		if prefixLen(host, func(c byte) bool { return isTokenByte(c) || c == '.' || c == '*' }) < len(host) || len(port) > 5 || prefixLen(port, isDigit) < len(port) {
 			return false
 		}
 	}
@@ -205,7 +207,7 @@ func scrubLogin(scheme, login string, standIn func() string) string {
 	user, password, hasPassword := strings.Cut(login, ":")
 	// In a web address, a name with no password is a token.
 	isToken := password == "" && strings.Contains(scheme, "http") && withoutReferences(user) != ""
-	if isToken || !isPlain(user) {
+	if isToken || !isHarmlessValue(user) {
 		user = standIn()
 	}
 	if !hasPassword {
@@ -222,17 +224,17 @@ func scrubQuery(query string, standIn func() string) string {
 	for i, parameter := range parameters {
 		name, value, _ := strings.Cut(parameter, "=")
 		switch {
-		case !isPlain(name):
+		case !isHarmlessValue(name):
 			parameters[i] = standIn()
-		case withoutReferences(value) != "" && (isSecretName(name) || name == "code" || !isPlain(value)):
+		case withoutReferences(value) != "" && (isSecretName(name) || name == "code" || !isHarmlessValue(value)):
 			parameters[i] = name + "=" + standIn()
 		}
 	}
 	return strings.Join(parameters, "&")
 }
 
-// isProse reports whether a comment can be shown. People park old passwords and keys in comments.
-func isProse(comment string) bool {
+// isHarmlessComment reports whether a comment can be shown. People leave old passwords and keys in comments.
+func isHarmlessComment(comment string) bool {
 	fields := strings.Fields(comment)
 	afterSecretWord := false
 	for i, field := range fields {
