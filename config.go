@@ -136,7 +136,7 @@ func Load(dir string, trust func(path string, asks []string) error) (*Config, er
 			return settings.AskTrust(func(f *config.File) error { return trust(f.Path, f.Grants()) })
 		}
 	}
-	if _, err := opener.Look(); err != nil {
+	if _, err := opener.Spec(); err != nil {
 		return nil, publicError(err)
 	}
 	return c, nil
@@ -182,7 +182,7 @@ func (c *Config) newOpener() (o supervisor.Opener, err error) {
 	o.Use.OpenConfirmed = c.OpenNetwork
 	o.Notify = c.Notify
 	o.Approve = c.Approve
-	o.Request = config.Request{Sandbox: c.Name, Flags: c.flags(), Given: config.Given{Narrow: !c.loaded}}
+	o.Request = config.Request{Sandbox: c.Name, Flags: c.flags(), Given: config.APIOptions{Narrow: !c.loaded}}
 	if o.Request.Dir, err = filepath.Abs(cmp.Or(c.Workspace, ".")); err != nil {
 		return o, err
 	}

@@ -77,7 +77,7 @@ func (s *Sandbox) Exec(ctx context.Context, job Job) (Result, error) {
 		return Result{}, publicError(err)
 	}
 	limit := cmp.Or(job.MaxOutput, defaultMaxOutput)
-	stdout, stderr := &lease.Capped{Max: limit}, &lease.Capped{Max: limit}
+	stdout, stderr := &lease.CappedBuffer{Max: limit}, &lease.CappedBuffer{Max: limit}
 	c := lease.Command{Job: converted, Timeout: job.Timeout, Stdin: job.Stdin, Stdout: job.Stdout, Stderr: job.Stderr}
 	if c.Stdout == nil {
 		c.Stdout = stdout
@@ -86,5 +86,5 @@ func (s *Sandbox) Exec(ctx context.Context, job Job) (Result, error) {
 		c.Stderr = stderr
 	}
 	status, notes, err := s.box.Exec(ctx, c)
-	return Result{Status: status, Stdout: stdout.Kept, Stderr: stderr.Kept, Truncated: stdout.Over || stderr.Over, Notes: notes}, publicError(err)
+	return Result{Status: status, Stdout: stdout.Data, Stderr: stderr.Data, Truncated: stdout.Truncated || stderr.Truncated, Notes: notes}, publicError(err)
 }

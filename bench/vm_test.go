@@ -44,7 +44,7 @@ func (r *rig) bareBoot(memory int64) func() float64 {
 		began := time.Now()
 		defer must(hypervisor.Launch(c)).Kill()
 		theirs.Close()
-		_ = console.SetDeadline(began.Add(lab.Patience))
+		_ = console.SetDeadline(began.Add(lab.Timeout))
 		for lines := bufio.NewScanner(console); lines.Scan(); {
 			if strings.TrimSpace(lines.Text()) == "ready" {
 				return time.Since(began).Seconds()

@@ -35,7 +35,7 @@ func machineFiles(r *rig) []row {
 	r.Sh("tar xf sources.tar && git add . && git -c gc.auto=0 commit -qm sources && git gc -q && tar cf repo.tar .git .gitignore download").OK()
 	up := func() float64 {
 		cmd := r.Command("paddock", "up")
-		cmd.Limit = 10 * lab.Patience
+		cmd.Limit = 10 * lab.Timeout
 		result := cmd.Run()
 		result.OK()
 		return result.Took.Seconds()
@@ -44,7 +44,7 @@ func machineFiles(r *rig) []row {
 	// The guest's own clock leaves out the start of a command.
 	seconds := func(dir, script string) float64 {
 		cmd := r.Command("paddock", "exec", "--", "bash", "-ec", "cd "+dir+"; TIMEFORMAT=%R; { time { "+script+"; } >/dev/null; } 2>&1")
-		cmd.Limit = 10 * lab.Patience
+		cmd.Limit = 10 * lab.Timeout
 		return must(strconv.ParseFloat(cmd.Run().OK(), 64))
 	}
 	seconds(".", "cp *.tar /; mkdir "+disk+"; cd "+disk+"; tar xf /sources.tar; tar xf /repo.tar --no-same-owner; git status; sync")

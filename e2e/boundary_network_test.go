@@ -160,7 +160,7 @@ for kind, to in [((AF_INET, SOCK_DGRAM), ("ok.example", 443)), ((AF_INET, SOCK_D
 		}
 		io.WriteString(c, "outside\n")
 		c.Close()
-		sink.SetReadDeadline(time.Now().Add(lab.Patience))
+		sink.SetReadDeadline(time.Now().Add(lab.Timeout))
 		if first, err := bufio.NewReader(sink).ReadString('\n'); first != "outside\n" {
 			t.Errorf("%v heard %q, %v", sink.LocalAddr(), first, err)
 		}

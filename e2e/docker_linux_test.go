@@ -34,7 +34,7 @@ func containersOf(t *testing.T, l *lab.Lab) func() []string {
 		// Podman fails a listing during which any container is removed, even another test's.
 		l.Eventually("the engine to list its containers", func() bool {
 			var err error
-			if ids, err = client.Labelled(t.Context(), "paddock.workspace="+l.Project); err != nil {
+			if ids, err = client.ContainersWithLabel(t.Context(), "paddock.workspace="+l.Project); err != nil {
 				t.Log(err)
 			}
 			return err == nil
@@ -80,7 +80,7 @@ func buildInEngine(t *testing.T, l *lab.Lab, tag, dockerfile string) {
 	}
 	archive.Write([]byte(dockerfile))
 	archive.Close()
-	if err := l.Engine().Build(t.Context(), dockerapi.Recipe{Context: &context, Tag: tag, Network: "host"}, nil); err != nil {
+	if err := l.Engine().Build(t.Context(), dockerapi.BuildOptions{Context: &context, Tag: tag, Network: "host"}, nil); err != nil {
 		t.Fatal(err)
 	}
 }

@@ -53,7 +53,7 @@ func startListener(t *testing.T, l *lab.Lab, args ...string) (*lab.Cmd, func(wor
 func portSays(port int) (said string) {
 	if c, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", port)); err == nil {
 		defer c.Close()
-		_ = c.SetDeadline(time.Now().Add(lab.Patience))
+		_ = c.SetDeadline(time.Now().Add(lab.Timeout))
 		_, _ = fmt.Fscanln(c, &said)
 	}
 	return said

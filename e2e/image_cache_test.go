@@ -140,7 +140,7 @@ func TestImageOfAnEngineAndItsBuild(t *testing.T) {
 	mentions(t, l.Paddock("run", "--image", "paddock-default", "--", "true").Stderr, "paddock image build")
 
 	l.UseEngine(lab.Docker, lab.Busybox)
-	base := dockerapi.Recipe{Context: strings.NewReader(string(oci.Tar(oci.File("Dockerfile", standInBase)))), Tag: "lab/stand-in", Network: "host"}
+	base := dockerapi.BuildOptions{Context: strings.NewReader(string(oci.Tar(oci.File("Dockerfile", standInBase)))), Tag: "lab/stand-in", Network: "host"}
 	if err := l.Engine().Build(t.Context(), base, nil); err != nil {
 		t.Fatal(err)
 	}

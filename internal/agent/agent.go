@@ -92,9 +92,9 @@ type Requirements struct {
 	Notices []string
 }
 
-// Needs returns the agent's requirements, given the keys, base URLs and settings in the user's environment. If the
+// Requirements returns the agent's requirements, given the keys, base URLs and settings in the user's environment. If the
 // agent is not installed, the error wraps exec.ErrNotFound.
-func (p Profile) Needs(h host.Host) (Requirements, error) {
+func (p Profile) Requirements(h host.Host) (Requirements, error) {
 	program, err := p.program(h)
 	if err != nil {
 		return Requirements{}, err
@@ -122,8 +122,8 @@ func (p Profile) Needs(h host.Host) (Requirements, error) {
 	return n, nil
 }
 
-// In returns the profile adjusted for a sandbox. An image may contain an agent that the host lacks.
-func (p Profile) In(s *spec.Spec) Profile {
+// ForSpec returns the profile adjusted for a sandbox. An image may contain an agent that the host lacks.
+func (p Profile) ForSpec(s *spec.Spec) Profile {
 	p.inImage = s.OnImage()
 	return p
 }

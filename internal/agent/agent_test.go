@@ -82,7 +82,7 @@ func (w *world) link(name, target string) {
 func (w *world) needs(name string) Requirements {
 	w.Helper()
 	p, _ := Lookup(name)
-	n, err := p.Needs(w.Host)
+	n, err := p.Requirements(w.Host)
 	w.must(err)
 	return n
 }
@@ -191,7 +191,7 @@ func TestBadBaseURL(t *testing.T) {
 		"localhost:4000", "ftp://u:hunter2@x.com", "https://", "https://*.x.com", "https://u:hunter2@x.com:0",
 		"https://x.com:65536", "https://u:hunter2@x .com", "http://0x7f.1",
 	} {
-		_, err := All()[0].Needs(newWorld(t, "ANTHROPIC_BASE_URL="+raw).Host)
+		_, err := All()[0].Requirements(newWorld(t, "ANTHROPIC_BASE_URL="+raw).Host)
 		if err == nil || msg.Hint(err) == "" || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: got %v", raw, err)
 		}
@@ -206,7 +206,7 @@ func TestNotInstalled(t *testing.T) {
 			t.Fatalf("the default is %s, want %s", p.Name, want)
 		}
 		w.must(os.Remove(w.path("bin/" + want)))
-		if _, err := p.Needs(w.Host); !errors.Is(err, exec.ErrNotFound) || !strings.Contains(msg.Hint(err), "npm install -g") {
+		if _, err := p.Requirements(w.Host); !errors.Is(err, exec.ErrNotFound) || !strings.Contains(msg.Hint(err), "npm install -g") {
 			t.Errorf("%s: got %v, with the hint %q", want, err, msg.Hint(err))
 		}
 	}
@@ -276,7 +276,7 @@ func TestDocsNameEveryVariableAndHost(t *testing.T) {
 func (p Profile) Prepare(s Setup) (Launch, error) {
 	l, err := p.Command(s)
 	if err == nil {
-		furnished := p.Furnish(s)
+		furnished := p.Mounts(s)
 		l.Mounts, l.Notices = furnished.Mounts, append(l.Notices, furnished.Notices...)
 	}
 	return l, err

@@ -7,9 +7,9 @@ import (
 	"strings"
 )
 
-// Conversations returns patterns, relative to the home, for the conversations and memory of all agents. No pattern
+// ConversationPatterns returns patterns, relative to the home, for the conversations and memory of all agents. No pattern
 // matches a file of settings, hooks or credentials.
-func Conversations() []string {
+func ConversationPatterns() []string {
 	patterns := []string{sharedMemory}
 	for _, p := range All() {
 		patterns = append(patterns, p.conversations...)
@@ -17,9 +17,9 @@ func Conversations() []string {
 	return patterns
 }
 
-// Shared returns PathScheme patterns for the agent's conversation files that other sandboxes of the same project can
+// SharedPatterns returns PathScheme patterns for the agent's conversation files that other sandboxes of the same project can
 // use.
-func (p Profile) Shared() []string {
+func (p Profile) SharedPatterns() []string {
 	if p.memoryFile == "" {
 		return append(p.sharedFiles, sharedMemory)
 	}

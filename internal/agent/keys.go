@@ -60,9 +60,9 @@ func RedirectsKey(variable string, hosts []string) bool {
 	})
 }
 
-// Given returns a copy of h with a Spec's AgentGiven added to its environment. That is the host that a Profile must be
+// HostWithEnv returns a copy of h with a Spec's AgentGiven added to its environment. That is the host that a Profile must be
 // shown.
-func Given(h host.Host, given []spec.Var) host.Host {
+func HostWithEnv(h host.Host, given []spec.Var) host.Host {
 	h.Environ = slices.Clone(h.Environ)
 	for _, v := range given {
 		h.Environ = append(h.Environ, v.Name+"="+v.Value)

@@ -38,7 +38,7 @@ type Launch struct {
 // Command writes the agent's initial settings to the private home, and returns its command and environment. The result
 // has no mounts.
 func (p Profile) Command(s Setup) (Launch, error) {
-	program, err := p.In(s.Spec).program(s.Host)
+	program, err := p.ForSpec(s.Spec).program(s.Host)
 	if err != nil {
 		return Launch{}, err
 	}
@@ -52,9 +52,9 @@ func (p Profile) Command(s Setup) (Launch, error) {
 	return l, nil
 }
 
-// Furnish returns the mounts that give the agent its instructions and skills, and writes its initial memory. The result
+// Mounts returns the mounts that give the agent its instructions and skills, and writes its initial memory. The result
 // has no command.
-func (p Profile) Furnish(s Setup) (l Launch) {
+func (p Profile) Mounts(s Setup) (l Launch) {
 	// Command reports an invalid base URL. Failing here would stop the sandbox for its other users too.
 	endpoints, _ := p.endpoints(s.Host)
 	chosen := p.mergeSettings(s, endpoints)

@@ -20,8 +20,8 @@ const maxLogin = 1 << 20
 // MainKeys lists the variables that can hold a key for the agent's main provider. The usual one comes first.
 func (p Profile) MainKeys() []string { return p.apis[0].variables() }
 
-// Reads reports whether the agent takes a key from that variable.
-func (p Profile) Reads(variable string) bool {
+// ReadsKey reports whether the agent takes a key from that variable.
+func (p Profile) ReadsKey(variable string) bool {
 	return slices.ContainsFunc(p.apis, func(a api) bool { return slices.Contains(a.variables(), variable) })
 }
 

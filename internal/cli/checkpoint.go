@@ -59,7 +59,7 @@ remove it.`,
 
 func takeCheckpoint(cmd *cobra.Command, checkpoints *checkpoint.Store, name string, asJSON bool) error {
 	stopProgress := checkpoints.ShowProgress("taking a checkpoint")
-	taken, err := checkpoints.Take(cmd.Context(), name, checkpoint.ByHand)
+	taken, err := checkpoints.Snapshot(cmd.Context(), name, checkpoint.ByHand)
 	stopProgress()
 	for _, line := range taken.Notices() {
 		notify(line)

@@ -65,7 +65,7 @@ func usageError(cmd *cobra.Command, err error) error {
 
 // notify prints lines for the user, which the caller must have escaped. It writes to stderr, because stdout belongs to
 // the sandboxed command or to the verb's result.
-func notify(lines string) { fmt.Fprint(os.Stderr, msg.Signed(lines)) }
+func notify(lines string) { fmt.Fprint(os.Stderr, msg.Prefixed(lines)) }
 
 // addCompletion adds cobra's completion verb, and makes an unknown shell an error. By default cobra would print the
 // help and exit with status 0.

@@ -44,7 +44,7 @@ func imageBuildCommand() *cobra.Command {
 The image holds git, a C toolchain, Node, Python, the four agents and a kernel. The
 docker and vm walls use it unless you name another. To use it with the native wall,
 start the sandbox with --image paddock-default.`
-	var recipe image.Recipe
+	var recipe image.BuildOptions
 	v.Flags().StringVar(&recipe.Base, "base", image.DefaultBase, "start from this `IMAGE`, which must be based on Debian")
 	v.Flags().StringVar(&recipe.Network, "network", "", "run the build steps on the Docker or Podman network `NAME`, such as host")
 	v.Flags().BoolVar(&recipe.NoCache, "no-cache", false, "run every step again, which installs the newest agents")

@@ -42,7 +42,7 @@ func namedSandboxCommand(use, short string, name *string, run func(*cobra.Comman
 func existingSandboxCommand(use, short string, run func(*cobra.Command, environment, supervisor.Client) error) *cobra.Command {
 	var name string
 	cmd := namedSandboxCommand(use, short, &name, func(cmd *cobra.Command, env environment) error {
-		box, err := config.Existing(env.host, env.store, env.dir, name)
+		box, err := config.FindExisting(env.host, env.store, env.dir, name)
 		if err != nil {
 			return err
 		}

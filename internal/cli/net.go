@@ -33,7 +33,7 @@ with an optional :PORT. A host name may be followed by a path and HTTP methods.`
 		if err != nil {
 			return err
 		}
-		if rule, open := policy.Opens([]policy.Layer{{Rules: rules}}); open {
+		if rule, open := policy.FindOpenRule([]policy.Layer{{Rules: rules}}); open {
 			if err := confirmOpen(rule); err != nil {
 				return err
 			}

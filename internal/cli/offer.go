@@ -48,7 +48,7 @@ func (env environment) offerQuarantine(ctx context.Context, box store.Sandbox, s
 
 // offerItem shows the patch for one quarantined file, and restores the file if the user agrees.
 func (env environment) offerItem(ctx context.Context, box store.Sandbox, item quarantine.Item) error {
-	o, err := sandbox.IdleGate(env.host, env.store, box, string(box.Record.Workspace), "")
+	o, err := sandbox.IdleGateOptions(env.host, env.store, box, string(box.Record.Workspace), "")
 	if err != nil {
 		return err
 	}

@@ -61,7 +61,7 @@ func (env environment) findTicket(name string) (store.Sandbox, error) {
 	if err == nil {
 		return box, nil
 	}
-	if matches := ticket.Named(env.store, name); len(matches) == 1 {
+	if matches := ticket.FindByName(env.store, name); len(matches) == 1 {
 		return matches[0], nil
 	}
 	return box, err
@@ -69,7 +69,7 @@ func (env environment) findTicket(name string) (store.Sandbox, error) {
 
 // pullRequests returns the handler for a ticket's pull requests. If the handler must start the sandbox to run a
 // command in it, it uses the settings in request.
-func (env environment) pullRequests(box *store.Sandbox, request config.Request) pull.Desk {
+func (env environment) pullRequests(box *store.Sandbox, request config.Request) pull.Manager {
 	request.Sandbox = box.ID.String()
 	inside := func(ctx context.Context, args ...string) (int, error) {
 		visit, err := env.opener(request, supervisor.Use{Args: args}).Visit()
@@ -83,7 +83,7 @@ func (env environment) pullRequests(box *store.Sandbox, request config.Request) 
 		defer null.Close()
 		return visit.Exec(ctx, console.Streams{null, null, null})
 	}
-	return pull.Desk{Host: env.host, Box: box, Inside: inside, Notify: notify}
+	return pull.Manager{Host: env.host, Box: box, Inside: inside, Notify: notify}
 }
 
 // printTicketStatus prints the status of a ticket's sandbox, followed by the state of each pull request.

@@ -36,24 +36,24 @@ func (env environment) openProject(ctx context.Context, sandboxName string) (pro
 	request := config.Request{Sandbox: sandboxName}
 	box, err := env.store.Find(identity.ID)
 	if err == nil {
-		request = supervisor.Request(box, supervisor.Use{})
+		request = supervisor.StartRequest(box, supervisor.Use{})
 	}
 	cfg, err := env.loadConfig(request)
 	if err != nil {
 		return project{}, err
 	}
 	proj := project{Workspace: identity.Workspace}
-	if proj.Guards, err = cfg.GuardsAlone(); err != nil {
+	if proj.Guards, err = cfg.GuardsOnly(); err != nil {
 		return project{}, err
 	}
 	if proj.checkpoints, err = checkpoint.Open(env.host, env.store, proj.Workspace); err != nil {
 		return project{}, err
 	}
-	if proj.gate, err = sandbox.IdleGate(env.host, env.store, box, proj.Root, ""); err != nil {
+	if proj.gate, err = sandbox.IdleGateOptions(env.host, env.store, box, proj.Root, ""); err != nil {
 		return project{}, err
 	}
 	if sandboxName != "" {
-		proj.gate.Pick = " -s " + identity.ID.String()
+		proj.gate.SandboxFlag = " -s " + identity.ID.String()
 	}
 	env.recoverWork(ctx, proj.gate)
 	return proj, nil

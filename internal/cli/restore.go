@@ -74,7 +74,7 @@ a directory to apply everything below that. With no PATH, this lists the quarant
 // listQuarantine lists the sandbox's quarantine. It first recovers the changes of killed runs, because some of those
 // may end up in quarantine.
 func (env environment) listQuarantine(ctx context.Context, box store.Sandbox) ([]quarantine.Item, error) {
-	o, err := sandbox.IdleGate(env.host, env.store, box, string(box.Record.Workspace), "")
+	o, err := sandbox.IdleGateOptions(env.host, env.store, box, string(box.Record.Workspace), "")
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +102,7 @@ func (env environment) restorePath(ctx context.Context, ws workspace.Workspace, 
 // restore lands quarantined items in the workspace, and logs each one. It returns the items that landed, even after an
 // error.
 func (env environment) restore(ctx context.Context, box store.Sandbox, items []quarantine.Item) ([]quarantine.Item, error) {
-	o, err := sandbox.IdleGate(env.host, env.store, box, string(box.Record.Workspace), "before restore")
+	o, err := sandbox.IdleGateOptions(env.host, env.store, box, string(box.Record.Workspace), "before restore")
 	if err != nil {
 		return nil, err
 	}

@@ -28,7 +28,7 @@ func newSettingsVerb(use, short string, args cobra.PositionalArgs) *settingsVerb
 func (v *settingsVerb) manager() (settings.Manager, error) {
 	openStore := store.Open
 	if v.dryRun {
-		openStore = store.Look
+		openStore = store.OpenForDryRun
 	}
 	env, err := openEnvironmentWith(openStore)
 	v.request.Dir = env.dir
@@ -99,7 +99,7 @@ func (v *settingsVerb) withConfigFlags() *settingsVerb {
 }
 
 // storedNames returns a completion that offers the names of the stored policies or namespaces, and the built-in ones.
-func storedNames(collection func(store.Store) store.Shelf, builtIn ...string) func(settings.Manager) []string {
+func storedNames(collection func(store.Store) store.Definitions, builtIn ...string) func(settings.Manager) []string {
 	return func(m settings.Manager) []string {
 		names, _ := collection(m.Store).Names() // A completion has nowhere to show an error.
 		return append(names, builtIn...)

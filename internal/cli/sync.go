@@ -37,7 +37,7 @@ this. Give PATHs to apply only some of them. Read them first with paddock diff.`
 			}
 			name, args = args[0], args[1:]
 		}
-		box, err := config.Existing(env.host, env.store, env.dir, name)
+		box, err := config.FindExisting(env.host, env.store, env.dir, name)
 		if err != nil {
 			return err
 		}

@@ -73,7 +73,7 @@ func undo(cmd *cobra.Command, options undoOptions) error {
 		return err
 	}
 	// Fail early if something runs in the workspace, but do not hold the lock while the user decides.
-	release, err := supervisor.Still(env.store, proj.Root, notify)
+	release, err := supervisor.LockWorkspace(env.store, proj.Root, notify)
 	if err != nil {
 		return err
 	}
@@ -89,7 +89,7 @@ func undo(cmd *cobra.Command, options undoOptions) error {
 		}
 	}
 	// Something may have started while the question was open, so check again, and hold the lock this time.
-	if release, err = supervisor.Still(env.store, proj.Root, notify); err != nil {
+	if release, err = supervisor.LockWorkspace(env.store, proj.Root, notify); err != nil {
 		return err
 	}
 	defer release()
@@ -160,7 +160,7 @@ func applyUndo(ctx context.Context, proj project, u checkpoint.Undo) error {
 	stop()
 	notify(strings.Join(outcome.Notices(), "\n"))
 	if outcome.Before.ID != 0 {
-		notify(fmt.Sprintf("to take this undo back: paddock undo %d%s", outcome.Before.ID, proj.gate.Pick))
+		notify(fmt.Sprintf("to take this undo back: paddock undo %d%s", outcome.Before.ID, proj.gate.SandboxFlag))
 	}
 	if err == nil && len(outcome.Failed) > 0 {
 		return msg.WithHint(fmt.Errorf("%s could not be taken back", plural(len(outcome.Failed), "path")), "move away what is there, and run the command again")

@@ -30,7 +30,7 @@ func whyCommand() *cobra.Command {
 	cmd.RunE = withEnvironment(func(cmd *cobra.Command, args []string, env environment) error {
 		// An existing sandbox keeps the flags and the profile that it was started with. An error can be ignored here:
 		// either the sandbox was never used, or loadConfig reports the error too.
-		if box, err := config.Existing(env.host, env.store, env.dir, request.Sandbox); err == nil {
+		if box, err := config.FindExisting(env.host, env.store, env.dir, request.Sandbox); err == nil {
 			status := supervisor.Client{Store: env.store, Box: box}.Status(true)
 			request.Kept = status.Flags
 			request.Profile = cmp.Or(request.Profile, status.Profile)

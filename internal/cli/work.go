@@ -87,7 +87,7 @@ func (env environment) makeTicket(ctx context.Context, id store.ID, t *ticket.Ti
 	if err != nil {
 		return err
 	}
-	if _, err := env.opener(request, supervisor.Use{}).LookAt(c); err != nil {
+	if _, err := env.opener(request, supervisor.Use{}).SpecOf(c); err != nil {
 		return err
 	}
 	box, err := env.store.Find(id)
@@ -104,5 +104,5 @@ func (env environment) makeTicket(ctx context.Context, id store.ID, t *ticket.Ti
 // syncTicket copies the commits that were made in a ticket to the user's own repositories. It does nothing for a
 // sandbox without a ticket.
 func (env environment) syncTicket(ctx context.Context, box store.Sandbox) {
-	notify(ticket.Deliver(ctx, env.host, box))
+	notify(ticket.SyncOrWarn(ctx, env.host, box))
 }

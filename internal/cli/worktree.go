@@ -27,7 +27,7 @@ func (a *app) worktreeCommand() *cobra.Command {
 // ticketSandbox returns the named sandbox, or else the current directory's. It fails unless that sandbox belongs to a
 // ticket.
 func (env environment) ticketSandbox(name string) (store.Sandbox, error) {
-	box, err := config.Existing(env.host, env.store, env.dir, name)
+	box, err := config.FindExisting(env.host, env.store, env.dir, name)
 	if name == "" && box.Record.Ticket == nil {
 		return box, msg.WithHint(fmt.Errorf("%s is not in a ticket's directory", msg.Escape(env.dir)), "name one from paddock worktree list with -s")
 	}

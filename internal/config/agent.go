@@ -38,7 +38,7 @@ func (b *builder) addAgentText(s Setting) error {
 	content := s.content
 	if !s.referencesFile() {
 		content = s.Args[0]
-	} else if content == "" && !b.Looking {
+	} else if content == "" && !b.DisplayOnly {
 		// A stored namespace holds only the path, so its file is read at each start.
 		var err error
 		if content, err = b.readReferenced(s); err != nil {
@@ -67,7 +67,7 @@ func (b *builder) addAgent() error {
 			b.AgentGiven = append(b.AgentGiven, spec.Var{Name: name, Value: "elsewhere"})
 		}
 	}
-	needs, err := b.Agent.In(&b.Spec).Needs(agent.Given(b.host, b.AgentGiven))
+	needs, err := b.Agent.ForSpec(&b.Spec).Requirements(agent.HostWithEnv(b.host, b.AgentGiven))
 	if err != nil {
 		return err
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// Given holds the options that a program can set through the Go API, and that have no flag. It is never stored.
-type Given struct {
+// APIOptions holds the options that a program can set through the Go API, and that have no flag. It is never stored.
+type APIOptions struct {
 	// Narrow uses only those settings of a project's files that need no trust.
 	Narrow bool
 	// Files are put in the sandbox, read-only. Each Guest is absolute, or starts with ~/.
@@ -31,8 +31,8 @@ func (c *Config) dropIfRestrictOnly(f *File) {
 	f.restricted = true
 }
 
-// Serves returns an error unless a sandbox that was started with c has what a later client asks for.
-func (c *Config) Serves(later Given) error {
+// CheckProvides returns an error unless a sandbox that was started with c has what a later client asks for.
+func (c *Config) CheckProvides(later APIOptions) error {
 	if i := slices.IndexFunc(c.Files, func(f *File) bool { return f.restricted }); i >= 0 && !later.Narrow {
 		return fmt.Errorf("a program started it without most of %s", c.Files[i].Path)
 	}

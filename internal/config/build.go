@@ -18,8 +18,8 @@ type Purpose struct {
 	// Agent, if set, is the agent that will run, and Args are its arguments. Otherwise Args is the command, if any.
 	Agent *agent.Profile
 	Args  []string
-	// Looking marks a Spec that is only displayed and never run. A missing variable, path or socket is then no error.
-	Looking bool
+	// DisplayOnly marks a Spec that is only displayed and never run. A missing variable, path or socket is then no error.
+	DisplayOnly bool
 }
 
 // A builder applies settings one by one to build a Spec. handlerOf says which method applies which key.
@@ -49,7 +49,7 @@ func (c *Config) Spec(p Purpose) (*spec.Spec, []string, error) {
 
 // Check reports the first mistake in the settings, whether or not their files are trusted.
 func (c *Config) Check() error {
-	_, _, err := c.build(Purpose{Looking: true})
+	_, _, err := c.build(Purpose{DisplayOnly: true})
 	return err
 }
 
@@ -145,7 +145,7 @@ func (b *builder) addProgram() error {
 
 // CheckNamespace reports the first mistake in a namespace block that can be found without a sandbox.
 func CheckNamespace(block modfile.Block) error {
-	b := new(Config).newBuilder(Purpose{Looking: true})
+	b := new(Config).newBuilder(Purpose{DisplayOnly: true})
 	for _, e := range block.Entries {
 		// Which policies exist depends on the sandbox's files.
 		if e.Key == modfile.Use {

@@ -32,7 +32,7 @@ type Request struct {
 	// Flags were given in Dir. They override Kept, the flags that were stored earlier, each with its own directory.
 	Flags []Flag
 	Kept  []store.Flag
-	Given Given
+	Given APIOptions
 }
 
 // These are the layers that have a fixed name. A layer is a group of settings from one source.
@@ -74,7 +74,7 @@ type Config struct {
 	host    host.Host
 	store   store.Store
 	profile string
-	given   Given
+	given   APIOptions
 	// configDirs lists the directories that were searched for config files.
 	configDirs []configDir
 	// running is true if Files were read, and trusted, when a sandbox that is still running started.
@@ -105,7 +105,7 @@ func (i Identity) Load(h host.Host, st store.Store, r Request) (*Config, error) 
 	if err := c.readFiles(r.Profile); err != nil {
 		return nil, err
 	}
-	return c, c.collectSettings(slices.Concat(r.Kept, Keep(r.Flags, r.Dir)))
+	return c, c.collectSettings(slices.Concat(r.Kept, StoredFlags(r.Flags, r.Dir)))
 }
 
 // collectSettings fills c.Settings from every source. The order here is the order of precedence.

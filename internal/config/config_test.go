@@ -87,7 +87,7 @@ func (u *user) needsTrust() bool {
 	return err != nil
 }
 
-func (u *user) shelve(shelf store.Shelf, source string) {
+func (u *user) shelve(shelf store.Definitions, source string) {
 	f, err := modfile.Parse("applied", []byte(source))
 	u.must(err)
 	block := slices.Concat(f.Policies, f.Namespaces)[0]

@@ -37,7 +37,7 @@ func (b *builder) addEnv(s Setting) error {
 		if value, err = b.expandValue(s); err != nil {
 			return err
 		}
-	case !set && s.isFlag() && !b.Looking:
+	case !set && s.isFlag() && !b.DisplayOnly:
 		return s.fail(fmt.Errorf("%s is not set", name), "export it, or write --env "+name+"=VALUE")
 	case !set:
 		return nil
@@ -63,7 +63,7 @@ func (b *builder) expandValue(s Setting) (string, error) {
 	switch {
 	case agentKey != "":
 		return "", s.fail(fmt.Errorf("that would put the agent's key %s inside", agentKey), userFileOnlyHint)
-	case err != nil && (!b.Looking || !errors.Is(err, modfile.ErrUnset)):
+	case err != nil && (!b.DisplayOnly || !errors.Is(err, modfile.ErrUnset)):
 		return "", s.Pos.Wrap(err)
 	}
 	return value, nil

@@ -107,10 +107,10 @@ func flagKind(name string) (FlagKind, bool) {
 	return FlagKind{}, false
 }
 
-// Weakens scans flags for those that weaken a sandbox, before any file is read. alone is true if the command must run
+// ScanWeakeningFlags scans flags for those that weaken a sandbox, before any file is read. alone is true if the command must run
 // in an instance of its own, so that no other command runs with the weaker protection. open holds the rules that open
 // the whole network.
-func Weakens(flags []store.Flag) (alone bool, open []policy.Layer) {
+func ScanWeakeningFlags(flags []store.Flag) (alone bool, open []policy.Layer) {
 	for _, f := range flags {
 		value := strings.ToLower(f.Value)
 		opensGit := f.Name == "git" && value == string(spec.GitOpen)
@@ -126,7 +126,7 @@ func Weakens(flags []store.Flag) (alone bool, open []policy.Layer) {
 		entry := modfile.Entry{Key: kind.key, Args: []string{f.Value}, Pos: modfile.Pos{File: "--" + f.Name}}
 		// An invalid rule is skipped here, and reported when the Spec is built.
 		err := addRule(&layer, Setting{Entry: entry})
-		if err == nil && layer.Rules[0].Open() {
+		if err == nil && layer.Rules[0].IsOpen() {
 			open = append(open, layer)
 		}
 	}

@@ -44,10 +44,10 @@ func (b *builder) addGuard(s Setting) error {
 	return nil
 }
 
-// GuardsAlone returns just the guards, and works without trust. If any file is untrusted, it ignores all settings that
+// GuardsOnly returns just the guards, and works without trust. If any file is untrusted, it ignores all settings that
 // could lift a guard.
-func (c *Config) GuardsAlone() (spec.Guards, error) {
-	b := c.newBuilder(Purpose{Looking: true})
+func (c *Config) GuardsOnly() (spec.Guards, error) {
+	b := c.newBuilder(Purpose{DisplayOnly: true})
 	trusted := c.checkTrust() == nil
 	for _, s := range c.Effective() {
 		addsGuard := s.Key == modfile.Mask || s.Key == modfile.Protect

@@ -92,7 +92,7 @@ func identifyByName(h host.Host, st store.Store, dir, name string) (Identity, er
 	}
 	identity := identityOf(box, ws)
 	// A repository's file chose this name, so the user may not expect the workspace that it leads to.
-	if box.Record.Primary && !store.IsMadeName(id.Name) {
+	if box.Record.Primary && !store.IsGeneratedName(id.Name) {
 		identity.notice = msg.Escape(fmt.Sprintf("the sandbox %s works in %s", id, root))
 	}
 	return identity, nil
@@ -151,7 +151,7 @@ func primaryIdentity(st store.Store, ws workspace.Workspace) (Identity, error) {
 	wanted := fresh.ID
 	// Load reports a file that cannot be read, so the error is ignored here.
 	f, _ := readProject(ws.Root, ws.Root, "")
-	if f != nil && f.Sandbox.Name != "" && !store.IsMadeName(f.Sandbox.Name) {
+	if f != nil && f.Sandbox.Name != "" && !store.IsGeneratedName(f.Sandbox.Name) {
 		wanted.Name = f.Sandbox.Name
 	}
 	box, err = st.Find(wanted)
@@ -171,8 +171,8 @@ func primaryIdentity(st store.Store, ws workspace.Workspace) (Identity, error) {
 	return fresh, nil
 }
 
-// Existing opens a sandbox that has been used before. A named sandbox is found even if its workspace is gone.
-func Existing(h host.Host, st store.Store, dir, name string) (store.Sandbox, error) {
+// FindExisting opens a sandbox that has been used before. A named sandbox is found even if its workspace is gone.
+func FindExisting(h host.Host, st store.Store, dir, name string) (store.Sandbox, error) {
 	id, err := store.ParseID(name)
 	missing := msg.WithHint(fmt.Errorf("there is no sandbox %s", name), "paddock list shows them all")
 	if name == "" {

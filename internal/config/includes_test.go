@@ -16,7 +16,7 @@ func (u *user) combine(root, api, web string) (*spec.Spec, error) {
 	if err != nil {
 		return nil, err
 	}
-	s, _, err := c.build(Purpose{Looking: true})
+	s, _, err := c.build(Purpose{DisplayOnly: true})
 	return s, err
 }
 

@@ -181,7 +181,7 @@ func (b *builder) addPush(s Setting) error {
 // RuleLayers returns the network rules, lowest layer first, as they would be if every file were trusted. The result is
 // for display, and must not be enforced.
 func (c *Config) RuleLayers() ([]policy.Layer, error) {
-	s, _, err := c.build(Purpose{Looking: true})
+	s, _, err := c.build(Purpose{DisplayOnly: true})
 	if err != nil {
 		return nil, err
 	}

@@ -59,7 +59,7 @@ func (b *builder) checkPorts(s Setting) error {
 
 func (b *builder) setSSHAgent(s Setting) error {
 	b.SSHAgent = b.host.Getenv("SSH_AUTH_SOCK")
-	if info, err := os.Stat(b.SSHAgent); !b.Looking && (err != nil || info.Mode().Type() != fs.ModeSocket) {
+	if info, err := os.Stat(b.SSHAgent); !b.DisplayOnly && (err != nil || info.Mode().Type() != fs.ModeSocket) {
 		return s.fail(errors.New("SSH_AUTH_SOCK names no socket"), `start an agent first: eval "$(ssh-agent)" && ssh-add`)
 	}
 	return nil

@@ -23,8 +23,8 @@ const (
 	scopeCommand
 )
 
-// Keep converts flags that were given in dir to the form in which they are stored.
-func Keep(flags []Flag, dir string) []store.Flag {
+// StoredFlags converts flags that were given in dir to the form in which they are stored.
+func StoredFlags(flags []Flag, dir string) []store.Flag {
 	kept := make([]store.Flag, len(flags))
 	for i, f := range flags {
 		kept[i] = store.Flag{Name: f.Name, Value: f.Value, Dir: store.Path(dir)}
@@ -32,9 +32,9 @@ func Keep(flags []Flag, dir string) []store.Flag {
 	return kept
 }
 
-// Lasting returns those of a client's flags that also apply to later clients. Flags of scopeLive always do. Flags of
+// PersistentFlags returns those of a client's flags that also apply to later clients. Flags of scopeLive always do. Flags of
 // scopeCommand do if forAll is set, and flags of scopeFixed if atStart is.
-func Lasting(flags []store.Flag, forAll, atStart bool) []store.Flag {
+func PersistentFlags(flags []store.Flag, forAll, atStart bool) []store.Flag {
 	return slices.DeleteFunc(slices.Clone(flags), func(f store.Flag) bool {
 		kind, _ := flagKind(f.Name)
 		switch kind.scope {
@@ -47,9 +47,9 @@ func Lasting(flags []store.Flag, forAll, atStart bool) []store.Flag {
 	})
 }
 
-// Again returns the settings for another client of a running sandbox. The files stay as they were read and trusted at
+// ForClient returns the settings for another client of a running sandbox. The files stay as they were read and trusted at
 // the start. The namespace, the policies and the saved rules and forwards are read from the store again.
-func (c *Config) Again(h host.Host, dir string, flags []store.Flag) (*Config, error) {
+func (c *Config) ForClient(h host.Host, dir string, flags []store.Flag) (*Config, error) {
 	box, err := c.store.Find(c.ID)
 	if err != nil {
 		return nil, err
@@ -70,8 +70,8 @@ func (c *Config) Again(h host.Host, dir string, flags []store.Flag) (*Config, er
 	return next, next.collectSettings(flags)
 }
 
-// Changed lists the config files that were edited, created or removed since they were read.
-func (c *Config) Changed() []string {
+// ChangedFiles lists the config files that were edited, created or removed since they were read.
+func (c *Config) ChangedFiles() []string {
 	var changed []string
 	for _, p := range c.configDirs {
 		for _, suffix := range profileSuffixes(c.profile) {
@@ -90,9 +90,9 @@ func (c *Config) Changed() []string {
 	return changed
 }
 
-// Fits returns an error if a flag of scopeFixed asks for something that the running sandbox does not have. asked is the
+// CheckFixedFlags returns an error if a flag of scopeFixed asks for something that the running sandbox does not have. asked is the
 // Spec that was built with flags.
-func Fits(running, asked *spec.Spec, flags []store.Flag) error {
+func CheckFixedFlags(running, asked *spec.Spec, flags []store.Flag) error {
 	for _, f := range flags {
 		if kind, _ := flagKind(f.Name); kind.scope == scopeFixed {
 			if has := kind.differs(running, asked); has != "" {

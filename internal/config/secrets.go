@@ -34,7 +34,7 @@ func (b *builder) applySecret(s Setting) error {
 		return s.fail(fmt.Errorf("that would send the agent's key %s to another host", secret.Name), userFileOnlyHint)
 	}
 	hasValue := b.host.GivenFor(secret.Name, secret.Hosts) != "" || secret.Command != "" || b.host.Getenv(secret.From) != ""
-	if !hasValue && !b.Looking {
+	if !hasValue && !b.DisplayOnly {
 		if err := b.findSecretValue(s, &secret); err != nil {
 			return err
 		}

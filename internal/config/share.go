@@ -100,7 +100,7 @@ func (b *builder) resolveShares() error {
 		switch resolved, err := filepath.EvalSymlinks(share.Host); {
 		case err == nil:
 			b.Shares[i].Host = resolved
-		case b.Looking:
+		case b.DisplayOnly:
 		case errors.Is(err, fs.ErrNotExist):
 			return b.shareSettings[i].fail(fmt.Errorf("%s does not exist", share.Host), "check the path, or make it first")
 		default:
@@ -129,7 +129,7 @@ func (b *builder) resolveGuestPath(guest string) string {
 	if inShare || b.OnImage() || runtime.GOOS != "linux" {
 		return guest
 	}
-	return hostfs.RealPlace(b.host, guest)
+	return hostfs.MountPoint(b.host, guest)
 }
 
 // addCopy applies a files setting. The content is read later, by readCopies.
@@ -160,7 +160,7 @@ func (b *builder) readCopies() error {
 		if b.isReserved(file.Guest) || host.Within(b.Workspace, file.Guest) {
 			return s.fail(fmt.Errorf("no file can be copied to %s", file.Guest), "give it a guest path outside the workspace, such as ~/NAME")
 		}
-		if b.Looking {
+		if b.DisplayOnly {
 			continue
 		}
 		var err error

@@ -124,13 +124,13 @@ func (c *Config) checkTrust() error {
 		"read it, and then run "+command+" in that directory")
 }
 
-// OwnOnly reports whether an entry does something that only the user's own file may do, and no project's file, even a
+// ForbiddenInProject reports whether an entry does something that only the user's own file may do, and no project's file, even a
 // trusted one. It finds out by applying the entry as if a project had given it.
-func OwnOnly(e modfile.Entry) bool {
+func ForbiddenInProject(e modfile.Entry) bool {
 	if e.Key != modfile.Env && e.Key != modfile.Secret {
 		return false
 	}
-	b := new(Config).newBuilder(Purpose{Looking: true})
+	b := new(Config).newBuilder(Purpose{DisplayOnly: true})
 	err := b.apply(Setting{Entry: e, fromProject: true})
 	return msg.Hint(err) == userFileOnlyHint || len(b.notices) > 0
 }

@@ -18,14 +18,14 @@ import (
 // and tells the host so by sending one byte before the protocol starts.
 func serveUnderBubblewrap(mode string, args []string) error {
 	startNetwork := capture.Start
-	if mode == Powerless {
+	if mode == ModePrebuilt {
 		startNetwork = capture.StartUnprivileged
 	}
 	g, err := newGuest(startNetwork)
 	if err != nil {
 		return err
 	}
-	if mode == Powerless {
+	if mode == ModePrebuilt {
 		g.prebuilt, err = verifyPrebuiltTree(args)
 	} else {
 		err = checkCapabilities()
@@ -47,7 +47,7 @@ func serveUnderBubblewrap(mode string, args []string) error {
 // can leave them in place and still refuse their use.
 func checkCapabilities() error {
 	if err := unix.Sethostname([]byte(Name)); err != nil {
-		return fmt.Errorf("%w: %w", protocol.ErrPowerless, err)
+		return fmt.Errorf("%w: %w", protocol.ErrNoPrivileges, err)
 	}
 	return nil
 }
@@ -64,7 +64,7 @@ func verifyPrebuiltTree(args []string) (*rootfs.Prebuilt, error) {
 	}
 	list := os.NewFile(uintptr(fd), "mounts")
 	defer list.Close()
-	var expected []rootfs.Expected
+	var expected []rootfs.ExpectedMount
 	if err := json.NewDecoder(list).Decode(&expected); err != nil {
 		return nil, fmt.Errorf("reading the list of mounts: %w", err)
 	}

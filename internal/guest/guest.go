@@ -13,12 +13,12 @@ const Name = "paddock-guest"
 
 // The guest has two modes under bubblewrap. The mode is the argument after Name, and the link is on two sockets.
 const (
-	// Able is the mode in which the guest builds the sandbox itself. The guest fails at once if it lacks the
+	// ModeBuild is the mode in which the guest builds the sandbox itself. The guest fails at once if it lacks the
 	// capabilities for that.
-	Able = "able"
-	// Powerless is the mode in which bubblewrap has built the file tree, and the guest has no capabilities. The next
+	ModeBuild = "able"
+	// ModePrebuilt is the mode in which bubblewrap has built the file tree, and the guest has no capabilities. The next
 	// argument is the number of a descriptor that holds a JSON list of the expected mounts.
-	Powerless = "powerless"
+	ModePrebuilt = "powerless"
 )
 
 // The guest finds the two parts of its protocol.Conn on these descriptors.

@@ -19,7 +19,7 @@ import (
 // Main takes over the process if it was started as the guest or as one of the guest's helpers. Otherwise it returns at
 // once.
 func Main() {
-	if len(os.Args) > 2 && os.Args[1] == Name && (os.Args[2] == Able || os.Args[2] == Powerless) {
+	if len(os.Args) > 2 && os.Args[1] == Name && (os.Args[2] == ModeBuild || os.Args[2] == ModePrebuilt) {
 		exit(serveUnderBubblewrap(os.Args[2], os.Args[3:]))
 	}
 	switch os.Args[0] {

@@ -104,7 +104,7 @@ func (s *sandbox) start() []string {
 	return network.Unlent
 }
 
-func (s *sandbox) site() wall.Site {
+func (s *sandbox) site() wall.StartOptions {
 	user, err := host.Current()
 	must(s.t, err)
 	kept, err := store.Open(user)
@@ -115,7 +115,7 @@ func (s *sandbox) site() wall.Site {
 	must(s.t, err)
 	box, err := settings.Open(kept)
 	must(s.t, err)
-	return wall.Site{Spec: spec, Host: user, Store: kept, Box: box, Notify: func(notice string) { s.t.Log(notice) }}
+	return wall.StartOptions{Spec: spec, Host: user, Store: kept, Box: box, Notify: func(notice string) { s.t.Log(notice) }}
 }
 
 func (s *sandbox) setup(onImage bool) protocol.Setup {
@@ -154,7 +154,7 @@ func (s *sandbox) inside(script, want string) {
 	defer process.Close()
 	event, err := process.Next()
 	must(t, err)
-	must(t, output.SetReadDeadline(time.Now().Add(lab.Patience)))
+	must(t, output.SetReadDeadline(time.Now().Add(lab.Timeout)))
 	printed, err := io.ReadAll(output)
 	must(t, err)
 	if got := strings.Join(strings.Fields(string(printed)), " "); got != want || *event.Exit != 0 {

@@ -20,7 +20,7 @@ func (g *guest) Setup(setup protocol.Setup, cgroups []*os.File) ([]*os.File, pro
 	}
 	g.cgroups = cgroups
 	// The thread drops its privileges in the background, while the sandbox is being built.
-	g.thread = confine.Start(setup.Nested, setup.Powers)
+	g.thread = confine.Start(setup.Nested, setup.Privileges)
 	if err := markCloseOnExec(); err != nil {
 		return nil, protocol.Abilities{}, err
 	}
@@ -75,7 +75,7 @@ func switchUser(user *protocol.User) error {
 		return nil
 	}
 	if err := confine.SwitchUser(user.UID, user.GID); err != nil {
-		return fmt.Errorf("%w: %w", protocol.ErrPowerless, err)
+		return fmt.Errorf("%w: %w", protocol.ErrNoPrivileges, err)
 	}
 	return nil
 }
@@ -91,7 +91,7 @@ func markCloseOnExec() error {
 
 func setHostname(name string) error {
 	if err := unix.Sethostname([]byte(name)); err != nil {
-		return fmt.Errorf("%w: setting the host name: %w", protocol.ErrPowerless, err)
+		return fmt.Errorf("%w: setting the host name: %w", protocol.ErrNoPrivileges, err)
 	}
 	return nil
 }

@@ -20,8 +20,8 @@ const DefaultBase = "docker.io/library/node:22-bookworm-slim"
 //go:embed Dockerfile
 var dockerfile string
 
-// A Recipe says how to build the default image.
-type Recipe struct {
+// A BuildOptions says how to build the default image.
+type BuildOptions struct {
 	Base string
 	// Network is the network that the build's steps use. If it is empty, the engine chooses.
 	Network string
@@ -30,7 +30,7 @@ type Recipe struct {
 
 // Build has the user's container engine build the default image, and copies the result into the cache. The build's
 // output goes to Notify.
-func (c Cache) Build(ctx context.Context, recipe Recipe) (*Image, error) {
+func (c Cache) Build(ctx context.Context, recipe BuildOptions) (*Image, error) {
 	client, err := dockerapi.Connect(ctx, c.Host)
 	if err != nil {
 		return nil, err
@@ -49,7 +49,7 @@ func (c Cache) Build(ctx context.Context, recipe Recipe) (*Image, error) {
 			args[lower], args[upper] = value, value
 		}
 	}
-	options := dockerapi.Recipe{Context: files, Tag: defaultName, Args: args, Network: recipe.Network, NoCache: recipe.NoCache}
+	options := dockerapi.BuildOptions{Context: files, Tag: defaultName, Args: args, Network: recipe.Network, NoCache: recipe.NoCache}
 	err = client.Build(ctx, options, func(p dockerapi.Progress) {
 		if p.Total == 0 && c.Notify != nil {
 			c.Notify("  " + strings.TrimSpace(p.Layer+" "+p.Text))

@@ -73,7 +73,7 @@ func (c *cluster) boot() (err error) {
 		return err
 	}
 	roots := x509.NewCertPool()
-	c.client = &http.Client{Timeout: Patience, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}
+	c.client = &http.Client{Timeout: Timeout, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}
 	if !poll(func() bool {
 		if certificate, _ := os.ReadFile(c.daemon.dir + "/certificate"); !roots.AppendCertsFromPEM(certificate) {
 			return false

@@ -77,7 +77,7 @@ func (l *Lab) Command(name string, args ...string) *Cmd {
 	if os.Getuid() == 0 {
 		attr.Credential = &syscall.Credential{Uid: uint32(l.UID), Gid: uint32(l.GID)}
 	}
-	return &Cmd{lab: l, Limit: Patience, done: make(chan struct{}), Cmd: &exec.Cmd{
+	return &Cmd{lab: l, Limit: Timeout, done: make(chan struct{}), Cmd: &exec.Cmd{
 		Path: path, Args: append([]string{name}, args...), Dir: l.Project, Env: slices.Clone(l.env),
 		SysProcAttr: attr, WaitDelay: 10 * time.Second,
 	}}

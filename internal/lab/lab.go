@@ -52,9 +52,9 @@ import (
 	"time"
 )
 
-// Patience is how long a command may run, and a condition may take, before the test fails.
+// Timeout is how long a command may run, and a condition may take, before the test fails.
 // It is there to end a hang: on a busy host, a sound test of an emulated machine can take over a minute.
-const Patience = 3 * time.Minute
+const Timeout = 3 * time.Minute
 
 const (
 	// binDir holds the programs that Main built, and is first on every user's PATH.
@@ -248,12 +248,12 @@ func lookPath(dirs []string, name string) (string, error) {
 func (l *Lab) Eventually(what string, condition func() bool) {
 	l.t.Helper()
 	if !poll(condition) {
-		l.t.Fatalf("waited %v for %s", Patience, what)
+		l.t.Fatalf("waited %v for %s", Timeout, what)
 	}
 }
 
 func poll(condition func() bool) bool {
-	deadline := time.Now().Add(Patience)
+	deadline := time.Now().Add(Timeout)
 	for pause := time.Millisecond; !condition(); pause = min(2*pause, 100*time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false

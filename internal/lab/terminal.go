@@ -102,7 +102,7 @@ func atPrompt(screen string) bool { return strings.HasSuffix(screen, Prompt) }
 func (t *Terminal) waitUntil(what string, shown func(screen string) bool) (screen string) {
 	t.lab.t.Helper()
 	if !poll(func() bool { screen = t.Screen(); return shown(screen) }) {
-		t.lab.t.Fatalf("waited %v for %s on this screen:\n%s", Patience, what, screen)
+		t.lab.t.Fatalf("waited %v for %s on this screen:\n%s", Timeout, what, screen)
 	}
 	return screen
 }

@@ -80,7 +80,7 @@ func (in *instance) setAccess(next access) error {
 	if next.equal(in.access) {
 		return nil
 	}
-	if err := in.gateway.Change(in.gatewayConfig(next)); err != nil {
+	if err := in.gateway.Reconfigure(in.gatewayConfig(next)); err != nil {
 		return err
 	}
 	in.access = next

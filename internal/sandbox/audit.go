@@ -33,10 +33,10 @@ func openAuditLog(o Options, level spec.Level) auditLog {
 	// The error is ignored here, because a start that needs the keys fails later with the same error.
 	keys, _ := o.Store.Keys()
 	for _, s := range o.Spec.Secrets {
-		log.Hide(o.Host.Getenv(s.From))
-		log.Hide(keys[s.From])
-		log.Hide(config.DotenvValue(s))
-		log.Hide(o.Host.GivenFor(s.Name, s.Hosts))
+		log.Redact(o.Host.Getenv(s.From))
+		log.Redact(keys[s.From])
+		log.Redact(config.DotenvValue(s))
+		log.Redact(o.Host.GivenFor(s.Name, s.Hosts))
 	}
 	return auditLog{log}
 }

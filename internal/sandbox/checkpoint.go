@@ -45,7 +45,7 @@ func (in *instance) takeCheckpoint(ctx context.Context, o *Options) error {
 	if err != nil {
 		return errNoCheckpoint(err)
 	}
-	o.Review = &diff.Run{Store: in.checkpoints, From: from, Root: o.Spec.Workspace, Pick: o.sandboxFlag(), Held: in.gate.UnderReview()}
+	o.Review = &diff.Run{Store: in.checkpoints, From: from, Root: o.Spec.Workspace, SandboxFlag: o.sandboxFlag(), Held: in.gate.UnderReview()}
 	return nil
 }
 
@@ -61,11 +61,11 @@ func (o *Options) takeCheckpointUnwalled(ctx context.Context) error {
 	if err != nil {
 		return errNoCheckpoint(err)
 	}
-	from, err := checkpoints.Take(ctx, "", "before "+o.checkpointTitle())
+	from, err := checkpoints.Snapshot(ctx, "", "before "+o.checkpointTitle())
 	if err != nil {
 		return errNoCheckpoint(err)
 	}
-	o.Review = &diff.Run{Store: checkpoints, From: from, Root: o.Spec.Workspace, Pick: o.sandboxFlag()}
+	o.Review = &diff.Run{Store: checkpoints, From: from, Root: o.Spec.Workspace, SandboxFlag: o.sandboxFlag()}
 	o.notifyAll(from.Notices()...)
 	return nil
 }

@@ -68,7 +68,7 @@ func (in *instance) withAgentSetup(o Options, use func(agent.Setup) error) error
 	}
 	o.Host.Untrusted = in.Host.Untrusted
 	return use(agent.Setup{
-		Spec: o.Spec, Host: agent.Given(o.Host, o.Spec.AgentGiven), Home: home, StandIns: standIns,
+		Spec: o.Spec, Host: agent.HostWithEnv(o.Host, o.Spec.AgentGiven), Home: home, StandIns: standIns,
 		Withheld: in.withheld(), Safe: o.Safe, Args: o.Args,
 	})
 }

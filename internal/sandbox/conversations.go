@@ -15,10 +15,10 @@ func (in *instance) importConversations(o Options) (notices []string) {
 	var patterns []string
 	for _, profile := range in.agents {
 		if o.Shell || profile.Name == o.Agent.Name {
-			patterns = append(patterns, profile.Shared()...)
+			patterns = append(patterns, profile.SharedPatterns()...)
 		}
 	}
-	if err := history.Borrow(in.Store, in.Box, in.Spec.GitDirs, patterns); err != nil {
+	if err := history.Import(in.Store, in.Box, in.Spec.GitDirs, patterns); err != nil {
 		return []string{"warning: " + msg.Escape(err.Error())}
 	}
 	return nil

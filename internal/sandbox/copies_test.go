@@ -14,7 +14,7 @@ import (
 
 func TestOnlyTheLastSyncGivesUpOnASilentGuest(t *testing.T) {
 	const timeout = 24 * time.Hour
-	for way, want := range map[replica.Way]time.Duration{replica.Bring: replica.Silence, replica.Both: timeout} {
+	for way, want := range map[replica.Mode]time.Duration{replica.Bring: replica.IdleTimeout, replica.Both: timeout} {
 		synctest.Test(t, func(t *testing.T) {
 			ours, theirs := net.Pipe()
 			defer theirs.Close()

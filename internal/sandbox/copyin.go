@@ -117,7 +117,7 @@ func (in *instance) copyToRemote(ctx context.Context, remote wall.Remote, setup 
 	if err := in.gate.Reserve(l.path); err != nil {
 		return setup, err
 	}
-	if err := in.firstSync(ctx, replica.Send|replica.Anew); err != nil {
+	if err := in.firstSync(ctx, replica.Send|replica.Reset); err != nil {
 		return setup, err
 	}
 	if err := l.markFilled(); err != nil {
@@ -155,7 +155,7 @@ func (in *instance) openRecoveryDir(held recoveryInfo) (*recoveryDir, error) {
 
 // firstSync fills the replicas. It fails unless every file has arrived, because no command may run on a partial
 // workspace.
-func (in *instance) firstSync(ctx context.Context, way replica.Way) error {
+func (in *instance) firstSync(ctx context.Context, way replica.Mode) error {
 	slow := time.AfterFunc(2*time.Second, func() { in.Notify("copying " + msg.Escape(in.Spec.Workspace) + " into the sandbox") })
 	defer slow.Stop()
 	report, err := in.replicator.sync(ctx, way)

@@ -52,7 +52,7 @@ func (in *instance) createGateway(ctx context.Context) error {
 		return err
 	}
 	in.baseConfig = gateway.Config{
-		Ask: in.Ask, Observe: in.recordGatewayEvent, Pushes: in.Spec.Pushes, Lasting: in.longLived,
+		Ask: in.Ask, Observe: in.recordGatewayEvent, Pushes: in.Spec.Pushes, LiveRules: in.longLived,
 		Authority: in.authority, Roots: in.roots, Proxies: proxies,
 	}
 	in.mirrorRules = in.lazyMirrorRules(ctx)

@@ -76,7 +76,7 @@ func (in *instance) planAgents() (mounts []layout.Mount, notices []string, err e
 		o := in.Options
 		o.Safe = o.Safe && requested
 		err := in.withAgentSetup(o, func(s agent.Setup) error {
-			needs := profile.Furnish(s)
+			needs := profile.Mounts(s)
 			mounts = append(mounts, needs.Mounts...)
 			if requested {
 				notices = append(notices, needs.Notices...)

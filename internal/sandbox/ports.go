@@ -234,7 +234,7 @@ func (p *portForwarder) publishServers() {
 		case p.autoEnabled:
 			// The open connections stay, because a server may stop listening and still serve the clients that it has
 			// accepted.
-			bridge.Retire()
+			bridge.StopAccepting()
 			delete(p.forwards, f)
 		default:
 			bridge.Close()

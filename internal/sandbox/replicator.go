@@ -44,7 +44,7 @@ type replicator struct {
 	// syncing is held during each sync, and guards the next three fields.
 	syncing sync.Mutex
 	// lastSyncStart records, for each direction, when the last complete sync began.
-	lastSyncStart map[replica.Way]time.Time
+	lastSyncStart map[replica.Mode]time.Time
 	// closed is set by the final sync. No sync runs after that.
 	closed bool
 	// filled is set once the first sync has succeeded.
@@ -59,7 +59,7 @@ type replicator struct {
 // newReplicator creates the instance's replicator, and arranges for stop to close it. dir is a directory of the guest,
 // and stateDir is where the host records what has been synced.
 func (in *instance) newReplicator(dir, stateDir string, trees []replica.Tree) *replicator {
-	c := &replicator{Replica: replica.New(stateDir, trees), client: in.client, dir: dir, lastSyncStart: map[replica.Way]time.Time{}}
+	c := &replicator{Replica: replica.New(stateDir, trees), client: in.client, dir: dir, lastSyncStart: map[replica.Mode]time.Time{}}
 	c.background, c.stopBackground = context.WithCancel(context.Background())
 	in.replicator = c
 	in.cleanups = append(in.cleanups, func() error {
@@ -72,7 +72,7 @@ func (in *instance) newReplicator(dir, stateDir string, trees []replica.Tree) *r
 
 // sync runs one sync in the given direction. It does nothing if an equivalent sync began after this call was made, or
 // if the final sync has run. A sync that does not send is the final one.
-func (c *replicator) sync(ctx context.Context, way replica.Way) (replica.Report, error) {
+func (c *replicator) sync(ctx context.Context, way replica.Mode) (replica.Report, error) {
 	requested := time.Now()
 	c.syncing.Lock()
 	defer c.syncing.Unlock()
@@ -88,7 +88,7 @@ func (c *replicator) sync(ctx context.Context, way replica.Way) (replica.Report,
 	if final {
 		c.closed = true
 		var cancel context.CancelFunc
-		openCtx, cancel = context.WithTimeout(ctx, replica.Silence)
+		openCtx, cancel = context.WithTimeout(ctx, replica.IdleTimeout)
 		defer cancel()
 	}
 	stream, err := c.client.Copies(openCtx, c.dir)
@@ -160,7 +160,7 @@ func (c *replicator) startBackgroundSync(ctx context.Context) error {
 	go c.Follow(c.background, stream, func() {
 		began := time.Now()
 		// An error is not reported here. If it persists, the sync at the end of the command reports it.
-		report, err := c.sync(c.background, replica.Both|replica.Meanwhile)
+		report, err := c.sync(c.background, replica.Both|replica.Background)
 		// Without a pause, a guest that keeps reporting changes could occupy one of the host's cores.
 		pause := time.Since(began)
 		if err != nil {
@@ -180,7 +180,7 @@ func (c *replicator) startBackgroundSync(ctx context.Context) error {
 func (c *replicator) finalSync() error {
 	defer c.stopBackground()
 	// A background sync may be waiting for a link that will never reconnect.
-	watchdog := time.AfterFunc(replica.Silence, c.stopBackground)
+	watchdog := time.AfterFunc(replica.IdleTimeout, c.stopBackground)
 	defer watchdog.Stop()
 	c.mu.Lock()
 	used := c.used
@@ -191,7 +191,7 @@ func (c *replicator) finalSync() error {
 	}
 	way := replica.Bring
 	if c.persistent {
-		way |= replica.Remember
+		way |= replica.SaveListings
 	}
 	return errIfIncomplete(c.sync(context.Background(), way))
 }

@@ -53,7 +53,7 @@ func Rescue(ctx context.Context, o Options, force bool) (found bool, err error) 
 			err = cmp.Or(err, l.remove())
 			continue
 		}
-		if keeper, ok := walls()[l.Wall].(wall.Keeper); ok {
+		if keeper, ok := walls()[l.Wall].(wall.Recoverer); ok {
 			if err := keeper.Discard(ctx, o.hostFor(l), l.Handle); err != nil {
 				o.Notify("warning: the sandbox is left to end by itself: " + msg.Escape(err.Error()))
 			}
@@ -68,7 +68,7 @@ func (o Options) readAndFetch(ctx context.Context, l *recoveryDir) error {
 	if err := l.read(); err != nil {
 		return err
 	}
-	keeper, ok := walls()[l.Wall].(wall.Keeper)
+	keeper, ok := walls()[l.Wall].(wall.Recoverer)
 	if !ok {
 		return fmt.Errorf("this paddock has no %s wall", msg.Escape(string(l.Wall)))
 	}
@@ -92,7 +92,7 @@ func (o Options) hostFor(l *recoveryDir) host.Host {
 
 // fetchWork syncs the remote work into a copy of the workspace. From there the gate lands it, under the guards that the
 // sandbox ran with.
-func (o Options) fetchWork(ctx context.Context, keeper wall.Keeper, l *recoveryDir) error {
+func (o Options) fetchWork(ctx context.Context, keeper wall.Recoverer, l *recoveryDir) error {
 	o.Host = o.hostFor(l)
 	checkpoints, err := checkpoint.Open(o.Host, o.Store, l.Workspace)
 	if err != nil {
@@ -108,7 +108,7 @@ func (o Options) fetchWork(ctx context.Context, keeper wall.Keeper, l *recoveryD
 	endChanges := recorder.Begin(BeforeSync)
 	defer endChanges()
 	options := gate.Options{
-		Host: o.Host, Store: o.Store, Box: o.Box, History: recorder, Pick: " -s " + o.Box.ID.String(),
+		Host: o.Host, Store: o.Store, Box: o.Box, History: recorder, SandboxFlag: " -s " + o.Box.ID.String(),
 		Root: l.Workspace.Root, GitDirs: l.Workspace.GitDirs, Guards: l.Workspace.Guards, Wall: string(l.Wall),
 	}
 	bring := func(dirs map[string]string) error {

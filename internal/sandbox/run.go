@@ -16,7 +16,7 @@ import (
 
 // Run starts a sandbox for one command, runs the command, and returns its exit status. No process outlives the call.
 func Run(ctx context.Context, o Options, streams console.Streams) (int, error) {
-	hold, err := o.Box.Hold()
+	hold, err := o.Box.LockForRun()
 	if err != nil {
 		return 0, err
 	}
@@ -112,5 +112,5 @@ func (in *instance) run(ctx context.Context, user *console.Console) (int, error)
 	defer cancelKill()
 	// Ctrl-Z suspends this process, which serves the sandbox, so Attend is given the client to pause the whole sandbox
 	// as well.
-	return process.Finish(user.Attend(ctx, process, in.client))
+	return process.Finish(user.Run(ctx, process, in.client))
 }

@@ -37,7 +37,7 @@ func (in *instance) bindSecrets(ctx context.Context, held []secretBinding, o Opt
 		if err != nil {
 			return nil, fmt.Errorf("the secret %s: %w", s.Name, err)
 		}
-		in.log.Hide(value)
+		in.log.Redact(value)
 		for _, host := range s.Hosts {
 			b := secretBinding{name: s.Name, host: host, value: value, command: s.Command, shared: s.Shared}
 			b.shared = b.shared || slices.ContainsFunc(more, func(other secretBinding) bool { return other.shared && b.replaces(other) })

@@ -32,7 +32,7 @@ func (in *instance) machine() wall.Machine {
 }
 
 // restored reports whether this start resumed a VM from a snapshot.
-func (in *instance) restored() bool { return in.machine() != nil && in.machine().Woken() }
+func (in *instance) restored() bool { return in.machine() != nil && in.machine().Restored() }
 
 // Pause stops every process in the sandbox. A VM is then frozen as a whole, because root inside could have evaded the
 // first step.
@@ -91,7 +91,7 @@ func (l *Live) Save(ctx context.Context) (protocol int, err error) {
 	}
 	// A failure is harmless: programs then have to resolve their host names again.
 	if names, err := json.Marshal(in.gateway.Names()); err == nil {
-		_ = safefs.WriteCache(filepath.Join(in.Box.Snapshot(), namesFile), names)
+		_ = safefs.WriteCache(filepath.Join(in.Box.SnapshotDir(), namesFile), names)
 	}
 	return in.machine().Protocol(), nil
 }
@@ -107,9 +107,9 @@ func (in *instance) save(ctx context.Context) error {
 }
 
 // savedNames returns the DNS answers that were saved with the snapshot, if the sandbox was restored from one.
-func (in *instance) savedNames() (names dns.Known) {
+func (in *instance) savedNames() (names dns.Snapshot) {
 	if in.restored() {
-		content, _ := safefs.ReadFile(os.OpenFile, filepath.Join(in.Box.Snapshot(), namesFile), maxNamesFileSize)
+		content, _ := safefs.ReadFile(os.OpenFile, filepath.Join(in.Box.SnapshotDir(), namesFile), maxNamesFileSize)
 		_ = json.Unmarshal(content, &names)
 	}
 	return names

@@ -56,7 +56,7 @@ func (in *instance) start(ctx context.Context) error {
 		return err
 	}
 	// The audit log was opened in the background. No command may run if that has failed.
-	return in.log.Opened()
+	return in.log.WaitOpened()
 }
 
 // selectStore lets the caller's StoreFor replace the store, now that the wall is known.
@@ -143,8 +143,8 @@ func (in *instance) startWall(ctx context.Context, planned func() (protocol.Setu
 	} else if !ok {
 		return msg.WithHint(fmt.Errorf("the %s wall is not supported by this paddock", in.Spec.Wall), "choose another wall")
 	}
-	site := wall.Site{
-		Spec: in.Spec, Host: in.Host, Store: in.Store, Box: in.Box, Lasting: in.longLived, Notify: in.Notify,
+	site := wall.StartOptions{
+		Spec: in.Spec, Host: in.Host, Store: in.Store, Box: in.Box, Supervised: in.longLived, Notify: in.Notify,
 		Setup: planned, Volume: in.volume, NewVolume: in.newVolume,
 	}
 	if in.enclosure, err = w.Start(ctx, site); err != nil {

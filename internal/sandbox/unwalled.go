@@ -23,7 +23,7 @@ import (
 // applied, because without a wall the agent's own permission prompts are the only protection.
 func runUnwalled(ctx context.Context, o Options, streams console.Streams) (int, error) {
 	j := openAuditLog(o, spec.None)
-	if err := j.log.Opened(); err != nil {
+	if err := j.log.WaitOpened(); err != nil {
 		return 0, err
 	}
 	argv := o.Args

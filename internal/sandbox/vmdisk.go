@@ -36,9 +36,9 @@ func (in *instance) copyToDisk(ctx context.Context, m wall.Machine, setup protoc
 	}
 	c := in.newReplicator(m.Copies(), m.DiskRecords(), list)
 	c.persistent = true
-	way := replica.Send | replica.Anew
+	way := replica.Send | replica.Reset
 	unsynced := filepath.Join(m.DiskRecords(), unsyncedFile)
-	if _, err := os.Lstat(unsynced); err == nil || m.Woken() {
+	if _, err := os.Lstat(unsynced); err == nil || m.Restored() {
 		way = replica.Both
 	}
 	if err := in.firstSync(ctx, way); err != nil {
@@ -71,7 +71,7 @@ func (c *replicator) syncAndSave(ctx context.Context, save func() error) error {
 		return save()
 	}
 	// The error is ignored, because the snapshot keeps whatever cannot be synced now.
-	_, _ = c.sync(ctx, replica.Both|replica.Remember)
+	_, _ = c.sync(ctx, replica.Both|replica.SaveListings)
 	c.syncing.Lock()
 	defer c.syncing.Unlock()
 	err := save()

@@ -101,7 +101,7 @@ func RemoveVolumes(ctx context.Context, o Options, force bool) (err error) {
 }
 
 func (o Options) removeVolume(ctx context.Context, l *recoveryDir) error {
-	keeper, ok := walls()[l.Wall].(wall.VolumeKeeper)
+	keeper, ok := walls()[l.Wall].(wall.VolumeRemover)
 	if !ok {
 		return fmt.Errorf("this paddock has no %s wall with volumes", msg.Escape(string(l.Wall)))
 	}

@@ -30,10 +30,10 @@ type workspacePlan struct {
 	notices []string
 }
 
-// IdleGate returns the options for using the gate of a sandbox without starting the sandbox. If any change lands, it
+// IdleGateOptions returns the options for using the gate of a sandbox without starting the sandbox. If any change lands, it
 // gets a checkpoint with the given reason. With an empty reason the changes join the newest checkpoint, which is right
 // for the last changes of a run that was killed.
-func IdleGate(h host.Host, st store.Store, box store.Sandbox, root, reason string) (gate.Options, error) {
+func IdleGateOptions(h host.Host, st store.Store, box store.Sandbox, root, reason string) (gate.Options, error) {
 	checkpoints, err := checkpoint.Open(h, st, workspace.Workspace{Root: root})
 	if err != nil {
 		return gate.Options{}, err
@@ -99,7 +99,7 @@ func (in *instance) openWorkspace(ctx context.Context) (w workspacePlan, err err
 	var notes []string
 	in.gate, notes, err = gate.Open(ctx, gate.Options{
 		Host: in.Host, Store: in.Store, Box: in.Box, History: in.recorder, Root: s.Workspace,
-		Pick: in.sandboxFlag(), Observe: in.recordGuardEvent,
+		SandboxFlag: in.sandboxFlag(), Observe: in.recordGuardEvent,
 		GitDirs: s.GitDirs, Guards: s.Guards, Direct: directPaths(s), Shared: sharedInPlace(s),
 		Review: s.Review, Wall: string(s.Wall), CanLend: in.traits.CanLend(),
 		Progress: func(files int64) {
@@ -114,7 +114,7 @@ func (in *instance) openWorkspace(ctx context.Context) (w workspacePlan, err err
 	in.openingNotes = w.notices
 	endChanges := in.recorder.Begin("before the start")
 	endChanges()
-	files, env, notices := git.Inside(ctx, in.Host, s.Workspace, in.Box.Dir)
+	files, env, notices := git.SandboxConfig(ctx, in.Host, s.Workspace, in.Box.Dir)
 	writable := s.Level != spec.Strict
 	w.mounts = append(in.gate.Mounts(writable), files...)
 	w.env = env
@@ -150,7 +150,7 @@ func warnOfUncheckedRun(box store.Sandbox) []string {
 // startGate makes the gate carry changes in both directions from now on. If the gate fails later, the link is closed,
 // which ends every process in the sandbox.
 func (in *instance) startGate(ctx context.Context, abilities protocol.Abilities) error {
-	if err := in.gate.Unlent(abilities.Unlent); err != nil {
+	if err := in.gate.LoansFailed(abilities.Unlent); err != nil {
 		return err
 	}
 	in.plan.notices = append(in.plan.notices, in.gate.Report()...)

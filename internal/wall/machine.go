@@ -24,7 +24,7 @@ type Machine interface {
 	Save(ctx context.Context) error
 	// Protocol returns the protocol version that a later Start must speak to restore the snapshot.
 	Protocol() int
-	// Woken reports whether the machine was restored from a snapshot. If so, the guest has already built its file
+	// Restored reports whether the machine was restored from a snapshot. If so, the guest has already built its file
 	// system, and its commands are running.
-	Woken() bool
+	Restored() bool
 }

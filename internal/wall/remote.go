@@ -23,9 +23,9 @@ type Remote interface {
 	Abandon() error
 }
 
-// A Keeper is a Wall whose enclosures are Remote, and can therefore outlive their supervisor. Its methods take the
+// A Recoverer is a Wall whose enclosures are Remote, and can therefore outlive their supervisor. Its methods take the
 // result of [Remote.Handle].
-type Keeper interface {
+type Recoverer interface {
 	// Reopen returns a stream to a replica.Server that serves the enclosure's copies. It returns ErrGone if they no
 	// longer exist.
 	Reopen(ctx context.Context, h host.Host, handle string) (io.ReadWriteCloser, error)
@@ -40,8 +40,8 @@ type Volume struct {
 	Name  string
 }
 
-// A VolumeKeeper is a Wall that may use Volumes. Discarding an enclosure does not remove its volume.
-type VolumeKeeper interface {
+// A VolumeRemover is a Wall that may use Volumes. Discarding an enclosure does not remove its volume.
+type VolumeRemover interface {
 	// RemoveVolume removes any enclosure that uses the volume, and then the volume. It succeeds if the volume is
 	// already gone.
 	RemoveVolume(ctx context.Context, h host.Host, v Volume) error

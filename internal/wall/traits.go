@@ -32,8 +32,8 @@ type Traits struct {
 // CanLend reports whether the guest may be able to mount an overlay on top of the host's directories.
 func (t Traits) CanLend() bool { return !t.OwnKernel && !t.Remote }
 
-// A Describer is a Wall whose Traits are not the zero value.
-type Describer interface {
+// A TraitsReporter is a Wall whose Traits are not the zero value.
+type TraitsReporter interface {
 	// Traits has no side effects and cannot fail. If something is wrong, Start reports it.
 	Traits(ctx context.Context, h host.Host, box store.Sandbox) Traits
 }

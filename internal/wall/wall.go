@@ -24,7 +24,7 @@ var ErrUnavailable = errors.New("the wall cannot be built here")
 // A Wall starts guests.
 type Wall interface {
 	// Start starts one guest. The caller must destroy the Enclosure when it is done with it.
-	Start(ctx context.Context, site Site) (Enclosure, error)
+	Start(ctx context.Context, site StartOptions) (Enclosure, error)
 }
 
 // A Checker is a Wall that is slow to start, but can tell within about a second whether this machine has what the wall
@@ -38,14 +38,14 @@ type Checker interface {
 // Reason returns the message of err without the prefix that ErrUnavailable adds.
 func Reason(err error) string { return strings.TrimPrefix(err.Error(), ErrUnavailable.Error()+": ") }
 
-// Site holds what a wall needs to know about the sandbox that it starts.
-type Site struct {
+// StartOptions holds what a wall needs to know about the sandbox that it starts.
+type StartOptions struct {
 	Spec  *spec.Spec
 	Host  host.Host
 	Store store.Store
 	Box   store.Sandbox
-	// Lasting is true if a supervisor keeps the sandbox running, and false for a single run.
-	Lasting bool
+	// Supervised is true if a supervisor keeps the sandbox running, and false for a single run.
+	Supervised bool
 	// Volume is set if the wall's Traits ask for a volume. If the volume has no name yet, or does not exist, the wall
 	// creates one with the name that NewVolume returns.
 	Volume    Volume

@@ -22,9 +22,9 @@ import (
 )
 
 const (
-	// LedgerName is the name of the index file, which is next to a home and must be archived with it.
-	LedgerName = "conversations.json"
-	lockName   = "conversations.lock"
+	// IndexName is the name of the index file, which is next to a home and must be archived with it.
+	IndexName = "conversations.json"
+	lockName  = "conversations.lock"
 
 	indexVersion = 1
 	maxIndexSize = 64 << 20
@@ -97,7 +97,7 @@ func projectID(r store.Record, gitDirs []string) (dirs []store.Path) {
 // readIndex reads the index in dir, and returns an empty one if there is none.
 func readIndex(dir string) (*index, error) {
 	idx := &index{Version: indexVersion, Imports: map[string]importedFile{}, Seen: map[string]stamp{}}
-	path := filepath.Join(dir, LedgerName)
+	path := filepath.Join(dir, IndexName)
 	data, err := safefs.ReadFile(os.OpenFile, path, maxIndexSize)
 	if errors.Is(err, fs.ErrNotExist) {
 		return idx, nil
@@ -142,27 +142,27 @@ func editHome(dir string, change func(home *os.Root, idx *index) error) error {
 	before, _ := json.Marshal(idx) // strings and numbers cannot fail
 	err = change(home, idx)
 	if after, _ := json.Marshal(idx); !slices.Equal(before, after) {
-		err = errors.Join(err, safefs.ReplaceFile(root, LedgerName, after))
+		err = errors.Join(err, safefs.ReplaceFile(root, IndexName, after))
 	}
 	return err
 }
 
 // indexedDirs lists the directories of the store that match pattern and have an index.
 func indexedDirs(st store.Store, pattern string) []string {
-	found, _ := fs.Glob(os.DirFS(st.State), pattern+"/"+LedgerName) // the pattern is well formed
+	found, _ := fs.Glob(os.DirFS(st.State), pattern+"/"+IndexName) // the pattern is well formed
 	for i, path := range found {
 		found[i] = filepath.Join(st.State, filepath.Dir(path))
 	}
 	return found
 }
 
-// GiveBack removes the unchanged imported files from a sandbox, so that only its own files are archived.
-func GiveBack(box store.Sandbox) error {
+// RemoveImported removes the unchanged imported files from a sandbox, so that only its own files are archived.
+func RemoveImported(box store.Sandbox) error {
 	return removeImports(box.Dir, func(store.Path) bool { return true })
 }
 
-// Recall removes from every sandbox the unchanged files that it imported from the sandbox with that archive directory.
-func Recall(st store.Store, archive string) error {
+// RemoveImportedFrom removes from every sandbox the unchanged files that it imported from the sandbox with that archive directory.
+func RemoveImportedFrom(st store.Store, archive string) error {
 	var errs []error
 	for _, dir := range indexedDirs(st, sandboxDirs) {
 		errs = append(errs, removeImports(dir, func(from store.Path) bool { return string(from) == archive }))

@@ -32,7 +32,7 @@ func TestBorrow(t *testing.T) {
 	patterns := []string{"talks/<slug>*/*.jsonl", "notes/*.md"}
 	checkout, ticket := open("checkout", "/shop"), open("ticket", "/work/t")
 	ticket.Record.Ticket = &store.Ticket{Repos: []store.Repo{{GitDir: "/shop/.git"}}}
-	must(Borrow(st, checkout, nil, patterns))
+	must(Import(st, checkout, nil, patterns))
 
 	put(checkout, "talks/-shop-sub/a.jsonl", `{"cwd":"/shop/sub"}`+"\n"+`{"cwd":"/shopping"}`+"\n{half")
 	must(os.Truncate(put(checkout, "talks/-shop/huge.jsonl", ""), maxFileSize+1))
@@ -42,7 +42,7 @@ func TestBorrow(t *testing.T) {
 	skills := filepath.Dir(put(ticket, "skills/mine", ""))
 	must(os.Symlink("skills", filepath.Join(ticket.Home(), "notes")))
 
-	if err := Borrow(st, ticket, nil, patterns); err == nil || !strings.Contains(err.Error(), "2 of the project's") {
+	if err := Import(st, ticket, nil, patterns); err == nil || !strings.Contains(err.Error(), "2 of the project's") {
 		t.Errorf("the huge file and the link are not reported: %v", err)
 	}
 	copied := filepath.Join(ticket.Home(), "talks/-work-t-sub/a.jsonl")
@@ -58,7 +58,7 @@ func TestBorrow(t *testing.T) {
 
 	must(os.Remove(filepath.Join(ticket.Home(), "notes")))
 	must(os.Remove(copied))
-	must(Borrow(st, ticket, nil, patterns))
+	must(Import(st, ticket, nil, patterns))
 	if _, err := os.Stat(filepath.Join(ticket.Home(), "notes/n.md")); err != nil {
 		t.Errorf("with the link gone: %v", err)
 	}

@@ -29,13 +29,13 @@ const (
 	maxBytes = 1 << 30
 )
 
-// Borrow records which project a sandbox belongs to, and copies into it the files that match patterns from the
+// Import records which project a sandbox belongs to, and copies into it the files that match patterns from the
 // project's other sandboxes. The patterns come from the agent's profile. Even if it returns an error, it has copied
 // every file that it could.
-func Borrow(st store.Store, box store.Sandbox, gitDirs, patterns []string) error {
+func Import(st store.Store, box store.Sandbox, gitDirs, patterns []string) error {
 	return editHome(box.Dir, func(home *os.Root, idx *index) error {
 		idx.Workspace = box.Record.Workspace
-		idx.Owner = store.Path(st.Kept(string(idx.Workspace), box.ID))
+		idx.Owner = store.Path(st.ArchiveDir(string(idx.Workspace), box.ID))
 		idx.Project = projectID(box.Record, gitDirs)
 		idx.GitDir = ""
 		if len(gitDirs) > 0 {

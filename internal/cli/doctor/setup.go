@@ -75,7 +75,7 @@ func checkAgents(h host.Host) (checks []Check) {
 	}
 	for _, profile := range agent.All() {
 		c := Check{Name: profile.Name, Status: Gap}
-		needs, err := profile.Needs(agent.Given(h, given))
+		needs, err := profile.Requirements(agent.HostWithEnv(h, given))
 		switch {
 		case errors.Is(err, exec.ErrNotFound):
 			c.Status = Absent

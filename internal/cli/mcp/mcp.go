@@ -57,12 +57,12 @@ func Serve(ctx context.Context, opener supervisor.Opener, version string, in io.
 	// The sandbox is started by the first tool call, because a slow start could make the client time out. The settings
 	// are checked now, so that a mistake shows at once.
 	first := opener
-	wanted, err := first.Look()
+	wanted, err := first.Spec()
 	if err != nil {
 		return err
 	}
-	if alone, _ := config.Weakens(config.Keep(opener.Request.Flags, opener.Request.Dir)); alone && wanted.Level != spec.None {
-		return supervisor.ErrAlone
+	if alone, _ := config.ScanWeakeningFlags(config.StoredFlags(opener.Request.Flags, opener.Request.Dir)); alone && wanted.Level != spec.None {
+		return supervisor.ErrNeedsOwnInstance
 	}
 	s := &session{
 		opener: opener, workspace: wanted.Workspace, timeout: wanted.Timeout,
@@ -111,7 +111,7 @@ func (s *session) ensureSandbox(ctx context.Context) (_ *lease.Box, err error) {
 // otherwise escape the project's rules, by creating a .git in the directory where commands start.
 func (s *session) startSandbox(ctx context.Context) (*lease.Box, error) {
 	opener := s.opener
-	now, err := opener.Look()
+	now, err := opener.Spec()
 	if err != nil {
 		return nil, err
 	}
@@ -141,7 +141,7 @@ func addTool[In any](serving context.Context, s *session, server *sdk.Server, to
 			result, err = do(ctx, box, in)
 		}
 		if err != nil {
-			result = msg.Lines(result, err.Error(), errorHint(err))
+			result = msg.JoinLines(result, err.Error(), errorHint(err))
 		}
 		return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: result}}, IsError: err != nil}, nil, nil
 	})

@@ -80,15 +80,15 @@ func (s *session) runCommand(ctx context.Context, box *lease.Box, in runInput) (
 	})
 	shown := out.render(func(all []byte) (string, error) { return s.spill(ctx, box, all) })
 	if notes != "" {
-		notes = msg.Lines(msg.Signed(notes), "Tell the user about this if it is in your way. Only the user can change what the sandbox allows.")
+		notes = msg.JoinLines(msg.Prefixed(notes), "Tell the user about this if it is in your way. Only the user can change what the sandbox allows.")
 	}
 	if errors.Is(err, sandbox.ErrTimeout) {
 		err = fmt.Errorf("%w, and was killed with all that it started", err)
 	}
 	if err != nil {
-		return msg.Lines(shown, notes), err
+		return msg.JoinLines(shown, notes), err
 	}
-	return msg.Lines(shown, fmt.Sprintf("[exit status %d]", status), notes), nil
+	return msg.JoinLines(shown, fmt.Sprintf("[exit status %d]", status), notes), nil
 }
 
 // readFile returns one page of a file. The offset counts bytes.
@@ -149,7 +149,7 @@ func typeSuffix(fileType fs.FileMode) string {
 // writeFile writes a file, and creates its parent directories if they are missing.
 func writeFile(ctx context.Context, box *lease.Box, in writeInput) (string, error) {
 	var notes string
-	files := box.Files(func(more string) { notes += msg.Signed(more) })
+	files := box.Files(func(more string) { notes += msg.Prefixed(more) })
 	err := files.Write(ctx, in.Path, []byte(in.Content), 0o666)
 	if errors.Is(err, fs.ErrNotExist) {
 		if err = files.MkdirAll(ctx, path.Dir(in.Path), 0o777); err == nil {
@@ -159,7 +159,7 @@ func writeFile(ctx context.Context, box *lease.Box, in writeInput) (string, erro
 	if err != nil {
 		return notes, pathError(in.Path, err)
 	}
-	return msg.Lines(fmt.Sprintf("wrote %d bytes", len(in.Content)), notes), nil
+	return msg.JoinLines(fmt.Sprintf("wrote %d bytes", len(in.Content)), notes), nil
 }
 
 func describeSandbox(ctx context.Context, box *lease.Box, _ struct{}) (string, error) {

@@ -40,7 +40,7 @@ type Applied struct {
 	Warnings []string `json:"warnings"`
 
 	// collection is where definition is to be stored.
-	collection store.Shelf
+	collection store.Definitions
 	definition store.Definition
 }
 
@@ -95,7 +95,7 @@ func (m Manager) readBlocks(paths []string, stdin io.Reader) ([]*Applied, error)
 			return nil, err
 		}
 		for _, f := range files {
-			block := func(what string, collection store.Shelf, b modfile.Block) *Applied {
+			block := func(what string, collection store.Definitions, b modfile.Block) *Applied {
 				return &Applied{
 					Block: what, Name: b.Name, From: b.Pos.String(), Warnings: []string{},
 					collection: collection, definition: store.Definition{Block: b, Dir: store.Path(filepath.Dir(f.Path))},
@@ -236,7 +236,7 @@ func (a *Applied) checkNamespace(usable []string) (lists modfile.Block, err erro
 			lists.Entries = append(lists.Entries, e)
 		case e.Key == modfile.Use && !slices.Contains(usable, e.Args[0]):
 			return lists, e.Pos.Wrap(notFoundError("policy", e.Args[0], usable))
-		case config.OwnOnly(e):
+		case config.ForbiddenInProject(e):
 			does := "lets an agent's key go inside, or to another host"
 			if isSecretFromCommand(e) {
 				does = "runs that command on your machine at every start, and sends what it prints to those hosts"
@@ -269,10 +269,10 @@ func (a *Applied) compareWithStored() error {
 func definitionLines(d store.Definition) (lines []string) {
 	for _, e := range d.Entries {
 		line := e.String()
-		if e.Key == modfile.Source && len(e.Args) == 1 && blocklist.Shown(e.Args[0]) != e.Args[0] {
+		if e.Key == modfile.Source && len(e.Args) == 1 && blocklist.RedactURL(e.Args[0]) != e.Args[0] {
 			// The credentials in a URL must not be printed. A short hash still shows when they change.
 			sum := sha256.Sum256([]byte(e.Args[0]))
-			line = fmt.Sprintf("network deny source %s (with credentials %x)", blocklist.Shown(e.Args[0]), sum[:2])
+			line = fmt.Sprintf("network deny source %s (with credentials %x)", blocklist.RedactURL(e.Args[0]), sum[:2])
 		}
 		lines = append(lines, line)
 	}

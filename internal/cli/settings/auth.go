@@ -134,7 +134,7 @@ func (m Manager) Keys() ([]Key, error) {
 	for _, name := range slices.Compact(names) {
 		key := Key{Name: name, Agents: []string{}, Environment: m.Host.Getenv(name) != "", Stored: stored[name] != ""}
 		for _, profile := range agent.All() {
-			if profile.Reads(name) {
+			if profile.ReadsKey(name) {
 				key.Agents = append(key.Agents, profile.Name)
 			}
 		}

@@ -36,7 +36,7 @@ func policiesOf(f *config.File) []modfile.Block   { return f.Policies }
 func namespacesOf(f *config.File) []modfile.Block { return f.Namespaces }
 
 // listDefinitions returns the stored definitions, followed by those that are written in files.
-func listDefinitions(stored store.Shelf, files []*config.File, blocksOf blockSelector) ([]definition, error) {
+func listDefinitions(stored store.Definitions, files []*config.File, blocksOf blockSelector) ([]definition, error) {
 	names, listErr := stored.Names()
 	var all []definition
 	for _, name := range names {
@@ -66,7 +66,7 @@ func notFoundError(what, name string, known []string) error {
 }
 
 // requireStored returns nil if the policy or namespace is stored. Otherwise it explains why it cannot be deleted.
-func (m Manager) requireStored(what, name string, stored store.Shelf, blocksOf blockSelector) error {
+func (m Manager) requireStored(what, name string, stored store.Definitions, blocksOf blockSelector) error {
 	names, err := stored.Names()
 	if err != nil || slices.Contains(names, name) {
 		return err

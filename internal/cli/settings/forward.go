@@ -59,7 +59,7 @@ func (m Manager) loadForwards() (*config.Config, []supervisor.Forward, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	c, err = config.Load(m.Host, m.Store, supervisor.Request(box, supervisor.Use{Dir: m.Request.Dir}))
+	c, err = config.Load(m.Host, m.Store, supervisor.StartRequest(box, supervisor.Use{Dir: m.Request.Dir}))
 	return c, supervisor.Client{Store: m.Store, Box: box}.Status(true).Forwards, err
 }
 

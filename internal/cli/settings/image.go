@@ -24,7 +24,7 @@ func (m Manager) PullImage(ctx context.Context, ref string) (string, error) {
 }
 
 // BuildImage builds the default image, and returns its ID.
-func (m Manager) BuildImage(ctx context.Context, recipe image.Recipe) (string, error) {
+func (m Manager) BuildImage(ctx context.Context, recipe image.BuildOptions) (string, error) {
 	return m.finishImage(m.Images().Build(ctx, recipe))
 }
 

@@ -100,7 +100,7 @@ func (m Manager) AddRules(rules []policy.Rule) error {
 	if err != nil {
 		return err
 	}
-	m.propagate(ruleChange{box: &box, events: events, openConfirmed: slices.ContainsFunc(rules, policy.Rule.Open)})
+	m.propagate(ruleChange{box: &box, events: events, openConfirmed: slices.ContainsFunc(rules, policy.Rule.IsOpen)})
 	for _, notice := range notices {
 		m.notifyf("%s: %s", box.ID, notice)
 	}

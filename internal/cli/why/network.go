@@ -181,7 +181,7 @@ func (ex *explainer) suggestGoingOnline() {
 // rules.
 func (ex *explainer) noteAgents(d destination) {
 	for _, profile := range agent.All() {
-		s, _, err := ex.config.Spec(config.Purpose{Agent: &profile, Looking: true})
+		s, _, err := ex.config.Spec(config.Purpose{Agent: &profile, DisplayOnly: true})
 		if err == nil && policy.New(s.Layers[0]).Name(d.name, d.port).Allowed() {
 			ex.note("under paddock " + profile.Name + " it is allowed, as one of that agent's own hosts")
 		}

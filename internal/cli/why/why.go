@@ -95,7 +95,7 @@ func Explain(ctx context.Context, o sandbox.Options, c *config.Config, q Questio
 		return Answer{}, err
 	}
 	var notices []string
-	ex.Spec, notices, err = c.Spec(config.Purpose{Looking: true})
+	ex.Spec, notices, err = c.Spec(config.Purpose{DisplayOnly: true})
 	switch {
 	case len(untrusted) > 0:
 		ex.From = untrusted[0].Path
@@ -186,7 +186,7 @@ func (ex *explainer) cite(key modfile.Key, hasEffect func(*spec.Spec) bool) {
 		}
 		alone := *ex.config
 		alone.Settings = []config.Setting{s}
-		if result, _, err := alone.Spec(config.Purpose{Looking: true}); err == nil && hasEffect(result) {
+		if result, _, err := alone.Spec(config.Purpose{DisplayOnly: true}); err == nil && hasEffect(result) {
 			ex.Rule, ex.Layer, ex.From = s.String(), s.Layer, s.Pos.String()
 			return
 		}

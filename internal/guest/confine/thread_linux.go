@@ -14,17 +14,17 @@ import (
 // A Thread is an operating system thread from which commands are forked. It has no privileges, unless it was started
 // for commands that are fully root.
 type Thread struct {
-	jobs   chan func()
-	nested bool
-	powers protocol.Powers
+	jobs       chan func()
+	nested     bool
+	privileges protocol.Privileges
 	// err says why the thread must not run commands. Only the thread itself accesses it.
 	err error
 }
 
 // Start creates the thread, which drops its capabilities and installs the seccomp filter in the background. The thread
 // runs nothing until Restrict has succeeded. If nested is true, commands may create sandboxes of their own.
-func Start(nested bool, powers protocol.Powers) *Thread {
-	t := &Thread{jobs: make(chan func()), nested: nested, powers: powers}
+func Start(nested bool, privileges protocol.Privileges) *Thread {
+	t := &Thread{jobs: make(chan func()), nested: nested, privileges: privileges}
 	go func() {
 		runtime.LockOSThread() // The thread is never unlocked, so no other goroutine runs on it.
 		t.err = t.confine()
@@ -40,13 +40,13 @@ func Start(nested bool, powers protocol.Powers) *Thread {
 
 // confine applies the restrictions that do not depend on the file tree. It must run on the thread.
 func (t *Thread) confine() error {
-	if t.powers == protocol.Full {
+	if t.privileges == protocol.FullRoot {
 		return nil
 	}
 	if err := DropPrivileges(); err != nil {
 		return err
 	}
-	return filterSyscalls(denyRules(filterOptions{allowNesting: t.nested, fakeRoot: t.powers == protocol.Pretended}))
+	return filterSyscalls(denyRules(filterOptions{allowNesting: t.nested, fakeRoot: t.privileges == protocol.FakeRoot}))
 }
 
 // errNotRestricted is a Thread's error between Start and Restrict.
@@ -59,7 +59,7 @@ func (t *Thread) Restrict(mounts []layout.Mount) error {
 		switch {
 		case !errors.Is(t.err, errNotRestricted):
 			// An earlier step has failed, or the thread is already restricted.
-		case t.powers == protocol.Full:
+		case t.privileges == protocol.FullRoot:
 			t.err = nil
 		default:
 			t.err = restrictFiles(mounts, t.nested)

@@ -14,10 +14,10 @@ import (
 // secbitNoSetuidFixup lets a thread keep its capabilities when it changes its user ID. See capabilities(7).
 const secbitNoSetuidFixup = 1 << 2
 
-// PrepareToBecome must be called before SwitchUser in a program that may have been built with cgo. Such a program
+// PrepareSwitchUser must be called before SwitchUser in a program that may have been built with cgo. Such a program
 // cannot set the secure bit on all of its threads, so it sets the bit on one thread and executes itself again from
 // there.
-func PrepareToBecome() error {
+func PrepareSwitchUser() error {
 	if !usesCgo() || keepsCapabilities() {
 		return nil
 	}

@@ -17,8 +17,8 @@ type Setup struct {
 	Root    *layout.Root   `json:"root,omitempty"`
 	Account layout.Account `json:"account,omitzero"`
 	// User, if set, is the user that a guest running as real root switches to before it creates anything.
-	User   *User  `json:"user,omitempty"`
-	Powers Powers `json:"powers,omitempty"`
+	User       *User      `json:"user,omitempty"`
+	Privileges Privileges `json:"powers,omitempty"`
 }
 
 // LoanPaths lists the Path of every loan, in the order of Mounts.
@@ -37,19 +37,19 @@ type User struct {
 	GID int `json:"gid"`
 }
 
-// Powers is the privilege level of commands.
-type Powers string
+// Privileges is the privilege level of commands.
+type Privileges string
 
 // These are the privilege levels.
 const (
-	// NoPowers gives commands no capabilities, and filters their system calls.
-	NoPowers Powers = ""
-	// Pretended also gives commands no capabilities, but a change of owner, user or group succeeds without any effect.
+	// Unprivileged gives commands no capabilities, and filters their system calls.
+	Unprivileged Privileges = ""
+	// FakeRoot also gives commands no capabilities, but a change of owner, user or group succeeds without any effect.
 	// Package managers need that.
-	Pretended Powers = "pretended"
-	// Full gives commands all of the guest's capabilities. They can undo any mount, so this level is only for a guest
+	FakeRoot Privileges = "pretended"
+	// FullRoot gives commands all of the guest's capabilities. They can undo any mount, so this level is only for a guest
 	// that has its own kernel.
-	Full Powers = "full"
+	FullRoot Privileges = "full"
 )
 
 // An Address is where to listen in the sandbox: a host and port for "tcp", or a path for "unix".
@@ -175,6 +175,6 @@ func Signals() map[Signal]syscall.Signal {
 var (
 	ErrNotFound      = errors.New("command not found")
 	ErrNotExecutable = errors.New("cannot be run")
-	ErrPowerless     = errors.New("the kernel denies the sandbox's namespaces their privileges")
+	ErrNoPrivileges  = errors.New("the kernel denies the sandbox's namespaces their privileges")
 	ErrUnsupported   = errors.New("the kernel does not offer what is needed")
 )

@@ -12,7 +12,7 @@ import (
 // errorKinds maps the name under which an error crosses the link to that error.
 func errorKinds() map[string]error {
 	return map[string]error{
-		"not_found": ErrNotFound, "not_executable": ErrNotExecutable, "powerless": ErrPowerless, "unsupported": ErrUnsupported,
+		"not_found": ErrNotFound, "not_executable": ErrNotExecutable, "powerless": ErrNoPrivileges, "unsupported": ErrUnsupported,
 		"ended": ErrEnded,
 	}
 }

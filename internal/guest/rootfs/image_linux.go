@@ -135,7 +135,7 @@ func (t *Tree) prepareImage(setup protocol.Setup, entries []layout.Mount) (mount
 	for i := range mounts {
 		t.followLinks(mounts, mounts[i].Target)
 	}
-	return Ordered(mounts), nil
+	return SortMounts(mounts), nil
 }
 
 // followLinks moves the entry at target, and the entries inside it, to where the image's symlinks lead. For example,

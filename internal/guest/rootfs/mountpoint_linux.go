@@ -61,7 +61,7 @@ func (t *Tree) create(target string, build func(parent node, name string) error,
 	enclosing := t.enclosingMount(target)
 	inHostDir := enclosing.Kind == layout.Bind && !enclosing.Private
 	if inHostDir && (enclosing.Writable || t.placingOptional) {
-		return NoPlace(enclosing)
+		return MissingMountPointError(enclosing)
 	}
 	parent, err := t.mountPoint(path.Dir(target), asDir)
 	if err != nil {

@@ -11,9 +11,9 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 )
 
-// Expected describes one mount that bubblewrap was told to make. Its paths are byte slices, so that JSON preserves
+// ExpectedMount describes one mount that bubblewrap was told to make. Its paths are byte slices, so that JSON preserves
 // names that are not UTF-8.
-type Expected struct {
+type ExpectedMount struct {
 	Path []byte `json:"path"`
 	// Hidden, if set, is the mount point of a mount that commands cannot reach. That mount is a second copy of the Bind
 	// at Path, or the Pin for Path inside such a copy.
@@ -30,7 +30,7 @@ type Expected struct {
 
 // Prebuilt is a file tree that bubblewrap has built for a guest that cannot mount.
 type Prebuilt struct {
-	expected []Expected
+	expected []ExpectedMount
 	// abort ends the sandbox, and does not return.
 	abort func(error)
 }
@@ -38,7 +38,7 @@ type Prebuilt struct {
 // Verify checks that the caller's file tree has the expected mounts. The check is needed because bubblewrap works with
 // paths, which a running sandbox may have changed meanwhile. From then on, abort is called as soon as a guarded path
 // exists without its cover.
-func Verify(expected []Expected, abort func(error)) (*Prebuilt, error) {
+func Verify(expected []ExpectedMount, abort func(error)) (*Prebuilt, error) {
 	g := &Prebuilt{expected, abort}
 	// The watch starts before the check, so that no change can fall between the two.
 	if err := onMountChange(g.recheck); err != nil {
@@ -59,7 +59,7 @@ func Verify(expected []Expected, abort func(error)) (*Prebuilt, error) {
 var errWrongMount = errors.New("something else is there")
 
 // check returns an error unless the mount is in place. table is a mountTable, and is needed only for a hidden mount.
-func (e Expected) check(table map[string]string) error {
+func (e ExpectedMount) check(table map[string]string) error {
 	if e.Hidden != nil {
 		source := table[escapeMount(e.Hidden)]
 		wrongSource := e.Guard != layout.Pin && source != table[escapeMount(e.Path)]

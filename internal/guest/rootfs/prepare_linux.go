@@ -9,19 +9,19 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// Found describes the file at a path.
-type Found struct {
+// PathInfo describes the file at a path.
+type PathInfo struct {
 	Type     uint32 // It is one of the S_IF constants.
 	Dev, Ino uint64
 	Link     string // It is the target, if the file is a symlink.
 }
 
-// Look describes the file at an absolute path. If the last element is a symlink, it describes the symlink itself. A
+// Describe describes the file at an absolute path. If the last element is a symlink, it describes the symlink itself. A
 // symlink anywhere else in path is an error.
-func Look(path string) (Found, error) {
+func Describe(path string) (PathInfo, error) {
 	n, err := openPath(path)
 	if err != nil {
-		return Found{}, err
+		return PathInfo{}, err
 	}
 	defer n.close()
 	return n.describe()
@@ -33,27 +33,27 @@ func openPath(path string) (node, error) {
 	return node(fd), err
 }
 
-func (n node) describe() (Found, error) {
+func (n node) describe() (PathInfo, error) {
 	var stat unix.Stat_t
 	if err := unix.Fstat(int(n), &stat); err != nil {
-		return Found{}, err
+		return PathInfo{}, err
 	}
-	found := Found{Type: stat.Mode & unix.S_IFMT, Dev: stat.Dev, Ino: stat.Ino}
+	found := PathInfo{Type: stat.Mode & unix.S_IFMT, Dev: stat.Dev, Ino: stat.Ino}
 	if found.Type == unix.S_IFLNK {
 		text := make([]byte, unix.PathMax)
 		size, err := unix.Readlinkat(int(n), "", text)
 		if err != nil {
-			return Found{}, err
+			return PathInfo{}, err
 		}
 		found.Link = string(text[:size])
 	}
 	return found, nil
 }
 
-// MakeRoom prepares the source directory of a private Bind from outside the sandbox, so that bubblewrap can place m
+// PrepareMountPoint prepares the source directory of a private Bind from outside the sandbox, so that bubblewrap can place m
 // inside it. It creates m's symlink, or else a mount point, which is a directory if dir is true. m's target is
 // interpreted as if source were the root.
-func MakeRoom(source string, m layout.Mount, dir bool) error {
+func PrepareMountPoint(source string, m layout.Mount, dir bool) error {
 	root, err := openHost(source)
 	if err != nil {
 		return err
@@ -69,9 +69,9 @@ func MakeRoom(source string, m layout.Mount, dir bool) error {
 	})
 }
 
-// NoPlace returns the error for an entry whose mount point would have to be created in enclosing, which is a directory
+// MissingMountPointError returns the error for an entry whose mount point would have to be created in enclosing, which is a directory
 // of the host.
-func NoPlace(enclosing layout.Mount) error {
+func MissingMountPointError(enclosing layout.Mount) error {
 	return msg.WithHint(fmt.Errorf("%s, which is the host's %s, has no file or directory at that path to mount it on", enclosing.Target, enclosing.Source),
 		"make an empty file or directory there first, or choose another path")
 }

@@ -55,7 +55,7 @@ func Build(setup protocol.Setup) (*Tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	mounts := Ordered(setup.Mounts)
+	mounts := SortMounts(setup.Mounts)
 	if t.onImage {
 		if mounts, err = t.prepareImage(setup, mounts); err != nil {
 			return nil, err
@@ -100,8 +100,8 @@ func (t *Tree) Placed() []layout.Mount {
 	return append([]layout.Mount{{Kind: layout.Bind, Target: "/", Writable: true}}, t.placed...)
 }
 
-// Ordered returns the mounts with parents first. Of several entries with the same target, it keeps the last.
-func Ordered(mounts []layout.Mount) []layout.Mount {
+// SortMounts returns the mounts with parents first. Of several entries with the same target, it keeps the last.
+func SortMounts(mounts []layout.Mount) []layout.Mount {
 	mounts = slices.Clone(mounts)
 	slices.Reverse(mounts)
 	slices.SortStableFunc(mounts, func(a, b layout.Mount) int { return strings.Compare(a.Target, b.Target) })
@@ -116,7 +116,7 @@ func makeMountsPrivate() error {
 		return msg.WithHint(fmt.Errorf("%w: mount_setattr", protocol.ErrUnsupported), "paddock needs Linux 5.12 or later")
 	}
 	if err != nil {
-		return fmt.Errorf("%w: making the mounts private: %w", protocol.ErrPowerless, err)
+		return fmt.Errorf("%w: making the mounts private: %w", protocol.ErrNoPrivileges, err)
 	}
 	return nil
 }
@@ -124,7 +124,7 @@ func makeMountsPrivate() error {
 // newTree mounts the root of the tree, which is the image or an empty tmpfs.
 func newTree(setup protocol.Setup) (*Tree, error) {
 	var err error
-	t := &Tree{onImage: setup.Root != nil, fullRoot: setup.Powers == protocol.Full}
+	t := &Tree{onImage: setup.Root != nil, fullRoot: setup.Privileges == protocol.FullRoot}
 	if len(setup.LoanPaths()) > 0 {
 		if t.hostMounts, err = mountTable(); err != nil {
 			return nil, fmt.Errorf("listing the host's mounts: %w", err)

@@ -68,9 +68,9 @@ func (c *Client) Remove(ctx context.Context, name string) error {
 	return c.do(ctx, request{method: http.MethodDelete, path: "/containers/" + name, query: url.Values{"force": {"1"}, "v": {"1"}}})
 }
 
-// Labelled returns the IDs of all containers, running or not, that have a label. The label is given as NAME or
+// ContainersWithLabel returns the IDs of all containers, running or not, that have a label. The label is given as NAME or
 // NAME=VALUE.
-func (c *Client) Labelled(ctx context.Context, label string) (ids []string, err error) {
+func (c *Client) ContainersWithLabel(ctx context.Context, label string) (ids []string, err error) {
 	filters, err := json.Marshal(map[string][]string{"label": {label}})
 	if err != nil {
 		return nil, err

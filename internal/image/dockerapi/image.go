@@ -91,8 +91,8 @@ func (c *Client) Load(ctx context.Context, archive io.Reader) error {
 	return c.runJob(ctx, request{http.MethodPost, "/images/load", query, http.Header{"Content-Type": {"application/x-tar"}}, archive}, nil)
 }
 
-// A Recipe says how to build an image.
-type Recipe struct {
+// A BuildOptions says how to build an image.
+type BuildOptions struct {
 	// Context is a tar archive with a Dockerfile at its top level.
 	Context io.Reader
 	Tag     string
@@ -103,7 +103,7 @@ type Recipe struct {
 }
 
 // Build builds an image with the engine's classic builder. progress may be nil.
-func (c *Client) Build(ctx context.Context, recipe Recipe, progress func(Progress)) error {
+func (c *Client) Build(ctx context.Context, recipe BuildOptions, progress func(Progress)) error {
 	query := url.Values{"t": {recipe.Tag}, "forcerm": {"1"}, "nocache": {fmt.Sprint(recipe.NoCache)}}
 	if len(recipe.Args) > 0 {
 		args, err := json.Marshal(recipe.Args)
@@ -148,7 +148,7 @@ func (c *Client) readProgress(from io.Reader, progress func(Progress)) error {
 			return c.newAPIError(message, 0)
 		}
 		for line := range strings.Lines(report.Status + report.Stream) {
-			line = strings.TrimSpace(msg.Plain(line))
+			line = strings.TrimSpace(msg.StripColors(line))
 			if line != "" && progress != nil {
 				progress(Progress{msg.Escape(report.ID), msg.Escape(line), report.ProgressDetail.Current, report.ProgressDetail.Total})
 			}

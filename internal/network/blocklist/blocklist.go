@@ -58,8 +58,8 @@ type Status struct {
 	Error string `json:"error,omitempty"`
 }
 
-// Shown returns a list's address without the parts that may hold credentials: the user, the password and the query.
-func Shown(address string) string {
+// RedactURL returns a list's address without the parts that may hold credentials: the user, the password and the query.
+func RedactURL(address string) string {
 	u, err := url.Parse(address)
 	if err != nil {
 		return "(not a URL)"
@@ -73,7 +73,7 @@ func Shown(address string) string {
 
 // Status describes the saved copy of a list. It does not use the network.
 func (c Cache) Status(s policy.Source) Status {
-	status := Status{URL: Shown(s.URL), Error: c.lastFailure(s).Error}
+	status := Status{URL: RedactURL(s.URL), Error: c.lastFailure(s).Error}
 	if t, err := openTable(c.path(s, ".list")); err == nil {
 		status.Names, status.Skipped, status.Fetched, status.ETag = t.Names, t.Skipped, t.fetched, t.ETag
 	} else if !errors.Is(err, fs.ErrNotExist) {
@@ -123,9 +123,9 @@ func (c Cache) Load(ctx context.Context, s policy.Source) (l policy.List, notice
 	}
 	if err != nil {
 		notice = msg.Escape(fmt.Sprintf("the list %s could not be refreshed (%v); using the copy of %s",
-			Shown(s.URL), err, t.fetched.Format("2006-01-02 15:04")))
+			RedactURL(s.URL), err, t.fetched.Format("2006-01-02 15:04")))
 	}
-	return list{t, Shown(s.URL), s.Origin}, notice, nil
+	return list{t, RedactURL(s.URL), s.Origin}, notice, nil
 }
 
 // fetchError adds the list's address and a hint to err. It returns nil if err is nil.
@@ -137,7 +137,7 @@ func fetchError(s policy.Source, err error) error {
 	if next == "" {
 		next = "check the address and the network, or take the list out of " + msg.Escape(s.Origin)
 	}
-	return msg.WithHint(fmt.Errorf("fetching the list %s: %s", Shown(s.URL), msg.Escape(err.Error())), next)
+	return msg.WithHint(fmt.Errorf("fetching the list %s: %s", RedactURL(s.URL), msg.Escape(err.Error())), next)
 }
 
 // isStale reports whether a copy is older than the refresh interval. A copy dated in the future is stale too, because
@@ -180,7 +180,7 @@ func (c Cache) withLock(ctx context.Context, s policy.Source, whenBusy busyActio
 		return err
 	}
 	defer lock.Close()
-	defer showProgress(Shown(s.URL))()
+	defer showProgress(RedactURL(s.URL))()
 	ctx, cancel := context.WithTimeout(ctx, 2*longTimeouts.total)
 	defer cancel()
 	for {

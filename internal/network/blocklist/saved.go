@@ -13,7 +13,7 @@ func (c Cache) Saved(s policy.Source) policy.List {
 	if err != nil {
 		return nil
 	}
-	return list{t, Shown(s.URL), s.Origin}
+	return list{t, RedactURL(s.URL), s.Origin}
 }
 
 // Fetched returns the same time as [Status.Fetched], without reading the list.

@@ -175,7 +175,7 @@ func (l list) Match(name string) (rule policy.Rule, found bool) {
 			return policy.Rule{}, false
 		}
 		if k != 0 {
-			rule, found = policy.Entry(name[i:], k&denyAll == 0), true
+			rule, found = policy.ListEntry(name[i:], k&denyAll == 0), true
 			rule.List, rule.Origin = l.name, l.origin
 		}
 	}

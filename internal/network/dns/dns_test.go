@@ -86,11 +86,11 @@ func TestRealClient(t *testing.T) {
 func TestFloodIsBoundedAndSparesNamesInUse(t *testing.T) {
 	var table Table
 	used, idle := table.Addr("used.test"), table.Addr("idle.test")
-	table.Keep("used.test")
+	table.MarkInUse("used.test")
 	for i := range standInCount + 10 {
 		name := fmt.Sprint("n", i)
 		a := table.Addr(name)
-		if got, _ := table.Name(a); got != name || !Reserved(a) || a == used || a.Less(netip.MustParseAddr("198.18.1.0")) {
+		if got, _ := table.Name(a); got != name || !IsReserved(a) || a == used || a.Less(netip.MustParseAddr("198.18.1.0")) {
 			t.Fatalf("%s got %s, which stands for %q", name, a, got)
 		}
 		if _, known := table.Name(idle); known && i == 2*maxNames {
@@ -123,7 +123,7 @@ func FuzzQuery(f *testing.F) {
 func TestRestoredTableGoesOn(t *testing.T) {
 	var old, restored Table
 	first, second := old.Addr("first.example"), old.Addr("second.example")
-	restored.Restore(old.Known())
+	restored.Restore(old.Snapshot())
 	if fresh := restored.Addr("fresh.example"); fresh == first || fresh == second || restored.Addr("first.example") != first {
 		t.Errorf("after %v and %v came %v", first, second, fresh)
 	}

@@ -16,8 +16,8 @@ const (
 	maxNames = 16384
 )
 
-// Reserved reports whether a is in 198.18.0.0/15, the range that stand-ins come from. No real host has such an address.
-func Reserved(a netip.Addr) bool {
+// IsReserved reports whether a is in 198.18.0.0/15, the range that stand-ins come from. No real host has such an address.
+func IsReserved(a netip.Addr) bool {
 	return a.Is4() && a.As4()[0] == 198 && a.As4()[1]&0xfe == 18
 }
 
@@ -67,9 +67,9 @@ func (t *Table) Name(a netip.Addr) (string, bool) {
 	return e.name, true
 }
 
-// Keep records that a connection was made to name. A flood of lookups then cannot evict the name, which would break a
+// MarkInUse records that a connection was made to name. A flood of lookups then cannot evict the name, which would break a
 // program that has cached its address.
-func (t *Table) Keep(name string) {
+func (t *Table) MarkInUse(name string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if e, ok := t.byName[name]; ok {
@@ -78,18 +78,18 @@ func (t *Table) Keep(name string) {
 	}
 }
 
-// Known is a serializable copy of the addresses that a Table has assigned.
-type Known struct {
+// Snapshot is a serializable copy of the addresses that a Table has assigned.
+type Snapshot struct {
 	Names map[netip.Addr]string `json:"names"`
 	Next  uint32                `json:"next"`
 }
 
-// Known returns the assigned addresses. It is needed when a sandbox's programs, which cache addresses, outlive their
+// Snapshot returns the assigned addresses. It is needed when a sandbox's programs, which cache addresses, outlive their
 // gateway.
-func (t *Table) Known() Known {
+func (t *Table) Snapshot() Snapshot {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	k := Known{map[netip.Addr]string{}, t.cursor}
+	k := Snapshot{map[netip.Addr]string{}, t.cursor}
 	for addr, e := range t.byAddr {
 		k.Names[addr] = e.name
 	}
@@ -97,13 +97,13 @@ func (t *Table) Known() Known {
 }
 
 // Restore loads the addresses of an earlier Table into a new one.
-func (t *Table) Restore(k Known) {
+func (t *Table) Restore(k Snapshot) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.byName, t.byAddr = map[string]*entry{}, map[netip.Addr]*entry{}
 	t.cursor = k.Next % standInCount
 	for addr, name := range k.Names {
-		if Reserved(addr) && t.byName[name] == nil {
+		if IsReserved(addr) && t.byName[name] == nil {
 			e := &entry{name: name, addr: addr}
 			t.byName[name], t.byAddr[addr] = e, e
 			t.push(&t.inUse, e)

@@ -14,7 +14,7 @@ import (
 // policyFor returns the policy that applies to d, including the user's approval if d has one.
 func (u *upstream) policyFor(d destination) *policy.Policy {
 	if d.approved {
-		return u.policy().Approving(d.name, d.port)
+		return u.policy().WithApproval(d.name, d.port)
 	}
 	return u.policy()
 }

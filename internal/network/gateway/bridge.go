@@ -40,8 +40,8 @@ func (b *Bridge) Close() {
 	b.accepting.Wait()
 }
 
-// Retire closes the bridge's listeners. Open connections continue until they end or the gateway closes.
-func (b *Bridge) Retire() {
+// StopAccepting closes the bridge's listeners. Open connections continue until they end or the gateway closes.
+func (b *Bridge) StopAccepting() {
 	for _, l := range b.listeners {
 		_ = l.Close()
 	}

@@ -121,7 +121,7 @@ func (g *Gateway) handleAddress(c client) {
 
 // resolveStandIn fills in the name of d if its address is a stand-in.
 func (g *Gateway) resolveStandIn(d destination) (destination, *failure) {
-	if !dns.Reserved(d.addr) {
+	if !dns.IsReserved(d.addr) {
 		return d, nil
 	}
 	var known bool
@@ -142,7 +142,7 @@ func (g *Gateway) handle(c client) {
 		g.refuseConn(c, f)
 		return
 	}
-	g.names.Keep(c.dest.name)
+	g.names.MarkInUse(c.dest.name)
 	inspected := g.isInspected(c.dest)
 	if !inspected {
 		g.relay(c, inspected)

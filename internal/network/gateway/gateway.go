@@ -58,8 +58,8 @@ type Config struct {
 	// Sandbox is the name that the user must pass to change this sandbox's rules. It is empty for a directory's default
 	// sandbox.
 	Sandbox string
-	// Lasting is set if a saved rule takes effect without restarting the sandbox.
-	Lasting   bool
+	// LiveRules is set if a saved rule takes effect without restarting the sandbox.
+	LiveRules bool
 	Authority Authority
 	// Roots returns the CAs that upstream servers are verified against. It is called once, when first needed. If it is
 	// nil, the system's CAs are used.
@@ -67,7 +67,7 @@ type Config struct {
 	// Proxies are the user's proxies, which outgoing connections go through.
 	Proxies hostproxy.Proxies
 	// Names holds the stand-in addresses that an earlier gateway gave to programs that are still running.
-	Names dns.Known
+	Names dns.Snapshot
 	// Observe, if set, is called with each Event, from many goroutines. The connection waits until it returns.
 	Observe func(Event)
 }
@@ -115,7 +115,7 @@ func New(c Config) (*Gateway, error) {
 		return nil, errors.New("a gateway needs a certificate authority")
 	}
 	g := &Gateway{
-		liveRules:   c.Lasting,
+		liveRules:   c.LiveRules,
 		authority:   c.Authority,
 		observe:     c.Observe,
 		pushes:      c.Pushes,
@@ -126,7 +126,7 @@ func New(c Config) (*Gateway, error) {
 	}
 	g.watches = watchList{report: g.report, all: map[*watch]bool{}}
 	g.settings.Store(&settings{secrets: new(secret.Set)})
-	if err := g.Change(c); err != nil {
+	if err := g.Reconfigure(c); err != nil {
 		return nil, err
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
@@ -148,7 +148,7 @@ func (g *Gateway) Traffic() (bytes uint64, inFlight int) {
 }
 
 // Names returns the stand-in addresses that have been given to programs.
-func (g *Gateway) Names() dns.Known { return g.names.Known() }
+func (g *Gateway) Names() dns.Snapshot { return g.names.Snapshot() }
 
 // ServeCaptured serves captured connections, whose local address is the address that the client dialed. It closes l
 // when it returns, and returns nil after Close.

@@ -122,7 +122,7 @@ func (g *Gateway) writesFiles(d destination, method, path string) bool {
 	}
 	// A repository's path need not end in .git, so also compare each prefix of the path with the push lines.
 	for end := 2; end <= len(path) && end <= maxEventText && !largeFile; end++ {
-		if (end == len(path) || path[end] == '/') && g.pushes.Names(d.name, d.port, path[1:end]) {
+		if (end == len(path) || path[end] == '/') && g.pushes.HasRepository(d.name, d.port, path[1:end]) {
 			return true
 		}
 	}
@@ -154,7 +154,7 @@ func (g *Gateway) readPush(w http.ResponseWriter, r *http.Request, d destination
 		g.failRequest(w, r, g.pushFormRefusal(d, "the push cannot be read: "+err.Error()))
 		return
 	}
-	if len(push.Commands) == 0 && !g.pushes.Names(d.name, d.port, repository) {
+	if len(push.Commands) == 0 && !g.pushes.HasRepository(d.name, d.port, repository) {
 		// This is git's probe for authentication. After an empty reply git sends the real push, and can then be told
 		// why it is refused.
 		w.Header().Set("Content-Type", gitpush.ResultType)
@@ -203,8 +203,8 @@ func (g *Gateway) checkPush(d destination, repository string, push *gitpush.Requ
 		reasons[i] = "paddock: " + v.Refusal
 		if firstRefusal {
 			e.Kind, e.Reason = Refused, clip(c.Ref)+": "+v.Refusal+", by "+quoteRule(e.Rule, e.Origin)
-			if v.Lift != "" {
-				e.Remedy = "add to the git block of paddock.mod, and start again: " + msg.Escape(v.Lift)
+			if v.Suggestion != "" {
+				e.Remedy = "add to the git block of paddock.mod, and start again: " + msg.Escape(v.Suggestion)
 			}
 		}
 	}

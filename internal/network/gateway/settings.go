@@ -31,9 +31,9 @@ func (g *Gateway) secretsFor(d destination) secret.Binding {
 // route returns the URL of the server behind d, or nil if d is not a route.
 func (g *Gateway) route(d destination) *url.URL { return g.currentSettings().routes[d.name] }
 
-// Change applies the Policy, Ask, Secrets, Routes and Sandbox fields of c, and cuts every open connection and request
+// Reconfigure applies the Policy, Ask, Secrets, Routes and Sandbox fields of c, and cuts every open connection and request
 // that they forbid. If it returns an error, nothing has changed. It must not be called concurrently.
-func (g *Gateway) Change(c Config) error {
+func (g *Gateway) Reconfigure(c Config) error {
 	if c.Policy == nil {
 		return errors.New("a gateway needs a policy")
 	}

@@ -23,7 +23,7 @@ import (
 // change is setRules for a gateway that is told.
 func (w *world) change(secrets []Secret, rules ...string) {
 	w.setRules(rules...)
-	if err := w.Change(Config{Policy: w.currentSettings().policy, Ask: w.currentSettings().ask, Secrets: secrets}); err != nil {
+	if err := w.Reconfigure(Config{Policy: w.currentSettings().policy, Ask: w.currentSettings().ask, Secrets: secrets}); err != nil {
 		w.Fatal(err)
 	}
 }

@@ -34,8 +34,8 @@ type Settings struct {
 	Npmrc, Condarc string
 }
 
-// Inside returns the settings for the tools in the sandbox. It reads a few small files and runs no program.
-func Inside(h host.Host) Settings {
+// GuestSettings returns the settings for the tools in the sandbox. It reads a few small files and runs no program.
+func GuestSettings(h host.Host) Settings {
 	m := newMachine(h, "/")
 	return Settings{
 		Env:     slices.Concat(m.goVars(), m.pipVars(), m.addressVars(condaVars), m.addressVars(otherVars)),

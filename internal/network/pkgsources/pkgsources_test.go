@@ -45,7 +45,7 @@ func check(t *testing.T, err error) {
 func allowed(ctx context.Context, t *testing.T, m machine) string {
 	var all []string
 	for _, rule := range m.rules(ctx, m.root+"/cache") {
-		if rule.Action != policy.Allow || !rule.Private || rule.Reason == "" || rule.Open() {
+		if rule.Action != policy.Allow || !rule.Private || rule.Reason == "" || rule.IsOpen() {
 			t.Errorf("bad rule %+v", rule)
 		}
 		all = append(all, rule.String())
@@ -179,7 +179,7 @@ func TestInside(t *testing.T) {
 		"home/.condarc":       "anaconda_token: hunter2\nchannels:\n- https://c.example/t/hunter2/main # hunter2\n- conda-forge\nproxy_servers:\n  http: hunter2\n",
 		"home/.config/go/env": "GOPRIVATE=*.corp.example,x.example/y\nGOFLAGS=-ldflags=hunter2\nGOSUMDB=s.example+ab/t/c+d= https://me:hunter2@s.example\n",
 	}, "NPM_TOKEN=hunter2", "GOPROXY=https://me:hun,ter2@a.example|http://[fd00::1]:81,direct", "PIP_INDEX_URL=https://me:hun/ter2@p.example/simple?key=hunter2")
-	got := Inside(m.Host)
+	got := GuestSettings(m.Host)
 	want := "{[{GOPROXY https://a.example|http://[fd00::1]:81,direct} {GOSUMDB s.example+ab/t/c+d= https://s.example} {GOPRIVATE *.corp.example,x.example/y} " +
 		"{PIP_INDEX_URL https://p.example/simple}] @a:registry=https://a.example/\nregistry=https://n.example/\n channels:\n- https://c.example/main\n- conda-forge\n}"
 	if fmt.Sprint(got) != want {
@@ -198,7 +198,7 @@ func FuzzParsers(f *testing.F) {
 		for _, sources := range found {
 			for _, address := range sources {
 				if to, ok := endpoint(address); ok {
-					if rule, err := policy.ParseRule(policy.Allow, to); err == nil && rule.Open() {
+					if rule, err := policy.ParseRule(policy.Allow, to); err == nil && rule.IsOpen() {
 						t.Errorf("%q opens the network", address)
 					}
 				}

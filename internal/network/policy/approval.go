@@ -5,10 +5,10 @@ import "slices"
 // LayerApproval is the Layer of a Verdict that comes from the user's approval of one connection.
 const LayerApproval = "approval"
 
-// Approving returns the policy for one connection that the user has approved. The approval ranks below every rule, and
+// WithApproval returns the policy for one connection that the user has approved. The approval ranks below every rule, and
 // does not count as an address rule, so it does not allow private addresses. name is empty for a connection made to an
 // IP address.
-func (p *Policy) Approving(name string, port uint16) *Policy {
+func (p *Policy) WithApproval(name string, port uint16) *Policy {
 	rule := Rule{Action: Allow, name: name, wildcard: name == "", port: port}
 	return &Policy{append(slices.Clip(p.layers), newIndex(Layer{Name: LayerApproval, Rules: []Rule{rule}}))}
 }

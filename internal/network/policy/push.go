@@ -149,8 +149,8 @@ func (ps Pushes) Guard(name string) (Push, bool) {
 	return Push{}, false
 }
 
-// Names reports whether any line is for the repository at path. The path is unescaped, and has no slash at either end.
-func (ps Pushes) Names(name string, port uint16, path string) bool {
+// HasRepository reports whether any line is for the repository at path. The path is unescaped, and has no slash at either end.
+func (ps Pushes) HasRepository(name string, port uint16, path string) bool {
 	return slices.ContainsFunc(ps, func(p Push) bool { return p.matchesRepository(name, port, path) })
 }
 
@@ -160,8 +160,8 @@ type PushVerdict struct {
 	Line Push
 	// Refusal is a clause that says why the ref cannot be pushed. It is empty if the ref is allowed.
 	Refusal string
-	// Lift is a push line that would allow the ref, if there can be one.
-	Lift string
+	// Suggestion is a push line that would allow the ref, if there can be one.
+	Suggestion string
 }
 
 // Ref decides on the update or deletion of one ref in the repository at path. The host must be one for which Guard
@@ -196,7 +196,7 @@ func (ps Pushes) Ref(name string, port uint16, path, ref string, deletes bool) P
 		v.Refusal = "only " + strings.Join(patterns, " ") + " can be pushed to"
 	}
 	if lift, err := ParsePush(name+"/"+path, []string{ref}); err == nil {
-		v.Lift = "push " + quoteWord(lift.repository()) + " " + quoteWord(lift.patterns())
+		v.Suggestion = "push " + quoteWord(lift.repository()) + " " + quoteWord(lift.patterns())
 	}
 	return v
 }

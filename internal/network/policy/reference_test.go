@@ -92,7 +92,7 @@ func TestAgainstNaiveReference(t *testing.T) {
 			}
 			layers[i] = layer(t, fmt.Sprint(i), lines...)
 			for range random.IntN(3) {
-				layers[i].Lists = append(layers[i].Lists, entries{Entry(name(), random.IntN(2) == 0), Entry("a."+name(), false)})
+				layers[i].Lists = append(layers[i].Lists, entries{ListEntry(name(), random.IntN(2) == 0), ListEntry("a."+name(), false)})
 			}
 		}
 		p, host, addr := New(layers...), name(), netip.MustParseAddr(address())

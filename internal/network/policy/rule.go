@@ -71,8 +71,8 @@ type List interface {
 	Match(name string) (Rule, bool)
 }
 
-// Entry returns the rule for an entry of a List: `deny name`, or `deny *.name` if onlyBelow is set.
-func Entry(name string, onlyBelow bool) Rule {
+// ListEntry returns the rule for an entry of a List: `deny name`, or `deny *.name` if onlyBelow is set.
+func ListEntry(name string, onlyBelow bool) Rule {
 	return Rule{name: name, wildcard: onlyBelow}
 }
 
@@ -84,11 +84,11 @@ type Source struct {
 	Origin  string
 }
 
-// Opens returns the first rule in layers that amounts to an open network, if there is one.
-func Opens(layers []Layer) (Rule, bool) {
+// FindOpenRule returns the first rule in layers that amounts to an open network, if there is one.
+func FindOpenRule(layers []Layer) (Rule, bool) {
 	for _, layer := range layers {
 		for _, rule := range layer.Rules {
-			if rule.Open() {
+			if rule.IsOpen() {
 				return rule, true
 			}
 		}
@@ -129,7 +129,7 @@ func ParseSecretHost(s string) (Rule, error) {
 	if err != nil {
 		return Rule{}, err
 	}
-	if r.name == "" || r.Open() || r.ForRequests() {
+	if r.name == "" || r.IsOpen() || r.ForRequests() {
 		return Rule{}, msg.WithHint(fmt.Errorf(`a secret cannot be bound to "%s"`, msg.Escape(s)),
 			"name the host that needs it, such as api.example.com or *.example.com")
 	}
@@ -262,9 +262,9 @@ func (r Rule) String() string {
 	return strings.TrimSpace(s + r.path + " " + r.methods)
 }
 
-// Open reports whether the rule amounts to an open network: it allows every name, a whole public suffix, or a range
+// IsOpen reports whether the rule amounts to an open network: it allows every name, a whole public suffix, or a range
 // wider than any one organization owns.
-func (r Rule) Open() bool {
+func (r Rule) IsOpen() bool {
 	const widest4, widest6 = 8, 16
 	switch a := r.prefix.Addr(); {
 	case r.Action != Allow:

@@ -67,10 +67,10 @@ func TestOpen(t *testing.T) {
 		"::ffff:0:0/96": true, "*.com": true, "*.co.uk": true,
 		"com": false, "*.example.com": false, "*.internal": false, "10.0.0.0/8": false, "fc00::/7": false, "2001:db8::/32": false,
 	} {
-		if got := layer(t, "", "allow "+in).Rules[0].Open(); got != want {
+		if got := layer(t, "", "allow "+in).Rules[0].IsOpen(); got != want {
 			t.Errorf("allow %s: Open is %v", in, got)
 		}
-		if layer(t, "", "deny "+in).Rules[0].Open() {
+		if layer(t, "", "deny "+in).Rules[0].IsOpen() {
 			t.Errorf("deny %s is open", in)
 		}
 	}

@@ -54,7 +54,7 @@ func build(h host.Host, opts Options, root string) (View, error) {
 		privateErr, socketsErr error
 	)
 	wg.Go(func() {
-		sources = pkgsources.Inside(h)
+		sources = pkgsources.GuestSettings(h)
 		sockets, socketsErr = boundSockets(h)
 	})
 	if h.UID == 0 {

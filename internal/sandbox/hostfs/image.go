@@ -31,7 +31,7 @@ const (
 func ForImage(h host.Host, programs []string) View {
 	t := newMountSet(h)
 	passwd, _, _ := t.readSettings("/etc/passwd")
-	env := installerEnv(t, pkgsources.Inside(h))
+	env := installerEnv(t, pkgsources.GuestSettings(h))
 	t.files["/etc/resolv.conf"] = []byte(resolvConf)
 	t.files["/etc/hosts"] = []byte(hosts)
 	t.files["/etc/hostname"] = []byte(hostname)

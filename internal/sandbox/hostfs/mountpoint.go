@@ -8,10 +8,10 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
-// RealPlace returns the mount point at which something must be mounted to appear at path inside. Mounts are never made
+// MountPoint returns the mount point at which something must be mounted to appear at path inside. Mounts are never made
 // through a link, so it resolves the links among path's parents that also exist inside, such as /var/run, or a /lib
 // that points to /usr/lib. It follows no link that a sandbox can change.
-func RealPlace(h host.Host, path string) string {
+func MountPoint(h host.Host, path string) string {
 	for link, target := range map[string]string{"/var/run/": "/run/", "/var/lock/": "/run/lock/"} {
 		if rest, ok := strings.CutPrefix(path, link); ok {
 			return target + rest

@@ -30,7 +30,7 @@ func TestRealPlace(t *testing.T) {
 		dir + "/disk/me/link/x": dir + "/disk/me/link/x",
 		dir + "/unseen/x":       dir + "/unseen/x",
 	} {
-		if got := RealPlace(h, path); got != want {
+		if got := MountPoint(h, path); got != want {
 			t.Errorf("%s is at %s, want %s", path, got, want)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 // isSecretName reports whether a file with this name is likely to hold credentials or a project's history, in whichever
 // directory it is.
 func isSecretName(name string) bool {
-	return name == ".git" || secrets.NearTools(name)
+	return name == ".git" || secrets.IsToolchainSecret(name)
 }
 
 // scrubFile replaces a visible settings file that contains credentials with a copy that does not.

@@ -202,18 +202,18 @@ func hasWriters(pipe *os.File) (has bool) {
 	return has
 }
 
-// A Capped is a writer that keeps the first Max bytes. It accepts and discards the rest, and records that it has done
+// A CappedBuffer is a writer that keeps the first Max bytes. It accepts and discards the rest, and records that it has done
 // so.
-type Capped struct {
-	Max  int
-	Kept []byte
-	Over bool
+type CappedBuffer struct {
+	Max       int
+	Data      []byte
+	Truncated bool
 }
 
-func (c *Capped) Write(data []byte) (int, error) {
-	room := min(len(data), c.Max-len(c.Kept))
-	c.Kept = append(c.Kept, data[:room]...)
-	c.Over = c.Over || room < len(data)
+func (c *CappedBuffer) Write(data []byte) (int, error) {
+	room := min(len(data), c.Max-len(c.Data))
+	c.Data = append(c.Data, data[:room]...)
+	c.Truncated = c.Truncated || room < len(data)
 	return len(data), nil
 }
 
@@ -222,7 +222,7 @@ func (c *Capped) Write(data []byte) (int, error) {
 func (b *Box) Files(notify func(string)) files.Client {
 	const maxStderr = 512
 	return func(ctx context.Context, call files.Call) ([]byte, error) {
-		stdout, stderr := &Capped{Max: call.MaxReply}, &Capped{Max: maxStderr}
+		stdout, stderr := &CappedBuffer{Max: call.MaxReply}, &CappedBuffer{Max: maxStderr}
 		c := Command{Job: supervisor.Job{Argv: append([]string{b.self}, call.Args...), Passive: !call.Changes}, Stdout: stdout, Stderr: stderr}
 		if call.Stdin != nil {
 			c.Stdin = bytes.NewReader(call.Stdin)
@@ -231,15 +231,15 @@ func (b *Box) Files(notify func(string)) files.Client {
 		if notes != "" && notify != nil {
 			notify(notes)
 		}
-		firstLine, _, _ := strings.Cut(string(stderr.Kept), "\n")
+		firstLine, _, _ := strings.Cut(string(stderr.Data), "\n")
 		switch {
 		case err != nil:
 			return nil, err
 		case status != 0:
 			return nil, fmt.Errorf("status %d inside the sandbox: %s", status, msg.Escape(firstLine))
-		case stdout.Over:
+		case stdout.Truncated:
 			return nil, errors.New("the reply from inside the sandbox is too long")
 		}
-		return stdout.Kept, nil
+		return stdout.Data, nil
 	}
 }

@@ -67,7 +67,7 @@ func Ensure(ctx context.Context, opener supervisor.Opener, confirm func() error)
 	b.close = sync.OnceValue(func() error {
 		cancel()
 		notes, err := b.runner.Close()
-		b.notify(append(notes, ticket.Deliver(ctx, opener.Host, b.stored))...)
+		b.notify(append(notes, ticket.SyncOrWarn(ctx, opener.Host, b.stored))...)
 		return err
 	})
 	return b, nil
@@ -99,7 +99,7 @@ func (b *Box) fallBackToNoSandbox(cause error, confirm func() error) error {
 	switch {
 	case err != nil:
 		return err
-	case !errors.Is(cause, supervisor.ErrAlone):
+	case !errors.Is(cause, supervisor.ErrNeedsOwnInstance):
 		b.Fallback = cause
 	case o.Spec.Level != spec.None:
 		// The cause is --git open, which needs a wall and a separate instance for each command.
@@ -125,7 +125,7 @@ func (b *Box) notify(notes ...string) {
 	}
 }
 
-func joinNotes(notes []string) string { return strings.TrimSuffix(msg.Lines(notes...), "\n") }
+func joinNotes(notes []string) string { return strings.TrimSuffix(msg.JoinLines(notes...), "\n") }
 
 // Walled reports whether the commands run behind a wall.
 func (b *Box) Walled() bool {

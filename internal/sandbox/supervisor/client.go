@@ -208,7 +208,7 @@ func (c Client) Down() (wasRunning bool, err error) {
 		return wasRunning, err
 	}
 	defer lock.Close()
-	if err := os.RemoveAll(c.Box.Snapshot()); err != nil {
+	if err := os.RemoveAll(c.Box.SnapshotDir()); err != nil {
 		return wasRunning, err
 	}
 	err = c.Box.Update(func(r *store.Record) error {

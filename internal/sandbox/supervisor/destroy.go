@@ -65,10 +65,10 @@ func (d Destruction) Do() error {
 	}
 	// The directory is what counts here, because a sandbox without a record may still have a home.
 	if _, err := os.Lstat(box.Dir); errors.Is(err, fs.ErrNotExist) {
-		return d.finishEarlier(id, d.Store.Kept(cmp.Or(root, here), id))
+		return d.finishEarlier(id, d.Store.ArchiveDir(cmp.Or(root, here), id))
 	}
 	// If the workspace is unknown, the kept files are filed under a random name, so that no workspace inherits them.
-	kept := d.Store.Kept(cmp.Or(root, rand.Text()), id)
+	kept := d.Store.ArchiveDir(cmp.Or(root, rand.Text()), id)
 	if err := d.stopAndRemove(box, root, kept, damaged); err != nil {
 		return err
 	}
@@ -115,7 +115,7 @@ func (d Destruction) finishEarlier(id store.ID, kept string) error {
 	if d.Purge && err == nil {
 		purged, err = d.purge(kept)
 	}
-	others := d.Store.KeptAnywhere(id)
+	others := d.Store.ArchiveDirs(id)
 	switch {
 	case err != nil:
 		return errDestroyIncomplete(id, err)
@@ -138,7 +138,7 @@ func (d Destruction) finishEarlier(id store.ID, kept string) error {
 // purge removes the directory of kept files, and the copies of its conversations in other sandboxes. It reports whether
 // there was anything to remove.
 func (d Destruction) purge(kept string) (bool, error) {
-	if err := history.Recall(d.Store, kept); err != nil {
+	if err := history.RemoveImportedFrom(d.Store, kept); err != nil {
 		return false, err
 	}
 	return d.Store.Discard(kept)
@@ -148,7 +148,7 @@ func (d Destruction) purge(kept string) (bool, error) {
 // `paddock run` out, and the supervisor's lock, so nothing can start meanwhile. damaged reports that the sandbox's
 // record could not be read.
 func (d Destruction) stopAndRemove(box store.Sandbox, root, kept string, damaged bool) error {
-	claim, err := box.Claim()
+	claim, err := box.LockOutRuns()
 	if err != nil {
 		return err
 	}
@@ -201,23 +201,23 @@ func (d Destruction) moveToTrash(box store.Sandbox, kept string) error {
 		patterns = append(patterns, quarantine.DirName)
 	}
 	if !d.Purge {
-		for _, pattern := range agent.Conversations() {
+		for _, pattern := range agent.ConversationPatterns() {
 			patterns = append(patterns, store.HomeName+"/"+pattern)
 		}
-		patterns = append(patterns, history.LedgerName)
-		err = history.GiveBack(box)
+		patterns = append(patterns, history.IndexName)
+		err = history.RemoveImported(box)
 	} else {
 		_, err = d.purge(kept)
 	}
 	if err != nil {
 		return errDestroyIncomplete(box.ID, err)
 	}
-	err = d.Store.Retire(box, patterns, kept)
+	err = d.Store.MoveToTrash(box, patterns, kept)
 	// Retire creates a few directories, and a full disk may be the very reason to destroy the sandbox. So free some space
 	// and try again.
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
 		if dropErr := ca.DropTrust(filepath.Join(box.Dir, ca.DirName)); dropErr == nil {
-			err = d.Store.Retire(box, patterns, kept)
+			err = d.Store.MoveToTrash(box, patterns, kept)
 		}
 	}
 	if err != nil {
@@ -232,7 +232,7 @@ func (d Destruction) checkLanded(box store.Sandbox, root string) error {
 	if root == "" {
 		return nil
 	}
-	o, err := sandbox.IdleGate(d.Host, d.Store, box, root, "")
+	o, err := sandbox.IdleGateOptions(d.Host, d.Store, box, root, "")
 	if err != nil {
 		return err
 	}

@@ -10,9 +10,9 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// Still gives the caller exclusive use of the workspace at root. It fails if anything runs in a sandbox whose workspace
+// LockWorkspace gives the caller exclusive use of the workspace at root. It fails if anything runs in a sandbox whose workspace
 // overlaps root. Otherwise it keeps `paddock run` out of those sandboxes until release is called.
-func Still(st store.Store, root string, notify func(string)) (release func(), err error) {
+func LockWorkspace(st store.Store, root string, notify func(string)) (release func(), err error) {
 	var claims []*os.File
 	releaseAll := func() {
 		for _, claim := range claims {
@@ -34,7 +34,7 @@ func Still(st store.Store, root string, notify func(string)) (release func(), er
 		if err := (Client{Store: st, Box: box, Notify: notify}).stopIfEmpty(); err != nil {
 			return nil, err
 		}
-		claim, err := box.Claim()
+		claim, err := box.LockOutRuns()
 		if errors.Is(err, store.ErrInUse) {
 			return nil, msg.WithHint(fmt.Errorf("the sandbox %s %w", box.ID, store.ErrInUse), "let that end first")
 		}
@@ -65,7 +65,7 @@ func (c Client) stopIfEmpty() error {
 // WhileStopped calls change while the sandbox is stopped and cannot start. It fails if the sandbox has a session. A
 // sandbox without sessions is stopped, and its next use starts it with the same settings.
 func (c Client) WhileStopped(change func() error) error {
-	claim, err := c.Box.Claim()
+	claim, err := c.Box.LockOutRuns()
 	if err != nil {
 		return err
 	}

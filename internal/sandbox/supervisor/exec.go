@@ -47,7 +47,7 @@ func (c Client) runOnConsole(ctx context.Context, streams console.Streams, begin
 	}
 	var cmd protocol.Command
 	pipes := user.Describe(&cmd)
-	conn, started, err := begin(cmd, slices.Concat(pipes, user.Leftovers()))
+	conn, started, err := begin(cmd, slices.Concat(pipes, user.RelayedOutputs()))
 	if err != nil {
 		return 0, cmp.Or(err, user.Close())
 	}
@@ -55,7 +55,7 @@ func (c Client) runOnConsole(ctx context.Context, streams console.Streams, begin
 	r := &remoteSession{client: c, conn: conn, session: started.Session, finalNotes: make(chan []string, 1)}
 	user.CatchSignals()
 	user.Detachable = started.Detachable
-	status, err := user.Attend(ctx, r, r)
+	status, err := user.Run(ctx, r, r)
 	err = cmp.Or(err, user.Close())
 	if err != nil && started.Detachable && r.disconnected.Load() && c.hasSession(r.session) {
 		err = fmt.Errorf("%w, as this terminal took no output for %v", console.ErrDetached, stallTimeout)

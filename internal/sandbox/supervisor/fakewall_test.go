@@ -24,7 +24,7 @@ type fakeWall struct {
 	guests []*fakeGuest
 }
 
-func (w *fakeWall) Start(ctx context.Context, _ wall.Site) (wall.Enclosure, error) {
+func (w *fakeWall) Start(ctx context.Context, _ wall.StartOptions) (wall.Enclosure, error) {
 	if w.beforeStart != nil {
 		if err := w.beforeStart(ctx); err != nil {
 			return nil, err

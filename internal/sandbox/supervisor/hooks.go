@@ -158,7 +158,7 @@ func (s *server) hookOptions(hook spec.Hook) (*sandbox.Live, sandbox.Options, er
 	}
 	// A hook gets the settings that apply to every command, and none that are specific to the command that happened to
 	// start the sandbox.
-	c, err := s.config.Again(s.host, cmp.Or(hook.Dir, s.startSpec.Workspace), s.flags)
+	c, err := s.config.ForClient(s.host, cmp.Or(hook.Dir, s.startSpec.Workspace), s.flags)
 	if err != nil {
 		return nil, sandbox.Options{}, err
 	}
@@ -176,6 +176,6 @@ func (s *server) showHookOutput(output io.Reader) {
 			return
 		}
 		finalState := line[bytes.LastIndexByte(line, '\r')+1:]
-		s.broadcast("  " + msg.Escape(msg.Plain(string(finalState))))
+		s.broadcast("  " + msg.Escape(msg.StripColors(string(finalState))))
 	}
 }

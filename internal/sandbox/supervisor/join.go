@@ -74,7 +74,7 @@ func (s *server) joinRunning(use Use, scope flagScope) (sandbox.Options, error) 
 	if use.Profile != "" && use.Profile != s.profile {
 		return sandbox.Options{}, s.errDiffers(fmt.Errorf("it was not started with --profile %s", use.Profile))
 	}
-	if err := s.config.Serves(use.Given); err != nil {
+	if err := s.config.CheckProvides(use.Given); err != nil {
 		return sandbox.Options{}, s.errDiffers(err)
 	}
 	// Variables that this user lacks are taken from the sandbox's environment, so that a second terminal does not need
@@ -84,7 +84,7 @@ func (s *server) joinRunning(use Use, scope flagScope) (sandbox.Options, error) 
 	h.Given = map[string]string{}
 	maps.Copy(h.Given, s.host.Given)
 	maps.Copy(h.Given, use.Host.Given)
-	c, err := s.config.Again(h, use.Dir, mergeFlags(s.flags, use.Flags))
+	c, err := s.config.ForClient(h, use.Dir, mergeFlags(s.flags, use.Flags))
 	if err != nil {
 		return sandbox.Options{}, err
 	}
@@ -97,7 +97,7 @@ func (s *server) joinRunning(use Use, scope flagScope) (sandbox.Options, error) 
 	o.Host = use.Host
 	o.Host.Environ = slices.Concat(secrets, use.Host.Environ)
 	o.Host.Given = h.Given
-	if err := config.Fits(s.startSpec, o.Spec, use.Flags); err != nil {
+	if err := config.CheckFixedFlags(s.startSpec, o.Spec, use.Flags); err != nil {
 		return o, s.errDiffers(err)
 	}
 	if err := s.checkOpenRules(o.Spec, use.OpenConfirmed); err != nil {
@@ -107,7 +107,7 @@ func (s *server) joinRunning(use Use, scope flagScope) (sandbox.Options, error) 
 		return o, err
 	}
 	s.broadcast(notes...)
-	s.flags = mergeFlags(s.flags, config.Lasting(use.Flags, scope == forAllCommands, false))
+	s.flags = mergeFlags(s.flags, config.PersistentFlags(use.Flags, scope == forAllCommands, false))
 	s.host.Given = h.Given
 	others := slices.DeleteFunc(s.host.Environ, func(entry string) bool { return slices.Contains(secrets, entry) })
 	s.host.Environ = append(others, secrets...)
@@ -137,7 +137,7 @@ func (s *server) joinFirst(use Use, scope flagScope) (sandbox.Options, error) {
 		return sandbox.Options{}, err
 	}
 	wanted := box.Record.Wanted
-	request := Request(box, use)
+	request := StartRequest(box, use)
 	c, err := config.Load(use.Host, s.store, request)
 	if err != nil {
 		return sandbox.Options{}, err
@@ -160,7 +160,7 @@ func (s *server) joinFirst(use Use, scope flagScope) (sandbox.Options, error) {
 	s.profile = request.Profile
 	s.startSpec = &first
 	s.upFlags = wanted.Flags
-	s.flags = mergeFlags(Request(box, Use{}).Kept, config.Lasting(use.Flags, scope == forAllCommands, true))
+	s.flags = mergeFlags(StartRequest(box, Use{}).Kept, config.PersistentFlags(use.Flags, scope == forAllCommands, true))
 	s.hooks.set(o.Spec, box.Record.SetUp)
 	s.mu.Lock()
 	s.pinned = wanted.Up
@@ -173,9 +173,9 @@ func (s *server) joinFirst(use Use, scope flagScope) (sandbox.Options, error) {
 	return o, s.applyPortsAndIdleTimeout(o.Spec)
 }
 
-// Request returns the config request from which a stopped sandbox starts. The user's profile and flags take precedence
+// StartRequest returns the config request from which a stopped sandbox starts. The user's profile and flags take precedence
 // over those that an `up` or a snapshot has recorded.
-func Request(box store.Sandbox, use Use) config.Request {
+func StartRequest(box store.Sandbox, use Use) config.Request {
 	profile, flags := box.Record.Wanted.Profile, box.Record.Wanted.Flags
 	if saved := box.Record.Wanted.Asleep; saved != nil {
 		profile, flags = saved.Profile, saved.Flags
@@ -236,7 +236,7 @@ func (s *server) checkOpenRules(wanted *spec.Spec, confirmed bool) error {
 // checkRule is checkOpenRules for one rule. It remembers an open rule that has just been confirmed.
 func (s *server) checkRule(rule policy.Rule, confirmed bool) error {
 	switch {
-	case rule.Action != policy.Allow || !rule.Open() || slices.Contains(s.confirmed, rule.String()):
+	case rule.Action != policy.Allow || !rule.IsOpen() || slices.Contains(s.confirmed, rule.String()):
 	case confirmed:
 		s.confirmed = append(s.confirmed, rule.String())
 	default:
@@ -280,11 +280,11 @@ func (s *server) reload(use Use) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	c, err := s.config.Again(s.host, s.startSpec.Dir, s.flags)
+	c, err := s.config.ForClient(s.host, s.startSpec.Dir, s.flags)
 	if err != nil {
 		return nil, err
 	}
-	wanted, _, err := c.Spec(config.Purpose{Looking: true})
+	wanted, _, err := c.Spec(config.Purpose{DisplayOnly: true})
 	if err != nil {
 		return nil, err
 	}

@@ -274,11 +274,11 @@ func (t *clientConn) describe() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	c, err := t.config.Again(t.host, t.options.Spec.Dir, t.flags)
+	c, err := t.config.ForClient(t.host, t.options.Spec.Dir, t.flags)
 	if err != nil {
 		return "", err
 	}
-	now, _, err := c.Spec(config.Purpose{Looking: true})
+	now, _, err := c.Spec(config.Purpose{DisplayOnly: true})
 	if err != nil {
 		return "", err
 	}

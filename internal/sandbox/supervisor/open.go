@@ -15,9 +15,9 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/wall"
 )
 
-// ErrAlone reports settings that are too weak for a sandbox that other commands share. Such a command needs an instance
+// ErrNeedsOwnInstance reports settings that are too weak for a sandbox that other commands share. Such a command needs an instance
 // of its own.
-var ErrAlone = msg.WithHint(errors.New("--git open and level none are for one command, not for a sandbox that stays up"), "use paddock run")
+var ErrNeedsOwnInstance = msg.WithHint(errors.New("--git open and level none are for one command, not for a sandbox that stays up"), "use paddock run")
 
 // An Opener is the only way into a sandbox, for the command line, the Go API and MCP. It validates the settings, asks
 // for trust in their files, and asks for confirmation of an open network, in that order. It reads the files at most
@@ -82,7 +82,7 @@ func (o *Opener) load() (*config.Config, error) {
 // confirm asks the user to confirm layers if they open the network, and fails unless the user agrees. It asks at most
 // once.
 func (o *Opener) confirm(layers []policy.Layer) error {
-	rule, open := policy.Opens(layers)
+	rule, open := policy.FindOpenRule(layers)
 	if !open || o.Use.OpenConfirmed {
 		return nil
 	}
@@ -95,14 +95,14 @@ func (o *Opener) confirm(layers []policy.Layer) error {
 	return err
 }
 
-// Look asks for trust in the settings, and returns the Spec that they produce or the error in them. It creates no
+// Spec asks for trust in the settings, and returns the Spec that they produce or the error in them. It creates no
 // sandbox.
-func (o *Opener) Look() (*spec.Spec, error) {
+func (o *Opener) Spec() (*spec.Spec, error) {
 	c, err := o.load()
 	if err != nil {
 		return nil, err
 	}
-	return o.LookAt(c)
+	return o.SpecOf(c)
 }
 
 func (o *Opener) trust(c *config.Config) error {
@@ -112,13 +112,13 @@ func (o *Opener) trust(c *config.Config) error {
 	return o.AskTrust(c)
 }
 
-// LookAt asks for trust in settings that the caller has loaded, such as those of a ticket that does not exist yet, and
+// SpecOf asks for trust in settings that the caller has loaded, such as those of a ticket that does not exist yet, and
 // returns the Spec that they produce.
-func (o *Opener) LookAt(c *config.Config) (*spec.Spec, error) {
+func (o *Opener) SpecOf(c *config.Config) (*spec.Spec, error) {
 	if err := o.trust(c); err != nil {
 		return nil, err
 	}
-	s, _, err := c.Spec(config.Purpose{Looking: true})
+	s, _, err := c.Spec(config.Purpose{DisplayOnly: true})
 	return s, err
 }
 
@@ -156,7 +156,7 @@ func (o *Opener) use(who config.Identity) Use {
 	use.Here = r.Dir
 	use.Dir = who.Workspace.Dir
 	use.Profile = r.Profile
-	use.Flags = config.Keep(r.Flags, r.Dir)
+	use.Flags = config.StoredFlags(r.Flags, r.Dir)
 	use.Given = r.Given
 	use.Approves = o.Approve != nil
 	return use
@@ -165,7 +165,7 @@ func (o *Opener) use(who config.Identity) Use {
 // FallsBack reports whether the caller should run the command with Fresh, after a Visit has failed with err.
 func (o *Opener) FallsBack(err error) bool {
 	bestEffort := slices.ContainsFunc(o.Request.Flags, func(f config.Flag) bool { return f.Name == "best-effort" })
-	return errors.Is(err, ErrAlone) || bestEffort && errors.Is(err, wall.ErrUnavailable)
+	return errors.Is(err, ErrNeedsOwnInstance) || bestEffort && errors.Is(err, wall.ErrUnavailable)
 }
 
 // A Visit is one use of a long-lived sandbox. Its methods Up, Wake, Exec and Lease start the sandbox if it is not
@@ -194,9 +194,9 @@ func (o *Opener) Visit() (Visit, error) {
 			return Visit{}, err
 		}
 	}
-	alone, open := config.Weakens(config.Keep(o.Request.Flags, o.Request.Dir))
+	alone, open := config.ScanWeakeningFlags(config.StoredFlags(o.Request.Flags, o.Request.Dir))
 	if alone {
-		return Visit{}, ErrAlone
+		return Visit{}, ErrNeedsOwnInstance
 	}
 	// If there is no way to ask, the supervisor decides: it accepts the open rules that were already confirmed for the
 	// running sandbox.
@@ -219,20 +219,20 @@ func (v Visit) prepare(use *Use) error {
 	}
 	// The flags that an `up` or a snapshot has recorded apply to this start too.
 	var c *config.Config
-	if kept := Request(box, Use{}); kept.Profile == "" && len(kept.Kept) == 0 {
+	if kept := StartRequest(box, Use{}); kept.Profile == "" && len(kept.Kept) == 0 {
 		c, err = o.load()
 	} else {
-		c, err = o.identity.Load(o.Host, o.Store, Request(box, *use))
+		c, err = o.identity.Load(o.Host, o.Store, StartRequest(box, *use))
 	}
 	if err != nil {
 		return err
 	}
-	s, err := o.LookAt(c)
+	s, err := o.SpecOf(c)
 	if err != nil {
 		return err
 	}
 	if s.Level == spec.None {
-		return ErrAlone
+		return ErrNeedsOwnInstance
 	}
 	if err := o.confirm(s.Layers); err != nil {
 		return err

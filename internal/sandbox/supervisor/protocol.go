@@ -67,7 +67,7 @@ type Use struct {
 	// OpenConfirmed says that the user has just agreed to an open network.
 	OpenConfirmed bool
 	// Given holds the settings that a program has supplied through the Go API.
-	Given config.Given
+	Given config.APIOptions
 	// Approves reports that the user is a program that answers questions.
 	Approves bool
 	// MayStart reports that Visit.prepare has run, so that this user may start the sandbox.

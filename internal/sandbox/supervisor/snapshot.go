@@ -74,7 +74,7 @@ func (s *server) saveSnapshot(check func() error) (ok bool, err error) {
 	if err := s.changeStateLocked(live, Running); err != nil {
 		return false, err
 	}
-	saved := store.Asleep{Profile: s.profile, Flags: s.flags}
+	saved := store.SnapshotInfo{Profile: s.profile, Flags: s.flags}
 	if saved.Protocol, err = live.Save(s.ctx); err != nil {
 		return false, err
 	}
@@ -86,7 +86,7 @@ func (s *server) saveSnapshot(check func() error) (ok bool, err error) {
 	s.mu.Unlock()
 	// `paddock down`, or the end of the last session, may have begun a stop during the snapshot.
 	if stopping {
-		return false, errors.Join(errNotRunning(s.box.ID), os.RemoveAll(s.box.Snapshot()))
+		return false, errors.Join(errNotRunning(s.box.ID), os.RemoveAll(s.box.SnapshotDir()))
 	}
 	for _, se := range sessions {
 		saved.Sessions = append(saved.Sessions, s.saveSession(se))
@@ -96,7 +96,7 @@ func (s *server) saveSnapshot(check func() error) (ok bool, err error) {
 }
 
 func (s *server) screenFile(id int) string {
-	return filepath.Join(s.box.Snapshot(), "screen-"+strconv.Itoa(id))
+	return filepath.Join(s.box.SnapshotDir(), "screen-"+strconv.Itoa(id))
 }
 
 // saveSession writes a session's screen into the snapshot, and returns the entry for the record.
@@ -136,7 +136,7 @@ func secretNames(s *spec.Spec) (names []string) {
 
 // restoreSessions restores the sessions of a snapshot for the user who has started the sandbox, and then deletes the
 // snapshot. The caller must hold changeMu.
-func (s *server) restoreSessions(saved *store.Asleep, use Use) error {
+func (s *server) restoreSessions(saved *store.SnapshotInfo, use Use) error {
 	if s.live.Restored() {
 		s.hooks.up = nil
 		for _, kept := range saved.Sessions {
@@ -145,7 +145,7 @@ func (s *server) restoreSessions(saved *store.Asleep, use Use) error {
 			}
 		}
 	}
-	return errors.Join(s.updateRecord(func(r *store.Record) { r.Wanted.Asleep = nil }), os.RemoveAll(s.box.Snapshot()))
+	return errors.Join(s.updateRecord(func(r *store.Record) { r.Wanted.Asleep = nil }), os.RemoveAll(s.box.SnapshotDir()))
 }
 
 // restoreSession reconnects to one command of the snapshot, and registers it as a detached session.

@@ -103,7 +103,7 @@ func (s *server) status(detailed bool) Status {
 		started := s.config
 		status.Profile, status.Flags = s.profile, s.flags
 		s.changeMu.Unlock()
-		status.Changed = started.Changed()
+		status.Changed = started.ChangedFiles()
 		s.addUsageAndPorts(&status)
 	}
 	return status

@@ -29,7 +29,7 @@ func (c Client) Sync(ctx context.Context, h host.Host, paths []string) error {
 	if !running {
 		askErr = nil
 	}
-	o, err := sandbox.IdleGate(h, c.Store, c.Box, string(c.Box.Record.Workspace), sandbox.BeforeSync)
+	o, err := sandbox.IdleGateOptions(h, c.Store, c.Box, string(c.Box.Record.Workspace), sandbox.BeforeSync)
 	if err != nil {
 		return err
 	}

@@ -152,7 +152,7 @@ func wrapperMain() int {
 				return
 			}
 		}
-		fmt.Fprint(os.Stderr, msg.Signed(lines))
+		fmt.Fprint(os.Stderr, msg.Prefixed(lines))
 	}
 	o, err := w.prepare(notify)
 	approvals := newApprovals(func() bool { return false }, func(e audit.Event) {
@@ -230,6 +230,6 @@ func (w Wrap) run(connected context.Context, o sandbox.Options, c *conn, approva
 		go approvals.sendQuestions(ctx, c, wake)
 	}
 	o.Abort = connected
-	defer func() { o.Notify(ticket.Deliver(ctx, o.Host, o.Box)) }()
+	defer func() { o.Notify(ticket.SyncOrWarn(ctx, o.Host, o.Box)) }()
 	return sandbox.Run(ctx, o, console.Streams{os.Stdin, os.Stdout, os.Stderr})
 }

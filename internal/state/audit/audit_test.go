@@ -186,7 +186,7 @@ func TestAFloodIsCountedAndHidesNothingElse(t *testing.T) {
 	const flood = 100_000
 	dir := t.TempDir()
 	l := Open(dir, Event{Kind: Start}, func(err error) { t.Error(err) })
-	must(t, l.Opened())
+	must(t, l.WaitOpened())
 	// An allowance that is all but spent keeps the test short.
 	l.limiter.refused = budget{spent: burstBytes - 10_000, updated: time.Now()}
 	for i := range flood {
@@ -214,7 +214,7 @@ func TestAFloodIsCountedAndHidesNothingElse(t *testing.T) {
 func TestLostEventsAreCounted(t *testing.T) {
 	dir, warnings := t.TempDir(), 0
 	l := Open(dir, Event{Kind: Start}, func(error) { warnings++ })
-	must(t, l.Opened())
+	must(t, l.WaitOpened())
 	file := l.chain.path(1)
 	must(t, errors.Join(os.Rename(file, file+".aside"), os.Mkdir(file, 0o700)))
 	for range 3 {
@@ -299,7 +299,7 @@ func BenchmarkRun(b *testing.B) {
 	dir := b.TempDir()
 	for b.Loop() {
 		l := Open(dir, Event{Kind: Start}, nil)
-		must(b, l.Opened())
+		must(b, l.WaitOpened())
 		l.Add(Event{Kind: Command, Argv: []string{"true"}})
 		l.Add(Event{Kind: Exit})
 		must(b, l.Close(Event{Kind: Stop}))

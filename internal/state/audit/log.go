@@ -44,11 +44,11 @@ func Open(dir string, first Event, warn func(error)) *Log {
 	return l
 }
 
-// Opened waits until the first event is written, and returns the error of that write.
-func (l *Log) Opened() error { return l.opened() }
+// WaitOpened waits until the first event is written, and returns the error of that write.
+func (l *Log) WaitOpened() error { return l.opened() }
 
-// Hide redacts value from every event that is written from now on.
-func (l *Log) Hide(value string) {
+// Redact redacts value from every event that is written from now on.
+func (l *Log) Redact(value string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.cleaner = l.cleaner.withSecret(value)

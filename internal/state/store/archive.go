@@ -13,15 +13,15 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// Kept returns the archive directory of a sandbox. It holds the files that outlast the sandbox, at the same relative
+// ArchiveDir returns the archive directory of a sandbox. It holds the files that outlast the sandbox, at the same relative
 // paths as in the sandbox's directory. All its content is hostile.
-func (s Store) Kept(workspace string, id ID) string {
+func (s Store) ArchiveDir(workspace string, id ID) string {
 	sum := sha256.Sum256([]byte(workspace))
 	return filepath.Join(s.State, "kept", hex.EncodeToString(sum[:16]), id.Namespace, id.Name)
 }
 
-// KeptAnywhere lists the archive directories of sandboxes with that ID, for every workspace.
-func (s Store) KeptAnywhere(id ID) []string {
+// ArchiveDirs lists the archive directories of sandboxes with that ID, for every workspace.
+func (s Store) ArchiveDirs(id ID) []string {
 	dirs, _ := fs.Glob(os.DirFS(s.State), "kept/*/"+id.Namespace+"/"+id.Name) // A valid name contains no wildcard.
 	for i, dir := range dirs {
 		dirs[i] = filepath.Join(s.State, dir)
@@ -31,10 +31,10 @@ func (s Store) KeptAnywhere(id ID) []string {
 
 func (s Store) trashDir(id ID) string { return filepath.Join(s.State, "trash", id.Namespace, id.Name) }
 
-// Retire moves the paths in a sandbox's directory that match patterns to archive, and then moves the sandbox to the
-// trash in one step. Nothing may be running in it. If Retire is interrupted, the next use of the sandbox moves the
+// MoveToTrash moves the paths in a sandbox's directory that match patterns to archive, and then moves the sandbox to the
+// trash in one step. Nothing may be running in it. If MoveToTrash is interrupted, the next use of the sandbox moves the
 // archived files back.
-func (s Store) Retire(box Sandbox, patterns []string, archive string) error {
+func (s Store) MoveToTrash(box Sandbox, patterns []string, archive string) error {
 	unlock, err := lockDir(box.Dir)
 	if err != nil {
 		return err
@@ -72,7 +72,7 @@ func (s Store) Discard(dir string) (bool, error) {
 
 // restoreArchive moves into a sandbox the archive of an earlier sandbox with the same ID and workspace.
 func (s Store) restoreArchive(box Sandbox) error {
-	archive := s.Kept(string(box.Record.Workspace), box.ID)
+	archive := s.ArchiveDir(string(box.Record.Workspace), box.ID)
 	if _, err := os.Lstat(archive); err != nil {
 		return ignoreNotExist(err)
 	}

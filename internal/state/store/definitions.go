@@ -15,23 +15,25 @@ type Definition struct {
 	Dir Path `json:"dir"`
 }
 
-// A Shelf is a directory of definitions of one kind.
-type Shelf struct {
+// A Definitions is a directory of definitions of one kind.
+type Definitions struct {
 	dir string
 }
 
 // Policies returns the stored policies.
-func (s Store) Policies() Shelf { return Shelf{dir: filepath.Join(s.State, "policies")} }
+func (s Store) Policies() Definitions { return Definitions{dir: filepath.Join(s.State, "policies")} }
 
 // Namespaces returns the stored namespaces.
-func (s Store) Namespaces() Shelf { return Shelf{dir: filepath.Join(s.State, "namespaces")} }
+func (s Store) Namespaces() Definitions {
+	return Definitions{dir: filepath.Join(s.State, "namespaces")}
+}
 
-func (s Shelf) path(name string) (string, error) {
+func (s Definitions) path(name string) (string, error) {
 	return filepath.Join(s.dir, name+".json"), modfile.CheckName(name)
 }
 
 // Get returns a definition, or fails with fs.ErrNotExist.
-func (s Shelf) Get(name string) (Definition, error) {
+func (s Definitions) Get(name string) (Definition, error) {
 	path, err := s.path(name)
 	if err != nil {
 		return Definition{}, err
@@ -40,7 +42,7 @@ func (s Shelf) Get(name string) (Definition, error) {
 }
 
 // Update changes a definition, or creates it.
-func (s Shelf) Update(name string, change func(d *Definition, exists bool) error) error {
+func (s Definitions) Update(name string, change func(d *Definition, exists bool) error) error {
 	path, err := s.path(name)
 	if err != nil {
 		return err
@@ -49,7 +51,7 @@ func (s Shelf) Update(name string, change func(d *Definition, exists bool) error
 }
 
 // Delete removes a definition, or fails with fs.ErrNotExist.
-func (s Shelf) Delete(name string) error {
+func (s Definitions) Delete(name string) error {
 	path, err := s.path(name)
 	if err != nil {
 		return err
@@ -58,7 +60,7 @@ func (s Shelf) Delete(name string) error {
 }
 
 // Names lists the definitions, including damaged ones.
-func (s Shelf) Names() ([]string, error) {
+func (s Definitions) Names() ([]string, error) {
 	entries, err := os.ReadDir(s.dir)
 	var names []string
 	for _, entry := range entries {

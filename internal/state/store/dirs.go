@@ -38,8 +38,8 @@ func Open(h host.Host) (Store, error) {
 	return s, s.markLayout()
 }
 
-// Look is like Open, but writes no file. It is for a dry run.
-func Look(h host.Host) (Store, error) {
+// OpenForDryRun is like Open, but writes no file. It is for a dry run.
+func OpenForDryRun(h host.Host) (Store, error) {
 	s, err := findDirs(h)
 	if err != nil {
 		return Store{}, err

@@ -23,7 +23,7 @@ func TestAnInterruptedRetirementLosesNothing(t *testing.T) {
 		check(errors.Join(os.MkdirAll(filepath.Dir(talk), 0o700), os.WriteFile(talk, []byte(content), 0o600)))
 	}
 	write("old")
-	check(moveMatching(box.Dir, s.Kept("/project", id), []string{HomeName, "talks"}))
+	check(moveMatching(box.Dir, s.ArchiveDir("/project", id), []string{HomeName, "talks"}))
 	write("new")
 
 	_, err = s.Sandbox(id, "/project", false)
@@ -34,7 +34,7 @@ func TestAnInterruptedRetirementLosesNothing(t *testing.T) {
 		content, _ := os.ReadFile(name)
 		got = append(got, string(content))
 	}
-	if !slices.Equal(got, []string{"new", "old"}) || len(s.KeptAnywhere(id)) != 0 {
-		t.Errorf("the home has %q, and %q is still kept", got, s.KeptAnywhere(id))
+	if !slices.Equal(got, []string{"new", "old"}) || len(s.ArchiveDirs(id)) != 0 {
+		t.Errorf("the home has %q, and %q is still kept", got, s.ArchiveDirs(id))
 	}
 }

@@ -13,11 +13,11 @@ type Wanted struct {
 	Profile string `json:"profile,omitempty"`
 	Flags   []Flag `json:"flags,omitempty"`
 	// Asleep is set from the time of a snapshot until the next start, or until `paddock down`.
-	Asleep *Asleep `json:"asleep,omitempty"`
+	Asleep *SnapshotInfo `json:"asleep,omitempty"`
 }
 
-// Asleep describes how a sandbox was running when its snapshot was taken.
-type Asleep struct {
+// SnapshotInfo describes how a sandbox was running when its snapshot was taken.
+type SnapshotInfo struct {
 	// Protocol is the version that the guest in the snapshot speaks.
 	Protocol int       `json:"protocol"`
 	Profile  string    `json:"profile,omitempty"`
@@ -41,8 +41,8 @@ type Session struct {
 	Secrets []string `json:"secrets,omitempty"`
 }
 
-// Snapshot returns the directory for the parts of a snapshot that are not in the record.
-func (b Sandbox) Snapshot() string { return filepath.Join(b.Dir, "snapshot") }
+// SnapshotDir returns the directory for the parts of a snapshot that are not in the record.
+func (b Sandbox) SnapshotDir() string { return filepath.Join(b.Dir, "snapshot") }
 
 // A Flag is a flag that configures a sandbox, with the directory in which it was given.
 type Flag struct {

@@ -18,12 +18,12 @@ const runsFile = "runs.lock"
 // ErrInUse is wrapped by the error for a sandbox in which a `paddock run` is active.
 var ErrInUse = errors.New("is in use by paddock run")
 
-// Hold takes a shared lock that keeps the sandbox from being destroyed, until the returned file is closed.
-func (b Sandbox) Hold() (*os.File, error) { return b.lockRuns(safefs.Shared) }
+// LockForRun takes a shared lock that keeps the sandbox from being destroyed, until the returned file is closed.
+func (b Sandbox) LockForRun() (*os.File, error) { return b.lockRuns(safefs.Shared) }
 
-// Claim takes an exclusive lock that keeps runs from starting, until the returned file is closed. It fails with
+// LockOutRuns takes an exclusive lock that keeps runs from starting, until the returned file is closed. It fails with
 // ErrInUse if a run is active.
-func (b Sandbox) Claim() (*os.File, error) { return b.lockRuns(safefs.Exclusive | safefs.NoWait) }
+func (b Sandbox) LockOutRuns() (*os.File, error) { return b.lockRuns(safefs.Exclusive | safefs.NoWait) }
 
 // lockRuns locks runsFile. It fails if the sandbox was destroyed while it waited, because the lock is then on a file in
 // the trash.

@@ -96,8 +96,8 @@ func NameFor(workspace string) string {
 	return strings.TrimPrefix(stem[:min(len(stem), maxNameStem)]+"-"+hex.EncodeToString(sum[:4]), "-")
 }
 
-// IsMadeName reports whether NameFor could have returned name.
-func IsMadeName(name string) bool {
+// IsGeneratedName reports whether NameFor could have returned name.
+func IsGeneratedName(name string) bool {
 	digits, err := hex.DecodeString(name[strings.LastIndexByte(name, '-')+1:])
 	return err == nil && len(digits) == 4
 }
@@ -187,8 +187,8 @@ func (b *Sandbox) Update(change func(*Record) error) error {
 	})
 }
 
-// Repositories returns the directory, shared by all sandboxes, that records which commits came from a sandbox.
-func (b Sandbox) Repositories() string { return filepath.Join(b.Dir, "../../../repositories") }
+// RepositoriesDir returns the directory, shared by all sandboxes, that records which commits came from a sandbox.
+func (b Sandbox) RepositoriesDir() string { return filepath.Join(b.Dir, "../../../repositories") }
 
 func (b Sandbox) path() string { return filepath.Join(b.Dir, recordFile) }
 

@@ -203,5 +203,5 @@ func removeContents(dir *os.Root, depth int, moveAway func(*os.Root, string) err
 	}))
 }
 
-// RemoveFolder removes a directory that a sandbox could write, whatever its permissions and depth.
-func RemoveFolder(dir string) error { return removeTree(dir) }
+// RemoveTree removes a directory that a sandbox could write, whatever its permissions and depth.
+func RemoveTree(dir string) error { return removeTree(dir) }

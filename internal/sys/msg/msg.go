@@ -47,8 +47,8 @@ func Clip(s string) string {
 	return s
 }
 
-// Plain removes the colour codes from a line of a program's output, and turns its tabs into spaces.
-func Plain(line string) string {
+// StripColors removes the colour codes from a line of a program's output, and turns its tabs into spaces.
+func StripColors(line string) string {
 	var b strings.Builder
 	for {
 		before, after, found := strings.Cut(line, "\x1b[")
@@ -61,8 +61,8 @@ func Plain(line string) string {
 	}
 }
 
-// Lines joins the non-empty parts, so that each starts on a new line.
-func Lines(parts ...string) string {
+// JoinLines joins the non-empty parts, so that each starts on a new line.
+func JoinLines(parts ...string) string {
 	var b strings.Builder
 	for _, part := range parts {
 		if part != "" && b.Len() > 0 && !strings.HasSuffix(b.String(), "\n") {
@@ -73,9 +73,9 @@ func Lines(parts ...string) string {
 	return b.String()
 }
 
-// Signed puts "paddock: " before each line, as paddock prints its messages. It skips lines that already start with
+// Prefixed puts "paddock: " before each line, as paddock prints its messages. It skips lines that already start with
 // "paddock", and indented lines, which continue the line before.
-func Signed(lines string) string {
+func Prefixed(lines string) string {
 	var b strings.Builder
 	for line := range strings.Lines(lines) {
 		if !strings.HasPrefix(line, " ") && !strings.HasPrefix(line, "paddock") {

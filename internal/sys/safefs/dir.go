@@ -231,18 +231,18 @@ func (d *Dir) SetTime(name string, mtime int64) error {
 // ChmodSelf sets the mode of d.
 func (d *Dir) ChmodSelf(mode uint32) error { return unix.Fchmod(d.fd, mode) }
 
-// Unlock adds the owner's permission bits in need to the mode of d. It returns a function that restores the mode.
-func (d *Dir) Unlock(need uint32) (relock func()) {
+// GrantOwner adds the owner's permission bits in need to the mode of d. It returns a function that restores the mode.
+func (d *Dir) GrantOwner(need uint32) (relock func()) {
 	info, err := statFD(d.fd)
 	mode := info.Mode & 0o7777
 	if err != nil || mode&need == need || d.ChmodSelf(mode|need) != nil {
 		return func() {}
 	}
-	return func() { d.Relock(mode|need, mode) }
+	return func() { d.RestoreMode(mode|need, mode) }
 }
 
-// Relock changes the mode of d from unlocked back to locked, unless someone has set another mode meanwhile.
-func (d *Dir) Relock(unlocked, locked uint32) {
+// RestoreMode changes the mode of d from unlocked back to locked, unless someone has set another mode meanwhile.
+func (d *Dir) RestoreMode(unlocked, locked uint32) {
 	info, err := statFD(d.fd)
 	if err == nil && info.Mode&0o7777 == unlocked {
 		_ = d.ChmodSelf(locked) // A directory that stays accessible to its owner does no harm.

@@ -54,9 +54,9 @@ func (i Info) FileMode() fs.FileMode {
 	return fs.FileMode(i.Perm())
 }
 
-// Untouched reports whether i describes the same, unmodified file as earlier. It ignores Ctime, because a rename
+// Unmodified reports whether i describes the same, unmodified file as earlier. It ignores Ctime, because a rename
 // changes that.
-func (i Info) Untouched(earlier Info) bool {
+func (i Info) Unmodified(earlier Info) bool {
 	return i.Inode == earlier.Inode && i.Mode == earlier.Mode && i.Size == earlier.Size && i.Mtime == earlier.Mtime
 }
 

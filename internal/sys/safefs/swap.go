@@ -19,18 +19,18 @@ func IsTempName(name string) bool {
 	return len(name) == len(tempPrefix)+12 && strings.HasPrefix(name, tempPrefix)
 }
 
-// A Spot is a name in an open directory.
-type Spot struct {
+// A Location is a name in an open directory.
+type Location struct {
 	Dir  *Dir
 	Name string
 }
 
 // Discard removes the file, if there is one.
-func (s Spot) Discard() { _ = s.Dir.Remove(s.Name) }
+func (s Location) Discard() { _ = s.Dir.Remove(s.Name) }
 
 // Stage writes c at staging, from where it will be moved into d. Where possible, the file gets what it would have
 // inherited in d: the group, the access control lists and the security label.
-func (d *Dir) Stage(c *Content, staging Spot) error {
+func (d *Dir) Stage(c *Content, staging Location) error {
 	if !c.IsLink() {
 		done, err := d.stageUnnamed(c, staging)
 		if done || err != nil {
@@ -51,11 +51,11 @@ type Expected struct {
 // Swap moves the file at staging to name, and leaves the file that was at name at staging. expected describes that
 // file, and may say that there is none. If someone has changed or replaced that file meanwhile, or is writing to it,
 // nothing changes and the error is ErrChanged.
-func (d *Dir) Swap(name string, expected Expected, staging Spot) error {
+func (d *Dir) Swap(name string, expected Expected, staging Location) error {
 	if !expected.Exists() {
 		return asErrChanged(staging.Dir.Rename(staging.Name, d, name), fs.ErrExist)
 	}
-	if !(Spot{d, name}).matches(expected) {
+	if !(Location{d, name}).matches(expected) {
 		return ErrChanged
 	}
 	err := exchange(staging.Dir.fd, staging.Name, d.fd, name)
@@ -76,9 +76,9 @@ func (d *Dir) Swap(name string, expected Expected, staging Spot) error {
 }
 
 // swapInSteps is Swap for a file system that cannot exchange two names. The name is missing for a moment.
-func (d *Dir) swapInSteps(name string, expected Expected, staging Spot) error {
-	old := Spot{staging.Dir, TempName()}
-	if err := d.Take(name, expected, old); err != nil {
+func (d *Dir) swapInSteps(name string, expected Expected, staging Location) error {
+	old := Location{staging.Dir, TempName()}
+	if err := d.MoveAside(name, expected, old); err != nil {
 		return err
 	}
 	err := staging.Dir.Rename(staging.Name, d, name)
@@ -91,10 +91,10 @@ func (d *Dir) swapInSteps(name string, expected Expected, staging Spot) error {
 	return old.Dir.Rename(old.Name, staging.Dir, staging.Name)
 }
 
-// Take moves the file that expected describes from name to staging, which must not exist. It fails with ErrChanged in
+// MoveAside moves the file that expected describes from name to staging, which must not exist. It fails with ErrChanged in
 // the same cases as Swap.
-func (d *Dir) Take(name string, expected Expected, staging Spot) error {
-	if !(Spot{d, name}).matches(expected) {
+func (d *Dir) MoveAside(name string, expected Expected, staging Location) error {
+	if !(Location{d, name}).matches(expected) {
 		return ErrChanged
 	}
 	if err := d.Rename(name, staging.Dir, staging.Name); err != nil {
@@ -111,12 +111,12 @@ func (d *Dir) Take(name string, expected Expected, staging Spot) error {
 }
 
 // matches reports whether the file is still the expected one, and is not being written.
-func (s Spot) matches(expected Expected) bool {
+func (s Location) matches(expected Expected) bool {
 	if expected.IsRegular() && !expected.EvenIfOpen && s.Dir.IsBeingWritten(s.Name) {
 		return false
 	}
 	found, err := s.Dir.Stat(s.Name)
-	return err == nil && found.Untouched(expected.Info)
+	return err == nil && found.Unmodified(expected.Info)
 }
 
 // asErrChanged returns ErrChanged if err matches cause, and err otherwise.

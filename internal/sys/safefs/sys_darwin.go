@@ -46,7 +46,7 @@ func hasWriter(int) bool { return false }
 func coarseNow() int64 { return time.Now().UnixNano() }
 
 // stageUnnamed returns false, because macOS has no O_TMPFILE.
-func (*Dir) stageUnnamed(*Content, Spot) (bool, error) { return false, nil }
+func (*Dir) stageUnnamed(*Content, Location) (bool, error) { return false, nil }
 
 // Chmod sets the mode of name, without following a symlink.
 func (d *Dir) Chmod(name string, mode uint32) error {

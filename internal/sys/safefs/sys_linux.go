@@ -95,7 +95,7 @@ func procPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 // stageUnnamed creates the file in d without a name, and then links it at staging. It returns false if the file system
 // cannot do that.
-func (d *Dir) stageUnnamed(c *Content, staging Spot) (bool, error) {
+func (d *Dir) stageUnnamed(c *Content, staging Location) (bool, error) {
 	fd, err := unix.Openat(d.fd, ".", unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
 	if err != nil {
 		return false, nil

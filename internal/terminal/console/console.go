@@ -117,8 +117,8 @@ func (c *Console) Describe(cmd *protocol.Command) []*os.File {
 	return c.pipes
 }
 
-// Leftovers returns pairs of an output pipe and its destination, so that another process can keep copying after Close.
-func (c *Console) Leftovers() []*os.File { return c.relayed }
+// RelayedOutputs returns pairs of an output pipe and its destination, so that another process can keep copying after Close.
+func (c *Console) RelayedOutputs() []*os.File { return c.relayed }
 
 func (c *Console) closeGuestEnds() {
 	for _, file := range c.guestEnds {

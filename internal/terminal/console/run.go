@@ -48,8 +48,8 @@ func (c *Console) releaseSignals() {
 	}
 }
 
-// Attend connects the console to a started command until it exits, and returns its exit status.
-func (c *Console) Attend(ctx context.Context, process Process, job Job) (_ int, err error) {
+// Run connects the console to a started command until it exits, and returns its exit status.
+func (c *Console) Run(ctx context.Context, process Process, job Job) (_ int, err error) {
 	c.closeGuestEnds()
 	if c.input != nil {
 		if err := c.input.start(); err != nil {

@@ -55,7 +55,7 @@ func (plan *mountPlan) buildCommand(sized bool) (*command, error) {
 		readOnlyFileBind := m.Kind == layout.Bind && m.source.Type != unix.S_IFDIR && !m.Writable
 		substitute := m.Kind == layout.File || (readOnlyFileBind && !parent.Private)
 		hidesHostFile := substitute && parent.Kind == layout.Bind && target != resolvConf
-		expected = append(expected, rootfs.Expected{
+		expected = append(expected, rootfs.ExpectedMount{
 			Path: []byte(target), Dev: m.source.Dev, Ino: m.source.Ino, Writable: m.Writable, Sockets: m.Sockets, Guard: m.guard,
 			Kept: m.required || hidesHostFile,
 		})
@@ -77,7 +77,7 @@ func (plan *mountPlan) buildCommand(sized bool) (*command, error) {
 // still be moved between the directories. The copy is under /proc, whose mount later hides it.
 //
 // The pins also stop this sandbox from changing those paths while bubblewrap builds another sandbox on them.
-func (plan *mountPlan) addPins(p *command) (expected []rootfs.Expected) {
+func (plan *mountPlan) addPins(p *command) (expected []rootfs.ExpectedMount) {
 	pins := maps.Clone(plan.pins)
 	for target := range plan.entries {
 		pins[path.Dir(target)] = true
@@ -93,13 +93,13 @@ func (plan *mountPlan) addPins(p *command) (expected []rootfs.Expected) {
 	for i, target := range slices.Sorted(maps.Keys(byBind)) {
 		hidden := "/proc/" + strconv.Itoa(i)
 		p.add("--ro-bind", plan.entries[target].Source, hidden)
-		expected = append(expected, rootfs.Expected{Path: []byte(target), Hidden: []byte(hidden)})
+		expected = append(expected, rootfs.ExpectedMount{Path: []byte(target), Hidden: []byte(hidden)})
 		slices.Sort(byBind[target])
 		// Children are pinned first, because each pin hides what is below it.
 		for _, dir := range slices.Backward(slices.Compact(byBind[target])) {
 			at := hidden + dir[len(target):]
 			p.add("--tmpfs", at)
-			expected = append(expected, rootfs.Expected{Path: []byte(dir), Hidden: []byte(at), Guard: layout.Pin})
+			expected = append(expected, rootfs.ExpectedMount{Path: []byte(dir), Hidden: []byte(at), Guard: layout.Pin})
 		}
 	}
 	return expected

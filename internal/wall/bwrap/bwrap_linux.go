@@ -15,7 +15,7 @@ import (
 )
 
 // Start tries to start a guest with capabilities, and falls back to a guest without them.
-func (Wall) Start(ctx context.Context, opts wall.Site) (wall.Enclosure, error) {
+func (Wall) Start(ctx context.Context, opts wall.StartOptions) (wall.Enclosure, error) {
 	if opts.Spec.Image != "" {
 		return nil, msg.WithHint(errors.New("the bwrap wall shows the host's system, and takes no image"), "leave out the image, or use --wall native or --wall docker")
 	}
@@ -27,7 +27,7 @@ func (Wall) Start(ctx context.Context, opts wall.Site) (wall.Enclosure, error) {
 	for name := range local.Capabilities() {
 		privileged.add("--cap-add", name)
 	}
-	e, err := privileged.launch(ctx, path, guest.Able)
+	e, err := privileged.launch(ctx, path, guest.ModeBuild)
 	switch {
 	case err == nil:
 		return e, nil
@@ -42,7 +42,7 @@ func (Wall) Start(ctx context.Context, opts wall.Site) (wall.Enclosure, error) {
 
 // startWithoutCapabilities has bubblewrap make the sandbox's mounts. If that fails, it works out whether the machine
 // or the mounts are at fault.
-func startWithoutCapabilities(ctx context.Context, path string, opts wall.Site) (wall.Enclosure, error) {
+func startWithoutCapabilities(ctx context.Context, path string, opts wall.StartOptions) (wall.Enclosure, error) {
 	setup, err := opts.Setup()
 	if err != nil {
 		return nil, err
@@ -81,7 +81,7 @@ func systemOnly(setup protocol.Setup) protocol.Setup {
 }
 
 // launchWithMounts has bubblewrap make the mounts of setup, and start a guest without capabilities in them.
-func launchWithMounts(ctx context.Context, path string, opts wall.Site, setup protocol.Setup) (*enclosure, error) {
+func launchWithMounts(ctx context.Context, path string, opts wall.StartOptions, setup protocol.Setup) (*enclosure, error) {
 	if setup.Nested {
 		return nil, msg.WithHint(errors.New("bubblewrap leaves its children no capabilities here, so --nested cannot work"), "leave it out, or "+nativeWallHint)
 	}
@@ -95,7 +95,7 @@ func launchWithMounts(ctx context.Context, path string, opts wall.Site, setup pr
 		return nil, err
 	}
 	p.add("--hostname", setup.Hostname, "--cap-drop", "ALL")
-	e, err := p.launch(ctx, path, guest.Powerless)
+	e, err := p.launch(ctx, path, guest.ModePrebuilt)
 	if err == nil {
 		e.notify = opts.Notify
 	}

@@ -11,6 +11,6 @@ import (
 )
 
 // Start always fails, because only Linux has bubblewrap.
-func (Wall) Start(context.Context, wall.Site) (wall.Enclosure, error) {
+func (Wall) Start(context.Context, wall.StartOptions) (wall.Enclosure, error) {
 	return nil, msg.WithHint(fmt.Errorf("%w: the bwrap wall needs Linux", wall.ErrUnavailable), "use --wall docker")
 }

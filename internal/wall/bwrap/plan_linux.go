@@ -24,7 +24,7 @@ import (
 type mountEntry struct {
 	layout.Mount
 	// source identifies the file that a bind mount shows.
-	source rootfs.Found
+	source rootfs.PathInfo
 	guard  layout.Guard
 	// required marks a guard without which the sandbox must stop. A guard in a private bind mount is not required, as
 	// none of the user's files are beneath it.
@@ -58,7 +58,7 @@ func newMountPlan(mounts []layout.Mount, dir string) (*mountPlan, error) {
 	if err := errors.Join(os.MkdirAll(plan.emptyDir, 0o755), os.WriteFile(plan.emptyFile, nil, 0o644)); err != nil { //nolint:gosec // it is empty
 		return nil, err
 	}
-	for _, m := range rootfs.Ordered(mounts) {
+	for _, m := range rootfs.SortMounts(mounts) {
 		if err := plan.add(mountEntry{Mount: m}); err != nil {
 			if m.Optional {
 				continue
@@ -115,7 +115,7 @@ func (plan *mountPlan) put(p mountEntry) {
 // add plans one mount, after checking its source and its target.
 func (plan *mountPlan) add(p mountEntry) (err error) {
 	if p.Kind == layout.Bind {
-		p.source, err = rootfs.Look(p.Source)
+		p.source, err = rootfs.Describe(p.Source)
 		if err == nil && p.source.Type == unix.S_IFLNK {
 			err = unix.ELOOP
 		}
@@ -144,7 +144,7 @@ func (plan *mountPlan) add(p mountEntry) (err error) {
 // should add p now. If so, bubblewrap will not have to create anything in the host's directories.
 func (plan *mountPlan) prepareTarget(parent, p mountEntry) (addNow bool, err error) {
 	isDir := p.Kind == layout.Tmpfs || p.source.Type == unix.S_IFDIR
-	found, err := rootfs.Look(parent.hostPath(p.Target))
+	found, err := rootfs.Describe(parent.hostPath(p.Target))
 	isLink := err == nil && found.Type == unix.S_IFLNK
 	switch {
 	case p.Kind == layout.Symlink && isLink && found.Link == p.Source:
@@ -157,7 +157,7 @@ func (plan *mountPlan) prepareTarget(parent, p mountEntry) (addNow bool, err err
 		// The directory belongs to the sandbox, so the target can be created in it.
 		inner := p.Mount
 		inner.Target = strings.TrimPrefix(p.Target, parent.Target)
-		err := rootfs.MakeRoom(parent.Source, inner, isDir)
+		err := rootfs.PrepareMountPoint(parent.Source, inner, isDir)
 		return err == nil && p.Kind != layout.Symlink, err
 	case isLink && !isDir && p.Kind != layout.Symlink && !parent.Writable:
 		plan.overSymlinks = append(plan.overSymlinks, p)
@@ -165,7 +165,7 @@ func (plan *mountPlan) prepareTarget(parent, p mountEntry) (addNow bool, err err
 	case !errors.Is(err, unix.ENOENT):
 		return false, cmp.Or(err, errors.New("something else is in the way"))
 	case parent.Writable || p.Optional:
-		return false, rootfs.NoPlace(parent.Mount)
+		return false, rootfs.MissingMountPointError(parent.Mount)
 	}
 	err = plan.expandDir(parent, p.Target)
 	return err == nil, err
@@ -181,7 +181,7 @@ func (plan *mountPlan) replaceLink(p mountEntry) error {
 		plan.put(p)
 		return nil
 	}
-	found, err := rootfs.Look(parent.hostPath(p.Target))
+	found, err := rootfs.Describe(parent.hostPath(p.Target))
 	if err != nil {
 		return err
 	}
@@ -216,7 +216,7 @@ func (plan *mountPlan) expandDir(parent mountEntry, target string) error {
 		if _, taken := plan.entries[at]; taken {
 			continue
 		}
-		if p.source, err = rootfs.Look(p.Source); err != nil {
+		if p.source, err = rootfs.Describe(p.Source); err != nil {
 			return err
 		}
 		if p.source.Type == unix.S_IFLNK {
@@ -238,7 +238,7 @@ func (plan *mountPlan) addCover(m layout.Mount, c layout.Cover) error {
 		return nil
 	}
 	p := mountEntry{Mount: layout.Mount{Kind: layout.Bind, Source: path.Join(m.Source, c.Path), Target: target}, guard: c.Guard, required: !m.Private}
-	found, err := rootfs.Look(p.Source)
+	found, err := rootfs.Describe(p.Source)
 	switch {
 	case err != nil:
 		return msg.WithHint(err, "if the path was being changed just now, run the command again")
@@ -254,7 +254,7 @@ func (plan *mountPlan) addCover(m layout.Mount, c layout.Cover) error {
 		if found.Type == unix.S_IFDIR {
 			p.Source = plan.emptyDir
 		}
-		if found, err = rootfs.Look(p.Source); err != nil {
+		if found, err = rootfs.Describe(p.Source); err != nil {
 			return err
 		}
 	case c.Guard != layout.Protect:

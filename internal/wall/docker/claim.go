@@ -65,7 +65,7 @@ func randomName() string { return namePrefix + strings.ToLower(rand.Text()) }
 func claimsDir(s store.Store) string { return filepath.Join(s.State, "containers") }
 
 // newClaim picks a name for a container, records it and starts the janitor. It does not create the container.
-func newClaim(client *dockerapi.Client, opts wall.Site) (*claim, error) {
+func newClaim(client *dockerapi.Client, opts wall.StartOptions) (*claim, error) {
 	c := &claim{client: client, name: randomName()}
 	err := os.MkdirAll(claimsDir(opts.Store), 0o700)
 	if err == nil {

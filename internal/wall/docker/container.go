@@ -23,7 +23,7 @@ const (
 // thread when the commands have used up the limit.
 const guestThreads = 16
 
-func labels(opts wall.Site) map[string]string {
+func labels(opts wall.StartOptions) map[string]string {
 	return map[string]string{sandboxLabel: opts.Box.ID.String(), workspaceLabel: opts.Spec.Workspace}
 }
 
@@ -80,7 +80,7 @@ func newContainer(client *dockerapi.Client, image dockerapi.Image, labels map[st
 }
 
 // containerConfig returns the sandbox's complete container configuration, with its files and its limits.
-func (e *enclosure) containerConfig(opts wall.Site) dockerapi.Container {
+func (e *enclosure) containerConfig(opts wall.StartOptions) dockerapi.Container {
 	c := newContainer(e.client, e.image.Image, labels(opts))
 	e.files.configure(&c)
 	if e.limits.PIDs > 0 {

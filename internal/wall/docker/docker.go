@@ -28,13 +28,13 @@ type Wall struct{}
 
 // Package sandbox finds these optional interfaces by type assertion, so a mismatch would otherwise go unnoticed.
 var (
-	_ wall.Checker      = Wall{}
-	_ wall.Describer    = Wall{}
-	_ wall.Keeper       = Wall{}
-	_ wall.VolumeKeeper = Wall{}
-	_ wall.Adapter      = (*enclosure)(nil)
-	_ wall.Limiter      = (*enclosure)(nil)
-	_ wall.Remote       = remoteEnclosure{}
+	_ wall.Checker        = Wall{}
+	_ wall.TraitsReporter = Wall{}
+	_ wall.Recoverer      = Wall{}
+	_ wall.VolumeRemover  = Wall{}
+	_ wall.Adapter        = (*enclosure)(nil)
+	_ wall.Limiter        = (*enclosure)(nil)
+	_ wall.Remote         = remoteEnclosure{}
 )
 
 // unavailable wraps a failure to connect in wall.ErrUnavailable, unless ctx was cancelled.
@@ -57,7 +57,7 @@ func (Wall) Check(ctx context.Context, h host.Host) (string, error) {
 
 // Start starts a guest in a new container. It returns wall.ErrTraitsChanged if the engine turns out not to see the
 // host's files.
-func (Wall) Start(ctx context.Context, opts wall.Site) (wall.Enclosure, error) {
+func (Wall) Start(ctx context.Context, opts wall.StartOptions) (wall.Enclosure, error) {
 	client, err := connectFor(ctx, opts)
 	if err != nil {
 		return nil, err
@@ -91,7 +91,7 @@ func (Wall) Start(ctx context.Context, opts wall.Site) (wall.Enclosure, error) {
 }
 
 // connectFor connects to the engine that has the sandbox's volume, or to the default engine if there is no volume.
-func connectFor(ctx context.Context, opts wall.Site) (*dockerapi.Client, error) {
+func connectFor(ctx context.Context, opts wall.StartOptions) (*dockerapi.Client, error) {
 	if opts.Volume.Place == "" {
 		client, err := dockerapi.Connect(ctx, opts.Host)
 		return client, unavailable(ctx, err)
@@ -102,7 +102,7 @@ func connectFor(ctx context.Context, opts wall.Site) (*dockerapi.Client, error) 
 
 // start creates the container, attaches to it, starts it and checks the guest's report. After an error the caller must
 // destroy the enclosure.
-func (e *enclosure) start(ctx context.Context, opts wall.Site) (err error) {
+func (e *enclosure) start(ctx context.Context, opts wall.StartOptions) (err error) {
 	removeOrphans(ctx, e.client, opts.Store)
 	if e.image, err = findImage(ctx, e.client, opts); err != nil {
 		return err

@@ -74,7 +74,7 @@ func (e *enclosure) Adapt(setup protocol.Setup) (protocol.Setup, error) {
 
 func (e *enclosure) Explain(err error) error {
 	switch {
-	case errors.Is(err, protocol.ErrPowerless), errors.Is(err, protocol.ErrUnsupported):
+	case errors.Is(err, protocol.ErrNoPrivileges), errors.Is(err, protocol.ErrUnsupported):
 		return msg.WithHint(fmt.Errorf("%w: in %s's container, %w", wall.ErrUnavailable, e.client.Name(), err), "see what docs/reference/docker.md asks of an engine")
 	case errors.Is(err, protocol.ErrLost):
 		// A line of JSON is the guest's normal report for Hits, and not an error.

@@ -20,7 +20,7 @@ func runGuest(findFiles func(*report) error, pidsLimited bool) error {
 	if os.Getpid() != 1 {
 		return errors.New("the guest runs only as process 1 of a sandbox")
 	}
-	if err := confine.PrepareToBecome(); err != nil {
+	if err := confine.PrepareSwitchUser(); err != nil {
 		return err
 	}
 	// Restore two kernel defaults that engines change. Otherwise ::1 would be missing, and lo would answer a ping to

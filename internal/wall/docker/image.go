@@ -30,7 +30,7 @@ func firstImage(ctx context.Context, client *dockerapi.Client, names ...string) 
 // findImage returns the engine's copy of the sandbox's image, and loads the image into the engine if necessary. As
 // behind any wall, paddock's cache decides which image that is, so changes to the engine's tags and images do not
 // affect a sandbox.
-func findImage(ctx context.Context, client *dockerapi.Client, opts wall.Site) (engineImage, error) {
+func findImage(ctx context.Context, client *dockerapi.Client, opts wall.StartOptions) (engineImage, error) {
 	cache := image.Cache{Host: opts.Host, Store: opts.Store, Notify: opts.Notify}
 	cached, err := cache.ForSandbox(ctx, opts.Box, cache.PreferEngine(ctx, opts.Box, opts.Spec.Image))
 	if err != nil {

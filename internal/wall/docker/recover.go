@@ -141,7 +141,7 @@ func (Wall) RemoveVolume(ctx context.Context, h host.Host, v wall.Volume) error 
 // removeVolumeContainers removes every container that uses the volume.
 func removeVolumeContainers(ctx context.Context, client *dockerapi.Client, volume string) error {
 	return retryRemoval(ctx, func(ctx context.Context) error {
-		ids, err := client.Labelled(ctx, volumeLabel+"="+volume)
+		ids, err := client.ContainersWithLabel(ctx, volumeLabel+"="+volume)
 		if err != nil {
 			return err
 		}

@@ -41,7 +41,7 @@ func volumeMarkerPath(box store.Sandbox, address string) string {
 
 // switchToVolume records that the sandbox needs a volume on this engine, and returns wall.ErrTraitsChanged. The choice
 // lasts until the sandbox is destroyed, because the volume will hold its installed dependencies.
-func switchToVolume(opts wall.Site, client *dockerapi.Client) error {
+func switchToVolume(opts wall.StartOptions, client *dockerapi.Client) error {
 	if err := safefs.WriteCache(volumeMarkerPath(opts.Box, client.Address), client.Address+"\n"); err != nil {
 		return err
 	}

@@ -48,7 +48,7 @@ type volume struct {
 }
 
 // openVolume returns the sandbox's volume, and creates it if the engine does not have it.
-func openVolume(ctx context.Context, client *dockerapi.Client, opts wall.Site) (*volume, error) {
+func openVolume(ctx context.Context, client *dockerapi.Client, opts wall.StartOptions) (*volume, error) {
 	guest, err := binary.Find(opts.Host, opts.Store.Cache, runtime.GOARCH)
 	if err != nil {
 		return nil, err
@@ -75,7 +75,7 @@ func openVolume(ctx context.Context, client *dockerapi.Client, opts wall.Site) (
 }
 
 // createVolume creates a volume with a new name. It fails if the engine's machine has a different architecture.
-func createVolume(ctx context.Context, client *dockerapi.Client, opts wall.Site) (name string, err error) {
+func createVolume(ctx context.Context, client *dockerapi.Client, opts wall.StartOptions) (name string, err error) {
 	arch, err := client.Architecture(ctx)
 	if err != nil {
 		return "", err

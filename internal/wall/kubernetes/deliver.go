@@ -20,7 +20,7 @@ type guestPacker func(arch string) ([]packedBinary, error)
 
 // startPacking starts to pack the guest for this machine's architecture in the background, while the pod starts. The
 // node most likely has the same architecture.
-func startPacking(opts wall.Site) guestPacker {
+func startPacking(opts wall.StartOptions) guestPacker {
 	hostArch := sync.OnceValues(func() ([]packedBinary, error) { return packGuest(opts, runtime.GOARCH) })
 	go hostArch() //nolint:errcheck // The error matters only if the node has this architecture.
 	return func(arch string) ([]packedBinary, error) {
@@ -32,7 +32,7 @@ func startPacking(opts wall.Site) guestPacker {
 }
 
 // packGuest finds the guest for an architecture, and packs its files.
-func packGuest(opts wall.Site, arch string) (binaries []packedBinary, err error) {
+func packGuest(opts wall.StartOptions, arch string) (binaries []packedBinary, err error) {
 	guest, err := binary.Find(opts.Host, opts.Store.Cache, arch)
 	if err != nil {
 		return nil, err

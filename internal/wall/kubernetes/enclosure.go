@@ -35,7 +35,7 @@ var errGuestEnded = errors.New("its guest has ended")
 // An enclosure is a guest in a pod.
 type enclosure struct {
 	kubectl
-	opts wall.Site
+	opts wall.StartOptions
 	// Cancelling ctx kills every kubectl that serves the link.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -51,7 +51,7 @@ type enclosure struct {
 	linkErr atomic.Pointer[error]
 }
 
-func newEnclosure(k kubectl, opts wall.Site) *enclosure {
+func newEnclosure(k kubectl, opts wall.StartOptions) *enclosure {
 	e := &enclosure{kubectl: k, opts: opts, stream: reconnect.New(pod.HeartbeatInterval(opts.Spec.Cluster.Linger))}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	return e
@@ -85,7 +85,7 @@ func (e *enclosure) Adapt(setup protocol.Setup) (protocol.Setup, error) {
 func (e *enclosure) Explain(err error) error {
 	reason := e.linkErr.Load()
 	switch {
-	case errors.Is(err, protocol.ErrPowerless), errors.Is(err, protocol.ErrUnsupported):
+	case errors.Is(err, protocol.ErrNoPrivileges), errors.Is(err, protocol.ErrUnsupported):
 		return msg.WithHint(fmt.Errorf("in the pod, %w", err), "see what docs/reference/kubernetes.md asks of a cluster")
 	case errors.Is(err, protocol.ErrLost) && reason != nil:
 		return fmt.Errorf("%w: %w", protocol.ErrLost, *reason)

@@ -28,12 +28,12 @@ type Wall struct{}
 
 // Package sandbox finds these optional interfaces by type assertion, so a mismatch would otherwise go unnoticed.
 var (
-	_ wall.Checker   = Wall{}
-	_ wall.Describer = Wall{}
-	_ wall.Keeper    = Wall{}
-	_ wall.Adapter   = (*enclosure)(nil)
-	_ wall.Limiter   = (*enclosure)(nil)
-	_ wall.Remote    = (*enclosure)(nil)
+	_ wall.Checker        = Wall{}
+	_ wall.TraitsReporter = Wall{}
+	_ wall.Recoverer      = Wall{}
+	_ wall.Adapter        = (*enclosure)(nil)
+	_ wall.Limiter        = (*enclosure)(nil)
+	_ wall.Remote         = (*enclosure)(nil)
 )
 
 // Check reports which context kubectl would use. It does not contact the cluster, because that could start a login.
@@ -65,7 +65,7 @@ func (k kubectl) currentContext(ctx context.Context) (string, error) {
 }
 
 // Start starts a guest in a new pod.
-func (Wall) Start(ctx context.Context, opts wall.Site) (wall.Enclosure, error) {
+func (Wall) Start(ctx context.Context, opts wall.StartOptions) (wall.Enclosure, error) {
 	s := opts.Spec
 	k, err := newKubectl(opts.Host, address{Context: s.Cluster.Context, Namespace: s.Cluster.Namespace, Pod: podName(opts.Box.ID.Name)})
 	if err != nil {

@@ -105,7 +105,7 @@ func labels(name string) map[string]string {
 }
 
 // newPod returns the pod's manifest. The manifest contains none of the user's secrets, environment variables or paths.
-func newPod(name string, opts wall.Site) object[podSpec] {
+func newPod(name string, opts wall.StartOptions) object[podSpec] {
 	s := opts.Spec
 	quantities := map[string]string{}
 	if s.Limits.Memory > 0 {

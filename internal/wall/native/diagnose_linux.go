@@ -36,7 +36,7 @@ func findRestriction(err error, read func(path string) string) (fix string, caus
 	filtered := strings.Contains(read("/proc/self/status"), "Seccomp:\t2")
 	// A container sees its host's AppArmor setting, so the setting alone proves nothing. A container's seccomp filter
 	// refuses to create the namespaces, whereas AppArmor creates them without capabilities.
-	mayBeAppArmor := !filtered || errors.Is(err, protocol.ErrPowerless)
+	mayBeAppArmor := !filtered || errors.Is(err, protocol.ErrNoPrivileges)
 	switch {
 	case errors.Is(err, unix.ENOSPC):
 		return "end other sandboxes, or raise user.max_user_namespaces with sysctl", errors.New("a limit on their number is reached")

@@ -33,7 +33,7 @@ type imageRoot struct {
 }
 
 // openImageRoot opens the sandbox's image and locks its layer. If another run holds the lock, the root is read-only.
-func openImageRoot(ctx context.Context, opts wall.Site) (*imageRoot, error) {
+func openImageRoot(ctx context.Context, opts wall.StartOptions) (*imageRoot, error) {
 	img, err := image.Cache{Host: opts.Host, Store: opts.Store, Notify: opts.Notify}.ForSandbox(ctx, opts.Box, opts.Spec.Image)
 	if err != nil {
 		return nil, err
@@ -64,7 +64,7 @@ func (s *imageRoot) close() {
 // Adapt makes the image the guest's root file system, if the sandbox has an image.
 func (e *enclosure) Adapt(setup protocol.Setup) (protocol.Setup, error) {
 	if e.imageRoot != nil {
-		setup.Root, setup.Powers = &e.imageRoot.root, protocol.Pretended
+		setup.Root, setup.Privileges = &e.imageRoot.root, protocol.FakeRoot
 	}
 	return setup, nil
 }

@@ -30,7 +30,7 @@ type enclosure struct {
 var _ wall.Adapter = (*enclosure)(nil)
 
 // Start starts the guest, and then opens the image if the sandbox has one.
-func (Wall) Start(ctx context.Context, opts wall.Site) (wall.Enclosure, error) {
+func (Wall) Start(ctx context.Context, opts wall.StartOptions) (wall.Enclosure, error) {
 	onImage := opts.Spec.OnImage()
 	e, err := spawn(onImage)
 	if err != nil {
@@ -69,7 +69,7 @@ func spawn(asRoot bool) (*enclosure, error) {
 }
 
 func (e *enclosure) Explain(err error) error {
-	if errors.Is(err, protocol.ErrPowerless) {
+	if errors.Is(err, protocol.ErrNoPrivileges) {
 		return diagnose(err)
 	}
 	return e.Process.Explain(err)

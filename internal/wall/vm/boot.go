@@ -67,7 +67,7 @@ func (e *enclosure) start(ctx context.Context, saved bool) (err error) {
 			e.opts.Notify("the snapshot cannot be used: " + msg.Escape(err.Error()) + "\n  the sandbox boots anew, without its processes; its disk is kept")
 		}
 	}
-	if e.opts.Lasting {
+	if e.opts.Supervised {
 		if err := e.removeSnapshot(); err != nil {
 			return err
 		}

@@ -26,19 +26,19 @@ func (e *enclosure) openDisk() (*os.File, error) {
 		return nil, err
 	}
 	lock := func() bool { return safefs.LockFile(file, safefs.Exclusive|safefs.NoWait) == nil }
-	for began := time.Now(); e.opts.Lasting && !lock() && time.Since(began) < diskLockTimeout; {
+	for began := time.Now(); e.opts.Supervised && !lock() && time.Since(began) < diskLockTimeout; {
 		time.Sleep(10 * time.Millisecond)
 	}
 	if lock() {
 		// A single run must not change the disk under a snapshot.
-		_, err := os.Stat(filepath.Join(box.Snapshot(), manifestFile))
-		if e.opts.Lasting || errors.Is(err, fs.ErrNotExist) {
+		_, err := os.Stat(filepath.Join(box.SnapshotDir(), manifestFile))
+		if e.opts.Supervised || errors.Is(err, fs.ErrNotExist) {
 			e.diskRecords = filepath.Join(box.Dir, "synced-"+digest(e.imageID))
 			return file, nil
 		}
 	}
 	file.Close()
-	if e.opts.Lasting {
+	if e.opts.Supervised {
 		return nil, msg.WithHint(fmt.Errorf("the disk of the sandbox %s %w", box.ID, store.ErrInUse), "let that end first, or use another sandbox with -s NAME")
 	}
 	e.opts.Notify("the sandbox's disk is in use, so this run starts from the bare image, and keeps only its home and the project")

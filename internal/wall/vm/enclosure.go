@@ -31,7 +31,7 @@ const (
 
 // An enclosure is a guest in a virtual machine.
 type enclosure struct {
-	opts       wall.Site
+	opts       wall.StartOptions
 	hypervisor Hypervisor
 	setup      protocol.Setup
 	// requestedShape is the Shape before an accelerator is chosen, so it may lack the number of CPUs.
@@ -61,7 +61,7 @@ func (e *enclosure) Link() protocol.Conn { return protocol.Conn{Stream: e.stream
 
 // Adapt points the mounts at the file server, and the root at the machine's two disks.
 func (e *enclosure) Adapt(setup protocol.Setup) (protocol.Setup, error) {
-	setup.Mounts, setup.Powers = e.mounts, protocol.Full
+	setup.Mounts, setup.Privileges = e.mounts, protocol.FullRoot
 	setup.Root = &layout.Root{Dir: machine.Image, Layer: machine.Disk, Env: e.env}
 	return setup, nil
 }

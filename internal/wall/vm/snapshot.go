@@ -73,8 +73,8 @@ func (e *enclosure) environmentDigests() (map[string]string, error) {
 // Protocol implements wall.Machine.
 func (*enclosure) Protocol() int { return machine.Version }
 
-// Woken implements wall.Machine.
-func (e *enclosure) Woken() bool { return e.restored }
+// Restored implements wall.Machine.
+func (e *enclosure) Restored() bool { return e.restored }
 
 // Save implements wall.Machine.
 func (e *enclosure) Save(ctx context.Context) (err error) {
@@ -96,7 +96,7 @@ func (e *enclosure) Save(ctx context.Context) (err error) {
 	}
 	e.paused = err == nil
 	if err != nil {
-		os.Remove(filepath.Join(e.opts.Box.Snapshot(), memoryFile))
+		os.Remove(filepath.Join(e.opts.Box.SnapshotDir(), memoryFile))
 		e.files.Continue()
 		return msg.WithHint(errors.Join(err, e.machine.Resume()), "check that "+e.opts.Box.Dir+" is on a disk with room; the sandbox runs on")
 	}
@@ -105,10 +105,10 @@ func (e *enclosure) Save(ctx context.Context) (err error) {
 
 // writeSnapshot writes the paused machine's memory, and then completes and writes the manifest.
 func (e *enclosure) writeSnapshot(m manifest) error {
-	if err := os.MkdirAll(e.opts.Box.Snapshot(), 0o700); err != nil {
+	if err := os.MkdirAll(e.opts.Box.SnapshotDir(), 0o700); err != nil {
 		return err
 	}
-	dir, err := os.OpenRoot(e.opts.Box.Snapshot())
+	dir, err := os.OpenRoot(e.opts.Box.SnapshotDir())
 	if err != nil {
 		return err
 	}
@@ -171,7 +171,7 @@ func (m manifest) check(parts map[string]string, shapes []Shape) error {
 // nothing to its disk.
 func (e *enclosure) restore(ctx context.Context, attempts []bootAttempt) error {
 	var m manifest
-	content, err := safefs.ReadFile(os.OpenFile, filepath.Join(e.opts.Box.Snapshot(), manifestFile), maxManifest)
+	content, err := safefs.ReadFile(os.OpenFile, filepath.Join(e.opts.Box.SnapshotDir(), manifestFile), maxManifest)
 	if err != nil || json.Unmarshal(content, &m) != nil {
 		return errDamaged
 	}
@@ -186,7 +186,7 @@ func (e *enclosure) restore(ctx context.Context, attempts []bootAttempt) error {
 	if err := m.check(parts, shapes); err != nil {
 		return err
 	}
-	file, err := os.Open(filepath.Join(e.opts.Box.Snapshot(), memoryFile))
+	file, err := os.Open(filepath.Join(e.opts.Box.SnapshotDir(), memoryFile))
 	if err != nil {
 		return errDamaged
 	}
@@ -207,7 +207,7 @@ func (e *enclosure) restore(ctx context.Context, attempts []bootAttempt) error {
 // the machine runs.
 func (e *enclosure) removeSnapshot() error {
 	for _, name := range []string{manifestFile, memoryFile} {
-		if err := os.Remove(filepath.Join(e.opts.Box.Snapshot(), name)); err != nil && !os.IsNotExist(err) {
+		if err := os.Remove(filepath.Join(e.opts.Box.SnapshotDir(), name)); err != nil && !os.IsNotExist(err) {
 			return err
 		}
 	}

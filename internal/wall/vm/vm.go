@@ -44,10 +44,10 @@ type Wall struct {
 
 // Package sandbox finds these optional interfaces by type assertion, so a mismatch would otherwise go unnoticed.
 var (
-	_ wall.Checker   = Wall{}
-	_ wall.Describer = Wall{}
-	_ wall.Adapter   = (*enclosure)(nil)
-	_ wall.Machine   = (*enclosure)(nil)
+	_ wall.Checker        = Wall{}
+	_ wall.TraitsReporter = Wall{}
+	_ wall.Adapter        = (*enclosure)(nil)
+	_ wall.Machine        = (*enclosure)(nil)
 )
 
 // Check reports which accelerator a start would try first. Only a start can find out whether it really boots a kernel.
@@ -70,7 +70,7 @@ func (w Wall) Check(_ context.Context, h host.Host) (string, error) {
 }
 
 // Start boots a machine, or restores the sandbox's snapshot if it has one.
-func (w Wall) Start(ctx context.Context, opts wall.Site) (_ wall.Enclosure, err error) {
+func (w Wall) Start(ctx context.Context, opts wall.StartOptions) (_ wall.Enclosure, err error) {
 	e := &enclosure{opts: opts}
 	defer func() {
 		if err != nil {
@@ -78,7 +78,7 @@ func (w Wall) Start(ctx context.Context, opts wall.Site) (_ wall.Enclosure, err 
 		}
 	}()
 	snapshot := opts.Box.Record.Wanted.Asleep
-	if !opts.Lasting {
+	if !opts.Supervised {
 		snapshot = nil
 	}
 	if snapshot != nil && snapshot.Protocol != machine.Version {
@@ -115,7 +115,7 @@ func (e *enclosure) reserveMemory() error {
 	if e.requestedShape, err = shapeFor(e.opts.Spec, total); err != nil {
 		return err
 	}
-	held, err := addReservation(filepath.Join(e.opts.Store.State, "machines"), reservation{e.opts.Box.ID.String(), e.requestedShape.Memory, e.opts.Lasting}, total)
+	held, err := addReservation(filepath.Join(e.opts.Store.State, "machines"), reservation{e.opts.Box.ID.String(), e.requestedShape.Memory, e.opts.Supervised}, total)
 	if err == nil {
 		e.closers = append(e.closers, held)
 	}

@@ -269,9 +269,9 @@ func checkName(name string, all []record) error {
 	return nil
 }
 
-// Take stores a snapshot of the workspace, and prunes old checkpoints. name may be empty. The caller should show the
+// Snapshot stores a snapshot of the workspace, and prunes old checkpoints. name may be empty. The caller should show the
 // result's Notices to the user.
-func (s *Store) Take(ctx context.Context, name, reason string) (Checkpoint, error) {
+func (s *Store) Snapshot(ctx context.Context, name, reason string) (Checkpoint, error) {
 	unlock, err := s.lock(ctx)
 	if err != nil {
 		return Checkpoint{}, err

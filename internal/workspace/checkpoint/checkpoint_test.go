@@ -206,7 +206,7 @@ func TestTheDefaultCheckpoint(t *testing.T) {
 	if _, err := f.Find(""); !errors.Is(err, ErrNone) {
 		t.Fatal(err)
 	}
-	agent := func() { must(f.Take(t.Context(), "", "before an agent")) }
+	agent := func() { must(f.Snapshot(t.Context(), "", "before an agent")) }
 	is := func(want string) { t.Helper(); f.equal(fmt.Sprint(must(f.Find("")).ID), want) }
 	agent()
 	f.sh(`echo two >a`)
@@ -224,9 +224,9 @@ func TestTheDefaultCheckpoint(t *testing.T) {
 
 func TestPruningAndConcurrentSnapshots(t *testing.T) {
 	f := newFixture(t, `echo named >a`)
-	named := must(f.Take(t.Context(), "keep", ByHand))
+	named := must(f.Snapshot(t.Context(), "keep", ByHand))
 	for _, name := range []string{"keep", "7", "a/b", "-x", strings.Repeat("a", maxName+1)} {
-		if _, err := f.Take(t.Context(), name, ByHand); err == nil {
+		if _, err := f.Snapshot(t.Context(), name, ByHand); err == nil {
 			t.Errorf("the name %q was accepted", name)
 		}
 	}
@@ -252,7 +252,7 @@ func TestADamagedOrNewerStoreIsRefused(t *testing.T) {
 	f.sh(`echo two >a; echo bad >"$(grep -rlx one ../state)"`)
 	f.equal(must(f.Undo(t.Context(), Undo{To: c})).Failed[0].Why+f.sh(`cat a; ls -A`), errDamaged.Error()+"two\na")
 	must(0, os.WriteFile(f.recordPath(9), []byte(`{"version":3}`), 0o600))
-	if _, err := f.Take(t.Context(), "", ByHand); !errors.Is(err, store.ErrNewer) {
+	if _, err := f.Snapshot(t.Context(), "", ByHand); !errors.Is(err, store.ErrNewer) {
 		t.Error(err)
 	}
 }

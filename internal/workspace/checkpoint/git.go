@@ -146,7 +146,7 @@ func (sc *scan) gitRole(gitDir, path string) (role, bool) {
 	// removed like any other new file.
 	case sc.base == nil && git.IsLock(rest):
 		return 0, false
-	case git.IsControl(rest):
+	case git.IsConfigOrHook(rest):
 		return gitControl, true
 	case git.DescribesObjects(rest):
 		return gitState, sc.owns(gitDir)

@@ -61,7 +61,7 @@ func (f *fixture) sh(script string) string {
 	return strings.TrimSpace(string(out))
 }
 
-func (f *fixture) take() Checkpoint { return must(f.Take(f.t.Context(), "", ByHand)) }
+func (f *fixture) take() Checkpoint { return must(f.Snapshot(f.t.Context(), "", ByHand)) }
 
 func (f *fixture) undo(to Checkpoint, paths ...string) Outcome {
 	f.t.Helper()

@@ -14,8 +14,8 @@ type Run struct {
 	From  checkpoint.Checkpoint
 	// Root is the workspace.
 	Root string
-	// Pick holds the flag, if any, that a suggested command needs to select this sandbox from the user's directory.
-	Pick string
+	// SandboxFlag holds the flag, if any, that a suggested command needs to select this sandbox from the user's directory.
+	SandboxFlag string
 	// Held is set if the changes wait for review.
 	Held bool
 }
@@ -30,7 +30,7 @@ func (r *Run) Summary(ctx context.Context) []string {
 	case err != nil:
 		return []string{"what changed is not known: " + msg.Escape(err.Error())}
 	case report.Empty() && r.Held:
-		return []string{fmt.Sprintf("nothing has landed; paddock diff%s shows what waits for review", r.Pick)}
+		return []string{fmt.Sprintf("nothing has landed; paddock diff%s shows what waits for review", r.SandboxFlag)}
 	case report.Empty():
 		return []string{"no files changed"}
 	}
@@ -46,5 +46,5 @@ func (r *Run) Summary(ctx context.Context) []string {
 	if n := len(report.Refs); n > 0 {
 		line += ", " + plural(n, "git ref") + " moved"
 	}
-	return []string{fmt.Sprintf("%s; see paddock diff %d%s, or take it back with paddock undo %[2]d%[3]s", line, r.From.ID, r.Pick)}
+	return []string{fmt.Sprintf("%s; see paddock diff %d%s, or take it back with paddock undo %[2]d%[3]s", line, r.From.ID, r.SandboxFlag)}
 }

@@ -75,9 +75,9 @@ func (p *pass) userHadVersion(path string, c *safefs.Content) bool {
 	case p.repos == nil:
 		return false
 	case c == nil:
-		return p.repos.UserHad(path, 0, nil)
+		return p.repos.IsOnUserBranch(path, 0, nil)
 	}
-	return c.InMemory() && p.repos.UserHad(path, c.FileMode(), c.Data)
+	return c.InMemory() && p.repos.IsOnUserBranch(path, c.FileMode(), c.Data)
 }
 
 // isGuardedDirectory reports whether a directory is protected, is masked, or could be taken for part of .git.

@@ -55,7 +55,7 @@ func makeOpaque(parent *safefs.Dir, name string) error {
 		return err
 	}
 	defer dir.Close()
-	defer dir.Unlock(0o200)()
+	defer dir.GrantOwner(0o200)()
 	return dir.MakeOpaque()
 }
 

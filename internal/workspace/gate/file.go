@@ -135,7 +135,7 @@ func readUnreadable(dir *safefs.Dir, name string, info safefs.Info) (*safefs.Con
 	}
 	after, err := dir.Stat(name)
 	c.Info = after
-	c.Growing = !after.Untouched(info)
+	c.Growing = !after.Unmodified(info)
 	return c, err
 }
 
@@ -151,7 +151,7 @@ func (p *pass) expected(e *entry, info safefs.Info) safefs.Expected {
 // already changed the file.
 func stampAfter(dir *safefs.Dir, name string, written safefs.Info) stamp {
 	now, err := dir.Stat(name)
-	if err != nil || !now.Untouched(written) {
+	if err != nil || !now.Unmodified(written) {
 		return unknownStamp
 	}
 	return stampOf(now)

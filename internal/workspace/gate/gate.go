@@ -40,8 +40,8 @@ type Options struct {
 	History History
 	// Root is the real path of the workspace.
 	Root string
-	// Pick holds the flags that a suggested command needs to select this sandbox, such as " -s NAME".
-	Pick string
+	// SandboxFlag holds the flags that a suggested command needs to select this sandbox, such as " -s NAME".
+	SandboxFlag string
 	// Observe, if set, is called with the action "quarantined" and the real path of each change that is refused.
 	Observe func(action, path, why string)
 	// ObjectsAt, if set, is where the sandbox finds the user's git objects, in place of the usual directory.
@@ -183,7 +183,7 @@ func (g *Gate) observe(action, path, why string) {
 
 // Report returns the messages for the user that have collected since the last call. They are escaped.
 func (g *Gate) Report() []string {
-	g.quarantined.report(&g.notes, g.Pick)
+	g.quarantined.report(&g.notes, g.SandboxFlag)
 	return g.notes.drain()
 }
 
@@ -231,7 +231,7 @@ func (g *Gate) saveFinalState(ended bool) error {
 // reportLeftovers tells the user about the changes that stay in the copy at the end of a run.
 func (g *Gate) reportLeftovers() {
 	if g.holdsForReview() {
-		g.notes.add("the changes wait for review: paddock diff%s shows them, paddock sync%[1]s lands them, and paddock undo%[1]s drops them", g.Pick)
+		g.notes.add("the changes wait for review: paddock diff%s shows them, paddock sync%[1]s lands them, and paddock undo%[1]s drops them", g.SandboxFlag)
 	} else if !g.schedule.isEmpty() {
 		g.notes.add("not everything has landed; it is kept, and the next paddock command in %s tries again", msg.Quote(g.Root))
 	}

@@ -31,7 +31,7 @@ func withIdleGate(o Options, s slot, use func(*Gate) error) ([]string, error) {
 	}
 	if s.box.ID != o.Box.ID {
 		// The copy belongs to another sandbox of the workspace.
-		o.Pick = " -s " + s.box.ID.String()
+		o.SandboxFlag = " -s " + s.box.ID.String()
 		o.Observe = nil
 	}
 	o.Box = s.box

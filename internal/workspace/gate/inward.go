@@ -76,7 +76,7 @@ func (p *pass) writeToCopy(e *entry, v view) error {
 	}
 	// The first copy is written in place, because it is made again from nothing if it is interrupted.
 	inPlace := p.firstCopy && !e.copyNow.Exists()
-	dest := safefs.Spot{Dir: dir, Name: e.name}
+	dest := safefs.Location{Dir: dir, Name: e.name}
 	if !inPlace {
 		dest = p.tempSpot()
 		defer dest.Discard()
@@ -139,8 +139,8 @@ func (p *pass) removeFromCopy(e *entry) error {
 	if e.parent.coversOldLower() {
 		return p.putWhiteout(e)
 	}
-	return p.moveOutOfCopy(e, func(dir *safefs.Dir, temp safefs.Spot) error {
-		return dir.Take(e.name, p.expected(e, e.copyNow), temp)
+	return p.moveOutOfCopy(e, func(dir *safefs.Dir, temp safefs.Location) error {
+		return dir.MoveAside(e.name, p.expected(e, e.copyNow), temp)
 	})
 }
 
@@ -149,7 +149,7 @@ func (p *pass) putWhiteout(e *entry) error {
 	if e.copyNow.IsWhiteout() {
 		return nil
 	}
-	return p.moveOutOfCopy(e, func(dir *safefs.Dir, temp safefs.Spot) error {
+	return p.moveOutOfCopy(e, func(dir *safefs.Dir, temp safefs.Location) error {
 		if err := temp.Dir.MakeWhiteout(temp.Name); err != nil {
 			p.whiteoutFailed.Store(true)
 			return err
@@ -159,7 +159,7 @@ func (p *pass) putWhiteout(e *entry) error {
 }
 
 // moveOutOfCopy calls move, which must move the copy's version of e from dir to temp. It then deletes that version.
-func (p *pass) moveOutOfCopy(e *entry, move func(dir *safefs.Dir, temp safefs.Spot) error) error {
+func (p *pass) moveOutOfCopy(e *entry, move func(dir *safefs.Dir, temp safefs.Location) error) error {
 	dir, err := e.parent.copy.openForWriting()
 	if err != nil {
 		return err
@@ -176,6 +176,6 @@ func (p *pass) moveOutOfCopy(e *entry, move func(dir *safefs.Dir, temp safefs.Sp
 }
 
 // tempSpot returns an unused name outside the sandbox's sight, from which a file can be renamed into the copy.
-func (g *Gate) tempSpot() safefs.Spot {
-	return safefs.Spot{Dir: g.temp, Name: strconv.FormatInt(g.tempCounter.Add(1), 10)}
+func (g *Gate) tempSpot() safefs.Location {
+	return safefs.Location{Dir: g.temp, Name: strconv.FormatInt(g.tempCounter.Add(1), 10)}
 }

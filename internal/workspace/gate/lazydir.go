@@ -57,7 +57,7 @@ func (s *lazyDir) openLocked() (*safefs.Dir, error) {
 	if errors.Is(s.err, fs.ErrPermission) && s.mayChmod {
 		s.dir, s.err = s.openUnreadable(parent)
 	} else if s.err == nil && s.mayChmod {
-		s.modeRestorers = append(s.modeRestorers, s.dir.Unlock(0o500))
+		s.modeRestorers = append(s.modeRestorers, s.dir.GrantOwner(0o500))
 	}
 	if safefs.IsGone(s.err) {
 		s.err = nil
@@ -80,7 +80,7 @@ func (s *lazyDir) openUnreadable(parent *safefs.Dir) (*safefs.Dir, error) {
 	}
 	dir, err := parent.Sub(s.name)
 	if err == nil {
-		s.modeRestorers = append(s.modeRestorers, func() { dir.Relock(locked|0o700, locked) })
+		s.modeRestorers = append(s.modeRestorers, func() { dir.RestoreMode(locked|0o700, locked) })
 	}
 	return dir, err
 }
@@ -95,7 +95,7 @@ func (s *lazyDir) openForWriting() (*safefs.Dir, error) {
 	}
 	if err == nil && !s.writable {
 		s.writable = true
-		s.modeRestorers = append(s.modeRestorers, dir.Unlock(0o700))
+		s.modeRestorers = append(s.modeRestorers, dir.GrantOwner(0o700))
 	}
 	return dir, err
 }

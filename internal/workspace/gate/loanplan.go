@@ -107,8 +107,8 @@ func (p *pass) renewLoan(e *entry, d *dirPair, l *loan, upper *safefs.Dir) error
 	return nil
 }
 
-// Unlent tells the gate which loans the guest could not mount. It must be called before any command has started.
-func (g *Gate) Unlent(paths []string) error {
+// LoansFailed tells the gate which loans the guest could not mount. It must be called before any command has started.
+func (g *Gate) LoansFailed(paths []string) error {
 	if len(paths) == 0 {
 		return nil
 	}
@@ -217,7 +217,7 @@ func (p *pass) pruneUpperDir(e *entry, parent *safefs.Dir) error {
 
 // clearUpper removes the names in an upper directory for which its node n records neither a version nor a hidden file.
 func clearUpper(n *node, upper *safefs.Dir) error {
-	defer upper.Unlock(0o700)()
+	defer upper.GrantOwner(0o700)()
 	names, err := upper.List()
 	for _, name := range names {
 		child := n.child(name.Name)

@@ -152,7 +152,7 @@ func (p *pass) checkMove(l *loan) error {
 	nodes := p.base.find(from)
 	return dir.WalkAll("", func(parent *safefs.Dir, below string, name safefs.Entry) (bool, error) {
 		rel := safefs.Join(below, name.Name)
-		return name.IsDir, p.checkMovedFile(safefs.Spot{Dir: parent, Name: name.Name}, to+"/"+rel, nodes.find(rel))
+		return name.IsDir, p.checkMovedFile(safefs.Location{Dir: parent, Name: name.Name}, to+"/"+rel, nodes.find(rel))
 	})
 }
 
@@ -161,7 +161,7 @@ func (p *pass) isInLoan(path string) bool {
 }
 
 // checkMovedFile checks one of the user's files under the path that the move would give it. n is its node, or nil.
-func (p *pass) checkMovedFile(at safefs.Spot, path string, n *node) error {
+func (p *pass) checkMovedFile(at safefs.Location, path string, n *node) error {
 	if top, _ := p.rules.Protected(path); top != "" || rules.IsGitName(at.Name) {
 		return fmt.Errorf("%s would be a protected path", path)
 	}
@@ -235,7 +235,7 @@ func (p *pass) landMove(l *loan) error {
 	l.Path, l.MovedTo = l.MovedTo, ""
 	settingsErr := p.saveSettings()
 	baseErr := p.baseFile.save(p.base)
-	journalErr := p.recordMove(w, safefs.Spot{Dir: target, Name: newName}, from, to)
+	journalErr := p.recordMove(w, safefs.Location{Dir: target, Name: newName}, from, to)
 	l.Since = time.Now().UnixNano()
 	p.special.load(p.base)
 	p.landedCount.Add(1)
@@ -244,18 +244,18 @@ func (p *pass) landMove(l *loan) error {
 }
 
 // recordMove writes a journal record for each path in a directory that has been renamed.
-func (p *pass) recordMove(w *journal.Writer, top safefs.Spot, from, to string) error {
+func (p *pass) recordMove(w *journal.Writer, top safefs.Location, from, to string) error {
 	nodes := p.base.find(to)
 	var bulkFrom, bulkTo string
 	if _, name := safefs.Split(from); hasBulkName(name) {
 		bulkFrom, bulkTo = from, to
 	}
-	record := func(at safefs.Spot, suffix string) error {
+	record := func(at safefs.Location, suffix string) error {
 		before, err := at.Dir.Stat(at.Name)
 		if err != nil || stampOf(before) == 0 {
 			return err
 		}
-		t := journal.Target{Spot: at, Path: to + suffix, Bulk: bulkTo, Present: safefs.Expected{Info: before}}
+		t := journal.Target{Location: at, Path: to + suffix, Bulk: bulkTo, Present: safefs.Expected{Info: before}}
 		if err := w.Moved(t, from+suffix, bulkFrom); err != nil {
 			return err
 		}
@@ -274,6 +274,6 @@ func (p *pass) recordMove(w *journal.Writer, top safefs.Spot, from, to string) e
 	}
 	defer dir.Close()
 	return dir.WalkAll("", func(parent *safefs.Dir, below string, name safefs.Entry) (bool, error) {
-		return name.IsDir, record(safefs.Spot{Dir: parent, Name: name.Name}, "/"+safefs.Join(below, name.Name))
+		return name.IsDir, record(safefs.Location{Dir: parent, Name: name.Name}, "/"+safefs.Join(below, name.Name))
 	})
 }

@@ -246,7 +246,7 @@ func (g *Gate) applyRunSettings() error {
 	s := &g.settings
 	stillUnderReview := s.Review && g.hasUnlanded
 	if stillUnderReview && !g.Review {
-		g.notes.add("changes from an earlier run wait for review, so those of this run do too\n  paddock sync%s lands them, and paddock undo%[1]s drops them", g.Pick)
+		g.notes.add("changes from an earlier run wait for review, so those of this run do too\n  paddock sync%s lands them, and paddock undo%[1]s drops them", g.SandboxFlag)
 	}
 	g.sameWall = s.Wall == g.Wall
 	s.Review = g.Review || stillUnderReview
@@ -303,7 +303,7 @@ func (g *Gate) checkHidden() error {
 	}
 	if err := g.schedule.failure(func(err error) bool { return errors.Is(err, errSecretUnderReview) }); err != nil {
 		return msg.WithHint(errors.New("a file that this run must not see has a change that waits for review"),
-			"land that with paddock sync"+g.Pick+", or drop it with paddock undo"+g.Pick)
+			"land that with paddock sync"+g.SandboxFlag+", or drop it with paddock undo"+g.SandboxFlag)
 	}
 	for _, path := range g.schedule.paths() {
 		inCopy, _ := g.copyRoot.StatPath(path)

@@ -109,7 +109,7 @@ func (p *pass) changeUserFile(e *entry, do func(*journal.Writer, journal.Target)
 // it. Doing so changes the file's ctime, which must not count as a change by the user. For any other file it returns now.
 func (g *Gate) ignoringOwnChange(now safefs.Info) safefs.Info {
 	stored, _ := g.replacedHardLinks.Load(now.Inode)
-	if before, ok := stored.(safefs.Info); ok && now.Untouched(before) {
+	if before, ok := stored.(safefs.Info); ok && now.Unmodified(before) {
 		return before
 	}
 	return now
@@ -122,7 +122,7 @@ func (p *pass) journalTarget(e *entry, dir *safefs.Dir) journal.Target {
 	if bulk == "" && isDir && p.isBulk(e.parent, e.name) {
 		bulk = e.path
 	}
-	return journal.Target{Spot: safefs.Spot{Dir: dir, Name: e.name}, Path: e.path, Bulk: bulk, Present: p.expected(e, e.userNow)}
+	return journal.Target{Location: safefs.Location{Dir: dir, Name: e.name}, Path: e.path, Bulk: bulk, Present: p.expected(e, e.userNow)}
 }
 
 // refuse puts a refused version in quarantine, unless it is already there or equals the version that the sandbox was given.
@@ -199,7 +199,7 @@ func (p *pass) landByMoving(e *entry, w *journal.Writer, t journal.Target) error
 	if err != nil {
 		return err
 	}
-	if err := w.Adopt(t, safefs.Spot{Dir: from, Name: e.name}); err != nil {
+	if err := w.Adopt(t, safefs.Location{Dir: from, Name: e.name}); err != nil {
 		return err
 	}
 	p.dropFromQuarantine(e)

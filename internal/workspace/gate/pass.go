@@ -119,7 +119,7 @@ func (p *pass) run(dirty *dirtyTree) {
 		user: lazyDir{dir: p.userRoot, opened: true},
 		copy: lazyDir{dir: p.copyRoot, opened: true},
 	}
-	restoreCopyMode := p.copyRoot.Unlock(0o700)
+	restoreCopyMode := p.copyRoot.GrantOwner(0o700)
 	defer restoreCopyMode()
 	defer root.user.restoreMode()
 	info, err := p.userRoot.Stat(".")

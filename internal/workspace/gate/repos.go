@@ -35,14 +35,14 @@ func (g *Gate) openRepositories() (err error) {
 	g.syncAllRepos = true
 	g.repos, err = git.OpenMirror(git.Options{
 		Host: g.Host, Root: g.Root, Copy: g.copyDir, Outside: outside,
-		StateDir: filepath.Join(g.slotDir, gitStateDir), SharedDir: g.Box.Repositories(), LendDir: g.ObjectsAt,
-		Open:       g.settings.Guards.Git == spec.GitOpen,
-		Segment:    g.History.Segment,
-		Twin:       g.sameOnBothSides,
-		Shared:     g.Shared,
-		AlwaysLend: g.settings.Wall == string(spec.VM),
-		Watch:      func(key, dir string) { g.addWatch(dir, watchTarget{path: key}) },
-		Notify:     func(line string) { g.notes.add("%s", line) },
+		StateDir: filepath.Join(g.slotDir, gitStateDir), SharedDir: g.Box.RepositoriesDir(), LendDir: g.ObjectsAt,
+		Open:            g.settings.Guards.Git == spec.GitOpen,
+		Segment:         g.History.Segment,
+		SameOnBothSides: g.sameOnBothSides,
+		Shared:          g.Shared,
+		AlwaysLend:      g.settings.Wall == string(spec.VM),
+		Watch:           func(key, dir string) { g.addWatch(dir, watchTarget{path: key}) },
+		Notify:          func(line string) { g.notes.add("%s", line) },
 		IsProtected: func(path string) bool {
 			top, _ := g.rules.Protected(path)
 			return top != ""
@@ -80,7 +80,7 @@ func (p *pass) noteRepository(e *entry) error {
 		p.notes.add("%s stays in the sandbox: with it, a paddock that is started there would not know your masks and protected paths", msg.Quote(e.path))
 	case p.repos != nil && !e.copyNow.IsWhiteout():
 		if e.name == ".git" {
-			p.repos.Found(e.path)
+			p.repos.AddGitEntry(e.path)
 		}
 		p.reposChanged.Store(true)
 	}
@@ -127,17 +127,17 @@ func (p *pass) syncRepositories() {
 	if err == nil {
 		result, err = p.repos.Sync(p.ctx, git.Pass{
 			All: all, Land: !p.settings.Review || p.releases(""), Boundary: p.flushing, Idle: p.sandboxStopped,
-			Quarantined: p.special.with(flagQuarantined), Altered: p.special.with(flagAltered),
+			Quarantined: p.special.with(flagQuarantined), WithStandIns: p.special.with(flagAltered),
 		})
 	}
 	p.reposFailure = err
 	p.syncAllRepos = err != nil
-	p.reposAgain = result.Again
+	p.reposAgain = result.Retry
 	p.reposSyncedMidCommand = !p.flushing
 	if err != nil && p.ctx.Err() == nil {
 		p.notes.add("git's files are not in step yet: %s", errorText(err))
 	}
-	if result.Again {
+	if result.Retry {
 		p.reposBackoff = min(max(2*p.reposBackoff, 2*retryAfter), 10*time.Second)
 		p.reposDue = time.Now().Add(p.reposBackoff)
 	} else {
@@ -170,12 +170,12 @@ func (g *Gate) sameOnBothSides(path string, user, inside *unix.Stat_t) bool {
 	return err == nil && stampOf(safefs.InfoOf(inside)) == n.copyStamp
 }
 
-// Beside lists the worktrees that the sandbox has made outside the workspace, by their paths inside the sandbox.
-func (g *Gate) Beside() []string {
+// OutsideWorktrees lists the worktrees that the sandbox has made outside the workspace, by their paths inside the sandbox.
+func (g *Gate) OutsideWorktrees() []string {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.repos == nil {
 		return nil
 	}
-	return g.repos.Beside()
+	return g.repos.WorktreesOutside()
 }

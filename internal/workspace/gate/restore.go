@@ -92,7 +92,7 @@ func Restore(ctx context.Context, o Options, items []quarantine.Item) (landed []
 	for _, item := range landed {
 		if hasStandIns(o.Root, item.Name()) {
 			lines = append(lines, "warning: "+msg.Quote(item.Name())+" has stand-ins in it, where the sandbox moved a secret or changed what it is used for"+
-				"\n  put your values back, or take this back with paddock undo"+o.Pick)
+				"\n  put your values back, or take this back with paddock undo"+o.SandboxFlag)
 		}
 	}
 	// Update the copies that are not in use. The gate of a running sandbox notices the change by itself.
@@ -201,7 +201,7 @@ func landItem(o Options, w *journal.Writer, item quarantine.Item) error {
 // must close the target's Dir.
 func makeTarget(root string, w *journal.Writer, path string) (journal.Target, error) {
 	parent, name := safefs.Split(path)
-	t := journal.Target{Spot: safefs.Spot{Name: name}, Path: path}
+	t := journal.Target{Location: safefs.Location{Name: name}, Path: path}
 	var err error
 	if parent == "" {
 		t.Dir, err = safefs.OpenDir(root)

@@ -129,7 +129,7 @@ func (p *pass) withoutSecrets(e *entry, original *safefs.Content) (*safefs.Conte
 		switch {
 		case tracked && bytes.Equal(committed, original.Data):
 			return original, 0
-		case tracked && newlySecret && p.repos.UserHad(e.path, original.FileMode(), committed):
+		case tracked && newlySecret && p.repos.IsOnUserBranch(e.path, original.FileMode(), committed):
 			return original, 0 // The user has committed this file, so it is source code.
 		case tracked:
 			return original.WithData(committed), flagAltered | contentFlag

@@ -213,9 +213,9 @@ func (c *Clone) Land(commit string) error {
 // LandLFS copies the Git LFS files that the user's repository lacks. Each is checked against the hash in its name.
 func (c *Clone) LandLFS() error { return c.toUser.landLFS() }
 
-// NoteMove records that a branch of the user's is about to move to a commit that has landed. This keeps the Mirror of
+// RecordBranchMove records that a branch of the user's is about to move to a commit that has landed. This keeps the Mirror of
 // the user's checkout from mistaking the commit for the user's own work.
-func (c *Clone) NoteMove(branch, old, commit string) (err error) {
+func (c *Clone) RecordBranchMove(branch, old, commit string) (err error) {
 	if c.toUser.refs, err = readRefsIn(c.toUser.user.dirHandle, c.toUser.hashSize()); err != nil {
 		return err
 	}

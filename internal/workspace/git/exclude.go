@@ -68,7 +68,7 @@ func (p *gitDirPair) copyExcludes() error {
 // standInFiles returns the files of this working tree in which the sandbox sees stand-ins.
 func (p *gitDirPair) standInFiles() []string {
 	var names []string
-	for _, name := range p.Altered {
+	for _, name := range p.WithStandIns {
 		if name, ok := strings.CutPrefix(name, p.worktreePrefix()); ok && p.worktree != "" {
 			names = append(names, name)
 		}

@@ -23,8 +23,8 @@ func IsDisposable(name string) bool {
 		hasAnyPrefix(name, "gc.log", "lfs/tmp", "objects/info/commit-graph", "objects/info/packs", "objects/pack/multi-pack-index")
 }
 
-// IsControl reports whether a path is a config file or a hook, or points git at another directory.
-func IsControl(name string) bool {
+// IsConfigOrHook reports whether a path is a config file or a hook, or points git at another directory.
+func IsConfigOrHook(name string) bool {
 	return hasAnyPrefix(name+"/", "hooks/") || hasWord(" config config.worktree commondir "+alternatesFile+" ", name)
 }
 

@@ -77,7 +77,7 @@ func TestWorktrees(t *testing.T) {
 			r := newRig(t, "git init -q --ref-format="+format+"; save a; git worktree add -q ../away/theirs", withNewGit(t))
 			r.in("git worktree add -q trees/one; (cd trees/one; save b); git worktree add -q ../beside; git worktree prune; git gc -q; ! git branch -D theirs")
 			r.wantInStep("trees/one")
-			if got := r.Beside(); !slices.Equal(got, []string{r.home + "/beside"}) {
+			if got := r.WorktreesOutside(); !slices.Equal(got, []string{r.home + "/beside"}) {
 				t.Errorf("beside: %q", got)
 			}
 			r.in("git worktree move trees/one trees/two")

@@ -137,7 +137,7 @@ func TestBlobStagedWithNoFileIsNotTheUsers(t *testing.T) {
 	r.in(`stage() { git update-index --add --cacheinfo 100644,$(echo $1 | git hash-object -w --stdin),$1; }; stage p; stage q; stage hooks/pre-push`)
 	r.wantNote("another version of hooks/pre-push")
 	r.out("save b")
-	if r.UserHad("p", 0o644, []byte("p\n")) || !r.UserHad("q", 0o644, []byte("q\n")) {
+	if r.IsOnUserBranch("p", 0o644, []byte("p\n")) || !r.IsOnUserBranch("q", 0o644, []byte("q\n")) {
 		t.Error("only q is the user's")
 	}
 }

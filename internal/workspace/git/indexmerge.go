@@ -290,7 +290,7 @@ func (m *indexMerge) applyInward() error {
 		for j, e := range stages {
 			stages[j].Stat = index.Stat{}
 			var user, twin unix.Stat_t
-			if m.worktree == "" || m.opts.Twin == nil || e.Stage != 0 || !m.opts.Twin(prefix+e.Name, &user, &twin) {
+			if m.worktree == "" || m.opts.SameOnBothSides == nil || e.Stage != 0 || !m.opts.SameOnBothSides(prefix+e.Name, &user, &twin) {
 				continue
 			}
 			seen := index.StatOf(&user)

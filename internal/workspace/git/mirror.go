@@ -51,7 +51,7 @@ type Mirror struct {
 
 	// protection is the source of what Protected returns.
 	protection *configWalk
-	// listsDigest is a digest of the last pass's Quarantined and Altered.
+	// listsDigest is a digest of the last pass's Quarantined and WithStandIns.
 	listsDigest string
 	// delayedSince holds the time at which each deletion was first postponed. failingSince holds the time at which each
 	// top-level git directory first needed a retry.
@@ -76,7 +76,7 @@ func OpenMirror(opts Options) (*Mirror, error) {
 	for dir := range m.state.workspace.tables[tableOwned] {
 		m.owned[dir] = true
 	}
-	m.Found(".git")
+	m.AddGitEntry(".git")
 	clear(m.dirty)
 	m.refreshProtection()
 	return m, nil
@@ -95,9 +95,9 @@ func (m *Mirror) Close() error {
 	return nil
 }
 
-// Found reports to the Mirror that an entry named .git exists, or existed, at a path on either side. The next Sync
+// AddGitEntry reports to the Mirror that an entry named .git exists, or existed, at a path on either side. The next Sync
 // saves it in the state.
-func (m *Mirror) Found(name string) {
+func (m *Mirror) AddGitEntry(name string) {
 	if path.Base(name) != ".git" || !isLocalPath(name) {
 		return
 	}
@@ -153,7 +153,7 @@ func (m *Mirror) Dirty() bool {
 // others. Sync returns an error only if the Mirror cannot keep its own files, or if ctx is done.
 func (m *Mirror) Sync(ctx context.Context, pass Pass) (Result, error) {
 	joinSorted := func(paths []string) string { return strings.Join(slices.Sorted(slices.Values(paths)), "\n") }
-	lists := digestOf(joinSorted(pass.Quarantined), joinSorted(pass.Altered))
+	lists := digestOf(joinSorted(pass.Quarantined), joinSorted(pass.WithStandIns))
 	pass.Boundary = pass.Boundary || pass.Idle
 	pass.All = pass.All || pass.Boundary || lists != m.listsDigest
 	m.listsDigest = lists
@@ -162,12 +162,12 @@ func (m *Mirror) Sync(ctx context.Context, pass Pass) (Result, error) {
 		r := m.newRun(ctx, pass, &result)
 		r.lastTry = pass.Boundary && try == boundaryTries
 		err := r.execute()
-		if err != nil || !result.Again || !pass.Boundary || r.lastTry {
+		if err != nil || !result.Retry || !pass.Boundary || r.lastTry {
 			slices.Sort(result.Entries)
 			result.Entries = slices.Compact(result.Entries)
 			return result, err
 		}
-		result.Again = false
+		result.Retry = false
 		time.Sleep(boundaryPause)
 	}
 }

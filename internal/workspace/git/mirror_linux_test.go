@@ -94,7 +94,7 @@ func TestLocks(t *testing.T) {
 	r := newRig(t, oneFile)
 	r.user("touch .git/index.lock")
 	r.sandbox("save b")
-	if !r.syncWith(Pass{Land: true}).Again {
+	if !r.syncWith(Pass{Land: true}).Retry {
 		t.Error("a lock calls for no other pass")
 	}
 	r.wantUser("git log -1 --format=%s; ls .git/*.lock", "a\n.git/index.lock")
@@ -235,7 +235,7 @@ func TestQuarantinedCommitIsNotReverted(t *testing.T) {
 
 func TestAlteredFileIsNotStaged(t *testing.T) {
 	r := newRig(t, oneFile+"touch .env other")
-	r.pass.Altered = []string{".env"}
+	r.pass.WithStandIns = []string{".env"}
 	r.sync()
 	r.in("git add -A")
 	r.wantUser("git status --porcelain", "A  other\n?? .env")

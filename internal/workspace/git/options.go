@@ -27,9 +27,9 @@ type Options struct {
 	Segment func() (string, error)
 	// Watch asks the caller to call Touch(key) whenever an entry of the host directory dir changes. It may be nil.
 	Watch func(key, dir string)
-	// Twin reports whether a file has the same content on both sides, and fills in both stats. It must be safe for
+	// SameOnBothSides reports whether a file has the same content on both sides, and fills in both stats. It must be safe for
 	// concurrent use.
-	Twin func(path string, user, copy *unix.Stat_t) bool
+	SameOnBothSides func(path string, user, copy *unix.Stat_t) bool
 	// IsProtected reports whether a change to a path of the workspace goes to quarantine. It may be nil.
 	IsProtected func(path string) bool
 	// Notify shows the user a line, which is already escaped.
@@ -53,14 +53,14 @@ type Pass struct {
 	Idle bool
 	// Quarantined lists the paths whose change or deletion by the sandbox is in quarantine.
 	Quarantined []string
-	// Altered lists the files in which the sandbox sees stand-ins in place of secrets.
-	Altered []string
+	// WithStandIns lists the files in which the sandbox sees stand-ins in place of secrets.
+	WithStandIns []string
 }
 
 // A Result says what a call of Sync did.
 type Result struct {
-	// Again means that something was locked or postponed, so Sync should be called again soon.
-	Again bool
+	// Retry means that something was locked or postponed, so Sync should be called again soon.
+	Retry bool
 	// Changed means that an index, a ref, a config or the state of an operation changed on either side.
 	Changed bool
 	// Entries lists the .git entries that Sync made, moved or removed on either side.
@@ -87,7 +87,7 @@ type RefChange struct {
 	Old, New string
 }
 
-// Left names something that an undo did not revert, and gives the reason.
-type Left struct {
+// Skipped names something that an undo did not revert, and gives the reason.
+type Skipped struct {
 	Path, Why string
 }

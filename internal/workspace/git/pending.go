@@ -69,9 +69,9 @@ func (m *mirrorState) pendingRefs(r *stateRecord, dir *dirHandle) []RefChange {
 	return changes
 }
 
-// Beside returns the linked worktrees that the sandbox has created outside the workspace, as absolute paths in the
+// WorktreesOutside returns the linked worktrees that the sandbox has created outside the workspace, as absolute paths in the
 // sandbox.
-func (m *Mirror) Beside() []string {
+func (m *Mirror) WorktreesOutside() []string {
 	t := newLocator(m.opts)
 	defer t.close()
 	var tops []string

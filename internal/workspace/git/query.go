@@ -165,13 +165,13 @@ func (m *Mirror) TracksBelow(dir string) (tracks bool) {
 	return tracks
 }
 
-// UserHad reports whether a branch of the user's has this content at a path, in a commit that did not come from a
+// IsOnUserBranch reports whether a branch of the user's has this content at a path, in a commit that did not come from a
 // sandbox. If a sandbox has moved a branch, the commit at which the user left it is used. For a symlink, content is the
 // target.
 //
-// With mode 0 and no content, UserHad asks about a deletion. A deletion counts as the user's if their current file
+// With mode 0 and no content, IsOnUserBranch asks about a deletion. A deletion counts as the user's if their current file
 // passes the test above, the sandbox's index lacks the path, and some branch of the user's lacks it too.
-func (m *Mirror) UserHad(name string, mode fs.FileMode, content []byte) (had bool) {
+func (m *Mirror) IsOnUserBranch(name string, mode fs.FileMode, content []byte) (had bool) {
 	m.withQuery(path.Dir(name), name, func(q query) {
 		if hasControl(q.name) || !q.refreshTips() {
 			return

@@ -25,7 +25,7 @@ func TestUserHad(t *testing.T) {
 		"git switch -q --detach; save p fetched; git update-ref refs/remotes/origin/pr HEAD; git switch -q main")
 	want := func(mode fs.FileMode, content string, had bool) {
 		t.Helper()
-		if r.UserHad("p", mode, []byte(content)) != had {
+		if r.IsOnUserBranch("p", mode, []byte(content)) != had {
 			t.Errorf("UserHad(%v, %q) = %v", mode, content, !had)
 		}
 	}
@@ -49,7 +49,7 @@ func TestUsersCommitDoesNotLaunderAStagedFile(t *testing.T) {
 	r.pass.Quarantined = []string{"p"}
 	r.in("echo theirs >p; git add p")
 	r.out("save b")
-	if r.UserHad("p", 0o644, []byte("theirs\n")) || !r.UserHad("b", 0o644, []byte("b\n")) {
+	if r.IsOnUserBranch("p", 0o644, []byte("theirs\n")) || !r.IsOnUserBranch("b", 0o644, []byte("b\n")) {
 		t.Error("only b is the user's")
 	}
 }

@@ -59,7 +59,7 @@ func newRig(t *testing.T, script string, change ...func(*Options)) *rig {
 	opts := Options{
 		Host: host.Host{Home: home, RealHome: home, Environ: []string{"HOME=" + home, "PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1"}},
 		Root: home + "/w", Copy: home + "/copy", StateDir: home + "/state", SharedDir: home + "/shared", LendDir: home + "/lent",
-		Segment: r.segment, Twin: r.twin, Notify: func(line string) { r.notes = append(r.notes, line) },
+		Segment: r.segment, SameOnBothSides: r.twin, Notify: func(line string) { r.notes = append(r.notes, line) },
 	}
 	for _, change := range change {
 		change(&opts)
@@ -194,7 +194,7 @@ func (r *rig) files(top string) map[string]string {
 	r.check(filepath.WalkDir(top, func(realPath string, entry fs.DirEntry, err error) error {
 		name := relativeTo(top, realPath)
 		if err == nil && (entry.Name() == ".git" || r.Owns(name)) {
-			r.Found(name)
+			r.AddGitEntry(name)
 			if entry.IsDir() {
 				return fs.SkipDir
 			}
@@ -284,7 +284,7 @@ func (r *rig) history(segments ...string) *History {
 }
 
 // undo takes back some segments, in a new one.
-func (r *rig) undo(segments ...string) []Left {
+func (r *rig) undo(segments ...string) []Skipped {
 	r.Helper()
 	h := r.history(segments...)
 	r.marked = false

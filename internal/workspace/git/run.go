@@ -184,7 +184,7 @@ func (r *syncRun) watch(dir string) {
 
 // requestRetry asks for another pass over the current git directory.
 func (r *syncRun) requestRetry() {
-	r.result.Again = true
+	r.result.Retry = true
 	r.Touch(r.watchKey)
 }
 

@@ -66,10 +66,10 @@ var (
 	identityVars = [...]string{"GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"}
 )
 
-// Inside returns the files and environment variables that configure git in a sandbox whose workspace is at root, and
+// SandboxConfig returns the files and environment variables that configure git in a sandbox whose workspace is at root, and
 // notices to show the user. It runs the user's git only if a config file has changed since the last call with this
 // stateDir.
-func Inside(ctx context.Context, h host.Host, root, stateDir string) (files []layout.Mount, env []spec.Var, notices []string) {
+func SandboxConfig(ctx context.Context, h host.Host, root, stateDir string) (files []layout.Mount, env []spec.Var, notices []string) {
 	gitDir, repo := readRepoConfig(h, root)
 	user, err := sandboxSettings(ctx, h, gitDir, repo, stateDir)
 	if err != nil && !errors.Is(err, exec.ErrNotFound) {

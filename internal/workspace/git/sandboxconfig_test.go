@@ -9,10 +9,10 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 )
 
-// insideFiles calls Inside for a directory in the home, and returns the files by their paths inside.
+// insideFiles calls SandboxConfig for a directory in the home, and returns the files by their paths inside.
 func (h *scratchHome) insideFiles(dir string) (map[string]string, []spec.Var) {
 	h.Helper()
-	mounts, env, notices := Inside(h.Context(), h.host, h.host.Home+"/"+dir, h.host.Home+"/state")
+	mounts, env, notices := SandboxConfig(h.Context(), h.host, h.host.Home+"/"+dir, h.host.Home+"/state")
 	if len(notices) > 0 {
 		h.Fatal(notices)
 	}
@@ -110,7 +110,7 @@ func TestInsideReportsABrokenConfig(t *testing.T) {
 	t.Parallel()
 	h := newScratchHome(t)
 	h.write(".gitconfig", "[user\n")
-	files, _, notices := Inside(t.Context(), h.host, h.host.Home+"/p", t.TempDir())
+	files, _, notices := SandboxConfig(t.Context(), h.host, h.host.Home+"/p", t.TempDir())
 	if len(files) != 1 || len(notices) != 1 {
 		t.Errorf("got %d files and the notices %q", len(files), notices)
 	}

@@ -82,10 +82,10 @@ func StagedDigest(file io.ReaderAt) (digest [sha256.Size]byte, ok bool) {
 	return digest, false
 }
 
-// Restamp refreshes the cached stats in an index that was written for other copies of the same files. This saves git
+// RefreshIndexStats refreshes the cached stats in an index that was written for other copies of the same files. This saves git
 // from reading every file to find that it is unchanged. stat describes the local copy of a file, which counts as the
 // same if its size and modification time match. An index that cannot be parsed is returned unchanged.
-func Restamp(data []byte, stat func(name string, into *unix.Stat_t) error) []byte {
+func RefreshIndexStats(data []byte, stat func(name string, into *unix.Stat_t) error) []byte {
 	for _, hashSize := range []int{sha1.Size, sha256.Size} {
 		parsed, err := index.Parse(data, hashSize, nil)
 		if err != nil {

@@ -23,12 +23,12 @@ type undoer struct {
 	*History
 	ctx  context.Context
 	log  *undoLog
-	left []Left
+	left []Skipped
 }
 
 // Undo reverts the sandbox's changes, except where the user has changed the same item since. It returns what it did not
 // revert, already escaped. It logs its own changes in segment, so that the undo can itself be undone.
-func (h *History) Undo(ctx context.Context, segment string) ([]Left, error) {
+func (h *History) Undo(ctx context.Context, segment string) ([]Skipped, error) {
 	u := &undoer{History: h, ctx: ctx}
 	u.log = &undoLog{root: h.root, segment: func() (string, error) { return segment, nil }, added: h.add}
 	scratch := filepath.Join(segment, "git-scratch")
@@ -58,7 +58,7 @@ func (h *History) Undo(ctx context.Context, segment string) ([]Left, error) {
 // skip records that a path was not reverted, and why. It does nothing if why is nil.
 func (u *undoer) skip(realPath string, why error) {
 	if why != nil {
-		u.left = append(u.left, Left{msg.Escape(relativeTo(u.root, realPath)), msg.Escape(why.Error())})
+		u.left = append(u.left, Skipped{msg.Escape(relativeTo(u.root, realPath)), msg.Escape(why.Error())})
 	}
 }
 

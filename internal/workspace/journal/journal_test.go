@@ -20,7 +20,7 @@ func check(t *testing.T, err error) {
 func target(t *testing.T, root *safefs.Dir, name string) Target {
 	present, err := root.Stat(name)
 	check(t, err)
-	return Target{Spot: safefs.Spot{Dir: root, Name: name}, Path: name, Present: safefs.Expected{Info: present}}
+	return Target{Location: safefs.Location{Dir: root, Name: name}, Path: name, Present: safefs.Expected{Info: present}}
 }
 
 func text(data string) *safefs.Content {

@@ -104,12 +104,12 @@ func (u undoer) withTarget(c Change, step func(Target, Change) error) error {
 		return err
 	}
 	defer dir.Close()
-	defer dir.Unlock(0o700)()
+	defer dir.GrantOwner(0o700)()
 	present, err := dir.Stat(name)
 	if err != nil {
 		return err
 	}
-	return step(Target{Spot: safefs.Spot{Dir: dir, Name: name}, Path: c.Path, Bulk: c.Bulk, Secret: c.Secret, Present: safefs.Expected{Info: present, EvenIfOpen: true}}, c)
+	return step(Target{Location: safefs.Location{Dir: dir, Name: name}, Path: c.Path, Bulk: c.Bulk, Secret: c.Secret, Present: safefs.Expected{Info: present, EvenIfOpen: true}}, c)
 }
 
 func (u undoer) remove(t Target, _ Change) error {

@@ -37,7 +37,7 @@ type Writer struct {
 
 // A Target is a path in the workspace, as the caller has seen it.
 type Target struct {
-	safefs.Spot
+	safefs.Location
 	// Path is from the workspace's top.
 	Path string
 	// Bulk is the dependency or build directory that holds it, if any.
@@ -132,7 +132,7 @@ func (w *Writer) put(t Target, c *safefs.Content, kept string) error {
 }
 
 // Adopt moves a regular file to the target. Nobody else may have a way to write that file.
-func (w *Writer) Adopt(t Target, from safefs.Spot) error {
+func (w *Writer) Adopt(t Target, from safefs.Location) error {
 	if !t.Present.Exists() {
 		return w.replace(t, from, Version{})
 	}
@@ -148,7 +148,7 @@ func (w *Writer) Adopt(t Target, from safefs.Spot) error {
 }
 
 // replace swaps the file at temp into the target. v holds what is known about its content.
-func (w *Writer) replace(t Target, temp safefs.Spot, v Version) error {
+func (w *Writer) replace(t Target, temp safefs.Location, v Version) error {
 	if err := w.keepOwner(t, temp); err != nil {
 		return err
 	}
@@ -165,7 +165,7 @@ func (w *Writer) replace(t Target, temp safefs.Spot, v Version) error {
 	return err
 }
 
-func (w *Writer) keepOwner(t Target, spot safefs.Spot) error {
+func (w *Writer) keepOwner(t Target, spot safefs.Location) error {
 	if !w.isRoot || !t.Present.Exists() || t.Present.UID == 0 && t.Present.GID == 0 {
 		return nil
 	}
@@ -175,7 +175,7 @@ func (w *Writer) keepOwner(t Target, spot safefs.Spot) error {
 // Remove takes a file or a link away.
 func (w *Writer) Remove(t Target) error {
 	temp := w.tempSpot(t)
-	err := w.changeAndKeep(t, Version{}, temp, func() error { return t.Dir.Take(t.Name, t.Present, temp) })
+	err := w.changeAndKeep(t, Version{}, temp, func() error { return t.Dir.MoveAside(t.Name, t.Present, temp) })
 	if err == nil {
 		w.setLanded(t.Path, safefs.Info{})
 	}
@@ -184,7 +184,7 @@ func (w *Writer) Remove(t Target) error {
 
 // changeAndKeep records a change, and runs step, which must leave the old version at temp. It then keeps or deletes that
 // version.
-func (w *Writer) changeAndKeep(t Target, v Version, temp safefs.Spot, step func() error) error {
+func (w *Writer) changeAndKeep(t Target, v Version, temp safefs.Location, step func() error) error {
 	r, keptName, err := w.newRecord(t, v)
 	if err != nil {
 		return err
@@ -202,7 +202,7 @@ func (w *Writer) changeAndKeep(t Target, v Version, temp safefs.Spot, step func(
 	}
 	if err := w.logAndRun(r, step); err != nil {
 		if keptName != "" && temp.Dir != w.kept {
-			safefs.Spot{Dir: w.kept, Name: keptName}.Discard()
+			safefs.Location{Dir: w.kept, Name: keptName}.Discard()
 		}
 		return err
 	}
@@ -236,7 +236,7 @@ func (w *Writer) newRecord(t Target, v Version) (r record, keptName string, err 
 		}
 		r.Old.Link = store.Path(target)
 	}
-	r.Again = t.Present.Exists() && w.Landed(t.Path).Untouched(t.Present.Info)
+	r.Again = t.Present.Exists() && w.Landed(t.Path).Unmodified(t.Present.Info)
 	if r.Again || !t.Present.IsRegular() {
 		return r, "", nil
 	}
@@ -263,11 +263,11 @@ func (w *Writer) keepCopy(t Target, name string) error {
 
 // tempSpot returns a temporary name for a version on its way to or from the target. It is in the segment if that is on the
 // same mount, and otherwise beside the target.
-func (w *Writer) tempSpot(t Target) safefs.Spot {
+func (w *Writer) tempSpot(t Target) safefs.Location {
 	if t.Dir.SameMount(w.kept) {
-		return safefs.Spot{Dir: w.kept, Name: w.newName()}
+		return safefs.Location{Dir: w.kept, Name: w.newName()}
 	}
-	return safefs.Spot{Dir: t.Dir, Name: safefs.TempName()}
+	return safefs.Location{Dir: t.Dir, Name: safefs.TempName()}
 }
 
 func (w *Writer) newName() string {

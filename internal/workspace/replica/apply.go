@@ -186,8 +186,8 @@ func (t target) chown(dir *safefs.Dir, name string) error {
 }
 
 // createTemp creates the file that is later renamed to the target. For a ref or an index, that is git's own lock file.
-func (t target) createTemp() (*os.File, safefs.Spot, error) {
-	spot := safefs.Spot{Dir: t.dir, Name: safefs.TempName()}
+func (t target) createTemp() (*os.File, safefs.Location, error) {
+	spot := safefs.Location{Dir: t.dir, Name: safefs.TempName()}
 	if t.role.usesLockFile() {
 		spot.Name = t.name + ".lock"
 	} else if t.tempDir != nil {
@@ -335,7 +335,7 @@ func (t target) restamp(f *os.File, size int64) error {
 	var dir *safefs.Dir
 	defer func() { dir.Close() }()
 	opened := ""
-	data = git.Restamp(data, func(name string, into *unix.Stat_t) (err error) {
+	data = git.RefreshIndexStats(data, func(name string, into *unix.Stat_t) (err error) {
 		above, name := safefs.Split(top + "/" + name)
 		if dir == nil || above != opened {
 			dir.Close()
@@ -385,11 +385,11 @@ func (t target) replace(v version, fill func(*os.File) error) error {
 		return err
 	}
 	_, err = copyBuffered(mounted, io.NewSectionReader(f, 0, maxFile))
-	return errors.Join(err, t.setAttributes(mounted, safefs.Spot{Dir: t.dir, Name: t.name}, v), mounted.Close())
+	return errors.Join(err, t.setAttributes(mounted, safefs.Location{Dir: t.dir, Name: t.name}, v), mounted.Close())
 }
 
 // setAttributes gives the file f, which is at spot, its mode, owner and time.
-func (t target) setAttributes(f *os.File, spot safefs.Spot, v version) error {
+func (t target) setAttributes(f *os.File, spot safefs.Location, v version) error {
 	err := errors.Join(f.Chmod(fs.FileMode(v.mode)), t.chown(spot.Dir, spot.Name))
 	if err != nil || v.mtime == 0 {
 		return err

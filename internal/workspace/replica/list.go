@@ -22,7 +22,7 @@ func (s *session) list(ctx context.Context, t *treeState) (pathSet, error) {
 	if t.Project {
 		t.host.ignores = t.Ignores + "\n" + git.FindWorktree(t.Source, s.gitReader()).Excludes()
 	}
-	if s.way&Anew != 0 && !t.sandboxListed {
+	if s.way&Reset != 0 && !t.sandboxListed {
 		s.putRequest(opCreate, t)
 		if err := errors.Join(s.flush(), s.readOutcome()); err != nil {
 			return nil, fmt.Errorf("in the sandbox: %w", err)
@@ -30,8 +30,8 @@ func (s *session) list(ctx context.Context, t *treeState) (pathSet, error) {
 	}
 	read := s.askForListing(t)
 	// The user's own directories may be on a file system that raises no inotify events.
-	all := t.Dir == "" && s.way&Meanwhile == 0
-	if err := errors.Join(s.flush(), t.host.scan(ctx, all, s.way&Meanwhile != 0)); err != nil {
+	all := t.Dir == "" && s.way&Background == 0
+	if err := errors.Join(s.flush(), t.host.scan(ctx, all, s.way&Background != 0)); err != nil {
 		return nil, err
 	}
 	changed := t.host.takeChanged()
@@ -51,7 +51,7 @@ func (s *session) list(ctx context.Context, t *treeState) (pathSet, error) {
 // askForListing requests the sandbox's listing, or only its changes if the rest is known. It returns a function that reads
 // the answer and adds to the changed paths, or nil if there is no need to ask.
 func (s *session) askForListing(t *treeState) (read func(changed pathSet)) {
-	if !t.Writable && (t.sandboxListed || s.way&Anew == 0) {
+	if !t.Writable && (t.sandboxListed || s.way&Reset == 0) {
 		return nil
 	}
 	listed := t.sandboxListed && s.protocol > 1
@@ -59,8 +59,8 @@ func (s *session) askForListing(t *treeState) (read func(changed pathSet)) {
 	if listed {
 		s.putRequest(opChanges, t)
 		// The last sync scans everything, because a write through a hard link outside the tree raises no event.
-		s.putFlag(s.way&Send == 0 || s.way&Remember != 0)
-		s.putFlag(s.way&Meanwhile != 0)
+		s.putFlag(s.way&Send == 0 || s.way&SaveListings != 0)
+		s.putFlag(s.way&Background != 0)
 		return func(changed pathSet) { s.readChanges(t, changed) }
 	}
 	known := hashBuckets(t.sandbox, len(t.sandbox)/bucketSize+1)

@@ -23,7 +23,7 @@ func TestFollowReportsChanges(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			w.sh(from, "mkdir -p new/deep; echo "+from+" >new/deep/f")
 			w.hostEnd().Follow(ctx, w.dial(), func() {
-				if _, err := w.try(Both | Meanwhile); err != nil || contents(to)["/new/deep/f"] == from+"\n" {
+				if _, err := w.try(Both | Background); err != nil || contents(to)["/new/deep/f"] == from+"\n" {
 					cancel()
 				}
 			})
@@ -72,7 +72,7 @@ func TestAFileThatIsOpenComesBackWhenAsked(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer f.Close()
-	for _, way := range []Way{Both | Meanwhile, Both} {
+	for _, way := range []Mode{Both | Background, Both} {
 		if _, err := f.WriteString("line\n"); err != nil {
 			t.Fatal(err)
 		}

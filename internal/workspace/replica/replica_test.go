@@ -87,7 +87,7 @@ type counted struct {
 func (c counted) Read(b []byte) (int, error)  { n, err := c.Conn.Read(b); *c.n += n; return n, err }
 func (c counted) Write(b []byte) (int, error) { *c.n += len(b); return c.Conn.Write(b) }
 
-func (w *world) try(way Way) (Report, error) {
+func (w *world) try(way Mode) (Report, error) {
 	w.traffic = 0
 	return w.hostEnd().Sync(w.t.Context(), counted{w.dial(), &w.traffic}, way)
 }
@@ -292,7 +292,7 @@ func TestWhatCannotComeBackIsCounted(t *testing.T) {
 	if report := w.sync("main has not come back"); report.Left != 1 {
 		t.Errorf("%+v", report)
 	}
-	if report, err := w.try(Both | Meanwhile); err != nil || len(report.Notes) > 0 {
+	if report, err := w.try(Both | Background); err != nil || len(report.Notes) > 0 {
 		t.Errorf("in the middle of a command: %+v, %v", report, err)
 	}
 	w.sh(w.host, "rm .git/refs/heads/main.lock")

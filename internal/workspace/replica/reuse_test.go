@@ -12,7 +12,7 @@ import (
 func (w *world) restart() {
 	w.t.Helper()
 	w.reconnect()
-	if report, err := w.try(Send | Anew); err != nil || len(report.Notes) > 0 {
+	if report, err := w.try(Send | Reset); err != nil || len(report.Notes) > 0 {
 		w.t.Fatalf("the start said %q, %v", report.Notes, err)
 	}
 }
@@ -54,7 +54,7 @@ func TestAStartReadsOnlyFilesWithANewStamp(t *testing.T) {
 	w := newWorld(t)
 	w.sh(w.host, "echo a >a; echo b >b; touch -d 2001-01-01 a b")
 	w.restart()
-	if _, err := w.try(Bring | Remember); err != nil {
+	if _, err := w.try(Bring | SaveListings); err != nil {
 		t.Fatal(err)
 	}
 	w.sh(w.sandbox, "echo B >b; touch -r a b")

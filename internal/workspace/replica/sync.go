@@ -20,28 +20,28 @@ const (
 	roundPause = 50 * time.Millisecond
 	// retryAfter is how long after a background sync its unfinished work is tried again.
 	retryAfter = time.Second
-	// Silence is how long a sync waits for the sandbox before it times out.
-	Silence = 5 * time.Minute
+	// IdleTimeout is how long a sync waits for the sandbox before it times out.
+	IdleTimeout = 5 * time.Minute
 )
 
 var errUnread = errors.New("it cannot be read, or is too large")
 
-// A Way is a set of flags that says in which directions a sync goes, and on what occasion.
-type Way uint8
+// A Mode is a set of flags that says in which directions a sync goes, and on what occasion.
+type Mode uint8
 
-// These are the flags of a [Way].
+// These are the flags of a [Mode].
 const (
 	// Send carries the host's changes to the sandbox.
-	Send Way = 1 << iota
+	Send Mode = 1 << iota
 	// Bring carries the sandbox's changes to the host.
 	Bring
-	// Meanwhile marks a background sync while commands run. Files that are being written wait, and changes that could not
+	// Background marks a background sync while commands run. Files that are being written wait, and changes that could not
 	// be fetched are not reported.
-	Meanwhile
-	// Anew is added to Send if the sandbox's copies hold no work. They are then made equal to the host's, whatever they hold.
-	Anew
-	// Remember is added to the last sync of copies that another sandbox will use, which makes that sandbox start faster.
-	Remember
+	Background
+	// Reset is added to Send if the sandbox's copies hold no work. They are then made equal to the host's, whatever they hold.
+	Reset
+	// SaveListings is added to the last sync of copies that another sandbox will use, which makes that sandbox start faster.
+	SaveListings
 	Both = Send | Bring
 )
 
@@ -49,7 +49,7 @@ const (
 type session struct {
 	*Replica
 	*wire
-	way       Way
+	way       Mode
 	bytesLeft int64
 	report    Report
 	// indexChanged is set once an index has changed.
@@ -60,7 +60,7 @@ type session struct {
 
 // Sync carries the changes on either side to the other. stream must lead to a [Server], and is closed. A sync that was
 // interrupted can safely be repeated.
-func (r *Replica) Sync(ctx context.Context, stream io.ReadWriteCloser, way Way) (Report, error) {
+func (r *Replica) Sync(ctx context.Context, stream io.ReadWriteCloser, way Mode) (Report, error) {
 	defer stream.Close()
 	defer context.AfterFunc(ctx, func() { stream.Close() })()
 	tempDir, err := safefs.OpenDir(r.dir)
@@ -80,7 +80,7 @@ func (r *Replica) Sync(ctx context.Context, stream io.ReadWriteCloser, way Way) 
 		if t.isOpen {
 			t.host.root.Close()
 		}
-		if way&Meanwhile != 0 {
+		if way&Background != 0 {
 			t.forgetFetchFailures()
 		}
 		// After an error, the two ends may disagree about the sandbox's listing.
@@ -88,7 +88,7 @@ func (r *Replica) Sync(ctx context.Context, stream io.ReadWriteCloser, way Way) 
 		s.report.add(t)
 	}
 	// No event reports that a lock has gone or that the connection works again, so a timer triggers the retry.
-	if way&Meanwhile != 0 && (err != nil || s.anyNeedsRound()) {
+	if way&Background != 0 && (err != nil || s.anyNeedsRound()) {
 		time.AfterFunc(retryAfter, r.watcher.signal)
 	}
 	if err != nil {
@@ -126,7 +126,7 @@ func (s *session) run(ctx context.Context) error {
 		}
 		s.indexChanged = false
 	}
-	if s.way&Remember != 0 {
+	if s.way&SaveListings != 0 {
 		s.putCount(opRemember)
 		_, _ = s.flush(), s.readOutcome() // A failure only makes the next start slower.
 	}
@@ -149,7 +149,7 @@ func (s *session) openTrees() error {
 			t.needsRound = t.Writable || s.way&Send != 0
 		case t.Writable || len(t.base.pairs) == 0 && s.way&Send != 0:
 			return err
-		case s.way&Send != 0 && s.way&Meanwhile == 0: // This tree must not hold back the work in the others.
+		case s.way&Send != 0 && s.way&Background == 0: // This tree must not hold back the work in the others.
 			s.report.Notes = append(s.report.Notes, t.noticeText("", notice{problem: problemNotSent, cause: err}))
 		}
 	}
@@ -196,7 +196,7 @@ func (s *session) syncTree(t *treeState, last bool) error {
 	t.forgetFetchFailures()
 	m := &merge{
 		scope: t.host.scope, base: t.base, host: t.host.seen, sandbox: t.sandbox, guarded: t.guarded, suffix: t.conflictSuffix,
-		reset: s.way&Anew != 0 || !t.Writable,
+		reset: s.way&Reset != 0 || !t.Writable,
 	}
 	m.decide(t.pending)
 	if s.way&Bring == 0 || !t.Writable {
@@ -216,7 +216,7 @@ func (s *session) syncTree(t *treeState, last bool) error {
 	s.fetch(t, m.inOrder(m.fetch, false))
 	err := s.send(t, m.inOrder(m.send, !t.Writable))
 	// The sandbox starts to watch its new directories in the next round, which is better done before its first command.
-	justFilled := s.way&Anew != 0 && t.Writable && len(m.send) > 0
+	justFilled := s.way&Reset != 0 && t.Writable && len(m.send) > 0
 	if justFilled && len(t.notices) == 0 {
 		t.needsRound = true
 	}
@@ -301,15 +301,15 @@ func (s *session) send(t *treeState, changes []change) error {
 	return nil
 }
 
-// An idleTimeoutStream closes its stream if one read or write takes longer than Silence.
+// An idleTimeoutStream closes its stream if one read or write takes longer than IdleTimeout.
 type idleTimeoutStream struct{ io.ReadWriteCloser }
 
 func (i idleTimeoutStream) Read(b []byte) (int, error) {
-	defer time.AfterFunc(Silence, func() { i.Close() }).Stop()
+	defer time.AfterFunc(IdleTimeout, func() { i.Close() }).Stop()
 	return i.ReadWriteCloser.Read(b)
 }
 
 func (i idleTimeoutStream) Write(b []byte) (int, error) {
-	defer time.AfterFunc(Silence, func() { i.Close() }).Stop()
+	defer time.AfterFunc(IdleTimeout, func() { i.Close() }).Stop()
 	return i.ReadWriteCloser.Write(b)
 }

@@ -54,10 +54,10 @@ func Describe(foldedPath string, isDir, inDependency bool) (kind Kind, what stri
 	return describeFile(dir, name, inDependency)
 }
 
-// NearTools reports whether a name in the first levels of a toolchain's installation is to be hidden.
+// IsToolchainSecret reports whether a name in the first levels of a toolchain's installation is to be hidden.
 // Nothing there is scrubbed, and directories count like files. A .pem file there is a bundle of certificates
 // that the toolchain needs, unless its name says that it is a key.
-func NearTools(name string) bool {
+func IsToolchainSecret(name string) bool {
 	name = strings.ToLower(name)
 	stem, _, _ := strings.Cut(name, ".")
 	switch {

@@ -56,7 +56,7 @@ func TestNearTools(t *testing.T) {
 		false: "go.env env cert.pem cacert.pem cacerts pip.conf npmrc kubeconfig secret sedinplce libssl.so.3 keytool",
 	} {
 		for name := range strings.FieldsSeq(names) {
-			if NearTools(name) != want {
+			if IsToolchainSecret(name) != want {
 				t.Errorf("NearTools(%s) is not %v", name, want)
 			}
 		}
@@ -102,7 +102,7 @@ func FuzzNamesAndContent(f *testing.F) {
 		if ByName(text, false, true) != None && ByName(text, false, false) == None {
 			t.Error("it is a secret only in a dependency directory")
 		}
-		NearTools(text)
+		IsToolchainSecret(text)
 		if !InContent([]byte(text + " " + githubToken + " " + text)) {
 			t.Error("the text hides a token")
 		}

@@ -25,7 +25,7 @@ func isIncomplete(r Repo) bool { return r.Tip == "" || !exists(r.Worktree) }
 // again after an interruption. The sandbox must not be running if any folder is missing. notify shows escaped lines to
 // the user.
 func Make(ctx context.Context, h host.Host, box *store.Sandbox, wanted *Ticket, notify func(string)) error {
-	t, err := lockTicket(Distrusting(h, *wanted), box)
+	t, err := lockTicket(RestrictHost(h, *wanted), box)
 	if err != nil {
 		return err
 	}
@@ -98,7 +98,7 @@ func (t *lockedTicket) makeFolder(ctx context.Context, r Repo, notify func(strin
 	// The folder is renamed into place only when it is complete, and no sandbox starts while a folder is missing.
 	if !exists(r.Worktree) {
 		partial := t.stagingDir()
-		if err := store.RemoveFolder(partial); err != nil {
+		if err := store.RemoveTree(partial); err != nil {
 			return err
 		}
 		if err := initFolder(ctx, t.host, r, partial, tip); err != nil {

@@ -179,7 +179,7 @@ func addRepo(ctx context.Context, h host.Host, t *Ticket, dir, foldersDir, branc
 	if exists(r.Worktree) {
 		return msg.WithHint(fmt.Errorf("%s is in the way", msg.Escape(r.Worktree)), "move or remove it")
 	}
-	h = Distrusting(h, Ticket{Repos: append(slices.Clip(t.Repos), r)})
+	h = RestrictHost(h, Ticket{Repos: append(slices.Clip(t.Repos), r)})
 	if _, err := Git(ctx, h, r, "rev-parse", "--git-dir"); err != nil {
 		return msg.WithHint(fmt.Errorf("%s: %w", msg.Escape(r.Origin), err), cmp.Or(msg.Hint(err), "fix that repository"))
 	}

@@ -41,7 +41,7 @@ exit $failed`
 func Rebase(ctx context.Context, h host.Host, t Ticket) ([]string, error) {
 	command := []string{"sh", "-c", rebaseScript, "sh"}
 	for _, r := range t.Repos {
-		base, err := FetchBase(ctx, Distrusting(h, t), r)
+		base, err := FetchBase(ctx, RestrictHost(h, t), r)
 		if err != nil {
 			return nil, repoError(r, err)
 		}

@@ -78,7 +78,7 @@ func Remove(ctx context.Context, h host.Host, box *store.Sandbox, force bool, no
 	}
 	// Move the folders away first, because a half-removed folder would look like uncommitted work to the next attempt.
 	gone := t.stagingDir()
-	if err := store.RemoveFolder(gone); err != nil {
+	if err := store.RemoveTree(gone); err != nil {
 		return err
 	}
 	if exists(t.foldersDir()) {
@@ -93,7 +93,7 @@ func Remove(ctx context.Context, h host.Host, box *store.Sandbox, force bool, no
 			}
 		}
 	}
-	return store.RemoveFolder(gone)
+	return store.RemoveTree(gone)
 }
 
 // saveBranches copies each branch of a folder that has new commits to the user's repository. The copies are named

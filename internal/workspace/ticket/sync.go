@@ -41,11 +41,11 @@ func lockTicket(h host.Host, box *store.Sandbox) (*lockedTicket, error) {
 		lock.Close()
 		return nil, err
 	}
-	return &lockedTicket{Distrusting(h, *box.Record.Ticket), box, lock}, nil
+	return &lockedTicket{RestrictHost(h, *box.Record.Ticket), box, lock}, nil
 }
 
-// Distrusting returns a copy of h that refuses to run programs from a ticket's folders or from the user's checkouts.
-func Distrusting(h host.Host, t Ticket) host.Host {
+// RestrictHost returns a copy of h that refuses to run programs from a ticket's folders or from the user's checkouts.
+func RestrictHost(h host.Host, t Ticket) host.Host {
 	h.Untrusted = append([]string{}, h.Untrusted...)
 	for _, r := range t.Repos {
 		h.Untrusted = append(h.Untrusted, filepath.Dir(r.Worktree), r.Origin)
@@ -62,7 +62,7 @@ func (t *lockedTicket) unlock() { t.lock.Close() }
 func (t *lockedTicket) openFolder(ctx context.Context, r Repo) (*git.Clone, error) {
 	return git.OpenClone(ctx, git.CloneOptions{
 		Host: t.host, Top: r.Worktree, GitDir: r.GitDir,
-		Scratch: filepath.Join(t.box.Dir, "ticket.git"), SharedDir: t.box.Repositories(),
+		Scratch: filepath.Join(t.box.Dir, "ticket.git"), SharedDir: t.box.RepositoriesDir(),
 	})
 }
 
@@ -100,9 +100,9 @@ func Sync(ctx context.Context, h host.Host, box *store.Sandbox, only ...string) 
 	return errors.Join(errs...)
 }
 
-// Deliver runs Sync after a command has ended, even if ctx was canceled. It returns a warning as escaped lines, or ""
+// SyncOrWarn runs Sync after a command has ended, even if ctx was canceled. It returns a warning as escaped lines, or ""
 // on success.
-func Deliver(ctx context.Context, h host.Host, box store.Sandbox) string {
+func SyncOrWarn(ctx context.Context, h host.Host, box store.Sandbox) string {
 	err := Sync(context.WithoutCancel(ctx), h, &box)
 	if err == nil {
 		return ""
@@ -174,7 +174,7 @@ func importBranch(ctx context.Context, userRepo repository, folder *git.Clone, r
 	if err := folder.Land(tip); err != nil {
 		return err
 	}
-	if err := folder.NoteMove(ref, was, tip); err != nil {
+	if err := folder.RecordBranchMove(ref, was, tip); err != nil {
 		return err
 	}
 	_, err := userRepo.run(ctx, "update-ref", "--no-deref", "--create-reflog", "-m", "paddock: from the ticket", ref, tip, was)

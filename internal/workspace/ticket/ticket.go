@@ -46,8 +46,8 @@ func Update(box *store.Sandbox, change func(*Ticket) error) error {
 	})
 }
 
-// Named returns the sandboxes whose ticket has the given name. A ticket's name need not be a valid sandbox name.
-func Named(st store.Store, name string) []store.Sandbox {
+// FindByName returns the sandboxes whose ticket has the given name. A ticket's name need not be a valid sandbox name.
+func FindByName(st store.Store, name string) []store.Sandbox {
 	boxes, _ := st.Sandboxes() // A damaged sandbox has no name to match.
 	return slices.DeleteFunc(boxes, func(b store.Sandbox) bool { return b.Record.Ticket == nil || b.Record.Ticket.Name != name })
 }

@@ -119,7 +119,7 @@ func (env *TempEnv) Remove() (err error) {
 		_, err = sandbox.Rescue(context.Background(), o, true)
 		err = errors.Join(err, sandbox.RemoveVolumes(context.Background(), o, true))
 	}
-	return errors.Join(err, store.RemoveFolder(env.Dir))
+	return errors.Join(err, store.RemoveTree(env.Dir))
 }
 
 // Resolve returns the Spec for the given flags, with all network rules removed so that no host is allowed.

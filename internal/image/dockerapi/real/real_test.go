@@ -27,7 +27,7 @@ func must[T any](value T, err error) func(*testing.T) T {
 	}
 }
 
-func recipe(t *testing.T, dockerfile string) dockerapi.Recipe {
+func recipe(t *testing.T, dockerfile string) dockerapi.BuildOptions {
 	var context bytes.Buffer
 	archive := tar.NewWriter(&context)
 	err := archive.WriteHeader(&tar.Header{Name: "Dockerfile", Mode: 0o644, Size: int64(len(dockerfile))})
@@ -35,7 +35,7 @@ func recipe(t *testing.T, dockerfile string) dockerapi.Recipe {
 	if err := errors.Join(err, archive.Close()); err != nil {
 		t.Fatal(err)
 	}
-	return dockerapi.Recipe{Context: &context, Tag: "lab/built", Args: map[string]string{"WORD": "spoken"}, Network: "host"}
+	return dockerapi.BuildOptions{Context: &context, Tag: "lab/built", Args: map[string]string{"WORD": "spoken"}, Network: "host"}
 }
 
 func TestImagesOfRealEngines(t *testing.T) {

@@ -49,7 +49,7 @@ func Main() {
 // runGuest runs the guest. It first mounts a new /proc, because the container's /proc belongs to another pid
 // namespace, and has read-only settings.
 func runGuest() error {
-	if err := confine.PrepareToBecome(); err != nil {
+	if err := confine.PrepareSwitchUser(); err != nil {
 		return err
 	}
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"os"
 	"time"
 )
@@ -12,7 +13,7 @@ import (
 // These are the limits on the size of a blank disk. A size between them is rounded down to a multiple of MinSize.
 const (
 	MinSize = groupBlocks * blockSize
-	MaxSize = 8 << 40
+	MaxSize = spec.MaxDiskSize
 )
 
 // The format is described in the kernel's Documentation/filesystems/ext4. Each block group starts with its two bitmaps

@@ -83,7 +83,7 @@ func (r *repo) nextBranch(ctx context.Context, ticketName string) (string, error
 }
 
 // moveToNextBranch switches a repository to its follow-up branch, which consists of commits rebased onto base.
-func (d Desk) moveToNextBranch(ctx context.Context, r *repo, tip, base string, commits []string) error {
+func (d Manager) moveToNextBranch(ctx context.Context, r *repo, tip, base string, commits []string) error {
 	next, err := r.nextBranch(ctx, d.Box.Record.Ticket.Name)
 	if err != nil {
 		return err
@@ -118,7 +118,7 @@ func (d Desk) moveToNextBranch(ctx context.Context, r *repo, tip, base string, c
 
 // FollowUp moves each repository whose pull request has been merged to a new branch. It contacts the forge only if some
 // repository has been pushed. A failure is only shown as a notice, because Publish moves the work later.
-func (d Desk) FollowUp(ctx context.Context) {
+func (d Manager) FollowUp(ctx context.Context) {
 	if !slices.ContainsFunc(d.Box.Record.Ticket.Repos, func(r ticket.Repo) bool { return r.Pushed != "" }) {
 		return
 	}
@@ -132,7 +132,7 @@ func (d Desk) FollowUp(ctx context.Context) {
 	}
 }
 
-func (d Desk) followUp(ctx context.Context, ticketRepo ticket.Repo) error {
+func (d Manager) followUp(ctx context.Context, ticketRepo ticket.Repo) error {
 	lock, err := d.lock()
 	if err != nil {
 		return err

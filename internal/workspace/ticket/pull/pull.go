@@ -22,8 +22,8 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/ticket"
 )
 
-// Desk manages the pull requests of a sandbox that has a ticket.
-type Desk struct {
+// Manager manages the pull requests of a sandbox that has a ticket.
+type Manager struct {
 	Host host.Host
 	Box  *store.Sandbox
 	// Inside runs a command in the sandbox, and returns its status.
@@ -38,11 +38,11 @@ type Options struct {
 	Title, Base string
 }
 
-func (d Desk) host() host.Host { return ticket.Distrusting(d.Host, *d.Box.Record.Ticket) }
+func (d Manager) host() host.Host { return ticket.RestrictHost(d.Host, *d.Box.Record.Ticket) }
 
-func (d Desk) notifyAbout(name, what string) { d.Notify(msg.Escape(name + ": " + what)) }
+func (d Manager) notifyAbout(name, what string) { d.Notify(msg.Escape(name + ": " + what)) }
 
-func (d Desk) reportError(name string, err error) {
+func (d Manager) reportError(name string, err error) {
 	d.notifyAbout(name, strings.TrimPrefix(err.Error(), name+": "))
 	if next := msg.Hint(err); next != "" {
 		d.Notify("hint: " + msg.Escape(next))
@@ -50,7 +50,7 @@ func (d Desk) reportError(name string, err error) {
 }
 
 // update changes the stored record of one repository of the ticket.
-func (d Desk) update(r *repo, change func(*ticket.Repo)) error {
+func (d Manager) update(r *repo, change func(*ticket.Repo)) error {
 	return ticket.Update(d.Box, func(t *ticket.Ticket) error {
 		for i := range t.Repos {
 			if t.Repos[i].Name == r.Name {
@@ -63,7 +63,7 @@ func (d Desk) update(r *repo, change func(*ticket.Repo)) error {
 
 // lock stops a concurrent run from opening the same pull requests, and reloads the sandbox's record. Closing the file
 // releases the lock.
-func (d Desk) lock() (*os.File, error) {
+func (d Manager) lock() (*os.File, error) {
 	f, err := os.OpenFile(filepath.Join(d.Box.Dir, "pulls.lock"), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
@@ -81,7 +81,7 @@ func (d Desk) lock() (*os.File, error) {
 
 // Publish pushes each branch that has new commits, and opens a pull request for it if there is none. A failure in one
 // repository does not stop the others. The report is empty only if no repository was tried.
-func (d Desk) Publish(ctx context.Context, o Options) (Report, error) {
+func (d Manager) Publish(ctx context.Context, o Options) (Report, error) {
 	if _, err := ghCommand(ctx, d.host()); err != nil {
 		return Report{}, err
 	}
@@ -142,7 +142,7 @@ type branch struct {
 
 // loadBranch queries the forge, syncs the branch and fetches its base. Once the forge has answered, it returns the
 // branch even if there is an error.
-func (d Desk) loadBranch(ctx context.Context, ticketRepo ticket.Repo, base string) (*branch, error) {
+func (d Manager) loadBranch(ctx context.Context, ticketRepo ticket.Repo, base string) (*branch, error) {
 	r, pr, err := d.queryForge(ctx, ticketRepo)
 	if err != nil {
 		return nil, err
@@ -177,7 +177,7 @@ func (b *branch) listNewCommits(ctx context.Context) (err error) {
 
 // publish pushes one branch and opens its pull request. If the last pull request was merged, it first moves the work to
 // a follow-up branch.
-func (d Desk) publish(ctx context.Context, b *branch, o Options) error {
+func (d Manager) publish(ctx context.Context, b *branch, o Options) error {
 	unsaved, err := ticket.Unsaved(ctx, d.Host, d.Box, b.Name)
 	if err != nil {
 		return err

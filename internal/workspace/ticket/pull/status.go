@@ -51,10 +51,10 @@ func (r *repo) status(pr pullRequest) Status {
 	return Status{Name: r.Name, Branch: r.Branch, State: pr.state(), URL: r.url(pr), Checked: time.Now().UTC()}
 }
 
-func (d Desk) cachePath() string { return filepath.Join(d.Box.Dir, "pulls.json") }
+func (d Manager) cachePath() string { return filepath.Join(d.Box.Dir, "pulls.json") }
 
 // loadCache returns the last known status of each repository, however old it is.
-func (d Desk) loadCache() Report {
+func (d Manager) loadCache() Report {
 	var old Report
 	if content, err := safefs.ReadFile(os.OpenFile, d.cachePath(), maxCache); err != nil || json.Unmarshal(content, &old) != nil {
 		old = Report{}
@@ -72,7 +72,7 @@ func (d Desk) loadCache() Report {
 	return now
 }
 
-func (d Desk) saveCache(report Report) {
+func (d Manager) saveCache(report Report) {
 	if content, err := json.Marshal(report); err == nil {
 		_ = safefs.WriteCache(d.cachePath(), content) // Without the cache, the forge is just asked again.
 	}
@@ -80,7 +80,7 @@ func (d Desk) saveCache(report Report) {
 
 // Status returns the state of the ticket's pull requests. If the forge does not answer in time, the result has the last
 // known state and the error.
-func (d Desk) Status(ctx context.Context) Report {
+func (d Manager) Status(ctx context.Context) Report {
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
 	report, asked := d.loadCache(), false
@@ -107,7 +107,7 @@ func (d Desk) Status(ctx context.Context) Report {
 }
 
 // queryForge locates a repository on its forge, and finds the pull request for its branch.
-func (d Desk) queryForge(ctx context.Context, ticketRepo ticket.Repo) (*repo, pullRequest, error) {
+func (d Manager) queryForge(ctx context.Context, ticketRepo ticket.Repo) (*repo, pullRequest, error) {
 	r, err := newRepo(ctx, d.host(), ticketRepo)
 	if err != nil {
 		return nil, pullRequest{}, err
