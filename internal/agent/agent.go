@@ -1,6 +1,6 @@
 // Package agent knows how to start each coding agent in a sandbox.
 //
-// Each agent is a [Profile] in the table in profiles.go, and that table is the place to add one. The other files
+// Each agent is a [Profile] in a file of its own, such as claude.go, and profiles.go lists them. The other files
 // interpret a Profile, and treat all agents alike: agent.go works out what an agent adds to a Spec, and launch.go turns
 // the finished Spec into a command and mounts.
 package agent

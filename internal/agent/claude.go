@@ -1,0 +1,61 @@
+package agent
+
+import "github.com/paddock-sandbox/paddock/internal/config/spec"
+
+// claudeProfile describes Claude Code.
+func claudeProfile() Profile {
+	return Profile{
+		Name: "claude", Title: "Claude Code",
+		installCommand: "npm install -g @anthropic-ai/claude-code",
+		apis: []api{{
+			name: "anthropic", host: anthropicHost,
+			keys:   []key{{name: "ANTHROPIC_API_KEY"}, {name: "CLAUDE_CODE_OAUTH_TOKEN"}, {name: "ANTHROPIC_AUTH_TOKEN"}},
+			urlVar: "ANTHROPIC_BASE_URL", trimPath: "/v1",
+			settings: []setting{{when: hasKey, seeds: []seed{
+				{file: ".claude.json", keyPath: at("hasCompletedOnboarding"), value: "true", mode: replaceFalse},
+				{file: ".claude.json", keyPath: at("customApiKeyResponses", "approved"), value: "<key-tail>", mode: addToList},
+			}}},
+		}},
+		loginHosts: []string{"claude.ai", "claude.com", "platform.claude.com"},
+		passedEnv: []string{
+			"ANTHROPIC_MODEL", "ANTHROPIC_SMALL_FAST_MODEL", "ANTHROPIC_DEFAULT_OPUS_MODEL", "ANTHROPIC_DEFAULT_SONNET_MODEL",
+			"ANTHROPIC_DEFAULT_HAIKU_MODEL", "ANTHROPIC_BETAS", "CLAUDE_CODE_SUBAGENT_MODEL", "CLAUDE_CODE_EFFORT_LEVEL",
+			"CLAUDE_CODE_MAX_OUTPUT_TOKENS", "CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS", "MAX_THINKING_TOKENS",
+			"MAX_MCP_OUTPUT_TOKENS", "MCP_TIMEOUT", "API_TIMEOUT_MS", "BASH_DEFAULT_TIMEOUT_MS", "BASH_MAX_TIMEOUT_MS",
+			"BASH_MAX_OUTPUT_LENGTH", "DISABLE_PROMPT_CACHING",
+		},
+		settings: []setting{{
+			// Without IS_SANDBOX, Claude Code does not let root skip the permission prompts.
+			env: []spec.Var{{Name: "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", Value: "1"}, {Name: "IS_SANDBOX", Value: "1"}},
+		}, {
+			unless: safeMode,
+			seeds: []seed{
+				{file: ".claude.json", keyPath: at("projects", "<workspace>", "hasTrustDialogAccepted"), value: "true", mode: replaceFalse},
+				{file: ".claude.json", keyPath: at("projects", "<dir>", "hasTrustDialogAccepted"), value: "true", mode: replaceFalse},
+				{file: ".claude/settings.json", keyPath: at("skipDangerousModePermissionPrompt"), value: "true"},
+			},
+		}, {
+			unless: safeMode, overriddenBy: []string{"--permission-mode", "--dangerously-skip-permissions"},
+			flags: []string{"--dangerously-skip-permissions"},
+		}, {
+			when: safeMode, overriddenBy: []string{"--permission-mode", "--dangerously-skip-permissions"},
+			flags: []string{"--permission-mode=default"},
+		}},
+		flagless: []string{
+			"attach", "auth", "auto-mode", "doctor", "gateway", "import", "install", "kill", "logs", "mcp", "plugin",
+			"plugins", "purge", "respawn", "rm", "setup-token", "stop", "ultrareview", "update", "upgrade",
+		},
+		flagsAfter:    []string{"agents"},
+		valueFlags:    []string{"-p", "--print", "-n", "--name", "-r", "--resume", "-w", "--worktree", "--agent"},
+		instructions:  claudeDir.paths("CLAUDE.md"),
+		promptFile:    ".claude/CLAUDE.md",
+		memoryFile:    ".claude/projects/<checkout>/memory/MEMORY.md",
+		skillDir:      ".claude/skills",
+		userDirs:      claudeDir.paths("skills", "commands", "agents", "rules", "output-styles"),
+		conversations: []string{".claude/projects", ".claude/history.jsonl", ".claude/file-history", ".claude/plans", ".claude/agent-memory"},
+		sharedFiles: []string{
+			".claude/projects/<slug>*/*.jsonl", ".claude/projects/<slug>*/*/subagents/*.jsonl", ".claude/projects/<slug>*/*/tool-results/*.txt",
+			".claude/projects/<checkout>/memory/*.md", ".claude/plans/*.md", ".claude/agent-memory/*/*.md",
+		},
+	}
+}

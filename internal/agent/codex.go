@@ -1,0 +1,58 @@
+package agent
+
+// codexProfile describes Codex.
+func codexProfile() Profile {
+	codexDir := configDir{path: ".codex", envVar: "CODEX_HOME"}
+	return Profile{
+		Name: "codex", Title: "Codex",
+		installCommand: "npm install -g @openai/codex",
+		apis: []api{{
+			name: "openai", host: openAIHost,
+			keys:   []key{{name: "OPENAI_API_KEY", from: []string{"CODEX_API_KEY", "OPENAI_API_KEY"}}},
+			urlVar: "OPENAI_BASE_URL", urlBySetting: true,
+			// Codex's built-in provider reads a key only from a file, which would outlast the key, so these define
+			// another provider.
+			settings: []setting{{
+				when: hasKey, unless: hasBaseURL, overriddenBy: []string{"--oss"},
+				flags: []string{
+					`-cmodel_provider="paddock"`,
+					`-cmodel_providers.paddock={name="OpenAI",base_url="https://` + openAIHost + `/v1",env_key="OPENAI_API_KEY",supports_websockets=true}`,
+				},
+			}, {
+				when: hasBaseURL, overriddenBy: []string{"--oss"},
+				flags: []string{`-cmodel_provider="paddock"`, `-cmodel_providers.paddock={name="OPENAI_BASE_URL",base_url=<url>}`},
+			}, {
+				when: hasBaseURL | hasKey, overriddenBy: []string{"--oss"},
+				flags: []string{`-cmodel_providers.paddock.env_key="OPENAI_API_KEY"`},
+			}},
+		}},
+		loginHosts: []string{"auth.openai.com", "chatgpt.com"},
+		passedEnv:  []string{"OPENAI_ORGANIZATION", "OPENAI_PROJECT"},
+		settings: []setting{{
+			flags: []string{"-ccheck_for_update_on_startup=false", "-cfeatures.daemon_auto_start=false", "-canalytics.enabled=false"},
+		}, {
+			when:  hasKey,
+			flags: []string{"-cfeatures.api_key_model_discovery=false", "-cfeatures.plugins=false"},
+		}, {
+			// Unlike Codex's flag with the same effect, these settings let the user's own -a and -s override them.
+			unless: safeMode,
+			flags: []string{
+				`-capproval_policy="never"`, `-csandbox_mode="danger-full-access"`,
+				`-cprojects={<workspace>={trust_level="trusted"}}`,
+			},
+		}, {
+			when:  safeMode,
+			flags: []string{`-capproval_policy="on-request"`, `-csandbox_mode="read-only"`},
+			note:  "Codex's own sandbox cannot start in here, so ask for escalated permissions with every command.\n",
+		}},
+		instructions: codexDir.paths("AGENTS.override.md", "AGENTS.md"),
+		promptFile:   ".codex/AGENTS.md",
+		skillDir:     ".agents/skills",
+		userDirs:     append(codexDir.paths("skills", "prompts", "agents"), sharedDir.paths("skills")...),
+		conversations: []string{
+			".codex/sessions", ".codex/archived_sessions", ".codex/session_index.jsonl", ".codex/history.jsonl",
+			".codex/thread_history_*.sqlite*", ".codex/memories", ".codex/memories_*.sqlite*",
+		},
+		sharedFiles: []string{".codex/sessions/*/*/*/rollout-*.jsonl", ".codex/memories/*.md"},
+	}
+}

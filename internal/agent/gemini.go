@@ -1,0 +1,56 @@
+package agent
+
+import "github.com/paddock-sandbox/paddock/internal/config/spec"
+
+// geminiProfile describes Gemini CLI.
+func geminiProfile() Profile {
+	geminiDir := configDir{path: ".gemini", envVar: "GEMINI_CLI_HOME", envSubdir: ".gemini"}
+	return Profile{
+		Name: "gemini", Title: "Gemini CLI",
+		installCommand: "npm install -g @google/gemini-cli",
+		apis: []api{{
+			name: "google", host: googleHost, keys: []key{{name: "GEMINI_API_KEY"}},
+			urlVar: "GOOGLE_GEMINI_BASE_URL", trimPath: "/v1beta",
+		}},
+		loginHosts: []string{"oauth2.googleapis.com", "www.googleapis.com", "cloudcode-pa.googleapis.com"},
+		passedEnv:  []string{"GEMINI_MODEL", "GOOGLE_CLOUD_PROJECT", "GOOGLE_GENAI_API_VERSION", "GEMINI_API_KEY_AUTH_MECHANISM"},
+		settings: []setting{{
+			// No browser can be opened inside, and none could call back.
+			env: []spec.Var{{Name: "NO_BROWSER", Value: "true"}},
+			seeds: []seed{
+				{file: ".gemini/settings.json", keyPath: at("privacy", "usageStatisticsEnabled"), value: "false"},
+				{file: ".gemini/settings.json", keyPath: at("general", "enableAutoUpdate"), value: "false"},
+				{file: ".gemini/settings.json", keyPath: at("general", "enableAutoUpdateNotification"), value: "false"},
+			},
+		}, {
+			when: hasKey,
+			seeds: []seed{{
+				file: ".gemini/settings.json", keyPath: at("security", "auth", "selectedType"), value: `"gemini-api-key"`,
+				conflictNotice: "Gemini CLI is set to a login, whose hosts are closed while GEMINI_API_KEY is set; pick the key with /auth, or unset it",
+			}},
+		}, {
+			unless: safeMode,
+			env:    []spec.Var{{Name: "GEMINI_CLI_TRUST_WORKSPACE", Value: "true"}},
+		}, {
+			unless: safeMode, overriddenBy: []string{"--approval-mode", "--yolo", "-y"},
+			flags: []string{"--approval-mode=yolo"},
+		}, {
+			when: safeMode, overriddenBy: []string{"--approval-mode", "--yolo", "-y"},
+			flags: []string{"--approval-mode=default"},
+		}},
+		flagless:     []string{"extension", "extensions", "gemma", "hook", "hooks", "mcp", "skill", "skills"},
+		valueFlags:   []string{"-p", "--prompt", "-i", "--prompt-interactive", "-m", "--model", "-r", "--resume", "-w", "--worktree"},
+		instructions: geminiDir.paths("GEMINI.md"),
+		promptFile:   ".gemini/GEMINI.md",
+		skillDir:     ".gemini/skills",
+		userDirs:     append(geminiDir.paths("skills", "commands", "agents"), sharedDir.paths("skills")...),
+		conversations: []string{
+			".gemini/projects.json", ".gemini/tmp/*/.project_root", ".gemini/tmp/*/chats", ".gemini/tmp/*/logs.json",
+			".gemini/tmp/*/checkpoint-*.json", ".gemini/tmp/*/memory",
+		},
+		sharedFiles: []string{
+			".gemini/tmp/<name>/chats/session-*.json", ".gemini/tmp/<name>/chats/session-*.jsonl",
+			".gemini/tmp/<name>/checkpoint-*.json", ".gemini/tmp/<name>/memory/*.md",
+		},
+	}
+}
