@@ -26,6 +26,8 @@ type Profile struct {
 	installCommand string
 	// inImage is true if the program is looked up inside the sandbox, and not on the host.
 	inImage bool
+	// accepted holds the keys of the offers that the user has accepted.
+	accepted []string
 	// apis lists the model providers that the agent can use, the main one first.
 	apis []api
 	// loginHosts are needed to log in and to use that login. They are allowed only if no key is set.
@@ -125,7 +127,7 @@ func (p Profile) Requirements(h host.Host) (Requirements, error) {
 // ForSpec returns the profile adjusted for a sandbox. An image may contain an agent that the host lacks.
 func (p Profile) ForSpec(s *spec.Spec) Profile {
 	p.inImage = s.OnImage()
-	return p
+	return p.WithAccepted(s.Accepted)
 }
 
 // NotInImage explains why an agent did not start on an image.

@@ -38,7 +38,8 @@ type Launch struct {
 // Command writes the agent's initial settings to the private home, and returns its command and environment. The result
 // has no mounts.
 func (p Profile) Command(s Setup) (Launch, error) {
-	program, err := p.ForSpec(s.Spec).program(s.Host)
+	p = p.ForSpec(s.Spec)
+	program, err := p.program(s.Host)
 	if err != nil {
 		return Launch{}, err
 	}
@@ -55,6 +56,7 @@ func (p Profile) Command(s Setup) (Launch, error) {
 // Mounts returns the mounts that give the agent its instructions and skills, and writes its initial memory. The result
 // has no command.
 func (p Profile) Mounts(s Setup) (l Launch) {
+	p = p.ForSpec(s.Spec)
 	// Command reports an invalid base URL. Failing here would stop the sandbox for its other users too.
 	endpoints, _ := p.endpoints(s.Host)
 	chosen := p.mergeSettings(s, endpoints)

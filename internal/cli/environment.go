@@ -78,6 +78,7 @@ func (env environment) opener(request config.Request, use supervisor.Use) *super
 		Use:         use,
 		Notify:      notify,
 		AskTrust:    askTrust,
+		AskOffers:   askOffers,
 		ConfirmOpen: confirmOpen,
 		BeforeStart: func(o sandbox.Options) error { return o.FetchImage(context.Background()) },
 	}

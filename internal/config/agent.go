@@ -55,6 +55,9 @@ func (b *builder) addAgentText(s Setting) error {
 
 // addAgent adds the agent's program, keys and hosts to the Spec, and completes the network rules.
 func (b *builder) addAgent() error {
+	if err := b.addAnswers(); err != nil {
+		return err
+	}
 	keys, err := b.store.Keys()
 	if err != nil {
 		return err

@@ -90,6 +90,13 @@ func (m Manager) ClearKey(name string) error {
 		return err
 	}
 	var cleared []string
+	forgotten, err := m.Store.ForgetAnswers(name)
+	if err != nil {
+		return err
+	}
+	if forgotten {
+		cleared = append(cleared, "your answers for "+name)
+	}
 	err = m.Store.UpdateKeys(func(keys map[string]string) error {
 		for _, variable := range variables {
 			if _, stored := keys[variable]; stored {
@@ -110,7 +117,7 @@ func (m Manager) ClearKey(name string) error {
 
 // ClearKeys removes every stored key.
 func (m Manager) ClearKeys() error {
-	err := m.Store.ClearKeys()
+	err := errors.Join(m.Store.ClearKeys(), m.Store.ClearAnswers())
 	if err == nil {
 		m.notifyf("cleared all stored keys")
 	}
@@ -147,6 +154,12 @@ func (m Manager) Keys() ([]Key, error) {
 // is stored instead, so that it stays outside the sandbox.
 func (m Manager) ImportLogin(name string) error {
 	const codex = "codex"
+	if profile, ok := agent.Lookup(name); ok {
+		accepted, err := m.acceptOffers(profile)
+		if accepted > 0 || err != nil {
+			return err
+		}
+	}
 	if name != codex {
 		return msg.WithHint(errors.New("only the login of codex can be imported"),
 			"for claude, store what claude setup-token prints with paddock auth set claude; otherwise log in inside")

@@ -38,6 +38,8 @@ type Spec struct {
 	// AgentGiven is added to the host's environment for the agent's profile alone. It holds base URLs from the user's
 	// settings, and a placeholder for each key that is stored or that a command prints.
 	AgentGiven []Var
+	// Accepted holds the keys of the agent's offers that the user has accepted.
+	Accepted []string
 	// Instructions are appended to the agent's own. AgentMemory is the initial content of the agent's memory file.
 	Instructions, AgentMemory []string
 

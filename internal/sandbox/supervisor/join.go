@@ -191,12 +191,7 @@ func (u Use) resolve(c *config.Config) (o sandbox.Options, notes []string, err e
 	o = sandbox.Options{Host: u.Host, Here: u.Here, Shell: u.Shell, Safe: u.Safe, Args: u.Args}
 	o.Checkpoint = u.Checkpoint || u.Agent != "" && !u.NoCheckpoint
 	if u.Agent != "" {
-		profile, ok := agent.Lookup(u.Agent)
-		if u.Agent == DefaultAgent {
-			profile, err = c.DefaultAgent()
-		} else if !ok {
-			err = msg.WithHint(fmt.Errorf("the paddock that started this sandbox knows no agent %s", u.Agent), "stop it with paddock down")
-		}
+		profile, err := u.profile(c)
 		if err != nil {
 			return o, nil, err
 		}
@@ -204,6 +199,18 @@ func (u Use) resolve(c *config.Config) (o sandbox.Options, notes []string, err e
 	}
 	o.Spec, notes, err = c.Spec(config.Purpose{Agent: o.Agent, Args: o.Args})
 	return o, notes, err
+}
+
+// profile returns the agent that u names.
+func (u Use) profile(c *config.Config) (agent.Profile, error) {
+	if u.Agent == DefaultAgent {
+		return c.DefaultAgent()
+	}
+	profile, ok := agent.Lookup(u.Agent)
+	if !ok {
+		return profile, msg.WithHint(fmt.Errorf("the paddock that started this sandbox knows no agent %s", u.Agent), "stop it with paddock down")
+	}
+	return profile, nil
 }
 
 // options resolves use for this sandbox, with h as the user's environment. It refuses level none.

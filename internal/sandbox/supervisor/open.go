@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
@@ -40,6 +41,8 @@ type Opener struct {
 	// AskTrust, if set, asks the user about the config files that need trust. If a file stays untrusted, the opening
 	// fails.
 	AskTrust func(*config.Config) error
+	// AskOffers, if set, asks whether an agent may take these things along from the user's machine.
+	AskOffers func(agent.Profile, []agent.Offer) (bool, error)
 	// ConfirmOpen, if set, returns nil once the user has agreed to a rule that opens the network.
 	ConfirmOpen func(policy.Rule) error
 	// BeforeStart, if set, is called last before a long-lived sandbox is started. If it returns an error, nothing is
@@ -132,6 +135,9 @@ func (o *Opener) Fresh(show func(notices ...string)) (sandbox.Options, error) {
 	if err := o.trust(c); err != nil {
 		return sandbox.Options{}, err
 	}
+	if err := o.askOffers(); err != nil {
+		return sandbox.Options{}, err
+	}
 	options, notices, err := o.use(c.Identity).resolve(c)
 	if err != nil {
 		return options, err
@@ -204,6 +210,9 @@ func (o *Opener) Visit() (Visit, error) {
 		if err := o.confirm(open); err != nil {
 			return Visit{}, err
 		}
+	}
+	if err := o.askOffers(); err != nil {
+		return Visit{}, err
 	}
 	box, err := who.Open(o.Store)
 	return Visit{Client: Client{Store: o.Store, Box: box, Notify: o.Notify}, opener: o, use: o.use(who)}, err

@@ -1,0 +1,42 @@
+package agent
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+)
+
+// An Offer is something of the user's that an agent gets in a sandbox only if the user agrees, such as a login. All of
+// an agent's offers are put to the user in one question, and the answer holds for all sandboxes.
+type Offer struct {
+	// Key is the name under which the answer is stored. It changes when what is granted changes.
+	Key string
+	// Text is one escaped line that completes "paddock can ...".
+	Text string
+}
+
+// NewOffer returns an offer of some kind, such as "login", and escapes its text. grants lists all that a yes covers,
+// such as names and hosts, so that the user is asked again when any of it changes. It must hold no secret's value.
+func NewOffer(kind, text string, grants ...string) Offer {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", grants))
+	return Offer{Key: kind + ":" + hex.EncodeToString(sum[:16]), Text: msg.Escape(text)}
+}
+
+// Offers lists all that the agent could take along from the user's machine, whether or not the user has answered.
+func (p Profile) Offers(h host.Host) []Offer {
+	var offers []Offer
+	return offers
+}
+
+// WithAccepted returns the profile for a user who has accepted the offers with these keys.
+func (p Profile) WithAccepted(keys []string) Profile {
+	p.accepted = keys
+	return p
+}
+
+// accepts reports whether the user has said yes to an offer.
+func (p Profile) accepts(offer Offer) bool { return slices.Contains(p.accepted, offer.Key) }

@@ -1,0 +1,22 @@
+package settings
+
+import "github.com/paddock-sandbox/paddock/internal/agent"
+
+// acceptOffers accepts and lists all of an agent's offers, and returns how many there are.
+func (m Manager) acceptOffers(profile agent.Profile) (int, error) {
+	offers := profile.Offers(m.guardedHost())
+	if len(offers) == 0 {
+		return 0, nil
+	}
+	var keys []string
+	report := "for " + profile.Title + ", in all your sandboxes, paddock will:"
+	for _, offer := range offers {
+		keys = append(keys, offer.Key)
+		report += "\n  " + offer.Text
+	}
+	if err := m.Store.Answer(profile.Name, keys, true); err != nil {
+		return 0, err
+	}
+	m.Notify(report)
+	return len(offers), nil
+}

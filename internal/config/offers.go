@@ -1,0 +1,66 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/agent"
+	"github.com/paddock-sandbox/paddock/internal/config/modfile"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
+)
+
+// AskOffers calls ask once with all of an agent's offers that the user has not answered, if there are any, and records
+// the answer. If ask fails, they stay unanswered.
+func (c *Config) AskOffers(profile agent.Profile, ask func(agent.Profile, []agent.Offer) (bool, error)) error {
+	offers, err := c.unansweredOffers(profile)
+	if len(offers) == 0 {
+		return err
+	}
+	yes, err := ask(profile, offers)
+	if err != nil {
+		return err
+	}
+	var keys []string
+	for _, offer := range offers {
+		keys = append(keys, offer.Key)
+	}
+	return c.store.Answer(profile.Name, keys, yes)
+}
+
+func (c *Config) unansweredOffers(profile agent.Profile) ([]agent.Offer, error) {
+	answers, err := c.store.Answers(profile.Name)
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(profile.Offers(c.host), func(offer agent.Offer) bool {
+		_, answered := answers[offer.Key]
+		return answered
+	}), nil
+}
+
+// addAnswers records in the Spec which of the agent's offers the user has accepted. An offer that nobody could be asked
+// about counts as refused, and gets a notice.
+func (b *builder) addAnswers() error {
+	answers, err := b.store.Answers(b.Agent.Name)
+	if err != nil {
+		return err
+	}
+	b.Accepted = answers.Accepted()
+	unanswered, err := b.unansweredOffers(*b.Agent)
+	if len(unanswered) == 0 {
+		return err
+	}
+	notice := fmt.Sprintf("once you agree, with paddock auth import %s, paddock can:", b.Agent.Name)
+	for _, offer := range unanswered {
+		notice += "\n  " + offer.Text
+	}
+	b.notices = append(b.notices, notice)
+	return nil
+}
+
+// HasWall reports whether the settings ask for a sandbox at all.
+func (c *Config) HasWall() bool {
+	s, ok := c.last(modfile.Level)
+	return !ok || len(s.Args) == 0 || !strings.EqualFold(s.Args[0], string(spec.None))
+}
