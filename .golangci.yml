@@ -29,7 +29,7 @@ linters:
         - (net/http.ResponseWriter).Write
     forbidigo:
       forbid:
-        - pattern: ^t\.Skip
+        - pattern: ^t\.Skip(f|Now)?$
           msg: use lab.Skip, which CI turns into a failure
         - pattern: ^(unix|syscall)\.Flock$
           msg: use safefs.LockPath or safefs.LockFile

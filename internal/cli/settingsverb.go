@@ -74,9 +74,8 @@ func (v *settingsVerb) completionFunc(names func(settings.Manager) []string) cob
 }
 
 // completeArgs makes the shell offer names when it completes the verb's arguments.
-func (v *settingsVerb) completeArgs(names func(settings.Manager) []string) *settingsVerb {
+func (v *settingsVerb) completeArgs(names func(settings.Manager) []string) {
 	v.ValidArgsFunction = v.completionFunc(names)
-	return v
 }
 
 // withSandboxFlag adds -s, with completion of the sandboxes' names.

@@ -5,9 +5,10 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"os"
 	"time"
+
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 )
 
 // These are the limits on the size of a blank disk. A size between them is rounded down to a multiple of MinSize.
