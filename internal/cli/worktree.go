@@ -28,6 +28,7 @@ func (a *app) worktreeCommand() *cobra.Command {
 // ticket.
 func (env environment) ticketSandbox(name string) (store.Sandbox, error) {
 	box, err := config.FindExisting(env.host, env.store, env.dir, name)
+	// Without a name, this also covers a directory that has no sandbox at all.
 	if name == "" && box.Record.Ticket == nil {
 		return box, msg.WithHint(fmt.Errorf("%s is not in a ticket's directory", msg.Escape(env.dir)), "name one from paddock worktree list with -s")
 	}

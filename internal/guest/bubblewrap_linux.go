@@ -14,7 +14,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/rootfs"
 )
 
-// serveUnderBubblewrap runs the guest in one of the two bubblewrap modes. It first checks that the mode can work here,
+// serveUnderBubblewrap runs the guest in ModeBuild or ModePrebuilt. It first checks that the mode can work here,
 // and tells the host so by sending one byte before the protocol starts.
 func serveUnderBubblewrap(mode string, args []string) error {
 	startNetwork := capture.Start
@@ -68,6 +68,7 @@ func verifyPrebuiltTree(args []string) (*rootfs.Prebuilt, error) {
 	if err := json.NewDecoder(list).Decode(&expected); err != nil {
 		return nil, fmt.Errorf("reading the list of mounts: %w", err)
 	}
+	// The callback ends the sandbox if a guarded path later appears without its cover.
 	return rootfs.Verify(expected, func(reason error) {
 		_ = signalAll(unix.SIGKILL) // The guest's exit kills them too, but later.
 		exit(reason)

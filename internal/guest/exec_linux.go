@@ -40,10 +40,11 @@ func lookPath(cmd protocol.Command) (string, error) {
 		}
 		info, err := os.Stat(full)
 		switch {
-		case err != nil:
+		case err != nil: // Try the next candidate.
 		case info.Mode().IsRegular() && unix.Access(full, unix.X_OK) == nil:
 			return path, nil
 		case !info.IsDir() || path == name:
+			// A directory is reported only if the user gave its path, and not if it was found through PATH.
 			failure = msg.WithHint(fmt.Errorf("%s %w: it is not an executable file", path, protocol.ErrNotExecutable),
 				"name a program, or make this one executable with chmod +x")
 		}
@@ -61,18 +62,18 @@ func getenv(env []string, name string) string {
 }
 
 // fork starts the program as a child process in dir, and returns its process ID.
-func (l execSpec) fork(dir string, sys *syscall.SysProcAttr) (int, error) {
-	return l.execute(func(path string, argv []string) (int, error) {
-		return syscall.ForkExec(path, argv, &syscall.ProcAttr{Dir: dir, Env: l.env, Files: l.files, Sys: sys})
+func (e execSpec) fork(dir string, sys *syscall.SysProcAttr) (int, error) {
+	return e.execute(func(path string, argv []string) (int, error) {
+		return syscall.ForkExec(path, argv, &syscall.ProcAttr{Dir: dir, Env: e.env, Files: e.files, Sys: sys})
 	})
 }
 
 // execute starts the program by calling exec. Like a shell, it runs a script that has no #! line with /bin/sh.
-func (l execSpec) execute(exec func(path string, argv []string) (int, error)) (int, error) {
-	path := l.path
-	pid, err := exec(path, l.argv)
+func (e execSpec) execute(exec func(path string, argv []string) (int, error)) (int, error) {
+	path := e.path
+	pid, err := exec(path, e.argv)
 	if errors.Is(err, unix.ENOEXEC) {
-		pid, err = exec("/bin/sh", slices.Concat([]string{"sh", path}, l.argv[1:]))
+		pid, err = exec("/bin/sh", slices.Concat([]string{"sh", path}, e.argv[1:]))
 	}
 	switch {
 	case err == nil:
@@ -84,7 +85,8 @@ func (l execSpec) execute(exec func(path string, argv []string) (int, error)) (i
 	}
 }
 
-// reportFailure prints the error of a helper, and returns the exit status that a shell would use for it.
+// reportFailure prints the error of a copy of paddock that was to start a command, and returns the exit status
+// that a shell would use for it.
 func reportFailure(err error) int {
 	fmt.Fprintln(os.Stderr, "paddock:", msg.Escape(err.Error()))
 	switch {

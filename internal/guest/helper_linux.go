@@ -32,13 +32,13 @@ type execSpec struct {
 
 // wrap returns the execSpec of the helper called name, which will in turn start l. The helper gets the descriptors in
 // extra after those of l. Its arguments are the two descriptor counts, l's path and l's arguments.
-func (l execSpec) wrap(name string, extra ...uintptr) execSpec {
+func (e execSpec) wrap(name string, extra ...uintptr) execSpec {
 	outer := execSpec{
 		path:  layout.Self,
-		argv:  slices.Concat([]string{name, strconv.Itoa(len(l.files)), strconv.Itoa(len(extra)), l.path}, l.argv),
-		files: slices.Concat(l.files, extra),
+		argv:  slices.Concat([]string{name, strconv.Itoa(len(e.files)), strconv.Itoa(len(extra)), e.path}, e.argv),
+		files: slices.Concat(e.files, extra),
 	}
-	for _, entry := range l.env {
+	for _, entry := range e.env {
 		outer.env = append(outer.env, envPrefix+entry)
 	}
 	return outer

@@ -23,6 +23,7 @@ func (s stdio) Close() error                   { return errors.Join(s.in.Close()
 // detachStdio returns standard input and output as one stream, on new descriptors. From then on, anything else that
 // this process prints goes to standard error, and anything else that reads standard input sees end of file.
 func detachStdio() (io.ReadWriteCloser, error) {
+	// A pipe whose writing end is closed reads as empty. It becomes the new standard input.
 	var empty [2]int
 	if err := unix.Pipe2(empty[:], unix.O_CLOEXEC); err != nil {
 		return nil, err
@@ -30,6 +31,7 @@ func detachStdio() (io.ReadWriteCloser, error) {
 	defer unix.Close(empty[0])
 	unix.Close(empty[1])
 	var files [2]*os.File
+	// The index is the descriptor: 0 for standard input, and 1 for standard output.
 	for std, replacement := range []int{empty[0], unix.Stderr} {
 		fd, err := unix.FcntlInt(uintptr(std), unix.F_DUPFD_CLOEXEC, streamFD)
 		if err == nil {

@@ -44,8 +44,8 @@ func candidateWalls(s *spec.Spec) []spec.Wall {
 
 // TraitsOf returns the traits that a wall would have if the sandbox started now.
 func TraitsOf(ctx context.Context, h host.Host, box store.Sandbox, name spec.Wall) wall.Traits {
-	if describer, ok := walls()[name].(wall.TraitsReporter); ok {
-		return describer.Traits(ctx, h, box)
+	if reporter, ok := walls()[name].(wall.TraitsReporter); ok {
+		return reporter.Traits(ctx, h, box)
 	}
 	return wall.Traits{}
 }

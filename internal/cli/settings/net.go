@@ -58,9 +58,9 @@ func entryOf(rule policy.Rule) modfile.Entry {
 }
 
 // indexOfRule returns the index of the saved entry with the same target as rule, whatever its action, or -1.
-func indexOfRule(edits []modfile.Entry, rule policy.Rule) int {
+func indexOfRule(saved []modfile.Entry, rule policy.Rule) int {
 	target := []string{rule.String()}
-	return slices.IndexFunc(edits, func(e modfile.Entry) bool { return slices.Equal(e.Args, target) })
+	return slices.IndexFunc(saved, func(e modfile.Entry) bool { return slices.Equal(e.Args, target) })
 }
 
 func formatRule(rule policy.Rule) string { return rule.Action.String() + " " + rule.String() }
@@ -139,7 +139,7 @@ func (m Manager) RemoveRules(ctx context.Context, rules []policy.Rule) error {
 	}
 	for _, rule := range rules {
 		if indexOfRule(c.Rules, rule) < 0 {
-			return m.notAnEditError(ctx, c, rule)
+			return m.notRemovableError(ctx, c, rule)
 		}
 	}
 	box, err := c.Open(m.Store)
@@ -166,9 +166,9 @@ func (m Manager) RemoveRules(ctx context.Context, rules []policy.Rule) error {
 	return nil
 }
 
-// notAnEditError explains why `paddock net remove` cannot remove a rule: it comes from somewhere else, or does not
+// notRemovableError explains why `paddock net remove` cannot remove a rule: it comes from somewhere else, or does not
 // exist.
-func (m Manager) notAnEditError(ctx context.Context, c *config.Config, rule policy.Rule) error {
+func (m Manager) notRemovableError(ctx context.Context, c *config.Config, rule policy.Rule) error {
 	layers, err := m.ruleLayers(ctx, c)
 	if err != nil {
 		return err

@@ -16,8 +16,8 @@ import (
 // clientIdleTimeout is longer than clients keep an idle connection, so that the client is the side that closes it.
 const clientIdleTimeout = 15 * time.Minute
 
-// A webServer serves HTTP on the connections that the gateway terminates. It acts as the net.Listener of an
-// http.Server.
+// A webServer serves HTTP on the connections that the gateway answers itself, instead of relaying their bytes. It
+// acts as the net.Listener of an http.Server.
 type webServer struct {
 	ctx   context.Context
 	conns chan net.Conn
@@ -35,8 +35,8 @@ type webConn struct {
 	once    sync.Once
 }
 
-// handlerKey is the context key under which a request finds its *webConn.
-type handlerKey struct{}
+// webConnKey is the context key under which a request finds its *webConn.
+type webConnKey struct{}
 
 func newWebConn(c client, h http.Handler) *webConn {
 	return &webConn{
@@ -67,7 +67,7 @@ func (c *webConn) CloseWrite() error {
 // discardLogger replaces the default logger of net/http, which would print client-supplied text on the user's terminal.
 func discardLogger() *log.Logger { return log.New(io.Discard, "", 0) }
 
-// startWeb starts the HTTP server that all terminated connections share.
+// startWeb starts the one HTTP server behind the webServer.
 func (g *Gateway) startWeb() *webServer {
 	web := &webServer{ctx: g.ctx, conns: make(chan net.Conn)}
 	server := &http.Server{
@@ -78,10 +78,10 @@ func (g *Gateway) startWeb() *webServer {
 		ErrorLog:                     discardLogger(),
 		BaseContext:                  func(net.Listener) context.Context { return g.ctx },
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
-			return context.WithValue(ctx, handlerKey{}, innermost(c))
+			return context.WithValue(ctx, webConnKey{}, innermost(c))
 		},
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			c, ok := r.Context().Value(handlerKey{}).(*webConn)
+			c, ok := r.Context().Value(webConnKey{}).(*webConn)
 			if !ok || !g.addTask() {
 				panic(http.ErrAbortHandler)
 			}

@@ -193,7 +193,7 @@ func (g *Gateway) exchange(w *echoWriter, r *http.Request, d destination, proxy 
 		}
 		g.failRequest(w, r, unreachable(d, err))
 	}
-	if c, ok := r.Context().Value(handlerKey{}).(*webConn); ok {
+	if c, ok := r.Context().Value(webConnKey{}).(*webConn); ok {
 		w.onLargeWrite = func() { c.out.startBatch(&g.buffers) }
 		defer c.out.endBatch() // The batch must be written before anything can close the connection.
 	}

@@ -24,6 +24,7 @@ func (g *Gateway) send(transport http.RoundTripper, r *http.Request, e Event) (*
 	if err == nil {
 		e.Status = resp.StatusCode
 	}
+	// A *failure carries an event of its own, so e is not reported as well.
 	if _, refused := errors.AsType[*failure](err); !refused {
 		g.report(e)
 	}
@@ -34,14 +35,14 @@ func (g *Gateway) send(transport http.RoundTripper, r *http.Request, e Event) (*
 // server answers 401 to a secret that can be renewed, it retries once with the new value. The retry is safe because a
 // 401 means that the request was not applied.
 func (g *Gateway) sendWithSecrets(transport http.RoundTripper, w *echoWriter, r *http.Request, d destination, e Event) (*http.Response, error) {
-	swapped := func() *http.Request {
+	withSecrets := func() *http.Request {
 		out := r.WithContext(r.Context()) // A deep copy would miss the trailers, which arrive later.
 		out.Header = r.Header.Clone()
 		w.echo = g.secretsFor(d).Swap(out.Header)
 		e.Secrets = w.echo.Used()
 		return out
 	}
-	first := swapped()
+	first := withSecrets()
 	if !w.echo.Renewable() {
 		return g.send(transport, first, e)
 	}
@@ -67,7 +68,7 @@ func (g *Gateway) sendWithSecrets(transport http.RoundTripper, w *echoWriter, r 
 		return resp, nil
 	}
 	_ = resp.Body.Close()
-	second := swapped()
+	second := withSecrets()
 	rewind(second)
 	return g.send(transport, second, e)
 }

@@ -34,10 +34,11 @@ type Box struct {
 	// Name is the name of the sandbox. Started reports that it was not running before.
 	Name    string
 	Started bool
-	// Fallback, if set, is the reason why best effort runs the commands without a wall.
+	// Fallback, if set, is the reason why --best-effort runs the commands without a wall.
 	Fallback error
 
 	opener supervisor.Opener
+	// stored is the sandbox's entry in the store. It is empty after a fallback to no sandbox.
 	stored store.Sandbox
 	runner
 	// self is the path under which a command finds paddock's binary.
@@ -76,30 +77,32 @@ func Ensure(ctx context.Context, opener supervisor.Opener, confirm func() error)
 // join takes a lease on the long-lived sandbox.
 func (b *Box) join(ctx context.Context, confirm func() error) error {
 	b.opener.BeforeStart = func(sandbox.Options) error { return confirm() }
-	v, err := b.opener.Visit()
+	visit, err := b.opener.Visit()
 	if err != nil {
 		return err
 	}
-	v.Notify = func(note string) { b.notify(note) }
-	held, err := v.Lease(ctx)
+	visit.Notify = func(note string) { b.notify(note) }
+	lease, err := visit.Lease(ctx)
 	if err != nil {
 		return err
 	}
-	b.runner = held
-	b.Name = v.Box.ID.String()
-	b.Started = held.Began
-	b.stored = v.Box
+	b.runner = lease
+	b.Name = visit.Box.ID.String()
+	b.Started = lease.Began
+	b.stored = visit.Box
 	return nil
 }
 
 // fallBackToNoSandbox sets the Box up to run its commands without a wall. cause is why there can be no long-lived
 // sandbox.
 func (b *Box) fallBackToNoSandbox(cause error, confirm func() error) error {
+	// Resolve the settings as they would be for a single command.
 	o, notes, err := supervisor.Wrap{Opener: b.opener}.Resolve()
 	switch {
 	case err != nil:
 		return err
 	case !errors.Is(cause, supervisor.ErrNeedsOwnInstance):
+		// No wall could be built, and --best-effort allows that.
 		b.Fallback = cause
 	case o.Spec.Level != spec.None:
 		// The cause is --git open, which needs a wall and a separate instance for each command.

@@ -87,11 +87,11 @@ func (s *server) serveLease(c *conn, req request, files []*os.File) (final messa
 	if len(files) != 1 {
 		return final, errors.New("a lease needs a socket for descriptors")
 	}
-	t := &clientConn{server: s, conn: c, cancels: map[uint64]context.CancelFunc{}}
-	if t.files, err = unixConn(files[0]); err != nil {
+	cc := &clientConn{server: s, conn: c, cancels: map[uint64]context.CancelFunc{}}
+	if cc.files, err = unixConn(files[0]); err != nil {
 		return final, err
 	}
-	defer t.files.Close()
+	defer cc.files.Close()
 	if err := s.addUser(); err != nil {
 		return final, err
 	}
@@ -100,28 +100,28 @@ func (s *server) serveLease(c *conn, req request, files []*os.File) (final messa
 	requests := make(chan leaseRequest)
 	go func() {
 		defer cancel()
-		t.readRequests(ctx, requests)
+		cc.readRequests(ctx, requests)
 	}()
 	var began bool
 	err = s.runWithProgress(c, ctx.Done(), func() (err error) {
-		if began, err = t.joinForLease(req.Use); err != nil {
+		if began, err = cc.joinForLease(req.Use); err != nil {
 			return err
 		}
-		return s.prepareCommand(c, &t.options)
+		return s.prepareCommand(c, &cc.options)
 	})
 	if err == nil {
-		err = t.serveRequests(ctx, requests, req.Use.Approves, began)
+		err = cc.serveRequests(ctx, requests, req.Use.Approves, began)
 	}
 	cancel()
-	t.jobs.Wait()
+	cc.jobs.Wait()
 	final.Notes, final.Last = s.removeUser()
 	return final, err
 }
 
 // readRequests passes the program's requests on until the connection ends. Once ctx has ended it discards them.
-func (t *clientConn) readRequests(ctx context.Context, requests chan<- leaseRequest) {
+func (cc *clientConn) readRequests(ctx context.Context, requests chan<- leaseRequest) {
 	for {
-		req, err := receive[leaseRequest](t.conn)
+		req, err := receive[leaseRequest](cc.conn)
 		if err != nil {
 			return
 		}
@@ -132,98 +132,99 @@ func (t *clientConn) readRequests(ctx context.Context, requests chan<- leaseRequ
 	}
 }
 
-// joinForLease joins the sandbox and sets t.options. began reports that the sandbox had not been started before.
-func (t *clientConn) joinForLease(use Use) (began bool, err error) {
-	t.changeMu.Lock()
-	defer t.changeMu.Unlock()
-	began = t.config == nil
+// joinForLease joins the sandbox and sets cc.options. began reports that the sandbox had not been started before.
+func (cc *clientConn) joinForLease(use Use) (began bool, err error) {
+	cc.changeMu.Lock()
+	defer cc.changeMu.Unlock()
+	began = cc.config == nil
 	if began && !use.MayStart {
 		// The client that spawned this supervisor has not started the sandbox yet, or has failed to.
-		return began, errNotRunning(t.box.ID)
+		return began, errNotRunning(cc.box.ID)
 	}
-	t.options, err = t.joinLocked(use, forOneCommand)
+	cc.options, err = cc.joinLocked(use, forOneCommand)
 	return began, err
 }
 
 // serveRequests tells the program that its lease is ready, and handles its requests until it disconnects or the sandbox
 // stops. approves reports that the program answers questions, and began that the sandbox was started for it.
-func (t *clientConn) serveRequests(ctx context.Context, requests <-chan leaseRequest, approves, began bool) error {
-	live, err := t.running()
+func (cc *clientConn) serveRequests(ctx context.Context, requests <-chan leaseRequest, approves, began bool) error {
+	live, err := cc.running()
 	if err != nil {
 		return err
 	}
 	// All the changes of one program belong to one checkpoint, however many commands it runs.
 	endChanges := live.BeginChanges("a program")
 	defer endChanges()
-	id, unlist := t.addToStatus()
+	id, unlist := cc.addToStatus()
 	defer unlist()
 	if approves {
-		wake, leave := t.approvals.watch()
+		wake, leave := cc.approvals.watch()
 		defer leave()
-		t.jobs.Go(func() { t.approvals.sendQuestions(ctx, t.conn, wake) })
+		cc.jobs.Go(func() { cc.approvals.sendQuestions(ctx, cc.conn, wake) })
 	}
-	_ = send(t.conn, message{Session: id, Began: began})
+	_ = send(cc.conn, message{Session: id, Began: began})
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-t.stopped:
-			return errNotRunning(t.box.ID)
-		case o := <-requests:
-			files, err := protocol.ReceiveFiles(t.files, o.Files)
+		case <-cc.stopped:
+			return errNotRunning(cc.box.ID)
+		case req := <-requests:
+			files, err := protocol.ReceiveFiles(cc.files, req.Files)
 			if err != nil {
 				return err
 			}
-			t.handle(ctx, o, files)
+			cc.handle(ctx, req, files)
 		}
 	}
 }
 
 // addToStatus lists the lease as a session in the sandbox's status, until unlist is called.
-func (t *clientConn) addToStatus() (id int, unlist func()) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.lastSession++
-	id = t.lastSession
-	t.leases = append(t.leases, Session{ID: id, Title: "a program", Attached: true, Since: time.Now()})
+func (cc *clientConn) addToStatus() (id int, unlist func()) {
+	cc.mu.Lock()
+	defer cc.mu.Unlock()
+	cc.lastSession++
+	id = cc.lastSession
+	cc.leases = append(cc.leases, Session{ID: id, Title: "a program", Attached: true, Since: time.Now()})
 	return id, func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.leases = slices.DeleteFunc(t.leases, func(other Session) bool { return other.ID == id })
+		cc.mu.Lock()
+		defer cc.mu.Unlock()
+		cc.leases = slices.DeleteFunc(cc.leases, func(other Session) bool { return other.ID == id })
 	}
 }
 
 // handle starts the work for one request. It never blocks, so that a kill gets through whatever else is in progress.
-func (t *clientConn) handle(ctx context.Context, o leaseRequest, files []*os.File) {
-	t.cancelsMu.Lock()
-	defer t.cancelsMu.Unlock()
-	switch o.Op {
+func (cc *clientConn) handle(ctx context.Context, req leaseRequest, files []*os.File) {
+	cc.cancelsMu.Lock()
+	defer cc.cancelsMu.Unlock()
+	switch req.Op {
 	case opExec:
 		ctx, kill := context.WithCancel(ctx)
-		t.cancels[o.ID] = kill
-		t.jobs.Go(func() {
-			result, err := t.run(ctx, o.Job, files)
-			t.cancelsMu.Lock()
-			delete(t.cancels, o.ID)
-			t.cancelsMu.Unlock()
+		cc.cancels[req.ID] = kill
+		cc.jobs.Go(func() {
+			result, err := cc.run(ctx, req.Job, files)
+			cc.cancelsMu.Lock()
+			delete(cc.cancels, req.ID)
+			cc.cancelsMu.Unlock()
 			kill()
-			result.Order = o.ID
+			result.Order = req.ID
 			result.Failure = toWireError(err)
-			if send(t.conn, result) != nil {
-				t.saveNotes(result.Notes)
+			if send(cc.conn, result) != nil {
+				// The program has gone, so keep the notes for a later user of the sandbox.
+				cc.saveNotes(result.Notes)
 			}
 		})
 	case opKill:
-		if kill := t.cancels[o.ID]; kill != nil {
+		if kill := cc.cancels[req.ID]; kill != nil {
 			kill()
 		}
 	case opDescribe:
-		t.jobs.Go(func() {
-			description, err := t.describe()
-			_ = send(t.conn, message{Order: o.ID, Output: []byte(description), Failure: toWireError(err)})
+		cc.jobs.Go(func() {
+			description, err := cc.describe()
+			_ = send(cc.conn, message{Order: req.ID, Output: []byte(description), Failure: toWireError(err)})
 		})
 	case opAnswer:
-		t.approvals.handleAnswer(o)
+		cc.approvals.handleAnswer(req)
 	case opDrain:
 		for _, pipe := range files {
 			go func() {
@@ -235,15 +236,16 @@ func (t *clientConn) handle(ctx context.Context, o leaseRequest, files []*os.Fil
 }
 
 // run runs a job and closes pipes. If ctx ends, it kills the command and everything that the command started.
-func (t *clientConn) run(ctx context.Context, job Job, pipes []*os.File) (result message, err error) {
-	live, process, err := t.launch(job, pipes)
+func (cc *clientConn) run(ctx context.Context, job Job, pipes []*os.File) (result message, err error) {
+	live, process, err := cc.launch(job, pipes)
 	protocol.CloseFiles(pipes)
 	if err == nil {
 		result.Exit, err = process.Wait(ctx)
 	}
-	err = t.checkLink(err)
-	if _, stopping := t.running(); stopping != nil {
-		return result, stopping
+	err = cc.checkLink(err)
+	// If the sandbox is stopping, that is the real cause of whatever happened to the command.
+	if _, errStopping := cc.running(); errStopping != nil {
+		return result, errStopping
 	}
 	if process != nil && !job.Passive {
 		result.Notes = live.Report()
@@ -251,39 +253,40 @@ func (t *clientConn) run(ctx context.Context, job Job, pipes []*os.File) (result
 	return result, err
 }
 
-func (t *clientConn) launch(job Job, pipes []*os.File) (*sandbox.Live, *sandbox.Process, error) {
-	live, err := t.unpaused()
+// launch starts a job in the sandbox, and does not wait for it.
+func (cc *clientConn) launch(job Job, pipes []*os.File) (*sandbox.Live, *sandbox.Process, error) {
+	live, err := cc.unpaused()
 	if err != nil {
 		return nil, nil, err
 	}
-	o, err := job.apply(t.options)
+	options, err := job.apply(cc.options)
 	if err != nil {
 		return nil, nil, err
 	}
 	// The program enforces its own timeout, by sending opKill.
-	o.Spec.Timeout = 0
-	process, err := live.Launch(t.ctx, o, protocol.Command{Stdio: job.Stdio}, pipes)
+	options.Spec.Timeout = 0
+	process, err := live.Launch(cc.ctx, options, protocol.Command{Stdio: job.Stdio}, pipes)
 	return live, process, err
 }
 
 // describe returns the description of the sandbox under its current rules, including those that other users have added.
-func (t *clientConn) describe() (string, error) {
-	t.changeMu.Lock()
-	defer t.changeMu.Unlock()
-	live, err := t.running()
+func (cc *clientConn) describe() (string, error) {
+	cc.changeMu.Lock()
+	defer cc.changeMu.Unlock()
+	live, err := cc.running()
 	if err != nil {
 		return "", err
 	}
-	c, err := t.config.ForClient(t.host, t.options.Spec.Dir, t.flags)
+	cfg, err := cc.config.ForClient(cc.host, cc.options.Spec.Dir, cc.flags)
 	if err != nil {
 		return "", err
 	}
-	now, _, err := c.Spec(config.Purpose{DisplayOnly: true})
+	current, _, err := cfg.Spec(config.Purpose{DisplayOnly: true})
 	if err != nil {
 		return "", err
 	}
-	now, _ = t.withoutUnconfirmedRules(now, Use{})
-	return live.Describe(now), nil
+	current, _ = cc.withoutUnconfirmedRules(current, Use{})
+	return live.Describe(current), nil
 }
 
 // unixConn returns a connection for a duplicate of file, which must be a Unix socket.

@@ -3,7 +3,7 @@
 //
 // There are two kinds of checkpoint. A mark is made for a command, and copies nothing: the gate saves each file that it
 // replaces in a journal (mark.go, markundo.go). A snapshot is taken on the user's request, and holds the whole project
-// (scan.go, content.go, undo.go).
+// (scan.go, content.go, undo.go). The manual calls them automatic and full checkpoints.
 //
 // Taking or restoring a snapshot never runs git, so nothing planted in a repository can run. It also never follows a
 // symlink, which could lead to a masked file.
@@ -172,7 +172,7 @@ func (s *Store) readRecord(id int) (r record, err error) {
 		return r, fs.ErrNotExist
 	}
 	switch err := json.Unmarshal(data, &r); {
-	case r.Version > markVersion:
+	case r.Version > markVersion: // A mark's format is the newest that this build knows.
 		return r, msg.WithHint(fmt.Errorf("%s %w", s.recordPath(id), store.ErrNewer), "upgrade paddock")
 	case err != nil || r.Version < 1 || r.ID != id:
 		return r, msg.WithHint(fmt.Errorf("%s is damaged", s.recordPath(id)), "remove that file; the other checkpoints stay")
@@ -229,7 +229,7 @@ func (s *Store) Find(nameOrID string) (Checkpoint, error) {
 
 // findDefault implements Find for an empty name.
 func (s *Store) findDefault(all []record) (Checkpoint, error) {
-	var found record
+	var oldestSkipped record
 	for i, r := range slices.Backward(all) {
 		if r.Reason == BeforeUndo {
 			if to := slices.IndexFunc(all, func(to record) bool { return to.ID == r.Toward }); to >= 0 {
@@ -240,23 +240,24 @@ func (s *Store) findDefault(all []record) (Checkpoint, error) {
 		if r.Reason == ByHand || i == 0 {
 			return r.Checkpoint, nil
 		}
-		if r.Mark || !slices.Equal(r.Lists, found.Lists) {
+		// A snapshot with the same content as the one just skipped has no changes either.
+		if r.Mark || !slices.Equal(r.Lists, oldestSkipped.Lists) {
 			if changes, err := s.Changes(context.Background(), r.Checkpoint); err != nil || !changes.Empty() {
 				return r.Checkpoint, err
 			}
 		}
-		found = r
+		oldestSkipped = r
 	}
-	if found.ID == 0 {
+	if oldestSkipped.ID == 0 {
 		return Checkpoint{}, msg.WithHint(ErrNone, "one is made when a sandbox first changes something, and by paddock checkpoint")
 	}
-	return found.Checkpoint, nil
+	return oldestSkipped.Checkpoint, nil
 }
 
 // checkName checks that a checkpoint's name is well formed and unused. The empty name is valid.
 func checkName(name string, all []record) error {
 	for i, c := range []byte(name) {
-		letter := c|0x20 >= 'a' && c|0x20 <= 'z'
+		letter := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z'
 		otherAllowed := i > 0 && strings.ContainsRune("0123456789._-", rune(c))
 		if i >= maxName || !letter && !otherAllowed {
 			return msg.WithHint(fmt.Errorf("%s cannot name a checkpoint", msg.Escape(msg.Clip(name))),

@@ -5,8 +5,8 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
 
-// reasonSecret is why a change to a hidden or altered file is refused. Quarantine items store the text and are
-// recognised by it, so it must not change.
+// reasonSecret is why a change is refused to a file that the sandbox cannot see, or sees a substitute for.
+// Quarantine items store the text and are recognised by it, so it must not change.
 const reasonSecret = "your version has secrets that the sandbox does not see"
 
 // A verdict says why a change may not land. A verdict with no reason allows the change.

@@ -22,45 +22,49 @@ func (s *session) list(ctx context.Context, t *treeState) (pathSet, error) {
 	if t.Project {
 		t.host.ignores = t.Ignores + "\n" + git.FindWorktree(t.Source, s.gitReader()).Excludes()
 	}
-	if s.way&Reset != 0 && !t.sandboxListed {
+	if s.mode&Reset != 0 && !t.sandboxListed {
 		s.putRequest(opCreate, t)
 		if err := errors.Join(s.flush(), s.readOutcome()); err != nil {
 			return nil, fmt.Errorf("in the sandbox: %w", err)
 		}
 	}
-	read := s.askForListing(t)
-	// The user's own directories may be on a file system that raises no inotify events.
-	all := t.Dir == "" && s.way&Background == 0
-	if err := errors.Join(s.flush(), t.host.scan(ctx, all, s.way&Background != 0)); err != nil {
+	readAnswer := s.askForListing(t)
+	// A tree without a Dir is one of the user's own directories, whose file system may raise no inotify events.
+	scanAll := t.Dir == "" && s.mode&Background == 0
+	if err := errors.Join(s.flush(), t.host.scan(ctx, scanAll, s.mode&Background != 0)); err != nil {
 		return nil, err
 	}
 	changed := t.host.takeChanged()
+	// This is deferred so that it includes the sandbox's changes, which are added below.
 	defer maps.Copy(t.pending, changed)
-	if read == nil {
+	if readAnswer == nil {
 		return changed, nil
 	}
 	if err := s.readOutcome(); err != nil {
 		return nil, fmt.Errorf("in the sandbox: %w", err)
 	}
 	s.listedBytes = 0
-	read(changed)
+	readAnswer(changed)
 	t.sandboxListed = s.err == nil
 	return changed, s.err
 }
 
 // askForListing requests the sandbox's listing, or only its changes if the rest is known. It returns a function that reads
 // the answer and adds to the changed paths, or nil if there is no need to ask.
-func (s *session) askForListing(t *treeState) (read func(changed pathSet)) {
-	if !t.Writable && (t.sandboxListed || s.way&Reset == 0) {
+func (s *session) askForListing(t *treeState) (readAnswer func(changed pathSet)) {
+	if !t.Writable && (t.sandboxListed || s.mode&Reset == 0) {
 		return nil
 	}
-	listed := t.sandboxListed && s.protocol > 1
+	// Version 1 of the protocol has no opChanges.
+	changesSuffice := t.sandboxListed && s.protocol > 1
 	t.sandboxListed = false
-	if listed {
+	if changesSuffice {
 		s.putRequest(opChanges, t)
 		// The last sync scans everything, because a write through a hard link outside the tree raises no event.
-		s.putFlag(s.way&Send == 0 || s.way&SaveListings != 0)
-		s.putFlag(s.way&Background != 0)
+		scanAll := s.mode&Send == 0 || s.mode&SaveListings != 0
+		deferOpenFiles := s.mode&Background != 0
+		s.putFlag(scanAll)
+		s.putFlag(deferOpenFiles)
 		return func(changed pathSet) { s.readChanges(t, changed) }
 	}
 	known := hashBuckets(t.sandbox, len(t.sandbox)/bucketSize+1)
@@ -115,6 +119,7 @@ func (s *session) readEntry(t *treeState, v version, changed pathSet) (was kind)
 	path := s.readPath()
 	switch r := t.host.role(path); {
 	case v.kind.masked(), r == roleTransient && v.kind != kindAbsent, r == rolePackedRefs && v.kind == kindFile:
+		// An honest server never lists these, so the listing cannot be trusted.
 		s.fail(errMalformed)
 	case v.kind == kindFile:
 		v = fileVersion(r, v)

@@ -72,11 +72,11 @@ func TestAFileThatIsOpenComesBackWhenAsked(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer f.Close()
-	for _, way := range []Mode{Both | Background, Both} {
+	for _, mode := range []Mode{Both | Background, Both} {
 		if _, err := f.WriteString("line\n"); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := w.try(way); err != nil {
+		if _, err := w.try(mode); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -87,9 +87,9 @@ type counted struct {
 func (c counted) Read(b []byte) (int, error)  { n, err := c.Conn.Read(b); *c.n += n; return n, err }
 func (c counted) Write(b []byte) (int, error) { *c.n += len(b); return c.Conn.Write(b) }
 
-func (w *world) try(way Mode) (Report, error) {
+func (w *world) try(mode Mode) (Report, error) {
 	w.traffic = 0
-	return w.hostEnd().Sync(w.t.Context(), counted{w.dial(), &w.traffic}, way)
+	return w.hostEnd().Sync(w.t.Context(), counted{w.dial(), &w.traffic}, mode)
 }
 
 // sync wants one note for each of the words.

@@ -49,7 +49,7 @@ const (
 type session struct {
 	*Replica
 	*wire
-	way       Mode
+	mode      Mode
 	bytesLeft int64
 	report    Report
 	// indexChanged is set once an index has changed.
@@ -60,7 +60,7 @@ type session struct {
 
 // Sync carries the changes on either side to the other. stream must lead to a [Server], and is closed. A sync that was
 // interrupted can safely be repeated.
-func (r *Replica) Sync(ctx context.Context, stream io.ReadWriteCloser, way Mode) (Report, error) {
+func (r *Replica) Sync(ctx context.Context, stream io.ReadWriteCloser, mode Mode) (Report, error) {
 	defer stream.Close()
 	defer context.AfterFunc(ctx, func() { stream.Close() })()
 	tempDir, err := safefs.OpenDir(r.dir)
@@ -74,13 +74,13 @@ func (r *Replica) Sync(ctx context.Context, stream io.ReadWriteCloser, way Mode)
 			t.host.tempDir = tempDir
 		}
 	}
-	s := &session{Replica: r, wire: newWire(idleTimeoutStream{stream}, idleTimeoutStream{stream}), way: way, bytesLeft: maxFetched}
+	s := &session{Replica: r, wire: newWire(idleTimeoutStream{stream}, idleTimeoutStream{stream}), mode: mode, bytesLeft: maxFetched}
 	err = s.run(ctx)
 	for _, t := range r.trees {
 		if t.isOpen {
 			t.host.root.Close()
 		}
-		if way&Background != 0 {
+		if mode&Background != 0 {
 			t.forgetFetchFailures()
 		}
 		// After an error, the two ends may disagree about the sandbox's listing.
@@ -88,7 +88,7 @@ func (r *Replica) Sync(ctx context.Context, stream io.ReadWriteCloser, way Mode)
 		s.report.add(t)
 	}
 	// No event reports that a lock has gone or that the connection works again, so a timer triggers the retry.
-	if way&Background != 0 && (err != nil || s.anyNeedsRound()) {
+	if mode&Background != 0 && (err != nil || s.anyNeedsRound()) {
 		time.AfterFunc(retryAfter, r.watcher.signal)
 	}
 	if err != nil {
@@ -103,7 +103,7 @@ func (s *session) run(ctx context.Context) error {
 	if s.err != nil {
 		return s.err
 	}
-	fetchesFromOldPod := s.protocol == 1 && s.way == Bring
+	fetchesFromOldPod := s.protocol == 1 && s.mode == Bring
 	if s.protocol != protocol && !fetchesFromOldPod {
 		return errors.New("the sandbox was started by an incompatible build of paddock")
 	}
@@ -126,7 +126,7 @@ func (s *session) run(ctx context.Context) error {
 		}
 		s.indexChanged = false
 	}
-	if s.way&SaveListings != 0 {
+	if s.mode&SaveListings != 0 {
 		s.putCount(opRemember)
 		_, _ = s.flush(), s.readOutcome() // A failure only makes the next start slower.
 	}
@@ -146,10 +146,10 @@ func (s *session) openTrees() error {
 		err := t.openRoot()
 		switch {
 		case err == nil:
-			t.needsRound = t.Writable || s.way&Send != 0
-		case t.Writable || len(t.base.pairs) == 0 && s.way&Send != 0:
+			t.needsRound = t.Writable || s.mode&Send != 0
+		case t.Writable || len(t.base.pairs) == 0 && s.mode&Send != 0:
 			return err
-		case s.way&Send != 0 && s.way&Background == 0: // This tree must not hold back the work in the others.
+		case s.mode&Send != 0 && s.mode&Background == 0: // This tree must not hold back the work in the others.
 			s.report.Notes = append(s.report.Notes, t.noticeText("", notice{problem: problemNotSent, cause: err}))
 		}
 	}
@@ -163,7 +163,7 @@ func (s *session) round(ctx context.Context, last bool) error {
 	for _, t := range s.trees {
 		if t.needsRound && t.Writable {
 			writable = append(writable, t)
-		} else if t.isOpen && !t.Writable && s.way&Send != 0 {
+		} else if t.isOpen && !t.Writable && s.mode&Send != 0 {
 			readOnly = append(readOnly, t)
 		}
 	}
@@ -196,13 +196,13 @@ func (s *session) syncTree(t *treeState, last bool) error {
 	t.forgetFetchFailures()
 	m := &merge{
 		scope: t.host.scope, base: t.base, host: t.host.seen, sandbox: t.sandbox, guarded: t.guarded, suffix: t.conflictSuffix,
-		reset: s.way&Reset != 0 || !t.Writable,
+		reset: s.mode&Reset != 0 || !t.Writable,
 	}
 	m.decide(t.pending)
-	if s.way&Bring == 0 || !t.Writable {
+	if s.mode&Bring == 0 || !t.Writable {
 		m.fetch, m.problems = nil, nil
 	}
-	if s.way&Send == 0 {
+	if s.mode&Send == 0 {
 		m.send = nil
 	} else {
 		t.reportUnread()
@@ -216,7 +216,7 @@ func (s *session) syncTree(t *treeState, last bool) error {
 	s.fetch(t, m.inOrder(m.fetch, false))
 	err := s.send(t, m.inOrder(m.send, !t.Writable))
 	// The sandbox starts to watch its new directories in the next round, which is better done before its first command.
-	justFilled := s.way&Reset != 0 && t.Writable && len(m.send) > 0
+	justFilled := s.mode&Reset != 0 && t.Writable && len(m.send) > 0
 	if justFilled && len(t.notices) == 0 {
 		t.needsRound = true
 	}

@@ -7,7 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// An openedDir is a directory that is open for the current request, together with its guards.
+// An openedDir is a directory that is open for the current request, together with its guards: the rules
+// that make a path read-only or hide it.
 type openedDir struct {
 	dir *node
 	fd  int
@@ -25,6 +26,7 @@ func (s *Server) openDirNode(dir *node) (openedDir, error) {
 	if dir.placeholder {
 		return openedDir{}, unix.EROFS
 	}
+	// ancestors runs from dir itself up to the share's root, which is left out. A directory has only one name.
 	var ancestors []*node
 	for n, size := dir, 0; !n.isShareRoot(); n = n.names[0].dir {
 		if len(n.names) == 0 {
@@ -37,27 +39,27 @@ func (s *Server) openDirNode(dir *node) (openedDir, error) {
 		ancestors = append(ancestors, n)
 	}
 	sh := dir.share
-	p := openedDir{dir, sh.fd, "", sh.rootGuards()}
+	opened := openedDir{dir, sh.fd, "", sh.rootGuards()}
 	for _, n := range slices.Backward(ancestors) {
-		p.guardState = sh.childGuards(p.guardState, p.path, n.names[0].name)
-		p.level = max(p.level, sh.covered[n.identity])
-		p.path += n.names[0].name + "/"
+		opened.guardState = sh.childGuards(opened.guardState, opened.path, n.names[0].name)
+		opened.level = max(opened.level, sh.covered[n.identity])
+		opened.path += n.names[0].name + "/"
 	}
-	if p.level == masked {
+	if opened.level == masked {
 		return openedDir{}, unix.ESTALE
 	}
 	if len(ancestors) == 0 {
-		return p, nil
+		return opened, nil
 	}
 	var err error
-	if p.fd, err = openDir(sh.fd, p.path); err != nil {
+	if opened.fd, err = openDir(sh.fd, opened.path); err != nil {
 		return openedDir{}, staleIfGone(err)
 	}
-	s.requestFDs = append(s.requestFDs, p.fd)
-	if st, err := statFD(p.fd); err != nil || !dir.sameFile(st) {
+	s.requestFDs = append(s.requestFDs, opened.fd)
+	if st, err := statFD(opened.fd); err != nil || !dir.sameFile(st) {
 		return openedDir{}, unix.ESTALE
 	}
-	return p, nil
+	return opened, nil
 }
 
 // staleIfGone turns the errors of a path that has changed into ESTALE, which makes the guest look the path up again.
@@ -70,11 +72,11 @@ func staleIfGone(err error) error {
 
 // statChild returns the attributes and the guards of a name in the directory. The guards are valid even if the name
 // does not exist.
-func (p openedDir) statChild(name string) (stat, guardState, error) {
-	st, err := statAt(p.fd, name)
-	v := p.dir.share.childGuards(p.guardState, p.path, name)
-	v.level = max(v.level, p.dir.share.covered[st.identity])
-	return st, v, err
+func (opened openedDir) statChild(name string) (stat, guardState, error) {
+	st, err := statAt(opened.fd, name)
+	guards := opened.dir.share.childGuards(opened.guardState, opened.path, name)
+	guards.level = max(guards.level, opened.dir.share.covered[st.identity])
+	return st, guards, err
 }
 
 // A location says how to reach a node's file: by name in the open directory fd or, if name is empty, through fd
@@ -86,38 +88,38 @@ type location struct {
 	level guardLevel
 }
 
-func (t location) restat() (stat, error) {
-	if t.name == "" {
-		return statFD(t.fd)
+func (loc location) restat() (stat, error) {
+	if loc.name == "" {
+		return statFD(loc.fd)
 	}
-	return statAt(t.fd, t.name)
+	return statAt(loc.fd, loc.name)
 }
 
 // locate returns the current location of a node. Its level is the strongest guard on any of the node's names.
-func (s *Server) locate(n *node) (t location, err error) {
+func (s *Server) locate(n *node) (loc location, err error) {
 	switch {
 	case n.placeholder:
 		return location{fd: -1, stat: stat{mode: n.kind | placeholderMode(n), links: 1}, level: masked}, nil
 	case n.isShareRoot():
-		t = location{fd: n.share.fd, level: n.share.rules.level}
+		loc = location{fd: n.share.fd, level: n.share.rules.level}
 	case n.isRecentlyCreated():
-		t = location{fd: n.file.fd}
+		loc = location{fd: n.file.fd}
 	default:
-		t, err = s.locateByName(n)
-		if !errors.Is(err, unix.ESTALE) || n.file == nil || t.level == masked {
-			return t, err
+		loc, err = s.locateByName(n)
+		if !errors.Is(err, unix.ESTALE) || n.file == nil || loc.level == masked {
+			return loc, err
 		}
 		// The file has lost its name, but is still open. If it has another name, that name may be guarded, so the file
 		// is treated as read-only.
-		t = location{fd: n.file.fd}
-		t.stat, err = t.restat()
-		if t.links > 0 || !n.file.writable {
-			t.level = protected
+		loc = location{fd: n.file.fd}
+		loc.stat, err = loc.restat()
+		if loc.links > 0 || !n.file.writable {
+			loc.level = protected
 		}
-		return t, err
+		return loc, err
 	}
-	t.stat, err = t.restat()
-	return t, err
+	loc.stat, err = loc.restat()
+	return loc, err
 }
 
 // placeholderMode returns the permissions that a placeholder shows.
@@ -131,35 +133,36 @@ func placeholderMode(n *node) uint32 {
 // locateByName locates a node through its known names, newest first, without using its cached descriptor.
 func (s *Server) locateByName(n *node) (location, error) {
 	// A guard on the file itself applies under every name, so it is enough to check a few of the names.
-	const enough = 8
-	t := location{level: n.share.covered[n.identity]}
+	const maxNamesChecked = 8
+	loc := location{level: n.share.covered[n.identity]}
 	failure := error(unix.ESTALE)
 	seen := 0
 	for _, at := range slices.Backward(n.names) {
 		before := len(s.requestFDs)
-		p, err := s.openDirNode(at.dir)
+		opened, err := s.openDirNode(at.dir)
 		var st stat
-		var v guardState
+		var guards guardState
 		if err == nil {
-			st, v, err = p.statChild(at.name)
+			st, guards, err = opened.statChild(at.name)
 		}
 		if err == nil && n.sameFile(st) {
-			t, failure = location{p.fd, at.name, st, max(t.level, v.level)}, nil
+			loc, failure = location{opened.fd, at.name, st, max(loc.level, guards.level)}, nil
 			seen++
-			if seen == enough {
+			if seen == maxNamesChecked {
 				break
 			}
 			continue
 		}
+		// An error matters only while no name has led to the file.
 		if err != nil && failure != nil {
 			failure = staleIfGone(err)
 		}
 		s.closeRequestFDs(before)
 	}
-	if t.level == masked {
+	if loc.level == masked {
 		return location{level: masked}, unix.ESTALE
 	}
-	return t, failure
+	return loc, failure
 }
 
 // openAt opens a name in dir, and fails with ESTALE unless it is still the file that want describes. It neither
@@ -178,21 +181,21 @@ func openAt(dir int, name string, flags int, want stat) (int, error) {
 
 // asOwner calls do, which changes the directory. If the directory's mode forbids that, asOwner makes it writable for a
 // moment and tries again, because root in the guest expects to ignore permissions.
-func (p openedDir) asOwner(do func() error) error {
+func (opened openedDir) asOwner(do func() error) error {
 	err := do()
 	if !errors.Is(err, unix.EACCES) {
 		return err
 	}
-	if st, failed := statFD(p.fd); failed == nil && chmodFD(p.fd, st.mode&0o7777|0o700) == nil {
+	if st, failed := statFD(opened.fd); failed == nil && chmodFD(opened.fd, st.mode&0o7777|0o700) == nil {
 		err = do()
-		_ = chmodFD(p.fd, st.mode&0o7777) // The same call has just succeeded.
+		_ = chmodFD(opened.fd, st.mode&0o7777) // The same call has just succeeded.
 	}
 	return err
 }
 
-func (t location) chmod(mode uint32) error {
-	if t.name == "" {
-		return unix.Fchmod(t.fd, mode)
+func (loc location) chmod(mode uint32) error {
+	if loc.name == "" {
+		return unix.Fchmod(loc.fd, mode)
 	}
-	return chmodAt(t.fd, t.name, mode)
+	return chmodAt(loc.fd, loc.name, mode)
 }

@@ -77,7 +77,8 @@ func (r *repo) checkReplace(ctx context.Context, remoteHash, tip, base string) e
 	refusal := msg.WithHint(fmt.Errorf("the branch %s on %s has someone else's commits that the ticket lacks, and is left as it is", r.Branch, r.pushTo),
 		"take them in with git merge "+remoteHash+" in the ticket's sandbox, and run paddock pr again")
 	if remoteHash != r.Pushed {
-		// The folder borrows the user's objects, so this fetch lets the sandbox merge those commits.
+		// Someone else has pushed since paddock last did. The ticket's repository borrows the user's objects, so this
+		// fetch lets the sandbox merge those commits.
 		if err := r.fetch(ctx, r.pushTo, "+"+branchPrefix+r.Branch+":refs/remotes/"+r.pushTo+"/"+r.Branch); err != nil {
 			return err
 		}
@@ -93,9 +94,10 @@ func (r *repo) checkReplace(ctx context.Context, remoteHash, tip, base string) e
 		}
 		sides[i] = strings.Split(log, "\n")
 	}
+	onlyOnRemote, onlyInTicket := sides[0], sides[1]
 	own := r.config(ctx, "user.email")
-	for _, dropped := range sides[0] {
-		if _, author, ok := strings.Cut(dropped, " "); ok && !strings.EqualFold(author, own) && !slices.Contains(sides[1], dropped) {
+	for _, dropped := range onlyOnRemote {
+		if _, author, ok := strings.Cut(dropped, " "); ok && !strings.EqualFold(author, own) && !slices.Contains(onlyInTicket, dropped) {
 			return refusal
 		}
 	}
