@@ -16,6 +16,7 @@ require (
 	github.com/spf13/cobra v1.10.2
 	github.com/spf13/pflag v1.0.10
 	github.com/therootcompany/xz v1.0.1
+	github.com/vektah/gqlparser/v2 v2.5.67
 	github.com/vishvananda/netlink v1.3.1
 	golang.org/x/net v0.64.0
 	golang.org/x/sync v0.25.0

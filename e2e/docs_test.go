@@ -61,7 +61,11 @@ func docRuns() map[string]docRun {
 			want:   []string{"+[tools]", "restored"},
 		},
 		"docs/guide/network.md": {
-			lab: sshLab, standIns: []string{"npm", "git"}, needs: []string{"curl"},
+			lab: sshLab, standIns: []string{"npm", "git", "gh"}, needs: []string{"curl"},
+			setUp: func(l *lab.Lab) {
+				l.Setenv("GITLAB_TOKEN", "made-up-token")
+				l.WriteFile(".git/config", l.ReadFile(".git/config")+"[remote \"origin\"]\nurl = git@github.com:acme/shop.git\n")
+			},
 			before: "paddock run -- curl -s cdn.example.com cdn.example.com cdn.example.com",
 			want:   []string{"ran npm test", "ran git clone", "localhost:8080"},
 		},

@@ -107,7 +107,7 @@ func parseCommand(line string) error {
 	switch args := cmd.Flags().Args(); {
 	case len(args) == 0:
 		return nil
-	case cmd.HasParent() && cmd.HasSubCommands():
+	case cmd.HasParent() && cmd.HasSubCommands() && cmd.Name() != "import":
 		return fmt.Errorf("there is no verb %s", args[0])
 	default:
 		return cmd.ValidateArgs(args)

@@ -75,7 +75,8 @@ For the rest, the user restarts paddock with a flag. The project and the home ar
 | an ordinary variable | --env NAME |
 | a server on the user's localhost | --host-port PORT |
 | the user to reach a server of yours | -p PORT |
-| to sign with the user's ssh keys | --ssh-agent |
+| to push, or to use gh | on GitHub, no flag: paddock auth import gh; elsewhere --secret GIT_TOKEN@HOST |
+| to sign commits, or log in over ssh, with the user's keys | --ssh-agent |
 | namespaces, for a program with a sandbox of its own | --nested; Chromium also runs with its --no-sandbox |
 
 For a change to a guarded file, give the user the exact edit to make. Never ask for a secret's value.
@@ -202,9 +203,7 @@ func describeGit(b *strings.Builder, s *spec.Spec) {
 		pushes = append(pushes, codeSpan(push.String()))
 	}
 	writeList(b, "On these hosts you can push only to the repositories and branches named here, over HTTPS and not ssh, and delete no branch:", pushes)
-	if s.SSHAgent != "" {
-		b.WriteString("\nssh can sign with the user's ssh agent. The keys stay outside.\n")
-	}
+	describeGitAccess(b, s)
 }
 
 func describePorts(b *strings.Builder, s *spec.Spec) {

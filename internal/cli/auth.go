@@ -15,10 +15,12 @@ import (
 )
 
 func (a *app) authCommand() *cobra.Command {
+	importCommand := authImportCommand()
+	importCommand.AddCommand(authImportGitHubCommand())
 	cmd := parentCommand("auth", "Store API keys and tokens on your machine, outside every sandbox",
-		a.authSetCommand(), authStatusCommand(), authClearCommand(), authImportCommand())
+		a.authSetCommand(), authStatusCommand(), authClearCommand(), importCommand)
 	cmd.Example = `  paddock auth set claude
-  gh auth token | paddock auth set GH_TOKEN`
+  paddock auth import gh`
 	return cmd
 }
 
@@ -77,6 +79,8 @@ func authClearCommand() *cobra.Command {
 		switch {
 		case *all && len(args) == 0:
 			return m.ClearKeys()
+		case !*all && slices.Equal(args, []string{settings.GitHubName}):
+			return m.ClearGitHub()
 		case !*all && len(args) == 1:
 			return m.ClearKey(args[0])
 		}
@@ -95,6 +99,8 @@ func keyRows(keys []settings.Key) [][]string {
 	for _, key := range keys {
 		where := "not set"
 		switch {
+		case key.GitHub != nil:
+			where = describeGitHubImport(key.GitHub)
 		case key.Environment && key.Stored:
 			where = "in the environment, which hides the stored one"
 		case key.Environment:

@@ -70,6 +70,7 @@ func (c *Config) build(p Purpose) (*spec.Spec, []string, error) {
 		b.readCopies,
 		b.addGivenFiles,
 		b.addProgram,
+		b.addGitHub,
 		b.checkSecretsStayOut,
 	}
 	for _, step := range steps {

@@ -63,7 +63,7 @@ func FlagKinds() []FlagKind {
 			differs: valueDiff("the mode %s", func(s *spec.Spec) spec.GitMode { return s.Guards.Git })},
 		{Name: "host-port", key: modfile.HostPort, scope: scopeLive, Usage: "let the sandbox reach this `PORT` on your localhost"},
 		{Name: "publish", Short: "p", key: modfile.Forward, scope: scopeLive, Usage: "publish the sandbox's port GUEST as port HOST on your localhost: `HOST[:GUEST]`; auto publishes every server (the default for agents), and no-auto turns that off"},
-		{Name: "ssh-agent", key: modfile.SSHAgent, Usage: "let the sandbox sign with your ssh agent; the keys stay outside",
+		{Name: "ssh-agent", key: modfile.SSHAgent, Usage: "let the sandbox sign commits and log in with your ssh agent; the keys stay outside",
 			differs: valueDiff("the agent at %s", func(s *spec.Spec) string { return s.SSHAgent })},
 		{Name: "wall", key: modfile.Wall, Usage: "the `WALL`, or kind of isolation: native, bwrap, docker (or Podman), vm or kubernetes (default: the first of native, bwrap and docker that works)",
 			differs: valueDiff("the wall %s", func(s *spec.Spec) spec.Wall { return s.Wall })},

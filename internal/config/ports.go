@@ -57,10 +57,18 @@ func (b *builder) checkPorts(s Setting) error {
 	return nil
 }
 
+// setSSHAgent applies --ssh-agent or its line. With no agent the flag fails, but the line does not, because a file also
+// applies where there is none, as in a cron job.
 func (b *builder) setSSHAgent(s Setting) error {
-	b.SSHAgent = b.host.Getenv("SSH_AUTH_SOCK")
-	if info, err := os.Stat(b.SSHAgent); !b.DisplayOnly && (err != nil || info.Mode().Type() != fs.ModeSocket) {
+	socket := b.host.Getenv("SSH_AUTH_SOCK")
+	info, err := os.Stat(socket)
+	switch {
+	case b.DisplayOnly || err == nil && info.Mode().Type() == fs.ModeSocket:
+		b.SSHAgent = socket
+	case s.isFlag():
 		return s.fail(errors.New("SSH_AUTH_SOCK names no socket"), `start an agent first: eval "$(ssh-agent)" && ssh-add`)
+	default:
+		b.notice(s, "SSH_AUTH_SOCK names no socket, so the sandbox gets no ssh agent")
 	}
 	return nil
 }

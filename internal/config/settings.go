@@ -85,7 +85,7 @@ func handlerOf(key modfile.Key) handler {
 	case modfile.Forward:
 		return handler{apply: (*builder).addForward, minArgs: 1, warning: warnIf("auto", "takes any free port on your localhost")}
 	case modfile.SSHAgent:
-		return handler{apply: (*builder).setSSHAgent, single: true}
+		return handler{apply: (*builder).setSSHAgent, single: true, warning: warn("signs and logs in with every key in your ssh agent")}
 	case modfile.Secret:
 		return handler{apply: (*builder).applySecret, minArgs: 2, warning: warn("sends the value of your variable to those hosts")}
 	case modfile.Push:

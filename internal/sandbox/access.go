@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
@@ -20,6 +21,8 @@ type access struct {
 	noNetwork  bool
 	secrets    []secretBinding
 	routes     []spec.Route
+	// gitHubLogins are replaced along with the rules, unlike other secrets, so that the user can take them back.
+	gitHubLogins []spec.Secret
 	// sandboxName is the name that hints must give after -s, or "" if no user needs that flag.
 	sandboxName string
 }
@@ -32,6 +35,7 @@ func (a access) equal(b access) bool {
 	return a.noNetwork == b.noNetwork &&
 		a.sandboxName == b.sandboxName &&
 		slices.Equal(a.secrets, b.secrets) &&
+		reflect.DeepEqual(a.gitHubLogins, b.gitHubLogins) &&
 		maps.Equal(a.blocklists, b.blocklists) &&
 		slices.EqualFunc(a.routes, b.routes, sameRoute) &&
 		slices.EqualFunc(a.layers, b.layers, sameLayer)
@@ -56,6 +60,7 @@ func upsert[T any](old, more []T, same func(a, b T) bool) []T {
 func (in *instance) withRules(ctx context.Context, s *spec.Spec, cached func(policy.Source) policy.List) (next access, err error) {
 	next = in.access
 	next.layers, next.noNetwork = slices.Clone(s.Layers), s.NoNetwork
+	next.gitHubLogins = importedLogins(s)
 	isAgentLayer := func(l policy.Layer) bool { return l.Name == config.LayerAgent }
 	oldIndex := slices.IndexFunc(in.access.layers, isAgentLayer)
 	newIndex := slices.IndexFunc(next.layers, isAgentLayer)

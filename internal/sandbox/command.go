@@ -31,7 +31,7 @@ func errTimedOut(timeout time.Duration) error {
 
 // fillCommand sets the arguments, environment and directory of cmd from o, and returns notices for the user. o may
 // belong to a later user than the one who started the sandbox.
-func (in *instance) fillCommand(o Options, cmd *protocol.Command) ([]string, error) {
+func (in *instance) fillCommand(ctx context.Context, o Options, cmd *protocol.Command) ([]string, error) {
 	launch := agent.Launch{Argv: o.Args}
 	if o.Shell {
 		launch.Argv = append([]string{lastValue(in.plan.env, "SHELL")}, o.Args...)
@@ -50,7 +50,7 @@ func (in *instance) fillCommand(o Options, cmd *protocol.Command) ([]string, err
 	for _, secret := range s.Secrets {
 		env = append(env, spec.Var{Name: secret.Name, Value: in.Box.StandIn(secret.Name)})
 	}
-	cmd.Argv, cmd.Env, cmd.Dir = launch.Argv, environ(env), s.Dir
+	cmd.Argv, cmd.Env, cmd.Dir = launch.Argv, environ(in.withGitAccess(ctx, env, s)), s.Dir
 	return launch.Notices, nil
 }
 
@@ -89,7 +89,7 @@ type Process struct {
 
 // launch starts a command. Every command behind a wall starts here. Notices go to o.Notify, if that is set.
 func (in *instance) launch(ctx context.Context, o Options, cmd protocol.Command, pipes []*os.File) (*Process, error) {
-	notices, err := in.fillCommand(o, &cmd)
+	notices, err := in.fillCommand(ctx, o, &cmd)
 	if err != nil {
 		return nil, err
 	}

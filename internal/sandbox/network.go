@@ -110,6 +110,7 @@ func (in *instance) gatewayConfig(a access) gateway.Config {
 	c := in.baseConfig
 	c.Policy = composePolicy(a.layers, a.blocklists, in.mirrorRules)
 	c.Secrets = in.gatewaySecrets(a.secrets)
+	in.addGitHubLogins(&c, a)
 	c.Routes = a.routes
 	c.Sandbox = a.sandboxName
 	if a.noNetwork {

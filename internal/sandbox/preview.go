@@ -36,7 +36,7 @@ func (o Options) Preview(ctx context.Context) ([]layout.Mount, error) {
 		for _, tree := range trees {
 			w.mounts = append(w.mounts, layout.Mount{Kind: layout.Bind, Source: tree, Target: tree, Writable: o.Spec.Level != spec.Strict})
 		}
-		files, _, _ := git.SandboxConfig(ctx, o.Host, o.Spec.Workspace, dir)
+		files, _, _ := git.SandboxConfig(ctx, o.Host, o.Spec, dir)
 		w.mounts = append(w.mounts, files...)
 		return w, nil
 	})

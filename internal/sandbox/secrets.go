@@ -33,6 +33,9 @@ type secretBinding struct {
 func (in *instance) bindSecrets(ctx context.Context, held []secretBinding, o Options) ([]secretBinding, error) {
 	var more []secretBinding
 	for _, s := range o.Spec.Secrets {
+		if s.Grant != nil {
+			continue // See addGitHubLogins.
+		}
 		value, err := in.secretValue(ctx, s, o, slices.Concat(held, more))
 		if err != nil {
 			return nil, fmt.Errorf("the secret %s: %w", s.Name, err)

@@ -114,7 +114,7 @@ func (in *instance) openWorkspace(ctx context.Context) (w workspacePlan, err err
 	in.openingNotes = w.notices
 	endChanges := in.recorder.Begin("before the start")
 	endChanges()
-	files, env, notices := git.SandboxConfig(ctx, in.Host, s.Workspace, in.Box.Dir)
+	files, env, notices := git.SandboxConfig(ctx, in.Host, s, in.Box.Dir)
 	writable := s.Level != spec.Strict
 	w.mounts = append(in.gate.Mounts(writable), files...)
 	w.env = env

@@ -13,6 +13,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/config/modfile"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/charset"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
@@ -117,7 +118,8 @@ func (m Manager) ClearKey(name string) error {
 
 // ClearKeys removes every stored key.
 func (m Manager) ClearKeys() error {
-	err := errors.Join(m.Store.ClearKeys(), m.Store.ClearAnswers())
+	_, gitHubErr := m.clearGitHub()
+	err := errors.Join(gitHubErr, m.Store.ClearKeys(), m.Store.ClearAnswers())
 	if err == nil {
 		m.notifyf("cleared all stored keys")
 	}
@@ -130,6 +132,8 @@ type Key struct {
 	Agents      []string `json:"agents"`
 	Environment bool     `json:"environment"`
 	Stored      bool     `json:"stored"`
+	// GitHub is set if this is not a variable, but an import of the gh login.
+	GitHub *store.GitHubImport `json:"github,omitempty"`
 }
 
 // Keys lists the variables that agents read their keys from, and all stored variables.
@@ -147,7 +151,8 @@ func (m Manager) Keys() ([]Key, error) {
 		}
 		all = append(all, key)
 	}
-	return all, err
+	imports, importsErr := m.gitHubKeys()
+	return append(all, imports...), errors.Join(err, importsErr)
 }
 
 // ImportLogin copies the user's Codex login into the sandbox's private home. If the login is only an API key, the key

@@ -32,7 +32,7 @@ func topLevel() []directive {
 		section("agent", singleValue("default", DefaultAgent, "claude"), textOrFile("instructions", Instructions), textOrFile("memory", AgentMemory)),
 	}
 	sandbox := slices.Concat([]directive{section("machine", machine...), section("vm", machine...)}, shared, []directive{
-		section("git", singleValue("mode", GitMode, "guarded"), directive{word: "push", parse: parsePush}),
+		section("git", singleValue("mode", GitMode, "guarded"), directive{word: "push", parse: parsePush}, switchValue("ssh_agent", SSHAgent)),
 		section("paths", valueList("protect", Protect, "PATH..."), valueList("mask", Mask, "PATH..."), valueList("expose", Expose, "PATH..."),
 			switchValue("review", Review)),
 		{word: "forwards", parse: parseForwards},

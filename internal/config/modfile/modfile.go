@@ -142,8 +142,9 @@ const (
 
 	Secret Key = "secrets" // NAME HOST... [shared] [from COMMAND]
 
-	GitMode Key = "git.mode"
-	Push    Key = "git.push" // REPOSITORY BRANCH...
+	GitMode  Key = "git.mode"
+	Push     Key = "git.push"  // REPOSITORY BRANCH...
+	SSHAgent Key = "ssh_agent" // no argument
 
 	Protect Key = "paths.protect"
 	Mask    Key = "paths.mask"
@@ -169,7 +170,6 @@ const (
 // These settings exist only as flags.
 const (
 	NoNetwork  Key = "no_network"  // no argument
-	SSHAgent   Key = "ssh_agent"   // no argument
 	BestEffort Key = "best_effort" // no argument
 	Timeout    Key = "timeout"
 )

@@ -50,7 +50,7 @@ type Spec struct {
 	Secrets   []Secret
 	Routes    []Route
 	// Pushes restricts git: on each host that it names, only these pushes are allowed.
-	Pushes []policy.Push
+	Pushes policy.Pushes
 	// HostPorts are ports on the host's loopback that also appear on the sandbox's loopback.
 	HostPorts []uint16
 	Forwards  []Forward
@@ -217,6 +217,8 @@ type Secret struct {
 	Hosts []string
 	// Shared lets requests to those hosts carry other credentials as well.
 	Shared bool
+	// Grant is set if the secret is the user's gh login, and limits what it can be used for.
+	Grant *Grant
 }
 
 // A Route gives a TLS host name inside the sandbox to a server that the user named. It is needed when the server's own

@@ -1,4 +1,4 @@
-// Package forge stands in for the part of GitHub's REST API that holds pull requests, for the real gh in the lab.
+// Package forge stands in for the part of GitHub's API that holds pull requests, for the real gh in the lab.
 package forge
 
 import (
@@ -63,6 +63,7 @@ func New(l *lab.Lab, repos ...string) *Forge {
 	f.route("POST", "", f.create)
 	f.route("GET", "/{number}", f.one)
 	f.route("PATCH", "/{number}", f.one)
+	f.api.HandleFunc("POST /graphql", f.graphQL)
 	return f
 }
 
@@ -72,6 +73,8 @@ func (f *Forge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		f.api.ServeHTTP(w, r)
 	case r.Host != "github.com" && strings.HasPrefix(r.URL.Path, "/api/v3/"):
 		http.StripPrefix("/api/v3", f.api).ServeHTTP(w, r)
+	case r.Host != "github.com" && r.URL.Path == "/api/graphql":
+		f.graphQL(w, r)
 	default:
 		f.GitServer.ServeHTTP(w, r)
 	}

@@ -3,8 +3,8 @@
 //
 // Start with [New], and then read connection.go, which checks each connection's destination. An allowed connection is
 // either relayed as it is, while the hosts that it names are checked (relay.go), or inspected (inspect.go). To inspect
-// a connection, the gateway terminates its TLS, so that it can check each request (request.go, push.go) and replace
-// stand-ins with secrets (secrets.go).
+// a connection, the gateway terminates its TLS, so that it can check each request (request.go, push.go, github.go)
+// and replace stand-ins with secrets (secrets.go).
 //
 // The user can be asked about a destination (approval.go), and a change of the rules cuts the connections that they
 // forbid (settings.go, watch.go). Only upstream.go and hostproxy.go use the real network, and only bridge.go uses the
@@ -50,6 +50,8 @@ type Config struct {
 	// closes.
 	Ask     func(ctx context.Context, host string, port uint16) bool
 	Secrets []Secret
+	// GitHubLogins limit those of the Secrets that hold the user's gh login.
+	GitHubLogins []GitHubLogin
 	// Routes are names that the gateway forwards to a server of the user's choice. They are always inspected, and
 	// Policy must allow them.
 	Routes []spec.Route

@@ -19,7 +19,8 @@ func (g *Gateway) hasRequestRules(d destination) bool {
 // filtersRequests reports whether everything sent to d must be part of an HTTP request that the gateway has parsed and
 // checked.
 func (g *Gateway) filtersRequests(d destination) bool {
-	return g.guardsPushes(d) || g.hasRequestRules(d)
+	_, hasLogin := g.gitHubLogin(d)
+	return hasLogin || g.guardsPushes(d) || g.hasRequestRules(d)
 }
 
 // protocolRefusal refuses a connection to a host whose requests are filtered, when the client speaks a protocol that
@@ -116,8 +117,8 @@ func requestRefusal(d destination, v, nearest policy.Verdict, method, path strin
 	return f
 }
 
-// filterAndSend calls send with a request for d, if the request rules and the push lines allow it. The request is
-// canceled if the rules change to forbid it.
+// filterAndSend calls send with a request for d, if the request rules, the gh login's limits and the push lines
+// allow it. The request is canceled if the rules change to forbid it.
 func (g *Gateway) filterAndSend(w http.ResponseWriter, r *http.Request, d destination, send func(*http.Request, Event)) {
 	v, f := g.checkRequestRules(d, r)
 	if f != nil {
@@ -134,7 +135,9 @@ func (g *Gateway) filterAndSend(w http.ResponseWriter, r *http.Request, d destin
 		return nil
 	})
 	defer unwatch()
-	g.guardPush(w, r, d, func(r *http.Request) { send(r, newEvent(Requested, d).withVerdict(v).withRequest(r)) })
+	g.guardGitHubLogin(w, r, d, func(r *http.Request) {
+		g.guardPush(w, r, d, func(r *http.Request) { send(r, newEvent(Requested, d).withVerdict(v).withRequest(r)) })
+	})
 }
 
 // keepRawPath makes u use the path exactly as the client spelled it.

@@ -20,6 +20,8 @@ type settings struct {
 	secrets *secret.Set
 	routes  map[string]*url.URL
 	sandbox string
+
+	gitHubLogins []GitHubLogin
 }
 
 func (g *Gateway) currentSettings() *settings { return g.settings.Load() }
@@ -31,7 +33,7 @@ func (g *Gateway) secretsFor(d destination) secret.Binding {
 // route returns the URL of the server behind d, or nil if d is not a route.
 func (g *Gateway) route(d destination) *url.URL { return g.currentSettings().routes[d.name] }
 
-// Reconfigure applies the Policy, Ask, Secrets, Routes and Sandbox fields of c, and cuts every open connection and request
+// Reconfigure applies the Policy, Ask, Secrets, GitHubLogins, Routes and Sandbox fields of c, and cuts every open connection and request
 // that they forbid. If it returns an error, nothing has changed. It must not be called concurrently.
 func (g *Gateway) Reconfigure(c Config) error {
 	if c.Policy == nil {
@@ -42,6 +44,7 @@ func (g *Gateway) Reconfigure(c Config) error {
 		return err
 	}
 	next := &settings{policy: c.Policy, ask: c.Ask, secrets: secrets, routes: map[string]*url.URL{}, sandbox: c.Sandbox}
+	next.gitHubLogins = c.GitHubLogins
 	for _, r := range c.Routes {
 		name, err := policy.ParseName(r.Name)
 		u := r.Upstream

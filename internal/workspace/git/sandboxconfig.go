@@ -12,7 +12,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -30,7 +29,7 @@ const (
 	// userSettingsCache is the file in the state directory that caches the user's settings for the sandbox.
 	userSettingsCache = "git-settings"
 	// userSettingsVersion is part of the cache key. Increase it whenever appliesInSandbox changes.
-	userSettingsVersion = 2
+	userSettingsVersion = 3
 
 	listConfigTimeout = 5 * time.Second
 
@@ -46,6 +45,8 @@ var (
 		{"push.default", "current"},
 		// The sandbox cannot see the user's other worktrees, so `git gc` would prune them as missing.
 		{"gc.worktreepruneexpire", "never"},
+		// ssh must not ask a question on the agent's screen.
+		{"core.sshcommand", "sh " + batchSSHPath},
 	}
 
 	// copiedUserKeys lists the user's settings that are copied as they are. None contains a credential or needs a key.
@@ -62,20 +63,26 @@ var (
 	// directory. The attributes are needed because they can say which files a filter applies to.
 	copiedUserFiles = [...]struct{ key, name string }{{"core.excludesfile", "ignore"}, {"core.attributesfile", "attributes"}}
 
-	signingKeys  = [...]string{"commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated", "push.gpgsign"}
 	identityVars = [...]string{"GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"}
 )
 
-// SandboxConfig returns the files and environment variables that configure git in a sandbox whose workspace is at root, and
-// notices to show the user. It runs the user's git only if a config file has changed since the last call with this
-// stateDir.
-func SandboxConfig(ctx context.Context, h host.Host, root, stateDir string) (files []layout.Mount, env []spec.Var, notices []string) {
-	gitDir, repo := readRepoConfig(h, root)
+// SandboxConfig returns the files and environment variables that configure git in the sandbox of s, and notices to show
+// the user. It runs the user's git only if a config file has changed since the last call with this stateDir.
+func SandboxConfig(ctx context.Context, h host.Host, s *spec.Spec, stateDir string) (files []layout.Mount, env []spec.Var, notices []string) {
+	gitDir, repo := readRepoConfig(h, s.Workspace)
 	user, err := sandboxSettings(ctx, h, gitDir, repo, stateDir)
 	if err != nil && !errors.Is(err, exec.ErrNotFound) {
 		notices = append(notices, "git inside lacks your name and settings: `git config --list` failed: "+msg.Escape(err.Error()))
 	}
-	settings := slices.Concat(sandboxDefaults[:], user)
+	signing := planSigning(ctx, h, s.SSHAgent, user, repo.settings)
+	if s.Level != spec.Strict && s.Guards.Git != spec.GitHidden {
+		notices = append(notices, signing.noticeOnce(stateDir)...)
+	}
+	settings := slices.Concat(sandboxDefaults[:], slices.DeleteFunc(slices.Clone(user), isSigningSetting), signing.settings)
+	files = append(files, signing.files...)
+	files = append(files,
+		layout.Mount{Kind: layout.File, Target: noCredentialPath, Data: []byte(noCredentialScript)},
+		layout.Mount{Kind: layout.File, Target: batchSSHPath, Data: []byte(batchSSHScript)})
 	for _, file := range copiedUserFiles {
 		data, err := readUserFile(h, user, file.key, file.name)
 		if err == nil {
@@ -86,13 +93,17 @@ func SandboxConfig(ctx context.Context, h host.Host, root, stateDir string) (fil
 	}
 	files = append(files, layout.Mount{Kind: layout.File, Target: sandboxConfig, Data: []byte(FormatConfig(settings))})
 
-	env = []spec.Var{{Name: "GIT_CONFIG_SYSTEM", Value: sandboxConfig}}
+	env = []spec.Var{
+		{Name: "GIT_CONFIG_SYSTEM", Value: sandboxConfig},
+		{Name: "GIT_TERMINAL_PROMPT", Value: "0"},
+		{Name: ParametersVariable, Value: formatParameters(repoOverrides(repo.settings, signing.settings))},
+	}
 	for _, name := range identityVars {
 		if value := h.Getenv(name); value != "" {
 			env = append(env, spec.Var{Name: name, Value: value})
 		}
 	}
-	return files, append(env, disableSigning(repo.settings)...), notices
+	return files, env, notices
 }
 
 // UserIgnores returns the user's global ignore rules. It does not run git, and does not follow includes.
@@ -131,22 +142,16 @@ func expandUserHome(h host.Host, path string) string {
 	return path
 }
 
-// disableSigning returns the environment variables that turn off the signing that a repository's config asks for. The
-// sandbox has no signing key.
-func disableSigning(repo []Setting) []spec.Var {
-	var env []spec.Var
-	count := 0
-	for _, key := range signingKeys {
-		if value := LastValue(repo, key); value != "" && value != "false" {
-			n := strconv.Itoa(count)
-			env = append(env, spec.Var{Name: "GIT_CONFIG_KEY_" + n, Value: key}, spec.Var{Name: "GIT_CONFIG_VALUE_" + n, Value: "false"})
-			count++
-		}
+// repoOverrides returns the settings that must outrank the repository's own config, because that would make git ask a
+// question, or sign in a way that cannot work in the sandbox.
+func repoOverrides(repo, signing []Setting) []Setting {
+	overrides := slices.DeleteFunc(slices.Clone(signing), func(s Setting) bool { return LastValue(repo, s.Key) == "" })
+	ssh := Setting{"core.sshcommand", LastValue(repo, "core.sshcommand") + " -o BatchMode=yes"}
+	program, _, _ := strings.Cut(ssh.Value, " ")
+	if filepath.Base(program) == "ssh" && !HasCredential(ssh) {
+		overrides = append(overrides, ssh)
 	}
-	if count == 0 {
-		return nil
-	}
-	return append(env, spec.Var{Name: "GIT_CONFIG_COUNT", Value: strconv.Itoa(count)})
+	return overrides
 }
 
 // A joinedConfig is a set of config files with everything that they include, whether or not an include's condition
@@ -247,9 +252,10 @@ func sandboxSettings(ctx context.Context, h host.Host, gitDir string, repo joine
 	return settings, nil
 }
 
-// filterConfigListing returns the settings in the output of listUserConfig that apply in the sandbox.
+// filterConfigListing returns the settings in the output of listUserConfig that apply in the sandbox, and those that
+// planSigning reads.
 func filterConfigListing(h host.Host, listing string) []Setting {
-	var settings []Setting
+	var settings, signing []Setting
 	for fields := strings.Split(listing, "\x00"); len(fields) >= 3; fields = fields[3:] {
 		scope, origin := fields[0], strings.TrimPrefix(fields[1], "file:")
 		key, value, hasValue := strings.Cut(fields[2], "\n")
@@ -257,11 +263,19 @@ func filterConfigListing(h host.Host, listing string) []Setting {
 			value = "true"
 		}
 		s := Setting{key, value}
-		if (scope == "global" || scope == "system") && appliesInSandbox(h, s, origin) {
+		switch {
+		case scope != "global" && scope != "system":
+		case isSigningSetting(s):
+			// One of these names a command that runs on the host, so a sandbox must not have been able to write it.
+			_, _, err := h.Resolve(origin)
+			if err == nil || s.Key != "gpg.ssh.defaultkeycommand" {
+				signing = append(signing, s)
+			}
+		case appliesInSandbox(h, s, origin):
 			settings = append(settings, s)
 		}
 	}
-	return WithoutCredentials(settings)
+	return append(WithoutCredentials(settings), signing...)
 }
 
 // appliesInSandbox reports whether a setting of the user's is copied into the sandbox. origin is the file that contains

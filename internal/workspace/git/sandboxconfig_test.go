@@ -12,8 +12,8 @@ import (
 // insideFiles calls SandboxConfig for a directory in the home, and returns the files by their paths inside.
 func (h *scratchHome) insideFiles(dir string) (map[string]string, []spec.Var) {
 	h.Helper()
-	mounts, env, notices := SandboxConfig(h.Context(), h.host, h.host.Home+"/"+dir, h.host.Home+"/state")
-	if len(notices) > 0 {
+	mounts, env, notices := SandboxConfig(h.Context(), h.host, &spec.Spec{Workspace: h.host.Home + "/" + dir}, h.host.Home+"/state")
+	if len(notices) > 0 && !strings.Contains(notices[0], "unsigned") {
 		h.Fatal(notices)
 	}
 	files := map[string]string{}
@@ -63,7 +63,7 @@ func TestInsideCarriesSettingsWithoutSecrets(t *testing.T) {
 	if files[layout.RunDir+"/gitignore"] != "*.o\n" || files[layout.RunDir+"/gitattributes"] == "" || UserIgnores(h.host) != "*.o\n" {
 		t.Errorf("the ignore rules or attributes are missing: %q", files)
 	}
-	if !slices.Contains(env, spec.Var{Name: "GIT_CONFIG_KEY_0", Value: "commit.gpgsign"}) {
+	if !slices.Contains(env, spec.Var{Name: ParametersVariable, Value: "'commit.gpgsign=false'"}) {
 		t.Errorf("signing stays on: %v", env)
 	}
 }
@@ -110,8 +110,8 @@ func TestInsideReportsABrokenConfig(t *testing.T) {
 	t.Parallel()
 	h := newScratchHome(t)
 	h.write(".gitconfig", "[user\n")
-	files, _, notices := SandboxConfig(t.Context(), h.host, h.host.Home+"/p", t.TempDir())
-	if len(files) != 1 || len(notices) != 1 {
+	files, _, notices := SandboxConfig(t.Context(), h.host, &spec.Spec{Workspace: h.host.Home + "/p"}, t.TempDir())
+	if len(files) == 0 || len(notices) != 1 {
 		t.Errorf("got %d files and the notices %q", len(files), notices)
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/workspace/git"
 	"github.com/paddock-sandbox/paddock/internal/workspace/ticket"
 )
 
@@ -93,26 +94,10 @@ func (r *repo) address(ctx context.Context, remote string) (forgeAddress, error)
 			"push the branch "+r.Branch+" yourself, from "+msg.Quote(r.Origin))
 	}
 	if a.overSSH {
-		a.host = resolveSSHAlias(ctx, r.host, a.host)
+		a.host = git.ResolveSSHAlias(ctx, r.host, a.host)
 	}
 	if strings.HasSuffix(a.host, ".github.com") {
 		a.host = "github.com"
 	}
 	return a, nil
-}
-
-// resolveSSHAlias returns the real host name for an alias in the user's ssh config. It makes no connection.
-func resolveSSHAlias(ctx context.Context, h host.Host, alias string) string {
-	cmd, err := h.Command(ctx, "ssh", "-G", "--", alias)
-	if err != nil || alias == "github.com" {
-		return alias
-	}
-	cmd.WaitDelay = pipeDelay
-	settings, _ := cmd.Output() // If ssh fails, the alias is used as it is.
-	for line := range strings.SplitSeq(string(settings), "\n") {
-		if name, ok := strings.CutPrefix(line, "hostname "); ok && isName(name) {
-			return name
-		}
-	}
-	return alias
 }
