@@ -53,7 +53,7 @@ func docRuns() map[string]docRun {
 		"docs/guide/agents.md": {
 			standIns: []string{"claude", "codex", "gemini", "gh"},
 			typed:    []exchange{{"(not shown)", "made-up"}},
-			want:     []string{"--permission-mode=default", "exec fix the test", "--continue", "--resume latest"},
+			want:     []string{"--permission-mode=default", "--model opus fix it", "--profile fast", "--continue", "--resume latest"},
 		},
 		"docs/guide/files-and-git.md": {
 			setUp:  (*lab.Lab).InitGit,

@@ -96,7 +96,11 @@ func TestDocsLinksResolve(t *testing.T) {
 // parseCommand reads what follows "paddock" as the command line would. Prose may name a verb without its arguments.
 func parseCommand(line string) error {
 	line = strings.NewReplacer("[flags]", "", "[", "", "]", "", "VERB", "run").Replace(line)
-	cmd, rest, err := cli.Commands().Find(regexp.MustCompile(`'[^']*'|"[^"]*"|\S+`).FindAllString(line, -1))
+	words, err := cli.SeparateAgentArgs(cli.Commands(), regexp.MustCompile(`'[^']*'|"[^"]*"|\S+`).FindAllString(line, -1))
+	if err != nil {
+		return err
+	}
+	cmd, rest, err := cli.Commands().Find(words)
 	if err != nil {
 		return err
 	}

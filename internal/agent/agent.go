@@ -41,6 +41,9 @@ type Profile struct {
 	flagsAfter, flagless []string
 	// valueFlags lists the flags that take the next word as their value, so that it is not mistaken for a subcommand.
 	valueFlags []string
+	// SimilarFlags lists the agent's flags that equal or resemble one of paddock's. Before "--", any other such flag is
+	// taken for a typing mistake.
+	SimilarFlags []string
 
 	// instructions lists where the user's own instructions may be. The first file that exists is joined with the
 	// sandbox's prompt and mounted at promptFile, which is relative to the home.
@@ -54,6 +57,10 @@ type Profile struct {
 	// sharedFiles holds PathScheme patterns for those conversation files that are self-contained, so that another
 	// sandbox can use a copy.
 	sharedFiles []string
+	// Transcripts finds a single conversation, both in the user's own directories and in a private home.
+	Transcripts Transcripts
+	// resume holds the arguments that resume a conversation. With Transcripts, <id> in them stands for its ID.
+	resume []string
 	// skillDir is the directory, relative to the home, in which the skill that describes the sandbox is mounted.
 	skillDir string
 	// userDirs lists the user's directories of skills, commands and subagents, which are mounted inside.

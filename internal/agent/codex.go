@@ -45,10 +45,13 @@ func codexProfile() Profile {
 			flags: []string{`-capproval_policy="on-request"`, `-csandbox_mode="read-only"`},
 			note:  "Codex's own sandbox cannot start in here, so ask for escalated permissions with every command.\n",
 		}},
+		SimilarFlags: []string{"--all", "--image", "--last", "--profile", "--sandbox", "-s"},
 		instructions: codexDir.paths("AGENTS.override.md", "AGENTS.md"),
 		promptFile:   ".codex/AGENTS.md",
 		skillDir:     ".agents/skills",
 		userDirs:     append(codexDir.paths("skills", "prompts", "agents"), sharedDir.paths("skills")...),
+		Transcripts:  Transcripts{dir: configPath{codexDir, "sessions"}, Pattern: "*/*/*/rollout-*.jsonl"},
+		resume:       []string{"resume", "<id>"},
 		conversations: []string{
 			".codex/sessions", ".codex/archived_sessions", ".codex/session_index.jsonl", ".codex/history.jsonl",
 			".codex/thread_history_*.sqlite*", ".codex/memories", ".codex/memories_*.sqlite*",

@@ -29,22 +29,30 @@ func (p Profile) SharedPatterns() []string {
 // A PathScheme gives the names under which agents store the files of one workspace.
 //
 // A component of a pattern may begin with a placeholder: <slug> for the workspace's path, <checkout> for the path of
-// its repository's main worktree, or <name> for the last component of the workspace's path.
+// its repository's main worktree, <name> for the last component of the workspace's path, or <dashed> for that path with
+// hyphens for its slashes.
 type PathScheme struct {
 	Workspace string
 	// GitDir is the repository's common git directory, if that lies outside the workspace.
 	GitDir string
+	// Name, if set, replaces <name>.
+	Name string
 }
 
-// Expand replaces the placeholders in a pattern. No replacement contains a wildcard or a slash.
-func (f PathScheme) Expand(pattern string) string {
-	checkout, ok := strings.CutSuffix(f.GitDir, "/.git")
-	if !ok {
-		checkout = f.Workspace
+// Checkout returns the main worktree of the workspace's repository.
+func (f PathScheme) Checkout() string {
+	if checkout, ok := strings.CutSuffix(f.GitDir, "/.git"); ok {
+		return checkout
 	}
+	return f.Workspace
+}
+
+// Expand replaces the placeholders in a pattern. No replacement contains a slash.
+func (f PathScheme) Expand(pattern string) string {
 	words := strings.FieldsFunc(slug(strings.ToLower(filepath.Base(f.Workspace))), func(c rune) bool { return c == '-' })
 	return strings.NewReplacer(
-		"<slug>", slug(f.Workspace), "<checkout>", slug(checkout), "<name>", cmp.Or(strings.Join(words, "-"), "project"),
+		"<slug>", slug(f.Workspace), "<checkout>", slug(f.Checkout()), "<name>", cmp.Or(f.Name, strings.Join(words, "-"), "project"),
+		"<dashed>", strings.NewReplacer("/", "-", ":", "-", `\`, "-").Replace(f.Workspace),
 	).Replace(pattern)
 }
 

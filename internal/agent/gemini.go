@@ -40,10 +40,15 @@ func geminiProfile() Profile {
 		}},
 		flagless:     []string{"extension", "extensions", "gemma", "hook", "hooks", "mcp", "skill", "skills"},
 		valueFlags:   []string{"-p", "--prompt", "-i", "--prompt-interactive", "-m", "--model", "-r", "--resume", "-w", "--worktree"},
+		SimilarFlags: []string{"--allowed-mcp-server-names", "--allowed-tools", "--sandbox", "-s"},
 		instructions: geminiDir.paths("GEMINI.md"),
 		promptFile:   ".gemini/GEMINI.md",
 		skillDir:     ".gemini/skills",
 		userDirs:     append(geminiDir.paths("skills", "commands", "agents"), sharedDir.paths("skills")...),
+		Transcripts: Transcripts{
+			dir: configPath{geminiDir, "tmp"}, Pattern: "<name>/chats/session-*.json*", Memory: "<name>/memory/*.md", OwnerFile: ".project_root",
+		},
+		resume: []string{"--resume", "<id>"},
 		conversations: []string{
 			".gemini/projects.json", ".gemini/tmp/*/.project_root", ".gemini/tmp/*/chats", ".gemini/tmp/*/logs.json",
 			".gemini/tmp/*/checkpoint-*.json", ".gemini/tmp/*/memory",

@@ -61,11 +61,13 @@ func opencodeProfile() Profile {
 			"models", "plug", "plugin", "pr", "providers", "serve", "session", "stats", "uninstall", "upgrade", "web",
 		},
 		valueFlags:   []string{"-m", "--model", "-s", "--session", "--agent", "--prompt", "--log-level", "--port", "--hostname"},
+		SimilarFlags: []string{"--cors", "--dir", "--share", "-s"},
 		instructions: append(opencodeDir.paths("AGENTS.md"), claudeDir.paths("CLAUDE.md")...),
 		promptFile:   ".config/opencode/AGENTS.md",
 		skillDir:     ".config/opencode/skills",
 		userDirs: slices.Concat(opencodeDir.paths(opencodeKinds...), opencodeExtra.paths(opencodeKinds...),
 			claudeDir.paths("skills"), sharedDir.paths("skills")),
+		resume:        []string{"--continue"},
 		conversations: []string{".local/share/opencode/storage", ".local/share/opencode/opencode.db*", ".local/state/opencode/prompt-history.jsonl"},
 	}
 }

@@ -29,11 +29,15 @@ type app struct {
 func Main(args []string) int {
 	a := new(app)
 	root := a.rootCommand()
-	root.SetArgs(args)
 	root.SilenceErrors = true
 	root.SilenceUsage = true
 	root.SetFlagErrorFunc(usageError)
-	cmd, err := root.ExecuteC()
+	cmd := root
+	args, err := SeparateAgentArgs(root, args)
+	if err == nil {
+		root.SetArgs(args)
+		cmd, err = root.ExecuteC()
+	}
 	if err == nil {
 		return a.status
 	}

@@ -25,12 +25,14 @@ func (a *app) agentCommands() []*cobra.Command {
 	var verbs []*cobra.Command
 	for _, profile := range agent.All() {
 		cmd := a.agentCommand(profile.Name)
-		cmd.Use = profile.Name + " [flags] [-- ARGS]"
+		cmd.Use = profile.Name + " [flags] [--] [ARGS]"
+		cmd.Annotations = map[string]string{agentAnnotation: profile.Name}
 		cmd.Short = "Run " + profile.Title + " in the sandbox"
 		cmd.Long = cmd.Short + `.
 
 The agent's own permission prompts are turned off, and its API key stays outside the
-sandbox. ARGS are passed to the agent.`
+sandbox. ARGS are passed to the agent, and so is any flag that is not listed here. Put
+-- before a flag that both have. -p is the agent's, unless its value is a port.`
 		verbs = append(verbs, cmd)
 	}
 	return verbs
@@ -179,8 +181,10 @@ func (a *app) runFresh(ctx context.Context, env environment, opener *supervisor.
 	}
 	defer env.syncTicket(ctx, options.Box)
 	began := time.Now()
+	resume := opener.ResumeHint(options)
 	a.status, err = sandbox.Run(ctx, options, standardStreams())
 	if err == nil && options.Agent != nil {
+		notify(strings.Join(resume.Lines(a.status, false), "\n"))
 		env.offerQuarantine(ctx, options.Box, began)
 	}
 	return err

@@ -23,7 +23,7 @@ directory, reach any other host, or see your API keys.
 With no verb, paddock starts the agent that paddock.mod names, or else the first one
 that is installed. The flags below apply to that agent. Each verb has its own --help.`
 	root.Example = `  paddock claude
-  paddock claude --allow docs.example.com -- --continue
+  paddock claude --allow docs.example.com --continue
   paddock run --no-network -- make test`
 	root.SuggestionsMinimumDistance = 2
 	root.Args = rejectUnknownVerb

@@ -120,6 +120,8 @@ func handlerOf(key modfile.Key) handler {
 
 	case modfile.DefaultAgent:
 		return handler{apply: (*builder).checkDefaultAgent, minArgs: 1, single: true, worksWithoutWall: true}
+	case modfile.NoOutsideHistory:
+		return handler{apply: func(b *builder, _ Setting) error { b.NoOutsideHistory = true; return nil }, single: true}
 	case modfile.Instructions, modfile.AgentMemory:
 		return handler{apply: (*builder).addAgentText, minArgs: 1}
 

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"github.com/paddock-sandbox/paddock/internal/agent/history"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
 
 // importConversations copies the project's saved conversations into the sandbox's home, for the agent that o starts. A
@@ -12,6 +13,9 @@ func (in *instance) importConversations(o Options) (notices []string) {
 	if o.Agent == nil && !o.Shell {
 		return nil
 	}
+	if o.Agent != nil && !o.Spec.NoOutsideHistory {
+		notices = in.importFromOutside(o)
+	}
 	var patterns []string
 	for _, profile := range in.agents {
 		if o.Shell || profile.Name == o.Agent.Name {
@@ -19,7 +23,20 @@ func (in *instance) importConversations(o Options) (notices []string) {
 		}
 	}
 	if err := history.Import(in.Store, in.Box, in.Spec.GitDirs, patterns); err != nil {
-		return []string{"warning: " + msg.Escape(err.Error())}
+		notices = append(notices, "warning: "+msg.Escape(err.Error()))
+	}
+	return notices
+}
+
+// importFromOutside copies the conversations that the user has had in this workspace with no sandbox.
+func (in *instance) importFromOutside(o Options) (notices []string) {
+	o.Host.Untrusted = in.Host.Untrusted
+	err := history.ImportOutside(in.Store, in.Box, in.Spec.GitDirs, history.Outside{
+		Host: o.Host, Transcripts: o.Agent.Transcripts, Args: o.Args, Hidden: in.withheld().Hidden,
+		Redactor: func() (*secrets.Redactor, error) { return in.newRedactor(o) },
+	})
+	if err != nil {
+		return []string{msg.Escape(err.Error())}
 	}
 	return nil
 }

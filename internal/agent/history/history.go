@@ -1,11 +1,12 @@
-// Package history lets the sandboxes of one project read each other's conversations and memory.
+// Package history lets the sandboxes of one project read each other's conversations and memory, and those that the
+// user has of that project from outside.
 //
 // No file is shared, so two sandboxes never write the same one. When a sandbox starts an agent, it imports the files
 // that it lacks from the homes of the other sandboxes, and from the archives of destroyed ones. An imported file still
 // belongs to its source until the importing sandbox changes it. Every home is hostile. The index that is stored next to
 // each home is out of the sandbox's reach, and is trusted.
 //
-// Start reading at import.go.
+// Start reading at import.go. outside.go imports from the user's own agent.
 package history
 
 import (

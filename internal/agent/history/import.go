@@ -34,14 +34,8 @@ const (
 // every file that it could.
 func Import(st store.Store, box store.Sandbox, gitDirs, patterns []string) error {
 	return editHome(box.Dir, func(home *os.Root, idx *index) error {
-		idx.Workspace = box.Record.Workspace
-		idx.Owner = store.Path(st.ArchiveDir(string(idx.Workspace), box.ID))
-		idx.Project = projectID(box.Record, gitDirs)
-		idx.GitDir = ""
-		if len(gitDirs) > 0 {
-			idx.GitDir = store.Path(gitDirs[0])
-		}
-		imp := importer{indexedHome: indexedHome{home, idx}, bytesLeft: maxBytes}
+		idx.identify(st, box, gitDirs)
+		imp := importer{indexedHome: indexedHome{home, idx}, budget: maxBytes}
 		for _, dir := range append(indexedDirs(st, sandboxDirs), indexedDirs(st, archiveDirs)...) {
 			other, err := readIndex(dir)
 			if err != nil || other.Owner == idx.Owner || !slices.Equal(other.Project, idx.Project) {
@@ -61,6 +55,17 @@ func Import(st store.Store, box store.Sandbox, gitDirs, patterns []string) error
 		}
 		return nil
 	})
+}
+
+// identify records which sandbox and project the index belongs to.
+func (idx *index) identify(st store.Store, box store.Sandbox, gitDirs []string) {
+	idx.Workspace = box.Record.Workspace
+	idx.Owner = store.Path(st.ArchiveDir(string(idx.Workspace), box.ID))
+	idx.Project = projectID(box.Record, gitDirs)
+	idx.GitDir = ""
+	if len(gitDirs) > 0 {
+		idx.GitDir = store.Path(gitDirs[0])
+	}
 }
 
 // An indexedHome is an open home with its index: the source or the destination of an import.
@@ -84,7 +89,10 @@ func (p indexedHome) ownFiles(pattern string) []file {
 // An importer copies files into one home.
 type importer struct {
 	indexedHome
-	bytesLeft int64
+	// budget limits copied, the number of bytes that have been copied.
+	budget, copied int64
+	// filter, if set, converts the content of each file before it is copied.
+	filter func(name string, content []byte) ([]byte, error)
 	// missed counts the files that could not be copied, and firstErr is the reason for the first of them.
 	missed   int
 	firstErr error
@@ -109,10 +117,15 @@ func (imp *importer) importMatching(from indexedHome, pattern string) {
 			imp.Seen[seenKey(from, f)] = f.stamp
 		}
 		if err != nil {
-			imp.missed++
-			imp.firstErr = cmp.Or(imp.firstErr, fmt.Errorf("%s: %w", f.path, err))
+			imp.miss(f, err)
 		}
 	}
+}
+
+// miss records why a file was not copied.
+func (imp *importer) miss(f file, err error) {
+	imp.missed++
+	imp.firstErr = cmp.Or(imp.firstErr, fmt.Errorf("%s: %w", f.path, err))
 }
 
 // seenKey returns the key in index.Seen for a file of another home.
@@ -129,12 +142,15 @@ func hashOf(content []byte) string {
 // modification time is at most latest.
 func (imp *importer) importFile(from indexedHome, f file, target string, latest int64) error {
 	if f.Size <= maxFileSize {
-		if f.Size > imp.bytesLeft {
-			return fmt.Errorf("one start copies %d MiB, and the next brings more", maxBytes>>20)
+		if imp.copied+f.Size > imp.budget {
+			return fmt.Errorf("one start copies %d MiB, and the next brings more", imp.budget>>20)
 		}
-		imp.bytesLeft -= f.Size
+		imp.copied += f.Size
 	}
 	original, err := readFile(from.home, f)
+	if err == nil && imp.filter != nil {
+		original, err = imp.filter(f.path, original)
+	}
 	if err != nil {
 		return err
 	}

@@ -29,7 +29,8 @@ func topLevel() []directive {
 		table("secrets", Secret, 2, unlimited, "NAME HOST... [shared]"),
 		table("files", Copy, 1, 3, "HOST [GUEST] [MODE]"),
 		table("shares", Share, 1, 3, "HOST [GUEST] [ro|rw]"),
-		section("agent", singleValue("default", DefaultAgent, "claude"), textOrFile("instructions", Instructions), textOrFile("memory", AgentMemory)),
+		section("agent", singleValue("default", DefaultAgent, "claude"), textOrFile("instructions", Instructions), textOrFile("memory", AgentMemory),
+			switchValue("no_outside_history", NoOutsideHistory)),
 	}
 	sandbox := slices.Concat([]directive{section("machine", machine...), section("vm", machine...)}, shared, []directive{
 		section("git", singleValue("mode", GitMode, "guarded"), directive{word: "push", parse: parsePush}, switchValue("ssh_agent", SSHAgent)),

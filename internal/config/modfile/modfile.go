@@ -161,8 +161,9 @@ const (
 
 	DefaultAgent Key = "agent.default"
 	// Instructions and AgentMemory have the text, or the word "file" and a path.
-	Instructions Key = "agent.instructions"
-	AgentMemory  Key = "agent.memory"
+	Instructions     Key = "agent.instructions"
+	AgentMemory      Key = "agent.memory"
+	NoOutsideHistory Key = "agent.no_outside_history" // no argument
 
 	Include Key = "includes"
 )

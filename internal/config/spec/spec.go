@@ -42,6 +42,8 @@ type Spec struct {
 	Accepted []string
 	// Instructions are appended to the agent's own. AgentMemory is the initial content of the agent's memory file.
 	Instructions, AgentMemory []string
+	// NoOutsideHistory keeps out the conversations and the memory that the user's agent has from outside any sandbox.
+	NoOutsideHistory bool
 
 	// Layers holds the network rules, lowest first.
 	Layers []policy.Layer

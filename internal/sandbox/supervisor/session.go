@@ -33,6 +33,10 @@ type session struct {
 	started time.Time
 	process *sandbox.Process
 	review  *diff.Run
+	// resume is shown when the command ends. firstViewer is the client that started the command, in whose directory
+	// the hint works as it is.
+	resume      ResumeHint
+	firstViewer *viewer
 	// endChanges, if set, tells the sandbox that this command will make no more changes.
 	endChanges func()
 	// saved is what a snapshot stores of the session. Its Timeout counts from launched, which is when the session was
@@ -117,7 +121,7 @@ func (s *server) openSession(v *viewer, req request, pipes []*os.File) (*session
 	}
 	// A failed send is ignored, because serveViewer notices a client that has gone.
 	o.Notify = func(note string) { _ = send(v.conn, message{Notes: []string{note}}) }
-	se := &session{title: sessionTitle(o), started: time.Now(), review: o.Review}
+	se := &session{title: sessionTitle(o), started: time.Now(), review: o.Review, resume: newResumeHint(o, req.Use), firstViewer: v}
 	if isDetachable(o, req) {
 		se.size = req.Terminal.Size
 		se.screen = replay.New(se.size)
@@ -221,6 +225,8 @@ func (s *server) runSession(se *session) {
 		final.Notes = append(final.Notes, se.review.Summary(context.WithoutCancel(s.ctx))...)
 	}
 	if v != nil {
+		// The hint is never saved, because its flags may hold the value of a variable.
+		final.Notes = append(final.Notes, se.resume.Lines(status, v != se.firstViewer)...)
 		v.end <- sessionResult{final, err}
 	} else if se.screen != nil && !stopping {
 		s.saveNotes(append(final.Notes, fmt.Sprintf("%s ended with status %d while it was detached", msg.Escape(se.title), status)))
