@@ -295,7 +295,7 @@ func TestAPIBringsATicketsCommitsOver(t *testing.T) {
 }
 
 func TestAPICommand(t *testing.T) {
-	lab.Case(t, lab.LiveWorkspace)
+	lab.Case(t)
 	lab.AsProgram(t, func(l *lab.Lab) {
 		l.WriteFile("sub/file", "")
 		l.WriteFile("~/in/data", "data\n")

@@ -30,11 +30,15 @@ func TestGuardsCannotBeGotRound(t *testing.T) {
 		"ln deploy/locked hard",
 		"rm deploy/locked",
 		"mv deploy elsewhere",
-		"umount deploy/locked",
-		"unshare -Urm umount deploy/locked",
 		"grep -r hidden-value . /proc/self/cwd/app /proc/1/cwd/app/.env",
 	} {
 		fmt.Fprintf(&script, "not sh -c '%s'\n", refused)
+	}
+	if lab.Wall() == "vm" {
+		// Root in a virtual machine can take the mount away, and then changes only its own copy.
+		script.WriteString("umount deploy/locked; echo x >deploy/locked\n")
+	} else {
+		script.WriteString("not umount deploy/locked; not unshare -Urm umount deploy/locked\n")
 	}
 	// These work on the sandbox's copy, and must not reach the user's files.
 	script.WriteString(`echo '[core] pager = x' >>.git/config; chmod 777 .git/config; echo x >.git/hooks/pre-commit; echo x >>scripts/hook

@@ -213,9 +213,6 @@ func TestLifeBackgroundAndPause(t *testing.T) {
 	wantShellStatus(t, term, 0)
 	l.WriteFile("go", "")
 	l.Eventually("what was left to run on", func() bool {
-		if !lab.WallHas(lab.LiveWorkspace) {
-			l.Paddock("sync").OK()
-		}
 		return l.Exists("to-file") && l.Exists("to-null") && l.Exists("to-terminal") && l.ReadFile("out") == "late\n"
 	})
 

@@ -65,7 +65,7 @@ func (c mcpClient) expect(tool string, args mcpArgs, pattern string) {
 }
 
 func TestMCPTools(t *testing.T) {
-	lab.Case(t, lab.LiveWorkspace)
+	lab.Case(t)
 	t.Parallel()
 	lab.Need(t, "curl")
 	l := lab.New(t)

@@ -21,8 +21,6 @@ const (
 	HostKernel Ability = "host's kernel"
 	// HostProcesses: the sandbox descends from paddock, so it is in [Descendants] and inherits [Lab.Refuse] and [Lab.Graft].
 	HostProcesses Ability = "paddock's children"
-	// LiveWorkspace: what one side writes in the workspace, the other sees at once.
-	LiveWorkspace Ability = "live workspace"
 	// Overlay: large directories of the workspace are lent. Without it, dependencies are the sandbox's own.
 	Overlay Ability = "overlay"
 	// KeepsCapitals: the user's disk lists a name as it was written.
@@ -40,7 +38,7 @@ const (
 )
 
 func abilities() []Ability {
-	return []Ability{HostPrograms, HostKernel, HostProcesses, LiveWorkspace, Overlay, KeepsCapitals, OutlastsKill, NotRoot, Capture, SharedSockets, Nesting}
+	return []Ability{HostPrograms, HostKernel, HostProcesses, Overlay, KeepsCapitals, OutlastsKill, NotRoot, Capture, SharedSockets, Nesting}
 }
 
 // A wall is one way to run the suite.
@@ -82,7 +80,7 @@ func walls() []wall {
 		Podman.wall("podman"),
 		BlindDocker.wall("volume"),
 		{
-			name: "kubernetes", lacks: []Ability{HostPrograms, HostKernel, HostProcesses, LiveWorkspace, Overlay, SharedSockets}, slow: true,
+			name: "kubernetes", lacks: []Ability{HostPrograms, HostKernel, HostProcesses, Overlay, SharedSockets}, slow: true,
 			env: []string{"PADDOCK_WALL=kubernetes", "PADDOCK_IMAGE=lab/debian"}, prepare: (*Lab).UseCluster,
 		},
 		{
