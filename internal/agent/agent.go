@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/paddock-sandbox/paddock/internal/agent/usersetup"
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
@@ -65,6 +66,9 @@ type Profile struct {
 	skillDir string
 	// userDirs lists the user's directories of skills, commands and subagents, which are mounted inside.
 	userDirs []configPath
+	// userSetup says how the user's settings, hooks, plugins and MCP servers are stored. project selects among them.
+	userSetup usersetup.Kind
+	project   usersetup.Project
 }
 
 // All returns every agent, in order of preference.
@@ -133,6 +137,7 @@ func (p Profile) Requirements(h host.Host) (Requirements, error) {
 
 // ForSpec returns the profile adjusted for a sandbox. An image may contain an agent that the host lacks.
 func (p Profile) ForSpec(s *spec.Spec) Profile {
+	p = p.InProject(s.Workspace, s.Dir, s.GitDirs)
 	p.inImage = s.OnImage()
 	return p.WithAccepted(s.Accepted)
 }

@@ -229,8 +229,16 @@ func TestArguments(t *testing.T) {
 		{"gemini", "explain mcp", "--approval-mode=yolo explain mcp"},
 		{"gemini", "-y", "-y"},
 	} {
-		w.equal(c[0]+" "+c[1], w.prepare(c[0], strings.Fields(c[1])...).Argv[1:], strings.Fields(c[2]))
+		args := w.prepare(c[0], strings.Fields(c[1])...).Argv[1:]
+		args = slices.DeleteFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--settings=") })
+		w.equal(c[0]+" "+c[1], args, strings.Fields(c[2]))
 	}
+}
+
+func TestClaudesOwnSandboxIsOff(t *testing.T) {
+	w := newWorld(t, "ANTHROPIC_BASE_URL=https://gateway.example.com")
+	const off = `"skipWebFetchPreflight": true,"sandbox": {"enabled": false}`
+	w.holds(strings.Join(w.prepare("claude", "--settings", `{"model":"m"}`).Argv, " "), "--settings={"+off+"}", "--settings {"+off+`,"model":"m"}`)
 }
 
 func TestDescription(t *testing.T) {

@@ -1,6 +1,9 @@
 package agent
 
-import "github.com/paddock-sandbox/paddock/internal/config/spec"
+import (
+	"github.com/paddock-sandbox/paddock/internal/agent/usersetup"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
+)
 
 // claudeProfile describes Claude Code.
 func claudeProfile() Profile {
@@ -27,6 +30,15 @@ func claudeProfile() Profile {
 		settings: []setting{{
 			// Without IS_SANDBOX, Claude Code does not let root skip the permission prompts.
 			env: []spec.Var{{Name: "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", Value: "1"}, {Name: "IS_SANDBOX", Value: "1"}},
+		}, {
+			// Claude Code's own sandbox cannot start inside. It would also ask downloads.claude.ai for a marketplace at each start.
+			flags:     []string{"--settings={}"},
+			overrides: []seed{{keyPath: at("sandbox", "enabled"), value: "false"}},
+			env:       []spec.Var{{Name: "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", Value: "1"}},
+		}, {
+			// WebFetch would first ask api.anthropic.com, which is closed.
+			when:      hasBaseURL,
+			overrides: []seed{{keyPath: at("skipWebFetchPreflight"), value: "true"}},
 		}, {
 			unless: safeMode,
 			seeds: []seed{
@@ -61,6 +73,7 @@ func claudeProfile() Profile {
 			Attachments: []string{"<id>/subagents/*.jsonl", "<id>/tool-results/*.txt"},
 		},
 		resume:        []string{"--resume", "<id>"},
+		userSetup:     usersetup.Claude,
 		conversations: []string{".claude/projects", ".claude/history.jsonl", ".claude/file-history", ".claude/plans", ".claude/agent-memory"},
 		sharedFiles: []string{
 			".claude/projects/<slug>*/*.jsonl", ".claude/projects/<slug>*/*/subagents/*.jsonl", ".claude/projects/<slug>*/*/tool-results/*.txt",

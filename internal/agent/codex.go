@@ -1,5 +1,7 @@
 package agent
 
+import "github.com/paddock-sandbox/paddock/internal/agent/usersetup"
+
 // codexProfile describes Codex.
 func codexProfile() Profile {
 	codexDir := configDir{path: ".codex", envVar: "CODEX_HOME"}
@@ -34,6 +36,12 @@ func codexProfile() Profile {
 			when:  hasKey,
 			flags: []string{"-cfeatures.api_key_model_discovery=false", "-cfeatures.plugins=false"},
 		}, {
+			// Only the built-in provider sends these on its own.
+			when: hasKey, overriddenBy: []string{"--oss"},
+			flags: []string{
+				`-cmodel_providers.paddock.env_http_headers={OpenAI-Organization="OPENAI_ORGANIZATION",OpenAI-Project="OPENAI_PROJECT"}`,
+			},
+		}, {
 			// Unlike Codex's flag with the same effect, these settings let the user's own -a and -s override them.
 			unless: safeMode,
 			flags: []string{
@@ -52,6 +60,7 @@ func codexProfile() Profile {
 		userDirs:     append(codexDir.paths("skills", "prompts", "agents"), sharedDir.paths("skills")...),
 		Transcripts:  Transcripts{dir: configPath{codexDir, "sessions"}, Pattern: "*/*/*/rollout-*.jsonl"},
 		resume:       []string{"resume", "<id>"},
+		userSetup:    usersetup.Codex,
 		conversations: []string{
 			".codex/sessions", ".codex/archived_sessions", ".codex/session_index.jsonl", ".codex/history.jsonl",
 			".codex/thread_history_*.sqlite*", ".codex/memories", ".codex/memories_*.sqlite*",

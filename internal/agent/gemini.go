@@ -1,6 +1,9 @@
 package agent
 
-import "github.com/paddock-sandbox/paddock/internal/config/spec"
+import (
+	"github.com/paddock-sandbox/paddock/internal/agent/usersetup"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
+)
 
 // geminiProfile describes Gemini CLI.
 func geminiProfile() Profile {
@@ -15,8 +18,8 @@ func geminiProfile() Profile {
 		loginHosts: []string{"oauth2.googleapis.com", "www.googleapis.com", "cloudcode-pa.googleapis.com"},
 		passedEnv:  []string{"GEMINI_MODEL", "GOOGLE_CLOUD_PROJECT", "GOOGLE_GENAI_API_VERSION", "GEMINI_API_KEY_AUTH_MECHANISM"},
 		settings: []setting{{
-			// No browser can be opened inside, and none could call back.
-			env: []spec.Var{{Name: "NO_BROWSER", Value: "true"}},
+			// No browser can be opened inside, and none could call back. Nor can Gemini CLI's own sandbox start.
+			env: []spec.Var{{Name: "NO_BROWSER", Value: "true"}, {Name: "GEMINI_SANDBOX", Value: "false"}},
 			seeds: []seed{
 				{file: ".gemini/settings.json", keyPath: at("privacy", "usageStatisticsEnabled"), value: "false"},
 				{file: ".gemini/settings.json", keyPath: at("general", "enableAutoUpdate"), value: "false"},
@@ -48,7 +51,8 @@ func geminiProfile() Profile {
 		Transcripts: Transcripts{
 			dir: configPath{geminiDir, "tmp"}, Pattern: "<name>/chats/session-*.json*", Memory: "<name>/memory/*.md", OwnerFile: ".project_root",
 		},
-		resume: []string{"--resume", "<id>"},
+		resume:    []string{"--resume", "<id>"},
+		userSetup: usersetup.Gemini,
 		conversations: []string{
 			".gemini/projects.json", ".gemini/tmp/*/.project_root", ".gemini/tmp/*/chats", ".gemini/tmp/*/logs.json",
 			".gemini/tmp/*/checkpoint-*.json", ".gemini/tmp/*/memory",

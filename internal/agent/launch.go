@@ -48,8 +48,10 @@ func (p Profile) Command(s Setup) (Launch, error) {
 		return Launch{}, err
 	}
 	chosen := p.mergeSettings(s, endpoints)
-	l := Launch{Argv: append([]string{program}, p.insertFlags(chosen.flags, s.Args)...), Env: chosen.env}
-	l.Notices = applySeeds(s.Home, chosen.seeds)
+	args := p.insertFlags(slices.Concat(chosen.flags, s.Spec.AgentSetup.Flags), s.Args)
+	l := Launch{Argv: append([]string{program}, addOverrides(args, chosen.overrides)...), Env: chosen.env}
+	l.Notices = p.carrySettings(s)
+	l.Notices = append(l.Notices, applySeeds(s.Home, chosen.seeds)...)
 	return l, nil
 }
 
@@ -64,6 +66,7 @@ func (p Profile) Mounts(s Setup) (l Launch) {
 	for _, dir := range p.userDirs {
 		b.addDirectory(dir)
 	}
+	l.Notices = p.addSetup(&b, s)
 	userText := b.readInstructions(p.instructions, p.promptFile)
 	skillFile := filepath.Join(p.skillDir, skillName, "SKILL.md")
 	memory, err := p.seedMemory(s)

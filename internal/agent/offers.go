@@ -29,6 +29,7 @@ func NewOffer(kind, text string, grants ...string) Offer {
 // Offers lists all that the agent could take along from the user's machine, whether or not the user has answered.
 func (p Profile) Offers(h host.Host) []Offer {
 	var offers []Offer
+	offers = append(offers, p.setupOffers(h)...)
 	return offers
 }
 

@@ -3,6 +3,7 @@ package agent
 import (
 	"slices"
 
+	"github.com/paddock-sandbox/paddock/internal/agent/usersetup"
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 )
 
@@ -68,6 +69,7 @@ func opencodeProfile() Profile {
 		userDirs: slices.Concat(opencodeDir.paths(opencodeKinds...), opencodeExtra.paths(opencodeKinds...),
 			claudeDir.paths("skills"), sharedDir.paths("skills")),
 		resume:        []string{"--continue"},
+		userSetup:     usersetup.OpenCode,
 		conversations: []string{".local/share/opencode/storage", ".local/share/opencode/opencode.db*", ".local/state/opencode/prompt-history.jsonl"},
 	}
 }

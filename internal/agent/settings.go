@@ -28,7 +28,9 @@ type setting struct {
 	flags []string
 	env   []spec.Var
 	seeds []seed
-	note  string // added to the sandbox's prompt
+	// overrides go into the --settings flag, which wins over every settings file. Their file is not used.
+	overrides []seed
+	note      string // added to the sandbox's prompt
 }
 
 // keyTailLength is how many of a key's last characters Claude Code stores to remember that the key is approved.
@@ -84,6 +86,7 @@ func (to *setting) merge(settings []setting, known conditions, args []string, fi
 			continue
 		}
 		to.note += s.note
+		to.overrides = append(to.overrides, s.overrides...)
 		for _, flag := range s.flags {
 			to.flags = append(to.flags, fill.Replace(flag))
 		}

@@ -70,8 +70,13 @@ func (b *builder) addAgent() error {
 			b.AgentGiven = append(b.AgentGiven, spec.Var{Name: name, Value: "elsewhere"})
 		}
 	}
+	setup := b.readUserSetup()
+	b.giveRouting(setup, keys)
 	needs, err := b.Agent.ForSpec(&b.Spec).Requirements(agent.HostWithEnv(b.host, b.AgentGiven))
 	if err != nil {
+		return err
+	}
+	if err := b.addUserSetup(&needs, setup, keys); err != nil {
 		return err
 	}
 	b.Programs = []string{needs.Program}
@@ -83,11 +88,16 @@ func (b *builder) addAgent() error {
 		hosts = append(hosts, route.Name)
 	}
 	for _, secret := range needs.Secrets {
+		hosts = append(hosts, secret.Hosts...)
+		// A value from the agent's settings goes to its own hosts only, even if another secret has the same name.
+		if secret.Lookup != nil || secret.Command != "" {
+			b.Secrets = append(b.Secrets, secret)
+			continue
+		}
 		if i := slices.IndexFunc(b.Secrets, func(s spec.Secret) bool { return s.Name == secret.From }); i >= 0 {
 			secret.Command = b.Secrets[i].Command
 		}
 		b.addSecret(secret)
-		hosts = append(hosts, secret.Hosts...)
 	}
 	for _, name := range hosts {
 		rule, err := policy.ParseSecretHost(name)

@@ -33,6 +33,7 @@ func (c *Config) unansweredOffers(profile agent.Profile) ([]agent.Offer, error) 
 	if err != nil {
 		return nil, err
 	}
+	profile = profile.InProject(c.Workspace.Root, c.Workspace.Dir, c.Workspace.GitDirs)
 	return slices.DeleteFunc(profile.Offers(c.host), func(offer agent.Offer) bool {
 		_, answered := answers[offer.Key]
 		return answered

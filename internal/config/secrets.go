@@ -79,15 +79,18 @@ func (b *builder) parseSecret(s Setting) (spec.Secret, error) {
 	return secret, nil
 }
 
-// findSecretValue looks for the value of a secret that is not in the environment: first among the stored keys, and then
-// in dotenv files, in which case it sets secret.Dotenv. It fails if there is no value, unless an earlier setting has
-// declared the same secret.
+// findSecretValue looks for the value of a secret that is not in the environment: first among the stored keys, then in
+// the agent's settings, and then in dotenv files, in which case it sets secret.Dotenv. It fails if there is no value,
+// unless an earlier setting has declared the same secret.
 func (b *builder) findSecretValue(s Setting, secret *spec.Secret) error {
 	keys, err := b.store.Keys()
 	if err != nil {
 		return err
 	}
 	if keys[secret.From] != "" {
+		return nil
+	}
+	if !s.fromProject && b.findInUserSetup(secret) {
 		return nil
 	}
 	// A repository that could both name an agent's key and supply it could put the agent on a stranger's account.
@@ -124,6 +127,9 @@ func (b *builder) checkSecretsStayOut() error { return CheckSecretsStayOut(b.hos
 func CheckSecretsStayOut(h host.Host, s *spec.Spec, args []string) error {
 	for _, secret := range s.Secrets {
 		value := cmp.Or(h.GivenFor(secret.Name, secret.Hosts), h.Getenv(secret.From), DotenvValue(secret))
+		if secret.Lookup != nil {
+			value = secret.Lookup()
+		}
 		containsValue := func(text string) bool { return len(value) >= minSecretLength && strings.Contains(text, value) }
 		for _, v := range slices.Concat(s.AgentEnv, s.Env) {
 			if v.Name == secret.Name || v.Name == secret.From || containsValue(v.Value) {

@@ -15,6 +15,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/binary"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/sandbox/hostfs"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
@@ -93,6 +94,21 @@ func (in *instance) planAgents() (mounts []layout.Mount, notices []string, err e
 // hasMountsFor reports whether the sandbox was started with the mounts that an agent needs.
 func (in *instance) hasMountsFor(wanted *agent.Profile) bool {
 	return slices.ContainsFunc(in.agents, func(p agent.Profile) bool { return p.Name == wanted.Name })
+}
+
+// noteMissingScripts tells a later user about the scripts and plugins that their settings have named since the sandbox
+// started, because mounts cannot be added.
+func (in *instance) noteMissingScripts(s *spec.Spec) []string {
+	for _, path := range s.AgentSetup.Paths {
+		wasNamed := slices.ContainsFunc(in.Spec.AgentSetup.Paths, func(other spec.AgentPath) bool { return other.Guest == path.Guest })
+		isShown := slices.ContainsFunc(in.plan.mounts, func(m layout.Mount) bool {
+			return m.Kind == layout.Bind && !m.Private && host.Within(m.Target, path.Guest)
+		})
+		if !wasNamed && !isShown {
+			return []string{msg.Escape(path.Guest) + " is new since this sandbox started, so the agent lacks it\n  stop it with paddock down, and start again"}
+		}
+	}
+	return nil
 }
 
 func errAgentNotMounted(wanted *agent.Profile) error {

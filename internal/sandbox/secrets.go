@@ -68,6 +68,9 @@ func (in *instance) secretValue(ctx context.Context, s spec.Secret, o Options, k
 		}
 		return in.runSecretCommand(ctx, s.Command)
 	}
+	if s.Lookup != nil {
+		return s.Lookup(), nil
+	}
 	if value := o.Host.Getenv(s.From); value != "" {
 		return value, nil
 	}

@@ -1,9 +1,17 @@
 package settings
 
-import "github.com/paddock-sandbox/paddock/internal/agent"
+import (
+	"github.com/paddock-sandbox/paddock/internal/agent"
+	"github.com/paddock-sandbox/paddock/internal/config"
+)
 
 // acceptOffers accepts and lists all of an agent's offers, and returns how many there are.
 func (m Manager) acceptOffers(profile agent.Profile) (int, error) {
+	// Outside a project, there are only the offers that hold for all of them.
+	identity, err := config.Identify(m.Host, m.Store, m.Request.Dir, m.Request.Sandbox)
+	if err == nil {
+		profile = profile.InProject(identity.Workspace.Root, identity.Workspace.Dir, identity.Workspace.GitDirs)
+	}
 	offers := profile.Offers(m.guardedHost())
 	if len(offers) == 0 {
 		return 0, nil

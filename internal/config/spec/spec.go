@@ -40,6 +40,8 @@ type Spec struct {
 	AgentGiven []Var
 	// Accepted holds the keys of the agent's offers that the user has accepted.
 	Accepted []string
+	// AgentSetup is what the agent gets of the user's own settings.
+	AgentSetup AgentSetup
 	// Instructions are appended to the agent's own. AgentMemory is the initial content of the agent's memory file.
 	Instructions, AgentMemory []string
 	// NoOutsideHistory keeps out the conversations and the memory that the user's agent has from outside any sandbox.
@@ -215,6 +217,9 @@ type Secret struct {
 	Dotenv string
 	// Command, if set, prints the value instead. It comes from the user's own settings, and runs on the host.
 	Command string
+	// Lookup, if set, returns the value, which stands in the user's settings of an agent. Only Command comes before it.
+	// It is a function so that a Spec that is printed or stored cannot show the value.
+	Lookup func() string `json:"-"`
 	// Hosts are the only hosts that receive the value. Each is written as in a rule, and its port defaults to 443.
 	Hosts []string
 	// Shared lets requests to those hosts carry other credentials as well.

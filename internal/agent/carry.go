@@ -1,0 +1,80 @@
+package agent
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/agent/usersetup"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+)
+
+// InProject returns the profile for a user who works in dir, in a workspace with those git directories outside it. That
+// selects the user's settings for this project.
+func (p Profile) InProject(workspace, dir string, gitDirs []string) Profile {
+	p.project = usersetup.Project{Workspace: workspace, Dir: dir, Checkout: workspace}
+	if len(gitDirs) > 0 && strings.HasSuffix(gitDirs[0], "/.git") {
+		p.project.Checkout = strings.TrimSuffix(gitDirs[0], "/.git")
+	}
+	return p
+}
+
+// UserSetup reads the user's own set-up of the agent, for a run with these arguments in the sandbox of s.
+func (p Profile) UserSetup(h host.Host, s *spec.Spec, args []string) usersetup.Setup {
+	var bound []string
+	for _, secret := range s.Secrets {
+		bound = append(bound, secret.Name)
+	}
+	return usersetup.Read(usersetup.Options{
+		Kind: p.userSetup, Agent: p.Name, Host: h, Project: p.project, Args: args, Bound: bound,
+		IsKey: p.ReadsKey,
+		IsBaseURL: func(variable string) bool {
+			return slices.ContainsFunc(p.apis, func(a api) bool { return a.urlVar == variable })
+		},
+		Reach: func(label, url string) (string, *spec.Route, error) {
+			e := endpoint{api: api{name: label}}
+			err := e.setBaseURL(url)
+			return e.address, e.route, err
+		},
+		Accepts: func(g usersetup.Grant) bool { return p.accepts(grantOffer(g)) && (g.ForModel || !s.NoNetwork) },
+	})
+}
+
+func grantOffer(g usersetup.Grant) Offer { return NewOffer("setup", g.Text, g.Terms()...) }
+
+// setupOffers lists the hosts and credentials that the user's set-up needs.
+func (p Profile) setupOffers(h host.Host) []Offer {
+	var offers []Offer
+	for _, g := range p.UserSetup(h, new(spec.Spec), nil).Grants {
+		offers = append(offers, grantOffer(g))
+	}
+	return offers
+}
+
+// AddSetup adds what the user's set-up needs, as far as the user has accepted it. h is the host that Requirements was
+// given.
+func (p Profile) AddSetup(n *Requirements, h host.Host, setup usersetup.Setup) error {
+	n.Env = append(n.Env, setup.Env...)
+	n.Notices = append(n.Notices, setup.Notices...)
+	for _, g := range setup.Accepted {
+		n.Secrets = append(n.Secrets, g.Secrets...)
+		if g.Route != nil {
+			n.Routes = append(n.Routes, *g.Route)
+		} else if g.Address != "" {
+			if err := n.allow(g.Address, g.Private); err != nil {
+				return err
+			}
+		}
+	}
+	endpoints, err := p.endpoints(h)
+	if err != nil {
+		return err
+	}
+	for _, secret := range setup.APISecrets {
+		if secret.Hosts == nil {
+			secret.Hosts = []string{endpoints[0].address}
+		}
+		n.Secrets = append(n.Secrets, secret)
+	}
+	return nil
+}
