@@ -22,7 +22,7 @@ func privateForgeLab(t *testing.T) (*lab.Lab, *forge.Forge, *atomic.Int32) {
 	l := lab.New(t)
 	f := forge.New(l, "acme/shop", "acme/lib", "acme/secret", "stranger/shop")
 	private, strays := f.Private(), new(atomic.Int32)
-	l.Host("github.com", "api.github.com", "git.corp.example").HTTPS1(443, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	l.Host("github.com", "api.github.com", "git.corp.example", "git.other.example").HTTPS1(443, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		isStray := strings.Contains(r.URL.Path, "secret") || strings.Contains(r.URL.Path, "stranger") || strings.HasSuffix(r.URL.Path, "keys")
 		if isStray && r.Header.Get("Authorization") != "" {
 			strays.Add(1)
@@ -58,9 +58,10 @@ func TestSecretIsGitsCredential(t *testing.T) {
 	}
 }
 
-// logInToGH gives the user's gh a token for github.com and for an enterprise server.
-func logInToGH(l *lab.Lab, enterpriseToken string) {
-	l.WriteFile("~/.config/gh/hosts.yml", "github.com:\n  user: me\n  oauth_token: "+forge.Token+"\ngit.corp.example:\n  user: me\n  oauth_token: "+enterpriseToken+"\n")
+// logInToGH gives the user's gh a token for github.com and for two enterprise servers. The forge refuses the last one.
+func logInToGH(l *lab.Lab) {
+	entry := func(host, token string) string { return host + ":\n  user: me\n  oauth_token: " + token + "\n" }
+	l.WriteFile("~/.config/gh/hosts.yml", entry("github.com", forge.Token)+entry("git.corp.example", forge.Token)+entry("git.other.example", "made-up-other-token"))
 }
 
 func TestImportedGHLoginReachesOnlyTheProject(t *testing.T) {
@@ -69,7 +70,7 @@ func TestImportedGHLoginReachesOnlyTheProject(t *testing.T) {
 	lab.Need(t, "gh")
 	l, f, strays := privateForgeLab(t)
 	prFails(t, l.Paddock("auth", "import", "gh"), "gh is not logged in to github.com")
-	logInToGH(l, forge.Token)
+	logInToGH(l)
 	l.Sh("git remote add planted https://github.com/stranger/shop; git config submodule.lib.url git@github.com:acme/lib").OK()
 	l.Paddock("up").OK()
 	r := l.Paddock("auth", "import", "gh")
@@ -107,7 +108,7 @@ func TestImportedGHLoginWithLFSSubmodulesAndEnterprise(t *testing.T) {
 	t.Parallel()
 	lab.Need(t, "gh", "git-lfs")
 	l, _, _ := privateForgeLab(t)
-	logInToGH(l, forge.Token)
+	logInToGH(l)
 	l.Sh("git remote set-url origin git@git.corp.example:acme/shop.git; git lfs install --skip-repo; paddock auth import gh git.corp.example/acme/shop git@git.corp.example:acme/lib").OK()
 	r := l.Paddock("run", "--", "sh", "-ec", `git push -q git@git.corp.example:acme/lib main
 		git submodule -q add git@git.corp.example:acme/lib lib
@@ -122,12 +123,32 @@ func TestImportedGHLoginWithLFSSubmodulesAndEnterprise(t *testing.T) {
 	if strings.Contains(r.Stderr, "refused") {
 		t.Errorf("an everyday command was refused: %v", r)
 	}
+}
 
-	// Each host gets its own token, and a sandbox that reads cannot push.
-	logInToGH(l, "made-up-other-token")
-	l.Paddock("auth", "import", "gh", "--read-only", "acme/shop", "git.corp.example/acme/shop").OK()
-	mentions(t, l.Paddock("run", "--", "sh", "-ec", refusedFunction+`git ls-remote git@github.com:acme/shop; no git ls-remote origin
-		no git push git@github.com:acme/shop`).OK(), "Authentication failed", "not imported to change acme/shop")
+func TestImportedGHLoginInTicketsAndAfterItEnds(t *testing.T) {
+	lab.Slow(t)
+	t.Parallel()
+	lab.Need(t, "gh")
+	l, f, _ := privateForgeLab(t)
+	logInToGH(l)
+	l.WriteFile("~/.ssh/config", "Host work\n  HostName github.com\n")
+	l.Sh("git remote set-url origin work:acme/shop.git; paddock auth import gh && paddock work T-1 --bare").OK()
+	inTicket(l, "add a; git push -q origin HEAD")
+	f.Git("acme/shop.git", "rev-parse", "T-1")
+	mentions(t, l.Paddock("run", "--level", "strict", "--", "sh", "-ec", refusedFunction+"git ls-remote; no git push").OK(), "not imported to change")
+	l.Paddock("run", "--git", "hidden", "--", "sh", "-c", `test -z "$GH_TOKEN"`).OK()
+
+	// Each host gets its own token.
+	l.Paddock("auth", "import", "gh", "--read-only", "acme/shop", "git.corp.example/acme/shop", "git.other.example/acme/shop").OK()
+	mentions(t, l.Paddock("run", "--", "sh", "-ec", refusedFunction+`git ls-remote git@git.corp.example:acme/shop
+		no git ls-remote git@git.other.example:acme/shop; no git push`).OK(), "Authentication failed", "not imported to change acme/shop")
+
 	l.Sh("rm ~/.config/gh/hosts.yml").OK()
 	mentions(t, l.Paddock("run", "--", "sh", "-ec", refusedFunction+"no git fetch").OK(), "gh gave no token", "gh auth login")
+
+	// A single run has no supervisor to tell, and loses the login all the same.
+	logInToGH(l)
+	mentions(t, l.Sh(`mkfifo ~/go; exec 3<>~/go
+		paddock run -- sh -c 'git fetch -q && echo ready; read line; git fetch 2>&1' <~/go | { read line; paddock auth clear gh; echo >&3; cat; }`).OK(),
+		"the gh login has been cleared")
 }

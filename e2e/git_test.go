@@ -55,11 +55,12 @@ func TestEverydayGit(t *testing.T) {
 				git switch -qc mine main; echo more >>file; git stash -q; git stash pop -q; git add file; git commit -qm mine
 				git fetch -q; git rebase -q origin/topic; git push -q
 				git gc -q --prune=now`, "--allow", "git.example.com")
-			if r.OK(); r.Stderr != "" {
+			r.OK()
+			if !strings.Contains(r.Stderr, unsignedNotice) || strings.Count(r.Stderr, "paddock: ") != 1 {
 				t.Error(r)
 			}
 			shInside(l, dir, `git switch -qc second; git push -qu origin second; git worktree prune
-				touch "$(git rev-parse --git-path hooks)/pre-commit"; git config core.fsmonitor x; not git config credential.helper`,
+				touch "$(git rev-parse --git-path hooks)/pre-commit"; git config core.fsmonitor x; not git config --get-all credential.helper store`,
 				"--allow", "git.example.com").OK()
 
 			if got := strings.Fields(server.Git("shop.git", "log", "-2", "--format=%s", "mine", "second")); strings.Join(got, " ") != "mine theirs" {
