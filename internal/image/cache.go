@@ -47,12 +47,12 @@ func (c Cache) Pull(ctx context.Context, ref string) (*Image, error) {
 }
 
 func (c Cache) openRef(ctx context.Context, ref string, policy fetchPolicy) (*Image, error) {
-	n, err := parseReference(ref)
+	parsed, err := parseReference(ref)
 	if err != nil {
 		return nil, err
 	}
-	img, err := c.open(ctx, n, policy)
-	return img, wrapError(n.full, err)
+	img, err := c.open(ctx, parsed, policy)
+	return img, wrapError(parsed.full, err)
 }
 
 // wrapError adds the image's name to err, and a general hint if err has none. It returns nil for nil.
@@ -64,45 +64,45 @@ func wrapError(name string, err error) error {
 		cmp.Or(msg.Hint(err), "check that the image is whole, and that the disk has room; paddock image gc makes some"))
 }
 
-func (c Cache) open(ctx context.Context, n reference, policy fetchPolicy) (*Image, error) {
-	switch n.kind {
+func (c Cache) open(ctx context.Context, parsed reference, policy fetchPolicy) (*Image, error) {
+	switch parsed.kind {
 	case byID:
-		img, err := c.openPinned(store.Pin{Name: store.Path(n.full), ID: n.full})
+		img, err := c.openPinned(store.Pin{Name: store.Path(parsed.full), ID: parsed.full})
 		if errors.Is(err, fs.ErrNotExist) {
 			err = msg.WithHint(errors.New("it is not in the cache"), "paddock image list shows what is")
 		}
 		return img, err
 	case byDefault:
-		img, err := c.openCached(n, "")
+		img, err := c.openCached(parsed, "")
 		if errors.Is(err, fs.ErrNotExist) {
 			err = msg.WithHint(errors.New("it has not been built"), "run paddock image build, or name another image with --image")
 		}
 		return img, err
 	}
-	from, err := c.origin(ctx, n)
+	from, err := c.origin(ctx, parsed)
 	if err != nil {
 		return nil, err
 	}
 	defer from.close()
 	if policy == preferCache {
-		if img, err := c.openCached(n, from.stamp); !errors.Is(err, fs.ErrNotExist) {
+		if img, err := c.openCached(parsed, from.stamp); !errors.Is(err, fs.ErrNotExist) {
 			return img, err
 		}
 	}
-	return c.fetch(ctx, n, from, policy)
+	return c.fetch(ctx, parsed, from, policy)
 }
 
 // ForSandbox is like Open, but pins the image: the sandbox keeps the image that a name first resolved to, until the
 // sandbox is destroyed.
 func (c Cache) ForSandbox(ctx context.Context, box store.Sandbox, ref string) (*Image, error) {
-	n, err := parseReference(ref)
+	parsed, err := parseReference(ref)
 	if err != nil {
 		return nil, err
 	}
-	pin, ok := box.Record.Pinned(n.full)
+	pin, ok := box.Record.Pinned(parsed.full)
 	if !ok {
 		now, _ := c.Store.Find(box.ID) // If the record is unreadable, Pin reports that below.
-		pin, ok = now.Record.Pinned(n.full)
+		pin, ok = now.Record.Pinned(parsed.full)
 	}
 	if !ok {
 		img, err := c.Open(ctx, ref)
@@ -122,7 +122,7 @@ func (c Cache) ForSandbox(ctx context.Context, box store.Sandbox, ref string) (*
 	if img, err := c.openPinned(pin); !errors.Is(err, fs.ErrNotExist) {
 		return img, err
 	}
-	return c.refetchPinned(ctx, box, n, pin)
+	return c.refetchPinned(ctx, box, parsed, pin)
 }
 
 func (img *Image) pin() store.Pin {
@@ -130,20 +130,20 @@ func (img *Image) pin() store.Pin {
 }
 
 // refetchPinned fetches a pinned image again after someone has removed it from the cache by hand.
-func (c Cache) refetchPinned(ctx context.Context, box store.Sandbox, n reference, pin store.Pin) (*Image, error) {
-	ref := n.full
-	if n.kind == byRegistry {
-		ref = n.remote.Registry + "/" + n.remote.Repository + "@" + pin.Digest
+func (c Cache) refetchPinned(ctx context.Context, box store.Sandbox, parsed reference, pin store.Pin) (*Image, error) {
+	ref := parsed.full
+	if parsed.kind == byRegistry {
+		ref = parsed.remote.Registry + "/" + parsed.remote.Repository + "@" + pin.Digest
 	}
 	img, err := c.Open(ctx, ref)
 	if err == nil && img.ID != pin.ID {
 		img.Close()
-		err = fmt.Errorf("%s is another image by now", n.full)
+		err = fmt.Errorf("%s is another image by now", parsed.full)
 	}
 	if err != nil {
 		return nil, msg.WithHint(fmt.Errorf("the image of the sandbox %s has left the cache, and cannot be had again: %w", box.ID, err),
 			"bring it back, or start anew with paddock destroy, or with -s NAME")
 	}
-	img.Name = n.full
+	img.Name = parsed.full
 	return img, nil
 }

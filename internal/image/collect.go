@@ -67,8 +67,8 @@ func (c Cache) list() (entries []Entry, unreadable []error, err error) {
 	}
 	names, users := map[string][]string{}, map[string][]string{}
 	for _, key := range keys {
-		if l, err := readJSON[nameRecord](c.path(namesDir, key)); err == nil {
-			names[l.ID] = append(names[l.ID], string(l.Name))
+		if record, err := readJSON[nameRecord](c.path(namesDir, key)); err == nil {
+			names[record.ID] = append(names[record.ID], string(record.Name))
 		}
 	}
 	boxes, unreadable := c.Store.Sandboxes()
@@ -152,19 +152,19 @@ func (c Cache) moveUnusedToTrash(trash string, all bool) (removed []Entry, err e
 	if len(unreadable) > 0 {
 		return nil, msg.WithHint(fmt.Errorf("no image was removed, as a sandbox may use any: %w", unreadable[0]), msg.Hint(unreadable[0]))
 	}
-	for _, e := range entries {
-		inUse := !idle[e.ID] || len(e.Sandboxes) > 0
-		keepDefault := !all && slices.Contains(e.Names, defaultName)
+	for _, entry := range entries {
+		inUse := !idle[entry.ID] || len(entry.Sandboxes) > 0
+		keepDefault := !all && slices.Contains(entry.Names, defaultName)
 		if inUse || keepDefault {
 			continue
 		}
-		for _, name := range e.Names {
+		for _, name := range entry.Names {
 			_ = os.Remove(c.path(namesDir, hashKey(name))) // A record of a missing image does no harm.
 		}
-		if err := os.Rename(c.dirOf(e.ID), filepath.Join(trash, e.ID)); err != nil {
+		if err := os.Rename(c.dirOf(entry.ID), filepath.Join(trash, entry.ID)); err != nil {
 			return removed, err
 		}
-		removed = append(removed, e)
+		removed = append(removed, entry)
 	}
 	return removed, nil
 }

@@ -76,13 +76,13 @@ func writeJSON[T any](path string, value T) error {
 
 // openCached opens the image that a name last resolved to. It fails with fs.ErrNotExist if there is none, or if stamp
 // shows that the source has changed.
-func (c Cache) openCached(n reference, stamp string) (*Image, error) {
-	l, err := readJSON[nameRecord](c.path(namesDir, hashKey(n.full)))
-	sourceChanged := stamp != "" && l.Stamp != hashKey(stamp)
+func (c Cache) openCached(parsed reference, stamp string) (*Image, error) {
+	record, err := readJSON[nameRecord](c.path(namesDir, hashKey(parsed.full)))
+	sourceChanged := stamp != "" && record.Stamp != hashKey(stamp)
 	if err != nil || sourceChanged {
 		return nil, fs.ErrNotExist // The next fetch also rewrites a record that a crash has damaged.
 	}
-	return c.openPinned(l.Pin)
+	return c.openPinned(record.Pin)
 }
 
 // openPinned opens and locks the image with pin's ID. It fails with fs.ErrNotExist if that image is not in the cache.
@@ -94,13 +94,13 @@ func (c Cache) openPinned(pin store.Pin) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	a, err := readJSON[metadata](filepath.Join(dir.Name(), metadataFile))
+	meta, err := readJSON[metadata](filepath.Join(dir.Name(), metadataFile))
 	if err != nil {
 		dir.Close()
 		return nil, msg.WithHint(fmt.Errorf("its copy in the cache is damaged: %s", err.Error()), "remove "+dir.Name())
 	}
 	root := filepath.Join(dir.Name(), layers.RootName)
-	return &Image{ID: pin.ID, Name: string(pin.Name), Digest: pin.Digest, Config: a.Config, Root: root, lockedDir: dir}, nil
+	return &Image{ID: pin.ID, Name: string(pin.Name), Digest: pin.Digest, Config: meta.Config, Root: root, lockedDir: dir}, nil
 }
 
 // lockDir locks a directory until the returned file is closed. It also fails with fs.ErrNotExist if the directory was

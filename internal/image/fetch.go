@@ -50,52 +50,52 @@ func (j *fetchJob) readTarball(r io.Reader) (_ *source.Image, err error) {
 
 // fetch brings an image into the cache, and records that the name resolves to it. Fetches of the same name wait for
 // each other.
-func (c Cache) fetch(ctx context.Context, n reference, from origin, policy fetchPolicy) (img *Image, err error) {
-	j := &fetchJob{progress: showProgress(n.full)}
-	defer j.stop()
-	work, err := c.claimWorkDir(ctx, hashKey(n.full))
+func (c Cache) fetch(ctx context.Context, parsed reference, from origin, policy fetchPolicy) (img *Image, err error) {
+	job := &fetchJob{progress: showProgress(parsed.full)}
+	defer job.stop()
+	work, err := c.claimWorkDir(ctx, hashKey(parsed.full))
 	if err != nil {
 		return nil, err
 	}
 	defer work.Close()
-	j.dir = work.Name()
+	job.dir = work.Name()
 	defer func() {
-		if j.spool != nil {
-			j.spool.Close()
+		if job.spool != nil {
+			job.spool.Close()
 		}
 		// Collect removes whatever cannot be removed now.
-		_ = os.RemoveAll(j.scratch(""))
+		_ = os.RemoveAll(job.scratch(""))
 		if err == nil {
-			_ = os.RemoveAll(j.dir)
+			_ = os.RemoveAll(job.dir)
 		} else {
-			_ = os.Remove(j.dir)
+			_ = os.Remove(job.dir)
 		}
 	}()
 	// Another process may have fetched the image while this one waited for the lock.
 	if policy == preferCache {
-		if img, err := c.openCached(n, from.stamp); !errors.Is(err, fs.ErrNotExist) {
+		if img, err := c.openCached(parsed, from.stamp); !errors.Is(err, fs.ErrNotExist) {
 			return img, err
 		}
 	}
-	err = errors.Join(os.RemoveAll(j.scratch("")), os.Mkdir(j.scratch(""), 0o700), os.MkdirAll(c.path(imagesDir), 0o700))
+	err = errors.Join(os.RemoveAll(job.scratch("")), os.Mkdir(job.scratch(""), 0o700), os.MkdirAll(c.path(imagesDir), 0o700))
 	if err != nil {
 		return nil, err
 	}
-	j.begin("reading", 0)
-	found, err := from.read(ctx, j)
+	job.begin("reading", 0)
+	found, err := from.read(ctx, job)
 	if err != nil {
 		return nil, err
 	}
-	pin := store.Pin{Name: store.Path(n.full), ID: found.ID.String(), Digest: j.digest}
+	pin := store.Pin{Name: store.Path(parsed.full), ID: found.ID.String(), Digest: job.digest}
 	if img, err = c.openPinned(pin); errors.Is(err, fs.ErrNotExist) {
-		if err = j.unpack(ctx, found); err == nil {
-			img, err = c.install(j.scratch("image"), pin)
+		if err = job.unpack(ctx, found); err == nil {
+			img, err = c.install(job.scratch("image"), pin)
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	if err := writeJSON(c.path(namesDir, hashKey(n.full)), nameRecord{pin, hashKey(from.stamp)}); err != nil {
+	if err := writeJSON(c.path(namesDir, hashKey(parsed.full)), nameRecord{pin, hashKey(from.stamp)}); err != nil {
 		img.Close()
 		return nil, err
 	}

@@ -24,10 +24,10 @@ type origin struct {
 	close func()
 }
 
-func (c Cache) origin(ctx context.Context, n reference) (origin, error) {
-	switch n.kind {
+func (c Cache) origin(ctx context.Context, parsed reference) (origin, error) {
+	switch parsed.kind {
 	case byPath:
-		return pathOrigin(c.Host, n.full)
+		return pathOrigin(c.Host, parsed.full)
 	case byEngine:
 		client, err := dockerapi.Connect(ctx, c.Host)
 		if err != nil {
@@ -35,7 +35,7 @@ func (c Cache) origin(ctx context.Context, n reference) (origin, error) {
 			// read.
 			return origin{read: func(context.Context, *fetchJob) (*source.Image, error) { return nil, err }, close: func() {}}, nil
 		}
-		o, err := engineOrigin(ctx, client, n.full[len(enginePrefix):])
+		o, err := engineOrigin(ctx, client, parsed.full[len(enginePrefix):])
 		if err != nil {
 			client.Close()
 			return origin{}, err
@@ -43,7 +43,7 @@ func (c Cache) origin(ctx context.Context, n reference) (origin, error) {
 		o.close = client.Close
 		return o, nil
 	}
-	return registryOrigin(c.Host, n.remote), nil
+	return registryOrigin(c.Host, parsed.remote), nil
 }
 
 func registryOrigin(h host.Host, ref registry.Reference) origin {
@@ -78,7 +78,7 @@ func engineOrigin(ctx context.Context, client *dockerapi.Client, name string) (o
 }
 
 // pathOrigin returns the origin of a tarball, or of a directory with an OCI layout or an unpacked tarball.
-func pathOrigin(h host.Host, path string) (o origin, err error) {
+func pathOrigin(h host.Host, path string) (none origin, err error) {
 	defer func() {
 		if err != nil && msg.Hint(err) == "" {
 			err = msg.WithHint(err, "name a tarball of docker save, or the directory of an OCI layout")
@@ -86,24 +86,24 @@ func pathOrigin(h host.Host, path string) (o origin, err error) {
 	}()
 	parent, name, err := openEnclosingRoot(h, path)
 	if err != nil {
-		return o, err
+		return none, err
 	}
 	defer parent.Close()
 	info, err := parent.Stat(name)
 	if err != nil {
-		return o, err
+		return none, err
 	}
 	if !info.IsDir() {
 		file, _, err := safefs.OpenRegular(parent.OpenFile, name, source.MaxBytes)
 		if err != nil {
-			return o, err
+			return none, err
 		}
 		read := func(_ context.Context, j *fetchJob) (*source.Image, error) { return j.readTarball(file) }
 		return origin{stamp: host.Stamp(path, info), read: read, close: func() { file.Close() }}, nil
 	}
 	root, err := parent.OpenRoot(name)
 	if err != nil {
-		return o, err
+		return none, err
 	}
 	stamps := []string{host.Stamp(path, info)}
 	for _, top := range []string{source.SavedName, source.IndexName} {

@@ -10,12 +10,12 @@ import (
 // PreferEngine turns a registry reference into a reference to the engine's image, if the engine has an image of that
 // name. That is the image which `docker run` would use. A sandbox that has already pinned either image keeps it.
 func (c Cache) PreferEngine(ctx context.Context, box store.Sandbox, ref string) string {
-	n, err := parseReference(ref)
-	if err != nil || n.kind != byRegistry {
+	parsed, err := parseReference(ref)
+	if err != nil || parsed.kind != byRegistry {
 		return ref
 	}
 	now, _ := c.Store.Find(box.ID) // A sandbox without a record has pinned nothing.
-	if _, pinned := now.Record.Pinned(n.full); pinned {
+	if _, pinned := now.Record.Pinned(parsed.full); pinned {
 		return ref
 	}
 	if _, pinned := now.Record.Pinned(enginePrefix + ref); pinned {

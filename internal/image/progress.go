@@ -53,11 +53,11 @@ type step struct {
 
 // showProgress starts the display. It shows nothing if standard error is not a terminal.
 func showProgress(name string) *progress {
-	p := &progress{stop: func() {}}
-	p.begin("waiting for another paddock", 0)
+	display := &progress{stop: func() {}}
+	display.begin("waiting for another paddock", 0)
 	width, _, err := term.GetSize(int(os.Stderr.Fd()))
 	if err != nil {
-		return p
+		return display
 	}
 	if width < 2 {
 		width = 80
@@ -70,7 +70,7 @@ func showProgress(name string) *progress {
 			select {
 			case <-time.After(wait):
 				// The line is cut to the terminal's width, because a wrapped line could not be erased.
-				fmt.Fprintf(os.Stderr, "%s%.*s", erase, width-1, "paddock: "+p.String()+": "+msg.Escape(name))
+				fmt.Fprintf(os.Stderr, "%s%.*s", erase, width-1, "paddock: "+display.String()+": "+msg.Escape(name))
 			case <-stopped:
 				if wait < time.Second {
 					fmt.Fprint(os.Stderr, erase)
@@ -79,11 +79,11 @@ func showProgress(name string) *progress {
 			}
 		}
 	})
-	p.stop = func() {
+	display.stop = func() {
 		close(stopped)
 		showing.Wait()
 	}
-	return p
+	return display
 }
 
 func (p *progress) begin(activity string, total int64) {
@@ -92,15 +92,15 @@ func (p *progress) begin(activity string, total int64) {
 }
 
 func (p *progress) String() string {
-	s := p.step.Load()
+	current := p.step.Load()
 	done := p.done.Load()
 	switch {
-	case s.total > 0:
-		return fmt.Sprintf("%s, %s of %s", s.activity, Size(min(done, s.total)), Size(s.total))
+	case current.total > 0:
+		return fmt.Sprintf("%s, %s of %s", current.activity, Size(min(done, current.total)), Size(current.total))
 	case done > 0:
-		return fmt.Sprintf("%s, %s", s.activity, Size(done))
+		return fmt.Sprintf("%s, %s", current.activity, Size(done))
 	default:
-		return s.activity
+		return current.activity
 	}
 }
 

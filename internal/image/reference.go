@@ -51,7 +51,7 @@ type reference struct {
 	remote registry.Reference
 }
 
-func parseReference(ref string) (n reference, err error) {
+func parseReference(ref string) (parsed reference, err error) {
 	switch {
 	case ref == "" || ref == defaultName || ref+":latest" == defaultName:
 		return reference{kind: byDefault, full: defaultName}, nil
@@ -60,24 +60,24 @@ func parseReference(ref string) (n reference, err error) {
 	case IsPath(ref):
 		err = errors.New("the path is not absolute")
 	case strings.HasPrefix(ref, enginePrefix):
-		n = reference{kind: byEngine, full: ref}
+		parsed = reference{kind: byEngine, full: ref}
 		if ref == enginePrefix {
 			err = errors.New("the name is missing")
 		}
 	case strings.HasPrefix(ref, idPrefix):
-		n = reference{kind: byID, full: ref}
+		parsed = reference{kind: byID, full: ref}
 		if !isID(ref) {
 			err = errors.New("an ID has 64 hex digits")
 		}
 	default:
-		n.remote, err = registry.Parse(ref)
-		n.kind, n.full = byRegistry, n.remote.String()
+		parsed.remote, err = registry.Parse(ref)
+		parsed.kind, parsed.full = byRegistry, parsed.remote.String()
 	}
 	if err != nil {
 		return reference{}, msg.WithHint(fmt.Errorf("%q names no image: %w", msg.Clip(ref), err),
 			"write NAME[:TAG], NAME@DIGEST, ./PATH for a tarball or an OCI layout, or "+enginePrefix+"NAME")
 	}
-	return n, nil
+	return parsed, nil
 }
 
 func isID(s string) bool {

@@ -24,7 +24,7 @@ var ErrUnavailable = errors.New("the wall cannot be built here")
 // A Wall starts guests.
 type Wall interface {
 	// Start starts one guest. The caller must destroy the Enclosure when it is done with it.
-	Start(ctx context.Context, site StartOptions) (Enclosure, error)
+	Start(ctx context.Context, opts StartOptions) (Enclosure, error)
 }
 
 // A Checker is a Wall that is slow to start, but can tell within about a second whether this machine has what the wall

@@ -52,7 +52,7 @@ func LandlockABI() int {
 // A process with any Landlock rule on files cannot mount, so a sandbox that allows nesting gets only Landlock's scopes.
 func restrictFiles(mounts []layout.Mount, nested bool) error {
 	abi := LandlockABI()
-	if abi < abiRefer || nested && abi < abiScopes {
+	if abi < abiRefer || (nested && abi < abiScopes) {
 		return nil
 	}
 	attr := knownRights(abi)

@@ -150,16 +150,16 @@ func serveNotifications(listener int, handle func(*Call) error) {
 	// Once the listener is closed, intercepted calls fail instead of blocking forever.
 	defer unix.Close(listener)
 	for {
-		var n notification
-		err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, &n)
+		var received notification
+		err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, &received)
 		if errors.Is(err, unix.EINTR) || errors.Is(err, unix.ENOENT) {
 			continue // A signal interrupted the guest or the caller.
 		}
 		if err != nil {
 			return
 		}
-		result := handle(n.call(listener))
-		sendResponse(listener, newResponse(n.id, result))
+		result := handle(received.call(listener))
+		sendResponse(listener, newResponse(received.id, result))
 	}
 }
 
@@ -188,23 +188,23 @@ func sendResponse(listener int, r response) {
 
 // call decodes the arguments of the intercepted system call.
 func (n *notification) call(listener int) *Call {
-	c := &Call{listener: listener, id: n.id, pid: int(n.pid)}
+	call := &Call{listener: listener, id: n.id, pid: int(n.pid)}
 	switch n.number {
 	case sysRmdir:
-		c.Remove = true
-		c.source = pathArgument{unix.AT_FDCWD, n.args[0]}
+		call.Remove = true
+		call.source = pathArgument{unix.AT_FDCWD, n.args[0]}
 	case unix.SYS_UNLINKAT:
-		c.Remove = true
-		c.source = pathArgument{int32(n.args[0]), n.args[1]}
+		call.Remove = true
+		call.source = pathArgument{int32(n.args[0]), n.args[1]}
 	case sysRename:
-		c.source, c.target = pathArgument{unix.AT_FDCWD, n.args[0]}, pathArgument{unix.AT_FDCWD, n.args[1]}
+		call.source, call.target = pathArgument{unix.AT_FDCWD, n.args[0]}, pathArgument{unix.AT_FDCWD, n.args[1]}
 	default:
-		c.source, c.target = pathArgument{int32(n.args[0]), n.args[1]}, pathArgument{int32(n.args[2]), n.args[3]}
+		call.source, call.target = pathArgument{int32(n.args[0]), n.args[1]}, pathArgument{int32(n.args[2]), n.args[3]}
 	}
 	if n.number == unix.SYS_RENAMEAT2 {
-		c.Flags = uint(uint32(n.args[4]))
+		call.Flags = uint(uint32(n.args[4]))
 	}
-	return c
+	return call
 }
 
 func ioctl[T notification | response | uint64](fd int, request uintptr, arg *T) error {

@@ -100,19 +100,19 @@ func buildFilter(rules []denyRule) []bpf.Instruction {
 		bpf.JumpIf{Cond: bpf.JumpLessThan, Val: firstX32Number, SkipTrue: 1},
 		returnErrno(unix.ENOSYS),
 	}
-	for _, r := range rules {
-		arg := []bpf.Instruction{bpf.LoadAbsolute{Off: offsetArgs + 8*r.arg, Size: 4}}
-		refuse := returnErrno(r.errno)
+	for _, rule := range rules {
+		arg := []bpf.Instruction{bpf.LoadAbsolute{Off: offsetArgs + 8*rule.arg, Size: 4}}
+		refuse := returnErrno(rule.errno)
 		body := []bpf.Instruction{refuse}
 		switch {
-		case r.anyBit != 0:
-			body = append(arg, bpf.JumpIf{Cond: bpf.JumpBitsSet, Val: r.anyBit, SkipFalse: 1}, refuse, allow)
-		case r.oneOf != nil:
-			body = slices.Concat(arg, ifOneOf(r.oneOf, refuse), []bpf.Instruction{allow})
-		case r.noneOf != nil:
-			body = slices.Concat(arg, ifOneOf(r.noneOf, allow), body)
+		case rule.anyBit != 0:
+			body = append(arg, bpf.JumpIf{Cond: bpf.JumpBitsSet, Val: rule.anyBit, SkipFalse: 1}, refuse, allow)
+		case rule.oneOf != nil:
+			body = slices.Concat(arg, ifOneOf(rule.oneOf, refuse), []bpf.Instruction{allow})
+		case rule.noneOf != nil:
+			body = slices.Concat(arg, ifOneOf(rule.noneOf, allow), body)
 		}
-		prog = append(prog, ifOneOf(r.calls, body...)...)
+		prog = append(prog, ifOneOf(rule.calls, body...)...)
 	}
 	return append(prog, allow)
 }

@@ -49,22 +49,22 @@ func (g *guardedMount) addCovers(covers []layout.Cover) []string {
 
 // applyGuard pins the directories above name and mounts its cover, unless that is already done. It does nothing inside
 // a masked directory.
-func (t *Tree) applyGuard(g *guardedMount, name string) error {
+func (t *Tree) applyGuard(guarded *guardedMount, name string) error {
 	var dirs []string
 	for dir := path.Dir(name); dir != "." && dir != "/"; dir = path.Dir(dir) {
-		if g.guards[dir] == layout.Mask {
+		if guarded.guards[dir] == layout.Mask {
 			return nil
 		}
 		dirs = append(dirs, dir)
 	}
 	slices.Reverse(dirs)
-	guard := g.guards[name]
+	guard := guarded.guards[name]
 	if guard == layout.Pin {
 		dirs = append(dirs, name)
 	}
-	if g.hidden >= 0 {
+	if guarded.hidden >= 0 {
 		for _, dir := range dirs {
-			if err := bindReadOnly(g.hidden, dir); err != nil {
+			if err := bindReadOnly(guarded.hidden, dir); err != nil {
 				return fmt.Errorf("pinning %s: %w", dir, err)
 			}
 		}
@@ -73,9 +73,9 @@ func (t *Tree) applyGuard(g *guardedMount, name string) error {
 	switch guard {
 	case layout.Pin:
 	case layout.Protect:
-		err = bindReadOnly(g.mount, name)
+		err = bindReadOnly(guarded.mount, name)
 	case layout.Mask:
-		err = t.mask(g.mount, name)
+		err = t.mask(guarded.mount, name)
 	default:
 		err = errors.New("unknown guard")
 	}

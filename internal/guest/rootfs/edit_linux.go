@@ -22,19 +22,19 @@ const maxEditSize = 16 << 20
 
 // addAccount adds the guest's user and group IDs to the image, with a name, a home directory and the best shell that
 // the image has.
-func (t *Tree) addAccount(a layout.Account) error {
+func (t *Tree) addAccount(account layout.Account) error {
 	uid, gid := os.Geteuid(), os.Getegid()
 	shell := "/bin/sh"
 	if uid == 0 {
-		a.Name = "root"
+		account.Name = "root"
 	}
 	if bash, err := t.openInImage("/bin/bash"); err == nil {
 		bash.close()
 		shell = "/bin/bash"
 	}
-	t.env = append(slices.Clip(t.env), "USER="+a.Name, "SHELL="+shell)
+	t.env = append(slices.Clip(t.env), "USER="+account.Name, "SHELL="+shell)
 	// A password field of "x" would make PAM look in /etc/shadow, which may not list the name.
-	passwdLine := fmt.Sprintf("%s:*:%d:%d::%s:%s\n", a.Name, uid, gid, a.Home, shell)
+	passwdLine := fmt.Sprintf("%s:*:%d:%d::%s:%s\n", account.Name, uid, gid, account.Home, shell)
 	if err := t.edit("/etc/passwd", prependEntry(passwdLine)); err != nil {
 		return err
 	}
@@ -44,7 +44,7 @@ func (t *Tree) addAccount(a layout.Account) error {
 				return text
 			}
 		}
-		return prependEntry(fmt.Sprintf("%s:x:%d:\n", a.Name, gid))(text)
+		return prependEntry(fmt.Sprintf("%s:x:%d:\n", account.Name, gid))(text)
 	})
 }
 
@@ -73,15 +73,15 @@ func appendOnce(data string) func(string) string {
 
 // appendTo carries out an Append mount. It ignores failures, because these files are only conveniences, and an earlier
 // run may have replaced them with anything.
-func (t *Tree) appendTo(m layout.Mount) {
-	found, err := t.openEditable(m.Target)
-	if errors.Is(err, unix.ENOENT) && m.Create {
-		t.tryCreateInImage(path.Dir(m.Target), asDir)
-		t.tryCreateInImage(m.Target, asFile)
-		found, err = t.openEditable(m.Target)
+func (t *Tree) appendTo(entry layout.Mount) {
+	found, err := t.openEditable(entry.Target)
+	if errors.Is(err, unix.ENOENT) && entry.Create {
+		t.tryCreateInImage(path.Dir(entry.Target), asDir)
+		t.tryCreateInImage(entry.Target, asFile)
+		found, err = t.openEditable(entry.Target)
 	}
 	if err == nil {
-		_ = rewrite(found, appendOnce(string(m.Data)))
+		_ = rewrite(found, appendOnce(string(entry.Data)))
 		found.close()
 	}
 }

@@ -42,15 +42,15 @@ func (t *Tree) mountKernelFS() error {
 
 // mountFullKernelFS mounts /sys and /dev as an ordinary machine has them. It is for commands that are fully root.
 func (t *Tree) mountFullKernelFS() error {
-	for _, m := range []struct {
+	for _, mount := range []struct {
 		path, fsType string
 		options      []string
 	}{
 		{"/sys", "sysfs", nil}, {"/sys/fs/cgroup", "cgroup2", nil},
 		{"/dev", "devtmpfs", nil}, {"/dev/pts", "devpts", []string{"mode=620", "ptmxmode=666"}},
 	} {
-		if err := t.addFileSystem(m.path, m.fsType, unix.MOUNT_ATTR_NOSUID, m.options...); err != nil {
-			return fmt.Errorf("making %s: %w", m.path, err)
+		if err := t.addFileSystem(mount.path, mount.fsType, unix.MOUNT_ATTR_NOSUID, mount.options...); err != nil {
+			return fmt.Errorf("making %s: %w", mount.path, err)
 		}
 	}
 	return t.addStreamLinks()

@@ -34,19 +34,19 @@ type loan struct {
 	upper, work node
 }
 
-// mountLoans mounts the loans of m, and skips any that fail. source is m's source directory, and bind is the attached
-// mount of it.
-func (t *Tree) mountLoans(source, bind node, m layout.Mount) {
+// mountLoans mounts the loans of an entry, and skips any that fail. source is the entry's source directory, and bind is
+// the attached mount of it.
+func (t *Tree) mountLoans(source, bind node, entry layout.Mount) {
 	var loans []*loan
-	for _, planned := range m.Lent {
-		if l, err := t.mountLoan(source, bind, planned, m.Writable); err == nil {
-			l.target = path.Join(m.Target, l.Path)
+	for _, planned := range entry.Lent {
+		if l, err := t.mountLoan(source, bind, planned, entry.Writable); err == nil {
+			l.target = path.Join(entry.Target, l.Path)
 			loans = append(loans, l)
 		}
 	}
 	t.loans = append(t.loans, loans...)
-	if len(loans) > 0 && m.Writable {
-		openLayers(m, loans)
+	if len(loans) > 0 && entry.Writable {
+		openLayers(entry, loans)
 	}
 }
 
@@ -166,8 +166,8 @@ func (n node) firstNames(name string, limit int) ([]string, error) {
 
 // openLayers opens the upper and work directories of loans, which makes them movable. The directories are opened on a
 // separate mount that lasts as long as the guest, so that no descriptor leads back to the rest of the host's tree.
-func openLayers(m layout.Mount, loans []*loan) {
-	dir := m.LayersDir()
+func openLayers(entry layout.Mount, loans []*loan) {
+	dir := entry.LayersDir()
 	found, err := openHost(dir)
 	if err != nil {
 		return
@@ -177,32 +177,32 @@ func openLayers(m layout.Mount, loans []*loan) {
 	if err != nil {
 		return
 	}
-	for _, l := range loans {
-		if l.upper, err = layers.open(strings.TrimPrefix(path.Join(m.Source, l.Path), dir)); err != nil {
+	for _, lent := range loans {
+		if lent.upper, err = layers.open(strings.TrimPrefix(path.Join(entry.Source, lent.Path), dir)); err != nil {
 			continue
 		}
-		if l.work, err = layers.open(strings.TrimPrefix(l.Work, dir)); err != nil {
-			l.upper.close()
+		if lent.work, err = layers.open(strings.TrimPrefix(lent.Work, dir)); err != nil {
+			lent.upper.close()
 			continue
 		}
-		l.movable = true
+		lent.movable = true
 	}
 }
 
-// showCoveredLoans also mounts each loan that contains a cover in g's hidden copy, so that the directories above the
-// cover can be pinned.
+// showCoveredLoans also mounts each loan that contains a cover in the hidden copy of g, so that the directories above
+// the cover can be pinned.
 func (t *Tree) showCoveredLoans(g *guardedMount, m layout.Mount) error {
-	for _, l := range t.loans {
-		covered := slices.ContainsFunc(m.Covers, func(c layout.Cover) bool { return host.Within(l.target, path.Join(m.Target, c.Path)) })
-		if !covered || l.bindID != g.mount.mountID() || g.hidden < 0 {
+	for _, lent := range t.loans {
+		covered := slices.ContainsFunc(m.Covers, func(c layout.Cover) bool { return host.Within(lent.target, path.Join(m.Target, c.Path)) })
+		if !covered || lent.bindID != g.mount.mountID() || g.hidden < 0 {
 			continue
 		}
-		l.movable = false
-		target, err := g.hidden.open(l.Path)
+		lent.movable = false
+		target, err := g.hidden.open(lent.Path)
 		if err != nil {
 			return err
 		}
-		err = l.mount.bind(target, readOnlyAttrs)
+		err = lent.mount.bind(target, readOnlyAttrs)
 		target.close()
 		if err != nil {
 			return err

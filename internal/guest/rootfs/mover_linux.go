@@ -170,12 +170,15 @@ func (m *Mover) resolve(p confine.Path) (dirEntry, error) {
 	}
 	base := node(fd)
 	defer base.close()
-	if path.IsAbs(parent) && (base.mountID() != m.root.mountID() || !base.sameAs(m.root)) {
+	if path.IsAbs(parent) && !m.isRoot(base) {
 		return dirEntry{}, unix.EXDEV // The caller has a different root directory.
 	}
 	fd, err = unix.Openat2(fd, parent+".", &unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_MAGICLINKS})
 	return dirEntry{node(fd), name}, err
 }
+
+// isRoot reports whether dir is the root of the sandbox's tree, and not just another mount of the same directory.
+func (m *Mover) isRoot(dir node) bool { return dir.mountID() == m.root.mountID() && dir.sameAs(m.root) }
 
 // loanAt returns the loan that is mounted at e, or nil.
 func (m *Mover) loanAt(e dirEntry) *loan {
@@ -231,8 +234,8 @@ func (e dirEntry) isPlainDir() bool {
 // remove removes a loan that appears empty, and whose current name is name. The upper layer is moved out of the Bind in
 // one step, because the host would mistake an emptied layer for a loan without changes. The whiteouts stay in the
 // layer, because a command may still have the loan open.
-func (m *Mover) remove(l *loan, name string) error {
-	names, err := l.mount.firstNames(".", 1)
+func (m *Mover) remove(lent *loan, name string) error {
+	names, err := lent.mount.firstNames(".", 1)
 	if err != nil {
 		return err
 	}
@@ -240,24 +243,24 @@ func (m *Mover) remove(l *loan, name string) error {
 		return unix.ENOTEMPTY
 	}
 	err = m.do(func() error {
-		fd, err := unix.Openat(int(l.upper), "..", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+		fd, err := unix.Openat(int(lent.upper), "..", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return err
 		}
 		parent := node(fd)
 		defer parent.close()
-		if !parent.matches(name, l.upper.sameAs) {
+		if !parent.matches(name, lent.upper.sameAs) {
 			return unix.ENOENT // The host has just moved the upper layer.
 		}
-		return dirEntry{parent, name}.rename(dirEntry{l.work, removedName}, unix.RENAME_NOREPLACE)
+		return dirEntry{parent, name}.rename(dirEntry{lent.work, removedName}, unix.RENAME_NOREPLACE)
 	})
 	if err != nil {
 		return err
 	}
-	m.loans = slices.DeleteFunc(m.loans, func(other *loan) bool { return other == l })
+	m.loans = slices.DeleteFunc(m.loans, func(other *loan) bool { return other == lent })
 	// No path leads to the mount any more. A command that is still inside it should fail to write, as in any removed
 	// directory.
-	_ = unix.MountSetattr(int(l.mount), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: readOnlyAttrs})
-	_ = unix.Unmount(l.mount.path(), unix.MNT_DETACH)
+	_ = unix.MountSetattr(int(lent.mount), "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: readOnlyAttrs})
+	_ = unix.Unmount(lent.mount.path(), unix.MNT_DETACH)
 	return nil
 }

@@ -39,9 +39,9 @@ type Prebuilt struct {
 // paths, which a running sandbox may have changed meanwhile. From then on, abort is called as soon as a guarded path
 // exists without its cover.
 func Verify(expected []ExpectedMount, abort func(error)) (*Prebuilt, error) {
-	g := &Prebuilt{expected, abort}
+	tree := &Prebuilt{expected, abort}
 	// The watch starts before the check, so that no change can fall between the two.
-	if err := onMountChange(g.recheck); err != nil {
+	if err := onMountChange(tree.recheck); err != nil {
 		return nil, err
 	}
 	table, err := mountTable()
@@ -53,7 +53,7 @@ func Verify(expected []ExpectedMount, abort func(error)) (*Prebuilt, error) {
 			return nil, fmt.Errorf("%s is not in the sandbox as planned: %w", e.Path, err)
 		}
 	}
-	return g, nil
+	return tree, nil
 }
 
 var errWrongMount = errors.New("something else is there")
@@ -68,22 +68,22 @@ func (e ExpectedMount) check(table map[string]string) error {
 		}
 		return nil
 	}
-	n, err := openPath(string(e.Path))
+	opened, err := openPath(string(e.Path))
 	if err != nil {
 		return err
 	}
-	defer n.close()
-	found, err := n.describe()
+	defer opened.close()
+	found, err := opened.describe()
 	if err != nil {
 		return err
 	}
 	rightSource := found.Dev == e.Dev && found.Ino == e.Ino
 	if e.Ino == 0 {
 		var stat unix.Statfs_t
-		rightSource = unix.Fstatfs(int(n), &stat) == nil && stat.Type == unix.TMPFS_MAGIC
+		rightSource = unix.Fstatfs(int(opened), &stat) == nil && stat.Type == unix.TMPFS_MAGIC
 	}
-	rightAccess := e.Writable || n.isReadOnly()
-	if !rightSource || !n.isMount() || !rightAccess {
+	rightAccess := e.Writable || opened.isReadOnly()
+	if !rightSource || !opened.isMount() || !rightAccess {
 		return errWrongMount
 	}
 	return nil
@@ -110,24 +110,24 @@ func escapeMount(point []byte) string {
 
 // recheck reports whether every Kept mount is in place. A path that is gone exposes nothing, so it only makes the
 // result false. A path that exists without its mount aborts the sandbox.
-func (g *Prebuilt) recheck() (complete bool) {
+func (p *Prebuilt) recheck() (complete bool) {
 	complete = true
-	for _, e := range g.expected {
+	for _, e := range p.expected {
 		if !e.Kept {
 			continue
 		}
 		if err := e.check(nil); isGone(err) {
 			complete = false
 		} else if err != nil {
-			g.abort(fmt.Errorf("%s was replaced during the run, and bubblewrap cannot cover it again", e.Path))
+			p.abort(fmt.Errorf("%s was replaced during the run, and bubblewrap cannot cover it again", e.Path))
 		}
 	}
 	return complete
 }
 
 // Placed lists the visible mounts, with the fields that Landlock rules are made from.
-func (g *Prebuilt) Placed() (mounts []layout.Mount) {
-	for _, e := range g.expected {
+func (p *Prebuilt) Placed() (mounts []layout.Mount) {
+	for _, e := range p.expected {
 		if e.Hidden == nil {
 			mounts = append(mounts, layout.Mount{Kind: layout.Bind, Target: string(e.Path), Writable: e.Writable, Sockets: e.Sockets})
 		}

@@ -50,20 +50,20 @@ func (n node) describe() (PathInfo, error) {
 	return found, nil
 }
 
-// PrepareMountPoint prepares the source directory of a private Bind from outside the sandbox, so that bubblewrap can place m
-// inside it. It creates m's symlink, or else a mount point, which is a directory if dir is true. m's target is
-// interpreted as if source were the root.
-func PrepareMountPoint(source string, m layout.Mount, dir bool) error {
+// PrepareMountPoint prepares the source directory of a private Bind from outside the sandbox, so that bubblewrap can
+// place entry inside it. It creates the entry's symlink, or else a mount point, which is a directory if dir is true.
+// The entry's target is interpreted as if source were the root.
+func PrepareMountPoint(source string, entry layout.Mount, dir bool) error {
 	root, err := openHost(source)
 	if err != nil {
 		return err
 	}
 	defer root.close()
 	t := &Tree{root: root, placed: []layout.Mount{{Kind: layout.Bind, Source: source, Target: "/", Private: true}}}
-	if m.Kind == layout.Symlink {
-		return t.symlink(m.Target, m.Source)
+	if entry.Kind == layout.Symlink {
+		return t.symlink(entry.Target, entry.Source)
 	}
-	return t.create(m.Target, emptyMaker(dir), func(found node) bool {
+	return t.create(entry.Target, emptyMaker(dir), func(found node) bool {
 		kind, err := found.kind()
 		return err == nil && kind != unix.S_IFLNK && (kind == unix.S_IFDIR) == dir
 	})

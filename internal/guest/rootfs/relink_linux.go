@@ -94,12 +94,12 @@ func listSubtree(top dirEntry) ([]subtreeEntry, error) {
 
 // linkSubtree recreates the directories of subtree at to, and hard-links everything else.
 func linkSubtree(from, to dirEntry, subtree []subtreeEntry) error {
-	for _, m := range subtree {
-		err := to.at(m.path, func(target dirEntry) error {
-			if isDir(m.stat) {
-				return target.makeDir(uint32(m.stat.Mode &^ unix.S_IFMT))
+	for _, item := range subtree {
+		err := to.at(item.path, func(target dirEntry) error {
+			if isDir(item.stat) {
+				return target.makeDir(uint32(item.stat.Mode &^ unix.S_IFMT))
 			}
-			return from.at(m.path, func(source dirEntry) error {
+			return from.at(item.path, func(source dirEntry) error {
 				return unix.Linkat(int(source.dir), source.name, int(target.dir), target.name, 0)
 			})
 		})
@@ -126,11 +126,11 @@ func (e dirEntry) makeDir(mode uint32) error {
 // removeSubtree removes as many of the listed entries as it can. Anything that a command has added since stays,
 // together with its parent directories.
 func removeSubtree(top dirEntry, subtree []subtreeEntry) {
-	for _, m := range slices.Backward(subtree) {
+	for _, item := range slices.Backward(subtree) {
 		flags := 0
-		if isDir(m.stat) {
+		if isDir(item.stat) {
 			flags = unix.AT_REMOVEDIR
 		}
-		_ = top.at(m.path, func(e dirEntry) error { return unix.Unlinkat(int(e.dir), e.name, flags) })
+		_ = top.at(item.path, func(e dirEntry) error { return unix.Unlinkat(int(e.dir), e.name, flags) })
 	}
 }

@@ -51,42 +51,42 @@ func Build(setup protocol.Setup) (*Tree, error) {
 	if err := makeMountsPrivate(); err != nil {
 		return nil, err
 	}
-	t, err := newTree(setup)
+	tree, err := newTree(setup)
 	if err != nil {
 		return nil, err
 	}
 	mounts := SortMounts(setup.Mounts)
-	if t.onImage {
-		if mounts, err = t.prepareImage(setup, mounts); err != nil {
+	if tree.onImage {
+		if mounts, err = tree.prepareImage(setup, mounts); err != nil {
 			return nil, err
 		}
 	}
-	if err := t.addScratch(); err != nil {
+	if err := tree.addScratch(); err != nil {
 		return nil, err
 	}
-	if err := t.mountKernelFS(); err != nil {
+	if err := tree.mountKernelFS(); err != nil {
 		return nil, err
 	}
-	if err := t.addMounts(mounts); err != nil {
+	if err := tree.addMounts(mounts); err != nil {
 		return nil, err
 	}
-	return t, nil
+	return tree, nil
 }
 
 // addMounts adds the entries in order. It skips an optional entry that fails, unless the failure is in one of its
 // covers.
 func (t *Tree) addMounts(mounts []layout.Mount) error {
-	for _, m := range mounts {
-		t.placingOptional = m.Optional
-		t.pinLoansContaining(m.Target)
-		err := t.addMount(m)
+	for _, entry := range mounts {
+		t.placingOptional = entry.Optional
+		t.pinLoansContaining(entry.Target)
+		err := t.addMount(entry)
 		if err == nil {
-			t.placed = append(t.placed, m)
+			t.placed = append(t.placed, entry)
 			continue
 		}
 		_, coverFailed := errors.AsType[coverError](err)
-		if coverFailed || !m.Optional {
-			return fmt.Errorf("placing %s in the sandbox: %w", m.Target, err)
+		if coverFailed || !entry.Optional {
+			return fmt.Errorf("placing %s in the sandbox: %w", entry.Target, err)
 		}
 	}
 	return nil
@@ -124,28 +124,28 @@ func makeMountsPrivate() error {
 // newTree mounts the root of the tree, which is the image or an empty tmpfs.
 func newTree(setup protocol.Setup) (*Tree, error) {
 	var err error
-	t := &Tree{onImage: setup.Root != nil, fullRoot: setup.Privileges == protocol.FullRoot}
+	tree := &Tree{onImage: setup.Root != nil, fullRoot: setup.Privileges == protocol.FullRoot}
 	if len(setup.LoanPaths()) > 0 {
-		if t.hostMounts, err = mountTable(); err != nil {
+		if tree.hostMounts, err = mountTable(); err != nil {
 			return nil, fmt.Errorf("listing the host's mounts: %w", err)
 		}
 	}
-	if t.onImage {
-		t.root, err = t.mountImage(*setup.Root)
+	if tree.onImage {
+		tree.root, err = tree.mountImage(*setup.Root)
 	} else {
-		t.root, err = newMount("tmpfs", defaultAttrs, "mode=755")
+		tree.root, err = newMount("tmpfs", defaultAttrs, "mode=755")
 	}
 	if err != nil {
 		return nil, err
 	}
-	if !t.onImage || setup.Root.ReadOnly {
-		t.readOnlyAtEnter = append(t.readOnlyAtEnter, t.root)
+	if !tree.onImage || setup.Root.ReadOnly {
+		tree.readOnlyAtEnter = append(tree.readOnlyAtEnter, tree.root)
 	}
 	// Absolute paths still start at the old root underneath this mount, so the host's tree stays reachable until Enter.
-	if err := unix.MoveMount(int(t.root), "", unix.AT_FDCWD, "/", unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+	if err := unix.MoveMount(int(tree.root), "", unix.AT_FDCWD, "/", unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
 		return nil, fmt.Errorf("attaching the sandbox's root: %w", err)
 	}
-	return t, nil
+	return tree, nil
 }
 
 // addScratch creates the scratch directory, with the empty file and directory that masks are made from.
@@ -194,34 +194,34 @@ func (t *Tree) Enter() error {
 }
 
 // addMount adds one entry to the tree.
-func (t *Tree) addMount(m layout.Mount) error {
-	switch m.Kind {
+func (t *Tree) addMount(entry layout.Mount) error {
+	switch entry.Kind {
 	case layout.Symlink:
-		return t.symlink(m.Target, m.Source)
+		return t.symlink(entry.Target, entry.Source)
 	case layout.Tmpfs:
-		options := []string{"mode=" + strconv.FormatUint(uint64(Permissions(m.Mode, 0o755)), 8)}
-		if m.Size > 0 {
-			options = append(options, "size="+strconv.FormatInt(m.Size, 10))
+		options := []string{"mode=" + strconv.FormatUint(uint64(Permissions(entry.Mode, 0o755)), 8)}
+		if entry.Size > 0 {
+			options = append(options, "size="+strconv.FormatInt(entry.Size, 10))
 		}
-		return t.addFileSystem(m.Target, "tmpfs", defaultAttrs, options...)
+		return t.addFileSystem(entry.Target, "tmpfs", defaultAttrs, options...)
 	case layout.File:
-		source, err := t.writeScratch("file-"+rand.Text()[:8], m.Data, Permissions(m.Mode, 0o644))
+		source, err := t.writeScratch("file-"+rand.Text()[:8], entry.Data, Permissions(entry.Mode, 0o644))
 		if err != nil {
 			return err
 		}
-		if t.enclosingMount(m.Target).Kind == layout.Bind {
-			t.overrides = append(t.overrides, fileOverride{source, m.Target})
+		if t.enclosingMount(entry.Target).Kind == layout.Bind {
+			t.overrides = append(t.overrides, fileOverride{source, entry.Target})
 		}
-		return t.addBind(source, m)
+		return t.addBind(source, entry)
 	case layout.Bind:
-		source, err := openHost(m.Source)
+		source, err := openHost(entry.Source)
 		if err != nil {
-			return &fs.PathError{Op: "open", Path: m.Source, Err: err}
+			return &fs.PathError{Op: "open", Path: entry.Source, Err: err}
 		}
 		defer source.close()
-		return t.addBind(source, m)
+		return t.addBind(source, entry)
 	}
-	return fmt.Errorf("unknown kind %q", m.Kind)
+	return fmt.Errorf("unknown kind %q", entry.Kind)
 }
 
 // addFileSystem mounts a new file system at path.
@@ -239,30 +239,30 @@ func (t *Tree) addFileSystem(path, fsType string, attrs int, options ...string) 
 	return mount.attach(target)
 }
 
-// addBind mounts source at m's target, together with m's loans and covers.
-func (t *Tree) addBind(source node, m layout.Mount) error {
+// addBind mounts source at the entry's target, together with the entry's loans and covers.
+func (t *Tree) addBind(source node, entry layout.Mount) error {
 	kind, err := source.kind()
 	if err != nil {
 		return err
 	}
-	target, err := t.mountPoint(m.Target, kind == unix.S_IFDIR)
+	target, err := t.mountPoint(entry.Target, kind == unix.S_IFDIR)
 	if err != nil {
 		return err
 	}
 	defer target.close()
 
-	enclosing := t.enclosingMount(m.Target)
-	isReadOnlyFile := m.Kind == layout.Bind && kind != unix.S_IFDIR && !m.Writable
+	enclosing := t.enclosingMount(entry.Target)
+	isReadOnlyFile := entry.Kind == layout.Bind && kind != unix.S_IFDIR && !entry.Writable
 	inHostDir := enclosing.Kind == layout.Bind && !enclosing.Private
 	if isReadOnlyFile && inHostDir {
-		if err := t.rememberOverride(source, m.Target); err != nil {
+		if err := t.rememberOverride(source, entry.Target); err != nil {
 			return err
 		}
 	}
-	if len(m.Covers) > 0 {
-		return t.addGuarded(source, target, m)
+	if len(entry.Covers) > 0 {
+		return t.addGuarded(source, target, entry)
 	}
-	mount, err := source.clone(mountAttrs(m))
+	mount, err := source.clone(mountAttrs(entry))
 	if err != nil {
 		return err
 	}
@@ -270,7 +270,7 @@ func (t *Tree) addBind(source node, m layout.Mount) error {
 	if err := mount.attach(target); err != nil {
 		return err
 	}
-	t.mountLoans(source, mount, m)
+	t.mountLoans(source, mount, entry)
 	return nil
 }
 
@@ -282,29 +282,29 @@ func mountAttrs(m layout.Mount) uint64 {
 }
 
 // addGuarded mounts a Bind that has covers. Any failure after the Bind may be visible is a coverError.
-func (t *Tree) addGuarded(source, target node, m layout.Mount) (err error) {
-	g := &guardedMount{hidden: -1, guards: map[string]layout.Guard{}}
-	if g.mount, err = source.clone(mountAttrs(m)); err != nil {
+func (t *Tree) addGuarded(source, target node, entry layout.Mount) (err error) {
+	guarded := &guardedMount{hidden: -1, guards: map[string]layout.Guard{}}
+	if guarded.mount, err = source.clone(mountAttrs(entry)); err != nil {
 		return err
 	}
-	if m.Writable {
-		if g.hidden, err = source.clone(readOnlyAttrs); err != nil {
+	if entry.Writable {
+		if guarded.hidden, err = source.clone(readOnlyAttrs); err != nil {
 			return err
 		}
-		if err := g.hidden.attach(target); err != nil {
+		if err := guarded.hidden.attach(target); err != nil {
 			return err
 		}
 	}
-	if err := g.mount.attach(target); err != nil {
+	if err := guarded.mount.attach(target); err != nil {
 		return coverError{err}
 	}
-	t.mountLoans(source, g.mount, m)
-	if err := t.showCoveredLoans(g, m); err != nil {
+	t.mountLoans(source, guarded.mount, entry)
+	if err := t.showCoveredLoans(guarded, entry); err != nil {
 		return coverError{err}
 	}
-	t.guardedMounts = append(t.guardedMounts, g)
-	for _, name := range g.addCovers(m.Covers) {
-		if err := t.applyGuard(g, name); err != nil {
+	t.guardedMounts = append(t.guardedMounts, guarded)
+	for _, name := range guarded.addCovers(entry.Covers) {
+		if err := t.applyGuard(guarded, name); err != nil {
 			return coverError{err}
 		}
 	}

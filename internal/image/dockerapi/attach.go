@@ -29,7 +29,7 @@ type Attachment struct {
 // Attach connects to a container that has no terminal. While the Attachment is read, the container's standard error is
 // copied to stderr.
 func (c *Client) Attach(ctx context.Context, name string, stderr io.Writer) (*Attachment, error) {
-	r, err := c.prepare(ctx, request{
+	req, err := c.prepare(ctx, request{
 		method: http.MethodPost, path: "/containers/" + name + "/attach",
 		// Podman looks for its detach keys even without a terminal, unless they are set to nothing. Docker does not.
 		query:  url.Values{"stream": {"1"}, "stdin": {"1"}, "stdout": {"1"}, "stderr": {"1"}, "detachKeys": {""}},
@@ -45,7 +45,7 @@ func (c *Client) Attach(ctx context.Context, name string, stderr io.Writer) (*At
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
 	defer stop()
 	from := bufio.NewReaderSize(conn, 64<<10)
-	if err := c.upgrade(r, conn, from); err != nil {
+	if err := c.upgrade(req, conn, from); err != nil {
 		conn.Close()
 		return nil, err
 	}

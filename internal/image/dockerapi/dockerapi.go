@@ -53,7 +53,8 @@ type Client struct {
 
 	route     route
 	transport *http.Transport
-	prefix    string
+	// prefix starts the path of every request, and names the negotiated API version, such as "/v1.41".
+	prefix string
 }
 
 // Connect finds the user's engine, and negotiates an API version with it. The caller must close the Client.
@@ -88,13 +89,13 @@ func connectFirst(ctx context.Context, h host.Host) (*Client, error) {
 
 // connect pings the endpoint, and checks that the engine there is usable.
 func (e endpoint) connect(ctx context.Context, h host.Host) (*Client, error) {
-	r, err := e.route(h)
+	via, err := e.route(h)
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{Address: e.url, route: r}
-	c.transport = &http.Transport{
-		DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return r.dial(ctx) },
+	client := &Client{Address: e.url, route: via}
+	client.transport = &http.Transport{
+		DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return via.dial(ctx) },
 		DisableCompression: true,
 	}
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
@@ -103,24 +104,24 @@ func (e endpoint) connect(ctx context.Context, h host.Host) (*Client, error) {
 	if e.origin != "" {
 		where += " (from " + e.origin + ")"
 	}
-	response, err := c.send(ctx, request{method: http.MethodGet, path: "/_ping"})
+	response, err := client.send(ctx, request{method: http.MethodGet, path: "/_ping"})
 	if err != nil {
 		if op, ok := errors.AsType[*net.OpError](err); ok {
 			err = op.Err
 		}
-		return nil, msg.WithHint(fmt.Errorf("none answers at %s: %w", where, err), e.unreachableHint(r, err))
+		return nil, msg.WithHint(fmt.Errorf("none answers at %s: %w", where, err), e.unreachableHint(via, err))
 	}
 	drainAndClose(response)
 	version := response.Header.Get("Api-Version")
 	minor, _ := strconv.Atoi(strings.TrimPrefix(version, "1."))
 	if minor < minAPIMinor || response.Header.Get("Ostype") == "windows" {
-		c.Close()
+		client.Close()
 		return nil, msg.WithHint(fmt.Errorf("%s does not run Linux containers with API 1.%d or later: it has %q", where, minAPIMinor, msg.Clip(version)),
 			"use Docker 20.10 or Podman 4, or a later one")
 	}
-	c.prefix = fmt.Sprintf("/v1.%d", min(minor, maxAPIMinor))
-	c.Podman = response.Header.Get("Libpod-Api-Version") != ""
-	return c, nil
+	client.prefix = fmt.Sprintf("/v1.%d", min(minor, maxAPIMinor))
+	client.Podman = response.Header.Get("Libpod-Api-Version") != ""
+	return client, nil
 }
 
 // unreachableHint says what to do when a ping over r has failed with err.

@@ -157,12 +157,13 @@ type route struct {
 	ssh *sshRoute
 }
 
-func (e endpoint) route(h host.Host) (r route, err error) {
+// route parses the endpoint's address. It refuses a socket that a sandbox could have replaced.
+func (e endpoint) route(h host.Host) (via route, err error) {
 	scheme, rest := splitAddress(e.url)
 	switch scheme {
 	case "unix":
 		if _, _, err := h.Resolve(rest); errors.Is(err, host.ErrUntrusted) {
-			return r, msg.WithHint(fmt.Errorf("the engine's socket is within the sandbox's reach: %w", err), "share less, or move the socket")
+			return via, msg.WithHint(fmt.Errorf("the engine's socket is within the sandbox's reach: %w", err), "share less, or move the socket")
 		}
 		return route{network: "unix", address: rest}, nil
 	case "tcp":
@@ -170,16 +171,16 @@ func (e endpoint) route(h host.Host) (r route, err error) {
 			port := "2375"
 			if e.certDir != "" {
 				port = "2376"
-				r.tls, err = e.tlsConfig(h, u.Hostname())
+				via.tls, err = e.tlsConfig(h, u.Hostname())
 			}
-			r.network, r.address = "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))
-			return r, err
+			via.network, via.address = "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))
+			return via, err
 		}
 	case "ssh":
-		r.ssh, err = newSSHRoute(h, e.url)
-		return r, err
+		via.ssh, err = newSSHRoute(h, e.url)
+		return via, err
 	}
-	return r, msg.WithHint(fmt.Errorf("%s is %s, which is not an engine's address", e.origin, msg.Escape(e.url)), "write unix:///PATH, tcp://HOST:PORT or ssh://HOST")
+	return via, msg.WithHint(fmt.Errorf("%s is %s, which is not an engine's address", e.origin, msg.Escape(e.url)), "write unix:///PATH, tcp://HOST:PORT or ssh://HOST")
 }
 
 func (e endpoint) tlsConfig(h host.Host, serverName string) (*tls.Config, error) {

@@ -89,15 +89,15 @@ type apiError struct {
 	status  int
 }
 
-func (r apiError) Error() string { return r.message }
+func (e apiError) Error() string { return e.message }
 
-func (r apiError) Is(target error) bool {
+func (e apiError) Is(target error) bool {
 	if target == ErrNoSource {
 		// The API has no status for this error, so the wording of Docker, Docker Desktop and Podman is matched.
 		wordings := []string{`invalid mount config for type "bind"`, "Mounts denied", "statfs "}
-		return slices.ContainsFunc(wordings, func(words string) bool { return strings.Contains(r.message, words) })
+		return slices.ContainsFunc(wordings, func(words string) bool { return strings.Contains(e.message, words) })
 	}
-	return target == ErrRefused || (target == ErrNotFound && r.status == http.StatusNotFound)
+	return target == ErrRefused || (target == ErrNotFound && e.status == http.StatusNotFound)
 }
 
 func (c *Client) errorFromResponse(response *http.Response) error {

@@ -48,13 +48,13 @@ func newSSHRoute(h host.Host, address string) (*sshRoute, error) {
 // sshArguments returns the arguments of ssh for an address. It refuses an address in which ssh or the remote shell
 // could find an option or a command.
 func sshArguments(address string) (args []string, ok bool) {
-	u, err := url.Parse(address)
-	if err != nil || u.Hostname() == "" || u.RawQuery != "" || u.Fragment != "" {
+	parsed, err := url.Parse(address)
+	if err != nil || parsed.Hostname() == "" || parsed.RawQuery != "" || parsed.Fragment != "" {
 		return nil, false
 	}
-	_, hasPassword := u.User.Password()
-	user := u.User.Username()
-	if hasPassword || !isPlainWord(user) || !isPlainWord(u.Hostname()) || !isPlainWord(u.Path) {
+	_, hasPassword := parsed.User.Password()
+	user := parsed.User.Username()
+	if hasPassword || !isPlainWord(user) || !isPlainWord(parsed.Hostname()) || !isPlainWord(parsed.Path) {
 		return nil, false
 	}
 	// Without keepalive messages, a connection that the network has dropped would never end.
@@ -62,12 +62,12 @@ func sshArguments(address string) (args []string, ok bool) {
 	if user != "" {
 		args = append(args, "-l", user)
 	}
-	if u.Port() != "" {
-		args = append(args, "-p", u.Port())
+	if parsed.Port() != "" {
+		args = append(args, "-p", parsed.Port())
 	}
-	args = append(args, "--", u.Hostname(), "docker")
-	if strings.Trim(u.Path, "/") != "" {
-		args = append(args, "--host", "unix://"+u.Path)
+	args = append(args, "--", parsed.Hostname(), "docker")
+	if strings.Trim(parsed.Path, "/") != "" {
+		args = append(args, "--host", "unix://"+parsed.Path)
 	}
 	return append(args, "system", "dial-stdio"), true
 }
@@ -85,23 +85,23 @@ func (r *sshRoute) dial() (net.Conn, error) {
 		return nil, err
 	}
 	defer theirs.Close()
-	c := &sshConn{Conn: ours, closeWrite: ours.CloseWrite, exited: make(chan struct{})}
-	if c.cmd, err = r.host.Command(context.Background(), "ssh", r.args...); err != nil {
+	conn := &sshConn{Conn: ours, closeWrite: ours.CloseWrite, exited: make(chan struct{})}
+	if conn.cmd, err = r.host.Command(context.Background(), "ssh", r.args...); err != nil {
 		return nil, errors.Join(err, ours.Close())
 	}
-	c.cmd.Stdin, c.cmd.Stdout, c.cmd.Stderr = theirs, theirs, &c.stderr
+	conn.cmd.Stdin, conn.cmd.Stdout, conn.cmd.Stderr = theirs, theirs, &conn.stderr
 	// ssh gets its own session, because the terminal and its signals belong to the command in the sandbox.
-	c.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	conn.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	// A ControlMaster may keep standard error open after ssh has exited.
-	c.cmd.WaitDelay = sshExitTimeout / 2
-	if err := c.cmd.Start(); err != nil {
+	conn.cmd.WaitDelay = sshExitTimeout / 2
+	if err := conn.cmd.Start(); err != nil {
 		return nil, errors.Join(err, ours.Close())
 	}
 	go func() {
-		defer close(c.exited)
-		_ = c.cmd.Wait() // explain reads the exit status.
+		defer close(conn.exited)
+		_ = conn.cmd.Wait() // explain reads the exit status.
 	}()
-	return c, nil
+	return conn, nil
 }
 
 // An sshConn is a connection over the standard input and output of one ssh process.
@@ -150,8 +150,8 @@ func (c *sshConn) explain(err error) error {
 // A tailBuffer keeps the last maxErrorText bytes that are written to it.
 type tailBuffer []byte
 
-func (o *tailBuffer) Write(p []byte) (int, error) {
-	all := append(*o, p...)
-	*o = all[max(len(all)-maxErrorText, 0):]
+func (b *tailBuffer) Write(p []byte) (int, error) {
+	all := append(*b, p...)
+	*b = all[max(len(all)-maxErrorText, 0):]
 	return len(p), nil
 }

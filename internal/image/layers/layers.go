@@ -122,15 +122,15 @@ func (t *Tree) charge(more Limits) error {
 }
 
 // add applies one tar entry.
-func (t *Tree) add(h *tar.Header, content io.Reader) error {
-	cost := Limits{Entries: 1, Text: int64(len(h.Name) + len(h.Linkname))}
-	for key, value := range h.PAXRecords {
+func (t *Tree) add(header *tar.Header, content io.Reader) error {
+	cost := Limits{Entries: 1, Text: int64(len(header.Name) + len(header.Linkname))}
+	for key, value := range header.PAXRecords {
 		cost.Text += int64(len(key) + len(value))
 	}
-	if err := t.charge(cost); err != nil || h.Typeflag == tar.TypeXGlobalHeader {
+	if err := t.charge(cost); err != nil || header.Typeflag == tar.TypeXGlobalHeader {
 		return err
 	}
-	parents, name, err := splitPath(h.Name)
+	parents, name, err := splitPath(header.Name)
 	if err != nil {
 		return err
 	}
@@ -150,10 +150,10 @@ func (t *Tree) add(h *tar.Header, content io.Reader) error {
 	case isWhiteout:
 		t.hide(dir, strings.TrimPrefix(name, whiteoutPrefix))
 		return nil
-	case name == "." && h.Typeflag != tar.TypeDir:
+	case name == "." && header.Typeflag != tar.TypeDir:
 		return errors.New("the root is not a directory")
 	}
-	created, err := t.newInode(h, content)
+	created, err := t.newInode(header, content)
 	if err != nil {
 		return err
 	}
@@ -260,32 +260,32 @@ func (t *Tree) hideChildren(dir *node) {
 
 // newInode returns the inode for a tar entry. It returns nil for a device or a FIFO, because every wall provides its
 // own /dev.
-func (t *Tree) newInode(h *tar.Header, content io.Reader) (*inode, error) {
-	if min(h.Uid, h.Gid) < 0 || max(h.Uid, h.Gid) >= math.MaxUint32 {
+func (t *Tree) newInode(header *tar.Header, content io.Reader) (*inode, error) {
+	if min(header.Uid, header.Gid) < 0 || max(header.Uid, header.Gid) >= math.MaxUint32 {
 		return nil, errors.New("the owner is out of range")
 	}
-	seconds := min(max(h.ModTime.Unix(), 0), math.MaxUint32)
-	created := &inode{kind: h.Typeflag, mode: h.Mode & 0o7777, uid: h.Uid, gid: h.Gid, modified: time.Unix(seconds, 0), attrs: keptXattrs(h)}
-	switch h.Typeflag {
+	seconds := min(max(header.ModTime.Unix(), 0), math.MaxUint32)
+	created := &inode{kind: header.Typeflag, mode: header.Mode & 0o7777, uid: header.Uid, gid: header.Gid, modified: time.Unix(seconds, 0), attrs: keptXattrs(header)}
+	switch header.Typeflag {
 	case tar.TypeDir:
 		return created, nil
 	case tar.TypeSymlink:
-		created.target = strings.Clone(h.Linkname)
+		created.target = strings.Clone(header.Linkname)
 		if created.target == "" || len(created.target) > maxPath {
 			return nil, errors.New("the link's target is empty or too long")
 		}
 		return created, nil
 	case tar.TypeLink:
-		return t.hardLinkTarget(h.Linkname)
+		return t.hardLinkTarget(header.Linkname)
 	case tar.TypeReg, tar.TypeGNUSparse, tar.TypeCont:
 		created.kind = tar.TypeReg
-		created.size = h.Size
+		created.size = header.Size
 		created.content = strconv.FormatInt(t.used.Entries, 10)
 		return created, t.spool(created, content)
 	case tar.TypeChar, tar.TypeBlock, tar.TypeFifo:
 		return nil, nil
 	}
-	return nil, fmt.Errorf("the kind of file, %q, is unknown", h.Typeflag)
+	return nil, fmt.Errorf("the kind of file, %q, is unknown", header.Typeflag)
 }
 
 // keptXattrs returns the PAX records for file capabilities and user attributes. Other extended attributes are dropped,

@@ -38,15 +38,15 @@ func (t *Tree) Finish(unpack bool) (size int64, err error) {
 	}
 	defer file.Close()
 	buffered := bufio.NewWriter(file)
-	l := entryWriter{out: tar.NewWriter(buffered), unpacked: unpack}
-	if err := l.write(t.root, "."); err != nil {
+	writer := entryWriter{out: tar.NewWriter(buffered), unpacked: unpack}
+	if err := writer.write(t.root, "."); err != nil {
 		return 0, err
 	}
-	if err := errors.Join(l.out.Close(), buffered.Flush(), file.Close()); err != nil {
-		return l.size, err
+	if err := errors.Join(writer.out.Close(), buffered.Flush(), file.Close()); err != nil {
+		return writer.size, err
 	}
 	if !unpack {
-		return l.size, nil
+		return writer.size, nil
 	}
 	dir, err := os.Open(t.dir)
 	if err != nil {
@@ -61,7 +61,7 @@ func (t *Tree) Finish(unpack bool) (size int64, err error) {
 	if err := createNode(int(spool.Fd()), int(dir.Fd()), RootName, t.root); err != nil {
 		return 0, err
 	}
-	return l.size, os.RemoveAll(spool.Name())
+	return writer.size, os.RemoveAll(spool.Name())
 }
 
 // An entryWriter writes the archive entriesName, and adds up the sizes of the files.
@@ -72,30 +72,30 @@ type entryWriter struct {
 }
 
 // write adds n and everything below it, sorted by name.
-func (l *entryWriter) write(n *node, name string) error {
+func (w *entryWriter) write(n *node, name string) error {
 	if len(name) > maxPath {
 		return fmt.Errorf("%q: the path is too long", msg.Clip(name))
 	}
-	h := &tar.Header{Typeflag: n.kind, Name: name, Linkname: n.target, Mode: n.mode, Uid: n.uid, Gid: n.gid, ModTime: n.modified, PAXRecords: n.attrs}
+	header := &tar.Header{Typeflag: n.kind, Name: name, Linkname: n.target, Mode: n.mode, Uid: n.uid, Gid: n.gid, ModTime: n.modified, PAXRecords: n.attrs}
 	switch {
 	case n.kind == tar.TypeDir:
-		h.Name += "/"
+		header.Name += "/"
 	case n.kind != tar.TypeReg:
 	case n.path != "":
-		h.Typeflag, h.Linkname = tar.TypeLink, n.path
+		header.Typeflag, header.Linkname = tar.TypeLink, n.path
 	default:
 		n.path = name
-		l.size += n.size
-		h.Linkname = spoolName + "/" + n.content
-		if l.unpacked {
-			h.Linkname = RootName + "/" + name
+		w.size += n.size
+		header.Linkname = spoolName + "/" + n.content
+		if w.unpacked {
+			header.Linkname = RootName + "/" + name
 		}
 	}
-	if err := l.out.WriteHeader(h); err != nil {
+	if err := w.out.WriteHeader(header); err != nil {
 		return err
 	}
 	for _, child := range slices.Sorted(maps.Keys(n.children)) {
-		if err := l.write(n.children[child], strings.TrimPrefix(name+"/"+child, "./")); err != nil {
+		if err := w.write(n.children[child], strings.TrimPrefix(name+"/"+child, "./")); err != nil {
 			return err
 		}
 	}
@@ -152,15 +152,15 @@ func WriteTar(dir string, w io.Writer) error {
 	buffered := bufio.NewWriterSize(w, 256<<10)
 	entries, out := tar.NewReader(bufio.NewReader(file)), tar.NewWriter(buffered)
 	for {
-		h, err := entries.Next()
+		header, err := entries.Next()
 		switch {
 		case errors.Is(err, io.EOF):
 			return errors.Join(out.Close(), buffered.Flush())
 		case err != nil:
-		case h.Typeflag == tar.TypeReg:
-			err = writeFile(root, h, out)
+		case header.Typeflag == tar.TypeReg:
+			err = writeFile(root, header, out)
 		default:
-			err = out.WriteHeader(h)
+			err = out.WriteHeader(header)
 		}
 		if err != nil {
 			return err
@@ -168,9 +168,9 @@ func WriteTar(dir string, w io.Writer) error {
 	}
 }
 
-// writeFile adds a regular file to out, with the content that h.Linkname points to.
-func writeFile(root *os.Root, h *tar.Header, out *tar.Writer) error {
-	file, err := root.Open(h.Linkname)
+// writeFile adds a regular file to out, with the content that header.Linkname points to.
+func writeFile(root *os.Root, header *tar.Header, out *tar.Writer) error {
+	file, err := root.Open(header.Linkname)
 	if err != nil {
 		return err
 	}
@@ -179,12 +179,12 @@ func writeFile(root *os.Root, h *tar.Header, out *tar.Writer) error {
 	if err != nil {
 		return err
 	}
-	h.Linkname = ""
-	h.Size = info.Size()
-	h.Format = tar.FormatUnknown
-	if err := out.WriteHeader(h); err != nil {
+	header.Linkname = ""
+	header.Size = info.Size()
+	header.Format = tar.FormatUnknown
+	if err := out.WriteHeader(header); err != nil {
 		return err
 	}
-	_, err = io.CopyN(out, file, h.Size)
+	_, err = io.CopyN(out, file, header.Size)
 	return err
 }

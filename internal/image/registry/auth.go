@@ -30,23 +30,23 @@ type authTransport struct {
 	loginErr error
 }
 
-func (t *authTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+func (t *authTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	t.mu.Lock()
-	authorized := t.byHost[r.URL.Host]
+	authorized := t.byHost[req.URL.Host]
 	t.mu.Unlock()
 	if authorized == nil {
-		response, err := t.next.RoundTrip(r)
+		response, err := t.next.RoundTrip(req)
 		if err != nil || response.StatusCode != http.StatusUnauthorized {
 			return response, err
 		}
 		response.Body.Close()
-		authorized, err = t.authorize(r.Context(), response)
+		authorized, err = t.authorize(req.Context(), response)
 		if err != nil {
-			return nil, msg.WithHint(fmt.Errorf("getting a token for %s: %w", r.URL.Host, err),
+			return nil, msg.WithHint(fmt.Errorf("getting a token for %s: %w", req.URL.Host, err),
 				"a token service needs HTTPS, and a name in place of a private or loopback address; or run docker pull, and write docker-daemon:NAME")
 		}
 	}
-	return authorized.RoundTrip(r.Clone(r.Context())) // The library modifies the request that it is given.
+	return authorized.RoundTrip(req.Clone(req.Context())) // The library modifies the request that it is given.
 }
 
 // authorize returns the authenticating transport for a host that has answered 401.

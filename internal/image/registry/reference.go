@@ -22,26 +22,26 @@ type Reference struct {
 }
 
 // Parse parses [HOST/]NAME[:TAG][@DIGEST] as Docker does.
-func Parse(s string) (r Reference, err error) {
+func Parse(s string) (ref Reference, err error) {
 	if len(s) > maxRef {
-		return r, errors.New("it is too long")
+		return ref, errors.New("it is too long")
 	}
 	s, digest, pinned := strings.Cut(s, "@")
 	tag, err := name.NewTag(s)
 	if err != nil || !dockerAccepts(tag) {
-		return r, errors.New("a name has only small letters and digits, with . _ - or / between them, and only its host and its tag may have capitals")
+		return ref, errors.New("a name has only small letters and digits, with . _ - or / between them, and only its host and its tag may have capitals")
 	}
-	r = Reference{Registry: canonicalHost(tag.RegistryStr()), Repository: tag.RepositoryStr(), Tag: tag.TagStr()}
-	if r.Registry == dockerHub && !strings.Contains(r.Repository, "/") {
-		r.Repository = "library/" + r.Repository
+	ref = Reference{Registry: canonicalHost(tag.RegistryStr()), Repository: tag.RepositoryStr(), Tag: tag.TagStr()}
+	if ref.Registry == dockerHub && !strings.Contains(ref.Repository, "/") {
+		ref.Repository = "library/" + ref.Repository
 	}
 	if pinned {
-		if r.Digest, err = v1.NewHash(digest); err != nil {
-			return r, errors.New("a digest is sha256: and 64 hex digits")
+		if ref.Digest, err = v1.NewHash(digest); err != nil {
+			return ref, errors.New("a digest is sha256: and 64 hex digits")
 		}
-		r.Tag = ""
+		ref.Tag = ""
 	}
-	return r, nil
+	return ref, nil
 }
 
 // dockerAccepts makes the checks that Docker makes and the library omits. Without them, a name such as a/../b would

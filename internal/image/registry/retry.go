@@ -20,9 +20,9 @@ type retryTransport struct {
 	next http.RoundTripper
 }
 
-func (t retryTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+func (t retryTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	for attempt, pause := 1, firstBusyPause; ; attempt, pause = attempt+1, 3*pause {
-		response, err := t.next.RoundTrip(r)
+		response, err := t.next.RoundTrip(req)
 		if err != nil || !isBusy(response.StatusCode) || attempt == maxAttempts {
 			return response, err
 		}
@@ -33,8 +33,8 @@ func (t retryTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 		response.Body.Close()
 		select {
 		case <-time.After(max(pause, asked)):
-		case <-r.Context().Done():
-			return nil, context.Cause(r.Context())
+		case <-req.Context().Done():
+			return nil, context.Cause(req.Context())
 		}
 	}
 }

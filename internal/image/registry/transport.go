@@ -20,30 +20,32 @@ type guardTransport struct {
 	registry string
 }
 
-func (t guardTransport) RoundTrip(r *http.Request) (*http.Response, error) {
-	if err := t.checkURL(r.URL); err != nil {
+func (t guardTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	if err := t.checkURL(req.URL); err != nil {
 		return nil, err
 	}
-	if r.Response != nil && r.Method != http.MethodGet && r.URL.Host != r.Response.Request.URL.Host {
+	// Response is set only on a redirected request. The only request that is not a GET is the one that posts a login.
+	redirectedToOtherHost := req.Response != nil && req.URL.Host != req.Response.Request.URL.Host
+	if redirectedToOtherHost && req.Method != http.MethodGet {
 		return nil, errors.New("the token service sends the login on to another host")
 	}
-	ctx, cancel := context.WithCancelCause(r.Context())
+	ctx, cancel := context.WithCancelCause(req.Context())
 	timer := time.AfterFunc(idleTimeout, func() { cancel(fmt.Errorf("timed out: the server sent nothing for %v", idleTimeout)) })
-	w := &idleTimeoutBody{cancel: cancel, timer: timer}
-	r = r.Clone(ctx)
-	r.Header.Set("User-Agent", "paddock")
-	r.Header.Set("Accept-Encoding", "identity") // Otherwise Go would decompress a layer that is served as gzip.
-	r.Header.Del("Referer")                     // It would reveal the URL's query to another server.
-	if r.GetBody != nil {
-		r.Body, _ = r.GetBody() // The request may be a retry. Its body is a string, so this cannot fail.
+	body := &idleTimeoutBody{cancel: cancel, timer: timer}
+	req = req.Clone(ctx)
+	req.Header.Set("User-Agent", "paddock")
+	req.Header.Set("Accept-Encoding", "identity") // Otherwise Go would decompress a layer that is served as gzip.
+	req.Header.Del("Referer")                     // It would reveal the URL's query to another server.
+	if req.GetBody != nil {
+		req.Body, _ = req.GetBody() // The request may be a retry. Its body is a string, so this cannot fail.
 	}
-	response, err := t.next.RoundTrip(r)
+	response, err := t.next.RoundTrip(req)
 	if err != nil {
-		w.stop()
+		body.stop()
 		return nil, err
 	}
-	w.body = response.Body
-	response.Body = w
+	body.body = response.Body
+	response.Body = body
 	return response, nil
 }
 
@@ -66,17 +68,17 @@ type idleTimeoutBody struct {
 	cancel context.CancelCauseFunc
 }
 
-func (w *idleTimeoutBody) Read(p []byte) (int, error) {
-	w.timer.Reset(idleTimeout)
-	return w.body.Read(p)
+func (b *idleTimeoutBody) Read(p []byte) (int, error) {
+	b.timer.Reset(idleTimeout)
+	return b.body.Read(p)
 }
 
-func (w *idleTimeoutBody) Close() error {
-	defer w.stop()
-	return w.body.Close()
+func (b *idleTimeoutBody) Close() error {
+	defer b.stop()
+	return b.body.Close()
 }
 
-func (w *idleTimeoutBody) stop() {
-	w.timer.Stop()
-	w.cancel(nil)
+func (b *idleTimeoutBody) stop() {
+	b.timer.Stop()
+	b.cancel(nil)
 }

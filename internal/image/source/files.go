@@ -130,26 +130,26 @@ func indexTar(file io.ReaderAt) (Files, error) {
 	members := map[string]member{}
 	whole := io.NewSectionReader(file, 0, MaxBytes)
 	archive := tar.NewReader(whole)
-	for n := 0; ; n++ {
-		h, err := archive.Next()
+	for count := 0; ; count++ {
+		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			break
 		}
 		if err != nil {
 			return nil, notAnImage(fmt.Errorf("it is not a whole tar file: %w", err))
 		}
-		if n == maxMembers || len(h.Name)+len(h.Linkname) > maxName {
+		if count == maxMembers || len(header.Name)+len(header.Linkname) > maxName {
 			return nil, notAnImage(errors.New("it holds too many files, or too long a name"))
 		}
 		offset, _ := whole.Seek(0, io.SeekCurrent) // This cannot fail.
-		name := path.Join("/", h.Name)
-		switch h.Typeflag {
+		name := path.Join("/", header.Name)
+		switch header.Typeflag {
 		case tar.TypeReg:
-			members[name] = member{offset: offset, size: h.Size}
+			members[name] = member{offset: offset, size: header.Size}
 		case tar.TypeSymlink:
-			members[name] = member{linkTo: path.Join(path.Dir(name), h.Linkname)}
+			members[name] = member{linkTo: path.Join(path.Dir(name), header.Linkname)}
 		case tar.TypeLink:
-			members[name] = member{linkTo: path.Join("/", h.Linkname)}
+			members[name] = member{linkTo: path.Join("/", header.Linkname)}
 		}
 	}
 	return func(name string) (io.ReadCloser, int64, error) {

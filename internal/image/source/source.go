@@ -47,25 +47,25 @@ type Getter func(v1.Descriptor) (io.ReadCloser, error)
 // FromManifest follows a manifest or an index to the image for this machine.
 func FromManifest(content []byte, get Getter) (*Image, error) {
 	for range maxNesting {
-		var m struct {
+		var manifest struct {
 			SchemaVersion     int
 			Manifests, Layers []v1.Descriptor
 			Config            *v1.Descriptor
 		}
-		if err := json.Unmarshal(content, &m); err != nil {
+		if err := json.Unmarshal(content, &manifest); err != nil {
 			return nil, fmt.Errorf("its manifest is damaged: %w", err)
 		}
-		if m.SchemaVersion != 2 {
-			return nil, fmt.Errorf("its manifest has schema %d, and only 2 is read", m.SchemaVersion)
+		if manifest.SchemaVersion != 2 {
+			return nil, fmt.Errorf("its manifest has schema %d, and only 2 is read", manifest.SchemaVersion)
 		}
-		if m.Config != nil {
-			config, err := readBlob(get, *m.Config)
+		if manifest.Config != nil {
+			config, err := readBlob(get, *manifest.Config)
 			if err != nil {
 				return nil, err
 			}
-			return newImage(config, m.Layers, func(i int) (io.ReadCloser, error) { return openBlob(get, m.Layers[i]) })
+			return newImage(config, manifest.Layers, func(i int) (io.ReadCloser, error) { return openBlob(get, manifest.Layers[i]) })
 		}
-		chosen, err := selectManifest(m.Manifests)
+		chosen, err := selectManifest(manifest.Manifests)
 		if err != nil {
 			return nil, err
 		}

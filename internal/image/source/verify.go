@@ -68,15 +68,15 @@ func newVerifyingReader(r io.ReadCloser, want v1.Hash, limit int64) (*verifyingR
 	return &verifyingReader{r, want, sum, limit}, nil
 }
 
-func (c *verifyingReader) Read(p []byte) (int, error) {
-	n, err := c.ReadCloser.Read(p)
-	c.sum.Write(p[:n])
-	c.remaining -= int64(n)
-	if c.remaining < 0 {
-		return 0, fmt.Errorf("the content of %s is too large", c.want)
+func (r *verifyingReader) Read(p []byte) (int, error) {
+	n, err := r.ReadCloser.Read(p)
+	r.sum.Write(p[:n])
+	r.remaining -= int64(n)
+	if r.remaining < 0 {
+		return 0, fmt.Errorf("the content of %s is too large", r.want)
 	}
-	if errors.Is(err, io.EOF) && hex.EncodeToString(c.sum.Sum(nil)) != c.want.Hex {
-		return 0, fmt.Errorf("the content of %s %w", c.want, ErrDigest)
+	if errors.Is(err, io.EOF) && hex.EncodeToString(r.sum.Sum(nil)) != r.want.Hex {
+		return 0, fmt.Errorf("the content of %s %w", r.want, ErrDigest)
 	}
 	return n, err
 }

@@ -22,54 +22,54 @@ const resolvConf = "/etc/resolv.conf"
 // buildCommand returns the arguments that make the planned mounts. It also passes the guest a list of the mounts to
 // verify. The size of a tmpfs is given only if sized is true, because a setuid bubblewrap refuses --size.
 func (plan *mountPlan) buildCommand(sized bool) (*command, error) {
-	p := &command{}
-	expected := plan.addPins(p)
-	p.add("--proc", "/proc", "--dev", "/dev")
+	cmd := &command{}
+	expected := plan.addPins(cmd)
+	cmd.add("--proc", "/proc", "--dev", "/dev")
 	// Bubblewrap cannot mount a new sysfs, and most of the host's sysfs reveals details of the host. These directories
 	// are shown because language runtimes size their pools by them.
 	for _, dir := range []string{"/sys/devices/system/cpu", "/sys/devices/system/node", "/sys/kernel/mm/transparent_hugepage"} {
-		p.add("--ro-bind-try", dir, dir)
+		cmd.add("--ro-bind-try", dir, dir)
 	}
 	readOnlyTargets := []string{"/dev", "/"}
 	for _, target := range slices.Sorted(maps.Keys(plan.entries)) {
-		m, parent := plan.entries[target], plan.parentOf(target)
-		switch m.Kind {
+		entry, parent := plan.entries[target], plan.parentOf(target)
+		switch entry.Kind {
 		case layout.Symlink:
-			p.add("--symlink", m.Source, target)
+			cmd.add("--symlink", entry.Source, target)
 			continue
 		case layout.Bind:
-			p.add(bindFlag(m.Writable, "--bind", "--ro-bind"), m.Source, target)
+			cmd.add(bindFlag(entry.Writable, "--bind", "--ro-bind"), entry.Source, target)
 		case layout.File:
-			p.add("--perms", octal(m.Mode, 0o644), bindFlag(m.Writable, "--bind-data", "--ro-bind-data"), p.passData(m.Data), target)
+			cmd.add("--perms", octal(entry.Mode, 0o644), bindFlag(entry.Writable, "--bind-data", "--ro-bind-data"), cmd.passData(entry.Data), target)
 		case layout.Tmpfs:
-			if sized && m.Size > 0 {
-				p.add("--size", strconv.FormatInt(m.Size, 10))
+			if sized && entry.Size > 0 {
+				cmd.add("--size", strconv.FormatInt(entry.Size, 10))
 			}
-			p.add("--perms", octal(m.Mode, 0o755), "--tmpfs", target)
-			m.Writable = !m.remountReadOnly
-			if m.remountReadOnly {
+			cmd.add("--perms", octal(entry.Mode, 0o755), "--tmpfs", target)
+			entry.Writable = !entry.remountReadOnly
+			if entry.remountReadOnly {
 				readOnlyTargets = append(readOnlyTargets, target)
 			}
 		}
 		// A file that is mounted over one of the host's files hides it, so the sandbox must stop if that mount is lost.
-		readOnlyFileBind := m.Kind == layout.Bind && m.source.Type != unix.S_IFDIR && !m.Writable
-		substitute := m.Kind == layout.File || (readOnlyFileBind && !parent.Private)
+		readOnlyFileBind := entry.Kind == layout.Bind && entry.source.Type != unix.S_IFDIR && !entry.Writable
+		substitute := entry.Kind == layout.File || (readOnlyFileBind && !parent.Private)
 		hidesHostFile := substitute && parent.Kind == layout.Bind && target != resolvConf
 		expected = append(expected, rootfs.ExpectedMount{
-			Path: []byte(target), Dev: m.source.Dev, Ino: m.source.Ino, Writable: m.Writable, Sockets: m.Sockets, Guard: m.guard,
-			Kept: m.required || hidesHostFile,
+			Path: []byte(target), Dev: entry.source.Dev, Ino: entry.source.Ino, Writable: entry.Writable, Sockets: entry.Sockets, Guard: entry.guard,
+			Kept: entry.required || hidesHostFile,
 		})
 	}
 	for _, target := range readOnlyTargets {
-		p.add("--remount-ro", target)
+		cmd.add("--remount-ro", target)
 	}
 	list, err := json.Marshal(expected)
 	if err != nil {
-		protocol.CloseFiles(p.files)
+		protocol.CloseFiles(cmd.files)
 		return nil, err
 	}
-	p.guestArgs = []string{p.passData(list)}
-	return p, nil
+	cmd.guestArgs = []string{cmd.passData(list)}
+	return cmd, nil
 }
 
 // addPins prevents the renaming of the directories above each entry in a writable bind mount, by making each of them a
@@ -77,7 +77,7 @@ func (plan *mountPlan) buildCommand(sized bool) (*command, error) {
 // still be moved between the directories. The copy is under /proc, whose mount later hides it.
 //
 // The pins also stop this sandbox from changing those paths while bubblewrap builds another sandbox on them.
-func (plan *mountPlan) addPins(p *command) (expected []rootfs.ExpectedMount) {
+func (plan *mountPlan) addPins(cmd *command) (expected []rootfs.ExpectedMount) {
 	pins := maps.Clone(plan.pins)
 	for target := range plan.entries {
 		pins[path.Dir(target)] = true
@@ -92,13 +92,13 @@ func (plan *mountPlan) addPins(p *command) (expected []rootfs.ExpectedMount) {
 	}
 	for i, target := range slices.Sorted(maps.Keys(byBind)) {
 		hidden := "/proc/" + strconv.Itoa(i)
-		p.add("--ro-bind", plan.entries[target].Source, hidden)
+		cmd.add("--ro-bind", plan.entries[target].Source, hidden)
 		expected = append(expected, rootfs.ExpectedMount{Path: []byte(target), Hidden: []byte(hidden)})
 		slices.Sort(byBind[target])
 		// Children are pinned first, because each pin hides what is below it.
 		for _, dir := range slices.Backward(slices.Compact(byBind[target])) {
 			at := hidden + dir[len(target):]
-			p.add("--tmpfs", at)
+			cmd.add("--tmpfs", at)
 			expected = append(expected, rootfs.ExpectedMount{Path: []byte(dir), Hidden: []byte(at), Guard: layout.Pin})
 		}
 	}

@@ -90,12 +90,12 @@ func launchWithMounts(ctx context.Context, path string, opts wall.StartOptions, 
 		return nil, err
 	}
 	sized := opts.Spec.TmpSize > 0
-	p, err := plan.buildCommand(sized)
+	cmd, err := plan.buildCommand(sized)
 	if err != nil {
 		return nil, err
 	}
-	p.add("--hostname", setup.Hostname, "--cap-drop", "ALL")
-	e, err := p.launch(ctx, path, guest.ModePrebuilt)
+	cmd.add("--hostname", setup.Hostname, "--cap-drop", "ALL")
+	e, err := cmd.launch(ctx, path, guest.ModePrebuilt)
 	if err == nil {
 		e.notify = opts.Notify
 	}

@@ -41,29 +41,29 @@ type command struct {
 	err error
 }
 
-func (p *command) add(args ...string) { p.args = append(p.args, args...) }
+func (cmd *command) add(args ...string) { cmd.args = append(cmd.args, args...) }
 
 // passFile takes ownership of a file, and returns the descriptor number that it will have in bubblewrap. It accepts
 // the results of os.Open directly.
-func (p *command) passFile(file *os.File, err error) string {
+func (cmd *command) passFile(file *os.File, err error) string {
 	if err != nil {
-		p.err = cmp.Or(p.err, err)
+		cmd.err = cmp.Or(cmd.err, err)
 		return ""
 	}
-	p.files = append(p.files, file)
-	return strconv.Itoa(local.FirstExtraFD + len(p.files) - 1)
+	cmd.files = append(cmd.files, file)
+	return strconv.Itoa(local.FirstExtraFD + len(cmd.files) - 1)
 }
 
 // passData returns the number of a descriptor from which bubblewrap or the guest can read content.
-func (p *command) passData(content []byte) string {
+func (cmd *command) passData(content []byte) string {
 	fd, err := unix.MemfdCreate("paddock", unix.MFD_CLOEXEC)
 	if err != nil {
-		return p.passFile(nil, err)
+		return cmd.passFile(nil, err)
 	}
 	file := os.NewFile(uintptr(fd), "data")
 	_, err = file.WriteAt(content, 0)
-	p.err = cmp.Or(p.err, err)
-	return p.passFile(file, nil)
+	cmd.err = cmp.Or(cmd.err, err)
+	return cmd.passFile(file, nil)
 }
 
 // A launchError means that bubblewrap ran, or the kernel refused to run it, and no guest came up. It holds the reason
@@ -79,23 +79,23 @@ type enclosure struct {
 }
 
 // launch starts bubblewrap, and returns when the guest has confirmed that it can work in the given mode.
-func (p *command) launch(ctx context.Context, path, mode string) (*enclosure, error) {
+func (cmd *command) launch(ctx context.Context, path, mode string) (*enclosure, error) {
 	info, infoEnd, err := os.Pipe()
 	if err != nil {
-		protocol.CloseFiles(p.files)
+		protocol.CloseFiles(cmd.files)
 		return nil, err
 	}
 	defer info.Close()
 	// Give bubblewrap a read end of the pipe too. If paddock were killed and no reader were left, bubblewrap would die
 	// of SIGPIPE, and its child would wait for it forever.
-	p.passFile(os.Open(fmt.Sprint("/proc/self/fd/", infoEnd.Fd())))
-	p.add("--info-fd", p.passFile(infoEnd, nil), "--as-pid-1", "--new-session", "--chdir", "/",
+	cmd.passFile(os.Open(fmt.Sprint("/proc/self/fd/", infoEnd.Fd())))
+	cmd.add("--info-fd", cmd.passFile(infoEnd, nil), "--as-pid-1", "--new-session", "--chdir", "/",
 		"--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup")
 	// For other users, bubblewrap creates a user namespace without being asked, unless it is setuid and needs none.
 	if os.Geteuid() == 0 {
-		p.add("--unshare-user")
+		cmd.add("--unshare-user")
 	}
-	process, err := p.start(path, mode)
+	process, err := cmd.start(path, mode)
 	if err != nil {
 		return nil, err
 	}
@@ -125,20 +125,20 @@ func (p *command) launch(ctx context.Context, path, mode string) (*enclosure, er
 }
 
 // start runs bubblewrap, and closes this process's copies of the passed files.
-func (p *command) start(path, mode string) (*local.Process, error) {
-	defer func() { protocol.CloseFiles(p.files) }()
-	if len(p.args) > maxArgs {
-		return nil, msg.WithHint(fmt.Errorf("the sandbox needs %d arguments to bubblewrap, which takes %d", len(p.args), maxArgs),
+func (cmd *command) start(path, mode string) (*local.Process, error) {
+	defer func() { protocol.CloseFiles(cmd.files) }()
+	if len(cmd.args) > maxArgs {
+		return nil, msg.WithHint(fmt.Errorf("the sandbox needs %d arguments to bubblewrap, which takes %d", len(cmd.args), maxArgs),
 			"guard a directory in place of its files, or "+nativeWallHint)
 	}
 	// The guest is started by descriptor, because the binary's path may be in a directory that a sandbox can write to.
-	self := "/proc/self/fd/" + p.passFile(os.Open("/proc/self/exe"))
-	args := p.passData([]byte(strings.Join(p.args, "\x00") + "\x00"))
-	if p.err != nil {
-		return nil, fmt.Errorf("preparing bubblewrap's files: %w", p.err)
+	self := "/proc/self/fd/" + cmd.passFile(os.Open("/proc/self/exe"))
+	args := cmd.passData([]byte(strings.Join(cmd.args, "\x00") + "\x00"))
+	if cmd.err != nil {
+		return nil, fmt.Errorf("preparing bubblewrap's files: %w", cmd.err)
 	}
-	argv := append([]string{"bwrap", "--args", args, self, guest.Name, mode}, p.guestArgs...)
-	process, err := local.Start(path, argv, p.files, syscall.SysProcAttr{})
+	argv := append([]string{"bwrap", "--args", args, self, guest.Name, mode}, cmd.guestArgs...)
+	process, err := local.Start(path, argv, cmd.files, syscall.SysProcAttr{})
 	if _, refused := errors.AsType[local.ForkError](err); refused {
 		err = launchError{fmt.Errorf("starting %s: %w", path, err)}
 	}

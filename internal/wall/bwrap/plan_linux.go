@@ -58,22 +58,22 @@ func newMountPlan(mounts []layout.Mount, dir string) (*mountPlan, error) {
 	if err := errors.Join(os.MkdirAll(plan.emptyDir, 0o755), os.WriteFile(plan.emptyFile, nil, 0o644)); err != nil { //nolint:gosec // it is empty
 		return nil, err
 	}
-	for _, m := range rootfs.SortMounts(mounts) {
-		if err := plan.add(mountEntry{Mount: m}); err != nil {
-			if m.Optional {
+	for _, mount := range rootfs.SortMounts(mounts) {
+		if err := plan.add(mountEntry{Mount: mount}); err != nil {
+			if mount.Optional {
 				continue
 			}
-			return nil, fmt.Errorf("placing %s in the sandbox: %w", m.Target, err)
+			return nil, fmt.Errorf("placing %s in the sandbox: %w", mount.Target, err)
 		}
-		for _, c := range strongestCovers(m.Covers) {
-			if err := plan.addCover(m, c); err != nil {
-				return nil, fmt.Errorf("guarding %s: %w", path.Join(m.Target, c.Path), err)
+		for _, c := range strongestCovers(mount.Covers) {
+			if err := plan.addCover(mount, c); err != nil {
+				return nil, fmt.Errorf("guarding %s: %w", path.Join(mount.Target, c.Path), err)
 			}
 		}
 	}
-	for _, p := range plan.overSymlinks {
-		if err := plan.replaceLink(p); err != nil {
-			return nil, fmt.Errorf("placing %s in the sandbox: %w", p.Target, err)
+	for _, entry := range plan.overSymlinks {
+		if err := plan.replaceLink(entry); err != nil {
+			return nil, fmt.Errorf("placing %s in the sandbox: %w", entry.Target, err)
 		}
 	}
 	return plan, nil
@@ -92,109 +92,112 @@ func strongestCovers(covers []layout.Cover) []layout.Cover {
 // parentOf returns the deepest entry above target, or the zero entry if there is only the root.
 func (plan *mountPlan) parentOf(target string) mountEntry {
 	for dir := path.Dir(target); dir != "/"; dir = path.Dir(dir) {
-		if p, ok := plan.entries[dir]; ok {
-			return p
+		if entry, ok := plan.entries[dir]; ok {
+			return entry
 		}
 	}
 	return mountEntry{}
 }
 
-// hostPath returns the host's path for a target that lies inside the bind mount p.
-func (p mountEntry) hostPath(target string) string {
-	return p.Source + strings.TrimPrefix(target, p.Target)
+// hostPath returns the host's path for a target that lies inside this bind mount.
+func (entry mountEntry) hostPath(target string) string {
+	return entry.Source + strings.TrimPrefix(target, entry.Target)
 }
 
 // put adds an entry, and removes the entries and pins that it would hide.
-func (plan *mountPlan) put(p mountEntry) {
-	hidden := func(target string) bool { return host.Within(p.Target, target) }
+func (plan *mountPlan) put(entry mountEntry) {
+	hidden := func(target string) bool { return host.Within(entry.Target, target) }
 	maps.DeleteFunc(plan.entries, func(target string, _ mountEntry) bool { return hidden(target) })
 	maps.DeleteFunc(plan.pins, func(target string, _ bool) bool { return hidden(target) })
-	plan.entries[p.Target] = p
+	plan.entries[entry.Target] = entry
 }
 
 // add plans one mount, after checking its source and its target.
-func (plan *mountPlan) add(p mountEntry) (err error) {
-	if p.Kind == layout.Bind {
-		p.source, err = rootfs.Describe(p.Source)
-		if err == nil && p.source.Type == unix.S_IFLNK {
+func (plan *mountPlan) add(entry mountEntry) (err error) {
+	if entry.Kind == layout.Bind {
+		entry.source, err = rootfs.Describe(entry.Source)
+		if err == nil && entry.source.Type == unix.S_IFLNK {
 			err = unix.ELOOP
 		}
 		if err != nil {
-			return &fs.PathError{Op: "open", Path: p.Source, Err: err}
+			return &fs.PathError{Op: "open", Path: entry.Source, Err: err}
 		}
 	}
-	parent := plan.parentOf(p.Target)
+	parent := plan.parentOf(entry.Target)
 	switch parent.Kind {
 	case layout.Symlink, layout.File:
 		return fmt.Errorf("%s is in the way", parent.Target)
 	case layout.Bind:
-		if addNow, err := plan.prepareTarget(parent, p); !addNow {
+		if addNow, err := plan.prepareTarget(parent, entry); !addNow {
 			return err
 		}
 	}
 	// An entry that replaces a mask now hides the masked file, so it takes over the mask's guard.
-	if plan.entries[p.Target].guard == layout.Mask {
-		p.guard, p.required = layout.Mask, plan.entries[p.Target].required
+	if plan.entries[entry.Target].guard == layout.Mask {
+		entry.guard, entry.required = layout.Mask, plan.entries[entry.Target].required
 	}
-	plan.put(p)
+	plan.put(entry)
 	return nil
 }
 
-// prepareTarget handles an entry p whose target lies inside the bind mount parent, and reports whether the caller
-// should add p now. If so, bubblewrap will not have to create anything in the host's directories.
-func (plan *mountPlan) prepareTarget(parent, p mountEntry) (addNow bool, err error) {
-	isDir := p.Kind == layout.Tmpfs || p.source.Type == unix.S_IFDIR
-	found, err := rootfs.Describe(parent.hostPath(p.Target))
+// prepareTarget handles an entry whose target lies inside the bind mount parent, and reports whether the caller
+// should add it now. If so, bubblewrap will not have to create anything in the host's directories.
+func (plan *mountPlan) prepareTarget(parent, entry mountEntry) (addNow bool, err error) {
+	isDir := entry.Kind == layout.Tmpfs || entry.source.Type == unix.S_IFDIR
+	found, err := rootfs.Describe(parent.hostPath(entry.Target))
 	isLink := err == nil && found.Type == unix.S_IFLNK
+	wantsLink := entry.Kind == layout.Symlink
+	hasRightType := err == nil && !isLink && isDir == (found.Type == unix.S_IFDIR)
 	switch {
-	case p.Kind == layout.Symlink && isLink && found.Link == p.Source:
+	case wantsLink && isLink && found.Link == entry.Source:
 		// The symlink is already there.
 		return false, nil
-	case p.Kind != layout.Symlink && err == nil && !isLink && isDir == (found.Type == unix.S_IFDIR):
+	case !wantsLink && hasRightType:
 		// There is a mount point of the right type.
 		return true, nil
 	case parent.Private:
 		// The directory belongs to the sandbox, so the target can be created in it.
-		inner := p.Mount
-		inner.Target = strings.TrimPrefix(p.Target, parent.Target)
+		inner := entry.Mount
+		inner.Target = strings.TrimPrefix(entry.Target, parent.Target)
 		err := rootfs.PrepareMountPoint(parent.Source, inner, isDir)
-		return err == nil && p.Kind != layout.Symlink, err
-	case isLink && !isDir && p.Kind != layout.Symlink && !parent.Writable:
-		plan.overSymlinks = append(plan.overSymlinks, p)
+		return err == nil && !wantsLink, err
+	case isLink && !isDir && !wantsLink && !parent.Writable:
+		// A file must take the place of a symlink. replaceLink does that once the other entries are known.
+		plan.overSymlinks = append(plan.overSymlinks, entry)
 		return false, nil
 	case !errors.Is(err, unix.ENOENT):
 		return false, cmp.Or(err, errors.New("something else is in the way"))
-	case parent.Writable || p.Optional:
+	case parent.Writable || entry.Optional:
 		return false, rootfs.MissingMountPointError(parent.Mount)
 	}
-	err = plan.expandDir(parent, p.Target)
+	err = plan.expandDir(parent, entry.Target)
 	return err == nil, err
 }
 
 // replaceLink plans a file whose target is a symlink. If the symlink leads into one of the sandbox's own directories,
 // the file is mounted there. This way /etc/resolv.conf, which is a symlink into /run on many systems, does not cost
 // one mount for each entry of /etc.
-func (plan *mountPlan) replaceLink(p mountEntry) error {
-	parent := plan.parentOf(p.Target)
+func (plan *mountPlan) replaceLink(entry mountEntry) error {
+	parent := plan.parentOf(entry.Target)
 	// The directory may already have been expanded for another entry.
 	if parent.Kind != layout.Bind {
-		plan.put(p)
+		plan.put(entry)
 		return nil
 	}
-	found, err := rootfs.Describe(parent.hostPath(p.Target))
+	found, err := rootfs.Describe(parent.hostPath(entry.Target))
 	if err != nil {
 		return err
 	}
 	end := path.Clean(found.Link)
 	if !path.IsAbs(end) {
-		end = path.Join(path.Dir(p.Target), end)
+		end = path.Join(path.Dir(entry.Target), end)
 	}
 	if _, taken := plan.entries[end]; !taken && plan.parentOf(end).Kind == layout.Tmpfs {
-		p.Target = end
-	} else if err := plan.expandDir(parent, p.Target); err != nil {
+		entry.Target = end
+	} else if err := plan.expandDir(parent, entry.Target); err != nil {
 		return err
 	}
-	plan.put(p)
+	plan.put(entry)
 	return nil
 }
 
@@ -212,55 +215,55 @@ func (plan *mountPlan) expandDir(parent mountEntry, target string) error {
 	}
 	for _, entry := range entries {
 		at := path.Join(dir, entry.Name())
-		p := mountEntry{Mount: layout.Mount{Kind: layout.Bind, Source: parent.hostPath(at), Target: at}}
+		child := mountEntry{Mount: layout.Mount{Kind: layout.Bind, Source: parent.hostPath(at), Target: at}}
 		if _, taken := plan.entries[at]; taken {
 			continue
 		}
-		if p.source, err = rootfs.Describe(p.Source); err != nil {
+		if child.source, err = rootfs.Describe(child.Source); err != nil {
 			return err
 		}
-		if p.source.Type == unix.S_IFLNK {
-			p.Kind, p.Source = layout.Symlink, p.source.Link
+		if child.source.Type == unix.S_IFLNK {
+			child.Kind, child.Source = layout.Symlink, child.source.Link
 		}
-		plan.entries[at] = p
+		plan.entries[at] = child
 	}
 	plan.entries[dir] = mountEntry{Mount: layout.Mount{Kind: layout.Tmpfs, Target: dir}, remountReadOnly: true}
 	return nil
 }
 
-// addCover plans the mount or the pin that enforces one cover of m.
-func (plan *mountPlan) addCover(m layout.Mount, c layout.Cover) error {
-	target := path.Join(m.Target, c.Path)
+// addCover plans the mount or the pin that enforces one cover of a mount.
+func (plan *mountPlan) addCover(mount layout.Mount, cover layout.Cover) error {
+	target := path.Join(mount.Target, cover.Path)
 	parent := plan.parentOf(target)
-	alreadyHidden := parent.guard == layout.Mask && parent.Target != m.Target
-	alreadyReadOnly := c.Guard != layout.Mask && !parent.Writable
+	alreadyHidden := parent.guard == layout.Mask && parent.Target != mount.Target
+	alreadyReadOnly := cover.Guard != layout.Mask && !parent.Writable
 	if alreadyHidden || alreadyReadOnly {
 		return nil
 	}
-	p := mountEntry{Mount: layout.Mount{Kind: layout.Bind, Source: path.Join(m.Source, c.Path), Target: target}, guard: c.Guard, required: !m.Private}
-	found, err := rootfs.Describe(p.Source)
+	entry := mountEntry{Mount: layout.Mount{Kind: layout.Bind, Source: path.Join(mount.Source, cover.Path), Target: target}, guard: cover.Guard, required: !mount.Private}
+	found, err := rootfs.Describe(entry.Source)
 	switch {
 	case err != nil:
 		return msg.WithHint(err, "if the path was being changed just now, run the command again")
-	case found.Type == unix.S_IFLNK && c.Guard == layout.Mask:
+	case found.Type == unix.S_IFLNK && cover.Guard == layout.Mask:
 		return nil // The symlink's target has its own mask, or is not in the sandbox.
 	case found.Type == unix.S_IFLNK:
 		return msg.WithHint(unix.ELOOP, "if the path was being changed just now, run the command again")
-	case c.Guard == layout.Pin:
+	case cover.Guard == layout.Pin:
 		plan.pins[target] = true
 		return nil
-	case c.Guard == layout.Mask:
-		p.Source = plan.emptyFile
+	case cover.Guard == layout.Mask:
+		entry.Source = plan.emptyFile
 		if found.Type == unix.S_IFDIR {
-			p.Source = plan.emptyDir
+			entry.Source = plan.emptyDir
 		}
-		if found, err = rootfs.Describe(p.Source); err != nil {
+		if found, err = rootfs.Describe(entry.Source); err != nil {
 			return err
 		}
-	case c.Guard != layout.Protect:
+	case cover.Guard != layout.Protect:
 		return errors.New("unknown guard")
 	}
-	p.source = found
-	plan.entries[target] = p
+	entry.source = found
+	plan.entries[target] = entry
 	return nil
 }

@@ -35,7 +35,7 @@ func randomDir() string { return "/.paddock-" + strings.ToLower(rand.Text()) }
 // newContainer returns a container configuration that still lacks an entry point. It takes only files from the image,
 // and sets every option that matters, so that the engine's defaults have no effect.
 func newContainer(client *dockerapi.Client, image dockerapi.Image, labels map[string]string) dockerapi.Container {
-	c := dockerapi.Container{
+	config := dockerapi.Container{
 		Image: image.ID, User: "0:0", WorkingDir: "/", Cmd: []string{guest.Name}, Labels: labels,
 		OpenStdin: true, StdinOnce: true, AttachStdin: true, AttachStdout: true, AttachStderr: true,
 		HostConfig: dockerapi.HostConfig{
@@ -52,45 +52,45 @@ func newContainer(client *dockerapi.Client, image dockerapi.Image, labels map[st
 			Tmpfs: map[string]string{}, AutoRemove: true,
 		},
 	}
-	c.Healthcheck.Test = []string{"NONE"}
+	config.Healthcheck.Test = []string{"NONE"}
 	// The container's output is the link, which carries all of the commands' traffic, so it must not be logged.
-	c.HostConfig.LogConfig.Type = "none"
+	config.HostConfig.LogConfig.Type = "none"
 	empty := "size=4k"
 	if client.Podman {
 		empty += ",notmpcopyup"
-		c.HostConfig.SecurityOpt = append(c.HostConfig.SecurityOpt, "unmask=ALL")
+		config.HostConfig.SecurityOpt = append(config.HostConfig.SecurityOpt, "unmask=ALL")
 	}
 	// The image's environment variables are blanked for the guest. They are meant for the commands, which get them
 	// over the link.
 	for _, entry := range image.Config.Env {
 		if name, _, _ := strings.Cut(entry, "="); name != "" && name != "GOMAXPROCS" {
-			c.Env = append(c.Env, name+"=")
+			config.Env = append(config.Env, name+"=")
 		}
 	}
-	c.Env = append(c.Env, "GOMAXPROCS=2")
+	config.Env = append(config.Env, "GOMAXPROCS=2")
 	// A tmpfs on each of the image's volumes stops the engine from creating a volume there. It hides nothing, because
 	// the guest uses the image without the mounts on top of it.
 	for dir := range image.Config.Volumes {
 		dir = path.Join("/", dir)
 		if dir != "/" {
-			c.HostConfig.Tmpfs[dir] = empty
+			config.HostConfig.Tmpfs[dir] = empty
 		}
 	}
-	return c
+	return config
 }
 
 // containerConfig returns the sandbox's complete container configuration, with its files and its limits.
 func (e *enclosure) containerConfig(opts wall.StartOptions) dockerapi.Container {
-	c := newContainer(e.client, e.image.Image, labels(opts))
-	e.files.configure(&c)
+	config := newContainer(e.client, e.image.Image, labels(opts))
+	e.files.configure(&config)
 	if e.limits.PIDs > 0 {
-		c.HostConfig.PidsLimit = int64(e.containerLimits().PIDs)
+		config.HostConfig.PidsLimit = int64(e.containerLimits().PIDs)
 	}
 	if e.limits.CPUs > 0 {
-		c.HostConfig.CPUQuota, c.HostConfig.CPUPeriod = cgroup.Quota(e.limits.CPUs)
+		config.HostConfig.CPUQuota, config.HostConfig.CPUPeriod = cgroup.Quota(e.limits.CPUs)
 	}
-	c.HostConfig.Memory, c.HostConfig.MemorySwap = e.limits.Memory, e.limits.Memory
+	config.HostConfig.Memory, config.HostConfig.MemorySwap = e.limits.Memory, e.limits.Memory
 	// The last argument tells the guest whether to start its threads up front.
-	c.Cmd = append(c.Cmd, strconv.FormatBool(e.limits.PIDs > 0))
-	return c
+	config.Cmd = append(config.Cmd, strconv.FormatBool(e.limits.PIDs > 0))
+	return config
 }

@@ -139,15 +139,15 @@ type stderrBuffer struct {
 	data []byte
 }
 
-func (w *stderrBuffer) Write(p []byte) (int, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.data = append(w.data, p[:min(len(p), maxStderr-len(w.data))]...)
+func (b *stderrBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.data = append(b.data, p[:min(len(p), maxStderr-len(b.data))]...)
 	return len(p), nil
 }
 
-func (w *stderrBuffer) bytes() []byte {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return bytes.Clone(w.data)
+func (b *stderrBuffer) bytes() []byte {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return bytes.Clone(b.data)
 }

@@ -29,18 +29,18 @@ func runGuest(findFiles func(*report) error, pidsLimited bool) error {
 		_ = os.WriteFile("/proc/sys/net/"+setting, []byte(value), 0) // The kernel may have no IPv6.
 	}
 	group := cgroup.OpenContainer()
-	r, err := inspectContainer()
+	found, err := inspectContainer()
 	if err == nil {
-		err = findFiles(&r)
+		err = findFiles(&found)
 	}
 	if err != nil {
 		return err
 	}
-	r.Limits = group.Limits()
+	found.Limits = group.Limits()
 	if pidsLimited {
 		reserveThreads()
 	}
-	if err := json.NewEncoder(os.Stdout).Encode(r); err != nil {
+	if err := json.NewEncoder(os.Stdout).Encode(found); err != nil {
 		return err
 	}
 	if err := guest.ServeStdio(); err != nil {
@@ -51,16 +51,16 @@ func runGuest(findFiles func(*report) error, pidsLimited bool) error {
 
 // inspectContainer fills in the parts of the report that do not concern files or limits.
 func inspectContainer() (report, error) {
-	r := report{Boot: bootID()}
+	found := report{Boot: bootID()}
 	ids, err := os.ReadFile("/proc/self/uid_map")
-	r.Rootless = err == nil && strings.Join(strings.Fields(string(ids)), " ") != "0 0 4294967295"
+	found.Rootless = err == nil && strings.Join(strings.Fields(string(ids)), " ") != "0 0 4294967295"
 	devices, err := net.Interfaces()
 	for _, device := range devices {
 		if device.Flags&(net.FlagUp|net.FlagLoopback) == net.FlagUp {
-			r.Devices = append(r.Devices, device.Name)
+			found.Devices = append(found.Devices, device.Name)
 		}
 	}
-	return r, err
+	return found, err
 }
 
 // reserveThreads makes the Go runtime start guestThreads threads in total, which it then keeps. The runtime crashes if

@@ -63,26 +63,26 @@ func serveFetch(dir string) error {
 }
 
 // inspectStaging adds to the report the identity of each file that the engine has mounted.
-func inspectStaging(r *report, stagingDir, claimPath string) error {
+func inspectStaging(found *report, stagingDir, claimPath string) error {
 	entries, err := os.ReadDir(stagingDir)
 	if err != nil {
 		return err
 	}
-	r.Files = map[string]fileIdentity{}
+	found.Files = map[string]fileIdentity{}
 	for _, entry := range entries {
-		if r.Files[entry.Name()], err = identify(filepath.Join(stagingDir, entry.Name())); err != nil {
+		if found.Files[entry.Name()], err = identify(filepath.Join(stagingDir, entry.Name())); err != nil {
 			return err
 		}
 	}
-	if found, err := identify(claimPath); err == nil {
-		r.Proof = &found
+	if claimFile, err := identify(claimPath); err == nil {
+		found.Proof = &claimFile
 	}
 	return nil
 }
 
 // prepareVolume removes the guests of other builds from the volume, and makes the user the owner of the directory for
 // the copies. Under a rootless engine the user is root in the container, and owns it already.
-func prepareVolume(r *report, guestDir, uidText, gidText string) error {
+func prepareVolume(found *report, guestDir, uidText, gidText string) error {
 	top := filepath.Dir(guestDir)
 	guests, err := filepath.Glob(filepath.Join(top, guestPrefix+"*"))
 	for _, dir := range guests {
@@ -94,7 +94,7 @@ func prepareVolume(r *report, guestDir, uidText, gidText string) error {
 	gid, gidErr := strconv.Atoi(gidText)
 	copies := filepath.Join(top, copiesDir)
 	err = errors.Join(err, uidErr, gidErr, os.MkdirAll(copies, 0o755))
-	if err != nil || r.Rootless {
+	if err != nil || found.Rootless {
 		return err
 	}
 	return os.Chown(copies, uid, gid)

@@ -99,10 +99,10 @@ func serveCopies(ctx context.Context, client *dockerapi.Client, found handle) (i
 		return nil, fmt.Errorf("its volume needs the sandbox's image, which the next start gives the engine again: %w", err)
 	}
 	v := &volume{name: found.Volume, dir: randomDir(), guest: binary.Guest{Libraries: found.Libraries}, guestDir: found.GuestDir}
-	c, name := newContainer(client, image, map[string]string{}), randomName()
-	v.mount(&c)
-	c.Cmd = append(c.Cmd, fetchRole, path.Join(v.dir, copiesDir))
-	if err := client.Create(ctx, name, c); err != nil {
+	config, name := newContainer(client, image, map[string]string{}), randomName()
+	v.mount(&config)
+	config.Cmd = append(config.Cmd, fetchRole, path.Join(v.dir, copiesDir))
+	if err := client.Create(ctx, name, config); err != nil {
 		return nil, err
 	}
 	attachment, err := client.Attach(ctx, name, io.Discard)
@@ -126,16 +126,16 @@ func (Wall) Discard(ctx context.Context, h host.Host, stored string) error {
 }
 
 // RemoveVolume removes the containers that use a volume, and then the volume.
-func (Wall) RemoveVolume(ctx context.Context, h host.Host, v wall.Volume) error {
-	client, err := dockerapi.ConnectTo(ctx, h, v.Place)
+func (Wall) RemoveVolume(ctx context.Context, h host.Host, stored wall.Volume) error {
+	client, err := dockerapi.ConnectTo(ctx, h, stored.Place)
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	if err := removeVolumeContainers(ctx, client, v.Name); err != nil {
+	if err := removeVolumeContainers(ctx, client, stored.Name); err != nil {
 		return err
 	}
-	return retryRemoval(ctx, func(ctx context.Context) error { return client.RemoveVolume(ctx, v.Name) })
+	return retryRemoval(ctx, func(ctx context.Context) error { return client.RemoveVolume(ctx, stored.Name) })
 }
 
 // removeVolumeContainers removes every container that uses the volume.

@@ -45,20 +45,20 @@ func bootID() string {
 }
 
 // readReport reads one byte at a time, so that it consumes nothing of the link that follows the report.
-func readReport(from io.Reader) (r report, err error) {
+func readReport(from io.Reader) (found report, err error) {
 	var line []byte
 	for b := make([]byte, 1); b[0] != '\n'; line = append(line, b[0]) {
 		if _, err := io.ReadFull(from, b); err != nil {
-			return r, fmt.Errorf("%w: %w", protocol.ErrLost, err)
+			return found, fmt.Errorf("%w: %w", protocol.ErrLost, err)
 		}
 		if len(line) == maxReport {
-			return r, errors.New("the guest's report is too long")
+			return found, errors.New("the guest's report is too long")
 		}
 	}
-	if err := json.Unmarshal(line, &r); err != nil {
-		return r, fmt.Errorf("reading the guest's report: %w", err)
+	if err := json.Unmarshal(line, &found); err != nil {
+		return found, fmt.Errorf("reading the guest's report: %w", err)
 	}
-	return r, nil
+	return found, nil
 }
 
 // awaitReport waits for the guest's report, and checks it.
@@ -77,18 +77,18 @@ func (e *enclosure) awaitReport(ctx context.Context) error {
 }
 
 // checkReport verifies that the container has no network, has the right files, and is under the requested limits.
-func (e *enclosure) checkReport(r report) (err error) {
-	if len(r.Devices) > 0 {
-		return e.engineError("checking", fmt.Errorf("it has the network device %s", msg.Escape(r.Devices[0])))
+func (e *enclosure) checkReport(found report) (err error) {
+	if len(found.Devices) > 0 {
+		return e.engineError("checking", fmt.Errorf("it has the network device %s", msg.Escape(found.Devices[0])))
 	}
-	if e.user, err = e.files.checkReport(r); err != nil {
+	if e.user, err = e.files.checkReport(found); err != nil {
 		return err
 	}
 	requested := e.containerLimits()
 	flag := cmp.Or(
-		unappliedFlag("--memory", requested.Memory, r.Limits.Memory),
-		unappliedFlag("--cpus", requested.CPUs, r.Limits.CPUs),
-		unappliedFlag("--pids", requested.PIDs, r.Limits.PIDs),
+		unappliedFlag("--memory", requested.Memory, found.Limits.Memory),
+		unappliedFlag("--cpus", requested.CPUs, found.Limits.CPUs),
+		unappliedFlag("--pids", requested.PIDs, found.Limits.PIDs),
 	)
 	if flag != "" {
 		return msg.WithHint(fmt.Errorf("the limits cannot be enforced: %s did not apply %s", e.client.Name(), flag),

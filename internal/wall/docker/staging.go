@@ -84,7 +84,7 @@ func identifyNoSymlinks(path string) (fileIdentity, error) {
 // newStaging chooses the host paths that the engine must mount so that the guest can reach the source of every bind
 // mount.
 func newStaging(mounts []layout.Mount, claimPath string, podman bool) (staging, error) {
-	s := staging{dir: randomDir(), claimPath: claimPath}
+	staged := staging{dir: randomDir(), claimPath: claimPath}
 	var binds []layout.Mount
 	for _, m := range mounts {
 		if m.Kind != layout.Bind {
@@ -93,7 +93,7 @@ func newStaging(mounts []layout.Mount, claimPath string, podman bool) (staging, 
 		if _, err := identifyNoSymlinks(m.Source); err == nil {
 			binds = append(append(binds, m), loanSources(m)...)
 		} else if !m.Optional {
-			return s, msg.WithHint(fmt.Errorf("placing %s in the sandbox: %w", msg.Escape(m.Target), err), "check that path, and start again")
+			return staged, msg.WithHint(fmt.Errorf("placing %s in the sandbox: %w", msg.Escape(m.Target), err), "check that path, and start again")
 		}
 	}
 	// The guest's libraries must stay next to it, so their common parent is mounted.
@@ -106,26 +106,26 @@ func newStaging(mounts []layout.Mount, claimPath string, podman bool) (staging, 
 		return len(mountablePath(a.Source, podman)) - len(mountablePath(b.Source, podman))
 	})
 	for _, m := range append(binds, layout.Mount{Source: claimPath}) {
-		if err := s.add(m, podman); err != nil {
-			return s, err
+		if err := staged.add(m, podman); err != nil {
+			return staged, err
 		}
 	}
 	for _, m := range binds {
-		at, _ := s.containerPath(m.Source)
+		at, _ := staged.containerPath(m.Source)
 		switch m.Target {
 		case layout.Self:
-			s.program = append(s.program, at)
+			staged.program = append(staged.program, at)
 		case binary.LibraryDir:
-			s.program = slices.Insert(s.program, 0, binary.Loader(at))
+			staged.program = slices.Insert(staged.program, 0, binary.Loader(at))
 		}
 	}
-	return s, nil
+	return staged, nil
 }
 
-// loanSources returns the extra sources that the guest needs for the overlays that m lends. The directory of the
-// layers is a single source, because an overlay's upper and work directories must be on the same mount.
-func loanSources(m layout.Mount) (sources []layout.Mount) {
-	for _, loan := range m.Lent {
+// loanSources returns the extra sources that the guest needs for the overlays that a mount lends. The directory of
+// the layers is a single source, because an overlay's upper and work directories must be on the same mount.
+func loanSources(mount layout.Mount) (sources []layout.Mount) {
+	for _, loan := range mount.Lent {
 		if _, err := identifyNoSymlinks(loan.Lower); err == nil {
 			sources = append(sources, layout.Mount{Source: loan.Lower})
 		}
@@ -133,7 +133,7 @@ func loanSources(m layout.Mount) (sources []layout.Mount) {
 	if len(sources) == 0 {
 		return nil
 	}
-	return append(sources, layout.Mount{Source: m.LayersDir(), Writable: true})
+	return append(sources, layout.Mount{Source: mount.LayersDir(), Writable: true})
 }
 
 // add makes the source of m reachable, through an existing source if one contains it.
@@ -181,11 +181,11 @@ func (s staging) mounts() (mounts []dockerapi.Mount) {
 	return mounts
 }
 
-func (s staging) configure(c *dockerapi.Container) {
+func (s staging) configure(config *dockerapi.Container) {
 	claimPath, _ := s.containerPath(s.claimPath)
-	c.Entrypoint = s.program
-	c.Cmd = append(c.Cmd, stagingRole, s.dir, claimPath)
-	c.HostConfig.Mounts = s.mounts()
+	config.Entrypoint = s.program
+	config.Cmd = append(config.Cmd, stagingRole, s.dir, claimPath)
+	config.HostConfig.Mounts = s.mounts()
 }
 
 // populate has nothing to upload, and only checks that Podman sees the guest's binary. Podman creates a directory in
@@ -203,19 +203,19 @@ func (s staging) populate(ctx context.Context, client *dockerapi.Client, contain
 
 // checkReport verifies that the container runs on the host's kernel and has the very files that were asked for.
 // Through a VM's shared folders, neither file identities nor Landlock's rules would hold.
-func (s staging) checkReport(r report) (protocol.User, error) {
-	if r.Boot != bootID() || r.Proof == nil || !r.Proof.Type.IsRegular() {
+func (s staging) checkReport(reported report) (protocol.User, error) {
+	if reported.Boot != bootID() || reported.Proof == nil || !reported.Proof.Type.IsRegular() {
 		return protocol.User{}, errNoHostFiles
 	}
 	for _, src := range s.sources {
-		found := r.Files[src.name]
+		found := reported.Files[src.name]
 		if found.Device != src.identity.Device || found.Inode != src.identity.Inode {
 			return protocol.User{}, errNoHostFiles
 		}
 	}
-	if r.Rootless {
+	if reported.Rootless {
 		// However the engine maps ids, the owner of the claim's file is the user.
-		return protocol.User{UID: r.Proof.UID, GID: r.Proof.GID}, nil
+		return protocol.User{UID: reported.Proof.UID, GID: reported.Proof.GID}, nil
 	}
 	return protocol.User{UID: os.Geteuid(), GID: os.Getegid()}, nil
 }

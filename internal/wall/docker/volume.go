@@ -58,20 +58,20 @@ func openVolume(ctx context.Context, client *dockerapi.Client, opts wall.StartOp
 		return nil, err
 	}
 	build := sha256.Sum256([]byte(host.Stamp(guest.Path, info)))
-	v := &volume{
+	vol := &volume{
 		name: opts.Volume.Name, dir: randomDir(), guest: guest, guestDir: fmt.Sprintf("%s%x", guestPrefix, build[:8]),
 		user: protocol.User{UID: opts.Host.UID, GID: opts.Host.GID},
 	}
-	if v.name != "" {
-		err = client.FindVolume(ctx, v.name)
+	if vol.name != "" {
+		err = client.FindVolume(ctx, vol.name)
 	}
-	if v.name == "" || errors.Is(err, dockerapi.ErrNotFound) {
-		v.name, err = createVolume(ctx, client, opts)
+	if vol.name == "" || errors.Is(err, dockerapi.ErrNotFound) {
+		vol.name, err = createVolume(ctx, client, opts)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("making the sandbox's volume: %w", err)
 	}
-	return v, nil
+	return vol, nil
 }
 
 // createVolume creates a volume with a new name. It fails if the engine's machine has a different architecture.
@@ -100,21 +100,21 @@ func (v *volume) containerGuest() binary.Guest {
 }
 
 // mount adds the volume to a container, and makes the guest in the volume its entry point.
-func (v *volume) mount(c *dockerapi.Container) {
+func (v *volume) mount(config *dockerapi.Container) {
 	guest := v.containerGuest()
-	c.Entrypoint = []string{guest.Path}
+	config.Entrypoint = []string{guest.Path}
 	if guest.Libraries != "" {
-		c.Entrypoint = []string{binary.Loader(guest.Libraries), guest.Path}
+		config.Entrypoint = []string{binary.Loader(guest.Libraries), guest.Path}
 	}
-	c.Labels[volumeLabel] = v.name
-	c.HostConfig.Mounts = []dockerapi.Mount{{Type: "volume", Source: v.name, Target: v.dir}}
+	config.Labels[volumeLabel] = v.name
+	config.HostConfig.Mounts = []dockerapi.Mount{{Type: "volume", Source: v.name, Target: v.dir}}
 	// The guest needs these because it writes the first copies before it switches to the user's id.
-	c.HostConfig.CapAdd = append(c.HostConfig.CapAdd, "CHOWN", "FOWNER")
+	config.HostConfig.CapAdd = append(config.HostConfig.CapAdd, "CHOWN", "FOWNER")
 }
 
-func (v *volume) configure(c *dockerapi.Container) {
-	v.mount(c)
-	c.Cmd = append(c.Cmd, volumeRole, path.Join(v.dir, v.guestDir), strconv.Itoa(v.user.UID), strconv.Itoa(v.user.GID))
+func (v *volume) configure(config *dockerapi.Container) {
+	v.mount(config)
+	config.Cmd = append(config.Cmd, volumeRole, path.Join(v.dir, v.guestDir), strconv.Itoa(v.user.UID), strconv.Itoa(v.user.GID))
 }
 
 // populate uploads the guest, unless the volume already has this build.
@@ -161,19 +161,19 @@ func (v *volume) packGuest(w io.Writer) error {
 }
 
 func packProgram(archive *tar.Writer, name, source string) error {
-	f, err := os.Open(source)
+	file, err := os.Open(source)
 	if err != nil {
 		return err
 	}
-	defer f.Close()
-	info, err := f.Stat()
+	defer file.Close()
+	info, err := file.Stat()
 	if err != nil {
 		return err
 	}
 	if err := archive.WriteHeader(&tar.Header{Name: name, Mode: 0o755, Size: info.Size()}); err != nil {
 		return err
 	}
-	_, err = io.Copy(archive, f)
+	_, err = io.Copy(archive, file)
 	return err
 }
 

@@ -44,24 +44,24 @@ func packGuest(opts wall.StartOptions, arch string) (binaries []packedBinary, er
 		}
 	}
 	for _, library := range libraries {
-		p, err := pack(opts.Store.Cache, filepath.Join(guest.Libraries, library.Name()), binary.LibraryDir+"/"+library.Name())
+		packed, err := pack(opts.Store.Cache, filepath.Join(guest.Libraries, library.Name()), binary.LibraryDir+"/"+library.Name())
 		if err != nil {
 			return nil, err
 		}
-		binaries = append(binaries, p)
+		binaries = append(binaries, packed)
 	}
-	p, err := pack(opts.Store.Cache, guest.Path, pod.Program)
-	return append(binaries, p), err
+	packed, err := pack(opts.Store.Cache, guest.Path, pod.Program)
+	return append(binaries, packed), err
 }
 
 // deliver sends the guest that fits the node's architecture, and returns the guest's paths in the pod.
 // pod.DeliverCommand describes the exchange.
-func deliver(c *process, guestFor guestPacker) (guest binary.Guest, err error) {
-	machine, err := c.readLine()
+func deliver(proc *process, guestFor guestPacker) (guest binary.Guest, err error) {
+	machine, err := proc.readLine()
 	if err != nil {
 		return guest, err
 	}
-	unpacker, err := c.readLine()
+	unpacker, err := proc.readLine()
 	if err != nil {
 		return guest, err
 	}
@@ -79,13 +79,13 @@ func deliver(c *process, guestFor guestPacker) (guest binary.Guest, err error) {
 	if len(binaries) > 1 {
 		guest.Libraries = binary.LibraryDir
 	}
-	for _, p := range binaries {
-		if err := p.send(c, hasGzip); err != nil {
-			return guest, c.closeWithError(err)
+	for _, packed := range binaries {
+		if err := packed.send(proc, hasGzip); err != nil {
+			return guest, proc.closeWithError(err)
 		}
-		if _, err := c.readLine(); err != nil {
+		if _, err := proc.readLine(); err != nil {
 			return guest, err
 		}
 	}
-	return guest, c.awaitReady()
+	return guest, proc.awaitReady()
 }

@@ -28,6 +28,8 @@ const (
 	// restartTries is enough tries, with their backoff, for the cluster to report that a container has exited and to
 	// restart it.
 	restartTries = 8
+	// quietTries is how many tries to reconnect may fail before the user is told.
+	quietTries = 3
 )
 
 var errGuestEnded = errors.New("its guest has ended")
@@ -132,20 +134,20 @@ func (e *enclosure) closeLinkAndWait() {
 	e.closeLink()
 }
 
-// maintainLink runs the link over c, and over a new exec each time that the last one breaks. It returns when the link
-// is closed or cannot be reconnected.
-func (e *enclosure) maintainLink(c *process) {
+// maintainLink runs the link over proc, and over a new exec each time that the last one breaks. It returns when the
+// link is closed or cannot be reconnected.
+func (e *enclosure) maintainLink(proc *process) {
 	defer close(e.linkDone)
 	for {
-		err := e.stream.Run(c)
+		err := e.stream.Run(proc)
 		if err == nil {
-			text := c.stderr.String()
+			text := proc.stderr.String()
 			// The exec prints the hits last, as JSON. They are only shown to the user, so an error does not matter.
 			_ = json.Unmarshal([]byte(text[max(strings.LastIndexByte(text, '{'), 0):]), &e.hits)
 			return
 		}
 		if !errors.Is(err, reconnect.ErrProtocol) {
-			c, err = e.reconnect()
+			proc, err = e.reconnect()
 		}
 		if err != nil {
 			e.linkErr.Store(&err)
@@ -161,30 +163,33 @@ func (e *enclosure) reconnect() (*process, error) {
 	linger := e.opts.Spec.Cluster.Linger
 	notified := false
 	for try, guestEndedCount := 0, 0; backoff(e.ctx, try); try++ {
-		s, err := e.status(e.ctx)
-		var c *process
+		status, err := e.status(e.ctx)
+		var proc *process
 		if err == nil {
-			failure := s.failureError()
+			failure := status.failureError()
 			if errors.Is(failure, wall.ErrGone) {
 				return nil, failure
 			}
 			if failure != nil {
 				return nil, msg.WithHint(failure, "fetch its work with paddock sync, and "+msg.Hint(failure))
 			}
-			c, err = e.join(e.ctx, pod.Link)
+			proc, err = e.join(e.ctx, pod.Link)
 		}
 		if errors.Is(err, errGuestEnded) {
 			guestEndedCount++
 		}
+		outOfTime := guestEndedCount > restartTries || time.Since(e.stream.LastHeard()) > linger+joinTimeout
+		// The first few failures are not worth a message, and neither is a container that is only restarting.
+		seemsUnreachable := try >= quietTries && guestEndedCount == 0 && e.ctx.Err() == nil
 		switch {
 		case err == nil && notified:
 			e.opts.Notify("the pod " + e.Pod + " can be reached again")
-			return c, nil
+			return proc, nil
 		case err == nil:
-			return c, nil
-		case guestEndedCount > restartTries || time.Since(e.stream.LastHeard()) > linger+joinTimeout:
+			return proc, nil
+		case outOfTime:
 			return nil, kubectlError("reaching the pod "+e.Pod, err)
-		case !notified && guestEndedCount == 0 && try >= 3 && e.ctx.Err() == nil:
+		case seemsUnreachable && !notified:
 			notified = true
 			e.opts.Notify(fmt.Sprintf("the pod %s cannot be reached: %v\n  paddock keeps trying; its programs run on with no network, for up to %v", e.Pod, err, linger))
 		}
@@ -194,22 +199,22 @@ func (e *enclosure) reconnect() (*process, error) {
 
 // join starts an exec for the given purpose, and returns it once it has reached the pod's init process.
 func (k kubectl) join(ctx context.Context, purpose pod.Purpose) (*process, error) {
-	c, err := k.exec(ctx, pod.JoinCommand(purpose))
+	proc, err := k.exec(ctx, pod.JoinCommand(purpose))
 	if err != nil {
 		return nil, err
 	}
-	if err := c.awaitReady(); err != nil {
-		c.Close()
+	if err := proc.awaitReady(); err != nil {
+		proc.Close()
 		return nil, err
 	}
-	return c, nil
+	return proc, nil
 }
 
 // awaitReady reads the first line from the pod's init process. It returns errGuestEnded if the pod has no guest any
 // more.
-func (c *process) awaitReady() error {
-	defer time.AfterFunc(joinTimeout, c.cancel).Stop()
-	line, err := c.readLine()
+func (p *process) awaitReady() error {
+	defer time.AfterFunc(joinTimeout, p.cancel).Stop()
+	line, err := p.readLine()
 	switch {
 	case err != nil || line == pod.Ready:
 		return err

@@ -46,22 +46,22 @@ type kubectl struct {
 
 // newKubectl checks that kubectl and its configuration are safe to use. If the address names no kubeconfig, the user's
 // is used.
-func newKubectl(h host.Host, a address) (kubectl, error) {
+func newKubectl(h host.Host, addr address) (kubectl, error) {
 	if h.Behind != nil {
 		h = *h.Behind
 	}
-	a.Config = cmp.Or(a.Config, h.Getenv("KUBECONFIG"), filepath.Join(h.Home, ".kube/config"))
+	addr.Config = cmp.Or(addr.Config, h.Getenv("KUBECONFIG"), filepath.Join(h.Home, ".kube/config"))
 	if _, err := h.LookPath("kubectl"); err != nil {
 		return kubectl{}, msg.WithHint(fmt.Errorf("%w: kubectl is not on PATH", wall.ErrUnavailable), "install it, outside the workspace")
 	}
 	// A kubeconfig names programs for kubectl to run, so it must not be where a sandbox can write.
-	for _, path := range filepath.SplitList(a.Config) {
+	for _, path := range filepath.SplitList(addr.Config) {
 		if _, _, err := h.Resolve(path); path != "" && err != nil && !errors.Is(err, os.ErrNotExist) {
 			return kubectl{}, msg.WithHint(errors.New("KUBECONFIG: "+msg.Escape(err.Error())),
 				"name it by an absolute path outside the workspace and the writable shares")
 		}
 	}
-	return kubectl{h, a}, nil
+	return kubectl{h, addr}, nil
 }
 
 // pinnedFlags returns explicit flags for the defaults of a verb that paddock relies on, because the user's kuberc can
@@ -168,38 +168,38 @@ type process struct {
 
 // start starts kubectl without waiting for it. The process is killed when ctx ends.
 func (k kubectl) start(ctx context.Context, args ...string) (_ *process, err error) {
-	c := &process{ended: make(chan struct{})}
-	ctx, c.cancel = context.WithCancel(ctx)
+	proc := &process{ended: make(chan struct{})}
+	ctx, proc.cancel = context.WithCancel(ctx)
 	defer func() {
 		if err != nil {
-			c.cancel()
-			c.in.Close()
-			c.out.Close()
+			proc.cancel()
+			proc.in.Close()
+			proc.out.Close()
 		}
 	}()
 	var cmd *exec.Cmd
 	var stdin, stdout *os.File
-	if cmd, c.stderr, err = k.command(ctx, args...); err != nil {
+	if cmd, proc.stderr, err = k.command(ctx, args...); err != nil {
 		return nil, err
 	}
-	if stdin, c.in, err = os.Pipe(); err != nil {
+	if stdin, proc.in, err = os.Pipe(); err != nil {
 		return nil, err
 	}
 	defer stdin.Close()
-	if c.out, stdout, err = os.Pipe(); err != nil {
+	if proc.out, stdout, err = os.Pipe(); err != nil {
 		return nil, err
 	}
 	defer stdout.Close()
 	cmd.Stdin, cmd.Stdout = stdin, stdout
-	c.Reader = bufio.NewReader(c.out)
+	proc.Reader = bufio.NewReader(proc.out)
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
 	go func() {
-		defer close(c.ended)
+		defer close(proc.ended)
 		_ = cmd.Wait() // Its standard error says more than its exit status.
 	}()
-	return c, nil
+	return proc, nil
 }
 
 // exec starts a command in the pod's container.
@@ -207,37 +207,37 @@ func (k kubectl) exec(ctx context.Context, command []string) (*process, error) {
 	return k.start(ctx, append([]string{"exec", "--stdin", "--container=" + containerName, k.Pod, "--"}, command...)...)
 }
 
-func (c *process) Write(data []byte) (int, error) { return c.in.Write(data) }
+func (p *process) Write(data []byte) (int, error) { return p.in.Write(data) }
 
 // readLine returns the next line without its newline. A line that is longer than the read buffer is an error.
-func (c *process) readLine() (string, error) {
-	line, err := c.ReadSlice('\n')
+func (p *process) readLine() (string, error) {
+	line, err := p.ReadSlice('\n')
 	if err != nil {
-		return "", c.closeWithError(err)
+		return "", p.closeWithError(err)
 	}
 	return string(line[:len(line)-1]), nil
 }
 
 // closeWithError closes the process, and returns the error that kubectl printed, or err if it printed none.
-func (c *process) closeWithError(err error) error {
-	c.in.Close()
-	c.waitBriefly()
-	c.Close()
-	return c.stderr.lastErrorOr(err)
+func (p *process) closeWithError(err error) error {
+	p.in.Close()
+	p.waitBriefly()
+	p.Close()
+	return p.stderr.lastErrorOr(err)
 }
 
 // waitBriefly gives kubectl a second to exit by itself.
-func (c *process) waitBriefly() {
+func (p *process) waitBriefly() {
 	select {
-	case <-c.ended:
+	case <-p.ended:
 	case <-time.After(time.Second):
 	}
 }
 
-func (c *process) Close() error {
-	c.cancel()
-	<-c.ended
-	c.in.Close()
-	c.out.Close()
+func (p *process) Close() error {
+	p.cancel()
+	<-p.ended
+	p.in.Close()
+	p.out.Close()
 	return nil
 }

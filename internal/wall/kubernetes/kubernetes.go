@@ -82,17 +82,17 @@ func (Wall) Start(ctx context.Context, opts wall.StartOptions) (wall.Enclosure, 
 }
 
 // checkSpec returns an error if the user with this uid cannot have such a sandbox in a pod.
-func checkSpec(s *spec.Spec, uid int) error {
-	localImage := strings.HasPrefix(s.Image, "/") || strings.HasPrefix(s.Image, "docker-daemon:") || strings.HasPrefix(s.Image, "sha256:")
+func checkSpec(wanted *spec.Spec, uid int) error {
+	localImage := strings.HasPrefix(wanted.Image, "/") || strings.HasPrefix(wanted.Image, "docker-daemon:") || strings.HasPrefix(wanted.Image, "sha256:")
 	switch {
-	case s.Image == "" || localImage:
+	case wanted.Image == "" || localImage:
 		return msg.WithHint(errors.New("the kubernetes wall needs an image that the cluster can pull"), "push one to a registry, and name it with --image")
-	case s.Limits.PIDs > 0:
+	case wanted.Limits.PIDs > 0:
 		return msg.WithHint(errors.New("the limits cannot be enforced: a pod cannot ask for a limit on processes"),
 			"leave out --pids; the cluster's administrator sets podPidsLimit for each node")
 	// In a nested mount namespace, root could move the container's /run, and so choose which program the next exec
 	// starts.
-	case s.Nested && uid == 0:
+	case wanted.Nested && uid == 0:
 		return msg.WithHint(errors.New("root cannot use --nested in a pod, as commands could then get the container's capabilities"),
 			"leave out --nested, or run paddock as an ordinary user")
 	}
@@ -116,13 +116,13 @@ func (Wall) Reopen(ctx context.Context, h host.Host, handle string) (io.ReadWrit
 	}
 	// The loop retries because a container that has failed takes a few seconds to restart.
 	for try := 0; ; try++ {
-		c, err := k.join(ctx, pod.Fetch)
+		proc, err := k.join(ctx, pod.Fetch)
 		if err == nil {
-			return c, nil
+			return proc, nil
 		}
-		s, statusErr := k.status(ctx)
-		if statusErr == nil && s.goneError() != nil {
-			return nil, s.goneError()
+		status, statusErr := k.status(ctx)
+		if statusErr == nil && status.goneError() != nil {
+			return nil, status.goneError()
 		}
 		// backoff sleeps, so it is called only if another try could help.
 		if statusErr != nil || try == restartTries || !backoff(ctx, try) {

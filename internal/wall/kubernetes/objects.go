@@ -106,28 +106,28 @@ func labels(name string) map[string]string {
 
 // newPod returns the pod's manifest. The manifest contains none of the user's secrets, environment variables or paths.
 func newPod(name string, opts wall.StartOptions) object[podSpec] {
-	s := opts.Spec
+	wanted := opts.Spec
 	quantities := map[string]string{}
-	if s.Limits.Memory > 0 {
-		quantities["memory"] = strconv.FormatInt(s.Limits.Memory, 10)
+	if wanted.Limits.Memory > 0 {
+		quantities["memory"] = strconv.FormatInt(wanted.Limits.Memory, 10)
 	}
-	if s.Limits.CPUs > 0 {
-		quantities["cpu"] = strconv.Itoa(int(math.Round(s.Limits.CPUs*1000))) + "m"
+	if wanted.Limits.CPUs > 0 {
+		quantities["cpu"] = strconv.Itoa(int(math.Round(wanted.Limits.CPUs*1000))) + "m"
 	}
-	p := object[podSpec]{APIVersion: "v1", Kind: "Pod", Metadata: metadata{Name: name, Labels: labels(name), Annotations: map[string]string{
+	manifest := object[podSpec]{APIVersion: "v1", Kind: "Pod", Metadata: metadata{Name: name, Labels: labels(name), Annotations: map[string]string{
 		"paddock.sandbox": opts.Box.ID.String(),
 		// These annotations ask autoscalers not to evict the pod, because its volume may hold the only copy of some
 		// work.
 		"cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
 		"karpenter.sh/do-not-disrupt":                    "true",
 	}}}
-	p.Spec = podSpec{
+	manifest.Spec = podSpec{
 		// A restarted container keeps its volume, whereas a failed pod would lose it.
 		Restart: "OnFailure", Grace: 5, DNS: "Default", Volumes: []volume{{Name: "paddock"}},
-		RuntimeClass: s.Cluster.RuntimeClass, NodeSelector: map[string]string{"kubernetes.io/os": "linux"},
+		RuntimeClass: wanted.Cluster.RuntimeClass, NodeSelector: map[string]string{"kubernetes.io/os": "linux"},
 		Containers: []container{{
-			Name: containerName, Image: s.Image, Pull: "IfNotPresent", Dir: "/", TerminationMessagePolicy: "FallbackToLogsOnError",
-			Command:   pod.ContainerCommand(s.Cluster.Linger, opts.Host.UID, opts.Host.GID),
+			Name: containerName, Image: wanted.Image, Pull: "IfNotPresent", Dir: "/", TerminationMessagePolicy: "FallbackToLogsOnError",
+			Command:   pod.ContainerCommand(wanted.Cluster.Linger, opts.Host.UID, opts.Host.GID),
 			Mounts:    []mount{{"paddock", pod.Dir}},
 			Resources: map[string]map[string]string{"requests": quantities, "limits": quantities},
 			// These privileges are for the init process and the guest. The runtime's profiles would forbid the guest's
@@ -138,18 +138,18 @@ func newPod(name string, opts wall.StartOptions) object[podSpec] {
 			}},
 		}},
 	}
-	p.Spec.OS.Name = "linux"
-	maps.Copy(p.Spec.NodeSelector, s.Cluster.NodeSelector)
-	return p
+	manifest.Spec.OS.Name = "linux"
+	maps.Copy(manifest.Spec.NodeSelector, wanted.Cluster.NodeSelector)
+	return manifest
 }
 
 // newPolicy returns a NetworkPolicy that denies a pod all traffic. The pod owns the policy, so the cluster deletes
 // them together.
 func newPolicy(of metadata) object[policySpec] {
-	p := object[policySpec]{APIVersion: "networking.k8s.io/v1", Kind: "NetworkPolicy", Metadata: metadata{
+	policy := object[policySpec]{APIVersion: "networking.k8s.io/v1", Kind: "NetworkPolicy", Metadata: metadata{
 		Name: of.Name, Labels: labels(of.Name), Owners: []owner{{"v1", "Pod", of.Name, of.UID}},
 	}}
-	p.Spec.Selector.Labels = map[string]string{podLabel: of.Name}
-	p.Spec.Types = []string{"Ingress", "Egress"}
-	return p
+	policy.Spec.Selector.Labels = map[string]string{podLabel: of.Name}
+	policy.Spec.Types = []string{"Ingress", "Egress"}
+	return policy
 }

@@ -52,21 +52,21 @@ func pack(cache, from, to string) (packedBinary, error) {
 	// Drop the section table, and keep the file only up to the end of its last segment.
 	header.Shoff, header.Shnum, header.Shstrndx = 0, 0, 0
 	key := sha256.Sum256([]byte(host.Stamp(from, info)))
-	p := packedBinary{
+	packed := packedBinary{
 		path:      to,
 		size:      int64(header.Phoff) + int64(header.Phnum)*int64(header.Phentsize),
 		cachePath: fmt.Sprintf("%s/parcels/%x", cache, key[:16]),
 	}
 	for _, segment := range program.Progs {
-		p.size = max(p.size, int64(segment.Off+segment.Filesz))
+		packed.size = max(packed.size, int64(segment.Off+segment.Filesz))
 	}
-	if _, err := os.Stat(p.cachePath); err == nil {
-		return p, nil
+	if _, err := os.Stat(packed.cachePath); err == nil {
+		return packed, nil
 	}
-	return p, p.writeCache(func(w io.Writer) error {
+	return packed, packed.writeCache(func(w io.Writer) error {
 		err := binary.Write(w, program.ByteOrder, header)
 		if err == nil {
-			_, err = io.CopyN(w, file, p.size-int64(binary.Size(header)))
+			_, err = io.CopyN(w, file, packed.size-int64(binary.Size(header)))
 		}
 		return err
 	})

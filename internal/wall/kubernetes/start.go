@@ -58,18 +58,18 @@ func (e *enclosure) start(ctx context.Context) error {
 	if err := cmp.Or(err, policyErr); err != nil {
 		return err
 	}
-	c, err := e.exec(e.ctx, pod.DeliverCommand())
+	proc, err := e.exec(e.ctx, pod.DeliverCommand())
 	if err != nil {
 		return err
 	}
-	stop := context.AfterFunc(ctx, func() { c.Close() })
+	stop := context.AfterFunc(ctx, func() { proc.Close() })
 	defer stop()
-	if e.guest, err = deliver(c, guestFor); err != nil {
-		c.Close()
+	if e.guest, err = deliver(proc, guestFor); err != nil {
+		proc.Close()
 		return e.explainDeliveryFailure(ctx, err)
 	}
 	e.linkDone = make(chan struct{})
-	go e.maintainLink(c)
+	go e.maintainLink(proc)
 	return nil
 }
 
@@ -120,10 +120,10 @@ func (e *enclosure) create(ctx context.Context) (metadata, error) {
 // awaitRunning waits until the container runs. Meanwhile it tells the user what the cluster is waiting for.
 func (e *enclosure) awaitRunning(ctx context.Context) error {
 	var last atomic.Pointer[string]
-	reportPending := func(c statusReason) {
-		before := last.Swap(new(c.String()))
-		if before == nil || *before != c.String() {
-			e.opts.Notify("the pod " + e.Pod + " is pending: " + c.String())
+	reportPending := func(reason statusReason) {
+		before := last.Swap(new(reason.String()))
+		if before == nil || *before != reason.String() {
+			e.opts.Notify("the pod " + e.Pod + " is pending: " + reason.String())
 		}
 	}
 	explaining, stop := context.WithCancel(ctx)
@@ -160,24 +160,24 @@ func (e *enclosure) watch(ctx context.Context, reportPending func(statusReason))
 	// pod.
 	limited, cancel := context.WithTimeout(ctx, watchTimeout)
 	defer cancel()
-	c, err := e.kubectl.start(limited, "get", "pod", e.Pod, "--watch", "--output=json")
+	proc, err := e.kubectl.start(limited, "get", "pod", e.Pod, "--watch", "--output=json")
 	if err != nil {
 		return false, cmp.Or(ctx.Err(), err)
 	}
-	defer c.Close()
-	updates := json.NewDecoder(io.LimitReader(c, maxStdout))
+	defer proc.Close()
+	updates := json.NewDecoder(io.LimitReader(proc, maxStdout))
 	for gotUpdate := false; ; gotUpdate = true {
-		var s podStatus
-		if err := updates.Decode(&s); err != nil {
+		var status podStatus
+		if err := updates.Decode(&status); err != nil {
 			if gotUpdate || limited.Err() != nil {
 				return false, nil
 			}
-			return false, kubectlError("watching the pod", c.closeWithError(err))
+			return false, kubectlError("watching the pod", proc.closeWithError(err))
 		}
-		if now, _ := s.container(); s.failureError() != nil || now.Running != nil {
-			return now.Running != nil, s.failureError()
+		if now, _ := status.container(); status.failureError() != nil || now.Running != nil {
+			return now.Running != nil, status.failureError()
 		}
-		if reason, pending := s.condition("PodScheduled", "False"); pending {
+		if reason, pending := status.condition("PodScheduled", "False"); pending {
 			reportPending(reason)
 		}
 	}
@@ -189,8 +189,8 @@ func (e *enclosure) explainDeliveryFailure(ctx context.Context, err error) error
 	if msg.Hint(err) != "" || !sleep(ctx, 2*time.Second) {
 		return cmp.Or(context.Cause(ctx), err)
 	}
-	if s, statusErr := e.status(ctx); statusErr == nil && s.failureError() != nil {
-		return s.failureError()
+	if status, statusErr := e.status(ctx); statusErr == nil && status.failureError() != nil {
+		return status.failureError()
 	}
 	if !strings.Contains(err.Error(), "forbidden") {
 		err = msg.WithHint(err, "see what docs/reference/kubernetes.md asks of an image and a cluster")

@@ -21,9 +21,9 @@ type statusReason struct {
 	Reason, Message string
 }
 
-func (c statusReason) String() string {
-	message := strings.Join(strings.Fields(c.Message), " ")
-	return msg.Escape(strings.Trim(c.Reason+": "+message[:min(len(message), maxMessage)], ": "))
+func (r statusReason) String() string {
+	message := strings.Join(strings.Fields(r.Message), " ")
+	return msg.Escape(strings.Trim(r.Reason+": "+message[:min(len(message), maxMessage)], ": "))
 }
 
 type containerState struct {

@@ -39,26 +39,26 @@ func openImageRoot(ctx context.Context, opts wall.StartOptions) (*imageRoot, err
 		return nil, err
 	}
 	dir := filepath.Join(opts.Box.Dir, layersDir, strings.TrimPrefix(img.ID, "sha256:"))
-	s := &imageRoot{image: img, root: layout.Root{Dir: img.Root, Layer: dir, Env: img.Config.Env}}
+	opened := &imageRoot{image: img, root: layout.Root{Dir: img.Root, Layer: dir, Env: img.Config.Env}}
 	if err = os.MkdirAll(dir, 0o700); err == nil {
-		s.layer, err = os.Open(dir)
+		opened.layer, err = os.Open(dir)
 	}
 	if err == nil {
-		err = safefs.LockFile(s.layer, safefs.Exclusive|safefs.NoWait)
+		err = safefs.LockFile(opened.layer, safefs.Exclusive|safefs.NoWait)
 	}
 	if errors.Is(err, safefs.ErrLocked) {
-		s.root.ReadOnly = true
+		opened.root.ReadOnly = true
 		opts.Notify(layerBusyNotice)
 	} else if err != nil {
-		s.close()
+		opened.close()
 		return nil, msg.WithHint(fmt.Errorf("opening the sandbox's writable layer: %w", err), "check that "+opts.Box.Dir+" is yours, and that its disk has room")
 	}
-	return s, nil
+	return opened, nil
 }
 
-func (s *imageRoot) close() {
-	s.layer.Close()
-	s.image.Close()
+func (r *imageRoot) close() {
+	r.layer.Close()
+	r.image.Close()
 }
 
 // Adapt makes the image the guest's root file system, if the sandbox has an image.

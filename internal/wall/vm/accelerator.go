@@ -79,9 +79,9 @@ func acceleratorCacheFor(cache, hypervisor, release string) acceleratorCache {
 }
 
 // read returns the accelerator that worked last time, or "" if that is unknown or the hardware is due for another try.
-func (v acceleratorCache) read() Accelerator {
-	info, statErr := os.Stat(string(v))
-	known, err := safefs.ReadFile(os.OpenFile, string(v), 64)
+func (c acceleratorCache) read() Accelerator {
+	info, statErr := os.Stat(string(c))
+	known, err := safefs.ReadFile(os.OpenFile, string(c), 64)
 	if statErr != nil || err != nil {
 		return ""
 	}
@@ -92,7 +92,7 @@ func (v acceleratorCache) read() Accelerator {
 }
 
 // write records the accelerator. It ignores errors, because the next start simply tests the accelerators again.
-func (v acceleratorCache) write(a Accelerator) { _ = safefs.WriteCache(string(v), string(a)) }
+func (c acceleratorCache) write(a Accelerator) { _ = safefs.WriteCache(string(c), string(a)) }
 
 // digest returns a short hash of parts. It is used in stored file names and in snapshots, so it must not change.
 func digest(parts ...string) string {

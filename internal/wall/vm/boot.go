@@ -31,14 +31,14 @@ type session struct {
 }
 
 // stop kills the machine and closes the file server. After that the guest cannot touch the host's files.
-func (r *session) stop() {
-	if r.machine != nil {
-		r.machine.Kill()
+func (s *session) stop() {
+	if s.machine != nil {
+		s.machine.Kill()
 	}
-	if r.files != nil {
-		r.files.Close()
+	if s.files != nil {
+		s.files.Close()
 	}
-	for _, port := range r.ports[1:] {
+	for _, port := range s.ports[1:] {
 		if port != nil {
 			port.Close()
 		}
@@ -138,14 +138,14 @@ func (e *enclosure) launch(ctx context.Context, shape Shape, saved io.Reader, fi
 	}
 	e.console = captureConsole(e.ports[0])
 	e.control = machine.NewControl(e.ports[machine.ControlPort])
-	c := Config{Shape: shape, Arguments: machine.Arguments, Disk: e.disk, Console: files[0], Ports: files[1:], Saved: saved, Notify: e.opts.Notify}
-	for path, file := range map[string]**os.File{e.boot.Kernel: &c.Kernel, e.boot.Initramfs: &c.Initramfs, e.image: &c.Image} {
+	config := Config{Shape: shape, Arguments: machine.Arguments, Disk: e.disk, Console: files[0], Ports: files[1:], Saved: saved, Notify: e.opts.Notify}
+	for path, file := range map[string]**os.File{e.boot.Kernel: &config.Kernel, e.boot.Initramfs: &config.Initramfs, e.image: &config.Image} {
 		if *file, err = os.Open(path); err != nil {
 			return err
 		}
 		files = append(files, *file)
 	}
-	if e.machine, err = e.hypervisor.Launch(c); err != nil {
+	if e.machine, err = e.hypervisor.Launch(config); err != nil {
 		return err
 	}
 	go e.files.Serve(e.ports[machine.FilesPort]) //nolint:errcheck // A guest that breaks the protocol only loses its files.
@@ -156,17 +156,17 @@ func (e *enclosure) launch(ctx context.Context, shape Shape, saved io.Reader, fi
 // libraries are not served, because they are in the initramfs.
 func (e *enclosure) newFileServer(saved []byte) (err error) {
 	var guestMounts, shared []layout.Mount
-	for _, m := range e.setup.Mounts {
-		switch m.Target {
+	for _, mount := range e.setup.Mounts {
+		switch mount.Target {
 		case layout.Self:
-			m.Source = machine.Self
+			mount.Source = machine.Self
 		case binary.LibraryDir:
-			m.Source = binary.LibraryDir
+			mount.Source = binary.LibraryDir
 		default:
-			shared = append(shared, m)
+			shared = append(shared, mount)
 			continue
 		}
-		guestMounts = append(guestMounts, m)
+		guestMounts = append(guestMounts, mount)
 	}
 	e.files = fuse.New(fuse.Options{Notify: e.opts.Notify})
 	if e.mounts, err = e.files.Share(shared); err != nil {

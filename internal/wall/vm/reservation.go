@@ -21,18 +21,18 @@ type reservation struct {
 	Supervised bool   `json:"lasting"`
 }
 
-// checkFits returns an error if the reservation c does not fit in the host's memory next to the others.
-func checkFits(c reservation, others []reservation, total int64) error {
+// checkFits returns an error if the wanted reservation does not fit in the host's memory next to the others.
+func checkFits(wanted reservation, others []reservation, total int64) error {
 	room := total - total/hostShare
 	var taken int64
 	for _, other := range others {
 		taken += other.Memory
 	}
 	switch {
-	case c.Memory > room:
-		return msg.WithHint(fmt.Errorf("a machine of %s does not fit in this host's %s", formatSize(c.Memory), formatSize(total)),
+	case wanted.Memory > room:
+		return msg.WithHint(fmt.Errorf("a machine of %s does not fit in this host's %s", formatSize(wanted.Memory), formatSize(total)),
 			"give it at most "+formatSize(room&^(128*mebibyte-1))+" with --memory")
-	case c.Memory+taken <= room:
+	case wanted.Memory+taken <= room:
 		return nil
 	}
 	largest := slices.MaxFunc(others, func(a, b reservation) int { return cmp.Compare(a.Memory, b.Memory) })
@@ -40,13 +40,13 @@ func checkFits(c reservation, others []reservation, total int64) error {
 	if largest.Supervised {
 		next = "stop one with paddock snapshot " + largest.Sandbox + " or paddock down " + largest.Sandbox
 	}
-	return msg.WithHint(fmt.Errorf("a machine of %s would overcommit this host's %s: those that run may use %s", formatSize(c.Memory), formatSize(total), formatSize(taken)),
+	return msg.WithHint(fmt.Errorf("a machine of %s would overcommit this host's %s: those that run may use %s", formatSize(wanted.Memory), formatSize(total), formatSize(taken)),
 		fmt.Sprintf("%s, which frees %s; or ask for less with --memory", next, formatSize(largest.Memory)))
 }
 
-// addReservation checks that c fits next to the reservations in dir, and records it. The reservation is valid until
+// addReservation checks that wanted fits next to those in dir, and records it. The reservation is valid until
 // the returned file is closed.
-func addReservation(dir string, c reservation, total int64) (*os.File, error) {
+func addReservation(dir string, wanted reservation, total int64) (*os.File, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -69,14 +69,14 @@ func addReservation(dir string, c reservation, total int64) (*os.File, error) {
 			others = append(others, other)
 		}
 	}
-	if err := checkFits(c, others, total); err != nil {
+	if err := checkFits(wanted, others, total); err != nil {
 		return nil, err
 	}
 	file, err := os.CreateTemp(dir, "")
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(safefs.LockFile(file, safefs.Exclusive), json.NewEncoder(file).Encode(c)); err != nil {
+	if err := errors.Join(safefs.LockFile(file, safefs.Exclusive), json.NewEncoder(file).Encode(wanted)); err != nil {
 		file.Close()
 		return nil, err
 	}
@@ -85,16 +85,16 @@ func addReservation(dir string, c reservation, total int64) (*os.File, error) {
 
 // readReservation returns the reservation at path, if a process still holds it. It removes a reservation that no
 // process holds.
-func readReservation(path string) (c reservation, held bool) {
+func readReservation(path string) (found reservation, held bool) {
 	file, _, err := safefs.OpenRegular(os.OpenFile, path, 4096)
 	if err != nil {
-		return c, false
+		return found, false
 	}
 	defer file.Close()
 	if safefs.LockFile(file, safefs.Shared|safefs.NoWait) == nil {
 		os.Remove(path)
-		return c, false
+		return found, false
 	}
-	err = json.NewDecoder(file).Decode(&c)
-	return c, err == nil
+	err = json.NewDecoder(file).Decode(&found)
+	return found, err == nil
 }

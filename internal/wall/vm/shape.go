@@ -23,20 +23,20 @@ const (
 
 // shapeFor sizes a machine for a host with total bytes of memory. If the Spec has no CPU limit, it leaves the number
 // of CPUs to withAccelerator.
-func shapeFor(s *spec.Spec, total int64) (Shape, error) {
-	shape := Shape{CPUs: int(s.Limits.CPUs), Nested: s.Nested}
+func shapeFor(wanted *spec.Spec, total int64) (Shape, error) {
+	shape := Shape{CPUs: int(wanted.Limits.CPUs), Nested: wanted.Nested}
 	defaultMemory := min(max(total/4, gibibyte), 4*gibibyte)
-	shape.Memory = cmp.Or(s.Limits.Memory, defaultMemory) &^ (2*mebibyte - 1) // This rounds down to a multiple of 2 MiB.
+	shape.Memory = cmp.Or(wanted.Limits.Memory, defaultMemory) &^ (2*mebibyte - 1) // This rounds down to a multiple of 2 MiB.
 	switch {
-	case s.Limits.PIDs != 0:
+	case wanted.Limits.PIDs != 0:
 		return Shape{}, msg.WithHint(errors.New("the vm wall cannot limit processes, as root inside could lift the limit"),
 			"leave out --pids: a machine's processes cost you nothing beyond its memory and CPUs")
-	case s.Limits.CPUs != math.Trunc(s.Limits.CPUs):
-		return Shape{}, msg.WithHint(fmt.Errorf("a machine cannot have %v CPUs", s.Limits.CPUs), "give a whole number")
+	case wanted.Limits.CPUs != math.Trunc(wanted.Limits.CPUs):
+		return Shape{}, msg.WithHint(fmt.Errorf("a machine cannot have %v CPUs", wanted.Limits.CPUs), "give a whole number")
 	case shape.CPUs > runtime.NumCPU():
 		shape.CPUs = runtime.NumCPU()
 	}
-	if min(shape.Memory, cmp.Or(s.Machine.Baseline, shape.Memory)) < minMemory {
+	if min(shape.Memory, cmp.Or(wanted.Machine.Baseline, shape.Memory)) < minMemory {
 		return Shape{}, msg.WithHint(errors.New("a machine cannot boot in less than "+formatSize(minMemory)), "give it more memory")
 	}
 	return shape, nil

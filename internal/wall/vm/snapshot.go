@@ -51,16 +51,16 @@ func (e *enclosure) environmentDigests() (map[string]string, error) {
 		return nil, err
 	}
 	var shared []string
-	for _, m := range e.setup.Mounts {
+	for _, mount := range e.setup.Mounts {
 		switch {
-		case m.Kind != layout.Bind:
-		case m.Private:
+		case mount.Kind != layout.Bind:
+		case mount.Private:
 			// The source counts too, because only one of a sandbox's copies of the workspace is in sync with the
 			// machine's.
-			shared = append(shared, fmt.Sprintf("%q %t %q", m.Target, m.Writable, m.Source))
+			shared = append(shared, fmt.Sprintf("%q %t %q", mount.Target, mount.Writable, mount.Source))
 		// Optional mounts may come and go, except those under RunDir: git needs every object store that is lent there.
-		case !m.Optional || host.Within(layout.RunDir, m.Target):
-			shared = append(shared, fmt.Sprintf("%q %t", m.Target, m.Writable))
+		case !mount.Optional || host.Within(layout.RunDir, mount.Target):
+			shared = append(shared, fmt.Sprintf("%q %t", mount.Target, mount.Writable))
 		}
 	}
 	slices.Sort(shared)
@@ -86,13 +86,13 @@ func (e *enclosure) Save(ctx context.Context) (err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
 	defer cancel()
-	m := manifest{Shape: e.shape, Balloon: e.balloon}
-	m.Files, err = e.files.Save(ctx)
+	saved := manifest{Shape: e.shape, Balloon: e.balloon}
+	saved.Files, err = e.files.Save(ctx)
 	if err == nil {
 		err = e.machine.Pause()
 	}
 	if err == nil {
-		err = e.writeSnapshot(m)
+		err = e.writeSnapshot(saved)
 	}
 	e.paused = err == nil
 	if err != nil {
@@ -104,7 +104,7 @@ func (e *enclosure) Save(ctx context.Context) (err error) {
 }
 
 // writeSnapshot writes the paused machine's memory, and then completes and writes the manifest.
-func (e *enclosure) writeSnapshot(m manifest) error {
+func (e *enclosure) writeSnapshot(saved manifest) error {
 	if err := os.MkdirAll(e.opts.Box.SnapshotDir(), 0o700); err != nil {
 		return err
 	}
@@ -119,7 +119,7 @@ func (e *enclosure) writeSnapshot(m manifest) error {
 	}
 	defer file.Close()
 	sum := crc32.NewIEEE()
-	sum.Write(m.Files)
+	sum.Write(saved.Files)
 	limit := e.shape.Memory + e.shape.Memory/256 + maxDeviceState
 	if err := e.machine.Save(&limitedWriter{io.MultiWriter(file, sum), limit}); err != nil {
 		return err
@@ -127,11 +127,11 @@ func (e *enclosure) writeSnapshot(m manifest) error {
 	if err := errors.Join(file.Sync(), e.disk.Sync()); err != nil {
 		return err
 	}
-	m.Checksum = sum.Sum32()
-	if m.Parts, err = e.environmentDigests(); err != nil {
+	saved.Checksum = sum.Sum32()
+	if saved.Parts, err = e.environmentDigests(); err != nil {
 		return err
 	}
-	content, err := json.Marshal(m)
+	content, err := json.Marshal(saved)
 	if err != nil {
 		return err
 	}
@@ -144,12 +144,12 @@ type limitedWriter struct {
 	remaining int64
 }
 
-func (b *limitedWriter) Write(data []byte) (int, error) {
-	b.remaining -= int64(len(data))
-	if b.remaining < 0 {
+func (w *limitedWriter) Write(data []byte) (int, error) {
+	w.remaining -= int64(len(data))
+	if w.remaining < 0 {
 		return 0, errors.New("the machine's state is larger than its memory")
 	}
-	return b.Writer.Write(data)
+	return w.Writer.Write(data)
 }
 
 var errDamaged = errors.New("it is damaged")
@@ -170,9 +170,9 @@ func (m manifest) check(parts map[string]string, shapes []Shape) error {
 // restore launches the machine from the snapshot, and leaves it paused. Until it is resumed, the machine writes
 // nothing to its disk.
 func (e *enclosure) restore(ctx context.Context, attempts []bootAttempt) error {
-	var m manifest
+	var saved manifest
 	content, err := safefs.ReadFile(os.OpenFile, filepath.Join(e.opts.Box.SnapshotDir(), manifestFile), maxManifest)
-	if err != nil || json.Unmarshal(content, &m) != nil {
+	if err != nil || json.Unmarshal(content, &saved) != nil {
 		return errDamaged
 	}
 	parts, err := e.environmentDigests()
@@ -183,7 +183,7 @@ func (e *enclosure) restore(ctx context.Context, attempts []bootAttempt) error {
 	for _, attempt := range attempts {
 		shapes = append(shapes, e.requestedShape.withAccelerator(attempt.accelerator))
 	}
-	if err := m.check(parts, shapes); err != nil {
+	if err := saved.check(parts, shapes); err != nil {
 		return err
 	}
 	file, err := os.Open(filepath.Join(e.opts.Box.SnapshotDir(), memoryFile))
@@ -194,12 +194,12 @@ func (e *enclosure) restore(ctx context.Context, attempts []bootAttempt) error {
 	// The checksum is computed while the hypervisor reads the file. That is safe, because the machine stays paused
 	// until the checksum is verified.
 	sum := crc32.NewIEEE()
-	sum.Write(m.Files)
-	err = e.launch(ctx, m.Shape, io.TeeReader(file, sum), m.Files)
-	if _, readErr := bufio.NewReader(file).WriteTo(sum); readErr != nil || sum.Sum32() != m.Checksum {
+	sum.Write(saved.Files)
+	err = e.launch(ctx, saved.Shape, io.TeeReader(file, sum), saved.Files)
+	if _, readErr := bufio.NewReader(file).WriteTo(sum); readErr != nil || sum.Sum32() != saved.Checksum {
 		return errDamaged
 	}
-	e.balloon = m.Balloon
+	e.balloon = saved.Balloon
 	return err
 }
 

@@ -163,14 +163,14 @@ func (e *enclosure) prepareBootFiles(ctx context.Context) error {
 // KernelRequest returns a request that lists the kernel modules which a machine needs. The caller fills in the other
 // fields.
 func KernelRequest(hypervisor Hypervisor, nested bool) kernel.Request {
-	r := kernel.Request{
+	request := kernel.Request{
 		Modules: slices.Concat(hypervisor.Modules(), []string{"erofs", "ext4", "overlay", "fuse"}),
 		// Without these modules, the sandbox uses proxy variables instead of capturing traffic, and does not publish
 		// ports automatically.
 		Optional: []string{"nf_tables", "nft_tproxy", "tcp_diag"},
 	}
 	if nested {
-		r.Optional = append(r.Optional, "kvm_intel", "kvm_amd")
+		request.Optional = append(request.Optional, "kvm_intel", "kvm_amd")
 	}
-	return r
+	return request
 }

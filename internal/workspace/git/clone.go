@@ -44,22 +44,22 @@ type Clone struct {
 
 // OpenClone reads a clone's refs. The clone may be in use, since git writes objects before the refs that name them.
 func OpenClone(ctx context.Context, opts CloneOptions) (*Clone, error) {
-	c := &Clone{opts: opts}
+	clone := &Clone{opts: opts}
 	m := &Mirror{checkedLoose: map[string]map[string]bool{}, notified: map[string]bool{}}
 	m.opts = Options{
 		Host: opts.Host, Root: opts.Scratch, StateDir: opts.Scratch, SharedDir: opts.SharedDir,
-		Notify: func(line string) { c.refusals = append(c.refusals, line) },
+		Notify: func(line string) { clone.refusals = append(clone.refusals, line) },
 	}
-	r := m.newRun(ctx, Pass{}, new(Result))
+	run := m.newRun(ctx, Pass{}, new(Result))
 	from := new(side)
-	c.toPrivate = &gitDirPair{syncRun: r, path: opts.Scratch + "/.git", record: newRecord(), user: new(side), copy: from}
-	c.toUser = &gitDirPair{syncRun: r, path: opts.GitDir, record: newRecord(), user: new(side), copy: from}
-	c.toPrivate.common, c.toUser.common = c.toPrivate, c.toUser
-	if err := c.open(); err != nil {
-		c.Close()
+	clone.toPrivate = &gitDirPair{syncRun: run, path: opts.Scratch + "/.git", record: newRecord(), user: new(side), copy: from}
+	clone.toUser = &gitDirPair{syncRun: run, path: opts.GitDir, record: newRecord(), user: new(side), copy: from}
+	clone.toPrivate.common, clone.toUser.common = clone.toPrivate, clone.toUser
+	if err := clone.open(); err != nil {
+		clone.Close()
 		return nil, err
 	}
-	return c, nil
+	return clone, nil
 }
 
 // open opens the directories of the user's repository and of the clone, and reads the clone's refs.
@@ -122,20 +122,20 @@ func (c *Clone) Branches() []string {
 // Checked returns the git directory of the private repository, where it is safe to run git. That repository has the
 // clone's valid objects, and borrows the user's.
 func (c *Clone) Checked() (gitDir string, err error) {
-	p := c.toPrivate
+	private := c.toPrivate
 	if c.ready {
-		return p.path, nil
+		return private.path, nil
 	}
-	if err := os.MkdirAll(p.path+"/refs", 0o700); err != nil {
+	if err := os.MkdirAll(private.path+"/refs", 0o700); err != nil {
 		return "", err
 	}
-	p.user.close()
-	if p.user.dirHandle, err = openResolvedDir(p.path); err != nil {
+	private.user.close()
+	if private.user.dirHandle, err = openResolvedDir(private.path); err != nil {
 		return "", err
 	}
-	settings := formatSettings(p.hashSize())
+	settings := formatSettings(private.hashSize())
 	// With core.sparseCheckout set, git notices a file that is present although the patterns exclude it.
-	if isSparse(readSettings(p.copy.dirHandle, "config"), p.copy.dirHandle) {
+	if isSparse(readSettings(private.copy.dirHandle, "config"), private.copy.dirHandle) {
 		settings = append(settings, Setting{"core.sparsecheckout", "true"})
 	}
 	var refs strings.Builder
@@ -145,18 +145,18 @@ func (c *Clone) Checked() (gitDir string, err error) {
 		}
 	}
 	err = pickError(
-		p.user.write("config", FormatConfig(settings)),
-		p.user.write("HEAD", c.refs.values["HEAD"]+"\n"),
-		p.user.write("packed-refs", refs.String()),
-		p.user.write(alternatesFile, c.opts.GitDir+"/objects\n"),
-		copyRegularFiles(c.toUser.user.dirHandle, p.user.dirHandle, "shallow", excludeFile),
-		copyRegularFiles(p.copy.dirHandle, p.user.dirHandle, excludeFile),
+		private.user.write("config", FormatConfig(settings)),
+		private.user.write("HEAD", c.refs.values["HEAD"]+"\n"),
+		private.user.write("packed-refs", refs.String()),
+		private.user.write(alternatesFile, c.opts.GitDir+"/objects\n"),
+		copyRegularFiles(c.toUser.user.dirHandle, private.user.dirHandle, "shallow", excludeFile),
+		copyRegularFiles(private.copy.dirHandle, private.user.dirHandle, excludeFile),
 	)
 	if err == nil {
-		err = pickError(p.landPacks(), p.landLoose())
+		err = pickError(private.landPacks(), private.landLoose())
 	}
 	c.ready = err == nil
-	return p.path, err
+	return private.path, err
 }
 
 // CheckedWithIndex is like Checked, but also copies the clone's index, so that git can compare the working tree with

@@ -148,20 +148,20 @@ scan:
 // FormatConfig formats settings so that git reads them back unchanged. It leaves out any key that a config file cannot
 // express.
 func FormatConfig(settings []Setting) string {
-	var b strings.Builder
+	var out strings.Builder
 	last := ""
-	for _, s := range settings {
-		if !isConfigKey(s.Key) {
+	for _, setting := range settings {
+		if !isConfigKey(setting.Key) {
 			continue
 		}
-		section, subsection, name := splitConfigKey(s.Key)
+		section, subsection, name := splitConfigKey(setting.Key)
 		if section+subsection != last {
 			last = section + subsection
-			b.WriteString(formatConfigHeader(section, subsection))
+			out.WriteString(formatConfigHeader(section, subsection))
 		}
-		b.WriteString(formatConfigLine(name, s.Value))
+		out.WriteString(formatConfigLine(name, setting.Value))
 	}
-	return b.String()
+	return out.String()
 }
 
 // isConfigKey reports whether a key survives being written to a file and read back by git. Git ends a key at a NUL.
@@ -237,7 +237,7 @@ func EditConfig(src, key string, values []string) string {
 		return endConfigLine(src) + formatConfigHeader(section, subsection) + lines
 	}
 
-	var b strings.Builder
+	var out strings.Builder
 	copied := 0
 	for i, item := range items {
 		if item.section != section+subsection {
@@ -247,19 +247,19 @@ func EditConfig(src, key string, values []string) string {
 		if item.name != name && !emptied {
 			continue
 		}
-		b.WriteString(strings.TrimRight(src[copied:item.start], " \t"))
+		out.WriteString(strings.TrimRight(src[copied:item.start], " \t"))
 		copied = item.end
-		if b.Len() > 0 && !strings.HasSuffix(b.String(), "\n") {
-			b.WriteByte('\n') // The item shared its line with a header.
+		if out.Len() > 0 && !strings.HasSuffix(out.String(), "\n") {
+			out.WriteByte('\n') // The item shared its line with a header.
 		}
 		if emptied && strings.HasPrefix(src[copied:], "\n") {
 			copied++
 		}
 		if i == lastValue {
-			b.WriteString(lines)
+			out.WriteString(lines)
 		}
 	}
-	return b.String() + src[copied:]
+	return out.String() + src[copied:]
 }
 
 // sectionHasOnly reports whether there is at least one item before the next header, and all such items are settings with

@@ -13,25 +13,25 @@ import (
 
 // createAtomic creates a file atomically from what fill writes. The temporary file has a name that `git prune` cleans
 // up.
-func (f *dirHandle) createAtomic(name string, mode uint32, fill func(io.Writer) error) error {
+func (d *dirHandle) createAtomic(name string, mode uint32, fill func(io.Writer) error) error {
 	temporary := path.Join(path.Dir(name), "tmp_obj_"+rand.Text())
-	file, _, err := f.open(temporary, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, mode)
+	file, _, err := d.open(temporary, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, mode)
 	if err != nil {
 		return err
 	}
 	err = errors.Join(fill(file), file.Close())
 	if err == nil {
-		err = f.rename(temporary, f, name)
+		err = d.rename(temporary, d, name)
 	}
 	if err != nil {
-		_ = f.remove(temporary) // The first error is the one to report.
+		_ = d.remove(temporary) // The first error is the one to report.
 	}
 	return err
 }
 
 // copyFile copies a regular file to the same path below another handle. It does nothing if the file is missing.
-func (f *dirHandle) copyFile(name string, to *dirHandle) error {
-	file, st, err := f.open(name, unix.O_RDONLY, 0)
+func (d *dirHandle) copyFile(name string, to *dirHandle) error {
+	file, st, err := d.open(name, unix.O_RDONLY, 0)
 	if isAbsent(err) {
 		return nil
 	}
@@ -46,15 +46,15 @@ func (f *dirHandle) copyFile(name string, to *dirHandle) error {
 }
 
 // copyTree copies the content of a directory to the same path below another handle. It skips lock files.
-func (f *dirHandle) copyTree(name string, to *dirHandle) error {
-	return f.walk(name, func(name string, st *unix.Stat_t) error {
+func (d *dirHandle) copyTree(name string, to *dirHandle) error {
+	return d.walk(name, func(name string, st *unix.Stat_t) error {
 		switch {
 		case isDirStat(st):
 			return to.mkdir(name)
 		case isFileStat(st) && !strings.HasSuffix(name, ".lock"):
-			return f.copyFile(name, to)
+			return d.copyFile(name, to)
 		case isLinkStat(st) && !to.has(name):
-			target, err := f.readlink(name)
+			target, err := d.readlink(name)
 			if err != nil {
 				return err
 			}
@@ -65,15 +65,15 @@ func (f *dirHandle) copyTree(name string, to *dirHandle) error {
 }
 
 // moveTree moves a directory to a name that does not exist yet. Across file systems it copies and then removes.
-func (f *dirHandle) moveTree(name string, to *dirHandle, newName string) error {
+func (d *dirHandle) moveTree(name string, to *dirHandle, newName string) error {
 	if to.has(newName) {
 		return errorAt(newName, unix.EEXIST)
 	}
-	err := f.rename(name, to, newName)
+	err := d.rename(name, to, newName)
 	if !errors.Is(err, unix.EXDEV) {
 		return err
 	}
-	source, err := f.openSubdir(name)
+	source, err := d.openSubdir(name)
 	if err != nil {
 		return err
 	}
@@ -90,5 +90,5 @@ func (f *dirHandle) moveTree(name string, to *dirHandle, newName string) error {
 	if err := to.rename(partial, to, newName); err != nil {
 		return err
 	}
-	return f.removeAll(name)
+	return d.removeAll(name)
 }

@@ -64,16 +64,16 @@ func isSecretConfigName(name string) bool {
 }
 
 // mentionsToken reports whether free text, such as the command of an alias or a filter, seems to contain a secret.
-func mentionsToken(s string) bool {
+func mentionsToken(text string) bool {
 	const minTokenSize = 20
-	lower := strings.ToLower(s)
+	lower := strings.ToLower(text)
 	for _, marker := range []string{"authorization:", "private-token:", "password=", "token=", "secret=", "--password ", "--token "} {
 		if strings.Contains(lower, marker) {
 			return true
 		}
 	}
 	isSeparator := func(r rune) bool { return r != '_' && r != '-' && !unicode.IsLetter(r) && !unicode.IsDigit(r) }
-	for word := range strings.FieldsFuncSeq(s, isSeparator) {
+	for word := range strings.FieldsFuncSeq(text, isSeparator) {
 		for _, prefix := range []string{"ghp_", "gho_", "ghs_", "ghu_", "ghr_", "github_pat_", "glpat-"} {
 			if strings.HasPrefix(word, prefix) && len(word) >= len(prefix)+minTokenSize {
 				return true
@@ -84,13 +84,13 @@ func mentionsToken(s string) bool {
 }
 
 // cutURLLogins removes the credentials from each URL in a text.
-func cutURLLogins(s string) string {
-	var b strings.Builder
+func cutURLLogins(text string) string {
+	var out strings.Builder
 	for {
-		before, rest, found := strings.Cut(s, "://")
-		b.WriteString(before)
+		before, rest, found := strings.Cut(text, "://")
+		out.WriteString(before)
 		if !found {
-			return b.String()
+			return out.String()
 		}
 		end := strings.IndexAny(rest, " \t\r\n\"")
 		if end < 0 {
@@ -100,10 +100,10 @@ func cutURLLogins(s string) string {
 		scheme := before
 		for part := range strings.SplitSeq(rest[:end], "://") {
 			isSSH := strings.HasSuffix(scheme, "ssh") || strings.HasSuffix(scheme, "ssh+git")
-			b.WriteString("://" + cutURLLogin(part, isSSH))
+			out.WriteString("://" + cutURLLogin(part, isSSH))
 			scheme = part
 		}
-		s = rest[end:]
+		text = rest[end:]
 	}
 }
 

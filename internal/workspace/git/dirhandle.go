@@ -41,10 +41,10 @@ func openDirHandle(dir string) (*dirHandle, error) {
 	return &dirHandle{fd, dir}, nil
 }
 
-// close closes the directory. It does nothing if f is nil.
-func (f *dirHandle) close() {
-	if f != nil {
-		unix.Close(f.fd)
+// close closes the directory. It does nothing if d is nil.
+func (d *dirHandle) close() {
+	if d != nil {
+		unix.Close(d.fd)
 	}
 }
 
@@ -66,32 +66,34 @@ func errorAt(name string, err error) error {
 }
 
 // openSubdir opens an existing directory.
-func (f *dirHandle) openSubdir(name string) (*dirHandle, error) {
+func (d *dirHandle) openSubdir(name string) (*dirHandle, error) {
 	var fd int
 	var err error
 	if name == ".." || strings.Contains(name, "/") {
-		fd, err = safefs.WalkAt(f.fd, name, false)
+		const create = false
+		fd, err = safefs.WalkAt(d.fd, name, create)
 	} else {
-		fd, err = safefs.OpenAt(f.fd, name, safefs.DirFlags, 0)
+		fd, err = safefs.OpenAt(d.fd, name, safefs.DirFlags, 0)
 	}
 	if err != nil {
 		return nil, errorAt(name, err)
 	}
-	return &dirHandle{fd, path.Join(f.path, name)}, nil
+	return &dirHandle{fd, path.Join(d.path, name)}, nil
 }
 
 // makeSubdir opens a directory, and first creates it and its parents if they are missing.
-func (f *dirHandle) makeSubdir(name string) (*dirHandle, error) {
-	fd, err := safefs.WalkAt(f.fd, name, true)
+func (d *dirHandle) makeSubdir(name string) (*dirHandle, error) {
+	const create = true
+	fd, err := safefs.WalkAt(d.fd, name, create)
 	if err != nil {
 		return nil, errorAt(name, err)
 	}
-	return &dirHandle{fd, path.Join(f.path, name)}, nil
+	return &dirHandle{fd, path.Join(d.path, name)}, nil
 }
 
 // mkdir creates a directory and its parents, if they are missing.
-func (f *dirHandle) mkdir(name string) error {
-	dir, err := f.makeSubdir(name)
+func (d *dirHandle) mkdir(name string) error {
+	dir, err := d.makeSubdir(name)
 	dir.close()
 	return err
 }
@@ -105,17 +107,17 @@ const (
 )
 
 // inParent calls do with a descriptor of the directory that contains name, and with the last element of name.
-func (f *dirHandle) inParent(name string, mode parentMode, do func(dir int, base string) error) error {
+func (d *dirHandle) inParent(name string, mode parentMode, do func(dir int, base string) error) error {
 	parent, base := path.Split(name)
 	if base == ".." {
 		return errorAt(name, fs.ErrInvalid)
 	}
 	if parent == "" {
-		return errorAt(name, do(f.fd, base))
+		return errorAt(name, do(d.fd, base))
 	}
-	open := f.openSubdir
+	open := d.openSubdir
 	if mode == createParents {
-		open = f.makeSubdir
+		open = d.makeSubdir
 	}
 	dir, err := open(strings.TrimSuffix(parent, "/"))
 	if err != nil {
@@ -126,37 +128,37 @@ func (f *dirHandle) inParent(name string, mode parentMode, do func(dir int, base
 }
 
 // stat is like lstat(2).
-func (f *dirHandle) stat(name string) (*unix.Stat_t, error) {
+func (d *dirHandle) stat(name string) (*unix.Stat_t, error) {
 	st := new(unix.Stat_t)
-	return st, f.inParent(name, requireParents, func(dir int, base string) error {
+	return st, d.inParent(name, requireParents, func(dir int, base string) error {
 		return unix.Fstatat(dir, base, st, unix.AT_SYMLINK_NOFOLLOW)
 	})
 }
 
-// has reports whether anything exists at name. Like hasDir and hasFile, it returns false if f is nil.
-func (f *dirHandle) has(name string) bool {
-	return f.statMatches(name, func(*unix.Stat_t) bool { return true })
+// has reports whether anything exists at name. Like hasDir and hasFile, it returns false if d is nil.
+func (d *dirHandle) has(name string) bool {
+	return d.statMatches(name, func(*unix.Stat_t) bool { return true })
 }
-func (f *dirHandle) hasDir(name string) bool  { return f.statMatches(name, isDirStat) }
-func (f *dirHandle) hasFile(name string) bool { return f.statMatches(name, isFileStat) }
+func (d *dirHandle) hasDir(name string) bool  { return d.statMatches(name, isDirStat) }
+func (d *dirHandle) hasFile(name string) bool { return d.statMatches(name, isFileStat) }
 
-// statMatches reports whether name exists and test accepts its stat. It returns false if f is nil.
-func (f *dirHandle) statMatches(name string, test func(*unix.Stat_t) bool) bool {
-	if f == nil {
+// statMatches reports whether name exists and test accepts its stat. It returns false if d is nil.
+func (d *dirHandle) statMatches(name string, test func(*unix.Stat_t) bool) bool {
+	if d == nil {
 		return false
 	}
-	st, err := f.stat(name)
+	st, err := d.stat(name)
 	return err == nil && test(st)
 }
 
 // open opens a regular file, without blocking on a FIFO. With O_CREAT it also creates the parent directories.
-func (f *dirHandle) open(name string, flags int, mode uint32) (file *os.File, st *unix.Stat_t, err error) {
+func (d *dirHandle) open(name string, flags int, mode uint32) (file *os.File, st *unix.Stat_t, err error) {
 	st = new(unix.Stat_t)
 	parents := requireParents
 	if flags&unix.O_CREAT != 0 {
 		parents = createParents
 	}
-	err = f.inParent(name, parents, func(dir int, base string) error {
+	err = d.inParent(name, parents, func(dir int, base string) error {
 		fd, err := safefs.OpenAt(dir, base, flags|unix.O_NONBLOCK, mode)
 		if errors.Is(err, unix.ELOOP) {
 			return safefs.ErrIrregular
@@ -176,8 +178,8 @@ func (f *dirHandle) open(name string, flags int, mode uint32) (file *os.File, st
 
 // readWithStat returns the content of a regular file of at most limit bytes, and its stat from before the read. It
 // returns errBusy if the file shrinks during the read.
-func (f *dirHandle) readWithStat(name string, limit int64) ([]byte, *unix.Stat_t, error) {
-	file, st, err := f.open(name, unix.O_RDONLY, 0)
+func (d *dirHandle) readWithStat(name string, limit int64) ([]byte, *unix.Stat_t, error) {
+	file, st, err := d.open(name, unix.O_RDONLY, 0)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -194,25 +196,25 @@ func (f *dirHandle) readWithStat(name string, limit int64) ([]byte, *unix.Stat_t
 }
 
 // readText returns the content of a file of at most limit bytes. A missing file counts as empty.
-func (f *dirHandle) readText(name string, limit int64) (string, error) {
-	data, _, err := f.readWithStat(name, limit)
+func (d *dirHandle) readText(name string, limit int64) (string, error) {
+	data, _, err := d.readWithStat(name, limit)
 	if isAbsent(err) {
 		return "", nil
 	}
 	return string(data), err
 }
 
-// readLine returns the content of a one-line file without trailing space, or "" if the file cannot be read or f is nil.
-func (f *dirHandle) readLine(name string) string {
-	if f == nil {
+// readLine returns the content of a one-line file without trailing space, or "" if the file cannot be read or d is nil.
+func (d *dirHandle) readLine(name string) string {
+	if d == nil {
 		return ""
 	}
-	content, _ := f.readText(name, maxLineFile)
+	content, _ := d.readText(name, maxLineFile)
 	return strings.TrimRight(content, " \t\r\n")
 }
 
-func (f *dirHandle) readlink(name string) (target string, err error) {
-	err = f.inParent(name, requireParents, func(dir int, base string) error {
+func (d *dirHandle) readlink(name string) (target string, err error) {
+	err = d.inParent(name, requireParents, func(dir int, base string) error {
 		buffer := make([]byte, maxLineFile)
 		n, err := unix.Readlinkat(dir, base, buffer)
 		target = string(buffer[:max(n, 0)])
@@ -221,12 +223,12 @@ func (f *dirHandle) readlink(name string) (target string, err error) {
 	return target, err
 }
 
-// list returns the sorted names in a directory. It returns none if the directory is missing or f is nil.
-func (f *dirHandle) list(name string) ([]string, error) {
-	if f == nil {
+// list returns the sorted names in a directory. It returns none if the directory is missing or d is nil.
+func (d *dirHandle) list(name string) ([]string, error) {
+	if d == nil {
 		return nil, nil
 	}
-	dir, err := f.openSubdir(name)
+	dir, err := d.openSubdir(name)
 	if isAbsent(err) {
 		return nil, nil
 	}
@@ -237,17 +239,17 @@ func (f *dirHandle) list(name string) ([]string, error) {
 	return dir.readNames()
 }
 
-// readNames returns the sorted names in f itself. It works only once for each handle, since it moves the read offset.
-func (f *dirHandle) readNames() ([]string, error) {
+// readNames returns the sorted names in d itself. It works only once for each handle, since it moves the read offset.
+func (d *dirHandle) readNames() ([]string, error) {
 	var names []string
 	var buffer [8 << 10]byte
 	for len(names) <= maxDirEntries {
-		n, err := unix.ReadDirent(f.fd, buffer[:])
+		n, err := unix.ReadDirent(d.fd, buffer[:])
 		if errors.Is(err, unix.EINTR) {
 			continue
 		}
 		if err != nil {
-			return nil, errorAt(path.Base(f.path), err)
+			return nil, errorAt(path.Base(d.path), err)
 		}
 		if n == 0 {
 			slices.Sort(names)
@@ -255,16 +257,16 @@ func (f *dirHandle) readNames() ([]string, error) {
 		}
 		_, _, names = unix.ParseDirent(buffer[:n], -1, names)
 	}
-	return nil, errorAt(path.Base(f.path), safefs.ErrTooLarge)
+	return nil, errorAt(path.Base(d.path), safefs.ErrTooLarge)
 }
 
-// walk calls visit for everything below a directory, parents first, with the path from f. An error from visit stops the
+// walk calls visit for everything below a directory, parents first, with the path from d. An error from visit stops the
 // walk, except that fs.SkipDir only skips what is below that path.
-func (f *dirHandle) walk(name string, visit func(name string, st *unix.Stat_t) error) error {
+func (d *dirHandle) walk(name string, visit func(name string, st *unix.Stat_t) error) error {
 	if strings.Count(name, "/") > maxDirDepth {
 		return errorAt(name, errors.New("nested too deeply"))
 	}
-	dir, err := f.openSubdir(name)
+	dir, err := d.openSubdir(name)
 	if isAbsent(err) {
 		return nil
 	}
@@ -285,7 +287,7 @@ func (f *dirHandle) walk(name string, visit func(name string, st *unix.Stat_t) e
 			err = visit(path.Join(name, base), st)
 		}
 		if err == nil && isDirStat(st) {
-			err = f.walk(path.Join(name, base), visit)
+			err = d.walk(path.Join(name, base), visit)
 		}
 		if err != nil && !errors.Is(err, fs.SkipDir) {
 			return err
@@ -295,8 +297,8 @@ func (f *dirHandle) walk(name string, visit func(name string, st *unix.Stat_t) e
 }
 
 // remove removes a file or a symlink. A missing file is not an error.
-func (f *dirHandle) remove(name string) error {
-	err := f.inParent(name, requireParents, func(dir int, base string) error { return unix.Unlinkat(dir, base, 0) })
+func (d *dirHandle) remove(name string) error {
+	err := d.inParent(name, requireParents, func(dir int, base string) error { return unix.Unlinkat(dir, base, 0) })
 	if isAbsent(err) {
 		return nil
 	}
@@ -304,58 +306,58 @@ func (f *dirHandle) remove(name string) error {
 }
 
 // removeIfEmpty removes a directory if it is empty.
-func (f *dirHandle) removeIfEmpty(name string) {
-	_ = f.inParent(name, requireParents, func(dir int, base string) error { return unix.Unlinkat(dir, base, unix.AT_REMOVEDIR) })
+func (d *dirHandle) removeIfEmpty(name string) {
+	_ = d.inParent(name, requireParents, func(dir int, base string) error { return unix.Unlinkat(dir, base, unix.AT_REMOVEDIR) })
 }
 
 // removeEmptyTree removes a directory and its subdirectories, as far as they contain no files.
-func (f *dirHandle) removeEmptyTree(name string) {
-	if !f.hasDir(name) {
+func (d *dirHandle) removeEmptyTree(name string) {
+	if !d.hasDir(name) {
 		return
 	}
 	dirs := []string{name}
 	// An error is ignored here. If the directory remains, the caller finds out when it uses the name.
-	_ = f.walk(name, func(name string, _ *unix.Stat_t) error {
+	_ = d.walk(name, func(name string, _ *unix.Stat_t) error {
 		dirs = append(dirs, name)
 		return nil
 	})
 	for _, dir := range slices.Backward(dirs) {
-		f.removeIfEmpty(dir)
+		d.removeIfEmpty(dir)
 	}
 }
 
 // removeAll removes name and everything below it. It returns errBusy if something is still there afterwards.
-func (f *dirHandle) removeAll(name string) error {
-	if !f.hasDir(name) {
-		return f.remove(name)
+func (d *dirHandle) removeAll(name string) error {
+	if !d.hasDir(name) {
+		return d.remove(name)
 	}
-	err := f.walk(name, func(name string, st *unix.Stat_t) error {
+	err := d.walk(name, func(name string, st *unix.Stat_t) error {
 		if isDirStat(st) {
 			return nil
 		}
-		return f.remove(name)
+		return d.remove(name)
 	})
-	f.removeEmptyTree(name)
-	if err == nil && f.has(name) {
+	d.removeEmptyTree(name)
+	if err == nil && d.has(name) {
 		return errorAt(name, errBusy)
 	}
 	return err
 }
 
 // rename moves name to newName below another handle, and creates the parent directories of newName.
-func (f *dirHandle) rename(name string, to *dirHandle, newName string) error {
-	return f.inParent(name, requireParents, func(from int, base string) error {
+func (d *dirHandle) rename(name string, to *dirHandle, newName string) error {
+	return d.inParent(name, requireParents, func(from int, base string) error {
 		return to.inParent(newName, createParents, func(dir int, newBase string) error { return unix.Renameat(from, base, dir, newBase) })
 	})
 }
 
-func (f *dirHandle) symlink(target, name string) error {
-	return f.inParent(name, createParents, func(dir int, base string) error { return unix.Symlinkat(target, dir, base) })
+func (d *dirHandle) symlink(target, name string) error {
+	return d.inParent(name, createParents, func(dir int, base string) error { return unix.Symlinkat(target, dir, base) })
 }
 
 // appendTo appends to a file, and creates it if it is missing.
-func (f *dirHandle) appendTo(name, content string) error {
-	file, _, err := f.open(name, unix.O_WRONLY|unix.O_APPEND|unix.O_CREAT, 0o666)
+func (d *dirHandle) appendTo(name, content string) error {
+	file, _, err := d.open(name, unix.O_WRONLY|unix.O_APPEND|unix.O_CREAT, 0o666)
 	if err != nil {
 		return err
 	}
@@ -364,8 +366,8 @@ func (f *dirHandle) appendTo(name, content string) error {
 }
 
 // readTail returns the complete lines within the last limit bytes of a file.
-func (f *dirHandle) readTail(name string, limit int64) (string, error) {
-	file, st, err := f.open(name, unix.O_RDONLY, 0)
+func (d *dirHandle) readTail(name string, limit int64) (string, error) {
+	file, st, err := d.open(name, unix.O_RDONLY, 0)
 	if err != nil {
 		return "", err
 	}

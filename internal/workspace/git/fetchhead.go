@@ -24,7 +24,7 @@ func (p *gitDirPair) syncFetchHead() error {
 	case !p.Boundary:
 		p.Touch(p.watchKey) // The gate syncs at the boundary only if something is dirty.
 		return nil
-	case userChanged && !copyChanged, copyChanged && p.dropping:
+	case (userChanged && !copyChanged) || (copyChanged && p.dropping):
 		err = p.copyFetchHeadIn()
 	case !p.Land:
 		return nil

@@ -59,8 +59,12 @@ func (p *gitDirPair) landGitDir() (bool, error) {
 // user's directory cannot safely be moved too.
 func (p *gitDirPair) movedFrom() string {
 	id := p.copy.readLine(markerFile)
-	for from, r := range p.state.gitDirs {
-		if r.id() != id || !r.seeded() || p.isLinked() || p.isPermanent(from) || p.isPermanent(p.path) || host.Within(from, p.path) {
+	for from, record := range p.state.gitDirs {
+		if record.id() != id || !record.seeded() {
+			continue
+		}
+		isImmovable := p.isLinked() || p.isPermanent(from) || p.isPermanent(p.path)
+		if isImmovable || host.Within(from, p.path) {
 			continue
 		}
 		old, _ := p.openDir(copySide, from)
@@ -81,15 +85,16 @@ func (r *syncRun) isUnsafeToMove(realPath string) bool {
 	}
 	defer dir.close()
 	isRelative := func(name string) bool { return !path.IsAbs(name) && !strings.HasPrefix(name, "~") }
+	// tied is set once anything is found that ties the directory to its present path.
 	tied := len(r.externalWorktrees(dir)) > 0 || dir.statMatches("hooks", isLinkStat) || dir.has("commondir")
 	alternates, _ := dir.readText(alternatesFile, maxConfigSize)
 	tied = tied || slices.ContainsFunc(splitLines(alternates), isRelative)
 	for _, s := range slices.Concat(readSettings(dir, "config"), readSettings(dir, "config.worktree")) {
-		tied = tied || isIncludeKey(s.Key) && isRelative(s.Value)
+		tied = tied || (isIncludeKey(s.Key) && isRelative(s.Value))
 	}
 	err := dir.walk("hooks", func(name string, st *unix.Stat_t) error {
 		target, _ := dir.readlink(name)
-		tied = tied || isLinkStat(st) && isRelative(target)
+		tied = tied || (isLinkStat(st) && isRelative(target))
 		return nil
 	})
 	return tied || err != nil
@@ -241,8 +246,9 @@ func (p *gitDirPair) checkedWorktree() string {
 func (p *gitDirPair) syncWorktreePath() error {
 	theirs := worktreeOf(p.path, p.copy.dirHandle)
 	switch {
-	case theirs == p.worktree:
+	case theirs == p.worktree: // Both sides agree.
 	case theirs == p.record.get(tableFacts, factSyncedWorktree) || p.dropping || p.worktree == p.root:
+		// The sandbox has not moved the worktree, or may not, so the user's path wins.
 		if err := p.copy.write("gitdir", p.worktree+"/.git\n"); err != nil {
 			return err
 		}

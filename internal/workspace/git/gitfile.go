@@ -22,20 +22,20 @@ func (r *syncRun) syncGitfiles(dirty map[string]bool) (pending []string) {
 	gitfiles := r.findGitfiles(dirty)
 	// Removals come first, since moving a working tree frees its git directory for the new location.
 	for _, removals := range []bool{true, false} {
-		for _, p := range gitfiles {
-			isRemoval := p.theirs.target == ""
+		for _, pair := range gitfiles {
+			isRemoval := pair.theirs.target == ""
 			if isRemoval != removals {
 				continue
 			}
-			r.watchKey = p.path
-			err := r.syncGitfile(p)
+			r.watchKey = pair.path
+			err := r.syncGitfile(pair)
 			if !errors.Is(err, errNoTarget) {
-				r.handleError(p.path, err)
+				r.handleError(pair.path, err)
 				continue
 			}
-			pending = append(pending, p.path)
-			if r.worktreeByGitDir[p.theirs.target] == "" && r.isSafeWorktree(path.Dir(p.path)) {
-				r.worktreeByGitDir[p.theirs.target] = path.Dir(p.path)
+			pending = append(pending, pair.path)
+			if r.worktreeByGitDir[pair.theirs.target] == "" && r.isSafeWorktree(path.Dir(pair.path)) {
+				r.worktreeByGitDir[pair.theirs.target] = path.Dir(pair.path)
 			}
 		}
 	}
@@ -51,73 +51,74 @@ func (r *syncRun) findGitfiles(dirty map[string]bool) []gitfilePair {
 		if !r.All && !dirty[entry] && !wasFile {
 			continue
 		}
-		p := gitfilePair{entry, r.entryAt(userSide, entry), r.entryAt(copySide, entry)}
-		isFile := p.ours.isNonDir() || p.theirs.isNonDir()
+		pair := gitfilePair{entry, r.entryAt(userSide, entry), r.entryAt(copySide, entry)}
+		isFile := pair.ours.isNonDir() || pair.theirs.isNonDir()
 		kind := "yes"
 		if isFile {
 			kind = "file"
 		}
 		r.state.workspace.set(tableEntries, entry, kind)
 		if wasFile || isFile {
-			gitfiles = append(gitfiles, p)
+			gitfiles = append(gitfiles, pair)
 		}
-		if p.ours.target != "" && r.worktreeByGitDir[p.ours.target] == "" {
-			r.worktreeByGitDir[p.ours.target] = path.Dir(entry)
+		if pair.ours.target != "" && r.worktreeByGitDir[pair.ours.target] == "" {
+			r.worktreeByGitDir[pair.ours.target] = path.Dir(entry)
 		}
 	}
 	return gitfiles
 }
 
 // syncGitfile is the three-way merge of one gitfile. The gitfile at the top of the workspace never lands.
-func (r *syncRun) syncGitfile(p gitfilePair) error {
-	name := relativeTo(r.root, p.path)
-	base := r.state.workspace.get(tableGitfiles, p.path)
-	junk := p.theirs.isNonDir() && p.theirs.target == ""
+func (r *syncRun) syncGitfile(pair gitfilePair) error {
+	name := relativeTo(r.root, pair.path)
+	base := r.state.workspace.get(tableGitfiles, pair.path)
+	// junk means that the sandbox has something at the path which is neither a directory nor a valid gitfile.
+	junk := pair.theirs.isNonDir() && pair.theirs.target == ""
 	isRoot := name == ".git"
 	isWorkspaceGitfile := isRoot && base != ""
 	switch {
-	case p.ours.target == p.theirs.target && !junk:
-	case p.ours.target != base || r.dropping || (r.Boundary && isWorkspaceGitfile):
-		if p.theirs.isDir && r.dropping {
+	case pair.ours.target == pair.theirs.target && !junk: // Both sides agree.
+	case pair.ours.target != base || r.dropping || (r.Boundary && isWorkspaceGitfile): // The user's side wins.
+		if pair.theirs.isDir && r.dropping {
 			if err := r.roots[copySide].removeAll(name); err != nil {
 				return err
 			}
-		} else if p.theirs.isDir || !r.roots[copySide].hasDir(path.Dir(name)) {
+		} else if pair.theirs.isDir || !r.roots[copySide].hasDir(path.Dir(name)) {
 			return nil
 		}
 		if err := r.roots[copySide].remove(name); err != nil {
 			return err
 		}
-		if p.ours.target != "" {
-			if err := r.roots[copySide].write(name, p.ours.text); err != nil {
+		if pair.ours.target != "" {
+			if err := r.roots[copySide].write(name, pair.ours.text); err != nil {
 				return err
 			}
 		}
-		r.reportEntryChange(p.path)
+		r.reportEntryChange(pair.path)
 	case !r.Land || isWorkspaceGitfile:
 		return nil
-	case junk && p.ours.exists:
+	case junk && pair.ours.exists: // The user's entry stays.
 		return nil
-	case junk || isRoot || p.ours.isDir:
+	case junk || isRoot || pair.ours.isDir:
 		return errNoTarget
 	default:
-		return r.landGitfile(p)
+		return r.landGitfile(pair)
 	}
-	r.state.workspace.set(tableGitfiles, p.path, p.ours.target)
+	r.state.workspace.set(tableGitfiles, pair.path, pair.ours.target)
 	return nil
 }
 
 // landGitfile writes or removes a gitfile of the user's. The text is generated from the cleaned target, so it has no
 // extra path element that a symlink could redirect.
-func (r *syncRun) landGitfile(p gitfilePair) error {
-	name, top, target := relativeTo(r.root, p.path), path.Dir(p.path), p.theirs.target
+func (r *syncRun) landGitfile(pair gitfilePair) error {
+	name, top, target := relativeTo(r.root, pair.path), path.Dir(pair.path), pair.theirs.target
 	value := ""
 	if target != "" {
 		if !r.mayPointAt(top, target) {
 			return errNoTarget
 		}
 		written := target
-		if !strings.HasPrefix(p.theirs.text, gitFilePrefix+"/") {
+		if !strings.HasPrefix(pair.theirs.text, gitFilePrefix+"/") {
 			written, _ = filepath.Rel(top, target)
 		}
 		value = plainFile + gitFilePrefix + written + "\n"
@@ -128,7 +129,7 @@ func (r *syncRun) landGitfile(p gitfilePair) error {
 	}
 	// Once the gitfile is gone, the sandbox can replace its directory with a symlink. Git must not use that as a
 	// working tree.
-	from := p.ours.target
+	from := pair.ours.target
 	if r.state.gitDirs[from].seeded() && r.worktreeByGitDir[from] == top {
 		if err := r.setWorktree(from, ""); err != nil {
 			return err
@@ -139,13 +140,13 @@ func (r *syncRun) landGitfile(p gitfilePair) error {
 	if err != nil {
 		return err
 	}
-	r.state.workspace.set(tableGitfiles, p.path, target)
-	r.reportEntryChange(p.path)
+	r.state.workspace.set(tableGitfiles, pair.path, target)
+	r.reportEntryChange(pair.path)
 	if target == "" {
 		return nil
 	}
 	if old == "" && r.state.gitDirs[target].get(tableFacts, factMadeBySandbox) != "" {
-		r.warnOfNestedWorkspace(p.path)
+		r.warnOfNestedWorkspace(pair.path)
 	}
 	r.worktreeByGitDir[target] = top
 	if r.commonOf(target) != target || !strings.Contains(target, "/modules/") {
@@ -182,20 +183,20 @@ func (r *syncRun) setWorktree(gitDir, value string) error {
 	}
 	defer dir.close()
 	for _, file := range []string{"config.worktree", "config"} {
-		c := change{changeSetting, gitDir, file + " core.worktree", groupSettings(readSettings(dir, file))["core.worktree"], ""}
+		edit := change{changeSetting, gitDir, file + " core.worktree", groupSettings(readSettings(dir, file))["core.worktree"], ""}
 		if value != "" && file == "config" {
-			c.new = value + "\x00"
+			edit.new = value + "\x00"
 		}
-		if c.old == c.new {
+		if edit.old == edit.new {
 			continue
 		}
-		err := r.log.logAndApply([]change{c}, func() error {
-			return dir.edit(file, func(content string) string { return EditConfig(content, "core.worktree", splitValues(c.new)) })
+		err := r.log.logAndApply([]change{edit}, func() error {
+			return dir.edit(file, func(content string) string { return EditConfig(content, "core.worktree", splitValues(edit.new)) })
 		})
 		if err != nil {
 			return err
 		}
-		r.state.gitDirs[gitDir].set(tableSettings, c.name, c.new)
+		r.state.gitDirs[gitDir].set(tableSettings, edit.name, edit.new)
 	}
 	return nil
 }

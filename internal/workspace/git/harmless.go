@@ -27,39 +27,39 @@ const harmlessKeys = " core.repositoryformatversion core.filemode core.bare core
 //
 // The URL of a remote or submodule is accepted if git has built-in support for its protocol. Changing the URL of an
 // existing remote does redirect a push, so a caller that overwrites the user's settings must refuse that itself.
-func Harmless(s Setting) bool {
-	section, subsection, name := splitConfigKey(s.Key)
+func Harmless(setting Setting) bool {
+	section, subsection, name := splitConfigKey(setting.Key)
 	pattern := section + "." + name
 	if subsection != "" {
 		pattern = section + ".*." + name
 	}
 	// Git passes the name of a remote to other commands, which must not mistake it for an option.
-	if !isConfigKey(s.Key) || strings.HasPrefix(subsection, ".-") || !strings.Contains(harmlessKeys, " "+pattern+" ") {
+	if !isConfigKey(setting.Key) || strings.HasPrefix(subsection, ".-") || !strings.Contains(harmlessKeys, " "+pattern+" ") {
 		return false
 	}
 	switch pattern {
 	case "branch.*.description":
 		return true
 	case "remote.*.tagopt":
-		return s.Value == "--tags" || s.Value == "--no-tags"
+		return setting.Value == "--tags" || setting.Value == "--no-tags"
 	case "extensions.refstorage":
 		// Any other value can name the directory that holds the refs.
-		return s.Value == "files" || s.Value == "reftable"
+		return setting.Value == "files" || setting.Value == "reftable"
 	case "core.sharedrepository":
 		// The other values open the repository to all users of the machine.
-		return slices.Contains([]string{"0", "1", "false", "true", "umask", "group"}, s.Value)
+		return slices.Contains([]string{"0", "1", "false", "true", "umask", "group"}, setting.Value)
 	case "push.default":
-		return s.Value != "matching"
+		return setting.Value != "matching"
 	}
-	if strings.HasPrefix(s.Value, "-") || strings.ContainsFunc(s.Value, unicode.IsControl) {
+	if strings.HasPrefix(setting.Value, "-") || strings.ContainsFunc(setting.Value, unicode.IsControl) {
 		return false
 	}
 	switch name {
 	case "url":
-		return isBuiltinTransport(s.Value)
+		return isBuiltinTransport(setting.Value)
 	case "remote":
 		// Git also accepts a URL or a path in place of a remote's name. "." means the repository itself.
-		return s.Value == "." || (!strings.ContainsAny(s.Value, ":/~") && s.Value != "..")
+		return setting.Value == "." || (!strings.ContainsAny(setting.Value, ":/~") && setting.Value != "..")
 	}
 	return true
 }

@@ -52,15 +52,15 @@ func (m *indexMerge) recordMismatch(c entryChange, hash string, st *unix.Stat_t)
 }
 
 // differsFromFile reports whether git would show a file with this raw hash and stat as modified against an entry.
-func differsFromFile(e index.Entry, hash string, st *unix.Stat_t) bool {
-	if e.Stage != 0 || e.SkipWorktree || e.Mode == index.ModeGitlink {
+func differsFromFile(entry index.Entry, hash string, st *unix.Stat_t) bool {
+	if entry.Stage != 0 || entry.SkipWorktree || entry.Mode == index.ModeGitlink {
 		return false
 	}
-	if e.Hash != hash {
+	if entry.Hash != hash {
 		return true
 	}
 	isExecutable := st.Mode&unix.S_IXUSR != 0
-	return isFileStat(st) && isExecutable != (e.Mode == index.ModeExecutable)
+	return isFileStat(st) && isExecutable != (entry.Mode == index.ModeExecutable)
 }
 
 // isAtOrBelow reports whether name, or a directory above it, is in paths. name is relative to the working tree, and
@@ -113,9 +113,9 @@ func (m *indexMerge) hideQuarantined(entries []index.Entry) (map[string]bool, er
 			if len(stages) == 1 && stages[0].Hash != hash {
 				m.notify("your %s lacks a change that the sandbox has staged or committed: `git diff` shows what a commit of it would undo", m.worktreePrefix()+name)
 			}
-		case len(stages) == 0:
+		case len(stages) == 0: // The sandbox has deleted the file.
 			excluded = append(excluded, name)
-		case len(stages) == 1 && stages[0].Stage == 0 && !stages[0].SkipWorktree && !stages[0].AssumeValid:
+		case len(stages) == 1 && canHide(stages[0]):
 			hidden[name] = true
 			isNewBlob := m.hideEntry(&stages[0])
 			if isNewBlob {
@@ -140,6 +140,11 @@ func (m *indexMerge) hideQuarantined(entries []index.Entry) (map[string]bool, er
 	return hidden, m.excludeDeleted(excluded)
 }
 
+// canHide reports whether an entry is not in a conflict, and has neither of the bits that hide an entry from git.
+func canHide(entry index.Entry) bool {
+	return entry.Stage == 0 && !entry.SkipWorktree && !entry.AssumeValid
+}
+
 // clearHidingBits clears the bits that paddock set earlier, except on the entries that this merge replaces.
 func (m *indexMerge) clearHidingBits(entries []index.Entry) {
 	for name := range m.record.tables[tableHidden] {
@@ -153,17 +158,17 @@ func (m *indexMerge) clearHidingBits(entries []index.Entry) {
 
 // hideEntry sets the hiding bit on an entry and records it. It reports whether the blob differs from the one hidden
 // before.
-func (m *indexMerge) hideEntry(e *index.Entry) (isNewBlob bool) {
-	before := m.record.get(tableHidden, e.Name)
+func (m *indexMerge) hideEntry(entry *index.Entry) (isNewBlob bool) {
+	before := m.record.get(tableHidden, entry.Name)
 	if before == "" {
-		m.record.set(tableUnreported, e.Name, "yes")
+		m.record.set(tableUnreported, entry.Name, "yes")
 	}
 	if m.sparse {
-		m.record.set(tableAssumed, e.Name, "yes")
+		m.record.set(tableAssumed, entry.Name, "yes")
 	}
-	*m.hidingBit(e) = true
-	m.record.set(tableHidden, e.Name, e.Hash)
-	return before != e.Hash
+	*m.hidingBit(entry) = true
+	m.record.set(tableHidden, entry.Name, entry.Hash)
+	return before != entry.Hash
 }
 
 // excludeDeleted lists exactly these files in paddock's block of the user's info/exclude.

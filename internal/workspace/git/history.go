@@ -50,9 +50,9 @@ func (d *dirHistory) isDisplaced() bool {
 // changedItems returns the changed items of one kind, sorted by name.
 func (d *dirHistory) changedItems(kind changeKind) []item {
 	var items []item
-	for t, steps := range d.steps {
-		if t.kind == kind && len(steps) > 0 {
-			items = append(items, t)
+	for changed, steps := range d.steps {
+		if changed.kind == kind && len(steps) > 0 {
+			items = append(items, changed)
 		}
 	}
 	slices.SortFunc(items, func(a, b item) int { return strings.Compare(a.name, b.name) })
@@ -88,19 +88,19 @@ func (h *History) dirAt(location string) *dirHistory {
 }
 
 // add applies one row of the undo log.
-func (h *History) add(c change) {
-	if c.kind == changeLocation {
-		h.addMove(c.old, c.new)
+func (h *History) add(row change) {
+	if row.kind == changeLocation {
+		h.addMove(row.old, row.new)
 		return
 	}
-	d := h.dirAt(c.dir)
-	t := item{c.kind, c.name}
-	steps := d.steps[t]
-	next := step{c.old, c.new}
+	dir := h.dirAt(row.dir)
+	changed := item{row.kind, row.name}
+	steps := dir.steps[changed]
+	next := step{row.old, row.new}
 	if len(steps) > 0 {
 		last := steps[len(steps)-1]
 		switch {
-		case last.new == c.old:
+		case last.new == row.old:
 			next.old = last.old
 			steps = steps[:len(steps)-1]
 		case last == next:
@@ -110,7 +110,7 @@ func (h *History) add(c change) {
 	if next.old != next.new {
 		steps = append(steps, next)
 	}
-	d.steps[t] = steps
+	dir.steps[changed] = steps
 }
 
 // addMove records that a git directory, with all the git directories inside it, has a new location.
@@ -130,10 +130,10 @@ func (h *History) addMove(from, to string) {
 func (h *History) Refs() []RefChange {
 	var changes []RefChange
 	for _, d := range h.dirs {
-		for _, t := range d.changedItems(changeRef) {
-			for _, s := range d.steps[t] {
-				if isHostPath(d.current) && !isPseudoRef(t.name) {
-					changes = append(changes, RefChange{relativeTo(h.root, d.current), t.name, refTip(t.name, s.old), refTip(t.name, s.new)})
+		for _, changed := range d.changedItems(changeRef) {
+			for _, s := range d.steps[changed] {
+				if isHostPath(d.current) && !isPseudoRef(changed.name) {
+					changes = append(changes, RefChange{relativeTo(h.root, d.current), changed.name, refTip(changed.name, s.old), refTip(changed.name, s.new)})
 				}
 			}
 		}
@@ -146,26 +146,26 @@ func (h *History) Refs() []RefChange {
 // of a merge or rebase, and the git directories and gitfiles that it created, moved or removed.
 func (h *History) State() []string {
 	paths := map[string]bool{}
-	for _, d := range h.dirs {
-		if d.isDisplaced() {
-			paths[d.origin], paths[d.current] = true, true
+	for _, dir := range h.dirs {
+		if dir.isDisplaced() {
+			paths[dir.origin], paths[dir.current] = true, true
 		}
-		if !isHostPath(d.current) || d.origin == "" {
+		if !isHostPath(dir.current) || dir.origin == "" {
 			continue
 		}
-		if len(d.changedItems(changeEntry)) > 0 {
-			paths[d.current+"/index"] = true
+		if len(dir.changedItems(changeEntry)) > 0 {
+			paths[dir.current+"/index"] = true
 		}
-		for _, t := range d.changedItems(changeSetting) {
-			file, _, _ := strings.Cut(t.name, " ")
-			paths[d.current+"/"+file] = true
+		for _, changed := range dir.changedItems(changeSetting) {
+			file, _, _ := strings.Cut(changed.name, " ")
+			paths[dir.current+"/"+file] = true
 		}
-		for _, t := range d.changedItems(changeFile) {
-			name := t.name
-			if isOperationDir(operationOf(name)) && d.current != h.root {
+		for _, changed := range dir.changedItems(changeFile) {
+			name := changed.name
+			if isOperationDir(operationOf(name)) && dir.current != h.root {
 				name = operationOf(name)
 			}
-			paths[d.current+"/"+name] = true
+			paths[dir.current+"/"+name] = true
 		}
 	}
 	var names []string

@@ -122,11 +122,11 @@ func hasDirFileConflict(entries []index.Entry, changes []entryChange) bool {
 		stages := stagesOf(entries, name)
 		return len(stages) > 0 && stages[0].Stage == 0
 	}
-	for _, c := range changes {
-		if len(c.new) == 0 || c.new[0].Stage != 0 {
+	for _, changed := range changes {
+		if len(changed.new) == 0 || changed.new[0].Stage != 0 {
 			continue
 		}
-		name := strings.TrimSuffix(c.name, "/")
+		name := strings.TrimSuffix(changed.name, "/")
 		for dir := path.Dir(name); dir != "." && dir != "/"; dir = path.Dir(dir) {
 			if merged(dir) || merged(dir+"/") {
 				return true
@@ -136,7 +136,7 @@ func hasDirFileConflict(entries []index.Entry, changes []entryChange) bool {
 			if !strings.HasPrefix(e.Name, name+"/") {
 				break
 			}
-			if e.Stage == 0 && e.Name != c.name {
+			if e.Stage == 0 && e.Name != changed.name {
 				return true
 			}
 		}

@@ -29,36 +29,36 @@ type indexMerge struct {
 
 // syncIndex merges the two indexes, and saves the new base.
 func (p *gitDirPair) syncIndex() error {
-	m := indexMerge{gitDirPair: p, sparse: p.isSparse()}
-	if err := m.read(); err != nil {
+	merge := indexMerge{gitDirPair: p, sparse: p.isSparse()}
+	if err := merge.read(); err != nil {
 		return err
 	}
-	if m.theirs.stat == nil && len(m.base) > 0 && p.Land && !p.deletionIsDueFor("index") {
+	if merge.theirs.stat == nil && len(merge.base) > 0 && p.Land && !p.deletionIsDueFor("index") {
 		return nil // The sandbox may be removing the whole git directory.
 	}
 	if p.worktree != "" {
-		m.userFiles, _ = p.openDir(userSide, p.worktree)
-		defer m.userFiles.close()
+		merge.userFiles, _ = p.openDir(userSide, p.worktree)
+		defer merge.userFiles.close()
 	}
 	strategy := threeWay
 	if p.dropping {
 		strategy = userWins
 	}
-	m.compare(strategy)
-	if hasDirFileConflict(applyEntryChanges(m.theirs.Entries, m.inward), m.inward) {
+	merge.compare(strategy)
+	if hasDirFileConflict(applyEntryChanges(merge.theirs.Entries, merge.inward), merge.inward) {
 		if !p.Land && !p.dropping {
 			return nil
 		}
 		p.notify("the index of %s stays as you have it, since the sandbox's cannot be joined with it", p.displayPath())
-		m.compare(userWins)
+		merge.compare(userWins)
 	}
-	err := pickError(m.applyOutward(), m.applyInward())
-	if len(m.agreed) == 0 {
+	err := pickError(merge.applyOutward(), merge.applyInward())
+	if len(merge.agreed) == 0 {
 		return err
 	}
 	p.result.Changed = true
-	slices.SortFunc(m.agreed, func(a, b entryChange) int { return strings.Compare(a.name, b.name) })
-	base := index.Index{Entries: applyEntryChanges(m.base, m.agreed), HashSize: p.hashSize(), Sparse: true}
+	slices.SortFunc(merge.agreed, func(a, b entryChange) int { return strings.Compare(a.name, b.name) })
+	base := index.Index{Entries: applyEntryChanges(merge.base, merge.agreed), HashSize: p.hashSize(), Sparse: true}
 	return pickError(p.state.write(p.state.baseFile(p.record, "index"), base.Encode()), err)
 }
 
@@ -188,7 +188,9 @@ func (m *indexMerge) applyOutward() error {
 func (m *indexMerge) filterOutward() (refused error) {
 	partial := len(m.outward) > 0 && m.userObjects().isPartial
 	needsObject := func(e index.Entry) bool {
-		return e.Mode != index.ModeGitlink && (!partial || !e.SkipWorktree || e.Mode == index.ModeDir)
+		// A partial clone need not have the blob of a file that is outside its sparse checkout.
+		mayBeMissing := partial && e.SkipWorktree && e.Mode != index.ModeDir
+		return e.Mode != index.ModeGitlink && !mayBeMissing
 	}
 	var wanted []string
 	for _, c := range m.outward {
@@ -203,17 +205,17 @@ func (m *indexMerge) filterOutward() (refused error) {
 		m.outward = nil
 		return err
 	}
-	check := func(e index.Entry) error {
-		hash := hex.EncodeToString([]byte(e.Hash))
-		isDir := e.Mode == index.ModeDir
-		if !index.SafeName(e.Name) || (isDir && (!m.sparse || !m.isSafeTree(hash))) {
+	check := func(entry index.Entry) error {
+		hash := hex.EncodeToString([]byte(entry.Hash))
+		isDir := entry.Mode == index.ModeDir
+		if !index.SafeName(entry.Name) || (isDir && (!m.sparse || !m.isSafeTree(hash))) {
 			return errors.New("it is not a safe path")
 		}
 		wantKind := "blob"
 		if isDir {
 			wantKind = "tree"
 		}
-		if isNullHash(hash) || (needsObject(e) && kinds[hash] != wantKind) {
+		if isNullHash(hash) || (needsObject(entry) && kinds[hash] != wantKind) {
 			return errIncomplete
 		}
 		return nil
@@ -247,17 +249,17 @@ func (m *indexMerge) isSafeTree(hash string) bool {
 func (m *indexMerge) hashUserFiles() {
 	hashes, stats := make([]string, len(m.outward)), make([]*unix.Stat_t, len(m.outward))
 	inParallel(len(m.outward), func(i int) {
-		c := m.outward[i]
-		hash, st := hashFile(m.userFiles, c.name, m.hashSize())
+		changed := m.outward[i]
+		hash, st := hashFile(m.userFiles, changed.name, m.hashSize())
 		hashes[i], stats[i] = hash, st
 		now := time.Now().Unix()
-		for j, e := range c.new {
-			c.new[j].Stat = index.Stat{}
+		for j, e := range changed.new {
+			changed.new[j].Stat = index.Stat{}
 			matches := e.Stage == 0 && !e.IntentToAdd && e.Hash == hash
 			// Git may compare only whole seconds. A file that changed in this second but has an old mtime could be
 			// replaced again without git noticing, so its stat is not cached.
 			if matches && (st.Ctim.Sec < now || st.Mtim.Sec >= now) {
-				c.new[j].Stat = index.StatOf(st)
+				changed.new[j].Stat = index.StatOf(st)
 			}
 		}
 	})
@@ -287,17 +289,18 @@ func (m *indexMerge) applyInward() error {
 	prefix := m.worktreePrefix()
 	inParallel(len(m.inward), func(i int) {
 		stages := m.inward[i].new
-		for j, e := range stages {
+		for j, entry := range stages {
 			stages[j].Stat = index.Stat{}
-			var user, twin unix.Stat_t
-			if m.worktree == "" || m.opts.SameOnBothSides == nil || e.Stage != 0 || !m.opts.SameOnBothSides(prefix+e.Name, &user, &twin) {
+			var userStat, copyStat unix.Stat_t
+			canCompare := m.worktree != "" && m.opts.SameOnBothSides != nil && entry.Stage == 0
+			if !canCompare || !m.opts.SameOnBothSides(prefix+entry.Name, &userStat, &copyStat) {
 				continue
 			}
-			seen := index.StatOf(&user)
-			seen.Dev = e.Stat.Dev // Git does not compare the device, which can change at a reboot.
-			isKnownClean := seen == e.Stat && !m.ours.isRacy(e)
-			if isKnownClean || (!e.IntentToAdd && matchesFile(e, m.userFiles)) {
-				stages[j].Stat = index.StatOf(&twin)
+			seen := index.StatOf(&userStat)
+			seen.Dev = entry.Stat.Dev // Git does not compare the device, which can change at a reboot.
+			isKnownClean := seen == entry.Stat && !m.ours.isRacy(entry)
+			if isKnownClean || (!entry.IntentToAdd && matchesFile(entry, m.userFiles)) {
+				stages[j].Stat = index.StatOf(&copyStat)
 			}
 		}
 	})

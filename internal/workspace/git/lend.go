@@ -45,8 +45,8 @@ func (m *Mirror) Lend() []layout.Mount {
 // lentStores maps the target of each mount to its source.
 func (m *Mirror) lentStores() map[string]string {
 	sources := map[string]string{}
-	for dir, r := range m.state.gitDirs {
-		for target, loan := range r.tables[tableLent] {
+	for dir, record := range m.state.gitDirs {
+		for target, loan := range record.tables[tableLent] {
 			_, source, _ := strings.Cut(loan, " ")
 			sources[target] = resolveFrom(dir, source)
 		}
@@ -185,14 +185,14 @@ func (p *gitDirPair) provideObjects(wanted []string) error {
 }
 
 // copyStore copies the files of a store that the sandbox's copy does not have yet.
-func (p *gitDirPair) copyStore(l loan) error {
-	from, err := openDirHandle(resolveFrom(p.path, l.source))
+func (p *gitDirPair) copyStore(store loan) error {
+	from, err := openDirHandle(resolveFrom(p.path, store.source))
 	if err != nil {
 		return err
 	}
 	defer from.close()
 	dir := "objects"
-	if l.lfs {
+	if store.lfs {
 		dir = lfsDir
 	}
 	to, err := p.copy.makeSubdir(dir)
@@ -206,11 +206,11 @@ func (p *gitDirPair) copyStore(l loan) error {
 		dir, base := path.Split(name)
 		isPack := dir == "pack/" && base[0] != '.' && slices.Contains([]string{".pack", ".idx", ".promisor"}, path.Ext(base))
 		isLoose := isHexHash(strings.TrimSuffix(dir, "/")+base, p.hashSize())
-		isWanted := l.lfs || isPack || isLoose
+		isWanted := store.lfs || isPack || isLoose
 		switch {
 		case !isFileStat(st) || !isWanted || to.has(name):
 			return p.ctx.Err()
-		case l.lfs && st.Size > budget:
+		case store.lfs && st.Size > budget:
 			return nil
 		case path.Ext(base) == ".idx":
 			indexes = append(indexes, name) // Git finds a pack by its index, so the index is copied last.

@@ -31,21 +31,21 @@ type locator struct {
 }
 
 func newLocator(opts Options) *locator {
-	t := &locator{opts.Root, map[string]string{opts.Root: opts.Copy}, map[string]*dirHandle{}}
-	maps.Copy(t.copies, opts.Outside)
-	return t
+	paths := &locator{opts.Root, map[string]string{opts.Root: opts.Copy}, map[string]*dirHandle{}}
+	maps.Copy(paths.copies, opts.Outside)
+	return paths
 }
 
-func (t *locator) close() {
-	for _, f := range t.handles {
+func (l *locator) close() {
+	for _, f := range l.handles {
 		f.close()
 	}
 }
 
 // rootOf returns the innermost root that contains a path, or "" if none does.
-func (t *locator) rootOf(realPath string) string {
+func (l *locator) rootOf(realPath string) string {
 	top := ""
-	for dir := range t.copies {
+	for dir := range l.copies {
 		if host.Within(dir, realPath) && len(dir) > len(top) {
 			top = dir
 		}
@@ -55,28 +55,28 @@ func (t *locator) rootOf(realPath string) string {
 
 // locate returns one side's handle of the root that contains a path, and the path relative to that root. The caller
 // must not close the handle.
-func (t *locator) locate(side sideName, realPath string) (*dirHandle, string, error) {
-	top := t.rootOf(realPath)
+func (l *locator) locate(side sideName, realPath string) (*dirHandle, string, error) {
+	top := l.rootOf(realPath)
 	if top == "" {
 		return nil, "", &fs.PathError{Op: "open", Path: realPath, Err: fs.ErrInvalid}
 	}
 	dir := top
 	if side == copySide {
-		dir = t.copies[top]
+		dir = l.copies[top]
 	}
-	if t.handles[dir] == nil {
+	if l.handles[dir] == nil {
 		f, err := openDirHandle(dir)
 		if err != nil {
 			return nil, "", err
 		}
-		t.handles[dir] = f
+		l.handles[dir] = f
 	}
-	return t.handles[dir], relativeTo(top, realPath), nil
+	return l.handles[dir], relativeTo(top, realPath), nil
 }
 
 // openDir opens one side's version of a directory. If there is no directory at the path, it returns nil and no error.
-func (t *locator) openDir(side sideName, realPath string) (*dirHandle, error) {
-	top, name, err := t.locate(side, realPath)
+func (l *locator) openDir(side sideName, realPath string) (*dirHandle, error) {
+	top, name, err := l.locate(side, realPath)
 	if err == nil {
 		top, err = top.openSubdir(name)
 	}
@@ -98,8 +98,8 @@ type gitEntry struct {
 func (e gitEntry) isNonDir() bool { return e.exists && !e.isDir }
 
 // entryAt describes one side's version of a path. An entry that cannot be examined counts as existing.
-func (t *locator) entryAt(side sideName, realPath string) gitEntry {
-	top, name, err := t.locate(side, realPath)
+func (l *locator) entryAt(side sideName, realPath string) gitEntry {
+	top, name, err := l.locate(side, realPath)
 	if err != nil {
 		return gitEntry{}
 	}
@@ -107,25 +107,25 @@ func (t *locator) entryAt(side sideName, realPath string) gitEntry {
 	if err != nil {
 		return gitEntry{exists: !isAbsent(err)}
 	}
-	e := gitEntry{exists: true, isDir: isDirStat(st), isLink: isLinkStat(st)}
+	entry := gitEntry{exists: true, isDir: isDirStat(st), isLink: isLinkStat(st)}
 	if isFileStat(st) {
-		e.text, _ = top.readText(name, maxLineFile)
-	} else if e.isLink && side == userSide {
+		entry.text, _ = top.readText(name, maxLineFile)
+	} else if entry.isLink && side == userSide {
 		target, _ := top.readlink(name)
-		e.text = gitFilePrefix + target + "\n"
+		entry.text = gitFilePrefix + target + "\n"
 	}
-	e.target = ParseGitFile(path.Dir(realPath), e.text)
-	if side == userSide && e.target != "" && t.rootOf(e.target) == "" {
-		if resolved, err := filepath.EvalSymlinks(e.target); err == nil && t.rootOf(resolved) != "" {
-			e.target, e.text = resolved, gitFilePrefix+resolved+"\n"
+	entry.target = ParseGitFile(path.Dir(realPath), entry.text)
+	if side == userSide && entry.target != "" && l.rootOf(entry.target) == "" {
+		if resolved, err := filepath.EvalSymlinks(entry.target); err == nil && l.rootOf(resolved) != "" {
+			entry.target, entry.text = resolved, gitFilePrefix+resolved+"\n"
 		}
 	}
-	return e
+	return entry
 }
 
 // commonOf returns the common directory, which has the objects, for one of the user's git directories.
-func (t *locator) commonOf(gitDir string) string {
-	top, name, err := t.locate(userSide, gitDir)
+func (l *locator) commonOf(gitDir string) string {
+	top, name, err := l.locate(userSide, gitDir)
 	if err != nil {
 		return gitDir
 	}
@@ -133,8 +133,8 @@ func (t *locator) commonOf(gitDir string) string {
 }
 
 // gitDirAt returns the git directory that a .git entry of the user's is or points to, or "".
-func (t *locator) gitDirAt(entry string) string {
-	e := t.entryAt(userSide, entry)
+func (l *locator) gitDirAt(entry string) string {
+	e := l.entryAt(userSide, entry)
 	if e.isDir {
 		return entry
 	}
@@ -144,13 +144,13 @@ func (t *locator) gitDirAt(entry string) string {
 // ownedBy returns the common directory that a gitfile of the user's leads to, if that directory is in the workspace and
 // not below a .git. Otherwise it returns "". The directory need not exist, so that the sandbox cannot create it from
 // ordinary files.
-func (t *locator) ownedBy(entry string) string {
-	target := t.entryAt(userSide, entry).target
+func (l *locator) ownedBy(entry string) string {
+	target := l.entryAt(userSide, entry).target
 	if target == "" {
 		return ""
 	}
-	dir := t.commonOf(target)
-	if t.rootOf(dir) != t.root || host.Within(dir, entry) || strings.Contains(dir[len(t.root):]+"/", "/.git/") {
+	dir := l.commonOf(target)
+	if l.rootOf(dir) != l.root || host.Within(dir, entry) || strings.Contains(dir[len(l.root):]+"/", "/.git/") {
 		return ""
 	}
 	return dir
@@ -167,16 +167,16 @@ func worktreeOf(gitDir string, dir *dirHandle) string {
 }
 
 // inWorkspace reports whether a path is in the workspace.
-func (t *locator) inWorkspace(top string) bool { return top != "" && host.Within(t.root, top) }
+func (l *locator) inWorkspace(top string) bool { return top != "" && host.Within(l.root, top) }
 
 // externalWorktrees returns the git directories of the linked worktrees that are outside the workspace, relative to
 // gitDir.
-func (t *locator) externalWorktrees(gitDir *dirHandle) []string {
+func (l *locator) externalWorktrees(gitDir *dirHandle) []string {
 	var external []string
 	names, _ := gitDir.list("worktrees")
 	for _, name := range names {
 		if dir, err := gitDir.openSubdir("worktrees/" + name); err == nil {
-			if !t.inWorkspace(worktreeOf(dir.path, dir)) {
+			if !l.inWorkspace(worktreeOf(dir.path, dir)) {
 				external = append(external, "worktrees/"+name)
 			}
 			dir.close()

@@ -27,11 +27,11 @@ type lockFile struct {
 }
 
 // lock locks name, and writes the content that commit will put in place. It returns errBusy if the lock is held.
-func (f *dirHandle) lock(name, content string) (*lockFile, error) {
+func (d *dirHandle) lock(name, content string) (*lockFile, error) {
 	const flags = unix.O_WRONLY | unix.O_CREAT | unix.O_EXCL
-	file, _, err := f.open(name+".lock", flags, lockMode)
-	if errors.Is(err, unix.EEXIST) && f.breakStaleLock(name+".lock") {
-		file, _, err = f.open(name+".lock", flags, lockMode)
+	file, _, err := d.open(name+".lock", flags, lockMode)
+	if errors.Is(err, unix.EEXIST) && d.breakStaleLock(name+".lock") {
+		file, _, err = d.open(name+".lock", flags, lockMode)
 	}
 	if errors.Is(err, unix.EEXIST) {
 		return nil, errorAt(name+".lock", errBusy)
@@ -43,7 +43,7 @@ func (f *dirHandle) lock(name, content string) (*lockFile, error) {
 	_ = safefs.LockFile(file, safefs.Exclusive|safefs.NoWait)
 	// The umask may have cleared some bits. The error is ignored because some file systems have no modes.
 	_ = file.Chmod(lockMode)
-	l := &lockFile{f, name, file}
+	l := &lockFile{d, name, file}
 	if _, err := file.WriteString(content); err != nil {
 		l.release()
 		return nil, err
@@ -52,8 +52,8 @@ func (f *dirHandle) lock(name, content string) (*lockFile, error) {
 }
 
 // breakStaleLock removes a lock that a killed paddock left, and reports whether it did.
-func (f *dirHandle) breakStaleLock(name string) bool {
-	file, st, err := f.open(name, unix.O_RDONLY, 0)
+func (d *dirHandle) breakStaleLock(name string) bool {
+	file, st, err := d.open(name, unix.O_RDONLY, 0)
 	if err != nil {
 		return false
 	}
@@ -64,7 +64,7 @@ func (f *dirHandle) breakStaleLock(name string) bool {
 	if err := safefs.LockFile(file, safefs.Exclusive|safefs.NoWait); err != nil {
 		return false
 	}
-	return f.remove(name) == nil
+	return d.remove(name) == nil
 }
 
 // release removes the lock file. It does nothing after commit.
@@ -92,7 +92,7 @@ func (l *lockFile) commitWithMode(executeBits os.FileMode) error {
 		}
 	}
 	mode := os.FileMode(st.Mode&0o664 | 0o600)
-	mode |= (mode & 0o444 >> 2) & executeBits
+	mode |= (mode & 0o444 >> 2) & executeBits // The shift turns each read bit into its class's execute bit.
 	if err := l.in.rename(l.name+".lock", l.in, l.name); err != nil {
 		return err
 	}
@@ -103,27 +103,27 @@ func (l *lockFile) commitWithMode(executeBits os.FileMode) error {
 }
 
 // write replaces a file under its lock.
-func (f *dirHandle) write(name, content string) error {
-	return f.writeIf(name, content, func() bool { return true })
+func (d *dirHandle) write(name, content string) error {
+	return d.writeIf(name, content, func() bool { return true })
 }
 
 // writeIf replaces a file under its lock. It calls unchanged while it holds the lock, and returns errBusy if that
 // returns false.
-func (f *dirHandle) writeIf(name, content string, unchanged func() bool) error {
-	l, err := f.lock(name, content)
+func (d *dirHandle) writeIf(name, content string, unchanged func() bool) error {
+	lock, err := d.lock(name, content)
 	if err != nil {
 		return err
 	}
-	defer l.release()
+	defer lock.release()
 	if !unchanged() {
 		return errorAt(name, errBusy)
 	}
-	return l.commit()
+	return lock.commit()
 }
 
 // edit replaces a text file with the result of change. It writes nothing if the content stays the same.
-func (f *dirHandle) edit(name string, change func(string) string) error {
-	before, err := f.readText(name, maxConfigSize)
+func (d *dirHandle) edit(name string, change func(string) string) error {
+	before, err := d.readText(name, maxConfigSize)
 	if err != nil {
 		return err
 	}
@@ -131,8 +131,8 @@ func (f *dirHandle) edit(name string, change func(string) string) error {
 	if after == before {
 		return nil
 	}
-	return f.writeIf(name, after, func() bool {
-		now, err := f.readText(name, maxConfigSize)
+	return d.writeIf(name, after, func() bool {
+		now, err := d.readText(name, maxConfigSize)
 		return err == nil && now == before
 	})
 }

@@ -28,7 +28,7 @@ const (
 
 // A Mirror keeps the user's git directories and the sandbox's copies of them in sync.
 //
-// Found, Touch, Dirty and Owns may be called at any time. The other queries may be called concurrently with each other,
+// AddGitEntry, Touch, Dirty and Owns may be called at any time. The other queries may be called concurrently with each other,
 // but not during Sync or Drop. For those two, the caller must hold a lock on the workspace.
 type Mirror struct {
 	opts Options
@@ -65,21 +65,21 @@ type Mirror struct {
 // OpenMirror loads the state that the last Mirror saved in opts.StateDir. It writes nothing.
 func OpenMirror(opts Options) (*Mirror, error) {
 	opts.LendDir = cmp.Or(opts.LendDir, layout.RunDir+"/objects")
-	m := &Mirror{
+	mirror := &Mirror{
 		opts: opts, id: digestOf(opts.StateDir)[:8], state: &mirrorState{dir: opts.StateDir}, openedAt: time.Now().Add(-clockTick),
 		dirty: map[string]bool{}, found: map[string]bool{}, owned: map[string]bool{}, queryCaches: map[string]*queryCache{},
 		failingSince: map[string]time.Time{}, checkedLoose: map[string]map[string]bool{}, notified: map[string]bool{},
 	}
-	if err := m.state.load(); err != nil {
+	if err := mirror.state.load(); err != nil {
 		return nil, stateError(err, opts.StateDir)
 	}
-	for dir := range m.state.workspace.tables[tableOwned] {
-		m.owned[dir] = true
+	for dir := range mirror.state.workspace.tables[tableOwned] {
+		mirror.owned[dir] = true
 	}
-	m.AddGitEntry(".git")
-	clear(m.dirty)
-	m.refreshProtection()
-	return m, nil
+	mirror.AddGitEntry(".git")
+	clear(mirror.dirty)
+	mirror.refreshProtection()
+	return mirror, nil
 }
 
 // stateError wraps a failure to read or write the Mirror's own files in dir.
@@ -102,9 +102,9 @@ func (m *Mirror) AddGitEntry(name string) {
 		return
 	}
 	entry := path.Join(m.opts.Root, name)
-	trees := newLocator(m.opts)
-	defer trees.close()
-	owned := trees.ownedBy(entry)
+	paths := newLocator(m.opts)
+	defer paths.close()
+	owned := paths.ownedBy(entry)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if len(m.found) < maxGitEntries {
@@ -159,10 +159,10 @@ func (m *Mirror) Sync(ctx context.Context, pass Pass) (Result, error) {
 	m.listsDigest = lists
 	var result Result
 	for try := 1; ; try++ {
-		r := m.newRun(ctx, pass, &result)
-		r.lastTry = pass.Boundary && try == boundaryTries
-		err := r.execute()
-		if err != nil || !result.Retry || !pass.Boundary || r.lastTry {
+		run := m.newRun(ctx, pass, &result)
+		run.lastTry = pass.Boundary && try == boundaryTries
+		err := run.execute()
+		if err != nil || !result.Retry || !pass.Boundary || run.lastTry {
 			slices.Sort(result.Entries)
 			result.Entries = slices.Compact(result.Entries)
 			return result, err
@@ -175,9 +175,9 @@ func (m *Mirror) Sync(ctx context.Context, pass Pass) (Result, error) {
 // Drop discards the sandbox's changes that have not landed, but keeps its private config and hooks. No process of the
 // sandbox may be running.
 func (m *Mirror) Drop(ctx context.Context) error {
-	r := m.newRun(ctx, Pass{All: true, Boundary: true, Idle: true}, new(Result))
-	r.dropping, r.lastTry = true, true
-	return r.execute()
+	run := m.newRun(ctx, Pass{All: true, Boundary: true, Idle: true}, new(Result))
+	run.dropping, run.lastTry = true, true
+	return run.execute()
 }
 
 // drainDirty adds the newly found entries to the state. It returns the dirty set, and resets it.

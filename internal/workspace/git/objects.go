@@ -120,7 +120,7 @@ func (p *gitDirPair) landLoose() error {
 	}
 	var hashes []string
 	for _, dir := range dirs {
-		if !isHexHash(dir, 1) {
+		if !isHexHash(dir, 1) { // Loose objects are grouped by the first byte of their hash.
 			continue
 		}
 		names, err := p.copy.list("objects/" + dir)
@@ -254,7 +254,8 @@ func inflateObject(w io.Writer, deflated io.Reader, hash string) (kind string, _
 func (p *gitDirPair) landLFS() error {
 	return p.copy.walk(lfsDir, func(name string, st *unix.Stat_t) error {
 		hash := path.Base(name)
-		if !isFileStat(st) || !isHexHash(hash, sha256.Size) || name != path.Join(lfsDir, hash[:2], hash[2:4], hash) || p.user.has(name) {
+		isLFSName := isHexHash(hash, sha256.Size) && name == path.Join(lfsDir, hash[:2], hash[2:4], hash)
+		if !isFileStat(st) || !isLFSName || p.user.has(name) {
 			return nil
 		}
 		return p.landChecked(name, name, func(w io.Writer, r io.Reader) error {

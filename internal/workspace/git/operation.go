@@ -76,6 +76,7 @@ func (p *gitDirPair) syncOperation() error {
 
 // landOperationFile lands the harmless part of a file, and returns the value that the user's file has afterwards.
 func (p *gitDirPair) landOperationFile(name, old, value string) (string, error) {
+	// A value is a letter for the kind of file, followed by the content. See plainFile.
 	if value != "" {
 		content, ok := harmlessOperationFile(name, value[1:])
 		if !ok || value[:1] != plainFile {

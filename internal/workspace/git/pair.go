@@ -126,7 +126,9 @@ func (p *gitDirPair) syncPart(which part, extra string, sync func() error) error
 	// removing them would bring back the same stamp, and the removal would go unnoticed.
 	wrote := p.result.Changed
 	p.result.Changed = wrote || changedBefore
-	if err != nil || wrote || p.postponed || p.dropping || p.user.recent[which] || p.copy.recent[which] {
+	unfinished := err != nil || p.postponed || p.dropping
+	stampUnreliable := wrote || p.user.recent[which] || p.copy.recent[which]
+	if unfinished || stampUnreliable {
 		stamp = ""
 	} else if !p.Land {
 		stamp += heldBack

@@ -14,26 +14,26 @@ func (m *Mirror) Pending() []RefChange {
 	if saved.load() != nil {
 		return nil
 	}
-	t := newLocator(m.opts)
-	defer t.close()
+	paths := newLocator(m.opts)
+	defer paths.close()
 	var all []RefChange
 	seen := map[string]bool{}
-	m.eachCopy(t, saved, func(realPath string, dir *dirHandle, linked bool) {
+	m.eachCopy(paths, saved, func(realPath string, dir *dirHandle, linked bool) {
 		seen[realPath] = true
-		r := saved.gitDirs[realPath]
-		if !r.seeded() && (t.entryAt(userSide, realPath).exists || linked) {
+		record := saved.gitDirs[realPath]
+		if !record.seeded() && (paths.entryAt(userSide, realPath).exists || linked) {
 			return
 		}
-		for _, c := range saved.pendingRefs(r, dir) {
-			c.Repo = relativeTo(t.root, realPath)
+		for _, c := range saved.pendingRefs(record, dir) {
+			c.Repo = relativeTo(paths.root, realPath)
 			all = append(all, c)
 		}
 	})
 	// A git directory that the sandbox has removed is reported as the deletion of its HEAD.
-	for realPath, r := range saved.gitDirs {
-		if r.seeded() && !seen[realPath] && r.get(tableFacts, factExternal) == "" && realPath != t.root+"/.git" {
-			base, _ := saved.refsBase(r)
-			all = append(all, RefChange{relativeTo(t.root, realPath), "HEAD", base["HEAD"], ""})
+	for realPath, record := range saved.gitDirs {
+		if record.seeded() && !seen[realPath] && record.get(tableFacts, factExternal) == "" && realPath != paths.root+"/.git" {
+			base, _ := saved.refsBase(record)
+			all = append(all, RefChange{relativeTo(paths.root, realPath), "HEAD", base["HEAD"], ""})
 		}
 	}
 	sortRefChanges(all)
@@ -46,14 +46,14 @@ func sortRefChanges(changes []RefChange) {
 	})
 }
 
-// pendingRefs returns the refs in a copy that differ from their base and may land. r is nil for a repository that the
-// user does not have.
-func (m *mirrorState) pendingRefs(r *stateRecord, dir *dirHandle) []RefChange {
+// pendingRefs returns the refs in a copy that differ from their base and may land. record is nil for a repository that
+// the user does not have.
+func (s *mirrorState) pendingRefs(record *stateRecord, dir *dirHandle) []RefChange {
 	var base map[string]string
 	hashSize := hashSizeOf(readSettings(dir, "config"))
-	if r.seeded() {
-		base, _ = m.refsBase(r)
-		hashSize = r.hashSize()
+	if record.seeded() {
+		base, _ = s.refsBase(record)
+		hashSize = record.hashSize()
 	}
 	refs, err := readRefsIn(dir, hashSize)
 	if err != nil {
@@ -72,18 +72,18 @@ func (m *mirrorState) pendingRefs(r *stateRecord, dir *dirHandle) []RefChange {
 // WorktreesOutside returns the linked worktrees that the sandbox has created outside the workspace, as absolute paths in the
 // sandbox.
 func (m *Mirror) WorktreesOutside() []string {
-	t := newLocator(m.opts)
-	defer t.close()
+	paths := newLocator(m.opts)
+	defer paths.close()
 	var tops []string
-	m.eachCopy(t, m.state, func(realPath string, dir *dirHandle, linked bool) {
+	m.eachCopy(paths, m.state, func(realPath string, dir *dirHandle, linked bool) {
 		top := worktreeOf(realPath, dir)
-		if !linked || top == "" || t.inWorkspace(top) {
+		if !linked || top == "" || paths.inWorkspace(top) {
 			return
 		}
 		// A worktree that the user also has contains the marker. It counts only if the sandbox moved it out of the
 		// workspace.
-		r := m.state.gitDirs[realPath]
-		wasInWorkspace := r.seeded() && r.get(tableFacts, factExternal) == ""
+		record := m.state.gitDirs[realPath]
+		wasInWorkspace := record.seeded() && record.get(tableFacts, factExternal) == ""
 		if !dir.has(markerFile) || wasInWorkspace {
 			tops = append(tops, top)
 		}
@@ -94,8 +94,8 @@ func (m *Mirror) WorktreesOutside() []string {
 
 // eachCopy calls visit for each intact git directory on the sandbox's side, including those of submodules and linked
 // worktrees.
-func (m *Mirror) eachCopy(t *locator, saved *mirrorState, visit func(realPath string, dir *dirHandle, linked bool)) {
-	queue := t.topGitDirs(saved)
+func (m *Mirror) eachCopy(paths *locator, saved *mirrorState, visit func(realPath string, dir *dirHandle, linked bool)) {
+	queue := paths.topGitDirs(saved)
 	m.mu.RLock()
 	queue = append(queue, sortedKeys(m.found)...)
 	m.mu.RUnlock()
@@ -106,7 +106,7 @@ func (m *Mirror) eachCopy(t *locator, saved *mirrorState, visit func(realPath st
 			continue
 		}
 		seen[realPath] = true
-		dir, _ := t.openDir(copySide, realPath)
+		dir, _ := paths.openDir(copySide, realPath)
 		if dir == nil {
 			continue
 		}

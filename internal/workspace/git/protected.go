@@ -25,8 +25,8 @@ func (m *Mirror) Protected() Protected {
 // added or removed.
 func (m *Mirror) refreshProtection() {
 	var repos []string
-	for dir, r := range m.state.gitDirs {
-		repos = append(repos, dir+"\x00"+r.get(tableFacts, factWorktree))
+	for dir, record := range m.state.gitDirs {
+		repos = append(repos, dir+"\x00"+record.get(tableFacts, factWorktree))
 	}
 	for entry := range m.state.workspace.tables[tableEntries] {
 		repos = append(repos, entry)
@@ -36,10 +36,10 @@ func (m *Mirror) refreshProtection() {
 	if m.protection != nil && m.protection.key == key && m.protection.isFresh() {
 		return
 	}
-	w := newConfigWalk(m.opts)
-	w.key = key
-	for dir, r := range m.state.gitDirs {
-		w.protectRepository(dir, r.get(tableFacts, factWorktree))
+	walk := newConfigWalk(m.opts)
+	walk.key = key
+	for dir, record := range m.state.gitDirs {
+		walk.protectRepository(dir, record.get(tableFacts, factWorktree))
 	}
 	tops := []string{m.opts.Root}
 	for entry := range m.state.workspace.tables[tableEntries] {
@@ -54,12 +54,12 @@ func (m *Mirror) refreshProtection() {
 	}
 	for _, top := range tops {
 		dir := path.Join(top, ".git")
-		if target := ParseGitFile(top, w.read(dir)); target != "" {
+		if target := ParseGitFile(top, walk.read(dir)); target != "" {
 			dir = target
 		}
-		w.protectRepository(dir, top)
+		walk.protectRepository(dir, top)
 	}
-	m.protection = w
+	m.protection = walk
 }
 
 // A configWalk finds the paths in the workspace that the user's git would run or read as config. It follows every
@@ -198,22 +198,22 @@ func (w *configWalk) protectRepository(gitDir, top string) {
 	}
 	w.walked[[2]string{gitDir, top}] = true
 	w.protectHooks(w.commonOf(gitDir)+"/hooks", top)
-	for _, s := range w.settingsOf(gitDir) {
-		if isCommandKey(s.Key) {
-			w.protectPrograms(s.Value, top)
+	for _, setting := range w.settingsOf(gitDir) {
+		if isCommandKey(setting.Key) {
+			w.protectPrograms(setting.Value, top)
 		}
-		if s.Key != "core.hookspath" || s.Value == "" {
+		if setting.Key != "core.hookspath" || setting.Value == "" {
 			continue
 		}
-		if !path.IsAbs(expandUserHome(w.host, s.Value)) {
+		if !path.IsAbs(expandUserHome(w.host, setting.Value)) {
 			// Leading ".." elements are dropped: from a working tree in a subdirectory, they can still lead into the
 			// workspace.
-			w.hookDirs[path.Join(".", path.Join("/", s.Value))] = true
+			w.hookDirs[path.Join(".", path.Join("/", setting.Value))] = true
 		}
 		// Most hooks run in the working tree, but the hooks that a push triggers run in the git directory.
 		for _, base := range []string{top, gitDir} {
 			if base != "" {
-				w.protectHooks(w.expandPath(base, s.Value), top)
+				w.protectHooks(w.expandPath(base, setting.Value), top)
 			}
 		}
 	}

@@ -37,21 +37,21 @@ func (p *gitDirPair) provenance() provenance { return p.provenanceOf(p.common.pa
 
 // appendProvenance appends rows to one of the logs. It first makes sure that the repository has its key file.
 func (p *gitDirPair) appendProvenance(log string, rows []byte) error {
-	v := p.provenance()
-	key := filepath.Base(string(v))
+	logs := p.provenance()
+	key := filepath.Base(string(logs))
 	if p.common.user.readLine(provenanceKeyFile) != key {
 		if err := p.common.user.write(provenanceKeyFile, key+"\n"); err != nil {
 			return err
 		}
 	}
-	return appendStateFile(v.file(log), rows)
+	return appendStateFile(logs.file(log), rows)
 }
 
-func (v provenance) file(name string) string { return filepath.Join(string(v), name) }
+func (logs provenance) file(name string) string { return filepath.Join(string(logs), name) }
 
 // stamp changes when either log does.
-func (v provenance) stamp() string {
-	return fileStamp(v.file(sandboxObjectsFile)) + " " + fileStamp(v.file(sandboxMovesFile))
+func (logs provenance) stamp() string {
+	return fileStamp(logs.file(sandboxObjectsFile)) + " " + fileStamp(logs.file(sandboxMovesFile))
 }
 
 const (
@@ -67,8 +67,8 @@ const (
 // may be "".
 type branchMoves map[[2]string]string
 
-func (v provenance) readMoves() (branchMoves, error) {
-	data, err := readStateFile(v.file(sandboxMovesFile))
+func (logs provenance) readMoves() (branchMoves, error) {
+	data, err := readStateFile(logs.file(sandboxMovesFile))
 	moves := branchMoves{}
 	for row := range parseRows(data, 3) {
 		moves[[2]string{row[0], row[1]}] = row[2]
@@ -85,8 +85,8 @@ func (moves branchMoves) userValue(name, value string) string {
 }
 
 // isFromSandbox reports whether any of the objects came from a sandbox. It returns true if the log cannot be read.
-func (v provenance) isFromSandbox(hashes ...string) bool {
-	data, err := readStateFile(v.file(sandboxObjectsFile))
+func (logs provenance) isFromSandbox(hashes ...string) bool {
+	data, err := readStateFile(logs.file(sandboxObjectsFile))
 	for _, hash := range hashes {
 		if strings.Contains(data, hash) {
 			return true
@@ -108,8 +108,8 @@ func (p *gitDirPair) logSandboxObjects(hashes []string) error {
 const maxTipLookups = 100_000
 
 // userBranchTips returns the commits to which the user last set their branches.
-func (v provenance) userBranchTips(refs *refStore) ([]string, error) {
-	moves, err := v.readMoves()
+func (logs provenance) userBranchTips(refs *refStore) ([]string, error) {
+	moves, err := logs.readMoves()
 	var tips []string
 	for name, value := range refs.values {
 		tip := moves.userValue(name, value)
@@ -185,10 +185,10 @@ func (p *gitDirPair) logProtectedBlobs(commits []string) error {
 		if len(change) < 2 || len(words) < 2 || hasControl(change[1]) || !p.opts.IsProtected(p.worktreePrefix()+change[1]) {
 			continue
 		}
-		b := blobAtPath{change[1], words[len(words)-2]}
-		users, _ := hashFile(p.roots[userSide], p.worktreePrefix()+b.name, p.hashSize())
-		if hex.EncodeToString([]byte(users)) != b.hash && strings.Trim(b.hash, "0") != "" {
-			blobs = append(blobs, b)
+		blob := blobAtPath{change[1], words[len(words)-2]}
+		users, _ := hashFile(p.roots[userSide], p.worktreePrefix()+blob.name, p.hashSize())
+		if hex.EncodeToString([]byte(users)) != blob.hash && strings.Trim(blob.hash, "0") != "" {
+			blobs = append(blobs, blob)
 		}
 	}
 	return pickError(p.ctx.Err(), p.logUnlessOnBranch(blobs))
@@ -213,12 +213,12 @@ func (p *gitDirPair) logProvenance(updates []refUpdate) error {
 	var onBranches, others []string
 	var moves branchMoves
 	var rows []byte
-	for _, u := range updates {
-		for _, line := range u.log {
+	for _, update := range updates {
+		for _, line := range update.log {
 			others = append(others, reflogHashes(line)...)
 		}
-		if !strings.HasPrefix(u.name, branchPrefix) || len(u.hashes()) == 0 {
-			others = append(others, u.hashes()...)
+		if !strings.HasPrefix(update.name, branchPrefix) || len(update.hashes()) == 0 {
+			others = append(others, update.hashes()...)
 			continue
 		}
 		if moves == nil {
@@ -227,8 +227,8 @@ func (p *gitDirPair) logProvenance(updates []refUpdate) error {
 				return err
 			}
 		}
-		onBranches = append(onBranches, u.new)
-		rows = appendRow(rows, u.name, u.new, moves.userValue(u.name, u.old))
+		onBranches = append(onBranches, update.new)
+		rows = appendRow(rows, update.name, update.new, moves.userValue(update.name, update.old))
 	}
 	err := pickError(p.logCommits(onBranches, branchPrefix), p.logCommits(others, ""))
 	if err != nil || len(rows) == 0 {

@@ -49,27 +49,27 @@ func (m *Mirror) withQuery(dir, name string, answer func(q query)) {
 	if !isLocalPath(name) {
 		return
 	}
-	t := newLocator(m.opts)
-	defer t.close()
-	top, gitDir := t.enclosingRepo(dir)
+	paths := newLocator(m.opts)
+	defer paths.close()
+	top, gitDir := paths.enclosingRepo(dir)
 	if gitDir == "" {
 		return
 	}
 	cache := m.queryCacheOf(gitDir)
 	cache.mu.Lock()
 	defer cache.mu.Unlock()
-	q := query{m, t, cache, relativeTo(top, path.Join(t.root, name))}
+	q := query{m, paths, cache, relativeTo(top, path.Join(paths.root, name))}
 	if q.refresh() {
 		answer(q)
 	}
 }
 
 // enclosingRepo returns the working tree and git directory of the user's innermost repository at or above dir, or "".
-func (t *locator) enclosingRepo(dir string) (top, gitDir string) {
+func (l *locator) enclosingRepo(dir string) (top, gitDir string) {
 	for {
-		top = path.Join(t.root, dir)
-		gitDir = t.gitDirAt(top + "/.git")
-		if gitDir != "" && t.entryAt(userSide, gitDir+"/HEAD").exists {
+		top = path.Join(l.root, dir)
+		gitDir = l.gitDirAt(top + "/.git")
+		if gitDir != "" && l.entryAt(userSide, gitDir+"/HEAD").exists {
 			return top, gitDir
 		}
 		if dir == "." {
@@ -127,17 +127,17 @@ func (q query) entries(side sideName) ([]index.Entry, bool) {
 func (m *Mirror) Committed(name string, current []byte) (content []byte, tracked bool) {
 	m.withQuery(path.Dir(name), name, func(q query) {
 		entries, _ := q.entries(userSide)
-		for _, e := range stagesOf(entries, q.name) {
-			isOurs := e.Stage == 0 || e.Stage == 2 // In a conflict, stage 2 is the version in HEAD.
-			isRegular := e.Mode == index.ModeFile || e.Mode == index.ModeExecutable
-			if !isOurs || !isRegular || e.IntentToAdd {
+		for _, entry := range stagesOf(entries, q.name) {
+			isOurs := entry.Stage == 0 || entry.Stage == 2 // In a conflict, stage 2 is the version in HEAD.
+			isRegular := entry.Mode == index.ModeFile || entry.Mode == index.ModeExecutable
+			if !isOurs || !isRegular || entry.IntentToAdd {
 				continue
 			}
-			if blobHash(current, len(e.Hash)) == e.Hash {
+			if blobHash(current, len(entry.Hash)) == entry.Hash {
 				content, tracked = current, true
 				return
 			}
-			hash := hex.EncodeToString([]byte(e.Hash))
+			hash := hex.EncodeToString([]byte(entry.Hash))
 			found, _ := q.objects.lookUp([]string{hash})
 			if found[hash].kind == "blob" && found[hash].size <= maxQueriedFile {
 				blob, err := q.objects.run(nil, "cat-file", "blob", hash)
@@ -217,15 +217,15 @@ func (q query) refreshTips() bool {
 		return false
 	}
 	defer dir.close()
-	s, err := scanSide(dir, nil)
+	scanned, err := scanSide(dir, nil)
 	if err != nil {
 		return false
 	}
-	stamp := fmt.Sprint(s.stamps[partRefs], s.recent[partRefs], q.provenanceOf(q.common).stamp())
-	if stamp == q.tipsStamp && !s.recent[partRefs] {
+	stamp := fmt.Sprint(scanned.stamps[partRefs], scanned.recent[partRefs], q.provenanceOf(q.common).stamp())
+	if stamp == q.tipsStamp && !scanned.recent[partRefs] {
 		return true
 	}
-	refs, err := readRefs(s, q.objects.hashSize)
+	refs, err := readRefs(scanned, q.objects.hashSize)
 	if err != nil {
 		return false
 	}

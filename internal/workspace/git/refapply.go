@@ -38,21 +38,21 @@ func (m *refMerge) applyOutward() error {
 }
 
 // afterLanding updates the base after an outward update, and queues any inward update that results from it.
-func (m *refMerge) afterLanding(u refUpdate) {
-	if first, ok := m.conflictNames[u.name]; ok {
+func (m *refMerge) afterLanding(update refUpdate) {
+	if first, ok := m.conflictNames[update.name]; ok {
 		why := "changed on both sides"
 		if m.elsewhere[first] {
 			why = "is checked out in another worktree"
 		}
-		m.notify("%s of %s %s: yours keeps the name, and the sandbox's is %s", first, m.displayPath(), why, u.name)
+		m.notify("%s of %s %s: yours keeps the name, and the sandbox's is %s", first, m.displayPath(), why, update.name)
 		m.queueInward(first, m.ours.values[first])
 	}
-	theirs := m.theirs.values[u.name]
-	if theirs == u.new {
-		m.setBase(u.name, u.new)
+	theirs := m.theirs.values[update.name]
+	if theirs == update.new {
+		m.setBase(update.name, update.new)
 	} else {
-		m.setBase(u.name, theirs)
-		m.queueInward(u.name, u.new)
+		m.setBase(update.name, theirs)
+		m.queueInward(update.name, update.new)
 	}
 }
 
@@ -93,20 +93,20 @@ func (m *refMerge) filterOutward() (valid []refUpdate, refused error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, u := range m.outward {
-		if !u.hasValidTarget(kinds) {
-			refused = fmt.Errorf("%s did not land: %w", u.name, errIncomplete)
+	for _, update := range m.outward {
+		if !update.hasValidTarget(kinds) {
+			refused = fmt.Errorf("%s did not land: %w", update.name, errIncomplete)
 			continue
 		}
-		u.log = slices.DeleteFunc(u.log, func(line string) bool {
+		update.log = slices.DeleteFunc(update.log, func(line string) bool {
 			return slices.ContainsFunc(reflogHashes(line), func(hash string) bool { return kinds[hash] == "" })
 		})
 		// Unlike loose refs, a reftable would accept a name that conflicts with a ref that is still to be deleted.
-		if u.old == "" && m.awaitsDeletion(u.name) {
+		if update.old == "" && m.awaitsDeletion(update.name) {
 			m.postponed = true
 			continue
 		}
-		valid = append(valid, u)
+		valid = append(valid, update)
 	}
 	return valid, refused
 }

@@ -110,8 +110,9 @@ func ParsePackedRefs(data string) (refs map[string]string, complete bool) {
 		case IsHash(hash):
 			complete = false
 			afterRef = true
-		case !afterRef && strings.HasPrefix(line, "# pack-refs with:"):
+		case !afterRef && strings.HasPrefix(line, "# pack-refs with:"): // This is the header.
 		case !afterRef || !strings.HasPrefix(line, "^") || !IsHash(line[1:]):
+			// The only other valid line is "^HASH" after a ref, which gives the target of an annotated tag.
 			return nil, false
 		}
 	}

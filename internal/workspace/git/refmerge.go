@@ -33,12 +33,12 @@ type refMerge struct {
 
 // syncRefs merges the refs, the reflogs and the list of shallow commits.
 func (p *gitDirPair) syncRefs() error {
-	m := refMerge{gitDirPair: p, conflictNames: map[string]string{}}
+	merge := refMerge{gitDirPair: p, conflictNames: map[string]string{}}
 	var err error
-	if m.base, err = p.state.refsBase(p.record); err != nil {
+	if merge.base, err = p.state.refsBase(p.record); err != nil {
 		return err
 	}
-	if m.ours, err = p.userRefs(); err != nil {
+	if merge.ours, err = p.userRefs(); err != nil {
 		return err
 	}
 	if p.dropping {
@@ -46,21 +46,21 @@ func (p *gitDirPair) syncRefs() error {
 			return err
 		}
 	}
-	if m.theirs, err = readRefs(p.copy, p.hashSize()); err != nil {
+	if merge.theirs, err = readRefs(p.copy, p.hashSize()); err != nil {
 		return err
 	}
-	before := maps.Clone(m.base)
+	before := maps.Clone(merge.base)
 	shallowErr := p.syncShallow()
-	for _, name := range sortedKeys(m.base, m.ours.values, m.theirs.values) {
+	for _, name := range sortedKeys(merge.base, merge.ours.values, merge.theirs.values) {
 		if !p.isLinked() || isWorktreeRef(name) {
-			m.decide(name)
+			merge.decide(name)
 		}
 	}
-	m.addHeadLogs()
-	err = pickError(shallowErr, m.applyOutward(), m.applyInward(), m.busy)
-	if !maps.Equal(before, m.base) {
+	merge.addHeadLogs()
+	err = pickError(shallowErr, merge.applyOutward(), merge.applyInward(), merge.busy)
+	if !maps.Equal(before, merge.base) {
 		p.result.Changed = true
-		if saveErr := p.state.saveRefsBase(p.record, m.base); saveErr != nil {
+		if saveErr := p.state.saveRefsBase(p.record, merge.base); saveErr != nil {
 			return saveErr
 		}
 	}
@@ -262,7 +262,9 @@ func (p *gitDirPair) branchesElsewhere() map[string]bool {
 // resolveConflict handles a ref that both sides changed. The user's value keeps the name. The sandbox's value is saved
 // under a second name if it could contain work.
 func (m *refMerge) resolveConflict(name, ours, theirs string) {
-	isWork := isHexHash(theirs, m.hashSize()) && !strings.HasPrefix(name, "refs/remotes/") && (name == "HEAD" || !isWorktreeRef(name))
+	// A remote-tracking branch can be fetched again, and a worktree's refs other than HEAD only serve an operation.
+	isDisposable := strings.HasPrefix(name, "refs/remotes/") || (name != "HEAD" && isWorktreeRef(name))
+	isWork := isHexHash(theirs, m.hashSize()) && !isDisposable
 	if !isWork {
 		if name == "HEAD" || strings.HasPrefix(name, branchPrefix) {
 			m.notify("%s of %s stays as you have it, though the sandbox changed it too", name, m.displayPath())

@@ -22,48 +22,48 @@ type refStore struct {
 }
 
 // readRefs reads the refs of a side that has been scanned.
-func readRefs(s *side, hashSize int) (*refStore, error) {
-	r := &refStore{dir: s.dirHandle, hashSize: hashSize, values: map[string]string{}}
-	if s.hasReftable {
-		if err := r.readStack(); err != nil {
+func readRefs(scanned *side, hashSize int) (*refStore, error) {
+	refs := &refStore{dir: scanned.dirHandle, hashSize: hashSize, values: map[string]string{}}
+	if scanned.hasReftable {
+		if err := refs.readStack(); err != nil {
 			return nil, err
 		}
-		for name := range r.stack.Refs {
+		for name := range refs.stack.Refs {
 			if name == "HEAD" || isPseudoRef(name) || IsRefName(name) {
-				r.values[name] = r.current(name)
+				refs.values[name] = refs.current(name)
 			}
 		}
-		return r, nil
+		return refs, nil
 	}
 	// Git packs a ref before it removes the loose file, so reading loose refs first misses none.
-	for _, name := range s.looseRefs {
+	for _, name := range scanned.looseRefs {
 		if name == "HEAD" || isPseudoRef(name) || IsRefName(name) {
-			if value := r.readLoose(name); value != "" {
-				r.values[name] = value
+			if value := refs.readLoose(name); value != "" {
+				refs.values[name] = value
 			}
 		}
 	}
-	if err := r.readPacked(); err != nil {
+	if err := refs.readPacked(); err != nil {
 		return nil, err
 	}
-	for name, value := range r.packed {
-		if r.values[name] == "" {
-			r.values[name] = value
+	for name, value := range refs.packed {
+		if refs.values[name] == "" {
+			refs.values[name] = value
 		}
 	}
-	if tip := r.values[stashRef]; tip != "" {
-		r.values[stashRef] = r.stashList(tip)
+	if tip := refs.values[stashRef]; tip != "" {
+		refs.values[stashRef] = refs.stashList(tip)
 	}
-	return r, nil
+	return refs, nil
 }
 
 // readRefsIn scans a git directory and reads its refs.
 func readRefsIn(dir *dirHandle, hashSize int) (*refStore, error) {
-	s, err := scanSide(dir, nil)
+	scanned, err := scanSide(dir, nil)
 	if err != nil {
 		return nil, err
 	}
-	return readRefs(s, hashSize)
+	return readRefs(scanned, hashSize)
 }
 
 // readStack reads the reftable. It returns errBusy if a file is missing, since git may be compacting the tables.

@@ -68,55 +68,55 @@ func (r *refStore) applyToFiles(updates []refUpdate, done map[string]bool) error
 }
 
 // writeFile applies one update to a loose ref and its reflog.
-func (r *refStore) writeFile(u refUpdate) error {
+func (r *refStore) writeFile(update refUpdate) error {
 	// The ref is checked before it is locked too. Creating a lock file for nothing would wake the file watchers, and
 	// trigger the next retry immediately.
-	r.dir.removeEmptyTree(u.name)
-	if r.current(u.name) != u.old || r.dir.hasDir(u.name) {
-		return errorAt(u.name, errBusy)
+	r.dir.removeEmptyTree(update.name)
+	if r.current(update.name) != update.old || r.dir.hasDir(update.name) {
+		return errorAt(update.name, errBusy)
 	}
-	l, err := r.dir.lock(u.name, refTip(u.name, u.new)+"\n")
+	lock, err := r.dir.lock(update.name, refTip(update.name, update.new)+"\n")
 	if err != nil {
 		return err
 	}
-	defer l.release()
-	if r.current(u.name) != u.old {
-		return errorAt(u.name, errBusy)
+	defer lock.release()
+	if r.current(update.name) != update.old {
+		return errorAt(update.name, errBusy)
 	}
-	r.dir.removeEmptyTree("logs/" + u.name)
-	if u.name == stashRef {
-		err = r.dir.write("logs/"+stashRef, joinLines(stashLog(u.new)))
-	} else if len(u.log) > 0 {
-		_ = r.dir.appendTo("logs/"+u.name, joinLines(u.log)) // A reflog that cannot be written must not block its ref.
+	r.dir.removeEmptyTree("logs/" + update.name)
+	if update.name == stashRef {
+		err = r.dir.write("logs/"+stashRef, joinLines(stashLog(update.new)))
+	} else if len(update.log) > 0 {
+		_ = r.dir.appendTo("logs/"+update.name, joinLines(update.log)) // A reflog that cannot be written must not block its ref.
 	}
-	if err != nil || u.new == u.old {
+	if err != nil || update.new == update.old {
 		return err
 	}
-	return l.commit()
+	return lock.commit()
 }
 
 // deleteFiles deletes refs from both packed-refs and the loose files, along with their reflogs.
 func (r *refStore) deleteFiles(updates []refUpdate, done map[string]bool) error {
 	var errs []error
 	locked := map[string]bool{}
-	for _, u := range updates {
-		l, err := r.dir.lock(u.name, "")
+	for _, update := range updates {
+		lock, err := r.dir.lock(update.name, "")
 		if err == nil {
-			defer r.removeParents(u.name)
-			defer l.release()
-			if r.current(u.name) != u.old {
-				err = errorAt(u.name, errBusy)
+			defer r.removeParents(update.name)
+			defer lock.release()
+			if r.current(update.name) != update.old {
+				err = errorAt(update.name, errBusy)
 			}
 		}
-		locked[u.name] = err == nil
+		locked[update.name] = err == nil
 		errs = append(errs, err)
 	}
 	// The lock on packed-refs is held to the end. Otherwise git could pack a loose ref that is about to be deleted.
-	l, err := r.dir.lock("packed-refs", "")
+	lock, err := r.dir.lock("packed-refs", "")
 	if err != nil {
 		return err
 	}
-	defer l.release()
+	defer lock.release()
 	before, err := r.dir.readText("packed-refs", maxPackedRefs)
 	if err != nil {
 		return err
@@ -166,27 +166,27 @@ func (r *refStore) applyToStack(updates []refUpdate, objects *objectStore, done 
 		return err
 	}
 	const list = "reftable/" + reftable.ListName
-	l, err := r.dir.lock(list, "")
+	lock, err := r.dir.lock(list, "")
 	if err != nil {
 		return err
 	}
-	defer l.release()
+	defer lock.release()
 	if err := r.readStack(); err != nil {
 		return err
 	}
 	var changes []reftable.Update
 	var stale error
-	for _, u := range updates {
-		if r.current(u.name) != u.old {
-			stale = errorAt(u.name, errBusy)
+	for _, update := range updates {
+		if r.current(update.name) != update.old {
+			stale = errorAt(update.name, errBusy)
 			continue
 		}
-		change := reftable.Update{Name: u.name, Value: refTip(u.name, u.new), Delete: u.new == "", Log: u.log}
-		if target := peeled[u.new+"^{}"].hash; target != u.new {
+		change := reftable.Update{Name: update.name, Value: refTip(update.name, update.new), Delete: update.new == "", Log: update.log}
+		if target := peeled[update.new+"^{}"].hash; target != update.new {
 			change.Peeled = target
 		}
-		if u.name == stashRef {
-			change.Log, change.ReplaceLog = stashLog(u.new), true
+		if update.name == stashRef {
+			change.Log, change.ReplaceLog = stashLog(update.new), true
 		}
 		changes = append(changes, change)
 	}
@@ -200,10 +200,10 @@ func (r *refStore) applyToStack(updates []refUpdate, objects *objectStore, done 
 	if err := r.dir.createAtomic("reftable/"+addition.Name, 0o666, writeText(string(addition.Table))); err != nil {
 		return err
 	}
-	if _, err := l.file.Write(addition.List); err != nil {
+	if _, err := lock.file.Write(addition.List); err != nil {
 		return err
 	}
-	if err := l.commit(); err != nil {
+	if err := lock.commit(); err != nil {
 		return err
 	}
 	for _, change := range changes {

@@ -52,16 +52,16 @@ type syncRun struct {
 }
 
 func (m *Mirror) newRun(ctx context.Context, pass Pass, result *Result) *syncRun {
-	r := &syncRun{
+	run := &syncRun{
 		Mirror: m, locator: newLocator(m.opts), Pass: pass, ctx: ctx, result: result,
 		log:         &undoLog{root: m.opts.Root, segment: m.opts.Segment},
 		quarantined: map[string]bool{}, worktreeByGitDir: map[string]string{}, visited: map[string]bool{},
 		stillDelayed: map[string]time.Time{}, failed: map[string]bool{},
 	}
 	for _, name := range pass.Quarantined {
-		r.quarantined[name] = true
+		run.quarantined[name] = true
 	}
-	return r
+	return run
 }
 
 // execute makes the pass, and saves the state.
@@ -140,13 +140,13 @@ func (r *syncRun) prepare() (err error) {
 
 // topGitDirs returns the paths that may hold a git directory which is not inside another one. The .git entries of outer
 // working trees come before those of inner ones.
-func (t *locator) topGitDirs(m *mirrorState) []string {
-	others := sortedKeys(m.workspace.tables[tableOwned], t.copies)
-	others = slices.DeleteFunc(others, func(dir string) bool { return dir == t.root })
+func (l *locator) topGitDirs(state *mirrorState) []string {
+	others := sortedKeys(state.workspace.tables[tableOwned], l.copies)
+	others = slices.DeleteFunc(others, func(dir string) bool { return dir == l.root })
 	dirs := slices.DeleteFunc(slices.Clone(others), func(dir string) bool {
 		return slices.ContainsFunc(others, func(outer string) bool { return outer != dir && host.Within(outer, dir) })
 	})
-	entries := sortedKeys(m.workspace.tables[tableEntries])
+	entries := sortedKeys(state.workspace.tables[tableEntries])
 	slices.SortStableFunc(entries, func(a, b string) int { return len(a) - len(b) })
 	return append(dirs, entries...)
 }

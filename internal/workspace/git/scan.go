@@ -64,8 +64,8 @@ func statStamp(name string, st *unix.Stat_t) uint64 {
 }
 
 // stampOf returns the stamp of a file, or "" if there is none.
-func (f *dirHandle) stampOf(name string) string {
-	st, err := f.stat(name)
+func (d *dirHandle) stampOf(name string) string {
+	st, err := d.stat(name)
 	if err != nil {
 		return ""
 	}
@@ -81,27 +81,27 @@ type scanner struct {
 
 // scanSide scans a git directory. It calls watch, which may be nil, for each directory before it lists that
 // directory.
-func scanSide(f *dirHandle, watch func(dir string)) (*side, error) {
+func scanSide(dir *dirHandle, watch func(dir string)) (*side, error) {
 	if watch == nil {
 		watch = func(string) {}
 	}
-	s := scanner{&side{dirHandle: f}, time.Now(), watch}
-	watch(f.path)
-	names, err := f.list(".")
+	scan := scanner{&side{dirHandle: dir}, time.Now(), watch}
+	watch(dir.path)
+	names, err := dir.list(".")
 	for _, name := range names {
 		if err == nil {
-			err = s.scanEntry(f.gitSpelling(name, names))
+			err = scan.scanEntry(dir.gitSpelling(name, names))
 		}
 	}
-	return s.side, err
+	return scan.side, err
 }
 
 // gitSpelling returns git's upper-case spelling of a name such as HEAD, if a case-insensitive file system listed it in
 // another case. listed holds all names in the directory.
-func (f *dirHandle) gitSpelling(name string, listed []string) string {
+func (d *dirHandle) gitSpelling(name string, listed []string) string {
 	upper := strings.ToUpper(name)
 	isGits := upper == "HEAD" || isPseudoRef(upper) || isOperationFile(upper)
-	if isGits && !slices.Contains(listed, upper) && f.has(upper) {
+	if isGits && !slices.Contains(listed, upper) && d.has(upper) {
 		return upper
 	}
 	return name
@@ -166,29 +166,29 @@ func (s scanner) addLockOf(name string) {
 }
 
 // addFile adds a file to a part, and reports whether it exists.
-func (s scanner) addFile(p part, name string) bool {
+func (s scanner) addFile(which part, name string) bool {
 	st, err := s.stat(name)
 	if err == nil {
-		s.addStat(p, name, st)
+		s.addStat(which, name, st)
 	}
 	return err == nil
 }
 
 // addStat includes a file in the stamp of a part.
-func (s scanner) addStat(p part, name string, st *unix.Stat_t) {
-	s.stamps[p] += statStamp(name, st)
+func (s scanner) addStat(which part, name string, st *unix.Stat_t) {
+	s.stamps[which] += statStamp(name, st)
 	tick := clockTick
 	if st.Ctim.Nsec == 0 {
 		tick = 2 * time.Second
 	}
 	if s.now.Sub(time.Unix(st.Ctim.Unix())).Abs() < tick {
-		s.recent[p] = true
+		s.recent[which] = true
 	}
 }
 
 // addTree adds the files below a directory to a part, and appends their paths to files. It fails if there are more than
 // limit.
-func (s scanner) addTree(p part, name string, files *[]string, limit int) error {
+func (s scanner) addTree(which part, name string, files *[]string, limit int) error {
 	if strings.Count(name, "/") > maxDirDepth {
 		return errorAt(name, safefs.ErrTooLarge)
 	}
@@ -206,7 +206,7 @@ func (s scanner) addTree(p part, name string, files *[]string, limit int) error 
 		return err
 	}
 	for _, base := range names {
-		if p == partSettings && path.Ext(base) == ".sample" {
+		if which == partSettings && path.Ext(base) == ".sample" {
 			continue
 		}
 		if base == "head" && strings.HasPrefix(name, "refs/remotes/") {
@@ -221,14 +221,14 @@ func (s scanner) addTree(p part, name string, files *[]string, limit int) error 
 		case len(*files) >= limit:
 			return errorAt(name, safefs.ErrTooLarge)
 		case isDirStat(st):
-			if err := s.addTree(p, below, files, limit); err != nil {
+			if err := s.addTree(which, below, files, limit); err != nil {
 				return err
 			}
 		case path.Ext(base) == ".lock":
 			s.locks = append(s.locks, below)
 		default:
 			*files = append(*files, below)
-			s.addStat(p, below, st)
+			s.addStat(which, below, st)
 		}
 	}
 	return nil

@@ -54,7 +54,8 @@ func (p *gitDirPair) seed() (bool, error) {
 	p.reportEntryChange(p.path)
 	hashSize := hashSizeOf(p.common.userSettings())
 	fresh := !p.copy.has("HEAD") && !p.copy.has("refs") && !p.copy.has("reftable") && !p.copy.has("packed-refs")
-	if !fresh && !p.isLinked() && p.copy.hasFile("config") && hashSizeOf(readSettings(p.copy.dirHandle, "config")) != hashSize {
+	hasOwnConfig := !fresh && !p.isLinked() && p.copy.hasFile("config")
+	if hasOwnConfig && hashSizeOf(readSettings(p.copy.dirHandle, "config")) != hashSize {
 		if p.dropping {
 			return p.reseed()
 		}

@@ -83,12 +83,13 @@ func fileDigest(value string) string {
 
 // swapFile is a compare-and-swap on a small file. It returns errBusy if the file no longer has the value old.
 func swapFile(dir *dirHandle, name, old, value string) error {
-	l, err := dir.lock(name, value[min(len(value), 1):])
+	content := value[min(len(value), 1):] // This drops the letter for the kind of file.
+	lock, err := dir.lock(name, content)
 	if err != nil {
 		return err
 	}
 	defer func() {
-		l.release()
+		lock.release()
 		// Git treats even an empty directory as an operation in progress.
 		if isOperationDir(operationOf(name)) {
 			for parent := path.Dir(name); parent != "."; parent = path.Dir(parent) {
@@ -100,10 +101,10 @@ func swapFile(dir *dirHandle, name, old, value string) error {
 		return pickError(err, errorAt(name, errBusy))
 	}
 	if strings.HasPrefix(value, executableFile) {
-		return l.commitExecutable()
+		return lock.commitExecutable()
 	}
 	if value != "" && !strings.HasPrefix(value, linkFile) {
-		return l.commit()
+		return lock.commit()
 	}
 	if err := dir.remove(name); err != nil || value == "" {
 		return err

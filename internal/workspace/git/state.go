@@ -130,52 +130,52 @@ type mirrorState struct {
 	stamp string
 }
 
-func (m *mirrorState) file() string { return filepath.Join(m.dir, "git-state") }
+func (s *mirrorState) file() string { return filepath.Join(s.dir, "git-state") }
 
 // baseFile returns the file that holds the base of a git directory's "refs" or "index".
-func (m *mirrorState) baseFile(r *stateRecord, kind string) string {
-	return filepath.Join(m.dir, "git-"+kind+"-"+r.id())
+func (s *mirrorState) baseFile(record *stateRecord, kind string) string {
+	return filepath.Join(s.dir, "git-"+kind+"-"+record.id())
 }
 
 // load reads the state file, unless it is unchanged since this process last read or wrote it.
-func (m *mirrorState) load() error {
-	stamp := fileStamp(m.file())
-	if m.workspace != nil && stamp == m.stamp {
+func (s *mirrorState) load() error {
+	stamp := fileStamp(s.file())
+	if s.workspace != nil && stamp == s.stamp {
 		return nil
 	}
-	data, err := readStateFile(m.file())
+	data, err := readStateFile(s.file())
 	if err != nil {
 		return err
 	}
-	m.stamp = stamp
-	m.workspace = newRecord()
-	m.gitDirs = map[string]*stateRecord{}
+	s.stamp = stamp
+	s.workspace = newRecord()
+	s.gitDirs = map[string]*stateRecord{}
 	// A row is a git directory ("" for the workspace), a table, a key and a value.
 	for row := range parseRows(data, 4) {
-		r := m.workspace
+		record := s.workspace
 		if row[0] != "" {
-			if m.gitDirs[row[0]] == nil {
-				m.gitDirs[row[0]] = newRecord()
+			if s.gitDirs[row[0]] == nil {
+				s.gitDirs[row[0]] = newRecord()
 			}
-			r = m.gitDirs[row[0]]
+			record = s.gitDirs[row[0]]
 		}
-		r.set(tableName(row[1]), row[2], row[3])
-		r.changed = false
+		record.set(tableName(row[1]), row[2], row[3])
+		record.changed = false
 	}
 	return nil
 }
 
 // save writes the state, if it has changed.
-func (m *mirrorState) save() error {
-	changed := m.workspace.changed
-	for _, r := range m.gitDirs {
-		changed = changed || r.changed
+func (s *mirrorState) save() error {
+	changed := s.workspace.changed
+	for _, record := range s.gitDirs {
+		changed = changed || record.changed
 	}
 	if !changed {
 		return nil
 	}
-	all := maps.Clone(m.gitDirs)
-	all[""] = m.workspace
+	all := maps.Clone(s.gitDirs)
+	all[""] = s.workspace
 	var data []byte
 	for dir, r := range all {
 		for table, values := range r.tables {
@@ -184,53 +184,53 @@ func (m *mirrorState) save() error {
 			}
 		}
 	}
-	if err := m.write(m.file(), data); err != nil {
+	if err := s.write(s.file(), data); err != nil {
 		return err
 	}
 	for _, r := range all {
 		r.changed = false
 	}
-	m.stamp = fileStamp(m.file())
+	s.stamp = fileStamp(s.file())
 	return nil
 }
 
-func (m *mirrorState) write(file string, data []byte) error {
-	if err := os.MkdirAll(m.dir, 0o700); err != nil {
+func (s *mirrorState) write(file string, data []byte) error {
+	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return err
 	}
 	return safefs.WriteCache(file, data)
 }
 
 // below returns the paths of the recorded git directories at or below dir, parents first.
-func (m *mirrorState) below(dir string) []string {
-	return slices.DeleteFunc(sortedKeys(m.gitDirs), func(other string) bool { return !host.Within(dir, other) })
+func (s *mirrorState) below(dir string) []string {
+	return slices.DeleteFunc(sortedKeys(s.gitDirs), func(other string) bool { return !host.Within(dir, other) })
 }
 
 // forgetBase drops the bases of the git directories at or below dir, so that they are seeded again. Their mounts and
 // hidden entries are still remembered.
-func (m *mirrorState) forgetBase(dir string) {
-	for _, other := range m.below(dir) {
-		r := m.gitDirs[other]
-		r.set(tableFacts, factHashSize, "")
-		r.set(tableFacts, factHadPackedRefs, "")
-		r.clear(tableStamps, tableSettings, tableUserFiles, tableCopyFiles, tablePacks)
-		os.Remove(m.baseFile(r, "refs"))
-		os.Remove(m.baseFile(r, "index"))
+func (s *mirrorState) forgetBase(dir string) {
+	for _, other := range s.below(dir) {
+		record := s.gitDirs[other]
+		record.set(tableFacts, factHashSize, "")
+		record.set(tableFacts, factHadPackedRefs, "")
+		record.clear(tableStamps, tableSettings, tableUserFiles, tableCopyFiles, tablePacks)
+		os.Remove(s.baseFile(record, "refs"))
+		os.Remove(s.baseFile(record, "index"))
 	}
 }
 
 // forget drops the records of the git directories at and below dir.
-func (m *mirrorState) forget(dir string) {
-	m.forgetBase(dir)
-	for _, other := range m.below(dir) {
-		delete(m.gitDirs, other)
-		m.workspace.changed = true
+func (s *mirrorState) forget(dir string) {
+	s.forgetBase(dir)
+	for _, other := range s.below(dir) {
+		delete(s.gitDirs, other)
+		s.workspace.changed = true
 	}
 }
 
 // refsBase returns the base value of each ref in a git directory.
-func (m *mirrorState) refsBase(r *stateRecord) (map[string]string, error) {
-	data, err := readStateFile(m.baseFile(r, "refs"))
+func (s *mirrorState) refsBase(record *stateRecord) (map[string]string, error) {
+	data, err := readStateFile(s.baseFile(record, "refs"))
 	base := map[string]string{}
 	for row := range parseRows(data, 2) {
 		base[row[0]] = row[1]
@@ -238,12 +238,12 @@ func (m *mirrorState) refsBase(r *stateRecord) (map[string]string, error) {
 	return base, err
 }
 
-func (m *mirrorState) saveRefsBase(r *stateRecord, base map[string]string) error {
+func (s *mirrorState) saveRefsBase(record *stateRecord, base map[string]string) error {
 	var data []byte
 	for name, value := range base {
 		if value != "" && value != unreadableRef {
 			data = appendRow(data, name, value)
 		}
 	}
-	return m.write(m.baseFile(r, "refs"), data)
+	return s.write(s.baseFile(record, "refs"), data)
 }

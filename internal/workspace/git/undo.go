@@ -29,30 +29,30 @@ type undoer struct {
 // Undo reverts the sandbox's changes, except where the user has changed the same item since. It returns what it did not
 // revert, already escaped. It logs its own changes in segment, so that the undo can itself be undone.
 func (h *History) Undo(ctx context.Context, segment string) ([]Skipped, error) {
-	u := &undoer{History: h, ctx: ctx}
-	u.log = &undoLog{root: h.root, segment: func() (string, error) { return segment, nil }, added: h.add}
+	undo := &undoer{History: h, ctx: ctx}
+	undo.log = &undoLog{root: h.root, segment: func() (string, error) { return segment, nil }, added: h.add}
 	scratch := filepath.Join(segment, "git-scratch")
 	defer os.RemoveAll(scratch)
 
 	// A new gitfile must be removed before a directory can have its name back. An old gitfile can be restored only
 	// after any directory with its name is gone.
-	u.undoGitfiles(createdGitfiles)
+	undo.undoGitfiles(createdGitfiles)
 	for _, d := range slices.Backward(slices.Clone(h.dirs)) {
 		if d.isDisplaced() {
 			location := d.current
 			if !isHostPath(location) {
 				location = d.origin
 			}
-			u.skip(location, u.undoLocation(d))
+			undo.skip(location, undo.undoLocation(d))
 		}
 	}
 	for _, d := range slices.Clone(h.dirs) {
 		if isHostPath(d.current) && d.current != h.root && d.origin != "" && len(d.steps) > 0 {
-			u.skip(d.current, u.undoContent(d, scratch))
+			undo.skip(d.current, undo.undoContent(d, scratch))
 		}
 	}
-	u.undoGitfiles(existingGitfiles)
-	return u.left, errors.Join(u.log.err, ctx.Err())
+	undo.undoGitfiles(existingGitfiles)
+	return undo.left, errors.Join(undo.log.err, ctx.Err())
 }
 
 // skip records that a path was not reverted, and why. It does nothing if why is nil.
@@ -74,21 +74,21 @@ type reversal struct {
 
 // reverse plans how to revert an item that now has the value current. It goes back step by step until it meets a change
 // by the user.
-func (d *dirHistory) reverse(t item, current string) reversal {
-	r := reversal{item: t, from: current, to: current}
-	for _, s := range slices.Backward(d.steps[t]) {
+func (d *dirHistory) reverse(changed item, current string) reversal {
+	plan := reversal{item: changed, from: current, to: current}
+	for _, made := range slices.Backward(d.steps[changed]) {
 		switch {
-		case r.to == s.new || r.to == s.old:
-			r.to = s.old
-		case t == item{changeRef, stashRef} && current != unreadableRef:
-			r.to = mergeLines(s.new, r.to, s.old)
+		case plan.to == made.new || plan.to == made.old:
+			plan.to = made.old
+		case changed == item{changeRef, stashRef} && current != unreadableRef:
+			plan.to = mergeLines(made.new, plan.to, made.old)
 		default:
-			r.blocked = true
-			return r
+			plan.blocked = true
+			return plan
 		}
-		r.changes = append(r.changes, change{t.kind, d.current, t.name, s.new, s.old})
+		plan.changes = append(plan.changes, change{changed.kind, d.current, changed.name, made.new, made.old})
 	}
-	return r
+	return plan
 }
 
 // A gitfileSet selects the gitfiles that undoGitfiles reverts.
@@ -102,9 +102,9 @@ const (
 // undoGitfiles reverts the changes to one set of gitfiles.
 func (u *undoer) undoGitfiles(set gitfileSet) {
 	onlyNew := set == createdGitfiles
-	d := u.dirAt(u.root)
-	items := slices.DeleteFunc(d.changedItems(changeFile), func(t item) bool {
-		isNew := d.steps[t][0].old == ""
+	history := u.dirAt(u.root)
+	items := slices.DeleteFunc(history.changedItems(changeFile), func(changed item) bool {
+		isNew := history.steps[changed][0].old == ""
 		return isNew != onlyNew
 	})
 	if len(items) == 0 {
@@ -116,11 +116,11 @@ func (u *undoer) undoGitfiles(set gitfileSet) {
 		return
 	}
 	defer root.close()
-	for _, t := range items {
-		if onlyNew && u.isGitfileInUse(path.Join(u.root, t.name), d.steps[t]) {
-			u.skip(path.Join(u.root, t.name), errChangedSince)
+	for _, changed := range items {
+		if onlyNew && u.isGitfileInUse(path.Join(u.root, changed.name), history.steps[changed]) {
+			u.skip(path.Join(u.root, changed.name), errChangedSince)
 		} else {
-			u.undoFiles(d, root, []item{t})
+			u.undoFiles(history, root, []item{changed})
 		}
 	}
 }
@@ -155,32 +155,32 @@ func (u *undoer) findKept(location string) (*dirHandle, string, error) {
 }
 
 // undoLocation reverts the creation, move or removal of a git directory.
-func (u *undoer) undoLocation(d *dirHistory) error {
+func (u *undoer) undoLocation(history *dirHistory) error {
 	open := u.openBase
-	if !isHostPath(d.current) {
+	if !isHostPath(history.current) {
 		open = u.findKept
 	}
-	from, name, err := open(d.current)
+	from, name, err := open(history.current)
 	if err != nil {
 		return err
 	}
 	defer from.close()
-	if !isHostPath(d.origin) {
+	if !isHostPath(history.origin) {
 		if !from.hasDir(name) {
-			return u.log.add(change{kind: changeLocation, old: d.current}) // The user has removed it already.
+			return u.log.add(change{kind: changeLocation, old: history.current}) // The user has removed it already.
 		}
-		if err := u.checkUntouched(d); err != nil {
+		if err := u.checkUntouched(history); err != nil {
 			return err
 		}
-		_, err := u.log.keepDir(from, name, d.current)
+		_, err := u.log.keepDir(from, name, history.current)
 		return err
 	}
-	to, newName, err := u.openBase(d.origin)
+	to, newName, err := u.openBase(history.origin)
 	if err != nil {
 		return err
 	}
 	defer to.close()
-	return u.log.logAndApply([]change{{kind: changeLocation, old: d.current, new: d.origin}}, func() error { return from.moveTree(name, to, newName) })
+	return u.log.logAndApply([]change{{kind: changeLocation, old: history.current, new: history.origin}}, func() error { return from.moveTree(name, to, newName) })
 }
 
 // openGitDir opens a git directory and its object store.
@@ -200,16 +200,16 @@ func (u *undoer) openGitDir(realPath, scratch string) (*dirHandle, *objectStore,
 
 // checkUntouched returns an error if the user has changed a ref in a git directory that the sandbox created, or in
 // another such directory inside it.
-func (u *undoer) checkUntouched(d *dirHistory) error {
-	if d.origin != "" {
+func (u *undoer) checkUntouched(history *dirHistory) error {
+	if history.origin != "" {
 		return nil
 	}
 	if slices.ContainsFunc(u.dirs, func(inner *dirHistory) bool {
-		return inner.origin == "" && strings.HasPrefix(inner.current, d.current+"/") && u.checkUntouched(inner) != nil
+		return inner.origin == "" && strings.HasPrefix(inner.current, history.current+"/") && u.checkUntouched(inner) != nil
 	}) {
 		return errChangedSince
 	}
-	dir, objects, err := u.openGitDir(d.current, "")
+	dir, objects, err := u.openGitDir(history.current, "")
 	if err != nil {
 		return err
 	}
@@ -219,7 +219,7 @@ func (u *undoer) checkUntouched(d *dirHistory) error {
 		return err
 	}
 	for name, value := range refs.values {
-		steps := d.steps[item{changeRef, name}]
+		steps := history.steps[item{changeRef, name}]
 		isFromSandbox := len(steps) == 1 && steps[0] == step{"", value}
 		if !isPseudoRef(name) && !isFromSandbox {
 			return errChangedSince

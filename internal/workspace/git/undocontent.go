@@ -12,67 +12,67 @@ import (
 )
 
 // undoContent reverts the index, the small files, the settings and the refs of one git directory.
-func (u *undoer) undoContent(d *dirHistory, scratch string) error {
-	dir, objects, err := u.openGitDir(d.current, scratch)
+func (u *undoer) undoContent(history *dirHistory, scratch string) error {
+	dir, objects, err := u.openGitDir(history.current, scratch)
 	if err != nil {
 		return err
 	}
 	defer dir.close()
-	u.skip(d.current+"/index", u.undoIndex(d, dir, objects))
+	u.skip(history.current+"/index", u.undoIndex(history, dir, objects))
 	operations := map[string][]item{}
-	for _, t := range d.changedItems(changeFile) {
-		name := operationOf(t.name)
+	for _, changed := range history.changedItems(changeFile) {
+		name := operationOf(changed.name)
 		if name == "hooks" {
-			name = t.name
+			name = changed.name
 		}
-		operations[name] = append(operations[name], t)
+		operations[name] = append(operations[name], changed)
 	}
 	for _, name := range sortedKeys(operations) {
-		u.undoFiles(d, dir, operations[name])
+		u.undoFiles(history, dir, operations[name])
 	}
-	for _, t := range d.changedItems(changeSetting) {
-		file, key, _ := strings.Cut(t.name, " ")
-		if err := u.undoSetting(d, dir, t); err != nil {
-			u.skip(d.current+"/"+file, fmt.Errorf("%s: %w", key, err))
+	for _, changed := range history.changedItems(changeSetting) {
+		file, key, _ := strings.Cut(changed.name, " ")
+		if err := u.undoSetting(history, dir, changed); err != nil {
+			u.skip(history.current+"/"+file, fmt.Errorf("%s: %w", key, err))
 		}
 	}
-	return u.undoRefs(d, dir, objects)
+	return u.undoRefs(history, dir, objects)
 }
 
 // undoFiles reverts a group of files that belong together. If any of them is blocked, it reverts none.
-func (u *undoer) undoFiles(d *dirHistory, dir *dirHandle, items []item) {
+func (u *undoer) undoFiles(history *dirHistory, dir *dirHandle, items []item) {
 	var reversals []reversal
-	for _, t := range items {
-		current, err := fileValue(dir, t.name)
-		r := d.reverse(t, current)
-		if r.blocked {
+	for _, changed := range items {
+		current, err := fileValue(dir, changed.name)
+		plan := history.reverse(changed, current)
+		if plan.blocked {
 			err = errChangedSince
 		}
 		if err != nil {
-			u.skip(d.current+"/"+t.name, err)
+			u.skip(history.current+"/"+changed.name, err)
 			return
 		}
-		reversals = append(reversals, r)
+		reversals = append(reversals, plan)
 	}
-	for _, r := range reversals {
-		u.skip(d.current+"/"+r.name, u.log.logAndApply(r.changes, func() error { return swapFile(dir, r.name, r.from, r.to) }))
+	for _, plan := range reversals {
+		u.skip(history.current+"/"+plan.name, u.log.logAndApply(plan.changes, func() error { return swapFile(dir, plan.name, plan.from, plan.to) }))
 	}
 }
 
-func (u *undoer) undoSetting(d *dirHistory, dir *dirHandle, t item) error {
-	file, key, _ := strings.Cut(t.name, " ")
-	r := d.reverse(t, groupSettings(readSettings(dir, file))[key])
-	if r.blocked {
+func (u *undoer) undoSetting(d *dirHistory, dir *dirHandle, changed item) error {
+	file, key, _ := strings.Cut(changed.name, " ")
+	plan := d.reverse(changed, groupSettings(readSettings(dir, file))[key])
+	if plan.blocked {
 		return errChangedSince
 	}
-	return u.log.logAndApply(r.changes, func() error {
-		return dir.edit(file, func(content string) string { return EditConfig(content, key, splitValues(r.to)) })
+	return u.log.logAndApply(plan.changes, func() error {
+		return dir.edit(file, func(content string) string { return EditConfig(content, key, splitValues(plan.to)) })
 	})
 }
 
 // undoIndex reverts the changed index entries, except those whose old blob git has pruned.
-func (u *undoer) undoIndex(d *dirHistory, dir *dirHandle, objects *objectStore) error {
-	items := d.changedItems(changeEntry)
+func (u *undoer) undoIndex(history *dirHistory, dir *dirHandle, objects *objectStore) error {
+	items := history.changedItems(changeEntry)
 	if len(items) == 0 {
 		return nil
 	}
@@ -82,22 +82,22 @@ func (u *undoer) undoIndex(d *dirHistory, dir *dirHandle, objects *objectStore) 
 	}
 	var reversals []reversal
 	var hashes []string
-	for _, t := range items {
-		stages := slices.Clone(stagesOf(file.Entries, t.name))
-		r := d.reverse(t, formatStages(stages))
-		if r.blocked && len(stages) == 1 {
+	for _, changed := range items {
+		stages := slices.Clone(stagesOf(file.Entries, changed.name))
+		plan := history.reverse(changed, formatStages(stages))
+		if plan.blocked && len(stages) == 1 {
 			// paddock sets one of these bits for a file in quarantine, and does not log that. So try again without
 			// them.
 			stages[0].SkipWorktree, stages[0].AssumeValid = false, false
-			r = d.reverse(t, formatStages(stages))
+			plan = history.reverse(changed, formatStages(stages))
 		}
-		if r.blocked {
-			u.skip(d.current+"/index", fmt.Errorf("%s: %w", t.name, errChangedSince))
+		if plan.blocked {
+			u.skip(history.current+"/index", fmt.Errorf("%s: %w", changed.name, errChangedSince))
 		}
-		for _, e := range parseStages(t.name, r.to) {
+		for _, e := range parseStages(changed.name, plan.to) {
 			hashes = append(hashes, hex.EncodeToString([]byte(e.Hash)))
 		}
-		reversals = append(reversals, r)
+		reversals = append(reversals, plan)
 	}
 	found, err := objects.lookUp(hashes)
 	if err != nil {
@@ -105,16 +105,16 @@ func (u *undoer) undoIndex(d *dirHistory, dir *dirHandle, objects *objectStore) 
 	}
 	var changes []entryChange
 	var logged []change
-	for _, r := range reversals {
-		stages := parseStages(r.name, r.to)
+	for _, plan := range reversals {
+		stages := parseStages(plan.name, plan.to)
 		isPruned := slices.ContainsFunc(stages, func(e index.Entry) bool {
 			return e.Mode != index.ModeGitlink && !objects.isPartial && found[hex.EncodeToString([]byte(e.Hash))].kind == ""
 		})
 		if isPruned {
-			u.skip(d.current+"/index", fmt.Errorf("%s: %w", r.name, errPruned))
-		} else if len(r.changes) > 0 {
-			changes = append(changes, entryChange{name: r.name, new: stages})
-			logged = append(logged, r.changes...)
+			u.skip(history.current+"/index", fmt.Errorf("%s: %w", plan.name, errPruned))
+		} else if len(plan.changes) > 0 {
+			changes = append(changes, entryChange{name: plan.name, new: stages})
+			logged = append(logged, plan.changes...)
 		}
 	}
 	if len(changes) == 0 {
@@ -128,8 +128,8 @@ func (u *undoer) undoIndex(d *dirHistory, dir *dirHandle, objects *objectStore) 
 }
 
 // undoRefs reverts the changed refs, except those whose old target git has pruned.
-func (u *undoer) undoRefs(d *dirHistory, dir *dirHandle, objects *objectStore) error {
-	items := d.changedItems(changeRef)
+func (u *undoer) undoRefs(history *dirHistory, dir *dirHandle, objects *objectStore) error {
+	items := history.changedItems(changeRef)
 	if len(items) == 0 {
 		return nil
 	}
@@ -139,10 +139,10 @@ func (u *undoer) undoRefs(d *dirHistory, dir *dirHandle, objects *objectStore) e
 	}
 	reversals := map[string]reversal{}
 	var hashes []string
-	for _, t := range items {
-		r := d.reverse(t, refs.values[t.name])
-		reversals[t.name] = r
-		hashes = append(hashes, refUpdate{old: r.from, new: r.to}.hashes()...)
+	for _, changed := range items {
+		plan := history.reverse(changed, refs.values[changed.name])
+		reversals[changed.name] = plan
+		hashes = append(hashes, refUpdate{old: plan.from, new: plan.to}.hashes()...)
 	}
 	// HEAD stays on a branch that the user has worked on since, and a new branch stays if they have switched to it.
 	branch := strings.TrimPrefix(refs.values["HEAD"], symrefPrefix)
@@ -158,21 +158,21 @@ func (u *undoer) undoRefs(d *dirHistory, dir *dirHandle, objects *objectStore) e
 	}
 	var updates []refUpdate
 	var logged []change
-	for _, t := range items {
-		r := reversals[t.name]
-		update := refUpdate{r.name, r.from, r.to, undoReflogLine(r, objects.hashSize)}
+	for _, changed := range items {
+		plan := reversals[changed.name]
+		update := refUpdate{plan.name, plan.from, plan.to, undoReflogLine(plan, objects.hashSize)}
 		var why error
 		if slices.ContainsFunc(update.hashes(), func(hash string) bool { return found[hash].kind == "" }) {
 			why = errPruned
-			r.changes = nil
-		} else if r.blocked {
+			plan.changes = nil
+		} else if plan.blocked {
 			why = errChangedSince
 		}
-		if !isPseudoRef(r.name) {
-			u.skip(d.current+"/"+r.name, why)
+		if !isPseudoRef(plan.name) {
+			u.skip(history.current+"/"+plan.name, why)
 		}
-		logged = append(logged, r.changes...)
-		if len(r.changes) > 0 && r.from != r.to {
+		logged = append(logged, plan.changes...)
+		if len(plan.changes) > 0 && plan.from != plan.to {
 			updates = append(updates, update)
 		}
 	}

@@ -25,29 +25,29 @@ func (r *syncRun) visit(dir string, common *gitDirPair) {
 		return
 	}
 	r.visited[dir] = true
-	p := &gitDirPair{syncRun: r, path: dir, record: r.state.gitDirs[dir], common: common, user: new(side), copy: new(side)}
+	pair := &gitDirPair{syncRun: r, path: dir, record: r.state.gitDirs[dir], common: common, user: new(side), copy: new(side)}
 	if common == nil {
-		p.common = p
+		pair.common = pair
 	}
 	defer func() {
-		p.user.close()
-		p.copy.close()
+		pair.user.close()
+		pair.copy.close()
 	}()
-	ready, err := p.reconcile()
+	ready, err := pair.reconcile()
 	if ready && err == nil {
-		err = p.sync()
+		err = pair.sync()
 	}
 	r.handleError(dir, err)
 	if !ready || err != nil {
 		return
 	}
-	if !p.isLinked() && (p.user.hasWorktrees || p.copy.hasWorktrees) {
-		for _, name := range p.namesIn("worktrees") {
-			r.visit(dir+"/worktrees/"+name, p)
+	if !pair.isLinked() && (pair.user.hasWorktrees || pair.copy.hasWorktrees) {
+		for _, name := range pair.namesIn("worktrees") {
+			r.visit(dir+"/worktrees/"+name, pair)
 		}
 	}
-	if !p.external && (p.user.hasModules || p.copy.hasModules) {
-		p.visitModules("modules")
+	if !pair.external && (pair.user.hasModules || pair.copy.hasModules) {
+		pair.visitModules("modules")
 	}
 }
 

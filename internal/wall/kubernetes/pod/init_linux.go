@@ -54,7 +54,7 @@ func runInit(lingerText, uidText, gidText string) error {
 	}
 	terminated := make(chan os.Signal, 1)
 	signal.Notify(terminated, unix.SIGTERM)
-	p := &initProcess{stream: reconnect.New(HeartbeatInterval(linger)), guestDone: make(chan struct{}), failed: make(chan error, 1)}
+	proc := &initProcess{stream: reconnect.New(HeartbeatInterval(linger)), guestDone: make(chan struct{}), failed: make(chan error, 1)}
 	// The socket exists already only if the container has restarted.
 	restarted := os.Remove(socketPath) == nil
 	listener, err := net.Listen("unix", socketPath)
@@ -62,29 +62,29 @@ func runInit(lingerText, uidText, gidText string) error {
 		return err
 	}
 	if restarted {
-		p.stopping.Store(true)
-		close(p.guestDone)
+		proc.stopping.Store(true)
+		close(proc.guestDone)
 	} else {
 		if err := cmp.Or(os.Chmod(socketPath, 0o600), makeDirs(uid, gid)); err != nil {
 			return err
 		}
-		if err := p.startGuest(); err != nil {
+		if err := proc.startGuest(); err != nil {
 			return err
 		}
 	}
-	go p.accept(listener)
+	go proc.accept(listener)
 	for tick := time.Tick(HeartbeatInterval(linger)); ; {
 		select {
-		case err := <-p.failed:
+		case err := <-proc.failed:
 			return err
 		case <-terminated:
-			if !p.stopping.Load() {
-				p.stopGuest()
+			if !proc.stopping.Load() {
+				proc.stopGuest()
 				time.Sleep(terminationDelay)
 			}
 			return nil
 		case <-tick:
-			if time.Since(p.stream.LastHeard()) > linger && time.Since(time.Unix(0, p.lastFetch.Load())) > linger {
+			if time.Since(proc.stream.LastHeard()) > linger && time.Since(time.Unix(0, proc.lastFetch.Load())) > linger {
 				return nil
 			}
 		}

@@ -203,7 +203,7 @@ func (s *Stream) monitor(conn *connection, sent <-chan struct{}, received <-chan
 			s.update(func() {
 				conn.ackDue = true
 				if s.lastHeard != last {
-					last, silent = s.lastHeard, -1
+					last, silent = s.lastHeard, -1 // The loop's increment makes the count 0.
 				}
 			})
 		}
@@ -257,9 +257,9 @@ func (s *Stream) appendFrames(conn *connection, frames []byte) []byte {
 
 // receive reads and handles frames until the transport fails or a frame is invalid.
 func (s *Stream) receive(conn *connection) error {
-	r := bufio.NewReaderSize(conn.transport, headerSize+maxData)
+	reader := bufio.NewReaderSize(conn.transport, headerSize+maxData)
 	for {
-		header, err := r.Peek(headerSize)
+		header, err := reader.Peek(headerSize)
 		if err != nil {
 			return err
 		}
@@ -271,7 +271,7 @@ func (s *Stream) receive(conn *connection) error {
 			}
 			size += int(number)
 		}
-		frame, err := r.Peek(size)
+		frame, err := reader.Peek(size)
 		if err != nil {
 			return err
 		}
@@ -279,7 +279,7 @@ func (s *Stream) receive(conn *connection) error {
 		if err != nil {
 			return err
 		}
-		_, _ = r.Discard(size)
+		_, _ = reader.Discard(size)
 	}
 }
 

@@ -44,7 +44,8 @@ type erofs struct {
 
 // appendBlocks appends content, padded to whole blocks, and returns the number of its first block.
 func (fs *erofs) appendBlocks(content io.Reader, size int64) (int64, error) {
-	start, padding := fs.size/blockSize, -size&(blockSize-1)
+	start := fs.size / blockSize
+	padding := -size & (blockSize - 1) // This is the distance to the next multiple of blockSize.
 	if size > fs.limit-fs.size {
 		return 0, fmt.Errorf("the image is over %d GiB", fs.limit>>30)
 	}
@@ -64,7 +65,7 @@ func (fs *erofs) appendRecord(r record) (int64, error) {
 func writeImage(to destination, files io.Reader, limit int64) error {
 	// The wrapper struct hides the file's ReadFrom, which would bypass the buffer.
 	fs := erofs{out: bufio.NewWriterSize(struct{ io.Writer }{to}, 256<<10), limit: limit}
-	t := inodeTree{root: newDirectory()}
+	tree := inodeTree{root: newDirectory()}
 	// Reserve the first block for the superblock, which is written last.
 	super := make(record, 128)
 	if _, err := fs.appendRecord(super); err != nil {
@@ -78,7 +79,7 @@ func writeImage(to destination, files io.Reader, limit int64) error {
 		if err != nil {
 			return err
 		}
-		n, err := t.add(header)
+		n, err := tree.add(header)
 		if n != nil && header.Typeflag == tar.TypeSymlink {
 			n.start, err = fs.appendRecord(record(header.Linkname))
 		} else if n != nil && n.size > 0 {
@@ -89,18 +90,18 @@ func writeImage(to destination, files io.Reader, limit int64) error {
 		}
 	}
 
-	inodes, end := assignInodeIDs(t.root)
+	inodes, end := assignInodeIDs(tree.root)
 	table := make(record, end*slotSize)
-	for i, n := range inodes {
-		if n.children != nil {
+	for i, file := range inodes {
+		if file.children != nil {
 			var err error
-			listing := n.listing()
-			if n.start, err = fs.appendRecord(listing); err != nil {
+			listing := file.listing()
+			if file.start, err = fs.appendRecord(listing); err != nil {
 				return err
 			}
-			n.size = int64(len(listing))
+			file.size = int64(len(listing))
 		}
-		n.encode(table[n.id*slotSize:], i+1)
+		file.encode(table[file.id*slotSize:], i+1)
 	}
 	start, err := fs.appendRecord(table)
 	if err := errors.Join(err, fs.out.Flush()); err != nil {
@@ -108,7 +109,7 @@ func writeImage(to destination, files io.Reader, limit int64) error {
 	}
 	super.set(0, 4, 0xe0f5e1e2)          // magic
 	super.set(12, 1, 12)                 // blkszbits
-	super.set(14, 2, t.root.id)          // root_nid
+	super.set(14, 2, tree.root.id)       // root_nid
 	super.set(16, 8, int64(len(inodes))) // inos
 	super.set(36, 4, fs.size/blockSize)  // blocks
 	super.set(40, 4, start)              // meta_blkaddr
@@ -148,22 +149,22 @@ func assignInodeIDs(root *inode) (inodes []*inode, end int64) {
 	return inodes, end
 }
 
-// encode writes the inode to r as a struct erofs_inode_extended, followed by its extended attributes.
-func (n *inode) encode(r record, serial int) {
-	r.set(0, 2, 1) // This selects the extended (64-byte) form.
+// encode writes the inode to out as a struct erofs_inode_extended, followed by its extended attributes.
+func (n *inode) encode(out record, serial int) {
+	out.set(0, 2, 1) // This selects the extended (64-byte) form.
 	if len(n.xattrs) > 0 {
-		r.set(2, 2, int64(len(n.xattrs)-8)/4)
+		out.set(2, 2, int64(len(n.xattrs)-8)/4)
 	}
-	r.set(4, 2, n.mode)
-	r.set(8, 8, n.size)
-	r.set(16, 4, n.start)
-	r.set(20, 4, int64(serial))
-	r.set(24, 4, n.uid)
-	r.set(28, 4, n.gid)
-	r.set(32, 8, n.modified.Unix())
-	r.set(40, 4, int64(n.modified.Nanosecond()))
-	r.set(44, 4, n.links)
-	copy(r[longInodeSize:], n.xattrs)
+	out.set(4, 2, n.mode)
+	out.set(8, 8, n.size)
+	out.set(16, 4, n.start)
+	out.set(20, 4, int64(serial))
+	out.set(24, 4, n.uid)
+	out.set(28, 4, n.gid)
+	out.set(32, 8, n.modified.Unix())
+	out.set(40, 4, int64(n.modified.Nanosecond()))
+	out.set(44, 4, n.links)
+	copy(out[longInodeSize:], n.xattrs)
 }
 
 // listing returns a directory's content. Each block holds its entries in sorted order, followed by their names.

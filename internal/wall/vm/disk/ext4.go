@@ -75,22 +75,22 @@ func (fs *ext4) format() {
 	journalBlocks := min(fs.groups*1024, 16384)
 
 	inode := func(number, mode, links, start, blocks int64) {
-		r := fs.at(bitmaps+2, (number-1)*inodeSize)
-		r.set(0x00, 2, mode)
-		r.set(0x04, 4, blocks*blockSize)
+		fields := fs.at(bitmaps+2, (number-1)*inodeSize)
+		fields.set(0x00, 2, mode)
+		fields.set(0x04, 4, blocks*blockSize)
 		for _, at := range []int{0x08, 0x0c, 0x10} {
-			r.set(at, 4, fs.now)
+			fields.set(at, 4, fs.now)
 		}
-		r.set(0x1a, 2, links)
-		r.set(0x1c, 4, blocks*blockSize/512)
+		fields.set(0x1a, 2, links)
+		fields.set(0x1c, 4, blocks*blockSize/512)
 		// The inode uses extents. Its extent header follows, with one entry out of at most four.
-		r.set(0x20, 4, 0x80000)
-		r.set(0x28, 2, 0xf30a)
-		r.set(0x2a, 2, 1)
-		r.set(0x2c, 2, 4)
-		r.set(0x38, 2, blocks)
-		r.set(0x3c, 4, start)
-		r.set(0x80, 2, 32)
+		fields.set(0x20, 4, 0x80000)
+		fields.set(0x28, 2, 0xf30a)
+		fields.set(0x2a, 2, 1)
+		fields.set(0x2c, 2, 4)
+		fields.set(0x38, 2, blocks)
+		fields.set(0x3c, 4, start)
+		fields.set(0x80, 2, 32)
 	}
 	inode(rootInode, 0o40755, 3, root, 1)
 	inode(lostFoundInode, 0o40700, 2, lost, 1)
@@ -138,7 +138,7 @@ func (fs *ext4) writeGroup(number, bitmaps, usedBlocks, usedInodes int64) {
 			r[from/8] |= 1 << (from % 8)
 		}
 	}
-	r, flags := fs.at(1, number*descriptorSize), int64(noInodes|noBlocks|zeroed)
+	descriptor, flags := fs.at(1, number*descriptorSize), int64(noInodes|noBlocks|zeroed)
 	if number == 0 || number == fs.groups-1 {
 		flags &^= noBlocks
 		mark(bitmaps, 0, usedBlocks)
@@ -147,30 +147,30 @@ func (fs *ext4) writeGroup(number, bitmaps, usedBlocks, usedInodes int64) {
 		flags &^= noInodes
 		mark(bitmaps+1, 0, usedInodes)
 		mark(bitmaps+1, groupInodes, 8*blockSize)
-		r.set(0x10, 2, 2) // The group has two directories.
+		descriptor.set(0x10, 2, 2) // The group has two directories.
 	}
-	r.set(0x00, 4, bitmaps)
-	r.set(0x04, 4, bitmaps+1)
-	r.set(0x08, 4, bitmaps+2)
-	r.set(0x0c, 2, groupBlocks-usedBlocks)
-	r.set(0x0e, 2, groupInodes-usedInodes)
-	r.set(0x12, 2, flags)
-	r.set(0x1c, 2, groupInodes-usedInodes)
+	descriptor.set(0x00, 4, bitmaps)
+	descriptor.set(0x04, 4, bitmaps+1)
+	descriptor.set(0x08, 4, bitmaps+2)
+	descriptor.set(0x0c, 2, groupBlocks-usedBlocks)
+	descriptor.set(0x0e, 2, groupInodes-usedInodes)
+	descriptor.set(0x12, 2, flags)
+	descriptor.set(0x1c, 2, groupInodes-usedInodes)
 
 	// The descriptor ends with a CRC-16 of the UUID, the group's number and the other fields.
 	crc := uint16(0xffff)
-	for _, b := range append(binary.LittleEndian.AppendUint32(fs.uuid[:], uint32(number)), r[:0x1e]...) {
+	for _, b := range append(binary.LittleEndian.AppendUint32(fs.uuid[:], uint32(number)), descriptor[:0x1e]...) {
 		crc ^= uint16(b)
 		for range 8 {
 			crc = crc>>1 ^ crc&1*0xa001
 		}
 	}
-	r.set(0x1e, 2, int64(crc))
+	descriptor.set(0x1e, 2, int64(crc))
 }
 
 // writeSuperblock writes the superblock of a file system in which used blocks are allocated.
 func (fs *ext4) writeSuperblock(used int64) {
-	r := fs.at(0, 1024)
+	super := fs.at(0, 1024)
 	for _, field := range []struct {
 		at, size int
 		value    int64
@@ -196,8 +196,8 @@ func (fs *ext4) writeSuperblock(used int64) {
 		{0x100, 4, 0xc},                // user_xattr, acl
 		{0x15c, 2, 32}, {0x15e, 2, 32}, // the extra size of an inode
 	} {
-		r.set(field.at, field.size, field.value)
+		super.set(field.at, field.size, field.value)
 	}
-	copy(r[0x68:], fs.uuid[:])
-	rand.Read(r[0xec:0xfc]) // This is the seed for hashing names.
+	copy(super[0x68:], fs.uuid[:])
+	rand.Read(super[0xec:0xfc]) // This is the seed for hashing names.
 }

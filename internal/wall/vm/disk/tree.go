@@ -52,7 +52,8 @@ func newDirectory() *inode {
 // the root, the name is "".
 func (t *inodeTree) parentDir(file string) (dir *inode, name string, err error) {
 	names := strings.Split(path.Clean("/" + file)[1:], "/")
-	if len(file) > maxPath || strings.Contains(file, "\x00") || slices.ContainsFunc(names, func(n string) bool { return len(n) > maxName }) {
+	hasLongName := slices.ContainsFunc(names, func(name string) bool { return len(name) > maxName })
+	if len(file) > maxPath || hasLongName || strings.Contains(file, "\x00") {
 		return nil, "", errors.New("the name is too long, or not valid")
 	}
 	dir = t.root
@@ -77,47 +78,47 @@ func (t *inodeTree) link(dir *inode, name string, n *inode) {
 
 // add adds one entry of the archive. It returns the new inode, whose content the caller must still write, or nil if
 // the entry needs no new inode.
-func (t *inodeTree) add(h *tar.Header) (*inode, error) {
+func (t *inodeTree) add(header *tar.Header) (*inode, error) {
 	if t.names > maxNames || t.memory > maxMemory {
 		return nil, fmt.Errorf("the image has over %d files, or over %d MiB of names", maxNames, maxMemory>>20)
 	}
-	dir, name, err := t.parentDir(h.Name)
+	dir, name, err := t.parentDir(header.Name)
 	if err != nil {
 		return nil, err
 	}
-	if h.Typeflag == tar.TypeLink {
-		from, other, err := t.parentDir(h.Linkname)
+	if header.Typeflag == tar.TypeLink {
+		from, other, err := t.parentDir(header.Linkname)
 		if err != nil || name == "" || from.children[other] == nil || from.children[other].children != nil {
 			return nil, errors.New("it is a hard link to no file")
 		}
 		t.link(dir, name, from.children[other])
 		return nil, nil
 	}
-	n := &inode{mode: h.Mode & 0o7777, uid: int64(h.Uid), gid: int64(h.Gid), modified: h.ModTime, xattrs: encodeXattrs(h.PAXRecords)}
+	file := &inode{mode: header.Mode & 0o7777, uid: int64(header.Uid), gid: int64(header.Gid), modified: header.ModTime, xattrs: encodeXattrs(header.PAXRecords)}
 	// This is Linux's 32-bit encoding of a device number.
-	device := h.Devminor&0xff | h.Devmajor&0xfff<<8 | h.Devminor&^0xff<<12
-	switch h.Typeflag {
+	device := header.Devminor&0xff | header.Devmajor&0xfff<<8 | header.Devminor&^0xff<<12
+	switch header.Typeflag {
 	case tar.TypeReg, tar.TypeGNUSparse:
-		n.mode, n.size = n.mode|unix.S_IFREG, h.Size
+		file.mode, file.size = file.mode|unix.S_IFREG, header.Size
 	case tar.TypeSymlink:
-		if h.Linkname == "" || len(h.Linkname) > maxPath {
+		if header.Linkname == "" || len(header.Linkname) > maxPath {
 			return nil, errors.New("the link's target is empty or too long")
 		}
-		n.mode, n.size = unix.S_IFLNK|0o777, int64(len(h.Linkname))
+		file.mode, file.size = unix.S_IFLNK|0o777, int64(len(header.Linkname))
 	case tar.TypeChar:
-		n.mode, n.start = n.mode|unix.S_IFCHR, device
+		file.mode, file.start = file.mode|unix.S_IFCHR, device
 	case tar.TypeBlock:
-		n.mode, n.start = n.mode|unix.S_IFBLK, device
+		file.mode, file.start = file.mode|unix.S_IFBLK, device
 	case tar.TypeFifo:
-		n.mode |= unix.S_IFIFO
+		file.mode |= unix.S_IFIFO
 	case tar.TypeDir:
-		n.mode, n.children = n.mode|unix.S_IFDIR, map[string]*inode{}
+		file.mode, file.children = file.mode|unix.S_IFDIR, map[string]*inode{}
 		if name == "" {
-			n.children, t.root = t.root.children, n
+			file.children, t.root = t.root.children, file
 			return nil, nil
 		}
 		if old := dir.children[name]; old != nil && old.children != nil {
-			n.children = old.children
+			file.children = old.children
 		}
 	default:
 		return nil, nil
@@ -125,8 +126,8 @@ func (t *inodeTree) add(h *tar.Header) (*inode, error) {
 	if name == "" {
 		return nil, errors.New("the root is not a directory")
 	}
-	t.link(dir, name, n)
-	return n, nil
+	t.link(dir, name, file)
+	return file, nil
 }
 
 // encodeXattrs encodes a file's capabilities and its user.* attributes. It drops all other attributes, because they

@@ -9,8 +9,8 @@ import (
 )
 
 // lookup handles FUSE_LOOKUP.
-func (s *Server) lookup(dir *node, f *decoder) error {
-	name := f.cstring()
+func (s *Server) lookup(dir *node, args *decoder) error {
+	name := args.cstring()
 	if err := checkName(name); err != nil {
 		return err
 	}
@@ -20,11 +20,11 @@ func (s *Server) lookup(dir *node, f *decoder) error {
 	if dir.placeholder {
 		return unix.ENOENT
 	}
-	p, err := s.openDirNode(dir)
+	opened, err := s.openDirNode(dir)
 	if err != nil {
 		return err
 	}
-	if err = s.putChild(p, name); !errors.Is(err, unix.ENOENT) {
+	if err = s.putChild(opened, name); !errors.Is(err, unix.ENOENT) {
 		return err
 	}
 	if dir.watch != 0 {
@@ -44,9 +44,9 @@ func (s *Server) lookupShare(name string) error {
 	}
 	root := s.shares[number].root
 	s.watchDir(root, root.share.fd, ".")
-	t, err := s.locate(root)
+	loc, err := s.locate(root)
 	if err == nil {
-		s.putEntry(root, t.stat, uint64(watchedTTL/time.Second))
+		s.putEntry(root, loc.stat, uint64(watchedTTL/time.Second))
 	}
 	return err
 }
@@ -69,25 +69,25 @@ func attributeTTL(n *node) uint64 {
 }
 
 // putChild looks up a name in an open directory, and appends the entry for its node to the reply.
-func (s *Server) putChild(p openedDir, name string) error {
-	st, v, err := p.statChild(name)
+func (s *Server) putChild(parent openedDir, name string) error {
+	st, guards, err := parent.statChild(name)
 	if err != nil {
 		return err
 	}
-	n, err := s.nodeFor(p, name, st, v.level)
+	n, err := s.nodeFor(parent, name, st, guards.level)
 	if err != nil {
 		return err
 	}
 	if n.placeholder {
-		t, _ := s.locate(n) // This cannot fail for a placeholder.
-		st = t.stat
-	} else if s.watchDir(n, p.fd, name) {
+		loc, _ := s.locate(n) // This cannot fail for a placeholder.
+		st = loc.stat
+	} else if s.watchDir(n, parent.fd, name) {
 		// The directory may have changed before the watch began.
-		if again, err := statAt(p.fd, name); err == nil && n.sameFile(again) {
+		if again, err := statAt(parent.fd, name); err == nil && n.sameFile(again) {
 			st = again
 		}
 	}
-	s.putEntry(n, st, entryTTL(p.dir))
+	s.putEntry(n, st, entryTTL(parent.dir))
 	return nil
 }
 
@@ -105,7 +105,9 @@ func (n *node) inodeNumber() uint64 {
 	if n.placeholder {
 		return 1<<62 | n.id
 	}
-	return n.inode ^ uint64(n.share.number)<<54 ^ (n.device^n.share.root.device)*0x9e3779b1&0x3fff<<40
+	// The multiplication hashes the device to 14 bits, which are zero for the device of the share's root.
+	deviceHash := ((n.device ^ n.share.root.device) * 0x9e3779b1) & 0x3fff
+	return n.inode ^ (uint64(n.share.number) << 54) ^ (deviceHash << 40)
 }
 
 // putStat appends a struct fuse_attr. Every file appears to belong to root, because commands run as root.
@@ -125,8 +127,8 @@ func (s *Server) putAttributes(n *node, st stat, err error) error {
 }
 
 func (s *Server) getattr(n *node, _ *decoder) error {
-	t, err := s.locate(n)
-	return s.putAttributes(n, t.stat, err)
+	loc, err := s.locate(n)
+	return s.putAttributes(n, loc.stat, err)
 }
 
 // allowedMode returns the bits of mode that the guest may set. It never allows setuid, and allows setgid and the
@@ -139,30 +141,31 @@ func allowedMode(mode, kind uint32) uint32 {
 }
 
 // setattr handles FUSE_SETATTR. It ignores a change of owner, because all files belong to the user.
-func (s *Server) setattr(n *node, f *decoder) error {
-	which := f.u32()
-	f.next(12)
-	size := int64(f.u64())
-	f.next(8)
-	times := []unix.Timespec{{Sec: int64(f.u64())}, {Sec: int64(f.u64())}}
-	f.next(8)
-	times[0].Nsec, times[1].Nsec = int64(f.u32()), int64(f.u32())
-	f.next(4)
-	mode := f.u32()
-	t, err := s.locate(n)
+func (s *Server) setattr(n *node, args *decoder) error {
+	// The arguments are a struct fuse_setattr_in. Its file handle, lock owner and ctime are skipped.
+	which := args.u32()
+	args.next(12)
+	size := int64(args.u64())
+	args.next(8)
+	times := []unix.Timespec{{Sec: int64(args.u64())}, {Sec: int64(args.u64())}}
+	args.next(8)
+	times[0].Nsec, times[1].Nsec = int64(args.u32()), int64(args.u32())
+	args.next(4)
+	mode := args.u32()
+	loc, err := s.locate(n)
 	switch {
 	case err != nil:
 		return err
-	case t.level > unguarded:
+	case loc.level > unguarded:
 		return unix.EROFS
-	case f.short || (which&setMode != 0 && n.kind == unix.S_IFLNK):
+	case args.short || (which&setMode != 0 && n.kind == unix.S_IFLNK):
 		return unix.EINVAL
 	}
 	if which&(setMode|setSize|setAtime|setMtime) != 0 {
 		s.markNodeChanged(n)
 	}
 	if which&setSize != 0 {
-		fd, err := s.openToWrite(n, t)
+		fd, err := s.openToWrite(n, loc)
 		if err == nil {
 			err = unix.Ftruncate(fd, size)
 		}
@@ -178,50 +181,50 @@ func (s *Server) setattr(n *node, f *decoder) error {
 				times[i].Nsec = timeNow
 			}
 		}
-		if err := t.setTimes(times); err != nil {
+		if err := loc.setTimes(times); err != nil {
 			return err
 		}
 	}
 	if which&setMode != 0 {
-		if err := t.chmod(allowedMode(mode, n.kind)); err != nil {
+		if err := loc.chmod(allowedMode(mode, n.kind)); err != nil {
 			return err
 		}
 	}
-	st, err := t.restat()
+	st, err := loc.restat()
 	s.downgradeIfExecutable(n, st.mode)
 	return s.putAttributes(n, st, err)
 }
 
-func (t location) setTimes(times []unix.Timespec) error {
-	if t.name == "" {
-		return setTimesFD(t.fd, times, t.stat)
+func (loc location) setTimes(times []unix.Timespec) error {
+	if loc.name == "" {
+		return setTimesFD(loc.fd, times, loc.stat)
 	}
-	return unix.UtimesNanoAt(t.fd, t.name, times, unix.AT_SYMLINK_NOFOLLOW)
+	return unix.UtimesNanoAt(loc.fd, loc.name, times, unix.AT_SYMLINK_NOFOLLOW)
 }
 
-func (s *Server) access(n *node, f *decoder) error {
-	wanted := f.u32()
-	t, err := s.locate(n)
+func (s *Server) access(n *node, args *decoder) error {
+	wanted := args.u32()
+	loc, err := s.locate(n)
 	switch {
 	case err != nil:
 		return err
-	case wanted&unix.W_OK != 0 && t.level > unguarded:
+	case wanted&unix.W_OK != 0 && loc.level > unguarded:
 		return unix.EROFS
-	case wanted&unix.X_OK != 0 && n.kind != unix.S_IFDIR && t.mode&0o111 == 0:
+	case wanted&unix.X_OK != 0 && n.kind != unix.S_IFDIR && loc.mode&0o111 == 0:
 		return unix.EACCES
 	}
 	return nil
 }
 
 func (s *Server) readlink(n *node, _ *decoder) error {
-	t, err := s.locate(n)
+	loc, err := s.locate(n)
 	if err != nil {
 		return err
 	} else if n.kind != unix.S_IFLNK {
 		return unix.EINVAL
 	}
 	target := make([]byte, maxPath)
-	size, err := unix.Readlinkat(t.fd, t.name, target)
+	size, err := unix.Readlinkat(loc.fd, loc.name, target)
 	s.out = append(s.out, target[:max(size, 0)]...)
 	return err
 }

@@ -19,13 +19,13 @@ type invalidations struct {
 	seen    map[invalidation]bool
 }
 
-func (q *invalidations) add(n invalidation) {
+func (q *invalidations) add(item invalidation) {
 	if q.seen == nil {
 		q.seen = map[invalidation]bool{}
 	}
-	if !q.seen[n] {
-		q.seen[n] = true
-		q.pending = append(q.pending, n)
+	if !q.seen[item] {
+		q.seen[item] = true
+		q.pending = append(q.pending, item)
 	}
 }
 
@@ -46,14 +46,14 @@ func (q *invalidations) inode(n *node) {
 
 // flush appends the queued invalidations to out, and empties the queue.
 func (q *invalidations) flush(out *message) {
-	for _, n := range q.pending {
+	for _, item := range q.pending {
 		start := out.begin(0)
-		if n.name == "" {
-			out.u64(n.id, 0, 0)
+		if item.name == "" {
+			out.u64(item.id, 0, 0)
 			out.end(start, invalidateInode)
 		} else {
-			out.u64(n.id, uint64(len(n.name)))
-			out.cstring(n.name)
+			out.u64(item.id, uint64(len(item.name)))
+			out.cstring(item.name)
 			out.end(start, invalidateEntry)
 		}
 	}
@@ -126,40 +126,40 @@ func (s *Server) readChanges() {
 // applyChange queues the invalidations for one change. A change that the guest did not make always invalidates,
 // because timestamps are too coarse to reveal every change. A change that the guest did make is compared with the
 // file, because the host may have changed the file just afterwards.
-func (s *Server) applyChange(c change) {
-	byGuest := s.guestChanges[c.dirEntry]
-	old, known := c.dir.children[c.name]
-	if c.name == "" && !byGuest {
-		s.invalidations.inode(c.dir)
+func (s *Server) applyChange(event change) {
+	byGuest := s.guestChanges[event.dirEntry]
+	old, known := event.dir.children[event.name]
+	if event.name == "" && !byGuest {
+		s.invalidations.inode(event.dir)
 	}
-	if c.name == "" || (!known && !c.renamed) {
+	if event.name == "" || (!known && !event.renamed) {
 		return
 	}
 	var valid *node
 	var exists bool
-	if p, err := s.openDirNode(c.dir); err == nil {
-		valid, exists = s.recheck(p, c.name)
+	if opened, err := s.openDirNode(event.dir); err == nil {
+		valid, exists = s.recheck(opened, event.name)
 	} else if known {
 		// The directory itself has moved too.
-		s.invalidations.entry(c.dirEntry)
+		s.invalidations.entry(event.dirEntry)
 	}
 	if old != nil && !old.placeholder && !byGuest {
 		s.invalidations.inode(old)
 	}
 	differsFromGuest := valid != old || exists != (old != nil)
-	if c.renamed && (!byGuest || differsFromGuest) {
-		s.invalidations.inode(c.dir)
-		s.dropListing(c.dir)
+	if event.renamed && (!byGuest || differsFromGuest) {
+		s.invalidations.inode(event.dir)
+		s.dropListing(event.dir)
 	}
 }
 
 // recheck compares a directory entry on the host with what the guest knows of it, and invalidates what differs. It
 // returns the entry's node if that is still valid, and whether the entry exists.
-func (s *Server) recheck(p openedDir, name string) (valid *node, exists bool) {
-	at := dirEntry{p.dir, name}
-	n, known := p.dir.children[name]
-	st, v, err := p.statChild(name)
-	if n != nil && err == nil && n.stillMatches(st, v.level) {
+func (s *Server) recheck(parent openedDir, name string) (valid *node, exists bool) {
+	at := dirEntry{parent.dir, name}
+	n, known := parent.dir.children[name]
+	st, guards, err := parent.statChild(name)
+	if n != nil && err == nil && n.stillMatches(st, guards.level) {
 		if !n.placeholder && n.kind != unix.S_IFDIR && st.stamp() != n.guestStamp {
 			n.guestStamp = st.stamp()
 			s.invalidations.inode(n)
@@ -170,15 +170,15 @@ func (s *Server) recheck(p openedDir, name string) (valid *node, exists bool) {
 		s.invalidations.entry(at)
 		s.unsetEntry(at)
 	}
-	if n != nil && n.isRecentlyCreated() && v.level > unguarded {
+	if n != nil && n.isRecentlyCreated() && guards.level > unguarded {
 		s.detach(n)
-	} else if n != nil && v.level == masked {
+	} else if n != nil && guards.level == masked {
 		s.revoke(n)
 	}
 	// The file may be a known node that was moved here. The node follows it, because a program in the guest may have
 	// it open, or have it as its working directory.
-	moved := s.byIdentity[nodeKey{p.dir.share, st.stable()}]
-	if moved != nil && moved.stillMatches(st, v.level) && !moved.isAncestorOf(p.dir) && s.named < maxNames {
+	moved := s.byIdentity[nodeKey{parent.dir.share, st.stable()}]
+	if moved != nil && moved.stillMatches(st, guards.level) && !moved.isAncestorOf(parent.dir) && s.named < maxNames {
 		if moved.kind == unix.S_IFDIR && len(moved.names) > 0 {
 			s.invalidations.entry(moved.names[0])
 		}
@@ -203,19 +203,19 @@ func (s *Server) revoke(n *node) {
 // recheckBelow calls recheck for every known entry of a directory, recursively.
 func (s *Server) recheckBelow(dir *node) {
 	before := len(s.requestFDs)
-	p, err := s.openDirNode(dir)
+	opened, err := s.openDirNode(dir)
 	if err != nil {
 		s.closeRequestFDs(before)
 		return
 	}
-	s.watchDir(dir, p.fd, ".")
-	if st, err := statFD(p.fd); err == nil && st.stamp() != dir.guestStamp {
+	s.watchDir(dir, opened.fd, ".")
+	if st, err := statFD(opened.fd); err == nil && st.stamp() != dir.guestStamp {
 		dir.guestStamp = st.stamp()
 		s.invalidations.inode(dir)
 	}
 	var below []*node
 	for name := range dir.children {
-		if n, _ := s.recheck(p, name); n != nil && n.kind == unix.S_IFDIR {
+		if n, _ := s.recheck(opened, name); n != nil && n.kind == unix.S_IFDIR {
 			below = append(below, n)
 		}
 	}

@@ -7,17 +7,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func (s *Server) read(n *node, f *decoder) error {
-	f.next(8)
-	offset, size := int64(f.u64()), int(f.u32())
-	t, err := s.locate(n)
+func (s *Server) read(n *node, args *decoder) error {
+	args.next(8) // Skip the file handle, which this server does not use.
+	offset, size := int64(args.u64()), int(args.u32())
+	loc, err := s.locate(n)
 	if err != nil || n.placeholder {
 		return err
 	}
 	if size > maxTransfer {
 		return unix.EINVAL
 	}
-	fd, err := s.open(n, t, false)
+	fd, err := s.open(n, loc, forReading)
 	if err != nil {
 		return err
 	}
@@ -29,11 +29,11 @@ func (s *Server) read(n *node, f *decoder) error {
 
 // openToWrite returns a writable descriptor for a file. It also clears the file's setuid and setgid bits, which the
 // host's kernel would keep if paddock runs as root.
-func (s *Server) openToWrite(n *node, t location) (int, error) {
-	fd, err := s.open(n, t, true)
-	if err == nil && t.mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
+func (s *Server) openToWrite(n *node, loc location) (int, error) {
+	fd, err := s.open(n, loc, forWriting)
+	if err == nil && loc.mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
 		s.invalidations.inode(n)
-		err = unix.Fchmod(fd, t.mode&0o777)
+		err = unix.Fchmod(fd, loc.mode&0o777)
 	}
 	return fd, err
 }
@@ -41,35 +41,36 @@ func (s *Server) openToWrite(n *node, t location) (int, error) {
 // modifyContent opens a file for writing, and calls do with the descriptor and the file's current attributes. It keeps
 // the guest's cache consistent with the result.
 func (s *Server) modifyContent(n *node, do func(fd int, before stat) error) error {
-	t, err := s.locate(n)
+	loc, err := s.locate(n)
 	if err != nil {
 		return err
 	}
-	fd, err := s.openToWrite(n, t)
+	fd, err := s.openToWrite(n, loc)
 	if err != nil {
 		return err
 	}
-	if t.stamp() != n.guestStamp {
+	if loc.stamp() != n.guestStamp {
 		s.invalidations.inode(n)
 	}
 	s.markNodeChanged(n)
-	err = do(fd, t.stat)
+	err = do(fd, loc.stat)
 	if after, err := statFD(fd); err == nil {
 		n.guestStamp = after.stamp()
 	}
-	s.downgradeIfExecutable(n, t.mode)
+	s.downgradeIfExecutable(n, loc.mode)
 	return err
 }
 
-func (s *Server) write(n *node, f *decoder) error {
-	const fromMapping = 1
-	f.next(8)
-	offset, size, kind := int64(f.u64()), f.u32(), f.u32()
-	f.next(8)
-	flags := f.u32()
-	f.next(4)
-	data := f.next(uint64(size))
-	if f.short {
+func (s *Server) write(n *node, args *decoder) error {
+	const fromMapping = 1 // This is FUSE_WRITE_CACHE.
+	// The arguments are a struct fuse_write_in. Its file handle, lock owner and padding are skipped.
+	args.next(8)
+	offset, size, kind := int64(args.u64()), args.u32(), args.u32()
+	args.next(8)
+	flags := args.u32()
+	args.next(4)
+	data := args.next(uint64(size))
+	if args.short {
 		return unix.EINVAL
 	}
 	return s.modifyContent(n, func(fd int, before stat) error {
@@ -93,10 +94,10 @@ func (s *Server) write(n *node, f *decoder) error {
 }
 
 // fallocate handles FUSE_FALLOCATE. It can only extend the file, because that is all that every host supports.
-func (s *Server) fallocate(n *node, f *decoder) error {
-	f.next(8)
-	end := int64(f.u64() + f.u64())
-	if f.u32() != 0 {
+func (s *Server) fallocate(n *node, args *decoder) error {
+	args.next(8) // Skip the file handle. The offset, the length and the mode follow.
+	end := int64(args.u64() + args.u64())
+	if args.u32() != 0 {
 		return unix.ENOTSUP
 	}
 	return s.modifyContent(n, func(fd int, before stat) error {
@@ -108,15 +109,15 @@ func (s *Server) fallocate(n *node, f *decoder) error {
 }
 
 func (s *Server) fsync(n *node, _ *decoder) error {
-	t, err := s.locate(n)
-	if err != nil || t.level > unguarded {
+	loc, err := s.locate(n)
+	if err != nil || loc.level > unguarded {
 		return err
 	}
 	var fd int
 	if n.kind == unix.S_IFDIR {
 		fd, err = s.openToList(n)
 	} else {
-		fd, err = s.open(n, t, false)
+		fd, err = s.open(n, loc, forReading)
 	}
 	if err != nil {
 		return err

@@ -32,16 +32,22 @@ type cachedFile struct {
 	element *list.Element
 }
 
+// These constants name the values of the write parameter of open, and of the writable parameter of cacheFile.
+const (
+	forReading = false
+	forWriting = true
+)
+
 // open returns a descriptor for a regular file. The descriptor is valid until the end of the current request, and the
 // caller must not close it.
-func (s *Server) open(n *node, t location, write bool) (fd int, err error) {
+func (s *Server) open(n *node, loc location, write bool) (fd int, err error) {
 	switch {
-	case write && t.level > unguarded:
+	case write && loc.level > unguarded:
 		return -1, unix.EROFS
 	case n.kind != unix.S_IFREG:
 		return -1, unix.EINVAL
 	case n.isShareRoot():
-		return t.fd, nil
+		return loc.fd, nil
 	case n.file != nil && (!write || (n.file.writable && !n.file.downgraded)):
 		n.file.lru.MoveToBack(n.file.element)
 		return n.file.fd, nil
@@ -51,17 +57,17 @@ func (s *Server) open(n *node, t location, write bool) (fd int, err error) {
 		flags = unix.O_RDWR
 	}
 	open := func() (int, error) {
-		if t.name == "" {
-			return reopen(t.fd, flags)
+		if loc.name == "" {
+			return reopen(loc.fd, flags)
 		}
-		return openAt(t.fd, t.name, flags, t.stat)
+		return openAt(loc.fd, loc.name, flags, loc.stat)
 	}
 	fd, err = open()
 	// Root in the guest expects to ignore permissions, and a program may write to a file that it has made read-only. So
 	// the mode is widened for a moment.
-	if errors.Is(err, unix.EACCES) && t.level == unguarded && t.chmod(t.mode&0o777|0o600) == nil {
+	if errors.Is(err, unix.EACCES) && loc.level == unguarded && loc.chmod(loc.mode&0o777|0o600) == nil {
 		fd, err = open()
-		_ = t.chmod(t.mode & 0o777) // The same call has just succeeded.
+		_ = loc.chmod(loc.mode & 0o777) // The same call has just succeeded.
 	}
 	if err == nil {
 		s.cacheFile(n, fd, write)
@@ -82,11 +88,11 @@ func (s *Server) cacheFile(n *node, fd int, writable bool) {
 	}
 }
 
-// pushFile attaches f to a node, and adds the node to the end of a list. If the list is full, it evicts the least
-// recently used descriptor.
-func (s *Server) pushFile(n *node, f *cachedFile, lru *list.List) {
-	n.file = f
-	f.lru, f.element = lru, lru.PushBack(n)
+// pushFile attaches file to a node, and adds the node to the end of a list. If the list is full, it evicts the
+// least recently used descriptor.
+func (s *Server) pushFile(n *node, file *cachedFile, lru *list.List) {
+	n.file = file
+	file.lru, file.element = lru, lru.PushBack(n)
 	if lru.Len() > maxOpen {
 		s.closeFile(lru.Front().Value.(*node))
 	}
@@ -142,11 +148,11 @@ func (s *Server) prepareUnlink(at dirEntry) (finishUnlink func()) {
 	if n == nil {
 		return func() {}
 	}
-	if t, err := s.locate(n); err == nil && n.kind == unix.S_IFREG && len(n.names) == 1 {
-		last := t.links == 1 && t.level == unguarded
+	if loc, err := s.locate(n); err == nil && n.kind == unix.S_IFREG && len(n.names) == 1 {
+		last := loc.links == 1 && loc.level == unguarded
 		// If the open fails, the guest later gets ESTALE for the file.
 		write := last && !canReopen
-		if _, err := s.open(n, t, write); err == nil && last && !n.file.writable {
+		if _, err := s.open(n, loc, write); err == nil && last && !n.file.writable {
 			n.file.writable, n.file.downgraded = true, true
 		}
 	}

@@ -35,30 +35,30 @@ type rule struct {
 // addCovers adds rules for the covers. Every cover other than a pin is a mask here.
 func (sh *share) addCovers(covers []layout.Cover) error {
 	var errs []error
-	for _, c := range covers {
+	for _, cover := range covers {
 		strength := unguarded
-		if c.Guard != layout.Pin {
+		if cover.Guard != layout.Pin {
 			strength = masked
 		}
-		names := strings.Split(c.Path, "/")
+		names := strings.Split(cover.Path, "/")
 		if slices.ContainsFunc(names, func(name string) bool { return checkName(name) != nil }) {
-			errs = append(errs, fmt.Errorf("%s cannot be covered", msg.Quote(c.Path)))
+			errs = append(errs, fmt.Errorf("%s cannot be covered", msg.Quote(cover.Path)))
 			continue
 		}
-		r := sh.rules
+		current := sh.rules
 		for _, name := range names {
-			if r.children == nil {
-				r.children = map[string]*rule{}
+			if current.children == nil {
+				current.children = map[string]*rule{}
 			}
-			if r.children[name] == nil {
-				r.children[name] = &rule{}
+			if current.children[name] == nil {
+				current.children[name] = &rule{}
 			}
-			r = r.children[name]
+			current = current.children[name]
 		}
-		r.level = max(r.level, strength)
+		current.level = max(current.level, strength)
 		// The file is also remembered by its identity, but only if it has a birth time. Otherwise a new file that
 		// reuses the inode number could be mistaken for it.
-		if st, err := sh.stat(path.Split(c.Path)); err == nil && st.born != 0 {
+		if st, err := sh.stat(path.Split(cover.Path)); err == nil && st.born != 0 {
 			sh.covered[st.identity] = max(sh.covered[st.identity], strength)
 		}
 	}
@@ -76,10 +76,10 @@ type guardState struct {
 // rootGuards returns the guards on the root of the share.
 func (sh *share) rootGuards() guardState { return guardState{sh.rules.level, []*rule{sh.rules}} }
 
-// childGuards returns the guards on a name in the directory at the path dir, given the guards v on that directory.
-func (sh *share) childGuards(v guardState, dir, name string) guardState {
-	below := guardState{level: v.level}
-	for _, r := range v.rules {
+// childGuards returns the guards on a name in the directory at the path dir, given those on the directory.
+func (sh *share) childGuards(above guardState, dir, name string) guardState {
+	below := guardState{level: above.level}
+	for _, r := range above.rules {
 		for covered, child := range r.children {
 			if name == covered || (mayBeSameName(name, covered) && sh.isSameName(dir, name, covered)) {
 				below.level = max(below.level, child.level)
@@ -118,15 +118,16 @@ func (sh *share) isSameName(dir, name, covered string) bool {
 	if found == [3]identity{} {
 		return strings.EqualFold(name, covered)
 	}
-	return found[0] == found[1] || found[0] != found[2]
+	sameFile, replacedMeanwhile := found[0] == found[1], found[0] != found[2]
+	return sameFile || replacedMeanwhile
 }
 
 // checkNameChange returns an error if the guest may not create, remove or rename the path.
-func (v guardState) checkNameChange() error {
-	if v.level > unguarded {
+func (guards guardState) checkNameChange() error {
+	if guards.level > unguarded {
 		return unix.EROFS
 	}
-	if len(v.rules) > 0 {
+	if len(guards.rules) > 0 {
 		return unix.EBUSY
 	}
 	return nil

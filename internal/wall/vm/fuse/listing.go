@@ -20,7 +20,7 @@ type listEntry struct {
 }
 
 // firstPosition is the lowest position after those of "." and "..".
-const firstPosition = 3 // after . and ..
+const firstPosition = 3
 
 func position(name string) uint64 {
 	hash := uint64(14695981039346656037) // The hash is FNV-1a.
@@ -31,15 +31,15 @@ func position(name string) uint64 {
 }
 
 // readdirplus handles FUSE_READDIRPLUS. It returns as many of the entries after the requested position as fit.
-func (s *Server) readdirplus(dir *node, f *decoder) error {
+func (s *Server) readdirplus(dir *node, args *decoder) error {
 	const direntSize = 24
-	f.next(8)
-	after, room := f.u64(), int(min(f.u32(), maxTransfer))
+	args.next(8) // Skip the file handle.
+	after, room := args.u64(), int(min(args.u32(), maxTransfer))
 	entries := []listEntry{{1, "."}, {2, ".."}}[min(after, 2):]
-	var p openedDir
+	var parent openedDir
 	if !dir.placeholder {
 		var err error
-		if p, err = s.openDirNode(dir); err != nil {
+		if parent, err = s.openDirNode(dir); err != nil {
 			return err
 		}
 		reread := after == 0
@@ -58,29 +58,29 @@ func (s *Server) readdirplus(dir *node, f *decoder) error {
 		}
 	}
 	start := len(s.out)
-	for _, e := range entries {
-		padding := -len(e.name) & 7
-		if len(s.out)-start+entrySize+direntSize+len(e.name)+padding > room {
+	for _, entry := range entries {
+		padding := -len(entry.name) & 7
+		if len(s.out)-start+entrySize+direntSize+len(entry.name)+padding > room {
 			break
 		}
-		n := dir
-		if e.position < firstPosition {
+		listed := dir
+		if entry.position < firstPosition {
 			s.out.zeros(entrySize)
-			if e.name == ".." && len(dir.names) > 0 {
-				n = dir.names[0].dir
+			if entry.name == ".." && len(dir.names) > 0 {
+				listed = dir.names[0].dir
 			}
-		} else if err := s.putChild(p, e.name); err == nil {
-			n = dir.children[e.name]
+		} else if err := s.putChild(parent, entry.name); err == nil {
+			listed = dir.children[entry.name]
 		} else if errors.Is(err, unix.ENOENT) {
 			continue
 		} else {
 			// The lookup failed, so the name is listed without attributes.
 			s.out.zeros(entrySize)
-			n = &node{placeholder: true}
+			listed = &node{placeholder: true}
 		}
-		s.out.u64(n.inodeNumber(), e.position)
-		s.out.u32(uint32(len(e.name)), n.kind>>12)
-		s.out = append(s.out, e.name...)
+		s.out.u64(listed.inodeNumber(), entry.position)
+		s.out.u32(uint32(len(entry.name)), listed.kind>>12)
+		s.out = append(s.out, entry.name...)
 		s.out.zeros(padding)
 	}
 	return nil
@@ -130,11 +130,11 @@ func (s *Server) dropListing(dir *node) {
 
 // openToList opens a directory for reading. On success the descriptor is the last of requestFDs.
 func (s *Server) openToList(dir *node) (int, error) {
-	p, err := s.openDirNode(dir)
+	opened, err := s.openDirNode(dir)
 	if err != nil {
 		return -1, err
 	}
-	fd, err := unix.Openat(p.fd, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	fd, err := unix.Openat(opened.fd, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err == nil {
 		s.requestFDs = append(s.requestFDs, fd)
 	}

@@ -15,24 +15,24 @@ const (
 
 // openForChange opens the directory of a name that the guest wants to change. It also returns the name's guards, and
 // whether the name exists.
-func (s *Server) openForChange(dir *node, name string) (p openedDir, v guardState, exists bool, err error) {
+func (s *Server) openForChange(dir *node, name string) (parent openedDir, guards guardState, exists bool, err error) {
 	if dir == nil {
-		return p, v, false, unix.ESTALE
+		return parent, guards, false, unix.ESTALE
 	}
 	if err = checkName(name); err != nil {
-		return p, v, false, err
+		return parent, guards, false, err
 	}
-	if p, err = s.openDirNode(dir); err != nil {
-		return p, v, false, err
+	if parent, err = s.openDirNode(dir); err != nil {
+		return parent, guards, false, err
 	}
-	_, v, missing := p.statChild(name)
-	return p, v, missing == nil, nil
+	_, guards, missing := parent.statChild(name)
+	return parent, guards, missing == nil, nil
 }
 
 // createEntry checks that the guest may create a name, calls do with the open directory to create it, and appends the
 // new node to the reply.
 func (s *Server) createEntry(dir *node, name string, kind uint32, do func(dir int) error) error {
-	p, v, exists, err := s.openForChange(dir, name)
+	parent, guards, exists, err := s.openForChange(dir, name)
 	if err != nil {
 		return err
 	}
@@ -40,23 +40,23 @@ func (s *Server) createEntry(dir *node, name string, kind uint32, do func(dir in
 		return unix.EEXIST
 	}
 	// The guest may recreate a pinned directory that the host has removed, because the covers inside it still apply.
-	unguardedDir := kind == unix.S_IFDIR && v.level == unguarded
-	if err := v.checkNameChange(); err != nil && !unguardedDir {
+	unguardedDir := kind == unix.S_IFDIR && guards.level == unguarded
+	if err := guards.checkNameChange(); err != nil && !unguardedDir {
 		return err
 	}
-	if err := p.asOwner(func() error { return do(p.fd) }); err != nil {
+	if err := parent.asOwner(func() error { return do(parent.fd) }); err != nil {
 		return err
 	}
 	s.markGuestChange(dirEntry{dir, name})
-	return s.putChild(p, name)
+	return s.putChild(parent, name)
 }
 
 // create handles FUSE_CREATE.
-func (s *Server) create(dir *node, f *decoder) error {
+func (s *Server) create(dir *node, args *decoder) error {
 	const keepCache = 1 << 1
-	flags, mode := f.u32(), allowedMode(f.u32(), unix.S_IFREG)
-	f.next(8)
-	name := f.cstring()
+	flags, mode := args.u32(), allowedMode(args.u32(), unix.S_IFREG)
+	args.next(8) // Skip the umask, which the guest has applied, and the padding.
+	name := args.cstring()
 	fd := -1
 	start := len(s.out)
 	err := s.createEntry(dir, name, unix.S_IFREG, func(dir int) (err error) {
@@ -85,14 +85,14 @@ func (s *Server) adoptFile(n *node, fd int) {
 		return
 	}
 	n.created = time.Now()
-	s.cacheFile(n, fd, true)
+	s.cacheFile(n, fd, forWriting)
 	s.downgradeIfExecutable(n, st.mode)
 }
 
-func (s *Server) mkdir(dir *node, f *decoder) error {
-	mode := allowedMode(f.u32(), unix.S_IFDIR)
-	f.next(4)
-	name := f.cstring()
+func (s *Server) mkdir(dir *node, args *decoder) error {
+	mode := allowedMode(args.u32(), unix.S_IFDIR)
+	args.next(4) // Skip the umask.
+	name := args.cstring()
 	return s.createEntry(dir, name, unix.S_IFDIR, func(dir int) error { return undoUmask(dir, name, mode, unix.Mkdirat(dir, name, mode)) })
 }
 
@@ -110,10 +110,10 @@ func undoUmask(dir int, name string, mode uint32, createErr error) error {
 
 // mknod handles FUSE_MKNOD, and refuses devices. A FIFO or a socket is only a name on the host: the data that passes
 // through it stays in the guest.
-func (s *Server) mknod(dir *node, f *decoder) error {
-	mode := f.u32()
-	f.next(12)
-	name, kind := f.cstring(), mode&unix.S_IFMT
+func (s *Server) mknod(dir *node, args *decoder) error {
+	mode := args.u32()
+	args.next(12) // Skip the device number, the umask and the padding.
+	name, kind := args.cstring(), mode&unix.S_IFMT
 	if kind != unix.S_IFREG && kind != unix.S_IFIFO && kind != unix.S_IFSOCK {
 		return unix.EPERM
 	}
@@ -121,40 +121,40 @@ func (s *Server) mknod(dir *node, f *decoder) error {
 	return s.createEntry(dir, name, kind, func(dir int) error { return undoUmask(dir, name, mode, makeNode(dir, name, kind, mode)) })
 }
 
-func (s *Server) symlink(dir *node, f *decoder) error {
-	name, target := f.cstring(), f.cstring()
+func (s *Server) symlink(dir *node, args *decoder) error {
+	name, target := args.cstring(), args.cstring()
 	return s.createEntry(dir, name, unix.S_IFLNK, func(dir int) error { return unix.Symlinkat(target, dir, name) })
 }
 
-func (s *Server) link(dir *node, f *decoder) error {
-	n, name := s.nodes[f.u64()], f.cstring()
+func (s *Server) link(dir *node, args *decoder) error {
+	n, name := s.nodes[args.u64()], args.cstring()
 	if n == nil {
 		return unix.ESTALE
 	}
 	if n.share != dir.share || n.placeholder {
 		return unix.EXDEV
 	}
-	t, err := s.locateByName(n)
+	loc, err := s.locateByName(n)
 	if err != nil {
 		return err
 	}
-	if t.level > unguarded {
+	if loc.level > unguarded {
 		return unix.EXDEV // This is the error for a link across mounts, so programs fall back to copying.
 	}
-	return s.createEntry(dir, name, n.kind, func(dir int) error { return unix.Linkat(t.fd, t.name, dir, name, 0) })
+	return s.createEntry(dir, name, n.kind, func(dir int) error { return unix.Linkat(loc.fd, loc.name, dir, name, 0) })
 }
 
 // remove handles FUSE_UNLINK and FUSE_RMDIR. The flags are those of unlinkat(2).
 func (s *Server) remove(dir *node, name string, flags int) error {
-	p, v, _, err := s.openForChange(dir, name)
+	parent, guards, _, err := s.openForChange(dir, name)
 	if err == nil {
-		err = v.checkNameChange()
+		err = guards.checkNameChange()
 	}
 	if err != nil {
 		return err
 	}
 	finishUnlink := s.prepareUnlink(dirEntry{dir, name})
-	if err = p.asOwner(func() error { return unix.Unlinkat(p.fd, name, flags) }); err == nil {
+	if err = parent.asOwner(func() error { return unix.Unlinkat(parent.fd, name, flags) }); err == nil {
 		finishUnlink()
 		s.markGuestChange(dirEntry{dir, name})
 	}
@@ -162,21 +162,21 @@ func (s *Server) remove(dir *node, name string, flags int) error {
 }
 
 // rename handles FUSE_RENAME and FUSE_RENAME2. The guest must be allowed to change both names.
-func (s *Server) rename(fromDir, toDir *node, flags uint32, f *decoder) error {
+func (s *Server) rename(fromDir, toDir *node, flags uint32, args *decoder) error {
 	if flags > renameExchange {
 		return unix.EINVAL
 	}
-	ends := [2]dirEntry{{fromDir, f.cstring()}, {toDir, f.cstring()}}
+	ends := [2]dirEntry{{fromDir, args.cstring()}, {toDir, args.cstring()}}
 	var dirs [2]openedDir
 	for i, at := range ends {
-		p, v, _, err := s.openForChange(at.dir, at.name)
+		parent, guards, _, err := s.openForChange(at.dir, at.name)
 		if err == nil {
-			err = v.checkNameChange()
+			err = guards.checkNameChange()
 		}
 		if err != nil {
 			return err
 		}
-		dirs[i] = p
+		dirs[i] = parent
 	}
 	if fromDir.share != toDir.share {
 		return unix.EXDEV
@@ -210,7 +210,7 @@ func (s *Server) moveTo(at dirEntry, n *node) {
 		return
 	}
 	s.setEntry(at, n)
-	if t, err := s.locate(n); err == nil && t.mtime.Nano() == n.guestStamp.modified {
-		n.guestStamp = t.stamp() // The guest knows that a rename changes the ctime, so that needs no invalidation.
+	if loc, err := s.locate(n); err == nil && loc.mtime.Nano() == n.guestStamp.modified {
+		n.guestStamp = loc.stamp() // The guest knows that a rename changes the ctime, so that needs no invalidation.
 	}
 }

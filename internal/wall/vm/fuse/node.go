@@ -171,28 +171,28 @@ func (n *node) isAncestorOf(dir *node) bool {
 
 // nodeFor returns the node for the file that was found at a name, and creates the node if necessary. A masked file
 // gets a placeholder.
-func (s *Server) nodeFor(p openedDir, name string, st stat, guard guardLevel) (*node, error) {
-	at := dirEntry{p.dir, name}
-	n := p.dir.children[name]
+func (s *Server) nodeFor(parent openedDir, name string, st stat, guard guardLevel) (*node, error) {
+	at := dirEntry{parent.dir, name}
+	n := parent.dir.children[name]
 	if n != nil && n.stillMatches(st, guard) {
 		return n, nil
 	}
 	if len(s.nodes) >= maxNames || s.named >= maxNames {
 		return nil, unix.ENFILE
 	}
-	n = s.byIdentity[nodeKey{p.dir.share, st.stable()}]
+	n = s.byIdentity[nodeKey{parent.dir.share, st.stable()}]
 	if n != nil && guard != masked && !n.stillMatches(st, guard) {
 		s.detach(n)
 		n = nil
 	}
 	switch {
 	case guard == masked:
-		n = s.add(p.dir.share, stat{mode: placeholderKind(st)})
+		n = s.add(parent.dir.share, stat{mode: placeholderKind(st)})
 		n.placeholder = true
 	case n == nil:
-		n = s.add(p.dir.share, st)
+		n = s.add(parent.dir.share, st)
 		s.byIdentity[n.key()] = n
-	case n.isAncestorOf(p.dir):
+	case n.isAncestorOf(parent.dir):
 		// The host has mounted a directory inside itself.
 		return nil, unix.ELOOP
 	}

@@ -58,12 +58,17 @@ func runRelay(device, port int) error {
 
 // step waits for input, handles it, and sends any urgent output.
 func (r *relay) step() error {
-	polled := [...]unix.PollFd{{Fd: int32(r.controls), Events: unix.POLLIN}, {Fd: int32(r.port), Events: unix.POLLIN}, {Fd: int32(r.device), Events: unix.POLLIN}}
+	const controls, port, device = 0, 1, 2
+	polled := [...]unix.PollFd{
+		controls: {Fd: int32(r.controls), Events: unix.POLLIN},
+		port:     {Fd: int32(r.port), Events: unix.POLLIN},
+		device:   {Fd: int32(r.device), Events: unix.POLLIN},
+	}
 	if r.urgent {
-		polled[1].Events |= unix.POLLOUT
+		polled[port].Events |= unix.POLLOUT
 	}
 	if r.urgent || r.paused {
-		polled[2].Fd = -1
+		polled[device].Fd = -1 // The poll ignores a negative descriptor, so no new request is read.
 	}
 	wait := idleAfter
 	if len(r.out) > 0 && !r.urgent {
@@ -208,13 +213,13 @@ type invalidationQueue struct {
 // startInvalidations starts the queue's goroutine. Control messages go through the queue too, and come out on the pipe
 // controls.
 func startInvalidations(device, controls int) *invalidationQueue {
-	q := &invalidationQueue{added: make(chan struct{}, 1)}
+	queue := &invalidationQueue{added: make(chan struct{}, 1)}
 	go func() {
-		for range q.added {
-			q.mu.Lock()
-			batch := q.waiting
-			q.waiting = nil
-			q.mu.Unlock()
+		for range queue.added {
+			queue.mu.Lock()
+			batch := queue.waiting
+			queue.waiting = nil
+			queue.mu.Unlock()
 			for _, msg := range batch {
 				to := device
 				if binary.LittleEndian.Uint32(msg[4:]) >= controlPing {
@@ -224,7 +229,7 @@ func startInvalidations(device, controls int) *invalidationQueue {
 			}
 		}
 	}()
-	return q
+	return queue
 }
 
 func (q *invalidationQueue) add(msg []byte) {

@@ -4,9 +4,9 @@ import "golang.org/x/sys/unix"
 
 // handleRequest handles one message from the guest, and appends its reply, if it needs one, to s.out.
 func (s *Server) handleRequest(request []byte) {
-	f := &decoder{rest: request[4:]}
-	op, unique, id := f.u32(), f.u64(), f.u64()
-	f.next(16) // Skip the caller's ids, as every process in the guest acts as the user.
+	args := &decoder{rest: request[4:]}
+	op, unique, id := args.u32(), args.u64(), args.u64()
+	args.next(16) // Skip the caller's ids, as every process in the guest acts as the user.
 	switch op {
 	case opAck:
 		s.downgradeAll()
@@ -17,15 +17,15 @@ func (s *Server) handleRequest(request []byte) {
 		// Only the latest acknowledgement matters, so it replaces any that was not yet received.
 		s.acks <- unique
 	case opForget:
-		s.forget(id, f.u64())
+		s.forget(id, args.u64())
 	case opBatchForget:
-		f.next(8)
-		for len(f.rest) > 0 {
-			s.forget(f.u64(), f.u64())
+		args.next(8)
+		for len(args.rest) > 0 {
+			s.forget(args.u64(), args.u64())
 		}
 	default:
 		start := s.out.begin(unique)
-		if err := s.dispatch(op, s.nodes[id], f); err != nil {
+		if err := s.dispatch(op, s.nodes[id], args); err != nil {
 			s.out = s.out[:start+replyHeader]
 			s.out.end(start, -linuxErrno(err))
 		} else {
@@ -40,11 +40,11 @@ func (s *Server) handleRequest(request []byte) {
 }
 
 // dispatch carries out a request on the node n, and appends the body of its reply.
-func (s *Server) dispatch(op uint32, n *node, f *decoder) error {
+func (s *Server) dispatch(op uint32, n *node, args *decoder) error {
 	var do func(*node, *decoder) error
 	switch op {
 	case opInit:
-		return s.initialize(f)
+		return s.initialize(args)
 	case opRelease:
 		return nil
 	case opLookup:
@@ -80,13 +80,15 @@ func (s *Server) dispatch(op uint32, n *node, f *decoder) error {
 	case opLink:
 		do = s.link
 	case opUnlink:
-		do = func(dir *node, f *decoder) error { return s.remove(dir, f.cstring(), 0) }
+		do = func(dir *node, args *decoder) error { return s.remove(dir, args.cstring(), 0) }
 	case opRmdir:
-		do = func(dir *node, f *decoder) error { return s.remove(dir, f.cstring(), unix.AT_REMOVEDIR) }
+		do = func(dir *node, args *decoder) error { return s.remove(dir, args.cstring(), unix.AT_REMOVEDIR) }
 	case opRename:
-		do = func(dir *node, f *decoder) error { return s.rename(dir, s.nodes[f.u64()], 0, f) }
+		do = func(dir *node, args *decoder) error { return s.rename(dir, s.nodes[args.u64()], 0, args) }
 	case opRename2:
-		do = func(dir *node, f *decoder) error { return s.rename(dir, s.nodes[f.u64()], uint32(f.u64()), f) }
+		do = func(dir *node, args *decoder) error {
+			return s.rename(dir, s.nodes[args.u64()], uint32(args.u64()), args)
+		}
 	default:
 		// After ENOSYS the kernel does not send the operation again. So opens, closes and locks are handled within the
 		// guest, and there are no extended attributes.
@@ -95,11 +97,11 @@ func (s *Server) dispatch(op uint32, n *node, f *decoder) error {
 	if n == nil || !s.started {
 		return unix.ESTALE
 	}
-	return do(n, f)
+	return do(n, args)
 }
 
 // initialize handles FUSE_INIT, which negotiates the protocol's version and features.
-func (s *Server) initialize(f *decoder) error {
+func (s *Server) initialize(args *decoder) error {
 	const (
 		asyncRead, bigWrites, checkContent, readdirPlus = 1 << 0, 1 << 5, 1 << 12, 1 << 13
 		parallelLookups, dropsSetuid, maxPages          = 1 << 18, 1 << 19, 1 << 22
@@ -109,7 +111,7 @@ func (s *Server) initialize(f *decoder) error {
 
 		background, congested = 64, 48
 	)
-	major, minor, readahead, offered := f.u32(), f.u32(), f.u32(), f.u32()
+	major, minor, readahead, offered := args.u32(), args.u32(), args.u32(), args.u32()
 	if major != versionMajor || minor < versionMinor {
 		return unix.ENOTSUP
 	}

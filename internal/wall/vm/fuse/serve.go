@@ -76,7 +76,7 @@ func (st *stream) close() {
 // await waits until the socket has one of the events, the descriptor other is readable, the stream is woken, or the
 // time is up. It reports whether the socket and other are ready. A negative descriptor is ignored, and a negative time
 // means no limit.
-func (st *stream) await(events int16, other, milliseconds int) (socket, also bool) {
+func (st *stream) await(events int16, other, milliseconds int) (socketReady, otherReady bool) {
 	polled := [...]unix.PollFd{{Fd: int32(st.fd), Events: events}, {Fd: int32(st.wakePipe[0]), Events: unix.POLLIN}, {Fd: int32(other), Events: unix.POLLIN}}
 	_, _ = unix.Poll(polled[:], milliseconds) // After an error nothing is ready, and the caller tries again.
 	if polled[1].Revents != 0 {

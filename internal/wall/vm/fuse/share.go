@@ -31,42 +31,42 @@ type share struct {
 func (s *Server) Share(mounts []layout.Mount) ([]layout.Mount, error) {
 	defer s.lock()()
 	var plan []layout.Mount
-	for i, m := range mounts {
-		if slices.ContainsFunc(mounts[i+1:], func(later layout.Mount) bool { return later.Target == m.Target }) {
+	for i, mount := range mounts {
+		if slices.ContainsFunc(mounts[i+1:], func(later layout.Mount) bool { return later.Target == mount.Target }) {
 			// A later mount replaces this one. Serving both would let the guest bypass the later one's guards.
 			continue
 		}
-		if m.Kind == layout.Bind && !m.Gated {
-			sh, err := s.addShare(m)
-			if err != nil && m.Optional {
+		if mount.Kind == layout.Bind && !mount.Gated {
+			sh, err := s.addShare(mount)
+			if err != nil && mount.Optional {
 				continue
 			}
 			if err == nil {
-				err = sh.addCovers(slices.Concat(m.Covers, sh.masksForOvermounts(m, mounts)))
+				err = sh.addCovers(slices.Concat(mount.Covers, sh.masksForOvermounts(mount, mounts)))
 			}
 			if err != nil {
-				return nil, fmt.Errorf("sharing %s with the machine: %w", msg.Escape(m.Source), err)
+				return nil, fmt.Errorf("sharing %s with the machine: %w", msg.Escape(mount.Source), err)
 			}
-			m.Source, m.Covers = Dir+"/"+strconv.Itoa(sh.number), nil
+			mount.Source, mount.Covers = Dir+"/"+strconv.Itoa(sh.number), nil
 		}
-		plan = append(plan, m)
+		plan = append(plan, mount)
 	}
 	return plan, nil
 }
 
 // addShare opens the source of a mount without following symlinks, and adds it as the next share.
-func (s *Server) addShare(m layout.Mount) (*share, error) {
-	parent, err := openDir(unix.AT_FDCWD, path.Dir(m.Source))
+func (s *Server) addShare(mount layout.Mount) (*share, error) {
+	parent, err := openDir(unix.AT_FDCWD, path.Dir(mount.Source))
 	if err != nil {
 		return nil, err
 	}
 	defer unix.Close(parent)
-	name, flags := path.Base(m.Source), unix.O_RDONLY
+	name, flags := path.Base(mount.Source), unix.O_RDONLY
 	st, err := statAt(parent, name)
 	switch {
 	case err != nil:
 		return nil, err
-	case st.kind() == unix.S_IFREG && m.Writable:
+	case st.kind() == unix.S_IFREG && mount.Writable:
 		flags = unix.O_RDWR
 	case st.kind() != unix.S_IFREG && st.kind() != unix.S_IFDIR:
 		return nil, msg.WithHint(errors.New("it is not a file or a directory"), "a socket cannot be shared with a virtual machine: use --host-port")
@@ -75,8 +75,8 @@ func (s *Server) addShare(m layout.Mount) (*share, error) {
 	if err != nil {
 		return nil, err
 	}
-	sh := &share{number: len(s.shares), target: m.Target, fd: fd, rules: &rule{}, covered: map[identity]guardLevel{}}
-	if !m.Writable {
+	sh := &share{number: len(s.shares), target: mount.Target, fd: fd, rules: &rule{}, covered: map[identity]guardLevel{}}
+	if !mount.Writable {
 		sh.rules.level = protected
 	}
 	sh.root = s.add(sh, st)

@@ -64,9 +64,9 @@ func (s *shortcuts) clear() {
 // handleRequest returns the reply to a request, if the relay can answer it, and says when to forward the request. It
 // may modify the request.
 func (s *shortcuts) handleRequest(request []byte) (reply []byte, forward forwarding) {
-	f := decoder{rest: request[4:]}
-	op, unique, id := f.u32(), f.u64(), f.u64()
-	f.next(16)
+	args := decoder{rest: request[4:]}
+	op, unique, id := args.u32(), args.u64(), args.u64()
+	args.next(16) // Skip the caller's ids.
 	s.answer = s.answer[:0]
 	s.answer.begin(unique)
 	switch op {
@@ -80,36 +80,36 @@ func (s *shortcuts) handleRequest(request []byte) (reply []byte, forward forward
 		s.answer.end(0, -int32(unix.ENOTTY))
 		return s.answer, forwardNever
 	case opLookup:
-		if dir, ok := s.dirs[id]; ok && dir.isKnownMissing(f.cstring()) {
+		if dir, ok := s.dirs[id]; ok && dir.isKnownMissing(args.cstring()) {
 			s.answer.end(0, -int32(unix.ENOENT))
 			return s.answer, forwardNever
 		}
 	case opSetattr:
-		if s.setattr(s.files[id], f) {
+		if s.setattr(s.files[id], args) {
 			clear(request[8:16]) // A request id of 0 tells the host not to reply.
 			return s.answer, forwardSoon
 		}
 		delete(s.files, id)
 	case opWrite:
 		if attributes := s.files[id]; attributes != nil {
-			f.next(8)
-			offset, size := f.u64(), uint64(f.u32())
+			args.next(8)
+			offset, size := args.u64(), uint64(args.u32())
 			oldSize := binary.LittleEndian.Uint64(attributes[sizeAt:])
 			binary.LittleEndian.PutUint64(attributes[sizeAt:], max(oldSize, offset+size))
 		}
 	case opCreate:
-		f.next(8)
+		args.next(8)
 		fallthrough
 	case opMkdir:
-		f.next(8)
+		args.next(8)
 		s.pendingCreates[unique] = op
 		fallthrough
 	case opSymlink:
-		s.rememberName(id, f.cstring())
+		s.rememberName(id, args.cstring())
 	case opLink, opRename, opRename2, opUnlink, opMknod, opFallocate:
 		clear(s.files)
 		delete(s.dirs, id)
-		delete(s.dirs, f.u64()) // For a rename, this field is the destination directory.
+		delete(s.dirs, args.u64()) // For a rename, this field is the destination directory.
 	}
 	return nil, forwardNow
 }
@@ -133,14 +133,15 @@ func (d newDir) isKnownMissing(name string) bool {
 }
 
 // setattr answers a FUSE_SETATTR for a new file in s.answer, and reports whether it could.
-func (s *shortcuts) setattr(attributes *[attributesSize]byte, f decoder) bool {
-	which := f.u32()
-	f.next(36)
-	seconds := f.next(8)
-	f.next(12)
-	nanoseconds := f.next(4)
-	f.next(4)
-	mode := f.u32()
+func (s *shortcuts) setattr(attributes *[attributesSize]byte, args decoder) bool {
+	// Of the struct fuse_setattr_in, only the mask of fields, the mtime and the mode are needed.
+	which := args.u32()
+	args.next(36)
+	seconds := args.next(8)
+	args.next(12)
+	nanoseconds := args.next(4)
+	args.next(4)
+	mode := args.u32()
 	needsHost := which&(setSize|setMtime<<nowShift) != 0
 	// The host may run a file as soon as the guest has made it executable, so that change must not be delayed.
 	executableOrSpecial := which&setMode != 0 && mode&0o7111 != 0
@@ -162,22 +163,23 @@ func (s *shortcuts) setattr(attributes *[attributesSize]byte, f decoder) bool {
 
 // observeReply learns about new files and directories from a message of the host.
 func (s *shortcuts) observeReply(reply []byte) {
-	f := decoder{rest: reply[4:]}
-	code, unique := f.u32(), f.u64()
+	fields := decoder{rest: reply[4:]}
+	code, unique := fields.u32(), fields.u64()
 	op := s.pendingCreates[unique]
 	delete(s.pendingCreates, unique)
 	if code != 0 {
 		s.clear()
 		return
 	}
-	id := f.u64()
-	f.next(16)
-	ttl := time.Duration(f.u64()) * time.Second
-	f.next(8)
+	// The reply is a struct fuse_entry_out, of which the node's id, the TTL of its attributes and the attributes are used.
+	id := fields.u64()
+	fields.next(16)
+	ttl := time.Duration(fields.u64()) * time.Second
+	fields.next(8)
 	switch op {
 	case opMkdir:
 		s.dirs[id] = newDir{map[string]bool{}, time.Now().Add(ttl)}
 	case opCreate:
-		s.files[id] = new([attributesSize]byte(f.next(attributesSize)))
+		s.files[id] = new([attributesSize]byte(fields.next(attributesSize)))
 	}
 }

@@ -35,35 +35,35 @@ func (s *Server) Save(ctx context.Context) ([]byte, error) {
 		}
 	}
 	defer s.lock()()
-	var m message
-	m.cstring(stateFormat)
-	m.u64(s.lastID, s.lastControlID, boolToUint(s.started), uint64(len(s.shares)))
+	var state message
+	state.cstring(stateFormat)
+	state.u64(s.lastID, s.lastControlID, boolToUint(s.started), uint64(len(s.shares)))
 	for _, sh := range s.shares {
-		m.cstring(sh.target)
-		m.u64(sh.root.id, sh.root.device, uint64(sh.root.kind))
+		state.cstring(sh.target)
+		state.u64(sh.root.id, sh.root.device, uint64(sh.root.kind))
 	}
-	m.u64(uint64(len(s.nodes) - len(s.shares) - 1))
+	state.u64(uint64(len(s.nodes) - len(s.shares) - 1))
 	room := int64(maxSaved)
 	for _, n := range s.nodes {
 		if n.share != nil && !n.isShareRoot() {
-			m.u64(n.id, uint64(n.share.number), n.device, n.inode, n.born, uint64(n.kind), boolToUint(n.placeholder), n.lookups)
-			m.u64(uint64(n.guestStamp.size), uint64(n.guestStamp.modified), uint64(n.guestStamp.changed))
-			s.saveUnlinked(&m, n, &room)
+			state.u64(n.id, uint64(n.share.number), n.device, n.inode, n.born, uint64(n.kind), boolToUint(n.placeholder), n.lookups)
+			state.u64(uint64(n.guestStamp.size), uint64(n.guestStamp.modified), uint64(n.guestStamp.changed))
+			s.saveUnlinked(&state, n, &room)
 		}
 	}
-	m.u64(uint64(s.named + s.absent))
+	state.u64(uint64(s.named + s.absent))
 	for _, dir := range s.nodes {
 		for name, n := range dir.children {
-			m.cstring(name)
+			state.cstring(name)
 			if n == nil {
-				m.u64(dir.id, 0)
+				state.u64(dir.id, 0)
 			} else {
-				m.u64(dir.id, n.id)
+				state.u64(dir.id, n.id)
 			}
 		}
 	}
-	s.invalidations.save(&m)
-	return m, nil
+	s.invalidations.save(&state)
+	return state, nil
 }
 
 func boolToUint(set bool) uint64 {
@@ -73,29 +73,29 @@ func boolToUint(set bool) uint64 {
 	return 0
 }
 
-func (q *invalidations) save(m *message) {
-	m.u64(uint64(len(q.pending)))
-	for _, n := range q.pending {
-		m.u64(n.id)
-		m.cstring(n.name)
+func (q *invalidations) save(state *message) {
+	state.u64(uint64(len(q.pending)))
+	for _, item := range q.pending {
+		state.u64(item.id)
+		state.cstring(item.name)
 	}
 }
 
 // saveUnlinked appends the content of a file that has no name any more, and would be lost when this process closes it.
 // For any other node it appends a zero. It subtracts the content's size from room.
-func (s *Server) saveUnlinked(m *message, n *node, room *int64) {
+func (s *Server) saveUnlinked(state *message, n *node, room *int64) {
 	if n.file != nil && len(n.names) == 0 {
-		if t, err := s.locate(n); err == nil && t.size <= *room {
-			content := make([]byte, t.size)
-			if got, err := unix.Pread(t.fd, content, 0); err == nil {
-				*room -= t.size
-				m.u64(1, uint64(t.mode), uint64(got))
-				*m = append(*m, content[:got]...)
+		if loc, err := s.locate(n); err == nil && loc.size <= *room {
+			content := make([]byte, loc.size)
+			if got, err := unix.Pread(loc.fd, content, 0); err == nil {
+				*room -= loc.size
+				state.u64(1, uint64(loc.mode), uint64(got))
+				*state = append(*state, content[:got]...)
 				return
 			}
 		}
 	}
-	m.u64(0)
+	state.u64(0)
 }
 
 // Continue resumes the guest's requests after [Server.Save].
@@ -111,16 +111,16 @@ func (s *Server) Continue() {
 // the guest is told about everything that changed in between. After an error, the server cannot be used.
 func (s *Server) Load(state []byte) error {
 	defer s.lock()()
-	f := &decoder{rest: state}
-	if f.cstring() != stateFormat {
+	saved := &decoder{rest: state}
+	if saved.cstring() != stateFormat {
 		return errState
 	}
 	s.nodeTable = newNodeTable()
-	s.lastID, s.lastControlID, s.started = f.u64(), f.u64(), f.u64() != 0
+	s.lastID, s.lastControlID, s.started = saved.u64(), saved.u64(), saved.u64() != 0
 	var shares []*share
 	devices := map[*share]uint64{}
-	err := readRecords(f, func() error {
-		target, id, device, kind := f.cstring(), f.u64(), f.u64(), uint32(f.u64())
+	err := readRecords(saved, func() error {
+		target, id, device, kind := saved.cstring(), saved.u64(), saved.u64(), uint32(saved.u64())
 		i := slices.IndexFunc(s.shares, func(sh *share) bool { return sh.target == target && sh.root.kind == kind })
 		if i < 0 {
 			return errors.New("the sandbox no longer shares all that it did")
@@ -145,13 +145,13 @@ func (s *Server) Load(state []byte) error {
 	}
 	s.shares = shares
 	if err == nil {
-		err = readRecords(f, func() error { return s.loadNode(f, devices) })
+		err = readRecords(saved, func() error { return s.loadNode(saved, devices) })
 	}
 	if err == nil {
-		err = readRecords(f, func() error { return s.loadName(f) })
+		err = readRecords(saved, func() error { return s.loadName(saved) })
 	}
 	if err == nil {
-		err = readRecords(f, func() error { s.invalidations.add(invalidation{f.u64(), f.cstring()}); return nil })
+		err = readRecords(saved, func() error { s.invalidations.add(invalidation{saved.u64(), saved.cstring()}); return nil })
 	}
 	if err != nil {
 		return err
@@ -183,13 +183,13 @@ func (s *Server) invalidateDir(dir *node) {
 }
 
 // readRecords reads a count, and then calls read that many times.
-func readRecords(f *decoder, read func() error) error {
-	for count := f.u64(); count > 0 && !f.short; count-- {
+func readRecords(saved *decoder, read func() error) error {
+	for count := saved.u64(); count > 0 && !saved.short; count-- {
 		if err := read(); err != nil {
 			return err
 		}
 	}
-	if f.short {
+	if saved.short {
 		return errState
 	}
 	return nil
@@ -205,13 +205,13 @@ func (s *Server) restoreNode(n *node) error {
 }
 
 // loadNode reads one node. devices maps each share to the device number that it had when it was saved.
-func (s *Server) loadNode(f *decoder, devices map[*share]uint64) error {
-	id, number := f.u64(), f.u64()
+func (s *Server) loadNode(saved *decoder, devices map[*share]uint64) error {
+	id, number := saved.u64(), saved.u64()
 	if number >= uint64(len(s.shares)) {
 		return errState
 	}
-	n := &node{id: id, share: s.shares[number], identity: identity{f.u64(), f.u64(), f.u64()}, kind: uint32(f.u64()), placeholder: f.u64() != 0}
-	n.lookups, n.guestStamp = f.u64(), stamp{int64(f.u64()), int64(f.u64()), int64(f.u64())}
+	n := &node{id: id, share: s.shares[number], identity: identity{saved.u64(), saved.u64(), saved.u64()}, kind: uint32(saved.u64()), placeholder: saved.u64() != 0}
+	n.lookups, n.guestStamp = saved.u64(), stamp{int64(saved.u64()), int64(saved.u64()), int64(saved.u64())}
 	// A device can have a different number after the host has restarted.
 	if n.device == devices[n.share] {
 		n.device = n.share.root.device
@@ -219,15 +219,15 @@ func (s *Server) loadNode(f *decoder, devices map[*share]uint64) error {
 	if err := s.restoreNode(n); err != nil {
 		return err
 	}
-	if hasContent := f.u64() != 0; !hasContent {
+	if hasContent := saved.u64() != 0; !hasContent {
 		return nil
 	}
-	return s.loadUnlinked(n, f)
+	return s.loadUnlinked(n, saved)
 }
 
 // loadUnlinked reads the content that saveUnlinked wrote, and puts it in an unlinked temporary file for the node.
-func (s *Server) loadUnlinked(n *node, f *decoder) error {
-	mode, content := uint32(f.u64()), f.next(f.u64())
+func (s *Server) loadUnlinked(n *node, saved *decoder) error {
+	mode, content := uint32(saved.u64()), saved.next(saved.u64())
 	spare, err := os.CreateTemp("", "paddock-")
 	if err != nil {
 		return err
@@ -247,8 +247,8 @@ func (s *Server) loadUnlinked(n *node, f *decoder) error {
 }
 
 // loadName reads one directory entry.
-func (s *Server) loadName(f *decoder) error {
-	name, dir, n := f.cstring(), s.nodes[f.u64()], s.nodes[f.u64()]
+func (s *Server) loadName(saved *decoder) error {
+	name, dir, n := saved.cstring(), s.nodes[saved.u64()], s.nodes[saved.u64()]
 	if checkName(name) != nil || dir == nil || dir.placeholder || dir.kind != unix.S_IFDIR {
 		return errState
 	}

@@ -24,17 +24,17 @@ func statFD(fd int) (stat, error) { return statx(fd, "", unix.AT_EMPTY_PATH) }
 func statAt(dir int, name string) (stat, error) { return statx(dir, name, unix.AT_SYMLINK_NOFOLLOW) }
 
 func statx(dir int, name string, flags int) (stat, error) {
-	var x unix.Statx_t
-	if err := unix.Statx(dir, name, flags, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &x); err != nil {
+	var raw unix.Statx_t
+	if err := unix.Statx(dir, name, flags, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &raw); err != nil {
 		return stat{}, err
 	}
 	when := func(t unix.StatxTimestamp) unix.Timespec { return unix.Timespec{Sec: t.Sec, Nsec: int64(t.Nsec)} }
 	st := stat{
-		identity{device: uint64(x.Dev_major)<<32 | uint64(x.Dev_minor), inode: x.Ino}, uint32(x.Mode), x.Nlink,
-		int64(x.Size), int64(x.Blocks), when(x.Atime), when(x.Mtime), when(x.Ctime),
+		identity{device: uint64(raw.Dev_major)<<32 | uint64(raw.Dev_minor), inode: raw.Ino}, uint32(raw.Mode), raw.Nlink,
+		int64(raw.Size), int64(raw.Blocks), when(raw.Atime), when(raw.Mtime), when(raw.Ctime),
 	}
-	if x.Mask&unix.STATX_BTIME != 0 {
-		st.born = uint64(x.Btime.Sec)*1e9 + uint64(x.Btime.Nsec)
+	if raw.Mask&unix.STATX_BTIME != 0 {
+		st.born = uint64(raw.Btime.Sec)*1e9 + uint64(raw.Btime.Nsec)
 	}
 	return st, nil
 }

@@ -79,9 +79,9 @@ func (w *watcher) read() (changes []change, lost bool) {
 			return nil, true
 		}
 		pending -= size
-		for f := (decoder{rest: w.buffer[:size]}); len(f.rest) > 0; {
-			id, mask, _ := int(int32(f.u32())), f.u32(), f.u32()
-			name := string(bytes.TrimRight(f.next(uint64(f.u32())), "\x00"))
+		for events := (decoder{rest: w.buffer[:size]}); len(events.rest) > 0; {
+			id, mask, _ := int(int32(events.u32())), events.u32(), events.u32()
+			name := string(bytes.TrimRight(events.next(uint64(events.u32())), "\x00"))
 			lost = lost || mask&unix.IN_Q_OVERFLOW != 0
 			for _, dir := range w.dirs[id] {
 				at := dirEntry{dir, name}

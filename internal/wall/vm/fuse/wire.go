@@ -84,31 +84,31 @@ type decoder struct {
 }
 
 // next consumes and returns size bytes. Callers also use it to skip fields.
-func (f *decoder) next(size uint64) []byte {
-	if size > uint64(len(f.rest)) {
-		f.rest, f.short = nil, true
+func (d *decoder) next(size uint64) []byte {
+	if size > uint64(len(d.rest)) {
+		d.rest, d.short = nil, true
 		return nil
 	}
-	taken := f.rest[:size]
-	f.rest = f.rest[size:]
+	taken := d.rest[:size]
+	d.rest = d.rest[size:]
 	return taken
 }
 
 // uint reads a little-endian integer of size bytes.
-func (f *decoder) uint(size uint64) (n uint64) {
-	for i, b := range f.next(size) {
+func (d *decoder) uint(size uint64) (n uint64) {
+	for i, b := range d.next(size) {
 		n |= uint64(b) << (8 * i)
 	}
 	return n
 }
 
-func (f *decoder) u32() uint32 { return uint32(f.uint(4)) }
-func (f *decoder) u64() uint64 { return f.uint(8) }
+func (d *decoder) u32() uint32 { return uint32(d.uint(4)) }
+func (d *decoder) u64() uint64 { return d.uint(8) }
 
 // cstring reads a NUL-terminated string.
-func (f *decoder) cstring() string {
-	s := string(f.next(uint64(bytes.IndexByte(f.rest, 0))))
-	f.next(1)
+func (d *decoder) cstring() string {
+	s := string(d.next(uint64(bytes.IndexByte(d.rest, 0))))
+	d.next(1)
 	return s
 }
 

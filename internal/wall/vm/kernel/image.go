@@ -9,7 +9,7 @@ import (
 )
 
 // elfMagic starts a 64-bit little-endian ELF file.
-const elfMagic = "\x7fELF\x02\x01" // 64 bits, little-endian
+const elfMagic = "\x7fELF\x02\x01"
 
 // An image is a kernel, in the format that boots fastest.
 type image struct {
@@ -21,21 +21,21 @@ type image struct {
 // callers need not check the offsets that they read from it.
 type blob []byte
 
-func (r blob) slice(at, size uint64) blob {
-	if length := uint64(len(r)); at <= length && size <= length-at {
-		return r[at : at+size]
+func (b blob) slice(at, size uint64) blob {
+	if length := uint64(len(b)); at <= length && size <= length-at {
+		return b[at : at+size]
 	}
 	return nil
 }
 
-func (r blob) from(at uint64) blob { return r[min(at, uint64(len(r))):] }
+func (b blob) from(at uint64) blob { return b[min(at, uint64(len(b))):] }
 
-func (r blob) has(at uint64, magic string) bool { return bytes.HasPrefix(r.from(at), []byte(magic)) }
+func (b blob) has(at uint64, magic string) bool { return bytes.HasPrefix(b.from(at), []byte(magic)) }
 
 // uintAt reads a little-endian integer of size bytes.
-func (r blob) uintAt(at, size uint64) (n uint64) {
-	for i, b := range r.slice(at, size) {
-		n |= uint64(b) << (8 * i)
+func (b blob) uintAt(at, size uint64) (n uint64) {
+	for i, value := range b.slice(at, size) {
+		n |= uint64(value) << (8 * i)
 	}
 	return n
 }
@@ -81,6 +81,8 @@ func readImage(content blob) (kernel image, err error) {
 // unpackBzImage returns the ELF file inside an x86 kernel, or nil if it cannot be unpacked. The kernel's
 // Documentation/arch/x86/boot.rst describes the format.
 func unpackBzImage(content blob) blob {
+	// The header has the number of 512-byte setup sectors at 0x1f1. The offset of the payload from the end of those
+	// sectors is at 0x248, and its length at 0x24c. The last four bytes of the payload are its unpacked size.
 	payload := content.from((content.uintAt(0x1f1, 1)+1)*512).slice(content.uintAt(0x248, 4), content.uintAt(0x24c, 4))
 	if len(payload) < 4 {
 		return nil
@@ -111,6 +113,7 @@ func hasPVHEntry(elf blob) bool {
 		if segment.uintAt(0, 4) != noteSegment {
 			continue
 		}
+		// A note has the size of its name, the size of its data and its type, and then the padded name and data.
 		for notes := elf.slice(segment.uintAt(8, 8), segment.uintAt(32, 8)); len(notes) > 0; {
 			if notes.uintAt(8, 4) == entryNote && notes.has(12, "Xen\x00") {
 				return true
@@ -123,6 +126,8 @@ func hasPVHEntry(elf blob) bool {
 
 // section returns the content of the named section of an ELF file, or nil if there is no such section.
 func section(elf blob, name string) blob {
+	// The ELF header has the offset of the section headers at byte 40, their size at 58, their count at 60, and the
+	// index of the section that holds the names at 62. A section header has its offset at byte 24, and its size at 32.
 	header := func(i uint64) blob { return elf.from(elf.uintAt(40, 8)).from(i * elf.uintAt(58, 2)) }
 	content := func(header blob) blob { return elf.slice(header.uintAt(24, 8), header.uintAt(32, 8)) }
 	if !elf.has(0, elfMagic) {

@@ -27,6 +27,8 @@ func (c *cpio) add(name string, mode uint32, content []byte) {
 	if mode&unix.S_IFMT == unix.S_IFCHR {
 		major, minor = 5, 1 // The console is the only device in the archive.
 	}
+	// After the magic number come the inode, mode, owner, group, link count, time and size, the two numbers of the
+	// file system's device and of the file's own, the length of the name, and a checksum.
 	*c = append(*c, "070701"...)
 	for _, field := range []int{0, int(mode), 0, 0, 1, 0, len(content), 0, 0, major, minor, len(name) + 1, 0} {
 		*c = fmt.Appendf(*c, "%08x", field)

@@ -77,18 +77,18 @@ type Boot struct {
 }
 
 // Prepare returns the files to boot from. It creates them unless they are already in the cache.
-func Prepare(ctx context.Context, r Request) (Boot, error) {
+func Prepare(ctx context.Context, request Request) (Boot, error) {
 	var absent []string
-	for _, find := range r.sources() {
+	for _, find := range request.sources() {
 		from, err := find()
 		var dir string
 		if err == nil {
-			dir, err = r.cachedKernelDir(ctx, from)
+			dir, err = request.cachedKernelDir(ctx, from)
 		}
 		switch {
 		case err == nil:
-			return r.prepareBoot(dir)
-		case r.Source == "" && errors.Is(err, errNoKernel):
+			return request.prepareBoot(dir)
+		case request.Source == "" && errors.Is(err, errNoKernel):
 			absent = append(absent, from.name)
 		default:
 			return Boot{}, msg.WithHint(fmt.Errorf("taking a kernel from %s: %s", from.name, msg.Escape(err.Error())), sourceHint)
@@ -192,15 +192,15 @@ func (r Request) prepareBoot(dir string) (Boot, error) {
 	}
 	const prefix = "initramfs-"
 	id := cacheKey(filepath.Base(dir), host.Stamp(r.Libraries, info))
-	b := Boot{Kernel: filepath.Join(dir, "kernel"), Initramfs: filepath.Join(dir, prefix+id), Release: string(release), ID: id}
-	if os.Chtimes(b.Initramfs, time.Time{}, time.Now()) == nil {
-		return b, nil
+	boot := Boot{Kernel: filepath.Join(dir, "kernel"), Initramfs: filepath.Join(dir, prefix+id), Release: string(release), ID: id}
+	if os.Chtimes(boot.Initramfs, time.Time{}, time.Now()) == nil {
+		return boot, nil
 	}
 	prune(dir, prefix, 24*time.Hour) // This removes the initramfs files of earlier builds of paddock.
 	if err := r.writeInitramfs(dir, prefix+id); err != nil {
 		return Boot{}, fmt.Errorf("making the initramfs: %w", err)
 	}
-	return b, nil
+	return boot, nil
 }
 
 // prune removes the entries of dir that start with prefix and have not been used for age. It ignores errors, because a

@@ -49,7 +49,7 @@ func (c catalog) resolve(needed, optional []string) ([]module, error) {
 	if len(c) == 0 {
 		return nil, nil // The modules may all be built in. If they are not, the boot fails.
 	}
-	o := loadOrder{catalog: c, builtin: map[string]bool{}}
+	order := loadOrder{catalog: c, builtin: map[string]bool{}}
 	if read := c[builtinList]; read != nil {
 		list, err := read()
 		if err != nil {
@@ -57,12 +57,12 @@ func (c catalog) resolve(needed, optional []string) ([]module, error) {
 		}
 		for line := range strings.FieldsSeq(string(list[:min(len(list), maxList)])) {
 			name, _ := catalogName(line)
-			o.builtin[name] = true
+			order.builtin[name] = true
 		}
 	}
 	for i, name := range slices.Concat(needed, optional) {
 		isOptional := i >= len(needed)
-		err := o.add(canonical(name), isOptional, nil)
+		err := order.add(canonical(name), isOptional, nil)
 		if isOptional && errors.Is(err, errNoModule) {
 			continue
 		}
@@ -70,7 +70,7 @@ func (c catalog) resolve(needed, optional []string) ([]module, error) {
 			return nil, err
 		}
 	}
-	return o.list, nil
+	return order.list, nil
 }
 
 // add appends a module to the list, after its dependencies. dependents is the chain of modules that led to this one,

@@ -189,16 +189,16 @@ func readReply(lines *bufio.Reader, id int64) (reply, error) {
 		if err != nil {
 			break
 		}
-		var r reply
+		var answer reply
 		switch {
-		case json.Unmarshal(line, &r) != nil || r.ID != id:
-		case r.Version != Version:
-			return reply{}, msg.WithHint(fmt.Errorf("the machine speaks version %d of the guest's protocol, and this paddock version %d", r.Version, Version),
+		case json.Unmarshal(line, &answer) != nil || answer.ID != id:
+		case answer.Version != Version:
+			return reply{}, msg.WithHint(fmt.Errorf("the machine speaks version %d of the guest's protocol, and this paddock version %d", answer.Version, Version),
 				"give it the Linux build of this same paddock")
-		case r.Error != "":
-			return reply{}, msg.WithHint(errors.New(msg.Escape(r.Error)), msg.Escape(r.Hint))
+		case answer.Error != "":
+			return reply{}, msg.WithHint(errors.New(msg.Escape(answer.Error)), msg.Escape(answer.Hint))
 		default:
-			return r, nil
+			return answer, nil
 		}
 	}
 	return reply{}, ErrNoReply

@@ -16,17 +16,17 @@ func serveGuest() error {
 	}
 	ports := make(chan opened)
 	go func() {
-		var o opened
+		var current opened
 		marks := bufio.NewScanner(os.Stdin)
 		for marks.Scan() {
 			// Closing the port ends the old link and discards its unread input. The host skips the old link's output
 			// by looking for the mark.
-			o.port.Close()
-			o.port, o.err = openPort(LinkPort)
-			if o.err == nil {
-				_, o.err = o.port.Write(marks.Bytes())
+			current.port.Close()
+			current.port, current.err = openPort(LinkPort)
+			if current.err == nil {
+				_, current.err = current.port.Write(marks.Bytes())
 			}
-			ports <- o
+			ports <- current
 		}
 		ports <- opened{err: io.ErrUnexpectedEOF}
 	}()

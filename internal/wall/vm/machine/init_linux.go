@@ -71,25 +71,25 @@ func runInit() error {
 	if err := replies.Encode(reply{Version: Version}); err != nil {
 		return err
 	}
-	var m initProcess
+	var proc initProcess
 	ended := make(chan error, 2)
 	// If the start fails, every request gets that error as its reply, so that the user sees it.
-	startErr := m.start(ended)
+	startErr := proc.start(ended)
 	go func() {
 		for lines := bufio.NewScanner(port); lines.Scan(); {
 			var req request
 			if json.Unmarshal(lines.Bytes(), &req) != nil {
 				continue // The request was cut off when the machine was saved.
 			}
-			r := reply{ID: req.Now, Version: Version}
+			answer := reply{ID: req.Now, Version: Version}
 			err := startErr
 			if err == nil {
-				r.Memory, err = m.handle(req)
+				answer.Memory, err = proc.handle(req)
 			}
 			if err != nil {
-				r.Error, r.Hint = err.Error(), msg.Hint(err)
+				answer.Error, answer.Hint = err.Error(), msg.Hint(err)
 			}
-			_ = replies.Encode(r) // If this fails, the next read fails too.
+			_ = replies.Encode(answer) // If this fails, the next read fails too.
 		}
 		ended <- errors.New("the host has gone")
 	}()
@@ -99,7 +99,7 @@ func runInit() error {
 }
 
 // start mounts everything that the guest needs, and starts the guest. When the guest exits, an error is sent on ended.
-func (m *initProcess) start(ended chan<- error) error {
+func (p *initProcess) start(ended chan<- error) error {
 	if err := mountAll(); err != nil {
 		return err
 	}
@@ -123,12 +123,12 @@ func (m *initProcess) start(ended chan<- error) error {
 		state, _ := guest.Wait()
 		ended <- fmt.Errorf("the guest has ended: %v", state)
 	}()
-	m.marks = ours
+	p.marks = ours
 	return nil
 }
 
 // handle corrects the clock, and carries out one request.
-func (m *initProcess) handle(req request) (Memory, error) {
+func (p *initProcess) handle(req request) (Memory, error) {
 	if lead := time.Since(time.Unix(0, req.Now)); lead < 0 || lead > maxClockLead {
 		if err := unix.ClockSettime(unix.CLOCK_REALTIME, new(unix.NsecToTimespec(req.Now))); err != nil {
 			return Memory{}, fmt.Errorf("setting the clock: %w", err)
@@ -138,7 +138,7 @@ func (m *initProcess) handle(req request) (Memory, error) {
 	case opTick:
 		return readMemory()
 	case opLink:
-		_, err := io.WriteString(m.marks, req.Mark+"\n")
+		_, err := io.WriteString(p.marks, req.Mark+"\n")
 		return Memory{}, err
 	case opFlush:
 		unix.Sync()

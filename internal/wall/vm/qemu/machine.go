@@ -29,7 +29,7 @@ type machine struct {
 
 // start starts QEMU from a dedicated thread, which lives as long as QEMU does. QEMU inherits that thread's
 // confinement, and is killed if the thread exits.
-func (m *machine) start(q *hypervisor, cmd *commandLine, c vm.Config) error {
+func (m *machine) start(qemu *hypervisor, cmd *commandLine, config vm.Config) error {
 	open, err := host.Descriptors()
 	if err != nil {
 		return err
@@ -42,7 +42,7 @@ func (m *machine) start(q *hypervisor, cmd *commandLine, c vm.Config) error {
 		runtime.LockOSThread() // The thread is never unlocked, so no other goroutine runs on it.
 		defer close(m.done)
 		var err error
-		m.process, err = q.spawn(cmd, c)
+		m.process, err = qemu.spawn(cmd, config)
 		started <- err
 		if err == nil {
 			_, _ = m.process.Wait()
@@ -129,12 +129,12 @@ func (m *machine) awaitMigration() error {
 // A deadlineConn fails a read or a write that blocks for longer than stallTimeout.
 type deadlineConn struct{ conn net.Conn }
 
-func (i deadlineConn) Read(p []byte) (int, error) {
-	_ = i.conn.SetDeadline(time.Now().Add(stallTimeout))
-	return i.conn.Read(p)
+func (c deadlineConn) Read(p []byte) (int, error) {
+	_ = c.conn.SetDeadline(time.Now().Add(stallTimeout))
+	return c.conn.Read(p)
 }
 
-func (i deadlineConn) Write(p []byte) (int, error) {
-	_ = i.conn.SetDeadline(time.Now().Add(stallTimeout))
-	return i.conn.Write(p)
+func (c deadlineConn) Write(p []byte) (int, error) {
+	_ = c.conn.SetDeadline(time.Now().Add(stallTimeout))
+	return c.conn.Write(p)
 }

@@ -117,12 +117,12 @@ func (q *hypervisor) bootFile(cmd *commandLine, file *os.File) string {
 }
 
 // buildCommandLine returns the command line for a machine whose QMP socket is monitor.
-func (q *hypervisor) buildCommandLine(c vm.Config, monitor *os.File) *commandLine {
-	machine, cpu, accelerator := q.machine, "host", string(c.Accelerator)
-	if c.Accelerator == vm.Emulation {
+func (q *hypervisor) buildCommandLine(config vm.Config, monitor *os.File) *commandLine {
+	machine, cpu, accelerator := q.machine, "host", string(config.Accelerator)
+	if config.Accelerator == vm.Emulation {
 		cpu, accelerator = q.emulatedCPU, accelerator+",tb-size=256"
 	}
-	if c.Nested {
+	if config.Nested {
 		machine += q.nestingFlags
 	} else {
 		cpu += q.noNestingFlags
@@ -132,51 +132,51 @@ func (q *hypervisor) buildCommandLine(c vm.Config, monitor *os.File) *commandLin
 		// no pages and cannot exclude pages from a core file, and QEMU 9.1 and later reject these options there.
 		machine += ",mem-merge=off,dump-guest-core=off"
 	}
-	cmd := &commandLine{stderr: c.Console}
+	cmd := &commandLine{stderr: config.Console}
 	cmd.add(q.path, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none",
 		"-machine", machine, "-accel", accelerator, "-cpu", cpu,
-		"-smp", strconv.Itoa(c.CPUs), "-m", strconv.FormatInt(c.Memory>>20, 10))
+		"-smp", strconv.Itoa(config.CPUs), "-m", strconv.FormatInt(config.Memory>>20, 10))
 	cmd.add(sandboxArgs()...)
-	cmd.add("-kernel", q.bootFile(cmd, c.Kernel), "-initrd", q.bootFile(cmd, c.Initramfs), "-append", "console="+q.console+" "+c.Arguments)
+	cmd.add("-kernel", q.bootFile(cmd, config.Kernel), "-initrd", q.bootFile(cmd, config.Initramfs), "-append", "console="+q.console+" "+config.Arguments)
 	cmd.addSocket("monitor", monitor)
-	cmd.addSocket("console", c.Console)
+	cmd.addSocket("console", config.Console)
 	cmd.add("-mon", "chardev=monitor,mode=control", "-serial", "chardev:console")
 
 	const drive = "if=none,format=raw,file.locking=off,file="
-	cmd.add("-drive", drive+cmd.passPath(c.Image, &cmd.read)+",id=image,readonly=on", "-device", "virtio-blk-pci,drive=image")
-	cmd.add("-drive", drive+cmd.passPath(c.Disk, &cmd.write)+",id=disk,discard=unmap,werror=report", "-device", "virtio-blk-pci,drive=disk")
+	cmd.add("-drive", drive+cmd.passPath(config.Image, &cmd.read)+",id=image,readonly=on", "-device", "virtio-blk-pci,drive=image")
+	cmd.add("-drive", drive+cmd.passPath(config.Disk, &cmd.write)+",id=disk,discard=unmap,werror=report", "-device", "virtio-blk-pci,drive=disk")
 	cmd.add("-device", "virtio-balloon-pci,deflate-on-oom=on,free-page-reporting=on")
-	cmd.add("-device", "virtio-serial-pci,max_ports="+strconv.Itoa(len(c.Ports)+1))
-	for i, port := range c.Ports {
+	cmd.add("-device", "virtio-serial-pci,max_ports="+strconv.Itoa(len(config.Ports)+1))
+	for i, port := range config.Ports {
 		number := strconv.Itoa(i + 1)
 		cmd.addSocket("port"+number, port)
 		cmd.add("-device", "virtserialport,chardev=port"+number+",nr="+number)
 	}
-	if c.Saved != nil {
+	if config.Saved != nil {
 		cmd.add("-S", "-incoming", "defer")
 	}
 	return cmd
 }
 
-func (q *hypervisor) Launch(c vm.Config) (vm.Machine, error) {
+func (q *hypervisor) Launch(config vm.Config) (vm.Machine, error) {
 	ours, theirs, err := host.SocketPair()
 	if err != nil {
 		return nil, err
 	}
-	m := &machine{monitor: newMonitor(ours), done: make(chan struct{})}
-	err = m.start(q, q.buildCommandLine(c, theirs), c)
+	started := &machine{monitor: newMonitor(ours), done: make(chan struct{})}
+	err = started.start(q, q.buildCommandLine(config, theirs), config)
 	theirs.Close()
 	if err != nil {
 		ours.Close()
 		return nil, msg.WithHint(fmt.Errorf("starting %s: %w", q.path, err), "check that it runs outside paddock")
 	}
-	err = m.negotiate()
-	if err == nil && c.Saved != nil {
-		err = m.restore(c.Saved)
+	err = started.negotiate()
+	if err == nil && config.Saved != nil {
+		err = started.restore(config.Saved)
 	}
 	if err != nil {
-		m.Kill()
+		started.Kill()
 		return nil, err
 	}
-	return m, nil
+	return started, nil
 }

@@ -36,21 +36,21 @@ func sandboxArgs() []string {
 }
 
 // spawn confines the calling thread permanently, and starts QEMU from it.
-func (q *hypervisor) spawn(cmd *commandLine, c vm.Config) (*os.Process, error) {
+func (q *hypervisor) spawn(cmd *commandLine, config vm.Config) (*os.Process, error) {
 	// QEMU's libraries and firmware are either in the system's directories or next to the program.
 	read := []string{"/usr", "/lib", "/lib64", "/nix/store", "/home/linuxbrew", "/etc/ld.so.cache", "/dev/urandom", "/sys/devices/system/cpu", q.path}
 	for _, dir := range []string{"lib", "lib64", "share/qemu"} {
 		read = append(read, filepath.Join(q.path, "../..", dir))
 	}
 	write := []string{os.DevNull}
-	if c.Accelerator != vm.Emulation {
+	if config.Accelerator != vm.Emulation {
 		write = append(write, kvmDevice)
 	}
 	if err := confine.Hypervisor(append(read, fdPaths(cmd.read)...), append(write, fdPaths(cmd.write)...)); err != nil {
 		return nil, err
 	}
 	if confine.LandlockABI() == 0 {
-		c.Notify("warning: this kernel has no Landlock, so a program that broke out of the machine into QEMU could reach your files")
+		config.Notify("warning: this kernel has no Landlock, so a program that broke out of the machine into QEMU could reach your files")
 	}
 	// No user id is mapped, so QEMU has no capabilities even in its own namespaces.
 	attr := cmd.procAttr()
@@ -62,7 +62,7 @@ func (q *hypervisor) spawn(cmd *commandLine, c vm.Config) (*os.Process, error) {
 	// Try again without namespaces. The seccomp filter still keeps QEMU off the network.
 	attr.Sys.Cloneflags = 0
 	if process, err = os.StartProcess(q.path, cmd.args, attr); err == nil {
-		c.Notify("warning: this kernel refuses new namespaces, so QEMU runs without its own")
+		config.Notify("warning: this kernel refuses new namespaces, so QEMU runs without its own")
 	}
 	return process, err
 }

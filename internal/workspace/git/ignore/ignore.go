@@ -68,18 +68,18 @@ func trimLine(line string) string {
 }
 
 func parseRule(line string) rule {
-	var r rule
-	line, r.negated = strings.CutPrefix(line, "!")
-	line, r.dirOnly = strings.CutSuffix(line, "/")
-	r.anyDepth = !strings.Contains(line, "/")
-	r.parts = strings.Split(strings.TrimPrefix(line, "/"), "/")
-	r.suffix = line[strings.LastIndexAny(line, `/*?[]\`)+1:]
-	last := len(r.parts) - 1
-	if !r.anyDepth && r.parts[last] == "**" {
+	var parsed rule
+	line, parsed.negated = strings.CutPrefix(line, "!")
+	line, parsed.dirOnly = strings.CutSuffix(line, "/")
+	parsed.anyDepth = !strings.Contains(line, "/")
+	parsed.parts = strings.Split(strings.TrimPrefix(line, "/"), "/")
+	parsed.suffix = line[strings.LastIndexAny(line, `/*?[]\`)+1:]
+	last := len(parsed.parts) - 1
+	if !parsed.anyDepth && parsed.parts[last] == "**" {
 		// A trailing "**" matches what is inside a directory, but not the directory itself.
-		r.parts = append(r.parts[:last], "*", "**")
+		parsed.parts = append(parsed.parts[:last], "*", "**")
 	}
-	return r
+	return parsed
 }
 
 // Match reports whether a path, relative to the top of the working tree, is ignored. The last rule that matches decides.
@@ -89,21 +89,21 @@ func (rs *Rules) Match(path string, isDir bool) bool {
 	for level := rs; level != nil; level = level.parent {
 		var parts []string // The path is split only when a rule needs it.
 		for i := range slices.Backward(level.rules) {
-			r := &level.rules[i]
-			if (r.dirOnly && !isDir) || !strings.HasSuffix(name, r.suffix) {
+			candidate := &level.rules[i]
+			if (candidate.dirOnly && !isDir) || !strings.HasSuffix(name, candidate.suffix) {
 				continue
 			}
-			if r.anyDepth {
-				if matchName(r.parts[0], name) {
-					return !r.negated
+			if candidate.anyDepth {
+				if matchName(candidate.parts[0], name) {
+					return !candidate.negated
 				}
 				continue
 			}
 			if parts == nil {
 				parts = strings.Split(strings.TrimPrefix(path[len(level.dir):], "/"), "/")
 			}
-			if matchParts(r.parts, parts) {
-				return !r.negated
+			if matchParts(candidate.parts, parts) {
+				return !candidate.negated
 			}
 		}
 	}
@@ -113,48 +113,49 @@ func (rs *Rules) Match(path string, isDir bool) bool {
 // matchParts matches the elements of a path against those of a pattern, where "**" stands for any number of elements.
 // On a mismatch it backtracks only to the last "**", so no pattern takes exponential time.
 func matchParts(pattern, parts []string) bool {
-	p, star, resume := 0, -1, 0
-	for n := 0; n < len(parts); {
+	// star is the position in the pattern after the last "**", and resume is where in the path the rest was last tried.
+	inPattern, star, resume := 0, -1, 0
+	for inPath := 0; inPath < len(parts); {
 		switch {
-		case p < len(pattern) && pattern[p] == "**":
-			p++
-			star, resume = p, n
-		case p < len(pattern) && matchName(pattern[p], parts[n]):
-			p, n = p+1, n+1
+		case inPattern < len(pattern) && pattern[inPattern] == "**":
+			inPattern++
+			star, resume = inPattern, inPath
+		case inPattern < len(pattern) && matchName(pattern[inPattern], parts[inPath]):
+			inPattern, inPath = inPattern+1, inPath+1
 		case star < 0:
 			return false
 		default:
 			resume++
-			p, n = star, resume
+			inPattern, inPath = star, resume
 		}
 	}
-	for p < len(pattern) && pattern[p] == "**" {
-		p++
+	for inPattern < len(pattern) && pattern[inPattern] == "**" {
+		inPattern++
 	}
-	return p == len(pattern)
+	return inPattern == len(pattern)
 }
 
 // matchName matches one element of a path against a glob. Like matchParts, it backtracks only to the last star.
 func matchName(pattern, name string) bool {
-	p, star, resume := 0, -1, 0
-	for n := 0; n < len(name); {
-		if p < len(pattern) && pattern[p] == '*' {
-			p++
-			star, resume = p, n
+	inPattern, star, resume := 0, -1, 0
+	for inName := 0; inName < len(name); {
+		if inPattern < len(pattern) && pattern[inPattern] == '*' {
+			inPattern++
+			star, resume = inPattern, inName
 			continue
 		}
-		size := matchByte(pattern[p:], name[n])
+		size := matchByte(pattern[inPattern:], name[inName])
 		switch {
 		case size > 0:
-			p, n = p+size, n+1
+			inPattern, inName = inPattern+size, inName+1
 		case star < 0:
 			return false
 		default:
 			resume++
-			p, n = star, resume
+			inPattern, inName = star, resume
 		}
 	}
-	return strings.TrimLeft(pattern[p:], "*") == ""
+	return strings.TrimLeft(pattern[inPattern:], "*") == ""
 }
 
 // matchByte returns the length of the pattern's first element if that element matches c, and otherwise 0.

@@ -39,15 +39,15 @@ func (x *Index) encode(cacheTree []byte) []byte {
 	out = binary.BigEndian.AppendUint32(out, uint32(len(x.Entries)))
 	last := ""
 	for i := range x.Entries {
-		e := &x.Entries[i]
+		entry := &x.Entries[i]
 		start := len(out)
-		out = e.appendFixed(out)
+		out = entry.appendFixed(out)
 		if version == 4 {
-			out = appendCompressedName(out, last, e.Name)
-			last = e.Name
+			out = appendCompressedName(out, last, entry.Name)
+			last = entry.Name
 			continue
 		}
-		out = append(out, e.Name...)
+		out = append(out, entry.Name...)
 		out = append(out, make([]byte, 8-(len(out)-start)%8)...)
 	}
 	if cacheTree != nil {

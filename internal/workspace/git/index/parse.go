@@ -16,23 +16,23 @@ var errTruncated = errors.New("the index is cut short")
 // A split index is merged with its shared index. To read that, Parse calls shared with a hash in hex, and expects the
 // content of the file "sharedindex.HASH". If shared is nil, a split index is an error.
 func Parse(data []byte, hashSize int, shared func(hash string) ([]byte, error)) (*Index, error) {
-	x, link, err := parseFile(data, hashSize)
+	parsed, link, err := parseFile(data, hashSize)
 	if err != nil {
 		return nil, err
 	}
 	if link != "" {
-		if err := x.joinShared(link, shared); err != nil {
+		if err := parsed.joinShared(link, shared); err != nil {
 			return nil, err
 		}
 	}
-	if err := x.checkEntries(); err != nil {
+	if err := parsed.checkEntries(); err != nil {
 		return nil, err
 	}
-	return x, nil
+	return parsed, nil
 }
 
 // parseFile parses a single file. link is the extension that refers to a shared index, or "" if there is none.
-func parseFile(data []byte, hashSize int) (x *Index, link string, err error) {
+func parseFile(data []byte, hashSize int) (parsed *Index, link string, err error) {
 	switch {
 	case hashSize != sha1.Size && hashSize != sha256.Size:
 		return nil, "", fmt.Errorf("git has no hash of %d bytes", hashSize)
@@ -51,16 +51,16 @@ func parseFile(data []byte, hashSize int) (x *Index, link string, err error) {
 	}
 	// All names and hashes are substrings of this one copy, which saves allocations.
 	src := string(body)
-	x = &Index{HashSize: hashSize, Version: int(uint32At(src, 4))}
-	if x.Version < 2 || x.Version > 4 {
-		return nil, "", fmt.Errorf("the index has the unknown version %d", x.Version)
+	parsed = &Index{HashSize: hashSize, Version: int(uint32At(src, 4))}
+	if parsed.Version < 2 || parsed.Version > 4 {
+		return nil, "", fmt.Errorf("the index has the unknown version %d", parsed.Version)
 	}
-	rest, err := x.parseEntries(src[headerSize:], int(uint32At(src, 8)))
+	rest, err := parsed.parseEntries(src[headerSize:], int(uint32At(src, 8)))
 	if err != nil {
 		return nil, "", err
 	}
-	link, err = x.parseExtensions(rest)
-	return x, link, err
+	link, err = parsed.parseExtensions(rest)
+	return parsed, link, err
 }
 
 // parseEntries parses count entries, and returns the data that follows them.
@@ -71,22 +71,22 @@ func (x *Index) parseEntries(src string, count int) (rest string, err error) {
 	x.Entries = make([]Entry, count)
 	var names nameDecoder
 	for i := range x.Entries {
-		e := &x.Entries[i]
-		size, nameSize, err := e.parseFixed(src, x.HashSize)
+		entry := &x.Entries[i]
+		size, nameSize, err := entry.parseFixed(src, x.HashSize)
 		if err != nil {
 			return "", err
 		}
 		if x.Version == 4 {
-			e.Name, src, err = names.next(src[size:])
+			entry.Name, src, err = names.next(src[size:])
 		} else {
-			e.Name, src, err = cutPaddedName(src, size)
+			entry.Name, src, err = cutPaddedName(src, size)
 		}
 		if err != nil {
 			return "", err
 		}
 		// Git trusts the name length in the flags. If that were wrong, git would see different entries than this parser
 		// does.
-		if len(e.Name) > MaxName || min(len(e.Name), nameSizeMask) != nameSize {
+		if len(entry.Name) > MaxName || min(len(entry.Name), nameSizeMask) != nameSize {
 			return "", errors.New("a name in the index has a wrong size")
 		}
 	}
@@ -227,24 +227,24 @@ func safeResolveUndo(content string, hashSize int) string {
 // checkEntries checks that the entries have valid modes, are sorted, and do not lie inside a sparse directory.
 func (x *Index) checkEntries() error {
 	for i := range x.Entries {
-		e := &x.Entries[i]
-		valid := isFileMode(e.Mode)
-		if strings.HasSuffix(e.Name, "/") {
-			valid = e.Mode == ModeDir && x.Sparse && e.SkipWorktree && e.Stage == 0
+		entry := &x.Entries[i]
+		valid := isFileMode(entry.Mode)
+		if strings.HasSuffix(entry.Name, "/") {
+			valid = entry.Mode == ModeDir && x.Sparse && entry.SkipWorktree && entry.Stage == 0
 		}
-		if !valid || e.Name == "" {
-			return fmt.Errorf("the index has an invalid entry %q of mode %o", e.Name, e.Mode)
+		if !valid || entry.Name == "" {
+			return fmt.Errorf("the index has an invalid entry %q of mode %o", entry.Name, entry.Mode)
 		}
 		if i == 0 {
 			continue
 		}
 		last := &x.Entries[i-1]
-		badStages := last.Name == e.Name && (last.Stage == 0 || last.Stage >= e.Stage)
-		if last.Name > e.Name || badStages {
-			return fmt.Errorf("the index is out of order at %q", e.Name)
+		badStages := last.Name == entry.Name && (last.Stage == 0 || last.Stage >= entry.Stage)
+		if last.Name > entry.Name || badStages {
+			return fmt.Errorf("the index is out of order at %q", entry.Name)
 		}
-		if last.Mode == ModeDir && strings.HasPrefix(e.Name, last.Name) {
-			return fmt.Errorf("the index has %q within a sparse directory", e.Name)
+		if last.Mode == ModeDir && strings.HasPrefix(entry.Name, last.Name) {
+			return fmt.Errorf("the index has %q within a sparse directory", entry.Name)
 		}
 	}
 	return nil

@@ -101,6 +101,7 @@ func cutBitmap(src string, marks []bool) (rest string, err error) {
 			literals--
 			continue
 		}
+		// Bit 0 is the value of the run, the next 32 bits are its length in words, and the rest count the literal words.
 		run := 64 * int(uint32(word>>1))
 		ones := word&1 != 0
 		literals = int(word >> 33)

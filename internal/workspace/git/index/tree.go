@@ -62,11 +62,11 @@ func (b *treeBuilder) build(entries []Entry, name string, skip int) cachedTree {
 	start := len(b.pending)
 	valid := true
 	for len(entries) > 0 {
-		e := &entries[0]
-		child, _, isDir := strings.Cut(e.Name[skip:], "/")
+		entry := &entries[0]
+		child, _, isDir := strings.Cut(entry.Name[skip:], "/")
 		if !isDir {
-			valid = valid && e.Stage == 0 && !e.IntentToAdd
-			b.addToTree(e.Mode, child, e.Hash)
+			valid = valid && entry.Stage == 0 && !entry.IntentToAdd
+			b.addToTree(entry.Mode, child, entry.Hash)
 			entries = entries[1:]
 			continue
 		}
@@ -75,13 +75,13 @@ func (b *treeBuilder) build(entries []Entry, name string, skip int) cachedTree {
 			valid = false
 			break
 		}
-		prefix := e.Name[:skip+len(child)+1]
+		prefix := entry.Name[:skip+len(child)+1]
 		size := 1
 		for size < len(entries) && strings.HasPrefix(entries[size].Name[skip:], prefix[skip:]) {
 			size++
 		}
-		subtree := cachedTree{name: child, hash: e.Hash, entries: 1} // A sparse directory's entry already names its tree.
-		if e.Name != prefix {
+		subtree := cachedTree{name: child, hash: entry.Hash, entries: 1} // A sparse directory's entry already names its tree.
+		if entry.Name != prefix {
 			subtree = b.build(entries[:size], child, len(prefix))
 		}
 		valid = valid && subtree.hash != ""

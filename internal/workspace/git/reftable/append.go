@@ -42,26 +42,26 @@ type Addition struct {
 // The caller must hold the lock on tables.list from before Read until List is in place. The caller must also check that
 // each name is a valid ref name, and that no name is a directory prefix of another.
 func (s *Stack) Append(updates []Update) (Addition, error) {
-	b := batch{stack: s, firstIndex: s.lastIndex + 1, lastIndex: s.lastIndex + 1, refs: map[string]record{}, logs: map[string]record{}}
+	pending := batch{stack: s, firstIndex: s.lastIndex + 1, lastIndex: s.lastIndex + 1, refs: map[string]record{}, logs: map[string]record{}}
 	kept := s.tables
 	var obsolete []string
 	if len(s.tables) >= compactAt {
 		kept, obsolete = nil, slices.Clone(s.tables)
-		if err := b.copyStack(); err != nil {
+		if err := pending.copyStack(); err != nil {
 			return Addition{}, err
 		}
 	}
 	added := map[string]uint64{}
 	for _, u := range updates {
-		if err := b.apply(u, added); err != nil {
+		if err := pending.apply(u, added); err != nil {
 			return Addition{}, fmt.Errorf("updating %.200q: %w", u.Name, err)
 		}
 	}
-	table, err := writeTable(s.hashSize, b.firstIndex, b.lastIndex, sortedRecords(b.refs), sortedRecords(b.logs))
+	table, err := writeTable(s.hashSize, pending.firstIndex, pending.lastIndex, sortedRecords(pending.refs), sortedRecords(pending.logs))
 	if err != nil {
 		return Addition{}, err
 	}
-	name := fmt.Sprintf("0x%012x-0x%012x-%08x.ref", b.firstIndex, b.lastIndex, rand.Uint32())
+	name := fmt.Sprintf("0x%012x-0x%012x-%08x.ref", pending.firstIndex, pending.lastIndex, rand.Uint32())
 	list := strings.Join(append(slices.Clone(kept), name), "\n") + "\n"
 	return Addition{Name: name, Table: table, List: []byte(list), Obsolete: obsolete}, nil
 }
@@ -96,34 +96,34 @@ func (b *batch) copyStack() error {
 
 // apply adds the records for an update. added counts the lines that each reflog has gained, since each line needs its
 // own update index.
-func (b *batch) apply(u Update, added map[string]uint64) error {
-	if u.Name == "" || strings.ContainsAny(u.Name, "\x00\n") {
+func (b *batch) apply(update Update, added map[string]uint64) error {
+	if update.Name == "" || strings.ContainsAny(update.Name, "\x00\n") {
 		return errors.New("the name is invalid")
 	}
 	next := b.stack.lastIndex + 1
-	if u.Delete || u.ReplaceLog {
-		for index := range b.stack.logs[u.Name] {
-			b.remove(b.logs, logKey(u.Name, index), nil)
+	if update.Delete || update.ReplaceLog {
+		for index := range b.stack.logs[update.Name] {
+			b.remove(b.logs, logKey(update.Name, index), nil)
 		}
-		for i := range added[u.Name] {
-			delete(b.logs, logKey(u.Name, next+i))
+		for i := range added[update.Name] {
+			delete(b.logs, logKey(update.Name, next+i))
 		}
-		added[u.Name] = 0
+		added[update.Name] = 0
 	}
-	if u.Delete {
-		b.remove(b.refs, u.Name, b.refIndex())
+	if update.Delete {
+		b.remove(b.refs, update.Name, b.refIndex())
 		return nil
 	}
-	for _, line := range u.Log {
-		if err := b.setLog(u.Name, next+added[u.Name], line); err != nil {
+	for _, line := range update.Log {
+		if err := b.setLog(update.Name, next+added[update.Name], line); err != nil {
 			return err
 		}
-		added[u.Name]++
+		added[update.Name]++
 	}
-	if u.Value == "" {
+	if update.Value == "" {
 		return nil
 	}
-	return b.setRef(u.Name, u.Value, u.Peeled)
+	return b.setRef(update.Name, update.Value, update.Peeled)
 }
 
 // remove deletes a key, with a deletion record if an older table may still have the key.

@@ -132,14 +132,14 @@ func (r *tableReader) readBlock(kind byte, block []byte) error {
 	if end < 0 {
 		return errMalformed
 	}
-	d := &decoder{data: block[:end]}
+	fields := &decoder{data: block[:end]}
 	var key []byte
-	for len(d.data) > 0 {
-		shared, sizeAndType := d.varint(), d.varint()
+	for len(fields.data) > 0 {
+		shared, sizeAndType := fields.varint(), fields.varint()
 		if shared > uint64(len(key)) {
 			return errMalformed
 		}
-		key = append(key[:shared], d.bytes(sizeAndType>>3)...)
+		key = append(key[:shared], fields.bytes(sizeAndType>>3)...)
 		if err := r.spend(len(key) + recordCost); err != nil {
 			return err
 		}
@@ -147,27 +147,27 @@ func (r *tableReader) readBlock(kind byte, block []byte) error {
 		if kind == logBlock {
 			read = r.readLog
 		}
-		if !read(d, key, byte(sizeAndType&7)) || d.failed {
+		if !read(fields, key, byte(sizeAndType&7)) || fields.failed {
 			return errMalformed
 		}
 	}
 	return nil
 }
 
-func (r *tableReader) readRef(d *decoder, key []byte, recordType byte) (ok bool) {
-	s, name := r.stack, string(key)
-	d.varint() // The update index is skipped, since the order of the tables decides which record wins.
-	delete(s.Peeled, name)
+func (r *tableReader) readRef(fields *decoder, key []byte, recordType byte) (ok bool) {
+	stack, name := r.stack, string(key)
+	fields.varint() // The update index is skipped, since the order of the tables decides which record wins.
+	delete(stack.Peeled, name)
 	switch recordType {
 	case deletionRecord:
-		delete(s.Refs, name)
+		delete(stack.Refs, name)
 	case hashRecord:
-		s.Refs[name] = d.hash(s.hashSize)
+		stack.Refs[name] = fields.hash(stack.hashSize)
 	case peeledRecord:
-		s.Refs[name] = d.hash(s.hashSize)
-		s.Peeled[name] = d.hash(s.hashSize)
+		stack.Refs[name] = fields.hash(stack.hashSize)
+		stack.Peeled[name] = fields.hash(stack.hashSize)
 	case symrefRecord:
-		s.Refs[name] = SymrefPrefix + d.text()
+		stack.Refs[name] = SymrefPrefix + fields.text()
 	default:
 		return false
 	}
@@ -175,22 +175,22 @@ func (r *tableReader) readRef(d *decoder, key []byte, recordType byte) (ok bool)
 }
 
 // readLog reads a record whose key is a name, a NUL, and the complement of an update index.
-func (r *tableReader) readLog(d *decoder, key []byte, recordType byte) (ok bool) {
+func (r *tableReader) readLog(fields *decoder, key []byte, recordType byte) (ok bool) {
 	end := len(key) - 9
 	if end < 1 || key[end] != 0 {
 		return false
 	}
-	s := r.stack
+	stack := r.stack
 	name := string(key[:end])
 	index := ^binary.BigEndian.Uint64(key[end+1:])
 	if recordType == deletionRecord {
-		delete(s.logs[name], index)
+		delete(stack.logs[name], index)
 		return true
 	}
-	if s.logs[name] == nil {
-		s.logs[name] = map[uint64]string{}
+	if stack.logs[name] == nil {
+		stack.logs[name] = map[uint64]string{}
 	}
-	s.logs[name][index] = d.logLine(s.hashSize)
-	s.lastIndex = max(s.lastIndex, index)
+	stack.logs[name][index] = fields.logLine(stack.hashSize)
+	stack.lastIndex = max(stack.lastIndex, index)
 	return recordType == logRecord && index <= maxUpdateIndex
 }

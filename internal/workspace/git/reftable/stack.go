@@ -65,25 +65,25 @@ func Read(open func(name string) ([]byte, error), hashSize int) (*Stack, error) 
 	if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", ListName, err)
 	}
-	s := Empty(hashSize)
-	r := tableReader{stack: s, budget: MaxSize}
+	stack := Empty(hashSize)
+	reader := tableReader{stack: stack, budget: MaxSize}
 	for name := range strings.FieldsFuncSeq(string(list), func(r rune) bool { return r == '\n' }) {
 		if !isTableName(name) {
 			return nil, fmt.Errorf("%s has the invalid name %.80q", ListName, name)
 		}
-		if len(s.tables) == maxTables {
+		if len(stack.tables) == maxTables {
 			return nil, fmt.Errorf("%s has over %d tables", ListName, maxTables)
 		}
 		data, err := open(name)
 		if err == nil {
-			err = r.readTable(data)
+			err = reader.readTable(data)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("reading the reftable %s: %w", name, err)
 		}
-		s.tables = append(s.tables, name)
+		stack.tables = append(stack.tables, name)
 	}
-	for name, entries := range s.logs {
+	for name, entries := range stack.logs {
 		if len(entries) == 0 {
 			continue
 		}
@@ -93,9 +93,9 @@ func Read(open func(name string) ([]byte, error), hashSize int) (*Stack, error) 
 				lines = append(lines, entries[index])
 			}
 		}
-		s.Logs[name] = lines
+		stack.Logs[name] = lines
 	}
-	return s, nil
+	return stack, nil
 }
 
 func isTableName(name string) bool {

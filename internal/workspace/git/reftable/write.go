@@ -77,24 +77,24 @@ func writeTable(hashSize int, firstIndex, lastIndex uint64, refs, logs []record)
 func fillBlock(kind byte, records []record, counted, limit int) (block []byte, rest []record, err error) {
 	var body, restarts []byte
 	last, count := "", 0
-	for _, r := range records {
+	for _, next := range records {
 		bodySize, restartsSize := len(body), len(restarts)
 		if count%restartInterval == 0 {
 			last = ""
 			restarts = appendUint24(restarts, counted+blockHeaderSize+len(body))
 		}
 		shared := 0
-		for shared < len(last) && shared < len(r.key) && last[shared] == r.key[shared] {
+		for shared < len(last) && shared < len(next.key) && last[shared] == next.key[shared] {
 			shared++
 		}
 		body = appendVarint(body, uint64(shared))
-		body = appendVarint(body, uint64(len(r.key)-shared)<<3|uint64(r.recordType))
-		body = append(append(body, r.key[shared:]...), r.value...)
+		body = appendVarint(body, uint64(len(next.key)-shared)<<3|uint64(next.recordType))
+		body = append(append(body, next.key[shared:]...), next.value...)
 		if counted+blockHeaderSize+len(body)+len(restarts)+2 > limit {
 			body, restarts = body[:bodySize], restarts[:restartsSize]
 			break
 		}
-		last = r.key
+		last = next.key
 		count++
 	}
 	if count == 0 {
