@@ -25,6 +25,7 @@ lint: vet
 vet:
 	GOOS=linux go vet -trimpath ./...
 	GOOS=darwin go vet -trimpath -gcflags='all=-N -l -dwarf=false' ./...
+	GOOS=linux GOARCH=arm64 go vet -trimpath -gcflags='all=-N -l -dwarf=false' $(sort $(dir $(shell find ./internal -name '*_arm64.go')))
 
 # One part: make bench ONLY=Start
 bench:

@@ -4,14 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"github.com/paddock-sandbox/paddock/internal/config/modfile"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // ErrUntrusted is wrapped by the error about a file that the user has not trusted. Its text is part of that sentence.
-var ErrUntrusted = errors.New("has settings that do more than narrow")
+var ErrUntrusted = errors.New("has settings that need your trust")
 
 // onlyRestricts reports whether an entry can only take access away, and so needs no trust. A blocklist only denies too,
 // but it needs trust because the host would download it.
@@ -119,8 +118,7 @@ func (c *Config) checkTrust() error {
 	if slices.ContainsFunc(files, func(f *File) bool { return f.suffix != "" }) {
 		command += " --profile " + c.profile
 	}
-	count := strconv.Itoa(len(files[0].Grants()))
-	return msg.WithHint(fmt.Errorf("%s %s, and %w (%s)", msg.Escape(files[0].Path), state, ErrUntrusted, count),
+	return msg.WithHint(fmt.Errorf("%s %s, and %w", msg.Escape(files[0].Path), state, ErrUntrusted),
 		"read it, and then run "+command+" in that directory")
 }
 
