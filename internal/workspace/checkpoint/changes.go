@@ -90,26 +90,26 @@ func (s *Store) Changes(ctx context.Context, from Checkpoint) (Changes, error) {
 }
 
 // Preview returns the changes that an undo would revert.
-func (s *Store) Preview(ctx context.Context, u Undo) (Changes, error) {
+func (s *Store) Preview(ctx context.Context, undo Undo) (Changes, error) {
 	unlock, err := s.lock(ctx)
 	if err != nil {
 		return Changes{}, err
 	}
 	defer unlock()
-	if u.To.Mark {
-		return s.changesSinceMark(ctx, u)
+	if undo.To.Mark {
+		return s.changesSinceMark(ctx, undo)
 	}
 	sc := &scan{Store: s}
-	steps, err := sc.compare(ctx, u)
+	steps, err := sc.compare(ctx, undo)
 	if err != nil {
 		return Changes{}, err
 	}
 	return sc.changes(steps), nil
 }
 
-// compare scans the workspace against the snapshot u.To, and returns the steps that u selects.
-func (sc *scan) compare(ctx context.Context, u Undo) ([]step, error) {
-	base, baseEntries, err := sc.load(u.To.ID)
+// compare scans the workspace against the snapshot undo.To, and returns the steps that undo selects.
+func (sc *scan) compare(ctx context.Context, undo Undo) ([]step, error) {
+	base, baseEntries, err := sc.load(undo.To.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -117,7 +117,7 @@ func (sc *scan) compare(ctx context.Context, u Undo) ([]step, error) {
 	if err := sc.run(ctx); err != nil {
 		return nil, err
 	}
-	return u.selectSteps(sc, sc.steps())
+	return undo.selectSteps(sc, sc.steps())
 }
 
 // nextPair pairs up the first path of two sorted listings, and returns what remains of each.
@@ -182,7 +182,7 @@ func (sc *scan) steps() (steps []step) {
 }
 
 // changes converts steps to their exported form.
-func (sc *scan) changes(steps []step) (c Changes) {
+func (sc *scan) changes(steps []step) (result Changes) {
 	for _, st := range steps {
 		old, now := st.old, st.now
 		switch {
@@ -194,28 +194,28 @@ func (sc *scan) changes(steps []step) (c Changes) {
 			if now.kind == reference {
 				ref.New = now.text
 			}
-			c.Refs = append(c.Refs, ref)
+			result.Refs = append(result.Refs, ref)
 		case old.role <= gitControl || now.role <= gitControl || now.kind == Unread:
-			f := File{Path: old.path, Old: old.version(), New: now.version(), same: old.sum == now.sum}
-			if f.Path == "" {
-				f.Path = "."
+			changed := File{Path: old.path, Old: old.version(), New: now.version(), same: old.sum == now.sum}
+			if changed.Path == "" {
+				changed.Path = "."
 			}
-			f.Old.open = func() (io.ReadCloser, error) { return os.Open(sc.contentPath(old.sum)) }
-			f.New.open = func() (io.ReadCloser, error) {
+			changed.Old.open = func() (io.ReadCloser, error) { return os.Open(sc.contentPath(old.sum)) }
+			changed.New.open = func() (io.ReadCloser, error) {
 				file, _, err := safefs.OpenRegular(sc.roots.open, now.path, sc.limits.file)
 				if err != nil {
 					return nil, err
 				}
 				return file, nil
 			}
-			c.Files = append(c.Files, f)
+			result.Files = append(result.Files, changed)
 		case old.role != gitObject:
-			c.GitState = append(c.GitState, old.path)
+			result.GitState = append(result.GitState, old.path)
 		case old.kind == Regular:
-			c.Objects++
+			result.Objects++
 		}
 	}
-	return c
+	return result
 }
 
 func (e *entry) version() Version {

@@ -163,21 +163,21 @@ func (s *Store) lock(ctx context.Context) (unlock func(), err error) {
 func (s *Store) recordPath(id int) string { return fmt.Sprintf("%s/records/%d.json", s.dir, id) }
 
 // readRecord reads one record. An empty file, which a power failure can leave behind, counts as missing.
-func (s *Store) readRecord(id int) (r record, err error) {
+func (s *Store) readRecord(id int) (rec record, err error) {
 	data, err := os.ReadFile(s.recordPath(id))
 	if err != nil {
-		return r, err
+		return rec, err
 	}
 	if len(data) == 0 {
-		return r, fs.ErrNotExist
+		return rec, fs.ErrNotExist
 	}
-	switch err := json.Unmarshal(data, &r); {
-	case r.Version > markVersion: // A mark's format is the newest that this build knows.
-		return r, msg.WithHint(fmt.Errorf("%s %w", s.recordPath(id), store.ErrNewer), "upgrade paddock")
-	case err != nil || r.Version < 1 || r.ID != id:
-		return r, msg.WithHint(fmt.Errorf("%s is damaged", s.recordPath(id)), "remove that file; the other checkpoints stay")
+	switch err := json.Unmarshal(data, &rec); {
+	case rec.Version > markVersion: // A mark's format is the newest that this build knows.
+		return rec, msg.WithHint(fmt.Errorf("%s %w", s.recordPath(id), store.ErrNewer), "upgrade paddock")
+	case err != nil || rec.Version < 1 || rec.ID != id:
+		return rec, msg.WithHint(fmt.Errorf("%s is damaged", s.recordPath(id)), "remove that file; the other checkpoints stay")
 	}
-	return r, nil
+	return rec, nil
 }
 
 // readRecords returns every record, oldest first.
@@ -230,23 +230,23 @@ func (s *Store) Find(nameOrID string) (Checkpoint, error) {
 // findDefault implements Find for an empty name.
 func (s *Store) findDefault(all []record) (Checkpoint, error) {
 	var oldestSkipped record
-	for i, r := range slices.Backward(all) {
-		if r.Reason == BeforeUndo {
-			if to := slices.IndexFunc(all, func(to record) bool { return to.ID == r.Toward }); to >= 0 {
+	for i, rec := range slices.Backward(all) {
+		if rec.Reason == BeforeUndo {
+			if to := slices.IndexFunc(all, func(to record) bool { return to.ID == rec.Toward }); to >= 0 {
 				return all[to].Checkpoint, nil
 			}
 			continue
 		}
-		if r.Reason == ByHand || i == 0 {
-			return r.Checkpoint, nil
+		if rec.Reason == ByHand || i == 0 {
+			return rec.Checkpoint, nil
 		}
 		// A snapshot with the same content as the one just skipped has no changes either.
-		if r.Mark || !slices.Equal(r.Lists, oldestSkipped.Lists) {
-			if changes, err := s.Changes(context.Background(), r.Checkpoint); err != nil || !changes.Empty() {
-				return r.Checkpoint, err
+		if rec.Mark || !slices.Equal(rec.Lists, oldestSkipped.Lists) {
+			if changes, err := s.Changes(context.Background(), rec.Checkpoint); err != nil || !changes.Empty() {
+				return rec.Checkpoint, err
 			}
 		}
-		oldestSkipped = r
+		oldestSkipped = rec
 	}
 	if oldestSkipped.ID == 0 {
 		return Checkpoint{}, msg.WithHint(ErrNone, "one is made when a sandbox first changes something, and by paddock checkpoint")
@@ -289,48 +289,48 @@ func (s *Store) Snapshot(ctx context.Context, name, reason string) (Checkpoint, 
 	if err := sc.run(ctx); err != nil {
 		return Checkpoint{}, err
 	}
-	r, err := s.commit(sc, record{Checkpoint: Checkpoint{Name: name, Reason: reason}})
+	rec, err := s.commit(sc, record{Checkpoint: Checkpoint{Name: name, Reason: reason}})
 	if err != nil {
 		return Checkpoint{}, err
 	}
-	return r.Checkpoint, s.prune(append(all, r), sc.batch.afterCrash)
+	return rec.Checkpoint, s.prune(append(all, rec), sc.batch.afterCrash)
 }
 
 // commit fills in a record from a scan. It stores the record only after all the content that it refers to is on disk.
-func (s *Store) commit(sc *scan, r record) (_ record, err error) {
+func (s *Store) commit(sc *scan, rec record) (_ record, err error) {
 	last, err := s.lastID()
 	if err != nil {
-		return r, err
+		return rec, err
 	}
-	r.Version = version
-	r.ID = last + 1
-	r.Time = sc.began.UTC()
-	r.scope = sc.scope
-	for _, e := range sc.entries {
-		if e.kind == Unread && e.text != whyMasked {
-			r.Omitted++
-			if r.Omitted <= maxListed {
-				r.Omissions = append(r.Omissions, Omission{e.path, e.text})
+	rec.Version = version
+	rec.ID = last + 1
+	rec.Time = sc.began.UTC()
+	rec.scope = sc.scope
+	for _, item := range sc.entries {
+		if item.kind == Unread && item.text != whyMasked {
+			rec.Omitted++
+			if rec.Omitted <= maxListed {
+				rec.Omissions = append(rec.Omissions, Omission{item.path, item.text})
 			}
-		} else if e.role == workFile && (e.kind == Regular || e.kind == Symlink) {
-			r.Files++
+		} else if item.role == workFile && (item.kind == Regular || item.kind == Symlink) {
+			rec.Files++
 		}
 	}
-	if r.Lists, err = sc.batch.putLists(sc.entries); err == nil {
+	if rec.Lists, err = sc.batch.putLists(sc.entries); err == nil {
 		err = sc.batch.publish()
 	}
 	if err == nil && sc.cacheOutdated.Load() {
 		err = s.saveCache(sc.entries)
 	}
 	if err != nil {
-		return r, storeError(err)
+		return rec, storeError(err)
 	}
-	return r, errors.Join(s.writeRecord(r), os.RemoveAll(s.dir+"/new"))
+	return rec, errors.Join(s.writeRecord(rec), os.RemoveAll(s.dir+"/new"))
 }
 
 // writeRecord stores a record atomically, and syncs it to disk.
-func (s *Store) writeRecord(r record) error {
-	data, err := json.Marshal(r)
+func (s *Store) writeRecord(rec record) error {
+	data, err := json.Marshal(rec)
 	if err != nil {
 		return err
 	}
@@ -339,7 +339,7 @@ func (s *Store) writeRecord(r record) error {
 		return err
 	}
 	defer root.Close()
-	if err := safefs.ReplaceFile(root, filepath.Base(s.recordPath(r.ID)), data); err != nil {
+	if err := safefs.ReplaceFile(root, filepath.Base(s.recordPath(rec.ID)), data); err != nil {
 		return storeError(err)
 	}
 	return syncPath(root.Name())

@@ -58,31 +58,31 @@ func (b *batch) has(sum digest, size int64) bool {
 }
 
 // put stores up to size bytes of src. It hashes the stored copy, because the source may be changing.
-func (b *batch) put(src io.Reader, size int64) (sum digest, n int64, err error) {
+func (b *batch) put(src io.Reader, size int64) (sum digest, stored int64, err error) {
 	out, err := os.CreateTemp(b.store.dir+"/new", "")
 	if err != nil {
 		return sum, 0, err
 	}
 	if file, ok := src.(*os.File); ok && clone(out, file) {
-		if sum, n, err = hashAndCopy(nil, out, size); err == nil {
-			err = out.Truncate(n)
+		if sum, stored, err = hashAndCopy(nil, out, size); err == nil {
+			err = out.Truncate(stored)
 		}
 	} else {
-		sum, n, err = hashAndCopy(out, src, size)
+		sum, stored, err = hashAndCopy(out, src, size)
 	}
 	err = errors.Join(err, out.Close())
-	if err != nil || b.has(sum, n) {
-		return sum, n, errors.Join(err, os.Remove(out.Name()))
+	if err != nil || b.has(sum, stored) {
+		return sum, stored, errors.Join(err, os.Remove(out.Name()))
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.pending[sum] = out.Name()
-	return sum, n, nil
+	return sum, stored, nil
 }
 
 // hashAndCopy hashes up to size bytes of src, and copies them to out unless out is nil. Blocks of zeros become holes.
 func hashAndCopy(out *os.File, src io.Reader, size int64) (sum digest, total int64, _ error) {
-	h := sha256.New()
+	hash := sha256.New()
 	block := make([]byte, min(size, blockSize))
 	hole := false // whether the latest block was all zeros
 	for total < size {
@@ -93,7 +93,7 @@ func hashAndCopy(out *os.File, src io.Reader, size int64) (sum digest, total int
 		if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
 			return sum, total, err
 		}
-		h.Write(block[:n])
+		hash.Write(block[:n])
 		hole = block[0] == 0 && bytes.Equal(block[:n-1], block[1:n])
 		if out != nil && !hole {
 			if _, err := out.WriteAt(block[:n], total); err != nil {
@@ -102,7 +102,7 @@ func hashAndCopy(out *os.File, src io.Reader, size int64) (sum digest, total int
 		}
 		total += int64(n)
 	}
-	h.Sum(sum[:0])
+	hash.Sum(sum[:0])
 	if out != nil && hole {
 		return sum, total, out.Truncate(total)
 	}
@@ -198,16 +198,16 @@ func damagedError(id int, err error) error {
 }
 
 // load returns a snapshot's record and all of its entries.
-func (s *Store) load(id int) (r record, entries listing, err error) {
-	if r, err = s.readRecord(id); err != nil {
-		return r, nil, err
+func (s *Store) load(id int) (rec record, entries listing, err error) {
+	if rec, err = s.readRecord(id); err != nil {
+		return rec, nil, err
 	}
-	for _, name := range r.Lists {
+	for _, name := range rec.Lists {
 		if entries, _, err = s.readList(entries, name); err != nil {
-			return r, nil, damagedError(id, err)
+			return rec, nil, damagedError(id, err)
 		}
 	}
-	return r, entries, nil
+	return rec, entries, nil
 }
 
 // loadCache returns the files whose content is already stored, with their stamps. A damaged cache counts as empty.

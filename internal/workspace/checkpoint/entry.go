@@ -70,8 +70,8 @@ type entry struct {
 // relied on.
 type stamp struct{ inode, mtime, ctime uint64 }
 
-func (e *entry) same(o *entry) bool {
-	return e.kind == o.kind && e.mode == o.mode && e.sum == o.sum && (e.kind == Directory || e.kind == Absent || e.text == o.text)
+func (e *entry) same(other *entry) bool {
+	return e.kind == other.kind && e.mode == other.mode && e.sum == other.sum && (e.kind == Directory || e.kind == Absent || e.text == other.text)
 }
 
 // An entryFormat says whether encoded entries include their stamps. The cache has them, and a snapshot's lists do not.
@@ -110,19 +110,19 @@ func decodeEntries(to []entry, data []byte, format entryFormat) ([]entry, error)
 		if len(data) < 2 || Kind(data[0]) > reference || role(data[1]) > gitForeign {
 			return nil, errDamaged
 		}
-		e := entry{kind: Kind(data[0]), role: role(data[1])}
+		item := entry{kind: Kind(data[0]), role: role(data[1])}
 		data = data[2:]
-		var n [4]uint64
-		for i := range n {
+		var numbers [4]uint64
+		for i := range numbers {
 			var size int
-			if n[i], size = binary.Uvarint(data); size <= 0 || n[i] > 1<<60 {
+			if numbers[i], size = binary.Uvarint(data); size <= 0 || numbers[i] > 1<<60 {
 				return nil, errDamaged
 			}
 			data = data[size:]
 		}
-		mode, size, pathLen, textLen := n[0], n[1], n[2], n[3]
+		mode, size, pathLen, textLen := numbers[0], numbers[1], numbers[2], numbers[3]
 		need := pathLen + textLen
-		if e.kind == Regular {
+		if item.kind == Regular {
 			need += sha256.Size
 		}
 		if format == withStamps {
@@ -132,17 +132,17 @@ func decodeEntries(to []entry, data []byte, format entryFormat) ([]entry, error)
 			return nil, errDamaged
 		}
 		rest := all[len(all)-len(data):]
-		e.mode, e.size = uint16(mode), int64(size)
-		e.path, e.text = rest[:pathLen], rest[pathLen:pathLen+textLen]
+		item.mode, item.size = uint16(mode), int64(size)
+		item.path, item.text = rest[:pathLen], rest[pathLen:pathLen+textLen]
 		tail := data[pathLen+textLen : need]
-		if e.kind == Regular {
-			tail = tail[copy(e.sum[:], tail):]
+		if item.kind == Regular {
+			tail = tail[copy(item.sum[:], tail):]
 		}
 		if format == withStamps {
 			le := binary.LittleEndian
-			e.stamp = stamp{le.Uint64(tail), le.Uint64(tail[8:]), le.Uint64(tail[16:])}
+			item.stamp = stamp{le.Uint64(tail), le.Uint64(tail[8:]), le.Uint64(tail[16:])}
 		}
-		to = append(to, e)
+		to = append(to, item)
 		data = data[need:]
 	}
 	return to, nil

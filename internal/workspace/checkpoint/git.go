@@ -108,7 +108,8 @@ func (sc *scan) enterGitDir(self *entry, names []string, at walkContext) walkCon
 	rest := self.path[len(at.gitDir):]
 	was := sc.baseEntries.find(self.path)
 	wasGitDir := was != nil && was.role == gitTop
-	if wasGitDir || git.InNestedDir(strings.TrimPrefix(rest, "/")) && slices.Contains(names, "HEAD") {
+	isNestedGitDir := git.InNestedDir(strings.TrimPrefix(rest, "/")) && slices.Contains(names, "HEAD")
+	if wasGitDir || isNestedGitDir {
 		self.role, at.gitDir = gitTop, self.path
 	}
 	if self.role != gitTop {
@@ -116,8 +117,8 @@ func (sc *scan) enterGitDir(self *entry, names []string, at walkContext) walkCon
 	}
 	markBranchForeign := func(dir string) {
 		if branch := sc.branchOf(dir); branch != "" {
-			sc.foreign.Store(at.gitDir+"/"+branch, true)
-			sc.foreign.Store(at.gitDir+"/logs/"+branch, true)
+			sc.foreign.Store(at.gitDir+"/"+branch, struct{}{})
+			sc.foreign.Store(at.gitDir+"/logs/"+branch, struct{}{})
 		}
 	}
 	if !sc.owns(at.gitDir) && !git.IsBare(sc.roots.readText(at.gitDir+"/config")) {
@@ -125,7 +126,7 @@ func (sc *scan) enterGitDir(self *entry, names []string, at walkContext) walkCon
 	}
 	for _, name := range sc.roots.listNames(at.gitDir + "/worktrees") {
 		if dir := at.gitDir + "/worktrees/" + name; sc.isExternalWorktree(dir) {
-			sc.foreign.Store(dir, true)
+			sc.foreign.Store(dir, struct{}{})
 			markBranchForeign(dir)
 		}
 	}
@@ -162,35 +163,35 @@ func (sc *scan) readRefs() {
 	var tops []string
 	var packed listing
 	for i := range sc.entries {
-		e := &sc.entries[i]
-		if e.role == gitTop && e.kind == Directory {
-			tops = append(tops, e.path)
-			packed = append(packed, sc.readPacked(e.path)...)
+		item := &sc.entries[i]
+		if item.role == gitTop && item.kind == Directory {
+			tops = append(tops, item.path)
+			packed = append(packed, sc.readPacked(item.path)...)
 		}
-		if e.role != gitState && e.role != gitForeign {
+		if item.role != gitState && item.role != gitForeign {
 			continue
 		}
-		for !isUnder(tops[len(tops)-1], e.path) {
+		for !isUnder(tops[len(tops)-1], item.path) {
 			tops = tops[:len(tops)-1]
 		}
-		name := e.path[len(tops[len(tops)-1])+1:]
+		name := item.path[len(tops[len(tops)-1])+1:]
 		switch {
 		// git creates and removes these directories as needed, so they are not recorded.
-		case e.kind == Directory && (strings.HasPrefix(name, "refs/") || strings.HasPrefix(name, "logs/")):
-			e.kind = Absent
-		case e.kind == Regular && e.size < git.MaxRefSize && (name == "HEAD" || git.IsRefName(name)):
-			if value, ok := git.ParseLooseRef(sc.roots.readText(e.path)); ok {
-				*e = entry{path: e.path, kind: reference, role: e.role, text: value}
+		case item.kind == Directory && (strings.HasPrefix(name, "refs/") || strings.HasPrefix(name, "logs/")):
+			item.kind = Absent
+		case item.kind == Regular && item.size < git.MaxRefSize && (name == "HEAD" || git.IsRefName(name)):
+			if value, ok := git.ParseLooseRef(sc.roots.readText(item.path)); ok {
+				*item = entry{path: item.path, kind: reference, role: item.role, text: value}
 			}
 		}
 	}
 	// A loose ref overrides a packed one of the same name.
-	packed = slices.DeleteFunc(packed, func(e entry) bool {
-		loose := sc.entries.find(e.path)
+	packed = slices.DeleteFunc(packed, func(item entry) bool {
+		loose := sc.entries.find(item.path)
 		return loose != nil && loose.kind != Absent
 	})
 	packed.sort()
-	sc.entries = merge(slices.DeleteFunc(sc.entries, func(e entry) bool { return e.kind == Absent }), packed)
+	sc.entries = merge(slices.DeleteFunc(sc.entries, func(item entry) bool { return item.kind == Absent }), packed)
 }
 
 // readPacked returns the refs in a git directory's packed-refs, and marks the entry of that file as Absent. If the file

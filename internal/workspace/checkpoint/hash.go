@@ -20,66 +20,66 @@ func (sc *scan) readFiles(ctx context.Context, cache listing) error {
 	group.SetLimit(cap(sc.workers))
 	var filesRead, gitRead int64
 	for i := range sc.entries {
-		e := &sc.entries[i]
-		if e.kind != Regular {
+		item := &sc.entries[i]
+		if item.kind != Regular {
 			continue
 		}
-		for len(cache) > 0 && cache[0].path != e.path && comparePaths(cache[0].path, e.path) < 0 {
+		for len(cache) > 0 && cache[0].path != item.path && comparePaths(cache[0].path, item.path) < 0 {
 			cache = cache[1:]
 		}
-		if len(cache) > 0 && cache[0].path == e.path && cache[0].stamp == e.stamp && cache[0].size == e.size {
-			e.sum, cache = cache[0].sum, cache[1:]
+		if len(cache) > 0 && cache[0].path == item.path && cache[0].stamp == item.stamp && cache[0].size == item.size {
+			item.sum, cache = cache[0].sum, cache[1:]
 			continue
 		}
 		limit, read := sc.limits.file, &filesRead
-		if e.role == gitObject {
+		if item.role == gitObject {
 			limit, read = sc.limits.object, &gitRead
 		}
-		if e.size > limit {
-			e.markUnread(fmt.Sprintf("larger than %d MiB", limit>>20))
+		if item.size > limit {
+			item.markUnread(fmt.Sprintf("larger than %d MiB", limit>>20))
 			continue
 		}
-		if *read+e.size > sc.limits.bytes {
-			e.markUnread(fmt.Sprintf("past the first %d MiB of new content", sc.limits.bytes>>20))
+		if *read+item.size > sc.limits.bytes {
+			item.markUnread(fmt.Sprintf("past the first %d MiB of new content", sc.limits.bytes>>20))
 			continue
 		}
-		*read += e.size
+		*read += item.size
 		if ctx.Err() != nil {
 			group.Go(ctx.Err)
 			break
 		}
-		group.Go(func() error { return sc.readFile(e) })
+		group.Go(func() error { return sc.readFile(item) })
 	}
 	return group.Wait()
 }
 
 // readFile hashes one file, and stores its content if storeContent is set. An unreadable file becomes Unread.
-func (sc *scan) readFile(e *entry) error {
+func (sc *scan) readFile(item *entry) error {
 	sc.progress.Add(1)
-	file, size, err := safefs.OpenRegular(sc.roots.open, e.path, max(e.size, sc.limits.file))
+	file, size, err := safefs.OpenRegular(sc.roots.open, item.path, max(item.size, sc.limits.file))
 	if err != nil {
-		e.markUnread(strings.ToLower(errorReason(err)))
+		item.markUnread(strings.ToLower(errorReason(err)))
 		return nil
 	}
 	defer file.Close()
 	if !sc.storeContent {
-		if e.sum, e.size, err = hashAndCopy(nil, file, size); err != nil {
-			e.markUnread(errorReason(err))
+		if item.sum, item.size, err = hashAndCopy(nil, file, size); err != nil {
+			item.markUnread(errorReason(err))
 		}
 		return nil
 	}
-	if e.sum, e.size, err = sc.batch.put(file, size); err != nil {
+	if item.sum, item.size, err = sc.batch.put(file, size); err != nil {
 		return storeError(errors.New(msg.Escape(err.Error())))
 	}
 	tick := fineTick
-	if e.stamp.ctime%uint64(time.Second) == 0 {
+	if item.stamp.ctime%uint64(time.Second) == 0 {
 		tick = coarseTick
 	}
 	var st unix.Stat_t
-	changedWhileRead := unix.Fstat(int(file.Fd()), &st) != nil || stampOf(&st) != e.stamp
-	tooRecent := int64(e.stamp.ctime) > sc.began.Add(-tick).UnixNano()
+	changedWhileRead := unix.Fstat(int(file.Fd()), &st) != nil || stampOf(&st) != item.stamp
+	tooRecent := int64(item.stamp.ctime) > sc.began.Add(-tick).UnixNano()
 	if changedWhileRead || tooRecent {
-		e.stamp = stamp{}
+		item.stamp = stamp{}
 	} else {
 		sc.cacheOutdated.Store(true)
 	}

@@ -68,31 +68,31 @@ func (s *Store) segmentsFrom(id int) (dirs []string, _ error) {
 	return dirs, err
 }
 
-// addMark stores r as the newest checkpoint. The caller holds the lock.
-func (s *Store) addMark(r record) (record, error) {
+// addMark stores rec as the newest checkpoint. The caller holds the lock.
+func (s *Store) addMark(rec record) (record, error) {
 	last, err := s.lastID()
 	if err != nil {
-		return r, err
+		return rec, err
 	}
-	r.Version = markVersion
-	r.ID = last + 1
-	r.Time = time.Now().UTC()
-	r.Mark = true
-	data, err := json.Marshal(r)
+	rec.Version = markVersion
+	rec.ID = last + 1
+	rec.Time = time.Now().UTC()
+	rec.Mark = true
+	data, err := json.Marshal(rec)
 	if err != nil {
-		return r, err
+		return rec, err
 	}
 	// The record is not synced, because that would delay the first change of every run. If a power failure leaves it
 	// empty, it counts as missing.
-	if err := errors.Join(os.MkdirAll(s.segmentDir(r.ID), 0o700), safefs.WriteCache(s.recordPath(r.ID), data)); err != nil {
-		return r, storeError(err)
+	if err := errors.Join(os.MkdirAll(s.segmentDir(rec.ID), 0o700), safefs.WriteCache(s.recordPath(rec.ID), data)); err != nil {
+		return rec, storeError(err)
 	}
 	previousSize, _ := journal.Size(s.segmentDir(last))
-	pruneDue := r.ID%pruneEvery == 0 || previousSize > maxKeptSize/64
-	if pruneDue && r.Reason != BeforeUndo {
+	pruneDue := rec.ID%pruneEvery == 0 || previousSize > maxKeptSize/64
+	if pruneDue && rec.Reason != BeforeUndo {
 		_ = s.pruneMarks() // A later mark tries again.
 	}
-	return r, nil
+	return rec, nil
 }
 
 // pruneMarks removes old marks. It keeps the newest run that changed anything, every run that is still in progress, and
@@ -102,15 +102,15 @@ func (s *Store) pruneMarks() error {
 	if err != nil {
 		return err
 	}
-	marks := slices.DeleteFunc(all, func(r record) bool { return !r.Mark })
+	marks := slices.DeleteFunc(all, func(rec record) bool { return !rec.Mark })
 	sizes := make([]int64, len(marks))
 	spared := max(len(marks)-1, 0) // the index of the oldest mark that must be kept
 	var total int64
-	for i, r := range marks {
-		size, used := journal.Size(s.segmentDir(r.ID))
+	for i, rec := range marks {
+		size, used := journal.Size(s.segmentDir(rec.ID))
 		sizes[i] = size
 		total += size
-		if used && r.Reason != BeforeUndo {
+		if used && rec.Reason != BeforeUndo {
 			spared = i
 		}
 	}
@@ -125,12 +125,12 @@ func (s *Store) pruneMarks() error {
 	for _, size := range sizes[spared:] {
 		total -= size
 	}
-	for i, r := range marks[:spared] {
-		due := len(marks)-i > maxMarks || time.Since(r.Time) > maxMarkAge || total > maxKeptSize
-		if !due || s.isInUse(r.ID) {
+	for i, rec := range marks[:spared] {
+		due := len(marks)-i > maxMarks || time.Since(rec.Time) > maxMarkAge || total > maxKeptSize
+		if !due || s.isInUse(rec.ID) {
 			break
 		}
-		if err := os.Remove(s.recordPath(r.ID)); err != nil {
+		if err := os.Remove(s.recordPath(rec.ID)); err != nil {
 			return err
 		}
 		total -= sizes[i]

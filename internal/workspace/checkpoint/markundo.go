@@ -50,68 +50,68 @@ func BulkAt(list *[]*Bulk, path string) *Bulk {
 	return (*list)[len(*list)-1]
 }
 
-// readJournal returns the file changes since the mark u.To that u covers. It also returns the changes to git's state,
-// unless u is limited to some paths.
-func (s *Store) readJournal(u Undo) ([]journal.Change, *git.History, error) {
-	segments, err := s.segmentsFrom(u.To.ID)
+// readJournal returns the changes to files that an undo to a mark covers. It also returns the changes to git's state,
+// unless the undo is limited to some paths.
+func (s *Store) readJournal(undo Undo) ([]journal.Change, *git.History, error) {
+	segments, err := s.segmentsFrom(undo.To.ID)
 	if err != nil {
 		return nil, nil, err
 	}
 	changes, err := journal.Read(segments)
 	if err != nil {
-		return nil, nil, damagedError(u.To.ID, err)
+		return nil, nil, damagedError(undo.To.ID, err)
 	}
-	if len(u.Paths) > 0 {
+	if len(undo.Paths) > 0 {
 		return slices.DeleteFunc(changes, func(c journal.Change) bool {
-			lostParent := u.leadsTo(c.Path) && c.Old.Info().IsDir() && !c.New.Info().IsDir()
-			return !u.covers(c.Path) && !lostParent
+			lostParent := undo.leadsTo(c.Path) && c.Old.Info().IsDir() && !c.New.Info().IsDir()
+			return !undo.covers(c.Path) && !lostParent
 		}), nil, nil
 	}
 	history, err := git.ReadHistory(s.host, s.ws.Root, segments)
 	if err != nil {
-		return nil, nil, damagedError(u.To.ID, err)
+		return nil, nil, damagedError(undo.To.ID, err)
 	}
 	return changes, history, nil
 }
 
-func (s *Store) changesSinceMark(ctx context.Context, u Undo) (c Changes, _ error) {
-	changes, history, err := s.readJournal(u)
+func (s *Store) changesSinceMark(ctx context.Context, undo Undo) (result Changes, _ error) {
+	changes, history, err := s.readJournal(undo)
 	if err != nil {
-		return c, err
+		return result, err
 	}
 	root, err := safefs.OpenDir(s.ws.Root)
 	if err != nil {
-		return c, err
+		return result, err
 	}
 	defer root.Close()
 	for _, change := range changes {
 		s.progress.Add(1)
 		if ctx.Err() != nil {
-			return c, ctx.Err()
+			return result, ctx.Err()
 		}
 		// A path that the user asked for is listed file by file, even in a dependency or build directory.
-		if change.Bulk != "" && !slices.ContainsFunc(u.Paths, func(path string) bool { return isUnder(change.Bulk, path) }) {
-			BulkAt(&c.Bulk, change.Bulk).Count(change.Old.Info().IsFile(), change.New.Info().IsFile())
+		if change.Bulk != "" && !slices.ContainsFunc(undo.Paths, func(path string) bool { return isUnder(change.Bulk, path) }) {
+			BulkAt(&result.Bulk, change.Bulk).Count(change.Old.Info().IsFile(), change.New.Info().IsFile())
 			continue
 		}
 		done, err := journal.Check(root, change)
 		if done {
 			continue
 		}
-		f := File{Path: change.Path, Old: s.versionOf(change.Path, change.Old), New: s.versionOf(change.Path, change.New)}
-		f.same, f.Secret = change.Old.SameContent(change.New), change.Secret
+		file := File{Path: change.Path, Old: s.versionOf(change.Path, change.Old), New: s.versionOf(change.Path, change.New)}
+		file.same, file.Secret = change.Old.SameContent(change.New), change.Secret
 		if err != nil {
-			f.Stays = errorReason(err)
+			file.Stays = errorReason(err)
 		}
-		c.Files = append(c.Files, f)
+		result.Files = append(result.Files, file)
 	}
 	if history != nil {
 		for _, ref := range history.Refs() {
-			c.Refs = append(c.Refs, Ref(ref))
+			result.Refs = append(result.Refs, Ref(ref))
 		}
-		c.GitState = history.State()
+		result.GitState = history.State()
 	}
-	return c, nil
+	return result, nil
 }
 
 func kindOf(info safefs.Info) Kind {
@@ -136,19 +136,19 @@ func (s *Store) versionOf(path string, v journal.Version) Version {
 // Describe returns the Version of the content that read returns. read returns nil if there is no file, and is called
 // again each time the Version is opened.
 func Describe(read func() (*safefs.Content, error)) Version {
-	c, err := read()
+	content, err := read()
 	if err != nil {
 		return Version{Kind: Regular, open: func() (io.ReadCloser, error) { return nil, err }}
 	}
-	if c == nil {
+	if content == nil {
 		return Version{}
 	}
-	defer c.Close()
-	v := Version{Kind: kindOf(c.Info), Mode: c.FileMode().Perm(), Size: c.Size}
-	if c.IsLink() {
-		v.Link = string(c.Data)
+	defer content.Close()
+	described := Version{Kind: kindOf(content.Info), Mode: content.FileMode().Perm(), Size: content.Size}
+	if content.IsLink() {
+		described.Link = string(content.Data)
 	}
-	v.open = func() (io.ReadCloser, error) {
+	described.open = func() (io.ReadCloser, error) {
 		again, err := read()
 		if err != nil {
 			return nil, err
@@ -158,68 +158,68 @@ func Describe(read func() (*safefs.Content, error)) Version {
 		}
 		return again.ReadCloser(), nil
 	}
-	return v
+	return described
 }
 
 // undoToMark undoes the changes since a mark. It first makes a new mark and records its own changes there, so that the
 // undo can be undone. The caller holds the lock.
-func (s *Store) undoToMark(ctx context.Context, u Undo) (o Outcome, _ error) {
-	changes, history, err := s.readJournal(u)
+func (s *Store) undoToMark(ctx context.Context, undo Undo) (outcome Outcome, _ error) {
+	changes, history, err := s.readJournal(undo)
 	if err != nil {
-		return o, err
+		return outcome, err
 	}
 	root, err := safefs.OpenDir(s.ws.Root)
 	if err != nil {
-		return o, err
+		return outcome, err
 	}
 	defer root.Close()
-	before, err := s.markBeforeUndo(u)
+	before, err := s.markBeforeUndo(undo)
 	if err != nil {
-		return o, err
+		return outcome, err
 	}
-	o.Before = before.Checkpoint
+	outcome.Before = before.Checkpoint
 	last, err := s.lastID()
 	if err != nil {
-		return o, err
+		return outcome, err
 	}
-	w, err := journal.NewWriter(s.segmentDir(last))
+	writer, err := journal.NewWriter(s.segmentDir(last))
 	if err != nil {
-		return o, storeError(err)
+		return outcome, storeError(err)
 	}
-	defer w.Close()
+	defer writer.Close()
 	if history != nil {
 		// Undo git's files first, because a repository that the sandbox created must be removed before its directory
 		// can be.
-		left, err := history.Undo(ctx, w.Segment())
+		left, err := history.Undo(ctx, writer.Segment())
 		for _, item := range left {
-			o.Left = append(o.Left, Omission{item.Path, item.Why})
+			outcome.Left = append(outcome.Left, Omission{item.Path, item.Why})
 		}
 		if err != nil {
-			return o, err
+			return outcome, err
 		}
 	}
-	err = journal.Undo(ctx, root, changes, w, o.noteSkipped)
-	if err == nil && len(o.Failed) == 0 {
+	err = journal.Undo(ctx, root, changes, writer, outcome.noteSkipped)
+	if err == nil && len(outcome.Failed) == 0 {
 		err = s.finishUndo(before)
 	}
-	return o, err
+	return outcome, err
 }
 
 // markBeforeUndo returns the mark that records an undo. If the same undo was interrupted earlier, it reuses that mark,
 // so that one checkpoint still leads back to the state before both attempts.
-func (s *Store) markBeforeUndo(u Undo) (record, error) {
+func (s *Store) markBeforeUndo(undo Undo) (record, error) {
 	last, err := s.lastID()
 	if err != nil {
 		return record{}, err
 	}
-	if newest, err := s.readRecord(last); err == nil && newest.Mark && newest.Undoing == u.To.ID {
+	if newest, err := s.readRecord(last); err == nil && newest.Mark && newest.Undoing == undo.To.ID {
 		return newest, nil
 	}
-	r := record{Checkpoint: Checkpoint{Reason: BeforeUndo}, Undoing: u.To.ID}
-	if u.Default {
-		r.Toward = u.To.ID
+	rec := record{Checkpoint: Checkpoint{Reason: BeforeUndo}, Undoing: undo.To.ID}
+	if undo.Default {
+		rec.Toward = undo.To.ID
 	}
-	return s.addMark(r)
+	return s.addMark(rec)
 }
 
 func (s *Store) finishUndo(before record) error {
@@ -229,17 +229,19 @@ func (s *Store) finishUndo(before record) error {
 
 // noteSkipped adds a path that the undo did not revert to Left or Failed. Paths that are left in a dependency or build
 // directory are reported once, as that directory.
-func (o *Outcome) noteSkipped(c journal.Change, err error) {
-	list, item := &o.Failed, Omission{c.Path, errorReason(err)}
+func (o *Outcome) noteSkipped(change journal.Change, err error) {
+	list, item := &o.Failed, Omission{change.Path, errorReason(err)}
 	if errors.Is(err, journal.ErrChangedSince) || errors.Is(err, journal.ErrNotEmpty) || errors.Is(err, journal.ErrNotKept) {
 		list = &o.Left
-		if c.Bulk != "" {
-			item.Path = "some of " + c.Bulk
+		if change.Bulk != "" {
+			item.Path = "some of " + change.Bulk
 		}
 	}
 	if len(*list) > 0 {
 		last := (*list)[len(*list)-1]
-		if last == item || errors.Is(err, journal.ErrNotEmpty) && isUnder(c.Path, last.Path) {
+		// A directory that stays only because of a file that was just reported needs no line of its own.
+		holdsLast := errors.Is(err, journal.ErrNotEmpty) && isUnder(change.Path, last.Path)
+		if last == item || holdsLast {
 			return
 		}
 	}

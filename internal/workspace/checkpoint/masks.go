@@ -23,6 +23,7 @@ func newMasks(mask, expose []string) masks {
 func (m masks) covers(path string) bool {
 	_, name := split(path)
 	name = strings.ToLower(name)
-	isLogin := slices.Contains(loginNames[:], name) || strings.HasPrefix(name, ".env.") && secrets.ByName(name, false, false) != secrets.None
+	isDotenv := strings.HasPrefix(name, ".env.") && secrets.ByFileName(name) != secrets.None
+	isLogin := isDotenv || slices.Contains(loginNames[:], name)
 	return isLogin && !m.Exposed(path) || m.Masked(path)
 }

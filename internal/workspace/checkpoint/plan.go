@@ -13,50 +13,50 @@ const maxShown = 25
 
 // Plan returns escaped lines that describe what an undo of the changes would do.
 func (c Changes) Plan() (lines []string) {
-	by := map[string][]string{}
+	byVerb := map[string][]string{}
 	removed := noPath
-	for _, f := range c.Files {
-		verb, what := "revert", f.Path
-		if f.Old.Kind == Directory || f.Old.Kind == Absent && f.New.Kind == Directory {
+	for _, file := range c.Files {
+		verb, what := "revert", file.Path
+		if file.Old.Kind == Directory || file.Old.Kind == Absent && file.New.Kind == Directory {
 			what += "/"
 		}
 		switch {
-		case f.Stays != "":
-			verb, what = "leave", what+" ("+f.Stays+")"
-		case isUnder(removed, f.Path):
+		case file.Stays != "":
+			verb, what = "leave", what+" ("+file.Stays+")"
+		case isUnder(removed, file.Path):
 			continue
-		case f.New.Kind == Unread:
-			verb, what = "leave", what+" ("+f.New.Why+")"
-			if f.New.Why == "permission denied" {
+		case file.New.Kind == Unread:
+			verb, what = "leave", what+" ("+file.New.Why+")"
+			if file.New.Why == "permission denied" {
 				verb = "unlock"
 			}
-		case f.Old.Kind == Absent:
-			verb, removed = "remove", f.Path
-		case f.New.Kind == Absent:
+		case file.Old.Kind == Absent:
+			verb, removed = "remove", file.Path
+		case file.New.Kind == Absent:
 			verb = "restore"
 		}
-		by[verb] = append(by[verb], what)
+		byVerb[verb] = append(byVerb[verb], what)
 	}
-	for _, b := range c.Bulk {
-		by["revert"] = append(by["revert"], b.Path+"/ ("+b.String()+")")
+	for _, bulk := range c.Bulk {
+		byVerb["revert"] = append(byVerb["revert"], bulk.Path+"/ ("+bulk.String()+")")
 	}
-	for _, r := range c.Refs {
-		what := r.Name
-		if r.Repo != ".git" {
-			what += " in " + r.Repo
+	for _, ref := range c.Refs {
+		what := ref.Name
+		if ref.Repo != ".git" {
+			what += " in " + ref.Repo
 		}
-		by["reset"] = append(by["reset"], fmt.Sprintf("%s: %s -> %s", what, shortRef(r.New), shortRef(r.Old)))
+		byVerb["reset"] = append(byVerb["reset"], fmt.Sprintf("%s: %s -> %s", what, shortRef(ref.New), shortRef(ref.Old)))
 	}
 	if n := len(c.GitState); n > 0 {
-		by["git"] = append(by["git"], fmt.Sprintf("put back the index, the reflogs or other state (%d)", n))
+		byVerb["git"] = append(byVerb["git"], fmt.Sprintf("put back the index, the reflogs or other state (%d)", n))
 	}
 	if c.Objects > 0 {
-		by["git"] = append(by["git"], fmt.Sprintf("put back missing objects (%d)", c.Objects))
+		byVerb["git"] = append(byVerb["git"], fmt.Sprintf("put back missing objects (%d)", c.Objects))
 	}
 	for _, verb := range [...]string{"restore", "revert", "remove", "unlock", "reset", "git", "leave"} {
-		for i, what := range by[verb] {
+		for i, what := range byVerb[verb] {
 			if i == maxShown {
-				lines = append(lines, fmt.Sprintf("%-8s and %d more", verb, len(by[verb])-i))
+				lines = append(lines, fmt.Sprintf("%-8s and %d more", verb, len(byVerb[verb])-i))
 				break
 			}
 			lines = append(lines, fmt.Sprintf("%-8s %s", verb, msg.Escape(what)))

@@ -12,16 +12,16 @@ import (
 )
 
 // Remove deletes a checkpoint, and any content that no other checkpoint needs.
-func (s *Store) Remove(ctx context.Context, c Checkpoint) error {
+func (s *Store) Remove(ctx context.Context, target Checkpoint) error {
 	unlock, err := s.lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if err := os.Remove(s.recordPath(c.ID)); err != nil {
+	if err := os.Remove(s.recordPath(target.ID)); err != nil {
 		return err
 	}
-	if c.Mark {
+	if target.Mark {
 		return s.collectSegments()
 	}
 	return s.collectGarbage()
@@ -60,14 +60,14 @@ func (s *Store) collectGarbage() error {
 		return err
 	}
 	live, read := map[digest]bool{}, map[string]bool{}
-	for _, r := range all {
-		for _, name := range r.Lists {
+	for _, rec := range all {
+		for _, name := range rec.Lists {
 			if read[name] {
 				continue
 			}
 			entries, sum, err := s.readList(nil, name)
 			if err != nil {
-				return damagedError(r.ID, err)
+				return damagedError(rec.ID, err)
 			}
 			read[name], live[sum] = true, true
 			for _, e := range entries {

@@ -29,8 +29,8 @@ type restorer struct {
 }
 
 // apply removes what should not exist, restores what should, and finally sets the modes of directories.
-func (w *restorer) apply(ctx context.Context, steps []step) error {
-	steps = slices.DeleteFunc(steps, w.shouldSkip)
+func (r *restorer) apply(ctx context.Context, steps []step) error {
+	steps = slices.DeleteFunc(steps, r.shouldSkip)
 	// Restore objects before the refs that point to them, so that git works at every point.
 	var objects, files, refs []step
 	for _, st := range steps {
@@ -44,22 +44,22 @@ func (w *restorer) apply(ctx context.Context, steps []step) error {
 			files = append(files, st)
 		}
 	}
-	w.removePackedRefs(steps)
+	r.removePackedRefs(steps)
 	for _, st := range slices.Backward(steps) {
 		changesType := (st.old.kind == Directory) != (st.now.kind == Directory)
 		if ctx.Err() == nil && st.now.kind != Absent && (st.old.kind == Absent || changesType) {
-			w.remove(st)
+			r.remove(st)
 		}
 	}
 	for _, st := range slices.Concat(objects, files, refs) {
 		if ctx.Err() == nil {
-			err := w.inParentDir(st.old.path, createMissing, func(dir int, name string) error { return w.restore(dir, name, st.old) })
-			w.noteFailure(st.old.path, err)
+			err := r.inParentDir(st.old.path, createMissing, func(dir int, name string) error { return r.restore(dir, name, st.old) })
+			r.noteFailure(st.old.path, err)
 		}
 	}
-	for _, path := range slices.Backward(slices.SortedFunc(maps.Keys(w.modes), comparePaths)) {
-		if fd, err := w.roots.openDir(path, failIfMissing); err == nil {
-			w.noteFailure(path, unix.Fchmod(fd, uint32(w.modes[path])))
+	for _, path := range slices.Backward(slices.SortedFunc(maps.Keys(r.modes), comparePaths)) {
+		if fd, err := r.roots.openDir(path, failIfMissing); err == nil {
+			r.noteFailure(path, unix.Fchmod(fd, uint32(r.modes[path])))
 			unix.Close(fd)
 		}
 	}
@@ -67,38 +67,44 @@ func (w *restorer) apply(ctx context.Context, steps []step) error {
 }
 
 // shouldSkip reports whether a step must not be applied. If so, it records the reason in the Outcome.
-func (w *restorer) shouldSkip(st step) bool {
+func (r *restorer) shouldSkip(st step) bool {
 	var why string
 	old, now := st.old, st.now
 	switch {
 	case now.kind == Unread && old.kind != Absent:
-		w.Failed = append(w.Failed, Omission{old.path, "what is there now cannot be saved first: " + now.text})
+		r.Failed = append(r.Failed, Omission{old.path, "what is there now cannot be saved first: " + now.text})
 		return true
 	case now.kind == Unread:
 		why = now.text
 	case old.kind == Special:
 		why = "it was a FIFO, a socket or a device"
-	case old.role == gitControl && old.kind != Absent && old.kind != Directory && w.base.Unswept && !strings.HasSuffix(old.path, ".sample"):
+	case r.base.Unswept && old.gitActsOn():
 		why = "git would run or follow it, and the checkpoint was taken while a sandbox could have planted it"
 	default:
 		return false
 	}
-	w.Left = append(w.Left, Omission{st.old.path, why})
+	r.Left = append(r.Left, Omission{st.old.path, why})
 	return true
 }
 
-func (w *restorer) noteFailure(path string, err error) {
+// gitActsOn reports whether the entry is a config, a hook or a link that git would read, run or follow.
+func (e *entry) gitActsOn() bool {
+	isFileOrLink := e.kind != Absent && e.kind != Directory
+	return e.role == gitControl && isFileOrLink && !strings.HasSuffix(e.path, ".sample")
+}
+
+func (r *restorer) noteFailure(path string, err error) {
 	if err != nil {
-		w.Failed = append(w.Failed, Omission{path, errorReason(err)})
+		r.Failed = append(r.Failed, Omission{path, errorReason(err)})
 	}
 }
 
 // inParentDir calls do with the open parent directory of path, and the last element of path. If the directory is
 // read-only, it is made writable until the undo ends.
-func (w *restorer) inParentDir(path string, missing missingDirs, do func(dir int, name string) error) error {
-	w.progress.Add(1)
+func (r *restorer) inParentDir(path string, missing missingDirs, do func(dir int, name string) error) error {
+	r.progress.Add(1)
 	parent, name := split(path)
-	dir, err := w.roots.openDir(parent, missing)
+	dir, err := r.roots.openDir(parent, missing)
 	if err != nil {
 		return err
 	}
@@ -110,19 +116,19 @@ func (w *restorer) inParentDir(path string, missing missingDirs, do func(dir int
 	mode := uint16(st.Mode & 0o7777)
 	if mode&0o200 == 0 {
 		err := unix.Fchmod(dir, uint32(mode|0o200))
-		if _, known := w.modes[parent]; err == nil && !known {
-			w.modes[parent] = mode
+		if _, known := r.modes[parent]; err == nil && !known {
+			r.modes[parent] = mode
 		}
 	}
 	return do(dir, name)
 }
 
 // remove deletes what is now at a step's path. A directory is removed only if it is empty.
-func (w *restorer) remove(st step) {
+func (r *restorer) remove(st step) {
 	if st.now.kind == Directory && st.now.role == gitState {
-		w.removeEmptyDirs(st.now.path)
+		r.removeEmptyDirs(st.now.path)
 	}
-	err := w.inParentDir(st.now.path, failIfMissing, func(dir int, name string) error {
+	err := r.inParentDir(st.now.path, failIfMissing, func(dir int, name string) error {
 		if st.now.kind == Directory {
 			return removeEmpty(dir, name)
 		}
@@ -135,11 +141,11 @@ func (w *restorer) remove(st step) {
 	switch {
 	case errors.Is(err, fs.ErrNotExist) || st.old.kind != Absent && err != nil: // Restoring the old entry will report any problem.
 	case errors.Is(err, unix.ENOTEMPTY):
-		if len(w.Left) == 0 || !isUnder(st.now.path, w.Left[len(w.Left)-1].Path) {
-			w.Left = append(w.Left, Omission{st.now.path, "it holds files that are ignored or left alone"})
+		if len(r.Left) == 0 || !isUnder(st.now.path, r.Left[len(r.Left)-1].Path) {
+			r.Left = append(r.Left, Omission{st.now.path, "it holds files that are ignored or left alone"})
 		}
 	default:
-		w.noteFailure(st.now.path, err)
+		r.noteFailure(st.now.path, err)
 	}
 }
 
@@ -149,7 +155,7 @@ func removeEmpty(parent int, name string) error {
 
 // removePackedRefs removes the refs that the undo deletes from packed-refs. Otherwise, deleting a loose ref would
 // expose its packed value.
-func (w *restorer) removePackedRefs(steps []step) {
+func (r *restorer) removePackedRefs(steps []step) {
 	gone := map[string]map[string]bool{}
 	for _, st := range steps {
 		if st.repo != "" && st.old.kind == Absent && strings.HasPrefix(st.old.path, st.repo+"/refs/") {
@@ -161,61 +167,61 @@ func (w *restorer) removePackedRefs(steps []step) {
 	}
 	for repo, names := range gone {
 		path := repo + "/packed-refs"
-		data, err := safefs.ReadFile(w.roots.open, path, maxPackedRefs)
+		data, err := safefs.ReadFile(r.roots.open, path, maxPackedRefs)
 		if _, ok := git.ParsePackedRefs(string(data)); err != nil || !ok {
 			continue
 		}
 		rest := git.WithoutPackedRefs(string(data), names)
 		if len(rest) < len(data) {
-			err := w.inParentDir(path, failIfMissing, func(dir int, name string) error { return replaceText(dir, name, rest) })
-			w.noteFailure(path, err)
+			err := r.inParentDir(path, failIfMissing, func(dir int, name string) error { return replaceText(dir, name, rest) })
+			r.noteFailure(path, err)
 		}
 	}
 	// A scan does not list packed-refs, so the file would keep a new git directory from being removed.
 	for _, st := range steps {
 		path := st.now.path + "/packed-refs"
-		if st.now.role == gitTop && st.old.kind != Directory && w.entries.find(path) == nil {
-			_ = w.inParentDir(path, failIfMissing, func(dir int, name string) error { return unix.Unlinkat(dir, name, 0) }) // It may not exist.
+		if st.now.role == gitTop && st.old.kind != Directory && r.entries.find(path) == nil {
+			_ = r.inParentDir(path, failIfMissing, func(dir int, name string) error { return unix.Unlinkat(dir, name, 0) }) // It may not exist.
 		}
 	}
 }
 
 // removeEmptyDirs removes the empty directories at and under a path in a git directory. A scan does not list those.
-func (w *restorer) removeEmptyDirs(path string) {
-	for _, name := range w.roots.listNames(path) {
+func (r *restorer) removeEmptyDirs(path string) {
+	for _, name := range r.roots.listNames(path) {
 		if len(path) < maxPath {
-			w.removeEmptyDirs(path + "/" + name)
+			r.removeEmptyDirs(path + "/" + name)
 		}
 	}
-	_ = w.inParentDir(path, failIfMissing, removeEmpty) // The path may be a file, or not empty.
+	_ = r.inParentDir(path, failIfMissing, removeEmpty) // The path may be a file, or not empty.
 }
 
-// restore recreates the entry e as name in dir.
-func (w *restorer) restore(dir int, name string, e *entry) error {
-	switch e.kind {
+// restore recreates a snapshot's entry as name in dir.
+func (r *restorer) restore(dir int, name string, item *entry) error {
+	switch item.kind {
 	case Directory:
-		w.modes[e.path] = e.mode
-		if w.roots[e.path] != "" {
+		r.modes[item.path] = item.mode
+		if r.roots[item.path] != "" {
 			return nil // A root always exists.
 		}
-		if err := unix.Mkdirat(dir, name, uint32(e.mode|0o700)); !errors.Is(err, fs.ErrExist) {
+		if err := unix.Mkdirat(dir, name, uint32(item.mode|0o700)); !errors.Is(err, fs.ErrExist) {
 			return err
 		}
 		return nil
 	case Symlink:
 		_ = unix.Unlinkat(dir, scratchName, 0) // If this fails, the next call fails too.
-		if err := unix.Symlinkat(e.text, dir, scratchName); err != nil {
+		if err := unix.Symlinkat(item.text, dir, scratchName); err != nil {
 			return err
 		}
 		return renameScratch(dir, name)
 	}
-	if e.role == gitState || e.role == gitForeign {
-		w.removeEmptyDirs(e.path)
+	if item.role == gitState || item.role == gitForeign {
+		r.removeEmptyDirs(item.path)
 	}
-	if e.kind == reference {
-		return replaceText(dir, name, e.text+"\n")
+	if item.kind == reference {
+		return replaceText(dir, name, item.text+"\n")
 	}
-	src, err := os.Open(w.contentPath(e.sum))
+	src, err := os.Open(r.contentPath(item.sum))
 	if err != nil {
 		return errDamaged
 	}
@@ -225,14 +231,14 @@ func (w *restorer) restore(dir int, name string, e *entry) error {
 		if clone(out, src) {
 			copyTo = nil
 		}
-		sum, _, err := hashAndCopy(copyTo, src, e.size)
+		sum, _, err := hashAndCopy(copyTo, src, item.size)
 		if err != nil {
 			return err
 		}
-		if sum != e.sum {
+		if sum != item.sum {
 			return errDamaged
 		}
-		return unix.Fchmod(int(out.Fd()), uint32(e.mode))
+		return unix.Fchmod(int(out.Fd()), uint32(item.mode))
 	})
 }
 

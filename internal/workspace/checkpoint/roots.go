@@ -27,8 +27,8 @@ const (
 )
 
 // openDir opens a directory under one of the roots, without following any symlink.
-func (t roots) openDir(path string, missing missingDirs) (int, error) {
-	for top, real := range t {
+func (r roots) openDir(path string, missing missingDirs) (int, error) {
+	for top, real := range r {
 		if !isUnder(top, path) {
 			continue
 		}
@@ -43,9 +43,9 @@ func (t roots) openDir(path string, missing missingDirs) (int, error) {
 }
 
 // open opens a file without following any symlink. It has the signature of os.OpenFile, for use with package safefs.
-func (t roots) open(path string, flags int, _ fs.FileMode) (*os.File, error) {
+func (r roots) open(path string, flags int, _ fs.FileMode) (*os.File, error) {
 	dir, name := split(path)
-	parent, err := t.openDir(dir, failIfMissing)
+	parent, err := r.openDir(dir, failIfMissing)
 	if err != nil {
 		return nil, err
 	}
@@ -59,14 +59,14 @@ func (t roots) open(path string, flags int, _ fs.FileMode) (*os.File, error) {
 
 // readText returns a small file's content, or "" if it cannot be read. The bytes are not decoded, because these files
 // must be read exactly as git reads them.
-func (t roots) readText(path string) string {
-	data, _ := safefs.ReadFile(t.open, path, maxText)
+func (r roots) readText(path string) string {
+	data, _ := safefs.ReadFile(r.open, path, maxText)
 	return string(data)
 }
 
 // listNames returns up to maxGitNames names from a directory, or nil if it cannot be read.
-func (t roots) listNames(path string) []string {
-	fd, err := t.openDir(path, failIfMissing)
+func (r roots) listNames(path string) []string {
+	fd, err := r.openDir(path, failIfMissing)
 	if err != nil {
 		return nil
 	}
@@ -77,18 +77,18 @@ func (t roots) listNames(path string) []string {
 }
 
 // entryPath converts an absolute path to the form that entries use.
-func (t roots) entryPath(absolute string) string {
-	if root := t[""]; isUnder(root, absolute) {
+func (r roots) entryPath(absolute string) string {
+	if root := r[""]; isUnder(root, absolute) {
 		return strings.TrimPrefix(absolute[len(root):], "/")
 	}
 	return absolute
 }
 
-func (t roots) absolute(path string) string {
+func (r roots) absolute(path string) string {
 	if strings.HasPrefix(path, "/") {
 		return path
 	}
-	return strings.TrimSuffix(t[""]+"/"+path, "/")
+	return strings.TrimSuffix(r[""]+"/"+path, "/")
 }
 
 func stampOf(st *unix.Stat_t) stamp {

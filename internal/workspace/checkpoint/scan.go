@@ -63,8 +63,9 @@ type scan struct {
 	mayUnlock    func(path string) bool
 
 	scope
-	roots         roots
-	began         time.Time
+	roots roots
+	began time.Time
+	// masks holds the masks of the snapshot and, if there is a base, those that the workspace has now.
 	masks         [2]masks
 	globalIgnores string
 	workers       chan struct{}
@@ -104,16 +105,16 @@ func (sc *scan) run(ctx context.Context) (err error) {
 	var parts []listing
 	for _, top := range slices.Concat([]store.Path{""}, sc.GitDirs) {
 		real := sc.roots[string(top)]
-		e, at := entry{path: string(top)}, walkContext{gitDir: string(top)}
+		item, at := entry{path: string(top)}, walkContext{gitDir: string(top)}
 		if top != "" {
-			e.role = gitTop
+			item.role = gitTop
 		}
 		var st unix.Stat_t
 		if err := unix.Lstat(real, &st); err != nil {
 			return fmt.Errorf("reading %s: %w", msg.Escape(real), err)
 		}
-		sc.describe(&e, unix.AT_FDCWD, real, &st)
-		parts = append(parts, sc.walk(ctx, unix.AT_FDCWD, real, e, at)...)
+		sc.describe(&item, unix.AT_FDCWD, real, &st)
+		parts = append(parts, sc.walk(ctx, unix.AT_FDCWD, real, item, at)...)
 	}
 	sc.entries = slices.Concat(parts...)
 	if len(sc.GitDirs) > 0 {
@@ -158,33 +159,33 @@ func (sc *scan) setScope() {
 	}
 }
 
-// describe fills in e from the result of stat. If the owner cannot read the path and mayUnlock allows it, describe adds
+// describe fills in item from the result of stat. If the owner cannot read the path and mayUnlock allows it, describe adds
 // the missing permissions.
-func (sc *scan) describe(e *entry, dir int, name string, st *unix.Stat_t) {
+func (sc *scan) describe(item *entry, dir int, name string, st *unix.Stat_t) {
 	need := uint16(0o400)
-	e.mode = uint16(st.Mode & 0o7777)
+	item.mode = uint16(st.Mode & 0o7777)
 	switch st.Mode & unix.S_IFMT {
 	case unix.S_IFREG:
-		e.kind, e.size, e.stamp = Regular, st.Size, stampOf(st)
+		item.kind, item.size, item.stamp = Regular, st.Size, stampOf(st)
 	case unix.S_IFDIR:
-		e.kind, need = Directory, 0o500
+		item.kind, need = Directory, 0o500
 	case unix.S_IFLNK:
 		target := make([]byte, maxPath)
 		n, err := unix.Readlinkat(dir, name, target)
-		e.kind, e.mode, e.text = Symlink, 0, string(target[:max(n, 0)])
+		item.kind, item.mode, item.text = Symlink, 0, string(target[:max(n, 0)])
 		if err != nil {
-			e.markUnread(errorReason(err))
+			item.markUnread(errorReason(err))
 		}
 		return
 	default:
-		e.kind = Special
+		item.kind = Special
 		return
 	}
-	if e.mode&need == need || sc.mayUnlock == nil || !sc.mayUnlock(e.path) {
+	if item.mode&need == need || sc.mayUnlock == nil || !sc.mayUnlock(item.path) {
 		return
 	}
-	if err := unix.Fchmodat(dir, name, uint32(e.mode|need), 0); err == nil {
-		e.mode |= need
+	if err := unix.Fchmodat(dir, name, uint32(item.mode|need), 0); err == nil {
+		item.mode |= need
 	}
 }
 
@@ -227,18 +228,19 @@ func (sc *scan) walk(ctx context.Context, parent int, name string, self entry, a
 	}
 
 	var wait sync.WaitGroup
+	// pieces alternates between a run of consecutive files and the result for the subdirectory that follows them.
 	var pieces []*[]listing
 	run := append(make(listing, 0, len(names)+1), self)
 	for _, name := range names {
-		e, below, ok := sc.visit(fd, self.path, name, at)
+		item, below, ok := sc.visit(fd, self.path, name, at)
 		if !ok {
 			continue
 		}
-		if e.kind != Directory {
-			run = append(run, e)
+		if item.kind != Directory {
+			run = append(run, item)
 			continue
 		}
-		piece := sc.descend(ctx, &wait, fd, name, e, below)
+		piece := sc.descend(ctx, &wait, fd, name, item, below)
 		pieces = append(pieces, &[]listing{run}, piece)
 		run = run[len(run):]
 	}
@@ -263,16 +265,16 @@ func (sc *scan) reserveEntries(dir string, n int) bool {
 }
 
 // descend walks a subdirectory, in a goroutine if a worker is free. The result is complete once wait is done.
-func (sc *scan) descend(ctx context.Context, wait *sync.WaitGroup, parent int, name string, e entry, at walkContext) *[]listing {
+func (sc *scan) descend(ctx context.Context, wait *sync.WaitGroup, parent int, name string, item entry, at walkContext) *[]listing {
 	piece := new([]listing)
 	select {
 	case sc.workers <- struct{}{}:
 		wait.Go(func() {
-			*piece = sc.walk(ctx, parent, name, e, at)
+			*piece = sc.walk(ctx, parent, name, item, at)
 			<-sc.workers
 		})
 	default:
-		*piece = sc.walk(ctx, parent, name, e, at)
+		*piece = sc.walk(ctx, parent, name, item, at)
 	}
 	return piece
 }
@@ -306,48 +308,51 @@ func (sc *scan) enterWorkDir(self *entry, names []string, at walkContext) walkCo
 }
 
 func (sc *scan) masked(path string) bool {
-	return path[0] != '/' && (sc.masks[0].covers(path) || sc.base != nil && sc.masks[1].covers(path))
+	if path[0] == '/' {
+		return false // The path is in a git directory outside the workspace.
+	}
+	return sc.masks[0].covers(path) || sc.base != nil && sc.masks[1].covers(path)
 }
 
 // visit returns the entry for one name in a directory, and the context for walking below it. It reports whether the
 // scan covers the entry.
-func (sc *scan) visit(dir int, dirPath, name string, at walkContext) (e entry, _ walkContext, ok bool) {
-	e.path = join(dirPath, name)
+func (sc *scan) visit(dir int, dirPath, name string, at walkContext) (item entry, _ walkContext, ok bool) {
+	item.path = join(dirPath, name)
 	if at.gitDir != "" {
-		if e.role, ok = sc.gitRole(at.gitDir, e.path); !ok {
-			return e, at, false
+		if item.role, ok = sc.gitRole(at.gitDir, item.path); !ok {
+			return item, at, false
 		}
 	}
 	var st unix.Stat_t
 	if err := unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW); err != nil {
-		e.markUnread(errorReason(err))
-		return e, at, !errors.Is(err, fs.ErrNotExist)
+		item.markUnread(errorReason(err))
+		return item, at, !errors.Is(err, fs.ErrNotExist)
 	}
 	isDir := st.Mode&unix.S_IFMT == unix.S_IFDIR
-	was := sc.baseEntries.find(e.path)
+	was := sc.baseEntries.find(item.path)
 	switch {
-	case sc.masked(e.path):
-		e.markUnread(whyMasked)
-		return e, at, true
+	case sc.masked(item.path):
+		item.markUnread(whyMasked)
+		return item, at, true
 	case was != nil && was.kind == Unread:
 		return *was, at, true
 	case at.gitDir != "":
 		if st.Mode&unix.S_IFMT == unix.S_IFLNK {
-			e.role = gitControl
+			item.role = gitControl
 		}
 	case name == ".git" && isDir:
-		e.role, at = gitTop, walkContext{gitDir: e.path}
+		item.role, at = gitTop, walkContext{gitDir: item.path}
 	case name == ".git":
-		e.role = gitControl
-	case at.ignored || at.ignores.Match(e.path, isDir):
+		item.role = gitControl
+	case at.ignored || at.ignores.Match(item.path, isDir):
 		at.ignored = true
 		// An ignored path is covered only if the base snapshot has it or, for a new snapshot, if git tracks it.
-		if was == nil && (sc.base != nil || !at.tracked(e.path)) {
-			return e, at, false
+		if was == nil && (sc.base != nil || !at.tracked(item.path)) {
+			return item, at, false
 		}
 	}
-	sc.describe(&e, dir, name, &st)
-	return e, at, true
+	sc.describe(&item, dir, name, &st)
+	return item, at, true
 }
 
 // maskTargets leaves out the targets of symlinks that have a masked name, as the guards do. It runs only for a new
@@ -355,8 +360,8 @@ func (sc *scan) visit(dir int, dirPath, name string, at walkContext) (e entry, _
 func (sc *scan) maskTargets() {
 	targets := map[string]bool{}
 	for i := range sc.entries {
-		if e := &sc.entries[i]; e.kind == Unread && e.text == whyMasked {
-			if real, err := filepath.EvalSymlinks(sc.roots.absolute(e.path)); err == nil && real != sc.roots.absolute(e.path) && real != sc.ws.Root {
+		if item := &sc.entries[i]; item.kind == Unread && item.text == whyMasked {
+			if real, err := filepath.EvalSymlinks(sc.roots.absolute(item.path)); err == nil && real != sc.roots.absolute(item.path) && real != sc.ws.Root {
 				targets[sc.roots.entryPath(real)] = true
 			}
 		}
@@ -366,15 +371,15 @@ func (sc *scan) maskTargets() {
 	}
 	kept := sc.entries[:0]
 	within := noPath
-	for _, e := range sc.entries {
-		if isUnder(within, e.path) {
+	for _, item := range sc.entries {
+		if isUnder(within, item.path) {
 			continue
 		}
-		if targets[e.path] {
-			within = e.path
-			e.markUnread("a masked name links to it")
+		if targets[item.path] {
+			within = item.path
+			item.markUnread("a masked name links to it")
 		}
-		kept = append(kept, e)
+		kept = append(kept, item)
 	}
 	sc.entries = kept
 }

@@ -82,30 +82,30 @@ func (sc *scan) canUndoPath(path string, steps []step) bool {
 	return e.role <= gitControl && !wasOmitted
 }
 
-// Undo makes a checkpoint of the current state, and then restores the workspace to u.To. No sandbox may be running in
+// Undo makes a checkpoint of the current state, and then restores the workspace to undo.To. No sandbox may be running in
 // the workspace. An interrupted Undo can be run again, with the same result.
-func (s *Store) Undo(ctx context.Context, u Undo) (Outcome, error) {
+func (s *Store) Undo(ctx context.Context, undo Undo) (Outcome, error) {
 	unlock, err := s.lock(ctx)
 	if err != nil {
 		return Outcome{}, err
 	}
 	defer unlock()
-	if u.To.Mark {
-		return s.undoToMark(ctx, u)
+	if undo.To.Mark {
+		return s.undoToMark(ctx, undo)
 	}
 	all, err := s.readRecords()
 	if err != nil {
 		return Outcome{}, err
 	}
 	sc := &scan{Store: s, storeContent: true}
-	sc.mayUnlock = func(path string) bool { return u.covers(path) || u.leadsTo(path) }
-	steps, err := sc.compare(ctx, u)
+	sc.mayUnlock = func(path string) bool { return undo.covers(path) || undo.leadsTo(path) }
+	steps, err := sc.compare(ctx, undo)
 	if err != nil {
 		return Outcome{}, err
 	}
-	r := record{Checkpoint: Checkpoint{Reason: BeforeUndo}}
-	if u.Default {
-		r.Toward = u.To.ID
+	rec := record{Checkpoint: Checkpoint{Reason: BeforeUndo}}
+	if undo.Default {
+		rec.Toward = undo.To.ID
 	}
 	// Record the paths that are missing now as Absent. Undoing this undo then removes them again, even if they are
 	// tracked files that the ignore rules match.
@@ -120,12 +120,12 @@ func (s *Store) Undo(ctx context.Context, u Undo) (Outcome, error) {
 		}
 	}
 	sc.entries = merge(slices.Clone(sc.entries), missing) // Clone, because the steps point into the original.
-	if r, err = s.commit(sc, r); err != nil {
+	if rec, err = s.commit(sc, rec); err != nil {
 		return Outcome{}, err
 	}
-	w := &restorer{scan: sc, Outcome: Outcome{Before: r.Checkpoint}, modes: map[string]uint16{}}
-	if err := w.apply(ctx, steps); err != nil {
-		return w.Outcome, err
+	applier := &restorer{scan: sc, Outcome: Outcome{Before: rec.Checkpoint}, modes: map[string]uint16{}}
+	if err := applier.apply(ctx, steps); err != nil {
+		return applier.Outcome, err
 	}
-	return w.Outcome, s.prune(slices.DeleteFunc(append(all, r), func(r record) bool { return r.ID == u.To.ID }), sc.batch.afterCrash)
+	return applier.Outcome, s.prune(slices.DeleteFunc(append(all, rec), func(rec record) bool { return rec.ID == undo.To.ID }), sc.batch.afterCrash)
 }

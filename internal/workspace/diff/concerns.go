@@ -57,36 +57,36 @@ type concernPattern struct {
 	parts []string
 }
 
-func newClassifier() (j classifier) {
+func newClassifier() (patterns classifier) {
 	for _, c := range concerns() {
 		for pattern := range strings.FieldsSeq(c.patterns) {
-			j = append(j, concernPattern{c, strings.Split(pattern, "/")})
+			patterns = append(patterns, concernPattern{c, strings.Split(pattern, "/")})
 		}
 	}
-	return j
+	return patterns
 }
 
 // reasonForPath returns the reason to look closely at a path, or "". Names are folded, as some file systems do. differs
 // is called only for a concern that has fields.
-func (j classifier) reasonForPath(name string, differs func(fields []string) bool) string {
+func (c classifier) reasonForPath(name string, differs func(fields []string) bool) string {
 	if reason := rules.Reason(name); reason != "" {
 		return reason
 	}
 	// Fold cuts a name at a colon, which only NTFS does, so also try the whole name in lower case.
 	folded, lower := strings.Split(rules.Fold(name), "/"), strings.Split(strings.ToLower(name), "/")
-	for _, r := range j {
-		if (r.matches(folded) || r.matches(lower)) && (r.fields == "" || differs(strings.Fields(r.fields))) {
-			return r.reason
+	for _, pattern := range c {
+		if (pattern.matches(folded) || pattern.matches(lower)) && (pattern.fields == "" || differs(strings.Fields(pattern.fields))) {
+			return pattern.reason
 		}
 	}
 	return ""
 }
 
-func (r concernPattern) matches(parts []string) bool {
-	for ; len(parts) >= len(r.parts); parts = parts[1:] {
+func (p concernPattern) matches(parts []string) bool {
+	for ; len(parts) >= len(p.parts); parts = parts[1:] {
 		match := true
-		for i := 0; match && i < len(r.parts); i++ {
-			match, _ = path.Match(r.parts[i], parts[i]) // the patterns are well formed
+		for i := 0; match && i < len(p.parts); i++ {
+			match, _ = path.Match(p.parts[i], parts[i]) // the patterns are well formed
 		}
 		if match {
 			return true

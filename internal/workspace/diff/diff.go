@@ -111,21 +111,27 @@ func Since(ctx context.Context, store *checkpoint.Store, root string, from check
 
 // newChanges converts a checkpoint's changes for a report, and sets the Reason of each file.
 func newChanges(changes checkpoint.Changes, root string, rootDir *os.Root) Changes {
-	c := Changes{Files: []*File{}, Directories: changes.Bulk, Refs: changedRefs(changes)}
-	j := newClassifier()
+	result := Changes{Files: []*File{}, Directories: changes.Bulk, Refs: changedRefs(changes)}
+	classify := newClassifier()
 	for _, change := range changes.Files {
-		if f := newFile(change); f != nil {
-			f.Reason = f.reviewReason(j, root, rootDir)
-			c.Files = append(c.Files, f)
+		if file := newFile(change); file != nil {
+			file.Reason = file.reviewReason(classify, root, rootDir)
+			result.Files = append(result.Files, file)
 		}
 	}
-	c.sort()
-	return c
+	result.sort()
+	return result
 }
 
 // sort moves the files that have a Reason to the front, and otherwise keeps their order.
 func (c Changes) sort() {
-	slices.SortStableFunc(c.Files, func(a, b *File) int { return cmp.Compare(min(len(b.Reason), 1), min(len(a.Reason), 1)) })
+	rank := func(file *File) int {
+		if file.Reason != "" {
+			return 0
+		}
+		return 1
+	}
+	slices.SortStableFunc(c.Files, func(a, b *File) int { return cmp.Compare(rank(a), rank(b)) })
 }
 
 // changedRefs returns the refs that moved, and any stash whose reflog changed while its newest entry did not.
@@ -179,39 +185,43 @@ func gitMode(v checkpoint.Version) string {
 
 // newFile converts one changed path. It returns nil for a directory that was added or removed, because the files in it
 // are listed instead.
-func newFile(c checkpoint.File) *File {
-	f := &File{Path: c.Path, Status: Modified, OldMode: gitMode(c.Old), NewMode: gitMode(c.New), Link: c.New.Link, Stays: c.Stays, change: c}
-	if f.OldMode != "" {
-		f.OldSize = c.Old.Size
+func newFile(change checkpoint.File) *File {
+	file := &File{
+		Path: change.Path, Status: Modified, OldMode: gitMode(change.Old), NewMode: gitMode(change.New),
+		Link: change.New.Link, Stays: change.Stays, change: change,
 	}
-	if f.NewMode != "" {
-		f.NewSize = c.New.Size
+	if file.OldMode != "" {
+		file.OldSize = change.Old.Size
 	}
-	permissions := fmt.Sprintf("permissions %04o to %04o", c.Old.Mode, c.New.Mode)
+	if file.NewMode != "" {
+		file.NewSize = change.New.Size
+	}
+	permissions := fmt.Sprintf("permissions %04o to %04o", change.Old.Mode, change.New.Mode)
+	staysDirectory := change.Old.Kind == checkpoint.Directory && change.New.Kind == checkpoint.Directory
 	switch {
-	case c.New.Kind == checkpoint.Unread:
-		f.Omitted = "not read: " + c.New.Why
-	case c.New.Kind == checkpoint.Special:
-		f.Omitted = "a FIFO, a socket or a device"
-	case c.Old.Kind == checkpoint.Directory && c.New.Kind == checkpoint.Directory, c.SameContent() && f.OldMode == f.NewMode:
-		f.Omitted = permissions
-	case f.OldMode == "" && f.NewMode == "":
+	case change.New.Kind == checkpoint.Unread:
+		file.Omitted = "not read: " + change.New.Why
+	case change.New.Kind == checkpoint.Special:
+		file.Omitted = "a FIFO, a socket or a device"
+	case staysDirectory, change.SameContent() && file.OldMode == file.NewMode:
+		file.Omitted = permissions
+	case file.OldMode == "" && file.NewMode == "":
 		return nil
-	case f.OldMode == "":
-		f.Status = Added
-	case f.NewMode == "":
-		f.Status = Deleted
+	case file.OldMode == "":
+		file.Status = Added
+	case file.NewMode == "":
+		file.Status = Deleted
 	}
-	if c.Old.Kind == checkpoint.Absent {
-		f.Status = Added
+	if change.Old.Kind == checkpoint.Absent {
+		file.Status = Added
 	}
-	if c.Secret {
-		f.Omitted = "holds your secrets"
+	if change.Secret {
+		file.Omitted = "holds your secrets"
 	}
-	if f.inGitDir() {
-		f.Omitted = cmp.Or(f.Omitted, "in a git directory") // git apply would refuse the whole patch
+	if file.inGitDir() {
+		file.Omitted = cmp.Or(file.Omitted, "in a git directory") // git apply would refuse the whole patch
 	}
-	return f
+	return file
 }
 
 func (f *File) inGitDir() bool {
@@ -219,7 +229,7 @@ func (f *File) inGitDir() bool {
 }
 
 // reviewReason returns the reason that f needs a close look, or "".
-func (f *File) reviewReason(j classifier, root string, rootDir *os.Root) string {
+func (f *File) reviewReason(classify classifier, root string, rootDir *os.Root) string {
 	target := func(name string) (string, bool) {
 		to, err := rootDir.Readlink(name)
 		return to, err == nil
@@ -234,7 +244,7 @@ func (f *File) reviewReason(j classifier, root string, rootDir *os.Root) string 
 	case f.NewMode == modeLink && linkEscapes(root, f.Path, f.Link, target):
 		return "a link that leaves the tree, to " + f.Link
 	}
-	reason := j.reasonForPath(f.Path, func(fields []string) bool {
+	reason := classify.reasonForPath(f.Path, func(fields []string) bool {
 		before, after, omitted := f.readTexts()
 		return omitted != "" || fieldsDiffer(before, after, fields)
 	})

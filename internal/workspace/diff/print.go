@@ -73,26 +73,26 @@ func hunks(before, after []byte) []byte {
 
 // quote quotes a file name as git does, using only ASCII.
 func quote(name string) string {
-	var b strings.Builder
+	var quoted strings.Builder
 	for _, c := range []byte(name) {
 		switch {
 		case c == '"' || c == '\\':
-			b.WriteString(`\` + string(rune(c)))
+			quoted.WriteString(`\` + string(rune(c)))
 		case c < ' ' || c > '~':
-			fmt.Fprintf(&b, `\%03o`, c)
+			fmt.Fprintf(&quoted, `\%03o`, c)
 		default:
-			b.WriteByte(c)
+			quoted.WriteByte(c)
 		}
 	}
-	if b.Len() == len(name) && !strings.Contains(name, " ") {
+	if quoted.Len() == len(name) && !strings.Contains(name, " ") {
 		return name
 	}
-	return `"` + b.String() + `"`
+	return `"` + quoted.String() + `"`
 }
 
 // writeParts calls write for each part of the report that is not empty. The parts that have not landed get a title.
 func (r *Report) writeParts(w io.Writer, style Style, write func(Changes, printer) error) error {
-	p := printer{bufio.NewWriter(w), style}
+	out := printer{bufio.NewWriter(w), style}
 	parts := []struct {
 		Changes
 		title string
@@ -107,21 +107,21 @@ func (r *Report) writeParts(w io.Writer, style Style, write func(Changes, printe
 			continue
 		}
 		if wrote {
-			p.line(plain, "")
+			out.line(plain, "")
 		}
 		wrote = true
 		if part.title != "" {
-			p.line(yellow, "# %s", part.title)
+			out.line(yellow, "# %s", part.title)
 		}
-		hasHeading := part.writeHeading(p)
+		hasHeading := part.writeHeading(out)
 		if hasHeading && len(part.Files) > 0 {
-			p.line(plain, "")
+			out.line(plain, "")
 		}
-		if err := write(part.Changes, p); err != nil {
+		if err := write(part.Changes, out); err != nil {
 			return err
 		}
 	}
-	return p.Flush()
+	return out.Flush()
 }
 
 // Patch writes the report as a patch for git apply. Everything other than the files' diffs is on lines that git
@@ -130,22 +130,22 @@ func (r *Report) Patch(w io.Writer, style Style) error {
 	return r.writeParts(w, style, Changes.writePatch)
 }
 
-func (c Changes) writePatch(p printer) error {
-	for _, f := range c.Files {
-		before, after := f.load()
+func (c Changes) writePatch(out printer) error {
+	for _, file := range c.Files {
+		before, after := file.load()
 		switch {
-		case f.Omitted != "":
-			p.line(bold, "# %s: %s", msg.Escape(f.Path), msg.Escape(f.describe()))
-		case f.Status == Modified && (f.OldMode == modeLink) != (f.NewMode == modeLink):
+		case file.Omitted != "":
+			out.line(bold, "# %s: %s", msg.Escape(file.Path), msg.Escape(file.describe()))
+		case file.Status == Modified && (file.OldMode == modeLink) != (file.NewMode == modeLink):
 			// To git, a change of type is a deletion and an addition.
-			p.file(f.Path, f.OldMode, "", before, nil)
-			p.file(f.Path, "", f.NewMode, nil, after)
-		case f.OldMode == f.NewMode && bytes.Equal(before, after): // The file has just been changed back.
+			out.file(file.Path, file.OldMode, "", before, nil)
+			out.file(file.Path, "", file.NewMode, nil, after)
+		case file.OldMode == file.NewMode && bytes.Equal(before, after): // The file has just been changed back.
 		default:
-			p.file(f.Path, f.OldMode, f.NewMode, before, after)
+			out.file(file.Path, file.OldMode, file.NewMode, before, after)
 		}
 		// Flushing after each file stops the work early if the reader has gone.
-		if err := p.Flush(); err != nil {
+		if err := out.Flush(); err != nil {
 			return err
 		}
 	}
@@ -154,22 +154,22 @@ func (c Changes) writePatch(p printer) error {
 
 // file writes the diff of one file. An empty mode means that the file does not exist on that side.
 func (p printer) file(name, oldMode, newMode string, before, after []byte) {
-	a, b := quote("a/"+name), quote("b/"+name)
-	p.line(bold, "diff --git %s %s", a, b)
+	oldName, newName := quote("a/"+name), quote("b/"+name)
+	p.line(bold, "diff --git %s %s", oldName, newName)
 	switch {
 	case oldMode == "":
-		a = "/dev/null"
+		oldName = "/dev/null"
 		p.line(bold, "new file mode %s", newMode)
 	case newMode == "":
-		b = "/dev/null"
+		newName = "/dev/null"
 		p.line(bold, "deleted file mode %s", oldMode)
 	case oldMode != newMode:
 		p.line(bold, "old mode %s", oldMode)
 		p.line(bold, "new mode %s", newMode)
 	}
 	if patch := hunks(before, after); patch != nil {
-		p.line(bold, "--- %s", a)
-		p.line(bold, "+++ %s", b)
+		p.line(bold, "--- %s", oldName)
+		p.line(bold, "+++ %s", newName)
 		for line := range strings.Lines(string(patch)) {
 			p.content(line)
 		}
@@ -178,14 +178,14 @@ func (p printer) file(name, oldMode, newMode string, before, after []byte) {
 
 // writeHeading lists the files that need a close look, and the changes that have no patch. It reports whether it wrote
 // anything.
-func (c Changes) writeHeading(p printer) bool {
+func (c Changes) writeHeading(out printer) bool {
 	var flagged, stay, directories, refs []string
-	for _, f := range c.Files {
-		if f.Reason != "" {
-			flagged = append(flagged, fmt.Sprintf("%s (%s): %s", f.Path, f.Status, f.Reason))
+	for _, file := range c.Files {
+		if file.Reason != "" {
+			flagged = append(flagged, fmt.Sprintf("%s (%s): %s", file.Path, file.Status, file.Reason))
 		}
-		if f.Stays != "" {
-			stay = append(stay, f.Path+": "+f.Stays)
+		if file.Stays != "" {
+			stay = append(stay, file.Path+": "+file.Stays)
 		}
 	}
 	for _, dir := range c.Directories {
@@ -194,10 +194,10 @@ func (c Changes) writeHeading(p printer) bool {
 	for _, ref := range c.Refs {
 		refs = append(refs, ref.describe())
 	}
-	p.list(yellow, "Look closely: these run on your machine or steer an agent", flagged)
-	p.list(bold, "Dependency and build directories; name one after -- to see its files", directories)
-	p.list(bold, "Branches, tags and stashes", refs)
-	p.list(bold, "An undo leaves these", stay)
+	out.list(yellow, "Look closely: these run on your machine or steer an agent", flagged)
+	out.list(bold, "Dependency and build directories; name one after -- to see its files", directories)
+	out.list(bold, "Branches, tags and stashes", refs)
+	out.list(bold, "An undo leaves these", stay)
 	return len(flagged)+len(directories)+len(refs)+len(stay) > 0
 }
 
@@ -216,19 +216,19 @@ func (r *Report) Stat(w io.Writer, style Style) error {
 	return r.writeParts(w, style, Changes.writeStat)
 }
 
-func (c Changes) writeStat(p printer) error {
+func (c Changes) writeStat(out printer) error {
 	const widest = 60
 	var width, added, removed int
-	for _, f := range c.Files {
-		width = max(width, min(len(msg.Escape(f.Path)), widest))
-		added += f.Added
-		removed += f.Removed
+	for _, file := range c.Files {
+		width = max(width, min(len(msg.Escape(file.Path)), widest))
+		added += file.Added
+		removed += file.Removed
 	}
-	for _, f := range c.Files {
-		p.line(plain, "%-*s  %s", width, msg.Escape(f.Path), msg.Escape(f.describe()))
+	for _, file := range c.Files {
+		out.line(plain, "%-*s  %s", width, msg.Escape(file.Path), msg.Escape(file.describe()))
 	}
 	if len(c.Files) > 0 {
-		p.line(bold, "%s changed, +%d -%d", plural(len(c.Files), "file"), added, removed)
+		out.line(bold, "%s changed, +%d -%d", plural(len(c.Files), "file"), added, removed)
 	}
 	return nil
 }

@@ -17,21 +17,21 @@ import (
 func Waiting(root string, held gate.Held, paths []string) (Changes, error) {
 	var changes checkpoint.Changes
 	reasons := map[string]string{}
-	for _, d := range held.Files {
-		asked := slices.ContainsFunc(paths, func(path string) bool { return safefs.Under(path, d.Path) })
+	for _, change := range held.Files {
+		asked := slices.ContainsFunc(paths, func(path string) bool { return safefs.Under(path, change.Path) })
 		if len(paths) > 0 && !asked {
 			continue
 		}
-		f := checkpoint.File{Path: d.Path, Old: checkpoint.Describe(d.Old), New: checkpoint.Describe(d.New)}
-		if d.Bulk != "" && !slices.ContainsFunc(paths, func(path string) bool { return safefs.Under(d.Bulk, path) }) {
+		file := checkpoint.File{Path: change.Path, Old: checkpoint.Describe(change.Old), New: checkpoint.Describe(change.New)}
+		if change.Bulk != "" && !slices.ContainsFunc(paths, func(path string) bool { return safefs.Under(change.Bulk, path) }) {
 			// A lent directory that was moved or removed is listed as itself.
-			existedBefore := gitMode(f.Old) != "" || d.Bulk == d.Path && f.New.Kind == checkpoint.Absent
-			existsAfter := gitMode(f.New) != ""
-			checkpoint.BulkAt(&changes.Bulk, d.Bulk).Count(existedBefore, existsAfter)
+			existedBefore := gitMode(file.Old) != "" || change.Bulk == change.Path && file.New.Kind == checkpoint.Absent
+			existsAfter := gitMode(file.New) != ""
+			checkpoint.BulkAt(&changes.Bulk, change.Bulk).Count(existedBefore, existsAfter)
 			continue
 		}
-		changes.Files = append(changes.Files, f)
-		reasons[d.Path] = d.Reason
+		changes.Files = append(changes.Files, file)
+		reasons[change.Path] = change.Reason
 	}
 	for _, ref := range held.Refs {
 		if len(paths) == 0 {
@@ -43,12 +43,12 @@ func Waiting(root string, held gate.Held, paths []string) (Changes, error) {
 		return Changes{}, err
 	}
 	defer rootDir.Close()
-	c := newChanges(changes, root, rootDir)
-	for _, f := range c.Files {
-		f.Reason = cmp.Or(reasons[f.Path], f.Reason)
+	result := newChanges(changes, root, rootDir)
+	for _, file := range result.Files {
+		file.Reason = cmp.Or(reasons[file.Path], file.Reason)
 	}
-	c.sort()
-	return c, nil
+	result.sort()
+	return result, nil
 }
 
 // DropPlan returns escaped lines that say what dropping the changes would throw away.

@@ -18,50 +18,50 @@ import (
 const maxGitDirNames = 100_000
 
 // checkBareRepository returns why a file would make a bare repository unsafe, or "" if it would not.
-func (p *pass) checkBareRepository(e *entry, c *safefs.Content) string {
+func (p *pass) checkBareRepository(entry *pathEntry, content *safefs.Content) string {
 	read := func() ([]byte, error) {
-		if !c.InMemory() {
+		if !content.InMemory() {
 			return nil, errors.New("too large")
 		}
-		return c.Data, nil
+		return content.Data, nil
 	}
-	for d := e.parent; d != nil; d = d.parent {
-		if !p.isGitDir(d.path) {
+	for pair := entry.parent; pair != nil; pair = pair.parent {
+		if !p.isGitDir(pair.path) {
 			continue
 		}
-		rel := rules.Fold(strings.TrimPrefix(e.path[len(d.path):], "/"))
-		if why := git.UnsafeInGitDir(rel, c.FileMode(), read); why != "" {
+		rel := rules.Fold(strings.TrimPrefix(entry.path[len(pair.path):], "/"))
+		if why := git.UnsafeInGitDir(rel, content.FileMode(), read); why != "" {
 			return "in a bare repository, " + why
 		}
-		if e.userNow.Exists() && !git.MayReplaceInGitDir(rel) {
+		if entry.userNow.Exists() && !git.MayReplaceInGitDir(rel) {
 			return "it would replace an object or the config of a bare repository"
 		}
 	}
-	createsRepository := isHead(e.name) && looksLikeHead(c) && !p.isGitDir(e.parent.path)
+	createsRepository := isHead(entry.name) && looksLikeHead(content) && !p.isGitDir(entry.parent.path)
 	if !createsRepository {
 		return ""
 	}
-	dir, err := e.parent.user.open()
+	dir, err := entry.parent.user.open()
 	if err != nil || dir != nil && holdsUnsafe(dir) {
 		return "git would take its directory for a repository, and run what is there"
 	}
 	return ""
 }
 
-func isObject(e *entry) bool { return git.IsObjectFile(rules.Fold(e.path)) }
+func isObject(entry *pathEntry) bool { return git.IsObjectFile(rules.Fold(entry.path)) }
 
 // repositoryIsGone reports whether the copy no longer has the git directory of an object, which lies three levels up.
 // Only then may the object's removal land.
-func repositoryIsGone(object *entry) bool {
+func repositoryIsGone(object *pathEntry) bool {
 	gitDir, err := object.parent.parent.parent.copy.open()
 	return gitDir == nil && err == nil
 }
 
 func isHead(name string) bool { return rules.Fold(name) == "head" }
 
-// looksLikeHead reports whether git could accept c as a HEAD. A file too large to examine counts as one.
-func looksLikeHead(c *safefs.Content) bool {
-	return !c.InMemory() || git.LooksLikeHead(c.FileMode(), c.Data)
+// looksLikeHead reports whether git could accept content as a HEAD. A file too large to examine counts as one.
+func looksLikeHead(content *safefs.Content) bool {
+	return !content.InMemory() || git.LooksLikeHead(content.FileMode(), content.Data)
 }
 
 // isGitDir reports whether the user's directory has a HEAD. It caches the answer. The caller must hold p.landingMu.
@@ -89,26 +89,26 @@ func (p *pass) inGitDir(path string) bool {
 
 // hasHeadAt reports whether the directory dir below top has a HEAD. It fails closed, and reports true if it cannot tell.
 func hasHeadAt(top *safefs.Dir, dir string) bool {
-	c, err := top.ReadPath(safefs.Join(dir, "HEAD"))
+	content, err := top.ReadPath(safefs.Join(dir, "HEAD"))
 	if err != nil {
 		return true
 	}
-	defer c.Close()
-	return c != nil && looksLikeHead(c)
+	defer content.Close()
+	return content != nil && looksLikeHead(content)
 }
 
-// hasHead reports whether the user's side of d has a HEAD.
-func hasHead(d *dirPair) bool {
-	dir, _ := d.user.open()
+// hasHead reports whether the user's side of pair has a HEAD.
+func hasHead(pair *dirPair) bool {
+	dir, _ := pair.user.open()
 	return dir != nil && hasHeadAt(dir, "")
 }
 
 // invalidateGitDir drops the cached answer of isGitDir after a HEAD has landed or been removed.
-func (p *pass) invalidateGitDir(e *entry) {
-	if isHead(e.name) {
+func (p *pass) invalidateGitDir(entry *pathEntry) {
+	if isHead(entry.name) {
 		p.sharedMu.Lock()
 		defer p.sharedMu.Unlock()
-		delete(p.gitDirs, e.parent.path)
+		delete(p.gitDirs, entry.parent.path)
 	}
 }
 
@@ -125,15 +125,15 @@ func holdsUnsafe(dir *safefs.Dir) bool {
 			return true, nil
 		}
 		read := func() ([]byte, error) {
-			c, err := parent.Read(name.Name, info)
+			content, err := parent.Read(name.Name, info)
 			if err != nil {
 				return nil, err
 			}
-			defer c.Close()
-			if !c.InMemory() {
+			defer content.Close()
+			if !content.InMemory() {
 				return nil, fs.ErrInvalid
 			}
-			return c.Data, nil
+			return content.Data, nil
 		}
 		if git.UnsafeInGitDir(rules.Fold(safefs.Join(below, name.Name)), info.FileMode(), read) != "" {
 			return false, fs.ErrInvalid

@@ -137,14 +137,14 @@ func decodeBase(data []byte) (top *node, treeSize, size int, err error) {
 		if !ok || len(block) < stateSize || len(block) > stateSize+maxPath {
 			return top, treeSize, size, nil
 		}
-		s, path := decodeState(block), string(block[stateSize:])
-		if s == (state{}) {
+		newState, path := decodeState(block), string(block[stateSize:])
+		if newState == (state{}) {
 			top.remove(path)
 			continue
 		}
 		n := top.ensure(path)
-		n.state = s
-		if !s.has(flagDir) {
+		n.state = newState
+		if !newState.has(flagDir) {
 			n.children = nil
 		}
 	}
@@ -162,7 +162,7 @@ func (b *baseFile) load() (*node, error) {
 
 // record appends the new state of a path. The zero state removes the path. If the block cannot be appended, as before
 // the first save, the file is marked as stale.
-func (b *baseFile) record(path string, s state) {
+func (b *baseFile) record(path string, newState state) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.size == 0 || b.stale {
@@ -170,7 +170,7 @@ func (b *baseFile) record(path string, s state) {
 		return
 	}
 	block := make([]byte, blockHeader, blockHeader+stateSize+len(path))
-	block = sealBlock(append(s.appendTo(block), path...))
+	block = sealBlock(append(newState.appendTo(block), path...))
 	var err error
 	if b.file == nil {
 		b.file, err = os.OpenFile(b.path, os.O_WRONLY, 0)

@@ -48,20 +48,20 @@ type ignoreRules struct {
 	dirIgnored bool
 }
 
-// ignoresIn returns the rules that apply in d. It reads the user's ignore files from the top of d's repository down.
-func (p *pass) ignoresIn(d *dirPair) ignoreRules {
-	d.ignoreOnce.Do(func() {
-		dir, _ := d.user.open()
+// ignoresIn returns the rules that apply in pair. It reads the user's ignore files from the top of pair's repository down.
+func (p *pass) ignoresIn(pair *dirPair) ignoreRules {
+	pair.ignoreOnce.Do(func() {
+		dir, _ := pair.user.open()
 		gitEntry, _ := dir.Stat(".git")
-		if d.parent == nil || gitEntry.Exists() {
-			global := d.ignores.rules.With(d.path, p.userIgnores())
-			d.ignores.rules = global.With(d.path, readIgnoreFile(dir, ".git/info/exclude"))
+		if pair.parent == nil || gitEntry.Exists() {
+			global := pair.ignores.rules.With(pair.path, p.userIgnores())
+			pair.ignores.rules = global.With(pair.path, readIgnoreFile(dir, ".git/info/exclude"))
 		} else {
-			d.ignores = ignoreRules{rules: p.ignoresIn(d.parent).rules, dirIgnored: p.isIgnored(d.parent, d.user.name)}
+			pair.ignores = ignoreRules{rules: p.ignoresIn(pair.parent).rules, dirIgnored: p.isIgnored(pair.parent, pair.user.name)}
 		}
-		d.ignores.rules = d.ignores.rules.With(d.path, readIgnoreFile(dir, ".gitignore"))
+		pair.ignores.rules = pair.ignores.rules.With(pair.path, readIgnoreFile(dir, ".gitignore"))
 	})
-	return d.ignores
+	return pair.ignores
 }
 
 // readIgnoreFile returns the content of a small file, or "" if it cannot be read. The bytes are not decoded, because
@@ -70,21 +70,21 @@ func readIgnoreFile(dir *safefs.Dir, path string) string {
 	if dir == nil {
 		return ""
 	}
-	c, err := dir.ReadPath(path)
-	if err != nil || c == nil {
+	content, err := dir.ReadPath(path)
+	if err != nil || content == nil {
 		return ""
 	}
-	defer c.Close()
-	if !c.IsRegular() {
+	defer content.Close()
+	if !content.IsRegular() {
 		return ""
 	}
-	return string(c.Data)
+	return string(content.Data)
 }
 
 // isIgnored reports whether git ignores the named subdirectory of in.
 func (p *pass) isIgnored(in *dirPair, name string) bool {
 	ignores := p.ignoresIn(in)
-	return ignores.dirIgnored || ignores.rules.Match(safefs.Join(in.path, name), true)
+	return ignores.dirIgnored || ignores.rules.Match(safefs.Join(in.path, name), rules.AsDir)
 }
 
 func hasBulkName(name string) bool { return rules.IsDependency(name) || rules.IsBuild(name) }
@@ -97,30 +97,30 @@ func (p *pass) isBulk(in *dirPair, name string) bool {
 	return looksLikeBulk && !p.tracksBelow(safefs.Join(in.path, name))
 }
 
-// bulkOf returns the path of the outermost bulk directory at or above d, or "" if there is none.
-func (p *pass) bulkOf(d *dirPair) string {
-	if d.parent == nil {
+// bulkOf returns the path of the outermost bulk directory at or above pair, or "" if there is none.
+func (p *pass) bulkOf(pair *dirPair) string {
+	if pair.parent == nil {
 		return ""
 	}
-	d.bulkOnce.Do(func() {
-		d.bulk = p.bulkOf(d.parent)
-		if d.bulk == "" && p.isBulk(d.parent, d.user.name) {
-			d.bulk = d.path
+	pair.bulkOnce.Do(func() {
+		pair.bulk = p.bulkOf(pair.parent)
+		if pair.bulk == "" && p.isBulk(pair.parent, pair.user.name) {
+			pair.bulk = pair.path
 		}
 	})
-	return d.bulk
+	return pair.bulk
 }
 
 // deferBulk returns a retryLater error for a bulk directory that the sandbox is still writing to.
-func (p *pass) deferBulk(e *entry, d *dirPair) error {
-	if p.flushing || p.sandboxStopped || !hasBulkName(e.name) {
+func (p *pass) deferBulk(entry *pathEntry, pair *dirPair) error {
+	if p.flushing || p.sandboxStopped || !hasBulkName(entry.name) {
 		return nil
 	}
-	quiet := time.Since(p.schedule.lastWrite(e.path))
-	if quiet >= bulkQuietTime || p.bulkOf(d) != e.path {
+	quiet := time.Since(p.schedule.lastWrite(entry.path))
+	if quiet >= bulkQuietTime || p.bulkOf(pair) != entry.path {
 		return nil
 	}
-	if e.scope&scopeUserTree != 0 && d.loan != nil {
+	if entry.scope&scopeUserTree != 0 && pair.loan != nil {
 		// The user's changes show through the overlay at once, so they must be examined at once.
 		return nil
 	}
@@ -128,41 +128,41 @@ func (p *pass) deferBulk(e *entry, d *dirPair) error {
 }
 
 // mayHaveGrown reports whether a directory that has been copied so far now has enough paths to be lent.
-func (p *pass) mayHaveGrown(e *entry) bool {
-	return e.parent.loan == nil && e.hasMoreNodesThan(maxBulkCopy.names)
+func (p *pass) mayHaveGrown(entry *pathEntry) bool {
+	return entry.parent.loan == nil && entry.hasMoreNodesThan(maxBulkCopy.names)
 }
 
 // isTooLargeToCopy decides whether a directory becomes a loan.
-func (p *pass) isTooLargeToCopy(e *entry, d *dirPair) bool {
-	if !e.userNow.IsDir() || e.parent.loan != nil || e.copyNow.IsFile() {
+func (p *pass) isTooLargeToCopy(entry *pathEntry, pair *dirPair) bool {
+	if !entry.userNow.IsDir() || entry.parent.loan != nil || entry.copyNow.IsFile() {
 		return false
 	}
-	namesChanged := !e.hasSameListing()
-	if !namesChanged && !p.mayHaveGrown(e) {
+	namesChanged := !entry.hasSameListing()
+	if !namesChanged && !p.mayHaveGrown(entry) {
 		return false
 	}
-	if e.copyNow.IsDir() && (p.hasUnlanded || !p.settings.CanLend) {
+	if entry.copyNow.IsDir() && (p.hasUnlanded || !p.settings.CanLend) {
 		return false // The directory is already copied, and can stay that way.
 	}
-	if !p.isIgnored(e.parent, e.name) {
-		isDependencyDir := namesChanged && rules.IsDependency(e.name) && p.isBulk(e.parent, e.name)
+	if !p.isIgnored(entry.parent, entry.name) {
+		isDependencyDir := namesChanged && rules.IsDependency(entry.name) && p.isBulk(entry.parent, entry.name)
 		if !isDependencyDir {
 			return false
 		}
 	}
-	if e.holdsRepository() || p.isGuardedDirectory(e) || p.isSecretPath(e.path) || p.rules.LeadsToProtected(e.path) {
+	if entry.holdsRepository() || p.isGuardedDirectory(entry) || p.hasSecretDirName(entry.path) || p.rules.LeadsToProtected(entry.path) {
 		return false
 	}
 	// A sandbox can edit the ignore rules and add files, and must not get a directory of source code lent that way.
 	// So outside bulk directories, the files that it wrote do not count.
-	limit, known := maxDataCopy, e.node
-	if p.bulkOf(d) != "" {
+	limit, known := maxDataCopy, entry.node
+	if p.bulkOf(pair) != "" {
 		limit, known = maxBulkCopy, nil
 	} else if !p.settings.CanLend {
 		limit = maxUnlentCopy
 	}
-	dir, _ := d.user.open()
-	return dir != nil && exceedsLimit(dir, known, limit) && !holdsGitEntry(dir) && !p.tracksBelow(e.path)
+	dir, _ := pair.user.open()
+	return dir != nil && exceedsLimit(dir, known, limit) && !holdsGitEntry(dir) && !p.tracksBelow(entry.path)
 }
 
 // exceedsLimit reports whether dir is larger than limit. It does not count the files that known, which is the

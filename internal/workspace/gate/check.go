@@ -18,70 +18,70 @@ type verdict struct {
 
 func (v verdict) refused() bool { return v.reason != "" }
 
-// checkChange decides whether the sandbox's version c of a file may land. A nil c stands for the file's removal.
+// checkChange decides whether the sandbox's version of a file may land. content is nil for the file's removal.
 // The caller must hold p.landingMu.
 //
 // A protected path may still change if --expose names it, or if the user's own history has that very version, as when
 // the sandbox checks out one of the user's branches.
-func (p *pass) checkChange(e *entry, c *safefs.Content) verdict {
-	if v := p.checkHardRules(e, c); v.refused() || p.rules.Exposed(e.path) {
-		return v
+func (p *pass) checkChange(entry *pathEntry, content *safefs.Content) verdict {
+	if refusal := p.checkHardRules(entry, content); refusal.refused() || p.rules.Exposed(entry.path) {
+		return refusal
 	}
-	v := p.checkProtected(e, c)
-	if v.refused() && p.userHadVersion(e.path, c) {
+	refusal := p.checkProtected(entry, content)
+	if refusal.refused() && p.userHadVersion(entry.path, content) {
 		return verdict{}
 	}
-	return v
+	return refusal
 }
 
 // checkHardRules applies the rules that hold even for a version from the user's own history.
-func (p *pass) checkHardRules(e *entry, c *safefs.Content) verdict {
+func (p *pass) checkHardRules(entry *pathEntry, content *safefs.Content) verdict {
 	var reason string
 	switch {
-	case e.parent.underGitAlias || rules.IsGitName(e.name):
+	case entry.parent.underGitAlias || rules.IsGitName(entry.name):
 		reason = "some file systems take that name for .git"
-	case e.has(flagHidden | flagAltered):
+	case entry.has(flagHidden | flagAltered):
 		reason = reasonSecret
-	case p.rules.ReadOnly(e.path):
+	case p.rules.ReadOnly(entry.path):
 		reason = "you protected it"
-	case p.rules.Masked(e.path) && !e.userNow.Exists():
+	case p.rules.Masked(entry.path) && !entry.userNow.Exists():
 		reason = "you masked it"
-	case c != nil:
-		reason = p.checkBareRepository(e, c)
-	case isObject(e) && !repositoryIsGone(e):
+	case content != nil:
+		reason = p.checkBareRepository(entry, content)
+	case isObject(entry) && !repositoryIsGone(entry):
 		reason = "it would remove an object of a bare repository"
 	}
-	return verdict{e.path, reason}
+	return verdict{entry.path, reason}
 }
 
 // checkProtected refuses a change to a protected path, and a link that is unsafe.
-func (p *pass) checkProtected(e *entry, c *safefs.Content) verdict {
-	if top, reason := p.rules.Protected(e.path); top != "" {
+func (p *pass) checkProtected(entry *pathEntry, content *safefs.Content) verdict {
+	if top, reason := p.rules.Protected(entry.path); top != "" {
 		return verdict{top, reason}
 	}
-	isLink := c != nil && c.IsLink()
-	if (isLink || e.userNow.IsLink()) && p.rules.LeadsToProtected(e.path) {
-		return verdict{e.path, "a link in the place of a directory that holds settings"}
+	isLink := content != nil && content.IsLink()
+	if (isLink || entry.userNow.IsLink()) && p.rules.LeadsToProtected(entry.path) {
+		return verdict{entry.path, "a link in the place of a directory that holds settings"}
 	}
 	if isLink {
-		return verdict{e.path, p.checkLink(e.path, string(c.Data))}
+		return verdict{entry.path, p.checkLink(entry.path, string(content.Data))}
 	}
 	return verdict{}
 }
 
-// userHadVersion reports whether one of the user's own commits has c at path. A nil c asks about the file's removal.
-func (p *pass) userHadVersion(path string, c *safefs.Content) bool {
+// userHadVersion reports whether one of the user's own commits has this content at path. content is nil for a removal.
+func (p *pass) userHadVersion(path string, content *safefs.Content) bool {
 	switch {
 	case p.repos == nil:
 		return false
-	case c == nil:
+	case content == nil:
 		return p.repos.IsOnUserBranch(path, 0, nil)
 	}
-	return c.InMemory() && p.repos.IsOnUserBranch(path, c.FileMode(), c.Data)
+	return content.InMemory() && p.repos.IsOnUserBranch(path, content.FileMode(), content.Data)
 }
 
 // isGuardedDirectory reports whether a directory is protected, is masked, or could be taken for part of .git.
-func (p *pass) isGuardedDirectory(e *entry) bool {
-	top, _ := p.rules.Protected(e.path + "/")
-	return top != "" || e.parent.underGitAlias || rules.IsGitName(e.name) || p.rules.Masked(e.path)
+func (p *pass) isGuardedDirectory(entry *pathEntry) bool {
+	top, _ := p.rules.Protected(entry.path + "/")
+	return top != "" || entry.parent.underGitAlias || rules.IsGitName(entry.name) || p.rules.Masked(entry.path)
 }

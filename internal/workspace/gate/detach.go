@@ -15,20 +15,20 @@ import (
 
 // openLowerDirs opens the user's directories that the overlays are about to show, so that detach can list them later.
 func (g *Gate) openLowerDirs() {
-	for _, l := range g.settings.Loans {
-		if l.isMounted() {
-			l.lower, _ = g.userRoot.Walk(string(l.Path), false) // A directory that is gone cannot be mounted either.
+	for _, lent := range g.settings.Loans {
+		if lent.isMounted() {
+			lent.lower, _ = g.userRoot.Walk(string(lent.Path), failIfMissing) // A directory that is gone cannot be mounted either.
 		}
 	}
 }
 
 // detach covers every name of the loan's old lower directory, and has this pass copy the user's new directory.
-func (p *pass) detach(e *entry, d *dirPair) error {
-	upper, err := d.copy.openForWriting()
+func (p *pass) detach(entry *pathEntry, pair *dirPair) error {
+	upper, err := pair.copy.openForWriting()
 	if err != nil {
 		return err
 	}
-	old, _ := d.loan.lower.List() // A directory that was removed has nothing to cover.
+	old, _ := pair.loan.lower.List() // A directory that was removed has nothing to cover.
 	for _, name := range old {
 		err := upper.MakeWhiteout(name.Name)
 		if errors.Is(err, fs.ErrExist) {
@@ -38,10 +38,10 @@ func (p *pass) detach(e *entry, d *dirPair) error {
 			return err
 		}
 	}
-	p.updateLoan(func() { d.loan.Detached = true })
-	p.forgetUnseen(e.path, e.node)
+	p.updateLoan(func() { pair.loan.Detached = true })
+	p.forgetUnseen(entry.path, entry.node)
 	p.loansStale.Store(true)
-	e.scope |= scopeUserTree
+	entry.scope |= scopeUserTree
 	return nil
 }
 
@@ -65,18 +65,18 @@ func (d *dirPair) coversOldLower() bool {
 }
 
 // makeCoveringDir atomically replaces a whiteout with an opaque directory.
-func (p *pass) makeCoveringDir(e *entry, parent *safefs.Dir) error {
+func (p *pass) makeCoveringDir(entry *pathEntry, parent *safefs.Dir) error {
 	temp := p.tempSpot()
 	defer temp.Dir.RemoveAll(temp.Name) //nolint:errcheck // the next start clears that directory
 	if err := errors.Join(temp.Dir.Mkdir(temp.Name, 0o700), makeOpaque(temp.Dir, temp.Name)); err != nil {
 		return err
 	}
-	return parent.Swap(e.name, safefs.Expected{Info: e.copyNow}, temp)
+	return parent.Swap(entry.name, safefs.Expected{Info: entry.copyNow}, temp)
 }
 
 // removeCoveringDir atomically replaces a directory with a whiteout, if the directory holds nothing but whiteouts.
-func (p *pass) removeCoveringDir(e *entry, parent *safefs.Dir) error {
-	dir, err := parent.Sub(e.name)
+func (p *pass) removeCoveringDir(entry *pathEntry, parent *safefs.Dir) error {
+	dir, err := parent.Sub(entry.name)
 	if err != nil {
 		return err
 	}
@@ -89,5 +89,5 @@ func (p *pass) removeCoveringDir(e *entry, parent *safefs.Dir) error {
 	if err != nil || slices.ContainsFunc(names, isKept) {
 		return err
 	}
-	return p.removeFromCopy(e)
+	return p.removeFromCopy(entry)
 }

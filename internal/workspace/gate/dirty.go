@@ -23,12 +23,12 @@ type dirtyTree struct {
 	children map[string]*dirtyTree
 }
 
-// add widens the scope of a path below t by s.
-func (t *dirtyTree) add(path string, s scope) {
+// add widens the scope of a path below t by what.
+func (t *dirtyTree) add(path string, what scope) {
 	for name := range strings.FieldsFuncSeq(path, isSlash) {
 		t = t.ensureChild(name)
 	}
-	t.scope |= s
+	t.scope |= what
 }
 
 func (t *dirtyTree) ensureChild(name string) *dirtyTree {

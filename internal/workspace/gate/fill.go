@@ -47,7 +47,7 @@ func (s slot) isReservedFor(record string) bool {
 // Fill calls fetch to write into the copy that is reserved for record, and lands the result under the settings of that
 // copy's last run. If the copy is gone, or its workspace was moved, nothing lands and the work goes to [StrandedDir].
 // Fill returns messages for the user.
-func Fill(ctx context.Context, o Options, record string, fetch Fetch) (lines []string, err error) {
+func Fill(ctx context.Context, opts Options, record string, fetch Fetch) (lines []string, err error) {
 	filled := false
 	fill := func(g *Gate) error {
 		filled = true
@@ -58,33 +58,33 @@ func Fill(ctx context.Context, o Options, record string, fetch Fetch) (lines []s
 		defer g.reportLeftovers()
 		return g.fill(ctx, fetch)
 	}
-	for _, s := range slotsOf(o.Box) {
-		if !s.isReservedFor(record) {
+	for _, copySlot := range slotsOf(opts.Box) {
+		if !copySlot.isReservedFor(record) {
 			continue
 		}
-		lines, err = withIdleGate(o, s, fill)
+		lines, err = withIdleGate(opts, copySlot, fill)
 		for began := time.Now(); errors.Is(err, ErrInUse) && time.Since(began) < slotTimeout; {
 			time.Sleep(retryAfter)
-			lines, err = withIdleGate(o, s, fill)
+			lines, err = withIdleGate(opts, copySlot, fill)
 		}
 		if filled || err != nil {
 			return lines, err
 		}
 	}
-	line, err := fillAside(o, record, fetch)
+	line, err := fillAside(opts, record, fetch)
 	return append(lines, line), err
 }
 
-// FillFresh is like [Fill] for a sandbox that never had a copy. fetch writes into an up-to-date copy, and the guards of o apply.
-func FillFresh(ctx context.Context, o Options, fetch Fetch) ([]string, error) {
-	g, lines, err := Open(ctx, o)
+// FillFresh is like [Fill] for a sandbox that never had a copy. fetch writes into an up-to-date copy, and the guards of opts apply.
+func FillFresh(ctx context.Context, opts Options, fetch Fetch) ([]string, error) {
+	g, lines, err := Open(ctx, opts)
 	if err != nil {
 		return lines, err
 	}
 	g.mu.Lock()
 	err = g.fill(ctx, fetch)
 	g.mu.Unlock()
-	last, closeErr := g.Close(true)
+	last, closeErr := g.Close(sandboxEnded)
 	return append(lines, last...), errors.Join(err, closeErr)
 }
 
@@ -103,10 +103,10 @@ func (g *Gate) fill(ctx context.Context, fetch Fetch) error {
 }
 
 // fillAside lets fetch write into new directories among the stranded copies, and returns a message that says where.
-func fillAside(o Options, record string, fetch Fetch) (line string, err error) {
-	aside := filepath.Join(o.Box.Dir, StrandedDir, filepath.Base(record))
-	dirs := map[string]string{o.Root: filepath.Join(aside, filesDir)}
-	for i, dir := range o.GitDirs {
+func fillAside(opts Options, record string, fetch Fetch) (line string, err error) {
+	aside := filepath.Join(opts.Box.Dir, StrandedDir, filepath.Base(record))
+	dirs := map[string]string{opts.Root: filepath.Join(aside, filesDir)}
+	for i, dir := range opts.GitDirs {
 		dirs[dir] = filepath.Join(aside, outsideDir, strconv.Itoa(i))
 	}
 	for _, dir := range dirs {

@@ -21,6 +21,12 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
 
+// These are the values of the last argument of safefs.Dir.Walk.
+const (
+	createMissing = true
+	failIfMissing = false
+)
+
 // A History is where the changes to one workspace are recorded. All sandboxes of the workspace share it.
 type History interface {
 	// Dir returns a permanent directory for state that those sandboxes share.
@@ -155,12 +161,12 @@ type Gate struct {
 }
 
 // newGate returns a gate for the slot at dir, with nothing opened yet. lock is nil for a gate that only reads.
-func newGate(o Options, dir string, lock *safefs.Lock) *Gate {
-	o.Host.Untrusted = slices.Concat(o.Host.Untrusted, []string{o.Root, o.Store.State}, o.GitDirs)
-	g := &Gate{Options: o, slotDir: dir, copyDir: filepath.Join(dir, filesDir), slotLock: lock}
+func newGate(opts Options, dir string, lock *safefs.Lock) *Gate {
+	opts.Host.Untrusted = slices.Concat(opts.Host.Untrusted, []string{opts.Root, opts.Store.State}, opts.GitDirs)
+	g := &Gate{Options: opts, slotDir: dir, copyDir: filepath.Join(dir, filesDir), slotLock: lock}
 	g.baseFile.path = filepath.Join(dir, baseName)
-	g.quarantined.store = quarantine.In(o.Box.Dir)
-	g.userIgnores = sync.OnceValue(func() string { return git.UserIgnores(o.Host) })
+	g.quarantined.store = quarantine.In(opts.Box.Dir)
+	g.userIgnores = sync.OnceValue(func() string { return git.UserIgnores(opts.Host) })
 	return g
 }
 
@@ -186,6 +192,9 @@ func (g *Gate) Report() []string {
 	g.quarantined.report(&g.notes, g.SandboxFlag)
 	return g.notes.drain()
 }
+
+// sandboxEnded is the argument of Close and saveFinalState when no process of the sandbox exists.
+const sandboxEnded = true
 
 // Close lands the last changes, unlocks the copy, and returns the last Report. ended says that no process of the
 // sandbox is left. Changes that could not land stay in the copy, and the next command in the workspace tries them again.
@@ -254,8 +263,8 @@ func (g *Gate) closeResources() {
 	if g.repos != nil {
 		_ = g.repos.Close() // Each sync has already stored its results.
 	}
-	for _, l := range g.settings.Loans {
-		l.lower.Close()
+	for _, lent := range g.settings.Loans {
+		lent.lower.Close()
 	}
 	g.writer.Close()
 	g.closeTrees()

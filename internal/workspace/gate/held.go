@@ -26,13 +26,13 @@ func (h Held) IsEmpty() bool { return len(h.Files)+len(h.Refs) == 0 }
 
 // ListHeld returns the changes that wait for review in all copies of the workspace, whether their sandboxes are running
 // or not. It changes nothing.
-func ListHeld(ctx context.Context, o Options) (held Held, _ error) {
-	for _, s := range busySlots(o) {
-		if !isUnderReview(s) {
+func ListHeld(ctx context.Context, opts Options) (held Held, _ error) {
+	for _, copySlot := range busySlots(opts) {
+		if !isUnderReview(copySlot) {
 			continue
 		}
-		o.Box = s.box
-		g := newGate(o, s.dir, nil)
+		opts.Box = copySlot.box
+		g := newGate(opts, copySlot.dir, nil)
 		err := g.loadCopy()
 		if err == nil {
 			err = g.openRepositories()
@@ -46,7 +46,7 @@ func ListHeld(ctx context.Context, o Options) (held Held, _ error) {
 		}
 		g.closeResources()
 		if err != nil && !errors.Is(err, ErrMoved) {
-			return Held{}, fmt.Errorf("reading the copy of %s: %s", s.box.ID, msg.Escape(err.Error()))
+			return Held{}, fmt.Errorf("reading the copy of %s: %s", copySlot.box.ID, msg.Escape(err.Error()))
 		}
 	}
 	return held, ctx.Err()
@@ -56,22 +56,22 @@ func ListHeld(ctx context.Context, o Options) (held Held, _ error) {
 func (g *Gate) differences(ctx context.Context) (found []Difference) {
 	var mu sync.Mutex
 	p := g.newPass(ctx, passOptions{flushing: true})
-	p.listChange = func(e *entry) {
-		readCopy := func() (*safefs.Content, error) { return readPath(g.copyDir, e.path) }
-		d := g.difference(e.path, e.has(flagHidden|flagAltered), readCopy)
-		d.Bulk = p.bulkOf(e.parent)
-		isRemovedLoan := p.loanAt(e.path) != nil && !e.copyNow.IsDir()
-		if isRemovedLoan || p.isBulk(e.parent, e.name) && e.has(flagDir) {
-			d.Bulk = e.path
+	p.listChange = func(entry *pathEntry) {
+		readCopy := func() (*safefs.Content, error) { return readPath(g.copyDir, entry.path) }
+		change := g.difference(entry.path, entry.has(flagHidden|flagAltered), readCopy)
+		change.Bulk = p.bulkOf(entry.parent)
+		isRemovedLoan := p.loanAt(entry.path) != nil && !entry.copyNow.IsDir()
+		if isRemovedLoan || p.isBulk(entry.parent, entry.name) && entry.has(flagDir) {
+			change.Bulk = entry.path
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		found = append(found, d)
+		found = append(found, change)
 	}
 	p.run(&dirtyTree{scope: scopeCopyTree})
-	for _, l := range g.settings.Loans {
-		if at := p.findUpperDir(l); l.lost && at != "" {
-			found = append(found, g.differencesInMoved(string(l.Path), at)...)
+	for _, lent := range g.settings.Loans {
+		if at := p.findUpperDir(lent); lent.lost && at != "" {
+			found = append(found, g.differencesInMoved(string(lent.Path), at)...)
 		}
 	}
 	slices.SortFunc(found, func(a, b Difference) int { return strings.Compare(a.Path, b.Path) })
@@ -82,7 +82,7 @@ func (g *Gate) differences(ctx context.Context) (found []Difference) {
 func (g *Gate) differencesInMoved(from, to string) []Difference {
 	nothing := func() (*safefs.Content, error) { return nil, nil }
 	found := []Difference{{Path: to, Bulk: to + ", moved there from " + from, Old: nothing, New: nothing}}
-	upper, err := g.copyRoot.Walk(to, false)
+	upper, err := g.copyRoot.Walk(to, failIfMissing)
 	if err != nil {
 		return found
 	}
@@ -106,19 +106,19 @@ func (g *Gate) differsFromBase() bool {
 	return g.dirDiffers(g.base, g.copyRoot, "") || g.hasUnsyncedCommits()
 }
 
-// dirDiffers reports whether anything in dir, the copy's directory at path, differs from its node n, or cannot be read.
-func (g *Gate) dirDiffers(n *node, dir *safefs.Dir, path string) bool {
+// dirDiffers reports whether anything in dir, the copy's directory at path, differs from baseNode, or cannot be read.
+func (g *Gate) dirDiffers(baseNode *node, dir *safefs.Dir, path string) bool {
 	names, err := dir.List()
 	if err != nil {
 		return true
 	}
 	return slices.ContainsFunc(names, func(name safefs.Entry) bool {
 		childPath := safefs.Join(path, name.Name)
-		child := n.child(name.Name)
+		child := baseNode.child(name.Name)
 		info, _ := dir.Stat(name.Name)
-		l := g.loanAt(childPath)
+		lent := g.loanAt(childPath)
 		switch {
-		case stampOf(info) == 0, l != nil && l.Kind == loanPrivate:
+		case stampOf(info) == 0, lent != nil && lent.Kind == loanPrivate:
 			return false // These never land.
 		case child == nil:
 			return true

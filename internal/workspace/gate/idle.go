@@ -21,21 +21,21 @@ var ErrInUse = errors.New("a run of that sandbox has its copy")
 // withIdleGate locks a slot, calls use with a gate for its copy, and returns that gate's report. It fails with ErrInUse
 // if the sandbox is running. If the slot has no usable copy, use is not called, and the slot is cleared after any work
 // in it has been moved to StrandedDir.
-func withIdleGate(o Options, s slot, use func(*Gate) error) ([]string, error) {
-	lock, err := lockSlot(s.dir)
+func withIdleGate(opts Options, copySlot slot, use func(*Gate) error) ([]string, error) {
+	lock, err := lockSlot(copySlot.dir)
 	if errors.Is(err, safefs.ErrLocked) {
 		return nil, ErrInUse
 	}
 	if err != nil {
 		return nil, err
 	}
-	if s.box.ID != o.Box.ID {
+	if copySlot.box.ID != opts.Box.ID {
 		// The copy belongs to another sandbox of the workspace.
-		o.SandboxFlag = " -s " + s.box.ID.String()
-		o.Observe = nil
+		opts.SandboxFlag = " -s " + copySlot.box.ID.String()
+		opts.Observe = nil
 	}
-	o.Box = s.box
-	g := newGate(o, s.dir, lock)
+	opts.Box = copySlot.box
+	g := newGate(opts, copySlot.dir, lock)
 	defer g.closeResources()
 	err = g.loadCopy()
 	switch {
@@ -45,45 +45,45 @@ func withIdleGate(o Options, s slot, use func(*Gate) error) ([]string, error) {
 			err = errors.Join(g.clearSlot(), g.clearBusy())
 		}
 	case err == nil:
-		err = errors.Join(use(g), g.saveFinalState(true))
+		err = errors.Join(use(g), g.saveFinalState(sandboxEnded))
 	}
 	return g.Report(), err
 }
 
 // Recover lands the changes that earlier runs in the workspace have left in their copies, because they were killed or
 // could not land them. It skips copies that are under review, and returns messages for the user.
-func Recover(ctx context.Context, o Options) (lines []string) {
-	for _, s := range busySlots(o) {
-		if isUnderReview(s) {
+func Recover(ctx context.Context, opts Options) (lines []string) {
+	for _, copySlot := range busySlots(opts) {
+		if isUnderReview(copySlot) {
 			continue
 		}
-		notes, err := withIdleGate(o, s, func(g *Gate) error { return g.recoverLastRun(ctx, passOptions{}) })
+		notes, err := withIdleGate(opts, copySlot, func(g *Gate) error { return g.recoverLastRun(ctx, passOptions{}) })
 		lines = append(lines, notes...)
 		if err != nil && !errors.Is(err, ErrInUse) && !errors.Is(err, fs.ErrNotExist) {
-			lines = append(lines, fmt.Sprintf("warning: the last changes of %s have not landed: %s", s.box.ID, errorText(err)))
+			lines = append(lines, fmt.Sprintf("warning: the last changes of %s have not landed: %s", copySlot.box.ID, errorText(err)))
 		}
 	}
 	return lines
 }
 
-func isUnderReview(s slot) bool {
-	g := &Gate{slotDir: s.dir}
+func isUnderReview(copySlot slot) bool {
+	g := &Gate{slotDir: copySlot.dir}
 	return g.loadSettings() == nil && g.settings.Review
 }
 
 // Unlanded returns the directories of the sandbox's copies that are not in use and hold work that has not landed.
-func Unlanded(o Options) (dirs []string) {
-	for _, s := range busySlots(o) {
-		if lock, err := lockSlot(s.dir); err == nil {
+func Unlanded(opts Options) (dirs []string) {
+	for _, copySlot := range busySlots(opts) {
+		if lock, err := lockSlot(copySlot.dir); err == nil {
 			lock.Release()
-			if s.box.ID == o.Box.ID {
-				dirs = append(dirs, filepath.Join(s.dir, filesDir))
+			if copySlot.box.ID == opts.Box.ID {
+				dirs = append(dirs, filepath.Join(copySlot.dir, filesDir))
 			}
 		}
 	}
-	stranded, _ := os.ReadDir(filepath.Join(o.Box.Dir, StrandedDir)) // Most sandboxes have no such directory.
+	stranded, _ := os.ReadDir(filepath.Join(opts.Box.Dir, StrandedDir)) // Most sandboxes have no such directory.
 	for _, dir := range stranded {
-		dirs = append(dirs, filepath.Join(o.Box.Dir, StrandedDir, dir.Name()))
+		dirs = append(dirs, filepath.Join(opts.Box.Dir, StrandedDir, dir.Name()))
 	}
 	return dirs
 }
@@ -128,12 +128,12 @@ func (g *Gate) releaseHeld(ctx context.Context, opts passOptions) (int, error) {
 
 // Release is like [Gate.Release] for the copies of a sandbox that are not in use. inUse reports that it skipped a copy
 // that is under review because a run has locked it.
-func Release(ctx context.Context, o Options, paths []string) (landed int, inUse bool, lines []string, err error) {
-	for _, s := range busySlots(o) {
-		if s.box.ID != o.Box.ID {
+func Release(ctx context.Context, opts Options, paths []string) (landed int, inUse bool, lines []string, err error) {
+	for _, copySlot := range busySlots(opts) {
+		if copySlot.box.ID != opts.Box.ID {
 			continue
 		}
-		notes, failure := withIdleGate(o, s, func(g *Gate) error {
+		notes, failure := withIdleGate(opts, copySlot, func(g *Gate) error {
 			if err := g.openRepositories(); err != nil {
 				return err
 			}
@@ -144,7 +144,7 @@ func Release(ctx context.Context, o Options, paths []string) (landed int, inUse 
 		})
 		lines = append(lines, notes...)
 		if errors.Is(failure, ErrInUse) {
-			inUse = inUse || isUnderReview(s)
+			inUse = inUse || isUnderReview(copySlot)
 		} else {
 			err = errors.Join(err, failure)
 		}

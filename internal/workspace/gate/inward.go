@@ -14,153 +14,153 @@ import (
 const tempAge = 60 * time.Millisecond
 
 // copyIn gives the sandbox the user's version of a file, as far as the sandbox may see it.
-func (p *pass) copyIn(e *entry) error {
-	if err := p.deferPossibleTempFile(e); err != nil {
+func (p *pass) copyIn(entry *pathEntry) error {
+	if err := p.deferPossibleTempFile(entry); err != nil {
 		return err
 	}
-	v, err := p.viewOf(e)
+	fileView, err := p.viewOf(entry)
 	if err != nil {
 		return err
 	}
-	defer v.close()
-	return p.applyView(e, v)
+	defer fileView.close()
+	return p.applyView(entry, fileView)
 }
 
 // deferPossibleTempFile returns a retryLater error for a new file that is younger than tempAge and lies beside a secret.
-func (p *pass) deferPossibleTempFile(e *entry) error {
-	age := e.userNow.Age()
-	isNewFile := e.userStamp == 0 && e.userNow.IsRegular()
+func (p *pass) deferPossibleTempFile(entry *pathEntry) error {
+	age := entry.userNow.Age()
+	isNewFile := entry.userStamp == 0 && entry.userNow.IsRegular()
 	isYoung := 0 <= age && age < tempAge
-	if !p.sandboxStopped && isNewFile && isYoung && p.special.hasSecretIn(e.parent.path) {
+	if !p.sandboxStopped && isNewFile && isYoung && p.special.hasSecretIn(entry.parent.path) {
 		return retryLater{tempAge - age}
 	}
 	return nil
 }
 
 // applyView makes the copy match a view.
-func (p *pass) applyView(e *entry, v view) error {
-	if v.shown != nil {
-		return p.writeToCopy(e, v)
+func (p *pass) applyView(entry *pathEntry, fileView view) error {
+	if fileView.shown != nil {
+		return p.writeToCopy(entry, fileView)
 	}
 	remove := p.removeFromCopy
-	if v.flags&flagHidden != 0 {
+	if fileView.flags&flagHidden != 0 {
 		remove = p.hideInCopy
 	}
-	if v.flags&flagHidden != 0 && e.copyNow.IsFile() {
+	if fileView.flags&flagHidden != 0 && entry.copyNow.IsFile() {
 		// The sandbox keeps a version that it wrote itself, unless that may contain the user's secret or is masked.
-		if e.has(flagSandboxWrote|flagQuarantined) && !e.has(flagExposed) && !p.rules.Masked(e.path) {
-			kept := e.flags & (flagSandboxWrote | flagQuarantined)
-			e.state = state{userStamp: v.stamp, copyStamp: stampOf(e.copyNow), flags: v.flags | kept}
+		if entry.has(flagSandboxWrote|flagQuarantined) && !entry.has(flagExposed) && !p.rules.Masked(entry.path) {
+			kept := entry.flags & (flagSandboxWrote | flagQuarantined)
+			entry.state = state{userStamp: fileView.stamp, copyStamp: stampOf(entry.copyNow), flags: fileView.flags | kept}
 			return nil
 		}
 		// The flag is recorded first, so that after a crash the file's absence is not taken for a removal by the sandbox.
-		e.flags |= flagHidden
-		p.record(e)
+		entry.flags |= flagHidden
+		p.record(entry)
 	}
-	if err := remove(e); err != nil {
+	if err := remove(entry); err != nil {
 		return err
 	}
-	e.state = state{userStamp: v.stamp, flags: v.flags}
+	entry.state = state{userStamp: fileView.stamp, flags: fileView.flags}
 	return nil
 }
 
-// writeToCopy puts v.shown in the copy, unless the sandbox changes the file first.
-func (p *pass) writeToCopy(e *entry, v view) error {
-	if p.copyHas(e, v.shown) {
-		e.state = state{userStamp: v.stamp, copyStamp: stampOf(e.copyNow), flags: v.flags}
+// writeToCopy puts fileView.shown in the copy, unless the sandbox changes the file first.
+func (p *pass) writeToCopy(entry *pathEntry, fileView view) error {
+	if p.copyHas(entry, fileView.shown) {
+		entry.state = state{userStamp: fileView.stamp, copyStamp: stampOf(entry.copyNow), flags: fileView.flags}
 		return nil
 	}
-	dir, err := e.parent.copy.openForWriting()
+	dir, err := entry.parent.copy.openForWriting()
 	if err != nil {
 		return err
 	}
 	// The first copy is written in place, because it is made again from nothing if it is interrupted.
-	inPlace := p.firstCopy && !e.copyNow.Exists()
-	dest := safefs.Location{Dir: dir, Name: e.name}
+	inPlace := p.firstCopy && !entry.copyNow.Exists()
+	dest := safefs.Location{Dir: dir, Name: entry.name}
 	if !inPlace {
 		dest = p.tempSpot()
 		defer dest.Discard()
 	}
-	wasGrowing := v.shown.Growing
-	if err := dest.Dir.Write(dest.Name, v.shown); err != nil {
+	wasGrowing := fileView.shown.Growing
+	if err := dest.Dir.Write(dest.Name, fileView.shown); err != nil {
 		return err
 	}
 	written, err := dest.Dir.Stat(dest.Name)
 	if err != nil {
 		return err
 	}
-	if v.shown.Growing && !wasGrowing {
+	if fileView.shown.Growing && !wasGrowing {
 		// The user's file changed while it was being copied.
-		v.stamp = unknownStamp
+		fileView.stamp = unknownStamp
 	}
 	copyStamp := stampOf(written)
 	if !inPlace {
 		// The version is recorded first, so that after a crash it is not taken for a change by the sandbox.
-		e.extraStamp = arrivalStamp(written)
-		p.record(e)
-		if err := dir.Swap(e.name, p.expected(e, e.copyNow), dest); err != nil {
+		entry.extraStamp = arrivalStamp(written)
+		p.record(entry)
+		if err := dir.Swap(entry.name, p.expected(entry, entry.copyNow), dest); err != nil {
 			return err
 		}
-		copyStamp = stampAfter(dir, e.name, written)
+		copyStamp = stampAfter(dir, entry.name, written)
 	}
-	e.state = state{userStamp: v.stamp, copyStamp: copyStamp, flags: v.flags}
-	p.noteChangeIn(e.parent)
+	entry.state = state{userStamp: fileView.stamp, copyStamp: copyStamp, flags: fileView.flags}
+	p.noteChangeIn(entry.parent)
 	p.copiedCount.Add(1)
 	return nil
 }
 
-// copyHas reports whether the copy already has c, with the same permissions and modification time.
-func (p *pass) copyHas(e *entry, c *safefs.Content) bool {
-	if e.copyNow.Mode&^0o7000 != c.Mode&^0o7000 || e.copyNow.Size != c.Size || e.copyNow.Mtime != c.Mtime {
+// copyHas reports whether the copy already has content, with the same permissions and modification time.
+func (p *pass) copyHas(entry *pathEntry, content *safefs.Content) bool {
+	if entry.copyNow.Mode&^0o7000 != content.Mode&^0o7000 || entry.copyNow.Size != content.Size || entry.copyNow.Mtime != content.Mtime {
 		return false
 	}
-	dir, _ := e.parent.copy.open()
-	inside, err := dir.Read(e.name, e.copyNow)
+	dir, _ := entry.parent.copy.open()
+	inside, err := dir.Read(entry.name, entry.copyNow)
 	if err != nil {
 		return false
 	}
 	defer inside.Close()
-	return !inside.Growing && inside.Equal(c)
+	return !inside.Growing && inside.Equal(content)
 }
 
 // hideInCopy is like removeFromCopy, but in a lent directory it also stops the user's version from showing through.
-func (p *pass) hideInCopy(e *entry) error {
-	if e.parent.lower == lowerShown {
-		return p.putWhiteout(e)
+func (p *pass) hideInCopy(entry *pathEntry) error {
+	if entry.parent.lower == lowerShown {
+		return p.putWhiteout(entry)
 	}
-	return p.removeFromCopy(e)
+	return p.removeFromCopy(entry)
 }
 
 // removeFromCopy removes anything but a directory from the copy, unless the sandbox changes it first.
-func (p *pass) removeFromCopy(e *entry) error {
-	if !e.copyNow.Exists() {
+func (p *pass) removeFromCopy(entry *pathEntry) error {
+	if !entry.copyNow.Exists() {
 		return nil
 	}
-	if e.parent.coversOldLower() {
-		return p.putWhiteout(e)
+	if entry.parent.coversOldLower() {
+		return p.putWhiteout(entry)
 	}
-	return p.moveOutOfCopy(e, func(dir *safefs.Dir, temp safefs.Location) error {
-		return dir.MoveAside(e.name, p.expected(e, e.copyNow), temp)
+	return p.moveOutOfCopy(entry, func(dir *safefs.Dir, temp safefs.Location) error {
+		return dir.MoveAside(entry.name, p.expected(entry, entry.copyNow), temp)
 	})
 }
 
-// putWhiteout replaces whatever the copy has at e with a whiteout, the device by which overlayfs marks a removed name.
-func (p *pass) putWhiteout(e *entry) error {
-	if e.copyNow.IsWhiteout() {
+// putWhiteout replaces whatever the copy has at entry with a whiteout, the device by which overlayfs marks a removed name.
+func (p *pass) putWhiteout(entry *pathEntry) error {
+	if entry.copyNow.IsWhiteout() {
 		return nil
 	}
-	return p.moveOutOfCopy(e, func(dir *safefs.Dir, temp safefs.Location) error {
+	return p.moveOutOfCopy(entry, func(dir *safefs.Dir, temp safefs.Location) error {
 		if err := temp.Dir.MakeWhiteout(temp.Name); err != nil {
 			p.whiteoutFailed.Store(true)
 			return err
 		}
-		return dir.Swap(e.name, p.expected(e, e.copyNow), temp)
+		return dir.Swap(entry.name, p.expected(entry, entry.copyNow), temp)
 	})
 }
 
-// moveOutOfCopy calls move, which must move the copy's version of e from dir to temp. It then deletes that version.
-func (p *pass) moveOutOfCopy(e *entry, move func(dir *safefs.Dir, temp safefs.Location) error) error {
-	dir, err := e.parent.copy.openForWriting()
+// moveOutOfCopy calls move, which must move the copy's version of entry from dir to temp. It then deletes that version.
+func (p *pass) moveOutOfCopy(entry *pathEntry, move func(dir *safefs.Dir, temp safefs.Location) error) error {
+	dir, err := entry.parent.copy.openForWriting()
 	if err != nil {
 		return err
 	}
@@ -169,9 +169,9 @@ func (p *pass) moveOutOfCopy(e *entry, move func(dir *safefs.Dir, temp safefs.Lo
 	if err := move(dir, temp); err != nil {
 		return err
 	}
-	p.noteChangeIn(e.parent)
+	p.noteChangeIn(entry.parent)
 	p.copiedCount.Add(1)
-	e.copyNow, err = dir.Stat(e.name)
+	entry.copyNow, err = dir.Stat(entry.name)
 	return err
 }
 

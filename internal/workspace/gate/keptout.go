@@ -13,42 +13,42 @@ type KeptOut struct {
 
 // KeptOut returns the paths that are currently kept out of the sandbox.
 func (g *Gate) KeptOut() KeptOut {
-	k := KeptOut{Hidden: g.special.with(flagHidden), Altered: g.special.with(flagAltered)}
+	keptOut := KeptOut{Hidden: g.special.with(flagHidden), Altered: g.special.with(flagAltered)}
 	g.settingsMu.RLock()
 	defer g.settingsMu.RUnlock()
-	for _, l := range g.settings.Loans {
-		switch l.Kind {
+	for _, lent := range g.settings.Loans {
+		switch lent.Kind {
 		case loanPrivate:
-			k.Own = append(k.Own, string(l.Path))
+			keptOut.Own = append(keptOut.Own, string(lent.Path))
 		case loanMissing:
-			k.Missing = append(k.Missing, string(l.Path))
+			keptOut.Missing = append(keptOut.Missing, string(lent.Path))
 		}
 	}
-	slices.Sort(k.Own)
-	slices.Sort(k.Missing)
-	return k
+	slices.Sort(keptOut.Own)
+	slices.Sort(keptOut.Missing)
+	return keptOut
 }
 
 // reportKeptOut tells the user what is kept out. Missing directories are reported at every start, and the rest only
 // when it has changed.
 func (g *Gate) reportKeptOut() {
-	k := g.KeptOut()
-	if len(k.Missing) > 0 {
-		g.notes.add("too large to copy, and no overlay can show it here, so missing inside: %s\n  --share PATH shows a directory as it is", summarizePaths(k.Missing))
+	keptOut := g.KeptOut()
+	if len(keptOut.Missing) > 0 {
+		g.notes.add("too large to copy, and no overlay can show it here, so missing inside: %s\n  --share PATH shows a directory as it is", summarizePaths(keptOut.Missing))
 	}
-	if own := fingerprint(k.Own); len(k.Own) > 0 && own != g.settings.ReportedPrivate {
-		g.notes.add("no overlay can show these here, so the sandbox has its own, which start empty: %s", summarizePaths(k.Own))
+	if own := fingerprint(keptOut.Own); len(keptOut.Own) > 0 && own != g.settings.ReportedPrivate {
+		g.notes.add("no overlay can show these here, so the sandbox has its own, which start empty: %s", summarizePaths(keptOut.Own))
 		g.settings.ReportedPrivate = own
 	}
-	told := fingerprint(k.Hidden, k.Altered)
+	told := fingerprint(keptOut.Hidden, keptOut.Altered)
 	switch {
 	case told == g.settings.ReportedHidden:
-	case len(k.Hidden) > 0 && len(k.Altered) > 0:
-		g.notes.add("kept out of the sandbox: %s; and the secrets in %s", summarizePaths(k.Hidden), summarizePaths(k.Altered))
-	case len(k.Hidden) > 0:
-		g.notes.add("kept out of the sandbox: %s", summarizePaths(k.Hidden))
-	case len(k.Altered) > 0:
-		g.notes.add("kept out of the sandbox: the secrets in %s", summarizePaths(k.Altered))
+	case len(keptOut.Hidden) > 0 && len(keptOut.Altered) > 0:
+		g.notes.add("kept out of the sandbox: %s; and the secrets in %s", summarizePaths(keptOut.Hidden), summarizePaths(keptOut.Altered))
+	case len(keptOut.Hidden) > 0:
+		g.notes.add("kept out of the sandbox: %s", summarizePaths(keptOut.Hidden))
+	case len(keptOut.Altered) > 0:
+		g.notes.add("kept out of the sandbox: the secrets in %s", summarizePaths(keptOut.Altered))
 	}
 	g.settings.ReportedHidden = told
 }

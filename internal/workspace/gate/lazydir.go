@@ -37,37 +37,37 @@ type lazyDir struct {
 }
 
 // open returns the directory, or nil and no error if it does not exist.
-func (s *lazyDir) open() (*safefs.Dir, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.openLocked()
+func (d *lazyDir) open() (*safefs.Dir, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.openLocked()
 }
 
-func (s *lazyDir) openLocked() (*safefs.Dir, error) {
-	if s.opened {
-		return s.dir, s.err
+func (d *lazyDir) openLocked() (*safefs.Dir, error) {
+	if d.opened {
+		return d.dir, d.err
 	}
-	s.opened = true
-	parent, err := s.parent.open()
+	d.opened = true
+	parent, err := d.parent.open()
 	if parent == nil {
-		s.err = err
+		d.err = err
 		return nil, err
 	}
-	s.dir, s.err = parent.Sub(s.name)
-	if errors.Is(s.err, fs.ErrPermission) && s.mayChmod {
-		s.dir, s.err = s.openUnreadable(parent)
-	} else if s.err == nil && s.mayChmod {
-		s.modeRestorers = append(s.modeRestorers, s.dir.GrantOwner(0o500))
+	d.dir, d.err = parent.Sub(d.name)
+	if errors.Is(d.err, fs.ErrPermission) && d.mayChmod {
+		d.dir, d.err = d.openUnreadable(parent)
+	} else if d.err == nil && d.mayChmod {
+		d.modeRestorers = append(d.modeRestorers, d.dir.GrantOwner(0o500))
 	}
-	if safefs.IsGone(s.err) {
-		s.err = nil
+	if safefs.IsGone(d.err) {
+		d.err = nil
 	}
-	return s.dir, s.err
+	return d.dir, d.err
 }
 
 // openUnreadable opens a directory that its owner may not read, by giving the owner full access until close.
-func (s *lazyDir) openUnreadable(parent *safefs.Dir) (*safefs.Dir, error) {
-	info, err := parent.Stat(s.name)
+func (d *lazyDir) openUnreadable(parent *safefs.Dir) (*safefs.Dir, error) {
+	info, err := parent.Stat(d.name)
 	if err != nil {
 		return nil, err
 	}
@@ -75,71 +75,71 @@ func (s *lazyDir) openUnreadable(parent *safefs.Dir) (*safefs.Dir, error) {
 		return nil, safefs.ErrChanged
 	}
 	locked := info.Mode & 0o7777
-	if err := parent.Chmod(s.name, locked|0o700); err != nil {
+	if err := parent.Chmod(d.name, locked|0o700); err != nil {
 		return nil, err
 	}
-	dir, err := parent.Sub(s.name)
+	dir, err := parent.Sub(d.name)
 	if err == nil {
-		s.modeRestorers = append(s.modeRestorers, func() { dir.RestoreMode(locked|0o700, locked) })
+		d.modeRestorers = append(d.modeRestorers, func() { dir.RestoreMode(locked|0o700, locked) })
 	}
 	return dir, err
 }
 
 // openForWriting returns the directory, and creates it if it is missing. The directory stays writable until close.
-func (s *lazyDir) openForWriting() (*safefs.Dir, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	dir, err := s.openLocked()
+func (d *lazyDir) openForWriting() (*safefs.Dir, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	dir, err := d.openLocked()
 	if err == nil && dir == nil {
-		dir, err = s.create()
+		dir, err = d.create()
 	}
-	if err == nil && !s.writable {
-		s.writable = true
-		s.modeRestorers = append(s.modeRestorers, dir.GrantOwner(0o700))
+	if err == nil && !d.writable {
+		d.writable = true
+		d.modeRestorers = append(d.modeRestorers, dir.GrantOwner(0o700))
 	}
 	return dir, err
 }
 
-// create makes the directory and any missing parents, and opens it. The caller must hold s.mu.
-func (s *lazyDir) create() (*safefs.Dir, error) {
-	parent, err := s.parent.openForWriting()
+// create makes the directory and any missing parents, and opens it. The caller must hold d.mu.
+func (d *lazyDir) create() (*safefs.Dir, error) {
+	parent, err := d.parent.openForWriting()
 	if err != nil {
 		return nil, err
 	}
-	if err := s.mkdir(parent); err != nil {
+	if err := d.mkdir(parent); err != nil {
 		return nil, err
 	}
-	s.made = true
-	s.dir, s.err = parent.Sub(s.name)
-	if errors.Is(s.err, fs.ErrPermission) {
-		s.dir, s.err = s.openUnreadable(parent)
+	d.made = true
+	d.dir, d.err = parent.Sub(d.name)
+	if errors.Is(d.err, fs.ErrPermission) {
+		d.dir, d.err = d.openUnreadable(parent)
 	}
-	return s.dir, s.err
+	return d.dir, d.err
 }
 
-func (s *lazyDir) stat(name string) (safefs.Info, error) {
-	dir, err := s.open()
+func (d *lazyDir) stat(name string) (safefs.Info, error) {
+	dir, err := d.open()
 	if err != nil {
 		return safefs.Info{}, err
 	}
 	return dir.Stat(name)
 }
 
-func (s *lazyDir) list() ([]safefs.Entry, error) {
-	dir, err := s.open()
+func (d *lazyDir) list() ([]safefs.Entry, error) {
+	dir, err := d.open()
 	if err != nil {
 		return nil, err
 	}
 	return dir.List()
 }
 
-func (s *lazyDir) restoreMode() {
-	for _, relock := range slices.Backward(s.modeRestorers) {
+func (d *lazyDir) restoreMode() {
+	for _, relock := range slices.Backward(d.modeRestorers) {
 		relock()
 	}
 }
 
-func (s *lazyDir) close() {
-	s.restoreMode()
-	s.dir.Close()
+func (d *lazyDir) close() {
+	d.restoreMode()
+	d.dir.Close()
 }

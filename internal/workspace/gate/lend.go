@@ -81,9 +81,9 @@ type Overlays interface {
 func (g *Gate) loanAt(path string) *loan {
 	g.settingsMu.RLock()
 	defer g.settingsMu.RUnlock()
-	for _, l := range g.settings.Loans {
-		if string(l.Path) == path {
-			return l
+	for _, lent := range g.settings.Loans {
+		if string(lent.Path) == path {
+			return lent
 		}
 	}
 	return nil
@@ -93,11 +93,11 @@ func (g *Gate) loanAt(path string) *loan {
 func (g *Gate) endLoan(path string) {
 	g.settingsMu.Lock()
 	defer g.settingsMu.Unlock()
-	g.settings.Loans = slices.DeleteFunc(g.settings.Loans, func(l *loan) bool {
-		if string(l.Path) == path {
-			l.lower.Close()
+	g.settings.Loans = slices.DeleteFunc(g.settings.Loans, func(lent *loan) bool {
+		if string(lent.Path) == path {
+			lent.lower.Close()
 		}
-		return string(l.Path) == path
+		return string(lent.Path) == path
 	})
 }
 
@@ -112,57 +112,57 @@ func (g *Gate) updateLoan(change func()) {
 func (g *Gate) willLend() bool {
 	g.settingsMu.RLock()
 	defer g.settingsMu.RUnlock()
-	return g.settings.CanLend && !slices.ContainsFunc(g.settings.Loans, func(l *loan) bool { return l.Kind != loanOverlay })
+	return g.settings.CanLend && !slices.ContainsFunc(g.settings.Loans, func(lent *loan) bool { return lent.Kind != loanOverlay })
 }
 
-// noteChangeIn records that the gate has changed the copy's side of d. If d is in a loan, the overlay's cache is now stale.
-func (p *pass) noteChangeIn(d *dirPair) {
-	if d.loan != nil {
+// noteChangeIn records that the gate has changed the copy's side of pair. If pair is in a loan, the overlay's cache is now stale.
+func (p *pass) noteChangeIn(pair *dirPair) {
+	if pair.loan != nil {
 		p.loansStale.Store(true)
 	}
 }
 
-// setLowerLayer sets d.loan and d.lower, and reports whether the directory's contents are to be visited.
-func (p *pass) setLowerLayer(e *entry, d *dirPair) (visit bool, err error) {
+// setLowerLayer sets pair.loan and pair.lower, and reports whether the directory's contents are to be visited.
+func (p *pass) setLowerLayer(entry *pathEntry, pair *dirPair) (visit bool, err error) {
 	if p.starting {
-		if err := p.planLoan(e, d); err != nil {
+		if err := p.planLoan(entry, pair); err != nil {
 			return false, err
 		}
 	}
-	l := p.loanAt(e.path)
-	if l == nil {
-		return true, p.inheritLowerLayer(e, d)
+	lent := p.loanAt(entry.path)
+	if lent == nil {
+		return true, p.inheritLowerLayer(entry, pair)
 	}
-	d.loan = l
+	pair.loan = lent
 	switch {
-	case l.Kind == loanPrivate:
+	case lent.Kind == loanPrivate:
 		return false, nil
-	case l.Kind == loanMissing:
-		d.lower = lowerUnseen
-	case l.Removed && l.Detached:
+	case lent.Kind == loanMissing:
+		pair.lower = lowerUnseen
+	case lent.Removed && lent.Detached:
 		// The directory was being copied, so its removal is an ordinary one.
-	case l.Removed:
-		d.lower = lowerRemoved
-		e.scope |= scopeCopyTree
-	case !hasIdentity(&d.copy, l.Upper):
+	case lent.Removed:
+		pair.lower = lowerRemoved
+		entry.scope |= scopeCopyTree
+	case !hasIdentity(&pair.copy, lent.Upper):
 		// The sandbox has moved or removed the directory.
-		p.updateLoan(func() { l.lost = true })
+		p.updateLoan(func() { lent.lost = true })
 		if p.isListing() {
-			p.listChange(e)
+			p.listChange(entry)
 		}
 		return false, nil
-	case l.Detached:
+	case lent.Detached:
 		// Nothing shows through any more.
-	case !hasIdentity(&d.user, l.Lower) && !p.isListing():
-		return true, p.detach(e, d)
+	case !hasIdentity(&pair.user, lent.Lower) && !p.isListing():
+		return true, p.detach(entry, pair)
 	default:
-		d.lower = lowerShown
+		pair.lower = lowerShown
 	}
 	return true, nil
 }
 
-func hasIdentity(s *lazyDir, want safefs.Identity) bool {
-	dir, _ := s.open()
+func hasIdentity(side *lazyDir, want safefs.Identity) bool {
+	dir, _ := side.open()
 	if dir == nil {
 		return false
 	}
@@ -170,55 +170,55 @@ func hasIdentity(s *lazyDir, want safefs.Identity) bool {
 	return err == nil && id == want
 }
 
-// inheritLowerLayer is setLowerLayer for a directory that is not the top of a loan. d.lower starts as that of the
+// inheritLowerLayer is setLowerLayer for a directory that is not the top of a loan. pair.lower starts as that of the
 // parent. Inside a loan, this function works out whether the user's directory still shows through the copy's.
-func (p *pass) inheritLowerLayer(e *entry, d *dirPair) error {
-	if d.lower != lowerShown && d.lower != lowerRemoved {
+func (p *pass) inheritLowerLayer(entry *pathEntry, pair *dirPair) error {
+	if pair.lower != lowerShown && pair.lower != lowerRemoved {
 		return nil
 	}
-	if e.userNow.IsDir() && e.inode != e.userNow.Inode {
-		if e.inode != 0 {
+	if entry.userNow.IsDir() && entry.inode != entry.userNow.Inode {
+		if entry.inode != 0 {
 			// The user has put another directory here. Its files may be old, and yet the sandbox has never seen them.
-			p.forgetUnseen(e.path, e.node)
-			e.userStamp, e.copyStamp = 0, 0
-			e.scope |= scopeBothTrees
+			p.forgetUnseen(entry.path, entry.node)
+			entry.userStamp, entry.copyStamp = 0, 0
+			entry.scope |= scopeBothTrees
 		}
-		e.inode = e.userNow.Inode
+		entry.inode = entry.userNow.Inode
 	}
-	isNew := e.userNow.IsDir() && (e.userStamp == 0 || e.has(flagHidden))
+	isNew := entry.userNow.IsDir() && (entry.userStamp == 0 || entry.has(flagHidden))
 	switch {
-	case e.copyNow.IsDir():
-		dir, err := d.copy.open()
+	case entry.copyNow.IsDir():
+		dir, err := pair.copy.open()
 		if err != nil {
 			return err
 		}
 		// overlayfs marks a directory as opaque when the sandbox removes it and creates it again.
 		if dir != nil && dir.IsOpaque() {
-			d.lower = lowerRemoved
+			pair.lower = lowerRemoved
 		}
-	case isNew && d.lower == lowerShown && e.copyNow.IsWhiteout() && !p.isListing():
+	case isNew && pair.lower == lowerShown && entry.copyNow.IsWhiteout() && !p.isListing():
 		// An old whiteout must not hide the user's new directory.
-		return p.removeFromCopy(e)
-	case e.copyNow.Exists() || e.copyStamp != 0 || d.lower == lowerRemoved:
-		d.lower = lowerRemoved
-		if e.userStamp != 0 && e.copyStamp == 0 && !isNew {
-			e.copyStamp = unknownStamp
+		return p.removeFromCopy(entry)
+	case entry.copyNow.Exists() || entry.copyStamp != 0 || pair.lower == lowerRemoved:
+		pair.lower = lowerRemoved
+		if entry.userStamp != 0 && entry.copyStamp == 0 && !isNew {
+			entry.copyStamp = unknownStamp
 		}
 	}
-	if isNew && d.lower == lowerRemoved {
+	if isNew && pair.lower == lowerRemoved {
 		// The sandbox cannot have removed what it never saw.
-		d.lower = noLower
+		pair.lower = noLower
 	}
 	return nil
 }
 
 // needsNoNode reports whether a name in the user's listing is an ordinary file in a loan. A start leaves such a file to
 // the overlay without examining it.
-func (p *pass) needsNoNode(d *dirPair, name safefs.Entry) bool {
-	if !p.starting || d.lower != lowerShown || name.IsDir || name.Name == ".git" {
+func (p *pass) needsNoNode(pair *dirPair, name safefs.Entry) bool {
+	if !p.starting || pair.lower != lowerShown || name.IsDir || name.Name == ".git" {
 		return false
 	}
-	return !p.hasGuardedName(safefs.Join(d.path, name.Name))
+	return !p.hasGuardedName(safefs.Join(pair.path, name.Name))
 }
 
 // hasGuardedName reports whether a file in a loan needs a node because it is a secret or read-only by its name.
@@ -227,73 +227,73 @@ func (p *pass) hasGuardedName(path string) bool {
 }
 
 // syncLentFile handles a file in a loan for which the upper layer has nothing. The overlay shows such a file, so the only
-// work is to cover it if it is a secret. done is false if e is not such a file.
-func (p *pass) syncLentFile(e *entry) (done bool, err error) {
-	if e.parent.lower != lowerShown || e.copyNow.Exists() || e.copyStamp != 0 {
+// work is to cover it if it is a secret. done is false if entry is not such a file.
+func (p *pass) syncLentFile(entry *pathEntry) (done bool, err error) {
+	if entry.parent.lower != lowerShown || entry.copyNow.Exists() || entry.copyStamp != 0 {
 		return false, nil
 	}
 	if p.isListing() {
 		return true, nil
 	}
-	p.dropFromQuarantine(e)
-	if stampOf(e.userNow) != e.userStamp || e.scope&scopeSelf != 0 {
+	p.dropFromQuarantine(entry)
+	if stampOf(entry.userNow) != entry.userStamp || entry.scope&scopeSelf != 0 {
 		p.loansStale.Store(true)
 	}
-	isGuarded := e.userNow.IsFile() && (e.has(flagSecretContent) || p.hasGuardedName(e.path))
+	isGuarded := entry.userNow.IsFile() && (entry.has(flagSecretContent) || p.hasGuardedName(entry.path))
 	if isGuarded {
-		v, err := p.viewOf(e)
-		if err != nil && !e.has(flagHidden) {
+		fileView, err := p.viewOf(entry)
+		if err != nil && !entry.has(flagHidden) {
 			// The file must not be visible while it cannot be checked.
-			if hideErr := p.applyView(e, view{stamp: unknownStamp, flags: flagHidden}); hideErr != nil {
+			if hideErr := p.applyView(entry, view{stamp: unknownStamp, flags: flagHidden}); hideErr != nil {
 				return true, hideErr
 			}
 		}
 		if err != nil {
 			return true, err
 		}
-		defer v.close()
-		if v.flags&(flagHidden|flagAltered) != 0 {
-			return true, p.applyView(e, v)
+		defer fileView.close()
+		if fileView.flags&(flagHidden|flagAltered) != 0 {
+			return true, p.applyView(entry, fileView)
 		}
 	}
-	e.state = state{}
-	changedDuringLoan := e.userNow.IsFile() && e.userNow.Ctime >= e.parent.loan.Since
+	entry.state = state{}
+	changedDuringLoan := entry.userNow.IsFile() && entry.userNow.Ctime >= entry.parent.loan.Since
 	if isGuarded || changedDuringLoan {
-		e.state = state{userStamp: stampOf(e.userNow), flags: flagShowsThrough}
+		entry.state = state{userStamp: stampOf(entry.userNow), flags: flagShowsThrough}
 	}
 	return true, nil
 }
 
-// assumeSeenThroughOverlay prepares a file in a loan that the sandbox has just changed or removed. It gives e the state
+// assumeSeenThroughOverlay prepares a file in a loan that the sandbox has just changed or removed. It gives entry the state
 // that it would have if the file had been copied, so that the change does not look like a conflict.
-func (p *pass) assumeSeenThroughOverlay(e *entry) {
-	isCovered := e.parent.lower == lowerShown && e.copyNow.Exists()
-	if !isCovered && e.parent.lower != lowerRemoved {
+func (p *pass) assumeSeenThroughOverlay(entry *pathEntry) {
+	isCovered := entry.parent.lower == lowerShown && entry.copyNow.Exists()
+	if !isCovered && entry.parent.lower != lowerRemoved {
 		return
 	}
-	if e.has(flagShowsThrough) {
-		e.state = state{userStamp: e.userStamp, copyStamp: unknownStamp}
+	if entry.has(flagShowsThrough) {
+		entry.state = state{userStamp: entry.userStamp, copyStamp: unknownStamp}
 		return
 	}
-	if e.state != (state{}) || !e.userNow.IsFile() {
+	if entry.state != (state{}) || !entry.userNow.IsFile() {
 		return
 	}
-	predatesLoan := p.ignoringOwnChange(e.userNow).Ctime < e.parent.loan.Since
-	if predatesLoan && !p.hasGuardedName(e.path) {
-		e.state = state{userStamp: stampOf(e.userNow), copyStamp: unknownStamp}
+	predatesLoan := p.ignoringOwnChange(entry.userNow).Ctime < entry.parent.loan.Since
+	if predatesLoan && !p.hasGuardedName(entry.path) {
+		entry.state = state{userStamp: stampOf(entry.userNow), copyStamp: unknownStamp}
 	}
 }
 
-// copyUp asks a mounted overlay to create the directory at e in its upper layer, and reports whether it has. If the gate
+// copyUp asks a mounted overlay to create the directory at entry in its upper layer, and reports whether it has. If the gate
 // created the directory from outside, a process that is already in it would not see the new contents.
-func (p *pass) copyUp(e *entry, parent *safefs.Dir) bool {
-	if p.sandboxStopped || p.overlays == nil || e.parent.lower != lowerShown {
+func (p *pass) copyUp(entry *pathEntry, parent *safefs.Dir) bool {
+	if p.sandboxStopped || p.overlays == nil || entry.parent.lower != lowerShown {
 		return false
 	}
-	top := string(e.parent.loan.Path)
-	if p.overlays.CopyUp(p.ctx, top, e.path[len(top)+1:]) != nil {
+	top := string(entry.parent.loan.Path)
+	if p.overlays.CopyUp(p.ctx, top, entry.path[len(top)+1:]) != nil {
 		return false
 	}
-	made, _ := parent.Stat(e.name)
+	made, _ := parent.Stat(entry.name)
 	return made.IsDir()
 }

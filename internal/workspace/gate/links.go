@@ -36,7 +36,7 @@ func (p *pass) checkLink(link, target string) string {
 	switch {
 	case !inside:
 		return "a link that leads out of the workspace, or into a git or dependency directory"
-	case end != "" && p.rules.Secret(end, false) != secrets.None:
+	case end != "" && p.rules.Secret(end, rules.AsFile) != secrets.None:
 		return "a link to a secret"
 	}
 	return ""
@@ -87,7 +87,7 @@ func (g *Gate) confinedTarget(dir, target string) (end string, inside bool) {
 // readUsersLink returns the target of the user's link at path, or "" if there is no link.
 func (g *Gate) readUsersLink(path string) string {
 	parent, name := safefs.Split(path)
-	dir, err := g.userRoot.Walk(parent, false)
+	dir, err := g.userRoot.Walk(parent, failIfMissing)
 	if err != nil {
 		return ""
 	}
@@ -130,13 +130,13 @@ func (g *Gate) findGuarded() (found rules.Found) {
 		link := string(stored)
 		target, passed := g.followUsersLink(link)
 		found.Protect = append(found.Protect, passed...)
-		linkKind := byName.Secret(link, false)
+		linkKind := byName.Secret(link, rules.AsFile)
 		switch {
 		case target == "":
 			// The link leads out of the workspace.
 		case linkKind == secrets.None:
 			found.Protect = append(found.Protect, target)
-		case byName.Secret(target, false) == secrets.None:
+		case byName.Secret(target, rules.AsFile) == secrets.None:
 			found.Mask = append(found.Mask, target)
 			found.Protect = append(found.Protect, target)
 			if linkKind == secrets.Scrubbed {

@@ -17,31 +17,31 @@ type listing struct {
 }
 
 // hasSameListing reports whether the user's directory is known to have the same names as when it was last listed.
-func (e *entry) hasSameListing() bool {
+func (e *pathEntry) hasSameListing() bool {
 	return e.extraStamp != 0 && listingStamp(e.userNow) == e.extraStamp
 }
 
-// listSides lists those sides of d that the scope of its entry, dir, requires.
-func (p *pass) listSides(d *dirPair, dir *entry) (names listing, err error) {
+// listSides lists those sides of pair that the scope of its entry, dir, requires.
+func (p *pass) listSides(pair *dirPair, dir *pathEntry) (names listing, err error) {
 	names.stamp = listingStamp(dir.userNow)
 	switch {
-	case d.lower == lowerUnseen:
+	case pair.lower == lowerUnseen:
 		// The user's files here are never carried in.
-	case dir.scope&scopeCopyTree != 0 && d.lower == lowerRemoved, dir.scope&scopeRecheck != 0:
+	case dir.scope&scopeCopyTree != 0 && pair.lower == lowerRemoved, dir.scope&scopeRecheck != 0:
 		names.hasUser = true
 	case dir.scope&scopeUserTree != 0:
 		names.hasUser = names.stamp == 0 || names.stamp != dir.extraStamp
 	}
 	if names.hasUser {
-		names.user, err = d.user.list()
+		names.user, err = pair.user.list()
 	}
 	respelled := addOtherSpellings(dir)
 	if err == nil && (dir.scope&scopeCopyTree != 0 || respelled) {
-		names.copy, err = d.copy.list()
+		names.copy, err = pair.copy.list()
 	}
 	// A name that comes from an event or from the copy may be another spelling of a name that the user has.
 	if err == nil && !names.hasUser && (dir.dirty.hasScopedChild() || dir.lacksAny(names.copy)) {
-		names.user, err = d.user.list()
+		names.user, err = pair.user.list()
 		names.hasUser = true
 	}
 	return names, err
@@ -55,38 +55,38 @@ func (n *node) lacksAny(names []safefs.Entry) bool {
 	})
 }
 
-// selectEntries returns the entries of d that need to be synced. known holds those that have a node in the base, and
+// selectEntries returns the entries of pair that need to be synced. known holds those that have a node in the base, and
 // fresh those that do not.
-func (p *pass) selectEntries(d *dirPair, dir *entry, names listing) (known, fresh []*entry) {
+func (p *pass) selectEntries(pair *dirPair, dir *pathEntry, names listing) (known, fresh []*pathEntry) {
 	inherited := dir.scope &^ scopeSelf
 	isRespelled := listedOtherwise(names.copy)
-	newEntry := func(n *node) *entry {
-		e := &entry{
-			node: n, parent: d, path: safefs.Join(d.path, n.name), scope: inherited, dirty: dir.dirty.child(n.name),
-			recorded: n.state, inUserListing: true, respelledInCopy: isRespelled(n.name),
+	newEntry := func(baseNode *node) *pathEntry {
+		entry := &pathEntry{
+			node: baseNode, parent: pair, path: safefs.Join(pair.path, baseNode.name), scope: inherited, dirty: dir.dirty.child(baseNode.name),
+			recorded: baseNode.state, inUserListing: true, respelledInCopy: isRespelled(baseNode.name),
 		}
-		if e.dirty != nil {
-			e.scope |= e.dirty.scope | scopeSelf
+		if entry.dirty != nil {
+			entry.scope |= entry.dirty.scope | scopeSelf
 		}
 		if names.hasUser {
-			_, e.inUserListing = safefs.Find(names.user, n.name)
+			_, entry.inUserListing = safefs.Find(names.user, baseNode.name)
 		}
-		return e
+		return entry
 	}
 	newNames := map[string]bool{}
 	if dir.dirty != nil {
 		for name := range dir.dirty.children {
-			if n := dir.child(name); n == nil {
+			if baseNode := dir.child(name); baseNode == nil {
 				newNames[name] = true
 			} else if inherited == 0 {
-				known = append(known, newEntry(n))
+				known = append(known, newEntry(baseNode))
 			}
 		}
 	}
 	if inherited != 0 {
-		for _, n := range dir.children {
-			if dir.dirty.child(n.name) != nil || !p.isUnchanged(d, n, inherited, names) {
-				known = append(known, newEntry(n))
+		for _, baseNode := range dir.children {
+			if dir.dirty.child(baseNode.name) != nil || !p.isUnchanged(pair, baseNode, inherited, names) {
+				known = append(known, newEntry(baseNode))
 			}
 		}
 	}
@@ -95,11 +95,11 @@ func (p *pass) selectEntries(d *dirPair, dir *entry, names listing) (known, fres
 			newNames[name.Name] = true
 		}
 	}
-	userMayHaveAdded := inherited&scopeUserTree != 0 && d.lower != lowerUnseen
-	sandboxRemovedLower := inherited&scopeCopyTree != 0 && d.lower == lowerRemoved
+	userMayHaveAdded := inherited&scopeUserTree != 0 && pair.lower != lowerUnseen
+	sandboxRemovedLower := inherited&scopeCopyTree != 0 && pair.lower == lowerRemoved
 	if userMayHaveAdded || sandboxRemovedLower {
 		for _, name := range names.user {
-			if dir.child(name.Name) == nil && !p.needsNoNode(d, name) {
+			if dir.child(name.Name) == nil && !p.needsNoNode(pair, name) {
 				newNames[name.Name] = true
 			}
 		}
@@ -112,39 +112,39 @@ func (p *pass) selectEntries(d *dirPair, dir *entry, names listing) (known, fres
 
 // isUnchanged reports whether a node can be skipped. This is the fast path: when a sandbox starts on an existing copy,
 // nearly every file ends here, after one system call.
-func (p *pass) isUnchanged(d *dirPair, n *node, s scope, names listing) bool {
-	if n.has(flagDir) {
+func (p *pass) isUnchanged(pair *dirPair, known *node, what scope, names listing) bool {
+	if known.has(flagDir) {
 		// The only directory that can be skipped is a lent one that the sandbox has not written to.
-		_, inCopy := safefs.Find(names.copy, n.name)
-		return s&scopeBothTrees == scopeCopyTree && d.lower == lowerShown && n.copyStamp == 0 && !inCopy
+		_, inCopy := safefs.Find(names.copy, known.name)
+		return what&scopeBothTrees == scopeCopyTree && pair.lower == lowerShown && known.copyStamp == 0 && !inCopy
 	}
 	switch {
-	case s&scopeRecheck != 0:
+	case what&scopeRecheck != 0:
 		return false
-	case n.extraStamp != 0:
+	case known.extraStamp != 0:
 		return false // A write to the copy was interrupted.
-	case p.starting && n.has(flagStillOpen):
+	case p.starting && known.has(flagStillOpen):
 		return false
-	case p.starting && n.has(flagHidden|flagAltered) && n.copyStamp == 0:
+	case p.starting && known.has(flagHidden|flagAltered) && known.copyStamp == 0:
 		return false // The secret's whiteout or substitute may have to be put back.
-	case n.has(flagShowsThrough) && d.lower == lowerRemoved:
+	case known.has(flagShowsThrough) && pair.lower == lowerRemoved:
 		return false
-	case n.has(flagQuarantined) && n.copyStamp == 0:
+	case known.has(flagQuarantined) && known.copyStamp == 0:
 		return false // A removal that was refused may be allowed once its directory has gone too.
 	}
-	if s&scopeUserTree != 0 {
-		info, err := d.user.stat(n.name)
-		if err != nil || stampOf(info) != n.userStamp {
+	if what&scopeUserTree != 0 {
+		info, err := pair.user.stat(known.name)
+		if err != nil || stampOf(info) != known.userStamp {
 			return false
 		}
 		// On a disk that ignores case, stat still finds a file that was renamed to another spelling.
-		if _, listed := safefs.Find(names.user, n.name); names.hasUser && !listed && n.userStamp != 0 {
+		if _, listed := safefs.Find(names.user, known.name); names.hasUser && !listed && known.userStamp != 0 {
 			return false
 		}
 	}
-	if s&scopeCopyTree != 0 {
-		info, err := d.copy.stat(n.name)
-		return err == nil && stampOf(info) == n.copyStamp && !info.IsWhiteout() && !n.has(flagStillOpen)
+	if what&scopeCopyTree != 0 {
+		info, err := pair.copy.stat(known.name)
+		return err == nil && stampOf(info) == known.copyStamp && !info.IsWhiteout() && !known.has(flagStillOpen)
 	}
 	return true
 }

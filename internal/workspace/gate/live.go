@@ -12,7 +12,6 @@ import (
 
 // This file runs the loop that carries changes while a sandbox is running.
 
-// These keep a change within 100 ms of its landing, and let a burst of them share one pass.
 const (
 	// After an event, the loop waits for more in steps of debounceStep, for at most maxDebounce. A burst of changes
 	// then shares one pass, and a change still lands within 100 ms.
@@ -160,25 +159,25 @@ func (g *Gate) startWatcher() {
 }
 
 // watchBefore watches a directory before it is listed, so that no change is missed between the listing and the watch.
-func (p *pass) watchBefore(d *dirPair, dir *entry) {
+func (p *pass) watchBefore(pair *dirPair, dir *pathEntry) {
 	if p.watcher == nil {
 		return
 	}
 	if dir.scope&scopeUserTree != 0 && dir.userNow.IsDir() {
-		p.addWatch(p.Root+"/"+d.path, watchTarget{d.path, scopeUserTree})
+		p.addWatch(p.Root+"/"+pair.path, watchTarget{pair.path, scopeUserTree})
 	}
 	if dir.scope&scopeCopyTree != 0 && !p.sandboxStopped {
-		if inCopy, _ := d.copy.open(); inCopy != nil {
-			p.addWatch(p.copyDir+"/"+d.path, watchTarget{d.path, scopeCopyTree})
+		if inCopy, _ := pair.copy.open(); inCopy != nil {
+			p.addWatch(p.copyDir+"/"+pair.path, watchTarget{pair.path, scopeCopyTree})
 		}
 	}
 }
 
 // watchAfter watches the copy's side of a directory after it was visited during a start. Nothing else writes to the copy
 // yet, and watching this late spares the gate the events for its own writes.
-func (p *pass) watchAfter(d *dirPair, dir *entry) {
-	if p.watcher != nil && p.starting && (dir.copyStamp != 0 || d.copy.dir != nil) {
-		p.addWatch(p.copyDir+"/"+d.path, watchTarget{d.path, scopeCopyTree})
+func (p *pass) watchAfter(pair *dirPair, dir *pathEntry) {
+	if p.watcher != nil && p.starting && (dir.copyStamp != 0 || pair.copy.dir != nil) {
+		p.addWatch(p.copyDir+"/"+pair.path, watchTarget{pair.path, scopeCopyTree})
 	}
 }
 

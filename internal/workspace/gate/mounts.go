@@ -21,10 +21,10 @@ func (g *Gate) Mounts(writable bool) []layout.Mount {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	files := layout.Mount{Kind: layout.Bind, Source: g.copyDir, Target: g.Root, Writable: writable, Private: true, Gated: true, Covers: g.covers()}
-	for i, l := range g.settings.Loans {
-		if l.isMounted() {
+	for i, lent := range g.settings.Loans {
+		if lent.isMounted() {
 			files.Lent = append(files.Lent, layout.Loan{
-				Path: l.pathInCopy(), Lower: g.Root + "/" + string(l.Path), Work: filepath.Join(g.overlayWorkDir, strconv.Itoa(i)),
+				Path: lent.pathInCopy(), Lower: g.Root + "/" + string(lent.Path), Work: filepath.Join(g.overlayWorkDir, strconv.Itoa(i)),
 			})
 		}
 	}
@@ -43,10 +43,10 @@ func (g *Gate) covers() (covers []layout.Cover) {
 	if len(g.Guards.Protect) == 0 {
 		return nil
 	}
-	g.base.walk("", func(dir string, n *node) bool {
-		path := safefs.Join(dir, n.name)
-		mayShowThrough := n.userStamp != 0 && !n.has(flagHidden|flagRepository)
-		visible := n.copyStamp != 0 || mayShowThrough && g.isLent(path)
+	g.base.walk("", func(dir string, baseNode *node) bool {
+		path := safefs.Join(dir, baseNode.name)
+		mayShowThrough := baseNode.userStamp != 0 && !baseNode.has(flagHidden|flagRepository)
+		visible := baseNode.copyStamp != 0 || mayShowThrough && g.isLent(path)
 		if !visible || g.isDirect(path) || len(covers) == maxCovers {
 			return false
 		}
@@ -63,8 +63,8 @@ func (g *Gate) covers() (covers []layout.Cover) {
 
 // isLent reports whether an overlay shows the user's files at path.
 func (g *Gate) isLent(path string) bool {
-	return slices.ContainsFunc(g.settings.Loans, func(l *loan) bool {
-		return l.isMounted() && l.MovedTo == "" && safefs.Under(string(l.Path), path)
+	return slices.ContainsFunc(g.settings.Loans, func(lent *loan) bool {
+		return lent.isMounted() && lent.MovedTo == "" && safefs.Under(string(lent.Path), path)
 	})
 }
 
@@ -89,8 +89,8 @@ func (g *Gate) makeWorkDirs() error {
 	}
 	g.openLowerDirs()
 	g.overlayWorkDir = filepath.Join(g.slotDir, workDir, rand.Text()[:8])
-	for i, l := range g.settings.Loans {
-		if !l.isMounted() {
+	for i, lent := range g.settings.Loans {
+		if !lent.isMounted() {
 			continue
 		}
 		if err := os.MkdirAll(filepath.Join(g.overlayWorkDir, strconv.Itoa(i)), 0o700); err != nil {
@@ -107,7 +107,7 @@ func (g *Gate) removeMountPoints() {
 			continue
 		}
 		parent, name := safefs.Split(string(path))
-		dir, err := g.copyRoot.Walk(parent, false)
+		dir, err := g.copyRoot.Walk(parent, failIfMissing)
 		if err != nil {
 			continue
 		}

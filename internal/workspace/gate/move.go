@@ -18,15 +18,15 @@ import (
 // When the sandbox moves a lent directory, the overlay moves with it and keeps showing the user's directory. The move
 // therefore cannot land file by file. It either lands as one rename of the user's directory, or is reverted in the copy.
 
-// isMovedLoan reports whether the copy's directory at e is the upper layer of a loan from another path. If so, it marks
+// isMovedLoan reports whether the copy's directory at entry is the upper layer of a loan from another path. If so, it marks
 // that loan as lost.
-func (p *pass) isMovedLoan(e *entry) bool {
-	if !e.copyNow.IsDir() {
+func (p *pass) isMovedLoan(entry *pathEntry) bool {
+	if !entry.copyNow.IsDir() {
 		return false
 	}
 	p.settingsMu.RLock()
-	i := slices.IndexFunc(p.settings.Loans, func(l *loan) bool {
-		return l.isMounted() && l.Upper.Inode == e.copyNow.Inode && string(l.Path) != e.path
+	i := slices.IndexFunc(p.settings.Loans, func(lent *loan) bool {
+		return lent.isMounted() && lent.Upper.Inode == entry.copyNow.Inode && string(lent.Path) != entry.path
 	})
 	var moved *loan
 	if i >= 0 {
@@ -41,31 +41,31 @@ func (p *pass) isMovedLoan(e *entry) bool {
 
 // trackMovedLoans searches for the loans that the walk has marked as lost, and lands their move or removal.
 func (p *pass) trackMovedLoans() {
-	for _, l := range slices.Clone(p.settings.Loans) {
-		if !l.lost {
+	for _, lent := range slices.Clone(p.settings.Loans) {
+		if !lent.lost {
 			continue
 		}
-		l.lost = false
-		from := string(l.Path)
-		at := p.findUpperDir(l)
+		lent.lost = false
+		from := string(lent.Path)
+		at := p.findUpperDir(lent)
 		if at == "" {
 			// The first search can miss a directory that is renamed while it runs.
-			at = p.findUpperDir(l)
+			at = p.findUpperDir(lent)
 		}
 		switch {
 		case at == "":
-			l.Removed, l.MovedTo = true, ""
+			lent.Removed, lent.MovedTo = true, ""
 		case at == from:
-			l.MovedTo = ""
-		case at != string(l.MovedTo):
+			lent.MovedTo = ""
+		case at != string(lent.MovedTo):
 			// The move is new. Before it can land, the next walk must land the removal of whatever had that name.
-			l.MovedTo = store.Path(at)
+			lent.MovedTo = store.Path(at)
 			p.schedule.add(at, scopeSelf|scopeCopyTree)
 		case !p.handlesMove(from, at):
 			continue
 		default:
-			if err := p.finishMove(l); err != nil {
-				p.schedule.fail(&entry{path: from, scope: scopeSelf}, err)
+			if err := p.finishMove(lent); err != nil {
+				p.schedule.fail(&pathEntry{path: from, scope: scopeSelf}, err)
 				p.notes.add("the move of %s has not landed yet: %s", msg.Quote(from), errorText(err))
 				continue
 			}
@@ -78,22 +78,22 @@ func (p *pass) trackMovedLoans() {
 // handlesMove reports whether this pass is to land or discard a move. Otherwise the move stays as it is, as under review.
 func (p *pass) handlesMove(from, to string) bool {
 	if p.discard != nil {
-		return p.discard(&entry{node: &node{}, path: from}) || p.discard(&entry{node: &node{}, path: to})
+		return p.discard(&pathEntry{node: &node{}, path: from}) || p.discard(&pathEntry{node: &node{}, path: to})
 	}
 	return p.releases(to) || p.mayLand(from)
 }
 
 // findUpperDir searches the copy for a loan's upper layer by its inode. It returns the path, or "" if the layer is gone.
-func (p *pass) findUpperDir(l *loan) (found string) {
-	expected := l.pathInCopy()
-	if info, _ := p.copyRoot.StatPath(expected); info.IsDir() && info.Inode == l.Upper.Inode {
+func (p *pass) findUpperDir(lent *loan) (found string) {
+	expected := lent.pathInCopy()
+	if info, _ := p.copyRoot.StatPath(expected); info.IsDir() && info.Inode == lent.Upper.Inode {
 		return expected
 	}
 	_ = p.copyRoot.WalkTree("", func(parent *safefs.Dir, dir string, name safefs.Entry) (bool, error) {
 		if !name.IsDir {
 			return false, nil
 		}
-		if info, _ := parent.Stat(name.Name); info.Inode == l.Upper.Inode {
+		if info, _ := parent.Stat(name.Name); info.Inode == lent.Upper.Inode {
 			found = safefs.Join(dir, name.Name)
 			return false, fs.SkipAll
 		}
@@ -103,26 +103,26 @@ func (p *pass) findUpperDir(l *loan) (found string) {
 }
 
 // finishMove lands the move of a loan, or reverts it if it is refused or discarded.
-func (p *pass) finishMove(l *loan) error {
+func (p *pass) finishMove(lent *loan) error {
 	p.landingMu.Lock()
 	defer p.landingMu.Unlock()
 	if p.discard != nil {
-		return p.moveBack(l)
+		return p.moveBack(lent)
 	}
 	if err := p.lockWorkspace(); err != nil {
 		return err
 	}
-	why := p.checkMove(l)
+	why := p.checkMove(lent)
 	if why == nil {
-		return p.landMove(l)
+		return p.landMove(lent)
 	}
-	p.notes.add("moving %s to %s was taken back: %s", msg.Quote(string(l.Path)), msg.Quote(string(l.MovedTo)), errorText(why))
-	return p.moveBack(l)
+	p.notes.add("moving %s to %s was taken back: %s", msg.Quote(string(lent.Path)), msg.Quote(string(lent.MovedTo)), errorText(why))
+	return p.moveBack(lent)
 }
 
 // checkMove returns why a loan may not have its new path, or nil if it may.
-func (p *pass) checkMove(l *loan) error {
-	from, to := string(l.Path), string(l.MovedTo)
+func (p *pass) checkMove(lent *loan) error {
+	from, to := string(lent.Path), string(lent.MovedTo)
 	present, err := p.userRoot.StatPath(to)
 	if err != nil {
 		return err
@@ -135,7 +135,7 @@ func (p *pass) checkMove(l *loan) error {
 	switch {
 	case present.Exists():
 		return errors.New("you have something of that name")
-	case l.Detached:
+	case lent.Detached:
 		return errors.New("you have replaced that directory")
 	case !userHasParent || p.isInLoan(to):
 		return errors.New("its new place is not one of your own directories")
@@ -144,7 +144,7 @@ func (p *pass) checkMove(l *loan) error {
 	case p.inGitDir(from):
 		return errors.New("it is part of a bare repository")
 	}
-	dir, err := p.userRoot.Walk(from, false)
+	dir, err := p.userRoot.Walk(from, failIfMissing)
 	if err != nil {
 		return err
 	}
@@ -157,11 +157,11 @@ func (p *pass) checkMove(l *loan) error {
 }
 
 func (p *pass) isInLoan(path string) bool {
-	return slices.ContainsFunc(p.settings.Loans, func(l *loan) bool { return safefs.Under(string(l.Path), path) })
+	return slices.ContainsFunc(p.settings.Loans, func(lent *loan) bool { return safefs.Under(string(lent.Path), path) })
 }
 
-// checkMovedFile checks one of the user's files under the path that the move would give it. n is its node, or nil.
-func (p *pass) checkMovedFile(at safefs.Location, path string, n *node) error {
+// checkMovedFile checks one of the user's files under the path that the move would give it. baseNode is its node, or nil.
+func (p *pass) checkMovedFile(at safefs.Location, path string, baseNode *node) error {
 	if top, _ := p.rules.Protected(path); top != "" || rules.IsGitName(at.Name) {
 		return fmt.Errorf("%s would be a protected path", path)
 	}
@@ -170,7 +170,7 @@ func (p *pass) checkMovedFile(at safefs.Location, path string, n *node) error {
 			return fmt.Errorf("%s would be %s", path, reason)
 		}
 	}
-	if n != nil && n.has(flagHidden|flagAltered) {
+	if baseNode != nil && baseNode.has(flagHidden|flagAltered) {
 		// Under another path the secret might no longer be masked, or ignored by git.
 		return errors.New("it holds a secret of yours")
 	}
@@ -178,15 +178,15 @@ func (p *pass) checkMovedFile(at safefs.Location, path string, n *node) error {
 }
 
 // moveBack returns a loan's upper layer to its old path. Anything that has taken that path gets a conflict name.
-func (p *pass) moveBack(l *loan) error {
-	oldParent, oldName := safefs.Split(string(l.Path))
-	newParent, newName := safefs.Split(string(l.MovedTo))
-	from, err := p.copyRoot.Walk(newParent, false)
+func (p *pass) moveBack(lent *loan) error {
+	oldParent, oldName := safefs.Split(string(lent.Path))
+	newParent, newName := safefs.Split(string(lent.MovedTo))
+	from, err := p.copyRoot.Walk(newParent, failIfMissing)
 	if err != nil {
 		return err
 	}
 	defer from.Close()
-	to, err := p.copyRoot.Walk(oldParent, true)
+	to, err := p.copyRoot.Walk(oldParent, createMissing)
 	if err != nil {
 		return err
 	}
@@ -201,25 +201,25 @@ func (p *pass) moveBack(l *loan) error {
 	if err := from.Rename(newName, to, oldName); err != nil {
 		return err
 	}
-	l.MovedTo = ""
+	lent.MovedTo = ""
 	return nil
 }
 
 // landMove renames the user's directory, and records the move in the settings, the base and the journal.
-func (p *pass) landMove(l *loan) error {
-	from, to := string(l.Path), string(l.MovedTo)
+func (p *pass) landMove(lent *loan) error {
+	from, to := string(lent.Path), string(lent.MovedTo)
 	oldParent, oldName := safefs.Split(from)
 	newParent, newName := safefs.Split(to)
-	w, err := p.journalWriter()
+	writer, err := p.journalWriter()
 	if err != nil {
 		return err
 	}
-	source, err := p.userRoot.Walk(oldParent, false)
+	source, err := p.userRoot.Walk(oldParent, failIfMissing)
 	if err != nil {
 		return err
 	}
 	defer source.Close()
-	target, err := p.userRoot.Walk(newParent, false)
+	target, err := p.userRoot.Walk(newParent, failIfMissing)
 	if err != nil {
 		return err
 	}
@@ -232,11 +232,11 @@ func (p *pass) landMove(l *loan) error {
 	p.base.remove(from)
 	p.baseFile.stale = true
 	*p.base.ensure(to) = moved
-	l.Path, l.MovedTo = l.MovedTo, ""
+	lent.Path, lent.MovedTo = lent.MovedTo, ""
 	settingsErr := p.saveSettings()
 	baseErr := p.baseFile.save(p.base)
-	journalErr := p.recordMove(w, safefs.Location{Dir: target, Name: newName}, from, to)
-	l.Since = time.Now().UnixNano()
+	journalErr := p.recordMove(writer, safefs.Location{Dir: target, Name: newName}, from, to)
+	lent.Since = time.Now().UnixNano()
 	p.special.load(p.base)
 	p.landedCount.Add(1)
 	// recordMove has changed stamps, so the base is saved again.
@@ -244,7 +244,7 @@ func (p *pass) landMove(l *loan) error {
 }
 
 // recordMove writes a journal record for each path in a directory that has been renamed.
-func (p *pass) recordMove(w *journal.Writer, top safefs.Location, from, to string) error {
+func (p *pass) recordMove(writer *journal.Writer, top safefs.Location, from, to string) error {
 	nodes := p.base.find(to)
 	var bulkFrom, bulkTo string
 	if _, name := safefs.Split(from); hasBulkName(name) {
@@ -255,8 +255,8 @@ func (p *pass) recordMove(w *journal.Writer, top safefs.Location, from, to strin
 		if err != nil || stampOf(before) == 0 {
 			return err
 		}
-		t := journal.Target{Location: at, Path: to + suffix, Bulk: bulkTo, Present: safefs.Expected{Info: before}}
-		if err := w.Moved(t, from+suffix, bulkFrom); err != nil {
+		target := journal.Target{Location: at, Path: to + suffix, Bulk: bulkTo, Present: safefs.Expected{Info: before}}
+		if err := writer.Moved(target, from+suffix, bulkFrom); err != nil {
 			return err
 		}
 		// The journal keeps a version as a hard link, which changes the ctime and so the stamp.

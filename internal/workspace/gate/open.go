@@ -20,19 +20,19 @@ import (
 
 // Open lands the changes that earlier runs in the workspace have left, and returns a gate whose copy is up to date. The
 // caller must Close it. Open also returns messages for the user, which should be shown even if it fails.
-func Open(ctx context.Context, o Options) (*Gate, []string, error) {
-	for _, tree := range append([]string{o.Root}, o.GitDirs...) {
-		if host.Within(tree, o.Store.State) {
+func Open(ctx context.Context, opts Options) (*Gate, []string, error) {
+	for _, tree := range append([]string{opts.Root}, opts.GitDirs...) {
+		if host.Within(tree, opts.Store.State) {
 			return nil, nil, msg.WithHint(fmt.Errorf("%s holds paddock's own state", msg.Escape(tree)),
 				"cd to a project, or set PADDOCK_HOME to a directory outside this one")
 		}
 	}
-	dir, lock, err := lockFreeSlot(o)
+	dir, lock, err := lockFreeSlot(opts)
 	if err != nil {
 		return nil, nil, copyError(err)
 	}
-	notes := Recover(ctx, o)
-	g := newGate(o, dir, lock)
+	notes := Recover(ctx, opts)
+	g := newGate(opts, dir, lock)
 	if err := g.prepare(ctx); err != nil {
 		defer g.closeResources()
 		if g.firstCopy {
@@ -43,7 +43,7 @@ func Open(ctx context.Context, o Options) (*Gate, []string, error) {
 	}
 	if err := g.checkExposed(); err != nil {
 		g.settings.ReportedHidden = "" // The report is dropped here, so the next start must repeat it.
-		_, closeErr := g.Close(true)
+		_, closeErr := g.Close(sandboxEnded)
 		return nil, append(notes, g.strandedNotes...), errors.Join(err, closeErr)
 	}
 	return g, slices.Concat(notes, g.strandedNotes, g.Report()), nil
@@ -221,8 +221,8 @@ func (g *Gate) recoverLastRun(ctx context.Context, opts passOptions) error {
 			return nil
 		}
 		// Everything had landed, so whatever differs now is damage, and the user's version is copied in again.
-		opts.discard = func(e *entry) bool { return !e.has(flagQuarantined) }
-		if err := g.prepareToDrop(ctx, func(l *loan, at string) bool { return at != string(l.Path) }); err != nil {
+		opts.discard = func(entry *pathEntry) bool { return !entry.has(flagQuarantined) }
+		if err := g.prepareToDrop(ctx, func(lent *loan, at string) bool { return at != string(lent.Path) }); err != nil {
 			return err
 		}
 	}
@@ -243,19 +243,19 @@ func (g *Gate) recoverLastRun(ctx context.Context, opts passOptions) error {
 // applyRunSettings replaces the stored settings with those of the run that is about to start, and marks the copy as busy.
 func (g *Gate) applyRunSettings() error {
 	g.removeMountPoints()
-	s := &g.settings
-	stillUnderReview := s.Review && g.hasUnlanded
+	stored := &g.settings
+	stillUnderReview := stored.Review && g.hasUnlanded
 	if stillUnderReview && !g.Review {
 		g.notes.add("changes from an earlier run wait for review, so those of this run do too\n  paddock sync%s lands them, and paddock undo%[1]s drops them", g.SandboxFlag)
 	}
-	g.sameWall = s.Wall == g.Wall
-	s.Review = g.Review || stillUnderReview
-	s.Wall = g.Wall
-	s.CanLend = g.CanLend
-	s.Boot = bootID()
-	s.GitDirs = storedPaths(g.GitDirs)
-	s.Direct = storedPaths(g.Direct)
-	s.Guards = guardsOf(g.Guards)
+	g.sameWall = stored.Wall == g.Wall
+	stored.Review = g.Review || stillUnderReview
+	stored.Wall = g.Wall
+	stored.CanLend = g.CanLend
+	stored.Boot = bootID()
+	stored.GitDirs = storedPaths(g.GitDirs)
+	stored.Direct = storedPaths(g.Direct)
+	stored.Guards = guardsOf(g.Guards)
 	g.startWatcher()
 	if err := g.openRepositories(); err != nil {
 		return err

@@ -12,33 +12,33 @@ import (
 // directory (move.go) and a restore from quarantine (restore.go).
 
 // land checks the sandbox's version of a file, or its removal, and either writes it to the user's files or puts it in quarantine.
-func (p *pass) land(e *entry) error {
+func (p *pass) land(entry *pathEntry) error {
 	var inside *safefs.Content
 	switch {
-	case e.copyNow.IsFile():
+	case entry.copyNow.IsFile():
 		var err error
-		if inside, err = p.readWhenComplete(e, &e.parent.copy, e.copyNow); err != nil {
+		if inside, err = p.readWhenComplete(entry, &entry.parent.copy, entry.copyNow); err != nil {
 			return err
 		}
 		defer inside.Close()
-	case !e.userNow.IsFile() || e.has(flagHidden|flagAltered):
+	case !entry.userNow.IsFile() || entry.has(flagHidden|flagAltered):
 		// The sandbox never had the user's version, so it cannot have meant to remove it.
-		p.dropFromQuarantine(e)
-		e.copyStamp = 0
-		e.flags &^= flagSandboxWrote | flagStillOpen
+		p.dropFromQuarantine(entry)
+		entry.copyStamp = 0
+		entry.flags &^= flagSandboxWrote | flagStillOpen
 		return nil
 	}
-	defer p.beginLanding(e)()
+	defer p.beginLanding(entry)()
 	if err := p.lockWorkspace(); err != nil {
 		return err
 	}
-	if verdict := p.checkChange(e, inside); verdict.refused() {
-		return p.refuse(e, inside, verdict)
+	if verdict := p.checkChange(entry, inside); verdict.refused() {
+		return p.refuse(entry, inside, verdict)
 	}
 	if inside == nil {
-		return p.landRemoval(e)
+		return p.landRemoval(entry)
 	}
-	return p.landVersion(e, inside)
+	return p.landVersion(entry, inside)
 }
 
 // lockWorkspace takes the workspace's lock until the end of the round, so that no other gate lands anything meanwhile.
@@ -54,8 +54,8 @@ func (p *pass) lockWorkspace() (err error) {
 // beginLanding takes p.landingMu, and returns the function that releases it. It must be held from before a change is
 // checked until the change is made. A verdict can depend on the user's links and on where there is a HEAD, so a change
 // to one of those takes the lock exclusively. All other changes land concurrently.
-func (p *pass) beginLanding(e *entry) (end func()) {
-	if e.copyNow.IsLink() || e.userNow.IsLink() || isHead(e.name) {
+func (p *pass) beginLanding(entry *pathEntry) (end func()) {
+	if entry.copyNow.IsLink() || entry.userNow.IsLink() || isHead(entry.name) {
 		p.landingMu.Lock()
 		return p.landingMu.Unlock
 	}
@@ -87,22 +87,22 @@ func (p *pass) journalWriter() (*journal.Writer, error) {
 	return p.writer, nil
 }
 
-// changeUserFile calls do with the journal writer and the user's side of e. It creates the parent directories if they
+// changeUserFile calls do with the journal writer and the user's side of entry. It creates the parent directories if they
 // are missing. The caller must hold p.landingMu.
-func (p *pass) changeUserFile(e *entry, do func(*journal.Writer, journal.Target) error) error {
-	w, err := p.journalWriter()
+func (p *pass) changeUserFile(entry *pathEntry, do func(*journal.Writer, journal.Target) error) error {
+	writer, err := p.journalWriter()
 	if err != nil {
 		return err
 	}
-	dir, err := e.parent.user.openForWriting()
+	dir, err := entry.parent.user.openForWriting()
 	if err != nil {
 		return err
 	}
 	p.landedCount.Add(1)
-	if e.userNow.IsFile() && e.userNow.Links > 1 {
-		p.replacedHardLinks.LoadOrStore(e.userNow.Inode, e.userNow)
+	if entry.userNow.IsFile() && entry.userNow.Links > 1 {
+		p.replacedHardLinks.LoadOrStore(entry.userNow.Inode, entry.userNow)
 	}
-	return do(w, p.journalTarget(e, dir))
+	return do(writer, p.journalTarget(entry, dir))
 }
 
 // ignoringOwnChange returns the Info that a user's file had before the gate replaced or removed another hard link to
@@ -115,102 +115,102 @@ func (g *Gate) ignoringOwnChange(now safefs.Info) safefs.Info {
 	return now
 }
 
-// journalTarget describes the user's side of e, which lies in dir, to the journal.
-func (p *pass) journalTarget(e *entry, dir *safefs.Dir) journal.Target {
-	bulk := p.bulkOf(e.parent)
-	isDir := e.copyNow.IsDir() || e.userNow.IsDir()
-	if bulk == "" && isDir && p.isBulk(e.parent, e.name) {
-		bulk = e.path
+// journalTarget describes the user's side of entry, which lies in dir, to the journal.
+func (p *pass) journalTarget(entry *pathEntry, dir *safefs.Dir) journal.Target {
+	bulk := p.bulkOf(entry.parent)
+	isDir := entry.copyNow.IsDir() || entry.userNow.IsDir()
+	if bulk == "" && isDir && p.isBulk(entry.parent, entry.name) {
+		bulk = entry.path
 	}
-	return journal.Target{Location: safefs.Location{Dir: dir, Name: e.name}, Path: e.path, Bulk: bulk, Present: p.expected(e, e.userNow)}
+	return journal.Target{Location: safefs.Location{Dir: dir, Name: entry.name}, Path: entry.path, Bulk: bulk, Present: p.expected(entry, entry.userNow)}
 }
 
 // refuse puts a refused version in quarantine, unless it is already there or equals the version that the sandbox was given.
-func (p *pass) refuse(e *entry, inside *safefs.Content, verdict verdict) error {
-	if inside != nil && e.userNow.IsFile() {
-		v, err := p.viewOf(e)
+func (p *pass) refuse(entry *pathEntry, inside *safefs.Content, verdict verdict) error {
+	if inside != nil && entry.userNow.IsFile() {
+		fileView, err := p.viewOf(entry)
 		if err != nil {
 			return err
 		}
-		defer v.close()
-		if v.shown != nil && v.shown.Equal(inside) && v.shown.Perm()&0o100 == inside.Perm()&0o100 {
-			p.dropFromQuarantine(e)
-			e.state = state{userStamp: v.stamp, copyStamp: stampOf(inside.Info), flags: v.flags}
+		defer fileView.close()
+		if fileView.shown != nil && fileView.shown.Equal(inside) && fileView.shown.Perm()&0o100 == inside.Perm()&0o100 {
+			p.dropFromQuarantine(entry)
+			entry.state = state{userStamp: fileView.stamp, copyStamp: stampOf(inside.Info), flags: fileView.flags}
 			return nil
 		}
 	}
-	if e.has(flagQuarantined) && stampOf(e.copyNow) == e.copyStamp {
+	if entry.has(flagQuarantined) && stampOf(entry.copyNow) == entry.copyStamp {
 		return nil
 	}
-	return p.putInQuarantine(e, inside, verdict)
+	return p.putInQuarantine(entry, inside, verdict)
 }
 
 // landVersion writes a version that has passed checkChange to the user's files.
-func (p *pass) landVersion(e *entry, inside *safefs.Content) error {
-	if e.userNow.Exists() && !e.userNow.IsFile() {
-		return p.resolveNameConflict(e)
+func (p *pass) landVersion(entry *pathEntry, inside *safefs.Content) error {
+	if entry.userNow.Exists() && !entry.userNow.IsFile() {
+		return p.resolveNameConflict(entry)
 	}
-	taken, err := p.isTakenBySpelling(e)
+	taken, err := p.isTakenBySpelling(entry)
 	if err != nil {
 		return err
 	}
 	if taken {
-		return p.resolveNameConflict(e)
+		return p.resolveNameConflict(entry)
 	}
 	// If a program of the user's keeps the file open, its later writes would go to the replaced version and be lost.
-	userDir, _ := e.parent.user.open()
-	if e.userNow.IsRegular() && p.expected(e, e.userNow).EvenIfOpen && userDir.IsBeingWritten(e.name) {
-		p.notes.add("a program of yours has %s open; to let both sides write it, use --share PATH:rw", msg.Quote(e.path))
-		return p.resolveNameConflict(e)
+	userDir, _ := entry.parent.user.open()
+	if entry.userNow.IsRegular() && p.expected(entry, entry.userNow).EvenIfOpen && userDir.IsBeingWritten(entry.name) {
+		p.notes.add("a program of yours has %s open; to let both sides write it, use --share PATH:rw", msg.Quote(entry.path))
+		return p.resolveNameConflict(entry)
 	}
 	if inside.Links > 1 {
 		p.landedHardLink.Store(true)
 	}
-	canMove := p.canMoveOut(e, inside)
-	return p.changeUserFile(e, func(w *journal.Writer, t journal.Target) error {
-		if from, _ := e.parent.copy.open(); canMove && from.SameMount(t.Dir) {
-			return p.landByMoving(e, w, t)
+	canMove := p.canMoveOut(entry, inside)
+	return p.changeUserFile(entry, func(writer *journal.Writer, target journal.Target) error {
+		if from, _ := entry.parent.copy.open(); canMove && from.SameMount(target.Dir) {
+			return p.landByMoving(entry, writer, target)
 		}
-		return p.landByCopying(e, inside, w, t)
+		return p.landByCopying(entry, inside, writer, target)
 	})
 }
 
-// landByCopying writes the sandbox's version to t, and leaves the copy's file where it is.
-func (p *pass) landByCopying(e *entry, inside *safefs.Content, w *journal.Writer, t journal.Target) error {
-	if err := w.Put(t, inside); err != nil {
+// landByCopying writes the sandbox's version to target, and leaves the copy's file where it is.
+func (p *pass) landByCopying(entry *pathEntry, inside *safefs.Content, writer *journal.Writer, target journal.Target) error {
+	if err := writer.Put(target, inside); err != nil {
 		return err
 	}
-	p.dropFromQuarantine(e)
-	p.invalidateGitDir(e)
-	e.state = state{
-		userStamp: stampAfter(t.Dir, e.name, w.Landed(e.path)),
+	p.dropFromQuarantine(entry)
+	p.invalidateGitDir(entry)
+	entry.state = state{
+		userStamp: stampAfter(target.Dir, entry.name, writer.Landed(entry.path)),
 		copyStamp: stampOf(inside.Info),
-		flags:     p.sandboxContentFlags(e),
+		flags:     p.sandboxContentFlags(entry),
 	}
 	if inside.Growing {
-		e.flags |= flagStillOpen
+		entry.flags |= flagStillOpen
 	}
 	return nil
 }
 
-// landByMoving renames the copy's file to t. See canMoveOut.
-func (p *pass) landByMoving(e *entry, w *journal.Writer, t journal.Target) error {
-	from, err := e.parent.copy.openForWriting()
+// landByMoving renames the copy's file to target. See canMoveOut.
+func (p *pass) landByMoving(entry *pathEntry, writer *journal.Writer, target journal.Target) error {
+	from, err := entry.parent.copy.openForWriting()
 	if err != nil {
 		return err
 	}
-	if err := w.Adopt(t, safefs.Location{Dir: from, Name: e.name}); err != nil {
+	if err := writer.Adopt(target, safefs.Location{Dir: from, Name: entry.name}); err != nil {
 		return err
 	}
-	p.dropFromQuarantine(e)
-	p.invalidateGitDir(e)
-	e.state = state{} // The next start finds the file among the user's.
+	p.dropFromQuarantine(entry)
+	p.invalidateGitDir(entry)
+	entry.state = state{} // The next start finds the file among the user's.
 	return nil
 }
 
 // sandboxContentFlags returns the flags for a file whose content the sandbox has written.
-func (p *pass) sandboxContentFlags(e *entry) flags {
-	if e.has(flagExposed) || p.rules.Exposed(e.path) {
+func (p *pass) sandboxContentFlags(entry *pathEntry) flags {
+	if entry.has(flagExposed) || p.rules.Exposed(entry.path) {
 		return flagExposed // The file may still contain the user's secrets.
 	}
 	return flagSandboxWrote
@@ -218,113 +218,115 @@ func (p *pass) sandboxContentFlags(e *entry) flags {
 
 // canMoveOut reports whether a file can land by a rename, which is much quicker than writing it again. That requires a
 // sandbox that has ended, a plain file with no other name, and a directory that the next start can lend.
-func (p *pass) canMoveOut(e *entry, c *safefs.Content) bool {
+func (p *pass) canMoveOut(entry *pathEntry, content *safefs.Content) bool {
 	if !p.final || !p.sandboxStopped || !p.willLend() {
 		return false
 	}
-	isPlainFile := c.IsRegular() && c.Links == 1 && c.Mode&0o7000 == 0 && int(c.UID) == os.Geteuid()
+	isPlainFile := content.IsRegular() && content.Links == 1 && content.Mode&0o7000 == 0 && int(content.UID) == os.Geteuid()
 	if !isPlainFile {
 		return false
 	}
-	inLendableDir := p.bulkOf(e.parent) != "" || e.parent.lower != noLower
-	if !inLendableDir || p.isSecretFile(e.path) {
+	inLendableDir := p.bulkOf(entry.parent) != "" || entry.parent.lower != noLower
+	if !inLendableDir || p.isSecretFile(entry.path) {
 		return false
 	}
-	dir, _ := e.parent.copy.open()
-	return !dir.HasAttributes(e.name)
+	dir, _ := entry.parent.copy.open()
+	return !dir.HasAttributes(entry.name)
 }
 
 // landRemoval removes the user's file. The caller must hold p.landingMu.
-func (p *pass) landRemoval(e *entry) error {
-	return p.changeUserFile(e, func(w *journal.Writer, t journal.Target) error {
-		if err := w.Remove(t); err != nil {
+func (p *pass) landRemoval(entry *pathEntry) error {
+	return p.changeUserFile(entry, func(writer *journal.Writer, target journal.Target) error {
+		if err := writer.Remove(target); err != nil {
 			return err
 		}
-		p.dropFromQuarantine(e)
-		p.invalidateGitDir(e)
-		e.userNow, e.state = safefs.Info{}, state{}
+		p.dropFromQuarantine(entry)
+		p.invalidateGitDir(entry)
+		entry.userNow, entry.state = safefs.Info{}, state{}
 		return nil
 	})
 }
 
 // landRemovalIfAllowed removes the user's file if checkChange allows that, and reports whether it did.
-func (p *pass) landRemovalIfAllowed(e *entry) (bool, error) {
-	defer p.beginLanding(e)()
-	if p.checkChange(e, nil).refused() {
+func (p *pass) landRemovalIfAllowed(entry *pathEntry) (bool, error) {
+	defer p.beginLanding(entry)()
+	if p.checkChange(entry, nil).refused() {
 		return false, nil
 	}
-	err := p.landRemoval(e)
+	err := p.landRemoval(entry)
 	return err == nil, err
 }
 
 // landDir creates the user's side of a directory in parent. The caller must hold p.landingMu.
-func (p *pass) landDir(e *entry, parent *safefs.Dir) error {
-	if e.userNow.Exists() {
+func (p *pass) landDir(entry *pathEntry, parent *safefs.Dir) error {
+	if entry.userNow.Exists() {
 		return errBlocked
 	}
-	w, err := p.journalWriter()
+	writer, err := p.journalWriter()
 	if err != nil {
 		return err
 	}
-	return p.mkdir(e, w, p.journalTarget(e, parent))
+	return p.mkdir(entry, writer, p.journalTarget(entry, parent))
 }
 
-// mkdir creates the user's directory at t with the mode of the copy's directory, and records it in the base at once.
-func (p *pass) mkdir(e *entry, w *journal.Writer, t journal.Target) error {
-	like := e.copyNow
+// mkdir creates the user's directory at target with the mode of the copy's directory, and records it in the base at once.
+func (p *pass) mkdir(entry *pathEntry, writer *journal.Writer, target journal.Target) error {
+	like := entry.copyNow
 	like.Mode |= enterableMode
-	if err := w.Mkdir(t, like); err != nil {
+	if err := writer.Mkdir(target, like); err != nil {
 		return err
 	}
-	e.userStamp, e.copyStamp = stampOf(like), stampOf(e.copyNow)
-	p.record(e)
+	entry.userStamp, entry.copyStamp = stampOf(like), stampOf(entry.copyNow)
+	p.record(entry)
 	return nil
 }
 
 // landEmptyDir lands a new directory in which nothing has landed. A directory that holds only refused files stays in the copy.
-func (p *pass) landEmptyDir(e *entry) error {
-	if e.copyStamp != 0 || !p.mayLand(e.path) {
+func (p *pass) landEmptyDir(entry *pathEntry) error {
+	if entry.copyStamp != 0 || !p.mayLand(entry.path) {
 		return nil
 	}
-	holdsOnlyRefused := len(e.children) > 0 && e.child(".git") == nil
-	if holdsOnlyRefused || p.isGuardedDirectory(e) {
-		e.copyStamp = stampOf(e.copyNow)
+	holdsOnlyRefused := len(entry.children) > 0 && entry.child(".git") == nil
+	if holdsOnlyRefused || p.isGuardedDirectory(entry) {
+		entry.copyStamp = stampOf(entry.copyNow)
 		return nil
 	}
-	defer p.beginLanding(e)()
-	err := p.changeUserFile(e, func(w *journal.Writer, t journal.Target) error { return p.mkdir(e, w, t) })
+	defer p.beginLanding(entry)()
+	err := p.changeUserFile(entry, func(writer *journal.Writer, target journal.Target) error { return p.mkdir(entry, writer, target) })
 	if err == nil {
-		p.schedule.add(e.path, scopeSelf|scopeUserTree) // The next pass adds a watch for the new directory.
+		p.schedule.add(entry.path, scopeSelf|scopeUserTree) // The next pass adds a watch for the new directory.
 	}
 	return err
 }
 
 // landDirRemoval removes the user's directory if it is empty. A directory with files that the sandbox could not see stays.
-func (p *pass) landDirRemoval(e *entry) error {
-	if p.discards(e) {
-		e.copyStamp = 0
-		p.schedule.add(e.path, scopeSelf|scopeBothTrees)
+func (p *pass) landDirRemoval(entry *pathEntry) error {
+	if p.discards(entry) {
+		entry.copyStamp = 0
+		p.schedule.add(entry.path, scopeSelf|scopeBothTrees)
 		return nil
 	}
-	if !p.mayLand(e.path) || len(e.children) > 0 {
+	if !p.mayLand(entry.path) || len(entry.children) > 0 {
 		return nil
 	}
-	defer p.beginLanding(e)()
-	err := p.changeUserFile(e, func(w *journal.Writer, t journal.Target) error { return w.RemoveDir(t) })
+	defer p.beginLanding(entry)()
+	err := p.changeUserFile(entry, func(writer *journal.Writer, target journal.Target) error { return writer.RemoveDir(target) })
 	if safefs.IsNotEmpty(err) {
 		return nil
 	}
 	if err == nil {
-		e.userNow = safefs.Info{}
+		entry.userNow = safefs.Info{}
 	}
 	return err
 }
 
 // landMode gives the user's directory the mode of the copy's, unless the directory is guarded.
-func (p *pass) landMode(e *entry) error {
-	if p.isGuardedDirectory(e) {
+func (p *pass) landMode(entry *pathEntry) error {
+	if p.isGuardedDirectory(entry) {
 		return nil
 	}
-	defer p.beginLanding(e)()
-	return p.changeUserFile(e, func(w *journal.Writer, t journal.Target) error { return w.ChmodDir(t, e.copyNow.Perm()|enterableMode) })
+	defer p.beginLanding(entry)()
+	return p.changeUserFile(entry, func(writer *journal.Writer, target journal.Target) error {
+		return writer.ChmodDir(target, entry.copyNow.Perm()|enterableMode)
+	})
 }

@@ -32,14 +32,14 @@ type passOptions struct {
 	// release, if set, selects the changes that land although the copy is under review.
 	release func(path string) bool
 	// discard, if set, selects the sandbox's changes that are thrown away.
-	discard func(e *entry) bool
+	discard func(e *pathEntry) bool
 	// listChange, if set, makes the pass a dry run. It is called for each of the sandbox's changes, and nothing is carried.
-	listChange func(e *entry)
+	listChange func(e *pathEntry)
 }
 
 func (o *passOptions) isListing() bool { return o.listChange != nil }
 
-func (o *passOptions) discards(e *entry) bool { return o.discard != nil && o.discard(e) }
+func (o *passOptions) discards(entry *pathEntry) bool { return o.discard != nil && o.discard(entry) }
 
 func (o *passOptions) releases(path string) bool { return o.release != nil && o.release(path) }
 
@@ -90,8 +90,8 @@ type dirPair struct {
 	ignores              ignoreRules
 }
 
-// An entry is one name in a dirPair: its node in the base, and what both sides have there now.
-type entry struct {
+// A pathEntry is one name in a dirPair: its node in the base, and what both sides have there now.
+type pathEntry struct {
 	*node
 	parent *dirPair
 	path   string
@@ -123,25 +123,25 @@ func (p *pass) run(dirty *dirtyTree) {
 	defer restoreCopyMode()
 	defer root.user.restoreMode()
 	info, err := p.userRoot.Stat(".")
-	e := &entry{node: p.base, parent: root, userNow: info, scope: dirty.scope, dirty: dirty, recorded: p.base.state}
+	entry := &pathEntry{node: p.base, parent: root, userNow: info, scope: dirty.scope, dirty: dirty, recorded: p.base.state}
 	if err == nil {
-		err = p.visit(root, e)
+		err = p.visit(root, entry)
 	}
-	p.finishEntry(e, err)
+	p.finishEntry(entry, err)
 }
 
-// visit syncs the names in the directory d, whose own entry is dir.
-func (p *pass) visit(d *dirPair, dir *entry) error {
-	p.watchBefore(d, dir)
-	defer p.watchAfter(d, dir)
-	names, err := p.listSides(d, dir)
+// visit syncs the names in both sides of a directory. dir is that directory's own entry in its parent.
+func (p *pass) visit(pair *dirPair, dir *pathEntry) error {
+	p.watchBefore(pair, dir)
+	defer p.watchAfter(pair, dir)
+	names, err := p.listSides(pair, dir)
 	if err != nil {
 		return err
 	}
-	known, fresh := p.selectEntries(d, dir, names)
+	known, fresh := p.selectEntries(pair, dir, names)
 	// .git comes first, because it says which of the other names are tracked.
-	for _, group := range [][]*entry{known, fresh} {
-		if i := slices.IndexFunc(group, func(e *entry) bool { return e.name == ".git" }); i >= 0 {
+	for _, group := range [][]*pathEntry{known, fresh} {
+		if i := slices.IndexFunc(group, func(entry *pathEntry) bool { return entry.name == ".git" }); i >= 0 {
 			p.finishEntry(group[i], p.syncEntry(group[i]))
 		}
 	}
@@ -151,7 +151,7 @@ func (p *pass) visit(d *dirPair, dir *entry) error {
 	p.nodeCount.Add(int64(dir.mergeChildren(known, fresh)))
 	if dir.scope&scopeUserTree != 0 && !p.isListing() {
 		dir.extraStamp = names.stamp
-		if d.unfinished.Load() {
+		if pair.unfinished.Load() {
 			dir.extraStamp = 0 // The directory must be listed again next time.
 		}
 	}
@@ -160,42 +160,42 @@ func (p *pass) visit(d *dirPair, dir *entry) error {
 
 // syncEntries syncs all entries except .git, and returns when they are done. A directory gets its own goroutine if a
 // worker is free.
-func (p *pass) syncEntries(entries []*entry, names listing) {
+func (p *pass) syncEntries(entries []*pathEntry, names listing) {
 	var others sync.WaitGroup
 	defer others.Wait()
-	for _, e := range entries {
-		if e.name == ".git" {
+	for _, entry := range entries {
+		if entry.name == ".git" {
 			continue
 		}
-		inUser, _ := safefs.Find(names.user, e.name)
-		inCopy, _ := safefs.Find(names.copy, e.name)
-		if (e.has(flagDir) || inUser.IsDir || inCopy.IsDir) && len(entries) > 1 {
+		inUser, _ := safefs.Find(names.user, entry.name)
+		inCopy, _ := safefs.Find(names.copy, entry.name)
+		if (entry.has(flagDir) || inUser.IsDir || inCopy.IsDir) && len(entries) > 1 {
 			select {
 			case p.workers <- struct{}{}:
 				others.Go(func() {
-					p.finishEntry(e, p.syncEntry(e))
+					p.finishEntry(entry, p.syncEntry(entry))
 					<-p.workers
 				})
 				continue
 			default:
 			}
 		}
-		p.finishEntry(e, p.syncEntry(e))
+		p.finishEntry(entry, p.syncEntry(entry))
 	}
 }
 
 // mergeChildren updates n's children after a visit. It drops the nodes of paths that are gone, adds those of new paths,
 // and returns the change in their number.
-func (n *node) mergeChildren(known, fresh []*entry) int {
+func (n *node) mergeChildren(known, fresh []*pathEntry) int {
 	had := len(n.children)
 	isGone := func(child *node) bool { return child.state == state{} }
-	if slices.ContainsFunc(known, func(e *entry) bool { return isGone(e.node) }) {
+	if slices.ContainsFunc(known, func(entry *pathEntry) bool { return isGone(entry.node) }) {
 		n.children = slices.DeleteFunc(n.children, isGone)
 	}
 	before := len(n.children)
-	for _, e := range fresh {
-		if !isGone(e.node) {
-			n.children = append(n.children, e.node)
+	for _, entry := range fresh {
+		if !isGone(entry.node) {
+			n.children = append(n.children, entry.node)
 		}
 	}
 	if before > 0 && len(n.children) > before {
@@ -205,109 +205,109 @@ func (n *node) mergeChildren(known, fresh []*entry) int {
 }
 
 // syncEntry brings both sides of one name in step.
-func (p *pass) syncEntry(e *entry) error {
+func (p *pass) syncEntry(entry *pathEntry) error {
 	switch {
 	case p.ctx.Err() != nil:
 		return p.ctx.Err()
 	case p.firstCopy && p.diskFull.Load():
 		return nil // The start is going to fail, and the copy will be removed.
-	case p.isDirect(e.path):
+	case p.isDirect(entry.path):
 		return nil
-	case safefs.IsTempName(e.name):
-		p.removeStaleTemp(e)
+	case safefs.IsTempName(entry.name):
+		p.removeStaleTemp(entry)
 		return nil
-	case e.parent.depth >= maxDepth || len(e.path) > maxPath:
+	case entry.parent.depth >= maxDepth || len(entry.path) > maxPath:
 		return fmt.Errorf("it lies deeper than %d directories or %d bytes", maxDepth, maxPath)
-	case e.state == state{} && p.nodeCount.Load() >= maxPaths:
+	case entry.state == state{} && p.nodeCount.Load() >= maxPaths:
 		return fmt.Errorf("the workspace has over %d paths", maxPaths)
 	}
-	if done, err := p.tryFastDescent(e); done {
+	if done, err := p.tryFastDescent(entry); done {
 		return err
 	}
-	if err := p.statBothSides(e); err != nil {
+	if err := p.statBothSides(entry); err != nil {
 		return err
 	}
 	switch {
-	case e.name == ".git" || p.repos != nil && p.repos.Owns(e.path):
-		return p.noteRepository(e)
-	case e.has(flagDir) || e.userNow.IsDir() || e.copyNow.IsDir():
-		return p.syncDirectory(e)
+	case entry.name == ".git" || p.repos != nil && p.repos.Owns(entry.path):
+		return p.noteRepository(entry)
+	case entry.has(flagDir) || entry.userNow.IsDir() || entry.copyNow.IsDir():
+		return p.syncDirectory(entry)
 	}
-	return p.syncFile(e)
+	return p.syncFile(entry)
 }
 
-// statBothSides fills in e.userNow and e.copyNow.
-func (p *pass) statBothSides(e *entry) (err error) {
-	e.userNow = safefs.Info{}
-	if e.inUserListing {
-		if e.userNow, err = e.parent.user.stat(e.name); err != nil {
+// statBothSides fills in entry.userNow and entry.copyNow.
+func (p *pass) statBothSides(entry *pathEntry) (err error) {
+	entry.userNow = safefs.Info{}
+	if entry.inUserListing {
+		if entry.userNow, err = entry.parent.user.stat(entry.name); err != nil {
 			return err
 		}
 	}
-	if p.firstCopy && e.state == (state{}) && e.parent.copy.made {
+	if p.firstCopy && entry.state == (state{}) && entry.parent.copy.made {
 		return nil // The gate has just created the directory, so the name is not in it.
 	}
-	e.copyNow, err = e.statCopy()
-	if p.isMovedLoan(e) {
+	entry.copyNow, err = entry.statCopy()
+	if p.isMovedLoan(entry) {
 		// A moved loan lands as a rename of the user's directory, once this name is free. Until then it is ignored.
-		e.copyNow = safefs.Info{}
+		entry.copyNow = safefs.Info{}
 	}
 	return err
 }
 
 // removeStaleTemp removes, at a start, a temporary file that a killed gate has left among the user's files.
-func (p *pass) removeStaleTemp(e *entry) {
-	dir, _ := e.parent.user.open()
+func (p *pass) removeStaleTemp(entry *pathEntry) {
+	dir, _ := entry.parent.user.open()
 	if dir == nil || !p.starting {
 		return
 	}
 	// A recent file may belong to another sandbox of the workspace.
-	if info, _ := dir.Stat(e.name); info.IsFile() && info.Age().Minutes() > 10 {
-		_ = dir.Remove(e.name) // The next start tries again.
+	if info, _ := dir.Stat(entry.name); info.IsFile() && info.Age().Minutes() > 10 {
+		_ = dir.Remove(entry.name) // The next start tries again.
 	}
 }
 
 // finishEntry records an entry's new state. If syncing it returned an error, finishEntry schedules another attempt.
-func (p *pass) finishEntry(e *entry, err error) {
-	if e.userStamp == 0 && e.copyStamp == 0 && len(e.children) == 0 && e.path != "" {
-		e.state = state{}
+func (p *pass) finishEntry(entry *pathEntry, err error) {
+	if entry.userStamp == 0 && entry.copyStamp == 0 && len(entry.children) == 0 && entry.path != "" {
+		entry.state = state{}
 	}
-	p.record(e)
+	p.record(entry)
 	if err == nil {
-		if !e.has(flagDir) {
-			p.schedule.done(e.path)
+		if !entry.has(flagDir) {
+			p.schedule.done(entry.path)
 		}
 		return
 	}
 	if errors.Is(err, errBlocked) {
 		return
 	}
-	for d := e.parent; d != nil; d = d.parent {
-		d.unfinished.Store(true)
+	for pair := entry.parent; pair != nil; pair = pair.parent {
+		pair.unfinished.Store(true)
 	}
 	if later, ok := errors.AsType[retryLater](err); ok {
-		p.schedule.retry(e, later.wait)
+		p.schedule.retry(entry, later.wait)
 		return
 	}
 	if errors.Is(err, safefs.ErrChanged) || safefs.IsGone(err) || p.ctx.Err() != nil {
-		p.schedule.retry(e, retryAfter)
+		p.schedule.retry(entry, retryAfter)
 		return
 	}
 	if isDiskFull(err) {
 		p.diskFull.Store(true)
 	}
-	p.schedule.fail(e, err)
-	p.notes.add("%s is not in step yet: %s", msg.Quote(e.path), errorText(err))
+	p.schedule.fail(entry, err)
+	p.notes.add("%s is not in step yet: %s", msg.Quote(entry.path), errorText(err))
 }
 
 // record writes an entry's state to the base's file, if it has changed.
-func (p *pass) record(e *entry) {
-	if e.state == e.recorded || p.isListing() {
+func (p *pass) record(entry *pathEntry) {
+	if entry.state == entry.recorded || p.isListing() {
 		return
 	}
-	p.baseFile.record(e.path, e.state)
-	p.special.update(e.path, e.state)
-	e.recorded = e.state
+	p.baseFile.record(entry.path, entry.state)
+	p.special.update(entry.path, entry.state)
+	entry.recorded = entry.state
 }
 
 // mayLand reports whether the sandbox's change to a path may go on to be checked and landed. If not, the change stays in

@@ -40,38 +40,38 @@ func (q *quarantineIndex) load() {
 	}
 }
 
-// putInQuarantine stores a refused version c for the user to look at. A nil c stands for a refused removal. The copy is
+// putInQuarantine stores a refused version for the user to look at. content is nil for a refused removal. The copy is
 // left as it is.
-func (p *pass) putInQuarantine(e *entry, c *safefs.Content, v verdict) error {
+func (p *pass) putInQuarantine(entry *pathEntry, content *safefs.Content, refusal verdict) error {
 	var users *safefs.Content
-	if e.userNow.IsFile() {
-		dir, _ := e.parent.user.open()
-		users, _ = dir.Read(e.name, e.userNow) // If this fails, a restore asks the user to move their file away first.
+	if entry.userNow.IsFile() {
+		dir, _ := entry.parent.user.open()
+		users, _ = dir.Read(entry.name, entry.userNow) // If this fails, a restore asks the user to move their file away first.
 		defer users.Close()
 	}
 	// Opening the journal gives the run its checkpoint, although nothing lands.
 	if _, err := p.journalWriter(); err != nil {
 		return err
 	}
-	q := &p.quarantined
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	refused := quarantine.Refused{Root: p.Root, Name: e.path, Reason: v.reason, Content: c, Replaces: users}
-	err := q.put(refused, e.has(flagQuarantined))
+	index := &p.quarantined
+	index.mu.Lock()
+	defer index.mu.Unlock()
+	refused := quarantine.Refused{Root: p.Root, Name: entry.path, Reason: refusal.reason, Content: content, Replaces: users}
+	err := index.put(refused, entry.has(flagQuarantined))
 	switch {
 	case isDiskFull(err):
 		return err
 	case err != nil:
-		p.notes.add("%s did not land, and is only in the sandbox: %s", msg.Quote(v.path), errorText(err))
+		p.notes.add("%s did not land, and is only in the sandbox: %s", msg.Quote(refusal.path), errorText(err))
 	default:
-		q.unreported[e.path] = v
-		p.observe("quarantined", e.path, v.reason)
+		index.unreported[entry.path] = refusal
+		p.observe("quarantined", entry.path, refusal.reason)
 	}
-	e.flags &^= flagSandboxWrote | flagStillOpen
-	e.flags |= flagQuarantined
-	e.copyStamp = 0
-	if c != nil {
-		e.copyStamp = stampOf(c.Info)
+	entry.flags &^= flagSandboxWrote | flagStillOpen
+	entry.flags |= flagQuarantined
+	entry.copyStamp = 0
+	if content != nil {
+		entry.copyStamp = stampOf(content.Info)
 	}
 	return nil
 }
@@ -103,21 +103,21 @@ func (q *quarantineIndex) remove(item quarantine.Item) {
 	}
 }
 
-// dropFromQuarantine deletes the item for e, because the sandbox no longer has that version or the user has it too.
-func (p *pass) dropFromQuarantine(e *entry) {
-	if !e.has(flagQuarantined) || p.isListing() {
+// dropFromQuarantine deletes the item for entry, because the sandbox no longer has that version or the user has it too.
+func (p *pass) dropFromQuarantine(entry *pathEntry) {
+	if !entry.has(flagQuarantined) || p.isListing() {
 		return
 	}
-	e.flags &^= flagQuarantined
-	q := &p.quarantined
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.load()
-	if item, ok := q.newest[e.path]; ok {
-		q.remove(item)
+	entry.flags &^= flagQuarantined
+	index := &p.quarantined
+	index.mu.Lock()
+	defer index.mu.Unlock()
+	index.load()
+	if item, ok := index.newest[entry.path]; ok {
+		index.remove(item)
 	}
-	delete(q.newest, e.path)
-	delete(q.unreported, e.path)
+	delete(index.newest, entry.path)
+	delete(index.unreported, entry.path)
 }
 
 // refusedSince reports whether the newest item for a path dates from earliest or later. For the zero time it always
@@ -131,16 +131,16 @@ func (q *quarantineIndex) refusedSince(path string, earliest time.Time) bool {
 }
 
 // report adds one message for each protected path with refusals that the user has not been told about.
-func (q *quarantineIndex) report(to *notes, pick string) {
+func (q *quarantineIndex) report(to *notes, sandboxFlag string) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	reasons := map[string]string{}
-	for _, v := range q.unreported {
-		reasons[v.path] = v.reason
+	for _, refusal := range q.unreported {
+		reasons[refusal.path] = refusal.reason
 	}
 	clear(q.unreported)
 	for _, path := range slices.Sorted(maps.Keys(reasons)) {
 		to.add("%s is in quarantine (%s)\n  paddock diff%s shows it, and paddock restore%[3]s %[1]s lands it",
-			msg.Quote(path), msg.Escape(reasons[path]), pick)
+			msg.Quote(path), msg.Escape(reasons[path]), sandboxFlag)
 	}
 }

@@ -55,36 +55,36 @@ func (g *Gate) openRepositories() (err error) {
 func (g *Gate) tracksBelow(dir string) bool { return g.repos != nil && g.repos.TracksBelow(dir) }
 
 // noteRepository tells the mirror about a .git entry that has appeared, changed or gone.
-func (p *pass) noteRepository(e *entry) error {
+func (p *pass) noteRepository(entry *pathEntry) error {
 	if p.isListing() {
 		return nil
 	}
-	if len(e.children) > 0 {
-		p.forget(e)
+	if len(entry.children) > 0 {
+		p.forget(entry)
 	}
 	// The user has created a repository in a lent directory. The overlay would show it unscrubbed, so it is hidden
 	// until the next start ends the loan.
-	if e.parent.lower == lowerShown && e.userNow.Exists() && !e.copyNow.Exists() {
-		if err := p.hideInCopy(e); err != nil {
+	if entry.parent.lower == lowerShown && entry.userNow.Exists() && !entry.copyNow.Exists() {
+		if err := p.hideInCopy(entry); err != nil {
 			return err
 		}
-		e.state = state{userStamp: gitEntryStamp(e.userNow), flags: flagRepository}
+		entry.state = state{userStamp: gitEntryStamp(entry.userNow), flags: flagRepository}
 		return nil
 	}
-	now := state{userStamp: gitEntryStamp(e.userNow), copyStamp: gitEntryStamp(e.copyNow), flags: flagRepository}
-	madeBySandbox := e.userStamp == 0 && now.userStamp == 0 && now.copyStamp != 0
+	now := state{userStamp: gitEntryStamp(entry.userNow), copyStamp: gitEntryStamp(entry.copyNow), flags: flagRepository}
+	madeBySandbox := entry.userStamp == 0 && now.userStamp == 0 && now.copyStamp != 0
 	switch {
-	case now == e.state:
+	case now == entry.state:
 		// Nothing has changed.
-	case madeBySandbox && p.guardsBelow(e.parent.path):
-		p.notes.add("%s stays in the sandbox: with it, a paddock that is started there would not know your masks and protected paths", msg.Quote(e.path))
-	case p.repos != nil && !e.copyNow.IsWhiteout():
-		if e.name == ".git" {
-			p.repos.AddGitEntry(e.path)
+	case madeBySandbox && p.guardsBelow(entry.parent.path):
+		p.notes.add("%s stays in the sandbox: with it, a paddock that is started there would not know your masks and protected paths", msg.Quote(entry.path))
+	case p.repos != nil && !entry.copyNow.IsWhiteout():
+		if entry.name == ".git" {
+			p.repos.AddGitEntry(entry.path)
 		}
 		p.reposChanged.Store(true)
 	}
-	e.state = now
+	entry.state = now
 	return nil
 }
 
@@ -159,15 +159,15 @@ func (p *pass) syncRepositories() {
 // sameOnBothSides reports whether a file is the same on both sides, and fills in the stat data of each. The lookup may
 // pass through a link, but the stamps then match only if it has reached the very file that was synced.
 func (g *Gate) sameOnBothSides(path string, user, inside *unix.Stat_t) bool {
-	n := g.base.find(path)
-	if n == nil || n.userStamp == 0 || n.has(flagDir|flagHidden|flagAltered|flagQuarantined|flagRepository) {
+	baseNode := g.base.find(path)
+	if baseNode == nil || baseNode.userStamp == 0 || baseNode.has(flagDir|flagHidden|flagAltered|flagQuarantined|flagRepository) {
 		return false
 	}
-	if err := g.userRoot.RawStat(path, user); err != nil || stampOf(safefs.InfoOf(user)) != n.userStamp {
+	if err := g.userRoot.RawStat(path, user); err != nil || stampOf(safefs.InfoOf(user)) != baseNode.userStamp {
 		return false
 	}
 	err := g.copyRoot.RawStat(path, inside)
-	return err == nil && stampOf(safefs.InfoOf(inside)) == n.copyStamp
+	return err == nil && stampOf(safefs.InfoOf(inside)) == baseNode.copyStamp
 }
 
 // OutsideWorktrees lists the worktrees that the sandbox has made outside the workspace, by their paths inside the sandbox.

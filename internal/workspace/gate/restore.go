@@ -49,7 +49,7 @@ func readPath(top, path string) (*safefs.Content, error) {
 // difference describes the change to a path. isSecret says that the user's version is a secret whatever its name, and
 // inside reads the sandbox's version.
 func (g *Gate) difference(path string, isSecret bool, inside func() (*safefs.Content, error)) Difference {
-	kind := g.rules.Secret(path, false)
+	kind := g.rules.Secret(path, rules.AsFile)
 	return Difference{Path: path, New: inside, Old: func() (*safefs.Content, error) {
 		users, err := readPath(g.Root, path)
 		if users == nil || !users.IsRegular() || kind == secrets.None && !isSecret {
@@ -65,39 +65,39 @@ func (g *Gate) difference(path string, isSecret bool, inside func() (*safefs.Con
 	}}
 }
 
-// ListQuarantined returns the newest version of each path in the quarantine of o.Box, as a change to the user's files.
-func ListQuarantined(o Options) ([]Difference, error) {
-	items, err := quarantine.In(o.Box.Dir).List()
+// ListQuarantined returns the newest version of each path in the quarantine of opts.Box, as a change to the user's files.
+func ListQuarantined(opts Options) ([]Difference, error) {
+	items, err := quarantine.In(opts.Box.Dir).List()
 	var found []Difference
 	for _, item := range quarantine.Newest(items) {
 		if !item.WasMoved() {
-			found = append(found, DifferenceOf(o, item))
+			found = append(found, DifferenceOf(opts, item))
 		}
 	}
 	return found, err
 }
 
-// DifferenceOf returns an item of the quarantine of o.Box as a change to the user's files.
-func DifferenceOf(o Options, item quarantine.Item) Difference {
-	g := &Gate{Options: o, rules: rules.New(spec.Guards{}, rules.Found{})}
-	d := g.difference(item.Name(), item.Reason == reasonSecret, item.Content)
-	d.Reason = item.Reason
-	return d
+// DifferenceOf returns an item of the quarantine of opts.Box as a change to the user's files.
+func DifferenceOf(opts Options, item quarantine.Item) Difference {
+	g := &Gate{Options: opts, rules: rules.New(spec.Guards{}, rules.Found{})}
+	change := g.difference(item.Name(), item.Reason == reasonSecret, item.Content)
+	change.Reason = item.Reason
+	return change
 }
 
-// Restore lands items from the quarantine of o.Box, and keeps what they replace in the journal. It stops with
+// Restore lands items from the quarantine of opts.Box, and keeps what they replace in the journal. It stops with
 // fs.ErrExist at an item whose path the user has changed since. It returns the items that have landed, and messages for the user.
-func Restore(ctx context.Context, o Options, items []quarantine.Item) (landed []quarantine.Item, lines []string, err error) {
-	landed, err = landItems(o, items)
+func Restore(ctx context.Context, opts Options, items []quarantine.Item) (landed []quarantine.Item, lines []string, err error) {
+	landed, err = landItems(opts, items)
 	for _, item := range landed {
-		if hasStandIns(o.Root, item.Name()) {
+		if hasStandIns(opts.Root, item.Name()) {
 			lines = append(lines, "warning: "+msg.Quote(item.Name())+" has stand-ins in it, where the sandbox moved a secret or changed what it is used for"+
-				"\n  put your values back, or take this back with paddock undo"+o.SandboxFlag)
+				"\n  put your values back, or take this back with paddock undo"+opts.SandboxFlag)
 		}
 	}
 	// Update the copies that are not in use. The gate of a running sandbox notices the change by itself.
-	for _, s := range slotsOf(o.Box) {
-		notes, _ := withIdleGate(o, s, func(g *Gate) error {
+	for _, copySlot := range slotsOf(opts.Box) {
+		notes, _ := withIdleGate(opts, copySlot, func(g *Gate) error {
 			if err := g.openRepositories(); err != nil {
 				return err
 			}
@@ -117,32 +117,32 @@ func Restore(ctx context.Context, o Options, items []quarantine.Item) (landed []
 
 // hasStandIns reports whether the file at a path below root contains a stand-in.
 func hasStandIns(root, path string) bool {
-	c, _ := readPath(root, path)
-	defer c.Close()
-	return c != nil && bytes.Contains(c.Data, []byte(store.StandInPrefix))
+	content, _ := readPath(root, path)
+	defer content.Close()
+	return content != nil && bytes.Contains(content.Data, []byte(store.StandInPrefix))
 }
 
 // landItems lands the items in order under the workspace's lock, and removes each from the quarantine.
-func landItems(o Options, items []quarantine.Item) (landed []quarantine.Item, _ error) {
-	unlock, err := o.History.Lock()
+func landItems(opts Options, items []quarantine.Item) (landed []quarantine.Item, _ error) {
+	unlock, err := opts.History.Lock()
 	if err != nil {
 		return nil, err
 	}
 	defer unlock()
-	segment, err := o.History.Segment()
+	segment, err := opts.History.Segment()
 	if err != nil {
 		return nil, err
 	}
-	w, err := journal.NewWriter(segment)
+	writer, err := journal.NewWriter(segment)
 	if err != nil {
 		return nil, err
 	}
-	defer w.Close()
-	kept := quarantine.In(o.Box.Dir)
+	defer writer.Close()
+	kept := quarantine.In(opts.Box.Dir)
 	for _, item := range items {
 		if item.WasMoved() {
 			err = kept.Restore(item)
-		} else if err = landItem(o, w, item); err == nil {
+		} else if err = landItem(opts, writer, item); err == nil {
 			err = kept.Remove(item)
 		}
 		if err != nil {
@@ -164,14 +164,14 @@ func (e *ItemError) Error() string { return fmt.Sprintf("restoring %s: %v", e.It
 func (e *ItemError) Unwrap() error { return e.Err }
 
 // landItem writes one item to the user's files. In a scrubbed file, it puts the user's secrets back in place of their stand-ins.
-func landItem(o Options, w *journal.Writer, item quarantine.Item) error {
-	t, err := makeTarget(o.Root, w, item.Name())
+func landItem(opts Options, writer *journal.Writer, item quarantine.Item) error {
+	target, err := makeTarget(opts.Root, writer, item.Name())
 	if err != nil {
 		return err
 	}
-	defer t.Dir.Close()
-	t.Secret = item.Reason == reasonSecret
-	users, err := t.Dir.ReadPath(t.Name)
+	defer target.Dir.Close()
+	target.Secret = item.Reason == reasonSecret
+	users, err := target.Dir.ReadPath(target.Name)
 	if err != nil {
 		return err
 	}
@@ -182,57 +182,58 @@ func landItem(o Options, w *journal.Writer, item quarantine.Item) error {
 	}
 	defer inside.Close()
 	switch {
-	case t.Present.Exists() && (users == nil || !item.Replaces(users)):
+	case target.Present.Exists() && (users == nil || !item.Replaces(users)):
 		return fs.ErrExist
 	case inside == nil && users == nil:
 		return nil
 	case inside == nil:
-		return w.Remove(t)
+		return writer.Remove(target)
 	}
-	kind := secrets.ByName(rules.Fold(t.Path), false, false)
-	if kind == secrets.Scrubbed && users != nil && users.IsRegular() && users.InMemory() && inside.IsRegular() && inside.InMemory() {
-		inside = users.WithData(secrets.Unscrub(t.Path, inside.Data, users.Data, o.Box.StandIn))
+	isSmallFile := func(content *safefs.Content) bool { return content != nil && content.IsRegular() && content.InMemory() }
+	kind := secrets.ByFileName(rules.Fold(target.Path))
+	if kind == secrets.Scrubbed && isSmallFile(users) && isSmallFile(inside) {
+		inside = users.WithData(secrets.Unscrub(target.Path, inside.Data, users.Data, opts.Box.StandIn))
 	}
 	inside.Mtime = time.Now().UnixNano()
-	return w.Put(t, inside)
+	return writer.Put(target, inside)
 }
 
-// makeTarget opens the directory that holds a path, and creates missing directories on the way through w. The caller
+// makeTarget opens the directory that holds a path, and creates missing directories on the way through writer. The caller
 // must close the target's Dir.
-func makeTarget(root string, w *journal.Writer, path string) (journal.Target, error) {
+func makeTarget(root string, writer *journal.Writer, path string) (journal.Target, error) {
 	parent, name := safefs.Split(path)
-	t := journal.Target{Location: safefs.Location{Name: name}, Path: path}
+	target := journal.Target{Location: safefs.Location{Name: name}, Path: path}
 	var err error
 	if parent == "" {
-		t.Dir, err = safefs.OpenDir(root)
+		target.Dir, err = safefs.OpenDir(root)
 	} else {
-		t.Dir, err = makeDir(root, w, parent)
+		target.Dir, err = makeDir(root, writer, parent)
 	}
 	if err != nil {
-		return t, err
+		return target, err
 	}
-	t.Present.Info, err = t.Dir.Stat(name)
+	target.Present.Info, err = target.Dir.Stat(name)
 	if err != nil {
-		t.Dir.Close()
+		target.Dir.Close()
 	}
-	return t, err
+	return target, err
 }
 
-// makeDir opens the directory at path. If it is missing, makeDir creates it through w with its parent's mode.
-func makeDir(root string, w *journal.Writer, path string) (*safefs.Dir, error) {
-	t, err := makeTarget(root, w, path)
+// makeDir opens the directory at path. If it is missing, makeDir creates it through writer with its parent's mode.
+func makeDir(root string, writer *journal.Writer, path string) (*safefs.Dir, error) {
+	target, err := makeTarget(root, writer, path)
 	if err != nil {
 		return nil, err
 	}
-	defer t.Dir.Close()
-	if !t.Present.Exists() {
-		like, err := t.Dir.Stat(".")
+	defer target.Dir.Close()
+	if !target.Present.Exists() {
+		like, err := target.Dir.Stat(".")
 		if err == nil {
-			err = w.Mkdir(t, like)
+			err = writer.Mkdir(target, like)
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
-	return t.Dir.Sub(t.Name)
+	return target.Dir.Sub(target.Name)
 }

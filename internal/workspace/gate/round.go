@@ -121,9 +121,9 @@ func (g *Gate) collectChanges() {
 		g.scheduleFullScan()
 	}
 	// Older kernels raise no event for a write to the upper layer of an overlay.
-	for _, l := range g.settings.Loans {
-		if l.Kind == loanOverlay {
-			g.schedule.add(string(l.Path), scopeSelf|scopeCopyTree)
+	for _, lent := range g.settings.Loans {
+		if lent.Kind == loanOverlay {
+			g.schedule.add(string(lent.Path), scopeSelf|scopeCopyTree)
 		}
 	}
 	for _, path := range g.special.with(flagStillOpen) {

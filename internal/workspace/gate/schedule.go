@@ -46,21 +46,21 @@ func (s *schedule) add(path string, what scope) {
 }
 
 // retry schedules an entry to be synced again after wait.
-func (s *schedule) retry(e *entry, wait time.Duration) { s.postpone(e, wait, nil) }
+func (s *schedule) retry(entry *pathEntry, wait time.Duration) { s.postpone(entry, wait, nil) }
 
 // fail records that an entry could not be synced. The next flush tries it again.
-func (s *schedule) fail(e *entry, failure error) { s.postpone(e, 0, failure) }
+func (s *schedule) fail(entry *pathEntry, failure error) { s.postpone(entry, 0, failure) }
 
-func (s *schedule) postpone(e *entry, wait time.Duration, failure error) {
+func (s *schedule) postpone(entry *pathEntry, wait time.Duration, failure error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.postponed == nil {
 		s.postponed = map[string]*postponedWork{}
 	}
-	item := s.postponed[e.path]
+	item := s.postponed[entry.path]
 	if item == nil {
 		item = &postponedWork{since: time.Now()}
-		s.postponed[e.path] = item
+		s.postponed[entry.path] = item
 	}
 	if item.work == nil {
 		item.work = &dirtyTree{}
@@ -69,9 +69,9 @@ func (s *schedule) postpone(e *entry, wait time.Duration, failure error) {
 	backoff := min(time.Since(item.since)/4, growthInterval)
 	item.due = time.Now().Add(max(wait, backoff))
 	item.failure = failure
-	item.work.scope |= e.scope | scopeSelf
-	if e.dirty != nil {
-		item.work.addTree("", e.dirty)
+	item.work.scope |= entry.scope | scopeSelf
+	if entry.dirty != nil {
+		item.work.addTree("", entry.dirty)
 	}
 	s.count.Store(int64(len(s.postponed)))
 }

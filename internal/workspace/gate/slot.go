@@ -53,9 +53,9 @@ func slotName(mode spec.GitMode, index int) string {
 }
 
 // lockFreeSlot locks the first slot that is neither in use nor reserved, and returns its directory.
-func lockFreeSlot(o Options) (string, *safefs.Lock, error) {
+func lockFreeSlot(opts Options) (string, *safefs.Lock, error) {
 	for index := range maxSlots {
-		dir := filepath.Join(o.Box.Dir, SlotsDir, slotName(o.Guards.Git, index))
+		dir := filepath.Join(opts.Box.Dir, SlotsDir, slotName(opts.Guards.Git, index))
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return "", nil, err
 		}
@@ -140,20 +140,20 @@ type slot struct {
 }
 
 // busySlots lists the workspace's copies, of any sandbox, that are in use or hold changes that have not landed.
-func busySlots(o Options) (slots []slot) {
-	dir := filepath.Join(o.History.Dir(), busyDir)
+func busySlots(opts Options) (slots []slot) {
+	dir := filepath.Join(opts.History.Dir(), busyDir)
 	files, _ := os.ReadDir(dir) // The directory does not exist before the first start.
 	for _, file := range files {
 		parts := strings.Split(file.Name(), "+")
 		if len(parts) != 3 {
 			continue
 		}
-		box, err := o.Store.Find(store.ID{Namespace: parts[0], Name: parts[1]})
-		s := slot{box, filepath.Join(box.Dir, SlotsDir, parts[2])}
-		if _, statErr := os.Lstat(s.dir); errors.Is(statErr, fs.ErrNotExist) {
+		box, err := opts.Store.Find(store.ID{Namespace: parts[0], Name: parts[1]})
+		copySlot := slot{box, filepath.Join(box.Dir, SlotsDir, parts[2])}
+		if _, statErr := os.Lstat(copySlot.dir); errors.Is(statErr, fs.ErrNotExist) {
 			_ = os.Remove(filepath.Join(dir, file.Name())) // The sandbox was destroyed.
-		} else if err == nil && string(box.Record.Workspace) == o.Root {
-			slots = append(slots, s)
+		} else if err == nil && string(box.Record.Workspace) == opts.Root {
+			slots = append(slots, copySlot)
 		}
 	}
 	return slots

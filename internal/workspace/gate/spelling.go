@@ -12,7 +12,7 @@ import (
 
 // addOtherSpellings schedules each name in the base that a new, scheduled name in dir may be another spelling of.
 // It reports whether any new name has another spelling, among the known names or the new ones.
-func addOtherSpellings(dir *entry) (found bool) {
+func addOtherSpellings(dir *pathEntry) (found bool) {
 	if dir.dirty == nil {
 		return false
 	}
@@ -53,7 +53,7 @@ func listedOtherwise(listed []safefs.Entry) func(name string) bool {
 }
 
 // statCopy returns what the copy has under exactly this spelling of the entry's name.
-func (e *entry) statCopy() (safefs.Info, error) {
+func (e *pathEntry) statCopy() (safefs.Info, error) {
 	info, err := e.parent.copy.stat(e.name)
 	if err != nil || !info.Exists() || !e.respelledInCopy {
 		return info, err
@@ -67,16 +67,16 @@ func (e *entry) statCopy() (safefs.Info, error) {
 
 // isTakenBySpelling reports whether a name that the user's directory does not list is, to the user's file system,
 // another spelling of a name that it does list.
-func (p *pass) isTakenBySpelling(e *entry) (bool, error) {
-	if e.inUserListing {
+func (p *pass) isTakenBySpelling(entry *pathEntry) (bool, error) {
+	if entry.inUserListing {
 		return false, nil
 	}
-	found, err := e.parent.user.stat(e.name)
+	found, err := entry.parent.user.stat(entry.name)
 	if err != nil || !found.Exists() {
 		return false, err
 	}
-	names, err := e.parent.user.list()
-	if _, listed := safefs.Find(names, e.name); listed {
+	names, err := entry.parent.user.list()
+	if _, listed := safefs.Find(names, entry.name); listed {
 		return false, safefs.ErrChanged // The user has only just created the file.
 	}
 	return err == nil, err

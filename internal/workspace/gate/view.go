@@ -26,17 +26,17 @@ type view struct {
 func (v view) close() { v.original.Close() }
 
 // viewMayBeStale reports whether the sandbox's view of a file may be out of date, although neither side has changed the file.
-func (p *pass) viewMayBeStale(e *entry) bool {
+func (p *pass) viewMayBeStale(entry *pathEntry) bool {
 	switch {
-	case !e.userNow.IsFile():
+	case !entry.userNow.IsFile():
 		return false
-	case e.scope&scopeRecheck == 0:
+	case entry.scope&scopeRecheck == 0:
 		// A start puts back a substitute that the sandbox has removed.
-		return p.starting && e.has(flagAltered) && !e.has(flagQuarantined) && !e.copyNow.IsFile()
-	case e.has(flagSandboxWrote | flagQuarantined):
+		return p.starting && entry.has(flagAltered) && !entry.has(flagQuarantined) && !entry.copyNow.IsFile()
+	case entry.has(flagSandboxWrote | flagQuarantined):
 		return false
 	}
-	return e.has(flagHidden|flagAltered|flagExposed) || e.userNow.IsLink() || p.isSecretFile(e.path)
+	return entry.has(flagHidden|flagAltered|flagExposed) || entry.userNow.IsLink() || p.isSecretFile(entry.path)
 }
 
 // errSecretUnderReview stops a start. Taking the file out of the copy would lose the change, and leaving it there would
@@ -44,64 +44,64 @@ func (p *pass) viewMayBeStale(e *entry) bool {
 var errSecretUnderReview = errors.New("a change to it waits for review, and this run is not to see it")
 
 // mustHideNow reports whether the copy has a file that an earlier run's flags let in, and that this run's flags keep out.
-func (p *pass) mustHideNow(e *entry) bool {
-	if e.scope&scopeRecheck == 0 || !e.copyNow.IsFile() || !e.userNow.IsFile() {
+func (p *pass) mustHideNow(entry *pathEntry) bool {
+	if entry.scope&scopeRecheck == 0 || !entry.copyNow.IsFile() || !entry.userNow.IsFile() {
 		return false
 	}
-	noLongerExposed := e.has(flagExposed) && !p.rules.Exposed(e.path)
-	newlyMasked := !e.has(flagHidden|flagAltered) && p.rules.Masked(e.path)
+	noLongerExposed := entry.has(flagExposed) && !p.rules.Exposed(entry.path)
+	newlyMasked := !entry.has(flagHidden|flagAltered) && p.rules.Masked(entry.path)
 	return noLongerExposed || newlyMasked
 }
 
 // viewOf reads the user's version of a file, and decides what the sandbox gets. The caller must close the view.
-func (p *pass) viewOf(e *entry) (view, error) {
-	v := view{stamp: stampOf(e.userNow)}
-	if !e.userNow.IsFile() {
-		return v, nil
+func (p *pass) viewOf(entry *pathEntry) (view, error) {
+	fileView := view{stamp: stampOf(entry.userNow)}
+	if !entry.userNow.IsFile() {
+		return fileView, nil
 	}
 	var err error
-	v.original, err = p.readWhenComplete(e, &e.parent.user, e.userNow)
+	fileView.original, err = p.readWhenComplete(entry, &entry.parent.user, entry.userNow)
 	if errors.Is(err, fs.ErrPermission) {
-		v.flags = flagHidden
-		return v, nil
+		fileView.flags = flagHidden
+		return fileView, nil
 	}
 	if err != nil {
-		return v, err
+		return fileView, err
 	}
-	if v.original.Info != e.userNow {
-		v.stamp = unknownStamp
+	if fileView.original.Info != entry.userNow {
+		fileView.stamp = unknownStamp
 	}
-	masked := p.rules.Masked(e.path)
+	masked := p.rules.Masked(entry.path)
 	switch {
-	case e.has(flagSandboxWrote) && v.stamp == e.userStamp && !masked:
-		v.shown, v.flags = v.original, flagSandboxWrote
-	case v.original.IsLink() && masked:
-		v.flags = flagHidden
-	case v.original.IsLink():
-		v.shown = v.original
-		p.noteLink(e.path)
-	case p.rules.Exposed(e.path):
-		v.shown, v.flags = v.original, flagExposed
+	case entry.has(flagSandboxWrote) && fileView.stamp == entry.userStamp && !masked:
+		fileView.shown, fileView.flags = fileView.original, flagSandboxWrote
+	case fileView.original.IsLink() && masked:
+		fileView.flags = flagHidden
+	case fileView.original.IsLink():
+		fileView.shown = fileView.original
+		p.noteLink(entry.path)
+	case p.rules.Exposed(entry.path):
+		fileView.shown, fileView.flags = fileView.original, flagExposed
 	default:
-		v.shown, v.flags = p.withoutSecrets(e, v.original)
+		fileView.shown, fileView.flags = p.withoutSecrets(entry, fileView.original)
 	}
-	return v, nil
+	return fileView, nil
 }
 
 // withoutSecrets returns what the sandbox gets of a regular file, or nil, and the flags that record the decision.
 // For a secret it prefers the committed version, then a version with stand-ins, and otherwise hides the file.
-func (p *pass) withoutSecrets(e *entry, original *safefs.Content) (*safefs.Content, flags) {
-	kind := p.rules.Secret(e.path, false)
-	format := e.path
-	if link, ok := p.scrubAs[e.path]; ok && !p.rules.Masked(e.path) {
+func (p *pass) withoutSecrets(entry *pathEntry, original *safefs.Content) (*safefs.Content, flags) {
+	kind := p.rules.Secret(entry.path, rules.AsFile)
+	format := entry.path
+	if link, ok := p.scrubAs[entry.path]; ok && !p.rules.Masked(entry.path) {
 		kind, format = secrets.Scrubbed, link
 	}
 	var contentFlag flags
 	if kind == secrets.None {
-		if scrubbed, ok := p.scrubBareConfig(e, original); ok {
+		if scrubbed, ok := p.scrubBareConfig(entry, original); ok {
 			return scrubbed, flagAltered
 		}
-		if !p.holdsSecret(e, original) {
+		if !p.holdsSecret(entry, original) {
 			return original, 0
 		}
 		kind, contentFlag = secrets.Hidden, flagSecretContent
@@ -110,7 +110,7 @@ func (p *pass) withoutSecrets(e *entry, original *safefs.Content) (*safefs.Conte
 	if !original.InMemory() {
 		return nil, flagHidden | contentFlag
 	}
-	if secretByName && p.isPublic(e.path, original) {
+	if secretByName && p.isPublic(entry.path, original) {
 		return original, 0
 	}
 	var scrubbed []byte
@@ -124,12 +124,12 @@ func (p *pass) withoutSecrets(e *entry, original *safefs.Content) (*safefs.Conte
 	}
 	if p.repos != nil {
 		// The sandbox can write the index, but it can already read any object that it could name there.
-		committed, tracked := p.repos.Committed(e.path, original.Data)
-		newlySecret := !secretByName && !e.has(flagSecretContent)
+		committed, tracked := p.repos.Committed(entry.path, original.Data)
+		newlySecret := !secretByName && !entry.has(flagSecretContent)
 		switch {
 		case tracked && bytes.Equal(committed, original.Data):
 			return original, 0
-		case tracked && newlySecret && p.repos.IsOnUserBranch(e.path, original.FileMode(), committed):
+		case tracked && newlySecret && p.repos.IsOnUserBranch(entry.path, original.FileMode(), committed):
 			return original, 0 // The user has committed this file, so it is source code.
 		case tracked:
 			return original.WithData(committed), flagAltered | contentFlag
@@ -143,29 +143,29 @@ func (p *pass) withoutSecrets(e *entry, original *safefs.Content) (*safefs.Conte
 
 // isPublic reports whether a file holds only certificates or public keys, and is a secret for no other reason than its
 // own .pem extension.
-func (g *Gate) isPublic(path string, c *safefs.Content) bool {
-	if !secrets.IsPublic(path, c.Data) {
+func (g *Gate) isPublic(path string, content *safefs.Content) bool {
+	if !secrets.IsPublic(path, content.Data) {
 		return false
 	}
-	why := g.rules.Explain(path, false).Mask
+	why := g.rules.Explain(path, rules.AsFile).Mask
 	return why.At == path && why.Asked == "" && why.BuiltIn != ""
 }
 
 // holdsSecret reports whether a file is a secret by its content. In a bulk directory it checks only files that were
 // secrets before.
-func (p *pass) holdsSecret(e *entry, c *safefs.Content) bool {
-	return (e.has(flagSecretContent) || p.bulkOf(e.parent) == "") && hasSecretContent(c)
+func (p *pass) holdsSecret(entry *pathEntry, content *safefs.Content) bool {
+	return (entry.has(flagSecretContent) || p.bulkOf(entry.parent) == "") && hasSecretContent(content)
 }
 
-// hasSecretContent reports whether c, which may be nil, is a small file that holds a private key or a token.
-func hasSecretContent(c *safefs.Content) bool {
-	return c != nil && c.IsRegular() && c.Size <= secrets.MaxSniff && secrets.InContent(c.Data)
+// hasSecretContent reports whether content, which may be nil, is a small file that holds a private key or a token.
+func hasSecretContent(content *safefs.Content) bool {
+	return content != nil && content.IsRegular() && content.Size <= secrets.MaxSniff && secrets.InContent(content.Data)
 }
 
 // scrubBareConfig removes the credentials from the config of a bare repository, which is carried like an ordinary file.
 // It reports false for any other file, and for a config with no credentials.
-func (p *pass) scrubBareConfig(e *entry, original *safefs.Content) (*safefs.Content, bool) {
-	if e.name != "config" || !original.InMemory() || !hasHead(e.parent) {
+func (p *pass) scrubBareConfig(entry *pathEntry, original *safefs.Content) (*safefs.Content, bool) {
+	if entry.name != "config" || !original.InMemory() || !hasHead(entry.parent) {
 		return nil, false
 	}
 	data, had := git.ScrubConfig(original.Data)
@@ -173,10 +173,10 @@ func (p *pass) scrubBareConfig(e *entry, original *safefs.Content) (*safefs.Cont
 }
 
 // isSecretFile reports whether the rules make a file at path a secret.
-func (g *Gate) isSecretFile(path string) bool { return g.isSecretName(path, false) }
+func (g *Gate) isSecretFile(path string) bool { return g.isSecretName(path, rules.AsFile) }
 
-// isSecretPath reports whether the rules make a directory at that path a secret.
-func (g *Gate) isSecretPath(dir string) bool { return g.isSecretName(dir, true) }
+// hasSecretDirName reports whether the rules make a directory at that path a secret.
+func (g *Gate) hasSecretDirName(dir string) bool { return g.isSecretName(dir, rules.AsDir) }
 
 func (g *Gate) isSecretName(path string, isDir bool) bool {
 	return g.rules.Secret(path, isDir) != secrets.None
@@ -184,7 +184,7 @@ func (g *Gate) isSecretName(path string, isDir bool) bool {
 
 // isSecretDirectory reports whether a directory is hidden as a whole: it is a secret, and nothing in it is tracked or exposed.
 func (p *pass) isSecretDirectory(dir string) bool {
-	if !p.isSecretPath(dir) || p.tracksBelow(dir) {
+	if !p.hasSecretDirName(dir) || p.tracksBelow(dir) {
 		return false
 	}
 	return !mayMatchBelow(p.settings.Guards.Expose, dir)

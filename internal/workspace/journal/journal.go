@@ -41,9 +41,10 @@ type record struct {
 	New  Version    `json:"new,omitzero"`
 	// Bulk is the dependency or build directory that holds the path, if any.
 	Bulk store.Path `json:"bulk,omitempty"`
-	// Secret says that the sandbox never saw the content, so that no diff is to show it.
+	// Secret says that the sandbox never saw the content, so no diff may show it.
 	Secret bool `json:"secret,omitempty"`
-	// Again says that Old is what the record before this one for the path landed, in this segment, and so was not kept.
+	// Again says that the previous record for this path, in this segment, put Old there. Old was then not kept, because an
+	// undo goes back to the version before both.
 	Again bool `json:"again,omitempty"`
 	// unconfirmed says that a crash may have kept the change from being made.
 	unconfirmed bool
@@ -66,9 +67,9 @@ type Version struct {
 	Link  store.Path `json:"link,omitempty"`
 	// Sum is the SHA-256 of a regular file, if it is known.
 	Sum string `json:"sum,omitempty"`
-	// Kept names a file with the content, from the directory that holds the segments.
+	// Kept is the path of a file with the content, relative to the directory that holds the segments.
 	Kept string `json:"kept,omitempty"`
-	// Landed is one more than the offset of the content in the segment's landedFile, if it is there.
+	// Landed is the offset of the content in the segment's landedFile, plus one. It is 0 if the content is not there.
 	Landed int64 `json:"landed,omitempty"`
 
 	// segment is the directory of the record.
@@ -88,13 +89,13 @@ func versionOf(info safefs.Info) Version {
 	return Version{Mode: info.Mode, Size: info.Size, Mtime: info.Mtime, Inode: info.Inode}
 }
 
-// sumOf returns the SHA-256 of c, or "" if c is too large or cannot be read.
-func sumOf(c *safefs.Content) string {
-	if c.Size > maxHashed {
+// sumOf returns the SHA-256 of content, or "" if content is too large or cannot be read.
+func sumOf(content *safefs.Content) string {
+	if content.Size > maxHashed {
 		return ""
 	}
 	hash := sha256.New()
-	if _, err := io.Copy(hash, c.Reader()); err != nil {
+	if _, err := io.Copy(hash, content.Reader()); err != nil {
 		return ""
 	}
 	return hex.EncodeToString(hash.Sum(nil))

@@ -39,16 +39,16 @@ func Read(segments []string) ([]Change, error) {
 	byPath := map[string][]Change{}
 	// An unconfirmed record waits for the path's next record. If both start from the same version, the first never happened.
 	waiting := map[string]record{}
-	collect := func(r record) {
-		path := string(r.Path)
-		if earlier, ok := waiting[path]; ok && !earlier.Old.isUnchangedIn(r.Old) {
+	collect := func(rec record) {
+		path := string(rec.Path)
+		if earlier, ok := waiting[path]; ok && !earlier.Old.isUnchangedIn(rec.Old) {
 			byPath[path] = appendRecord(byPath[path], earlier)
 		}
 		delete(waiting, path)
-		if r.unconfirmed {
-			waiting[path] = r
+		if rec.unconfirmed {
+			waiting[path] = rec
 		} else {
-			byPath[path] = appendRecord(byPath[path], r)
+			byPath[path] = appendRecord(byPath[path], rec)
 		}
 	}
 	for _, segment := range segments {
@@ -56,14 +56,14 @@ func Read(segments []string) ([]Change, error) {
 			return nil, err
 		}
 	}
-	for path, r := range waiting {
-		byPath[path] = appendRecord(byPath[path], r)
+	for path, rec := range waiting {
+		byPath[path] = appendRecord(byPath[path], rec)
 	}
 	var changes []Change
 	for _, path := range slices.Sorted(maps.Keys(byPath)) {
-		for _, c := range byPath[path] {
-			if !c.Old.Same(c.New) {
-				changes = append(changes, c)
+		for _, change := range byPath[path] {
+			if !change.Old.Same(change.New) {
+				changes = append(changes, change)
 			}
 		}
 	}
@@ -72,20 +72,20 @@ func Read(segments []string) ([]Change, error) {
 
 // appendRecord merges a record into the last change of its path, or starts a new change if someone else has changed the
 // path in between.
-func appendRecord(changes []Change, r record) []Change {
+func appendRecord(changes []Change, rec record) []Change {
 	if len(changes) > 0 {
 		last := &changes[len(changes)-1]
-		if r.Again || last.New.isUnchangedIn(r.Old) {
-			last.New, last.Secret = r.New, last.Secret || r.Secret
+		if rec.Again || last.New.isUnchangedIn(rec.Old) {
+			last.New, last.Secret = rec.New, last.Secret || rec.Secret
 			// A path that was ever outside such a directory is shown in full.
-			if r.Bulk == "" {
+			if rec.Bulk == "" {
 				last.Bulk = ""
 			}
 			return changes
 		}
 		last.Overtaken = true
 	}
-	return append(changes, Change{Path: string(r.Path), Bulk: string(r.Bulk), Old: r.Old, New: r.New, Secret: r.Secret})
+	return append(changes, Change{Path: string(rec.Path), Bulk: string(rec.Bulk), Old: rec.Old, New: rec.New, Secret: rec.Secret})
 }
 
 // readLog calls visit for each valid record in a segment, oldest first.
@@ -100,23 +100,25 @@ func readLog(segment string, visit func(record)) error {
 	lines := bufio.NewScanner(file)
 	lines.Buffer(nil, maxLine)
 	for lines.Scan() {
-		r, ok := parseRecord(lines.Bytes())
-		r.Old.segment, r.New.segment = segment, segment
-		if ok && r.happened() {
-			visit(r)
+		rec, ok := parseRecord(lines.Bytes())
+		rec.Old.segment, rec.New.segment = segment, segment
+		if ok && rec.happened() {
+			visit(rec)
 		}
 	}
 	return lines.Err()
 }
 
 // parseRecord decodes one line of the log. It reports false for a line that is invalid, or that a crash has cut short.
-func parseRecord(line []byte) (r record, ok bool) {
-	ok = json.Unmarshal(line, &r) == nil && isClean(string(r.Path))
-	r.unconfirmed = r.needsDoneMark() && !bytes.HasSuffix(line, []byte(doneMark))
-	for _, v := range []Version{r.Old, r.New} {
-		ok = ok && v.Size >= 0 && v.Landed >= 0 && (v.Kept == "" || isClean(v.Kept))
-	}
-	return r, ok
+func parseRecord(line []byte) (rec record, ok bool) {
+	ok = json.Unmarshal(line, &rec) == nil && isClean(string(rec.Path))
+	rec.unconfirmed = rec.needsDoneMark() && !bytes.HasSuffix(line, []byte(doneMark))
+	return rec, ok && rec.Old.isValid() && rec.New.isValid()
+}
+
+// isValid reports whether a version that was read from the log is safe to use.
+func (v Version) isValid() bool {
+	return v.Size >= 0 && v.Landed >= 0 && (v.Kept == "" || isClean(v.Kept))
 }
 
 func isClean(path string) bool {
@@ -133,8 +135,8 @@ func (r record) happened() bool {
 	if err != nil {
 		return false
 	}
-	is := func(v Version) bool { return info.Size() == v.Size && info.ModTime().UnixNano() == v.Mtime }
-	return is(r.Old) || !is(r.New)
+	keptFileIs := func(v Version) bool { return info.Size() == v.Size && info.ModTime().UnixNano() == v.Mtime }
+	return keptFileIs(r.Old) || !keptFileIs(r.New)
 }
 
 func (v Version) keptFile() string { return filepath.Join(filepath.Dir(v.segment), v.Kept) }
@@ -146,10 +148,12 @@ func (v Version) Same(other Version) bool {
 
 // SameContent is Same without the permissions.
 func (v Version) SameContent(other Version) bool {
+	sameType := v.Mode&^0o7777 == other.Mode&^0o7777
+	sameKeptFile := v.Kept != "" && v.Kept == other.Kept
 	switch {
-	case v.Mode&^0o7777 != other.Mode&^0o7777 || v.Size != other.Size || v.Link != other.Link:
+	case !sameType || v.Size != other.Size || v.Link != other.Link:
 		return false
-	case !v.Info().IsRegular() || v.Kept != "" && v.Kept == other.Kept:
+	case !v.Info().IsRegular() || sameKeptFile:
 		return true
 	}
 	ours := v.sum()
@@ -160,19 +164,21 @@ func (v Version) SameContent(other Version) bool {
 // so proves nothing about a version whose time a sandbox has set.
 func (v Version) isUnchangedIn(later Version) bool {
 	untouched := v.Info().IsRegular() && v.Info() == later.Info() && v.Inode == later.Inode
-	return untouched && (v.Sum == "" || later.Sum == "") || v.Same(later)
+	// The stat data decides only if there are no hashes to compare.
+	lacksSum := v.Sum == "" || later.Sum == ""
+	return untouched && lacksSum || v.Same(later)
 }
 
 func (v Version) sum() string {
 	if v.Sum != "" {
 		return v.Sum
 	}
-	c, err := v.keptContent()
+	content, err := v.keptContent()
 	if err != nil {
 		return ""
 	}
-	defer c.Close()
-	return sumOf(c)
+	defer content.Close()
+	return sumOf(content)
 }
 
 // keptContent opens the kept file of a version. It fails with ErrNotKept if there is none, or if Shrink has emptied it.
@@ -189,18 +195,18 @@ func (v Version) keptContent() (*safefs.Content, error) {
 	if v.Mode&0o400 == 0 {
 		_ = dir.Chmod(name, 0o400) // if this fails, so does the read
 	}
-	c, err := dir.ReadPath(name)
-	if err == nil && (c == nil || c.Size == 0 && v.Size > 0) {
+	content, err := dir.ReadPath(name)
+	if err == nil && (content == nil || content.Size == 0 && v.Size > 0) {
 		return nil, ErrNotKept
 	}
-	return c, err
+	return content, err
 }
 
 // Open returns the content of a regular file's version. If the journal has not kept it, Open reads path in the workspace
 // at root, provided that the file still has that version.
 func (v Version) Open(root, path string) (io.ReadCloser, error) {
-	if c, err := v.keptContent(); err == nil {
-		return c.ReadCloser(), nil
+	if content, err := v.keptContent(); err == nil {
+		return content.ReadCloser(), nil
 	}
 	if data, err := v.landedData(); err == nil {
 		return io.NopCloser(bytes.NewReader(data)), nil
@@ -210,16 +216,17 @@ func (v Version) Open(root, path string) (io.ReadCloser, error) {
 		return nil, err
 	}
 	defer top.Close()
-	c, err := top.ReadPath(path)
+	content, err := top.ReadPath(path)
 	if err != nil {
 		return nil, err
-	} else if c == nil || !v.isUnchangedIn(versionOfContent(c)) {
-		c.Close()
+	} else if content == nil || !v.isUnchangedIn(versionOfContent(content)) {
+		content.Close()
 		return nil, ErrNotKept
 	}
-	return c.ReadCloser(), nil
+	return content.ReadCloser(), nil
 }
 
+// landedData reads the version's content from its segment's landedFile.
 func (v Version) landedData() ([]byte, error) {
 	if v.Landed == 0 || v.Size > safefs.MaxInMemory {
 		return nil, ErrNotKept
@@ -234,12 +241,12 @@ func (v Version) landedData() ([]byte, error) {
 	return data, err
 }
 
-func versionOfContent(c *safefs.Content) Version {
-	v := versionOf(c.Info)
-	if c.IsLink() {
-		v.Link = store.Path(c.Data)
+func versionOfContent(content *safefs.Content) Version {
+	v := versionOf(content.Info)
+	if content.IsLink() {
+		v.Link = store.Path(content.Data)
 	} else {
-		v.Sum = sumOf(c)
+		v.Sum = sumOf(content)
 	}
 	return v
 }

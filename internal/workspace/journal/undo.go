@@ -16,20 +16,23 @@ var ErrChangedSince = errors.New("you have changed it since")
 var ErrNotEmpty = errors.New("it holds files that are not the sandbox's")
 
 // Check returns nil for a change that can be taken back, and otherwise the reason. done says that the old version is there already.
-func Check(root *safefs.Dir, c Change) (done bool, err error) {
-	if c.Overtaken {
+func Check(root *safefs.Dir, change Change) (done bool, err error) {
+	if change.Overtaken {
 		return false, ErrChangedSince
 	}
-	present, err := presentVersion(root, c.Path)
-	stillNewDirectory := present.Info().IsDir() && c.New.Info().IsDir() && !c.Old.Info().IsDir()
-	switch {
-	case err != nil:
+	present, err := presentVersion(root, change.Path)
+	if err != nil {
 		return false, err
-	case !c.New.isUnchangedIn(present) && present.Same(c.Old):
+	}
+	changedSince := !change.New.isUnchangedIn(present)
+	// A directory that the sandbox created can be removed even if its mode has changed since.
+	stillNewDirectory := present.Info().IsDir() && change.New.Info().IsDir() && !change.Old.Info().IsDir()
+	switch {
+	case changedSince && present.Same(change.Old):
 		return true, nil
-	case !c.New.isUnchangedIn(present) && !stillNewDirectory:
+	case changedSince && !stillNewDirectory:
 		return false, ErrChangedSince
-	case c.Old.Info().IsRegular() && c.Old.Kept == "":
+	case change.Old.Info().IsRegular() && change.Old.Kept == "":
 		return false, ErrNotKept
 	}
 	return false, nil
@@ -40,64 +43,71 @@ func presentVersion(root *safefs.Dir, path string) (Version, error) {
 	if err != nil || !info.IsFile() {
 		return versionOf(info), err
 	}
-	c, err := root.ReadPath(path)
-	if err != nil || c == nil {
+	content, err := root.ReadPath(path)
+	if err != nil || content == nil {
 		return versionOf(info), nil // An unreadable file is compared by its size and time.
 	}
-	defer c.Close()
-	return versionOfContent(c), nil
+	defer content.Close()
+	return versionOfContent(content), nil
 }
 
-// Undo reverts changes through w, which keeps what they replace. It calls skipped for each change that it cannot revert.
+// Undo reverts changes through writer, which keeps what they replace. It calls skipped for each change that it cannot revert.
 // An interrupted Undo can be run again.
-func Undo(ctx context.Context, root *safefs.Dir, changes []Change, w *Writer, skipped func(Change, error)) error {
-	u := undoer{root: root, w: w}
+func Undo(ctx context.Context, root *safefs.Dir, changes []Change, writer *Writer, skipped func(Change, error)) error {
+	undo := undoer{root: root, writer: writer}
 	var steps []Change
-	for _, c := range changes {
-		done, err := Check(root, c)
+	for _, change := range changes {
+		done, err := Check(root, change)
 		if err != nil {
-			skipped(c, err)
+			skipped(change, err)
 		} else if !done {
-			steps = append(steps, c)
+			steps = append(steps, change)
 		}
 	}
 	failed := map[string]bool{}
-	run := func(c Change, step func(Target, Change) error) {
-		if ctx.Err() != nil || failed[c.Path] {
+	run := func(change Change, step func(Target, Change) error) {
+		if ctx.Err() != nil || failed[change.Path] {
 			return
 		}
-		if err := u.withTarget(c, step); err != nil {
-			failed[c.Path] = true
-			skipped(c, err)
+		if err := undo.withTarget(change, step); err != nil {
+			failed[change.Path] = true
+			skipped(change, err)
 		}
 	}
-	for _, c := range slices.Backward(steps) {
-		if c.New.Info().Exists() && (!c.Old.Info().Exists() || c.Old.Info().IsDir() != c.New.Info().IsDir()) {
-			run(c, u.remove)
+	// First remove what is new or in the way, children before their directory.
+	for _, change := range slices.Backward(steps) {
+		before, after := change.Old.Info(), change.New.Info()
+		changesType := before.IsDir() != after.IsDir()
+		if after.Exists() && (!before.Exists() || changesType) {
+			run(change, undo.remove)
 		}
 	}
-	for _, c := range steps {
-		if c.Old.Info().Exists() {
-			run(c, u.restore)
+	// Then put back the old versions, each directory before its children.
+	for _, change := range steps {
+		if change.Old.Info().Exists() {
+			run(change, undo.restore)
 		}
 	}
-	for _, c := range slices.Backward(steps) {
-		if c.Old.Info().IsDir() {
-			run(c, u.restoreMode)
+	// Directories get their modes last, because a mode may forbid writing in them.
+	for _, change := range slices.Backward(steps) {
+		if change.Old.Info().IsDir() {
+			run(change, undo.restoreMode)
 		}
 	}
 	return ctx.Err()
 }
 
+// An undoer holds what the steps of one Undo share.
 type undoer struct {
-	root *safefs.Dir
-	w    *Writer
+	root   *safefs.Dir
+	writer *Writer
 }
 
 // withTarget calls step with the change's directory open and writable.
-func (u undoer) withTarget(c Change, step func(Target, Change) error) error {
-	parent, name := safefs.Split(c.Path)
-	dir, err := u.root.Walk(parent, c.Old.Info().Exists())
+func (u undoer) withTarget(change Change, step func(Target, Change) error) error {
+	parent, name := safefs.Split(change.Path)
+	createParents := change.Old.Info().Exists()
+	dir, err := u.root.Walk(parent, createParents)
 	if safefs.IsGone(err) {
 		return ErrChangedSince
 	} else if err != nil {
@@ -109,45 +119,52 @@ func (u undoer) withTarget(c Change, step func(Target, Change) error) error {
 	if err != nil {
 		return err
 	}
-	return step(Target{Location: safefs.Location{Dir: dir, Name: name}, Path: c.Path, Bulk: c.Bulk, Secret: c.Secret, Present: safefs.Expected{Info: present, EvenIfOpen: true}}, c)
+	target := Target{
+		Location: safefs.Location{Dir: dir, Name: name},
+		Path:     change.Path,
+		Bulk:     change.Bulk,
+		Secret:   change.Secret,
+		Present:  safefs.Expected{Info: present, EvenIfOpen: true},
+	}
+	return step(target, change)
 }
 
-func (u undoer) remove(t Target, _ Change) error {
-	if !t.Present.IsDir() {
-		return u.w.Remove(t)
+func (u undoer) remove(target Target, _ Change) error {
+	if !target.Present.IsDir() {
+		return u.writer.Remove(target)
 	}
-	err := u.w.RemoveDir(t)
+	err := u.writer.RemoveDir(target)
 	if safefs.IsNotEmpty(err) {
 		return ErrNotEmpty
 	}
 	return err
 }
 
-func (u undoer) restore(t Target, c Change) error {
-	old := c.Old.Info()
+func (u undoer) restore(target Target, change Change) error {
+	old := change.Old.Info()
 	// The time is now, so that a build that goes by times sees the change.
 	old.Mtime = time.Now().UnixNano()
 	switch {
-	case old.IsDir() && t.Present.IsDir():
+	case old.IsDir() && target.Present.IsDir():
 		return nil
 	case old.IsDir():
 		old.Mode |= 0o700
-		return u.w.Mkdir(t, old)
+		return u.writer.Mkdir(target, old)
 	case old.IsLink():
-		return u.w.Put(t, &safefs.Content{Info: old, Data: []byte(c.Old.Link)})
+		return u.writer.Put(target, &safefs.Content{Info: old, Data: []byte(change.Old.Link)})
 	}
-	content, err := c.Old.keptContent()
+	content, err := change.Old.keptContent()
 	if err != nil {
 		return err
 	}
 	defer content.Close()
 	content.Mode, content.Mtime = old.Mode, old.Mtime
-	return u.w.put(t, content, c.Old.Kept)
+	return u.writer.put(target, content, change.Old.Kept)
 }
 
-func (u undoer) restoreMode(t Target, c Change) error {
-	if !t.Present.IsDir() || t.Present.Perm() == c.Old.Info().Perm() {
+func (u undoer) restoreMode(target Target, change Change) error {
+	if !target.Present.IsDir() || target.Present.Perm() == change.Old.Info().Perm() {
 		return nil
 	}
-	return u.w.ChmodDir(t, c.Old.Info().Perm())
+	return u.writer.ChmodDir(target, change.Old.Info().Perm())
 }

@@ -21,7 +21,7 @@ type Writer struct {
 	segment     string
 	log, landed *os.File
 	kept        *safefs.Dir
-	// isRoot makes a replaced file keep its owner, who would otherwise lose it to root.
+	// isRoot says that this process runs as root. A new version must then be given to the owner of the file that it replaces.
 	isRoot bool
 
 	// mu guards the two open files and the fields below.
@@ -31,7 +31,7 @@ type Writer struct {
 	count  int
 	// lastLanded has what this Writer has landed at each path.
 	lastLanded map[string]safefs.Info
-	// size counts the bytes that it has added to the segment, and bulk those of them that count towards MaxBulk.
+	// size counts the bytes that it has added to the segment, and bulkSize those of them that count towards MaxBulk.
 	size, bulkSize int64
 }
 
@@ -103,28 +103,31 @@ func (w *Writer) setLanded(path string, info safefs.Info) {
 	}
 }
 
-// Put replaces the target with c, and keeps the old version.
-func (w *Writer) Put(t Target, c *safefs.Content) error { return w.put(t, c, "") }
+// Put replaces the target with content, and keeps the old version.
+func (w *Writer) Put(target Target, content *safefs.Content) error { return w.put(target, content, "") }
 
 // put is Put for content that may already be in the journal. kept is the path of that kept file, or "".
-func (w *Writer) put(t Target, c *safefs.Content, kept string) error {
-	temp := w.tempSpot(t)
-	wasGrowing := c.Growing
-	if err := t.Dir.Stage(c, temp); err != nil {
+func (w *Writer) put(target Target, content *safefs.Content, kept string) error {
+	temp := w.tempSpot(target)
+	wasGrowing := content.Growing
+	if err := target.Dir.Stage(content, temp); err != nil {
 		return err
 	}
-	if c.Growing && !wasGrowing {
+	// Stage sets Growing if the source changed while it was being copied.
+	if content.Growing && !wasGrowing {
 		temp.Discard()
 		return safefs.ErrChanged
 	}
-	v := Version{Mode: c.Mode, Link: store.Path(c.Data)}
-	if !c.IsLink() {
-		v = Version{Sum: sumOf(c), Kept: kept}
-		if kept == "" && t.Bulk == "" && !t.Secret && c.InMemory() && !c.Growing {
-			v.Landed = w.saveLanded(c.Data)
+	newVersion := Version{Mode: content.Mode, Link: store.Path(content.Data)}
+	if !content.IsLink() {
+		newVersion = Version{Sum: sumOf(content), Kept: kept}
+		mayBeShown := target.Bulk == "" && !target.Secret
+		isSmallAndComplete := content.InMemory() && !content.Growing
+		if kept == "" && mayBeShown && isSmallAndComplete {
+			newVersion.Landed = w.saveLanded(content.Data)
 		}
 	}
-	err := w.replace(t, temp, v)
+	err := w.replace(target, temp, newVersion)
 	if err != nil {
 		temp.Discard()
 	}
@@ -132,24 +135,24 @@ func (w *Writer) put(t Target, c *safefs.Content, kept string) error {
 }
 
 // Adopt moves a regular file to the target. Nobody else may have a way to write that file.
-func (w *Writer) Adopt(t Target, from safefs.Location) error {
-	if !t.Present.Exists() {
-		return w.replace(t, from, Version{})
+func (w *Writer) Adopt(target Target, from safefs.Location) error {
+	if !target.Present.Exists() {
+		return w.replace(target, from, Version{})
 	}
-	temp := w.tempSpot(t)
+	temp := w.tempSpot(target)
 	if err := from.Dir.Rename(from.Name, temp.Dir, temp.Name); err != nil {
 		return err
 	}
-	err := w.replace(t, temp, Version{})
+	err := w.replace(target, temp, Version{})
 	if err != nil {
 		return errors.Join(err, temp.Dir.Rename(temp.Name, from.Dir, from.Name))
 	}
 	return nil
 }
 
-// replace swaps the file at temp into the target. v holds what is known about its content.
-func (w *Writer) replace(t Target, temp safefs.Location, v Version) error {
-	if err := w.keepOwner(t, temp); err != nil {
+// replace swaps the file at temp into the target. newVersion holds what is known about its content.
+func (w *Writer) replace(target Target, temp safefs.Location, newVersion Version) error {
+	if err := w.keepOwner(target, temp); err != nil {
 		return err
 	}
 	staged, err := temp.Dir.Stat(temp.Name)
@@ -157,93 +160,99 @@ func (w *Writer) replace(t Target, temp safefs.Location, v Version) error {
 		return err
 	}
 	shape := versionOf(staged)
-	v.Mode, v.Size, v.Mtime, v.Inode = shape.Mode, shape.Size, shape.Mtime, shape.Inode
-	err = w.changeAndKeep(t, v, temp, func() error { return t.Dir.Swap(t.Name, t.Present, temp) })
+	newVersion.Mode, newVersion.Size, newVersion.Mtime, newVersion.Inode = shape.Mode, shape.Size, shape.Mtime, shape.Inode
+	err = w.changeAndKeep(target, newVersion, temp, func() error { return target.Dir.Swap(target.Name, target.Present, temp) })
 	if err == nil {
-		w.setLanded(t.Path, staged)
+		w.setLanded(target.Path, staged)
 	}
 	return err
 }
 
-func (w *Writer) keepOwner(t Target, spot safefs.Location) error {
-	if !w.isRoot || !t.Present.Exists() || t.Present.UID == 0 && t.Present.GID == 0 {
+// keepOwner gives the new version at spot to the owner of the file that it replaces. Only root needs to do that.
+func (w *Writer) keepOwner(target Target, spot safefs.Location) error {
+	ownedByRoot := target.Present.UID == 0 && target.Present.GID == 0
+	if !w.isRoot || !target.Present.Exists() || ownedByRoot {
 		return nil
 	}
-	return spot.Dir.Chown(spot.Name, t.Present.UID, t.Present.GID)
+	return spot.Dir.Chown(spot.Name, target.Present.UID, target.Present.GID)
 }
 
 // Remove takes a file or a link away.
-func (w *Writer) Remove(t Target) error {
-	temp := w.tempSpot(t)
-	err := w.changeAndKeep(t, Version{}, temp, func() error { return t.Dir.MoveAside(t.Name, t.Present, temp) })
+func (w *Writer) Remove(target Target) error {
+	temp := w.tempSpot(target)
+	err := w.changeAndKeep(target, Version{}, temp, func() error { return target.Dir.MoveAside(target.Name, target.Present, temp) })
 	if err == nil {
-		w.setLanded(t.Path, safefs.Info{})
+		w.setLanded(target.Path, safefs.Info{})
 	}
 	return err
 }
 
 // changeAndKeep records a change, and runs step, which must leave the old version at temp. It then keeps or deletes that
 // version.
-func (w *Writer) changeAndKeep(t Target, v Version, temp safefs.Location, step func() error) error {
-	r, keptName, err := w.newRecord(t, v)
+func (w *Writer) changeAndKeep(target Target, newVersion Version, temp safefs.Location, step func() error) error {
+	rec, keptName, err := w.newRecord(target, newVersion)
 	if err != nil {
 		return err
 	}
-	if keptName != "" && temp.Dir == w.kept {
+	// If temp is in the segment, step itself leaves the old version there. Otherwise the segment is on another file system,
+	// and the old version is copied first, so that a full disk there stops the change.
+	keepsOld := keptName != ""
+	keptByRename := keepsOld && temp.Dir == w.kept
+	keptByCopy := keepsOld && !keptByRename
+	if keptByRename {
 		keptName = temp.Name
-	} else if keptName != "" {
-		// On another file system it is copied first, so that a full disk there stops the change.
-		if err := w.keepCopy(t, keptName); err != nil {
+	} else if keptByCopy {
+		if err := w.keepCopy(target, keptName); err != nil {
 			return err
 		}
 	}
-	if keptName != "" {
-		r.Old.Kept = w.keptPath(keptName)
+	if keepsOld {
+		rec.Old.Kept = w.keptPath(keptName)
 	}
-	if err := w.logAndRun(r, step); err != nil {
-		if keptName != "" && temp.Dir != w.kept {
+	if err := w.logAndRun(rec, step); err != nil {
+		if keptByCopy {
 			safefs.Location{Dir: w.kept, Name: keptName}.Discard()
 		}
 		return err
 	}
-	if keptName != "" {
-		w.countKept(t, keptName)
+	if keepsOld {
+		w.countKept(target, keptName)
 	}
-	if t.Present.Exists() && (keptName == "" || temp.Dir != w.kept) {
+	if target.Present.Exists() && !keptByRename {
 		temp.Discard()
 	}
 	return nil
 }
 
 // countKept adds a kept version to the Writer's totals. It counts disk use, which for a sparse file is less than the size.
-func (w *Writer) countKept(t Target, keptName string) {
+func (w *Writer) countKept(target Target, keptName string) {
 	size := w.kept.DiskUse(keptName)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.size += size
-	if t.Bulk != "" {
+	if target.Bulk != "" {
 		w.bulkSize += size
 	}
 }
 
 // newRecord makes the record of a change, and a name for the old content if that is to be kept.
-func (w *Writer) newRecord(t Target, v Version) (r record, keptName string, err error) {
-	r = record{Path: store.Path(t.Path), Bulk: store.Path(t.Bulk), Old: versionOf(t.Present.Info), New: v, Secret: t.Secret}
-	if t.Present.IsLink() {
-		target, err := t.Dir.Readlink(t.Name)
+func (w *Writer) newRecord(target Target, newVersion Version) (rec record, keptName string, err error) {
+	rec = record{Path: store.Path(target.Path), Bulk: store.Path(target.Bulk), Old: versionOf(target.Present.Info), New: newVersion, Secret: target.Secret}
+	if target.Present.IsLink() {
+		linkTarget, err := target.Dir.Readlink(target.Name)
 		if err != nil {
-			return r, "", safefs.ErrChanged
+			return rec, "", safefs.ErrChanged
 		}
-		r.Old.Link = store.Path(target)
+		rec.Old.Link = store.Path(linkTarget)
 	}
-	r.Again = t.Present.Exists() && w.Landed(t.Path).Unmodified(t.Present.Info)
-	if r.Again || !t.Present.IsRegular() {
-		return r, "", nil
+	rec.Again = target.Present.Exists() && w.Landed(target.Path).Unmodified(target.Present.Info)
+	if rec.Again || !target.Present.IsRegular() {
+		return rec, "", nil
 	}
-	if t.Bulk != "" && !w.fitsBulk(t.Dir.DiskUse(t.Name)) {
-		return r, "", nil
+	if target.Bulk != "" && !w.fitsBulk(target.Dir.DiskUse(target.Name)) {
+		return rec, "", nil
 	}
-	return r, w.newName(), nil
+	return rec, w.newName(), nil
 }
 
 func (w *Writer) fitsBulk(size int64) bool {
@@ -252,8 +261,9 @@ func (w *Writer) fitsBulk(size int64) bool {
 	return w.bulkSize+size <= MaxBulk
 }
 
-func (w *Writer) keepCopy(t Target, name string) error {
-	old, err := t.Dir.Read(t.Name, t.Present.Info)
+// keepCopy copies the target's present version into the segment, under the given name.
+func (w *Writer) keepCopy(target Target, name string) error {
+	old, err := target.Dir.Read(target.Name, target.Present.Info)
 	if err != nil {
 		return err
 	}
@@ -263,11 +273,11 @@ func (w *Writer) keepCopy(t Target, name string) error {
 
 // tempSpot returns a temporary name for a version on its way to or from the target. It is in the segment if that is on the
 // same mount, and otherwise beside the target.
-func (w *Writer) tempSpot(t Target) safefs.Location {
-	if t.Dir.SameMount(w.kept) {
+func (w *Writer) tempSpot(target Target) safefs.Location {
+	if target.Dir.SameMount(w.kept) {
 		return safefs.Location{Dir: w.kept, Name: w.newName()}
 	}
-	return safefs.Location{Dir: t.Dir, Name: safefs.TempName()}
+	return safefs.Location{Dir: target.Dir, Name: safefs.TempName()}
 }
 
 func (w *Writer) newName() string {
@@ -297,10 +307,10 @@ func (w *Writer) saveLanded(data []byte) int64 {
 	return offset + 1
 }
 
-// logAndRun writes r to the log and then runs step, so that no kept version lacks a record. If step fails, it removes the
+// logAndRun writes rec to the log and then runs step, so that no kept version lacks a record. If step fails, it removes the
 // record again.
-func (w *Writer) logAndRun(r record, step func() error) error {
-	line, err := json.Marshal(r)
+func (w *Writer) logAndRun(rec record, step func() error) error {
+	line, err := json.Marshal(rec)
 	if err != nil {
 		return err
 	}
@@ -317,67 +327,71 @@ func (w *Writer) logAndRun(r record, step func() error) error {
 	if err != nil {
 		return errors.Join(err, w.log.Truncate(end))
 	}
-	if r.needsDoneMark() {
+	if rec.needsDoneMark() {
 		_, _ = w.log.WriteString(doneMark) // If the mark is missing, Read goes by the path's next record.
 	}
 	return nil
 }
 
-func (w *Writer) logAndRunDir(t Target, mode uint32, step func() error) error {
-	return w.logAndRun(record{Path: store.Path(t.Path), Bulk: store.Path(t.Bulk), Old: versionOf(t.Present.Info), New: Version{Mode: mode}}, step)
+// logAndRunDir is logAndRun for a change that gives a directory the given mode, or removes it if mode is 0.
+func (w *Writer) logAndRunDir(target Target, mode uint32, step func() error) error {
+	rec := record{Path: store.Path(target.Path), Bulk: store.Path(target.Bulk), Old: versionOf(target.Present.Info), New: Version{Mode: mode}}
+	return w.logAndRun(rec, step)
 }
 
 // Mkdir makes a directory with the permissions of like.
-func (w *Writer) Mkdir(t Target, like safefs.Info) error {
-	return w.logAndRunDir(t, like.Mode&^0o7000, func() error {
-		err := t.Dir.Mkdir(t.Name, like.Perm())
+func (w *Writer) Mkdir(target Target, like safefs.Info) error {
+	return w.logAndRunDir(target, like.Mode&^0o7000, func() error {
+		err := target.Dir.Mkdir(target.Name, like.Perm())
 		if errors.Is(err, fs.ErrExist) {
 			return safefs.ErrChanged
 		} else if err != nil {
 			return err
 		}
 		// The umask may have narrowed it. A file system with no modes keeps what it has.
-		if made, _ := t.Dir.Stat(t.Name); made.IsDir() && made.Perm() != like.Perm() {
-			_ = t.Dir.Chmod(t.Name, made.Mode&0o7000|like.Perm())
+		if made, _ := target.Dir.Stat(target.Name); made.IsDir() && made.Perm() != like.Perm() {
+			_ = target.Dir.Chmod(target.Name, made.Mode&0o7000|like.Perm())
 		}
 		return nil
 	})
 }
 
 // ChmodDir sets the permissions of a directory.
-func (w *Writer) ChmodDir(t Target, perm uint32) error {
-	mode := t.Present.Mode&^0o777 | perm
-	return w.logAndRunDir(t, mode, func() error { return t.Dir.Chmod(t.Name, mode&0o7777) })
+func (w *Writer) ChmodDir(target Target, perm uint32) error {
+	mode := target.Present.Mode&^0o777 | perm
+	return w.logAndRunDir(target, mode, func() error { return target.Dir.Chmod(target.Name, mode&0o7777) })
 }
 
 // RemoveDir removes a directory, if it is empty.
-func (w *Writer) RemoveDir(t Target) error {
-	return w.logAndRunDir(t, 0, func() error { return t.Dir.RemoveDir(t.Name) })
+func (w *Writer) RemoveDir(target Target) error {
+	return w.logAndRunDir(target, 0, func() error { return target.Dir.RemoveDir(target.Name) })
 }
 
 // Moved records that the file at the target was at the path from, until a directory above it was renamed.
-func (w *Writer) Moved(t Target, from, fromBulk string) error {
-	v := versionOf(t.Present.Info)
+func (w *Writer) Moved(target Target, from, fromBulk string) error {
+	moved := versionOf(target.Present.Info)
 	switch {
-	case t.Present.IsLink():
-		target, err := t.Dir.Readlink(t.Name)
+	case target.Present.IsLink():
+		linkTarget, err := target.Dir.Readlink(target.Name)
 		if err != nil {
 			return err
 		}
-		v.Link = store.Path(target)
-	case t.Present.IsRegular():
+		moved.Link = store.Path(linkTarget)
+	case target.Present.IsRegular():
+		// A hard link keeps the version without a copy, if the file system allows one.
 		name := w.newName()
-		if t.Dir.Link(t.Name, w.kept, name) != nil {
-			if err := w.keepCopy(t, name); err != nil {
+		if target.Dir.Link(target.Name, w.kept, name) != nil {
+			if err := w.keepCopy(target, name); err != nil {
 				return err
 			}
 		}
-		v.Kept = w.keptPath(name)
-		w.countKept(t, name)
+		moved.Kept = w.keptPath(name)
+		w.countKept(target, name)
 	}
 	w.setLanded(from, safefs.Info{})
+	// The move is recorded as a removal and an addition. It has happened already, so there is no step to run.
 	done := func() error { return nil }
 	return errors.Join(
-		w.logAndRun(record{Path: store.Path(from), Bulk: store.Path(fromBulk), Old: v}, done),
-		w.logAndRun(record{Path: store.Path(t.Path), Bulk: store.Path(t.Bulk), New: v}, done))
+		w.logAndRun(record{Path: store.Path(from), Bulk: store.Path(fromBulk), Old: moved}, done),
+		w.logAndRun(record{Path: store.Path(target.Path), Bulk: store.Path(target.Bulk), New: moved}, done))
 }

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// maxCopy bounds one item's copy, in bytes, in which each entry counts as entryCost more.
+	// maxCopy bounds the bytes that are copied for one item. Each file, link or directory adds entryCost to that count.
 	maxCopy   int64 = 1 << 20
 	entryCost       = 4096
 )
@@ -64,15 +64,15 @@ func copyAll(from *os.Root, source string, to *os.Root, target string, budget *i
 
 // readRegular reads a regular file of at most limit bytes. It does not block on a FIFO.
 func readRegular(root *os.Root, name string, limit int64) ([]byte, error) {
-	f, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	file, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
-	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
 		return nil, errNotCopied
 	}
-	data, err := io.ReadAll(io.LimitReader(f, limit+1))
+	data, err := io.ReadAll(io.LimitReader(file, limit+1))
 	if int64(len(data)) > limit {
 		return nil, errNotCopied
 	}
@@ -80,12 +80,12 @@ func readRegular(root *os.Root, name string, limit int64) ([]byte, error) {
 }
 
 func createFile(root *os.Root, name string, mode fs.FileMode, data []byte) error {
-	f, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err
 	}
-	_, err = f.Write(data)
-	return errors.Join(err, f.Close())
+	_, err = file.Write(data)
+	return errors.Join(err, file.Close())
 }
 
 // renameNoReplace renames a file unless the target exists. On a file system that cannot do that atomically, such as NFS,

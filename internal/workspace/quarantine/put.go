@@ -28,11 +28,11 @@ type Refused struct {
 }
 
 // Put adds an item.
-func (s Store) Put(r Refused) (Item, error) {
-	item, kind := newItem(r.Root, r.Name), kindRemoval
-	item.Path = filepath.Join(r.Root, r.Name)
+func (s Store) Put(refused Refused) (Item, error) {
+	item, kind := newItem(refused.Root, refused.Name), kindRemoval
+	item.Path = filepath.Join(refused.Root, refused.Name)
 	path := filepath.Join(s.dir, item.id)
-	if r.Content != nil && r.Content.Size > MaxSize {
+	if refused.Content != nil && refused.Content.Size > MaxSize {
 		return Item{}, fmt.Errorf("it is over %d MiB", MaxSize>>20)
 	}
 	if err := os.MkdirAll(s.dir, 0o700); err != nil {
@@ -46,13 +46,13 @@ func (s Store) Put(r Refused) (Item, error) {
 		return Item{}, err
 	}
 	defer dir.Close()
-	if r.Content != nil {
+	if refused.Content != nil {
 		kind = kindVersion
-		err = dir.Write(contentFile, r.Content)
+		err = dir.Write(contentFile, refused.Content)
 	}
 	// The record is written last, because List ignores a directory that has none.
 	if err == nil {
-		fields := []string{r.Root, r.Name, digestOf(r.Replaces), kind, r.Reason}
+		fields := []string{refused.Root, refused.Name, digestOf(refused.Replaces), kind, refused.Reason}
 		err = os.WriteFile(filepath.Join(path, recordFile), []byte(strings.Join(fields, "\x00")), 0o600)
 	}
 	if err != nil {
@@ -62,14 +62,14 @@ func (s Store) Put(r Refused) (Item, error) {
 }
 
 // digestOf identifies a version: a small file by its hash, and a large one by its size and time.
-func digestOf(c *safefs.Content) string {
+func digestOf(content *safefs.Content) string {
 	switch {
-	case c == nil:
+	case content == nil:
 		return ""
-	case c.InMemory():
-		return digest(c.Data)
+	case content.InMemory():
+		return digest(content.Data)
 	}
-	return fmt.Sprint(c.Size, " ", c.Mtime)
+	return fmt.Sprint(content.Size, " ", content.Mtime)
 }
 
 // Remove drops an item.
@@ -81,8 +81,8 @@ func (i Item) Name() string { return i.name }
 // WasMoved reports whether the item is of the first format: one that was moved out of the workspace, and may be a whole directory.
 func (i Item) WasMoved() bool { return i.Reason == "" }
 
-// Replaces reports whether c is the version that the user had when the item was refused.
-func (i Item) Replaces(c *safefs.Content) bool { return digestOf(c) == i.replacesDigest }
+// Replaces reports whether content is the version that the user had when the item was refused.
+func (i Item) Replaces(content *safefs.Content) bool { return digestOf(content) == i.replacesDigest }
 
 // Content returns the item's content. It returns nil for a removal and for a directory.
 func (i Item) Content() (*safefs.Content, error) {
@@ -99,13 +99,13 @@ func (i Item) Content() (*safefs.Content, error) {
 
 // Newest returns the last item for each path.
 func Newest(items []Item) (newest []Item) {
-	at := map[string]int{}
+	indexOf := map[string]int{}
 	for _, item := range items {
-		if i, seen := at[item.Path]; seen {
+		if i, seen := indexOf[item.Path]; seen {
 			newest[i] = item
 			continue
 		}
-		at[item.Path] = len(newest)
+		indexOf[item.Path] = len(newest)
 		newest = append(newest, item)
 	}
 	return newest

@@ -27,9 +27,12 @@ const (
 	// DirName is the name of the quarantine in a state directory.
 	DirName = "quarantine"
 
+	// recordFile and contentFile are the files in an item's directory. A record has five fields, separated by NUL bytes:
+	// the workspace, the path in it, the digest of the user's version, the kind and the reason. A record of the first
+	// format has only the first three.
 	recordFile  = "record"
 	contentFile = "content"
-	// maxAsideStem leaves room in a name for the prefix and the id.
+	// maxAsideStem bounds how much of the real name an asideName repeats, to leave room for the prefix and the id.
 	maxAsideStem = 100
 )
 
@@ -50,6 +53,7 @@ type Item struct {
 	// Reason says why it did not land. An item of the first format has none.
 	Reason string `json:"reason,omitempty"`
 
+	// id names the item's directory, and is its time in nanoseconds. root is the workspace, and name the path in it.
 	id, root, name string
 	// replacesDigest is the digest of the one file that the item may replace, if any.
 	replacesDigest string
@@ -68,14 +72,20 @@ func (i Item) asideName() string {
 
 func digest(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
 
-// openWritableDir opens a directory in root, and makes it writable until done is called. A sandbox may have made it read-
-// only to keep a file there.
+// openWritableDir opens a directory in root, and makes it writable until done is called. A sandbox may have made it
+// read-only to keep a file there.
 func openWritableDir(root *os.Root, name string) (dir *os.File, done func(), err error) {
 	if dir, err = root.OpenFile(name, os.O_RDONLY|syscall.O_DIRECTORY, 0); err != nil {
 		return nil, nil, err
 	}
-	if info, err := dir.Stat(); err == nil && info.Mode()&0o300 != 0o300 && dir.Chmod(info.Mode()|0o300) == nil {
-		return dir, func() { _ = dir.Chmod(info.Mode()); dir.Close() }, nil
+	const writeAndEnter = 0o300
+	info, err := dir.Stat()
+	isLocked := err == nil && info.Mode()&writeAndEnter != writeAndEnter
+	if isLocked && dir.Chmod(info.Mode()|writeAndEnter) == nil {
+		return dir, func() {
+			_ = dir.Chmod(info.Mode())
+			dir.Close()
+		}, nil
 	}
 	return dir, func() { dir.Close() }, nil
 }
@@ -88,34 +98,43 @@ func (s Store) List() ([]Item, error) {
 	}
 	items := []Item{}
 	for _, entry := range entries {
-		dir := filepath.Join(s.dir, entry.Name())
-		data, _ := os.ReadFile(filepath.Join(dir, recordFile))
-		fields := strings.Split(string(data), "\x00")
-		nanos, err := strconv.ParseInt(entry.Name(), 10, 64)
-		if err != nil || len(fields) < 3 {
-			continue
-		}
-		item := Item{
-			Path: filepath.Join(fields[0], fields[1]), Time: time.Unix(0, nanos).UTC(),
-			id: entry.Name(), root: fields[0], name: fields[1], replacesDigest: fields[2],
-		}
-		if len(fields) >= 5 {
-			item.Removed, item.Reason = fields[3] == kindRemoval, fields[4]
-		}
-		if item.Removed {
+		if item, ok := s.readItem(entry.Name()); ok {
 			items = append(items, item)
-			continue
-		}
-		for _, item.Kept = range []string{filepath.Join(dir, contentFile), filepath.Join(filepath.Dir(item.Path), item.asideName())} {
-			if _, err := os.Lstat(item.Kept); err == nil {
-				items = append(items, item)
-				break
-			}
 		}
 	}
 	return items, nil
 }
 
+// readItem reads the item with the given id. It reports false if the record is incomplete, or the content is gone.
+func (s Store) readItem(id string) (Item, bool) {
+	dir := filepath.Join(s.dir, id)
+	data, _ := os.ReadFile(filepath.Join(dir, recordFile))
+	fields := strings.Split(string(data), "\x00")
+	nanos, err := strconv.ParseInt(id, 10, 64)
+	if err != nil || len(fields) < 3 {
+		return Item{}, false
+	}
+	item := Item{id: id, root: fields[0], name: fields[1], replacesDigest: fields[2]}
+	item.Path = filepath.Join(item.root, item.name)
+	item.Time = time.Unix(0, nanos).UTC()
+	if len(fields) >= 5 {
+		item.Removed, item.Reason = fields[3] == kindRemoval, fields[4]
+	}
+	if item.Removed {
+		return item, true
+	}
+	inStore := filepath.Join(dir, contentFile)
+	inWorkspace := filepath.Join(filepath.Dir(item.Path), item.asideName())
+	for _, path := range []string{inStore, inWorkspace} {
+		if _, err := os.Lstat(path); err == nil {
+			item.Kept = path
+			return item, true
+		}
+	}
+	return Item{}, false
+}
+
+// isAside reports whether the item's content lies in the workspace, and not in the store.
 func (i Item) isAside() bool { return filepath.Base(i.Kept) != contentFile }
 
 // withRoots calls use with the item's workspace and the item's directory in the store.
@@ -173,7 +192,9 @@ func moveIntoWorkspace(item Item, itemDir, workspace *os.Root, parent *os.File) 
 	}
 	defer dir.Close()
 	if err = renameNoReplace(dir, contentFile, parent, item.asideName()); errors.Is(err, syscall.EXDEV) {
-		err = copyAll(itemDir, contentFile, workspace, filepath.Join(filepath.Dir(item.name), item.asideName()), new(maxCopy))
+		// The store is on another file system, so the content must be copied.
+		budget := maxCopy
+		err = copyAll(itemDir, contentFile, workspace, filepath.Join(filepath.Dir(item.name), item.asideName()), &budget)
 	}
 	return err
 }

@@ -40,17 +40,17 @@ type writer struct {
 }
 
 // apply makes a change, unless the path has changed since it was listed. It returns the version that is there now.
-func (w writer) apply(c change, content io.Reader) (version, error) {
-	r, path := w.role(c.path), c.path
+func (w writer) apply(update change, content io.Reader) (version, error) {
+	pathRole, path := w.role(update.path), update.path
 	above, _ := safefs.Split(path)
-	if c.asidePath != "" {
-		path = c.asidePath
+	if update.asidePath != "" {
+		path = update.asidePath
 		w.unchecked = true
 	} else if !w.unchecked && above != "" && w.seen[above].kind != kindDir {
 		// Only directories that the scan saw are entered, so that another spelling cannot lead into a guarded one.
 		return version{}, errChanged
 	}
-	dir, name, err := w.openParent(path, r == roleRef || c.asidePath != "")
+	dir, name, err := w.openParent(path, pathRole == roleRef || update.asidePath != "")
 	if safefs.IsGone(err) {
 		return version{}, fmt.Errorf("%w: %w", errChanged, err)
 	}
@@ -58,22 +58,22 @@ func (w writer) apply(c change, content io.Reader) (version, error) {
 		return version{}, err
 	}
 	defer dir.Close()
-	t := target{writer: w, dir: dir, name: name, path: path, role: r}
-	now := c.to.forSandbox()
-	switch c.to.kind {
+	dest := target{writer: w, dir: dir, name: name, path: path, role: pathRole}
+	now := update.to.forSandbox()
+	switch update.to.kind {
 	case kindAbsent:
-		err = t.remove()
+		err = dest.remove()
 	case kindDir, kindMaskedDir:
-		err = t.mkdir(now.mode)
+		err = dest.mkdir(now.mode)
 	case kindSymlink:
-		err = t.writeLink(c.to, content)
+		err = dest.writeLink(update.to, content)
 	case kindMaskedFile:
-		now, err = t.writeFile(now, strings.NewReader(""))
+		now, err = dest.writeFile(now, strings.NewReader(""))
 	default:
-		now, err = t.writeFile(c.to, content)
+		now, err = dest.writeFile(update.to, content)
 	}
-	if err == nil && c.asidePath == "" {
-		w.seen.set(path, entry{now, t.stampAfter(now)})
+	if err == nil && update.asidePath == "" {
+		w.seen.set(path, entry{now, dest.stampAfter(now)})
 	}
 	return now, err
 }
@@ -117,7 +117,9 @@ func (t target) checkUnchanged() (safefs.Info, error) {
 		if err != nil {
 			return info, err
 		}
-		same = text == "" && was.kind != kindFile || sha256.Sum256([]byte(text)) == was.sum
+		// The ref has no file of its own, but may be in packed-refs.
+		stillAbsent := text == "" && was.kind != kindFile
+		same = stillAbsent || sha256.Sum256([]byte(text)) == was.sum
 	case !info.Exists():
 		same = was.kind == kindAbsent
 	case info.IsDir():
@@ -193,11 +195,11 @@ func (t target) createTemp() (*os.File, safefs.Location, error) {
 	} else if t.tempDir != nil {
 		spot.Dir = t.tempDir
 	}
-	f, err := spot.Dir.OpenFile(spot.Name, os.O_RDWR|os.O_CREATE|os.O_EXCL)
+	file, err := spot.Dir.OpenFile(spot.Name, os.O_RDWR|os.O_CREATE|os.O_EXCL)
 	if errors.Is(err, fs.ErrExist) {
 		err = fmt.Errorf("%w: git holds %s", errChanged, spot.Name)
 	}
-	return f, spot, err
+	return file, spot, err
 }
 
 // remove deletes the target. For a ref, it also deletes the entry in packed-refs.
@@ -235,7 +237,7 @@ func (t target) unpackRef() error {
 	}
 	gitDir, refName := t.splitGitDir(t.path)
 	list := target{writer: t.writer, role: roleRef}
-	if list.dir, list.name, err = t.openParent(safefs.Join(gitDir, "packed-refs"), false); err != nil {
+	if list.dir, list.name, err = t.openParent(safefs.Join(gitDir, "packed-refs"), failIfMissing); err != nil {
 		return err
 	}
 	defer list.dir.Close()
@@ -293,8 +295,8 @@ func (t target) writeLink(to version, content io.Reader) error {
 
 // writeFile replaces the target with content, and returns the version that it has written.
 func (t target) writeFile(to version, content io.Reader) (version, error) {
-	err := t.replace(to, func(f *os.File) error {
-		size, err := copyBuffered(f, io.LimitReader(content, maxFile+1))
+	err := t.replace(to, func(file *os.File) error {
+		size, err := copyBuffered(file, io.LimitReader(content, maxFile+1))
 		if err != nil {
 			return err
 		}
@@ -302,7 +304,7 @@ func (t target) writeFile(to version, content io.Reader) (version, error) {
 			return safefs.ErrTooLarge
 		}
 		if t.role != roleObject {
-			sum, err := sumOf(f, t.role)
+			sum, err := sumOf(file, t.role)
 			if err != nil {
 				return err
 			}
@@ -312,7 +314,7 @@ func (t target) writeFile(to version, content io.Reader) (version, error) {
 			to.sum = sum
 		}
 		if t.role == roleIndex {
-			if err := t.restamp(f, size); err != nil {
+			if err := t.restamp(file, size); err != nil {
 				return err
 			}
 		}
@@ -323,12 +325,12 @@ func (t target) writeFile(to version, content io.Reader) (version, error) {
 
 // restamp rewrites the stat data in an index that has just arrived, so that it describes this side's files. Those files
 // have arrived before the index.
-func (t target) restamp(f *os.File, size int64) error {
+func (t target) restamp(file *os.File, size int64) error {
 	top, isTop := strings.CutSuffix("/"+t.path, "/.git/index")
 	if !isTop || t.isGitDir || size > maxPacked {
 		return nil
 	}
-	data, err := io.ReadAll(io.NewSectionReader(f, 0, size))
+	data, err := io.ReadAll(io.NewSectionReader(file, 0, size))
 	if err != nil {
 		return err
 	}
@@ -339,7 +341,7 @@ func (t target) restamp(f *os.File, size int64) error {
 		above, name := safefs.Split(top + "/" + name)
 		if dir == nil || above != opened {
 			dir.Close()
-			if dir, err = t.root.Walk(above, false); err != nil {
+			if dir, err = t.root.Walk(above, failIfMissing); err != nil {
 				return err
 			}
 			opened = above
@@ -353,18 +355,18 @@ func (t target) restamp(f *os.File, size int64) error {
 		}
 		return nil
 	})
-	_, err = f.WriteAt(data, 0)
-	return errors.Join(err, f.Truncate(int64(len(data))))
+	_, err = file.WriteAt(data, 0)
+	return errors.Join(err, file.Truncate(int64(len(data))))
 }
 
-// replace atomically puts a file at the target. fill writes its content, and v gives its mode and time.
-func (t target) replace(v version, fill func(*os.File) error) error {
-	f, spot, err := t.createTemp()
+// replace atomically puts a file at the target. fill writes its content, and wanted gives its mode and time.
+func (t target) replace(wanted version, fill func(*os.File) error) error {
+	file, spot, err := t.createTemp()
 	if err != nil {
 		return err
 	}
-	defer f.Close()
-	if err := errors.Join(fill(f), t.setAttributes(f, spot, v)); err != nil {
+	defer file.Close()
+	if err := errors.Join(fill(file), t.setAttributes(file, spot, wanted)); err != nil {
 		spot.Discard()
 		return err
 	}
@@ -384,15 +386,15 @@ func (t target) replace(v version, fill func(*os.File) error) error {
 	if err != nil {
 		return err
 	}
-	_, err = copyBuffered(mounted, io.NewSectionReader(f, 0, maxFile))
-	return errors.Join(err, t.setAttributes(mounted, safefs.Location{Dir: t.dir, Name: t.name}, v), mounted.Close())
+	_, err = copyBuffered(mounted, io.NewSectionReader(file, 0, maxFile))
+	return errors.Join(err, t.setAttributes(mounted, safefs.Location{Dir: t.dir, Name: t.name}, wanted), mounted.Close())
 }
 
-// setAttributes gives the file f, which is at spot, its mode, owner and time.
-func (t target) setAttributes(f *os.File, spot safefs.Location, v version) error {
-	err := errors.Join(f.Chmod(fs.FileMode(v.mode)), t.chown(spot.Dir, spot.Name))
-	if err != nil || v.mtime == 0 {
+// setAttributes gives an open file, which is at spot, its mode, owner and time.
+func (t target) setAttributes(file *os.File, spot safefs.Location, wanted version) error {
+	err := errors.Join(file.Chmod(fs.FileMode(wanted.mode)), t.chown(spot.Dir, spot.Name))
+	if err != nil || wanted.mtime == 0 {
 		return err
 	}
-	return spot.Dir.SetTime(spot.Name, v.mtime)
+	return spot.Dir.SetTime(spot.Name, wanted.mtime)
 }

@@ -36,48 +36,48 @@ type base struct {
 }
 
 func loadBase(path string) (*base, error) {
-	b := &base{pairs: map[string]pair{}, file: path, unsaved: pathSet{}}
-	f, err := os.Open(path)
+	loaded := &base{pairs: map[string]pair{}, file: path, unsaved: pathSet{}}
+	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return b, nil
+		return loaded, nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
-	b.records, err = readPairs(f, b.store)
+	defer file.Close()
+	loaded.records, err = readPairs(file, loaded.store)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return b, nil
+	return loaded, nil
 }
 
 // readPairs calls found for each record. It returns the number of records, or 0 if no more may be appended to the file.
 // If the file is damaged, the records before the damage are kept. That is safe, because where the base has no record, a
 // difference counts as a conflict and nothing is removed.
 func readPairs(from io.Reader, found func(string, pair)) (records int, err error) {
-	w := newWire(from, nil)
-	w.protocol = w.readCount(math.MaxUint8)
-	if w.protocol > baseFormat {
+	codec := newWire(from, nil)
+	codec.protocol = codec.readCount(math.MaxUint8)
+	if codec.protocol > baseFormat {
 		return 0, errNewerBase
 	}
-	if w.protocol < baseFormat {
-		w.readCount(math.MaxInt32)
+	if codec.protocol < baseFormat {
+		codec.readCount(math.MaxInt32)
 	}
-	for ; w.err == nil && !w.atEnd(); records++ {
-		path, p := w.readPath(), pair{host: w.readVersion()}
-		p.sandbox = p.host
-		if w.readFlag() {
-			p.sandbox = w.readVersion()
+	for ; codec.err == nil && !codec.atEnd(); records++ {
+		path, both := codec.readPath(), pair{host: codec.readVersion()}
+		both.sandbox = both.host
+		if codec.readFlag() {
+			both.sandbox = codec.readVersion()
 		}
-		for _, field := range p.stamp.fields() {
-			*field = w.readNumber(math.MaxUint64)
+		for _, field := range both.stamp.fields() {
+			*field = codec.readNumber(math.MaxUint64)
 		}
-		if w.err == nil {
-			found(path, p)
+		if codec.err == nil {
+			found(path, both)
 		}
 	}
-	if w.err != nil || w.protocol < baseFormat {
+	if codec.err != nil || codec.protocol < baseFormat {
 		return 0, nil
 	}
 	return records, nil
@@ -125,19 +125,19 @@ func (b *base) save() (err error) {
 		return nil
 	}
 	var data bytes.Buffer
-	w := newWire(nil, &data)
+	codec := newWire(nil, &data)
 	if b.records == 0 || b.records > 2*len(b.pairs) {
-		w.putNumber(baseFormat)
-		for path, p := range b.pairs {
-			w.putPair(path, p)
+		codec.putNumber(baseFormat)
+		for path, both := range b.pairs {
+			codec.putPair(path, both)
 		}
-		err = errors.Join(w.flush(), safefs.WriteCache(b.file, data.Bytes()))
+		err = errors.Join(codec.flush(), safefs.WriteCache(b.file, data.Bytes()))
 		b.records = len(b.pairs)
 	} else {
 		for path := range b.unsaved {
-			w.putPair(path, b.pairs[path])
+			codec.putPair(path, b.pairs[path])
 		}
-		err = errors.Join(w.flush(), appendTo(b.file, data.Bytes()))
+		err = errors.Join(codec.flush(), appendTo(b.file, data.Bytes()))
 		b.records += len(b.unsaved)
 	}
 	if err != nil {

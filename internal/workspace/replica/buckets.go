@@ -30,19 +30,19 @@ func (b buckets) indexOf(path string) int {
 	return int(h % uint32(len(b)))
 }
 
-// hashBuckets summarises a listing in n buckets.
-func hashBuckets(l listing, n int) buckets {
-	b := make(buckets, n)
+// hashBuckets summarises a listing in count buckets.
+func hashBuckets(entries listing, count int) buckets {
+	sums := make(buckets, count)
 	var record []byte
-	for path, e := range l {
-		record = append(append(append(record[:0], byte(e.kind), byte(e.mode), byte(e.mode>>8)), e.sum[:]...), path...)
-		if e.mtime != 0 {
-			record = binary.AppendVarint(record, e.mtime)
+	for path, item := range entries {
+		record = append(append(append(record[:0], byte(item.kind), byte(item.mode), byte(item.mode>>8)), item.sum[:]...), path...)
+		if item.mtime != 0 {
+			record = binary.AppendVarint(record, item.mtime)
 		}
-		sum := &b[b.indexOf(path)]
+		sum := &sums[sums.indexOf(path)]
 		for i, c := range sha256.Sum256(record) {
 			sum[i] ^= c
 		}
 	}
-	return b
+	return sums
 }

@@ -28,8 +28,8 @@ func (out chunkWriter) Write(chunk []byte) (int, error) {
 }
 
 // putContent sends the content of a path in chunks, then an empty chunk, and then whether it could be read in full.
-func (w *wire) putContent(s *side, path string, k kind) {
-	content, err := s.openContent(path, k)
+func (w *wire) putContent(s *side, path string, pathKind kind) {
+	content, err := s.openContent(path, pathKind)
 	if err != nil {
 		err = fmt.Errorf("%w: %w", errChanged, err)
 	} else {
@@ -77,19 +77,19 @@ func (in *chunkReader) startChunk() {
 }
 
 // applyNext applies a change with the content that comes next on the wire, and skips whatever is left of that content.
-func (w *wire) applyNext(to writer, c change, bytesLeft *int64) (version, error) {
-	if !c.hasContent() {
-		return to.apply(c, nil)
+func (w *wire) applyNext(to writer, update change, bytesLeft *int64) (version, error) {
+	if !update.hasContent() {
+		return to.apply(update, nil)
 	}
 	content := &chunkReader{wire: w, bytesLeft: bytesLeft}
-	now, err := to.apply(c, content)
+	now, err := to.apply(update, content)
 	_, _ = io.Copy(io.Discard, content) // Any error is in w.err, or apply has returned it.
 	return now, err
 }
 
 // skipNext reads past the content of a change.
-func (w *wire) skipNext(c change, bytesLeft *int64) {
-	if c.hasContent() {
+func (w *wire) skipNext(update change, bytesLeft *int64) {
+	if update.hasContent() {
 		_, _ = io.Copy(io.Discard, &chunkReader{wire: w, bytesLeft: bytesLeft}) // Any error is in w.err.
 	}
 }

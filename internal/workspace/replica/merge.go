@@ -57,14 +57,14 @@ func (m *merge) decide(paths pathSet) {
 		}
 	}
 	m.decideObjects(objects)
-	for path, c := range m.fetch {
+	for path, update := range m.fetch {
 		replacesObject := m.role(path) == roleObject && m.host[path].kind == kindFile
 		if !m.guarded(path) && !replacesObject {
 			continue
 		}
 		delete(m.fetch, path)
 		// The guest creates empty files and directories as mount points, which are not worth a message.
-		isEmpty := c.to.kind == kindDir || c.to.sum == sha256.Sum256(nil)
+		isEmpty := update.to.kind == kindDir || update.to.sum == sha256.Sum256(nil)
 		if !isEmpty || m.host[path].kind != kindAbsent {
 			m.problems[path] = problemRefused
 		}
@@ -136,8 +136,8 @@ func (m *merge) fetchAside(path string, inSandbox version) {
 }
 
 // fetchBelowAside fetches a change into a new directory beside dir, which on the host is not a directory.
-func (m *merge) fetchBelowAside(c change, dir string) {
-	m.fetch[c.path] = change{path: c.path, to: c.to, asidePath: dir + m.suffix(dir) + c.path[len(dir):]}
+func (m *merge) fetchBelowAside(update change, dir string) {
+	m.fetch[update.path] = change{path: update.path, to: update.to, asidePath: dir + m.suffix(dir) + update.path[len(dir):]}
 	m.problems[dir] = problemConflict
 }
 
@@ -184,8 +184,8 @@ func (m *merge) keepNonEmptyDirs() {
 // nonEmptyDirs returns the directories of a side that the changes would remove or replace, but would not leave empty.
 func nonEmptyDirs(changes map[string]change, side listing) (dirs []string) {
 	going := map[string]bool{}
-	for path, c := range changes {
-		if side[path].kind == kindDir && c.asidePath == "" && c.to.kind != kindDir {
+	for path, update := range changes {
+		if side[path].kind == kindDir && update.asidePath == "" && update.to.kind != kindDir {
 			going[path] = true
 		}
 	}
@@ -201,12 +201,12 @@ func nonEmptyDirs(changes map[string]change, side listing) (dirs []string) {
 		}
 	}
 	for path := range side {
-		if c, changed := changes[path]; !changed || c.to.kind != kindAbsent {
+		if update, changed := changes[path]; !changed || update.to.kind != kindAbsent {
 			stays(path)
 		}
 	}
-	for path, c := range changes {
-		if c.to.kind != kindAbsent {
+	for path, update := range changes {
+		if update.to.kind != kindAbsent {
 			stays(path)
 		}
 	}
@@ -215,10 +215,10 @@ func nonEmptyDirs(changes map[string]change, side listing) (dirs []string) {
 
 // addParentDirs adds the directories that the changes need on a side. A change below something that is not a directory
 // is removed, and passed to blocked together with the path that is in the way.
-func (m *merge) addParentDirs(changes map[string]change, side listing, blocked func(c change, dir string)) {
+func (m *merge) addParentDirs(changes map[string]change, side listing, blocked func(update change, dir string)) {
 	for _, path := range slices.Sorted(maps.Keys(changes)) {
-		c := changes[path]
-		for i := 0; i < len(path) && c.to.kind != kindAbsent; i++ {
+		update := changes[path]
+		for i := 0; i < len(path) && update.to.kind != kindAbsent; i++ {
 			if path[i] != '/' {
 				continue
 			}
@@ -232,7 +232,7 @@ func (m *merge) addParentDirs(changes map[string]change, side listing, blocked f
 			} else if finalKind != kindDir {
 				delete(changes, path)
 				delete(m.problems, path)
-				blocked(c, dir)
+				blocked(update, dir)
 				break
 			}
 		}
@@ -245,20 +245,20 @@ func (s scope) inOrder(changes map[string]change, removeLate bool) []change {
 	const clearing, dirs, objects, files, refs, tidying = 0, 1, 2, 3, 4, 5
 	var stages [tidying + 1][]change
 	for _, path := range slices.Sorted(maps.Keys(changes)) {
-		c, stage := changes[path], files
-		switch r := s.role(path); {
-		case c.to.kind == kindAbsent && (r == roleObject || removeLate && !isReplaced(changes, path)):
+		update, stage := changes[path], files
+		switch pathRole := s.role(path); {
+		case update.to.kind == kindAbsent && (pathRole == roleObject || removeLate && !isReplaced(changes, path)):
 			stage = tidying
-		case c.to.kind == kindAbsent:
+		case update.to.kind == kindAbsent:
 			stage = clearing
-		case c.to.kind == kindDir:
+		case update.to.kind == kindDir:
 			stage = dirs
-		case r == roleObject:
+		case pathRole == roleObject:
 			stage = objects
-		case r.usesLockFile():
+		case pathRole.usesLockFile():
 			stage = refs
 		}
-		stages[stage] = append(stages[stage], c)
+		stages[stage] = append(stages[stage], update)
 	}
 	slices.Reverse(stages[clearing])
 	slices.Reverse(stages[tidying])

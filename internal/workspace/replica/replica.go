@@ -82,8 +82,8 @@ func (r *Replica) Close() { r.watcher.close() }
 
 // Copied returns those of the covers whose paths exist in the sandbox's copy of the tree at source.
 func (r *Replica) Copied(source string, covers []layout.Cover) []layout.Cover {
-	t := r.trees[slices.IndexFunc(r.trees, func(t *treeState) bool { return t.Source == source })]
-	return slices.DeleteFunc(slices.Clone(covers), func(c layout.Cover) bool { return t.sandbox[c.Path].kind == kindAbsent })
+	tree := r.trees[slices.IndexFunc(r.trees, func(tree *treeState) bool { return tree.Source == source })]
+	return slices.DeleteFunc(slices.Clone(covers), func(c layout.Cover) bool { return tree.sandbox[c.Path].kind == kindAbsent })
 }
 
 // Follow calls changed, one call at a time, whenever either side may have changed. stream must lead to a [Server].
@@ -93,10 +93,10 @@ func (r *Replica) Follow(ctx context.Context, stream io.ReadWriteCloser, changed
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
 		defer cancel()
-		w := newWire(stream, stream)
-		w.readNumber(protocol)
-		w.putCount(opAwait)
-		for w.flush() == nil && w.readFlag() {
+		conn := newWire(stream, stream)
+		conn.readNumber(protocol)
+		conn.putCount(opAwait)
+		for conn.flush() == nil && conn.readFlag() {
 			r.watcher.signal()
 		}
 	}()

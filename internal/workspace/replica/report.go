@@ -36,60 +36,60 @@ type notice struct {
 }
 
 // counts returns what a change adds to Report.Sent or Report.Brought: 1 for a project's file or ref, and otherwise 0.
-func (t *treeState) counts(c change) int {
-	if c.to.kind == kindDir || !t.Project && !t.Git {
+func (t *treeState) counts(update change) int {
+	if update.to.kind == kindDir || !t.Project && !t.Git {
 		return 0
 	}
-	if _, inGit := t.host.splitGitDir(c.path); inGit != "" && t.host.role(c.path) != roleRef {
+	if _, inGit := t.host.splitGitDir(update.path); inGit != "" && t.host.role(update.path) != roleRef {
 		return 0
 	}
 	return 1
 }
 
 // add turns a tree's notices into messages.
-func (r *Report) add(t *treeState) {
+func (r *Report) add(tree *treeState) {
 	seen := map[problem]int{}
-	for _, path := range slices.Sorted(maps.Keys(t.notices)) {
-		n := t.notices[path]
-		if n.problem == problemNotFetched {
+	for _, path := range slices.Sorted(maps.Keys(tree.notices)) {
+		note := tree.notices[path]
+		if note.problem == problemNotFetched {
 			r.Left++
 		}
-		seen[n.problem]++
-		if seen[n.problem] <= maxNotes {
-			r.Notes = append(r.Notes, t.noticeText(path, n))
-		} else if seen[n.problem] == maxNotes+1 {
-			r.Notes = append(r.Notes, "and more like that in "+msg.Quote(t.Source))
+		seen[note.problem]++
+		if seen[note.problem] <= maxNotes {
+			r.Notes = append(r.Notes, tree.noticeText(path, note))
+		} else if seen[note.problem] == maxNotes+1 {
+			r.Notes = append(r.Notes, "and more like that in "+msg.Quote(tree.Source))
 		}
 	}
 }
 
-func (t *treeState) noticeText(path string, n notice) string {
-	full, suffix := path, n.suffix
+func (t *treeState) noticeText(path string, note notice) string {
+	full, suffix := path, note.suffix
 	if t.IsFile {
 		full = filepath.Join(filepath.Dir(t.Source), path)
 	} else if !t.Project {
 		full = filepath.Join(t.Source, path)
 	}
 	name, why := msg.Quote(full), "it cannot be read there, or is too large"
-	if n.cause != nil {
-		why = msg.Escape(n.cause.Error())
+	if note.cause != nil {
+		why = msg.Escape(note.cause.Error())
 	}
 	_, inGit := t.host.splitGitDir(path)
 	branch, isBranch := strings.CutPrefix(inGit, "refs/heads/")
 	switch {
-	case n.problem == problemConflict && isBranch:
+	case note.problem == problemConflict && isBranch:
 		return fmt.Sprintf("the branch %s moved on both sides: yours stays, and the sandbox's is %s", msg.Quote(branch), msg.Quote(branch+suffix))
-	case n.problem == problemConflict && t.host.role(path) == roleIndex:
+	case note.problem == problemConflict && t.host.role(path) == roleIndex:
 		return "both sides staged changes: yours stay staged, and the sandbox's are in its files alone"
-	case n.problem == problemConflict && t.host.seen[path].kind.opaque():
+	case note.problem == problemConflict && t.host.seen[path].kind.opaque():
 		return fmt.Sprintf("your %s was not copied in, and stays: the sandbox's is %s", name, msg.Quote(full+suffix))
-	case n.problem == problemConflict:
+	case note.problem == problemConflict:
 		return fmt.Sprintf("both you and the sandbox changed %s: yours keeps the name, and the sandbox's is %s", name, msg.Quote(full+suffix))
-	case n.problem == problemChangedAndRemoved:
+	case note.problem == problemChangedAndRemoved:
 		return name + " is kept: one side changed it, and the other removed it"
-	case n.problem == problemRefused:
+	case note.problem == problemRefused:
 		return name + " is guarded, so the sandbox's change to it was not brought back"
-	case n.problem == problemNotSent:
+	case note.problem == problemNotSent:
 		return fmt.Sprintf("%s was not copied into the sandbox: %s", name, why)
 	}
 	return fmt.Sprintf("%s has not come back: %s", name, why)

@@ -56,10 +56,10 @@ func (s *side) scan(ctx context.Context, all, deferOpenFiles bool) error {
 	work := s.watcher.takeDirty(s)
 	key := s.key()
 	if all || s.scanned == nil || *s.scanned != key {
-		work.add("", true)
+		work.add("", wholeTree)
 	}
 	for path := range s.growing {
-		work.add(path, false)
+		work.add(path, pathOnly)
 	}
 	s.scanned = nil
 	sc := &scan{side: s, ctx: ctx, deferOpenFiles: deferOpenFiles, found: listing{}, replaced: pathSet{}}
@@ -70,7 +70,7 @@ func (s *side) scan(ctx context.Context, all, deferOpenFiles bool) error {
 		return err
 	}
 	if sc.sawHardLink && !work.all {
-		return s.scan(ctx, true, deferOpenFiles)
+		return s.scan(ctx, wholeTree, deferOpenFiles)
 	}
 	sc.commit()
 	if len(s.seen) > maxEntries {
@@ -113,8 +113,8 @@ func (sc *scan) add(path string, e entry) error {
 }
 
 // mark records a path of which only the kind is known.
-func (sc *scan) mark(path string, k kind) error {
-	return sc.add(path, entry{version: version{kind: k}})
+func (sc *scan) mark(path string, pathKind kind) error {
+	return sc.add(path, entry{version: version{kind: pathKind}})
 }
 
 // markFailed records a path that could not be read, or that has just been removed.
@@ -190,10 +190,10 @@ func (sc *scan) names(dir *safefs.Dir, path string, work *dirtyTree) ([]string, 
 // visit lists one name, and what work asks for below it.
 func (sc *scan) visit(dir *safefs.Dir, path string, ignores ignoreState, work *dirtyTree) error {
 	_, name := safefs.Split(path)
-	r := sc.role(path)
-	if r == roleTransient || safefs.IsTempName(name) {
+	pathRole := sc.role(path)
+	if pathRole == roleTransient || safefs.IsTempName(name) {
 		// Before any command has run, a lock or a temporary file is left from a killed process. A stale lock would block git.
-		if sc.beforeFirstScan && (r != roleTransient || git.IsLock(name)) {
+		if sc.beforeFirstScan && (pathRole != roleTransient || git.IsLock(name)) {
 			_ = dir.Remove(name) // If the lock stays, git reports it.
 		}
 		return nil
@@ -224,7 +224,7 @@ func (sc *scan) visit(dir *safefs.Dir, path string, ignores ignoreState, work *d
 		return sc.mark(path, kindIgnored)
 	case info.IsDir():
 		return sc.enter(dir, path, info, ignores, work)
-	case r == rolePackedRefs:
+	case pathRole == rolePackedRefs:
 		return sc.addPackedRefs(path)
 	case info.IsLink():
 		target, err := dir.Readlink(name)
@@ -238,7 +238,7 @@ func (sc *scan) visit(dir *safefs.Dir, path string, ignores ignoreState, work *d
 		return sc.mark(path, kindUnread)
 	case sc.seen[path].stamp == stampOf(info):
 		return sc.add(path, sc.seen[path])
-	case r == rolePlain && sc.deferIfOpen(dir, path, info, since):
+	case pathRole == rolePlain && sc.deferIfOpen(dir, path, info, since):
 		return nil
 	}
 	return sc.hashFile(dir, path, info)
@@ -293,60 +293,61 @@ func (sc *scan) deferIfOpen(dir *safefs.Dir, path string, info safefs.Info, sinc
 
 // hashFile reads a file and records its version. The stamp is kept only if any later write is sure to change it.
 func (sc *scan) hashFile(dir *safefs.Dir, path string, info safefs.Info) error {
-	r := sc.role(path)
-	var e entry
-	if info.Settled() && (info.Ctime%int64(time.Second) != 0 || info.Age() > coarseTick) {
-		e.stamp = stampOf(info)
+	pathRole := sc.role(path)
+	var found entry
+	hasFineTimes := info.Ctime%int64(time.Second) != 0
+	if info.Settled() && (hasFineTimes || info.Age() > coarseTick) {
+		found.stamp = stampOf(info)
 	}
 	var err error
-	if e.sum, err = sumAt(dir, path, r, info.Size); err != nil {
+	if found.sum, err = sumAt(dir, path, pathRole, info.Size); err != nil {
 		return sc.markFailed(path, err)
 	}
-	e.version = fileVersion(r, version{mode: uint16(info.Perm()), sum: e.sum, mtime: info.Mtime})
+	found.version = fileVersion(pathRole, version{mode: uint16(info.Perm()), sum: found.sum, mtime: info.Mtime})
 	was := sc.seen[path]
-	sc.sawHardLink = sc.sawHardLink || r == rolePlain && info.Links > 1 && was.version != e.version
-	return sc.add(path, e)
+	sc.sawHardLink = sc.sawHardLink || pathRole == rolePlain && info.Links > 1 && was.version != found.version
+	return sc.add(path, found)
 }
 
 // sumAt returns the sum of the file at path, which lies in dir. A git object's name already identifies its content, so
 // its size is used instead. That still reveals an object that a power cut has truncated.
-func sumAt(dir *safefs.Dir, path string, r role, size int64) (sum digest, err error) {
-	if r == roleObject {
+func sumAt(dir *safefs.Dir, path string, pathRole role, size int64) (sum digest, err error) {
+	if pathRole == roleObject {
 		binary.BigEndian.PutUint64(sum[:], uint64(size))
 		return sum, nil
 	}
 	_, name := safefs.Split(path)
-	f, err := dir.OpenFile(name, os.O_RDONLY)
+	file, err := dir.OpenFile(name, os.O_RDONLY)
 	if err != nil {
 		return sum, err
 	}
-	defer f.Close()
-	return sumOf(f, r)
+	defer file.Close()
+	return sumOf(file, pathRole)
 }
 
 // sumOf hashes a file. For an index it hashes only what is staged, since the stat data differs between the sides.
-func sumOf(f *os.File, r role) (digest, error) {
-	if r == roleIndex {
-		if sum, ok := git.StagedDigest(f); ok {
+func sumOf(file *os.File, pathRole role) (digest, error) {
+	if pathRole == roleIndex {
+		if sum, ok := git.StagedDigest(file); ok {
 			return sum, nil
 		}
 	}
 	sum := sha256.New()
-	_, err := copyBuffered(sum, io.NewSectionReader(f, 0, maxFile))
+	_, err := copyBuffered(sum, io.NewSectionReader(file, 0, maxFile))
 	return digest(sum.Sum(nil)), err
 }
 
-// fileVersion returns v as the version of a file. For git's files it drops the mode and the time, which git chooses and
+// fileVersion completes the version that was found for a file. For git's files it drops the mode and the time, which git chooses and
 // which differ between machines.
-func fileVersion(r role, v version) version {
-	switch r {
+func fileVersion(pathRole role, found version) version {
+	switch pathRole {
 	case rolePlain:
-		v.kind = kindFile
-		return v
+		found.kind = kindFile
+		return found
 	case roleObject:
-		return version{kind: kindFile, mode: 0o444, sum: v.sum}
+		return version{kind: kindFile, mode: 0o444, sum: found.sum}
 	}
-	return version{kind: kindFile, mode: 0o644, sum: v.sum}
+	return version{kind: kindFile, mode: 0o644, sum: found.sum}
 }
 
 // addPackedRefs reads the packed-refs file at path, and lists each ref that has no file of its own as if it had one.
@@ -363,12 +364,15 @@ func (sc *scan) addPackedRefs(path string) error {
 		path, above := safefs.Join(gitDir, name), gitDir
 		for part := range strings.SplitSeq(name, "/") {
 			above = safefs.Join(above, part)
-			k := sc.found[above].kind
-			if k != kindAbsent && k != kindDir || sc.role(above) == roleTransient || !validPath(above) {
+			pathKind := sc.found[above].kind
+			// A loose ref, or any other file on the way to it, overrides the packed ref.
+			isTaken := pathKind != kindAbsent && pathKind != kindDir
+			if isTaken || sc.role(above) == roleTransient || !validPath(above) {
 				break
-			} else if k == kindAbsent && above == path {
+			}
+			if pathKind == kindAbsent && above == path {
 				err = sc.add(path, entry{version: fileVersion(roleRef, version{sum: sha256.Sum256([]byte(content))})})
-			} else if k == kindAbsent {
+			} else if pathKind == kindAbsent {
 				err = sc.mark(above, kindDir)
 			}
 		}

@@ -56,55 +56,55 @@ func (s *Server) Close() { s.watcher.close() }
 
 // Serve answers requests until the stream ends.
 func (s *Server) Serve(stream io.ReadWriter) error {
-	w := newWire(stream, stream)
-	w.putNumber(protocol)
-	for w.flush() == nil {
-		if w.atEnd() {
+	conn := newWire(stream, stream)
+	conn.putNumber(protocol)
+	for conn.flush() == nil {
+		if conn.atEnd() {
 			return nil
 		}
-		switch op := w.readCount(lastOp); op {
+		switch op := conn.readCount(lastOp); op {
 		case opAwait:
-			s.serveAwait(w)
+			s.serveAwait(conn)
 		case opRemember:
-			w.putOutcome(s.saveListings())
+			conn.putOutcome(s.saveListings())
 		default:
-			w.fail(s.serveTree(w, op))
+			conn.fail(s.serveTree(conn, op))
 		}
 	}
-	return w.err
+	return conn.err
 }
 
 // serveAwait sends a flag each time a tree may have changed. It ends the stream when the host closes it or sends anything.
-func (s *Server) serveAwait(w *wire) {
+func (s *Server) serveAwait(conn *wire) {
 	ended := make(chan struct{})
 	go func() {
-		w.atEnd()
+		conn.atEnd()
 		close(ended)
 	}()
 	for {
 		select {
 		case <-s.watcher.changed:
-			w.putFlag(true)
-			if w.flush() != nil {
+			conn.putFlag(true)
+			if conn.flush() != nil {
 				s.watcher.signal() // Keep the change for the next connection.
 				return
 			}
 		case <-ended:
-			w.fail(io.EOF)
+			conn.fail(io.EOF)
 			return
 		}
 	}
 }
 
 // serveTree answers one of the requests that name a tree.
-func (s *Server) serveTree(w *wire, op int) error {
-	name, within := w.readPath(), w.readScope()
+func (s *Server) serveTree(conn *wire, op int) error {
+	name, within := conn.readPath(), conn.readScope()
 	var known buckets
 	if op == opList {
-		known = w.readBuckets()
+		known = conn.readBuckets()
 	}
-	if w.err != nil {
-		return w.err
+	if conn.err != nil {
+		return conn.err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -112,17 +112,17 @@ func (s *Server) serveTree(w *wire, op int) error {
 	tree, err := s.openTree(name, within, mayBeNew)
 	switch {
 	case op == opCreate, err != nil && (op == opList || op == opChanges):
-		w.putOutcome(err)
+		conn.putOutcome(err)
 	case err != nil:
 		return err
 	case op == opList:
-		tree.serveList(w, known)
+		tree.serveList(conn, known)
 	case op == opChanges:
-		tree.serveChanges(w)
+		tree.serveChanges(conn)
 	case op == opFetch:
-		tree.serveFetch(w)
+		tree.serveFetch(conn)
 	default:
-		tree.serveStore(w)
+		tree.serveStore(conn)
 	}
 	return nil
 }
@@ -166,18 +166,18 @@ func (s *Server) saveListings() error {
 			continue
 		}
 		var data bytes.Buffer
-		w := newWire(nil, &data)
-		w.putNumber(baseFormat)
+		codec := newWire(nil, &data)
+		codec.putNumber(baseFormat)
 		for path, e := range tree.seen {
-			w.putPair(path, pair{e.version, e.version, e.stamp})
+			codec.putPair(path, pair{e.version, e.version, e.stamp})
 		}
 		f, err := s.dir.OpenFile(name+stampsSuffix, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 		if err != nil {
 			return err
 		}
-		w.fail(w.flush())
+		codec.fail(codec.flush())
 		_, err = f.Write(data.Bytes())
-		if err := errors.Join(w.err, err, f.Close()); err != nil {
+		if err := errors.Join(codec.err, err, f.Close()); err != nil {
 			return err
 		}
 		tree.saved = true
@@ -186,9 +186,9 @@ func (s *Server) saveListings() error {
 }
 
 // refresh scans the tree, sends the outcome, and returns the paths that have changed.
-func (t *servedTree) refresh(w *wire, all, deferOpenFiles bool) (changed pathSet, ok bool) {
+func (t *servedTree) refresh(conn *wire, all, deferOpenFiles bool) (changed pathSet, ok bool) {
 	err := t.scan(context.Background(), all, deferOpenFiles)
-	w.putOutcome(err)
+	conn.putOutcome(err)
 	if err != nil {
 		return nil, false
 	}
@@ -197,72 +197,73 @@ func (t *servedTree) refresh(w *wire, all, deferOpenFiles bool) (changed pathSet
 }
 
 // serveList sends the entries of each bucket that differs from the host's.
-func (t *servedTree) serveList(w *wire, known buckets) {
-	if _, ok := t.refresh(w, true, false); !ok {
+func (t *servedTree) serveList(conn *wire, known buckets) {
+	const deferOpenFiles = false
+	if _, ok := t.refresh(conn, wholeTree, deferOpenFiles); !ok {
 		return
 	}
 	now := hashBuckets(t.seen, len(known))
 	for i := range now {
-		w.putFlag(now[i] != known[i])
+		conn.putFlag(now[i] != known[i])
 	}
 	for path, e := range t.seen {
 		if i := now.indexOf(path); now[i] != known[i] {
-			w.putVersion(e.version)
-			w.putText(path)
+			conn.putVersion(e.version)
+			conn.putText(path)
 		}
 	}
-	w.putVersion(version{})
+	conn.putVersion(version{})
 }
 
 // serveChanges sends the entries that have changed since the last answer to opList or opChanges.
-func (t *servedTree) serveChanges(w *wire) {
-	all := w.readFlag()
-	deferOpenFiles := w.readFlag()
-	changed, ok := t.refresh(w, all, deferOpenFiles)
+func (t *servedTree) serveChanges(conn *wire) {
+	all := conn.readFlag()
+	deferOpenFiles := conn.readFlag()
+	changed, ok := t.refresh(conn, all, deferOpenFiles)
 	if !ok {
 		return
 	}
-	w.putCount(len(changed))
+	conn.putCount(len(changed))
 	for path := range changed {
-		w.putVersion(t.seen[path].version)
-		w.putText(path)
+		conn.putVersion(t.seen[path].version)
+		conn.putText(path)
 	}
 }
 
 // serveFetch sends the content of the requested paths.
-func (t *servedTree) serveFetch(w *wire) {
+func (t *servedTree) serveFetch(conn *wire) {
 	var paths []string
-	for n := w.readCount(maxEntries); n > 0 && w.err == nil; n-- {
-		paths = append(paths, w.readPath())
+	for n := conn.readCount(maxEntries); n > 0 && conn.err == nil; n-- {
+		paths = append(paths, conn.readPath())
 	}
 	for _, path := range paths {
-		w.putContent(t.side, path, t.seen[path].kind)
+		conn.putContent(t.side, path, t.seen[path].kind)
 	}
 }
 
 // serveStore applies the host's changes, and then sends the outcome of each.
-func (t *servedTree) serveStore(w *wire) {
-	to := writer{side: t.side, unchecked: w.readFlag()}
+func (t *servedTree) serveStore(conn *wire) {
+	to := writer{side: t.side, unchecked: conn.readFlag()}
 	bytesLeft := int64(math.MaxInt64)
 	t.saved = false
 	var outcomes []error
 	objectMissing := false
-	for n := w.readCount(2 * maxEntries); n > 0 && w.err == nil; n-- {
-		c := change{path: w.readPath(), to: w.readVersion()}
-		r := t.role(c.path)
+	for n := conn.readCount(2 * maxEntries); n > 0 && conn.err == nil; n-- {
+		update := change{path: conn.readPath(), to: conn.readVersion()}
+		pathRole := t.role(update.path)
 		err := errChanged
-		if w.err != nil || objectMissing && r.usesLockFile() {
+		if conn.err != nil || objectMissing && pathRole.usesLockFile() {
 			// The refs come last, and none may name an object that is missing.
-			w.skipNext(c, &bytesLeft)
+			conn.skipNext(update, &bytesLeft)
 		} else {
-			_, err = w.applyNext(to, c, &bytesLeft)
+			_, err = conn.applyNext(to, update, &bytesLeft)
 		}
 		outcomes = append(outcomes, err)
-		if err != nil && r == roleObject && c.hasContent() {
+		if err != nil && pathRole == roleObject && update.hasContent() {
 			objectMissing = true
 		}
 	}
 	for _, err := range outcomes {
-		w.putOutcome(err)
+		conn.putOutcome(err)
 	}
 }

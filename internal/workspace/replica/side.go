@@ -40,8 +40,8 @@ type side struct {
 	packedStamp stamp
 }
 
-func newSide(root *safefs.Dir, l *changeWatcher) *side {
-	return &side{root: root, watcher: l, seen: listing{}, changed: pathSet{}, growing: map[string]time.Time{}}
+func newSide(root *safefs.Dir, watcher *changeWatcher) *side {
+	return &side{root: root, watcher: watcher, seen: listing{}, changed: pathSet{}, growing: map[string]time.Time{}}
 }
 
 func (s *side) takeChanged() pathSet {
@@ -50,7 +50,10 @@ func (s *side) takeChanged() pathSet {
 	return changed
 }
 
-// openParent opens the directory that holds path.
+// failIfMissing is the value of an argument called create that leaves missing directories missing.
+const failIfMissing = false
+
+// openParent opens the directory that holds path. With create, it makes the directories that are missing.
 func (s *side) openParent(path string, create bool) (dir *safefs.Dir, name string, err error) {
 	above, name := safefs.Split(path)
 	dir, err = s.root.Walk(above, create)
@@ -59,7 +62,7 @@ func (s *side) openParent(path string, create bool) (dir *safefs.Dir, name strin
 
 // open is a [safefs.Opener] for paths in the side. It follows no link.
 func (s *side) open(path string, flags int, _ fs.FileMode) (*os.File, error) {
-	dir, name, err := s.openParent(path, false)
+	dir, name, err := s.openParent(path, failIfMissing)
 	if err != nil {
 		return nil, err
 	}
@@ -68,11 +71,11 @@ func (s *side) open(path string, flags int, _ fs.FileMode) (*os.File, error) {
 }
 
 // openContent returns the content of a file, the target of a symlink, or the value of a packed ref.
-func (s *side) openContent(path string, k kind) (io.ReadCloser, error) {
+func (s *side) openContent(path string, pathKind kind) (io.ReadCloser, error) {
 	text := ""
-	switch k {
+	switch pathKind {
 	case kindSymlink:
-		dir, name, err := s.openParent(path, false)
+		dir, name, err := s.openParent(path, failIfMissing)
 		if err != nil {
 			return nil, err
 		}

@@ -68,33 +68,33 @@ func (r *Replica) Sync(ctx context.Context, stream io.ReadWriteCloser, mode Mode
 		return Report{}, err
 	}
 	defer tempDir.Close()
-	for _, t := range r.trees {
-		t.isOpen, t.needsRound, t.notices = false, false, map[string]notice{}
-		if t.Dir != "" {
-			t.host.tempDir = tempDir
+	for _, tree := range r.trees {
+		tree.isOpen, tree.needsRound, tree.notices = false, false, map[string]notice{}
+		if tree.Dir != "" {
+			tree.host.tempDir = tempDir
 		}
 	}
-	s := &session{Replica: r, wire: newWire(idleTimeoutStream{stream}, idleTimeoutStream{stream}), mode: mode, bytesLeft: maxFetched}
-	err = s.run(ctx)
-	for _, t := range r.trees {
-		if t.isOpen {
-			t.host.root.Close()
+	current := &session{Replica: r, wire: newWire(idleTimeoutStream{stream}, idleTimeoutStream{stream}), mode: mode, bytesLeft: maxFetched}
+	err = current.run(ctx)
+	for _, tree := range r.trees {
+		if tree.isOpen {
+			tree.host.root.Close()
 		}
 		if mode&Background != 0 {
-			t.forgetFetchFailures()
+			tree.forgetFetchFailures()
 		}
 		// After an error, the two ends may disagree about the sandbox's listing.
-		t.sandboxListed = t.sandboxListed && err == nil
-		s.report.add(t)
+		tree.sandboxListed = tree.sandboxListed && err == nil
+		current.report.add(tree)
 	}
 	// No event reports that a lock has gone or that the connection works again, so a timer triggers the retry.
-	if mode&Background != 0 && (err != nil || s.anyNeedsRound()) {
+	if mode&Background != 0 && (err != nil || current.anyNeedsRound()) {
 		time.AfterFunc(retryAfter, r.watcher.signal)
 	}
 	if err != nil {
 		err = errors.New(msg.Escape(err.Error()))
 	}
-	return s.report, err
+	return current.report, err
 }
 
 // run checks the sandbox's protocol version, and runs rounds until no tree needs another.
@@ -119,9 +119,9 @@ func (s *session) run(ctx context.Context) error {
 			return err
 		}
 		// An index that has changed may name files that are ignored.
-		for _, t := range s.trees {
-			if s.indexChanged && s.addTrackedPaths(t) {
-				t.needsRound = true
+		for _, tree := range s.trees {
+			if s.indexChanged && s.addTrackedPaths(tree) {
+				tree.needsRound = true
 			}
 		}
 		s.indexChanged = false
@@ -134,23 +134,23 @@ func (s *session) run(ctx context.Context) error {
 }
 
 func (s *session) anyNeedsRound() bool {
-	return slices.ContainsFunc(s.trees, func(t *treeState) bool { return t.needsRound })
+	return slices.ContainsFunc(s.trees, func(tree *treeState) bool { return tree.needsRound })
 }
 
 // openTrees loads each tree's base and opens the host's side. A read-only tree that has gone is skipped.
 func (s *session) openTrees() error {
-	for _, t := range s.trees {
-		if err := t.load(s.dir); err != nil {
+	for _, tree := range s.trees {
+		if err := tree.load(s.dir); err != nil {
 			return err
 		}
-		err := t.openRoot()
+		err := tree.openRoot()
 		switch {
 		case err == nil:
-			t.needsRound = t.Writable || s.mode&Send != 0
-		case t.Writable || len(t.base.pairs) == 0 && s.mode&Send != 0:
+			tree.needsRound = tree.Writable || s.mode&Send != 0
+		case tree.Writable || len(tree.base.pairs) == 0 && s.mode&Send != 0:
 			return err
 		case s.mode&Send != 0 && s.mode&Background == 0: // This tree must not hold back the work in the others.
-			s.report.Notes = append(s.report.Notes, t.noticeText("", notice{problem: problemNotSent, cause: err}))
+			s.report.Notes = append(s.report.Notes, tree.noticeText("", notice{problem: problemNotSent, cause: err}))
 		}
 	}
 	return nil
@@ -160,141 +160,143 @@ func (s *session) openTrees() error {
 // the objects that a ref in another tree names.
 func (s *session) round(ctx context.Context, last bool) error {
 	var writable, readOnly []*treeState
-	for _, t := range s.trees {
-		if t.needsRound && t.Writable {
-			writable = append(writable, t)
-		} else if t.isOpen && !t.Writable && s.mode&Send != 0 {
-			readOnly = append(readOnly, t)
+	for _, tree := range s.trees {
+		if tree.needsRound && tree.Writable {
+			writable = append(writable, tree)
+		} else if tree.isOpen && !tree.Writable && s.mode&Send != 0 {
+			readOnly = append(readOnly, tree)
 		}
 	}
-	for _, t := range slices.Concat(writable, readOnly) {
-		first := t.host.scanned == nil
-		changed, err := s.list(ctx, t)
-		mayAddTracked := first || t.mayAddTracked(changed)
-		s.indexChanged = s.indexChanged || t.Git && mayAddTracked
-		if err == nil && mayAddTracked && s.addTrackedPaths(t) {
-			_, err = s.list(ctx, t)
+	for _, tree := range slices.Concat(writable, readOnly) {
+		first := tree.host.scanned == nil
+		changed, err := s.list(ctx, tree)
+		mayAddTracked := first || tree.mayAddTracked(changed)
+		s.indexChanged = s.indexChanged || tree.Git && mayAddTracked
+		if err == nil && mayAddTracked && s.addTrackedPaths(tree) {
+			_, err = s.list(ctx, tree)
 		}
 		if err != nil {
-			t.prunePending()
-			return fmt.Errorf("%s: %w", t.Source, err)
+			tree.prunePending()
+			return fmt.Errorf("%s: %w", tree.Source, err)
 		}
 	}
-	for _, t := range slices.Concat(readOnly, writable) {
-		err := s.syncTree(t, last)
-		t.prunePending()
-		if err := errors.Join(err, t.base.save()); err != nil {
-			return fmt.Errorf("%s: %w", t.Source, err)
+	for _, tree := range slices.Concat(readOnly, writable) {
+		err := s.syncTree(tree, last)
+		tree.prunePending()
+		if err := errors.Join(err, tree.base.save()); err != nil {
+			return fmt.Errorf("%s: %w", tree.Source, err)
 		}
 	}
 	return nil
 }
 
 // syncTree merges a tree that has just been listed, and carries its changes. last says that no round will follow.
-func (s *session) syncTree(t *treeState, last bool) error {
-	t.needsRound = false
-	t.forgetFetchFailures()
-	m := &merge{
-		scope: t.host.scope, base: t.base, host: t.host.seen, sandbox: t.sandbox, guarded: t.guarded, suffix: t.conflictSuffix,
-		reset: s.mode&Reset != 0 || !t.Writable,
+func (s *session) syncTree(tree *treeState, last bool) error {
+	tree.needsRound = false
+	tree.forgetFetchFailures()
+	merged := &merge{
+		scope: tree.host.scope, base: tree.base, host: tree.host.seen, sandbox: tree.sandbox, guarded: tree.guarded, suffix: tree.conflictSuffix,
+		reset: s.mode&Reset != 0 || !tree.Writable,
 	}
-	m.decide(t.pending)
-	if s.mode&Bring == 0 || !t.Writable {
-		m.fetch, m.problems = nil, nil
+	merged.decide(tree.pending)
+	if s.mode&Bring == 0 || !tree.Writable {
+		merged.fetch, merged.problems = nil, nil
 	}
 	if s.mode&Send == 0 {
-		m.send = nil
+		merged.send = nil
 	} else {
-		t.reportUnread()
+		tree.reportUnread()
 	}
 	if !last {
-		t.deferUntilIgnoresSync(m)
+		tree.deferUntilIgnoresSync(merged)
 	}
-	for path, what := range m.problems {
-		t.notices[path] = notice{problem: what, suffix: t.suffixes[path]}
+	for path, what := range merged.problems {
+		tree.notices[path] = notice{problem: what, suffix: tree.suffixes[path]}
 	}
-	s.fetch(t, m.inOrder(m.fetch, false))
-	err := s.send(t, m.inOrder(m.send, !t.Writable))
+	const removeLateOnHost = false
+	removeLateInSandbox := !tree.Writable
+	s.fetch(tree, merged.inOrder(merged.fetch, removeLateOnHost))
+	err := s.send(tree, merged.inOrder(merged.send, removeLateInSandbox))
 	// The sandbox starts to watch its new directories in the next round, which is better done before its first command.
-	justFilled := s.mode&Reset != 0 && t.Writable && len(m.send) > 0
-	if justFilled && len(t.notices) == 0 {
-		t.needsRound = true
+	justFilled := s.mode&Reset != 0 && tree.Writable && len(merged.send) > 0
+	if justFilled && len(tree.notices) == 0 {
+		tree.needsRound = true
 	}
 	return cmp.Or(s.err, err)
 }
 
 // fetch requests the content of the changes from the sandbox, and applies them to the host in order.
-func (s *session) fetch(t *treeState, changes []change) {
+func (s *session) fetch(tree *treeState, changes []change) {
 	if len(changes) == 0 {
 		return
 	}
-	wanted := slices.DeleteFunc(slices.Clone(changes), func(c change) bool { return !c.hasContent() })
-	s.putRequest(opFetch, t)
+	wanted := slices.DeleteFunc(slices.Clone(changes), func(update change) bool { return !update.hasContent() })
+	s.putRequest(opFetch, tree)
 	s.putCount(len(wanted))
-	for _, c := range wanted {
-		s.putText(c.path)
+	for _, update := range wanted {
+		s.putText(update.path)
 	}
 	_ = s.flush()
-	objectMissing := t.lacksObjects()
-	for _, c := range changes {
-		r := t.host.role(c.path)
-		if s.err != nil || objectMissing && r.usesLockFile() {
+	objectMissing := tree.lacksObjects()
+	for _, update := range changes {
+		pathRole := tree.host.role(update.path)
+		if s.err != nil || objectMissing && pathRole.usesLockFile() {
 			// The refs come last, and none may name an object that is missing.
-			s.skipNext(c, &s.bytesLeft)
+			s.skipNext(update, &s.bytesLeft)
 			continue
 		}
-		now, err := s.applyNext(writer{side: t.host, allowNewer: true}, c, &s.bytesLeft)
-		t.pending[c.path] = true
-		switch onHost := t.host.seen.at(c.path); {
+		now, err := s.applyNext(writer{side: tree.host, allowNewer: true}, update, &s.bytesLeft)
+		tree.pending[update.path] = true
+		switch onHost := tree.host.seen.at(update.path); {
 		case err != nil:
-			t.notices[c.path] = notice{problem: problemNotFetched, cause: err}
-			t.needsRound = t.needsRound || errors.Is(err, errChanged)
-			objectMissing = objectMissing || r == roleObject
-		case c.asidePath != "" && onHost.kind.opaque():
-			t.base.set(c.path, onHost, now)
-		case c.asidePath != "":
+			tree.notices[update.path] = notice{problem: problemNotFetched, cause: err}
+			tree.needsRound = tree.needsRound || errors.Is(err, errChanged)
+			objectMissing = objectMissing || pathRole == roleObject
+		case update.asidePath != "" && onHost.kind.opaque():
+			tree.base.set(update.path, onHost, now)
+		case update.asidePath != "":
 			// The host's version now counts as the only change, so the next round sends it, and the second name too.
-			t.base.set(c.path, now, now)
-			t.needsRound = true
+			tree.base.set(update.path, now, now)
+			tree.needsRound = true
 		default:
-			t.base.set(c.path, now, now)
-			s.report.Brought += t.counts(c)
+			tree.base.set(update.path, now, now)
+			s.report.Brought += tree.counts(update)
 			s.report.Changes++
-			s.indexChanged = s.indexChanged || r == roleIndex
+			s.indexChanged = s.indexChanged || pathRole == roleIndex
 		}
 	}
 }
 
 // send has the sandbox apply the changes in order, and records the outcome of each.
-func (s *session) send(t *treeState, changes []change) error {
+func (s *session) send(tree *treeState, changes []change) error {
 	if len(changes) == 0 {
 		return nil
 	}
-	s.putRequest(opStore, t)
-	s.putFlag(!t.Writable)
+	s.putRequest(opStore, tree)
+	s.putFlag(!tree.Writable)
 	s.putCount(len(changes))
-	for _, c := range changes {
-		s.putText(c.path)
-		s.putVersion(c.to)
-		if c.hasContent() {
-			s.putContent(t.host, c.path, c.to.kind)
+	for _, update := range changes {
+		s.putText(update.path)
+		s.putVersion(update.to)
+		if update.hasContent() {
+			s.putContent(tree.host, update.path, update.to.kind)
 		}
 	}
 	_ = s.flush()
-	for _, c := range changes {
-		t.pending[c.path] = true
+	for _, update := range changes {
+		tree.pending[update.path] = true
 		switch err := s.readOutcome(); {
 		case s.err != nil:
 			return s.err
 		case err == nil:
-			t.base.set(c.path, c.to, c.to.forSandbox())
-			t.setSandbox(c.path, c.to.forSandbox())
-			s.report.Sent += t.counts(c)
+			tree.base.set(update.path, update.to, update.to.forSandbox())
+			tree.setSandbox(update.path, update.to.forSandbox())
+			s.report.Sent += tree.counts(update)
 			s.report.Changes++
 		case errors.Is(err, errChanged):
-			t.needsRound = true
+			tree.needsRound = true
 		default:
-			t.notices[c.path] = notice{problem: problemNotSent, cause: err}
+			tree.notices[update.path] = notice{problem: problemNotSent, cause: err}
 			s.report.Unsent++
 		}
 	}

@@ -20,9 +20,9 @@ func (r *Replica) gitReader() func(path string, limit int64) ([]byte, error) {
 	bytesLeft := int64(maxGitBytes)
 	return func(path string, limit int64) ([]byte, error) {
 		var in *treeState
-		for _, t := range r.trees {
-			if t.isOpen && !t.IsFile && host.Within(t.Source, path) && (in == nil || len(t.Source) > len(in.Source)) {
-				in = t
+		for _, tree := range r.trees {
+			if tree.isOpen && !tree.IsFile && host.Within(tree.Source, path) && (in == nil || len(tree.Source) > len(in.Source)) {
+				in = tree
 			}
 		}
 		if in == nil {
@@ -45,12 +45,12 @@ func (t *treeState) mayAddTracked(paths pathSet) bool {
 }
 
 // addTrackedPaths adds to a project's scope the ignored paths that the host's index names, and reports whether there were any.
-func (r *Replica) addTrackedPaths(t *treeState) (added bool) {
-	if !t.Project || !t.isOpen {
+func (r *Replica) addTrackedPaths(tree *treeState) (added bool) {
+	if !tree.Project || !tree.isOpen {
 		return false
 	}
 	skipped, tops := map[string]bool{}, []string{""}
-	for _, side := range []listing{t.host.seen, t.sandbox} {
+	for _, side := range []listing{tree.host.seen, tree.sandbox} {
 		for path, e := range side {
 			if dir, name := safefs.Split(path); e.kind == kindIgnored {
 				skipped[path] = true
@@ -65,14 +65,19 @@ func (r *Replica) addTrackedPaths(t *treeState) (added bool) {
 	slices.Sort(tops)
 	read := r.gitReader()
 	for _, top := range slices.Compact(tops) {
-		for _, name := range git.FindWorktree(filepath.Join(t.Source, top), read).Tracked() {
+		for _, name := range git.FindWorktree(filepath.Join(tree.Source, top), read).Tracked() {
 			path, hidden := safefs.Join(top, name), false
 			for above := path; above != "" && !hidden; above, _ = safefs.Split(above) {
 				hidden = skipped[above]
 			}
-			for ; hidden && validPath(path) && !t.host.tracked[path] && len(t.host.tracked) < maxEntries; path, _ = safefs.Split(path) {
-				t.host.tracked[path] = true
+			if !hidden {
+				continue
+			}
+			// Add the path and the directories above it, up to one that is there already.
+			for validPath(path) && !tree.host.tracked[path] && len(tree.host.tracked) < maxEntries {
+				tree.host.tracked[path] = true
 				added = true
+				path, _ = safefs.Split(path)
 			}
 		}
 	}

@@ -35,27 +35,27 @@ type treeState struct {
 	notices map[string]notice
 }
 
-func newTree(from Tree, r *Replica) *treeState {
-	t := &treeState{
-		Tree: from, covers: map[string]layout.Guard{}, host: newSide(nil, r.watcher), sandbox: listing{},
+func newTree(from Tree, owner *Replica) *treeState {
+	tree := &treeState{
+		Tree: from, covers: map[string]layout.Guard{}, host: newSide(nil, owner.watcher), sandbox: listing{},
 		pending: pathSet{}, suffixes: map[string]string{}, reportedUnread: pathSet{},
 	}
-	for _, c := range t.Covers {
-		if c.Guard != layout.Pin && t.covers[c.Path] != layout.Mask {
-			t.covers[c.Path] = c.Guard
+	for _, c := range tree.Covers {
+		if c.Guard != layout.Pin && tree.covers[c.Path] != layout.Mask {
+			tree.covers[c.Path] = c.Guard
 		}
 	}
-	t.host.scope = scope{ignores: t.Ignores, project: t.Project, isGitDir: t.Git, carries: t.Carries, tracked: pathSet{}, own: pathSet{}}
-	for _, path := range t.Own {
-		t.host.own[path] = true
+	tree.host.scope = scope{ignores: tree.Ignores, project: tree.Project, isGitDir: tree.Git, carries: tree.Carries, tracked: pathSet{}, own: pathSet{}}
+	for _, path := range tree.Own {
+		tree.host.own[path] = true
 	}
-	if t.IsFile {
-		t.host.onlyName = filepath.Base(t.Source)
+	if tree.IsFile {
+		tree.host.onlyName = filepath.Base(tree.Source)
 	}
-	t.host.isHidden = func(path string) (masked, secret bool) {
-		return t.covers[path] == layout.Mask, t.Project && r.Secret != nil && r.Secret(path)
+	tree.host.isHidden = func(path string) (masked, secret bool) {
+		return tree.covers[path] == layout.Mask, tree.Project && owner.Secret != nil && owner.Secret(path)
 	}
-	return t
+	return tree
 }
 
 // load reads the base, and assumes that both sides still have what it says until they are listed.
@@ -153,19 +153,19 @@ func (t *treeState) reportUnread() {
 
 // deferUntilIgnoresSync asks for another round if this one changes a .gitignore. Changes to paths that the host still
 // ignores are left for that round.
-func (t *treeState) deferUntilIgnoresSync(m *merge) {
+func (t *treeState) deferUntilIgnoresSync(merged *merge) {
 	if !t.Project || len(t.sandbox) == 0 {
 		return
 	}
-	for _, changes := range []map[string]change{m.fetch, m.send} {
+	for _, changes := range []map[string]change{merged.fetch, merged.send} {
 		for path := range changes {
 			_, name := safefs.Split(path)
 			t.needsRound = t.needsRound || name == ".gitignore"
 		}
 	}
 	if t.needsRound {
-		maps.DeleteFunc(m.fetch, func(path string, _ change) bool { return m.host.at(path).kind == kindIgnored })
-		maps.DeleteFunc(m.problems, func(path string, _ problem) bool { return m.host.at(path).kind == kindIgnored })
+		maps.DeleteFunc(merged.fetch, func(path string, _ change) bool { return merged.host.at(path).kind == kindIgnored })
+		maps.DeleteFunc(merged.problems, func(path string, _ problem) bool { return merged.host.at(path).kind == kindIgnored })
 	}
 }
 

@@ -25,6 +25,12 @@ type dirtyTree struct {
 	children map[string]*dirtyTree
 }
 
+// These are the values of an argument called all. It says whether everything below a path is meant too.
+const (
+	wholeTree = true
+	pathOnly  = false
+)
+
 // add marks a path. With all, it also marks everything below the path.
 func (t *dirtyTree) add(path string, all bool) {
 	for name := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '/' }) {
@@ -73,141 +79,141 @@ type watchedSide struct {
 }
 
 func newChangeWatcher() *changeWatcher {
-	l := &changeWatcher{
+	w := &changeWatcher{
 		changed: make(chan struct{}, 1), done: make(chan struct{}),
 		dirs: map[inotify.ID][]watchedDir{}, sides: map[*side]*watchedSide{},
 	}
-	l.inotify, _ = inotify.New() // Without inotify, run polls.
-	go l.run(l.inotify)
-	return l
+	w.inotify, _ = inotify.New() // Without inotify, run polls.
+	go w.run(w.inotify)
+	return w
 }
 
 // run handles inotify events while there are any to be had, and polls from then on.
-func (l *changeWatcher) run(watcher *inotify.Watcher) {
+func (w *changeWatcher) run(watcher *inotify.Watcher) {
 	for watcher != nil && watcher.Wait() == nil {
 		time.Sleep(debounceTime)
-		l.mu.Lock()
-		l.drain()
-		l.mu.Unlock()
+		w.mu.Lock()
+		w.drain()
+		w.mu.Unlock()
 	}
 	for {
 		select {
-		case <-l.done:
+		case <-w.done:
 			return
-		case <-time.After(l.pollInterval()):
-			l.signal()
+		case <-time.After(w.pollInterval()):
+			w.signal()
 		}
 	}
 }
 
-func (l *changeWatcher) pollInterval() time.Duration {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+func (w *changeWatcher) pollInterval() time.Duration {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	var total time.Duration
-	for _, s := range l.sides {
+	for _, s := range w.sides {
 		total += s.scanTime
 	}
 	return max(minPollInterval, pollFactor*total)
 }
 
 // signal announces that a side may have changed. It does not block.
-func (l *changeWatcher) signal() {
+func (w *changeWatcher) signal() {
 	select {
-	case l.changed <- struct{}{}:
+	case w.changed <- struct{}{}:
 	default:
 	}
 }
 
-func (l *changeWatcher) close() {
-	close(l.done)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.stopWatching()
+func (w *changeWatcher) close() {
+	close(w.done)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.stopWatching()
 }
 
-func (l *changeWatcher) stopWatching() {
-	if l.inotify != nil {
-		go l.inotify.File().Close() // Closing takes the kernel about 10 ms.
-		l.inotify = nil
+func (w *changeWatcher) stopWatching() {
+	if w.inotify != nil {
+		go w.inotify.File().Close() // Closing takes the kernel about 10 ms.
+		w.inotify = nil
 	}
 }
 
 // watch must be called before a directory is listed, so that no change is missed between the listing and the watch.
-func (l *changeWatcher) watch(s *side, dir *safefs.Dir, path string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.inotify == nil {
+func (w *changeWatcher) watch(tree *side, dir *safefs.Dir, path string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.inotify == nil {
 		return
 	}
-	id, err := l.inotify.Add(dir.ProcPath())
+	id, err := w.inotify.Add(dir.ProcPath())
 	if err != nil {
-		l.stopWatching()
+		w.stopWatching()
 		return
 	}
-	added := watchedDir{l.sides[s], path}
-	for i, known := range l.dirs[id] {
+	added := watchedDir{w.sides[tree], path}
+	for i, known := range w.dirs[id] {
 		if known.side == added.side {
-			l.dirs[id][i] = added // The directory has been renamed.
+			w.dirs[id][i] = added // The directory has been renamed.
 			return
 		}
 	}
-	l.dirs[id] = append(l.dirs[id], added)
+	w.dirs[id] = append(w.dirs[id], added)
 }
 
 // takeDirty returns the paths that a scan of the side must look at now, and forgets them.
-func (l *changeWatcher) takeDirty(s *side) *dirtyTree {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.drain()
-	w := l.sides[s]
-	if w == nil {
-		w = &watchedSide{scope: s.scope}
-		l.sides[s] = w
+func (w *changeWatcher) takeDirty(tree *side) *dirtyTree {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.drain()
+	watched := w.sides[tree]
+	if watched == nil {
+		watched = &watchedSide{scope: tree.scope}
+		w.sides[tree] = watched
 	}
-	work := w.dirty
-	w.dirty, w.events = dirtyTree{}, 0
-	if l.inotify == nil {
-		work.add("", true)
+	work := watched.dirty
+	watched.dirty, watched.events = dirtyTree{}, 0
+	if w.inotify == nil {
+		work.add("", wholeTree)
 	}
 	return &work
 }
 
 // markDirty makes the next scan look at a path and everything below it.
-func (l *changeWatcher) markDirty(s *side, path string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if w := l.sides[s]; w != nil {
-		w.dirty.add(path, true)
+func (w *changeWatcher) markDirty(tree *side, path string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if watched := w.sides[tree]; watched != nil {
+		watched.dirty.add(path, wholeTree)
 	}
 }
 
-func (l *changeWatcher) noteScanTime(s *side, took time.Duration) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.sides[s].scanTime = took
+func (w *changeWatcher) noteScanTime(tree *side, took time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.sides[tree].scanTime = took
 }
 
-// drain handles the pending inotify events. The caller must hold l.mu.
-func (l *changeWatcher) drain() {
-	if l.inotify == nil {
+// drain handles the pending inotify events. The caller must hold w.mu.
+func (w *changeWatcher) drain() {
+	if w.inotify == nil {
 		return
 	}
 	heard := false
-	overflowed := l.inotify.Drain(func(ev inotify.Event) {
+	overflowed := w.inotify.Drain(func(ev inotify.Event) {
 		if ev.Name == "" {
-			delete(l.dirs, ev.Dir)
+			delete(w.dirs, ev.Dir)
 		}
-		for _, dir := range l.dirs[ev.Dir] {
+		for _, dir := range w.dirs[ev.Dir] {
 			heard = dir.side.handleEvent(dir.path, ev) || heard
 		}
 	})
 	if overflowed {
-		for _, s := range l.sides {
-			s.dirty.add("", true)
+		for _, s := range w.sides {
+			s.dirty.add("", wholeTree)
 		}
 	}
 	if heard || overflowed {
-		l.signal()
+		w.signal()
 	}
 }
 
@@ -220,12 +226,12 @@ func (w *watchedSide) handleEvent(dir string, ev inotify.Event) bool {
 	case w.scope.onlyName != "" && path != w.scope.onlyName, safefs.IsTempName(ev.Name), w.scope.role(path) == roleTransient:
 		return false
 	case w.events > maxQueuedEvents:
-		w.dirty.add("", true)
+		w.dirty.add("", wholeTree)
 	case inGit != "":
 		// Only a scan of the whole git directory finds a ref together with its objects and the packed refs.
-		w.dirty.add(w.scope.outerGitDir(path), true)
+		w.dirty.add(w.scope.outerGitDir(path), wholeTree)
 	case ev.Name == ".gitignore", ev.Name == ".git":
-		w.dirty.add(dir, true)
+		w.dirty.add(dir, wholeTree)
 	default:
 		w.dirty.add(path, ev.NewTree)
 	}

@@ -36,15 +36,15 @@ var errMalformed = errors.New("the data is garbled")
 // A wire reads and writes the values of the protocol and of a stored base. After its first error it does nothing, and
 // every value that it reads is zero.
 type wire struct {
-	r   *bufio.Reader
-	w   *bufio.Writer
-	err error
+	reader *bufio.Reader
+	writer *bufio.Writer
+	err    error
 	// protocol is the other end's version, or the format of a stored base.
 	protocol int
 }
 
 func newWire(r io.Reader, w io.Writer) *wire {
-	return &wire{r: bufio.NewReaderSize(r, maxChunk), w: bufio.NewWriterSize(w, maxChunk), protocol: protocol}
+	return &wire{reader: bufio.NewReaderSize(r, maxChunk), writer: bufio.NewWriterSize(w, maxChunk), protocol: protocol}
 }
 
 func (w *wire) fail(err error) {
@@ -55,32 +55,32 @@ func (w *wire) fail(err error) {
 
 // atEnd waits for more input, and reports whether none will come.
 func (w *wire) atEnd() bool {
-	_, err := w.r.Peek(1)
+	_, err := w.reader.Peek(1)
 	return err != nil
 }
 
 func (w *wire) flush() error {
-	w.fail(w.w.Flush())
+	w.fail(w.writer.Flush())
 	return w.err
 }
 
 func (w *wire) putBytes(b []byte) {
 	if w.err == nil {
-		_, w.err = w.w.Write(b)
+		_, w.err = w.writer.Write(b)
 	}
 }
 
 func (w *wire) readBytes(b []byte) {
 	if w.err == nil {
-		_, w.err = io.ReadFull(w.r, b)
+		_, w.err = io.ReadFull(w.reader, b)
 	}
 }
 
-func (w *wire) putNumber(n uint64) { w.putBytes(binary.AppendUvarint(w.w.AvailableBuffer(), n)) }
+func (w *wire) putNumber(n uint64) { w.putBytes(binary.AppendUvarint(w.writer.AvailableBuffer(), n)) }
 
 func (w *wire) readNumber(limit uint64) (n uint64) {
 	if w.err == nil {
-		n, w.err = binary.ReadUvarint(w.r)
+		n, w.err = binary.ReadUvarint(w.reader)
 	}
 	if n > limit {
 		w.fail(errMalformed)
@@ -192,9 +192,9 @@ type remoteError struct {
 	changed bool
 }
 
-func (f remoteError) Error() string { return f.text }
+func (e remoteError) Error() string { return e.text }
 
-func (f remoteError) Is(target error) bool { return f.changed && target == errChanged }
+func (e remoteError) Is(target error) bool { return e.changed && target == errChanged }
 
 // putOutcome sends whether an operation has failed, and if so, why.
 func (w *wire) putOutcome(err error) {

@@ -42,13 +42,14 @@ type builtIn struct {
 	text, reason string
 	// parent, if set, is the name of the directory that it must be in.
 	parent string
-	// name is its last part, which is prefix alone, or prefix and suffix around a wildcard.
+	// name is its last part. prefix and suffix are the text before and after the "*". Without one, prefix is the whole name.
 	name, prefix, suffix string
 }
 
+// A builtInIndex finds the protected name that matches a file's name, without trying them all.
 type builtInIndex struct {
 	all []builtIn
-	// byFirst holds those that can match a name, by its first byte.
+	// byFirst lists, for each first byte of a file's name, the protected names that could match it.
 	byFirst [256][]*builtIn
 }
 
@@ -56,19 +57,19 @@ var builtIns = sync.OnceValue(func() *builtInIndex {
 	index := &builtInIndex{}
 	for _, group := range protectedNames() {
 		for text := range strings.FieldsSeq(group.names) {
-			b := builtIn{text: text, reason: group.reason, name: text}
+			protected := builtIn{text: text, reason: group.reason, name: text}
 			if parent, name, ok := strings.Cut(text, "/"); ok {
-				b.parent, b.name = parent, name
+				protected.parent, protected.name = parent, name
 			}
-			b.prefix, b.suffix, _ = strings.Cut(b.name, "*")
-			index.all = append(index.all, b)
+			protected.prefix, protected.suffix, _ = strings.Cut(protected.name, "*")
+			index.all = append(index.all, protected)
 		}
 	}
 	for i := range index.all {
-		b := &index.all[i]
+		protected := &index.all[i]
 		for first := range index.byFirst {
-			if b.prefix == "" || b.prefix[0] == byte(first) {
-				index.byFirst[first] = append(index.byFirst[first], b)
+			if protected.prefix == "" || protected.prefix[0] == byte(first) {
+				index.byFirst[first] = append(index.byFirst[first], protected)
 			}
 		}
 	}
@@ -86,32 +87,39 @@ func (b *builtIn) allowsParent(parent string) bool {
 	return b.parent == "" || b.parent == parent || mayBeShortNameOf(parent, b.parent)
 }
 
-func (x *builtInIndex) find(parent, name string) *builtIn {
+// find returns the protected name that matches name in a directory called parent, or nil. Both are folded.
+func (index *builtInIndex) find(parent, name string) *builtIn {
 	if name == "" {
 		return nil
 	}
-	for _, b := range x.byFirst[name[0]] {
-		if b.matches(name) && b.allowsParent(parent) {
-			return b
+	for _, candidate := range index.byFirst[name[0]] {
+		if candidate.matches(name) && candidate.allowsParent(parent) {
+			return candidate
 		}
 	}
 	if _, _, isShort := cutShortName(name); isShort {
-		for i := range x.all {
-			if b := &x.all[i]; mayBeShortNameOf(name, b.name) && b.allowsParent(parent) {
-				return b
+		for i := range index.all {
+			if candidate := &index.all[i]; mayBeShortNameOf(name, candidate.name) && candidate.allowsParent(parent) {
+				return candidate
 			}
 		}
 	}
 	return nil
 }
 
+// These are the values of an inDependenciesToo argument.
+const (
+	searchDependencies = true
+	skipDependencies   = false
+)
+
 // firstBuiltIn returns the protected name nearest to the root in a folded path. A trailing slash marks a directory.
 func firstBuiltIn(path string, inDependenciesToo bool) match {
 	index, parent := builtIns(), ""
 	for depth := 1; path != ""; depth++ {
 		name, rest, isDir := strings.Cut(path, "/")
-		if b := index.find(parent, name); b != nil {
-			return match{depth: depth, builtIn: b.text, reason: b.reason}
+		if protected := index.find(parent, name); protected != nil {
+			return match{depth: depth, builtIn: protected.text, reason: protected.reason}
 		}
 		if !isDir && isRealDotenv(name) {
 			return match{depth: depth, builtIn: ".env*", reason: ReasonDotenv}
@@ -128,12 +136,13 @@ func firstBuiltIn(path string, inDependenciesToo bool) match {
 // directories too, since a review should flag such a file wherever it is.
 func Reason(path string) string {
 	var scratch foldBuffer
-	return spellingsOf(&scratch, path).builtIn(true).reason
+	return spellingsOf(&scratch, path).builtIn(searchDependencies).reason
 }
 
+// builtIn is firstBuiltIn for both folded spellings of a path.
 func (s spellings) builtIn(inDependenciesToo bool) match {
 	found := firstBuiltIn(s.folded, inDependenciesToo)
-	if len(s.caseFolded) != len(s.folded) {
+	if s.wasTrimmed() {
 		found = found.orShallower(firstBuiltIn(s.caseFolded, inDependenciesToo))
 	}
 	return found
@@ -155,9 +164,9 @@ func leadsToBuiltIn(path string) bool {
 
 var builtInParents = sync.OnceValue(func() []string {
 	var parents []string
-	for _, b := range builtIns().all {
-		if b.parent != "" && !slices.Contains(parents, b.parent) {
-			parents = append(parents, b.parent)
+	for _, protected := range builtIns().all {
+		if protected.parent != "" && !slices.Contains(parents, protected.parent) {
+			parents = append(parents, protected.parent)
 		}
 	}
 	return parents
@@ -179,7 +188,8 @@ func isDependency(folded string) bool {
 	// People and tools set these aside as node_modules.bak, and keep several as .venv-3.12.
 	for _, name := range [...]string{"node_modules", ".venv", "venv"} {
 		if rest, ok := strings.CutPrefix(folded, name); ok {
-			return rest == "" || rest[0] < 'a' || rest[0] > 'z'
+			continuesWord := rest != "" && 'a' <= rest[0] && rest[0] <= 'z'
+			return !continuesWord
 		}
 	}
 	return false

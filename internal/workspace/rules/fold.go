@@ -66,7 +66,8 @@ func trimNames(path string) string {
 	needed := false
 	for i := range len(path) {
 		c := path[i]
-		needed = needed || c == ':' || (c == '.' || c == ' ') && (i+1 == len(path) || path[i+1] == '/')
+		isTrailing := (c == '.' || c == ' ') && (i+1 == len(path) || path[i+1] == '/')
+		needed = needed || c == ':' || isTrailing
 	}
 	if !needed {
 		return path
@@ -92,6 +93,9 @@ func spellingsOf(scratch *foldBuffer, path string) spellings {
 	return spellings{path, cased, trimNames(cased)}
 }
 
+// wasTrimmed reports whether the two folded forms differ, so that both must be checked.
+func (s spellings) wasTrimmed() bool { return len(s.caseFolded) != len(s.folded) }
+
 // IsGitName reports whether some file system takes name for .git.
 func IsGitName(name string) bool {
 	var scratch foldBuffer
@@ -107,10 +111,14 @@ func cutShortName(name string) (stem, ext string, ok bool) {
 	}
 	first, ext, _ := strings.Cut(name, ".")
 	stem, number, _ := strings.Cut(first, "~")
-	return stem, ext, len(first) <= 8 && len(ext) <= 3 && stem != "" && number != "" && strings.Trim(number, "0123456789") == ""
+	fits := len(first) <= 8 && len(ext) <= 3
+	isNumbered := number != "" && strings.Trim(number, "0123456789") == ""
+	return stem, ext, fits && stem != "" && isNumbered
 }
 
 // mayBeShortNameOf reports whether name could be the NTFS short name of a name that the folded pattern matches.
+// NTFS gives a long name a second one: up to six of its characters, a tilde and a number, and three characters of its
+// extension. So vscode~1 opens .vscode, and must be guarded like it.
 func mayBeShortNameOf(name, pattern string) bool {
 	stem, ext, ok := cutShortName(name)
 	if !ok {
@@ -124,15 +132,25 @@ func mayBeShortNameOf(name, pattern string) bool {
 	if !anyExt && ext != longExt[:min(3, len(longExt))] {
 		return false
 	}
+	// A short name leaves out dots and spaces, and has an underscore for each character that it may not hold.
 	long = strings.NewReplacer(".", "", " ", "", "+", "_", ",", "_", ";", "_", "=", "_").Replace(long)
-	wild := strings.IndexAny(long, wildcards)
-	if wild >= 0 {
-		long = long[:wild]
+	wildcardAt := strings.IndexAny(long, wildcards)
+	if wildcardAt >= 0 {
+		long = long[:wildcardAt]
 	}
-	// After a few names with the same start, NTFS keeps two letters and adds four digits of a hash.
-	if hash := len(stem) - 4; hash >= 0 && hash <= 2 && strings.Trim(stem[hash:], "0123456789abcdef") == "" && strings.HasPrefix(long, stem[:hash]) {
-		return true
+	// NTFS cuts a stem only to make it fit, so a stem with room to spare must be the whole of the long name.
+	isFullLength := len(name)-len(ext) >= 8
+	abbreviates := stem == long || isFullLength && strings.HasPrefix(long, stem)
+	fillsWildcard := (wildcardAt >= 0 || anyExt) && strings.HasPrefix(stem, long)
+	return abbreviates || fillsWildcard || isHashedStemOf(stem, long)
+}
+
+// isHashedStemOf recognises the stem that NTFS uses once a few names have the same start: up to two characters of the
+// long name, and four hexadecimal digits of a hash.
+func isHashedStemOf(stem, long string) bool {
+	hashAt := len(stem) - 4
+	if hashAt < 0 || hashAt > 2 {
+		return false
 	}
-	isWhole := stem == long || len(name)-len(ext) >= 8
-	return isWhole && strings.HasPrefix(long, stem) || (wild >= 0 || anyExt) && strings.HasPrefix(stem, long)
+	return strings.Trim(stem[hashAt:], "0123456789abcdef") == "" && strings.HasPrefix(long, stem[:hashAt])
 }

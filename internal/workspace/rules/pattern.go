@@ -23,6 +23,7 @@ type pattern struct {
 	needsExact bool
 }
 
+// A segment is one part of a pattern, between two slashes.
 type segment struct {
 	text   string
 	isWild bool
@@ -34,20 +35,21 @@ func matchesAnywhere(text string) bool {
 	return strings.ContainsAny(text, "*?[") && !strings.ContainsAny(strings.TrimSuffix(text, "/"), `/\`)
 }
 
+// compile parses a pattern as it is stored in the Guards.
 func compile(text string) pattern {
 	clean := path.Clean(text)
 	if matchesAnywhere(text) {
 		clean = anyDepth + "/" + clean
 	}
 	p := pattern{text: text, exact: splitSegments(clean), folded: splitSegments(foldCase(nil, clean)), needsExact: strings.ContainsAny(text, "?[")}
-	p.fixedDepth = slices.IndexFunc(p.exact, func(p segment) bool { return p.text == anyDepth })
+	p.fixedDepth = slices.IndexFunc(p.exact, func(part segment) bool { return part.text == anyDepth })
 	if p.fixedDepth < 0 {
 		p.fixedDepth = len(p.exact)
 	}
 	return p
 }
 
-// compileFound makes a pattern with no text out of one that the gate's findings give.
+// compileFound is compile for a path from [Found]. The result has no text, because the user did not write it.
 func compileFound(text string) pattern {
 	p := compile("./" + text)
 	p.text = ""
@@ -73,18 +75,25 @@ func escape(literal string) string {
 	return text.String()
 }
 
-func (p segment) matches(name string, shortNamesToo bool) bool {
-	matched := p.text == name
-	if p.isWild {
-		matched, _ = path.Match(p.text, name) // A malformed pattern matches nothing.
+// These are the values of a shortNamesToo argument. It says whether the NTFS short form of a name matches too.
+const (
+	withShortNames    = true
+	withoutShortNames = false
+)
+
+func (s segment) matches(name string, shortNamesToo bool) bool {
+	matched := s.text == name
+	if s.isWild {
+		matched, _ = path.Match(s.text, name) // A malformed pattern matches nothing.
 	}
-	return matched || shortNamesToo && mayBeShortNameOf(name, p.text)
+	return matched || shortNamesToo && mayBeShortNameOf(name, s.text)
 }
 
 // matchSegments returns the number of names in the shortest prefix of the path that the segments match, or 0. If there is
 // no match, below says whether they could match something below the path.
 func matchSegments(parts []segment, rest string, shortNamesToo bool) (depth int, below bool) {
-	// After a mismatch, the last anyDepth takes one more name.
+	// After a mismatch, the last anyDepth swallows one more name, and matching starts again after it. These variables
+	// hold the values of i, rest and depth at that point. retry is -1 until there has been an anyDepth.
 	retry, retryRest, retryDepth := -1, "", 0
 	for i := 0; i < len(parts); {
 		if parts[i].text == anyDepth {
@@ -111,16 +120,16 @@ func matchSegments(parts []segment, rest string, shortNamesToo bool) (depth int,
 }
 
 // match is matchSegments for every spelling of the path.
-func (p *pattern) match(s spellings) (depth int, below bool) {
-	depth, below = matchSegments(p.folded, s.folded, true)
-	if depth == 0 && len(s.caseFolded) != len(s.folded) {
+func (p *pattern) match(spelled spellings) (depth int, below bool) {
+	depth, below = matchSegments(p.folded, spelled.folded, withShortNames)
+	if depth == 0 && spelled.wasTrimmed() {
 		var also bool
-		depth, also = matchSegments(p.folded, s.caseFolded, false)
+		depth, also = matchSegments(p.folded, spelled.caseFolded, withoutShortNames)
 		below = below || also
 	}
 	if depth == 0 && p.needsExact {
 		var also bool
-		depth, also = matchSegments(p.exact, s.exact, false)
+		depth, also = matchSegments(p.exact, spelled.exact, withoutShortNames)
 		below = below || also
 	}
 	return depth, below
@@ -128,14 +137,15 @@ func (p *pattern) match(s spellings) (depth int, below bool) {
 
 // leadsTo reports whether moving a directory to the path could make the pattern match files in it that it did not match
 // before.
-func (p *pattern) leadsTo(s spellings) bool {
+func (p *pattern) leadsTo(spelled spellings) bool {
 	if p.fixedDepth > 0 {
-		_, below := p.match(s)
+		_, below := p.match(spelled)
 		return below
 	}
-	name := s.folded[strings.LastIndexByte(s.folded, '/')+1:]
+	// The pattern applies at any depth, so only a directory with the name of one of its parts makes a difference.
+	name := spelled.folded[strings.LastIndexByte(spelled.folded, '/')+1:]
 	for _, part := range p.folded[:len(p.folded)-1] {
-		if part.text != anyDepth && part.matches(name, true) {
+		if part.text != anyDepth && part.matches(name, withShortNames) {
 			return true
 		}
 	}
@@ -145,7 +155,8 @@ func (p *pattern) leadsTo(s spellings) bool {
 // A match is a guard that applies to a path or to a directory above it.
 type match struct {
 	// depth is the number of names in the guarded path. It is 0 if there is no guard.
-	depth                        int
+	depth int
+	// These become the Asked, BuiltIn and Reason of a [Cause].
 	userPattern, builtIn, reason string
 }
 
@@ -158,9 +169,9 @@ func (m match) orShallower(other match) match {
 }
 
 // firstMatch returns the shallowest match of any of the patterns, with the given reason.
-func firstMatch(patterns []pattern, s spellings, reason string) (first match) {
+func firstMatch(patterns []pattern, spelled spellings, reason string) (first match) {
 	for i := range patterns {
-		if depth, _ := patterns[i].match(s); depth > 0 {
+		if depth, _ := patterns[i].match(spelled); depth > 0 {
 			first = first.orShallower(match{depth: depth, userPattern: patterns[i].text, reason: reason})
 		}
 	}

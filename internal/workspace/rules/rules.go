@@ -38,15 +38,15 @@ type Rules struct {
 }
 
 // New returns the rules for the user's guards, whose patterns come from [Patterns].
-func New(g spec.Guards, found Found) *Rules {
+func New(guards spec.Guards, found Found) *Rules {
 	r := &Rules{isHook: found.IsHook}
-	for _, text := range g.Protect {
+	for _, text := range guards.Protect {
 		r.protect = append(r.protect, compile(text))
 	}
-	for _, text := range g.Mask {
+	for _, text := range guards.Mask {
 		r.mask = append(r.mask, compile(text))
 	}
-	for _, text := range g.Expose {
+	for _, text := range guards.Expose {
 		r.expose = append(r.expose, compile(text))
 	}
 	for _, name := range found.Protect {
@@ -64,27 +64,34 @@ func New(g spec.Guards, found Found) *Rules {
 	return r
 }
 
+// These are the values of the isDir argument of [Rules.Secret] and [Rules.Explain].
+const (
+	AsDir  = true
+	AsFile = false
+)
+
 // Secret says what the sandbox sees of a path. All that is in a hidden directory is hidden.
 // A directory on the way to an exposed path is not, though the rest of what it holds is.
 func (r *Rules) Secret(path string, isDir bool) secrets.Kind {
 	var scratch foldBuffer
-	kind, m := r.secret(spellingsOf(&scratch, path), isDir)
-	if kind == secrets.None || r.liftedBy(m, path, isDir) != "" {
+	kind, guard := r.secret(spellingsOf(&scratch, path), isDir)
+	if kind == secrets.None || r.liftedBy(guard, path, isDir) != "" {
 		return secrets.None
 	}
 	return kind
 }
 
-func (r *Rules) secret(s spellings, isDir bool) (secrets.Kind, match) {
-	kind, m := builtInSecret(s.folded, isDir)
-	if kind == secrets.None && len(s.caseFolded) != len(s.folded) {
-		kind, m = builtInSecret(s.caseFolded, isDir)
+// secret is Secret without regard to --expose. It also returns the guard that applies.
+func (r *Rules) secret(spelled spellings, isDir bool) (secrets.Kind, match) {
+	kind, guard := builtInSecret(spelled.folded, isDir)
+	if kind == secrets.None && spelled.wasTrimmed() {
+		kind, guard = builtInSecret(spelled.caseFolded, isDir)
 	}
-	masked := firstMatch(r.mask, s, "").orShallower(firstMatch(r.foundMask, s, ""))
+	masked := firstMatch(r.mask, spelled, "").orShallower(firstMatch(r.foundMask, spelled, ""))
 	if masked.depth > 0 {
-		return secrets.Hidden, masked.orShallower(m)
+		return secrets.Hidden, masked.orShallower(guard)
 	}
-	return kind, m
+	return kind, guard
 }
 
 // builtInSecret returns the kind of the first secret name in a folded path, going down from the root.
@@ -104,7 +111,8 @@ func builtInSecret(folded string, isDir bool) (secrets.Kind, match) {
 
 // isRealDotenv reports whether a file's folded name is .env*, and not that of an example.
 func isRealDotenv(name string) bool {
-	return strings.HasPrefix(name, ".env") && secrets.ByName(name, false, false) != secrets.None || mayBeShortNameOf(name, ".env.*")
+	isDotenv := strings.HasPrefix(name, ".env") && secrets.ByFileName(name) != secrets.None
+	return isDotenv || mayBeShortNameOf(name, ".env.*")
 }
 
 // Masked reports whether --mask covers the path, and no --expose lifts that.
@@ -118,14 +126,14 @@ func (r *Rules) covers(patterns []pattern, path string) bool {
 		return false
 	}
 	var scratch foldBuffer
-	m := firstMatch(patterns, spellingsOf(&scratch, path), "")
-	return m.depth > 0 && r.liftedBy(m, path, false) == ""
+	guard := firstMatch(patterns, spellingsOf(&scratch, path), "")
+	return guard.depth > 0 && r.liftedBy(guard, path, excludeAncestors) == ""
 }
 
 // Exposed reports whether --expose names the path or a directory above it.
 func (r *Rules) Exposed(path string) bool {
 	for i := range r.expose {
-		if depth, _ := matchSegments(r.expose[i].exact, path, false); depth > 0 {
+		if depth, _ := matchSegments(r.expose[i].exact, path, withoutShortNames); depth > 0 {
 			return true
 		}
 	}
@@ -134,23 +142,26 @@ func (r *Rules) Exposed(path string) bool {
 
 // MayMatchBelow reports whether a stored --expose pattern leads into dir. One that applies in any directory does not.
 func MayMatchBelow(expose, dir string) bool {
-	p := compile(expose)
-	depth, below := matchSegments(p.exact, dir, false)
-	return depth > 0 || below && p.fixedDepth > 0
+	exposed := compile(expose)
+	depth, below := matchSegments(exposed.exact, dir, withoutShortNames)
+	return depth > 0 || below && exposed.fixedDepth > 0
 }
+
+// excludeAncestors is the usual value of liftedBy's last argument.
+const excludeAncestors = false
 
 // liftedBy returns the --expose pattern that lifts a guard from the path, or "". A pattern reaches into a guarded
 // directory only if it names the way there: '*.pem' does not open .ssh. With includeAncestors, a directory on the way to
 // an exposed path counts too.
 func (r *Rules) liftedBy(guard match, path string, includeAncestors bool) string {
 	for i := range r.expose {
-		p := &r.expose[i]
-		depth, below := matchSegments(p.exact, path, false)
-		reaches := p.fixedDepth >= guard.depth
+		exposed := &r.expose[i]
+		depth, below := matchSegments(exposed.exact, path, withoutShortNames)
+		reaches := exposed.fixedDepth >= guard.depth
 		namesPath := depth > 0 && (depth <= guard.depth || reaches)
 		leadsThrough := includeAncestors && below && reaches
 		if namesPath || leadsThrough {
-			return p.text
+			return exposed.text
 		}
 	}
 	return ""
@@ -162,31 +173,31 @@ func (r *Rules) liftedBy(guard match, path string, includeAncestors bool) string
 // End the path with a slash if it is a directory: a file called .env is protected, and a virtualenv of that name is not.
 func (r *Rules) Protected(path string) (top, reason string) {
 	var scratch foldBuffer
-	m := r.protection(spellingsOf(&scratch, path))
-	if m.depth == 0 || r.liftedBy(m, path, false) != "" {
+	guard := r.protection(spellingsOf(&scratch, path))
+	if guard.depth == 0 || r.liftedBy(guard, path, excludeAncestors) != "" {
 		return "", ""
 	}
-	return firstNames(path, m.depth), m.reason
+	return firstNames(path, guard.depth), guard.reason
 }
 
 // protection returns the shallowest of all protections that apply to a path, ignoring --expose.
-func (r *Rules) protection(s spellings) match {
-	return firstMatch(r.protect, s, ReasonAsked).
-		orShallower(s.builtIn(false)).
-		orShallower(r.hook(s)).
-		orShallower(firstMatch(r.foundProtect, s, ReasonFound))
+func (r *Rules) protection(spelled spellings) match {
+	return firstMatch(r.protect, spelled, ReasonAsked).
+		orShallower(spelled.builtIn(skipDependencies)).
+		orShallower(r.hook(spelled)).
+		orShallower(firstMatch(r.foundProtect, spelled, ReasonFound))
 }
 
 // hook matches a file that git would run from a directory named by core.hooksPath.
-func (r *Rules) hook(s spellings) match {
-	if firstMatch(r.hookFiles, s, "").depth == 0 {
+func (r *Rules) hook(spelled spellings) match {
+	if firstMatch(r.hookFiles, spelled, "").depth == 0 {
 		return match{}
 	}
-	name := s.folded[strings.LastIndexByte(s.folded, '/')+1:]
+	name := spelled.folded[strings.LastIndexByte(spelled.folded, '/')+1:]
 	_, _, isShort := cutShortName(name)
-	// The copy keeps the caller's buffer off the heap.
+	// A short name could stand for any hook. Cloning the name lets the compiler keep the caller's foldBuffer on the stack.
 	if name != "" && (isShort || r.isHook == nil || r.isHook(strings.Clone(name))) {
-		return match{depth: strings.Count(s.folded, "/") + 1, reason: ReasonHook}
+		return match{depth: strings.Count(spelled.folded, "/") + 1, reason: ReasonHook}
 	}
 	return match{}
 }
@@ -194,11 +205,11 @@ func (r *Rules) hook(s spellings) match {
 // LeadsToProtected reports whether a link at path, or a directory that is moved there, would supply protected paths.
 func (r *Rules) LeadsToProtected(path string) bool {
 	var scratch foldBuffer
-	s := spellingsOf(&scratch, strings.TrimSuffix(path, "/"))
-	leads := leadsToBuiltIn(s.folded)
+	spelled := spellingsOf(&scratch, strings.TrimSuffix(path, "/"))
+	leads := leadsToBuiltIn(spelled.folded)
 	for _, patterns := range [...][]pattern{r.protect, r.foundProtect, r.hookFiles} {
 		for i := 0; i < len(patterns) && !leads; i++ {
-			leads = patterns[i].leadsTo(s)
+			leads = patterns[i].leadsTo(spelled)
 		}
 	}
 	return leads && !r.Exposed(path)
@@ -226,16 +237,23 @@ type Cause struct {
 
 // Explain returns the grounds for what [Rules.Secret] and [Rules.Protected] say.
 func (r *Rules) Explain(path string, isDir bool) Grounds {
-	cause := func(m match, includeAncestors bool) Cause {
-		if m.depth == 0 {
+	cause := func(guard match, includeAncestors bool) Cause {
+		if guard.depth == 0 {
 			return Cause{}
 		}
-		return Cause{At: firstNames(path, m.depth), Asked: m.userPattern, BuiltIn: m.builtIn, Reason: m.reason, Exposed: r.liftedBy(m, path, includeAncestors)}
+		return Cause{
+			At:      firstNames(path, guard.depth),
+			Asked:   guard.userPattern,
+			BuiltIn: guard.builtIn,
+			Reason:  guard.reason,
+			Exposed: r.liftedBy(guard, path, includeAncestors),
+		}
 	}
 	marked := path
 	if isDir {
 		marked += "/"
 	}
 	kind, hiding := r.secret(spellingsOf(new(foldBuffer), path), isDir)
-	return Grounds{Secret: kind, Mask: cause(hiding, isDir), Protect: cause(r.protection(spellingsOf(new(foldBuffer), marked)), false)}
+	protecting := r.protection(spellingsOf(new(foldBuffer), marked))
+	return Grounds{Secret: kind, Mask: cause(hiding, isDir), Protect: cause(protecting, excludeAncestors)}
 }

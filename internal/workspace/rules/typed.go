@@ -32,19 +32,19 @@ func Patterns(root, dir, typed string, flag Flag) ([]string, error) {
 	if typed == "" {
 		return nil, msg.WithHint(errors.New("no path"), "name a path in the workspace, or a pattern such as '*.pem'")
 	}
-	in := userPattern{root, dir, typed, flag}
-	if !exists(in.absolute(typed)) {
-		text, err := in.asPattern()
+	input := userPattern{root, dir, typed, flag}
+	if !exists(input.absolute(typed)) {
+		text, err := input.asPattern()
 		if err != nil {
 			return nil, err
 		}
 		return []string{text}, nil
 	}
-	literal, err := in.fromRoot(true)
+	literal, err := input.fromRoot(escapeWildcards)
 	if err != nil {
 		return nil, err
 	}
-	if text, err := in.asPattern(); flag != Expose && err == nil && text != literal {
+	if text, err := input.asPattern(); flag != Expose && err == nil && text != literal {
 		return []string{literal, text}, nil
 	}
 	return []string{literal}, nil
@@ -61,30 +61,33 @@ func exists(path string) bool {
 	return err == nil
 }
 
-func (in userPattern) absolute(name string) string {
+func (u userPattern) absolute(name string) string {
 	if filepath.IsAbs(name) {
 		return filepath.Clean(name)
 	}
-	return filepath.Join(in.dir, name)
+	return filepath.Join(u.dir, name)
 }
 
-func (in userPattern) asPattern() (string, error) {
-	for name := range strings.SplitSeq(in.typed, "/") {
-		if _, err := path.Match(name, ""); err != nil || name != anyDepth && strings.Contains(name, anyDepth) {
+// asPattern checks the syntax of what the user typed, and returns it in the form that the Guards store.
+func (u userPattern) asPattern() (string, error) {
+	for name := range strings.SplitSeq(u.typed, "/") {
+		misusesAnyDepth := name != anyDepth && strings.Contains(name, anyDepth)
+		if _, err := path.Match(name, ""); err != nil || misusesAnyDepth {
 			return "", msg.WithHint(errors.New("not a pattern"),
 				"use *, ? and [a-z] in a name, and /**/ for any directories; a pattern with no slash, such as '*.pem', applies in each directory")
 		}
 	}
-	if comma := lastListComma(in.typed); comma >= 0 {
-		name, _, _ := strings.Cut(in.typed[comma:], "/")
-		if !exists(in.absolute(in.typed[:comma] + name)) {
-			return "", msg.WithHint(errors.New("a list, where one path or pattern is expected"), "name each by itself: "+in.suggestFlags())
+	// A comma means that the user tried to give a list, unless a file really has that name.
+	if comma := lastListComma(u.typed); comma >= 0 {
+		name, _, _ := strings.Cut(u.typed[comma:], "/")
+		if !exists(u.absolute(u.typed[:comma] + name)) {
+			return "", msg.WithHint(errors.New("a list, where one path or pattern is expected"), "name each by itself: "+u.suggestFlags())
 		}
 	}
-	if matchesAnywhere(in.typed) {
-		return in.typed, nil
+	if matchesAnywhere(u.typed) {
+		return u.typed, nil
 	}
-	return in.fromRoot(false)
+	return u.fromRoot(keepWildcards)
 }
 
 // lastListComma returns the index of the last comma that is neither escaped nor in a class, or -1.
@@ -104,61 +107,68 @@ func lastListComma(typed string) int {
 }
 
 // suggestFlags returns the separate flags that the user probably meant by "a,b" or "*.{a,b}".
-func (in userPattern) suggestFlags() string {
-	before, list, after := "", in.typed, ""
+func (u userPattern) suggestFlags() string {
+	before, list, after := "", u.typed, ""
 	if start, end := strings.IndexByte(list, '{'), strings.IndexByte(list, '}'); 0 <= start && start < end {
 		before, list, after = list[:start], list[start+1:end], list[end+1:]
 	}
 	var flags []string
 	for item := range strings.SplitSeq(list, ",") {
 		if name := before + strings.TrimSpace(item) + after; name != "" {
-			flags = append(flags, fmt.Sprintf("--%s '%s'", in.flag, name))
+			flags = append(flags, fmt.Sprintf("--%s '%s'", u.flag, name))
 		}
 	}
 	return strings.Join(flags, " ")
 }
 
+// These are the values of fromRoot's argument.
+const (
+	escapeWildcards = true
+	keepWildcards   = false
+)
+
 // fromRoot returns the pattern as a path from the workspace's root. With isLiteral, its wildcards are escaped.
-func (in userPattern) fromRoot(isLiteral bool) (string, error) {
-	full := in.absolute(in.typed)
+func (u userPattern) fromRoot(isLiteral bool) (string, error) {
+	full := u.absolute(u.typed)
 	// The workspace may have been named through a link.
-	for dir := full; dir != "/" && !host.Within(in.root, full); dir = filepath.Dir(dir) {
-		if target, err := filepath.EvalSymlinks(dir); err == nil && target == in.root {
-			full = in.root + full[len(dir):]
+	for dir := full; dir != "/" && !host.Within(u.root, full); dir = filepath.Dir(dir) {
+		if target, err := filepath.EvalSymlinks(dir); err == nil && target == u.root {
+			full = u.root + full[len(dir):]
 		}
 	}
 	switch {
-	case host.Within(full, in.root):
-		return "", msg.WithHint(fmt.Errorf("%s holds the whole workspace, %s", full, in.root),
+	case host.Within(full, u.root):
+		return "", msg.WithHint(fmt.Errorf("%s holds the whole workspace, %s", full, u.root),
 			"name a path in it; --level strict makes all of it read-only")
-	case !host.Within(in.root, full):
-		return "", msg.WithHint(fmt.Errorf("%s is outside the workspace, %s", full, in.root),
+	case !host.Within(u.root, full):
+		return "", msg.WithHint(fmt.Errorf("%s is outside the workspace, %s", full, u.root),
 			"guards apply only in the workspace; of other directories, --share just the parts that may be seen")
-	case in.flag == Mask && host.Within(full, in.dir):
-		return "", msg.WithHint(fmt.Errorf("%s holds the current directory, %s", full, in.dir), "start in another directory")
+	case u.flag == Mask && host.Within(full, u.dir):
+		return "", msg.WithHint(fmt.Errorf("%s holds the current directory, %s", full, u.dir), "start in another directory")
 	}
-	// Only what the user typed can be a wildcard.
+	// Only what the user typed can be a wildcard, so the part of the path that the current directory supplies is escaped.
 	literal := full
-	for !isLiteral && !host.Within(literal, in.dir) {
+	for !isLiteral && !host.Within(literal, u.dir) {
 		literal = filepath.Dir(literal)
 	}
-	return "." + escape(literal[len(in.root):]) + full[len(literal):], nil
+	return "." + escape(literal[len(u.root):]) + full[len(literal):], nil
 }
 
-// CheckExposed refuses an --expose that can lift nothing, which is usually a typo. It accepts
-// a pattern with a wildcard, a path that a guard has or could have, and a directory, in which one may be.
+// CheckExposed refuses an --expose that can lift nothing, which is usually a typo. It accepts a pattern with a wildcard,
+// a path that is guarded or leads to a guarded one, and any directory, since that may hold a guarded file.
 // For an ordinary file it asks holdsSecret, since a file can be kept out for its content.
 func (r *Rules) CheckExposed(root string, holdsSecret func(path string) bool) error {
 	unlifted := *r
 	unlifted.expose = nil
-	for _, p := range r.expose {
-		name := path.Clean(p.text)
+	for _, exposed := range r.expose {
+		name := path.Clean(exposed.text)
 		if strings.ContainsAny(name, wildcards) || slices.ContainsFunc(strings.Split(name, "/"), IsGitName) {
 			continue
 		}
 		top, _ := unlifted.Protected(name)
 		leadsToMask := slices.ContainsFunc(r.mask, func(mask pattern) bool { return mask.leadsTo(spellingsOf(new(foldBuffer), name)) })
-		if top != "" || leadsToMask || unlifted.LeadsToProtected(name) || unlifted.Secret(name, false) != secrets.None {
+		isGuarded := top != "" || unlifted.Secret(name, AsFile) != secrets.None
+		if isGuarded || leadsToMask || unlifted.LeadsToProtected(name) {
 			continue
 		}
 		info, err := os.Lstat(filepath.Join(root, name))

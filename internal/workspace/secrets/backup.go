@@ -12,18 +12,18 @@ func trimBackup(name string) string {
 		return name
 	}
 	switch last := name[len(name)-1]; {
-	case last == '~':
+	case last == '~': // Many editors write NAME~, and Vim keeps its undo history in NAME.un~.
 		return strings.TrimSuffix(name[:len(name)-1], ".un")
-	case last == '#' && name[0] == '#':
+	case last == '#' && name[0] == '#': // Emacs saves to #NAME#, and locks with .#NAME.
 		return name[1 : len(name)-1]
 	case strings.HasPrefix(name, ".#"):
 		return name[2:]
 	case strings.HasPrefix(name, ".!"): // BSD's sed -i writes .!PID!NAME.
 		return name[strings.LastIndexByte(name, '!')+1:]
-	case last == ')' && strings.Contains(name, " ("):
+	case last == ')' && strings.Contains(name, " ("): // A file manager writes "NAME (1)".
 		return name[:strings.LastIndex(name, " (")]
 	}
-	// The last is what BSD's sed leaves when it is called like GNU's.
+	// The "jb" suffixes are JetBrains'. BSD's sed leaves NAME-e when it is called like GNU's, as "sed -i -e".
 	for _, suffix := range [...]string{"___jb_tmp___", "___jb_old___", "___jb_bak___", " copy", "_bak", "-bak", "_old", "-old", "_backup", "-backup", "-e"} {
 		if rest, ok := strings.CutSuffix(name, suffix); ok {
 			return rest
@@ -53,9 +53,10 @@ func isAnonymousTemp(name string) bool {
 	if len(name) != len("sedXXXXXX") || name[:3] != "sed" {
 		return strings.HasPrefix(name, ".goutputstream-")
 	}
+	// These English words happen to have the same form.
 	switch name {
 	case "sediments", "sedentary", "sedatives", "seduction", "seductive":
 		return false
 	}
-	return prefixLen(name, isAlphanumeric) == len(name)
+	return consistsOf(name, isAlphanumeric)
 }

@@ -17,23 +17,33 @@ func InContent(data []byte) bool {
 // holdsPrivateKey looks for the header of a key with a line of base64 soon after it.
 func holdsPrivateKey(data []byte) bool {
 	// An encrypted key has a few lines of parameters before its first line.
-	const reach, minLine = 256, 40
+	const reach = 256
 	for _, header := range [...]string{"PRIVATE KEY-----", "PRIVATE KEY BLOCK-----", "Private-Lines: "} {
 		for rest := data; ; {
 			at := bytes.Index(rest, []byte(header))
 			if at < 0 {
 				break
 			}
+			// The line that ends a key has the same words as its header.
 			isEnd := bytes.Contains(rest[max(0, at-len("-END ENCRYPTED ")):at], []byte("-END "))
 			rest = rest[at+len(header):]
-			for body := rest[:min(reach, len(rest))]; !isEnd && len(body) >= minLine; {
-				n := prefixLen(body, isBase64)
-				if n >= minLine && looksRandom(body[:n]) {
-					return true
-				}
-				body = body[min(n+1, len(body)):]
+			if !isEnd && holdsKeyLine(rest[:min(reach, len(rest))]) {
+				return true
 			}
 		}
+	}
+	return false
+}
+
+// holdsKeyLine reports whether text has a run of random base64 that is long enough to be a line of a key.
+func holdsKeyLine(text []byte) bool {
+	const minLine = 40
+	for len(text) >= minLine {
+		length := prefixLen(text, isBase64)
+		if length >= minLine && looksRandom(text[:length]) {
+			return true
+		}
+		text = text[min(length+1, len(text)):]
 	}
 	return false
 }
@@ -50,7 +60,7 @@ func holdsToken(data []byte) bool {
 			i--
 		}
 		if i >= start {
-			start = i + 1
+			start = i + 1 // No token can contain the byte at i, so the next window starts after it.
 			continue
 		}
 		end := start + prefixLen(data[start:], isTokenByte)
@@ -68,6 +78,7 @@ type tokenShape struct {
 	minBody  int
 }
 
+// shapeFor returns the family of tokens that start with the given byte. It has no prefixes if there is none.
 func shapeFor(first byte) tokenShape {
 	switch first {
 	case 'g': // GitHub, GitLab, Groq, Grafana
@@ -100,17 +111,19 @@ func shapeFor(first byte) tokenShape {
 	return tokenShape{}
 }
 
+// isToken reports whether a word is an AWS key ID, or has a known prefix followed by a random body.
 func isToken(word []byte) bool {
 	if bytes.HasPrefix(word, []byte("AKIA")) || bytes.HasPrefix(word, []byte("ASIA")) {
 		isBase32 := func(c byte) bool { return isUpper(c) || '2' <= c && c <= '7' }
-		return len(word) == minToken && prefixLen(word, isBase32) == minToken && looksRandom(word[4:])
+		return len(word) == minToken && consistsOf(word, isBase32) && looksRandom(word[4:])
 	}
 	shape := shapeFor(word[0])
 	for prefix := range strings.FieldsSeq(shape.prefixes) {
 		if len(word) >= len(prefix)+shape.minBody && string(word[:len(prefix)]) == prefix {
 			body := word[len(prefix):]
 			// An identifier such as npm_config_fetch_retry_mintimeout changes between letters and digits too rarely.
-			return looksRandom(body) && classChanges(body) >= max(4, min(len(body), 60)/5)
+			minChanges := max(4, min(len(body), 60)/5)
+			return looksRandom(body) && classChanges(body) >= minChanges
 		}
 	}
 	return false
@@ -135,14 +148,19 @@ func looksRandom(word []byte) bool {
 }
 
 // classChanges counts the places where a digit meets a letter, or a capital follows a small letter.
-func classChanges[T string | []byte](word T) (n int) {
+func classChanges[T string | []byte](word T) (count int) {
 	for i := 1; i < len(word); i++ {
-		a, b := word[i-1], word[i]
-		if isAlphanumeric(a) && isAlphanumeric(b) && (isDigit(a) != isDigit(b) || isLower(a) && isUpper(b)) {
-			n++
+		previous, current := word[i-1], word[i]
+		if !isAlphanumeric(previous) || !isAlphanumeric(current) {
+			continue
+		}
+		digitMeetsLetter := isDigit(previous) != isDigit(current)
+		capitalFollows := isLower(previous) && isUpper(current)
+		if digitMeetsLetter || capitalFollows {
+			count++
 		}
 	}
-	return n
+	return count
 }
 
 // prefixLen returns the number of leading bytes of text that pass the test.
@@ -154,6 +172,13 @@ func prefixLen[T string | []byte](text T, test func(byte) bool) int {
 	}
 	return len(text)
 }
+
+// consistsOf reports whether every byte of text passes the test. It is true for empty text.
+func consistsOf[T string | []byte](text T, test func(byte) bool) bool {
+	return prefixLen(text, test) == len(text)
+}
+
+func isUpperOrUnderscore(c byte) bool { return isUpper(c) || c == '_' }
 
 func isDigit(c byte) bool        { return '0' <= c && c <= '9' }
 func isLower(c byte) bool        { return 'a' <= c && c <= 'z' }

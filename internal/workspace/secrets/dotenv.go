@@ -8,20 +8,28 @@ func Lookup(dotenv []byte, name string) (value string, ok bool) {
 	if !understood {
 		return "", false
 	}
-	for _, f := range doc.fields {
-		if f.key != name || f.commented {
+	for _, setting := range doc.fields {
+		if setting.key != name || setting.commented {
 			continue
 		}
-		value, ok = strings.ReplaceAll(f.value, "\r\n", "\n"), true
-		if f.end-f.start > len(f.value) && doc.text[f.start] == '"' {
+		value, ok = strings.ReplaceAll(setting.value, "\r\n", "\n"), true
+		isQuoted := setting.end-setting.start > len(setting.value)
+		if isQuoted && doc.text[setting.start] == '"' {
 			value = strings.NewReplacer(`\n`, "\n", `\r`, "\r", `\t`, "\t", `\"`, `"`, `\$`, `$`, `\\`, `\`).Replace(value)
 		}
 	}
 	return value, ok
 }
 
-// parseDotenv reads what the dotenv libraries, Docker and a shell have in common.
-// It fails on a quote that is never closed, and on a file with stray lines and no assignment.
+// These are the values of addValue's last argument.
+const (
+	liveAssignment      = false
+	commentedAssignment = true
+)
+
+// parseDotenv reads the syntax that the dotenv libraries, Docker and a shell have in common. A stray line is one that it
+// does not recognise. Such a line may be part of a key, so it is replaced with a comment.
+// It reports false for a quote that is never closed, and for a file with stray lines and no assignment.
 func (d *document) parseDotenv() bool {
 	assignments, strays := 0, 0
 	afterStray := false
@@ -31,10 +39,12 @@ func (d *document) parseDotenv() bool {
 		line := d.text[at:end]
 		name, valueAt := cutAssignment(line)
 		// The last line of some base64 looks like an assignment of nothing.
-		isPadding := afterStray && strings.Trim(line[valueAt:], "= \t") == "" && name != strings.ToUpper(name)
+		assignsNothing := strings.Trim(line[valueAt:], "= \t") == ""
+		isPadding := afterStray && assignsNothing && name != strings.ToUpper(name)
 		afterStray = false
 		switch {
 		case line == "", isDeclaration(line):
+			// There is nothing to hide.
 		case line[0] == '#':
 			d.addDotenvComment(at, end)
 		case name == "" || isPadding:
@@ -44,7 +54,7 @@ func (d *document) parseDotenv() bool {
 			afterStray = true
 		default:
 			var closed bool
-			end, closed = d.addValue(name, at+valueAt, len(d.text), false)
+			end, closed = d.addValue(name, at+valueAt, len(d.text), liveAssignment)
 			if !closed {
 				return false
 			}
@@ -60,7 +70,8 @@ func cutAssignment(line string) (name string, valueAt int) {
 	rest := trimExport(line)
 	name = rest[:prefixLen(rest, func(c byte) bool { return isTokenByte(c) || c == '.' })]
 	rest = strings.TrimLeft(rest[len(name):], " \t")
-	if name == "" || looksGenerated(name) || !strings.HasPrefix(rest, "=") && !strings.HasPrefix(rest, ": ") {
+	hasSeparator := strings.HasPrefix(rest, "=") || strings.HasPrefix(rest, ": ")
+	if name == "" || !hasSeparator || looksGenerated(name) {
 		return "", 0
 	}
 	return name, len(line) - len(rest) + 1
@@ -76,31 +87,41 @@ func trimExport(line string) string {
 // isDeclaration recognises the lines that set no value: a bare variable name, and the shell's "set -a" and "set +a".
 func isDeclaration(line string) bool {
 	name := strings.TrimRight(trimExport(line), " \t")
-	isName := prefixLen(name, func(c byte) bool { return isUpper(c) || c == '_' }) == len(name)
-	return isName && (strings.Contains(name, "_") || trimExport(line) != line) && isWordy(name) || name == "set -a" || name == "set +a"
+	if name == "set -a" || name == "set +a" {
+		return true
+	}
+	// A word in capitals could be a secret, unless an underscore or "export" shows that it is a variable.
+	isExported := trimExport(line) != line
+	looksLikeVariable := isExported || strings.Contains(name, "_")
+	return looksLikeVariable && consistsOf(name, isUpperOrUnderscore) && isWordy(name)
 }
 
 // addDotenvComment treats an assignment that is commented out like a live one, so that its name stays in view.
 func (d *document) addDotenvComment(start, end int) {
 	at := start + prefixLen(d.text[start:end], func(c byte) bool { return c == '#' || isBlank(c) })
 	name, valueAt := cutAssignment(d.text[at:end])
-	if name != "" && d.text[at+valueAt-1] == '=' && strings.Trim(d.text[at+valueAt:end], "= \t") != "" {
-		if _, closed := d.addValue(name, at+valueAt, end, true); closed {
+	value := d.text[at+valueAt : end]
+	// "NAME: text" is more likely to be prose, so only an equals sign counts here.
+	usesEquals := name != "" && d.text[at+valueAt-1] == '='
+	if usesEquals && strings.Trim(value, "= \t") != "" {
+		if _, closed := d.addValue(name, at+valueAt, end, commentedAssignment); closed {
 			return
 		}
 	}
-	if name != "" && name == strings.ToUpper(name) && strings.TrimSpace(d.text[at+valueAt:end]) == "" {
-		return
+	isVariable := name != "" && name == strings.ToUpper(name)
+	if isVariable && strings.TrimSpace(value) == "" {
+		return // A line such as "# API_KEY=" has nothing to hide.
 	}
 	d.addComment(start, end, "#")
 }
 
-// addValue records the value that follows an equals sign, and any comment after it. It reads no further than limit,
-// and returns the end of the value's last line.
+// addValue records the value that starts at or after the offset after, and any comment that follows it. A quote must
+// close before the offset limit, or closed is false. lineEnd is the end of the value's last line.
 func (d *document) addValue(name string, after, limit int, commented bool) (lineEnd int, closed bool) {
 	start := d.skipBlanks(after)
 	rest := d.text[start:limit]
-	// A quoted value or a key can span lines, and can hold what looks like a comment.
+	// A quoted value or a PEM key can span lines, and can hold what looks like a comment. opaque is the length of that
+	// part, in which no comment is looked for.
 	opaque, quote := 0, ""
 	switch {
 	case rest != "" && strings.Contains("\"'`", rest[:1]):
@@ -112,27 +133,39 @@ func (d *document) addValue(name string, after, limit int, commented bool) (line
 		opaque = max(0, strings.Index(rest, "-----END"))
 	}
 	lineEnd = d.lineEnd(start + opaque)
-	comment := start + opaque
-	for comment < lineEnd && (d.text[comment] != '#' || !isBlank(d.text[comment-1])) {
-		comment++
-	}
+	comment := d.commentStart(start+opaque, lineEnd)
 	raw := strings.TrimRight(d.text[start:comment], " \t")
-	f := field{start: start, end: start + len(raw), key: name, value: raw, commented: commented}
+	setting := field{start: start, end: start + len(raw), key: name, value: raw, commented: commented}
 	if quote != "" && len(raw) == opaque {
-		f.value = raw[1 : len(raw)-1]
-		f.ambiguous = strings.Contains(f.value, `\`+quote) || strings.HasSuffix(f.value, `\`) || quote != "'" && strings.Contains(f.value, "$(")
+		setting.value = raw[1 : len(raw)-1]
+		// Programs disagree on where such a value ends.
+		escapesQuote := strings.Contains(setting.value, `\`+quote) || strings.HasSuffix(setting.value, `\`)
+		runsCommand := quote != "'" && strings.Contains(setting.value, "$(")
+		setting.ambiguous = escapesQuote || runsCommand
 	} else {
 		quote = ""
-		f.ambiguous = strings.ContainsAny(withoutReferences(raw), "\"'`({<\n\r") || strings.HasSuffix(raw, `\`)
+		// A shell would read on after an open quote or bracket, a here-document, or a backslash at the end.
+		hasShellSyntax := strings.ContainsAny(withoutReferences(raw), "\"'`({<\n\r")
+		setting.ambiguous = hasShellSyntax || strings.HasSuffix(raw, `\`)
 	}
-	f.ambiguous = f.ambiguous && !commented
-	f.shownValue = scrubVariable(name, f.value, func() string { return d.standIn(name) })
-	f.shown = quote + f.shownValue + quote
-	d.fields = append(d.fields, f)
+	setting.ambiguous = setting.ambiguous && !commented
+	setting.shownValue = scrubVariable(name, setting.value, func() string { return d.standIn(name) })
+	setting.shown = quote + setting.shownValue + quote
+	d.fields = append(d.fields, setting)
 	if comment < lineEnd {
 		d.addComment(comment, lineEnd, "#")
 	}
 	return lineEnd, true
+}
+
+// commentStart returns the offset of the first # from start on that follows a blank, or end if there is none.
+func (d *document) commentStart(start, end int) int {
+	for at := start; at < end; at++ {
+		if d.text[at] == '#' && isBlank(d.text[at-1]) {
+			return at
+		}
+	}
+	return end
 }
 
 // closingQuote returns the index of the quote that closes the one at the start of text, or -1.
@@ -163,9 +196,10 @@ func scrubVariable(name, value string, standIn func() string) string {
 	case strings.Count(value, "://") == 1:
 		return scrubURL(value, standIn)
 	case strings.Contains(value, "://"):
+		// A list of URLs is shown only if none of them holds a secret.
 		for url := range strings.SplitSeq(value, ",") {
 			url = strings.TrimSpace(url)
-			if strings.Count(url, "://") != 1 || scrubURL(url, func() string { return "" }) != url {
+			if strings.Count(url, "://") != 1 || urlHoldsSecret(url) {
 				return standIn()
 			}
 		}

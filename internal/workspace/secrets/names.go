@@ -28,6 +28,12 @@ func ByName(foldedPath string, isDir, inDependency bool) Kind {
 	return kind
 }
 
+// ByFileName is [ByName] for a file that is not in a dependency directory.
+func ByFileName(foldedPath string) Kind {
+	const isDir, inDependency = false, false
+	return ByName(foldedPath, isDir, inDependency)
+}
+
 // Describe is [ByName], and also says in a few words what such a file is.
 func Describe(foldedPath string, isDir, inDependency bool) (kind Kind, what string) {
 	dir, name := split(foldedPath)
@@ -73,7 +79,7 @@ func IsToolchainSecret(name string) bool {
 		// Programs and libraries have all sorts of names, such as kubeconfig and pip.conf.
 		return false
 	}
-	return ByName(name, false, false) != None
+	return ByFileName(name) != None
 }
 
 func isSecretFile(dir, name string, inDependency bool) bool {
@@ -89,7 +95,8 @@ func describeFile(dir, name string, inDependency bool) (Kind, string) {
 		return Hidden, "a script that sets variables"
 	case isDotenv(dir, name):
 		return Scrubbed, "a dotenv file"
-	case name == ".npmrc", name == ".yarnrc", name == ".yarnrc.yml", !inDependency && settingsFormat(dir, name) != unknownFormat:
+	case name == ".npmrc", name == ".yarnrc", name == ".yarnrc.yml",
+		!inDependency && settingsFormat(dir, name) != unknownFormat:
 		return Scrubbed, "settings that can hold tokens"
 	case inDependency && !isPersonalKey(name):
 		return None, ""
@@ -144,6 +151,7 @@ func isDotenv(dir, name string) bool {
 		name == ".flaskenv", name == ".renviron", strings.HasPrefix(name, ".dev.vars"):
 		return !isExample(name)
 	}
+	// Some projects keep their dotenv files, under any name, in .envs or one level below it.
 	above, parent := split(dir)
 	return (parent == ".envs" || base(above) == ".envs") && !isExample(name)
 }
@@ -181,7 +189,9 @@ func isCredentialsFile(dir, name string) bool {
 	if stem == "secrets" {
 		return name != ".secrets.baseline"
 	}
-	if !isDataExtension(ext) && stem != name[min(1, len(name)):] {
+	// In a name such as .credentials, what follows the dot is no extension.
+	isDotAndStem := stem == name[min(1, len(name)):]
+	if !isDataExtension(ext) && !isDotAndStem {
 		return false
 	}
 	switch stem {
@@ -197,7 +207,9 @@ func isCredentialsFile(dir, name string) bool {
 		}
 	}
 	// A directory called secrets is as often a package of source code, so only its data files count.
-	return base(dir) == ".secrets" || base(dir) == "secrets" && name[0] != '.' || strings.HasSuffix(name, "accesskeys.csv")
+	inSecretsDir := base(dir) == ".secrets" || base(dir) == "secrets" && name[0] != '.'
+	isAWSDownload := strings.HasSuffix(name, "accesskeys.csv")
+	return inSecretsDir || isAWSDownload
 }
 
 func isDataExtension(ext string) bool {

@@ -21,8 +21,12 @@ func IsPublic(path string, data []byte) bool {
 			continue
 		}
 		block, after := pem.Decode(rest)
-		// Decode passes over whatever comes before a block that it can read.
-		if block == nil || !slices.Contains(public[:], block.Type) || bytes.LastIndex(rest[:len(rest)-len(after)], []byte("-----BEGIN")) != 0 {
+		if block == nil || !slices.Contains(public[:], block.Type) {
+			return false
+		}
+		// Decode skips whatever comes before a block that it can read, and that could be a secret.
+		consumed := rest[:len(rest)-len(after)]
+		if bytes.LastIndex(consumed, []byte("-----BEGIN")) != 0 {
 			return false
 		}
 		blocks, rest = blocks+1, after

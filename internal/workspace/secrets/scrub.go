@@ -49,7 +49,8 @@ type document struct {
 // standIn must give the same word each time for a name, and one that needs no quoting in a URL or a dotenv file.
 // The name is that of the variable or the setting.
 func Scrub(path string, data []byte, standIn func(name string) string) (shown []byte, ok bool) {
-	// The stand-ins may look like tokens, so the last check for one that was missed is made without them.
+	// The scrubbed text is searched for any token that the parser has missed. A stand-in may itself look like a token,
+	// so that search uses a control character in place of each.
 	blank, ok := parse(path, data, func(string) string { return "\x01" })
 	if !ok {
 		return nil, false
@@ -81,42 +82,53 @@ func Unscrub(path string, sandboxVersion, userVersion []byte, standIn func(strin
 	if !ok {
 		return sandboxVersion
 	}
-	type key struct {
-		place, shownValue string
-		commented         bool
+	// A fieldID identifies a field as the sandbox was shown it.
+	type fieldID struct {
+		key, shownValue string
+		commented       bool
 	}
-	known, originals := map[key]bool{}, map[key][]string{}
-	for _, f := range user.fields {
-		k := key{f.key, f.shownValue, f.commented}
-		known[k] = true
-		if f.isSecret() {
-			originals[k] = append(originals[k], user.text[f.start:f.end])
+	// known holds every field that the sandbox was shown, and originals the real text of those that are secrets.
+	known, originals := map[fieldID]bool{}, map[fieldID][]string{}
+	for _, setting := range user.fields {
+		id := fieldID{setting.key, setting.shownValue, setting.commented}
+		known[id] = true
+		if setting.isSecret() {
+			originals[id] = append(originals[id], user.text[setting.start:setting.end])
 		}
 	}
+	// redirected marks the groups in which the sandbox has changed where the credentials are sent.
 	redirected := map[string]bool{}
 	var changed []string
-	for _, f := range edited.fields {
-		if !known[key{f.key, f.value, f.commented}] {
-			redirected[f.group] = redirected[f.group] || f.isTarget
-			changed = append(changed, f.value)
+	for _, setting := range edited.fields {
+		if !known[fieldID{setting.key, setting.value, setting.commented}] {
+			redirected[setting.group] = redirected[setting.group] || setting.isTarget
+			changed = append(changed, setting.value)
 		}
 	}
-	borrowed := user.referencedBy(changed)
-	unsafe := false
-	return edited.encode(edited.rewrite(func(f field) (string, bool) {
-		k := key{f.key, f.value, f.commented}
-		unsafe = unsafe || f.ambiguous && !known[k]
-		if len(originals[k]) == 0 {
-			// The line may have been commented out, or in.
-			k.commented = !k.commented
+	referenced := user.referencedBy(changed)
+	// A new ambiguous field could take the lines after it for its own value, so no secret is restored from there on.
+	afterAmbiguous := false
+	return edited.encode(edited.rewrite(func(setting field) (string, bool) {
+		id := fieldID{setting.key, setting.value, setting.commented}
+		if setting.ambiguous && !known[id] {
+			afterAmbiguous = true
 		}
-		queue := originals[k]
-		if unsafe || redirected[f.group] || borrowed[f.key] || len(queue) == 0 || f.commented && strings.ContainsAny(queue[0], "\r\n") {
+		if len(originals[id]) == 0 {
+			// The line may have been commented out, or in.
+			id.commented = !id.commented
+		}
+		queue := originals[id]
+		mayLeak := afterAmbiguous || redirected[setting.group] || referenced[setting.key]
+		if mayLeak || len(queue) == 0 {
+			return "", false
+		}
+		// The later lines of the secret would fall outside the comment.
+		if setting.commented && strings.ContainsAny(queue[0], "\r\n") {
 			return "", false
 		}
 		// A name that is set twice gets its values back in their order.
 		if len(queue) > 1 {
-			originals[k] = queue[1:]
+			originals[id] = queue[1:]
 		}
 		return queue[0], true
 	}))
@@ -216,15 +228,15 @@ func (d *document) rewrite(replace func(field) (string, bool)) string {
 // addComment records a comment, whose marker is included. One that may hold a secret is replaced as a whole.
 func (d *document) addComment(start, end int, marker string) {
 	text := d.text[start:end]
-	f := field{start: start, end: end, key: "#", group: "#", value: text, shownValue: text}
+	comment := field{start: start, end: end, key: "#", group: "#", value: text, shownValue: text}
 	if !isHarmlessComment(text[len(marker):]) {
-		f.shown = d.nextPlaceholder(marker)
+		comment.shown = d.nextPlaceholder(marker)
 		if marker == "/*" {
-			f.shown += " */"
+			comment.shown += " */"
 		}
-		f.shownValue = f.shown
+		comment.shownValue = comment.shown
 	}
-	d.fields = append(d.fields, f)
+	d.fields = append(d.fields, comment)
 }
 
 // nextPlaceholder returns a numbered comment that replaces text that has no name of its own.

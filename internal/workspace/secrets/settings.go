@@ -14,14 +14,17 @@ const (
 
 // parseLines reads INI, TOML, YAML or properties, a line at a time. It fails if a credential goes on past its line.
 func (d *document) parseLines() bool {
+	// A parent is a [section] or a YAML key under which the next lines fall. Its key includes those of its own parents.
 	type parent struct {
 		indent int
-		place  string
+		key    string
 	}
 	parents := []parent{{indent: -1}}
-	// secretIndent is that of the last setting, if its name was a credential's.
-	secretIndent := MaxScrub
-	// flag is the last line, if that was one flag in a list. Its value may be on this one.
+	// secretIndent is the indentation of the previous setting if that was a credential, and otherwise noSecret.
+	// A line that is indented further would continue the credential.
+	const noSecret = MaxScrub
+	secretIndent := noSecret
+	// flag is the previous line if that was a lone flag in a list, such as "--token". Its value may be on this line.
 	flag := ""
 	for next := d.bodyStart(); next < len(d.text); {
 		start := d.skipBlanks(next)
@@ -42,51 +45,66 @@ func (d *document) parseLines() bool {
 		}
 		key, value := cutSetting(line)
 		name := settingName(key)
-		f := field{start: start, end: start + len(line), key: parents[len(parents)-1].place, value: line}
-		secretIndent = MaxScrub
+		setting := field{start: start, end: start + len(line), key: parents[len(parents)-1].key, value: line}
+		secretIndent = noSecret
 		if isSecretName(name) || isBundlerLogin(name) {
 			secretIndent = indent
-			quote := ""
-			if len(value) >= 2 && strings.Contains(`"'`, value[:1]) && closingQuote(value) == len(value)-1 {
-				quote = value[:1]
-			}
+			quote := enclosingQuote(value)
 			if quote == "" && spansLines(value) {
 				return false
 			}
 			inner := value[len(quote) : len(value)-len(quote)]
-			f.shownValue = line[:len(line)-len(value)] + quote + d.scrubCredential(name, inner) + quote
+			setting.shownValue = line[:len(line)-len(value)] + quote + d.scrubCredential(name, inner) + quote
 		} else {
-			f.shownValue = d.scrubWords(name, flag, line)
+			setting.shownValue = d.scrubWords(name, flag, line)
 		}
-		flag = strings.Trim(line, `"',`)
-		if !strings.HasPrefix(flag, "--") || settingName(flag) != flag {
-			flag = ""
-		}
-		f.shown = f.shownValue
+		flag = loneFlag(line)
+		setting.shown = setting.shownValue
 		// A table of variables or headers belongs to the server above it, and npm binds a token to the registry in its key.
-		f.group = strings.TrimSuffix(strings.TrimSuffix(f.key, ".env"), ".http_headers")
+		setting.group = strings.TrimSuffix(strings.TrimSuffix(setting.key, ".env"), ".http_headers")
 		if strings.HasPrefix(key, "//") {
-			f.group = key
+			setting.group = key
 		}
-		f.isTarget = isTarget(name, value)
-		f.ambiguous = spansLines(value) && value != "[" && value != "{"
-		d.fields = append(d.fields, f)
+		setting.isTarget = isTarget(name, value)
+		setting.ambiguous = spansLines(value) && value != "[" && value != "{"
+		d.fields = append(d.fields, setting)
 		switch {
-		case len(f.key)+len(key) > maxKeyLength || len(parents) > maxDepth:
+		case len(setting.key)+len(key) > maxKeyLength || len(parents) > maxDepth:
 			return false
 		case line[0] == '[':
-			parents = []parent{{-1, strings.Trim(f.shown, "[]")}}
+			parents = []parent{{-1, strings.Trim(setting.shown, "[]")}}
 		case strings.HasSuffix(line, ":"):
-			parents = append(parents, parent{indent, f.key + "\n" + f.shown})
+			parents = append(parents, parent{indent, setting.key + "\n" + setting.shown})
 		}
 	}
 	return true
 }
 
+// enclosingQuote returns the quote that surrounds the whole of a value, or "".
+func enclosingQuote(value string) string {
+	if len(value) >= 2 && startsWithQuote(value) && closingQuote(value) == len(value)-1 {
+		return value[:1]
+	}
+	return ""
+}
+
+func startsWithQuote(text string) bool {
+	return strings.HasPrefix(text, `"`) || strings.HasPrefix(text, "'")
+}
+
+// loneFlag returns the flag in a line that has nothing else but quotes and a comma, or "" for any other line.
+func loneFlag(line string) string {
+	flag := strings.Trim(line, `"',`)
+	if strings.HasPrefix(flag, "--") && settingName(flag) == flag {
+		return flag
+	}
+	return ""
+}
+
 // cutSetting splits "key=value", "key: value" or "key value". A key may be quoted, and npm's have colons in them.
 func cutSetting(line string) (key, value string) {
 	end := 0
-	if line[0] == '"' || line[0] == '\'' {
+	if startsWithQuote(line) {
 		end = closingQuote(line) + 1
 	}
 	for end < len(line) && line[end] != '=' && !isBlank(line[end]) {
@@ -106,7 +124,7 @@ func cutSetting(line string) (key, value string) {
 func settingName(key string) string {
 	key = strings.Trim(key, `"':`)
 	name := key[strings.LastIndexByte(key, ':')+1:]
-	if prefixLen(name, func(c byte) bool { return isTokenByte(c) || c == '.' }) < len(name) {
+	if !consistsOf(name, func(c byte) bool { return isTokenByte(c) || c == '.' }) {
 		return ""
 	}
 	return name
@@ -124,9 +142,11 @@ func spansLines(value string) bool {
 	if value == "" {
 		return false
 	}
-	isOpen := strings.Contains(`"'`, value[:1]) && closingQuote(value) < 0
-	return isOpen || strings.HasPrefix(value, `"""`) || strings.HasPrefix(value, "'''") ||
-		strings.Contains("|>", value[:1]) || strings.Contains(`\[{`, value[len(value)-1:])
+	hasOpenQuote := startsWithQuote(value) && closingQuote(value) < 0
+	startsTOMLBlock := strings.HasPrefix(value, `"""`) || strings.HasPrefix(value, "'''")
+	startsYAMLBlock := value[0] == '|' || value[0] == '>'
+	endsOpen := strings.Contains(`\[{`, value[len(value)-1:])
+	return hasOpenQuote || startsTOMLBlock || startsYAMLBlock || endsOpen
 }
 
 // isTarget reports whether a setting says where the credentials beside it go.
@@ -142,7 +162,9 @@ func (d *document) scrubCredential(name, value string) string {
 			scheme = known
 		}
 	}
-	if isReference(value[len(scheme):]) || value == "true" || value == "false" || name == "env_key" {
+	isBoolean := value == "true" || value == "false"
+	namesVariable := name == "env_key" // This setting holds the name of the variable that has the key.
+	if isBoolean || namesVariable || isReference(value[len(scheme):]) {
 		return value
 	}
 	return scheme + d.standIn(name)
@@ -155,9 +177,10 @@ func isReference(value string) bool {
 			return strings.IndexByte(rest, '}') == len(rest)-1
 		}
 	}
-	if name, ok := strings.CutPrefix(value, "$"); ok && prefixLen(name, func(c byte) bool { return isUpper(c) || c == '_' }) == len(name) {
+	if name, ok := strings.CutPrefix(value, "$"); ok && consistsOf(name, isUpperOrUnderscore) {
 		return true
 	}
+	// ${NAME:-}, ${NAME-} and ${NAME?} have no default value, so they count as ${NAME}.
 	return withoutReferences(strings.NewReplacer(":-}", "}", "-}", "}", "?}", "}").Replace(value)) == ""
 }
 
@@ -174,11 +197,13 @@ func (d *document) scrubWords(name, previous, text string) string {
 		text = text[len(gap):]
 		word := text[:prefixLen(text, isInWord)]
 		shown := word
-		isAssigned := strings.Contains(gap, "=") || strings.HasSuffix(previous, ":") || strings.HasPrefix(previous, "-") && !strings.HasPrefix(word, "-")
-		label, attached, _ := strings.Cut(word, ":")
+		// isAssigned says that the word is the value of the previous one.
+		isAssigned := strings.Contains(gap, "=") || strings.HasSuffix(previous, ":") || isFlagAndValue(previous, word)
 		switch {
 		case word == "", word == "Bearer", word == "Basic", word == "{":
+		// These are shown as they are.
 		case word == ":":
+			// A colon that stands alone belongs to the name before it.
 			out.WriteString(gap + word)
 			previous, text = previous+word, text[1:]
 			continue
@@ -190,13 +215,29 @@ func (d *document) scrubWords(name, previous, text string) string {
 			shown = scrubURL(word, standIn)
 		case looksGenerated(word) && !strings.HasPrefix(word, "//"):
 			shown = standIn()
-		case attached != "" && attached != "*" && !isReference(word) && (isSecretName(settingName(label)) || previous == "-u" || previous == "--user"):
+		case hasAttachedCredential(previous, word):
+			label, attached, _ := strings.Cut(word, ":")
 			shown = label + ":" + d.scrubCredential(label, attached)
 		}
 		out.WriteString(gap + shown)
 		previous, text = word, text[len(word):]
 	}
 	return out.String()
+}
+
+// isFlagAndValue reports whether two consecutive words of a command line are a flag and its value.
+func isFlagAndValue(first, second string) bool {
+	return strings.HasPrefix(first, "-") && !strings.HasPrefix(second, "-")
+}
+
+// hasAttachedCredential reports whether a credential follows a colon in word, as in "X-Api-Key:X" and "-u name:X".
+// previous is the word before it.
+func hasAttachedCredential(previous, word string) bool {
+	label, attached, _ := strings.Cut(word, ":")
+	if attached == "" || attached == "*" || isReference(word) {
+		return false
+	}
+	return isSecretName(settingName(label)) || previous == "-u" || previous == "--user"
 }
 
 // valueLength returns the length of the value at the start of text: up to the quote that gap opened, or else to a space.
@@ -237,7 +278,8 @@ func (d *document) parseJSON() bool {
 			if len(keys) == 0 || json.Unmarshal([]byte(rest[:length]), &value) != nil {
 				return false
 			}
-			if strings.HasPrefix(strings.TrimLeft(rest[length:], " \t\r\n"), ":") {
+			isKey := strings.HasPrefix(strings.TrimLeft(rest[length:], " \t\r\n"), ":")
+			if isKey {
 				keys[len(keys)-1], previous = value, ""
 			} else {
 				if !d.addString(at, at+length, keys, previous, value) {
@@ -246,6 +288,7 @@ func (d *document) parseJSON() bool {
 				previous = value
 			}
 		case strings.IndexByte(" \t\r\n,:", c) < 0:
+			// Anything else must be a number, true, false or null.
 			length = prefixLen(rest, func(c byte) bool { return isTokenByte(c) || c == '.' || c == '+' })
 			if !json.Valid([]byte(rest[:length])) {
 				return false
@@ -267,31 +310,31 @@ func (d *document) addString(start, end int, keys []string, previous, value stri
 			name = key
 		}
 	}
-	f := field{start: start, end: end, key: strings.Join(keys, "\n"), value: value, isTarget: isTarget(name, value)}
+	setting := field{start: start, end: end, key: strings.Join(keys, "\n"), value: value, isTarget: isTarget(name, value)}
 	// Servers are listed as {"mcpServers": {NAME: {...}}}, and an agent's own variables as {"env": {...}}.
-	f.group = keys[0]
+	setting.group = keys[0]
 	if len(keys) > 2 {
-		f.group += "\n" + keys[1]
+		setting.group += "\n" + keys[1]
 	}
-	isFlagValue := strings.HasPrefix(previous, "-") && !strings.HasPrefix(value, "-") && isSecretName(settingName(previous))
-	if isSecretName(name) || isFlagValue {
-		f.shownValue = d.scrubCredential(name, value)
+	followsSecretFlag := isFlagAndValue(previous, value) && isSecretName(settingName(previous))
+	if isSecretName(name) || followsSecretFlag {
+		setting.shownValue = d.scrubCredential(name, value)
 	} else {
-		f.shownValue = d.scrubWords(name, "", value)
+		setting.shownValue = d.scrubWords(name, "", value)
 	}
 	var quoted strings.Builder
 	encoder := json.NewEncoder(&quoted)
 	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(f.shownValue)
-	f.shown = strings.TrimSuffix(quoted.String(), "\n")
-	d.fields = append(d.fields, f)
-	return err == nil && len(f.key) <= maxKeyLength
+	err := encoder.Encode(setting.shownValue)
+	setting.shown = strings.TrimSuffix(quoted.String(), "\n")
+	d.fields = append(d.fields, setting)
+	return err == nil && len(setting.key) <= maxKeyLength
 }
 
 // xmlHoldsSecret reports whether NuGet's or Maven's settings may hold a credential. Such a file is hidden as a whole.
 func xmlHoldsSecret(text string) bool {
 	for word := range strings.FieldsFuncSeq(text, func(r rune) bool { return strings.ContainsRune(" \t\r\n\"'<>", r) }) {
-		if strings.Contains(word, "://") && scrubURL(word, func() string { return "" }) != word {
+		if strings.Contains(word, "://") && urlHoldsSecret(word) {
 			return true
 		}
 	}

@@ -74,30 +74,38 @@ func isWordy(text string) bool {
 	const maxNumber, maxWord, maxMixed = 10, 20, 12
 	changes := 0
 	for _, run := range alphanumericRuns(text) {
-		n := classChanges(run)
-		changes += n
-		isHex := strings.Trim(run, "0123456789abcdefABCDEF") == ""
-		switch {
-		case prefixLen(run, isDigit) == len(run) && len(run) > maxNumber, utf8.RuneCountInString(run) > maxWord, n > 2:
+		runChanges := classChanges(run)
+		changes += runChanges
+		isLongNumber := len(run) > maxNumber && consistsOf(run, isDigit)
+		isLongWord := utf8.RuneCountInString(run) > maxWord
+		if isLongNumber || isLongWord || runChanges > 2 {
 			return false
-		case n > 0 && strings.ContainsAny(run, "0123456789") && (len(run) > maxMixed || isHex && len(run) >= 8):
+		}
+		// Letters and digits may mix in a short word such as "utf8", but not in a long one or in a hash.
+		isMixed := runChanges > 0 && hasDigit(run)
+		isHash := len(run) >= 8 && strings.Trim(run, "0123456789abcdefABCDEF") == ""
+		if isMixed && (len(run) > maxMixed || isHash) {
 			return false
 		}
 	}
 	return changes <= 4
 }
 
+func hasDigit(text string) bool { return strings.ContainsAny(text, "0123456789") }
+
 // looksGenerated reports whether text holds a generated value. It is for prose and commands, where most words are
 // harmless, and so needs stronger evidence than !isWordy.
 func looksGenerated(text string) bool {
 	const minLength = 16
 	for _, run := range alphanumericRuns(text) {
-		n := classChanges(run)
-		if len(run) >= minLength && (n >= 3 && strings.ContainsAny(run, "0123456789") || n >= len(run)/5+1) {
+		runChanges := classChanges(run)
+		mixesInDigits := runChanges >= 3 && hasDigit(run)
+		changesOften := runChanges > len(run)/5
+		if len(run) >= minLength && (mixesInDigits || changesOften) {
 			return true
 		}
 	}
-	// Base64 is cut into short runs by its two other signs.
+	// The + and / in base64 can cut it into runs that are too short, so the text is also judged as a whole.
 	hasBothCases := text != strings.ToUpper(text) && text != strings.ToLower(text)
 	if len(text) >= 24 && hasBothCases && classChanges(text) > len(text)/6 {
 		return true
@@ -115,10 +123,10 @@ func withoutReferences(value string) string {
 		if !found {
 			return kept.String()
 		}
-		n := prefixLen(after, isNameByte)
+		length := prefixLen(after, isNameByte)
 		value = after
-		if n > 0 && strings.HasPrefix(after[n:], "}") {
-			value = after[n+1:]
+		if length > 0 && strings.HasPrefix(after[length:], "}") {
+			value = after[length+1:]
 		} else {
 			kept.WriteString("${")
 		}
@@ -130,15 +138,21 @@ func isHarmlessValue(value string) bool {
 	const maxLength, maxSpaces = 80, 2
 	value = withoutReferences(value)
 	spaces := strings.Count(value, " ") - strings.Count(value, ", ")
-	if utf8.RuneCountInString(value) > maxLength || spaces > maxSpaces || spaces > 0 && slices.ContainsFunc(splitWords(value), isSecretWord) {
+	if utf8.RuneCountInString(value) > maxLength || spaces > maxSpaces {
+		return false
+	}
+	// In a phrase such as "password hunter", one word announces that another is a secret.
+	if spaces > 0 && slices.ContainsFunc(splitWords(value), isSecretWord) {
 		return false
 	}
 	for i := range len(value) {
 		switch c := value[i]; {
 		case c == ':':
-			// A colon may come before a port or a wildcard. Before anything else it may start a password.
+			// A colon may come before a port, a wildcard or a path. Before anything else it may start a password.
 			rest := value[i+1:]
-			if rest != "" && !strings.Contains("0123456789*/\\", rest[:1]) || strings.Contains(rest, "@") {
+			mayBePassword := rest != "" && !strings.Contains("0123456789*/\\", rest[:1])
+			mayBeLogin := strings.Contains(rest, "@")
+			if mayBePassword || mayBeLogin {
 				return false
 			}
 		case c < 0x80 && !isAlphanumeric(c) && !strings.Contains(` .,-_/\@*~`, string(c)):
@@ -148,15 +162,22 @@ func isHarmlessValue(value string) bool {
 	return isWordy(value)
 }
 
+// urlHoldsSecret reports whether scrubURL would replace any part of a URL.
+func urlHoldsSecret(url string) bool {
+	return scrubURL(url, func() string { return "" }) != url
+}
+
 // scrubURL puts the stand-in in each part of a URL that may be a credential: the password, a parameter, a part of the path.
 // It returns the stand-in alone if it cannot tell the parts apart.
 func scrubURL(url string, standIn func() string) string {
 	scheme, rest, _ := strings.Cut(url, "://")
 	end := prefixLen(rest, func(c byte) bool { return c != '/' && c != '?' && c != '#' })
 	server, tail := rest[:end], rest[end:]
-	// A password with a slash in it would otherwise pass for a port and a path.
-	strayAt := strings.Contains(tail, "@") && (strings.Contains(server, ":") || strings.Count(tail, "@") > strings.Count(tail, "/@"))
-	if strayAt || !isScheme(scheme) || strings.ContainsAny(rest, " \t\r\n\"'`\\;") {
+	// An @ in the path may end a password with a slash in it, which would otherwise pass for a port and a path.
+	// It is harmless only at the start of a name, as in npm's /@scope, and only if the server has no colon.
+	hasAtInsideName := strings.Count(tail, "@") > strings.Count(tail, "/@")
+	mayHidePassword := strings.Contains(tail, "@") && (strings.Contains(server, ":") || hasAtInsideName)
+	if mayHidePassword || !isScheme(scheme) || strings.ContainsAny(rest, " \t\r\n\"'`\\;") {
 		return standIn()
 	}
 	login := ""
@@ -186,23 +207,27 @@ func scrubURL(url string, standIn func() string) string {
 }
 
 func isScheme(scheme string) bool {
-	return isWordy(scheme) && prefixLen(scheme, func(c byte) bool { return isTokenByte(c) || c == '+' || c == ':' }) == len(scheme)
+	return isWordy(scheme) && consistsOf(scheme, func(c byte) bool { return isTokenByte(c) || c == '+' || c == ':' })
 }
 
 // isServerList accepts HOST[:PORT], and several of them as database drivers take.
 func isServerList(servers string) bool {
 	for server := range strings.SplitSeq(withoutReferences(servers), ",") {
+		// An IPv6 address has colons of its own, so it is cut off first.
 		if address, rest, ok := strings.Cut(server, "]"); ok && strings.Trim(address, "[0123456789abcdef:.") == "" {
 			server = rest
 		}
 		host, port, _ := strings.Cut(server, ":")
-		if prefixLen(host, func(c byte) bool { return isTokenByte(c) || c == '.' || c == '*' }) < len(host) || len(port) > 5 || prefixLen(port, isDigit) < len(port) {
+		isHost := consistsOf(host, func(c byte) bool { return isTokenByte(c) || c == '.' || c == '*' })
+		isPort := len(port) <= 5 && consistsOf(port, isDigit)
+		if !isHost || !isPort {
 			return false
 		}
 	}
 	return true
 }
 
+// scrubLogin returns what may be seen of the USER[:PASSWORD] in a URL.
 func scrubLogin(scheme, login string, standIn func() string) string {
 	user, password, hasPassword := strings.Cut(login, ":")
 	// In a web address, a name with no password is a token.
@@ -219,6 +244,7 @@ func scrubLogin(scheme, login string, standIn func() string) string {
 	return user + ":" + password
 }
 
+// scrubQuery returns what may be seen of a URL's parameters. The one called "code" is OAuth's authorisation code.
 func scrubQuery(query string, standIn func() string) string {
 	parameters := strings.Split(query, "&")
 	for i, parameter := range parameters {
@@ -240,23 +266,28 @@ func isHarmlessComment(comment string) bool {
 	for i, field := range fields {
 		field = strings.Trim(field, "#\"'`()<>,.")
 		if strings.Contains(field, "://") {
-			if scrubURL(field, func() string { return "" }) != field {
+			if urlHoldsSecret(field) {
 				return false
 			}
 			continue
 		}
+		// A label is a word that ends in a colon or an equals sign. Its value is attached, or is the next word.
 		label, value, isLabel := strings.Cut(strings.Replace(field, "=", ":", 1), ":")
-		isFollowed := value != "" || i+1 < len(fields) && !strings.Contains(fields[i+1], "://")
-		isMixed := len(field) >= 6 && strings.ContainsAny(field, "0123456789") && classChanges(field) > 0
+		nextMayBeValue := i+1 < len(fields) && !strings.Contains(fields[i+1], "://")
+		hasValue := isLabel && (value != "" || nextMayBeValue)
+		mayBePassword := len(field) >= 6 && hasDigit(field) && classChanges(field) > 0
+		isOnlyWord := len(fields) == 1
 		switch {
 		case looksGenerated(field), isLabel && strings.Contains(value, "@"):
 			return false
-		case isLabel && isFollowed && (isSecretName(label) || label == "" && afterSecretWord):
+		case hasValue && isSecretName(label):
+			return false // An example is "password: X".
+		case hasValue && label == "" && afterSecretWord:
+			return false // An example is "password = X".
+		case mayBePassword && (afterSecretWord || isOnlyWord):
 			return false
-		case isMixed && (afterSecretWord || len(fields) == 1):
-			return false
-		case len(fields) == 1 && strings.HasSuffix(field, "=") && strings.Trim(field, "=-") != "": // the end of some base64
-			return false
+		case isOnlyWord && strings.HasSuffix(field, "=") && strings.Trim(field, "=-") != "":
+			return false // This may be the last line of some base64.
 		}
 		afterSecretWord = afterSecretWord || isSecretName(field)
 	}

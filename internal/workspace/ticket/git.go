@@ -26,8 +26,8 @@ const (
 
 // Git runs git in the user's repository, with the user's credentials, ssh and proxies, and returns its output. Use it
 // only for refs, objects and remotes, and never for a command that reads or writes files in a working tree.
-func Git(ctx context.Context, h host.Host, r Repo, args ...string) (string, error) {
-	return userRepository(h, r).run(ctx, args...)
+func Git(ctx context.Context, h host.Host, repo Repo, args ...string) (string, error) {
+	return userRepository(h, repo).run(ctx, args...)
 }
 
 // A repository is a git directory that the host runs git in. It is never one that a ticket's sandbox has had access to.
@@ -41,24 +41,26 @@ type repository struct {
 
 // passesEnv reports whether an entry of the user's environment is passed to git. Most GIT_ variables are dropped,
 // because they would point git at another repository.
-func (g repository) passesEnv(entry string) bool {
+func (r repository) passesEnv(entry string) bool {
 	name, ofGit := strings.CutPrefix(entry, "GIT_")
-	return !ofGit || g.isUserRepo && slices.ContainsFunc([]string{
-		"SSH", "SSL_", "ASKPASS=", "PROXY_", "HTTP_", "TERMINAL_PROMPT=", "CONFIG_", "COMMITTER_", "ALLOW_PROTOCOL=",
-	}, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+	if !ofGit {
+		return true
+	}
+	allowed := []string{"SSH", "SSL_", "ASKPASS=", "PROXY_", "HTTP_", "TERMINAL_PROMPT=", "CONFIG_", "COMMITTER_", "ALLOW_PROTOCOL="}
+	return r.isUserRepo && slices.ContainsFunc(allowed, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
-func (g repository) run(ctx context.Context, args ...string) (string, error) {
-	return g.runWithInput(ctx, "", args...)
+func (r repository) run(ctx context.Context, args ...string) (string, error) {
+	return r.runWithInput(ctx, "", args...)
 }
 
 // runWithInput runs git with input on its standard input. Hooks and other settings that run programs are turned off.
-func (g repository) runWithInput(ctx context.Context, input string, args ...string) (string, error) {
+func (r repository) runWithInput(ctx context.Context, input string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, gitTimeout)
 	defer cancel()
-	all := []string{"--no-pager", "--no-replace-objects", "--git-dir=" + g.gitDir}
-	if g.workTree != "" {
-		all = append(all, "--work-tree="+g.workTree)
+	all := []string{"--no-pager", "--no-replace-objects", "--git-dir=" + r.gitDir}
+	if r.workTree != "" {
+		all = append(all, "--work-tree="+r.workTree)
 	}
 	for _, setting := range []string{
 		"core.hooksPath=/dev/null", "core.fsmonitor=false", "core.untrackedCache=false", "core.attributesFile=/dev/null",
@@ -67,17 +69,17 @@ func (g repository) runWithInput(ctx context.Context, input string, args ...stri
 	} {
 		all = append(all, "-c", setting)
 	}
-	cmd, err := g.host.Command(ctx, "git", append(all, args...)...)
+	cmd, err := r.host.Command(ctx, "git", append(all, args...)...)
 	if err != nil {
 		return "", msg.WithHint(err, "install git")
 	}
-	cmd.Env = append(slices.DeleteFunc(cmd.Env, func(entry string) bool { return !g.passesEnv(entry) }), "GIT_OPTIONAL_LOCKS=0")
-	if !g.isUserRepo {
+	cmd.Env = append(slices.DeleteFunc(cmd.Env, func(entry string) bool { return !r.passesEnv(entry) }), "GIT_OPTIONAL_LOCKS=0")
+	if !r.isUserRepo {
 		cmd.Env = append(cmd.Env, "GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL=/dev/null", "GIT_DEFAULT_REF_FORMAT=files", "GIT_ALLOW_PROTOCOL=", "LC_ALL=C")
 	}
 	// A remote's URL may be a path relative to the checkout.
-	if _, err := os.Stat(g.workTree); err == nil {
-		cmd.Dir = g.workTree
+	if _, err := os.Stat(r.workTree); err == nil {
+		cmd.Dir = r.workTree
 	}
 	if input != "" {
 		cmd.Stdin = strings.NewReader(input)
@@ -117,11 +119,11 @@ func (b *limitedBuffer) Write(p []byte) (int, error) {
 }
 
 // commit returns the commit that a full ref names, or "".
-func (g repository) commit(ctx context.Context, ref string) string {
-	hash, _ := g.run(ctx, "rev-parse", "--quiet", "--verify", "--end-of-options", ref+"^{commit}") // A failure means that there is no such commit.
+func (r repository) commit(ctx context.Context, ref string) string {
+	hash, _ := r.run(ctx, "rev-parse", "--quiet", "--verify", "--end-of-options", ref+"^{commit}") // A failure means that there is no such commit.
 	return hash
 }
 
-func userRepository(h host.Host, r Repo) repository {
-	return repository{host: h, gitDir: r.GitDir, workTree: r.Origin, isUserRepo: true}
+func userRepository(h host.Host, repo Repo) repository {
+	return repository{host: h, gitDir: repo.GitDir, workTree: repo.Origin, isUserRepo: true}
 }

@@ -24,20 +24,20 @@ type State struct {
 
 // List syncs each folder, as Sync does, and returns its state.
 func List(ctx context.Context, h host.Host, box *store.Sandbox) ([]State, error) {
-	t, err := lockTicket(h, box)
+	locked, err := lockTicket(h, box)
 	if err != nil {
 		return nil, err
 	}
-	defer t.unlock()
+	defer locked.unlock()
 	var states []State
-	for _, r := range t.repos() {
-		s := State{Name: r.Name, Path: r.Worktree, Origin: r.Origin, Branch: r.Branch, Base: r.Base}
-		s.Unsaved = t.findUnsaved(ctx, r)
-		userRepo := userRepository(t.host, r)
+	for _, repo := range locked.repos() {
+		state := State{Name: repo.Name, Path: repo.Worktree, Origin: repo.Origin, Branch: repo.Branch, Base: repo.Base}
+		state.Unsaved = locked.findUnsaved(ctx, repo)
+		userRepo := userRepository(locked.host, repo)
 		// If either branch is missing, the command fails and both counts stay zero.
-		counts, _ := userRepo.run(ctx, "rev-list", "--left-right", "--count", baseCommit(ctx, userRepo, r)+"..."+branchPrefix+r.Branch, "--")
-		_, _ = fmt.Sscan(counts, &s.Behind, &s.Ahead)
-		states = append(states, s)
+		counts, _ := userRepo.run(ctx, "rev-list", "--left-right", "--count", baseCommit(ctx, userRepo, repo)+"..."+branchPrefix+repo.Branch, "--")
+		_, _ = fmt.Sscan(counts, &state.Behind, &state.Ahead)
+		states = append(states, state)
 	}
 	return states, nil
 }

@@ -13,11 +13,11 @@ import (
 // fetchFiles makes a partial clone fetch the objects that it needs to check out commits, which holds one commit per
 // line. A folder and its sandbox do not have the user's credentials, so they could not fetch those objects from a
 // private remote. For a sparse checkout, only the files that it includes are fetched.
-func fetchFiles(ctx context.Context, h host.Host, r Repo, omitted git.Omitted, commits string) error {
+func fetchFiles(ctx context.Context, h host.Host, repo Repo, omitted git.Omitted, commits string) error {
 	if omitted.Promisor == "" {
 		return nil
 	}
-	userRepo := userRepository(h, r)
+	userRepo := userRepository(h, repo)
 	list := []string{"rev-list", "--objects", "--no-walk", "--quiet", "--missing=print"}
 	if omitted.Patterns != "" {
 		blob, err := userRepo.runWithInput(ctx, omitted.Patterns, "hash-object", "-w", "--stdin")
@@ -44,14 +44,14 @@ func fetchFiles(ctx context.Context, h host.Host, r Repo, omitted git.Omitted, c
 
 // fetchFilesToRebase calls fetchFiles for the base, for the branch's own commits, and for the commit where the branch
 // forked from the base.
-func fetchFilesToRebase(ctx context.Context, h host.Host, r Repo, base string) error {
-	omitted := git.ReadOmitted(h, r.Origin)
+func fetchFilesToRebase(ctx context.Context, h host.Host, repo Repo, base string) error {
+	omitted := git.ReadOmitted(h, repo.Origin)
 	if omitted.Promisor == "" {
 		return nil
 	}
-	commits, err := Git(ctx, h, r, "rev-list", "--boundary", "--ignore-missing", branchPrefix+r.Branch, "^"+base, "--")
+	commits, err := Git(ctx, h, repo, "rev-list", "--boundary", "--ignore-missing", branchPrefix+repo.Branch, "^"+base, "--")
 	if err != nil {
 		return err
 	}
-	return fetchFiles(ctx, h, r, omitted, base+"\n"+strings.ReplaceAll(commits, "-", ""))
+	return fetchFiles(ctx, h, repo, omitted, base+"\n"+strings.ReplaceAll(commits, "-", ""))
 }

@@ -42,15 +42,15 @@ func sandboxName(branch string) string {
 
 // Plan returns the ID of the ticket's sandbox, and the ticket: either the existing one, or the one that Make should
 // create. It changes no repository.
-func (q Request) Plan(ctx context.Context) (store.ID, *Ticket, error) {
-	id, err := store.ParseID(cmp.Or(q.Sandbox, sandboxName(q.Name)))
+func (req Request) Plan(ctx context.Context) (store.ID, *Ticket, error) {
+	id, err := store.ParseID(cmp.Or(req.Sandbox, sandboxName(req.Name)))
 	if err != nil {
 		return id, nil, err
 	}
-	root, dirs, rootErr := q.findProject()
-	box, err := q.Store.Find(id)
+	root, dirs, rootErr := req.findProject()
+	box, err := req.Store.Find(id)
 	if err == nil {
-		return id, box.Record.Ticket, q.checkSameTicket(box, root)
+		return id, box.Record.Ticket, req.checkSameTicket(box, root)
 	}
 	if !errors.Is(err, fs.ErrNotExist) {
 		return id, nil, err
@@ -58,53 +58,53 @@ func (q Request) Plan(ctx context.Context) (store.ID, *Ticket, error) {
 	if rootErr != nil {
 		return id, nil, rootErr
 	}
-	if dirs, err = selectRepos(dirs, q.Only); err != nil {
+	if dirs, err = selectRepos(dirs, req.Only); err != nil {
 		return id, nil, err
 	}
-	foldersDir, err := store.TicketDir(q.Host, id)
+	foldersDir, err := store.TicketDir(req.Host, id)
 	if err != nil {
 		return id, nil, msg.WithHint(err, "set XDG_DATA_HOME or PADDOCK_HOME to a directory of your own")
 	}
 	if left, _ := os.ReadDir(foldersDir); len(left) > 0 {
 		return id, nil, msg.WithHint(fmt.Errorf("%s is there already, and belongs to no sandbox", msg.Escape(foldersDir)), "save what you need of it, and remove it")
 	}
-	t := &Ticket{Name: q.Name, Root: root}
+	ticket := &Ticket{Name: req.Name, Root: root}
 	for _, dir := range dirs {
-		if err := addRepo(ctx, q.Host, t, dir, foldersDir, q.Name); err != nil {
+		if err := addRepo(ctx, req.Host, ticket, dir, foldersDir, req.Name); err != nil {
 			return id, nil, err
 		}
 	}
-	return id, t, nil
+	return id, ticket, nil
 }
 
 // findProject returns the root of the user's project and its repositories. It also works from inside the folder of
 // another ticket.
-func (q Request) findProject() (root string, repos []string, err error) {
-	dir := q.Dir
-	if who, _ := config.Identify(q.Host, q.Store, dir, ""); who.Ticket != nil {
+func (req Request) findProject() (root string, repos []string, err error) {
+	dir := req.Dir
+	if who, _ := config.Identify(req.Host, req.Store, dir, ""); who.Ticket != nil {
 		dir = who.Ticket.Root
 	}
-	return config.FindRoot(q.Host, dir)
+	return config.FindRoot(req.Host, dir)
 }
 
 // checkSameTicket returns an error if an existing sandbox with the requested name belongs to different work.
-func (q Request) checkSameTicket(box store.Sandbox, root string) error {
+func (req Request) checkSameTicket(box store.Sandbox, root string) error {
 	const another = "name another sandbox with -s"
-	t := box.Record.Ticket
-	if t == nil {
+	ticket := box.Record.Ticket
+	if ticket == nil {
 		return msg.WithHint(fmt.Errorf("the sandbox %s belongs to %s, and has no ticket", box.ID, msg.Escape(string(box.Record.Workspace))), another)
 	}
-	ours := root == t.Root || slices.ContainsFunc(t.Repos, func(r Repo) bool { return r.Origin == root })
+	ours := root == ticket.Root || slices.ContainsFunc(ticket.Repos, func(repo Repo) bool { return repo.Origin == root })
 	inOtherProject := !ours && (exists(root+"/.git") || exists(root+"/"+config.FileName))
-	if t.Name != q.Name || inOtherProject {
-		return msg.WithHint(fmt.Errorf("the sandbox %s belongs to the ticket %s of %s", box.ID, msg.Escape(t.Name), msg.Escape(t.Root)), another)
+	if ticket.Name != req.Name || inOtherProject {
+		return msg.WithHint(fmt.Errorf("the sandbox %s belongs to the ticket %s of %s", box.ID, msg.Escape(ticket.Name), msg.Escape(ticket.Root)), another)
 	}
 	var has []string
-	for _, r := range t.Repos {
-		has = append(has, r.Name)
+	for _, repo := range ticket.Repos {
+		has = append(has, repo.Name)
 	}
-	if asked := slices.Compact(slices.Sorted(slices.Values(q.Only))); len(asked) > 0 && !slices.Equal(asked, slices.Sorted(slices.Values(has))) {
-		return msg.WithHint(fmt.Errorf("the ticket %s has %s", msg.Escape(t.Name), msg.Escape(strings.Join(has, ", "))),
+	if asked := slices.Compact(slices.Sorted(slices.Values(req.Only))); len(asked) > 0 && !slices.Equal(asked, slices.Sorted(slices.Values(has))) {
+		return msg.WithHint(fmt.Errorf("the ticket %s has %s", msg.Escape(ticket.Name), msg.Escape(strings.Join(has, ", "))),
 			"leave --only out; paddock worktree add REPO -s "+box.ID.String()+" adds one")
 	}
 	return nil
@@ -128,72 +128,72 @@ func selectRepos(dirs, only []string) ([]string, error) {
 	return picked, nil
 }
 
-// PlanAdd returns a sandbox's ticket with one more repository. repo is the name of a repository that the ticket's
+// PlanAdd returns a sandbox's ticket with one more repository. nameOrPath is the name of a repository that the ticket's
 // project includes, or a path relative to dir.
-func PlanAdd(ctx context.Context, h host.Host, box store.Sandbox, dir, repo string) (*Ticket, error) {
-	t, _ := Of(box)
-	path := repo
-	if !filepath.IsAbs(repo) {
-		path = filepath.Join(dir, repo)
+func PlanAdd(ctx context.Context, h host.Host, box store.Sandbox, dir, nameOrPath string) (*Ticket, error) {
+	ticket, _ := Of(box)
+	path := nameOrPath
+	if !filepath.IsAbs(nameOrPath) {
+		path = filepath.Join(dir, nameOrPath)
 	}
-	if _, dirs, err := config.FindRoot(h, t.Root); err == nil {
-		if picked, err := selectRepos(dirs, []string{repo}); err == nil {
+	if _, dirs, err := config.FindRoot(h, ticket.Root); err == nil {
+		if picked, err := selectRepos(dirs, []string{nameOrPath}); err == nil {
 			path = picked[0]
 		}
 	}
 	// If an earlier attempt to add this repository was interrupted, Make only has to finish it.
-	if slices.ContainsFunc(t.Repos, func(r Repo) bool { return r.Origin == path && r.Tip == "" }) {
-		return &t, nil
+	if slices.ContainsFunc(ticket.Repos, func(repo Repo) bool { return repo.Origin == path && repo.Tip == "" }) {
+		return &ticket, nil
 	}
-	return &t, addRepo(ctx, h, &t, path, filepath.Dir(t.Repos[0].Worktree), t.Name)
+	return &ticket, addRepo(ctx, h, &ticket, path, filepath.Dir(ticket.Repos[0].Worktree), ticket.Name)
 }
 
 // addRepo validates the checkout at dir, and adds it to a ticket whose folders are in foldersDir.
-func addRepo(ctx context.Context, h host.Host, t *Ticket, dir, foldersDir, branch string) error {
+func addRepo(ctx context.Context, h host.Host, ticket *Ticket, dir, foldersDir, branch string) error {
 	ws, err := workspace.Find(h, dir)
 	if err != nil {
 		return err
 	}
-	r := Repo{Name: filepath.Base(ws.Root), Origin: ws.Root, GitDir: ws.Root + "/.git", Branch: branch}
-	r.Worktree = filepath.Join(foldersDir, r.Name)
+	repo := Repo{Name: filepath.Base(ws.Root), Origin: ws.Root, GitDir: ws.Root + "/.git", Branch: branch}
+	repo.Worktree = filepath.Join(foldersDir, repo.Name)
 	if len(ws.GitDirs) > 0 {
-		r.GitDir = ws.GitDirs[0]
+		repo.GitDir = ws.GitDirs[0]
 	}
 	_, inTicket := store.TicketAt(h, ws.Root)
-	switch info, err := os.Lstat(r.GitDir); {
+	switch info, err := os.Lstat(repo.GitDir); {
 	case err != nil || !info.IsDir() || ws.Root != ws.Dir:
 		return msg.WithHint(fmt.Errorf("%s is not the top of a git repository", msg.Escape(dir)), "start in a repository, or in a directory whose paddock.mod has includes")
-	case inTicket || host.Within(r.Origin, foldersDir):
-		return msg.WithHint(fmt.Errorf("%s is a ticket's folder, or holds them", msg.Escape(r.Origin)), "name your own checkout, and keep PADDOCK_HOME outside it")
-	case strings.ContainsAny(r.Origin+r.GitDir+foldersDir, "\n\uFFFD"): // Invalid UTF-8 also matches U+FFFD.
-		return msg.WithHint(fmt.Errorf("git's records cannot hold the path %s", msg.Quote(r.Origin)), "rename it")
+	case inTicket || host.Within(repo.Origin, foldersDir):
+		return msg.WithHint(fmt.Errorf("%s is a ticket's folder, or holds them", msg.Escape(repo.Origin)), "name your own checkout, and keep PADDOCK_HOME outside it")
+	case strings.ContainsAny(repo.Origin+repo.GitDir+foldersDir, "\n\uFFFD"): // Invalid UTF-8 also matches U+FFFD.
+		return msg.WithHint(fmt.Errorf("git's records cannot hold the path %s", msg.Quote(repo.Origin)), "rename it")
 	}
-	for _, other := range t.Repos {
-		if other.GitDir == r.GitDir {
+	for _, other := range ticket.Repos {
+		if other.GitDir == repo.GitDir {
 			return msg.WithHint(fmt.Errorf("the ticket has %s already", msg.Escape(other.Origin)), "paddock worktree list shows its repositories")
 		}
-		if strings.EqualFold(other.Name, r.Name) {
-			return msg.WithHint(fmt.Errorf("%s and %s would get the same folder", msg.Escape(other.Origin), msg.Escape(r.Origin)), "rename one of them")
+		if strings.EqualFold(other.Name, repo.Name) {
+			return msg.WithHint(fmt.Errorf("%s and %s would get the same folder", msg.Escape(other.Origin), msg.Escape(repo.Origin)), "rename one of them")
 		}
 	}
-	if exists(r.Worktree) {
-		return msg.WithHint(fmt.Errorf("%s is in the way", msg.Escape(r.Worktree)), "move or remove it")
+	if exists(repo.Worktree) {
+		return msg.WithHint(fmt.Errorf("%s is in the way", msg.Escape(repo.Worktree)), "move or remove it")
 	}
-	h = RestrictHost(h, Ticket{Repos: append(slices.Clip(t.Repos), r)})
-	if _, err := Git(ctx, h, r, "rev-parse", "--git-dir"); err != nil {
-		return msg.WithHint(fmt.Errorf("%s: %w", msg.Escape(r.Origin), err), cmp.Or(msg.Hint(err), "fix that repository"))
+	h = RestrictHost(h, Ticket{Repos: append(slices.Clip(ticket.Repos), repo)})
+	if _, err := Git(ctx, h, repo, "rev-parse", "--git-dir"); err != nil {
+		return msg.WithHint(fmt.Errorf("%s: %w", msg.Escape(repo.Origin), err), cmp.Or(msg.Hint(err), "fix that repository"))
 	}
-	if name, _ := Git(ctx, h, r, "check-ref-format", "--branch", branch); name != branch || branch == "" || branch == "@" {
+	if name, _ := Git(ctx, h, repo, "check-ref-format", "--branch", branch); name != branch || branch == "" || branch == "@" {
 		return msg.WithHint(fmt.Errorf("%q cannot be the name of a branch", branch), "choose one such as SHOP-12 or feature/search")
 	}
-	if err := checkNotCheckedOut(ctx, h, r); err != nil {
+	if err := checkNotCheckedOut(ctx, h, repo); err != nil {
 		return err
 	}
-	r.Remote, r.Base = findBase(ctx, userRepository(h, r))
-	if r.Base == "" {
-		return msg.WithHint(fmt.Errorf("%s has no branch to start from", msg.Escape(r.Origin)), "make a first commit there, on a branch")
+	repo.Remote, repo.Base = findBase(ctx, userRepository(h, repo))
+	if repo.Base == "" {
+		return msg.WithHint(fmt.Errorf("%s has no branch to start from", msg.Escape(repo.Origin)), "make a first commit there, on a branch")
 	}
-	t.Repos = append(t.Repos, r)
+	ticket.Repos = append(ticket.Repos, repo)
 	return nil
 }
 

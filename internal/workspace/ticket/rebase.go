@@ -38,21 +38,21 @@ exit $failed`
 
 // Rebase fetches each base with the user's credentials, and returns a command that rebases the folders onto them. A
 // rebase runs hooks and filters, so the command must be run in the sandbox.
-func Rebase(ctx context.Context, h host.Host, t Ticket) ([]string, error) {
+func Rebase(ctx context.Context, h host.Host, ticket Ticket) ([]string, error) {
 	command := []string{"sh", "-c", rebaseScript, "sh"}
-	for _, r := range t.Repos {
-		base, err := FetchBase(ctx, RestrictHost(h, t), r)
+	for _, repo := range ticket.Repos {
+		base, err := FetchBase(ctx, RestrictHost(h, ticket), repo)
 		if err != nil {
-			return nil, repoError(r, err)
+			return nil, repoError(repo, err)
 		}
-		if err := writeBaseBranch(r, base); err != nil {
-			return nil, repoError(r, err)
+		if err := writeBaseBranch(repo, base); err != nil {
+			return nil, repoError(repo, err)
 		}
-		ref := branchPrefix + r.Base
-		if r.Remote != "" {
-			ref = trackingRef(r, r.Base)
+		ref := branchPrefix + repo.Base
+		if repo.Remote != "" {
+			ref = trackingRef(repo, repo.Base)
 		}
-		command = slices.Concat(command, []string{r.Worktree, r.Branch, ref, base})
+		command = slices.Concat(command, []string{repo.Worktree, repo.Branch, ref, base})
 	}
 	return command, nil
 }
@@ -62,8 +62,8 @@ const baseBranch = "paddock-base"
 
 // writeBaseBranch sets baseBranch from the host's side. The sandbox then receives the base's commits, and the protected
 // files in them count as the user's own.
-func writeBaseBranch(r Repo, commit string) error {
-	folder, err := os.OpenRoot(r.Worktree)
+func writeBaseBranch(repo Repo, commit string) error {
+	folder, err := os.OpenRoot(repo.Worktree)
 	if err != nil {
 		return err
 	}

@@ -29,8 +29,8 @@ func (t *lockedTicket) stagingDir() string {
 // them, because programs often leave those behind.
 func (t *lockedTicket) strayPaths() (paths []string) {
 	known := map[string]bool{}
-	for _, r := range t.repos() {
-		known[r.Name] = true
+	for _, repo := range t.repos() {
+		known[repo.Name] = true
 	}
 	entries, _ := os.ReadDir(t.foldersDir()) // it may be gone
 	for _, entry := range entries {
@@ -59,37 +59,37 @@ func Remove(ctx context.Context, h host.Host, box *store.Sandbox, force bool, no
 	} else if err := CheckSaved(ctx, h, box); err != nil {
 		return err
 	}
-	t, err := lockTicket(h, box)
+	locked, err := lockTicket(h, box)
 	if err != nil {
 		return err
 	}
-	defer t.unlock()
-	for _, r := range t.repos() {
-		if !exists(r.Worktree) {
+	defer locked.unlock()
+	for _, repo := range locked.repos() {
+		if !exists(repo.Worktree) {
 			continue
 		}
-		err := t.saveBranches(ctx, r, notify)
+		err := locked.saveBranches(ctx, repo, notify)
 		if err != nil && !force {
-			return msg.WithHint(repoError(r, err), "fix that, or discard those branches with paddock destroy --force "+box.ID.String())
+			return msg.WithHint(repoError(repo, err), "fix that, or discard those branches with paddock destroy --force "+box.ID.String())
 		}
 		if err != nil {
-			notify("warning: " + repoError(r, err).Error())
+			notify("warning: " + repoError(repo, err).Error())
 		}
 	}
 	// Move the folders away first, because a half-removed folder would look like uncommitted work to the next attempt.
-	gone := t.stagingDir()
+	gone := locked.stagingDir()
 	if err := store.RemoveTree(gone); err != nil {
 		return err
 	}
-	if exists(t.foldersDir()) {
-		if err := os.Rename(t.foldersDir(), gone); err != nil {
+	if exists(locked.foldersDir()) {
+		if err := os.Rename(locked.foldersDir(), gone); err != nil {
 			return err
 		}
 	}
-	for _, r := range t.repos() {
-		if root, err := os.OpenRoot(r.GitDir); err == nil {
+	for _, repo := range locked.repos() {
+		if root, err := os.OpenRoot(repo.GitDir); err == nil {
 			if err := errors.Join(root.RemoveAll("worktrees/"+worktreeRecordName(box.ID)), root.Close()); err != nil {
-				return repoError(r, err)
+				return repoError(repo, err)
 			}
 		}
 	}
@@ -98,8 +98,8 @@ func Remove(ctx context.Context, h host.Host, box *store.Sandbox, force bool, no
 
 // saveBranches copies each branch of a folder that has new commits to the user's repository. The copies are named
 // paddock/SANDBOX/BRANCH, so that a sandbox can neither move nor shadow one of the user's refs.
-func (t *lockedTicket) saveBranches(ctx context.Context, r Repo, notify func(string)) error {
-	folder, err := t.openFolder(ctx, r)
+func (t *lockedTicket) saveBranches(ctx context.Context, repo Repo, notify func(string)) error {
+	folder, err := t.openFolder(ctx, repo)
 	if err != nil {
 		return err
 	}
@@ -108,7 +108,7 @@ func (t *lockedTicket) saveBranches(ctx context.Context, r Repo, notify func(str
 	if len(branches) > maxBranches {
 		return fmt.Errorf("it has over %d branches", maxBranches)
 	}
-	userRepo := userRepository(t.host, r)
+	userRepo := userRepository(t.host, repo)
 	// Copy the LFS files first. The user may have fetched a branch by hand, which does not copy them.
 	failure := folder.LandLFS()
 	for _, ref := range branches {
@@ -125,7 +125,7 @@ func (t *lockedTicket) saveBranches(ctx context.Context, r Repo, notify func(str
 			failure = fmt.Errorf("the branch %s: %w", strings.TrimPrefix(ref, branchPrefix), err)
 			continue
 		}
-		notify(msg.Escape(fmt.Sprintf("%s: kept the branch %s as %s", r.Name, strings.TrimPrefix(ref, branchPrefix), name)))
+		notify(msg.Escape(fmt.Sprintf("%s: kept the branch %s as %s", repo.Name, strings.TrimPrefix(ref, branchPrefix), name)))
 	}
 	return failure
 }

@@ -45,10 +45,10 @@ func lockTicket(h host.Host, box *store.Sandbox) (*lockedTicket, error) {
 }
 
 // RestrictHost returns a copy of h that refuses to run programs from a ticket's folders or from the user's checkouts.
-func RestrictHost(h host.Host, t Ticket) host.Host {
+func RestrictHost(h host.Host, ticket Ticket) host.Host {
 	h.Untrusted = append([]string{}, h.Untrusted...)
-	for _, r := range t.Repos {
-		h.Untrusted = append(h.Untrusted, filepath.Dir(r.Worktree), r.Origin)
+	for _, repo := range ticket.Repos {
+		h.Untrusted = append(h.Untrusted, filepath.Dir(repo.Worktree), repo.Origin)
 	}
 	return h
 }
@@ -59,18 +59,18 @@ func (t *lockedTicket) unlock() { t.lock.Close() }
 
 // openFolder opens a folder's repository for reading. Only one can be open at a time, because they share a scratch
 // directory.
-func (t *lockedTicket) openFolder(ctx context.Context, r Repo) (*git.Clone, error) {
+func (t *lockedTicket) openFolder(ctx context.Context, repo Repo) (*git.Clone, error) {
 	return git.OpenClone(ctx, git.CloneOptions{
-		Host: t.host, Top: r.Worktree, GitDir: r.GitDir,
+		Host: t.host, Top: repo.Worktree, GitDir: repo.GitDir,
 		Scratch: filepath.Join(t.box.Dir, "ticket.git"), SharedDir: t.box.RepositoriesDir(),
 	})
 }
 
 // setTip records the commit at which the ticket's branch was last synced.
-func (t *lockedTicket) setTip(r Repo, tip string) error {
+func (t *lockedTicket) setTip(repo Repo, tip string) error {
 	return Update(t.box, func(now *Ticket) error {
 		for i := range now.Repos {
-			if now.Repos[i].Name == r.Name {
+			if now.Repos[i].Name == repo.Name {
 				now.Repos[i].Tip = tip
 			}
 		}
@@ -84,18 +84,18 @@ func Sync(ctx context.Context, h host.Host, box *store.Sandbox, only ...string) 
 	if box.Record.Ticket == nil {
 		return nil
 	}
-	t, err := lockTicket(h, box)
+	locked, err := lockTicket(h, box)
 	if err != nil {
 		return err
 	}
-	defer t.unlock()
+	defer locked.unlock()
 	var errs []error
-	for _, r := range t.repos() {
-		selected := len(only) == 0 || slices.Contains(only, r.Name)
-		if isIncomplete(r) || !selected {
+	for _, repo := range locked.repos() {
+		selected := len(only) == 0 || slices.Contains(only, repo.Name)
+		if isIncomplete(repo) || !selected {
 			continue
 		}
-		errs = append(errs, repoError(r, t.syncIfMoved(ctx, r)))
+		errs = append(errs, repoError(repo, locked.syncIfMoved(ctx, repo)))
 	}
 	return errors.Join(errs...)
 }
@@ -115,58 +115,58 @@ func SyncOrWarn(ctx context.Context, h host.Host, box store.Sandbox) string {
 }
 
 // repoError prefixes err with the repository's name, and adds a hint if err has none. It returns nil if err is nil.
-func repoError(r Repo, err error) error {
+func repoError(repo Repo, err error) error {
 	if err == nil {
 		return nil
 	}
-	return msg.WithHint(fmt.Errorf("%s: %s", msg.Escape(r.Name), msg.Escape(err.Error())),
-		cmp.Or(msg.Hint(err), "fix that, and run the command again; the ticket's folder is "+msg.Quote(r.Worktree)))
+	return msg.WithHint(fmt.Errorf("%s: %s", msg.Escape(repo.Name), msg.Escape(err.Error())),
+		cmp.Or(msg.Hint(err), "fix that, and run the command again; the ticket's folder is "+msg.Quote(repo.Worktree)))
 }
 
 // syncIfMoved syncs one folder. It runs git only if the folder's branch has moved since the last sync.
-func (t *lockedTicket) syncIfMoved(ctx context.Context, r Repo) error {
-	if err := registerWorktree(t.box.ID, r); err != nil {
+func (t *lockedTicket) syncIfMoved(ctx context.Context, repo Repo) error {
+	if err := registerWorktree(t.box.ID, repo); err != nil {
 		return err
 	}
-	folder, err := t.openFolder(ctx, r)
+	folder, err := t.openFolder(ctx, repo)
 	if err != nil {
 		return err
 	}
 	defer folder.Close()
-	if folder.Tip(branchPrefix+r.Branch) == r.Tip {
+	if folder.Tip(branchPrefix+repo.Branch) == repo.Tip {
 		return nil
 	}
-	return t.sync(ctx, r, folder)
+	return t.sync(ctx, repo, folder)
 }
 
 // sync sets the ticket's branch in the user's repository to the folder's commit. If the user has moved the branch since
 // the last sync, only a fast-forward is allowed.
-func (t *lockedTicket) sync(ctx context.Context, r Repo, folder *git.Clone) error {
-	userRepo, ref := userRepository(t.host, r), branchPrefix+r.Branch
+func (t *lockedTicket) sync(ctx context.Context, repo Repo, folder *git.Clone) error {
+	userRepo, ref := userRepository(t.host, repo), branchPrefix+repo.Branch
 	tip, was := folder.Tip(ref), userRepo.commit(ctx, ref)
 	if tip == "" {
 		return nil // a sandbox cannot delete the user's branch
 	}
 	if tip == was {
-		return t.setTip(r, tip)
+		return t.setTip(repo, tip)
 	}
-	if was != "" && was != r.Tip {
+	if was != "" && was != repo.Tip {
 		dir, err := folder.Checked()
 		if err != nil {
 			return err
 		}
 		if _, err := (repository{host: t.host, gitDir: dir}).run(ctx, "merge-base", "--is-ancestor", was, tip); err != nil {
-			return msg.WithHint(fmt.Errorf("the branch %s has moved in %s, and is left as it is there", r.Branch, r.Origin),
+			return msg.WithHint(fmt.Errorf("the branch %s has moved in %s, and is left as it is there", repo.Branch, repo.Origin),
 				"merge it with git merge "+was+" in the ticket's folder")
 		}
 	}
-	if err := checkNotCheckedOut(ctx, t.host, r); err != nil {
+	if err := checkNotCheckedOut(ctx, t.host, repo); err != nil {
 		return err
 	}
 	if err := importBranch(ctx, userRepo, folder, ref, tip, was); err != nil {
 		return err
 	}
-	return t.setTip(r, tip)
+	return t.setTip(repo, tip)
 }
 
 // importBranch copies the commit tip from a folder to the user's repository, and moves ref from was to tip.
@@ -183,14 +183,14 @@ func importBranch(ctx context.Context, userRepo repository, folder *git.Clone, r
 
 // checkNotCheckedOut returns an error if the ticket's branch is checked out in any worktree other than the ticket's
 // folder.
-func checkNotCheckedOut(ctx context.Context, h host.Host, r Repo) error {
-	list, err := Git(ctx, h, r, "worktree", "list", "--porcelain")
+func checkNotCheckedOut(ctx context.Context, h host.Host, repo Repo) error {
+	list, err := Git(ctx, h, repo, "worktree", "list", "--porcelain")
 	path := ""
 	for line := range strings.SplitSeq(list, "\n") {
 		if rest, ok := strings.CutPrefix(line, "worktree "); ok {
 			path = rest
-		} else if line == "branch "+branchPrefix+r.Branch && path != r.Worktree {
-			return msg.WithHint(fmt.Errorf("the branch %s is checked out in %s", r.Branch, msg.Escape(path)),
+		} else if line == "branch "+branchPrefix+repo.Branch && path != repo.Worktree {
+			return msg.WithHint(fmt.Errorf("the branch %s is checked out in %s", repo.Branch, msg.Escape(path)),
 				"switch to another branch there, or choose another name for the ticket")
 		}
 	}
@@ -203,8 +203,10 @@ func worktreeRecordName(id store.ID) string {
 }
 
 // registerWorktree lists the folder among the user's worktrees, so that git refuses to check out or delete its branch.
-func registerWorktree(id store.ID, r Repo) error {
-	return git.Reservation{Name: worktreeRecordName(id), Top: r.Worktree, Branch: r.Branch, Reason: "paddock destroy " + id.String() + " removes it"}.Write(r.GitDir)
+func registerWorktree(id store.ID, repo Repo) error {
+	reason := "paddock destroy " + id.String() + " removes it"
+	reservation := git.Reservation{Name: worktreeRecordName(id), Top: repo.Worktree, Branch: repo.Branch, Reason: reason}
+	return reservation.Write(repo.GitDir)
 }
 
 func exists(path string) bool {

@@ -29,9 +29,9 @@ func Of(box store.Sandbox) (Ticket, bool) {
 	if box.Record.Ticket == nil {
 		return Ticket{}, false
 	}
-	t := *box.Record.Ticket
-	t.Repos = slices.Clone(t.Repos)
-	return t, true
+	ticket := *box.Record.Ticket
+	ticket.Repos = slices.Clone(ticket.Repos)
+	return ticket, true
 }
 
 // Update reloads a sandbox's ticket from disk, applies change to it, and saves it.

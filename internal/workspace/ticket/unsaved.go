@@ -13,14 +13,14 @@ import (
 
 // Unsaved describes the work in one repository's folder that is not on its branch.
 func Unsaved(ctx context.Context, h host.Host, box *store.Sandbox, name string) (unsaved []string, err error) {
-	t, err := lockTicket(h, box)
+	locked, err := lockTicket(h, box)
 	if err != nil {
 		return nil, err
 	}
-	defer t.unlock()
-	for _, r := range t.repos() {
-		if r.Name == name {
-			unsaved = t.findUnsaved(ctx, r)
+	defer locked.unlock()
+	for _, repo := range locked.repos() {
+		if repo.Name == name {
+			unsaved = locked.findUnsaved(ctx, repo)
 		}
 	}
 	return unsaved, nil
@@ -28,24 +28,24 @@ func Unsaved(ctx context.Context, h host.Host, box *store.Sandbox, name string) 
 
 // findUnsaved syncs a folder, and describes the work in it that is on no branch. Anything that cannot be checked counts
 // as unsaved.
-func (t *lockedTicket) findUnsaved(ctx context.Context, r Repo) []string {
+func (t *lockedTicket) findUnsaved(ctx context.Context, repo Repo) []string {
 	unsaved := []string{}
-	if !exists(r.Worktree) {
+	if !exists(repo.Worktree) {
 		return unsaved
 	}
-	folder, err := t.openFolder(ctx, r)
+	folder, err := t.openFolder(ctx, repo)
 	if err != nil {
 		return append(unsaved, "work that cannot be checked ("+err.Error()+")")
 	}
 	defer folder.Close()
-	if err := t.sync(ctx, r, folder); err != nil {
+	if err := t.sync(ctx, repo, folder); err != nil {
 		unsaved = append(unsaved, "commits that your repository lacks ("+err.Error()+")")
 	}
-	checked := repository{host: t.host, workTree: r.Worktree}
+	checked := repository{host: t.host, workTree: repo.Worktree}
 	if checked.gitDir, err = folder.CheckedWithIndex(); err != nil {
 		return append(unsaved, "work that cannot be checked ("+err.Error()+")")
 	}
-	ignore, _ := Git(ctx, t.host, r, "config", "--type=path", "core.excludesFile") // it is mostly unset
+	ignore, _ := Git(ctx, t.host, repo, "config", "--type=path", "core.excludesFile") // it is mostly unset
 	status := []string{"status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=all", "--no-renames"}
 	if _, _, err := t.host.Resolve(ignore); err == nil {
 		status = append([]string{"-c", "core.excludesFile=" + ignore}, status...)
@@ -60,7 +60,7 @@ func (t *lockedTicket) findUnsaved(ctx context.Context, r Repo) []string {
 	}{
 		{"uncommitted changes", status, some},
 		{"commits on no branch", []string{"rev-list", "-1", "HEAD", "--not", "--branches", "--remotes", "--"}, some},
-		{"a submodule that cannot be checked", []string{"ls-files", "--stage", "-z"}, func(out string) bool { return hasSubmodule(r, out) }},
+		{"a submodule that cannot be checked", []string{"ls-files", "--stage", "-z"}, func(out string) bool { return hasSubmodule(repo, out) }},
 	} {
 		out, err := checked.run(ctx, check.args...)
 		if err != nil {
@@ -74,11 +74,11 @@ func (t *lockedTicket) findUnsaved(ctx context.Context, r Repo) []string {
 		unsaved = append(unsaved, "a stash")
 	}
 	// git removes this directory when the last linked worktree is removed.
-	if exists(r.Worktree + "/.git/worktrees") {
+	if exists(repo.Worktree + "/.git/worktrees") {
 		unsaved = append(unsaved, "worktrees of its own")
 	}
 	for _, sign := range []string{"rebase-merge", "rebase-apply", "MERGE_HEAD"} {
-		if exists(r.Worktree + "/.git/" + sign) {
+		if exists(repo.Worktree + "/.git/" + sign) {
 			return append(unsaved, "an unfinished rebase or merge")
 		}
 	}
@@ -87,9 +87,9 @@ func (t *lockedTicket) findUnsaved(ctx context.Context, r Repo) []string {
 
 // hasSubmodule reports whether any submodule in the output of `git ls-files --stage -z` is checked out. Finding out
 // more would mean running git inside the submodule.
-func hasSubmodule(r Repo, index string) bool {
+func hasSubmodule(repo Repo, index string) bool {
 	for entry := range strings.SplitSeq(index, "\x00") {
-		if _, path, _ := strings.Cut(entry, "\t"); strings.HasPrefix(entry, "160000") && exists(filepath.Join(r.Worktree, path, ".git")) {
+		if _, path, _ := strings.Cut(entry, "\t"); strings.HasPrefix(entry, "160000") && exists(filepath.Join(repo.Worktree, path, ".git")) {
 			return true
 		}
 	}
@@ -102,18 +102,18 @@ func CheckSaved(ctx context.Context, h host.Host, box *store.Sandbox) error {
 	if box.Record.Ticket == nil {
 		return nil
 	}
-	t, err := lockTicket(h, box)
+	locked, err := lockTicket(h, box)
 	if err != nil {
 		return err
 	}
-	defer t.unlock()
+	defer locked.unlock()
 	var found []string
-	for _, r := range t.repos() {
-		if unsaved := t.findUnsaved(ctx, r); len(unsaved) > 0 {
-			found = append(found, r.Worktree+" has "+strings.Join(unsaved, ", and "))
+	for _, repo := range locked.repos() {
+		if unsaved := locked.findUnsaved(ctx, repo); len(unsaved) > 0 {
+			found = append(found, repo.Worktree+" has "+strings.Join(unsaved, ", and "))
 		}
 	}
-	if strays := t.strayPaths(); len(strays) > 0 {
+	if strays := locked.strayPaths(); len(strays) > 0 {
 		found = append(found, strays[0]+" is in no repository")
 	}
 	if len(found) > 0 {

@@ -58,7 +58,7 @@ func titleAndBody(ticketName string, messages []string) (title, body string) {
 }
 
 // createPullRequest opens a pull request for the commits, which are newest first.
-func (r *repo) createPullRequest(ctx context.Context, ticketName string, commits []string, o Options) (pullRequest, error) {
+func (r *repo) createPullRequest(ctx context.Context, ticketName string, commits []string, opts Options) (pullRequest, error) {
 	oldest := commits[max(0, len(commits)-maxListed):]
 	log, err := r.git(ctx, append(append([]string{"log", "-z", "--no-walk=unsorted", "--reverse", "--encoding=UTF-8", "--format=%B"}, oldest...), "--")...)
 	if err != nil {
@@ -66,7 +66,7 @@ func (r *repo) createPullRequest(ctx context.Context, ticketName string, commits
 	}
 	title, body := titleAndBody(ticketName, strings.SplitN(strings.TrimSuffix(log, "\x00"), "\x00", maxListed))
 	return callAPI[pullRequest](ctx, r, "POST", "", &requestBody{
-		Title: cmp.Or(o.Title, title), Body: &body, Head: r.owner + ":" + r.Branch, Base: r.Base, Draft: o.Draft,
+		Title: cmp.Or(opts.Title, title), Body: &body, Head: r.owner + ":" + r.Branch, Base: r.Base, Draft: opts.Draft,
 	})
 }
 

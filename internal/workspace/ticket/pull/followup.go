@@ -21,6 +21,9 @@ const (
 
 // moveScript runs in the sandbox. It either leaves the folder on the new branch, or leaves it unchanged. If the new
 // branch exists already, the user created it after a conflict, or an earlier run was interrupted.
+//
+// Its arguments are the folder, the old branch and its commit, the new branch, the base's commit, the todo list for the
+// rebase, and the base's name as REMOTE/BRANCH.
 const moveScript = `cd "$1" || exit
 old=$2 tip=$3 new=$4 base=$5
 git update-ref "refs/remotes/$7" "$base"
@@ -83,8 +86,8 @@ func (r *repo) nextBranch(ctx context.Context, ticketName string) (string, error
 }
 
 // moveToNextBranch switches a repository to its follow-up branch, which consists of commits rebased onto base.
-func (d Manager) moveToNextBranch(ctx context.Context, r *repo, tip, base string, commits []string) error {
-	next, err := r.nextBranch(ctx, d.Box.Record.Ticket.Name)
+func (m Manager) moveToNextBranch(ctx context.Context, repository *repo, tip, base string, commits []string) error {
+	next, err := repository.nextBranch(ctx, m.Box.Record.Ticket.Name)
 	if err != nil {
 		return err
 	}
@@ -96,51 +99,53 @@ func (d Manager) moveToNextBranch(ctx context.Context, r *repo, tip, base string
 		todo += "pick " + hash + "\n"
 		byHand += " " + hash[:12]
 	}
-	status, err := d.Inside(ctx, "sh", "-c", moveScript, "sh", r.Worktree, r.Branch, tip, next, base, todo, r.Remote+"/"+r.Base)
+	status, err := m.Inside(ctx, "sh", "-c", moveScript, "sh", repository.Worktree, repository.Branch, tip, next, base, todo, repository.Remote+"/"+repository.Base)
 	if err != nil {
 		return err
 	}
 	if status != 0 {
-		return msg.WithHint(fmt.Errorf("%s is merged, and the work since does not move to %s by itself: it conflicts with %s, or the folder is on another branch", r.Branch, next, r.Base),
+		return msg.WithHint(fmt.Errorf("%s is merged, and the work since does not move to %s by itself: it conflicts with %s, or the folder is on another branch", repository.Branch, next, repository.Base),
 			"run this in the ticket's sandbox, and then paddock pr: "+byHand)
 	}
-	d.Notify(fmt.Sprintf("%s: %s is merged, so the work goes on in %s", r.Name, r.Branch, next))
-	r.Branch, r.Tip, r.Pushed = next, base, ""
-	err = d.update(r, func(kept *ticket.Repo) { kept.Branch, kept.Base, kept.Tip, kept.Pushed = next, r.Base, base, "" })
+	m.Notify(fmt.Sprintf("%s: %s is merged, so the work goes on in %s", repository.Name, repository.Branch, next))
+	repository.Branch, repository.Tip, repository.Pushed = next, base, ""
+	err = m.update(repository, func(kept *ticket.Repo) {
+		kept.Branch, kept.Base, kept.Tip, kept.Pushed = next, repository.Base, base, ""
+	})
 	if err != nil {
 		return err
 	}
-	if _, err := r.git(ctx, "update-ref", "--no-deref", "--create-reflog", "-m", "paddock: follow-up", branchPrefix+next, base, ""); err != nil {
+	if _, err := repository.git(ctx, "update-ref", "--no-deref", "--create-reflog", "-m", "paddock: follow-up", branchPrefix+next, base, ""); err != nil {
 		return err
 	}
-	return ticket.Sync(ctx, d.Host, d.Box, r.Name)
+	return ticket.Sync(ctx, m.Host, m.Box, repository.Name)
 }
 
 // FollowUp moves each repository whose pull request has been merged to a new branch. It contacts the forge only if some
 // repository has been pushed. A failure is only shown as a notice, because Publish moves the work later.
-func (d Manager) FollowUp(ctx context.Context) {
-	if !slices.ContainsFunc(d.Box.Record.Ticket.Repos, func(r ticket.Repo) bool { return r.Pushed != "" }) {
+func (m Manager) FollowUp(ctx context.Context) {
+	if !slices.ContainsFunc(m.Box.Record.Ticket.Repos, func(repository ticket.Repo) bool { return repository.Pushed != "" }) {
 		return
 	}
-	for i, s := range d.Status(ctx).Repos {
-		if s.State != Merged {
+	for i, status := range m.Status(ctx).Repos {
+		if status.State != Merged {
 			continue
 		}
-		if err := d.followUp(ctx, d.Box.Record.Ticket.Repos[i]); err != nil {
-			d.reportError(s.Name, err)
+		if err := m.followUp(ctx, m.Box.Record.Ticket.Repos[i]); err != nil {
+			m.reportError(status.Name, err)
 		}
 	}
 }
 
-func (d Manager) followUp(ctx context.Context, ticketRepo ticket.Repo) error {
-	lock, err := d.lock()
+func (m Manager) followUp(ctx context.Context, ticketRepo ticket.Repo) error {
+	lock, err := m.lock()
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	b, err := d.loadBranch(ctx, ticketRepo, "")
-	if err != nil || b.request.state() != Merged {
+	work, err := m.loadBranch(ctx, ticketRepo, "")
+	if err != nil || work.request.state() != Merged {
 		return err
 	}
-	return d.moveToNextBranch(ctx, b.repo, b.tip, b.base, b.newCommits)
+	return m.moveToNextBranch(ctx, work.repo, work.tip, work.base, work.newCommits)
 }

@@ -98,10 +98,11 @@ func ghCommand(ctx context.Context, h host.Host, args ...string) (*exec.Cmd, err
 
 // callAPI calls the REST endpoint for a repository's pull requests, with rest appended to its path. All text is sent as
 // JSON on stdin, where gh cannot mistake it for a flag or a file name.
-func callAPI[T any](ctx context.Context, r *repo, method, rest string, in *requestBody) (answer T, err error) {
+func callAPI[T any](ctx context.Context, repository *repo, method, rest string, in *requestBody) (answer T, err error) {
 	ctx, cancel := context.WithTimeout(ctx, ghTimeout)
 	defer cancel()
-	cmd, err := ghCommand(ctx, r.host, "api", "--hostname="+r.forge.host, "--method="+method, "repos/"+r.forge.owner+"/"+r.forge.name+"/pulls"+rest)
+	endpoint := "repos/" + repository.forge.owner + "/" + repository.forge.name + "/pulls" + rest
+	cmd, err := ghCommand(ctx, repository.host, "api", "--hostname="+repository.forge.host, "--method="+method, endpoint)
 	if err != nil {
 		return answer, err
 	}
@@ -116,10 +117,10 @@ func callAPI[T any](ctx context.Context, r *repo, method, rest string, in *reque
 	var stdout, stderr limitedBuffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if err := cmd.Run(); err != nil {
-		return answer, r.apiError(ctx, cmp.Or(stderr.buf.String(), err.Error()), stdout.buf.Bytes())
+		return answer, repository.apiError(ctx, cmp.Or(stderr.buf.String(), err.Error()), stdout.buf.Bytes())
 	}
 	if err := json.Unmarshal(stdout.buf.Bytes(), &answer); err != nil {
-		return answer, fmt.Errorf("%s does not answer as GitHub does", r.forge.host)
+		return answer, fmt.Errorf("%s does not answer as GitHub does", repository.forge.host)
 	}
 	return answer, nil
 }
@@ -145,9 +146,9 @@ func (r *repo) apiError(ctx context.Context, stderr string, answer []byte) error
 // A limitedBuffer is a buffer whose Write fails beyond maxOutput bytes.
 type limitedBuffer struct{ buf bytes.Buffer }
 
-func (c *limitedBuffer) Write(p []byte) (int, error) {
-	if c.buf.Len()+len(p) > maxOutput {
+func (b *limitedBuffer) Write(p []byte) (int, error) {
+	if b.buf.Len()+len(p) > maxOutput {
 		return 0, errors.New("too much output")
 	}
-	return c.buf.Write(p)
+	return b.buf.Write(p)
 }

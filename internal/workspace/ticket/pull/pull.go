@@ -38,22 +38,22 @@ type Options struct {
 	Title, Base string
 }
 
-func (d Manager) host() host.Host { return ticket.RestrictHost(d.Host, *d.Box.Record.Ticket) }
+func (m Manager) host() host.Host { return ticket.RestrictHost(m.Host, *m.Box.Record.Ticket) }
 
-func (d Manager) notifyAbout(name, what string) { d.Notify(msg.Escape(name + ": " + what)) }
+func (m Manager) notifyAbout(name, what string) { m.Notify(msg.Escape(name + ": " + what)) }
 
-func (d Manager) reportError(name string, err error) {
-	d.notifyAbout(name, strings.TrimPrefix(err.Error(), name+": "))
+func (m Manager) reportError(name string, err error) {
+	m.notifyAbout(name, strings.TrimPrefix(err.Error(), name+": "))
 	if next := msg.Hint(err); next != "" {
-		d.Notify("hint: " + msg.Escape(next))
+		m.Notify("hint: " + msg.Escape(next))
 	}
 }
 
 // update changes the stored record of one repository of the ticket.
-func (d Manager) update(r *repo, change func(*ticket.Repo)) error {
-	return ticket.Update(d.Box, func(t *ticket.Ticket) error {
+func (m Manager) update(repository *repo, change func(*ticket.Repo)) error {
+	return ticket.Update(m.Box, func(t *ticket.Ticket) error {
 		for i := range t.Repos {
-			if t.Repos[i].Name == r.Name {
+			if t.Repos[i].Name == repository.Name {
 				change(&t.Repos[i])
 			}
 		}
@@ -63,69 +63,69 @@ func (d Manager) update(r *repo, change func(*ticket.Repo)) error {
 
 // lock stops a concurrent run from opening the same pull requests, and reloads the sandbox's record. Closing the file
 // releases the lock.
-func (d Manager) lock() (*os.File, error) {
-	f, err := os.OpenFile(filepath.Join(d.Box.Dir, "pulls.lock"), os.O_RDWR|os.O_CREATE, 0o600)
+func (m Manager) lock() (*os.File, error) {
+	file, err := os.OpenFile(filepath.Join(m.Box.Dir, "pulls.lock"), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	if err := safefs.LockFile(f, safefs.Exclusive|safefs.NoWait); err != nil {
-		f.Close()
+	if err := safefs.LockFile(file, safefs.Exclusive|safefs.NoWait); err != nil {
+		file.Close()
 		return nil, msg.WithHint(errors.New("another paddock process is updating this ticket's pull requests"), "wait for it to finish")
 	}
-	if err := ticket.Update(d.Box, func(*ticket.Ticket) error { return nil }); err != nil {
-		f.Close()
+	if err := ticket.Update(m.Box, func(*ticket.Ticket) error { return nil }); err != nil {
+		file.Close()
 		return nil, err
 	}
-	return f, nil
+	return file, nil
 }
 
 // Publish pushes each branch that has new commits, and opens a pull request for it if there is none. A failure in one
 // repository does not stop the others. The report is empty only if no repository was tried.
-func (d Manager) Publish(ctx context.Context, o Options) (Report, error) {
-	if _, err := ghCommand(ctx, d.host()); err != nil {
+func (m Manager) Publish(ctx context.Context, opts Options) (Report, error) {
+	if _, err := ghCommand(ctx, m.host()); err != nil {
 		return Report{}, err
 	}
-	lock, err := d.lock()
+	lock, err := m.lock()
 	if err != nil {
 		return Report{}, err
 	}
 	defer lock.Close()
-	report := d.loadCache()
+	report := m.loadCache()
 	var failed []string
 	fail := func(i int, err error) {
-		s := &report.Repos[i]
-		s.Error = err.Error()
-		failed = append(failed, s.Name)
-		d.reportError(s.Name, err)
+		status := &report.Repos[i]
+		status.Error = err.Error()
+		failed = append(failed, status.Name)
+		m.reportError(status.Name, err)
 	}
 	open := make([]*branch, len(report.Repos))
-	for i, ticketRepo := range slices.Clone(d.Box.Record.Ticket.Repos) {
-		b, err := d.loadBranch(ctx, ticketRepo, o.Base)
+	for i, ticketRepo := range slices.Clone(m.Box.Record.Ticket.Repos) {
+		work, err := m.loadBranch(ctx, ticketRepo, opts.Base)
 		if err == nil {
-			err = d.publish(ctx, b, o)
+			err = m.publish(ctx, work, opts)
 		}
-		if b != nil {
-			report.Repos[i] = b.status(b.request)
+		if work != nil {
+			report.Repos[i] = work.status(work.request)
 		}
 		if err != nil {
 			fail(i, err)
-		} else if b.request.state() == Active {
-			open[i] = b
+		} else if work.request.state() == Active {
+			open[i] = work
 		}
 	}
-	d.saveCache(report)
-	for i, b := range open {
-		if b == nil {
+	m.saveCache(report)
+	for i, work := range open {
+		if work == nil {
 			continue
 		}
-		if err := b.updatePullRequest(ctx, report, o); err != nil {
+		if err := work.updatePullRequest(ctx, report, opts); err != nil {
 			fail(i, err)
 		}
 	}
 	switch {
 	case len(failed) > 0:
 		return report, msg.WithHint(errors.New("not done for "+strings.Join(failed, ", ")), "fix that, and run paddock pr again to do the rest")
-	case !slices.ContainsFunc(report.Repos, func(s Status) bool { return s.URL != "" }):
+	case !slices.ContainsFunc(report.Repos, func(status Status) bool { return status.URL != "" }):
 		return report, msg.WithHint(errors.New("there is nothing to push"), "commit on the ticket's branch first")
 	}
 	return report, nil
@@ -142,23 +142,23 @@ type branch struct {
 
 // loadBranch queries the forge, syncs the branch and fetches its base. Once the forge has answered, it returns the
 // branch even if there is an error.
-func (d Manager) loadBranch(ctx context.Context, ticketRepo ticket.Repo, base string) (*branch, error) {
-	r, pr, err := d.queryForge(ctx, ticketRepo)
+func (m Manager) loadBranch(ctx context.Context, ticketRepo ticket.Repo, base string) (*branch, error) {
+	repository, pr, err := m.queryForge(ctx, ticketRepo)
 	if err != nil {
 		return nil, err
 	}
 	if pr.state() == Active {
-		r.Base = pr.Base.Ref
+		repository.Base = pr.Base.Ref
 	}
-	r.Base = cmp.Or(base, r.Base)
-	b := &branch{repo: r, request: pr}
-	if err := ticket.Sync(ctx, d.Host, d.Box, r.Name); err != nil {
-		return b, err
+	repository.Base = cmp.Or(base, repository.Base)
+	work := &branch{repo: repository, request: pr}
+	if err := ticket.Sync(ctx, m.Host, m.Box, repository.Name); err != nil {
+		return work, err
 	}
-	if b.base, err = r.fetchBase(ctx); err != nil {
-		return b, err
+	if work.base, err = repository.fetchBase(ctx); err != nil {
+		return work, err
 	}
-	return b, b.listNewCommits(ctx)
+	return work, work.listNewCommits(ctx)
 }
 
 // listNewCommits sets b.tip and b.newCommits.
@@ -177,55 +177,55 @@ func (b *branch) listNewCommits(ctx context.Context) (err error) {
 
 // publish pushes one branch and opens its pull request. If the last pull request was merged, it first moves the work to
 // a follow-up branch.
-func (d Manager) publish(ctx context.Context, b *branch, o Options) error {
-	unsaved, err := ticket.Unsaved(ctx, d.Host, d.Box, b.Name)
+func (m Manager) publish(ctx context.Context, work *branch, opts Options) error {
+	unsaved, err := ticket.Unsaved(ctx, m.Host, m.Box, work.Name)
 	if err != nil {
 		return err
 	}
 	if len(unsaved) > 0 {
-		d.notifyAbout("warning: "+b.Name, "not pushed: "+strings.Join(unsaved, ", "))
+		m.notifyAbout("warning: "+work.Name, "not pushed: "+strings.Join(unsaved, ", "))
 	}
 	// This is a loop because the follow-up's name may belong to a branch that was merged and deleted before this ticket
 	// existed.
-	for b.request.state() == Merged && len(b.newCommits) > 0 {
-		err := d.moveToNextBranch(ctx, b.repo, b.tip, b.base, b.newCommits)
+	for work.request.state() == Merged && len(work.newCommits) > 0 {
+		err := m.moveToNextBranch(ctx, work.repo, work.tip, work.base, work.newCommits)
 		if err == nil {
-			b.request, err = b.findPullRequest(ctx)
+			work.request, err = work.findPullRequest(ctx)
 		}
 		if err == nil {
-			err = b.listNewCommits(ctx)
+			err = work.listNewCommits(ctx)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	if len(b.newCommits) == 0 {
-		why := " has no commits beyond " + b.Base
-		if b.request.state() == Merged {
+	if len(work.newCommits) == 0 {
+		why := " has no commits beyond " + work.Base
+		if work.request.state() == Merged {
 			why = " is merged, and has no commits since"
 		}
-		d.notifyAbout(b.Name, b.Branch+why)
+		m.notifyAbout(work.Name, work.Branch+why)
 		return nil
 	}
-	if err := b.push(ctx, b.tip, b.base); err != nil {
+	if err := work.push(ctx, work.tip, work.base); err != nil {
 		return err
 	}
-	if err := d.update(b.repo, func(kept *ticket.Repo) { kept.Pushed, kept.Base = b.tip, b.Base }); err != nil {
+	if err := m.update(work.repo, func(kept *ticket.Repo) { kept.Pushed, kept.Base = work.tip, work.Base }); err != nil {
 		return err
 	}
-	if b.request.state() == Active {
-		if o.Draft && !b.request.Draft {
-			d.notifyAbout(b.Name, "its pull request is open already; gh pr ready --undo "+b.url(b.request)+" makes it a draft")
+	if work.request.state() == Active {
+		if opts.Draft && !work.request.Draft {
+			m.notifyAbout(work.Name, "its pull request is open already; gh pr ready --undo "+work.url(work.request)+" makes it a draft")
 		}
 		return nil
 	}
-	pr, err := b.createPullRequest(ctx, d.Box.Record.Ticket.Name, b.newCommits, o)
-	b.request = pr
+	pr, err := work.createPullRequest(ctx, m.Box.Record.Ticket.Name, work.newCommits, opts)
+	work.request = pr
 	return err
 }
 
 // updatePullRequest updates the links in an open pull request. It also sets the title and base, if the user gave them.
-func (b *branch) updatePullRequest(ctx context.Context, report Report, o Options) error {
+func (b *branch) updatePullRequest(ctx context.Context, report Report, opts Options) error {
 	var others []string
 	for _, s := range report.Repos {
 		if s.Name != b.Name && s.URL != "" {
@@ -233,11 +233,11 @@ func (b *branch) updatePullRequest(ctx context.Context, report Report, o Options
 		}
 	}
 	var change requestBody
-	if o.Title != b.request.Title {
-		change.Title = o.Title
+	if opts.Title != b.request.Title {
+		change.Title = opts.Title
 	}
-	if o.Base != b.request.Base.Ref {
-		change.Base = o.Base
+	if opts.Base != b.request.Base.Ref {
+		change.Base = opts.Base
 	}
 	number := fmt.Sprint("/", b.request.Number)
 	if withLinks(b.request.Body, others) != b.request.Body {

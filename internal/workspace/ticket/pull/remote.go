@@ -27,18 +27,19 @@ func isName(s string) bool {
 
 // parseAddress parses a remote's URL, in any form that git accepts.
 func parseAddress(remote string) (forgeAddress, bool) {
+	// git reads USER@HOST:PATH as an ssh address.
 	if before, path, ok := strings.Cut(remote, ":"); ok && !strings.Contains(remote, "://") && !strings.Contains(before, "/") {
 		remote = "ssh://" + before + "/" + path
 	}
-	u, err := url.Parse(remote)
+	parsed, err := url.Parse(remote)
 	if err != nil {
 		return forgeAddress{}, false
 	}
-	a := forgeAddress{host: strings.ToLower(u.Hostname()), overSSH: strings.Contains(u.Scheme, "ssh")}
-	a.owner, a.name, _ = strings.Cut(strings.TrimSuffix(strings.Trim(u.Path, "/"), ".git"), "/")
+	address := forgeAddress{host: strings.ToLower(parsed.Hostname()), overSSH: strings.Contains(parsed.Scheme, "ssh")}
+	address.owner, address.name, _ = strings.Cut(strings.TrimSuffix(strings.Trim(parsed.Path, "/"), ".git"), "/")
 	// gh identifies a host only by name, so it would confuse a repository on another port with the one on port 443.
-	web := (u.Scheme == "https" || u.Scheme == "http") && (u.Port() == "" || u.Port() == "443")
-	return a, (a.overSSH || web) && isName(a.host) && a.host[0] != '-' && isName(a.owner) && isName(a.name)
+	web := (parsed.Scheme == "https" || parsed.Scheme == "http") && (parsed.Port() == "" || parsed.Port() == "443")
+	return address, (address.overSSH || web) && isName(address.host) && address.host[0] != '-' && isName(address.owner) && isName(address.name)
 }
 
 // A repo is one of a ticket's repositories, as the user's own config describes it.
@@ -53,21 +54,21 @@ type repo struct {
 
 // newRepo looks up the forge address and the push remote of one of a ticket's repositories.
 func newRepo(ctx context.Context, h host.Host, ticketRepo ticket.Repo) (*repo, error) {
-	r := &repo{Repo: ticketRepo, host: h}
-	if r.Remote == "" {
-		r.Remote = "origin" // The remote may have been added after the ticket was made.
+	repository := &repo{Repo: ticketRepo, host: h}
+	if repository.Remote == "" {
+		repository.Remote = "origin" // The remote may have been added after the ticket was made.
 	}
 	var err error
-	if r.forge, err = r.address(ctx, r.Remote); err != nil {
+	if repository.forge, err = repository.address(ctx, repository.Remote); err != nil {
 		return nil, err
 	}
-	r.pushTo, r.owner = cmp.Or(r.config(ctx, "remote.pushDefault"), r.Remote), r.forge.owner
-	if r.pushTo == r.Remote {
-		return r, nil
+	repository.pushTo, repository.owner = cmp.Or(repository.config(ctx, "remote.pushDefault"), repository.Remote), repository.forge.owner
+	if repository.pushTo == repository.Remote {
+		return repository, nil
 	}
-	fork, err := r.address(ctx, r.pushTo)
-	r.owner = fork.owner
-	return r, err
+	fork, err := repository.address(ctx, repository.pushTo)
+	repository.owner = fork.owner
+	return repository, err
 }
 
 func (r *repo) git(ctx context.Context, args ...string) (string, error) {
@@ -88,16 +89,16 @@ func (r *repo) address(ctx context.Context, remote string) (forgeAddress, error)
 		return forgeAddress{}, msg.WithHint(errors.New("it has no remote "+remote),
 			"add one: git -C "+msg.Quote(r.Origin)+" remote add "+msg.Quote(remote)+" URL")
 	}
-	a, ok := parseAddress(raw)
+	forge, ok := parseAddress(raw)
 	if !ok {
-		return a, msg.WithHint(fmt.Errorf("its remote %s is no HOST/OWNER/NAME that gh can reach", remote),
+		return forge, msg.WithHint(fmt.Errorf("its remote %s is no HOST/OWNER/NAME that gh can reach", remote),
 			"push the branch "+r.Branch+" yourself, from "+msg.Quote(r.Origin))
 	}
-	if a.overSSH {
-		a.host = git.ResolveSSHAlias(ctx, r.host, a.host)
+	if forge.overSSH {
+		forge.host = git.ResolveSSHAlias(ctx, r.host, forge.host)
 	}
-	if strings.HasSuffix(a.host, ".github.com") {
-		a.host = "github.com"
+	if strings.HasSuffix(forge.host, ".github.com") {
+		forge.host = "github.com"
 	}
-	return a, nil
+	return forge, nil
 }

@@ -51,19 +51,19 @@ func (r *repo) status(pr pullRequest) Status {
 	return Status{Name: r.Name, Branch: r.Branch, State: pr.state(), URL: r.url(pr), Checked: time.Now().UTC()}
 }
 
-func (d Manager) cachePath() string { return filepath.Join(d.Box.Dir, "pulls.json") }
+func (m Manager) cachePath() string { return filepath.Join(m.Box.Dir, "pulls.json") }
 
 // loadCache returns the last known status of each repository, however old it is.
-func (d Manager) loadCache() Report {
+func (m Manager) loadCache() Report {
 	var old Report
-	if content, err := safefs.ReadFile(os.OpenFile, d.cachePath(), maxCache); err != nil || json.Unmarshal(content, &old) != nil {
+	if content, err := safefs.ReadFile(os.OpenFile, m.cachePath(), maxCache); err != nil || json.Unmarshal(content, &old) != nil {
 		old = Report{}
 	}
-	now := Report{Name: d.Box.Record.Ticket.Name}
-	for _, r := range d.Box.Record.Ticket.Repos {
-		known := Status{Name: r.Name, Branch: r.Branch, State: Unknown}
+	now := Report{Name: m.Box.Record.Ticket.Name}
+	for _, repository := range m.Box.Record.Ticket.Repos {
+		known := Status{Name: repository.Name, Branch: repository.Branch, State: Unknown}
 		for _, s := range old.Repos {
-			if s.Name == r.Name && s.Branch == r.Branch {
+			if s.Name == repository.Name && s.Branch == repository.Branch {
 				known, known.Error = s, ""
 			}
 		}
@@ -72,46 +72,46 @@ func (d Manager) loadCache() Report {
 	return now
 }
 
-func (d Manager) saveCache(report Report) {
+func (m Manager) saveCache(report Report) {
 	if content, err := json.Marshal(report); err == nil {
-		_ = safefs.WriteCache(d.cachePath(), content) // Without the cache, the forge is just asked again.
+		_ = safefs.WriteCache(m.cachePath(), content) // Without the cache, the forge is just asked again.
 	}
 }
 
 // Status returns the state of the ticket's pull requests. If the forge does not answer in time, the result has the last
 // known state and the error.
-func (d Manager) Status(ctx context.Context) Report {
+func (m Manager) Status(ctx context.Context) Report {
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
-	report, asked := d.loadCache(), false
+	report, asked := m.loadCache(), false
 	var wg sync.WaitGroup
-	for i, ticketRepo := range d.Box.Record.Ticket.Repos {
-		s := &report.Repos[i]
-		if age := time.Since(s.Checked); age >= 0 && age < cacheTTL {
+	for i, ticketRepo := range m.Box.Record.Ticket.Repos {
+		status := &report.Repos[i]
+		if age := time.Since(status.Checked); age >= 0 && age < cacheTTL {
 			continue
 		}
 		asked = true
 		wg.Go(func() {
-			if r, pr, err := d.queryForge(ctx, ticketRepo); err != nil {
-				s.Error = err.Error()
+			if repository, pr, err := m.queryForge(ctx, ticketRepo); err != nil {
+				status.Error = err.Error()
 			} else {
-				*s = r.status(pr)
+				*status = repository.status(pr)
 			}
 		})
 	}
 	wg.Wait()
 	if asked {
-		d.saveCache(report)
+		m.saveCache(report)
 	}
 	return report
 }
 
 // queryForge locates a repository on its forge, and finds the pull request for its branch.
-func (d Manager) queryForge(ctx context.Context, ticketRepo ticket.Repo) (*repo, pullRequest, error) {
-	r, err := newRepo(ctx, d.host(), ticketRepo)
+func (m Manager) queryForge(ctx context.Context, ticketRepo ticket.Repo) (*repo, pullRequest, error) {
+	repository, err := newRepo(ctx, m.host(), ticketRepo)
 	if err != nil {
 		return nil, pullRequest{}, err
 	}
-	pr, err := r.findPullRequest(ctx)
-	return r, pr, err
+	pr, err := repository.findPullRequest(ctx)
+	return repository, pr, err
 }
