@@ -224,7 +224,7 @@ func TestAgentSubcommandsWithNoKey(t *testing.T) {
 	eachAgent(t, func(t *testing.T, a agentCLI) {
 		lab.Slow(t)
 		run := lab.New(t).Paddock(a.name, "--", "mcp", "list")
-		agentShows(t, "the output", run.OK()+run.Stderr, "No MCP servers", "where the agent can read it")
+		agentShows(t, "the output", run.OK()+run.Stderr, "No MCP servers", "has no login or key")
 	})
 }
 
@@ -277,20 +277,6 @@ func TestAgentOpensWithNoDialog(t *testing.T) {
 			t.Errorf("the alternate screen, cursor and mouse are %s, want 0 1 0", got)
 		}
 	})
-}
-
-func TestClaudeOffersALoginWithNoKey(t *testing.T) {
-	t.Parallel()
-	lab.Slow(t)
-	lab.Need(t, "claude", "tmux")
-	l := lab.New(t)
-	// It gives up unless both of these answer.
-	l.Host("api.anthropic.com", "platform.claude.com").HTTPS(443, lab.Text("{}"))
-	term := l.Terminal()
-	term.Type("paddock claude --no-network")
-	term.WaitFor("Choose the text style")
-	term.Keys("Enter")
-	term.WaitFor("Select login method")
 }
 
 func TestAgentStartsInAWreckedHome(t *testing.T) {

@@ -89,23 +89,3 @@ func TestTerminalHidesAKeyAndConfirmsAnOpenRule(t *testing.T) {
 	term.Type("y")
 	term.WaitFor("added allow *.com")
 }
-
-func TestCodexLoginIsImportedOnRequest(t *testing.T) {
-	t.Parallel()
-	l := lab.New(t)
-	wantOwnFailure(t, l, l.Paddock("auth", "import", "codex"), "no login")
-	wantOwnFailure(t, l, l.Paddock("auth", "import", "claude"), "only the login of codex")
-	l.Setenv("CODEX_HOME", l.Path("~/elsewhere"))
-	l.WriteFile("~/elsewhere/auth.json", `{"OPENAI_API_KEY": "made-up-key", "tokens": {"refresh_token": "made-up-token"}}`)
-	l.Sh(`mkdir ~/outside && paddock run -- ln -s ~/outside ~/.codex`).OK()
-	wantOwnFailure(t, l, l.Paddock("auth", "import", "codex"), "writing ~/.codex/auth.json")
-	if l.Exists("~/outside/auth.json") {
-		t.Error("the copy followed a link out of the private home")
-	}
-	says(t, l, "paddock auth import codex -s other && paddock run -s other -- cat ~/.codex/auth.json",
-		"the agent can read it", "works once", "made-up-token", `"OPENAI_API_KEY":null`)
-	l.WriteFile("~/elsewhere/auth.json", `{"OPENAI_API_KEY": "made-up-key", "tokens": null}`)
-	if l.Paddock("auth", "import", "codex", "-s", "third").OK(); storedKeys(t, l) != "OPENAI_API_KEY" || l.Exists(stateDir+"sandboxes/default/third") {
-		t.Error("a mere key was not stored outside")
-	}
-}

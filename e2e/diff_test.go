@@ -114,6 +114,7 @@ func TestAgentGetsACheckpointAndASummary(t *testing.T) {
 		t.Error("the summary's undo did not bring the file back")
 	}
 
+	l.Setenv("ANTHROPIC_API_KEY", agentKey) // Without one, a start on a terminal offers a login.
 	term := l.Terminal()
 	term.Type(`paddock claude -- -p 'touch c; echo at"" work; read line'`)
 	term.WaitFor("at work")

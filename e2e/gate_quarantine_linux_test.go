@@ -50,6 +50,7 @@ func TestAgentsExitOffersTheQuarantine(t *testing.T) {
 	lab.Need(t, "tmux")
 	l := lab.New(t)
 	flags := strings.Join(shareScriptedClaude(l), " ")
+	l.Setenv("ANTHROPIC_API_KEY", agentKey) // Without one, a start on a terminal offers a login.
 	term := l.Terminal()
 	term.Type(`paddock claude ` + flags + ` -- -p 'echo wanted >.mcp.json; echo unwanted >mise.toml'`)
 	for range 2 {

@@ -14,7 +14,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/replica"
 )
 
-var writeStore = flag.String("write-store", "", "write testdata/`NAME`.tar.gz with this build, for a release that changes a stored format: store-N or unfinished-N")
+var writeStore = flag.String("write-store", "", "write testdata/`NAME`.tar.gz with this build, for a release that changes a stored format: store-N, unfinished-N or logins-N")
 
 // storedAt is where the fixtures were made. Records hold real paths.
 const storedAt = "/fixture/files"
@@ -108,6 +108,8 @@ func writeFixture(t *testing.T, name string) {
 	case "unfinished":
 		l.UseCluster()
 		inStore(l, leaveUnfinished+pack, pod.Copies)
+	case "logins":
+		inStore(l, logInInside()+pack)
 	default:
 		t.Fatalf("there is no recipe for %s", name)
 	}
@@ -139,6 +141,8 @@ func TestStoresOfEarlierReleasesOpen(t *testing.T) {
 		{"unfinished", "checkpoint", checkStoredCheckpoint},
 		{"unfinished", "ticket", checkStoredTicket},
 		{"unfinished", "pod", checkStoredPod},
+		{"logins", "made inside", checkStoredLogin},
+		{"logins", "copied", checkStoredCopyOfLogin},
 	} {
 		fixtures, _ := filepath.Glob("testdata/" + c.kind + "-*.tar.gz")
 		if len(fixtures) == 0 {

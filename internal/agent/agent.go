@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"os/exec"
 	"slices"
-	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/agent/usersetup"
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
@@ -31,7 +30,13 @@ type Profile struct {
 	accepted []string
 	// apis lists the model providers that the agent can use, the main one first.
 	apis []api
-	// loginHosts are needed to log in and to use that login. They are allowed only if no key is set.
+	// clouds lists the providers to which a company can route the agent instead.
+	clouds []cloud
+	// login says how the agent's own login on the host is served.
+	login loginMethod
+	// movedLogins is the directory of the logins that were moved out of the sandbox's home.
+	movedLogins string
+	// loginHosts need no credential, and are allowed only if no key is set.
 	loginHosts []string
 	// passedEnv names the host's variables that hold harmless settings, and are passed inside.
 	passedEnv []string
@@ -94,8 +99,8 @@ func Default(h host.Host) Profile {
 	return all[0]
 }
 
-// Requirements is what an agent adds to a Spec. The caller must also allow the hosts of the secrets and the names of
-// the routes.
+// Requirements is what an agent adds to a Spec. The caller must also allow the names of the routes, and the hosts of
+// the secrets that are not limited to some requests.
 type Requirements struct {
 	Program string        // a host path, as found on PATH
 	Rules   []policy.Rule // the lowest layer
@@ -103,6 +108,10 @@ type Requirements struct {
 	Routes  []spec.Route
 	Env     []spec.Var
 	Notices []string
+	// Closed holds the agent's token endpoints, as deny rules for the highest layer.
+	Closed []policy.Rule
+	// NeedsLogin is true if the user has no credential at all for the agent.
+	NeedsLogin bool
 }
 
 // Requirements returns the agent's requirements, given the keys, base URLs and settings in the user's environment. If the
@@ -112,20 +121,13 @@ func (p Profile) Requirements(h host.Host) (Requirements, error) {
 	if err != nil {
 		return Requirements{}, err
 	}
-	endpoints, err := p.endpoints(h)
+	pay, err := p.choosePayment(h)
 	if err != nil {
 		return Requirements{}, err
 	}
-	n := Requirements{Program: program}
-	for _, e := range endpoints {
-		if err := n.add(e); err != nil {
-			return Requirements{}, err
-		}
-	}
-	if len(n.Secrets) == 0 {
-		if err := n.allowLogin(p); err != nil {
-			return Requirements{}, err
-		}
+	n := Requirements{Program: program, Closed: denyRules(p.login.closed), NeedsLogin: pay.needsLogin()}
+	if err := n.addPayment(p, pay); err != nil {
+		return Requirements{}, err
 	}
 	for _, name := range p.passedEnv {
 		if value := h.Getenv(name); value != "" {
@@ -139,6 +141,7 @@ func (p Profile) Requirements(h host.Host) (Requirements, error) {
 func (p Profile) ForSpec(s *spec.Spec) Profile {
 	p = p.InProject(s.Workspace, s.Dir, s.GitDirs)
 	p.inImage = s.OnImage()
+	p.movedLogins = s.MovedLogins
 	return p.WithAccepted(s.Accepted)
 }
 
@@ -171,6 +174,7 @@ func (notInstalledError) Unwrap() error { return exec.ErrNotFound }
 // add adds the secrets of an endpoint and, if the user set a base URL, what is needed to reach it.
 func (n *Requirements) add(e endpoint) error {
 	n.Secrets = append(n.Secrets, e.secrets...)
+	n.Env = append(n.Env, e.env...)
 	if e.url == "" {
 		return nil
 	}
@@ -189,25 +193,43 @@ func (n *Requirements) add(e endpoint) error {
 	return n.allow(e.address, private)
 }
 
-// allowLogin allows the hosts that a login needs, and warns that the agent can read a login that is made inside.
-func (n *Requirements) allowLogin(p Profile) error {
-	hosts := slices.Clone(p.loginHosts)
-	// A login goes through the provider's own host, whatever the base URL.
-	for _, a := range p.apis {
-		hosts = append(hosts, a.host)
-	}
-	for _, name := range hosts {
-		if err := n.allow(name, false); err != nil {
+// addPayment adds the credentials that pay, their hosts, and the line that names them.
+func (n *Requirements) addPayment(p Profile, pay payment) error {
+	for _, e := range pay.endpoints {
+		if err := n.add(e); err != nil {
 			return err
 		}
 	}
-	var keys []string
-	for _, k := range p.apis[0].keys {
-		keys = append(keys, k.name)
+	var open []string
+	if len(n.Secrets) == 0 && pay.cloud == nil {
+		open = slices.Clone(p.loginHosts)
 	}
-	n.Notices = append(n.Notices, fmt.Sprintf(
-		"%s has no key: a login made inside lives in the sandbox's home, where the agent can read it; to keep the credential outside, set %s, or run paddock auth set %s",
-		p.Title, strings.Join(keys, " or "), p.Name))
+	for _, l := range pay.logins {
+		n.Secrets = append(n.Secrets, l.secrets...)
+		n.Env = append(n.Env, l.env...)
+	}
+	// With no credential, the user may be passing one with --env, or using a model that is free.
+	if len(n.Secrets) == 0 && pay.cloud == nil {
+		for _, a := range p.apis {
+			open = append(open, a.host)
+		}
+	}
+	for _, s := range n.Secrets {
+		for _, name := range s.Hosts {
+			if s.Only != "" {
+				open = append(open, withPort(name)+s.Only)
+			}
+		}
+	}
+	for _, target := range open {
+		if err := n.allow(target, false); err != nil {
+			return err
+		}
+	}
+	n.Notices = append(n.Notices, pay.notices...)
+	if line := pay.summary(p); line != "" {
+		n.Notices = append(n.Notices, line)
+	}
 	return nil
 }
 

@@ -169,20 +169,10 @@ func TestNeeds(t *testing.T) {
 			"route anthropic.paddock.internal https://localhost:4000", "ANTHROPIC_BASE_URL=https://anthropic.paddock.internal/v1",
 		}},
 		{"codex", "OPENAI_API_KEY=k CODEX_API_KEY=k", []string{"secret OPENAI_API_KEY CODEX_API_KEY api.openai.com"}},
-		{"codex", "", []string{"allow auth.openai.com:443", "allow chatgpt.com:443", "allow api.openai.com:443"}},
+		{"codex", "", []string{"allow api.openai.com:443"}},
 	} {
 		w := newWorld(t, strings.Fields(c.environ)...)
 		w.equal(c.agent+" with "+c.environ, w.needs(c.agent).lines(), c.want)
-	}
-}
-
-func TestLoginNotice(t *testing.T) {
-	without, with := newWorld(t), newWorld(t, "ANTHROPIC_API_KEY=k", "OPENAI_API_KEY=k", "GEMINI_API_KEY=k")
-	for _, p := range All() {
-		without.holds(strings.Join(without.needs(p.Name).Notices, "\n"), "the agent can read it")
-		if n := with.needs(p.Name); len(n.Notices)+len(n.Rules) > 0 {
-			t.Errorf("%s with a key: %q, %q", p.Name, n.lines(), n.Notices)
-		}
 	}
 }
 

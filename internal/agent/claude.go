@@ -15,11 +15,10 @@ func claudeProfile() Profile {
 			keys:   []key{{name: "ANTHROPIC_API_KEY"}, {name: "CLAUDE_CODE_OAUTH_TOKEN"}, {name: "ANTHROPIC_AUTH_TOKEN"}},
 			urlVar: "ANTHROPIC_BASE_URL", trimPath: "/v1",
 			settings: []setting{{when: hasKey, seeds: []seed{
-				{file: ".claude.json", keyPath: at("hasCompletedOnboarding"), value: "true", mode: replaceFalse},
 				{file: ".claude.json", keyPath: at("customApiKeyResponses", "approved"), value: "<key-tail>", mode: addToList},
 			}}},
 		}},
-		loginHosts: []string{"claude.ai", "claude.com", "platform.claude.com"},
+		clouds: claudeClouds(), login: claudeLogin(),
 		passedEnv: []string{
 			"ANTHROPIC_MODEL", "ANTHROPIC_SMALL_FAST_MODEL", "ANTHROPIC_DEFAULT_OPUS_MODEL", "ANTHROPIC_DEFAULT_SONNET_MODEL",
 			"ANTHROPIC_DEFAULT_HAIKU_MODEL", "ANTHROPIC_BETAS", "CLAUDE_CODE_SUBAGENT_MODEL", "CLAUDE_CODE_EFFORT_LEVEL",
@@ -28,6 +27,9 @@ func claudeProfile() Profile {
 			"BASH_MAX_OUTPUT_LENGTH", "DISABLE_PROMPT_CACHING",
 		},
 		settings: []setting{{
+			// The first-run dialogs end in a login, which cannot be made inside.
+			seeds: []seed{{file: ".claude.json", keyPath: at("hasCompletedOnboarding"), value: "true", mode: replaceFalse}},
+		}, {
 			// Without IS_SANDBOX, Claude Code does not let root skip the permission prompts.
 			env: []spec.Var{{Name: "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", Value: "1"}, {Name: "IS_SANDBOX", Value: "1"}},
 		}, {

@@ -28,8 +28,8 @@ func codexProfile() Profile {
 				flags: []string{`-cmodel_providers.paddock.env_key="OPENAI_API_KEY"`},
 			}},
 		}},
-		loginHosts: []string{"auth.openai.com", "chatgpt.com"},
-		passedEnv:  []string{"OPENAI_ORGANIZATION", "OPENAI_PROJECT"},
+		login:     codexLogin(codexDir),
+		passedEnv: []string{"OPENAI_ORGANIZATION", "OPENAI_PROJECT"},
 		settings: []setting{{
 			flags: []string{"-ccheck_for_update_on_startup=false", "-cfeatures.daemon_auto_start=false", "-canalytics.enabled=false"},
 		}, {

@@ -47,25 +47,37 @@ type endpoint struct {
 	url                string
 	route              *spec.Route
 	credentialsDropped bool // the user's URL had a user name or a query, which url omits
+	// env holds variables to set inside.
+	env []spec.Var
+	// byLogin is true if a login pays that has the form of none of the keys.
+	byLogin bool
 }
 
 func (p Profile) endpoints(h host.Host) ([]endpoint, error) {
 	var all []endpoint
 	for _, a := range p.apis {
-		e := endpoint{api: a, address: a.host}
-		if raw := strings.TrimSpace(h.Getenv(a.urlVar)); a.urlVar != "" && raw != "" {
-			if err := e.setBaseURL(raw); err != nil {
-				return nil, err
-			}
-		}
-		for _, k := range a.keys {
-			if from := k.hostVariable(h); from != "" {
-				e.secrets = append(e.secrets, spec.Secret{Name: k.name, From: from, Hosts: []string{e.address}})
-			}
+		e, err := a.endpoint(h)
+		if err != nil {
+			return nil, err
 		}
 		all = append(all, e)
 	}
 	return all, nil
+}
+
+func (a api) endpoint(h host.Host) (endpoint, error) {
+	e := endpoint{api: a, address: a.host}
+	if raw := strings.TrimSpace(h.Getenv(a.urlVar)); a.urlVar != "" && raw != "" {
+		if err := e.setBaseURL(raw); err != nil {
+			return e, err
+		}
+	}
+	for _, k := range a.keys {
+		if from := k.hostVariable(h); from != "" {
+			e.secrets = append(e.secrets, spec.Secret{Name: k.name, From: from, Hosts: []string{e.address}})
+		}
+	}
+	return e, nil
 }
 
 // hostVariable returns the name of the host's variable that supplies the key, or "" if none is set.

@@ -15,8 +15,8 @@ func geminiProfile() Profile {
 			name: "google", host: googleHost, keys: []key{{name: "GEMINI_API_KEY"}},
 			urlVar: "GOOGLE_GEMINI_BASE_URL", trimPath: "/v1beta",
 		}},
-		loginHosts: []string{"oauth2.googleapis.com", "www.googleapis.com", "cloudcode-pa.googleapis.com"},
-		passedEnv:  []string{"GEMINI_MODEL", "GOOGLE_CLOUD_PROJECT", "GOOGLE_GENAI_API_VERSION", "GEMINI_API_KEY_AUTH_MECHANISM"},
+		clouds: geminiClouds(), login: geminiLogin(geminiDir),
+		passedEnv: []string{"GEMINI_MODEL", "GOOGLE_CLOUD_PROJECT", "GOOGLE_GENAI_API_VERSION", "GEMINI_API_KEY_AUTH_MECHANISM"},
 		settings: []setting{{
 			// No browser can be opened inside, and none could call back. Nor can Gemini CLI's own sandbox start.
 			env: []spec.Var{{Name: "NO_BROWSER", Value: "true"}, {Name: "GEMINI_SANDBOX", Value: "false"}},
@@ -26,11 +26,11 @@ func geminiProfile() Profile {
 				{file: ".gemini/settings.json", keyPath: at("general", "enableAutoUpdateNotification"), value: "false"},
 			},
 		}, {
-			when: hasKey,
-			seeds: []seed{{
-				file: ".gemini/settings.json", keyPath: at("security", "auth", "selectedType"), value: `"gemini-api-key"`,
-				conflictNotice: "Gemini CLI is set to a login, whose hosts are closed while GEMINI_API_KEY is set; pick the key with /auth, or unset it",
-			}},
+			when:  hasKey,
+			seeds: []seed{{file: ".gemini/settings.json", keyPath: at("security", "auth", "selectedType"), value: `"gemini-api-key"`, mode: replaceAny}},
+		}, {
+			when:  hasLogin,
+			seeds: []seed{{file: ".gemini/settings.json", keyPath: at("security", "auth", "selectedType"), value: `"oauth-personal"`, mode: replaceAny}},
 		}, {
 			unless: safeMode,
 			env:    []spec.Var{{Name: "GEMINI_CLI_TRUST_WORKSPACE", Value: "true"}},

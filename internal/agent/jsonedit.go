@@ -87,7 +87,7 @@ func (d *document) applySeed(s seed) bool {
 	}
 	old := d.plain[at.start:at.end]
 	switch {
-	case s.mode == replaceFalse && string(old) == "false":
+	case s.mode == replaceAny, s.mode == replaceFalse && string(old) == "false":
 		d.splice(at, s.value)
 	case s.mode == addToList && old[0] == '[':
 		if !bytes.Contains(old, []byte(s.value)) {

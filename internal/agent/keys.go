@@ -2,6 +2,7 @@ package agent
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
@@ -11,9 +12,38 @@ import (
 func allAPIs() []api {
 	var all []api
 	for _, p := range All() {
-		all = append(all, p.apis...)
+		all = append(all, p.allAPIs()...)
 	}
 	return all
+}
+
+// allAPIs returns the agent's own APIs, followed by those of its clouds.
+func (p Profile) allAPIs() []api {
+	all := slices.Clone(p.apis)
+	for _, c := range p.clouds {
+		all = append(all, c.api)
+	}
+	return all
+}
+
+// MainKeys lists the variables that can hold a key for the agent's main provider. The usual one comes first.
+func (p Profile) MainKeys() []string { return p.apis[0].variables() }
+
+// ReadsKey reports whether the agent takes a key from that variable.
+func (p Profile) ReadsKey(variable string) bool {
+	return slices.ContainsFunc(p.allAPIs(), func(a api) bool { return slices.Contains(a.variables(), variable) })
+}
+
+// subscriptionVariable holds the token of a Claude subscription.
+const subscriptionVariable = "CLAUDE_CODE_OAUTH_TOKEN"
+
+// VariableFor returns the variable in which to store a value that the user meant for another. The two differ for a
+// Claude subscription token, which Anthropic's API does not accept as an API key.
+func VariableFor(meant, value string) string {
+	if meant == "ANTHROPIC_API_KEY" && strings.HasPrefix(value, "sk-ant-oat") {
+		return subscriptionVariable
+	}
+	return meant
 }
 
 // variables lists the variables that can hold a key for a, inside or on the host.
@@ -50,7 +80,8 @@ func URLVariables() []string {
 func RedirectsKey(variable string, hosts []string) bool {
 	apis := allAPIs()
 	i := slices.IndexFunc(apis, func(a api) bool { return slices.Contains(a.variables(), variable) })
-	if i < 0 {
+	// A cloud has no one host.
+	if i < 0 || apis[i].host == "" {
 		return false
 	}
 	provider := withPort(apis[i].host)

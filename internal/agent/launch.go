@@ -43,7 +43,7 @@ func (p Profile) Command(s Setup) (Launch, error) {
 	if err != nil {
 		return Launch{}, err
 	}
-	endpoints, err := p.endpoints(s.Host)
+	endpoints, err := p.paidEndpoints(s)
 	if err != nil {
 		return Launch{}, err
 	}
@@ -52,6 +52,11 @@ func (p Profile) Command(s Setup) (Launch, error) {
 	l := Launch{Argv: append([]string{program}, addOverrides(args, chosen.overrides)...), Env: chosen.env}
 	l.Notices = p.carrySettings(s)
 	l.Notices = append(l.Notices, applySeeds(s.Home, chosen.seeds)...)
+	loginEnv, err := p.login.presentLogins(s)
+	if err != nil {
+		l.Notices = append(l.Notices, "the agent may not find its login: "+msg.Escape(err.Error()))
+	}
+	l.Env = append(l.Env, loginEnv...)
 	return l, nil
 }
 
@@ -60,7 +65,7 @@ func (p Profile) Command(s Setup) (Launch, error) {
 func (p Profile) Mounts(s Setup) (l Launch) {
 	p = p.ForSpec(s.Spec)
 	// Command reports an invalid base URL. Failing here would stop the sandbox for its other users too.
-	endpoints, _ := p.endpoints(s.Host)
+	endpoints, _ := p.paidEndpoints(s)
 	chosen := p.mergeSettings(s, endpoints)
 	b := mountBuilder{host: s.Host, home: s.Home}
 	for _, dir := range p.userDirs {

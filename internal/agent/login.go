@@ -1,91 +1,270 @@
 package agent
 
 import (
-	"encoding/json"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/paddock-sandbox/paddock/internal/agent/login"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
-// maxLogin bounds a file of credentials, which holds a few tokens.
-const maxLogin = 1 << 20
+// A loginMethod says where one agent keeps its login on the host, and what a sandbox gets in its place. The zero value
+// describes an agent that only takes keys.
+type loginMethod struct {
+	format spec.LoginFormat
+	// files lists the agent's stores, the preferred one first. They are at the same paths in a private home.
+	files []configPath
+	// keychainItem, if set, returns the item that comes before the files on macOS.
+	keychainItem func(host.Host) (service, account string)
+	// perProvider is true if the agent uses all the credentials in its store, and not only the first.
+	perProvider bool
+	// serve says how a sandbox uses a credential. It returns false if paddock does not know where that may be sent.
+	serve func(login.Credential) (servedLogin, bool)
+	// present, if set, gives the agent the stand-ins for its logins in a form other than their variables.
+	present func(Setup, []presentedLogin) ([]spec.Var, error)
 
-// MainKeys lists the variables that can hold a key for the agent's main provider. The usual one comes first.
-func (p Profile) MainKeys() []string { return p.apis[0].variables() }
+	// weakKeys lists the variables that give way to a login when they are merely exported, as they do on the host.
+	weakKeys []string
+	// keyChosen, if set, reports whether the user has told the agent on the host to use that key all the same.
+	keyChosen func(h host.Host, value string) bool
+	// keyWinsInside is true if the agent uses a key that it finds inside, even if it has a login.
+	keyWinsInside bool
 
-// ReadsKey reports whether the agent takes a key from that variable.
-func (p Profile) ReadsKey(variable string) bool {
-	return slices.ContainsFunc(p.apis, func(a api) bool { return slices.Contains(a.variables(), variable) })
+	// command holds the arguments with which the agent logs in on the host.
+	command []string
+	// refusedArgs lists the starts of the argument lists that would log in inside.
+	refusedArgs []string
+	// closed lists token endpoints that serve other programs too, and so are closed only where this agent runs.
+	closed []string
 }
 
-// VariableFor returns the variable in which to store a value that the user meant for another. The two differ for a
-// Claude subscription token, which Anthropic's API does not accept as an API key.
-func VariableFor(meant, value string) string {
-	if meant == "ANTHROPIC_API_KEY" && strings.HasPrefix(value, "sk-ant-oat") {
-		return "CLAUDE_CODE_OAUTH_TOKEN"
+// A servedLogin is a credential of the user's, as a sandbox gets it.
+type servedLogin struct {
+	// title completes "your ...", as in "Claude login (Max)".
+	title string
+	// api is the host of the api whose key it replaces.
+	api     string
+	secrets []spec.Secret
+	env     []spec.Var
+}
+
+// A presentedLogin is a credential with its stand-in.
+type presentedLogin struct {
+	login.Credential
+	standIn string
+}
+
+func (l servedLogin) hosts() []string {
+	var hosts []string
+	for _, s := range l.secrets {
+		hosts = append(hosts, s.Hosts...)
 	}
-	return meant
+	return hosts
 }
 
-// A Login is the credential that Codex keeps on the user's machine: either tokens or an API key.
-type Login struct {
-	Path string
-	// Key is set if there are no tokens.
-	Key string
-
-	content []byte
+// offer returns the offer to use the login. Its key does not depend on the account or the plan, so a sandbox follows
+// the user to whichever account they log in to.
+func (l servedLogin) offer() Offer {
+	source := l.secrets[0].Login
+	text := fmt.Sprintf("use your %s at %s; it stays outside", l.title, strings.Join(l.hosts(), " and "))
+	return NewOffer(loginOfferKind, text, append(l.hosts(), string(source.Store.Format), source.Entry)...)
 }
 
-// codexLogin returns the location of Codex's login file.
-func codexLogin() configPath {
-	return configPath{configDir{path: ".codex", envVar: "CODEX_HOME"}, "auth.json"}
-}
+const loginOfferKind = "login"
 
-// ReadCodexLogin reads the user's Codex login. Its errors never quote the file's content.
-func ReadCodexLogin(h host.Host) (Login, error) {
-	const keyField = "OPENAI_API_KEY"
-	const next = `run codex login on this machine, with cli_auth_credentials_store = "file" in its config`
-	login := Login{Path: codexLogin().onHost(h)}
-	path, _, err := h.Resolve(login.Path)
-	var content []byte
-	if err == nil {
-		content, err = safefs.ReadFile(os.OpenFile, path, maxLogin)
+// IsLogin reports whether the offer is to use a login.
+func (o Offer) IsLogin() bool { return strings.HasPrefix(o.Key, loginOfferKind+":") }
+
+// withPlan appends a plan's name to a title, as in "Claude login (Max)".
+func withPlan(title, plan string) string {
+	if plan == "" {
+		return title
 	}
-	if errors.Is(err, fs.ErrNotExist) {
-		return login, msg.WithHint(fmt.Errorf("there is no login at %s", login.Path), next)
+	letters := []rune(msg.Clip(plan))
+	return title + " (" + strings.ToUpper(string(letters[:1])) + string(letters[1:]) + ")"
+}
+
+// hostStores returns the agent's stores on the host that may exist. It leaves out a store that a sandbox could write.
+func (m loginMethod) hostStores(h host.Host) (stores []spec.LoginStore) {
+	if len(m.files) == 0 {
+		return nil
 	}
+	lockDir, _, err := h.Resolve(m.files[0].dir.onHost(h))
 	if err != nil {
-		return login, msg.WithHint(fmt.Errorf("reading %s: %w", login.Path, err), next)
+		lockDir = ""
 	}
-	var fields, tokens map[string]json.RawMessage
-	err = json.Unmarshal(content, &fields)
-	if err == nil {
-		err = json.Unmarshal(fields["tokens"], &tokens)
+	if m.keychainItem != nil && runtime.GOOS == "darwin" {
+		service, account := m.keychainItem(h)
+		stores = append(stores, spec.LoginStore{Format: m.format, Service: service, Account: account, LockDir: lockDir})
 	}
-	if err == nil && len(tokens) > 0 {
-		// A login may hold an API key as well. The tokens work without it, so the key stays outside.
-		fields[keyField] = json.RawMessage("null")
-		login.content, err = json.Marshal(fields)
-		return login, err
+	for _, file := range m.files {
+		path, _, err := h.Resolve(file.onHost(h))
+		if err == nil {
+			stores = append(stores, spec.LoginStore{Format: m.format, File: path, LockDir: lockDir})
+		}
 	}
-	if err := json.Unmarshal(fields[keyField], &login.Key); err != nil || login.Key == "" {
-		return login, msg.WithHint(fmt.Errorf("%s holds neither a login nor a key", login.Path), next)
-	}
-	return login, nil
+	return stores
 }
 
-// CopyTo writes the tokens to a private home, in place of any login there.
-func (l Login) CopyTo(home *os.Root) error {
-	name := codexLogin().inHome()
-	if err := safefs.ReplaceFile(home, name, l.content); err != nil {
-		return msg.WithHint(fmt.Errorf("writing ~/%s in the sandbox: %w", name, err), "in paddock shell, move away what is in its place")
+// read returns the logins in the first of the stores that holds any, and notices about what cannot be used.
+func (m loginMethod) read(h host.Host, stores ...spec.LoginStore) (logins []servedLogin, notices []string) {
+	for _, store := range stores {
+		credentials, err := login.Read(context.Background(), h, store)
+		if err != nil {
+			notices = append(notices, "a login is left out: "+msg.Escape(err.Error()))
+		}
+		if !m.perProvider {
+			credentials = credentials[:min(1, len(credentials))]
+		}
+		var unknown []string
+		for _, c := range credentials {
+			l, ok := m.serve(c)
+			if !ok {
+				unknown = append(unknown, c.Entry)
+				continue
+			}
+			for i := range l.secrets {
+				l.secrets[i].Login = spec.Login{Store: store, Entry: c.Entry}
+			}
+			logins = append(logins, l)
+		}
+		if len(unknown) > 0 {
+			notices = append(notices, msg.Escape(fmt.Sprintf("paddock cannot serve %s from %s; give a key with --secret NAME@HOST",
+				msg.Clip(strings.Join(unknown, ", ")), store)))
+		}
+		if len(logins) > 0 {
+			break
+		}
+	}
+	return logins, notices
+}
+
+// presentLogins gives the agent the stand-ins for the logins among the Spec's secrets. It returns variables to set.
+func (m loginMethod) presentLogins(s Setup) ([]spec.Var, error) {
+	if m.present == nil {
+		return nil, nil
+	}
+	var all []presentedLogin
+	for _, secret := range s.Spec.Secrets {
+		if secret.Login.Store.Format != m.format {
+			continue
+		}
+		credentials, err := login.Read(context.Background(), s.Host, secret.Login.Store)
+		if err != nil {
+			return nil, err
+		}
+		for _, c := range credentials {
+			if c.Entry == secret.Login.Entry {
+				all = append(all, presentedLogin{c, s.StandIns[secret.Name]})
+			}
+		}
+	}
+	return m.present(s, all)
+}
+
+// LoginCommand returns the command with which the user logs in on the host, or "" if paddock serves no login for the
+// agent.
+func (p Profile) LoginCommand() string {
+	if p.login.serve == nil {
+		return ""
+	}
+	return strings.Join(append([]string{p.Name}, p.login.command...), " ")
+}
+
+// LogIn runs the agent's own login on the host, on this process's terminal. It runs in /, so that no project's settings
+// or hooks take effect outside a sandbox.
+func (p Profile) LogIn(ctx context.Context, h host.Host) error {
+	cmd, err := h.Command(ctx, p.Name, p.login.command...)
+	if err != nil {
+		return err
+	}
+	// Some programs take their directory from PWD.
+	cmd.Env = append(cmd.Env, "PWD="+cmd.Dir)
+	terminal, err := os.OpenFile("/dev/tty", os.O_RDWR, 0)
+	if err != nil {
+		return fmt.Errorf("opening the terminal for %s: %w", p.LoginCommand(), err)
+	}
+	defer terminal.Close()
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = terminal, terminal, terminal
+	err = cmd.Run()
+	if exit, exited := errors.AsType[*exec.ExitError](err); exited {
+		return msg.WithHint(errors.New(p.LoginCommand()+" ended with status "+strconv.Itoa(exit.ExitCode())), "run it yourself, and start again")
+	}
+	return err
+}
+
+// CheckArgs fails if the arguments ask the agent to log in, which inside would leave a credential where the sandbox can
+// read it.
+func (p Profile) CheckArgs(args []string) error {
+	if slices.Contains(args, "status") || hasFlag(args, []string{"--help", "-h"}) {
+		return nil
+	}
+	for _, refused := range p.login.refusedArgs {
+		words := strings.Fields(refused)
+		if slices.Equal(args[:min(len(args), len(words))], words) {
+			return msg.WithHint(errors.New("a login is made outside the sandbox, so that nothing inside can read it"),
+				fmt.Sprintf("run %s, and then paddock auth import %s", p.LoginCommand(), p.Name))
+		}
 	}
 	return nil
+}
+
+// readHostSettings returns the content of one of the agent's JSON files on the host, without its comments. It returns
+// nil if that cannot be read.
+func readHostSettings(h host.Host, file configPath) []byte {
+	path, _, err := h.Resolve(file.onHost(h))
+	if err != nil {
+		return nil
+	}
+	content, _ := safefs.ReadFile(os.OpenFile, path, maxSettings)
+	return blankComments(content)
+}
+
+// A LoginStatus describes one login that paddock could serve.
+type LoginStatus struct {
+	Title string
+	// Store says where it is kept.
+	Store string
+	Offer Offer
+}
+
+// HostLogins lists the agent's logins on the host, and notices about those that cannot be used.
+func (p Profile) HostLogins(h host.Host) ([]LoginStatus, []string) {
+	logins, notices := p.login.read(h, p.login.hostStores(h)...)
+	return describeLogins(logins), notices
+}
+
+// MovedLogins lists the agent's logins that MoveLoginsOut has put in dir.
+func (p Profile) MovedLogins(h host.Host, dir string) []LoginStatus {
+	p.movedLogins = dir
+	logins, _ := p.readMovedLogins(h)
+	return describeLogins(logins)
+}
+
+// RemoveMovedLogins removes the agent's logins from dir, and reports whether there were any.
+func (p Profile) RemoveMovedLogins(dir string) (found bool, err error) {
+	names, _ := fs.Glob(os.DirFS(dir), p.Name+".*") // An agent's name is no pattern.
+	for _, name := range names {
+		err = errors.Join(err, os.Remove(filepath.Join(dir, name)))
+	}
+	return len(names) > 0, err
+}
+
+func describeLogins(logins []servedLogin) (all []LoginStatus) {
+	for _, l := range logins {
+		all = append(all, LoginStatus{Title: l.title, Store: l.secrets[0].Login.Store.String(), Offer: l.offer()})
+	}
+	return all
 }

@@ -17,6 +17,8 @@ type Offer struct {
 	Key string
 	// Text is one escaped line that completes "paddock can ...".
 	Text string
+	// Moot is true if a yes would change nothing at present, so that the user is not asked yet.
+	Moot bool
 }
 
 // NewOffer returns an offer of some kind, such as "login", and escapes its text. grants lists all that a yes covers,
@@ -28,9 +30,7 @@ func NewOffer(kind, text string, grants ...string) Offer {
 
 // Offers lists all that the agent could take along from the user's machine, whether or not the user has answered.
 func (p Profile) Offers(h host.Host) []Offer {
-	var offers []Offer
-	offers = append(offers, p.setupOffers(h)...)
-	return offers
+	return append(p.loginOffers(h), p.setupOffers(h)...)
 }
 
 // WithAccepted returns the profile for a user who has accepted the offers with these keys.

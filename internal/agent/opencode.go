@@ -37,7 +37,8 @@ func opencodeProfile() Profile {
 			{host: "openrouter.ai", keys: []key{{name: "OPENROUTER_API_KEY"}}},
 			{host: "opencode.ai", keys: []key{{name: "OPENCODE_API_KEY"}}},
 		},
-		loginHosts: []string{"models.opencode.ai", "auth.openai.com", "chatgpt.com"},
+		loginHosts: []string{"models.opencode.ai"},
+		login:      opencodeLogin(),
 		passedEnv: []string{
 			"OPENCODE_DISABLE_AUTOCOMPACT", "OPENCODE_DISABLE_CLAUDE_CODE_SKILLS", "OPENCODE_DISABLE_LSP_DOWNLOAD",
 			"OPENCODE_DISABLE_MOUSE", "OPENCODE_DISABLE_TERMINAL_TITLE", "OPENCODE_ENABLE_EXPERIMENTAL_MODELS",

@@ -27,8 +27,6 @@ type seed struct {
 	keyPath []string // the names that lead to the value
 	value   string   // JSON
 	mode    seedMode
-	// conflictNotice, if set, is shown to the user when the file has another value.
-	conflictNotice string
 }
 
 // A seedMode says how a seed treats a value that is already there.
@@ -40,6 +38,8 @@ const (
 	replaceFalse
 	// addToList adds the value to an array.
 	addToList
+	// replaceAny replaces whatever is there.
+	replaceAny
 )
 
 // applySeeds applies seeds to their files, and returns notices for the user. The sandbox controls these files, so a
@@ -83,9 +83,7 @@ func seedFile(home *os.Root, file string, seeds []seed) (notices []string, err e
 		return nil, err
 	}
 	for _, s := range seeds {
-		if !doc.applySeed(s) && s.conflictNotice != "" {
-			notices = append(notices, s.conflictNotice)
-		}
+		doc.applySeed(s)
 	}
 	if bytes.Equal(doc.text, old) {
 		return notices, nil

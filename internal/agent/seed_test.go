@@ -92,11 +92,11 @@ func TestKeyAddedLaterInASubdirectory(t *testing.T) {
 	}
 }
 
-func TestEarlierLoginIsKept(t *testing.T) {
+func TestGeminiIsSetToWhatPays(t *testing.T) {
 	w := newWorld(t, "GEMINI_API_KEY=k")
 	w.write("private/.gemini/settings.json", `{"security":{"auth":{"selectedType":"oauth-personal"}}}`)
-	w.holds(strings.Join(w.prepare("gemini").Notices, "\n"), "/auth")
-	w.holds(w.read("private/.gemini/settings.json"), "oauth-personal", "usageStatisticsEnabled")
+	w.prepare("gemini")
+	w.holds(w.read("private/.gemini/settings.json"), "gemini-api-key", "usageStatisticsEnabled")
 }
 
 func TestHostileSettings(t *testing.T) {

@@ -15,6 +15,7 @@ const (
 	safeMode   conditions = 1 << iota // prompts stay on
 	hasKey                            // a key is set
 	hasBaseURL                        // a base URL is set
+	hasLogin                          // a login pays, and has the form of no key
 )
 
 // A setting is a piece of configuration that an agent gets when it starts. In its flags, variables and seeds, <dir>,
@@ -48,6 +49,9 @@ func (p Profile) mergeSettings(s Setup, endpoints []endpoint) setting {
 		forAPI := mode
 		if len(e.secrets) > 0 {
 			forAPI |= hasKey
+		}
+		if e.byLogin {
+			forAPI |= hasLogin
 		}
 		if e.url != "" {
 			forAPI |= hasBaseURL

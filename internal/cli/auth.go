@@ -63,14 +63,18 @@ Give the name of an environment variable, such as GH_TOKEN, or of an agent, such
 }
 
 func authStatusCommand() *cobra.Command {
-	v := newSettingsVerb("status", "Show which keys are stored or set in the environment, without their values", argsBetween(0, 0))
+	v := newSettingsVerb("status", "Show which keys and logins there are, without their values", argsBetween(0, 0))
 	get := func(m settings.Manager, _ []string) ([]settings.Key, error) { return m.Keys() }
 	return withReport(v, get, keyRows)
 }
 
 func authClearCommand() *cobra.Command {
-	v := newSettingsVerb("clear NAME|AGENT|--all", "Remove a stored key", argsBetween(0, 1))
-	all := v.Flags().Bool("all", false, "remove every stored key")
+	v := newSettingsVerb("clear NAME|AGENT|--all", "Remove a stored key, or stop using an agent's login", argsBetween(0, 1))
+	v.Long = v.Short + `.
+
+For an agent, this also forgets your answers, so that the next start asks again, and removes
+the logins that were moved out of sandboxes. It never logs the agent out on your machine.`
+	all := v.Flags().Bool("all", false, "do that for every key and every agent")
 	v.completeArgs(func(m settings.Manager) []string {
 		keys, _ := m.Store.Keys() // A completion has nowhere to show an error.
 		return slices.Sorted(maps.Keys(keys))
@@ -89,8 +93,18 @@ func authClearCommand() *cobra.Command {
 }
 
 func authImportCommand() *cobra.Command {
-	v := newSettingsVerb("import codex", "Copy your Codex login into this sandbox, where the agent can read it", argsBetween(1, 1))
-	v.withSandboxFlag().completeArgs(func(settings.Manager) []string { return []string{"codex"} })
+	v := newSettingsVerb("import AGENT", "Let sandboxes use an agent's login and set-up from your machine", argsBetween(1, 1))
+	v.Long = v.Short + `.
+
+This says yes to all that the agent's first start would ask, and lists it. It needs no
+terminal. The login stays where it is: a sandbox gets a stand-in for it. A login that was
+made inside the selected sandbox is moved out of its home.`
+	v.withSandboxFlag().completeArgs(func(settings.Manager) (names []string) {
+		for _, profile := range agent.All() {
+			names = append(names, profile.Name)
+		}
+		return names
+	})
 	return v.withAction(func(m settings.Manager, args []string) error { return m.ImportLogin(args[0]) })
 }
 
@@ -101,6 +115,8 @@ func keyRows(keys []settings.Key) [][]string {
 		switch {
 		case key.GitHub != nil:
 			where = describeGitHubImport(key.GitHub)
+		case key.Login != nil:
+			where = describeLogin(key)
 		case key.Environment && key.Stored:
 			where = "in the environment, which hides the stored one"
 		case key.Environment:
@@ -111,4 +127,15 @@ func keyRows(keys []settings.Key) [][]string {
 		rows = append(rows, []string{key.Name, listCell(key.Agents), where})
 	}
 	return rows
+}
+
+func describeLogin(key settings.Key) string {
+	switch l := key.Login; {
+	case l.Sandbox != "":
+		return l.Title + ": " + l.Sandbox
+	case l.Accepted:
+		return l.Title + ", in " + l.Store
+	default:
+		return l.Title + ", not used until paddock auth import " + key.Agents[0]
+	}
 }

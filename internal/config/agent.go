@@ -58,17 +58,18 @@ func (b *builder) addAgent() error {
 	if err := b.addAnswers(); err != nil {
 		return err
 	}
+	if err := b.addKeyPlaceholders(); err != nil {
+		return err
+	}
+	if b.Level != spec.None {
+		if err := b.Agent.CheckArgs(b.Args); err != nil {
+			return err
+		}
+	}
+	_, b.MovedLogins = b.store.LoginDirs(b.ID)
 	keys, err := b.store.Keys()
 	if err != nil {
 		return err
-	}
-	// A profile looks for keys in the environment. A key that is stored, or that a command prints, gets a placeholder
-	// there, so that the profile sees it as set.
-	for _, name := range agent.KeyVariables() {
-		fromCommand := slices.ContainsFunc(b.Secrets, func(s spec.Secret) bool { return s.Name == name && s.Command != "" })
-		if b.host.Getenv(name) == "" && (fromCommand || keys[name] != "") {
-			b.AgentGiven = append(b.AgentGiven, spec.Var{Name: name, Value: "elsewhere"})
-		}
 	}
 	setup := b.readUserSetup()
 	b.giveRouting(setup, keys)
@@ -81,6 +82,7 @@ func (b *builder) addAgent() error {
 	}
 	b.Programs = []string{needs.Program}
 	b.Routes = needs.Routes
+	b.Closed, b.NeedsLogin = needs.Closed, needs.NeedsLogin
 	b.AgentEnv = needs.Env
 	b.notices = append(b.notices, needs.Notices...)
 	var hosts []string
@@ -88,7 +90,9 @@ func (b *builder) addAgent() error {
 		hosts = append(hosts, route.Name)
 	}
 	for _, secret := range needs.Secrets {
-		hosts = append(hosts, secret.Hosts...)
+		if secret.Only == "" {
+			hosts = append(hosts, secret.Hosts...)
+		}
 		// A value from the agent's settings goes to its own hosts only, even if another secret has the same name.
 		if secret.Lookup != nil || secret.Command != "" {
 			b.Secrets = append(b.Secrets, secret)

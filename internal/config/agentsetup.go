@@ -26,7 +26,7 @@ func (b *builder) giveRouting(setup usersetup.Setup, stored map[string]string) {
 	for _, key := range setup.Keys {
 		v := spec.Var{Name: key.Variable}
 		if key.Command != "" || b.keyValue(key, stored) != "" {
-			v.Value = "elsewhere"
+			v.Value = agent.KeyElsewhere
 		}
 		b.AgentGiven = append(b.AgentGiven, v)
 	}

@@ -47,6 +47,10 @@ func (b *builder) addEnv(s Setting) error {
 		b.AgentGiven = append(b.AgentGiven, spec.Var{Name: name, Value: value})
 		return nil
 	}
+	// Only the user can route an agent to a cloud, since that decides which credential it gets.
+	if b.Agent != nil && !s.fromProject && agent.IsCloudVariable(name) {
+		b.AgentGiven = append(b.AgentGiven, spec.Var{Name: name, Value: value})
+	}
 	b.Env = append(b.Env, spec.Var{Name: name, Value: value})
 	return nil
 }

@@ -34,9 +34,13 @@ func (c *Config) unansweredOffers(profile agent.Profile) ([]agent.Offer, error) 
 		return nil, err
 	}
 	profile = profile.InProject(c.Workspace.Root, c.Workspace.Dir, c.Workspace.GitDirs)
-	return slices.DeleteFunc(profile.Offers(c.host), func(offer agent.Offer) bool {
+	placeholders, err := c.storedKeyPlaceholders()
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(profile.Offers(agent.HostWithEnv(c.host, placeholders)), func(offer agent.Offer) bool {
 		_, answered := answers[offer.Key]
-		return answered
+		return answered || offer.Moot
 	}), nil
 }
 
@@ -49,6 +53,8 @@ func (b *builder) addAnswers() error {
 	}
 	b.Accepted = answers.Accepted()
 	unanswered, err := b.unansweredOffers(*b.Agent)
+	// The line about who pays already names a login that waits for an answer.
+	unanswered = slices.DeleteFunc(unanswered, agent.Offer.IsLogin)
 	if len(unanswered) == 0 {
 		return err
 	}

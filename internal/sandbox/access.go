@@ -23,6 +23,8 @@ type access struct {
 	routes     []spec.Route
 	// gitHubLogins are replaced along with the rules, unlike other secrets, so that the user can take them back.
 	gitHubLogins []spec.Secret
+	// closed holds the token endpoints of the agents that have joined.
+	closed []policy.Rule
 	// sandboxName is the name that hints must give after -s, or "" if no user needs that flag.
 	sandboxName string
 }
@@ -34,6 +36,7 @@ func (a access) equal(b access) bool {
 	}
 	return a.noNetwork == b.noNetwork &&
 		a.sandboxName == b.sandboxName &&
+		slices.Equal(a.closed, b.closed) &&
 		slices.Equal(a.secrets, b.secrets) &&
 		reflect.DeepEqual(a.gitHubLogins, b.gitHubLogins) &&
 		maps.Equal(a.blocklists, b.blocklists) &&
@@ -76,6 +79,7 @@ func (in *instance) withRules(ctx context.Context, s *spec.Spec, cached func(pol
 func (in *instance) withSecretsAndRoutes(ctx context.Context, a access, o Options) (_ access, err error) {
 	a.sandboxName = cmp.Or(a.sandboxName, o.nameForHints())
 	a.routes = upsert(a.routes, o.Spec.Routes, func(a, b spec.Route) bool { return a.Name == b.Name })
+	a.closed = upsert(a.closed, o.Spec.Closed, func(a, b policy.Rule) bool { return a == b })
 	a.secrets, err = in.bindSecrets(ctx, a.secrets, o)
 	return a, err
 }

@@ -49,7 +49,7 @@ func (in *instance) fillCommand(ctx context.Context, o Options, cmd *protocol.Co
 	launch.Notices = append(launch.Notices, in.importConversations(o)...)
 	env := slices.Concat(hostfs.WithTerminalAndLocale(in.plan.env, o.Host), launch.Env, []spec.Var{{Name: "PWD", Value: s.Dir}}, s.AgentEnv, s.Env)
 	for _, secret := range s.Secrets {
-		env = append(env, spec.Var{Name: secret.Name, Value: in.Box.StandIn(secret.Name)})
+		env = append(env, spec.Var{Name: secret.Name, Value: in.standIn(secret)})
 	}
 	cmd.Argv, cmd.Env, cmd.Dir = launch.Argv, environ(in.withGitAccess(ctx, env, s)), s.Dir
 	return launch.Notices, nil
@@ -65,7 +65,7 @@ func (in *instance) withAgentSetup(o Options, use func(agent.Setup) error) error
 	defer home.Close()
 	standIns := map[string]string{}
 	for _, secret := range o.Spec.Secrets {
-		standIns[secret.Name] = in.Box.StandIn(secret.Name)
+		standIns[secret.Name] = in.standIn(secret)
 	}
 	o.Host.Untrusted = in.Host.Untrusted
 	return use(agent.Setup{

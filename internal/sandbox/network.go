@@ -100,6 +100,7 @@ func (in *instance) serveGateway(ctx context.Context, network protocol.Network) 
 	in.cleanups = append(in.cleanups, func() error {
 		err := g.Close()
 		serving.Wait()
+		in.closeLogins()
 		in.reports = append(in.reports, g.Summary())
 		return err
 	})
@@ -108,7 +109,7 @@ func (in *instance) serveGateway(ctx context.Context, network protocol.Network) 
 // gatewayConfig returns the gateway's settings for the access a.
 func (in *instance) gatewayConfig(a access) gateway.Config {
 	c := in.baseConfig
-	c.Policy = composePolicy(a.layers, a.blocklists, in.mirrorRules)
+	c.Policy = composePolicy(a.layers, a.closed, a.blocklists, in.mirrorRules)
 	c.Secrets = in.gatewaySecrets(a.secrets)
 	in.addGitHubLogins(&c, a)
 	c.Routes = a.routes

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/network/blocklist"
 	"github.com/paddock-sandbox/paddock/internal/network/pkgsources"
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
@@ -32,7 +33,7 @@ func (o Options) Policy(ctx context.Context, layers []policy.Layer) (func() *pol
 	if err != nil {
 		return nil, err
 	}
-	return composePolicy(layers, loaded, o.lazyMirrorRules(ctx)), nil
+	return composePolicy(layers, nil, loaded, o.lazyMirrorRules(ctx)), nil
 }
 
 func (o Options) blocklists() blocklist.Cache { return blocklist.New(o.guardedHost(), o.Store.Cache) }
@@ -65,9 +66,9 @@ func (o Options) loadBlocklists(ctx context.Context, layers []policy.Layer, cach
 	return loaded, nil
 }
 
-// composePolicy returns a function that builds the policy from its layers, their blocklists and the mirrors' rules. The
-// work is done only at the first call.
-func composePolicy(layers []policy.Layer, loaded blocklistSet, mirrors func() []policy.Rule) func() *policy.Policy {
+// composePolicy returns a function that builds the policy from its layers, their blocklists and the mirrors' rules, and
+// puts the closed token endpoints on top. The work is done only at the first call.
+func composePolicy(layers []policy.Layer, closed []policy.Rule, loaded blocklistSet, mirrors func() []policy.Rule) func() *policy.Policy {
 	return sync.OnceValue(func() *policy.Policy {
 		layers := slices.Clone(layers)
 		for i, layer := range layers {
@@ -79,7 +80,7 @@ func composePolicy(layers []policy.Layer, loaded blocklistSet, mirrors func() []
 				layers[i].Rules = slices.Concat(layer.Rules, mirrors())
 			}
 		}
-		return policy.New(layers...)
+		return policy.New(append(layers, agent.ClosedLayer(closed))...)
 	})
 }
 

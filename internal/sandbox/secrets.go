@@ -10,9 +10,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/paddock-sandbox/paddock/internal/agent/login"
 	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/network/gateway"
+	"github.com/paddock-sandbox/paddock/internal/network/secret"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
@@ -27,6 +29,12 @@ const (
 type secretBinding struct {
 	name, host, value, command string
 	shared                     bool
+	only                       string
+	// prefix starts the stand-in. A command that started before the value changed may still have formerPrefix.
+	prefix, formerPrefix string
+	// login and source are set if the value is the access token of a login.
+	login  spec.Login
+	source *login.Source
 }
 
 // bindSecrets returns held with the secrets of the user o added.
@@ -36,13 +44,30 @@ func (in *instance) bindSecrets(ctx context.Context, held []secretBinding, o Opt
 		if s.Grant != nil {
 			continue // See addGitHubLogins.
 		}
-		value, err := in.secretValue(ctx, s, o, slices.Concat(held, more))
+		var (
+			source *login.Source
+			value  string
+			err    error
+		)
+		if s.Login != (spec.Login{}) {
+			source, value, err = in.openLogin(ctx, s.Login, slices.Concat(held, more))
+		} else {
+			value, err = in.secretValue(ctx, s, o, slices.Concat(held, more))
+		}
 		if err != nil {
 			return nil, fmt.Errorf("the secret %s: %w", s.Name, err)
 		}
 		in.log.Redact(value)
 		for _, host := range s.Hosts {
-			b := secretBinding{name: s.Name, host: host, value: value, command: s.Command, shared: s.Shared}
+			b := secretBinding{name: s.Name, host: host, value: value, command: s.Command, shared: s.Shared, only: s.Only}
+			b.login, b.source = s.Login, source
+			b.prefix = cmp.Or(s.Prefix, secret.PublicPrefix(value))
+			if i := slices.IndexFunc(held, b.replaces); i >= 0 {
+				b.formerPrefix = held[i].formerPrefix
+				if held[i].prefix != b.prefix {
+					b.formerPrefix = held[i].prefix
+				}
+			}
 			b.shared = b.shared || slices.ContainsFunc(more, func(other secretBinding) bool { return other.shared && b.replaces(other) })
 			more = append(more, b)
 		}
@@ -78,18 +103,27 @@ func (in *instance) secretValue(ctx context.Context, s spec.Secret, o Options, k
 	return cmp.Or(keys[s.From], config.DotenvValue(s)), err
 }
 
-// gatewaySecrets converts bindings for the gateway. The newest comes first, because the first match wins when two cover
-// the same host.
+// gatewaySecrets converts bindings for the gateway. The first match wins, so the newest comes first, and a stand-in with
+// a prefix comes before the bare one that it contains. The bare one is what a dotenv file shows inside.
 func (in *instance) gatewaySecrets(held []secretBinding) []gateway.Secret {
-	var all []gateway.Secret
+	var prefixed, bare []gateway.Secret
 	for _, b := range slices.Backward(held) {
-		secret := gateway.Secret{Name: b.name, StandIn: in.Box.StandIn(b.name), Value: b.value, Hosts: []string{b.host}, Shared: b.shared}
+		s := gateway.Secret{Name: b.name, StandIn: in.Box.StandIn(b.name), Value: b.value, Hosts: []string{b.host}, Shared: b.shared, Only: b.only}
 		if b.command != "" {
-			secret.Renew = func(ctx context.Context) (string, error) { return in.runSecretCommand(ctx, b.command) }
+			s.Renew = func(ctx context.Context) (string, error) { return in.runSecretCommand(ctx, b.command) }
 		}
-		all = append(all, secret)
+		if b.source != nil {
+			s.Lookup = lookupIn(b)
+		}
+		bare = append(bare, s)
+		for _, prefix := range []string{b.prefix, b.formerPrefix} {
+			if prefix != "" {
+				s.StandIn = prefix + in.Box.StandIn(b.name)
+				prefixed = append(prefixed, s)
+			}
+		}
 	}
-	return all
+	return append(prefixed, bare...)
 }
 
 // runSecretCommand runs one of the user's commands on the host, and returns its output as the value of a secret. Errors

@@ -69,13 +69,14 @@ func checkAgents(h host.Host) (checks []Check) {
 	}
 	var given []spec.Var
 	for _, name := range agent.KeyVariables() {
-		if stored[name] != "" {
-			given = append(given, spec.Var{Name: name, Value: "stored"})
+		if stored[name] != "" && h.Getenv(name) == "" {
+			given = append(given, spec.Var{Name: name, Value: agent.KeyElsewhere})
 		}
 	}
 	for _, profile := range agent.All() {
 		c := Check{Name: profile.Name, Status: Gap}
-		needs, err := profile.Requirements(agent.HostWithEnv(h, given))
+		answers, _ := store.Store{State: stateDir(h)}.Answers(profile.Name) // A start reports a damaged file.
+		needs, err := profile.WithAccepted(answers.Accepted()).Requirements(agent.HostWithEnv(h, given))
 		switch {
 		case errors.Is(err, exec.ErrNotFound):
 			c.Status = Absent
@@ -90,7 +91,12 @@ func checkAgents(h host.Host) (checks []Check) {
 		default:
 			var names []string
 			for _, secret := range needs.Secrets {
-				if h.Getenv(secret.From) == "" {
+				switch {
+				case secret.Login != spec.Login{}:
+					secret.From = "the login in " + secret.Login.Store.String()
+				case secret.Command != "":
+					secret.From = secret.Command
+				case h.Getenv(secret.From) == "":
 					secret.From += " (stored)"
 				}
 				names = append(names, secret.From)

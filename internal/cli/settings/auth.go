@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"unicode"
@@ -90,13 +89,9 @@ func (m Manager) ClearKey(name string) error {
 	if err != nil {
 		return err
 	}
-	var cleared []string
-	forgotten, err := m.Store.ForgetAnswers(name)
+	cleared, err := m.forgetAgent(name)
 	if err != nil {
 		return err
-	}
-	if forgotten {
-		cleared = append(cleared, "your answers for "+name)
 	}
 	err = m.Store.UpdateKeys(func(keys map[string]string) error {
 		for _, variable := range variables {
@@ -111,17 +106,18 @@ func (m Manager) ClearKey(name string) error {
 		return nil
 	})
 	if err == nil {
-		m.notifyf("cleared %s", strings.Join(cleared, ", "))
+		m.notifyf("cleared %s; a sandbox that is up keeps what it has until it stops", strings.Join(cleared, ", "))
 	}
 	return err
 }
 
-// ClearKeys removes every stored key.
+// ClearKeys removes every stored key, every answer and every login that was moved out of a sandbox.
 func (m Manager) ClearKeys() error {
 	_, gitHubErr := m.clearGitHub()
-	err := errors.Join(gitHubErr, m.Store.ClearKeys(), m.Store.ClearAnswers())
+	_, movedErr := m.removeMovedLogins(agent.All()...)
+	err := errors.Join(gitHubErr, movedErr, m.Store.ClearKeys(), m.Store.ClearAnswers())
 	if err == nil {
-		m.notifyf("cleared all stored keys")
+		m.notifyf("cleared all stored keys and answers")
 	}
 	return err
 }
@@ -134,9 +130,11 @@ type Key struct {
 	Stored      bool     `json:"stored"`
 	// GitHub is set if this is not a variable, but an import of the gh login.
 	GitHub *store.GitHubImport `json:"github,omitempty"`
+	// Login is set if the row is for a login, and not for a variable.
+	Login *Login `json:"login,omitempty"`
 }
 
-// Keys lists the variables that agents read their keys from, and all stored variables.
+// Keys lists the variables that agents read their keys from, all stored variables, and the agents' logins.
 func (m Manager) Keys() ([]Key, error) {
 	stored, err := m.Store.Keys()
 	names := slices.AppendSeq(agent.KeyVariables(), maps.Keys(stored))
@@ -152,57 +150,6 @@ func (m Manager) Keys() ([]Key, error) {
 		all = append(all, key)
 	}
 	imports, importsErr := m.gitHubKeys()
-	return append(all, imports...), errors.Join(err, importsErr)
-}
-
-// ImportLogin copies the user's Codex login into the sandbox's private home. If the login is only an API key, the key
-// is stored instead, so that it stays outside the sandbox.
-func (m Manager) ImportLogin(name string) error {
-	const codex = "codex"
-	if profile, ok := agent.Lookup(name); ok {
-		accepted, err := m.acceptOffers(profile)
-		if accepted > 0 || err != nil {
-			return err
-		}
-	}
-	if name != codex {
-		return msg.WithHint(errors.New("only the login of codex can be imported"),
-			"for claude, store what claude setup-token prints with paddock auth set claude; otherwise log in inside")
-	}
-	login, err := agent.ReadCodexLogin(m.guardedHost())
-	if err != nil {
-		return err
-	}
-	if login.Key != "" {
-		m.notifyf("%s holds only an API key, which can stay outside the sandbox", login.Path)
-		return m.SetKey(codex, strings.NewReader(login.Key))
-	}
-	keys, err := m.Keys()
-	if err != nil {
-		return err
-	}
-	c, err := m.loadConfig()
-	if err != nil {
-		return err
-	}
-	box, err := c.Open(m.Store)
-	if err != nil {
-		return err
-	}
-	home, err := os.OpenRoot(box.Home())
-	if err != nil {
-		return err
-	}
-	defer home.Close()
-	if err := login.CopyTo(home); err != nil {
-		return err
-	}
-	m.notifyf("copied %s to the private home of %s, where the agent can read it", login.Path, box.ID)
-	m.notifyf("a refresh token works once: when either copy is refreshed, the other may be logged out")
-	for _, key := range keys {
-		if slices.Contains(key.Agents, codex) && (key.Environment || key.Stored) {
-			m.notifyf("while %s is set or stored, Codex uses that key and not the login", key.Name)
-		}
-	}
-	return nil
+	logins, loginsErr := m.logins()
+	return slices.Concat(all, logins, imports), errors.Join(err, importsErr, loginsErr)
 }

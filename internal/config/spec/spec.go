@@ -42,6 +42,10 @@ type Spec struct {
 	Accepted []string
 	// AgentSetup is what the agent gets of the user's own settings.
 	AgentSetup AgentSetup
+	// MovedLogins is the directory of the logins that were moved out of the sandbox's home.
+	MovedLogins string
+	// NeedsLogin is true if the user has no credential at all for the agent.
+	NeedsLogin bool
 	// Instructions are appended to the agent's own. AgentMemory is the initial content of the agent's memory file.
 	Instructions, AgentMemory []string
 	// NoOutsideHistory keeps out the conversations and the memory that the user's agent has from outside any sandbox.
@@ -49,6 +53,8 @@ type Spec struct {
 
 	// Layers holds the network rules, lowest first.
 	Layers []policy.Layer
+	// Closed holds the agent's token endpoints, as deny rules that rank above all the Layers.
+	Closed []policy.Rule
 	// NoNetwork means that the user is not asked about connections that no rule covers.
 	NoNetwork bool
 	Secrets   []Secret
@@ -220,6 +226,12 @@ type Secret struct {
 	// Lookup, if set, returns the value, which stands in the user's settings of an agent. Only Command comes before it.
 	// It is a function so that a Spec that is printed or stored cannot show the value.
 	Lookup func() string `json:"-"`
+	// Login, if set, supplies the value instead.
+	Login Login
+	// Prefix, if set, starts the stand-in in place of the value's own public prefix.
+	Prefix string
+	// Only, if set, limits the requests that carry the value. It is the path and the methods of a rule.
+	Only string
 	// Hosts are the only hosts that receive the value. Each is written as in a rule, and its port defaults to 443.
 	Hosts []string
 	// Shared lets requests to those hosts carry other credentials as well.

@@ -9,7 +9,7 @@ import (
 	"github.com/coder/websocket"
 )
 
-const responsesPath = "/v1/responses"
+const responsesPath = "/responses"
 
 func readOpenAI(body []byte) (t turn, err error) {
 	var request struct {

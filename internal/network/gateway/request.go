@@ -109,6 +109,10 @@ func requestRefusal(d destination, v, nearest policy.Verdict, method, path strin
 	if v.Outcome == policy.Unmatched {
 		f.Reason += "; other requests are " + nearest.String()
 	}
+	if v.Layer == policy.LayerLogins {
+		f.Remedy = "log in outside the sandbox, and run paddock auth import AGENT"
+		return f
+	}
 	// The client chose the path, and a * in it would make the suggested rule wider than this request.
 	rule, err := policy.ParseRule(policy.Allow, ruleToAllow(policy.Verdict{}, d)+cmp.Or(strings.TrimSuffix(path, "/"), "/")+" "+method)
 	if err == nil && !strings.Contains(path, "*") {

@@ -2,9 +2,12 @@ package gateway
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"net/http"
+
+	"github.com/paddock-sandbox/paddock/internal/network/secret"
 )
 
 const (
@@ -35,10 +38,21 @@ func (g *Gateway) send(transport http.RoundTripper, r *http.Request, e Event) (*
 // server answers 401 to a secret that can be renewed, it retries once with the new value. The retry is safe because a
 // 401 means that the request was not applied.
 func (g *Gateway) sendWithSecrets(transport http.RoundTripper, w *echoWriter, r *http.Request, d destination, e Event) (*http.Response, error) {
+	reportRenewal := func(name string, err error) {
+		renewal := newEvent(Renewed, d)
+		renewal.Secrets = []string{name}
+		if err != nil {
+			renewal.Reason = err.Error()
+		}
+		g.report(renewal)
+	}
+	methods, path := requestedMethods(r), cmp.Or(r.URL.Opaque, r.URL.EscapedPath())
+	bound := func() secret.Binding { return g.secretsFor(d).ForRequest(methods, path) }
+	bound().Update(g.ctx, r.Header, reportRenewal)
 	withSecrets := func() *http.Request {
 		out := r.WithContext(r.Context()) // A deep copy would miss the trailers, which arrive later.
 		out.Header = r.Header.Clone()
-		w.echo = g.secretsFor(d).Swap(out.Header)
+		w.echo = bound().Swap(out.Header)
 		e.Secrets = w.echo.Used()
 		return out
 	}
@@ -56,14 +70,7 @@ func (g *Gateway) sendWithSecrets(transport http.RoundTripper, w *echoWriter, r 
 	if err != nil || resp.StatusCode != http.StatusUnauthorized {
 		return resp, err
 	}
-	changed := w.echo.Renew(g.ctx, func(name string, err error) {
-		renewal := newEvent(Renewed, d)
-		renewal.Secrets = []string{name}
-		if err != nil {
-			renewal.Reason = err.Error()
-		}
-		g.report(renewal)
-	})
+	changed := w.echo.Renew(g.ctx, reportRenewal)
 	if !changed || !repeatable {
 		return resp, nil
 	}

@@ -25,15 +25,15 @@ func (p *Policy) uninspected(name string, port uint16) Verdict {
 
 // Request decides on one request, whose path is as CanonicalPath returns it.
 func (p *Policy) Request(name string, port uint16, method, canonicalPath string) Verdict {
-	return p.byName(name, func(r *Rule) bool { return r.matchesPort(port) && r.matchesRequest(method, canonicalPath) })
+	return p.byName(name, func(r *Rule) bool { return r.matchesPort(port) && r.MatchesRequest(method, canonicalPath) })
 }
 
 // ForRequests reports whether the rule has a path or methods.
 func (r Rule) ForRequests() bool { return r.path != "" }
 
-// matchesRequest reports whether the rule covers a request. An allow rule must match exactly, while a deny rule matches
+// MatchesRequest reports whether the rule covers a request. An allow rule must match exactly, while a deny rule matches
 // every spelling that a lenient server would accept.
-func (r Rule) matchesRequest(method, path string) bool {
+func (r Rule) MatchesRequest(method, path string) bool {
 	if !r.ForRequests() {
 		return true
 	}

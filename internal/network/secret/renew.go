@@ -81,13 +81,16 @@ func (s *valueHistory) renew(ctx context.Context, refused string, fetch func(con
 
 // Renewable reports whether the request carries a value that can be fetched again.
 func (e *Echo) Renewable() bool {
-	return slices.ContainsFunc(e.used, func(s Secret) bool { return s.Renew != nil })
+	return slices.ContainsFunc(e.used, func(s Secret) bool { return s.Renew != nil || s.Lookup != nil })
 }
 
 // Renew is called after the server has rejected the request's secrets. It fetches each of them again, subject to a rate
 // limit, and calls onFetch after each fetch. It reports whether any value has changed.
 func (e *Echo) Renew(ctx context.Context, onFetch func(name string, err error)) (changed bool) {
 	for _, s := range e.used {
+		if s.Lookup != nil && s.lookUp(ctx, s.Value, onFetch) {
+			changed = true
+		}
 		if s.Renew != nil && s.history.renew(ctx, s.Value, s.Renew, func(err error) { onFetch(s.Name, err) }) {
 			changed = true
 		}

@@ -30,7 +30,13 @@ type Secret struct {
 	Shared bool
 	// Renew, if set, fetches the value again. Its error must not contain a secret.
 	Renew func(context.Context) (string, error)
+	// Lookup, if set, returns the current value. It is called before each request that uses the secret, and again with
+	// the refused value after a 401. It limits its own work, and may return a value together with an error.
+	Lookup func(ctx context.Context, refused string) (string, error)
+	// Only, if set, limits the requests that carry the value. It is the path and the methods of a rule.
+	Only string
 
+	only    policy.Rule
 	history *valueHistory
 }
 
@@ -50,6 +56,9 @@ func (s *Set) Next(secrets []Secret) (*Set, error) {
 	set := &Set{cookies: cmp.Or(s.cookies, new(cookieJar))}
 	for _, secret := range secrets {
 		rules, err := secret.check()
+		if err == nil && secret.Only != "" {
+			secret.only, err = policy.ParseRule(policy.Allow, "*"+secret.Only)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("secret %s: %w", msg.Escape(secret.Name), err)
 		}

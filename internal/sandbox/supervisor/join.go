@@ -197,8 +197,12 @@ func (u Use) resolve(c *config.Config) (o sandbox.Options, notes []string, err e
 		}
 		o.Agent = &profile
 	}
+	moved, err := c.MoveLoginsOut(o.Agent != nil || o.Shell)
+	if err != nil {
+		return o, nil, err
+	}
 	o.Spec, notes, err = c.Spec(config.Purpose{Agent: o.Agent, Args: o.Args})
-	return o, notes, err
+	return o, append(moved, notes...), err
 }
 
 // profile returns the agent that u names.

@@ -1,0 +1,107 @@
+package config
+
+import (
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/paddock-sandbox/paddock/internal/agent"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+)
+
+// logInKey is the key under which the store remembers that the user does not want to be offered a login.
+const logInKey = "log-in"
+
+// MoveLoginsOut moves the logins and keys in the sandbox's private home to where no sandbox can read them, and returns
+// notices for the user. It must come before the Spec is built, which looks for them there. Unless always is set, it
+// searches only a home that it has never searched, so that a plain command does not wait for it.
+func (c *Config) MoveLoginsOut(always bool) ([]string, error) {
+	if !c.Exists {
+		return nil, nil
+	}
+	home, logins := c.store.LoginDirs(c.ID)
+	if _, err := os.Stat(logins); err == nil && !always {
+		return nil, nil
+	}
+	notices, err := agent.MoveLoginsOut(c.host, home, logins)
+	if err != nil {
+		return nil, fmt.Errorf("looking for logins in the sandbox's home: %w", err)
+	}
+	return notices, nil
+}
+
+// OfferLogin calls logIn if the user has no credential at all for an agent, unless they have declined before. logIn
+// reports whether the user has agreed to log in on the host, and to have that login used.
+func (c *Config) OfferLogin(profile agent.Profile, args []string, logIn func(agent.Profile, host.Host) (bool, error)) error {
+	answers, err := c.store.Answers(profile.Name)
+	if _, declined := answers[logInKey]; declined || err != nil {
+		return err
+	}
+	if !c.needsLogin(profile, args) {
+		return nil
+	}
+	agreed, err := logIn(profile, c.host)
+	if err != nil {
+		return err
+	}
+	if !agreed {
+		return c.store.Answer(profile.Name, []string{logInKey}, false)
+	}
+	var keys []string
+	for _, offer := range profile.Offers(c.host) {
+		if offer.IsLogin() {
+			keys = append(keys, offer.Key)
+		}
+	}
+	return c.store.Answer(profile.Name, keys, true)
+}
+
+// needsLogin reports whether the agent would start with nothing to work with, and could log in on the host. A mistake in
+// the settings is left for the start to report.
+func (c *Config) needsLogin(profile agent.Profile, args []string) bool {
+	if _, err := c.host.LookPath(profile.Name); err != nil || profile.LoginCommand() == "" {
+		return false
+	}
+	s, _, err := c.build(Purpose{Agent: &profile, Args: args, DisplayOnly: true})
+	if err != nil || !s.NeedsLogin {
+		return false
+	}
+	// The user may be passing a key or a secret of their own.
+	isKey := func(v spec.Var) bool { return profile.ReadsKey(v.Name) }
+	return len(s.Secrets) == 0 && !slices.ContainsFunc(s.Env, isKey)
+}
+
+// addKeyPlaceholders shows the agent's profile, which looks for keys in the environment, those that the user has given
+// to paddock in another way.
+func (b *builder) addKeyPlaceholders() error {
+	stored, err := b.storedKeyPlaceholders()
+	b.AgentGiven = append(b.AgentGiven, stored...)
+	for _, s := range b.Secrets {
+		if !slices.Contains(agent.KeyVariables(), s.Name) {
+			continue
+		}
+		exported := b.host.Getenv(s.Name) != ""
+		if exported && b.Agent.PrefersDeclaredKey() || !exported && s.Command != "" {
+			b.AgentGiven = append(b.AgentGiven, spec.Var{Name: s.Name, Value: agent.KeyElsewhere})
+		}
+	}
+	// A key that the user passes in with --env stays a secret, so that the clash is reported and the value stays outside.
+	for _, v := range b.Env {
+		if b.Agent.ReadsKey(v.Name) && b.host.Getenv(v.Name) != "" {
+			b.AgentGiven = append(b.AgentGiven, spec.Var{Name: v.Name, Value: agent.KeyElsewhere})
+		}
+	}
+	return err
+}
+
+// storedKeyPlaceholders returns a placeholder for each of the agents' keys that is stored and not exported.
+func (c *Config) storedKeyPlaceholders() (placeholders []spec.Var, err error) {
+	keys, err := c.store.Keys()
+	for _, name := range agent.KeyVariables() {
+		if keys[name] != "" && c.host.Getenv(name) == "" {
+			placeholders = append(placeholders, spec.Var{Name: name, Value: agent.KeyElsewhere})
+		}
+	}
+	return placeholders, err
+}
