@@ -21,6 +21,9 @@ import (
 type Profile struct {
 	Name  string // the paddock verb, and the name of the program
 	Title string // the product's name, for messages
+	// PastesImagePath is set for an agent that reads the clipboard without xclip or wl-paste, which cannot work inside.
+	// It is given a pasted image as the path of a file.
+	PastesImagePath bool
 
 	// installCommand is suggested to the user when the program is missing.
 	installCommand string

@@ -6,7 +6,7 @@ import "github.com/paddock-sandbox/paddock/internal/agent/usersetup"
 func codexProfile() Profile {
 	codexDir := configDir{path: ".codex", envVar: "CODEX_HOME"}
 	return Profile{
-		Name: "codex", Title: "Codex",
+		Name: "codex", Title: "Codex", PastesImagePath: true,
 		installCommand: "npm install -g @openai/codex",
 		apis: []api{{
 			name: "openai", host: openAIHost,

@@ -120,6 +120,7 @@ func (a *app) attach(ctx context.Context, env environment, client supervisor.Cli
 	if err := env.wakeFromSnapshot(client); err != nil {
 		return err
 	}
+	client.AllowForProject = env.allowForProject(client.Box)
 	a.status, err = client.Attach(ctx, session, standardStreams())
 	nothingRunning := errors.Is(err, supervisor.ErrNotRunning) || errors.Is(err, supervisor.ErrNoSession)
 	if session != 0 || !nothingRunning {

@@ -2,12 +2,19 @@ package cli
 
 import (
 	"cmp"
+	"errors"
+	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/paddock-sandbox/paddock/internal/cli/settings"
 	"github.com/paddock-sandbox/paddock/internal/config"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/network/policy"
+	"github.com/paddock-sandbox/paddock/internal/state/store"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
+	"github.com/paddock-sandbox/paddock/internal/terminal/keys"
 )
 
 func netCommand() *cobra.Command {
@@ -17,6 +24,7 @@ func netCommand() *cobra.Command {
 		netRemoveCommand(), netListCommand())
 	cmd.Example = `  paddock net allow docs.example.com '*.cdn.example.com' db.example.com:5432
   paddock net allow 'api.example.com/v1/**' GET HEAD
+  paddock net allow --project registry.example.com
   paddock net remove docs.example.com`
 	return cmd
 }
@@ -28,6 +36,8 @@ func netAddCommand(action policy.Action, short string) *cobra.Command {
 
 A RULE is a host name, a wildcard such as *.example.com, an IP address or a CIDR range,
 with an optional :PORT. A host name may be followed by a path and HTTP methods.`
+	forProject := v.Flags().Bool("project", false, "save the rules for every sandbox and ticket of this project, outside the repository")
+	v.PreRunE = refuseInsideSandbox
 	return v.withAction(func(m settings.Manager, args []string) error {
 		rules, err := settings.ParseRules(action, args)
 		if err != nil {
@@ -38,15 +48,21 @@ with an optional :PORT. A host name may be followed by a path and HTTP methods.`
 				return err
 			}
 		}
+		if *forProject {
+			return m.AddProjectRules(rules)
+		}
 		return m.AddRules(rules)
 	})
 }
 
 func netRemoveCommand() *cobra.Command {
 	v := newSettingsVerb("remove RULE...", "Remove rules that paddock net allow or deny saved", argsBetween(1, anyNumber)).withSandboxFlag()
+	forProject := v.Flags().Bool("project", false, "remove the project's rule, even if this sandbox has one for the same target")
+	v.PreRunE = refuseInsideSandbox
 	v.completeArgs(func(m settings.Manager) (rules []string) {
 		identity, _ := config.Identify(m.Host, m.Store, m.Request.Dir, m.Request.Sandbox) // Without a sandbox there is nothing to offer.
-		for _, e := range identity.Rules {
+		shared, _ := m.Store.ProjectRules(identity.Projects()[0])
+		for _, e := range slices.Concat(identity.Rules, shared) {
 			rules = append(rules, e.Args...)
 		}
 		return rules
@@ -57,8 +73,31 @@ func netRemoveCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if *forProject {
+			return m.RemoveProjectRules(v.Context(), rules)
+		}
 		return m.RemoveRules(v.Context(), rules)
 	})
+}
+
+// refuseInsideSandbox fails in a sandbox. A rule that is saved there goes to the sandbox's own home, and changes nothing.
+func refuseInsideSandbox(cmd *cobra.Command, _ []string) error {
+	_, err := os.Lstat(layout.Self)
+	if inside := err == nil && os.Getenv("PADDOCK") != ""; !inside {
+		return nil
+	}
+	hint := "run " + cmd.CommandPath() + " in a terminal outside the sandbox"
+	if cmd.Name() == policy.Allow.String() {
+		hint = "press " + string(keys.Menu) + " for paddock's menu, which lists the refused hosts, or " + hint
+	}
+	return msg.WithHint(errors.New("a sandbox's rules cannot be changed from inside it"), hint)
+}
+
+// allowForProject returns the function with which the menu saves a rule for the project of box.
+func (env environment) allowForProject(box store.Sandbox) func(rule string) error {
+	return func(rule string) error {
+		return settings.Manager{Host: env.host, Store: env.store}.AllowForProjectOf(box, rule)
+	}
 }
 
 func netListCommand() *cobra.Command {

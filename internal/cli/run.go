@@ -159,6 +159,7 @@ func (a *app) execInSandbox(ctx context.Context, env environment, opener *superv
 	visit, err := opener.Visit()
 	if err == nil {
 		defer env.syncTicket(ctx, visit.Box)
+		visit.AllowForProject = env.allowForProject(visit.Box)
 		began := time.Now()
 		a.status, err = visit.Exec(ctx, standardStreams())
 		// A detached agent is still working, so it is too early to ask about its changes.
@@ -180,6 +181,7 @@ func (a *app) runFresh(ctx context.Context, env environment, opener *supervisor.
 		return err
 	}
 	defer env.syncTicket(ctx, options.Box)
+	options.AllowForProject = env.allowForProject(options.Box)
 	began := time.Now()
 	resume := opener.ResumeHint(options)
 	a.status, err = sandbox.Run(ctx, options, standardStreams())

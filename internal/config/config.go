@@ -37,13 +37,14 @@ type Request struct {
 
 // These are the layers that have a fixed name. A layer is a group of settings from one source.
 const (
-	LayerAgent    = "agent"
-	LayerUser     = "user"
-	LayerProject  = "project"
-	LayerEdits    = "paddock net"
-	LayerForwards = "paddock forward"
-	LayerEnviron  = "environment"
-	LayerFlags    = "flags"
+	LayerAgent        = "agent"
+	LayerUser         = "user"
+	LayerProject      = "project"
+	LayerProjectEdits = "paddock net --project"
+	LayerEdits        = "paddock net"
+	LayerForwards     = "paddock forward"
+	LayerEnviron      = "environment"
+	LayerFlags        = "flags"
 )
 
 // A Setting is an entry together with its source.
@@ -66,6 +67,8 @@ type Config struct {
 	Identity
 	// Settings are in order of precedence, lowest first.
 	Settings []Setting
+	// ProjectRules holds the rules that were added with `paddock net --project`.
+	ProjectRules []modfile.Entry
 	// Files lists the config files that were read.
 	Files []*File
 	// Notices are messages for the user, and are already escaped.
@@ -121,6 +124,14 @@ func (c *Config) collectSettings(flags []store.Flag) error {
 	if err := c.addProjects(); err != nil {
 		return err
 	}
+	for _, root := range c.Projects() {
+		rules, err := c.store.ProjectRules(root)
+		if err != nil {
+			return err
+		}
+		c.ProjectRules = append(c.ProjectRules, rules...)
+	}
+	c.add(c.ProjectRules, Setting{Layer: LayerProjectEdits})
 	c.add(c.Rules, Setting{Layer: LayerEdits})
 	c.add(forwardEntries(c.SavedForwards), Setting{Layer: LayerForwards})
 	c.add(environEntries(c.host), Setting{Layer: LayerEnviron, dir: c.Workspace.Dir})

@@ -36,6 +36,9 @@ func (i Identity) Open(st store.Store) (store.Sandbox, error) {
 	return st.Sandbox(i.ID, i.Workspace.Root, i.primary)
 }
 
+// Projects returns the directories of the projects whose saved rules the sandbox gets. New rules go to the first.
+func (i Identity) Projects() []string { return store.ProjectsOf(i.Workspace.Root, i.Ticket) }
+
 // Identify finds the sandbox with the given name or, if name is empty, the sandbox of the workspace around dir. A named
 // sandbox keeps the workspace that it was created for.
 func Identify(h host.Host, st store.Store, dir, name string) (Identity, error) {

@@ -88,6 +88,7 @@ func (g *guest) start(p *process, cmd protocol.Command, pipes []*os.File, tty in
 		if l.path, err = lookPath(cmd); err != nil {
 			return 0, err
 		}
+		l.env = withEditors(cmd)
 		sys := &syscall.SysProcAttr{Setsid: true}
 		if len(g.cgroups) > 0 {
 			l = l.wrap(enterName, descriptors(g.cgroups)...)

@@ -16,7 +16,9 @@ import (
 // access describes what a sandbox may reach on the network, and with which secrets. A value is never modified once it
 // is in force: each change builds a new one.
 type access struct {
-	layers     []policy.Layer
+	layers []policy.Layer
+	// fromMenu holds the rules that the user has added in the menu.
+	fromMenu   []policy.Rule
 	blocklists blocklistSet
 	noNetwork  bool
 	secrets    []secretBinding
@@ -37,6 +39,7 @@ func (a access) equal(b access) bool {
 	return a.noNetwork == b.noNetwork &&
 		a.sandboxName == b.sandboxName &&
 		slices.Equal(a.closed, b.closed) &&
+		slices.Equal(a.fromMenu, b.fromMenu) &&
 		slices.Equal(a.secrets, b.secrets) &&
 		reflect.DeepEqual(a.gitHubLogins, b.gitHubLogins) &&
 		maps.Equal(a.blocklists, b.blocklists) &&
@@ -93,6 +96,7 @@ func (in *instance) setAccess(next access) error {
 		return err
 	}
 	in.access = next
+	in.refusals.forgetAllowed(next.allLayers())
 	select {
 	case in.accessChanged <- struct{}{}:
 	default:

@@ -24,6 +24,7 @@ type network struct {
 	// baseConfig holds the gateway's settings that never change while the sandbox runs.
 	baseConfig  gateway.Config
 	mirrorRules func() []policy.Rule
+	refusals    refusalList
 
 	// accessMu guards access. accessChanged receives a value when access is replaced.
 	accessMu      sync.Mutex
@@ -52,7 +53,7 @@ func (in *instance) createGateway(ctx context.Context) error {
 		return err
 	}
 	in.baseConfig = gateway.Config{
-		Ask: in.Ask, Observe: in.recordGatewayEvent, Pushes: in.Spec.Pushes, LiveRules: in.longLived,
+		Ask: in.Ask, Observe: in.observeGateway, Pushes: in.Spec.Pushes, LiveRules: in.longLived,
 		Authority: in.authority, Roots: in.roots, Proxies: proxies,
 	}
 	in.mirrorRules = in.lazyMirrorRules(ctx)
@@ -109,7 +110,7 @@ func (in *instance) serveGateway(ctx context.Context, network protocol.Network) 
 // gatewayConfig returns the gateway's settings for the access a.
 func (in *instance) gatewayConfig(a access) gateway.Config {
 	c := in.baseConfig
-	c.Policy = composePolicy(a.layers, a.closed, a.blocklists, in.mirrorRules)
+	c.Policy = composePolicy(a.allLayers(), a.closed, a.blocklists, in.mirrorRules)
 	c.Secrets = in.gatewaySecrets(a.secrets)
 	in.addGitHubLogins(&c, a)
 	c.Routes = a.routes

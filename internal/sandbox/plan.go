@@ -13,6 +13,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/guest/binary"
+	"github.com/paddock-sandbox/paddock/internal/guest/paste"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/sandbox/hostfs"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
@@ -154,6 +155,9 @@ func (in *instance) planSystem() (system hostfs.View, err error) {
 		{Kind: layout.Bind, Source: in.Box.Home(), Target: in.Host.RealHome, Writable: true, Private: true},
 		{Kind: layout.Tmpfs, Target: "/run", Size: in.Spec.TmpSize, Sockets: true},
 	})
+	if in.longLived || in.onTerminal {
+		system.Mounts = append(system.Mounts, paste.Mounts()...)
+	}
 	system.Env = append(system.Env, trustEnv...)
 	return system, nil
 }

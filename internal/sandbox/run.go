@@ -79,7 +79,9 @@ func runWalled(ctx context.Context, o *Options, streams console.Streams) (status
 	if o.Agent != nil {
 		agents = []agent.Profile{*o.Agent}
 	}
-	in, err := startBehindFirstWall(ctx, *o, func(o Options) *instance { return &instance{Options: o, agents: agents} })
+	in, err := startBehindFirstWall(ctx, *o, func(o Options) *instance {
+		return &instance{Options: o, agents: agents, onTerminal: user.HasTerminal()}
+	})
 	if err == nil {
 		err = in.takeCheckpoint(ctx, o)
 	}
@@ -110,6 +112,7 @@ func (in *instance) run(ctx context.Context, user *console.Console) (int, error)
 		_ = process.Signal(ctx, protocol.Kill)
 	})
 	defer cancelKill()
+	user.Controls = in.controls(ctx, process)
 	// Ctrl-Z suspends this process, which serves the sandbox, so Attend is given the client to pause the whole sandbox
 	// as well.
 	return process.Finish(user.Run(ctx, process, in.client))

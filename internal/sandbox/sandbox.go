@@ -59,6 +59,8 @@ type Options struct {
 	// address that the sandbox chose. Ask is called from many goroutines, with no lock held. ctx ends when the
 	// connecting program gives up or the sandbox stops.
 	Ask func(ctx context.Context, host string, port uint16) bool
+	// AllowForProject, if set, saves a rule that the user has chosen in the menu of a Run.
+	AllowForProject func(rule string) error
 	// Abort, if set, makes Run kill the command when this context ends. Cancelling the context passed to Run would also
 	// close the link to the guest.
 	Abort context.Context
@@ -76,6 +78,8 @@ type instance struct {
 
 	// longLived is set if the instance belongs to a Live, and not to a single Run.
 	longLived bool
+	// onTerminal is set if the command of a Run has a terminal.
+	onTerminal bool
 	// agents are the agents that can run in the sandbox, and programs are their paths on the host.
 	agents   []agent.Profile
 	programs []string
@@ -88,6 +92,7 @@ type instance struct {
 	enclosure wall.Enclosure
 	client    *protocol.Client
 	ports     *portForwarder
+	clipboard clipboardSocket
 
 	// replicator is set if the enclosure has the workspace on a disk of its own.
 	replicator *replicator

@@ -46,6 +46,8 @@ func (m Manager) notifyf(format string, args ...any) {
 type ruleChange struct {
 	// box is the only sandbox that is affected, or nil if any sandbox may be.
 	box *store.Sandbox
+	// project, if set, limits the change to the sandboxes of the project in that directory.
+	project string
 	// events are the records for the audit log. Refreshing a blocklist has none.
 	events []audit.Event
 	// openConfirmed is set if the user has just agreed to a rule that opens the whole network.
@@ -65,6 +67,11 @@ func (m Manager) propagate(c ruleChange) {
 		boxes = append(boxes, *c.box)
 	} else {
 		boxes, _ = m.Store.Sandboxes() // A sandbox that cannot be opened cannot start either.
+	}
+	if c.project != "" {
+		boxes = slices.DeleteFunc(boxes, func(box store.Sandbox) bool {
+			return !slices.Contains(store.ProjectsOf(string(box.Record.Workspace), box.Record.Ticket), c.project)
+		})
 	}
 	for _, box := range boxes {
 		// A change to a namespace is logged only in the sandboxes of that namespace.

@@ -65,6 +65,38 @@ func indexOfRule(saved []modfile.Entry, rule policy.Rule) int {
 
 func formatRule(rule policy.Rule) string { return rule.Action.String() + " " + rule.String() }
 
+// withRules adds rules to the saved entries of a layer. It also returns what to tell the user, and what to log.
+func withRules(saved []modfile.Entry, rules []policy.Rule, layer string) (_ []modfile.Entry, notices []string, events []audit.Event) {
+	for _, rule := range rules {
+		entry := entryOf(rule)
+		i := indexOfRule(saved, rule)
+		switch {
+		case i < 0:
+			saved = append(saved, entry)
+			notices = append(notices, "added "+formatRule(rule))
+		case saved[i].Key != entry.Key:
+			saved[i] = entry
+			notices = append(notices, "added "+formatRule(rule)+", in place of its opposite")
+		default:
+			notices = append(notices, formatRule(rule)+" is there already")
+			continue
+		}
+		events = append(events, audit.RuleChange(rule.Action.String(), rule.String(), layer))
+	}
+	return saved, notices, events
+}
+
+// withoutRules removes rules from the saved entries of a layer. It also returns what to log.
+func withoutRules(saved []modfile.Entry, rules []policy.Rule, layer string) (_ []modfile.Entry, events []audit.Event) {
+	for _, rule := range rules {
+		if i := indexOfRule(saved, rule); i >= 0 {
+			events = append(events, audit.RuleChange("remove", rule.String(), layer))
+			saved = slices.Delete(saved, i, i+1)
+		}
+	}
+	return saved, events
+}
+
 // AddRules saves rules for the sandbox. A rule replaces any saved rule with the same target and the opposite action.
 // If a rule opens the whole network, the caller must have asked the user to confirm it.
 func (m Manager) AddRules(rules []policy.Rule) error {
@@ -79,22 +111,7 @@ func (m Manager) AddRules(rules []policy.Rule) error {
 	var notices []string
 	var events []audit.Event
 	err = box.Update(func(r *store.Record) error {
-		for _, rule := range rules {
-			entry := entryOf(rule)
-			i := indexOfRule(r.Rules, rule)
-			switch {
-			case i < 0:
-				r.Rules = append(r.Rules, entry)
-				notices = append(notices, "added "+formatRule(rule))
-			case r.Rules[i].Key != entry.Key:
-				r.Rules[i] = entry
-				notices = append(notices, "added "+formatRule(rule)+", in place of its opposite")
-			default:
-				notices = append(notices, formatRule(rule)+" is there already")
-				continue
-			}
-			events = append(events, audit.RuleChange(rule.Action.String(), rule.String(), config.LayerEdits))
-		}
+		r.Rules, notices, events = withRules(r.Rules, rules, config.LayerEdits)
 		return nil
 	})
 	if err != nil {
@@ -130,17 +147,26 @@ func (m Manager) ruleArguments(rule policy.Rule) string {
 	return msg.Quote(rule.String())
 }
 
-// RemoveRules removes rules that AddRules saved, whether they allow or deny. If one of them was not saved that way, it
-// removes none.
+// RemoveRules removes rules that AddRules saved, whether they allow or deny. A rule that the sandbox does not have is
+// removed from its project. If one of them was saved in neither way, it removes none.
 func (m Manager) RemoveRules(ctx context.Context, rules []policy.Rule) error {
 	c, err := m.loadConfig()
 	if err != nil {
 		return err
 	}
+	var ofProject []policy.Rule
 	for _, rule := range rules {
-		if indexOfRule(c.Rules, rule) < 0 {
+		if indexOfRule(c.Rules, rule) >= 0 {
+			continue
+		}
+		if !savedForProject(c, rule) {
 			return m.notRemovableError(ctx, c, rule)
 		}
+		ofProject = append(ofProject, rule)
+	}
+	err = m.removeProjectRules(c, ofProject)
+	if err != nil || len(ofProject) == len(rules) {
+		return err
 	}
 	box, err := c.Open(m.Store)
 	if err != nil {
@@ -148,12 +174,7 @@ func (m Manager) RemoveRules(ctx context.Context, rules []policy.Rule) error {
 	}
 	var events []audit.Event
 	err = box.Update(func(r *store.Record) error {
-		for _, rule := range rules {
-			if i := indexOfRule(r.Rules, rule); i >= 0 {
-				events = append(events, audit.RuleChange("remove", rule.String(), config.LayerEdits))
-				r.Rules = slices.Delete(r.Rules, i, i+1)
-			}
-		}
+		r.Rules, events = withoutRules(r.Rules, rules, config.LayerEdits)
 		return nil
 	})
 	if err != nil {
@@ -177,9 +198,13 @@ func (m Manager) notRemovableError(ctx context.Context, c *config.Config, rule p
 	for _, layer := range slices.Backward(layers) {
 		for _, other := range layer.Rules {
 			// The built-in rules have ports, which users leave out, so outside the saved rules any port matches.
-			sameHost := layer.Name != config.LayerEdits && strings.HasPrefix(other.String(), target+":")
+			isEdit := layer.Name == config.LayerEdits || layer.Name == config.LayerProjectEdits
+			sameHost := !isEdit && strings.HasPrefix(other.String(), target+":")
 			if other.String() != target && !sameHost {
 				continue
+			}
+			if layer.Name == config.LayerEdits {
+				return msg.WithHint(fmt.Errorf("%s is saved for this sandbox, not for the project", formatRule(other)), "leave out --project")
 			}
 			from := "the policy " + layer.Name
 			hint := "override it with paddock net "

@@ -113,6 +113,9 @@ type Terminal struct {
 	// Shared leaves echo and line editing to the user's terminal, because other programs are using that terminal too.
 	// The guest then reports the Modes that the command sets.
 	Shared bool `json:"shared,omitempty"`
+	// Editor and Visual are the user's EDITOR and VISUAL. The guest passes them on if they can run inside.
+	Editor string `json:"editor,omitempty"`
+	Visual string `json:"visual,omitempty"`
 }
 
 // Size is a terminal's size in cells and in pixels.

@@ -32,6 +32,8 @@ type Client struct {
 	Box   store.Sandbox
 	// Notify shows the user escaped lines.
 	Notify func(string)
+	// AllowForProject, if set, saves a rule that the user has chosen in the menu.
+	AllowForProject func(rule string) error
 	// onDial, if set, is called with each connection before it is used. If it returns an error, the request fails.
 	onDial func(*net.UnixConn) error
 }

@@ -21,7 +21,7 @@ func (v Visit) Exec(ctx context.Context, streams console.Streams) (int, error) {
 		conn, started, err := v.call(request{Op: opExec, Use: v.use, Stdio: cmd.Stdio, Terminal: cmd.Terminal}, files, v.prepare)
 		// It is safe to print here, because none of the command's output has been shown yet.
 		if started.Detachable {
-			v.showNotes([]string{`Ctrl-\ leaves this running, and paddock attach returns to it`})
+			v.showNotes([]string{`Ctrl-\ leaves this running, and paddock attach returns to it; Ctrl-^ opens the menu`})
 		}
 		return conn, started, err
 	})
@@ -55,6 +55,7 @@ func (c Client) runOnConsole(ctx context.Context, streams console.Streams, begin
 	r := &remoteSession{client: c, conn: conn, session: started.Session, finalNotes: make(chan []string, 1)}
 	user.CatchSignals()
 	user.Detachable = started.Detachable
+	user.Controls = c.controls(started.Session)
 	status, err := user.Run(ctx, r, r)
 	err = cmp.Or(err, user.Close())
 	if err != nil && started.Detachable && r.disconnected.Load() && c.hasSession(r.session) {

@@ -313,8 +313,9 @@ func (s *server) withoutUnconfirmedRules(wanted *spec.Spec, use Use) (_ *spec.Sp
 	narrowed := *wanted
 	narrowed.Layers = slices.Clone(wanted.Layers)
 	for i, layer := range wanted.Layers {
+		isEdit := layer.Name == config.LayerEdits || layer.Name == config.LayerProjectEdits
 		narrowed.Layers[i].Rules = slices.DeleteFunc(slices.Clone(layer.Rules), func(rule policy.Rule) bool {
-			err := s.checkRule(rule, use.OpenConfirmed && layer.Name == config.LayerEdits)
+			err := s.checkRule(rule, use.OpenConfirmed && isEdit)
 			if err != nil {
 				notes = append(notes, msg.Escape(err.Error())+", so it is left out\n  "+msg.Hint(err))
 			}

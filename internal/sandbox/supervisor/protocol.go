@@ -23,6 +23,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/terminal/menu"
 )
 
 // protocolVersion must change whenever two builds could misread each other. It is the first byte that each side sends.
@@ -55,6 +56,10 @@ const (
 	// keystrokes.
 	opSignal operation = "signal"
 	opResize operation = "resize"
+	// opRefusals, opAllow and opPaste serve the keys that the console handles itself.
+	opRefusals operation = "refusals"
+	opAllow    operation = "allow"
+	opPaste    operation = "paste"
 )
 
 // A Use holds one user's environment, flags and command, whether that user starts the sandbox or joins it.
@@ -102,6 +107,10 @@ type request struct {
 
 	Question uint64
 	Answer   Answer
+
+	// Since, unless it is zero, makes opRefusals wait for a later refusal. Rule is the host that opAllow allows.
+	Since time.Time
+	Rule  string
 }
 
 // A message goes from the supervisor to a client. The last message on a connection has Done set.
@@ -122,6 +131,13 @@ type message struct {
 	Asking, Began bool
 	// Order, if set, is the ID of the leaseRequest that this message answers.
 	Order uint64
+
+	Refusals []menu.Refusal
+	// WantsImage asks the client for its clipboard's image, which it sends as keystrokes. It must run no program from the
+	// Untrusted directories. ImagePath is the path to paste, if the image has been saved inside.
+	WantsImage bool
+	Untrusted  []string
+	ImagePath  string
 
 	Done    bool
 	Exit    int

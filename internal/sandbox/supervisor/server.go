@@ -256,6 +256,12 @@ func (s *server) dispatch(c *conn, req request, files []*os.File) (final message
 		return s.attach(c, req)
 	case opSignal, opResize:
 		return final, s.controlSession(req)
+	case opRefusals:
+		return s.refusals(c, req.Since)
+	case opAllow:
+		return final, s.allowForNow(req.Rule)
+	case opPaste:
+		return final, s.offerImage(c, req.Session)
 	case opPause:
 		s.touch()
 		return final, s.changeState(Paused)

@@ -4,7 +4,7 @@
 // rights than it was passed with, a socket could be connected again on the host's network, and a terminal could be read
 // from later. So the data of those is copied, to a pipe or to the sandbox's own pty.
 //
-// Start reading at [Open], and then at run.go.
+// Start reading at [Open], and then at run.go. On a terminal, output goes through display.go and input through keyboard.go.
 package console
 
 import (
@@ -15,6 +15,7 @@ import (
 	"os"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 )
@@ -26,6 +27,8 @@ type Streams [3]*os.File
 type Console struct {
 	// Detachable lets the detach key or a hangup disconnect the console, and leave the command running.
 	Detachable bool
+	// Controls, if set, gives a command that has the terminal to itself the menu, notices and the pasting of images.
+	Controls *Controls
 
 	stdio [3]protocol.Stream
 	// pipes holds the descriptor to pass inside for each stream that is a pipe.
@@ -36,6 +39,8 @@ type Console struct {
 	// relayed holds two files for each output that is copied: the read end of its pipe, and then the destination.
 	relayed  []*os.File
 	terminal *terminal
+	display  *display
+	opened   time.Time
 	signals  chan os.Signal
 
 	input      *stdinRelay
@@ -45,7 +50,7 @@ type Console struct {
 
 // Open prepares the streams for a command. Nothing is read, and no terminal is changed, until the command runs.
 func Open(streams Streams) (*Console, error) {
-	c := new(Console)
+	c := &Console{opened: time.Now()}
 	var infos [3]fs.FileInfo
 	null, _ := os.Stat(os.DevNull)
 	for i, file := range streams {
@@ -116,6 +121,9 @@ func (c *Console) Describe(cmd *protocol.Command) []*os.File {
 	}
 	return c.pipes
 }
+
+// HasTerminal reports whether one of the streams is a terminal.
+func (c *Console) HasTerminal() bool { return c.terminal != nil }
 
 // RelayedOutputs returns pairs of an output pipe and its destination, so that another process can keep copying after Close.
 func (c *Console) RelayedOutputs() []*os.File { return c.relayed }

@@ -64,17 +64,25 @@ func (c *Console) Run(ctx context.Context, process Process, job Job) (_ int, err
 			retry = time.After(retryInterval)
 		}
 	}
-	var typing io.Writer = process
-	detached := make(chan struct{})
+	var detached chan struct{}
 	if c.Detachable {
-		typing = detachFilter{process, detached}
+		detached = make(chan struct{})
 	}
 	acquire()
 	if c.terminal != nil {
+		c.display = newDisplay(c.terminal, func() { c.forceRedraw(ctx, process) })
+		attending, cancel := context.WithCancel(ctx)
 		defer func() {
+			cancel()
+			c.display.dismiss()
 			stillRunning := c.Detachable && err != nil
 			c.terminal.finish(stillRunning)
 		}()
+		typing := &keyRouter{ctx: attending, command: process, display: c.display, detached: detached}
+		if c.Controls != nil && !c.terminal.shared {
+			typing.controls = c.Controls
+			go c.display.announceRefusals(attending, c.Controls, c.opened)
+		}
 		if err := c.terminal.sendKeys(typing); err != nil {
 			return 0, err
 		}
@@ -88,6 +96,7 @@ func (c *Console) Run(ctx context.Context, process Process, job Job) (_ int, err
 		select {
 		case err = <-failed:
 		case <-detached:
+			c.display.dismiss()
 			c.terminal.discardReplies()
 			return 0, ErrDetached
 		case <-retry:
@@ -103,8 +112,10 @@ func (c *Console) Run(ctx context.Context, process Process, job Job) (_ int, err
 				c.terminal.setModes(*event.Modes)
 				acquire()
 			case event.Stopped:
+				c.display.dismiss()
 				c.terminal.restore()
 				if err = suspend(ctx, job, acquire); err == nil {
+					c.display.resized()
 					err = process.Resize(ctx, c.terminal.size())
 				}
 			}
@@ -113,6 +124,17 @@ func (c *Console) Run(ctx context.Context, process Process, job Job) (_ int, err
 			return 0, err
 		}
 	}
+}
+
+// forceRedraw makes the command's terminal one column narrower for a moment. Many programs redraw only when the size
+// really changes. Errors are ignored, because Run learns of a command that has gone.
+func (c *Console) forceRedraw(ctx context.Context, process Process) {
+	const reactionTime = 200 * time.Millisecond
+	narrower := c.terminal.size()
+	narrower.Cols = max(narrower.Cols, 2) - 1
+	_ = process.Resize(ctx, narrower)
+	time.Sleep(reactionTime)
+	_ = process.Resize(ctx, c.terminal.size())
 }
 
 // readEvents starts a goroutine that shows the command's output, and passes its other events on. Because that is a
@@ -128,7 +150,7 @@ func (c *Console) readEvents(process Process, done <-chan struct{}) (<-chan prot
 			}
 			if event.Output != nil {
 				if c.terminal != nil {
-					c.terminal.show(event.Output)
+					c.display.show(event.Output)
 				}
 				continue
 			}
@@ -151,6 +173,7 @@ func (c *Console) handleSignal(ctx context.Context, s os.Signal, process Process
 	case s == unix.SIGHUP && c.Detachable:
 		return ErrDetached
 	case s == unix.SIGWINCH:
+		c.display.resized()
 		return process.Resize(ctx, c.terminal.size())
 	case s == unix.SIGTSTP && c.terminal == nil:
 		return suspend(ctx, job, func() {})

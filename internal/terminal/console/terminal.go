@@ -30,11 +30,13 @@ type terminal struct {
 	opened []*os.File
 	shared bool
 	reader pollReader
-	modes  replay.Modes
 	// outputMu is held while output is being written to the screen. It is taken before mu.
 	outputMu sync.Mutex
 
 	mu sync.Mutex
+	// recorded holds what the command has drawn. notice is what paddock shows over that, or nil.
+	recorded *replay.Screen
+	notice   *replay.Notice
 	// want holds the modes that the command has set on its pty.
 	want protocol.Modes
 	// saved holds the user's settings while the command's are in effect.
@@ -71,6 +73,7 @@ func findTerminal(streams Streams, kinds [3]protocol.Stream, infos [3]fs.FileInf
 	if _, err := t.settings(); err != nil {
 		return nil, fmt.Errorf("reading the terminal's settings: %w", err)
 	}
+	t.recorded = replay.New(t.size())
 	return t, nil
 }
 
@@ -192,7 +195,7 @@ func (t *terminal) finish(stillRunning bool) {
 	defer t.outputMu.Unlock()
 	t.mu.Lock()
 	t.closed = true
-	if stillRunning && !t.modes.Alternate() && t.inForeground() {
+	if stillRunning && !t.recorded.Modes().Alternate() && t.inForeground() {
 		_, _ = rawWriter{t.screen}.Write([]byte("\x1b[m\r\n\x1b[J"))
 	}
 	t.mu.Unlock()
@@ -208,7 +211,11 @@ func (t *terminal) restore() {
 		t.saved = nil
 		return
 	}
-	_, _ = rawWriter{t.screen}.Write(t.modes.Undo())
+	if t.notice != nil {
+		_, _ = rawWriter{t.screen}.Write(t.notice.Erase())
+	}
+	_, _ = rawWriter{t.screen}.Write(t.recorded.Modes().Undo())
+	t.recorded, t.notice = replay.New(t.size()), nil
 	if t.saved != nil {
 		// The flush drops the terminal's replies to the command's queries, which the shell would read as typed input.
 		t.apply(flushAndSetSettings, t.saved)
@@ -223,7 +230,7 @@ func (t *terminal) close() {
 	}
 }
 
-// show writes the command's output to the screen, and tracks the modes that it sets.
+// show writes the command's output to the screen, and records it. The output must have been filtered.
 func (t *terminal) show(output []byte) {
 	t.outputMu.Lock()
 	defer t.outputMu.Unlock()
@@ -232,7 +239,12 @@ func (t *terminal) show(output []byte) {
 		t.mu.Unlock()
 		return
 	}
-	t.modes.Write(output)
+	t.recorded.Write(output)
+	if t.notice != nil {
+		eraser := t.notice.Erase()
+		t.notice.Follow(output)
+		output = slices.Concat(eraser, output, t.notice.Draw())
+	}
 	if t.shared || t.saved == nil {
 		// The pty inside has added the carriage returns that this terminal will add again.
 		output = bytes.ReplaceAll(output, []byte("\r\n"), []byte("\n"))

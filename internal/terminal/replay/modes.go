@@ -91,8 +91,7 @@ func (m *Modes) set(mode int, on bool) {
 		m.changed[i] = on != defaultsOn(mode)
 		return
 	}
-	switchesScreen := mode == 47 || mode == 1047 || mode == 1049
-	if !switchesScreen {
+	if !switchesScreen(mode) {
 		return
 	}
 	if !on {
@@ -102,6 +101,8 @@ func (m *Modes) set(mode int, on bool) {
 		m.alternateMode = mode
 	}
 }
+
+func switchesScreen(mode int) bool { return mode == 47 || mode == 1047 || mode == 1049 }
 
 func defaultsOn(mode int) bool { return mode == cursorVisible || mode == autoWrap }
 

@@ -2,7 +2,8 @@
 // can show the same screen.
 //
 // It is not a terminal emulator. It keeps the latest output that only draws, and sends that to the new terminal again.
-// When that cannot give the whole picture, the program must be made to redraw: see [Screen.Exact].
+// When that cannot give the whole picture, the program must be made to redraw: see [Screen.Exact]. The same recording
+// lets paddock draw over a program without harm: see [Screen.Cover] and [Notice].
 //
 // Start reading at [Screen].
 package replay
@@ -27,6 +28,9 @@ type Screen struct {
 	size            protocol.Size
 	modes           Modes
 	main, alternate recording
+	// margins holds the parameters that set the scrolling region, and inserting is true in insert mode.
+	margins   string
+	inserting bool
 }
 
 // A recording is the output that drew one screen.
@@ -35,6 +39,8 @@ type recording struct {
 	// truncated is true if the start of the output was dropped, and resized if some of it was written for another
 	// window size.
 	truncated, resized bool
+	// sinceResize is the offset of the output that was written for the present size.
+	sinceResize int
 }
 
 // New returns an empty screen.
@@ -69,6 +75,7 @@ func (s *Screen) recordSequence(whole sequence) {
 	kind, numbers := whole.split()
 	wrapped := s.modes.wraps()
 	s.modes.apply(kind, numbers)
+	s.noteDrawingState(kind, numbers)
 	if !s.modes.Alternate() {
 		s.alternate = recording{}
 	}
@@ -111,17 +118,25 @@ func (r *recording) add(output []byte) {
 	output = output[max(len(output)-keep, 0):]
 	kept := r.output[max(len(r.output)+len(output)-keep, 0):]
 	kept = kept[max(bytes.IndexAny(kept, "\x1b\r\n"), 0):] // The recording must not start in the middle of a sequence.
+	r.sinceResize = max(r.sinceResize-(len(r.output)-len(kept)), 0)
 	r.output = append(append(r.output[:0], kept...), output...)
 	r.truncated = true
 }
 
-// Resize records that the terminal's size has changed.
-func (s *Screen) Resize(size protocol.Size) {
-	if size.Rows != s.size.Rows || size.Cols != s.size.Cols {
+// Resize records the terminal's size, and reports whether it has another number of rows or columns than before.
+func (s *Screen) Resize(size protocol.Size) (changed bool) {
+	changed = size.Rows != s.size.Rows || size.Cols != s.size.Cols
+	if changed {
 		s.main.resized, s.alternate.resized = true, s.modes.Alternate()
+		s.main.sinceResize, s.alternate.sinceResize = len(s.main.output), len(s.alternate.output)
+		s.margins = ""
 	}
 	s.size = size
+	return changed
 }
+
+// Modes returns the modes that the program has set.
+func (s *Screen) Modes() *Modes { return &s.modes }
 
 // Exact reports whether Redraw gives a terminal of this size exactly what the program has drawn.
 func (s *Screen) Exact(size protocol.Size) bool {

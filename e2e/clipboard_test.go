@@ -1,0 +1,131 @@
+package e2e
+
+import (
+	"bytes"
+	"image"
+	"image/png"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/paddock-sandbox/paddock/internal/lab"
+	"github.com/paddock-sandbox/paddock/internal/lab/modelapi"
+)
+
+// copyImage gives the user a display with an image on its clipboard, and returns the image.
+func copyImage(t *testing.T, l *lab.Lab) string {
+	t.Helper()
+	lab.Need(t, "Xvfb", "xclip")
+	var content bytes.Buffer
+	if err := png.Encode(&content, image.NewGray(image.Rect(0, 0, 40, 30))); err != nil {
+		t.Fatal(err)
+	}
+	path := l.WriteFile("~/shot.png", content.String())
+	server := l.Command("Xvfb", "-displayfd", "1", "-screen", "0", "64x64x8", "-noreset", "-extension", "GLX").Start()
+	number := regexp.MustCompile(`(?m)^\d+$`)
+	l.Eventually("the display", func() bool { return number.MatchString(server.Output()) })
+	l.Setenv("DISPLAY", ":"+number.FindString(server.Output()))
+	l.Command("xclip", "-quiet", "-selection", "clipboard", "-t", "image/png", path).Start()
+	l.Eventually("the clipboard", func() bool {
+		return strings.Contains(l.Run("xclip", "-selection", "clipboard", "-t", "TARGETS", "-o").Stdout, "image/png")
+	})
+	return content.String()
+}
+
+func TestImageIsPastedOnlyOnTheKey(t *testing.T) {
+	lab.Case(t)
+	t.Parallel()
+	l := lab.New(t)
+	want := copyImage(t, l)
+	l.WriteFile("paste", `#!/bin/sh
+take() { xclip -selection clipboard -t image/png -o; }
+take || echo "none before"
+read -r line
+wl-paste --list-types && take > "$1.png"
+take || echo "none after"
+`)
+	term := l.Terminal()
+	for _, verb := range []string{"run", "exec"} {
+		term.Clear()
+		term.Type("paddock " + verb + " -- ./paste " + verb)
+		term.WaitFor("none before")
+		term.Keys("C-v", "x", "Enter")
+		mustHave(t, term.WaitForPrompt(), "image/png", "none after")
+		if got := l.ReadFile(verb + ".png"); got != want {
+			t.Errorf("%s got %q", verb, got)
+		}
+	}
+}
+
+func TestAgentTakesAPastedImage(t *testing.T) {
+	lab.Slow(t)
+	eachAgent(t, func(t *testing.T, a agentCLI) {
+		l := lab.New(t)
+		copyImage(t, l)
+		api := a.setUp(l, "curl -s docs.example.com")
+		term := l.Terminal()
+		term.Resize(80, 24)
+		term.Type("paddock " + a.name)
+		term.WaitFor(a.ready)
+		term.Keys("C-v")
+		if a.name == "gemini" {
+			term.WaitFor("clipboard-")
+			return
+		}
+		term.WaitFor("[Image")
+		if a.name != "claude" {
+			return
+		}
+		term.Keys("Enter")
+		term.WaitFor(modelapi.Closing)
+		sent, _ := conversation(t, api)
+		mustHave(t, sent, `"media_type":"image/png"`)
+		t.Log(term.WaitFor("refused docs.example.com"))
+		t.Log(openMenu(term))
+		term.Resize(30, 5)
+		t.Log(term.WaitFor("a now"))
+		term.Resize(80, 24)
+		term.WaitFor("a allow for now")
+		term.Keys("q")
+		l.Eventually("the agent's screen", func() bool {
+			screen := term.Screen()
+			return strings.Contains(screen, a.ready) && !strings.Contains(screen, "Refused hosts")
+		})
+		t.Log(term.Screen())
+	})
+}
+
+func TestNotificationsPassAndClipboardWritesNeedAKey(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.WriteFile("notify", `#!/bin/sh
+printf '\a\033]9;one\a\033]99;;two\033\\\033]777;notify;three;\a\033]52;c;ZWFybHk=\aready\n'
+read -r line
+printf '\033]52;c;?\a\033]52;c;bGF0ZQ==\afinished\n'
+`)
+	term := l.Terminal()
+	l.Run("tmux", "-S", term.Show("#{socket_path}"), "pipe-pane", "cat > "+l.WriteFile("~/output", "")).OK()
+	term.Type("paddock run -- ./notify")
+	term.WaitFor("ready")
+	term.Keys("Enter")
+	l.Eventually("the output", func() bool { return strings.Contains(l.ReadFile("~/output"), "finished") })
+	mustHave(t, l.ReadFile("~/output"), "\a\x1b]9;one\a\x1b]99;;two\x1b\\\x1b]777;notify;three;\aready", "\n\x1b]52;c;bGF0ZQ==\afinished")
+}
+
+func TestEditorAndTerminalVariables(t *testing.T) {
+	lab.Case(t)
+	t.Parallel()
+	lab.Need(t, "vi")
+	l := lab.New(t)
+	l.WriteFile("show", `#!/bin/sh
+command -v "${EDITOR%% *}" >/dev/null && echo "[$EDITOR|$VISUAL|$TMUX|$KITTY_WINDOW_ID|$KITTY_LISTEN_ON]"
+`)
+	term := l.Terminal()
+	term.Type("EDITOR='/elsewhere/vi -n' VISUAL='code --wait' TMUX=/host,1,2 KITTY_WINDOW_ID=7 KITTY_LISTEN_ON=unix:x paddock run -- ./show")
+	mustHave(t, term.WaitForPrompt(), "[vi -n|vi -n|/tmp/tmux-paddock,0,0|7|]")
+	term.Clear()
+	term.Type("EDITOR='code --wait' paddock exec -- ./show")
+	if screen := term.WaitForPrompt(); !strings.Contains(screen, "||||]") || strings.Contains(screen, "[code") {
+		t.Errorf("there is no other editor:\n%s", screen)
+	}
+}
