@@ -68,10 +68,6 @@ func TestAgentTakesAPastedImage(t *testing.T) {
 		term.Type("paddock " + a.name)
 		term.WaitFor(a.ready)
 		term.Keys("C-v")
-		if a.name == "gemini" {
-			term.WaitFor("clipboard-")
-			return
-		}
 		term.WaitFor("[Image")
 		if a.name != "claude" {
 			return
@@ -89,7 +85,7 @@ func TestAgentTakesAPastedImage(t *testing.T) {
 		term.Keys("q")
 		l.Eventually("the agent's screen", func() bool {
 			screen := term.Screen()
-			return strings.Contains(screen, a.ready) && !strings.Contains(screen, "Refused hosts")
+			return strings.Contains(screen, "Claude Code v") && strings.Contains(screen, a.ready) && !strings.Contains(screen, "Refused hosts")
 		})
 		t.Log(term.Screen())
 	})

@@ -59,7 +59,7 @@ description: What this paddock sandbox lets you write and reach, and what to ask
 
 Say what you need and why, and carry on with what you can.
 
-For a host, ask the user to run this on their machine, with HOST:PORT or a request rule where that is enough:
+For a host, ask the user to allow it in paddock's menu (Ctrl-^), or to run this on their machine, with HOST:PORT or a request rule where that is enough:
 
     paddock net allow HOST` + sandboxFlag(s.Spec) + `
 

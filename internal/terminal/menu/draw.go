@@ -50,16 +50,16 @@ func (m *Menu) title() line { return line{reverse, " paddock: " + msg.Escape(m.S
 // and then the headings.
 func (m *Menu) listLines(rows, columns int) []line {
 	const fixedRows = 5
-	hostRows := max(min(len(m.Refusals), maxHostRows, rows-fixedRows), 1)
-	fileRows := max(min(len(m.Quarantined), maxFileRows, rows-fixedRows-hostRows), 0)
-	hosts := m.hostLines(hostRows, columns)
 	message, help := line{bold, " " + msg.Escape(m.Message)}, line{reverse, m.help(columns)}
-	if rows < fixedRows+hostRows {
+	if rows <= fixedRows {
 		if m.Message != "" {
 			help = message
 		}
-		return append(hosts, help)
+		return append(m.hostLines(max(min(len(m.Refusals), rows-1), 1), columns), help)
 	}
+	hostRows := max(min(len(m.Refusals), maxHostRows, rows-fixedRows), 1)
+	fileRows := min(len(m.Quarantined), maxFileRows, rows-fixedRows-hostRows)
+	hosts := m.hostLines(hostRows, columns)
 	heading := " Refused hosts"
 	if len(m.Refusals) > hostRows {
 		heading += fmt.Sprintf(" (%d of %d)", m.selected+1, len(m.Refusals))
