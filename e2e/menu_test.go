@@ -43,21 +43,23 @@ func TestMenuAllowsAHost(t *testing.T) {
 			term.Type("paddock " + verb + " -- sh -c 'echo > .envrc; ./fetch'")
 			term.WaitFor("\nready")
 			term.Type("one")
-			t.Log(term.WaitFor("paddock refused one.example.com (menu: Ctrl-^)"))
+			term.WaitFor("paddock refused one.example.com (menu: Ctrl-^)")
 			term.Type("two")
 			term.WaitFor("two: paddock refused.")
 			l.Eventually("the quarantine", func() bool { return strings.Contains(l.Paddock("diff").Stdout, ".envrc") })
 			screen := openMenu(term)
-			t.Log(screen)
 			mustHave(t, screen, "> two.example.com", "  one.example.com", "In quarantine: 1", "   .envrc")
 			term.Keys("a")
-			t.Log(term.WaitFor("Allow two.example.com until the sandbox stops?"))
+			term.WaitFor("Allow two.example.com until the sandbox stops?")
 			term.Keys("y", "Down", "p", "y")
-			t.Log(term.WaitFor("allowed for the project"))
+			term.WaitFor("allowed for the project")
 			term.Keys("q")
 			for _, name := range []string{"one", "two"} {
 				term.Type(name)
 				term.WaitFor(name + ": reached.")
+			}
+			if screen := term.Screen(); strings.Contains(screen, "refused one.example.com") {
+				t.Errorf("the notice has stayed:\n%s", screen)
 			}
 			term.Keys("C-d")
 			term.WaitForPrompt()
@@ -74,7 +76,7 @@ func TestScreenIsWholeAfterTheMenu(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			l := lab.New(t)
-			l.WriteFile("draw", "#!/bin/sh\nprintf '"+start+`\033[?1000h\033[3;20r\033[29Hlast rows\033[9Hdrawn'; read -r line; echo "got $line."`)
+			l.WriteFile("draw", "#!/bin/sh\nprintf '"+start+`\033[?1000h\033[3;20r\033[29Hlast rows\033[9Hdrawn'; read -r line; echo "got $line."; read -r line`)
 			term := l.Terminal()
 			term.Type("paddock run -- ./draw")
 			term.WaitFor("drawn")
@@ -84,9 +86,7 @@ func TestScreenIsWholeAfterTheMenu(t *testing.T) {
 			term.Keys("x", "q")
 			l.Eventually("the screen as it was", func() bool { return picture(term) == before })
 			term.Type("typed")
-			if name == "main" {
-				term.WaitFor("got typed.")
-			}
+			term.WaitFor("got typed.")
 		})
 	}
 }

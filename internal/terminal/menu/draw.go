@@ -123,7 +123,8 @@ func (m *Menu) help(columns int) string {
 	case m.AllowForProject != nil:
 		long, short = long+"p allow for the project   ", short+"p project "
 	}
-	if long += "Esc close"; len(long) <= columns {
+	long += "Esc close"
+	if len(long) <= columns {
 		return long
 	}
 	return short + "Esc"

@@ -262,7 +262,8 @@ func (m *blankMap) setMargins(top, bottom int) {
 	if bottom == 0 || bottom > len(m.cells) {
 		bottom = len(m.cells)
 	}
-	if top = max(top, 1); top < bottom {
+	top = max(top, 1)
+	if top < bottom {
 		m.top, m.bottom = top-1, bottom-1
 		m.setRow(0)
 		m.column = 0
