@@ -322,3 +322,20 @@ func TestSetupNeedsConsentAndFollowsTheUser(t *testing.T) {
 	agentShows(t, "a start with a damaged file", inside(call+"cat ~/.claude/settings.json; echo $ANTHROPIC_BASE_URL", "--no-network"),
 		"line 1 is not valid JSON", `"model": "two"`, "https://settings-not-read.invalid", "refused tracker.example.com")
 }
+
+func TestSetupScriptsAreReadOnlyAndHoldNoSecret(t *testing.T) {
+	t.Parallel()
+	lab.OnlyOn(t, "native", "bwrap", "docker")
+	l := lab.New(t)
+	l.WriteFile("~/bin/claude", "#!/bin/sh\nsh ~/.claude/hooks/start.sh; cat ~/.claude/settings.json\n")
+	l.Setenv("PATH", l.Path("~/bin")+":"+l.Getenv("PATH"))
+	l.WriteFile("~/.claude/settings.json", `{"statusLine": {"command": "sh ~/.claude/hooks/start.sh"}}`)
+	l.WriteFile("~/.claude/hooks/start.sh", "cd ~/.claude/hooks/lib; cat .env note; touch new || echo read-only\n")
+	l.WriteFile("~/.claude/hooks/lib/note", "a note\n")
+	l.WriteFile("~/.claude/hooks/lib/.env", "TOKEN=hook"+setupMark)
+	got := l.Paddock("claude").OK()
+	agentShows(t, "the output", got, "a note", "read-only", "statusLine")
+	if strings.Contains(got, setupMark) {
+		t.Errorf("a secret got inside:\n%s", got)
+	}
+}
