@@ -29,7 +29,7 @@ func (p Profile) UserSetup(h host.Host, s *spec.Spec, args []string) usersetup.S
 		Kind: p.userSetup, Agent: p.Name, Host: h, Project: p.project, Args: args, Bound: bound,
 		IsKey: p.ReadsKey,
 		IsBaseURL: func(variable string) bool {
-			return slices.ContainsFunc(p.apis, func(a api) bool { return a.urlVar == variable })
+			return slices.ContainsFunc(p.allAPIs(), func(a api) bool { return a.urlVar == variable })
 		},
 		Reach: func(label, url string) (string, *spec.Route, error) {
 			e := endpoint{api: api{name: label}}
@@ -43,9 +43,9 @@ func (p Profile) UserSetup(h host.Host, s *spec.Spec, args []string) usersetup.S
 func grantOffer(g usersetup.Grant) Offer { return NewOffer("setup", g.Text, g.Terms()...) }
 
 // setupOffers lists the hosts and credentials that the user's set-up needs.
-func (p Profile) setupOffers(h host.Host) []Offer {
+func setupOffers(setup usersetup.Setup) []Offer {
 	var offers []Offer
-	for _, g := range p.UserSetup(h, new(spec.Spec), nil).Grants {
+	for _, g := range setup.Grants {
 		offers = append(offers, grantOffer(g))
 	}
 	return offers
@@ -66,15 +66,30 @@ func (p Profile) AddSetup(n *Requirements, h host.Host, setup usersetup.Setup) e
 			}
 		}
 	}
-	endpoints, err := p.endpoints(h)
+	if len(setup.APISecrets) == 0 {
+		return nil
+	}
+	pay, err := p.choosePayment(h)
 	if err != nil {
 		return err
 	}
 	for _, secret := range setup.APISecrets {
 		if secret.Hosts == nil {
-			secret.Hosts = []string{endpoints[0].address}
+			secret.Hosts = pay.mainHosts()
 		}
 		n.Secrets = append(n.Secrets, secret)
+	}
+	return nil
+}
+
+// mainHosts returns the hosts to which the agent sends its requests for the main model.
+func (pay *payment) mainHosts() []string {
+	main := pay.endpoints[0]
+	switch {
+	case len(main.secrets) > 0:
+		return main.secrets[0].Hosts
+	case main.address != "":
+		return []string{main.address}
 	}
 	return nil
 }

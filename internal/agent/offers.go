@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
@@ -30,7 +31,9 @@ func NewOffer(kind, text string, grants ...string) Offer {
 
 // Offers lists all that the agent could take along from the user's machine, whether or not the user has answered.
 func (p Profile) Offers(h host.Host) []Offer {
-	return append(p.loginOffers(h), p.setupOffers(h)...)
+	setup := p.UserSetup(h, new(spec.Spec), nil)
+	// A login is of no use while the settings route the agent elsewhere.
+	return append(p.loginOffers(HostWithEnv(h, setup.Given)), setupOffers(setup)...)
 }
 
 // WithAccepted returns the profile for a user who has accepted the offers with these keys.

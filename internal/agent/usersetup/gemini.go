@@ -11,8 +11,8 @@ import (
 
 func (r *reader) readGemini() {
 	r.locate(".gemini", "GEMINI_CLI_HOME", ".gemini")
-	r.readGeminiDotenv()
 	settings := r.load("settings.json")
+	r.readGeminiRouting(textAt(objectAt(settings, "security", "auth"), "selectedType"))
 	// The agent's profile chooses the way to log in, and turns updates off.
 	delete(objectAt(settings, "security"), "auth")
 	delete(objectAt(settings, "general"), "enableAutoUpdate")
@@ -36,16 +36,22 @@ func (r *reader) readGemini() {
 	}
 }
 
-// readGeminiDotenv reads the routing in ~/.gemini/.env, which applies where the environment has none.
-func (r *reader) readGeminiDotenv() {
-	const urlVariable, keyVariable = "GOOGLE_GEMINI_BASE_URL", "GEMINI_API_KEY"
+// readGeminiRouting reads the routing in ~/.gemini/.env, which applies where the environment has none. authType is the
+// way of logging in that the user has chosen, if any.
+func (r *reader) readGeminiRouting(authType string) {
+	const keyVariable, vertexVariable = "GEMINI_API_KEY", "GOOGLE_GENAI_USE_VERTEXAI"
 	data, _ := r.readFile(filepath.Join(r.dir, ".env"), secrets.MaxScrub) // Most users have none.
-	url, _ := secrets.Lookup(data, urlVariable)
-	if url != "" && r.Host.Getenv(urlVariable) == "" {
-		r.give(urlVariable, url)
+	for _, name := range []string{"GOOGLE_GEMINI_BASE_URL", "GOOGLE_CLOUD_PROJECT", "GEMINI_MODEL", vertexVariable} {
+		value, _ := secrets.Lookup(data, name)
+		if value != "" && r.Host.Getenv(name) == "" {
+			r.give(name, value)
+		}
+	}
+	if authType == "vertex-ai" {
+		r.give(vertexVariable, "true")
 	}
 	key, _ := secrets.Lookup(data, keyVariable)
-	if key != "" && r.Host.Getenv(keyVariable) == "" {
+	if key != "" && r.Host.Getenv(keyVariable) == "" && authType != "oauth-personal" {
 		r.setKey(Key{Variable: keyVariable, Value: key})
 	}
 }

@@ -235,9 +235,10 @@ const closedURL = "https://settings-not-read.invalid"
 func (r *reader) closeIfRouted(path string) {
 	data, _ := safefs.ReadFile(os.OpenFile, path, maxFile) // A file that cannot be read gives no sign.
 	text := charset.Decode(data)
+	routesClaude := strings.Contains(text, "ANTHROPIC_BASE_URL") || strings.Contains(text, "CLAUDE_CODE_USE_")
 	var variables []string
 	switch {
-	case r.Kind == Claude && strings.Contains(text, "ANTHROPIC_BASE_URL") && filepath.Base(path) == "settings.json":
+	case r.Kind == Claude && routesClaude && filepath.Base(path) == "settings.json":
 		variables = []string{"ANTHROPIC_BASE_URL"}
 	case r.Kind == Codex && strings.Contains(text, "base_url"):
 		variables = []string{"OPENAI_BASE_URL"}
