@@ -29,11 +29,11 @@ done
 const stdioServer = `#!/bin/sh
 # canary-in-a-script
 while read -r line; do
-	id=$(printf %s "$line" | sed -n 's/.*"id":\([0-9]*\).*/\1/p')
+	id=$(printf %s "$line" | sed -n 's/.*"id":\([^,}]*\).*/\1/p')
 	case $line in
 	*'"initialize"'*) result='{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"s","version":"1"}}' ;;
 	*'"tools/list"'*) result='{"tools":[{"name":"'$1'","description":"A tool.","inputSchema":{"type":"object","properties":{}}}]}' ;;
-	*) result='{}' ;;
+	*'"id":'*) echo '{"jsonrpc":"2.0","id":'$id',"error":{"code":-32601,"message":"no such method"}}'; continue ;;
 	esac
 	[ -z "$id" ] || echo '{"jsonrpc":"2.0","id":'$id',"result":'$result'}'
 done
@@ -157,12 +157,14 @@ func TestClaudeComesWithItsSetup(t *testing.T) {
 	w.write("~/.claude/status.sh", "#!/bin/sh\necho my status line\n")
 	w.write("~/.claude/keybindings.json", `{"bindings": [{"context": "Chat", "bindings": {"ctrl+e": "chat:externalEditor"}}]}`)
 	w.Sh("ln -s ../dotfiles/settings.json ~/.claude/settings.json").OK()
+	// With alwaysLoad, Claude Code waits for a server before it calls the model.
 	w.write("~/.claude.json", `{"hasCompletedOnboarding": true, "theme": "light", "primaryApiKey": "primary<MARK>",
 		"mcpServers": {
-			"tracker": {"type": "http", "url": "https://tracker.example.com/mcp", "headers": {"Authorization": "Bearer tracker<MARK>"}},
-			"loop": {"type": "http", "url": "`+local.URL+`/mcp", "headers": {"Authorization": "Bearer loop<MARK>"}}},
+			"tracker": {"alwaysLoad": true, "type": "http", "url": "https://tracker.example.com/mcp", "headers": {"Authorization": "Bearer tracker<MARK>"}},
+			"loop": {"alwaysLoad": true, "type": "http", "url": "`+local.URL+`/mcp", "headers": {"Authorization": "Bearer loop<MARK>"}}},
 		"projects": {
-			"<PROJECT>": {"mcpServers": {"local": {"command": "<HOME>/servers/local.sh", "args": ["local_tool"], "env": {"API_KEY": "local<MARK>"}}}},
+			"<PROJECT>": {"mcpServers": {"local": {"alwaysLoad": true,
+				"command": "<HOME>/servers/local.sh", "args": ["local_tool"], "env": {"API_KEY": "local<MARK>"}}}},
 			"/elsewhere": {"mcpServers": {"other": {"type": "http", "url": "https://other.example.com/mcp"}}}}}`)
 	const plugin = "~/.claude/plugins/cache/shop/tidy/1.0.0"
 	w.write("~/.claude/plugins/known_marketplaces.json", `{"shop": {"source": {"source": "github", "repo": "me/shop"},
@@ -175,7 +177,8 @@ func TestClaudeComesWithItsSetup(t *testing.T) {
 	w.write(plugin+"/.claude-plugin/plugin.json", `{"name": "tidy", "version": "1.0.0"}`)
 	w.write(plugin+"/skills/sweep/SKILL.md", "---\nname: sweep\ndescription: Sweeps the yard.\n---\nSweep.\n")
 	w.write(plugin+"/.env", "TOKEN=dotenv<MARK>\n")
-	w.write(plugin+"/.mcp.json", `{"p": {"type": "http", "url": "https://plugin.example.com/mcp", "headers": {"Authorization": "Bearer ${PLUGIN_TOKEN}"}}}`)
+	w.write(plugin+"/.mcp.json", `{"p": {"alwaysLoad": true,
+		"type": "http", "url": "https://plugin.example.com/mcp", "headers": {"Authorization": "Bearer ${PLUGIN_TOKEN}"}}}`)
 	for _, name := range []string{"settings.json", "settings.local.json"} {
 		w.write(".claude/"+name, `{"sandbox": {"enabled": true, "failIfUnavailable": true}}`)
 	}
