@@ -83,6 +83,12 @@ func TestAgentUsesTheHostsLogin(t *testing.T) {
 		}
 		wantNoTokens(t, strings.Join(results, "\n"))
 		wantRefreshes(t, i, 1)
+		if a.name == "claude" {
+			lab.Need(t, "tmux")
+			term := l.Terminal()
+			term.Type("paddock claude")
+			mustHave(t, term.WaitFor(a.ready), "Claude Max")
+		}
 	})
 }
 
@@ -214,6 +220,28 @@ func TestFirstStartOnATerminalAsksOnce(t *testing.T) {
 	start("paddock auth clear claude; paddock claude", "use your Claude login (Max)", "y", "\npaid")
 }
 
+// reportBearer stands in for an API whose answers have a form of their own. It answers with an error that the agent shows.
+func reportBearer(w http.ResponseWriter, r *http.Request) {
+	message := fmt.Sprintf("the bearer is real: %v", strings.HasSuffix(r.Header.Get("Authorization"), tokenMark))
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(http.StatusBadRequest)
+	fmt.Fprintf(w, `{"message":%q,"error":{"type":"invalid_request_error","message":%[1]q}}`, message)
+}
+
+// The key of another provider must not close the login's host.
+func TestOpenCodeUsesItsCopilotLogin(t *testing.T) {
+	t.Parallel()
+	lab.Slow(t)
+	lab.Need(t, "opencode")
+	l := lab.New(t)
+	l.Setenv("ANTHROPIC_API_KEY", agentKey)
+	l.Serve("api.githubcopilot.com", http.HandlerFunc(reportBearer))
+	l.WriteFile("~/.local/share/opencode/auth.json", `{"github-copilot":{"type":"oauth","refresh":"gho_`+tokenMark+`","access":"","expires":0}}`)
+	l.Paddock("auth", "import", "opencode").OK()
+	run := l.Paddock("opencode", "--timeout", "40s", "--", "run", "-m", "github-copilot/gpt-5.4", "do the task")
+	agentShows(t, "the output", run.Stdout+run.Stderr, "the bearer is real: true")
+}
+
 func TestClaudeCodeOnBedrockAndVertex(t *testing.T) {
 	t.Parallel()
 	for host, environ := range map[string][]string{
@@ -230,13 +258,7 @@ func TestClaudeCodeOnBedrockAndVertex(t *testing.T) {
 			}
 			l.Setenv("ANTHROPIC_API_KEY", agentKey)
 			fakeAgent(l, "gcloud", "echo ya29."+tokenMark)
-			// The clouds frame their answers in ways of their own, so this one answers with an error that Claude Code shows.
-			l.Serve(host, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				message := fmt.Sprintf("the bearer is real: %v", strings.HasSuffix(r.Header.Get("Authorization"), tokenMark))
-				w.Header().Set("Content-Type", "application/json")
-				w.WriteHeader(http.StatusBadRequest)
-				fmt.Fprintf(w, `{"message":%q,"error":{"type":"invalid_request_error","message":%[1]q}}`, message)
-			}))
+			l.Serve(host, http.HandlerFunc(reportBearer))
 			run := agentCLIs()[0].run(l, "--timeout", "40s")
 			agentShows(t, "the output", run.Stdout+run.Stderr, "the bearer is real: true", "is paid for by your")
 		})

@@ -17,6 +17,8 @@ type cloud struct {
 	title string
 	// selectedBy names the variable that turns it on.
 	selectedBy string
+	// selectedIn, if set, reports whether the agent's settings on the host turn it on.
+	selectedIn func(host.Host) bool
 	// api has the cloud's keys and its base URL. Its host is left to bind.
 	api api
 	// passedEnv names the variables that are passed inside. A name that ends in _ stands for all that start with it.
@@ -52,8 +54,11 @@ func claudeClouds() []cloud {
 }
 
 // geminiClouds lists the clouds of Gemini CLI.
-func geminiClouds() []cloud {
-	return []cloud{{title: "Google Vertex AI", selectedBy: "GOOGLE_GENAI_USE_VERTEXAI", advice: otherCloudAdvice}}
+func geminiClouds(dir configDir) []cloud {
+	return []cloud{{
+		title: "Google Vertex AI", selectedBy: "GOOGLE_GENAI_USE_VERTEXAI", advice: otherCloudAdvice,
+		selectedIn: func(h host.Host) bool { return geminiAuthType(h, dir) == "vertex-ai" },
+	}}
 }
 
 func isOn(value string) bool {
@@ -61,7 +66,9 @@ func isOn(value string) bool {
 }
 
 func (p Profile) selectedCloud(h host.Host) *cloud {
-	i := slices.IndexFunc(p.clouds, func(c cloud) bool { return isOn(h.Getenv(c.selectedBy)) })
+	i := slices.IndexFunc(p.clouds, func(c cloud) bool {
+		return isOn(h.Getenv(c.selectedBy)) || c.selectedIn != nil && c.selectedIn(h)
+	})
 	if i < 0 {
 		return nil
 	}
@@ -102,6 +109,9 @@ func (c *cloud) payment(h host.Host) (payment, error) {
 	}
 	for _, name := range variablesSet(h, c.reads) {
 		e.env = append(e.env, spec.Var{Name: name, Value: h.Getenv(name)})
+	}
+	if !isOn(h.Getenv(c.selectedBy)) {
+		e.env = append(e.env, spec.Var{Name: c.selectedBy, Value: "true"})
 	}
 	if c.bind != nil {
 		more, err := c.bind(h, &e)

@@ -15,7 +15,7 @@ func geminiProfile() Profile {
 			name: "google", host: googleHost, keys: []key{{name: "GEMINI_API_KEY"}},
 			urlVar: "GOOGLE_GEMINI_BASE_URL", trimPath: "/v1beta",
 		}},
-		clouds: geminiClouds(), login: geminiLogin(geminiDir),
+		clouds: geminiClouds(geminiDir), login: geminiLogin(geminiDir),
 		passedEnv: []string{"GEMINI_MODEL", "GOOGLE_CLOUD_PROJECT", "GOOGLE_GENAI_API_VERSION", "GEMINI_API_KEY_AUTH_MECHANISM"},
 		settings: []setting{{
 			// No browser can be opened inside, and none could call back. Nor can Gemini CLI's own sandbox start.

@@ -189,14 +189,17 @@ func geminiLogin(dir configDir) loginMethod {
 				env:     []spec.Var{{Name: "GOOGLE_GENAI_USE_GCA", Value: "true"}},
 			}, true
 		},
-		weakKeys: []string{"GEMINI_API_KEY"},
-		keyChosen: func(h host.Host, _ string) bool {
-			var settings struct {
-				Security struct{ Auth struct{ SelectedType string } }
-			}
-			_ = json.Unmarshal(readHostSettings(h, configPath{dir, "settings.json"}), &settings) // A damaged file chooses nothing.
-			return settings.Security.Auth.SelectedType == "gemini-api-key"
-		},
-		closed: []string{"oauth2.googleapis.com/token", "oauth2.googleapis.com/revoke", "www.googleapis.com/oauth2/*/token", "accounts.google.com/o/oauth2/**"},
+		weakKeys:  []string{"GEMINI_API_KEY"},
+		keyChosen: func(h host.Host, _ string) bool { return geminiAuthType(h, dir) == "gemini-api-key" },
+		closed:    []string{"oauth2.googleapis.com/token", "oauth2.googleapis.com/revoke", "www.googleapis.com/oauth2/*/token", "accounts.google.com/o/oauth2/**"},
 	}
+}
+
+// geminiAuthType returns the way of paying that the user has picked in Gemini CLI on the host.
+func geminiAuthType(h host.Host, dir configDir) string {
+	var settings struct {
+		Security struct{ Auth struct{ SelectedType string } }
+	}
+	_ = json.Unmarshal(readHostSettings(h, configPath{dir, "settings.json"}), &settings) // A damaged file picks nothing.
+	return settings.Security.Auth.SelectedType
 }

@@ -154,8 +154,8 @@ func (pay *payment) summary(p Profile) string {
 	case len(pay.passedOver) > 0 || pay.hasBaseURL() || p.LoginCommand() == "":
 		line = fmt.Sprintf("%s has no key: set %s, or run paddock auth set %s", p.Title, p.apis[0].keys[0].name, p.Name)
 	default:
-		line = fmt.Sprintf("%s has no login or key: run %s outside and then paddock auth import %s, or store a key with paddock auth set %[3]s",
-			p.Title, p.LoginCommand(), p.Name)
+		line = fmt.Sprintf("%s has no login or key: run %s outside and then paddock auth import %s, or set %s",
+			p.Title, p.LoginCommand(), p.Name, p.apis[0].keys[0].name)
 	}
 	if len(pay.passedOver) > 0 {
 		line += "; it does not use " + strings.Join(pay.passedOver, ", or ")

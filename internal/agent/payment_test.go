@@ -88,6 +88,14 @@ func TestALoginNeedsConsentAndAStoreOutOfReach(t *testing.T) {
 	w.equal("a store in the workspace", w.accepting("claude").secretHosts(), nil)
 }
 
+func TestGeminisOwnChoiceHolds(t *testing.T) {
+	for choice, want := range map[string]string{"gemini-api-key": "GEMINI_API_KEY@" + googleHost, "vertex-ai": ""} {
+		w := loggedIn(t, "GEMINI_API_KEY=k")
+		w.write("home/.gemini/settings.json", `{"security": {"auth": {"selectedType": "`+choice+`"}}}`)
+		w.equal(choice, w.accepting("gemini").secretHosts(), strings.Fields(want))
+	}
+}
+
 func TestARegionCannotNameAnotherHost(t *testing.T) {
 	w := newWorld(t, "CLAUDE_CODE_USE_BEDROCK=1", "AWS_BEARER_TOKEN_BEDROCK=t", "AWS_REGION=my-bucket.s3")
 	if n, err := All()[0].Requirements(w.Host); err == nil {

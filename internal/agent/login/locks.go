@@ -89,7 +89,7 @@ func lockForWrite(ctx context.Context, store spec.LoginStore) (unlock func(), er
 	case spec.ClaudeLogin:
 		return lockByDirectory(ctx, filepath.Join(store.LockDir, ".storage-write.lock"), writeLockStale)
 	case spec.CodexLogin:
-		return lockByFile(ctx, filepath.Join(store.LockDir, "auth.lock"))
+		return lockByFile(ctx, filepath.Join(store.LockDir, "auth.json.lock"))
 	default:
 		return func() {}, nil
 	}

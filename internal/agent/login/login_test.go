@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -26,6 +27,7 @@ import (
 type bench struct {
 	*testing.T
 	dir    string
+	host   host.Host
 	login  spec.Login
 	issuer *httptest.Server
 	posts  atomic.Int32
@@ -83,7 +85,7 @@ func (b *bench) RoundTrip(r *http.Request) (*http.Response, error) {
 
 // open returns the Source of one more supervisor.
 func (b *bench) open() *Source {
-	s, _, err := Open(b.Context(), host.Host{}, filepath.Join(b.dir, "shared"), b.login)
+	s, _, err := Open(b.Context(), b.host, filepath.Join(b.dir, "shared"), b.login)
 	b.must(err)
 	s.transport = func() (http.RoundTripper, error) { return b, nil }
 	return s
@@ -220,6 +222,25 @@ func TestRefusalsCannotKeepALoginTurningOver(t *testing.T) {
 
 func TestAShortLivedTokenIsNotRefreshedAtOnce(t *testing.T) {
 	b := newBench(t, answer(200, strings.Replace(goodAnswer, "3600", "280", 1)))
+	b.must(b.want(b.open(), "", "access-2", 1))
+	b.must(b.want(b.open(), "", "access-2", 1))
+}
+
+// A script stands in for macOS's security, and keeps the item in a file, in hexadecimal as security may print it.
+func TestAKeychainItemIsRefreshedThroughSecurity(t *testing.T) {
+	b := newBench(t, answer(200, goodAnswer))
+	item := b.dir + "/item"
+	b.must(os.WriteFile(item, []byte(claudeFile(1, time.Minute)), 0o600))
+	script := `#!/bin/sh
+case "$*" in
+"find-generic-password -a ann -s An item -w") cat "$ITEM" ;;
+-i) sed -n 's/^add-generic-password -U -a "ann" -s "An item" -X //p' >"$ITEM" ;;
+*) exit 44 ;;
+esac`
+	// A program that this process had open for writing could be busy, since the other tests fork.
+	b.must(exec.Command("sh", "-c", `printf %s "$1" >"$0"; chmod +x "$0"`, b.dir+"/security", script).Run())
+	b.host.Environ = []string{"PATH=" + b.dir + ":/usr/bin:/bin", "ITEM=" + item}
+	b.login.Store.File, b.login.Store.Service, b.login.Store.Account = "", "An item", "ann"
 	b.must(b.want(b.open(), "", "access-2", 1))
 	b.must(b.want(b.open(), "", "access-2", 1))
 }
