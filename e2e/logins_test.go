@@ -193,6 +193,7 @@ func TestTokenEndpointsAreClosedWhateverIsAllowed(t *testing.T) {
 	reached := slices.DeleteFunc(strings.Split(run.OK(), "\n"), func(line string) bool { return !strings.HasPrefix(line, "reached") })
 	wantLines(t, strings.Join(reached, "\n"), "reached /v1/models false", "reached /oauth2/v2/userinfo true", "reached /storage/v1/b false")
 	mustHave(t, run.Stderr, "paddock auth import")
+	mustHave(t, l.Sh("paddock why --allow auth.openai.com https://auth.openai.com/oauth/token").Stdout, "log in outside the sandbox")
 }
 
 func TestFirstStartOnATerminalAsksOnce(t *testing.T) {

@@ -18,7 +18,7 @@ func denyRules(targets []string) []policy.Rule {
 	var rules []policy.Rule
 	for _, target := range targets {
 		rule, _ := policy.ParseRule(policy.Deny, target)
-		rule.Reason = "it would hand out a token or a key"
+		rule.Reason = "an endpoint that hands out a token or a key"
 		rules = append(rules, rule)
 	}
 	return rules

@@ -77,6 +77,13 @@ func (b *bench) read() string {
 	return string(content)
 }
 
+// installSecurity puts a script in the place of macOS's security. A shell writes it, because a program that this process
+// had open for writing could be busy while another test forks.
+func (b *bench) installSecurity(script string) {
+	b.must(exec.Command("sh", "-c", `printf %s "$1" >"$0"; chmod +x "$0"`, b.dir+"/security", script).Run())
+	b.host.Environ = []string{"PATH=" + b.dir + ":/usr/bin:/bin"}
+}
+
 // RoundTrip sends every request to the bench's issuer.
 func (b *bench) RoundTrip(r *http.Request) (*http.Response, error) {
 	r.URL = &url.URL{Scheme: "http", Host: b.issuer.Listener.Addr().String(), Path: r.URL.Path}
@@ -179,6 +186,17 @@ func TestANewLoginIsNotOverwritten(t *testing.T) {
 	b.must(b.want(b.open(), "", "access-7", 1))
 }
 
+func TestAStoreThatCannotBeWrittenIsNotRefreshed(t *testing.T) {
+	b := newBench(t, answer(200, goodAnswer))
+	b.login.Store.Service = "An item that is read-only"
+	script := `#!/bin/sh
+test "$1" = find-generic-password && cat ` + b.login.Store.File
+	b.installSecurity(script)
+	if err := b.want(b.open(), "", "access-1", 0); err == nil {
+		t.Error("the failure was not reported")
+	}
+}
+
 func TestAnAnswerOutlastsAFailedWrite(t *testing.T) {
 	var b *bench
 	b = newBench(t, func(w http.ResponseWriter, _ *http.Request) {
@@ -237,9 +255,8 @@ case "$*" in
 -i) sed -n 's/^add-generic-password -U -a "ann" -s "An item" -X //p' >"$ITEM" ;;
 *) exit 44 ;;
 esac`
-	// A program that this process had open for writing could be busy, since the other tests fork.
-	b.must(exec.Command("sh", "-c", `printf %s "$1" >"$0"; chmod +x "$0"`, b.dir+"/security", script).Run())
-	b.host.Environ = []string{"PATH=" + b.dir + ":/usr/bin:/bin", "ITEM=" + item}
+	b.installSecurity(script)
+	b.host.Environ = append(b.host.Environ, "ITEM="+item)
 	b.login.Store.File, b.login.Store.Service, b.login.Store.Account = "", "An item", "ann"
 	b.must(b.want(b.open(), "", "access-2", 1))
 	b.must(b.want(b.open(), "", "access-2", 1))

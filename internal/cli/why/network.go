@@ -131,6 +131,9 @@ func (ex *explainer) suggestReversal(ctx context.Context, d destination, v polic
 		fromFlag := strings.HasPrefix(v.Rule.Origin, "--")
 		canOverride := v.Outcome == policy.NeedsAddressRule || !fromNetCommand && !fromFlag
 		switch {
+		case v.Layer == policy.LayerLogins:
+			ex.suggest("log in outside the sandbox, and run paddock auth import AGENT")
+			return nil
 		case canOverride && wasAllowed:
 			ex.suggest(ex.netCommand(policy.Deny.String(), newRule))
 			return nil

@@ -47,7 +47,9 @@ func (g *Gateway) inspect(c client) {
 		g.forward(w, r, c.dest)
 	}))
 	protocols := []string{"h2", "http/1.1"}
-	if g.guardsPushes(c.dest) {
+	// GitHub takes pushes at the host whose token endpoint is closed for an agent.
+	takesPushes := g.guardsPushes(c.dest) || c.dest.name == "github.com" && g.hasRequestRules(c.dest)
+	if takesPushes {
 		// Offer only HTTP/1.1, because over HTTP/2 Debian 12's git sometimes corrupts a push of more than 1 MiB.
 		protocols = protocols[1:]
 	}
