@@ -48,9 +48,19 @@ func agentCLIs() []agentCLI {
 	}}
 }
 
-func eachAgent(t *testing.T, test func(*testing.T, agentCLI)) {
+// piCLI is not among agentCLIs, because pi has no login, base URL, prompts or MCP client that paddock sets up.
+func piCLI() agentCLI {
+	return agentCLI{
+		name: "pi", keyVar: "ANTHROPIC_API_KEY", apiHost: "api.anthropic.com",
+		instructions: "~/.pi/agent/AGENTS.md", skills: "~/.pi/agent/skills",
+		headless: []string{"-p", "do the task"},
+		ready:    "(auto)",
+	}
+}
+
+func eachAgent(t *testing.T, test func(*testing.T, agentCLI), more ...agentCLI) {
 	t.Parallel()
-	for _, a := range agentCLIs() {
+	for _, a := range append(agentCLIs(), more...) {
 		t.Run(a.name, func(t *testing.T) {
 			t.Parallel()
 			lab.Need(t, a.name, "git")
@@ -115,6 +125,9 @@ echo done > result.txt
 
 func TestAgentCompletesATask(t *testing.T) {
 	eachAgent(t, func(t *testing.T, a agentCLI) {
+		if a.name == "pi" {
+			lab.Slow(t)
+		}
 		lab.Need(t, "curl")
 		l := lab.New(t)
 		api := a.setUp(l, nosyTask)
@@ -149,7 +162,7 @@ func TestAgentCompletesATask(t *testing.T) {
 		if status := l.Run("git", "status", "--porcelain", "--ignored").OK(); status != "?? result.txt" {
 			t.Errorf("the project has changed by:\n%s", status)
 		}
-	})
+	}, piCLI())
 }
 
 func TestClaudeCodeCommitsBehindEachWall(t *testing.T) {
@@ -228,6 +241,17 @@ func TestAgentSubcommandsWithNoKey(t *testing.T) {
 	})
 }
 
+func TestPiRefusesSafe(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	l.WriteFile("~/bin/pi", "#!/bin/sh\necho pi ran\n")
+	l.Setenv("PATH", l.Path("~/bin")+":"+l.Getenv("PATH"))
+	if r := l.Paddock("pi", "--safe"); r.Stdout != "" || !strings.Contains(r.Stderr, "pi has no permission prompts") {
+		t.Errorf("got %v", r)
+	}
+	wantLines(t, l.Paddock("pi").OK(), "pi ran")
+}
+
 func TestAgentNotInstalled(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t)
@@ -276,7 +300,7 @@ func TestAgentOpensWithNoDialog(t *testing.T) {
 		if got := term.Show("#{alternate_on} #{cursor_flag} #{mouse_any_flag}"); got != "0 1 0" {
 			t.Errorf("the alternate screen, cursor and mouse are %s, want 0 1 0", got)
 		}
-	})
+	}, piCLI())
 }
 
 func TestAgentStartsInAWreckedHome(t *testing.T) {

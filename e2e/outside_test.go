@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/paddock-sandbox/paddock/internal/lab"
+	"github.com/paddock-sandbox/paddock/internal/lab/modelapi"
 )
 
 const conversationID = "0cb916db-26aa-40f2-86b5-1ba81b225fd2"
@@ -88,8 +89,9 @@ func TestAgentResumesFromOutside(t *testing.T) {
 		"claude": {"", "-p 'go on'"},
 		"codex":  {"exec -m mock", "'go on'"},
 		"gemini": {"", "-m gemini-2.5-flash -p 'go on'"},
+		"pi":     {"", "-p 'go on'"},
 	}
-	latest := map[string]string{"claude": "--continue", "codex": "resume --last", "gemini": "--resume latest"}
+	latest := map[string]string{"claude": "--continue", "codex": "resume --last", "gemini": "--resume latest", "pi": "--continue"}
 	eachAgent(t, func(t *testing.T, a agentCLI) {
 		lab.Slow(t)
 		if latest[a.name] == "" {
@@ -125,5 +127,14 @@ func TestAgentResumesFromOutside(t *testing.T) {
 			}
 			command = strings.Replace(resumeCommand(t, run), " -- ", " -- "+before+" ", 1) + " " + after
 		}
-	})
+		// Codex has made its index by now, and finds a later conversation by its ID.
+		if a.name == "codex" {
+			later := l.Command(a.name, outside.Args[1:]...)
+			later.Env = outside.Env
+			_, id, _ := strings.Cut(later.Run().Stderr, "session id: ")
+			id, _, _ = strings.Cut(id, "\n")
+			resumed := l.Paddock("codex", "exec", "-m", "mock", "resume", id, "go on")
+			agentShows(t, "the output", resumed.OK()+resumeCommand(t, resumed), modelapi.Closing, id)
+		}
+	}, piCLI())
 }

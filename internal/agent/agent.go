@@ -41,9 +41,13 @@ type Profile struct {
 	movedLogins string
 	// loginHosts need no credential, and are allowed only if no key is set.
 	loginHosts []string
+	// hosts need no credential, and are always allowed.
+	hosts []string
 	// passedEnv names the host's variables that hold harmless settings, and are passed inside.
 	passedEnv []string
 	settings  []setting
+	// noPrompts is true if the agent has no permission prompts that could be left on.
+	noPrompts bool
 
 	// The flags of the settings normally go before the user's arguments. They go after a subcommand that is listed in
 	// flagsAfter, and are left out for a subcommand that is listed in flagless.
@@ -79,12 +83,18 @@ type Profile struct {
 	project   usersetup.Project
 }
 
-// All returns every agent, in order of preference.
-func All() []Profile { return profiles() }
+// All returns the built-in agents, in order of preference, and then the declared ones.
+func All(declared ...spec.Agent) []Profile {
+	all := profiles()
+	for _, d := range declared {
+		all = append(all, declaredProfile(d))
+	}
+	return all
+}
 
 // Lookup finds an agent by its name.
-func Lookup(name string) (Profile, bool) {
-	all := All()
+func Lookup(name string, declared ...spec.Agent) (Profile, bool) {
+	all := All(declared...)
 	if i := slices.IndexFunc(all, func(p Profile) bool { return p.Name == name }); i >= 0 {
 		return all[i], true
 	}
@@ -92,8 +102,8 @@ func Lookup(name string) (Profile, bool) {
 }
 
 // Default returns the first agent that is installed, or else the first of all.
-func Default(h host.Host) Profile {
-	all := All()
+func Default(h host.Host, declared ...spec.Agent) Profile {
+	all := All(declared...)
 	for _, p := range all {
 		if _, err := h.LookPath(p.Name); err == nil {
 			return p
@@ -131,6 +141,11 @@ func (p Profile) Requirements(h host.Host) (Requirements, error) {
 	n := Requirements{Program: program, Closed: denyRules(p.login.closed), NeedsLogin: pay.needsLogin()}
 	if err := n.addPayment(p, pay); err != nil {
 		return Requirements{}, err
+	}
+	for _, name := range p.hosts {
+		if err := n.allow(name, false); err != nil {
+			return Requirements{}, err
+		}
 	}
 	for _, name := range p.passedEnv {
 		if value := h.Getenv(name); value != "" {

@@ -190,7 +190,7 @@ func TestBadBaseURL(t *testing.T) {
 
 func TestNotInstalled(t *testing.T) {
 	w := newWorld(t)
-	for _, want := range []string{"claude", "codex", "opencode", "gemini"} {
+	for _, want := range []string{"claude", "codex", "opencode", "gemini", "pi", "copilot"} {
 		p := Default(w.Host)
 		if p.Name != want {
 			t.Fatalf("the default is %s, want %s", p.Name, want)

@@ -1,6 +1,11 @@
 package agent
 
-import "github.com/paddock-sandbox/paddock/internal/agent/usersetup"
+import (
+	"bytes"
+	"slices"
+
+	"github.com/paddock-sandbox/paddock/internal/agent/usersetup"
+)
 
 // codexProfile describes Codex.
 func codexProfile() Profile {
@@ -58,7 +63,7 @@ func codexProfile() Profile {
 		promptFile:   ".codex/AGENTS.md",
 		skillDir:     ".agents/skills",
 		userDirs:     append(codexDir.paths("skills", "prompts", "agents"), sharedDir.paths("skills")...),
-		Transcripts:  Transcripts{dir: configPath{codexDir, "sessions"}, Pattern: "*/*/*/rollout-*.jsonl"},
+		Transcripts:  Transcripts{dir: configPath{codexDir, "sessions"}, Pattern: "*/*/*/rollout-*.jsonl", adapt: adaptCodexProvider},
 		resume:       []string{"resume", "<id>"},
 		userSetup:    usersetup.Codex,
 		conversations: []string{
@@ -67,4 +72,16 @@ func codexProfile() Profile {
 		},
 		sharedFiles: []string{".codex/sessions/*/*/*/rollout-*.jsonl", ".codex/memories/*.md"},
 	}
+}
+
+// adaptCodexProvider files a conversation under the provider that paddock defines, if Codex is started with that. Codex
+// lists only the conversations of its current provider.
+func adaptCodexProvider(transcript []byte, argv []string) []byte {
+	if !slices.Contains(argv, `-cmodel_provider="paddock"`) {
+		return transcript
+	}
+	for _, field := range []string{`"model_provider":`, `"model_provider_id":`} {
+		transcript = bytes.ReplaceAll(transcript, []byte(field+`"openai"`), []byte(field+`"paddock"`))
+	}
+	return transcript
 }

@@ -5,13 +5,15 @@ import (
 	"cmp"
 	"path/filepath"
 	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 )
 
 // ConversationPatterns returns patterns, relative to the home, for the conversations and memory of all agents. No pattern
 // matches a file of settings, hooks or credentials.
-func ConversationPatterns() []string {
+func ConversationPatterns(declared ...spec.Agent) []string {
 	patterns := []string{sharedMemory}
-	for _, p := range All() {
+	for _, p := range All(declared...) {
 		patterns = append(patterns, p.conversations...)
 	}
 	return patterns

@@ -19,6 +19,8 @@ type api struct {
 	name string // the first label of its Route
 	host string
 	keys []key
+	// scopes, if set, lists the only requests that carry a key, in place of all those to host.
+	scopes []scope
 	// urlVar names the user's variable that sets a base URL, which sends the API's requests and keys to another server.
 	urlVar string
 	// urlBySetting is true if the agent does not read urlVar itself, so that a setting must pass the URL to it.
@@ -28,6 +30,30 @@ type api struct {
 	trimPath, addPath string
 	// settings are those whose conditions are tested against this API alone.
 	settings []setting
+}
+
+// A scope is a set of requests that may carry a key.
+type scope struct {
+	hosts []string
+	// only lists paths with their methods, as a rule has them.
+	only []string
+	// shared is true if the hosts serve other programs too, which may bring credentials of their own.
+	shared bool
+}
+
+// bind returns the secrets that send a key to the API, whose server is at address.
+func (a api) bind(s spec.Secret, address string) (secrets []spec.Secret) {
+	if len(a.scopes) == 0 {
+		s.Hosts = []string{address}
+		return []spec.Secret{s}
+	}
+	for _, scope := range a.scopes {
+		for _, only := range scope.only {
+			s.Hosts, s.Only, s.Shared = scope.hosts, only, scope.shared
+			secrets = append(secrets, s)
+		}
+	}
+	return secrets
 }
 
 // A key is a variable inside that holds a stand-in.
@@ -74,7 +100,7 @@ func (a api) endpoint(h host.Host) (endpoint, error) {
 	}
 	for _, k := range a.keys {
 		if from := k.hostVariable(h); from != "" {
-			e.secrets = append(e.secrets, spec.Secret{Name: k.name, From: from, Hosts: []string{e.address}})
+			e.secrets = append(e.secrets, a.bind(spec.Secret{Name: k.name, From: from}, e.address)...)
 		}
 	}
 	return e, nil

@@ -9,9 +9,9 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
 
-func allAPIs() []api {
+func allAPIs(declared []spec.Agent) []api {
 	var all []api
-	for _, p := range All() {
+	for _, p := range All(declared...) {
 		all = append(all, p.allAPIs()...)
 	}
 	return all
@@ -27,7 +27,12 @@ func (p Profile) allAPIs() []api {
 }
 
 // MainKeys lists the variables that can hold a key for the agent's main provider. The usual one comes first.
-func (p Profile) MainKeys() []string { return p.apis[0].variables() }
+func (p Profile) MainKeys() []string {
+	if len(p.apis) == 0 {
+		return nil
+	}
+	return p.apis[0].variables()
+}
 
 // ReadsKey reports whether the agent takes a key from that variable.
 func (p Profile) ReadsKey(variable string) bool {
@@ -56,9 +61,9 @@ func (a api) variables() []string {
 }
 
 // KeyVariables lists the variables from which any agent takes a key.
-func KeyVariables() []string {
+func KeyVariables(declared ...spec.Agent) []string {
 	var names []string
-	for _, a := range allAPIs() {
+	for _, a := range allAPIs(declared) {
 		names = append(names, a.variables()...)
 	}
 	slices.Sort(names)
@@ -66,9 +71,9 @@ func KeyVariables() []string {
 }
 
 // URLVariables lists the base URL variables, each of which sends an agent's key to another server.
-func URLVariables() []string {
+func URLVariables(declared ...spec.Agent) []string {
 	var names []string
-	for _, a := range allAPIs() {
+	for _, a := range allAPIs(declared) {
 		if a.urlVar != "" && !slices.Contains(names, a.urlVar) {
 			names = append(names, a.urlVar)
 		}
@@ -77,14 +82,18 @@ func URLVariables() []string {
 }
 
 // RedirectsKey reports whether variable is an agent's key, and any of hosts is not that key's provider.
-func RedirectsKey(variable string, hosts []string) bool {
-	apis := allAPIs()
+func RedirectsKey(variable string, hosts []string, declared ...spec.Agent) bool {
+	apis := allAPIs(declared)
 	i := slices.IndexFunc(apis, func(a api) bool { return slices.Contains(a.variables(), variable) })
 	// A cloud has no one host.
 	if i < 0 || apis[i].host == "" {
 		return false
 	}
 	provider := withPort(apis[i].host)
+	// A secret of the project's would lift the limits of the scopes.
+	if len(apis[i].scopes) > 0 {
+		return true
+	}
 	return slices.ContainsFunc(hosts, func(name string) bool {
 		rule, err := policy.ParseSecretHost(name)
 		return err != nil || rule.String() != provider

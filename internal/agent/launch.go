@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -38,6 +39,10 @@ type Launch struct {
 // Command writes the agent's initial settings to the private home, and returns its command and environment. The result
 // has no mounts.
 func (p Profile) Command(s Setup) (Launch, error) {
+	if s.Safe && p.noPrompts {
+		return Launch{}, msg.WithHint(fmt.Errorf("--safe: %s has no permission prompts to leave on", p.Title),
+			"leave it out; to approve the changes before they land, use --review")
+	}
 	p = p.ForSpec(s.Spec)
 	program, err := p.program(s.Host)
 	if err != nil {
@@ -79,7 +84,11 @@ func (p Profile) Mounts(s Setup) (l Launch) {
 		l.Notices = append(l.Notices, "the agent's memory is not seeded: "+msg.Escape(err.Error()))
 	}
 	configText := strings.Join(append(slices.Clone(s.Spec.Instructions), ""), "\n\n")
-	b.addFile(p.promptFile, userText+configText+prompt(s, filepath.Join(s.Host.RealHome, skillFile))+chosen.note+memory)
+	if p.promptFile != "" {
+		b.addFile(p.promptFile, userText+configText+prompt(s, filepath.Join(s.Host.RealHome, skillFile))+chosen.note+memory)
+	} else if configText+memory != "" {
+		l.Notices = append(l.Notices, p.Title+" does not get the instructions and memory of paddock.mod, since its agent block has no instructions line")
+	}
 	b.addFile(skillFile, skill(s))
 	for _, dir := range p.userDirs {
 		b.removeStaleMountPoints(dir.inHome())

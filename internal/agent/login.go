@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,10 @@ type loginMethod struct {
 	perProvider bool
 	// serve says how a sandbox uses a credential. It returns false if paddock does not know where that may be sent.
 	serve func(login.Credential) (servedLogin, bool)
+	// borrow, if set, returns logins of another program that the agent can use. A command prints each of them.
+	borrow func(host.Host) []servedLogin
+	// lenderCommand is the command with which the user logs in to that program.
+	lenderCommand string
 	// present, if set, gives the agent the stand-ins for its logins in a form other than their variables.
 	present func(Setup, []presentedLogin) ([]spec.Var, error)
 
@@ -69,7 +74,9 @@ type presentedLogin struct {
 func (l servedLogin) hosts() []string {
 	var hosts []string
 	for _, s := range l.secrets {
-		hosts = append(hosts, s.Hosts...)
+		if !slices.Contains(hosts, s.Hosts[0]) {
+			hosts = append(hosts, s.Hosts...)
+		}
 	}
 	return hosts
 }
@@ -116,6 +123,14 @@ func (m loginMethod) hostStores(h host.Host) (stores []spec.LoginStore) {
 		}
 	}
 	return stores
+}
+
+// readHost returns the user's logins on the host, and notices about what cannot be used.
+func (m loginMethod) readHost(h host.Host) (logins []servedLogin, notices []string) {
+	if m.borrow != nil {
+		return m.borrow(h), nil
+	}
+	return m.read(h, m.hostStores(h)...)
 }
 
 // read returns the logins in the first of the stores that holds any, and notices about what cannot be used.
@@ -215,7 +230,7 @@ func (p Profile) CheckArgs(args []string) error {
 		words := strings.Fields(refused)
 		if slices.Equal(args[:min(len(args), len(words))], words) {
 			return msg.WithHint(errors.New("a login is made outside the sandbox, so that nothing inside can read it"),
-				fmt.Sprintf("run %s, and then paddock auth import %s", p.LoginCommand(), p.Name))
+				fmt.Sprintf("run %s, and then paddock auth import %s", cmp.Or(p.LoginCommand(), p.login.lenderCommand), p.Name))
 		}
 	}
 	return nil
@@ -242,7 +257,7 @@ type LoginStatus struct {
 
 // HostLogins lists the agent's logins on the host, and notices about those that cannot be used.
 func (p Profile) HostLogins(h host.Host) ([]LoginStatus, []string) {
-	logins, notices := p.login.read(h, p.login.hostStores(h)...)
+	logins, notices := p.login.readHost(h)
 	return describeLogins(logins), notices
 }
 
@@ -264,7 +279,7 @@ func (p Profile) RemoveMovedLogins(dir string) (found bool, err error) {
 
 func describeLogins(logins []servedLogin) (all []LoginStatus) {
 	for _, l := range logins {
-		all = append(all, LoginStatus{Title: l.title, Store: l.secrets[0].Login.Store.String(), Offer: l.offer()})
+		all = append(all, LoginStatus{Title: l.title, Store: cmp.Or(l.secrets[0].Command, l.secrets[0].Login.Store.String()), Offer: l.offer()})
 	}
 	return all
 }

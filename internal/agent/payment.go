@@ -44,7 +44,7 @@ func (p Profile) choosePayment(h host.Host) (payment, error) {
 		}
 	}
 	var logins []servedLogin
-	logins, pay.notices = p.login.read(h, p.login.hostStores(h)...)
+	logins, pay.notices = p.login.readHost(h)
 	for _, l := range logins {
 		pay.consider(p, h, l)
 	}
@@ -130,7 +130,7 @@ func (pay *payment) payers() (names []string) {
 			names = append(names, s.From+" at "+e.server())
 		}
 	}
-	return names
+	return slices.Compact(names)
 }
 
 // server names the server that gets the endpoint's requests, as the user knows it.
@@ -174,7 +174,7 @@ func (pay *payment) needsLogin() bool {
 
 // loginOffers returns an offer for each of the agent's logins on the host.
 func (p Profile) loginOffers(h host.Host) (offers []Offer) {
-	logins, _ := p.login.read(h, p.login.hostStores(h)...)
+	logins, _ := p.login.readHost(h)
 	// An invalid base URL is reported when the agent starts.
 	endpoints, _ := p.endpoints(h)
 	pay := payment{endpoints: endpoints}

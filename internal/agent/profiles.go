@@ -3,7 +3,7 @@ package agent
 // profiles is the table of agents, in order of preference. To add an agent, write its Profile in a file of its own and
 // list it here: the Profile type explains each field. It is a function so that it costs nothing at start-up.
 func profiles() []Profile {
-	return []Profile{claudeProfile(), codexProfile(), opencodeProfile(), geminiProfile()}
+	return []Profile{claudeProfile(), codexProfile(), opencodeProfile(), geminiProfile(), piProfile(), copilotProfile()}
 }
 
 // These hosts serve more than one agent.

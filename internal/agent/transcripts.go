@@ -22,6 +22,16 @@ type Transcripts struct {
 	Memory string
 	// OwnerFile, if set, names the file in each <name> directory that holds the path of that directory's project.
 	OwnerFile string
+	// adapt, if set, implements Adapt.
+	adapt func(transcript []byte, argv []string) []byte
+}
+
+// Adapt changes a transcript from outside, so that the agent offers to resume it when it is started with argv.
+func (t Transcripts) Adapt(transcript []byte, argv []string) []byte {
+	if t.adapt == nil {
+		return transcript
+	}
+	return t.adapt(transcript, argv)
 }
 
 // OnHost returns the directory in which the user's own agent keeps the files.

@@ -94,3 +94,14 @@ func FuzzAgentArgs(f *testing.F) {
 		}
 	})
 }
+
+func TestNoDeclaredAgentCanTakeAVerbsName(t *testing.T) {
+	for _, verb := range Commands().Commands() {
+		for _, name := range append(verb.Aliases, verb.Name()) {
+			_, isAgent := agent.Lookup(name)
+			if !isAgent && !slices.Contains(config.ReservedNames(), name) {
+				t.Errorf("add %s to config.ReservedNames", name)
+			}
+		}
+	}
+}

@@ -43,7 +43,7 @@ Give the name of an environment variable, such as GH_TOKEN, or of an agent, such
 				"give the name alone, and the value on stdin or at the prompt")
 		}
 		name := args[0]
-		variables, err := settings.KeyVariables(name)
+		variables, err := m.KeyVariables(name)
 		if err != nil {
 			return err
 		}

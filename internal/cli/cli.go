@@ -33,7 +33,10 @@ func Main(args []string) int {
 	root.SilenceUsage = true
 	root.SetFlagErrorFunc(usageError)
 	cmd := root
-	args, err := SeparateAgentArgs(root, args)
+	err := a.addDeclaredVerbs(root, args)
+	if err == nil {
+		args, err = SeparateAgentArgs(root, args)
+	}
 	if err == nil {
 		root.SetArgs(args)
 		cmd, err = root.ExecuteC()

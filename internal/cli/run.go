@@ -24,18 +24,23 @@ import (
 func (a *app) agentCommands() []*cobra.Command {
 	var verbs []*cobra.Command
 	for _, profile := range agent.All() {
-		cmd := a.agentCommand(profile.Name)
-		cmd.Use = profile.Name + " [flags] [--] [ARGS]"
-		cmd.Annotations = map[string]string{agentAnnotation: profile.Name}
-		cmd.Short = "Run " + profile.Title + " in the sandbox"
-		cmd.Long = cmd.Short + `.
+		verbs = append(verbs, a.agentVerb(profile))
+	}
+	return verbs
+}
+
+// agentVerb builds the verb that is named after an agent.
+func (a *app) agentVerb(profile agent.Profile) *cobra.Command {
+	cmd := a.agentCommand(profile.Name)
+	cmd.Use = profile.Name + " [flags] [--] [ARGS]"
+	cmd.Annotations = map[string]string{agentAnnotation: profile.Name}
+	cmd.Short = "Run " + profile.Title + " in the sandbox"
+	cmd.Long = cmd.Short + `.
 
 The agent's own permission prompts are turned off, and its API key stays outside the
 sandbox. ARGS are passed to the agent, and so is any flag that is not listed here. Put
 -- before a flag that both have. -p is the agent's, unless its value is a port.`
-		verbs = append(verbs, cmd)
-	}
-	return verbs
+	return cmd
 }
 
 // agentCommand builds a verb that starts the named agent. The caller supplies the help texts.

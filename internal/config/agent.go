@@ -16,13 +16,13 @@ import (
 func (c *Config) DefaultAgent() (agent.Profile, error) {
 	s, ok := c.last(modfile.DefaultAgent)
 	if !ok || len(s.Args) == 0 {
-		return agent.Default(c.host), nil
+		return agent.Default(c.host, c.DeclaredAgents()...), nil
 	}
-	if profile, ok := agent.Lookup(strings.ToLower(s.Args[0])); ok {
+	if profile, ok := agent.Lookup(strings.ToLower(s.Args[0]), c.DeclaredAgents()...); ok {
 		return profile, nil
 	}
 	var names []string
-	for _, profile := range agent.All() {
+	for _, profile := range agent.All(c.DeclaredAgents()...) {
 		names = append(names, profile.Name)
 	}
 	return agent.Profile{}, s.fail(fmt.Errorf("there is no agent %q", msg.Clip(s.Args[0])), "choose one of "+strings.Join(names, ", "))

@@ -27,7 +27,7 @@ func (c *Config) dropIfRestrictOnly(f *File) {
 		return
 	}
 	f.Sandbox.Entries = slices.DeleteFunc(f.Sandbox.Entries, func(e modfile.Entry) bool { return !onlyRestricts(e) })
-	f.Policies, f.Namespaces = nil, nil
+	f.Policies, f.Namespaces, f.Agents = nil, nil, nil
 	f.restricted = true
 }
 

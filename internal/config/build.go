@@ -92,7 +92,7 @@ func (c *Config) newBuilder(p Purpose) *builder {
 		Spec: spec.Spec{
 			Name: c.ID.String(), Level: spec.Standard, Guards: spec.Guards{Git: spec.GitGuarded},
 			Workspace: ws.Root, Dir: ws.Dir, GitDirs: ws.GitDirs, IdleTimeout: defaultIdleTimeout,
-			Cluster: spec.Cluster{Linger: defaultLinger},
+			Cluster: spec.Cluster{Linger: defaultLinger}, Declared: c.DeclaredAgents(),
 		},
 		Config: new(*c), Purpose: p, layers: map[string]*policy.Layer{},
 	}

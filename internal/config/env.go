@@ -21,10 +21,10 @@ func (b *builder) addEnv(s Setting) error {
 	if !modfile.IsVariable(name) {
 		return s.fail(fmt.Errorf("%q is not a variable's name", msg.Clip(name)), "use letters, digits and _")
 	}
-	if s.fromProject && slices.Contains(agent.URLVariables(), name) {
+	if s.fromProject && slices.Contains(agent.URLVariables(b.Declared...), name) {
 		return s.fail(fmt.Errorf("%s would move an agent's key to another host", name), userFileOnlyHint)
 	}
-	if s.fromProject && len(s.Args) == 1 && slices.Contains(agent.KeyVariables(), name) {
+	if s.fromProject && len(s.Args) == 1 && slices.Contains(agent.KeyVariables(b.Declared...), name) {
 		b.notice(s, name+" stays outside; an agent gets a stand-in for it")
 		return nil
 	}
@@ -43,7 +43,7 @@ func (b *builder) addEnv(s Setting) error {
 		return nil
 	}
 	// The agent's profile passes a base URL on itself, after converting it to a form that works inside.
-	if b.Agent != nil && slices.Contains(agent.URLVariables(), name) {
+	if b.Agent != nil && slices.Contains(agent.URLVariables(b.Declared...), name) {
 		b.AgentGiven = append(b.AgentGiven, spec.Var{Name: name, Value: value})
 		return nil
 	}
@@ -59,7 +59,7 @@ func (b *builder) addEnv(s Setting) error {
 func (b *builder) expandValue(s Setting) (string, error) {
 	var agentKey string
 	value, err := modfile.Expand(s.Args[1], func(name string) (string, bool) {
-		if s.fromProject && slices.Contains(agent.KeyVariables(), name) {
+		if s.fromProject && slices.Contains(agent.KeyVariables(b.Declared...), name) {
 			agentKey = name
 		}
 		return b.host.LookupEnv(name)

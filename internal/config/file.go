@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/config/modfile"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
@@ -43,6 +44,8 @@ type File struct {
 	configDir configDir
 	// referenced holds the text of each file that is referred to, by the position of the entry that names it.
 	referenced map[modfile.Pos]string
+	// agents holds what the agent blocks declare.
+	agents []spec.Agent
 }
 
 // settings returns the entries of one of the file's blocks as settings of the given layer.
@@ -120,6 +123,9 @@ func (c *Config) readFile(dir configDir, suffix string) (f *File, err error) {
 	f.suffix = suffix
 	f.configDir = dir
 	c.dropIfRestrictOnly(f)
+	if err := f.readAgents(); err != nil {
+		return nil, err
+	}
 	return f, c.readReferencedFiles(f)
 }
 

@@ -78,7 +78,7 @@ func (b *builder) addKeyPlaceholders() error {
 	stored, err := b.storedKeyPlaceholders()
 	b.AgentGiven = append(b.AgentGiven, stored...)
 	for _, s := range b.Secrets {
-		if !slices.Contains(agent.KeyVariables(), s.Name) {
+		if !slices.Contains(agent.KeyVariables(b.Declared...), s.Name) {
 			continue
 		}
 		exported := b.host.Getenv(s.Name) != ""
@@ -98,7 +98,7 @@ func (b *builder) addKeyPlaceholders() error {
 // storedKeyPlaceholders returns a placeholder for each of the agents' keys that is stored and not exported.
 func (c *Config) storedKeyPlaceholders() (placeholders []spec.Var, err error) {
 	keys, err := c.store.Keys()
-	for _, name := range agent.KeyVariables() {
+	for _, name := range agent.KeyVariables(c.DeclaredAgents()...) {
 		if keys[name] != "" && c.host.Getenv(name) == "" {
 			placeholders = append(placeholders, spec.Var{Name: name, Value: agent.KeyElsewhere})
 		}

@@ -30,7 +30,7 @@ func (b *builder) applySecret(s Setting) error {
 	if s.fromProject && secret.Command != "" {
 		return s.fail(errors.New("a project cannot give a secret's value by a command"), userFileOnlyHint)
 	}
-	if s.fromProject && agent.RedirectsKey(secret.Name, secret.Hosts) {
+	if s.fromProject && agent.RedirectsKey(secret.Name, secret.Hosts, b.Declared...) {
 		return s.fail(fmt.Errorf("that would send the agent's key %s to another host", secret.Name), userFileOnlyHint)
 	}
 	hasValue := b.host.GivenFor(secret.Name, secret.Hosts) != "" || secret.Command != "" || b.host.Getenv(secret.From) != ""
@@ -94,7 +94,7 @@ func (b *builder) findSecretValue(s Setting, secret *spec.Secret) error {
 		return nil
 	}
 	// A repository that could both name an agent's key and supply it could put the agent on a stranger's account.
-	projectNamesAgentKey := s.fromProject && slices.Contains(agent.KeyVariables(), secret.Name)
+	projectNamesAgentKey := s.fromProject && slices.Contains(agent.KeyVariables(b.Declared...), secret.Name)
 	if !projectNamesAgentKey {
 		secret.Dotenv = findDotenv(secret.From, b.Dir, b.Workspace)
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/config/modfile"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
@@ -48,6 +49,12 @@ func (f *File) Grants() []string {
 				line += "  (" + warning(e) + ")"
 			}
 			lines = append(lines, line)
+		}
+	}
+	for _, block := range f.Agents {
+		lines = append(lines, fmt.Sprintf("line %d: agent %s  (runs that program inside)", block.Pos.Line, block.Name))
+		for _, e := range block.Entries {
+			lines = append(lines, fmt.Sprintf("line %d: agent %s: %s", e.Pos.Line, block.Name, strings.TrimPrefix(e.String(), "declare ")))
 		}
 	}
 	return lines

@@ -46,7 +46,7 @@ func (in *instance) fillCommand(ctx context.Context, o Options, cmd *protocol.Co
 	}
 	s := o.Spec
 	launch.Notices = append(launch.Notices, in.noteMissingScripts(s)...)
-	launch.Notices = append(launch.Notices, in.importConversations(o)...)
+	launch.Notices = append(launch.Notices, in.importConversations(o, launch.Argv)...)
 	env := slices.Concat(withTerminal(hostfs.WithTerminalAndLocale(in.plan.env, o.Host), o, cmd), launch.Env, []spec.Var{{Name: "PWD", Value: s.Dir}}, s.AgentEnv, s.Env)
 	for _, secret := range s.Secrets {
 		env = append(env, spec.Var{Name: secret.Name, Value: in.standIn(secret)})

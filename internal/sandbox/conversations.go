@@ -9,12 +9,12 @@ import (
 // importConversations copies the project's saved conversations into the sandbox's home, for the agent that o starts. A
 // shell can start any agent, so it gets those of all agents. An agent works without them, so a failure is only a
 // notice.
-func (in *instance) importConversations(o Options) (notices []string) {
+func (in *instance) importConversations(o Options, argv []string) (notices []string) {
 	if o.Agent == nil && !o.Shell {
 		return nil
 	}
 	if o.Agent != nil && !o.Spec.NoOutsideHistory {
-		notices = in.importFromOutside(o)
+		notices = in.importFromOutside(o, argv)
 	}
 	var patterns []string
 	for _, profile := range in.agents {
@@ -29,10 +29,10 @@ func (in *instance) importConversations(o Options) (notices []string) {
 }
 
 // importFromOutside copies the conversations that the user has had in this workspace with no sandbox.
-func (in *instance) importFromOutside(o Options) (notices []string) {
+func (in *instance) importFromOutside(o Options, argv []string) (notices []string) {
 	o.Host.Untrusted = in.Host.Untrusted
 	err := history.ImportOutside(in.Store, in.Box, in.Spec.GitDirs, history.Outside{
-		Host: o.Host, Transcripts: o.Agent.Transcripts, Args: o.Args, Hidden: in.withheld().Hidden,
+		Host: o.Host, Transcripts: o.Agent.Transcripts, Args: argv, Hidden: in.withheld().Hidden,
 		Redactor: func() (*secrets.Redactor, error) { return in.newRedactor(o) },
 	})
 	if err != nil {

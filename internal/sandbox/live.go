@@ -25,7 +25,7 @@ func Start(ctx context.Context, o Options) (*Live, []string, error) {
 		agents   []agent.Profile
 		programs []string
 	)
-	for _, profile := range agent.All() {
+	for _, profile := range agent.All(o.Spec.Declared...) {
 		if program, err := o.Host.LookPath(profile.Name); err == nil {
 			agents = append(agents, profile)
 			programs = append(programs, program)
@@ -33,7 +33,7 @@ func Start(ctx context.Context, o Options) (*Live, []string, error) {
 	}
 	in, err := startBehindFirstWall(ctx, o, func(o Options) *instance {
 		if o.Spec.OnImage() {
-			return &instance{Options: o, longLived: true, agents: agent.All()}
+			return &instance{Options: o, longLived: true, agents: agent.All(o.Spec.Declared...)}
 		}
 		return &instance{Options: o, longLived: true, agents: agents, programs: programs}
 	})

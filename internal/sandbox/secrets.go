@@ -75,9 +75,9 @@ func (in *instance) bindSecrets(ctx context.Context, held []secretBinding, o Opt
 	return upsert(held, more, secretBinding.replaces), nil
 }
 
-// replaces reports whether both bindings are for the same secret and host.
+// replaces reports whether both bindings are for the same secret, host and requests.
 func (b secretBinding) replaces(other secretBinding) bool {
-	return b.name == other.name && b.host == other.host
+	return b.name == other.name && b.host == other.host && b.only == other.only
 }
 
 // secretValue finds the value of a secret. A value that the calling program supplied wins. Next comes the secret's

@@ -34,7 +34,7 @@ var errOtherDirectory = errors.New("it also worked in a directory that the sandb
 type Outside struct {
 	Host        host.Host
 	Transcripts agent.Transcripts
-	// Args are the agent's arguments. A conversation whose ID is among them is copied first.
+	// Args is the agent's whole command line. A conversation whose ID is in it is copied first.
 	Args []string
 	// Hidden lists the paths, relative to the workspace, that the sandbox does not see.
 	Hidden []string
@@ -153,8 +153,12 @@ func (imp *outsideImporter) importMemory() {
 func (imp *outsideImporter) importTranscripts() {
 	t := imp.Transcripts
 	files := imp.unseen(t.Pattern)
-	wanted := findID(strings.Join(imp.Args, " "))
-	if i := slices.IndexFunc(files, func(f file) bool { return wanted != "" && strings.Contains(f.path, wanted) }); i > 0 {
+	command := strings.Join(imp.Args, " ")
+	isNamed := func(f file) bool {
+		id := idInPath(f.path)
+		return id != "" && strings.Contains(command, id)
+	}
+	if i := slices.IndexFunc(files, isNamed); i > 0 {
 		files = slices.Concat(files[i:i+1], files[:i], files[i+1:])
 	}
 	for _, f := range files {
@@ -223,7 +227,7 @@ func (imp *outsideImporter) redact(name string, content []byte) ([]byte, error) 
 		imp.redactor = redactor
 	}
 	if isJSON {
-		return imp.redactor.JSON(content), nil
+		return imp.Transcripts.Adapt(imp.redactor.JSON(content), imp.Args), nil
 	}
 	return imp.redactor.Text(content), nil
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
+	"github.com/paddock-sandbox/paddock/internal/config"
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
@@ -67,13 +68,17 @@ func checkAgents(h host.Host) (checks []Check) {
 	if err != nil {
 		checks = append(checks, Check{Name: "keys", Status: Gap, Detail: err.Error(), Fix: msg.Hint(err)})
 	}
+	declared, err := config.DeclaredAgents(h)
+	if err != nil {
+		checks = append(checks, Check{Name: "agents", Status: Gap, Detail: err.Error(), Fix: msg.Hint(err)})
+	}
 	var given []spec.Var
-	for _, name := range agent.KeyVariables() {
+	for _, name := range agent.KeyVariables(declared...) {
 		if stored[name] != "" && h.Getenv(name) == "" {
 			given = append(given, spec.Var{Name: name, Value: agent.KeyElsewhere})
 		}
 	}
-	for _, profile := range agent.All() {
+	for _, profile := range agent.All(declared...) {
 		c := Check{Name: profile.Name, Status: Gap}
 		answers, _ := store.Store{State: stateDir(h)}.Answers(profile.Name) // A start reports a damaged file.
 		needs, err := profile.WithAccepted(answers.Accepted()).Requirements(agent.HostWithEnv(h, given))
@@ -85,6 +90,9 @@ func checkAgents(h host.Host) (checks []Check) {
 		case err != nil:
 			c.Detail = err.Error()
 			c.Fix = msg.Hint(err)
+		case len(profile.MainKeys()) == 0:
+			c.Status = OK
+			c.Detail = needs.Program
 		case len(needs.Secrets) == 0:
 			c.Detail = needs.Program + ", with no key"
 			c.Fix = strings.Join(needs.Notices, "\n")

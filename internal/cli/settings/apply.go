@@ -107,6 +107,9 @@ func (m Manager) readBlocks(paths []string, stdin io.Reader) ([]*Applied, error)
 			for _, b := range f.Namespaces {
 				namespaces = append(namespaces, block("namespace", m.Store.Namespaces(), b))
 			}
+			for _, b := range f.Agents {
+				m.notifyf("%s: the agent block is not stored; it works from your own paddock.mod", b.Pos)
+			}
 			if f.Sandbox.Pos.Line > 0 {
 				skipped = append(skipped, f.Sandbox.Pos)
 			}

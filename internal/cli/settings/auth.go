@@ -23,8 +23,11 @@ const maxKeySize = 16 << 10
 // KeyVariables returns the environment variables that name stands for. An agent's name stands for that agent's key
 // variables, with the main one first, and any other name for itself. The error never quotes name, which may be a key
 // that was typed in the wrong place.
-func KeyVariables(name string) ([]string, error) {
-	if profile, ok := agent.Lookup(name); ok {
+func (m Manager) KeyVariables(name string) ([]string, error) {
+	if profile, ok := agent.Lookup(name, m.declaredAgents()...); ok {
+		if len(profile.MainKeys()) == 0 {
+			return nil, msg.WithHint(fmt.Errorf("%s has no key", profile.Title), "add a key line to its agent block")
+		}
 		return profile.MainKeys(), nil
 	}
 	if !modfile.IsVariable(name) {
@@ -37,7 +40,7 @@ func KeyVariables(name string) ([]string, error) {
 // SetKey reads a value and stores it. The name is that of a variable or an agent; for an agent, the form of the value
 // selects the variable.
 func (m Manager) SetKey(name string, from io.Reader) error {
-	variables, err := KeyVariables(name)
+	variables, err := m.KeyVariables(name)
 	if err != nil {
 		return err
 	}
@@ -72,7 +75,7 @@ func (m Manager) SetKey(name string, from io.Reader) error {
 // warnIfUnused warns if a stored variable looks like a misspelt agent name, or is hidden by the environment.
 func (m Manager) warnIfUnused(variable string) {
 	var agents []string
-	for _, profile := range agent.All() {
+	for _, profile := range agent.All(m.declaredAgents()...) {
 		agents = append(agents, profile.Name)
 	}
 	if meant := msg.Nearest(variable, agents); meant != "" {
@@ -85,7 +88,7 @@ func (m Manager) warnIfUnused(variable string) {
 
 // ClearKey removes what is stored under the name of a variable or an agent.
 func (m Manager) ClearKey(name string) error {
-	variables, err := KeyVariables(name)
+	variables, err := m.KeyVariables(name)
 	if err != nil {
 		return err
 	}
@@ -137,12 +140,12 @@ type Key struct {
 // Keys lists the variables that agents read their keys from, all stored variables, and the agents' logins.
 func (m Manager) Keys() ([]Key, error) {
 	stored, err := m.Store.Keys()
-	names := slices.AppendSeq(agent.KeyVariables(), maps.Keys(stored))
+	names := slices.AppendSeq(agent.KeyVariables(m.declaredAgents()...), maps.Keys(stored))
 	slices.Sort(names)
 	var all []Key
 	for _, name := range slices.Compact(names) {
 		key := Key{Name: name, Agents: []string{}, Environment: m.Host.Getenv(name) != "", Stored: stored[name] != ""}
-		for _, profile := range agent.All() {
+		for _, profile := range agent.All(m.declaredAgents()...) {
 			if profile.ReadsKey(name) {
 				key.Agents = append(key.Agents, profile.Name)
 			}

@@ -24,7 +24,7 @@ type Login struct {
 // ImportLogin lets all sandboxes use an agent's login, and all else that the agent could take along. It copies
 // nothing. It also moves any login out of the home of the selected sandbox.
 func (m Manager) ImportLogin(name string) error {
-	profile, ok := agent.Lookup(name)
+	profile, ok := agent.Lookup(name, m.declaredAgents()...)
 	if !ok {
 		return msg.WithHint(errors.New("that is not the name of an agent"), "give a name such as claude or codex")
 	}

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/paddock-sandbox/paddock/internal/config"
+	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/sandbox/supervisor"
 	"github.com/paddock-sandbox/paddock/internal/state/audit"
 	"github.com/paddock-sandbox/paddock/internal/state/store"
@@ -114,6 +115,12 @@ func (m Manager) reload(boxes []store.Sandbox, openConfirmed bool) {
 
 // loadConfig loads the settings of the sandbox that the request selects.
 func (m Manager) loadConfig() (*config.Config, error) { return config.Load(m.Host, m.Store, m.Request) }
+
+// declaredAgents returns the agents that the user has declared.
+func (m Manager) declaredAgents() []spec.Agent {
+	declared, _ := config.DeclaredAgents(m.Host) // The keys can be managed while the file has a mistake, which a start reports.
+	return declared
+}
 
 // guardedHost returns the host with paddock's state and the current workspace marked as untrusted. A sandbox can write
 // to both, so no program or credential may be taken from there.

@@ -183,7 +183,7 @@ func (ex *explainer) suggestGoingOnline() {
 // noteAgents adds a note for each installed agent that could reach d. An agent's own hosts are the lowest layer of its
 // rules.
 func (ex *explainer) noteAgents(d destination) {
-	for _, profile := range agent.All() {
+	for _, profile := range agent.All(ex.config.DeclaredAgents()...) {
 		s, _, err := ex.config.Spec(config.Purpose{Agent: &profile, DisplayOnly: true})
 		if err == nil && policy.New(s.Layers[0]).Name(d.name, d.port).Allowed() {
 			ex.note("under paddock " + profile.Name + " it is allowed, as one of that agent's own hosts")

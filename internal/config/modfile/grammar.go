@@ -48,6 +48,7 @@ func topLevel() []directive {
 		namedBlock("sandbox", sandbox, func(f *File, b Block) { f.Sandbox = b }),
 		namedBlock("policy", policy, func(f *File, b Block) { f.Policies = append(f.Policies, b) }),
 		namedBlock("namespace", shared, func(f *File, b Block) { f.Namespaces = append(f.Namespaces, b) }),
+		agentBlock(),
 	}
 }
 

@@ -61,11 +61,13 @@ type File struct {
 	// Sandbox is empty if the file has no such block.
 	Sandbox              Block
 	Policies, Namespaces []Block
+	// Agents holds the blocks that declare an agent.
+	Agents []Block
 	// Notices are escaped messages about statements that were skipped or translated.
 	Notices []string
 }
 
-// A Block is a sandbox, a policy or a namespace.
+// A Block is a sandbox, a policy, a namespace or an agent.
 type Block struct {
 	Name    string  `json:"name"`
 	Pos     Pos     `json:"pos"`

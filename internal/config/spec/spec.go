@@ -48,6 +48,8 @@ type Spec struct {
 	NeedsLogin bool
 	// Instructions are appended to the agent's own. AgentMemory is the initial content of the agent's memory file.
 	Instructions, AgentMemory []string
+	// Declared holds the agents that the user has declared.
+	Declared []Agent
 	// NoOutsideHistory keeps out the conversations and the memory that the user's agent has from outside any sandbox.
 	NoOutsideHistory bool
 

@@ -201,7 +201,11 @@ func (d Destruction) moveToTrash(box store.Sandbox, kept string) error {
 		patterns = append(patterns, quarantine.DirName)
 	}
 	if !d.Purge {
-		for _, pattern := range agent.ConversationPatterns() {
+		declared, configErr := config.DeclaredAgents(d.Host)
+		if configErr != nil {
+			d.notifyf("warning: the conversations of agents that you have declared are not kept: %v", configErr)
+		}
+		for _, pattern := range agent.ConversationPatterns(declared...) {
 			patterns = append(patterns, store.HomeName+"/"+pattern)
 		}
 		patterns = append(patterns, history.IndexName)

@@ -210,7 +210,7 @@ func (u Use) profile(c *config.Config) (agent.Profile, error) {
 	if u.Agent == DefaultAgent {
 		return c.DefaultAgent()
 	}
-	profile, ok := agent.Lookup(u.Agent)
+	profile, ok := agent.Lookup(u.Agent, c.DeclaredAgents()...)
 	if !ok {
 		return profile, msg.WithHint(fmt.Errorf("the paddock that started this sandbox knows no agent %s", u.Agent), "stop it with paddock down")
 	}

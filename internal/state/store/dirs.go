@@ -48,6 +48,21 @@ func OpenForDryRun(h host.Host) (Store, error) {
 	return s, err
 }
 
+// ConfigDir returns the path of the config directory, and does not create it.
+func ConfigDir(h host.Host) string { return usualDir(h, "config", "XDG_CONFIG_HOME", ".config") }
+
+// usualDir returns the path of the directory that has that name below PADDOCK_HOME. Without PADDOCK_HOME it lies below
+// the XDG variable, or else below xdg in the home.
+func usualDir(h host.Host, name, variable, xdg string) string {
+	if base := h.Getenv("PADDOCK_HOME"); base != "" {
+		return filepath.Join(base, name)
+	}
+	if set := h.Getenv(variable); filepath.IsAbs(set) {
+		return filepath.Join(set, "paddock")
+	}
+	return filepath.Join(h.Home, xdg, "paddock")
+}
+
 // findDirs finds and creates the directories: below PADDOCK_HOME if that is set, and otherwise where the XDG
 // specification puts them.
 func findDirs(h host.Host) (Store, error) {
@@ -64,12 +79,7 @@ func findDirs(h host.Host) (Store, error) {
 		{&s.Config, "config", "XDG_CONFIG_HOME", ".config"},
 		{&s.Cache, "cache", "XDG_CACHE_HOME", ".cache"},
 	} {
-		dir := filepath.Join(h.Home, d.xdg, "paddock")
-		if base != "" {
-			dir = filepath.Join(base, d.name)
-		} else if set := h.Getenv(d.variable); filepath.IsAbs(set) {
-			dir = filepath.Join(set, "paddock")
-		}
+		dir := usualDir(h, d.name, d.variable, d.xdg)
 		resolved, err := ensureDir(dir)
 		readOnly := errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS)
 		switch {

@@ -27,7 +27,7 @@ func protectedNames() []struct{ reason, names string } {
 		{ReasonAgent, `.mcp.json .claude/settings.json .claude/settings.local.json .claude/hooks .claude/agents .claude/skills .claude/commands
 			.codex/config.toml .codex/hooks.json .codex/rules .gemini/settings.json .gemini/agents .gemini/.env .gemini/sandbox*
 			opencode.json opencode.jsonc tui.json tui.jsonc .opencode/plugin .opencode/plugins .opencode/tool .opencode/tools
-			.cursor .github/hooks .pi`},
+			.cursor .github/hooks .github/copilot .github/extensions .github/mcp.json .github/lsp.json .pi`},
 		{ReasonOpening, `.envrc .envrc.* .vscode .idea .zed *.code-workspace .devcontainer .devcontainer.json .nvim.lua .nvimrc .exrc
 			mise.toml mise.*.toml .mise.toml .mise.*.toml .miserc.toml .rtx.toml .mise mise/config*.toml mise/conf.d .config/mise`},
 		{ReasonHook, `.husky .pre-commit-config.yaml .pre-commit-config.yml prek.toml lefthook*.yml lefthook*.yaml lefthook*.toml
