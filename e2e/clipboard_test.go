@@ -111,8 +111,9 @@ printf '\033]52;c;?\a\033]52;c;bGF0ZQ==\afinished\n'
 func TestEditorAndTerminalVariables(t *testing.T) {
 	lab.Case(t)
 	t.Parallel()
-	lab.Need(t, "vi")
 	l := lab.New(t)
+	// An image may have no editor, so the sandbox gets two programs of those names.
+	l.Paddock("run", "--", "sh", "-c", "mkdir -p ~/.local/sandbox/bin && cd ~/.local/sandbox/bin && touch vi code && chmod +x vi code").OK()
 	l.WriteFile("show", `#!/bin/sh
 command -v "${EDITOR%% *}" >/dev/null && echo "[$EDITOR|$VISUAL|$TMUX|$KITTY_WINDOW_ID|$KITTY_LISTEN_ON]"
 `)

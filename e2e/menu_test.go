@@ -104,7 +104,7 @@ func TestProjectRulesAreSharedWithTickets(t *testing.T) {
 
 	l.Paddock("net", "allow", "--project", "one.example.com").OK()
 	mustHave(t, fetch(), "reached")
-	mustHave(t, l.Paddock("net", "list", "-s", "job").OK(), "paddock net --project", "allow one.example.com")
+	mustHave(t, l.Paddock("net", "list", "-s", "job").OK(), "saved for project", "allow one.example.com")
 	l.Paddock("net", "remove", "one.example.com").OK()
 	mustHave(t, fetch(), "no rule allows it")
 	if changes := l.Run("git", "status", "--porcelain").OK(); changes != "" {

@@ -40,7 +40,7 @@ const (
 	LayerAgent        = "agent"
 	LayerUser         = "user"
 	LayerProject      = "project"
-	LayerProjectEdits = "paddock net --project"
+	LayerProjectEdits = "saved for project"
 	LayerEdits        = "paddock net"
 	LayerForwards     = "paddock forward"
 	LayerEnviron      = "environment"
@@ -67,7 +67,7 @@ type Config struct {
 	Identity
 	// Settings are in order of precedence, lowest first.
 	Settings []Setting
-	// ProjectRules holds the rules that were added with `paddock net --project`.
+	// ProjectRules holds the rules that were added with `paddock net allow --project` or `deny --project`.
 	ProjectRules []modfile.Entry
 	// Files lists the config files that were read.
 	Files []*File
