@@ -70,6 +70,31 @@ func TestMenuAllowsAHost(t *testing.T) {
 	}
 }
 
+func TestNothingInsideAnswersTheMenu(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "curl")
+	l := lab.New(t)
+	l.Host("one.example.com").HTTP(80, lab.Text("reached"))
+	// The replies to these queries hold the letters that would allow a host. Three rounds follow the menu's opening.
+	l.WriteFile("ask", `#!/bin/sh
+stty -echo
+ask() { printf '\033]2;ay\a\033[21t\005\033[6n\033[5n\033[>q\033]11;?\a\033[?2026$p\033[2J\033[Hasking'; sleep 0.05; }
+curl -s one.example.com > /dev/null
+until [ -e opened ]; do ask; done
+ask; ask; ask
+curl -s one.example.com > fetching; mv fetching result
+exec sleep 600
+`)
+	term := l.Terminal()
+	term.Type("paddock run -- ./ask")
+	term.WaitFor("asking")
+	openMenu(term)
+	l.WriteFile("opened", "")
+	l.Eventually("the second fetch", func() bool { return l.Exists("result") })
+	mustHave(t, l.ReadFile("result"), "no rule allows it")
+	mustHave(t, term.Screen(), "> one.example.com", "a allow for now")
+}
+
 func TestScreenIsWholeAfterTheMenu(t *testing.T) {
 	t.Parallel()
 	for name, start := range map[string]string{"main": "", "alternate": `\033[?1049h\033[H`} {
