@@ -42,6 +42,7 @@ func TestCopilotGetsTheGhLoginOnlyWithConsent(t *testing.T) {
 	lab.Need(t, "curl")
 	l := lab.New(t)
 	serveCopilot(l, nil)
+	l.Serve("github.com", lab.Text("the token reached the sandbox"))
 	l.WriteFile("~/.config/gh/hosts.yml", "github.com:\n  user: tester\n")
 	l.WriteFile("~/bin/gh", "#!/bin/sh\ntouch ~/asked; echo "+copilotKey+"\n")
 	l.WriteFile("~/bin/copilot", `#!/bin/sh
@@ -49,6 +50,7 @@ env
 for url in github.com/user github.com/user/repos githubcopilot.com/models githubcopilot.com/mcp; do
 	curl -sS -H "Authorization: Bearer $COPILOT_GITHUB_TOKEN" https://api.$url || true
 done
+curl -sS -d x https://github.com/login/oauth/access_token
 `)
 	l.Setenv("PATH", l.Path("~/bin")+":"+l.Getenv("PATH"))
 
@@ -59,7 +61,7 @@ done
 	}
 	l.Paddock("auth", "import", "copilot").OK()
 	after := l.Paddock("copilot")
-	mentions(t, after.OK()+after.Stderr, "paid for by your gh login", `"login":"tester"`, "Sonnet", "no token at /user/repos")
+	mentions(t, after.OK()+after.Stderr, "paid for by your gh login", `"login":"tester"`, "Sonnet", "no token at /user/repos", "log in outside")
 	if strings.Contains(after.Stdout, agentKey) || strings.Contains(after.Stdout, "the token reached") {
 		t.Errorf("the token went too far: %v", after)
 	}

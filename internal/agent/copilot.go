@@ -21,8 +21,11 @@ func copilotProfile() Profile {
 		Name: "copilot", Title: "Copilot CLI",
 		installCommand: "npm install -g @github/copilot",
 		apis:           []api{copilotAPI()},
-		login:          loginMethod{borrow: borrowGitHubLogin, lenderCommand: "gh auth login", refusedArgs: []string{"login"}},
-		passedEnv:      []string{"COPILOT_MODEL"},
+		login: loginMethod{
+			borrow: borrowGitHubLogin, lenderCommand: "gh auth login", refusedArgs: []string{"login"},
+			closed: []string{"github.com/login/oauth/access_token", "github.com/login/device/code"},
+		},
+		passedEnv: []string{"COPILOT_MODEL"},
 		settings: []setting{{
 			// The built-in MCP servers act on GitHub with the token, which is not sent there.
 			env:   []spec.Var{{Name: "COPILOT_AUTO_UPDATE", Value: "false"}},

@@ -28,11 +28,8 @@ func (a *app) addDeclaredVerbs(root *cobra.Command, args []string) error {
 		verb.GroupID = root.Groups()[0].ID
 		root.AddCommand(verb)
 	}
-	// The help and the completions work with a broken file too.
-	needsNoFile := slices.ContainsFunc(args, func(arg string) bool {
-		return slices.Contains([]string{"help", "-h", "--help", "-v", "--version", cobra.ShellCompRequestCmd, cobra.ShellCompNoDescRequestCmd}, arg)
-	})
-	if needsNoFile {
+	// A mistake in the file matters here only if it may be why a verb is unknown.
+	if len(args) == 0 || isFlag(args[0]) || slices.Contains([]string{"help", cobra.ShellCompRequestCmd, cobra.ShellCompNoDescRequestCmd}, args[0]) {
 		return nil
 	}
 	return err
