@@ -2,6 +2,9 @@ package agent
 
 import "github.com/paddock-sandbox/paddock/internal/network/policy"
 
+// gitHubTokenEndpoint ends a login to Copilot. Its host is allowed by default.
+const gitHubTokenEndpoint = "github.com:443/login/oauth/access_token"
+
 // ClosedLayer returns the rules that rank above all others in a sandbox. They close the endpoints that would hand a
 // token or a new key to a program inside. more adds those of the agents that have started there.
 func ClosedLayer(more []policy.Rule) policy.Layer {

@@ -121,7 +121,7 @@ func opencodeLogin() loginMethod {
 			"DEEPSEEK_API_KEY", "MISTRAL_API_KEY", "XAI_API_KEY", "OPENROUTER_API_KEY", "OPENCODE_API_KEY",
 		},
 		command: []string{"auth", "login"}, refusedArgs: []string{"auth login", "providers login", "console login"},
-		closed: []string{"github.com:443/login/oauth/access_token"},
+		closed: []string{gitHubTokenEndpoint},
 	}
 }
 

@@ -113,6 +113,17 @@ func TestClosedEndpointsParse(t *testing.T) {
 	}
 }
 
+func TestNoAgentCanLogInToCopilotInside(t *testing.T) {
+	w := newWorld(t)
+	for _, name := range []string{"opencode", "pi", "copilot"} {
+		rules := policy.New(policy.Default(), ClosedLayer(w.needs(name).Closed))
+		allows := func(path string) bool { return rules.Request("github.com", 443, "POST", path).Allowed() }
+		if allows("/login/oauth/access_token") || !allows("/acme/shop.git/git-upload-pack") {
+			t.Errorf("%s: GitHub's token endpoint is open, or git is closed", name)
+		}
+	}
+}
+
 func TestAMovedLoginDisplacesNothing(t *testing.T) {
 	for environ, want := range map[string]string{"": "made in this sandbox", "ANTHROPIC_API_KEY=k": "by ANTHROPIC_API_KEY"} {
 		w := newWorld(t, environ)

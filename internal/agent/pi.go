@@ -19,6 +19,7 @@ func piProfile() Profile {
 			{host: "openrouter.ai", keys: []key{{name: "OPENROUTER_API_KEY"}}},
 			{host: "opencode.ai", keys: []key{{name: "OPENCODE_API_KEY"}}},
 		},
+		login:     loginMethod{closed: []string{gitHubTokenEndpoint}},
 		passedEnv: []string{"PI_CACHE_RETENTION", "PI_HARDWARE_CURSOR", "PI_OFFLINE"},
 		settings: []setting{{
 			env: []spec.Var{{Name: "PI_SKIP_VERSION_CHECK", Value: "1"}, {Name: "PI_TELEMETRY", Value: "0"}},
