@@ -23,7 +23,7 @@ func copilotProfile() Profile {
 		apis:           []api{copilotAPI()},
 		login: loginMethod{
 			borrow: borrowGitHubLogin, lenderCommand: "gh auth login", refusedArgs: []string{"login"},
-			closed: []string{"github.com/login/oauth/access_token", "github.com/login/device/code"},
+			closed: []string{"github.com:443/login/oauth/access_token", "github.com:443/login/device/code"},
 		},
 		passedEnv: []string{"COPILOT_MODEL"},
 		settings: []setting{{
