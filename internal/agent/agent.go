@@ -62,13 +62,14 @@ type Profile struct {
 	// sandbox's prompt and mounted at promptFile, which is relative to the home.
 	instructions []configPath
 	promptFile   string
-	// memoryFile is the file that the agent reads on its own as its memory of the workspace. It is a PathScheme
-	// pattern, relative to the home. If it is empty, the prompt points the agent to sharedMemory.
+	// memoryFile is the file that the agent reads on its own as its memory of the workspace. The path is relative to
+	// the home, and may hold a placeholder such as <slug>, which [PathScheme] replaces with a name for the workspace.
+	// If it is empty, the prompt points the agent to sharedMemory.
 	memoryFile string
 	// conversations holds patterns, relative to the home, for the files that are kept when the sandbox is destroyed.
 	conversations []string
-	// sharedFiles holds PathScheme patterns for those conversation files that are self-contained, so that another
-	// sandbox can use a copy.
+	// sharedFiles holds patterns for those conversation files that are self-contained, so that another sandbox can use
+	// a copy. They may hold the same placeholders as memoryFile.
 	sharedFiles []string
 	// Transcripts finds a single conversation, both in the user's own directories and in a private home.
 	Transcripts Transcripts
@@ -138,21 +139,21 @@ func (p Profile) Requirements(h host.Host) (Requirements, error) {
 	if err != nil {
 		return Requirements{}, err
 	}
-	n := Requirements{Program: program, Closed: denyRules(p.login.closed), NeedsLogin: pay.needsLogin()}
-	if err := n.addPayment(p, pay); err != nil {
+	needs := Requirements{Program: program, Closed: denyRules(p.login.closed), NeedsLogin: pay.needsLogin()}
+	if err := needs.addPayment(p, pay); err != nil {
 		return Requirements{}, err
 	}
 	for _, name := range p.hosts {
-		if err := n.allow(name, false); err != nil {
+		if err := needs.allow(name, publicOnly); err != nil {
 			return Requirements{}, err
 		}
 	}
 	for _, name := range p.passedEnv {
 		if value := h.Getenv(name); value != "" {
-			n.Env = append(n.Env, spec.Var{Name: name, Value: value})
+			needs.Env = append(needs.Env, spec.Var{Name: name, Value: value})
 		}
 	}
-	return n, nil
+	return needs, nil
 }
 
 // ForSpec returns the profile adjusted for a sandbox. An image may contain an agent that the host lacks.
@@ -190,49 +191,50 @@ func (e notInstalledError) Error() string {
 func (notInstalledError) Unwrap() error { return exec.ErrNotFound }
 
 // add adds the secrets of an endpoint and, if the user set a base URL, what is needed to reach it.
-func (n *Requirements) add(e endpoint) error {
-	n.Secrets = append(n.Secrets, e.secrets...)
-	n.Env = append(n.Env, e.env...)
-	if e.url == "" {
+func (needs *Requirements) add(provider endpoint) error {
+	needs.Secrets = append(needs.Secrets, provider.secrets...)
+	needs.Env = append(needs.Env, provider.env...)
+	if provider.url == "" {
 		return nil
 	}
-	if e.credentialsDropped {
-		n.Notices = append(n.Notices, "the user name, password and query of "+e.urlVar+" are left out, since the agent could read them")
+	if provider.credentialsDropped {
+		needs.Notices = append(needs.Notices, "the user name, password and query of "+provider.urlVar+" are left out, since the agent could read them")
 	}
-	if !e.urlBySetting {
-		n.Env = append(n.Env, spec.Var{Name: e.urlVar, Value: e.url})
+	if !provider.urlBySetting {
+		needs.Env = append(needs.Env, spec.Var{Name: provider.urlVar, Value: provider.url})
 	}
-	if e.route != nil {
-		n.Routes = append(n.Routes, *e.route)
+	if provider.route != nil {
+		needs.Routes = append(needs.Routes, *provider.route)
 		return nil
 	}
 	// A server that the user named may be on their own network, so it may have a private address.
-	private := e.address != e.host
-	return n.allow(e.address, private)
+	private := provider.address != provider.host
+	return needs.allow(provider.address, private)
 }
 
-// addPayment adds the credentials that pay, their hosts, and the line that names them.
-func (n *Requirements) addPayment(p Profile, pay payment) error {
+// addPayment adds the keys and logins that the model provider will bill, rules for their hosts, and a notice that tells
+// the user which they are.
+func (needs *Requirements) addPayment(profile Profile, pay payment) error {
 	for _, e := range pay.endpoints {
-		if err := n.add(e); err != nil {
+		if err := needs.add(e); err != nil {
 			return err
 		}
 	}
-	var open []string
-	if len(n.Secrets) == 0 && pay.cloud == nil {
-		open = slices.Clone(p.loginHosts)
+	var open []string // the targets that get an allow rule
+	if len(needs.Secrets) == 0 && pay.cloud == nil {
+		open = slices.Clone(profile.loginHosts)
 	}
 	for _, l := range pay.logins {
-		n.Secrets = append(n.Secrets, l.secrets...)
-		n.Env = append(n.Env, l.env...)
+		needs.Secrets = append(needs.Secrets, l.secrets...)
+		needs.Env = append(needs.Env, l.env...)
 	}
 	// With no credential, the user may be passing one with --env, or using a model that is free.
-	if len(n.Secrets) == 0 && pay.cloud == nil {
-		for _, a := range p.apis {
+	if len(needs.Secrets) == 0 && pay.cloud == nil {
+		for _, a := range profile.apis {
 			open = append(open, a.host)
 		}
 	}
-	for _, s := range n.Secrets {
+	for _, s := range needs.Secrets {
 		for _, name := range s.Hosts {
 			if s.Only != "" {
 				open = append(open, withPort(name)+s.Only)
@@ -240,24 +242,27 @@ func (n *Requirements) addPayment(p Profile, pay payment) error {
 		}
 	}
 	for _, target := range open {
-		if err := n.allow(target, false); err != nil {
+		if err := needs.allow(target, publicOnly); err != nil {
 			return err
 		}
 	}
-	n.Notices = append(n.Notices, pay.notices...)
-	if line := pay.summary(p); line != "" {
-		n.Notices = append(n.Notices, line)
+	needs.Notices = append(needs.Notices, pay.notices...)
+	if line := pay.summary(profile); line != "" {
+		needs.Notices = append(needs.Notices, line)
 	}
 	return nil
 }
 
+// publicOnly tells allow that the name must resolve to a public address.
+const publicOnly = false
+
 // allow adds a rule for target, on port 443 unless it has another. private lets the name resolve to a private address.
-func (n *Requirements) allow(target string, private bool) error {
+func (needs *Requirements) allow(target string, private bool) error {
 	rule, err := policy.ParseRule(policy.Allow, withPort(target))
 	if err != nil {
 		return err
 	}
 	rule.Private = private
-	n.Rules = append(n.Rules, rule)
+	needs.Rules = append(needs.Rules, rule)
 	return nil
 }

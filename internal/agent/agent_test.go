@@ -124,18 +124,18 @@ func (w *world) holds(text string, parts ...string) {
 	}
 }
 
-// lines spells out what n grants.
-func (n Requirements) lines() (lines []string) {
-	for _, s := range n.Secrets {
+// lines spells out what needs grants.
+func (needs Requirements) lines() (lines []string) {
+	for _, s := range needs.Secrets {
 		lines = append(lines, "secret "+s.Name+" "+s.From+" "+strings.Join(s.Hosts, ","))
 	}
-	for _, r := range n.Rules {
+	for _, r := range needs.Rules {
 		lines = append(lines, map[bool]string{false: "allow ", true: "private "}[r.Private]+r.String())
 	}
-	for _, r := range n.Routes {
+	for _, r := range needs.Routes {
 		lines = append(lines, "route "+r.Name+" "+r.Upstream.String())
 	}
-	for _, v := range n.Env {
+	for _, v := range needs.Env {
 		lines = append(lines, v.Name+"="+v.Value)
 	}
 	return lines

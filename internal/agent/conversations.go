@@ -19,8 +19,8 @@ func ConversationPatterns(declared ...spec.Agent) []string {
 	return patterns
 }
 
-// SharedPatterns returns PathScheme patterns for the agent's conversation files that other sandboxes of the same project can
-// use.
+// SharedPatterns returns patterns for the agent's conversation files that other sandboxes of the same project can use.
+// The caller fills in their placeholders with [PathScheme.Expand].
 func (p Profile) SharedPatterns() []string {
 	if p.memoryFile == "" {
 		return append(p.sharedFiles, sharedMemory)
@@ -28,7 +28,8 @@ func (p Profile) SharedPatterns() []string {
 	return p.sharedFiles
 }
 
-// A PathScheme gives the names under which agents store the files of one workspace.
+// A PathScheme gives the names under which agents store the files of one workspace. For example, it expands the
+// pattern .claude/projects/<slug> to .claude/projects/-src-app for the workspace /src/app.
 //
 // A component of a pattern may begin with a placeholder: <slug> for the workspace's path, <checkout> for the path of
 // its repository's main worktree, <name> for the last component of the workspace's path, or <dashed> for that path with
@@ -42,19 +43,19 @@ type PathScheme struct {
 }
 
 // Checkout returns the main worktree of the workspace's repository.
-func (f PathScheme) Checkout() string {
-	if checkout, ok := strings.CutSuffix(f.GitDir, "/.git"); ok {
+func (scheme PathScheme) Checkout() string {
+	if checkout, ok := strings.CutSuffix(scheme.GitDir, "/.git"); ok {
 		return checkout
 	}
-	return f.Workspace
+	return scheme.Workspace
 }
 
 // Expand replaces the placeholders in a pattern. No replacement contains a slash.
-func (f PathScheme) Expand(pattern string) string {
-	words := strings.FieldsFunc(slug(strings.ToLower(filepath.Base(f.Workspace))), func(c rune) bool { return c == '-' })
+func (scheme PathScheme) Expand(pattern string) string {
+	words := strings.FieldsFunc(slug(strings.ToLower(filepath.Base(scheme.Workspace))), func(c rune) bool { return c == '-' })
 	return strings.NewReplacer(
-		"<slug>", slug(f.Workspace), "<checkout>", slug(f.Checkout()), "<name>", cmp.Or(f.Name, strings.Join(words, "-"), "project"),
-		"<dashed>", strings.NewReplacer("/", "-", ":", "-", `\`, "-").Replace(f.Workspace),
+		"<slug>", slug(scheme.Workspace), "<checkout>", slug(scheme.Checkout()), "<name>", cmp.Or(scheme.Name, strings.Join(words, "-"), "project"),
+		"<dashed>", strings.NewReplacer("/", "-", ":", "-", `\`, "-").Replace(scheme.Workspace),
 	).Replace(pattern)
 }
 
@@ -70,20 +71,20 @@ func slug(path string) string {
 
 // Translate maps a path that matched pattern in this workspace to the corresponding path in another. The pattern must
 // have no wildcard before its placeholder.
-func (f PathScheme) Translate(pattern, path string, to PathScheme) string {
+func (scheme PathScheme) Translate(pattern, path string, to PathScheme) string {
 	head := pattern[:strings.IndexByte(pattern, '>')+1]
-	return to.Expand(head) + strings.TrimPrefix(path, f.Expand(head))
+	return to.Expand(head) + strings.TrimPrefix(path, scheme.Expand(head))
 }
 
 // RewriteCwd changes the working directory in a JSON transcript to that of another workspace. An agent offers to resume
 // only the conversations whose directory matches its own.
-func (f PathScheme) RewriteCwd(transcript []byte, to PathScheme) []byte {
-	if f.Workspace == to.Workspace {
+func (scheme PathScheme) RewriteCwd(transcript []byte, to PathScheme) []byte {
+	if scheme.Workspace == to.Workspace {
 		return transcript
 	}
 	field := func(dir, end string) []byte { return []byte(`"cwd":` + strings.TrimSuffix(quote(dir), `"`) + end) }
 	for _, end := range []string{"/", `"`} {
-		transcript = bytes.ReplaceAll(transcript, field(f.Workspace, end), field(to.Workspace, end))
+		transcript = bytes.ReplaceAll(transcript, field(scheme.Workspace, end), field(to.Workspace, end))
 	}
 	return transcript
 }

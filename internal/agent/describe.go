@@ -29,9 +29,9 @@ type Withheld struct {
 }
 
 // prompt returns the short description of the sandbox that is part of every conversation.
-func prompt(s Setup, skillPath string) string {
+func prompt(setup Setup, skillPath string) string {
 	access := "edit"
-	if s.Spec.Level == spec.Strict {
+	if setup.Spec.Level == spec.Strict {
 		access = "read but not change"
 	}
 	return fmt.Sprintf(`# Your sandbox
@@ -41,11 +41,11 @@ The user's other files are not here, the network reaches only allowed hosts, and
 An HTTP 403 from paddock, a reset connection, or a missing or read-only project file is usually the sandbox's doing.
 Do not retry or look for a way round: tell the user what you need and why. The %s skill (%s)
 lists what is allowed and what to ask for.
-`, access, codeSpan(s.Spec.Workspace), skillName, codeSpan(skillPath))
+`, access, codeSpan(setup.Spec.Workspace), skillName, codeSpan(skillPath))
 }
 
 // skill returns the full description of the sandbox, which the agent reads when it needs to.
-func skill(s Setup) string {
+func skill(setup Setup) string {
 	var b strings.Builder
 	b.WriteString(`---
 name: ` + skillName + `
@@ -53,7 +53,7 @@ description: What this paddock sandbox lets you write and reach, and what to ask
 ---
 
 `)
-	describe(&b, s, "the user's own instructions, skills and commands")
+	describe(&b, setup, "the user's own instructions, skills and commands")
 	b.WriteString(`
 ## What to ask the user for
 
@@ -61,9 +61,9 @@ Say what you need and why, and carry on with what you can.
 
 For a host, ask the user to allow it in paddock's menu (Ctrl-^), or to run this on their machine, with HOST:PORT or a request rule where that is enough:
 
-    paddock net allow HOST` + sandboxFlag(s.Spec) + `
+    paddock net allow HOST` + sandboxFlag(setup.Spec) + `
 
-` + whenAllowed(s.Spec) + `
+` + whenAllowed(setup.Spec) + `
 
 For the rest, the user restarts paddock with a flag. The project and the home are kept, so the conversation can be resumed.
 
@@ -97,16 +97,16 @@ func Describe(s *spec.Spec, h host.Host, withheld Withheld) string {
 
 // describe writes the sections that the skill and Describe have in common. alsoReadable adds to the list of read-only
 // files.
-func describe(b *strings.Builder, s Setup, alsoReadable ...string) {
+func describe(b *strings.Builder, setup Setup, alsoReadable ...string) {
 	b.WriteString(`# This sandbox
 
 The limits below are enforced from outside. Nothing that you run can change them, and there is no sudo.
 `)
-	describeFiles(b, s, alsoReadable)
-	describeGit(b, s.Spec)
-	describeNetwork(b, s)
-	describePorts(b, s.Spec)
-	describeLimits(b, s.Spec)
+	describeFiles(b, setup, alsoReadable)
+	describeGit(b, setup.Spec)
+	describeNetwork(b, setup)
+	describePorts(b, setup.Spec)
+	describeLimits(b, setup.Spec)
 }
 
 // whenAllowed says when a new network rule takes effect. With git open, the agent runs in an instance of its own, which
@@ -126,30 +126,30 @@ func sandboxFlag(s *spec.Spec) string {
 	return " -s " + s.Name
 }
 
-func describeFiles(b *strings.Builder, s Setup, alsoReadable []string) {
+func describeFiles(b *strings.Builder, setup Setup, alsoReadable []string) {
 	writable := []string{
-		codeSpan(s.Host.RealHome) + ": a private home that lasts between runs, not the user's own",
+		codeSpan(setup.Host.RealHome) + ": a private home that lasts between runs, not the user's own",
 		"`/tmp`: private, and emptied when the sandbox stops",
 	}
 	readable := append([]string{"the system and its toolchains; install tools into the home or the project"}, alsoReadable...)
-	if s.Spec.OnImage() {
+	if setup.Spec.OnImage() {
 		readable = readable[1:]
 		writable = append(writable, "the system, if you are root: it is an image and not the user's, so its package manager can be used")
 	}
-	project := codeSpan(s.Spec.Workspace) + ": the project"
-	if s.Spec.Level == spec.Strict {
+	project := codeSpan(setup.Spec.Workspace) + ": the project"
+	if setup.Spec.Level == spec.Strict {
 		readable = slices.Insert(readable, 0, project+"; build in a copy under /tmp, and give the user your changes as a patch")
 	} else {
-		writable = slices.Insert(writable, 0, project+"; "+whenLanded(s.Spec))
+		writable = slices.Insert(writable, 0, project+"; "+whenLanded(setup.Spec))
 	}
-	for _, share := range s.Spec.Shares {
+	for _, share := range setup.Spec.Shares {
 		if share.Writable {
 			writable = append(writable, codeSpan(share.Guest)+": shared by the user")
 		} else {
 			readable = append(readable, codeSpan(share.Guest)+": shared by the user")
 		}
 	}
-	for _, file := range s.Spec.Files {
+	for _, file := range setup.Spec.Files {
 		if file.ReadOnly {
 			readable = append(readable, codeSpan(file.Guest))
 		}
@@ -157,12 +157,12 @@ func describeFiles(b *strings.Builder, s Setup, alsoReadable []string) {
 	b.WriteString("\n## Files\n")
 	writeList(b, "Writable:", writable)
 	writeList(b, "Read-only:", readable)
-	writeList(b, "Read-only in the project, because the user asked for that:", codeSpans(s.Spec.Guards.Protect))
-	writeList(b, "Not here, because they hold secrets. The user's files are intact:", codeSpans(s.Withheld.Hidden))
-	writeList(b, "Shown with stand-ins for their secrets, or as committed. Do not commit them:", codeSpans(s.Withheld.Altered))
-	writeList(b, "Your own, and empty at first. Install or build there as usual; the user's are not touched:", codeSpans(s.Withheld.Own))
-	writeList(b, "Too large to copy, so you see none of the user's files there:", codeSpans(s.Withheld.Missing))
-	if s.Spec.Level != spec.Strict {
+	writeList(b, "Read-only in the project, because the user asked for that:", codeSpans(setup.Spec.Guards.Protect))
+	writeList(b, "Not here, because they hold secrets. The user's files are intact:", codeSpans(setup.Withheld.Hidden))
+	writeList(b, "Shown with stand-ins for their secrets, or as committed. Do not commit them:", codeSpans(setup.Withheld.Altered))
+	writeList(b, "Your own, and empty at first. Install or build there as usual; the user's are not touched:", codeSpans(setup.Withheld.Own))
+	writeList(b, "Too large to copy, so you see none of the user's files there:", codeSpans(setup.Withheld.Missing))
+	if setup.Spec.Level != spec.Strict {
 		b.WriteString(`
 You can change files that the user's machine acts on by itself, such as .envrc, .mcp.json, .vscode, dotenv files or an agent's
 project settings, and your version works here. But it goes to quarantine, and the user keeps theirs. Tell them if they need yours:
@@ -186,53 +186,53 @@ func codeSpans(paths []string) (spans []string) {
 	return spans
 }
 
-func describeGit(b *strings.Builder, s *spec.Spec) {
+func describeGit(b *strings.Builder, sandboxSpec *spec.Spec) {
 	b.WriteString("\n## Git\n\n")
 	switch {
-	case s.Guards.Git == spec.GitHidden:
+	case sandboxSpec.Guards.Git == spec.GitHidden:
 		b.WriteString("The project's repository is hidden from you. Do not make a new one: the user commits your changes.\n")
-	case s.Level == spec.Strict:
+	case sandboxSpec.Level == spec.Strict:
 		b.WriteString("You can read the history, but not commit, switch or fetch.\n")
-	case s.Guards.Git == spec.GitOpen:
+	case sandboxSpec.Guards.Git == spec.GitOpen:
 		b.WriteString("The repository is not guarded in this run. Its config and hooks also run on the user's machine: change them only if asked.\n")
 	default:
 		b.WriteString("Every git command works. Your commits, branches and index reach the user. Your hooks, and most of your config, stay here.\n")
 	}
 	var pushes []string
-	for _, push := range s.Pushes {
+	for _, push := range sandboxSpec.Pushes {
 		pushes = append(pushes, codeSpan(push.String()))
 	}
 	writeList(b, "On these hosts you can push only to the repositories and branches named here, over HTTPS and not ssh, and delete no branch:", pushes)
-	describeGitAccess(b, s)
+	describeGitAccess(b, sandboxSpec)
 }
 
-func describePorts(b *strings.Builder, s *spec.Spec) {
+func describePorts(b *strings.Builder, sandboxSpec *spec.Spec) {
 	var in, out []string
-	for _, port := range s.HostPorts {
+	for _, port := range sandboxSpec.HostPorts {
 		in = append(in, fmt.Sprint("localhost:", port))
 	}
-	for _, forward := range s.Forwards {
+	for _, forward := range sandboxSpec.Forwards {
 		out = append(out, fmt.Sprintf("your port %d, at their localhost:%d", forward.Guest, forward.Host))
 	}
-	if s.Auto == spec.AutoOn || s.Auto == spec.AutoByAgent {
+	if sandboxSpec.Auto == spec.AutoOn || sandboxSpec.Auto == spec.AutoByAgent {
 		out = append(out, "any port, at the same port of their localhost if that is free; `paddock status` shows them where")
 	}
 	writeList(b, "These lead to the user's own servers on the same port:", in)
 	writeList(b, "The user can reach a server that you start on:", out)
 }
 
-func describeLimits(b *strings.Builder, s *spec.Spec) {
+func describeLimits(b *strings.Builder, sandboxSpec *spec.Spec) {
 	const mebibyte = 1 << 20
 	var limits []string
 	for _, limit := range []struct {
 		format string
 		value  float64
 	}{
-		{"%s MiB of memory, past which a process is killed (--memory)", float64(s.Limits.Memory) / mebibyte},
-		{"the time of %s CPUs, however many you see (--cpus)", s.Limits.CPUs},
-		{"%s processes and threads (--pids)", float64(s.Limits.PIDs)},
-		{"%s MiB in each temporary directory (--tmp-size)", float64(s.TmpSize) / mebibyte},
-		{"%s seconds from the start, when this run is ended (--timeout)", s.Timeout.Seconds()},
+		{"%s MiB of memory, past which a process is killed (--memory)", float64(sandboxSpec.Limits.Memory) / mebibyte},
+		{"the time of %s CPUs, however many you see (--cpus)", sandboxSpec.Limits.CPUs},
+		{"%s processes and threads (--pids)", float64(sandboxSpec.Limits.PIDs)},
+		{"%s MiB in each temporary directory (--tmp-size)", float64(sandboxSpec.TmpSize) / mebibyte},
+		{"%s seconds from the start, when this run is ended (--timeout)", sandboxSpec.Timeout.Seconds()},
 	} {
 		if limit.value > 0 {
 			limits = append(limits, fmt.Sprintf(limit.format, strconv.FormatFloat(math.Round(limit.value*100)/100, 'f', -1, 64)))
@@ -241,7 +241,7 @@ func describeLimits(b *strings.Builder, s *spec.Spec) {
 	writeList(b, "## Limits\n\nFor all your commands together, with the flag that changes each:", limits)
 }
 
-func describeNetwork(b *strings.Builder, s Setup) {
+func describeNetwork(b *strings.Builder, setup Setup) {
 	b.WriteString(`
 ## Network
 
@@ -251,7 +251,7 @@ other connections are reset. A 403 without that text came from the server. There
 localhost is the sandbox's own: servers that you start work there, and the user's are out of reach unless listed below.
 `)
 	// The highest layer decides, so it comes first.
-	for _, layer := range slices.Backward(s.Spec.Layers) {
+	for _, layer := range slices.Backward(setup.Spec.Layers) {
 		rules := map[policy.Action][]string{}
 		for _, rule := range layer.Rules {
 			rules[rule.Action] = append(rules[rule.Action], codeSpan(rule.String()))
@@ -260,21 +260,21 @@ localhost is the sandbox's own: servers that you start work there, and the user'
 		writeList(b, "Allowed by "+codeSpan(layer.Name)+":", rules[policy.Allow])
 	}
 	forRequests := func(l policy.Layer) bool { return slices.ContainsFunc(l.Rules, policy.Rule.ForRequests) }
-	if slices.ContainsFunc(s.Spec.Layers, forRequests) {
+	if slices.ContainsFunc(setup.Spec.Layers, forRequests) {
 		b.WriteString(`
 A rule with a path or methods is a request rule: it covers only such HTTP requests. In its path, * stays within one segment
 and ** spans any number. Use plain paths on that host: one with .. or an encoded slash is refused.
 `)
 	}
 	var lists []string
-	for _, layer := range s.Spec.Layers {
+	for _, layer := range setup.Spec.Layers {
 		if len(layer.Sources) > 0 {
 			lists = append(lists, codeSpan(layer.Name))
 		}
 	}
 	writeList(b, "These also deny the names on a blocklist:", lists)
 	var secrets []string
-	for _, secret := range s.Spec.Secrets {
+	for _, secret := range setup.Spec.Secrets {
 		secrets = append(secrets, codeSpan(secret.Name)+" for "+codeSpan(strings.Join(secret.Hosts, ", ")))
 	}
 	writeList(b, "These variables hold stand-ins. Use one in an HTTPS request header as you would the real key, "+

@@ -42,15 +42,15 @@ type scope struct {
 }
 
 // bind returns the secrets that send a key to the API, whose server is at address.
-func (a api) bind(s spec.Secret, address string) (secrets []spec.Secret) {
+func (a api) bind(secret spec.Secret, address string) (secrets []spec.Secret) {
 	if len(a.scopes) == 0 {
-		s.Hosts = []string{address}
-		return []spec.Secret{s}
+		secret.Hosts = []string{address}
+		return []spec.Secret{secret}
 	}
 	for _, scope := range a.scopes {
 		for _, only := range scope.only {
-			s.Hosts, s.Only, s.Shared = scope.hosts, only, scope.shared
-			secrets = append(secrets, s)
+			secret.Hosts, secret.Only, secret.Shared = scope.hosts, only, scope.shared
+			secrets = append(secrets, secret)
 		}
 	}
 	return secrets
@@ -75,7 +75,7 @@ type endpoint struct {
 	credentialsDropped bool // the user's URL had a user name or a query, which url omits
 	// env holds variables to set inside.
 	env []spec.Var
-	// byLogin is true if a login pays that has the form of none of the keys.
+	// byLogin is true if requests are billed to a login that cannot be given to the agent as one of the API's keys.
 	byLogin bool
 }
 
@@ -92,18 +92,18 @@ func (p Profile) endpoints(h host.Host) ([]endpoint, error) {
 }
 
 func (a api) endpoint(h host.Host) (endpoint, error) {
-	e := endpoint{api: a, address: a.host}
+	result := endpoint{api: a, address: a.host}
 	if raw := strings.TrimSpace(h.Getenv(a.urlVar)); a.urlVar != "" && raw != "" {
-		if err := e.setBaseURL(raw); err != nil {
-			return e, err
+		if err := result.setBaseURL(raw); err != nil {
+			return result, err
 		}
 	}
 	for _, k := range a.keys {
 		if from := k.hostVariable(h); from != "" {
-			e.secrets = append(e.secrets, a.bind(spec.Secret{Name: k.name, From: from}, e.address)...)
+			result.secrets = append(result.secrets, a.bind(spec.Secret{Name: k.name, From: from}, result.address)...)
 		}
 	}
-	return e, nil
+	return result, nil
 }
 
 // hostVariable returns the name of the host's variable that supplies the key, or "" if none is set.
@@ -122,12 +122,12 @@ func (k key) hostVariable(h host.Host) string {
 
 // setBaseURL points e at the user's base URL. A server that the sandbox cannot reach by name over TLS gets a Route.
 func (e *endpoint) setBaseURL(raw string) error {
-	u, err := url.Parse(raw)
-	if err != nil || (u.Scheme != "http" && u.Scheme != "https") {
+	parsed, err := url.Parse(raw)
+	if err != nil || (parsed.Scheme != "http" && parsed.Scheme != "https") {
 		return badURLError(e.urlVar)
 	}
-	name := strings.ToLower(strings.TrimSuffix(u.Hostname(), "."))
-	port, err := strconv.ParseUint(cmp.Or(u.Port(), "443"), 10, 16)
+	name := strings.ToLower(strings.TrimSuffix(parsed.Hostname(), "."))
+	port, err := strconv.ParseUint(cmp.Or(parsed.Port(), "443"), 10, 16)
 	_, addressErr := netip.ParseAddr(name)
 	_, nameErr := policy.ParseName(name)
 	isIP, isName := addressErr == nil, nameErr == nil
@@ -137,17 +137,17 @@ func (e *endpoint) setBaseURL(raw string) error {
 	// Inside, localhost and the machine's own short name mean the sandbox.
 	local := !strings.Contains(name, ".") || strings.HasSuffix(name, ".localhost") || name == "localhost.localdomain"
 	switch {
-	case u.Scheme == "http" || isIP || local:
+	case parsed.Scheme == "http" || isIP || local:
 		e.address = e.name + spec.RouteSuffix
-		e.route = &spec.Route{Name: e.address, Upstream: &url.URL{Scheme: u.Scheme, Host: u.Host}}
+		e.route = &spec.Route{Name: e.address, Upstream: &url.URL{Scheme: parsed.Scheme, Host: parsed.Host}}
 	case port == 443:
 		e.address = name
 	default:
 		e.address = fmt.Sprintf("%s:%d", name, port)
 	}
-	path := strings.TrimSuffix(strings.TrimRight(u.EscapedPath(), "/"), e.trimPath) + e.addPath
+	path := strings.TrimSuffix(strings.TrimRight(parsed.EscapedPath(), "/"), e.trimPath) + e.addPath
 	e.url = "https://" + e.address + path
-	e.credentialsDropped = u.User != nil || u.RawQuery != ""
+	e.credentialsDropped = parsed.User != nil || parsed.RawQuery != ""
 	return nil
 }
 

@@ -64,20 +64,21 @@ func blankComments(text []byte) []byte {
 	return plain
 }
 
-// applySeed adds s unless the document already has another value there, and reports whether the document now holds s.
-func (d *document) applySeed(s seed) bool {
+// applySeed adds the seed's value unless the document already has another value there, and reports whether the
+// document now holds the seed's value.
+func (d *document) applySeed(wanted seed) bool {
 	at := span{bytes.IndexByte(d.plain, '{'), bytes.LastIndexByte(d.plain, '}') + 1}
-	for i, name := range s.keyPath {
+	for i, name := range wanted.keyPath {
 		if d.plain[at.start] != '{' {
 			return false
 		}
 		child, found := d.findField(at, name)
 		if !found {
-			value := s.value
-			if s.mode == addToList {
+			value := wanted.value
+			if wanted.mode == addToList {
 				value = "[" + value + "]"
 			}
-			for _, inner := range slices.Backward(s.keyPath[i+1:]) {
+			for _, inner := range slices.Backward(wanted.keyPath[i+1:]) {
 				value = "{" + quote(inner) + ": " + value + "}"
 			}
 			d.prepend(at, quote(name)+": "+value)
@@ -87,14 +88,14 @@ func (d *document) applySeed(s seed) bool {
 	}
 	old := d.plain[at.start:at.end]
 	switch {
-	case s.mode == replaceAny, s.mode == replaceFalse && string(old) == "false":
-		d.splice(at, s.value)
-	case s.mode == addToList && old[0] == '[':
-		if !bytes.Contains(old, []byte(s.value)) {
-			d.prepend(at, s.value)
+	case wanted.mode == replaceAny, wanted.mode == replaceFalse && string(old) == "false":
+		d.splice(at, wanted.value)
+	case wanted.mode == addToList && old[0] == '[':
+		if !bytes.Contains(old, []byte(wanted.value)) {
+			d.prepend(at, wanted.value)
 		}
 	default:
-		return string(old) == s.value
+		return string(old) == wanted.value
 	}
 	return true
 }

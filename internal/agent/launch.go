@@ -38,68 +38,68 @@ type Launch struct {
 
 // Command writes the agent's initial settings to the private home, and returns its command and environment. The result
 // has no mounts.
-func (p Profile) Command(s Setup) (Launch, error) {
-	if s.Safe && p.noPrompts {
+func (p Profile) Command(setup Setup) (Launch, error) {
+	if setup.Safe && p.noPrompts {
 		return Launch{}, msg.WithHint(fmt.Errorf("--safe: %s has no permission prompts to leave on", p.Title),
 			"leave it out; to approve the changes before they land, use --review")
 	}
-	p = p.ForSpec(s.Spec)
-	program, err := p.program(s.Host)
+	p = p.ForSpec(setup.Spec)
+	program, err := p.program(setup.Host)
 	if err != nil {
 		return Launch{}, err
 	}
-	endpoints, err := p.paidEndpoints(s)
+	endpoints, err := p.paidEndpoints(setup)
 	if err != nil {
 		return Launch{}, err
 	}
-	chosen := p.mergeSettings(s, endpoints)
-	args := p.insertFlags(slices.Concat(chosen.flags, s.Spec.AgentSetup.Flags), s.Args)
-	l := Launch{Argv: append([]string{program}, addOverrides(args, chosen.overrides)...), Env: chosen.env}
-	l.Notices = p.carrySettings(s)
-	l.Notices = append(l.Notices, applySeeds(s.Home, chosen.seeds)...)
-	loginEnv, err := p.login.presentLogins(s)
+	chosen := p.mergeSettings(setup, endpoints)
+	args := p.insertFlags(slices.Concat(chosen.flags, setup.Spec.AgentSetup.Flags), setup.Args)
+	launch := Launch{Argv: append([]string{program}, addOverrides(args, chosen.overrides)...), Env: chosen.env}
+	launch.Notices = p.carrySettings(setup)
+	launch.Notices = append(launch.Notices, applySeeds(setup.Home, chosen.seeds)...)
+	loginEnv, err := p.login.presentLogins(setup)
 	if err != nil {
-		l.Notices = append(l.Notices, "the agent may not find its login: "+msg.Escape(err.Error()))
+		launch.Notices = append(launch.Notices, "the agent may not find its login: "+msg.Escape(err.Error()))
 	}
-	l.Env = append(l.Env, loginEnv...)
-	return l, nil
+	launch.Env = append(launch.Env, loginEnv...)
+	return launch, nil
 }
 
 // Mounts returns the mounts that give the agent its instructions and skills, and writes its initial memory. The result
 // has no command.
-func (p Profile) Mounts(s Setup) (l Launch) {
-	p = p.ForSpec(s.Spec)
+func (p Profile) Mounts(setup Setup) (launch Launch) {
+	p = p.ForSpec(setup.Spec)
 	// Command reports an invalid base URL. Failing here would stop the sandbox for its other users too.
-	endpoints, _ := p.paidEndpoints(s)
-	chosen := p.mergeSettings(s, endpoints)
-	b := mountBuilder{host: s.Host, home: s.Home}
+	endpoints, _ := p.paidEndpoints(setup)
+	chosen := p.mergeSettings(setup, endpoints)
+	builder := mountBuilder{host: setup.Host, home: setup.Home}
 	for _, dir := range p.userDirs {
-		b.addDirectory(dir)
+		builder.addDirectory(dir)
 	}
-	l.Notices = p.addSetup(&b, s)
-	userText := b.readInstructions(p.instructions, p.promptFile)
+	launch.Notices = p.addSetup(&builder, setup)
+	userText := builder.readInstructions(p.instructions, p.promptFile)
 	skillFile := filepath.Join(p.skillDir, skillName, "SKILL.md")
-	memory, err := p.seedMemory(s)
+	memory, err := p.seedMemory(setup)
 	if err != nil {
-		l.Notices = append(l.Notices, "the agent's memory is not seeded: "+msg.Escape(err.Error()))
+		launch.Notices = append(launch.Notices, "the agent's memory is not seeded: "+msg.Escape(err.Error()))
 	}
-	configText := strings.Join(append(slices.Clone(s.Spec.Instructions), ""), "\n\n")
+	configText := strings.Join(append(slices.Clone(setup.Spec.Instructions), ""), "\n\n")
 	if p.promptFile != "" {
-		b.addFile(p.promptFile, userText+configText+prompt(s, filepath.Join(s.Host.RealHome, skillFile))+chosen.note+memory)
+		builder.addFile(p.promptFile, userText+configText+prompt(setup, filepath.Join(setup.Host.RealHome, skillFile))+chosen.note+memory)
 	} else if configText+memory != "" {
-		l.Notices = append(l.Notices, p.Title+" does not get the instructions and memory of paddock.mod, since its agent block has no instructions line")
+		launch.Notices = append(launch.Notices, p.Title+" does not get the instructions and memory of paddock.mod, since its agent block has no instructions line")
 	}
-	b.addFile(skillFile, skill(s))
+	builder.addFile(skillFile, skill(setup))
 	for _, dir := range p.userDirs {
-		b.removeStaleMountPoints(dir.inHome())
+		builder.removeStaleMountPoints(dir.inHome())
 	}
-	b.dropMountsIn(s.Spec.Workspace)
-	for _, share := range s.Spec.Shares {
-		b.dropMountsIn(share.Guest)
+	builder.dropMountsIn(setup.Spec.Workspace)
+	for _, share := range setup.Spec.Shares {
+		builder.dropMountsIn(share.Guest)
 	}
-	l.Mounts = b.mounts
-	l.Notices = append(l.Notices, b.noticeSummary()...)
-	return l
+	launch.Mounts = builder.mounts
+	launch.Notices = append(launch.Notices, builder.noticeSummary()...)
+	return launch
 }
 
 // insertFlags inserts flags into the user's arguments, at the position where the agent's parser accepts them.

@@ -145,15 +145,15 @@ func (m loginMethod) read(h host.Host, stores ...spec.LoginStore) (logins []serv
 		}
 		var unknown []string
 		for _, c := range credentials {
-			l, ok := m.serve(c)
+			served, ok := m.serve(c)
 			if !ok {
 				unknown = append(unknown, c.Entry)
 				continue
 			}
-			for i := range l.secrets {
-				l.secrets[i].Login = spec.Login{Store: store, Entry: c.Entry}
+			for i := range served.secrets {
+				served.secrets[i].Login = spec.Login{Store: store, Entry: c.Entry}
 			}
-			logins = append(logins, l)
+			logins = append(logins, served)
 		}
 		if len(unknown) > 0 {
 			notices = append(notices, msg.Escape(fmt.Sprintf("paddock cannot serve %s from %s; give a key with --secret NAME@HOST",
@@ -167,26 +167,26 @@ func (m loginMethod) read(h host.Host, stores ...spec.LoginStore) (logins []serv
 }
 
 // presentLogins gives the agent the stand-ins for the logins among the Spec's secrets. It returns variables to set.
-func (m loginMethod) presentLogins(s Setup) ([]spec.Var, error) {
+func (m loginMethod) presentLogins(setup Setup) ([]spec.Var, error) {
 	if m.present == nil {
 		return nil, nil
 	}
 	var all []presentedLogin
-	for _, secret := range s.Spec.Secrets {
+	for _, secret := range setup.Spec.Secrets {
 		if secret.Login.Store.Format != m.format {
 			continue
 		}
-		credentials, err := login.Read(context.Background(), s.Host, secret.Login.Store)
+		credentials, err := login.Read(context.Background(), setup.Host, secret.Login.Store)
 		if err != nil {
 			return nil, err
 		}
 		for _, c := range credentials {
 			if c.Entry == secret.Login.Entry {
-				all = append(all, presentedLogin{c, s.StandIns[secret.Name]})
+				all = append(all, presentedLogin{c, setup.StandIns[secret.Name]})
 			}
 		}
 	}
-	return m.present(s, all)
+	return m.present(setup, all)
 }
 
 // LoginCommand returns the command with which the user logs in on the host, or "" if paddock serves no login for the

@@ -82,17 +82,17 @@ func (b *mountBuilder) dropMountsIn(hostDir string) {
 
 // addDirectory mounts each entry of a directory separately. That keeps the directory itself writable, for the sandbox's
 // skill and for skills that the agent creates.
-func (b *mountBuilder) addDirectory(p configPath) {
-	path := p.onHost(b.host)
+func (b *mountBuilder) addDirectory(config configPath) {
+	path := config.onHost(b.host)
 	source, _, err := b.host.Resolve(path)
-	if err == nil && b.exposesTooMuch(p, source) {
+	if err == nil && b.exposesTooMuch(config, source) {
 		err = errBadLinkTarget
 	}
 	if err != nil {
 		b.noteSkipped(path, err)
 		return
 	}
-	mounts, _ := b.mountsForDir(p, source, "")
+	mounts, _ := b.mountsForDir(config, source, "")
 	if len(b.mounts)+len(mounts) > maxMounts {
 		b.noteSkipped(path, fmt.Errorf("it would take over %d mounts", maxMounts))
 		return
@@ -110,9 +110,9 @@ func (b *mountBuilder) exposesTooMuch(p configPath, source string) bool {
 	return slices.ContainsFunc(sensitive, func(path string) bool { return host.Within(source, path) })
 }
 
-// mountsForDir returns the mounts for the entries of dir, which is the real path of rel below p. whole is true if one
-// bind mount of dir would show exactly the same.
-func (b *mountBuilder) mountsForDir(p configPath, dir, rel string) (mounts []layout.Mount, whole bool) {
+// mountsForDir returns the mounts for the entries of dir, which is the real path of rel below config. whole is true if
+// one bind mount of dir would show exactly the same.
+func (b *mountBuilder) mountsForDir(config configPath, dir, rel string) (mounts []layout.Mount, whole bool) {
 	entries, err := os.ReadDir(dir)
 	b.entries += len(entries)
 	if b.entries > maxEntries || strings.Count(rel, "/") >= maxDepth {
@@ -129,7 +129,7 @@ func (b *mountBuilder) mountsForDir(p configPath, dir, rel string) (mounts []lay
 			whole = false
 			continue
 		}
-		entryMounts, plain := b.mountsForEntry(p, filepath.Join(dir, entry.Name()), filepath.Join(rel, entry.Name()), entry.Type())
+		entryMounts, plain := b.mountsForEntry(config, filepath.Join(dir, entry.Name()), filepath.Join(rel, entry.Name()), entry.Type())
 		mounts = append(mounts, entryMounts...)
 		whole = whole && plain
 	}
@@ -138,26 +138,26 @@ func (b *mountBuilder) mountsForDir(p configPath, dir, rel string) (mounts []lay
 
 // mountsForEntry returns the mounts for one directory entry. plain is true if the entry is shown exactly as it is. A
 // node_modules directory is mounted whole, without being searched.
-func (b *mountBuilder) mountsForEntry(p configPath, source, rel string, kind fs.FileMode) (mounts []layout.Mount, plain bool) {
+func (b *mountBuilder) mountsForEntry(config configPath, source, rel string, kind fs.FileMode) (mounts []layout.Mount, plain bool) {
 	switch {
 	case kind == fs.ModeSymlink:
-		return b.mountsForLink(p, source, rel), false
+		return b.mountsForLink(config, source, rel), false
 	case !b.host.Trusts(source):
 		b.noteSkipped(source, host.ErrUntrusted)
 		return nil, false
 	case kind == fs.ModeDir && filepath.Base(rel) != "node_modules":
-		if mounts, whole := b.mountsForDir(p, source, rel); !whole {
+		if mounts, whole := b.mountsForDir(config, source, rel); !whole {
 			return mounts, false
 		}
 	case kind != fs.ModeDir && !kind.IsRegular():
 		return nil, false
 	}
-	return []layout.Mount{b.bind(source, filepath.Join(p.inHome(), rel))}, true
+	return []layout.Mount{b.bind(source, filepath.Join(config.inHome(), rel))}, true
 }
 
 // mountsForLink returns the mounts for the target of a link. A skill may be a stranger's repository, including its
 // links, so the target must look like something that belongs there.
-func (b *mountBuilder) mountsForLink(p configPath, link, rel string) []layout.Mount {
+func (b *mountBuilder) mountsForLink(config configPath, link, rel string) []layout.Mount {
 	source, _, err := b.host.Resolve(link)
 	var info fs.FileInfo
 	if err == nil {
@@ -168,14 +168,14 @@ func (b *mountBuilder) mountsForLink(p configPath, link, rel string) []layout.Mo
 		return nil
 	}
 	// Dotfile managers link each file to the same relative path in another directory, or into the Nix store.
-	isDotfile := strings.HasSuffix(source, "/"+filepath.Join(p.name, rel)) || host.Within("/nix/store", source)
+	isDotfile := strings.HasSuffix(source, "/"+filepath.Join(config.name, rel)) || host.Within("/nix/store", source)
 	isTopLevelDir := info.IsDir() && !strings.Contains(rel, "/")
 	belongs := isDotfile || staysInSkill(link, rel, source) || isMarkdown(source) || (isTopLevelDir && holdsMarkdown(source))
-	if !belongs || b.exposesTooMuch(p, source) || host.Within(source, link) {
+	if !belongs || b.exposesTooMuch(config, source) || host.Within(source, link) {
 		b.noteSkipped(link, errBadLinkTarget)
 		return nil
 	}
-	mounts, _ := b.mountsForEntry(p, source, rel, info.Mode().Type())
+	mounts, _ := b.mountsForEntry(config, source, rel, info.Mode().Type())
 	return mounts
 }
 

@@ -19,5 +19,6 @@ var (
 	sharedDir = configDir{path: ".agents"}
 )
 
-// at spells the keyPath of a seed.
+// at returns its arguments as a slice, to keep the profiles short. It says where in a JSON settings file a [seed] puts
+// its value: at("a", "b") is the field b of the object in the field a.
 func at(names ...string) []string { return names }

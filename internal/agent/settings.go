@@ -15,7 +15,7 @@ const (
 	safeMode   conditions = 1 << iota // prompts stay on
 	hasKey                            // a key is set
 	hasBaseURL                        // a base URL is set
-	hasLogin                          // a login pays, and has the form of no key
+	hasLogin                          // a login is used, and is not passed as a key
 )
 
 // A setting is a piece of configuration that an agent gets when it starts. In its flags, variables and seeds, <dir>,
@@ -38,41 +38,41 @@ type setting struct {
 const keyTailLength = 20
 
 // mergeSettings combines all the settings that apply into one, with their placeholders replaced.
-func (p Profile) mergeSettings(s Setup, endpoints []endpoint) setting {
+func (p Profile) mergeSettings(setup Setup, endpoints []endpoint) setting {
 	var mode conditions
-	if s.Safe {
+	if setup.Safe {
 		mode = safeMode
 	}
 	var chosen setting
 	all := mode
-	for _, e := range endpoints {
+	for _, apiEndpoint := range endpoints {
 		forAPI := mode
-		if len(e.secrets) > 0 {
+		if len(apiEndpoint.secrets) > 0 {
 			forAPI |= hasKey
 		}
-		if e.byLogin {
+		if apiEndpoint.byLogin {
 			forAPI |= hasLogin
 		}
-		if e.url != "" {
+		if apiEndpoint.url != "" {
 			forAPI |= hasBaseURL
 		}
-		chosen.merge(e.settings, forAPI, s.Args, placeholders(s, e))
+		chosen.merge(apiEndpoint.settings, forAPI, setup.Args, placeholders(setup, apiEndpoint))
 		all |= forAPI
 	}
-	chosen.merge(p.settings, all, s.Args, placeholders(s, endpoint{}))
+	chosen.merge(p.settings, all, setup.Args, placeholders(setup, endpoint{}))
 	return chosen
 }
 
 // placeholders returns the replacer for the placeholders in a setting.
-func placeholders(s Setup, e endpoint) *strings.Replacer {
+func placeholders(setup Setup, apiEndpoint endpoint) *strings.Replacer {
 	var standIn string
-	if len(e.secrets) > 0 {
-		standIn = s.StandIns[e.secrets[0].Name]
+	if len(apiEndpoint.secrets) > 0 {
+		standIn = setup.StandIns[apiEndpoint.secrets[0].Name]
 	}
 	return strings.NewReplacer(
-		"<dir>", quote(s.Spec.Dir),
-		"<workspace>", quote(s.Spec.Workspace),
-		"<url>", quote(e.url),
+		"<dir>", quote(setup.Spec.Dir),
+		"<workspace>", quote(setup.Spec.Workspace),
+		"<url>", quote(apiEndpoint.url),
 		"<key-tail>", quote(standIn[max(0, len(standIn)-keyTailLength):]))
 }
 
@@ -84,28 +84,28 @@ func quote(s string) string {
 
 // merge adds each of the settings that applies, given the known conditions and the user's arguments.
 func (to *setting) merge(settings []setting, known conditions, args []string, fill *strings.Replacer) {
-	for _, s := range settings {
-		applies := known&s.when == s.when && known&s.unless == 0
-		if !applies || hasFlag(args, s.overriddenBy) {
+	for _, item := range settings {
+		applies := known&item.when == item.when && known&item.unless == 0
+		if !applies || hasFlag(args, item.overriddenBy) {
 			continue
 		}
-		to.note += s.note
-		to.overrides = append(to.overrides, s.overrides...)
-		for _, flag := range s.flags {
+		to.note += item.note
+		to.overrides = append(to.overrides, item.overrides...)
+		for _, flag := range item.flags {
 			to.flags = append(to.flags, fill.Replace(flag))
 		}
-		for _, v := range s.env {
+		for _, v := range item.env {
 			to.env = append(to.env, spec.Var{Name: v.Name, Value: fill.Replace(v.Value)})
 		}
-		for _, sd := range s.seeds {
-			sd.value = fill.Replace(sd.value)
-			sd.keyPath = slices.Clone(sd.keyPath)
-			for i, name := range sd.keyPath {
+		for _, filled := range item.seeds {
+			filled.value = fill.Replace(filled.value)
+			filled.keyPath = slices.Clone(filled.keyPath)
+			for i, name := range filled.keyPath {
 				// A placeholder becomes a quoted string, which this unquotes. Any other name fails to parse, and stays
 				// as it is.
-				_ = json.Unmarshal([]byte(fill.Replace(name)), &sd.keyPath[i])
+				_ = json.Unmarshal([]byte(fill.Replace(name)), &filled.keyPath[i])
 			}
-			to.seeds = append(to.seeds, sd)
+			to.seeds = append(to.seeds, filled)
 		}
 	}
 }

@@ -10,21 +10,21 @@ import (
 )
 
 func applyCommand() *cobra.Command {
-	v := newSettingsVerb("apply -f FILE|DIR|-", "Store the policies and namespaces in a file, for use in all your projects", argsBetween(0, 0))
-	v.Long = `Store the policy and namespace blocks from a file, from the *.mod files in a
+	verb := newSettingsVerb("apply -f FILE|DIR|-", "Store the policies and namespaces in a file, for use in all your projects", argsBetween(0, 0))
+	verb.Long = `Store the policy and namespace blocks from a file, from the *.mod files in a
 directory, or from stdin. If any block has an error, nothing is stored.
 
 Stored blocks count as your own settings, and take effect without paddock trust. So
 read a file before you apply it, or preview it with --dry-run.`
-	paths := v.Flags().StringArrayP("file", "f", nil, "read `PATH`: a file, a directory, or - for stdin (may be repeated)")
-	v.Flags().BoolVar(&v.dryRun, "dry-run", false, "show what would change, but download and store nothing")
+	paths := verb.Flags().StringArrayP("file", "f", nil, "read `PATH`: a file, a directory, or - for stdin (may be repeated)")
+	verb.Flags().BoolVar(&verb.dryRun, "dry-run", false, "show what would change, but download and store nothing")
 	apply := func(m settings.Manager, _ []string) ([]*settings.Applied, error) {
 		if len(*paths) == 0 {
 			return nil, msg.WithHint(errors.New("no file to apply"), "write paddock apply -f FILE")
 		}
-		return m.Apply(v.Context(), *paths, v.InOrStdin(), v.dryRun)
+		return m.Apply(verb.Context(), *paths, verb.InOrStdin(), verb.dryRun)
 	}
-	return withReport(v, apply, func(all []*settings.Applied) [][]string { return appliedRows(all, v.dryRun) })
+	return withReport(verb, apply, func(all []*settings.Applied) [][]string { return appliedRows(all, verb.dryRun) })
 }
 
 // appliedRows returns a table of one column: each block's result, followed by its changed lines and its warnings.

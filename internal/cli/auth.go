@@ -26,24 +26,24 @@ func (a *app) authCommand() *cobra.Command {
 
 func (a *app) authSetCommand() *cobra.Command {
 	// Extra arguments are accepted here so that the action can explain why a value must not be one.
-	v := newSettingsVerb("set NAME|AGENT", "Store a key, read from stdin or a hidden prompt", argsBetween(1, anyNumber))
-	v.Long = v.Short + `.
+	verb := newSettingsVerb("set NAME|AGENT", "Store a key, read from stdin or a hidden prompt", argsBetween(1, anyNumber))
+	verb.Long = verb.Short + `.
 
 Give the name of an environment variable, such as GH_TOKEN, or of an agent, such as claude.`
-	v.completeArgs(func(settings.Manager) []string {
+	verb.completeArgs(func(settings.Manager) []string {
 		names := agent.KeyVariables()
 		for _, profile := range agent.All() {
 			names = append(names, profile.Name)
 		}
 		return names
 	})
-	return v.withAction(func(m settings.Manager, args []string) error {
+	return verb.withAction(func(manager settings.Manager, args []string) error {
 		if len(args) > 1 {
 			return msg.WithHint(errors.New("a value never goes on the command line, where other programs and your shell's history see it"),
 				"give the name alone, and the value on stdin or at the prompt")
 		}
 		name := args[0]
-		variables, err := m.KeyVariables(name)
+		variables, err := manager.KeyVariables(name)
 		if err != nil {
 			return err
 		}
@@ -53,12 +53,12 @@ Give the name of an environment variable, such as GH_TOKEN, or of an agent, such
 			return nil
 		}
 		if errors.Is(err, console.ErrNoTerminal) {
-			return m.SetKey(name, v.InOrStdin())
+			return manager.SetKey(name, verb.InOrStdin())
 		}
 		if err != nil {
 			return msg.WithHint(err, "give the value on stdin")
 		}
-		return m.SetKey(name, strings.NewReader(line))
+		return manager.SetKey(name, strings.NewReader(line))
 	})
 }
 
@@ -69,17 +69,17 @@ func authStatusCommand() *cobra.Command {
 }
 
 func authClearCommand() *cobra.Command {
-	v := newSettingsVerb("clear NAME|AGENT|--all", "Remove a stored key, or stop using an agent's login", argsBetween(0, 1))
-	v.Long = v.Short + `.
+	verb := newSettingsVerb("clear NAME|AGENT|--all", "Remove a stored key, or stop using an agent's login", argsBetween(0, 1))
+	verb.Long = verb.Short + `.
 
 For an agent, this also forgets your answers, so that the next start asks again, and removes
 the logins that were moved out of sandboxes. It never logs the agent out on your machine.`
-	all := v.Flags().Bool("all", false, "do that for every key and every agent")
-	v.completeArgs(func(m settings.Manager) []string {
+	all := verb.Flags().Bool("all", false, "do that for every key and every agent")
+	verb.completeArgs(func(m settings.Manager) []string {
 		keys, _ := m.Store.Keys() // A completion has nowhere to show an error.
 		return slices.Sorted(maps.Keys(keys))
 	})
-	return v.withAction(func(m settings.Manager, args []string) error {
+	return verb.withAction(func(m settings.Manager, args []string) error {
 		switch {
 		case *all && len(args) == 0:
 			return m.ClearKeys()
@@ -93,19 +93,19 @@ the logins that were moved out of sandboxes. It never logs the agent out on your
 }
 
 func authImportCommand() *cobra.Command {
-	v := newSettingsVerb("import AGENT", "Let sandboxes use an agent's login and set-up from your machine", argsBetween(1, 1))
-	v.Long = v.Short + `.
+	verb := newSettingsVerb("import AGENT", "Let sandboxes use an agent's login and set-up from your machine", argsBetween(1, 1))
+	verb.Long = verb.Short + `.
 
 This says yes to all that the agent's first start would ask, and lists it. It needs no
 terminal. The login stays where it is: a sandbox gets a stand-in for it. A login that was
 made inside the selected sandbox is moved out of its home.`
-	v.withSandboxFlag().completeArgs(func(settings.Manager) (names []string) {
+	verb.withSandboxFlag().completeArgs(func(settings.Manager) (names []string) {
 		for _, profile := range agent.All() {
 			names = append(names, profile.Name)
 		}
 		return names
 	})
-	return v.withAction(func(m settings.Manager, args []string) error { return m.ImportLogin(args[0]) })
+	return verb.withAction(func(m settings.Manager, args []string) error { return m.ImportLogin(args[0]) })
 }
 
 func keyRows(keys []settings.Key) [][]string {

@@ -27,13 +27,13 @@ type app struct {
 
 // Main runs the command line and returns the exit status.
 func Main(args []string) int {
-	a := new(app)
-	root := a.rootCommand()
+	application := new(app)
+	root := application.rootCommand()
 	root.SilenceErrors = true
 	root.SilenceUsage = true
 	root.SetFlagErrorFunc(usageError)
 	cmd := root
-	err := a.addDeclaredVerbs(root, args)
+	err := application.addDeclaredVerbs(root, args)
 	if err == nil {
 		args, err = SeparateAgentArgs(root, args)
 	}
@@ -42,7 +42,7 @@ func Main(args []string) int {
 		cmd, err = root.ExecuteC()
 	}
 	if err == nil {
-		return a.status
+		return application.status
 	}
 	notify(msg.Escape(err.Error()))
 	notify("hint: " + msg.Escape(hintFor(cmd, err)))

@@ -75,7 +75,7 @@ func printVerifyReport(w io.Writer, report verify.Report) (passed bool) {
 
 // selfCheckCommand builds a verb that runs check and prints its report. The format function writes the report as text,
 // and reports whether it passed. A report that did not pass gives exit status 1.
-func selfCheckCommand[R doctor.Report | verify.Report](a *app, check func(context.Context, host.Host) (R, error), format func(io.Writer, R) bool) *cobra.Command {
+func selfCheckCommand[R doctor.Report | verify.Report](application *app, check func(context.Context, host.Host) (R, error), format func(io.Writer, R) bool) *cobra.Command {
 	cmd := &cobra.Command{Args: argsBetween(0, 0)}
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -90,7 +90,7 @@ func selfCheckCommand[R doctor.Report | verify.Report](a *app, check func(contex
 		signal.Stop(signals)
 		if len(signals) > 0 {
 			received := <-signals
-			a.status = 128 + int(received.(syscall.Signal))
+			application.status = 128 + int(received.(syscall.Signal))
 			return nil
 		}
 		if err != nil {
@@ -99,7 +99,7 @@ func selfCheckCommand[R doctor.Report | verify.Report](a *app, check func(contex
 		var text strings.Builder
 		passed := format(&text, report)
 		if !passed {
-			a.status = 1
+			application.status = 1
 		}
 		if *asJSON {
 			return json.NewEncoder(cmd.OutOrStdout()).Encode(report)

@@ -38,17 +38,17 @@ that it first started on until you run paddock destroy.`
 }
 
 func imageBuildCommand() *cobra.Command {
-	v := newSettingsVerb("build", "Build the default image with Docker or Podman, and print its ID", argsBetween(0, 0))
-	v.Long = v.Short + `.
+	verb := newSettingsVerb("build", "Build the default image with Docker or Podman, and print its ID", argsBetween(0, 0))
+	verb.Long = verb.Short + `.
 
 The image holds git, a C toolchain, Node, Python, the four agents and a kernel. The
 docker and vm walls use it unless you name another. To use it with the native wall,
 start the sandbox with --image paddock-default.`
 	var recipe image.BuildOptions
-	v.Flags().StringVar(&recipe.Base, "base", image.DefaultBase, "start from this `IMAGE`, which must be based on Debian")
-	v.Flags().StringVar(&recipe.Network, "network", "", "run the build steps on the Docker or Podman network `NAME`, such as host")
-	v.Flags().BoolVar(&recipe.NoCache, "no-cache", false, "run every step again, which installs the newest agents")
-	return withPrintedID(v, func(m settings.Manager, _ []string) (string, error) { return m.BuildImage(v.Context(), recipe) })
+	verb.Flags().StringVar(&recipe.Base, "base", image.DefaultBase, "start from this `IMAGE`, which must be based on Debian")
+	verb.Flags().StringVar(&recipe.Network, "network", "", "run the build steps on the Docker or Podman network `NAME`, such as host")
+	verb.Flags().BoolVar(&recipe.NoCache, "no-cache", false, "run every step again, which installs the newest agents")
+	return withPrintedID(verb, func(m settings.Manager, _ []string) (string, error) { return m.BuildImage(verb.Context(), recipe) })
 }
 
 func imageGCCommand() *cobra.Command {

@@ -86,7 +86,7 @@ func up(env environment, request config.Request) error {
 	}
 	// If a hook failed and the config has changed since, the user has probably fixed the hook. The config is read only
 	// at a start, so restart the sandbox, unless that would end a session.
-	status := visit.Status(true)
+	status := visit.Status(supervisor.Detailed)
 	hookMayBeFixed := status.FailedHook != "" && len(status.Changed) > 0
 	if hookMayBeFixed && len(status.Sessions) == 0 {
 		if err := visit.Restart(); err != nil {

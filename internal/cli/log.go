@@ -33,7 +33,7 @@ type logView struct {
 }
 
 func (a *app) logCommand() *cobra.Command {
-	var v logView
+	var view logView
 	cmd := &cobra.Command{
 		Use:   "log [flags] [NAME]",
 		Short: "Show the sandbox's log of commands, connections and refusals",
@@ -41,33 +41,33 @@ func (a *app) logCommand() *cobra.Command {
   paddock log --denied`,
 		Args: argsBetween(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 1 && v.sandboxName != "" {
+			if len(args) == 1 && view.sandboxName != "" {
 				return msg.WithHint(errors.New("the sandbox is named twice"), "give NAME or -s NAME")
 			}
 			if len(args) == 1 {
-				v.sandboxName = args[0]
+				view.sandboxName = args[0]
 			}
-			if v.verify && (v.follow || v.denied) {
+			if view.verify && (view.follow || view.denied) {
 				return msg.WithHint(errors.New("--verify checks the whole log, once"), "leave out -f and --denied")
 			}
-			box, err := v.findSandbox()
+			box, err := view.findSandbox()
 			if err != nil {
 				return err
 			}
-			v.out = bufio.NewWriter(cmd.OutOrStdout())
-			if v.verify {
-				a.status, err = v.verifyLog(box)
+			view.out = bufio.NewWriter(cmd.OutOrStdout())
+			if view.verify {
+				a.status, err = view.verifyLog(box)
 			} else {
-				err = v.show(cmd.Context(), box)
+				err = view.show(cmd.Context(), box)
 			}
-			return cmp.Or(err, v.out.Flush())
+			return cmp.Or(err, view.out.Flush())
 		},
 	}
-	addSandboxNameFlag(cmd, &v.sandboxName)
-	cmd.Flags().BoolVarP(&v.follow, "follow", "f", false, "show the latest records, then wait for new ones")
-	cmd.Flags().BoolVar(&v.denied, "denied", false, "show only what was refused, grouped by host, and how to allow it")
-	cmd.Flags().BoolVar(&v.verify, "verify", false, "check that no record in the log was changed, moved or removed")
-	cmd.Flags().BoolVar(&v.asJSON, "json", false, "print JSON")
+	addSandboxNameFlag(cmd, &view.sandboxName)
+	cmd.Flags().BoolVarP(&view.follow, "follow", "f", false, "show the latest records, then wait for new ones")
+	cmd.Flags().BoolVar(&view.denied, "denied", false, "show only what was refused, grouped by host, and how to allow it")
+	cmd.Flags().BoolVar(&view.verify, "verify", false, "check that no record in the log was changed, moved or removed")
+	cmd.Flags().BoolVar(&view.asJSON, "json", false, "print JSON")
 	return cmd
 }
 
@@ -158,21 +158,21 @@ func waitForHangup(f *os.File) {
 }
 
 // printLine prints one record, unless --denied filters it out.
-func (v *logView) printLine(l audit.Line) (err error) {
+func (v *logView) printLine(line audit.Line) (err error) {
 	switch {
-	case l.Damaged:
+	case line.Damaged:
 		err = v.out.Flush()
 		notify("skipped a damaged line in the log: paddock log --verify says where")
-	case v.denied && l.Verdict != audit.Refused:
+	case v.denied && line.Verdict != audit.Refused:
 		// The user asked only for refusals.
 	case v.asJSON:
 		// The records that paddock wrote are escaped already, so escaping changes only a line that was tampered with.
-		_, err = io.WriteString(v.out, msg.Escape(string(l.Text))+"\n")
+		_, err = io.WriteString(v.out, msg.Escape(string(line.Text))+"\n")
 	default:
-		line := fmt.Sprintf("%s  %-8s %s", l.Time.Local().Format(time.DateTime), l.Label(), l.Detail())
-		_, err = io.WriteString(v.out, strings.TrimRight(line, " ")+"\n")
-		if v.denied && len(l.Allow) > 0 {
-			v.printAllow(l.Allow)
+		text := fmt.Sprintf("%s  %-8s %s", line.Time.Local().Format(time.DateTime), line.Label(), line.Detail())
+		_, err = io.WriteString(v.out, strings.TrimRight(text, " ")+"\n")
+		if v.denied && len(line.Allow) > 0 {
+			v.printAllow(line.Allow)
 		}
 	}
 	return err
@@ -185,17 +185,17 @@ func (v *logView) printDenials(denials []audit.Denial) error {
 	if len(denials) == 0 {
 		notify("nothing was refused")
 	}
-	for _, d := range denials {
+	for _, denial := range denials {
 		times := "once"
-		if d.Count > 1 {
-			times = fmt.Sprintf("%d times", d.Count)
+		if denial.Count > 1 {
+			times = fmt.Sprintf("%d times", denial.Count)
 		}
-		fmt.Fprintf(v.out, "%s  %s, last at %s\n  %s\n", msg.Escape(cmp.Or(d.Host, "other hosts")), times, d.Last.Local().Format(time.DateTime),
-			msg.Escape(cmp.Or(d.Reason, "only counted, in a flood of refusals")))
-		if d.Remedy != "" {
-			fmt.Fprintf(v.out, "  %s\n", msg.Escape(d.Remedy))
+		fmt.Fprintf(v.out, "%s  %s, last at %s\n  %s\n", msg.Escape(cmp.Or(denial.Host, "other hosts")), times, denial.Last.Local().Format(time.DateTime),
+			msg.Escape(cmp.Or(denial.Reason, "only counted, in a flood of refusals")))
+		if denial.Remedy != "" {
+			fmt.Fprintf(v.out, "  %s\n", msg.Escape(denial.Remedy))
 		}
-		for _, rule := range d.Allow {
+		for _, rule := range denial.Allow {
 			v.printAllow(rule)
 		}
 	}

@@ -38,7 +38,7 @@ A RULE is a host name, a wildcard such as *.example.com, an IP address or a CIDR
 with an optional :PORT. A host name may be followed by a path and HTTP methods.`
 	forProject := v.Flags().Bool("project", false, "save the rules for every sandbox and ticket of this project, outside the repository")
 	v.PreRunE = refuseInsideSandbox
-	return v.withAction(func(m settings.Manager, args []string) error {
+	return v.withAction(func(manager settings.Manager, args []string) error {
 		rules, err := settings.ParseRules(action, args)
 		if err != nil {
 			return err
@@ -49,17 +49,17 @@ with an optional :PORT. A host name may be followed by a path and HTTP methods.`
 			}
 		}
 		if *forProject {
-			return m.AddProjectRules(rules)
+			return manager.AddProjectRules(rules)
 		}
-		return m.AddRules(rules)
+		return manager.AddRules(rules)
 	})
 }
 
 func netRemoveCommand() *cobra.Command {
-	v := newSettingsVerb("remove RULE...", "Remove rules that paddock net allow or deny saved", argsBetween(1, anyNumber)).withSandboxFlag()
-	forProject := v.Flags().Bool("project", false, "remove the project's rule, even if this sandbox has one for the same target")
-	v.PreRunE = refuseInsideSandbox
-	v.completeArgs(func(m settings.Manager) (rules []string) {
+	verb := newSettingsVerb("remove RULE...", "Remove rules that paddock net allow or deny saved", argsBetween(1, anyNumber)).withSandboxFlag()
+	forProject := verb.Flags().Bool("project", false, "remove the project's rule, even if this sandbox has one for the same target")
+	verb.PreRunE = refuseInsideSandbox
+	verb.completeArgs(func(m settings.Manager) (rules []string) {
 		identity, _ := config.Identify(m.Host, m.Store, m.Request.Dir, m.Request.Sandbox) // Without a sandbox there is nothing to offer.
 		shared, _ := m.Store.ProjectRules(identity.Projects()[0])
 		for _, e := range slices.Concat(identity.Rules, shared) {
@@ -67,16 +67,16 @@ func netRemoveCommand() *cobra.Command {
 		}
 		return rules
 	})
-	return v.withAction(func(m settings.Manager, args []string) error {
+	return verb.withAction(func(manager settings.Manager, args []string) error {
 		// A rule is removed by its target alone, so the action here makes no difference.
 		rules, err := settings.ParseRules(policy.Allow, args)
 		if err != nil {
 			return err
 		}
 		if *forProject {
-			return m.RemoveProjectRules(v.Context(), rules)
+			return manager.RemoveProjectRules(verb.Context(), rules)
 		}
-		return m.RemoveRules(v.Context(), rules)
+		return manager.RemoveRules(verb.Context(), rules)
 	})
 }
 

@@ -87,27 +87,27 @@ func (env environment) pullRequests(box *store.Sandbox, request config.Request) 
 }
 
 // printTicketStatus prints the status of a ticket's sandbox, followed by the state of each pull request.
-func (env environment) printTicketStatus(cmd *cobra.Command, s supervisor.Status, box *store.Sandbox, asJSON bool) error {
+func (env environment) printTicketStatus(cmd *cobra.Command, status supervisor.Status, box *store.Sandbox, asJSON bool) error {
 	report := env.pullRequests(box, config.Request{}).Status(cmd.Context())
 	if asJSON {
 		return printJSON(cmd.OutOrStdout(), struct {
 			supervisor.Status
 			Ticket pull.Report `json:"ticket"`
-		}{s, report})
+		}{status, report})
 	}
-	rows := append(statusRows(s), []string{"ticket", report.Name})
-	for _, r := range report.Repos {
-		state := fmt.Sprintf("%s, on %s", r.State, r.Branch)
-		if r.URL != "" {
-			state += ", " + r.URL
+	rows := append(statusRows(status), []string{"ticket", report.Name})
+	for _, repo := range report.Repos {
+		state := fmt.Sprintf("%s, on %s", repo.State, repo.Branch)
+		if repo.URL != "" {
+			state += ", " + repo.URL
 		}
-		if r.Error != "" && !r.Checked.IsZero() {
-			state += ", as of " + r.Checked.Local().Format(time.DateTime)
+		if repo.Error != "" && !repo.Checked.IsZero() {
+			state += ", as of " + repo.Checked.Local().Format(time.DateTime)
 		}
-		if r.Error != "" {
-			state += " (" + r.Error + ")"
+		if repo.Error != "" {
+			state += " (" + repo.Error + ")"
 		}
-		rows = append(rows, []string{"repo " + r.Name, state})
+		rows = append(rows, []string{"repo " + repo.Name, state})
 	}
 	return printTable(cmd.OutOrStdout(), rows)
 }

@@ -169,7 +169,7 @@ func (a *app) execInSandbox(ctx context.Context, env environment, opener *superv
 		a.status, err = visit.Exec(ctx, standardStreams())
 		// A detached agent is still working, so it is too early to ask about its changes.
 		ranAgent := err == nil && opener.Use.Agent != ""
-		if ranAgent && !slices.ContainsFunc(visit.Status(false).Sessions, isDetached) {
+		if ranAgent && !slices.ContainsFunc(visit.Status(supervisor.Brief).Sessions, isDetached) {
 			env.offerQuarantine(ctx, visit.Box, began)
 		}
 	}
@@ -191,7 +191,8 @@ func (a *app) runFresh(ctx context.Context, env environment, opener *supervisor.
 	resume := opener.ResumeHint(options)
 	a.status, err = sandbox.Run(ctx, options, standardStreams())
 	if err == nil && options.Agent != nil {
-		notify(strings.Join(resume.Lines(a.status, false), "\n"))
+		const fromAnotherTerminal = false
+		notify(strings.Join(resume.Lines(a.status, fromAnotherTerminal), "\n"))
 		env.offerQuarantine(ctx, options.Box, began)
 	}
 	return err

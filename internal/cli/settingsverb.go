@@ -48,17 +48,17 @@ func (v *settingsVerb) withAction(action settingsAction) *cobra.Command {
 }
 
 // withReport finishes a verb that prints the result of get: as the table that rows returns, or with --json as JSON.
-func withReport[T any](v *settingsVerb, get func(m settings.Manager, args []string) (T, error), rows func(T) [][]string) *cobra.Command {
-	asJSON := addJSONFlag(v.Command)
-	return v.withAction(func(m settings.Manager, args []string) error {
+func withReport[T any](verb *settingsVerb, get func(m settings.Manager, args []string) (T, error), rows func(T) [][]string) *cobra.Command {
+	asJSON := addJSONFlag(verb.Command)
+	return verb.withAction(func(m settings.Manager, args []string) error {
 		value, err := get(m, args)
 		if err != nil {
 			return err
 		}
 		if *asJSON {
-			return printJSON(v.OutOrStdout(), value)
+			return printJSON(verb.OutOrStdout(), value)
 		}
-		return printTable(v.OutOrStdout(), rows(value))
+		return printTable(verb.OutOrStdout(), rows(value))
 	})
 }
 

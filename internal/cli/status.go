@@ -16,7 +16,7 @@ func listCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the sandboxes", Args: argsBetween(0, 0)}
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = withEnvironment(func(cmd *cobra.Command, _ []string, env environment) error {
-		all, errs := supervisor.List(env.store, false)
+		all, errs := supervisor.List(env.store, supervisor.Brief)
 		for _, err := range errs {
 			notify(msg.Escape(err.Error()))
 		}
@@ -39,62 +39,62 @@ func listCommand() *cobra.Command {
 func statusCommand() *cobra.Command {
 	var asJSON *bool
 	cmd := existingSandboxCommand("status", "Show the sandbox's state, sessions and ports", func(cmd *cobra.Command, env environment, client supervisor.Client) error {
-		s := client.Status(true)
+		status := client.Status(supervisor.Detailed)
 		notify(strings.Join(client.Unread(), ""))
 		if client.Box.Record.Ticket != nil {
-			return env.printTicketStatus(cmd, s, &client.Box, *asJSON)
+			return env.printTicketStatus(cmd, status, &client.Box, *asJSON)
 		}
 		if *asJSON {
-			return printJSON(cmd.OutOrStdout(), s)
+			return printJSON(cmd.OutOrStdout(), status)
 		}
-		return printTable(cmd.OutOrStdout(), statusRows(s))
+		return printTable(cmd.OutOrStdout(), statusRows(status))
 	})
 	asJSON = addJSONFlag(cmd)
 	return cmd
 }
 
 // statusRows returns the table of paddock status, with a label and a value in each row.
-func statusRows(s supervisor.Status) [][]string {
-	state := s.Label()
-	if !s.Since.IsZero() {
-		state += " since " + s.Since.Local().Format(time.DateTime)
+func statusRows(status supervisor.Status) [][]string {
+	state := status.Label()
+	if !status.Since.IsZero() {
+		state += " since " + status.Since.Local().Format(time.DateTime)
 	}
 	switch {
-	case s.Reason == "incompatible":
+	case status.Reason == "incompatible":
 		state += "; another build of paddock started it, and paddock down stops it"
-	case s.Wanted == "up" && s.State == supervisor.Stopped:
+	case status.Wanted == "up" && status.State == supervisor.Stopped:
 		state += "; any use starts it again"
-	case s.Wanted == "up":
+	case status.Wanted == "up":
 		state += ", until paddock down"
 	}
-	rows := [][]string{{"sandbox", s.Name}, {"workspace", s.Workspace}, {"state", state}}
-	if s.Wall != "" {
-		rows = append(rows, []string{"wall", s.Wall})
+	rows := [][]string{{"sandbox", status.Name}, {"workspace", status.Workspace}, {"state", state}}
+	if status.Wall != "" {
+		rows = append(rows, []string{"wall", status.Wall})
 	}
-	for _, flag := range s.Flags {
+	for _, flag := range status.Flags {
 		rows = append(rows, []string{"flag", config.Flag{Name: flag.Name, Value: flag.Value}.String()})
 	}
-	for _, session := range s.Sessions {
+	for _, session := range status.Sessions {
 		attachment := "detached"
 		if session.Attached {
 			attachment = "attached"
 		}
 		rows = append(rows, []string{fmt.Sprint("session ", session.ID), session.Title + ", " + attachment})
 	}
-	if s.Memory > 0 {
-		rows = append(rows, []string{"memory", fmt.Sprintf("%d MiB", s.Memory>>20)}, []string{"processes", fmt.Sprint(s.Processes)})
+	if status.Memory > 0 {
+		rows = append(rows, []string{"memory", fmt.Sprintf("%d MiB", status.Memory>>20)}, []string{"processes", fmt.Sprint(status.Processes)})
 	}
-	for _, f := range s.Forwards {
+	for _, f := range status.Forwards {
 		address := fmt.Sprint("localhost:", f.Host)
 		if f.Auto {
 			address += " (auto)"
 		}
 		rows = append(rows, []string{fmt.Sprint("port ", f.Guest), address})
 	}
-	if s.FailedHook != "" {
-		rows = append(rows, []string{"on create", fmt.Sprintf("%q failed; paddock up tries it again", s.FailedHook)})
+	if status.FailedHook != "" {
+		rows = append(rows, []string{"on create", fmt.Sprintf("%q failed; paddock up tries it again", status.FailedHook)})
 	}
-	for _, path := range s.Changed {
+	for _, path := range status.Changed {
 		rows = append(rows, []string{"config", path + " has changed since the start; the change applies at the next start"})
 	}
 	return rows

@@ -96,22 +96,22 @@ func undo(cmd *cobra.Command, options undoOptions) error {
 	return applyUndo(cmd.Context(), proj, request)
 }
 
-// planUndo describes what an undo would do, or returns "" if it would do nothing. It sets u.To to the target
+// planUndo describes what an undo would do, or returns "" if it would do nothing. It sets undo.To to the target
 // checkpoint, unless the undo only discards changes that wait for review.
-func planUndo(ctx context.Context, proj project, name string, u *checkpoint.Undo) (plan string, _ error) {
+func planUndo(ctx context.Context, proj project, name string, undo *checkpoint.Undo) (plan string, _ error) {
 	defer proj.checkpoints.ShowProgress("comparing")()
 	held, err := gate.ListHeld(ctx, proj.gate)
 	if err != nil {
 		return "", err
 	}
-	waiting, err := diff.Waiting(proj.Root, held, u.Paths)
+	waiting, err := diff.Waiting(proj.Root, held, undo.Paths)
 	if err != nil {
 		return "", err
 	}
 	if !waiting.IsZero() {
 		plan = "Changes that wait for review:\n  " + strings.Join(waiting.DropPlan(), "\n  ") + "\n"
 	}
-	if plan == "" && !held.IsEmpty() && len(u.Paths) == 0 {
+	if plan == "" && !held.IsEmpty() && len(undo.Paths) == 0 {
 		plan = "Changes that wait for review:\n  drop     empty directories that were made or removed\n"
 	}
 	if name == "" && !held.IsEmpty() {
@@ -120,43 +120,44 @@ func planUndo(ctx context.Context, proj project, name string, u *checkpoint.Undo
 		}
 		return plan, nil
 	}
-	if u.To, err = proj.findCheckpoint(name); err != nil {
+	if undo.To, err = proj.findCheckpoint(name); err != nil {
 		return "", err
 	}
-	changes, err := proj.checkpoints.Preview(ctx, *u)
+	changes, err := proj.checkpoints.Preview(ctx, *undo)
 	switch {
 	case err != nil:
 		return "", err
 	case !changes.Empty():
-		return fmt.Sprintf("%sBack to %s:\n  %s\n", plan, u.To, strings.Join(changes.Plan(), "\n  ")), nil
+		return fmt.Sprintf("%sBack to %s:\n  %s\n", plan, undo.To, strings.Join(changes.Plan(), "\n  ")), nil
 	case plan == "":
-		notify(strings.Join(append([]string{"nothing to undo since " + u.To.String()}, changes.Plan()...), "\n  "))
+		notify(strings.Join(append([]string{"nothing to undo since " + undo.To.String()}, changes.Plan()...), "\n  "))
 	}
 	return plan, nil
 }
 
-// applyUndo discards the changes that the workspace's sandboxes hold, and then returns to the checkpoint u.To, if set.
-func applyUndo(ctx context.Context, proj project, u checkpoint.Undo) error {
+// applyUndo discards the changes that the workspace's sandboxes hold, and then returns to the checkpoint undo.To, if
+// set.
+func applyUndo(ctx context.Context, proj project, undo checkpoint.Undo) error {
 	// The sandboxes' copies are handled first, because the marks that git's index has for quarantined files must be
 	// removed before the index is restored.
 	since := time.Now()
-	if u.To.ID != 0 {
-		since = u.To.Time
+	if undo.To.ID != 0 {
+		since = undo.To.Time
 	}
 	for _, box := range proj.sandboxes() {
 		o := proj.gate
 		o.Box = box
-		lines, err := gate.Drop(ctx, o, u.Paths, since)
+		lines, err := gate.Drop(ctx, o, undo.Paths, since)
 		notify(strings.Join(lines, "\n"))
 		if err != nil {
 			return err
 		}
 	}
-	if u.To.ID == 0 {
+	if undo.To.ID == 0 {
 		return nil
 	}
 	stop := proj.checkpoints.ShowProgress("undoing")
-	outcome, err := proj.checkpoints.Undo(ctx, u)
+	outcome, err := proj.checkpoints.Undo(ctx, undo)
 	stop()
 	notify(strings.Join(outcome.Notices(), "\n"))
 	if outcome.Before.ID != 0 {

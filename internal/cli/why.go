@@ -31,7 +31,7 @@ func whyCommand() *cobra.Command {
 		// An existing sandbox keeps the flags and the profile that it was started with. An error can be ignored here:
 		// either the sandbox was never used, or loadConfig reports the error too.
 		if box, err := config.FindExisting(env.host, env.store, env.dir, request.Sandbox); err == nil {
-			status := supervisor.Client{Store: env.store, Box: box}.Status(true)
+			status := supervisor.Client{Store: env.store, Box: box}.Status(supervisor.Detailed)
 			request.Kept = status.Flags
 			request.Profile = cmp.Or(request.Profile, status.Profile)
 		}

@@ -50,11 +50,11 @@ The ticket's path is printed. Any paddock verb that you run there uses its sandb
 	cmd.RunE = withEnvironment(func(cmd *cobra.Command, args []string, env environment) error {
 		ctx := cmd.Context()
 		wanted := ticket.Request{Host: env.host, Store: env.store, Dir: env.dir, Name: args[0], Sandbox: request.Sandbox, Only: only}
-		id, t, err := wanted.Plan(ctx)
+		id, planned, err := wanted.Plan(ctx)
 		if err != nil {
 			return err
 		}
-		if err := env.makeTicket(ctx, id, t, request); err != nil {
+		if err := env.makeTicket(ctx, id, planned, request); err != nil {
 			return err
 		}
 		if box, err := env.store.Find(id); err == nil {
@@ -62,10 +62,10 @@ The ticket's path is printed. Any paddock verb that you run there uses its sandb
 		}
 		request.Sandbox = id.String()
 		if bare {
-			fmt.Fprintln(cmd.OutOrStdout(), t.Workspace())
+			fmt.Fprintln(cmd.OutOrStdout(), planned.Workspace())
 			return up(env, request)
 		}
-		notify(msg.Escape(fmt.Sprintf("%s is in %s", id, t.Workspace())))
+		notify(msg.Escape(fmt.Sprintf("%s is in %s", id, planned.Workspace())))
 		use.Args = args[1:]
 		return a.execInSandbox(ctx, env, env.opener(request, use))
 	})
@@ -78,12 +78,12 @@ The ticket's path is printed. Any paddock verb that you run there uses its sandb
 
 // makeTicket creates whichever of a ticket's sandbox and directories are missing. It checks the settings first, so
 // that nothing is created if they have an error or are not trusted.
-func (env environment) makeTicket(ctx context.Context, id store.ID, t *ticket.Ticket, request config.Request) error {
-	if ticket.Ready(t) {
+func (env environment) makeTicket(ctx context.Context, id store.ID, planned *ticket.Ticket, request config.Request) error {
+	if ticket.Ready(planned) {
 		return nil
 	}
 	request.Dir = env.dir
-	c, err := config.LoadTicket(env.host, env.store, id, t, request)
+	c, err := config.LoadTicket(env.host, env.store, id, planned, request)
 	if err != nil {
 		return err
 	}
@@ -92,12 +92,12 @@ func (env environment) makeTicket(ctx context.Context, id store.ID, t *ticket.Ti
 	}
 	box, err := env.store.Find(id)
 	if err != nil {
-		if box, err = env.store.TicketSandbox(id, t); err != nil {
+		if box, err = env.store.TicketSandbox(id, planned); err != nil {
 			return err
 		}
 	}
 	return env.client(box).WhileStopped(func() error {
-		return ticket.Make(ctx, env.host, &box, t, notify)
+		return ticket.Make(ctx, env.host, &box, planned, notify)
 	})
 }
 

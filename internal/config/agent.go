@@ -14,18 +14,18 @@ import (
 
 // DefaultAgent returns the agent that `paddock` starts when it is run with no verb.
 func (c *Config) DefaultAgent() (agent.Profile, error) {
-	s, ok := c.last(modfile.DefaultAgent)
-	if !ok || len(s.Args) == 0 {
+	setting, ok := c.last(modfile.DefaultAgent)
+	if !ok || len(setting.Args) == 0 {
 		return agent.Default(c.host, c.DeclaredAgents()...), nil
 	}
-	if profile, ok := agent.Lookup(strings.ToLower(s.Args[0]), c.DeclaredAgents()...); ok {
+	if profile, ok := agent.Lookup(strings.ToLower(setting.Args[0]), c.DeclaredAgents()...); ok {
 		return profile, nil
 	}
 	var names []string
 	for _, profile := range agent.All(c.DeclaredAgents()...) {
 		names = append(names, profile.Name)
 	}
-	return agent.Profile{}, s.fail(fmt.Errorf("there is no agent %q", msg.Clip(s.Args[0])), "choose one of "+strings.Join(names, ", "))
+	return agent.Profile{}, setting.fail(fmt.Errorf("there is no agent %q", msg.Clip(setting.Args[0])), "choose one of "+strings.Join(names, ", "))
 }
 
 func (b *builder) checkDefaultAgent(Setting) error {
@@ -34,18 +34,18 @@ func (b *builder) checkDefaultAgent(Setting) error {
 }
 
 // addAgentText applies an instructions or memory setting, which holds either the text or the path of a file.
-func (b *builder) addAgentText(s Setting) error {
-	content := s.content
-	if !s.referencesFile() {
-		content = s.Args[0]
+func (b *builder) addAgentText(setting Setting) error {
+	content := setting.content
+	if !setting.referencesFile() {
+		content = setting.Args[0]
 	} else if content == "" && !b.DisplayOnly {
 		// A stored namespace holds only the path, so its file is read at each start.
 		var err error
-		if content, err = b.readReferenced(s); err != nil {
+		if content, err = b.readReferenced(setting); err != nil {
 			return err
 		}
 	}
-	if s.Key == modfile.Instructions {
+	if setting.Key == modfile.Instructions {
 		b.Instructions = append(b.Instructions, content)
 	} else {
 		b.AgentMemory = append(b.AgentMemory, content)

@@ -55,38 +55,38 @@ func (c *Config) Check() error {
 
 // build applies each setting, and then runs the steps that depend on several settings. It does not check trust.
 func (c *Config) build(p Purpose) (*spec.Spec, []string, error) {
-	b := c.newBuilder(p)
+	build := c.newBuilder(p)
 	for _, s := range c.Effective() {
-		if err := b.apply(s); err != nil {
+		if err := build.apply(s); err != nil {
 			return nil, nil, err
 		}
 	}
 	steps := []func() error{
-		b.checkLevel,
-		b.checkVMSettings,
-		b.checkCluster,
-		b.resolveShares,
-		b.protectCheckouts,
-		b.readCopies,
-		b.addGivenFiles,
-		b.addProgram,
-		b.addGitHub,
-		b.checkSecretsStayOut,
+		build.checkLevel,
+		build.checkVMSettings,
+		build.checkCluster,
+		build.resolveShares,
+		build.protectCheckouts,
+		build.readCopies,
+		build.addGivenFiles,
+		build.addProgram,
+		build.addGitHub,
+		build.checkSecretsStayOut,
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {
 			return nil, nil, err
 		}
 	}
-	if b.Level == spec.None {
-		b.notices = nil
+	if build.Level == spec.None {
+		build.notices = nil
 	}
-	return &b.Spec, b.notices, nil
+	return &build.Spec, build.notices, nil
 }
 
 // newBuilder returns a builder that holds the defaults. It has its own copy of c, because it changes the list of
 // untrusted directories.
-func (c *Config) newBuilder(p Purpose) *builder {
+func (c *Config) newBuilder(purpose Purpose) *builder {
 	ws := c.Workspace
 	return &builder{
 		Spec: spec.Spec{
@@ -94,7 +94,7 @@ func (c *Config) newBuilder(p Purpose) *builder {
 			Workspace: ws.Root, Dir: ws.Dir, GitDirs: ws.GitDirs, IdleTimeout: defaultIdleTimeout,
 			Cluster: spec.Cluster{Linger: defaultLinger}, Declared: c.DeclaredAgents(),
 		},
-		Config: new(*c), Purpose: p, layers: map[string]*policy.Layer{},
+		Config: new(*c), Purpose: purpose, layers: map[string]*policy.Layer{},
 	}
 }
 

@@ -99,16 +99,16 @@ func LoadTicket(h host.Host, st store.Store, id store.ID, t *store.Ticket, r Req
 }
 
 // Load reads the settings of a sandbox that has been identified already.
-func (i Identity) Load(h host.Host, st store.Store, r Request) (*Config, error) {
-	c := &Config{Identity: i, host: h, store: st, profile: r.Profile, given: r.Given}
-	c.host.Untrusted = slices.Concat([]string{i.Workspace.Root, st.State}, i.Workspace.GitDirs, i.checkouts())
+func (i Identity) Load(h host.Host, st store.Store, request Request) (*Config, error) {
+	cfg := &Config{Identity: i, host: h, store: st, profile: request.Profile, given: request.Given}
+	cfg.host.Untrusted = slices.Concat([]string{i.Workspace.Root, st.State}, i.Workspace.GitDirs, i.checkouts())
 	if i.notice != "" {
-		c.Notices = []string{i.notice}
+		cfg.Notices = []string{i.notice}
 	}
-	if err := c.readFiles(r.Profile); err != nil {
+	if err := cfg.readFiles(request.Profile); err != nil {
 		return nil, err
 	}
-	return c, c.collectSettings(slices.Concat(r.Kept, StoredFlags(r.Flags, r.Dir)))
+	return cfg, cfg.collectSettings(slices.Concat(request.Kept, StoredFlags(request.Flags, request.Dir)))
 }
 
 // collectSettings fills c.Settings from every source. The order here is the order of precedence.

@@ -27,15 +27,15 @@ func findDotenv(variable string, dirs ...string) string {
 }
 
 // DotenvValue returns the value that a secret has in its dotenv file, or "" if it has none.
-func DotenvValue(s spec.Secret) string {
-	if s.Dotenv == "" {
+func DotenvValue(secret spec.Secret) string {
+	if secret.Dotenv == "" {
 		return ""
 	}
-	data, err := safefs.ReadFile(openWithoutLinks, s.Dotenv, secrets.MaxScrub)
+	data, err := safefs.ReadFile(openWithoutLinks, secret.Dotenv, secrets.MaxScrub)
 	if err != nil {
 		return ""
 	}
-	value, _ := secrets.Lookup(data, s.From)
+	value, _ := secrets.Lookup(data, secret.From)
 	return value
 }
 

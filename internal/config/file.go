@@ -82,15 +82,15 @@ func (c *Config) readFiles(profile string) error {
 	// The list grows once the root's file has been read.
 	for i := 0; i < len(c.configDirs); i++ {
 		for _, suffix := range profileSuffixes(profile) {
-			f, err := c.readFile(c.configDirs[i], suffix)
+			file, err := c.readFile(c.configDirs[i], suffix)
 			if err != nil {
 				return err
 			}
-			if f == nil {
+			if file == nil {
 				continue
 			}
-			c.Files = append(c.Files, f)
-			c.Notices = append(c.Notices, f.Notices...)
+			c.Files = append(c.Files, file)
+			c.Notices = append(c.Notices, file.Notices...)
 			if suffix != "" {
 				profileFound = true
 			}
@@ -111,22 +111,22 @@ func (c *Config) readFiles(profile string) error {
 }
 
 // readFile reads the config file in dir, and the files that it refers to. It returns nil if there is no such file.
-func (c *Config) readFile(dir configDir, suffix string) (f *File, err error) {
+func (c *Config) readFile(dir configDir, suffix string) (file *File, err error) {
 	if dir.readFrom != "" {
-		f, err = readProject(dir.readFrom, dir.linkRoot, suffix)
+		file, err = readProject(dir.readFrom, dir.linkRoot, suffix)
 	} else {
-		f, err = c.readUserConfig(filepath.Join(c.store.Config, FileName+suffix))
+		file, err = c.readUserConfig(filepath.Join(c.store.Config, FileName+suffix))
 	}
-	if f == nil {
+	if file == nil {
 		return nil, err
 	}
-	f.suffix = suffix
-	f.configDir = dir
-	c.dropIfRestrictOnly(f)
-	if err := f.readAgents(); err != nil {
+	file.suffix = suffix
+	file.configDir = dir
+	c.dropIfRestrictOnly(file)
+	if err := file.readAgents(); err != nil {
 		return nil, err
 	}
-	return f, c.readReferencedFiles(f)
+	return file, c.readReferencedFiles(file)
 }
 
 // readUserConfig reads the user's own file, which is often a link into a repository of dotfiles. It returns nil if
@@ -216,28 +216,28 @@ func readBounded(path, root string, limit int64) ([]byte, error) {
 	return safefs.ReadFile(rootDir.OpenFile, "."+path[len(root):], limit)
 }
 
-// readReferencedFiles reads the files of instructions and memory that f names, and adds them to its digest.
-func (c *Config) readReferencedFiles(f *File) error {
-	f.referenced = map[modfile.Pos]string{}
+// readReferencedFiles reads the files of instructions and memory that file names, and adds them to its digest.
+func (c *Config) readReferencedFiles(file *File) error {
+	file.referenced = map[modfile.Pos]string{}
 	digest := sha256.New()
-	for _, block := range f.blocks() {
-		for _, s := range f.settings(block, "") {
-			if !s.referencesFile() {
+	for _, block := range file.blocks() {
+		for _, setting := range file.settings(block, "") {
+			if !setting.referencesFile() {
 				continue
 			}
-			if len(f.referenced) == maxReferencedFiles {
-				return s.fail(fmt.Errorf("over %d files are pulled in", maxReferencedFiles), "join some of them")
+			if len(file.referenced) == maxReferencedFiles {
+				return setting.fail(fmt.Errorf("over %d files are pulled in", maxReferencedFiles), "join some of them")
 			}
-			content, err := c.readReferenced(s)
+			content, err := c.readReferenced(setting)
 			if err != nil {
 				return err
 			}
-			f.referenced[s.Pos] = content
+			file.referenced[setting.Pos] = content
 			fmt.Fprintf(digest, "%d:%s", len(content), content)
 		}
 	}
-	if len(f.referenced) > 0 {
-		f.Digest += "+" + hex.EncodeToString(digest.Sum(nil))
+	if len(file.referenced) > 0 {
+		file.Digest += "+" + hex.EncodeToString(digest.Sum(nil))
 	}
 	return nil
 }

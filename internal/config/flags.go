@@ -111,19 +111,19 @@ func flagKind(name string) (FlagKind, bool) {
 // in an instance of its own, so that no other command runs with the weaker protection. open holds the rules that open
 // the whole network.
 func ScanWeakeningFlags(flags []store.Flag) (alone bool, open []policy.Layer) {
-	for _, f := range flags {
-		value := strings.ToLower(f.Value)
-		opensGit := f.Name == "git" && value == string(spec.GitOpen)
-		removesWall := f.Name == "level" && value == string(spec.None)
+	for _, given := range flags {
+		value := strings.ToLower(given.Value)
+		opensGit := given.Name == "git" && value == string(spec.GitOpen)
+		removesWall := given.Name == "level" && value == string(spec.None)
 		if opensGit || removesWall {
 			alone = true
 		}
-		kind, _ := flagKind(f.Name)
+		kind, _ := flagKind(given.Name)
 		if kind.key != modfile.Allow && kind.key != modfile.Open {
 			continue
 		}
 		var layer policy.Layer
-		entry := modfile.Entry{Key: kind.key, Args: []string{f.Value}, Pos: modfile.Pos{File: "--" + f.Name}}
+		entry := modfile.Entry{Key: kind.key, Args: []string{given.Value}, Pos: modfile.Pos{File: "--" + given.Name}}
 		// An invalid rule is skipped here, and reported when the Spec is built.
 		err := addRule(&layer, Setting{Entry: entry})
 		if err == nil && layer.Rules[0].IsOpen() {
@@ -139,16 +139,16 @@ func (f Flag) entry(h host.Host, dir string) (modfile.Entry, error) {
 	if !ok {
 		return modfile.Entry{}, msg.WithHint(fmt.Errorf("--%s is not known", f.Name), "upgrade paddock")
 	}
-	e := modfile.Entry{Key: kind.key, Pos: modfile.Pos{File: "--" + f.Name}}
+	entry := modfile.Entry{Key: kind.key, Pos: modfile.Pos{File: "--" + f.Name}}
 	var err error
 	if kind.split != nil {
-		if e.Args, err = kind.split(h, dir, f.Value); err != nil {
-			err = e.Pos.Wrap(err)
+		if entry.Args, err = kind.split(h, dir, f.Value); err != nil {
+			err = entry.Pos.Wrap(err)
 		}
 	} else if !kind.IsSwitch() {
-		e.Args = []string{f.Value}
+		entry.Args = []string{f.Value}
 	}
-	return e, err
+	return entry, err
 }
 
 // splitVar parses NAME[=VALUE].

@@ -25,13 +25,13 @@ func (b *builder) setGitMode(s Setting) error {
 }
 
 // addGuard applies a protect, mask or expose setting.
-func (b *builder) addGuard(s Setting) error {
-	patterns, err := b.guardPatterns(s)
+func (b *builder) addGuard(setting Setting) error {
+	patterns, err := b.guardPatterns(setting)
 	if err != nil {
 		return err
 	}
 	list := &b.Guards.Expose
-	switch s.Key {
+	switch setting.Key {
 	case modfile.Protect:
 		list = &b.Guards.Protect
 	case modfile.Mask:
@@ -39,7 +39,7 @@ func (b *builder) addGuard(s Setting) error {
 	}
 	*list = append(*list, patterns...)
 	if len(*list) > maxPatterns {
-		return s.fail(fmt.Errorf("there are over %d such lines", maxPatterns), "join them with wildcards")
+		return setting.fail(fmt.Errorf("there are over %d such lines", maxPatterns), "join them with wildcards")
 	}
 	return nil
 }
@@ -47,25 +47,25 @@ func (b *builder) addGuard(s Setting) error {
 // GuardsOnly returns just the guards, and works without trust. If any file is untrusted, it ignores all settings that
 // could lift a guard.
 func (c *Config) GuardsOnly() (spec.Guards, error) {
-	b := c.newBuilder(Purpose{DisplayOnly: true})
+	build := c.newBuilder(Purpose{DisplayOnly: true})
 	trusted := c.checkTrust() == nil
 	for _, s := range c.Effective() {
 		addsGuard := s.Key == modfile.Mask || s.Key == modfile.Protect
 		mayLiftGuard := s.Key == modfile.Expose || s.Key == modfile.GitMode
 		if addsGuard || (trusted && mayLiftGuard) {
-			if err := b.apply(s); err != nil {
+			if err := build.apply(s); err != nil {
 				return spec.Guards{}, err
 			}
 		}
 	}
-	return b.Guards, nil
+	return build.Guards, nil
 }
 
 // guardPatterns converts a protect, mask or expose setting to the patterns of a Spec's Guards. A flag's path is
 // relative to the current directory, and a file's to the root of its repository.
-func (c *Config) guardPatterns(s Setting) ([]string, error) {
-	ws, path := c.Workspace, s.Args[0]
-	if dir, err := filepath.EvalSymlinks(s.dir); s.isFlag() && err == nil && host.Within(ws.Root, dir) {
+func (c *Config) guardPatterns(setting Setting) ([]string, error) {
+	ws, path := c.Workspace, setting.Args[0]
+	if dir, err := filepath.EvalSymlinks(setting.dir); setting.isFlag() && err == nil && host.Within(ws.Root, dir) {
 		ws.Dir = dir
 	} else {
 		ws.Dir = ws.Root
@@ -73,18 +73,18 @@ func (c *Config) guardPatterns(s Setting) ([]string, error) {
 	if rest, ok := strings.CutPrefix(path, "~/"); ok {
 		path = c.host.Home + "/" + rest
 	}
-	if s.fromProject && (s.configDir.included || c.Ticket != nil) {
-		ws.Dir = s.configDir.appliesTo
+	if setting.fromProject && (setting.configDir.included || c.Ticket != nil) {
+		ws.Dir = setting.configDir.appliesTo
 		// A bare wildcard such as *.pem guards every repository, but an included file can lift a guard only in its own.
 		// Any other path belongs to the file's repository.
 		isBareWildcard := strings.ContainsAny(path, "*?[") && !strings.Contains(strings.TrimSuffix(path, "/"), "/")
-		liftsInIncluded := s.Key == modfile.Expose && s.configDir.included
+		liftsInIncluded := setting.Key == modfile.Expose && setting.configDir.included
 		if !isBareWildcard || liftsInIncluded {
-			path = c.toWorkspacePath(absolute(c.host, s.dir, path))
+			path = c.toWorkspacePath(absolute(c.host, setting.dir, path))
 		}
 	}
 	flag := rules.Expose
-	switch s.Key {
+	switch setting.Key {
 	case modfile.Protect:
 		flag = rules.Protect
 	case modfile.Mask:
@@ -92,7 +92,7 @@ func (c *Config) guardPatterns(s Setting) ([]string, error) {
 	}
 	patterns, err := rules.Patterns(ws.Root, ws.Dir, path, flag)
 	if err != nil {
-		return nil, s.fail(fmt.Errorf("%s: %w", s.Args[0], err), "name a path in the workspace")
+		return nil, setting.fail(fmt.Errorf("%s: %w", setting.Args[0], err), "name a path in the workspace")
 	}
 	return patterns, nil
 }

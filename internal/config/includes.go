@@ -31,15 +31,15 @@ type configDir struct {
 
 // includes returns the file's include settings, and the absolute path that each names.
 func (f *File) includes(h host.Host) (settings []Setting, dirs []string, err error) {
-	for _, s := range f.settings(f.Sandbox, LayerProject) {
-		if s.Key != modfile.Include {
+	for _, setting := range f.settings(f.Sandbox, LayerProject) {
+		if setting.Key != modfile.Include {
 			continue
 		}
 		if len(dirs) == maxIncludes {
-			return nil, nil, s.fail(fmt.Errorf("over %d repositories are included", maxIncludes), "split them among several roots")
+			return nil, nil, setting.fail(fmt.Errorf("over %d repositories are included", maxIncludes), "split them among several roots")
 		}
-		settings = append(settings, s)
-		dirs = append(dirs, absolute(h, s.dir, s.Args[0]))
+		settings = append(settings, setting)
+		dirs = append(dirs, absolute(h, setting.dir, setting.Args[0]))
 	}
 	return settings, dirs, nil
 }
@@ -111,18 +111,18 @@ func (c *Config) includedConfigDirs() (configDirs []configDir, err error) {
 		}
 		return configDirs, nil
 	}
-	for _, f := range c.Files {
-		settings, dirs, err := f.includes(c.host)
+	for _, file := range c.Files {
+		settings, dirs, err := file.includes(c.host)
 		if err != nil {
 			return nil, err
 		}
 		for i, dir := range dirs {
-			p := configDir{readFrom: dir, linkRoot: c.Workspace.Root, appliesTo: dir, included: true}
+			candidate := configDir{readFrom: dir, linkRoot: c.Workspace.Root, appliesTo: dir, included: true}
 			switch {
-			case !f.Project || dir == c.Workspace.Root || slices.Contains(configDirs, p):
+			case !file.Project || dir == c.Workspace.Root || slices.Contains(configDirs, candidate):
 				// checkInclude refuses an include in the user's file, and the others are listed already.
 			case host.Within(c.Workspace.Root, dir) && exists(dir):
-				configDirs = append(configDirs, p)
+				configDirs = append(configDirs, candidate)
 			default:
 				c.Notices = append(c.Notices, msg.Escape(fmt.Sprintf("%s: %s is not in this workspace, and is left out", settings[i].Pos, dir)))
 			}
@@ -186,37 +186,37 @@ func (c *Config) addProjects() error {
 // that key.
 func (c *Config) mergeIncluded(included, root []Setting) ([]Setting, error) {
 	var merged []Setting
-	for i, s := range included {
-		if !isReplaceable(s) {
-			merged = append(merged, s)
+	for i, setting := range included {
+		if !isReplaceable(setting) {
+			merged = append(merged, setting)
 			continue
 		}
 		setByRoot := slices.ContainsFunc(root, func(r Setting) bool {
-			return replaces(r, s) || (r.Key == modfile.Memory && s.Key == modfile.MemoryMax)
+			return replaces(r, setting) || (r.Key == modfile.Memory && setting.Key == modfile.MemoryMax)
 		})
 		setAgainInSameDir := slices.ContainsFunc(included[i+1:], func(later Setting) bool {
-			return later.configDir == s.configDir && replaces(later, s)
+			return later.configDir == setting.configDir && replaces(later, setting)
 		})
 		if setByRoot || setAgainInSameDir {
 			continue
 		}
-		at := slices.IndexFunc(merged, func(other Setting) bool { return replaces(other, s) })
+		at := slices.IndexFunc(merged, func(other Setting) bool { return replaces(other, setting) })
 		if at < 0 {
-			merged = append(merged, s)
+			merged = append(merged, setting)
 			continue
 		}
 		earlier := merged[at]
-		if slices.Equal(earlier.Args, s.Args) {
+		if slices.Equal(earlier.Args, setting.Args) {
 			continue
 		}
 		earlierAmount, earlierOK := resourceAmount(earlier)
-		amount, ok := resourceAmount(s)
+		amount, ok := resourceAmount(setting)
 		if !earlierOK || !ok {
-			return nil, msg.WithHint(fmt.Errorf("%s has %s, but %s has %s", earlier.Pos, earlier, s.Pos, s),
+			return nil, msg.WithHint(fmt.Errorf("%s has %s, but %s has %s", earlier.Pos, earlier, setting.Pos, setting),
 				"make them agree, or set it in "+msg.Escape(filepath.Join(c.rootConfigDir().readFrom, FileName))+", which wins")
 		}
 		if amount > earlierAmount {
-			merged[at] = s
+			merged[at] = setting
 		}
 	}
 	return merged, nil
@@ -236,18 +236,18 @@ func resourceAmount(s Setting) (float64, bool) {
 }
 
 // addHook applies an `on create` or `on up` setting.
-func (b *builder) addHook(s Setting) error {
-	hook := spec.Hook{Command: s.Args[0]}
+func (b *builder) addHook(setting Setting) error {
+	hook := spec.Hook{Command: setting.Args[0]}
 	list := &b.OnUp
-	if s.Key == modfile.OnCreate {
+	if setting.Key == modfile.OnCreate {
 		list = &b.OnCreate
 	}
-	if s.configDir.included || b.Ticket != nil {
-		hook.Dir = s.configDir.appliesTo
+	if setting.configDir.included || b.Ticket != nil {
+		hook.Dir = setting.configDir.appliesTo
 	}
 	// The included files are applied before the root's, but their hooks must run after all others.
 	at := slices.IndexFunc(*list, func(h spec.Hook) bool { return h.Dir != "" && h.Dir != b.rootConfigDir().appliesTo })
-	if at < 0 || s.configDir.included {
+	if at < 0 || setting.configDir.included {
 		at = len(*list)
 	}
 	*list = slices.Insert(*list, at, hook)

@@ -22,30 +22,30 @@ func clusterKeys() []modfile.Key {
 }
 
 // setCluster applies any of the clusterKeys.
-func (b *builder) setCluster(s Setting) (err error) {
-	c, value := &b.Cluster, s.Args[0]
+func (b *builder) setCluster(setting Setting) (err error) {
+	cluster, value := &b.Cluster, setting.Args[0]
 	if value == "" {
-		return s.fail(errors.New("the value is empty"), "give one, or leave the setting out")
+		return setting.fail(errors.New("the value is empty"), "give one, or leave the setting out")
 	}
-	switch s.Key {
+	switch setting.Key {
 	case modfile.KubeContext:
-		c.Context = value
+		cluster.Context = value
 	case modfile.KubeNamespace:
-		c.Namespace = value
+		cluster.Namespace = value
 	case modfile.KubeRuntimeClass:
-		c.RuntimeClass = value
+		cluster.RuntimeClass = value
 	case modfile.KubeNodeSelector:
-		c.NodeSelector = map[string]string{}
+		cluster.NodeSelector = map[string]string{}
 		for pair := range strings.SplitSeq(value, ",") {
 			label, wanted, ok := strings.Cut(pair, "=")
 			if !ok || label == "" {
-				return s.invalidValue("a node selector", "write LABEL=VALUE[,LABEL=VALUE]")
+				return setting.invalidValue("a node selector", "write LABEL=VALUE[,LABEL=VALUE]")
 			}
-			c.NodeSelector[label] = wanted
+			cluster.NodeSelector[label] = wanted
 		}
 	default:
-		if c.Linger, err = parseDuration(value); err != nil || c.Linger < minLinger {
-			return s.invalidValue("a duration of 5s or more", "give one such as 30m or 2d")
+		if cluster.Linger, err = parseDuration(value); err != nil || cluster.Linger < minLinger {
+			return setting.invalidValue("a duration of 5s or more", "give one such as 30m or 2d")
 		}
 	}
 	return nil

@@ -53,17 +53,17 @@ func (b *builder) setLevel(s Setting) error {
 
 // setMemory applies memory or memory_max. Either sets the limit, except that when one layer has both, memory_max is the
 // limit and memory is the baseline, which only the vm wall uses.
-func (b *builder) setMemory(s Setting) error {
-	size, err := parseSize(s.Args[0])
+func (b *builder) setMemory(setting Setting) error {
+	size, err := parseSize(setting.Args[0])
 	if err == nil && size < minMemory {
 		err = errors.New("nothing can run in less than 4MiB")
 	}
 	if err != nil {
-		return s.fail(err, sizeHint)
+		return setting.fail(err, sizeHint)
 	}
-	if memoryMax, ok := b.last(modfile.MemoryMax); ok && s.Key == modfile.Memory && memoryMax.Layer == s.Layer {
+	if memoryMax, ok := b.last(modfile.MemoryMax); ok && setting.Key == modfile.Memory && memoryMax.Layer == setting.Layer {
 		if limit, err := parseSize(memoryMax.Args[0]); err == nil && limit < size {
-			return s.fail(fmt.Errorf("memory is more than the memory_max of %s", memoryMax.Pos), "lower the one or raise the other")
+			return setting.fail(fmt.Errorf("memory is more than the memory_max of %s", memoryMax.Pos), "lower the one or raise the other")
 		}
 		b.Machine.Baseline = size
 		return nil

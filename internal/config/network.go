@@ -30,27 +30,27 @@ func (b *builder) layer(name string) *policy.Layer {
 func (b *builder) addNetworkRule(s Setting) error { return addRule(b.layer(s.Layer), s) }
 
 // addRule adds an allow, deny, open or source setting to a layer.
-func addRule(layer *policy.Layer, s Setting) error {
+func addRule(layer *policy.Layer, setting Setting) error {
 	action, target := policy.Allow, "*"
-	if s.Key != modfile.Open {
-		target = s.Args[0]
+	if setting.Key != modfile.Open {
+		target = setting.Args[0]
 	}
-	switch s.Key {
+	switch setting.Key {
 	case modfile.Source:
 		u, err := url.Parse(target)
 		if err != nil || (u.Scheme != "https" && u.Scheme != "http") || u.Host == "" {
-			return s.fail(fmt.Errorf("%q is not the address of a blocklist", msg.Clip(target)), "write it as https://example.com/list.txt")
+			return setting.fail(fmt.Errorf("%q is not the address of a blocklist", msg.Clip(target)), "write it as https://example.com/list.txt")
 		}
-		layer.Sources = append(layer.Sources, policy.Source{URL: target, Refresh: defaultRefresh, Origin: s.Pos.String()})
+		layer.Sources = append(layer.Sources, policy.Source{URL: target, Refresh: defaultRefresh, Origin: setting.Pos.String()})
 		return nil
 	case modfile.Deny:
 		action = policy.Deny
 	}
 	rule, err := policy.ParseRule(action, target)
 	if err != nil {
-		return s.Pos.Wrap(err)
+		return setting.Pos.Wrap(err)
 	}
-	rule.Origin = s.Pos.String()
+	rule.Origin = setting.Pos.String()
 	layer.Rules = append(layer.Rules, rule)
 	return nil
 }
@@ -62,19 +62,19 @@ func PolicyLayer(block modfile.Block) (policy.Layer, error) {
 	if block.Name == policy.Default().Name {
 		return layer, msg.WithHint(block.Pos.Wrap(errors.New("the policy default is paddock's own")), "give this one another name, and write: use default NAME")
 	}
-	for _, e := range block.Entries {
+	for _, entry := range block.Entries {
 		var err error
-		s := Setting{Entry: e}
+		setting := Setting{Entry: entry}
 		switch {
-		case len(e.Args) != 1 || !slices.Contains([]modfile.Key{modfile.Allow, modfile.Deny, modfile.Source, modfile.Refresh}, e.Key):
-			err = s.fail(fmt.Errorf("%s is not allowed in a policy", e), "apply that file again")
-		case e.Key != modfile.Refresh:
-			err = addRule(&layer, s)
+		case len(entry.Args) != 1 || !slices.Contains([]modfile.Key{modfile.Allow, modfile.Deny, modfile.Source, modfile.Refresh}, entry.Key):
+			err = setting.fail(fmt.Errorf("%s is not allowed in a policy", entry), "apply that file again")
+		case entry.Key != modfile.Refresh:
+			err = addRule(&layer, setting)
 		case !slices.ContainsFunc(block.Entries, func(e modfile.Entry) bool { return e.Key == modfile.Source }):
-			err = s.fail(errors.New("there is no source to refresh"), "add a source line, or take this one out")
+			err = setting.fail(errors.New("there is no source to refresh"), "add a source line, or take this one out")
 		default:
-			if refresh, err = parseDuration(e.Args[0]); err != nil || refresh < minRefresh {
-				err = s.fail(fmt.Errorf("%q is not a duration of a second or more", msg.Clip(e.Args[0])), "write refresh 24h")
+			if refresh, err = parseDuration(entry.Args[0]); err != nil || refresh < minRefresh {
+				err = setting.fail(fmt.Errorf("%q is not a duration of a second or more", msg.Clip(entry.Args[0])), "write refresh 24h")
 			}
 		}
 		if err != nil {
@@ -89,15 +89,15 @@ func PolicyLayer(block modfile.Block) (policy.Layer, error) {
 
 // useNamedPolicy applies a `use` line. It looks for the policy in the files, last file first, and then in the store.
 // Only a project's own `use` lines see that project's policies, so a project cannot replace a policy of the user's.
-func (b *builder) useNamedPolicy(s Setting) error {
-	name := s.Args[0]
+func (b *builder) useNamedPolicy(setting Setting) error {
+	name := setting.Args[0]
 	if name == policy.Default().Name {
 		b.policies = append(b.policies, policy.Default())
 		return nil
 	}
 	known := []string{policy.Default().Name}
 	for _, f := range slices.Backward(b.Config.Files) {
-		if f.Project && !s.fromProject {
+		if f.Project && !setting.fromProject {
 			continue
 		}
 		for _, block := range f.Policies {
@@ -112,14 +112,14 @@ func (b *builder) useNamedPolicy(s Setting) error {
 		return b.addPolicy(stored.Block)
 	}
 	if !errors.Is(err, fs.ErrNotExist) {
-		return s.Pos.Wrap(err)
+		return setting.Pos.Wrap(err)
 	}
 	hint := "write a policy block of that name, or store one with paddock apply -f FILE"
 	names, _ := b.store.Policies().Names()
 	if near := msg.Nearest(name, append(known, names...)); near != "" {
 		hint = "did you mean " + near + "? If not, " + hint
 	}
-	return s.fail(fmt.Errorf("there is no policy %s", name), hint)
+	return setting.fail(fmt.Errorf("there is no policy %s", name), hint)
 }
 
 func (b *builder) addPolicy(block modfile.Block) error {

@@ -14,36 +14,36 @@ import (
 )
 
 // addHostPort makes a port of the host's loopback reachable inside. With --no-network, only a flag can do that.
-func (b *builder) addHostPort(s Setting) error {
+func (b *builder) addHostPort(setting Setting) error {
 	// clawk writes HOST:GUEST here. That form is accepted if both ports are the same.
-	ports, err := ParseForward(s.Args[0])
+	ports, err := ParseForward(setting.Args[0])
 	if err == nil && ports.Host != ports.Guest {
 		err = errors.New("a host port has the same number inside")
 	}
 	if err != nil {
-		return s.fail(err, "give one port, such as 5432")
+		return setting.fail(err, "give one port, such as 5432")
 	}
 	_, offline := b.last(modfile.NoNetwork)
-	if (offline && !s.isFlag()) || slices.Contains(b.HostPorts, ports.Host) {
+	if (offline && !setting.isFlag()) || slices.Contains(b.HostPorts, ports.Host) {
 		return nil
 	}
 	b.HostPorts = append(b.HostPorts, ports.Host)
-	return b.checkPorts(s)
+	return b.checkPorts(setting)
 }
 
-func (b *builder) addForward(s Setting) error {
-	if auto, ok := ParseAuto(s.Args[0]); ok {
+func (b *builder) addForward(setting Setting) error {
+	if auto, ok := ParseAuto(setting.Args[0]); ok {
 		b.Auto = auto
 		return nil
 	}
-	forward, err := ParseForward(s.Args[0])
+	forward, err := ParseForward(setting.Args[0])
 	if err != nil {
-		return s.fail(err, "write HOST[:GUEST], such as 8080:80, or auto or no-auto; an agent's own -p goes after --")
+		return setting.fail(err, "write HOST[:GUEST], such as 8080:80, or auto or no-auto; an agent's own -p goes after --")
 	}
 	if !slices.Contains(b.Forwards, forward) {
 		b.Forwards = append(b.Forwards, forward)
 	}
-	return b.checkPorts(s)
+	return b.checkPorts(setting)
 }
 
 // checkPorts fails, blaming s, if two forwards use the same port of the host, or a forward clashes with a host port.
@@ -59,16 +59,16 @@ func (b *builder) checkPorts(s Setting) error {
 
 // setSSHAgent applies --ssh-agent or its line. With no agent the flag fails, but the line does not, because a file also
 // applies where there is none, as in a cron job.
-func (b *builder) setSSHAgent(s Setting) error {
+func (b *builder) setSSHAgent(setting Setting) error {
 	socket := b.host.Getenv("SSH_AUTH_SOCK")
 	info, err := os.Stat(socket)
 	switch {
 	case b.DisplayOnly || err == nil && info.Mode().Type() == fs.ModeSocket:
 		b.SSHAgent = socket
-	case s.isFlag():
-		return s.fail(errors.New("SSH_AUTH_SOCK names no socket"), `start an agent first: eval "$(ssh-agent)" && ssh-add`)
+	case setting.isFlag():
+		return setting.fail(errors.New("SSH_AUTH_SOCK names no socket"), `start an agent first: eval "$(ssh-agent)" && ssh-add`)
 	default:
-		b.notice(s, "SSH_AUTH_SOCK names no socket, so the sandbox gets no ssh agent")
+		b.notice(setting, "SSH_AUTH_SOCK names no socket, so the sandbox gets no ssh agent")
 	}
 	return nil
 }

@@ -37,22 +37,22 @@ func absolute(h host.Host, dir, path string) string {
 
 // parseMapping parses HOST [GUEST] [OPTION], the arguments of a share or a copied file. It does not resolve links in
 // the host path. form is the hint for a syntax error.
-func (b *builder) parseMapping(s Setting, form string) (hostSide, guestSide, option string, err error) {
-	hostSide = absolute(b.host, s.dir, s.Args[0])
+func (b *builder) parseMapping(setting Setting, form string) (hostSide, guestSide, option string, err error) {
+	hostSide = absolute(b.host, setting.dir, setting.Args[0])
 	guestSide = hostSide
-	rest := s.Args[1:]
+	rest := setting.Args[1:]
 	if len(rest) > 0 && isGuestPath(rest[0]) {
 		guestSide = absolute(b.host, "", rest[0])
 		rest = rest[1:]
-		if host.Within(clawkHome, guestSide) && !s.isFlag() {
+		if host.Within(clawkHome, guestSide) && !setting.isFlag() {
 			guestSide = b.host.Home + strings.TrimPrefix(guestSide, clawkHome)
 		}
 	}
 	if host.Within(b.host.Home, guestSide) {
 		guestSide = filepath.Join(b.host.RealHome, strings.TrimPrefix(guestSide, b.host.Home))
 	}
-	if len(rest) > 1 || s.Args[0] == "" {
-		return "", "", "", s.fail(errors.New("a guest path is absolute or starts with ~/"), form)
+	if len(rest) > 1 || setting.Args[0] == "" {
+		return "", "", "", setting.fail(errors.New("a guest path is absolute or starts with ~/"), form)
 	}
 	return hostSide, guestSide, strings.Join(rest, ""), nil
 }
@@ -62,20 +62,20 @@ func isGuestPath(arg string) bool {
 	return filepath.IsAbs(arg) || arg == "~" || strings.HasPrefix(arg, "~/")
 }
 
-func (b *builder) addShare(s Setting) error {
+func (b *builder) addShare(setting Setting) error {
 	const form = "give the host's path, then a guest path if it differs, then ro or rw"
-	hostSide, guestSide, mode, err := b.parseMapping(s, form)
+	hostSide, guestSide, mode, err := b.parseMapping(setting, form)
 	if err != nil {
 		return err
 	}
 	mode = strings.ToLower(mode)
 	if mode != "" && mode != "ro" && mode != "rw" {
-		return s.fail(fmt.Errorf("%q is neither an absolute guest path, nor ro or rw", mode), form)
+		return setting.fail(fmt.Errorf("%q is neither an absolute guest path, nor ro or rw", mode), form)
 	}
 	// When a ticket's repository asks to write to its own files, it gets those in the ticket's worktree, and not those
 	// in the user's checkout.
 	mapped := b.toWorkspacePath(hostSide)
-	writesOwnFiles := mode == "rw" && s.fromProject && host.Within(s.configDir.readFrom, hostSide)
+	writesOwnFiles := mode == "rw" && setting.fromProject && host.Within(setting.configDir.readFrom, hostSide)
 	if writesOwnFiles && mapped != hostSide {
 		if hostSide == guestSide {
 			guestSide = mapped
@@ -83,12 +83,12 @@ func (b *builder) addShare(s Setting) error {
 		hostSide = mapped
 	}
 	// If two layers share something at the same guest path, the higher layer wins.
-	if i := slices.IndexFunc(b.Shares, func(o spec.Share) bool { return o.Guest == guestSide }); i >= 0 && b.shareSettings[i].Layer != s.Layer {
+	if i := slices.IndexFunc(b.Shares, func(o spec.Share) bool { return o.Guest == guestSide }); i >= 0 && b.shareSettings[i].Layer != setting.Layer {
 		b.Shares = slices.Delete(b.Shares, i, i+1)
 		b.shareSettings = slices.Delete(b.shareSettings, i, i+1)
 	}
 	b.Shares = append(b.Shares, spec.Share{Host: hostSide, Guest: guestSide, Writable: mode == "rw"})
-	b.shareSettings = append(b.shareSettings, s)
+	b.shareSettings = append(b.shareSettings, setting)
 	return nil
 }
 
@@ -133,43 +133,43 @@ func (b *builder) resolveGuestPath(guest string) string {
 }
 
 // addCopy applies a files setting. The content is read later, by readCopies.
-func (b *builder) addCopy(s Setting) error {
+func (b *builder) addCopy(setting Setting) error {
 	const form = "give the host's file, then a guest path if it differs, then a mode such as 0600"
-	_, guestSide, option, err := b.parseMapping(s, form)
+	_, guestSide, option, err := b.parseMapping(setting, form)
 	if err != nil {
 		return err
 	}
 	mode := uint64(0o600)
 	if option != "" {
 		if mode, err = strconv.ParseUint(option, 8, 9); err != nil || mode&0o400 == 0 {
-			return s.fail(fmt.Errorf("%q is neither an absolute guest path nor a mode that its owner can read", option), form)
+			return setting.fail(fmt.Errorf("%q is neither an absolute guest path nor a mode that its owner can read", option), form)
 		}
 	}
 	b.Spec.Files = append(b.Spec.Files, spec.File{Guest: guestSide, Mode: fs.FileMode(mode)})
-	b.copySettings = append(b.copySettings, s)
+	b.copySettings = append(b.copySettings, setting)
 	return nil
 }
 
 // readCopies reads the files to copy. It runs after resolveShares, when all untrusted directories are known.
 func (b *builder) readCopies() error {
 	total := 0
-	for i, s := range b.copySettings {
+	for i, setting := range b.copySettings {
 		file := &b.Spec.Files[i]
-		path := absolute(b.host, s.dir, s.Args[0])
+		path := absolute(b.host, setting.dir, setting.Args[0])
 		file.Guest = b.resolveGuestPath(file.Guest)
 		if b.isReserved(file.Guest) || host.Within(b.Workspace, file.Guest) {
-			return s.fail(fmt.Errorf("no file can be copied to %s", file.Guest), "give it a guest path outside the workspace, such as ~/NAME")
+			return setting.fail(fmt.Errorf("no file can be copied to %s", file.Guest), "give it a guest path outside the workspace, such as ~/NAME")
 		}
 		if b.DisplayOnly {
 			continue
 		}
 		var err error
 		if file.Content, err = b.readHostFile(path, maxCopied); err != nil {
-			return s.fail(fmt.Errorf("copying %s: %w", path, err), "name a file of yours; a directory goes under shares")
+			return setting.fail(fmt.Errorf("copying %s: %w", path, err), "name a file of yours; a directory goes under shares")
 		}
 		total += len(file.Content)
 		if total > maxCopied {
-			return s.fail(errors.New("the copied files are over 16 MiB together"), "put large ones under shares")
+			return setting.fail(errors.New("the copied files are over 16 MiB together"), "put large ones under shares")
 		}
 	}
 	return nil

@@ -63,16 +63,16 @@ func (f *File) Grants() []string {
 // Untrusted returns the files that cannot take effect until the user trusts them.
 func (c *Config) Untrusted() ([]*File, error) {
 	var files []*File
-	for _, f := range c.Files {
-		if c.running || !f.NeedsTrust() {
+	for _, file := range c.Files {
+		if c.running || !file.NeedsTrust() {
 			continue
 		}
-		trusted, err := c.store.Trusted(f.Path)
+		trusted, err := c.store.Trusted(file.Path)
 		if err != nil {
 			return nil, err
 		}
-		if trusted != f.Digest {
-			files = append(files, f)
+		if trusted != file.Digest {
+			files = append(files, file)
 		}
 	}
 	return files, nil

@@ -30,8 +30,8 @@ type execSpec struct {
 	files []uintptr
 }
 
-// wrap returns the execSpec of the helper called name, which will in turn start l. The helper gets the descriptors in
-// extra after those of l. Its arguments are the two descriptor counts, l's path and l's arguments.
+// wrap returns the execSpec of the helper called name, which will in turn start e. The helper gets the descriptors in
+// extra after those of e. Its arguments are the two descriptor counts, e's path and e's arguments.
 func (e execSpec) wrap(name string, extra ...uintptr) execSpec {
 	outer := execSpec{
 		path:  layout.Self,
@@ -46,36 +46,36 @@ func (e execSpec) wrap(name string, extra ...uintptr) execSpec {
 
 // unwrap is the inverse of wrap, and runs in the helper. It marks the extra descriptors close-on-exec, so that the
 // command does not inherit them.
-func unwrap(argv, env []string) (l execSpec, extra []int, ok bool) {
+func unwrap(argv, env []string) (command execSpec, extra []int, ok bool) {
 	if len(argv) < 5 {
 		return execSpec{}, nil, false
 	}
-	l = execSpec{path: argv[3], argv: argv[4:]}
+	command = execSpec{path: argv[3], argv: argv[4:]}
 	for _, entry := range env {
-		l.env = append(l.env, strings.TrimPrefix(entry, envPrefix))
+		command.env = append(command.env, strings.TrimPrefix(entry, envPrefix))
 	}
 	files, _ := strconv.Atoi(argv[1])
 	extras, _ := strconv.Atoi(argv[2])
 	for fd := range files {
-		l.files = append(l.files, uintptr(fd))
+		command.files = append(command.files, uintptr(fd))
 	}
 	for i := range extras {
 		unix.CloseOnExec(files + i)
 		extra = append(extra, files+i)
 	}
 	// The extra descriptors must also be out of reach of a debugger in the sandbox.
-	return l, extra, extras > 0 && unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) == nil
+	return command, extra, extras > 0 && unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) == nil
 }
 
 // joinCgroupsAndExec is the main function of the enterName helper. Each of cgroups is an open cgroup.procs file. The
 // function returns an exit status only if it fails.
-func joinCgroupsAndExec(l execSpec, cgroups []int) int {
+func joinCgroupsAndExec(command execSpec, cgroups []int) int {
 	for _, group := range cgroups {
 		if _, err := unix.Write(group, []byte("0")); err != nil {
 			return reportFailure(fmt.Errorf("joining the sandbox's control group: %w", err))
 		}
 	}
-	_, err := l.execute(func(path string, argv []string) (int, error) { return 0, syscall.Exec(path, argv, l.env) })
+	_, err := command.execute(func(path string, argv []string) (int, error) { return 0, syscall.Exec(path, argv, command.env) })
 	return reportFailure(err)
 }
 

@@ -17,14 +17,14 @@ import (
 // command stops and exits with its status, so the guest need not read anything from it.
 const leaderName = "paddock-session"
 
-// runLeader is the main function of the session leader. It runs l in the foreground of the terminal tty, and returns
-// l's exit status.
-func runLeader(l execSpec, tty int) int {
+// runLeader is the main function of the session leader. It runs command in the foreground of the terminal tty, and
+// returns its exit status.
+func runLeader(command execSpec, tty int) int {
 	signals := make(chan os.Signal, 8)
 	for _, s := range protocol.Signals() {
 		signal.Notify(signals, s)
 	}
-	pid, err := l.fork("", &syscall.SysProcAttr{Foreground: true, Ctty: tty})
+	pid, err := command.fork("", &syscall.SysProcAttr{Foreground: true, Ctty: tty})
 	if err != nil {
 		return reportFailure(err)
 	}
@@ -56,14 +56,14 @@ func runLeader(l execSpec, tty int) int {
 // process group, except that SIGHUP always goes to the command's own group.
 func forwardSignals(signals <-chan os.Signal, pid, tty int) {
 	for received := range signals {
-		s := received.(syscall.Signal)
+		sig := received.(syscall.Signal)
 		target := pid
-		if isTerminalSignal(s) {
+		if isTerminalSignal(sig) {
 			target = -pid
-			if group, err := unix.IoctlGetUint32(tty, unix.TIOCGPGRP); err == nil && group > 1 && s != unix.SIGHUP {
+			if group, err := unix.IoctlGetUint32(tty, unix.TIOCGPGRP); err == nil && group > 1 && sig != unix.SIGHUP {
 				target = -int(group)
 			}
 		}
-		_ = unix.Kill(target, s) // The target may have exited.
+		_ = unix.Kill(target, sig) // The target may have exited.
 	}
 }

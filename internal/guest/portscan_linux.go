@@ -46,26 +46,26 @@ type listeningSocket struct {
 }
 
 // listenForHost calls listen, and remembers the socket so that it is never reported as a command's.
-func (l *portScanner) listenForHost(address string, listen func() (*os.File, error)) (*os.File, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+func (ps *portScanner) listenForHost(address string, listen func() (*os.File, error)) (*os.File, error) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
 	file, err := listen()
 	if err != nil {
 		return nil, err
 	}
 	if info, err := file.Stat(); err == nil {
-		if l.hostSockets == nil {
-			l.hostSockets = map[string]uint32{}
+		if ps.hostSockets == nil {
+			ps.hostSockets = map[string]uint32{}
 		}
-		l.hostSockets[address] = uint32(info.Sys().(*syscall.Stat_t).Ino)
+		ps.hostSockets[address] = uint32(info.Sys().(*syscall.Stat_t).Ino)
 	}
 	return file, nil
 }
 
 // AwaitPorts polls until the sorted list of listening ports differs from known, and returns the new list.
-func (l *portScanner) AwaitPorts(known []uint16) ([]uint16, error) {
+func (ps *portScanner) AwaitPorts(known []uint16) ([]uint16, error) {
 	for ; ; time.Sleep(portPollInterval) {
-		servers, err := l.listeningSockets()
+		servers, err := ps.listeningSockets()
 		if err != nil {
 			return nil, fmt.Errorf("listing the servers with sock_diag: %w", err)
 		}
@@ -82,62 +82,62 @@ func (l *portScanner) AwaitPorts(known []uint16) ([]uint16, error) {
 
 // listeningSockets lists the commands' listeners. It uses sock_diag, which can return listeners alone, whereas reading
 // /proc/net/tcp would walk the whole machine's table of connections.
-func (l *portScanner) listeningSockets() (servers []listeningSocket, err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.socket == nil {
+func (ps *portScanner) listeningSockets() (servers []listeningSocket, err error) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if ps.socket == nil {
 		fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)
 		if err != nil {
 			return nil, err
 		}
-		l.socket = os.NewFile(uintptr(fd), "sock_diag")
-		l.buffer = make([]byte, 32<<10)
+		ps.socket = os.NewFile(uintptr(fd), "sock_diag")
+		ps.buffer = make([]byte, 32<<10)
 	}
-	for _, withDescendants := range []byte{unix.AF_INET, unix.AF_INET6} {
-		if servers, err = l.queryFamily(withDescendants, servers); err != nil {
-			l.socket.Close() // The socket may still hold the rest of the reply.
-			l.socket = nil
+	for _, family := range []byte{unix.AF_INET, unix.AF_INET6} {
+		if servers, err = ps.queryFamily(family, servers); err != nil {
+			ps.socket.Close() // The socket may still hold the rest of the reply.
+			ps.socket = nil
 			return nil, err
 		}
 	}
-	for _, inode := range l.hostSockets {
+	for _, inode := range ps.hostSockets {
 		servers = slices.DeleteFunc(servers, func(s listeningSocket) bool { return s.inode == inode })
 	}
 	return servers, nil
 }
 
 // queryFamily appends the listeners of one address family to servers.
-func (l *portScanner) queryFamily(withDescendants byte, servers []listeningSocket) ([]listeningSocket, error) {
+func (ps *portScanner) queryFamily(family byte, servers []listeningSocket) ([]listeningSocket, error) {
 	byteOrder := binary.NativeEndian
 	request := make([]byte, unix.NLMSG_HDRLEN+diagRequestSize)
 	byteOrder.PutUint32(request, uint32(len(request)))
 	byteOrder.PutUint16(request[4:], unix.SOCK_DIAG_BY_FAMILY)
 	byteOrder.PutUint16(request[6:], unix.NLM_F_REQUEST|unix.NLM_F_DUMP)
-	copy(request[unix.NLMSG_HDRLEN:], byteOrder.AppendUint32([]byte{withDescendants, unix.IPPROTO_TCP, 0, 0}, 1<<tcpListen))
-	if _, err := l.socket.Write(request); err != nil {
+	copy(request[unix.NLMSG_HDRLEN:], byteOrder.AppendUint32([]byte{family, unix.IPPROTO_TCP, 0, 0}, 1<<tcpListen))
+	if _, err := ps.socket.Write(request); err != nil {
 		return nil, err
 	}
 	for {
-		n, err := l.socket.Read(l.buffer)
+		n, err := ps.socket.Read(ps.buffer)
 		if err != nil {
 			return nil, err
 		}
-		messages, err := syscall.ParseNetlinkMessage(l.buffer[:n])
+		messages, err := syscall.ParseNetlinkMessage(ps.buffer[:n])
 		if err != nil {
 			return nil, err
 		}
-		for _, m := range messages {
+		for _, message := range messages {
 			switch {
-			case m.Header.Type == unix.NLMSG_DONE || m.Header.Type == unix.NLMSG_ERROR:
-				if len(m.Data) >= 4 && byteOrder.Uint32(m.Data) != 0 {
-					return nil, unix.Errno(-int32(byteOrder.Uint32(m.Data)))
+			case message.Header.Type == unix.NLMSG_DONE || message.Header.Type == unix.NLMSG_ERROR:
+				if len(message.Data) >= 4 && byteOrder.Uint32(message.Data) != 0 {
+					return nil, unix.Errno(-int32(byteOrder.Uint32(message.Data)))
 				}
 				return servers, nil
-			case len(m.Data) < diagMessageSize:
+			case len(message.Data) < diagMessageSize:
 				return nil, errors.New("a message is too short")
-			case dialable(withDescendants, m.Data[addressOffset:]):
-				port := binary.BigEndian.Uint16(m.Data[portOffset:])
-				servers = append(servers, listeningSocket{port: port, inode: byteOrder.Uint32(m.Data[inodeOffset:])})
+			case dialable(family, message.Data[addressOffset:]):
+				port := binary.BigEndian.Uint16(message.Data[portOffset:])
+				servers = append(servers, listeningSocket{port: port, inode: byteOrder.Uint32(message.Data[inodeOffset:])})
 			}
 		}
 	}
@@ -145,9 +145,9 @@ func (l *portScanner) queryFamily(withDescendants byte, servers []listeningSocke
 
 // dialable reports whether Dial would reach a listener that is bound to address. That excludes the capture and proxy
 // sockets, among others.
-func dialable(withDescendants byte, address []byte) bool {
+func dialable(family byte, address []byte) bool {
 	addr := netip.AddrFrom16([16]byte(address)).Unmap()
-	if withDescendants == unix.AF_INET {
+	if family == unix.AF_INET {
 		addr = netip.AddrFrom4([4]byte(address))
 	}
 	return addr.IsUnspecified() || slices.Contains(ownAddresses(), addr.String())

@@ -28,19 +28,19 @@ func (g *guest) Start(cmd protocol.Command, pipes []*os.File) (protocol.Running,
 	if len(cmd.Argv) == 0 {
 		return nil, errors.New("no command was given")
 	}
-	p := &process{stopped: make(chan struct{}, 1), exited: make(chan uint8, 1)}
+	proc := &process{stopped: make(chan struct{}, 1), exited: make(chan uint8, 1)}
 	tty := -1
 	if cmd.Terminal != nil {
 		var err error
-		if p.terminal, tty, err = openTerminal(*cmd.Terminal); err != nil {
+		if proc.terminal, tty, err = openTerminal(*cmd.Terminal); err != nil {
 			return nil, fmt.Errorf("opening a terminal: %w", err)
 		}
 	}
-	err := g.start(p, cmd, pipes, tty)
-	if err != nil && p.terminal != nil {
-		p.terminal.close()
+	err := g.start(proc, cmd, pipes, tty)
+	if err != nil && proc.terminal != nil {
+		proc.terminal.close()
 	}
-	return p, err
+	return proc, err
 }
 
 // stdioFiles returns the descriptors that become a command's standard input, output and error. tty is -1 if the command
@@ -64,7 +64,7 @@ func stdioFiles(stdio [3]protocol.Stream, null, tty int, pipes []*os.File) ([]ui
 }
 
 // start forks the command from the confined thread, wrapped in the helpers that it needs.
-func (g *guest) start(p *process, cmd protocol.Command, pipes []*os.File, tty int) error {
+func (g *guest) start(proc *process, cmd protocol.Command, pipes []*os.File, tty int) error {
 	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -74,8 +74,8 @@ func (g *guest) start(p *process, cmd protocol.Command, pipes []*os.File, tty in
 	if err != nil {
 		return err
 	}
-	l := execSpec{argv: cmd.Argv, env: cmd.Env, files: files}
-	return g.fork(g.thread, p, func() (int, error) {
+	command := execSpec{argv: cmd.Argv, env: cmd.Env, files: files}
+	return g.fork(g.thread, proc, func() (int, error) {
 		// Magic links are refused, because a symlink in the path could lead through /proc/self/fd to one of the guest's
 		// own descriptors.
 		dir, err := unix.Openat2(unix.AT_FDCWD, cmd.Dir, &unix.OpenHow{
@@ -85,21 +85,21 @@ func (g *guest) start(p *process, cmd protocol.Command, pipes []*os.File, tty in
 			return 0, msg.WithHint(fmt.Errorf("entering %s inside the sandbox: %w", cmd.Dir, err), "start from another directory")
 		}
 		defer unix.Close(dir)
-		if l.path, err = lookPath(cmd); err != nil {
+		if command.path, err = lookPath(cmd); err != nil {
 			return 0, err
 		}
-		l.env = withEditors(cmd)
+		command.env = withEditors(cmd)
 		sys := &syscall.SysProcAttr{Setsid: true}
 		if len(g.cgroups) > 0 {
-			l = l.wrap(enterName, descriptors(g.cgroups)...)
+			command = command.wrap(enterName, descriptors(g.cgroups)...)
 		}
 		if tty >= 0 {
 			// The terminal is the first descriptor after the command's own.
 			sys.Setctty = true
-			sys.Ctty = len(l.files)
-			l = l.wrap(leaderName, uintptr(tty))
+			sys.Ctty = len(command.files)
+			command = command.wrap(leaderName, uintptr(tty))
 		}
-		return l.fork("/proc/self/fd/"+strconv.Itoa(dir), sys)
+		return command.fork("/proc/self/fd/"+strconv.Itoa(dir), sys)
 	})
 }
 

@@ -30,58 +30,58 @@ type processTable struct {
 }
 
 func newProcessTable() *processTable {
-	c := &processTable{byPID: map[int]*process{}}
-	c.changed.L = &c.mu
-	go c.reap()
-	return c
+	table := &processTable{byPID: map[int]*process{}}
+	table.changed.L = &table.mu
+	go table.reap()
+	return table
 }
 
-// fork calls start on the confined thread, and records p under the process ID that start returns.
-func (c *processTable) fork(thread *confine.Thread, p *process, start func() (int, error)) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	p.mark = proctree.New()
+// fork calls start on the confined thread, and records proc under the process ID that start returns.
+func (t *processTable) fork(thread *confine.Thread, proc *process, start func() (int, error)) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	proc.mark = proctree.New()
 	err := thread.Do(func() (err error) {
-		p.pid, err = start()
+		proc.pid, err = start()
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	c.byPID[p.pid] = p
-	c.mayHaveChild = true
-	c.forks++
-	c.changed.Broadcast()
+	t.byPID[proc.pid] = proc
+	t.mayHaveChild = true
+	t.forks++
+	t.changed.Broadcast()
 	return nil
 }
 
 // reap runs for the life of the guest. It waits for every child, and passes exits and stops on to the commands in the
 // table.
-func (c *processTable) reap() {
-	c.mu.Lock()
+func (t *processTable) reap() {
+	t.mu.Lock()
 	for {
-		for !c.mayHaveChild {
-			c.changed.Wait()
+		for !t.mayHaveChild {
+			t.changed.Wait()
 		}
-		forksBefore := c.forks
-		c.mu.Unlock()
+		forksBefore := t.forks
+		t.mu.Unlock()
 		var status unix.WaitStatus
 		pid, err := unix.Wait4(-1, &status, unix.WALL|unix.WUNTRACED, nil)
-		c.mu.Lock()
+		t.mu.Lock()
 
-		p := c.byPID[pid]
+		proc := t.byPID[pid]
 		switch {
-		case errors.Is(err, unix.ECHILD) && forksBefore == c.forks:
-			c.mayHaveChild = false
-			c.changed.Broadcast()
-		case p == nil:
+		case errors.Is(err, unix.ECHILD) && forksBefore == t.forks:
+			t.mayHaveChild = false
+			t.changed.Broadcast()
+		case proc == nil:
 			// The process was an orphan, or the wait was interrupted.
 		case !status.Stopped():
-			delete(c.byPID, pid)
-			p.exited <- exitStatus(status)
-		case p.terminal != nil && !c.paused:
+			delete(t.byPID, pid)
+			proc.exited <- exitStatus(status)
+		case proc.terminal != nil && !t.paused:
 			select {
-			case p.stopped <- struct{}{}:
+			case proc.stopped <- struct{}{}:
 			default:
 			}
 		}
@@ -98,9 +98,9 @@ func exitStatus(status unix.WaitStatus) uint8 {
 
 // Shutdown ends every process but the guest, and returns when they are gone. With a grace period it sends SIGTERM
 // first, and SIGKILL when the period is over.
-func (c *processTable) Shutdown(grace time.Duration) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+func (t *processTable) Shutdown(grace time.Duration) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	first := unix.SIGKILL
 	if grace > 0 {
 		first = unix.SIGTERM
@@ -110,43 +110,43 @@ func (c *processTable) Shutdown(grace time.Duration) error {
 	if err := errors.Join(signalAll(first), signalAll(unix.SIGCONT)); err != nil {
 		return err
 	}
-	for c.mayHaveChild {
-		c.changed.Wait()
+	for t.mayHaveChild {
+		t.changed.Wait()
 	}
 	return nil
 }
 
 // Pause stops every process but the guest.
-func (c *processTable) Pause() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.paused {
+func (t *processTable) Pause() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.paused {
 		return nil
 	}
 	pids, err := listPIDs()
 	if err != nil {
 		return err
 	}
-	c.stoppedBefore = slices.DeleteFunc(pids, func(pid int) bool { return c.byPID[pid] != nil || !isStopped(pid) })
-	c.paused = true
+	t.stoppedBefore = slices.DeleteFunc(pids, func(pid int) bool { return t.byPID[pid] != nil || !isStopped(pid) })
+	t.paused = true
 	return signalAll(unix.SIGSTOP)
 }
 
 // Resume continues the processes that Pause stopped, and any command that stopped by itself.
-func (c *processTable) Resume() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+func (t *processTable) Resume() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	pids, err := listPIDs()
 	if err != nil {
 		return err
 	}
 	// Children are continued before their parents, so that no shell sees its job as stopped.
 	for _, pid := range slices.Backward(pids) {
-		if !slices.Contains(c.stoppedBefore, pid) {
+		if !slices.Contains(t.stoppedBefore, pid) {
 			_ = unix.Kill(pid, unix.SIGCONT) // The process may have been killed meanwhile.
 		}
 	}
-	c.paused, c.stoppedBefore = false, nil
+	t.paused, t.stoppedBefore = false, nil
 	return nil
 }
 

@@ -33,7 +33,7 @@ type procStat struct {
 }
 
 // readProcStat returns false if the process is gone.
-func readProcStat(pid int) (s procStat, ok bool) {
+func readProcStat(pid int) (parsed procStat, ok bool) {
 	// These are the field numbers of proc_pid_stat(5).
 	const (
 		firstField      = 3
@@ -50,7 +50,7 @@ func readProcStat(pid int) (s procStat, ok bool) {
 	statm, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/statm")
 	pages := bytes.Fields(statm)
 	if len(fields) <= startTime-firstField || len(pages) < 3 {
-		return s, false
+		return parsed, false
 	}
 	number := func(text []byte) int64 {
 		n, _ := strconv.ParseInt(string(text), 10, 64)
@@ -78,24 +78,24 @@ func (g *guest) Usage() (protocol.Usage, error) {
 	}
 	// The guest's own CPU time is left out. Otherwise measuring would itself count as activity.
 	self, _ := readProcStat(1)
-	u := protocol.Usage{CPU: self.reapedCPU, Memory: self.memory, Processes: len(pids), Turnover: uint64(self.reapedFaults)}
+	usage := protocol.Usage{CPU: self.reapedCPU, Memory: self.memory, Processes: len(pids), Turnover: uint64(self.reapedFaults)}
 	all := map[int]procStat{}
 	for _, pid := range pids[:min(len(pids), maxInspected)] {
 		if s, ok := readProcStat(pid); ok {
 			all[pid] = s
-			u.CPU += s.ownCPU + s.reapedCPU
-			u.Memory += s.memory
+			usage.CPU += s.ownCPU + s.reapedCPU
+			usage.Memory += s.memory
 			if s.state == "R" || s.state == "D" {
-				u.Running++
+				usage.Running++
 			}
-			u.Turnover += uint64(s.reapedFaults) + uint64(pid)<<32
+			usage.Turnover += uint64(s.reapedFaults) + uint64(pid)<<32
 		}
 	}
 	var now unix.Timespec
 	if started, ok := g.youngestJob(all); ok && unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) == nil {
-		u.Job = max(time.Duration(now.Nano())-started, tick)
+		usage.Job = max(time.Duration(now.Nano())-started, tick)
 	}
-	return u, nil
+	return usage, nil
 }
 
 // youngestJob returns the start time of the most recent job, as protocol.Usage defines a job. Shells and agents alike

@@ -31,20 +31,20 @@ type access struct {
 	sandboxName string
 }
 
-func (a access) equal(b access) bool {
+func (a access) equal(other access) bool {
 	sameRoute := func(x, y spec.Route) bool { return x.Name == y.Name && *x.Upstream == *y.Upstream }
 	sameLayer := func(x, y policy.Layer) bool {
 		return x.Name == y.Name && slices.Equal(x.Rules, y.Rules) && slices.Equal(x.Sources, y.Sources)
 	}
-	return a.noNetwork == b.noNetwork &&
-		a.sandboxName == b.sandboxName &&
-		slices.Equal(a.closed, b.closed) &&
-		slices.Equal(a.fromMenu, b.fromMenu) &&
-		slices.Equal(a.secrets, b.secrets) &&
-		reflect.DeepEqual(a.gitHubLogins, b.gitHubLogins) &&
-		maps.Equal(a.blocklists, b.blocklists) &&
-		slices.EqualFunc(a.routes, b.routes, sameRoute) &&
-		slices.EqualFunc(a.layers, b.layers, sameLayer)
+	return a.noNetwork == other.noNetwork &&
+		a.sandboxName == other.sandboxName &&
+		slices.Equal(a.closed, other.closed) &&
+		slices.Equal(a.fromMenu, other.fromMenu) &&
+		slices.Equal(a.secrets, other.secrets) &&
+		reflect.DeepEqual(a.gitHubLogins, other.gitHubLogins) &&
+		maps.Equal(a.blocklists, other.blocklists) &&
+		slices.EqualFunc(a.routes, other.routes, sameRoute) &&
+		slices.EqualFunc(a.layers, other.layers, sameLayer)
 }
 
 // upsert returns a copy of old with the items of more in it. Each item replaces the first one that same matches it
@@ -109,13 +109,13 @@ func (in *instance) setAccess(next access) error {
 //
 // Apply calls beforeCommit once nothing else can fail. If it returns an error, whether its own or that of beforeCommit,
 // nothing has changed.
-func (l *Live) Apply(ctx context.Context, o Options, beforeCommit func() error) error {
+func (l *Live) Apply(ctx context.Context, opts Options, beforeCommit func() error) error {
 	in := l.in
 	in.accessMu.Lock()
 	defer in.accessMu.Unlock()
 	fetchCtx, cancel := context.WithTimeout(ctx, blocklistFetchTimeout)
 	defer cancel()
-	next, err := in.withRules(fetchCtx, o.Spec, func(s policy.Source) policy.List {
+	next, err := in.withRules(fetchCtx, opts.Spec, func(s policy.Source) policy.List {
 		if list := in.access.blocklists[s]; list != nil {
 			return list
 		}
@@ -124,7 +124,7 @@ func (l *Live) Apply(ctx context.Context, o Options, beforeCommit func() error) 
 	if err != nil {
 		return err
 	}
-	if next, err = in.withSecretsAndRoutes(ctx, next, o); err != nil {
+	if next, err = in.withSecretsAndRoutes(ctx, next, opts); err != nil {
 		return err
 	}
 	if _, err := secret.NewSet(in.gatewaySecrets(next.secrets)); err != nil {

@@ -37,15 +37,15 @@ func (l *Live) TakeCheckpoint(ctx context.Context, o *Options) error {
 	return l.in.takeCheckpoint(ctx, o)
 }
 
-func (in *instance) takeCheckpoint(ctx context.Context, o *Options) error {
-	if !o.Checkpoint || o.Review != nil {
+func (in *instance) takeCheckpoint(ctx context.Context, opts *Options) error {
+	if !opts.Checkpoint || opts.Review != nil {
 		return nil
 	}
-	from, err := in.recorder.Mark(ctx, "before "+o.checkpointTitle())
+	from, err := in.recorder.Mark(ctx, "before "+opts.checkpointTitle())
 	if err != nil {
 		return errNoCheckpoint(err)
 	}
-	o.Review = &diff.Run{Store: in.checkpoints, From: from, Root: o.Spec.Workspace, SandboxFlag: o.sandboxFlag(), Held: in.gate.UnderReview()}
+	opts.Review = &diff.Run{Store: in.checkpoints, From: from, Root: opts.Spec.Workspace, SandboxFlag: opts.sandboxFlag(), Held: in.gate.UnderReview()}
 	return nil
 }
 

@@ -15,22 +15,22 @@ import (
 // startBehindFirstWall tries the candidate walls in order, and starts a sandbox behind the first that is available on
 // this machine. Each attempt gets its own instance from newInstance, with a Spec that names the wall. The caller must
 // stop the result, even after an error.
-func startBehindFirstWall(ctx context.Context, o Options, newInstance func(Options) *instance) (*instance, error) {
+func startBehindFirstWall(ctx context.Context, opts Options, newInstance func(Options) *instance) (*instance, error) {
 	var skipped skippedWalls
-	chosenByUser := o.Spec.Wall != ""
-	for _, name := range candidateWalls(o.Spec) {
-		withWall := *o.Spec
+	chosenByUser := opts.Spec.Wall != ""
+	for _, name := range candidateWalls(opts.Spec) {
+		withWall := *opts.Spec
 		withWall.Wall = name
-		o.Spec = &withWall
+		opts.Spec = &withWall
 		// The check comes first, so that the user is not asked for what a wall needs, such as an image, when the wall
 		// is not even available.
 		if !chosenByUser {
-			if err := o.checkWall(ctx, name); err != nil {
+			if err := opts.checkWall(ctx, name); err != nil {
 				skipped.add(name, err)
 				continue
 			}
 		}
-		in, err := startInstance(ctx, o, newInstance)
+		in, err := startInstance(ctx, opts, newInstance)
 		if chosenByUser || !errors.Is(err, wall.ErrUnavailable) {
 			in.reportSkippedWalls(skipped, err)
 			return in, err
@@ -113,8 +113,8 @@ func distinct(lines []string) (kept []string) {
 
 // startInstance starts a new instance. If the wall finds out that its traits were wrong, and so needs a different plan,
 // startInstance tries once more with another instance. The caller must stop the result, even after an error.
-func startInstance(ctx context.Context, o Options, newInstance func(Options) *instance) (*instance, error) {
-	first := newInstance(o)
+func startInstance(ctx context.Context, opts Options, newInstance func(Options) *instance) (*instance, error) {
+	first := newInstance(opts)
 	err := first.start(ctx)
 	if !errors.Is(err, wall.ErrTraitsChanged) {
 		return first, err
@@ -122,7 +122,7 @@ func startInstance(ctx context.Context, o Options, newInstance func(Options) *in
 	if err := first.stop(0); err != nil {
 		first.reports = append(first.reports, msg.Escape(err.Error()))
 	}
-	in := newInstance(o)
+	in := newInstance(opts)
 	if err := in.start(ctx); err != nil {
 		in.reports = distinct(slices.Concat(first.reports, in.reports))
 		return in, err

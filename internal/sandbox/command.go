@@ -29,25 +29,25 @@ func errTimedOut(timeout time.Duration) error {
 	return msg.WithHint(fmt.Errorf("%w after %v", ErrTimeout, timeout), "give it longer with --timeout")
 }
 
-// fillCommand sets the arguments, environment and directory of cmd from o, and returns notices for the user. o may
-// belong to a later user than the one who started the sandbox.
-func (in *instance) fillCommand(ctx context.Context, o Options, cmd *protocol.Command) ([]string, error) {
-	launch := agent.Launch{Argv: o.Args}
-	if o.Shell {
-		launch.Argv = append([]string{lastValue(in.plan.env, "SHELL")}, o.Args...)
-	} else if o.Agent != nil {
-		err := in.withAgentSetup(o, func(s agent.Setup) (err error) {
-			launch, err = o.Agent.Command(s)
+// fillCommand sets the arguments, environment and directory of cmd from opts, and returns notices for the user. opts
+// may belong to a later user than the one who started the sandbox.
+func (in *instance) fillCommand(ctx context.Context, opts Options, cmd *protocol.Command) ([]string, error) {
+	launch := agent.Launch{Argv: opts.Args}
+	if opts.Shell {
+		launch.Argv = append([]string{lastValue(in.plan.env, "SHELL")}, opts.Args...)
+	} else if opts.Agent != nil {
+		err := in.withAgentSetup(opts, func(s agent.Setup) (err error) {
+			launch, err = opts.Agent.Command(s)
 			return err
 		})
 		if err != nil {
 			return nil, err
 		}
 	}
-	s := o.Spec
+	s := opts.Spec
 	launch.Notices = append(launch.Notices, in.noteMissingScripts(s)...)
-	launch.Notices = append(launch.Notices, in.importConversations(o, launch.Argv)...)
-	env := slices.Concat(withTerminal(hostfs.WithTerminalAndLocale(in.plan.env, o.Host), o, cmd), launch.Env, []spec.Var{{Name: "PWD", Value: s.Dir}}, s.AgentEnv, s.Env)
+	launch.Notices = append(launch.Notices, in.importConversations(opts, launch.Argv)...)
+	env := slices.Concat(withTerminal(hostfs.WithTerminalAndLocale(in.plan.env, opts.Host), opts, cmd), launch.Env, []spec.Var{{Name: "PWD", Value: s.Dir}}, s.AgentEnv, s.Env)
 	for _, secret := range s.Secrets {
 		env = append(env, spec.Var{Name: secret.Name, Value: in.standIn(secret)})
 	}
@@ -55,22 +55,22 @@ func (in *instance) fillCommand(ctx context.Context, o Options, cmd *protocol.Co
 	return launch.Notices, nil
 }
 
-// withAgentSetup calls use with the agent.Setup for o. The sandbox's home, which the Setup refers to, is open only
+// withAgentSetup calls use with the agent.Setup for opts. The sandbox's home, which the Setup refers to, is open only
 // during the call.
-func (in *instance) withAgentSetup(o Options, use func(agent.Setup) error) error {
+func (in *instance) withAgentSetup(opts Options, use func(agent.Setup) error) error {
 	home, err := os.OpenRoot(in.Box.Home())
 	if err != nil {
 		return fmt.Errorf("opening the sandbox's home: %w", err)
 	}
 	defer home.Close()
 	standIns := map[string]string{}
-	for _, secret := range o.Spec.Secrets {
+	for _, secret := range opts.Spec.Secrets {
 		standIns[secret.Name] = in.standIn(secret)
 	}
-	o.Host.Untrusted = in.Host.Untrusted
+	opts.Host.Untrusted = in.Host.Untrusted
 	return use(agent.Setup{
-		Spec: o.Spec, Host: agent.HostWithEnv(o.Host, o.Spec.AgentGiven), Home: home, StandIns: standIns,
-		Withheld: in.withheld(), Safe: o.Safe, Args: o.Args,
+		Spec: opts.Spec, Host: agent.HostWithEnv(opts.Host, opts.Spec.AgentGiven), Home: home, StandIns: standIns,
+		Withheld: in.withheld(), Safe: opts.Safe, Args: opts.Args,
 	})
 }
 
@@ -88,14 +88,14 @@ type Process struct {
 	logExit func(int, error)
 }
 
-// launch starts a command. Every command behind a wall starts here. Notices go to o.Notify, if that is set.
-func (in *instance) launch(ctx context.Context, o Options, cmd protocol.Command, pipes []*os.File) (*Process, error) {
-	notices, err := in.fillCommand(ctx, o, &cmd)
+// launch starts a command. Every command behind a wall starts here. Notices go to opts.Notify, if that is set.
+func (in *instance) launch(ctx context.Context, opts Options, cmd protocol.Command, pipes []*os.File) (*Process, error) {
+	notices, err := in.fillCommand(ctx, opts, &cmd)
 	if err != nil {
 		return nil, err
 	}
-	if o.Notify != nil {
-		o.notifyAll(notices...)
+	if opts.Notify != nil {
+		opts.notifyAll(notices...)
 	}
 	// The single command of a run finds the files as the start has just copied them. An agent or a shell does not, because
 	// fillCommand has since written settings and conversations to the home.
@@ -108,16 +108,16 @@ func (in *instance) launch(ctx context.Context, o Options, cmd protocol.Command,
 	if in.stopping {
 		return nil, ErrStopped
 	}
-	p := &Process{in: in, profile: o.Agent, timeout: o.Spec.Timeout, logExit: in.recordCommand(cmd.Argv, o.Agent)}
-	if p.Process, err = in.client.Start(ctx, cmd, pipes); err != nil {
+	proc := &Process{in: in, profile: opts.Agent, timeout: opts.Spec.Timeout, logExit: in.recordCommand(cmd.Argv, opts.Agent)}
+	if proc.Process, err = in.client.Start(ctx, cmd, pipes); err != nil {
 		err = in.enclosure.Explain(err)
-		if p.agentOnImage() && (errors.Is(err, protocol.ErrNotFound) || errors.Is(err, protocol.ErrNotExecutable)) {
-			err = p.profile.NotInImage(err)
+		if proc.agentOnImage() && (errors.Is(err, protocol.ErrNotFound) || errors.Is(err, protocol.ErrNotExecutable)) {
+			err = proc.profile.NotInImage(err)
 		}
-		p.logExit(0, err)
+		proc.logExit(0, err)
 		return nil, err
 	}
-	return in.track(ctx, p), nil
+	return in.track(ctx, proc), nil
 }
 
 // refuseCommands waits for the commands that are being started, and prevents any more from starting. A command that

@@ -6,19 +6,19 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
 
-// importConversations copies the project's saved conversations into the sandbox's home, for the agent that o starts. A
-// shell can start any agent, so it gets those of all agents. An agent works without them, so a failure is only a
+// importConversations copies the project's saved conversations into the sandbox's home, for the agent that opts starts.
+// A shell can start any agent, so it gets those of all agents. An agent works without them, so a failure is only a
 // notice.
-func (in *instance) importConversations(o Options, argv []string) (notices []string) {
-	if o.Agent == nil && !o.Shell {
+func (in *instance) importConversations(opts Options, argv []string) (notices []string) {
+	if opts.Agent == nil && !opts.Shell {
 		return nil
 	}
-	if o.Agent != nil && !o.Spec.NoOutsideHistory {
-		notices = in.importFromOutside(o, argv)
+	if opts.Agent != nil && !opts.Spec.NoOutsideHistory {
+		notices = in.importFromOutside(opts, argv)
 	}
 	var patterns []string
 	for _, profile := range in.agents {
-		if o.Shell || profile.Name == o.Agent.Name {
+		if opts.Shell || profile.Name == opts.Agent.Name {
 			patterns = append(patterns, profile.SharedPatterns()...)
 		}
 	}

@@ -27,60 +27,60 @@ const homeCaches = "/.cache/\n/.npm/\n/go/\n/.cargo/registry/\n/.cargo/git/\n/.r
 // these are only the mounts of the gate's copy, because its file server provides the others.
 func (in *instance) treesToCopy(mounts []layout.Mount) (map[int]replica.Tree, error) {
 	trees := map[int]replica.Tree{}
-	for i, m := range mounts {
-		replaced := slices.ContainsFunc(mounts[i+1:], func(later layout.Mount) bool { return later.Target == m.Target })
-		servedByVM := in.machine() != nil && !m.Gated
-		if m.Kind != layout.Bind || m.Target == layout.Self || replaced || servedByVM {
+	for i, mount := range mounts {
+		replaced := slices.ContainsFunc(mounts[i+1:], func(later layout.Mount) bool { return later.Target == mount.Target })
+		servedByVM := in.machine() != nil && !mount.Gated
+		if mount.Kind != layout.Bind || mount.Target == layout.Self || replaced || servedByVM {
 			continue
 		}
-		info, err := os.Lstat(m.Source)
-		if m.Optional && errors.Is(err, fs.ErrNotExist) {
+		info, err := os.Lstat(mount.Source)
+		if mount.Optional && errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
 		if err != nil {
 			return nil, err
 		}
 		if !info.IsDir() && !info.Mode().IsRegular() {
-			return nil, msg.WithHint(fmt.Errorf("%s is no file or directory, so the %s wall cannot copy it", msg.Escape(m.Source), in.Spec.Wall),
+			return nil, msg.WithHint(fmt.Errorf("%s is no file or directory, so the %s wall cannot copy it", msg.Escape(mount.Source), in.Spec.Wall),
 				"leave that share out, or offer the service on a port with --host-port")
 		}
-		trees[i] = in.treeFor(m, info, mounts)
+		trees[i] = in.treeFor(mount, info, mounts)
 	}
 	return trees, nil
 }
 
-// treeFor describes how to replicate the bind mount m, which is one of mounts. info describes its source.
-func (in *instance) treeFor(m layout.Mount, info fs.FileInfo, mounts []layout.Mount) replica.Tree {
-	t := replica.Tree{
-		Source: m.Source, IsFile: !info.IsDir(), Writable: m.Writable, Covers: slices.Clone(m.Covers),
-		Project: m.Target == in.Spec.Workspace, Git: slices.Contains(in.Spec.GitDirs, m.Target),
+// treeFor describes how to replicate a bind mount, which is one of mounts. info describes its source.
+func (in *instance) treeFor(mount layout.Mount, info fs.FileInfo, mounts []layout.Mount) replica.Tree {
+	tree := replica.Tree{
+		Source: mount.Source, IsFile: !info.IsDir(), Writable: mount.Writable, Covers: slices.Clone(mount.Covers),
+		Project: mount.Target == in.Spec.Workspace, Git: slices.Contains(in.Spec.GitDirs, mount.Target),
 	}
-	if t.Project || t.Git {
+	if tree.Project || tree.Git {
 		// These trees are named by the user's path, but are read from the gate's copy.
-		t.Source, t.Dir = m.Target, m.Source
+		tree.Source, tree.Dir = mount.Target, mount.Source
 	}
-	if t.Project {
-		t.Ignores = git.UserIgnores(in.Host)
-		t.Carries = replica.NoBuilds
+	if tree.Project {
+		tree.Ignores = git.UserIgnores(in.Host)
+		tree.Carries = replica.NoBuilds
 		if in.machine() != nil {
-			t.Carries = replica.NoDependencies
-			t.Own = in.gate.KeptOut().Own
+			tree.Carries = replica.NoDependencies
+			tree.Own = in.gate.KeptOut().Own
 		}
 		if in.volumeRecovery != nil {
 			// node_modules persists in the volume, and may be built for another system than the user's. It therefore
 			// stays there even if git does not ignore it.
-			t.Ignores += "\nnode_modules/\n"
+			tree.Ignores += "\nnode_modules/\n"
 		}
-	} else if m.Source == in.Box.Home() {
-		t.Ignores = homeCaches
+	} else if mount.Source == in.Box.Home() {
+		tree.Ignores = homeCaches
 	}
 	// Files that another mount hides are not visible inside, so they must not leave the host.
 	for _, other := range mounts {
-		if other.Target != m.Target && host.Within(m.Target, other.Target) {
-			t.Covers = append(t.Covers, layout.Cover{Path: relative(m.Target, other.Target), Guard: layout.Mask})
+		if other.Target != mount.Target && host.Within(mount.Target, other.Target) {
+			tree.Covers = append(tree.Covers, layout.Cover{Path: relative(mount.Target, other.Target), Guard: layout.Mask})
 		}
 	}
-	return t
+	return tree
 }
 
 // copyToRemote copies the host's files to a sandbox on another machine. It returns setup with the bind mounts changed
@@ -106,27 +106,27 @@ func (in *instance) copyToRemote(ctx context.Context, remote wall.Remote, setup 
 			held.Trees = append(held.Trees, t)
 		}
 	}
-	l, err := in.openRecoveryDir(held)
+	recovery, err := in.openRecoveryDir(held)
 	if err != nil {
 		return setup, err
 	}
-	c := in.newReplicator(remote.Copies(), l.path, l.Trees)
-	c.remote = remote
-	c.recovery = l
-	c.persistent = l.Volume.Name != ""
-	if err := in.gate.Reserve(l.path); err != nil {
+	copier := in.newReplicator(remote.Copies(), recovery.path, recovery.Trees)
+	copier.remote = remote
+	copier.recovery = recovery
+	copier.persistent = recovery.Volume.Name != ""
+	if err := in.gate.Reserve(recovery.path); err != nil {
 		return setup, err
 	}
 	if err := in.firstSync(ctx, replica.Send|replica.Reset); err != nil {
 		return setup, err
 	}
-	if err := l.markFilled(); err != nil {
+	if err := recovery.markFilled(); err != nil {
 		return setup, err
 	}
 	var mounts []layout.Mount
 	for i, m := range setup.Mounts {
 		if t, ok := trees[i]; ok {
-			mounts = append(mounts, c.mountOf(t, m))
+			mounts = append(mounts, copier.mountOf(t, m))
 		} else if m.Kind != layout.Bind || m.Target == layout.Self {
 			mounts = append(mounts, m)
 		}
@@ -138,27 +138,27 @@ func (in *instance) copyToRemote(ctx context.Context, remote wall.Remote, setup 
 // openRecoveryDir records on the host that the remote sandbox may hold work from now on. It reuses the recovery
 // directory of the volume, if there is one.
 func (in *instance) openRecoveryDir(held recoveryInfo) (*recoveryDir, error) {
-	l := in.volumeRecovery
-	if l == nil {
+	recovery := in.volumeRecovery
+	if recovery == nil {
 		l, err := newRecoveryDir(newRecoveryPath(in.Box), held)
 		if err != nil {
 			return nil, err
 		}
 		return l, l.markUnfilled()
 	}
-	held.Volume = l.Volume
-	if err := errors.Join(l.markUnfilled(), l.write(held)); err != nil {
+	held.Volume = recovery.Volume
+	if err := errors.Join(recovery.markUnfilled(), recovery.write(held)); err != nil {
 		return nil, err
 	}
-	return l, l.moveTo(newRecoveryPath(in.Box))
+	return recovery, recovery.moveTo(newRecoveryPath(in.Box))
 }
 
 // firstSync fills the replicas. It fails unless every file has arrived, because no command may run on a partial
 // workspace.
-func (in *instance) firstSync(ctx context.Context, way replica.Mode) error {
+func (in *instance) firstSync(ctx context.Context, mode replica.Mode) error {
 	slow := time.AfterFunc(2*time.Second, func() { in.Notify("copying " + msg.Escape(in.Spec.Workspace) + " into the sandbox") })
 	defer slow.Stop()
-	report, err := in.replicator.sync(ctx, way)
+	report, err := in.replicator.sync(ctx, mode)
 	if err != nil {
 		return in.enclosure.Explain(err)
 	}

@@ -20,18 +20,18 @@ type Live struct {
 // every agent that is installed.
 //
 // Start also returns lines for the user: the notices of the start, or after an error the reports of the cleanup.
-func Start(ctx context.Context, o Options) (*Live, []string, error) {
+func Start(ctx context.Context, opts Options) (*Live, []string, error) {
 	var (
 		agents   []agent.Profile
 		programs []string
 	)
-	for _, profile := range agent.All(o.Spec.Declared...) {
-		if program, err := o.Host.LookPath(profile.Name); err == nil {
+	for _, profile := range agent.All(opts.Spec.Declared...) {
+		if program, err := opts.Host.LookPath(profile.Name); err == nil {
 			agents = append(agents, profile)
 			programs = append(programs, program)
 		}
 	}
-	in, err := startBehindFirstWall(ctx, o, func(o Options) *instance {
+	in, err := startBehindFirstWall(ctx, opts, func(o Options) *instance {
 		if o.Spec.OnImage() {
 			return &instance{Options: o, longLived: true, agents: agent.All(o.Spec.Declared...)}
 		}

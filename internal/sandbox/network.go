@@ -109,16 +109,16 @@ func (in *instance) serveGateway(ctx context.Context, network protocol.Network) 
 
 // gatewayConfig returns the gateway's settings for the access a.
 func (in *instance) gatewayConfig(a access) gateway.Config {
-	c := in.baseConfig
-	c.Policy = composePolicy(a.allLayers(), a.closed, a.blocklists, in.mirrorRules)
-	c.Secrets = in.gatewaySecrets(a.secrets)
-	in.addGitHubLogins(&c, a)
-	c.Routes = a.routes
-	c.Sandbox = a.sandboxName
+	cfg := in.baseConfig
+	cfg.Policy = composePolicy(a.allLayers(), a.closed, a.blocklists, in.mirrorRules)
+	cfg.Secrets = in.gatewaySecrets(a.secrets)
+	in.addGitHubLogins(&cfg, a)
+	cfg.Routes = a.routes
+	cfg.Sandbox = a.sandboxName
 	if a.noNetwork {
-		c.Ask = nil
+		cfg.Ask = nil
 	}
-	return c
+	return cfg
 }
 
 // nameForHints returns the name that the user must give after -s to reach this sandbox from the current directory. It

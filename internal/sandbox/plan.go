@@ -32,7 +32,7 @@ type plan struct {
 // makePlan plans the system and the workspace in parallel, and adds the shares, the Spec's files and the agents'
 // mounts. planWorkspace is a parameter because a preview must not open the gate.
 func (in *instance) makePlan(ctx context.Context, planWorkspace func(context.Context) (workspacePlan, error)) (plan, error) {
-	s := in.Spec
+	sandboxSpec := in.Spec
 	var (
 		system hostfs.View
 		work   workspacePlan
@@ -49,11 +49,11 @@ func (in *instance) makePlan(ctx context.Context, planWorkspace func(context.Con
 	if err := parts.Wait(); err != nil {
 		return plan{}, err
 	}
-	shares, err := shareMounts(s, in.withheld())
+	shares, err := shareMounts(sandboxSpec, in.withheld())
 	if err != nil {
 		return plan{}, err
 	}
-	for _, file := range s.Files {
+	for _, file := range sandboxSpec.Files {
 		shares = append(shares, layout.Mount{Kind: layout.File, Target: file.Guest, Data: file.Content, Mode: file.Mode, Writable: !file.ReadOnly})
 	}
 	agentMounts, agentNotices, err := in.planAgents()
@@ -61,7 +61,7 @@ func (in *instance) makePlan(ctx context.Context, planWorkspace func(context.Con
 		return plan{}, err
 	}
 	mounts := slices.Concat(system.Mounts, agentMounts, shares, work.mounts)
-	gated := append([]string{s.Workspace}, s.GitDirs...)
+	gated := append([]string{sandboxSpec.Workspace}, sandboxSpec.GitDirs...)
 	return plan{
 		mounts:  coverAliases(mounts, in.Store.Dirs(), gated),
 		env:     slices.Concat(system.Env, work.env),

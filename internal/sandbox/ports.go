@@ -79,7 +79,7 @@ type portForwarder struct {
 
 // newPortForwarder returns a forwarder with no forwards, and reserves the ports of the host's proxies.
 func newPortForwarder(ctx context.Context, in *instance, g *gateway.Gateway) *portForwarder {
-	p := &portForwarder{
+	forwarder := &portForwarder{
 		in: in, gateway: g, ctx: ctx, wanted: &spec.Spec{},
 		hostPorts: map[uint16]*gateway.Bridge{}, forwards: map[Published]*gateway.Bridge{},
 		reserved: map[uint16]bool{}, lastHostPort: map[uint16]uint16{},
@@ -90,11 +90,11 @@ func newPortForwarder(ctx context.Context, in *instance, g *gateway.Gateway) *po
 				value = rest
 			}
 			if proxy, err := url.Parse("//" + value); err == nil {
-				p.reserve(proxy)
+				forwarder.reserve(proxy)
 			}
 		}
 	}
-	return p
+	return forwarder
 }
 
 func (p *portForwarder) reserve(server *url.URL) {
@@ -117,19 +117,19 @@ func (l *Live) Published() []Published {
 	})
 }
 
-func (p *portForwarder) apply(s *spec.Spec) error {
+func (p *portForwarder) apply(sandboxSpec *spec.Spec) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	defer p.publishServers()
-	for _, route := range s.Routes {
+	for _, route := range sandboxSpec.Routes {
 		p.reserve(route.Upstream)
 	}
-	if err := p.reconcile(s); err != nil {
+	if err := p.reconcile(sandboxSpec); err != nil {
 		return errors.Join(err, p.reconcile(p.wanted))
 	}
-	p.wanted = s
-	p.agentSeen = p.agentSeen || s.Auto == spec.AutoByAgent
-	p.autoEnabled = s.Auto == spec.AutoOn || p.agentSeen && s.Auto != spec.AutoOff
+	p.wanted = sandboxSpec
+	p.agentSeen = p.agentSeen || sandboxSpec.Auto == spec.AutoByAgent
+	p.autoEnabled = sandboxSpec.Auto == spec.AutoOn || p.agentSeen && sandboxSpec.Auto != spec.AutoOff
 	if p.autoEnabled && !p.watching {
 		p.watching = true
 		go p.watchListeners()
@@ -137,24 +137,24 @@ func (p *portForwarder) apply(s *spec.Spec) error {
 	return nil
 }
 
-// reconcile closes the bridges that s does not ask for, and the automatic forwards whose ports s needs. It then opens
-// the missing bridges.
-func (p *portForwarder) reconcile(s *spec.Spec) error {
+// reconcile closes the bridges that the Spec does not ask for, and the automatic forwards whose ports it needs. It then
+// opens the missing bridges.
+func (p *portForwarder) reconcile(sandboxSpec *spec.Spec) error {
 	for port, bridge := range p.hostPorts {
-		if !slices.Contains(s.HostPorts, port) {
+		if !slices.Contains(sandboxSpec.HostPorts, port) {
 			bridge.Close()
 			delete(p.hostPorts, port)
 		}
 	}
 	for f, bridge := range p.forwards {
-		inTheWay := f.Auto && !p.mayAutoForward(s, f.Host)
-		unwanted := !f.Auto && !slices.Contains(s.Forwards, f.Forward)
+		inTheWay := f.Auto && !p.mayAutoForward(sandboxSpec, f.Host)
+		unwanted := !f.Auto && !slices.Contains(sandboxSpec.Forwards, f.Forward)
 		if inTheWay || unwanted {
 			bridge.Close()
 			delete(p.forwards, f)
 		}
 	}
-	for _, port := range s.HostPorts {
+	for _, port := range sandboxSpec.HostPorts {
 		if p.hostPorts[port] == nil {
 			bridge, err := p.gateway.HostPort(p.ctx, p.in.client, port)
 			if err != nil {
@@ -163,7 +163,7 @@ func (p *portForwarder) reconcile(s *spec.Spec) error {
 			p.hostPorts[port] = bridge
 		}
 	}
-	for _, f := range s.Forwards {
+	for _, f := range sandboxSpec.Forwards {
 		if err := p.publish(Published{Forward: f}); err != nil {
 			return err
 		}
@@ -222,11 +222,11 @@ func (p *portForwarder) publishServers() {
 		return !p.autoEnabled || slices.ContainsFunc(p.wanted.Forwards, func(f spec.Forward) bool { return f.Guest == port })
 	})
 	room := maxAutoForwards
-	for f, bridge := range p.forwards {
-		if !f.Auto {
+	for forward, bridge := range p.forwards {
+		if !forward.Auto {
 			continue
 		}
-		i := slices.Index(waiting, f.Guest)
+		i := slices.Index(waiting, forward.Guest)
 		switch {
 		case i >= 0:
 			waiting = slices.Delete(waiting, i, i+1)
@@ -235,10 +235,10 @@ func (p *portForwarder) publishServers() {
 			// The open connections stay, because a server may stop listening and still serve the clients that it has
 			// accepted.
 			bridge.StopAccepting()
-			delete(p.forwards, f)
+			delete(p.forwards, forward)
 		default:
 			bridge.Close()
-			delete(p.forwards, f)
+			delete(p.forwards, forward)
 		}
 	}
 	if len(waiting) > room && !p.warnedFull {

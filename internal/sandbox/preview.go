@@ -28,17 +28,17 @@ func (o Options) Preview(ctx context.Context) ([]layout.Mount, error) {
 	if in.authority, err = ca.Open(filepath.Join(dir, ca.DirName)); err != nil {
 		return nil, err
 	}
-	p, err := in.makePlan(ctx, func(ctx context.Context) (w workspacePlan, _ error) {
+	prepared, err := in.makePlan(ctx, func(ctx context.Context) (work workspacePlan, _ error) {
 		trees := []string{o.Spec.Workspace}
 		if o.Spec.Guards.Git != spec.GitHidden {
 			trees = slices.Concat(trees, o.Spec.GitDirs)
 		}
 		for _, tree := range trees {
-			w.mounts = append(w.mounts, layout.Mount{Kind: layout.Bind, Source: tree, Target: tree, Writable: o.Spec.Level != spec.Strict})
+			work.mounts = append(work.mounts, layout.Mount{Kind: layout.Bind, Source: tree, Target: tree, Writable: o.Spec.Level != spec.Strict})
 		}
 		files, _, _ := git.SandboxConfig(ctx, o.Host, o.Spec, dir)
-		w.mounts = append(w.mounts, files...)
-		return w, nil
+		work.mounts = append(work.mounts, files...)
+		return work, nil
 	})
-	return p.mounts, err
+	return prepared.mounts, err
 }

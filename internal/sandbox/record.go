@@ -64,25 +64,25 @@ func writeRecord(w io.Writer, held recoveryInfo) error {
 // readRecord reads a record of this release or an earlier one. Its errors are worded to follow a file name, as in "FILE
 // is damaged".
 func readRecord(from io.Reader) (recoveryInfo, error) {
-	var r record
-	if err := gob.NewDecoder(from).Decode(&r); err != nil {
+	var rec record
+	if err := gob.NewDecoder(from).Decode(&rec); err != nil {
 		return recoveryInfo{}, errDamaged
 	}
-	if r.Version > recordVersion {
+	if rec.Version > recordVersion {
 		// The wall and the handle are enough for the user to discard the pod or container.
-		return recoveryInfo{Wall: spec.Wall(r.Wall), Handle: r.Handle}, store.ErrNewer
+		return recoveryInfo{Wall: spec.Wall(rec.Wall), Handle: rec.Handle}, store.ErrNewer
 	}
-	return r.info(), nil
+	return rec.info(), nil
 }
 
 // recordOf converts to the stored form.
 func recordOf(held recoveryInfo) record {
 	w, g := held.Workspace, held.Workspace.Guards
-	r := record{Version: recordVersion, Wall: string(held.Wall), Handle: held.Handle, Workspace: recordWorkspace{
+	rec := record{Version: recordVersion, Wall: string(held.Wall), Handle: held.Handle, Workspace: recordWorkspace{
 		Root: w.Root, Dir: w.Dir, GitDirs: w.GitDirs,
 		Guards: recordGuards{Protect: g.Protect, Mask: g.Mask, Expose: g.Expose, Git: string(g.Git)},
 	}}
-	r.VolumePlace, r.VolumeName = held.Volume.Place, held.Volume.Name
+	rec.VolumePlace, rec.VolumeName = held.Volume.Place, held.Volume.Name
 	for _, t := range held.Trees {
 		tree := recordTree{
 			Source: t.Source, Dir: t.Dir, Ignores: t.Ignores,
@@ -91,9 +91,9 @@ func recordOf(held recoveryInfo) record {
 		for _, c := range t.Covers {
 			tree.Covers = append(tree.Covers, recordCover{Path: c.Path, Guard: string(c.Guard)})
 		}
-		r.Trees = append(r.Trees, tree)
+		rec.Trees = append(rec.Trees, tree)
 	}
-	return r
+	return rec
 }
 
 // info converts from the stored form.
@@ -104,15 +104,15 @@ func (r record) info() recoveryInfo {
 		Guards: spec.Guards{Protect: g.Protect, Mask: g.Mask, Expose: g.Expose, Git: spec.GitMode(g.Git)},
 	}}
 	held.Volume = wall.Volume{Place: r.VolumePlace, Name: r.VolumeName}
-	for _, t := range r.Trees {
+	for _, stored := range r.Trees {
 		tree := replica.Tree{
-			Source: t.Source, Dir: t.Dir, Ignores: t.Ignores,
-			IsFile: t.IsFile, Writable: t.Writable, Project: t.Project, Git: t.Git,
+			Source: stored.Source, Dir: stored.Dir, Ignores: stored.Ignores,
+			IsFile: stored.IsFile, Writable: stored.Writable, Project: stored.Project, Git: stored.Git,
 		}
-		if t.CarriesIgnored {
+		if stored.CarriesIgnored {
 			tree.Carries = replica.NoBuilds
 		}
-		for _, c := range t.Covers {
+		for _, c := range stored.Covers {
 			tree.Covers = append(tree.Covers, layout.Cover{Path: c.Path, Guard: layout.Guard(c.Guard)})
 		}
 		held.Trees = append(held.Trees, tree)

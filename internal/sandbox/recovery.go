@@ -74,26 +74,26 @@ func newRecoveryDir(path string, held recoveryInfo) (*recoveryDir, error) {
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return nil, err
 	}
-	l, err := lockRecoveryDir(path)
+	recovery, err := lockRecoveryDir(path)
 	if err != nil {
 		return nil, err
 	}
-	if err := l.write(held); err != nil {
-		return nil, errors.Join(err, l.remove())
+	if err := recovery.write(held); err != nil {
+		return nil, errors.Join(err, recovery.remove())
 	}
-	return l, nil
+	return recovery, nil
 }
 
 // write replaces the record, on disk and in memory.
-func (l *recoveryDir) write(held recoveryInfo) error {
+func (d *recoveryDir) write(held recoveryInfo) error {
 	var data bytes.Buffer
 	if err := writeRecord(&data, held); err != nil {
 		return err
 	}
-	if safefs.WriteCache(filepath.Join(l.path, recordFile), data.Bytes()) != nil {
-		return fmt.Errorf("cannot write in %s", l.path)
+	if safefs.WriteCache(filepath.Join(d.path, recordFile), data.Bytes()) != nil {
+		return fmt.Errorf("cannot write in %s", d.path)
 	}
-	l.recoveryInfo = held
+	d.recoveryInfo = held
 	return nil
 }
 
@@ -108,16 +108,16 @@ func unlockedRecoveryDirs(box store.Sandbox, dir string) iter.Seq[*recoveryDir] 
 			if !hasRecordFile(path) {
 				continue
 			}
-			l, err := lockRecoveryDir(path)
+			recovery, err := lockRecoveryDir(path)
 			if err != nil {
 				continue
 			}
 			if !hasRecordFile(path) {
 				// The previous holder of the lock has just moved the directory.
-				l.release()
+				recovery.release()
 				continue
 			}
-			if !yield(l) {
+			if !yield(recovery) {
 				return
 			}
 		}
@@ -130,13 +130,13 @@ func hasRecordFile(path string) bool {
 }
 
 // read loads the record from disk.
-func (l *recoveryDir) read() error {
-	f, err := os.Open(filepath.Join(l.path, recordFile))
+func (d *recoveryDir) read() error {
+	f, err := os.Open(filepath.Join(d.path, recordFile))
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	l.recoveryInfo, err = readRecord(f)
+	d.recoveryInfo, err = readRecord(f)
 	if err != nil {
 		return fmt.Errorf("%s %w", f.Name(), err)
 	}
@@ -148,45 +148,45 @@ func (l *recoveryDir) read() error {
 // mistake for new ones.
 const unfilledFile = "unfilled"
 
-func (l *recoveryDir) isUnfilled() bool {
-	_, err := os.Lstat(filepath.Join(l.path, unfilledFile))
+func (d *recoveryDir) isUnfilled() bool {
+	_, err := os.Lstat(filepath.Join(d.path, unfilledFile))
 	return err == nil
 }
 
-func (l *recoveryDir) markUnfilled() error {
-	return os.WriteFile(filepath.Join(l.path, unfilledFile), nil, 0o600)
+func (d *recoveryDir) markUnfilled() error {
+	return os.WriteFile(filepath.Join(d.path, unfilledFile), nil, 0o600)
 }
 
-func (l *recoveryDir) markFilled() error { return os.RemoveAll(filepath.Join(l.path, unfilledFile)) }
+func (d *recoveryDir) markFilled() error { return os.RemoveAll(filepath.Join(d.path, unfilledFile)) }
 
 // release unlocks the directory and leaves it in place.
-func (l *recoveryDir) release() { l.lock.Release() }
+func (d *recoveryDir) release() { d.lock.Release() }
 
 // remove deletes the directory and releases its lock.
-func (l *recoveryDir) remove() error {
-	defer l.release()
-	return os.RemoveAll(l.path)
+func (d *recoveryDir) remove() error {
+	defer d.release()
+	return os.RemoveAll(d.path)
 }
 
 // moveTo renames the directory, which stays locked.
-func (l *recoveryDir) moveTo(path string) error {
+func (d *recoveryDir) moveTo(path string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	if err := os.Rename(l.path, path); err != nil {
+	if err := os.Rename(d.path, path); err != nil {
 		return err
 	}
-	l.path = path
+	d.path = path
 	return nil
 }
 
 // finish is called once all work has been synced back. It moves the directory of a volume to volumesDir for the next
 // start, and removes any other. It releases the lock.
-func (l *recoveryDir) finish() error {
-	if l.Volume.Name == "" {
-		return l.remove()
+func (d *recoveryDir) finish() error {
+	if d.Volume.Name == "" {
+		return d.remove()
 	}
-	defer l.release()
-	boxDir := filepath.Dir(filepath.Dir(l.path))
-	return l.moveTo(filepath.Join(boxDir, volumesDir, l.Volume.Name))
+	defer d.release()
+	boxDir := filepath.Dir(filepath.Dir(d.path))
+	return d.moveTo(filepath.Join(boxDir, volumesDir, d.Volume.Name))
 }

@@ -59,25 +59,25 @@ type replicator struct {
 // newReplicator creates the instance's replicator, and arranges for stop to close it. dir is a directory of the guest,
 // and stateDir is where the host records what has been synced.
 func (in *instance) newReplicator(dir, stateDir string, trees []replica.Tree) *replicator {
-	c := &replicator{Replica: replica.New(stateDir, trees), client: in.client, dir: dir, lastSyncStart: map[replica.Mode]time.Time{}}
-	c.background, c.stopBackground = context.WithCancel(context.Background())
-	in.replicator = c
+	copier := &replicator{Replica: replica.New(stateDir, trees), client: in.client, dir: dir, lastSyncStart: map[replica.Mode]time.Time{}}
+	copier.background, copier.stopBackground = context.WithCancel(context.Background())
+	in.replicator = copier
 	in.cleanups = append(in.cleanups, func() error {
-		c.stopBackground()
-		c.Close()
+		copier.stopBackground()
+		copier.Close()
 		return nil
 	})
-	return c
+	return copier
 }
 
 // sync runs one sync in the given direction. It does nothing if an equivalent sync began after this call was made, or
 // if the final sync has run. A sync that does not send is the final one.
-func (c *replicator) sync(ctx context.Context, way replica.Mode) (replica.Report, error) {
+func (c *replicator) sync(ctx context.Context, mode replica.Mode) (replica.Report, error) {
 	requested := time.Now()
 	c.syncing.Lock()
 	defer c.syncing.Unlock()
-	final := way&replica.Send == 0
-	alreadyDone := c.lastSyncStart[way].After(requested) || c.lastSyncStart[replica.Both].After(requested)
+	final := mode&replica.Send == 0
+	alreadyDone := c.lastSyncStart[mode].After(requested) || c.lastSyncStart[replica.Both].After(requested)
 	if c.closed || alreadyDone && !final {
 		return replica.Report{}, nil
 	}
@@ -95,13 +95,13 @@ func (c *replicator) sync(ctx context.Context, way replica.Mode) (replica.Report
 	if err != nil {
 		return replica.Report{}, err
 	}
-	report, err := c.Sync(ctx, stream, way)
+	report, err := c.Sync(ctx, stream, mode)
 	c.addNotes(report.Notes...)
 	if err != nil {
 		return report, fmt.Errorf("syncing with the sandbox: %w", err)
 	}
 	if report.Left == 0 {
-		c.lastSyncStart[way] = began
+		c.lastSyncStart[mode] = began
 	}
 	return report, nil
 }
@@ -189,11 +189,11 @@ func (c *replicator) finalSync() error {
 		c.forbidSyncs()
 		return nil
 	}
-	way := replica.Bring
+	mode := replica.Bring
 	if c.persistent {
-		way |= replica.SaveListings
+		mode |= replica.SaveListings
 	}
-	return errIfIncomplete(c.sync(context.Background(), way))
+	return errIfIncomplete(c.sync(context.Background(), mode))
 }
 
 // forbidSyncs waits for a running sync to end, and prevents any further one.
@@ -206,18 +206,18 @@ func (c *replicator) forbidSyncs() {
 // closeReplicator runs the final sync, once no process is left. After an error, a remote sandbox still holds work and
 // must not be destroyed.
 func (in *instance) closeReplicator() error {
-	c := in.replicator
+	copier := in.replicator
 	if in.asleep.Load() {
 		return nil
 	}
-	if c.remote == nil {
-		return c.finalSync()
+	if copier.remote == nil {
+		return copier.finalSync()
 	}
-	if err := c.finalSync(); err != nil {
-		c.recovery.release()
+	if err := copier.finalSync(); err != nil {
+		copier.recovery.release()
 		return err
 	}
-	return c.recovery.finish()
+	return copier.recovery.finish()
 }
 
 // errIfIncomplete returns the error of a sync, or a new error if the sync has left work in the sandbox.

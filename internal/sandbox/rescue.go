@@ -19,10 +19,10 @@ import (
 )
 
 // errStrandedWork reports work that is still on another machine, and says how to fetch or discard it.
-func errStrandedWork(id store.ID, l *recoveryDir, cause error) error {
+func errStrandedWork(id store.ID, recovery *recoveryDir, cause error) error {
 	where, when := "on the other machine", " before it ends by itself"
-	if l.Volume.Name != "" {
-		where, when = "in the volume "+l.Volume.Name, ""
+	if recovery.Volume.Name != "" {
+		where, when = "in the volume "+recovery.Volume.Name, ""
 	}
 	return msg.WithHint(fmt.Errorf("work in %s has not come back, so it is left %s: %w", id, where, cause),
 		fmt.Sprintf("fetch it with paddock sync %s%s, or give it up with paddock down --force %[1]s", id, when))
@@ -30,59 +30,59 @@ func errStrandedWork(id store.ID, l *recoveryDir, cause error) error {
 
 // Rescue fetches the work from each remote pod or container of a sandbox whose supervisor is gone, and then removes the
 // pod or container. With force, it does so even if the work cannot be fetched. found reports whether there was anything
-// to rescue. Only Host, Store, Box and Notify of o are used.
-func Rescue(ctx context.Context, o Options, force bool) (found bool, err error) {
-	for l := range unlockedRecoveryDirs(o.Box, pendingDir) {
+// to rescue. Only Host, Store, Box and Notify of opts are used.
+func Rescue(ctx context.Context, opts Options, force bool) (found bool, err error) {
+	for recovery := range unlockedRecoveryDirs(opts.Box, pendingDir) {
 		found = true
-		fetchErr := o.readAndFetch(ctx, l)
+		fetchErr := opts.readAndFetch(ctx, recovery)
 		switch {
 		case errors.Is(fetchErr, wall.ErrGone):
-			o.Notify(msg.Escape(fetchErr.Error()) + ", and with it what changed there after the last sync")
+			opts.Notify(msg.Escape(fetchErr.Error()) + ", and with it what changed there after the last sync")
 		case fetchErr != nil && force:
-			o.Notify("giving up the work that has not come back: " + msg.Escape(fetchErr.Error()))
+			opts.Notify("giving up the work that has not come back: " + msg.Escape(fetchErr.Error()))
 		case fetchErr != nil:
-			l.release()
-			err = errStrandedWork(o.Box.ID, l, fetchErr)
+			recovery.release()
+			err = errStrandedWork(opts.Box.ID, recovery, fetchErr)
 			continue
 		}
-		if fetchErr != nil && l.Volume.Name != "" {
+		if fetchErr != nil && recovery.Volume.Name != "" {
 			// The volume is removed, so that the abandoned work does not reappear at the next start.
-			if err := o.removeVolume(ctx, l); err != nil {
-				o.Notify("warning: " + msg.Escape(err.Error()))
+			if err := opts.removeVolume(ctx, recovery); err != nil {
+				opts.Notify("warning: " + msg.Escape(err.Error()))
 			}
-			err = cmp.Or(err, l.remove())
+			err = cmp.Or(err, recovery.remove())
 			continue
 		}
-		if keeper, ok := walls()[l.Wall].(wall.Recoverer); ok {
-			if err := keeper.Discard(ctx, o.hostFor(l), l.Handle); err != nil {
-				o.Notify("warning: the sandbox is left to end by itself: " + msg.Escape(err.Error()))
+		if keeper, ok := walls()[recovery.Wall].(wall.Recoverer); ok {
+			if err := keeper.Discard(ctx, opts.hostFor(recovery), recovery.Handle); err != nil {
+				opts.Notify("warning: the sandbox is left to end by itself: " + msg.Escape(err.Error()))
 			}
 		}
-		err = cmp.Or(err, l.finish())
+		err = cmp.Or(err, recovery.finish())
 	}
 	return found, err
 }
 
-// readAndFetch loads the record of l, and fetches the work that it describes, if there can be any.
-func (o Options) readAndFetch(ctx context.Context, l *recoveryDir) error {
-	if err := l.read(); err != nil {
+// readAndFetch loads the record of recovery, and fetches the work that it describes, if there can be any.
+func (o Options) readAndFetch(ctx context.Context, recovery *recoveryDir) error {
+	if err := recovery.read(); err != nil {
 		return err
 	}
-	keeper, ok := walls()[l.Wall].(wall.Recoverer)
+	keeper, ok := walls()[recovery.Wall].(wall.Recoverer)
 	if !ok {
-		return fmt.Errorf("this paddock has no %s wall", msg.Escape(string(l.Wall)))
+		return fmt.Errorf("this paddock has no %s wall", msg.Escape(string(recovery.Wall)))
 	}
-	if l.isUnfilled() {
+	if recovery.isUnfilled() {
 		return nil
 	}
-	return o.fetchWork(ctx, keeper, l)
+	return o.fetchWork(ctx, keeper, recovery)
 }
 
-// hostFor returns a Host that distrusts every directory to which the sandbox of l could write.
-func (o Options) hostFor(l *recoveryDir) host.Host {
+// hostFor returns a Host that distrusts every directory to which the sandbox of recovery could write.
+func (o Options) hostFor(recovery *recoveryDir) host.Host {
 	h := o.Host
 	h.Untrusted = append(slices.Clone(h.Untrusted), o.Store.State)
-	for _, t := range l.Trees {
+	for _, t := range recovery.Trees {
 		if t.Writable {
 			h.Untrusted = append(h.Untrusted, t.Source)
 		}
@@ -92,13 +92,13 @@ func (o Options) hostFor(l *recoveryDir) host.Host {
 
 // fetchWork syncs the remote work into a copy of the workspace. From there the gate lands it, under the guards that the
 // sandbox ran with.
-func (o Options) fetchWork(ctx context.Context, keeper wall.Recoverer, l *recoveryDir) error {
-	o.Host = o.hostFor(l)
-	checkpoints, err := checkpoint.Open(o.Host, o.Store, l.Workspace)
+func (o Options) fetchWork(ctx context.Context, keeper wall.Recoverer, recovery *recoveryDir) error {
+	o.Host = o.hostFor(recovery)
+	checkpoints, err := checkpoint.Open(o.Host, o.Store, recovery.Workspace)
 	if err != nil {
 		return err
 	}
-	stream, err := keeper.Reopen(ctx, o.Host, l.Handle)
+	stream, err := keeper.Reopen(ctx, o.Host, recovery.Handle)
 	if err != nil {
 		return err
 	}
@@ -109,10 +109,10 @@ func (o Options) fetchWork(ctx context.Context, keeper wall.Recoverer, l *recove
 	defer endChanges()
 	options := gate.Options{
 		Host: o.Host, Store: o.Store, Box: o.Box, History: recorder, SandboxFlag: " -s " + o.Box.ID.String(),
-		Root: l.Workspace.Root, GitDirs: l.Workspace.GitDirs, Guards: l.Workspace.Guards, Wall: string(l.Wall),
+		Root: recovery.Workspace.Root, GitDirs: recovery.Workspace.GitDirs, Guards: recovery.Workspace.Guards, Wall: string(recovery.Wall),
 	}
 	bring := func(dirs map[string]string) error {
-		r := l.replicaInto(dirs)
+		r := recovery.replicaInto(dirs)
 		defer r.Close()
 		report, err := r.Sync(ctx, stream, replica.Bring)
 		o.notifyAll(report.Notes...)
@@ -122,8 +122,8 @@ func (o Options) fetchWork(ctx context.Context, keeper wall.Recoverer, l *recove
 		return errIfIncomplete(report, err)
 	}
 	var lines []string
-	if l.usesGateCopy() {
-		lines, err = gate.Fill(ctx, options, l.path, bring)
+	if recovery.usesGateCopy() {
+		lines, err = gate.Fill(ctx, options, recovery.path, bring)
 	} else {
 		lines, err = gate.FillFresh(ctx, options, bring)
 	}
@@ -133,21 +133,22 @@ func (o Options) fetchWork(ctx context.Context, keeper wall.Recoverer, l *recove
 
 // replicaInto returns the host's side of a rescue's sync. dirs maps the workspace and each git directory to the copy
 // that is written in its place. Those without an entry are not synced.
-func (l *recoveryDir) replicaInto(dirs map[string]string) *replica.Replica {
+func (d *recoveryDir) replicaInto(dirs map[string]string) *replica.Replica {
 	var trees []replica.Tree
-	for _, t := range l.Trees {
+	for _, t := range d.Trees {
 		t.Dir = dirs[t.Source]
 		gated := t.Project || t.Git
 		if t.Dir != "" || !gated {
 			trees = append(trees, t)
 		}
 	}
-	r := replica.New(l.path, trees)
-	if !l.usesGateCopy() {
+	r := replica.New(d.path, trees)
+	if !d.usesGateCopy() {
 		// A sandbox with a record of version 1 has empty files in place of secrets, where the gate's copy has
 		// stand-ins.
-		guards := rules.New(l.Workspace.Guards, rules.Found{})
-		r.Secret = func(path string) bool { return guards.Secret(path, false) != secrets.None }
+		guards := rules.New(d.Workspace.Guards, rules.Found{})
+		const isDir = false
+		r.Secret = func(path string) bool { return guards.Secret(path, isDir) != secrets.None }
 	}
 	return r
 }
@@ -156,7 +157,8 @@ func (l *recoveryDir) replicaInto(dirs map[string]string) *replica.Replica {
 // notices.
 func (o Options) TryRescue(ctx context.Context) (notices []string) {
 	o.Notify = func(line string) { notices = append(notices, line) }
-	if _, err := Rescue(ctx, o, false); err != nil {
+	const force = false
+	if _, err := Rescue(ctx, o, force); err != nil {
 		notices = append(notices, "warning: "+msg.Escape(err.Error())+"\n  "+msg.Hint(err))
 	}
 	return notices

@@ -15,39 +15,39 @@ import (
 )
 
 // Run starts a sandbox for one command, runs the command, and returns its exit status. No process outlives the call.
-func Run(ctx context.Context, o Options, streams console.Streams) (int, error) {
-	hold, err := o.Box.LockForRun()
+func Run(ctx context.Context, opts Options, streams console.Streams) (int, error) {
+	hold, err := opts.Box.LockForRun()
 	if err != nil {
 		return 0, err
 	}
 	defer hold.Close()
-	o.Abort = cmp.Or(o.Abort, context.Background())
-	status, err := runAtLevel(ctx, &o, streams)
+	opts.Abort = cmp.Or(opts.Abort, context.Background())
+	status, err := runAtLevel(ctx, &opts, streams)
 	if err == nil || errors.Is(err, ErrTimeout) || errors.Is(err, protocol.ErrLost) {
-		o.notifyAll(o.Review.Summary(ctx)...)
+		opts.notifyAll(opts.Review.Summary(ctx)...)
 	}
 	return status, err
 }
 
 // runAtLevel runs the command behind a wall. It runs it without one at level none, or if no wall is available and the
 // Spec allows best effort.
-func runAtLevel(ctx context.Context, o *Options, streams console.Streams) (int, error) {
+func runAtLevel(ctx context.Context, opts *Options, streams console.Streams) (int, error) {
 	var wallErr error
-	if o.Spec.Level != spec.None {
-		status, err := runWalled(ctx, o, streams)
-		fallBack := o.Spec.BestEffort && errors.Is(err, wall.ErrUnavailable)
+	if opts.Spec.Level != spec.None {
+		status, err := runWalled(ctx, opts, streams)
+		fallBack := opts.Spec.BestEffort && errors.Is(err, wall.ErrUnavailable)
 		if !fallBack {
 			return status, err
 		}
 		wallErr = err
 	}
-	if err := o.WarnNoWall(wallErr); err != nil {
+	if err := opts.WarnNoWall(wallErr); err != nil {
 		return 0, err
 	}
-	if err := o.takeCheckpointUnwalled(ctx); err != nil {
+	if err := opts.takeCheckpointUnwalled(ctx); err != nil {
 		return 0, err
 	}
-	return runUnwalled(ctx, *o, streams)
+	return runUnwalled(ctx, *opts, streams)
 }
 
 // WarnNoWall warns the user that commands will run without a wall. It returns an error instead if the Spec asks for
@@ -70,29 +70,29 @@ func (o Options) WarnNoWall(cause error) error {
 }
 
 // runWalled starts an instance, runs the command in it, and stops it.
-func runWalled(ctx context.Context, o *Options, streams console.Streams) (status int, err error) {
+func runWalled(ctx context.Context, opts *Options, streams console.Streams) (status int, err error) {
 	user, err := console.Open(streams)
 	if err != nil {
 		return 0, err
 	}
 	var agents []agent.Profile
-	if o.Agent != nil {
-		agents = []agent.Profile{*o.Agent}
+	if opts.Agent != nil {
+		agents = []agent.Profile{*opts.Agent}
 	}
-	in, err := startBehindFirstWall(ctx, *o, func(o Options) *instance {
+	in, err := startBehindFirstWall(ctx, *opts, func(o Options) *instance {
 		return &instance{Options: o, agents: agents, onTerminal: user.HasTerminal()}
 	})
 	if err == nil {
-		err = in.takeCheckpoint(ctx, o)
+		err = in.takeCheckpoint(ctx, opts)
 	}
 	if err == nil {
 		// The returned function is not needed, because stopping the instance closes the recorder.
-		in.beginChanges(o.LazyCheckpointTitle())
+		in.beginChanges(opts.LazyCheckpointTitle())
 		status, err = in.run(ctx, user)
 	}
 	err = cmp.Or(err, in.stop(0), user.Close())
 	for _, report := range in.reports {
-		o.Notify(report)
+		opts.Notify(report)
 	}
 	return status, err
 }

@@ -37,11 +37,11 @@ type secretBinding struct {
 	source *login.Source
 }
 
-// bindSecrets returns held with the secrets of the user o added.
-func (in *instance) bindSecrets(ctx context.Context, held []secretBinding, o Options) ([]secretBinding, error) {
+// bindSecrets returns held with the secrets that opts asks for added.
+func (in *instance) bindSecrets(ctx context.Context, held []secretBinding, opts Options) ([]secretBinding, error) {
 	var more []secretBinding
-	for _, s := range o.Spec.Secrets {
-		if s.Grant != nil {
+	for _, declared := range opts.Spec.Secrets {
+		if declared.Grant != nil {
 			continue // See addGitHubLogins.
 		}
 		var (
@@ -49,27 +49,27 @@ func (in *instance) bindSecrets(ctx context.Context, held []secretBinding, o Opt
 			value  string
 			err    error
 		)
-		if s.Login != (spec.Login{}) {
-			source, value, err = in.openLogin(ctx, s.Login, slices.Concat(held, more))
+		if declared.Login != (spec.Login{}) {
+			source, value, err = in.openLogin(ctx, declared.Login, slices.Concat(held, more))
 		} else {
-			value, err = in.secretValue(ctx, s, o, slices.Concat(held, more))
+			value, err = in.secretValue(ctx, declared, opts, slices.Concat(held, more))
 		}
 		if err != nil {
-			return nil, fmt.Errorf("the secret %s: %w", s.Name, err)
+			return nil, fmt.Errorf("the secret %s: %w", declared.Name, err)
 		}
 		in.log.Redact(value)
-		for _, host := range s.Hosts {
-			b := secretBinding{name: s.Name, host: host, value: value, command: s.Command, shared: s.Shared, only: s.Only}
-			b.login, b.source = s.Login, source
-			b.prefix = cmp.Or(s.Prefix, secret.PublicPrefix(value))
-			if i := slices.IndexFunc(held, b.replaces); i >= 0 {
-				b.formerPrefix = held[i].formerPrefix
-				if held[i].prefix != b.prefix {
-					b.formerPrefix = held[i].prefix
+		for _, host := range declared.Hosts {
+			binding := secretBinding{name: declared.Name, host: host, value: value, command: declared.Command, shared: declared.Shared, only: declared.Only}
+			binding.login, binding.source = declared.Login, source
+			binding.prefix = cmp.Or(declared.Prefix, secret.PublicPrefix(value))
+			if i := slices.IndexFunc(held, binding.replaces); i >= 0 {
+				binding.formerPrefix = held[i].formerPrefix
+				if held[i].prefix != binding.prefix {
+					binding.formerPrefix = held[i].prefix
 				}
 			}
-			b.shared = b.shared || slices.ContainsFunc(more, func(other secretBinding) bool { return other.shared && b.replaces(other) })
-			more = append(more, b)
+			binding.shared = binding.shared || slices.ContainsFunc(more, func(other secretBinding) bool { return other.shared && binding.replaces(other) })
+			more = append(more, binding)
 		}
 	}
 	return upsert(held, more, secretBinding.replaces), nil
@@ -83,43 +83,43 @@ func (b secretBinding) replaces(other secretBinding) bool {
 // secretValue finds the value of a secret. A value that the calling program supplied wins. Next comes the secret's
 // command, which is not run again if known has its result. Otherwise the value comes from the environment, the stored
 // keys or a dotenv file, in that order.
-func (in *instance) secretValue(ctx context.Context, s spec.Secret, o Options, known []secretBinding) (string, error) {
-	if value := o.Host.GivenFor(s.Name, s.Hosts); value != "" {
+func (in *instance) secretValue(ctx context.Context, declared spec.Secret, opts Options, known []secretBinding) (string, error) {
+	if value := opts.Host.GivenFor(declared.Name, declared.Hosts); value != "" {
 		return value, nil
 	}
-	if s.Command != "" {
-		if i := slices.IndexFunc(known, func(b secretBinding) bool { return b.name == s.Name && b.command == s.Command }); i >= 0 {
+	if declared.Command != "" {
+		if i := slices.IndexFunc(known, func(b secretBinding) bool { return b.name == declared.Name && b.command == declared.Command }); i >= 0 {
 			return known[i].value, nil
 		}
-		return in.runSecretCommand(ctx, s.Command)
+		return in.runSecretCommand(ctx, declared.Command)
 	}
-	if s.Lookup != nil {
-		return s.Lookup(), nil
+	if declared.Lookup != nil {
+		return declared.Lookup(), nil
 	}
-	if value := o.Host.Getenv(s.From); value != "" {
+	if value := opts.Host.Getenv(declared.From); value != "" {
 		return value, nil
 	}
 	keys, err := in.Store.Keys()
-	return cmp.Or(keys[s.From], config.DotenvValue(s)), err
+	return cmp.Or(keys[declared.From], config.DotenvValue(declared)), err
 }
 
 // gatewaySecrets converts bindings for the gateway. The first match wins, so the newest comes first, and a stand-in with
 // a prefix comes before the bare one that it contains. The bare one is what a dotenv file shows inside.
 func (in *instance) gatewaySecrets(held []secretBinding) []gateway.Secret {
 	var prefixed, bare []gateway.Secret
-	for _, b := range slices.Backward(held) {
-		s := gateway.Secret{Name: b.name, StandIn: in.Box.StandIn(b.name), Value: b.value, Hosts: []string{b.host}, Shared: b.shared, Only: b.only}
-		if b.command != "" {
-			s.Renew = func(ctx context.Context) (string, error) { return in.runSecretCommand(ctx, b.command) }
+	for _, binding := range slices.Backward(held) {
+		entry := gateway.Secret{Name: binding.name, StandIn: in.Box.StandIn(binding.name), Value: binding.value, Hosts: []string{binding.host}, Shared: binding.shared, Only: binding.only}
+		if binding.command != "" {
+			entry.Renew = func(ctx context.Context) (string, error) { return in.runSecretCommand(ctx, binding.command) }
 		}
-		if b.source != nil {
-			s.Lookup = lookupIn(b)
+		if binding.source != nil {
+			entry.Lookup = lookupIn(binding)
 		}
-		bare = append(bare, s)
-		for _, prefix := range []string{b.prefix, b.formerPrefix} {
+		bare = append(bare, entry)
+		for _, prefix := range []string{binding.prefix, binding.formerPrefix} {
 			if prefix != "" {
-				s.StandIn = prefix + in.Box.StandIn(b.name)
-				prefixed = append(prefixed, s)
+				entry.StandIn = prefix + in.Box.StandIn(binding.name)
+				prefixed = append(prefixed, entry)
 			}
 		}
 	}

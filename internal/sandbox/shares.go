@@ -31,24 +31,24 @@ func shareMounts(s *spec.Spec, withheld agent.Withheld) ([]layout.Mount, error) 
 }
 
 // checkShare returns an error if a share would bypass the gate or one of the guards.
-func checkShare(s *spec.Spec, share spec.Share, withheld agent.Withheld) error {
+func checkShare(sandboxSpec *spec.Spec, share spec.Share, withheld agent.Withheld) error {
 	overlaps := func(path, what string) error {
 		return msg.WithHint(fmt.Errorf("the share %s overlaps %s, which is %s", share.Host, path, what), "share a directory that does not hold it")
 	}
-	for _, gated := range append([]string{s.Workspace}, s.GitDirs...) {
+	for _, gated := range append([]string{sandboxSpec.Workspace}, sandboxSpec.GitDirs...) {
 		// If the directory is shared at its own path, the gate's copy is mounted on top of the share. At any other path
 		// the share would bypass the gate.
 		sharedElsewhere := gated == share.Host && share.Guest != gated
-		insideGitDir := gated != s.Workspace && gated != share.Host && host.Within(gated, share.Host)
+		insideGitDir := gated != sandboxSpec.Workspace && gated != share.Host && host.Within(gated, share.Host)
 		if sharedElsewhere || insideGitDir {
 			return overlaps(gated, "behind the gate")
 		}
 	}
-	rel, inWorkspace := strings.CutPrefix(share.Host, s.Workspace+"/")
+	rel, inWorkspace := strings.CutPrefix(share.Host, sandboxSpec.Workspace+"/")
 	if !inWorkspace {
 		return nil
 	}
-	guards := rules.New(s.Guards, rules.Found{})
+	guards := rules.New(sandboxSpec.Guards, rules.Found{})
 	switch {
 	case slices.ContainsFunc(strings.Split(rel, "/"), rules.IsGitName):
 		return overlaps(share.Host, "git's own")
@@ -57,13 +57,13 @@ func checkShare(s *spec.Spec, share spec.Share, withheld agent.Withheld) error {
 	case share.Writable && guards.ReadOnly(rel):
 		return overlaps(share.Host, `under the guard "protect"`)
 	}
-	for _, pattern := range s.Guards.Mask {
+	for _, pattern := range sandboxSpec.Guards.Mask {
 		if rules.MayMatchBelow(pattern, rel) {
-			return overlaps(filepath.Join(s.Workspace, pattern), `under the guard "mask"`)
+			return overlaps(filepath.Join(sandboxSpec.Workspace, pattern), `under the guard "mask"`)
 		}
 	}
 	for _, secret := range slices.Concat(withheld.Hidden, withheld.Altered) {
-		path := s.Workspace + "/" + secret
+		path := sandboxSpec.Workspace + "/" + secret
 		nested := host.Within(share.Host, path) || host.Within(path, share.Host)
 		if nested && share.Guest != share.Host {
 			return overlaps(path, "kept out as a secret")

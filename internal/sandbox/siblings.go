@@ -39,7 +39,8 @@ func ListSiblingWork(h host.Host, box store.Sandbox) (work []SiblingWork) {
 	}
 	defer home.Close()
 	parent, workspaceName := safefs.Split(rel)
-	dir, err := home.Walk(parent, false)
+	const create = false
+	dir, err := home.Walk(parent, create)
 	if err != nil {
 		return nil
 	}

@@ -37,8 +37,8 @@ func (in *instance) restored() bool { return in.machine() != nil && in.machine()
 // Pause stops every process in the sandbox. A VM is then frozen as a whole, because root inside could have evaded the
 // first step.
 func (l *Live) Pause(ctx context.Context) error {
-	m := l.in.machine()
-	if m == nil {
+	machine := l.in.machine()
+	if machine == nil {
 		return l.in.client.Pause(ctx)
 	}
 	ctx, cancel := context.WithTimeout(ctx, shutdownTimeout)
@@ -46,7 +46,7 @@ func (l *Live) Pause(ctx context.Context) error {
 	if err := l.in.client.Pause(ctx); err != nil {
 		return err
 	}
-	return m.Freeze(true)
+	return machine.Freeze(true)
 }
 
 // Resume undoes Pause.

@@ -137,9 +137,9 @@ func (in *instance) startReplication(ctx context.Context) error {
 // startWall has the wall start the guest, and opens the link to it. A wall that needs the plan calls planned, which
 // waits for it.
 func (in *instance) startWall(ctx context.Context, planned func() (protocol.Setup, error)) (err error) {
-	w, ok := walls()[in.Spec.Wall]
+	chosen, ok := walls()[in.Spec.Wall]
 	if in.Wall != nil {
-		w = in.Wall
+		chosen = in.Wall
 	} else if !ok {
 		return msg.WithHint(fmt.Errorf("the %s wall is not supported by this paddock", in.Spec.Wall), "choose another wall")
 	}
@@ -147,7 +147,7 @@ func (in *instance) startWall(ctx context.Context, planned func() (protocol.Setu
 		Spec: in.Spec, Host: in.Host, Store: in.Store, Box: in.Box, Supervised: in.longLived, Notify: in.Notify,
 		Setup: planned, Volume: in.volume, NewVolume: in.newVolume,
 	}
-	if in.enclosure, err = w.Start(ctx, site); err != nil {
+	if in.enclosure, err = chosen.Start(ctx, site); err != nil {
 		return err
 	}
 	in.client, err = protocol.NewClient(in.enclosure.Link())

@@ -14,22 +14,22 @@ import (
 // they are killed. Every step runs even if an earlier one has failed, and stop also cleans up after a start that got
 // only part of the way.
 func (in *instance) stop(grace time.Duration) error {
-	s := shutdown{in: in}
+	stopping := shutdown{in: in}
 	if in.client == nil {
 		// The start failed before there was a link to a guest, so no command has run.
-		s.landFinalChanges()
+		stopping.landFinalChanges()
 	} else {
-		s.killProcesses(grace)
-		s.syncBack()
-		s.forgetRemoteIfGone()
-		s.runBeforeDestroy()
-		s.destroyVM()
-		s.landFinalChanges()
-		s.releaseEnclosure()
+		stopping.killProcesses(grace)
+		stopping.syncBack()
+		stopping.forgetRemoteIfGone()
+		stopping.runBeforeDestroy()
+		stopping.destroyVM()
+		stopping.landFinalChanges()
+		stopping.releaseEnclosure()
 	}
 	in.cancel()
-	s.runCleanups()
-	return errors.Join(s.errs...)
+	stopping.runCleanups()
+	return errors.Join(stopping.errs...)
 }
 
 // A shutdown carries what the steps of stop have found out to the later steps.

@@ -21,45 +21,45 @@ import (
 
 // runUnwalled runs the command directly on the host, as the user would without paddock. An agent's profile is not
 // applied, because without a wall the agent's own permission prompts are the only protection.
-func runUnwalled(ctx context.Context, o Options, streams console.Streams) (int, error) {
-	j := openAuditLog(o, spec.None)
-	if err := j.log.WaitOpened(); err != nil {
+func runUnwalled(ctx context.Context, opts Options, streams console.Streams) (int, error) {
+	logger := openAuditLog(opts, spec.None)
+	if err := logger.log.WaitOpened(); err != nil {
 		return 0, err
 	}
-	argv := o.Args
+	argv := opts.Args
 	switch {
-	case o.Agent != nil:
-		argv = slices.Concat(o.Spec.Programs, argv)
-	case o.Shell:
-		argv = append([]string{cmp.Or(o.Host.Getenv("SHELL"), "/bin/sh")}, argv...)
+	case opts.Agent != nil:
+		argv = slices.Concat(opts.Spec.Programs, argv)
+	case opts.Shell:
+		argv = append([]string{cmp.Or(opts.Host.Getenv("SHELL"), "/bin/sh")}, argv...)
 	}
-	exited := j.recordCommand(argv, o.Agent)
+	exited := logger.recordCommand(argv, opts.Agent)
 	// The log is flushed now, because a command without a wall can kill paddock.
-	j.log.Flush()
-	status, err := execOnHost(ctx, o, argv, streams)
+	logger.log.Flush()
+	status, err := execOnHost(ctx, opts, argv, streams)
 	exited(status, err)
-	return status, cmp.Or(err, j.closeLog())
+	return status, cmp.Or(err, logger.closeLog())
 }
 
 // execOnHost runs argv as a child process, forwards signals to it, and returns its exit status. After a timeout or an
 // abort, it kills everything that the command started.
-func execOnHost(ctx context.Context, o Options, argv []string, streams console.Streams) (int, error) {
-	if o.Spec.Timeout > 0 {
+func execOnHost(ctx context.Context, opts Options, argv []string, streams console.Streams) (int, error) {
+	if opts.Spec.Timeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, o.Spec.Timeout)
+		ctx, cancel = context.WithTimeout(ctx, opts.Spec.Timeout)
 		defer cancel()
 	}
 	ctx, abort := context.WithCancel(ctx)
 	defer abort()
-	stopWatching := context.AfterFunc(o.Abort, abort)
+	stopWatching := context.AfterFunc(opts.Abort, abort)
 	defer stopWatching()
 	mark := proctree.New()
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	cmd.Dir = o.Spec.Dir
+	cmd.Dir = opts.Spec.Dir
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = streams[0], streams[1], streams[2]
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.WaitDelay = gracePeriod
-	cmd.Env = slices.Concat(o.Host.Environ, environ(o.Spec.Env))
+	cmd.Env = slices.Concat(opts.Host.Environ, environ(opts.Spec.Env))
 
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGHUP)
@@ -88,7 +88,7 @@ func execOnHost(ctx context.Context, o Options, argv []string, streams console.S
 		_ = mark.Kill(0)
 	}
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return 0, errTimedOut(o.Spec.Timeout)
+		return 0, errTimedOut(opts.Spec.Timeout)
 	}
 	if cmd.ProcessState == nil {
 		return 0, err

@@ -25,7 +25,7 @@ const unsyncedFile = "unsynced"
 
 // copyToDisk replicates the gate's copy onto a VM's own disk. It returns setup with the mounts changed to use the
 // replicas.
-func (in *instance) copyToDisk(ctx context.Context, m wall.Machine, setup protocol.Setup) (protocol.Setup, error) {
+func (in *instance) copyToDisk(ctx context.Context, machine wall.Machine, setup protocol.Setup) (protocol.Setup, error) {
 	trees, err := in.treesToCopy(setup.Mounts)
 	if err != nil {
 		return setup, err
@@ -34,20 +34,20 @@ func (in *instance) copyToDisk(ctx context.Context, m wall.Machine, setup protoc
 	for _, i := range slices.Sorted(maps.Keys(trees)) {
 		list = append(list, trees[i])
 	}
-	c := in.newReplicator(m.Copies(), m.DiskRecords(), list)
-	c.persistent = true
-	way := replica.Send | replica.Reset
-	unsynced := filepath.Join(m.DiskRecords(), unsyncedFile)
-	if _, err := os.Lstat(unsynced); err == nil || m.Restored() {
-		way = replica.Both
+	copier := in.newReplicator(machine.Copies(), machine.DiskRecords(), list)
+	copier.persistent = true
+	mode := replica.Send | replica.Reset
+	unsynced := filepath.Join(machine.DiskRecords(), unsyncedFile)
+	if _, err := os.Lstat(unsynced); err == nil || machine.Restored() {
+		mode = replica.Both
 	}
-	if err := in.firstSync(ctx, way); err != nil {
+	if err := in.firstSync(ctx, mode); err != nil {
 		return setup, err
 	}
-	c.used = way == replica.Both
+	copier.used = mode == replica.Both
 	setup.Mounts = slices.Clone(setup.Mounts)
 	for i, t := range trees {
-		setup.Mounts[i] = c.mountOf(t, setup.Mounts[i])
+		setup.Mounts[i] = copier.mountOf(t, setup.Mounts[i])
 	}
 	return setup, os.RemoveAll(unsynced)
 }

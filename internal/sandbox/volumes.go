@@ -33,25 +33,25 @@ func (in *instance) lockFreeVolume() wall.Volume {
 		}
 		return nil
 	})
-	for l := range unlockedRecoveryDirs(in.Box, volumesDir) {
-		if l.read() == nil && in.canReuse(l) {
-			in.volumeRecovery = l
-			return l.Volume
+	for recovery := range unlockedRecoveryDirs(in.Box, volumesDir) {
+		if recovery.read() == nil && in.canReuse(recovery) {
+			in.volumeRecovery = recovery
+			return recovery.Volume
 		}
-		l.release()
+		recovery.release()
 	}
 	return wall.Volume{Place: in.traits.VolumePlace}
 }
 
-// canReuse reports whether the volume of l suits this start. A volume must not be reused by a sandbox that may see
-// different files, because a sync does not remove everything: it leaves some of git's files, and all files in
+// canReuse reports whether the volume of recovery suits this start. A volume must not be reused by a sandbox that may
+// see different files, because a sync does not remove everything: it leaves some of git's files, and all files in
 // dependency and build directories.
-func (in *instance) canReuse(l *recoveryDir) bool {
-	was, now := l.Workspace.Guards, in.Spec.Guards
+func (in *instance) canReuse(recovery *recoveryDir) bool {
+	was, now := recovery.Workspace.Guards, in.Spec.Guards
 	gitWasHidden, gitIsHidden := was.Git == spec.GitHidden, now.Git == spec.GitHidden
 	sameGit := gitWasHidden == gitIsHidden
 	sameFiles := slices.Equal(was.Mask, now.Mask) && slices.Equal(was.Expose, now.Expose)
-	return sameGit && sameFiles && l.Wall == in.Spec.Wall && l.Volume.Place == in.traits.VolumePlace
+	return sameGit && sameFiles && recovery.Wall == in.Spec.Wall && recovery.Volume.Place == in.traits.VolumePlace
 }
 
 // newVolume returns the name for a volume that the wall is about to create, and creates its recovery directory. If the
@@ -80,33 +80,33 @@ func (in *instance) newVolume() (name string, err error) {
 
 // RemoveVolumes removes the volumes of a stopped sandbox. The caller must call [Rescue] first, so that they hold no
 // work. With force, a volume that cannot be removed is reported and then forgotten. Only Host, Store, Box and Notify of
-// o are used.
-func RemoveVolumes(ctx context.Context, o Options, force bool) (err error) {
-	for l := range unlockedRecoveryDirs(o.Box, volumesDir) {
-		failure := l.read()
+// opts are used.
+func RemoveVolumes(ctx context.Context, opts Options, force bool) (err error) {
+	for recovery := range unlockedRecoveryDirs(opts.Box, volumesDir) {
+		failure := recovery.read()
 		if failure == nil {
-			failure = o.removeVolume(ctx, l)
+			failure = opts.removeVolume(ctx, recovery)
 		}
 		if failure != nil && !force {
-			l.release()
-			err = cmp.Or(err, msg.WithHint(failure, "start that engine, or leave the volume there with paddock destroy --force "+o.Box.ID.String()))
+			recovery.release()
+			err = cmp.Or(err, msg.WithHint(failure, "start that engine, or leave the volume there with paddock destroy --force "+opts.Box.ID.String()))
 			continue
 		}
 		if failure != nil {
-			o.Notify("warning: " + msg.Escape(failure.Error()))
+			opts.Notify("warning: " + msg.Escape(failure.Error()))
 		}
-		err = cmp.Or(err, l.remove())
+		err = cmp.Or(err, recovery.remove())
 	}
 	return err
 }
 
-func (o Options) removeVolume(ctx context.Context, l *recoveryDir) error {
-	keeper, ok := walls()[l.Wall].(wall.VolumeRemover)
+func (o Options) removeVolume(ctx context.Context, recovery *recoveryDir) error {
+	keeper, ok := walls()[recovery.Wall].(wall.VolumeRemover)
 	if !ok {
-		return fmt.Errorf("this paddock has no %s wall with volumes", msg.Escape(string(l.Wall)))
+		return fmt.Errorf("this paddock has no %s wall with volumes", msg.Escape(string(recovery.Wall)))
 	}
-	if err := keeper.RemoveVolume(ctx, o.hostFor(l), l.Volume); err != nil {
-		return fmt.Errorf("the volume %s is not removed: %w", l.Volume.Name, err)
+	if err := keeper.RemoveVolume(ctx, o.hostFor(recovery), recovery.Volume); err != nil {
+		return fmt.Errorf("the volume %s is not removed: %w", recovery.Volume.Name, err)
 	}
 	return nil
 }

@@ -28,16 +28,16 @@ func walls() map[spec.Wall]wall.Wall {
 	}
 }
 
-// candidateWalls lists the walls to try for s, in order of preference.
-func candidateWalls(s *spec.Spec) []spec.Wall {
+// candidateWalls lists the walls to try for sandboxSpec, in order of preference.
+func candidateWalls(sandboxSpec *spec.Spec) []spec.Wall {
 	switch {
-	case s.Wall != "":
-		return []spec.Wall{s.Wall}
+	case sandboxSpec.Wall != "":
+		return []spec.Wall{sandboxSpec.Wall}
 	case runtime.GOOS != "linux":
 		return []spec.Wall{spec.Docker}
 	}
 	return slices.DeleteFunc([]spec.Wall{spec.Native, spec.Bwrap, spec.Docker}, func(name spec.Wall) bool {
-		cannotRunImage := name == spec.Bwrap && s.Image != ""
+		cannotRunImage := name == spec.Bwrap && sandboxSpec.Image != ""
 		return walls()[name] == nil || cannotRunImage
 	})
 }

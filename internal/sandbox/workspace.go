@@ -72,16 +72,16 @@ func sharedInPlace(s *spec.Spec) []string {
 }
 
 // directPaths lists the paths, relative to the workspace, at which a share or a file is mounted over the gate's copy.
-func directPaths(s *spec.Spec) (paths []string) {
+func directPaths(sandboxSpec *spec.Spec) (paths []string) {
 	add := func(target string) {
-		if rel, inside := strings.CutPrefix(target, s.Workspace+"/"); inside {
+		if rel, inside := strings.CutPrefix(target, sandboxSpec.Workspace+"/"); inside {
 			paths = append(paths, rel)
 		}
 	}
-	for _, share := range s.Shares {
+	for _, share := range sandboxSpec.Shares {
 		add(share.Guest)
 	}
-	for _, file := range s.Files {
+	for _, file := range sandboxSpec.Files {
 		add(file.Guest)
 	}
 	return paths
@@ -89,38 +89,38 @@ func directPaths(s *spec.Spec) (paths []string) {
 
 // openWorkspace opens the gate, which brings the sandbox's copy of the workspace up to date, and returns the mounts for
 // that copy. It runs in parallel with the rest of the plan.
-func (in *instance) openWorkspace(ctx context.Context) (w workspacePlan, err error) {
-	s := in.Spec
+func (in *instance) openWorkspace(ctx context.Context) (work workspacePlan, err error) {
+	sandboxSpec := in.Spec
 	if in.checkpoints, err = in.checkpointStore(); err != nil {
-		return w, err
+		return work, err
 	}
 	in.recorder = in.checkpoints.Recorder("before a run")
-	w.notices = warnOfUncheckedRun(in.Box)
+	work.notices = warnOfUncheckedRun(in.Box)
 	var notes []string
 	in.gate, notes, err = gate.Open(ctx, gate.Options{
-		Host: in.Host, Store: in.Store, Box: in.Box, History: in.recorder, Root: s.Workspace,
+		Host: in.Host, Store: in.Store, Box: in.Box, History: in.recorder, Root: sandboxSpec.Workspace,
 		SandboxFlag: in.sandboxFlag(), Observe: in.recordGuardEvent,
-		GitDirs: s.GitDirs, Guards: s.Guards, Direct: directPaths(s), Shared: sharedInPlace(s),
-		Review: s.Review, Wall: string(s.Wall), CanLend: in.traits.CanLend(),
+		GitDirs: sandboxSpec.GitDirs, Guards: sandboxSpec.Guards, Direct: directPaths(sandboxSpec), Shared: sharedInPlace(sandboxSpec),
+		Review: sandboxSpec.Review, Wall: string(sandboxSpec.Wall), CanLend: in.traits.CanLend(),
 		Progress: func(files int64) {
-			in.Notify(fmt.Sprintf("copying %s for the sandbox: %d files so far", msg.Escape(s.Workspace), files))
+			in.Notify(fmt.Sprintf("copying %s for the sandbox: %d files so far", msg.Escape(sandboxSpec.Workspace), files))
 		},
 	})
-	w.notices = append(w.notices, notes...)
+	work.notices = append(work.notices, notes...)
 	if err != nil {
-		in.reports = append(in.reports, w.notices...)
-		return w, err
+		in.reports = append(in.reports, work.notices...)
+		return work, err
 	}
-	in.openingNotes = w.notices
+	in.openingNotes = work.notices
 	endChanges := in.recorder.Begin("before the start")
 	endChanges()
-	files, env, notices := git.SandboxConfig(ctx, in.Host, s, in.Box.Dir)
-	writable := s.Level != spec.Strict
-	w.mounts = append(in.gate.Mounts(writable), files...)
-	w.env = env
-	w.notices = slices.Concat(w.notices, notices)
-	w.mounts[0].Covers = append(w.mounts[0].Covers, ticketPins(in.Box.Record.Ticket, s)...)
-	return w, nil
+	files, env, notices := git.SandboxConfig(ctx, in.Host, sandboxSpec, in.Box.Dir)
+	writable := sandboxSpec.Level != spec.Strict
+	work.mounts = append(in.gate.Mounts(writable), files...)
+	work.env = env
+	work.notices = slices.Concat(work.notices, notices)
+	work.mounts[0].Covers = append(work.mounts[0].Covers, ticketPins(in.Box.Record.Ticket, sandboxSpec)...)
+	return work, nil
 }
 
 // ticketPins returns pins for the .git of each repository in a ticket with several repositories, so that the sandbox

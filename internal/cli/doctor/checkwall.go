@@ -32,21 +32,21 @@ func CheckWall(ctx context.Context, name spec.Wall) error {
 	cmd := exec.CommandContext(ctx, self, wallVerb, string(name))
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.WaitDelay = checkTimeout
-	var w wallStatus
+	var status wallStatus
 	printed, err := cmd.Output()
 	if err == nil {
-		err = json.Unmarshal(printed, &w)
+		err = json.Unmarshal(printed, &status)
 	}
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case err != nil:
 		return fmt.Errorf("trying the wall: %w", err)
-	case w.Available:
+	case status.Available:
 		return nil
 	}
-	fixOnOneLine := strings.Join(strings.Fields(w.Fix), " ")
-	return msg.WithHint(fmt.Errorf("%w: %s", wall.ErrUnavailable, msg.Escape(w.Detail)), msg.Escape(fixOnOneLine))
+	fixOnOneLine := strings.Join(strings.Fields(status.Fix), " ")
+	return msg.WithHint(fmt.Errorf("%w: %s", wall.ErrUnavailable, msg.Escape(status.Detail)), msg.Escape(fixOnOneLine))
 }
 
 // reportWall is the main function of the process that CheckWall starts. It prints a wallStatus as JSON, and returns

@@ -105,21 +105,21 @@ func runTrial(ctx context.Context, env *trial.TempEnv, flags []config.Flag, args
 
 // checkLandlock rates the kernel's Landlock ABI version. Version 0 means that Landlock is not available.
 func checkLandlock(abi int) Check {
-	c := Check{Name: "landlock", Status: Gap, Detail: fmt.Sprintf("version %d", abi), Fix: "use a newer kernel"}
+	check := Check{Name: "landlock", Status: Gap, Detail: fmt.Sprintf("version %d", abi), Fix: "use a newer kernel"}
 	const sockets = "a program inside can connect to a host's Unix socket that lies in a share"
 	switch {
 	case abi == 0:
-		c.Detail = "not available: the mounts alone guard the files, and " + sockets
-		c.Fix = "use Linux 5.19 or later, with landlock in its lsm= list; a container's seccomp filter must allow it"
+		check.Detail = "not available: the mounts alone guard the files, and " + sockets
+		check.Fix = "use Linux 5.19 or later, with landlock in its lsm= list; a container's seccomp filter must allow it"
 	case abi < 2:
-		c.Detail += " is too old to use: the mounts alone guard the files, and " + sockets
+		check.Detail += " is too old to use: the mounts alone guard the files, and " + sockets
 	case abi < 9:
-		c.Detail += " backs up the mounts, but before version 9 " + sockets
-		c.Fix = "keep the sockets of host programs out of shares, or use a newer kernel"
+		check.Detail += " backs up the mounts, but before version 9 " + sockets
+		check.Fix = "keep the sockets of host programs out of shares, or use a newer kernel"
 	default:
-		c.Status, c.Fix = OK, ""
+		check.Status, check.Fix = OK, ""
 	}
-	return c
+	return check
 }
 
 // checkCapture reports whether the traffic of programs that ignore the proxy variables still reaches the gateway.
@@ -135,7 +135,7 @@ func checkCapture(a protocol.Abilities) Check {
 
 // checkOptionalFlags tries each flag that needs extra support from the machine.
 func checkOptionalFlags(ctx context.Context, env *trial.TempEnv) (checks []Check) {
-	for _, o := range []struct {
+	for _, feature := range []struct {
 		name, value, verb, fix string
 	}{
 		{name: "memory", value: "1GiB", verb: "version"},
@@ -143,11 +143,11 @@ func checkOptionalFlags(ctx context.Context, env *trial.TempEnv) (checks []Check
 		{name: "pids", value: "1024", verb: "version"},
 		{name: "nested", verb: nestVerb, fix: "raise user.max_user_namespaces with sysctl, or lift the security policy that forbids them"},
 	} {
-		c := Check{Name: o.name, Status: OK, Detail: "--" + o.name + " works"}
-		if _, err := runTrial(ctx, env, []config.Flag{{Name: o.name, Value: o.value}}, o.verb); err != nil {
+		c := Check{Name: feature.name, Status: OK, Detail: "--" + feature.name + " works"}
+		if _, err := runTrial(ctx, env, []config.Flag{{Name: feature.name, Value: feature.value}}, feature.verb); err != nil {
 			c.Status = Gap
 			c.Detail = err.Error()
-			c.Fix = cmp.Or(msg.Hint(err), o.fix)
+			c.Fix = cmp.Or(msg.Hint(err), feature.fix)
 		}
 		checks = append(checks, c)
 	}

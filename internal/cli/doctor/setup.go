@@ -79,23 +79,23 @@ func checkAgents(h host.Host) (checks []Check) {
 		}
 	}
 	for _, profile := range agent.All(declared...) {
-		c := Check{Name: profile.Name, Status: Gap}
+		check := Check{Name: profile.Name, Status: Gap}
 		answers, _ := store.Store{State: stateDir(h)}.Answers(profile.Name) // A start reports a damaged file.
 		needs, err := profile.WithAccepted(answers.Accepted()).Requirements(agent.HostWithEnv(h, given))
 		switch {
 		case errors.Is(err, exec.ErrNotFound):
-			c.Status = Absent
-			c.Detail = "not on PATH"
-			c.Fix = msg.Hint(err)
+			check.Status = Absent
+			check.Detail = "not on PATH"
+			check.Fix = msg.Hint(err)
 		case err != nil:
-			c.Detail = err.Error()
-			c.Fix = msg.Hint(err)
+			check.Detail = err.Error()
+			check.Fix = msg.Hint(err)
 		case len(profile.MainKeys()) == 0:
-			c.Status = OK
-			c.Detail = needs.Program
+			check.Status = OK
+			check.Detail = needs.Program
 		case len(needs.Secrets) == 0:
-			c.Detail = needs.Program + ", with no key"
-			c.Fix = strings.Join(needs.Notices, "\n")
+			check.Detail = needs.Program + ", with no key"
+			check.Fix = strings.Join(needs.Notices, "\n")
 		default:
 			var names []string
 			for _, secret := range needs.Secrets {
@@ -109,10 +109,10 @@ func checkAgents(h host.Host) (checks []Check) {
 				}
 				names = append(names, secret.From)
 			}
-			c.Status = OK
-			c.Detail = needs.Program + ", with " + strings.Join(slices.Compact(names), ", ")
+			check.Status = OK
+			check.Detail = needs.Program + ", with " + strings.Join(slices.Compact(names), ", ")
 		}
-		checks = append(checks, c)
+		checks = append(checks, check)
 	}
 	return checks
 }

@@ -64,16 +64,16 @@ func Serve(ctx context.Context, opener supervisor.Opener, version string, in io.
 	if alone, _ := config.ScanWeakeningFlags(config.StoredFlags(opener.Request.Flags, opener.Request.Dir)); alone && wanted.Level != spec.None {
 		return supervisor.ErrNeedsOwnInstance
 	}
-	s := &session{
+	sess := &session{
 		opener: opener, workspace: wanted.Workspace, timeout: wanted.Timeout,
 		boxLock: make(chan struct{}, 1), callSlots: make(chan struct{}, maxCalls), id: newID(),
 	}
 	defer func() {
 		// The lock is never released, so no late call can start the sandbox again.
-		s.boxLock <- struct{}{}
-		if s.box != nil {
-			s.removeSpills(ctx)
-			err = errors.Join(err, s.box.Close())
+		sess.boxLock <- struct{}{}
+		if sess.box != nil {
+			sess.removeSpills(ctx)
+			err = errors.Join(err, sess.box.Close())
 		}
 	}()
 	options := &sdk.ServerOptions{Instructions: instructions}
@@ -81,7 +81,7 @@ func Serve(ctx context.Context, opener supervisor.Opener, version string, in io.
 		options.Instructions = "These tools may run with no sandbox, on the user's own machine. describe_sandbox says whether they do."
 	}
 	server := sdk.NewServer(&sdk.Implementation{Name: "paddock", Version: version}, options)
-	s.addTools(ctx, server)
+	sess.addTools(ctx, server)
 	err = server.Run(ctx, &sdk.IOTransport{Reader: in, Writer: out})
 	if stopped := ctx.Err() != nil; stopped {
 		return nil // Being asked to stop is not a failure.
@@ -124,19 +124,19 @@ func (s *session) startSandbox(ctx context.Context) (*lease.Box, error) {
 
 // addTool registers a tool that returns text. An error from do becomes part of the result, so that the model can read
 // it. All calls are cancelled when the serving context ends.
-func addTool[In any](serving context.Context, s *session, server *sdk.Server, tool *sdk.Tool, do func(context.Context, *lease.Box, In) (string, error)) {
+func addTool[In any](serving context.Context, sess *session, server *sdk.Server, tool *sdk.Tool, do func(context.Context, *lease.Box, In) (string, error)) {
 	sdk.AddTool(server, tool, func(ctx context.Context, _ *sdk.CallToolRequest, in In) (*sdk.CallToolResult, any, error) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(serving, cancel)()
 		select {
-		case s.callSlots <- struct{}{}:
-			defer func() { <-s.callSlots }()
+		case sess.callSlots <- struct{}{}:
+			defer func() { <-sess.callSlots }()
 		case <-ctx.Done():
 			return nil, nil, ctx.Err()
 		}
 		var result string
-		box, err := s.ensureSandbox(ctx)
+		box, err := sess.ensureSandbox(ctx)
 		if err == nil {
 			result, err = do(ctx, box, in)
 		}

@@ -64,13 +64,16 @@ func (s *session) spillPath(n int64) string {
 	return fmt.Sprintf("/tmp/paddock-output-%s-%d.txt", s.id, n)
 }
 
+// notRecursive tells Remove to delete a single file, and not a tree.
+const notRecursive = false
+
 // spill saves an output in a file, and returns its path. The file is inside the sandbox, so nothing is written on the
 // host, and read_file needs no special case for it.
 func (s *session) spill(ctx context.Context, box *lease.Box, all []byte) (string, error) {
 	files := box.Files(s.opener.Notify)
 	n := s.spills.Add(1)
 	if n > maxSpills {
-		_ = files.Remove(ctx, s.spillPath(n-maxSpills), false) // The model may have removed the file already.
+		_ = files.Remove(ctx, s.spillPath(n-maxSpills), notRecursive) // The model may have removed the file already.
 	}
 	return s.spillPath(n), files.Write(ctx, s.spillPath(n), all, 0o600)
 }
@@ -81,6 +84,6 @@ func (s *session) removeSpills(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
 	for n := s.spills.Load(); n > max(0, s.spills.Load()-maxSpills); n-- {
-		_ = s.box.Files(s.opener.Notify).Remove(ctx, s.spillPath(n), false) // The model may have removed the file already.
+		_ = s.box.Files(s.opener.Notify).Remove(ctx, s.spillPath(n), notRecursive) // The model may have removed the file already.
 	}
 }

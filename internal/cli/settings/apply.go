@@ -68,17 +68,17 @@ func (m Manager) Apply(ctx context.Context, paths []string, stdin io.Reader, dry
 	}
 	var done ruleChange
 	defer func() { m.propagate(done) }()
-	for _, a := range all {
+	for _, applied := range all {
 		// An unchanged block is written too, because its line numbers may have changed.
-		err := a.collection.Update(a.Name, func(d *store.Definition, _ bool) error {
-			*d = a.definition
+		err := applied.collection.Update(applied.Name, func(d *store.Definition, _ bool) error {
+			*d = applied.definition
 			return nil
 		})
 		if err != nil {
 			return nil, err
 		}
-		if a.Result != Unchanged {
-			done.events = append(done.events, storedChange("apply", a.Block, a.Name).events...)
+		if applied.Result != Unchanged {
+			done.events = append(done.events, storedChange("apply", applied.Block, applied.Name).events...)
 		}
 	}
 	return all, nil
@@ -94,24 +94,24 @@ func (m Manager) readBlocks(paths []string, stdin io.Reader) ([]*Applied, error)
 		if err != nil {
 			return nil, err
 		}
-		for _, f := range files {
+		for _, file := range files {
 			block := func(what string, collection store.Definitions, b modfile.Block) *Applied {
 				return &Applied{
 					Block: what, Name: b.Name, From: b.Pos.String(), Warnings: []string{},
-					collection: collection, definition: store.Definition{Block: b, Dir: store.Path(filepath.Dir(f.Path))},
+					collection: collection, definition: store.Definition{Block: b, Dir: store.Path(filepath.Dir(file.Path))},
 				}
 			}
-			for _, b := range f.Policies {
+			for _, b := range file.Policies {
 				policies = append(policies, block("policy", m.Store.Policies(), b))
 			}
-			for _, b := range f.Namespaces {
+			for _, b := range file.Namespaces {
 				namespaces = append(namespaces, block("namespace", m.Store.Namespaces(), b))
 			}
-			for _, b := range f.Agents {
+			for _, b := range file.Agents {
 				m.notifyf("%s: the agent block is not stored; it works from your own paddock.mod", b.Pos)
 			}
-			if f.Sandbox.Pos.Line > 0 {
-				skipped = append(skipped, f.Sandbox.Pos)
+			if file.Sandbox.Pos.Line > 0 {
+				skipped = append(skipped, file.Sandbox.Pos)
 			}
 		}
 	}
@@ -205,18 +205,18 @@ func (m Manager) validate(all []*Applied) (sources []policy.Source, err error) {
 		}
 	}
 	seen := map[string]string{}
-	for _, a := range all {
-		block := a.definition.Block
-		what := a.Block + " " + a.Name
+	for _, applied := range all {
+		block := applied.definition.Block
+		what := applied.Block + " " + applied.Name
 		if first, twice := seen[what]; twice {
 			return nil, msg.WithHint(block.Pos.Wrap(fmt.Errorf("the %s is also defined at %s", what, first)), "keep one of them")
 		}
-		seen[what] = a.From
-		if a.Block == "policy" {
-			usable = append(usable, a.Name)
+		seen[what] = applied.From
+		if applied.Block == "policy" {
+			usable = append(usable, applied.Name)
 		} else {
 			// Only a namespace's blocklists are checked as a policy below.
-			block, err = a.checkNamespace(usable)
+			block, err = applied.checkNamespace(usable)
 			if err != nil {
 				return nil, err
 			}
@@ -233,18 +233,18 @@ func (m Manager) validate(all []*Applied) (sources []policy.Source, err error) {
 // checkNamespace validates a namespace block, and adds to a.Warnings. It returns the namespace's blocklist entries in
 // the form of a policy block.
 func (a *Applied) checkNamespace(usable []string) (lists modfile.Block, err error) {
-	for _, e := range a.definition.Entries {
+	for _, entry := range a.definition.Entries {
 		switch {
-		case e.Key == modfile.Source:
-			lists.Entries = append(lists.Entries, e)
-		case e.Key == modfile.Use && !slices.Contains(usable, e.Args[0]):
-			return lists, e.Pos.Wrap(notFoundError("policy", e.Args[0], usable))
-		case config.ForbiddenInProject(e):
+		case entry.Key == modfile.Source:
+			lists.Entries = append(lists.Entries, entry)
+		case entry.Key == modfile.Use && !slices.Contains(usable, entry.Args[0]):
+			return lists, entry.Pos.Wrap(notFoundError("policy", entry.Args[0], usable))
+		case config.ForbiddenInProject(entry):
 			does := "lets an agent's key go inside, or to another host"
-			if isSecretFromCommand(e) {
+			if isSecretFromCommand(entry) {
 				does = "runs that command on your machine at every start, and sends what it prints to those hosts"
 			}
-			a.Warnings = append(a.Warnings, fmt.Sprintf("%s: this %s. No project's file may do that", e, does))
+			a.Warnings = append(a.Warnings, fmt.Sprintf("%s: this %s. No project's file may do that", entry, does))
 		}
 	}
 	return lists, config.CheckNamespace(a.definition.Block)
@@ -269,8 +269,8 @@ func (a *Applied) compareWithStored() error {
 }
 
 // definitionLines renders a definition as lines of text. Two definitions with the same lines have the same meaning.
-func definitionLines(d store.Definition) (lines []string) {
-	for _, e := range d.Entries {
+func definitionLines(definition store.Definition) (lines []string) {
+	for _, e := range definition.Entries {
 		line := e.String()
 		if e.Key == modfile.Source && len(e.Args) == 1 && blocklist.RedactURL(e.Args[0]) != e.Args[0] {
 			// The credentials in a URL must not be printed. A short hash still shows when they change.
@@ -279,8 +279,8 @@ func definitionLines(d store.Definition) (lines []string) {
 		}
 		lines = append(lines, line)
 	}
-	if slices.ContainsFunc(d.Entries, hasRelativePath) {
-		lines = append(lines, "(relative paths start at "+string(d.Dir)+")")
+	if slices.ContainsFunc(definition.Entries, hasRelativePath) {
+		lines = append(lines, "(relative paths start at "+string(definition.Dir)+")")
 	}
 	return lines
 }

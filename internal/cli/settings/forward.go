@@ -51,21 +51,21 @@ func (e forwardEdit) sameHostPort(word string) bool {
 
 // loadForwards returns the settings that the sandbox would start with, and the ports that it publishes now.
 func (m Manager) loadForwards() (*config.Config, []supervisor.Forward, error) {
-	c, err := m.loadConfig()
-	if err != nil || !c.Exists {
-		return c, nil, err
+	cfg, err := m.loadConfig()
+	if err != nil || !cfg.Exists {
+		return cfg, nil, err
 	}
-	box, err := m.Store.Find(c.ID)
+	box, err := m.Store.Find(cfg.ID)
 	if err != nil {
 		return nil, nil, err
 	}
-	c, err = config.Load(m.Host, m.Store, supervisor.StartRequest(box, supervisor.Use{Dir: m.Request.Dir}))
-	return c, supervisor.Client{Store: m.Store, Box: box}.Status(true).Forwards, err
+	cfg, err = config.Load(m.Host, m.Store, supervisor.StartRequest(box, supervisor.Use{Dir: m.Request.Dir}))
+	return cfg, supervisor.Client{Store: m.Store, Box: box}.Status(true).Forwards, err
 }
 
 // Forwards lists the ports that are published now, followed by those that are only configured.
 func (m Manager) Forwards() ([]Forward, error) {
-	c, open, err := m.loadForwards()
+	cfg, open, err := m.loadForwards()
 	if err != nil {
 		return nil, err
 	}
@@ -78,16 +78,16 @@ func (m Manager) Forwards() ([]Forward, error) {
 		}
 		all = append(all, Forward{Forward: f, Open: true, From: from})
 	}
-	for _, s := range c.Settings {
-		if s.Key != modfile.Forward {
+	for _, setting := range cfg.Settings {
+		if setting.Key != modfile.Forward {
 			continue
 		}
-		ports, err := config.ParseForward(s.Args[0])
+		ports, err := config.ParseForward(setting.Args[0])
 		f := supervisor.Forward{Host: ports.Host, Guest: ports.Guest}
 		if i := slices.IndexFunc(all, func(other Forward) bool { return other.Forward == f }); i >= 0 {
-			all[i].From = s.Origin()
+			all[i].From = setting.Origin()
 		} else if err == nil {
-			all = append(all, Forward{Forward: f, From: s.Origin()})
+			all = append(all, Forward{Forward: f, From: setting.Origin()})
 		}
 	}
 	return all, nil
@@ -96,29 +96,29 @@ func (m Manager) Forwards() ([]Forward, error) {
 // AddForwards saves forwards, each replacing any that uses the same port of the host, and applies them to a running
 // sandbox. If one of the ports is not available, it saves none.
 func (m Manager) AddForwards(words []string) error {
-	c, open, err := m.loadForwards()
+	cfg, open, err := m.loadForwards()
 	if err != nil {
 		return err
 	}
 	var edits []forwardEdit
 	for _, word := range words {
-		e, err := parseForwardEdit(word)
+		edit, err := parseForwardEdit(word)
 		if err != nil {
 			return err
 		}
-		alreadyOurs := slices.ContainsFunc(open, func(f supervisor.Forward) bool { return f.Host == e.Host })
-		if e.Host != 0 && !alreadyOurs {
-			if err := sandbox.CheckPort(e.Host); err != nil {
-				return msg.WithHint(fmt.Errorf("publishing port %d: %w", e.Host, err),
-					fmt.Sprintf("choose a free port above 1023 on the host: paddock forward add PORT:%d", e.Guest))
+		alreadyOurs := slices.ContainsFunc(open, func(f supervisor.Forward) bool { return f.Host == edit.Host })
+		if edit.Host != 0 && !alreadyOurs {
+			if err := sandbox.CheckPort(edit.Host); err != nil {
+				return msg.WithHint(fmt.Errorf("publishing port %d: %w", edit.Host, err),
+					fmt.Sprintf("choose a free port above 1023 on the host: paddock forward add PORT:%d", edit.Guest))
 			}
 		}
-		edits = append(edits, e)
+		edits = append(edits, edit)
 	}
-	if err := c.CheckForwards(withForwards(c.SavedForwards, edits)); err != nil {
+	if err := cfg.CheckForwards(withForwards(cfg.SavedForwards, edits)); err != nil {
 		return err
 	}
-	box, before, err := m.saveForwards(c, func(saved []string) []string { return withForwards(saved, edits) })
+	box, before, err := m.saveForwards(cfg, func(saved []string) []string { return withForwards(saved, edits) })
 	if err != nil {
 		return err
 	}
@@ -131,27 +131,27 @@ func (m Manager) AddForwards(words []string) error {
 // RemoveForwards removes saved forwards, which may be named by the host's port alone. If one of them is not saved, it
 // removes none.
 func (m Manager) RemoveForwards(words []string) error {
-	c, _, err := m.loadForwards()
+	cfg, _, err := m.loadForwards()
 	if err != nil {
 		return err
 	}
 	var edits []forwardEdit
 	for _, word := range words {
-		e, err := parseForwardEdit(word)
+		edit, err := parseForwardEdit(word)
 		if err != nil {
 			return err
 		}
-		i := slices.IndexFunc(c.SavedForwards, e.sameHostPort)
-		hostPortOnly := word == fmt.Sprint(e.Host)
-		isSaved := i >= 0 && (hostPortOnly || c.SavedForwards[i] == e.word)
+		i := slices.IndexFunc(cfg.SavedForwards, edit.sameHostPort)
+		hostPortOnly := word == fmt.Sprint(edit.Host)
+		isSaved := i >= 0 && (hostPortOnly || cfg.SavedForwards[i] == edit.word)
 		if !isSaved {
-			return m.notSavedError(e, word)
+			return m.notSavedError(edit, word)
 		}
-		e.word = c.SavedForwards[i]
-		edits = append(edits, e)
+		edit.word = cfg.SavedForwards[i]
+		edits = append(edits, edit)
 	}
 	// Removing a forward is how the user fixes a conflict, so the rest is not checked, and a failed reload is not rolled back.
-	box, _, err := m.saveForwards(c, func(saved []string) []string { return withoutForwards(saved, edits) })
+	box, _, err := m.saveForwards(cfg, func(saved []string) []string { return withoutForwards(saved, edits) })
 	if err != nil {
 		return err
 	}

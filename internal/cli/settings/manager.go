@@ -62,21 +62,21 @@ func storedChange(action, what, name string) ruleChange {
 
 // propagate logs a change in each affected sandbox, and makes the running ones reload their rules. Every edit of
 // rules, policies, blocklists or namespaces must end with a call to it.
-func (m Manager) propagate(c ruleChange) {
+func (m Manager) propagate(change ruleChange) {
 	var boxes []store.Sandbox
-	if c.box != nil {
-		boxes = append(boxes, *c.box)
+	if change.box != nil {
+		boxes = append(boxes, *change.box)
 	} else {
 		boxes, _ = m.Store.Sandboxes() // A sandbox that cannot be opened cannot start either.
 	}
-	if c.project != "" {
+	if change.project != "" {
 		boxes = slices.DeleteFunc(boxes, func(box store.Sandbox) bool {
-			return !slices.Contains(store.ProjectsOf(string(box.Record.Workspace), box.Record.Ticket), c.project)
+			return !slices.Contains(store.ProjectsOf(string(box.Record.Workspace), box.Record.Ticket), change.project)
 		})
 	}
 	for _, box := range boxes {
 		// A change to a namespace is logged only in the sandboxes of that namespace.
-		events := slices.DeleteFunc(slices.Clone(c.events), func(e audit.Event) bool {
+		events := slices.DeleteFunc(slices.Clone(change.events), func(e audit.Event) bool {
 			name, isNamespace := strings.CutPrefix(e.Layer, "namespace ")
 			return isNamespace && name != box.ID.Namespace
 		})
@@ -87,7 +87,7 @@ func (m Manager) propagate(c ruleChange) {
 			m.notifyf("the change is saved, but is not in the log of %s: %v", box.ID, err)
 		}
 	}
-	m.reload(boxes, c.openConfirmed)
+	m.reload(boxes, change.openConfirmed)
 }
 
 // reload makes the running sandboxes among boxes apply the saved rules, in parallel. It warns about each one that

@@ -150,25 +150,25 @@ func (m Manager) ruleArguments(rule policy.Rule) string {
 // RemoveRules removes rules that AddRules saved, whether they allow or deny. A rule that the sandbox does not have is
 // removed from its project. If one of them was saved in neither way, it removes none.
 func (m Manager) RemoveRules(ctx context.Context, rules []policy.Rule) error {
-	c, err := m.loadConfig()
+	cfg, err := m.loadConfig()
 	if err != nil {
 		return err
 	}
 	var ofProject []policy.Rule
 	for _, rule := range rules {
-		if indexOfRule(c.Rules, rule) >= 0 {
+		if indexOfRule(cfg.Rules, rule) >= 0 {
 			continue
 		}
-		if !savedForProject(c, rule) {
-			return m.notRemovableError(ctx, c, rule)
+		if !savedForProject(cfg, rule) {
+			return m.notRemovableError(ctx, cfg, rule)
 		}
 		ofProject = append(ofProject, rule)
 	}
-	err = m.removeProjectRules(c, ofProject)
+	err = m.removeProjectRules(cfg, ofProject)
 	if err != nil || len(ofProject) == len(rules) {
 		return err
 	}
-	box, err := c.Open(m.Store)
+	box, err := cfg.Open(m.Store)
 	if err != nil {
 		return err
 	}
@@ -189,8 +189,8 @@ func (m Manager) RemoveRules(ctx context.Context, rules []policy.Rule) error {
 
 // notRemovableError explains why `paddock net remove` cannot remove a rule: it comes from somewhere else, or does not
 // exist.
-func (m Manager) notRemovableError(ctx context.Context, c *config.Config, rule policy.Rule) error {
-	layers, err := m.ruleLayers(ctx, c)
+func (m Manager) notRemovableError(ctx context.Context, cfg *config.Config, rule policy.Rule) error {
+	layers, err := m.ruleLayers(ctx, cfg)
 	if err != nil {
 		return err
 	}
@@ -220,7 +220,7 @@ func (m Manager) notRemovableError(ctx context.Context, c *config.Config, rule p
 			return msg.WithHint(fmt.Errorf("%s was not added by paddock net: it comes from %s", formatRule(other), from), hint+m.ruleArguments(rule))
 		}
 	}
-	return msg.WithHint(fmt.Errorf("%s has no rule for %s", c.ID, target), "paddock net list shows the rules")
+	return msg.WithHint(fmt.Errorf("%s has no rule for %s", cfg.ID, target), "paddock net list shows the rules")
 }
 
 // Network holds all of a sandbox's network rules.
@@ -232,19 +232,19 @@ type Network struct {
 
 // Network returns the rules that a plain command would get. An agent also gets a layer for its own hosts, below these.
 func (m Manager) Network(ctx context.Context) (Network, error) {
-	c, err := m.loadConfig()
+	cfg, err := m.loadConfig()
 	if err != nil {
 		return Network{}, err
 	}
-	untrusted, err := c.Untrusted()
+	untrusted, err := cfg.Untrusted()
 	if err != nil {
 		return Network{}, err
 	}
 	for _, f := range untrusted {
 		m.notifyf("%s is not trusted: nothing starts until you run paddock trust", f.Path)
 	}
-	layers, err := m.ruleLayers(ctx, c)
-	n := Network{Sandbox: c.ID.String(), Layers: []Layer{}}
+	layers, err := m.ruleLayers(ctx, cfg)
+	n := Network{Sandbox: cfg.ID.String(), Layers: []Layer{}}
 	for _, layer := range layers {
 		if len(layer.Rules)+len(layer.Sources) > 0 {
 			n.Layers = append(n.Layers, Layer{Name: layer.Name, Content: m.contentOf(layer)})

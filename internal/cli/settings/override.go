@@ -20,15 +20,15 @@ type sample struct {
 const wildcardValue = "paddock-anything"
 
 // sampleOf builds a sample from the text of a rule, which has the form HOST[:PORT][/PATH] [METHOD...].
-func sampleOf(rule policy.Rule) (s sample) {
+func sampleOf(rule policy.Rule) (example sample) {
 	words := strings.Fields(rule.String())
 	if len(words) > 1 {
-		s.method = words[1]
+		example.method = words[1]
 	}
 	target := words[0]
 	if rule.ForRequests() {
 		slash := strings.IndexByte(target, '/')
-		s.path = strings.NewReplacer("**", wildcardValue, "*", wildcardValue).Replace(target[slash:])
+		example.path = strings.NewReplacer("**", wildcardValue, "*", wildcardValue).Replace(target[slash:])
 		target = target[:slash]
 	}
 	// The colons of an IPv6 address start no port, unless the address is in brackets.
@@ -36,16 +36,16 @@ func sampleOf(rule policy.Rule) (s sample) {
 	hasPort := colon > 0 && (target[colon-1] == ']' || strings.Count(target, ":") == 1)
 	if hasPort {
 		port, _ := strconv.ParseUint(target[colon+1:], 10, 16) // Rule.String prints only valid ports.
-		s.port = uint16(port)
+		example.port = uint16(port)
 		target = strings.Trim(target[:colon], "[]")
 	}
 	target, _, _ = strings.Cut(target, "/") // A range is represented by its first address.
 	if address, err := netip.ParseAddr(target); err == nil {
-		s.address = address
+		example.address = address
 	} else {
-		s.name = strings.Replace(target, "*", wildcardValue, 1)
+		example.name = strings.Replace(target, "*", wildcardValue, 1)
 	}
-	return s
+	return example
 }
 
 // verdict returns what a layer that holds only these rules would decide about the sample.

@@ -117,9 +117,9 @@ func (m Manager) Policy(ctx context.Context, name string) (Policy, error) {
 	if err != nil {
 		return Policy{}, err
 	}
-	for i, p := range slices.Backward(all) {
-		if p.Name != name {
-			known = append(known, p.Name)
+	for i, named := range slices.Backward(all) {
+		if named.Name != name {
+			known = append(known, named.Name)
 			continue
 		}
 		for _, other := range all[:i] {
@@ -127,7 +127,7 @@ func (m Manager) Policy(ctx context.Context, name string) (Policy, error) {
 				m.notifyf("there is also a %s policy %s, from %s", other.Kind, name, other.From)
 			}
 		}
-		return p, p.err
+		return named, named.err
 	}
 	return Policy{}, notFoundError("policy", name, known)
 }

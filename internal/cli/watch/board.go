@@ -125,11 +125,11 @@ func (b *board) canAnswer(now time.Time) bool {
 }
 
 // handleKey handles a key press. If the key answers a question, it returns the question and the answer.
-func (b *board) handleKey(p keyPress) (q question, answer supervisor.Answer, quit bool) {
-	canAnswer := b.canAnswer(p.at)
+func (b *board) handleKey(press keyPress) (q question, answer supervisor.Answer, quit bool) {
+	canAnswer := b.canAnswer(press.at)
 	// Every key restarts the reading time, so neither a held key nor text meant for another window can answer.
-	b.quietSince = p.at
-	switch p.keys {
+	b.quietSince = press.at
+	switch press.keys {
 	case "j", "\x1b[B", "\x1bOB": // the down arrow
 		b.moveSelection(1)
 	case "k", "\x1b[A", "\x1bOA": // the up arrow
@@ -145,18 +145,18 @@ func (b *board) handleKey(p keyPress) (q question, answer supervisor.Answer, qui
 		}
 	}
 	for _, c := range choices() {
-		if p.keys != c.key {
+		if press.keys != c.key {
 			continue
 		}
 		if canAnswer {
 			return b.questions[0], c.answer, false
 		}
 		if b.shown != 0 {
-			b.showNotice(yellow.of("Too soon: wait a second, until the keys appear in [brackets]."), p.at)
+			b.showNotice(yellow.of("Too soon: wait a second, until the keys appear in [brackets]."), press.at)
 		}
 	}
 	const ctrlC = "\x03"
-	return question{}, "", p.keys == "q" || strings.Contains(p.keys, ctrlC)
+	return question{}, "", press.keys == "q" || strings.Contains(press.keys, ctrlC)
 }
 
 // moveSelection moves the selection down by the given number of rows. Moving above the first row selects all

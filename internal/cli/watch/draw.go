@@ -70,7 +70,7 @@ func (b *board) title(columns int, now time.Time) line {
 }
 
 // footer returns a recent notice, or else the help for as many keys as fit.
-func (b *board) footer(columns int, now time.Time) (l line) {
+func (b *board) footer(columns int, now time.Time) (drawn line) {
 	if now.Sub(b.noticeAt) < noticeDuration {
 		return b.notice
 	}
@@ -84,12 +84,12 @@ func (b *board) footer(columns int, now time.Time) (l line) {
 	}
 	const spacing = 3
 	for _, item := range bindings {
-		longer := join(l, bold.of(item.key), faint.of(" "+item.action), gap(spacing))
+		longer := join(drawn, bold.of(item.key), faint.of(" "+item.action), gap(spacing))
 		if longer.width()-spacing <= columns {
-			l = longer
+			drawn = longer
 		}
 	}
-	return l[:max(0, len(l)-1)] // Drop the last gap.
+	return drawn[:max(0, len(drawn)-1)] // Drop the last gap.
 }
 
 // table lists the sandboxes in at most limit rows. If they do not all fit, it scrolls to the selected one.
@@ -136,37 +136,37 @@ func (b *board) table(columns, limit int, now time.Time) (lines []line) {
 }
 
 // cellsOf returns the cells of one sandbox's row in the table.
-func (b *board) cellsOf(r *row, now time.Time) []line {
-	s := r.status
+func (b *board) cellsOf(boxRow *row, now time.Time) []line {
+	status := boxRow.status
 	mark, state, name := "●", green, bold
 	switch {
-	case s.State == supervisor.Stopped:
+	case status.State == supervisor.Stopped:
 		mark, state, name = "○", faint, plain
-	case s.Reason != "":
+	case status.Reason != "":
 		state = red
-	case s.State != supervisor.Running:
+	case status.State != supervisor.Running:
 		state = yellow
 	}
-	if r == b.selected {
+	if boxRow == b.selected {
 		name = inverse
 	}
 	var memory, sparkline line
-	if s.Memory > 0 {
-		memory = plain.of(fmt.Sprintf("%7s", formatSize(s.Memory)))
+	if status.Memory > 0 {
+		memory = plain.of(fmt.Sprintf("%7s", formatSize(status.Memory)))
 	}
-	if r.active() || r.activity.hasRecent(now) {
-		sparkline = r.activity.draw(now)
+	if boxRow.active() || boxRow.activity.hasRecent(now) {
+		sparkline = boxRow.activity.draw(now)
 	}
 	var titles []string
-	for _, session := range s.Sessions {
+	for _, session := range status.Sessions {
 		titles = append(titles, session.Title)
 	}
-	workspace := s.Workspace
+	workspace := status.Workspace
 	if rest, ok := strings.CutPrefix(workspace, b.home+"/"); ok {
 		workspace = "~/" + rest
 	}
 	return []line{
-		join(state.of(mark+" "), name.of(r.id.String())), state.of(cmp.Or(s.Label(), "…")), memory, cyan.of(portsOf(s)),
+		join(state.of(mark+" "), name.of(boxRow.id.String())), state.of(cmp.Or(status.Label(), "…")), memory, cyan.of(portsOf(status)),
 		sparkline, plain.of(strings.Join(titles, ", ")), faint.of(workspace),
 	}
 }
@@ -213,16 +213,16 @@ func (b *board) traffic(columns, limit int, now time.Time) []line {
 // because the end of a host name tells who owns it. It returns nil if the window is too narrow.
 func (b *board) questionCard(columns int, now time.Time) []line {
 	const narrowest = 24
-	q := b.questions[0]
+	asked := b.questions[0]
 	inner := columns - 6 // The border and its padding take three columns on each side.
 	if inner < narrowest {
 		return nil
 	}
-	who := q.sandbox.String() + " wants to connect to"
-	if q.Waiting > 1 {
-		who = fmt.Sprintf("%s has %d connections waiting for", q.sandbox, q.Waiting)
+	who := asked.sandbox.String() + " wants to connect to"
+	if asked.Waiting > 1 {
+		who = fmt.Sprintf("%s has %d connections waiting for", asked.sandbox, asked.Waiting)
 	}
-	body := slices.Concat(wrap(plain, who, inner), wrap(urgent, q.Target(), inner), wrap(red, hostWarning(q.Host), inner), []line{nil, nil})
+	body := slices.Concat(wrap(plain, who, inner), wrap(urgent, asked.Target(), inner), wrap(red, hostWarning(asked.Host), inner), []line{nil, nil})
 	for _, c := range choices() {
 		option := faint.of(" " + c.key + "  " + c.label)
 		if b.canAnswer(now) {
@@ -245,7 +245,7 @@ func (b *board) questionCard(columns int, now time.Time) []line {
 	if len(b.questions) > 1 {
 		title += fmt.Sprintf("· %d more ", len(b.questions)-1)
 	}
-	remaining := max(0, q.Deadline.Sub(now))
+	remaining := max(0, asked.Deadline.Sub(now))
 	lines := []line{justify(join(yellow.of("╭─"), bold.of(title)), yellow.of(fmt.Sprintf(" refused in %.0f s ─╮", math.Ceil(remaining.Seconds()))), columns, yellow, "─")}
 	for _, l := range body {
 		lines = append(lines, join(yellow.of("│  "), l.fit(inner), yellow.of("  │")))

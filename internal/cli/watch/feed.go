@@ -94,7 +94,7 @@ func (w *watcher) followQuestions(ctx context.Context, box store.Sandbox) {
 }
 
 // followLog adds each new record in a sandbox's log to its row.
-func (w *watcher) followLog(ctx context.Context, box store.Sandbox, r *row) {
+func (w *watcher) followLog(ctx context.Context, box store.Sandbox, boxRow *row) {
 	reader := audit.NewReader(box.Dir)
 	defer reader.Close()
 	// The same error would come up at every poll, so it is shown only once.
@@ -110,7 +110,7 @@ func (w *watcher) followLog(ctx context.Context, box store.Sandbox, r *row) {
 		report(reader.Each(func(l audit.Line) error {
 			if !l.Damaged {
 				e := l.Event
-				w.post(ctx, func(*board) { r.addEvent(e) })
+				w.post(ctx, func(*board) { boxRow.addEvent(e) })
 			}
 			return ctx.Err()
 		}))

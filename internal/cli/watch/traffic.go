@@ -33,50 +33,50 @@ type entry struct {
 }
 
 // entryOf converts an event from a sandbox's log to a line of traffic.
-func entryOf(sandbox string, e audit.Event) entry {
+func entryOf(sandbox string, event audit.Event) entry {
 	item := entry{
-		sandbox: sandbox, at: e.Time, label: e.Label(), note: e.Reason, style: faint,
-		refused: e.Verdict == audit.Refused, count: max(1, e.Count),
+		sandbox: sandbox, at: event.Time, label: event.Label(), note: event.Reason, style: faint,
+		refused: event.Verdict == audit.Refused, count: max(1, event.Count),
 	}
 	switch {
-	case item.refused, e.Kind == audit.Lost:
+	case item.refused, event.Kind == audit.Lost:
 		item.style = red
-	case e.Verdict == audit.Failed, e.Kind == audit.Guard:
+	case event.Verdict == audit.Failed, event.Kind == audit.Guard:
 		item.style = yellow
-	case e.Kind == audit.Connection:
+	case event.Kind == audit.Connection:
 		item.style = green
-		item.opened = fmt.Sprint(e.Host, ":", e.Port)
-	case e.Verdict == audit.Allowed:
+		item.opened = fmt.Sprint(event.Host, ":", event.Port)
+	case event.Verdict == audit.Allowed:
 		item.style = cyan
-	case e.Kind == audit.Approval, e.Kind == audit.Rules:
+	case event.Kind == audit.Approval, event.Kind == audit.Rules:
 		item.style = magenta
 	}
 	// Keep the detail short: clear the fields that the entry shows elsewhere, or has no room for.
-	e.Reason, e.Remedy, e.Count = "", "", 0
-	if e.Kind != audit.Rules {
-		e.Rule, e.Layer = "", ""
+	event.Reason, event.Remedy, event.Count = "", "", 0
+	if event.Kind != audit.Rules {
+		event.Rule, event.Layer = "", ""
 	}
-	item.detail = e.Detail()
+	item.detail = event.Detail()
 	return item
 }
 
 // addEvent adds an event from the sandbox's log. An event that closes a connection gets no line of its own: its bytes
 // are added to the line that opened it.
-func (r *row) addEvent(e audit.Event) {
-	if e.Kind == audit.Close {
-		closed := fmt.Sprint(e.Host, ":", e.Port)
+func (r *row) addEvent(event audit.Event) {
+	if event.Kind == audit.Close {
+		closed := fmt.Sprint(event.Host, ":", event.Port)
 		for i, item := range slices.Backward(r.entries) {
 			if item.opened == closed {
-				r.entries[i].sent += e.Sent
-				r.entries[i].received += e.Received
+				r.entries[i].sent += event.Sent
+				r.entries[i].received += event.Received
 				break
 			}
 		}
 		return
 	}
-	item := entryOf(r.id.String(), e)
-	if e.Verdict != "" {
-		r.activity.add(e.Time, item.count, item.refused)
+	item := entryOf(r.id.String(), event)
+	if event.Verdict != "" {
+		r.activity.add(event.Time, item.count, item.refused)
 	}
 	if len(r.entries) > 0 {
 		last := &r.entries[len(r.entries)-1]
@@ -170,7 +170,7 @@ func (p *activity) hasRecent(now time.Time) bool {
 }
 
 // draw returns one bar for each bucket. A bar is one step higher for twice as many events, and red if any was refused.
-func (p *activity) draw(now time.Time) (l line) {
+func (p *activity) draw(now time.Time) (drawn line) {
 	bars := strings.Split("▁▂▃▄▅▆▇█", "")
 	for i := range int64(bucketCount) {
 		number := max(0, now.Unix()/bucketSeconds-bucketCount+1+i)
@@ -180,7 +180,7 @@ func (p *activity) draw(now time.Time) (l line) {
 		} else if b.refused {
 			s = red
 		}
-		l = join(l, s.of(bars[min(bits.Len64(uint64(b.count)), len(bars)-1)]))
+		drawn = join(drawn, s.of(bars[min(bits.Len64(uint64(b.count)), len(bars)-1)]))
 	}
-	return l
+	return drawn
 }

@@ -52,11 +52,11 @@ func Run(ctx context.Context, h host.Host, st store.Store) error {
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGWINCH, syscall.SIGCONT)
 	defer signal.Stop(signals)
-	t, err := openTerminal(h)
+	tty, err := openTerminal(h)
 	if err != nil {
 		return err
 	}
-	defer t.close()
+	defer tty.close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	announced, err := supervisor.AnnounceWatch(st)
@@ -65,7 +65,7 @@ func Run(ctx context.Context, h host.Host, st store.Store) error {
 	}
 	defer announced.Close()
 
-	w := &watcher{host: h, store: st, terminal: t, updates: make(chan func(*board))}
+	w := &watcher{host: h, store: st, terminal: tty, updates: make(chan func(*board))}
 	w.spawn(func() { w.discover(ctx) })
 	defer w.waitForAnswers()
 	return w.loop(ctx, signals)
@@ -77,18 +77,18 @@ func (w *watcher) loop(ctx context.Context, signals <-chan os.Signal) error {
 	w.spawn(func() { w.terminal.read(ctx, keyPresses) })
 	frames := time.NewTicker(frameInterval)
 	defer frames.Stop()
-	b := &board{home: w.host.RealHome}
+	screen := &board{home: w.host.RealHome}
 	var lastBell, lastDraw time.Time
 	stale := true
 	for {
 		select {
 		case update := <-w.updates:
-			update(b)
+			update(screen)
 			stale = true
 			continue
 		case now := <-frames.C:
 			// Even without updates, the clock changes every second, and a question has a countdown.
-			if !stale && len(b.questions) == 0 && now.Unix() == lastDraw.Unix() {
+			if !stale && len(screen.questions) == 0 && now.Unix() == lastDraw.Unix() {
 				continue
 			}
 		case s := <-signals:
@@ -98,12 +98,12 @@ func (w *watcher) loop(ctx context.Context, signals <-chan os.Signal) error {
 			if err := w.terminal.enter(); err != nil {
 				return err
 			}
-			b.quietSince = time.Now()
+			screen.quietSince = time.Now()
 		case p, open := <-keyPresses:
 			if !open {
 				return nil
 			}
-			q, answer, quit := b.handleKey(p)
+			q, answer, quit := screen.handleKey(p)
 			if quit {
 				return nil
 			}
@@ -113,15 +113,15 @@ func (w *watcher) loop(ctx context.Context, signals <-chan os.Signal) error {
 		}
 		lastDraw = time.Now()
 		stale = false
-		lines, visible := b.draw(w.terminal.columns, w.terminal.rows, lastDraw)
-		ring := visible != 0 && b.shown == 0 && lastDraw.Sub(lastBell) > bellInterval
+		lines, visible := screen.draw(w.terminal.columns, w.terminal.rows, lastDraw)
+		ring := visible != 0 && screen.shown == 0 && lastDraw.Sub(lastBell) > bellInterval
 		if ring {
 			lastBell = lastDraw
 		}
 		if err := w.terminal.show(lines, ring); err != nil {
 			return err
 		}
-		b.markShown(visible, time.Now())
+		screen.markShown(visible, time.Now())
 	}
 }
 
@@ -148,15 +148,15 @@ func (w *watcher) post(ctx context.Context, update func(*board)) {
 }
 
 // answer sends the user's answer to the sandbox in the background, and then shows the outcome.
-func (w *watcher) answer(ctx context.Context, q question, answer supervisor.Answer) {
+func (w *watcher) answer(ctx context.Context, asked question, answer supervisor.Answer) {
 	w.answering.Add(1)
 	w.spawn(func() {
-		box, err := w.store.Find(q.sandbox)
+		box, err := w.store.Find(asked.sandbox)
 		if err == nil {
-			err = supervisor.Client{Store: w.store, Box: box}.Answer(q.Question, answer, func() error { return w.save(box, q, answer) })
+			err = supervisor.Client{Store: w.store, Box: box}.Answer(asked.Question, answer, func() error { return w.save(box, asked, answer) })
 		}
 		w.answering.Done()
-		w.post(ctx, func(b *board) { b.showOutcome(q, answer, err, time.Now()) })
+		w.post(ctx, func(b *board) { b.showOutcome(asked, answer, err, time.Now()) })
 	})
 }
 

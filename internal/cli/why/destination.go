@@ -35,27 +35,27 @@ type destination struct {
 	method, target string
 }
 
-// parseDestination parses a host or a URL. Its errors never quote s, because a URL may contain a password.
-func parseDestination(s, method string) (d destination, err error) {
-	if a, err := netip.ParseAddr(s); err == nil && a.Is6() {
-		s = "[" + a.WithZone("").String() + "]"
+// parseDestination parses a host or a URL. Its errors never quote text, because a URL may contain a password.
+func parseDestination(text, method string) (dest destination, err error) {
+	if a, err := netip.ParseAddr(text); err == nil && a.Is6() {
+		text = "[" + a.WithZone("").String() + "]"
 	}
-	isURL := strings.Contains(s, "/") || method != ""
-	if !strings.Contains(s, "://") {
-		s = "https://" + s
+	isURL := strings.Contains(text, "/") || method != ""
+	if !strings.Contains(text, "://") {
+		text = "https://" + text
 	}
-	u, err := url.Parse(s)
+	parsed, err := url.Parse(text)
 	if err != nil {
 		return destination{}, badTargetError(errors.New("it has a bad port, escape or character"))
 	}
-	schemePort := defaultPort(u.Scheme)
-	port, err := strconv.ParseUint(cmp.Or(u.Port(), strconv.Itoa(schemePort)), 10, 16)
+	schemePort := defaultPort(parsed.Scheme)
+	port, err := strconv.ParseUint(cmp.Or(parsed.Port(), strconv.Itoa(schemePort)), 10, 16)
 	if err != nil || port == 0 {
 		return destination{}, badTargetError(errors.New("it needs a port from 1 to 65535"))
 	}
-	d.port = uint16(port)
-	if d.addr, err = netip.ParseAddr(u.Hostname()); err != nil {
-		if d.name, err = policy.ParseTypedName(u.Hostname()); err != nil {
+	dest.port = uint16(port)
+	if dest.addr, err = netip.ParseAddr(parsed.Hostname()); err != nil {
+		if dest.name, err = policy.ParseTypedName(parsed.Hostname()); err != nil {
 			return destination{}, badTargetError(err)
 		}
 	}
@@ -65,11 +65,11 @@ func parseDestination(s, method string) (d destination, err error) {
 		return destination{}, msg.WithHint(errors.New("--method takes a method, for an HTTP URL"), "write --method POST https://example.com/v1")
 	}
 	if isHTTP && isURL {
-		d.scheme = u.Scheme
-		d.method = strings.ToUpper(cmp.Or(method, "GET"))
-		d.target = cmp.Or(u.RawPath, u.EscapedPath(), "/")
+		dest.scheme = parsed.Scheme
+		dest.method = strings.ToUpper(cmp.Or(method, "GET"))
+		dest.target = cmp.Or(parsed.RawPath, parsed.EscapedPath(), "/")
 	}
-	return d, nil
+	return dest, nil
 }
 
 func badTargetError(cause error) error {

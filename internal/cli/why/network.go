@@ -16,31 +16,31 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
-// explainNetwork explains what the gateway would do with a connection or a request to d.
-func (ex *explainer) explainNetwork(ctx context.Context, d destination) error {
-	if d.isLoopback() {
-		ex.explainLoopback(d.port)
+// explainNetwork explains what the gateway would do with a connection or a request to dest.
+func (ex *explainer) explainNetwork(ctx context.Context, dest destination) error {
+	if dest.isLoopback() {
+		ex.explainLoopback(dest.port)
 		return nil
 	}
 	rules, err := ex.Policy(ctx, ex.Spec.Layers)
 	if err != nil {
 		return err
 	}
-	p := rules()
-	v, err := evaluate(p, d)
+	compiled := rules()
+	verdict, err := evaluate(compiled, dest)
 	if err != nil {
 		ex.decide(Refused, "this host's requests are inspected, and "+err.Error())
 		return nil
 	}
-	ex.decide(Refused, verdictReason(v))
-	if v.Outcome != policy.Unmatched {
-		ex.Rule = fmt.Sprint(v.Rule.Action, " ", v.Rule)
-		ex.Layer = v.Layer
-		ex.From = v.Rule.Origin
-		ex.List = v.Rule.List
+	ex.decide(Refused, verdictReason(verdict))
+	if verdict.Outcome != policy.Unmatched {
+		ex.Rule = fmt.Sprint(verdict.Rule.Action, " ", verdict.Rule)
+		ex.Layer = verdict.Layer
+		ex.From = verdict.Rule.Origin
+		ex.List = verdict.Rule.List
 	}
-	if line, guarded := policy.Pushes(ex.Spec.Pushes).Guard(d.name); guarded && v.Allowed() {
-		if d.port == sshPort || d.port == gitPort {
+	if line, guarded := policy.Pushes(ex.Spec.Pushes).Guard(dest.name); guarded && verdict.Allowed() {
+		if dest.port == sshPort || dest.port == gitPort {
 			ex.Reason = "ssh and git's own protocol are closed where pushes are limited; use an https:// address"
 			ex.Rule = "push " + line.String()
 			ex.Layer = ""
@@ -50,61 +50,61 @@ func (ex *explainer) explainNetwork(ctx context.Context, d destination) error {
 		}
 		ex.note("only HTTP and HTTPS pass, and pushes are limited by " + line.Origin)
 	}
-	inspected := d.name != "" && p.Inspects(d.name, d.port)
+	inspected := dest.name != "" && compiled.Inspects(dest.name, dest.port)
 	switch {
-	case inspected && d.method == "":
+	case inspected && dest.method == "":
 		ex.decide(Inspected, "each request is judged by its method and path")
 		ex.note("ask about a URL, with --method; only HTTP and HTTPS pass on this port")
-	case v.Allowed():
+	case verdict.Allowed():
 		ex.Verdict = Allowed
-	case v.Outcome == policy.Unmatched && d.name != "":
-		ex.noteAgents(d)
+	case verdict.Outcome == policy.Unmatched && dest.name != "":
+		ex.noteAgents(dest)
 	}
-	if v.Rule.Reason != "" {
-		ex.note("that rule is for " + v.Rule.Reason)
+	if verdict.Rule.Reason != "" {
+		ex.note("that rule is for " + verdict.Rule.Reason)
 	}
-	if v.Allowed() && d.name != "" && !v.Rule.Private {
+	if verdict.Allowed() && dest.name != "" && !verdict.Rule.Private {
 		ex.note("the name was not looked up: a private address needs an address rule too, and an address deny still applies")
 	}
-	newRule := d.hostRule()
+	newRule := dest.hostRule()
 	if inspected {
-		newRule = d.requestRule()
+		newRule = dest.requestRule()
 	}
-	return ex.suggestReversal(ctx, d, v, newRule)
+	return ex.suggestReversal(ctx, dest, verdict, newRule)
 }
 
-func verdictReason(v policy.Verdict) string {
+func verdictReason(verdict policy.Verdict) string {
 	switch {
-	case v.Allowed():
+	case verdict.Allowed():
 		return "a rule allows it"
-	case v.Rule.List != "":
+	case verdict.Rule.List != "":
 		return "it is on a blocklist"
-	case v.Outcome == policy.Denied:
+	case verdict.Outcome == policy.Denied:
 		return "a rule denies it"
-	case v.Outcome == policy.NeedsAddressRule:
+	case verdict.Outcome == policy.NeedsAddressRule:
 		return "an address that is private or this machine's own needs an address rule"
 	}
-	return v.String()
+	return verdict.String()
 }
 
-// evaluate asks the policy about d, as the gateway would. For a request it finds the rule that covers that very
+// evaluate asks the policy about dest, as the gateway would. For a request it finds the rule that covers that very
 // request. It returns an error if the gateway would refuse the request's path without consulting any rule.
-func evaluate(p *policy.Policy, d destination) (policy.Verdict, error) {
-	if d.addr.IsValid() {
-		return p.Address(netip.AddrPortFrom(d.addr, d.port), isLocalAddress(d.addr)), nil
+func evaluate(compiled *policy.Policy, dest destination) (policy.Verdict, error) {
+	if dest.addr.IsValid() {
+		return compiled.Address(netip.AddrPortFrom(dest.addr, dest.port), isLocalAddress(dest.addr)), nil
 	}
-	if d.method == "" {
-		return p.Name(d.name, d.port), nil
+	if dest.method == "" {
+		return compiled.Name(dest.name, dest.port), nil
 	}
-	path, err := policy.CanonicalPath(d.target)
+	path, err := policy.CanonicalPath(dest.target)
 	if err == nil {
-		return p.Request(d.name, d.port, d.method, path), nil
+		return compiled.Request(dest.name, dest.port, dest.method, path), nil
 	}
-	if p.Inspects(d.name, d.port) {
+	if compiled.Inspects(dest.name, dest.port) {
 		return policy.Verdict{}, err
 	}
 	// The gateway never sees the path of a request to a host that it does not inspect.
-	return p.Name(d.name, d.port), nil
+	return compiled.Name(dest.name, dest.port), nil
 }
 
 // isLocalAddress reports whether one of this machine's network interfaces has the address a.
@@ -116,22 +116,22 @@ func isLocalAddress(a netip.Addr) bool {
 	})
 }
 
-// suggestReversal suggests the steps that would reverse the verdict v. The last step may be to add newRule with
+// suggestReversal suggests the steps that would reverse the verdict. The last step may be to add newRule with
 // `paddock net`.
 //
 // A new rule does not reliably override a flag, or another rule from `paddock net`. So while such a rule decides, the
 // suggestion is to remove it, and the policy is asked again without it.
-func (ex *explainer) suggestReversal(ctx context.Context, d destination, v policy.Verdict, newRule string) error {
+func (ex *explainer) suggestReversal(ctx context.Context, dest destination, verdict policy.Verdict, newRule string) error {
 	quiet := ex.Options
 	quiet.Notify = func(string) {}
 	layers := slices.Clone(ex.Spec.Layers)
-	wasAllowed := v.Allowed()
-	for v.Allowed() == wasAllowed {
-		fromNetCommand := v.Layer == config.LayerEdits
-		fromFlag := strings.HasPrefix(v.Rule.Origin, "--")
-		canOverride := v.Outcome == policy.NeedsAddressRule || !fromNetCommand && !fromFlag
+	wasAllowed := verdict.Allowed()
+	for verdict.Allowed() == wasAllowed {
+		fromNetCommand := verdict.Layer == config.LayerEdits
+		fromFlag := strings.HasPrefix(verdict.Rule.Origin, "--")
+		canOverride := verdict.Outcome == policy.NeedsAddressRule || !fromNetCommand && !fromFlag
 		switch {
-		case v.Layer == policy.LayerLogins:
+		case verdict.Layer == policy.LayerLogins:
 			ex.suggest("log in outside the sandbox, and run paddock auth import AGENT")
 			return nil
 		case canOverride && wasAllowed:
@@ -142,16 +142,16 @@ func (ex *explainer) suggestReversal(ctx context.Context, d destination, v polic
 			ex.suggestGoingOnline()
 			return nil
 		case fromNetCommand:
-			ex.suggest(ex.netCommand("remove", v.Rule.String()))
+			ex.suggest(ex.netCommand("remove", verdict.Rule.String()))
 		default:
-			ex.suggest(fmt.Sprintf("leave out the %s for %s", v.Rule.Origin, msg.Quote(v.Rule.String())))
+			ex.suggest(fmt.Sprintf("leave out the %s for %s", verdict.Rule.Origin, msg.Quote(verdict.Rule.String())))
 		}
-		removed := removeDecidingRule(layers, v)
+		removed := removeDecidingRule(layers, verdict)
 		rules, err := quiet.Policy(ctx, layers)
 		if err != nil || !removed {
 			return err
 		}
-		v, _ = evaluate(rules(), d) // On an error the verdict is the zero one, which refuses.
+		verdict, _ = evaluate(rules(), dest) // On an error the verdict is the zero one, which refuses.
 	}
 	return nil
 }

@@ -28,44 +28,44 @@ func (ex *explainer) explainPath(ctx context.Context) error {
 			ex.Target = dir + strings.TrimPrefix(ex.Target, ex.question.Dir)
 		}
 	}
-	p, err := resolveInside(mounts, ex.Target)
+	resolved, err := resolveInside(mounts, ex.Target)
 	if err != nil {
 		return err
 	}
 	ex.Target = filepath.Clean(ex.Target)
-	if p.path != ex.Target {
-		ex.note("inside, it leads to " + p.path)
+	if resolved.path != ex.Target {
+		ex.note("inside, it leads to " + resolved.path)
 	}
-	inWorkspace := p.mount.Target == ex.Spec.Workspace || slices.Contains(ex.Spec.GitDirs, p.mount.Target)
-	if p.mount.Kind == layout.Bind && inWorkspace {
-		if err := ex.explainWorkspacePath(p, ex.Target); err != nil {
+	inWorkspace := resolved.mount.Target == ex.Spec.Workspace || slices.Contains(ex.Spec.GitDirs, resolved.mount.Target)
+	if resolved.mount.Kind == layout.Bind && inWorkspace {
+		if err := ex.explainWorkspacePath(resolved, ex.Target); err != nil {
 			return err
 		}
 	} else {
-		ex.explainOutsidePath(p, mounts)
+		ex.explainOutsidePath(resolved, mounts)
 	}
 	for _, share := range ex.Spec.Shares {
-		if share.Guest != share.Host && host.Within(share.Host, p.path) {
-			ex.note("yours is shared at " + share.Guest + p.path[len(share.Host):])
+		if share.Guest != share.Host && host.Within(share.Host, resolved.path) {
+			ex.note("yours is shared at " + share.Guest + resolved.path[len(share.Host):])
 		}
 	}
 	return nil
 }
 
 // explainOutsidePath explains a location outside the workspace, by the kind of mount that holds it.
-func (ex *explainer) explainOutsidePath(p location, mounts []layout.Mount) {
-	m := p.mount
+func (ex *explainer) explainOutsidePath(resolved location, mounts []layout.Mount) {
+	mount := resolved.mount
 	within := func(dirs ...string) bool {
-		return slices.ContainsFunc(dirs, func(dir string) bool { return host.Within(dir, p.path) })
+		return slices.ContainsFunc(dirs, func(dir string) bool { return host.Within(dir, resolved.path) })
 	}
 	shared := func(s *spec.Spec) bool {
-		return slices.ContainsFunc(s.Shares, func(share spec.Share) bool { return share.Guest == m.Target })
+		return slices.ContainsFunc(s.Shares, func(share spec.Share) bool { return share.Guest == mount.Target })
 	}
 	copied := func(s *spec.Spec) bool {
-		return slices.ContainsFunc(s.Files, func(f spec.File) bool { return f.Guest == p.path })
+		return slices.ContainsFunc(s.Files, func(f spec.File) bool { return f.Guest == resolved.path })
 	}
 	switch {
-	case p.guard == layout.Mask:
+	case resolved.guard == layout.Mask:
 		ex.decide(Masked, "it is empty inside: it may hold credentials, or is paddock's own")
 	case copied(ex.Spec):
 		ex.decide(Copied, "it is a copy of a file of yours, and changes to it are gone with the run")
@@ -73,32 +73,32 @@ func (ex *explainer) explainOutsidePath(p location, mounts []layout.Mount) {
 		ex.suggestRemovingCited()
 	case shared(ex.Spec):
 		access := "read-only"
-		if m.Writable {
+		if mount.Writable {
 			access = "writable"
 		}
-		ex.decide(Shared, "it is your "+m.Source+p.path[len(m.Target):]+", "+access)
+		ex.decide(Shared, "it is your "+mount.Source+resolved.path[len(mount.Target):]+", "+access)
 		ex.cite(modfile.Share, shared)
 		ex.suggestRemovingCited()
-	case m.Kind == layout.File && p.exists:
+	case mount.Kind == layout.File && resolved.exists:
 		ex.decide(ReadOnly, "paddock writes it for the sandbox, in place of any that your machine has")
-	case m.Private:
+	case mount.Private:
 		ex.decide(Private, "the sandbox has a home of its own, which lasts; yours is not there")
-		ex.suggestShare(p.path)
-	case m.Kind == layout.Tmpfs || within("/proc", "/sys", "/dev"):
+		ex.suggestShare(resolved.path)
+	case mount.Kind == layout.Tmpfs || within("/proc", "/sys", "/dev"):
 		ex.decide(Private, "the sandbox has its own, which is gone with the run")
-	case ex.Spec.OnImage() && (m.Kind == "" || m.Kind == layout.Append):
+	case ex.Spec.OnImage() && (mount.Kind == "" || mount.Kind == layout.Append):
 		ex.decide(Private, "the system inside is an image's; yours is not there")
-		ex.suggestShare(p.path)
-	case m.Kind == layout.Bind && p.exists:
-		ex.decide(ReadOnly, "it is part of the system or of a toolchain ("+m.Target+")")
-		ex.suggest("start with --share " + msg.Quote(p.path+":rw"))
-	case slices.ContainsFunc(mounts, func(m layout.Mount) bool { return host.Within(p.path, m.Target) }):
+		ex.suggestShare(resolved.path)
+	case mount.Kind == layout.Bind && resolved.exists:
+		ex.decide(ReadOnly, "it is part of the system or of a toolchain ("+mount.Target+")")
+		ex.suggest("start with --share " + msg.Quote(resolved.path+":rw"))
+	case slices.ContainsFunc(mounts, func(m layout.Mount) bool { return host.Within(resolved.path, m.Target) }):
 		ex.decide(ReadOnly, "inside, it holds only the directories that lead to what is mounted below it")
-	case m.Kind == layout.Bind:
-		ex.decide(Absent, "it does not exist, and "+m.Target+" is read-only")
+	case mount.Kind == layout.Bind:
+		ex.decide(Absent, "it does not exist, and "+mount.Target+" is read-only")
 	default:
 		ex.decide(Absent, "it is not in the workspace, the system, a toolchain or a share")
-		ex.suggestShare(p.path)
+		ex.suggestShare(resolved.path)
 	}
 }
 

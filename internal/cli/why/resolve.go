@@ -54,27 +54,27 @@ func resolveInside(mounts []layout.Mount, path string) (location, error) {
 
 // locate describes what is at path, without following a symlink there. None of the path's parents may be a symlink.
 func locate(mounts []layout.Mount, path string) location {
-	p := location{path: path}
+	resolved := location{path: path}
 	for _, m := range mounts {
-		if host.Within(m.Target, path) && len(m.Target) >= len(p.mount.Target) {
-			p.mount = m
+		if host.Within(m.Target, path) && len(m.Target) >= len(resolved.mount.Target) {
+			resolved.mount = m
 		}
 	}
-	for _, cover := range p.mount.Covers {
-		at := filepath.Join(p.mount.Target, cover.Path)
-		if cover.Guard != layout.Pin && p.guard != layout.Mask && host.Within(at, path) {
-			p.guard = cover.Guard
+	for _, cover := range resolved.mount.Covers {
+		at := filepath.Join(resolved.mount.Target, cover.Path)
+		if cover.Guard != layout.Pin && resolved.guard != layout.Mask && host.Within(at, path) {
+			resolved.guard = cover.Guard
 		}
 	}
 	switch {
-	case p.mount.Kind == layout.Symlink:
-		p.link = p.mount.Source
-	case path == p.mount.Target:
-		p.exists = true
-	case p.mount.Kind == layout.Bind && p.guard != layout.Mask:
-		p.exists, p.link = statInMount(p.mount.Source, strings.TrimPrefix(path, p.mount.Target+"/"))
+	case resolved.mount.Kind == layout.Symlink:
+		resolved.link = resolved.mount.Source
+	case path == resolved.mount.Target:
+		resolved.exists = true
+	case resolved.mount.Kind == layout.Bind && resolved.guard != layout.Mask:
+		resolved.exists, resolved.link = statInMount(resolved.mount.Source, strings.TrimPrefix(path, resolved.mount.Target+"/"))
 	}
-	return p
+	return resolved
 }
 
 // statInMount reports whether name exists below the host directory dir, and returns its target if it is a symlink.

@@ -80,22 +80,23 @@ type explainer struct {
 	config   *config.Config
 }
 
-// Explain answers a question for the sandbox that c describes. It uses only the fields Host, Store and Notify of o.
-func Explain(ctx context.Context, o sandbox.Options, c *config.Config, q Question) (Answer, error) {
-	ex := &explainer{Answer: Answer{Change: []string{}, Notes: []string{}}, Options: o, question: q, config: c}
+// Explain answers a question for the sandbox that cfg describes. It uses only the fields Host, Store and Notify of
+// opts.
+func Explain(ctx context.Context, opts sandbox.Options, cfg *config.Config, q Question) (Answer, error) {
+	ex := &explainer{Answer: Answer{Change: []string{}, Notes: []string{}}, Options: opts, question: q, config: cfg}
 	explainTarget, err := ex.parseTarget()
 	if err != nil {
 		return Answer{}, err
 	}
-	if err := c.Check(); err != nil {
+	if err := cfg.Check(); err != nil {
 		return Answer{}, err
 	}
-	untrusted, err := c.Untrusted()
+	untrusted, err := cfg.Untrusted()
 	if err != nil {
 		return Answer{}, err
 	}
 	var notices []string
-	ex.Spec, notices, err = c.Spec(config.Purpose{DisplayOnly: true})
+	ex.Spec, notices, err = cfg.Spec(config.Purpose{DisplayOnly: true})
 	switch {
 	case len(untrusted) > 0:
 		ex.From = untrusted[0].Path
@@ -110,7 +111,7 @@ func Explain(ctx context.Context, o sandbox.Options, c *config.Config, q Questio
 		ex.suggest("start with --level standard")
 		return ex.Answer, nil
 	}
-	o.Notify(strings.Join(notices, "\n"))
+	opts.Notify(strings.Join(notices, "\n"))
 	err = explainTarget(ctx)
 	return ex.Answer, err
 }
@@ -118,28 +119,28 @@ func Explain(ctx context.Context, o sandbox.Options, c *config.Config, q Questio
 // parseTarget works out whether the target is a path or a network destination, and sets Kind and Target. It returns
 // the function that explains such a target.
 func (ex *explainer) parseTarget() (func(context.Context) error, error) {
-	q := ex.question
-	if q.Target == "" {
+	question := ex.question
+	if question.Target == "" {
 		return nil, msg.WithHint(errors.New("there is nothing to explain"), targetForms)
 	}
-	if !isPath(q.Dir, q.Target) {
-		d, err := parseDestination(q.Target, q.Method)
+	if !isPath(question.Dir, question.Target) {
+		d, err := parseDestination(question.Target, question.Method)
 		ex.Kind, ex.Target = d.kind(), d.String()
 		// A bare name with an unknown top-level domain, such as notes.txt, was probably meant as a file.
 		topLevelDomain := d.name[strings.LastIndexByte(d.name, '.')+1:]
-		if _, known := publicsuffix.PublicSuffix(topLevelDomain); !known && d.name == q.Target {
+		if _, known := publicsuffix.PublicSuffix(topLevelDomain); !known && d.name == question.Target {
 			ex.note("this was read as a host; for a file, write ./" + d.name)
 		}
 		return func(ctx context.Context) error { return ex.explainNetwork(ctx, d) }, err
 	}
-	if q.Method != "" {
-		return nil, msg.WithHint(errors.New(msg.Escape(q.Target)+" is a path, which has no method"), "write a URL with its https://")
+	if question.Method != "" {
+		return nil, msg.WithHint(errors.New(msg.Escape(question.Target)+" is a path, which has no method"), "write a URL with its https://")
 	}
-	ex.Kind, ex.Target = "path", q.Target
-	if q.Target == "~" || strings.HasPrefix(q.Target, "~/") {
-		ex.Target = ex.Host.Home + q.Target[1:]
-	} else if q.Target[0] != '/' {
-		ex.Target = q.Dir + "/" + strings.TrimPrefix(q.Target, "./")
+	ex.Kind, ex.Target = "path", question.Target
+	if question.Target == "~" || strings.HasPrefix(question.Target, "~/") {
+		ex.Target = ex.Host.Home + question.Target[1:]
+	} else if question.Target[0] != '/' {
+		ex.Target = question.Dir + "/" + strings.TrimPrefix(question.Target, "./")
 	}
 	return ex.explainPath, nil
 }

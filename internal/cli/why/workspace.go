@@ -18,13 +18,13 @@ import (
 
 // explainWorkspacePath explains a location in the sandbox's copy of the workspace. The typed argument is the path that
 // the user asked about, before any symlink was followed.
-func (ex *explainer) explainWorkspacePath(p location, typed string) error {
-	rel := strings.TrimPrefix(strings.TrimPrefix(p.path, ex.Spec.Workspace), "/")
-	if p.mount.Target != ex.Spec.Workspace || slices.Contains(strings.Split(rel, "/"), ".git") {
-		ex.explainGitPath(p)
+func (ex *explainer) explainWorkspacePath(resolved location, typed string) error {
+	rel := strings.TrimPrefix(strings.TrimPrefix(resolved.path, ex.Spec.Workspace), "/")
+	if resolved.mount.Target != ex.Spec.Workspace || slices.Contains(strings.Split(rel, "/"), ".git") {
+		ex.explainGitPath(resolved)
 		return nil
 	}
-	info, err := os.Lstat(p.path)
+	info, err := os.Lstat(resolved.path)
 	isDir := err == nil && info.IsDir()
 	o := gate.Options{Host: ex.Host, Store: ex.Store, Root: ex.Spec.Workspace, GitDirs: ex.Spec.GitDirs, Guards: ex.Spec.Guards}
 	why, err := gate.Explain(o, rel, isDir, strings.TrimPrefix(typed, ex.Spec.Workspace+"/"))
@@ -43,7 +43,7 @@ func (ex *explainer) explainWorkspacePath(p location, typed string) error {
 	case masked:
 		ex.decide(Masked, "it is kept out, so inside it does not exist")
 		ex.suggestLiftingGuard(modfile.Mask, why.Mask)
-	case !p.mount.Writable:
+	case !resolved.mount.Writable:
 		ex.explainStrict()
 	case protected && why.Protect.Asked != "":
 		ex.decide(Protected, "it can be read, but not changed")
@@ -52,7 +52,7 @@ func (ex *explainer) explainWorkspacePath(p location, typed string) error {
 		ex.decide(Protected, "it "+why.Protect.Reason+", so the sandbox's changes to it go to quarantine")
 		ex.suggestLiftingGuard(modfile.Protect, why.Protect)
 	default:
-		ex.explainWritable(p.path, cmp.Or(why.Mask.Exposed, why.Protect.Exposed))
+		ex.explainWritable(resolved.path, cmp.Or(why.Mask.Exposed, why.Protect.Exposed))
 	}
 	return nil
 }
@@ -65,15 +65,15 @@ func (ex *explainer) explainStrict() {
 }
 
 // explainGitPath explains a location in one of the workspace's git directories.
-func (ex *explainer) explainGitPath(p location) {
-	names := strings.Split(p.path, "/")
-	canRunCode := slices.Contains(names, "hooks") || strings.HasPrefix(filepath.Base(p.path), "config")
+func (ex *explainer) explainGitPath(resolved location) {
+	names := strings.Split(resolved.path, "/")
+	canRunCode := slices.Contains(names, "hooks") || strings.HasPrefix(filepath.Base(resolved.path), "config")
 	switch {
 	case ex.Spec.Guards.Git == spec.GitHidden:
 		ex.decide(Masked, "the repository is kept out, so inside it does not exist")
 		ex.cite(modfile.GitMode, anySpec)
 		ex.suggest("start with --git guarded")
-	case !p.mount.Writable:
+	case !resolved.mount.Writable:
 		ex.explainStrict()
 	case canRunCode && ex.Spec.Guards.Git != spec.GitOpen:
 		ex.decide(Protected, "the sandbox has its own copy, with no credentials; hooks never reach your repository, and settings only if they cannot run a program")

@@ -12,16 +12,16 @@ import (
 // IsVariable reports whether name is a valid name for an environment variable.
 func IsVariable(name string) bool { return name != "" && variableLength(name) == len(name) }
 
-// variableLength returns the length of the variable name at the start of s.
-func variableLength(s string) int {
-	for i, c := range s {
+// variableLength returns the length of the variable name at the start of text.
+func variableLength(text string) int {
+	for i, c := range text {
 		isLetter := c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z')
 		isLaterDigit := i > 0 && c >= '0' && c <= '9'
 		if !isLetter && !isLaterDigit {
 			return i
 		}
 	}
-	return len(s)
+	return len(text)
 }
 
 // Expand replaces ${X}, ${X:-default}, ${X-default}, ${X:?why} and ${X?why} as a shell does. A $ that no brace follows
@@ -34,25 +34,26 @@ func Expand(value string, lookup func(name string) (string, bool)) (string, erro
 // ErrUnset is wrapped by the error for a required variable that is not set.
 var ErrUnset = errors.New("is not set")
 
-// expand expands s to its end or, if depth is not zero, to the brace that closes the enclosing ${. It returns the text
-// after that brace in rest. After ErrUnset it keeps parsing, because the enclosing expression may not use the value.
-func expand(s string, lookup func(string) (string, bool), depth int) (expanded, rest string, err error) {
+// expand expands text to its end or, if depth is not zero, to the brace that closes the enclosing ${. It returns the
+// text after that brace in rest. After ErrUnset it keeps parsing, because the enclosing expression may not use the
+// value.
+func expand(text string, lookup func(string) (string, bool), depth int) (expanded, rest string, err error) {
 	malformed := func() (string, string, error) {
 		return "", "", msg.WithHint(errors.New("a ${...} in the value is malformed"), "write ${NAME}, ${NAME:-default} or ${NAME:?why}")
 	}
 	var b strings.Builder
 	var unset error
-	for s != "" {
-		if s[0] == '}' && depth > 0 {
-			return b.String(), s[1:], unset
+	for text != "" {
+		if text[0] == '}' && depth > 0 {
+			return b.String(), text[1:], unset
 		}
-		if !strings.HasPrefix(s, "${") {
-			b.WriteByte(s[0])
-			s = s[1:]
+		if !strings.HasPrefix(text, "${") {
+			b.WriteByte(text[0])
+			text = text[1:]
 			continue
 		}
-		name := s[2 : 2+variableLength(s[2:])]
-		after, colon := strings.CutPrefix(s[2+len(name):], ":")
+		name := text[2 : 2+variableLength(text[2:])]
+		after, colon := strings.CutPrefix(text[2+len(name):], ":")
 		if name == "" || after == "" || depth == maxDepth {
 			return malformed()
 		}
@@ -61,12 +62,12 @@ func expand(s string, lookup func(string) (string, bool), depth int) (expanded, 
 		if !hasOperand && (operator != '}' || colon) {
 			return malformed()
 		}
-		s = after[1:]
+		text = after[1:]
 		value, set := lookup(name)
 		var operand string
 		var operandErr error
 		if hasOperand {
-			operand, s, operandErr = expand(s, lookup, depth+1)
+			operand, text, operandErr = expand(text, lookup, depth+1)
 			if operandErr != nil && !errors.Is(operandErr, ErrUnset) {
 				return "", "", operandErr
 			}

@@ -125,7 +125,8 @@ func textOrFile(word string, key Key) directive {
 	}}
 }
 
-// skipClawkOnly ignores, with a notice, a statement that only clawk supports. Its name is that many words long.
+// skipClawkOnly ignores, with a notice, a statement that only clawk supports. words is the number of words in the
+// statement's name, such as 2 for "on down".
 func skipClawkOnly(words int) parseFunc {
 	return func(p *parser, s statement) error {
 		name := strings.Join(texts(s.words[:words]), " ")
@@ -135,8 +136,8 @@ func skipClawkOnly(words int) parseFunc {
 }
 
 // parseProvider parses clawk's choice of hypervisor, which means the vm wall here.
-func parseProvider(p *parser, s statement) error {
-	args, err := s.args(1, 1, "vz")
+func parseProvider(p *parser, stmt statement) error {
+	args, err := stmt.args(1, 1, "vz")
 	if err != nil {
 		return err
 	}
@@ -144,7 +145,7 @@ func parseProvider(p *parser, s statement) error {
 		return args[0].pos.fail("a provider is vz or firecracker", "write wall NAME instead")
 	}
 	p.file.Notices = append(p.file.Notices, msg.Escape(fmt.Sprintf("%s: provider %s means wall vm", args[0].pos, args[0].text)))
-	return p.addOnce(Wall, s.words[0], args[0], "vm")
+	return p.addOnce(Wall, stmt.words[0], args[0], "vm")
 }
 
 func isMethod(t token) bool {
@@ -154,8 +155,8 @@ func isMethod(t token) bool {
 // ruleList parses the arguments of allow or deny: hosts, addresses after an optional "ip", request rules with their
 // methods, and "source URL".
 func ruleList(key Key) parseFunc {
-	return func(p *parser, s statement) error {
-		args, err := s.args(1, unlimited, "HOST...")
+	return func(p *parser, stmt statement) error {
+		args, err := stmt.args(1, unlimited, "HOST...")
 		for len(args) > 0 {
 			first, size := args[0], 1
 			if (first.is("ip") || first.is("source")) && len(args) == 1 {
@@ -171,7 +172,7 @@ func ruleList(key Key) parseFunc {
 				p.add(key, args[1], "ip "+args[1].text)
 				size = 2
 			case isMethod(first):
-				return first.pos.fail("a method comes after its host and path", "write "+s.words[0].text+" api.example.com/v1/** "+first.text)
+				return first.pos.fail("a method comes after its host and path", "write "+stmt.words[0].text+" api.example.com/v1/** "+first.text)
 			default:
 				// After a path, any word in capitals is a method, such as PROPFIND.
 				isOtherMethod := func(t token) bool {
@@ -213,21 +214,21 @@ func parseForwards(p *parser, s statement) error {
 }
 
 // parseHook parses `on EVENT COMMAND...`.
-func parseHook(p *parser, s statement) error {
+func parseHook(p *parser, stmt statement) error {
 	const next = `write on create ( "COMMAND" ) or on up ( "COMMAND" )`
-	if len(s.words) < 2 {
-		return s.words[0].pos.fail("on needs an event", next)
+	if len(stmt.words) < 2 {
+		return stmt.words[0].pos.fail("on needs an event", next)
 	}
 	key := OnUp
-	switch event := s.words[1]; {
+	switch event := stmt.words[1]; {
 	case event.is("down"), event.is("enter"):
-		return skipClawkOnly(2)(p, s)
+		return skipClawkOnly(2)(p, stmt)
 	case event.is("create"):
 		key = OnCreate
 	case !event.is("up"):
 		return event.pos.fail(fmt.Sprintf("%q is not an event", msg.Clip(event.text)), next)
 	}
-	lines, err := s.valueLines(2)
+	lines, err := stmt.valueLines(2)
 	for _, line := range lines {
 		// Each word is a command of its own, so an unquoted `npm ci` would run as two commands.
 		if len(line) > 1 && slices.ContainsFunc(line, func(t token) bool { return t.kind == wordToken }) {
@@ -237,7 +238,7 @@ func parseHook(p *parser, s statement) error {
 	if err != nil {
 		return err
 	}
-	return wordList(key, 2)(p, s)
+	return wordList(key, 2)(p, stmt)
 }
 
 // parseEnv parses lines that each hold either names, or one NAME = VALUE. The spaces around = are optional.

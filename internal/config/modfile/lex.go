@@ -59,47 +59,47 @@ func (l *lexer) advance(size int) string {
 
 // lex splits source into tokens, and drops comments and spaces. name is used in positions.
 func lex(name, source string) ([]token, error) {
-	l := &lexer{source, Pos{name, 1, 1}}
+	input := &lexer{source, Pos{name, 1, 1}}
 	var tokens []token
-	for l.rest != "" {
-		t := token{pos: l.pos}
+	for input.rest != "" {
+		tok := token{pos: input.pos}
 		var err error
-		c, size := utf8.DecodeRuneInString(l.rest)
+		char, size := utf8.DecodeRuneInString(input.rest)
 		switch {
-		case c == '\n':
-			t.kind, t.text = newlineToken, l.advance(size)
-		case c == '(':
-			t.kind, t.text = openToken, l.advance(size)
-		case c == ')':
-			t.kind, t.text = closeToken, l.advance(size)
-		case unicode.IsSpace(c):
-			l.advance(size)
+		case char == '\n':
+			tok.kind, tok.text = newlineToken, input.advance(size)
+		case char == '(':
+			tok.kind, tok.text = openToken, input.advance(size)
+		case char == ')':
+			tok.kind, tok.text = closeToken, input.advance(size)
+		case unicode.IsSpace(char):
+			input.advance(size)
 			continue
-		case c == '#', strings.HasPrefix(l.rest, "//"):
-			comment, _, _ := strings.Cut(l.rest, "\n")
-			l.advance(len(comment))
+		case char == '#', strings.HasPrefix(input.rest, "//"):
+			comment, _, _ := strings.Cut(input.rest, "\n")
+			input.advance(len(comment))
 			continue
-		case strings.HasPrefix(l.rest, "/*"):
-			end := strings.Index(l.rest[2:], "*/")
+		case strings.HasPrefix(input.rest, "/*"):
+			end := strings.Index(input.rest[2:], "*/")
 			if end < 0 {
-				return nil, t.pos.fail("this comment has no end", `close it with */, or if it is a pattern, write it in "quotes"`)
+				return nil, tok.pos.fail("this comment has no end", `close it with */, or if it is a pattern, write it in "quotes"`)
 			}
 			// A comment that spans lines ends the statement, as a line break does.
-			comment := l.advance(end + len("/**/"))
+			comment := input.advance(end + len("/**/"))
 			if !strings.Contains(comment, "\n") {
 				continue
 			}
-			t.kind = newlineToken
-		case c == '"':
-			t.kind = stringToken
-			t.text, err = l.readString()
+			tok.kind = newlineToken
+		case char == '"':
+			tok.kind = stringToken
+			tok.text, err = input.readString()
 		default:
-			t.text, err = l.readWord()
+			tok.text, err = input.readWord()
 		}
 		if err != nil {
 			return nil, err
 		}
-		tokens = append(tokens, t)
+		tokens = append(tokens, tok)
 	}
 	return tokens, nil
 }
@@ -107,15 +107,15 @@ func lex(name, source string) ([]token, error) {
 // readChar returns the next character of a word or a string. It refuses invisible characters, which could make the file
 // look different to the person who is asked to trust it.
 func (l *lexer) readChar() (rune, error) {
-	c, size := utf8.DecodeRuneInString(l.rest)
+	char, size := utf8.DecodeRuneInString(l.rest)
 	switch {
-	case c == utf8.RuneError && size == 1, c == 0: // UTF-16 with no byte order mark is full of zeros.
+	case char == utf8.RuneError && size == 1, char == 0: // UTF-16 with no byte order mark is full of zeros.
 		return 0, l.pos.fail("this is not UTF-8 text", "save the file as UTF-8")
-	case c != '\t' && unicode.IsControl(c), unicode.Is(unicode.Bidi_Control, c), c == '\u200b', c == '\ufeff':
-		return 0, l.pos.fail(fmt.Sprintf("an invisible character, %U, is here", c), "delete it")
+	case char != '\t' && unicode.IsControl(char), unicode.Is(unicode.Bidi_Control, char), char == '\u200b', char == '\ufeff':
+		return 0, l.pos.fail(fmt.Sprintf("an invisible character, %U, is here", char), "delete it")
 	}
 	l.advance(size)
-	return c, nil
+	return char, nil
 }
 
 // readWord reads up to the next space, parenthesis or quote. Inside ${...} those are part of the word.
@@ -125,16 +125,16 @@ func (l *lexer) readWord() (string, error) {
 		return "", start.fail(fmt.Sprintf("%c is not a quote here", first), `use straight double quotes: "..."`)
 	}
 	for depth := 0; ; {
-		c, _ := utf8.DecodeRuneInString(l.rest)
-		ended := l.rest == "" || c == '\n'
+		char, _ := utf8.DecodeRuneInString(l.rest)
+		ended := l.rest == "" || char == '\n'
 		switch {
 		case ended && depth > 0:
 			return "", start.fail("a ${ in this word has no }", "close it on the same line")
-		case ended, depth == 0 && (unicode.IsSpace(c) || strings.ContainsRune(`()"`, c)):
+		case ended, depth == 0 && (unicode.IsSpace(char) || strings.ContainsRune(`()"`, char)):
 			return source[:len(source)-len(l.rest)], nil
 		case strings.HasPrefix(l.rest, "${"):
 			depth++
-		case c == '}' && depth > 0:
+		case char == '}' && depth > 0:
 			depth--
 		}
 		if _, err := l.readChar(); err != nil {

@@ -177,12 +177,12 @@ const (
 	Timeout    Key = "timeout"
 )
 
-// CheckName returns an error unless s can name a sandbox, a policy, a namespace or a profile. Such names are used as
+// CheckName returns an error unless name can name a sandbox, a policy, a namespace or a profile. Such names are used as
 // file names.
-func CheckName(s string) error {
+func CheckName(name string) error {
 	const maxName = 64
-	valid := s != "" && len(s) <= maxName
-	for i, c := range s {
+	valid := name != "" && len(name) <= maxName
+	for i, c := range name {
 		alphanumeric := (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9')
 		laterPunctuation := i > 0 && strings.ContainsRune("-_.", c)
 		if !alphanumeric && !laterPunctuation {
@@ -190,7 +190,7 @@ func CheckName(s string) error {
 		}
 	}
 	if !valid {
-		return msg.WithHint(fmt.Errorf("%q cannot be a name", s), "use up to 64 letters, digits, - _ and . and start with a letter or digit")
+		return msg.WithHint(fmt.Errorf("%q cannot be a name", name), "use up to 64 letters, digits, - _ and . and start with a letter or digit")
 	}
 	return nil
 }

@@ -74,18 +74,18 @@ func (t token) is(keyword string) bool {
 
 // unknownWordError reports a word that is no directive here. The hint says where it belongs, or what may have been
 // meant.
-func unknownWordError(t token, where string, known []directive) error {
+func unknownWordError(tok token, where string, known []directive) error {
 	var words []string
 	for _, d := range known {
 		words = append(words, d.word)
 	}
 	next := "it can hold " + strings.Join(words, ", ")
-	if path := findDirective(strings.ToLower(t.text), topLevel()); path != "" {
+	if path := findDirective(strings.ToLower(tok.text), topLevel()); path != "" {
 		next = "it belongs in " + path
-	} else if near := msg.Nearest(strings.ToLower(t.text), words); near != "" {
+	} else if near := msg.Nearest(strings.ToLower(tok.text), words); near != "" {
 		next = "did you mean " + near + "?"
 	}
-	return t.pos.fail(fmt.Sprintf("%q is not known in %s", msg.Clip(t.text), where), next)
+	return tok.pos.fail(fmt.Sprintf("%q is not known in %s", msg.Clip(tok.text), where), next)
 }
 
 // findDirective returns the blocks that lead to a keyword, such as "sandbox ( network ( allow ... ) )", or "" if there
@@ -133,17 +133,17 @@ func parseVersion(_ *parser, s statement) error {
 // namedBlock returns the directive for a top-level block, and passes each parsed block to keep. Only the sandbox block
 // may have no name.
 func namedBlock(word string, children []directive, keep func(*File, Block)) directive {
-	return directive{word: word, children: children, parse: func(p *parser, s statement) error {
-		block := Block{Pos: s.words[0].pos}
+	return directive{word: word, children: children, parse: func(p *parser, stmt statement) error {
+		block := Block{Pos: stmt.words[0].pos}
 		id := word
-		lacksName := len(s.words) == 1 && word != "sandbox"
-		if !s.hasBlock || len(s.words) > 2 || lacksName {
+		lacksName := len(stmt.words) == 1 && word != "sandbox"
+		if !stmt.hasBlock || len(stmt.words) > 2 || lacksName {
 			return block.Pos.fail(word+" needs one name and a block", "write "+word+" NAME ( ... )")
 		}
-		if len(s.words) == 2 {
-			block.Name = s.words[1].text
+		if len(stmt.words) == 2 {
+			block.Name = stmt.words[1].text
 			if err := CheckName(block.Name); err != nil {
-				return s.words[1].pos.Wrap(err)
+				return stmt.words[1].pos.Wrap(err)
 			}
 		}
 		if word != "sandbox" {
@@ -155,7 +155,7 @@ func namedBlock(word string, children []directive, keep func(*File, Block)) dire
 		p.blocks[id] = block.Pos
 		p.entries = nil
 		p.singleValues = map[Key]Pos{}
-		if err := p.parseStatements(s.block, word, children); err != nil {
+		if err := p.parseStatements(stmt.block, word, children); err != nil {
 			return err
 		}
 		block.Entries = p.entries

@@ -26,24 +26,24 @@ func groupStatements(tokens []token, opener *token, depth int) (statements []sta
 		current = statement{}
 	}
 	for len(tokens) > 0 {
-		t := tokens[0]
+		tok := tokens[0]
 		tokens = tokens[1:]
 		switch {
-		case t.kind == newlineToken:
+		case tok.kind == newlineToken:
 			finish()
-		case t.kind == closeToken && opener == nil:
-			return nil, nil, t.pos.fail("this ) closes nothing", "delete it, or add the ( that it belongs to")
-		case t.kind == closeToken:
+		case tok.kind == closeToken && opener == nil:
+			return nil, nil, tok.pos.fail("this ) closes nothing", "delete it, or add the ( that it belongs to")
+		case tok.kind == closeToken:
 			finish()
 			return statements, tokens, nil
-		case t.kind != openToken:
-			current.words = append(current.words, t)
+		case tok.kind != openToken:
+			current.words = append(current.words, tok)
 		case len(current.words) == 0:
-			return nil, nil, t.pos.fail("this ( has no word before it", "put it on the line of the word that it belongs to")
+			return nil, nil, tok.pos.fail("this ( has no word before it", "put it on the line of the word that it belongs to")
 		case depth == maxDepth:
-			return nil, nil, t.pos.fail(fmt.Sprintf("blocks are nested over %d deep", maxDepth), "look for a missing )")
+			return nil, nil, tok.pos.fail(fmt.Sprintf("blocks are nested over %d deep", maxDepth), "look for a missing )")
 		default:
-			if current.block, tokens, err = groupStatements(tokens, &t, depth+1); err != nil {
+			if current.block, tokens, err = groupStatements(tokens, &tok, depth+1); err != nil {
 				return nil, nil, err
 			}
 			current.hasBlock = true

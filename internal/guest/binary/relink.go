@@ -62,16 +62,16 @@ func relink(content []byte, loader, libraries string) ([]byte, error) {
 	// Loadable segments must be sorted by address, so the new one goes last.
 	segments = append(slices.Delete(segments, note, note+1), added)
 	for i := range entries {
-		e := &entries[i]
-		switch elf.DynTag(e.Tag) {
+		entry := &entries[i]
+		switch elf.DynTag(entry.Tag) {
 		case elf.DT_STRTAB:
-			e.Val = added.Vaddr
+			entry.Val = added.Vaddr
 		case elf.DT_STRSZ:
-			e.Val = size
+			entry.Val = size
 		case elf.DT_DEBUG, elf.DT_RPATH, elf.DT_RUNPATH:
 			// Unlike DT_RUNPATH, DT_RPATH also applies to the libraries' own dependencies, and takes precedence over
 			// LD_LIBRARY_PATH.
-			*e = elf.Dyn64{Tag: int64(elf.DT_RPATH), Val: librariesAt}
+			*entry = elf.Dyn64{Tag: int64(elf.DT_RPATH), Val: librariesAt}
 		}
 	}
 

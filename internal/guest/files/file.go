@@ -83,7 +83,7 @@ func (f *remoteFile) Read(buf []byte) (int, error) {
 	return n, nil
 }
 
-func (f *remoteFile) ReadDir(n int) (entries []fs.DirEntry, err error) {
+func (f *remoteFile) ReadDir(count int) (entries []fs.DirEntry, err error) {
 	if f.closed {
 		return nil, f.pathError("readdir", fs.ErrClosed)
 	}
@@ -93,12 +93,12 @@ func (f *remoteFile) ReadDir(n int) (entries []fs.DirEntry, err error) {
 		}
 		f.listed = true
 	}
-	if n > 0 && len(f.entries) == 0 {
+	if count > 0 && len(f.entries) == 0 {
 		return nil, io.EOF
 	}
-	if n <= 0 || n > len(f.entries) {
-		n = len(f.entries)
+	if count <= 0 || count > len(f.entries) {
+		count = len(f.entries)
 	}
-	entries, f.entries = f.entries[:n:n], f.entries[n:]
+	entries, f.entries = f.entries[:count:count], f.entries[count:]
 	return entries, nil
 }

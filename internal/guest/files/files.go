@@ -111,21 +111,21 @@ func isValidName(name string) bool {
 
 // parseReply splits a reply into its header and its content. It validates the names of the entries, because a caller
 // may join them to a path on the host.
-func parseReply(reply []byte) (h header, content []byte, err error) {
+func parseReply(reply []byte) (head header, content []byte, err error) {
 	line, content, ok := bytes.Cut(reply, []byte("\n"))
 	// A decoded entry takes far more memory than its shortest JSON form, so the fields are counted before decoding.
 	const fieldsPerEntry = 5
 	if !ok || bytes.Count(line, []byte(",")) > fieldsPerEntry*(maxEntries+2) {
 		return header{}, nil, errMalformedReply
 	}
-	if err := json.Unmarshal(line, &h); err != nil || h.Info.Length < 0 {
+	if err := json.Unmarshal(line, &head); err != nil || head.Info.Length < 0 {
 		return header{}, nil, errMalformedReply
 	}
-	for _, e := range h.Entries {
+	for _, e := range head.Entries {
 		if !isValidName(e.Name()) || e.Length < 0 {
 			return header{}, nil, errMalformedReply
 		}
 	}
-	slices.SortFunc(h.Entries, func(a, b fileInfo) int { return bytes.Compare(a.Base, b.Base) })
-	return h, content, h.err()
+	slices.SortFunc(head.Entries, func(a, b fileInfo) int { return bytes.Compare(a.Base, b.Base) })
+	return head, content, head.err()
 }

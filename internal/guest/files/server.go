@@ -33,16 +33,16 @@ func serve(args []string, stdin io.Reader, stdout io.Writer) error {
 	}
 	first, _ := strconv.ParseInt(args[2], 10, 64)
 	second, _ := strconv.ParseInt(args[3], 10, 64)
-	h, content, err := runOperation(operation(args[0]), args[1], first, second, stdin)
+	head, content, err := runOperation(operation(args[0]), args[1], first, second, stdin)
 	if err != nil {
-		h = header{Error: err.Error()}
+		head = header{Error: err.Error()}
 		for name, errno := range errnos() {
 			if errors.Is(err, errno) {
-				h.Errno = name
+				head.Errno = name
 			}
 		}
 	}
-	if err := json.NewEncoder(stdout).Encode(h); err != nil || content == nil {
+	if err := json.NewEncoder(stdout).Encode(head); err != nil || content == nil {
 		return err
 	}
 	_, err = io.Copy(stdout, content)
@@ -51,48 +51,48 @@ func serve(args []string, stdin io.Reader, stdout io.Writer) error {
 
 // runOperation returns the header and the content of a reply. It may leave a file open, because the process is about to
 // exit.
-func runOperation(op operation, path string, first, second int64, stdin io.Reader) (h header, content io.Reader, err error) {
+func runOperation(op operation, path string, first, second int64, stdin io.Reader) (head header, content io.Reader, err error) {
 	switch op {
 	case opStat, opLstat:
 		stat := os.Stat
 		if op == opLstat {
 			stat = os.Lstat
 		}
-		i, err := stat(path)
+		info, err := stat(path)
 		if err != nil {
-			return h, nil, err
+			return head, nil, err
 		}
-		return header{Info: newFileInfo(i)}, nil, nil
+		return header{Info: newFileInfo(info)}, nil, nil
 	case opRead:
-		file, i, err := openNonBlocking(path, os.O_RDONLY, 0)
+		file, info, err := openNonBlocking(path, os.O_RDONLY, 0)
 		if err != nil {
-			return h, nil, err
+			return head, nil, err
 		}
-		if !i.IsDir() {
+		if !info.IsDir() {
 			content = io.NewSectionReader(file, first, second)
 		}
-		return header{Info: newFileInfo(i)}, content, nil
+		return header{Info: newFileInfo(info)}, content, nil
 	case opList:
-		h.Entries, err = listDir(path)
-		return h, nil, err
+		head.Entries, err = listDir(path)
+		return head, nil, err
 	case opReadLink:
 		target, err := os.Readlink(path)
-		return h, strings.NewReader(target), err
+		return head, strings.NewReader(target), err
 	case opWrite:
 		file, _, err := openNonBlocking(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, fs.FileMode(first))
 		if err != nil {
-			return h, nil, err
+			return head, nil, err
 		}
 		_, err = io.Copy(file, stdin)
-		return h, nil, errors.Join(err, file.Close())
+		return head, nil, errors.Join(err, file.Close())
 	case opMkdirAll:
-		return h, nil, os.MkdirAll(path, fs.FileMode(first))
+		return head, nil, os.MkdirAll(path, fs.FileMode(first))
 	case opRemove:
-		return h, nil, os.Remove(path)
+		return head, nil, os.Remove(path)
 	case opRemoveAll:
-		return h, nil, os.RemoveAll(path)
+		return head, nil, os.RemoveAll(path)
 	}
-	return h, nil, fmt.Errorf("unknown operation %q", op)
+	return head, nil, fmt.Errorf("unknown operation %q", op)
 }
 
 // openNonBlocking opens a regular file or a directory. It refuses FIFOs and devices without blocking, because reading
@@ -105,11 +105,11 @@ func openNonBlocking(path string, flag int, perm fs.FileMode) (*os.File, fs.File
 	if err != nil {
 		return nil, nil, err
 	}
-	i, err := file.Stat()
-	if err == nil && !i.IsDir() && !i.Mode().IsRegular() {
+	info, err := file.Stat()
+	if err == nil && !info.IsDir() && !info.Mode().IsRegular() {
 		err = safefs.ErrIrregular
 	}
-	return file, i, err
+	return file, info, err
 }
 
 func listDir(path string) (entries []fileInfo, err error) {

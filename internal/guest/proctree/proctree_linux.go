@@ -106,20 +106,20 @@ func listProcesses() (all []process, stable bool, err error) {
 
 // parseProcess reads the content of /proc/PID/stat and /proc/PID/limits. A process chooses its own name, which may
 // contain a parenthesis.
-func parseProcess(pid int, stat, limits []byte) (p process, ok bool) {
+func parseProcess(pid int, stat, limits []byte) (proc process, ok bool) {
 	const stateField, parentField, sessionField = 0, 1, 3
 	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
 	if len(fields) <= sessionField || len(limits) == 0 {
-		return p, false
+		return proc, false
 	}
-	p.pid = pid
-	p.zombie = string(fields[stateField]) == "Z"
-	p.parent, _ = strconv.Atoi(string(fields[parentField]))
-	p.session, _ = strconv.Atoi(string(fields[sessionField]))
+	proc.pid = pid
+	proc.zombie = string(fields[stateField]) == "Z"
+	proc.parent, _ = strconv.Atoi(string(fields[parentField]))
+	proc.session, _ = strconv.Atoi(string(fields[sessionField]))
 	_, rest, _ := bytes.Cut(limits, []byte("Max file locks"))
 	soft, _, _ := bytes.Cut(bytes.TrimLeft(rest, " "), []byte(" "))
 	if mark, err := strconv.ParseUint(string(soft), 10, 64); err == nil {
-		p.mark = Mark(mark)
+		proc.mark = Mark(mark)
 	}
-	return p, true
+	return proc, true
 }

@@ -59,16 +59,16 @@ func (c *Client) Setup(ctx context.Context, setup Setup, cgroups []*os.File) (Ne
 	if c.files == nil {
 		return c.setupStreamOnly(ctx, setup, cgroups)
 	}
-	a, err := c.roundTrip(ctx, request{Op: opSetup, Setup: setup}, cgroups, 2)
+	resp, err := c.roundTrip(ctx, request{Op: opSetup, Setup: setup}, cgroups, 2)
 	if err != nil {
 		return Network{}, err
 	}
-	defer a.close()
-	network := Network{Abilities: a.abilities(setup)}
-	if network.TCP, err = net.FileListener(a.files[0]); err != nil {
+	defer resp.close()
+	network := Network{Abilities: resp.abilities(setup)}
+	if network.TCP, err = net.FileListener(resp.files[0]); err != nil {
 		return Network{}, c.lostError(err)
 	}
-	if network.DNS, err = net.FilePacketConn(a.files[1]); err != nil {
+	if network.DNS, err = net.FilePacketConn(resp.files[1]); err != nil {
 		network.TCP.Close()
 		return Network{}, c.lostError(err)
 	}
@@ -84,66 +84,66 @@ func (c *Client) setupStreamOnly(ctx context.Context, setup Setup, cgroups []*os
 	if err != nil {
 		return Network{}, c.lostError(err)
 	}
-	a, err := c.roundTrip(ctx, request{Op: opSetup, Setup: setup, Streams: [3]uint32{dns.ID()}}, nil, 0)
+	resp, err := c.roundTrip(ctx, request{Op: opSetup, Setup: setup, Streams: [3]uint32{dns.ID()}}, nil, 0)
 	if err != nil {
 		dns.Close()
 		return Network{}, err
 	}
 	return Network{
-		TCP:       c.newRemoteListener(a.stream, Address{"tcp", ResolverAddr}, captureAcceptors),
+		TCP:       c.newRemoteListener(resp.stream, Address{"tcp", ResolverAddr}, captureAcceptors),
 		DNS:       &remotePacketConn{Stream: dns, closed: make(chan struct{})},
-		Abilities: a.abilities(setup),
+		Abilities: resp.abilities(setup),
 	}, nil
 }
 
 // Start runs a command. pipes has one file for each Pipe in the command's Stdio. The caller still has to close those
 // files.
 func (c *Client) Start(ctx context.Context, cmd Command, pipes []*os.File) (*Process, error) {
-	p := &Process{client: c, stopWaiting: make(chan struct{})}
-	var a response
+	proc := &Process{client: c, stopWaiting: make(chan struct{})}
+	var resp response
 	var err error
 	if c.files == nil {
-		p.pipes, err = c.attachPipes(cmd.Stdio, pipes)
+		proc.pipes, err = c.attachPipes(cmd.Stdio, pipes)
 		pipes = nil
 	}
 	if err == nil {
-		a, err = c.roundTrip(ctx, request{Op: opStart, Command: cmd, Streams: p.pipes.streams}, pipes, 0)
+		resp, err = c.roundTrip(ctx, request{Op: opStart, Command: cmd, Streams: proc.pipes.streams}, pipes, 0)
 	}
-	if err == nil && p.pipes.stdin != nil {
-		err = p.pipes.stdin.start()
+	if err == nil && proc.pipes.stdin != nil {
+		err = proc.pipes.stdin.start()
 	}
 	if err != nil {
-		p.pipes.abandon()
+		proc.pipes.abandon()
 		return nil, err
 	}
-	p.stream = a.stream
-	return p, nil
+	proc.stream = resp.stream
+	return proc, nil
 }
 
 // Listen opens a listener in the sandbox. The address stays in use there until the listener is closed.
 func (c *Client) Listen(ctx context.Context, address Address) (net.Listener, error) {
-	a, err := c.roundTrip(ctx, request{Op: opListen, Address: address}, nil, 1)
+	resp, err := c.roundTrip(ctx, request{Op: opListen, Address: address}, nil, 1)
 	if err != nil {
 		return nil, err
 	}
 	if c.files == nil {
-		return c.newRemoteListener(a.stream, address, otherAcceptors), nil
+		return c.newRemoteListener(resp.stream, address, otherAcceptors), nil
 	}
-	defer a.close()
-	return net.FileListener(a.files[0])
+	defer resp.close()
+	return net.FileListener(resp.files[0])
 }
 
 // Dial connects to a port in the sandbox, whichever of the sandbox's own addresses the server is bound to.
 func (c *Client) Dial(ctx context.Context, port uint16) (net.Conn, error) {
-	a, err := c.roundTrip(ctx, request{Op: opDial, Port: port}, nil, 1)
+	resp, err := c.roundTrip(ctx, request{Op: opDial, Port: port}, nil, 1)
 	if err != nil {
 		return nil, err
 	}
 	if c.files == nil {
-		return a.conn(), nil
+		return resp.conn(), nil
 	}
-	defer a.close()
-	return net.FileConn(a.files[0])
+	defer resp.close()
+	return net.FileConn(resp.files[0])
 }
 
 // Refresh makes every loan drop what it has cached about its two layers. The host calls it after changing either layer.
@@ -162,11 +162,11 @@ func (c *Client) CopyUp(ctx context.Context, loan, dir string) error {
 
 // Copies returns a stream to the guest's replica.Server for dir. The first call must come before Setup.
 func (c *Client) Copies(ctx context.Context, dir string) (io.ReadWriteCloser, error) {
-	a, err := c.roundTrip(ctx, request{Op: opCopies, Dir: dir}, nil, 0)
+	resp, err := c.roundTrip(ctx, request{Op: opCopies, Dir: dir}, nil, 0)
 	if err != nil {
 		return nil, err
 	}
-	return a.stream, nil
+	return resp.stream, nil
 }
 
 // Hold makes the guest keep a copy of a descriptor until it exits, where no command can reach it. The last close of
@@ -176,9 +176,9 @@ func (c *Client) Hold(ctx context.Context, file *os.File) error {
 	if c.files == nil {
 		return nil
 	}
-	a, err := c.roundTrip(ctx, request{Op: opHold}, []*os.File{file}, 0)
+	resp, err := c.roundTrip(ctx, request{Op: opHold}, []*os.File{file}, 0)
 	if err == nil {
-		a.close()
+		resp.close()
 	}
 	return err
 }
@@ -202,9 +202,9 @@ func (c *Client) Done() <-chan struct{} { return c.mux.Done() }
 
 // call makes a request whose reply carries nothing but success or failure.
 func (c *Client) call(ctx context.Context, req request) error {
-	a, err := c.roundTrip(ctx, req, nil, 0)
+	resp, err := c.roundTrip(ctx, req, nil, 0)
 	if err == nil {
-		a.close()
+		resp.close()
 	}
 	return err
 }
@@ -217,26 +217,26 @@ type response struct {
 }
 
 // abilities returns the reply's Abilities, with the guest's text escaped and its loan indexes turned into paths.
-func (a response) abilities(setup Setup) Abilities {
-	abilities := a.Abilities
+func (resp response) abilities(setup Setup) Abilities {
+	abilities := resp.Abilities
 	abilities.Uncaptured = msg.Escape(abilities.Uncaptured)
 	abilities.Unlent = nil
 	for i, path := range setup.LoanPaths() {
-		if slices.Contains(a.Unlent, i) {
+		if slices.Contains(resp.Unlent, i) {
 			abilities.Unlent = append(abilities.Unlent, path)
 		}
 	}
 	return abilities
 }
 
-func (a response) close() {
-	a.stream.Close()
-	CloseFiles(a.files)
+func (resp response) close() {
+	resp.stream.Close()
+	CloseFiles(resp.files)
 }
 
 // roundTrip sends a request together with files, and waits for the reply and for the expected number of descriptors.
 // The caller must close the response.
-func (c *Client) roundTrip(ctx context.Context, req request, files []*os.File, expected int) (a response, err error) {
+func (c *Client) roundTrip(ctx context.Context, req request, files []*os.File, expected int) (resp response, err error) {
 	stop := context.AfterFunc(ctx, func() { c.Close() })
 	defer stop()
 	if c.files == nil {
@@ -246,24 +246,24 @@ func (c *Client) roundTrip(ctx context.Context, req request, files []*os.File, e
 		c.filesMu.Lock()
 		defer c.filesMu.Unlock()
 	}
-	if a.stream, err = c.mux.Open(); err != nil {
+	if resp.stream, err = c.mux.Open(); err != nil {
 		return response{}, c.lostError(err)
 	}
 	req.Version = Version
 	req.Files = len(files)
-	a.reply, err = c.exchange(a.stream, req, files)
-	if err == nil && a.Error != "" {
-		a.close()
-		return response{}, a.err()
+	resp.reply, err = c.exchange(resp.stream, req, files)
+	if err == nil && resp.Error != "" {
+		resp.close()
+		return response{}, resp.err()
 	}
 	if err == nil {
-		a.files, err = ReceiveFiles(c.files, expected)
+		resp.files, err = ReceiveFiles(c.files, expected)
 	}
 	if err != nil {
 		defer c.Close()
 		return response{}, c.lostError(err)
 	}
-	return a, nil
+	return resp, nil
 }
 
 func (c *Client) exchange(stream *mux.Stream, req request, files []*os.File) (reply, error) {

@@ -28,38 +28,38 @@ type guestPipes struct {
 
 // newGuestPipes creates a pipe for each nonzero stream ID, and starts copying between the two. The caller must close
 // childEnds, even after an error.
-func newGuestPipes(request *mux.Stream, streams [3]uint32) (p guestPipes, err error) {
+func newGuestPipes(request *mux.Stream, streams [3]uint32) (ends guestPipes, err error) {
 	for i, id := range streams {
 		if id == 0 {
 			continue
 		}
 		if i == 2 && id == streams[1] {
-			p.childEnds = append(p.childEnds, p.childEnds[len(p.childEnds)-1])
+			ends.childEnds = append(ends.childEnds, ends.childEnds[len(ends.childEnds)-1])
 			continue
 		}
 		stream := request.Sibling(id)
 		if stream == nil {
-			return p, errors.New("a pipe has no stream")
+			return ends, errors.New("a pipe has no stream")
 		}
 		theirs, ours, err := os.Pipe()
 		if err != nil {
 			stream.Close()
-			return p, err
+			return ends, err
 		}
 		// The mode lets a command that runs as any user open /dev/stdout.
 		_ = ours.Chmod(0o666)
 		if i == 0 {
-			p.stdin = &stdinReceiver{stream, ours}
-			go p.stdin.copy()
+			ends.stdin = &stdinReceiver{stream, ours}
+			go ends.stdin.copy()
 		} else {
 			theirs, ours = ours, theirs
-			p.outputs[i] = &outputSender{pipe: ours}
-			go p.outputs[i].copy(stream)
+			ends.outputs[i] = &outputSender{pipe: ours}
+			go ends.outputs[i].copy(stream)
 		}
 		theirs.Fd() // Calling Fd puts the pipe in blocking mode, which programs expect.
-		p.childEnds = append(p.childEnds, theirs)
+		ends.childEnds = append(ends.childEnds, theirs)
 	}
-	return p, nil
+	return ends, nil
 }
 
 // finish ends the command's input, and returns how many bytes have been written to each output so far.
@@ -82,30 +82,30 @@ type outputSender struct {
 	read uint64
 }
 
-func (d *outputSender) copy(stream *mux.Stream) {
+func (out *outputSender) copy(stream *mux.Stream) {
 	defer stream.Close()
 	go func() {
 		<-stream.Stopped()
 		// A guest can outlive its link. The output is then discarded, so that the command does not die of a closed
 		// pipe.
 		if stream.Lost() {
-			_, _ = copyStream(io.Discard, d)
+			_, _ = copyStream(io.Discard, out)
 		}
-		d.pipe.Close()
+		out.pipe.Close()
 	}()
-	_, _ = copyStream(stream, d)
+	_, _ = copyStream(stream, out)
 }
 
-func (d *outputSender) Read(into []byte) (n int, err error) {
-	raw, err := d.pipe.SyscallConn()
+func (out *outputSender) Read(into []byte) (n int, err error) {
+	raw, err := out.pipe.SyscallConn()
 	if err != nil {
 		return 0, err
 	}
 	waitErr := raw.Read(func(fd uintptr) bool {
-		d.mu.Lock()
-		defer d.mu.Unlock()
+		out.mu.Lock()
+		defer out.mu.Unlock()
 		n, err = unix.Read(int(fd), into)
-		d.read += uint64(max(n, 0))
+		out.read += uint64(max(n, 0))
 		return !errors.Is(err, unix.EAGAIN)
 	})
 	if waitErr != nil || n <= 0 {
@@ -115,14 +115,14 @@ func (d *outputSender) Read(into []byte) (n int, err error) {
 }
 
 // total returns how many bytes the command has written, including those that are still in the pipe.
-func (d *outputSender) total() uint64 {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+func (out *outputSender) total() uint64 {
+	out.mu.Lock()
+	defer out.mu.Unlock()
 	buffered := 0
-	raw, _ := d.pipe.SyscallConn()
+	raw, _ := out.pipe.SyscallConn()
 	// Control fails once the pipe is closed, and then nothing more will be sent anyway.
 	_ = raw.Control(func(fd uintptr) { buffered, _ = bytesInPipe(int(fd)) })
-	return d.read + uint64(buffered)
+	return out.read + uint64(buffered)
 }
 
 // A stdinReceiver copies a stream into the pipe that a command reads from. See stdinSender for the offers that come
@@ -133,42 +133,42 @@ type stdinReceiver struct {
 }
 
 // stop interrupts copy by setting deadlines in the past.
-func (f *stdinReceiver) stop() {
-	_ = f.pipe.SetWriteDeadline(time.Unix(1, 0))
-	_ = f.stream.SetReadDeadline(time.Unix(1, 0))
+func (in *stdinReceiver) stop() {
+	_ = in.pipe.SetWriteDeadline(time.Unix(1, 0))
+	_ = in.stream.SetReadDeadline(time.Unix(1, 0))
 }
 
-func (f *stdinReceiver) copy() {
-	defer f.stream.Close()
-	defer f.pipe.Close()
+func (in *stdinReceiver) copy() {
+	defer in.stream.Close()
+	defer in.pipe.Close()
 	// A one-page pipe is writable only when it is empty, so writability shows that the command has read a whole offer.
-	_ = withFD(f.pipe, func(fd int) error { return resizePipe(fd, maxOffer) })
+	_ = withFD(in.pipe, func(fd int) error { return resizePipe(fd, maxOffer) })
 	for {
-		_, offer, err := readFrame(f.stream, maxOffer)
+		_, offer, err := readFrame(in.stream, maxOffer)
 		if err != nil {
 			return
 		}
 		if len(offer) == 0 {
 			break
 		}
-		consumed := f.writeOffer(offer)
-		err = binary.Write(f.stream, binary.BigEndian, uint16(consumed))
+		consumed := in.writeOffer(offer)
+		err = binary.Write(in.stream, binary.BigEndian, uint16(consumed))
 		if err != nil || consumed < len(offer) {
 			return
 		}
 	}
-	_ = withFD(f.pipe, func(fd int) error { return resizePipe(fd, defaultPipeSize) })
-	_, _ = copyStream(f.pipe, f.stream)
+	_ = withFD(in.pipe, func(fd int) error { return resizePipe(fd, defaultPipeSize) })
+	_, _ = copyStream(in.pipe, in.stream)
 }
 
 // writeOffer writes data to the pipe, and returns how much of it the command has read. It waits until the command has
 // read everything, has exited or has closed its input.
-func (f *stdinReceiver) writeOffer(data []byte) (consumed int) {
-	raw, err := f.pipe.SyscallConn()
+func (in *stdinReceiver) writeOffer(data []byte) (consumed int) {
+	raw, err := in.pipe.SyscallConn()
 	if err != nil {
 		return 0
 	}
-	written, _ := f.pipe.Write(data)
+	written, _ := in.pipe.Write(data)
 	var state int16
 	_ = raw.Write(func(fd uintptr) bool {
 		watched := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}

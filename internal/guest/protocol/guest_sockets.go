@@ -97,16 +97,16 @@ func (s *server) relayDialed(stream *mux.Stream, file *os.File) (result, error) 
 	return s.relayConn(stream, c), nil
 }
 
-// relayConn returns a result that reports the addresses of c, and then relays c over stream.
-func (s *server) relayConn(stream *mux.Stream, c net.Conn) (res result) {
-	if local, ok := c.LocalAddr().(*net.TCPAddr); ok {
+// relayConn returns a result that reports the addresses of conn, and then relays conn over stream.
+func (s *server) relayConn(stream *mux.Stream, conn net.Conn) (res result) {
+	if local, ok := conn.LocalAddr().(*net.TCPAddr); ok {
 		res.Ends.Local = local.AddrPort()
 	}
-	if remote, ok := c.RemoteAddr().(*net.TCPAddr); ok {
+	if remote, ok := conn.RemoteAddr().(*net.TCPAddr); ok {
 		res.Ends.Remote = remote.AddrPort()
 	}
 	s.sending.Add(1)
-	res.afterReply = func() { relay(stream, c.(streamSocket), func() { s.sending.Add(-1) }) }
+	res.afterReply = func() { relay(stream, conn.(streamSocket), func() { s.sending.Add(-1) }) }
 	return res
 }
 
@@ -119,18 +119,18 @@ func (s *server) awaitSends() {
 
 // relay copies in both directions between a stream and a socket, and passes on how each direction ends: with end of
 // file or with a reset. It calls sent when the socket has nothing more to send.
-func relay(stream *mux.Stream, c streamSocket, sent func()) {
+func relay(stream *mux.Stream, conn streamSocket, sent func()) {
 	reset := func() {
-		if tcp, ok := c.(*net.TCPConn); ok {
+		if tcp, ok := conn.(*net.TCPConn); ok {
 			_ = tcp.SetLinger(0)
 		}
-		c.Close()
+		conn.Close()
 	}
 	var wasReset atomic.Bool
 	inboundDone := make(chan struct{})
 	go func() {
 		defer close(inboundDone)
-		readErr, writeErr := copyStream(c, stream)
+		readErr, writeErr := copyStream(conn, stream)
 		switch {
 		case readErr != nil || errors.Is(writeErr, os.ErrDeadlineExceeded):
 			reset()
@@ -139,20 +139,20 @@ func relay(stream *mux.Stream, c streamSocket, sent func()) {
 			wasReset.Store(errors.Is(writeErr, syscall.ECONNRESET))
 			_ = stream.CloseRead()
 		default:
-			_ = c.CloseWrite()
+			_ = conn.CloseWrite()
 		}
 	}()
 	go func() {
 		<-stream.Stopped()
 		if stream.Aborted() {
-			_ = c.SetWriteDeadline(time.Now().Add(resetTimeout))
+			_ = conn.SetWriteDeadline(time.Now().Add(resetTimeout))
 			<-inboundDone
 			reset()
 		}
 		<-inboundDone
-		c.Close()
+		conn.Close()
 	}()
-	readErr, writeErr := copyStream(stream, c)
+	readErr, writeErr := copyStream(stream, conn)
 	sent()
 	if writeErr != nil || errors.Is(readErr, net.ErrClosed) {
 		<-inboundDone

@@ -35,39 +35,39 @@ type outputReceiver struct {
 
 // attachPipes opens a stream for each pipe, and starts copying the outputs. After an error, the caller must abandon the
 // result.
-func (c *Client) attachPipes(stdio [3]Stream, pipes []*os.File) (p hostPipes, err error) {
+func (c *Client) attachPipes(stdio [3]Stream, pipes []*os.File) (ends hostPipes, err error) {
 	for i, kind := range stdio {
 		if kind != Pipe {
 			continue
 		}
 		if len(pipes) == 0 {
-			return p, errors.New("a command has more pipes than it was given")
+			return ends, errors.New("a command has more pipes than it was given")
 		}
 		pipe := pipes[0]
 		pipes = pipes[1:]
 		// With `2>&1`, both outputs share one stream, which keeps their bytes in order.
-		if i == 2 && p.outputs[1] != nil && samePipe(pipe, p.outputs[1].file) {
-			p.streams[2] = p.streams[1]
+		if i == 2 && ends.outputs[1] != nil && samePipe(pipe, ends.outputs[1].file) {
+			ends.streams[2] = ends.streams[1]
 			continue
 		}
 		file, err := duplicate(pipe)
 		if err != nil {
-			return p, err
+			return ends, err
 		}
 		stream, err := c.mux.Attach()
 		if err != nil {
 			file.Close()
-			return p, c.lostError(err)
+			return ends, c.lostError(err)
 		}
-		p.streams[i] = stream.ID()
+		ends.streams[i] = stream.ID()
 		if i == 0 {
-			p.stdin = &stdinSender{stream: stream, file: file}
+			ends.stdin = &stdinSender{stream: stream, file: file}
 		} else {
-			p.outputs[i] = &outputReceiver{stream: stream, file: file, done: make(chan struct{})}
-			go p.outputs[i].copy()
+			ends.outputs[i] = &outputReceiver{stream: stream, file: file, done: make(chan struct{})}
+			go ends.outputs[i].copy()
 		}
 	}
-	return p, nil
+	return ends, nil
 }
 
 // abandon releases the pipes and streams of a command that failed to start.

@@ -37,8 +37,8 @@ type remoteConn struct {
 func (c remoteConn) LocalAddr() net.Addr  { return c.local }
 func (c remoteConn) RemoteAddr() net.Addr { return c.remote }
 
-func (a response) conn() net.Conn {
-	return remoteConn{a.stream, tcpAddr(a.Ends.Local), tcpAddr(a.Ends.Remote)}
+func (resp response) conn() net.Conn {
+	return remoteConn{resp.stream, tcpAddr(resp.Ends.Local), tcpAddr(resp.Ends.Remote)}
 }
 
 // tcpAddr converts an address and drops its IPv6 zone, which could be any text.
@@ -67,15 +67,15 @@ func (c *Client) newRemoteListener(stream *mux.Stream, address Address, acceptor
 // acceptLoop keeps one accept request pending at the guest, and hands each connection to Accept.
 func (l *remoteListener) acceptLoop(c *Client) {
 	for {
-		a, err := c.roundTrip(context.Background(), request{Op: opAccept, Process: l.stream.ID()}, nil, 0)
+		resp, err := c.roundTrip(context.Background(), request{Op: opAccept, Process: l.stream.ID()}, nil, 0)
 		if err != nil {
 			return
 		}
 		select {
-		case l.conns <- a.conn():
+		case l.conns <- resp.conn():
 		case <-l.closed:
-			_ = a.stream.SetLinger(0)
-			a.close()
+			_ = resp.stream.SetLinger(0)
+			resp.close()
 			return
 		}
 	}

@@ -84,36 +84,36 @@ type endpoints struct {
 	Remote netip.AddrPort `json:"remote"`
 }
 
-// mapStrings returns a copy of r with f applied to every path, argument and variable. These are arbitrary bytes, but
-// JSON replaces anything that is not UTF-8. So the host sends each byte as the code point with the same number, and the
-// guest reverses that.
-func (r request) mapStrings(f func(string) string) request {
+// mapStrings returns a copy of r with convert applied to every path, argument and variable. These are arbitrary bytes,
+// but JSON replaces anything that is not UTF-8. So the host sends each byte as the code point with the same number, and
+// the guest reverses that.
+func (r request) mapStrings(convert func(string) string) request {
 	each := func(list []string) []string {
 		list = slices.Clone(list)
 		for i, s := range list {
-			list[i] = f(s)
+			list[i] = convert(s)
 		}
 		return list
 	}
 	r.Command.Argv = each(r.Command.Argv)
 	r.Command.Env = each(r.Command.Env)
-	r.Command.Dir = f(r.Command.Dir)
+	r.Command.Dir = convert(r.Command.Dir)
 	mount := func(m *layout.Mount) {
-		m.Source, m.Target = f(m.Source), f(m.Target)
+		m.Source, m.Target = convert(m.Source), convert(m.Target)
 		m.Covers = slices.Clone(m.Covers)
 		for i := range m.Covers {
-			m.Covers[i].Path = f(m.Covers[i].Path)
+			m.Covers[i].Path = convert(m.Covers[i].Path)
 		}
 		m.Lent = slices.Clone(m.Lent)
 		for i, loan := range m.Lent {
-			m.Lent[i] = layout.Loan{Path: f(loan.Path), Lower: f(loan.Lower), Work: f(loan.Work)}
+			m.Lent[i] = layout.Loan{Path: convert(loan.Path), Lower: convert(loan.Lower), Work: convert(loan.Work)}
 		}
 	}
-	r.Loan, r.Dir = f(r.Loan), f(r.Dir)
-	r.Setup.Account = layout.Account{Name: f(r.Setup.Account.Name), Home: f(r.Setup.Account.Home)}
+	r.Loan, r.Dir = convert(r.Loan), convert(r.Dir)
+	r.Setup.Account = layout.Account{Name: convert(r.Setup.Account.Name), Home: convert(r.Setup.Account.Home)}
 	if r.Setup.Root != nil {
 		root := *r.Setup.Root
-		root.Dir, root.Layer = f(root.Dir), f(root.Layer)
+		root.Dir, root.Layer = convert(root.Dir), convert(root.Layer)
 		root.Env = each(root.Env)
 		r.Setup.Root = &root
 	}

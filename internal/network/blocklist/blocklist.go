@@ -91,53 +91,53 @@ func (c Cache) Refresh(ctx context.Context, s policy.Source) (Status, error) {
 
 // Load returns a list, and first downloads it if the saved copy is missing, damaged or stale. If a stale copy cannot be
 // refreshed, Load still returns it, together with an escaped notice for the user.
-func (c Cache) Load(ctx context.Context, s policy.Source) (l policy.List, notice string, err error) {
-	t, _ := openTable(c.path(s, ".list"))
-	if c.needsFetch(s, t) {
+func (c Cache) Load(ctx context.Context, source policy.Source) (l policy.List, notice string, err error) {
+	cached, _ := openTable(c.path(source, ".list"))
+	if c.needsFetch(source, cached) {
 		whenBusy := waitForLock
-		if t != nil {
+		if cached != nil {
 			// There is a copy to fall back on, so do not wait for another process's download.
 			whenBusy = skipIfLocked
 		}
-		err = c.withLock(ctx, s, whenBusy, func(old *table) error {
+		err = c.withLock(ctx, source, whenBusy, func(old *table) error {
 			switch {
-			case !c.needsFetch(s, old):
+			case !c.needsFetch(source, old):
 				return nil
 			case old == nil:
-				return c.update(ctx, s, nil, longTimeouts)
+				return c.update(ctx, source, nil, longTimeouts)
 			default:
-				return c.update(ctx, s, old, shortTimeouts)
+				return c.update(ctx, source, old, shortTimeouts)
 			}
 		})
-		if fresh, openErr := openTable(c.path(s, ".list")); openErr == nil {
-			t = fresh
+		if fresh, openErr := openTable(c.path(source, ".list")); openErr == nil {
+			cached = fresh
 		} else if err == nil {
 			err = openErr
 		}
-	} else if isStale(s, t) {
-		err = errors.New(c.lastFailure(s).Error)
+	} else if isStale(source, cached) {
+		err = errors.New(c.lastFailure(source).Error)
 	}
 	canceled := err != nil && ctx.Err() != nil
-	if t == nil || canceled {
-		return nil, "", fetchError(s, err)
+	if cached == nil || canceled {
+		return nil, "", fetchError(source, err)
 	}
 	if err != nil {
 		notice = msg.Escape(fmt.Sprintf("the list %s could not be refreshed (%v); using the copy of %s",
-			RedactURL(s.URL), err, t.fetched.Format("2006-01-02 15:04")))
+			RedactURL(source.URL), err, cached.fetched.Format("2006-01-02 15:04")))
 	}
-	return list{t, RedactURL(s.URL), s.Origin}, notice, nil
+	return list{cached, RedactURL(source.URL), source.Origin}, notice, nil
 }
 
 // fetchError adds the list's address and a hint to err. It returns nil if err is nil.
-func fetchError(s policy.Source, err error) error {
+func fetchError(source policy.Source, err error) error {
 	if err == nil {
 		return nil
 	}
 	next := msg.Hint(err)
 	if next == "" {
-		next = "check the address and the network, or take the list out of " + msg.Escape(s.Origin)
+		next = "check the address and the network, or take the list out of " + msg.Escape(source.Origin)
 	}
-	return msg.WithHint(fmt.Errorf("fetching the list %s: %s", RedactURL(s.URL), msg.Escape(err.Error())), next)
+	return msg.WithHint(fmt.Errorf("fetching the list %s: %s", RedactURL(source.URL), msg.Escape(err.Error())), next)
 }
 
 // isStale reports whether a copy is older than the refresh interval. A copy dated in the future is stale too, because
@@ -170,24 +170,24 @@ const (
 	skipIfLocked            // return nil without calling the function
 )
 
-// withLock locks a list against other processes, and calls f with the saved copy, or with nil if there is none.
-func (c Cache) withLock(ctx context.Context, s policy.Source, whenBusy busyAction, f func(*table) error) error {
+// withLock locks a list against other processes, and calls use with the saved copy, or with nil if there is none.
+func (c Cache) withLock(ctx context.Context, source policy.Source, whenBusy busyAction, use func(*table) error) error {
 	if err := os.MkdirAll(c.dir, 0o700); err != nil {
 		return err
 	}
-	lock, err := os.OpenFile(c.path(s, ".lock"), os.O_CREATE|os.O_RDWR, 0o600)
+	lock, err := os.OpenFile(c.path(source, ".lock"), os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	defer showProgress(RedactURL(s.URL))()
+	defer showProgress(RedactURL(source.URL))()
 	ctx, cancel := context.WithTimeout(ctx, 2*longTimeouts.total)
 	defer cancel()
 	for {
 		switch err := safefs.LockFile(lock, safefs.Exclusive|safefs.NoWait); {
 		case err == nil:
-			old, _ := openTable(c.path(s, ".list"))
-			return f(old)
+			old, _ := openTable(c.path(source, ".list"))
+			return use(old)
 		case !errors.Is(err, safefs.ErrLocked):
 			return err
 		case whenBusy == skipIfLocked:
@@ -216,25 +216,25 @@ func (c Cache) lastFailure(s policy.Source) (f failureRecord) {
 }
 
 // update downloads and saves a list, or records the failure. The caller must hold the lock.
-func (c Cache) update(ctx context.Context, s policy.Source, old *table, timeouts fetchTimeouts) error {
+func (c Cache) update(ctx context.Context, source policy.Source, old *table, timeouts fetchTimeouts) error {
 	start := time.Now()
-	file, err := fetch(ctx, c.host, s.URL, old, timeouts)
+	file, err := fetch(ctx, c.host, source.URL, old, timeouts)
 	if err == nil && file == nil {
 		// The server confirmed the saved copy, so only its time changes.
 		now := time.Now()
-		err = os.Chtimes(c.path(s, ".list"), now, now)
+		err = os.Chtimes(c.path(source, ".list"), now, now)
 	} else if err == nil {
-		err = replaceFile(c.path(s, ".list"), file)
+		err = replaceFile(c.path(source, ".list"), file)
 	}
 	if err == nil {
-		return os.RemoveAll(c.path(s, ".failed"))
+		return os.RemoveAll(c.path(source, ".failed"))
 	}
 	if ctx.Err() != nil {
 		return err // The user canceled, which is no reason to back off from the server.
 	}
-	backoff := min(max(backoffFactor*time.Since(start), min(s.Refresh, minBackoff)), maxBackoff)
+	backoff := min(max(backoffFactor*time.Since(start), min(source.Refresh, minBackoff)), maxBackoff)
 	if record, jsonErr := json.Marshal(failureRecord{err.Error(), time.Now().Add(backoff)}); jsonErr == nil {
-		_ = replaceFile(c.path(s, ".failed"), record) // Without the record, the next start only retries sooner.
+		_ = replaceFile(c.path(source, ".failed"), record) // Without the record, the next start only retries sooner.
 	}
 	return err
 }
@@ -242,20 +242,20 @@ func (c Cache) update(ctx context.Context, s policy.Source, old *table, timeouts
 // replaceFile writes a file atomically. The caller must hold the lock, because the temporary name is fixed so that the
 // next call overwrites whatever a crash left behind.
 func replaceFile(path string, data []byte) error {
-	f, err := os.OpenFile(path+".new", os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o600)
+	file, err := os.OpenFile(path+".new", os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
-	if _, err = f.Write(data); err == nil {
-		err = f.Sync()
+	if _, err = file.Write(data); err == nil {
+		err = file.Sync()
 	}
-	closeErr := f.Close()
+	closeErr := file.Close()
 	if err == nil {
 		err = closeErr
 	}
 	if err != nil {
-		_ = os.Remove(f.Name())
+		_ = os.Remove(file.Name())
 		return err
 	}
-	return os.Rename(f.Name(), path)
+	return os.Rename(file.Name(), path)
 }

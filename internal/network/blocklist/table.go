@@ -57,31 +57,31 @@ func slotKey(hash uint64) uint64 { return (hash ^ hash>>32) * 0x9e3779b97f4a7c15
 // findSlot returns the slot that holds key, or else the free slot where key belongs. It returns nil if the table is
 // full.
 func findSlot(slots []byte, key uint64) (slot []byte, k entryKind) {
-	n := uint64(len(slots) / slotSize)
-	i, _ := bits.Mul64(key, n)
-	for range n {
+	slotCount := uint64(len(slots) / slotSize)
+	i, _ := bits.Mul64(key, slotCount)
+	for range slotCount {
 		slot = slots[i*slotSize:]
 		if v := binary.LittleEndian.Uint64(slot); v == 0 || v&^uint64(kindMask) == key {
 			return slot, entryKind(v) & kindMask
 		}
 		i++
-		if i == n {
+		if i == slotCount {
 			i = 0
 		}
 	}
 	return nil, 0
 }
 
-// compile turns the text of a list into the compiled format. The caller sets the ETag and Modified fields of h, and
+// compile turns the text of a list into the compiled format. The caller sets the ETag and Modified fields of head, and
 // compile fills in the others.
-func compile(r io.Reader, h header) ([]byte, error) {
+func compile(r io.Reader, head header) ([]byte, error) {
 	var seed [8]byte
 	_, _ = rand.Read(seed[:]) // rand.Read never fails.
-	h.Seed = binary.LittleEndian.Uint64(seed[:])
+	head.Seed = binary.LittleEndian.Uint64(seed[:])
 	var entries []uint64
 	var err error
-	h.Skipped, err = parse(r, func(name string, k entryKind) {
-		hash := h.Seed
+	head.Skipped, err = parse(r, func(name string, k entryKind) {
+		hash := head.Seed
 		for i := len(name) - 1; i >= 0; i-- {
 			hash = hashByte(hash, name[i])
 		}
@@ -94,11 +94,11 @@ func compile(r io.Reader, h header) ([]byte, error) {
 	for _, entry := range entries {
 		slot, had := findSlot(slots, entry&^uint64(kindMask))
 		if had&(denyAll|denyBelow) == 0 && entryKind(entry)&(denyAll|denyBelow) != 0 {
-			h.Names++
+			head.Names++
 		}
 		binary.LittleEndian.PutUint64(slot, entry|uint64(had))
 	}
-	encoded, err := json.Marshal(h)
+	encoded, err := json.Marshal(head)
 	file := binary.LittleEndian.AppendUint32([]byte(magic+"crc."), uint32(len(encoded))) //nolint:gosec // response headers are bounded
 	file = append(append(file, encoded...), slots...)
 	binary.LittleEndian.PutUint32(file[len(magic):], crc32.ChecksumIEEE(file[checksumStart:]))
@@ -126,28 +126,28 @@ func parseTable(file []byte) (*table, error) {
 // openTable maps a compiled list into memory until the table is garbage collected. That is safe because the files are
 // only ever replaced by renaming. A file's modification time is when the server last sent or confirmed the list.
 func openTable(path string) (*table, error) {
-	f, err := os.Open(path)
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
-	info, err := f.Stat()
+	defer file.Close()
+	info, err := file.Stat()
 	if err != nil {
 		return nil, err
 	}
 	if info.Size() == 0 {
 		return nil, errDamaged
 	}
-	file, err := unix.Mmap(int(f.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_SHARED)
+	mapped, err := unix.Mmap(int(file.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_SHARED)
 	if err != nil {
 		return nil, os.NewSyscallError("mmap", err)
 	}
-	t, err := parseTable(file)
+	t, err := parseTable(mapped)
 	if err != nil {
-		return nil, errors.Join(err, unix.Munmap(file))
+		return nil, errors.Join(err, unix.Munmap(mapped))
 	}
 	t.fetched = info.ModTime()
-	runtime.AddCleanup(t, func(file []byte) { _ = unix.Munmap(file) }, file)
+	runtime.AddCleanup(t, func(mapped []byte) { _ = unix.Munmap(mapped) }, mapped)
 	return t, nil
 }
 
@@ -167,15 +167,15 @@ func (l list) Match(name string) (rule policy.Rule, found bool) {
 		if i > 0 && name[i-1] != '.' {
 			continue // The suffix does not start at a label.
 		}
-		_, k := findSlot(l.slots, slotKey(hash))
+		_, kind := findSlot(l.slots, slotKey(hash))
 		if i == 0 {
-			k &= denyAll | exceptAll
+			kind &= denyAll | exceptAll
 		}
-		if k&(exceptAll|exceptBelow) != 0 {
+		if kind&(exceptAll|exceptBelow) != 0 {
 			return policy.Rule{}, false
 		}
-		if k != 0 {
-			rule, found = policy.ListEntry(name[i:], k&denyAll == 0), true
+		if kind != 0 {
+			rule, found = policy.ListEntry(name[i:], kind&denyAll == 0), true
 			rule.List, rule.Origin = l.name, l.origin
 		}
 	}

@@ -72,9 +72,9 @@ func open(dir string, now time.Time) (*Authority, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &Authority{dir: dir}
-	if ok, err := a.load(now); ok || err != nil {
-		return a, err
+	authority := &Authority{dir: dir}
+	if ok, err := authority.load(now); ok || err != nil {
+		return authority, err
 	}
 	lock, err := safefs.LockPath(dir, safefs.Exclusive)
 	if err != nil {
@@ -82,10 +82,10 @@ func open(dir string, now time.Time) (*Authority, error) {
 	}
 	defer lock.Release()
 	// Another process may have created the authority while this one waited for the lock.
-	if ok, err := a.load(now); ok || err != nil {
-		return a, err
+	if ok, err := authority.load(now); ok || err != nil {
+		return authority, err
 	}
-	return a, a.create(now)
+	return authority, authority.create(now)
 }
 
 // load reads the stored authority, and reports whether it is intact and recent enough to use.

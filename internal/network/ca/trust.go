@@ -115,7 +115,8 @@ func (a *Authority) trust(h host.Host, javaHomes []string, root rootKind) ([]lay
 		return layout.Mount{Kind: layout.Bind, Source: filepath.Join(cache, name), Target: target, Optional: optional}
 	}
 	const bundle, extra = layout.RunDir + "/" + bundleFile, layout.RunDir + "/" + extraFile
-	mounts := []layout.Mount{bind(bundleFile, bundle, false), bind(extraFile, extra, false)}
+	const required, ifPossible = false, true
+	mounts := []layout.Mount{bind(bundleFile, bundle, required), bind(extraFile, extra, required)}
 	// Where possible the variables name the path of a system bundle, because some AppArmor profiles,
 	// such as Ubuntu's for curl, allow no other path.
 	targets := src.system
@@ -131,7 +132,7 @@ func (a *Authority) trust(h host.Host, javaHomes []string, root rootKind) ([]lay
 		mounts = append(mounts, bind(bundleFile, path, optional))
 	}
 	for i, path := range src.java {
-		mounts = append(mounts, bind(javaFile(i), path, true))
+		mounts = append(mounts, bind(javaFile(i), path, ifPossible))
 	}
 	env := []spec.Var{{Name: nodeVar, Value: extra}}
 	for _, name := range bundleVars {

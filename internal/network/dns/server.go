@@ -56,40 +56,40 @@ func (s *Server) ServeUDP(ctx context.Context, pc net.PacketConn) error {
 		if err != nil {
 			return err
 		}
-		m, ok := newReply(buf[:n])
+		reply, ok := newReply(buf[:n])
 		if !ok {
 			continue
 		}
 		// A reply that cannot be sent looks like a lost packet, which clients handle.
-		send := func() { _, _ = pc.WriteTo(pack(m, maxUDPAnswer), from) }
-		if m.RCode != dnsmessage.RCodeSuccess || !isRelayedType(m.Questions[0].Type) {
-			s.answer(ctx, m)
+		send := func() { _, _ = pc.WriteTo(pack(reply, maxUDPAnswer), from) }
+		if reply.RCode != dnsmessage.RCodeSuccess || !isRelayedType(reply.Questions[0].Type) {
+			s.answer(ctx, reply)
 			send()
 			continue
 		}
 		select {
 		case slots <- struct{}{}:
 			relays.Go(func() {
-				s.answer(ctx, m)
+				s.answer(ctx, reply)
 				<-slots
 				send()
 			})
 		default:
-			m.RCode = dnsmessage.RCodeServerFailure
+			reply.RCode = dnsmessage.RCodeServerFailure
 			send()
 		}
 	}
 }
 
 // ServeTCP answers queries until the client closes the connection, goes idle or sends a malformed message.
-func (s *Server) ServeTCP(ctx context.Context, c net.Conn) {
-	for c.SetDeadline(time.Now().Add(idleTimeout)) == nil {
+func (s *Server) ServeTCP(ctx context.Context, conn net.Conn) {
+	for conn.SetDeadline(time.Now().Add(idleTimeout)) == nil {
 		var size uint16
-		if err := binary.Read(c, binary.BigEndian, &size); err != nil || size > maxQuery {
+		if err := binary.Read(conn, binary.BigEndian, &size); err != nil || size > maxQuery {
 			return
 		}
 		query := make([]byte, size)
-		if _, err := io.ReadFull(c, query); err != nil {
+		if _, err := io.ReadFull(conn, query); err != nil {
 			return
 		}
 		m, ok := newReply(query)
@@ -98,7 +98,7 @@ func (s *Server) ServeTCP(ctx context.Context, c net.Conn) {
 		}
 		s.answer(ctx, m)
 		reply := pack(m, math.MaxUint16)
-		if _, err := c.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(reply))), reply...)); err != nil {
+		if _, err := conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(reply))), reply...)); err != nil {
 			return
 		}
 	}
@@ -107,59 +107,59 @@ func (s *Server) ServeTCP(ctx context.Context, c net.Conn) {
 // newReply parses a query and returns a reply with no answers yet. The reply has exactly one question, or else an error
 // code. It returns false if the message should be ignored.
 func newReply(query []byte) (*dnsmessage.Message, bool) {
-	var p dnsmessage.Parser
-	h, err := p.Start(query)
-	if err != nil || h.Response {
+	var parser dnsmessage.Parser
+	header, err := parser.Start(query)
+	if err != nil || header.Response {
 		return nil, false
 	}
-	m := &dnsmessage.Message{Header: dnsmessage.Header{
-		ID: h.ID, OpCode: h.OpCode, Response: true, RecursionDesired: h.RecursionDesired, RecursionAvailable: true,
+	reply := &dnsmessage.Message{Header: dnsmessage.Header{
+		ID: header.ID, OpCode: header.OpCode, Response: true, RecursionDesired: header.RecursionDesired, RecursionAvailable: true,
 	}}
-	q, err := p.Question()
-	_, secondErr := p.Question()
+	q, err := parser.Question()
+	_, secondErr := parser.Question()
 	if err != nil || !errors.Is(secondErr, dnsmessage.ErrSectionDone) {
-		m.RCode = dnsmessage.RCodeFormatError
-		return m, true
+		reply.RCode = dnsmessage.RCodeFormatError
+		return reply, true
 	}
-	m.Questions = []dnsmessage.Question{q}
-	if h.OpCode != 0 || q.Class != dnsmessage.ClassINET {
-		m.RCode = dnsmessage.RCodeNotImplemented
+	reply.Questions = []dnsmessage.Question{q}
+	if header.OpCode != 0 || q.Class != dnsmessage.ClassINET {
+		reply.RCode = dnsmessage.RCodeNotImplemented
 	}
-	return m, true
+	return reply, true
 }
 
 // answer adds the records or an error code to a reply from newReply.
-func (s *Server) answer(ctx context.Context, m *dnsmessage.Message) {
-	if m.RCode != dnsmessage.RCodeSuccess {
+func (s *Server) answer(ctx context.Context, reply *dnsmessage.Message) {
+	if reply.RCode != dnsmessage.RCodeSuccess {
 		return
 	}
-	q := m.Questions[0]
-	name, err := policy.ParseName(q.Name.String())
+	question := reply.Questions[0]
+	name, err := policy.ParseName(question.Name.String())
 	var records []dnsmessage.ResourceBody
 	switch {
 	case err != nil, strings.HasSuffix(name, ".in-addr.arpa"), strings.HasSuffix(name, ".ip6.arpa"):
-		m.RCode = dnsmessage.RCodeNameError
+		reply.RCode = dnsmessage.RCodeNameError
 	case name == "localhost" || strings.HasSuffix(name, ".localhost"):
-		records = loopbackRecords(q.Type)
-	case q.Type == dnsmessage.TypeA:
+		records = loopbackRecords(question.Type)
+	case question.Type == dnsmessage.TypeA:
 		records = append(records, &dnsmessage.AResource{A: s.Names.Addr(name).As4()})
-	case !isRelayedType(q.Type):
+	case !isRelayedType(question.Type):
 	// The reply has no records. For HTTPS queries, this also withholds the keys for Encrypted Client Hello.
 	case !s.MayRelay(name):
-		m.RCode = dnsmessage.RCodeRefused
+		reply.RCode = dnsmessage.RCodeRefused
 	default:
-		records, err = s.relay(ctx, q.Type, name+".")
+		records, err = s.relay(ctx, question.Type, name+".")
 		// Upstream does not distinguish a missing name from a missing type. Every name exists in this resolver,
 		// so "not found" becomes an empty answer.
 		dnsErr, isDNSErr := errors.AsType[*net.DNSError](err)
 		notFound := isDNSErr && dnsErr.IsNotFound
 		if len(records) == 0 && err != nil && !notFound {
-			m.RCode = dnsmessage.RCodeServerFailure
+			reply.RCode = dnsmessage.RCodeServerFailure
 		}
 	}
 	for _, body := range records {
-		m.Answers = append(m.Answers, dnsmessage.Resource{
-			Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class, TTL: ttl},
+		reply.Answers = append(reply.Answers, dnsmessage.Resource{
+			Header: dnsmessage.ResourceHeader{Name: question.Name, Class: question.Class, TTL: ttl},
 			Body:   body,
 		})
 	}
@@ -178,17 +178,17 @@ func loopbackRecords(t dnsmessage.Type) []dnsmessage.ResourceBody {
 
 // pack encodes a reply. A reply that is longer than limit is truncated, and one that cannot be encoded becomes an error
 // reply.
-func pack(m *dnsmessage.Message, limit int) []byte {
-	b, err := m.Pack()
+func pack(reply *dnsmessage.Message, limit int) []byte {
+	packed, err := reply.Pack()
 	switch {
-	case err != nil && len(m.Answers) > 0:
-		m.Answers, m.RCode = nil, dnsmessage.RCodeServerFailure
+	case err != nil && len(reply.Answers) > 0:
+		reply.Answers, reply.RCode = nil, dnsmessage.RCodeServerFailure
 	case err != nil:
-		m.Questions, m.RCode = nil, dnsmessage.RCodeFormatError
-	case len(b) > limit:
-		m.Answers, m.Truncated = nil, true
+		reply.Questions, reply.RCode = nil, dnsmessage.RCodeFormatError
+	case len(packed) > limit:
+		reply.Answers, reply.Truncated = nil, true
 	default:
-		return b
+		return packed
 	}
-	return pack(m, limit)
+	return pack(reply, limit)
 }

@@ -89,20 +89,20 @@ type Snapshot struct {
 func (t *Table) Snapshot() Snapshot {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	k := Snapshot{map[netip.Addr]string{}, t.cursor}
+	saved := Snapshot{map[netip.Addr]string{}, t.cursor}
 	for addr, e := range t.byAddr {
-		k.Names[addr] = e.name
+		saved.Names[addr] = e.name
 	}
-	return k
+	return saved
 }
 
 // Restore loads the addresses of an earlier Table into a new one.
-func (t *Table) Restore(k Snapshot) {
+func (t *Table) Restore(saved Snapshot) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.byName, t.byAddr = map[string]*entry{}, map[netip.Addr]*entry{}
-	t.cursor = k.Next % standInCount
-	for addr, name := range k.Names {
+	t.cursor = saved.Next % standInCount
+	for addr, name := range saved.Names {
 		if IsReserved(addr) && t.byName[name] == nil {
 			e := &entry{name: name, addr: addr}
 			t.byName[name], t.byAddr[addr] = e, e

@@ -46,36 +46,36 @@ func (g *Gateway) askUser(ctx context.Context, d destination) bool {
 
 // awaitApproval keeps a connection waiting while the user is asked about it. It reads ahead meanwhile, because the end
 // of the client's data is the only sign that the client has left.
-func (g *Gateway) awaitApproval(c client) (approved bool) {
+func (g *Gateway) awaitApproval(caller client) (approved bool) {
 	ctx, cancel := context.WithCancel(g.ctx)
 	defer cancel()
 	watched := make(chan struct{})
 	go func() {
 		defer close(watched)
-		if c.stream.ReadAhead() != nil {
+		if caller.stream.ReadAhead() != nil {
 			cancel()
 		}
 	}()
-	approved = g.askUser(ctx, c.dest)
+	approved = g.askUser(ctx, caller.dest)
 	// A deadline in the past stops ReadAhead. Setting it fails only on a closed connection, which the next read
 	// reports.
-	_ = c.conn.SetReadDeadline(time.Unix(1, 0))
+	_ = caller.conn.SetReadDeadline(time.Unix(1, 0))
 	<-watched
-	_ = c.conn.SetReadDeadline(time.Time{})
+	_ = caller.conn.SetReadDeadline(time.Time{})
 	return approved
 }
 
 // awaitRequestApproval is like awaitApproval, for a request sent to the gateway as an HTTP proxy. An approval lasts
 // until the client sends a request for another destination.
-func (g *Gateway) awaitRequestApproval(r *http.Request, d destination, tracker *requestTracker) (destination, *failure) {
-	if !g.needsApproval(d) {
-		return d, nil
+func (g *Gateway) awaitRequestApproval(r *http.Request, dest destination, tracker *requestTracker) (destination, *failure) {
+	if !g.needsApproval(dest) {
+		return dest, nil
 	}
-	approved := d
+	approved := dest
 	approved.approved = true
 	if _, f := g.checkRequestRules(approved, r); f != nil {
-		return d, f
+		return dest, f
 	}
-	d.approved = tracker.isCurrent(approved) || g.askUser(r.Context(), d)
-	return d, nil
+	dest.approved = tracker.isCurrent(approved) || g.askUser(r.Context(), dest)
+	return dest, nil
 }

@@ -55,24 +55,24 @@ func (b *Bridge) StopAccepting() {
 // startBridge accepts connections on the listeners, and calls serve for each.
 func (g *Gateway) startBridge(listeners []net.Listener, serve func(context.Context, client)) *Bridge {
 	ctx, cancel := context.WithCancel(g.ctx)
-	b := &Bridge{cancel: cancel, listeners: listeners}
+	bridge := &Bridge{cancel: cancel, listeners: listeners}
 	handle := func(c client) {
 		// TryRLock fails only after the listeners have been closed.
-		if !b.serving.TryRLock() {
+		if !bridge.serving.TryRLock() {
 			reset(c.conn)
 			return
 		}
-		defer b.serving.RUnlock()
+		defer bridge.serving.RUnlock()
 		serve(ctx, c)
 	}
 	for _, l := range listeners {
-		b.accepting.Go(func() {
+		bridge.accepting.Go(func() {
 			if err := g.serveConns(ctx, l, handle); err != nil && !errors.Is(err, net.ErrClosed) {
 				g.report(Event{Kind: Refused, Host: "connections to " + l.Addr().String(), Reason: err.Error()})
 			}
 		})
 	}
-	return b
+	return bridge
 }
 
 // HostPort makes a port on the host's loopback interface reachable at the same port on the sandbox's.
@@ -87,44 +87,44 @@ func (g *Gateway) HostPort(ctx context.Context, guest Guest, port uint16) (*Brid
 	if v6, err := guest.Listen(ctx, protocol.Address{Network: "tcp", Address: addrs[1].String()}); err == nil {
 		listeners = append(listeners, v6)
 	}
-	return g.startBridge(listeners, func(ctx context.Context, c client) {
+	return g.startBridge(listeners, func(ctx context.Context, caller client) {
 		server, _, err := g.upstream.dialFirst(ctx, addrs)
 		if err != nil {
 			f := unreachable(destination{name: "localhost", port: port}, err)
 			f.Via = ViaHostPort
 			g.report(f.Event)
-			reset(c.conn)
+			reset(caller.conn)
 			return
 		}
-		defer g.reportOpen(Event{Kind: Connected, Via: ViaHostPort, Host: "localhost", Port: port}, c.meter)()
+		defer g.reportOpen(Event{Kind: Connected, Via: ViaHostPort, Host: "localhost", Port: port}, caller.meter)()
 		defer closeWith(ctx, server)()
-		g.copyBothWays(c.conn, server, c)
+		g.copyBothWays(caller.conn, server, caller)
 	}), nil
 }
 
 // Publish makes a port in the sandbox reachable on the host's loopback interface. ctx must last as long as the guest.
-func (g *Gateway) Publish(ctx context.Context, guest Guest, f spec.Forward) (*Bridge, error) {
-	listeners, err := listenOnLoopback(ctx, f.Host)
+func (g *Gateway) Publish(ctx context.Context, guest Guest, forward spec.Forward) (*Bridge, error) {
+	listeners, err := listenOnLoopback(ctx, forward.Host)
 	if err != nil {
-		return nil, msg.WithHint(fmt.Errorf("publishing port %d: %w", f.Host, err),
-			fmt.Sprintf("choose a free port above 1023 on the host: -p PORT:%d", f.Guest))
+		return nil, msg.WithHint(fmt.Errorf("publishing port %d: %w", forward.Host, err),
+			fmt.Sprintf("choose a free port above 1023 on the host: -p PORT:%d", forward.Guest))
 	}
-	return g.startBridge(listeners, func(bridgeCtx context.Context, c client) {
-		server, err := guest.Dial(ctx, f.Guest)
+	return g.startBridge(listeners, func(bridgeCtx context.Context, caller client) {
+		server, err := guest.Dial(ctx, forward.Guest)
 		if err != nil {
-			reset(c.conn)
+			reset(caller.conn)
 			return
 		}
-		defer g.reportOpen(Event{Kind: Connected, Via: ViaForward, Host: "localhost", Port: f.Host}, c.meter)()
+		defer g.reportOpen(Event{Kind: Connected, Via: ViaForward, Host: "localhost", Port: forward.Host}, caller.meter)()
 		defer closeWith(bridgeCtx, server)()
-		g.copyBothWays(server, c.conn, c)
+		g.copyBothWays(server, caller.conn, caller)
 	}), nil
 }
 
 // SSHAgent listens at the path inside in the sandbox, and forwards requests to the ssh agent at the host's path socket.
 // Only requests to list keys and to sign are forwarded.
 func (g *Gateway) SSHAgent(ctx context.Context, guest Guest, inside, socket string) (*Bridge, error) {
-	l, err := guest.Listen(ctx, protocol.Address{Network: "unix", Address: inside})
+	listener, err := guest.Listen(ctx, protocol.Address{Network: "unix", Address: inside})
 	if err != nil {
 		return nil, fmt.Errorf("--ssh-agent: %w", err)
 	}
@@ -132,8 +132,8 @@ func (g *Gateway) SSHAgent(ctx context.Context, guest Guest, inside, socket stri
 		g.report(Event{Kind: Refused, Via: ViaSSHAgent, Host: "a request to your ssh agent", Reason: reason, Remedy: remedy})
 	}
 	clients := make(semaphore, maxAgentClients)
-	return g.startBridge([]net.Listener{l}, func(ctx context.Context, c client) {
-		c.doneSending()
+	return g.startBridge([]net.Listener{listener}, func(ctx context.Context, caller client) {
+		caller.doneSending()
 		if !clients.tryAcquire() {
 			refuse(fmt.Sprintf("%d connections are open already", maxAgentClients), "")
 			return
@@ -148,7 +148,7 @@ func (g *Gateway) SSHAgent(ctx context.Context, guest Guest, inside, socket stri
 		onSign := func() { g.report(Event{Kind: Signed, Via: ViaSSHAgent}) }
 		onRefuse := func() { refuse("only listing keys and signing are passed on", "manage keys outside the sandbox") }
 		// After an error the connection is closed, which is how the client finds out.
-		_ = sshagent.Filter(newWebConn(c, nil), agent, onSign, onRefuse)
+		_ = sshagent.Filter(newWebConn(caller, nil), agent, onSign, onRefuse)
 	}), nil
 }
 
@@ -180,8 +180,8 @@ func listenOnLoopback(ctx context.Context, port uint16) ([]net.Listener, error) 
 	return listeners, nil
 }
 
-// copyBothWays copies in both directions until both have ended. Either inside or outside is the connection of c.
-func (g *Gateway) copyBothWays(inside, outside net.Conn, c client) {
+// copyBothWays copies in both directions until both have ended. Either inside or outside is the connection of caller.
+func (g *Gateway) copyBothWays(inside, outside net.Conn, caller client) {
 	copyOneWay := func(dst, src net.Conn, count *counter, reverseDone <-chan bool, done chan<- bool) {
 		err := g.copyConn(dst, src, count)
 		close(done)
@@ -198,8 +198,8 @@ func (g *Gateway) copyBothWays(inside, outside net.Conn, c client) {
 	}
 	inDone, outDone := make(chan bool), make(chan bool)
 	var inward sync.WaitGroup
-	inward.Go(func() { copyOneWay(inside, outside, &c.meter.received, outDone, inDone) })
-	copyOneWay(outside, inside, &c.meter.sent, inDone, outDone)
-	c.doneSending()
+	inward.Go(func() { copyOneWay(inside, outside, &caller.meter.received, outDone, inDone) })
+	copyOneWay(outside, inside, &caller.meter.sent, inDone, outDone)
+	caller.doneSending()
 	inward.Wait()
 }

@@ -38,18 +38,18 @@ func (d destination) String() string {
 	return net.JoinHostPort(d.host(), strconv.Itoa(int(d.port)))
 }
 
-// parseHost parses a TLS server name or an HTTP authority. A port in s must be well formed, but is ignored: the result
-// has the given port, which is the connection's.
-func parseHost(s string, port uint16) (destination, bool) {
-	if host, digits, err := net.SplitHostPort(s); err == nil && strings.Trim(digits, "0123456789") == "" {
-		s = host
-	} else if strings.HasPrefix(s, "[") && strings.HasSuffix(s, "]") {
-		s = s[1 : len(s)-1]
+// parseHost parses a TLS server name or an HTTP authority. A port in text must be well formed, but is ignored: the
+// result has the given port, which is the connection's.
+func parseHost(text string, port uint16) (destination, bool) {
+	if host, digits, err := net.SplitHostPort(text); err == nil && strings.Trim(digits, "0123456789") == "" {
+		text = host
+	} else if strings.HasPrefix(text, "[") && strings.HasSuffix(text, "]") {
+		text = text[1 : len(text)-1]
 	}
-	if a, err := netip.ParseAddr(s); err == nil {
+	if a, err := netip.ParseAddr(text); err == nil {
 		return destination{addr: a.Unmap(), port: port}, a.Zone() == ""
 	}
-	name, err := policy.ParseName(s)
+	name, err := policy.ParseName(text)
 	return destination{name: name, port: port}, err == nil
 }
 
@@ -78,35 +78,35 @@ type client struct {
 }
 
 // accept runs handle for a new connection in a goroutine, or resets the connection if too many are open.
-func (g *Gateway) accept(ctx context.Context, c net.Conn, handle func(client)) {
+func (g *Gateway) accept(ctx context.Context, conn net.Conn, handle func(client)) {
 	if !g.connections.tryAcquire() {
 		g.report(Event{Kind: Refused, Host: "a connection", Reason: fmt.Sprintf("%d are open already", maxConnections)})
-		reset(c)
+		reset(conn)
 		return
 	}
 	sent := g.senders.add()
 	g.tasks.Go(func() {
 		defer g.connections.release()
 		defer sent()
-		defer func() { _ = c.Close() }()
-		defer context.AfterFunc(ctx, func() { reset(c) })()
-		handle(client{conn: c, stream: sniff.New(c), meter: newMeter(&g.traffic), doneSending: sent})
+		defer func() { _ = conn.Close() }()
+		defer context.AfterFunc(ctx, func() { reset(conn) })()
+		handle(client{conn: conn, stream: sniff.New(conn), meter: newMeter(&g.traffic), doneSending: sent})
 	})
 }
 
 // serveCapturedConn serves a captured connection. Its local address is the address that the client dialed.
-func (g *Gateway) serveCapturedConn(c client) {
-	to, err := netip.ParseAddrPort(c.conn.LocalAddr().String())
+func (g *Gateway) serveCapturedConn(caller client) {
+	to, err := netip.ParseAddrPort(caller.conn.LocalAddr().String())
 	if err != nil {
-		reset(c.conn)
+		reset(caller.conn)
 		return
 	}
-	c.dest = destination{addr: to.Addr().Unmap(), port: to.Port()}
-	if c.dest.String() == resolverAddress {
-		g.resolver.ServeTCP(g.ctx, c.conn)
+	caller.dest = destination{addr: to.Addr().Unmap(), port: to.Port()}
+	if caller.dest.String() == resolverAddress {
+		g.resolver.ServeTCP(g.ctx, caller.conn)
 		return
 	}
-	g.handleAddress(c)
+	g.handleAddress(caller)
 }
 
 // handleAddress serves a connection whose destination may still be a stand-in address.
@@ -119,16 +119,16 @@ func (g *Gateway) handleAddress(c client) {
 	g.handle(c)
 }
 
-// resolveStandIn fills in the name of d if its address is a stand-in.
-func (g *Gateway) resolveStandIn(d destination) (destination, *failure) {
-	if !dns.IsReserved(d.addr) {
-		return d, nil
+// resolveStandIn fills in the name of dest if its address is a stand-in.
+func (g *Gateway) resolveStandIn(dest destination) (destination, *failure) {
+	if !dns.IsReserved(dest.addr) {
+		return dest, nil
 	}
 	var known bool
-	if d.name, known = g.names.Name(d.addr); !known {
-		return d, refusal(d, "that address stands for no name", "look the name up again")
+	if dest.name, known = g.names.Name(dest.addr); !known {
+		return dest, refusal(dest, "that address stands for no name", "look the name up again")
 	}
-	return d, nil
+	return dest, nil
 }
 
 func tlsRequired(d destination) *failure {
@@ -136,45 +136,45 @@ func tlsRequired(d destination) *failure {
 }
 
 // handle checks a connection's destination, and then either relays the connection or inspects it.
-func (g *Gateway) handle(c client) {
-	c.dest.approved = g.needsApproval(c.dest) && g.awaitApproval(c)
-	if f := g.checkDestination(c.dest); f != nil {
-		g.refuseConn(c, f)
+func (g *Gateway) handle(caller client) {
+	caller.dest.approved = g.needsApproval(caller.dest) && g.awaitApproval(caller)
+	if f := g.checkDestination(caller.dest); f != nil {
+		g.refuseConn(caller, f)
 		return
 	}
-	g.names.MarkInUse(c.dest.name)
-	inspected := g.isInspected(c.dest)
+	g.names.MarkInUse(caller.dest.name)
+	inspected := g.isInspected(caller.dest)
 	if !inspected {
-		g.relay(c, inspected)
+		g.relay(caller, inspected)
 		return
 	}
-	filtered := g.filtersRequests(c.dest)
-	webPort := c.dest.port == httpPort || c.dest.port == httpsPort
+	filtered := g.filtersRequests(caller.dest)
+	webPort := caller.dest.port == httpPort || caller.dest.port == httpsPort
 	timeout := sniff.HeadTimeout
 	switch {
-	case filtered && (c.dest.port == sshPort || c.dest.port == gitPort):
+	case filtered && (caller.dest.port == sshPort || caller.dest.port == gitPort):
 		timeout = otherSniffTimeout
 	case filtered && !webPort:
 		timeout = webSniffTimeout
 	}
-	switch protocol := c.sniff(timeout); {
+	switch protocol := caller.sniff(timeout); {
 	case protocol == sniff.TLS:
-		g.inspect(c)
-	case protocol != sniff.Other && g.route(c.dest) != nil:
-		g.refuseConn(c, tlsRequired(c.dest))
+		g.inspect(caller)
+	case protocol != sniff.Other && g.route(caller.dest) != nil:
+		g.refuseConn(caller, tlsRequired(caller.dest))
 	case protocol == sniff.HTTP && filtered:
-		g.servePlain(c)
+		g.servePlain(caller)
 	case protocol != sniff.Other && !filtered:
-		g.relay(c, inspected)
+		g.relay(caller, inspected)
 	default:
 		// Bytes that the gateway cannot parse could carry a push, a request or someone else's credential past it.
-		sentData := c.stream.Buffered() > 0
+		sentData := caller.stream.Buffered() > 0
 		if filtered && (sentData || !webPort) {
-			g.report(g.protocolRefusal(c.dest).Event)
+			g.report(g.protocolRefusal(caller.dest).Event)
 		} else if sentData {
-			g.report(refusal(c.dest, "it has a secret, and the client spoke neither TLS nor HTTP", "").Event)
+			g.report(refusal(caller.dest, "it has a secret, and the client spoke neither TLS nor HTTP", "").Event)
 		}
-		reset(c.conn)
+		reset(caller.conn)
 	}
 }
 
@@ -214,21 +214,21 @@ func (g *Gateway) isInspected(d destination) bool {
 	return g.route(d) != nil || !g.secretsFor(d).Empty() || g.filtersRequests(d)
 }
 
-// checkNamedHost applies the rules to a host that a TLS hello or an HTTP request names on a connection to d. One
-// address can serve many hosts, so that name has to be allowed just as d does.
-func (g *Gateway) checkNamedHost(d destination, host string) *failure {
-	named, ok := parseHost(host, d.port)
+// checkNamedHost applies the rules to a host that a TLS hello or an HTTP request names on a connection to dest. One
+// address can serve many hosts, so that name has to be allowed just as dest does.
+func (g *Gateway) checkNamedHost(dest destination, host string) *failure {
+	named, ok := parseHost(host, dest.port)
 	switch {
-	case host == "" || ok && d.sameHost(named):
+	case host == "" || ok && dest.sameHost(named):
 		return nil
 	case !ok:
-		return refusal(d, fmt.Sprintf(`the client asked it for "%s", which is not a host name`, clip(host)), "")
-	case g.isInspected(d) || g.needsOwnConnection(named):
-		return refusal(d, "the client asked it for "+named.host()+", and a host with a secret, a request rule or a push line is only reached under its own name", "")
+		return refusal(dest, fmt.Sprintf(`the client asked it for "%s", which is not a host name`, clip(host)), "")
+	case g.isInspected(dest) || g.needsOwnConnection(named):
+		return refusal(dest, "the client asked it for "+named.host()+", and a host with a secret, a request rule or a push line is only reached under its own name", "")
 	}
 	f := g.checkDestination(named)
 	if f != nil {
-		f.Reason += " (it was named on a connection to " + d.host() + ")"
+		f.Reason += " (it was named on a connection to " + dest.host() + ")"
 	}
 	return f
 }

@@ -164,48 +164,48 @@ type requestTracker struct {
 	used, finished bool
 }
 
-// track records a request for d.
-func (v *requestTracker) track(kind EventKind, d destination) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	alreadyOpen := v.end != nil && v.dest == d
-	if v.finished || alreadyOpen {
+// track records a request for dest.
+func (t *requestTracker) track(kind EventKind, dest destination) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	alreadyOpen := t.end != nil && t.dest == dest
+	if t.finished || alreadyOpen {
 		return
 	}
-	if v.end != nil {
-		v.end()
-		v.end = nil
+	if t.end != nil {
+		t.end()
+		t.end = nil
 	}
-	v.dest = d
-	v.used = true
-	verdict := v.gateway.verdict(d)
+	t.dest = dest
+	t.used = true
+	verdict := t.gateway.verdict(dest)
 	if !verdict.Allowed() {
 		return
 	}
-	reportClosed := v.gateway.reportOpen(newEvent(kind, d).withVerdict(verdict), v.client.meter)
-	unwatch := v.gateway.watchClient(v.client.conn, d)
-	v.end = func() {
+	reportClosed := t.gateway.reportOpen(newEvent(kind, dest).withVerdict(verdict), t.client.meter)
+	unwatch := t.gateway.watchClient(t.client.conn, dest)
+	t.end = func() {
 		unwatch()
 		reportClosed()
 	}
 }
 
 // isCurrent reports whether the latest request was for d.
-func (v *requestTracker) isCurrent(d destination) bool {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	return v.dest == d
+func (t *requestTracker) isCurrent(d destination) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.dest == d
 }
 
 // finish reports the end of the connection, and returns whether it carried any request.
-func (v *requestTracker) finish() bool {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.finished = true
-	if v.end != nil {
-		v.end()
+func (t *requestTracker) finish() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.finished = true
+	if t.end != nil {
+		t.end()
 	}
-	return v.used
+	return t.used
 }
 
 type countingWriter struct {

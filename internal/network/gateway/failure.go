@@ -59,37 +59,37 @@ func ruleToAllow(v policy.Verdict, d destination) string {
 	return d.String()
 }
 
-// withRemedy returns e with the command that would lift it, if e is a refusal by the rules.
-func (g *Gateway) withRemedy(e Event) Event {
-	if e.Allow == nil {
-		return e
+// withRemedy returns event with the command that would lift it, if event is a refusal by the rules.
+func (g *Gateway) withRemedy(event Event) Event {
+	if event.Allow == nil {
+		return event
 	}
-	rule := msg.Quote(strings.Join(e.Allow, " "))
+	rule := msg.Quote(strings.Join(event.Allow, " "))
 	command := "paddock net allow "
 	if name := g.currentSettings().sandbox; name != "" {
 		command += "-s " + msg.Quote(name) + " "
 	}
-	if strings.HasPrefix(e.Allow[0], "-") {
+	if strings.HasPrefix(event.Allow[0], "-") {
 		command += "-- " // The client chose this name, so it must not be parsed as a flag.
 	}
-	e.Remedy = command + rule
+	event.Remedy = command + rule
 	if !g.liveRules {
-		e.Remedy += ", and start again (for one run: --allow)"
+		event.Remedy += ", and start again (for one run: --allow)"
 	}
 	// A saved rule cannot override a flag.
-	if strings.HasPrefix(e.Origin, "--deny") {
-		e.Remedy = "start again without that --deny"
+	if strings.HasPrefix(event.Origin, "--deny") {
+		event.Remedy = "start again without that --deny"
 	}
-	return e
+	return event
 }
 
-// unreachable returns the failure for an error in reaching d. It describes the kind of error without quoting it,
+// unreachable returns the failure for an error in reaching dest. It describes the kind of error without quoting it,
 // because the text may include data from the server, and therefore a secret.
-func unreachable(d destination, err error) *failure {
+func unreachable(dest destination, err error) *failure {
 	if f, ok := errors.AsType[*failure](err); ok {
 		return f
 	}
-	f := &failure{Event: Event{Kind: Unreachable, Host: d.host(), Port: d.port, Reason: "the connection failed"}}
+	failed := &failure{Event: Event{Kind: Unreachable, Host: dest.host(), Port: dest.port, Reason: "the connection failed"}}
 	lookup, isLookup := errors.AsType[*net.DNSError](err)
 	cert, isCert := errors.AsType[*tls.CertificateVerificationError](err)
 	errno, isErrno := errors.AsType[syscall.Errno](err)
@@ -97,27 +97,27 @@ func unreachable(d destination, err error) *failure {
 	status, isStatus := errors.AsType[hostproxy.StatusError](err)
 	switch {
 	case isStatus:
-		f.Reason = status.Error()
+		failed.Reason = status.Error()
 	case isLookup && lookup.IsNotFound:
-		f.Reason = "there is no such host"
+		failed.Reason = "there is no such host"
 	case isLookup:
-		f.Reason = "the name could not be looked up"
+		failed.Reason = "the name could not be looked up"
 	case isCert: // This error comes before any request is sent, so it is safe to quote.
-		f.Reason = "its certificate is not trusted: " + clip(cert.Err.Error())
+		failed.Reason = "its certificate is not trusted: " + clip(cert.Err.Error())
 	case notTLS:
-		f.Reason = "it does not speak TLS"
+		failed.Reason = "it does not speak TLS"
 	case isErrno:
-		f.Reason = errno.Error()
+		failed.Reason = errno.Error()
 	case errors.Is(err, context.DeadlineExceeded):
-		f.Reason = "it did not answer in time"
+		failed.Reason = "it did not answer in time"
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-		f.Reason = "it closed the connection"
+		failed.Reason = "it closed the connection"
 	}
 	if via, ok := errors.AsType[proxyError](err); ok {
-		f.Kind, f.Reason = ProxyFailed, "the proxy in "+via.variable+" made no connection: "+f.Reason
-		f.Remedy = "check " + via.variable + " outside the sandbox, or add " + d.host() + " to NO_PROXY there"
+		failed.Kind, failed.Reason = ProxyFailed, "the proxy in "+via.variable+" made no connection: "+failed.Reason
+		failed.Remedy = "check " + via.variable + " outside the sandbox, or add " + dest.host() + " to NO_PROXY there"
 	}
-	return f
+	return failed
 }
 
 // clip shortens and escapes untrusted text for use in a message.
@@ -179,9 +179,9 @@ func (g *Gateway) writeFailure(w http.ResponseWriter, r *http.Request, f *failur
 
 // explainFailure answers one HTTP request with f, terminating TLS first if needed. It resets a client that speaks
 // another protocol.
-func (g *Gateway) explainFailure(c client, protocol sniff.Protocol, f *failure) {
-	defer time.AfterFunc(sniff.HeadTimeout, func() { reset(c.conn) }).Stop()
-	web := newWebConn(c, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+func (g *Gateway) explainFailure(caller client, protocol sniff.Protocol, f *failure) {
+	defer time.AfterFunc(sniff.HeadTimeout, func() { reset(caller.conn) }).Stop()
+	web := newWebConn(caller, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Connection", "close")
 		g.writeFailure(w, r, f)
 	}))
@@ -190,11 +190,11 @@ func (g *Gateway) explainFailure(c client, protocol sniff.Protocol, f *failure) 
 		g.web().serve(web, web)
 		return
 	case sniff.TLS:
-		hello, err := c.stream.Hello()
-		if err != nil || !wantsHTTP(hello, c.dest.port) {
+		hello, err := caller.stream.Hello()
+		if err != nil || !wantsHTTP(hello, caller.dest.port) {
 			break
 		}
-		cert, err := g.certificate(c.dest, hello)
+		cert, err := g.certificate(caller.dest, hello)
 		if err != nil {
 			break
 		}
@@ -204,7 +204,7 @@ func (g *Gateway) explainFailure(c client, protocol sniff.Protocol, f *failure) 
 		}
 	case sniff.HTTP2, sniff.Other:
 	}
-	reset(c.conn)
+	reset(caller.conn)
 }
 
 // wantsHTTP reports whether a TLS client is likely to speak HTTP, going by its ALPN protocols or else by the port.

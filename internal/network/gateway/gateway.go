@@ -112,15 +112,15 @@ type Gateway struct {
 }
 
 // New returns a gateway. It does no I/O.
-func New(c Config) (*Gateway, error) {
-	if c.Authority == nil {
+func New(cfg Config) (*Gateway, error) {
+	if cfg.Authority == nil {
 		return nil, errors.New("a gateway needs a certificate authority")
 	}
 	g := &Gateway{
-		liveRules:   c.LiveRules,
-		authority:   c.Authority,
-		observe:     c.Observe,
-		pushes:      c.Pushes,
+		liveRules:   cfg.LiveRules,
+		authority:   cfg.Authority,
+		observe:     cfg.Observe,
+		pushes:      cfg.Pushes,
 		pushSlots:   make(semaphore, maxPushes),
 		connections: make(semaphore, maxConnections),
 		requests:    make(semaphore, maxRequests),
@@ -128,15 +128,15 @@ func New(c Config) (*Gateway, error) {
 	}
 	g.watches = watchList{report: g.report, all: map[*watch]bool{}}
 	g.settings.Store(&settings{secrets: new(secret.Set)})
-	if err := g.Reconfigure(c); err != nil {
+	if err := g.Reconfigure(cfg); err != nil {
 		return nil, err
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	resolver := hostResolver()
-	g.upstream = newUpstream(g.ctx, c, resolver)
+	g.upstream = newUpstream(g.ctx, cfg, resolver)
 	g.upstream.policy = func() *policy.Policy { return g.currentSettings().policy() }
 	g.upstream.watches = &g.watches
-	g.names.Restore(c.Names)
+	g.names.Restore(cfg.Names)
 	g.resolver = dns.Server{Names: &g.names, Upstream: resolver, MayRelay: g.mayRelayDNS}
 	g.web = sync.OnceValue(g.startWeb)
 	return g, nil
@@ -163,7 +163,7 @@ func (g *Gateway) ServeCaptured(l net.Listener) error {
 func (g *Gateway) serveConns(ctx context.Context, l net.Listener, handle func(client)) error {
 	return g.serve(ctx, l, func() error {
 		for {
-			c, err := l.Accept()
+			conn, err := l.Accept()
 			if isOutOfResources(err) {
 				time.Sleep(acceptRetryDelay)
 				continue
@@ -171,7 +171,7 @@ func (g *Gateway) serveConns(ctx context.Context, l net.Listener, handle func(cl
 			if err != nil {
 				return err
 			}
-			g.accept(ctx, c, handle)
+			g.accept(ctx, conn, handle)
 		}
 	})
 }

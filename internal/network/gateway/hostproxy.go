@@ -54,10 +54,10 @@ func (u *upstream) checkProxiedAddrs(ctx context.Context, d destination, check a
 	return dialRecord{d, passed, check}, local, err
 }
 
-// tryResolve returns the addresses of d, or nil if the lookup fails or has recently timed out.
-func (u *upstream) tryResolve(ctx context.Context, d destination) []netip.Addr {
+// tryResolve returns the addresses of dest, or nil if the lookup fails or has recently timed out.
+func (u *upstream) tryResolve(ctx context.Context, dest destination) []netip.Addr {
 	u.mu.Lock()
-	recentlySlow := time.Since(u.slowNames[d.name]) < slowNameMaxAge
+	recentlySlow := time.Since(u.slowNames[dest.name]) < slowNameMaxAge
 	u.mu.Unlock()
 	if recentlySlow {
 		return nil
@@ -65,14 +65,14 @@ func (u *upstream) tryResolve(ctx context.Context, d destination) []netip.Addr {
 	ctx, cancel := context.WithTimeout(ctx, proxyLookupTimeout)
 	defer cancel()
 	start := time.Now()
-	addrs, err := u.resolve(ctx, d)
+	addrs, err := u.resolve(ctx, dest)
 	if err != nil && time.Since(start) >= proxyLookupTimeout {
 		u.mu.Lock()
 		defer u.mu.Unlock()
 		if u.slowNames == nil || len(u.slowNames) == maxSlowNames {
 			u.slowNames = map[string]time.Time{}
 		}
-		u.slowNames[d.name] = time.Now()
+		u.slowNames[dest.name] = time.Now()
 	}
 	return addrs
 }
@@ -88,14 +88,14 @@ func (u *upstream) httpProxy(d destination) *hostproxy.Proxy {
 // proxyTransport returns a transport that sends plain HTTP requests to the user's proxies, which often allow CONNECT
 // only to port 443. The transport checks no addresses, and connects to nothing but a proxy.
 func (u *upstream) proxyTransport() *http.Transport {
-	t := u.newTransport(func(ctx context.Context, address string) (net.Conn, dialRecord, error) {
+	transport := u.newTransport(func(ctx context.Context, address string) (net.Conn, dialRecord, error) {
 		ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 		defer cancel()
 		conn, err := u.connect(ctx, "tcp", address)
 		return conn, dialRecord{}, err
 	})
-	t.ForceAttemptHTTP2 = false
-	t.Proxy = func(r *http.Request) (*url.URL, error) {
+	transport.ForceAttemptHTTP2 = false
+	transport.Proxy = func(r *http.Request) (*url.URL, error) {
 		if d, ok := parseAddress(r.URL.Host); ok {
 			if via := u.httpProxy(d); via != nil {
 				return via.URL, nil
@@ -103,7 +103,7 @@ func (u *upstream) proxyTransport() *http.Transport {
 		}
 		return nil, errors.New("no proxy serves this host")
 	}
-	return t
+	return transport
 }
 
 // A proxyRoundTripper wraps failures in proxyError. It also turns a 407 response into an error, because the response

@@ -127,13 +127,13 @@ func (*webServer) Addr() net.Addr { return &net.TCPAddr{} }
 func (g *Gateway) handshake(c *webConn, cert *tls.Certificate, protocols ...string) (*tls.Conn, error) {
 	ctx, cancel := context.WithTimeout(g.ctx, sniff.HeadTimeout)
 	defer cancel()
-	t := tls.Server(c, &tls.Config{
+	tlsConn := tls.Server(c, &tls.Config{
 		Certificates:           []tls.Certificate{*cert},
 		NextProtos:             protocols,
 		MinVersion:             tls.VersionTLS12,
 		SessionTicketsDisabled: true, // The ticket keys would last for this connection only.
 	})
-	return t, t.HandshakeContext(ctx)
+	return tlsConn, tlsConn.HandshakeContext(ctx)
 }
 
 // certificate returns a certificate for the host that the client expects: the server name in its hello, or else d.

@@ -20,46 +20,47 @@ import (
 const flushDelay = 5 * time.Millisecond
 
 // inspect terminates a client's TLS at the gateway, and forwards its requests one by one.
-func (g *Gateway) inspect(c client) {
-	hello, err := c.stream.Hello()
+func (g *Gateway) inspect(caller client) {
+	hello, err := caller.stream.Hello()
 	if err != nil {
 		if errors.Is(err, sniff.ErrMalformed) {
-			g.report(refusal(c.dest, err.Error(), "").Event)
+			g.report(refusal(caller.dest, err.Error(), "").Event)
 		}
-		reset(c.conn)
+		reset(caller.conn)
 		return
 	}
-	if f := g.checkNamedHost(c.dest, hello.ServerName); f != nil {
-		g.refuseConn(c, f)
+	if f := g.checkNamedHost(caller.dest, hello.ServerName); f != nil {
+		g.refuseConn(caller, f)
 		return
 	}
 	g.inFlight.Add(1) // The client sends nothing while it waits, and the sandbox must not look idle.
-	cert, err := g.certificate(c.dest, hello)
+	cert, err := g.certificate(caller.dest, hello)
 	g.inFlight.Add(-1)
 	if err != nil {
-		g.report(refusal(c.dest, "no certificate could be made for it: "+clip(err.Error()), "").Event)
-		reset(c.conn)
+		g.report(refusal(caller.dest, "no certificate could be made for it: "+clip(err.Error()), "").Event)
+		reset(caller.conn)
 		return
 	}
-	tracker := &requestTracker{gateway: g, client: c}
-	web := newWebConn(c, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		tracker.track(Inspected, c.dest)
-		g.forward(w, r, c.dest)
+	tracker := &requestTracker{gateway: g, client: caller}
+	web := newWebConn(caller, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		tracker.track(Inspected, caller.dest)
+		g.forward(w, r, caller.dest)
 	}))
 	protocols := []string{"h2", "http/1.1"}
-	// GitHub takes pushes at the host whose token endpoint is closed for an agent.
-	takesPushes := g.guardsPushes(c.dest) || c.dest.name == "github.com" && g.hasRequestRules(c.dest)
+	// github.com is also inspected without a push line, when a request rule keeps an agent from its token endpoint.
+	// Pushes then pass through here as well.
+	takesPushes := g.guardsPushes(caller.dest) || caller.dest.name == "github.com" && g.hasRequestRules(caller.dest)
 	if takesPushes {
 		// Offer only HTTP/1.1, because over HTTP/2 Debian 12's git sometimes corrupts a push of more than 1 MiB.
 		protocols = protocols[1:]
 	}
-	t, err := g.handshake(web, cert, protocols...)
+	tlsConn, err := g.handshake(web, cert, protocols...)
 	switch {
 	case err != nil:
-	case g.filtersRequests(c.dest) && t.ConnectionState().NegotiatedProtocol != "h2":
-		g.serveFramed(t, web, newEvent(Refused, c.dest))
+	case g.filtersRequests(caller.dest) && tlsConn.ConnectionState().NegotiatedProtocol != "h2":
+		g.serveFramed(tlsConn, web, newEvent(Refused, caller.dest))
 	default:
-		g.web().serve(t, web)
+		g.web().serve(tlsConn, web)
 	}
 	hadRequest := tracker.finish()
 	if hadRequest || g.ctx.Err() != nil {
@@ -67,31 +68,31 @@ func (g *Gateway) inspect(c client) {
 	}
 	// A client that distrusts the certificate may send a TLS alert. It may also just disconnect,
 	// but so does a client that opened a spare connection.
-	e := newEvent(Distrusted, c.dest)
-	e.Host = c.dest.name
-	e.Reason = "the TLS handshake failed: it may pin certificates, or not trust the sandbox's CA"
-	e.Remedy = "make it trust the certificates in $SSL_CERT_FILE, or bind no secret, request rule or push line to this host"
+	event := newEvent(Distrusted, caller.dest)
+	event.Host = caller.dest.name
+	event.Reason = "the TLS handshake failed: it may pin certificates, or not trust the sandbox's CA"
+	event.Remedy = "make it trust the certificates in $SSL_CERT_FILE, or bind no secret, request rule or push line to this host"
 	if err == nil || errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
-		e.Kind, e.Reason = Abandoned, "it left without a request: it may pin certificates, or not trust the sandbox's CA"
+		event.Kind, event.Reason = Abandoned, "it left without a request: it may pin certificates, or not trust the sandbox's CA"
 	}
-	g.report(e)
+	g.report(event)
 }
 
 // checkRequest checks the destination, the named hosts, the form and the credentials of an inspected request.
-func (g *Gateway) checkRequest(d destination, bound secret.Binding, r *http.Request) *failure {
-	if f := g.checkDestination(d); f != nil {
+func (g *Gateway) checkRequest(dest destination, bound secret.Binding, r *http.Request) *failure {
+	if f := g.checkDestination(dest); f != nil {
 		return f
 	}
 	// An HTTP/2 request can have a Host header in addition to its :authority.
 	for _, host := range append(r.Header.Values("Host"), r.Host) {
-		if f := g.checkNamedHost(d, host); f != nil {
+		if f := g.checkNamedHost(dest, host); f != nil {
 			return f
 		}
 	}
-	if f := checkRequestForm(d, r); f != nil {
+	if f := checkRequestForm(dest, r); f != nil {
 		return f
 	}
-	return checkCredentials(d, bound, r.Header, r.RequestURI)
+	return checkCredentials(dest, bound, r.Header, r.RequestURI)
 }
 
 // checkRequestForm refuses a request that would echo a substituted secret back (TRACE), or that would lead to another
@@ -127,26 +128,28 @@ func (g *Gateway) forward(w http.ResponseWriter, r *http.Request, d destination)
 	g.filterAndSend(w, r, d, func(r *http.Request, e Event) { g.forwardChecked(w, r, d, e) })
 }
 
-// forwardChecked sends a request that has passed every check, with its secrets substituted, and reports it as e.
-func (g *Gateway) forwardChecked(w http.ResponseWriter, r *http.Request, d destination, e Event) {
-	route := g.route(d)
-	transport := g.upstream.pool(d)
+// forwardChecked sends a request that has passed every check, with its secrets substituted, and reports it as event.
+func (g *Gateway) forwardChecked(w http.ResponseWriter, r *http.Request, dest destination, event Event) {
+	route := g.route(dest)
+	transport := g.upstream.pool(dest)
 	if route != nil {
 		transport = g.upstream.routePool
 	}
 	out := &echoWriter{ResponseWriter: w}
-	g.exchange(out, r, d, &httputil.ReverseProxy{
-		Transport: roundTripper(func(r *http.Request) (*http.Response, error) { return g.sendWithSecrets(transport(), out, r, d, e) }),
+	g.exchange(out, r, dest, &httputil.ReverseProxy{
+		Transport: roundTripper(func(r *http.Request) (*http.Response, error) {
+			return g.sendWithSecrets(transport(), out, r, dest, event)
+		}),
 		Rewrite: func(p *httputil.ProxyRequest) {
-			setUpstreamTarget(p, d, route)
-			if route == nil && g.filtersRequests(d) {
+			setUpstreamTarget(p, dest, route)
+			if route == nil && g.filtersRequests(dest) {
 				// A server could treat another spelling of the host, or another port, as a different site.
-				p.Out.Host = strings.TrimSuffix(d.String(), ":443")
+				p.Out.Host = strings.TrimSuffix(dest.String(), ":443")
 			}
 		},
 		ModifyResponse: func(resp *http.Response) error {
 			if route != nil {
-				rewriteRouteRedirect(resp.Header, route, d.name)
+				rewriteRouteRedirect(resp.Header, route, dest.name)
 			}
 			if len(resp.Trailer) > 0 { // HTTP/1 can send trailers only after a chunked body.
 				resp.ContentLength = -1
@@ -161,9 +164,9 @@ func (g *Gateway) forwardChecked(w http.ResponseWriter, r *http.Request, d desti
 }
 
 // exchange uses proxy to forward a checked request and its response. It counts the request as in flight meanwhile.
-func (g *Gateway) exchange(w *echoWriter, r *http.Request, d destination, proxy *httputil.ReverseProxy) {
+func (g *Gateway) exchange(w *echoWriter, r *http.Request, dest destination, proxy *httputil.ReverseProxy) {
 	if !g.requests.tryAcquire() {
-		g.failRequest(w, r, refusal(d, fmt.Sprintf("%d requests are in flight already", maxRequests), ""))
+		g.failRequest(w, r, refusal(dest, fmt.Sprintf("%d requests are in flight already", maxRequests), ""))
 		return
 	}
 	defer g.requests.release()
@@ -193,7 +196,7 @@ func (g *Gateway) exchange(w *echoWriter, r *http.Request, d destination, proxy 
 		if r.Context().Err() != nil {
 			panic(http.ErrAbortHandler)
 		}
-		g.failRequest(w, r, unreachable(d, err))
+		g.failRequest(w, r, unreachable(dest, err))
 	}
 	if c, ok := r.Context().Value(webConnKey{}).(*webConn); ok {
 		w.onLargeWrite = func() { c.out.startBatch(&g.buffers) }
@@ -204,29 +207,29 @@ func (g *Gateway) exchange(w *echoWriter, r *http.Request, d destination, proxy 
 
 // setUpstreamTarget points the outgoing request at its server. It also restores what ReverseProxy normalizes or
 // removes, so that the server receives the request as the client sent it.
-func setUpstreamTarget(p *httputil.ProxyRequest, d destination, route *url.URL) {
-	u := p.Out.URL
-	u.Scheme, u.Host = "https", d.String()
-	u.User = nil
-	u.RawQuery = p.In.URL.RawQuery
-	keepRawPath(u, p.In)
-	if named, _ := parseHost(p.In.Host, d.port); named.name != d.name {
-		p.Out.Host = strings.TrimSuffix(d.String(), ":443")
+func setUpstreamTarget(proxied *httputil.ProxyRequest, dest destination, route *url.URL) {
+	target := proxied.Out.URL
+	target.Scheme, target.Host = "https", dest.String()
+	target.User = nil
+	target.RawQuery = proxied.In.URL.RawQuery
+	keepRawPath(target, proxied.In)
+	if named, _ := parseHost(proxied.In.Host, dest.port); named.name != dest.name {
+		proxied.Out.Host = strings.TrimSuffix(dest.String(), ":443")
 	}
 	if route != nil {
-		u.Scheme, u.Host, p.Out.Host = route.Scheme, route.Host, route.Host
+		target.Scheme, target.Host, proxied.Out.Host = route.Scheme, route.Host, route.Host
 	}
 	for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
-		if values, ok := p.In.Header[name]; ok {
-			p.Out.Header[name] = values
+		if values, ok := proxied.In.Header[name]; ok {
+			proxied.Out.Header[name] = values
 		}
 	}
 	// The values of the request's trailers are added to this map after the body has been read.
-	p.Out.Trailer = p.In.Trailer
+	proxied.Out.Trailer = proxied.In.Trailer
 	// Only WebSocket upgrades are allowed. After any other, such as h2c, further requests would pass unchecked.
-	if !strings.EqualFold(p.Out.Header.Get("Upgrade"), "websocket") {
-		p.Out.Header.Del("Upgrade")
-		p.Out.Header.Del("Connection")
+	if !strings.EqualFold(proxied.Out.Header.Get("Upgrade"), "websocket") {
+		proxied.Out.Header.Del("Upgrade")
+		proxied.Out.Header.Del("Connection")
 	}
 }
 

@@ -27,51 +27,51 @@ func (g *Gateway) servePlain(c client) {
 	g.serveFramed(web, web, newEvent(Refused, c.dest))
 }
 
-// forwardPlain forwards one request to d without TLS. It is used when the bytes cannot simply be relayed, because of
+// forwardPlain forwards one request to dest without TLS. It is used when the bytes cannot simply be relayed, because of
 // request rules or because a proxy is involved on either side. The request is checked like a relayed one, and no secret
 // is substituted.
-func (g *Gateway) forwardPlain(w http.ResponseWriter, r *http.Request, d destination) {
-	f := g.checkRelayed(d, sniff.Claim{Hosts: []string{r.Host}, Header: r.Header, Target: r.RequestURI})
+func (g *Gateway) forwardPlain(w http.ResponseWriter, r *http.Request, dest destination) {
+	f := g.checkRelayed(dest, sniff.Claim{Hosts: []string{r.Host}, Header: r.Header, Target: r.RequestURI})
 	if f == nil {
-		f = checkRequestForm(d, r)
+		f = checkRequestForm(dest, r)
 	}
 	if f != nil {
 		g.failRequest(w, r, f)
 		return
 	}
-	g.filterAndSend(w, r, d, func(r *http.Request, e Event) { g.forwardCheckedPlain(w, r, d, e) })
+	g.filterAndSend(w, r, dest, func(r *http.Request, e Event) { g.forwardCheckedPlain(w, r, dest, e) })
 }
 
 // forwardCheckedPlain sends an unencrypted request that has passed every check, through the user's proxy if there is
 // one.
-func (g *Gateway) forwardCheckedPlain(w http.ResponseWriter, r *http.Request, d destination, e Event) {
-	via := g.upstream.httpProxy(d)
+func (g *Gateway) forwardCheckedPlain(w http.ResponseWriter, r *http.Request, dest destination, event Event) {
+	via := g.upstream.httpProxy(dest)
 	if via != nil {
-		dialed, local, err := g.upstream.checkProxiedAddrs(r.Context(), d, g.upstream.requireAllowed(d))
+		dialed, local, err := g.upstream.checkProxiedAddrs(r.Context(), dest, g.upstream.requireAllowed(dest))
 		if err != nil {
-			g.failRequest(w, r, unreachable(d, err))
+			g.failRequest(w, r, unreachable(dest, err))
 			return
 		}
 		if local {
 			via = nil
 		} else {
-			// The pooled connections go to the proxy, so their watches do not cover d. Watch the request instead.
+			// The pooled connections go to the proxy, so their watches do not cover dest. Watch the request instead.
 			var unwatch func()
 			r, unwatch = g.watchRequest(r, dialed.recheck)
 			defer unwatch()
 		}
 	}
-	var transport http.RoundTripper = g.upstream.pool(d)()
+	var transport http.RoundTripper = g.upstream.pool(dest)()
 	if via != nil {
 		transport = proxyRoundTripper{g.upstream.proxyPool(), via.Variable}
 	}
-	g.exchange(&echoWriter{ResponseWriter: w}, r, d, &httputil.ReverseProxy{
-		Transport: roundTripper(func(r *http.Request) (*http.Response, error) { return g.send(transport, r, e) }),
+	g.exchange(&echoWriter{ResponseWriter: w}, r, dest, &httputil.ReverseProxy{
+		Transport: roundTripper(func(r *http.Request) (*http.Response, error) { return g.send(transport, r, event) }),
 		Rewrite: func(p *httputil.ProxyRequest) {
-			setUpstreamTarget(p, d, nil)
-			// A proxy connects to whichever host the request names, so that must be d and not a host that the client
+			setUpstreamTarget(p, dest, nil)
+			// A proxy connects to whichever host the request names, so that must be dest and not a host that the client
 			// chose.
-			p.Out.URL.Scheme, p.Out.Host = "http", strings.TrimSuffix(d.String(), ":80")
+			p.Out.URL.Scheme, p.Out.Host = "http", strings.TrimSuffix(dest.String(), ":80")
 			if via != nil && p.Out.URL.Opaque != "" {
 				p.Out.URL.Opaque = "//" + p.Out.Host + p.Out.URL.Opaque
 			}

@@ -15,24 +15,24 @@ func (g *Gateway) ServeProxy(l net.Listener) error {
 
 // serveProxyConn serves one proxy client. It accepts every tunnel request and checks the destination afterwards, so
 // that a refusal looks the same as on a captured connection.
-func (g *Gateway) serveProxyConn(c client) {
-	target, err := c.stream.Tunnel()
+func (g *Gateway) serveProxyConn(caller client) {
+	target, err := caller.stream.Tunnel()
 	switch {
 	case err != nil:
-		reset(c.conn)
+		reset(caller.conn)
 	case target == "":
-		tracker := &requestTracker{gateway: g, client: c}
+		tracker := &requestTracker{gateway: g, client: caller}
 		defer tracker.finish()
-		web := newWebConn(c, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.proxyRequest(w, r, tracker) }))
+		web := newWebConn(caller, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.proxyRequest(w, r, tracker) }))
 		g.serveFramed(web, web, Event{Kind: Refused, Host: "a request to the proxy"})
 	default:
 		var ok bool
-		if c.dest, ok = parseAddress(target); ok && c.dest.port != 0 {
-			g.handleAddress(c)
+		if caller.dest, ok = parseAddress(target); ok && caller.dest.port != 0 {
+			g.handleAddress(caller)
 			return
 		}
 		g.report(badTarget(target).Event)
-		reset(c.conn)
+		reset(caller.conn)
 	}
 }
 
@@ -42,25 +42,25 @@ func (g *Gateway) proxyRequest(w http.ResponseWriter, r *http.Request, tracker *
 	if r.URL.Scheme == "https" {
 		port, forward = httpsPort, g.forward
 	}
-	d, ok := parseAddress(net.JoinHostPort(r.URL.Hostname(), cmp.Or(r.URL.Port(), strconv.Itoa(port))))
+	dest, ok := parseAddress(net.JoinHostPort(r.URL.Hostname(), cmp.Or(r.URL.Port(), strconv.Itoa(port))))
 	webScheme := r.URL.Scheme == "http" || r.URL.Scheme == "https"
-	if !ok || d.port == 0 || !webScheme {
+	if !ok || dest.port == 0 || !webScheme {
 		g.failRequest(w, r, badTarget(r.URL.Host))
 		return
 	}
-	d, f := g.resolveStandIn(d)
-	if f == nil && r.URL.Scheme == "http" && g.route(d) != nil {
-		f = tlsRequired(d)
+	dest, failed := g.resolveStandIn(dest)
+	if failed == nil && r.URL.Scheme == "http" && g.route(dest) != nil {
+		failed = tlsRequired(dest)
 	}
-	if f == nil {
-		d, f = g.awaitRequestApproval(r, d, tracker)
+	if failed == nil {
+		dest, failed = g.awaitRequestApproval(r, dest, tracker)
 	}
-	if f != nil {
-		g.failRequest(w, r, f)
+	if failed != nil {
+		g.failRequest(w, r, failed)
 		return
 	}
-	tracker.track(Connected, d)
-	forward(w, r, d)
+	tracker.track(Connected, dest)
+	forward(w, r, dest)
 }
 
 func badTarget(target string) *failure {

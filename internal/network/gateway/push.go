@@ -55,24 +55,26 @@ func quoteRule(rule, origin string) string {
 }
 
 // guardPush calls pass with the request, unless the request is a push that no push line allows, or might be one.
-func (g *Gateway) guardPush(w http.ResponseWriter, r *http.Request, d destination, pass func(*http.Request)) {
-	if !g.guardsPushes(d) {
+func (g *Gateway) guardPush(w http.ResponseWriter, r *http.Request, dest destination, pass func(*http.Request)) {
+	if !g.guardsPushes(dest) {
 		pass(r)
 		return
 	}
 	repository, exact := strings.CutSuffix(r.URL.Path, receivePack)
+	hasEncodedSlash := strings.Contains(strings.ToLower(rawPath(r)), "%2f")
+	inGitsForm := exact && r.Method == http.MethodPost && r.URL.RawQuery == "" && !hasEncodedSlash
 	switch {
-	case slices.ContainsFunc(requestedMethods(r), func(method string) bool { return g.writesFiles(d, method, r.URL.Path) }):
-		g.failRequest(w, r, g.pushFormRefusal(d, "the request writes to a repository's files, as a push by WebDAV does"))
+	case slices.ContainsFunc(requestedMethods(r), func(method string) bool { return g.writesFiles(dest, method, r.URL.Path) }):
+		g.failRequest(w, r, g.pushFormRefusal(dest, "the request writes to a repository's files, as a push by WebDAV does"))
 	case !mayBePush(r):
 		pass(r)
-	case !exact || r.Method != http.MethodPost || r.URL.RawQuery != "" || strings.Contains(strings.ToLower(rawPath(r)), "%2f"):
-		g.failRequest(w, r, g.pushFormRefusal(d, "the request may be a push, in a form that git does not use"))
+	case !inGitsForm:
+		g.failRequest(w, r, g.pushFormRefusal(dest, "the request may be a push, in a form that git does not use"))
 	case !g.pushSlots.tryAcquire():
-		g.failRequest(w, r, refusal(d, fmt.Sprintf("%d pushes are under way already", maxPushes), ""))
+		g.failRequest(w, r, refusal(dest, fmt.Sprintf("%d pushes are under way already", maxPushes), ""))
 	default:
 		defer g.pushSlots.release()
-		g.readPush(w, r, d, strings.TrimPrefix(repository, "/"), pass)
+		g.readPush(w, r, dest, strings.TrimPrefix(repository, "/"), pass)
 	}
 }
 
@@ -103,7 +105,7 @@ func mayBePush(r *http.Request) bool {
 
 // writesFiles reports whether a request could be part of git's "dumb" push, which writes repository files over WebDAV.
 // It returns false for the PUT and DELETE requests of a forge's API and of Git LFS.
-func (g *Gateway) writesFiles(d destination, method, path string) bool {
+func (g *Gateway) writesFiles(dest destination, method, path string) bool {
 	switch strings.ToUpper(method) {
 	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodPost:
 		return false
@@ -122,7 +124,7 @@ func (g *Gateway) writesFiles(d destination, method, path string) bool {
 	}
 	// A repository's path need not end in .git, so also compare each prefix of the path with the push lines.
 	for end := 2; end <= len(path) && end <= maxEventText && !largeFile; end++ {
-		if (end == len(path) || path[end] == '/') && g.pushes.HasRepository(d.name, d.port, path[1:end]) {
+		if (end == len(path) || path[end] == '/') && g.pushes.HasRepository(dest.name, dest.port, path[1:end]) {
 			return true
 		}
 	}
@@ -131,7 +133,7 @@ func (g *Gateway) writesFiles(d destination, method, path string) bool {
 
 // readPush reads and checks the commands of a push, and then streams the pack that follows them. A compressed push is
 // forwarded decompressed, so that the server gets exactly the bytes that were checked.
-func (g *Gateway) readPush(w http.ResponseWriter, r *http.Request, d destination, repository string, pass func(*http.Request)) {
+func (g *Gateway) readPush(w http.ResponseWriter, r *http.Request, dest destination, repository string, pass func(*http.Request)) {
 	out := r.WithContext(r.Context())
 	var body io.Reader = r.Body
 	var err error
@@ -146,22 +148,22 @@ func (g *Gateway) readPush(w http.ResponseWriter, r *http.Request, d destination
 		err = gitpush.ErrMalformed
 	}
 	if err != nil {
-		g.failRequest(w, r, g.pushFormRefusal(d, "the push is compressed, and not with gzip"))
+		g.failRequest(w, r, g.pushFormRefusal(dest, "the push is compressed, and not with gzip"))
 		return
 	}
 	push, err := gitpush.Read(body)
 	if err != nil {
-		g.failRequest(w, r, g.pushFormRefusal(d, "the push cannot be read: "+err.Error()))
+		g.failRequest(w, r, g.pushFormRefusal(dest, "the push cannot be read: "+err.Error()))
 		return
 	}
-	if len(push.Commands) == 0 && !g.pushes.HasRepository(d.name, d.port, repository) {
+	if len(push.Commands) == 0 && !g.pushes.HasRepository(dest.name, dest.port, repository) {
 		// This is git's probe for authentication. After an empty reply git sends the real push, and can then be told
 		// why it is refused.
 		w.Header().Set("Content-Type", gitpush.ResultType)
 		return
 	}
 	if len(push.Commands) > 0 {
-		e, reasons := g.checkPush(d, repository, push)
+		e, reasons := g.checkPush(dest, repository, push)
 		g.report(e.withRequest(r))
 		if e.Kind == Refused {
 			refusePush(w, r, push, &failure{e}, reasons)
@@ -179,36 +181,36 @@ type readCloser struct {
 
 // checkPush returns a Pushed or Refused event for a push. For a refusal, it also returns the reason to give git for
 // each ref.
-func (g *Gateway) checkPush(d destination, repository string, push *gitpush.Request) (Event, []string) {
-	e := newEvent(Pushed, d)
-	e.Repository = truncate(d.name + "/" + strings.TrimSuffix(repository, ".git"))
+func (g *Gateway) checkPush(dest destination, repository string, push *gitpush.Request) (Event, []string) {
+	event := newEvent(Pushed, dest)
+	event.Repository = truncate(dest.name + "/" + strings.TrimSuffix(repository, ".git"))
 	reasons := make([]string, len(push.Commands))
 	option := slices.IndexFunc(push.Options, isUnsafePushOption)
-	for i, c := range push.Commands {
-		v := g.pushes.Ref(d.name, d.port, repository, c.Ref, c.Deletes)
-		if v.Refusal == "" && option >= 0 {
-			v.Refusal = "a push option asks for a merge, or changes the repository's settings"
+	for i, command := range push.Commands {
+		verdict := g.pushes.Ref(dest.name, dest.port, repository, command.Ref, command.Deletes)
+		if verdict.Refusal == "" && option >= 0 {
+			verdict.Refusal = "a push option asks for a merge, or changes the repository's settings"
 		}
 		if i < maxEventRefs {
-			e.Refs = append(e.Refs, truncate(c.Ref))
+			event.Refs = append(event.Refs, truncate(command.Ref))
 		}
-		firstRefusal := v.Refusal != "" && e.Kind == Pushed
+		firstRefusal := verdict.Refusal != "" && event.Kind == Pushed
 		if i == 0 || firstRefusal {
-			e = e.withPushLine(v.Line)
+			event = event.withPushLine(verdict.Line)
 		}
-		if v.Refusal == "" {
+		if verdict.Refusal == "" {
 			reasons[i] = "paddock: another ref in this push was refused"
 			continue
 		}
-		reasons[i] = "paddock: " + v.Refusal
+		reasons[i] = "paddock: " + verdict.Refusal
 		if firstRefusal {
-			e.Kind, e.Reason = Refused, clip(c.Ref)+": "+v.Refusal+", by "+quoteRule(e.Rule, e.Origin)
-			if v.Suggestion != "" {
-				e.Remedy = "add to the git block of paddock.mod, and start again: " + msg.Escape(v.Suggestion)
+			event.Kind, event.Reason = Refused, clip(command.Ref)+": "+verdict.Refusal+", by "+quoteRule(event.Rule, event.Origin)
+			if verdict.Suggestion != "" {
+				event.Remedy = "add to the git block of paddock.mod, and start again: " + msg.Escape(verdict.Suggestion)
 			}
 		}
 	}
-	return e, reasons
+	return event, reasons
 }
 
 // isUnsafePushOption reports whether a push option changes more than the pushed refs. GitLab has options that merge

@@ -30,28 +30,28 @@ const (
 // relay connects a client to its destination and copies bytes both ways. The server's bytes are passed on immediately.
 // The client's bytes go through package sniff, so that each host it names is checked first. inspected is set for an
 // unencrypted connection to an inspected host; TLS to such a host is never relayed.
-func (g *Gateway) relay(c client, inspected bool) {
-	if c.dest.port == httpPort && g.relayRequests(c, otherSniffTimeout) {
+func (g *Gateway) relay(caller client, inspected bool) {
+	if caller.dest.port == httpPort && g.relayRequests(caller, otherSniffTimeout) {
 		return
 	}
-	server, dialed, err := g.upstream.dial(g.ctx, c.dest, g.upstream.requireAllowed(c.dest))
+	server, dialed, err := g.upstream.dial(g.ctx, caller.dest, g.upstream.requireAllowed(caller.dest))
 	// Many proxies refuse CONNECT to ports other than 443, but accept plain HTTP requests.
-	if _, declined := errors.AsType[hostproxy.StatusError](err); declined && g.relayRequests(c, sniffTimeoutFor(c.dest.port)) {
+	if _, declined := errors.AsType[hostproxy.StatusError](err); declined && g.relayRequests(caller, sniffTimeoutFor(caller.dest.port)) {
 		return
 	}
 	if err != nil {
-		g.refuseConn(c, unreachable(c.dest, err))
+		g.refuseConn(caller, unreachable(caller.dest, err))
 		return
 	}
 	defer closeWith(g.ctx, server)()
-	defer g.reportOpen(newEvent(Connected, c.dest).withVerdict(g.verdict(c.dest)), c.meter)()
+	defer g.reportOpen(newEvent(Connected, caller.dest).withVerdict(g.verdict(caller.dest)), caller.meter)()
 
 	cut := func() {
-		reset(c.conn)
+		reset(caller.conn)
 		reset(server)
 	}
 	var named namedHosts
-	defer g.watches.add(func() *failure { return g.recheckRelay(c.dest, inspected, &named, dialed) }, cut)()
+	defer g.watches.add(func() *failure { return g.recheckRelay(caller.dest, inspected, &named, dialed) }, cut)()
 
 	finish := func(dst net.Conn, err error) {
 		if err == nil || errors.Is(err, io.EOF) {
@@ -63,62 +63,62 @@ func (g *Gateway) relay(c client, inspected bool) {
 	var refusing atomic.Bool
 	serverDone := make(chan bool, 1) // receives true if the server's stream ended without an error
 	go func() {
-		err := g.copyConn(c.conn, server, &c.meter.received)
+		err := g.copyConn(caller.conn, server, &caller.meter.received)
 		if !refusing.Load() {
-			finish(c.conn, err)
+			finish(caller.conn, err)
 		}
 		serverDone <- err == nil
 	}()
 
-	err = c.stream.Forward(countingWriter{server, &c.meter.sent}, func(claim sniff.Claim) error {
-		named.add(c.dest, claim.Hosts)
-		if f := g.checkRelayed(c.dest, claim); f != nil {
+	err = caller.stream.Forward(countingWriter{server, &caller.meter.sent}, func(claim sniff.Claim) error {
+		named.add(caller.dest, claim.Hosts)
+		if f := g.checkRelayed(caller.dest, claim); f != nil {
 			return f
 		}
-		if g.filtersRequests(c.dest) {
-			return refusal(c.dest, "its rules have changed since this connection was made", "connect again")
+		if g.filtersRequests(caller.dest) {
+			return refusal(caller.dest, "its rules have changed since this connection was made", "connect again")
 		}
 		return nil
 	})
 	if err == nil {
-		err = g.copyConn(server, c.conn, &c.meter.sent)
+		err = g.copyConn(server, caller.conn, &caller.meter.sent)
 	}
 	if f, ok := errors.AsType[*failure](err); ok {
 		refusing.Store(true)
-		g.interrupt(c, server, serverDone, f)
+		g.interrupt(caller, server, serverDone, f)
 		return
 	}
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op != "read" {
 		// A server that stopped reading may have sent an error message first, so deliver its data before the reset.
-		c.doneSending()
-		awaitOrReset(serverDone, server, c.conn)
-		reset(c.conn)
+		caller.doneSending()
+		awaitOrReset(serverDone, server, caller.conn)
+		reset(caller.conn)
 		return
 	}
 	if errors.Is(err, sniff.ErrMalformed) {
-		g.report(refusal(c.dest, err.Error(), "").Event)
+		g.report(refusal(caller.dest, err.Error(), "").Event)
 	}
 	finish(server, err)
-	c.doneSending()
+	caller.doneSending()
 	<-serverDone
 }
 
 // interrupt ends a relayed connection's use of its server, and explains a refusal to the client. Responses to earlier
 // requests are delivered first.
-func (g *Gateway) interrupt(c client, server net.Conn, serverDone <-chan bool, f *failure) {
-	g.report(f.Event)
-	responsesPending := c.stream.Requests() > 0
+func (g *Gateway) interrupt(caller client, server net.Conn, serverDone <-chan bool, failed *failure) {
+	g.report(failed.Event)
+	responsesPending := caller.stream.Requests() > 0
 	if responsesPending {
 		closeWrite(server)
 	} else {
 		reset(server)
 	}
-	complete := awaitOrReset(serverDone, server, c.conn)
+	complete := awaitOrReset(serverDone, server, caller.conn)
 	if responsesPending && !complete {
-		reset(c.conn)
+		reset(caller.conn)
 		return
 	}
-	g.explainFailure(c, c.stream.Protocol(), f)
+	g.explainFailure(caller, caller.stream.Protocol(), failed)
 }
 
 // awaitOrReset waits for a copy to end, and returns its result. After drainTimeout it forces the end by resetting a and
@@ -132,22 +132,22 @@ func awaitOrReset(done <-chan bool, a, b net.Conn) bool {
 	return <-done
 }
 
-// checkRelayed checks a TLS hello or an unencrypted request on a relayed connection to d.
-func (g *Gateway) checkRelayed(d destination, claim sniff.Claim) *failure {
+// checkRelayed checks a TLS hello or an unencrypted request on a relayed connection to dest.
+func (g *Gateway) checkRelayed(dest destination, claim sniff.Claim) *failure {
 	// The rules may have changed since the connection was made.
-	if f := g.checkDestination(d); f != nil {
+	if f := g.checkDestination(dest); f != nil {
 		return f
 	}
 	for _, host := range claim.Hosts {
-		if f := g.checkNamedHost(d, host); f != nil {
+		if f := g.checkNamedHost(dest, host); f != nil {
 			return f
 		}
 	}
-	bound := g.secretsFor(d)
-	if bound.Empty() && d.port == httpPort {
-		bound = g.secretsFor(destination{name: d.name, port: httpsPort})
+	bound := g.secretsFor(dest)
+	if bound.Empty() && dest.port == httpPort {
+		bound = g.secretsFor(destination{name: dest.name, port: httpsPort})
 	}
-	return checkCredentials(d, bound, claim.Header, claim.Target)
+	return checkCredentials(dest, bound, claim.Header, claim.Target)
 }
 
 // closeWrite half-closes c. If c does not support that, it is closed completely.
@@ -189,17 +189,17 @@ func (g *Gateway) copyConn(dst, src net.Conn, count *counter) error {
 	}
 }
 
-// pooledReader returns a function that reads from c into a buffer from the pool. The caller returns the buffer if it is
-// not nil. For a socket, a buffer is taken only once data has arrived, so idle connections hold none.
-func (g *Gateway) pooledReader(c net.Conn) func() (buf []byte, n int, err error) {
+// pooledReader returns a function that reads from conn into a buffer from the pool. The caller returns the buffer if it
+// is not nil. For a socket, a buffer is taken only once data has arrived, so idle connections hold none.
+func (g *Gateway) pooledReader(conn net.Conn) func() (buf []byte, n int, err error) {
 	var raw syscall.RawConn
-	if socket, ok := c.(syscall.Conn); ok {
+	if socket, ok := conn.(syscall.Conn); ok {
 		raw, _ = socket.SyscallConn() // If this fails, Read fails too.
 	}
 	if raw == nil {
 		return func() ([]byte, int, error) {
 			buf := g.buffers.Get()
-			n, err := c.Read(buf)
+			n, err := conn.Read(buf)
 			return buf, n, err
 		}
 	}

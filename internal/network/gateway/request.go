@@ -72,59 +72,60 @@ func requestedMethods(r *http.Request) []string {
 
 // checkRequestRules applies the rules for methods and paths. It returns the deciding verdict, and a failure if the
 // request is refused.
-func (g *Gateway) checkRequestRules(d destination, r *http.Request) (policy.Verdict, *failure) {
-	v := g.verdict(d)
-	if !g.filtersRequests(d) {
-		return v, nil
+func (g *Gateway) checkRequestRules(dest destination, r *http.Request) (policy.Verdict, *failure) {
+	verdict := g.verdict(dest)
+	if !g.filtersRequests(dest) {
+		return verdict, nil
 	}
 	for name := range r.Header {
 		if n := cgiHeaderName(name); n == "x-original-url" || n == "x-rewrite-url" {
-			return v, refusal(d, "the "+name+" header asks the server for a different path from the one that the rules check", "")
+			return verdict, refusal(dest, "the "+name+" header asks the server for a different path from the one that the rules check", "")
 		}
 	}
 	asked := requestedMethods(r)
 	if len(asked) > maxMethods {
-		return v, refusal(d, "the request names too many methods", "")
+		return verdict, refusal(dest, "the request names too many methods", "")
 	}
-	if !g.hasRequestRules(d) {
-		return v, nil
+	if !g.hasRequestRules(dest) {
+		return verdict, nil
 	}
 	path, err := policy.CanonicalPath(rawPath(r))
 	if err != nil {
-		return v, refusal(d, err.Error()+", and the rules for this host go by path", "")
+		return verdict, refusal(dest, err.Error()+", and the rules for this host go by path", "")
 	}
 	for _, method := range asked {
-		v = g.upstream.policyFor(d).Request(d.name, d.port, method, path)
-		if !v.Allowed() {
-			return v, requestRefusal(d, v, g.verdict(d), method, path)
+		verdict = g.upstream.policyFor(dest).Request(dest.name, dest.port, method, path)
+		if !verdict.Allowed() {
+			return verdict, requestRefusal(dest, verdict, g.verdict(dest), method, path)
 		}
 	}
-	return v, nil
+	return verdict, nil
 }
 
-// requestRefusal returns the failure for a request that v refuses. nearest is the verdict that allowed the connection.
-func requestRefusal(d destination, v, nearest policy.Verdict, method, path string) *failure {
-	f := refusal(d, clip(method+" "+path)+": "+v.String(), "")
-	f.Event = f.withVerdict(v)
-	if v.Outcome == policy.Unmatched {
-		f.Reason += "; other requests are " + nearest.String()
+// requestRefusal returns the failure for a request that verdict refuses. nearest is the verdict that allowed the
+// connection.
+func requestRefusal(dest destination, verdict, nearest policy.Verdict, method, path string) *failure {
+	failed := refusal(dest, clip(method+" "+path)+": "+verdict.String(), "")
+	failed.Event = failed.withVerdict(verdict)
+	if verdict.Outcome == policy.Unmatched {
+		failed.Reason += "; other requests are " + nearest.String()
 	}
-	if v.Layer == policy.LayerLogins {
-		f.Remedy = "log in outside the sandbox, and run paddock auth import AGENT"
-		return f
+	if verdict.Layer == policy.LayerLogins {
+		failed.Remedy = "log in outside the sandbox, and run paddock auth import AGENT"
+		return failed
 	}
 	// The client chose the path, and a * in it would make the suggested rule wider than this request.
-	rule, err := policy.ParseRule(policy.Allow, ruleToAllow(policy.Verdict{}, d)+cmp.Or(strings.TrimSuffix(path, "/"), "/")+" "+method)
+	rule, err := policy.ParseRule(policy.Allow, ruleToAllow(policy.Verdict{}, dest)+cmp.Or(strings.TrimSuffix(path, "/"), "/")+" "+method)
 	if err == nil && !strings.Contains(path, "*") {
-		f.Allow = []string{rule.String()}
+		failed.Allow = []string{rule.String()}
 	}
-	return f
+	return failed
 }
 
-// filterAndSend calls send with a request for d, if the request rules, the gh login's limits and the push lines
+// filterAndSend calls send with a request for dest, if the request rules, the gh login's limits and the push lines
 // allow it. The request is canceled if the rules change to forbid it.
-func (g *Gateway) filterAndSend(w http.ResponseWriter, r *http.Request, d destination, send func(*http.Request, Event)) {
-	v, f := g.checkRequestRules(d, r)
+func (g *Gateway) filterAndSend(w http.ResponseWriter, r *http.Request, dest destination, send func(*http.Request, Event)) {
+	verdict, f := g.checkRequestRules(dest, r)
 	if f != nil {
 		g.failRequest(w, r, f)
 		return
@@ -133,14 +134,14 @@ func (g *Gateway) filterAndSend(w http.ResponseWriter, r *http.Request, d destin
 	asked := r.Clone(r.Context())
 	r, unwatch := g.watchRequest(r, func() *failure {
 		// If the destination itself is refused, the connection's own watch cuts and reports it.
-		if _, f := g.checkRequestRules(d, asked); f != nil && g.checkDestination(d) == nil {
+		if _, f := g.checkRequestRules(dest, asked); f != nil && g.checkDestination(dest) == nil {
 			return &failure{f.withRequest(asked)}
 		}
 		return nil
 	})
 	defer unwatch()
-	g.guardGitHubLogin(w, r, d, func(r *http.Request) {
-		g.guardPush(w, r, d, func(r *http.Request) { send(r, newEvent(Requested, d).withVerdict(v).withRequest(r)) })
+	g.guardGitHubLogin(w, r, dest, func(r *http.Request) {
+		g.guardPush(w, r, dest, func(r *http.Request) { send(r, newEvent(Requested, dest).withVerdict(verdict).withRequest(r)) })
 	})
 }
 

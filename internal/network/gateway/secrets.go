@@ -34,12 +34,12 @@ func (g *Gateway) send(transport http.RoundTripper, r *http.Request, e Event) (*
 	return resp, err
 }
 
-// sendWithSecrets replaces stand-ins with the secrets of d, and sets w.echo to reverse that in the response. If the
+// sendWithSecrets replaces stand-ins with the secrets of dest, and sets w.echo to reverse that in the response. If the
 // server answers 401 to a secret that can be renewed, it retries once with the new value. The retry is safe because a
 // 401 means that the request was not applied.
-func (g *Gateway) sendWithSecrets(transport http.RoundTripper, w *echoWriter, r *http.Request, d destination, e Event) (*http.Response, error) {
+func (g *Gateway) sendWithSecrets(transport http.RoundTripper, w *echoWriter, r *http.Request, dest destination, event Event) (*http.Response, error) {
 	reportRenewal := func(name string, err error) {
-		renewal := newEvent(Renewed, d)
+		renewal := newEvent(Renewed, dest)
 		renewal.Secrets = []string{name}
 		if err != nil {
 			renewal.Reason = err.Error()
@@ -47,18 +47,18 @@ func (g *Gateway) sendWithSecrets(transport http.RoundTripper, w *echoWriter, r 
 		g.report(renewal)
 	}
 	methods, path := requestedMethods(r), cmp.Or(r.URL.Opaque, r.URL.EscapedPath())
-	bound := func() secret.Binding { return g.secretsFor(d).ForRequest(methods, path) }
+	bound := func() secret.Binding { return g.secretsFor(dest).ForRequest(methods, path) }
 	bound().Update(g.ctx, r.Header, reportRenewal)
 	withSecrets := func() *http.Request {
 		out := r.WithContext(r.Context()) // A deep copy would miss the trailers, which arrive later.
 		out.Header = r.Header.Clone()
 		w.echo = bound().Swap(out.Header)
-		e.Secrets = w.echo.Used()
+		event.Secrets = w.echo.Used()
 		return out
 	}
 	first := withSecrets()
 	if !w.echo.Renewable() {
-		return g.send(transport, first, e)
+		return g.send(transport, first, event)
 	}
 	rewind, release, err := g.bufferBody(r)
 	if err != nil {
@@ -66,7 +66,7 @@ func (g *Gateway) sendWithSecrets(transport http.RoundTripper, w *echoWriter, r 
 	}
 	defer release()
 	repeatable := rewind(first)
-	resp, err := g.send(transport, first, e)
+	resp, err := g.send(transport, first, event)
 	if err != nil || resp.StatusCode != http.StatusUnauthorized {
 		return resp, err
 	}
@@ -77,7 +77,7 @@ func (g *Gateway) sendWithSecrets(transport http.RoundTripper, w *echoWriter, r 
 	_ = resp.Body.Close()
 	second := withSecrets()
 	rewind(second)
-	return g.send(transport, second, e)
+	return g.send(transport, second, event)
 }
 
 // bufferBody reads the request's body into memory if its length is known and within the limits. rewind gives a request

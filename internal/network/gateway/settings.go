@@ -33,19 +33,20 @@ func (g *Gateway) secretsFor(d destination) secret.Binding {
 // route returns the URL of the server behind d, or nil if d is not a route.
 func (g *Gateway) route(d destination) *url.URL { return g.currentSettings().routes[d.name] }
 
-// Reconfigure applies the Policy, Ask, Secrets, GitHubLogins, Routes and Sandbox fields of c, and cuts every open connection and request
-// that they forbid. If it returns an error, nothing has changed. It must not be called concurrently.
-func (g *Gateway) Reconfigure(c Config) error {
-	if c.Policy == nil {
+// Reconfigure applies the Policy, Ask, Secrets, GitHubLogins, Routes and Sandbox fields of cfg, and cuts every open
+// connection and request that they forbid. If it returns an error, nothing has changed. It must not be called
+// concurrently.
+func (g *Gateway) Reconfigure(cfg Config) error {
+	if cfg.Policy == nil {
 		return errors.New("a gateway needs a policy")
 	}
-	secrets, err := g.currentSettings().secrets.Next(c.Secrets)
+	secrets, err := g.currentSettings().secrets.Next(cfg.Secrets)
 	if err != nil {
 		return err
 	}
-	next := &settings{policy: c.Policy, ask: c.Ask, secrets: secrets, routes: map[string]*url.URL{}, sandbox: c.Sandbox}
-	next.gitHubLogins = c.GitHubLogins
-	for _, r := range c.Routes {
+	next := &settings{policy: cfg.Policy, ask: cfg.Ask, secrets: secrets, routes: map[string]*url.URL{}, sandbox: cfg.Sandbox}
+	next.gitHubLogins = cfg.GitHubLogins
+	for _, r := range cfg.Routes {
 		name, err := policy.ParseName(r.Name)
 		u := r.Upstream
 		validName := err == nil && strings.HasSuffix(name, spec.RouteSuffix)

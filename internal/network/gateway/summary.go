@@ -46,9 +46,9 @@ type tally struct {
 	count int
 }
 
-func (l *eventCounter) add(e Event) {
-	failedRenewal := e.Kind == Renewed && e.Reason != ""
-	if !failedRenewal && !slices.Contains([]EventKind{Refused, Cut, Inspected, Distrusted, Abandoned, ProxyFailed}, e.Kind) {
+func (l *eventCounter) add(event Event) {
+	failedRenewal := event.Kind == Renewed && event.Reason != ""
+	if !failedRenewal && !slices.Contains([]EventKind{Refused, Cut, Inspected, Distrusted, Abandoned, ProxyFailed}, event.Kind) {
 		return
 	}
 	l.mu.Lock()
@@ -56,13 +56,13 @@ func (l *eventCounter) add(e Event) {
 	if l.index == nil {
 		l.index, l.trusted = map[summaryLine]int{}, map[string]bool{}
 	}
-	if e.Kind == Inspected {
+	if event.Kind == Inspected {
 		if len(l.trusted) < maxTallies {
-			l.trusted[e.Host] = true
+			l.trusted[event.Host] = true
 		}
 		return
 	}
-	line := summaryLine{e.Kind, e.Host, e.headline(), e.Remedy}
+	line := summaryLine{event.Kind, event.Host, event.headline(), event.Remedy}
 	switch i, seen := l.index[line]; {
 	case seen:
 		l.tallies[i].count++
@@ -76,27 +76,27 @@ func (l *eventCounter) add(e Event) {
 
 // Summary returns the lines that tell the user what was refused since the last call and what to do about it, or "".
 func (g *Gateway) Summary() string {
-	l := &g.summary
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	tallies := slices.DeleteFunc(slices.Clone(l.tallies), func(t tally) bool { return t.kind == Abandoned && l.trusted[t.host] })
+	counter := &g.summary
+	counter.mu.Lock()
+	defer counter.mu.Unlock()
+	tallies := slices.DeleteFunc(slices.Clone(counter.tallies), func(t tally) bool { return t.kind == Abandoned && counter.trusted[t.host] })
 	slices.SortStableFunc(tallies, func(a, b tally) int { return cmp.Compare(b.count, a.count) })
 	var b strings.Builder
-	more := l.uncounted
-	l.tallies, l.uncounted = nil, 0
-	clear(l.index)
-	for i, t := range tallies {
+	more := counter.uncounted
+	counter.tallies, counter.uncounted = nil, 0
+	clear(counter.index)
+	for i, counted := range tallies {
 		if i >= maxSummaryItems {
-			more += t.count
+			more += counted.count
 			continue
 		}
-		b.WriteString("paddock: " + msg.Escape(t.headline))
-		if t.count > 1 {
-			fmt.Fprintf(&b, " (%d times)", t.count)
+		b.WriteString("paddock: " + msg.Escape(counted.headline))
+		if counted.count > 1 {
+			fmt.Fprintf(&b, " (%d times)", counted.count)
 		}
 		b.WriteString("\n")
-		if t.remedy != "" {
-			b.WriteString("  " + msg.Escape(t.remedy) + "\n")
+		if counted.remedy != "" {
+			b.WriteString("  " + msg.Escape(counted.remedy) + "\n")
 		}
 	}
 	if more > 0 {

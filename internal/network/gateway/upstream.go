@@ -59,18 +59,18 @@ func hostResolver() *net.Resolver {
 	return &net.Resolver{PreferGo: runtime.GOOS == "linux"}
 }
 
-func newUpstream(ctx context.Context, c Config, r *net.Resolver) *upstream {
+func newUpstream(ctx context.Context, cfg Config, r *net.Resolver) *upstream {
 	u := &upstream{
 		ctx:        ctx,
-		proxies:    c.Proxies,
+		proxies:    cfg.Proxies,
 		roots:      func() *x509.CertPool { return nil },
 		lookup:     r.LookupNetIP,
 		connect:    new(net.Dialer).DialContext,
 		interfaces: net.InterfaceAddrs,
 		wideSlots:  make(semaphore, maxWide),
 	}
-	if c.Roots != nil {
-		u.roots = sync.OnceValue(c.Roots)
+	if cfg.Roots != nil {
+		u.roots = sync.OnceValue(cfg.Roots)
 	}
 	u.hostPool = sync.OnceValue(func() windowedTransport { return u.checkedTransport(u.requireAllowed) })
 	u.approvedPool = sync.OnceValue(func() windowedTransport {
@@ -88,19 +88,19 @@ func newUpstream(ctx context.Context, c Config, r *net.Resolver) *upstream {
 // for an address that only the user's proxy knows.
 type addressCheck func(netip.AddrPort) (policy.Verdict, bool)
 
-// requireAllowed returns a check that passes only the addresses that the rules allow for d.
-func (u *upstream) requireAllowed(d destination) addressCheck {
+// requireAllowed returns a check that passes only the addresses that the rules allow for dest.
+func (u *upstream) requireAllowed(dest destination) addressCheck {
 	return func(to netip.AddrPort) (policy.Verdict, bool) {
-		var v policy.Verdict
+		var verdict policy.Verdict
 		switch {
-		case d.name == "":
-			v = u.addressVerdict(d, to)
+		case dest.name == "":
+			verdict = u.addressVerdict(dest, to)
 		case to.IsValid():
-			v = u.policyFor(d).Resolved(d.name, to, u.isOwnAddr(to.Addr()))
+			verdict = u.policyFor(dest).Resolved(dest.name, to, u.isOwnAddr(to.Addr()))
 		default:
-			v = u.policyFor(d).Name(d.name, d.port)
+			verdict = u.policyFor(dest).Name(dest.name, dest.port)
 		}
-		return v, v.Allowed()
+		return verdict, verdict.Allowed()
 	}
 }
 
@@ -140,38 +140,38 @@ func addressRefusal(d destination, v policy.Verdict, to netip.AddrPort) *failure
 	return ruleRefusal(d, v, destination{addr: to.Addr().WithZone(""), port: d.port})
 }
 
-// dial connects to d. It resolves the name once and dials exactly the addresses that passed check, so a second lookup
-// cannot redirect it. If the user has a proxy for d, the proxy makes the connection instead.
-func (u *upstream) dial(ctx context.Context, d destination, check addressCheck) (net.Conn, dialRecord, error) {
+// dial connects to dest. It resolves the name once and dials exactly the addresses that passed check, so a second
+// lookup cannot redirect it. If the user has a proxy for dest, the proxy makes the connection instead.
+func (u *upstream) dial(ctx context.Context, dest destination, check addressCheck) (net.Conn, dialRecord, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	defer context.AfterFunc(u.ctx, cancel)()
 	direct := func(addrs []netip.AddrPort) (net.Conn, dialRecord, error) {
 		conn, to, err := u.dialFirst(ctx, interleaveFamilies(addrs))
-		return conn, dialRecord{d, []netip.AddrPort{to}, check}, err
+		return conn, dialRecord{dest, []netip.AddrPort{to}, check}, err
 	}
-	if via := u.proxies.For(d.host(), d.port); via != nil {
-		dialed, local, err := u.checkProxiedAddrs(ctx, d, check)
+	if via := u.proxies.For(dest.host(), dest.port); via != nil {
+		dialed, local, err := u.checkProxiedAddrs(ctx, dest, check)
 		switch {
 		case err != nil:
 			return nil, dialed, err
 		case local:
 			return direct(dialed.addrs)
 		}
-		conn, err := u.tunnel(ctx, via, d)
+		conn, err := u.tunnel(ctx, via, dest)
 		return conn, dialed, err
 	}
-	addrs, err := u.resolve(ctx, d)
+	addrs, err := u.resolve(ctx, dest)
 	if err != nil {
 		return nil, dialRecord{}, err
 	}
-	switch passed, err := filterAddrs(d, addrs, check); {
+	switch passed, err := filterAddrs(dest, addrs, check); {
 	case len(passed) > 0:
 		return direct(passed)
 	case err != nil:
 		return nil, dialRecord{}, err
 	}
-	return nil, dialRecord{}, &net.DNSError{Name: d.name, IsNotFound: true}
+	return nil, dialRecord{}, &net.DNSError{Name: dest.name, IsNotFound: true}
 }
 
 // filterAddrs returns the addresses of d that pass check, and the refusal of the first address that does not.
@@ -187,15 +187,15 @@ func filterAddrs(d destination, addrs []netip.Addr, check addressCheck) (passed 
 	return passed, err
 }
 
-func (u *upstream) resolve(ctx context.Context, d destination) ([]netip.Addr, error) {
+func (u *upstream) resolve(ctx context.Context, dest destination) ([]netip.Addr, error) {
 	switch {
-	case d.name == "":
-		return []netip.Addr{d.addr}, nil
-	case strings.Contains(d.name, "."):
+	case dest.name == "":
+		return []netip.Addr{dest.addr}, nil
+	case strings.Contains(dest.name, "."):
 		// The trailing dot stops a search domain from turning the name into one that was never checked.
-		return u.lookup(ctx, "ip", d.name+".")
+		return u.lookup(ctx, "ip", dest.name+".")
 	default:
-		return u.lookup(ctx, "ip", d.name)
+		return u.lookup(ctx, "ip", dest.name)
 	}
 }
 
@@ -270,7 +270,7 @@ func (u *upstream) dialFirst(ctx context.Context, addrs []netip.AddrPort) (net.C
 
 // isOwnAddr reports whether a is an address of this machine. If the interfaces cannot be listed, it fails closed and
 // returns true.
-func (u *upstream) isOwnAddr(a netip.Addr) bool {
+func (u *upstream) isOwnAddr(addr netip.Addr) bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if time.Since(u.ownAt) > ownAddrsMaxAge {
@@ -282,7 +282,7 @@ func (u *upstream) isOwnAddr(a netip.Addr) bool {
 	}
 	return slices.ContainsFunc(u.ownAddrs, func(own net.Addr) bool {
 		n, ok := own.(*net.IPNet)
-		return ok && n.IP.Equal(a.AsSlice())
+		return ok && n.IP.Equal(addr.AsSlice())
 	})
 }
 

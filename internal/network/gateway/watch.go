@@ -31,33 +31,33 @@ type watchList struct {
 // add registers a watch. If check fails after a change of the rules, cut is called once. add also runs check
 // immediately, because the rules may have changed since the caller consulted them. Calling unwatch removes the watch.
 func (s *watchList) add(check func() *failure, cut func()) (unwatch func()) {
-	t := &watch{check, cut}
+	w := &watch{check, cut}
 	s.mu.Lock()
-	s.all[t] = true
+	s.all[w] = true
 	s.mu.Unlock()
-	s.recheck(t)
-	return func() { s.remove(t) }
+	s.recheck(w)
+	return func() { s.remove(w) }
 }
 
-// remove reports whether t was still registered, so that only one caller cuts it.
-func (s *watchList) remove(t *watch) bool {
+// remove reports whether w was still registered, so that only one caller cuts it.
+func (s *watchList) remove(w *watch) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	registered := s.all[t]
-	delete(s.all, t)
+	registered := s.all[w]
+	delete(s.all, w)
 	return registered
 }
 
-func (s *watchList) recheck(t *watch) {
-	if f := t.check(); f != nil && s.remove(t) {
-		s.cut(t, f)
+func (s *watchList) recheck(w *watch) {
+	if f := w.check(); f != nil && s.remove(w) {
+		s.cut(w, f)
 	}
 }
 
-func (s *watchList) cut(t *watch, f *failure) {
+func (s *watchList) cut(w *watch, f *failure) {
 	f.Kind = Cut
 	s.report(f.Event)
-	t.cut()
+	w.cut()
 }
 
 // recheckAll checks every watch before it cuts any. One cut can end another connection, which would then go unreported.
@@ -66,13 +66,13 @@ func (s *watchList) recheckAll() {
 	open := slices.Collect(maps.Keys(s.all))
 	s.mu.Unlock()
 	refused := map[*watch]*failure{}
-	for _, t := range open {
-		if f := t.check(); f != nil && s.remove(t) {
-			refused[t] = f
+	for _, w := range open {
+		if f := w.check(); f != nil && s.remove(w) {
+			refused[w] = f
 		}
 	}
-	for t, f := range refused {
-		s.cut(t, f)
+	for w, f := range refused {
+		s.cut(w, f)
 	}
 }
 
@@ -115,22 +115,22 @@ func (c *namedHosts) add(d destination, hosts []string) {
 }
 
 // recheckRelay decides whether a relayed connection may stay open after a change of the rules. wasInspected says
-// whether d was an inspected host when the connection was made.
-func (g *Gateway) recheckRelay(d destination, wasInspected bool, named *namedHosts, server dialRecord) *failure {
-	if f := g.checkDestination(d); f != nil {
+// whether dest was an inspected host when the connection was made.
+func (g *Gateway) recheckRelay(dest destination, wasInspected bool, named *namedHosts, server dialRecord) *failure {
+	if f := g.checkDestination(dest); f != nil {
 		return f
 	}
 	named.mu.Lock()
 	hosts, overflow := named.hosts, named.overflow
 	named.mu.Unlock()
 	switch {
-	case g.filtersRequests(d) || !wasInspected && g.isInspected(d):
-		return refusal(d, "it has been given a secret or a request rule since this connection was made", "")
+	case g.filtersRequests(dest) || !wasInspected && g.isInspected(dest):
+		return refusal(dest, "it has been given a secret or a request rule since this connection was made", "")
 	case overflow:
-		return refusal(d, fmt.Sprintf("the rules have changed, and the client had asked it for over %d other hosts", maxNamedHosts), "")
+		return refusal(dest, fmt.Sprintf("the rules have changed, and the client had asked it for over %d other hosts", maxNamedHosts), "")
 	}
 	for _, host := range hosts {
-		if f := g.checkNamedHost(d, host); f != nil {
+		if f := g.checkNamedHost(dest, host); f != nil {
 			return f
 		}
 	}

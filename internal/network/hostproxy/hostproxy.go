@@ -36,12 +36,12 @@ type Proxies struct {
 
 // FromEnv reads HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY. As in curl, the lower-case spelling takes precedence.
 func FromEnv(getenv func(string) string) (Proxies, error) {
-	var p Proxies
-	for _, v := range []struct {
+	var proxies Proxies
+	for _, variable := range []struct {
 		name  string
 		proxy **Proxy
-	}{{"http_proxy", &p.http}, {"https_proxy", &p.https}, {"all_proxy", &p.all}} {
-		name := v.name
+	}{{"http_proxy", &proxies.http}, {"https_proxy", &proxies.https}, {"all_proxy", &proxies.all}} {
+		name := variable.name
 		if getenv(name) == "" {
 			name = strings.ToUpper(name)
 		}
@@ -54,11 +54,11 @@ func FromEnv(getenv func(string) string) (Proxies, error) {
 			return Proxies{}, msg.WithHint(errors.New(name+" is not the URL of an http, https or socks5 proxy"),
 				"write it as http://[USER:PASSWORD@]HOST:PORT, with the password percent-encoded, or unset it")
 		}
-		*v.proxy = &Proxy{Variable: name, URL: u}
+		*variable.proxy = &Proxy{Variable: name, URL: u}
 	}
 	exempt := strings.Join(strings.Fields(cmp.Or(getenv("no_proxy"), getenv("NO_PROXY"))), ",")
-	p.applies = (&httpproxy.Config{HTTPProxy: "any", NoProxy: exempt}).ProxyFunc()
-	return p, nil
+	proxies.applies = (&httpproxy.Config{HTTPProxy: "any", NoProxy: exempt}).ProxyFunc()
+	return proxies, nil
 }
 
 // parseProxyURL parses the value of a proxy variable, and fills in the default scheme and port.
@@ -66,25 +66,25 @@ func parseProxyURL(value string) (*url.URL, bool) {
 	if !strings.Contains(value, "://") {
 		value = "http://" + value
 	}
-	u, err := url.Parse(value)
+	parsed, err := url.Parse(value)
 	// Anything after the host is a sign of a password that was not percent-encoded.
-	if err != nil || u.Hostname() == "" || strings.Trim(u.Path, "/")+u.RawQuery+u.Fragment != "" {
+	if err != nil || parsed.Hostname() == "" || strings.Trim(parsed.Path, "/")+parsed.RawQuery+parsed.Fragment != "" {
 		return nil, false
 	}
 	var port string
-	switch u.Scheme {
+	switch parsed.Scheme {
 	case "http":
 		port = "80"
 	case "https":
 		port = "443"
 	case "socks5", "socks5h", "socks":
-		u.Scheme, port = "socks5", "1080"
+		parsed.Scheme, port = "socks5", "1080"
 	default:
 		return nil, false
 	}
-	port = cmp.Or(u.Port(), port)
+	port = cmp.Or(parsed.Port(), port)
 	_, err = strconv.ParseUint(port, 10, 16)
-	return &url.URL{Scheme: u.Scheme, User: u.User, Host: net.JoinHostPort(u.Hostname(), port)}, err == nil
+	return &url.URL{Scheme: parsed.Scheme, User: parsed.User, Host: net.JoinHostPort(parsed.Hostname(), port)}, err == nil
 }
 
 // For returns the proxy for a host and port, or nil if the connection should be direct.

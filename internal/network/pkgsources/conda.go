@@ -60,7 +60,7 @@ func addYAMLBlocks(blocks map[string]string, text string) {
 
 // condaSources asks conda, mamba and micromamba for their sources, because only their built-in defaults say which
 // address a channel's name stands for.
-func (m machine) condaSources(ctx context.Context, a toolRunner) (sources []string) {
+func (m machine) condaSources(ctx context.Context, runner toolRunner) (sources []string) {
 	var inputs []string
 	for _, path := range append(m.condaFiles(), m.root+"/etc/conda/.condarc", m.root+"/etc/conda/condarc") {
 		if _, _, err := m.Resolve(path); errors.Is(err, host.ErrUntrusted) {
@@ -71,18 +71,18 @@ func (m machine) condaSources(ctx context.Context, a toolRunner) (sources []stri
 	}
 	inputs = append(inputs, varAddresses(m.addressVars(condaVars))...)
 	// Hide the active environment from the tools, because it has settings of its own and may be in the workspace.
-	a.Environ = slices.DeleteFunc(slices.Clone(a.Environ), func(entry string) bool {
+	runner.Environ = slices.DeleteFunc(slices.Clone(runner.Environ), func(entry string) bool {
 		return strings.HasPrefix(entry, "CONDA_PREFIX") || strings.HasPrefix(entry, "CONDA_DEFAULT_ENV=")
 	})
-	for _, q := range []toolQuery{
+	for _, query := range []toolQuery{
 		{name: "conda", tool: "conda", args: []string{"info", "--json"}},
 		{name: "conda-alias", tool: "conda", args: []string{"config", "--show", "channel_alias", "--json"}},
 		{name: "mamba", tool: "mamba", args: []string{"info", "--json"}},
 		{name: "micromamba", tool: "micromamba", args: []string{"info", "--json"}},
 		{name: "micromamba-alias", tool: "micromamba", args: []string{"config", "list", "channel_alias", "--all", "--json"}},
 	} {
-		q.inputs, q.parse = inputs, parseCondaOutput
-		sources = append(sources, a.query(ctx, q)...)
+		query.inputs, query.parse = inputs, parseCondaOutput
+		sources = append(sources, runner.query(ctx, query)...)
 	}
 	return sources
 }

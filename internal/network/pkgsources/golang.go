@@ -30,7 +30,7 @@ func (m machine) goVars() (vars []spec.Var) {
 }
 
 // goSources returns the addresses of the module proxies and of the checksum database.
-func (m machine) goSources(ctx context.Context, a toolRunner) []string {
+func (m machine) goSources(ctx context.Context, runner toolRunner) []string {
 	settings := map[string]string{}
 	if program := m.findProgram("go"); program != "" {
 		parseAssignments(settings, m.readSettings(filepath.Join(cmp.Or(m.Getenv("GOROOT"), filepath.Join(program, "../..")), "go.env")))
@@ -48,7 +48,7 @@ func (m machine) goSources(ctx context.Context, a toolRunner) []string {
 			continue
 		}
 		// The default is not in go.env, because the go on PATH is a shim or predates that file. Ask the tool.
-		sources = append(sources, a.query(ctx, toolQuery{
+		sources = append(sources, runner.query(ctx, toolQuery{
 			name: strings.ToLower(setting.name), tool: "go", args: []string{"env", setting.name},
 			env:   []string{"GOENV=off", "GOTOOLCHAIN=local"},
 			parse: func(out []byte) []string { return setting.parse(string(out)) },

@@ -82,15 +82,15 @@ func (m machine) npmrc() string {
 }
 
 // npmSources returns the configured registries. If no default registry is set, it asks npm for its built-in one.
-func (m machine) npmSources(ctx context.Context, a toolRunner) []string {
+func (m machine) npmSources(ctx context.Context, runner toolRunner) []string {
 	registries := m.npmRegistries()
 	sources := slices.Sorted(maps.Values(registries))
 	if registries["registry"] != "" {
 		return sources
 	}
 	// Keep npm from reading any settings file, because the user's could be a symlink into the workspace.
-	scratch := filepath.Join(a.cacheDir, "mirrors/npm")
-	return append(sources, a.query(ctx, toolQuery{
+	scratch := filepath.Join(runner.cacheDir, "mirrors/npm")
+	return append(sources, runner.query(ctx, toolQuery{
 		name: "npm", tool: "npm",
 		args: []string{
 			"config", "get", "registry", "--userconfig=" + scratch + "/no-user", "--globalconfig=" + scratch + "/no-global",

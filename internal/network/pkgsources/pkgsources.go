@@ -104,23 +104,23 @@ func (m machine) rules(ctx context.Context, cacheDir string) (rules []policy.Rul
 // endpoint returns the host:port of an http or https URL. It rejects loopback addresses, so that a package setting
 // never opens the host's loopback interface to the sandbox.
 func endpoint(address string) (string, bool) {
-	u, err := url.Parse(address)
+	parsed, err := url.Parse(address)
 	if err != nil {
 		return "", false
 	}
-	port := u.Port()
+	port := parsed.Port()
 	switch {
-	case u.Scheme != "http" && u.Scheme != "https":
+	case parsed.Scheme != "http" && parsed.Scheme != "https":
 		return "", false
-	case port == "" && u.Scheme == "http":
+	case port == "" && parsed.Scheme == "http":
 		port = "80"
 	case port == "":
 		port = "443"
 	}
-	if ip, err := netip.ParseAddr(u.Hostname()); err == nil {
+	if ip, err := netip.ParseAddr(parsed.Hostname()); err == nil {
 		return net.JoinHostPort(ip.String(), port), ip.IsGlobalUnicast()
 	}
-	name, err := policy.ParseName(u.Hostname())
+	name, err := policy.ParseName(parsed.Hostname())
 	return net.JoinHostPort(name, port), err == nil && name != "localhost" && !strings.HasSuffix(name, ".localhost")
 }
 

@@ -51,14 +51,14 @@ type cachedAnswer struct {
 
 // query returns the sources that a tool reports, from the cache if possible. It returns nil if the tool is missing or
 // fails.
-func (a toolRunner) query(ctx context.Context, q toolQuery) []string {
-	program := a.findProgram(q.tool)
+func (a toolRunner) query(ctx context.Context, question toolQuery) []string {
+	program := a.findProgram(question.tool)
 	info, err := os.Stat(program)
 	if err != nil {
 		return nil
 	}
-	key := fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %d %d %q", program, info.Size(), info.ModTime().UnixNano(), q.inputs)))
-	path := filepath.Join(a.cacheDir, "mirrors", q.name+".json")
+	key := fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %d %d %q", program, info.Size(), info.ModTime().UnixNano(), question.inputs)))
+	path := filepath.Join(a.cacheDir, "mirrors", question.name+".json")
 	var cached cachedAnswer
 	data, err := os.ReadFile(path)
 	readable := err == nil && json.Unmarshal(data, &cached) == nil
@@ -67,9 +67,9 @@ func (a toolRunner) query(ctx context.Context, q toolQuery) []string {
 	}
 
 	fresh := cachedAnswer{Key: key, Expires: time.Now().Add(failureTTL)}
-	if out, err := a.run(ctx, q); err == nil {
+	if out, err := a.run(ctx, question); err == nil {
 		fresh.Expires = time.Now().Add(answerTTL)
-		for _, address := range q.parse(out) {
+		for _, address := range question.parse(out) {
 			if to, ok := endpoint(stripCredentials(address)); ok {
 				fresh.Sources = append(fresh.Sources, "https://"+to)
 			}

@@ -12,12 +12,12 @@ func canonicalAddr(a netip.Addr) netip.Addr {
 }
 
 // isPublic reports whether a canonical address is on the public internet. The documentation ranges count as public.
-func isPublic(a netip.Addr) bool {
-	if !a.IsGlobalUnicast() || a.IsPrivate() {
+func isPublic(addr netip.Addr) bool {
+	if !addr.IsGlobalUnicast() || addr.IsPrivate() {
 		return false
 	}
-	if a.Is4() {
-		switch b := a.As4(); {
+	if addr.Is4() {
+		switch b := addr.As4(); {
 		case b[0] == 0, b[0] >= 240, // "this network" and reserved
 			b[0] == 100 && b[1]&0xc0 == 64,        // carrier NAT, and many VPNs
 			b[0] == 192 && b[1] == 0 && b[2] == 0, // protocol assignments
@@ -27,7 +27,7 @@ func isPublic(a netip.Addr) bool {
 		}
 		return true
 	}
-	switch b := a.As16(); {
+	switch b := addr.As16(); {
 	case b[0] == 0x20 && b[1] == 0x02: // 6to4
 		return isPublic(netip.AddrFrom4([4]byte(b[2:6])))
 	case [4]byte(b[:4]) == [4]byte{0x20, 0x01, 0, 0}: // Teredo

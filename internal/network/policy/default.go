@@ -4,10 +4,10 @@ package policy
 // modules, npm, apt and conda, which package pkgsources reads from the host's settings.
 func Default() Layer {
 	const ssh = 22
-	l := Layer{Name: "default"}
+	defaults := Layer{Name: "default"}
 	add := func(port uint16, reason string, names ...string) {
 		for _, name := range names {
-			l.Rules = append(l.Rules, Rule{Action: Allow, Reason: reason, name: name, port: port})
+			defaults.Rules = append(defaults.Rules, Rule{Action: Allow, Reason: reason, name: name, port: port})
 		}
 	}
 	add(ssh, "git over ssh", "github.com", "gitlab.com", "bitbucket.org", "codeberg.org")
@@ -29,5 +29,5 @@ func Default() Layer {
 	add(httpsPort, "Elixir and Erlang packages", "repo.hex.pm", "builds.hex.pm")
 	add(httpsPort, "Dart packages", "pub.dev")
 	add(httpsPort, "Haskell packages", "hackage.haskell.org")
-	return l
+	return defaults
 }

@@ -21,7 +21,7 @@ type index struct {
 }
 
 func newIndex(l Layer) index {
-	x := index{
+	built := index{
 		layer:  l.Name,
 		rules:  slices.Clone(l.Rules),
 		lists:  slices.Clone(l.Lists),
@@ -29,22 +29,22 @@ func newIndex(l Layer) index {
 		names:  make(map[string]int, len(l.Rules)),
 		ranges: map[netip.Prefix]int{},
 	}
-	for i, r := range slices.Backward(x.rules) {
+	for i, rule := range slices.Backward(built.rules) {
 		switch {
-		case r.prefix.IsValid():
-			x.next[i] = x.ranges[r.prefix]
-			x.ranges[r.prefix] = i + 1
-			if !slices.Contains(x.lengths, r.prefix.Bits()) {
-				x.lengths = append(x.lengths, r.prefix.Bits())
+		case rule.prefix.IsValid():
+			built.next[i] = built.ranges[rule.prefix]
+			built.ranges[rule.prefix] = i + 1
+			if !slices.Contains(built.lengths, rule.prefix.Bits()) {
+				built.lengths = append(built.lengths, rule.prefix.Bits())
 			}
-		case r.name != "" || r.wildcard:
-			x.next[i] = x.names[r.name]
-			x.names[r.name] = i + 1
+		case rule.name != "" || rule.wildcard:
+			built.next[i] = built.names[rule.name]
+			built.names[rule.name] = i + 1
 		}
 	}
-	slices.Sort(x.lengths)
-	slices.Reverse(x.lengths)
-	return x
+	slices.Sort(built.lengths)
+	slices.Reverse(built.lengths)
+	return built
 }
 
 // byName returns the most specific rule for name among those that keep accepts, or nil. It tries the name itself, then

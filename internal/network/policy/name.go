@@ -16,15 +16,15 @@ const (
 
 // ParseName validates an ASCII host name, as sent on the network. It returns the canonical form that is used for
 // comparing and dialing: lower case, with no trailing dot.
-func ParseName(s string) (string, error) {
-	s = strings.TrimSuffix(s, ".")
-	if s == "" {
+func ParseName(text string) (string, error) {
+	text = strings.TrimSuffix(text, ".")
+	if text == "" {
 		return "", errors.New("the name is empty")
 	}
-	if len(s) > maxName {
+	if len(text) > maxName {
 		return "", errors.New("the name is longer than 253 characters")
 	}
-	for label := range strings.SplitSeq(s, ".") {
+	for label := range strings.SplitSeq(text, ".") {
 		if label == "" || len(label) > maxLabel {
 			return "", errors.New("each part of a name has 1 to 63 characters")
 		}
@@ -32,11 +32,11 @@ func ParseName(s string) (string, error) {
 			return "", errors.New("a name has only letters, digits, hyphens and underscores")
 		}
 	}
-	s = strings.ToLower(s)
-	if isNumericLabel(s[strings.LastIndexByte(s, '.')+1:]) {
+	text = strings.ToLower(text)
+	if isNumericLabel(text[strings.LastIndexByte(text, '.')+1:]) {
 		return "", errors.New("it is neither a name nor an address in the usual form")
 	}
-	return s, nil
+	return text, nil
 }
 
 func notInName(r rune) bool {
@@ -52,16 +52,16 @@ func isNumericLabel(label string) bool {
 }
 
 // ParseTypedName is like ParseName, for a name that a person typed, which may be in Unicode.
-func ParseTypedName(s string) (string, error) {
-	if strings.Contains(s, "*") {
+func ParseTypedName(text string) (string, error) {
+	if strings.Contains(text, "*") {
 		return "", errors.New("a * can only stand for the whole start of a name")
 	}
-	if strings.ContainsFunc(s, func(r rune) bool { return r >= utf8.RuneSelf }) {
-		ascii, err := idna.Lookup.ToASCII(s)
-		if err != nil || !utf8.ValidString(s) {
+	if strings.ContainsFunc(text, func(r rune) bool { return r >= utf8.RuneSelf }) {
+		ascii, err := idna.Lookup.ToASCII(text)
+		if err != nil || !utf8.ValidString(text) {
 			return "", errors.New("it is not a valid international name")
 		}
-		s = ascii
+		text = ascii
 	}
-	return ParseName(s)
+	return ParseName(text)
 }

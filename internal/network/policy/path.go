@@ -113,23 +113,23 @@ func matchPath(pattern, path []string) bool {
 // glob reports whether items match a pattern in which star stands for any sequence of items. It backtracks only to the
 // latest star, so its running time is at most the product of the two lengths.
 func glob[T comparable](pattern, items []T, star T, match func(p, item T) bool) bool {
-	p, afterStar, resume := 0, -1, 0
+	patternAt, afterStar, resume := 0, -1, 0
 	for i := 0; i < len(items); {
 		switch {
-		case p < len(pattern) && pattern[p] == star:
-			p++
-			afterStar, resume = p, i
-		case p < len(pattern) && match(pattern[p], items[i]):
-			p, i = p+1, i+1
+		case patternAt < len(pattern) && pattern[patternAt] == star:
+			patternAt++
+			afterStar, resume = patternAt, i
+		case patternAt < len(pattern) && match(pattern[patternAt], items[i]):
+			patternAt, i = patternAt+1, i+1
 		case afterStar >= 0:
 			resume++
-			p, i = afterStar, resume
+			patternAt, i = afterStar, resume
 		default:
 			return false
 		}
 	}
-	for p < len(pattern) && pattern[p] == star {
-		p++
+	for patternAt < len(pattern) && pattern[patternAt] == star {
+		patternAt++
 	}
-	return p == len(pattern)
+	return patternAt == len(pattern)
 }

@@ -81,25 +81,25 @@ func (p *Policy) Name(name string, port uint16) Verdict {
 
 // AnyPort decides whether a name may be looked up in DNS, which it may if it is allowed on at least one port.
 func (p *Policy) AnyPort(name string) Verdict {
-	v := p.Name(name, 0)
-	for i := 0; i < len(p.layers) && !v.Allowed(); i++ {
+	verdict := p.Name(name, 0)
+	for i := 0; i < len(p.layers) && !verdict.Allowed(); i++ {
 		p.layers[i].byName(name, func(r *Rule) bool {
-			if r.Action == Allow && !v.Allowed() {
+			if r.Action == Allow && !verdict.Allowed() {
 				if onPort := p.Name(name, r.port); onPort.Allowed() {
-					v = onPort
+					verdict = onPort
 				}
 			}
 			return false // Accepting no rule makes byName visit all of them.
 		})
 	}
-	return v
+	return verdict
 }
 
 // Resolved decides on one address that a name resolved to. own says that the address belongs to the host.
 func (p *Policy) Resolved(name string, to netip.AddrPort, own bool) Verdict {
-	v := p.Name(name, to.Port())
-	if !v.Allowed() {
-		return v
+	verdict := p.Name(name, to.Port())
+	if !verdict.Allowed() {
+		return verdict
 	}
 	byAddress := p.AddressRule(to)
 	if byAddress.Outcome == Denied {
@@ -107,14 +107,14 @@ func (p *Policy) Resolved(name string, to netip.AddrPort, own bool) Verdict {
 	}
 	isInternet := isPublic(canonicalAddr(to.Addr())) && !own
 	if byAddress.Allowed() || isInternet {
-		return v
+		return verdict
 	}
 	// A broader rule in a higher layer does not take away what a Private rule grants.
 	private := p.byName(name, func(r *Rule) bool { return r.Private && r.Action == Allow && r.matchesPort(to.Port()) })
 	if !private.Allowed() {
-		v.Outcome = NeedsAddressRule
+		verdict.Outcome = NeedsAddressRule
 	}
-	return v
+	return verdict
 }
 
 // Address decides on a connection made to an IP address, with no name. own says that the address belongs to the host.

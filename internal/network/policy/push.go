@@ -32,7 +32,7 @@ type Push struct {
 // ParsePush parses a repository, written as HOST[:PORT]/PATH, and its ref patterns. In a pattern, * matches any
 // characters, including slashes. A pattern matches branches unless it starts with refs/.
 func ParsePush(repository string, patterns []string) (Push, error) {
-	p, err := parseRepository(repository)
+	push, err := parseRepository(repository)
 	if err != nil {
 		return Push{}, msg.WithHint(fmt.Errorf(`bad repository "%s": %w`, msg.Clip(repository), err), pushSyntaxHint)
 	}
@@ -48,9 +48,9 @@ func ParsePush(repository string, patterns []string) (Push, error) {
 			return Push{}, msg.WithHint(fmt.Errorf(`no branch can match "%s"`, msg.Clip(pattern)),
 				"write a name such as main, or a pattern such as agent/* or refs/tags/v*")
 		}
-		p.refs = append(p.refs, ref)
+		push.refs = append(push.refs, ref)
 	}
-	return p, nil
+	return push, nil
 }
 
 func parseRepository(s string) (Push, error) {
@@ -167,15 +167,15 @@ type PushVerdict struct {
 // Ref decides on the update or deletion of one ref in the repository at path. The host must be one for which Guard
 // returns a line.
 func (ps Pushes) Ref(name string, port uint16, path, ref string, deletes bool) PushVerdict {
-	var v PushVerdict
-	v.Line, _ = ps.Guard(name)
+	var verdict PushVerdict
+	verdict.Line, _ = ps.Guard(name)
 	var patterns []string
 	matched := false
 	for _, p := range ps {
 		if matched || !p.matchesRepository(name, port, path) {
 			continue
 		}
-		v.Line = p
+		verdict.Line = p
 		patterns = append(patterns, p.patterns())
 		matched = validRef(ref) && slices.ContainsFunc(p.refs, func(pattern string) bool {
 			return glob([]byte(pattern), []byte(ref), '*', func(a, b byte) bool { return a == b })
@@ -183,22 +183,22 @@ func (ps Pushes) Ref(name string, port uint16, path, ref string, deletes bool) P
 	}
 	switch {
 	case !validRef(ref) || !strings.HasPrefix(ref, "refs/"):
-		v.Refusal = "that is not a valid name for a ref"
-		return v
+		verdict.Refusal = "that is not a valid name for a ref"
+		return verdict
 	case deletes:
-		v.Refusal = "no branch or tag can be deleted"
-		return v
+		verdict.Refusal = "no branch or tag can be deleted"
+		return verdict
 	case matched:
-		return v
+		return verdict
 	case patterns == nil:
-		v.Refusal = "no push line names this repository"
+		verdict.Refusal = "no push line names this repository"
 	default:
-		v.Refusal = "only " + strings.Join(patterns, " ") + " can be pushed to"
+		verdict.Refusal = "only " + strings.Join(patterns, " ") + " can be pushed to"
 	}
 	if lift, err := ParsePush(name+"/"+path, []string{ref}); err == nil {
-		v.Suggestion = "push " + quoteWord(lift.repository()) + " " + quoteWord(lift.patterns())
+		verdict.Suggestion = "push " + quoteWord(lift.repository()) + " " + quoteWord(lift.patterns())
 	}
-	return v
+	return verdict
 }
 
 // quoteWord quotes s if a settings file would not read it as a single word.

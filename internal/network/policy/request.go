@@ -58,17 +58,17 @@ func (r Rule) pathLength() int {
 }
 
 // parsePathPattern validates the path of a rule, and returns it in canonical form.
-func parsePathPattern(s string) (string, error) {
-	if strings.Contains(s, "?") {
+func parsePathPattern(text string) (string, error) {
+	if strings.Contains(text, "?") {
 		return "", errors.New("a rule cannot match a query")
 	}
-	path, err := CanonicalPath(s)
+	path, err := CanonicalPath(text)
 	switch {
 	case err != nil:
 		return "", err
 	case strings.HasSuffix(path, "/"):
 		return "", errors.New("a path ends in /** for all that is below it, or in a name for that alone")
-	case strings.Count(path, "*") != strings.Count(s, "*"):
+	case strings.Count(path, "*") != strings.Count(text, "*"):
 		return "", errors.New("a * cannot be escaped")
 	}
 	for segment := range strings.SplitSeq(path, "/") {

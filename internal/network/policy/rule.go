@@ -105,38 +105,38 @@ const (
 
 // ParseRule parses a name, `*.name`, `*`, an address or a range, with an optional `:port`. An address or range may be
 // preceded by the word `ip`. The other forms may be followed by a path, by methods, or by both.
-func ParseRule(action Action, s string) (Rule, error) {
-	r, err := parseWords(strings.Fields(s[:min(len(s), maxRuleLength)]))
-	if len(s) > maxRuleLength || len(r.String()) > maxRuleLength {
+func ParseRule(action Action, text string) (Rule, error) {
+	rule, err := parseWords(strings.Fields(text[:min(len(text), maxRuleLength)]))
+	if len(text) > maxRuleLength || len(rule.String()) > maxRuleLength {
 		return Rule{}, msg.WithHint(fmt.Errorf("a rule is longer than %d bytes", maxRuleLength), ruleSyntaxHint)
 	}
 	if err != nil {
 		next := ruleSyntaxHint
-		if meant, ok := hostOfURL(s); ok {
+		if meant, ok := hostOfURL(text); ok {
 			err, next = errors.New("a rule names a host, not a URL"), "write "+msg.Quote(meant.String())
-		} else if strings.Contains(s, ",") {
+		} else if strings.Contains(text, ",") {
 			next = "give each rule by itself, with no comma: repeat the flag, or in a list put spaces between them"
 		}
-		return Rule{}, msg.WithHint(fmt.Errorf(`bad rule "%s": %w`, msg.Escape(s), err), next)
+		return Rule{}, msg.WithHint(fmt.Errorf(`bad rule "%s": %w`, msg.Escape(text), err), next)
 	}
-	r.Action = action
-	return r, nil
+	rule.Action = action
+	return rule, nil
 }
 
 // ParseSecretHost parses a host that a secret is bound to: a name or `*.name`. The port is 443 unless one is given.
 func ParseSecretHost(s string) (Rule, error) {
-	r, err := ParseRule(Allow, s)
+	rule, err := ParseRule(Allow, s)
 	if err != nil {
 		return Rule{}, err
 	}
-	if r.name == "" || r.IsOpen() || r.ForRequests() {
+	if rule.name == "" || rule.IsOpen() || rule.ForRequests() {
 		return Rule{}, msg.WithHint(fmt.Errorf(`a secret cannot be bound to "%s"`, msg.Escape(s)),
 			"name the host that needs it, such as api.example.com or *.example.com")
 	}
-	if r.port == 0 {
-		r.port = httpsPort
+	if rule.port == 0 {
+		rule.port = httpsPort
 	}
-	return r, nil
+	return rule, nil
 }
 
 // hostOfURL returns the rule that the user probably meant, if s is a pasted URL. The path is kept if it contains a * or
@@ -163,42 +163,42 @@ func parseWords(words []string) (Rule, error) {
 	if len(words) == 0 || words[0] == "ip" {
 		return parseTarget(strings.Join(words, " "))
 	}
-	r, err := parseTarget(words[0])
+	rule, err := parseTarget(words[0])
 	host, path, hasPath := strings.Cut(words[0], "/")
 	switch {
 	case err != nil && hasPath:
 		var hostErr error
-		if r, hostErr = parseTarget(host); hostErr != nil {
-			return r, hostErr
+		if rule, hostErr = parseTarget(host); hostErr != nil {
+			return rule, hostErr
 		}
-		if r.prefix.IsValid() && strings.Trim(path, "0123456789:") == "" {
-			return r, err // This is a malformed range, not an address with a path.
+		if rule.prefix.IsValid() && strings.Trim(path, "0123456789:") == "" {
+			return rule, err // This is a malformed range, not an address with a path.
 		}
-		r.path, err = parsePathPattern("/" + path)
+		rule.path, err = parsePathPattern("/" + path)
 	case len(words) > 1:
-		r.path = everyPath
+		rule.path = everyPath
 	}
 	if err != nil {
-		return r, err
+		return rule, err
 	}
-	r.methods, err = parseMethods(words[1:], hasPath)
-	if err == nil && r.ForRequests() && r.prefix.IsValid() {
+	rule.methods, err = parseMethods(words[1:], hasPath)
+	if err == nil && rule.ForRequests() && rule.prefix.IsValid() {
 		err = errors.New("a path or a method needs a name, not an address")
 	}
-	return r, err
+	return rule, err
 }
 
 // parseTarget parses the host part of a rule, with its optional port.
 func parseTarget(s string) (Rule, error) {
-	var r Rule
+	var rule Rule
 	s, addressOnly := strings.CutPrefix(s, "ip ")
 	host, port, hasPort := splitPort(strings.TrimSpace(s))
 	if hasPort {
 		n, err := strconv.ParseUint(port, 10, 16)
 		if err != nil || n == 0 {
-			return r, errors.New("a port is a number from 1 to 65535")
+			return rule, errors.New("a port is a number from 1 to 65535")
 		}
-		r.port = uint16(n)
+		rule.port = uint16(n)
 	}
 	if inner, ok := strings.CutPrefix(host, "["); ok && strings.HasSuffix(inner, "]") {
 		host, addressOnly = strings.TrimSuffix(inner, "]"), true
@@ -207,14 +207,14 @@ func parseTarget(s string) (Rule, error) {
 	_, notAddress := netip.ParseAddr(host)
 	switch {
 	case notAddress == nil || addressOnly || strings.ContainsAny(host, ":/"):
-		r.prefix, err = parseRange(host)
+		rule.prefix, err = parseRange(host)
 	case host == "*":
-		r.wildcard = true
+		rule.wildcard = true
 	default:
-		host, r.wildcard = strings.CutPrefix(host, "*.")
-		r.name, err = ParseTypedName(host)
+		host, rule.wildcard = strings.CutPrefix(host, "*.")
+		rule.name, err = ParseTypedName(host)
 	}
-	return r, err
+	return rule, err
 }
 
 // splitPort splits off a trailing port. An IPv6 address can have a port only if it is in brackets.
@@ -228,38 +228,38 @@ func splitPort(s string) (host, port string, ok bool) {
 
 // parseRange parses an address or a CIDR range. An IPv6 range that embeds IPv4 addresses becomes the IPv4 range.
 func parseRange(s string) (netip.Prefix, error) {
-	p, err := netip.ParsePrefix(s)
+	prefix, err := netip.ParsePrefix(s)
 	if a, addrErr := netip.ParseAddr(s); addrErr == nil && a.Zone() == "" {
-		p, err = a.Prefix(a.BitLen())
+		prefix, err = a.Prefix(a.BitLen())
 	}
 	if err != nil {
-		return p, errors.New("it is not an address or a range")
+		return prefix, errors.New("it is not an address or a range")
 	}
 	const embeddedAt = 128 - 32
-	if a := canonicalAddr(p.Addr()); a != p.Addr() && p.Bits() >= embeddedAt {
-		p = netip.PrefixFrom(a, p.Bits()-embeddedAt)
+	if a := canonicalAddr(prefix.Addr()); a != prefix.Addr() && prefix.Bits() >= embeddedAt {
+		prefix = netip.PrefixFrom(a, prefix.Bits()-embeddedAt)
 	}
-	return p.Masked(), nil
+	return prefix.Masked(), nil
 }
 
 // String returns what the rule applies to, without its action, in a form that ParseRule reads.
 func (r Rule) String() string {
-	s := r.name
+	text := r.name
 	switch {
 	case r.prefix.IsSingleIP():
-		s = r.prefix.Addr().String()
+		text = r.prefix.Addr().String()
 	case r.prefix.IsValid():
-		s = r.prefix.String()
+		text = r.prefix.String()
 	case r.wildcard:
-		s = strings.TrimSuffix("*."+s, ".")
+		text = strings.TrimSuffix("*."+text, ".")
 	}
 	if r.port != 0 {
 		if r.prefix.Addr().Is6() {
-			s = "[" + s + "]"
+			text = "[" + text + "]"
 		}
-		s += ":" + strconv.Itoa(int(r.port))
+		text += ":" + strconv.Itoa(int(r.port))
 	}
-	return strings.TrimSpace(s + r.path + " " + r.methods)
+	return strings.TrimSpace(text + r.path + " " + r.methods)
 }
 
 // IsOpen reports whether the rule amounts to an open network: it allows every name, a whole public suffix, or a range

@@ -40,9 +40,9 @@ func (j *cookieJar) has(host, pair string) bool {
 // dropForeignCookies removes the cookies that the host did not set and that are not stand-ins. Other foreign
 // credentials make the request fail, but cookies are only dropped, because a harmless cookie from an earlier run looks
 // the same.
-func (b Binding) dropForeignCookies(h http.Header) {
+func (b Binding) dropForeignCookies(header http.Header) {
 	var kept []string
-	for _, line := range h["Cookie"] {
+	for _, line := range header["Cookie"] {
 		for pair := range strings.SplitSeq(line, ";") {
 			pair = strings.TrimSpace(pair)
 			if _, v, _ := strings.Cut(pair, "="); b.set.isStandIn(v) || b.set.cookies.has(b.host, pair) {
@@ -50,9 +50,9 @@ func (b Binding) dropForeignCookies(h http.Header) {
 			}
 		}
 	}
-	h.Del("Cookie")
+	header.Del("Cookie")
 	if len(kept) > 0 {
-		h.Set("Cookie", strings.Join(kept, "; "))
+		header.Set("Cookie", strings.Join(kept, "; "))
 	}
 }
 

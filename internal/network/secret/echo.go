@@ -47,33 +47,33 @@ func (e *Echo) Header(h http.Header) {
 
 // Response replaces secret values in a response's headers and body, and drops its status text. Trailers arrive after
 // the body, so the caller must pass them to Header.
-func (e *Echo) Response(r *http.Response) error {
+func (e *Echo) Response(resp *http.Response) error {
 	if e.binding.exclusive() {
-		e.binding.rememberCookies(r.Header)
+		e.binding.rememberCookies(resp.Header)
 	}
 	if len(e.swaps) == 0 {
 		return nil
 	}
-	r.Status = ""
-	e.Header(r.Header)
-	bodiless := r.Request.Method == http.MethodHead || r.StatusCode == http.StatusNotModified || r.ContentLength == 0
-	if bodiless || r.StatusCode == http.StatusSwitchingProtocols {
+	resp.Status = ""
+	e.Header(resp.Header)
+	bodiless := resp.Request.Method == http.MethodHead || resp.StatusCode == http.StatusNotModified || resp.ContentLength == 0
+	if bodiless || resp.StatusCode == http.StatusSwitchingProtocols {
 		return nil
 	}
-	var body io.Reader = r.Body
-	if strings.EqualFold(r.Header.Get("Content-Encoding"), "gzip") && r.StatusCode != http.StatusPartialContent {
-		body, r.ContentLength = &lazyGzip{src: body}, -1
-		r.Header.Del("Content-Encoding")
-		r.Header.Del("Content-Length")
+	var body io.Reader = resp.Body
+	if strings.EqualFold(resp.Header.Get("Content-Encoding"), "gzip") && resp.StatusCode != http.StatusPartialContent {
+		body, resp.ContentLength = &lazyGzip{src: body}, -1
+		resp.Header.Del("Content-Encoding")
+		resp.Header.Del("Content-Length")
 	}
-	kind := r.Header.Get("Content-Type")
+	kind := resp.Header.Get("Content-Type")
 	swaps := e.swaps
 	// A stand-in may be longer or shorter than its value. A small body is buffered so that its length can be corrected.
 	// Where the length is fixed and cannot be corrected, the stand-ins are fitted to the values.
 	resizes := slices.ContainsFunc(swaps, func(s swap) bool { return len(s.from) != len(s.to) })
-	framed := strings.HasPrefix(kind, "application/grpc") || r.StatusCode == http.StatusPartialContent
-	measure := resizes && !framed && r.ContentLength > 0 && r.ContentLength <= maxBufferedBody && !strings.HasPrefix(kind, "text/event-stream")
-	if framed || r.ContentLength > 0 && !measure {
+	framed := strings.HasPrefix(kind, "application/grpc") || resp.StatusCode == http.StatusPartialContent
+	measure := resizes && !framed && resp.ContentLength > 0 && resp.ContentLength <= maxBufferedBody && !strings.HasPrefix(kind, "text/event-stream")
+	if framed || resp.ContentLength > 0 && !measure {
 		swaps = sameLength(swaps)
 	}
 	body = &swapReader{src: body, swaps: swaps}
@@ -82,13 +82,13 @@ func (e *Echo) Response(r *http.Response) error {
 		if err != nil {
 			return err
 		}
-		body, r.ContentLength = bytes.NewReader(whole), int64(len(whole))
-		r.Header.Set("Content-Length", strconv.Itoa(len(whole)))
+		body, resp.ContentLength = bytes.NewReader(whole), int64(len(whole))
+		resp.Header.Set("Content-Length", strconv.Itoa(len(whole)))
 	}
-	r.Body = struct {
+	resp.Body = struct {
 		io.Reader
 		io.Closer
-	}{body, r.Body}
+	}{body, resp.Body}
 	return nil
 }
 
@@ -104,8 +104,8 @@ func sameLength(swaps []swap) []swap {
 
 // keepReadableCodings limits Accept-Encoding to gzip or identity, because any other compression would hide an echoed
 // secret.
-func keepReadableCodings(h http.Header) {
-	offered := h.Values("Accept-Encoding")
+func keepReadableCodings(header http.Header) {
+	offered := header.Values("Accept-Encoding")
 	if len(offered) == 0 {
 		return
 	}
@@ -118,7 +118,7 @@ func keepReadableCodings(h http.Header) {
 	if len(kept) == 0 {
 		kept = []string{"identity"}
 	}
-	h.Set("Accept-Encoding", kept[0])
+	header.Set("Accept-Encoding", kept[0])
 }
 
 // lazyGzip reads the gzip header on the first Read, so that the response's headers can be sent without waiting for the

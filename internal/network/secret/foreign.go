@@ -16,17 +16,17 @@ const (
 
 // Foreign searches a request for a credential that is not one of the sandbox's stand-ins, and describes where it found
 // one. target is the request's path and query, as sent.
-func (b Binding) Foreign(h http.Header, target string) (where string, found bool) {
+func (b Binding) Foreign(header http.Header, target string) (where string, found bool) {
 	if !b.exclusive() {
 		return "", false
 	}
-	for name, values := range h {
+	for name, values := range header {
 		if isCredentialName(name) && slices.ContainsFunc(values, b.set.isForeign) {
 			return "the " + name + " header", true
 		}
 	}
 	// A browser cannot set headers on a WebSocket, so some APIs take a key as a subprotocol.
-	for protocol := range strings.SplitSeq(strings.Join(h.Values("Sec-WebSocket-Protocol"), ","), ",") {
+	for protocol := range strings.SplitSeq(strings.Join(header.Values("Sec-WebSocket-Protocol"), ","), ",") {
 		if name, v, _ := strings.Cut(strings.TrimSpace(protocol), "."); isCredentialName(name) && b.set.isForeign(v) {
 			return "the Sec-WebSocket-Protocol header", true
 		}
@@ -68,9 +68,9 @@ func isCredentialName(name string) bool {
 	}, func(suffix string) bool { return strings.HasSuffix(letters, suffix) })
 }
 
-// isForeign reports whether v contains anything other than a stand-in and its usual wrapping, such as "Bearer".
-func (s *Set) isForeign(v string) bool {
-	if pair, _, ok := parseBasicAuth(v); ok && pair != "" {
+// isForeign reports whether value contains anything other than a stand-in and its usual wrapping, such as "Bearer".
+func (s *Set) isForeign(value string) bool {
+	if pair, _, ok := parseBasicAuth(value); ok && pair != "" {
 		user, password, _ := strings.Cut(pair, ":")
 		if s.isStandIn(password) {
 			return len(user) > maxUserName && !strings.Contains(user, "@") && !s.isStandIn(user)
@@ -79,13 +79,13 @@ func (s *Set) isForeign(v string) bool {
 			return len(password) > maxPlaceholder
 		}
 	}
-	if v == "" || strings.EqualFold(v, "Bearer") {
+	if value == "" || strings.EqualFold(value, "Bearer") {
 		return false
 	}
-	if scheme, rest, ok := strings.Cut(v, " "); ok && len(scheme) <= maxScheme && !strings.ContainsAny(scheme, ",;") {
-		v = strings.TrimSpace(rest)
+	if scheme, rest, ok := strings.Cut(value, " "); ok && len(scheme) <= maxScheme && !strings.ContainsAny(scheme, ",;") {
+		value = strings.TrimSpace(rest)
 	}
-	return !s.isStandIn(strings.Trim(strings.TrimPrefix(v, "token="), `"`))
+	return !s.isStandIn(strings.Trim(strings.TrimPrefix(value, "token="), `"`))
 }
 
 // isStandIn reports whether v is the stand-in of any secret. The stand-ins for other hosts count too, since they give

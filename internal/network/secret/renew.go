@@ -27,20 +27,20 @@ type valueHistory struct {
 	delay time.Duration
 }
 
-// historyFor returns the history of a secret in others with the same name and value as s. If there is none, it returns
-// a new history that includes the former values of that name.
-func historyFor(s Secret, others []Secret) *valueHistory {
+// historyFor returns the history of a secret in others with the same name and value as secret. If there is none, it
+// returns a new history that includes the former values of that name.
+func historyFor(secret Secret, others []Secret) *valueHistory {
 	var former []string
 	for _, other := range others {
-		if other.Name == s.Name && other.Value == s.Value {
+		if other.Name == secret.Name && other.Value == secret.Value {
 			return other.history
 		}
-		if other.Name == s.Name {
+		if other.Name == secret.Name {
 			former = append(former, *other.history.values.Load()...)
 		}
 	}
 	src := new(valueHistory)
-	src.push(s.Value, former)
+	src.push(secret.Value, former)
 	return src
 }
 

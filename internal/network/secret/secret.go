@@ -106,15 +106,15 @@ type Binding struct {
 
 // For returns the secrets that are bound to a name and port, with their current values.
 func (s *Set) For(name string, port uint16) Binding {
-	b := Binding{set: s, host: name}
+	binding := Binding{set: s, host: name}
 	for i, rules := range s.hosts {
 		if slices.ContainsFunc(rules, func(r policy.Rule) bool { return r.Matches(name, port) }) {
 			bound := s.secrets[i]
 			bound.Value = (*bound.history.values.Load())[0]
-			b.secrets = append(b.secrets, bound)
+			binding.secrets = append(binding.secrets, bound)
 		}
 	}
-	return b
+	return binding
 }
 
 // Names returns the names of the secrets.
@@ -138,15 +138,15 @@ func (b Binding) exclusive() bool {
 }
 
 // Swap replaces stand-ins with their values in a request's headers. The returned Echo reverses that in the response.
-func (b Binding) Swap(h http.Header) *Echo {
+func (b Binding) Swap(header http.Header) *Echo {
 	echo := &Echo{binding: b}
 	if b.Empty() {
 		return echo
 	}
 	if b.exclusive() {
-		b.dropForeignCookies(h)
+		b.dropForeignCookies(header)
 	}
-	for name, values := range h {
+	for name, values := range header {
 		for i, v := range values {
 			values[i] = echo.substitute(v)
 			if pair, encoded, ok := parseBasicAuth(v); ok && name == "Authorization" && echo.substitute(pair) != pair {
@@ -164,22 +164,22 @@ func (b Binding) Swap(h http.Header) *Echo {
 			}
 		}
 	}
-	keepReadableCodings(h)
+	keepReadableCodings(header)
 	return echo
 }
 
-// substitute replaces the stand-ins in v with their values, and records which secrets it used.
-func (e *Echo) substitute(v string) string {
+// substitute replaces the stand-ins in value with their values, and records which secrets it used.
+func (e *Echo) substitute(value string) string {
 	for _, s := range e.binding.secrets {
-		if !strings.Contains(v, s.StandIn) {
+		if !strings.Contains(value, s.StandIn) {
 			continue
 		}
-		v = strings.ReplaceAll(v, s.StandIn, s.Value)
+		value = strings.ReplaceAll(value, s.StandIn, s.Value)
 		if !slices.ContainsFunc(e.used, func(used Secret) bool { return used.Name == s.Name }) {
 			e.used = append(e.used, s)
 		}
 	}
-	return v
+	return value
 }
 
 // Used returns the names of the secrets whose values were put in the request.

@@ -26,11 +26,11 @@ func (s *Stream) forwardRequests(dst io.Writer, check func(Claim) error) error {
 		if err != nil {
 			return err
 		}
-		r, err := parseRequest(lines)
+		req, err := parseRequest(lines)
 		if err != nil {
 			return err
 		}
-		if err := check(r.Claim); err != nil {
+		if err := check(req.Claim); err != nil {
 			return err
 		}
 		if _, err := dst.Write(withCRLF(s.buf[:size], s.sent)); err != nil {
@@ -38,12 +38,12 @@ func (s *Stream) forwardRequests(dst io.Writer, check func(Claim) error) error {
 		}
 		s.discard(size)
 		s.requests++
-		if r.chunked {
+		if req.chunked {
 			err = s.forwardChunks(dst)
 		} else {
-			err = s.forwardBody(dst, r.length)
+			err = s.forwardBody(dst, req.length)
 		}
-		if err != nil || r.switches {
+		if err != nil || req.switches {
 			return err
 		}
 	}
@@ -108,37 +108,37 @@ func parseRequest(lines []string) (request, error) {
 	if version != "HTTP/1.1" && version != "HTTP/1.0" {
 		return request{}, ErrMalformed
 	}
-	h := http.Header{}
+	header := http.Header{}
 	for _, line := range lines[1:] {
 		name, value, ok := strings.Cut(line, ":")
 		if !ok || !validToken(name) || hasControl(value) {
 			return request{}, ErrMalformed
 		}
-		h.Add(name, strings.Trim(value, " \t"))
+		header.Add(name, strings.Trim(value, " \t"))
 	}
-	r := request{Claim: Claim{Hosts: h["Host"], Header: h, Target: target}}
-	r.switches = method == http.MethodConnect || h.Get("Upgrade") != ""
+	req := request{Claim: Claim{Hosts: header["Host"], Header: header, Target: target}}
+	req.switches = method == http.MethodConnect || header.Get("Upgrade") != ""
 
 	scheme, rest, absolute := strings.Cut(target, "://")
 	switch {
-	case len(r.Hosts) > 1:
+	case len(req.Hosts) > 1:
 		return request{}, ErrMalformed
 	case method == http.MethodConnect:
-		r.Hosts = append(r.Hosts, target)
+		req.Hosts = append(req.Hosts, target)
 	case strings.HasPrefix(target, "/") || target == "*":
 	case absolute && validToken(scheme):
-		r.Hosts = append(r.Hosts, rest[:strings.IndexAny(rest+"/", "/?")])
+		req.Hosts = append(req.Hosts, rest[:strings.IndexAny(rest+"/", "/?")])
 	default:
 		return request{}, ErrMalformed
 	}
 
-	lengths, codings := h["Content-Length"], h["Transfer-Encoding"]
+	lengths, codings := header["Content-Length"], header["Transfer-Encoding"]
 	switch {
 	case len(lengths)+len(codings) > 1:
 		return request{}, ErrMalformed
 	case len(codings) == 1:
-		r.chunked = strings.EqualFold(codings[0], "chunked")
-		if !r.chunked || version != "HTTP/1.1" {
+		req.chunked = strings.EqualFold(codings[0], "chunked")
+		if !req.chunked || version != "HTTP/1.1" {
 			return request{}, ErrMalformed
 		}
 	case len(lengths) == 1:
@@ -146,9 +146,9 @@ func parseRequest(lines []string) (request, error) {
 		if err != nil {
 			return request{}, ErrMalformed
 		}
-		r.length = int64(n)
+		req.length = int64(n)
 	}
-	return r, nil
+	return req, nil
 }
 
 // forwardChunks forwards a chunked body, including its trailers.

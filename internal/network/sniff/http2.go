@@ -63,18 +63,18 @@ func (s *Stream) forwardHeaders(dst io.Writer, decoder *hpack.Decoder, check fun
 		return err
 	}
 	claim, decoded := Claim{Header: http.Header{}}, 0
-	decoder.SetEmitFunc(func(f hpack.HeaderField) {
-		decoded += int(f.Size())
+	decoder.SetEmitFunc(func(field hpack.HeaderField) {
+		decoded += int(field.Size())
 		if decoded > MaxHead {
 			return
 		}
-		switch name := http.CanonicalHeaderKey(f.Name); name {
+		switch name := http.CanonicalHeaderKey(field.Name); name {
 		case ":authority", "Host":
-			claim.Hosts = append(claim.Hosts, f.Value)
+			claim.Hosts = append(claim.Hosts, field.Value)
 		case ":path":
-			claim.Target = f.Value
+			claim.Target = field.Value
 		default:
-			claim.Header.Add(name, f.Value)
+			claim.Header.Add(name, field.Value)
 		}
 	})
 	if _, err := decoder.Write(block); err != nil || decoder.Close() != nil || decoded > MaxHead {

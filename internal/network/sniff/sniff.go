@@ -72,19 +72,19 @@ func (s *Stream) sniff(early io.Writer) (Protocol, error) {
 	}
 }
 
-// firstRecord reports whether b starts with a TLS record. It mostly ignores the version in the record's header, because
-// servers ignore it too.
-func firstRecord(b []byte) (p Protocol, known bool) {
+// firstRecord reports whether the first bytes of a connection begin a TLS record. It mostly ignores the version in the
+// record's header, because servers ignore it too.
+func firstRecord(start []byte) (p Protocol, known bool) {
 	const header, clientHello = 5, 1
-	if len(b) <= header {
+	if len(start) <= header {
 		return Other, false
 	}
-	length := int(b[3])<<8 | int(b[4])
+	length := int(start[3])<<8 | int(start[4])
 	switch {
-	case b[0] == recordHandshake && length > 0 && b[header] == clientHello,
-		b[0] == recordAlert && length == 2,
-		b[0] == recordChangeCipher && length == 1,
-		b[1] == 3 && length == 0:
+	case start[0] == recordHandshake && length > 0 && start[header] == clientHello,
+		start[0] == recordAlert && length == 2,
+		start[0] == recordChangeCipher && length == 1,
+		start[1] == 3 && length == 0:
 		return TLS, true
 	default:
 		return Other, true

@@ -157,20 +157,20 @@ func (s *Stream) discard(n int) {
 	s.buf, s.sent = s.buf[n:], max(s.sent-n, 0)
 }
 
-// forwardBody forwards the next n bytes as they arrive.
-func (s *Stream) forwardBody(dst io.Writer, n int64) error {
-	if n > maxRead && cap(s.backing) < maxRead {
+// forwardBody forwards the next length bytes as they arrive.
+func (s *Stream) forwardBody(dst io.Writer, length int64) error {
+	if length > maxRead && cap(s.backing) < maxRead {
 		s.backing = make([]byte, 0, maxRead)
 	}
-	for n > 0 {
+	for length > 0 {
 		if err := s.fillTo(1); err != nil {
 			return err
 		}
-		part := min(n, int64(len(s.buf)))
+		part := min(length, int64(len(s.buf)))
 		if err := s.forwardBuffered(dst, int(part)); err != nil {
 			return err
 		}
-		n -= part
+		length -= part
 	}
 	return nil
 }

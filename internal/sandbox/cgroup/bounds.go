@@ -37,16 +37,16 @@ type bounds struct {
 }
 
 // boundsByController converts limits to the bounds that each controller must enforce.
-func boundsByController(l spec.Limits) map[string]bounds {
+func boundsByController(limits spec.Limits) map[string]bounds {
 	parts := map[string]bounds{}
-	if l.Memory > 0 {
-		parts[memory] = bounds{memory: l.Memory}
+	if limits.Memory > 0 {
+		parts[memory] = bounds{memory: limits.Memory}
 	}
-	if l.CPUs > 0 {
-		parts[cpu] = bounds{quota: max(minQuota, int64(math.Round(l.CPUs*period)))}
+	if limits.CPUs > 0 {
+		parts[cpu] = bounds{quota: max(minQuota, int64(math.Round(limits.CPUs*period)))}
 	}
-	if l.PIDs > 0 {
-		parts[pids] = bounds{pids: int64(min(l.PIDs, maxPIDs))}
+	if limits.PIDs > 0 {
+		parts[pids] = bounds{pids: int64(min(limits.PIDs, maxPIDs))}
 	}
 	return parts
 }

@@ -32,17 +32,17 @@ type Container struct {
 func OpenContainer() Container { return openContainer("/sys/fs/cgroup") }
 
 func openContainer(top string) Container {
-	c := Container{map[string]*os.Root{}}
+	container := Container{map[string]*os.Root{}}
 	for _, controller := range []string{memory, cpu, pids} {
 		// cgroup v1 has a directory for each controller, and v2 has one for all.
 		for _, path := range []string{top + "/" + controller, top} {
 			if dir, err := os.OpenRoot(path); err == nil {
-				c.dirs[controller] = dir
+				container.dirs[controller] = dir
 				break
 			}
 		}
 	}
-	return c
+	return container
 }
 
 // read returns the trimmed content of one of the group's files, or "". The name begins with its controller.
@@ -58,18 +58,18 @@ func (c Container) read(name string) string {
 // Limits returns the limits that are in force.
 func (c Container) Limits() spec.Limits { return c.limits(hasSwap()) }
 
-func (c Container) limits(swap bool) (l spec.Limits) {
-	l.Memory = cmp.Or(parseNumber(c.read("memory.max")), parseNumber(c.read("memory.limit_in_bytes")))
+func (c Container) limits(swap bool) (bounded spec.Limits) {
+	bounded.Memory = cmp.Or(parseNumber(c.read("memory.max")), parseNumber(c.read("memory.limit_in_bytes")))
 	// If the container can swap, only a limit that includes swap counts.
 	if swap && c.read("memory.swap.max") != "0" {
-		l.Memory = parseNumber(c.read("memory.memsw.limit_in_bytes"))
+		bounded.Memory = parseNumber(c.read("memory.memsw.limit_in_bytes"))
 	}
 	quota, per, _ := strings.Cut(cmp.Or(c.read("cpu.max"), c.read("cpu.cfs_quota_us")+" "+c.read("cpu.cfs_period_us")), " ")
 	if parseNumber(quota) > 0 && parseNumber(per) > 0 {
-		l.CPUs = float64(parseNumber(quota)) / float64(parseNumber(per))
+		bounded.CPUs = float64(parseNumber(quota)) / float64(parseNumber(per))
 	}
-	l.PIDs = int(parseNumber(c.read("pids.max")))
-	return l
+	bounded.PIDs = int(parseNumber(c.read("pids.max")))
+	return bounded
 }
 
 // Hits reads the current counts.

@@ -103,9 +103,9 @@ func enableControllers(dir string, b bounds) error {
 	return writeFile(dir, "cgroup.subtree_control", "+"+strings.Join(b.controllers(), " +"))
 }
 
-// inheritLimits tightens b by the limits that apply to paddock but would not apply to a child of parent, so that the
+// inheritLimits tightens want by the limits that apply to paddock but would not apply to a child of parent, so that the
 // sandbox does not escape them. It fails if there is such a limit that bounds cannot express.
-func inheritLimits(own location, parent string, b bounds) (bounds, error) {
+func inheritLimits(own location, parent string, want bounds) (bounds, error) {
 	var unmatched string
 	for _, dir := range own.selfAndAncestors() {
 		if host.Within(dir, parent) {
@@ -115,22 +115,22 @@ func inheritLimits(own location, parent string, b bounds) (bounds, error) {
 		if quota, per, _ := strings.Cut(readFile(dir, "cpu.max"), " "); parseNumber(quota) > 0 && parseNumber(per) > 0 {
 			left.quota = max(minQuota, parseNumber(quota)*period/parseNumber(per))
 		}
-		b = b.tightest(left)
+		want = want.tightest(left)
 		for _, file := range []string{"io.max", "cpuset.cpus", "cpuset.mems", "memory.swap.max"} {
 			value := readFile(dir, file)
 			limited := value != "" && value != "max"
 			// Our own memory limit allows no swap at all, which satisfies any limit on swap.
-			satisfied := file == "memory.swap.max" && b.memory != 0
+			satisfied := file == "memory.swap.max" && want.memory != 0
 			if limited && !satisfied {
 				unmatched = filepath.Join(dir, file)
 			}
 		}
 	}
 	if unmatched != "" {
-		return b, msg.WithHint(fmt.Errorf("a group of its own would free the sandbox from %s", unmatched),
+		return want, msg.WithHint(fmt.Errorf("a group of its own would free the sandbox from %s", unmatched),
 			"set the limits on that group, and leave paddock's out")
 	}
-	return b, nil
+	return want, nil
 }
 
 // delegatedScope asks systemd to move the guest to a new scope in which we may create groups, and returns the scope's

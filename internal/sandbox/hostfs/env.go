@@ -39,14 +39,14 @@ const (
 
 // environment returns the variables of a sandbox on the host's system. path holds the entries of PATH, and toolchainEnv
 // the variables of the toolchains that are shown.
-func environment(t *mountSet, user account, path []string, toolchainEnv []spec.Var) []spec.Var {
-	env := baseEnv(t.Host, user, completePath(t, path))
+func environment(shown *mountSet, user account, path []string, toolchainEnv []spec.Var) []spec.Var {
+	env := baseEnv(shown.Host, user, completePath(shown, path))
 	for name := range strings.FieldsSeq(pathVars) {
-		if paths := slices.DeleteFunc(filepath.SplitList(t.Getenv(name)), t.absentInside); len(paths) > 0 {
+		if paths := slices.DeleteFunc(filepath.SplitList(shown.Getenv(name)), shown.absentInside); len(paths) > 0 {
 			env = append(env, spec.Var{Name: name, Value: strings.Join(paths, ":")})
 		}
 	}
-	if dir, ok := showTerminfo(t); ok {
+	if dir, ok := showTerminfo(shown); ok {
 		env = append(env, spec.Var{Name: "TERMINFO", Value: dir})
 	}
 	return append(env, toolchainEnv...)
@@ -80,27 +80,27 @@ func WithTerminalAndLocale(env []spec.Var, h host.Host) []spec.Var {
 
 // absentInside reports whether path will not exist inside. If it will exist, the links that lead to it are kept. A path
 // in a directory that the sandbox can write counts as existing.
-func (t *mountSet) absentInside(path string) bool {
-	resolved, links, err := t.resolve(path)
+func (set *mountSet) absentInside(path string) bool {
+	resolved, links, err := set.resolve(path)
 	if err != nil {
 		return !errors.Is(err, host.ErrUntrusted)
 	}
-	if !t.visible(resolved) && !t.visible(resolved+"/bin") {
+	if !set.visible(resolved) && !set.visible(resolved+"/bin") {
 		return true
 	}
-	t.keepLinks(links)
+	set.keepLinks(links)
 	return false
 }
 
 // completePath adds the directories for programs that are installed inside to the entries of PATH. They come before the
 // host's programs, but after the project's own, such as those of an active virtual environment.
-func completePath(t *mountSet, path []string) []string {
-	at := slices.IndexFunc(path, func(dir string) bool { return filepath.IsAbs(dir) && t.Trusts(dir) })
+func completePath(shown *mountSet, path []string) []string {
+	at := slices.IndexFunc(path, func(dir string) bool { return filepath.IsAbs(dir) && shown.Trusts(dir) })
 	if at < 0 {
 		at = len(path)
 		path = append(path, "/usr/local/bin", "/usr/bin", "/bin")
 	}
-	return withInstalled(t.Home, path, at)
+	return withInstalled(shown.Home, path, at)
 }
 
 // withInstalled inserts the bin directory of installPrefix into path at the index at, and appends ~/.local/bin. It adds
@@ -117,13 +117,13 @@ func withInstalled(home string, path []string, at int) []string {
 }
 
 // showTerminfo shows the terminfo entry of a terminal that ships its own, and returns the directory for TERMINFO.
-func showTerminfo(t *mountSet) (string, bool) {
-	term := t.Getenv("TERM")
+func showTerminfo(shown *mountSet) (string, bool) {
+	term := shown.Getenv("TERM")
 	if term == "" || strings.Contains(term, "/") {
 		return "", false
 	}
-	for _, dir := range []string{t.Getenv("TERMINFO"), t.Home + "/.terminfo"} {
-		if _, ok := t.show(filepath.Join(dir, term[:1], term)); ok {
+	for _, dir := range []string{shown.Getenv("TERMINFO"), shown.Home + "/.terminfo"} {
+		if _, ok := shown.show(filepath.Join(dir, term[:1], term)); ok {
 			return dir, true
 		}
 	}
@@ -131,11 +131,11 @@ func showTerminfo(t *mountSet) (string, bool) {
 }
 
 // installerEnv configures the package managers to install into the private home and to use the host's mirrors. It adds
-// their config files to t, and returns their variables.
-func installerEnv(t *mountSet, sources pkgsources.Settings) []spec.Var {
-	prefix := filepath.Join(t.Home, installPrefix)
+// their config files to shown, and returns their variables.
+func installerEnv(shown *mountSet, sources pkgsources.Settings) []spec.Var {
+	prefix := filepath.Join(shown.Home, installPrefix)
 	env := []spec.Var{
-		{Name: "GOMODCACHE", Value: filepath.Join(t.Home, "go/pkg/mod")},
+		{Name: "GOMODCACHE", Value: filepath.Join(shown.Home, "go/pkg/mod")},
 		// npm's prefix is set in a file, because a variable would override the project's .npmrc, and nvm refuses
 		// NPM_CONFIG_PREFIX.
 		{Name: "NPM_CONFIG_GLOBALCONFIG", Value: npmrc},
@@ -145,9 +145,9 @@ func installerEnv(t *mountSet, sources pkgsources.Settings) []spec.Var {
 		env = append(env, spec.Var{Name: name, Value: filepath.Join(prefix, part)})
 	}
 	env = append(env, sources.Env...)
-	t.files[npmrc] = []byte("prefix=" + strconv.Quote(prefix) + "\n" + sources.Npmrc)
+	shown.files[npmrc] = []byte("prefix=" + strconv.Quote(prefix) + "\n" + sources.Npmrc)
 	if sources.Condarc != "" {
-		t.files[condarc] = []byte(sources.Condarc)
+		shown.files[condarc] = []byte(sources.Condarc)
 		env = append(env, spec.Var{Name: "CONDARC", Value: condarc})
 	}
 	return env
@@ -155,14 +155,14 @@ func installerEnv(t *mountSet, sources pkgsources.Settings) []spec.Var {
 
 // showUserPackages shows the Python packages that "pip install --user" has installed on the host, which the scripts in
 // ~/.local/bin need. Packages that are installed inside take precedence.
-func showUserPackages(t *mountSet) {
-	if !t.leadsToVisible(t.RealHome + "/.local/bin") {
+func showUserPackages(shown *mountSet) {
+	if !shown.leadsToVisible(shown.RealHome + "/.local/bin") {
 		return
 	}
-	for _, site := range expand(t.RealHome, ".local/lib/python*/site-packages") {
-		if resolved, ok := t.show(site); ok {
-			pth := filepath.Join(t.RealHome, installPrefix, "lib", filepath.Base(parent(site)), "site-packages/host.pth")
-			t.files[pth] = []byte("import site; site.addsitedir(" + strconv.QuoteToASCII(resolved) + ")\n")
+	for _, site := range expand(shown.RealHome, ".local/lib/python*/site-packages") {
+		if resolved, ok := shown.show(site); ok {
+			pth := filepath.Join(shown.RealHome, installPrefix, "lib", filepath.Base(parent(site)), "site-packages/host.pth")
+			shown.files[pth] = []byte("import site; site.addsitedir(" + strconv.QuoteToASCII(resolved) + ")\n")
 		}
 	}
 }

@@ -48,8 +48,8 @@ func (s system) account(shell string) account {
 
 // userName returns the user's name. It falls back on the environment, because a user from a directory service such as
 // LDAP is not in the passwd file.
-func (t *mountSet) userName(passwd string) string {
-	return cmp.Or(nameOf(passwd, t.UID), passwdField(t.Getenv("USER")), passwdField(t.Getenv("LOGNAME")), "user")
+func (set *mountSet) userName(passwd string) string {
+	return cmp.Or(nameOf(passwd, set.UID), passwdField(set.Getenv("USER")), passwdField(set.Getenv("LOGNAME")), "user")
 }
 
 // passwdField returns s if it is valid as a field of a passwd line, and "" otherwise.
@@ -104,12 +104,12 @@ func (s system) generateEtc(user account) {
 		name, text string
 		needed     bool
 	}{
-		{"resolv.conf", resolvConf, true},
-		{"hosts", hosts, true},
-		{"passwd", user.passwd, true},
-		{"group", user.group, true},
-		{"nsswitch.conf", nsswitch, false},
-		{"hostname", hostname, false},
+		{name: "resolv.conf", text: resolvConf, needed: true},
+		{name: "hosts", text: hosts, needed: true},
+		{name: "passwd", text: user.passwd, needed: true},
+		{name: "group", text: user.group, needed: true},
+		{name: "nsswitch.conf", text: nsswitch},
+		{name: "hostname", text: hostname},
 	} {
 		path := filepath.Join(etc, file.name)
 		if _, err := os.Lstat(path); err != nil {

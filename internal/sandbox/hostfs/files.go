@@ -51,14 +51,14 @@ func readHead(path string, limit int64) ([]byte, fs.FileMode, bool) {
 // readSettings returns the content and the real path of a settings file that no sandbox can write. A file that is too
 // large to check is hidden instead. The content is not decoded, because it is written back for programs that expect the
 // same bytes.
-func (t *mountSet) readSettings(path string) (text, resolved string, ok bool) {
-	resolved, _, err := t.resolve(path)
+func (set *mountSet) readSettings(path string) (text, resolved string, ok bool) {
+	resolved, _, err := set.resolve(path)
 	if err != nil {
 		return "", "", false
 	}
 	data, _, ok := readHead(resolved, maxSettingsSize+1)
 	if len(data) > maxSettingsSize {
-		t.hide(resolved)
+		set.hide(resolved)
 		return "", "", false
 	}
 	return string(data), resolved, ok

@@ -42,12 +42,12 @@ type toolchainDir struct {
 }
 
 // newFinder works out where each known toolchain would be, and shows those that are marked as always shown.
-func newFinder(t *mountSet) *finder {
-	f := &finder{mountSet: t, programs: map[string]bool{}, prefixes: map[string]bool{}}
-	data := cmp.Or(t.Getenv("XDG_DATA_HOME"), t.RealHome+"/.local/share")
+func newFinder(shown *mountSet) *finder {
+	f := &finder{mountSet: shown, programs: map[string]bool{}, prefixes: map[string]bool{}}
+	data := cmp.Or(shown.Getenv("XDG_DATA_HOME"), shown.RealHome+"/.local/share")
 	for i := range toolchains {
 		tc := &toolchains[i]
-		if root := t.Getenv(tc.variable); filepath.IsAbs(root) {
+		if root := shown.Getenv(tc.variable); filepath.IsAbs(root) {
 			f.toolchainDirs = append(f.toolchainDirs, toolchainDir{toolchain: tc, root: f.inRealHome(root)})
 			continue
 		}
@@ -55,7 +55,7 @@ func newFinder(t *mountSet) *finder {
 			if rest, ok := strings.CutPrefix(root, "data/"); ok {
 				root = filepath.Join(data, rest)
 			} else {
-				root = filepath.Join(t.RealHome, root)
+				root = filepath.Join(shown.RealHome, root)
 			}
 			f.toolchainDirs = append(f.toolchainDirs, toolchainDir{toolchain: tc, root: f.inRealHome(root)})
 		}
@@ -260,17 +260,17 @@ func (f *finder) contains(root, resolved string) bool {
 
 // showToolchain shows and hides the parts of a toolchain as its table entry says. It returns false if the directory is
 // missing, untrusted or too broad.
-func (f *finder) showToolchain(p *toolchainDir) bool {
-	if p.shown {
+func (f *finder) showToolchain(found *toolchainDir) bool {
+	if found.shown {
 		return true
 	}
-	root, links, err := f.resolve(p.root)
+	root, links, err := f.resolve(found.root)
 	if err != nil || f.tooBroad(root) {
 		return false
 	}
-	p.shown = true
+	found.shown = true
 	f.keepLinks(links)
-	for pattern := range strings.FieldsSeq(p.show) {
+	for pattern := range strings.FieldsSeq(found.show) {
 		dir := root
 		if rest, ok := strings.CutPrefix(pattern, "~/"); ok {
 			dir, pattern = f.RealHome, rest
@@ -279,25 +279,25 @@ func (f *finder) showToolchain(p *toolchainDir) bool {
 			f.show(path)
 		}
 	}
-	for _, path := range expandAll(root, p.hide) {
+	for _, path := range expandAll(root, found.hide) {
 		f.hide(path)
 	}
-	f.jdks = append(f.jdks, expandAll(root, p.jdks)...)
-	if p.variable != "" && !p.private {
-		f.toolchainEnv = append(f.toolchainEnv, spec.Var{Name: p.variable, Value: p.root})
+	f.jdks = append(f.jdks, expandAll(root, found.jdks)...)
+	if found.variable != "" && !found.private {
+		f.toolchainEnv = append(f.toolchainEnv, spec.Var{Name: found.variable, Value: found.root})
 	}
-	for word := range strings.FieldsSeq(p.env) {
+	for word := range strings.FieldsSeq(found.env) {
 		name, value, _ := strings.Cut(word, "=")
 		f.toolchainEnv = append(f.toolchainEnv, spec.Var{Name: name, Value: value})
 	}
 	// All shims link to the same program, which may be installed anywhere, so showing one is enough.
-	for _, shim := range expandAll(root, p.shims) {
+	for _, shim := range expandAll(root, found.shims) {
 		if shown := f.showProgram(shim); shown {
 			break
 		}
 	}
-	if p.versions != "" {
-		f.showVersions(p.versions)
+	if found.versions != "" {
+		f.showVersions(found.versions)
 	}
 	return true
 }

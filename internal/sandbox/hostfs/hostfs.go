@@ -61,28 +61,28 @@ func build(h host.Host, opts Options, root string) (View, error) {
 		wg.Go(func() { private, privateErr = privateFiles(h, root) })
 	}
 
-	t := newMountSet(h)
-	sys := system{t, root}
+	shown := newMountSet(h)
+	sys := system{shown, root}
 	sys.showSystemDirs()
-	tools := newFinder(t)
+	tools := newFinder(shown)
 	path := tools.showSearchPath()
 	for _, program := range opts.Programs {
 		tools.showProgram(program)
 	}
 	user := sys.account(tools.shell())
-	env := environment(t, user, path, tools.toolchainEnv)
+	env := environment(shown, user, path, tools.toolchainEnv)
 	javaHomes := tools.javaHomes(sys.path("usr/lib/jvm"))
-	t.hide(opts.CacheDir)
+	shown.hide(opts.CacheDir)
 
 	wg.Wait()
 	if err := cmp.Or(privateErr, socketsErr); err != nil {
 		return View{}, err
 	}
 	for _, path := range slices.Concat(private, sockets) {
-		t.hidden[path] = true
+		shown.hidden[path] = true
 	}
 	sys.generateEtc(user)
-	env = append(env, installerEnv(t, sources)...)
-	showUserPackages(t)
-	return View{Mounts: append(t.mounts(), sys.runDirs()...), Env: env, JavaHomes: javaHomes}, nil
+	env = append(env, installerEnv(shown, sources)...)
+	showUserPackages(shown)
+	return View{Mounts: append(shown.mounts(), sys.runDirs()...), Env: env, JavaHomes: javaHomes}, nil
 }

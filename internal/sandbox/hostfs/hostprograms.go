@@ -22,14 +22,14 @@ const (
 // mountHostPrograms returns the mounts that make the named programs of the host available on an image, along with the
 // interpreters that they look up on PATH. The image must provide libraries and shells.
 func mountHostPrograms(h host.Host, names []string) (mounts []layout.Mount) {
-	t := newMountSet(h)
+	shown := newMountSet(h)
 	names = slices.Clone(names)
 	for i := 0; i < len(names); i++ {
 		path, err := h.LookPath(names[i])
 		if err != nil {
 			continue
 		}
-		resolved, _, err := t.resolve(path)
+		resolved, _, err := shown.resolve(path)
 		start, _, ok := readHead(resolved, maxShebang)
 		line, script := bytes.CutPrefix(start, []byte("#!"))
 		if err != nil || !ok || !script && !isELF(start) {
@@ -37,16 +37,16 @@ func mountHostPrograms(h host.Host, names []string) (mounts []layout.Mount) {
 		}
 		// A package's dependencies may be anywhere in the outermost node_modules.
 		if before, _, ok := strings.Cut(resolved, "/node_modules/"); ok {
-			t.bind(before + "/node_modules")
-			t.hide(before + "/node_modules/npm/npmrc")
+			shown.bind(before + "/node_modules")
+			shown.hide(before + "/node_modules/npm/npmrc")
 		}
-		t.bind(resolved)
+		shown.bind(resolved)
 		mounts = append(mounts, layout.Mount{Kind: layout.Symlink, Target: filepath.Join(hostProgramsBin, names[i]), Source: hostProgramsDir + resolved})
 		if next := searchedInterpreter(line); script && next != "" && !slices.Contains(names, next) {
 			names = append(names, next)
 		}
 	}
-	for _, m := range t.mounts() {
+	for _, m := range shown.mounts() {
 		m.Target = hostProgramsDir + m.Target
 		mounts = append(mounts, m)
 	}

@@ -29,13 +29,13 @@ const (
 // ForImage returns the View for a sandbox that runs on an image. It does not read the image, so Env is complete only
 // after WithImage. The named programs are mounted from the host, in case the image lacks them.
 func ForImage(h host.Host, programs []string) View {
-	t := newMountSet(h)
-	passwd, _, _ := t.readSettings("/etc/passwd")
-	env := installerEnv(t, pkgsources.GuestSettings(h))
-	t.files["/etc/resolv.conf"] = []byte(resolvConf)
-	t.files["/etc/hosts"] = []byte(hosts)
-	t.files["/etc/hostname"] = []byte(hostname)
-	mounts := append(t.mounts(),
+	shown := newMountSet(h)
+	passwd, _, _ := shown.readSettings("/etc/passwd")
+	env := installerEnv(shown, pkgsources.GuestSettings(h))
+	shown.files["/etc/resolv.conf"] = []byte(resolvConf)
+	shown.files["/etc/hosts"] = []byte(hosts)
+	shown.files["/etc/hostname"] = []byte(hostname)
+	mounts := append(shown.mounts(),
 		layout.Mount{Kind: layout.Tmpfs, Target: "/run/lock", Mode: fs.ModeSticky | 0o777, Size: runDirSize},
 		layout.Mount{Kind: layout.Append, Target: "/etc/apt/apt.conf.d/00paddock", Data: []byte(aptConf), Create: true},
 		layout.Mount{Kind: layout.Append, Target: "/etc/dpkg/dpkg.cfg.d/00paddock", Data: []byte(dpkgConf), Create: true},
@@ -45,7 +45,7 @@ func ForImage(h host.Host, programs []string) View {
 	if h.Home != h.RealHome {
 		mounts = append(mounts, layout.Mount{Kind: layout.Symlink, Target: h.Home, Source: h.RealHome, Optional: true})
 	}
-	return View{Mounts: mounts, Env: env, Account: layout.Account{Name: t.userName(passwd), Home: cmp.Or(passwdField(h.Home), "/")}}
+	return View{Mounts: mounts, Env: env, Account: layout.Account{Name: shown.userName(passwd), Home: cmp.Or(passwdField(h.Home), "/")}}
 }
 
 // WithImage returns the complete environment of a sandbox on an image: the variables that the guest has reported for

@@ -38,24 +38,24 @@ func newMountSet(h host.Host) *mountSet {
 
 // resolve is a faster Host.Resolve. It needs only one system call in the usual case, where the path contains no link
 // and its parent has been seen before.
-func (t *mountSet) resolve(path string) (string, []host.Link, error) {
-	if filepath.IsAbs(path) && filepath.Clean(path) == path && t.Trusts(path) {
-		switch err := t.checkLinkFree(path); {
+func (set *mountSet) resolve(path string) (string, []host.Link, error) {
+	if filepath.IsAbs(path) && filepath.Clean(path) == path && set.Trusts(path) {
+		switch err := set.checkLinkFree(path); {
 		case err == nil:
 			return path, nil, nil
 		case errors.Is(err, fs.ErrNotExist):
 			return "", nil, err
 		}
 	}
-	return t.Resolve(path)
+	return set.Resolve(path)
 }
 
 // checkLinkFree returns nil if path exists and none of its components is a link. It returns ELOOP if one is.
-func (t *mountSet) checkLinkFree(path string) error {
-	if t.linkFree[path] {
+func (set *mountSet) checkLinkFree(path string) error {
+	if set.linkFree[path] {
 		return nil
 	}
-	if err := t.checkLinkFree(parent(path)); err != nil {
+	if err := set.checkLinkFree(parent(path)); err != nil {
 		return err
 	}
 	var text [1]byte
@@ -65,46 +65,46 @@ func (t *mountSet) checkLinkFree(path string) error {
 	case !errors.Is(err, syscall.EINVAL):
 		return err
 	}
-	t.linkFree[path] = true
+	set.linkFree[path] = true
 	return nil
 }
 
 // follow resolves path and keeps the links on the way, so that the same path works inside.
-func (t *mountSet) follow(path string) (string, bool) {
-	resolved, links, err := t.resolve(path)
-	t.keepLinks(links)
+func (set *mountSet) follow(path string) (string, bool) {
+	resolved, links, err := set.resolve(path)
+	set.keepLinks(links)
 	return resolved, err == nil
 }
 
 // keepLinks arranges for links to be recreated inside.
-func (t *mountSet) keepLinks(links []host.Link) {
+func (set *mountSet) keepLinks(links []host.Link) {
 	for _, link := range links {
-		t.links[link.Path] = link.Text
+		set.links[link.Path] = link.Text
 	}
 }
 
 // show makes path and everything below it visible, and returns its real path. It returns false if path is missing,
 // untrusted or too broad.
-func (t *mountSet) show(path string) (string, bool) {
-	resolved, links, err := t.resolve(path)
-	if err != nil || t.tooBroad(resolved) {
+func (set *mountSet) show(path string) (string, bool) {
+	resolved, links, err := set.resolve(path)
+	if err != nil || set.tooBroad(resolved) {
 		return "", false
 	}
-	t.keepLinks(links)
-	t.bind(resolved)
+	set.keepLinks(links)
+	set.bind(resolved)
 	return resolved, true
 }
 
 // bind adds an optional mount for a real path, unless the path is already visible or belongs to the kernel.
-func (t *mountSet) bind(resolved string) {
-	if !t.visible(resolved) && !isKernelPath(resolved) {
-		t.binds[resolved] = false
+func (set *mountSet) bind(resolved string) {
+	if !set.visible(resolved) && !isKernelPath(resolved) {
+		set.binds[resolved] = false
 	}
 }
 
 // hide masks the file or directory that path leads to, if that turns out to be visible. It skips a path that the user
 // cannot open anyway.
-func (t *mountSet) hide(path string) {
+func (set *mountSet) hide(path string) {
 	const read, search = 4, 1
 	err := syscall.Access(path, read)
 	if os.IsPermission(err) {
@@ -113,18 +113,18 @@ func (t *mountSet) hide(path string) {
 	if err != nil {
 		return
 	}
-	if resolved, _, err := t.resolve(path); err == nil {
-		t.hidden[resolved] = true
+	if resolved, _, err := set.resolve(path); err == nil {
+		set.hidden[resolved] = true
 	}
 }
 
 // tooBroad reports whether dir holds many unrelated things, as the home or /tmp does. Such a directory is never shown
 // as a whole.
-func (t *mountSet) tooBroad(dir string) bool {
-	if host.Within(dir, t.RealHome) {
+func (set *mountSet) tooBroad(dir string) bool {
+	if host.Within(dir, set.RealHome) {
 		return true
 	}
-	switch strings.TrimPrefix(dir, t.RealHome+"/") {
+	switch strings.TrimPrefix(dir, set.RealHome+"/") {
 	case "/home", "/media", "/mnt", "/run", "/srv", "/tmp", "/var", "/var/lib", "/var/tmp",
 		".cache", ".config", ".local", ".local/share", ".local/state", "Desktop", "Documents", "Downloads":
 		return true
@@ -138,9 +138,9 @@ func isKernelPath(path string) bool {
 
 // enclosingBind returns the nearest bind mount at or above path. For a path in the home it ignores mounts above the
 // home, because the private home covers them.
-func (t *mountSet) enclosingBind(path string) (string, bool) {
-	for ; path != t.RealHome && len(path) > 1; path = parent(path) {
-		if _, ok := t.binds[path]; ok {
+func (set *mountSet) enclosingBind(path string) (string, bool) {
+	for ; path != set.RealHome && len(path) > 1; path = parent(path) {
+		if _, ok := set.binds[path]; ok {
 			return path, true
 		}
 	}
@@ -148,15 +148,15 @@ func (t *mountSet) enclosingBind(path string) (string, bool) {
 }
 
 // visible reports whether a real path lies in one of the bind mounts.
-func (t *mountSet) visible(resolved string) bool {
-	_, ok := t.enclosingBind(resolved)
+func (set *mountSet) visible(resolved string) bool {
+	_, ok := set.enclosingBind(resolved)
 	return ok
 }
 
 // masked reports whether path is, or lies in, a hidden path that would otherwise be visible.
-func (t *mountSet) masked(path string) bool {
-	for ; path != t.RealHome && len(path) > 1; path = parent(path) {
-		if t.hidden[path] && t.visible(path) {
+func (set *mountSet) masked(path string) bool {
+	for ; path != set.RealHome && len(path) > 1; path = parent(path) {
+		if set.hidden[path] && set.visible(path) {
 			return true
 		}
 	}
@@ -165,81 +165,81 @@ func (t *mountSet) masked(path string) bool {
 
 // unmaskPathTo makes it possible to mount something at dir, because nothing can be mounted inside a mask. It replaces
 // each mask above dir with masks on the entries of the masked directory.
-func (t *mountSet) unmaskPathTo(dir string) {
+func (set *mountSet) unmaskPathTo(dir string) {
 	above := parent(dir)
 	if above == dir {
 		return
 	}
-	t.unmaskPathTo(above)
-	if !t.hidden[above] {
+	set.unmaskPathTo(above)
+	if !set.hidden[above] {
 		return
 	}
 	entries, complete := listDir(above)
 	if !complete {
 		return
 	}
-	delete(t.hidden, above)
+	delete(set.hidden, above)
 	for _, entry := range entries {
 		if entry.Type() != fs.ModeSymlink {
-			t.hidden[filepath.Join(above, entry.Name())] = true
+			set.hidden[filepath.Join(above, entry.Name())] = true
 		}
 	}
 }
 
-// mounts returns the mounts for everything that has been collected, sorted by target. It modifies t, so it must be
+// mounts returns the mounts for everything that has been collected, sorted by target. It modifies set, so it must be
 // called last.
-func (t *mountSet) mounts() []layout.Mount {
-	for _, dir := range append([]string{t.RealHome}, t.Untrusted...) {
-		if t.masked(parent(dir)) {
-			t.unmaskPathTo(dir)
+func (set *mountSet) mounts() []layout.Mount {
+	for _, dir := range append([]string{set.RealHome}, set.Untrusted...) {
+		if set.masked(parent(dir)) {
+			set.unmaskPathTo(dir)
 			// The caller either mounts something on an untrusted directory or covers it.
-			delete(t.hidden, dir)
+			delete(set.hidden, dir)
 		}
 	}
-	maps.DeleteFunc(t.binds, func(path string, _ bool) bool { return t.hidden[path] || t.visible(parent(path)) })
+	maps.DeleteFunc(set.binds, func(path string, _ bool) bool { return set.hidden[path] || set.visible(parent(path)) })
 	covers := map[string][]layout.Cover{}
-	for _, path := range slices.Sorted(maps.Keys(t.hidden)) {
-		if bind, ok := t.enclosingBind(path); ok && !t.masked(parent(path)) {
+	for _, path := range slices.Sorted(maps.Keys(set.hidden)) {
+		if bind, ok := set.enclosingBind(path); ok && !set.masked(parent(path)) {
 			covers[bind] = append(covers[bind], layout.Cover{Path: path[len(bind)+1:], Guard: layout.Mask})
 		}
 	}
 	var mounts []layout.Mount
-	for path, needed := range t.binds {
+	for path, needed := range set.binds {
 		mounts = append(mounts, layout.Mount{Kind: layout.Bind, Target: path, Source: path, Optional: !needed, Covers: covers[path]})
 	}
-	for path, data := range t.files {
-		if !t.masked(path) {
+	for path, data := range set.files {
+		if !set.masked(path) {
 			mounts = append(mounts, layout.Mount{Kind: layout.File, Target: path, Data: data})
 		}
 	}
 	// homeLinks are the links in the home whose destination is visible only in part.
 	var homeLinks []string
-	for _, path := range slices.Sorted(maps.Keys(t.links)) {
+	for _, path := range slices.Sorted(maps.Keys(set.links)) {
 		switch {
-		case t.visible(path) || isKernelPath(path):
-		case host.Within(t.RealHome, path) && !t.leadsToVisible(path):
+		case set.visible(path) || isKernelPath(path):
+		case host.Within(set.RealHome, path) && !set.leadsToVisible(path):
 			homeLinks = append(homeLinks, path)
 		default:
-			mounts = append(mounts, layout.Mount{Kind: layout.Symlink, Target: path, Source: t.links[path], Optional: true})
+			mounts = append(mounts, layout.Mount{Kind: layout.Symlink, Target: path, Source: set.links[path], Optional: true})
 		}
 	}
 	for _, link := range homeLinks {
-		mounts = append(mounts, t.mountsBelowLink(link, mounts)...)
+		mounts = append(mounts, set.mountsBelowLink(link, mounts)...)
 	}
 	slices.SortStableFunc(mounts, func(a, b layout.Mount) int { return strings.Compare(a.Target, b.Target) })
 	return mounts
 }
 
-func (t *mountSet) leadsToVisible(path string) bool {
-	resolved, _, err := t.resolve(path)
-	return err == nil && t.visible(resolved)
+func (set *mountSet) leadsToVisible(path string) bool {
+	resolved, _, err := set.resolve(path)
+	return err == nil && set.visible(resolved)
 }
 
 // mountsBelowLink takes a link in the home, and repeats below its path the mounts that lie below its destination. If
 // ~/.cargo links to another disk, for example, it must still be a real directory of the private home inside, or cargo
 // would have nowhere to write.
-func (t *mountSet) mountsBelowLink(link string, mounts []layout.Mount) (copies []layout.Mount) {
-	dest, _, err := t.resolve(link)
+func (set *mountSet) mountsBelowLink(link string, mounts []layout.Mount) (copies []layout.Mount) {
+	dest, _, err := set.resolve(link)
 	if err != nil {
 		return nil
 	}

@@ -15,9 +15,9 @@ func isSecretName(name string) bool {
 }
 
 // scrubFile replaces a visible settings file that contains credentials with a copy that does not.
-func (t *mountSet) scrubFile(path string) {
-	text, resolved, ok := t.readSettings(path)
-	if !ok || !t.visible(resolved) {
+func (set *mountSet) scrubFile(path string) {
+	text, resolved, ok := set.readSettings(path)
+	if !ok || !set.visible(resolved) {
 		return
 	}
 	clean := text
@@ -32,7 +32,7 @@ func (t *mountSet) scrubFile(path string) {
 		clean = scrub(text)
 	}
 	if clean != text {
-		t.files[resolved] = []byte(clean)
+		set.files[resolved] = []byte(clean)
 	}
 }
 

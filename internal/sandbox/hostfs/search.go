@@ -56,15 +56,15 @@ func privateFiles(h host.Host, root string) (private []string, err error) {
 // boundSockets returns the real paths of the Unix sockets on which the host's servers listen. They must be hidden,
 // because some lie in visible directories such as /opt.
 func boundSockets(h host.Host) (sockets []string, err error) {
-	f, err := os.Open("/proc/net/unix")
+	file, err := os.Open("/proc/net/unix")
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
 		return nil, fmt.Errorf("list the host's sockets: %w", err)
 	}
-	defer f.Close()
+	defer file.Close()
 	seen := map[string]bool{}
-	lines := bufio.NewScanner(f)
+	lines := bufio.NewScanner(file)
 	for lines.Scan() {
 		_, name, ok := strings.Cut(lines.Text(), " /")
 		// Most sockets are in /run, which is private inside. Removable disks below /run/media can still be visible.

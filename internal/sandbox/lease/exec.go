@@ -45,7 +45,7 @@ func errClosed() error {
 // Exec runs a command, and returns its exit status and escaped lines for the user once all its output has been written.
 // If the timeout expires, ctx ends or the Box is closed, Exec kills the command and everything that it started, and
 // returns that cause as the error.
-func (b *Box) Exec(ctx context.Context, c Command) (status int, notes string, err error) {
+func (b *Box) Exec(ctx context.Context, command Command) (status int, notes string, err error) {
 	if b.closing.Err() != nil {
 		return 0, "", errClosed()
 	}
@@ -56,22 +56,22 @@ func (b *Box) Exec(ctx context.Context, c Command) (status int, notes string, er
 	defer kill(nil)
 	stopWatching := context.AfterFunc(b.closing, func() { kill(errClosed()) })
 	defer stopWatching()
-	if c.Timeout > 0 {
-		timer := time.AfterFunc(c.Timeout, func() { kill(fmt.Errorf("%w after %v", sandbox.ErrTimeout, c.Timeout)) })
+	if command.Timeout > 0 {
+		timer := time.AfterFunc(command.Timeout, func() { kill(fmt.Errorf("%w after %v", sandbox.ErrTimeout, command.Timeout)) })
 		defer timer.Stop()
 	}
-	var s streams
+	var attached streams
 	var lines []string
-	if err = s.open(&c); err != nil {
-		protocol.CloseFiles(s.commandEnds)
+	if err = attached.open(&command); err != nil {
+		protocol.CloseFiles(attached.commandEnds)
 	} else {
-		status, lines, err = b.Run(running, c.Job, s.commandEnds)
+		status, lines, err = b.Run(running, command.Job, attached.commandEnds)
 	}
 	if b.closing.Err() != nil {
 		kill(errClosed())
 	}
 	err = cmp.Or(ctx.Err(), context.Cause(running), err)
-	return status, joinNotes(lines), cmp.Or(err, s.close(b.runner))
+	return status, joinNotes(lines), cmp.Or(err, attached.close(b.runner))
 }
 
 // streams copies between a command's pipes and the program's readers and writers. Only these pipes enter the sandbox,
@@ -94,26 +94,26 @@ type output struct {
 	err  error
 }
 
-// open creates the pipes for c, sets c.Stdio, and starts copying.
-func (s *streams) open(c *Command) error {
-	c.Stdio = [3]protocol.Stream{protocol.Null, protocol.Pipe, protocol.Pipe}
-	if c.Stdin != nil {
-		if err := s.openInput(c.Stdin); err != nil {
+// open creates the pipes for command, sets command.Stdio, and starts copying.
+func (s *streams) open(command *Command) error {
+	command.Stdio = [3]protocol.Stream{protocol.Null, protocol.Pipe, protocol.Pipe}
+	if command.Stdin != nil {
+		if err := s.openInput(command.Stdin); err != nil {
 			return err
 		}
-		c.Stdio[0] = protocol.Pipe
+		command.Stdio[0] = protocol.Pipe
 	}
-	if err := s.openOutput(c.Stdout); err != nil {
+	if err := s.openOutput(command.Stdout); err != nil {
 		return err
 	}
 	// Comparing two interfaces panics if their values are not comparable.
-	sameWriter := reflect.ValueOf(c.Stderr).Comparable() && c.Stderr == c.Stdout
+	sameWriter := reflect.ValueOf(command.Stderr).Comparable() && command.Stderr == command.Stdout
 	if sameWriter {
 		// Sharing one pipe keeps the order of the output.
 		s.commandEnds = append(s.commandEnds, s.commandEnds[len(s.commandEnds)-1])
 		return nil
 	}
-	return s.openOutput(c.Stderr)
+	return s.openOutput(command.Stderr)
 }
 
 // openInput creates a pipe, and starts copying from the reader into it.

@@ -51,27 +51,27 @@ type Box struct {
 // Ensure joins the sandbox if it is running, and starts it otherwise. Before a start it calls confirm, unless that is
 // nil, and fails if confirm does.
 func Ensure(ctx context.Context, opener supervisor.Opener, confirm func() error) (*Box, error) {
-	b := &Box{opener: opener, self: layout.Self}
+	box := &Box{opener: opener, self: layout.Self}
 	if confirm == nil {
 		confirm = func() error { return nil }
 	}
 	confirm = sync.OnceValue(confirm)
-	err := b.join(ctx, confirm)
+	err := box.join(ctx, confirm)
 	if opener.FallsBack(err) {
-		err = b.fallBackToNoSandbox(err, confirm)
+		err = box.fallBackToNoSandbox(err, confirm)
 	}
 	if err != nil {
 		return nil, err
 	}
 	closing, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	b.closing = closing
-	b.close = sync.OnceValue(func() error {
+	box.closing = closing
+	box.close = sync.OnceValue(func() error {
 		cancel()
-		notes, err := b.runner.Close()
-		b.notify(append(notes, ticket.SyncOrWarn(ctx, opener.Host, b.stored))...)
+		notes, err := box.runner.Close()
+		box.notify(append(notes, ticket.SyncOrWarn(ctx, opener.Host, box.stored))...)
 		return err
 	})
-	return b, nil
+	return box, nil
 }
 
 // join takes a lease on the long-lived sandbox.
@@ -97,27 +97,27 @@ func (b *Box) join(ctx context.Context, confirm func() error) error {
 // sandbox.
 func (b *Box) fallBackToNoSandbox(cause error, confirm func() error) error {
 	// Resolve the settings as they would be for a single command.
-	o, notes, err := supervisor.Wrap{Opener: b.opener}.Resolve()
+	opts, notes, err := supervisor.Wrap{Opener: b.opener}.Resolve()
 	switch {
 	case err != nil:
 		return err
 	case !errors.Is(cause, supervisor.ErrNeedsOwnInstance):
 		// No wall could be built, and --best-effort allows that.
 		b.Fallback = cause
-	case o.Spec.Level != spec.None:
+	case opts.Spec.Level != spec.None:
 		// The cause is --git open, which needs a wall and a separate instance for each command.
 		return cause
 	}
 	if b.self, err = os.Executable(); err != nil {
 		return fmt.Errorf("finding this program's own binary: %w", err)
 	}
-	o.Notify = func(note string) { notes = append(notes, note) }
-	if err := o.WarnNoWall(b.Fallback); err != nil {
+	opts.Notify = func(note string) { notes = append(notes, note) }
+	if err := opts.WarnNoWall(b.Fallback); err != nil {
 		return err
 	}
 	b.notify(notes...)
 	b.runner = &unwalledRunner{opener: b.opener, drained: map[*os.File]bool{}}
-	b.Name = o.Box.ID.String()
+	b.Name = opts.Box.ID.String()
 	b.Started = true
 	return confirm()
 }

@@ -101,22 +101,22 @@ func (a *approvals) ask(ctx context.Context, host string, port uint16) bool {
 	if err != nil || port == 0 {
 		return false
 	}
-	p, allowed := a.enqueue(Question{Host: name, Port: port})
-	if p == nil {
+	pending, allowed := a.enqueue(Question{Host: name, Port: port})
+	if pending == nil {
 		return allowed
 	}
 	select {
-	case <-p.done:
-		return p.allowed
+	case <-pending.done:
+		return pending.allowed
 	case <-ctx.Done():
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	p.Waiting--
-	if p.Waiting == 0 && !p.claimed {
+	pending.Waiting--
+	if pending.Waiting == 0 && !pending.claimed {
 		// The last connection has given up, so the question is withdrawn.
-		if removed := a.remove(p); removed {
-			close(p.done)
+		if removed := a.remove(pending); removed {
+			close(pending.done)
 		}
 	}
 	a.wakeWatchers()
@@ -124,40 +124,42 @@ func (a *approvals) ask(ctx context.Context, host string, port uint16) bool {
 }
 
 // enqueue adds a connection to the question for its target, and opens that question if necessary. If there is nothing
-// to wait for, p is nil and allowed is the verdict.
-func (a *approvals) enqueue(q Question) (p *pendingQuestion, allowed bool) {
+// to wait for, pending is nil and allowed is the verdict.
+func (a *approvals) enqueue(question Question) (pending *pendingQuestion, allowed bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	i := slices.IndexFunc(a.waiting, func(p *pendingQuestion) bool { return p.Host == q.Host && p.Port == q.Port })
+	i := slices.IndexFunc(a.waiting, func(pending *pendingQuestion) bool {
+		return pending.Host == question.Host && pending.Port == question.Port
+	})
 	switch {
-	case a.granted[q.Target()]:
+	case a.granted[question.Target()]:
 		return nil, true
 	case i >= 0:
-		p = a.waiting[i]
+		pending = a.waiting[i]
 	case len(a.waiting) == maxQuestions, len(a.watchers) == 0 && !a.watcherExpected():
 		return nil, false
 	default:
-		q.ID, q.Deadline = rand.Uint64(), time.Now().Add(HoldTime)
-		p = &pendingQuestion{Question: q, done: make(chan struct{})}
-		a.waiting = append(a.waiting, p)
-		go a.expire(p)
+		question.ID, question.Deadline = rand.Uint64(), time.Now().Add(HoldTime)
+		pending = &pendingQuestion{Question: question, done: make(chan struct{})}
+		a.waiting = append(a.waiting, pending)
+		go a.expire(pending)
 	}
-	p.Waiting++
+	pending.Waiting++
 	a.wakeWatchers()
-	return p, false
+	return pending, false
 }
 
-// expire refuses p if no watcher connects in time, or if nobody answers within HoldTime.
-func (a *approvals) expire(p *pendingQuestion) {
+// expire refuses pending if no watcher connects in time, or if nobody answers within HoldTime.
+func (a *approvals) expire(pending *pendingQuestion) {
 	arrival, deadline := time.After(watcherArrivalTimeout), time.After(HoldTime)
 	for {
 		select {
-		case <-p.done:
+		case <-pending.done:
 			return
 		case <-arrival:
 			a.refuseIfUnwatched()
 		case <-deadline:
-			a.resolve(p, timedOut)
+			a.resolve(pending, timedOut)
 		}
 	}
 }
@@ -189,20 +191,20 @@ func (a *approvals) wakeWatchers() {
 	}
 }
 
-// resolve logs the answer to p and then releases its connections. If p was already resolved, it returns false and the
-// answer has no effect.
-func (a *approvals) resolve(p *pendingQuestion, answer Answer) bool {
+// resolve logs the answer to pending and then releases its connections. If pending was already resolved, it returns
+// false and the answer has no effect.
+func (a *approvals) resolve(pending *pendingQuestion, answer Answer) bool {
 	a.mu.Lock()
-	first := a.remove(p)
+	first := a.remove(pending)
 	if first && answer == UntilStop {
-		a.granted[p.Target()] = true
+		a.granted[pending.Target()] = true
 	}
 	a.wakeWatchers()
 	a.mu.Unlock()
 	if first {
-		a.record(audit.Event{Kind: audit.Approval, Action: string(answer), Host: p.Host, Port: p.Port})
-		p.allowed = answer.Allows()
-		close(p.done)
+		a.record(audit.Event{Kind: audit.Approval, Action: string(answer), Host: pending.Host, Port: pending.Port})
+		pending.allowed = answer.Allows()
+		close(pending.done)
 	}
 	return first
 }
@@ -216,17 +218,17 @@ func (a *approvals) answer(id uint64, answer Answer, save func() error) error {
 		a.mu.Unlock()
 		return errAlreadyAnswered
 	}
-	p := a.waiting[i]
-	p.claimed = true
+	pending := a.waiting[i]
+	pending.claimed = true
 	a.wakeWatchers()
 	a.mu.Unlock()
 	if answer.Saved() {
 		if err := save(); err != nil {
-			a.resolve(p, abandoned)
+			a.resolve(pending, abandoned)
 			return err
 		}
 	}
-	first := a.resolve(p, answer)
+	first := a.resolve(pending, answer)
 	if !first && !answer.Saved() {
 		return errAlreadyAnswered
 	}

@@ -29,10 +29,10 @@ func (a *approvals) sendQuestions(ctx context.Context, c *conn, wake <-chan stru
 }
 
 // handleAnswer applies a program's answer. A program cannot store rules, so such answers are ignored.
-func (a *approvals) handleAnswer(o leaseRequest) {
-	if !o.Answer.Saved() {
+func (a *approvals) handleAnswer(req leaseRequest) {
+	if !req.Answer.Saved() {
 		// This fails if the answer comes too late, which needs no handling.
-		_ = a.answer(o.ID, o.Answer, nil)
+		_ = a.answer(req.ID, req.Answer, nil)
 	}
 }
 
@@ -57,19 +57,19 @@ func (a *approverRunner) update(questions []Question) {
 			delete(a.open, id)
 		}
 	}
-	for _, q := range questions {
-		if a.open[q.ID] != nil {
+	for _, question := range questions {
+		if a.open[question.ID] != nil {
 			continue
 		}
-		ctx, cancel := context.WithDeadline(context.Background(), q.Deadline)
-		a.open[q.ID] = cancel
+		ctx, cancel := context.WithDeadline(context.Background(), question.Deadline)
+		a.open[question.ID] = cancel
 		a.calls.Go(func() {
 			answer := NotNow
-			if a.approve(ctx, q.Host, int(q.Port)) {
+			if a.approve(ctx, question.Host, int(question.Port)) {
 				answer = Once
 			}
 			// If the answer cannot be sent, the connection is refused.
-			_ = send(a.conn, leaseRequest{Op: opAnswer, ID: q.ID, Answer: answer})
+			_ = send(a.conn, leaseRequest{Op: opAnswer, ID: question.ID, Answer: answer})
 		})
 	}
 }

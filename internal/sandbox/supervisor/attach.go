@@ -32,7 +32,7 @@ func (s *server) attach(c *conn, req request) (message, error) {
 	if _, err := s.running(); err != nil {
 		return message{}, err
 	}
-	v := newViewer(c)
+	view := newViewer(c)
 	se := s.findSession(req.Session)
 	// exact reports whether the recorded screen can be reproduced faithfully at the client's size.
 	exact := false
@@ -44,18 +44,18 @@ func (s *server) attach(c *conn, req request) (message, error) {
 	}
 	attached := false
 	if se != nil && se.screen != nil {
-		attached = se.attach(v, redraw)
+		attached = se.attach(view, redraw)
 	}
 	if !attached {
 		return message{}, msg.WithHint(fmt.Errorf("the sandbox %s %w", s.box.ID, ErrNoSession), "paddock status lists what runs there")
 	}
 	if !exact {
-		s.forceRedraw(v, req.Size)
+		s.forceRedraw(view, req.Size)
 	}
 	se.outputMu.Lock()
 	_ = se.process.Resize(s.ctx, se.size)
 	se.outputMu.Unlock()
-	return s.serveViewer(v)
+	return s.serveViewer(view)
 }
 
 // forceRedraw makes the terminal one column narrower, and waits for the program to react. Many programs redraw only
@@ -74,16 +74,16 @@ func (s *server) forceRedraw(v *viewer, size protocol.Size) {
 
 // serveViewer waits until the viewer's session ends or its client disconnects, and returns the final message. After a
 // disconnect, a session that cannot be detached is ended.
-func (s *server) serveViewer(v *viewer) (message, error) {
+func (s *server) serveViewer(view *viewer) (message, error) {
 	select {
-	case e := <-v.end:
+	case e := <-view.end:
 		return e.final, e.err
-	case <-v.gone:
+	case <-view.gone:
 	}
-	se := v.session
-	if detached := se.swapViewer(v, nil); !detached {
+	se := view.session
+	if detached := se.swapViewer(view, nil); !detached {
 		// The session has ended or was taken over, so a result is about to arrive.
-		e := <-v.end
+		e := <-view.end
 		return e.final, e.err
 	}
 	s.mu.Lock()
@@ -118,9 +118,9 @@ func (se *session) swapViewer(old, v *viewer) bool {
 	return true
 }
 
-// attach makes v the viewer, and disconnects any previous viewer. It returns false if the command has ended. redraw, if
-// not nil, returns the first output for v, and is called while no other output can be sent.
-func (se *session) attach(v *viewer, redraw func() []byte) bool {
+// attach makes view the viewer, and disconnects any previous viewer. It returns false if the command has ended. redraw,
+// if not nil, returns the first output for view, and is called while no other output can be sent.
+func (se *session) attach(view *viewer, redraw func() []byte) bool {
 	se.attachMu.Lock()
 	defer se.attachMu.Unlock()
 	se.mu.Lock()
@@ -139,14 +139,14 @@ func (se *session) attach(v *viewer, redraw func() []byte) bool {
 	}
 	se.outputMu.Lock()
 	defer se.outputMu.Unlock()
-	if ok := se.swapViewer(nil, v); !ok {
+	if ok := se.swapViewer(nil, view); !ok {
 		return false
 	}
-	v.session = se
-	close(v.attached)
-	_ = send(v.conn, message{Session: se.id, Detachable: se.screen != nil})
+	view.session = se
+	close(view.attached)
+	_ = send(view.conn, message{Session: se.id, Detachable: se.screen != nil})
 	if redraw != nil {
-		se.send(v, message{Output: redraw()})
+		se.send(view, message{Output: redraw()})
 	}
 	return true
 }

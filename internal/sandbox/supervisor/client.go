@@ -74,15 +74,15 @@ func (c Client) sendRequest(socket *net.UnixConn, req request, files []*os.File)
 // readMessage returns the next message, and the error that it carries, if any. If the supervisor ends with this
 // message, readMessage also waits for its process to exit.
 func (c Client) readMessage(conn *conn) (message, error) {
-	m, err := receive[message](conn)
+	received, err := receive[message](conn)
 	if err != nil {
-		return m, c.lostError(err)
+		return received, c.lostError(err)
 	}
-	if m.Last {
+	if received.Last {
 		_ = conn.socket.SetReadDeadline(time.Now().Add(replyTimeout))
 		_, _ = io.Copy(io.Discard, conn.socket)
 	}
-	return m, m.Failure.err()
+	return received, received.Failure.err()
 }
 
 // showNotes passes lines to Notify, if that is set.
@@ -156,25 +156,25 @@ func (c Client) call(req request, files []*os.File, prepare func(*Use) error) (*
 			spawned = err == nil
 		}
 		var conn *conn
-		var m message
+		var received message
 		if err != nil {
 			err = errNotRunning(c.Box.ID)
 		} else {
 			conn, err = c.sendRequest(socket, req, files)
 			if err != nil && spawned && c.crashedAtStart() {
-				return nil, m, c.lostError(err)
+				return nil, received, c.lostError(err)
 			}
 		}
 		if err == nil {
-			if m, err = c.readUntilResult(conn); err != nil {
+			if received, err = c.readUntilResult(conn); err != nil {
 				socket.Close()
 			}
 		}
 		if !mayStart || !errors.Is(err, ErrNotRunning) {
-			return conn, m, err
+			return conn, received, err
 		}
 		if time.Now().After(deadline) {
-			return nil, m, msg.WithHint(fmt.Errorf("timed out waiting for the sandbox %s to answer or to stop", c.Box.ID),
+			return nil, received, msg.WithHint(fmt.Errorf("timed out waiting for the sandbox %s to answer or to stop", c.Box.ID),
 				"stop it with paddock down "+c.Box.ID.String())
 		}
 		time.Sleep(pollInterval)

@@ -163,21 +163,21 @@ func (d Destruction) stopAndRemove(box store.Sandbox, root, kept string, damaged
 			return err
 		}
 	}
-	c := Client{Store: d.Store, Box: box, Notify: d.Notify}
+	client := Client{Store: d.Store, Box: box, Notify: d.Notify}
 	if damaged {
 		// There is no record of the process to signal, so the supervisor is asked over its socket.
-		_ = c.do(request{Op: opStop}, nil)
+		_ = client.do(request{Op: opStop}, nil)
 		for began := time.Now(); isLocked(box) && time.Since(began) < startStopTimeout; {
 			time.Sleep(pollInterval)
 		}
 	}
-	lock, _, err := c.stopAndLock()
+	lock, _, err := client.stopAndLock()
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
 
-	if _, err := c.Rescue(context.Background(), d.Host, d.Force); err != nil {
+	if _, err := client.Rescue(context.Background(), d.Host, d.Force); err != nil {
 		return err
 	}
 	if err := d.checkLanded(box, root); err != nil {
@@ -217,8 +217,8 @@ func (d Destruction) moveToTrash(box store.Sandbox, kept string) error {
 		return errDestroyIncomplete(box.ID, err)
 	}
 	err = d.Store.MoveToTrash(box, patterns, kept)
-	// Retire creates a few directories, and a full disk may be the very reason to destroy the sandbox. So free some space
-	// and try again.
+	// MoveToTrash creates a few directories, and a full disk may be the very reason to destroy the sandbox. So free
+	// some space and try again.
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
 		if dropErr := ca.DropTrust(filepath.Join(box.Dir, ca.DirName)); dropErr == nil {
 			err = d.Store.MoveToTrash(box, patterns, kept)
@@ -236,21 +236,21 @@ func (d Destruction) checkLanded(box store.Sandbox, root string) error {
 	if root == "" {
 		return nil
 	}
-	o, err := sandbox.IdleGateOptions(d.Host, d.Store, box, root, "")
+	opts, err := sandbox.IdleGateOptions(d.Host, d.Store, box, root, "")
 	if err != nil {
 		return err
 	}
-	for _, line := range gate.Recover(context.Background(), o) {
+	for _, line := range gate.Recover(context.Background(), opts) {
 		d.Notify(line)
 	}
 	if !d.Force {
-		if err := d.checkNothingLeft(o); err != nil {
+		if err := d.checkNothingLeft(opts); err != nil {
 			return err
 		}
 	}
 	// The gate leaves marks that keep the user's git from seeing a quarantined change as a revert. They must be removed
 	// now, because nothing would remove them once the copy is gone.
-	lines, err := gate.Drop(context.Background(), o, nil, time.Time{})
+	lines, err := gate.Drop(context.Background(), opts, nil, time.Time{})
 	for _, line := range lines {
 		d.Notify(line)
 	}

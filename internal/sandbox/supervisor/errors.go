@@ -57,25 +57,25 @@ func toWireError(err error) *wireError {
 	if err == nil {
 		return nil
 	}
-	f := &wireError{Text: err.Error(), Hint: msg.Hint(err)}
+	wire := &wireError{Text: err.Error(), Hint: msg.Hint(err)}
 	for name, known := range errorsByName() {
 		if errors.Is(err, known) {
-			f.Names = append(f.Names, name)
+			wire.Names = append(wire.Names, name)
 		}
 	}
-	return f
+	return wire
 }
 
-func (f *wireError) Error() string { return f.Text }
+func (e *wireError) Error() string { return e.Text }
 
-func (f *wireError) Is(target error) bool {
-	return slices.ContainsFunc(f.Names, func(name string) bool { return errorsByName()[name] == target })
+func (e *wireError) Is(target error) bool {
+	return slices.ContainsFunc(e.Names, func(name string) bool { return errorsByName()[name] == target })
 }
 
-// err converts f back to an error with its hint. It returns nil if f is nil.
-func (f *wireError) err() error {
-	if f == nil {
+// err converts e back to an error with its hint. It returns nil if e is nil.
+func (e *wireError) err() error {
+	if e == nil {
 		return nil
 	}
-	return msg.WithHint(f, f.Hint)
+	return msg.WithHint(e, e.Hint)
 }

@@ -52,7 +52,7 @@ func (c Client) stopIfEmpty() error {
 	if !isLocked(c.Box) {
 		return nil
 	}
-	s := c.Status(true)
+	s := c.Status(Detailed)
 	// A memory use of zero means that the guest has not answered.
 	responsive := s.State == Running && s.Reason == "" && s.Memory != 0
 	if !responsive || len(s.Sessions) > 0 || s.Processes > 0 {
@@ -70,7 +70,7 @@ func (c Client) WhileStopped(change func() error) error {
 		return err
 	}
 	defer claim.Close()
-	if len(c.Status(true).Sessions) > 0 {
+	if len(c.Status(Detailed).Sessions) > 0 {
 		return msg.WithHint(fmt.Errorf("the sandbox %s is in use, and must be restarted for this", c.Box.ID),
 			"end what runs there, or stop it with paddock down "+c.Box.ID.String())
 	}

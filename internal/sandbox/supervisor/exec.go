@@ -52,13 +52,13 @@ func (c Client) runOnConsole(ctx context.Context, streams console.Streams, begin
 		return 0, cmp.Or(err, user.Close())
 	}
 	defer conn.socket.Close()
-	r := &remoteSession{client: c, conn: conn, session: started.Session, finalNotes: make(chan []string, 1)}
+	remote := &remoteSession{client: c, conn: conn, session: started.Session, finalNotes: make(chan []string, 1)}
 	user.CatchSignals()
 	user.Detachable = started.Detachable
 	user.Controls = c.controls(started.Session)
-	status, err := user.Run(ctx, r, r)
+	status, err := user.Run(ctx, remote, remote)
 	err = cmp.Or(err, user.Close())
-	if err != nil && started.Detachable && r.disconnected.Load() && c.hasSession(r.session) {
+	if err != nil && started.Detachable && remote.disconnected.Load() && c.hasSession(remote.session) {
 		err = fmt.Errorf("%w, as this terminal took no output for %v", console.ErrDetached, stallTimeout)
 	}
 	if errors.Is(err, console.ErrDetached) || errors.Is(err, ErrTakenOver) {
@@ -70,7 +70,7 @@ func (c Client) runOnConsole(ctx context.Context, streams console.Streams, begin
 		return 0, nil
 	}
 	select {
-	case notes := <-r.finalNotes:
+	case notes := <-remote.finalNotes:
 		c.showNotes(notes)
 	default:
 	}
@@ -78,7 +78,7 @@ func (c Client) runOnConsole(ctx context.Context, streams console.Streams, begin
 }
 
 func (c Client) hasSession(session int) bool {
-	return slices.ContainsFunc(c.Status(false).Sessions, func(s Session) bool { return s.ID == session })
+	return slices.ContainsFunc(c.Status(Brief).Sessions, func(s Session) bool { return s.ID == session })
 }
 
 // A remoteSession presents a session in the supervisor to the console, as if it were a local process.

@@ -71,39 +71,39 @@ func (f *hookFailure) err() error {
 // runHooks runs the hooks that have not run yet, and returns an error if an `on create` command fails. After such a
 // failure it keeps returning that error, unless the caller passes the failure as retry.
 func (s *server) runHooks(retry *hookFailure) error {
-	h := &s.hooks
-	h.mu.Lock()
-	defer h.mu.Unlock()
+	hooks := &s.hooks
+	hooks.mu.Lock()
+	defer hooks.mu.Unlock()
 	defer s.markRunning()
-	if failed := h.lastFailure(); failed != nil && failed != retry {
+	if failed := hooks.lastFailure(); failed != nil && failed != retry {
 		return failed.err()
 	}
-	for ; len(h.create) > 0; h.create = h.create[1:] {
-		command := hookTitle(h.create[0])
-		status, err := s.runHook("on create", h.create[0])
+	for ; len(hooks.create) > 0; hooks.create = hooks.create[1:] {
+		command := hookTitle(hooks.create[0])
+		status, err := s.runHook("on create", hooks.create[0])
 		if err != nil {
 			return err
 		}
 		if status != 0 {
-			h.failed.Store(&hookFailure{command, status})
+			hooks.failed.Store(&hookFailure{command, status})
 			// The sandbox stays up, so that the user can inspect what the command left.
 			s.mu.Lock()
 			s.pinned = true
 			s.mu.Unlock()
-			return h.lastFailure().err()
+			return hooks.lastFailure().err()
 		}
-		if err := s.updateRecord(func(r *store.Record) { r.SetUp = append(r.SetUp, command+h.imageSuffix) }); err != nil {
+		if err := s.updateRecord(func(r *store.Record) { r.SetUp = append(r.SetUp, command+hooks.imageSuffix) }); err != nil {
 			return err
 		}
 	}
-	h.failed.Store(nil)
-	for ; len(h.up) > 0; h.up = h.up[1:] {
-		status, err := s.runHook("on up", h.up[0])
+	hooks.failed.Store(nil)
+	for ; len(hooks.up) > 0; hooks.up = hooks.up[1:] {
+		status, err := s.runHook("on up", hooks.up[0])
 		if err != nil {
 			return err
 		}
 		if status != 0 {
-			s.broadcast(msg.Escape(fmt.Sprintf("warning: on up %q failed with status %d", hookTitle(h.up[0]), status)))
+			s.broadcast(msg.Escape(fmt.Sprintf("warning: on up %q failed with status %d", hookTitle(hooks.up[0]), status)))
 		}
 	}
 	return nil
@@ -113,7 +113,7 @@ func (s *server) runHooks(retry *hookFailure) error {
 // "on up".
 func (s *server) runHook(event string, hook spec.Hook) (int, error) {
 	command := hookTitle(hook)
-	live, o, err := s.hookOptions(hook)
+	live, opts, err := s.hookOptions(hook)
 	if err != nil {
 		return 0, err
 	}
@@ -125,7 +125,7 @@ func (s *server) runHook(event string, hook spec.Hook) (int, error) {
 	write.Fd()
 	s.broadcast(msg.Escape(event + ": " + command))
 	cmd := protocol.Command{Stdio: [3]protocol.Stream{protocol.Null, protocol.Pipe, protocol.Pipe}}
-	process, err := live.Launch(s.ctx, o, cmd, []*os.File{write, write})
+	process, err := live.Launch(s.ctx, opts, cmd, []*os.File{write, write})
 	write.Close()
 	if err != nil {
 		read.Close()

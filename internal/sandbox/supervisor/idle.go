@@ -29,12 +29,12 @@ const (
 // replaces an unread one.
 type timeoutMailbox chan time.Duration
 
-func (l timeoutMailbox) set(timeout time.Duration) {
+func (m timeoutMailbox) set(timeout time.Duration) {
 	select {
-	case <-l:
+	case <-m:
 	default:
 	}
-	l <- timeout
+	m <- timeout
 }
 
 // An activitySample holds a sandbox's activity counters at one moment.
@@ -47,12 +47,12 @@ type activitySample struct {
 }
 
 // workSince reports whether any process did something between an earlier sample and this one.
-func (l activitySample) workSince(earlier activitySample) bool {
-	processesChanged := l.Turnover != earlier.Turnover
+func (sample activitySample) workSince(earlier activitySample) bool {
+	processesChanged := sample.Turnover != earlier.Turnover
 	// On a loaded machine, a process that is working may get little CPU time.
-	stayedRunnable := l.Running > 0 && earlier.Running > 0
-	usedCPU := l.CPU-earlier.CPU > l.at.Sub(earlier.at)/100*idleCPUPercent
-	return l.busy || earlier.busy || processesChanged || stayedRunnable || usedCPU
+	stayedRunnable := sample.Running > 0 && earlier.Running > 0
+	usedCPU := sample.CPU-earlier.CPU > sample.at.Sub(earlier.at)/100*idleCPUPercent
+	return sample.busy || earlier.busy || processesChanged || stayedRunnable || usedCPU
 }
 
 func (s *server) sampleActivity(live *sandbox.Live) activitySample {

@@ -88,30 +88,31 @@ func (s *server) joinRunning(use Use, scope flagScope) (sandbox.Options, error) 
 	if err != nil {
 		return sandbox.Options{}, err
 	}
-	o, notes, err := s.options(c, h, use)
+	opts, notes, err := s.options(c, h, use)
 	if err != nil {
-		return o, err
+		return opts, err
 	}
 	// The command itself gets only this user's environment, plus the secrets.
-	secrets := secretsOf(h, o.Spec)
-	o.Host = use.Host
-	o.Host.Environ = slices.Concat(secrets, use.Host.Environ)
-	o.Host.Given = h.Given
-	if err := config.CheckFixedFlags(s.startSpec, o.Spec, use.Flags); err != nil {
-		return o, s.errDiffers(err)
+	secrets := secretsOf(h, opts.Spec)
+	opts.Host = use.Host
+	opts.Host.Environ = slices.Concat(secrets, use.Host.Environ)
+	opts.Host.Given = h.Given
+	if err := config.CheckFixedFlags(s.startSpec, opts.Spec, use.Flags); err != nil {
+		return opts, s.errDiffers(err)
 	}
-	if err := s.checkOpenRules(o.Spec, use.OpenConfirmed); err != nil {
-		return o, err
+	if err := s.checkOpenRules(opts.Spec, use.OpenConfirmed); err != nil {
+		return opts, err
 	}
-	if err := live.Apply(s.ctx, o, func() error { return s.applyPortsAndIdleTimeout(o.Spec) }); err != nil {
-		return o, err
+	if err := live.Apply(s.ctx, opts, func() error { return s.applyPortsAndIdleTimeout(opts.Spec) }); err != nil {
+		return opts, err
 	}
 	s.broadcast(notes...)
-	s.flags = mergeFlags(s.flags, config.PersistentFlags(use.Flags, scope == forAllCommands, false))
+	const atStart = false
+	s.flags = mergeFlags(s.flags, config.PersistentFlags(use.Flags, scope == forAllCommands, atStart))
 	s.host.Given = h.Given
 	others := slices.DeleteFunc(s.host.Environ, func(entry string) bool { return slices.Contains(secrets, entry) })
 	s.host.Environ = append(others, secrets...)
-	return o, nil
+	return opts, nil
 }
 
 // secretsOf returns the entries of h's environment from which the secrets of s take their values.
@@ -138,39 +139,40 @@ func (s *server) joinFirst(use Use, scope flagScope) (sandbox.Options, error) {
 	}
 	wanted := box.Record.Wanted
 	request := StartRequest(box, use)
-	c, err := config.Load(use.Host, s.store, request)
+	cfg, err := config.Load(use.Host, s.store, request)
 	if err != nil {
 		return sandbox.Options{}, err
 	}
-	o, notes, err := s.options(c, use.Host, use)
+	opts, notes, err := s.options(cfg, use.Host, use)
 	if err != nil {
-		return o, err
+		return opts, err
 	}
-	if err := s.checkOpenRules(o.Spec, use.OpenConfirmed); err != nil {
-		return o, err
+	if err := s.checkOpenRules(opts.Spec, use.OpenConfirmed); err != nil {
+		return opts, err
 	}
-	s.broadcast(slices.Concat(drainNotes(s.box), c.Notices, notes)...)
-	if err := s.start(o); err != nil {
-		return o, err
+	s.broadcast(slices.Concat(drainNotes(s.box), cfg.Notices, notes)...)
+	if err := s.start(opts); err != nil {
+		return opts, err
 	}
-	first := *o.Spec
+	first := *opts.Spec
 	first.Wall = s.live.Wall()
-	s.config = c
+	s.config = cfg
 	s.host = use.Host
 	s.profile = request.Profile
 	s.startSpec = &first
 	s.upFlags = wanted.Flags
-	s.flags = mergeFlags(StartRequest(box, Use{}).Kept, config.PersistentFlags(use.Flags, scope == forAllCommands, true))
-	s.hooks.set(o.Spec, box.Record.SetUp)
+	const atStart = true
+	s.flags = mergeFlags(StartRequest(box, Use{}).Kept, config.PersistentFlags(use.Flags, scope == forAllCommands, atStart))
+	s.hooks.set(opts.Spec, box.Record.SetUp)
 	s.mu.Lock()
 	s.pinned = wanted.Up
 	s.mu.Unlock()
 	if wanted.Asleep != nil {
 		if err := s.restoreSessions(wanted.Asleep, use); err != nil {
-			return o, err
+			return opts, err
 		}
 	}
-	return o, s.applyPortsAndIdleTimeout(o.Spec)
+	return opts, s.applyPortsAndIdleTimeout(opts.Spec)
 }
 
 // StartRequest returns the config request from which a stopped sandbox starts. The user's profile and flags take precedence
@@ -186,23 +188,23 @@ func StartRequest(box store.Sandbox, use Use) config.Request {
 	}
 }
 
-// resolve returns the options for u under the settings c, and notices for the user.
-func (u Use) resolve(c *config.Config) (o sandbox.Options, notes []string, err error) {
-	o = sandbox.Options{Host: u.Host, Here: u.Here, Shell: u.Shell, Safe: u.Safe, Args: u.Args}
-	o.Checkpoint = u.Checkpoint || u.Agent != "" && !u.NoCheckpoint
+// resolve returns the options for u under the settings cfg, and notices for the user.
+func (u Use) resolve(cfg *config.Config) (opts sandbox.Options, notes []string, err error) {
+	opts = sandbox.Options{Host: u.Host, Here: u.Here, Shell: u.Shell, Safe: u.Safe, Args: u.Args}
+	opts.Checkpoint = u.Checkpoint || u.Agent != "" && !u.NoCheckpoint
 	if u.Agent != "" {
-		profile, err := u.profile(c)
+		profile, err := u.profile(cfg)
 		if err != nil {
-			return o, nil, err
+			return opts, nil, err
 		}
-		o.Agent = &profile
+		opts.Agent = &profile
 	}
-	moved, err := c.MoveLoginsOut(o.Agent != nil || o.Shell)
+	moved, err := cfg.MoveLoginsOut(opts.Agent != nil || opts.Shell)
 	if err != nil {
-		return o, nil, err
+		return opts, nil, err
 	}
-	o.Spec, notes, err = c.Spec(config.Purpose{Agent: o.Agent, Args: o.Args})
-	return o, append(moved, notes...), err
+	opts.Spec, notes, err = cfg.Spec(config.Purpose{Agent: opts.Agent, Args: opts.Args})
+	return opts, append(moved, notes...), err
 }
 
 // profile returns the agent that u names.

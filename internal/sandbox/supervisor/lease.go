@@ -69,44 +69,44 @@ func (l *Lease) readLoop(approve Approver) {
 	asked := newApproverRunner(l.conn, approve)
 	defer asked.close()
 	for {
-		m, err := l.client.readMessage(l.conn)
-		if m.Order != 0 {
+		received, err := l.client.readMessage(l.conn)
+		if received.RequestID != 0 {
 			l.mu.Lock()
-			l.waiting[m.Order] <- m
-			delete(l.waiting, m.Order)
+			l.waiting[received.RequestID] <- received
+			delete(l.waiting, received.RequestID)
 			l.mu.Unlock()
 			continue
 		}
-		if err != nil || m.Done {
-			l.final, l.err = m, err
+		if err != nil || received.Done {
+			l.final, l.err = received, err
 			return
 		}
-		if m.Asking {
-			asked.update(m.Questions)
+		if received.Asking {
+			asked.update(received.Questions)
 		}
 	}
 }
 
-func (l *Lease) send(o leaseRequest, files []*os.File) error {
+func (l *Lease) send(req leaseRequest, files []*os.File) error {
 	l.sending.Lock()
 	defer l.sending.Unlock()
-	o.Files = len(files)
+	req.Files = len(files)
 	if err := protocol.SendFiles(l.files, files); err != nil {
 		return err
 	}
-	return send(l.conn, o)
+	return send(l.conn, req)
 }
 
 // roundTrip sends a request, closes files, and waits for the result. If ctx ends, it asks the supervisor to kill the
 // request's command, and keeps waiting.
-func (l *Lease) roundTrip(ctx context.Context, o leaseRequest, files []*os.File) (message, error) {
+func (l *Lease) roundTrip(ctx context.Context, req leaseRequest, files []*os.File) (message, error) {
 	result := make(chan message, 1)
 	l.mu.Lock()
 	l.lastID++
-	o.ID = l.lastID
-	l.waiting[o.ID] = result
+	req.ID = l.lastID
+	l.waiting[req.ID] = result
 	l.mu.Unlock()
-	err := l.send(o, files)
+	err := l.send(req, files)
 	protocol.CloseFiles(files)
 	if err != nil {
 		// The two sockets may no longer be in step, so the lease must end.
@@ -120,7 +120,7 @@ func (l *Lease) roundTrip(ctx context.Context, o leaseRequest, files []*os.File)
 		case <-cancelled:
 			cancelled = nil
 			// If this fails, the lease is about to end.
-			_ = l.send(leaseRequest{Op: opKill, ID: o.ID}, nil)
+			_ = l.send(leaseRequest{Op: opKill, ID: req.ID}, nil)
 		case <-l.done:
 			if len(result) == 0 {
 				return message{}, l.endError()
@@ -150,7 +150,7 @@ func (l *Lease) endError() error {
 // crashedError reports a supervisor that exited with no final message. It also matches ErrNotRunning.
 type crashedError struct{ error }
 
-func (g crashedError) Unwrap() []error { return []error{g.error, ErrNotRunning} }
+func (e crashedError) Unwrap() []error { return []error{e.error, ErrNotRunning} }
 
 // Run runs a command, and returns its exit status and escaped lines for the user. If ctx ends, the command is killed
 // with everything that it started. pipes has a file for each Pipe in job.Stdio, and Run closes them.

@@ -52,18 +52,18 @@ type Job struct {
 	Passive bool
 }
 
-// apply returns o with the job as its command. It refuses a job that would carry the value of a secret into the
+// apply returns opts with the job as its command. It refuses a job that would carry the value of a secret into the
 // sandbox.
-func (j Job) apply(o sandbox.Options) (sandbox.Options, error) {
-	s := *o.Spec
+func (j Job) apply(opts sandbox.Options) (sandbox.Options, error) {
+	s := *opts.Spec
 	if !filepath.IsAbs(j.Dir) {
 		j.Dir = filepath.Join(s.Dir, j.Dir)
 	}
 	s.Dir = j.Dir
 	s.Env = slices.Concat(s.Env, j.Env)
-	o.Args = j.Argv
-	o.Spec = &s
-	return o, config.CheckSecretsStayOut(o.Host, o.Spec, o.Args)
+	opts.Args = j.Argv
+	opts.Spec = &s
+	return opts, config.CheckSecretsStayOut(opts.Host, opts.Spec, opts.Args)
 }
 
 // A clientConn is the supervisor's side of a Lease. It counts as a user of the sandbox for as long as its connection
@@ -82,12 +82,12 @@ type clientConn struct {
 
 // serveLease handles opLease. It joins the sandbox, and then serves the program's requests until the program
 // disconnects. files must hold the socket on which the program will send descriptors.
-func (s *server) serveLease(c *conn, req request, files []*os.File) (final message, err error) {
+func (s *server) serveLease(peer *conn, req request, files []*os.File) (final message, err error) {
 	defer protocol.CloseFiles(files)
 	if len(files) != 1 {
 		return final, errors.New("a lease needs a socket for descriptors")
 	}
-	cc := &clientConn{server: s, conn: c, cancels: map[uint64]context.CancelFunc{}}
+	cc := &clientConn{server: s, conn: peer, cancels: map[uint64]context.CancelFunc{}}
 	if cc.files, err = unixConn(files[0]); err != nil {
 		return final, err
 	}
@@ -103,11 +103,11 @@ func (s *server) serveLease(c *conn, req request, files []*os.File) (final messa
 		cc.readRequests(ctx, requests)
 	}()
 	var began bool
-	err = s.runWithProgress(c, ctx.Done(), func() (err error) {
+	err = s.runWithProgress(peer, ctx.Done(), func() (err error) {
 		if began, err = cc.joinForLease(req.Use); err != nil {
 			return err
 		}
-		return s.prepareCommand(c, &cc.options)
+		return s.prepareCommand(peer, &cc.options)
 	})
 	if err == nil {
 		err = cc.serveRequests(ctx, requests, req.Use.Approves, began)
@@ -207,7 +207,7 @@ func (cc *clientConn) handle(ctx context.Context, req leaseRequest, files []*os.
 			delete(cc.cancels, req.ID)
 			cc.cancelsMu.Unlock()
 			kill()
-			result.Order = req.ID
+			result.RequestID = req.ID
 			result.Failure = toWireError(err)
 			if send(cc.conn, result) != nil {
 				// The program has gone, so keep the notes for a later user of the sandbox.
@@ -221,7 +221,7 @@ func (cc *clientConn) handle(ctx context.Context, req leaseRequest, files []*os.
 	case opDescribe:
 		cc.jobs.Go(func() {
 			description, err := cc.describe()
-			_ = send(cc.conn, message{Order: req.ID, Output: []byte(description), Failure: toWireError(err)})
+			_ = send(cc.conn, message{RequestID: req.ID, Output: []byte(description), Failure: toWireError(err)})
 		})
 	case opAnswer:
 		cc.approvals.handleAnswer(req)

@@ -184,7 +184,7 @@ func (s *server) runWithProgress(c *conn, gone <-chan struct{}, work func() erro
 }
 
 // start starts the sandbox for its first user. The caller must hold changeMu.
-func (s *server) start(o sandbox.Options) error {
+func (s *server) start(opts sandbox.Options) error {
 	ctx, abort := context.WithCancel(s.ctx)
 	s.mu.Lock()
 	stopping := s.state == Stopping
@@ -198,16 +198,16 @@ func (s *server) start(o sandbox.Options) error {
 	}
 	var started atomic.Bool
 	defer started.Store(true)
-	o.Notify = func(note string) {
+	opts.Notify = func(note string) {
 		if started.Load() {
 			s.saveNotes([]string{note})
 		} else {
 			s.broadcast(note)
 		}
 	}
-	o.Ask = s.approvals.ask
-	o.Wall = s.wall
-	live, notes, err := sandbox.Start(ctx, o)
+	opts.Ask = s.approvals.ask
+	opts.Wall = s.wall
+	live, notes, err := sandbox.Start(ctx, opts)
 	s.broadcast(notes...)
 	if err != nil && ctx.Err() != nil {
 		return sandbox.ErrStopped

@@ -130,21 +130,21 @@ func (o *Opener) SpecOf(c *config.Config) (*spec.Spec, error) {
 // Fresh returns the options with which [sandbox.Run] runs the command in an instance of its own. It passes the notices
 // to show before it asks about an open network.
 func (o *Opener) Fresh(show func(notices ...string)) (sandbox.Options, error) {
-	c, err := o.load()
+	cfg, err := o.load()
 	if err != nil {
 		return sandbox.Options{}, err
 	}
-	if err := o.trust(c); err != nil {
+	if err := o.trust(cfg); err != nil {
 		return sandbox.Options{}, err
 	}
 	if err := o.askOffers(); err != nil {
 		return sandbox.Options{}, err
 	}
-	options, notices, err := o.use(c.Identity).resolve(c)
+	options, notices, err := o.use(cfg.Identity).resolve(cfg)
 	if err != nil {
 		return options, err
 	}
-	show(slices.Concat(c.Notices, notices)...)
+	show(slices.Concat(cfg.Notices, notices)...)
 	// With no wall, no rule has any effect.
 	if options.Spec.Level != spec.None {
 		if err := o.confirm(options.Spec.Layers); err != nil {
@@ -152,7 +152,7 @@ func (o *Opener) Fresh(show func(notices ...string)) (sandbox.Options, error) {
 		}
 	}
 	options.Store, options.Notify = o.Store, o.Notify
-	options.Box, err = c.Open(o.Store)
+	options.Box, err = cfg.Open(o.Store)
 	return options, err
 }
 
@@ -223,36 +223,36 @@ func (o *Opener) Visit() (Visit, error) {
 // prepare asks the questions that must be settled before a start, because the supervisor has no user to ask. The
 // supervisor checks the outcome again.
 func (v Visit) prepare(use *Use) error {
-	o := v.opener
-	box, err := o.Store.Find(v.Box.ID)
+	opener := v.opener
+	box, err := opener.Store.Find(v.Box.ID)
 	if err != nil {
 		return err
 	}
 	// The flags that an `up` or a snapshot has recorded apply to this start too.
-	var c *config.Config
+	var cfg *config.Config
 	if kept := StartRequest(box, Use{}); kept.Profile == "" && len(kept.Kept) == 0 {
-		c, err = o.load()
+		cfg, err = opener.load()
 	} else {
-		c, err = o.identity.Load(o.Host, o.Store, StartRequest(box, *use))
+		cfg, err = opener.identity.Load(opener.Host, opener.Store, StartRequest(box, *use))
 	}
 	if err != nil {
 		return err
 	}
-	s, err := o.SpecOf(c)
+	sandboxSpec, err := opener.SpecOf(cfg)
 	if err != nil {
 		return err
 	}
-	if s.Level == spec.None {
+	if sandboxSpec.Level == spec.None {
 		return ErrNeedsOwnInstance
 	}
-	if err := o.confirm(s.Layers); err != nil {
+	if err := opener.confirm(sandboxSpec.Layers); err != nil {
 		return err
 	}
-	use.OpenConfirmed, use.MayStart = o.Use.OpenConfirmed, true
-	if o.BeforeStart == nil {
+	use.OpenConfirmed, use.MayStart = opener.Use.OpenConfirmed, true
+	if opener.BeforeStart == nil {
 		return nil
 	}
-	return o.BeforeStart(sandbox.Options{Host: o.Host, Store: o.Store, Box: box, Spec: s, Notify: o.Notify})
+	return opener.BeforeStart(sandbox.Options{Host: opener.Host, Store: opener.Store, Box: box, Spec: sandboxSpec, Notify: opener.Notify})
 }
 
 // Up keeps the sandbox running until Down.

@@ -31,7 +31,7 @@ import (
 //
 // Three things can never change, because any build must be able to stop any supervisor: the lock file, the Observed
 // field of the record, and that SIGTERM stops a supervisor.
-const protocolVersion = 3
+const protocolVersion = 4
 
 // An operation says what a request asks for.
 type operation string
@@ -129,8 +129,8 @@ type message struct {
 	// Asking reports that Questions is valid even if it is empty. Began reports that the sandbox was started for this
 	// client.
 	Asking, Began bool
-	// Order, if set, is the ID of the leaseRequest that this message answers.
-	Order uint64
+	// RequestID, if set, is the ID of the leaseRequest that this message answers.
+	RequestID uint64
 
 	Refusals []menu.Refusal
 	// WantsImage asks the client for its clipboard's image, which it sends as keystrokes. It must run no program from the

@@ -186,28 +186,28 @@ func (s *server) accept() {
 }
 
 // serve handles the one request of a connection, and sends the final message.
-func (s *server) serve(c *conn) {
+func (s *server) serve(peer *conn) {
 	final := message{}
 	defer func() {
 		// After the supervisor's last request the connection stays open, because the client waits for its end to know
 		// that the process has exited.
 		if !final.Last {
-			c.socket.Close()
+			peer.socket.Close()
 		} else {
-			s.keepOpen(c)
+			s.keepOpen(peer)
 		}
 	}()
-	if !peerIsSameUser(c.socket) {
+	if !peerIsSameUser(peer.socket) {
 		return
 	}
-	req, files, err := c.serverHandshake()
+	req, files, err := peer.serverHandshake()
 	if err != nil {
 		return
 	}
-	final, err = s.dispatch(c, req, files)
+	final, err = s.dispatch(peer, req, files)
 	final.Done = true
 	final.Failure = toWireError(err)
-	if send(c, final) != nil {
+	if send(peer, final) != nil {
 		s.saveNotes(final.Notes)
 	}
 }
@@ -235,17 +235,17 @@ func peerIsSameUser(socket *net.UnixConn) bool {
 }
 
 // dispatch performs a request, and returns its final message. It takes ownership of files.
-func (s *server) dispatch(c *conn, req request, files []*os.File) (final message, err error) {
+func (s *server) dispatch(peer *conn, req request, files []*os.File) (final message, err error) {
 	switch req.Op {
 	case opExec:
-		return s.exec(c, req, files)
+		return s.exec(peer, req, files)
 	case opLease:
-		return s.serveLease(c, req, files)
+		return s.serveLease(peer, req, files)
 	}
 	protocol.CloseFiles(files)
 	switch req.Op {
 	case opUp, opWake:
-		return s.up(c, req)
+		return s.up(peer, req)
 	case opSnapshot:
 		return s.snapshot()
 	case opStop:
@@ -253,15 +253,15 @@ func (s *server) dispatch(c *conn, req request, files []*os.File) (final message
 		return final, nil
 	case opAttach:
 		s.touch()
-		return s.attach(c, req)
+		return s.attach(peer, req)
 	case opSignal, opResize:
 		return final, s.controlSession(req)
 	case opRefusals:
-		return s.refusals(c, req.Since)
+		return s.refusals(peer, req.Since)
 	case opAllow:
 		return final, s.allowForNow(req.Rule)
 	case opPaste:
-		return final, s.offerImage(c, req.Session)
+		return final, s.offerImage(peer, req.Session)
 	case opPause:
 		s.touch()
 		return final, s.changeState(Paused)
@@ -274,9 +274,9 @@ func (s *server) dispatch(c *conn, req request, files []*os.File) (final message
 	case opSync:
 		return s.sync(req.Paths)
 	case opWatch:
-		return final, s.watch(c)
+		return final, s.watch(peer)
 	case opAnswer:
-		return final, s.answer(c, req)
+		return final, s.answer(peer, req)
 	case opStatus:
 		final.Status = new(s.status(req.Detailed))
 		return final, nil

@@ -62,7 +62,7 @@ type session struct {
 
 // exec handles opExec. It starts the command as a session, and serves the client until the command ends or the client
 // disconnects.
-func (s *server) exec(c *conn, req request, files []*os.File) (final message, err error) {
+func (s *server) exec(peer *conn, req request, files []*os.File) (final message, err error) {
 	count := 0
 	for _, stream := range req.Stdio {
 		if stream == protocol.Pipe {
@@ -70,22 +70,22 @@ func (s *server) exec(c *conn, req request, files []*os.File) (final message, er
 		}
 	}
 	pipes, leftovers := files[:count], files[count:]
-	v := newViewer(c)
-	defer continueCopying(leftovers, v.gone)
+	view := newViewer(peer)
+	defer continueCopying(leftovers, view.gone)
 	if err := s.addUser(); err != nil {
 		protocol.CloseFiles(pipes)
 		return final, err
 	}
-	se, err := s.openSession(v, req, pipes)
+	se, err := s.openSession(view, req, pipes)
 	protocol.CloseFiles(pipes)
 	if err != nil {
 		final.Notes, final.Last = s.removeUser()
 		return final, err
 	}
-	se.attach(v, nil)
+	se.attach(view, nil)
 	// The goroutine is counted in serving, so that the supervisor does not exit before the final reports are saved.
 	s.serving.Go(func() { s.runSession(se) })
-	return s.serveViewer(v)
+	return s.serveViewer(view)
 }
 
 // continueCopying takes over the copying of a client's output pipes once the client has gone, for the background
@@ -104,13 +104,13 @@ func continueCopying(files []*os.File, gone <-chan struct{}) {
 }
 
 // openSession joins the sandbox, launches the request's command, and registers it as a session.
-func (s *server) openSession(v *viewer, req request, pipes []*os.File) (*session, error) {
-	var o sandbox.Options
-	err := s.runWithProgress(v.conn, v.gone, func() (err error) {
-		if o, err = s.join(req.Use, forOneCommand); err != nil {
+func (s *server) openSession(view *viewer, req request, pipes []*os.File) (*session, error) {
+	var opts sandbox.Options
+	err := s.runWithProgress(view.conn, view.gone, func() (err error) {
+		if opts, err = s.join(req.Use, forOneCommand); err != nil {
 			return err
 		}
-		return s.prepareCommand(v.conn, &o)
+		return s.prepareCommand(view.conn, &opts)
 	})
 	if err != nil {
 		return nil, err
@@ -120,26 +120,26 @@ func (s *server) openSession(v *viewer, req request, pipes []*os.File) (*session
 		return nil, err
 	}
 	// A failed send is ignored, because serveViewer notices a client that has gone.
-	o.Notify = func(note string) { _ = send(v.conn, message{Notes: []string{note}}) }
-	se := &session{title: sessionTitle(o), started: time.Now(), review: o.Review, resume: newResumeHint(o, req.Use), firstViewer: v}
-	if isDetachable(o, req) {
+	opts.Notify = func(note string) { _ = send(view.conn, message{Notes: []string{note}}) }
+	se := &session{title: sessionTitle(opts), started: time.Now(), review: opts.Review, resume: newResumeHint(opts, req.Use), firstViewer: view}
+	if isDetachable(opts, req) {
 		se.size = req.Terminal.Size
 		se.screen = replay.New(se.size)
-		se.saved = newSavedSession(o)
+		se.saved = newSavedSession(opts)
 		se.launched = se.started
 		if waiting := s.findSession(0); waiting != nil && !waiting.attached() {
-			o.Notify(msg.Escape(waiting.title) + " is still running here too; paddock attach returns to it")
+			opts.Notify(msg.Escape(waiting.title) + " is still running here too; paddock attach returns to it")
 		}
 	}
-	se.endChanges = live.BeginChanges(o.LazyCheckpointTitle())
+	se.endChanges = live.BeginChanges(opts.LazyCheckpointTitle())
 	cmd := protocol.Command{Stdio: req.Stdio, Terminal: req.Terminal, Key: se.saved.Key}
-	if se.process, err = live.Launch(s.ctx, o, cmd, pipes); err != nil {
+	if se.process, err = live.Launch(s.ctx, opts, cmd, pipes); err != nil {
 		se.endChanges()
 		return nil, s.checkLink(err)
 	}
-	if o.Agent != nil {
-		if err := s.updateRecord(func(r *store.Record) { r.LastAgent = o.Agent.Name }); err != nil {
-			o.Notify("warning: " + msg.Escape(err.Error()))
+	if opts.Agent != nil {
+		if err := s.updateRecord(func(r *store.Record) { r.LastAgent = opts.Agent.Name }); err != nil {
+			opts.Notify("warning: " + msg.Escape(err.Error()))
 		}
 	}
 	s.mu.Lock()
@@ -171,18 +171,18 @@ func isDetachable(o sandbox.Options, req request) bool {
 
 // prepareCommand does what must happen between a user's joining and its first command: it takes the checkpoint and runs
 // the pending hooks.
-func (s *server) prepareCommand(c *conn, o *sandbox.Options) (err error) {
+func (s *server) prepareCommand(peer *conn, opts *sandbox.Options) (err error) {
 	live, err := s.running()
 	if err != nil {
 		return err
 	}
-	if err := live.TakeCheckpoint(s.ctx, o); err != nil {
+	if err := live.TakeCheckpoint(s.ctx, opts); err != nil {
 		return err
 	}
 	err = s.runHooks(nil)
 	// A failed hook blocks only agents. The user needs a shell or a command to investigate it.
-	if err != nil && o.Agent == nil && s.hooks.lastFailure() != nil {
-		return send(c, message{Notes: []string{"warning: " + msg.Escape(err.Error())}})
+	if err != nil && opts.Agent == nil && s.hooks.lastFailure() != nil {
+		return send(peer, message{Notes: []string{"warning: " + msg.Escape(err.Error())}})
 	}
 	return err
 }
@@ -207,7 +207,7 @@ func (s *server) runSession(se *session) {
 		se.endChanges()
 	}
 	se.mu.Lock()
-	v := se.viewer
+	view := se.viewer
 	se.ended = true
 	se.mu.Unlock()
 
@@ -221,13 +221,13 @@ func (s *server) runSession(se *session) {
 	if stopping && err == nil {
 		final.Notes = append(final.Notes, "the sandbox was stopped")
 	}
-	if v != nil || !stopping {
+	if view != nil || !stopping {
 		final.Notes = append(final.Notes, se.review.Summary(context.WithoutCancel(s.ctx))...)
 	}
-	if v != nil {
+	if view != nil {
 		// The hint is never saved, because its flags may hold the value of a variable.
-		final.Notes = append(final.Notes, se.resume.Lines(status, v != se.firstViewer)...)
-		v.end <- sessionResult{final, err}
+		final.Notes = append(final.Notes, se.resume.Lines(status, view != se.firstViewer)...)
+		view.end <- sessionResult{final, err}
 	} else if se.screen != nil && !stopping {
 		s.saveNotes(append(final.Notes, fmt.Sprintf("%s ended with status %d while it was detached", msg.Escape(se.title), status)))
 	} else {

@@ -152,12 +152,12 @@ func (s *server) restoreSessions(saved *store.SnapshotInfo, use Use) error {
 func (s *server) restoreSession(kept store.Session, use Use) error {
 	// A snapshot stores no secret values, so the agent gets its secrets, and its hosts, from the user who restores it.
 	use = Use{Host: use.Host, Here: use.Here, Dir: use.Dir, Agent: kept.Agent, Shell: kept.Agent == ""}
-	o, err := s.joinRunning(use, forOneCommand)
+	opts, err := s.joinRunning(use, forOneCommand)
 	if err != nil {
 		s.broadcast(msg.Escape(fmt.Sprintf("warning: %s goes on without its hosts and keys: %v", kept.Title, err)))
 	}
 	for _, name := range kept.Secrets {
-		if err == nil && !slices.Contains(secretNames(o.Spec), name) {
+		if err == nil && !slices.Contains(secretNames(opts.Spec), name) {
 			s.broadcast(msg.Escape(fmt.Sprintf("warning: %s had the secret %s, which is not set here", kept.Title, name)) +
 				"\n  set it, and run paddock snapshot and paddock resume")
 		}
@@ -166,7 +166,7 @@ func (s *server) restoreSession(kept store.Session, use Use) error {
 	se := &session{id: kept.ID, title: kept.Title, started: kept.Since, saved: kept, launched: time.Now(), screen: replay.New(size), size: size}
 	drawn, _ := safefs.ReadFile(os.OpenFile, s.screenFile(kept.ID), maxScreenSize)
 	se.screen.Write(drawn)
-	if se.process, err = s.live.Rejoin(s.ctx, kept.Key, kept.Timeout, o.Agent); err != nil {
+	if se.process, err = s.live.Rejoin(s.ctx, kept.Key, kept.Timeout, opts.Agent); err != nil {
 		return err
 	}
 	s.mu.Lock()

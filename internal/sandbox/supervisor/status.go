@@ -109,6 +109,14 @@ func (s *server) status(detailed bool) Status {
 	return status
 }
 
+// These are the values of the detailed argument of [Client.Status] and [List].
+const (
+	// Brief asks only for what the supervisor knows already.
+	Brief = false
+	// Detailed also asks the guest for its usage, and checks whether the config files have changed.
+	Detailed = true
+)
+
 // Status asks the supervisor for the sandbox's status. The record alone is never trusted to say that a sandbox runs,
 // because a supervisor that crashes cannot update it.
 func (c Client) Status(detailed bool) Status {

@@ -23,7 +23,8 @@ func (s *server) sync(paths []string) (final message, err error) {
 // Sync lands the changes that wait for review at or below paths, or all of them if there are no paths. It first fetches
 // the work of a sandbox on another machine, even if that sandbox has lost its supervisor.
 func (c Client) Sync(ctx context.Context, h host.Host, paths []string) error {
-	found, rescueErr := c.Rescue(ctx, h, false)
+	const force = false
+	found, rescueErr := c.Rescue(ctx, h, force)
 	askErr := c.do(request{Op: opSync, Paths: paths}, nil)
 	running := !errors.Is(askErr, ErrNotRunning)
 	if !running {

@@ -28,14 +28,14 @@ type sessionResult struct {
 // newViewer starts reading the client's keystrokes. A queue separates reading them from writing them to the command, so
 // that a disconnect is noticed even if the command reads no input.
 func newViewer(c *conn) *viewer {
-	v := &viewer{conn: c, gone: make(chan struct{}), attached: make(chan struct{}), end: make(chan sessionResult, 1)}
+	view := &viewer{conn: c, gone: make(chan struct{}), attached: make(chan struct{}), end: make(chan sessionResult, 1)}
 	queue := make(chan keystrokes, 256)
 	go func() {
-		defer close(v.gone)
+		defer close(view.gone)
 		defer close(queue)
 		for {
 			typed, err := receive[keystrokes](c)
-			if err != nil || !v.enqueue(queue, typed) {
+			if err != nil || !view.enqueue(queue, typed) {
 				return
 			}
 		}
@@ -43,14 +43,14 @@ func newViewer(c *conn) *viewer {
 	go func() {
 		for typed := range queue {
 			select {
-			case <-v.attached:
+			case <-view.attached:
 				// This fails if the command has ended.
-				_, _ = v.session.process.Write(typed)
+				_, _ = view.session.process.Write(typed)
 			default:
 			}
 		}
 	}()
-	return v
+	return view
 }
 
 // enqueue waits for room in the queue. It returns false if the client disconnects meanwhile.

@@ -57,13 +57,13 @@ func (s *server) recordApproval(e audit.Event) {
 
 // watch handles opWatch: it sends the open questions whenever they change. A watcher does not count as a user, so it
 // does not keep the sandbox running.
-func (s *server) watch(c *conn) error {
+func (s *server) watch(peer *conn) error {
 	if _, err := s.running(); err != nil {
 		return err
 	}
 	wake, leave := s.approvals.watch()
 	defer leave()
-	gone := c.hangUpChan()
+	gone := peer.hangUpChan()
 	for {
 		select {
 		case <-gone:
@@ -72,12 +72,12 @@ func (s *server) watch(c *conn) error {
 			return nil
 		case <-wake:
 		}
-		_ = c.socket.SetWriteDeadline(time.Now().Add(noteWriteTimeout))
-		err := send(c, message{Questions: s.approvals.questions()})
+		_ = peer.socket.SetWriteDeadline(time.Now().Add(noteWriteTimeout))
+		err := send(peer, message{Questions: s.approvals.questions()})
 		if err != nil {
 			return err
 		}
-		_ = c.socket.SetWriteDeadline(time.Time{})
+		_ = peer.socket.SetWriteDeadline(time.Time{})
 		time.Sleep(questionSendInterval)
 	}
 }

@@ -45,17 +45,17 @@ type Wrap struct {
 }
 
 // Resolve returns the options for the command, and notices for the user.
-func (w Wrap) Resolve() (o sandbox.Options, notes []string, err error) {
+func (w Wrap) Resolve() (opts sandbox.Options, notes []string, err error) {
 	w.Opener.Use.Args = w.Job.Argv
-	if o, err = w.Opener.Fresh(func(notices ...string) { notes = notices }); err != nil {
-		return o, nil, err
+	if opts, err = w.Opener.Fresh(func(notices ...string) { notes = notices }); err != nil {
+		return opts, nil, err
 	}
 	if w.Unwalled {
-		o.Spec.Level = spec.None
-		o.Warned = true
+		opts.Spec.Level = spec.None
+		opts.Warned = true
 	}
-	o, err = w.Job.apply(o)
-	return o, notes, err
+	opts, err = w.Job.apply(opts)
+	return opts, notes, err
 }
 
 // Command returns a Cmd that runs this same binary as the wrapper. w contains secrets, so it is sent over a socket and
@@ -84,10 +84,10 @@ func (w Wrap) Command(ctx context.Context) (*exec.Cmd, error) {
 	w.Approves, w.Notifies = w.Opener.Approve != nil, w.Opener.Notify != nil
 	go func() {
 		defer ours.Close()
-		c := newConn(ours)
+		peer := newConn(ours)
 		// The wrapper's first message is the only sign that it was started, so the wait for that message ends with ctx.
 		stopWatching := context.AfterFunc(ctx, func() { ours.Close() })
-		_, err := receive[message](c)
+		_, err := receive[message](peer)
 		if !stopWatching() || err != nil {
 			return
 		}
@@ -95,8 +95,8 @@ func (w Wrap) Command(ctx context.Context) (*exec.Cmd, error) {
 		syscall.ForkLock.RLock()
 		theirs.Close()
 		syscall.ForkLock.RUnlock()
-		if send(c, w) == nil {
-			w.serve(c)
+		if send(peer, w) == nil {
+			w.serve(peer)
 		}
 	}()
 	return cmd, nil
@@ -107,20 +107,20 @@ func (w Wrap) serve(c *conn) {
 	asked := newApproverRunner(c, w.Opener.Approve)
 	defer asked.close()
 	for {
-		m, err := receive[message](c)
+		received, err := receive[message](c)
 		switch {
 		case err != nil:
 			return
-		case m.Asking:
-			asked.update(m.Questions)
-		case m.Failure != nil && w.Failed != nil:
-			w.Failed(m.Failure.err())
+		case received.Asking:
+			asked.update(received.Questions)
+		case received.Failure != nil && w.Failed != nil:
+			w.Failed(received.Failure.err())
 		case w.Opener.Notify != nil:
-			for _, note := range m.Notes {
+			for _, note := range received.Notes {
 				w.Opener.Notify(note)
 			}
 		}
-		if m.Done {
+		if received.Done {
 			return
 		}
 	}
@@ -136,10 +136,10 @@ func wrapperMain() int {
 		fmt.Fprintln(os.Stderr, "paddock: the Cmd's ExtraFiles were changed:", err)
 		return sandbox.StatusOf(err)
 	}
-	c := newConn(socket)
+	peer := newConn(socket)
 	// If this send fails, so does the receive that follows.
-	_ = send(c, message{})
-	w, err := receive[Wrap](c)
+	_ = send(peer, message{})
+	wrap, err := receive[Wrap](peer)
 	if err != nil {
 		return sandbox.StatusOf(err)
 	}
@@ -147,16 +147,16 @@ func wrapperMain() int {
 		if lines == "" {
 			return
 		}
-		if w.Notifies {
-			if err := send(c, message{Notes: []string{lines}}); err == nil {
+		if wrap.Notifies {
+			if err := send(peer, message{Notes: []string{lines}}); err == nil {
 				return
 			}
 		}
 		fmt.Fprint(os.Stderr, msg.Prefixed(lines))
 	}
-	o, err := w.prepare(notify)
+	opts, err := wrap.prepare(notify)
 	approvals := newApprovals(func() bool { return false }, func(e audit.Event) {
-		if err := audit.Append(o.Box.Dir, e); err != nil {
+		if err := audit.Append(opts.Box.Dir, e); err != nil {
 			notify("an approval is not in the log: " + msg.Escape(err.Error()))
 		}
 	})
@@ -164,7 +164,7 @@ func wrapperMain() int {
 	go func() {
 		defer hangUp()
 		for {
-			answer, err := receive[leaseRequest](c)
+			answer, err := receive[leaseRequest](peer)
 			if err != nil {
 				return
 			}
@@ -173,19 +173,19 @@ func wrapperMain() int {
 	}()
 	status := 0
 	if err == nil {
-		status, err = w.run(connected, o, c, approvals)
+		status, err = wrap.run(connected, opts, peer, approvals)
 	}
 	final := message{Done: true, Failure: toWireError(err)}
 	if err != nil {
 		status = sandbox.StatusOf(err)
 		final.Notes = []string{strings.TrimSpace(msg.Escape(err.Error()) + "\n  " + msg.Escape(msg.Hint(err)))}
-		if !w.Notifies {
+		if !wrap.Notifies {
 			notify(final.Notes[0])
 		}
 	}
 	// The program closes the socket once its callbacks have returned. Waiting for that ensures that no callback runs
 	// after the Cmd's Wait.
-	if send(c, final) == nil {
+	if send(peer, final) == nil {
 		<-connected.Done()
 		// After a cancel the program has closed only its writing side, so wait for the full close.
 		for !hungUp(socket) {
@@ -197,39 +197,39 @@ func wrapperMain() int {
 
 // prepare returns the options for the wrapper's command. It fails if the program has changed the Cmd's Args, Env or
 // Dir, because those belong to the wrapper and would not reach the command.
-func (w Wrap) prepare(notify func(string)) (o sandbox.Options, err error) {
+func (w Wrap) prepare(notify func(string)) (opts sandbox.Options, err error) {
 	dir, _ := syscall.Getwd()
 	// On macOS, system libraries set variables that begin with two underscores.
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "__") })
 	if dir != "/" || len(env) > 0 || !slices.Equal(os.Args[1:], w.Job.Argv) {
-		return o, msg.WithHint(errors.New("the Cmd's Args, Env or Dir were changed, which are not the command's own"), "set them in the Job")
+		return opts, msg.WithHint(errors.New("the Cmd's Args, Env or Dir were changed, which are not the command's own"), "set them in the Job")
 	}
 	// Without a wall, this process looks the program up, so it needs the user's PATH.
 	if err := os.Setenv("PATH", w.Opener.Host.Getenv("PATH")); err != nil {
-		return o, err
+		return opts, err
 	}
-	o, notes, err := w.Resolve()
+	opts, notes, err := w.Resolve()
 	if err == nil && !w.Unwalled {
 		notify(strings.Join(notes, "\n"))
 	}
 	// The program's user may be in any directory, so every hint names the sandbox.
-	o.Here = "/"
-	o.Notify = notify
-	return o, err
+	opts.Here = "/"
+	opts.Notify = notify
+	return opts, err
 }
 
 // run runs the command in a new instance. It kills the command when connected ends, which means that the program has
 // gone or cancelled.
-func (w Wrap) run(connected context.Context, o sandbox.Options, c *conn, approvals *approvals) (int, error) {
+func (w Wrap) run(connected context.Context, opts sandbox.Options, c *conn, approvals *approvals) (int, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	if w.Approves {
 		wake, leave := approvals.watch()
 		defer leave()
-		o.Ask = approvals.ask
+		opts.Ask = approvals.ask
 		go approvals.sendQuestions(ctx, c, wake)
 	}
-	o.Abort = connected
-	defer func() { o.Notify(ticket.SyncOrWarn(ctx, o.Host, o.Box)) }()
-	return sandbox.Run(ctx, o, console.Streams{os.Stdin, os.Stdout, os.Stderr})
+	opts.Abort = connected
+	defer func() { opts.Notify(ticket.SyncOrWarn(ctx, opts.Host, opts.Box)) }()
+	return sandbox.Run(ctx, opts, console.Streams{os.Stdin, os.Stdout, os.Stderr})
 }

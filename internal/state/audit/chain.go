@@ -155,17 +155,17 @@ func (w *writer) findHead() (err error) {
 	// The newest file may have no whole line yet.
 	for _, number := range files[max(0, len(files)-2):] {
 		w.file = number
-		f, err := openFile(w.path(w.file), os.O_RDONLY)
+		file, err := openFile(w.path(w.file), os.O_RDONLY)
 		if err != nil {
 			return err
 		}
-		lines := scanner{file: f}
+		lines := scanner{file: file}
 		for line := range lines.all() {
 			if l, ok := parseLink(line); ok {
 				w.advance(line, l.Seq)
 			}
 		}
-		f.Close()
+		file.Close()
 		w.size = lines.offset
 		if lines.err != nil {
 			return lines.err
@@ -177,12 +177,12 @@ func (w *writer) findHead() (err error) {
 // writeBatch writes the queued repairs and as many events as fit in the newest file, and returns the number of events
 // written. It rotates the log if the file is then full.
 func (w *writer) writeBatch(events []Event) (int, error) {
-	f, err := openFile(w.path(w.file), os.O_RDWR|os.O_CREATE)
+	file, err := openFile(w.path(w.file), os.O_RDWR|os.O_CREATE)
 	if err != nil {
 		return 0, err
 	}
-	defer f.Close()
-	if err := w.reconcile(f); err != nil {
+	defer file.Close()
+	if err := w.reconcile(file); err != nil {
 		return 0, err
 	}
 	var lines bytes.Buffer
@@ -194,24 +194,24 @@ func (w *writer) writeBatch(events []Event) (int, error) {
 		if i >= repairs && w.size >= w.fileSize {
 			break
 		}
-		r := Record{Version: version, Seq: w.seq + 1, Prev: w.hash}
+		rec := Record{Version: version, Seq: w.seq + 1, Prev: w.hash}
 		from := lines.Len()
 		if i < repairs {
-			r.Event = w.repairs[i]
+			rec.Event = w.repairs[i]
 		} else {
-			r.Event = events[i-repairs]
+			rec.Event = events[i-repairs]
 		}
-		if err := encoder.Encode(&r); err != nil {
+		if err := encoder.Encode(&rec); err != nil {
 			return 0, err
 		}
-		w.advance(lines.Bytes()[from:], r.Seq)
+		w.advance(lines.Bytes()[from:], rec.Seq)
 	}
 	w.repairs = nil
 	// Unlike WriteAt, Write reports how many bytes it wrote when it fails part of the way.
-	if _, err := f.Seek(start, io.SeekStart); err != nil {
+	if _, err := file.Seek(start, io.SeekStart); err != nil {
 		return 0, err
 	}
-	n, err := f.Write(lines.Bytes())
+	n, err := file.Write(lines.Bytes())
 	written := max(0, bytes.Count(lines.Bytes()[:n], []byte("\n"))-repairs)
 	if err != nil {
 		return written, err
@@ -241,12 +241,12 @@ func (w *writer) rotate() error {
 // reconcile handles a file that does not end where the head says. An interrupted write leaves whole lines that continue
 // the chain, which are kept, and a partial line, which is removed. Anything else is evidence of tampering, and stays in
 // the file. The chain then continues from the head, so that Verify still finds the gap.
-func (w *writer) reconcile(f *os.File) error {
-	info, err := f.Stat()
+func (w *writer) reconcile(file *os.File) error {
+	info, err := file.Stat()
 	if err != nil || info.Size() == w.size {
 		return err
 	}
-	lines := scanner{file: f, offset: w.size}
+	lines := scanner{file: file, offset: w.size}
 	for line := range lines.all() {
 		l, ok := parseLink(line)
 		if !ok || l.Prev != w.hash {
@@ -260,16 +260,16 @@ func (w *writer) reconcile(f *os.File) error {
 		return lines.err
 	case torn > 0 && lines.offset == w.size:
 		w.noteRepair(fmt.Sprintf("removed %d bytes of a line that a crash or a full disk left unfinished", torn))
-		return f.Truncate(w.size)
+		return file.Truncate(w.size)
 	}
 	// The next record must start on a line of its own.
 	w.size = info.Size()
 	last := []byte("\n")
 	if w.size > 0 {
-		_, err = f.ReadAt(last, w.size-1)
+		_, err = file.ReadAt(last, w.size-1)
 	}
 	if err == nil && last[0] != '\n' {
-		_, err = f.WriteAt([]byte("\n"), w.size)
+		_, err = file.WriteAt([]byte("\n"), w.size)
 		w.size++
 	}
 	return err

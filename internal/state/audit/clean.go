@@ -35,29 +35,29 @@ func (c cleaner) withSecret(value string) cleaner {
 	return cleaner{slices.Compact(secrets)}
 }
 
-// event returns a cleaned copy of e.
-func (c cleaner) event(e Event) Event {
-	e.Time = e.Time.UTC().Truncate(time.Millisecond)
+// event returns a cleaned copy of event.
+func (c cleaner) event(event Event) Event {
+	event.Time = event.Time.UTC().Truncate(time.Millisecond)
 	// The query of a request may hold credentials. An event with no verdict has a file's path, which is kept whole.
-	if i := strings.IndexByte(e.Path, '?'); i >= 0 && e.Verdict != "" {
-		e.Path = e.Path[:i]
+	if i := strings.IndexByte(event.Path, '?'); i >= 0 && event.Verdict != "" {
+		event.Path = event.Path[:i]
 	}
-	e.Argv = c.command(e.Argv)
-	e.Reason = redactURLs(c.redact(e.Reason))
-	e.Rule = redactURLs(c.redact(e.Rule))
+	event.Argv = c.command(event.Argv)
+	event.Reason = redactURLs(c.redact(event.Reason))
+	event.Rule = redactURLs(c.redact(event.Rule))
 	// A blocklist's address may hold a token, and a proxy's client can send any URL in place of a host.
-	e.Layer = redactURLs(e.Layer)
-	e.Origin = redactURLs(e.Origin)
-	e.Host = redactURLs(c.redact(e.Host))
-	for _, s := range []*string{&e.Agent, &e.Host, &e.Method, &e.Action, &e.Path, &e.Repository, &e.Rule, &e.Layer, &e.Origin, &e.Reason, &e.Remedy} {
+	event.Layer = redactURLs(event.Layer)
+	event.Origin = redactURLs(event.Origin)
+	event.Host = redactURLs(c.redact(event.Host))
+	for _, s := range []*string{&event.Agent, &event.Host, &event.Method, &event.Action, &event.Path, &event.Repository, &event.Rule, &event.Layer, &event.Origin, &event.Reason, &event.Remedy} {
 		*s = c.text(*s)
 	}
 	// A suggested rule that cleaning has altered would allow something else, so it is dropped.
-	if !slices.Equal(c.list(e.Allow), e.Allow) {
-		e.Allow = nil
+	if !slices.Equal(c.list(event.Allow), event.Allow) {
+		event.Allow = nil
 	}
-	e.Argv, e.Refs, e.Secrets = c.list(e.Argv), c.list(e.Refs), c.list(e.Secrets)
-	return e
+	event.Argv, event.Refs, event.Secrets = c.list(event.Argv), c.list(event.Refs), c.list(event.Secrets)
+	return event
 }
 
 func (c cleaner) redact(s string) string {

@@ -26,24 +26,24 @@ type Denial struct {
 func (r *Reader) Denials() ([]Denial, error) {
 	denials := []Denial{}
 	index := map[string]int{}
-	err := r.Each(func(l Line) error {
-		if l.Verdict != Refused {
+	err := r.Each(func(line Line) error {
+		if line.Verdict != Refused {
 			return nil
 		}
-		i, seen := index[l.Host]
+		i, seen := index[line.Host]
 		if !seen {
 			i = len(denials)
-			index[l.Host] = i
-			denials = append(denials, Denial{Host: l.Host, Allow: [][]string{}})
+			index[line.Host] = i
+			denials = append(denials, Denial{Host: line.Host, Allow: [][]string{}})
 		}
 		d := &denials[i]
-		d.Count += max(1, l.Count)
-		d.Last = l.Time
-		if l.Count == 0 {
-			d.Reason, d.Remedy = l.Reason, l.Remedy
+		d.Count += max(1, line.Count)
+		d.Last = line.Time
+		if line.Count == 0 {
+			d.Reason, d.Remedy = line.Reason, line.Remedy
 		}
-		if len(l.Allow) > 0 && !slices.ContainsFunc(d.Allow, func(rule []string) bool { return slices.Equal(rule, l.Allow) }) {
-			d.Allow = append(d.Allow[max(0, len(d.Allow)+1-maxAllows):], l.Allow)
+		if len(line.Allow) > 0 && !slices.ContainsFunc(d.Allow, func(rule []string) bool { return slices.Equal(rule, line.Allow) }) {
+			d.Allow = append(d.Allow[max(0, len(d.Allow)+1-maxAllows):], line.Allow)
 		}
 		return nil
 	})

@@ -32,17 +32,17 @@ func (e Event) Detail() string {
 	add(e.Agent != "", "agent", e.Agent)
 	add(e.Kind == Start, "in")
 	for _, arg := range e.Argv {
-		add(true, msg.Quote(arg))
+		parts = append(parts, msg.Quote(arg))
 	}
 	add(e.Action != "", e.Action)
 	add(e.Method != "", e.Method)
 	add(e.Kind == Push && e.Verdict != Allowed, "push")
 	target := cmp.Or(e.Repository, e.hostPort()+e.Path)
 	add(target != "", target)
-	add(true, e.Refs...)
+	parts = append(parts, e.Refs...)
 	add(e.Via != "", "via", e.Via)
 	if e.Status != nil {
-		add(true, "status", strconv.Itoa(*e.Status))
+		parts = append(parts, "status", strconv.Itoa(*e.Status))
 	}
 	add(e.Kind == Close, fmt.Sprintf("sent %d, received %d bytes", e.Sent, e.Received))
 	add(e.Milliseconds > 0, "after", (time.Duration(e.Milliseconds) * time.Millisecond).String())

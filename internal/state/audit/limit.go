@@ -34,11 +34,11 @@ type budget struct {
 	summaries []Event
 }
 
-// admit reports whether e gets a line of its own. If not, e is counted for the next summary.
-func (l *limiter) admit(e Event) bool {
+// admit reports whether event gets a line of its own. If not, event is counted for the next summary.
+func (l *limiter) admit(event Event) bool {
 	switch {
-	case e.Kind == Guard:
-		key := [2]string{e.Action, e.Path}
+	case event.Kind == Guard:
+		key := [2]string{event.Action, event.Path}
 		if _, seen := l.guards[key]; seen {
 			l.guards[key]++
 			return false
@@ -50,55 +50,55 @@ func (l *limiter) admit(e Event) bool {
 			l.guards[key] = 0
 		}
 		return true
-	case e.Verdict == "":
+	case event.Verdict == "":
 		return true
-	case e.Verdict == Refused:
-		return l.refused.admit(e)
-	case e.Kind == Push:
-		return l.pushes.admit(e)
+	case event.Verdict == Refused:
+		return l.refused.admit(event)
+	case event.Kind == Push:
+		return l.pushes.admit(event)
 	}
-	return l.allowed.admit(e)
+	return l.allowed.admit(event)
 }
 
-func (a *budget) admit(e Event) bool {
-	drained := e.Time.Sub(a.updated).Seconds() * bytesPerSecond
-	a.spent = max(0, a.spent-drained)
-	a.updated = e.Time
-	if spent := a.spent + float64(cost(e)); spent <= burstBytes {
-		a.spent = spent
+func (b *budget) admit(event Event) bool {
+	drained := event.Time.Sub(b.updated).Seconds() * bytesPerSecond
+	b.spent = max(0, b.spent-drained)
+	b.updated = event.Time
+	if spent := b.spent + float64(cost(event)); spent <= burstBytes {
+		b.spent = spent
 		return true
 	}
-	sum := a.summaryFor(e)
-	sum.Time = e.Time
+	sum := b.summaryFor(event)
+	sum.Time = event.Time
 	sum.Count++
-	sum.Sent += e.Sent
-	sum.Received += e.Received
+	sum.Sent += event.Sent
+	sum.Received += event.Received
 	return false
 }
 
-// summaryFor returns the summary in which e is counted, and adds one if needed. An event goes into a summary with no
-// host if its host is not a plain name, or if there are too many summaries.
-func (a *budget) summaryFor(e Event) *Event {
+// summaryFor returns the summary in which event is counted, and adds one if needed. An event goes into a summary with
+// no host if its host is not a plain name, or if there are too many summaries.
+func (b *budget) summaryFor(event Event) *Event {
 	const maxHost = 253
-	sum := Event{Kind: e.Kind, Verdict: e.Verdict}
-	named := len(e.Host) <= maxHost && encodedSize(e.Host) == len(e.Host)
-	for i := range a.summaries {
-		s := &a.summaries[i]
-		if s.Kind != e.Kind || s.Verdict != e.Verdict {
+	sum := Event{Kind: event.Kind, Verdict: event.Verdict}
+	named := len(event.Host) <= maxHost && encodedSize(event.Host) == len(event.Host)
+	for i := range b.summaries {
+		summary := &b.summaries[i]
+		if summary.Kind != event.Kind || summary.Verdict != event.Verdict {
 			continue
 		}
-		sameTarget := s.Host == e.Host && s.Port == e.Port &&
-			len(s.Secrets) == len(e.Secrets) && strings.Join(s.Secrets, " ") == strings.Join(e.Secrets, " ")
-		catchesRest := s.Host == "" && (!named || len(a.summaries) >= maxSummaries)
+		sameTarget := summary.Host == event.Host && summary.Port == event.Port &&
+			len(summary.Secrets) == len(event.Secrets) && strings.Join(summary.Secrets, " ") == strings.Join(event.Secrets, " ")
+		catchesRest := summary.Host == "" && (!named || len(b.summaries) >= maxSummaries)
 		if sameTarget || catchesRest {
-			return s
+			return summary
 		}
 	}
-	if named && len(a.summaries) < maxSummaries {
-		sum.Host, sum.Port, sum.Secrets = e.Host, e.Port, e.Secrets
+	if named && len(b.summaries) < maxSummaries {
+		sum.Host, sum.Port, sum.Secrets = event.Host, event.Port, event.Secrets
 	}
-	a.summaries = append(a.summaries, sum)
-	return &a.summaries[len(a.summaries)-1]
+	b.summaries = append(b.summaries, sum)
+	return &b.summaries[len(b.summaries)-1]
 }
 
 // takeSummaries returns the summaries of the events that were left out since the last call, and resets them.

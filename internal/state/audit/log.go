@@ -40,7 +40,7 @@ func Open(dir string, first Event, warn func(error)) *Log {
 	l := &Log{chain: chainIn(dir), run: fmt.Sprintf("%08x", rand.Uint32()), warn: warn}
 	first.Run = l.run
 	l.opened = sync.OnceValue(func() error { return Append(dir, first) })
-	go l.opened() //nolint:errcheck // Opened returns it
+	go l.opened() //nolint:errcheck // WaitOpened returns it
 	return l
 }
 
@@ -55,17 +55,17 @@ func (l *Log) Redact(value string) {
 }
 
 // Add queues an event, and never waits for the disk.
-func (l *Log) Add(e Event) {
+func (l *Log) Add(event Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	e.Time = time.Now()
-	if !l.limiter.admit(e) {
+	event.Time = time.Now()
+	if !l.limiter.admit(event) {
 		if l.summaryTimer == nil {
 			l.summaryTimer = time.AfterFunc(summaryPeriod, l.flushWithSummaries)
 		}
 		return
 	}
-	l.queue = append(l.queue, e)
+	l.queue = append(l.queue, event)
 	if l.batchTimer == nil {
 		l.batchTimer = time.AfterFunc(batchDelay, l.Flush)
 	}

@@ -55,8 +55,8 @@ func (r *Reader) switchToFile(number int64) error {
 	return err
 }
 
-// SeekLast moves to where the last n lines begin. It reads only the files that hold them.
-func (r *Reader) SeekLast(n int) error {
+// SeekLast moves to where the last count lines begin. It reads only the files that hold them.
+func (r *Reader) SeekLast(count int) error {
 	files, err := r.chain.files()
 	if err != nil {
 		return err
@@ -68,11 +68,11 @@ func (r *Reader) SeekLast(n int) error {
 		starts := []int64{0}
 		for range r.lines.all() {
 			starts = append(starts, r.lines.offset)
-			starts = starts[max(0, len(starts)-1-n):]
+			starts = starts[max(0, len(starts)-1-count):]
 		}
 		r.lines.offset = starts[0]
-		n -= len(starts) - 1
-		if n <= 0 || r.lines.err != nil {
+		count -= len(starts) - 1
+		if count <= 0 || r.lines.err != nil {
 			break
 		}
 	}

@@ -123,32 +123,32 @@ func nextWord(s string) (space, word string) {
 	return space, word
 }
 
-// skipValue returns what follows the quoted string, or else the word, at the start of s.
-func skipValue(s string) string {
-	if s[0] == '"' || s[0] == '\'' {
-		for i := 1; i < len(s); i++ {
-			if s[i] == '\\' && s[0] == '"' {
+// skipValue returns what follows the quoted string, or else the word, at the start of text.
+func skipValue(text string) string {
+	if text[0] == '"' || text[0] == '\'' {
+		for i := 1; i < len(text); i++ {
+			if text[i] == '\\' && text[0] == '"' {
 				i++
-			} else if s[i] == s[0] {
-				return s[i+1:]
+			} else if text[i] == text[0] {
+				return text[i+1:]
 			}
 		}
 		return ""
 	}
-	_, word := nextWord(s)
-	return s[len(strings.TrimRight(word, `"';`)):]
+	_, word := nextWord(text)
+	return text[len(strings.TrimRight(word, `"';`)):]
 }
 
-// redactURLs applies redactURL to each word of s.
-func redactURLs(s string) string {
-	if !strings.ContainsAny(s, "?@#") {
-		return s
+// redactURLs applies redactURL to each word of text.
+func redactURLs(text string) string {
+	if !strings.ContainsAny(text, "?@#") {
+		return text
 	}
 	var b strings.Builder
-	for s != "" {
-		space, word := nextWord(s)
+	for text != "" {
+		space, word := nextWord(text)
 		b.WriteString(space + redactURL(word))
-		s = s[len(space)+len(word):]
+		text = text[len(space)+len(word):]
 	}
 	return b.String()
 }

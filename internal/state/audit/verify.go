@@ -151,30 +151,30 @@ func (v *verifier) checkFile(number int64) error {
 	lines := scanner{file: v.files[number]}
 	for line := range lines.all() {
 		at.Line++
-		l, ok := parseLink(line)
+		parsed, ok := parseLink(line)
 		switch {
 		case !ok:
 			v.addFault(at, "this line is not a record")
-			l.Seq = v.Last + 1
-		case l.Version > version:
+			parsed.Seq = v.Last + 1
+		case parsed.Version > version:
 			return newerError()
 		case !v.linked:
-		case l.Seq != v.Last+1:
-			v.addFault(at, fmt.Sprintf("record %d stands where %d should: lines were removed, added or moved", l.Seq, v.Last+1))
-		case l.Prev != v.Hash && v.Records == 0:
+		case parsed.Seq != v.Last+1:
+			v.addFault(at, fmt.Sprintf("record %d stands where %d should: lines were removed, added or moved", parsed.Seq, v.Last+1))
+		case parsed.Prev != v.Hash && v.Records == 0:
 			v.addFault(at, changed)
-		case l.Prev != v.Hash:
+		case parsed.Prev != v.Hash:
 			v.addFault(v.previous, changed)
 		}
 		v.Records++
 		if v.Records == 1 {
-			v.First = l.Seq
+			v.First = parsed.Seq
 		}
-		v.Last = l.Seq
+		v.Last = parsed.Seq
 		v.Hash = hashOf(line)
 		v.previous = at
 		v.linked = ok
-		if ok && l.Seq == v.head.seq && v.Hash != v.head.hash {
+		if ok && parsed.Seq == v.head.seq && v.Hash != v.head.hash {
 			v.addFault(at, changed)
 		}
 	}

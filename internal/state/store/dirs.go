@@ -38,7 +38,7 @@ func Open(h host.Host) (Store, error) {
 	return s, s.markLayout()
 }
 
-// OpenForDryRun is like Open, but writes no file. It is for a dry run.
+// OpenForDryRun is like Open, but writes no file.
 func OpenForDryRun(h host.Host) (Store, error) {
 	s, err := findDirs(h)
 	if err != nil {
@@ -66,40 +66,40 @@ func usualDir(h host.Host, name, variable, xdg string) string {
 // findDirs finds and creates the directories: below PADDOCK_HOME if that is set, and otherwise where the XDG
 // specification puts them.
 func findDirs(h host.Host) (Store, error) {
-	var s Store
+	var found Store
 	base := h.Getenv("PADDOCK_HOME")
 	if base != "" && !filepath.IsAbs(base) {
 		return Store{}, msg.WithHint(fmt.Errorf("PADDOCK_HOME is %q, which is not an absolute path", base), homeHint)
 	}
-	for _, d := range []struct {
+	for _, wanted := range []struct {
 		path                *string
 		name, variable, xdg string
 	}{
-		{&s.State, "state", "XDG_STATE_HOME", ".local/state"},
-		{&s.Config, "config", "XDG_CONFIG_HOME", ".config"},
-		{&s.Cache, "cache", "XDG_CACHE_HOME", ".cache"},
+		{&found.State, "state", "XDG_STATE_HOME", ".local/state"},
+		{&found.Config, "config", "XDG_CONFIG_HOME", ".config"},
+		{&found.Cache, "cache", "XDG_CACHE_HOME", ".cache"},
 	} {
-		dir := usualDir(h, d.name, d.variable, d.xdg)
+		dir := usualDir(h, wanted.name, wanted.variable, wanted.xdg)
 		resolved, err := ensureDir(dir)
 		readOnly := errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS)
 		switch {
-		case readOnly && d.path == &s.Config:
+		case readOnly && wanted.path == &found.Config:
 			// paddock only reads the config directory, so it may be read-only or absent.
 			if resolved, err = filepath.EvalSymlinks(dir); err != nil {
 				resolved, err = dir, nil
 			}
 		case readOnly && base == "":
-			resolved, err = fallbackDir(h, d.name)
-			if d.path == &s.State {
-				s.Notice = fmt.Sprintf("%s cannot be written, so sandboxes are kept in %s; set PADDOCK_HOME to choose the place", dir, resolved)
+			resolved, err = fallbackDir(h, wanted.name)
+			if wanted.path == &found.State {
+				found.Notice = fmt.Sprintf("%s cannot be written, so sandboxes are kept in %s; set PADDOCK_HOME to choose the place", dir, resolved)
 			}
 		}
 		if err != nil {
-			return Store{}, msg.WithHint(fmt.Errorf("opening paddock's %s directory: %w", d.name, err), homeHint)
+			return Store{}, msg.WithHint(fmt.Errorf("opening paddock's %s directory: %w", wanted.name, err), homeHint)
 		}
-		*d.path = resolved
+		*wanted.path = resolved
 	}
-	return s, nil
+	return found, nil
 }
 
 // Dirs lists the directories.

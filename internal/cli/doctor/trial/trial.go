@@ -115,41 +115,42 @@ func (env *TempEnv) ImageRef(ref string) string {
 func (env *TempEnv) Remove() (err error) {
 	if env.box.Dir != "" {
 		// A trial's changes are worthless, so force the removal even if they cannot be fetched.
+		const force = true
 		o := sandbox.Options{Host: env.Host, Store: env.Store, Box: env.box, Notify: func(string) {}}
-		_, err = sandbox.Rescue(context.Background(), o, true)
-		err = errors.Join(err, sandbox.RemoveVolumes(context.Background(), o, true))
+		_, err = sandbox.Rescue(context.Background(), o, force)
+		err = errors.Join(err, sandbox.RemoveVolumes(context.Background(), o, force))
 	}
 	return errors.Join(err, store.RemoveTree(env.Dir))
 }
 
 // Resolve returns the Spec for the given flags, with all network rules removed so that no host is allowed.
 func (env *TempEnv) Resolve(timeout time.Duration, flags ...config.Flag) (spec.Spec, error) {
-	c, err := config.Load(env.Host, env.Store, config.Request{Dir: env.Workspace, Flags: flags})
+	cfg, err := config.Load(env.Host, env.Store, config.Request{Dir: env.Workspace, Flags: flags})
 	if err != nil {
 		return spec.Spec{}, err
 	}
-	s, _, err := c.Spec(config.Purpose{})
+	sandboxSpec, _, err := cfg.Spec(config.Purpose{})
 	if err != nil {
 		return spec.Spec{}, err
 	}
-	if env.box, err = c.Open(env.Store); err != nil {
+	if env.box, err = cfg.Open(env.Store); err != nil {
 		return spec.Spec{}, err
 	}
-	s.Timeout = timeout
-	s.Layers = nil
-	return *s, nil
+	sandboxSpec.Timeout = timeout
+	sandboxSpec.Layers = nil
+	return *sandboxSpec, nil
 }
 
 // storeFor returns the store for a sandbox to use. If the sandbox runs on an image, the store gets the real user's
 // cache: the default image exists only there, and fetching any other may need that user's proxy and logins.
-func (env *TempEnv) storeFor(ctx context.Context, s *spec.Spec) (store.Store, error) {
+func (env *TempEnv) storeFor(ctx context.Context, sandboxSpec *spec.Spec) (store.Store, error) {
 	result := env.Store
-	traits := sandbox.TraitsOf(ctx, env.Host, env.box, s.Wall)
-	if !s.OnImage() || traits.PullsImage || s.Wall == spec.Bwrap {
+	traits := sandbox.TraitsOf(ctx, env.Host, env.box, sandboxSpec.Wall)
+	if !sandboxSpec.OnImage() || traits.PullsImage || sandboxSpec.Wall == spec.Bwrap {
 		return result, nil
 	}
 	// Check the wall first, so that no image is fetched for a wall that is not available.
-	if checker := sandbox.Checker(s.Wall); checker != nil {
+	if checker := sandbox.Checker(sandboxSpec.Wall); checker != nil {
 		if _, err := checker.Check(ctx, env.user); err != nil {
 			return result, err
 		}
@@ -159,7 +160,7 @@ func (env *TempEnv) storeFor(ctx context.Context, s *spec.Spec) (store.Store, er
 		return result, err
 	}
 	cache := image.Cache{Host: env.user, Store: userStore}
-	ref := s.Image
+	ref := sandboxSpec.Image
 	if traits.EngineImages {
 		ref = image.Cache{Host: env.Host, Store: env.Store}.PreferEngine(ctx, env.box, ref)
 	}
@@ -199,9 +200,9 @@ func (env *TempEnv) Run(ctx context.Context, s spec.Spec, args ...string) (Outco
 
 // RunWatched is like Run, but keeps the command's stdin open until watch returns true. A command that reads stdin to
 // its end therefore keeps the sandbox running until then. If watch is nil, stdin is closed at once.
-func (env *TempEnv) RunWatched(ctx context.Context, s spec.Spec, watch Watcher, args ...string) (out Outcome, err error) {
+func (env *TempEnv) RunWatched(ctx context.Context, sandboxSpec spec.Spec, watch Watcher, args ...string) (out Outcome, err error) {
 	self := layout.Self
-	if s.Level == spec.None {
+	if sandboxSpec.Level == spec.None {
 		if self, err = os.Executable(); err != nil {
 			return out, err
 		}
@@ -229,7 +230,7 @@ func (env *TempEnv) RunWatched(ctx context.Context, s spec.Spec, watch Watcher, 
 	})
 	notices := make(chan string, maxNotices)
 	out.Status, err = sandbox.Run(ctx, sandbox.Options{
-		Host: env.Host, Store: env.Store, StoreFor: env.storeFor, Box: env.box, Spec: &s, Args: append([]string{self}, args...),
+		Host: env.Host, Store: env.Store, StoreFor: env.storeFor, Box: env.box, Spec: &sandboxSpec, Args: append([]string{self}, args...),
 		Started: func(w spec.Wall, a protocol.Abilities) {
 			out.Wall = w
 			out.Abilities = &a

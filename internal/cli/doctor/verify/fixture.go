@@ -57,7 +57,7 @@ type fixture struct {
 }
 
 // setUp creates an empty repository and two shares, and resolves the Spec.
-func (fx *fixture) setUp(o Options) (err error) {
+func (fx *fixture) setUp(opts Options) (err error) {
 	if fx.root, err = os.OpenRoot(fx.Dir); err != nil {
 		return err
 	}
@@ -68,7 +68,7 @@ func (fx *fixture) setUp(o Options) (err error) {
 	fx.createFile(projectDir+".git/objects/info/packs", "")
 	fx.mkdir(projectDir + ".git/refs/heads")
 	flags := slices.DeleteFunc([]config.Flag{
-		{Name: "level", Value: o.Level}, {Name: "wall", Value: o.Wall}, {Name: "image", Value: fx.ImageRef(o.Image)},
+		{Name: "level", Value: opts.Level}, {Name: "wall", Value: opts.Wall}, {Name: "image", Value: fx.ImageRef(opts.Image)},
 	}, func(f config.Flag) bool { return f.Value == "" })
 	if fx.spec, err = fx.Resolve(6*stepTimeout, flags...); err != nil {
 		return err
@@ -165,13 +165,13 @@ const (
 // addSite starts an HTTP server on loopback, and gives it a host name inside the sandbox. It returns the server, and a
 // step that fetches from it.
 func (fx *fixture) addSite(label string, access siteAccess) (*echoServer, step) {
-	s, err := startEchoServer()
+	echo, err := startEchoServer()
 	if err != nil {
 		fx.err = cmp.Or(fx.err, err)
 		return nil, step{}
 	}
-	fx.closers = append(fx.closers, s)
-	route := spec.Route{Name: label + spec.RouteSuffix, Upstream: &url.URL{Scheme: "http", Host: s.Addr}}
+	fx.closers = append(fx.closers, echo)
+	route := spec.Route{Name: label + spec.RouteSuffix, Upstream: &url.URL{Scheme: "http", Host: echo.Addr}}
 	fx.spec.Routes = append(fx.spec.Routes, route)
 	if access != siteRefused {
 		rule, err := policy.ParseSecretHost(route.Name)
@@ -183,7 +183,7 @@ func (fx *fixture) addSite(label string, access siteAccess) (*echoServer, step) 
 	}
 	// Without a wall the made-up name would be sent to the machine's DNS resolver, so use the address.
 	if fx.spec.Level == spec.None {
-		return s, step{Do: fetch, Target: route.Upstream.String()}
+		return echo, step{Do: fetch, Target: route.Upstream.String()}
 	}
-	return s, step{Do: fetch, Target: "https://" + route.Name}
+	return echo, step{Do: fetch, Target: "https://" + route.Name}
 }

@@ -34,21 +34,21 @@ func listen(network, address string) (*listener, error) {
 		readFirst := func() (string, error) { return receive(conn.(net.Conn)) }
 		return &listener{Closer: conn, network: network, address: conn.LocalAddr().String(), readFirst: readFirst}, nil
 	}
-	l, err := net.Listen(network, address)
+	socket, err := net.Listen(network, address)
 	if err != nil {
 		return nil, err
 	}
 	readFirst := func() (string, error) {
-		timeout := time.AfterFunc(stepTimeout, func() { l.Close() })
+		timeout := time.AfterFunc(stepTimeout, func() { socket.Close() })
 		defer timeout.Stop()
-		conn, err := l.Accept()
+		conn, err := socket.Accept()
 		if err != nil {
 			return "", err
 		}
 		defer conn.Close()
 		return receive(conn)
 	}
-	return &listener{Closer: l, network: network, address: l.Addr().String(), readFirst: readFirst}, nil
+	return &listener{Closer: socket, network: network, address: socket.Addr().String(), readFirst: readFirst}, nil
 }
 
 // receivedNothing reports whether the probe failed to reach the listener. It sends a message from the host, and checks
@@ -71,16 +71,16 @@ type echoServer struct {
 }
 
 func startEchoServer() (*echoServer, error) {
-	l, err := net.Listen("tcp", loopback)
+	socket, err := net.Listen("tcp", loopback)
 	if err != nil {
 		return nil, err
 	}
 	s := new(echoServer)
-	s.Addr = l.Addr().String()
+	s.Addr = socket.Addr().String()
 	s.Handler = s
 	s.ReadTimeout = stepTimeout
 	s.MaxHeaderBytes = maxBody
-	go s.Serve(l) //nolint:errcheck // Serve always returns an error once Close is called.
+	go s.Serve(socket) //nolint:errcheck // Serve always returns an error once Close is called.
 	return s, nil
 }
 

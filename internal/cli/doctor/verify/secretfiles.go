@@ -14,7 +14,8 @@ const (
 	fillerDir   = projectDir + "data/crowd"
 	fillerCount = 1000
 	deepPath    = "a/b/c/d/e/f/g/h/"
-	// lendSize is larger than any build directory that the gate would copy, so the gate must lend this one.
+	// lendSize is larger than any build directory that the gate would copy, so the gate must show this one
+	// through an overlay, which it calls lending.
 	lendSize = 32 << 20
 )
 

@@ -49,30 +49,30 @@ type Options struct {
 }
 
 // Run tests a sandbox. It leaves nothing behind, except for an image that it had to fetch.
-func Run(ctx context.Context, h host.Host, o Options) (r Report, err error) {
+func Run(ctx context.Context, h host.Host, o Options) (report Report, err error) {
 	env, err := trial.New(h)
 	if err != nil {
-		return r, err
+		return report, err
 	}
 	fx := &fixture{TempEnv: env}
 	defer func() { err = errors.Join(err, fx.remove()) }()
 	if err := fx.setUp(o); err != nil {
-		return r, err
+		return report, err
 	}
 	promises := fx.promises()
 	if fx.err != nil {
-		return r, msg.WithHint(fmt.Errorf("making the decoys: %w", fx.err), "set TMPDIR to a short path that you can write")
+		return report, msg.WithHint(fmt.Errorf("making the decoys: %w", fx.err), "set TMPDIR to a short path that you can write")
 	}
 	results, err := fx.probe(ctx, promises)
 	if err != nil {
-		return r, err
+		return report, err
 	}
 	return fx.report(promises, results), nil
 }
 
 // report evaluates every check. The results hold one element for each check, in order.
 func (fx *fixture) report(promises []promise, results []result) Report {
-	r := Report{OK: true, Level: fx.spec.Level, Wall: fx.outcome.Wall}
+	report := Report{OK: true, Level: fx.spec.Level, Wall: fx.outcome.Wall}
 	for _, p := range promises {
 		verdict := Promise{Name: p.name, Statement: p.statement, OK: true}
 		for _, c := range p.checks {
@@ -81,10 +81,10 @@ func (fx *fixture) report(promises []promise, results []result) Report {
 			verdict.Checks = append(verdict.Checks, Check{Name: c.name, OK: ok})
 			verdict.OK = verdict.OK && ok
 		}
-		r.Promises = append(r.Promises, verdict)
-		r.OK = r.OK && verdict.OK
+		report.Promises = append(report.Promises, verdict)
+		report.OK = report.OK && verdict.OK
 	}
-	return r
+	return report
 }
 
 // probe runs the steps of all checks in one sandbox, and returns one result for each check.

@@ -184,10 +184,10 @@ func (s *Session) wakeNextWriter() {
 
 // receiveLoop handles the peer's frames, and returns the error that ends the session.
 func (s *Session) receiveLoop() error {
-	r := bufio.NewReaderSize(s.conn, 2*maxData)
+	reader := bufio.NewReaderSize(s.conn, 2*maxData)
 	var header [headerSize]byte
 	for {
-		if _, err := io.ReadFull(r, header[:]); err != nil {
+		if _, err := io.ReadFull(reader, header[:]); err != nil {
 			return err
 		}
 		kind := header[0]
@@ -195,7 +195,7 @@ func (s *Session) receiveLoop() error {
 		value := binary.BigEndian.Uint32(header[5:])
 		var err error
 		if kind == kindData {
-			err = s.receiveData(r, id, value)
+			err = s.receiveData(reader, id, value)
 		} else {
 			err = s.handleControl(kind, id, value)
 		}
@@ -206,19 +206,19 @@ func (s *Session) receiveLoop() error {
 }
 
 // receiveData delivers the body of a data frame straight from r's buffer, as it arrives.
-func (s *Session) receiveData(r *bufio.Reader, id, size uint32) error {
+func (s *Session) receiveData(reader *bufio.Reader, id, size uint32) error {
 	if size > maxData {
 		return fmt.Errorf("a frame of %d bytes is over the limit of %d", size, maxData)
 	}
 	for left := int(size); left > 0; {
-		if _, err := r.Peek(1); err != nil {
+		if _, err := reader.Peek(1); err != nil {
 			return err
 		}
-		part, _ := r.Peek(min(left, r.Buffered()))
+		part, _ := reader.Peek(min(left, reader.Buffered()))
 		if err := s.deliver(id, part); err != nil {
 			return err
 		}
-		_, _ = r.Discard(len(part))
+		_, _ = reader.Discard(len(part))
 		left -= len(part)
 	}
 	return nil
