@@ -124,7 +124,7 @@ func (w *world) holds(text string, parts ...string) {
 	}
 }
 
-// lines spells out what needs grants.
+// lines describes, one line each, what the requirements grant.
 func (needs Requirements) lines() (lines []string) {
 	for _, s := range needs.Secrets {
 		lines = append(lines, "secret "+s.Name+" "+s.From+" "+strings.Join(s.Hosts, ","))

@@ -191,8 +191,8 @@ func (a *app) runFresh(ctx context.Context, env environment, opener *supervisor.
 	resume := opener.ResumeHint(options)
 	a.status, err = sandbox.Run(ctx, options, standardStreams())
 	if err == nil && options.Agent != nil {
-		const fromAnotherTerminal = false
-		notify(strings.Join(resume.Lines(a.status, fromAnotherTerminal), "\n"))
+		const inAnotherDir = false
+		notify(strings.Join(resume.Lines(a.status, inAnotherDir), "\n"))
 		env.offerQuarantine(ctx, options.Box, began)
 	}
 	return err

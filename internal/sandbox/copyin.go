@@ -140,11 +140,11 @@ func (in *instance) copyToRemote(ctx context.Context, remote wall.Remote, setup 
 func (in *instance) openRecoveryDir(held recoveryInfo) (*recoveryDir, error) {
 	recovery := in.volumeRecovery
 	if recovery == nil {
-		l, err := newRecoveryDir(newRecoveryPath(in.Box), held)
+		created, err := newRecoveryDir(newRecoveryPath(in.Box), held)
 		if err != nil {
 			return nil, err
 		}
-		return l, l.markUnfilled()
+		return created, created.markUnfilled()
 	}
 	held.Volume = recovery.Volume
 	if err := errors.Join(recovery.markUnfilled(), recovery.write(held)); err != nil {

@@ -37,7 +37,7 @@ type secretBinding struct {
 	source *login.Source
 }
 
-// bindSecrets returns held with the secrets that opts asks for added.
+// bindSecrets returns the bindings in held, together with new ones for the secrets in opts.
 func (in *instance) bindSecrets(ctx context.Context, held []secretBinding, opts Options) ([]secretBinding, error) {
 	var more []secretBinding
 	for _, declared := range opts.Spec.Secrets {

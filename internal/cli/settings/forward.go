@@ -60,7 +60,7 @@ func (m Manager) loadForwards() (*config.Config, []supervisor.Forward, error) {
 		return nil, nil, err
 	}
 	cfg, err = config.Load(m.Host, m.Store, supervisor.StartRequest(box, supervisor.Use{Dir: m.Request.Dir}))
-	return cfg, supervisor.Client{Store: m.Store, Box: box}.Status(true).Forwards, err
+	return cfg, supervisor.Client{Store: m.Store, Box: box}.Status(supervisor.Detailed).Forwards, err
 }
 
 // Forwards lists the ports that are published now, followed by those that are only configured.

@@ -138,17 +138,17 @@ func (b *board) table(columns, limit int, now time.Time) (lines []line) {
 // cellsOf returns the cells of one sandbox's row in the table.
 func (b *board) cellsOf(boxRow *row, now time.Time) []line {
 	status := boxRow.status
-	mark, state, name := "●", green, bold
+	mark, stateStyle, nameStyle := "●", green, bold
 	switch {
 	case status.State == supervisor.Stopped:
-		mark, state, name = "○", faint, plain
+		mark, stateStyle, nameStyle = "○", faint, plain
 	case status.Reason != "":
-		state = red
+		stateStyle = red
 	case status.State != supervisor.Running:
-		state = yellow
+		stateStyle = yellow
 	}
 	if boxRow == b.selected {
-		name = inverse
+		nameStyle = inverse
 	}
 	var memory, sparkline line
 	if status.Memory > 0 {
@@ -166,7 +166,7 @@ func (b *board) cellsOf(boxRow *row, now time.Time) []line {
 		workspace = "~/" + rest
 	}
 	return []line{
-		join(state.of(mark+" "), name.of(boxRow.id.String())), state.of(cmp.Or(status.Label(), "…")), memory, cyan.of(portsOf(status)),
+		join(stateStyle.of(mark+" "), nameStyle.of(boxRow.id.String())), stateStyle.of(cmp.Or(status.Label(), "…")), memory, cyan.of(portsOf(status)),
 		sparkline, plain.of(strings.Join(titles, ", ")), faint.of(workspace),
 	}
 }

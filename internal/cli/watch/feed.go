@@ -69,7 +69,7 @@ func (w *watcher) followStatus(ctx context.Context, r *row) {
 	repeat(ctx, statusInterval, func() {
 		status := supervisor.Status{State: supervisor.Stopped, Reason: "unreadable"}
 		if box, err := w.store.Find(r.id); err == nil {
-			status = supervisor.Client{Store: w.store, Box: box}.Status(true)
+			status = supervisor.Client{Store: w.store, Box: box}.Status(supervisor.Detailed)
 		}
 		w.post(ctx, func(*board) { r.status = status })
 	})

@@ -95,12 +95,12 @@ func (t *terminal) read(ctx context.Context, keyPresses chan<- keyPress) {
 	defer close(keyPresses)
 	buffer := make([]byte, 4096)
 	for {
-		item, err := os.Stdin.Read(buffer)
+		size, err := os.Stdin.Read(buffer)
 		if err != nil {
 			return
 		}
 		select {
-		case keyPresses <- keyPress{string(buffer[:item]), time.Now()}:
+		case keyPresses <- keyPress{string(buffer[:size]), time.Now()}:
 		case <-ctx.Done():
 			return
 		}

@@ -152,9 +152,9 @@ type bucket struct {
 }
 
 // add counts events at the given time. It ignores them if their bucket has been reused for a later interval.
-func (p *activity) add(at time.Time, count int64, refused bool) {
+func (act *activity) add(at time.Time, count int64, refused bool) {
 	number := max(0, at.Unix()/bucketSeconds)
-	b := &p[number%bucketCount]
+	b := &act[number%bucketCount]
 	if b.number < number {
 		*b = bucket{number: number}
 	}
@@ -165,16 +165,16 @@ func (p *activity) add(at time.Time, count int64, refused bool) {
 }
 
 // hasRecent reports whether anything was counted in the last minute.
-func (p *activity) hasRecent(now time.Time) bool {
-	return slices.ContainsFunc(p[:], func(b bucket) bool { return b.number > now.Unix()/bucketSeconds-bucketCount })
+func (act *activity) hasRecent(now time.Time) bool {
+	return slices.ContainsFunc(act[:], func(b bucket) bool { return b.number > now.Unix()/bucketSeconds-bucketCount })
 }
 
 // draw returns one bar for each bucket. A bar is one step higher for twice as many events, and red if any was refused.
-func (p *activity) draw(now time.Time) (drawn line) {
+func (act *activity) draw(now time.Time) (drawn line) {
 	bars := strings.Split("▁▂▃▄▅▆▇█", "")
 	for i := range int64(bucketCount) {
 		number := max(0, now.Unix()/bucketSeconds-bucketCount+1+i)
-		b, s := p[number%bucketCount], green
+		b, s := act[number%bucketCount], green
 		if b.number != number {
 			b, s = bucket{}, faint
 		} else if b.refused {

@@ -54,27 +54,27 @@ func resolveInside(mounts []layout.Mount, path string) (location, error) {
 
 // locate describes what is at path, without following a symlink there. None of the path's parents may be a symlink.
 func locate(mounts []layout.Mount, path string) location {
-	resolved := location{path: path}
+	found := location{path: path}
 	for _, m := range mounts {
-		if host.Within(m.Target, path) && len(m.Target) >= len(resolved.mount.Target) {
-			resolved.mount = m
+		if host.Within(m.Target, path) && len(m.Target) >= len(found.mount.Target) {
+			found.mount = m
 		}
 	}
-	for _, cover := range resolved.mount.Covers {
-		at := filepath.Join(resolved.mount.Target, cover.Path)
-		if cover.Guard != layout.Pin && resolved.guard != layout.Mask && host.Within(at, path) {
-			resolved.guard = cover.Guard
+	for _, cover := range found.mount.Covers {
+		at := filepath.Join(found.mount.Target, cover.Path)
+		if cover.Guard != layout.Pin && found.guard != layout.Mask && host.Within(at, path) {
+			found.guard = cover.Guard
 		}
 	}
 	switch {
-	case resolved.mount.Kind == layout.Symlink:
-		resolved.link = resolved.mount.Source
-	case path == resolved.mount.Target:
-		resolved.exists = true
-	case resolved.mount.Kind == layout.Bind && resolved.guard != layout.Mask:
-		resolved.exists, resolved.link = statInMount(resolved.mount.Source, strings.TrimPrefix(path, resolved.mount.Target+"/"))
+	case found.mount.Kind == layout.Symlink:
+		found.link = found.mount.Source
+	case path == found.mount.Target:
+		found.exists = true
+	case found.mount.Kind == layout.Bind && found.guard != layout.Mask:
+		found.exists, found.link = statInMount(found.mount.Source, strings.TrimPrefix(path, found.mount.Target+"/"))
 	}
-	return resolved
+	return found
 }
 
 // statInMount reports whether name exists below the host directory dir, and returns its target if it is a symlink.

@@ -124,14 +124,14 @@ func (ex *explainer) parseTarget() (func(context.Context) error, error) {
 		return nil, msg.WithHint(errors.New("there is nothing to explain"), targetForms)
 	}
 	if !isPath(question.Dir, question.Target) {
-		d, err := parseDestination(question.Target, question.Method)
-		ex.Kind, ex.Target = d.kind(), d.String()
+		dest, err := parseDestination(question.Target, question.Method)
+		ex.Kind, ex.Target = dest.kind(), dest.String()
 		// A bare name with an unknown top-level domain, such as notes.txt, was probably meant as a file.
-		topLevelDomain := d.name[strings.LastIndexByte(d.name, '.')+1:]
-		if _, known := publicsuffix.PublicSuffix(topLevelDomain); !known && d.name == question.Target {
-			ex.note("this was read as a host; for a file, write ./" + d.name)
+		topLevelDomain := dest.name[strings.LastIndexByte(dest.name, '.')+1:]
+		if _, known := publicsuffix.PublicSuffix(topLevelDomain); !known && dest.name == question.Target {
+			ex.note("this was read as a host; for a file, write ./" + dest.name)
 		}
-		return func(ctx context.Context) error { return ex.explainNetwork(ctx, d) }, err
+		return func(ctx context.Context) error { return ex.explainNetwork(ctx, dest) }, err
 	}
 	if question.Method != "" {
 		return nil, msg.WithHint(errors.New(msg.Escape(question.Target)+" is a path, which has no method"), "write a URL with its https://")

@@ -39,7 +39,7 @@ func (s *Stream) forwardFrames(dst io.Writer, check func(Claim) error) error {
 		if err := s.fillTo(frameHeader); err != nil {
 			return err
 		}
-		switch s.buf[3] {
+		switch frameType := s.buf[3]; frameType {
 		case frameHeaders:
 			err = s.forwardHeaders(dst, decoder, check)
 		case frameContinuation:

@@ -79,6 +79,7 @@ func firstRecord(start []byte) (p Protocol, known bool) {
 	if len(start) <= header {
 		return Other, false
 	}
+	// A record's header is its type, two bytes of version and two of length.
 	length := int(start[3])<<8 | int(start[4])
 	switch {
 	case start[0] == recordHandshake && length > 0 && start[header] == clientHello,

@@ -39,6 +39,8 @@ func ownGroups(cgroups, mountinfo string) map[string]location {
 	own := map[string]location{}
 	for line := range strings.SplitSeq(mountinfo, "\n") {
 		before, after, _ := strings.Cut(line, " - ")
+		// Before the dash, fields 3 and 4 are the mount's root and its mount point. After it, fields 0 and 2 are the file
+		// system's type and its options. See proc_pid_mountinfo(5).
 		mount, super := strings.Split(before, " "), strings.Split(after, " ")
 		if len(mount) < 5 || len(super) < 3 {
 			continue
