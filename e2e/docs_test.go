@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/lab"
 	"github.com/paddock-sandbox/paddock/internal/lab/modelapi"
@@ -42,7 +43,7 @@ func docRuns() map[string]docRun {
 			standIns: []string{"make", "claude"}, needs: []string{"curl"},
 			before: "mkdir ~/.ssh; echo made-up >~/.ssh/id_rsa; echo Hello >README.md",
 			left:   map[string]string{"make test": "it is this suite"},
-			want:   []string{"ran claude --dangerously-skip-permissions"},
+			want:   []string{"ran claude", "--dangerously-skip-permissions"},
 		},
 
 		"docs/guide/first-run.md": {
@@ -52,8 +53,16 @@ func docRuns() map[string]docRun {
 		},
 		"docs/guide/agents.md": {
 			standIns: []string{"claude", "codex", "gemini", "gh"},
-			typed:    []exchange{{"(not shown)", "made-up"}},
-			want:     []string{"--permission-mode=default", "--model opus fix it", "--profile fast", "--continue", "--resume latest"},
+			setUp: func(l *lab.Lab) {
+				for _, agent := range []string{"claude", "codex"} {
+					name, content := loginFile(agent, 0, time.Now().Add(time.Hour))
+					l.WriteFile("~/"+name, content)
+				}
+				l.Setenv("GEMINI_API_KEY", "made-up")
+			},
+			// The page takes its yes for Codex back, so that start asks twice.
+			typed: []exchange{{"[y/N]", "y"}, {"(not shown)", "made-up"}, {"[y/N]", "y"}},
+			want:  []string{"--permission-mode=default", "--model opus fix it", "--profile fast", "--continue", "--resume latest"},
 		},
 		"docs/guide/files-and-git.md": {
 			setUp:  (*lab.Lab).InitGit,
@@ -76,6 +85,7 @@ func docRuns() map[string]docRun {
 		"docs/guide/many-agents.md": {
 			lab: func(t *testing.T) *lab.Lab {
 				l, _ := forgeLab(t, "acme/shop")
+				l.Setenv("ANTHROPIC_API_KEY", "made-up")
 				return l
 			},
 			standIns: []string{"claude", "npm"},
@@ -264,12 +274,17 @@ func (d docRun) one(t *testing.T, l *lab.Lab, block docBlock) string {
 	if block.language == "console" {
 		script = strings.Join(submatches(`(?m)^\$ (.*)`, block.text), "\n")
 	}
-	words := d.words(script)
-	r := l.Run(words[0], words[1:]...)
-	output := r.Stdout + r.Stderr
-	if block.language == "sh" {
-		r.OK()
-		return output
+	var output string
+	if strings.Contains(block.text, "[y/N] y") {
+		d.typed = []exchange{{"[y/N]", "y"}}
+		output = d.onTerminal(t, l, script)
+	} else {
+		words := d.words(script)
+		r := l.Run(words[0], words[1:]...)
+		output = r.Stdout + r.Stderr
+		if block.language == "sh" {
+			return r.OK() + r.Stderr
+		}
 	}
 	// Counts, times, hashes, the names of the home and the project, and the width of columns are the example's own.
 	names := strings.NewReplacer(l.Home, "/home/me", filepath.Base(l.Project), "shop")
@@ -279,7 +294,7 @@ func (d docRun) one(t *testing.T, l *lab.Lab, block docBlock) string {
 	}
 	for line := range strings.Lines(block.text) {
 		if !strings.HasPrefix(line, "$ ") && line != "...\n" && !strings.Contains(loose(output), loose(line)) {
-			t.Errorf("the page shows %q: %v", line, r)
+			t.Errorf("the page shows %q, and %s prints:\n%s", line, script, output)
 		}
 	}
 	return output

@@ -189,5 +189,5 @@ func TestPullRequestOfOneRepository(t *testing.T) {
 	l.WriteFile("~/.ssh/config", "Host work\n\tHostName git.corp.example\n")
 	l.Sh("git remote set-url origin git@work:acme/shop.git").OK()
 	f.Fault("GET", "acme/shop", func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
-	mentions(t, l.Paddock("status", "T-1").OK(), "active, on T-1-3", "no answer from git.corp.example in time")
+	mentions(t, l.Paddock("status", "T-1").OK(), "active, on T-1-3", "timed out waiting for git.corp.example")
 }

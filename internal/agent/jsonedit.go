@@ -64,13 +64,12 @@ func blankComments(text []byte) []byte {
 	return plain
 }
 
-// applySeed adds the seed's value unless the document already has another value there, and reports whether the
-// document now holds the seed's value.
-func (d *document) applySeed(wanted seed) bool {
+// applySeed adds the seed's value unless the document already has another value there.
+func (d *document) applySeed(wanted seed) {
 	at := span{bytes.IndexByte(d.plain, '{'), bytes.LastIndexByte(d.plain, '}') + 1}
 	for i, name := range wanted.keyPath {
 		if d.plain[at.start] != '{' {
-			return false
+			return
 		}
 		child, found := d.findField(at, name)
 		if !found {
@@ -82,7 +81,7 @@ func (d *document) applySeed(wanted seed) bool {
 				value = "{" + quote(inner) + ": " + value + "}"
 			}
 			d.prepend(at, quote(name)+": "+value)
-			return true
+			return
 		}
 		at = child
 	}
@@ -94,10 +93,7 @@ func (d *document) applySeed(wanted seed) bool {
 		if !bytes.Contains(old, []byte(wanted.value)) {
 			d.prepend(at, wanted.value)
 		}
-	default:
-		return string(old) == wanted.value
 	}
-	return true
 }
 
 // findField returns the value of a field of an object. If the name appears twice it takes the last, as JavaScript does.

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
@@ -44,3 +45,12 @@ func (p Profile) WithAccepted(keys []string) Profile {
 
 // accepts reports whether the user has said yes to an offer.
 func (p Profile) accepts(offer Offer) bool { return slices.Contains(p.accepted, offer.Key) }
+
+// ListOffers returns a heading, and below it one indented line for each offer.
+func ListOffers(heading string, offers []Offer) string {
+	lines := []string{heading}
+	for _, offer := range offers {
+		lines = append(lines, offer.Text)
+	}
+	return strings.Join(lines, "\n  ")
+}

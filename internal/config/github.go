@@ -102,5 +102,5 @@ func (b *builder) gitHubGrants() (grants []spec.Grant, err error) {
 // worksOn reports whether the sandbox is for the checkout at project, for a linked worktree of it, or for a ticket that
 // includes it.
 func (b *builder) worksOn(project string) bool {
-	return project == b.Spec.Workspace || slices.Contains(b.GitDirs, filepath.Join(project, ".git")) || slices.Contains(b.checkouts(), project)
+	return project == b.Workspace || slices.Contains(b.GitDirs, filepath.Join(project, ".git")) || slices.Contains(b.checkouts(), project)
 }

@@ -58,11 +58,8 @@ func (b *builder) addAnswers() error {
 	if len(unanswered) == 0 {
 		return err
 	}
-	notice := fmt.Sprintf("once you agree, with paddock auth import %s, paddock can:", b.Agent.Name)
-	for _, offer := range unanswered {
-		notice += "\n  " + offer.Text
-	}
-	b.notices = append(b.notices, notice)
+	heading := fmt.Sprintf("once you agree, with paddock auth import %s, paddock can:", b.Agent.Name)
+	b.notices = append(b.notices, agent.ListOffers(heading, unanswered))
 	return nil
 }
 

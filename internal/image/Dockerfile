@@ -19,8 +19,8 @@ RUN apt-get update -q && mkdir /tmp/kernel && cd /tmp/kernel \
 
 RUN mkdir -p /var/agents \
  && npm install --global --no-audit --no-fund --cache /var/agents \
-      @anthropic-ai/claude-code @openai/codex opencode-ai @google/gemini-cli \
- && for agent in claude codex opencode gemini; do HOME=/var/agents $agent --version || exit; done \
+      @anthropic-ai/claude-code @openai/codex opencode-ai @google/gemini-cli @mariozechner/pi-coding-agent @github/copilot \
+ && for agent in claude codex opencode gemini pi copilot; do HOME=/var/agents $agent --version || exit; done \
  && rm -rf /var/agents
 
 ENV LANG=C.UTF-8

@@ -17,14 +17,12 @@ func (m Manager) acceptOffers(profile agent.Profile) (int, error) {
 		return 0, nil
 	}
 	var keys []string
-	report := "for " + profile.Title + ", in all your sandboxes, paddock will:"
 	for _, offer := range offers {
 		keys = append(keys, offer.Key)
-		report += "\n  " + offer.Text
 	}
 	if err := m.Store.Answer(profile.Name, keys, true); err != nil {
 		return 0, err
 	}
-	m.Notify(report)
+	m.Notify(agent.ListOffers("for "+profile.Title+", in all your sandboxes, paddock will:", offers))
 	return len(offers), nil
 }

@@ -39,7 +39,7 @@ func (ex *explainer) explainNetwork(ctx context.Context, dest destination) error
 		ex.From = verdict.Rule.Origin
 		ex.List = verdict.Rule.List
 	}
-	if line, guarded := policy.Pushes(ex.Spec.Pushes).Guard(dest.name); guarded && verdict.Allowed() {
+	if line, guarded := ex.Spec.Pushes.Guard(dest.name); guarded && verdict.Allowed() {
 		if dest.port == sshPort || dest.port == gitPort {
 			ex.Reason = "ssh and git's own protocol are closed where pushes are limited; use an https:// address"
 			ex.Rule = "push " + line.String()

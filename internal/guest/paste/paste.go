@@ -24,11 +24,14 @@ const (
 	// Dir holds the programs, which are links to paddock.
 	Dir = layout.RunDir + "/paste"
 	// Saver is the program that writes the image to the new file that its argument names.
-	Saver  = Dir + "/" + saverName
+	Saver = Dir + "/" + saverName
+	// Socket is where the programs ask the guest for the image.
 	Socket = layout.RunDir + "/clipboard"
 
-	// ListTypes asks for the type of the image, and AnyImage for the image, whatever its type.
-	ListTypes, AnyImage = "TARGETS", "image"
+	// ListTypes asks for the type of the image.
+	ListTypes = "TARGETS"
+	// AnyImage asks for the image, whatever its type.
+	AnyImage = "image"
 
 	xclip, wlPaste, saverName = "xclip", "wl-paste", "paddock-paste"
 )

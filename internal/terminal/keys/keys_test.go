@@ -31,7 +31,7 @@ func TestKeysInEachEncoding(t *testing.T) {
 		"a":    "a \x1b[97u \x1b[97;129u",
 		"":     "\x1ba \x1b[118;7u \x1b[15~",
 	} {
-		for _, input := range strings.Split(encodings, " ") {
+		for input := range strings.SplitSeq(encodings, " ") {
 			for _, size := range []int{1, 100} {
 				if got := presses(input, size); !slices.Equal(got, []Key{want}) {
 					t.Errorf("%q in chunks of %d gives %q, want %q", input, size, got, want)
