@@ -81,14 +81,14 @@ func (g *guest) Usage() (protocol.Usage, error) {
 	usage := protocol.Usage{CPU: self.reapedCPU, Memory: self.memory, Processes: len(pids), Turnover: uint64(self.reapedFaults)}
 	all := map[int]procStat{}
 	for _, pid := range pids[:min(len(pids), maxInspected)] {
-		if s, ok := readProcStat(pid); ok {
-			all[pid] = s
-			usage.CPU += s.ownCPU + s.reapedCPU
-			usage.Memory += s.memory
-			if s.state == "R" || s.state == "D" {
+		if stat, ok := readProcStat(pid); ok {
+			all[pid] = stat
+			usage.CPU += stat.ownCPU + stat.reapedCPU
+			usage.Memory += stat.memory
+			if stat.state == "R" || stat.state == "D" {
 				usage.Running++
 			}
-			usage.Turnover += uint64(s.reapedFaults) + uint64(pid)<<32
+			usage.Turnover += uint64(stat.reapedFaults) + uint64(pid)<<32
 		}
 	}
 	var now unix.Timespec
@@ -102,8 +102,8 @@ func (g *guest) Usage() (protocol.Usage, error) {
 // give each command that they run a process group of its own.
 func (g *guest) youngestJob(all map[int]procStat) (started time.Duration, found bool) {
 	childrenOf := map[int][]int{}
-	for pid, s := range all {
-		childrenOf[s.parent] = append(childrenOf[s.parent], pid)
+	for pid, stat := range all {
+		childrenOf[stat.parent] = append(childrenOf[stat.parent], pid)
 	}
 	// withDescendants lists a process and its descendants. The list is bounded, because stats that were read at
 	// different moments could form a cycle.
@@ -126,13 +126,13 @@ func (g *guest) youngestJob(all map[int]procStat) (started time.Duration, found 
 	servers, _ := g.listeningSockets() // If this fails, a server counts as a job.
 	for _, command := range commands {
 		for _, pid := range withDescendants(command) {
-			s := all[pid]
-			inNewGroup := s.group != all[command].group && s.group != all[s.parent].group
-			if !inNewGroup || s.state == "Z" || s.started < started {
+			stat := all[pid]
+			inNewGroup := stat.group != all[command].group && stat.group != all[stat.parent].group
+			if !inNewGroup || stat.state == "Z" || stat.started < started {
 				continue
 			}
 			if !holdsAnySocket(withDescendants(pid), servers) {
-				started, found = s.started, true
+				started, found = stat.started, true
 			}
 		}
 	}

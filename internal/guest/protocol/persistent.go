@@ -21,14 +21,14 @@ func (c *Client) Rejoin(ctx context.Context, key int) (*Process, error) {
 // but only the first one builds the sandbox. Commands keep running between links, and their connections to the host are
 // reset.
 func ServeEach(next func() (io.ReadWriteCloser, error), guest Guest) error {
-	l := &persistentGuest{Guest: guest, processes: map[int]*keptProcess{}, socketPaths: map[string]bool{}}
+	persistent := &persistentGuest{Guest: guest, processes: map[int]*keptProcess{}, socketPaths: map[string]bool{}}
 	for {
 		stream, err := next()
 		if err != nil {
 			return err
 		}
 		done := make(chan struct{})
-		_ = Serve(Conn{Stream: stream}, linkGuest{l, done}) // An old link can end at any point, so its error means nothing.
+		_ = Serve(Conn{Stream: stream}, linkGuest{persistent, done}) // An old link can end at any point, so its error means nothing.
 		close(done)
 	}
 }
@@ -59,50 +59,50 @@ type linkGuest struct {
 
 // Setup builds the sandbox on the first call. Every call removes the Unix sockets of earlier hosts, and returns new
 // descriptors for the same network sockets.
-func (l *persistentGuest) Setup(setup Setup, cgroups []*os.File) ([]*os.File, Abilities, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.network == nil {
-		network, abilities, err := l.Guest.Setup(setup, cgroups)
+func (g *persistentGuest) Setup(setup Setup, cgroups []*os.File) ([]*os.File, Abilities, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.network == nil {
+		network, abilities, err := g.Guest.Setup(setup, cgroups)
 		if err != nil {
 			return nil, abilities, err
 		}
-		l.network, l.abilities = network, abilities
+		g.network, g.abilities = network, abilities
 	}
-	for path := range l.socketPaths {
+	for path := range g.socketPaths {
 		os.Remove(path)
 	}
 	var files []*os.File
-	for _, socket := range l.network {
+	for _, socket := range g.network {
 		file, err := duplicate(socket)
 		if err != nil {
 			CloseFiles(files)
-			return nil, l.abilities, err
+			return nil, g.abilities, err
 		}
 		files = append(files, file)
 	}
-	return files, l.abilities, nil
+	return files, g.abilities, nil
 }
 
-func (l *persistentGuest) Listen(address Address) (*os.File, error) {
+func (g *persistentGuest) Listen(address Address) (*os.File, error) {
 	if address.Network == "unix" {
-		l.mu.Lock()
-		l.socketPaths[address.Address] = true
-		l.mu.Unlock()
+		g.mu.Lock()
+		g.socketPaths[address.Address] = true
+		g.mu.Unlock()
 	}
-	return l.Guest.Listen(address)
+	return g.Guest.Listen(address)
 }
 
 // Start starts a command, and keeps it for later links if it has a Key. A Key without arguments asks to rejoin such a
 // command.
-func (v linkGuest) Start(cmd Command, pipes []*os.File) (Running, error) {
+func (g linkGuest) Start(cmd Command, pipes []*os.File) (Running, error) {
 	if cmd.Key == 0 {
-		return v.Guest.Start(cmd, pipes)
+		return g.Guest.Start(cmd, pipes)
 	}
 	if len(cmd.Argv) == 0 {
-		return v.rejoin(cmd.Key)
+		return g.rejoin(cmd.Key)
 	}
-	running, err := v.Guest.Start(cmd, pipes)
+	running, err := g.Guest.Start(cmd, pipes)
 	if err != nil {
 		return nil, err
 	}
@@ -111,20 +111,20 @@ func (v linkGuest) Start(cmd Command, pipes []*os.File) (Running, error) {
 		event.Output = bytes.Clone(event.Output)
 		kept.events <- event
 	})
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.processes[cmd.Key] = kept
-	return linkProcess{kept, v, cmd.Key}, nil
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.processes[cmd.Key] = kept
+	return linkProcess{kept, g, cmd.Key}, nil
 }
 
-func (v linkGuest) rejoin(key int) (Running, error) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	kept := v.processes[key]
+func (g linkGuest) rejoin(key int) (Running, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	kept := g.processes[key]
 	if kept == nil {
 		return nil, ErrEnded
 	}
-	return linkProcess{kept, v, key}, nil
+	return linkProcess{kept, g, key}, nil
 }
 
 // A linkProcess is a keptProcess as one link sees it.
@@ -135,17 +135,17 @@ type linkProcess struct {
 }
 
 // Follow reports events until the command exits or the link ends.
-func (f linkProcess) Follow(report func(Event)) {
+func (p linkProcess) Follow(report func(Event)) {
 	for {
 		select {
-		case <-f.link.done:
+		case <-p.link.done:
 			return
-		case event := <-f.events:
+		case event := <-p.events:
 			report(event)
 			if event.Exit != nil {
-				f.link.mu.Lock()
-				defer f.link.mu.Unlock()
-				delete(f.link.processes, f.key)
+				p.link.mu.Lock()
+				defer p.link.mu.Unlock()
+				delete(p.link.processes, p.key)
 				return
 			}
 		}

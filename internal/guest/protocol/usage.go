@@ -28,24 +28,24 @@ type Usage struct {
 
 // Usage asks the guest to measure the sandbox's processes.
 func (c *Client) Usage(ctx context.Context) (Usage, error) {
-	a, err := c.roundTrip(ctx, request{Op: opUsage}, nil, 0)
+	resp, err := c.roundTrip(ctx, request{Op: opUsage}, nil, 0)
 	if err != nil {
 		return Usage{}, err
 	}
-	a.close()
-	a.Usage.Memory = max(a.Usage.Memory, 0)
-	return a.Usage, nil
+	resp.close()
+	resp.Usage.Memory = max(resp.Usage.Memory, 0)
+	return resp.Usage, nil
 }
 
 // AwaitPorts waits until the TCP ports on which Dial would reach a command's server differ from known, and returns
 // them. Both lists are sorted.
 func (c *Client) AwaitPorts(ctx context.Context, known []uint16) ([]uint16, error) {
-	a, err := c.roundTrip(ctx, request{Op: opPorts, Ports: known}, nil, 0)
+	resp, err := c.roundTrip(ctx, request{Op: opPorts, Ports: known}, nil, 0)
 	if err != nil {
 		return nil, err
 	}
-	a.close()
-	return NormalizePorts(a.Ports), nil
+	resp.close()
+	return NormalizePorts(resp.Ports), nil
 }
 
 // NormalizePorts sorts ports in place, removes duplicates and zero, and returns at most the lowest MaxPorts.

@@ -205,7 +205,7 @@ func (s *Session) receiveLoop() error {
 	}
 }
 
-// receiveData delivers the body of a data frame straight from r's buffer, as it arrives.
+// receiveData delivers the body of a data frame straight from the reader's buffer, as it arrives.
 func (s *Session) receiveData(reader *bufio.Reader, id, size uint32) error {
 	if size > maxData {
 		return fmt.Errorf("a frame of %d bytes is over the limit of %d", size, maxData)
