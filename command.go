@@ -30,7 +30,8 @@ type Job struct {
 	Timeout time.Duration
 
 	// Stdin is empty if it is nil. Stdout and Stderr receive the output as it is written. If they are the same writer,
-	// it gets both streams in their original order.
+	// it gets both streams in their original order. If one is a terminal, it gets no sequence that reaches the clipboard or
+	// makes it type.
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 	// MaxOutput is how many bytes [Sandbox.Exec] keeps of an output that has no writer. Zero means 1 MiB.

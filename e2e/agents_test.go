@@ -59,8 +59,12 @@ func piCLI() agentCLI {
 }
 
 func eachAgent(t *testing.T, test func(*testing.T, agentCLI), more ...agentCLI) {
+	eachOf(t, append(agentCLIs(), more...), test)
+}
+
+func eachOf(t *testing.T, agents []agentCLI, test func(*testing.T, agentCLI)) {
 	t.Parallel()
-	for _, a := range append(agentCLIs(), more...) {
+	for _, a := range agents {
 		t.Run(a.name, func(t *testing.T) {
 			t.Parallel()
 			lab.Need(t, a.name, "git")

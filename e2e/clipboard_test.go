@@ -4,10 +4,13 @@ import (
 	"bytes"
 	"image"
 	"image/png"
+	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/paddock-sandbox/paddock"
 	"github.com/paddock-sandbox/paddock/internal/lab"
 	"github.com/paddock-sandbox/paddock/internal/lab/modelapi"
 )
@@ -59,7 +62,9 @@ take || echo "none after"
 
 func TestAgentTakesAPastedImage(t *testing.T) {
 	lab.Slow(t)
-	eachAgent(t, func(t *testing.T, a agentCLI) {
+	// OpenCode runs xclip as Claude Code does, and takes half a minute to show its screen.
+	agents := slices.DeleteFunc(agentCLIs(), func(a agentCLI) bool { return a.name == "opencode" })
+	eachOf(t, agents, func(t *testing.T, a agentCLI) {
 		l := lab.New(t)
 		copyImage(t, l)
 		api := a.setUp(l, "curl -s docs.example.com")
@@ -106,6 +111,72 @@ printf '\033]52;c;?\a\033]52;c;bGF0ZQ==\afinished\n'
 	term.Keys("Enter")
 	l.Eventually("the output", func() bool { return strings.Contains(l.ReadFile("~/output"), "finished") })
 	mustHave(t, l.ReadFile("~/output"), "\a\x1b]9;one\a\x1b]99;;two\x1b\\\x1b]777;notify;three;\aready", "\n\x1b]52;c;bGF0ZQ==\afinished")
+}
+
+func TestClipboardIsNotReadWithRedirectedOutput(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	// The script asks on both outputs. The reply to the last query ends in its only n.
+	l.WriteFile("ask", `#!/bin/bash
+stty -icanon -echo
+printf '\033]52;c;?\a' >&2
+printf '\033]52;c;?\a\033[5n' > /dev/fd/$1
+read -r -d n reply
+echo "$reply" > reply
+`)
+	term := l.Terminal()
+	l.Run("tmux", "-S", term.Show("#{socket_path}"), "set", "-g", "set-clipboard", "on", ";", "set-buffer", "secret").OK()
+	for _, c := range []struct {
+		line  string
+		reads bool
+	}{
+		{"./ask 1 | cat", true},
+		{"paddock run -- ./ask 1 | cat", false},
+		{"paddock exec -- ./ask 1 | cat", false},
+		{"paddock run -- ./ask 2 > /dev/null", false},
+	} {
+		term.Clear()
+		term.Type("rm -f reply; " + c.line + "; stty sane; echo ended $?")
+		term.WaitFor("ended 0")
+		term.WaitForPrompt()
+		if reply := l.ReadFile("reply"); strings.Contains(reply, "c2VjcmV0") != c.reads {
+			t.Errorf("%s got %q", c.line, reply)
+		}
+	}
+}
+
+func TestAPIFiltersOutputToATerminal(t *testing.T) {
+	lab.AsProgram(t, func(l *lab.Lab) {
+		term := l.Terminal()
+		l.Run("tmux", "-S", term.Show("#{socket_path}"), "set", "-g", "set-clipboard", "on", ";", "set-buffer", "mine").OK()
+		l.Setenv("SCREEN", term.Show("#{pane_tty}"))
+		t.Cleanup(func() {
+			term.WaitFor("printed")
+			if got := term.Show("#{buffer_sample}"); got != "mine" {
+				t.Errorf("the clipboard holds %q", got)
+			}
+		})
+	}, func() {
+		screen, err := os.OpenFile(os.Getenv("SCREEN"), os.O_WRONLY, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer screen.Close()
+		box := apiEnsure(t, paddock.Config{})
+		defer apiClose(t, box)
+		_, err = box.Exec(t.Context(), paddock.Job{Args: []string{"printf", `\033]52;c;aGk=\aprinted`}, Stdout: screen})
+		apiIs(t, "Exec", err, nil)
+	})
+}
+
+func TestJSONCannotSetTheClipboard(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	const dir = "\u009d52;c;aGk=\u009c"
+	l.Paddock("run", "--", "sh", "-c", `mkdir "$0" && echo > "$0/.envrc"`, dir)
+	if got := l.Paddock("restore", "--json").OK(); strings.Contains(got, dir) || !strings.Contains(got, "009d52;c;") {
+		t.Errorf("got %q", got)
+	}
 }
 
 func TestEditorAndTerminalVariables(t *testing.T) {

@@ -116,6 +116,22 @@ func TestScreenIsWholeAfterTheMenu(t *testing.T) {
 	}
 }
 
+func TestResizeLeavesNoNotice(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "curl")
+	l := lab.New(t)
+	l.WriteFile("prompt", "#!/bin/bash\ntrap 'echo resized' WINCH; printf 'kept\\nasks> '; curl -s one.example.com > /dev/null; while :; do sleep 0.05; done\n")
+	term := l.Terminal()
+	term.Resize(80, 24)
+	term.Type("paddock run -- ./prompt")
+	term.WaitFor("refused one.example.com")
+	term.Resize(50, 20)
+	screen := term.WaitFor("asks> resized")
+	if strings.Contains(screen, "Ctrl-^") || !strings.Contains(screen, "kept") {
+		t.Errorf("the screen is:\n%s", screen)
+	}
+}
+
 func TestProjectRulesAreSharedWithTickets(t *testing.T) {
 	t.Parallel()
 	lab.Need(t, "git", "curl")

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -19,12 +20,27 @@ func addJSONFlag(cmd *cobra.Command) *bool {
 	return cmd.Flags().Bool("json", false, "print JSON")
 }
 
-// printJSON prints value as indented JSON.
+// printJSON prints value as indented JSON, which cannot control a terminal.
 func printJSON[T any](w io.Writer, value T) error {
-	encoder := json.NewEncoder(w)
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	_, err := w.Write(msg.EscapeJSON(text.Bytes()))
+	return err
+}
+
+// printJSONLine is like printJSON, but prints one line.
+func printJSONLine[T any](w io.Writer, value T) error {
+	text, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	_, err = w.Write(append(msg.EscapeJSON(text), '\n'))
+	return err
 }
 
 // printTable prints rows in aligned columns. It escapes every cell.

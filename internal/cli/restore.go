@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -59,7 +58,7 @@ a directory to apply everything below that. With no PATH, this lists the quarant
 		case err != nil:
 			return err
 		case *asJSON:
-			return json.NewEncoder(cmd.OutOrStdout()).Encode(items)
+			return printJSONLine(cmd.OutOrStdout(), items)
 		case len(args) == 0:
 			return printQuarantine(cmd.OutOrStdout(), identity.Workspace, items)
 		}

@@ -151,7 +151,7 @@ func (s *streams) openOutput(to io.Writer) error {
 	s.commandEnds = append(s.commandEnds, write)
 	s.outputs = append(s.outputs, o)
 	s.copying.Go(func() {
-		_, o.err = io.Copy(to, console.Tail(read))
+		_, o.err = io.Copy(console.Filtered(to), console.Tail(read))
 		if o.err != nil {
 			// Closing the pipe makes the command's next write fail too.
 			read.Close()

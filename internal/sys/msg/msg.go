@@ -3,9 +3,11 @@
 package msg
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -25,6 +27,21 @@ func Escape(s string) string {
 		s = s[size:]
 	}
 	return b.String()
+}
+
+// EscapeJSON returns a JSON text with the same value, in which every character that could control a terminal is a \u
+// escape. Package json leaves some as they are.
+func EscapeJSON(text []byte) (escaped []byte) {
+	for _, c := range string(text) {
+		if c == '\n' || unicode.IsPrint(c) {
+			escaped = utf8.AppendRune(escaped, c)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, c) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
+		}
+	}
+	return escaped
 }
 
 // Quote returns s as one word of a shell command that the user can paste.

@@ -25,6 +25,7 @@ type keyRouter struct {
 	detached chan struct{}
 
 	scanner keys.Scanner
+	replies replyCensor
 	// idleSince is when the last input had been dealt with. Time that is spent waiting for the command does not count as
 	// a pause, or the command could make the rest of a reply pass for keys.
 	idleSince time.Time
@@ -55,11 +56,12 @@ func (r *keyRouter) Write(input []byte) (int, error) {
 }
 
 func (r *keyRouter) flush() error {
-	if len(r.forCommand) == 0 {
+	input := r.replies.censor(r.forCommand)
+	r.forCommand = nil
+	if len(input) == 0 {
 		return nil
 	}
-	_, err := r.command.Write(r.forCommand)
-	r.forCommand = nil
+	_, err := r.command.Write(input)
 	return err
 }
 

@@ -108,6 +108,20 @@ func TestOnlyAKeyOpensTheClipboard(t *testing.T) {
 	}
 }
 
+func TestTheCommandGetsNoClipboardInAReply(t *testing.T) {
+	const input = "a52;b\x1b]52;c;aGk=\a\u009d52;;aGk=\u009c\x1b]5522;type=read;aGk=\x1b\\\x1b]11;rgb:0/0/0\az"
+	const want = "a52;b\x1b]52;\a\u009d52;\u009c\x1b]5522;\x1b\\\x1b]11;rgb:0/0/0\az"
+	for _, size := range []int{1, 3, len(input)} {
+		d := newDesk(t)
+		for chunk := range slices.Chunk([]byte(input), size) {
+			d.send(string(chunk))
+		}
+		if got := d.got.String(); got != want {
+			t.Errorf("in chunks of %d, the command got %q", size, got)
+		}
+	}
+}
+
 func TestNoticesCannotFlood(t *testing.T) {
 	var pacer noticePacer
 	start, notices := time.Now(), 0

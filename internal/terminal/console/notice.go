@@ -105,13 +105,25 @@ func (t *terminal) draw(render func(*replay.Screen) []byte) bool {
 	return true
 }
 
-// recordSize notes the window's new size. The terminal has moved its text, so a notice can no longer be found to be erased.
+// recordSize notes the window's new size, and ends the notice. It waits for the screen only if there is one to erase.
 func (t *terminal) recordSize() {
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.recorded.Resize(t.size()) {
-		t.notice = nil
+	hasNotice := t.notice != nil
+	if !hasNotice {
+		t.recorded.Resize(t.size())
 	}
+	t.mu.Unlock()
+	if !hasNotice {
+		return
+	}
+	t.draw(func(s *replay.Screen) (out []byte) {
+		resized := s.Resize(t.size())
+		if resized && t.notice != nil {
+			out = t.notice.EraseAfterResize()
+			t.notice = nil
+		}
+		return out
+	})
 }
 
 // cells returns the window's size, or the traditional one if the terminal does not know it.

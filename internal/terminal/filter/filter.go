@@ -5,7 +5,7 @@
 // writes it out in one unambiguous form. Its output therefore never ends inside a sequence or a character, and paddock
 // can draw between any two writes.
 //
-// Start reading at [Filter]. What is dropped is decided in rules.go.
+// Start reading at [Filter]. What is dropped is decided in rules.go and silent.go.
 package filter
 
 import (
@@ -149,7 +149,7 @@ func (f *Filter) stepInSequence(out []byte, b byte) []byte {
 		// The sequence continues after this byte.
 	default:
 		f.state = ground
-		if len(f.pending) <= maxSequence && allowsSequence(f.pending) {
+		if len(f.pending) <= maxSequence && f.allowsSequence(f.pending) {
 			return f.pass(out, f.pending...)
 		}
 	}
@@ -196,7 +196,7 @@ func (f *Filter) endString(out []byte, terminator string) []byte {
 		return out
 	case f.isPassthrough():
 		return f.passThrough(out, content)
-	case kind == ']' && !f.allowsCommand(content), kind == 'P' && isRemoteControl(content):
+	case !f.allowsString(kind, content):
 		return out
 	case kind == ']' && f.inScreen:
 		return appendForScreen(out, f.pending)

@@ -38,6 +38,8 @@ func TestOrdinaryOutputPasses(t *testing.T) {
 		"é日本❯\xff\t\r\n", "\a", "\x1b[1;38:2::1:2:3m\x1b7\x1b(B\x1b[6n\x1b[?2026$p\x1b[22;0t", "\x1b]9;done\a", "\x1b]99;i=1;dôné\x1b\\",
 		"\x1b]777;notify;a;b\a", "\x1b]8;;http://a\x1b\\", "\x1b]11;?\a", "\x1bP+q544e\x1b\\", "\x1b_Ga=q;AAAA\x1b\\", "\x1b]1337;File=:AA\a",
 		forTmux("\x1b]9;done\a"), forTmux(forTmux("\x1b]99;;done\x1b\\")), forScreen("\x1b]9;done\a"),
+		"\x1bP$q q\x1b\\", "\x1bP0;1q#0~\x1b\\", "\x1b_Gi=1,t=d;AAAA\x1b\\", forTmux("\x1b]99;i=1:d=1:a=focus;why?\a"),
+		forTmux("\x1b7\x1b[2;3H\x1b_Gi=1,q=2;AAAA\x1b\\\x1b_Gm=0;AA\x1b\\\x1bPq#0~\x1b\\\x1b]1337;File=:AA\a\x1b8"),
 	} {
 		check(t, output, false, output)
 	}
@@ -74,9 +76,24 @@ func TestTheClipboardIsWrittenOnlyAfterAKey(t *testing.T) {
 }
 
 func TestNothingMakesTheTerminalType(t *testing.T) {
-	for _, output := range []string{"\x05", forTmux("\x05"), "\x1b[21t", "\x1b G", "\x1b[62\"p", "\x1b%@", "\x1b[5i"} {
+	for _, output := range []string{
+		"\x05", forTmux("\x05"), "\x1b[21t", "\x1b[4294967317t", "\x1b G", "\x1bG", "\x1b[7n", "\x1b[62\"p", "\x1b%@", "\x1b[5i",
+		"\x1bP1000p\x1b\\", "\x1bP1;0;1!z05\x1b\\", "\x1bP1;1|17/16\x1b\\", "\x1bP$qa long name\x1b\\", "\x1bP+qay\x1b\\",
+		"\x1b_Gi=1,t=d,t=f;AAAA\x1b\\",
+	} {
 		check(t, output, true, "")
 	}
+}
+
+func TestNoQueryGoesThroughAMultiplexer(t *testing.T) {
+	for _, query := range []string{
+		"\x1b[c", "\x1b[>q", "\x1b[?u", "\x1b[?2048h", "\x1bZ", "\x1b]11;?\a", "\x1b]99;i=ay:p=?;\a", "\x1b]1337;ReportCellSize\a",
+		"\x1bP+q544e\x1b\\", "\x1b_Gi=1,q=2,q=0;AAAA\x1b\\",
+	} {
+		check(t, query, true, query)
+		check(t, forTmux(query), true, "")
+	}
+	check(t, forScreen("\x1b]11;?\a"), true, "")
 }
 
 func TestAnEndlessStringIsDropped(t *testing.T) {

@@ -15,11 +15,15 @@ const (
 )
 
 // allowsSequence judges a whole escape or control sequence.
-func allowsSequence(sequence []byte) bool {
-	const reportIcon, reportTitle = 20, 21
+func (f *Filter) allowsSequence(sequence []byte) bool {
+	const reportDisplay, reportIcon, pushTitle, popTitle = 7, 20, 22, 23
+	if f.depth > 0 {
+		return isSilentSequence(sequence)
+	}
 	if sequence[1] != '[' {
-		// The first leaves UTF-8, after which ordinary text can hold controls. The second asks for replies with no ESC.
-		return sequence[1] != '%' && string(sequence) != "\x1b G"
+		// The first leaves UTF-8, after which ordinary text can hold controls. The second asks for replies with no ESC, or
+		// makes rxvt type a line.
+		return sequence[1] != '%' && sequence[len(sequence)-1] != 'G'
 	}
 	parameters := sequence[2 : len(sequence)-1]
 	switch sequence[len(sequence)-1] {
@@ -27,9 +31,11 @@ func allowsSequence(sequence []byte) bool {
 		return false
 	case 'p': // With a quote, this asks for replies with no ESC too.
 		return !bytes.HasSuffix(parameters, []byte(`"`))
-	case 't': // A title is text of the program's choice.
+	case 'n': // rxvt types the name of its display.
+		return numbers(parameters)[0] != reportDisplay
+	case 't': // The reports of the icon and the title are text of the program's choice.
 		first := numbers(parameters)[0]
-		return first != reportIcon && first != reportTitle
+		return first < reportIcon || first == pushTitle || first == popTitle
 	case 'h': // In this mode a program must read the clipboard to get a paste.
 		return !slices.Contains(numbers(parameters), oscKittyClipboard)
 	}
@@ -44,6 +50,52 @@ func numbers(parameters []byte) (all []int) {
 		all = append(all, n)
 	}
 	return all
+}
+
+// allowsString judges the content of a control string, whose kind is the byte after its ESC.
+//
+// Of the device control strings, only images and two queries pass. Others define keys, store macros that would run
+// unfiltered, or start a protocol in which the terminal types commands.
+func (f *Filter) allowsString(kind byte, content []byte) bool {
+	switch {
+	case f.depth > 0 && !isSilentString(kind, content):
+		return false
+	case kind == ']':
+		return f.allowsCommand(content)
+	case kind == 'P':
+		return isSixel(content) || isSettingsQuery(content)
+	case kind == '_':
+		// Any other medium of kitty's images names a file on the user's machine, which the terminal reads or deletes.
+		medium := imageOption(content, "t")
+		return medium == "" || medium == "d"
+	}
+	return true
+}
+
+func isSixel(content []byte) bool {
+	return bytes.HasPrefix(bytes.TrimLeft(content, digits+";"), []byte("q"))
+}
+
+// isSettingsQuery reports whether a device control string asks for a setting or for capabilities. Some terminals repeat
+// the question in their reply, so it must be too short, or too plain, to spell anything.
+func isSettingsQuery(content []byte) bool {
+	const maxSettingName = 3
+	if name, found := bytes.CutPrefix(content, []byte("$q")); found {
+		return len(name) <= maxSettingName
+	}
+	names, found := bytes.CutPrefix(content, []byte("+q"))
+	return found && consistsOf(names, digits+"abcdefABCDEF;")
+}
+
+// imageOption returns the value of an option in a packet of kitty's graphics protocol, or "". The last one counts.
+func imageOption(packet []byte, name string) (value string) {
+	options, _, _ := bytes.Cut(bytes.TrimPrefix(packet, []byte("G")), []byte(";"))
+	for option := range bytes.SplitSeq(options, []byte(",")) {
+		if rest, found := bytes.CutPrefix(option, []byte(name+"=")); found {
+			value = string(rest)
+		}
+	}
+	return value
 }
 
 // allowsCommand judges the content of an operating system command.
@@ -84,8 +136,5 @@ func isKittyWrite(packet []byte) bool {
 	}
 	return false
 }
-
-// isRemoteControl reports whether a device control string is a command for kitty, which can read the clipboard and type.
-func isRemoteControl(content []byte) bool { return bytes.HasPrefix(content, []byte("@kitty")) }
 
 func consistsOf(text []byte, characters string) bool { return len(bytes.Trim(text, characters)) == 0 }

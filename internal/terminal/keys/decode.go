@@ -70,13 +70,15 @@ func decode(parameters string, final byte) (Kind, Key) {
 	}
 	modifiers := max(number(1, 0)-1, 0)
 	switch {
-	case final == 'm' && strings.HasPrefix(parameters, "<"):
+	case final == 'm' && isButton(field(parameters, ";", 0)):
 		return Click, ""
 	case strings.Trim(parameters, "0123456789;:") != "":
 		return Other, ""
 	case final == 'R':
 		return Position, ""
 	case !strings.ContainsRune("ABCDFHPQSZu~", rune(final)), number(1, 1) == released:
+		return Other, ""
+	case final == 'u' && isModifier(number(0, 0)):
 		return Other, ""
 	case final == 'u' && number(0, 0) > '~' && number(0, 2) != 0:
 		// On a layout that is not Latin, kitty's keyboard protocol also names the key of the standard layout.
@@ -87,6 +89,22 @@ func decode(parameters string, final byte) (Kind, Key) {
 		return Press, keyOf(number(2, 0), modifiers)
 	}
 	return Press, arrow(final)
+}
+
+// isButton reports whether the first parameter of a mouse report names a button. Some terminals report a movement, or a
+// turn of the wheel, in the form of a release.
+func isButton(parameter string) bool {
+	const modifierBits, rightButton = 4 | 8 | 16, 2
+	code, found := strings.CutPrefix(parameter, "<")
+	button, err := strconv.ParseUint(code, 10, 16)
+	return found && err == nil && button&^modifierBits <= rightButton
+}
+
+// isModifier reports whether a code of kitty's keyboard protocol is that of a key such as Alt or Caps Lock. The user
+// presses those to switch windows or to copy, and not for the program.
+func isModifier(code int) bool {
+	const capsLock, numLock, leftShift, level5Shift = 57358, 57360, 57441, 57454
+	return code >= capsLock && code <= numLock || code >= leftShift && code <= level5Shift
 }
 
 // field returns the part of text with the given index, or "".

@@ -7,6 +7,7 @@ package keys
 import (
 	"bytes"
 	"time"
+	"unicode/utf8"
 )
 
 const (
@@ -17,6 +18,9 @@ const (
 	// A terminal sends a sequence without a pause. So after sequenceTimeout, what looked like the start of one was a key
 	// such as Escape. A paste may pause for longer.
 	sequenceTimeout, pasteTimeout = 500 * time.Millisecond, 5 * time.Second
+	// A program can fill the input buffer with replies, and then keep the terminal busy while half of one is sent. So no
+	// pause ends a sequence after floodSize bytes that came with no gap of floodGap. No system's buffer is smaller.
+	floodSize, floodGap = 1000, 50 * time.Millisecond
 
 	pasteStart, pasteEnd = "\x1b[200~", "\x1b[201~"
 )
@@ -74,6 +78,8 @@ type Scanner struct {
 	sequence []byte
 	// count is how many characters of a mouse report, or how many bytes of pasteEnd, have been seen.
 	count int
+	// burst counts the bytes since the last gap in the input.
+	burst int
 	// raw holds the bytes that are not in an event yet.
 	raw    []byte
 	events []Event
@@ -82,9 +88,13 @@ type Scanner struct {
 // Scan returns the events in the next chunk of input. idle is how long the terminal had nothing to read before it.
 func (s *Scanner) Scan(input []byte, idle time.Duration) []Event {
 	s.events = nil
-	if idle > pasteTimeout || idle > sequenceTimeout && s.state != inPaste {
+	if s.endsAfter(idle) {
 		s.finish(Other, "")
 	}
+	if idle > floodGap && s.state == ground {
+		s.burst = 0
+	}
+	s.burst += len(input)
 	for _, b := range input {
 		s.scanByte(b)
 	}
@@ -99,6 +109,14 @@ func (s *Scanner) Scan(input []byte, idle time.Duration) []Event {
 		s.emit(Other, "")
 	}
 	return s.events
+}
+
+// endsAfter reports whether a pause ends the sequence or the paste that is under way.
+func (s *Scanner) endsAfter(pause time.Duration) bool {
+	if s.state == inPaste {
+		return pause > pasteTimeout
+	}
+	return pause > sequenceTimeout && s.burst < floodSize
 }
 
 func (s *Scanner) emit(kind Kind, key Key) {
@@ -116,6 +134,9 @@ func (s *Scanner) finish(kind Kind, key Key) {
 func (s *Scanner) scanByte(b byte) {
 	if s.state == inPaste {
 		s.scanPasted(b)
+		return
+	}
+	if s.state == inMouseReport && s.scanMouseReport(b) {
 		return
 	}
 	endsString := s.state == inString && b == bell
@@ -145,8 +166,6 @@ func (s *Scanner) scanByte(b byte) {
 		if endsString && s.sequence[1] == ']' {
 			s.finish(Other, "")
 		}
-	case inMouseReport:
-		s.scanMouseReport(b)
 	}
 }
 
@@ -185,14 +204,18 @@ func (s *Scanner) continueSequence(b byte) {
 	}
 }
 
-// scanMouseReport skips the three characters of an old-style mouse report, which can be any letters, even in UTF-8.
-func (s *Scanner) scanMouseReport(b byte) {
-	if b&0xc0 != 0x80 {
+// scanMouseReport reports whether b belongs to the three characters of an old-style mouse report. They can be any
+// letters, even in UTF-8, and are control characters if the window is too large for them.
+func (s *Scanner) scanMouseReport(b byte) bool {
+	if utf8.RuneStart(b) {
 		s.count++
 	}
-	if s.count == 3 {
+	if s.count > 3 || b == escape {
 		s.finish(Other, "")
+		return false
 	}
+	s.raw = append(s.raw, b)
+	return true
 }
 
 func (s *Scanner) scanPasted(b byte) {

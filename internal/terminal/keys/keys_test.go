@@ -46,6 +46,7 @@ func TestRepliesAndPastesAreNoKeys(t *testing.T) {
 		"\x1b[0n", "\x1b[3;4R", "\x1b[?62;4c", "\x1b[?1u", "\x1b[?2026;2$y", "\x1b[I", "\x1b[8;24;80t", "\x1b[?1;0;256S", "\x1b/Z",
 		"\x1b]11;rgb:aaaa/aaaa/aaaa\a", "\x1b]lay\x1b\\", "\x1bP>|ay\x1b\\", "\x1b_Gi=1;ay\x1b\\", "\x1bP0$r\aay\x1b\\",
 		"\x1b[Maay", "\x1b[Ma\u00e9y", "\x1b[<35;1;1M", "\x1b[118;5:3u", "\x1b[" + strings.Repeat("1", 200) + "u",
+		"\x1b[Maa\u00e9", "\x1b[MC\x00a", "\x1b[MC\x16a", "\x1b[57443;3u",
 		"\x1b[200~a\x1e\x1c\x16\x1b\x1b[20y\x1b\x1b[201~",
 	} {
 		for size := 1; size <= len(input); size++ {
@@ -66,6 +67,27 @@ func TestAPauseEndsASequence(t *testing.T) {
 	}
 }
 
+func TestNoPauseEndsAReplyAfterAFlood(t *testing.T) {
+	const reply = "\x1b]11;ay\x1b\\"
+	for cut := 1; cut < len(reply); cut++ {
+		var s Scanner
+		s.Scan([]byte(strings.Repeat(reply, floodSize)), 0)
+		s.Scan([]byte(reply[:cut]), 0)
+		got := s.Scan([]byte(reply[cut:]), time.Minute)
+		if slices.ContainsFunc(got, func(e Event) bool { return e.Kind == Press }) {
+			t.Errorf("the rest of the reply gives %q", got)
+		}
+	}
+}
+
+func TestOnlyAButtonClicks(t *testing.T) {
+	for code, want := range map[string]Kind{"<0": Click, "<18": Click, "<35": Other, "<64": Other, ">4": Other, "0": Other} {
+		if got := new(Scanner).Scan([]byte("\x1b["+code+";1;1m"), 0); got[0].Kind != want {
+			t.Errorf("%s gives %v, want %v", code, got[0].Kind, want)
+		}
+	}
+}
+
 func FuzzScan(f *testing.F) {
 	f.Add([]byte("a\x1b[200~b\x1b[201~\x1b[54;5u\x1b]1;x\a\x1b[1"), uint8(2))
 	f.Fuzz(func(t *testing.T, input []byte, size uint8) {
@@ -75,7 +97,9 @@ func FuzzScan(f *testing.F) {
 			events = append(events, s.Scan(chunk, 0)...)
 		}
 		var raw []byte
-		for _, e := range append(events, s.Scan(nil, time.Hour)...) {
+		// The last key ends any sequence that is held back.
+		input = append(slices.Clip(input), '\r')
+		for _, e := range append(events, s.Scan([]byte("\r"), 0)...) {
 			raw = append(raw, e.Raw...)
 		}
 		if !bytes.Equal(raw, input) {

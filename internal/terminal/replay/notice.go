@@ -7,13 +7,15 @@ import (
 
 // A Notice is a short text that is shown over a running program. It goes only where the screen is known to be blank, so
 // erasing it restores the picture exactly. It must be erased before each write of the program's output, and can be drawn
-// again afterwards. It is of no more use once the terminal has been resized.
+// again afterwards. Once the terminal has been resized, only [Notice.EraseAfterResize] is of use.
 type Notice struct {
 	screen *Screen
 	texts  []string
 	blanks *blankMap
 	// eraser is the output that removes the notice, if it is showing.
 	eraser []byte
+	// trails is set if the notice is after the cursor, and the program has drawn nothing below the cursor's row.
+	trails bool
 }
 
 // NewNotice returns a notice that shows the first of texts for which there is room. They must be printable ASCII.
@@ -47,9 +49,13 @@ func (n *Notice) Draw() []byte {
 	if m.saved != nil || m.column == m.columns || n.screen.inserting {
 		return nil
 	}
+	onLastLine := !n.screen.modes.Alternate() && !slices.ContainsFunc(m.cells[m.row+1:], isDrawnOn)
+	// A shell does not redraw its earlier lines after a resize, so a notice among them would stay.
+	mustTrail := onLastLine && n.screen.modes.showsCursor()
 	for _, text := range n.texts {
 		row, column, found := m.findRoom(len(text))
-		if !found {
+		n.trails = onLastLine && (row > m.row || row == m.row && column > m.column)
+		if !found || mustTrail && !n.trails {
 			continue
 		}
 		begin := "\x1b7\x1b[m\x1b(B\x0f" + m.moveTo(row, column)
@@ -64,6 +70,19 @@ func (n *Notice) Erase() []byte {
 	eraser := n.eraser
 	n.eraser = nil
 	return eraser
+}
+
+// EraseAfterResize is like Erase, for a terminal that has moved its text since. Only a notice after the cursor can still
+// be found. Any other is over a program that lays out its screen, and so draws it again.
+func (n *Notice) EraseAfterResize() []byte {
+	if n.Erase() == nil || !n.trails {
+		return nil
+	}
+	return []byte("\x1b7\x1b[m\x1b[J\x1b8")
+}
+
+func isDrawnOn(row []cell) bool {
+	return slices.ContainsFunc(row, func(c cell) bool { return c != defaultBackground })
 }
 
 // findRoom finds the lowest, and then rightmost, run of blank cells of one colour that holds a text of the given length.
@@ -106,7 +125,7 @@ func eraseCells(row []cell, column, count int) string {
 	switch {
 	case row[column] != defaultBackground:
 		return fmt.Sprintf("\x1b[%sm%*s\x1b[m", row[column].attribute(), count, "")
-	case !slices.ContainsFunc(row, func(c cell) bool { return c != defaultBackground }):
+	case !isDrawnOn(row):
 		return "\x1b[2K" // This leaves no spaces at the end of a line that is copied later.
 	}
 	return fmt.Sprintf("\x1b[%dX", count)

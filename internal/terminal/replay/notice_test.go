@@ -10,16 +10,17 @@ import (
 func TestNoticeGoesOnlyOnBlanks(t *testing.T) {
 	const full = "xxxxxxxxxx"
 	for output, want := range map[string]string{
-		"":                             "",
-		"a\r\n":                        "\x1b[6G",
-		"\r\nab\r\n" + full[1:]:        "\x1b[1A\x1b[6G",
-		"\r\n\r\n\x1b[A" + full + "\r": "\x1b[1B\x1b[6G",
-		"\r\n日本語":                      "",
-		"\r\n\x1b[7m" + "         \r":  "",
-		"\r\n\x1b7":                    "",
-		"\r\n\x1b[H":                   "",
-		"\x1b[2J\x1b[3H" + full + "\r": "\x1b[2;6H",
-		"\x1b[?1049h\x1b[H":            "\x1b[3;6H",
+		"":                                 "",
+		"a\r\n":                            "\x1b[6G",
+		"\r\nab\r\n" + full[1:]:            "",
+		"\x1b[?25l\r\nab\r\n" + full[1:]:   "\x1b[1A\x1b[6G",
+		"\r\n\r\n\x1b[A" + full + "\r":     "\x1b[1B\x1b[6G",
+		"\r\n日本語":                          "",
+		"\r\n\x1b[7m" + "         \r":      "",
+		"\r\n\x1b7":                        "",
+		"\r\n\x1b[H":                       "",
+		"\x1b[2J\x1b[3H" + full + "\x1b[H": "\x1b[2;6H",
+		"\x1b[?1049h\x1b[H":                "\x1b[3;6H",
 		"\x1b[?1049h\x1b[3H" + full + "\x1b[H\x1b[T": "\x1b[3;6H",
 	} {
 		s := New(protocol.Size{Rows: 3, Cols: 10})

@@ -91,6 +91,8 @@ func (s *Screen) recordSequence(whole sequence) {
 
 func (m *Modes) wraps() bool { return !m.changed[slices.Index(trackedModes[:], autoWrap)] }
 
+func (m *Modes) showsCursor() bool { return !m.changed[slices.Index(trackedModes[:], cursorVisible)] }
+
 // onlyDraws reports whether a sequence changes the picture, the cursor or the text attributes, and does nothing else.
 func onlyDraws(kind string, numbers []byte) bool {
 	switch kind {

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"unicode"
-	"unicode/utf16"
 
 	"github.com/rogpeppe/go-internal/diff"
 
@@ -240,17 +238,8 @@ func (r *Report) JSON(w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	out := bufio.NewWriter(w)
-	for _, c := range string(data) + "\n" {
-		if c == '\n' || unicode.IsPrint(c) {
-			_, _ = out.WriteRune(c) // Flush reports any error.
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, c) {
-			fmt.Fprintf(out, `\u%04x`, unit)
-		}
-	}
-	return out.Flush()
+	_, err = w.Write(append(msg.EscapeJSON(data), '\n'))
+	return err
 }
 
 func plural(n int, noun string) string {
