@@ -70,6 +70,25 @@ func TestMenuAllowsAHost(t *testing.T) {
 	}
 }
 
+func TestMenuSavesNoRuleOverADeny(t *testing.T) {
+	t.Parallel()
+	lab.Need(t, "tmux", "curl")
+	l := lab.New(t)
+	l.WriteFile("~/.config/paddock/paddock.mod", "sandbox ( network ( deny one.example.com:443/admin/** ) )")
+	l.WriteFile("fetch", fetcher)
+	term := l.Terminal()
+	term.Type("paddock run -- ./fetch")
+	term.WaitFor("\nready")
+	term.Type("one")
+	term.WaitFor("one: paddock refused.")
+	openMenu(term)
+	term.Keys("p", "y")
+	term.WaitFor("would override deny one.example.com:443/admin/**")
+	if rules := l.Paddock("net", "list").OK(); strings.Contains(rules, "allow one.example.com") {
+		t.Errorf("the rules are:\n%s", rules)
+	}
+}
+
 func TestNothingInsideAnswersTheMenu(t *testing.T) {
 	t.Parallel()
 	lab.Need(t, "curl")

@@ -3,6 +3,7 @@ package settings
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -46,6 +47,10 @@ func (m Manager) AllowForProjectOf(box store.Sandbox, target string) error {
 	if err != nil {
 		return err
 	}
+	m.Request = config.Request{Dir: string(box.Record.Workspace), Sandbox: box.ID.String()}
+	if err := m.checkLiftsNoDeny(rule); err != nil {
+		return err
+	}
 	var warnings []string
 	m.Notify = func(line string) { warnings = append(warnings, line) }
 	root := store.ProjectsOf(string(box.Record.Workspace), box.Record.Ticket)[0]
@@ -54,6 +59,25 @@ func (m Manager) AllowForProjectOf(box store.Sandbox, target string) error {
 	}
 	if len(warnings) > 0 {
 		return errors.New("saved, but " + strings.Join(warnings, "; "))
+	}
+	return nil
+}
+
+// checkLiftsNoDeny fails if the rule, as a higher layer, would outrank a deny rule for a part of its host. The sandbox
+// chooses what the menu lists, so it could get itself refused on one port in order to have a path on another opened.
+func (m Manager) checkLiftsNoDeny(rule policy.Rule) error {
+	cfg, err := m.loadConfig()
+	if err != nil {
+		return err
+	}
+	layers, err := m.ruleLayers(context.Background(), cfg)
+	if err != nil {
+		return err
+	}
+	for _, layer := range layers {
+		if denies := overridingRules(rule, layer.Rules); len(denies) > 0 {
+			return fmt.Errorf("not saved, since it would override %s", formatRule(denies[0]))
+		}
 	}
 	return nil
 }
