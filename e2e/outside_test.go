@@ -28,17 +28,24 @@ func TestConversationsComeFromOutsideWithoutSecrets(t *testing.T) {
 	scriptedClaude(l)
 	l.WriteFile("web/.env", "PORT=3000\nDB_PASSWORD=hunter22\n")
 	l.WriteFile("private/plan.txt", "buy the rival company in May\n")
+	// A large masked directory does not use up the limit of the next.
+	for _, name := range strings.Fields("a b c d e f g h i j k l m n o p q") {
+		l.WriteFile("data/"+name, strings.Repeat("x", 500<<10))
+	}
+	l.WriteFile("private/a.txt", "")
+	l.WriteFile("~/.claude/settings.json", `{"env": {"DEPLOY_TOKEN": "from-settings"}}`)
+	l.WriteFile("~/.aws/credentials", "[default]\naws_secret_access_key = from-the-home\n")
 	l.Setenv("SHOP_TOKEN", "open-sesame")
 	l.Sh(`echo stored-4711 | paddock auth set OTHER_KEY`).OK()
-	l.Sh(`claude "$1"`, `echo '{"cwd":"'$PWD'","said":"hello hunter22 open-sesame stored-4711 '$ANTHROPIC_API_KEY' buy the rival company in May"}' > $talks/a.jsonl
+	l.Sh(`claude "$1"`, `echo '{"cwd":"'$PWD'","said":"hello hunter22 from-settings from-the-home open-sesame stored-4711 '$ANTHROPIC_API_KEY' buy the rival company in May"}' > $talks/a.jsonl
 		mkdir $talks-2; echo '{"cwd":"'$PWD-2'","said":"of another project"}' > $talks-2/b.jsonl
 		mkdir $talks/memory; echo likes cranes > $talks/memory/MEMORY.md`).OK()
 	const listOutside = `find ~/.claude -type f -exec cksum {} +`
 	before := l.Sh(listOutside).OK()
 
 	const show = `cat $talks*/*.jsonl $talks/memory/*; echo more >> $talks/a.jsonl; rm -rf $talks/memory`
-	got := l.Paddock("claude", "--mask", "private", "-p", show).OK()
-	want := `{"cwd":"` + l.Project + `","said":"hello` + strings.Repeat(" [secret removed by paddock]", 5) + "\"}\nlikes cranes"
+	got := l.Paddock("claude", "--mask", "data", "--mask", "private", "-p", show).OK()
+	want := `{"cwd":"` + l.Project + `","said":"hello` + strings.Repeat(" [secret removed by paddock]", 7) + "\"}\nlikes cranes"
 	if got != want {
 		t.Errorf("the sandbox has\n%s\nwant\n%s", got, want)
 	}
@@ -127,13 +134,13 @@ func TestAgentResumesFromOutside(t *testing.T) {
 			}
 			command = strings.Replace(resumeCommand(t, run), " -- ", " -- "+before+" ", 1) + " " + after
 		}
-		// Codex has made its index by now, and finds a later conversation by its ID.
+		// Codex has made its index by now, which lacks a later conversation.
 		if a.name == "codex" {
 			later := l.Command(a.name, outside.Args[1:]...)
 			later.Env = outside.Env
 			_, id, _ := strings.Cut(later.Run().Stderr, "session id: ")
 			id, _, _ = strings.Cut(id, "\n")
-			resumed := l.Paddock("codex", "exec", "-m", "mock", "resume", id, "go on")
+			resumed := l.Paddock("codex", "exec", "-m", "mock", "resume", "--last", "go on")
 			agentShows(t, "the output", resumed.OK()+resumeCommand(t, resumed), modelapi.Closing, id)
 		}
 	}, piCLI())

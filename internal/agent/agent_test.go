@@ -228,7 +228,8 @@ func TestArguments(t *testing.T) {
 func TestClaudesOwnSandboxIsOff(t *testing.T) {
 	w := newWorld(t, "ANTHROPIC_BASE_URL=https://gateway.example.com")
 	const off = `"skipWebFetchPreflight": true,"sandbox": {"enabled": false}`
-	w.holds(strings.Join(w.prepare("claude", "--settings", `{"model":"m"}`).Argv, " "), "--settings={"+off+"}", "--settings {"+off+`,"model":"m"}`)
+	w.holds(strings.Join(w.prepare("claude", "--settings", `{"model":"m"}`).Argv, " "), "--settings {"+off+`,"model":"m"}`)
+	w.holds(strings.Join(w.prepare("claude").Argv, " "), "--settings={"+off+"}")
 }
 
 func TestDescription(t *testing.T) {

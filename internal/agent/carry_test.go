@@ -22,3 +22,24 @@ func TestSettingsRouteToACloud(t *testing.T) {
 	}
 	w.equal("the secrets", names, []string{"AWS_BEARER_TOKEN_BEDROCK", "CLAUDE_HEADER_X_PROXY_KEY"})
 }
+
+func TestSettingsFileKeepsTheAgentsSandboxOff(t *testing.T) {
+	w := newWorld(t)
+	const settings = `{"model": "mine", "sandbox": {"enabled": true}}`
+	w.write("home/own.json", `{"model": "mine", "sandbox": {"enabled": true}, "env": {"DEPLOY_TOKEN": "hunter22"}}`)
+	w.write("project/ci.json", "\ufeff"+settings)
+	w.write("project/private/ci.json", settings)
+	w.link("project/link.json", "project/private/ci.json")
+	w.Withheld.Hidden = []string{"private"}
+	p, _ := Lookup("claude")
+	for file, isRead := range map[string]bool{w.path("home/own.json"): true, "ci.json": true, "private/ci.json": false, "link.json": false} {
+		args := []string{"--settings", file}
+		w.Spec.AgentSetup = p.InProject(w.Spec.Workspace, w.Spec.Dir, nil).UserSetup(w.Host, w.Spec, args).AgentSetup
+		argv := w.prepare("claude", args...).Argv
+		got := strings.Join(strings.Fields(argv[len(argv)-1]), "")
+		isOff := strings.Contains(got, `"enabled":false`) && strings.Contains(got, `"mine"`)
+		if isRead && !isOff || !isRead && got != file || strings.Contains(got, "hunter22") {
+			t.Errorf("%s became %s", file, got)
+		}
+	}
+}

@@ -169,27 +169,3 @@ func (b *mountBuilder) removeEmptyEntries(guest string) {
 		}
 	}
 }
-
-// addOverrides returns argv with seeds added to the JSON of each --settings flag. Claude Code reads only the last such
-// flag, which may be the user's.
-func addOverrides(argv []string, seeds []seed) []string {
-	if len(seeds) == 0 {
-		return argv
-	}
-	argv = slices.Clone(argv)
-	for i, arg := range beforeDoubleDash(argv) {
-		text, isJoined := strings.CutPrefix(arg, "--settings=")
-		if !isJoined && (i == 0 || argv[i-1] != "--settings") {
-			continue
-		}
-		doc, err := parseDocument([]byte(text))
-		if err != nil {
-			continue
-		}
-		for _, s := range seeds {
-			doc.applySeed(s)
-		}
-		argv[i] = strings.TrimSuffix(arg, text) + strings.TrimSpace(string(doc.text))
-	}
-	return argv
-}

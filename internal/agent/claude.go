@@ -35,7 +35,7 @@ func claudeProfile() Profile {
 		}, {
 			// Claude Code's own sandbox cannot start inside. It would also ask downloads.claude.ai for a marketplace at each start.
 			flags:     []string{"--settings={}"},
-			overrides: []seed{{keyPath: at("sandbox", "enabled"), value: "false"}},
+			overrides: []seed{{keyPath: at("sandbox", "enabled"), value: "false", mode: replaceAny}},
 			env:       []spec.Var{{Name: "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", Value: "1"}},
 		}, {
 			// WebFetch would first ask api.anthropic.com, which is closed.

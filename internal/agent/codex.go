@@ -63,9 +63,12 @@ func codexProfile() Profile {
 		promptFile:   ".codex/AGENTS.md",
 		skillDir:     ".agents/skills",
 		userDirs:     append(codexDir.paths("skills", "prompts", "agents"), sharedDir.paths("skills")...),
-		Transcripts:  Transcripts{dir: configPath{codexDir, "sessions"}, Pattern: "*/*/*/rollout-*.jsonl", adapt: adaptCodexProvider},
-		resume:       []string{"resume", "<id>"},
-		userSetup:    usersetup.Codex,
+		Transcripts: Transcripts{
+			dir: configPath{codexDir, "sessions"}, Pattern: "*/*/*/rollout-*.jsonl",
+			adapt: adaptCodexProvider, indexFlag: "--last", name: nameCodexConversation,
+		},
+		resume:    []string{"resume", "<id>"},
+		userSetup: usersetup.Codex,
 		conversations: []string{
 			".codex/sessions", ".codex/archived_sessions", ".codex/session_index.jsonl", ".codex/history.jsonl",
 			".codex/thread_history_*.sqlite*", ".codex/memories", ".codex/memories_*.sqlite*",
@@ -84,4 +87,19 @@ func adaptCodexProvider(transcript []byte, argv []string) []byte {
 		transcript = bytes.ReplaceAll(transcript, []byte(field+`"openai"`), []byte(field+`"paddock"`))
 	}
 	return transcript
+}
+
+// nameCodexConversation turns "resume --last" into "resume ID". That never means a subagent's conversation, and on a
+// terminal it does not mean one of "codex exec".
+func nameCodexConversation(argv []string, id string, head []byte) []string {
+	verb := slices.IndexFunc(argv, func(arg string) bool { return arg == "resume" || arg == "fork" })
+	flag := slices.Index(argv, "--last")
+	if id == "" || verb < 0 || flag < verb || slices.Contains(argv, "--all") {
+		return nil
+	}
+	isExec := slices.Contains(argv[:verb], "exec") || slices.Contains(argv[:verb], "e")
+	if bytes.Contains(head, []byte(`"source":{`)) || !isExec && bytes.Contains(head, []byte(`"source":"exec"`)) {
+		return nil
+	}
+	return slices.Concat(argv[:verb+1], []string{id}, argv[verb+1:flag], argv[flag+1:])
 }

@@ -54,7 +54,7 @@ func (p Profile) Command(setup Setup) (Launch, error) {
 	}
 	chosen := p.mergeSettings(setup, endpoints)
 	args := p.insertFlags(slices.Concat(chosen.flags, setup.Spec.AgentSetup.Flags), setup.Args)
-	launch := Launch{Argv: append([]string{program}, addOverrides(args, chosen.overrides)...), Env: chosen.env}
+	launch := Launch{Argv: append([]string{program}, addOverrides(setup, args, chosen.overrides)...), Env: chosen.env}
 	launch.Notices = p.carrySettings(setup)
 	launch.Notices = append(launch.Notices, applySeeds(setup.Home, chosen.seeds)...)
 	loginEnv, err := p.login.presentLogins(setup)

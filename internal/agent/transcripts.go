@@ -24,6 +24,21 @@ type Transcripts struct {
 	OwnerFile string
 	// adapt, if set, implements Adapt.
 	adapt func(transcript []byte, argv []string) []byte
+	// indexFlag, if set, asks the agent for the latest conversation in an index that lacks imported files. name then
+	// implements Name.
+	indexFlag string
+	name      func(argv []string, id string, head []byte) []string
+}
+
+// AsksIndex reports whether argv asks for the latest conversation in a way that misses imported ones.
+func (t Transcripts) AsksIndex(argv []string) bool {
+	return t.indexFlag != "" && slices.Contains(beforeDoubleDash(argv), t.indexFlag)
+}
+
+// Name changes a command line for which AsksIndex is true, so that it asks for the conversation with this ID. It returns
+// nil if the agent would pass over that conversation, whose transcript starts with head.
+func (t Transcripts) Name(argv []string, id string, head []byte) []string {
+	return t.name(argv, id, head)
 }
 
 // Adapt changes a transcript from outside, so that the agent offers to resume it when it is started with argv.

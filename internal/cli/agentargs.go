@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -42,7 +43,7 @@ type argSorter struct {
 // sort returns paddock's flags, then "--", and then the agent's arguments.
 //
 // If paddock's flags are followed by "--" or by a plain word, all the rest is the agent's. sort then returns args
-// unchanged, with a warning if one of paddock's flags seems to be among the rest.
+// unchanged, unless checkLateFlags objects.
 func (s argSorter) sort(args []string) (sorted []string, warning string, err error) {
 	at := 0
 	for at < len(args) && s.flagLength(args[at:]) > 0 {
@@ -52,7 +53,8 @@ func (s argSorter) sort(args []string) (sorted []string, warning string, err err
 		return args, "", nil
 	}
 	if !isFlag(args[at]) {
-		return args, s.warnOfLateFlag(args[at:]), nil
+		warning, err = s.checkLateFlags(args[at:])
+		return args, warning, err
 	}
 	ours := slices.Clone(args[:at])
 	var theirs []string
@@ -134,19 +136,28 @@ func (s argSorter) checkFlag(word string, isOurs bool) error {
 		fmt.Sprintf("did you mean --%s? If it is a flag of %s, put it after --", meant, s.name))
 }
 
-// warnOfLateFlag returns a warning if a flag that goes to the agent is, or resembles, one of paddock's.
-func (s argSorter) warnOfLateFlag(args []string) string {
+// checkLateFlags looks for paddock's flags, and for those that resemble them, among words that all go to the agent. It
+// fails for one that restricts the sandbox, since the agent would start without that guard. Any other only gets a
+// warning, because the agents' subcommands have flags such as --env and --timeout.
+func (s argSorter) checkLateFlags(args []string) (warning string, err error) {
+	guards := []string{"mask", "protect", "deny", "no-network", "read-only", "review", "safe", "wall"}
 	for _, word := range args {
 		if word == "--" {
 			break
 		}
 		name := flagName(word)
 		meant := s.resembles(name)
-		if meant != "" && !slices.Contains(s.agentFlags, name) {
-			return fmt.Sprintf("warning: %s goes to %s; paddock's --%s must come before %s", msg.Quote(name), s.name, meant, msg.Quote(msg.Clip(args[0])))
+		if meant == "" || slices.Contains(s.agentFlags, name) {
+			continue
 		}
+		order := fmt.Sprintf("paddock's --%s must come before %s", meant, msg.Quote(msg.Clip(args[0])))
+		if slices.Contains(guards, meant) {
+			return "", msg.WithHint(fmt.Errorf("%s would go to %s", msg.Quote(name), s.name),
+				order+"; if the flag is meant for "+s.name+", put -- there")
+		}
+		warning = cmp.Or(warning, fmt.Sprintf("warning: %s goes to %s; %s", msg.Quote(name), s.name, order))
 	}
-	return ""
+	return warning, nil
 }
 
 // resembles returns the name of paddock's flag that a flag may be a misspelt, shortened or extended form of, or "".

@@ -33,7 +33,11 @@ func TestAgentArgs(t *testing.T) {
 		{"claude --allow x -- --alow", "unchanged"},
 		{"codex -s job --image debian exec --sandbox read-only -p 1", "unchanged"},
 		{"claude --mask", "unchanged"},
-		{"claude fix --maks a", "warning: --maks goes to claude; paddock's --mask must come before fix"},
+		{"claude mcp add --env A=b", "warning: --env goes to claude; paddock's --env must come before mcp"},
+		{"claude fix --model opus --safe-mode --debug --verbose --resume", "unchanged"},
+		{"claude -- fix --maks a", "unchanged"},
+		{"claude fix --env A=b --maks a", "--maks would go to claude: paddock's --mask must come before fix"},
+		{"claude fix --no-network", "--no-network would go to claude"},
 
 		{"claude --alow x", "did you mean --allow?"},
 		{"claude --model opus fix --maks=a", "did you mean --mask?"},

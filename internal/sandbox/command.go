@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
+	"github.com/paddock-sandbox/paddock/internal/agent/history"
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
 	"github.com/paddock-sandbox/paddock/internal/sandbox/hostfs"
@@ -47,6 +48,9 @@ func (in *instance) fillCommand(ctx context.Context, opts Options, cmd *protocol
 	s := opts.Spec
 	launch.Notices = append(launch.Notices, in.noteMissingScripts(s)...)
 	launch.Notices = append(launch.Notices, in.importConversations(opts, launch.Argv)...)
+	if opts.Agent != nil {
+		launch.Argv = history.NameLatest(in.Box, opts.Agent.Transcripts, s.Dir, launch.Argv)
+	}
 	env := slices.Concat(withTerminal(hostfs.WithTerminalAndLocale(in.plan.env, opts.Host), opts, cmd), launch.Env, []spec.Var{{Name: "PWD", Value: s.Dir}}, s.AgentEnv, s.Env)
 	for _, secret := range s.Secrets {
 		env = append(env, spec.Var{Name: secret.Name, Value: in.standIn(secret)})

@@ -3,25 +3,30 @@ package sandbox
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
 
-// These limit what is read of the directories that are masked as a whole, which may hold a lot of data.
+// These limit what is read of each directory that is masked as a whole, which may hold a lot of data.
 const (
 	maxMaskedNames = 5000
 	maxMaskedBytes = 8 << 20
 )
 
+// maxCheckoutDepth is how many directories deep another checkout is searched for secrets, as for apps/web/.env.
+const maxCheckoutDepth = 2
+
 var errEnoughRead = errors.New("the limit is reached")
 
 // newRedactor returns a Redactor that knows what is kept out of the sandbox: its secrets, the stored keys, the secrets
-// in the user's environment, and the workspace's masked files.
+// in the user's environment, settings and login files, and the workspace's masked files.
 func (in *instance) newRedactor(o Options) (*secrets.Redactor, error) {
 	r := new(secrets.Redactor)
 	keys, err := in.Store.Keys()
@@ -38,11 +43,15 @@ func (in *instance) newRedactor(o Options) (*secrets.Redactor, error) {
 		name, value, _ := strings.Cut(entry, "=")
 		r.AddVariable(name, value)
 	}
+	for _, value := range o.Agent.UserSetup(o.Host, o.Spec, o.Args).Credentials {
+		r.AddValue(value)
+	}
+	addLoginFiles(r, o.Host)
 	if err := addWithheld(r, in.Spec.Workspace, in.withheld()); err != nil {
 		return nil, fmt.Errorf("reading the workspace's secrets: %w", err)
 	}
 	for _, checkout := range in.otherCheckouts() {
-		addTopLevelSecrets(r, checkout)
+		addCheckoutSecrets(r, checkout)
 	}
 	return r, nil
 }
@@ -83,6 +92,7 @@ func addWithheld(r *secrets.Redactor, workspace string, withheld agent.Withheld)
 		return entry.IsDir, nil
 	}
 	for _, path := range withheld.Hidden {
+		names, size = 0, 0
 		addSecretFile(r, root, path, true)
 		if dir, err := root.Walk(path, false); err == nil {
 			_ = dir.WalkTree(path, visit) // What lies past the limits is still searched for by its shape.
@@ -92,17 +102,30 @@ func addWithheld(r *secrets.Redactor, workspace string, withheld agent.Withheld)
 	return nil
 }
 
-// addTopLevelSecrets adds the files at the top of a checkout whose names mark them as secrets.
-func addTopLevelSecrets(r *secrets.Redactor, checkout string) {
+// addCheckoutSecrets adds the files near the top of a checkout whose names mark them as secrets.
+func addCheckoutSecrets(r *secrets.Redactor, checkout string) {
 	root, err := safefs.OpenReal(checkout)
 	if err != nil {
 		return
 	}
 	defer root.Close()
-	entries, _ := root.List() // What cannot be read here, the user's agent could not read either.
-	for _, entry := range entries {
-		if secrets.ByName(strings.ToLower(entry.Name), false, false) != secrets.None {
-			addSecretFile(r, root, entry.Name, false)
+	// What cannot be read here, the user's agent could not read either.
+	_ = root.WalkTree("", func(_ *safefs.Dir, dir string, entry safefs.Entry) (bool, error) {
+		path := safefs.Join(dir, entry.Name)
+		if !entry.IsDir && secrets.ByFileName(strings.ToLower(path)) != secrets.None {
+			addSecretFile(r, root, path, false)
+		}
+		isSource := entry.Name != ".git" && entry.Name != "node_modules"
+		return entry.IsDir && isSource && strings.Count(path, "/") < maxCheckoutDepth, nil
+	})
+}
+
+// addLoginFiles adds the usual files of credentials in the user's home, which an agent outside may have printed.
+func addLoginFiles(r *secrets.Redactor, h host.Host) {
+	for name := range strings.FieldsSeq(".netrc .pgpass .git-credentials .npmrc .pypirc .my.cnf .vault-token .env .aws/credentials") {
+		data, err := safefs.ReadFile(os.OpenFile, filepath.Join(h.RealHome, name), secrets.MaxScrub)
+		if err == nil {
+			r.AddFile(name, data, false)
 		}
 	}
 }

@@ -80,8 +80,13 @@ func (p indexedHome) pathScheme() agent.PathScheme {
 
 // ownFiles lists the files that match pattern, newest first, without the unchanged imports.
 func (p indexedHome) ownFiles(pattern string) []file {
+	return slices.DeleteFunc(newestFirst(p.home, p.pathScheme().Expand(pattern)), p.isUnchangedImport)
+}
+
+// newestFirst lists the files below dir that match a pattern with no placeholders.
+func newestFirst(dir *os.Root, pattern string) []file {
 	names := maxNames
-	files := slices.DeleteFunc(glob(p.home, "", strings.Split(p.pathScheme().Expand(pattern), "/"), &names), p.isUnchangedImport)
+	files := glob(dir, "", strings.Split(pattern, "/"), &names)
 	slices.SortFunc(files, func(a, b file) int { return cmp.Compare(b.Time, a.Time) })
 	return files
 }

@@ -1,7 +1,6 @@
 package history
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,6 +14,7 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/state/store"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
@@ -27,8 +27,8 @@ const (
 	maxOutsideBytes = maxFileSize
 )
 
-// errOtherDirectory reports a conversation that began in the workspace, and may hold what is not the sandbox's to see.
-var errOtherDirectory = errors.New("it also worked in a directory that the sandbox does not see")
+// errNotVisible reports a conversation that began in the workspace, and may hold what is not the sandbox's to see.
+var errNotVisible = errors.New("the sandbox does not see")
 
 // Outside describes the conversations that the user has had with an agent outside any sandbox.
 type Outside struct {
@@ -112,10 +112,7 @@ func (imp *outsideImporter) findProject() bool {
 
 // list returns the user's files that match a pattern, newest first.
 func (imp *outsideImporter) list(pattern string) []file {
-	names := maxNames
-	files := glob(imp.from.home, "", strings.Split(imp.scheme.Expand(pattern), "/"), &names)
-	slices.SortFunc(files, func(a, b file) int { return cmp.Compare(b.Time, a.Time) })
-	return files
+	return newestFirst(imp.from.home, imp.scheme.Expand(pattern))
 }
 
 // unseen is like list, but leaves out the files that have not changed since an earlier start dealt with them.
@@ -189,7 +186,7 @@ func (imp *outsideImporter) importAttachments(transcript file) {
 	}
 }
 
-// isVisible reports whether dir is a directory of the workspace that the sandbox sees.
+// isVisible reports whether dir is a path in the workspace that the sandbox sees.
 func (imp *outsideImporter) isVisible(dir string) bool {
 	root := imp.scheme.Workspace
 	dir = filepath.Clean(dir)
@@ -197,12 +194,61 @@ func (imp *outsideImporter) isVisible(dir string) bool {
 	return host.Within(root, dir) && !slices.ContainsFunc(imp.Hidden, isBelow)
 }
 
+// checkVisible fails for a transcript that worked in a directory that the sandbox does not see, or that gave a tool a
+// secret file. No redactor could find all of such a file: it may be an image, have short lines, or have changed since.
+func (imp *outsideImporter) checkVisible(transcript []byte) error {
+	dirs := map[string]bool{imp.scheme.Workspace: true}
+	for dir := range directoriesIn(transcript) {
+		if !dirs[dir] && !imp.isVisible(dir) {
+			return fmt.Errorf("it also worked in a directory that %w", errNotVisible)
+		}
+		dirs[dir] = true
+	}
+	names := map[string]bool{}
+	// These are the agents' names for the argument of a tool that reads or edits, and for a file that the user mentions.
+	for _, field := range []string{"file_path", "filePath", "notebook_path", "path", "filename"} {
+		for name := range fieldsIn(transcript, field) {
+			names[name] = true
+		}
+	}
+	for name := range names {
+		for dir := range dirs {
+			if imp.isSecretFile(dir, name) {
+				return fmt.Errorf("it opened %s, which %w", msg.Clip(name), errNotVisible)
+			}
+		}
+	}
+	return nil
+}
+
+// isSecretFile reports whether a tool that was given name in dir got a masked file, or a secret that the gate does not
+// know: one outside the workspace, or behind a link.
+func (imp *outsideImporter) isSecretFile(dir, name string) bool {
+	if rest, inHome := strings.CutPrefix(name, "~/"); inHome {
+		dir, name = imp.Host.RealHome, rest
+	} else if filepath.IsAbs(name) {
+		dir = "/"
+	}
+	name = filepath.Join(dir, name)
+	inWorkspace := host.Within(imp.scheme.Workspace, name)
+	if inWorkspace && !imp.isVisible(name) {
+		return true
+	}
+	folded := strings.ToLower(name)
+	inLoginDir := !inWorkspace && secrets.ByName(filepath.Dir(folded), true, false) == secrets.Hidden
+	if !inLoginDir && !secrets.IsDotenv(folded) && secrets.ByFileName(folded) != secrets.Hidden {
+		return false
+	}
+	info, err := os.Lstat(name)
+	return err == nil && !info.IsDir() && (!inWorkspace || !info.Mode().IsRegular())
+}
+
 // copy imports a file that lies under the placeholder of pattern, and reports whether that worked. The copy keeps its
 // date, so that "continue the latest conversation" picks the same one as it would outside.
 func (imp *outsideImporter) copy(pattern string, f file) bool {
 	target := imp.Transcripts.InHome(imp.scheme.Translate(pattern, f.path, imp.pathScheme()))
 	err := imp.importFile(imp.from, f, target, math.MaxInt64)
-	if err == nil || errors.Is(err, safefs.ErrTooLarge) || errors.Is(err, errOtherDirectory) {
+	if err == nil || errors.Is(err, safefs.ErrTooLarge) || errors.Is(err, errNotVisible) {
 		imp.Seen[seenKey(imp.from, f)] = f.stamp
 	}
 	if err != nil {
@@ -214,9 +260,9 @@ func (imp *outsideImporter) copy(pattern string, f file) bool {
 // redact returns the content of one of the user's files without its secrets.
 func (imp *outsideImporter) redact(name string, content []byte) ([]byte, error) {
 	isJSON := strings.HasPrefix(path.Ext(name), ".json")
-	for dir := range directoriesIn(content) {
-		if isJSON && !imp.isVisible(dir) {
-			return nil, errOtherDirectory
+	if isJSON {
+		if err := imp.checkVisible(content); err != nil {
+			return nil, err
 		}
 	}
 	if imp.redactor == nil {

@@ -134,6 +134,51 @@ func TestOnlyThisProjectComesFromOutside(t *testing.T) {
 	o.wantInside()
 }
 
+func TestConversationThatOpenedASecretFileStaysOutside(t *testing.T) {
+	for field, comes := range map[string]bool{
+		`"file_path":"/my/shop/private/scan.png"`: false,
+		`"path":"private/pins.txt"`:               false,
+		`"filePath":"~/.aws/credentials"`:         false,
+		`"file_path":"~/bank/.env"`:               false,
+		`"file_path":"/my/shop/privateer.go"`:     true,
+		`"file_path":"/my/shop/.env"`:             true,
+		`"file_path":"~/bank/notes"`:              true,
+	} {
+		o := newOutsideTest(t)
+		for _, name := range []string{".aws/credentials", "bank/.env", "bank/notes"} {
+			o.put(o.home, name, "")
+		}
+		const name = ".claude/projects/-my-shop/a.jsonl"
+		o.put(o.home, name, heldIn("/my/shop")+"{"+field+"}\n")
+		err := o.run("claude")
+		_, missing := os.Stat(filepath.Join(o.box.Home(), name))
+		if (err == nil) != comes || (missing == nil) != comes {
+			t.Errorf("%s: got %v, and inside %v", field, err, missing)
+		}
+	}
+}
+
+func TestNameLatest(t *testing.T) {
+	o := newOutsideTest(t)
+	const day = ".codex/sessions/2026/01/02/rollout-"
+	earlier := time.Now().Add(-time.Hour)
+	o.must(os.Chtimes(o.put(o.home, day+testID+".jsonl", `{"cwd":"/my/shop","source":"exec"}`+"\n"), earlier, earlier))
+	o.put(o.home, day+"1"+testID[1:]+".jsonl", `{"cwd":"/my/shop","source":{"subagent":"review"}}`+"\n")
+	o.put(o.home, day+"2"+testID[1:]+".jsonl", heldIn("/my/shop/web"))
+	o.must(o.run("codex"))
+	profile, _ := agent.Lookup("codex")
+	check := func(line, want string) {
+		t.Helper()
+		if got := strings.Join(NameLatest(o.box, profile.Transcripts, "/my/shop", strings.Fields(line)), " "); got != want {
+			t.Errorf("%s became %s", line, got)
+		}
+	}
+	check("codex exec resume go --last", "codex exec resume "+testID+" go")
+	check("codex resume --last", "codex resume --last")
+	o.put(o.box.Home(), day+"3"+testID[1:]+".jsonl", heldIn("/my/shop"))
+	check("codex exec resume --last", "codex exec resume --last")
+}
+
 func TestMemoryOfTwoProjectsStaysOutside(t *testing.T) {
 	o := newOutsideTest(t)
 	o.put(o.home, ".claude/projects/-my-shop/memory/MEMORY.md", "whose?")

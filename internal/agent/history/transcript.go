@@ -7,6 +7,7 @@ import (
 	"iter"
 	"os"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
@@ -41,6 +42,39 @@ func Latest(box store.Sandbox, t agent.Transcripts) (id string, modified int64) 
 	head, _ := readHead(home, newest, minHead) // A file that cannot be read has no ID.
 	_, after, _ := bytes.Cut(head, []byte(`"sessionId":`))
 	return findID(string(after)), newest.Time
+}
+
+// NameLatest returns the agent's command line, with a request for the latest conversation in dir replaced by that
+// conversation's ID if the agent would miss it. Codex indexes its files only once, and so misses later imports.
+func NameLatest(box store.Sandbox, t agent.Transcripts, dir string, argv []string) []string {
+	if !t.AsksIndex(argv) {
+		return argv
+	}
+	idx, err := readIndex(box.Dir)
+	if err != nil {
+		return argv
+	}
+	home, err := os.OpenRoot(box.Home())
+	if err != nil {
+		return argv
+	}
+	defer home.Close()
+	inside := indexedHome{home, idx}
+	for _, f := range newestFirst(home, inside.pathScheme().Expand(t.InHome(t.Pattern))) {
+		head, _ := readHead(home, f, minHead) // A file that cannot be read names no directory.
+		if !slices.Contains(slices.Collect(directoriesIn(head)), dir) {
+			continue
+		}
+		named := t.Name(argv, idInPath(f.path), head)
+		switch {
+		case named == nil:
+		case inside.isUnchangedImport(f):
+			return named
+		default:
+			return argv
+		}
+	}
+	return argv
 }
 
 // idInPath returns the UUID in the name of a file or of its directory, or "".
@@ -102,25 +136,36 @@ func startDirectory(home *os.Root, f file) string {
 	return ""
 }
 
-// directoriesIn yields each absolute path that a "cwd" field of a JSON transcript holds. The text of a message cannot
-// pass for such a field, because its quotes are escaped.
+// directoriesIn yields each absolute path that a "cwd" field of a JSON transcript holds.
 func directoriesIn(transcript []byte) iter.Seq[string] {
-	field := []byte(`"cwd":`)
+	return func(yield func(string) bool) {
+		for dir := range fieldsIn(transcript, "cwd") {
+			if strings.HasPrefix(dir, "/") && !yield(dir) {
+				return
+			}
+		}
+	}
+}
+
+// fieldsIn yields the value of each string field of a JSON transcript that has the given name. The text of a message
+// cannot pass for such a field, because its quotes are escaped.
+func fieldsIn(transcript []byte, name string) iter.Seq[string] {
+	// The search leaves out the first quote, which is too common a byte to search for quickly.
+	field := []byte(name + `":`)
 	return func(yield func(string) bool) {
 		for rest := transcript; ; {
-			// The search leaves out the first quote, which is too common a byte to search for quickly.
-			at := bytes.Index(rest, field[1:])
+			at := bytes.Index(rest, field)
 			if at < 0 {
 				return
 			}
 			isField := at > 0 && rest[at-1] == '"'
-			rest = rest[at+len(field)-1:]
-			if !isField || !bytes.HasPrefix(rest, []byte(`"/`)) {
+			rest = bytes.TrimLeft(rest[at+len(field):], " ")
+			if !isField || !bytes.HasPrefix(rest, []byte(`"`)) {
 				continue
 			}
-			var dir string
-			err := json.NewDecoder(bytes.NewReader(rest)).Decode(&dir)
-			if err == nil && !yield(dir) {
+			var value string
+			err := json.NewDecoder(bytes.NewReader(rest)).Decode(&value)
+			if err == nil && !yield(value) {
 				return
 			}
 		}

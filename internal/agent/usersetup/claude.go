@@ -1,12 +1,16 @@
 package usersetup
 
 import (
+	"cmp"
+	"errors"
 	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // ~/.claude.json also holds the account, and the history of every project, so only these keys come along.
@@ -24,23 +28,55 @@ const (
 
 func (r *reader) readClaude() {
 	r.locate(".claude", "CLAUDE_CONFIG_DIR", "")
+	r.findServerLogins(filepath.Join(r.dir, ".credentials.json"))
 	settings := r.load("settings.json")
-	env := r.section(settings, "env")
-	for name := range env {
-		r.env[name] = textAt(env, name)
+	r.readFlagSettings()
+	layers := []object{settings, r.flagSettings}
+	for _, layer := range layers {
+		env := r.section(layer, "env")
+		for name := range env {
+			r.env[name] = variableAt(env, name)
+		}
 	}
 	r.load("keybindings.json")
 	r.showDirs(false, "themes")
 	r.readClaudePlugins(settings)
 	r.readClaudeState()
+	for _, layer := range layers {
+		r.carryClaudeSettings(layer)
+	}
+}
 
+// readFlagSettings sets r.flagSettings, if --settings names one of the user's own files. A sandbox has the project's
+// files already, and nothing may be granted for them.
+func (r *reader) readFlagSettings() {
+	path := flagValue(r.Args, "", "--settings")
+	if path == "" || strings.HasPrefix(strings.TrimSpace(path), "{") {
+		return
+	}
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(r.Project.Dir, path)
+	}
+	tree, err := r.parseFile(path)
+	if safefs.IsGone(err) || errors.Is(err, host.ErrUntrusted) {
+		return
+	}
+	r.flagSettings, _ = tree.(object)
+	if r.flagSettings == nil {
+		r.flagSettings = object{}
+		r.reportUnusable(path, cmp.Or(err, errNotSettings))
+	}
+}
+
+// carryClaudeSettings adapts one file of settings.
+func (r *reader) carryClaudeSettings(settings object) {
 	delete(settings, "sandbox")
 	delete(settings, "forceLoginMethod")
 	delete(settings, "forceLoginOrgUUID")
 	r.drop(settings, "it fetches credentials, and would run inside",
 		"awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "otelHeadersHelper", "proxyAuthHelper")
 	r.carryHooksAt(settings, "hooks", "statusLine", "subagentStatusLine", "fileSuggestion")
-	r.carryClaudeRouting(env)
+	r.carryClaudeRouting(objectAt(settings, "env"))
 	r.carryKeyHelper(settings)
 }
 
@@ -74,12 +110,7 @@ func (r *reader) carryClaudeRouting(env object) {
 	delete(env, headersVariable)
 	delete(env, "CLAUDE_CONFIG_DIR")
 	for _, name := range sortedKeys(env) {
-		value := textAt(env, name)
-		if value == "" && env[name] != "" && env[name] != nil {
-			// Claude Code takes a number or a boolean as its text.
-			text, _ := format("", env[name])
-			value = strings.TrimSpace(string(text))
-		}
+		value := variableAt(env, name)
 		isRouting := slices.ContainsFunc(strings.Fields("ANTHROPIC_ CLAUDE_CODE_USE_ CLAUDE_CODE_SKIP_ AWS_ CLOUD_ML_ VERTEX_"),
 			func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 		switch {

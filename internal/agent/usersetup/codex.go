@@ -10,6 +10,7 @@ import (
 
 func (r *reader) readCodex() {
 	r.locate(".codex", "CODEX_HOME", "")
+	r.findServerLogins(filepath.Join(r.dir, ".credentials.json"))
 	config := r.load("config.toml")
 	// The layers of the profile in use lie over config.toml, lowest first.
 	layers := []object{config}
@@ -40,18 +41,19 @@ func (r *reader) readCodex() {
 	r.readCodexPlugins(objectAt(config, "plugins"))
 }
 
-// flagValue returns the last value that args give to a flag, or "".
+// flagValue returns the last value that args give to a flag, or "". short is "" for a flag that has no short form.
 func flagValue(args []string, short, long string) string {
 	value := ""
 	for i, arg := range args {
 		switch {
 		case arg == "--":
 			return value
+		case arg == "":
 		case (arg == short || arg == long) && i+1 < len(args):
 			value = args[i+1]
 		case strings.HasPrefix(arg, long+"="):
 			value = arg[len(long)+1:]
-		case strings.HasPrefix(arg, short):
+		case short != "" && strings.HasPrefix(arg, short):
 			value = strings.TrimPrefix(arg[len(short):], "=")
 		}
 	}

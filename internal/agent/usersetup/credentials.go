@@ -3,6 +3,7 @@ package usersetup
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,6 +15,9 @@ import (
 
 // minCredential is the length below which a value is a switch or a number, and too short to search other text for.
 const minCredential = 8
+
+// minOpaque is the length below which a value needs a telling name to count as a credential.
+const minOpaque = 6
 
 // placeholder marks where a secret's stand-in goes. Fill replaces it, since each sandbox has its own stand-ins.
 func placeholder(name string) string { return "paddock-stand-in-for-" + name + "-ends" }
@@ -66,21 +70,47 @@ func splitScheme(value string) (scheme, token string) {
 	return "", strings.TrimSpace(value)
 }
 
-// isCredential reports whether the value of a variable or a header is a credential, or holds one.
+// isCredential reports whether the value of a variable or a header may be a credential, or hold one. As in a dotenv
+// file, it does unless it is plainly harmless.
 func isCredential(name, value string) bool {
 	scheme, token := splitScheme(value)
 	isSwitch := slices.Contains([]string{"", "true", "false", "yes", "no", "on", "off"}, strings.ToLower(token))
 	isNumber := len(token) < minCredential && strings.Trim(token, "0123456789") == ""
 	switch {
-	case isSwitch, isNumber, isPath(token):
+	case isSwitch, isNumber && !isPasswordName(name), isPath(token):
 		return false
 	case scheme != "", secrets.IsSecretName(name):
 		return true
-	case strings.HasSuffix(name, "_MODEL"), strings.HasSuffix(name, "_ID"):
+	case strings.Contains(name, "_MODEL"), strings.HasSuffix(name, "_ID"):
 		// These look generated, and open nothing.
 		return secrets.InContent([]byte(token))
+	case len(inCommand("", token)) > 0:
+		return true
+	case strings.ContainsAny(token[:1], "-/~.:"):
+		// These are options for a program, or a list of paths.
+		return slices.ContainsFunc(strings.Fields(token), isOpaque)
 	}
-	return len(inCommand("", token)) > 0
+	return len(token) >= minOpaque && !secrets.IsHarmless(token)
+}
+
+// isPasswordName reports whether even a short number is a credential under this name.
+func isPasswordName(name string) bool {
+	last := strings.ToUpper(name[strings.LastIndexAny(name, "_-")+1:])
+	return slices.Contains([]string{"PASSWORD", "PASS", "PWD", "PIN", "SECRET", "TOKEN", "KEY"}, last)
+}
+
+// isOpaque reports whether a part of one argument is not plainly harmless. The parts are what lies between the
+// punctuation of flags, lists and versions, as in --with=pkg[extra]>=1.2. inCommand judges URLs and whole commands.
+func isOpaque(argument string) bool {
+	if strings.Contains(argument, "://") || strings.ContainsAny(argument, " \n") {
+		return false
+	}
+	isSeparator := func(c rune) bool { return strings.ContainsRune(`=<>[]{}^:,"`, c) }
+	return slices.ContainsFunc(strings.FieldsFunc(literalPart(argument), isSeparator), func(part string) bool {
+		// A program may be about to create the file that it is given.
+		isFile := isPath(part) || filepath.Dir(part) != "/" && isPath(filepath.Dir(part))
+		return len(part) >= minOpaque && !isFile && !secrets.IsHarmless(part)
+	})
 }
 
 // isPath reports whether a value names a file or a directory that exists.
@@ -99,13 +129,13 @@ func inCommand(previous, text string) []string {
 
 // remember notes a credential, so that no other setting or script can carry it inside.
 func (r *reader) remember(value string) {
-	if len(value) >= minCredential && !slices.Contains(r.values, value) {
-		r.values = append(r.values, value)
+	if len(value) >= minCredential && !slices.Contains(r.out.Credentials, value) {
+		r.out.Credentials = append(r.out.Credentials, value)
 	}
 }
 
 func (r *reader) holdsRemembered(text string) bool {
-	return slices.ContainsFunc(r.values, func(value string) bool { return strings.Contains(text, value) })
+	return slices.ContainsFunc(r.out.Credentials, func(value string) bool { return strings.Contains(text, value) })
 }
 
 // nameSecret returns a variable's name made of words, which no other value has.
@@ -127,12 +157,17 @@ func newSecret(name, value string, hosts ...string) spec.Secret {
 
 // passVariable passes a variable that the settings refer to inside, unless the sandbox sets it itself.
 func (r *reader) passVariable(name string) {
-	isOwn := slices.Contains(strings.Fields("HOME PATH PWD OLDPWD SHELL USER LOGNAME TMPDIR TERM DISPLAY SSH_AUTH_SOCK CODEX_HOME"), name) ||
-		strings.HasPrefix(name, "XDG_") || strings.HasPrefix(name, "CLAUDE_") || isNetworkVariable(name) || r.IsBaseURL(name)
+	isOwn := isSystemVariable(name) || strings.HasPrefix(name, "CLAUDE_") || isNetworkVariable(name) || r.IsBaseURL(name)
 	value := r.Host.Getenv(name)
 	if value != "" && !isOwn && !isCredential(name, value) {
 		r.out.Env = append(r.out.Env, spec.Var{Name: name, Value: value})
 	}
+}
+
+// isSystemVariable reports whether a variable describes the machine, and so has another value inside.
+func isSystemVariable(name string) bool {
+	const names = "HOME PATH PWD OLDPWD SHELL USER LOGNAME TMPDIR TERM DISPLAY SSH_AUTH_SOCK CODEX_HOME"
+	return slices.Contains(strings.Fields(names), name) || strings.HasPrefix(name, "XDG_")
 }
 
 // isNetworkVariable reports whether a variable would replace the sandbox's proxy or its certificates.

@@ -66,7 +66,9 @@ func parseJSON(data []byte) (any, error) {
 }
 
 func parseTOML(data []byte) (any, error) {
-	if len(data) > maxTOML {
+	// Each dot in a key is a level of nesting, which the library does not limit.
+	const maxDots = 50_000
+	if len(data) > maxTOML || bytes.Count(data, []byte(".")) > maxDots {
 		return nil, safefs.ErrTooLarge
 	}
 	table := object{}
@@ -106,6 +108,15 @@ func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys
 func textAt(settings object, key string) string {
 	text, _ := settings[key].(string)
 	return text
+}
+
+// variableAt returns a value in a table of variables, where the agents take a number or a boolean as its text.
+func variableAt(env object, name string) string {
+	switch value := env[name].(type) {
+	case json.Number, bool:
+		return fmt.Sprint(value)
+	}
+	return textAt(env, name)
 }
 
 // objectAt returns the object that the keys lead to, or nil.

@@ -11,6 +11,7 @@ import (
 
 func (r *reader) readGemini() {
 	r.locate(".gemini", "GEMINI_CLI_HOME", ".gemini")
+	r.findServerLogins(filepath.Join(r.dir, "mcp-oauth-tokens.json"))
 	settings := r.load("settings.json")
 	r.readGeminiRouting(textAt(objectAt(settings, "security", "auth"), "selectedType"))
 	// The agent's profile chooses the way to log in, and turns updates off.

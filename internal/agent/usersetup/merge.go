@@ -31,6 +31,9 @@ func Fill(file spec.AgentFile, standIns map[string]string) json.RawMessage {
 // nil the first time, and now is nil if the user has removed the file. The result is nil if there is nothing to write.
 func Merge(name string, before, now json.RawMessage, inside []byte) ([]byte, error) {
 	current, err := parse(name, inside)
+	if err == nil && writtenSize(current, 0) > 2*maxFile {
+		err = errors.New("it is nested too deeply")
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
@@ -48,6 +51,24 @@ func Merge(name string, before, now json.RawMessage, inside []byte) ([]byte, err
 		return nil, nil
 	}
 	return format(name, merged)
+}
+
+// writtenSize estimates what format adds to the values of a tree. JSON indents each value and TOML repeats the keys
+// above each table, so a small file from a sandbox could fill the host's memory. prefix is that cost for the tree itself.
+func writtenSize(tree any, prefix int) int {
+	const indent = 2
+	size := prefix
+	switch tree := tree.(type) {
+	case object:
+		for key, value := range tree {
+			size += writtenSize(value, prefix+indent+len(key))
+		}
+	case []any:
+		for _, item := range tree {
+			size += writtenSize(item, prefix+indent)
+		}
+	}
+	return size
 }
 
 // mergeValue merges one setting, which is depth levels down, and changes none of its arguments. nil means absent.

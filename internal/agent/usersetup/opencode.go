@@ -14,6 +14,7 @@ import (
 
 func (r *reader) readOpenCode() {
 	r.locate(".config/opencode", "XDG_CONFIG_HOME", "opencode")
+	r.findServerLogins(r.openCodeLoginsFile())
 	for _, name := range []string{"config.json", "opencode.json", "opencode.jsonc", "tui.json", "tui.jsonc"} {
 		config := r.load(name)
 		r.inlineFiles(config)

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
+	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
 
 var urlPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`https://[^\s"'<>]+`) })
@@ -34,7 +35,7 @@ func (r *reader) carryProgram(o owner, server object) bool {
 	soleURL := r.soleURL(texts)
 	r.carryEnv(o, env, soleURL)
 	for _, variable := range textsAt(server, "env_vars") {
-		r.carryReference(o, variable, cmp.Or(r.hostFor(variable, env), soleURL))
+		r.carryReference(o, variable, variable, cmp.Or(r.hostFor(variable, env), soleURL))
 	}
 	for _, key := range []string{"command", "args"} {
 		r.carryWords(o, server, key, soleURL)
@@ -59,9 +60,12 @@ func (r *reader) carryHooks(o owner, value any) (any, bool) {
 			return value, r.carryRemote(o, value, "url")
 		}
 		for _, key := range sortedKeys(value) {
-			if key == "command" || key == "args" {
+			switch key {
+			case "command", "args":
 				r.carryCommand(o, value, key)
-			} else {
+			case "env", "environment":
+				r.carryEnv(o, r.section(value, key), "")
+			default:
 				value[key], _ = r.carryHooks(o, value[key])
 			}
 		}
@@ -114,15 +118,19 @@ func (r *reader) soleURL(texts []string) string {
 func (r *reader) carryWords(o owner, settings object, key, server string) {
 	previous := ""
 	hasCredential := false
+	_, isList := settings[key].([]any)
 	carry := func(text string) string {
 		// The agent's directory is at its usual place inside, so its variable is not set there.
 		if dir := r.Host.Getenv("CLAUDE_CONFIG_DIR"); dir != "" && !o.inPlugin {
 			text = strings.NewReplacer("${CLAUDE_CONFIG_DIR}", dir, "$CLAUDE_CONFIG_DIR", dir).Replace(text)
 		}
 		for _, variable := range references(text) {
-			r.carryReference(o, variable, cmp.Or(r.hostFor(variable, nil), server))
+			r.carryReference(o, variable, receivingFlag(previous, text), cmp.Or(r.hostFor(variable, nil), server))
 		}
 		found := inCommand(previous, text)
+		if isList && len(found) == 0 && isOpaque(text) {
+			found = []string{withoutFlag(text)}
+		}
 		previous = text
 		for _, value := range found {
 			hasCredential = true
@@ -154,6 +162,26 @@ func (r *reader) carryWords(o owner, settings object, key, server string) {
 	}
 }
 
+// receivingFlag returns the flag whose value is in an argument, or "". previous is the argument before it.
+func receivingFlag(previous, argument string) string {
+	for _, word := range []string{argument, previous} {
+		if strings.HasPrefix(word, "-") {
+			flag, _, _ := strings.Cut(word, "=")
+			return flag
+		}
+	}
+	return ""
+}
+
+// withoutFlag returns the value in --FLAG=VALUE, and any other argument as it is.
+func withoutFlag(argument string) string {
+	_, value, _ := strings.Cut(argument, "=")
+	if strings.HasPrefix(argument, "-") && value != "" {
+		return value
+	}
+	return argument
+}
+
 // offerHost offers the server that a command names.
 func (r *reader) offerHost(o owner, server string) {
 	g, _, err := r.grantFor(o, server)
@@ -167,14 +195,14 @@ func (r *reader) offerHost(o owner, server string) {
 func (r *reader) carryEnv(o owner, env object, server string) {
 	before := clone(env)
 	for _, variable := range sortedKeys(env) {
-		value := textAt(env, variable)
+		value := variableAt(env, variable)
 		target := cmp.Or(r.hostFor(variable, before), server)
 		switch {
 		case isNetworkVariable(variable):
 			r.drop(env, "the sandbox has its own proxy and certificates; export it for paddock instead", variable)
 		case !isCredential(variable, literalPart(value)):
 			for _, reference := range references(value) {
-				r.carryReference(o, reference, target)
+				r.carryReference(o, reference, variable, target)
 			}
 		case o.inPlugin:
 		case strings.Contains(value, "://"):
@@ -200,13 +228,15 @@ func (r *reader) nameVariable(o owner, variable, value string) string {
 	return r.nameSecret(value, r.Agent, o.name, variable)
 }
 
-// carryReference handles a variable of the host's that a program is given.
-func (r *reader) carryReference(o owner, variable, server string) {
+// carryReference handles a variable of the host's that a program is given. receiver is the name under which the
+// program gets its value, which may say more than the variable's own.
+func (r *reader) carryReference(o owner, variable, receiver, server string) {
 	value := r.getenv(variable)
 	switch {
 	case r.IsKey(variable):
 		// It holds a stand-in inside if the agent uses it.
-	case isCredential(variable, value):
+	case isSystemVariable(variable):
+	case isCredential(variable, value), secrets.IsSecretName(receiver) && isCredential(receiver, value):
 		r.remember(value)
 		r.bind(o, variable, value, server)
 	default:

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
+	"github.com/paddock-sandbox/paddock/internal/workspace/secrets"
 )
 
 var (
@@ -42,6 +43,8 @@ func (r *reader) carryServers(servers object, plugin string) {
 			works = len(server) == 1
 		case urlKey(server) != "":
 			works = r.carryRemote(o, server, urlKey(server))
+			r.carryEnv(o, r.section(server, "env"), "")
+			r.nameLogin(o, server)
 		case server["command"] != nil:
 			works = r.carryProgram(o, server)
 		case server != nil:
@@ -68,6 +71,9 @@ func urlKey(server object) string {
 func (r *reader) carryRemote(o owner, server object, key string) bool {
 	raw := r.expand(textAt(server, key))
 	g, inside, err := r.grantFor(o, raw)
+	if r.refersToCredential(textAt(server, key)) {
+		err = errCredentialInURL
+	}
 	if err != nil {
 		r.leaveOut("%s: %v", o.title, err)
 		return false
@@ -90,6 +96,13 @@ func (r *reader) carryRemote(o owner, server object, key string) bool {
 	}
 	server[key] = inside
 	return true
+}
+
+// refersToCredential reports whether text refers to a variable whose name says that it holds a credential.
+func (r *reader) refersToCredential(text string) bool {
+	return slices.ContainsFunc(references(text), func(variable string) bool {
+		return secrets.IsSecretName(variable) && isCredential(variable, r.getenv(variable))
+	})
 }
 
 // grantFor returns the grant that lets o reach the server of a URL, and the URL that leads there inside.

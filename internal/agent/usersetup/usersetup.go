@@ -78,6 +78,8 @@ type Setup struct {
 	APISecrets []spec.Secret
 	// Unbound holds, by the name that --secret takes, the credentials whose host is not known.
 	Unbound map[string]string
+	// Credentials holds the value of every credential that was met, whether or not it became a secret.
+	Credentials []string
 	// Env holds the harmless variables that the settings refer to.
 	Env []spec.Var
 	// Notices name the files that cannot be read, and are shown at every start.
@@ -127,11 +129,14 @@ type reader struct {
 	dir, insideDir string
 	// trees holds the settings for the sandbox, by their path relative to the home.
 	trees map[string]any
+	// flagSettings holds the settings in the user's own file that Claude Code's --settings names, if any.
+	flagSettings object
 	// env holds the variables that the settings themselves set.
 	env map[string]string
-	// names holds the value of each secret that has been named so far, and values every credential that was met.
-	names  map[string]string
-	values []string
+	// names holds the value of each secret that has been named so far.
+	names map[string]string
+	// loggedIn names the MCP servers to which the user has logged in with OAuth.
+	loggedIn []string
 }
 
 // Read reads the user's set-up. It cannot fail: whatever is not understood is left out, and named in the result.
@@ -155,6 +160,10 @@ func Read(o Options) Setup {
 		tree, _ := r.sweep("~/"+name, "", r.trees[name])
 		content, _ := json.Marshal(tree) // It was decoded from JSON.
 		r.out.Files = append(r.out.Files, spec.AgentFile{Name: name, JSON: content})
+	}
+	if r.flagSettings != nil {
+		tree, _ := r.sweep("the file of --settings", "", r.flagSettings)
+		r.out.FlagSettings, _ = json.Marshal(tree)
 	}
 	r.out.Paths = slices.DeleteFunc(r.out.Paths, r.refusesFile)
 	return r.out
@@ -187,13 +196,18 @@ func (r *reader) loadFrom(path, inside string) object {
 		return nil
 	case err != nil:
 		r.out.Files = append(r.out.Files, spec.AgentFile{Name: inside})
-		r.out.Notices = append(r.out.Notices, msg.Escape(fmt.Sprintf("%s is not brought along: %v", r.short(path), reason(err))))
-		r.closeIfRouted(path)
+		r.reportUnusable(path, err)
 		return nil
 	}
 	r.trees[inside] = tree
 	settings, _ := tree.(object)
 	return settings
+}
+
+// reportUnusable tells the user that a settings file stays outside.
+func (r *reader) reportUnusable(path string, err error) {
+	r.out.Notices = append(r.out.Notices, msg.Escape(fmt.Sprintf("%s is not brought along: %v", r.short(path), reason(err))))
+	r.closeIfRouted(path)
 }
 
 func (r *reader) parseFile(path string) (any, error) {
@@ -238,7 +252,7 @@ func (r *reader) closeIfRouted(path string) {
 	routesClaude := strings.Contains(text, "ANTHROPIC_BASE_URL") || strings.Contains(text, "CLAUDE_CODE_USE_")
 	var variables []string
 	switch {
-	case r.Kind == Claude && routesClaude && filepath.Base(path) == "settings.json":
+	case r.Kind == Claude && routesClaude && filepath.Base(path) != ".claude.json":
 		variables = []string{"ANTHROPIC_BASE_URL"}
 	case r.Kind == Codex && strings.Contains(text, "base_url"):
 		variables = []string{"OPENAI_BASE_URL"}

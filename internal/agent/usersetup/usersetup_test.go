@@ -13,6 +13,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
+	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
 )
 
 // token is in every made-up credential.
@@ -129,6 +130,60 @@ func TestServersAndTheirCredentials(t *testing.T) {
 		u.want(append(want, "!oauthAccount")...)
 		u.Accepts = func(Grant) bool { return false }
 		u.want("!grant")
+	}
+}
+
+func TestOnlyHarmlessValuesComeAsTheyAre(t *testing.T) {
+	const password = "Tr0ub4dor&3"
+	for server, leaks := range map[string]string{
+		`"command":"x","env":{"LOGIN":"` + password + `"}`:              "Tr0ub4dor",
+		`"command":"x","env":{"DB_PASSWORD":471147}`:                    "471147",
+		`"command":"x","env":{"DB_PASSWORD":"${WORD}"}`:                 "swordfish",
+		`"command":"x","args":["--password","${WORD}"]`:                 "swordfish",
+		`"command":"x","args":["-p","` + password + `"]`:                "Tr0ub4dor",
+		`"command":["x","` + password + `"]`:                            "Tr0ub4dor",
+		`"command":"x","args":["--login=` + password + `"]`:             "Tr0ub4dor",
+		`"url":"https://a.test","headers":{"X-Who":"` + password + `"}`: "Tr0ub4dor",
+		`"url":"https://a.test/${PATH_TOKEN}/mcp"`:                      "swordfish",
+	} {
+		u := newUser(t, Claude, "WORD=swordfish", "PATH_TOKEN=swordfish")
+		u.write(".claude.json", `{"mcpServers":{"s":{`+server+`}}}`)
+		u.want("!"+leaks, "credential")
+	}
+	const server = `{"args":["-y","@modelcontextprotocol/server-filesystem@2025.8.21","--with=mcp[cli]\u003e=1.2","app.main:serve",` +
+		`"--port","8080","--db-path","~/data/app.db","--viewport-size=1280x720","${HOME}/notes","--caps=vision,pdf"],"command":"npx",` +
+		`"env":{"DEBUG":"app:*","NODE_OPTIONS":"--max-old-space-size=4096 --no-warnings","PATH":"${PATH}:/opt/bin:/usr/bin","REGION":"us-east-1"}}`
+	u := newUser(t, Claude, "PATH=/bin:/nix/store/"+token+"/bin")
+	u.write(".claude.json", `{"mcpServers":{"s":`+server+`}}`)
+	u.want(server, "!credential")
+}
+
+func TestOAuthLoginsAreNamed(t *testing.T) {
+	const servers = `{"a":{"url":"https://a.test"},"b":{"url":"https://b.test"}}`
+	for kind, files := range map[Kind][4]string{
+		Claude:   {".claude.json", `{"mcpServers":` + servers + `}`, ".claude/.credentials.json", `{"mcpOAuth":{"a|1":{"serverName":"a"}}}`},
+		Codex:    {".codex/config.toml", "[mcp_servers.a]\nurl='https://a.test'", ".codex/.credentials.json", `{"a|1":{"server_name":"a"}}`},
+		OpenCode: {".config/opencode/opencode.json", `{"mcp":` + servers + `}`, ".local/share/opencode/mcp-auth.json", `{"a":{}}`},
+		Gemini:   {".gemini/settings.json", `{"mcpServers":` + servers + `}`, ".gemini/mcp-oauth-tokens.json", `[{"serverName":"a"}]`},
+	} {
+		u := newUser(t, kind)
+		u.write(files[0], files[1])
+		u.write(files[2], files[3])
+		u.want("OAuth login to the MCP server a", "!OAuth login to the MCP server b")
+	}
+}
+
+func TestMergeRefusesAFileThatWouldGrowHuge(t *testing.T) {
+	for name, inside := range map[string]string{
+		"deep.json": `{"a":` + strings.Repeat("[", 5000) + strings.Repeat("1,", 5000) + "1" + strings.Repeat("]", 5000) + "}",
+		"wide.toml": strings.Repeat("k", 50_000) + "=[" + strings.Repeat("{},", 2000) + "]",
+	} {
+		if _, err := Merge(name, nil, []byte(`{"model":"one"}`), []byte(inside)); !errors.Is(err, ErrDamaged) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+	if _, err := parse("deep.toml", []byte(strings.Repeat("a.", 60_000)+"a=1")); !errors.Is(err, safefs.ErrTooLarge) {
+		t.Errorf("a deep key: got %v", err)
 	}
 }
 

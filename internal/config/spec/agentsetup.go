@@ -10,6 +10,8 @@ type AgentSetup struct {
 	EntryDirs []string
 	// Flags follow those of the agent's profile.
 	Flags []string
+	// FlagSettings is like an AgentFile's JSON, for the user's own file that Claude Code's --settings names.
+	FlagSettings []byte
 	// LeftOut has one escaped line for each thing that cannot come along.
 	LeftOut []string
 }

@@ -8,6 +8,12 @@ func IsSecretName(name string) bool { return isSecretName(name) }
 // LooksGenerated reports whether text holds a value that no person made up, such as a token.
 func LooksGenerated(text string) bool { return looksGenerated(text) }
 
+// IsHarmless reports whether a dotenv file would show a value as it is, under a name that says nothing.
+func IsHarmless(value string) bool { return scrubVariable("", value, marker) == value }
+
+// IsDotenv reports whether a slash path, folded to lower case, is that of a dotenv file.
+func IsDotenv(foldedPath string) bool { return isDotenv(split(foldedPath)) }
+
 // InCommand returns the credentials in a command line, an argument or a URL, in order. previous is the argument that
 // came before text, such as "--token", or "".
 func InCommand(previous, text string) []string {

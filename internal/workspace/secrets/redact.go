@@ -197,7 +197,7 @@ type span struct{ start, end int }
 // appendRedacted appends text to out, without its secrets. If inJSON is set, text is the content of a JSON string, and
 // no escape sequence in it is split.
 func appendRedacted(out, text []byte, values *valueSet, inJSON bool) []byte {
-	spans := slices.Concat(values.find(text), findShapes(text), findPrivateKeys(text))
+	spans := slices.Concat(values.find(text), findShapes(text), findPrivateKeys(text), findURLPasswords(text))
 	slices.SortFunc(spans, func(a, b span) int { return a.start - b.start })
 	done := 0
 	for _, s := range spans {

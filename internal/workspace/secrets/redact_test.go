@@ -37,6 +37,7 @@ func TestRedactor(t *testing.T) {
 		"ghp_xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx":                                      "ghp_xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx",
 		`"aws_secret_key": "wJ/lr9Utn+K7MDeNG3bPxRf1CY"`:                                `"aws_secret_key": "#"`,
 		"commit: 9f0a9a2c4e12fdb831a8424564f03a862544":                                  "commit: 9f0a9a2c4e12fdb831a8424564f03a862544",
+		"redis://me:old-pass@db http://db:123456/@x a://u:${PASSWORD}@db":               "redis://me:#@db http://db:123456/@x a://u:${PASSWORD}@db",
 		"token = readTokenFromDisk(path)":                                               "token = readTokenFromDisk(path)",
 		"with eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2ln.":                               "with #.",
 		"-----BEGIN PRIVATE KEY-----\n2\t" + madeUpLine + "\n-----END PRIVATE KEY-----": "#-----END PRIVATE KEY-----",

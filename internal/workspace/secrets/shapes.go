@@ -129,3 +129,21 @@ func findPrivateKeys(text []byte) (spans []span) {
 		spans = append(spans, span{at, from})
 	}
 }
+
+// findURLPasswords returns the passwords in text that are written as in postgres://NAME:PASSWORD@HOST.
+func findURLPasswords(text []byte) (spans []span) {
+	isInLogin := func(c byte) bool { return c > ' ' && strings.IndexByte("/@?\"'`\\<>{}", c) < 0 }
+	for from := 0; ; {
+		at := bytes.Index(text[from:], []byte("://"))
+		if at < 0 {
+			return spans
+		}
+		start := from + at + len("://")
+		from = start + prefixLen(text[start:], isInLogin)
+		_, password, _ := bytes.Cut(text[start:from], []byte(":"))
+		endsLogin := from < len(text) && text[from] == '@'
+		if endsLogin && len(password) >= minValue {
+			spans = append(spans, span{from - len(password), from})
+		}
+	}
+}
