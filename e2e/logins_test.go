@@ -215,10 +215,51 @@ func TestFirstStartOnATerminalAsksOnce(t *testing.T) {
 		term.WaitFor(outcome)
 		return term.WaitForPrompt()
 	}
-	mustHave(t, start("paddock claude", "claude auth login", "y", "\npaid"), "logging in from /.")
+	l.WriteFile("~/.claude.json", `{"mcpServers": {"docs": {"type": "http", "url": "https://docs.example.com/mcp"}}}`)
+	first := start("paddock claude", "claude auth login", "y", "\npaid")
+	mustHave(t, first, "docs.example.com", "logging in from /.")
 	start("paddock up; paddock auth clear claude; paddock claude", "use your Claude login (Max)", "n", "authentication_error")
 	start("paddock claude", "", "", "authentication_error")
 	start("paddock auth clear claude; paddock claude", "use your Claude login (Max)", "y", "\npaid")
+}
+
+func TestATypedKeyIsMovedOutWhenTheAgentExits(t *testing.T) {
+	lab.Case(t)
+	t.Parallel()
+	l := lab.New(t)
+	fakeAgent(l, "pi", `echo "key=$GROQ_API_KEY"; mkdir -p ~/.pi/agent
+echo '{"groq": {"type": "api_key", "key": "gsk_typed"}}' >~/.pi/agent/auth.json`)
+	const look = "; paddock run -- sh -c 'cat ~/.pi/agent/auth.json || echo gone'"
+	says(t, l, "paddock pi"+look, "moved the credentials", "gone")
+	says(t, l, "paddock up; paddock pi"+look, "key=gsk_paddock-stand-in-", "moved the credentials", "gone")
+}
+
+func TestTheStartNamesWhoPaysUnderRoutingInTheSettings(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t)
+	for _, agent := range []string{"claude", "codex"} {
+		name, content := loginFile(agent, 0, time.Now().Add(time.Hour))
+		l.WriteFile("~/"+name, content)
+	}
+	l.Setenv("CORP_KEY", agentKey)
+	for _, c := range []struct{ agent, file, settings, line string }{
+		{
+			"claude", ".claude/settings.json", `{"env": {"ANTHROPIC_BASE_URL": "https://llm.example.com"}}`,
+			"sends its requests to llm.example.com, with no API key; it does not use your Claude login",
+		},
+		{
+			"codex", ".codex/config.toml", "model_provider = 'corp'\n[model_providers.corp]\nbase_url = 'https://llm.example.com'\nenv_key = 'CORP_KEY'",
+			"paid for by the key from your settings at llm.example.com; it does not use your ChatGPT login",
+		},
+		{
+			"opencode", ".config/opencode/opencode.json", `{"provider": {"corp": {"options": {"baseURL": "https://llm.example.com"}}}}`,
+			"paid for by the provider from your settings at llm.example.com",
+		},
+	} {
+		fakeAgent(l, c.agent, "true")
+		l.WriteFile("~/"+c.file, c.settings)
+		says(t, l, "paddock auth import "+c.agent+" && paddock "+c.agent, c.line)
+	}
 }
 
 // reportBearer stands in for an API whose answers have a form of their own. It answers with an error that the agent shows.

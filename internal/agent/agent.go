@@ -82,6 +82,8 @@ type Profile struct {
 	// userSetup says how the user's settings, hooks, plugins and MCP servers are stored. project selects among them.
 	userSetup usersetup.Kind
 	project   usersetup.Project
+	// setup is what has been read of them.
+	setup usersetup.Setup
 }
 
 // All returns the built-in agents, in order of preference, and then the declared ones.

@@ -46,7 +46,9 @@ func grantOffer(g usersetup.Grant) Offer { return NewOffer("setup", g.Text, g.Te
 func setupOffers(setup usersetup.Setup) []Offer {
 	var offers []Offer
 	for _, g := range setup.Grants {
-		offers = append(offers, grantOffer(g))
+		offer := grantOffer(g)
+		offer.ForModel = g.ForModel
+		offers = append(offers, offer)
 	}
 	return offers
 }

@@ -4,6 +4,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/paddock-sandbox/paddock/internal/agent/login"
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/network/github"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
@@ -22,6 +23,7 @@ func copilotProfile() Profile {
 		installCommand: "npm install -g @github/copilot",
 		apis:           []api{copilotAPI()},
 		login: loginMethod{
+			format: spec.CopilotLogin, files: copilotDir.paths("config.json"), onlyInside: true, serve: serveCopilot,
 			borrow: borrowGitHubLogin, lenderCommand: "gh auth login", refusedArgs: []string{"login"},
 			closed: []string{"github.com:443/login/oauth/access_token", "github.com:443/login/device/code"},
 		},
@@ -71,6 +73,13 @@ func copilotAPI() api {
 		shared: true,
 	}}
 	return a
+}
+
+// serveCopilot serves a token that Copilot CLI has saved, unless it is for an enterprise server.
+func serveCopilot(c login.Credential) (servedLogin, bool) {
+	a := copilotAPI()
+	served := servedLogin{title: "GitHub login", api: a.host, secrets: a.bind(spec.Secret{Name: copilotToken}, a.host)}
+	return served, strings.HasPrefix(c.Account, "https://"+github.PublicHost+":")
 }
 
 // borrowGitHubLogin returns the user's gh login as a login for Copilot, if gh seems to have one for github.com.

@@ -27,6 +27,8 @@ type loginMethod struct {
 	format spec.LoginFormat
 	// files lists the agent's stores, the preferred one first. They are at the same paths in a private home.
 	files []configPath
+	// onlyInside is true if files are moved out of a private home, but are not read on the host.
+	onlyInside bool
 	// keychainItem, if set, returns the item that comes before the files on macOS.
 	keychainItem func(host.Host) (service, account string)
 	// perProvider is true if the agent uses all the credentials in its store, and not only the first.
@@ -105,7 +107,7 @@ func withPlan(title, plan string) string {
 
 // hostStores returns the agent's stores on the host that may exist. It leaves out a store that a sandbox could write.
 func (m loginMethod) hostStores(h host.Host) (stores []spec.LoginStore) {
-	if len(m.files) == 0 {
+	if len(m.files) == 0 || m.onlyInside {
 		return nil
 	}
 	lockDir, _, err := h.Resolve(m.files[0].dir.onHost(h))
@@ -156,8 +158,8 @@ func (m loginMethod) read(h host.Host, stores ...spec.LoginStore) (logins []serv
 			logins = append(logins, served)
 		}
 		if len(unknown) > 0 {
-			notices = append(notices, msg.Escape(fmt.Sprintf("paddock cannot serve %s from %s; give a key with --secret NAME@HOST",
-				msg.Clip(strings.Join(unknown, ", ")), store)))
+			notices = append(notices, msg.Escape(fmt.Sprintf("paddock cannot serve %s from %s", msg.Clip(strings.Join(unknown, ", ")), store))+
+				"\n  store the provider's key with paddock auth set VARIABLE, and start with --secret VARIABLE@HOST")
 		}
 		if len(logins) > 0 {
 			break
@@ -192,7 +194,7 @@ func (m loginMethod) presentLogins(setup Setup) ([]spec.Var, error) {
 // LoginCommand returns the command with which the user logs in on the host, or "" if paddock serves no login for the
 // agent.
 func (p Profile) LoginCommand() string {
-	if p.login.serve == nil {
+	if p.login.serve == nil || p.login.onlyInside {
 		return ""
 	}
 	return strings.Join(append([]string{p.Name}, p.login.command...), " ")

@@ -181,7 +181,10 @@ func geminiLogin(dir configDir) loginMethod {
 	const variable = "GOOGLE_CLOUD_ACCESS_TOKEN"
 	return loginMethod{
 		format: spec.GeminiLogin, files: dir.paths("oauth_creds.json"),
-		serve: func(login.Credential) (servedLogin, bool) {
+		serve: func(c login.Credential) (servedLogin, bool) {
+			if c.IsKey {
+				return servedLogin{title: "Gemini API key", api: googleHost, secrets: secretFor("GEMINI_API_KEY", googleHost)}, true
+			}
 			userInfo := spec.Secret{Name: variable, Hosts: []string{"www.googleapis.com"}, Only: "/oauth2/v2/userinfo GET", Shared: true}
 			return servedLogin{
 				title: "Google login", api: googleHost,

@@ -3,16 +3,20 @@ package agent
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"os/user"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/agent/login"
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 	"github.com/paddock-sandbox/paddock/internal/sys/safefs"
@@ -23,6 +27,8 @@ const (
 	maxBackups = 2000
 	// geminiKeyFile is where Gemini CLI keeps a key that was typed into it. Any program inside can decrypt it.
 	geminiKeyFile = ".gemini/gemini-credentials.json"
+	// maxGeminiKeyFile limits that file, which holds a few tokens.
+	maxGeminiKeyFile = 1 << 20
 )
 
 // MoveLoginsOut moves the logins and keys that agents have saved in a sandbox's private home to dir, which no sandbox
@@ -46,46 +52,60 @@ func MoveLoginsOut(h host.Host, homeDir, dir string) (notices []string, err erro
 	}
 	defer lock.Release()
 	// The sandbox controls these files, so a problem with one is only a notice, and never prevents a start.
-	report := func(name, outcome string, moved bool, err error) {
+	report := func(name string, outcome []string, err error) {
 		if err != nil {
-			notices = append(notices, msg.Escape(fmt.Sprintf("warning: ~/%s in the sandbox holds a credential that could not be moved out: %v", name, err)))
-		} else if moved {
-			notices = append(notices, fmt.Sprintf("moved the credentials in ~/%s out of the sandbox's reach; %s", name, outcome))
+			outcome = []string{msg.Escape(fmt.Sprintf("warning: ~/%s in the sandbox holds a credential that could not be moved out: %v", name, err))}
 		}
+		notices = append(notices, outcome...)
 	}
 	for _, p := range All() {
 		p.movedLogins = dir
 		for _, file := range p.login.files {
-			moved, err := p.moveOut(h, home, file.inHome())
-			report(file.inHome(), "they serve it from there", moved, err)
+			outcome, err := p.moveOut(h, home, file.inHome())
+			report(file.inHome(), outcome, err)
+		}
+		if p.login.format == spec.GeminiLogin {
+			outcome, err := p.moveGeminiKey(h, home)
+			report(geminiKeyFile, outcome, err)
 		}
 	}
-	moved, err := moveGeminiKey(home, dir)
-	report(geminiKeyFile, "store the key again with paddock auth set gemini", moved, err)
 	return notices, nil
 }
 
-// moveOut moves the credentials in one file of the home, and reports whether it had any.
-func (p Profile) moveOut(h host.Host, home *os.Root, name string) (bool, error) {
+// moveOut moves the credentials in one file of the home. If it had any, moveOut says what has become of them.
+func (p Profile) moveOut(h host.Host, home *os.Root, name string) ([]string, error) {
 	content, _ := readPrivate(home, name, login.MaxStore) // An agent did not write what cannot be read so.
-	credentials, rest := login.Split(p.login.format, content)
+	credentials, rest := login.Split(p.login.format, blankComments(content))
 	if credentials == nil {
-		return false, nil
+		return nil, nil
 	}
-	var err error
-	if p.isCopyOfHostLogin(h, credentials) {
-		// A second store for one refresh token would log the host out, so the copy is dropped.
-		err = os.WriteFile(p.copyMarker(), nil, 0o600)
-	} else {
-		err = login.Add(context.Background(), p.movedStore(), credentials)
+	credentials, hadCopy := login.DropCopies(p.login.format, credentials, p.hostCredentials(h))
+	if hadCopy {
+		if err := os.WriteFile(p.copyMarker(), nil, 0o600); err != nil {
+			return nil, err
+		}
 	}
-	if err != nil {
-		return false, err
+	outcome := []string{"removed a copy of your login from ~/" + name + " in the sandbox; paddock serves the original"}
+	if credentials != nil {
+		if err := login.Add(context.Background(), p.movedStore(), credentials); err != nil {
+			return nil, err
+		}
+		outcome = p.describeMove(h, name)
 	}
 	if err := replaceOrRemove(home, name, rest); err != nil {
-		return false, err
+		return nil, err
 	}
-	return true, p.cleanBackups(home, name)
+	return outcome, p.cleanBackups(home, name)
+}
+
+// describeMove says that the credentials in a file have been moved, and what to do about those that cannot be served.
+func (p Profile) describeMove(h host.Host, name string) []string {
+	line := "moved the credentials in ~/" + name + " out of the sandbox's reach"
+	served, notices := p.readMovedLogins(h)
+	if len(served) > 0 {
+		line += "; they serve it from there, if nothing else pays"
+	}
+	return append([]string{line}, notices...)
 }
 
 func replaceOrRemove(home *os.Root, name string, content []byte) error {
@@ -127,28 +147,49 @@ func listPrivate(home *os.Root, dir string) []string {
 	return names
 }
 
-// moveGeminiKey moves Gemini CLI's encrypted file as it is. paddock does not decrypt it.
-func moveGeminiKey(home *os.Root, dir string) (bool, error) {
-	content, _ := readPrivate(home, geminiKeyFile, login.MaxStore)
+// moveGeminiKey moves Gemini CLI's encrypted file, and takes the API key from it. The file is kept whole, under a name
+// that no later one takes, because it may hold the secrets of extensions too.
+func (p Profile) moveGeminiKey(h host.Host, home *os.Root) ([]string, error) {
+	content, _ := readPrivate(home, geminiKeyFile, maxGeminiKeyFile)
 	if len(bytes.TrimSpace(content)) == 0 {
-		return false, nil
+		return nil, nil
 	}
-	if err := os.WriteFile(filepath.Join(dir, "gemini.encrypted"), content, 0o600); err != nil {
-		return false, err
+	sum := sha256.Sum256(content)
+	kept := filepath.Join(p.movedLogins, fmt.Sprintf("%s.%x.encrypted", p.Name, sum[:8]))
+	if err := os.WriteFile(kept, content, 0o600); err != nil {
+		return nil, err
 	}
-	return true, home.Remove(geminiKeyFile)
+	for _, name := range namesInside(h) {
+		key := login.GeminiKey(content, layout.Hostname, name)
+		if key == nil {
+			continue
+		}
+		if err := login.Add(context.Background(), p.movedStore(), key); err != nil {
+			return nil, err
+		}
+		return p.describeMove(h, geminiKeyFile), home.Remove(geminiKeyFile)
+	}
+	notice := fmt.Sprintf("moved ~/%s out of the sandbox's reach, to %s\n  paddock finds no API key in it; store yours with paddock auth set %s",
+		geminiKeyFile, msg.Escape(kept), p.Name)
+	return []string{notice}, home.Remove(geminiKeyFile)
 }
 
-// isCopyOfHostLogin reports whether credentials hold the user's own login, as an earlier `paddock auth import` copied it.
-func (p Profile) isCopyOfHostLogin(h host.Host, credentials []byte) bool {
-	found := login.Parse(p.login.format, credentials)
+// namesInside returns the names that the user may have had in a sandbox.
+func namesInside(h host.Host) []string {
+	names := []string{h.Getenv("USER"), "root"}
+	if current, err := user.Current(); err == nil {
+		names = slices.Insert(names, 0, current.Username)
+	}
+	return slices.Compact(names)
+}
+
+// hostCredentials returns all that the agent's stores on the host hold.
+func (p Profile) hostCredentials(h host.Host) (all []login.Credential) {
 	for _, store := range p.login.hostStores(h) {
 		own, _ := login.Read(context.Background(), h, store) // A store that cannot be read has nothing to protect.
-		if len(own) > 0 && len(found) == 1 && own[0].SameLogin(found[0]) {
-			return true
-		}
+		all = append(all, own...)
 	}
-	return false
+	return all
 }
 
 // copyMarker returns the file that records that the user had put a copy of their login in this sandbox.

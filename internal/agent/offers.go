@@ -21,6 +21,8 @@ type Offer struct {
 	Text string
 	// Moot is true if a yes would change nothing at present, so that the user is not asked yet.
 	Moot bool
+	// ForModel is true if a yes may give the agent a way to reach a model.
+	ForModel bool
 }
 
 // NewOffer returns an offer of some kind, such as "login", and escapes its text. grants lists all that a yes covers,
@@ -35,6 +37,12 @@ func (p Profile) Offers(h host.Host) []Offer {
 	setup := p.UserSetup(h, new(spec.Spec), nil)
 	// A login is of no use while the settings route the agent elsewhere.
 	return append(p.loginOffers(HostWithEnv(h, setup.Given)), setupOffers(setup)...)
+}
+
+// LogInOffer returns the offer to run the agent's own login on the host, for a user who has no credential.
+func (p Profile) LogInOffer() Offer {
+	text := fmt.Sprintf("run \"%s\" now, outside the sandbox, and use that login; leave it if it stays open", p.LoginCommand())
+	return Offer{Key: "log-in", Text: text}
 }
 
 // WithAccepted returns the profile for a user who has accepted the offers with these keys.

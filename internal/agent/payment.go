@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/paddock-sandbox/paddock/internal/agent/usersetup"
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
@@ -24,7 +25,11 @@ type payment struct {
 	cloud *cloud
 	// passedOver names the credentials that the user has and that do not pay.
 	passedOver []string
-	notices    []string
+	// settingsKeys names the variables whose keys come from the user's settings of the agent.
+	settingsKeys []string
+	// settingsServers names the servers of the other providers that those settings define.
+	settingsServers []string
+	notices         []string
 }
 
 // choosePayment decides which of the user's credentials the agent gets.
@@ -37,6 +42,7 @@ func (p Profile) choosePayment(h host.Host) (payment, error) {
 		return payment{}, err
 	}
 	pay := payment{endpoints: endpoints}
+	pay.noteSettings(p)
 	for i := range pay.endpoints {
 		// A subscription's token in a variable counts as a login.
 		if slices.ContainsFunc(pay.endpoints[i].secrets, func(s spec.Secret) bool { return s.Name == subscriptionVariable }) {
@@ -48,13 +54,41 @@ func (p Profile) choosePayment(h host.Host) (payment, error) {
 	for _, l := range logins {
 		pay.consider(p, h, l)
 	}
-	if len(pay.secrets()) == 0 {
-		// The sandbox may have planted such a login, so it displaces nothing.
-		moved, notices := p.readMovedLogins(h)
-		pay.logins = slices.DeleteFunc(moved, func(l servedLogin) bool { return pay.endpointFor(l).isRedirected() })
-		pay.notices = append(pay.notices, notices...)
+	// The sandbox may have planted a login that was moved out, so that displaces nothing.
+	isPaid := len(pay.payers()) > 0
+	moved, notices := p.readMovedLogins(h)
+	pay.notices = append(pay.notices, notices...)
+	for _, l := range moved {
+		if isPaid || pay.endpointFor(l).isRedirected() {
+			pay.passedOver = append(pay.passedOver, "your "+l.title)
+		} else {
+			pay.logins = append(pay.logins, l)
+		}
 	}
 	return pay, nil
+}
+
+// WithSetup returns the profile for a user who has that set-up, which may name keys and servers of its own.
+func (p Profile) WithSetup(setup usersetup.Setup) Profile {
+	p.setup = setup
+	return p
+}
+
+// noteSettings records what the user's settings of the agent contribute.
+func (pay *payment) noteSettings(p Profile) {
+	for _, key := range p.setup.Keys {
+		pay.settingsKeys = append(pay.settingsKeys, key.Variable)
+	}
+	// Another agent uses one provider at a time, and has that one as its endpoint.
+	if !p.login.perProvider {
+		return
+	}
+	for _, g := range p.setup.Accepted {
+		if g.ForModel && g.Address != "" {
+			e := endpoint{address: g.Address, route: g.Route}
+			pay.settingsServers = append(pay.settingsServers, e.server())
+		}
+	}
 }
 
 // consider uses a login from the host, unless something comes before it or the user has not agreed.
@@ -80,8 +114,9 @@ func (pay *payment) endpointFor(l servedLogin) *endpoint {
 	return &pay.endpoints[i]
 }
 
-// isRedirected reports whether a base URL sends the API's requests to another server, which never gets a login.
-func (e *endpoint) isRedirected() bool { return e.address != e.host }
+// isRedirected reports whether a base URL sends the API's requests to another server, which never gets a login. Codex
+// treats any base URL as another provider's, even OpenAI's own.
+func (e *endpoint) isRedirected() bool { return e.address != e.host || e.urlBySetting && e.url != "" }
 
 // outranksLogin reports whether an endpoint has a base URL or a key that comes before a login.
 func (p Profile) outranksLogin(h host.Host, e *endpoint) bool {
@@ -127,8 +162,15 @@ func (pay *payment) payers() (names []string) {
 	}
 	for _, e := range pay.endpoints {
 		for _, s := range e.secrets {
-			names = append(names, s.From+" at "+e.server())
+			name := s.From
+			if slices.Contains(pay.settingsKeys, name) {
+				name = "the key from your settings"
+			}
+			names = append(names, name+" at "+e.server())
 		}
+	}
+	for _, server := range pay.settingsServers {
+		names = append(names, "the provider from your settings at "+server)
 	}
 	return slices.Compact(names)
 }
@@ -143,7 +185,7 @@ func (e *endpoint) server() string {
 
 // summary returns one escaped line that says who pays, or how to get a credential.
 func (pay *payment) summary(p Profile) string {
-	payers := pay.payers()
+	payers, servers := pay.payers(), pay.otherServers()
 	line := p.Title + " is paid for by " + strings.Join(payers, " and ")
 	switch {
 	case len(payers) > 0:
@@ -151,7 +193,9 @@ func (pay *payment) summary(p Profile) string {
 		line = fmt.Sprintf("%s is set to use %s, and paddock has no credential for that: %s", p.Title, pay.cloud.title, pay.cloud.advice)
 	case len(p.apis) == 0:
 		return ""
-	case len(pay.passedOver) > 0 || pay.hasBaseURL() || p.LoginCommand() == "":
+	case len(servers) > 0:
+		line = fmt.Sprintf("%s sends its requests to %s, with no API key", p.Title, strings.Join(servers, " and "))
+	case len(pay.passedOver) > 0 || p.LoginCommand() == "":
 		line = fmt.Sprintf("%s has no key: set %s, or run paddock auth set %s", p.Title, p.apis[0].keys[0].name, p.Name)
 	default:
 		line = fmt.Sprintf("%s has no login or key: run %s outside and then paddock auth import %s, or set %s",
@@ -163,13 +207,19 @@ func (pay *payment) summary(p Profile) string {
 	return msg.Escape(line)
 }
 
-func (pay *payment) hasBaseURL() bool {
-	return slices.ContainsFunc(pay.endpoints, func(e endpoint) bool { return e.isRedirected() })
+// otherServers names the servers to which base URLs send the agent's requests.
+func (pay *payment) otherServers() (servers []string) {
+	for _, e := range pay.endpoints {
+		if e.isRedirected() {
+			servers = append(servers, e.server())
+		}
+	}
+	return slices.Compact(servers)
 }
 
 // needsLogin reports whether the user has nothing at all with which the agent could work.
 func (pay *payment) needsLogin() bool {
-	return pay.cloud == nil && !pay.hasBaseURL() && len(pay.secrets()) == 0 && len(pay.passedOver) == 0
+	return pay.cloud == nil && len(pay.otherServers()) == 0 && len(pay.payers()) == 0 && len(pay.passedOver) == 0
 }
 
 // loginOffers returns an offer for each of the agent's logins on the host.

@@ -66,6 +66,7 @@ func TestWhoPays(t *testing.T) {
 		},
 		{"claude", "ANTHROPIC_API_KEY=k CLAUDE_CODE_USE_FOUNDRY=1", "", "Foundry"},
 		{"codex", "OPENAI_API_KEY=k", "PADDOCK_CODEX_LOGIN@chatgpt.com,*.chatgpt.com", "does not use the exported OPENAI_API_KEY"},
+		{"codex", "OPENAI_API_KEY=k OPENAI_BASE_URL=https://api.openai.com/v1", "OPENAI_API_KEY@api.openai.com", "paid for by OPENAI_API_KEY"},
 		{"codex", "CODEX_API_KEY=k", "OPENAI_API_KEY@api.openai.com", "paid for by CODEX_API_KEY"},
 		{"gemini", "GEMINI_API_KEY=k", "GOOGLE_CLOUD_ACCESS_TOKEN@cloudcode-pa.googleapis.com GOOGLE_CLOUD_ACCESS_TOKEN@www.googleapis.com", "your Google login"},
 		{"opencode", "GROQ_API_KEY=k XAI_API_KEY=k", "XAI_API_KEY@api.x.ai PADDOCK_OPENCODE_GROQ@api.groq.com", "cannot serve anthropic"},
@@ -125,7 +126,7 @@ func TestNoAgentCanLogInToCopilotInside(t *testing.T) {
 }
 
 func TestAMovedLoginDisplacesNothing(t *testing.T) {
-	for environ, want := range map[string]string{"": "made in this sandbox", "ANTHROPIC_API_KEY=k": "by ANTHROPIC_API_KEY"} {
+	for environ, want := range map[string]string{"": "made in this sandbox", "ANTHROPIC_API_KEY=k": "does not use your Claude login (Max) that"} {
 		w := newWorld(t, environ)
 		w.write("private/.claude/.credentials.json", claudeStore)
 		w.Spec.MovedLogins = w.path("moved")

@@ -1,11 +1,9 @@
 package cli
 
 import (
-	"context"
 	"fmt"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
-	"github.com/paddock-sandbox/paddock/internal/sys/host"
 	"github.com/paddock-sandbox/paddock/internal/terminal/console"
 )
 
@@ -17,16 +15,4 @@ func askOffers(profile agent.Profile, offers []agent.Offer) (bool, error) {
 		notify("if you change your mind, run paddock auth import " + profile.Name)
 	}
 	return yes, err
-}
-
-// logIn offers to run an agent's own login on the host, and runs it if the user agrees.
-func logIn(profile agent.Profile, h host.Host) (bool, error) {
-	yes, err := console.Confirm(fmt.Sprintf(
-		"%s has no login or key. paddock can run \"%s\" now, outside the sandbox and away from this\n"+
-			"project, and use that login in all your sandboxes. Log in, and leave it if it stays open. Do that?",
-		profile.Title, profile.LoginCommand()))
-	if err != nil || !yes {
-		return false, err
-	}
-	return true, profile.LogIn(context.Background(), h)
 }

@@ -79,7 +79,6 @@ func (env environment) opener(request config.Request, use supervisor.Use) *super
 		Notify:      notify,
 		AskTrust:    askTrust,
 		AskOffers:   askOffers,
-		LogIn:       logIn,
 		ConfirmOpen: confirmOpen,
 		BeforeStart: func(o sandbox.Options) error { return o.FetchImage(context.Background()) },
 	}

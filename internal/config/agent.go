@@ -73,7 +73,7 @@ func (b *builder) addAgent() error {
 	}
 	setup := b.readUserSetup()
 	b.giveRouting(setup, keys)
-	needs, err := b.Agent.ForSpec(&b.Spec).Requirements(agent.HostWithEnv(b.host, b.AgentGiven))
+	needs, err := b.Agent.ForSpec(&b.Spec).WithSetup(setup).Requirements(agent.HostWithEnv(b.host, b.AgentGiven))
 	if err != nil {
 		return err
 	}

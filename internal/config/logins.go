@@ -1,17 +1,14 @@
 package config
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"slices"
 
 	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
-	"github.com/paddock-sandbox/paddock/internal/sys/host"
 )
-
-// logInKey is the key under which the store remembers that the user does not want to be offered a login.
-const logInKey = "log-in"
 
 // MoveLoginsOut moves the logins and keys in the sandbox's private home to where no sandbox can read them, and returns
 // notices for the user. It must come before the Spec is built, which looks for them there. Unless always is set, it
@@ -31,22 +28,10 @@ func (c *Config) MoveLoginsOut(always bool) ([]string, error) {
 	return notices, nil
 }
 
-// OfferLogin calls logIn if the user has no credential at all for an agent, unless they have declined before. logIn
-// reports whether the user has agreed to log in on the host, and to have that login used.
-func (c *Config) OfferLogin(profile agent.Profile, args []string, logIn func(agent.Profile, host.Host) (bool, error)) error {
-	answers, err := c.store.Answers(profile.Name)
-	if _, declined := answers[logInKey]; declined || err != nil {
+// logIn runs an agent's own login on the host, and accepts the offer to use its result.
+func (c *Config) logIn(profile agent.Profile) error {
+	if err := profile.LogIn(context.Background(), c.host); err != nil {
 		return err
-	}
-	if !c.needsLogin(profile, args) {
-		return nil
-	}
-	agreed, err := logIn(profile, c.host)
-	if err != nil {
-		return err
-	}
-	if !agreed {
-		return c.store.Answer(profile.Name, []string{logInKey}, false)
 	}
 	var keys []string
 	for _, offer := range profile.Offers(c.host) {
@@ -57,9 +42,13 @@ func (c *Config) OfferLogin(profile agent.Profile, args []string, logIn func(age
 	return c.store.Answer(profile.Name, keys, true)
 }
 
-// needsLogin reports whether the agent would start with nothing to work with, and could log in on the host. A mistake in
-// the settings is left for the start to report.
+// needsLogin reports whether the agent would start with nothing to work with, could log in on the host, and the user has
+// not declined that. A mistake in the settings is left for the start to report.
 func (c *Config) needsLogin(profile agent.Profile, args []string) bool {
+	answers, err := c.store.Answers(profile.Name)
+	if _, declined := answers[profile.LogInOffer().Key]; declined || err != nil {
+		return false
+	}
 	if _, err := c.host.LookPath(profile.Name); err != nil || profile.LoginCommand() == "" {
 		return false
 	}
@@ -69,7 +58,9 @@ func (c *Config) needsLogin(profile agent.Profile, args []string) bool {
 	}
 	// The user may be passing a key or a secret of their own.
 	isKey := func(v spec.Var) bool { return profile.ReadsKey(v.Name) }
-	return len(s.Secrets) == 0 && !slices.ContainsFunc(s.Env, isKey)
+	// Neither the gh login nor the token of an MCP server reaches a model.
+	mayBeKey := func(s spec.Secret) bool { return s.Grant == nil && s.Lookup == nil }
+	return !slices.ContainsFunc(s.Secrets, mayBeKey) && !slices.ContainsFunc(s.Env, isKey)
 }
 
 // addKeyPlaceholders shows the agent's profile, which looks for keys in the environment, those that the user has given

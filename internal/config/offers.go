@@ -11,13 +11,10 @@ import (
 )
 
 // AskOffers calls ask once with all of an agent's offers that the user has not answered, if there are any, and records
-// the answer. If ask fails, they stay unanswered.
-func (c *Config) AskOffers(profile agent.Profile, ask func(agent.Profile, []agent.Offer) (bool, error)) error {
+// the answer. If ask fails, they stay unanswered. For a user who has no credential, one of the offers is to log in on the
+// host, which a yes does at once. args are the agent's arguments.
+func (c *Config) AskOffers(profile agent.Profile, args []string, ask func(agent.Profile, []agent.Offer) (bool, error)) error {
 	offers, err := c.unansweredOffers(profile)
-	if len(offers) == 0 {
-		return err
-	}
-	yes, err := ask(profile, offers)
 	if err != nil {
 		return err
 	}
@@ -25,7 +22,27 @@ func (c *Config) AskOffers(profile agent.Profile, ask func(agent.Profile, []agen
 	for _, offer := range offers {
 		keys = append(keys, offer.Key)
 	}
-	return c.store.Answer(profile.Name, keys, yes)
+	mayBringKey := slices.ContainsFunc(offers, func(offer agent.Offer) bool { return offer.ForModel })
+	offersLogIn := !mayBringKey && c.needsLogin(profile, args)
+	if offersLogIn {
+		offers = append(offers, profile.LogInOffer())
+	}
+	if len(offers) == 0 {
+		return nil
+	}
+	yes, err := ask(profile, offers)
+	if err != nil {
+		return err
+	}
+	// Only a no to logging in is remembered, so that a login which fails is offered again.
+	if offersLogIn && !yes {
+		keys = append(keys, profile.LogInOffer().Key)
+	}
+	err = c.store.Answer(profile.Name, keys, yes)
+	if err == nil && offersLogIn && yes {
+		return c.logIn(profile)
+	}
+	return err
 }
 
 func (c *Config) unansweredOffers(profile agent.Profile) ([]agent.Offer, error) {

@@ -81,9 +81,13 @@ func (in *instance) withAgentSetup(opts Options, use func(agent.Setup) error) er
 // A Process is a command that has been started in a sandbox.
 type Process struct {
 	*protocol.Process
+	// Notices holds escaped lines for the user, once Finish has returned.
+	Notices []string
+
 	in *instance
 	// profile is nil unless the command is an agent.
 	profile *agent.Profile
+	isShell bool
 	// timer ends the command after timeout. It is nil if there is no timeout.
 	timeout time.Duration
 	timer   *time.Timer
@@ -112,7 +116,7 @@ func (in *instance) launch(ctx context.Context, opts Options, cmd protocol.Comma
 	if in.stopping {
 		return nil, ErrStopped
 	}
-	proc := &Process{in: in, profile: opts.Agent, timeout: opts.Spec.Timeout, logExit: in.recordCommand(cmd.Argv, opts.Agent)}
+	proc := &Process{in: in, profile: opts.Agent, isShell: opts.Shell, timeout: opts.Spec.Timeout, logExit: in.recordCommand(cmd.Argv, opts.Agent)}
 	if proc.Process, err = in.client.Start(ctx, cmd, pipes); err != nil {
 		err = in.enclosure.Explain(err)
 		if proc.agentOnImage() && (errors.Is(err, protocol.ErrNotFound) || errors.Is(err, protocol.ErrNotExecutable)) {
@@ -214,6 +218,9 @@ func (p *Process) Finish(status int, err error) (int, error) {
 	// A sandbox for a single run lands its changes when it stops, which happens next.
 	if p.in.longLived {
 		err = cmp.Or(err, p.in.landChanges())
+		if p.profile != nil || p.isShell {
+			p.Notices = p.in.moveLoginsOutLive()
+		}
 	}
 	return status, err
 }

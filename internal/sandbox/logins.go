@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/paddock-sandbox/paddock/internal/agent"
 	"github.com/paddock-sandbox/paddock/internal/agent/login"
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
+	"github.com/paddock-sandbox/paddock/internal/sys/msg"
 )
 
 // openLogin returns the source of a login's access token, and a token from it. All bindings of one login share a source.
@@ -39,6 +41,30 @@ func (in *instance) closeLogins() {
 			b.source.Close()
 		}
 	}
+}
+
+// moveLoginsOut takes the keys that were typed into an agent out of the private home, and returns notices for the user.
+// A sandbox that keeps its home on a disk of its own must have been synced first.
+func (in *instance) moveLoginsOut() []string {
+	home, logins := in.Store.LoginDirs(in.Box.ID)
+	notices, err := agent.MoveLoginsOut(in.Host, home, logins)
+	if err != nil {
+		return []string{"warning: looking for logins in the sandbox's home: " + msg.Escape(err.Error())}
+	}
+	return notices
+}
+
+// moveLoginsOutLive is moveLoginsOut for a sandbox that goes on running, and must see at once that they are gone.
+func (in *instance) moveLoginsOutLive() []string {
+	notices := in.moveLoginsOut()
+	if len(notices) == 0 {
+		return nil
+	}
+	in.replicator.afterCommand()
+	if m := in.machine(); m != nil {
+		m.Sync(context.Background())
+	}
+	return notices
 }
 
 // standIn returns the value that a secret's variable has inside. It has the secret's public prefix once the gateway

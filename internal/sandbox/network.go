@@ -11,6 +11,7 @@ import (
 
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/network/ca"
 	"github.com/paddock-sandbox/paddock/internal/network/gateway"
 	"github.com/paddock-sandbox/paddock/internal/network/hostproxy"
@@ -139,7 +140,7 @@ func proxyVars() []spec.Var {
 	vars := []spec.Var{{Name: "NODE_USE_ENV_PROXY", Value: "1"}}
 	for _, v := range []spec.Var{
 		{Name: "HTTP_PROXY", Value: proxy}, {Name: "HTTPS_PROXY", Value: proxy}, {Name: "ALL_PROXY", Value: proxy},
-		{Name: "NO_PROXY", Value: "localhost,.localhost,127.0.0.1,::1,0.0.0.0," + hostname + "," + protocol.GuestAddr},
+		{Name: "NO_PROXY", Value: "localhost,.localhost,127.0.0.1,::1,0.0.0.0," + layout.Hostname + "," + protocol.GuestAddr},
 	} {
 		vars = append(vars, v, spec.Var{Name: strings.ToLower(v.Name), Value: v.Value})
 	}

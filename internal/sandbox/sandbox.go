@@ -25,7 +25,6 @@ import (
 )
 
 const (
-	hostname = "paddock"
 	// shutdownTimeout is how long the guest has to confirm that every process is gone.
 	shutdownTimeout = 10 * time.Second
 )

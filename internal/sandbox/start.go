@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/guest/protocol"
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 	"github.com/paddock-sandbox/paddock/internal/network/ca"
 	"github.com/paddock-sandbox/paddock/internal/sandbox/hostfs"
 	"github.com/paddock-sandbox/paddock/internal/sys/msg"
@@ -85,7 +86,7 @@ func (in *instance) prepareSetup(ctx context.Context) (setup protocol.Setup, err
 		return setup, err
 	}
 	in.plan, err = in.makePlan(ctx, in.openWorkspace)
-	return protocol.Setup{Hostname: hostname, Mounts: in.plan.mounts, Nested: in.Spec.Nested, Account: in.plan.account}, err
+	return protocol.Setup{Hostname: layout.Hostname, Mounts: in.plan.mounts, Nested: in.Spec.Nested, Account: in.plan.account}, err
 }
 
 // deliverFiles makes the sources of the mounts available to a guest that does not see the host's files at their own

@@ -24,6 +24,7 @@ func (in *instance) stop(grace time.Duration) error {
 		stopping.forgetRemoteIfGone()
 		stopping.runBeforeDestroy()
 		stopping.destroyVM()
+		stopping.moveLoginsOut()
 		stopping.landFinalChanges()
 		stopping.releaseEnclosure()
 	}
@@ -101,6 +102,16 @@ func (s *shutdown) destroyVM() {
 	if s.syncErr != nil {
 		s.errs = append(s.errs, markUnsynced(m, s.syncErr))
 		s.syncErr = nil
+	}
+}
+
+// moveLoginsOut leaves no typed key in the home. A plain command does not wait for the search, and a snapshot's
+// processes are not done with their files.
+func (s *shutdown) moveLoginsOut() {
+	in := s.in
+	mayHaveRunAgent := in.longLived || in.Agent != nil || in.Shell
+	if mayHaveRunAgent && !in.asleep.Load() {
+		in.reports = append(in.reports, in.moveLoginsOut()...)
 	}
 }
 

@@ -10,8 +10,10 @@ import (
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
 )
 
-// These identify the agents to their providers. Each is public: it is part of a program that anyone can download. That
-// holds for Google's "secret" too, which Google does not treat as one for an installed program.
+// These identify the agents to their providers, and give no access without a refresh token. Each is public: it is part
+// of a program that anyone can download. That holds for Google's "secret" too, since an installed program cannot keep one
+// (RFC 8252, section 8.5). It is not read from the user's Gemini CLI, which has it in a bundle whose files are renamed with
+// every release.
 const (
 	claudeClient       = "9d1c250a-e61b-44d9-88ed-5944d1962f5e"
 	openAIClient       = "app_EMoamEEZ73f0CkXaXp7hrann"
@@ -39,7 +41,8 @@ const (
 	OpenCodeCopilot = "github-copilot"
 )
 
-// A format says how one agent stores its login, and how it refreshes it.
+// A format says how one agent stores its login, and how it refreshes it. A format whose credentials get no refresh
+// token needs only parse.
 type format struct {
 	parse   func(object) []Credential
 	request func(Credential) tokenRequest
@@ -59,6 +62,10 @@ func formatOf(name spec.LoginFormat) format {
 		return format{parse: parseOpenCode, request: requestOpenCode, apply: applyOpenCode}
 	case spec.GeminiLogin:
 		return format{parse: parseGemini, request: requestGemini, apply: applyGemini, reusable: true}
+	case spec.PiLogin:
+		return format{parse: parsePi}
+	case spec.CopilotLogin:
+		return format{parse: parseCopilot}
 	}
 	return format{parse: func(object) []Credential { return nil }}
 }
@@ -151,6 +158,9 @@ func parseOpenCode(doc object) []Credential {
 		case provider == OpenCodeCopilot:
 			// OpenCode sends this field as the bearer. It is a GitHub token that does not expire.
 			c.access, c.Account = field[string](o, "refresh"), field[string](o, "enterpriseUrl")
+		default:
+			// A refresh token alone is a credential too, which must not stay in a sandbox.
+			c.access = cmp.Or(c.access, field[string](o, "refresh"))
 		}
 		all = append(all, c)
 	}
@@ -175,6 +185,8 @@ func parseGemini(doc object) []Credential {
 	return []Credential{{
 		Entry: "google", access: field[string](doc, "access_token"), refresh: field[string](doc, "refresh_token"),
 		expires: timeField(doc, "expiry_date"),
+	}, {
+		Entry: geminiKeyField, IsKey: true, access: field[string](doc, geminiKeyField),
 	}}
 }
 
@@ -188,4 +200,34 @@ func applyGemini(doc object, _ string, g grant) {
 	setField(doc, "refresh_token", g.Refresh)
 	setField(doc, "id_token", g.Identity)
 	setField(doc, "expiry_date", g.expires().UnixMilli())
+}
+
+// parsePi returns a credential for each provider. In place of a key, pi also takes a command or the name of a variable.
+func parsePi(doc object) []Credential {
+	var all []Credential
+	for _, provider := range slices.Sorted(maps.Keys(doc)) {
+		o := field[object](doc, provider)
+		key := field[string](o, "key")
+		isVariable := strings.Contains(key, "_") && key == strings.ToUpper(key)
+		if isVariable || strings.HasPrefix(key, "!") {
+			continue
+		}
+		access := cmp.Or(key, field[string](o, "access"), field[string](o, "refresh"))
+		all = append(all, Credential{Entry: provider, IsKey: key != "", access: access})
+	}
+	return all
+}
+
+// parseCopilot returns the tokens that Copilot CLI keeps among its settings where there is no keychain. Its versions
+// differ in the name of the field. Account has the form https://HOST:USER.
+func parseCopilot(doc object) []Credential {
+	var all []Credential
+	for _, name := range []string{"authTokens", "copilotTokens", "copilot_tokens"} {
+		tokens := field[object](doc, name)
+		for _, account := range slices.Sorted(maps.Keys(tokens)) {
+			access := cmp.Or(field[string](tokens, account), field[string](field[object](tokens, account), "token"))
+			all = append(all, Credential{Entry: name, Account: account, access: access})
+		}
+	}
+	return all
 }

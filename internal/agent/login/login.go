@@ -68,12 +68,6 @@ func Read(ctx context.Context, h host.Host, store spec.LoginStore) ([]Credential
 	return credentialsIn(store.Format, doc), nil
 }
 
-// Parse returns the credentials in the content of a store. Content that is damaged has none.
-func Parse(format spec.LoginFormat, content []byte) []Credential {
-	doc, _ := parseObject(content)
-	return credentialsIn(format, doc)
-}
-
 func credentialsIn(format spec.LoginFormat, doc object) []Credential {
 	return slices.DeleteFunc(formatOf(format).parse(doc), func(c Credential) bool { return c.access == "" })
 }

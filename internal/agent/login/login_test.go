@@ -265,14 +265,26 @@ esac`
 func FuzzStore(f *testing.F) {
 	f.Add([]byte(claudeFile(1, 0)))
 	f.Add([]byte(`{"tokens": {"access_token": "e30.e30.x", "id_token": 1}, "openai": {"type": "oauth", "access": "a"}, "access_token": "a"}`))
+	f.Add([]byte(`{"copilotTokens": {"a": "t", "b": {"token": "t"}}, "groq": {"type": "api_key", "key": "k"}}`))
 	f.Fuzz(func(t *testing.T, content []byte) {
 		_, _ = parseAnswer(http.StatusOK, content)
-		for _, format := range []spec.LoginFormat{spec.ClaudeLogin, spec.CodexLogin, spec.OpenCodeLogin, spec.GeminiLogin} {
+		for _, format := range []spec.LoginFormat{spec.ClaudeLogin, spec.CodexLogin, spec.OpenCodeLogin, spec.GeminiLogin, spec.PiLogin, spec.CopilotLogin} {
 			credentials, rest := Split(format, content)
 			again, _ := Split(format, rest)
 			if again != nil || credentials == nil && !bytes.Equal(rest, content) {
 				t.Errorf("%s: %q is split into %q and %q", format, content, credentials, rest)
 			}
+		}
+	})
+}
+
+func FuzzGeminiKey(f *testing.F) {
+	for _, seed := range []string{"", "::", "01:02:03", "zz:zz:zz"} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, content []byte) {
+		if key := GeminiKey(content, "paddock", "tester"); key != nil {
+			t.Errorf("%q passes for a file with the key %q", content, key)
 		}
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
+	"slices"
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
@@ -19,7 +20,8 @@ func Split(format spec.LoginFormat, content []byte) (credentials, rest []byte) {
 	doc, _ := parseObject(content) // Damaged content holds no credential.
 	taken := object{}
 	for _, c := range credentialsIn(format, doc) {
-		if strings.Contains(c.access, store.StandInPrefix) {
+		// Several of Copilot's credentials can share one entry.
+		if strings.Contains(c.access, store.StandInPrefix) || taken[c.Entry] != nil {
 			continue
 		}
 		if format == spec.CodexLogin || format == spec.GeminiLogin {
@@ -36,6 +38,24 @@ func Split(format spec.LoginFormat, content []byte) (credentials, rest []byte) {
 	default:
 		return taken.encode(), doc.encode()
 	}
+}
+
+// DropCopies takes the copies of the user's own logins out of the credentials that Split returned, and reports whether
+// there were any. A second store for one refresh token would log the user out. The rest is nil if it holds no credential.
+func DropCopies(format spec.LoginFormat, credentials []byte, own []Credential) (rest []byte, dropped bool) {
+	doc, _ := parseObject(credentials) // Split has encoded it.
+	found := credentialsIn(format, doc)
+	copies := 0
+	for _, c := range found {
+		if slices.ContainsFunc(own, c.SameLogin) {
+			delete(doc, c.Entry)
+			copies++
+		}
+	}
+	if copies == len(found) {
+		return nil, copies > 0
+	}
+	return doc.encode(), copies > 0
 }
 
 // Add puts the credentials that Split returned in a file of paddock's own, in place of any with the same names.

@@ -33,4 +33,6 @@ const (
 	CodexLogin    LoginFormat = "codex"
 	OpenCodeLogin LoginFormat = "opencode"
 	GeminiLogin   LoginFormat = "gemini"
+	PiLogin       LoginFormat = "pi"
+	CopilotLogin  LoginFormat = "copilot"
 )

@@ -11,7 +11,7 @@ import (
 )
 
 // decide checks "METHOD HOST/PATH" against a grant that writes acme/shop and reads acme/lib. A node's ID is the name of
-// its repository.
+// its repository, except that acme/shop also has the number 1296269, and acme/secret 1027.
 func decide(host, line, body string) (Decision, string) {
 	method, target, _ := strings.Cut(line, " ")
 	target, query, _ := strings.Cut(target, "?")
@@ -22,7 +22,9 @@ func decide(host, line, body string) (Decision, string) {
 		Ask: func(question []byte) ([]byte, error) {
 			var asked graphQLRequest
 			err := json.Unmarshal(question, &asked)
-			return fmt.Appendf(nil, `{"data": {"node": {"repository": {"nameWithOwner": %q}}}}`, asked.Variables["id"]), err
+			id, _ := asked.Variables["id"].(string)
+			name := strings.NewReplacer("MDEwOlJlcG9zaXRvcnkxMjk2MjY5", "acme/shop", "MDEwOlJlcG9zaXRvcnkxMDI3", "acme/secret").Replace(id)
+			return fmt.Appendf(nil, `{"data": {"node": {"repository": {"nameWithOwner": %q}}}}`, name), err
 		},
 	})
 	switch {
@@ -42,10 +44,12 @@ func TestPaths(t *testing.T) {
 			"POST github.com/acme/shop.git/info/lfs/objects/batch", "GET api.github.com/user", "GET api.github.com/",
 			"GET api.github.com/repos/acme/lib", "GET api.github.com/repos/acme/shop/actions/runs/1/logs",
 			"POST api.github.com/repos/acme/shop/pulls", "PATCH api.github.com/repos/acme/shop/issues/1",
+			"GET api.github.com/repositories/1296269/issues?page=2",
 		},
 		"anonymous": {
 			"GET api.github.com/repos/acme/secret/contents/x", "GET api.github.com/user/keys", "GET api.github.com/repos/acme/shop/hooks",
 			"GET api.github.com/repos/acme/shop/pulls/../../secret", "GET api.github.com/search/code?q=x", "GET github.com/settings/tokens",
+			"GET api.github.com/repositories/1027/issues", "GET api.github.com/repositories/1296269/hooks", "GET api.github.com/repositories/5",
 		},
 		"refused": {
 			"POST github.com/stranger/shop.git/git-receive-pack", "POST github.com/acme/lib/git-receive-pack",
@@ -56,7 +60,7 @@ func TestPaths(t *testing.T) {
 			"PATCH api.github.com/repos/acme/shop", "PUT api.github.com/repos/acme/shop/pulls/1/merge",
 			"POST api.github.com/repos/acme/shop/pulls/1/reviews", "POST api.github.com/repos/acme/shop/git/refs",
 			"POST api.github.com/repos/acme/lib/issues", "POST api.github.com/repos/stranger/shop/issues",
-			"POST github.com/login/device/code", "GET api.github.com/graphql?query=x",
+			"POST github.com/login/device/code", "GET api.github.com/graphql?query=x", "POST api.github.com/repositories/1296269/issues",
 		},
 	} {
 		for _, line := range lines {

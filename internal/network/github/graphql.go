@@ -173,13 +173,22 @@ func (w *walker) checkNode(id string, needed access) error {
 	if id == "" || w.lookups > maxLookups {
 		return errUnreadable
 	}
-	question, err := json.Marshal(graphQLRequest{Query: repositoryOfNode, Variables: map[string]any{"id": id}})
+	repository, err := repositoryOf(id, w.ask)
 	if err != nil {
 		return err
 	}
-	body, err := w.ask(question)
+	return checkAccess(w.grant, repository, needed)
+}
+
+// repositoryOf asks GitHub for the name of the repository that an ID belongs to. It is "" if there is none.
+func repositoryOf(id string, ask func(body []byte) ([]byte, error)) (string, error) {
+	question, err := json.Marshal(graphQLRequest{Query: repositoryOfNode, Variables: map[string]any{"id": id}})
 	if err != nil {
-		return err
+		return "", err
+	}
+	body, err := ask(question)
+	if err != nil {
+		return "", err
 	}
 	var answer struct {
 		Data struct {
@@ -190,10 +199,10 @@ func (w *walker) checkNode(id string, needed access) error {
 		}
 	}
 	if json.Unmarshal(body, &answer) != nil {
-		return errors.New("GitHub did not say which repository the request is for")
+		return "", errors.New("GitHub did not say which repository the request is for")
 	}
 	node := answer.Data.Node
-	return checkAccess(w.grant, cmp.Or(node.NameWithOwner, node.Repository.NameWithOwner), needed)
+	return cmp.Or(node.NameWithOwner, node.Repository.NameWithOwner), nil
 }
 
 // text returns a value that is written in the query or given as a variable. It returns "" unless that is text.

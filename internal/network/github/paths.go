@@ -1,9 +1,11 @@
 package github
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/paddock-sandbox/paddock/internal/config/spec"
@@ -59,7 +61,7 @@ func checkREST(grant spec.Grant, r Request, path string) (Decision, error) {
 	if isRead(r) && matchesAny(accountReads, path, false) {
 		return Decision{}, nil
 	}
-	below, isRepositoryPath := strings.CutPrefix(path, "/repos/")
+	below, isRepositoryPath := strings.CutPrefix(withRepositoryName(r, path), "/repos/")
 	if !isRepositoryPath {
 		return anonymousRead(r)
 	}
@@ -73,6 +75,23 @@ func checkREST(grant spec.Grant, r Request, path string) (Decision, error) {
 		return Decision{}, checkAccess(grant, repository, write)
 	}
 	return anonymousRead(r)
+}
+
+// withRepositoryName turns the path of a read below /repositories/NUMBER into the same path below /repos/OWNER/NAME.
+// GitHub links to the later pages of a list in that form. Any other path, and a number that is unknown, stay as they are.
+func withRepositoryName(r Request, path string) string {
+	below, isNumbered := strings.CutPrefix(path, "/repositories/")
+	text, _, _ := strings.Cut(below, "/")
+	number, err := strconv.ParseUint(text, 10, 63)
+	if !isNumbered || !isRead(r) || err != nil || strconv.FormatUint(number, 10) != text {
+		return path
+	}
+	// This is the older form of a repository's ID in GraphQL, and the only one that follows from its number.
+	repository, err := repositoryOf(base64.StdEncoding.EncodeToString([]byte("010:Repository"+text)), r.Ask)
+	if err != nil || !IsRepository(repository) {
+		return path
+	}
+	return "/repos/" + repository + below[len(text):]
 }
 
 // checkGit decides on a request of git or Git LFS. These send the login only once they have been refused without it, so

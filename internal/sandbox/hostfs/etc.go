@@ -8,11 +8,13 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"github.com/paddock-sandbox/paddock/internal/guest/protocol/layout"
 )
 
 const (
 	resolvConf = "nameserver 198.18.0.2\n"
-	hostname   = "paddock\n"
+	hostname   = layout.Hostname + "\n"
 	hosts      = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\tpaddock\n"
 	nsswitch   = "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\nnetworks: files\nprotocols: files\nservices: files\n"
 

@@ -29,11 +29,7 @@ func (o *Opener) askOffers() error {
 		o.Notify(strings.Join(moved, "\n"))
 	}
 	if err == nil {
-		err = c.AskOffers(profile, o.AskOffers)
-	}
-	// This comes second, because an offer may bring a key.
-	if err == nil && o.LogIn != nil {
-		err = c.OfferLogin(profile, o.Use.Args, o.LogIn)
+		err = c.AskOffers(profile, o.Use.Args, o.AskOffers)
 	}
 	if errors.Is(err, console.ErrNoTerminal) {
 		return nil

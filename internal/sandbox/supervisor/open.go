@@ -43,8 +43,6 @@ type Opener struct {
 	AskTrust func(*config.Config) error
 	// AskOffers, if set, asks whether an agent may take these things along from the user's machine.
 	AskOffers func(agent.Profile, []agent.Offer) (bool, error)
-	// LogIn, if set, offers a user who has no credential for an agent to log in on the host, and reports whether they did.
-	LogIn func(agent.Profile, host.Host) (bool, error)
 	// ConfirmOpen, if set, returns nil once the user has agreed to a rule that opens the network.
 	ConfirmOpen func(policy.Rule) error
 	// BeforeStart, if set, is called last before a long-lived sandbox is started. If it returns an error, nothing is

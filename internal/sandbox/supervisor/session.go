@@ -218,6 +218,7 @@ func (s *server) runSession(se *session) {
 	final := message{Exit: status}
 	err = s.checkLink(err)
 	final.Notes, final.Last = s.removeUser()
+	final.Notes = append(final.Notes, se.process.Notices...)
 	if stopping && err == nil {
 		final.Notes = append(final.Notes, "the sandbox was stopped")
 	}

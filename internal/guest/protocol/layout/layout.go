@@ -8,6 +8,9 @@ import (
 	"strings"
 )
 
+// Hostname is the name of the machine inside every sandbox.
+const Hostname = "paddock"
+
 // These paths are the same in every sandbox.
 const (
 	// RunDir holds the files that paddock itself provides.
