@@ -29,7 +29,7 @@ func TestConversationsComeFromOutsideWithoutSecrets(t *testing.T) {
 	l.WriteFile("web/.env", "PORT=3000\nDB_PASSWORD=hunter22\n")
 	l.WriteFile("private/plan.txt", "buy the rival company in May\n")
 	// A large masked directory does not use up the limit of the next.
-	for _, name := range strings.Fields("a b c d e f g h i j k l m n o p q") {
+	for name := range strings.FieldsSeq("a b c d e f g h i j k l m n o p q") {
 		l.WriteFile("data/"+name, strings.Repeat("x", 500<<10))
 	}
 	l.WriteFile("private/a.txt", "")

@@ -75,7 +75,7 @@ func TestNoPauseEndsAReplyAfterAFlood(t *testing.T) {
 		s.Scan([]byte(reply[:cut]), 0)
 		got := s.Scan([]byte(reply[cut:]), time.Minute)
 		if slices.ContainsFunc(got, func(e Event) bool { return e.Kind == Press }) {
-			t.Errorf("the rest of the reply gives %q", got)
+			t.Errorf("the rest of the reply gives %v", got)
 		}
 	}
 }
