@@ -59,7 +59,7 @@ linters:
     presets:
       - std-error-handling
     rules:
-      - path: ^internal/(lab/(lab|wall)|sys/safefs/lock)\.go
+      - path: internal/(lab/(lab|wall)|sys/safefs/lock)\.go
         linters: [forbidigo]
       # A test builds its few lines of text in the plainest way.
       - path: _test\.go
