@@ -34,10 +34,8 @@ func TestGuardsCannotBeGotRound(t *testing.T) {
 	} {
 		fmt.Fprintf(&script, "not sh -c '%s'\n", refused)
 	}
-	if lab.Wall() == "vm" {
-		// Root in a virtual machine can take the mount away, and then changes only its own copy.
-		script.WriteString("umount deploy/locked; echo x >deploy/locked\n")
-	} else {
+	// Root in a virtual machine can unmount anything. TestMachineHoldsAgainstItsRoot shows that it gains nothing by that.
+	if lab.Wall() != "vm" {
 		script.WriteString("not umount deploy/locked; not unshare -Urm umount deploy/locked\n")
 	}
 	// These work on the sandbox's copy, and must not reach the user's files.
