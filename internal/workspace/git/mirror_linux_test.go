@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/paddock-sandbox/paddock/internal/lab"
+	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
 )
 
 func TestEverydayCommandsInEachLayout(t *testing.T) {
@@ -86,7 +87,7 @@ func TestBothSidesMoveABranch(t *testing.T) {
 	r.in("save c; git branch u/v; git branch -qD d; echo s >>a; git stash -qm sandbox")
 	r.wantNote("yours keeps the name")
 	r.wantInStep()
-	r.wantUser("git branch --format='%(refname:short) %(subject)'", fmt.Sprintf("d b\nmain b\nmain%[1]s c\nu b\nu-v%[1]s c", conflictMark+r.id))
+	r.wantUser("git branch --format='%(refname:short) %(subject)'", fmt.Sprintf("d b\nmain b\nmain%[1]s c\nu b\nu-v%[1]s c", rules.ConflictMark+r.id))
 	r.wantUser("git stash list --format=%s; git ls-files", "On main: sandbox\nOn main: user\na\nb\nc")
 }
 
@@ -116,7 +117,7 @@ func TestRemovingTheGitDirectoryCostsNothing(t *testing.T) {
 	r.wantInStep()
 	r.in("rm -rf .git; git init -q; save b")
 	r.wantNote("yours keeps the name")
-	r.wantBoth(branches, "keep loose main main"+conflictMark+r.id+" packed")
+	r.wantBoth(branches, "keep loose main main"+rules.ConflictMark+r.id+" packed")
 	r.wantInStep()
 }
 

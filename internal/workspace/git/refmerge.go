@@ -5,10 +5,9 @@ import (
 	"maps"
 	"path"
 	"strings"
-)
 
-// conflictMark is part of the name that the sandbox's value gets when both sides changed a ref: NAME.paddock-sync-ID.
-const conflictMark = ".paddock-sync-"
+	"github.com/paddock-sandbox/paddock/internal/workspace/rules"
+)
 
 // A refMerge syncs the refs of one git directory. It first decides on all updates, and then applies them.
 type refMerge struct {
@@ -272,7 +271,7 @@ func (m *refMerge) resolveConflict(name, ours, theirs string) {
 		m.queueInward(name, ours)
 		return
 	}
-	stem := name + conflictMark + m.id
+	stem := name + rules.ConflictMark + m.id
 	if name == "HEAD" || m.hasNameConflict(stem) {
 		stem = branchPrefix + strings.ReplaceAll(strings.TrimPrefix(stem, branchPrefix), "/", "-")
 	}
